@@ -1,0 +1,48 @@
+"""Every error that Steppe raises on purpose. The text of each is fit to show to a user."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class SteppeError(Exception):
+    """The base of all of them."""
+
+
+class NotFound(SteppeError):
+    """Nothing is stored under the name or ID."""
+
+
+class Conflict(SteppeError):
+    """The request is well formed, but the cluster's present state forbids it."""
+
+
+class StoreError(SteppeError):
+    """The store cannot be opened, read or written. It stays as it was."""
+
+
+class Fault(NamedTuple):
+    """One thing wrong with a value, and where: `groups[0].count`."""
+
+    path: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}" if self.path else self.message
+
+
+class InvalidInput(SteppeError, ValueError):
+    """A value with one or more faults, all of them listed."""
+
+    def __init__(self, subject: str, faults: Iterable[Fault]) -> None:
+        self.subject = subject
+        self.faults = tuple(faults)
+        super().__init__(subject, self.faults)
+
+    def __str__(self) -> str:
+        count = len(self.faults)
+        heading = f"{self.subject} has {count} problem{'' if count == 1 else 's'}"
+        return "\n  ".join([heading, *map(str, self.faults)])
+
+
+class InvalidJob(InvalidInput):
+    """A job that cannot be registered."""
