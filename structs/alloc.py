@@ -1,0 +1,268 @@
+"""An allocation: one copy of a task group, placed on one node."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from enum import IntEnum, StrEnum
+from functools import cached_property
+
+import attrs
+
+from .footprint import WHOLE_DEVICE, Footprint, Item
+from .frozen import EMPTY, map_field, tuple_field
+from .job import Job, TaskGroup
+
+
+class DesiredStatus(StrEnum):
+    RUN = "run"
+    STOP = "stop"
+    EVICT = "evict"
+
+
+class ClientStatus(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    UNKNOWN = "unknown"
+    COMPLETE = "complete"
+    FAILED = "failed"
+    LOST = "lost"
+
+
+ENDED = frozenset({ClientStatus.COMPLETE, ClientStatus.FAILED, ClientStatus.LOST})
+
+
+class Phase(IntEnum):
+    """What an allocation does to its node's room. Only a booked one is not terminal."""
+
+    BOOKED = 0
+    RELEASING = 1
+    GONE = 2
+
+
+@attrs.frozen(kw_only=True)
+class AllocatedPort:
+    label: str
+    value: int
+    address: str
+    to: int = 0
+    ignore_collision: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class AllocatedNetwork:
+    """A task's own network, the older form that also books bandwidth."""
+
+    device: str
+    address: str
+    mbits: int = 0
+    ports: Sequence[AllocatedPort] = tuple_field()
+
+
+@attrs.frozen(kw_only=True)
+class AllocatedDevice:
+    vendor: str
+    type: str
+    name: str
+    ids: Sequence[str] = tuple_field()
+
+    @property
+    def key(self) -> str:
+        return f"{self.vendor}/{self.type}/{self.name}"
+
+
+@attrs.frozen(kw_only=True)
+class AllocatedTask:
+    """What one task was given. `stage` says which other tasks run at the same time."""
+
+    cpu: int = 0
+    memory: int = 0
+    memory_max: int = 0
+    cores: Sequence[int] = tuple_field()
+    networks: Sequence[AllocatedNetwork] = tuple_field()
+    devices: Sequence[AllocatedDevice] = tuple_field()
+    stage: str = "main"
+
+
+@attrs.frozen(kw_only=True)
+class AllocatedResources:
+    tasks: Mapping[str, AllocatedTask] = map_field()
+    disk: int = 0
+    ports: Sequence[AllocatedPort] = tuple_field()
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        tasks = self.tasks.values()
+        pinned = sum(task.cpu for task in tasks if task.cores)
+        cpu = pinned + peak([(task.stage, task.cpu) for task in tasks if not task.cores])
+        memory = peak([(task.stage, task.memory) for task in tasks])
+        return Footprint(cpu, memory, self.disk, 1, self._items() or EMPTY)
+
+    @property
+    def all_ports(self) -> list[AllocatedPort]:
+        """The group's ports and those of its tasks."""
+        networks = (each for task in self.tasks.values() for each in task.networks)
+        return [*self.ports, *(port for each in networks for port in each.ports)]
+
+    def _items(self) -> dict[Item, int]:
+        items: Counter[Item] = Counter()
+        for port in self.all_ports:
+            if not port.ignore_collision:
+                items["port", port.address, port.value] += 1
+        for task in self.tasks.values():
+            for core in task.cores:
+                items["core", "", core] += 1
+            for network in task.networks:
+                items["bandwidth", network.device, ""] += network.mbits
+            for device in task.devices:
+                for instance in device.ids:
+                    items["device", device.key, instance] += WHOLE_DEVICE
+        return {item: amount for item, amount in items.items() if amount}
+
+
+def peak(amounts: Sequence[tuple[str, int]]) -> int:
+    """The most that tasks of these stages use at once.
+
+    `init` tasks run before the `main` ones, `sidecar` ones beside both, and `cleanup` ones last.
+    """
+    sums = {"init": 0, "sidecar": 0, "main": 0, "cleanup": 0}
+    for stage, amount in amounts:
+        sums[stage] += amount
+    return max(sums["sidecar"] + max(sums["init"], sums["main"]), sums["cleanup"])
+
+
+@attrs.frozen(kw_only=True)
+class TaskState:
+    """A task as its executor last reported it: `pending`, `running` or `dead`."""
+
+    state: str = "pending"
+    failed: bool = False
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    exit_code: int | None = None
+    message: str = ""
+
+
+@attrs.frozen
+class StatusChange:
+    """An entry in the history of an allocation's contact with the cluster."""
+
+    status: ClientStatus
+    time: datetime
+
+
+@attrs.frozen(kw_only=True)
+class RescheduleEvent:
+    time: datetime
+    previous_allocation: str
+    previous_node_id: str
+    delay: timedelta
+
+
+@attrs.frozen(kw_only=True)
+class PlacementMetrics:
+    """What became of the candidate nodes when a group was placed, or could not be."""
+
+    node_pool: str = "default"
+    nodes_in_pool: int = 0
+    nodes_available: Mapping[str, int] = map_field()
+    nodes_evaluated: int = 0
+    nodes_filtered: int = 0
+    class_filtered: Mapping[str, int] = map_field()
+    constraint_filtered: Mapping[str, int] = map_field()
+    nodes_exhausted: int = 0
+    class_exhausted: Mapping[str, int] = map_field()
+    dimension_exhausted: Mapping[str, int] = map_field()
+    resources_exhausted: Mapping[str, Mapping[str, int]] = map_field()
+    coalesced_failures: int = 0
+
+
+@attrs.frozen(kw_only=True)
+class Allocation:
+    """`job` is the version that it runs. It has no converters, as a plan builds thousands."""
+
+    id: str
+    name: str
+    job: Job = attrs.field(repr=lambda job: f"<{job.id} version {job.version}>")
+    group: str
+    node_id: str
+    node_name: str = ""
+    eval_id: str = ""
+    resources: AllocatedResources = AllocatedResources()
+    metrics: PlacementMetrics | None = None
+    scores: Mapping[str, float] = EMPTY
+
+    desired_status: DesiredStatus = DesiredStatus.RUN
+    desired_description: str = ""
+    client_status: ClientStatus = ClientStatus.PENDING
+    client_description: str = ""
+    task_states: Mapping[str, TaskState] = EMPTY
+    healthy: bool | None = None
+    history: tuple[StatusChange, ...] = ()
+    interrupted: bool = False
+    """It was told to stop before it ended, so `complete` does not mean that its work is done."""
+
+    migrate: bool = False
+    force_reschedule: bool = False
+
+    previous_allocation: str = ""
+    next_allocation: str = ""
+    follow_up_eval_id: str = ""
+    reschedule_events: tuple[RescheduleEvent, ...] = ()
+    preempted_allocations: tuple[str, ...] = ()
+    preempted_by: str = ""
+    waits_for: tuple[str, ...] = ()
+    """Stopped allocations that must have ended before the executor starts this one."""
+
+    create_index: int = 0
+    modify_index: int = 0
+    create_time: datetime | None = None
+    modify_time: datetime | None = None
+
+    @property
+    def namespace(self) -> str:
+        return self.job.namespace
+
+    @property
+    def job_id(self) -> str:
+        return self.job.id
+
+    @property
+    def task_group(self) -> TaskGroup | None:
+        return self.job.group(self.group)
+
+    @property
+    def index(self) -> int:
+        return name_index(self.name)
+
+    @property
+    def phase(self) -> Phase:
+        if self.client_status in ENDED:
+            return Phase.GONE
+        return Phase.BOOKED if self.desired_status == "run" else Phase.RELEASING
+
+    @property
+    def terminal(self) -> bool:
+        return self.phase is not Phase.BOOKED
+
+    @property
+    def out_of_contact_since(self) -> datetime | None:
+        """When it turned `unknown`, unless a scheduler has since taken it back."""
+        if self.history and self.history[-1].status == ClientStatus.UNKNOWN:
+            return self.history[-1].time
+        return None
+
+
+def name_index(name: str) -> int:
+    """The 2 of `web.api[2]`; 0 if the name has none."""
+    digits = name[name.rfind("[") + 1 : -1]
+    return int(digits) if digits.isdecimal() else 0
+
+
+@attrs.frozen
+class Report:
+    """An executor's word on one allocation. Task states are derived if it gives none."""
+
+    alloc_id: str
+    status: ClientStatus = attrs.field(converter=ClientStatus)
+    healthy: bool | None = None
+    task_states: Mapping[str, TaskState] = map_field()

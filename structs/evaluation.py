@@ -1,0 +1,118 @@
+"""An evaluation: a request that a scheduler look at one job."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from enum import StrEnum
+
+import attrs
+
+from .alloc import PlacementMetrics
+from .frozen import map_field, tuple_field
+from .job import Job, JobType
+
+
+class EvalStatus(StrEnum):
+    PENDING = "pending"
+    BLOCKED = "blocked"
+    COMPLETE = "complete"
+    FAILED = "failed"
+    CANCELED = "canceled"
+
+
+class Trigger(StrEnum):
+    JOB_REGISTER = "job-register"
+    JOB_DEREGISTER = "job-deregister"
+    JOB_SCALING = "job-scaling"
+    NODE_UPDATE = "node-update"
+    NODE_DRAIN = "node-drain"
+    ALLOC_STOP = "alloc-stop"
+    ALLOC_FAILURE = "alloc-failure"
+    ALLOC_RESCHEDULE = "alloc-reschedule"
+    RECONNECT = "reconnect"
+    MAX_DISCONNECT_TIMEOUT = "max-disconnect-timeout"
+    QUEUED_ALLOCS = "queued-allocs"
+    MAX_PLAN_ATTEMPTS = "max-plan-attempts"
+    FAILED_FOLLOW_UP = "failed-follow-up"
+    DEPLOYMENT_WATCHER = "deployment-watcher"
+    ROLLING_UPDATE = "rolling-update"
+    PREEMPTION = "preemption"
+    PERIODIC_JOB = "periodic-job"
+    SCHEDULED = "scheduled"
+
+
+@attrs.frozen(kw_only=True)
+class Wait:
+    """What one group of a blocked evaluation waits for. The defaults mean "any change".
+
+    A retry is pointless until some node has these amounts free or, with `needs_node`, until a
+    node joins or changes. Groups with the same non-empty `shape` succeed or fail together.
+    """
+
+    cpu: int = 0
+    memory: int = 0
+    disk: int = 0
+    needs_node: bool = False
+    shape: str = ""
+
+
+@attrs.frozen(kw_only=True)
+class Evaluation:
+    id: str
+    namespace: str = "default"
+    job_id: str
+    type: JobType = attrs.field(default=JobType.SERVICE, converter=JobType)
+    priority: int = 50
+    triggered_by: Trigger = attrs.field(default=Trigger.JOB_REGISTER, converter=Trigger)
+    node_id: str = ""
+    status: EvalStatus = attrs.field(default=EvalStatus.PENDING, converter=EvalStatus)
+    status_description: str = ""
+    wait_until: datetime | None = None
+    annotate: bool = False
+
+    previous_eval: str = ""
+    next_eval: str = ""
+    blocked_eval: str = ""
+    queued: Mapping[str, int] = map_field()
+    failed: Mapping[str, PlacementMetrics] = map_field()
+    waits: Sequence[Wait] = tuple_field()
+    crashes: int = 0
+    """How often a scheduler has raised an exception on it."""
+
+    snapshot_index: int = 0
+    create_index: int = 0
+    modify_index: int = 0
+    create_time: datetime | None = None
+    modify_time: datetime | None = None
+
+    @property
+    def job_key(self) -> tuple[str, str]:
+        return self.namespace, self.job_id
+
+    @property
+    def terminal(self) -> bool:
+        return self.status not in (EvalStatus.PENDING, EvalStatus.BLOCKED)
+
+    def follow_up(self, eval_id: str, trigger: Trigger, description: str = "") -> "Evaluation":
+        """A new evaluation of the same job, caused by this one."""
+        return Evaluation(
+            id=eval_id,
+            namespace=self.namespace,
+            job_id=self.job_id,
+            type=self.type,
+            priority=self.priority,
+            triggered_by=trigger,
+            status_description=description,
+            previous_eval=self.id,
+        )
+
+
+def evaluation_for(job: Job, eval_id: str, trigger: Trigger, node_id: str = "") -> Evaluation:
+    return Evaluation(
+        id=eval_id,
+        namespace=job.namespace,
+        job_id=job.id,
+        type=job.type,
+        priority=job.priority,
+        triggered_by=trigger,
+        node_id=node_id,
+    )

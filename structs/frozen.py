@@ -1,0 +1,79 @@
+"""Containers that cannot change, so that a value can be shared between snapshots and threads."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NoReturn, TypeVar
+
+import attrs
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+def _refuse(*_: object, **__: object) -> NoReturn:
+    raise TypeError("Steppe's values are frozen; build a changed copy with attrs.evolve")
+
+
+class FrozenDict(dict[K, V]):
+    """A dict, to JSON and to `==`, that refuses every change."""
+
+    __slots__ = ()
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __hash__(self) -> int:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return hash(frozenset(self.items()))
+
+    def __reduce__(self) -> tuple[type, tuple[dict[K, V]]]:
+        return FrozenDict, (dict(self),)
+
+
+class FrozenList(list[V]):
+    """The same for a list inside free-form JSON."""
+
+    __slots__ = ()
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+    append = clear = extend = insert = pop = remove = reverse = sort = _refuse
+
+    def __hash__(self) -> int:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return hash(tuple(self))
+
+    def __reduce__(self) -> tuple[type, tuple[list[V]]]:
+        return FrozenList, (list(self),)
+
+
+EMPTY: FrozenDict[Any, Any] = FrozenDict()
+
+
+def freeze(value: Any) -> Any:
+    """Freeze containers at every depth."""
+    if isinstance(value, FrozenDict | FrozenList | str):
+        return value
+    if isinstance(value, Mapping):
+        return FrozenDict({key: freeze(each) for key, each in value.items()}) or EMPTY
+    if isinstance(value, list):
+        return FrozenList(map(freeze, value))
+    return value
+
+
+def thaw(value: Any) -> Any:
+    """A plain, changeable copy of free-form JSON."""
+    if isinstance(value, Mapping):
+        return {key: thaw(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [thaw(each) for each in value]
+    return value
+
+
+def map_field() -> Any:
+    """An attrs field that holds a mapping, empty by default."""
+    return attrs.field(default=EMPTY, converter=freeze)
+
+
+def tuple_field(default: Iterable[Any] = ()) -> Any:
+    """An attrs field that holds a tuple, and takes any sequence."""
+    return attrs.field(default=tuple(default), converter=_as_tuple)
+
+
+def _as_tuple(items: Iterable[V]) -> tuple[V, ...]:
+    if isinstance(items, str):
+        raise TypeError(f"expected a sequence, got the string {items!r}")
+    return tuple(items)

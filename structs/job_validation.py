@@ -1,0 +1,228 @@
+"""Everything for which a job is refused, short of what only the cluster knows."""
+
+from collections.abc import Sequence
+
+from . import limits
+from . import policy_validation as policies
+from .defaults import with_defaults, with_implicit_constraints
+from .errors import InvalidJob
+from .faults import Faults, brief
+from .job import Job, JobType, Network, Resources, Task, TaskGroup, VolumeRequest
+from .node import MAX_PORT
+from .nomad_json import lookup, objects
+from .packing import pack
+from .reading import free_form
+from .rule_validation import check_affinity, check_constraint, check_spread
+from .volume import ATTACHMENT_MODES, CSI_ACCESS_MODES, HOST_ACCESS_MODES
+
+
+def validate_job(job: Job) -> None:
+    """Raise InvalidJob, listing every fault, if the job cannot be registered."""
+    prepare_job(job)
+
+
+def prepare_job(job: Job) -> Job:
+    """The job as registration stores it: valid, with defaults and implicit constraints."""
+    faults = Faults()
+    if len(job.groups) > limits.GROUPS_IN_JOB:
+        faults.add("groups", f"must be at most {limits.GROUPS_IN_JOB:,}, got {len(job.groups):,}")
+    else:
+        job = with_defaults(job)
+        _check_job(faults, job)
+    if not faults.found:
+        faults.parses("", _check_size, job)
+    faults.raise_any(f'job "{brief(job.id)}"', InvalidJob)
+    return with_implicit_constraints(job)
+
+
+def _check_size(job: Job) -> None:
+    if len(pack(job)) > limits.JOB_BYTES:
+        raise ValueError(f"the job is larger than {limits.JOB_BYTES >> 20} MiB")
+
+
+def _check_job(at: Faults, job: Job) -> None:
+    at.name("id", job.id, forbidden=" ")
+    if job.name != job.id:
+        at.name("name", job.name)
+    at.name("namespace", job.namespace)
+    at.name("node_pool", job.node_pool)
+    at.between("priority", job.priority, 1, 100)
+    at.refuse(not job.datacenters, "datacenters", 'must list at least one, or "*"')
+    for here, datacenter in at.each("datacenters", job.datacenters):
+        here.name("", datacenter)
+    at.parses("extra", free_form, job.extra)
+    _check_rules(at, job, job, "job")
+    _check_launch(at, job)
+    at.refuse(not job.groups, "groups", "a job needs at least one group")
+    at.distinct("groups", (group.name for group in job.groups), "group")
+    for here, group in at.each("groups", job.groups):
+        _check_group(here, job, group)
+    counts = [group.count for group in job.groups if isinstance(group.count, int)]
+    if max(counts, default=0) <= limits.ALLOCS_IN_JOB < sum(counts):
+        at.add(
+            "groups", f"ask for {sum(counts):,} allocations; the most is {limits.ALLOCS_IN_JOB:,}"
+        )
+
+
+def _check_launch(at: Faults, job: Job) -> None:
+    for field in ("periodic", "parameterized"):
+        if getattr(job, field) and not job.type.finishes:
+            at.add(field, f"is only for batch and sysbatch jobs, and this is a {job.type} job")
+    if job.periodic:
+        policies.check_periodic(at.at("periodic"), job.periodic)
+    if job.parameterized:
+        policies.check_parameterized(at.at("parameterized"), job.parameterized)
+
+
+def _check_rules(at: Faults, job: Job, part: Job | TaskGroup | Task, level: str) -> None:
+    spreads = () if isinstance(part, Task) else part.spreads
+    for here, constraint in at.each("constraints", part.constraints):
+        check_constraint(here, constraint, level)
+    for here, affinity in at.each("affinities", part.affinities):
+        check_affinity(here, affinity, level)
+    for here, spread in at.each("spreads", spreads):
+        check_spread(here, spread)
+    if job.type is JobType.SYSTEM:
+        reason = "a system job runs on every node that it can, so it takes none"
+        at.refuse(part.affinities, "affinities", reason)
+        at.refuse(spreads, "spreads", reason)
+
+
+def _check_group(at: Faults, job: Job, group: TaskGroup) -> None:
+    at.name("name", group.name)
+    if isinstance(group.count, int) and group.count < 0:
+        at.between("count", group.count, 0)
+    else:
+        most = 1 if job.type.on_every_node else limits.ALLOCS_IN_JOB
+        at.between("count", group.count, 0, most)
+    at.between("disk.size", group.disk.size, 10)
+    at.parses("extra", free_form, group.extra)
+    _check_scaling(at, group)
+    _check_rules(at, job, group, "group")
+    _check_policies(at, job, group)
+    _check_networks(at, group.networks)
+    networks = [*group.networks, *(n for task in group.tasks for n in task.resources.networks)]
+    static = [(p.static, p.host_network) for n in networks for p in n.ports if p.static]
+    at.distinct("networks", (f"{port} on {name}" for port, name in static), "static port")
+    for key, request in group.volumes.items():
+        _check_volume(at.at(f'volumes["{key}"]'), job, group, request)
+    _check_tasks(at, job, group)
+
+
+def _check_scaling(at: Faults, group: TaskGroup) -> None:
+    least, most = (lookup(group.extra, "Scaling", bound) for bound in ("Min", "Max"))
+    if isinstance(group.count, int):
+        if isinstance(least, int) and group.count < least:
+            at.add("count", f"is {group.count}, below the scaling block's min of {least}")
+        if isinstance(most, int) and group.count > most:
+            at.add("count", f"is {group.count}, above the scaling block's max of {most}")
+
+
+def _check_policies(at: Faults, job: Job, group: TaskGroup) -> None:
+    if group.restart:
+        policies.check_restart(at.at("restart"), group.restart)
+    if group.reschedule and job.type.on_every_node:
+        at.add("reschedule", f"a {job.type} job is never rescheduled; remove the block")
+    elif group.reschedule:
+        policies.check_reschedule(at.at("reschedule"), group.reschedule)
+    if group.update and job.type.finishes:
+        at.add("update", f"a {job.type} job takes no update block; remove it")
+    elif group.update:
+        policies.check_update(at.at("update"), group.update)
+    if group.migrate and job.type is not JobType.SERVICE:
+        at.add("migrate", "is only for service jobs; remove the block")
+    elif group.migrate:
+        policies.check_migrate(at.at("migrate"), group.migrate)
+    if group.disconnect:
+        policies.check_disconnect(at.at("disconnect"), group.disconnect, job.type)
+
+
+def _check_networks(at: Faults, networks: Sequence[Network]) -> None:
+    at.refuse(len(networks) > 1, "networks", "only one network block is allowed")
+    for here, network in at.each("networks", networks):
+        if network.mode not in ("host", "bridge", "none") and not network.mode.startswith("cni/"):
+            here.add("mode", f'must be host, bridge, none or cni/NAME, got "{brief(network.mode)}"')
+        here.between("mbits", network.mbits, 0)
+        here.distinct("ports", (port.label for port in network.ports), "port")
+        for there, port in here.each("ports", network.ports):
+            there.name("label", port.label)
+            there.between("static", port.static, 0, MAX_PORT)
+            there.between("to", port.to, -1, MAX_PORT)
+            if port.ignore_collision and not (port.static and network.mode == "host"):
+                there.add("ignore_collision", "needs a static port and the host network mode")
+
+
+def _check_volume(at: Faults, job: Job, group: TaskGroup, request: VolumeRequest) -> None:
+    at.one_of("type", request.type, ("host", "csi"))
+    at.name("source", request.source)
+    csi = request.type == "csi"
+    if csi or request.access_mode:
+        at.one_of(
+            "access_mode", request.access_mode, CSI_ACCESS_MODES if csi else HOST_ACCESS_MODES
+        )
+    if csi or request.attachment_mode:
+        at.one_of("attachment_mode", request.attachment_mode, ATTACHMENT_MODES)
+    if request.access_mode.endswith("reader-only") and not request.read_only:
+        at.add("read_only", f"must be true with the access mode {request.access_mode}")
+    at.refuse(csi and request.sticky, "sticky", "is only for host volumes")
+    if request.per_alloc:
+        at.refuse(job.type.on_every_node, "per_alloc", "is only for service and batch jobs")
+        at.refuse(group.update and group.update.canary, "per_alloc", "cannot be used with canaries")
+        at.refuse(request.sticky, "per_alloc", "cannot be used with sticky")
+    elif csi and isinstance(group.count, int) and group.count > 1:
+        single = request.access_mode.startswith("single-node") or (
+            request.access_mode == "multi-node-single-writer" and not request.read_only
+        )
+        advice = f"serves one allocation, but count is {group.count}; set per_alloc = true"
+        at.refuse(single, "access_mode", f"{request.access_mode} {advice}")
+
+
+def _check_tasks(at: Faults, job: Job, group: TaskGroup) -> None:
+    if len(group.tasks) > limits.TASKS_IN_GROUP:
+        at.add("tasks", f"must be at most {limits.TASKS_IN_GROUP}, got {len(group.tasks):,}")
+        return
+    if all(task.lifecycle for task in group.tasks):
+        at.add("tasks", "a group needs at least one task with no lifecycle block")
+    at.distinct("tasks", (task.name for task in group.tasks), "task")
+    at.refuse(sum(task.leader for task in group.tasks) > 1, "tasks", "only one may be the leader")
+    for here, task in at.each("tasks", group.tasks):
+        _check_task(here, group, task)
+        _check_rules(here, job, task, "task")
+
+
+def _check_task(at: Faults, group: TaskGroup, task: Task) -> None:
+    at.name("name", task.name, forbidden="/\\")
+    at.name("driver", task.driver)
+    at.parses("config", free_form, task.config)
+    at.parses("extra", free_form, task.extra)
+    policies.at_least(at, "kill_timeout", task.kill_timeout)
+    if task.lifecycle:
+        at.one_of("lifecycle.hook", task.lifecycle.hook, ("prestart", "poststart", "poststop"))
+    if task.restart and task.restart != group.restart:
+        policies.check_restart(at.at("restart"), task.restart)
+    for here, mount in at.each("volume_mounts", objects(task.extra, "VolumeMounts")):
+        name = str(lookup(mount, "Volume") or "")
+        here.refuse(name not in group.volumes, "volume", f'the group has no volume "{brief(name)}"')
+    _check_resources(at.at("resources"), task.resources)
+
+
+def _check_resources(at: Faults, resources: Resources) -> None:
+    at.between("cores", resources.cores, 0)
+    if resources.cores:
+        at.refuse(resources.cpu, "cpu", "a task asks for cpu or cores, not both")
+    else:
+        at.between("cpu", resources.cpu, 1)
+    at.between("memory", resources.memory, 10)
+    at.between("memory_max", resources.memory_max, -1)
+    if isinstance(resources.memory, int) and 0 < resources.memory_max < resources.memory:
+        at.add("memory_max", f"must be at least memory ({resources.memory}), or -1 for no limit")
+    if "DiskMB" in resources.extra:
+        at.add("disk", "a task cannot ask for disk; set the group's ephemeral_disk size")
+    _check_networks(at, resources.networks)
+    for here, device in at.each("devices", resources.devices):
+        here.name("name", device.name)
+        here.between("count", device.count, 1)
+        for there, constraint in here.each("constraints", device.constraints):
+            check_constraint(there, constraint, "device")
+        for there, affinity in here.each("affinities", device.affinities):
+            check_affinity(there, affinity, "device")

@@ -1,0 +1,169 @@
+"""A node: a machine that offers resources. Units are MHz, MB and Mbit/s."""
+
+import re
+import uuid
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from enum import StrEnum
+from functools import lru_cache
+from hashlib import blake2b
+
+import attrs
+
+from .frozen import map_field, tuple_field
+
+_NODE_IDS = uuid.UUID("6f1d3c52-7b0e-4d8a-9c41-5e2a8b7d0f13")
+MAX_PORT = 65535
+
+
+class NodeStatus(StrEnum):
+    INITIALIZING = "initializing"
+    READY = "ready"
+    DISCONNECTED = "disconnected"
+    DOWN = "down"
+
+
+@attrs.frozen(kw_only=True)
+class Drain:
+    """An order to empty a node. A deadline of 0 means none."""
+
+    deadline: timedelta = timedelta(0)
+    ignore_system_jobs: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class Reserved:
+    """What the node keeps for itself. `ports` reads like `22,8000-8010`."""
+
+    cpu: int = 0
+    memory: int = 0
+    disk: int = 0
+    ports: str = ""
+
+
+@attrs.frozen(kw_only=True)
+class Driver:
+    detected: bool = True
+    healthy: bool = True
+
+
+@attrs.frozen(kw_only=True)
+class HostNetwork:
+    """One address of a node. Ports ask for it by `name`."""
+
+    name: str = "default"
+    address: str = "192.0.2.1"
+    device: str = "eth0"
+    mbits: int = 1000
+
+
+@attrs.frozen
+class DeviceInstance:
+    id: str
+    healthy: bool = True
+    reason: str = ""
+
+
+@attrs.frozen(kw_only=True)
+class DeviceGroup:
+    """Devices of one model. An attribute such as `80 GiB` is read as a number and a unit."""
+
+    vendor: str
+    type: str
+    name: str
+    instances: Sequence[DeviceInstance] = tuple_field()
+    attributes: Mapping[str, str] = map_field()
+
+    @property
+    def key(self) -> str:
+        return f"{self.vendor}/{self.type}/{self.name}"
+
+
+@attrs.frozen(kw_only=True)
+class NodeVolume:
+    """A host volume that is part of the node's own description."""
+
+    path: str = ""
+    read_only: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class NodePlugin:
+    """A CSI plugin as one node runs it. A `max_volumes` of 0 means no limit."""
+
+    healthy: bool = True
+    max_volumes: int = 0
+    topology: Mapping[str, str] = map_field()
+    requires_controller: bool = False
+    controller: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class Node:
+    name: str
+    id: str = attrs.Factory(lambda self: str(uuid.uuid5(_NODE_IDS, self.name)), takes_self=True)
+    cpu: int
+    memory: int
+    disk: int
+    cores: int = 1
+    max_allocs: int = 0
+    reserved: Reserved = Reserved()
+    datacenter: str = "dc1"
+    pool: str = "default"
+    node_class: str = ""
+    attributes: Mapping[str, str] = map_field()
+    meta: Mapping[str, str] = map_field()
+    drivers: Mapping[str, Driver] = map_field()
+    network_modes: Sequence[str] = tuple_field(["host"])
+    networks: Sequence[HostNetwork] = tuple_field([HostNetwork()])
+    min_dynamic_port: int = 20000
+    max_dynamic_port: int = 32000
+    devices: Sequence[DeviceGroup] = tuple_field()
+    host_volumes: Mapping[str, NodeVolume] = map_field()
+    csi_plugins: Mapping[str, NodePlugin] = map_field()
+    simulated: bool = False
+    heartbeat_ttl: timedelta | None = None
+    status: NodeStatus = attrs.field(default=NodeStatus.READY, converter=NodeStatus)
+    eligible: bool = True
+    drain: Drain | None = None
+    create_index: int = 0
+    modify_index: int = 0
+
+    @property
+    def ready(self) -> bool:
+        """Whether it takes new work."""
+        return self.status is NodeStatus.READY and self.eligible and self.drain is None
+
+    @property
+    def usable(self) -> tuple[int, int, int]:
+        """Cpu, memory and disk, less what is reserved."""
+        kept = self.reserved
+        return self.cpu - kept.cpu, self.memory - kept.memory, self.disk - kept.disk
+
+    @property
+    def core_mhz(self) -> int:
+        return self.cpu // self.cores if self.cores else 0
+
+    @property
+    def computed_class(self) -> str:
+        """A digest that nodes share when only their `unique.` keys tell them apart."""
+        shared = [
+            sorted(item for item in each.items() if not item[0].startswith("unique."))
+            for each in (self.attributes, self.meta)
+        ]
+        devices = sorted((each.key, sorted(each.attributes.items())) for each in self.devices)
+        facts = (self.datacenter, self.node_class, self.pool, shared, devices)
+        return "v1:" + blake2b(repr(facts).encode(), digest_size=8).hexdigest()
+
+
+@lru_cache(maxsize=256)
+def parse_ports(text: str) -> frozenset[int]:
+    """Read a list such as `22,8000-8010`, or raise ValueError."""
+    ports: set[int] = set()
+    for part in filter(None, (each.strip() for each in text.split(","))):
+        match = re.fullmatch(r"([0-9]{1,5})(?:\s*-\s*([0-9]{1,5}))?", part)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not span or span.start < 1 or span[-1] > MAX_PORT:
+            raise ValueError(f'"{part}" is not a port or a range of ports from 1 to {MAX_PORT}')
+        ports.update(span)
+    return frozenset(ports)

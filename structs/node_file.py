@@ -1,0 +1,195 @@
+"""Entries of a node file, turned into nodes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+
+import attrs
+from cattrs.errors import ClassValidationError
+from cattrs.gen import make_dict_structure_fn
+
+from . import limits
+from .duration import parse_duration
+from .faults import Faults, suggest
+from .node import (
+    DeviceGroup,
+    DeviceInstance,
+    Driver,
+    HostNetwork,
+    Node,
+    NodePlugin,
+    NodeVolume,
+    Reserved,
+)
+from .node_validation import check_node
+from .reading import Hook, WrongFields, expect, faults_in, read, strict_converter
+
+_ATTRIBUTES = {"kernel.name": "linux", "nomad.version": "1.11.3", "nomad.service_discovery": "true"}
+_SUBJECT = "the node file"
+
+
+@attrs.frozen(kw_only=True)
+class _Devices:
+    vendor: str
+    type: str
+    name: str
+    count: int | None = None
+    ids: Sequence[str] = ()
+    unhealthy: Sequence[str] = ()
+    attributes: Mapping[str, Any] = attrs.Factory(dict)
+
+    def ids_on(self, node_name: str) -> Sequence[str]:
+        return self.ids or [f"{node_name}-{self.name}-{n}" for n in range(self.count or 0)]
+
+
+@attrs.frozen(kw_only=True)
+class _Entry:
+    name: str
+    cpu: int
+    memory: int
+    disk: int
+    id: str = ""
+    count: int = 1
+    cores: int = 1
+    max_allocs: int = 0
+    simulated: bool = False
+    heartbeat_ttl: timedelta | None = None
+    datacenter: str = "dc1"
+    pool: str = "default"
+    node_class: str = ""
+    reserved: Reserved = attrs.Factory(Reserved)
+    attributes: Mapping[str, str] = attrs.Factory(dict)
+    meta: Mapping[str, str] = attrs.Factory(dict)
+    drivers: Sequence[str] = ("docker", "exec", "raw_exec")
+    address: str = HostNetwork().address
+    host_networks: Mapping[str, str] = attrs.Factory(dict)
+    network_modes: Sequence[str] = ()
+    min_dynamic_port: int = 20000
+    max_dynamic_port: int = 32000
+    devices: Sequence[_Devices] = ()
+    host_volumes: Mapping[str, NodeVolume] = attrs.Factory(dict)
+    csi_plugins: Mapping[str, NodePlugin] = attrs.Factory(dict)
+
+
+def _reader(kind: type) -> Hook:
+    structure = make_dict_structure_fn(kind, _converter)
+    names = {each.name.removeprefix("node_"): each.name for each in attrs.fields(kind)}
+
+    def hook(plain: Any, _: object) -> Any:
+        faults, named = Faults(), {}
+        for key, value in expect(plain, Mapping, "an object").items():
+            if (name := names.get(key.lower())) is None:
+                faults.add(key, f"unknown field{suggest(key.lower(), names)}")
+            elif name in named:
+                faults.add(key, "is given twice")
+            elif value is not None:
+                named[name] = str(value) if name == "ports" and type(value) is int else value
+        try:
+            value = structure(named, kind)
+        except ClassValidationError as error:
+            raise WrongFields([*faults.found, *faults_in(error)]) from None
+        if faults.found:
+            raise WrongFields(faults.found)
+        return value
+
+    return hook
+
+
+_converter = strict_converter()
+_converter.register_structure_hook_factory(attrs.has, _reader)
+_converter.register_structure_hook(
+    timedelta, lambda text, _: parse_duration(expect(text, str, 'a duration such as "30s"'))
+)
+
+
+def nodes_from_entries(entries: Sequence[Mapping[str, Any]]) -> list[Node]:
+    """Expand entries into nodes. Raises InvalidInput with every fault, at paths like `[3].cpu`."""
+    faults = Faults()
+    sound = []
+    for at, plain in faults.each("", entries):
+        known = len(faults.found)
+        if entry := read(_converter, plain, _Entry, at):
+            _check_entry(at, entry)
+            if len(faults.found) == known:
+                sound.append((at, entry))
+    if not _within_limits(faults, [entry for _, entry in sound]):
+        faults.raise_any(_SUBJECT)
+    nodes = [node for at, entry in sound for node in _expand(at, entry)]
+    faults.distinct("", (node.name for node in nodes), "the name")
+    if not faults.found:
+        faults.distinct("", (node.id for node in nodes), "the ID")
+    faults.raise_any(_SUBJECT)
+    return nodes
+
+
+def _check_entry(at: Faults, entry: _Entry) -> None:
+    at.between("count", entry.count, 1, limits.NODES_IN_FILE)
+    if entry.count > 1:
+        at.refuse("{i}" not in entry.name, "name", 'needs "{i}" in it, as count is more than 1')
+        at.refuse(entry.id, "id", "cannot be given when count is more than 1")
+    for here, group in at.each("devices", entry.devices):
+        if group.count is None:
+            here.refuse(not group.ids, "count", "is required, unless ids are given")
+        else:
+            here.between("count", group.count, 0, limits.DEVICES_IN_GROUP)
+            wrong = group.ids and len(group.ids) != group.count
+            here.refuse(wrong, "count", f"is {group.count}, but {len(group.ids)} ids are given")
+        for key, value in group.attributes.items():
+            scalar = isinstance(value, str | int | float)
+            here.refuse(not scalar, f"attributes.{key}", "must be a string, number or boolean")
+
+
+def _within_limits(faults: Faults, entries: list[_Entry]) -> bool:
+    nodes = sum(entry.count for entry in entries)
+    devices = sum(e.count * (d.count or len(d.ids)) for e in entries for d in e.devices)
+    known = len(faults.found)
+    for found, most, what in [
+        (nodes, limits.NODES_IN_FILE, "nodes"),
+        (devices, limits.DEVICES_IN_FILE, "devices"),
+    ]:
+        faults.refuse(found > most, "", f"describes {found:,} {what}; the most is {most:,}")
+    return len(faults.found) == known
+
+
+def _expand(at: Faults, entry: _Entry) -> Iterator[Node]:
+    copied = attrs.fields_dict(Node).keys() - {"id", "name", "devices"}
+    shared: dict[str, Any] = {key: getattr(entry, key) for key in copied if hasattr(entry, key)}
+    addresses = {"default": entry.address, **entry.host_networks}
+    drivers = {f"driver.{name}": "1" for name in entry.drivers}
+    shared |= {
+        "attributes": {**_ATTRIBUTES, **drivers, **entry.attributes},
+        "drivers": dict.fromkeys(entry.drivers, Driver()),
+        "network_modes": list(dict.fromkeys(["host", *entry.network_modes])),
+        "networks": [HostNetwork(name=name, address=each) for name, each in addresses.items()],
+    }
+    # Take the frozen containers back from one node, so that all its copies share them.
+    model = Node(name=entry.name, **shared)
+    shared = {key: getattr(model, key) for key in shared}
+    if entry.id:
+        shared["id"] = entry.id
+    names = [entry.name.replace("{i}", str(number + 1)) for number in range(entry.count)]
+    nodes = [
+        Node(name=name, devices=[_device_group(each, name) for each in entry.devices], **shared)
+        for name in names
+    ]
+    check_node(at, nodes[-1])  # the one with the longest name
+    for here, group in at.each("devices", entry.devices):
+        if group.unhealthy:
+            ids = {each for name in names for each in group.ids_on(name)}
+            for unknown in sorted(set(group.unhealthy) - ids):
+                here.add("unhealthy", f'"{unknown}" is not an id of this group')
+    return iter(nodes)
+
+
+def _device_group(group: _Devices, node_name: str) -> DeviceGroup:
+    ids = group.ids_on(node_name)
+    return DeviceGroup(
+        vendor=group.vendor,
+        type=group.type,
+        name=group.name,
+        instances=[DeviceInstance(each, each not in group.unhealthy) for each in ids],
+        attributes={
+            key: str(value).lower() if isinstance(value, bool) else str(value)
+            for key, value in group.attributes.items()
+        },
+    )

@@ -1,0 +1,62 @@
+"""Everything for which a node is refused."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from ipaddress import ip_address
+
+from . import limits
+from .faults import Faults
+from .footprint import AMOUNTS
+from .node import MAX_PORT, Node, parse_ports
+from .setting_validation import check_short_name
+from .settings import ALL_POOLS
+
+_parse_address = lru_cache(maxsize=16)(ip_address)
+
+
+def validate_nodes(nodes: Sequence[Node]) -> None:
+    faults = Faults()
+    for at, node in faults.each("", nodes):
+        check_node(at, node)
+    faults.distinct("", (node.name for node in nodes), "the name")
+    faults.distinct("", (node.id for node in nodes), "the ID")
+    faults.raise_any("the list of nodes")
+
+
+def check_node(at: Faults, node: Node) -> None:
+    at.name("name", node.name)
+    at.name("id", node.id, forbidden=" ")
+    at.name("datacenter", node.datacenter, forbidden="*")
+    check_short_name(at, "pool", node.pool)
+    at.refuse(node.pool == ALL_POOLS, "pool", f'"{ALL_POOLS}" is for jobs; no node may be in it')
+    for name in AMOUNTS:
+        has = getattr(node, name)
+        at.between(name, has, 1)
+        if isinstance(has, int) and has > 0:
+            at.between(f"reserved.{name}", getattr(node.reserved, name), 0, has)
+    at.between("cores", node.cores, 1, limits.CORES_IN_NODE)
+    at.between("max_allocs", node.max_allocs, 0)
+    if node.heartbeat_ttl is not None and node.heartbeat_ttl.total_seconds() <= 0:
+        at.add("heartbeat_ttl", "must be more than 0s")
+    for name, plugin in node.csi_plugins.items():
+        at.between(f'csi_plugins["{name}"].max_volumes', plugin.max_volumes, 0, 2**62)
+    _check_networks(at, node)
+    _check_devices(at, node)
+
+
+def _check_networks(at: Faults, node: Node) -> None:
+    at.parses("reserved.ports", parse_ports, node.reserved.ports)
+    at.between("min_dynamic_port", node.min_dynamic_port, 1, MAX_PORT)
+    at.between("max_dynamic_port", node.max_dynamic_port, node.min_dynamic_port, MAX_PORT)
+    for network in node.networks:
+        field = "address" if network.name == "default" else f"host_networks.{network.name}"
+        at.parses(field, _parse_address, network.address)
+
+
+def _check_devices(at: Faults, node: Node) -> None:
+    at.distinct("devices", (group.key for group in node.devices), "the group")
+    for here, group in at.each("devices", node.devices):
+        here.name("vendor", group.vendor, forbidden="/")
+        here.name("type", group.type, forbidden="/")
+        here.name("name", group.name)
+        here.distinct("ids", (each.id for each in group.instances), "the id")

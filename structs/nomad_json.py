@@ -1,0 +1,163 @@
+"""How values map to Nomad's JSON: its names for our fields, read in any letter case."""
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from enum import Enum
+from typing import Any
+
+import attrs
+from cattrs.gen import make_dict_structure_fn
+
+from . import job as j
+from .duration import from_nanoseconds, to_nanoseconds
+from .frozen import thaw
+from .reading import Hook, expect, register_enums, strict_converter, whole_number
+from .settings import Algorithm, NodePool
+from .volume import CSIVolume, HostVolume
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_RULE = {"attribute": "LTarget", "operator": "Operand", "value": "RTarget"}
+
+# Any field not listed is its own name in capitals: `node_pool` is `NodePool`, `job_id` is `JobID`.
+_NAMES: dict[type, dict[str, str]] = {
+    j.Constraint: _RULE,
+    j.Affinity: _RULE,
+    j.Spread: {"targets": "SpreadTarget"},
+    j.Port: {"static": "Value"},
+    j.Network: {"mbits": "MBits"},
+    j.Resources: {"cpu": "CPU", "memory": "MemoryMB", "memory_max": "MemoryMaxMB"},
+    j.Task: {"restart": "RestartPolicy"},
+    j.EphemeralDisk: {"size": "SizeMB"},
+    j.TaskGroup: {
+        "disk": "EphemeralDisk",
+        "restart": "RestartPolicy",
+        "reschedule": "ReschedulePolicy",
+    },
+    j.Periodic: {"crons": "Specs"},
+    j.Job: {"groups": "TaskGroups", "parameterized": "ParameterizedJob"},
+    NodePool: {
+        "algorithm": "SchedulerAlgorithm",
+        "memory_oversubscription": "MemoryOversubscriptionEnabled",
+    },
+    CSIVolume: {"capabilities": "RequestedCapabilities"},
+    HostVolume: {"capabilities": "RequestedCapabilities", "path": "HostPath"},
+}
+
+# What only an executor reads. It goes to `extra` as it is; other unknown keys are ignored.
+_KEPT: dict[type, list[str]] = {
+    j.Network: ["Hostname", "DNS", "CNI"],
+    j.Resources: ["NUMA", "SecretsMB", "DiskMB"],
+    j.VolumeRequest: ["MountOptions"],
+    j.Task: [
+        *("Actions", "Artifacts", "CSIPluginConfig", "Consul", "DispatchPayload", "Identities"),
+        *("Identity", "KillSignal", "Kind", "LogConfig", "ScalingPolicies", "Schedule"),
+        *("Secrets", "Services", "ShutdownDelay", "Templates", "Vault", "VolumeMounts"),
+    ],
+    j.TaskGroup: ["Consul", "Scaling", "Services", "ShutdownDelay"],
+    j.Job: ["ConsulNamespace", "Multiregion", "UI", "VaultNamespace"],
+    CSIVolume: [
+        *("Context", "MountOptions", "Parameters", "RequestedCapacityMax", "RequestedCapacityMin"),
+    ],
+    HostVolume: ["CapacityBytes", "Parameters", "PluginID"],
+}
+_SET_BY_STORE = {
+    "version",
+    "status",
+    "submit_time",
+    "create_index",
+    "modify_index",
+    "job_modify_index",
+}
+
+
+def api_name(kind: type, field: str) -> str:
+    words = ("ID" if word == "id" else word.title() for word in field.split("_"))
+    return _NAMES.get(kind, {}).get(field) or "".join(words)
+
+
+def fields_of(plain: Any) -> dict[str, Any]:
+    """An object with its keys in lower case. Null means "use the default", and so is dropped."""
+    fields = expect(plain, Mapping, "an object")
+    return {str(key).lower(): value for key, value in fields.items() if value is not None}
+
+
+def lookup(plain: Any, *path: str) -> Any:
+    """Follow keys, in any letter case, through free-form JSON. None if there is no such path."""
+    for key in path:
+        plain = fields_of(plain).get(key.lower()) if isinstance(plain, Mapping) else None
+    return plain
+
+
+def objects(plain: Any, *path: str) -> list[Mapping[str, Any]]:
+    """The objects in the list at such a path."""
+    found = lookup(plain, *path)
+    return [each for each in found if isinstance(each, Mapping)] if isinstance(found, list) else []
+
+
+def _without_nulls(plain: Any) -> Any:
+    if isinstance(plain, Mapping):
+        return {key: _without_nulls(each) for key, each in plain.items() if each is not None}
+    return [_without_nulls(each) for each in plain] if isinstance(plain, list) else plain
+
+
+Reshape = Callable[[dict[str, Any]], dict[str, Any]]
+reshapers: dict[type, Reshape] = {}
+"""For a class whose JSON has another shape: from lower-case keys to those of its fields."""
+
+
+def _reader(kind: type) -> Hook:
+    structure = make_dict_structure_fn(kind, converter)
+    fields = {api_name(kind, each.name).lower(): each for each in attrs.fields(kind)}
+    kept = {name.lower(): name for name in _KEPT.get(kind, [])}
+
+    def hook(plain: Any, _: object) -> Any:
+        given = reshapers.get(kind, dict)(fields_of(plain))
+        named = {
+            field.name: value
+            for key, value in given.items()
+            # Go writes an unset string as "".
+            if (field := fields.get(key)) and field.name not in _SET_BY_STORE and value != ""
+        }
+        if kept:
+            named["extra"] = {
+                name: _without_nulls(given[key]) for key, name in kept.items() if given.get(key)
+            }
+        return structure(named, kind)
+
+    return hook
+
+
+converter = strict_converter()
+converter.register_structure_hook_factory(attrs.has, _reader)
+converter.register_structure_hook(timedelta, lambda count, _: from_nanoseconds(whole_number(count)))
+register_enums(converter, j.JobType, Algorithm)
+
+
+def unix_nanoseconds(moment: datetime | None) -> int:
+    return to_nanoseconds(moment - EPOCH) if moment else 0
+
+
+writers: dict[type, Reshape] = {}
+"""The reverse of `reshapers`, on keys as Nomad spells them."""
+
+
+def write(value: Any) -> Any:
+    """A value as JSON, field by field. As in Nomad, an empty list or map is null."""
+    kind = type(value)
+    if attrs.has(kind):
+        fields = {each.name: getattr(value, each.name) for each in attrs.fields(kind)}
+        extra, config = fields.pop("extra", {}), fields.get("config")
+        plain = {api_name(kind, name): write(each) for name, each in fields.items()}
+        plain |= thaw(extra) | ({"Config": thaw(config)} if config else {})
+        return writers.get(kind, dict)(plain)
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, timedelta):
+        return to_nanoseconds(value)
+    if isinstance(value, datetime):
+        return unix_nanoseconds(value)
+    if isinstance(value, Mapping):
+        return {key: write(each) for key, each in value.items()} or None
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return [write(each) for each in value] or None
+    return value

@@ -1,0 +1,65 @@
+"""A plan: what a scheduler proposes in answer to one evaluation."""
+
+from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
+
+import attrs
+
+from .alloc import Allocation
+from .evaluation import Evaluation
+from .frozen import EMPTY
+from .job import Job
+
+ByNode = Mapping[str, Sequence[Allocation]]
+
+
+@attrs.frozen(kw_only=True)
+class GroupChanges:
+    """How many of a group's allocations a plan wants to treat in each way."""
+
+    place: int = 0
+    stop: int = 0
+    migrate: int = 0
+    ignore: int = 0
+    in_place: int = 0
+    destructive: int = 0
+    canary: int = 0
+    preemptions: int = 0
+
+
+@attrs.frozen(kw_only=True)
+class Plan:
+    """The three `node_` mappings are keyed by node ID."""
+
+    evaluation: Evaluation
+    """The evaluation as it is to be stored once the whole plan commits."""
+    job: Job | None = None
+    snapshot_index: int = 0
+    node_allocation: ByNode = EMPTY
+    """New allocations, and updates to stored ones."""
+    node_update: ByNode = EMPTY
+    """Allocations to stop."""
+    node_preemptions: ByNode = EMPTY
+    """Other jobs' allocations to evict."""
+    follow_ups: Sequence[Evaluation] = ()
+    evicting_on: Collection[str] = frozenset()
+    """The nodes on which it may use releasing room."""
+    all_at_once: bool = False
+    annotations: Mapping[str, GroupChanges] | None = None
+
+    @property
+    def placed(self) -> list[Allocation]:
+        return list(chain.from_iterable(self.node_allocation.values()))
+
+    @property
+    def stopped(self) -> list[Allocation]:
+        return list(chain.from_iterable(self.node_update.values()))
+
+    @property
+    def preempted(self) -> list[Allocation]:
+        return list(chain.from_iterable(self.node_preemptions.values()))
+
+    @property
+    def empty(self) -> bool:
+        """Whether it leaves every allocation as it is."""
+        return not (self.node_allocation or self.node_update or self.node_preemptions)

@@ -1,0 +1,130 @@
+"""The faults of the blocks that say how a job behaves over time."""
+
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+
+from .duration import format_duration
+from .faults import Faults, brief
+from .job import (
+    DisconnectStrategy,
+    JobType,
+    MigrateStrategy,
+    Parameterized,
+    Periodic,
+    ReschedulePolicy,
+    RestartPolicy,
+    UpdateStrategy,
+)
+
+_ZERO = timedelta(0)
+_CRON_NICKNAMES = ("@yearly", "@annually", "@monthly", "@weekly", "@daily", "@hourly")
+
+
+def at_least(at: Faults, field: str, span: timedelta, least: timedelta = _ZERO) -> None:
+    if span < least:
+        at.add(field, f"must be at least {format_duration(least)}, got {format_duration(span)}")
+
+
+def check_restart(at: Faults, policy: RestartPolicy) -> None:
+    at.one_of("mode", policy.mode, ("fail", "delay"))
+    at.between("attempts", policy.attempts, 0)
+    at_least(at, "delay", policy.delay)
+    at_least(at, "interval", policy.interval, timedelta(seconds=5))
+    if policy.attempts * policy.delay.total_seconds() > policy.interval.total_seconds():
+        at.add("interval", f"is too short for {policy.attempts} attempts with this delay")
+
+
+def check_reschedule(at: Faults, policy: ReschedulePolicy) -> None:
+    at.between("attempts", policy.attempts, 0)
+    if not policy.enabled:
+        return
+    at_least(at, "delay", policy.delay, timedelta(seconds=5))
+    at.one_of("delay_function", policy.delay_function, ("constant", "exponential", "fibonacci"))
+    if policy.delay_function != "constant":
+        at_least(at, "max_delay", policy.max_delay, policy.delay)
+    if policy.unlimited:
+        at.refuse(policy.attempts > 0, "attempts", "needs unlimited = false")
+        return
+    at_least(at, "interval", policy.interval, timedelta(seconds=15))
+    if _seconds_for_all_attempts(policy) > policy.interval.total_seconds() > 0:
+        at.add("interval", f"is too short for {policy.attempts} attempts with these delays")
+
+
+def _seconds_for_all_attempts(policy: ReschedulePolicy) -> float:
+    delay, most = policy.delay.total_seconds(), policy.max_delay.total_seconds()
+    if policy.delay_function == "constant":
+        return policy.attempts * delay
+    spent, before, left = 0.0, 0.0, policy.attempts
+    while left > 0 and 0 < delay < most:
+        spent, left = spent + delay, left - 1
+        before, delay = delay, delay + (before if policy.delay_function == "fibonacci" else delay)
+    return spent + left * most
+
+
+def check_update(at: Faults, update: UpdateStrategy) -> None:
+    at.between("max_parallel", update.max_parallel, 0)
+    at.between("canary", update.canary, 0)
+    at.refuse(update.auto_promote and not update.canary, "auto_promote", "needs a canary")
+    at.one_of("health_check", update.health_check, ("checks", "task_states", "manual"))
+    at.refuse(update.stagger <= _ZERO, "stagger", "must be more than 0s")
+    _check_health_times(at, update)
+    if update.progress_deadline and update.progress_deadline <= update.healthy_deadline:
+        deadline = format_duration(update.healthy_deadline)
+        at.add("progress_deadline", f"must be 0s, or more than healthy_deadline ({deadline})")
+
+
+def check_migrate(at: Faults, migrate: MigrateStrategy) -> None:
+    at.between("max_parallel", migrate.max_parallel, 0)
+    at.one_of("health_check", migrate.health_check, ("checks", "task_states"))
+    _check_health_times(at, migrate)
+
+
+def _check_health_times(at: Faults, block: UpdateStrategy | MigrateStrategy) -> None:
+    at_least(at, "min_healthy_time", block.min_healthy_time)
+    if block.healthy_deadline <= block.min_healthy_time:
+        least = format_duration(block.min_healthy_time)
+        at.add("healthy_deadline", f"must be more than min_healthy_time ({least})")
+
+
+def check_disconnect(at: Faults, block: DisconnectStrategy, kind: JobType) -> None:
+    at_least(at, "lost_after", block.lost_after)
+    choices = ("best_score", "keep_original", "keep_replacement", "longest_running")
+    at.one_of("reconcile", block.reconcile, choices)
+    if block.stop_on_client_after:
+        field = "stop_on_client_after"
+        at_least(at, field, block.stop_on_client_after)
+        at.refuse(block.lost_after, field, "cannot be used together with lost_after")
+        at.refuse(kind.on_every_node, field, "is only for service and batch jobs")
+
+
+def check_periodic(at: Faults, periodic: Periodic) -> None:
+    at.refuse(periodic.enabled and not periodic.crons, "crons", "is required")
+    for here, cron in at.each("crons", periodic.crons):
+        here.parses("", _parse_cron, cron)
+    try:
+        ZoneInfo(periodic.time_zone) if periodic.time_zone not in ("UTC", "Local") else None
+    except (KeyError, ValueError, OSError):
+        at.add("time_zone", f'"{brief(periodic.time_zone)}" is not a zone such as Europe/Paris')
+
+
+def _parse_cron(cron: str) -> None:
+    """Nomad's sixth field is a year, and a seventh puts seconds in front."""
+    if cron.strip() in _CRON_NICKNAMES:
+        return
+    fields = cron.replace("?", "*").split()
+    if len(fields) not in (5, 6, 7):
+        raise ValueError(f'"{brief(cron)}" is not a cron expression, which has 5 to 7 fields')
+    try:
+        CronSim(
+            " ".join(fields[:-1] if len(fields) > 5 else fields), datetime.min.replace(tzinfo=UTC)
+        )
+    except CronSimError as error:
+        raise ValueError(f'"{brief(cron)}" is not a cron expression: {error}') from None
+
+
+def check_parameterized(at: Faults, block: Parameterized) -> None:
+    at.one_of("payload", block.payload, ("optional", "required", "forbidden"))
+    for key in sorted(set(block.meta_required) & set(block.meta_optional)):
+        at.add("meta_optional", f'"{key}" is also in meta_required')

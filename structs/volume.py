@@ -1,0 +1,140 @@
+"""Registered volumes, and the rules for claiming them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import attrs
+
+from .alloc import Allocation
+from .frozen import freeze, map_field, tuple_field
+from .job import VolumeRequest
+
+# The most permissive comes last.
+CSI_ACCESS_MODES = (
+    "single-node-reader-only",
+    "multi-node-reader-only",
+    "single-node-writer",
+    "multi-node-single-writer",
+    "multi-node-multi-writer",
+)
+HOST_ACCESS_MODES = (
+    "single-node-reader-only",
+    "single-node-writer",
+    "single-node-single-writer",
+    "single-node-multi-writer",
+)
+ATTACHMENT_MODES = ("file-system", "block-device")
+
+
+@attrs.frozen
+class Capability:
+    access_mode: str = "single-node-writer"
+    attachment_mode: str = "file-system"
+
+
+def _topologies_field() -> Any:
+    return attrs.field(default=(), converter=lambda items: tuple(map(freeze, items)))
+
+
+@attrs.frozen(kw_only=True)
+class CSIVolume:
+    """Only `topologies` limits placement; registration fills it from `required_topologies`."""
+
+    id: str
+    name: str = attrs.Factory(lambda self: self.id, takes_self=True)
+    namespace: str = "default"
+    plugin_id: str
+    external_id: str = ""
+    capabilities: Sequence[Capability] = tuple_field([Capability()])
+    required_topologies: Sequence[Mapping[str, str]] = _topologies_field()
+    preferred_topologies: Sequence[Mapping[str, str]] = _topologies_field()
+    topologies: Sequence[Mapping[str, str]] = _topologies_field()
+    extra: Mapping[str, Any] = map_field()
+    create_index: int = 0
+    modify_index: int = 0
+
+
+@attrs.frozen(kw_only=True)
+class HostVolume:
+    """A host volume registered apart from its node. Jobs ask for it by `name`."""
+
+    name: str
+    node_id: str
+    id: str = ""
+    namespace: str = "default"
+    path: str = ""
+    state: str = "ready"
+    capabilities: Sequence[Capability] = tuple_field([Capability()])
+    extra: Mapping[str, Any] = map_field()
+    create_index: int = 0
+    modify_index: int = 0
+
+
+@attrs.frozen(kw_only=True)
+class CSIPlugin:
+    """A plugin across the cluster, as the nodes that are not down report it."""
+
+    id: str
+    nodes_expected: int = 0
+    nodes_healthy: int = 0
+    controller_required: bool = False
+    controllers_healthy: int = 0
+
+    @property
+    def schedulable(self) -> bool:
+        return self.nodes_healthy > 0 and (
+            self.controllers_healthy > 0 or not self.controller_required
+        )
+
+
+class Claim(NamedTuple):
+    """An allocation's use of a volume, from its plan until it has ended on the node."""
+
+    type: str
+    namespace: str
+    source: str
+    alloc_id: str
+    job_id: str
+    node_id: str
+    write: bool
+    access_mode: str
+    releasing: bool
+
+
+def claims_of(alloc: Allocation) -> list[Claim]:
+    """One claim for each volume; if it is asked for twice, the write request stands."""
+    group = alloc.task_group
+    requests = sorted(group.volumes.values(), key=lambda each: not each.read_only) if group else []
+    by_volume = {(each.type, each.source_for(alloc.index)): each for each in requests}
+    holder = (alloc.id, alloc.job_id, alloc.node_id)
+    return [
+        Claim(
+            kind, alloc.namespace, source, *holder, not r.read_only, r.access_mode, alloc.terminal
+        )
+        for (kind, source), r in by_volume.items()
+    ]
+
+
+def access_mode(volume: CSIVolume, claims: Sequence[Claim], asked: str) -> str:
+    """The mode that the first claim fixed, else the one asked for, if the volume declares it."""
+    declared = {each.access_mode for each in volume.capabilities}
+    wanted = claims[0].access_mode if claims else asked
+    if wanted in declared:
+        return wanted
+    return next((mode for mode in reversed(CSI_ACCESS_MODES) if mode in declared), "")
+
+
+def is_writable(mode: str) -> bool:
+    return mode.endswith("writer")
+
+
+def rival_writers(mode: str, claims: Iterable[Claim], job_id: str) -> list[Claim]:
+    """The claims that keep this job from writing. Its own stopped writer can be waited for."""
+    if mode == "multi-node-multi-writer":
+        return []
+    return [c for c in claims if c.write and not (c.releasing and c.job_id == job_id)]
+
+
+def host_capability(request: VolumeRequest) -> Capability:
+    default = "single-node-reader-only" if request.read_only else "single-node-writer"
+    return Capability(request.access_mode or default, request.attachment_mode or "file-system")
