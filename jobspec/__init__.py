@@ -1,0 +1,17 @@
+"""Files to values: jobs, nodes, volumes, node pools and namespaces."""
+
+from .hcl.source import ParseError
+from .jobs import load_job, parse_job, read_job
+from .nodes import load_nodes
+from .settings import load_namespace, load_node_pool, load_volumes
+
+__all__ = [
+    "ParseError",
+    "load_job",
+    "load_namespace",
+    "load_node_pool",
+    "load_nodes",
+    "load_volumes",
+    "parse_job",
+    "read_job",
+]

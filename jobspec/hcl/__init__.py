@@ -1,0 +1,1 @@
+"""The HCL language: syntax, values and evaluation. It knows nothing of jobs."""

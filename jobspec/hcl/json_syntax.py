@@ -1,0 +1,182 @@
+"""JSON: as plain data, and as HCL's second syntax."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any
+
+from .expressions import ExpressionParser
+from .limits import MAX_DEPTH, TOO_DEEP, Budget, LimitError
+from .numbers import parse_number
+from .scanner import Scanner
+from .source import ParseError, Place, Source, quote
+from .syntax import Attribute, Block, Body, Expression, JsonString, Literal, Object, Tuple
+from .templates import TemplateParser
+from .values import normal
+
+_STRING = r'"(?:[^"\\]++|\\.)*+"?'
+_TOKEN = re.compile(rf"{_STRING}|[\[\]{{}}]|[^\s,:\[\]{{}}\"]++", re.DOTALL)
+_NOT_A_BRACKET = re.compile(rf'(?:{_STRING}|[^\[\]{{}}"]++)++', re.DOTALL)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_NESTING = {"[": 1, "{": 1, "]": -1, "}": -1}
+_WORDS = {"true": True, "false": False, "null": None}
+_ADVICE = {
+    "Expecting property name": "write the key in double quotes, and no comma after the last one",
+    "Expecting value": "write text in double quotes, and no comma after the last element",
+    "Expecting ','": "add the comma or the closing bracket",
+    "Expecting ':'": 'write "key": value',
+    "Extra data": "a file holds one JSON value; remove the rest",
+    "Unterminated string": 'add the closing "',
+    "Invalid control": 'add the closing ", or write a line end as \\n and a tab as \\t',
+    "Invalid \\": "for a backslash write \\\\",
+}
+
+
+def is_json(source: Source) -> bool:
+    """No file in the native syntax can start with a bracket."""
+    return re.match(r"\s*[{\[]", source.text) is not None
+
+
+def load_json(source: Source, *, unique_keys: bool = False) -> Any:
+    """Read plain JSON."""
+    text = source.text
+    depths = accumulate(map(_NESTING.__getitem__, _NOT_A_BRACKET.sub("", text)))
+    if any(depth > MAX_DEPTH for depth in depths):
+        raise _too_deep(source)
+
+    def refuse(word: str) -> Any:
+        offset = next(each.start() for each in _TOKEN.finditer(text) if each[0].startswith(word))
+        raise Place(source, offset).error(f"{quote(word)} is not a usable number; write a real one")
+
+    def whole(word: str) -> int:
+        return int(word) if len(word) < 300 else refuse(word)
+
+    def real(word: str) -> float:
+        return number if abs(number := float(word)) != float("inf") else refuse(word)
+
+    def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(result := dict(pairs)) < len(pairs) and unique_keys:
+            load_json(source)
+            _refuse_repeats(parse_json(source, templates=False))
+        return result
+
+    try:
+        return json.loads(
+            text,
+            parse_constant=refuse,
+            parse_int=whole,
+            parse_float=real,
+            object_pairs_hook=mapping,
+        )
+    except json.JSONDecodeError as error:
+        raise Place(source, error.pos).error(_explain(error)) from None
+
+
+def _refuse_repeats(node: Expression) -> None:
+    if isinstance(node, Tuple):
+        for each in node.items:
+            _refuse_repeats(each)
+    elif isinstance(node, Object):
+        seen = set()
+        for key, value in node.pairs:
+            if (name := key_text(key)) in seen:
+                raise key.at.error(f"{quote(name)} is given twice in this object; remove one")
+            seen.add(name)
+            _refuse_repeats(value)
+
+
+def _too_deep(source: Source) -> ParseError:
+    depth = offset = 0
+    for token in _TOKEN.finditer(source.text):
+        depth, offset = depth + _NESTING.get(token[0], 0), token.start()
+        if depth > MAX_DEPTH:
+            break
+    return Place(source, offset).error(TOO_DEEP, LimitError)
+
+
+def _explain(error: json.JSONDecodeError) -> str:
+    if not error.doc[error.pos :].strip():
+        return "the JSON stops short here; add the rest, or the missing closing brackets"
+    if error.doc.startswith(("//", "/*", "#"), error.pos):
+        return "JSON has no comments; remove this one"
+    advice = next((v for k, v in _ADVICE.items() if error.msg.startswith(k)), "correct it")
+    return f"this is not valid JSON ({error.msg.removesuffix(' at').lower()}); {advice}"
+
+
+def parse_json(source: Source, *, templates: bool = True) -> Expression:
+    """Read JSON that `load_json` has accepted, keeping places and repeated keys."""
+    tokens = _TOKEN.finditer(source.text)
+    return _Reader(source, tokens, templates).value(next(tokens))
+
+
+class _Reader:
+    def __init__(self, source: Source, tokens: Iterator[re.Match[str]], templates: bool) -> None:
+        self._source = source
+        self._tokens = tokens
+        self._templates = templates
+        self._budget = Budget()
+
+    def value(self, token: re.Match[str]) -> Expression:
+        at, text = Place(self._source, token.start()), token[0]
+        if self._templates:
+            self._budget.spend(1, at)
+        if text in ("[", "{"):
+            items = []
+            while (inner := next(self._tokens))[0] not in ("]", "}"):
+                items.append(self.value(inner))
+            if text == "[":
+                return Tuple(at, tuple(items))
+            return Object(at, tuple(zip(items[::2], items[1::2], strict=True)))
+        if text.startswith('"'):
+            return self._string(at, json.loads(text))
+        try:
+            return Literal(at, _WORDS[text] if text in _WORDS else parse_number(text))
+        except ValueError as error:
+            raise at.error(str(error)) from None
+
+    def _string(self, at: Place, text: str) -> JsonString:
+        if _SURROGATE.search(text):
+            raise at.error("this string has half of a \\uD800-style pair; complete or remove it")
+        text = normal(text)
+        if not (self._templates and ("${" in text or "%{" in text)):
+            return JsonString(at, text, Literal(at, text))
+        scanner = Scanner(Source(self._source.name, text, at), self._budget)
+        try:
+            return JsonString(at, text, TemplateParser(ExpressionParser(scanner)).bare())
+        except LimitError:
+            raise
+        except ParseError as error:
+            return JsonString(at, text, error)
+
+
+def key_text(key: Expression) -> str:
+    """The name that a key gives to an attribute or a block."""
+    if isinstance(key, JsonString):
+        return key.text
+    if isinstance(key, Literal) and isinstance(key.value, str):
+        return key.value
+    raise key.at.error("write a plain name here")
+
+
+def as_body(node: Expression) -> Body:
+    """Read an object as a body. The key "//" holds a comment."""
+    if not isinstance(node, Object):
+        raise node.at.error("expected an object here; write { ... }")
+    items = (Attribute(key.at, key_text(key), value) for key, value in node.pairs)
+    return Body(node.at, tuple(item for item in items if item.name != "//"), loose=True)
+
+
+def as_blocks(attribute: Attribute, labels: int, found: tuple[str, ...] = ()) -> Iterator[Block]:
+    """Read an attribute as blocks: one level of keys for each label, and a list for repeats."""
+    at, name, value = attribute
+    if isinstance(value, Literal) and value.value is None:
+        return
+    for each in value.items if isinstance(value, Tuple) else (value,):
+        body = as_body(each)
+        if len(found) == labels:
+            yield Block(each.at if isinstance(value, Tuple) else at, name, found, body)
+            continue
+        for item in body.items:
+            assert isinstance(item, Attribute)
+            yield from as_blocks(item._replace(name=name), labels, (*found, item.name))

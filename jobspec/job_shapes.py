@@ -1,0 +1,99 @@
+"""Where a job's API JSON has another shape than its HCL. Each function edits one parsed block."""
+
+from .hcl.limits import check_size
+from .hcl.source import quote
+from .locations import Located
+
+SHORTHANDS = ("version", "semver", "regexp", "set_contains_any", "set_contains_all", "set_contains")
+"""Operators that can be written as attributes. If a block has several, the last here wins."""
+
+
+def _move(block: Located, old: str, new: str) -> None:
+    block.put(new, block.pop(old), block.place(old))
+
+
+def affinity(block: Located) -> None:
+    for operator in SHORTHANDS:
+        if block.get(f"_{operator}"):
+            _move(block, f"_{operator}", "RTarget")
+            block.put("Operand", operator, block.place("RTarget"))
+        block.pop(f"_{operator}", None)
+    block["Operand"] = block["Operand"] or "="
+
+
+def constraint(block: Located) -> None:
+    affinity(block)
+    if (distinct := block.pop("_distinct_hosts", None)) is not None:
+        block.update(Operand="distinct_hosts", RTarget=str(distinct).lower())
+    if block.get("_distinct_property"):
+        _move(block, "_distinct_property", "LTarget")
+        block["Operand"] = "distinct_property"
+    block.pop("_distinct_property", None)
+
+
+def network(block: Located) -> None:
+    for port in block.pop("DynamicPorts", []):
+        block.setdefault("ReservedPorts" if port["Value"] > 0 else "DynamicPorts", []).append(port)
+
+
+def periodic(block: Located) -> None:
+    if "Spec" in block or "Specs" in block:
+        block["SpecType"] = "cron"
+
+
+def change_script(block: Located) -> None:
+    block.setdefault("Args", [])
+
+
+def _scaling_type(block: Located, expected: str) -> None:
+    if block["Type"] not in ("", expected):
+        raise block.place("Type").error(f'the type here must be "{expected}"; remove it')
+    block["Type"] = expected
+
+
+def group_scaling(block: Located) -> None:
+    _scaling_type(block, "horizontal")
+
+
+def task_scaling(block: Located) -> None:
+    if (resource := block.pop("_resource").lower()) not in ("cpu", "mem"):
+        raise block.at.error(f'a task cannot scale {quote(resource)}; write "cpu" or "mem"')
+    _scaling_type(block, f"vertical_{resource}")
+
+
+def task(block: Located) -> None:
+    policies = block.get("ScalingPolicies", [])
+    for index, policy in enumerate(policies):
+        if any(each["Type"] == policy["Type"] for each in policies[:index]):
+            raise policy.at.error("the task already scales this resource; remove one of the blocks")
+    identities = block.get("Identities", [])
+    for index, identity in enumerate(identities):
+        if identity["Name"] in ("", "default"):
+            block["Identity"] = identities.pop(index)
+            break
+
+
+def _hand_down(parent: Located, tasks: list[Located]) -> None:
+    """A task takes the nearest `vault` block, and the `secret` blocks of its group and job."""
+    vault, secrets = parent.pop("_vault", None), parent.pop("_secrets", [])
+    check_size(len(tasks) * len(secrets) * 32, parent.at)
+    for each in tasks:
+        if vault is not None:
+            each.setdefault("Vault", vault)
+        if secrets:
+            each["Secrets"] = each.get("Secrets", []) + secrets
+
+
+def group(block: Located) -> None:
+    _hand_down(block, block.get("Tasks", []))
+
+
+def job(block: Located) -> None:
+    label = block.pop("_label")
+    block.setdefault("ID", label)
+    block.setdefault("Name", label)
+    if tasks := block.pop("_tasks", []):
+        own = [Located(each.at, {"Name": each["Name"], "Tasks": [each]}) for each in tasks]
+        block["TaskGroups"] = own + block.get("TaskGroups", [])
+    groups = block.get("TaskGroups", [])
+    _hand_down(block, [inner for each in groups for inner in each.get("Tasks", [])])

@@ -1,0 +1,93 @@
+"""From a path, a stream or bytes to text, and from text to top-level blocks."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+from ..structs.errors import SteppeError
+from .decoder import Decoder, check_labels, split, unknown
+from .functions import FUNCTIONS
+from .hcl.evaluator import Evaluator, Scope
+from .hcl.json_syntax import as_body, is_json, load_json, parse_json
+from .hcl.limits import MAX_SIZE, Budget, LimitError
+from .hcl.parser import parse_body
+from .hcl.source import Place, Source
+from .hcl.syntax import Block, Body
+from .variables import BLOCKS, Inputs, build_scope
+
+StrPath = str | os.PathLike[str]
+File = StrPath | BinaryIO
+
+
+def read_source(file: File, limit: int = MAX_SIZE) -> Source:
+    if isinstance(file, str | os.PathLike):
+        name = os.fspath(file)
+    else:
+        name = given if isinstance(given := getattr(file, "name", None), str) else "<stdin>"
+    try:
+        if not isinstance(file, str | os.PathLike):
+            return to_source(name, file.read(limit + 1), limit)
+        with Path(file).open("rb") as opened:
+            return to_source(name, opened.read(limit + 1), limit)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or str(error)
+        raise SteppeError(f"cannot read {name}: {reason.lower()}") from None
+
+
+def to_source(name: str, content: str | bytes, limit: int = MAX_SIZE) -> Source:
+    """Line ends are left alone: they are part of a heredoc's text."""
+    data = content.encode(errors="surrogatepass") if isinstance(content, str) else content
+    if len(data) > limit:
+        message = f"the file is larger than {limit // 2**20} MiB; make it smaller"
+        raise Place(Source(name, ""), 0).error(message, LimitError)
+    try:
+        return Source(name, data.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        before = error.object[: error.start].decode()
+        at = Place(Source(name, before), len(before))
+        raise at.error("this is not UTF-8 text; save the file as UTF-8") from None
+
+
+def read_body(source: Source, *, loose: bool = False) -> Body:
+    """HCL in either of its syntaxes."""
+    if not is_json(source):
+        return parse_body(source, loose=loose)
+    load_json(source)
+    return as_body(parse_json(source))
+
+
+class Document:
+    """An HCL file: its `blocks` of the given kinds, and the means to evaluate them."""
+
+    def __init__(
+        self,
+        body: Body,
+        kinds: Mapping[str, int],
+        inputs: Inputs | None = None,
+        base_dir: Path | None = None,
+    ) -> None:
+        labels = {**kinds, **BLOCKS}
+        self.blocks: list[Block] = []
+        declarations = []
+        for item in split(body, labels.get):
+            if item.name not in labels:
+                raise unknown(item, "the top level of the file", list(labels))
+            if not isinstance(item, Block):
+                raise item.at.error(f'{item.name} is a block; write it with no "="')
+            check_labels(item, labels[item.name])
+            (self.blocks if item.name in kinds else declarations).append(item)
+        if not self.blocks:
+            name = next(iter(kinds))
+            raise body.at.error(f'the file has no {name} block; add {name} "NAME" {{ ... }}')
+        self.evaluator = Evaluator(Budget(), FUNCTIONS, base_dir)
+        self.decoder = Decoder(self.evaluator)
+        self.scope: Scope = build_scope(declarations, inputs or Inputs({}, (), {}), self.evaluator)
+
+    def only_block(self) -> Block:
+        first, *others = self.blocks
+        if others:
+            raise others[0].at.error(
+                f"a file holds one {first.name}; move this one to its own file"
+            )
+        return first

@@ -1,0 +1,169 @@
+"""Input variables and locals: the names that a file's expressions can use."""
+
+import graphlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from .decoder import attributes, check_labels, split, unknown
+from .hcl import syntax, values
+from .hcl.evaluator import Evaluator, Scope, checked
+from .hcl.parser import parse_expression
+from .hcl.source import Place, Source, did_you_mean, quote
+from .hcl.syntax import Attribute, Block, Body, Expression
+from .hcl.types import ANY, Type, convert, read_type, type_of
+from .hcl.values import Value
+
+BLOCKS = {"variable": 1, "variables": 0, "locals": 0}
+"""The blocks that are read here, and how many labels each has."""
+
+
+class Inputs(NamedTuple):
+    """Values from outside the file. Later fields win."""
+
+    environ: Mapping[str, str]
+    files: Sequence[Body]
+    arguments: Mapping[str, str]
+
+
+class _Variable(NamedTuple):
+    at: Place
+    name: str
+    default: Expression | None
+    type: Type | None = None
+    rules: tuple[Block, ...] = ()
+
+
+def build_scope(blocks: Sequence[Block], inputs: Inputs, evaluator: Evaluator) -> Scope:
+    """Give `var` and `local` their values."""
+    declared = _declarations(blocks)
+    from_files = [item for body in inputs.files for item in attributes(body).values()]
+    given = [(item.name, item.at) for item in from_files]
+    given += [(name, Place(Source(f"<--var {name}>", ""), 0)) for name in inputs.arguments]
+    for name, at in given:
+        if name not in declared:
+            advice = (
+                did_you_mean(name, declared) or f'; add variable "{name}" {{}} or do not set it'
+            )
+            raise at.error(f"the job declares no variable {quote(name)}{advice}")
+    settings = {item.name: item.value for item in from_files}
+    found = {
+        name: _value(each, settings.get(name), inputs, evaluator) for name, each in declared.items()
+    }
+    scope = {"var": found, "local": {}}
+    _evaluate_locals([each for each in blocks if each.name == "locals"], scope, evaluator)
+    return scope
+
+
+def _declarations(blocks: Iterable[Block]) -> dict[str, _Variable]:
+    declared: dict[str, _Variable] = {}
+    for block in blocks:
+        check_labels(block, BLOCKS[block.name])
+        for each in _variables_in(block):
+            if each.name in declared:
+                first = declared[each.name].at.line
+                raise each.at.error(
+                    f"{quote(each.name)} is already declared on line {first}; remove one of the two"
+                )
+            declared[each.name] = each
+    return declared
+
+
+def _variables_in(block: Block) -> Iterator[_Variable]:
+    if block.name == "variables":
+        for name, item in attributes(block.body).items():
+            yield _Variable(item.at, name, item.value)
+    elif block.name == "variable":
+        items = list(split(block.body, {"validation": 0}.get))
+        rules = [each for each in items if isinstance(each, Block) and each.name == "validation"]
+        rest = [
+            each for each in items if not (isinstance(each, Block) and each.name == "validation")
+        ]
+        given = _known(block._replace(body=Body(block.at, tuple(rest))), "default type description")
+        kind = read_type(given["type"], exact=True) if "type" in given else None
+        yield _Variable(block.at, block.labels[0], given.get("default"), kind, tuple(rules))
+
+
+def _known(block: Block, names: str) -> dict[str, Expression]:
+    for item in block.body.items:
+        if item.name not in names.split():
+            raise unknown(item, block.name, names.split())
+    return {name: item.value for name, item in attributes(block.body).items()}
+
+
+def _value(
+    variable: _Variable, from_file: Expression | None, inputs: Inputs, evaluator: Evaluator
+) -> Value:
+    constants = Evaluator(evaluator.budget)
+    name, kind, about = variable.name, variable.type, f"var.{variable.name}"
+    value = None
+    if variable.default:
+        value = constants.evaluate(variable.default, {})
+        kind = kind or type_of(value)
+        value = checked(variable.default.at, convert, value, kind, about=about)
+        about += "" if variable.type else " (which has no type, so takes that of its default)"
+    kind = kind or ANY
+    given = from_file
+    if name in inputs.arguments:
+        given = _from_text(Source(f"<--var {name}>", inputs.arguments[name]), kind)
+    elif not given and (key := f"NOMAD_VAR_{name}") in inputs.environ:
+        given = _from_text(Source(f"<{key}>", inputs.environ[key]), kind)
+    if given:
+        value = checked(given.at, convert, constants.evaluate(given, {}), kind, about=about)
+    elif not variable.default:
+        raise variable.at.error(
+            f"the variable {quote(name)} has no value; add a default, "
+            f"or set it with --var {name}=VALUE, --var-file or NOMAD_VAR_{name}"
+        )
+    for rule in variable.rules:
+        _validate(rule, name, value, given or variable.default, evaluator)
+    return value
+
+
+def _from_text(source: Source, kind: Type) -> Expression:
+    """Text is taken as it is, unless the type calls for HCL, such as `["a", "b"]`."""
+    at = Place(source, 0)
+    checked(at, str.encode, source.text, about="the value is not valid Unicode")
+    if kind.kind in ("string", "number", "any"):
+        return syntax.Literal(at, values.normal(source.text))
+    return parse_expression(source)
+
+
+def _validate(
+    rule: Block, name: str, value: Value, origin: Expression | None, evaluator: Evaluator
+) -> None:
+    given = _known(rule, "condition error_message")
+    if len(given) < 2:
+        raise rule.at.error("a validation needs both condition and error_message; add the other")
+    scope = {"var": {name: value}}
+    if not evaluator.evaluate_as(values.to_bool, given["condition"], scope):
+        message = evaluator.evaluate_as(values.to_string, given["error_message"], scope)
+        raise (origin or rule).at.error(f"var.{name}: {message} (the rule is at {rule.at})")
+
+
+def _evaluate_locals(blocks: list[Block], scope: Scope, evaluator: Evaluator) -> None:
+    """In the order of their needs, so that a long chain of locals is not a deep recursion."""
+    defined = {name: item for block in blocks for name, item in attributes(block.body).items()}
+    needs = {name: _locals_used(item, defined) for name, item in defined.items()}
+    try:
+        order = list(graphlib.TopologicalSorter(needs).static_order())
+    except graphlib.CycleError as error:
+        circle = error.args[1][::-1]
+        shown = " -> ".join(f"local.{name}" for name in circle[:10])
+        raise defined[circle[0]].at.error(
+            f"these locals depend on each other: {shown}; break the circle"
+        ) from None
+    for name in order:
+        scope["local"][name] = evaluator.evaluate(defined[name].value, scope)
+
+
+def _locals_used(item: Attribute, defined: Mapping[str, Attribute]) -> list[str]:
+    used = []
+    for each in syntax.references(item.value):
+        if each.name != "local":
+            continue
+        if not each.steps:
+            raise each.at.error("inside locals, name the one that is meant: local.NAME")
+        key = each.steps[0].key
+        if isinstance(key, syntax.Literal) and key.value in defined:
+            used.append(key.value)
+    return used
