@@ -3,32 +3,36 @@
 from typing import Any
 
 from .hcl.json_syntax import parse_json
-from .hcl.source import Source
+from .hcl.limits import Budget
+from .hcl.source import ParseError, Place, Source
 from .locations import outline
 from .schema import Many, One, Schema
 
 
-def respell(plain: Any, schema: Schema) -> Any:
+def respell(plain: Any, schema: Schema, source: Source) -> Any:
     """Keys match in any case, and unknown ones are dropped. Wrong types are left to validation."""
-    if not isinstance(plain, dict):
-        return plain
-    fields = schema.api | {each.key: each for each in schema.fields.values()}
-    keys = {key.lower(): key for key in fields if not key.startswith("_")}
-    result = {key: value for key, value in schema.defaults.items() if key.lower() in keys}
-    for name, value in plain.items():
-        if (key := keys.get(name.lower())) and value is not None:
-            result[key] = _respell_field(value, fields[key])
-    return result
+    budget, start = Budget(), Place(source, 0)
 
+    def block(plain: Any, schema: Schema) -> Any:
+        if not isinstance(plain, dict):
+            return plain
+        budget.produce(4 + 4 * len(schema.defaults), start)  # "{}" grows into every default
+        result = dict(schema.defaults)
+        for name, value in plain.items():
+            if (known := schema.api_keys.get(name.lower())) and value is not None:
+                result[known[0]] = field(value, known[1])
+        return result
 
-def _respell_field(value: Any, field: object) -> Any:
-    if isinstance(field, One):
-        return respell(value, field.schema)
-    if isinstance(field, Many) and field.by_label and isinstance(value, dict):
-        return {label: respell(each, field.schema) for label, each in value.items()}
-    if isinstance(field, Many) and isinstance(value, list):
-        return [respell(each, field.schema) for each in value]
-    return value
+    def field(value: Any, kind: object) -> Any:
+        if isinstance(kind, One):
+            return block(value, kind.schema)
+        if isinstance(kind, Many) and kind.by_label and isinstance(value, dict):
+            return {label: block(each, kind.schema) for label, each in value.items()}
+        if isinstance(kind, Many) and isinstance(value, list):
+            return [block(each, kind.schema) for each in value]
+        return value
+
+    return block(plain, schema)
 
 
 def unwrap(plain: Any, wrapper: str) -> Any:
@@ -40,4 +44,7 @@ def unwrap(plain: Any, wrapper: str) -> Any:
 
 def places_in(source: Source, wrapper: str) -> Any:
     """Slower than reading the values, so it waits until there is a fault to place."""
-    return unwrap(outline(parse_json(source, templates=False)), wrapper)
+    try:
+        return unwrap(outline(parse_json(source, templates=False)), wrapper)
+    except ParseError:
+        return None  # too large to be worth it: the faults still have their paths

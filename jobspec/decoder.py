@@ -36,6 +36,11 @@ def attributes(body: Body) -> dict[str, Attribute]:
     """A body that holds nothing but attributes, each once."""
     found: dict[str, Attribute] = {}
     for item in body.items:
+        if isinstance(item, Block) and item.name == "dynamic":
+            raise item.at.error(
+                "dynamic makes blocks, and only attributes fit here; "
+                "for a computed env or meta write env = { for ... }"
+            )
         if isinstance(item, Block):
             raise item.at.error(f"a block is not allowed here; write {item.name} = VALUE")
         if item.name in found:
@@ -106,6 +111,7 @@ class Decoder:
                 yield item, scope
 
     def _generate(self, dynamic: Block, scope: Scope) -> Iterator[tuple[Item, Scope]]:
+        self._budget.spend(4, dynamic.at)
         parts = _dynamic_parts(dynamic)
         for_each, content, labels = parts["for_each"], parts["content"], parts.get("labels")
         assert isinstance(for_each, Attribute)

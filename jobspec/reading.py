@@ -80,7 +80,7 @@ class Document:
         if not self.blocks:
             name = next(iter(kinds))
             raise body.at.error(f'the file has no {name} block; add {name} "NAME" {{ ... }}')
-        self.evaluator = Evaluator(Budget(), FUNCTIONS, base_dir)
+        self.evaluator = Evaluator(Budget(), FUNCTIONS, base_dir, keep_undefined="job" in kinds)
         self.decoder = Decoder(self.evaluator)
         self.scope: Scope = build_scope(declarations, inputs or Inputs({}, (), {}), self.evaluator)
 

@@ -107,6 +107,8 @@ class Schema:
         self.label = label
         self.finish = finish
         self.api = {**(api or {}), **({label: None} if label else {})}
+        keyed = self.api | {each.key: each for each in self.fields.values()}
+        self.api_keys = {key.lower(): (key, each) for key, each in keyed.items() if key[0] != "_"}
         defaults = {f.key: f.default for f in self.fields.values() if isinstance(f, Attr)}
         self.defaults = {
             key: value

@@ -137,6 +137,8 @@ def load_volumes(source: File) -> list[CSIVolume | HostVolume]:
     if is_json(text) and isinstance(load_json(text), list):
         listed = parse_json(text)
         assert isinstance(listed, Tuple)
+        if not listed.items:
+            raise listed.at.error('the list has no volumes; add one, such as {"type": "csi", ...}')
         return [_volume(as_body(each)) for each in listed.items]
     return [_volume(read_body(text, loose=True))]
 
@@ -174,7 +176,7 @@ def _volume(body: Body) -> CSIVolume | HostVolume:
 
 
 def _decode(subject: str, body: Body, schema: Schema) -> Located:
-    decoder = Decoder(Evaluator(Budget(), FUNCTIONS))
+    decoder = Decoder(Evaluator(Budget(), FUNCTIONS, keep_undefined=True))
     return decoder.block(Block(body.at, subject, (), body), schema, {})
 
 
@@ -188,4 +190,4 @@ def _from_api(source: Source, schema: Schema, make: Callable[[dict[str, Any]], T
     if not isinstance(plain, dict):
         raise Place(source, 0).error('expected one object, such as {"Name": "prod"}')
     with pointing_into(source.name, lambda: places_in(source, ""), _API_KEYS):
-        return make(respell(plain, schema))
+        return make(respell(plain, schema, source))

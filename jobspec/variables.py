@@ -101,14 +101,13 @@ def _value(
         kind = kind or type_of(value)
         value = checked(variable.default.at, convert, value, kind, about=about)
         about += "" if variable.type else " (which has no type, so takes that of its default)"
-    kind = kind or ANY
     given = from_file
     if name in inputs.arguments:
         given = _from_text(Source(f"<--var {name}>", inputs.arguments[name]), kind)
     elif not given and (key := f"NOMAD_VAR_{name}") in inputs.environ:
         given = _from_text(Source(f"<{key}>", inputs.environ[key]), kind)
     if given:
-        value = checked(given.at, convert, constants.evaluate(given, {}), kind, about=about)
+        value = checked(given.at, convert, constants.evaluate(given, {}), kind or ANY, about=about)
     elif not variable.default:
         raise variable.at.error(
             f"the variable {quote(name)} has no value; add a default, "
@@ -119,11 +118,11 @@ def _value(
     return value
 
 
-def _from_text(source: Source, kind: Type) -> Expression:
+def _from_text(source: Source, kind: Type | None) -> Expression:
     """Text is taken as it is, unless the type calls for HCL, such as `["a", "b"]`."""
     at = Place(source, 0)
     checked(at, str.encode, source.text, about="the value is not valid Unicode")
-    if kind.kind in ("string", "number", "any"):
+    if kind is None or kind.kind in ("string", "number"):
         return syntax.Literal(at, values.normal(source.text))
     return parse_expression(source)
 

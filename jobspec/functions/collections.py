@@ -34,9 +34,9 @@ def _indexable(value: Value) -> Value:
         return value
     advice = {
         "string": "; strlen() measures text",
-        "object": "; take keys() of it first, or declare it as map(...)",
+        "object": " with no declared type; take keys() of it, or declare it as map(...)",
     }.get(values.kind(value), "")
-    raise ValueError(f"expected a list or a typed map, got {values.describe(value)}{advice}")
+    raise ValueError(f"expected a list, got {values.describe(value)}{advice}")
 
 
 def _chunklist(items: List, size: int) -> List:
@@ -54,8 +54,8 @@ def _coalesce(*choices: Value) -> Value:
 
 
 def _coalescelist(*choices: Value) -> Value:
-    for each in choices:
-        if each is not None and to_sequence(each):
+    for each in [to_sequence(each) for each in choices if each is not None]:
+        if each:
             return each
     raise ValueError("every list is empty; end with a fallback list")
 

@@ -17,7 +17,8 @@ def characters(caller: Caller, text: str) -> Sequence[str]:
         return text
     import regex
 
-    caller.spend(len(text) // 16)
+    flags = len(re.findall("[\U0001f1e6-\U0001f1ff]", text))  # pairing them takes quadratic time
+    caller.spend(len(text) // 16 + flags**2 // 5000)
     return regex.findall(r"\X", text)
 
 

@@ -31,7 +31,7 @@ class Function(NamedTuple):
     parameters: tuple[Parameter, ...]
     rest: Parameter | None = None  # for any further arguments
     takes_caller: bool = False
-    picks: bool = False  # it only looks something up, so a large argument costs nothing
+    picks: bool = False  # it only looks something up, so its first argument costs nothing
 
     def arguments(self, given: Sequence[Value]) -> list[Any]:
         """Convert the arguments, or raise ValueError."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from . import operators, syntax, values
-from .calls import Caller, Function
+from .calls import Caller, Function, anything
 from .limits import Budget, LimitError, check_size
 from .source import ParseError, Place, did_you_mean, quote
 from .syntax import Expression
@@ -30,8 +30,8 @@ def checked(at: Place, action: Callable[..., T], *arguments: Any, about: str = "
 class Evaluator:
     """With no `functions`, only constants are allowed: no calls and no undefined names.
 
-    Otherwise an undefined name stays as text, `${attr.kernel.name}`, for the scheduler or the
-    executor to fill in. Files are read from `base_dir`, and not at all if that is None.
+    If `keep_undefined`, an undefined name stays as text, `${attr.kernel.name}`, for the scheduler
+    or the executor to fill in. Files are read from `base_dir`, and not at all if that is None.
     """
 
     def __init__(
@@ -39,7 +39,10 @@ class Evaluator:
         budget: Budget,
         functions: Mapping[str, Function] | None = None,
         base_dir: Path | None = None,
+        *,
+        keep_undefined: bool = False,
     ) -> None:
+        self._keep_undefined = keep_undefined
         self.budget = budget
         self._functions = functions
         self._base_dir = base_dir
@@ -50,7 +53,15 @@ class Evaluator:
         return _RULES[type(node)](self, node, scope)
 
     def evaluate_as(self, kind: Callable[[Value], T], node: Expression, scope: Scope) -> T:
-        return checked(node.at, kind, self.evaluate(node, scope))
+        value = self.evaluate(node, scope)
+        self._pay_to_convert(value, node.at)
+        return checked(node.at, kind, value)
+
+    def _pay_to_convert(self, value: Value, at: Place) -> None:
+        if isinstance(value, dict):
+            self.budget.spend(len(value) // 16, at)  # for sorting its keys
+        elif not isinstance(value, tuple):
+            self.budget.handle(value, at)
 
     def _literal(self, node: syntax.Literal, _: Scope) -> Value:
         return node.value
@@ -69,6 +80,8 @@ class Evaluator:
                     f"only constants are allowed here, and {quote(node.name)} is a reference; "
                     "put text in quotes, write $${ for a literal ${, or compute the value in locals"
                 )
+            if not self._keep_undefined:
+                raise node.at.error(f"{quote(node.name)} is not defined; put text in quotes")
             return node.text
         value = scope[node.name]
         if node.name in _DECLARED_BY and node.steps and isinstance(value, dict):
@@ -93,7 +106,8 @@ class Evaluator:
     ) -> Value:
         for step in steps:
             if isinstance(step, syntax.Index):
-                value = checked(step.at, values.element, value, self.evaluate(step.key, scope))
+                key = self.evaluate_as(anything, step.key, scope)
+                value = checked(step.at, values.element, value, key)
                 continue
             items = value if isinstance(value, tuple) else () if value is None else (value,)
             self.budget.spend(1 + len(items), step.at)
@@ -133,7 +147,7 @@ class Evaluator:
         holds = self.evaluate_as(values.to_bool, node.condition, scope)
         chosen, other = (node.then, node.otherwise) if holds else (node.otherwise, node.then)
         result = self.evaluate(chosen, scope)
-        if isinstance(result, str):
+        if isinstance(result, str) and isinstance(other, syntax.Template):
             return result
         # The arm not taken may fail, but if it does not, it has a say in the result's type.
         rival = self._attempt(other, scope)
@@ -183,7 +197,9 @@ class Evaluator:
     def _template(self, node: syntax.Template, scope: Scope) -> Value:
         parts = []
         for part in node.parts:
-            parts.append(checked(part.at, values.to_string, self.evaluate(part, scope)))
+            if not isinstance(value := self.evaluate(part, scope), str):
+                self._pay_to_convert(value, part.at)
+            parts.append(checked(part.at, values.to_string, value))
         return self._join(parts, node.at)
 
     def _template_for(self, node: syntax.TemplateFor, scope: Scope) -> Value:
@@ -213,10 +229,10 @@ class Evaluator:
         return checked(node.at, self._run, function, given, node.at, about=f"{node.name}()")
 
     def _run(self, function: Function, given: list[Value], at: Place) -> Value:
+        for each in given[function.picks :]:
+            self.budget.handle(each, at)
         if function.picks:
             return function.run(*function.arguments(given))
-        for each in given:
-            self.budget.handle(each, at)
         caller = [Caller(self.budget, at, self._base_dir)] if function.takes_caller else []
         result = function.run(*caller, *function.arguments(given))
         self.budget.handle(result, at)

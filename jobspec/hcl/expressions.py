@@ -109,6 +109,8 @@ class ExpressionParser:
         if following.kind == "name" and following.start == token.end:
             text = quote(token.text + following.text)
             raise at.error(f"{text} is not a number; if it is text or a duration, put it in quotes")
+        if not token.text.isdigit():
+            self.scanner.budget.spend(2, at)
         try:
             return Literal(at, parse_number(token.text))
         except ValueError as error:

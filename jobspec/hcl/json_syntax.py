@@ -19,6 +19,8 @@ _STRING = r'"(?:[^"\\]++|\\.)*+"?'
 _TOKEN = re.compile(rf"{_STRING}|[\[\]{{}}]|[^\s,:\[\]{{}}\"]++", re.DOTALL)
 _NOT_A_BRACKET = re.compile(rf'(?:{_STRING}|[^\[\]{{}}"]++)++', re.DOTALL)
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_STRING_OR_BRACE = re.compile(rf"({_STRING})(\s*+:)?|[{{}}]", re.DOTALL)
+_HALF_PAIR = "this string has half of a \\uD800-style pair; complete or remove it"
 _NESTING = {"[": 1, "{": 1, "]": -1, "}": -1}
 _WORDS = {"true": True, "false": False, "null": None}
 _ADVICE = {
@@ -57,12 +59,11 @@ def load_json(source: Source, *, unique_keys: bool = False) -> Any:
 
     def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(result := dict(pairs)) < len(pairs) and unique_keys:
-            load_json(source)
-            _refuse_repeats(parse_json(source, templates=False))
+            raise _repeated_key(source)
         return result
 
     try:
-        return json.loads(
+        plain = json.loads(
             text,
             parse_constant=refuse,
             parse_int=whole,
@@ -71,19 +72,26 @@ def load_json(source: Source, *, unique_keys: bool = False) -> Any:
         )
     except json.JSONDecodeError as error:
         raise Place(source, error.pos).error(_explain(error)) from None
+    if "\\ud" in text.lower() and _SURROGATE.search(json.dumps(plain, ensure_ascii=False)):
+        strings = (each for each in _STRING_OR_BRACE.finditer(text) if each[1])
+        broken = next(each for each in strings if _SURROGATE.search(json.loads(each[1])))
+        raise Place(source, broken.start()).error(_HALF_PAIR)
+    return plain
 
 
-def _refuse_repeats(node: Expression) -> None:
-    if isinstance(node, Tuple):
-        for each in node.items:
-            _refuse_repeats(each)
-    elif isinstance(node, Object):
-        seen = set()
-        for key, value in node.pairs:
-            if (name := key_text(key)) in seen:
-                raise key.at.error(f"{quote(name)} is given twice in this object; remove one")
-            seen.add(name)
-            _refuse_repeats(value)
+def _repeated_key(source: Source) -> ParseError:
+    open_objects: list[set[str]] = []
+    for token in _STRING_OR_BRACE.finditer(source.text):
+        if token[0] == "{":
+            open_objects.append(set())
+        elif token[0] == "}":
+            open_objects.pop()
+        elif token[2]:
+            if (key := json.loads(token[1])) in open_objects[-1]:
+                message = f"{quote(key)} is given twice in this object; remove one"
+                return Place(source, token.start()).error(message)
+            open_objects[-1].add(key)
+    raise AssertionError("no key is repeated")
 
 
 def _too_deep(source: Source) -> ParseError:
@@ -119,8 +127,7 @@ class _Reader:
 
     def value(self, token: re.Match[str]) -> Expression:
         at, text = Place(self._source, token.start()), token[0]
-        if self._templates:
-            self._budget.spend(1, at)
+        self._budget.spend(1, at)
         if text in ("[", "{"):
             items = []
             while (inner := next(self._tokens))[0] not in ("]", "}"):
@@ -137,7 +144,7 @@ class _Reader:
 
     def _string(self, at: Place, text: str) -> JsonString:
         if _SURROGATE.search(text):
-            raise at.error("this string has half of a \\uD800-style pair; complete or remove it")
+            raise at.error(_HALF_PAIR)
         text = normal(text)
         if not (self._templates and ("${" in text or "%{" in text)):
             return JsonString(at, text, Literal(at, text))

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from .numbers import is_plain
 from .source import ParseError, Place
 
 MAX_SIZE = 4 * 2**20
@@ -26,6 +27,9 @@ class Extent(NamedTuple):
     size: int  # about the length of the value when written out
     items: int
     depth: int
+
+
+_FRACTION = Extent(160, 40, 0)  # writing one out takes as long as many simple items
 
 
 class Budget:
@@ -56,8 +60,10 @@ class Budget:
         """Measure a value, and refuse one that is too big or too deep."""
         if isinstance(value, str):
             extent = Extent(len(value) + 1, 1, 0)
+        elif value is None or is_plain(value):
+            return Extent((value or 0).bit_length() // 3 + 1, 1, 0)
         elif not isinstance(value, tuple | list | dict):
-            return Extent(value.bit_length() // 3 + 1 if isinstance(value, int) else 8, 1, 0)
+            return _FRACTION
         elif known := self._measured.get(id(value)):
             extent = known[1]
         else:

@@ -3,6 +3,7 @@
 import re
 from decimal import Context, Decimal
 from fractions import Fraction
+from functools import cache
 
 from .source import quote
 
@@ -15,16 +16,26 @@ _NUMBER = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?([0-9]++)
 OUT_OF_RANGE = "the number is too large or too small; keep it between 1e-300 and 1e300"
 
 
+@cache
+def _power_of_two(exponent: int) -> Fraction:
+    return Fraction(2) ** exponent
+
+
+def is_plain(value: object) -> bool:
+    """Whether it is a whole number that needs no rounding. The others are slow to work with."""
+    return isinstance(value, int) and value.bit_length() <= _BITS
+
+
 def rounded(value: Number) -> Number:
     """The nearest number that HCL can hold."""
-    if isinstance(value, int) and value.bit_length() <= _BITS:
+    if is_plain(value):
         return value
     exponent = value.numerator.bit_length() - value.denominator.bit_length()
     if abs(exponent) > _LARGEST_EXPONENT:
         raise ValueError(OUT_OF_RANGE)
-    if abs(value) >= Fraction(2) ** exponent:
+    if abs(value) >= _power_of_two(exponent):
         exponent += 1
-    unit = Fraction(2) ** (exponent - _BITS)
+    unit = _power_of_two(exponent - _BITS)
     result = round(value / unit) * unit
     return result.numerator if result.denominator == 1 else result
 
@@ -53,6 +64,6 @@ def shortest(value: Number) -> Decimal:
 
 
 def format_number(value: Number) -> str:
-    if isinstance(value, int) and value.bit_length() <= _BITS:
+    if is_plain(value):
         return str(value)
     return f"{shortest(value):f}"

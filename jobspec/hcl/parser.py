@@ -31,6 +31,7 @@ class _BodyParser:
         self._scanner = scanner
         self._expressions = ExpressionParser(scanner)
         self._loose = loose
+        self._suspect: Block | None = None
 
     def body(self, at: Place) -> Body:
         scanner = self._scanner
@@ -72,9 +73,20 @@ class _BodyParser:
         with scanner.nested(any_line=False):
             one_line = not self._loose and scanner.peek().kind not in ("newline", "}", "end")
             body = self._one_line_body(at) if one_line else self.body(at)
-        if not scanner.accept("}"):
-            raise at.error(f'this {quote(name)} block is never closed; add the missing "}}"')
-        return Block(at, name, tuple(labels), body)
+        block = Block(at, name, tuple(labels), body)
+        self._close(block)
+        return block
+
+    def _close(self, block: Block) -> None:
+        """Any block can take another's "}", so the indents say which one lacks its own."""
+        closer = self._scanner.place()
+        if not self._scanner.accept("}"):
+            culprit = self._suspect or block
+            raise culprit.at.error(
+                f'this {quote(culprit.name)} block is never closed; add the missing "}}"'
+            )
+        if not self._suspect and closer.column < block.at.column:
+            self._suspect = block
 
     def _name(self) -> str:
         scanner = self._scanner

@@ -48,6 +48,7 @@ class Scanner:
         self.source = source
         self.budget = budget
         self.offset = 0
+        self.heredoc_markers: set[str] = set()
         self._depth = 0
         self._pattern = _ON_THIS_LINE
         self._peeked: tuple[int, re.Pattern[str], Token] | None = None

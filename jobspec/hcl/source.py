@@ -51,12 +51,15 @@ class Place(NamedTuple):
     def line(self) -> int:
         return self.source.line_and_column(self.offset)[0]
 
+    @property
+    def column(self) -> int:
+        return self.source.line_and_column(self.offset)[1]
+
     def error(self, message: str, kind: type[ParseError] = ParseError) -> ParseError:
         return kind(self.source.name, *self.source.line_and_column(self.offset), message)
 
     def __str__(self) -> str:
-        line, column = self.source.line_and_column(self.offset)
-        return f"{self.source.name}:{line}:{column}"
+        return f"{self.source.name}:{self.line}:{self.column}"
 
 
 def quote(text: str) -> str:

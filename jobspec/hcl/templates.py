@@ -82,7 +82,9 @@ class TemplateParser:
                 "and nothing may follow on the line, not even a space"
             )
         scanner.offset = line_end.end()
-        scanner.budget.spend(10 + len(marker) // 4, at)  # each marker compiles its own patterns
+        if marker not in scanner.heredoc_markers:
+            scanner.heredoc_markers.add(marker)
+            scanner.budget.spend(500, at)  # for compiling its patterns
         closer = rf"(?m:^[ \t]*+{re.escape(marker)}[ \t]*+(?=\r?$))"
         pieces = self._pieces(re.compile(rf"(?:(?!{closer})(?:[^$%\n]++|\n|{_SIGNS}))*+"))
         closed = re.compile(closer).match(self._text, scanner.offset)

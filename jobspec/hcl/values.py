@@ -6,6 +6,7 @@ whoever knows the place in the file reports it.
 """
 
 import json
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
@@ -44,6 +45,7 @@ _KINDS = {
     dict: "object",
     Map: "map",
 }
+_PIECE = re.compile(r".{1,256}[^\0-\x7f]{0,64}", re.DOTALL)
 _BOOLS = {"true": True, "1": True, "false": False, "0": False}
 _HTML_SAFE = {ord(each): f"\\u{ord(each):04x}" for each in "<>&\u2028\u2029"}
 
@@ -63,7 +65,10 @@ def describe(value: Value) -> str:
 
 def normal(text: str) -> str:
     """HCL holds all text in Unicode's composed form."""
-    return unicodedata.normalize("NFC", text)
+    if unicodedata.is_normalized("NFC", text):
+        return text
+    # In pieces, because the time is quadratic in a run of combining marks.
+    return _PIECE.sub(lambda piece: unicodedata.normalize("NFC", piece[0]), text)
 
 
 def to_string(value: Value) -> str:
@@ -110,7 +115,7 @@ def to_bool(value: Value) -> bool:
 def to_collection(value: Value) -> tuple[Value, ...]:
     """A tuple, list or set."""
     if not isinstance(value, tuple):
-        advice = "; put it in [ ]" if value is not None else ""
+        advice = "" if value is None or isinstance(value, dict) else "; put it in [ ]"
         raise ValueError(f"expected a list, got {describe(value)}{advice}")
     return value
 
