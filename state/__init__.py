@@ -1,0 +1,5 @@
+"""The state store."""
+
+from .store import StateStore
+
+__all__ = ["StateStore"]

@@ -17,6 +17,7 @@ from .alloc import (
 )
 from .errors import Conflict, Fault, InvalidInput, InvalidJob, NotFound, SteppeError, StoreError
 from .evaluation import EvalStatus, Evaluation, Trigger
+from .explanation import Explanation, Outlook
 from .job import (
     Affinity,
     Constraint,
@@ -93,6 +94,7 @@ __all__ = [
     "EphemeralDisk",
     "EvalStatus",
     "Evaluation",
+    "Explanation",
     "Fault",
     "GroupChanges",
     "GroupSummary",
@@ -113,6 +115,7 @@ __all__ = [
     "NodeStatus",
     "NodeVolume",
     "NotFound",
+    "Outlook",
     "Parameterized",
     "Periodic",
     "PlacementMetrics",

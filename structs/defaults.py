@@ -22,7 +22,7 @@ _CNI_PLUGINS = ("bridge", "firewall", "host-local", "loopback", "portmap")
 
 
 def restart_policy(kind: JobType) -> RestartPolicy:
-    if kind is JobType.BATCH:
+    if kind.finishes:
         return RestartPolicy(attempts=3, interval=timedelta(hours=24))
     return RestartPolicy()
 

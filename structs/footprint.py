@@ -95,7 +95,7 @@ def overages(node: Node, used: Footprint) -> list[Overage]:
     """Everything of which `used` takes more than the node has. Equality fits."""
     found = [
         Overage(name, amount, capacity)
-        for name, amount, capacity in zip(AMOUNTS, used, node.usable, strict=False)
+        for name, amount, capacity in zip(AMOUNTS, used[:3], node.usable, strict=True)
         if amount > capacity
     ]
     if 0 < node.max_allocs < used.allocs:

@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 
+from attrs import evolve
+
 from . import limits
 from . import policy_validation as policies
+from .connect import with_proxies
 from .defaults import with_defaults, with_implicit_constraints
 from .errors import InvalidJob
 from .faults import Faults, brief
@@ -27,7 +30,8 @@ def prepare_job(job: Job) -> Job:
     if len(job.groups) > limits.GROUPS_IN_JOB:
         faults.add("groups", f"must be at most {limits.GROUPS_IN_JOB:,}, got {len(job.groups):,}")
     else:
-        job = with_defaults(job)
+        groups = [with_proxies(at, group) for at, group in faults.each("groups", job.groups)]
+        job = with_defaults(evolve(job, groups=groups))
         _check_job(faults, job)
     if not faults.found:
         faults.parses("", _check_size, job)
@@ -138,12 +142,11 @@ def _check_policies(at: Faults, job: Job, group: TaskGroup) -> None:
 
 
 def _check_networks(at: Faults, networks: Sequence[Network]) -> None:
-    at.refuse(len(networks) > 1, "networks", "only one network block is allowed")
+    at.distinct("networks", (port.label for each in networks for port in each.ports), "port")
     for here, network in at.each("networks", networks):
         if network.mode not in ("host", "bridge", "none") and not network.mode.startswith("cni/"):
             here.add("mode", f'must be host, bridge, none or cni/NAME, got "{brief(network.mode)}"')
         here.between("mbits", network.mbits, 0)
-        here.distinct("ports", (port.label for port in network.ports), "port")
         for there, port in here.each("ports", network.ports):
             there.name("label", port.label)
             there.between("static", port.static, 0, MAX_PORT)

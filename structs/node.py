@@ -16,6 +16,11 @@ _NODE_IDS = uuid.UUID("6f1d3c52-7b0e-4d8a-9c41-5e2a8b7d0f13")
 MAX_PORT = 65535
 
 
+def derived_id(name: str) -> str:
+    """The ID of a node that gives none."""
+    return str(uuid.uuid5(_NODE_IDS, name))
+
+
 class NodeStatus(StrEnum):
     INITIALIZING = "initializing"
     READY = "ready"
@@ -101,7 +106,7 @@ class NodePlugin:
 @attrs.frozen(kw_only=True)
 class Node:
     name: str
-    id: str = attrs.Factory(lambda self: str(uuid.uuid5(_NODE_IDS, self.name)), takes_self=True)
+    id: str = attrs.Factory(lambda self: derived_id(self.name), takes_self=True)
     cpu: int
     memory: int
     disk: int

@@ -18,7 +18,6 @@ def validate_nodes(nodes: Sequence[Node]) -> None:
     faults = Faults()
     for at, node in faults.each("", nodes):
         check_node(at, node)
-    faults.distinct("", (node.name for node in nodes), "the name")
     faults.distinct("", (node.id for node in nodes), "the ID")
     faults.raise_any("the list of nodes")
 

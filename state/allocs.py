@@ -1,0 +1,192 @@
+"""Writing allocations, and all that follows from them: use, summaries, claims and openings."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+import sqlalchemy as sa
+
+from ..structs import Allocation, Job, PlacementMetrics
+from ..structs.alloc import Phase
+from ..structs.footprint import UNUSED, Footprint, Usage
+from ..structs.packing import pack
+from ..structs.volume import claims_of
+from . import schema as s
+from .jobs import save_spec
+from .rows import AllocRow, digest, flags_of, pack_body, pack_usage
+from .summaries import summary_field
+from .transaction import Transaction
+from .view import among, matching
+from .waiting import note_openings
+
+T = TypeVar("T")
+_BATCH = 5000
+
+_INSERT = sa.insert(s.allocs)
+_UPDATE = sa.update(s.allocs).where(matching(s.allocs, "seq"))
+_SAVE_METRICS = s.upsert(s.metrics)
+_SAVE_USAGE = s.upsert(s.usage)
+_DROP_CLAIMS = sa.delete(s.claims).where(among(s.claims.c.alloc_id))
+_ADD_CLAIM = sa.insert(s.claims)
+_ADD_STICKY = s.upsert(s.sticky_claims)
+
+
+class _Once(Generic[T]):
+    """Encode each object once, however many allocations share it."""
+
+    def __init__(self, encode: Callable[[T], bytes]) -> None:
+        self._encode = encode
+        self._known: dict[int, bytes] = {}
+
+    def __call__(self, value: T) -> bytes:
+        known = self._known.get(id(value))
+        if known is None:
+            known = self._known[id(value)] = self._encode(value)
+        return known
+
+
+def shifted(usage: Usage, footprint: Footprint, phase: int, times: int) -> Usage:
+    """A node's use with an allocation in some phase added, or with `times` -1, taken away."""
+    if phase == Phase.BOOKED:
+        return Usage(usage.booked.plus(footprint, times), usage.releasing)
+    if phase == Phase.RELEASING:
+        return Usage(usage.booked, usage.releasing.plus(footprint, times))
+    return usage
+
+
+def usage_after(
+    usage: Mapping[str, Usage], allocs: Iterable[Allocation], before: Mapping[str, AllocRow]
+) -> dict[str, Usage]:
+    """The use of each node that these allocations are on, once they replace their stored rows."""
+    after: dict[str, Usage] = {}
+    for alloc in allocs:
+        if old := before.get(alloc.id):
+            use = after.get(old.node_id) or usage.get(old.node_id, UNUSED)
+            after[old.node_id] = shifted(use, old.footprint, old.phase, -1)
+        use = after.get(alloc.node_id) or usage.get(alloc.node_id, UNUSED)
+        after[alloc.node_id] = shifted(use, alloc.resources.footprint, alloc.phase, 1)
+    return after
+
+
+def save_allocs(
+    tx: Transaction,
+    allocs: Sequence[Allocation],
+    before: Mapping[str, AllocRow],
+    usage: Mapping[str, Usage] | None = None,
+) -> None:
+    """Store allocations as they are. `before` has the stored row of each that is not new.
+
+    `usage` is the resulting use of their nodes, if the caller has already worked it out.
+    """
+    tx.log("allocation", [alloc.id for alloc in allocs])
+    _save_rows(tx, allocs, before)
+    _save_usage(tx, _changed_usage(tx, allocs, before) if usage is None else usage)
+    _save_claims(tx, allocs, before)
+    _tally(tx, allocs, before)
+    replaced = ((alloc, old) for alloc in allocs if (old := before.get(alloc.id)))
+    # A lower priority can make a victim, which is an opening to those who may preempt.
+    eased = (
+        old for new, old in replaced if new.phase > old.phase or new.job.priority < old.job.priority
+    )
+    note_openings(tx, {old.node_id for old in eased}, node_changed=False)
+
+
+def _save_metrics(tx: Transaction, metrics: PlacementMetrics | None) -> bytes:
+    if metrics is None:
+        return b""
+    body = pack(metrics)
+    tx.write(_SAVE_METRICS, [{"ref": digest(body), "body": body}])
+    return digest(body)
+
+
+def _save_rows(
+    tx: Transaction, allocs: Sequence[Allocation], before: Mapping[str, AllocRow]
+) -> None:
+    spec = _Once[Job](lambda job: save_spec(tx, job))
+    metrics = _Once[PlacementMetrics | None](lambda each: _save_metrics(tx, each))
+    resources = _Once(pack)
+    index, now = tx.index, s.to_column(tx.now)
+    for start in range(0, len(allocs), _BATCH):
+        new, changed = [], []
+        for alloc in allocs[start : start + _BATCH]:
+            job = alloc.job
+            row: dict[str, Any] = {
+                "namespace": job.namespace,
+                "job_id": job.id,
+                "task_group": alloc.group,
+                "name": alloc.name,
+                "node_id": alloc.node_id,
+                "eval_id": alloc.eval_id,
+                "priority": job.priority,
+                "desired_status": str(alloc.desired_status),
+                "client_status": str(alloc.client_status),
+                "phase": int(alloc.phase),
+                "flags": flags_of(alloc),
+                "modify_index": index,
+                "modify_time": now,
+                "spec": spec(job),
+                "metrics": metrics(alloc.metrics),
+                "resources": resources(alloc.resources),
+                "body": pack_body(alloc),
+            }
+            if (old := before.get(alloc.id)) is None:
+                row["id"], row["create_index"], row["create_time"] = alloc.id, index, now
+                new.append(row)
+                continue
+            row["the_seq"] = old.seq
+            if old.phase == Phase.GONE and alloc.modify_time:
+                # With no task states, this is all that says when it ended.
+                row["modify_time"] = s.to_column(alloc.modify_time)
+            changed.append(row)
+        tx.write(_INSERT, new)
+        tx.write(_UPDATE, changed)
+
+
+def _changed_usage(
+    tx: Transaction, allocs: Sequence[Allocation], before: Mapping[str, AllocRow]
+) -> dict[str, Usage]:
+    usage = tx.usage_of({each.node_id for each in (*allocs, *before.values())})
+    after = usage_after(usage, allocs, before)
+    return {node_id: use for node_id, use in after.items() if use != usage.get(node_id, UNUSED)}
+
+
+def _save_usage(tx: Transaction, usage: Mapping[str, Usage]) -> None:
+    rows = [
+        {"node_id": node_id, "modify_index": tx.index, "body": pack_usage(use)}
+        for node_id, use in usage.items()
+    ]
+    if rows:
+        tx.write(_SAVE_USAGE, rows)
+        tx.head["usage_index"] = tx.index
+
+
+def _save_claims(
+    tx: Transaction, allocs: Sequence[Allocation], before: Mapping[str, AllocRow]
+) -> None:
+    jobs = {id(each.job): each.job for each in (*allocs, *before.values())}
+    if not any(group.volumes for job in jobs.values() for group in job.groups):
+        return
+    tx.run_among(_DROP_CLAIMS, [alloc.id for alloc in allocs if alloc.id in before])
+    claims, sticky = [], []
+    for alloc in allocs:
+        if alloc.phase is not Phase.GONE:
+            since = before[alloc.id].full.create_index if alloc.id in before else tx.index
+            claims += [each._asdict() | {"create_index": since} for each in claims_of(alloc)]
+        if alloc.id not in before and (group := alloc.task_group):
+            owner = {"namespace": alloc.namespace, "job_id": alloc.job_id, "task_group": group.name}
+            sources = (each.source for each in group.volumes.values() if each.sticky)
+            sticky += [owner | {"source": each, "node_id": alloc.node_id} for each in sources]
+    tx.write(_ADD_CLAIM, claims)
+    tx.write(_ADD_STICKY, sticky)
+
+
+def _tally(tx: Transaction, allocs: Sequence[Allocation], before: Mapping[str, AllocRow]) -> None:
+    replaced = [old for alloc in allocs if (old := before.get(alloc.id))]
+    created = [alloc for alloc in allocs if alloc.id not in before]
+    for items, sign, field in ((allocs, 1, ""), (replaced, -1, ""), (created, -1, "queued")):
+        jobs = {id(each.job): each.job for each in items}
+        counts = Counter((id(each.job), each.group, each.client_status) for each in items)
+        for (job_id, group, status), count in counts.items():
+            job = jobs[job_id]
+            key = (job.create_index, group, field or summary_field(status))
+            tx.tallies[job.key].counts[key] += sign * count

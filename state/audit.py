@@ -1,0 +1,156 @@
+"""The store's invariants, worked out afresh from the allocations."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+
+import attrs
+import sqlalchemy as sa
+
+from ..structs import Fault, GroupSummary, Node
+from ..structs.alloc import Phase
+from ..structs.footprint import UNUSED, Usage, overages, total
+from ..structs.volume import Claim, access_mode, claims_of
+from . import schema as s
+from .allocs import shifted
+from .rows import AllocRow, unpack_usage
+from .snapshot import Snapshot
+from .summaries import FACTS, job_status, summary_field
+from .view import SELECT_ALLOCS
+
+_REFERENCES = [
+    ("allocation", s.allocs.c.id, s.allocs.c.spec, s.specs.c.ref, "job version"),
+    ("allocation", s.allocs.c.id, s.allocs.c.metrics, s.metrics.c.ref, "placement metrics"),
+    ("job", s.jobs.c.id, s.jobs.c.spec, s.specs.c.ref, "specification"),
+    ("job", s.versions.c.job_id, s.versions.c.spec, s.specs.c.ref, "earlier version"),
+    ("waiting entry", s.waits.c.eval_id, s.waits.c.eval_id, s.evals.c.id, "evaluation"),
+]
+
+
+def audit(snapshot: Snapshot) -> list[Fault]:
+    """Every fault in capacity, ports, devices, volumes, references and summaries."""
+    # The other checks follow references, so they need them whole.
+    if broken := [*_file(snapshot), *_references(snapshot)]:
+        return broken
+    query = SELECT_ALLOCS.where(s.allocs.c.phase < int(Phase.GONE))
+    holders = snapshot.alloc_rows(snapshot.run(query).all())
+    return [
+        *_nodes(snapshot, holders),
+        *_volumes(snapshot, holders),
+        *_names(holders),
+        *_jobs(snapshot),
+    ]
+
+
+def _file(snapshot: Snapshot) -> Iterator[Fault]:
+    for finding in snapshot.link.exec_driver_sql("PRAGMA integrity_check").scalars().all():
+        if finding != "ok":
+            yield Fault("database file", finding)
+
+
+def _references(snapshot: Snapshot) -> Iterator[Fault]:
+    for kind, name, source, target, what in _REFERENCES:
+        query = sa.select(name).where(sa.func.length(source) > 0, source.not_in(sa.select(target)))
+        for each in snapshot.link.scalars(query):
+            yield Fault(f"{kind} {each}", f"its {what} is missing")
+    columns = s.allocs.c
+    ended = columns.client_status.in_(["complete", "failed", "lost"])
+    phase = sa.case((ended, 2), (columns.desired_status == "run", 0), else_=1)
+    for each in snapshot.link.scalars(sa.select(columns.id).where(columns.phase != phase)):
+        yield Fault(f"allocation {each}", "the room recorded for it does not match its statuses")
+
+
+def _nodes(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
+    by_node: dict[str, list[AllocRow]] = defaultdict(list)
+    for row in holders:
+        by_node[row.node_id].append(row)
+    rows = snapshot.run(sa.select(s.usage.c.node_id, s.usage.c.body))
+    recorded = {node_id: unpack_usage(body) for node_id, body in rows}
+    table = snapshot.table
+    for node_id in sorted(by_node.keys() | recorded.keys()):
+        usage = UNUSED
+        for row in by_node[node_id]:
+            usage = shifted(usage, row.footprint, row.phase, 1)
+        node = table.fleet.get(node_id)
+        label = f"node {node.name} ({node_id})" if node else f"node {node_id}"
+        cached = table.usage[table.fleet.rows[node_id]] if node else usage
+        if not usage == cached == recorded.get(node_id, UNUSED):
+            yield Fault(label, "its recorded use is not the sum of its allocations")
+        if node:
+            yield from _capacity(label, node, usage, by_node[node_id])
+
+
+def _capacity(label: str, node: Node, usage: Usage, rows: list[AllocRow]) -> Iterator[Fault]:
+    over = overages(node, usage.booked)
+    for each in over:
+        yield Fault(f"{label}, {each.what}", f"{each.used} booked, but it has {each.capacity}")
+    if not over and overages(node, usage.held):
+        present = {row.id for row in rows}
+        running = total(row.footprint for row in rows if present.isdisjoint(row.full.waits_for))
+        for each in overages(node, running):
+            message = f"{each.used} may be in use at once, but it has {each.capacity}"
+            yield Fault(f"{label}, {each.what}", message)
+
+
+def _volumes(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
+    users = (row for row in holders if (group := row.job.group(row.group)) and group.volumes)
+    claims = {claim for row in users for claim in claims_of(row.full)}
+    rows = snapshot.run(sa.select(*(s.claims.c[name] for name in Claim._fields)))
+    for claim in sorted(claims ^ set(map(Claim._make, rows))):
+        yield Fault(f"allocation {claim.alloc_id}", f"its claim on {claim.source} is misrecorded")
+    writers = Counter(
+        (c.namespace, c.source) for c in claims if c.type == "csi" and c.write and not c.releasing
+    )
+    for (namespace, source), count in sorted(writers.items()):
+        if count > 1 and (volume := snapshot.find_csi_volume(namespace, source)):
+            mode = access_mode(volume, snapshot.claims("csi", source, namespace), "")
+            if mode != "multi-node-multi-writer":
+                yield Fault(f"volume {source} in {namespace}", f"{count} writers, but it is {mode}")
+    sole = Counter(
+        (c.node_id, c.source)
+        for c in claims
+        if c.access_mode == "single-node-single-writer" and c.write and not c.releasing
+    )
+    for (node_id, source), count in sorted(sole.items()):
+        if count > 1:
+            yield Fault(f"host volume {source} on node {node_id}", f"{count} sole writers")
+
+
+def _names(holders: list[AllocRow]) -> Iterator[Fault]:
+    """One that is out of contact may have a stand-in; no other is placed twice."""
+    live = Counter(
+        (*row.job.key, row.job.create_index, row.name, row.node_id * row.job.type.on_every_node)
+        for row in holders
+        if not row.terminal and not (row.flags and row.full.out_of_contact_since)
+    )
+    for (namespace, _, _, name, _), count in live.items():
+        if count > 1:
+            yield Fault(f"allocation {name} in {namespace}", f"is placed {count} times")
+
+
+def _jobs(snapshot: Snapshot) -> Iterator[Fault]:
+    columns = (s.allocs.c.spec, s.allocs.c.task_group, s.allocs.c.client_status)
+    rows = snapshot.run(sa.select(*columns, sa.func.count()).group_by(*columns)).all()
+    specs = snapshot.specs({row[0] for row in rows})
+    counted: dict[tuple[object, ...], Counter[tuple[str, str]]] = defaultdict(Counter)
+    for ref, group, status, count in rows:
+        counted[*specs[ref].key, specs[ref].create_index][group, summary_field(status)] += count
+    for job in snapshot.jobs(namespace="*"):
+        label = f"job {job.id} in {job.namespace}"
+        facts = snapshot.run(FACTS, namespace=job.namespace, id=job.id).one()
+        status = job_status(job, facts.live_alloc, facts.open_eval, facts.any_eval)
+        if status != job.status:
+            yield Fault(label, f"is recorded as {job.status}, but is {status}")
+        summary = snapshot.job_summary(job.id, namespace=job.namespace)
+        if _flat(summary) != counted[*job.key, job.create_index]:
+            yield Fault(f"{label}, summary", "does not match its allocations")
+
+
+def _flat(summary: Mapping[str, GroupSummary]) -> Counter[tuple[str, str]]:
+    return Counter(
+        {
+            (group, field): count
+            for group, counts in summary.items()
+            for field, count in attrs.asdict(counts).items()
+            if count and field != "queued"
+        }
+    )

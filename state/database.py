@@ -1,0 +1,152 @@
+"""The SQLite file: opening it, taking turns, and wording what goes wrong."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from ..structs import StoreError
+from . import schema
+
+Location = str | os.PathLike[str]
+
+_CAUSES = {
+    sqlite3.SQLITE_FULL: "the disk is full; free some space and try again",
+    sqlite3.SQLITE_IOERR: "a read or write failed; the disk may be full or faulty",
+    sqlite3.SQLITE_NOTADB: "it is not a Steppe store",
+    sqlite3.SQLITE_CORRUPT: "the file is damaged or cut short; restore it from a backup",
+    sqlite3.SQLITE_READONLY: "the file or its folder is read-only",
+    sqlite3.SQLITE_CANTOPEN: "it cannot be opened; check its folder, permissions and disk space",
+}
+_HEAD = sa.select(schema.head)
+
+
+def _code(error: DBAPIError) -> int:
+    return getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
+
+
+def _patiently(step: Callable[[], Any]) -> Any:
+    """Wait for a lock for as long as it takes. SQLite's own wait is short, so Ctrl-C works."""
+    while True:
+        try:
+            return step()
+        except DBAPIError as error:
+            if _code(error) != sqlite3.SQLITE_BUSY:
+                raise
+            time.sleep(0.002)
+
+
+def _file_of(location: Location) -> str:
+    text = os.fspath(location)
+    if "://" not in text:
+        return text
+    try:
+        url = sa.make_url(text)
+    except (ArgumentError, ValueError):
+        raise StoreError("the store's URL cannot be read; write sqlite:///PATH") from None
+    if url.get_backend_name() != "sqlite":
+        raise StoreError(f"a store must be SQLite, not {url.get_backend_name()}")
+    return url.database or ":memory:"
+
+
+class Database:
+    def __init__(self, location: Location, *, create: bool) -> None:
+        self.name = _file_of(location)
+        self._closed = False
+        # `:memory:` has no WAL, and so no snapshots; a temporary file stands in for it.
+        self._folder = TemporaryDirectory(prefix="steppe-") if self.name == ":memory:" else None
+        self._path = (
+            Path(self._folder.name, "store.db") if self._folder else Path(self.name).absolute()
+        )
+        self._engine = sa.create_engine(
+            "sqlite://", creator=self._connect, poolclass=sa.QueuePool, max_overflow=-1
+        )
+        try:
+            self._open(create)
+        except BaseException:
+            self.close()
+            raise
+
+    def _connect(self) -> sqlite3.Connection:
+        # With no isolation level the driver begins nothing itself, so a BEGIN gives a snapshot.
+        link = sqlite3.connect(
+            self._path, timeout=0.25, isolation_level=None, check_same_thread=False
+        )
+        try:
+            link.execute(f"PRAGMA synchronous = {'OFF' if self._folder else 'FULL'}")
+            link.execute("PRAGMA cache_size = -32768")
+        except sqlite3.Error:
+            link.close()
+            raise
+        return link
+
+    def _open(self, create: bool) -> None:
+        missing = StoreError(f"there is no store at {self.name}")
+        if os.path.isdir(self._path):  # noqa: PTH112 (Path raises on a name that is too long)
+            raise StoreError(f"cannot use the store {self.name}: it is a folder, not a file")
+        if not create and not os.path.exists(self._path):  # noqa: PTH110
+            raise missing
+        with self._connection() as link:
+            if _patiently(lambda: self._is_ours(link)):
+                return
+            if not create:
+                raise missing
+            _patiently(lambda: link.exec_driver_sql("PRAGMA journal_mode = WAL").all())
+            _patiently(lambda: link.exec_driver_sql("BEGIN IMMEDIATE"))
+            if not self._is_ours(link):
+                schema.metadata.create_all(link)
+                row = dict.fromkeys(schema.head.c.keys(), 0) | {"schema_version": schema.VERSION}
+                link.execute(sa.insert(schema.head), row)
+            link.commit()
+
+    def _is_ours(self, link: sa.Connection) -> bool:
+        """False for an empty file. Anything else that is not this format is refused untouched."""
+        inspector = sa.inspect(link)
+        if not (tables := inspector.get_table_names()):
+            return False
+        version = None
+        if "steppe" in tables and "schema_version" in {
+            c["name"] for c in inspector.get_columns("steppe")
+        }:
+            version = link.scalar(sa.select(schema.head.c.schema_version))
+        if version == schema.VERSION:
+            return True
+        cause = _CAUSES[sqlite3.SQLITE_NOTADB]
+        if isinstance(version, int) and version > schema.VERSION:
+            cause = f"its format ({version}) is newer than {schema.VERSION}; upgrade Steppe"
+        raise StoreError(f"cannot use the store {self.name}: {cause}")
+
+    @contextmanager
+    def _connection(self) -> Iterator[sa.Connection]:
+        if self._closed:
+            raise StoreError(f"the store {self.name} is closed")
+        with self.worded_errors(), _patiently(self._engine.connect) as link:
+            yield link
+
+    @contextmanager
+    def worded_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except DBAPIError as error:
+            cause = _CAUSES.get(_code(error), error.orig)
+            raise StoreError(f"cannot use the store {self.name}: {cause}") from error
+
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[tuple[sa.Connection, dict[str, int]]]:
+        """A connection and the head row. Whatever the caller does not commit is rolled back."""
+        with self._connection() as link:
+            _patiently(lambda: link.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN"))
+            yield link, _patiently(lambda: link.execute(_HEAD).one()._asdict())
+
+    def close(self) -> None:
+        self._closed = True
+        self._engine.dispose()
+        if self._folder:
+            self._folder.cleanup()

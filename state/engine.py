@@ -1,0 +1,66 @@
+"""Snapshots and transactions on one store, and the node table that they share."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ..structs import Job
+from ..structs.clock import Clock, SystemClock
+from .database import Database, Location
+from .snapshot import Snapshot
+from .transaction import Transaction
+from .view import Columns
+
+
+class Engine:
+    def __init__(self, location: Location, clock: Clock | None, *, create: bool) -> None:
+        self.clock = clock or SystemClock()
+        self._database = Database(location, create=create)
+        self._columns = Columns.empty()
+        self._specs: dict[bytes, Job] = {}
+        self._publishing = threading.Lock()
+        self._local = threading.local()
+
+    def close(self) -> None:
+        self._database.close()
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Snapshot]:
+        """The store as it is now; inside a transaction, as that transaction has left it."""
+        if tx := getattr(self._local, "tx", None):
+            with self._database.worded_errors():
+                yield tx
+            return
+        # Taken before the transaction begins, the columns cannot be newer than what it sees.
+        columns = self._columns
+        with self._database.transaction(write=False) as (link, head):
+            snapshot = Snapshot(link, head, columns, self._specs)
+            yield snapshot
+            self._publish(snapshot.columns)
+
+    @contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        """Take the write lock, and commit at the end. On one thread, inner ones join the outer."""
+        if tx := getattr(self._local, "tx", None):
+            with self._database.worded_errors():
+                yield tx
+            return
+        with self._database.transaction(write=True) as (link, head):
+            tx = self._local.tx = Transaction(link, head, self._columns, self._specs)
+            try:
+                yield tx
+                tx.commit()
+            finally:
+                self._local.tx = None
+        self._publish(tx.columns)
+
+    @contextmanager
+    def operation(self) -> Iterator[Transaction]:
+        with self.transaction() as tx, tx.operation(self.clock.now()):
+            yield tx
+
+    def _publish(self, columns: Columns) -> None:
+        with self._publishing:
+            fleet, table = self._columns
+            if columns.fleet.index >= fleet.index and columns.table.index >= table.index:
+                self._columns = columns

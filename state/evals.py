@@ -1,0 +1,70 @@
+"""Writing evaluations, and finding those whose time has come."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+import attrs
+import sqlalchemy as sa
+
+from ..structs import EvalStatus, Evaluation
+from ..structs.packing import pack, unpack
+from . import schema as s
+from .snapshot import Snapshot
+from .summaries import Tally
+from .transaction import Transaction
+from .waiting import save_waits
+
+_SAVE = s.upsert(s.evals)
+_DUE = (
+    sa.select(s.evals.c.body)
+    .where(s.evals.c.due_at <= sa.bindparam("the_now"))
+    .order_by(s.evals.c.priority.desc(), s.evals.c.seq)
+    .limit(sa.bindparam("the_limit"))
+)
+_NEXT_DUE = sa.select(sa.func.min(s.evals.c.due_at))
+
+
+def save_evals(tx: Transaction, evaluations: Iterable[Evaluation]) -> list[Evaluation]:
+    stored = [
+        attrs.evolve(
+            each,
+            create_index=each.create_index or tx.index,
+            create_time=each.create_time or tx.now,
+            modify_index=tx.index,
+            modify_time=tx.now,
+            waits=each.waits if each.status is EvalStatus.BLOCKED else (),
+        )
+        for each in evaluations
+    ]
+    tx.log("evaluation", [each.id for each in stored])
+    tx.write(_SAVE, [_row(each) for each in stored])
+    save_waits(tx, stored)
+    for each in stored:
+        tx.tallies.setdefault(each.job_key, Tally())
+    return stored
+
+
+def _row(evaluation: Evaluation) -> dict[str, object]:
+    due_at = 0 if evaluation.status is EvalStatus.PENDING else None
+    if evaluation.wait_until and not evaluation.terminal:
+        due_at = s.to_column(evaluation.wait_until)
+    return {
+        "id": evaluation.id,
+        "namespace": evaluation.namespace,
+        "job_id": evaluation.job_id,
+        "status": evaluation.status.value,
+        "priority": evaluation.priority,
+        "due_at": due_at,
+        "body": pack(evaluation),
+    }
+
+
+def due_evals(snapshot: Snapshot, now: datetime, limit: int) -> list[Evaluation]:
+    """Highest priority first, then oldest."""
+    bodies = snapshot.run(_DUE, now=s.to_column(now), limit=limit).scalars()
+    return [unpack(body, Evaluation) for body in bodies]
+
+
+def next_eval_due(snapshot: Snapshot) -> datetime | None:
+    due_at = snapshot.link.scalar(_NEXT_DUE)
+    return None if due_at is None else s.from_column(due_at)

@@ -1,0 +1,117 @@
+"""The nodes as columns: all that changes only when a node does. A node's position is its row."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..structs import Node
+from ..structs.footprint import Item
+
+T = TypeVar("T")
+Mask = NDArray[np.bool_]
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
+CPU, MEMORY, DISK, ALLOCS, CORES, NETWORK = range(6)
+"""The columns of capacity and use. NETWORK counts the ports and links in use."""
+NO_LIMIT = 2**62
+_MEMO_SIZE = 1024
+
+
+class Column(NamedTuple, Generic[T]):
+    """One property of every node: its distinct values, and which of them each node has."""
+
+    values: Sequence[T]
+    codes: Ints
+
+    @classmethod
+    def of(cls, values: Iterable[T]) -> "Column[T]":
+        seen: dict[T, int] = {}
+        codes = np.array([seen.setdefault(each, len(seen)) for each in values], dtype=np.int64)
+        return cls(list(seen), codes)
+
+    def at(self, row: int) -> T:
+        return self.values[self.codes[row]]
+
+    def where(self, test: Callable[[T], object]) -> Mask:
+        """Judge each distinct value once, and spread the answers over the nodes."""
+        return np.array([bool(test(each)) for each in self.values], dtype=bool)[self.codes]
+
+    def tally(self, rows: Mask) -> dict[T, int]:
+        counts = np.bincount(self.codes[rows])
+        return {self.values[code]: int(counts[code]) for code in np.flatnonzero(counts).tolist()}
+
+
+class Cards:
+    """Every device instance in the fleet, end to end."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        cards = [
+            (row, group, each)
+            for row, node in enumerate(nodes)
+            for group in node.devices
+            for each in group.instances
+        ]
+        self.row = np.array([row for row, _, _ in cards], dtype=np.int64)
+        self.healthy = np.array([each.healthy for _, _, each in cards], dtype=bool)
+        self.model = Column.of((g.vendor, g.type, g.name, g.attributes) for _, g, _ in cards)
+        self.positions: dict[int, dict[Item, int]] = {}
+        for position, (row, group, each) in enumerate(cards):
+            self.positions.setdefault(row, {})["device", group.key, each.id] = position
+
+
+class Fleet:
+    """Nodes in the order in which they registered."""
+
+    def __init__(self, nodes: Iterable[Node] = (), index: int = 0) -> None:
+        self.nodes = tuple(nodes)
+        self.index = index
+        self.rows = {node.id: row for row, node in enumerate(self.nodes)}
+        self._memo: dict[Hashable, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def get(self, node_id: str) -> Node | None:
+        row = self.rows.get(node_id)
+        return None if row is None else self.nodes[row]
+
+    def updated(self, changed: Iterable[Node], deleted: Iterable[str], index: int) -> "Fleet":
+        nodes = {node.id: node for node in self.nodes}
+        for node_id in deleted:
+            nodes.pop(node_id, None)
+        nodes.update((node.id, node) for node in changed)
+        return Fleet(nodes.values(), index)
+
+    @cached_property
+    def usable(self) -> list[tuple[int, int, int]]:
+        return [node.usable for node in self.nodes]
+
+    @cached_property
+    def capacity(self) -> Ints:
+        """Indexed by column, then by row."""
+        rows = [(*node.usable, node.max_allocs or NO_LIMIT, node.cores) for node in self.nodes]
+        return np.array(rows, dtype=np.int64).reshape(-1, 5).T.copy()
+
+    @cached_property
+    def cards(self) -> Cards:
+        return Cards(self.nodes)
+
+    def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Work something out once for as long as no node changes. Callers must not alter it."""
+        if (known := self._memo.get(key)) is None:
+            known = compute()
+            if len(self._memo) >= _MEMO_SIZE:
+                self._memo = {}
+            self._memo[key] = known
+        return known
+
+    def column(self, key: Hashable, read: Callable[[Node], T]) -> Column[T]:
+        """A property of every node. `key` must tell `read` from every other reader."""
+        return self.remember(("column", key), lambda: Column.of(map(read, self.nodes)))
+
+    def field(self, name: str) -> Column[Any]:
+        return self.column(name, lambda node: getattr(node, name))

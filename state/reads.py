@@ -1,0 +1,66 @@
+"""The reads that a store and a cluster both offer, each in a snapshot of its own."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Concatenate, ParamSpec, Self, TypeVar
+
+from .audit import audit
+from .engine import Engine
+from .snapshot import Snapshot
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def reading(read: Callable[Concatenate[Snapshot, P], R]) -> Callable[Concatenate["Reads", P], R]:
+    @wraps(read)
+    def method(self: "Reads", /, *arguments: P.args, **options: P.kwargs) -> R:
+        with self._engine.snapshot() as snapshot:
+            return read(snapshot, *arguments, **options)
+
+    return method
+
+
+class Reads:
+    """A method named for one thing raises NotFound. In a list, the namespace `*` means all."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def close(self) -> None:
+        self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def index(self) -> int:
+        """The index of the latest write. It only rises."""
+        with self._engine.snapshot() as snapshot:
+            return snapshot.index
+
+    node = reading(Snapshot.node)
+    nodes = reading(Snapshot.nodes)
+    node_allocations = reading(Snapshot.node_allocations)
+    job = reading(Snapshot.job)
+    jobs = reading(Snapshot.jobs)
+    job_versions = reading(Snapshot.job_versions)
+    job_summary = reading(Snapshot.job_summary)
+    allocation = reading(Snapshot.allocation)
+    allocations = reading(Snapshot.allocations)
+    evaluation = reading(Snapshot.evaluation)
+    evaluations = reading(Snapshot.evaluations)
+    namespace = reading(Snapshot.namespace)
+    namespaces = reading(Snapshot.namespaces)
+    node_pool = reading(Snapshot.node_pool)
+    node_pools = reading(Snapshot.node_pools)
+    scheduler_config = reading(Snapshot.scheduler_config)
+    csi_volume = reading(Snapshot.csi_volume)
+    csi_volumes = reading(Snapshot.csi_volumes)
+    csi_plugins = reading(Snapshot.csi_plugins)
+    host_volumes = reading(Snapshot.host_volumes)
+    changes = reading(Snapshot.changes)
+    check = reading(audit)

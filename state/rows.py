@@ -1,0 +1,169 @@
+"""Values to rows and back, for allocations and a node's use."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from hashlib import blake2b
+from typing import Any
+
+import attrs
+from cattrs.gen import make_dict_unstructure_fn, override
+
+from ..structs import (
+    AllocatedResources,
+    Allocation,
+    ClientStatus,
+    DesiredStatus,
+    Job,
+    PlacementMetrics,
+)
+from ..structs.alloc import Phase, name_index
+from ..structs.footprint import NOTHING, Footprint, Usage
+from ..structs.frozen import EMPTY, freeze
+from ..structs.packing import converter, pack_plain, unpack, unpack_plain
+from .schema import allocs, from_column
+
+# What a reconciler needs to know without decoding the row.
+MIGRATE, OUT_OF_CONTACT, REPLACED, INTERRUPTED = 1, 2, 4, 8
+
+_IN_COLUMNS = (
+    *("id", "name", "job", "group", "node_id", "eval_id", "resources", "metrics"),
+    *("desired_status", "client_status"),
+    *("create_index", "modify_index", "create_time", "modify_time"),
+)
+_body_of = make_dict_unstructure_fn(
+    Allocation,
+    converter,
+    _cattrs_omit_if_default=True,
+    scores=override(unstruct_hook=dict),
+    **{name: override(omit=True) for name in _IN_COLUMNS},  # pyright: ignore[reportArgumentType]
+)
+_BODY_TYPES = {each.name: each.type for each in attrs.fields(Allocation)}
+_DESIRED = {each.value: each for each in DesiredStatus}
+_CLIENT = {each.value: each for each in ClientStatus}
+
+
+def digest(body: bytes) -> bytes:
+    return blake2b(body, digest_size=16).digest()
+
+
+def pack_body(alloc: Allocation) -> bytes:
+    return pack_plain(_body_of(alloc))
+
+
+def flags_of(alloc: Allocation) -> int:
+    return (
+        (MIGRATE if alloc.migrate else 0)
+        | (OUT_OF_CONTACT if alloc.history and alloc.out_of_contact_since else 0)
+        | (REPLACED if alloc.next_allocation else 0)
+        | (INTERRUPTED if alloc.interrupted else 0)
+    )
+
+
+@lru_cache(maxsize=4096)
+def _resources(body: bytes) -> AllocatedResources:
+    return unpack(body, AllocatedResources)
+
+
+@lru_cache(maxsize=256)
+def _metrics(body: bytes) -> PlacementMetrics:
+    return unpack(body, PlacementMetrics)
+
+
+ALLOC_COLUMNS = [
+    allocs.c[name]
+    for name in (
+        *("spec", "metrics", "seq", "id", "task_group", "name", "node_id"),
+        *("desired_status", "client_status", "phase", "flags", "resources"),
+        *("eval_id", "create_index", "modify_index", "create_time", "modify_time", "body"),
+    )
+]
+
+
+class AllocRow:
+    """A stored allocation's slim columns. `full` decodes the rest, once."""
+
+    __slots__ = (
+        *("_full", "_metrics", "_resources", "_rest", "client_status", "desired_status"),
+        *("flags", "group", "id", "job", "name", "node_id", "phase", "seq"),
+    )
+
+    def __init__(self, row: Sequence[Any], job: Job, metrics: bytes | None) -> None:
+        self.job = job
+        self.seq: int = row[2]
+        self.id: str = row[3]
+        self.group: str = row[4]
+        self.name: str = row[5]
+        self.node_id: str = row[6]
+        self.desired_status = _DESIRED[row[7]]
+        self.client_status = _CLIENT[row[8]]
+        self.phase: int = row[9]
+        self.flags: int = row[10]
+        self._resources: bytes = row[11]
+        self._rest = row[12:]
+        self._metrics = metrics
+        self._full: Allocation | None = None
+
+    @property
+    def index(self) -> int:
+        return name_index(self.name)
+
+    @property
+    def terminal(self) -> bool:
+        return self.phase != Phase.BOOKED
+
+    @property
+    def modify_index(self) -> int:
+        return self._rest[2]
+
+    @property
+    def footprint(self) -> Footprint:
+        return _resources(self._resources).footprint
+
+    @property
+    def full(self) -> Allocation:
+        if self._full is None:
+            eval_id, create_index, modify_index, create_time, modify_time, body = self._rest
+            self._full = Allocation(
+                id=self.id,
+                name=self.name,
+                job=self.job,
+                group=self.group,
+                node_id=self.node_id,
+                eval_id=eval_id,
+                resources=_resources(self._resources),
+                metrics=_metrics(self._metrics) if self._metrics else None,
+                desired_status=self.desired_status,
+                client_status=self.client_status,
+                create_index=create_index,
+                modify_index=modify_index,
+                create_time=from_column(create_time),
+                modify_time=from_column(modify_time),
+                **{
+                    name: freeze(converter.structure(value, _BODY_TYPES[name]))
+                    for name, value in unpack_plain(body).items()
+                },
+            )
+        return self._full
+
+
+def pack_usage(usage: Usage) -> bytes:
+    parts = {"booked": usage.booked, "releasing": usage.releasing}
+    return pack_plain({name: _plain_footprint(each) for name, each in parts.items() if each.allocs})
+
+
+def _plain_footprint(footprint: Footprint) -> dict[str, Any]:
+    cpu, memory, disk, count, items = footprint
+    listed = [(*item, amount) for item, amount in items.items()]
+    return {"cpu": cpu, "memory": memory, "disk": disk, "allocs": count, "items": listed}
+
+
+def unpack_usage(body: bytes) -> Usage:
+    plain = unpack_plain(body)
+    return Usage(_footprint(plain.get("booked")), _footprint(plain.get("releasing")))
+
+
+def _footprint(plain: Mapping[str, Any] | None) -> Footprint:
+    if not plain:
+        return NOTHING
+    items = {(kind, where, which): amount for kind, where, which, amount in plain["items"]}
+    return Footprint(plain["cpu"], plain["memory"], plain["disk"], plain["allocs"], items or EMPTY)

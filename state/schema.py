@@ -1,0 +1,186 @@
+"""The tables. What is searched or summed is a column; the rest of a value is msgpack."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.sqlite import Insert, insert
+
+VERSION = 1
+metadata = sa.MetaData()
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_TYPES = {str: sa.Text, int: sa.BigInteger, bool: sa.Boolean, bytes: sa.LargeBinary}
+
+
+def to_column(moment: datetime) -> int:
+    """Times are kept as microseconds since 1970."""
+    return (moment - _EPOCH) // _MICROSECOND
+
+
+def from_column(microseconds: int) -> datetime:
+    return _EPOCH + microseconds * _MICROSECOND
+
+
+def _table(title: str, key: str, /, *indexes: str, **columns: Any) -> sa.Table:
+    """A key of `seq` numbers the rows in order of arrival, and makes `id` unique."""
+    items: list[Any] = [sa.Column("seq", sa.Integer)] if key == "seq" else []
+    for name, kind in columns.items():
+        optional = kind == int | None
+        unique = key == "seq" and name == "id"
+        items.append(
+            sa.Column(name, _TYPES[int if optional else kind], nullable=optional, unique=unique)
+        )
+    items += [sa.Index(f"{title}_by_{each.split()[0]}", *each.split()) for each in indexes]
+    return sa.Table(title, metadata, *items, sa.PrimaryKeyConstraint(*key.split()))
+
+
+def upsert(table: sa.Table) -> Insert:
+    """Insert a row, or replace the one with the same key."""
+    key = [table.c.id] if "seq" in table.c else list(table.primary_key)
+    statement = insert(table)
+    others = {
+        c.name: statement.excluded[c.name] for c in table.c if c not in key and c.name != "seq"
+    }
+    if not others:
+        return statement.on_conflict_do_nothing()
+    return statement.on_conflict_do_update(index_elements=key, set_=others)
+
+
+# One row. Each operation takes the next `last_index`; the others say when something last changed.
+head = _table(
+    "steppe",
+    "schema_version",
+    schema_version=int,
+    last_index=int,
+    nodes_index=int,
+    usage_index=int,
+    opening_index=int,
+    woken_index=int,
+)
+changes = _table(
+    "changes", "op_index kind deleted", op_index=int, kind=str, deleted=bool, keys=bytes
+)
+
+# Namespaces, node pools and the scheduler's configuration.
+settings = _table("settings", "kind name", kind=str, name=str, body=bytes)
+
+nodes = _table(
+    "nodes", "seq", "name", "modify_index", id=str, name=str, pool=str, modify_index=int, body=bytes
+)
+# The sum of each node's allocations, so that scheduling never has to read them all.
+usage = _table("usage", "node_id", "modify_index", node_id=str, modify_index=int, body=bytes)
+# When each node last gained room, and when it last changed. The node "" stands for all of them.
+openings = _table("openings", "node_id", "room_index", node_id=str, room_index=int, node_index=int)
+
+# Values that many rows share are stored once, under a digest of their content.
+specs = _table("specs", "ref", "job_id namespace", ref=bytes, namespace=str, job_id=str, body=bytes)
+metrics = _table("metrics", "ref", ref=bytes, body=bytes)
+
+jobs = _table(
+    "jobs",
+    "namespace id",
+    "type",
+    namespace=str,
+    id=str,
+    type=str,
+    node_pool=str,
+    status=str,
+    spec=bytes,
+    summary=bytes,
+    modify_index=int,
+    plan_index=int,
+)
+versions = _table(
+    "versions", "namespace job_id version", namespace=str, job_id=str, version=int, spec=bytes
+)
+
+allocs = _table(
+    "allocs",
+    "seq",
+    "namespace job_id phase",
+    "node_id phase",
+    id=str,
+    namespace=str,
+    job_id=str,
+    task_group=str,
+    name=str,
+    node_id=str,
+    eval_id=str,
+    priority=int,
+    desired_status=str,
+    client_status=str,
+    phase=int,
+    flags=int,
+    create_index=int,
+    modify_index=int,
+    create_time=int,
+    modify_time=int,
+    spec=bytes,
+    metrics=bytes,
+    resources=bytes,
+    body=bytes,
+)
+
+evals = _table(
+    "evals",
+    "seq",
+    "namespace job_id status",
+    "due_at",
+    id=str,
+    namespace=str,
+    job_id=str,
+    status=str,
+    priority=int,
+    due_at=int | None,
+    body=bytes,
+)
+waits = _table(
+    "waits",
+    "eval_id number",
+    "cpu memory",
+    eval_id=str,
+    number=int,
+    priority=int,
+    create_index=int,
+    seen_index=int,
+    cpu=int,
+    memory=int,
+    disk=int,
+    needs_node=bool,
+    shape=str,
+)
+timers = _table("timers", "kind key", "due_at", kind=str, key=str, due_at=int)
+
+csi_volumes = _table(
+    "csi_volumes", "namespace id", namespace=str, id=str, plugin_id=str, body=bytes
+)
+host_volumes = _table(
+    "host_volumes", "seq", "name", id=str, namespace=str, name=str, node_id=str, body=bytes
+)
+claims = _table(
+    "claims",
+    "alloc_id type source",
+    "source",
+    type=str,
+    namespace=str,
+    source=str,
+    alloc_id=str,
+    job_id=str,
+    node_id=str,
+    write=bool,
+    access_mode=str,
+    releasing=bool,
+    create_index=int,
+)
+# The host volumes that a group with a sticky request has used. These outlive its allocations.
+sticky_claims = _table(
+    "sticky_claims",
+    "namespace job_id task_group source node_id",
+    namespace=str,
+    job_id=str,
+    task_group=str,
+    source=str,
+    node_id=str,
+)

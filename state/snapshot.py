@@ -1,0 +1,341 @@
+"""Reading the store as it was at one index."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import attrs
+import sqlalchemy as sa
+
+from ..structs import (
+    Allocation,
+    CSIPlugin,
+    CSIVolume,
+    EvalStatus,
+    Evaluation,
+    GroupSummary,
+    HostVolume,
+    Job,
+    JobStatus,
+    Namespace,
+    Node,
+    NodePool,
+    NodeStatus,
+    NotFound,
+    SchedulerConfig,
+)
+from ..structs.alloc import Phase
+from ..structs.faults import brief
+from ..structs.packing import unpack, unpack_plain
+from ..structs.settings import ALL_POOLS
+from ..structs.volume import Claim
+from . import schema as s
+from .rows import AllocRow
+from .view import SELECT_ALLOCS, View, among, matching
+
+T = TypeVar("T")
+S = TypeVar("S", Namespace, NodePool, SchedulerConfig)
+JobKey = tuple[str, str]
+
+SETTING_KINDS: dict[type, str] = {
+    Namespace: "namespace",
+    NodePool: "node_pool",
+    SchedulerConfig: "scheduler_config",
+}
+BUILT_IN: dict[type, dict[str, Any]] = {
+    Namespace: {"default": Namespace(name="default", description="For jobs that name none")},
+    NodePool: {
+        ALL_POOLS: NodePool(name=ALL_POOLS, description="For jobs that may use every node"),
+        "default": NodePool(name="default", description="For nodes and jobs that name none"),
+    },
+    SchedulerConfig: {"": SchedulerConfig()},
+}
+
+_SETTINGS = sa.select(s.settings.c.name, s.settings.c.body).where(matching(s.settings, "kind"))
+_SETTING = sa.select(s.settings.c.body).where(matching(s.settings, "kind", "name"))
+_NODES = sa.select(s.nodes.c.body).order_by(s.nodes.c.seq)
+_JOBS = sa.select(s.jobs.c.spec, s.jobs.c.status, s.jobs.c.modify_index)
+_JOB = _JOBS.where(matching(s.jobs, "namespace", "id"))
+_PLAN_INDEX = sa.select(s.jobs.c.plan_index).where(matching(s.jobs, "namespace", "id"))
+_JOB_ALLOCS = SELECT_ALLOCS.where(matching(s.allocs, "namespace", "job_id"))
+_ALLOCS_BY_ID = SELECT_ALLOCS.where(among(s.allocs.c.id))
+_HOLDERS = SELECT_ALLOCS.where(
+    among(s.allocs.c.node_id),
+    s.allocs.c.phase < int(Phase.GONE),
+    s.allocs.c.priority <= sa.bindparam("the_priority"),
+)
+_RELEASING = SELECT_ALLOCS.where(
+    among(s.allocs.c.node_id), s.allocs.c.phase == int(Phase.RELEASING)
+)
+_EVALS = sa.select(s.evals.c.body).order_by(s.evals.c.seq)
+_EVAL = _EVALS.where(matching(s.evals, "id"))
+IS_OPEN = sa.or_(s.evals.c.status == "pending", s.evals.c.status == "blocked")
+_OPEN_EVALS = _EVALS.where(matching(s.evals, "namespace", "job_id"), IS_OPEN)
+_CLAIMS = sa.select(*(s.claims.c[name] for name in Claim._fields))
+_VOLUME_CLAIMS = _CLAIMS.where(matching(s.claims, "type", "source")).order_by(
+    s.claims.c.create_index
+)
+_CSI_VOLUME = sa.select(s.csi_volumes.c.body).where(matching(s.csi_volumes, "namespace", "id"))
+_ID_TABLES = {
+    "node": s.nodes,
+    "allocation": s.allocs,
+    "evaluation": s.evals,
+    "host_volume": s.host_volumes,
+}
+
+
+class Change(NamedTuple):
+    """An entry of the change log. A key is an ID or a name, or a pair with a namespace."""
+
+    op_index: int
+    kind: str
+    deleted: bool
+    keys: Sequence[Any]
+
+
+def _found(value: T | None, kind: str, name: str, namespace: str = "default") -> T:
+    if value is None:
+        where = "" if namespace == "default" else f' in namespace "{brief(namespace)}"'
+        raise NotFound(f'there is no {kind} "{brief(name)}"{where}')
+    return value
+
+
+def _narrowed(query: Any, table: sa.Table, namespace: str = "*", **equal: str | None) -> Any:
+    equal["namespace"] = None if namespace == "*" else namespace
+    return query.where(*(table.c[k] == str(v) for k, v in equal.items() if v is not None))
+
+
+class Snapshot(View):
+    """A method named for one thing raises NotFound; its `find_` twin returns None instead.
+
+    Where lists take a namespace, `*` means all of them.
+    """
+
+    def _all(self, query: Any, kind: type[T], **the: Any) -> list[T]:
+        return [unpack(body, kind) for body in self.run(query, **the).scalars()]
+
+    def _first(self, query: Any, kind: type[T], **the: Any) -> T | None:
+        return next(iter(self._all(query, kind, **the)), None)
+
+    def assuming(self, allocs: Iterable[Allocation]) -> "Snapshot":
+        """This snapshot, with room booked for new allocations that are yet to be committed."""
+        table = self.table.booking(allocs)
+        return Snapshot(self.link, dict(self.head), self.columns._replace(table=table), self._specs)
+
+    def changes(self, since: int = 0) -> list[Change]:
+        """What each operation after an index wrote or deleted, in order."""
+        query = (
+            sa.select(s.changes)
+            .where(s.changes.c.op_index > since)
+            .order_by(*s.changes.primary_key)
+        )
+        return [
+            Change(at, kind, gone, unpack_plain(keys)) for at, kind, gone, keys in self.run(query)
+        ]
+
+    def ids_starting(self, kind: str, prefix: str, limit: int = 20) -> list[str]:
+        """The IDs with a prefix, of a `node`, `allocation`, `evaluation` or `host_volume`."""
+        column = _ID_TABLES[kind].c.id
+        query = sa.select(column).where(column >= prefix, column < prefix + chr(0x10FFFF))
+        return list(self.link.scalars(query.order_by(column).limit(limit)))
+
+    # Settings
+
+    def find_setting(self, kind: type[S], name: str) -> S | None:
+        body = self.run(_SETTING, kind=SETTING_KINDS[kind], name=name).scalar()
+        return unpack(body, kind) if body else BUILT_IN[kind].get(name)
+
+    def _settings(self, kind: type[S]) -> list[S]:
+        rows = self.run(_SETTINGS, kind=SETTING_KINDS[kind])
+        named = BUILT_IN[kind] | {name: unpack(body, kind) for name, body in rows}
+        return [named[name] for name in sorted(named)]
+
+    def namespace(self, name: str) -> Namespace:
+        return _found(self.find_setting(Namespace, name), "namespace", name)
+
+    def namespaces(self) -> list[Namespace]:
+        return self._settings(Namespace)
+
+    def node_pool(self, name: str) -> NodePool:
+        return _found(self.find_setting(NodePool, name), "node pool", name)
+
+    def node_pools(self) -> list[NodePool]:
+        return self._settings(NodePool)
+
+    def scheduler_config(self) -> SchedulerConfig:
+        return self.find_setting(SchedulerConfig, "") or SchedulerConfig()
+
+    # Nodes
+
+    def find_nodes(self, column: str, values: Collection[str]) -> list[Node]:
+        rows = self.run_among(_NODES.where(among(s.nodes.c[column])), values)
+        return [unpack(body, Node) for (body,) in rows]
+
+    def node(self, id_or_name: str) -> Node:
+        nodes = self.find_nodes("id", [id_or_name]) or self.find_nodes("name", [id_or_name])
+        if len(nodes) > 1:
+            raise NotFound(f'{len(nodes)} nodes are named "{id_or_name}"; give an ID')
+        return _found(nodes[0] if nodes else None, "node", id_or_name)
+
+    def nodes(self) -> list[Node]:
+        """In the order in which they registered."""
+        return list(self.fleet.nodes)
+
+    # Jobs
+
+    def _jobs(self, rows: Sequence[Any]) -> list[Job]:
+        specs = self.specs({row.spec for row in rows})
+        return [
+            attrs.evolve(specs[spec], status=JobStatus(status), modify_index=modify_index)
+            for spec, status, modify_index in rows
+        ]
+
+    def find_job(self, key: JobKey) -> Job | None:
+        return next(iter(self._jobs(self.run(_JOB, namespace=key[0], id=key[1]).all())), None)
+
+    def job(self, job_id: str, *, namespace: str = "default") -> Job:
+        return _found(self.find_job((namespace, job_id)), "job", job_id, namespace)
+
+    def jobs(self, *, namespace: str = "default", type: str | None = None) -> list[Job]:
+        query = _narrowed(_JOBS, s.jobs, namespace, type=type).order_by(*s.jobs.primary_key)
+        return self._jobs(self.run(query).all())
+
+    def job_versions(self, job_id: str, *, namespace: str = "default") -> list[Job]:
+        """The versions that are kept, newest first."""
+        current = self.job(job_id, namespace=namespace)
+        query = _narrowed(sa.select(s.versions.c.spec), s.versions, namespace, job_id=job_id)
+        older = self.specs(
+            self.link.scalars(query.where(s.versions.c.version < current.version)).all()
+        )
+        return [current, *sorted(older.values(), key=lambda job: -job.version)]
+
+    def job_summary(self, job_id: str, *, namespace: str = "default") -> dict[str, GroupSummary]:
+        query = sa.select(s.jobs.c.summary).where(matching(s.jobs, "namespace", "id"))
+        body = _found(
+            self.run(query, namespace=namespace, id=job_id).scalar(), "job", job_id, namespace
+        )
+        return {group: GroupSummary(**counts) for group, counts in unpack_plain(body).items()}
+
+    def plan_index(self, key: JobKey) -> int:
+        """The index of the last plan that changed any of a job's allocations."""
+        return self.run(_PLAN_INDEX, namespace=key[0], id=key[1]).scalar() or 0
+
+    # Allocations
+
+    def job_rows(self, key: JobKey) -> list[AllocRow]:
+        return self.alloc_rows(self.run(_JOB_ALLOCS, namespace=key[0], job_id=key[1]).all())
+
+    def rows_by_id(self, ids: Collection[str]) -> dict[str, AllocRow]:
+        return {row.id: row for row in self.alloc_rows(self.run_among(_ALLOCS_BY_ID, ids))}
+
+    def holders(self, node_ids: Collection[str], max_priority: int = 2**31) -> list[AllocRow]:
+        """The allocations whose room on these nodes is booked or releasing."""
+        return self.alloc_rows(self.run_among(_HOLDERS, node_ids, priority=max_priority))
+
+    def releasing(self, node_ids: Collection[str]) -> list[AllocRow]:
+        return self.alloc_rows(self.run_among(_RELEASING, node_ids))
+
+    def allocation(self, alloc_id: str) -> Allocation:
+        return _found(self.rows_by_id([alloc_id]).get(alloc_id), "allocation", alloc_id).full
+
+    def allocations(
+        self,
+        job_id: str | None = None,
+        *,
+        namespace: str = "default",
+        eval_id: str | None = None,
+    ) -> list[Allocation]:
+        """Oldest first, the terminal ones included."""
+        query = _narrowed(SELECT_ALLOCS, s.allocs, namespace, job_id=job_id, eval_id=eval_id)
+        return [row.full for row in self.alloc_rows(self.run(query).all())]
+
+    def node_allocations(self, id_or_name: str) -> list[Allocation]:
+        """Those of every namespace on one node, oldest first."""
+        query = _narrowed(SELECT_ALLOCS, s.allocs, node_id=self.node(id_or_name).id)
+        return [row.full for row in self.alloc_rows(self.run(query).all())]
+
+    # Evaluations
+
+    def find_evaluation(self, eval_id: str) -> Evaluation | None:
+        return self._first(_EVAL, Evaluation, id=eval_id)
+
+    def evaluation(self, eval_id: str) -> Evaluation:
+        return _found(self.find_evaluation(eval_id), "evaluation", eval_id)
+
+    def evaluations(
+        self,
+        job_id: str | None = None,
+        *,
+        namespace: str = "default",
+        status: EvalStatus | str | None = None,
+    ) -> list[Evaluation]:
+        """Oldest first."""
+        return self._all(
+            _narrowed(_EVALS, s.evals, namespace, job_id=job_id, status=status), Evaluation
+        )
+
+    def open_evaluations(self, key: JobKey) -> list[Evaluation]:
+        return self._all(_OPEN_EVALS, Evaluation, namespace=key[0], job_id=key[1])
+
+    # Volumes
+
+    def find_csi_volume(self, namespace: str, volume_id: str) -> CSIVolume | None:
+        return self._first(_CSI_VOLUME, CSIVolume, namespace=namespace, id=volume_id)
+
+    def csi_volume(self, volume_id: str, *, namespace: str = "default") -> CSIVolume:
+        return _found(self.find_csi_volume(namespace, volume_id), "volume", volume_id, namespace)
+
+    def csi_volumes(self, *, namespace: str = "default") -> list[CSIVolume]:
+        query = sa.select(s.csi_volumes.c.body).order_by(*s.csi_volumes.primary_key)
+        return self._all(_narrowed(query, s.csi_volumes, namespace), CSIVolume)
+
+    def host_volumes(
+        self, *, namespace: str = "default", name: str | None = None
+    ) -> list[HostVolume]:
+        """The registered ones. Those that a node declares itself are fields of the node."""
+        query = sa.select(s.host_volumes.c.body).order_by(s.host_volumes.c.seq)
+        return self._all(_narrowed(query, s.host_volumes, namespace, name=name), HostVolume)
+
+    def csi_plugins(self) -> Mapping[str, CSIPlugin]:
+        """By ID. They are derived from the nodes, so storing a node creates or updates them."""
+        fleet = self.fleet
+        return dict(fleet.remember("plugins", lambda: _plugins(fleet.nodes)))
+
+    def claims(self, kind: str, source: str, namespace: str = "*") -> list[Claim]:
+        """The claims on a `csi` or `host` volume, the first one first."""
+        claims = map(Claim._make, self.run(_VOLUME_CLAIMS, type=kind, source=source))
+        return [each for each in claims if namespace in ("*", each.namespace)]
+
+    def plugin_claims(self, plugin_id: str) -> list[Claim]:
+        """The claims on all of a plugin's volumes."""
+        volumes, claims = s.csi_volumes.c, s.claims.c
+        query = _CLAIMS.where(claims.type == "csi", volumes.plugin_id == plugin_id)
+        query = query.where(claims.source == volumes.id, claims.namespace == volumes.namespace)
+        return [Claim._make(row) for row in self.run(query.order_by(claims.create_index))]
+
+    def sticky_nodes(self, key: JobKey, group: str, source: str) -> set[str]:
+        table = s.sticky_claims
+        query = _narrowed(
+            sa.select(table.c.node_id),
+            table,
+            key[0],
+            job_id=key[1],
+            task_group=group,
+            source=source,
+        )
+        return set(self.link.scalars(query))
+
+
+def _plugins(nodes: Iterable[Node]) -> dict[str, CSIPlugin]:
+    plugins: dict[str, CSIPlugin] = {}
+    for node in nodes:
+        for name, offered in node.csi_plugins.items():
+            known = plugins.get(name) or CSIPlugin(id=name)
+            healthy = offered.healthy and node.status is not NodeStatus.DOWN
+            plugins[name] = CSIPlugin(
+                id=name,
+                nodes_expected=known.nodes_expected + 1,
+                nodes_healthy=known.nodes_healthy + healthy,
+                controller_required=known.controller_required or offered.requires_controller,
+                controllers_healthy=known.controllers_healthy + (healthy and offered.controller),
+            )
+    return plugins

@@ -1,0 +1,96 @@
+"""The state store: one SQLite file, which several threads and processes may use at once."""
+
+from collections.abc import Iterable
+
+import attrs
+
+from ..structs import (
+    Allocation,
+    Evaluation,
+    Job,
+    Namespace,
+    Node,
+    NodePool,
+    NodeStatus,
+    SchedulerConfig,
+)
+from ..structs.clock import Clock
+from . import allocs, evals, jobs, nodes, settings, volumes
+from .database import Location
+from .engine import Engine
+from .reads import Reads
+
+
+class StateStore(Reads):
+    """Its writes store values as they are: no validation, no check of fit, and no evaluation.
+
+    Each returns what it stored. `steppe.control.Cluster` is the way in that checks.
+    """
+
+    def __init__(
+        self, location: Location = ":memory:", *, clock: Clock | None = None, create: bool = True
+    ) -> None:
+        super().__init__(Engine(location, clock, create=create))
+
+    def upsert_node(self, node: Node) -> Node:
+        return self.upsert_nodes([node])[0]
+
+    def upsert_nodes(self, values: Iterable[Node]) -> list[Node]:
+        with self._engine.operation() as tx:
+            return nodes.save_nodes(tx, list(values))
+
+    def update_node_status(self, node_id: str, status: NodeStatus | str) -> Node:
+        with self._engine.operation() as tx:
+            return nodes.save_nodes(tx, [attrs.evolve(tx.node(node_id), status=status)])[0]
+
+    def update_node_eligibility(self, node_id: str, eligible: bool) -> Node:
+        with self._engine.operation() as tx:
+            return nodes.save_nodes(tx, [attrs.evolve(tx.node(node_id), eligible=eligible)])[0]
+
+    def delete_node(self, node_id: str) -> None:
+        with self._engine.operation() as tx:
+            nodes.delete_node(tx, tx.node(node_id).id)
+
+    def upsert_job(self, job: Job) -> Job:
+        """Store a new version, even if it equals the last."""
+        with self._engine.transaction() as tx:
+            with self._engine.operation():
+                jobs.save_job(tx, job)
+            return tx.job(job.id, namespace=job.namespace)
+
+    def delete_job(self, job_id: str, *, namespace: str = "default") -> None:
+        with self._engine.operation() as tx:
+            jobs.delete_job(tx, tx.job(job_id, namespace=namespace))
+
+    def upsert_alloc(self, alloc: Allocation) -> Allocation:
+        return self.upsert_allocs([alloc])[0]
+
+    def upsert_allocs(self, values: Iterable[Allocation]) -> list[Allocation]:
+        by_id = {alloc.id: alloc for alloc in values}
+        with self._engine.operation() as tx:
+            allocs.save_allocs(tx, list(by_id.values()), tx.rows_by_id(by_id))
+            stored = tx.rows_by_id(by_id)
+            return [stored[each].full for each in by_id]
+
+    def upsert_evaluation(self, evaluation: Evaluation) -> Evaluation:
+        with self._engine.operation() as tx:
+            if stored := tx.find_evaluation(evaluation.id):
+                born = {"create_index": stored.create_index, "create_time": stored.create_time}
+                evaluation = attrs.evolve(evaluation, **born)
+            return evals.save_evals(tx, [evaluation])[0]
+
+    def upsert_volume(self, volume: volumes.V) -> volumes.V:
+        with self._engine.operation() as tx:
+            return volumes.save_volume(tx, volume)
+
+    def upsert_namespace(self, namespace: Namespace) -> Namespace:
+        with self._engine.operation() as tx:
+            return settings.save_setting(tx, namespace)
+
+    def upsert_node_pool(self, pool: NodePool) -> NodePool:
+        with self._engine.operation() as tx:
+            return settings.save_setting(tx, pool)
+
+    def set_scheduler_config(self, config: SchedulerConfig) -> SchedulerConfig:
+        with self._engine.operation() as tx:
+            return settings.save_setting(tx, config)

@@ -1,0 +1,81 @@
+"""Writing: a transaction holds operations, and each operation takes the next index."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.exc import SQLAlchemyError
+
+from ..structs import StoreError
+from ..structs.packing import pack_plain
+from . import schema as s
+from .snapshot import JobKey, Snapshot
+from .summaries import Tally, refresh_job
+
+_LOG = sa.insert(s.changes)
+_MOVE_HEAD = sa.update(s.head)
+
+
+class Transaction(Snapshot):
+    """A snapshot that holds the write lock, and sees its own writes."""
+
+    now: datetime
+    """The time of the present operation."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._head_before = dict(self.head)
+        self._log: dict[tuple[str, bool], list[Any]] | None = None
+        self._broken = False
+        self.tallies: defaultdict[JobKey, Tally] = defaultdict(Tally)
+
+    @contextmanager
+    def operation(self, now: datetime) -> Iterator[None]:
+        """Writes that share an index. One that logs no change uses none."""
+        if self._log is not None:
+            yield
+            return
+        self.now, self._log = now, {}
+        self.head["last_index"] += 1
+        try:
+            yield
+            self._finish(self._log)
+        except BaseException as error:
+            # A refusal comes before any write, and the transaction may go on without it.
+            self._broken |= bool(self._log) or isinstance(error, SQLAlchemyError)
+            raise
+        finally:
+            self.head["last_index"] -= not self._log
+            self._log = None
+            self.tallies.clear()
+
+    def _finish(self, log: Mapping[tuple[str, bool], list[Any]]) -> None:
+        changed = [key for key, tally in self.tallies.items() if refresh_job(self, key, tally)]
+        self.log("job_summary", changed)
+        self.write(
+            _LOG,
+            [
+                {"op_index": self.index, "kind": kind, "deleted": deleted, "keys": pack_plain(keys)}
+                for (kind, deleted), keys in log.items()
+            ],
+        )
+
+    def log(self, kind: str, keys: Iterable[Any], *, deleted: bool = False) -> None:
+        """Note a change. Call it before writing, so that a failure halfway cannot be committed."""
+        assert self._log is not None, "writes belong inside an operation"
+        if listed := list(keys):
+            self._log.setdefault((kind, deleted), []).extend(listed)
+
+    def write(self, statement: Any, rows: Sequence[Mapping[str, Any]]) -> None:
+        if rows:
+            self.link.execute(statement, rows)
+
+    def commit(self) -> None:
+        if self._broken:
+            raise StoreError("nothing was stored, because a write in the same batch failed")
+        if self.head != self._head_before:
+            self.link.execute(_MOVE_HEAD, self.head)
+        self.link.commit()

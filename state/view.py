@@ -1,0 +1,133 @@
+"""The base of a snapshot: one transaction's connection, and the node table at its index."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from ..structs import Job, Node
+from ..structs.footprint import Usage
+from ..structs.packing import unpack, unpack_plain
+from . import schema as s
+from .fleet import Fleet
+from .rows import ALLOC_COLUMNS, AllocRow, unpack_usage
+from .table import NodeTable
+
+_CHUNK = 900
+_SPEC_CACHE_SIZE = 4096
+
+
+def among(column: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
+    """The condition for a statement that goes to `View.run_among`."""
+    return column.in_(sa.bindparam("among", expanding=True))
+
+
+def matching(table: sa.Table, *names: str) -> sa.ColumnElement[bool]:
+    """Each named column equals the parameter of that name with `the_` in front."""
+    return sa.and_(*(table.c[name] == sa.bindparam(f"the_{name}") for name in names))
+
+
+SELECT_ALLOCS = sa.select(*ALLOC_COLUMNS)
+_SPECS = sa.select(s.specs.c.ref, s.specs.c.body).where(among(s.specs.c.ref))
+_METRICS = sa.select(s.metrics.c.ref, s.metrics.c.body).where(among(s.metrics.c.ref))
+_SINCE = sa.bindparam("since")
+_NEW_NODES = sa.select(s.nodes.c.seq, s.nodes.c.body).where(s.nodes.c.modify_index > _SINCE)
+_DELETED_NODES = sa.select(s.changes.c["keys"]).where(
+    s.changes.c.op_index > _SINCE, s.changes.c.kind == "node", s.changes.c.deleted
+)
+_USAGE = sa.select(s.usage.c.node_id, s.usage.c.body)
+_NEW_USAGE = _USAGE.where(s.usage.c.modify_index > _SINCE)
+_USAGE_OF = _USAGE.where(among(s.usage.c.node_id))
+
+
+class Columns(NamedTuple):
+    """The latest fleet and node table that a process has read. The table may lag the fleet."""
+
+    fleet: Fleet
+    table: NodeTable
+
+    @classmethod
+    def empty(cls) -> "Columns":
+        fleet = Fleet()
+        return cls(fleet, NodeTable.unused(fleet))
+
+
+class View:
+    def __init__(
+        self, link: sa.Connection, head: dict[str, int], columns: Columns, specs: dict[bytes, Job]
+    ) -> None:
+        self.link = link
+        self.head = head
+        self.columns = columns
+        self._specs = specs
+
+    @property
+    def index(self) -> int:
+        """The index of the last operation that this view includes."""
+        return self.head["last_index"]
+
+    def run(self, statement: Any, **the: Any) -> Any:
+        """Execute a statement whose conditions come from `matching`."""
+        return self.link.execute(statement, {f"the_{name}": value for name, value in the.items()})
+
+    def run_among(self, statement: Any, keys: Collection[Any], **the: Any) -> list[Any]:
+        """Execute a statement for any number of keys, some hundreds at a time."""
+        listed, rows = list(keys), []
+        named = {f"the_{name}": value for name, value in the.items()}
+        for start in range(0, len(listed), _CHUNK):
+            result = self.link.execute(statement, named | {"among": listed[start : start + _CHUNK]})
+            rows += result.all() if result.returns_rows else []
+        return rows
+
+    def specs(self, refs: Collection[bytes]) -> dict[bytes, Job]:
+        """Job versions by digest. A digest never changes its meaning, so views share a cache."""
+        found = {ref: job for ref in refs if (job := self._specs.get(ref))}
+        missing = [ref for ref in refs if ref not in found]
+        for ref, body in self.run_among(_SPECS, missing):
+            found[ref] = self.remember_spec(ref, unpack(body, Job))
+        return found
+
+    def remember_spec(self, ref: bytes, job: Job) -> Job:
+        if len(self._specs) >= _SPEC_CACHE_SIZE:
+            self._specs.clear()
+        return self._specs.setdefault(ref, job)
+
+    def alloc_rows(self, rows: Sequence[Any]) -> list[AllocRow]:
+        """Wrap rows of `SELECT_ALLOCS`, oldest first."""
+        jobs = self.specs({row[0] for row in rows})
+        metrics = dict(self.run_among(_METRICS, {row[1] for row in rows} - {b""}))
+        wrapped = [AllocRow(row, jobs[row[0]], metrics.get(row[1])) for row in rows]
+        return sorted(wrapped, key=lambda row: row.seq)
+
+    def usage_of(self, node_ids: Collection[str]) -> dict[str, Usage]:
+        """From the database, not the node table. A node that never held anything is left out."""
+        return {key: unpack_usage(body) for key, body in self.run_among(_USAGE_OF, node_ids)}
+
+    @property
+    def fleet(self) -> Fleet:
+        fleet, index = self.columns.fleet, self.head["nodes_index"]
+        if fleet.index < index:
+            since = {"since": fleet.index}
+            rows = sorted((seq, body) for seq, body in self.link.execute(_NEW_NODES, since))
+            deleted = self._deleted_nodes(since) if fleet.nodes else ()
+            fleet = fleet.updated((unpack(body, Node) for _, body in rows), deleted, index)
+            self.columns = self.columns._replace(fleet=fleet)
+        return fleet
+
+    def _deleted_nodes(self, since: Mapping[str, int]) -> Iterator[str]:
+        for keys in self.link.scalars(_DELETED_NODES, since).all():
+            yield from unpack_plain(keys)
+
+    @property
+    def table(self) -> NodeTable:
+        """The node table, caught up with whatever any process has written."""
+        fleet, table, index = self.fleet, self.columns.table, self.head["usage_index"]
+        if table.fleet is not fleet or table.index < index:
+            rows = self.link.execute(_NEW_USAGE, {"since": table.index})
+            changed = {key: unpack_usage(body) for key, body in rows}
+            if table.index and table.fleet is not fleet:
+                # A node that was purged and came back may still hold allocations.
+                changed |= self.usage_of(fleet.rows.keys() - table.fleet.rows.keys())
+            table = table.updated(fleet, changed, index)
+            self.columns = self.columns._replace(table=table)
+        return table

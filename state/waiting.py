@@ -1,0 +1,112 @@
+"""Blocked evaluations by what they wait for, and the openings that may end the wait.
+
+An opening is a node that gained room or changed. Writers only record them. The broker tries the
+waiting work against those after `woken_index`, and then moves that index on.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import attrs
+import sqlalchemy as sa
+from sqlalchemy.dialects.sqlite import insert
+
+from ..structs import EvalStatus, Evaluation
+from ..structs.evaluation import Wait
+from . import schema as s
+from .snapshot import Snapshot
+from .transaction import Transaction
+from .view import among
+
+EVERYWHERE = ""
+"""An opening that is no one node's: a new volume, or another configuration."""
+
+_NODE_CHANGED = s.upsert(s.openings)
+_ROOM_FREED = insert(s.openings).on_conflict_do_update(
+    index_elements=[s.openings.c.node_id],
+    set_={"room_index": insert(s.openings).excluded.room_index},
+)
+_SINCE = sa.bindparam("the_since")
+_OPENINGS = sa.select(s.openings).where(s.openings.c.room_index > _SINCE)
+_DROP_WAITS = sa.delete(s.waits).where(among(s.waits.c.eval_id))
+_ADD_WAIT = sa.insert(s.waits)
+_BEHIND = s.waits.c.seen_index < sa.bindparam("the_index")
+_ANY_BEHIND = sa.select(sa.exists().where(_BEHIND))
+_WAITERS = (
+    sa.select(*(s.waits.c[name] for name in ("eval_id", "priority", "create_index")))
+    .add_columns(*(s.waits.c[each.name] for each in attrs.fields(Wait)))
+    .where(_BEHIND, *(s.waits.c[n] <= sa.bindparam(f"the_{n}") for n in ("cpu", "memory", "disk")))
+    .order_by(s.waits.c.priority.desc(), s.waits.c.create_index, s.waits.c.eval_id)
+)
+
+
+class Openings(NamedTuple):
+    node_ids: Collection[str]
+    node_changed: bool
+
+
+class Waiter(NamedTuple):
+    """One `Wait` of a blocked evaluation."""
+
+    eval_id: str
+    priority: int
+    create_index: int
+    wait: tuple[int, int, int, bool, str]
+
+
+def note_openings(tx: Transaction, node_ids: Collection[str], *, node_changed: bool) -> None:
+    if node_ids:
+        marks = {"room_index": tx.index, "node_index": tx.index if node_changed else 0}
+        rows = [marks | {"node_id": each} for each in node_ids]
+        tx.write(_NODE_CHANGED if node_changed else _ROOM_FREED, rows)
+        tx.head["opening_index"] = tx.index
+
+
+def save_waits(tx: Transaction, evaluations: Sequence[Evaluation]) -> None:
+    tx.run_among(_DROP_WAITS, [each.id for each in evaluations if each.create_index < tx.index])
+    blocked = [each for each in evaluations if each.status is EvalStatus.BLOCKED]
+    rows = [
+        attrs.asdict(wait)
+        | {"eval_id": each.id, "number": number, "priority": each.priority}
+        | {"create_index": each.create_index, "seen_index": each.snapshot_index}
+        for each in blocked
+        for number, wait in enumerate(each.waits or ([] if each.wait_until else [Wait()]))
+    ]
+    tx.write(_ADD_WAIT, rows)
+    if rows:
+        _repeat_missed_openings(tx, min(each.snapshot_index for each in blocked))
+
+
+def _repeat_missed_openings(tx: Transaction, seen_index: int) -> None:
+    """Some broker may have dealt with an opening between this evaluation's snapshot and now."""
+    if seen_index < tx.head["opening_index"]:
+        missed = tx.run(_OPENINGS, since=seen_index).all()
+        note_openings(
+            tx, [r.node_id for r in missed if r.node_index > seen_index], node_changed=True
+        )
+        note_openings(tx, [r.node_id for r in missed], node_changed=False)
+
+
+def anyone_to_wake(snapshot: Snapshot) -> bool:
+    latest = snapshot.head["opening_index"]
+    return latest > snapshot.head["woken_index"] and bool(
+        snapshot.run(_ANY_BEHIND, index=latest).scalar()
+    )
+
+
+def new_openings(snapshot: Snapshot) -> Openings:
+    since = snapshot.head["woken_index"]
+    rows = snapshot.run(_OPENINGS, since=since).all()
+    return Openings({row.node_id for row in rows}, any(row.node_index > since for row in rows))
+
+
+def waiters(snapshot: Snapshot, cpu: int, memory: int, disk: int) -> list[Waiter]:
+    """Those that ask for no more than these amounts, best first."""
+    index = snapshot.head["opening_index"]
+    rows = snapshot.run(_WAITERS, index=index, cpu=cpu, memory=memory, disk=disk)
+    return [Waiter(row[0], row[1], row[2], row[3:]) for row in rows]
+
+
+def mark_woken(tx: Transaction, index: int) -> None:
+    """Record that every waiting evaluation has been tried against the openings up to an index."""
+    tx.head["woken_index"] = max(tx.head["woken_index"], index)

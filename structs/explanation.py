@@ -1,0 +1,136 @@
+"""Why a job's allocations are where they are, or are nowhere. `str()` gives the words."""
+
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+
+import attrs
+
+
+class Outlook(StrEnum):
+    """The prospects of one more allocation."""
+
+    FITS = "fits"
+    FULL = "full now"
+    UNAVAILABLE = "no suitable node is ready"
+    NEVER = "could never fit"
+
+
+@attrs.frozen(kw_only=True)
+class Finding:
+    """One rule, on one node. A `lasting` refusal would stand even if the node were empty."""
+
+    rule: str
+    wanted: str
+    found: str
+    fits: bool
+    lasting: bool
+
+    def __str__(self) -> str:
+        return f"{self.rule}: wants {self.wanted}; found {self.found}"
+
+
+@attrs.frozen(kw_only=True)
+class NodeReport:
+    """Every rule's finding on one node."""
+
+    node_id: str
+    node_name: str
+    outlook: Outlook
+    findings: Sequence[Finding]
+
+
+@attrs.frozen(kw_only=True)
+class Refusal:
+    """The nodes that one rule turned away, with what it found on the closest of them."""
+
+    outlook: Outlook
+    nodes: int
+    closest: str
+    finding: Finding
+
+    def __str__(self) -> str:
+        finding = self.finding
+        why = "not ready" if self.outlook is Outlook.UNAVAILABLE else self.outlook
+        return (
+            f"{_count(self.nodes, 'node')} {why}: {finding.rule}\n"
+            f"    wants {finding.wanted}; the closest is {self.closest}, with {finding.found}"
+        )
+
+
+@attrs.frozen(kw_only=True)
+class RankedNode:
+    node_id: str
+    node_name: str
+    scores: Mapping[str, float]
+
+
+@attrs.frozen(kw_only=True)
+class GroupExplanation:
+    """With `unplaced` above 0 it explains the first failure; otherwise, one more allocation."""
+
+    group: str
+    live: int
+    """How many of its allocations are not terminal."""
+    placeable: int
+    """How many more an evaluation would place now."""
+    unplaced: int
+    outlook: Outlook
+    nodes: int
+    refusals: Sequence[Refusal] = ()
+    nearest_miss: NodeReport | None = None
+    best: Sequence[RankedNode] = ()
+    node: NodeReport | None = None
+    """The node that was asked about."""
+
+    def __str__(self) -> str:
+        lines = [self._heading()]
+        if not self.nodes and self.unplaced:
+            lines.append("  there are no nodes; register some")
+        if self.node:
+            lines += _node_lines("node", self.node, self.node.findings)
+        elif self.unplaced or not self.live + self.placeable:
+            lines += [f"  {each}" for each in self.refusals]
+            if miss := self.nearest_miss:
+                lines += _node_lines(
+                    "nearest miss:", miss, [f for f in miss.findings if not f.fits]
+                )
+        elif self.best:
+            ranked = (f"{n.node_name} ({n.scores['normalized-score']:.3f})" for n in self.best)
+            lines.append(f"  the best nodes for one more: {', '.join(ranked)}")
+        return "\n".join(lines)
+
+    def _heading(self) -> str:
+        parts = [f"{self.live} placed"]
+        parts += [f"{self.placeable} more would be placed now"] * bool(self.placeable)
+        if self.unplaced:
+            parts.append(f"{self.unplaced} cannot be placed ({self.outlook})")
+        elif self.live or self.placeable:
+            parts.append("none is waiting")
+        else:
+            parts.append(f"none is waiting ({self.outlook})")
+        return f'group "{self.group}": {", ".join(parts)}'
+
+
+@attrs.frozen(kw_only=True)
+class Explanation:
+    namespace: str
+    job_id: str
+    note: str = ""
+    """Why the job wants nothing placed, if that is so."""
+    groups: Sequence[GroupExplanation] = ()
+
+    def group(self, name: str) -> GroupExplanation:
+        return {each.group: each for each in self.groups}[name]
+
+    def __str__(self) -> str:
+        return "\n".join(filter(None, [self.note, *map(str, self.groups)]))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _node_lines(label: str, report: NodeReport, findings: Sequence[Finding]) -> list[str]:
+    outlook = "not ready" if report.outlook is Outlook.UNAVAILABLE else report.outlook
+    marked = [f"    {'ok' if each.fits else 'NO'}  {each}" for each in findings]
+    return [f"  {label} {report.node_name} ({outlook})", *marked]
