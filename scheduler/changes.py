@@ -1,0 +1,98 @@
+"""What a reconciler returns: the changes that would bring a job's allocations in line with it."""
+
+from collections import Counter, defaultdict
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+import attrs
+
+from ..state.fleet import Fleet
+from ..state.rows import AllocRow
+from ..structs import ClientStatus, Job, NodeStatus, StatusChange, Trigger
+from ..structs.alloc import Phase
+
+UNNEEDED = "alloc not needed due to job update"
+UPDATING = "alloc is being updated due to job update"
+TAINTED = "alloc not needed as node is tainted"
+LOST = "alloc is lost since its node is down"
+MIGRATING = "alloc is being migrated"
+RESCHEDULED = "alloc was rescheduled because it failed"
+RECONNECTED = "alloc not needed due to disconnected client reconnect"
+DISCONNECTED = "alloc is unknown since its node is disconnected"
+
+
+class Stop(NamedTuple):
+    row: AllocRow
+    description: str
+    lost: bool = False
+
+
+class Slot(NamedTuple):
+    """An allocation to place."""
+
+    number: int
+    previous: AllocRow | None = None
+    stop_previous: str = ""
+    """If set, the previous one stops with this description once this one has a node."""
+    delay: timedelta | None = None
+    """If set, this is a reschedule, and that is how long it waited."""
+
+
+class Wake(NamedTuple):
+    """A time at which the job must be looked at again, for the sake of one allocation."""
+
+    time: datetime
+    trigger: Trigger
+    row: AllocRow
+
+
+@attrs.define
+class Changes:
+    stops: list[Stop] = attrs.Factory(list)
+    notes: list[tuple[AllocRow, dict[str, Any]]] = attrs.Factory(list)
+    """New values for fields of allocations that stay."""
+    outdated: list[AllocRow] = attrs.Factory(list)
+    """To update in place if that is possible, and otherwise to replace."""
+    slots: defaultdict[str, list[Slot]] = attrs.Factory(lambda: defaultdict(list))
+    wakes: list[Wake] = attrs.Factory(list)
+    counts: defaultdict[str, Counter[str]] = attrs.Factory(lambda: defaultdict(Counter))
+    """By group, the fields of `GroupChanges`."""
+
+    def stop(
+        self, row: AllocRow, description: str, *, lost: bool = False, kind: str = "stop"
+    ) -> None:
+        self.stops.append(Stop(row, description, lost))
+        self.counts[row.group][kind] += 1
+
+    def ignore(self, row: AllocRow) -> None:
+        self.counts[row.group]["ignore"] += 1
+
+    def disconnect(self, row: AllocRow, now: datetime) -> None:
+        history = (*row.full.history, StatusChange(ClientStatus.UNKNOWN, now))
+        fields = {"client_status": ClientStatus.UNKNOWN, "client_description": DISCONNECTED}
+        self.notes.append((row, fields | {"history": history}))
+
+    def reconnect(self, row: AllocRow, now: datetime) -> None:
+        history = (*row.full.history, StatusChange(ClientStatus.RUNNING, now))
+        self.notes.append(
+            (row, {"history": history, "next_allocation": "", "follow_up_eval_id": ""})
+        )
+
+    def lose_if_stranded(self, row: AllocRow, fleet: Fleet) -> None:
+        """A stopped allocation on a dead node will never be confirmed."""
+        if row.phase == Phase.RELEASING and node_status(fleet, row) is NodeStatus.DOWN:
+            self.stops.append(Stop(row, LOST, lost=True))
+
+
+def node_status(fleet: Fleet, row: AllocRow) -> NodeStatus:
+    """A deleted node counts as down."""
+    node = fleet.get(row.node_id)
+    return node.status if node else NodeStatus.DOWN
+
+
+def is_outdated(row: AllocRow, job: Job) -> bool:
+    return row.job.version != job.version or row.job.create_index != job.create_index
+
+
+def unknown_since(row: AllocRow, now: datetime) -> datetime:
+    return row.full.out_of_contact_since or row.full.modify_time or now

@@ -1,0 +1,160 @@
+"""The filters that depend only on the job and the nodes."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import re2
+
+from ..state.fleet import Fleet, Floats
+from ..structs import Constraint, DeviceRequest, Job, Node, Port
+from ..structs.frozen import EMPTY
+from ..structs.operators import DISTINCT
+from ..structs.settings import ALL_POOLS
+from .ask import Query
+from .devices import describe, inventory, pick_devices, reads_ids
+from .items import Shortage, Taken
+from .room import hardware_column
+from .targets import is_target, matches, reader, target_column
+from .verdict import Verdict, listed
+
+_TRUE = re.compile("1|t|T|true|True|TRUE")
+
+
+def location(fleet: Fleet, job: Job) -> list[Verdict]:
+    """The node pool and the datacenters."""
+    pools, datacenters = fleet.field("pool"), fleet.field("datacenter")
+
+    def judge() -> list[Verdict]:
+        globs = (".*".join(map(re2.escape, each.split("*"))) for each in job.datacenters)
+        pattern = re2.compile("|".join(globs))
+        in_pool = pools.where(lambda pool: job.node_pool in (pool, ALL_POOLS))
+        in_datacenter = datacenters.where(lambda name: job.datacenters and pattern.fullmatch(name))
+        return [
+            Verdict("node pool", in_pool, job.node_pool, pools.at),
+            Verdict("datacenter", in_datacenter, " or ".join(job.datacenters), datacenters.at),
+        ]
+
+    return fleet.remember(("location", job.node_pool, job.datacenters), judge)
+
+
+def readiness(fleet: Fleet) -> Verdict:
+    def found(row: int) -> str:
+        node = fleet.nodes[row]
+        usable = "draining" if node.drain else "eligible" if node.eligible else "ineligible"
+        return f"status {node.status}, {usable}"
+
+    ready = fleet.remember("ready", lambda: np.array([node.ready for node in fleet.nodes], bool))
+    return Verdict("node status", ready, "a ready, eligible node", found, lasting=False)
+
+
+def job_constraints(query: Query) -> Iterable[Verdict]:
+    return _constraints(query.draft.fleet, query.ask.job.constraints)
+
+
+def group_constraints(query: Query) -> Iterable[Verdict]:
+    """The group's own, and then its tasks'."""
+    return _constraints(query.draft.fleet, query.ask.constraints)
+
+
+def _constraints(fleet: Fleet, rules: Sequence[Constraint]) -> Iterator[Verdict]:
+    for rule in dict.fromkeys(rules):
+        if rule.operator in DISTINCT:
+            continue
+
+        def found(row: int, rule: Constraint = rule) -> str:
+            targets = [side for side in (rule.attribute, rule.value) if is_target(side)]
+            values = (
+                (each, reader(each)(fleet.nodes[row])) for each in targets or [rule.attribute]
+            )
+            return " and ".join(f"{t} not set" if v is None else f'{t} = "{v}"' for t, v in values)
+
+        yield Verdict(str(rule), matches(fleet, rule), str(rule).strip(), found)
+
+
+def _has_driver(node: Node, name: str) -> bool:
+    if driver := node.drivers.get(name):
+        return driver.detected and driver.healthy
+    return bool(_TRUE.fullmatch(node.attributes.get(f"driver.{name}", "")))
+
+
+def drivers(query: Query) -> Iterator[Verdict]:
+    fleet = query.draft.fleet
+
+    def found(row: int) -> str:
+        node = fleet.nodes[row]
+        return "drivers " + listed(name for name in node.drivers if _has_driver(node, name))
+
+    for name in dict.fromkeys(task.driver for task in query.ask.group.tasks):
+        has = fleet.column(("driver", name), lambda node, name=name: _has_driver(node, name))
+        yield Verdict("missing drivers", has.where(bool), f"the {name} driver", found)
+
+
+def devices(query: Query) -> Iterator[Verdict]:
+    """Enough healthy devices, whoever holds them."""
+    fleet = query.draft.fleet
+    if requests := tuple(each for each in query.ask.devices if each.count > 0):
+        short = fleet.remember(("devices", requests), lambda: _device_shortfall(fleet, requests))
+        wanted = " and ".join(map(describe, requests))
+        yield Verdict(
+            "missing devices",
+            short == 0,
+            wanted,
+            lambda row: inventory(fleet.nodes[row], *requests),
+            shortfall=short,
+        )
+
+
+def _device_shortfall(fleet: Fleet, requests: Sequence[DeviceRequest]) -> Floats:
+    def shortfall(node: Node) -> float:
+        taken = Taken(EMPTY)
+        results = (pick_devices(node, each, taken) for each in requests)
+        return next((each.shortfall for each in results if isinstance(each, Shortage)), 0.0)
+
+    kinds = np.arange(len(fleet)) if any(map(reads_ids, requests)) else hardware_column(fleet).codes
+    _, first, inverse = np.unique(kinds, return_index=True, return_inverse=True)
+    return np.array([shortfall(fleet.nodes[row]) for row in first])[inverse]
+
+
+def networks(query: Query) -> Iterator[Verdict]:
+    fleet = query.draft.fleet
+    modes = fleet.field("network_modes")
+    for mode in dict.fromkeys(each.mode or "host" for each in query.ask.group.networks):
+        if mode != "none":
+            fits = modes.where(lambda offered, mode=mode: mode in offered)
+            yield Verdict(
+                "missing network",
+                fits,
+                f"the network mode {mode}",
+                lambda row: "modes " + listed(modes.at(row)),
+            )
+    for port in query.ask.group_ports:
+        yield from _host_network(fleet, port)
+
+
+def _host_network(fleet: Fleet, port: Port) -> Iterator[Verdict]:
+    target, resolve = port.host_network, reader(port.host_network)
+
+    def found(row: int) -> str:
+        return "host networks " + listed(each.name for each in fleet.nodes[row].networks)
+
+    def rule(name: str | None) -> str:
+        return f'missing host network "{name}" for port "{port.label}"'
+
+    if is_target(target):
+        yield Verdict(
+            f'invalid host network "{target}" template for port "{port.label}"',
+            target_column(fleet, target).where(lambda name: name is not None),
+            f"{target} to be set",
+            lambda row: f"{target} = {resolve(fleet.nodes[row]) or 'nothing'}",
+        )
+    has = fleet.column(
+        ("host network", target), lambda node: any(n.name == resolve(node) for n in node.networks)
+    )
+    yield Verdict(
+        rule(target),
+        has.where(bool),
+        f'the host network "{target}"',
+        found,
+        rule_at=(lambda row: rule(resolve(fleet.nodes[row]))) if is_target(target) else None,
+    )

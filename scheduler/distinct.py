@@ -1,0 +1,60 @@
+"""The filters that keep a job's allocations apart."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..structs import Constraint
+from .ask import Query
+from .targets import target_column
+from .verdict import Verdict
+
+_OFF = ("0", "f", "F", "false", "False", "FALSE")
+
+
+def _rules(query: Query, operator: str) -> Iterator[tuple[Constraint, str | None]]:
+    """Each rule, with the group whose allocations it counts; None means the whole job."""
+    ask = query.ask
+    for rules, scope in ((ask.job.constraints, None), (ask.group.constraints, ask.group.name)):
+        yield from ((rule, scope) for rule in rules if rule.operator == operator)
+
+
+def distinct_hosts(query: Query) -> Iterator[Verdict]:
+    for rule, scope in _rules(query, "distinct_hosts"):
+        if rule.value not in _OFF and not query.ask.job.type.on_every_node:
+            counts = query.draft.counts(scope, live=False)
+            wanted = f"no other allocation of this {'group' if scope else 'job'}"
+            yield Verdict(
+                "distinct_hosts", counts == 0, wanted, lambda row, c=counts: f"{c[row]} there"
+            )
+
+
+def distinct_property(query: Query) -> Iterator[Verdict]:
+    for rule, scope in _rules(query, "distinct_property"):
+        yield from _property_verdicts(query, rule, scope)
+
+
+def _property_verdicts(query: Query, rule: Constraint, scope: str | None) -> Iterator[Verdict]:
+    target, column = rule.attribute, target_column(query.draft.fleet, rule.attribute)
+    limit = int(rule.value) if rule.value.isdecimal() else int(not rule.value)
+    is_set = query.draft.fleet.remember(
+        ("set", target), lambda: column.where(lambda v: v is not None)
+    )
+    yield Verdict(
+        f'missing property "{target}"',
+        is_set,
+        f"{target} to be set",
+        lambda row: f"{target} set" if is_set[row] else f"{target} not set",
+    )
+    used = np.bincount(column.codes, query.draft.counts(scope, live=True))[column.codes]
+
+    def found(row: int) -> str:
+        return f"{target}={column.at(row)} used by {int(used[row])} allocs"
+
+    yield Verdict(
+        "distinct_property",
+        (used < limit) | ~is_set,
+        f"at most {limit} for each value of {target}",
+        found,
+        rule_at=lambda row: f"distinct_property: {found(row)}",
+    )

@@ -1,0 +1,178 @@
+"""Explanations. They are read off the verdicts that the scheduler itself acted on."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+
+from ..state.fleet import Mask
+from ..state.table import NodeTable
+from ..structs import Job, Plan
+from ..structs.explanation import (
+    Explanation,
+    Finding,
+    GroupExplanation,
+    NodeReport,
+    Outlook,
+    RankedNode,
+    Refusal,
+)
+from .draft import Draft
+from .interface import Context, Scheduler
+from .judgement import Judgement
+from .ranking import Ranking
+from .room import judge_room
+from .stack import Stack
+from .verdict import Verdict, passing
+
+_BEST = 5
+
+
+def schedule_and_explain(
+    scheduler: Scheduler, context: Context, node_id: str | None = None
+) -> tuple[Plan, Explanation]:
+    job = context.job
+    assert job is not None
+    row = None if node_id is None else context.snapshot.fleet.rows[node_id]
+    witnessed: dict[str, GroupExplanation] = {}
+
+    def witness(judgement: Judgement) -> None:
+        witnessed[judgement.stack.ask.group.name] = _Analysis(judgement).explanation(row)
+
+    plan = scheduler.schedule(attrs.evolve(context, witness=witness))
+    draft = Draft(context)
+    live = Counter(each.group for each in draft.rows if not each.terminal)
+    placeable = Counter(each.group for each in plan.placed if not each.create_index)
+    groups = [
+        attrs.evolve(
+            witnessed.get(group.name)
+            or _Analysis(Judgement(Stack(draft, job, group))).explanation(row),
+            live=live[group.name],
+            placeable=0 if job.is_parent else placeable[group.name],
+            unplaced=0 if job.is_parent else plan.evaluation.queued.get(group.name, 0),
+        )
+        for group in job.groups
+    ]
+    return plan, Explanation(namespace=job.namespace, job_id=job.id, note=_note(job), groups=groups)
+
+
+def _note(job: Job) -> str:
+    if job.stop:
+        return f'job "{job.id}" is stopped'
+    if job.is_parent:
+        kind = "periodic" if job.periodic else "parameterized"
+        return f'job "{job.id}" is {kind}, so it is a template and is never placed itself'
+    return ""
+
+
+class _Reason(NamedTuple):
+    outlook: Outlook
+    verdict: Verdict
+
+
+class _Analysis:
+    """Sorts nodes by the gravest thing wrong with them: lasting, then readiness, then room."""
+
+    def __init__(self, judgement: Judgement) -> None:
+        self._judgement, stack = judgement, judgement.stack
+        self._fleet = fleet = stack.draft.fleet
+        everywhere = np.ones(len(fleet), bool)
+        *location, ready = stack.candidacy
+        self._filters = [*stack.candidacy, *judgement.filters]
+        self._room = judge_room(stack.ask, stack.draft.table, everywhere).verdicts
+        self._empty = judge_room(stack.ask, NodeTable.unused(fleet), everywhere).verdicts
+        lasting = [*location, *(v for v in judgement.filters if v.lasting), *self._empty]
+        passing_ones = [*(v for v in judgement.filters if not v.lasting), *self._room]
+        self._reasons = [
+            *(_Reason(Outlook.NEVER, each) for each in lasting),
+            _Reason(Outlook.UNAVAILABLE, ready),
+            *(_Reason(Outlook.FULL, each) for each in passing_ones),
+        ]
+        self._distance = np.zeros(len(fleet))
+        for outlook, verdict in self._reasons:
+            shortfall = 1.0 if verdict.shortfall is None else np.clip(verdict.shortfall, 0, 1)
+            weight = {Outlook.NEVER: 1e6, Outlook.UNAVAILABLE: 1e3}.get(outlook, 1)
+            self._distance += ~verdict.fits * weight * (1 + shortfall)
+
+    def explanation(self, asked_row: int | None) -> GroupExplanation:
+        judgement, nodes = self._judgement, self._fleet.nodes
+        refusals = list(self._refusals(judgement.among))
+        fitting = passing(judgement.among, (each.verdict for each in self._reasons))
+        refused = judgement.among & ~fitting
+        outlooks = {each.outlook for each in refusals} | (
+            {Outlook.FITS} if fitting.any() else set()
+        )
+        ranked = fitting.any() and not judgement.stack.ask.job.type.on_every_node
+        return GroupExplanation(
+            group=judgement.stack.ask.group.name,
+            live=0,
+            placeable=0,
+            unplaced=0,
+            outlook=next((each for each in Outlook if each in outlooks), Outlook.NEVER),
+            nodes=len(nodes),
+            refusals=refusals,
+            nearest_miss=self._report(self._closest(refused)) if refused.any() else None,
+            best=[
+                RankedNode(node_id=nodes[fit.row].id, node_name=nodes[fit.row].name, scores=scores)
+                for fit, scores in (
+                    Ranking(judgement).top(_BEST, judgement.number) if ranked else ()
+                )
+            ],
+            node=None if asked_row is None else self._report(asked_row),
+        )
+
+    def _closest(self, rows: Mask, verdict: Verdict | None = None) -> int:
+        """The least short by this verdict, and of those the least short in all."""
+        if verdict and verdict.shortfall is not None:
+            rows = rows & (verdict.shortfall == verdict.shortfall[rows].min())
+        return int(np.where(rows, self._distance, np.inf).argmin())
+
+    def _refusals(self, rows: Mask) -> Iterator[Refusal]:
+        for outlook, verdict in self._reasons:
+            refused, rows = rows & ~verdict.fits, rows & verdict.fits
+            if refused.any():
+                row = self._closest(refused, verdict)
+                finding = self._finding(verdict, row, outlook is Outlook.NEVER)
+                name = self._fleet.nodes[row].name
+                yield Refusal(
+                    outlook=outlook, nodes=int(refused.sum()), closest=name, finding=finding
+                )
+
+    def _finding(self, verdict: Verdict, row: int, lasting: bool) -> Finding:
+        fits, found = bool(verdict.fits[row]), verdict.found(row)
+        if any(verdict is each for each in self._empty):
+            found += " even when empty"
+        return Finding(
+            rule=verdict.name(row),
+            wanted=verdict.wanted,
+            found=found,
+            fits=fits,
+            lasting=lasting and not fits,
+        )
+
+    def _report(self, row: int) -> NodeReport:
+        node = self._fleet.nodes[row]
+        findings = [self._finding(each, row, each.lasting) for each in self._filters]
+        too_small = {each.rule: each for each in self._empty if not each.fits[row]}
+        missing_devices = any(each.rule == "missing devices" and not each.fits for each in findings)
+        for verdict in self._room:
+            # A verdict on ports, devices or cores exists only for the shortage that it names.
+            itemised = verdict.rule == "cores" or ": " in verdict.rule
+            repeated = missing_devices and verdict.rule.startswith("devices: ")
+            if (
+                verdict.rule not in too_small
+                and not (itemised and verdict.fits[row])
+                and not repeated
+            ):
+                findings.append(self._finding(verdict, row, False))
+        findings += [
+            self._finding(each, row, True)
+            for each in too_small.values()
+            if not (missing_devices and each.rule.startswith("devices: "))
+        ]
+        outlook = next(
+            (each.outlook for each in self._reasons if not each.verdict.fits[row]), Outlook.FITS
+        )
+        return NodeReport(node_id=node.id, node_name=node.name, outlook=outlook, findings=findings)

@@ -1,0 +1,157 @@
+"""The scheduler for service and batch jobs."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from ..state.rows import AllocRow
+from ..structs import ClientStatus, Evaluation, PlacementMetrics, Plan, RescheduleEvent, Trigger
+from .changes import UPDATING, Slot, Wake
+from .interface import Context
+from .judgement import Judgement
+from .ranking import Choice, Ranking
+from .reconcile import reconcile
+from .reschedule import events_after
+from .run import Run, refusal, salt_of
+from .stack import Stack
+
+_SHARING_WINDOW = timedelta(seconds=5)
+
+
+class GenericScheduler:
+    """For service jobs. How a job is treated follows from its own type."""
+
+    attempts = 5
+
+    def schedule(self, context: Context) -> Plan:
+        return refusal(context, [Trigger.SCHEDULED]) or _GenericRun(context).plan()
+
+
+class BatchScheduler(GenericScheduler):
+    """The same, but it gives up sooner when its plans are turned down."""
+
+    attempts = 2
+
+
+class _GenericRun(Run):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._metrics: dict[str, PlacementMetrics] = {}
+
+    def plan(self) -> Plan:
+        context, draft = self.context, self.draft
+        changes = reconcile(
+            context.job, draft.rows, draft.fleet, eval_id=context.evaluation.id, now=context.now
+        )
+        replace = self.begin(changes)
+        self._set_alarms(changes.wakes)
+        self.queued.update({name: len(slots) for name, slots in changes.slots.items()})
+        for name, rows in replace.items():
+            changes.counts[name]["destructive"] += len(rows)
+            self.queued[name] += len(rows)
+        for name in (name for name in self.queued if name in replace):
+            self._place_all(name, [Slot(row.index, row, UPDATING) for row in replace[name]])
+        for name, slots in changes.slots.items():
+            self._place_all(name, slots)
+        return self.finish(link=True)
+
+    def _place_all(self, name: str, slots: Sequence[Slot]) -> None:
+        """After a group's first failure, its other placements are only counted."""
+        if not slots or name in self.failed:
+            return
+        stack = self.stack(name)
+        judgement = Judgement(stack, slots[0].number)
+        if name not in self._metrics:
+            self._metrics[name] = judgement.metrics()
+        ranking = Ranking(judgement)
+        for slot in slots:
+            if not self._place_one(stack, ranking, slot):
+                return
+
+    def _place_one(self, stack: Stack, ranking: Ranking, slot: Slot) -> bool:
+        alloc_id, previous = self.context.new_id(), slot.previous
+        if previous and slot.stop_previous:
+            self.draft.release(previous)
+        choice = self._choose(stack, ranking, slot, salt_of(alloc_id) if stack.ask.ports else 0)
+        if choice is None:
+            self._give_up(stack, slot)
+            return False
+        if previous and slot.stop_previous:
+            self.draft.stop(previous, slot.stop_previous)
+        group = stack.ask.group.name
+        name = f"{stack.ask.job.id}.{group}[{slot.number}]"
+        events = self._events(stack, slot, previous) if previous else ()
+        self.place(
+            stack, choice.fit, choice.scores, self._metrics[group], alloc_id, name, previous, events
+        )
+        self.queued[group] -= 1
+        return True
+
+    def _choose(self, stack: Stack, ranking: Ranking, slot: Slot, salt: int) -> Choice | None:
+        if (previous := slot.previous) is None:
+            return ranking.choose(slot.number, salt)
+        rows, job, disk = self.draft.fleet.rows, self.job, stack.ask.group.disk
+        failed_on = {each.previous_node_id for each in previous.full.reschedule_events}
+        if previous.client_status is ClientStatus.FAILED:
+            failed_on.add(previous.node_id)
+        unmoved = (previous.job.node_pool, previous.job.datacenters) == (
+            job.node_pool,
+            job.datacenters,
+        )
+        return ranking.choose(
+            slot.number,
+            salt,
+            replacing=True,
+            avoid=[rows[each] for each in failed_on if each in rows],
+            prefer=rows.get(previous.node_id)
+            if (disk.sticky or disk.migrate) and unmoved
+            else None,
+        )
+
+    def _events(self, stack: Stack, slot: Slot, previous: AllocRow) -> tuple[RescheduleEvent, ...]:
+        """A new version starts with a clean record; losing a node does not clear it."""
+        if slot.delay is not None:
+            return events_after(
+                previous.full, stack.ask.group.reschedule, slot.delay, self.context.now
+            )
+        return previous.full.reschedule_events if previous.job.version == self.job.version else ()
+
+    def _give_up(self, stack: Stack, slot: Slot) -> None:
+        name, previous = stack.ask.group.name, slot.previous
+        judgement = Judgement(stack, slot.number, replacing=previous is not None)
+        self.fail(judgement, self.queued[name])
+        self.waits.append(judgement.wait(frees_room=slot.stop_previous == UPDATING))
+        if previous and slot.stop_previous:
+            self.draft.restore(previous)
+
+    def _set_alarms(self, wakes: Sequence[Wake]) -> None:
+        """See that an evaluation waits for each wake. Those that already do are left alone."""
+        if not wakes:
+            return
+        current = self.context.evaluation
+        waiting = {
+            each.id: each
+            for each in self.draft.snapshot.open_evaluations(current.job_key)
+            if each.wait_until and each.id != current.id
+        }
+        timeouts = {
+            each.wait_until
+            for each in waiting.values()
+            if each.triggered_by is Trigger.MAX_DISCONNECT_TIMEOUT
+        }
+        shared: Evaluation | None = None
+        for time, trigger, row in sorted(wakes, key=lambda each: each.time):
+            if trigger is Trigger.MAX_DISCONNECT_TIMEOUT:
+                if time not in timeouts:
+                    timeouts.add(time)
+                    self.follow_up(
+                        trigger, "created for delayed disconnect timeout", wait_until=time
+                    )
+                continue
+            known = waiting.get(row.full.follow_up_eval_id)
+            if known and known.wait_until and known.wait_until <= time:
+                continue
+            if not (shared and shared.wait_until and time - shared.wait_until < _SHARING_WINDOW):
+                shared = self.follow_up(
+                    trigger, "created for delayed rescheduling", wait_until=time
+                )
+            self.draft.update(row, follow_up_eval_id=shared.id)

@@ -1,0 +1,66 @@
+"""One allocation's share of one node: which ports, devices and cores it gets."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import attrs
+
+from ..structs import AllocatedResources, AllocatedTask, Node, Task
+from ..structs.footprint import Item
+from .ask import Ask
+from .devices import pick_devices
+from .items import Shortage, Taken
+from .ports import pick_group_ports, pick_task_network
+
+
+class Grant(NamedTuple):
+    resources: AllocatedResources
+    device_score: float = 0.0
+
+
+def grant(ask: Ask, node: Node, held: Mapping[Item, int], salt: int = 0) -> Grant | Shortage:
+    """Pick everything that is booked by name, or say what ran out first. Amounts are not judged."""
+    if not ask.itemised:
+        return Grant(ask.amounts)
+    taken = Taken(held)
+    if isinstance(ports := pick_group_ports(node, ask.group_ports, taken, salt), Shortage):
+        return ports
+    tasks, weight = {}, 0.0
+    for task in ask.group.tasks:
+        share = _task_share(ask.amounts.tasks[task.name], task, node, taken, salt)
+        if isinstance(share, Shortage):
+            return share
+        tasks[task.name], weight = share[0], weight + share[1]
+    resources = AllocatedResources(tasks=tasks, disk=ask.disk, ports=ports)
+    return Grant(resources, weight / ask.device_weight if ask.device_weight else 0.0)
+
+
+def _task_share(
+    amounts: AllocatedTask, task: Task, node: Node, taken: Taken, salt: int
+) -> tuple[AllocatedTask, float] | Shortage:
+    wants = task.resources
+    if not (wants.networks or wants.devices or wants.cores):
+        return amounts, 0.0
+    networks, devices, weight = [], [], 0.0
+    for network in wants.networks:
+        if isinstance(link := pick_task_network(node, network, taken, salt), Shortage):
+            return link
+        networks.append(link)
+    for request in wants.devices:
+        if isinstance(picked := pick_devices(node, request, taken), Shortage):
+            return picked
+        devices, weight = devices + picked[0], weight + picked[1]
+    if isinstance(cores := _pick_cores(node, wants.cores, taken), Shortage):
+        return cores
+    cpu = len(cores) * node.core_mhz if cores else amounts.cpu
+    return attrs.evolve(amounts, cpu=cpu, cores=cores, networks=networks, devices=devices), weight
+
+
+def _pick_cores(node: Node, count: int, taken: Taken) -> list[int] | Shortage:
+    free = [core for core in range(node.cores) if not taken["core", "", core]] if count else []
+    if len(free) < count:
+        found = f"{len(free)} of {node.cores} free"
+        return Shortage("cores", f"{count} cores", found, 1 - len(free) / count)
+    for core in free[:count]:
+        taken.add(("core", "", core))
+    return free[:count]

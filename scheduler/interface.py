@@ -1,0 +1,34 @@
+"""What a scheduler is: a function from a snapshot, a time and some IDs to a plan."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import TYPE_CHECKING, Protocol
+
+import attrs
+
+from ..state.snapshot import Snapshot
+from ..structs import Evaluation, Job, Plan
+
+if TYPE_CHECKING:
+    from .judgement import Judgement
+
+
+@attrs.frozen(kw_only=True)
+class Context:
+    snapshot: Snapshot
+    evaluation: Evaluation
+    job: Job | None
+    """None once it has been purged."""
+    now: datetime
+    new_id: Callable[[], str]
+    witness: Callable[["Judgement"], None] | None = None
+    """Shown the verdicts behind each group's failure, so that an explanation is the decision."""
+
+
+class Scheduler(Protocol):
+    attempts: int
+    """How many plans in a row the applier may turn down before the evaluation fails."""
+
+    def schedule(self, context: Context) -> Plan:
+        """Propose a plan. It must not write, read a clock or draw random numbers."""
+        ...

@@ -1,0 +1,198 @@
+"""Exact, incremental ranking: every feasible node is scored once, and again only if it changes."""
+
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from ..state.fleet import Floats, Mask
+from .fitter import Fit, Fitter
+from .judgement import Judgement
+from .scoring import SpreadScorer, affinity_scores, fit_scores
+from .verdict import passing
+
+CLOSED = -np.inf
+
+
+class Choice(NamedTuple):
+    fit: Fit
+    scores: dict[str, float]
+
+
+class _Extras(NamedTuple):
+    """What differs from one allocation to the next on many nodes at once. A 0 does not count."""
+
+    passes: Mask | None
+    terms: dict[str, Floats]
+
+
+class _Board:
+    """Each node's sum of terms and how many there are. A node that does not fit is CLOSED."""
+
+    def __init__(
+        self, total: Floats, count: Floats, refit: Callable[[int, int], Fit | None]
+    ) -> None:
+        self.total, self.count, self.refit = total, count, refit
+        self.final = total / count
+
+    def scores(self, extras: _Extras | None) -> Floats:
+        if extras is None:
+            return self.final
+        total, count = self.total, self.count
+        for term in extras.terms.values():
+            total, count = total + term, count + (term != 0)
+        final = total / count
+        return final if extras.passes is None else np.where(extras.passes, final, CLOSED)
+
+
+class Ranking:
+    """Ties go to the lowest row: the node that registered first."""
+
+    def __init__(self, judgement: Judgement) -> None:
+        self._stack = stack = judgement.stack
+        self._draft, self._ask = draft, ask = stack.draft, stack.ask
+        self._fitter = Fitter(stack)
+        self._seen = len(draft.touched)
+        self._allowed = stack.allowed.tolist()
+        self._affinity = affinity_scores(draft.fleet, ask.affinities) if ask.affinities else None
+        weights = sum(each.weight for each in ask.spreads) or 1
+        self._spreads = [
+            SpreadScorer(draft.fleet, each, ask.group.count, each.weight / weights, stack.allowed)
+            for each in ask.spreads
+        ]
+        self._free = self._first_board(judgement)
+        self._evicting: list[_Board] | None = None
+
+    def _first_board(self, judgement: Judgement) -> _Board:
+        """The terms of `Fitter`, for all nodes at once and in the same order."""
+        draft, ask, room = self._draft, self._ask, judgement.room
+        total = fit_scores(
+            draft.config.algorithm, room.used_cpu, room.used_memory, draft.fleet.capacity
+        )
+        count = np.ones(len(total))
+        if ask.device_weight:
+            total, count = total + room.device_scores, count + 1
+        if own := +draft.proposed[ask.group.name]:
+            rows, copies = list(own), np.array(list(own.values()))
+            total[rows] += -(copies + 1) / ask.group.count
+            count[rows] += 1
+        if self._affinity is not None:
+            total, count = total + self._affinity, count + 1
+        fits = passing(self._stack.allowed, room.verdicts)
+        return _Board(np.where(fits, total, CLOSED), count, self._fitter.fit)
+
+    def _rescore(self, board: _Board, row: int, salt: int = 0) -> Fit | None:
+        fit = board.refit(row, salt) if self._allowed[row] else None
+        if fit is None:
+            board.total[row] = board.final[row] = CLOSED
+            return None
+        if self._affinity is not None:
+            fit.terms["node-affinity"] = float(self._affinity[row])
+        total = 0.0
+        for term in fit.terms.values():  # not `sum`, which rounds otherwise from Python 3.12
+            total += term
+        count = len(fit.terms)
+        board.total[row], board.count[row], board.final[row] = total, count, total / count
+        return fit
+
+    def _catch_up(self) -> None:
+        touched = self._draft.touched
+        for row in touched[self._seen :]:
+            self._rescore(self._free, row)
+            for board in self._evicting or ():
+                self._rescore(board, row)
+        self._seen = len(touched)
+
+    def _extras(self, number: int, replacing: bool, avoid: Collection[int]) -> _Extras | None:
+        stack, terms = self._stack, {}
+        if not (stack.varies or avoid or self._spreads):
+            return None
+        if avoid:
+            terms["node-reschedule-penalty"] = penalty = np.zeros(len(self._allowed))
+            penalty[list(avoid)] = -1
+        if self._spreads:
+            placed = self._draft.counts(self._ask.group.name, live=True)
+            first, *others = (each.scores(placed) for each in self._spreads)
+            terms["allocation-spread"] = sum(others, first)
+        passes = (
+            passing(stack.allowed, stack.varying(number, replacing=replacing))
+            if stack.varies
+            else None
+        )
+        return _Extras(passes, terms)
+
+    def choose(
+        self,
+        number: int,
+        salt: int,
+        *,
+        replacing: bool = False,
+        avoid: Collection[int] = (),
+        prefer: int | None = None,
+    ) -> Choice | None:
+        """The best node for one allocation. `prefer` is tried alone first; `avoid` is penalised."""
+        if not self._allowed:
+            return None
+        self._catch_up()
+        extras = self._extras(number, replacing, avoid)
+        if prefer is not None and (choice := self._at(self._free, prefer, extras, salt)):
+            return choice
+        if choice := self._best(self._free, extras, salt):
+            return choice
+        for board in self._evicting_boards() if self._stack.may_preempt else ():
+            if choice := self._best(board, extras, salt):
+                return choice
+        return None
+
+    def top(self, limit: int, number: int) -> list[Choice]:
+        """The best nodes on which it fits without preemption."""
+        extras = self._extras(number, False, ()) if self._allowed else None
+        rows = np.argsort(-self._free.scores(extras), kind="stable")[:limit].tolist()
+        return [choice for row in rows if (choice := self._at(self._free, row, extras, 0))]
+
+    def _best(self, board: _Board, extras: _Extras | None, salt: int) -> Choice | None:
+        while True:
+            scores = board.scores(extras)
+            row = int(scores.argmax())
+            if (expected := scores[row]) == CLOSED:
+                return None
+            # The choice of victims depends on those taken elsewhere, so the score may have fallen.
+            choice = self._at(board, row, extras, salt)
+            if choice and choice.scores["normalized-score"] >= expected:
+                return choice
+
+    def _at(self, board: _Board, row: int, extras: _Extras | None, salt: int) -> Choice | None:
+        if extras and extras.passes is not None and not extras.passes[row]:
+            return None
+        if (fit := self._rescore(board, row, salt)) is None:
+            return None
+        scores, total = fit.terms, float(board.total[row])
+        for name, term in extras.terms.items() if extras else ():
+            if value := float(term[row]):
+                scores[name], total = value, total + value
+        scores["normalized-score"] = total / len(scores)
+        return Choice(fit, scores)
+
+    def _evicting_boards(self) -> list[_Board]:
+        """Releasing room is used before new victims, but only by a job that could take some."""
+        if self._evicting is None:
+            self._evicting = []
+            usage = self._draft.usage
+            rows = np.flatnonzero(self._stack.allowed).tolist()
+            if outranked := self._fitter.survey(row for row in rows if usage[row].held.allocs):
+                releasing = [row for row in rows if usage[row].releasing.allocs]
+                self._evicting = [
+                    self._board(releasing, self._without_victims),
+                    self._board(outranked, self._fitter.evict),
+                ]
+        return self._evicting
+
+    def _without_victims(self, row: int, salt: int) -> Fit | None:
+        fit = self._fitter.evict(row, salt) if self._draft.usage[row].releasing.allocs else None
+        return None if fit is None or fit.victims else fit
+
+    def _board(self, rows: Collection[int], refit: Callable[[int, int], Fit | None]) -> _Board:
+        board = _Board(np.full(len(self._allowed), CLOSED), np.ones(len(self._allowed)), refit)
+        for row in rows:
+            self._rescore(board, row)
+        return board

@@ -1,0 +1,175 @@
+"""What the generic and system schedulers share: one run over one evaluation."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import attrs
+
+from ..state.rows import AllocRow
+from ..structs import (
+    Allocation,
+    EvalStatus,
+    Evaluation,
+    GroupChanges,
+    Job,
+    PlacementMetrics,
+    Plan,
+    RescheduleEvent,
+    Trigger,
+)
+from ..structs.evaluation import Wait
+from ..structs.frozen import FrozenDict
+from .changes import Changes
+from .draft import Draft
+from .fitter import Fit
+from .interface import Context
+from .judgement import Judgement
+from .stack import Stack
+from .updates import UpdateKinds
+
+
+def refusal(context: Context, refused: Collection[Trigger]) -> Plan | None:
+    """The plan that fails an evaluation whose trigger this scheduler does not handle."""
+    evaluation = context.evaluation
+    if evaluation.triggered_by not in refused:
+        return None
+    reason = f"scheduler cannot handle '{evaluation.triggered_by}' evaluation reason"
+    failed = attrs.evolve(evaluation, status=EvalStatus.FAILED, status_description=reason)
+    return Plan(evaluation=failed, job=context.job, snapshot_index=context.snapshot.index)
+
+
+class Run:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.draft = Draft(context)
+        self.changes = Changes()
+        job = context.job
+        self.queued = Counter(
+            {group.name: 0 for group in job.groups} if job and not job.stop else {}
+        )
+        self.failed: dict[str, PlacementMetrics] = {}
+        self.waits: list[Wait] = []
+        self._stack: Stack | None = None
+
+    @property
+    def job(self) -> Job:
+        assert self.context.job is not None, "a purged job has nothing to place or update"
+        return self.context.job
+
+    def stack(self, group_name: str) -> Stack:
+        """Groups are dealt with one after another, so only the latest is kept."""
+        if self._stack is None or self._stack.ask.group.name != group_name:
+            group = self.job.group(group_name)
+            assert group is not None
+            self._stack = Stack(self.draft, self.job, group)
+        return self._stack
+
+    def begin(self, changes: Changes) -> dict[str, list[AllocRow]]:
+        """Apply all that needs no new node. Return, by group, the allocations to replace."""
+        self.changes = changes
+        for row, fields in changes.notes:
+            self.draft.update(row, **fields)
+        for row, description, lost in changes.stops:
+            self.draft.stop(row, description, lost=lost)
+        replace: dict[str, list[AllocRow]] = {}
+        kinds = UpdateKinds(self.job) if changes.outdated else None
+        for row in sorted(changes.outdated, key=lambda each: each.group):
+            if (
+                kinds
+                and not kinds.destructive(row.job, row.group)
+                and self.stack(row.group).may_stay(row)
+            ):
+                self.draft.update(row, job=self.job, eval_id=self.context.evaluation.id)
+                changes.counts[row.group]["in_place"] += 1
+            else:
+                replace.setdefault(row.group, []).append(row)
+        return replace
+
+    def place(
+        self,
+        stack: Stack,
+        fit: Fit,
+        scores: Mapping[str, float],
+        metrics: PlacementMetrics,
+        alloc_id: str,
+        name: str,
+        previous: AllocRow | None,
+        events: tuple[RescheduleEvent, ...] = (),
+    ) -> None:
+        node, group = self.draft.fleet.nodes[fit.row], stack.ask.group
+        alloc = Allocation(
+            id=alloc_id,
+            name=name,
+            job=stack.ask.job,
+            group=group.name,
+            node_id=node.id,
+            node_name=node.name,
+            eval_id=self.context.evaluation.id,
+            resources=fit.resources,
+            metrics=metrics,
+            scores=FrozenDict(scores),
+            previous_allocation=previous.id if previous else "",
+            reschedule_events=events,
+            preempted_allocations=tuple(each.id for each in fit.victims) if fit.victims else (),
+        )
+        if fit.victims is not None:
+            self.draft.evict(fit.victims, alloc)
+            self.changes.counts[group.name]["preemptions"] += len(fit.victims)
+        self.draft.place(fit.row, alloc, has_volumes=bool(group.volumes))
+
+    def fail(self, judgement: Judgement, failures: int) -> None:
+        self.failed[judgement.stack.ask.group.name] = judgement.metrics(failures)
+        if self.context.witness:
+            self.context.witness(judgement)
+
+    def follow_up(self, trigger: Trigger, description: str = "", **fields: Any) -> Evaluation:
+        created = self.context.evaluation.follow_up(self.context.new_id(), trigger, description)
+        priority = self.context.job.priority if self.context.job else created.priority
+        self.draft.follow_ups.append(created := attrs.evolve(created, priority=priority, **fields))
+        return created
+
+    def finish(
+        self, *, link: bool, waiting_on: str = "", all_at_once: bool = False, next_eval: str = ""
+    ) -> Plan:
+        """Close the evaluation, leaving one blocked evaluation if anything waits."""
+        evaluation, job = self.context.evaluation, self.context.job
+        outcome = {
+            "queued": self.queued,
+            "failed": self.failed,
+            "snapshot_index": self.draft.snapshot.index,
+        }
+        status, blocked_eval = EvalStatus.COMPLETE, ""
+        if self.waits and evaluation.status is EvalStatus.BLOCKED:
+            status = EvalStatus.BLOCKED
+        elif self.waits:
+            blocked = self.follow_up(
+                Trigger.QUEUED_ALLOCS,
+                "created to place remaining allocations",
+                status=EvalStatus.BLOCKED,
+                node_id=waiting_on,
+                waits=self.waits,
+                **outcome,
+            )
+            blocked_eval = blocked.id if link else ""
+        closed = attrs.evolve(
+            evaluation,
+            status=status,
+            blocked_eval=blocked_eval,
+            next_eval=next_eval,
+            waits=self.waits,
+            wait_until=None if status is EvalStatus.BLOCKED else evaluation.wait_until,
+            **outcome,
+        )
+        counts = {name: self.changes.counts[name] for name in (*self.queued, *self.changes.counts)}
+        annotations = {name: GroupChanges(**each) for name, each in counts.items()}
+        return self.draft.plan(
+            closed,
+            all_at_once=all_at_once or bool(job and job.all_at_once),
+            annotations=annotations if evaluation.annotate else None,
+        )
+
+
+def salt_of(alloc_id: str) -> int:
+    """Where the search for a dynamic port starts."""
+    return int.from_bytes(alloc_id[:7].encode()) % 1_000_003

@@ -1,0 +1,76 @@
+"""The feasibility stack: every rule that decides whether a group may go on a node.
+
+All kinds of job use this one stack.
+"""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from ..state.rows import AllocRow
+from ..structs import Job, TaskGroup
+from . import checks, distinct, volume_checks
+from .ask import Ask, Query
+from .draft import Draft
+from .verdict import Verdict, passing
+
+Check = Callable[[Query], Iterable[Verdict]]
+
+FIXED: tuple[Check, ...] = (
+    checks.job_constraints,
+    checks.drivers,
+    checks.group_constraints,
+    checks.devices,
+    checks.networks,
+)
+"""Judged once for a group."""
+
+VARYING: tuple[Check, ...] = (
+    volume_checks.host_volumes,
+    volume_checks.csi_volumes,
+    distinct.distinct_hosts,
+    distinct.distinct_property,
+)
+"""Judged for each allocation, as the answer depends on where the others went."""
+
+
+class Stack:
+    def __init__(self, draft: Draft, job: Job, group: TaskGroup) -> None:
+        self.draft = draft
+        self.ask = Ask(job, group, draft.config)
+        query, everywhere = Query(draft, self.ask), np.ones(len(draft.fleet), bool)
+        location = checks.location(draft.fleet, job)
+        self.candidacy = [*location, checks.readiness(draft.fleet)]
+        self.candidates = passing(everywhere, self.candidacy)
+        by_check = {check: list(check(query)) for check in FIXED}
+        self.fixed = [verdict for verdicts in by_check.values() for verdict in verdicts]
+        self.allowed = passing(self.candidates, self.fixed)
+        # An allocation keeps the devices it has, whatever their health, and needs no eligibility.
+        del by_check[checks.devices]
+        self._may_stay = passing(
+            everywhere, [v for each in (location, *by_check.values()) for v in each]
+        )
+        self._varying = [check for check in VARYING if list(check(query))]
+        self.varies = bool(self._varying)
+        self.may_preempt = draft.config.preempts(job.type)
+
+    def varying(self, number: int = 0, *, replacing: bool = False) -> list[Verdict]:
+        query = Query(self.draft, self.ask, number, replacing)
+        return [verdict for check in self._varying for verdict in check(query)]
+
+    def may_stay(self, stored: AllocRow) -> bool:
+        """Whether an allocation's node would still take it, were it set aside."""
+        draft = self.draft
+        row = draft.fleet.rows.get(stored.node_id)
+        if row is None or not self._may_stay[row]:
+            return False
+        if not self.ask.amounts_fit(
+            draft.fleet.nodes[row], draft.usage[row].booked.minus(stored.footprint)
+        ):
+            return False
+        if not self.varies:
+            return True
+        draft.release(stored)
+        stays = all(verdict.fits[row] for verdict in self.varying(stored.index))
+        draft.restore(stored)
+        return stays

@@ -1,0 +1,146 @@
+"""The scheduler for system and sysbatch jobs: an allocation on every node that can take one."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..state.fleet import Mask
+from ..state.rows import AllocRow
+from ..structs import Plan, TaskGroup, Trigger
+from . import checks
+from .changes import TAINTED, UPDATING
+from .fitter import Fitter
+from .interface import Context
+from .judgement import Judgement
+from .reconcile_system import Coverage, reconcile_system, wanted_names
+from .run import Run, refusal, salt_of
+from .stack import Stack
+from .verdict import passing
+
+_REFUSED = (
+    Trigger.SCHEDULED,
+    Trigger.ALLOC_FAILURE,
+    Trigger.ALLOC_RESCHEDULE,
+    Trigger.MAX_DISCONNECT_TIMEOUT,
+    Trigger.MAX_PLAN_ATTEMPTS,
+)
+
+
+class SystemScheduler:
+    """For system jobs. How a job is treated follows from its own type."""
+
+    attempts = 5
+    _refused: tuple[Trigger, ...] = (*_REFUSED, Trigger.PERIODIC_JOB)
+
+    def schedule(self, context: Context) -> Plan:
+        return refusal(context, self._refused) or _SystemRun(context).plan()
+
+
+class SysbatchScheduler(SystemScheduler):
+    """The same, but it takes periodic launches, and gives up sooner on refused plans."""
+
+    attempts = 2
+    _refused = _REFUSED
+
+
+class _SystemRun(Run):
+    _waiting_on = ""
+
+    def plan(self) -> Plan:
+        context, draft = self.context, self.draft
+        everywhere = np.ones(len(draft.fleet), bool)
+        located = passing(
+            everywhere, checks.location(draft.fleet, context.job) if context.job else ()
+        )
+        changes, coverage = reconcile_system(
+            context.job, draft.rows, draft.fleet, located, context.now
+        )
+        replace = self.begin(changes)
+        held_back = self._stop_outdated(replace, coverage)
+        names = wanted_names(context.job)
+        for group in self.job.groups if names else ():
+            self._cover_group(
+                group, {n: coverage[n] for n, of in names.items() if of[0] == group.name}
+            )
+        next_eval = ""
+        if held_back and self.job.update:
+            next_eval = self.follow_up(
+                Trigger.ROLLING_UPDATE, wait_until=context.now + self.job.update.stagger
+            ).id
+        migrated = (
+            draft.fleet.get(s.row.node_id) for s in changes.stops if s.description == TAINTED
+        )
+        if any(node and node.ready for node in migrated):
+            # The node still wants an allocation, which this plan may not place.
+            self.follow_up(Trigger.ALLOC_STOP)
+        # A retry after a partial commit would replace more than one step allows.
+        return self.finish(
+            link=False, waiting_on=self._waiting_on, all_at_once=held_back, next_eval=next_eval
+        )
+
+    def _stop_outdated(
+        self, replace: Mapping[str, list[AllocRow]], coverage: Mapping[str, Coverage]
+    ) -> bool:
+        """Stop what must be replaced. Return whether the stagger leaves some for later."""
+        update = self.job.update if replace else None
+        staggered = update and update.max_parallel > 0 and update.stagger.total_seconds() > 0
+        allowance, held_back = update.max_parallel if update else 0, False
+        for name, rows in replace.items():
+            group = self.job.group(name)
+            if staggered and group and group.update is None:
+                self.changes.counts[name]["ignore"] += len(rows[allowance:])
+                held_back |= len(rows) > allowance
+                rows = rows[:allowance]
+                allowance -= len(rows)
+            self.changes.counts[name]["destructive"] += len(rows)
+            for row in rows:
+                self.draft.stop(row, UPDATING)
+                coverage[row.name].covered.discard(row.node_id)
+                coverage[row.name].ended[row.node_id] = row
+        return held_back
+
+    def _cover_group(self, group: TaskGroup, coverage: Mapping[str, Coverage]) -> None:
+        stack, fleet = self.stack(group.name), self.draft.fleet
+        missed, present = np.zeros(len(fleet), np.int64), np.zeros(len(fleet), bool)
+        for name, cover in coverage.items():
+            covered = np.zeros(len(fleet), bool)
+            covered[[fleet.rows[each] for each in cover.covered if each in fleet.rows]] = True
+            covered |= self._cover(stack, name, cover.ended, stack.candidates & ~covered)
+            missed += ~covered
+            present |= covered
+        if not (stack.candidates & (missed > 0)).any():
+            if coverage and not present.any() and self.context.witness:
+                self.context.witness(Judgement(stack))
+            return
+        judgement = Judgement(stack, among=missed > 0)
+        if exhausted := int(missed[judgement.exhausted].sum()):
+            self.queued[group.name] = exhausted
+            self.waits.append(judgement.wait())
+            self._waiting_on = self._waiting_on or fleet.nodes[int(judgement.exhausted.argmax())].id
+            self.fail(judgement, exhausted)
+        elif not (present & checks.readiness(fleet).fits).any():
+            self.fail(judgement, 0)
+
+    def _cover(self, stack: Stack, name: str, ended: Mapping[str, AllocRow], targets: Mask) -> Mask:
+        """Place one allocation on each of these nodes that can take it, and say which could."""
+        placed = np.zeros_like(targets)
+        if not (targets & stack.allowed).any():
+            return placed
+        judgement, fitter = Judgement(stack, among=targets), Fitter(stack)
+        metrics, nodes = judgement.metrics(), self.draft.fleet.nodes
+        full = judgement.exhausted
+        outranked = fitter.survey(np.flatnonzero(full).tolist()) if stack.may_preempt else {}
+        counts = self.changes.counts[stack.ask.group.name]
+        for row in np.flatnonzero(judgement.feasible).tolist():
+            if stack.varies and not all(verdict.fits[row] for verdict in stack.varying()):
+                continue
+            previous = ended.get(nodes[row].id)
+            counts["place"] += not (previous and previous.id in self.draft.released)
+            if full[row] and row not in outranked:
+                continue
+            alloc_id = self.context.new_id()
+            if fit := (fitter.evict if full[row] else fitter.fit)(row, salt_of(alloc_id)):
+                scores = fit.terms | {"normalized-score": sum(fit.terms.values()) / len(fit.terms)}
+                self.place(stack, fit, scores, metrics, alloc_id, name, previous)
+                placed[row] = True
+        return placed
