@@ -1,0 +1,60 @@
+"""Running a scheduler without committing anything, to plan or to explain."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+import attrs
+
+from ..scheduler.explain import schedule_and_explain
+from ..scheduler.interface import Context
+from ..state.jobs import next_version
+from ..state.snapshot import Snapshot
+from ..structs import Allocation, Explanation, GroupChanges, Job, PlacementMetrics, Plan, Trigger
+from ..structs.evaluation import evaluation_for
+from ..structs.ids import Ids
+from .job_events import admit
+from .worker import SCHEDULERS
+
+
+@attrs.frozen(kw_only=True)
+class JobPlan:
+    """What submitting a job would do."""
+
+    job: Job
+    current: Job | None
+    """The stored version. Its `job_modify_index` is the `check_index` for this plan."""
+    changes: Mapping[str, GroupChanges]
+    placed: Sequence[Allocation]
+    """The new allocations. Their IDs and dynamic ports will differ when the job is submitted."""
+    stopped: Sequence[Allocation]
+    preempted: Sequence[Allocation]
+    failed: Mapping[str, PlacementMetrics]
+    explanation: Explanation
+
+
+def dry_run(
+    snapshot: Snapshot, job: Job, now: datetime, node_id: str | None = None
+) -> tuple[Plan, Explanation]:
+    new_id = Ids("dry run", snapshot.index)
+    evaluation = attrs.evolve(evaluation_for(job, new_id(), Trigger.JOB_REGISTER), annotate=True)
+    context = Context(snapshot=snapshot, evaluation=evaluation, job=job, now=now, new_id=new_id)
+    plan, explanation = schedule_and_explain(SCHEDULERS[job.type], context, node_id)
+    return Plan(evaluation=evaluation, job=job) if job.is_parent else plan, explanation
+
+
+def plan_job(snapshot: Snapshot, job: Job, now: datetime) -> JobPlan:
+    current = admit(snapshot, job)
+    unchanged = current is not None and current.spec() == job.spec()
+    job = current if current and unchanged else next_version(current, job, snapshot.index + 1, now)
+    plan, explanation = dry_run(snapshot, job, now)
+    placed = (each for each in plan.placed if not each.create_index)
+    return JobPlan(
+        job=job,
+        current=current,
+        changes=plan.annotations or {},
+        placed=sorted(placed, key=lambda each: (each.group, each.index)),
+        stopped=plan.stopped,
+        preempted=plan.preempted,
+        failed=plan.evaluation.failed,
+        explanation=explanation,
+    )

@@ -1,0 +1,30 @@
+"""What a plan may change in an allocation that is already stored."""
+
+from typing import Any
+
+import attrs
+
+from ..structs import Allocation, ClientStatus, DesiredStatus
+from ..structs.alloc import ENDED
+
+_PLANNED = ("job", "eval_id", "history", "next_allocation", "follow_up_eval_id")
+
+
+def merged(stored: Allocation, planned: Allocation) -> Allocation:
+    """Its node and resources stay, and so does whatever was reported since the snapshot."""
+    fields: dict[str, Any] = {name: getattr(planned, name) for name in _PLANNED}
+    ended = stored.client_status in ENDED
+    if stored.desired_status is DesiredStatus.RUN and planned.desired_status != DesiredStatus.RUN:
+        fields |= {
+            "desired_status": planned.desired_status,
+            "desired_description": planned.desired_description,
+            "preempted_by": planned.preempted_by,
+            "interrupted": not ended,
+        }
+    # A plan that sets a client status adds it to the history; any other is merely what it saw.
+    sets_status = planned.history != stored.history and not ended
+    lost = planned.client_status == ClientStatus.LOST and not ended
+    if lost or (sets_status and planned.client_status == ClientStatus.UNKNOWN):
+        fields["client_status"] = planned.client_status
+        fields["client_description"] = planned.client_description
+    return attrs.evolve(stored, **fields)

@@ -1,0 +1,116 @@
+"""Nodes that register, change status or leave, and the evaluations that follow."""
+
+from collections.abc import Callable, Sequence
+
+import attrs
+import numpy as np
+
+from ..scheduler.checks import location
+from ..scheduler.verdict import passing
+from ..state.evals import save_evals
+from ..state.fleet import Fleet
+from ..state.nodes import delete_node, save_nodes
+from ..state.transaction import Transaction
+from ..structs import Conflict, Job, JobType, Node, NodeStatus, Trigger
+from ..structs.evaluation import evaluation_for
+from ..structs.footprint import overages
+from ..structs.node import derived_id
+from . import simulated
+from .reports import apply_reports
+
+NewId = Callable[[], str]
+_KEPT = ("id", "status", "eligible", "drain", "create_index", "modify_index")
+
+
+def register_nodes(tx: Transaction, nodes: Sequence[Node], new_id: NewId) -> list[Node]:
+    """A node that is known keeps its allocations, status, eligibility and drain."""
+    by_id = {each.id: each for each in tx.find_nodes("id", [node.id for node in nodes])}
+    by_name = {
+        each.name: each
+        for each in tx.find_nodes("name", [n.name for n in nodes if n.id not in by_id])
+    }
+    result, changed = {}, []
+    for node in nodes:
+        known = by_id.get(node.id) or _namesake(node, by_name.get(node.name))
+        kept = {name: getattr(known, name) for name in _KEPT} if known else {"create_index": 0}
+        node = attrs.evolve(node, **kept) if known or node.create_index else node
+        result[node.id] = node
+        if node != known:
+            changed.append(node)
+    _check_room(tx, changed)
+    result.update((node.id, node) for node in _save(tx, changed, new_id))
+    return list(result.values())
+
+
+def _namesake(node: Node, known: Node | None) -> Node | None:
+    """Two nodes share a name only if both chose their own IDs."""
+    if known is None or node.id == derived_id(node.name):
+        return known
+    if known.id == derived_id(known.name):
+        raise Conflict(
+            f'node "{node.name}" has the ID {known.id}; purge it before giving it another'
+        )
+    return None
+
+
+def _check_room(tx: Transaction, nodes: Sequence[Node]) -> None:
+    usage = tx.usage_of([node.id for node in nodes])
+    for node in (each for each in nodes if each.id in usage):
+        # Releasing room may overlap booked room, but only as far as it did before.
+        old = tx.fleet.get(node.id)
+        allowed = (
+            {each.of: each.capacity for each in overages(old, usage[node.id].held)} if old else {}
+        )
+        over = [
+            each
+            for each in overages(node, usage[node.id].held)
+            if each.capacity < allowed.get(each.of, each.used)
+        ]
+        if over := overages(node, usage[node.id].booked) or over:
+            raise Conflict(
+                f'node "{node.name}" would be left with too little: {over[0].what}: '
+                f"{over[0].used:,} in use, {over[0].capacity:,} offered; "
+                "stop some of its allocations first"
+            )
+
+
+def set_status(tx: Transaction, node: Node, status: NodeStatus, new_id: NewId) -> Node:
+    return (
+        node if node.status is status else _save(tx, [attrs.evolve(node, status=status)], new_id)[0]
+    )
+
+
+def set_eligibility(tx: Transaction, node: Node, eligible: bool, new_id: NewId) -> Node:
+    if node.eligible == eligible:
+        return node
+    if node.drain:
+        raise Conflict(f'node "{node.name}" is draining, so it cannot be made eligible')
+    changed = [attrs.evolve(node, eligible=eligible)]
+    return (_save(tx, changed, new_id) if eligible else save_nodes(tx, changed))[0]
+
+
+def purge(tx: Transaction, node: Node, new_id: NewId) -> None:
+    delete_node(tx, node.id)
+    _evaluate(tx, [node], new_id)
+
+
+def _save(tx: Transaction, nodes: Sequence[Node], new_id: NewId) -> list[Node]:
+    stored = save_nodes(tx, nodes)
+    if stored:
+        _evaluate(tx, stored, new_id)
+        apply_reports(tx, simulated.catch_up(tx, stored), new_id)
+    return stored
+
+
+def _evaluate(tx: Transaction, nodes: Sequence[Node], new_id: NewId) -> None:
+    """One for each job with unfinished work on these nodes, and each system job that covers one."""
+    held = {row.job.key: row.job for row in tx.holders([node.id for node in nodes])}
+    jobs: dict[tuple[str, str], Job] = {key: tx.find_job(key) or job for key, job in held.items()}
+    fleet = Fleet(nodes)
+    for job in tx.jobs(namespace="*", type=JobType.SYSTEM):
+        if not job.stop and passing(np.ones(len(fleet), bool), location(fleet, job)).any():
+            jobs[job.key] = job
+    node_id = nodes[0].id if len(nodes) == 1 else ""
+    save_evals(
+        tx, [evaluation_for(job, new_id(), Trigger.NODE_UPDATE, node_id) for job in jobs.values()]
+    )

@@ -1,0 +1,98 @@
+"""The applier's check of one node's part of a plan."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import attrs
+
+from ..state.allocs import usage_after
+from ..state.rows import AllocRow
+from ..structs import Allocation, ClientStatus, Node, NodeStatus
+from ..structs.alloc import Phase
+from ..structs.footprint import Footprint, Item, Overage, Usage, overages, total
+
+
+@attrs.define
+class Part:
+    """All that a plan does on one node. It is accepted or rejected whole."""
+
+    node_id: str
+    placed: list[Allocation] = attrs.Factory(list)
+    changed: list[Allocation] = attrs.Factory(list)
+    """Stops, evictions and updates, already merged with what is stored."""
+    rejection: str = ""
+    crowded: Collection[str | Item] = ()
+    """What would run out if the new allocations started before the stopped ones had ended."""
+    usage: Usage | None = None
+
+
+def review_node(
+    part: Part, node: Node | None, usage: Usage, before: Mapping[str, AllocRow], *, evicting: bool
+) -> str:
+    """Why the part is rejected, or nothing. Constraints are not checked again."""
+    if rejection := _status_rejection(part, node):
+        return rejection
+    after = usage_after({part.node_id: usage}, [*part.changed, *part.placed], before)
+    part.usage = usage = after.get(part.node_id, usage)
+    if node is None or not part.placed:
+        return ""
+    if problem := _unavailable(node, part.placed):
+        return problem
+    if not (crowded := _caused(overages(node, usage.held), part.placed)):
+        return ""
+    # An ordinary plan may use the room of what it stops itself, but no other releasing room.
+    own = total(each.resources.footprint for each in part.changed if each.phase is Phase.RELEASING)
+    needed = usage.booked if evicting else usage.held.minus(own)
+    if over := _caused(overages(node, needed), part.placed):
+        return f"{over[0].what} exhausted"
+    part.crowded = [each.of for each in crowded]
+    return ""
+
+
+def _status_rejection(part: Part, node: Node | None) -> str:
+    updates = [each for each in part.changed if not each.terminal]
+    if not (updates or part.placed):
+        return ""
+    if node is None:
+        return "node does not exist"
+    unknown = not part.placed and all(a.client_status is ClientStatus.UNKNOWN for a in updates)
+    if node.status is NodeStatus.DISCONNECTED:
+        return "" if unknown else "node is disconnected and contains invalid updates"
+    if node.status is NodeStatus.DOWN:
+        kept = unknown and not any(map(_is_replaced_when_unknown, updates))
+        return "" if kept else "node is down and contains invalid updates"
+    if node.status is NodeStatus.INITIALIZING:
+        return "node is not ready for placements"
+    return "node is not eligible" if part.placed and not node.ready else ""
+
+
+def _is_replaced_when_unknown(alloc: Allocation) -> bool:
+    group = alloc.task_group
+    return group is None or group.disconnect is None or group.disconnect.replace
+
+
+def _caused(found: Sequence[Overage], placed: Sequence[Allocation]) -> list[Overage]:
+    """An overage to which the plan adds nothing is not the plan's fault."""
+    return [each for each in found if any(a.resources.footprint.amount(each.of) for a in placed)]
+
+
+def _unavailable(node: Node, placed: Sequence[Allocation]) -> str:
+    for alloc in placed:
+        for kind, where, which in alloc.resources.footprint.items:
+            if kind == "port" and all(each.address != where for each in node.networks):
+                return f"node has no address {where}"
+            if kind == "device" and not _is_healthy(node, where, which):
+                return f"device {which} is unhealthy or gone"
+    return ""
+
+
+def _is_healthy(node: Node, key: str, instance: str) -> bool:
+    groups = (group for group in node.devices if group.key == key)
+    return any(each.id == instance and each.healthy for group in groups for each in group.instances)
+
+
+def must_wait_for(
+    alloc: Allocation, crowded: Collection[str | Item], releasing: Mapping[str, Footprint]
+) -> list[str]:
+    """Those releasing allocations that hold something which this one needs and is short of."""
+    needs = [each for each in crowded if alloc.resources.footprint.amount(each)]
+    return [key for key, held in releasing.items() if any(held.amount(each) for each in needs)]

@@ -1,0 +1,93 @@
+"""The rules for registering and removing namespaces, node pools and volumes."""
+
+import attrs
+
+from ..state import settings, volumes
+from ..state.snapshot import BUILT_IN
+from ..state.transaction import Transaction
+from ..structs import Conflict, CSIVolume, HostVolume, JobStatus, Namespace, NodePool, NotFound
+from ..structs.faults import suggest
+from ..structs.volume import Claim
+
+
+def save_node_pool(tx: Transaction, pool: NodePool) -> NodePool:
+    if pool.name in BUILT_IN[NodePool]:
+        raise Conflict(f'the node pool "{pool.name}" is built in, and cannot be changed')
+    return settings.save_setting(tx, pool)
+
+
+def delete_scope(tx: Transaction, scope: Namespace | NodePool) -> None:
+    name = scope.name
+    if isinstance(scope, Namespace):
+        label, jobs = f'the namespace "{name}"', tx.jobs(namespace=name)
+        stored = (*tx.csi_volumes(namespace=name), *tx.host_volumes(namespace=name))
+        users = [f'volume "{each.name}"' for each in stored]
+    else:
+        label = f'the node pool "{name}"'
+        jobs = [job for job in tx.jobs(namespace="*") if job.node_pool == name]
+        users = [f'node "{node.name}"' for node in tx.find_nodes("pool", [name])]
+    if name in BUILT_IN[type(scope)]:
+        raise Conflict(f"{label} is built in, and cannot be deleted")
+    if users := [f'job "{job.id}"' for job in jobs if job.status is not JobStatus.DEAD] + users:
+        more = f" and {len(users) - 1} more" if len(users) > 1 else ""
+        raise Conflict(f"{label} is in use by {users[0]}{more}")
+    settings.delete_setting(tx, scope)
+
+
+def register_csi_volume(tx: Transaction, volume: CSIVolume) -> CSIVolume:
+    tx.namespace(volume.namespace)
+    if volume.plugin_id not in (plugins := tx.csi_plugins()):
+        hint = suggest(volume.plugin_id, plugins) or "; list it in a node's csi_plugins first"
+        raise NotFound(f'no node runs the CSI plugin "{volume.plugin_id}"{hint}')
+    known = tx.find_csi_volume(volume.namespace, volume.id)
+    if known and _claims(tx, known):
+        _keep_terms(known, volume, known.plugin_id == volume.plugin_id)
+    topologies = volume.topologies or volume.required_topologies
+    created = known.create_index if known else 0
+    return volumes.save_volume(
+        tx, attrs.evolve(volume, topologies=topologies, create_index=created)
+    )
+
+
+def register_host_volume(tx: Transaction, volume: HostVolume) -> HostVolume:
+    tx.namespace(volume.namespace)
+    node, stored = tx.node(volume.node_id), tx.host_volumes(namespace="*")
+    known = next(
+        (each for each in stored if (each.node_id, each.name) == (node.id, volume.name)), None
+    )
+    if volume.name in node.host_volumes or (known and known.namespace != volume.namespace):
+        raise Conflict(f'node "{node.name}" already has another host volume named "{volume.name}"')
+    if any(each.id == volume.id and each is not known for each in stored):
+        raise Conflict(f'another host volume has the ID "{volume.id}"')
+    if known:
+        volume = attrs.evolve(volume, id=known.id)
+        if _claims(tx, known):
+            _keep_terms(known, volume, known.path == volume.path)
+    created = known.create_index if known else 0
+    return volumes.save_volume(tx, attrs.evolve(volume, node_id=node.id, create_index=created))
+
+
+def _keep_terms(
+    known: CSIVolume | HostVolume, new: CSIVolume | HostVolume, same_storage: bool
+) -> None:
+    if not same_storage or set(known.capabilities) != set(new.capabilities):
+        raise Conflict(
+            f'volume "{known.name}" is in use, so its storage and capabilities cannot change'
+        )
+
+
+def _claims(tx: Transaction, volume: CSIVolume | HostVolume) -> list[Claim]:
+    if isinstance(volume, CSIVolume):
+        return tx.claims("csi", volume.id, volume.namespace)
+    return [
+        c for c in tx.claims("host", volume.name, volume.namespace) if c.node_id == volume.node_id
+    ]
+
+
+def deregister_volume(tx: Transaction, volume_id: str, namespace: str, *, force: bool) -> None:
+    hosted = (each for each in tx.host_volumes(namespace=namespace) if each.id == volume_id)
+    volume = next(hosted, None) or tx.csi_volume(volume_id, namespace=namespace)
+    # Forcing passes over stopped allocations that were never confirmed, but not running ones.
+    if claims := [each for each in _claims(tx, volume) if not (force and each.releasing)]:
+        raise Conflict(f'volume "{volume.name}" is in use by job "{claims[0].job_id}"')
+    volumes.delete_volume(tx, volume)

@@ -1,0 +1,110 @@
+"""What executors and operators say about allocations."""
+
+from collections.abc import Callable, Sequence
+
+import attrs
+
+from ..scheduler.reschedule import failure_time, next_retry
+from ..state.allocs import save_allocs
+from ..state.evals import save_evals
+from ..state.rows import AllocRow
+from ..state.snapshot import JobKey
+from ..state.transaction import Transaction
+from ..structs import (
+    Allocation,
+    ClientStatus,
+    Conflict,
+    Evaluation,
+    Job,
+    NodeStatus,
+    NotFound,
+    Report,
+    Trigger,
+)
+from ..structs.alloc import ENDED
+from ..structs.evaluation import evaluation_for
+from ..structs.faults import Faults, brief
+from .task_states import derive_states
+
+_REPORTABLE = ("pending", "running", "complete", "failed")
+
+
+def apply_reports(
+    tx: Transaction, reports: Sequence[Report], new_id: Callable[[], str]
+) -> list[Evaluation]:
+    """A report on an allocation that has already ended changes nothing."""
+    before = tx.rows_by_id({each.alloc_id for each in reports})
+    _check(tx, reports, before)
+    after: dict[str, Allocation] = {}
+    for report in reports:
+        alloc = after.get(report.alloc_id) or before[report.alloc_id].full
+        if alloc.client_status not in ENDED and (new := _reported(tx, alloc, report)) != alloc:
+            after[alloc.id] = new
+    jobs = {key: tx.find_job(key) for key in {each.job.key for each in after.values()}}
+    triggers: dict[JobKey, Trigger] = {}
+    for alloc in after.values():
+        if (job := jobs[alloc.job.key]) and (trigger := _trigger(tx, job, before[alloc.id], alloc)):
+            triggers.setdefault(job.key, trigger)
+    save_allocs(tx, list(after.values()), before)
+    return save_evals(
+        tx, [evaluation_for(job, new_id(), t) for key, t in triggers.items() if (job := jobs[key])]
+    )
+
+
+def _check(tx: Transaction, reports: Sequence[Report], before: dict[str, AllocRow]) -> None:
+    faults = Faults()
+    for at, report in faults.each("", reports):
+        at.one_of("status", report.status, _REPORTABLE)
+        if report.alloc_id not in before:
+            raise NotFound(f'there is no allocation "{brief(report.alloc_id)}"')
+    faults.raise_any("the report")
+    for node in tx.find_nodes("id", {row.node_id for row in before.values()}):
+        if node.status in (NodeStatus.DOWN, NodeStatus.DISCONNECTED):
+            raise Conflict(f'node "{node.name}" is {node.status}; set it ready before it reports')
+
+
+def _reported(tx: Transaction, alloc: Allocation, report: Report) -> Allocation:
+    return attrs.evolve(
+        alloc,
+        client_status=report.status,
+        client_description="",
+        task_states=report.task_states or derive_states(alloc, report.status, tx.now),
+        healthy=alloc.healthy if report.healthy is None else report.healthy,
+    )
+
+
+def _trigger(tx: Transaction, job: Job, old: AllocRow, alloc: Allocation) -> Trigger | None:
+    if old.client_status is ClientStatus.UNKNOWN:
+        return Trigger.RECONNECT
+    group = job.group(alloc.group)
+    if (
+        alloc.client_status is ClientStatus.FAILED
+        and not old.terminal
+        and group
+        and not job.type.on_every_node
+    ):
+        retry = next_retry(alloc, group.reschedule, failure_time(alloc, tx.now))
+        return Trigger.ALLOC_FAILURE if retry else None
+    return None
+
+
+def stop_allocation(tx: Transaction, alloc_id: str, new_id: Callable[[], str]) -> Evaluation:
+    alloc = tx.allocation(alloc_id)
+    if alloc.terminal:
+        state = f"desired {alloc.desired_status}, client {alloc.client_status}"
+        raise Conflict(f'allocation "{alloc_id}" has already stopped ({state})')
+    save_allocs(tx, [attrs.evolve(alloc, migrate=True)], tx.rows_by_id([alloc_id]))
+    job = tx.find_job(alloc.job.key) or alloc.job
+    return save_evals(tx, [evaluation_for(job, new_id(), Trigger.ALLOC_STOP)])[0]
+
+
+def force_reschedule(tx: Transaction, job: Job) -> None:
+    """Mark the failed allocations that still hold a slot."""
+    rows = {
+        row.id: row
+        for row in tx.job_rows(job.key)
+        if row.client_status is ClientStatus.FAILED
+        and row.desired_status == "run"
+        and not row.full.next_allocation
+    }
+    save_allocs(tx, [attrs.evolve(row.full, force_reschedule=True) for row in rows.values()], rows)

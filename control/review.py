@@ -1,0 +1,130 @@
+"""A plan, checked against the store as it is now: which parts stand, and what they would write."""
+
+from collections.abc import Iterator
+
+import attrs
+
+from ..state.transaction import Transaction
+from ..structs import Allocation, Plan
+from ..structs.alloc import Phase
+from ..structs.footprint import UNUSED, Footprint
+from .merge import merged
+from .node_review import Part, must_wait_for, review_node
+from .simulated import Player, is_playing
+from .volume_review import VolumeReview
+
+
+class Review:
+    def __init__(self, tx: Transaction, plan: Plan) -> None:
+        self._tx, self._plan = tx, plan
+        placed = plan.placed
+        ids = [each.id for each in (*plan.stopped, *plan.preempted)]
+        ids += [each.id if each.create_index else each.previous_allocation for each in placed]
+        self.before = tx.rows_by_id(set(ids) - {""})
+        self._player = Player(tx.now)
+        self._waits: dict[str, list[str]] = {}
+        node_ids = dict.fromkeys([*plan.node_update, *plan.node_preemptions, *plan.node_allocation])
+        self.parts = [self._part(node_id) for node_id in node_ids]
+        usage, fleet = tx.usage_of(node_ids), tx.fleet
+        for part in self.parts:
+            node, evicting = fleet.get(part.node_id), part.node_id in plan.evicting_on
+            use = usage.get(part.node_id, UNUSED)
+            part.rejection = part.rejection or review_node(
+                part, node, use, self.before, evicting=evicting
+            )
+        while self._reject_dependents() or self._reject_for_volumes():
+            pass
+
+    @property
+    def accepted(self) -> list[Part]:
+        return [part for part in self.parts if not part.rejection]
+
+    @property
+    def rejections(self) -> dict[str, str]:
+        return {part.node_id: part.rejection for part in self.parts if part.rejection}
+
+    def _part(self, node_id: str) -> Part:
+        plan, part = self._plan, Part(node_id)
+        wanted = plan.job is not None and not plan.job.stop
+        listed = plan.node_allocation.get(node_id, ())
+        victims = [
+            a
+            for a in plan.node_preemptions.get(node_id, ())
+            if (r := self.before.get(a.id)) and not r.terminal
+        ]
+        for planned in (
+            *plan.node_update.get(node_id, ()),
+            *victims,
+            *(a for a in listed if a.create_index),
+        ):
+            if row := self.before.get(planned.id):
+                part.changed.append(merged(row.full, planned))
+        part.placed = [each for each in listed if not each.create_index] if wanted else []
+        if any(each.node_id != node_id for each in (*part.changed, *part.placed)):
+            part.rejection = "an allocation is listed under another node"
+        if is_playing(self._tx.fleet.get(node_id)):
+            part.changed = [self._player.play(each) for each in part.changed]
+            part.placed = [self._player.play(each) for each in part.placed]
+        return part
+
+    def _reject_dependents(self) -> bool:
+        """A successor must not start while the stop of its predecessor is rejected."""
+        rejected = [part for part in self.parts if part.rejection]
+        if not rejected:
+            return False
+        everything = self._plan.all_at_once
+        per_node = self._plan.job is not None and self._plan.job.type.on_every_node
+        names = set() if per_node else {(a.job.key, a.name) for p in rejected for a in p.changed}
+        dependents = [
+            part
+            for part in self.accepted
+            if everything
+            or any(
+                (a.job.key, a.name) in names and not a.terminal
+                for a in (*part.placed, *part.changed)
+            )
+        ]
+        for part in dependents:
+            part.rejection = "it depends on a part of the plan that was rejected"
+        return bool(dependents)
+
+    def _reject_for_volumes(self) -> bool:
+        job = self._plan.job
+        if job is None or not any(group.volumes for group in job.groups):
+            return False
+        review = VolumeReview(self._tx, self.accepted)
+        for part in self.accepted:
+            part.rejection = next(filter(None, map(review.rejection, part.placed)), "")
+            if part.rejection:
+                return True
+        self._waits = review.waits
+        return False
+
+    def allocations(self) -> list[Allocation]:
+        """What the accepted parts write: changes first, then new allocations in order of name."""
+        changed = {each.id: each for part in self.accepted for each in part.changed}
+        placed = sorted(self._placed(), key=lambda each: (each.group, len(each.name), each.name))
+        for alloc in placed:
+            if row := self.before.get(alloc.previous_allocation):
+                changed[row.id] = attrs.evolve(
+                    changed.get(row.id) or row.full, next_allocation=alloc.id
+                )
+        return [*changed.values(), *placed]
+
+    def _placed(self) -> Iterator[Allocation]:
+        crowded = [part for part in self.accepted if part.crowded]
+        releasing: dict[str, dict[str, Footprint]] = {part.node_id: {} for part in crowded}
+        for row in self._tx.releasing(releasing):
+            releasing[row.node_id][row.id] = row.footprint
+        for alloc in (each for part in crowded for each in part.changed):
+            releasing[alloc.node_id].pop(alloc.id, None)
+            if alloc.phase is Phase.RELEASING:
+                releasing[alloc.node_id][alloc.id] = alloc.resources.footprint
+        for part in self.accepted:
+            if not (part.crowded or self._waits):
+                yield from part.placed
+                continue
+            for alloc in part.placed:
+                waits = must_wait_for(alloc, part.crowded, releasing.get(part.node_id, {}))
+                waits += self._waits.get(alloc.id, [])
+                yield attrs.evolve(alloc, waits_for=tuple(dict.fromkeys(waits))) if waits else alloc

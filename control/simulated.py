@@ -1,0 +1,130 @@
+"""The executor that Steppe plays on simulated nodes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import attrs
+
+from ..state.timers import Timer, cancel_timers, set_timers
+from ..state.transaction import Transaction
+from ..structs import Allocation, ClientStatus, Node, NodeStatus, Report, Task, TaskGroup, TaskState
+from ..structs.alloc import Phase
+from ..structs.duration import parse_duration
+from ..structs.faults import Faults
+from ..structs.frozen import FrozenDict
+from ..structs.job import Job
+from .task_states import derive_states
+
+TIMER = "simulated"
+
+
+class _Ending(NamedTuple):
+    after: timedelta
+    task: str
+    exit_code: int
+
+
+def is_playing(node: Node | None) -> bool:
+    """A simulated node that is down or cut off says nothing, like a real one."""
+    return node is not None and node.simulated and node.status is NodeStatus.READY
+
+
+def check_settings(faults: Faults, job: Job) -> None:
+    """A `run_for` that cannot be read would otherwise run for ever, with no word of why."""
+    for at, group in faults.each("groups", job.groups):
+        for here, task in at.each("tasks", group.tasks):
+            here.parses("config.run_for", _task_ending, task)
+
+
+def _task_ending(task: Task) -> _Ending | None:
+    if (run_for := task.config.get("run_for")) is None:
+        return None
+    code = str(task.config.get("exit_code", 0))
+    if not code.removeprefix("-").isdecimal() or len(code) > 9:
+        raise ValueError(f'needs an exit_code that is a whole number, got "{code}"')
+    return _Ending(max(parse_duration(str(run_for)), timedelta(0)), task.name, int(code))
+
+
+def _ending(group: TaskGroup | None) -> _Ending | None:
+    """The first failure, the leader's end, or the end of the last main task: whichever is first."""
+    tasks = group.tasks if group else ()
+    try:
+        endings = [(task, _task_ending(task)) for task in tasks]
+    except ValueError:  # written straight to the store, so never checked
+        return None
+    found = [end for task, end in endings if end and (end.exit_code or task.leader)]
+    main = [end for task, end in endings if task.lifecycle is None]
+    if main and all(main):
+        found.append(max(end for end in main if end))
+    return min(found, key=lambda end: (end.after, not end.exit_code), default=None)
+
+
+class Player:
+    """Answers, at one moment, for the allocations of simulated nodes."""
+
+    def __init__(self, now: datetime) -> None:
+        self._now = now
+        self._running: dict[tuple[int, str], Mapping[str, TaskState]] = {}
+
+    def play(self, alloc: Allocation) -> Allocation:
+        """A new allocation is running and healthy at once, and a stopped one complete."""
+        if alloc.phase is Phase.RELEASING:
+            states = derive_states(alloc, ClientStatus.COMPLETE, self._now)
+            return attrs.evolve(alloc, client_status=ClientStatus.COMPLETE, task_states=states)
+        if alloc.client_status is not ClientStatus.PENDING:
+            return alloc
+        key = id(alloc.job), alloc.group
+        if key not in self._running:
+            self._running[key] = derive_states(alloc, ClientStatus.RUNNING, self._now)
+        states = self._running[key]
+        return attrs.evolve(
+            alloc, client_status=ClientStatus.RUNNING, task_states=states, healthy=True
+        )
+
+
+def keep_time(tx: Transaction, allocs: Iterable[Allocation]) -> None:
+    """Set a timer for each running allocation that is to end, and drop those of the others."""
+    endings: dict[tuple[int, str], _Ending | None] = {}
+    due, over = {}, []
+    for alloc in allocs:
+        key = id(alloc.job), alloc.group
+        if key not in endings:
+            endings[key] = _ending(alloc.task_group)
+        if (ending := endings[key]) and alloc.terminal:
+            over.append(alloc.id)
+        elif ending:
+            starts = (each.started_at for each in alloc.task_states.values() if each.started_at)
+            due[alloc.id] = min(starts, default=tx.now) + ending.after
+    set_timers(tx, TIMER, due)
+    cancel_timers(tx, TIMER, over)
+
+
+def endings_due(tx: Transaction, timers: Sequence[Timer]) -> list[Report]:
+    """The reports of the allocations whose time is up. A silent node's wait for its return."""
+    cancel_timers(tx, TIMER, [timer.key for timer in timers])
+    rows, reports = tx.rows_by_id([timer.key for timer in timers]), []
+    for timer in timers:
+        row = rows.get(timer.key)
+        if row is None or row.terminal or not is_playing(tx.fleet.get(row.node_id)):
+            continue
+        if ending := _ending(row.full.task_group):
+            states = dict(derive_states(row.full, ClientStatus.COMPLETE, timer.due))
+            outcome = {"failed": bool(ending.exit_code), "exit_code": ending.exit_code}
+            states[ending.task] = attrs.evolve(states[ending.task], **outcome)
+            status = ClientStatus.FAILED if ending.exit_code else ClientStatus.COMPLETE
+            reports.append(Report(row.id, status, task_states=FrozenDict(states)))
+    return reports
+
+
+def catch_up(tx: Transaction, nodes: Iterable[Node]) -> list[Report]:
+    """What simulated nodes have to say when they come back."""
+    rows = tx.holders([node.id for node in nodes if is_playing(node)])
+    keep_time(tx, (row.full for row in rows))
+    return [
+        Report(row.id, ClientStatus.COMPLETE)
+        if row.terminal
+        else Report(row.id, ClientStatus.RUNNING, True)
+        for row in rows
+        if row.terminal or row.client_status is not ClientStatus.RUNNING
+    ]

@@ -1,0 +1,67 @@
+"""Which blocked evaluations are worth another try, given the room that has appeared."""
+
+from collections.abc import Iterable
+from itertools import groupby
+from typing import NamedTuple
+
+import attrs
+
+from ..state import waiting
+from ..state.fleet import NO_LIMIT
+from ..state.snapshot import Snapshot
+from ..state.table import NodeTable
+from ..structs.evaluation import Wait
+
+
+class Sleeper(NamedTuple):
+    priority: int
+    create_index: int
+    id: str
+    waits: list[tuple[int, int, int, bool, str]]
+
+
+class Wakeups:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.due = waiting.anyone_to_wake(snapshot)
+        self.sleepers: list[Sleeper] = []
+        """Best first."""
+        if not self.due:
+            return
+        self._openings = waiting.new_openings(snapshot)
+        self._failed: set[tuple[object, ...]] = set()
+        self._measured: NodeTable | None = None
+        waiters = waiting.waiters(snapshot, *self._most_free(snapshot.table))
+        self.sleepers = [
+            Sleeper(priority, create_index, eval_id, [each.wait for each in rows])
+            for (eval_id, priority, create_index), rows in groupby(waiters, lambda each: each[:3])
+        ]
+
+    def _most_free(self, table: NodeTable) -> list[int]:
+        """The most cpu, memory and disk that any of the opened nodes has free."""
+        if waiting.EVERYWHERE in self._openings.node_ids:
+            return [NO_LIMIT] * 3
+        if table is not self._measured:
+            fleet = table.fleet
+            rows = [
+                fleet.rows[n.id] for n in map(fleet.get, self._openings.node_ids) if n and n.ready
+            ]
+            held = table.booked.amounts[:3, rows] + table.releasing.amounts[:3, rows]
+            self._free = (fleet.capacity[:3, rows] - held).max(axis=1, initial=0).tolist()
+            self._measured = table
+        return self._free
+
+    def could_fit(self, sleeper: Sleeper, table: NodeTable) -> bool:
+        cpu, memory, disk = self._most_free(table)
+        return any(
+            wait[0] <= cpu
+            and wait[1] <= memory
+            and wait[2] <= disk
+            and (self._openings.node_changed or not wait[3])
+            and tuple(wait) not in self._failed
+            for wait in sleeper.waits
+        )
+
+    def note_failures(self, waits: Iterable[Wait]) -> None:
+        """Others that wait for exactly the same need not be tried."""
+        if self.due:
+            self._failed.update(attrs.astuple(each) for each in waits if each.shape)
