@@ -1,0 +1,125 @@
+"""The harness: a store, a manual clock and the real applier, with a record of what was planned."""
+
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, Self
+
+from ..control import Cluster, ManualClock
+from ..control.applier import Applied
+from ..control.worker import Worker
+from ..scheduler.interface import Context, Scheduler
+from ..state import StateStore
+from ..state.transaction import Transaction
+from ..structs import Allocation, ClientStatus, Evaluation, Job, Node, Plan, Report
+from ..structs.duration import parse_duration
+from . import fixtures
+
+
+class Harness:
+    """Set up through `state`, which checks nothing, or through `cluster`, which checks all.
+
+    Each method that acts is a step. A step that leaves the store with a fault it did not have
+    before raises AssertionError.
+    """
+
+    def __init__(self, state: StateStore | None = None) -> None:
+        """Given another harness's `state`, the two share its store and its clock."""
+        self._owns_state = state is None
+        self.state = state or StateStore(clock=ManualClock())
+        engine = self.state._engine
+        if not isinstance(engine.clock, ManualClock):
+            raise ValueError("a harness needs a store that was opened with a ManualClock")
+        self.clock = engine.clock
+        self._worker = _Recorder(self)
+        self.cluster = Cluster(self._worker)
+        self.plans: list[Plan] = []
+        """Those that change an allocation or carry annotations, whether or not they committed."""
+        self.evals: list[Evaluation] = []
+        """Each evaluation as a scheduler left it."""
+        self.created_evals: list[Evaluation] = []
+        self.reject_plans = False
+        """Set it, and no plan commits; the scheduler is asked to try again."""
+
+    def close(self) -> None:
+        if self._owns_state:
+            self.state.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @contextmanager
+    def _step(self) -> Iterator[None]:
+        known = {fault.path for fault in self.state.check()}
+        yield
+        if faults := [fault for fault in self.state.check() if fault.path not in known]:
+            raise AssertionError("\n  ".join(["this step broke the store:", *map(str, faults)]))
+
+    def process(self, scheduler: type[Scheduler], evaluation: Evaluation) -> Evaluation:
+        """Run one evaluation, storing it if need be, and return it as it ends."""
+        with self._step():
+            with self.state._engine.snapshot() as snapshot:
+                stored = snapshot.find_evaluation(evaluation.id)
+            if stored is None or stored.terminal:
+                self.state.upsert_evaluation(evaluation)
+            self._worker.process(evaluation.id, scheduler())
+        return self.state.evaluation(evaluation.id)
+
+    def settle(self) -> None:
+        """Run every evaluation that is due."""
+        with self._step():
+            self.cluster.settle()
+
+    def advance(self, span: timedelta | str) -> None:
+        """Move the clock on, settling at each moment on the way at which something is due."""
+        end = self.clock.now() + (parse_duration(span) if isinstance(span, str) else span)
+        while (due := self.cluster.next_due()) and due <= end:
+            self.clock.advance(due - self.clock.now())
+            self.settle()
+        self.clock.advance(end - self.clock.now())
+
+    def add_node(self, **fields: Any) -> Node:
+        """Register `mock.node(**fields)`."""
+        with self._step():
+            return self.cluster.register_nodes([fixtures.node(**fields)])[0]
+
+    def submit(self, job: Job) -> Job:
+        """Register a job, and return it as stored. `settle` places it."""
+        with self._step():
+            return self.cluster.submit(job).job
+
+    def report(
+        self, allocs: Iterable[Allocation], status: ClientStatus | str, healthy: bool | None = None
+    ) -> None:
+        """Speak for the executor."""
+        with self._step():
+            self.cluster.report(Report(each.id, ClientStatus(status), healthy) for each in allocs)
+
+    def allocs(self, job: Job | str, *, namespace: str = "default") -> list[Allocation]:
+        """A job's allocations that are not terminal, oldest first."""
+        namespace, job_id = (namespace, job) if isinstance(job, str) else job.key
+        return [a for a in self.state.allocations(job_id, namespace=namespace) if not a.terminal]
+
+
+class _Recorder(Worker):
+    def __init__(self, harness: Harness) -> None:
+        super().__init__(harness.state._engine, secrets.token_hex(16))
+        self._harness = harness
+
+    def crashed(self, context: Context, error: Exception) -> Plan:
+        raise error
+
+    def apply(self, tx: Transaction, plan: Plan) -> Applied:
+        harness = self._harness
+        if not plan.empty or plan.annotations is not None:
+            harness.plans.append(plan)
+            if harness.reject_plans:
+                return Applied()
+        applied = super().apply(tx, plan)
+        harness.evals += [applied.evaluation] if applied.evaluation else []
+        harness.created_evals += applied.created
+        return applied
