@@ -36,8 +36,9 @@ _ADVICE = {
 
 
 def is_json(source: Source) -> bool:
-    """No file in the native syntax can start with a bracket."""
-    return re.match(r"\s*[{\[]", source.text) is not None
+    """No file in the native syntax has a bracket first, with or without comments before it."""
+    start = r"(?s:\s++|(?:#|//)[^\n]*+|/\*.*?\*/)*+[{\[]"
+    return re.match(start, source.text) is not None
 
 
 def load_json(source: Source, *, unique_keys: bool = False) -> Any:

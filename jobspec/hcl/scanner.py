@@ -22,7 +22,8 @@ _ON_ANY_LINE = re.compile(rf"(?:[ \t\n]++|\r\n|{_COMMENT})*+(?x:{_TOKEN})", re.D
 
 _STRAYS = {
     "'": "strings take double quotes",
-    "`": "strings take double quotes",
+    "`": "remove any Markdown fence (```); strings take double quotes",
+    "\x1b": "remove the terminal's colour codes",
     "\N{LEFT DOUBLE QUOTATION MARK}": 'replace the curly quote with a straight one (")',
     "\N{RIGHT DOUBLE QUOTATION MARK}": 'replace the curly quote with a straight one (")',
     "\N{NO-BREAK SPACE}": "replace this no-break space with an ordinary space",

@@ -68,6 +68,8 @@ def test_a_mistake_has_a_place_and_advice(refusal, body, column, advice):
         ('{"ID": "\\ud800"}', (1, 8), "half of"),
         ('{"ID": "a" // name\n}', (1, 12), "no comments"),
         ('{"ID": "a"', (1, 11), "stops short"),
+        ('// name\n{"ID": "a"}', (1, 1), "no comments"),
+        ('```hcl\njob "a" {}\n```', (1, 1), "Markdown fence"),
         ("[1]", (1, 1), "not a job"),
         ('{"Job": null}', (1, 1), "not a job"),
         ('{"job": {"a": {\n "region": "${"}}}', (2, 12), "write $${"),
