@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench clean
+
+demo: .venv/has-steppe
+	@$(BIN)/steppe demo
+
+test: .venv/has-test
+	$(BIN)/pytest -q
+
+lint: .venv/has-test .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/basedpyright
+	$(BIN)/lint-imports --no-logo
+
+bench: .venv/has-steppe
+	$(BIN)/python bench/bulk.py
+	$(BIN)/python bench/bulk.py --simulated
+	$(BIN)/python bench/bulk.py --allocs 200000 --runs 3
+	$(BIN)/python bench/startup.py
+
+clean:
+	rm -rf .venv build *.egg-info
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit("Steppe needs Python 3.11 or later; try: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv .venv
+
+.venv/has-steppe: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+.venv/has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@ .venv/has-steppe
