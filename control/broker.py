@@ -13,6 +13,7 @@ from ..state.transaction import Transaction
 from ..structs import Evaluation, Plan
 from . import simulated
 from .applier import SUPERSEDED, Applied, canceled
+from .collector import collector_paused
 from .reports import apply_reports
 from .wakeups import Sleeper, Wakeups
 from .worker import Worker, changes_nothing, refusals_after
@@ -33,18 +34,24 @@ class Broker:
         self._worker, self._engine = worker, worker.engine
 
     def settle(self) -> int:
-        done = 0
+        total = 0
         while True:
-            now = self._engine.clock.now()
-            with self._engine.snapshot() as snapshot:
-                timer = next_timer_due(snapshot)
-                found = None if timer and timer <= now else self._schedule(snapshot, now)
-            if found is None:
-                self._fire_timers(now)
-            elif found.plans or found.woken_to:
-                done += self._commit(found, now)
-            else:
-                return done
+            with collector_paused():
+                done = self._round()
+            if done is None:
+                return total
+            total += done
+
+    def _round(self) -> int | None:
+        """How many evaluations it ran, or None if nothing was due. Timers go first."""
+        now = self._engine.clock.now()
+        with self._engine.snapshot() as snapshot:
+            timer = next_timer_due(snapshot)
+            found = None if timer and timer <= now else self._schedule(snapshot, now)
+        if found is None:
+            self._fire_timers(now)
+            return 0
+        return self._commit(found, now) if found.plans or found.woken_to else None
 
     def next_due(self) -> datetime | None:
         now = self._engine.clock.now()

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import attrs
-
 from ..structs import Allocation, ClientStatus, DesiredStatus
-from ..structs.alloc import ENDED
+from ..structs.alloc import ENDED, amended
 
 _PLANNED = ("job", "eval_id", "history", "next_allocation", "follow_up_eval_id")
 
@@ -27,4 +25,4 @@ def merged(stored: Allocation, planned: Allocation) -> Allocation:
     if lost or (sets_status and planned.client_status == ClientStatus.UNKNOWN):
         fields["client_status"] = planned.client_status
         fields["client_description"] = planned.client_description
-    return attrs.evolve(stored, **fields)
+    return amended(stored, **fields)

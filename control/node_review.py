@@ -35,7 +35,7 @@ def review_node(
     part.usage = usage = after.get(part.node_id, usage)
     if node is None or not part.placed:
         return ""
-    if problem := _unavailable(node, part.placed):
+    if usage.booked.items and (problem := _unavailable(node, part.placed)):
         return problem
     if not (crowded := _caused(overages(node, usage.held), part.placed)):
         return ""

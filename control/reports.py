@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-import attrs
-
 from ..scheduler.reschedule import failure_time, next_retry
 from ..state.allocs import save_allocs
 from ..state.evals import save_evals
@@ -21,7 +19,7 @@ from ..structs import (
     Report,
     Trigger,
 )
-from ..structs.alloc import ENDED
+from ..structs.alloc import ENDED, amended
 from ..structs.evaluation import evaluation_for
 from ..structs.faults import Faults, brief
 from .task_states import derive_states
@@ -64,7 +62,7 @@ def _check(tx: Transaction, reports: Sequence[Report], before: dict[str, AllocRo
 
 
 def _reported(tx: Transaction, alloc: Allocation, report: Report) -> Allocation:
-    return attrs.evolve(
+    return amended(
         alloc,
         client_status=report.status,
         client_description="",
@@ -93,7 +91,7 @@ def stop_allocation(tx: Transaction, alloc_id: str, new_id: Callable[[], str]) -
     if alloc.terminal:
         state = f"desired {alloc.desired_status}, client {alloc.client_status}"
         raise Conflict(f'allocation "{alloc_id}" has already stopped ({state})')
-    save_allocs(tx, [attrs.evolve(alloc, migrate=True)], tx.rows_by_id([alloc_id]))
+    save_allocs(tx, [amended(alloc, migrate=True)], tx.rows_by_id([alloc_id]))
     job = tx.find_job(alloc.job.key) or alloc.job
     return save_evals(tx, [evaluation_for(job, new_id(), Trigger.ALLOC_STOP)])[0]
 
@@ -107,4 +105,4 @@ def force_reschedule(tx: Transaction, job: Job) -> None:
         and row.desired_status == "run"
         and not row.full.next_allocation
     }
-    save_allocs(tx, [attrs.evolve(row.full, force_reschedule=True) for row in rows.values()], rows)
+    save_allocs(tx, [amended(row.full, force_reschedule=True) for row in rows.values()], rows)

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 
-import attrs
-
 from ..state.transaction import Transaction
 from ..structs import Allocation, Plan
-from ..structs.alloc import Phase
+from ..structs.alloc import Phase, amended
 from ..structs.footprint import UNUSED, Footprint
 from .merge import merged
 from .node_review import Part, must_wait_for, review_node
@@ -106,9 +104,7 @@ class Review:
         placed = sorted(self._placed(), key=lambda each: (each.group, len(each.name), each.name))
         for alloc in placed:
             if row := self.before.get(alloc.previous_allocation):
-                changed[row.id] = attrs.evolve(
-                    changed.get(row.id) or row.full, next_allocation=alloc.id
-                )
+                changed[row.id] = amended(changed.get(row.id) or row.full, next_allocation=alloc.id)
         return [*changed.values(), *placed]
 
     def _placed(self) -> Iterator[Allocation]:
@@ -127,4 +123,4 @@ class Review:
             for alloc in part.placed:
                 waits = must_wait_for(alloc, part.crowded, releasing.get(part.node_id, {}))
                 waits += self._waits.get(alloc.id, [])
-                yield attrs.evolve(alloc, waits_for=tuple(dict.fromkeys(waits))) if waits else alloc
+                yield amended(alloc, waits_for=tuple(dict.fromkeys(waits))) if waits else alloc

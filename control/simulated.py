@@ -9,7 +9,7 @@ import attrs
 from ..state.timers import Timer, cancel_timers, set_timers
 from ..state.transaction import Transaction
 from ..structs import Allocation, ClientStatus, Node, NodeStatus, Report, Task, TaskGroup, TaskState
-from ..structs.alloc import Phase
+from ..structs.alloc import Phase, amended
 from ..structs.duration import parse_duration
 from ..structs.faults import Faults
 from ..structs.frozen import FrozenDict
@@ -69,18 +69,16 @@ class Player:
 
     def play(self, alloc: Allocation) -> Allocation:
         """A new allocation is running and healthy at once, and a stopped one complete."""
-        if alloc.phase is Phase.RELEASING:
+        if alloc.desired_status != "run" and alloc.phase is Phase.RELEASING:
             states = derive_states(alloc, ClientStatus.COMPLETE, self._now)
-            return attrs.evolve(alloc, client_status=ClientStatus.COMPLETE, task_states=states)
+            return amended(alloc, client_status=ClientStatus.COMPLETE, task_states=states)
         if alloc.client_status is not ClientStatus.PENDING:
             return alloc
         key = id(alloc.job), alloc.group
         if key not in self._running:
             self._running[key] = derive_states(alloc, ClientStatus.RUNNING, self._now)
         states = self._running[key]
-        return attrs.evolve(
-            alloc, client_status=ClientStatus.RUNNING, task_states=states, healthy=True
-        )
+        return amended(alloc, client_status=ClientStatus.RUNNING, task_states=states, healthy=True)
 
 
 def keep_time(tx: Transaction, allocs: Iterable[Allocation]) -> None:

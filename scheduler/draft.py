@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-import attrs
 import numpy as np
 
 from ..state.allocs import shifted
@@ -20,7 +19,7 @@ from ..structs import (
     Plan,
     StatusChange,
 )
-from ..structs.alloc import Phase
+from ..structs.alloc import Phase, amended
 from ..structs.footprint import Usage
 from ..structs.volume import Claim, claims_of
 from .interface import Context
@@ -79,9 +78,8 @@ class Draft:
         return array
 
     def _count(self, group: str, row: int, change: int, live: bool) -> None:
-        self.proposed[group][row] += change
-        if live:
-            self._live[group][row] += change
+        for counts in (self.proposed[group], self._live[group])[: 1 + live]:
+            counts[row] = counts.get(row, 0) + change
         if self._arrays:
             for key in ((group, False), (None, False), (group, True), (None, True))[
                 : 4 if live else 2
@@ -119,19 +117,17 @@ class Draft:
         if lost:
             change = StatusChange(ClientStatus.LOST, self.context.now)
             fields |= {"client_status": ClientStatus.LOST, "history": (*alloc.history, change)}
-        self._stopped[stored.id] = attrs.evolve(alloc, **fields)
+        self._stopped[stored.id] = amended(alloc, **fields)
 
     def update(self, stored: AllocRow, **fields: Any) -> None:
-        self._updates[stored.id] = attrs.evolve(
-            self._updates.get(stored.id) or stored.full, **fields
-        )
+        self._updates[stored.id] = amended(self._updates.get(stored.id) or stored.full, **fields)
 
     def evict(self, victims: Sequence[AllocRow], by: Allocation) -> None:
         self.evicting_on.add(by.node_id)
         for victim in victims:
             self.release(victim)
             self.preempted[*victim.job.key, victim.group] += 1
-            self._evicted[victim.id] = attrs.evolve(
+            self._evicted[victim.id] = amended(
                 victim.full,
                 desired_status=DesiredStatus.EVICT,
                 desired_description=f"Preempted by alloc ID {by.id}",

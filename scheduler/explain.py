@@ -1,5 +1,6 @@
 """Explanations. They are read off the verdicts that the scheduler itself acted on."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from ..structs.explanation import (
     RankedNode,
     Refusal,
 )
+from ..structs.footprint import AMOUNTS
 from .draft import Draft
 from .interface import Context, Scheduler
 from .judgement import Judgement
@@ -28,6 +30,16 @@ from .stack import Stack
 from .verdict import Verdict, passing
 
 _BEST = 5
+_ALL_FREE = re.compile(r"^([0-9,]+) of \1(.*) free$")
+_TITLES = [
+    ("missing drivers", "driver"),
+    ("missing property", "distinct_property"),
+    ("missing compatible host volumes", "host volume"),
+    ("max allocation", "max_allocs"),
+    (("missing devices", "devices"), "devices"),
+    (("missing CSI", "CSI", "did not meet topology"), "CSI volume"),
+    (("missing network", "missing host network", "invalid host network", "network"), "network"),
+]
 
 
 def schedule_and_explain(
@@ -143,9 +155,10 @@ class _Analysis:
     def _finding(self, verdict: Verdict, row: int, lasting: bool) -> Finding:
         fits, found = bool(verdict.fits[row]), verdict.found(row)
         if any(verdict is each for each in self._empty):
-            found += " even when empty"
+            found = _ALL_FREE.sub(r"\1\2 in all", found)
         return Finding(
             rule=verdict.name(row),
+            title=_title(verdict),
             wanted=verdict.wanted,
             found=found,
             fits=fits,
@@ -155,24 +168,25 @@ class _Analysis:
     def _report(self, row: int) -> NodeReport:
         node = self._fleet.nodes[row]
         findings = [self._finding(each, row, each.lasting) for each in self._filters]
-        too_small = {each.rule: each for each in self._empty if not each.fits[row]}
-        missing_devices = any(each.rule == "missing devices" and not each.fits for each in findings)
-        for verdict in self._room:
-            # A verdict on ports, devices or cores exists only for the shortage that it names.
-            itemised = verdict.rule == "cores" or ": " in verdict.rule
-            repeated = missing_devices and verdict.rule.startswith("devices: ")
-            if (
-                verdict.rule not in too_small
-                and not (itemised and verdict.fits[row])
-                and not repeated
-            ):
-                findings.append(self._finding(verdict, row, False))
-        findings += [
-            self._finding(each, row, True)
-            for each in too_small.values()
-            if not (missing_devices and each.rule.startswith("devices: "))
-        ]
-        outlook = next(
-            (each.outlook for each in self._reasons if not each.verdict.fits[row]), Outlook.FITS
-        )
+        refused = {each.title for each in findings if not each.fits}
+        for finding in self._room_findings(row):
+            # A node with no such device or network is short of it too; once is enough.
+            if finding.title not in refused:
+                findings.append(finding)
+        failures = (each.outlook for each in self._reasons if not each.verdict.fits[row])
+        outlook = next(failures, Outlook.FITS)
         return NodeReport(node_id=node.id, node_name=node.name, outlook=outlook, findings=findings)
+
+    def _room_findings(self, row: int) -> list[Finding]:
+        too_small = [self._finding(v, row, True) for v in self._empty if not v.fits[row]]
+        lasting = {each.title for each in too_small}
+        others = (self._finding(verdict, row, False) for verdict in self._room)
+        # A verdict on ports, devices or cores speaks only of the nodes that it refuses.
+        shown = (each for each in others if not each.fits or each.title in AMOUNTS)
+        return too_small + [each for each in shown if each.title not in lasting]
+
+
+def _title(verdict: Verdict) -> str:
+    if verdict.rule.strip() == verdict.wanted:
+        return "constraint"
+    return next((title for start, title in _TITLES if verdict.rule.startswith(start)), verdict.rule)

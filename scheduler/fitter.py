@@ -26,23 +26,27 @@ class Fit(NamedTuple):
 class Fitter:
     def __init__(self, stack: Stack) -> None:
         self._draft, self._ask = stack.draft, stack.ask
+        self._nodes, self._algorithm = stack.draft.fleet.nodes, stack.draft.config.algorithm
+        self._plain = Grant(stack.ask.amounts)
         self._outranked: dict[int, list[AllocRow]] = {}
         self._ranked = not stack.ask.job.type.on_every_node
         self._own = stack.draft.proposed[stack.ask.group.name]
 
     def fit(self, row: int, salt: int = 0) -> Fit | None:
-        ask, node, held = self._ask, self._draft.fleet.nodes[row], self._draft.usage[row].held
+        ask, node = self._ask, self._nodes[row]
+        booked, releasing = self._draft.usage[row]
+        held = booked.plus(releasing) if releasing.allocs else booked
         if not ask.amounts_fit(node, held):
             return None
-        given = grant(ask, node, held.items, salt)
+        given = grant(ask, node, held.items, salt) if ask.itemised else self._plain
         if isinstance(given, Shortage):
             return None
         return Fit(row, given.resources, self._terms(row, node, held, given))
 
     def _terms(self, row: int, node: Node, held: Footprint, given: Grant) -> dict[str, float]:
-        ask, draft = self._ask, self._draft
+        ask = self._ask
         cpu, memory = held.cpu + ask.cpu_on(node), held.memory + ask.memory
-        terms = {"binpack": fit_score(draft.config.algorithm, cpu, memory, draft.fleet.usable[row])}
+        terms = {"binpack": fit_score(self._algorithm, cpu, memory, node.usable)}
         if ask.device_weight:
             terms["devices"] = given.device_score
         if self._ranked and (copies := self._own.get(row)):

@@ -34,6 +34,8 @@ class _Board:
     ) -> None:
         self.total, self.count, self.refit = total, count, refit
         self.final = total / count
+        self.known: dict[int, Fit] = {}
+        """The latest fit of each row that was scored alone."""
 
     def scores(self, extras: _Extras | None) -> Floats:
         if extras is None:
@@ -85,6 +87,7 @@ class Ranking:
         fit = board.refit(row, salt) if self._allowed[row] else None
         if fit is None:
             board.total[row] = board.final[row] = CLOSED
+            board.known.pop(row, None)
             return None
         if self._affinity is not None:
             fit.terms["node-affinity"] = float(self._affinity[row])
@@ -93,6 +96,7 @@ class Ranking:
             total += term
         count = len(fit.terms)
         board.total[row], board.count[row], board.final[row] = total, count, total / count
+        board.known[row] = fit
         return fit
 
     def _catch_up(self) -> None:
@@ -164,7 +168,9 @@ class Ranking:
     def _at(self, board: _Board, row: int, extras: _Extras | None, salt: int) -> Choice | None:
         if extras and extras.passes is not None and not extras.passes[row]:
             return None
-        if (fit := self._rescore(board, row, salt)) is None:
+        # Ports depend on the salt, and victims on those taken elsewhere.
+        known = board.known.pop(row, None) if board is self._free and not salt else None
+        if (fit := known or self._rescore(board, row, salt)) is None:
             return None
         scores, total = fit.terms, float(board.total[row])
         for name, term in extras.terms.items() if extras else ():

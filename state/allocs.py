@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import sqlalchemy as sa
 
@@ -13,19 +13,21 @@ from ..structs.packing import pack
 from ..structs.volume import claims_of
 from . import schema as s
 from .jobs import save_spec
-from .rows import AllocRow, digest, flags_of, pack_body, pack_usage
+from .rows import AllocRow, body_packer, digest, flags_of, pack_usage
 from .summaries import summary_field
-from .transaction import Transaction
+from .transaction import Positional, Transaction
 from .view import among, matching
 from .waiting import note_openings
 
 T = TypeVar("T")
 _BATCH = 5000
+_BOOKED = Phase.BOOKED  # looking up an enum's member is slow enough to show
 
-_INSERT = sa.insert(s.allocs)
-_UPDATE = sa.update(s.allocs).where(matching(s.allocs, "seq"))
+_FIXED, _CHANGING = s.allocs.c.keys()[1:4], s.allocs.c.keys()[4:]
+_INSERT = Positional(sa.insert(s.allocs), [*_FIXED, *_CHANGING])
+_UPDATE = Positional(sa.update(s.allocs).where(matching(s.allocs, "seq")), [*_CHANGING, "the_seq"])
 _SAVE_METRICS = s.upsert(s.metrics)
-_SAVE_USAGE = s.upsert(s.usage)
+_SAVE_USAGE = Positional(s.upsert(s.usage), ["node_id", "modify_index", "body"])
 _DROP_CLAIMS = sa.delete(s.claims).where(among(s.claims.c.alloc_id))
 _ADD_CLAIM = sa.insert(s.claims)
 _ADD_STICKY = s.upsert(s.sticky_claims)
@@ -47,7 +49,7 @@ class _Once(Generic[T]):
 
 def shifted(usage: Usage, footprint: Footprint, phase: int, times: int) -> Usage:
     """A node's use with an allocation in some phase added, or with `times` -1, taken away."""
-    if phase == Phase.BOOKED:
+    if phase == _BOOKED:
         return Usage(usage.booked.plus(footprint, times), usage.releasing)
     if phase == Phase.RELEASING:
         return Usage(usage.booked, usage.releasing.plus(footprint, times))
@@ -104,42 +106,39 @@ def _save_rows(
 ) -> None:
     spec = _Once[Job](lambda job: save_spec(tx, job))
     metrics = _Once[PlacementMetrics | None](lambda each: _save_metrics(tx, each))
-    resources = _Once(pack)
+    resources, pack_body = _Once(pack), body_packer()
     index, now = tx.index, s.to_column(tx.now)
     for start in range(0, len(allocs), _BATCH):
         new, changed = [], []
         for alloc in allocs[start : start + _BATCH]:
-            job = alloc.job
-            row: dict[str, Any] = {
-                "namespace": job.namespace,
-                "job_id": job.id,
-                "task_group": alloc.group,
-                "name": alloc.name,
-                "node_id": alloc.node_id,
-                "eval_id": alloc.eval_id,
-                "priority": job.priority,
-                "desired_status": str(alloc.desired_status),
-                "client_status": str(alloc.client_status),
-                "phase": int(alloc.phase),
-                "flags": flags_of(alloc),
-                "modify_index": index,
-                "modify_time": now,
-                "spec": spec(job),
-                "metrics": metrics(alloc.metrics),
-                "resources": resources(alloc.resources),
-                "body": pack_body(alloc),
-            }
-            if (old := before.get(alloc.id)) is None:
-                row["id"], row["create_index"], row["create_time"] = alloc.id, index, now
-                new.append(row)
-                continue
-            row["the_seq"] = old.seq
-            if old.phase == Phase.GONE and alloc.modify_time:
-                # With no task states, this is all that says when it ended.
-                row["modify_time"] = s.to_column(alloc.modify_time)
-            changed.append(row)
-        tx.write(_INSERT, new)
-        tx.write(_UPDATE, changed)
+            job, old = alloc.job, before.get(alloc.id)
+            # With no task states, the time of an ended allocation is all that says when it ended.
+            ended_at = alloc.modify_time if old and old.phase == Phase.GONE else None
+            row = (
+                job.namespace,
+                job.id,
+                alloc.group,
+                alloc.name,
+                alloc.node_id,
+                alloc.eval_id,
+                job.priority,
+                str(alloc.desired_status),
+                str(alloc.client_status),
+                int(alloc.phase),
+                flags_of(alloc),
+                index,
+                s.to_column(ended_at) if ended_at else now,
+                spec(job),
+                metrics(alloc.metrics),
+                resources(alloc.resources),
+                pack_body(alloc),
+            )
+            if old:
+                changed.append((*row, old.seq))
+            else:
+                new.append((alloc.id, index, now, *row))
+        tx.write_many(_INSERT, new)
+        tx.write_many(_UPDATE, changed)
 
 
 def _changed_usage(
@@ -151,12 +150,9 @@ def _changed_usage(
 
 
 def _save_usage(tx: Transaction, usage: Mapping[str, Usage]) -> None:
-    rows = [
-        {"node_id": node_id, "modify_index": tx.index, "body": pack_usage(use)}
-        for node_id, use in usage.items()
-    ]
-    if rows:
-        tx.write(_SAVE_USAGE, rows)
+    if usage:
+        index = tx.index
+        tx.write_many(_SAVE_USAGE, [(key, index, pack_usage(use)) for key, use in usage.items()])
         tx.head["usage_index"] = tx.index
 
 

@@ -87,10 +87,6 @@ class Fleet:
         return Fleet(nodes.values(), index)
 
     @cached_property
-    def usable(self) -> list[tuple[int, int, int]]:
-        return [node.usable for node in self.nodes]
-
-    @cached_property
     def capacity(self) -> Ints:
         """Indexed by column, then by row."""
         rows = [(*node.usable, node.max_allocs or NO_LIMIT, node.cores) for node in self.nodes]

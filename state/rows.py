@@ -1,11 +1,12 @@
 """Values to rows and back, for allocations and a node's use."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
 import attrs
+import msgpack
 from cattrs.gen import make_dict_unstructure_fn, override
 
 from ..structs import (
@@ -15,6 +16,7 @@ from ..structs import (
     DesiredStatus,
     Job,
     PlacementMetrics,
+    TaskState,
 )
 from ..structs.alloc import Phase, name_index
 from ..structs.footprint import NOTHING, Footprint, Usage
@@ -34,7 +36,8 @@ _body_of = make_dict_unstructure_fn(
     Allocation,
     converter,
     _cattrs_omit_if_default=True,
-    scores=override(unstruct_hook=dict),
+    scores=override(unstruct_hook=lambda scores: scores),
+    task_states=override(omit=True),
     **{name: override(omit=True) for name in _IN_COLUMNS},  # pyright: ignore[reportArgumentType]
 )
 _BODY_TYPES = {each.name: each.type for each in attrs.fields(Allocation)}
@@ -46,8 +49,20 @@ def digest(body: bytes) -> bytes:
     return blake2b(body, digest_size=16).digest()
 
 
-def pack_body(alloc: Allocation) -> bytes:
-    return pack_plain(_body_of(alloc))
+def body_packer() -> Callable[[Allocation], bytes]:
+    """A function for one write. Allocations that start together share their task states."""
+    pack = msgpack.Packer(datetime=True).pack
+    states: dict[int, Any] = {}
+
+    def pack_body(alloc: Allocation) -> bytes:
+        body = _body_of(alloc)
+        if shared := alloc.task_states:
+            if id(shared) not in states:
+                states[id(shared)] = converter.unstructure(shared, Mapping[str, TaskState])
+            body["task_states"] = states[id(shared)]
+        return pack(body)
+
+    return pack_body
 
 
 def flags_of(alloc: Allocation) -> int:

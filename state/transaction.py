@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import SQLAlchemyError
 
 from ..structs import StoreError
@@ -17,6 +18,18 @@ from .summaries import Tally, refresh_job
 
 _LOG = sa.insert(s.changes)
 _MOVE_HEAD = sa.update(s.head)
+
+
+class Positional:
+    """A statement compiled once, for rows given as tuples in the order of `names`.
+
+    SQLAlchemy's handling of each row's parameters costs more than SQLite's insert does.
+    """
+
+    def __init__(self, statement: Any, names: Sequence[str]) -> None:
+        compiled = statement.compile(dialect=sqlite.dialect(), column_keys=list(names))
+        assert compiled.positiontup == list(names), compiled.positiontup
+        self.text = str(compiled)
 
 
 class Transaction(Snapshot):
@@ -72,6 +85,10 @@ class Transaction(Snapshot):
     def write(self, statement: Any, rows: Sequence[Mapping[str, Any]]) -> None:
         if rows:
             self.link.execute(statement, rows)
+
+    def write_many(self, statement: Positional, rows: Sequence[tuple[Any, ...]]) -> None:
+        if rows:
+            self.link.exec_driver_sql(statement.text, rows)
 
     def commit(self) -> None:
         if self._broken:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from enum import IntEnum, StrEnum
 from functools import cached_property
+from typing import Any
 
 import attrs
 
@@ -37,6 +38,16 @@ class Phase(IntEnum):
     BOOKED = 0
     RELEASING = 1
     GONE = 2
+
+
+_PHASES = {
+    desired: {client: Phase.GONE if client in ENDED else phase for client in ClientStatus}
+    for desired, phase in [
+        ("run", Phase.BOOKED),
+        ("stop", Phase.RELEASING),
+        ("evict", Phase.RELEASING),
+    ]
+}
 
 
 @attrs.frozen(kw_only=True)
@@ -176,9 +187,10 @@ class PlacementMetrics:
     coalesced_failures: int = 0
 
 
-@attrs.frozen(kw_only=True)
+# A plan builds and copies thousands, so it has no converters, and a dict rather than slots.
+@attrs.frozen(kw_only=True, slots=False)
 class Allocation:
-    """`job` is the version that it runs. It has no converters, as a plan builds thousands."""
+    """`job` is the version that it runs."""
 
     id: str
     name: str
@@ -236,9 +248,7 @@ class Allocation:
 
     @property
     def phase(self) -> Phase:
-        if self.client_status in ENDED:
-            return Phase.GONE
-        return Phase.BOOKED if self.desired_status == "run" else Phase.RELEASING
+        return _PHASES[self.desired_status][self.client_status]
 
     @property
     def terminal(self) -> bool:
@@ -250,6 +260,14 @@ class Allocation:
         if self.history and self.history[-1].status == ClientStatus.UNKNOWN:
             return self.history[-1].time
         return None
+
+
+def amended(alloc: Allocation, **fields: Any) -> Allocation:
+    """`attrs.evolve`, several times as fast."""
+    copy = object.__new__(Allocation)
+    object.__setattr__(copy, "__dict__", alloc.__dict__ | fields)
+    assert len(copy.__dict__) == len(alloc.__dict__), f"not all are fields: {list(fields)}"
+    return copy
 
 
 def name_index(name: str) -> int:

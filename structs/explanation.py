@@ -20,13 +20,16 @@ class Finding:
     """One rule, on one node. A `lasting` refusal would stand even if the node were empty."""
 
     rule: str
+    """As the placement metrics name it."""
+    title: str
+    """The kind of rule, in a word or two: `constraint`, `memory`, `devices`."""
     wanted: str
     found: str
     fits: bool
     lasting: bool
 
     def __str__(self) -> str:
-        return f"{self.rule}: wants {self.wanted}; found {self.found}"
+        return f"{self.title}: wants {self.wanted}; found {self.found}"
 
 
 @attrs.frozen(kw_only=True)
@@ -49,11 +52,13 @@ class Refusal:
     finding: Finding
 
     def __str__(self) -> str:
-        finding = self.finding
-        why = "not ready" if self.outlook is Outlook.UNAVAILABLE else self.outlook
+        finding, one = self.finding, self.nodes == 1
+        state = {Outlook.FULL: "full now", Outlook.UNAVAILABLE: "not ready"}.get(self.outlook)
+        verdict = f"{'is' if one else 'are'} {state}" if state else self.outlook
+        where = f"{self.closest} has" if one else f"the closest, {self.closest}, has"
         return (
-            f"{_count(self.nodes, 'node')} {why}: {finding.rule}\n"
-            f"    wants {finding.wanted}; the closest is {self.closest}, with {finding.found}"
+            f"{self.nodes:,} node{'' if one else 's'} {verdict} ({finding.title}): "
+            f"wants {finding.wanted}; {where} {finding.found}"
         )
 
 
@@ -124,10 +129,6 @@ class Explanation:
 
     def __str__(self) -> str:
         return "\n".join(filter(None, [self.note, *map(str, self.groups)]))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _node_lines(label: str, report: NodeReport, findings: Sequence[Finding]) -> list[str]:

@@ -41,13 +41,14 @@ class FrozenList(list[V]):
 
 
 EMPTY: FrozenDict[Any, Any] = FrozenDict()
+_FROZEN = frozenset({FrozenDict, FrozenList, str, int, bool, float})
 
 
 def freeze(value: Any) -> Any:
     """Freeze containers at every depth."""
-    if isinstance(value, FrozenDict | FrozenList | str):
+    if type(value) in _FROZEN:
         return value
-    if isinstance(value, Mapping):
+    if isinstance(value, dict | Mapping):
         return FrozenDict({key: freeze(each) for key, each in value.items()}) or EMPTY
     if isinstance(value, list):
         return FrozenList(map(freeze, value))

@@ -10,5 +10,5 @@ class Ids:
         self._bits = Random(repr(seed)).getrandbits
 
     def __call__(self) -> str:
-        digits = f"{self._bits(128):032x}"
+        digits = self._bits(128).to_bytes(16).hex()
         return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"

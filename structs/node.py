@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from enum import StrEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from hashlib import blake2b
 
 import attrs
@@ -103,7 +103,7 @@ class NodePlugin:
     controller: bool = False
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class Node:
     name: str
     id: str = attrs.Factory(lambda self: derived_id(self.name), takes_self=True)
@@ -139,7 +139,7 @@ class Node:
         """Whether it takes new work."""
         return self.status is NodeStatus.READY and self.eligible and self.drain is None
 
-    @property
+    @cached_property
     def usable(self) -> tuple[int, int, int]:
         """Cpu, memory and disk, less what is reserved."""
         kept = self.reserved

@@ -6,12 +6,14 @@ default changes the store's format, while adding a field with a default does not
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import cache
 from typing import Any, TypeVar
 
 import cattrs
 import msgpack
 
-from .frozen import freeze
+from .frozen import FrozenDict, freeze
+from .node import Driver
 
 T = TypeVar("T")
 _MICROSECOND = timedelta(microseconds=1)
@@ -25,8 +27,19 @@ converter.register_unstructure_hook(timedelta, lambda span: span // _MICROSECOND
 converter.register_structure_hook(timedelta, lambda count, _: count * _MICROSECOND)
 converter.register_structure_hook(datetime, lambda moment, _: moment)
 converter.register_structure_hook_func(
-    lambda kind: kind in (Mapping[str, str], Mapping[str, float], Mapping[str, Any]),
-    lambda plain, _: freeze(plain),
+    lambda kind: kind in (Mapping[str, str], Mapping[str, int], Mapping[str, float]),
+    lambda plain, _: FrozenDict(plain),
+)
+converter.register_structure_hook_func(
+    lambda kind: kind == Mapping[str, Any], lambda plain, _: freeze(plain)
+)
+
+
+# Every node has a few drivers, and nearly all of them are alike.
+_driver = cache(Driver)
+converter.register_structure_hook_func(
+    lambda kind: kind == Mapping[str, Driver],
+    lambda plain, _: FrozenDict({name: _driver(**each) for name, each in plain.items()}),
 )
 
 

@@ -1,0 +1,17 @@
+"""Pausing Python's cycle collector for the length of one round of scheduling."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """A large plan is many objects that all stay alive, and scanning them takes a sixth of it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
