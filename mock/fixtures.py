@@ -165,7 +165,7 @@ def alloc(**fields: Any) -> Allocation:
 
     Given a `job`, use the one that the store returned, or the allocation will look outdated.
     """
-    return _alloc(job(), "web", _network(_ADDRESS, 9876), fields)
+    return _alloc(job(), _network(_ADDRESS, 9876), fields)
 
 
 def alloc_for_node(node: Node, **fields: Any) -> Allocation:
@@ -173,17 +173,15 @@ def alloc_for_node(node: Node, **fields: Any) -> Allocation:
     network = _network(
         node.networks[0].address, random.randint(node.min_dynamic_port, node.max_dynamic_port)
     )
-    return _alloc(job(), "web", network, {"node_id": node.id, "node_name": node.name} | fields)
+    return _alloc(job(), network, {"node_id": node.id, "node_name": node.name} | fields)
 
 
 def system_alloc(**fields: Any) -> Allocation:
-    return _alloc(system_job(), "web", _network(_ADDRESS, 9876), fields)
+    return _alloc(system_job(), _network(_ADDRESS, 9876), fields)
 
 
 def sysbatch_alloc(**fields: Any) -> Allocation:
-    return _alloc(
-        sysbatch_job(), "ping-example", AllocatedNetwork(device="eth0", address=_ADDRESS), fields
-    )
+    return _alloc(sysbatch_job(), AllocatedNetwork(device="eth0", address=_ADDRESS), fields)
 
 
 def _network(address: str, http: int) -> AllocatedNetwork:
@@ -192,11 +190,10 @@ def _network(address: str, http: int) -> AllocatedNetwork:
     return AllocatedNetwork(device="eth0", address=address, mbits=50, ports=ports)
 
 
-def _alloc(
-    default_job: Job, task: str, network: AllocatedNetwork, fields: dict[str, Any]
-) -> Allocation:
+def _alloc(default_job: Job, network: AllocatedNetwork, fields: dict[str, Any]) -> Allocation:
     owner = fields.get("job", default_job)
-    group = fields.get("group", default_job.groups[0].name)
+    group = fields.get("group", owner.groups[0].name)
+    task = (owner.group(group) or owner.groups[0]).tasks[0].name
     plain = Allocation(
         id=str(uuid4()),
         name=f"{owner.name if owner.type.on_every_node else owner.id}.{group}[0]",

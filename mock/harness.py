@@ -12,8 +12,8 @@ from ..control.worker import Worker
 from ..scheduler.interface import Context, Scheduler
 from ..state import StateStore
 from ..state.transaction import Transaction
-from ..structs import Allocation, ClientStatus, Evaluation, Job, Node, Plan, Report
-from ..structs.duration import parse_duration
+from ..structs import Allocation, ClientStatus, Evaluation, Fault, Job, Node, Plan, Report
+from ..structs.duration import format_duration, parse_duration
 from . import fixtures
 
 
@@ -41,6 +41,8 @@ class Harness:
         self.created_evals: list[Evaluation] = []
         self.reject_plans = False
         """Set it, and no plan commits; the scheduler is asked to try again."""
+        self._last_audit: tuple[int, list[Fault]] = 0, []
+        """An index of the store and its faults then, which spares the next step an audit."""
 
     def close(self) -> None:
         if self._owns_state:
@@ -54,9 +56,13 @@ class Harness:
 
     @contextmanager
     def _step(self) -> Iterator[None]:
-        known = {fault.path for fault in self.state.check()}
+        index, before = self._last_audit
+        if index != self.state.index:
+            before = self.state.check()
+        known = {fault.path for fault in before}
         yield
-        if faults := [fault for fault in self.state.check() if fault.path not in known]:
+        _, after = self._last_audit = self.state.index, self.state.check()
+        if faults := [fault for fault in after if fault.path not in known]:
             raise AssertionError("\n  ".join(["this step broke the store:", *map(str, faults)]))
 
     def process(self, scheduler: type[Scheduler], evaluation: Evaluation) -> Evaluation:
@@ -76,7 +82,10 @@ class Harness:
 
     def advance(self, span: timedelta | str) -> None:
         """Move the clock on, settling at each moment on the way at which something is due."""
-        end = self.clock.now() + (parse_duration(span) if isinstance(span, str) else span)
+        step = parse_duration(span) if isinstance(span, str) else span
+        if step < timedelta(0):
+            raise ValueError(f"the clock cannot go back, got {format_duration(step)}")
+        end = self.clock.now() + step
         while (due := self.cluster.next_due()) and due <= end:
             self.clock.advance(due - self.clock.now())
             self.settle()

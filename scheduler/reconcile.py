@@ -1,5 +1,6 @@
 """The reconciler for service and batch jobs. It takes values, and has no store or clock."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from enum import IntEnum, auto
@@ -28,15 +29,15 @@ _LEAST_KILL_TIMEOUT = timedelta(seconds=5)
 
 
 class _Fate(IntEnum):
-    """How an allocation holds its slot. When there are too many, the lowest go first."""
+    """How an allocation holds its slot. When there are too many, the lowest give theirs up."""
 
+    STRANDED = auto()
+    """Lost, but its node may not have stopped it yet."""
+    UNKNOWN = auto()
     MIGRATING = auto()
     FAILED = auto()
     KEPT = auto()
     FINISHED = auto()
-    STRANDED = auto()
-    """Lost, but its node may not have stopped it yet."""
-    UNKNOWN = auto()
 
 
 class _Holder(NamedTuple):
@@ -50,23 +51,41 @@ def reconcile(
 ) -> Changes:
     """Say what must change. Once that is applied, asking again proposes no further work."""
     changes = Changes()
-    wanted = (
-        {group.name: group for group in job.groups if group.count} if job and not job.stop else {}
-    )
-    by_group: dict[str, list[AllocRow]] = {name: [] for name in wanted}
+    active = job if job and not job.stop else None
+    groups = [group for group in active.groups if group.count] if active else []
+    by_group: dict[str, list[AllocRow]] = {group.name: [] for group in groups}
     for row in rows:
         changes.lose_if_stranded(row, fleet)
-        if row.group in wanted:
+        if row.group in by_group:
             by_group[row.group].append(row)
         elif not row.terminal:
             changes.stop(row, why.UNNEEDED, lost=node_status(fleet, row) is NodeStatus.DOWN)
-    for name, group in wanted.items():
-        assert job is not None
-        _Group(job, group, fleet, changes, eval_id, now).reconcile(by_group[name])
+        elif active and _has_failed(row) and not active.type.finishes:
+            # It would otherwise claim its slot again when the group comes back.
+            changes.stop(row, why.UNNEEDED)
+    for group in groups:
+        assert active is not None
+        _Group(active, group, fleet, changes, eval_id, now).reconcile(by_group[group.name])
     return changes
 
 
+def _has_failed(row: AllocRow) -> bool:
+    """Whether it failed, and no plan has stopped it since."""
+    return row.client_status is ClientStatus.FAILED and row.desired_status is DesiredStatus.RUN
+
+
+def _departure(row: AllocRow) -> tuple[bool, int]:
+    """Orders allocations by when they left their slots. One still live leaves in this plan."""
+    return not row.terminal, row.modify_index
+
+
+def _has_finished(row: AllocRow) -> bool:
+    return row.client_status is ClientStatus.COMPLETE and not row.flags & INTERRUPTED
+
+
 class _Group:
+    """First each allocation gets a fate, or None if it holds no slot. Then the slots are tended."""
+
     def __init__(
         self,
         job: Job,
@@ -79,6 +98,7 @@ class _Group:
         self.job, self.group, self.fleet, self.changes = job, group, fleet, changes
         self.eval_id, self.now = eval_id, now
         self.disconnect = group.disconnect or DisconnectStrategy()
+        self.finishes = job.type.finishes
         self.kinds = UpdateKinds(job)
         self.holders: list[_Holder] = []
         self.returning: list[AllocRow] = []
@@ -89,58 +109,55 @@ class _Group:
         for row in rows:
             if fate := self._ended(row) if row.terminal else self._live(row):
                 self.holders.append(_Holder(fate, row.index, row))
-        for row in self.returning:
-            self._reconnect(row)
+        if self.returning:
+            self._reconnect_all()
         holders = self._without_surplus()
         for holder in holders:
             self._tend(holder)
         self._fill({holder.number for holder in holders}, self.group.count - len(holders))
 
     def _ended(self, row: AllocRow) -> _Fate | None:
-        if self.job.type.finishes and is_outdated(row, self.job):
+        if self.finishes and is_outdated(row, self.job):
             return None
-        if (
-            self.job.type.finishes
-            and row.client_status is ClientStatus.COMPLETE
-            and not row.flags & INTERRUPTED
-        ):
+        if self.finishes and _has_finished(row):
             return _Fate.FINISHED
-        failed = (
-            row.client_status is ClientStatus.FAILED and row.desired_status is DesiredStatus.RUN
-        )
         if row.flags & REPLACED:
-            if failed and row.flags & OUT_OF_CONTACT:
-                self.changes.stop(row, why.RECONNECTED)
+            if _has_failed(row) and row.flags & OUT_OF_CONTACT:
+                self.changes.stop(row, why.UNNEEDED)
             return None
         if row.job.create_index != self.job.create_index:
             return None
-        if failed:
+        if _has_failed(row):
             return _Fate.FAILED
         if row.client_status is ClientStatus.LOST and self.disconnect.stop_on_client_after:
             lost_at = [each.time for each in row.full.history if each.status is ClientStatus.LOST]
             if lost_at and self._stranded(row, lost_at[-1]):
                 return _Fate.STRANDED
-        self.vacated[row.index] = row
-        return None
+        return self._vacate(row)
 
     def _live(self, row: AllocRow) -> _Fate | None:
-        node, rule = node_status(self.fleet, row), self.disconnect
-        cut_off = node is NodeStatus.DISCONNECTED or (node is NodeStatus.DOWN and not rule.replace)
+        node = node_status(self.fleet, row)
         if row.client_status is ClientStatus.UNKNOWN:
             return self._unknown(row, unknown_since(row, self.now), node)
-        if cut_off and rule.lost_after and row.client_status is ClientStatus.RUNNING:
-            self.changes.disconnect(row, self.now)
-            return self._unknown(row, self.now, node)
         if node is NodeStatus.DISCONNECTED:
-            return self._lose(row)
+            return self._cut_off(row, node)
         if row.flags & MIGRATE and not row.flags & REPLACED:
             return _Fate.MIGRATING
         if node is NodeStatus.DOWN:
-            return self._lose(row)
-        if row.flags & OUT_OF_CONTACT and node is NodeStatus.READY:
+            return self._lose(row) if self.disconnect.replace else self._cut_off(row, node)
+        if not row.flags & OUT_OF_CONTACT:
+            return _Fate.KEPT
+        if node is NodeStatus.READY:
             self.returning.append(row)
             return None
-        return None if row.flags & REPLACED and row.flags & OUT_OF_CONTACT else _Fate.KEPT
+        return None if row.flags & REPLACED else _Fate.KEPT
+
+    def _cut_off(self, row: AllocRow, node: NodeStatus) -> _Fate | None:
+        may_wait = self.disconnect.lost_after and self.fleet.get(row.node_id)
+        if not may_wait or row.client_status is not ClientStatus.RUNNING:
+            return self._lose(row)
+        self.changes.disconnect(row, self.now)
+        return self._unknown(row, self.now, node)
 
     def _unknown(self, row: AllocRow, since: datetime, node: NodeStatus) -> _Fate | None:
         expiry = since + self.disconnect.lost_after
@@ -152,12 +169,16 @@ class _Group:
 
     def _lose(self, row: AllocRow) -> _Fate | None:
         self.changes.stop(row, why.LOST, lost=True)
+        waits = self.disconnect.stop_on_client_after and not row.flags & REPLACED
+        return _Fate.STRANDED if waits and self._stranded(row, self.now) else self._vacate(row)
+
+    def _vacate(self, row: AllocRow) -> None:
+        """The oldest is not always the first to leave: an original can outlive its stand-in."""
         if row.flags & REPLACED:
-            return None
-        if self.disconnect.stop_on_client_after and self._stranded(row, self.now):
-            return _Fate.STRANDED
-        self.vacated[row.index] = row
-        return None
+            return
+        earlier = self.vacated.get(row.index)
+        if earlier is None or _departure(row) >= _departure(earlier):
+            self.vacated[row.index] = row
 
     def _stranded(self, row: AllocRow, lost_at: datetime) -> bool:
         kill = max([_LEAST_KILL_TIMEOUT, *(task.kill_timeout for task in self.group.tasks)])
@@ -166,45 +187,68 @@ class _Group:
             self.changes.wakes.append(Wake(safe_at, Trigger.MAX_DISCONNECT_TIMEOUT, row))
         return safe_at > self.now
 
-    def _reconnect(self, row: AllocRow) -> None:
-        rivals = [each for each in self.holders if each.number == row.index]
-        rule = self.disconnect.reconcile
-        beaten = any(
-            each.fate is _Fate.FINISHED
-            or (each.fate is _Fate.KEPT and not original_survives(row.full, each.row.full, rule))
-            for each in rivals
-        )
-        if beaten or row.flags & MIGRATE or is_outdated(row, self.job):
-            self.changes.stop(row, why.RECONNECTED if rivals else why.UNNEEDED)
-            self.vacated[row.index] = row
-            return
-        for each in rivals:
-            self.holders.remove(each)
-            if each.fate is not _Fate.STRANDED:
-                self.changes.stop(each.row, why.RECONNECTED)
+    def _reconnect_all(self) -> None:
+        by_number: defaultdict[int, list[_Holder]] = defaultdict(list)
+        for holder in self.holders:
+            by_number[holder.number].append(holder)
+        # The newest first, so that each meets only what replaced it.
+        for row in reversed(self.returning):
+            by_number[row.index] = self._reconnect(row, by_number[row.index])
+        self.holders = [holder for holders in by_number.values() for holder in holders]
+
+    def _reconnect(self, row: AllocRow, rivals: list[_Holder]) -> list[_Holder]:
+        """Decide between a returning allocation and those with its name. Return who stays."""
+        marked = row.flags & MIGRATE or row.full.force_reschedule
+        if marked or is_outdated(row, self.job) or any(self._beats(each, row) for each in rivals):
+            self._stop_loser(row, rivals)
+            self._vacate(row)
+            return rivals
+        winner = [_Holder(_Fate.KEPT, row.index, row)]
+        for rival in rivals:
+            if rival.fate is not _Fate.STRANDED:
+                self._stop_loser(rival.row, winner)
         self.changes.reconnect(row, self.now)
-        self.holders.append(_Holder(_Fate.KEPT, row.index, row))
+        return winner
+
+    def _beats(self, rival: _Holder, row: AllocRow) -> bool:
+        if rival.fate is not _Fate.KEPT:
+            return rival.fate is _Fate.FINISHED
+        # A stand-in can be cut off too, and return to find its original back.
+        if rival.row.seq < row.seq:
+            return original_survives(rival.row.full, row.full, self.disconnect.reconcile)
+        return not original_survives(row.full, rival.row.full, self.disconnect.reconcile)
+
+    def _stop_loser(self, row: AllocRow, winners: Sequence[_Holder]) -> None:
+        stood_in = any(each.row.seq < row.seq for each in winners)
+        self.changes.stop(row, why.RECONNECTED if stood_in else why.UNNEEDED)
 
     def _without_surplus(self) -> list[_Holder]:
-        """Drop second holders of a name, then the surplus. An `unknown` one is never stopped."""
+        """Drop second holders of a name, then the surplus.
 
-        def rank(each: _Holder) -> tuple[int, int]:
-            # A finished allocation keeps its slot, but is no reason to stop a lower index.
-            return (_Fate.KEPT if each.fate is _Fate.FINISHED else each.fate), -each.number
-
+        One that is out of contact is never stopped, and is no reason to stop another.
+        """
         kept: dict[int, _Holder] = {}
-        for holder in sorted(self.holders, key=rank, reverse=True):
-            if holder.number not in kept and len(kept) < self.group.count:
+        best_first = sorted(self.holders, key=lambda each: (-each.fate, each.number))
+        for holder in best_first:
+            namesake = kept.get(holder.number)
+            if namesake is None and len(kept) < self.group.count:
                 kept[holder.number] = holder
-            elif holder.fate <= _Fate.KEPT:
-                self.changes.stop(holder.row, why.UNNEEDED)
-        return sorted(kept.values(), key=lambda each: each.number)
+            elif _Fate.UNKNOWN < holder.fate < _Fate.FINISHED:
+                self._stop_surplus(holder.row, namesake)
+        return [kept[number] for number in sorted(kept)]
+
+    def _stop_surplus(self, row: AllocRow, namesake: _Holder | None) -> None:
+        # A batch allocation may have finished while it was out of contact.
+        stood_in = namesake is not None and namesake.row.full.next_allocation == row.id
+        lost = not row.terminal and node_status(self.fleet, row) is NodeStatus.DOWN
+        self.changes.stop(row, why.RECONNECTED if stood_in else why.UNNEEDED, lost=lost)
 
     def _tend(self, holder: _Holder) -> None:
         fate, number, row = holder
         changes, slots = self.changes, self.changes.slots[self.group.name]
         if fate is _Fate.MIGRATING:
-            changes.stop(row, why.MIGRATING, kind="migrate")
+            lost = node_status(self.fleet, row) is NodeStatus.DOWN
+            changes.stop(row, why.MIGRATING, lost=lost, kind="migrate")
             slots.append(Slot(number, row))
         elif slot := self._retry(holder):
             slots.append(slot)
@@ -218,10 +262,11 @@ class _Group:
         row = holder.row
         if not is_outdated(row, self.job):
             return False
-        if holder.fate is _Fate.FAILED:
-            return self.kinds.destructive(row.job, row.group)
-        # The applier takes no update for a node that is initializing.
-        return holder.fate is _Fate.KEPT and node_status(self.fleet, row) is NodeStatus.READY
+        # The applier takes no update in place for a node that is initializing.
+        if holder.fate is _Fate.KEPT and node_status(self.fleet, row) is NodeStatus.READY:
+            return True
+        replaceable = holder.fate in (_Fate.KEPT, _Fate.FAILED)
+        return replaceable and self.kinds.destructive(row.job, row.group)
 
     def _retry(self, holder: _Holder) -> Slot | None:
         """The replacement for a failed or unknown allocation, if it is due."""
@@ -242,14 +287,16 @@ class _Group:
         return None
 
     def _fill(self, taken: set[int], missing: int) -> None:
-        """Replacements keep the names of those lost just now; others take the lowest free."""
+        """Replacements keep the names that they replace; new ones take the lowest free."""
         if missing <= 0:
             return
-        lost = sorted(n for n, row in self.vacated.items() if n not in taken and not row.terminal)[
-            :missing
-        ]
-        taken = taken.union(lost)
-        numbers = lost + list(islice((n for n in count() if n not in taken), missing - len(lost)))
         vacated = self.vacated
+        # What ended under an earlier version may have been surplus, and is owed no successor.
+        owed = (
+            n for n, row in vacated.items() if not (row.terminal and is_outdated(row, self.job))
+        )
+        numbers = sorted(n for n in owed if n not in taken)[:missing]
+        taken = taken.union(numbers)
+        numbers += islice((n for n in count() if n not in taken), missing - len(numbers))
         self.changes.slots[self.group.name] += [Slot(n, vacated.get(n)) for n in numbers]
         self.changes.counts[self.group.name]["place"] += missing

@@ -7,7 +7,7 @@ import attrs
 
 from ..state.fleet import Fleet, Mask
 from ..state.rows import INTERRUPTED, MIGRATE, OUT_OF_CONTACT, AllocRow
-from ..structs import ClientStatus, Job, NodeStatus
+from ..structs import ClientStatus, DesiredStatus, Job, NodeStatus
 from . import changes as why
 from .changes import Changes, is_outdated, node_status, unknown_since
 from .updates import UpdateKinds
@@ -19,6 +19,8 @@ class Coverage:
 
     covered: set[str] = attrs.Factory(set)
     """The nodes that need no new allocation, unless an outdated one is replaced."""
+    emptied: set[str] = attrs.Factory(set)
+    """Those of them whose allocation this plan stops. A successor must wait for the next plan."""
     ended: dict[str, AllocRow] = attrs.Factory(dict)
     """The latest terminal allocation."""
 
@@ -47,6 +49,8 @@ def reconcile_system(
         else:
             cover.covered.add(row.node_id)
             _tend(changes, job, row, fleet, located, now)
+            if changes.stops and changes.stops[-1].row is row:
+                cover.emptied.add(row.node_id)
     if job and job.type.finishes:
         kinds = UpdateKinds(job)
         for cover in coverage.values():
@@ -117,8 +121,11 @@ def _count_finished(
         cut_short = row.flags & INTERRUPTED and is_outdated(row, job)
         if cut_short or row.job.create_index != job.create_index:
             continue
-        cover.covered.add(node_id)
-        if is_outdated(row, job) and kinds.destructive(row.job, row.group):
-            changes.outdated.append(row)
-        else:
+        changed = is_outdated(row, job) and kinds.destructive(row.job, row.group)
+        if not changed:
+            cover.covered.add(node_id)
             changes.ignore(row)
+        elif row.desired_status is DesiredStatus.RUN:
+            # Only once: if its successor has to wait, the node is simply not covered.
+            cover.covered.add(node_id)
+            changes.outdated.append(row)

@@ -1,14 +1,14 @@
 """The scheduler for system and sysbatch jobs: an allocation on every node that can take one."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from ..state.fleet import Mask
+from ..state.fleet import Fleet, Mask
 from ..state.rows import AllocRow
 from ..structs import Plan, TaskGroup, Trigger
 from . import checks
-from .changes import TAINTED, UPDATING
+from .changes import UPDATING
 from .fitter import Fitter
 from .interface import Context
 from .judgement import Judgement
@@ -43,8 +43,16 @@ class SysbatchScheduler(SystemScheduler):
     _refused = _REFUSED
 
 
+def _mask(fleet: Fleet, node_ids: Iterable[str]) -> Mask:
+    mask = np.zeros(len(fleet), bool)
+    mask[[fleet.rows[each] for each in node_ids if each in fleet.rows]] = True
+    return mask
+
+
 class _SystemRun(Run):
     _waiting_on = ""
+    _left_a_gap = False
+    """Whether this plan stops, and may not replace, an allocation on a node that wants one."""
 
     def plan(self) -> Plan:
         context, draft = self.context, self.draft
@@ -67,11 +75,7 @@ class _SystemRun(Run):
             next_eval = self.follow_up(
                 Trigger.ROLLING_UPDATE, wait_until=context.now + self.job.update.stagger
             ).id
-        migrated = (
-            draft.fleet.get(s.row.node_id) for s in changes.stops if s.description == TAINTED
-        )
-        if any(node and node.ready for node in migrated):
-            # The node still wants an allocation, which this plan may not place.
+        if self._left_a_gap and not self.job.type.finishes:
             self.follow_up(Trigger.ALLOC_STOP)
         # A retry after a partial commit would replace more than one step allows.
         return self.finish(
@@ -103,11 +107,11 @@ class _SystemRun(Run):
         stack, fleet = self.stack(group.name), self.draft.fleet
         missed, present = np.zeros(len(fleet), np.int64), np.zeros(len(fleet), bool)
         for name, cover in coverage.items():
-            covered = np.zeros(len(fleet), bool)
-            covered[[fleet.rows[each] for each in cover.covered if each in fleet.rows]] = True
+            covered, emptied = _mask(fleet, cover.covered), _mask(fleet, cover.emptied)
             covered |= self._cover(stack, name, cover.ended, stack.candidates & ~covered)
             missed += ~covered
-            present |= covered
+            present |= covered & ~emptied
+            self._left_a_gap |= bool((emptied & stack.allowed).any())
         if not (stack.candidates & (missed > 0)).any():
             if coverage and not present.any() and self.context.witness:
                 self.context.witness(Judgement(stack))

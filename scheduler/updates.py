@@ -44,7 +44,12 @@ def task_essence(job: Job, group: TaskGroup, task: Task) -> dict[str, Any]:
         "networks": [_network_essence(each) for each in wants.networks],
         "logs_disabled": bool(lookup(task.extra, "LogConfig", "Disabled")),
         "render_templates": bool(task.restart and task.restart.render_templates),
-        **{name: task.extra.get(name) for name in _TASK_EXTRAS},
+        # An empty list says nothing, but an empty block, such as `vault {}`, asks for something.
+        **{
+            name: value
+            for name in _TASK_EXTRAS
+            if (value := task.extra.get(name)) not in (None, [])
+        },
     }
 
 
