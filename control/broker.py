@@ -95,8 +95,8 @@ class Broker:
             allocs += len(plan.placed)
             full = len(plans) >= _EVALS_IN_ROUND or allocs >= _ALLOCS_IN_ROUND
             if full or not _only_books_room(plan):
-                return _Round(list(plans.values()))
-        return _Round(list(plans.values()), snapshot.index if wakeups.due else 0)
+                return _Round(list(plans.values()), 0 if wakeups.due else snapshot.index)
+        return _Round(list(plans.values()), snapshot.index if plans or wakeups.due else 0)
 
     def _commit(self, found: _Round, now: datetime) -> int:
         """Plans after a refused one counted on its bookings, so they wait for the next round."""

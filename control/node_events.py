@@ -13,7 +13,7 @@ from ..state.nodes import delete_node, save_nodes
 from ..state.transaction import Transaction
 from ..structs import Conflict, Job, JobType, Node, NodeStatus, Trigger
 from ..structs.evaluation import evaluation_for
-from ..structs.footprint import overages
+from ..structs.footprint import Overage, Usage, overages
 from ..structs.node import derived_id
 from . import simulated
 from .reports import apply_reports
@@ -56,22 +56,20 @@ def _namesake(node: Node, known: Node | None) -> Node | None:
 def _check_room(tx: Transaction, nodes: Sequence[Node]) -> None:
     usage = tx.usage_of([node.id for node in nodes])
     for node in (each for each in nodes if each.id in usage):
-        # Releasing room may overlap booked room, but only as far as it did before.
-        old = tx.fleet.get(node.id)
-        allowed = (
-            {each.of: each.capacity for each in overages(old, usage[node.id].held)} if old else {}
-        )
-        over = [
-            each
-            for each in overages(node, usage[node.id].held)
-            if each.capacity < allowed.get(each.of, each.used)
-        ]
-        if over := overages(node, usage[node.id].booked) or over:
+        if over := _lost_room(tx.fleet.get(node.id), node, usage[node.id]):
+            amounts = f"{over[0].used:,} in use, {over[0].capacity:,} offered"
             raise Conflict(
-                f'node "{node.name}" would be left with too little: {over[0].what}: '
-                f"{over[0].used:,} in use, {over[0].capacity:,} offered; "
+                f'node "{node.name}" would have too little ({over[0].what}: {amounts}); '
                 "stop some of its allocations first"
             )
+
+
+def _lost_room(old: Node | None, new: Node, usage: Usage) -> list[Overage]:
+    """Releasing room may overlap booked room, but not by more than it did."""
+    if (over := overages(new, usage.booked)) or old is None:
+        return over
+    before = {each.of: each.capacity for each in overages(old, usage.held)}
+    return [o for o in overages(new, usage.held) if o.capacity < before.get(o.of, o.used)]
 
 
 def set_status(tx: Transaction, node: Node, status: NodeStatus, new_id: NewId) -> Node:

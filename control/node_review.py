@@ -6,7 +6,7 @@ import attrs
 
 from ..state.allocs import usage_after
 from ..state.rows import AllocRow
-from ..structs import Allocation, ClientStatus, Node, NodeStatus
+from ..structs import Allocation, ClientStatus, Job, Node, NodeStatus, Plan
 from ..structs.alloc import Phase
 from ..structs.footprint import Footprint, Item, Overage, Usage, overages, total
 
@@ -26,10 +26,10 @@ class Part:
 
 
 def review_node(
-    part: Part, node: Node | None, usage: Usage, before: Mapping[str, AllocRow], *, evicting: bool
+    plan: Plan, part: Part, node: Node | None, usage: Usage, before: Mapping[str, AllocRow]
 ) -> str:
     """Why the part is rejected, or nothing. Constraints are not checked again."""
-    if rejection := _status_rejection(part, node):
+    if rejection := _status_rejection(plan.job, part, node):
         return rejection
     after = usage_after({part.node_id: usage}, [*part.changed, *part.placed], before)
     part.usage = usage = after.get(part.node_id, usage)
@@ -41,14 +41,14 @@ def review_node(
         return ""
     # An ordinary plan may use the room of what it stops itself, but no other releasing room.
     own = total(each.resources.footprint for each in part.changed if each.phase is Phase.RELEASING)
-    needed = usage.booked if evicting else usage.held.minus(own)
+    needed = usage.booked if node.id in plan.evicting_on else usage.held.minus(own)
     if over := _caused(overages(node, needed), part.placed):
         return f"{over[0].what} exhausted"
     part.crowded = [each.of for each in crowded]
     return ""
 
 
-def _status_rejection(part: Part, node: Node | None) -> str:
+def _status_rejection(job: Job | None, part: Part, node: Node | None) -> str:
     updates = [each for each in part.changed if not each.terminal]
     if not (updates or part.placed):
         return ""
@@ -58,15 +58,16 @@ def _status_rejection(part: Part, node: Node | None) -> str:
     if node.status is NodeStatus.DISCONNECTED:
         return "" if unknown else "node is disconnected and contains invalid updates"
     if node.status is NodeStatus.DOWN:
-        kept = unknown and not any(map(_is_replaced_when_unknown, updates))
+        kept = unknown and not any(_replaces(job, each.group) for each in updates)
         return "" if kept else "node is down and contains invalid updates"
     if node.status is NodeStatus.INITIALIZING:
         return "node is not ready for placements"
     return "node is not eligible" if part.placed and not node.ready else ""
 
 
-def _is_replaced_when_unknown(alloc: Allocation) -> bool:
-    group = alloc.task_group
+def _replaces(job: Job | None, group_name: str) -> bool:
+    """By the job's present version, whichever the allocation runs."""
+    group = job and job.group(group_name)
     return group is None or group.disconnect is None or group.disconnect.replace
 
 

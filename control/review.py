@@ -25,11 +25,8 @@ class Review:
         self.parts = [self._part(node_id) for node_id in node_ids]
         usage, fleet = tx.usage_of(node_ids), tx.fleet
         for part in self.parts:
-            node, evicting = fleet.get(part.node_id), part.node_id in plan.evicting_on
-            use = usage.get(part.node_id, UNUSED)
-            part.rejection = part.rejection or review_node(
-                part, node, use, self.before, evicting=evicting
-            )
+            node, use = fleet.get(part.node_id), usage.get(part.node_id, UNUSED)
+            part.rejection = part.rejection or review_node(plan, part, node, use, self.before)
         while self._reject_dependents() or self._reject_for_volumes():
             pass
 

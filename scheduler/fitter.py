@@ -1,11 +1,11 @@
 """Fitting a group's allocation on one given node, with or without preemption."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..state.rows import AllocRow
 from ..structs import AllocatedResources, Node
-from ..structs.footprint import Footprint
+from ..structs.footprint import Footprint, total
 from .grant import Grant, grant
 from .items import Shortage
 from .preemption import PRIORITY_GAP, find_victims
@@ -28,7 +28,8 @@ class Fitter:
         self._draft, self._ask = stack.draft, stack.ask
         self._nodes, self._algorithm = stack.draft.fleet.nodes, stack.draft.config.algorithm
         self._plain = Grant(stack.ask.amounts)
-        self._outranked: dict[int, list[AllocRow]] = {}
+        self.outranked: dict[int, list[AllocRow]] = {}
+        """By row, the allocations that could be victims, or are already stopping."""
         self._ranked = not stack.ask.job.type.on_every_node
         self._own = stack.draft.proposed[stack.ask.group.name]
 
@@ -53,19 +54,29 @@ class Fitter:
             terms["job-anti-affinity"] = -(copies + 1) / ask.group.count
         return terms
 
-    def survey(self, rows: Iterable[int]) -> Mapping[int, Sequence[AllocRow]]:
-        """Read, for these nodes, the allocations that this job outranks, stopped ones included."""
+    def survey(self, rows: Iterable[int]) -> list[int]:
+        """Find what this job outranks on these nodes, and return those that it could win.
+
+        Only a job that could win some node by evicting may use releasing room instead.
+        """
         fleet, job = self._draft.fleet, self._ask.job
         used = [fleet.nodes[row].id for row in rows]
         for stored in self._draft.snapshot.holders(used, job.priority - PRIORITY_GAP):
             if stored.job.key != job.key:
-                self._outranked.setdefault(fleet.rows[stored.node_id], []).append(stored)
-        return self._outranked
+                self.outranked.setdefault(fleet.rows[stored.node_id], []).append(stored)
+        return [row for row in self.outranked if self._could_win(row)]
+
+    def _could_win(self, row: int) -> bool:
+        draft, node = self._draft, self._nodes[row]
+        gone = (each.footprint for each in self.outranked[row] if each.id not in draft.released)
+        held = draft.usage[row].held.minus(total(gone))
+        fits = self._ask.amounts_fit(node, held)
+        return fits and isinstance(grant(self._ask, node, held.items), Grant)
 
     def evict(self, row: int, salt: int = 0) -> Fit | None:
         """Fit on releasing room and, if that is not enough, on that of the surveyed allocations."""
         draft, node = self._draft, self._draft.fleet.nodes[row]
-        outranked = self._outranked.get(row, ())
+        outranked = self.outranked.get(row, ())
         candidates = [r for r in outranked if not r.terminal and r.id not in draft.released]
         found = find_victims(
             self._ask, node, draft.usage[row].booked, candidates, draft.preempted, salt

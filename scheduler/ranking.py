@@ -185,11 +185,11 @@ class Ranking:
             self._evicting = []
             usage = self._draft.usage
             rows = np.flatnonzero(self._stack.allowed).tolist()
-            if outranked := self._fitter.survey(row for row in rows if usage[row].held.allocs):
+            if self._fitter.survey(row for row in rows if usage[row].held.allocs):
                 releasing = [row for row in rows if usage[row].releasing.allocs]
                 self._evicting = [
                     self._board(releasing, self._without_victims),
-                    self._board(outranked, self._fitter.evict),
+                    self._board(self._fitter.outranked, self._fitter.evict),
                 ]
         return self._evicting
 

@@ -2,11 +2,11 @@
 
 import os
 import sqlite3
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from time import sleep
 from typing import Any
 
 import sqlalchemy as sa
@@ -40,7 +40,7 @@ def _patiently(step: Callable[[], Any]) -> Any:
         except DBAPIError as error:
             if _code(error) != sqlite3.SQLITE_BUSY:
                 raise
-            time.sleep(0.002)
+            sleep(0.002)
 
 
 def _file_of(location: Location) -> str:

@@ -28,7 +28,7 @@ class Engine:
     def snapshot(self) -> Iterator[Snapshot]:
         """The store as it is now; inside a transaction, as that transaction has left it."""
         if tx := getattr(self._local, "tx", None):
-            with self._database.worded_errors():
+            with self._database.worded_errors(), tx.joined():
                 yield tx
             return
         # Taken before the transaction begins, the columns cannot be newer than what it sees.
@@ -42,7 +42,7 @@ class Engine:
     def transaction(self) -> Iterator[Transaction]:
         """Take the write lock, and commit at the end. On one thread, inner ones join the outer."""
         if tx := getattr(self._local, "tx", None):
-            with self._database.worded_errors():
+            with self._database.worded_errors(), tx.joined():
                 yield tx
             return
         with self._database.transaction(write=True) as (link, head):

@@ -56,9 +56,9 @@ class Transaction(Snapshot):
         try:
             yield
             self._finish(self._log)
-        except BaseException as error:
+        except BaseException:
             # A refusal comes before any write, and the transaction may go on without it.
-            self._broken |= bool(self._log) or isinstance(error, SQLAlchemyError)
+            self._broken |= bool(self._log)
             raise
         finally:
             self.head["last_index"] -= not self._log
@@ -90,9 +90,22 @@ class Transaction(Snapshot):
         if rows:
             self.link.exec_driver_sql(statement.text, rows)
 
-    def commit(self) -> None:
+    @contextmanager
+    def joined(self) -> Iterator["Transaction"]:
+        """Use it from an inner call. After an error SQLite may have rolled back by itself."""
+        self._require_whole()
+        try:
+            yield self
+        except SQLAlchemyError:
+            self._broken = True
+            raise
+
+    def _require_whole(self) -> None:
         if self._broken:
-            raise StoreError("nothing was stored, because a write in the same batch failed")
+            raise StoreError("nothing was stored, because a step in the same batch failed")
+
+    def commit(self) -> None:
+        self._require_whole()
         if self.head != self._head_before:
             self.link.execute(_MOVE_HEAD, self.head)
         self.link.commit()

@@ -89,7 +89,7 @@ class GroupExplanation:
 
     def __str__(self) -> str:
         lines = [self._heading()]
-        if not self.nodes and self.unplaced:
+        if not self.nodes:
             lines.append("  there are no nodes; register some")
         if self.node:
             lines += _node_lines("node", self.node, self.node.findings)

@@ -1,0 +1,237 @@
+"""What `Cluster` accepts, what it refuses, and that a refusal changes nothing."""
+
+import attrs
+import pytest
+
+from steppe import mock
+from steppe.control import Cluster, ManualClock
+from steppe.structs import (
+    Capability,
+    Conflict,
+    CSIVolume,
+    HostVolume,
+    InvalidInput,
+    InvalidJob,
+    Namespace,
+    Network,
+    NodePool,
+    NotFound,
+    Periodic,
+    Port,
+    Report,
+    SteppeError,
+)
+from support.cluster import csi, job, live, node, placed, report, run
+
+HOURLY = Periodic(crons=["@hourly"])
+
+
+@pytest.fixture
+def busy(cluster):
+    cluster.register_nodes([node("a", csi_plugins={"ebs": {}}), node("b", pool="gpu")])
+    cluster.apply_namespace(Namespace(name="team"))
+    cluster.register_volume(CSIVolume(id="data", plugin_id="ebs"))
+    run(cluster, job("web", 2), job("db", group=csi("data")), job("x", namespace="team", cpu=10))
+    cluster.submit(job("cron", type="batch", periodic=HOURLY))
+    return cluster
+
+
+REFUSALS = [
+    (lambda c: c.submit(job("new", namespace="teem")), InvalidJob, 'did you mean "team"'),
+    (lambda c: c.submit(job("new", node_pool="cpu")), InvalidJob, 'no node pool "cpu"'),
+    (lambda c: c.submit(job("web", -1)), InvalidJob, "count: must be 0 or more"),
+    (lambda c: c.submit(job("web", type="batch")), InvalidJob, "from service to batch"),
+    (lambda c: c.submit(job("cron", type="batch")), InvalidJob, "periodic: cannot be added"),
+    (lambda c: c.submit(job("web"), check_index=0), Conflict, "Enforcing job modify index 0"),
+    (lambda c: c.submit(job("new"), check_index=7), Conflict, "does not exist"),
+    (lambda c: c.plan(job("new", namespace="absent")), InvalidJob, "no namespace"),
+    (lambda c: c.scale_job("web", "mian", 1), NotFound, 'did you mean "main"'),
+    (lambda c: c.scale_job("web", "main", 10**6), InvalidJob, "100,000"),
+    (lambda c: c.start_job("web"), Conflict, "not stopped"),
+    (lambda c: c.stop_job("x"), NotFound, 'no job "x"'),
+    (lambda c: c.evaluate("cron"), Conflict, "never evaluated"),
+    (lambda c: c.explain("web", node="z"), NotFound, 'no node "z"'),
+    (lambda c: c.stop_allocation("absent"), NotFound, "no allocation"),
+    (
+        lambda c: c.report([Report(live(c, "web")[0].id, "running"), Report("absent", "running")]),
+        NotFound,
+        'no allocation "absent"',
+    ),
+    (lambda c: c.report([Report(live(c, "web")[0].id, "lost")]), InvalidInput, "must be one of"),
+    (lambda c: c.register_nodes([node("c"), node("a", cpu=2000)]), Conflict, "cpu: 3,010 in use"),
+    (lambda c: c.register_nodes([node("a", id="other")]), Conflict, "purge it"),
+    (lambda c: c.register_nodes([mock.node(pool="all")]), InvalidInput, "no node may be in it"),
+    (lambda c: c.set_node_status("a", "asleep"), InvalidInput, "must be one of"),
+    (lambda c: c.apply_namespace(Namespace(name="a b")), InvalidInput, "letters, digits"),
+    (lambda c: c.delete_namespace("default"), Conflict, "built in"),
+    (lambda c: c.delete_namespace("team"), Conflict, 'in use by job "x"'),
+    (lambda c: c.apply_node_pool(NodePool(name="all")), Conflict, "built in"),
+    (lambda c: c.delete_node_pool("gpu"), Conflict, 'in use by node "b"'),
+    (lambda c: c.register_volume(CSIVolume(id="v", plugin_id="efs")), NotFound, "no node runs"),
+    (
+        lambda c: c.register_volume(CSIVolume(id="v", plugin_id="ebs", namespace="absent")),
+        NotFound,
+        "no namespace",
+    ),
+    (
+        lambda c: c.register_volume(
+            CSIVolume(
+                id="data", plugin_id="ebs", capabilities=[Capability("multi-node-reader-only")]
+            )
+        ),
+        Conflict,
+        "is in use",
+    ),
+    (lambda c: c.register_volume(HostVolume(name="v", node_id="z")), NotFound, 'no node "z"'),
+    (lambda c: c.deregister_volume("data", force=True), Conflict, 'in use by job "db"'),
+]
+
+
+@pytest.mark.parametrize(("call", "error", "words"), REFUSALS, ids=[r[2] for r in REFUSALS])
+def test_a_refusal_names_its_cause_and_changes_nothing(busy, call, error, words):
+    index = busy.index
+    with pytest.raises(error, match=words):
+        call(busy)
+    assert busy.index == index
+
+
+def test_a_write_returns_what_was_stored(cluster):
+    submission = cluster.submit(job("agent", type="system"))
+    assert submission.job == cluster.job("agent")
+    assert submission.evaluation == cluster.evaluation(submission.evaluation.id)
+    assert cluster.register_nodes([node("a")]) == cluster.nodes()
+
+
+def test_an_identical_job_adds_no_version(busy):
+    stored = busy.job("web")
+    for same in (job("web", 2), stored):
+        assert busy.submit(same, check_index=stored.job_modify_index).job.version == 0
+    assert busy.scale_job("web", "main", 3).job.version == 1
+
+
+def test_a_parent_job_is_stored_with_no_evaluation(busy):
+    assert (busy.job("cron").status, busy.evaluations("cron")) == ("running", [])
+    assert busy.stop_job("cron") is None
+    assert busy.job("cron").status == "dead"
+    assert busy.start_job("cron").evaluation is None
+
+
+def test_registering_a_node_again_keeps_its_state_and_its_place(busy):
+    busy.set_node_eligibility("a", False)
+    index = busy.index
+    busy.register_nodes([node("a", csi_plugins={"ebs": {}})])
+    assert busy.index == index
+    (again,) = busy.register_nodes([node("a", cpu=8000)])
+    assert (again.cpu, again.eligible, placed(busy, "web")) == (8000, False, {"a": 2})
+    assert [each.name for each in busy.nodes()] == ["a", "b"]
+
+
+def test_a_name_finds_the_node_that_chose_its_own_id(cluster):
+    cluster.register_nodes([node("a", id="custom")])
+    cluster.register_nodes([node("a", cpu=1)])
+    assert [(each.id, each.cpu) for each in cluster.nodes()] == [("custom", 1)]
+
+
+def test_a_node_cannot_reserve_a_port_that_is_in_use(cluster):
+    cluster.register_nodes([node("a")])
+    run(cluster, job("web", group={"networks": [Network(ports=[Port("http", 80)])]}))
+    with pytest.raises(Conflict, match=r"port 192\.0\.2\.1 80"):
+        cluster.register_nodes([node("a", reserved={"ports": "80"})])
+
+
+def test_a_purged_node_that_comes_straight_back_is_still_full(cluster):
+    cluster.register_nodes([node("a")])
+    run(cluster, job("web", cpu=3000))
+    run(cluster, job("web", cpu=3500))
+    cluster.purge_node("a")
+    cluster.plan(job("probe"))
+    cluster.register_nodes([node("a")])
+    run(cluster, job("other"))
+    assert (placed(cluster, "web"), placed(cluster, "other")) == ({"a": 1}, {})
+
+
+def test_reports_from_a_silent_node_are_refused_and_late_ones_ignored(busy):
+    allocs = live(busy, "web")
+    busy.set_node_status("a", "down")
+    busy.settle()
+    with pytest.raises(Conflict, match='node "a" is down'):
+        report(busy, allocs, "running")
+    busy.set_node_status("a", "ready")
+    report(busy, allocs, "running")
+    assert [busy.allocation(each.id).client_status for each in allocs] == ["lost", "lost"]
+
+
+def test_a_volume_can_go_once_its_holder_has_ended_or_by_force_once_stopped(busy):
+    busy.stop_job("db")
+    busy.settle()
+    with pytest.raises(Conflict):
+        busy.deregister_volume("data")
+    busy.deregister_volume("data", force=True)
+    assert busy.csi_volumes() == []
+
+
+def test_a_host_volume_keeps_its_id_when_registered_again(busy):
+    first = busy.register_volume(HostVolume(name="scratch", node_id="a", path="/one"))
+    second = busy.register_volume(HostVolume(name="scratch", node_id="a", path="/two"))
+    assert (second.id, second.node_id) == (first.id, busy.node("a").id)
+    assert busy.host_volumes() == [second]
+    busy.deregister_volume(first.id)
+    assert busy.host_volumes() == []
+
+
+def test_a_batch_commits_whole_or_not_at_all(busy):
+    def attempt():
+        with busy.batch():
+            busy.register_nodes([node("c")])
+            run(busy, job("first", cpu=4000))
+            assert placed(busy, "first") == {"c": 1}
+            busy.submit(job("second", namespace="absent"))
+
+    index = busy.index
+    with pytest.raises(InvalidJob):
+        attempt()
+    assert (busy.index, [each.name for each in busy.nodes()]) == (index, ["a", "b"])
+    busy.register_nodes([node("d")])
+    run(busy, job("first", cpu=4000))
+    assert placed(busy, "first") == {"d": 1}
+
+
+def test_a_batch_may_go_on_after_a_refusal(busy):
+    with busy.batch():
+        with pytest.raises(SteppeError):
+            busy.stop_job("absent")
+        busy.stop_job("web")
+    assert busy.job("web").stop
+
+
+def test_a_plan_predicts_the_placements_and_writes_nothing(busy):
+    busy.register_nodes([node("c")])
+    busy.settle()
+    index, update = busy.index, job("web", 9, cpu=900)
+    plan = busy.plan(update)
+    assert (busy.index, plan.current.version, plan.job.version) == (index, 0, 1)
+    assert (plan.changes["main"].destructive, plan.changes["main"].place) == (2, 7)
+    assert plan.failed["main"].dimension_exhausted == {"cpu": 2}
+    run(busy, update)
+    homes = [(each.name, each.node_name) for each in plan.placed]
+    assert [(each.name, each.node_name) for each in live(busy, "web")] == homes
+    assert busy.job_summary("web")["main"].queued == plan.explanation.group("main").unplaced == 2
+
+
+def test_the_same_calls_clock_and_seed_give_the_same_allocations():
+    def story(seed):
+        with Cluster.open(":memory:", clock=ManualClock(), seed=seed) as cluster:
+            cluster.register_nodes([node("a"), node("b")])
+            run(cluster, job("web", 5, group={"networks": [Network(ports=[Port("http")])]}))
+            return cluster.allocations("web")
+
+    assert story(1) == story(1)
+    assert {each.id for each in story(1)}.isdisjoint(each.id for each in story(2))
+
+
+def test_values_are_frozen(busy):
+    stored = busy.job("web")
+    with pytest.raises(TypeError, match="frozen"):
+        stored.meta["x"] = "y"
+    with pytest.raises(attrs.exceptions.FrozenInstanceError):
+        live(busy, "web")[0].node_id = "b"
