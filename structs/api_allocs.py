@@ -1,0 +1,207 @@
+"""Allocations and evaluations in the HTTP API's shapes. A stub is what a list gives."""
+
+from collections.abc import Collection, Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from .alloc import (
+    AllocatedNetwork,
+    AllocatedPort,
+    AllocatedTask,
+    Allocation,
+    PlacementMetrics,
+    TaskState,
+)
+from .duration import to_nanoseconds
+from .evaluation import Evaluation
+from .nomad_json import unix_nanoseconds, write
+
+Json = dict[str, Any]
+_FINAL_SCORE = "normalized-score"
+
+
+def rfc3339(moment: datetime | None) -> str | None:
+    return moment and moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
+
+
+def alloc_stub(alloc: Allocation) -> Json:
+    health = {"Healthy": alloc.healthy, "Canary": False}
+    return {
+        "ID": alloc.id,
+        "Name": alloc.name,
+        "Namespace": alloc.namespace,
+        "JobID": alloc.job_id,
+        "JobType": alloc.job.type.value,
+        "JobVersion": alloc.job.version,
+        "TaskGroup": alloc.group,
+        "NodeID": alloc.node_id,
+        "NodeName": alloc.node_name,
+        "EvalID": alloc.eval_id,
+        "DesiredStatus": alloc.desired_status.value,
+        "DesiredDescription": alloc.desired_description,
+        "DesiredTransition": {
+            "Migrate": alloc.migrate or None,
+            "ForceReschedule": alloc.force_reschedule or None,
+        },
+        "ClientStatus": alloc.client_status.value,
+        "ClientDescription": alloc.client_description,
+        "TaskStates": {name: _task_state(each) for name, each in alloc.task_states.items()} or None,
+        "DeploymentStatus": None if alloc.healthy is None else health,
+        "NextAllocation": alloc.next_allocation,
+        "FollowupEvalID": alloc.follow_up_eval_id,
+        "RescheduleTracker": _reschedule_tracker(alloc),
+        "PreemptedAllocations": list(alloc.preempted_allocations) or None,
+        "PreemptedByAllocation": alloc.preempted_by,
+        "WaitsFor": list(alloc.waits_for) or None,
+        **_stamps(alloc),
+    }
+
+
+def alloc_json(alloc: Allocation) -> Json:
+    granted, footprint = alloc.resources, alloc.resources.footprint
+    states = [
+        {"Field": "ClientStatus", "Value": each.status.value, "Time": rfc3339(each.time)}
+        for each in alloc.history
+    ]
+    return alloc_stub(alloc) | {
+        "PreviousAllocation": alloc.previous_allocation,
+        "AllocStates": states or None,
+        "AllocatedResources": _resources(alloc),
+        # Nomad's command line still reads these two older forms.
+        "Resources": {"CPU": footprint.cpu, "MemoryMB": footprint.memory, "DiskMB": footprint.disk},
+        "TaskResources": {
+            name: {"CPU": task.cpu, "MemoryMB": task.memory, "MemoryMaxMB": task.memory_max}
+            for name, task in granted.tasks.items()
+        },
+        "Metrics": metrics_json(alloc.metrics or PlacementMetrics()) | _scores(alloc),
+        "Job": write(alloc.job),
+    }
+
+
+def eval_json(evaluation: Evaluation) -> Json:
+    """Empty fields are left out, as in Nomad."""
+    optional = {
+        "StatusDescription": evaluation.status_description,
+        "NodeID": evaluation.node_id,
+        "WaitUntil": rfc3339(evaluation.wait_until),
+        "PreviousEval": evaluation.previous_eval,
+        "NextEval": evaluation.next_eval,
+        "BlockedEval": evaluation.blocked_eval,
+        "QueuedAllocations": dict(evaluation.queued),
+        "FailedTGAllocs": failures_json(evaluation.failed),
+        "SnapshotIndex": evaluation.snapshot_index,
+    }
+    return {
+        "ID": evaluation.id,
+        "Namespace": evaluation.namespace,
+        "JobID": evaluation.job_id,
+        "Type": evaluation.type.value,
+        "Priority": evaluation.priority,
+        "TriggeredBy": evaluation.triggered_by.value,
+        "Status": evaluation.status.value,
+        **{name: value for name, value in optional.items() if value},
+        **_stamps(evaluation),
+    }
+
+
+def failures_json(failed: Mapping[str, PlacementMetrics]) -> Json | None:
+    return {group: metrics_json(each) for group, each in failed.items()} or None
+
+
+def metrics_json(metrics: PlacementMetrics) -> Json:
+    names = {"cpu": "CPU", "memory": "MemoryMB"}
+    exhausted = {
+        task: {names.get(name, name): amount for name, amount in amounts.items()}
+        for task, amounts in metrics.resources_exhausted.items()
+    }
+    return write(metrics) | {"ResourcesExhausted": exhausted or None, "ScoreMetaData": None}
+
+
+def _stamps(record: Allocation | Evaluation) -> Json:
+    return {
+        "CreateIndex": record.create_index,
+        "ModifyIndex": record.modify_index,
+        "CreateTime": unix_nanoseconds(record.create_time),
+        "ModifyTime": unix_nanoseconds(record.modify_time),
+    }
+
+
+def _scores(alloc: Allocation) -> Json:
+    """An allocation keeps the scores of its own node only."""
+    if not alloc.scores:
+        return {}
+    terms = {name: float(score) for name, score in alloc.scores.items()}
+    final = terms.pop(_FINAL_SCORE, 0.0)
+    return {"ScoreMetaData": [{"NodeID": alloc.node_id, "NormScore": final, "Scores": terms}]}
+
+
+def _task_state(state: TaskState) -> Json:
+    """Nomad has no field for an exit code or a message: they travel in an event."""
+    event = {
+        "Type": "Terminated" if state.state == "dead" else "Driver",
+        "Time": unix_nanoseconds(state.finished_at or state.started_at),
+        "ExitCode": state.exit_code or 0,
+        "DisplayMessage": state.message,
+    }
+    return {
+        "State": state.state,
+        "Failed": state.failed,
+        "StartedAt": rfc3339(state.started_at),
+        "FinishedAt": rfc3339(state.finished_at),
+        "Events": [event] if state.message or state.exit_code is not None else None,
+    }
+
+
+def _reschedule_tracker(alloc: Allocation) -> Json | None:
+    events = [
+        {
+            "RescheduleTime": unix_nanoseconds(each.time),
+            "PrevAllocID": each.previous_allocation,
+            "PrevNodeID": each.previous_node_id,
+            "Delay": to_nanoseconds(each.delay),
+        }
+        for each in alloc.reschedule_events
+    ]
+    return {"Events": events} if events else None
+
+
+def _resources(alloc: Allocation) -> Json:
+    granted, group = alloc.resources, alloc.task_group
+    static = {
+        task.name: {p.label for each in task.resources.networks for p in each.ports if p.static}
+        for task in (group.tasks if group else ())
+    }
+    return {
+        "Tasks": {name: _task(each, static.get(name, ())) for name, each in granted.tasks.items()},
+        "Shared": {"DiskMB": granted.disk, "Ports": _ports(granted.ports)},
+    }
+
+
+def _task(task: AllocatedTask, static: Collection[str]) -> Json:
+    devices = [
+        {"Vendor": each.vendor, "Type": each.type, "Name": each.name, "DeviceIDs": list(each.ids)}
+        for each in task.devices
+    ]
+    return {
+        "Cpu": {"CpuShares": task.cpu, "ReservedCores": list(task.cores) or None},
+        "Memory": {"MemoryMB": task.memory, "MemoryMaxMB": task.memory_max},
+        "Networks": [_network(each, static) for each in task.networks] or None,
+        "Devices": devices or None,
+    }
+
+
+def _network(network: AllocatedNetwork, static: Collection[str]) -> Json:
+    return {
+        "Device": network.device,
+        "IP": network.address,
+        "MBits": network.mbits,
+        "ReservedPorts": _ports(each for each in network.ports if each.label in static),
+        "DynamicPorts": _ports(each for each in network.ports if each.label not in static),
+    }
+
+
+def _ports(ports: Iterable[AllocatedPort]) -> list[Json] | None:
+    return [
+        {"Label": each.label, "Value": each.value, "To": each.to, "HostIP": each.address}
+        for each in ports
+    ] or None

@@ -1,0 +1,136 @@
+"""Nodes in the HTTP API's shapes. A stub is what a list gives."""
+
+from fractions import Fraction
+
+from .api_allocs import Json
+from .footprint import WHOLE_DEVICE, Footprint
+from .node import DeviceGroup, HostNetwork, Node, NodePlugin
+from .nomad_json import write
+from .quantities import parse_quantity
+
+
+def node_stub(node: Node) -> Json:
+    """`Simulated` is an addition to Nomad's fields."""
+    volumes = {name: {"Name": name} | write(each) for name, each in node.host_volumes.items()}
+    return {
+        "ID": node.id,
+        "Name": node.name,
+        "Address": node.networks[0].address if node.networks else "",
+        "Datacenter": node.datacenter,
+        "NodePool": node.pool,
+        "NodeClass": node.node_class,
+        "Version": node.attributes.get("nomad.version", ""),
+        "Status": node.status.value,
+        "SchedulingEligibility": "eligible" if node.eligible else "ineligible",
+        "Drain": node.drain is not None,
+        "Drivers": write(node.drivers),
+        "HostVolumes": volumes or None,
+        "Simulated": node.simulated,
+        "CreateIndex": node.create_index,
+        "ModifyIndex": node.modify_index,
+    }
+
+
+def node_json(node: Node) -> Json:
+    kept, plugins = node.reserved, node.csi_plugins
+    return node_stub(node) | {
+        "Attributes": dict(node.attributes),
+        "Meta": dict(node.meta),
+        "ComputedClass": node.computed_class,
+        "DrainStrategy": write(node.drain),
+        "HeartbeatTTL": write(node.heartbeat_ttl),
+        "NodeMaxAllocs": node.max_allocs,
+        "NodeResources": {
+            **_amounts(node.cpu, node.memory, node.disk),
+            "Cpu": {"CpuShares": node.cpu, "TotalCpuCores": node.cores},
+            "Networks": [_network(each) for each in node.networks] or None,
+            "NodeNetworks": [_named_network(each) for each in node.networks] or None,
+            "MinDynamicPort": node.min_dynamic_port,
+            "MaxDynamicPort": node.max_dynamic_port,
+            "Devices": [_devices(each) for each in node.devices] or None,
+        },
+        "ReservedResources": {
+            **_amounts(kept.cpu, kept.memory, kept.disk),
+            "Networks": {"ReservedHostPorts": kept.ports},
+        },
+        "CSINodePlugins": {name: _plugin(name, node, p) for name, p in plugins.items()} or None,
+    }
+
+
+def booked_json(node: Node, booked: Footprint) -> Json:
+    """What a node's allocations take up. Nomad leaves this sum to its clients."""
+    devices = {each.key: devices_booked(each, booked) for each in node.devices}
+    return {
+        **_amounts(booked.cpu, booked.memory, booked.disk),
+        "Allocations": booked.allocs,
+        "Devices": devices or None,
+    }
+
+
+def devices_booked(group: DeviceGroup, booked: Footprint) -> float:
+    """In cards."""
+    shares = sum(booked.amount(("device", group.key, each.id)) for each in group.instances)
+    return _number(Fraction(shares, WHOLE_DEVICE))
+
+
+def _number(value: Fraction) -> float:
+    return int(value) if value.denominator == 1 else float(value)
+
+
+def _amounts(cpu: int, memory: int, disk: int) -> Json:
+    return {"Cpu": {"CpuShares": cpu}, "Memory": {"MemoryMB": memory}, "Disk": {"DiskMB": disk}}
+
+
+def _network(network: HostNetwork) -> Json:
+    return {"Mode": "host", "Device": network.device, "IP": network.address, "MBits": network.mbits}
+
+
+def _named_network(network: HostNetwork) -> Json:
+    addresses = [{"Alias": network.name, "Address": network.address}]
+    return {
+        "Mode": "host",
+        "Device": network.device,
+        "Speed": network.mbits,
+        "Addresses": addresses,
+    }
+
+
+def _devices(group: DeviceGroup) -> Json:
+    return {
+        "Vendor": group.vendor,
+        "Type": group.type,
+        "Name": group.name,
+        "Instances": [
+            {"ID": each.id, "Healthy": each.healthy, "HealthDescription": each.reason}
+            for each in group.instances
+        ],
+        "Attributes": {name: _attribute(text) for name, text in group.attributes.items()} or None,
+    }
+
+
+def _attribute(text: str) -> Json:
+    """A typed value: `80 GiB` is the `Int` 80 with a `Unit`."""
+    value = parse_quantity(text).value
+    if isinstance(value, bool):
+        return {"Bool": value, "Unit": ""}
+    if isinstance(value, Fraction) and abs(value) < 2**63:
+        digits = text.rstrip("BEGHKMPTWikmsz/ ")
+        number = _number(Fraction(digits))
+        return {"Int" if isinstance(number, int) else "Float": number} | {
+            "Unit": text[len(digits) :].strip()
+        }
+    return {"String": text, "Unit": ""}
+
+
+def _plugin(name: str, node: Node, plugin: NodePlugin) -> Json:
+    topology = {"Segments": dict(plugin.topology)} if plugin.topology else None
+    return {
+        "PluginID": name,
+        "Healthy": plugin.healthy,
+        "RequiresControllerPlugin": plugin.requires_controller,
+        "NodeInfo": {
+            "ID": node.name,
+            "MaxVolumes": plugin.max_volumes,
+            "AccessibleTopology": topology,
+        },
+    }

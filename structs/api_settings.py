@@ -1,0 +1,94 @@
+"""Namespaces, node pools, the scheduler's configuration and volumes in the HTTP API's shapes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from .alloc import Allocation
+from .api_allocs import Json, alloc_stub
+from .nomad_json import write
+from .settings import Namespace, NodePool, SchedulerConfig
+from .volume import Claim, CSIPlugin, CSIVolume, HostVolume, access_mode
+
+
+def namespace_json(namespace: Namespace) -> Json:
+    return write(namespace)
+
+
+def node_pool_json(pool: NodePool) -> Json:
+    plain = write(pool)
+    own = {key: plain.pop(key) for key in ("SchedulerAlgorithm", "MemoryOversubscriptionEnabled")}
+    overrides = any(each is not None for each in own.values())
+    return plain | {"SchedulerConfiguration": own if overrides else None}
+
+
+def scheduler_config_json(config: SchedulerConfig) -> Json:
+    return {
+        "SchedulerConfig": {
+            "SchedulerAlgorithm": config.algorithm.value,
+            "MemoryOversubscriptionEnabled": config.memory_oversubscription,
+            "PreemptionConfig": {
+                "SystemSchedulerEnabled": config.preempt_system,
+                "SysBatchSchedulerEnabled": config.preempt_sysbatch,
+                "ServiceSchedulerEnabled": config.preempt_service,
+                "BatchSchedulerEnabled": config.preempt_batch,
+            },
+            "CreateIndex": config.create_index,
+            "ModifyIndex": config.modify_index,
+        }
+    }
+
+
+def csi_volume_stub(volume: CSIVolume, plugin: CSIPlugin, claims: Sequence[Claim]) -> Json:
+    writers = sum(each.write for each in claims)
+    return {
+        "ID": volume.id,
+        "Name": volume.name,
+        "Namespace": volume.namespace,
+        "ExternalID": volume.external_id,
+        "PluginID": volume.plugin_id,
+        "Topologies": _topologies(volume.topologies),
+        # The first claim fixes the mode.
+        "AccessMode": access_mode(volume, claims, "") if claims else "",
+        "CurrentReaders": len(claims) - writers,
+        "CurrentWriters": writers,
+        "Schedulable": plugin.schedulable,
+        "NodesExpected": plugin.nodes_expected,
+        "NodesHealthy": plugin.nodes_healthy,
+        "ControllerRequired": plugin.controller_required,
+        "ControllersHealthy": plugin.controllers_healthy,
+        "CreateIndex": volume.create_index,
+        "ModifyIndex": volume.modify_index,
+    }
+
+
+def csi_volume_json(
+    volume: CSIVolume, plugin: CSIPlugin, claims: Sequence[Claim], allocs: Iterable[Allocation]
+) -> Json:
+    """`allocs` are those that hold the claims."""
+    requested = {
+        "Required": _topologies(volume.required_topologies),
+        "Preferred": _topologies(volume.preferred_topologies),
+    }
+    plain = write(volume)
+    del plain["RequiredTopologies"], plain["PreferredTopologies"]
+    return {
+        **plain,
+        **csi_volume_stub(volume, plugin, claims),
+        "RequestedTopologies": requested if any(requested.values()) else None,
+        "ReadAllocs": {each.alloc_id: None for each in claims if not each.write},
+        "WriteAllocs": {each.alloc_id: None for each in claims if each.write},
+        "Allocations": [alloc_stub(each) for each in allocs],
+    }
+
+
+def host_volume_stub(volume: HostVolume) -> Json:
+    plain = write(volume)
+    del plain["RequestedCapabilities"]
+    return plain
+
+
+def host_volume_json(volume: HostVolume, allocs: Iterable[Allocation]) -> Json:
+    return write(volume) | {"Allocations": [alloc_stub(each) for each in allocs]}
+
+
+def _topologies(topologies: Iterable[Mapping[str, str]]) -> list[Json]:
+    return [{"Segments": dict(each)} for each in topologies]
