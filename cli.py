@@ -1,1 +1,102 @@
-"""The `steppe` command."""
+"""The `steppe` command: global options, errors and exit statuses.
+
+It imports a noun's module only when that noun is used, so that `--help` is quick.
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from itertools import pairwise
+
+import click
+
+from .commands import terminal
+
+_NOUNS = {
+    "job": "Run, plan, explain and stop jobs.",
+    "node": "Register nodes, and see what is booked on them.",
+    "alloc": "See allocations, stop them and report on them.",
+    "eval": "See, create and process evaluations.",
+    "volume": "Register CSI and host volumes, and see their claims.",
+    "namespace": "Keep teams' jobs and volumes apart.",
+    "operator": "Configure the scheduler, and audit the store.",
+    "demo": "Watch a short tour, in a temporary store.",
+}
+_INTERRUPTED = 130
+
+
+class _Root(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_NOUNS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _NOUNS:
+            return None
+        return import_module(f".commands.{cmd_name}", __package__).command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_NOUNS.items()))
+
+
+@click.group(
+    cls=_Root,
+    # Click suggests close names from these.
+    commands={noun: click.Command(noun) for noun in _NOUNS},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="New here? Try `steppe demo`.",
+)
+@click.option(
+    "--db",
+    envvar="STEPPE_DB",
+    default="steppe.db",
+    metavar="PATH|URL",
+    help="The store. Else STEPPE_DB, else steppe.db.",
+)
+@click.version_option(package_name="steppe", message="steppe %(version)s")
+def root(db: str) -> None:
+    """Steppe decides where work runs. It keeps a cluster in one file, and needs no server."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        return root.main(words, prog_name="steppe", standalone_mode=False) or 0
+    except (click.Abort, KeyboardInterrupt):
+        terminal.note("Interrupted.")
+        return _INTERRUPTED
+    except click.exceptions.NoArgsIsHelpError as error:
+        terminal.note(error.format_message())
+    except click.UsageError as error:
+        terminal.error(error.format_message() + _advice(error, words))
+    except Exception as error:
+        if (message := _message(error)) is None:
+            raise
+        terminal.error(message)
+    # From `job plan`, 1 means that there are changes.
+    return 255 if ("job", "plan") in pairwise(words) else 1
+
+
+def _advice(error: click.UsageError, words: Sequence[str]) -> str:
+    if isinstance(error, click.NoSuchOption):
+        if error.option_name == "--db":
+            return "\nPut it before the command: steppe --db PATH ..."
+        typed = (word for word in words if word.startswith(error.option_name) and len(word) > 2)
+        if len(error.option_name) == 2 and (word := next(typed, None)):
+            return f"\nOptions take two dashes: -{word}"
+    return f"\nTry `{error.ctx.command_path} --help`." if error.ctx else ""
+
+
+def _message(error: Exception) -> str | None:
+    """None for a fault in Steppe itself, whose traceback is worth having."""
+    from .structs.errors import SteppeError
+
+    if isinstance(error, SteppeError):
+        return str(error)
+    if isinstance(error, UnicodeEncodeError):
+        return f'"{error.object}" is not UTF-8 text'
+    if isinstance(error, OSError) and error.errno:
+        return ": ".join(str(each) for each in (error.filename, os.strerror(error.errno)) if each)
+    return None

@@ -1,0 +1,3 @@
+"""The command line's nouns, a module each, and their rendering. None of it is a Python API."""
+
+__all__: list[str] = []

@@ -1,0 +1,114 @@
+"""`steppe alloc`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from ..structs import Allocation, Report
+from ..structs.alloc import ENDED
+from ..structs.api_allocs import alloc_json, alloc_stub
+from . import alloc_views, lookup, options, store, terminal, words
+from .outcome import Done
+
+if TYPE_CHECKING:
+    from ..control import Cluster
+    from ..state.snapshot import Snapshot
+
+
+@click.group("alloc")
+def command() -> None:
+    """An allocation is one copy of a job's task group, placed on one node."""
+
+
+@command.command("list")
+@options.job_filter
+@options.node_filter
+@options.alloc_status
+@options.namespace
+@options.show_all
+@options.as_json
+def list_allocations(
+    job: str | None,
+    node: str | None,
+    status: str | None,
+    namespace: str,
+    show_all: bool,
+    as_json: bool,
+) -> None:
+    """List allocations."""
+    with store.reading() as snapshot:
+        job_id = lookup.job_filter(snapshot, job, lookup.scope(snapshot, namespace))
+        allocs = [
+            each
+            for each in _allocations(snapshot, job_id, namespace, node)
+            if status in (None, each.client_status)
+        ]
+        if as_json:
+            terminal.show_json([alloc_stub(each) for each in allocs])
+        elif allocs:
+            more = "narrow with --node or --status, or show all with --all"
+            alloc_views.show_table(snapshot, allocs, terminal.limit(show_all), more)
+        else:
+            terminal.say("No allocations.")
+
+
+def _allocations(
+    snapshot: Snapshot, job_id: str | None, namespace: str, node: str | None
+) -> list[Allocation]:
+    if node is None:
+        return snapshot.allocations(job_id, namespace=namespace)
+    on_node = snapshot.node_allocations(lookup.node(snapshot, node).id)
+    return [a for a in on_node if namespace in ("*", a.namespace) and job_id in (None, a.job_id)]
+
+
+@command.command()
+@click.argument("alloc_id", metavar="ID")
+@options.as_json
+def status(alloc_id: str, as_json: bool) -> None:
+    """Show an allocation: its node, what it was given, and its tasks."""
+    with store.reading() as snapshot:
+        alloc = lookup.allocation(snapshot, alloc_id)
+        if as_json:
+            terminal.show_json(alloc_json(alloc))
+        else:
+            alloc_views.show_detail(snapshot, alloc)
+
+
+@command.command()
+@click.argument("alloc_id", metavar="ID")
+@options.detach
+def stop(alloc_id: str, detach: bool) -> None:
+    """Stop an allocation, and place a new one in its stead."""
+
+    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
+        alloc = lookup.allocation(snapshot, alloc_id)
+        yield Done(f"{_label(alloc)} is told to stop", cluster.stop_allocation(alloc.id))
+
+    store.change(act, detach=detach)
+
+
+@command.command()
+@click.argument("alloc_ids", metavar="ID...", nargs=-1, required=True)
+@click.option("--status", type=click.Choice(["running", "complete", "failed"]), required=True)
+@click.option("--healthy/--unhealthy", default=None, help="The result of its health checks.")
+@options.detach
+def report(alloc_ids: Sequence[str], status: str, healthy: bool | None, detach: bool) -> None:
+    """Say, as an executor would, what became of allocations."""
+
+    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
+        allocs = {a.id: a for a in (lookup.allocation(snapshot, each) for each in alloc_ids)}
+        cluster.report(Report(each, status, healthy) for each in allocs)
+        ended = [each for each in allocs.values() if each.client_status in ENDED]
+        for each in ended:
+            yield Done(f"{_label(each)} is already {each.client_status}, and stays so")
+        if taken := len(allocs) - len(ended):
+            yield Done(f"Reported {words.count(taken, 'allocation')} as {status}")
+
+    store.change(act, detach=detach)
+
+
+def _label(alloc: Allocation) -> str:
+    return f"Allocation {words.short(alloc.id)} ({alloc.name} on {alloc.node_name})"

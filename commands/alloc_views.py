@@ -1,0 +1,126 @@
+"""Allocations, as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from ..structs import AllocatedPort, Allocation, TaskState
+from ..structs.alloc import Phase
+from ..structs.duration import format_duration
+from . import terminal, words
+
+if TYPE_CHECKING:
+    from ..state.snapshot import Snapshot
+
+
+def show_table(
+    snapshot: Snapshot, allocs: Sequence[Allocation], limit: int | None, more: str
+) -> None:
+    """Those that hold room come first, so that a cut hides history and not the present."""
+    ordered = sorted(allocs, key=lambda a: (a.phase, a.job.key, a.group, a.index, -a.create_index))
+    mixed = any(each.namespace != "default" for each in allocs)
+    columns: terminal.Columns[Allocation] = {
+        "ID": lambda each: words.short(each.id),
+        "Namespace": lambda each: each.namespace if mixed else "",
+        "Name": lambda each: each.name,
+        "Node": lambda each: each.node_name,
+        "Devices": devices,
+        "Version": lambda each: each.job.version,
+        "Desired": lambda each: each.desired_status,
+        "Status": lambda each: each.client_status,
+        "Created": lambda each: words.relative(each.create_time),
+    }
+    terminal.table(ordered, columns, limit=limit, more=more)
+    say_unreported(unreported(snapshot, allocs))
+
+
+def devices(alloc: Allocation) -> str:
+    granted = (each for task in alloc.resources.tasks.values() for each in task.devices)
+    return ", ".join(f"{len(each.ids)} x {each.name}" for each in granted)
+
+
+def unreported(snapshot: Snapshot, allocs: Iterable[Allocation]) -> int:
+    """How many are yet to be started or stopped by an executor that is not Steppe."""
+    due = [a for a in allocs if a.client_status == "pending" or a.phase is Phase.RELEASING]
+    nodes = snapshot.find_nodes("id", {each.node_id for each in due})
+    real = {each.id for each in nodes if not each.simulated}
+    return sum(each.node_id in real for each in due)
+
+
+def say_unreported(number: int) -> None:
+    if number:
+        verb, place = ("waits", "its node is") if number == 1 else ("wait", "their nodes are")
+        terminal.say(
+            f"{words.count(number, 'allocation')} {verb} for an executor's report, as {place} "
+            "not simulated; `steppe alloc report` gives one."
+        )
+
+
+def show_detail(snapshot: Snapshot, alloc: Allocation) -> None:
+    terminal.pairs(
+        {
+            "ID": alloc.id,
+            "Name": alloc.name,
+            "Job": f"{alloc.job_id}, version {alloc.job.version}",
+            "Namespace": alloc.namespace,
+            "Node": f"{alloc.node_name} ({words.short(alloc.node_id)})",
+            "Evaluation": words.short(alloc.eval_id),
+            "Desired": _because(alloc.desired_status, alloc.desired_description),
+            "Status": _because(alloc.client_status, alloc.client_description),
+            "Healthy": alloc.healthy,
+            "Created": words.when(alloc.create_time),
+            "Modified": words.when(alloc.modify_time),
+            "Disk": f"{alloc.resources.disk:,} MB",
+            "Ports": ", ".join(map(_port, alloc.resources.all_ports)),
+            "Scores": ", ".join(f"{name} {score:.3f}" for name, score in alloc.scores.items()),
+            **_relatives(alloc),
+        }
+    )
+    terminal.heading("Tasks")
+    _show_tasks(alloc)
+    say_unreported(unreported(snapshot, [alloc]))
+
+
+def _because(status: str, description: str) -> str:
+    return f"{status} ({description})" if description else status
+
+
+def _port(port: AllocatedPort) -> str:
+    return f"{port.label} {port.address}:{port.value}" + (f" -> {port.to}" if port.to > 0 else "")
+
+
+def _relatives(alloc: Allocation) -> dict[str, str]:
+    events = alloc.reschedule_events
+    retries = f"{len(events)}, the last after {format_duration(events[-1].delay)}" if events else ""
+    return {
+        "Replaces": words.short(alloc.previous_allocation),
+        "Replaced by": words.short(alloc.next_allocation),
+        "Reschedules": retries,
+        "Follow-up evaluation": words.short(alloc.follow_up_eval_id),
+        "Evicted": ", ".join(map(words.short, alloc.preempted_allocations)),
+        "Evicted by": words.short(alloc.preempted_by),
+        "Waits for": ", ".join(map(words.short, alloc.waits_for)),
+    }
+
+
+def _show_tasks(alloc: Allocation) -> None:
+    tasks = alloc.resources.tasks
+
+    def state(name: str) -> TaskState:
+        return alloc.task_states.get(name) or TaskState()
+
+    columns: terminal.Columns[str] = {
+        "Name": str,
+        "State": lambda name: state(name).state + (" (failed)" if state(name).failed else ""),
+        "CPU MHz": lambda name: tasks[name].cpu,
+        "Cores": lambda name: ",".join(map(str, tasks[name].cores)),
+        "Memory MB": lambda name: tasks[name].memory,
+        "Max MB": lambda name: tasks[name].memory_max or None,
+        "Devices": lambda name: ", ".join(i for each in tasks[name].devices for i in each.ids),
+        "Started": lambda name: words.relative(state(name).started_at),
+        "Finished": lambda name: words.relative(state(name).finished_at),
+        "Exit code": lambda name: state(name).exit_code,
+        "Message": lambda name: state(name).message,
+    }
+    terminal.table(list(tasks), columns)

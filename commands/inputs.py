@@ -1,0 +1,55 @@
+"""Reading the files that a command names. All are read before the store is opened."""
+
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+import attrs
+import click
+
+from ..structs import Conflict, CSIVolume, HostVolume, Job, SteppeError
+
+T = TypeVar("T")
+Scoped = TypeVar("Scoped", bound=Job | CSIVolume | HostVolume)
+
+SAMPLES = Path(__file__).with_name("samples")
+
+files = click.argument(
+    "files", metavar="FILE...", nargs=-1, required=True, type=click.Path(readable=False)
+)
+
+
+def load_all(names: Sequence[str], load: Callable[[str | BinaryIO], T]) -> list[T]:
+    """`-` is standard input. The error tells of every file that is at fault."""
+    if names.count("-") > 1:
+        raise click.UsageError('Standard input ("-") can be read only once.')
+    values, problems = [], []
+    for name in names:
+        try:
+            values.append(load(_standard_input() if name == "-" else name))
+        except SteppeError as error:
+            problems.append(str(error))
+    if len(problems) > 1:
+        problems.insert(0, f"{len(problems)} of the {len(names)} files cannot be used")
+    if problems:
+        raise SteppeError("\n".join(problems))
+    return values
+
+
+def moved_to(namespace: str | None, value: Scoped) -> Scoped:
+    """Apply `--namespace`. If the file names another, neither is silently preferred."""
+    if namespace is None:
+        return value
+    if value.namespace not in ("default", namespace):
+        raise Conflict(
+            f'"{value.name}" is in the namespace "{value.namespace}" by its file, '
+            f'but --namespace is "{namespace}"; leave one out'
+        )
+    return attrs.evolve(value, namespace=namespace)
+
+
+def _standard_input() -> BinaryIO:
+    if sys.stdin is None:
+        raise SteppeError("cannot read standard input: it is closed")
+    return sys.stdin.buffer

@@ -1,0 +1,211 @@
+"""The verbs of `steppe job` that take a job file."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import click
+
+from ..structs import Conflict, Job, SteppeError
+from ..structs.api_jobs import plan_json
+from ..structs.nomad_json import write
+from . import inputs, job_changes, options, store, terminal, words
+from .outcome import Done, falls_short
+
+if TYPE_CHECKING:
+    from ..control import Cluster
+    from ..state.snapshot import Snapshot
+
+_CHANGES = 1
+_NOT_PLACED = 2
+
+
+def _assignments(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    if bad := [each for each in given if "=" not in each[1:]]:
+        raise click.BadParameter(f'write NAME=VALUE, not "{bad[0]}"')
+    return {name: value for name, _, value in (each.partition("=") for each in given)}
+
+
+def _variables(verb: Callable[..., Any]) -> Callable[..., Any]:
+    var_file = click.option(
+        "--var-file",
+        "var_files",
+        metavar="FILE",
+        multiple=True,
+        help="Set variables from a file; may be repeated.",
+    )
+    var = click.option(
+        "--var",
+        "variables",
+        metavar="NAME=VALUE",
+        multiple=True,
+        callback=_assignments,
+        help="Set a variable; may be repeated.",
+    )
+    return var(var_file(verb))
+
+
+_namespace = click.option("--namespace", metavar="NAME", help="For jobs that name no other.")
+
+
+def _loader(
+    variables: Mapping[str, str], var_files: Sequence[str], namespace: str | None = None
+) -> Callable[[str | BinaryIO], Job]:
+    from ..jobspec import load_job
+
+    load = partial(load_job, variables=variables, var_files=var_files)
+    return lambda file: inputs.moved_to(namespace, load(file))
+
+
+@click.command()
+@inputs.files
+@_variables
+@_namespace
+@click.option("--output", is_flag=True, help="Only print the job as parsed, in JSON.")
+@click.option(
+    "--check-index",
+    type=click.IntRange(min=0),
+    metavar="INDEX",
+    help="Only if the stored job is still at the index that `job plan` gave; 0 if new.",
+)
+@options.detach
+def run(
+    files: Sequence[str],
+    variables: Mapping[str, str],
+    var_files: Sequence[str],
+    namespace: str | None,
+    output: bool,
+    check_index: int | None,
+    detach: bool,
+) -> int:
+    """Submit jobs, and show where their work went or why it did not.
+
+    A FILE is HCL or JSON, and "-" is standard input. Either all the jobs are stored or none is.
+    The exit status is 2 if they were stored but something could not be placed.
+    """
+    if output:
+        from ..jobspec import read_job
+
+        read = partial(read_job, variables=variables, var_files=var_files)
+        for parsed in inputs.load_all(files, read):
+            terminal.show_json({"Job": parsed})
+        return 0
+    if check_index is not None and len(files) > 1:
+        raise click.UsageError("--check-index is about one job, so it takes one file.")
+    jobs = inputs.load_all(files, _loader(variables, var_files, namespace))
+    for key, times in Counter(job.key for job in jobs).items():
+        if times > 1:
+            terminal.warn(f"job {words.scoped(*key)} is given {times} times; the last one stands")
+
+    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
+        for job in {each.key: each for each in jobs}.values():
+            before = snapshot.find_job(job.key)
+            submission = cluster.submit(job, check_index=check_index)
+            same = before and before.version == submission.job.version
+            yield job_changes.submitted(submission, "unchanged at" if same else "registered as")
+
+    return 0 if store.change(act, detach=detach, create=True) else _NOT_PLACED
+
+
+@click.command()
+@click.argument("file", type=click.Path(readable=False))
+@_variables
+@_namespace
+@click.option("--must-fit", is_flag=True, help="Exit with 2 if something would not be placed.")
+@options.show_all
+@options.as_json
+def plan(
+    file: str,
+    variables: Mapping[str, str],
+    var_files: Sequence[str],
+    namespace: str | None,
+    must_fit: bool,
+    show_all: bool,
+    as_json: bool,
+) -> int:
+    """Show what running a job would change, and write nothing.
+
+    The exit status is 0 for no change, 1 for changes and 255 for an error.
+    """
+    from ..control.diff import DiffType, diff_jobs
+    from . import plan_views
+
+    (job,) = inputs.load_all([file], _loader(variables, var_files, namespace))
+    with store.opened() as cluster:
+        found = cluster.plan(job)
+    diff = diff_jobs(found.current, found.job, found.changes)
+    short = bool(found.failed) or falls_short(found.job, found.explanation)
+    if as_json:
+        reply = plan_json(
+            current=found.current,
+            diff=write(diff),
+            changes=found.changes,
+            placed=found.placed,
+            preempted=found.preempted,
+            failed=found.failed,
+            explanation=found.explanation,
+        )
+        terminal.show_json(reply)
+    else:
+        plan_views.show_plan(found, diff, short=short, limit=terminal.limit(show_all))
+    if must_fit and short:
+        return _NOT_PLACED
+    moves = any(group.updates.keys() - {"ignore"} for group in diff.task_groups)
+    return _CHANGES if moves or diff.type is not DiffType.NONE else 0
+
+
+@click.command()
+@inputs.files
+@_variables
+@options.as_json
+def validate(
+    files: Sequence[str], variables: Mapping[str, str], var_files: Sequence[str], as_json: bool
+) -> int:
+    """Check job files. It needs no store."""
+    try:
+        jobs = inputs.load_all(files, _loader(variables, var_files))
+    except SteppeError as error:
+        if not as_json:
+            raise
+        terminal.show_json({"ValidationErrors": [str(error)], "Error": str(error), "Warnings": ""})
+        return 1
+    if as_json:
+        terminal.show_json({"ValidationErrors": None, "Error": "", "Warnings": ""})
+    else:
+        terminal.say("\n".join(f"Job {words.scoped(*job.key)} is valid." for job in jobs))
+    return 0
+
+
+@click.command()
+@click.argument("file", default="example.nomad.hcl", type=click.Path(readable=False))
+def init(file: str) -> None:
+    """Write an example job file to start from.
+
+    FILE is example.nomad.hcl unless you name another; "-" is standard output.
+    """
+    example = (inputs.SAMPLES / "example.nomad.hcl").read_text("utf-8")
+    if file == "-":
+        terminal.say(example.rstrip("\n"))
+        return
+    _write_new(Path(file), example)
+    terminal.say(f"Wrote {file}.")
+
+
+def _write_new(path: Path, text: str) -> None:
+    try:
+        opened = path.open("x", encoding="utf-8")
+    except FileExistsError:
+        raise Conflict(f"{path} already exists; give another name") from None
+    try:
+        with opened:
+            opened.write(text)
+    except OSError as error:
+        path.unlink()
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+VERBS = (run, plan, validate, init)

@@ -1,0 +1,140 @@
+"""The verbs of `steppe job` that read a stored job."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import click
+
+from ..structs import JobStatus, NotFound
+from ..structs.api_jobs import explanation_json, job_stub, summary_json
+from ..structs.nomad_json import write
+from . import alloc, job_views, lookup, options, store, terminal
+
+if TYPE_CHECKING:
+    from ..state.snapshot import Snapshot
+
+
+@click.command()
+@click.argument("job", required=False)
+@click.option(
+    "--status",
+    type=click.Choice([each.value for each in JobStatus]),
+    help="List only the jobs with this status.",
+)
+@options.namespace
+@options.show_all
+@options.as_json
+def status(
+    job: str | None, status: str | None, namespace: str, show_all: bool, as_json: bool
+) -> None:
+    """List the jobs, or show one with its allocations."""
+    if job is not None and status:
+        raise click.UsageError("--status narrows the list; leave out JOB.")
+    with store.reading() as snapshot:
+        if job is None:
+            _list(snapshot, namespace, status, terminal.limit(show_all), as_json)
+            return
+        found = lookup.job(snapshot, job, namespace)
+        if as_json:
+            summary = snapshot.job_summary(found.id, namespace=found.namespace)
+            terminal.show_json(write(found) | {"JobSummary": summary_json(found, summary)})
+        else:
+            job_views.show_detail(snapshot, found, terminal.limit(show_all))
+
+
+def _list(
+    snapshot: Snapshot, namespace: str, status: str | None, limit: int | None, as_json: bool
+) -> None:
+    known = snapshot.jobs(namespace=lookup.scope(snapshot, namespace))
+    jobs = [each for each in known if status in (None, each.status)]
+    if as_json:
+        terminal.show_json(
+            [job_stub(job, snapshot.job_summary(job.id, namespace=job.namespace)) for job in jobs]
+        )
+    elif jobs:
+        job_views.show_table(snapshot, jobs, limit)
+    else:
+        terminal.say("No jobs.")
+
+
+@click.command()
+@click.argument("job")
+@options.node_filter
+@options.alloc_status
+@options.namespace
+@options.show_all
+@options.as_json
+@click.pass_context
+def allocs(context: click.Context, /, **_: object) -> None:
+    """List a job's allocations."""
+    context.forward(alloc.list_allocations)
+
+
+@click.command()
+@click.argument("job")
+@click.option("--version", type=click.IntRange(min=0), metavar="N", help="An earlier version.")
+@options.namespace
+@click.option("--json", "as_json", is_flag=True, help='Leave out the "Job" wrapper.')
+def inspect(job: str, version: int | None, namespace: str, as_json: bool) -> None:
+    """Print a stored job, defaults and all, as JSON that `job run` reads."""
+    with store.reading() as snapshot:
+        found = lookup.job(snapshot, job, namespace)
+        if version is not None:
+            kept = {
+                e.version: e for e in snapshot.job_versions(found.id, namespace=found.namespace)
+            }
+            if version not in kept:
+                listed = ", ".join(map(str, sorted(kept)))
+                raise NotFound(f'job "{found.id}" has no version {version}; it has {listed}')
+            found = kept[version]
+    terminal.show_json(write(found) if as_json else {"Job": write(found)})
+
+
+@click.command()
+@click.argument("job")
+@click.option("--node", metavar="NODE", help="Give every rule's finding on this node.")
+@options.namespace
+@click.option("--json", "as_json", is_flag=True, help="Print the same facts as JSON.")
+def explain(job: str, node: str | None, namespace: str, as_json: bool) -> None:
+    """Say why a job's work can or cannot be placed now.
+
+    A refusal gives the rule, what was wanted, what was found and the nearest miss, and tells
+    "could never fit" from "full now".
+    """
+    with store.opened() as cluster:
+        with store.snapshot_of(cluster) as snapshot:
+            found = lookup.job(snapshot, job, namespace)
+            node_id = None if node is None else lookup.node(snapshot, node).id
+        explanation = cluster.explain(found.id, namespace=found.namespace, node=node_id)
+    if as_json:
+        terminal.show_json(explanation_json(explanation))
+    else:
+        terminal.say(str(explanation))
+
+
+@click.command()
+@click.argument("job")
+@click.option("-p", "--diff", is_flag=True, help="Show what each version changed.")
+@options.namespace
+@options.as_json
+def history(job: str, diff: bool, namespace: str, as_json: bool) -> None:
+    """List the versions of a job that are kept, newest first."""
+    from ..control.diff import diff_jobs
+    from . import plan_views
+
+    with store.reading() as snapshot:
+        found = lookup.job(snapshot, job, namespace)
+        versions = snapshot.job_versions(found.id, namespace=found.namespace)
+    diffs = [diff_jobs(old, new) for new, old in pairwise(versions)] if diff else []
+    if as_json:
+        terminal.show_json({"Versions": write(versions), "Diffs": write(diffs)})
+        return
+    job_views.show_versions(versions)
+    for version, changed in zip(versions, diffs, strict=False):
+        terminal.heading(f"Version {version.version}")
+        plan_views.show_diff(changed)
+
+
+VERBS = (status, allocs, inspect, explain, history)

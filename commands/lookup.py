@@ -1,0 +1,146 @@
+"""From what a user typed, be it a name, an ID or the start of one, to the thing meant."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from ..structs import (
+    Allocation,
+    CSIVolume,
+    Evaluation,
+    HostVolume,
+    Job,
+    Namespace,
+    Node,
+    NodePool,
+    NotFound,
+)
+from ..structs.faults import brief, suggest
+
+if TYPE_CHECKING:
+    from ..state.snapshot import Snapshot
+
+_LISTED = 10
+# Below this, a mistyped name such as "db" would too often be the start of another node's ID.
+_NODE_PREFIX = 4
+
+
+def namespace(snapshot: Snapshot, name: str) -> Namespace:
+    if found := snapshot.find_setting(Namespace, name):
+        return found
+    raise _missing("namespace", name, suggest(name, (e.name for e in snapshot.namespaces())))
+
+
+def scope(snapshot: Snapshot, name: str) -> str:
+    """The value of `--namespace`: one that exists, or `*`."""
+    return name if name == "*" else namespace(snapshot, name).name
+
+
+def node_pool(snapshot: Snapshot, name: str) -> NodePool:
+    if found := snapshot.find_setting(NodePool, name):
+        return found
+    raise _missing("node pool", name, suggest(name, (e.name for e in snapshot.node_pools())))
+
+
+def job(snapshot: Snapshot, typed: str, within: str, *, whole: bool = False) -> Job:
+    """With `whole`, the start of an ID is not enough."""
+    if found := snapshot.find_job((scope(snapshot, within), typed)):
+        return found
+    jobs = snapshot.jobs(namespace=within)
+    starting = [each for each in jobs if typed and each.id.startswith(typed)]
+    matches = [each for each in starting if each.id == typed] or ([] if whole else starting)
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise _ambiguous("job", typed, [_scoped(e.id, e.namespace, within) for e in matches])
+    homes = (e.name for e in snapshot.namespaces() if snapshot.find_job((e.name, typed)))
+    hint = _elsewhere(homes) or suggest(typed, (each.id for each in jobs))
+    if starting and not hint:
+        hint = f'; give the whole ID, such as "{starting[0].id}"'
+    raise _missing("job", typed, hint, within)
+
+
+def job_filter(snapshot: Snapshot, typed: str | None, within: str) -> str | None:
+    """A job's ID. A purged job counts, since its allocations and evaluations outlive it."""
+    if typed is None or snapshot.evaluations(typed, namespace=scope(snapshot, within)):
+        return typed
+    return job(snapshot, typed, within).id
+
+
+def node(snapshot: Snapshot, typed: str) -> Node:
+    matches = snapshot.find_nodes("id", [typed]) or snapshot.find_nodes("name", [typed])
+    if not matches and typed:
+        matches = snapshot.find_nodes("id", snapshot.ids_starting("node", typed, _LISTED + 1))
+        if len(matches) == 1 and len(typed) < _NODE_PREFIX:
+            raise _missing("node", typed, f"; of an ID, give at least {_NODE_PREFIX} characters")
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise _ambiguous("node", typed, [f"{each.id} ({each.name})" for each in matches])
+    raise _missing("node", typed, suggest(typed, (each.name for each in snapshot.nodes())))
+
+
+def allocation(snapshot: Snapshot, typed: str) -> Allocation:
+    return snapshot.allocation(_full_id(snapshot, "allocation", typed, "alloc"))
+
+
+def evaluation(snapshot: Snapshot, typed: str) -> Evaluation:
+    return snapshot.evaluation(_full_id(snapshot, "evaluation", typed, "eval"))
+
+
+def volumes(snapshot: Snapshot, within: str, kind: str | None) -> list[CSIVolume | HostVolume]:
+    return [
+        *(snapshot.csi_volumes(namespace=within) if kind != "host" else ()),
+        *(snapshot.host_volumes(namespace=within) if kind != "csi" else ()),
+    ]
+
+
+def volume(
+    snapshot: Snapshot, typed: str, within: str, kind: str | None = None, *, whole: bool = False
+) -> CSIVolume | HostVolume:
+    """With `whole`, the start of a CSI volume's ID, which its owner chose, is not enough."""
+    known = volumes(snapshot, scope(snapshot, within), kind)
+    abbreviable = [each for each in known if isinstance(each, HostVolume) or not whole]
+    matches = (
+        [each for each in known if each.id == typed]
+        or [each for each in known if each.name == typed]
+        or [each for each in abbreviable if typed and each.id.startswith(typed)]
+    )
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise _ambiguous("volume", typed, [_scoped(e.id, e.namespace, within) for e in matches])
+    homes = (
+        each.namespace for each in volumes(snapshot, "*", kind) if typed in (each.id, each.name)
+    )
+    hint = _elsewhere(homes) or suggest(typed, {n for each in known for n in (each.id, each.name)})
+    raise _missing("volume", typed, hint, within)
+
+
+def _full_id(snapshot: Snapshot, kind: str, typed: str, noun: str) -> str:
+    matches = snapshot.ids_starting(kind, typed, _LISTED + 1) if typed else []
+    if len(matches) == 1 or typed in matches:
+        return matches[0]
+    if matches:
+        raise _ambiguous(kind, typed, matches)
+    raise _missing(kind, typed, f"; `steppe {noun} list` shows their IDs")
+
+
+def _scoped(name: str, home: str, within: str) -> str:
+    return f"{name} (namespace {home})" if within == "*" else name
+
+
+def _elsewhere(homes: Iterable[str]) -> str:
+    home = next(iter(homes), None)
+    return f'; there is one in "{home}", so add --namespace {home}' if home else ""
+
+
+def _missing(kind: str, typed: str, hint: str, within: str = "default") -> NotFound:
+    where = "" if within in ("default", "*") else f' in namespace "{within}"'
+    return NotFound(f'there is no {kind} "{brief(typed)}"{where}{hint}')
+
+
+def _ambiguous(kind: str, typed: str, matches: Sequence[str]) -> NotFound:
+    listed = [*matches[:_LISTED], *(["and more"] if len(matches) > _LISTED else [])]
+    return NotFound("\n  ".join([f'more than one {kind} matches "{brief(typed)}":', *listed]))

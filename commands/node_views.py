@@ -1,0 +1,148 @@
+"""Nodes, as text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ..structs import DeviceGroup, Node
+from ..structs.api_nodes import devices_booked
+from ..structs.duration import format_duration
+from ..structs.footprint import UNUSED, Footprint, Usage
+from . import alloc_views, terminal, words
+
+if TYPE_CHECKING:
+    from ..state.snapshot import Snapshot
+
+
+def usage_of(snapshot: Snapshot, node: Node) -> Usage:
+    return snapshot.usage_of([node.id]).get(node.id, UNUSED)
+
+
+def show_table(snapshot: Snapshot, nodes: Sequence[Node], limit: int | None) -> None:
+    """Amounts read `booked/usable`."""
+    usage = snapshot.usage_of([each.id for each in nodes])
+    booked = {each.id: usage.get(each.id, UNUSED).booked for each in nodes}
+    columns: terminal.Columns[Node] = {
+        "ID": lambda node: words.short(node.id),
+        "Name": lambda node: node.name,
+        "DC": lambda node: node.datacenter,
+        "Pool": lambda node: node.pool,
+        "Class": lambda node: node.node_class,
+        "Status": _status,
+        "Simulated": lambda node: node.simulated,
+        "Allocs": lambda node: booked[node.id].allocs,
+        "CPU MHz": lambda node: f"{booked[node.id].cpu}/{node.usable[0]}",
+        "Memory MB": lambda node: f"{booked[node.id].memory}/{node.usable[1]}",
+        "Devices": lambda node: ", ".join(
+            f"{devices_booked(each, booked[node.id])}/{len(each.instances)} {each.name}"
+            for each in node.devices
+        ),
+    }
+    more = "narrow with --status, --pool or --datacenter, or show all with --all"
+    terminal.table(nodes, columns, limit=limit, more=more)
+    terminal.say(_totals([(node, booked[node.id]) for node in nodes]))
+
+
+def _totals(nodes: Sequence[tuple[Node, Footprint]]) -> str:
+    groups = [(group, booked) for node, booked in nodes for group in node.devices]
+    amounts = {
+        "MHz": [(booked.cpu, node.usable[0]) for node, booked in nodes],
+        "MB": [(booked.memory, node.usable[1]) for node, booked in nodes],
+        "devices": [(devices_booked(g, booked), len(g.instances)) for g, booked in groups],
+    }
+    parts = [
+        f"{sum(used for used, _ in pairs):,} of {sum(has for _, has in pairs):,} {unit}"
+        for unit, pairs in amounts.items()
+        if pairs
+    ]
+    ready = sum(node.ready for node, _ in nodes)
+    return f"{words.count(len(nodes), 'node')}, {ready:,} ready. Booked: {', '.join(parts)}."
+
+
+def _status(node: Node) -> str:
+    return ", ".join([node.status, *["ineligible"] * (not node.eligible)])
+
+
+def show_detail(snapshot: Snapshot, node: Node, limit: int | None) -> None:
+    terminal.pairs(_facts(node))
+    usage = usage_of(snapshot, node)
+    terminal.heading("Resources")
+    _show_resources(node, usage)
+    if node.devices:
+        terminal.heading("Devices")
+        _show_devices(node.devices, usage)
+    for title, values in [("Attributes", node.attributes), ("Meta", node.meta)]:
+        if values:
+            terminal.heading(title)
+            terminal.pairs({key: value or '""' for key, value in sorted(values.items())})
+    if allocs := snapshot.node_allocations(node.id):
+        terminal.heading("Allocations")
+        alloc_views.show_table(snapshot, allocs, limit, "--all shows them")
+
+
+def _facts(node: Node) -> dict[str, object]:
+    def marked(name: str, note: str, applies: bool) -> str:
+        return f"{name} ({note})" if applies else name
+
+    return {
+        "ID": node.id,
+        "Name": node.name,
+        "Datacenter": node.datacenter,
+        "Pool": node.pool,
+        "Class": node.node_class,
+        "Status": node.status,
+        "Eligibility": "eligible" if node.eligible else "ineligible",
+        "Simulated": node.simulated or "no; its allocations wait for an executor's reports",
+        "Heartbeat TTL": node.heartbeat_ttl and format_duration(node.heartbeat_ttl),
+        "Drivers": ", ".join(
+            marked(name, "unhealthy", not (each.detected and each.healthy))
+            for name, each in node.drivers.items()
+        ),
+        "Networks": words.settings({each.name: each.address for each in node.networks}),
+        "Reserved ports": node.reserved.ports,
+        "Host volumes": ", ".join(
+            marked(name, "read-only", each.read_only) for name, each in node.host_volumes.items()
+        ),
+        "CSI plugins": ", ".join(
+            marked(name, "unhealthy", not each.healthy) for name, each in node.csi_plugins.items()
+        ),
+    }
+
+
+def _show_resources(node: Node, usage: Usage) -> None:
+    cpu, memory, disk = node.usable
+    rows = {
+        "cpu": ("CPU MHz", cpu),
+        "memory": ("Memory MB", memory),
+        "disk": ("Disk MB", disk),
+        "core": ("Whole cores", node.cores),
+        "bandwidth": ("Mbit/s", sum({each.device: each.mbits for each in node.networks}.values())),
+        "port": ("Ports", None),
+        "allocs": ("Allocations", node.max_allocs or None),
+    }
+    columns: terminal.Columns[str] = {
+        "Resource": lambda kind: rows[kind][0],
+        "Booked": lambda kind: _amount(usage.booked, kind),
+        "Releasing": lambda kind: _amount(usage.releasing, kind) or None,
+        "Usable": lambda kind: rows[kind][1],
+    }
+    terminal.table(list(rows), columns)
+
+
+def _amount(footprint: Footprint, kind: str) -> int:
+    if kind in Footprint._fields:
+        return footprint.amount(kind)
+    return sum(amount for item, amount in footprint.items.items() if item[0] == kind)
+
+
+def _show_devices(groups: Sequence[DeviceGroup], usage: Usage) -> None:
+    columns: terminal.Columns[DeviceGroup] = {
+        "Device": lambda group: group.key,
+        "Booked": lambda group: devices_booked(group, usage.booked),
+        "Releasing": lambda group: devices_booked(group, usage.releasing) or None,
+        "Count": lambda group: len(group.instances),
+        "Unhealthy": lambda group: words.some(e.id for e in group.instances if not e.healthy),
+        "Attributes": lambda group: words.settings(group.attributes),
+    }
+    terminal.table(groups, columns)

@@ -1,0 +1,24 @@
+"""The options that several commands share."""
+
+import click
+
+from ..structs import ClientStatus
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the HTTP API's JSON.")
+show_all = click.option("--all", "show_all", is_flag=True, help="Do not cut long lists.")
+detach = click.option(
+    "--detach", is_flag=True, help="Store the change, and leave scheduling for later."
+)
+namespace = click.option(
+    "--namespace",
+    default="default",
+    metavar="NAME",
+    help="Where to look, if not in \"default\"; '*' is everywhere.",
+)
+job_filter = click.option("--job", metavar="JOB", help="Only this job's.")
+node_filter = click.option("--node", metavar="NODE", help="Only those on this node.")
+alloc_status = click.option(
+    "--status",
+    type=click.Choice([each.value for each in ClientStatus]),
+    help="Only those with this client status.",
+)

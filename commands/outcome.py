@@ -1,0 +1,170 @@
+"""What a writing command did. It is read from the change log, and shown only once committed."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..structs import Allocation, EvalStatus, Evaluation, Explanation, Job, Outlook
+from . import alloc_views, terminal, words
+
+if TYPE_CHECKING:
+    from ..control import Cluster
+    from ..state.snapshot import JobKey, Snapshot
+
+_ALLOC_ROWS = 10
+_OTHER_JOBS = 20
+_HOPELESS = (Outlook.NEVER, Outlook.UNAVAILABLE)
+
+Moves = dict[str, list[Allocation]]
+"""A job's allocations, by what happened to them."""
+
+
+class Done(NamedTuple):
+    """One thing that a command wrote, and the evaluation that it asked for."""
+
+    text: str
+    evaluation: Evaluation | None = None
+
+
+class Outcome(NamedTuple):
+    done: Sequence[Done]
+    moves: Mapping[JobKey, Moves]
+    unplaced: Mapping[JobKey, str]
+    """Why, for the jobs that the command is about."""
+    waiting: Mapping[JobKey, int]
+    """How many allocations wait for room, for every job that was touched."""
+    later: Mapping[JobKey, Evaluation]
+    """The next delayed evaluation, such as that of a retry."""
+    unreported: int
+    settled: bool
+
+    @property
+    def all_placed(self) -> bool:
+        return not self.unplaced
+
+
+def falls_short(job: Job, explanation: Explanation) -> bool:
+    """A system job queues nothing when every node is filtered, and yet it runs nowhere."""
+    if job.stop or job.is_parent:
+        return False
+    return any(
+        told.unplaced
+        or (job.type.on_every_node and group.count and told.outlook in _HOPELESS and not told.live)
+        for group, told in zip(job.groups, explanation.groups, strict=True)
+    )
+
+
+def gather(
+    cluster: Cluster, snapshot: Snapshot, since: int, done: Sequence[Done], *, settled: bool
+) -> Outcome:
+    written = {key for c in snapshot.changes(since) if c.kind == "allocation" for key in c.keys}
+    allocs = [row.full for row in snapshot.rows_by_id(written).values()]
+    moves: dict[JobKey, Moves] = defaultdict(lambda: defaultdict(list))
+    for alloc in allocs:
+        moves[alloc.job.key][_what_happened(alloc, since)].append(alloc)
+    asked = {each.evaluation.job_key: each.evaluation for each in done if each.evaluation}
+    jobs = [job for key in {**moves, **asked} if settled and (job := snapshot.find_job(key))]
+    waiting = {job.key: _queued(snapshot, job) for job in jobs}
+    reasons = {
+        job.key: _why_unplaced(cluster, job, asked[job.key], waiting[job.key])
+        for job in jobs
+        if job.key in asked
+    }
+    return Outcome(
+        done=done,
+        moves=dict(moves),
+        unplaced={key: why for key, why in reasons.items() if why},
+        waiting=waiting,
+        later={job.key: found for job in jobs if (found := _next_delayed(snapshot, job))},
+        unreported=alloc_views.unreported(snapshot, allocs),
+        settled=settled,
+    )
+
+
+def _what_happened(alloc: Allocation, since: int) -> str:
+    if alloc.desired_status == "evict":
+        return "evicted"
+    if alloc.create_index > since:
+        return "placed"
+    if alloc.client_status in ("failed", "lost"):
+        return alloc.client_status.value
+    if alloc.desired_status == "stop":
+        return "stopped"
+    return {"complete": "completed", "unknown": "out of contact"}.get(
+        alloc.client_status, "updated"
+    )
+
+
+def _queued(snapshot: Snapshot, job: Job) -> int:
+    summary = snapshot.job_summary(job.id, namespace=job.namespace)
+    return sum(each.queued for each in summary.values())
+
+
+def _next_delayed(snapshot: Snapshot, job: Job) -> Evaluation | None:
+    delayed = {e.wait_until: e for e in snapshot.open_evaluations(job.key) if e.wait_until}
+    return delayed[min(delayed)] if delayed else None
+
+
+def _why_unplaced(cluster: Cluster, job: Job, asked: Evaluation, queued: int) -> str:
+    evaluation = cluster.evaluation(asked.id)
+    if evaluation.status in (EvalStatus.PENDING, EvalStatus.FAILED):
+        return f"its evaluation is {evaluation.status}, and the scheduler will try again"
+    if not (queued or job.type.on_every_node):
+        return ""
+    explanation = cluster.explain(job.id, namespace=job.namespace)
+    return str(explanation) if falls_short(job, explanation) else ""
+
+
+def show(outcome: Outcome) -> None:
+    told = set()
+    for text, evaluation in outcome.done:
+        terminal.say(text + (f" (evaluation {words.short(evaluation.id)})." if evaluation else "."))
+        if evaluation and outcome.settled and evaluation.job_key not in told:
+            told.add(evaluation.job_key)
+            _show_job(outcome, evaluation.job_key)
+    others = [key for key in outcome.moves if key not in told]
+    for key in others[:_OTHER_JOBS]:
+        terminal.say(f"Job {words.scoped(*key)}: {_summary(outcome, key, name_nodes=True)}.")
+    if len(others) > _OTHER_JOBS:
+        terminal.say(f"... and {words.count(len(others) - _OTHER_JOBS, 'more job')} changed.")
+    alloc_views.say_unreported(outcome.unreported)
+    if not outcome.settled:
+        terminal.note("Scheduling is left for `steppe eval process`, or the next change.")
+
+
+def _show_job(outcome: Outcome, key: JobKey) -> None:
+    moves = outcome.moves.get(key, {})
+    if moves or key not in outcome.unplaced:
+        terminal.say(f"  {_summary(outcome, key, name_nodes=False)}")
+    rows = [(what, alloc) for what, allocs in moves.items() for alloc in allocs]
+    rows.sort(key=lambda row: (row[0] != "placed", row[1].group, row[1].index))
+    columns: terminal.Columns[tuple[str, Allocation]] = {
+        "ID": lambda row: words.short(row[1].id),
+        "Name": lambda row: row[1].name,
+        "Node": lambda row: row[1].node_name,
+        "Devices": lambda row: alloc_views.devices(row[1]),
+        "Change": lambda row: row[0],
+        "Status": lambda row: row[1].client_status,
+    }
+    more = f"see {words.job_command('allocs', *key)}"
+    terminal.table(rows, columns, limit=_ALLOC_ROWS, more=more, indent="  ")
+    if why := outcome.unplaced.get(key):
+        terminal.say("\n".join(f"  {line}" for line in why.split("\n")), colour="yellow")
+
+
+def _summary(outcome: Outcome, key: JobKey, *, name_nodes: bool) -> str:
+    parts = []
+    for what, allocs in outcome.moves.get(key, {}).items():
+        nodes = [each.node_name for each in allocs]
+        if len(set(nodes)) == 1:
+            where = nodes[0]
+        else:
+            where = words.some(nodes) if name_nodes else words.count(len(set(nodes)), "node")
+        parts.append(f"{len(allocs):,} {what} on {where}")
+    if (waiting := outcome.waiting.get(key)) and key not in outcome.unplaced:
+        parts.append(f"{waiting:,} waiting, which {words.job_command('explain', *key)} explains")
+    if later := outcome.later.get(key):
+        parts.append(f"it is evaluated again {words.relative(later.wait_until)}")
+    return "; ".join(parts) or "no allocation changed"

@@ -1,0 +1,104 @@
+"""Plans and diffs, as text."""
+
+from collections.abc import Sequence
+
+from ..control import JobPlan
+from ..control.diff import IDENTITIES, DiffType, FieldDiff, JobDiff, ObjectDiff
+from ..structs import Allocation
+from ..structs.duration import format_duration, from_nanoseconds
+from . import alloc_views, terminal, words
+from .job_changes import template_note
+
+_MARKS = {
+    DiffType.NONE: (" ", None),
+    DiffType.ADDED: ("+", "green"),
+    DiffType.DELETED: ("-", "red"),
+    DiffType.EDITED: ("~", "yellow"),
+}
+# The API gives these in nanoseconds.
+_DURATIONS = {
+    *("ConnectTimeout", "Delay", "Grace", "HealthyDeadline", "Interval", "KillTimeout"),
+    *("LostAfter", "MaxDelay", "MinHealthyTime", "ProgressDeadline", "ShutdownDelay", "Splay"),
+    *("Stagger", "StopOnClientAfter", "TTL", "Timeout", "VaultGrace"),
+}
+
+
+def show_plan(plan: JobPlan, diff: JobDiff, *, short: bool, limit: int | None) -> None:
+    show_diff(diff)
+    _show_allocations("Would place", plan.placed, limit)
+    _show_allocations("Would stop", plan.stopped, limit)
+    _show_allocations("Would evict", plan.preempted, limit)
+    if short:
+        terminal.heading("Would not be placed")
+        terminal.say(str(plan.explanation), colour="yellow")
+    if plan.job.is_parent:
+        terminal.say(f"\n{template_note(plan.job)}.")
+    index = plan.current.job_modify_index if plan.current else 0
+    terminal.say(
+        "\nNothing was written. To submit the job, unless someone changes it first:\n"
+        f"  steppe job run --check-index {index} FILE"
+    )
+
+
+def _show_allocations(title: str, allocs: Sequence[Allocation], limit: int | None) -> None:
+    if not allocs:
+        return
+    terminal.heading(f"{title} {words.count(len(allocs), 'allocation')}")
+    columns: terminal.Columns[Allocation] = {
+        # One that is not stored yet will get another ID.
+        "ID": lambda each: words.short(each.id) if each.create_index else "",
+        "Name": lambda each: each.name,
+        "Node": lambda each: each.node_name,
+        "Devices": alloc_views.devices,
+        "Reason": lambda each: each.desired_description,
+    }
+    terminal.table(allocs, columns, limit=limit, more="--all shows them")
+
+
+def show_diff(diff: JobDiff) -> None:
+    """What is inside a job, group or task that is new or gone as a whole is not spelled out."""
+    unchanged = ["unchanged"] if diff.type is DiffType.NONE else []
+    _line(0, diff.type, f'Job "{diff.id}"', unchanged)
+    _show_edits(1, diff)
+    for group in diff.task_groups:
+        updates = [f"{count:,} {what}" for what, count in group.updates.items()]
+        if group.type is not DiffType.NONE or updates:
+            _line(1, group.type, f'Group "{group.name}"', updates)
+        _show_edits(2, group)
+        for task in (each for each in group.tasks if each.annotations):
+            _line(2, task.type, f'Task "{task.name}"', task.annotations)
+            _show_edits(3, task)
+
+
+def _show_edits(depth: int, diff: JobDiff | ObjectDiff) -> None:
+    if diff.type is DiffType.EDITED:
+        _show_parts(depth, diff)
+
+
+def _show_parts(depth: int, diff: JobDiff | ObjectDiff) -> None:
+    free_form = isinstance(diff, ObjectDiff) and diff.name == "Config"
+    for field in diff.fields:
+        if field.type is not DiffType.NONE or field.name in IDENTITIES:
+            _show_field(depth, field, duration=field.name in _DURATIONS and not free_form)
+    for block in diff.objects:
+        _line(depth, block.type, block.name)
+        _show_parts(depth + 1, block)
+
+
+def _show_field(depth: int, field: FieldDiff, *, duration: bool) -> None:
+    old, new = (_value(each, duration) for each in (field.old, field.new))
+    value = {DiffType.EDITED: f"{old} => {new}", DiffType.DELETED: old}.get(field.type, new)
+    if field.type is not DiffType.NONE or field.new:
+        _line(depth, field.type, f"{field.name}: {value}", field.annotations)
+
+
+def _value(text: str, duration: bool) -> str:
+    if duration and text.isdecimal() and len(text) < 20:
+        text = format_duration(from_nanoseconds(int(text)))
+    return '"' + text.replace("\n", "\\n") + '"'
+
+
+def _line(depth: int, kind: DiffType, text: str, notes: Sequence[str] = ()) -> None:
+    mark, colour = _MARKS[kind]
+    suffix = f" ({', '.join(notes)})" if notes else ""
+    terminal.say(f"{'  ' * depth}{mark} {text}{suffix}", colour=colour)

@@ -1,0 +1,116 @@
+"""Opening the store, to read it or to change it.
+
+`control` is imported on first use, so that commands that need no store start quickly.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from ..structs import StoreError
+from . import outcome, terminal
+from .outcome import Done
+
+if TYPE_CHECKING:
+    from ..control import Cluster
+    from ..state.snapshot import Snapshot
+
+    Act = Callable[[Cluster, Snapshot], Iterable[Done]]
+
+
+def snapshot_of(cluster: Cluster) -> AbstractContextManager[Snapshot]:
+    """One consistent view for many reads. Inside a batch it sees that batch's writes."""
+    return cluster._engine.snapshot()
+
+
+@contextmanager
+def opened() -> Iterator[Cluster]:
+    """The cluster, for a command that only reads."""
+    with _open(create=False) as cluster:
+        if (due := cluster.next_due()) and due <= datetime.now(UTC):
+            terminal.warn("some scheduling is overdue; `steppe eval process` does it")
+        yield cluster
+
+
+@contextmanager
+def reading() -> Iterator[Snapshot]:
+    with opened() as cluster, snapshot_of(cluster) as snapshot:
+        yield snapshot
+
+
+def change(act: Act, *, detach: bool, create: bool = False) -> bool:
+    """Commit what `act` writes together with the scheduling that follows, and then tell of it.
+
+    `create` is for a command that can succeed on an empty store. Returns False if a job that
+    `act` had evaluated could not be placed in full.
+    """
+    with terminal.busy("Working"), _crashes_as_warnings():
+        if create and _is_missing():
+            _rehearse(act)
+        with _open(create=create) as cluster, cluster.batch(), snapshot_of(cluster) as snapshot:
+            since = snapshot.index
+            done = list(act(cluster, snapshot))
+            if not detach:
+                cluster.settle()
+            result = outcome.gather(cluster, snapshot, since, done, settled=not detach)
+    try:
+        outcome.show(result)
+    except OSError as error:
+        # Exit status 1 would say that nothing was changed.
+        terminal.warn(f"the change is stored, but its report was not written: {error.strerror}")
+    return result.all_placed
+
+
+def _location() -> str:
+    return click.get_current_context().find_root().params["db"]
+
+
+def _is_missing() -> bool:
+    path = _location().removeprefix("sqlite:///")
+    return path != ":memory:" and "://" not in path and not os.path.exists(path)  # noqa: PTH110
+
+
+def _open(*, create: bool) -> Cluster:
+    from ..control import Cluster
+
+    if not _location():
+        raise StoreError("the store's name is empty; give --db a path")
+    try:
+        return Cluster.open(_location(), create=create)
+    except StoreError as error:
+        if create or not _is_missing():
+            raise
+        advice = "start one with `steppe node register FILE`, or name another with --db"
+        raise StoreError(f"{error}; {advice}") from None
+
+
+def _rehearse(act: Act) -> None:
+    """A refusal must not leave an empty store, and deleting one could lose a rival's write."""
+    from ..control import Cluster
+
+    with Cluster.open(":memory:") as cluster, cluster.batch(), snapshot_of(cluster) as snapshot:
+        list(act(cluster, snapshot))
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        cause = f" {record.exc_info[1]!r}" if record.exc_info else ""
+        terminal.warn(record.getMessage() + cause)
+
+
+@contextmanager
+def _crashes_as_warnings() -> Iterator[None]:
+    """An evaluation that raises is logged and tried again later; the others go on."""
+    log, handler = logging.getLogger("steppe"), _Warnings(logging.WARNING)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)

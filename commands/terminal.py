@@ -1,0 +1,145 @@
+"""All output goes through here. Names come from users, so control characters are escaped."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import click
+
+T = TypeVar("T")
+Columns = Mapping[str, Callable[[T], object]]
+"""A table's headings, each with what it shows of an item."""
+
+ROWS = 50
+_INDENTED_RECORDS = 100
+
+
+def say(text: str = "", *, colour: str | None = None, bold: bool | None = None) -> None:
+    """A result, on standard output."""
+    _write(_styled(_escaped(text, keep="\n\t"), colour, bold))
+
+
+def heading(text: str) -> None:
+    say()
+    say(text, bold=True)
+
+
+def note(text: str) -> None:
+    _tell("", None, text)
+
+
+def warn(text: str) -> None:
+    _tell("Warning: ", "yellow", text)
+
+
+def error(text: str) -> None:
+    _tell("Error: ", "red", text)
+
+
+def show_json(value: Any) -> None:
+    """A long list has a record on each line, which is several times faster to write."""
+    if isinstance(value, list) and len(value) > _INDENTED_RECORDS:
+        _write("[\n" + ",\n".join(map(json.dumps, value)) + "\n]")
+    else:
+        _write(json.dumps(value, indent=2))
+
+
+def pairs(facts: Mapping[str, object]) -> None:
+    """Labels and values, without those whose value is None or empty."""
+    shown = [[label, _cell(value)] for label, value in facts.items() if value not in (None, "")]
+    if shown:
+        _write("\n".join(_aligned([[_cell(label), value] for label, value in shown])))
+
+
+def table(
+    items: Sequence[T],
+    columns: Columns[T],
+    *,
+    limit: int | None = None,
+    more: str = "",
+    indent: str = "",
+) -> None:
+    """Lines are never wrapped. Columns with nothing in them are left out.
+
+    Rows past `limit` are cut with a note, and `more` tells how to see them.
+    """
+    shown = items[:limit]
+    cells = {name: [_cell(read(item)) for item in shown] for name, read in columns.items()}
+    filled = [[name, *(c or "-" for c in column)] for name, column in cells.items() if any(column)]
+    if not filled:
+        return
+    first, *rest = (indent + line for line in _aligned(list(zip(*filled, strict=True))))
+    _write("\n".join([_styled(first, None, True), *rest]))
+    if len(shown) < len(items):
+        say(f"{indent}... and {len(items) - len(shown):,} more{f'; {more}' if more else ''}")
+
+
+def limit(show_all: bool) -> int | None:
+    return None if show_all else ROWS
+
+
+@contextmanager
+def busy(text: str) -> Iterator[None]:
+    """A spinner, for a person at a terminal."""
+    if not (sys.stderr and sys.stderr.isatty()):
+        yield
+        return
+    from rich.console import Console
+
+    with Console(stderr=True).status(text):
+        yield
+
+
+def _escaped(text: str, keep: str = "") -> str:
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in keep else repr(c)[1:-1] for c in text)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "" if value is None else _escaped(str(value))
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> Iterable[str]:
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        padded = (cell + " " * (n - _width(cell)) for cell, n in zip(row, widths, strict=True))
+        yield "  ".join(padded).rstrip()
+
+
+def _styled(text: str, colour: str | None, bold: bool | None) -> str:
+    """Click removes the style again unless it is writing to a terminal."""
+    if os.environ.get("NO_COLOR") or not (text and (colour or bold)):
+        return text
+    return click.style(text, fg=colour, bold=bold)
+
+
+def _tell(label: str, colour: str | None, text: str) -> None:
+    with suppress(OSError):  # there is nowhere left to complain
+        _write(_styled(label, colour, None) + _escaped(text, keep="\n\t"), err=True)
+
+
+def _write(text: str, *, err: bool = False) -> None:
+    stream = sys.stderr if err else sys.stdout
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    try:
+        click.echo(text.encode(encoding, "backslashreplace").decode(encoding), err=err)
+    except OSError as failure:
+        # Python would try to flush the stream again on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        # A reader that has seen enough, such as `head`, does not change the exit status.
+        if not isinstance(failure, BrokenPipeError):
+            raise OSError(failure.errno, failure.strerror, "cannot write the output") from None
