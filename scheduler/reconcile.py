@@ -117,6 +117,8 @@ class _Group:
         self._fill({holder.number for holder in holders}, self.group.count - len(holders))
 
     def _ended(self, row: AllocRow) -> _Fate | None:
+        if row.client_status is ClientStatus.LOST and self._may_still_run(row):
+            return _Fate.STRANDED
         if self.finishes and is_outdated(row, self.job):
             return None
         if self.finishes and _has_finished(row):
@@ -127,13 +129,7 @@ class _Group:
             return None
         if row.job.create_index != self.job.create_index:
             return None
-        if _has_failed(row):
-            return _Fate.FAILED
-        if row.client_status is ClientStatus.LOST and self.disconnect.stop_on_client_after:
-            lost_at = [each.time for each in row.full.history if each.status is ClientStatus.LOST]
-            if lost_at and self._stranded(row, lost_at[-1]):
-                return _Fate.STRANDED
-        return self._vacate(row)
+        return _Fate.FAILED if _has_failed(row) else self._vacate(row)
 
     def _live(self, row: AllocRow) -> _Fate | None:
         node = node_status(self.fleet, row)
@@ -169,8 +165,7 @@ class _Group:
 
     def _lose(self, row: AllocRow) -> _Fate | None:
         self.changes.stop(row, why.LOST, lost=True)
-        waits = self.disconnect.stop_on_client_after and not row.flags & REPLACED
-        return _Fate.STRANDED if waits and self._stranded(row, self.now) else self._vacate(row)
+        return _Fate.STRANDED if self._may_still_run(row) else self._vacate(row)
 
     def _vacate(self, row: AllocRow) -> None:
         """The oldest is not always the first to leave: an original can outlive its stand-in."""
@@ -180,9 +175,16 @@ class _Group:
         if earlier is None or _departure(row) >= _departure(earlier):
             self.vacated[row.index] = row
 
-    def _stranded(self, row: AllocRow, lost_at: datetime) -> bool:
+    def _may_still_run(self, row: AllocRow) -> bool:
+        """Whether a lost allocation's node is yet to stop it. If so, wake when it has."""
+        patience = self.disconnect.stop_on_client_after
+        if not patience or row.flags & REPLACED:
+            return False
+        losses = [each.time for each in row.full.history if each.status is ClientStatus.LOST]
+        if row.terminal and not losses:
+            return False
         kill = max([_LEAST_KILL_TIMEOUT, *(task.kill_timeout for task in self.group.tasks)])
-        safe_at = lost_at + (self.disconnect.stop_on_client_after or timedelta(0)) + kill
+        safe_at = max(losses, default=self.now) + patience + kill
         if safe_at > self.now:
             self.changes.wakes.append(Wake(safe_at, Trigger.MAX_DISCONNECT_TIMEOUT, row))
         return safe_at > self.now

@@ -4,7 +4,14 @@ import pytest
 from attrs import evolve
 
 from steppe import mock
-from steppe.structs import GroupSummary, Parameterized, Periodic, Trigger
+from steppe.structs import (
+    DisconnectStrategy,
+    GroupSummary,
+    InvalidJob,
+    Parameterized,
+    Periodic,
+    Trigger,
+)
 from support.lifecycle import (
     SCHEDULERS,
     UNNEEDED,
@@ -22,6 +29,7 @@ from support.lifecycle import (
     report,
     retries,
     run,
+    seconds,
     service,
     store_nodes,
     touched,
@@ -34,6 +42,24 @@ def status(harness):
 
 def summary(harness):
     return harness.state.job_summary("app")["web"]
+
+
+def test_a_job_that_cannot_be_scheduled_is_refused(harness):
+    stops_itself = DisconnectStrategy(stop_on_client_after=seconds(60))
+    for job, field in [
+        (mock.job(priority=0), "priority"),
+        (mock.job(priority=101), "priority"),
+        (mock.job(namespace="missing"), "namespace"),
+        (mock.job(node_pool="missing"), "node_pool"),
+        (mock.with_group(mock.system_job(), count=2), "count"),
+        (mock.with_group(mock.system_job(), reschedule=retries(1)), "reschedule"),
+        (mock.with_group(mock.sysbatch_job(), reschedule=retries(1)), "reschedule"),
+        (mock.with_group(mock.system_job(), disconnect=stops_itself), "stop_on_client_after"),
+        (service(disconnect=evolve(stops_itself, lost_after=seconds(5))), "stop_on_client_after"),
+    ]:
+        with pytest.raises(InvalidJob, match=f"{field}: "):
+            harness.cluster.submit(job)
+    assert harness.state.jobs(namespace="*") == []
 
 
 def test_only_a_change_adds_a_version(harness):

@@ -12,6 +12,7 @@ from support.lifecycle import (
     add_nodes,
     assert_at_rest,
     batch,
+    changed,
     deploy,
     fate,
     ids,
@@ -224,6 +225,16 @@ def test_a_replacement_waits_until_the_node_has_stopped_it(harness, how, kill_ti
     harness.advance("1s")
     assert [each.previous_allocation for each in live(harness)] == [old.id]
     assert_at_rest(harness)
+
+
+@pytest.mark.parametrize("make", [service, batch])
+def test_a_new_version_waits_for_the_node_too(harness, make):
+    job = make(disconnect=STOPS_ITSELF)
+    on_a(harness, job)
+    set_status(harness, "a", "down")
+    assert run(harness, changed(job)) == []
+    harness.advance("65s")
+    assert [each.job.version for each in live(harness)] == [1]
 
 
 def test_waiting_for_a_node_to_stop_one_never_stops_another(harness):

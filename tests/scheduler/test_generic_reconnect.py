@@ -4,12 +4,12 @@ import pytest
 from attrs import evolve
 
 from steppe import mock
-from steppe.control import ManualClock
 from steppe.scheduler.reconnect import original_survives
 from steppe.structs import ClientStatus, Constraint, TaskState
 from support.lifecycle import (
     RECONNECTED,
     RESCHEDULED,
+    START,
     UNNEEDED,
     add_nodes,
     assert_at_rest,
@@ -27,8 +27,6 @@ from support.lifecycle import (
     set_status,
     touched,
 )
-
-START = ManualClock().now()
 
 
 def rival(score=0.5, status="running", version=0, created=1, leader=False, **starts):

@@ -15,6 +15,7 @@ from steppe.structs import (
 from support.lifecycle import (
     LOST,
     RESCHEDULED,
+    START,
     UPDATING,
     add_nodes,
     assert_at_rest,
@@ -87,8 +88,8 @@ def force(harness):
         pytest.param(None, [0], [None], id="no policy"),
     ],
 )
-def test_the_series_of_delays(harness, policy, lifetimes, delays):
-    alloc, now, found = mock.alloc(), harness.clock.now(), []
+def test_the_series_of_delays(policy, lifetimes, delays):
+    alloc, now, found = mock.alloc(), START, []
     for lifetime in lifetimes:
         failed_at = now + seconds(lifetime)
         retry = next_retry(alloc, policy, failed_at)
@@ -102,17 +103,17 @@ def test_the_series_of_delays(harness, policy, lifetimes, delays):
 @pytest.mark.parametrize(
     ("policy", "kept"), [(unlimited("constant", 5), 5), (retries(9, interval=25), 3)]
 )
-def test_history_is_cut_to_the_interval_or_to_five(harness, policy, kept):
+def test_history_is_cut_to_the_interval_or_to_five(policy, kept):
     chain = [mock.alloc()]
     for step in range(8):
-        now = harness.clock.now() + seconds(10 * step)
+        now = START + seconds(10 * step)
         chain.append(mock.alloc(reschedule_events=events_after(chain[-1], policy, seconds(5), now)))
     events = chain.pop().reschedule_events
     assert [each.previous_allocation for each in events] == [each.id for each in chain[-kept:]]
 
 
-def test_a_failure_dates_from_the_last_task_to_finish_or_else_the_last_write(harness):
-    first, last, written, now = (harness.clock.now() + seconds(n) for n in range(4))
+def test_a_failure_dates_from_the_last_task_to_finish_or_else_the_last_write():
+    first, last, written, now = (START + seconds(n) for n in range(4))
     alloc = mock.alloc(modify_time=written)
     states = {"a": TaskState(finished_at=last), "b": TaskState(finished_at=first), "c": TaskState()}
     assert failure_time(evolve(alloc, task_states=states), now) == last
@@ -285,6 +286,14 @@ def test_only_a_destructive_change_replaces_a_failure_early(harness, attempts):
     assert fate(harness, failed) == ("stop", "failed", UPDATING)
     harness.advance("1h")
     assert live(harness) == [new]
+
+
+def test_stopping_and_starting_a_service_gives_no_new_attempts(harness):
+    add_nodes(harness, "a")
+    job = service(reschedule=retries(0))
+    report(harness, deploy(harness, job), "failed")
+    run(harness, evolve(job, stop=True))
+    assert run(harness, job) == []
 
 
 def test_the_present_policy_decides(harness):

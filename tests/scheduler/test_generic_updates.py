@@ -45,6 +45,7 @@ from support.lifecycle import (
 
 JOB = service()
 (TASK,) = JOB.groups[0].tasks
+CHECK = {"Type": "tcp", "Interval": 10**10, "Timeout": 10**9}
 X86 = ("${attr.arch}", "=", "x86")
 
 
@@ -131,7 +132,7 @@ IN_PLACE = {
     "datacenters": evolve(JOB, datacenters=["dc*"]),
     "pool": evolve(JOB, node_pool="all"),
     "group services": group(extra=services(Tags=["new"])),
-    "task checks": task(extra=services(Checks=[{"Type": "tcp"}])),
+    "task checks": task(extra=services(PortLabel="http", Checks=[CHECK])),
     "kill timeout": task(kill_timeout=seconds(20)),
     "log rotation": task(extra={"LogConfig": {"MaxFiles": 3}}),
     "update": group(update=UpdateStrategy(max_parallel=3)),

@@ -15,6 +15,8 @@ from support.lifecycle import (
     live,
     report,
     run,
+    set_status,
+    touched,
 )
 
 JOB = mock.sysbatch_job(id="app")
@@ -72,6 +74,13 @@ def test_starting_a_stopped_job_reruns_only_what_was_cut_short(harness, first, f
     harness.settle()
     assert len(live(harness)) == reruns
     assert_at_rest(harness)
+
+
+def test_lost_work_runs_again_only_with_a_new_version(harness, first):
+    set_status(harness, "a", "down")
+    set_status(harness, "a", "ready")
+    assert run(harness, JOB) == []
+    assert [each.previous_allocation for each in run(harness, touched(JOB))] == [first.id]
 
 
 def test_a_purged_job_is_forgotten(harness, first):

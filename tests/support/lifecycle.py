@@ -5,6 +5,7 @@ from datetime import timedelta
 from attrs import evolve
 
 from steppe import mock
+from steppe.control import ManualClock
 from steppe.scheduler import BatchScheduler, GenericScheduler, SysbatchScheduler, SystemScheduler
 from steppe.structs import DisconnectStrategy, ReschedulePolicy
 
@@ -16,6 +17,7 @@ MIGRATING = "alloc is being migrated"
 RESCHEDULED = "alloc was rescheduled because it failed"
 RECONNECTED = "alloc not needed due to disconnected client reconnect"
 
+START = ManualClock().now()
 SCHEDULERS = {
     "service": GenericScheduler,
     "batch": BatchScheduler,
