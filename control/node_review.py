@@ -1,6 +1,7 @@
 """The applier's check of one node's part of a plan."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 
 import attrs
 
@@ -91,9 +92,12 @@ def _is_healthy(node: Node, key: str, instance: str) -> bool:
     return any(each.id == instance and each.healthy for group in groups for each in group.instances)
 
 
-def must_wait_for(
-    alloc: Allocation, crowded: Collection[str | Item], releasing: Mapping[str, Footprint]
-) -> list[str]:
-    """Those releasing allocations that hold something which this one needs and is short of."""
-    needs = [each for each in crowded if alloc.resources.footprint.amount(each)]
-    return [key for key, held in releasing.items() if any(held.amount(each) for each in needs)]
+def must_wait_for(part: Part, releasing: Mapping[str, Footprint]) -> list[list[str]]:
+    """For each new allocation, the releasing ones that hold something which it is short of."""
+
+    @cache
+    def holders(needs: tuple[str | Item, ...]) -> list[str]:
+        return [key for key, held in releasing.items() if any(map(held.amount, needs))]
+
+    footprints = (alloc.resources.footprint for alloc in part.placed)
+    return [holders(tuple(filter(each.amount, part.crowded))) for each in footprints]

@@ -117,7 +117,7 @@ class Review:
             if not (part.crowded or self._waits):
                 yield from part.placed
                 continue
-            for alloc in part.placed:
-                waits = must_wait_for(alloc, part.crowded, releasing.get(part.node_id, {}))
-                waits += self._waits.get(alloc.id, [])
-                yield amended(alloc, waits_for=tuple(dict.fromkeys(waits))) if waits else alloc
+            for_room = must_wait_for(part, releasing.get(part.node_id, {}))
+            for alloc, waits in zip(part.placed, for_room, strict=True):
+                waits_for = tuple(dict.fromkeys([*waits, *self._waits.get(alloc.id, ())]))
+                yield amended(alloc, waits_for=waits_for) if waits_for else alloc

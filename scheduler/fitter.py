@@ -60,6 +60,9 @@ class Fitter:
         Only a job that could win some node by evicting may use releasing room instead.
         """
         fleet, job = self._draft.fleet, self._ask.job
+        lowest = self._draft.snapshot.lowest_priority()
+        if lowest is None or lowest > job.priority - PRIORITY_GAP:
+            return []
         used = [fleet.nodes[row].id for row in rows]
         for stored in self._draft.snapshot.holders(used, job.priority - PRIORITY_GAP):
             if stored.job.key != job.key:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..state.fleet import Floats, Mask
+from ..state.fleet import ALLOCS, Floats, Mask
 from .fitter import Fit, Fitter
 from .judgement import Judgement
 from .scoring import SpreadScorer, affinity_scores, fit_scores
@@ -183,10 +183,11 @@ class Ranking:
         """Releasing room is used before new victims, but only by a job that could take some."""
         if self._evicting is None:
             self._evicting = []
-            usage = self._draft.usage
-            rows = np.flatnonzero(self._stack.allowed).tolist()
-            if self._fitter.survey(row for row in rows if usage[row].held.allocs):
-                releasing = [row for row in rows if usage[row].releasing.allocs]
+            table, allowed = self._draft.table, self._stack.allowed
+            stopping = allowed & (table.releasing.amounts[ALLOCS] > 0)
+            used = stopping | (allowed & (table.booked.amounts[ALLOCS] > 0))
+            if self._fitter.survey(np.flatnonzero(used).tolist()):
+                releasing = np.flatnonzero(stopping).tolist()
                 self._evicting = [
                     self._board(releasing, self._without_victims),
                     self._board(self._fitter.outranked, self._fitter.evict),

@@ -2,12 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import attrs
 import sqlalchemy as sa
 
 from ..structs import Fault, GroupSummary, Node
-from ..structs.alloc import Phase
+from ..structs.alloc import ENDED, Phase
 from ..structs.footprint import UNUSED, Usage, overages, total
 from ..structs.volume import Claim, access_mode, claims_of
 from . import schema as s
@@ -17,13 +18,41 @@ from .snapshot import Snapshot
 from .summaries import FACTS, job_status, summary_field
 from .view import SELECT_ALLOCS
 
-_REFERENCES = [
-    ("allocation", s.allocs.c.id, s.allocs.c.spec, s.specs.c.ref, "job version"),
-    ("allocation", s.allocs.c.id, s.allocs.c.metrics, s.metrics.c.ref, "placement metrics"),
-    ("job", s.jobs.c.id, s.jobs.c.spec, s.specs.c.ref, "specification"),
-    ("job", s.versions.c.job_id, s.versions.c.spec, s.specs.c.ref, "earlier version"),
-    ("waiting entry", s.waits.c.eval_id, s.waits.c.eval_id, s.evals.c.id, "evaluation"),
+
+def _dangling(name: sa.Column[Any], source: sa.Column[Any], target: sa.Column[Any]) -> Any:
+    return sa.select(name).where(sa.func.length(source) > 0, source.not_in(sa.select(target)))
+
+
+_ALLOC, _SPEC = s.allocs.c, s.specs.c.ref
+_PHASE = sa.case(
+    (_ALLOC.client_status.in_([each.value for each in ENDED]), int(Phase.GONE)),
+    (_ALLOC.desired_status == "run", int(Phase.BOOKED)),
+    else_=int(Phase.RELEASING),
+)
+# Each query lists the things of one kind that have one fault.
+_BROKEN_ROWS = [
+    ("allocation", _dangling(_ALLOC.id, _ALLOC.spec, _SPEC), "its job version is missing"),
+    (
+        "allocation",
+        _dangling(_ALLOC.id, _ALLOC.metrics, s.metrics.c.ref),
+        "its placement metrics are missing",
+    ),
+    (
+        "allocation",
+        sa.select(_ALLOC.id).where(_ALLOC.phase != _PHASE),
+        "the room recorded for it does not match its statuses",
+    ),
+    ("job", _dangling(s.jobs.c.id, s.jobs.c.spec, _SPEC), "its specification is missing"),
+    ("job", _dangling(s.versions.c.job_id, s.versions.c.spec, _SPEC), "a version is missing"),
+    (
+        "waiting entry",
+        _dangling(s.waits.c.eval_id, s.waits.c.eval_id, s.evals.c.id),
+        "its evaluation is missing",
+    ),
 ]
+_HOLDERS = SELECT_ALLOCS.where(s.IS_HOLDING)
+_BY_STATUS = (_ALLOC.spec, _ALLOC.task_group, _ALLOC.client_status)
+_COUNTS = sa.select(*_BY_STATUS, sa.func.count()).group_by(*_BY_STATUS)
 
 
 def audit(snapshot: Snapshot) -> list[Fault]:
@@ -31,8 +60,7 @@ def audit(snapshot: Snapshot) -> list[Fault]:
     # The other checks follow references, so they need them whole.
     if broken := [*_file(snapshot), *_references(snapshot)]:
         return broken
-    query = SELECT_ALLOCS.where(s.allocs.c.phase < int(Phase.GONE))
-    holders = snapshot.alloc_rows(snapshot.run(query).all())
+    holders = snapshot.alloc_rows(snapshot.run(_HOLDERS).all())
     return [
         *_nodes(snapshot, holders),
         *_volumes(snapshot, holders),
@@ -48,15 +76,8 @@ def _file(snapshot: Snapshot) -> Iterator[Fault]:
 
 
 def _references(snapshot: Snapshot) -> Iterator[Fault]:
-    for kind, name, source, target, what in _REFERENCES:
-        query = sa.select(name).where(sa.func.length(source) > 0, source.not_in(sa.select(target)))
-        for each in snapshot.link.scalars(query):
-            yield Fault(f"{kind} {each}", f"its {what} is missing")
-    columns = s.allocs.c
-    ended = columns.client_status.in_(["complete", "failed", "lost"])
-    phase = sa.case((ended, 2), (columns.desired_status == "run", 0), else_=1)
-    for each in snapshot.link.scalars(sa.select(columns.id).where(columns.phase != phase)):
-        yield Fault(f"allocation {each}", "the room recorded for it does not match its statuses")
+    for kind, query, message in _BROKEN_ROWS:
+        yield from (Fault(f"{kind} {each}", message) for each in snapshot.link.scalars(query))
 
 
 def _nodes(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
@@ -128,8 +149,7 @@ def _names(holders: list[AllocRow]) -> Iterator[Fault]:
 
 
 def _jobs(snapshot: Snapshot) -> Iterator[Fault]:
-    columns = (s.allocs.c.spec, s.allocs.c.task_group, s.allocs.c.client_status)
-    rows = snapshot.run(sa.select(*columns, sa.func.count()).group_by(*columns)).all()
+    rows = snapshot.run(_COUNTS).all()
     specs = snapshot.specs({row[0] for row in rows})
     counted: dict[tuple[object, ...], Counter[tuple[str, str]]] = defaultdict(Counter)
     for ref, group, status, count in rows:

@@ -6,6 +6,8 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects.sqlite import Insert, insert
 
+from ..structs.alloc import Phase
+
 VERSION = 1
 metadata = sa.MetaData()
 
@@ -122,6 +124,9 @@ allocs = _table(
     resources=bytes,
     body=bytes,
 )
+IS_HOLDING = allocs.c.phase < sa.literal_column(str(int(Phase.GONE)))
+"""Booked or releasing. A literal, so that SQLite can see that the partial index applies."""
+sa.Index("holders_by_priority", allocs.c.priority, sqlite_where=IS_HOLDING)
 
 evals = _table(
     "evals",

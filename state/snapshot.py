@@ -60,9 +60,11 @@ _JOB_ALLOCS = SELECT_ALLOCS.where(matching(s.allocs, "namespace", "job_id"))
 _ALLOCS_BY_ID = SELECT_ALLOCS.where(among(s.allocs.c.id))
 _HOLDERS = SELECT_ALLOCS.where(
     among(s.allocs.c.node_id),
-    s.allocs.c.phase < int(Phase.GONE),
-    s.allocs.c.priority <= sa.bindparam("the_priority"),
+    s.IS_HOLDING,
+    # The sum keeps SQLite on the index of nodes, and off that of priorities.
+    s.allocs.c.priority + 0 <= sa.bindparam("the_priority"),
 )
+_LOWEST_PRIORITY = sa.select(sa.func.min(s.allocs.c.priority)).where(s.IS_HOLDING)
 _RELEASING = SELECT_ALLOCS.where(
     among(s.allocs.c.node_id), s.allocs.c.phase == int(Phase.RELEASING)
 )
@@ -230,6 +232,10 @@ class Snapshot(View):
     def holders(self, node_ids: Collection[str], max_priority: int = 2**31) -> list[AllocRow]:
         """The allocations whose room on these nodes is booked or releasing."""
         return self.alloc_rows(self.run_among(_HOLDERS, node_ids, priority=max_priority))
+
+    def lowest_priority(self) -> int | None:
+        """Among all the allocations that hold room."""
+        return self.link.scalar(_LOWEST_PRIORITY)
 
     def releasing(self, node_ids: Collection[str]) -> list[AllocRow]:
         return self.alloc_rows(self.run_among(_RELEASING, node_ids))

@@ -54,7 +54,7 @@ def test_starting_on_releasing_room_without_waiting_is_a_fault(path):
         ("DELETE FROM usage", "recorded use is not the sum"),
         ("DELETE FROM claims", "claim on data is misrecorded"),
         ("DELETE FROM specs", "job version is missing"),
-        ("DELETE FROM metrics", "placement metrics is missing"),
+        ("DELETE FROM metrics", "placement metrics are missing"),
         ("DELETE FROM evals", "evaluation is missing"),
         ("UPDATE jobs SET status = 'dead'", "recorded as dead, but is running"),
         ("UPDATE allocs SET client_status = 'running'", "summary: does not match"),
