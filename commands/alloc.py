@@ -41,27 +41,17 @@ def list_allocations(
     """List allocations."""
     with store.reading() as snapshot:
         job_id = lookup.job_filter(snapshot, job, lookup.scope(snapshot, namespace))
-        allocs = [
-            each
-            for each in _allocations(snapshot, job_id, namespace, node)
-            if status in (None, each.client_status)
-        ]
+        node_id = None if node is None else lookup.node(snapshot, node).id
+        rows = lookup.alloc_rows(
+            snapshot, namespace=namespace, job_id=job_id, node_id=node_id, client_status=status
+        )
         if as_json:
-            terminal.show_json([alloc_stub(each) for each in allocs])
-        elif allocs:
+            terminal.show_json([alloc_stub(each.full) for each in rows])
+        elif rows:
             more = "narrow with --node or --status, or show all with --all"
-            alloc_views.show_table(snapshot, allocs, terminal.limit(show_all), more)
+            alloc_views.show_table(snapshot, rows, terminal.limit(show_all), more)
         else:
             terminal.say("No allocations.")
-
-
-def _allocations(
-    snapshot: Snapshot, job_id: str | None, namespace: str, node: str | None
-) -> list[Allocation]:
-    if node is None:
-        return snapshot.allocations(job_id, namespace=namespace)
-    on_node = snapshot.node_allocations(lookup.node(snapshot, node).id)
-    return [a for a in on_node if namespace in ("*", a.namespace) and job_id in (None, a.job_id)]
 
 
 @command.command()

@@ -11,28 +11,27 @@ from ..structs.duration import format_duration
 from . import terminal, words
 
 if TYPE_CHECKING:
+    from ..state.rows import AllocRow
     from ..state.snapshot import Snapshot
 
 
-def show_table(
-    snapshot: Snapshot, allocs: Sequence[Allocation], limit: int | None, more: str
-) -> None:
+def show_table(snapshot: Snapshot, rows: Sequence[AllocRow], limit: int | None, more: str) -> None:
     """Those that hold room come first, so that a cut hides history and not the present."""
-    ordered = sorted(allocs, key=lambda a: (a.phase, a.job.key, a.group, a.index, -a.create_index))
-    mixed = any(each.namespace != "default" for each in allocs)
-    columns: terminal.Columns[Allocation] = {
-        "ID": lambda each: words.short(each.id),
-        "Namespace": lambda each: each.namespace if mixed else "",
-        "Name": lambda each: each.name,
-        "Node": lambda each: each.node_name,
-        "Devices": devices,
-        "Version": lambda each: each.job.version,
-        "Desired": lambda each: each.desired_status,
-        "Status": lambda each: each.client_status,
-        "Created": lambda each: words.relative(each.create_time),
+    ordered = sorted(rows, key=lambda row: (row.phase, row.job.key, row.group, row.index, -row.seq))
+    mixed = any(each.job.namespace != "default" for each in rows)
+    columns: terminal.Columns[AllocRow] = {
+        "ID": lambda row: words.short(row.id),
+        "Namespace": lambda row: row.job.namespace if mixed else "",
+        "Name": lambda row: row.name,
+        "Node": lambda row: row.full.node_name,
+        "Devices": lambda row: devices(row.full),
+        "Version": lambda row: row.job.version,
+        "Desired": lambda row: row.desired_status,
+        "Status": lambda row: row.client_status,
+        "Created": lambda row: words.relative(row.full.create_time),
     }
     terminal.table(ordered, columns, limit=limit, more=more)
-    say_unreported(unreported(snapshot, allocs))
+    say_unreported(unreported(snapshot, rows))
 
 
 def devices(alloc: Allocation) -> str:
@@ -40,9 +39,9 @@ def devices(alloc: Allocation) -> str:
     return ", ".join(f"{len(each.ids)} x {each.name}" for each in granted)
 
 
-def unreported(snapshot: Snapshot, allocs: Iterable[Allocation]) -> int:
+def unreported(snapshot: Snapshot, allocs: Iterable[Allocation | AllocRow]) -> int:
     """How many are yet to be started or stopped by an executor that is not Steppe."""
-    due = [a for a in allocs if a.client_status == "pending" or a.phase is Phase.RELEASING]
+    due = [a for a in allocs if a.client_status == "pending" or a.phase == Phase.RELEASING]
     nodes = snapshot.find_nodes("id", {each.node_id for each in due})
     real = {each.id for each in nodes if not each.simulated}
     return sum(each.node_id in real for each in due)

@@ -93,8 +93,7 @@ def status(eval_id: str, show_all: bool, as_json: bool) -> None:
             return
         nodes = snapshot.find_nodes("id", [found.node_id])
         eval_views.show_detail(found, nodes[0].name if nodes else found.node_id)
-        if allocs := snapshot.allocations(
-            found.job_id, namespace=found.namespace, eval_id=found.id
-        ):
+        job = {"namespace": found.namespace, "job_id": found.job_id}
+        if allocs := lookup.alloc_rows(snapshot, eval_id=found.id, **job):
             terminal.heading("Allocations")
             alloc_views.show_table(snapshot, allocs, terminal.limit(show_all), "--all shows them")

@@ -13,7 +13,7 @@ import click
 from ..structs import Conflict, Job, SteppeError
 from ..structs.api_jobs import plan_json
 from ..structs.nomad_json import write
-from . import inputs, job_changes, options, store, terminal, words
+from . import inputs, job_changes, lookup, options, store, terminal, words
 from .outcome import Done, falls_short
 
 if TYPE_CHECKING:
@@ -103,6 +103,7 @@ def run(
 
     def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
         for job in {each.key: each for each in jobs}.values():
+            lookup.check_namespace(snapshot, job)
             before = snapshot.find_job(job.key)
             submission = cluster.submit(job, check_index=check_index)
             same = before and before.version == submission.job.version

@@ -78,7 +78,7 @@ def allocs(context: click.Context, /, **_: object) -> None:
 @options.namespace
 @click.option("--json", "as_json", is_flag=True, help='Leave out the "Job" wrapper.')
 def inspect(job: str, version: int | None, namespace: str, as_json: bool) -> None:
-    """Print a stored job, defaults and all, as JSON that `job run` reads."""
+    """Print a stored job as JSON that `job run` reads."""
     with store.reading() as snapshot:
         found = lookup.job(snapshot, job, namespace)
         if version is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -66,7 +66,7 @@ def show_detail(snapshot: Snapshot, job: Job, limit: int | None) -> None:
     if waiting := snapshot.open_evaluations(job.key):
         terminal.heading("Open evaluations")
         eval_views.show_table(waiting, limit, "--all shows them")
-    if allocs := snapshot.allocations(job.id, namespace=job.namespace):
+    if allocs := snapshot.job_rows(job.key):
         terminal.heading("Allocations")
         more = f"{words.job_command('allocs', *job.key)} can narrow them, and --all shows them"
         alloc_views.show_table(snapshot, allocs, limit, more)
@@ -89,7 +89,7 @@ def show_versions(versions: Sequence[Job]) -> None:
 
 def _show_summary(job: Job, summary: Mapping[str, GroupSummary]) -> None:
     counts = {group.name: group.count for group in job.groups}
-    columns: dict = {"Name": str, "Count": counts.get}
+    columns: dict[str, Callable[..., object]] = {"Name": str, "Count": counts.get}
     for field in attrs.fields_dict(GroupSummary):
         columns[field.title()] = lambda name, field=field: getattr(summary[name], field)
     terminal.table(list(summary), columns)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ from ..structs import (
 from ..structs.faults import brief, suggest
 
 if TYPE_CHECKING:
+    from ..state.rows import AllocRow
     from ..state.snapshot import Snapshot
 
 _LISTED = 10
@@ -30,6 +32,16 @@ def namespace(snapshot: Snapshot, name: str) -> Namespace:
     if found := snapshot.find_setting(Namespace, name):
         return found
     raise _missing("namespace", name, suggest(name, (e.name for e in snapshot.namespaces())))
+
+
+def check_namespace(snapshot: Snapshot, value: Job | CSIVolume | HostVolume) -> None:
+    """Refuse what is to be stored in a namespace that does not exist."""
+    try:
+        namespace(snapshot, value.namespace)
+    except NotFound as error:
+        kind = "job" if isinstance(value, Job) else "volume"
+        create = shlex.join(["steppe", "namespace", "apply", value.namespace])
+        raise NotFound(f'{kind} "{value.name}": {error}\n`{create}` creates it.') from None
 
 
 def scope(snapshot: Snapshot, name: str) -> str:
@@ -85,6 +97,21 @@ def allocation(snapshot: Snapshot, typed: str) -> Allocation:
     return snapshot.allocation(_full_id(snapshot, "allocation", typed, "alloc"))
 
 
+def alloc_rows(snapshot: Snapshot, **columns: str | None) -> list[AllocRow]:
+    """The allocations whose columns have these values, oldest first. None matches anything.
+
+    A row is decoded only when asked for its `full` value, so a list that is cut stays quick.
+    """
+    from ..state import schema
+    from ..state.view import SELECT_ALLOCS, matching
+
+    if columns.get("namespace") == "*":
+        del columns["namespace"]
+    given = {name: value for name, value in columns.items() if value is not None}
+    query = SELECT_ALLOCS.where(matching(schema.allocs, *given)) if given else SELECT_ALLOCS
+    return snapshot.alloc_rows(snapshot.run(query, **given).all())
+
+
 def evaluation(snapshot: Snapshot, typed: str) -> Evaluation:
     return snapshot.evaluation(_full_id(snapshot, "evaluation", typed, "eval"))
 
@@ -127,13 +154,13 @@ def _full_id(snapshot: Snapshot, kind: str, typed: str, noun: str) -> str:
     raise _missing(kind, typed, f"; `steppe {noun} list` shows their IDs")
 
 
-def _scoped(name: str, home: str, within: str) -> str:
-    return f"{name} (namespace {home})" if within == "*" else name
+def _scoped(name: str, owner: str, within: str) -> str:
+    return f"{name} (namespace {owner})" if within == "*" else name
 
 
 def _elsewhere(homes: Iterable[str]) -> str:
-    home = next(iter(homes), None)
-    return f'; there is one in "{home}", so add --namespace {home}' if home else ""
+    first = next(iter(homes), None)
+    return f'; there is one in "{first}", so add --namespace {first}' if first else ""
 
 
 def _missing(kind: str, typed: str, hint: str, within: str = "default") -> NotFound:

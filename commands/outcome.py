@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..structs import Allocation, EvalStatus, Evaluation, Explanation, Job, Outlook
+from ..structs import EvalStatus, Evaluation, Explanation, Job, Outlook
 from . import alloc_views, terminal, words
 
 if TYPE_CHECKING:
     from ..control import Cluster
+    from ..state.rows import AllocRow
     from ..state.snapshot import JobKey, Snapshot
 
 _ALLOC_ROWS = 10
 _OTHER_JOBS = 20
 _HOPELESS = (Outlook.NEVER, Outlook.UNAVAILABLE)
 
-Moves = dict[str, list[Allocation]]
+Moves = dict[str, list["AllocRow"]]
 """A job's allocations, by what happened to them."""
 
 
@@ -60,10 +62,12 @@ def gather(
     cluster: Cluster, snapshot: Snapshot, since: int, done: Sequence[Done], *, settled: bool
 ) -> Outcome:
     written = {key for c in snapshot.changes(since) if c.kind == "allocation" for key in c.keys}
-    allocs = [row.full for row in snapshot.rows_by_id(written).values()]
+    allocs = sorted(snapshot.rows_by_id(written).values(), key=lambda row: row.seq)
+    # Finding where the new ones begin spares decoding thousands of rows.
+    first_new = bisect_right(allocs, since, key=lambda row: row.full.create_index)
     moves: dict[JobKey, Moves] = defaultdict(lambda: defaultdict(list))
-    for alloc in allocs:
-        moves[alloc.job.key][_what_happened(alloc, since)].append(alloc)
+    for number, alloc in enumerate(allocs):
+        moves[alloc.job.key][_what_happened(alloc, new=number >= first_new)].append(alloc)
     asked = {each.evaluation.job_key: each.evaluation for each in done if each.evaluation}
     jobs = [job for key in {**moves, **asked} if settled and (job := snapshot.find_job(key))]
     waiting = {job.key: _queued(snapshot, job) for job in jobs}
@@ -83,10 +87,10 @@ def gather(
     )
 
 
-def _what_happened(alloc: Allocation, since: int) -> str:
+def _what_happened(alloc: AllocRow, *, new: bool) -> str:
     if alloc.desired_status == "evict":
         return "evicted"
-    if alloc.create_index > since:
+    if new:
         return "placed"
     if alloc.client_status in ("failed", "lost"):
         return alloc.client_status.value
@@ -140,11 +144,11 @@ def _show_job(outcome: Outcome, key: JobKey) -> None:
         terminal.say(f"  {_summary(outcome, key, name_nodes=False)}")
     rows = [(what, alloc) for what, allocs in moves.items() for alloc in allocs]
     rows.sort(key=lambda row: (row[0] != "placed", row[1].group, row[1].index))
-    columns: terminal.Columns[tuple[str, Allocation]] = {
+    columns: terminal.Columns[tuple[str, AllocRow]] = {
         "ID": lambda row: words.short(row[1].id),
         "Name": lambda row: row[1].name,
-        "Node": lambda row: row[1].node_name,
-        "Devices": lambda row: alloc_views.devices(row[1]),
+        "Node": lambda row: row[1].full.node_name,
+        "Devices": lambda row: alloc_views.devices(row[1].full),
         "Change": lambda row: row[0],
         "Status": lambda row: row[1].client_status,
     }
@@ -157,14 +161,18 @@ def _show_job(outcome: Outcome, key: JobKey) -> None:
 def _summary(outcome: Outcome, key: JobKey, *, name_nodes: bool) -> str:
     parts = []
     for what, allocs in outcome.moves.get(key, {}).items():
-        nodes = [each.node_name for each in allocs]
-        if len(set(nodes)) == 1:
-            where = nodes[0]
-        else:
-            where = words.some(nodes) if name_nodes else words.count(len(set(nodes)), "node")
-        parts.append(f"{len(allocs):,} {what} on {where}")
+        parts.append(f"{len(allocs):,} {what} on {_where(allocs, name_nodes=name_nodes)}")
     if (waiting := outcome.waiting.get(key)) and key not in outcome.unplaced:
         parts.append(f"{waiting:,} waiting, which {words.job_command('explain', *key)} explains")
     if later := outcome.later.get(key):
         parts.append(f"it is evaluated again {words.relative(later.wait_until)}")
     return "; ".join(parts) or "no allocation changed"
+
+
+def _where(allocs: Sequence[AllocRow], *, name_nodes: bool) -> str:
+    one_on = {each.node_id: each for each in allocs}
+    if len(one_on) == 1:
+        return allocs[0].full.node_name
+    if name_nodes:
+        return words.some(one_on[each.node_id].full.node_name for each in allocs)
+    return words.count(len(one_on), "node")

@@ -36,7 +36,7 @@ def register(files: Sequence[str], namespace: str | None, detach: bool) -> None:
 
     def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
         for volume in volumes:
-            lookup.namespace(snapshot, volume.namespace)
+            lookup.check_namespace(snapshot, volume)
             if isinstance(volume, HostVolume):
                 node = lookup.node(snapshot, volume.node_id)
                 stored = cluster.register_volume(attrs.evolve(volume, node_id=node.id))
