@@ -5,21 +5,36 @@ from typing import Any
 
 from attrs import evolve
 
-from . import nomad_json
+from . import limits, nomad_json
 from .faults import Faults
-from .job import Constraint, Lifecycle, Port, Resources, Task, TaskGroup
+from .job import Constraint, Job, Lifecycle, Port, Resources, Task, TaskGroup
 from .nomad_json import fields_of, lookup, objects
 from .reading import read
 
 _RESOURCES = {"cpu": 250, "memorymb": 128}
+_LONGEST = 1000
 
 
-def with_proxies(at: Faults, group: TaskGroup) -> TaskGroup:
+def service_name(given: str, job: Job, group: TaskGroup, task: Task | None = None) -> str:
+    """The name under which a service is known. `task` is None for one of the group's own."""
+    parts = {"${JOB}": job.name, "${TASKGROUP}": group.name}
+    parts |= {"${TASK}": task.name} if task else {}
+    name = given or "${BASE}"
+    for word, value in {"${BASE}": "-".join(parts.values()), **parts}.items():
+        # No valid name is longer, and the cut keeps each replacement from multiplying the last.
+        name = name[:_LONGEST].replace(word, value[:_LONGEST])
+    return name[:_LONGEST]
+
+
+def with_proxies(at: Faults, job: Job, group: TaskGroup) -> TaskGroup:
     """Add a task for each sidecar and gateway, unless the group has it from an earlier time."""
     for here, service in at.each("services", objects(group.extra, "Services")):
         kind = _proxy_kind(lookup(service, "Connect"))
-        tag = f"connect-{kind}:{lookup(service, 'Name') or group.name}"
-        if not kind or any(task.extra.get("Kind") == tag for task in group.tasks):
+        if not kind or len(group.tasks) > limits.TASKS_IN_GROUP:
+            continue
+        name = lookup(service, "Name")
+        tag = f"connect-{kind}:{service_name(name if isinstance(name, str) else '', job, group)}"
+        if any(task.extra.get("Kind") == tag for task in group.tasks):
             continue
         task = _proxy_task(here, tag, lookup(service, "Connect", "SidecarTask"))
         if kind == "proxy":
@@ -39,6 +54,7 @@ def _proxy_kind(connect: Any) -> str:
 def _proxy_task(at: Faults, tag: str, overrides: Any) -> Task:
     given = fields_of(overrides) if isinstance(overrides, Mapping) else {}
     asked = fields_of(each) if isinstance(each := given.get("resources"), Mapping) else {}
+    asked = {key: value for key, value in asked.items() if value != 0}  # Go writes unset as 0
     defaults = {"memorymb": _RESOURCES["memorymb"]} if asked.get("cores") else _RESOURCES
     plain = {"name": tag.replace(":", "-", 1).replace("/", "-"), "driver": "docker"}
     plain |= {key: value for key, value in given.items() if value != ""}

@@ -61,8 +61,8 @@ def with_implicit_constraints(job: Job) -> Job:
     """Keep each group to nodes that have what its services, secrets and networks need."""
     groups = []
     for group in job.groups:
-        added = [each for each in _implied(group) if each not in group.constraints]
-        groups.append(evolve(group, constraints=[*group.constraints, *dict.fromkeys(added)]))
+        added = [each for each in dict.fromkeys(_implied(group)) if each not in group.constraints]
+        groups.append(evolve(group, constraints=[*group.constraints, *added]))
     return evolve(job, groups=groups)
 
 
@@ -96,5 +96,5 @@ def _signals(group: TaskGroup) -> Iterator[str]:
         if signal := task.extra.get("KillSignal"):
             yield str(signal)
         for block in (task.extra.get("Vault"), *objects(task.extra, "Templates")):
-            if lookup(block, "ChangeMode") == "signal" and lookup(block, "ChangeSignal"):
-                yield str(lookup(block, "ChangeSignal")).upper()
+            if lookup(block, "ChangeMode") == "signal":
+                yield str(lookup(block, "ChangeSignal") or "SIGHUP").upper()

@@ -5,10 +5,10 @@ from typing import Any
 
 from . import defaults, nomad_json
 from .errors import InvalidJob
-from .faults import Faults, brief
-from .job import Job, JobType, Network, Periodic, Resources, TaskGroup
-from .nomad_json import fields_of, lookup, write
-from .reading import expect, read
+from .faults import brief
+from .job import Job, JobType, Network, Periodic, TaskGroup
+from .nomad_json import fields_of, lookup, read_value, write
+from .reading import expect
 
 Plain = dict[str, Any]
 
@@ -19,11 +19,8 @@ def job_from_api(plain: Mapping[str, Any]) -> Job:
     Raises InvalidJob if fields have the wrong type. `validate_job` judges their values.
     """
     body = lookup(plain, "Job") or plain
-    faults = Faults()
-    job = read(nomad_json.converter, body, Job, faults)
-    faults.raise_any(f'job "{brief(str(lookup(body, "ID") or ""))}"', InvalidJob)
-    assert job is not None
-    return defaults.with_defaults(job)
+    name = given if isinstance(given := lookup(body, "ID"), str) else ""
+    return defaults.with_defaults(read_value(body, Job, f'job "{brief(name)}"', InvalidJob))
 
 
 def _layered(*blocks: Any) -> Any:
@@ -98,10 +95,6 @@ def _read_periodic(periodic: Plain) -> Plain:
     return periodic | ({"specs": [periodic["spec"]]} if periodic.get("spec") else {})
 
 
-def _read_resources(resources: Plain) -> Plain:
-    return {key: v for key, v in resources.items() if key not in ("cpu", "memorymb") or v != 0}
-
-
 def _write_job(job: Plain) -> Plain:
     return job | {"SubmitTime": job["SubmitTime"] or 0, "ParentID": "", "Stable": False}
 
@@ -111,7 +104,6 @@ nomad_json.reshapers |= {
     TaskGroup: _read_group,
     Network: _read_network,
     Periodic: _read_periodic,
-    Resources: _read_resources,
 }
 nomad_json.writers |= {
     Job: _write_job,

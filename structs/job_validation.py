@@ -9,13 +9,15 @@ from . import policy_validation as policies
 from .connect import with_proxies
 from .defaults import with_defaults, with_implicit_constraints
 from .errors import InvalidJob
+from .executor_validation import check_group_settings, check_task_settings
+from .extra_validation import Block
 from .faults import Faults, brief
 from .job import Job, JobType, Network, Resources, Task, TaskGroup, VolumeRequest
 from .node import MAX_PORT
-from .nomad_json import lookup, objects
 from .packing import pack
 from .reading import free_form
 from .rule_validation import check_affinity, check_constraint, check_spread
+from .service_validation import check_services
 from .volume import ATTACHMENT_MODES, CSI_ACCESS_MODES, HOST_ACCESS_MODES
 
 
@@ -30,7 +32,7 @@ def prepare_job(job: Job) -> Job:
     if len(job.groups) > limits.GROUPS_IN_JOB:
         faults.add("groups", f"must be at most {limits.GROUPS_IN_JOB:,}, got {len(job.groups):,}")
     else:
-        groups = [with_proxies(at, group) for at, group in faults.each("groups", job.groups)]
+        groups = [with_proxies(at, job, each) for at, each in faults.each("groups", job.groups)]
         job = with_defaults(evolve(job, groups=groups))
         _check_job(faults, job)
     if not faults.found:
@@ -83,7 +85,7 @@ def _check_rules(at: Faults, job: Job, part: Job | TaskGroup | Task, level: str)
     for here, constraint in at.each("constraints", part.constraints):
         check_constraint(here, constraint, level)
     for here, affinity in at.each("affinities", part.affinities):
-        check_affinity(here, affinity, level)
+        check_affinity(here, affinity)
     for here, spread in at.each("spreads", spreads):
         check_spread(here, spread)
     if job.type is JobType.SYSTEM:
@@ -97,29 +99,19 @@ def _check_group(at: Faults, job: Job, group: TaskGroup) -> None:
     if isinstance(group.count, int) and group.count < 0:
         at.between("count", group.count, 0)
     else:
-        most = 1 if job.type.on_every_node else limits.ALLOCS_IN_JOB
+        most = 1 if job.type is JobType.SYSTEM else limits.ALLOCS_IN_JOB
         at.between("count", group.count, 0, most)
     at.between("disk.size", group.disk.size, 10)
     at.parses("extra", free_form, group.extra)
-    _check_scaling(at, group)
+    if group.extra and isinstance(group.count, int):
+        check_group_settings(at, group)
     _check_rules(at, job, group, "group")
     _check_policies(at, job, group)
     _check_networks(at, group.networks)
-    networks = [*group.networks, *(n for task in group.tasks for n in task.resources.networks)]
-    static = [(p.static, p.host_network) for n in networks for p in n.ports if p.static]
-    at.distinct("networks", (f"{port} on {name}" for port, name in static), "static port")
+    _check_port_clashes(at, group)
     for key, request in group.volumes.items():
         _check_volume(at.at(f'volumes["{key}"]'), job, group, request)
     _check_tasks(at, job, group)
-
-
-def _check_scaling(at: Faults, group: TaskGroup) -> None:
-    least, most = (lookup(group.extra, "Scaling", bound) for bound in ("Min", "Max"))
-    if isinstance(group.count, int):
-        if isinstance(least, int) and group.count < least:
-            at.add("count", f"is {group.count}, below the scaling block's min of {least}")
-        if isinstance(most, int) and group.count > most:
-            at.add("count", f"is {group.count}, above the scaling block's max of {most}")
 
 
 def _check_policies(at: Faults, job: Job, group: TaskGroup) -> None:
@@ -151,8 +143,17 @@ def _check_networks(at: Faults, networks: Sequence[Network]) -> None:
             there.name("label", port.label)
             there.between("static", port.static, 0, MAX_PORT)
             there.between("to", port.to, -1, MAX_PORT)
-            if port.ignore_collision and not (port.static and network.mode == "host"):
-                there.add("ignore_collision", "needs a static port and the host network mode")
+            if port.ignore_collision and port.static and network.mode != "host":
+                there.add("ignore_collision", "needs the host network mode")
+
+
+def _check_port_clashes(at: Faults, group: TaskGroup) -> None:
+    own = [port for network in group.networks for port in network.ports]
+    in_tasks = [p for task in group.tasks for n in task.resources.networks for p in n.ports]
+    static = (p for p in (*own, *in_tasks) if p.static and not p.ignore_collision)
+    at.distinct("networks", (f"{p.static} on {p.host_network}" for p in static), "static port")
+    for label in sorted({port.label for port in own} & {port.label for port in in_tasks}):
+        at.add("networks", f'port "{label}" is also in a task\'s network')
 
 
 def _check_volume(at: Faults, job: Job, group: TaskGroup, request: VolumeRequest) -> None:
@@ -168,6 +169,8 @@ def _check_volume(at: Faults, job: Job, group: TaskGroup, request: VolumeRequest
     if request.access_mode.endswith("reader-only") and not request.read_only:
         at.add("read_only", f"must be true with the access mode {request.access_mode}")
     at.refuse(csi and request.sticky, "sticky", "is only for host volumes")
+    if request.extra.get("MountOptions") and (not csi or request.attachment_mode == "block-device"):
+        at.add("mount_options", "are only for a CSI volume that is attached as a file system")
     if request.per_alloc:
         at.refuse(job.type.on_every_node, "per_alloc", "is only for service and batch jobs")
         at.refuse(group.update and group.update.canary, "per_alloc", "cannot be used with canaries")
@@ -184,17 +187,20 @@ def _check_tasks(at: Faults, job: Job, group: TaskGroup) -> None:
     if len(group.tasks) > limits.TASKS_IN_GROUP:
         at.add("tasks", f"must be at most {limits.TASKS_IN_GROUP}, got {len(group.tasks):,}")
         return
-    if all(task.lifecycle for task in group.tasks):
-        at.add("tasks", "a group needs at least one task with no lifecycle block")
+    at.refuse(not group.tasks, "tasks", "a group needs at least one task")
     at.distinct("tasks", (task.name for task in group.tasks), "task")
     at.refuse(sum(task.leader for task in group.tasks) > 1, "tasks", "only one may be the leader")
     for here, task in at.each("tasks", group.tasks):
         _check_task(here, group, task)
         _check_rules(here, job, task, "task")
+        if job.type is JobType.SERVICE and group.update:
+            policies.check_kill_timeout(here, task.kill_timeout, group.update)
+    check_services(at, job, group)
 
 
 def _check_task(at: Faults, group: TaskGroup, task: Task) -> None:
     at.name("name", task.name, forbidden="/\\")
+    at.refuse(task.name == "alloc", "name", '"alloc" is the name of the directory that tasks share')
     at.name("driver", task.driver)
     at.parses("config", free_form, task.config)
     at.parses("extra", free_form, task.extra)
@@ -202,10 +208,9 @@ def _check_task(at: Faults, group: TaskGroup, task: Task) -> None:
     if task.lifecycle:
         at.one_of("lifecycle.hook", task.lifecycle.hook, ("prestart", "poststart", "poststop"))
     if task.restart and task.restart != group.restart:
-        policies.check_restart(at.at("restart"), task.restart)
-    for here, mount in at.each("volume_mounts", objects(task.extra, "VolumeMounts")):
-        name = str(lookup(mount, "Volume") or "")
-        here.refuse(name not in group.volumes, "volume", f'the group has no volume "{brief(name)}"')
+        policies.check_task_restart(at.at("restart"), task.restart)
+    if task.extra:
+        check_task_settings(at, group, task)
     _check_resources(at.at("resources"), task.resources)
 
 
@@ -221,6 +226,11 @@ def _check_resources(at: Faults, resources: Resources) -> None:
         at.add("memory_max", f"must be at least memory ({resources.memory}), or -1 for no limit")
     if "DiskMB" in resources.extra:
         at.add("disk", "a task cannot ask for disk; set the group's ephemeral_disk size")
+    if (
+        resources.extra
+        and (Block(at, resources.extra).number("SecretsMB", 0) or 0) > resources.memory
+    ):
+        at.add("secrets", f"must be at most memory ({resources.memory})")
     _check_networks(at, resources.networks)
     for here, device in at.each("devices", resources.devices):
         here.name("name", device.name)
@@ -228,4 +238,4 @@ def _check_resources(at: Faults, resources: Resources) -> None:
         for there, constraint in here.each("constraints", device.constraints):
             check_constraint(there, constraint, "device")
         for there, affinity in here.each("affinities", device.affinities):
-            check_affinity(there, affinity, "device")
+            check_affinity(there, affinity)

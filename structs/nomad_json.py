@@ -3,18 +3,22 @@
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from enum import Enum
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 from cattrs.gen import make_dict_structure_fn
 
 from . import job as j
+from . import limits
 from .duration import from_nanoseconds, to_nanoseconds
+from .errors import Fault, InvalidInput
+from .faults import Faults
 from .frozen import thaw
-from .reading import Hook, expect, register_enums, strict_converter, whole_number
+from .reading import Hook, expect, read, register_enums, strict_converter, whole_number
 from .settings import Algorithm, NodePool
 from .volume import CSIVolume, HostVolume
 
+T = TypeVar("T")
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _RULE = {"attribute": "LTarget", "operator": "Operand", "value": "RTarget"}
 
@@ -94,10 +98,13 @@ def objects(plain: Any, *path: str) -> list[Mapping[str, Any]]:
     return [each for each in found if isinstance(each, Mapping)] if isinstance(found, list) else []
 
 
-def _without_nulls(plain: Any) -> Any:
+def _without_nulls(plain: Any, depth: int = 0) -> Any:
+    """What is nested too deeply is left as it is, for the reader to refuse."""
+    if depth > limits.NESTING:
+        return plain
     if isinstance(plain, Mapping):
-        return {key: _without_nulls(each) for key, each in plain.items() if each is not None}
-    return [_without_nulls(each) for each in plain] if isinstance(plain, list) else plain
+        return {k: _without_nulls(each, depth + 1) for k, each in plain.items() if each is not None}
+    return [_without_nulls(each, depth + 1) for each in plain] if isinstance(plain, list) else plain
 
 
 Reshape = Callable[[dict[str, Any]], dict[str, Any]]
@@ -120,7 +127,10 @@ def _reader(kind: type) -> Hook:
         }
         if kept:
             named["extra"] = {
-                name: _without_nulls(given[key]) for key, name in kept.items() if given.get(key)
+                name: _without_nulls(value)
+                for key, name in kept.items()
+                # An empty block, such as `vault {}`, still says something.
+                if (value := given.get(key)) or isinstance(value, Mapping)
             }
         return structure(named, kind)
 
@@ -131,6 +141,22 @@ converter = strict_converter()
 converter.register_structure_hook_factory(attrs.has, _reader)
 converter.register_structure_hook(timedelta, lambda count, _: from_nanoseconds(whole_number(count)))
 register_enums(converter, j.JobType, Algorithm)
+
+
+def read_value(
+    plain: Any, kind: type[T], subject: str, error: type[InvalidInput] = InvalidInput
+) -> T:
+    """The value, or an error that lists every field of the wrong type."""
+    faults = Faults()
+    if (value := read(converter, plain, kind, faults)) is None:
+        found = (Fault(*map(_printable, each)) for each in faults.found)
+        raise error(_printable(subject), dict.fromkeys(found))
+    return value
+
+
+def _printable(text: str) -> str:
+    """A fault quotes its input, in which JSON allows half of a surrogate pair."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def unix_nanoseconds(moment: datetime | None) -> int:

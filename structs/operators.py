@@ -21,7 +21,7 @@ ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
 PRESENCE = ("is_set", "is_not_set")
 DISTINCT = ("distinct_hosts", "distinct_property")
 
-_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_INTEGER = re.compile(r"[+-]?0{0,1000}[0-9]{1,19}")
 _FLOAT = re.compile(
     r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)|nan", re.IGNORECASE
 )

@@ -27,10 +27,15 @@ def at_least(at: Faults, field: str, span: timedelta, least: timedelta = _ZERO) 
         at.add(field, f"must be at least {format_duration(least)}, got {format_duration(span)}")
 
 
-def check_restart(at: Faults, policy: RestartPolicy) -> None:
+def check_task_restart(at: Faults, policy: RestartPolicy) -> None:
+    """A task overrides single fields, so Nomad does not ask that they suit each other."""
     at.one_of("mode", policy.mode, ("fail", "delay"))
     at.between("attempts", policy.attempts, 0)
     at_least(at, "delay", policy.delay)
+
+
+def check_restart(at: Faults, policy: RestartPolicy) -> None:
+    check_task_restart(at, policy)
     at_least(at, "interval", policy.interval, timedelta(seconds=5))
     if policy.attempts * policy.delay.total_seconds() > policy.interval.total_seconds():
         at.add("interval", f"is too short for {policy.attempts} attempts with this delay")
@@ -48,19 +53,20 @@ def check_reschedule(at: Faults, policy: ReschedulePolicy) -> None:
         at.refuse(policy.attempts > 0, "attempts", "needs unlimited = false")
         return
     at_least(at, "interval", policy.interval, timedelta(seconds=15))
-    if _seconds_for_all_attempts(policy) > policy.interval.total_seconds() > 0:
+    if _seconds_needed(policy) > policy.interval.total_seconds() > 0:
         at.add("interval", f"is too short for {policy.attempts} attempts with these delays")
 
 
-def _seconds_for_all_attempts(policy: ReschedulePolicy) -> float:
+def _seconds_needed(policy: ReschedulePolicy) -> float:
+    """As in Nomad, growing delays need room only for the longest, or for all that are capped."""
     delay, most = policy.delay.total_seconds(), policy.max_delay.total_seconds()
     if policy.delay_function == "constant":
         return policy.attempts * delay
-    spent, before, left = 0.0, 0.0, policy.attempts
-    while left > 0 and 0 < delay < most:
-        spent, left = spent + delay, left - 1
-        before, delay = delay, delay + (before if policy.delay_function == "fibonacci" else delay)
-    return spent + left * most
+    longest, left = 0.0, policy.attempts
+    while left > 0 and 0 < delay <= most:
+        step = longest if policy.delay_function == "fibonacci" else delay
+        longest, delay, left = delay, delay + step, left - 1
+    return max(longest, left * most)
 
 
 def check_update(at: Faults, update: UpdateStrategy) -> None:
@@ -69,23 +75,26 @@ def check_update(at: Faults, update: UpdateStrategy) -> None:
     at.refuse(update.auto_promote and not update.canary, "auto_promote", "needs a canary")
     at.one_of("health_check", update.health_check, ("checks", "task_states", "manual"))
     at.refuse(update.stagger <= _ZERO, "stagger", "must be more than 0s")
-    _check_health_times(at, update)
+    at_least(at, "min_healthy_time", update.min_healthy_time)
+    if update.healthy_deadline <= update.min_healthy_time:
+        least = format_duration(update.min_healthy_time)
+        at.add("healthy_deadline", f"must be more than min_healthy_time ({least})")
     if update.progress_deadline and update.progress_deadline <= update.healthy_deadline:
         deadline = format_duration(update.healthy_deadline)
         at.add("progress_deadline", f"must be 0s, or more than healthy_deadline ({deadline})")
 
 
+def check_kill_timeout(at: Faults, timeout: timedelta, update: UpdateStrategy) -> None:
+    if _ZERO < update.progress_deadline < timeout:
+        deadline = format_duration(update.progress_deadline)
+        at.add("kill_timeout", f"must be at most the update's progress_deadline ({deadline})")
+
+
 def check_migrate(at: Faults, migrate: MigrateStrategy) -> None:
     at.between("max_parallel", migrate.max_parallel, 0)
     at.one_of("health_check", migrate.health_check, ("checks", "task_states"))
-    _check_health_times(at, migrate)
-
-
-def _check_health_times(at: Faults, block: UpdateStrategy | MigrateStrategy) -> None:
-    at_least(at, "min_healthy_time", block.min_healthy_time)
-    if block.healthy_deadline <= block.min_healthy_time:
-        least = format_duration(block.min_healthy_time)
-        at.add("healthy_deadline", f"must be more than min_healthy_time ({least})")
+    at_least(at, "min_healthy_time", migrate.min_healthy_time)
+    at_least(at, "healthy_deadline", migrate.healthy_deadline, migrate.min_healthy_time)
 
 
 def check_disconnect(at: Faults, block: DisconnectStrategy, kind: JobType) -> None:
@@ -114,6 +123,8 @@ def _parse_cron(cron: str) -> None:
     if cron.strip() in _CRON_NICKNAMES:
         return
     fields = cron.replace("?", "*").split()
+    if len(fields) > 5 and fields[-1].strip("0123456789*,/-"):
+        raise ValueError(f'"{brief(cron)}" is not a cron expression: its last field is no year')
     if len(fields) not in (5, 6, 7):
         raise ValueError(f'"{brief(cron)}" is not a cron expression, which has 5 to 7 fields')
     try:

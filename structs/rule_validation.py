@@ -30,14 +30,17 @@ def check_constraint(at: Faults, rule: Constraint, level: str) -> None:
         _check_attribute(at, rule.attribute, level)
         at.refuse(rule.value, "value", f"{rule.operator} takes no value")
     elif rule.operator != "distinct_hosts":
-        _check_comparison(at, rule, level)
+        _check_attribute(at, rule.attribute, level)
+        _check_comparison(at, rule)
 
 
-def check_affinity(at: Faults, rule: Affinity, level: str) -> None:
+def check_affinity(at: Faults, rule: Affinity) -> None:
+    """An unknown target keeps no job from running, and so is allowed, as in Nomad."""
+    at.refuse(not rule.attribute, "attribute", "is required")
     if rule.operator in (*operators.DISTINCT, *operators.PRESENCE):
         at.add("operator", f"{rule.operator} works only in a constraint")
     else:
-        _check_comparison(at, rule, level)
+        _check_comparison(at, rule)
     at.between("weight", rule.weight, -100, 100)
     at.refuse(rule.weight == 0, "weight", "must not be 0")
 
@@ -60,12 +63,11 @@ def _check_attribute(at: Faults, attribute: str, level: str) -> None:
         at.add("attribute", f"{brief(attribute)} is unknown; use {_TARGET_HELP[targets]}")
 
 
-def _check_comparison(at: Faults, rule: Constraint | Affinity, level: str) -> None:
-    _check_attribute(at, rule.attribute, level)
+def _check_comparison(at: Faults, rule: Constraint | Affinity) -> None:
     if rule.operator not in operators.COMPARISONS:
         known = (*operators.COMPARISONS, *operators.PRESENCE, *operators.DISTINCT)
         at.add("operator", f'"{brief(rule.operator)}" is unknown{suggest(rule.operator, known)}')
-    elif not rule.value:
+    elif not rule.value and rule.operator != "regexp":
         at.add("value", f'is required with the operator "{rule.operator}"')
     elif rule.value.startswith("${"):
         pass  # a target, which each node resolves for itself

@@ -1,0 +1,82 @@
+"""Entries of a node file, and the rules for nodes."""
+
+from datetime import timedelta
+
+import pytest
+
+from steppe import mock
+from steppe.structs import InvalidInput, nodes_from_entries
+from steppe.structs.node_validation import validate_nodes
+
+PLAIN = {"name": "a", "cpu": 4000, "memory": 8192, "disk": 9000}
+GPU = {"vendor": "nvidia", "type": "gpu", "name": "T4"}
+
+
+def paths(check, *arguments):
+    with pytest.raises(InvalidInput) as caught:
+        check(*arguments)
+    return [fault.path for fault in caught.value.faults]
+
+
+def test_defaults():
+    (node,) = nodes_from_entries([PLAIN])
+    assert (node.datacenter, node.pool, node.cores, node.ready) == ("dc1", "default", 1, True)
+    assert list(node.drivers) == ["docker", "exec", "raw_exec"]
+    assert node.attributes.items() >= {"kernel.name": "linux", "driver.exec": "1"}.items()
+    assert ([each.name for each in node.networks], node.heartbeat_ttl) == (["default"], None)
+
+
+def test_count_numbers_the_names_and_the_devices():
+    cards = GPU | {"count": 2, "unhealthy": ["n2-T4-0"], "attributes": {"ecc": True, "tiles": 2}}
+    entry = PLAIN | {"name": "n{i}", "count": 2, "devices": [cards], "heartbeat_ttl": "30s"}
+    first, second = nodes_from_entries([entry])
+    assert (first.name, second.name, first.heartbeat_ttl) == ("n1", "n2", timedelta(seconds=30))
+    instances = [(each.id, each.healthy) for each in second.devices[0].instances]
+    assert instances == [("n2-T4-0", False), ("n2-T4-1", True)]
+    assert first.devices[0].attributes == {"ecc": "true", "tiles": "2"}
+
+
+def test_id_follows_from_the_name_unless_given():
+    (before,) = nodes_from_entries([PLAIN])
+    after, other, own = nodes_from_entries(
+        [PLAIN | {"cpu": 1}, PLAIN | {"name": "b"}, PLAIN | {"name": "c", "id": "own"}]
+    )
+    assert (after.id == before.id, other.id == before.id, own.id) == (True, False, "own")
+
+
+@pytest.mark.parametrize(
+    ("fields", "path"),
+    [
+        ({"cpu": None}, "cpu"),
+        ({"cpu": "4000"}, "cpu"),
+        ({"memory": 0}, "memory"),
+        ({"disk": 2**31}, "disk"),
+        ({"cores": 0}, "cores"),
+        ({"max_allocs": -1}, "max_allocs"),
+        ({"memroy": 1}, "memroy"),
+        ({"count": 2}, "name"),
+        ({"count": 100_001, "name": "n{i}"}, "count"),
+        ({"pool": "all"}, "pool"),
+        ({"pool": "a b"}, "pool"),
+        ({"datacenter": "eu-*"}, "datacenter"),
+        ({"reserved": {"cpu": 4001}}, "reserved.cpu"),
+        ({"reserved": {"ports": "90-80"}}, "reserved.ports"),
+        ({"max_dynamic_port": 100}, "max_dynamic_port"),
+        ({"address": "localhost"}, "address"),
+        ({"host_networks": {"wan": "x"}}, "host_networks.wan"),
+        ({"heartbeat_ttl": "0s"}, "heartbeat_ttl"),
+        ({"devices": [GPU]}, "devices[0].count"),
+        ({"devices": [GPU | {"ids": ["x", "x"]}]}, "devices[0].ids"),
+        ({"devices": [GPU | {"count": 1, "vendor": "a/b"}]}, "devices[0].vendor"),
+        ({"devices": [GPU | {"count": 1, "unhealthy": ["x"]}]}, "devices[0].unhealthy"),
+        ({"devices": [GPU | {"count": 1}] * 2}, "devices"),
+        ({"csi_plugins": {"ebs": {"max_volumes": -1}}}, 'csi_plugins["ebs"].max_volumes'),
+    ],
+)
+def test_fault_has_its_path(fields, path):
+    assert paths(nodes_from_entries, [PLAIN | {"name": "ok"}, PLAIN | fields]) == [f"[1].{path}"]
+
+
+def test_name_or_id_is_used_once():
+    assert paths(nodes_from_entries, [PLAIN, PLAIN]) == [""]
+    assert paths(validate_nodes, [mock.node(id="x"), mock.node(id="x", cpu=0)]) == ["[1].cpu", ""]
