@@ -118,18 +118,21 @@ def _device_shortfall(fleet: Fleet, requests: Sequence[DeviceRequest]) -> Floats
 
 def networks(query: Query) -> Iterator[Verdict]:
     fleet = query.draft.fleet
-    modes = fleet.field("network_modes")
-    for mode in dict.fromkeys(each.mode or "host" for each in query.ask.group.networks):
+    for mode in dict.fromkeys([each.mode for each in query.ask.group.networks] or ["host"]):
         if mode != "none":
-            fits = modes.where(lambda offered, mode=mode: mode in offered)
-            yield Verdict(
-                "missing network",
-                fits,
-                f"the network mode {mode}",
-                lambda row: "modes " + listed(modes.at(row)),
-            )
+            yield _network_mode(fleet, mode or "host")
     for port in query.ask.group_ports:
         yield from _host_network(fleet, port)
+
+
+def _network_mode(fleet: Fleet, mode: str) -> Verdict:
+    modes = fleet.field("network_modes")
+    return Verdict(
+        "missing network",
+        fleet.remember(("mode", mode), lambda: modes.where(lambda offered: mode in offered)),
+        f"the network mode {mode}",
+        lambda row: "modes " + listed(modes.at(row)),
+    )
 
 
 def _host_network(fleet: Fleet, port: Port) -> Iterator[Verdict]:

@@ -22,7 +22,7 @@ def grant(ask: Ask, node: Node, held: Mapping[Item, int], salt: int = 0) -> Gran
     """Pick everything that is booked by name, or say what ran out first. Amounts are not judged."""
     if not ask.itemised:
         return Grant(ask.amounts)
-    taken = Taken(held)
+    taken = Taken(held, ask.ports)
     if isinstance(ports := pick_group_ports(node, ask.group_ports, taken, salt), Shortage):
         return ports
     tasks, weight = {}, 0.0

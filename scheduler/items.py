@@ -1,8 +1,9 @@
 """The named things that are taken on one node while an allocation's share is picked."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from ..structs import Port
 from ..structs.footprint import Item
 
 
@@ -18,8 +19,11 @@ class Shortage(NamedTuple):
 class Taken:
     """What others hold, and what this allocation has been given so far."""
 
-    def __init__(self, held: Mapping[Item, int]) -> None:
+    def __init__(self, held: Mapping[Item, int], ports: Sequence[Port] = ()) -> None:
+        """`ports` are all that the allocation asks for, in the group and in its tasks."""
         self._held = held
+        self.spoken_for = [port.static for port in ports]
+        """The numbers that no dynamic port may take, even before they are given."""
         self.own: dict[Item, int] = {}
 
     def __getitem__(self, item: Item) -> int:

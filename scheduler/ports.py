@@ -10,9 +10,20 @@ from .targets import reader
 from .verdict import listed
 
 
+@lru_cache(maxsize=256)
+def _reserved(text: str) -> frozenset[int] | None:
+    """None if it cannot be read, on a node that was written straight to the store."""
+    try:
+        return parse_ports(text)
+    except ValueError:
+        return None
+
+
 @lru_cache(maxsize=64)
 def _unreserved(low: int, high: int, reserved: str) -> Sequence[int]:
-    kept, span = parse_ports(reserved), range(low, high + 1)
+    kept, span = _reserved(reserved), range(low, high + 1)
+    if kept is None:
+        return ()
     return span if kept.isdisjoint(span) else [port for port in span if port not in kept]
 
 
@@ -28,7 +39,7 @@ def networks_for(node: Node, port: Port) -> list[HostNetwork]:
 def pick_group_ports(
     node: Node, ports: Sequence[Port], taken: Taken, salt: int
 ) -> list[AllocatedPort] | Shortage:
-    """Static ports go first, so that a dynamic one cannot take their numbers."""
+    """Static ports go first, so that a collision is reported before a full range."""
     given = []
     for port in sorted(ports, key=lambda each: not each.static):
         result: AllocatedPort | Shortage = Shortage(
@@ -82,20 +93,24 @@ def _pick_link(
 def _pick_port(
     node: Node, network: HostNetwork, port: Port, taken: Taken, salt: int
 ) -> AllocatedPort | Shortage:
+    if _reserved(node.reserved.ports) is None:
+        found = f'the reserved ports "{node.reserved.ports}"'
+        return Shortage("network: invalid node", "a node whose reserved ports can be read", found)
     address = network.address
     number = (
         _static(node, address, port, taken) if port.static else _dynamic(node, address, taken, salt)
     )
     if isinstance(number, Shortage):
         return number
-    if not port.ignore_collision:
+    shared = bool(port.static) and port.ignore_collision  # a dynamic port is always its own
+    if not shared:
         taken.add(("port", address, number))
     return AllocatedPort(
         label=port.label,
         value=number,
         address=address,
         to=number if port.to == -1 else port.to,
-        ignore_collision=port.ignore_collision,
+        ignore_collision=shared,
     )
 
 
@@ -115,7 +130,7 @@ def _dynamic(node: Node, address: str, taken: Taken, salt: int) -> int | Shortag
     ports = dynamic_ports(node)
     for step in range(len(ports)):
         number = ports[(salt + step) % len(ports)]
-        if not taken["port", address, number]:
+        if not taken["port", address, number] and number not in taken.spoken_for:
             return number
     found = f"too few free from {node.min_dynamic_port} to {node.max_dynamic_port}"
     return Shortage(

@@ -68,7 +68,8 @@ class _Search:
         self.held = self.held.minus(total(row.footprint for row in victims))
 
     def _taken(self, without: Sequence[AllocRow] = ()) -> Taken:
-        taken = Taken(self.held.minus(total(row.footprint for row in without)).items)
+        held = self.held.minus(total(row.footprint for row in without))
+        taken = Taken(held.items, self.ask.ports)
         taken.own = dict(self._own)
         return taken
 

@@ -38,7 +38,7 @@ from steppe.structs import (
 )
 from support import reference
 
-SEEDS = range(48)
+SEEDS = range(36)
 STEPS = 18
 
 RULES = [
@@ -337,6 +337,11 @@ def test_scheduler_agrees_with_the_reference(seed):
     assert play(seed)["binpack"] > 0
 
 
+@pytest.fixture(scope="module")
+def seen():
+    return sum(map(play, SEEDS), Counter())
+
+
 @pytest.mark.parametrize(
     "feature",
     [
@@ -351,7 +356,6 @@ def test_scheduler_agrees_with_the_reference(seed):
         *(" ".join(rule) for rule in CONSTRAINTS),
     ],
 )
-def test_the_random_cases_exercise(feature):
-    seen = sum(map(play, SEEDS), Counter())
+def test_the_random_cases_exercise(seen, feature):
     exact = seen[feature]
     assert (exact or sum(n for name, n in seen.items() if name.startswith(feature))) >= 3

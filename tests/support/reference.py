@@ -252,13 +252,12 @@ class Share:
         self.left = [each for each in self.left if each not in victims]
 
     def first_that_works(self, places, take, victims_for):
-        """Try each place as it is, and then each without its victims."""
+        """Try the places as they are, and then again without the victims for each in turn."""
         failure = None
-        for evicting in (False, True) if self.left else (False,):
+        for victims in [[], *map(victims_for, places if self.left else ())]:
             for place in places:
                 before = self.others, self.left, list(self.victims), list(self.own.ports)
-                if evicting:
-                    self.evict(victims_for(place))
+                self.evict(victims)
                 try:
                     return take(place)
                 except Exhausted as error:
@@ -401,8 +400,8 @@ def fit(node, group, others, cores_of=()):
 
 
 def fit_by_evicting(node, group, booked, outranked, penalty):
-    newest_first = sorted(outranked[::-1], key=lambda each: each.job.priority)
-    search = Share(node, booked, newest_first, penalty)
+    newest_first = outranked[::-1]
+    search = Share(node, booked, sorted(newest_first, key=lambda each: each.job.priority), penalty)
     search.take_all(group)
     scored = search.others
     search.evict_for_amounts(amounts_on(node, group))
@@ -518,6 +517,9 @@ class Run:
         """By node, as last worked out. See `best_eviction`."""
         held = [a for a in allocs if a.client_status not in ("complete", "failed", "lost")]
         self.on = {n.id: [holder_of(a, n) for a in held if a.node_id == n.id] for n in nodes}
+        self.contested = {node.id for node in nodes if self.outranked(node)}
+        self.may_evict = None
+        """Settled for a group when one of its allocations first fits nowhere."""
 
     def own(self, node, group=None):
         mine = [each for each in self.on[node.id] if each.job.key == self.job.key]
@@ -571,6 +573,11 @@ class Run:
     def outranked(self, node):
         others = [each for each in self.on[node.id] if each.job.key != self.job.key]
         return [each for each in others if each.job.priority <= self.job.priority - 10]
+
+    def could_win(self, node, group):
+        """Whether it would fit if all that it outranks were gone. Only then may it evict."""
+        rest = [each for each in self.on[node.id] if each not in self.outranked(node)]
+        return node.id in self.contested and bool(attempt(fit, node, group, rest))
 
     def penalty(self, holder):
         migrate = next(g for g in holder.job.groups if g.name == holder.group).migrate
@@ -646,7 +653,7 @@ class Run:
             found = None
             if not any(self.refusals(node, group)):
                 found = attempt(fit, node, group, self.on[node.id])
-                if not found and self.may_preempt and self.outranked(node):
+                if not found and self.may_preempt and self.could_win(node, group):
                     found = self.eviction(node, group)
             if found:
                 self.place(node, group, 0, found, self.terms(node, group, found))
@@ -659,14 +666,13 @@ class Run:
     def fill(self, group, slots):
         self.outcome.metrics[group.name] = self.metrics(group, self.nodes)
         allowed = [n for n in self.nodes if not any(lasting_refusals(n, self.job, group))]
-        may_evict = self.may_preempt and any(map(self.outranked, allowed))
-        self.evictions = {}
+        self.evictions, self.may_evict = {}, None
         for done, (index, previous) in enumerate(slots):
-            if not self.fill_slot(group, index, previous, allowed, may_evict):
+            if not self.fill_slot(group, index, previous, allowed):
                 self.fail(group, self.metrics(group, self.nodes), len(slots) - done)
                 return
 
-    def fill_slot(self, group, index, previous, allowed, may_evict):
+    def fill_slot(self, group, index, previous, allowed):
         avoid = {each.previous_node_id for each in previous.reschedule_events} if previous else ()
         if previous and previous.client_status == "failed":
             avoid.add(previous.node_id)
@@ -683,7 +689,9 @@ class Run:
         stays = previous and (group.disk.sticky or group.disk.migrate)
         choice = stays and ordinary(node for node in feasible if node.id == previous.node_id)
         choice = choice or ordinary(feasible)
-        if not choice and may_evict:
+        if not choice and self.may_evict is None:
+            self.may_evict = self.may_preempt and any(self.could_win(n, group) for n in allowed)
+        if not choice and self.may_evict:
             choice = self.best_eviction(group, allowed, feasible, best)
         if choice:
             self.place(choice[0], group, index, *choice[1:])
