@@ -83,7 +83,9 @@ def _advice(error: click.UsageError, words: Sequence[str]) -> str:
     if isinstance(error, click.NoSuchOption):
         if error.option_name == "--db":
             return "\nPut it before the command: steppe --db PATH ..."
-        typed = (word for word in words if word.startswith(error.option_name) and len(word) > 2)
+        typed = (
+            word for word in words if word.startswith(error.option_name) and word[2:3].isalpha()
+        )
         if len(error.option_name) == 2 and (word := next(typed, None)):
             return f"\nOptions take two dashes: -{word}"
     return f"\nTry `{error.ctx.command_path} --help`." if error.ctx else ""

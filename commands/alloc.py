@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..structs import Allocation, Report
+from ..structs import Allocation, ClientStatus, Report
 from ..structs.alloc import ENDED
 from ..structs.api_allocs import alloc_json, alloc_stub
 from . import alloc_views, lookup, options, store, terminal, words
@@ -26,7 +26,7 @@ def command() -> None:
 @command.command("list")
 @options.job_filter
 @options.node_filter
-@options.alloc_status
+@options.status_filter(ClientStatus)
 @options.namespace
 @options.show_all
 @options.as_json

@@ -25,7 +25,7 @@ def command() -> None:
 @command.command()
 @click.argument("job")
 @click.option(
-    "--force-reschedule", is_flag=True, help="Replace failed allocations now, whatever the limits."
+    "--force-reschedule", is_flag=True, help="Retry failures now, past any delay or limit."
 )
 @options.namespace
 @options.detach
@@ -56,11 +56,7 @@ def process() -> None:
 
 @command.command("list")
 @options.job_filter
-@click.option(
-    "--status",
-    type=click.Choice([each.value for each in EvalStatus]),
-    help="Only those with this status.",
-)
+@options.status_filter(EvalStatus)
 @options.namespace
 @options.show_all
 @options.as_json

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..structs import JobStatus, NotFound
+from ..structs import ClientStatus, JobStatus, NotFound
 from ..structs.api_jobs import explanation_json, job_stub, summary_json
 from ..structs.nomad_json import write
 from . import alloc, job_views, lookup, options, store, terminal
@@ -18,11 +18,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("job", required=False)
-@click.option(
-    "--status",
-    type=click.Choice([each.value for each in JobStatus]),
-    help="List only the jobs with this status.",
-)
+@options.status_filter(JobStatus)
 @options.namespace
 @options.show_all
 @options.as_json
@@ -62,7 +58,7 @@ def _list(
 @click.command()
 @click.argument("job")
 @options.node_filter
-@options.alloc_status
+@options.status_filter(ClientStatus)
 @options.namespace
 @options.show_all
 @options.as_json

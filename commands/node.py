@@ -59,11 +59,7 @@ def register(files: Sequence[str], detach: bool) -> None:
 
 @command.command()
 @click.argument("node", required=False)
-@click.option(
-    "--status",
-    type=click.Choice([each.value for each in NodeStatus]),
-    help="List only the nodes with this status.",
-)
+@options.status_filter(NodeStatus)
 @click.option("--pool", metavar="NAME", help="List only the nodes in this pool.")
 @click.option("--datacenter", metavar="NAME", help="List only the nodes in this datacenter.")
 @options.show_all

@@ -108,9 +108,8 @@ def set_config(check_index: int | None, detach: bool, **fields: Any) -> None:
             raise Conflict(
                 f"the configuration is at index {before.modify_index}, not {check_index}"
             )
-        old, new = map(
-            _by_flag, (before, cluster.set_scheduler_config(attrs.evolve(before, **given)))
-        )
+        after = cluster.set_scheduler_config(attrs.evolve(before, **given))
+        old, new = _by_flag(before), _by_flag(after)
         changed = {flag: value for flag, value in new.items() if value != old[flag]}
         yield Done(f"Set {words.settings(changed)}" if changed else "It was already configured so")
 

@@ -1,8 +1,10 @@
 """The options that several commands share."""
 
-import click
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Any
 
-from ..structs import ClientStatus
+import click
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the HTTP API's JSON.")
 show_all = click.option("--all", "show_all", is_flag=True, help="Do not cut long lists.")
@@ -17,8 +19,8 @@ namespace = click.option(
 )
 job_filter = click.option("--job", metavar="JOB", help="Only this job's.")
 node_filter = click.option("--node", metavar="NODE", help="Only those on this node.")
-alloc_status = click.option(
-    "--status",
-    type=click.Choice([each.value for each in ClientStatus]),
-    help="Only those with this client status.",
-)
+
+
+def status_filter(statuses: type[StrEnum]) -> Callable[..., Any]:
+    choices = click.Choice([each.value for each in statuses])
+    return click.option("--status", type=choices, help="List only those with this status.")

@@ -115,10 +115,8 @@ def _attribute(text: str) -> Json:
         return {"Bool": value, "Unit": ""}
     if isinstance(value, Fraction) and abs(value) < 2**63:
         digits = text.rstrip("BEGHKMPTWikmsz/ ")
-        number = _number(Fraction(digits))
-        return {"Int" if isinstance(number, int) else "Float": number} | {
-            "Unit": text[len(digits) :].strip()
-        }
+        number, unit = _number(Fraction(digits)), text[len(digits) :].strip()
+        return {"Int" if isinstance(number, int) else "Float": number, "Unit": unit}
     return {"String": text, "Unit": ""}
 
 

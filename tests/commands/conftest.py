@@ -1,0 +1,93 @@
+import io
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from steppe.cli import main
+from steppe.control import Cluster
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+class Shell:
+    """Runs `steppe` in this process, in an empty folder."""
+
+    def __init__(self, capsys, monkeypatch):
+        self._capsys, self._monkeypatch = capsys, monkeypatch
+
+    def __call__(self, *words, stdin=""):
+        self._monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        status = main([str(each) for each in words])
+        return Result(status, *self._capsys.readouterr())
+
+    def ok(self, *words, status=0, **options):
+        result = self(*words, **options)
+        assert (result.status, result.err) == (status, "")
+        return result.out
+
+    def json(self, *words, status=0):
+        return json.loads(self.ok(*words, "--json", status=status))
+
+    def refused(self, *words, status=1, **options):
+        """The message of a command that fails, prints no result and leaves the store alone."""
+        before = self.index()
+        result = self(*words, **options)
+        assert (result.status, result.out, self.index()) == (status, "", before)
+        assert result.err.count("Error: ") == 1
+        return result.err
+
+    def index(self):
+        if not Path("steppe.db").exists():
+            return None
+        with Cluster.open("steppe.db", create=False) as cluster:
+            return cluster.index
+
+    def nodes(self, *names, **fields):
+        usual = {"cpu": 4000, "memory": 8192, "disk": 100_000, "simulated": True}
+        entries = [{"name": name} | usual | fields for name in names]
+        return self.ok("node", "register", "-", stdin=json.dumps(entries))
+
+    def job_file(self, name="web", *, count=1, memory=256, job="", group="", task="", asks=""):
+        path = Path(f"{name}.hcl")
+        path.write_text(f"""job "{name}" {{
+          {job}
+          group "main" {{
+            count = {count}
+            {group}
+            task "app" {{
+              driver = "docker"
+              {task}
+              resources {{
+                memory = {memory}
+                {asks}
+              }}
+            }}
+          }}
+        }}""")
+        return path
+
+    def run(self, name="web", *, status=0, **fields):
+        return self.ok("job", "run", self.job_file(name, **fields), status=status)
+
+    def live(self, job="web"):
+        allocs = self.json("job", "allocs", job)
+        going = ("pending", "running")
+        return [a for a in allocs if a["DesiredStatus"] == "run" and a["ClientStatus"] in going]
+
+    @staticmethod
+    def line(text, word):
+        """The words of the first line that has this word."""
+        return next(words for line in text.splitlines() if word in (words := line.split()))
+
+
+@pytest.fixture
+def steppe(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("STEPPE_DB", raising=False)
+    return Shell(capsys, monkeypatch)
