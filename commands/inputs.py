@@ -13,7 +13,8 @@ from ..structs import Conflict, CSIVolume, HostVolume, Job, SteppeError
 T = TypeVar("T")
 Scoped = TypeVar("Scoped", bound=Job | CSIVolume | HostVolume)
 
-SAMPLES = Path(__file__).with_name("samples")
+# The hyphen keeps setuptools from taking the folder for a package.
+SAMPLES = Path(__file__).with_name("sample-files")
 
 files = click.argument(
     "files", metavar="FILE...", nargs=-1, required=True, type=click.Path(readable=False)
