@@ -42,8 +42,8 @@ def list_allocations(
     with store.reading() as snapshot:
         job_id = lookup.job_filter(snapshot, job, lookup.scope(snapshot, namespace))
         node_id = None if node is None else lookup.node(snapshot, node).id
-        rows = lookup.alloc_rows(
-            snapshot, namespace=namespace, job_id=job_id, node_id=node_id, client_status=status
+        rows = snapshot.rows_where(
+            namespace=namespace, job_id=job_id, node_id=node_id, client_status=status
         )
         if as_json:
             terminal.show_json([alloc_stub(each.full) for each in rows])

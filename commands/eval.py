@@ -90,6 +90,6 @@ def status(eval_id: str, show_all: bool, as_json: bool) -> None:
         nodes = snapshot.find_nodes("id", [found.node_id])
         eval_views.show_detail(found, nodes[0].name if nodes else found.node_id)
         job = {"namespace": found.namespace, "job_id": found.job_id}
-        if allocs := lookup.alloc_rows(snapshot, eval_id=found.id, **job):
+        if allocs := snapshot.rows_where(eval_id=found.id, **job):
             terminal.heading("Allocations")
             alloc_views.show_table(snapshot, allocs, terminal.limit(show_all), "--all shows them")

@@ -20,7 +20,6 @@ from ..structs import (
 from ..structs.faults import brief, suggest
 
 if TYPE_CHECKING:
-    from ..state.rows import AllocRow
     from ..state.snapshot import Snapshot
 
 _LISTED = 10
@@ -95,21 +94,6 @@ def node(snapshot: Snapshot, typed: str) -> Node:
 
 def allocation(snapshot: Snapshot, typed: str) -> Allocation:
     return snapshot.allocation(_full_id(snapshot, "allocation", typed, "alloc"))
-
-
-def alloc_rows(snapshot: Snapshot, **columns: str | None) -> list[AllocRow]:
-    """The allocations whose columns have these values, oldest first. None matches anything.
-
-    A row is decoded only when asked for its `full` value, so a list that is cut stays quick.
-    """
-    from ..state import schema
-    from ..state.view import SELECT_ALLOCS, matching
-
-    if columns.get("namespace") == "*":
-        del columns["namespace"]
-    given = {name: value for name, value in columns.items() if value is not None}
-    query = SELECT_ALLOCS.where(matching(schema.allocs, *given)) if given else SELECT_ALLOCS
-    return snapshot.alloc_rows(snapshot.run(query, **given).all())
 
 
 def evaluation(snapshot: Snapshot, typed: str) -> Evaluation:

@@ -56,7 +56,7 @@ def list_pools(as_json: bool) -> None:
 @command.command()
 @click.argument("name")
 @options.as_json
-def status(name: str, as_json: bool) -> None:
+def info(name: str, as_json: bool) -> None:
     """Show a pool."""
     with store.reading() as snapshot:
         pool = lookup.node_pool(snapshot, name)

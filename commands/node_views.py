@@ -9,7 +9,7 @@ from ..structs import DeviceGroup, Node
 from ..structs.api_nodes import devices_booked
 from ..structs.duration import format_duration
 from ..structs.footprint import UNUSED, Footprint, Usage
-from . import alloc_views, lookup, terminal, words
+from . import alloc_views, terminal, words
 
 if TYPE_CHECKING:
     from ..state.snapshot import Snapshot
@@ -76,7 +76,7 @@ def show_detail(snapshot: Snapshot, node: Node, limit: int | None) -> None:
         if values:
             terminal.heading(title)
             terminal.pairs({key: value or '""' for key, value in sorted(values.items())})
-    if allocs := lookup.alloc_rows(snapshot, node_id=node.id):
+    if allocs := snapshot.rows_where(node_id=node.id):
         terminal.heading("Allocations")
         alloc_views.show_table(snapshot, allocs, limit, "--all shows them")
 

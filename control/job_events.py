@@ -12,7 +12,6 @@ from ..structs import Conflict, Evaluation, InvalidJob, Job, Namespace, NodePool
 from ..structs.evaluation import evaluation_for
 from ..structs.faults import Faults, brief, suggest
 from ..structs.job_validation import prepare_job
-from . import simulated
 from .applier import canceled
 
 NewId = Callable[[], str]
@@ -44,7 +43,6 @@ def admit(snapshot: Snapshot, job: Job) -> Job | None:
     for field in ("periodic", "parameterized") if current else ():
         if (getattr(current, field) is None) != (getattr(job, field) is None):
             faults.add(field, "cannot be added to or removed from a job; purge the job first")
-    simulated.check_settings(faults, job)
     faults.raise_any(f'job "{job.id}"', InvalidJob)
     return current
 

@@ -1,63 +1,24 @@
 """The executor that Steppe plays on simulated nodes."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime, timedelta
-from typing import NamedTuple
+from datetime import datetime
 
 import attrs
 
 from ..state.timers import Timer, cancel_timers, set_timers
 from ..state.transaction import Transaction
-from ..structs import Allocation, ClientStatus, Node, NodeStatus, Report, Task, TaskGroup, TaskState
+from ..structs import Allocation, ClientStatus, Node, NodeStatus, Report, TaskState
 from ..structs.alloc import Phase, amended
-from ..structs.duration import parse_duration
-from ..structs.faults import Faults
 from ..structs.frozen import FrozenDict
-from ..structs.job import Job
+from ..structs.run_for import Ending, group_ending
 from .task_states import derive_states
 
 TIMER = "simulated"
 
 
-class _Ending(NamedTuple):
-    after: timedelta
-    task: str
-    exit_code: int
-
-
 def is_playing(node: Node | None) -> bool:
     """A simulated node that is down or cut off says nothing, like a real one."""
     return node is not None and node.simulated and node.status is NodeStatus.READY
-
-
-def check_settings(faults: Faults, job: Job) -> None:
-    """A `run_for` that cannot be read would otherwise run for ever, with no word of why."""
-    for at, group in faults.each("groups", job.groups):
-        for here, task in at.each("tasks", group.tasks):
-            here.parses("config.run_for", _task_ending, task)
-
-
-def _task_ending(task: Task) -> _Ending | None:
-    if (run_for := task.config.get("run_for")) is None:
-        return None
-    code = str(task.config.get("exit_code", 0))
-    if not code.removeprefix("-").isdecimal() or len(code) > 9:
-        raise ValueError(f'needs an exit_code that is a whole number, got "{code}"')
-    return _Ending(max(parse_duration(str(run_for)), timedelta(0)), task.name, int(code))
-
-
-def _ending(group: TaskGroup | None) -> _Ending | None:
-    """The first failure, the leader's end, or the end of the last main task: whichever is first."""
-    tasks = group.tasks if group else ()
-    try:
-        endings = [(task, _task_ending(task)) for task in tasks]
-    except ValueError:  # written straight to the store, so never checked
-        return None
-    found = [end for task, end in endings if end and (end.exit_code or task.leader)]
-    main = [end for task, end in endings if task.lifecycle is None]
-    if main and all(main):
-        found.append(max(end for end in main if end))
-    return min(found, key=lambda end: (end.after, not end.exit_code), default=None)
 
 
 class Player:
@@ -83,12 +44,12 @@ class Player:
 
 def keep_time(tx: Transaction, allocs: Iterable[Allocation]) -> None:
     """Set a timer for each running allocation that is to end, and drop those of the others."""
-    endings: dict[tuple[int, str], _Ending | None] = {}
+    endings: dict[tuple[int, str], Ending | None] = {}
     due, over = {}, []
     for alloc in allocs:
         key = id(alloc.job), alloc.group
         if key not in endings:
-            endings[key] = _ending(alloc.task_group)
+            endings[key] = group_ending(alloc.task_group)
         if (ending := endings[key]) and alloc.terminal:
             over.append(alloc.id)
         elif ending:
@@ -106,7 +67,7 @@ def endings_due(tx: Transaction, timers: Sequence[Timer]) -> list[Report]:
         row = rows.get(timer.key)
         if row is None or row.terminal or not is_playing(tx.fleet.get(row.node_id)):
             continue
-        if ending := _ending(row.full.task_group):
+        if ending := group_ending(row.full.task_group):
             states = dict(derive_states(row.full, ClientStatus.COMPLETE, timer.due))
             outcome = {"failed": bool(ending.exit_code), "exit_code": ending.exit_code}
             states[ending.task] = attrs.evolve(states[ending.task], **outcome)

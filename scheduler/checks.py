@@ -16,7 +16,7 @@ from .devices import describe, inventory, pick_devices, reads_ids
 from .items import Shortage, Taken
 from .room import hardware_column
 from .targets import is_target, matches, reader, target_column
-from .verdict import Verdict, listed
+from .verdict import Verdict, having
 
 _TRUE = re.compile("1|t|T|true|True|TRUE")
 
@@ -67,7 +67,7 @@ def _constraints(fleet: Fleet, rules: Sequence[Constraint]) -> Iterator[Verdict]
             values = (
                 (each, reader(each)(fleet.nodes[row])) for each in targets or [rule.attribute]
             )
-            return " and ".join(f"{t} not set" if v is None else f'{t} = "{v}"' for t, v in values)
+            return " and ".join(f"no {t}" if v is None else f'{t} = "{v}"' for t, v in values)
 
         yield Verdict(str(rule), matches(fleet, rule), str(rule).strip(), found)
 
@@ -83,7 +83,7 @@ def drivers(query: Query) -> Iterator[Verdict]:
 
     def found(row: int) -> str:
         node = fleet.nodes[row]
-        return "drivers " + listed(name for name in node.drivers if _has_driver(node, name))
+        return having("drivers", (name for name in node.drivers if _has_driver(node, name)))
 
     for name in dict.fromkeys(task.driver for task in query.ask.group.tasks):
         has = fleet.column(("driver", name), lambda node, name=name: _has_driver(node, name))
@@ -131,7 +131,7 @@ def _network_mode(fleet: Fleet, mode: str) -> Verdict:
         "missing network",
         fleet.remember(("mode", mode), lambda: modes.where(lambda offered: mode in offered)),
         f"the network mode {mode}",
-        lambda row: "modes " + listed(modes.at(row)),
+        lambda row: having("modes", modes.at(row)),
     )
 
 
@@ -139,7 +139,7 @@ def _host_network(fleet: Fleet, port: Port) -> Iterator[Verdict]:
     target, resolve = port.host_network, reader(port.host_network)
 
     def found(row: int) -> str:
-        return "host networks " + listed(each.name for each in fleet.nodes[row].networks)
+        return having("host networks", (each.name for each in fleet.nodes[row].networks))
 
     def rule(name: str | None) -> str:
         return f'missing host network "{name}" for port "{port.label}"'

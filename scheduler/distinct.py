@@ -44,7 +44,7 @@ def _property_verdicts(query: Query, rule: Constraint, scope: str | None) -> Ite
         f'missing property "{target}"',
         is_set,
         f"{target} to be set",
-        lambda row: f"{target} set" if is_set[row] else f"{target} not set",
+        lambda row: f"{target} set" if is_set[row] else f"no {target}",
     )
     used = np.bincount(column.codes, query.draft.counts(scope, live=True))[column.codes]
 

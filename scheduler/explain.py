@@ -116,13 +116,14 @@ class _Analysis:
         outlooks = {each.outlook for each in refusals} | (
             {Outlook.FITS} if fitting.any() else set()
         )
+        outlooks = outlooks or {Outlook.UNAVAILABLE}  # there are no nodes
         ranked = fitting.any() and not judgement.stack.ask.job.type.on_every_node
         return GroupExplanation(
             group=judgement.stack.ask.group.name,
             live=0,
             placeable=0,
             unplaced=0,
-            outlook=next((each for each in Outlook if each in outlooks), Outlook.NEVER),
+            outlook=next(each for each in Outlook if each in outlooks),
             nodes=len(nodes),
             refusals=refusals,
             nearest_miss=self._report(self._closest(refused)) if refused.any() else None,

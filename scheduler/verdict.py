@@ -32,3 +32,8 @@ def passing(rows: Mask, verdicts: Iterable[Verdict]) -> Mask:
 
 def listed(names: Iterable[str]) -> str:
     return ", ".join(names) or "none"
+
+
+def having(plural: str, names: Iterable[str]) -> str:
+    """What a node has: `drivers docker, exec`, or `no drivers`."""
+    return f"{plural} {joined}" if (joined := ", ".join(names)) else f"no {plural}"

@@ -10,7 +10,7 @@ from ..structs import CSIVolume, HostVolume, NodePlugin, VolumeRequest
 from ..structs.volume import Claim, access_mode, host_capability, is_writable, rival_writers
 from .ask import Query
 from .draft import Draft
-from .verdict import Verdict, listed
+from .verdict import Verdict, having, listed
 
 T = TypeVar("T")
 _HOST_RULE = "missing compatible host volumes"
@@ -76,7 +76,7 @@ def _host_volume(query: Query, request: VolumeRequest, source: str) -> Verdict:
             if each.node_id == node.id:
                 modes = listed(capability.access_mode for capability in each.capabilities)
                 names.append(f"{each.name} ({each.state}; namespace {each.namespace}; {modes})")
-        return "host volumes " + listed(names)
+        return having("host volumes", names)
 
     wanted = f'the host volume "{source}"' + ", writable" * (not request.read_only)
     return Verdict(_HOST_RULE, _once(draft, offering, request, source), wanted, found)
@@ -156,8 +156,8 @@ def _plugin_verdicts(
 
     def running(row: int) -> str:
         offered = fleet.nodes[row].csi_plugins.items()
-        return "plugins " + listed(
-            key + " (unhealthy)" * (not each.healthy) for key, each in offered
+        return having(
+            "plugins", (key + " (unhealthy)" * (not each.healthy) for key, each in offered)
         )
 
     present = fleet.remember((name, "present"), lambda: plugins.where(bool))

@@ -240,6 +240,11 @@ class Snapshot(View):
     def releasing(self, node_ids: Collection[str]) -> list[AllocRow]:
         return self.alloc_rows(self.run_among(_RELEASING, node_ids))
 
+    def rows_where(self, namespace: str = "*", **columns: str | None) -> list[AllocRow]:
+        """The allocations whose columns have these values, oldest first. None matches anything."""
+        query = _narrowed(SELECT_ALLOCS, s.allocs, namespace, **columns)
+        return self.alloc_rows(self.run(query).all())
+
     def allocation(self, alloc_id: str) -> Allocation:
         return _found(self.rows_by_id([alloc_id]).get(alloc_id), "allocation", alloc_id).full
 
@@ -251,13 +256,11 @@ class Snapshot(View):
         eval_id: str | None = None,
     ) -> list[Allocation]:
         """Oldest first, the terminal ones included."""
-        query = _narrowed(SELECT_ALLOCS, s.allocs, namespace, job_id=job_id, eval_id=eval_id)
-        return [row.full for row in self.alloc_rows(self.run(query).all())]
+        return [row.full for row in self.rows_where(namespace, job_id=job_id, eval_id=eval_id)]
 
     def node_allocations(self, id_or_name: str) -> list[Allocation]:
         """Those of every namespace on one node, oldest first."""
-        query = _narrowed(SELECT_ALLOCS, s.allocs, node_id=self.node(id_or_name).id)
-        return [row.full for row in self.alloc_rows(self.run(query).all())]
+        return [row.full for row in self.rows_where(node_id=self.node(id_or_name).id)]
 
     # Evaluations
 

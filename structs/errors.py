@@ -34,9 +34,9 @@ class InvalidInput(SteppeError, ValueError):
     """A value with one or more faults, all of them listed."""
 
     def __init__(self, subject: str, faults: Iterable[Fault]) -> None:
-        self.subject = subject
-        self.faults = tuple(faults)
-        super().__init__(subject, self.faults)
+        self.subject = _printable(subject)
+        self.faults = tuple(Fault(*map(_printable, each)) for each in faults)
+        super().__init__(self.subject, self.faults)
 
     def __str__(self) -> str:
         count = len(self.faults)
@@ -46,3 +46,8 @@ class InvalidInput(SteppeError, ValueError):
 
 class InvalidJob(InvalidInput):
     """A job that cannot be registered."""
+
+
+def _printable(text: str) -> str:
+    """A fault quotes its input, in which JSON allows half of a surrogate pair."""
+    return text.encode(errors="backslashreplace").decode()

@@ -93,26 +93,30 @@ class GroupExplanation:
             lines.append("  there are no nodes; register some")
         if self.node:
             lines += _node_lines("node", self.node, self.node.findings)
-        elif self.unplaced or not self.live + self.placeable:
+        elif self.unplaced or self._runs_nowhere:
             lines += [f"  {each}" for each in self.refusals]
             if miss := self.nearest_miss:
-                lines += _node_lines(
-                    "nearest miss:", miss, [f for f in miss.findings if not f.fits]
-                )
+                failed = [each for each in miss.findings if not each.fits]
+                told = [each.finding for each in self.refusals if each.closest == miss.node_name]
+                lines += _node_lines("nearest miss:", miss, [] if failed == told else failed)
         elif self.best:
             ranked = (f"{n.node_name} ({n.scores['normalized-score']:.3f})" for n in self.best)
             lines.append(f"  the best nodes for one more: {', '.join(ranked)}")
         return "\n".join(lines)
 
+    @property
+    def _runs_nowhere(self) -> bool:
+        return not (self.live or self.placeable) and self.outlook is not Outlook.FITS
+
     def _heading(self) -> str:
-        parts = [f"{self.live} placed"]
-        parts += [f"{self.placeable} more would be placed now"] * bool(self.placeable)
+        parts = [f"{self.live:,} placed"]
+        parts += [f"{self.placeable:,} more would be placed now"] * bool(self.placeable)
         if self.unplaced:
-            parts.append(f"{self.unplaced} cannot be placed ({self.outlook})")
-        elif self.live or self.placeable:
-            parts.append("none is waiting")
+            parts.append(f"{self.unplaced:,} cannot be placed ({self.outlook})")
+        elif self._runs_nowhere:
+            parts.append(f"and no node can take one ({self.outlook})")
         else:
-            parts.append(f"none is waiting ({self.outlook})")
+            parts.append("none is waiting")
         return f'group "{self.group}": {", ".join(parts)}'
 
 

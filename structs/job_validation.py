@@ -17,6 +17,7 @@ from .node import MAX_PORT
 from .packing import pack
 from .reading import free_form
 from .rule_validation import check_affinity, check_constraint, check_spread
+from .run_for import task_ending
 from .service_validation import check_services
 from .volume import ATTACHMENT_MODES, CSI_ACCESS_MODES, HOST_ACCESS_MODES
 
@@ -204,6 +205,7 @@ def _check_task(at: Faults, group: TaskGroup, task: Task) -> None:
     at.name("driver", task.driver)
     at.parses("config", free_form, task.config)
     at.parses("extra", free_form, task.extra)
+    at.parses("config.run_for", task_ending, task)
     policies.at_least(at, "kill_timeout", task.kill_timeout)
     if task.lifecycle:
         at.one_of("lifecycle.hook", task.lifecycle.hook, ("prestart", "poststart", "poststop"))

@@ -11,7 +11,7 @@ from cattrs.gen import make_dict_structure_fn
 from . import job as j
 from . import limits
 from .duration import from_nanoseconds, to_nanoseconds
-from .errors import Fault, InvalidInput
+from .errors import InvalidInput
 from .faults import Faults
 from .frozen import thaw
 from .reading import Hook, expect, read, register_enums, strict_converter, whole_number
@@ -149,14 +149,8 @@ def read_value(
     """The value, or an error that lists every field of the wrong type."""
     faults = Faults()
     if (value := read(converter, plain, kind, faults)) is None:
-        found = (Fault(*map(_printable, each)) for each in faults.found)
-        raise error(_printable(subject), dict.fromkeys(found))
+        raise error(subject, dict.fromkeys(faults.found))
     return value
-
-
-def _printable(text: str) -> str:
-    """A fault quotes its input, in which JSON allows half of a surrogate pair."""
-    return text.encode(errors="backslashreplace").decode()
 
 
 def unix_nanoseconds(moment: datetime | None) -> int:

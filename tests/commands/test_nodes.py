@@ -76,12 +76,12 @@ def test_pools(steppe):
         'node_pool "gpu" {\nscheduler_config { scheduler_algorithm = "spread" }\n}'
     )
     assert "created" in steppe.ok("node", "pool", "apply", "p.hcl")
-    pool = steppe.json("node", "pool", "status", "gpu")
+    pool = steppe.json("node", "pool", "info", "gpu")
     assert pool["SchedulerConfiguration"]["SchedulerAlgorithm"] == "spread"
     assert "updated" in steppe.ok("node", "pool", "apply", "-", stdin=json.dumps(pool))
     steppe.nodes("a", pool="gpu")
     assert steppe.line(steppe.ok("node", "pool", "list"), "gpu")[:3] == ["gpu", "1", "spread"]
-    assert "spread" in steppe.ok("node", "pool", "status", "gpu")
+    assert "spread" in steppe.ok("node", "pool", "info", "gpu")
     assert "in use" in steppe.refused("node", "pool", "delete", "gpu")
     steppe.ok("node", "purge", "a")
     steppe.ok("node", "pool", "delete", "gpu")

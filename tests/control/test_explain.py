@@ -20,7 +20,6 @@ def test_it_tells_never_from_full_now_and_names_the_nearest_miss(cluster):
         "  2 nodes are full now (cpu): wants 3,000 MHz; "
         "the closest, y, has 1,500 of 4,000 MHz free",
         "  nearest miss: y (full now)",
-        "    NO  cpu: wants 3,000 MHz; found 1,500 of 4,000 MHz free",
     ]
 
 
@@ -32,7 +31,12 @@ def on_port(number):
     ("fields", "outlook", "title", "found"),
     [
         ({"constraints": [Constraint("${meta.disk}", "=", "ssd")]}, "NEVER", "constraint", "hdd"),
-        ({"constraints": [Constraint("${meta.x}", "=", "y")]}, "NEVER", "constraint", "not set"),
+        (
+            {"constraints": [Constraint("${meta.x}", "=", "y")]},
+            "NEVER",
+            "constraint",
+            "no ${meta.x}",
+        ),
         ({"datacenters": ["eu-*"]}, "NEVER", "datacenter", "dc1"),
         ({"devices": [DeviceRequest("gpu", 4)]}, "NEVER", "devices", "2 x nvidia/gpu/A100"),
         ({"devices": [DeviceRequest("gpu", 2)]}, "FULL", "devices", "1 of 2 free"),

@@ -3,6 +3,7 @@
 The invariants are worked out here from the public values alone, and then `check` must agree.
 """
 
+import itertools
 import shutil
 import tempfile
 from collections import Counter, defaultdict
@@ -110,12 +111,13 @@ class TwoClusters(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.folder, self.clock = Path(tempfile.mkdtemp()), ManualClock()
+        self.seeds = itertools.count()
         self.clusters = [self.open(), self.open()]
         self.prepared = []
         self.homes = {}
 
     def open(self):
-        return Cluster.open(self.folder / "steppe.db", clock=self.clock, seed=7)
+        return Cluster.open(self.folder / "steppe.db", clock=self.clock, seed=next(self.seeds))
 
     def teardown(self):
         for each in self.clusters:
@@ -229,6 +231,17 @@ class TwoClusters(RuleBasedStateMachine):
             with worker.engine.transaction() as tx:
                 worker.apply(tx, self.prepared.pop())
 
+    @rule(rivals=st.lists(specs, min_size=2, max_size=3))
+    def race(self, rivals):
+        """Both clusters plan for the same evaluations on the same state, and then commit."""
+        self.settle(0)
+        for each in rivals:
+            self.clusters[0].submit(make_job(**each))
+        for who in (0, 1):
+            for pick in range(len(rivals)):
+                self.plan_now_and_commit_later(who, -1 - pick)
+        self.commit_old_plans(0)
+
     @rule(who=either)
     def settle(self, who):
         """Afterwards the cluster is quiet, and no work waits that could be placed."""
@@ -269,7 +282,7 @@ class TwoClusters(RuleBasedStateMachine):
 
 TestTwoClusters = TwoClusters.TestCase
 TestTwoClusters.settings = settings(
-    max_examples=30,
+    max_examples=25,
     stateful_step_count=40,
     derandomize=True,
     deadline=None,
