@@ -80,3 +80,9 @@ def test_fault_has_its_path(fields, path):
 def test_name_or_id_is_used_once():
     assert paths(nodes_from_entries, [PLAIN, PLAIN]) == [""]
     assert paths(validate_nodes, [mock.node(id="x"), mock.node(id="x", cpu=0)]) == ["[1].cpu", ""]
+
+
+def test_a_fault_that_quotes_half_a_surrogate_pair_can_be_printed():
+    with pytest.raises(InvalidInput) as caught:
+        nodes_from_entries([{"name": "a", "cpu": "\ud800", "\udc00": 1}])
+    assert b'got "\\ud800"' in str(caught.value).encode()
