@@ -5,12 +5,14 @@ from typing import Any
 from ..structs import Allocation, ClientStatus, DesiredStatus
 from ..structs.alloc import ENDED, amended
 
-_PLANNED = ("job", "eval_id", "history", "next_allocation", "follow_up_eval_id")
+_NOTES = ("history", "next_allocation", "follow_up_eval_id")
 
 
 def merged(stored: Allocation, planned: Allocation) -> Allocation:
     """Its node and resources stay, and so does whatever was reported since the snapshot."""
-    fields: dict[str, Any] = {name: getattr(planned, name) for name in _PLANNED}
+    fields: dict[str, Any] = {name: getattr(planned, name) for name in _NOTES}
+    if planned.desired_status == DesiredStatus.RUN:
+        fields |= {"job": planned.job, "eval_id": planned.eval_id}
     ended = stored.client_status in ENDED
     if stored.desired_status is DesiredStatus.RUN and planned.desired_status != DesiredStatus.RUN:
         fields |= {

@@ -13,7 +13,7 @@ from ..state.nodes import delete_node, save_nodes
 from ..state.transaction import Transaction
 from ..structs import Conflict, Job, JobType, Node, NodeStatus, Trigger
 from ..structs.evaluation import evaluation_for
-from ..structs.footprint import Overage, Usage, overages
+from ..structs.footprint import Item, Overage, Usage, overages
 from ..structs.node import derived_id
 from . import simulated
 from .reports import apply_reports
@@ -56,12 +56,32 @@ def _namesake(node: Node, known: Node | None) -> Node | None:
 def _check_room(tx: Transaction, nodes: Sequence[Node]) -> None:
     usage = tx.usage_of([node.id for node in nodes])
     for node in (each for each in nodes if each.id in usage):
+        if problem := _renamed(tx.fleet.get(node.id), node, usage[node.id]):
+            raise Conflict(f'node "{node.name}" {problem}; stop the allocations that hold it first')
         if over := _lost_room(tx.fleet.get(node.id), node, usage[node.id]):
             amounts = f"{over[0].used:,} in use, {over[0].capacity:,} offered"
             raise Conflict(
                 f'node "{node.name}" would have too little ({over[0].what}: {amounts}); '
                 "stop some of its allocations first"
             )
+
+
+def _renamed(old: Node | None, new: Node, usage: Usage) -> str:
+    """Under another name, what is held would look free. A device may vanish, but not be swapped."""
+    before, after = _device_items(old), _device_items(new)
+    arrived = {kind for item, kind in after.items() if item not in before}
+    for item in usage.held.items:
+        kind, where, which = item
+        if kind == "port" and all(each.address != where for each in new.networks):
+            return f"would lose the address {where}, on which port {which} is in use"
+        if kind == "device" and item not in after and where.startswith(tuple(arrived)):
+            return f"would replace the device {which} of {where}, which is in use"
+    return ""
+
+
+def _device_items(node: Node | None) -> dict[Item, str]:
+    groups = node.devices if node else ()
+    return {("device", g.key, each.id): g.kind for g in groups for each in g.instances}
 
 
 def _lost_room(old: Node | None, new: Node, usage: Usage) -> list[Overage]:

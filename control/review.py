@@ -57,10 +57,18 @@ class Review:
         part.placed = [each for each in listed if not each.create_index] if wanted else []
         if any(each.node_id != node_id for each in (*part.changed, *part.placed)):
             part.rejection = "an allocation is listed under another node"
+        if any(self._has_moved_on(each) for each in victims):
+            part.rejection = "a victim has changed since the snapshot"
         if is_playing(self._tx.fleet.get(node_id)):
             part.changed = [self._player.play(each) for each in part.changed]
             part.placed = [self._player.play(each) for each in part.placed]
         return part
+
+    def _has_moved_on(self, victim: Allocation) -> bool:
+        """Its own job's plan may have raised its priority, or added to its history."""
+        stored = self.before[victim.id].full
+        facts = [(each.job.job_modify_index, each.history) for each in (stored, victim)]
+        return facts[0] != facts[1]
 
     def _reject_dependents(self) -> bool:
         """A successor must not start while the stop of its predecessor is rejected."""

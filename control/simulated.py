@@ -1,7 +1,7 @@
 """The executor that Steppe plays on simulated nodes."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import attrs
 
@@ -54,9 +54,14 @@ def keep_time(tx: Transaction, allocs: Iterable[Allocation]) -> None:
             over.append(alloc.id)
         elif ending:
             starts = (each.started_at for each in alloc.task_states.values() if each.started_at)
-            due[alloc.id] = min(starts, default=tx.now) + ending.after
+            due[alloc.id] = min(starts, default=tx.now) + max(ending.after, _least_run(alloc))
     set_timers(tx, TIMER, due)
     cancel_timers(tx, TIMER, over)
+
+
+def _least_run(alloc: Allocation) -> timedelta:
+    """A service that ended in no time would be replaced without end, at one instant."""
+    return timedelta(milliseconds=0 if alloc.job.type.finishes else 1)
 
 
 def endings_due(tx: Transaction, timers: Sequence[Timer]) -> list[Report]:

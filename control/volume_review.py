@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..state.snapshot import Snapshot
 from ..structs import Allocation, CSIVolume
 from ..structs.alloc import Phase
-from ..structs.volume import Claim, access_mode, claims_of, is_writable, rival_writers
+from ..structs.volume import SHARED, Claim, access_mode, claims_of, is_writable, rival_writers
 from .node_review import Part
 
 
@@ -18,6 +18,7 @@ class VolumeReview:
         self._claims: dict[tuple[str, str, str], list[Claim]] = {}
         self._attached: dict[str, dict[str, set[tuple[str, str]]]] = {}
         self._volumes: dict[tuple[str, str], CSIVolume | None] = {}
+        self._shared: set[tuple[tuple[str, str], str]] = set()
         self.waits: dict[str, list[str]] = {}
         """By new allocation, the stopped writers that must end before it starts."""
 
@@ -54,9 +55,11 @@ class VolumeReview:
             return f"missing CSI Volume {claim.source}"
         if not self._attach(volume, claim.node_id):
             return f"CSI plugin {volume.plugin_id} cannot attach another volume"
+        if not claim.write or (key, claim.access_mode) in self._shared:
+            return ""
         claims = self._claims_on(claim)
-        mode = access_mode(volume, claims, claim.access_mode)
-        if not claim.write or mode == "multi-node-multi-writer":
+        if (mode := access_mode(volume, claims, claim.access_mode)) == SHARED:
+            self._shared.add((key, claim.access_mode))
             return ""
         rivals = rival_writers(mode, claims, claim.job_id)
         if not is_writable(mode) or any(each.alloc_id not in self._stopped for each in rivals):

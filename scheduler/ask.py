@@ -2,7 +2,16 @@
 
 from typing import NamedTuple
 
-from ..structs import AllocatedResources, AllocatedTask, Job, Node, SchedulerConfig, Task, TaskGroup
+from ..structs import (
+    AllocatedResources,
+    AllocatedTask,
+    Job,
+    Node,
+    SchedulerConfig,
+    Task,
+    TaskGroup,
+    VolumeRequest,
+)
 from ..structs.alloc import peak
 from ..structs.footprint import Footprint
 from .draft import Draft
@@ -66,3 +75,8 @@ class Query(NamedTuple):
     number: int = 0
     """The index in the allocation's name."""
     replacing: bool = False
+
+    def volumes(self, kind: str) -> list[tuple[VolumeRequest, str]]:
+        """The requests for `host` or `csi` volumes, each with its source for this allocation."""
+        requests = self.ask.group.volumes.values()
+        return [(each, each.source_for(self.number)) for each in requests if each.type == kind]

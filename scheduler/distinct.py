@@ -22,11 +22,21 @@ def _rules(query: Query, operator: str) -> Iterator[tuple[Constraint, str | None
 def distinct_hosts(query: Query) -> Iterator[Verdict]:
     for rule, scope in _rules(query, "distinct_hosts"):
         if rule.value not in _OFF and not query.ask.job.type.on_every_node:
-            counts = query.draft.counts(scope, live=False)
-            wanted = f"no other allocation of this {'group' if scope else 'job'}"
-            yield Verdict(
-                "distinct_hosts", counts == 0, wanted, lambda row, c=counts: f"{c[row]} there"
-            )
+            yield from _host_verdicts(query, scope)
+
+
+def _host_verdicts(query: Query, scope: str | None) -> Iterator[Verdict]:
+    live, proposed = (query.draft.counts(scope, live=each) for each in (True, False))
+    wanted = f"no other allocation of this {'group' if scope else 'job'}"
+    yield Verdict("distinct_hosts", live == 0, wanted, lambda row: f"{live[row]} there")
+    if not (clear := (proposed == 0) | (live > 0)).all():
+        yield Verdict(
+            "distinct_hosts",
+            clear,
+            wanted,
+            lambda row: f"{proposed[row] - live[row]} still stopping",
+            False,
+        )
 
 
 def distinct_property(query: Query) -> Iterator[Verdict]:

@@ -21,7 +21,8 @@ from ..structs import (
 )
 from ..structs.alloc import Phase, amended
 from ..structs.footprint import Usage
-from ..structs.volume import Claim, claims_of
+from ..structs.volume import claims_of
+from .claims import ClaimBook
 from .interface import Context
 
 
@@ -49,13 +50,10 @@ class Draft:
             self._count_stored(stored, 1)
 
         self.released: set[str] = set()
-        self.new_claims: dict[tuple[str, str], list[Claim]] = {}
-        """By type and source."""
+        self.claims = ClaimBook(snapshot)
         self.preempted: Counter[tuple[str, str, str]] = Counter()
         self.evicting_on: set[str] = set()
         self.follow_ups: list[Evaluation] = []
-        self.memo: dict[Any, Any] = {}
-        """What checks have read from the snapshot."""
         self._placed: defaultdict[str, list[Allocation]] = defaultdict(list)
         self._updates: dict[str, Allocation] = {}
         self._stopped: dict[str, Allocation] = {}
@@ -92,6 +90,9 @@ class Draft:
             self._count(stored.group, row, change, not stored.terminal)
 
     def _shift(self, stored: AllocRow, change: int) -> None:
+        group = stored.job.group(stored.group)
+        if group and group.volumes and stored.phase != Phase.GONE:
+            self.claims.note(claims_of(stored.full), change)
         if (row := self.fleet.rows.get(stored.node_id)) is not None:
             self.usage[row] = shifted(self.usage[row], stored.footprint, stored.phase, change)
             self.touched.append(row)
@@ -140,8 +141,8 @@ class Draft:
         self.touched.append(row)
         self._count(alloc.group, row, 1, True)
         self._placed[alloc.node_id].append(alloc)
-        for claim in claims_of(alloc) if has_volumes else ():
-            self.new_claims.setdefault((claim.type, claim.source), []).append(claim)
+        if has_volumes:
+            self.claims.note(claims_of(alloc), 1)
 
     def plan(self, evaluation: Evaluation, **fields: Any) -> Plan:
         allocations = _by_node(self._updates)

@@ -22,6 +22,7 @@ from ..structs.explanation import (
 )
 from ..structs.footprint import AMOUNTS
 from .draft import Draft
+from .failure_notes import failure_notes
 from .interface import Context, Scheduler
 from .judgement import Judgement
 from .ranking import Ranking
@@ -57,11 +58,17 @@ def schedule_and_explain(
     draft = Draft(context)
     live = Counter(each.group for each in draft.rows if not each.terminal)
     placeable = Counter(each.group for each in plan.placed if not each.create_index)
+    ending = {each.id for each in plan.stopped}
     groups = [
         attrs.evolve(
             witnessed.get(group.name)
             or _Analysis(Judgement(Stack(draft, job, group))).explanation(row),
             live=live[group.name],
+            notes=list(
+                failure_notes(
+                    job, group, [r for r in draft.rows if r.id not in ending], context.now
+                )
+            ),
             placeable=0 if job.is_parent else placeable[group.name],
             unplaced=0 if job.is_parent else plan.evaluation.queued.get(group.name, 0),
         )
@@ -116,7 +123,7 @@ class _Analysis:
         outlooks = {each.outlook for each in refusals} | (
             {Outlook.FITS} if fitting.any() else set()
         )
-        outlooks = outlooks or {Outlook.UNAVAILABLE}  # there are no nodes
+        outlooks = outlooks or {Outlook.FITS if nodes else Outlook.UNAVAILABLE}
         ranked = fitting.any() and not judgement.stack.ask.job.type.on_every_node
         return GroupExplanation(
             group=judgement.stack.ask.group.name,
@@ -175,13 +182,24 @@ class _Analysis:
             if finding.title not in refused:
                 findings.append(finding)
         failures = (each.outlook for each in self._reasons if not each.verdict.fits[row])
+        stack = self._judgement.stack
+        live = stack.draft.counts(stack.ask.group.name, live=True)
         outlook = next(failures, Outlook.FITS)
-        return NodeReport(node_id=node.id, node_name=node.name, outlook=outlook, findings=findings)
+        return NodeReport(
+            node_id=node.id,
+            node_name=node.name,
+            outlook=outlook,
+            live=int(live[row]),
+            findings=findings,
+        )
 
     def _room_findings(self, row: int) -> list[Finding]:
         too_small = [self._finding(v, row, True) for v in self._empty if not v.fits[row]]
         lasting = {each.title for each in too_small}
-        others = (self._finding(verdict, row, False) for verdict in self._room)
+        others = [self._finding(verdict, row, False) for verdict in self._room]
+        if stopping := self._judgement.stack.draft.usage[row].releasing.allocs:
+            note = f" ({stopping} stopped there, not yet confirmed)"
+            others = [f if f.fits else attrs.evolve(f, found=f.found + note) for f in others]
         # A verdict on ports, devices or cores speaks only of the nodes that it refuses.
         shown = (each for each in others if not each.fits or each.title in AMOUNTS)
         return too_small + [each for each in shown if each.title not in lasting]

@@ -18,7 +18,7 @@ _SHARING_WINDOW = timedelta(seconds=5)
 
 
 class GenericScheduler:
-    """For service jobs. How a job is treated follows from its own type."""
+    """For service jobs. It treats a batch job as `BatchScheduler` does."""
 
     attempts = 5
 

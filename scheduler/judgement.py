@@ -78,7 +78,7 @@ class Judgement:
         if not self._could_fit:
             return Wait(needs_node=True, shape=shape)
         # Free room is not all there is to it: a victim or a claim elsewhere may decide.
-        if frees_room or stack.varies or stack.may_preempt:
+        if frees_room or stack.looks_elsewhere or stack.may_preempt:
             return Wait(shape=shape)
         return Wait(cpu=ask.cpu, memory=ask.memory, disk=ask.disk, shape=shape)
 

@@ -8,7 +8,6 @@ import attrs
 
 from ..state.rows import AllocRow
 from ..structs import (
-    Allocation,
     EvalStatus,
     Evaluation,
     GroupChanges,
@@ -18,6 +17,7 @@ from ..structs import (
     RescheduleEvent,
     Trigger,
 )
+from ..structs.alloc import allocation_from
 from ..structs.evaluation import Wait
 from ..structs.frozen import FrozenDict
 from .changes import Changes
@@ -98,21 +98,23 @@ class Run:
         events: tuple[RescheduleEvent, ...] = (),
     ) -> None:
         node, group = self.draft.fleet.nodes[fit.row], stack.ask.group
-        alloc = Allocation(
-            id=alloc_id,
-            name=name,
-            job=stack.ask.job,
-            group=group.name,
-            node_id=node.id,
-            node_name=node.name,
-            eval_id=self.context.evaluation.id,
-            resources=fit.resources,
-            metrics=metrics,
-            scores=FrozenDict(scores),
-            previous_allocation=previous.id if previous else "",
-            reschedule_events=events,
-            preempted_allocations=tuple(each.id for each in fit.victims) if fit.victims else (),
-        )
+        fields = {
+            "id": alloc_id,
+            "name": name,
+            "job": stack.ask.job,
+            "group": group.name,
+            "node_id": node.id,
+            "node_name": node.name,
+            "eval_id": self.context.evaluation.id,
+            "resources": fit.resources,
+            "metrics": metrics,
+            "scores": FrozenDict(scores),
+        }
+        if previous:
+            fields |= {"previous_allocation": previous.id, "reschedule_events": events}
+        if fit.victims:
+            fields["preempted_allocations"] = tuple(each.id for each in fit.victims)
+        alloc = allocation_from(fields)
         if fit.victims is not None:
             self.draft.evict(fit.victims, alloc)
             self.changes.counts[group.name]["preemptions"] += len(fit.victims)

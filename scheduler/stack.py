@@ -9,9 +9,11 @@ import numpy as np
 
 from ..state.rows import AllocRow
 from ..structs import Job, TaskGroup
-from . import checks, distinct, volume_checks
+from . import checks, distinct
 from .ask import Ask, Query
+from .csi_volumes import csi_volumes
 from .draft import Draft
+from .host_volumes import host_volumes
 from .verdict import Verdict, passing
 
 Check = Callable[[Query], Iterable[Verdict]]
@@ -26,8 +28,8 @@ FIXED: tuple[Check, ...] = (
 """Judged once for a group."""
 
 VARYING: tuple[Check, ...] = (
-    volume_checks.host_volumes,
-    volume_checks.csi_volumes,
+    host_volumes,
+    csi_volumes,
     distinct.distinct_hosts,
     distinct.distinct_property,
 )
@@ -52,6 +54,8 @@ class Stack:
         )
         self._varying = [check for check in VARYING if list(check(query))]
         self.varies = bool(self._varying)
+        self.looks_elsewhere = bool(set(self._varying) - {distinct.distinct_hosts})
+        """Whether what happens on one node can change the answer for another."""
         self.may_preempt = draft.config.preempts(job.type)
 
     def varying(self, number: int = 0, *, replacing: bool = False) -> list[Verdict]:

@@ -27,7 +27,7 @@ _REFUSED = (
 
 
 class SystemScheduler:
-    """For system jobs. How a job is treated follows from its own type."""
+    """For system jobs. It treats a sysbatch job as `SysbatchScheduler` does."""
 
     attempts = 5
     _refused: tuple[Trigger, ...] = (*_REFUSED, Trigger.PERIODIC_JOB)
@@ -108,13 +108,15 @@ class _SystemRun(Run):
         missed, present = np.zeros(len(fleet), np.int64), np.zeros(len(fleet), bool)
         for name, cover in coverage.items():
             covered, emptied = _mask(fleet, cover.covered), _mask(fleet, cover.emptied)
-            covered |= self._cover(stack, name, cover.ended, stack.candidates & ~covered)
+            # A node that had no room for one copy has none for the next.
+            targets = stack.candidates & ~covered
+            covered |= self._cover(stack, name, cover.ended, targets & (missed == 0))
             missed += ~covered
             present |= covered & ~emptied
             self._left_a_gap |= bool((emptied & stack.allowed).any())
         if not (stack.candidates & (missed > 0)).any():
-            if coverage and not present.any() and self.context.witness:
-                self.context.witness(Judgement(stack))
+            if coverage and self.context.witness:
+                self.context.witness(Judgement(stack, among=missed > 0))
             return
         judgement = Judgement(stack, among=missed > 0)
         if exhausted := int(missed[judgement.exhausted].sum()):
@@ -124,6 +126,8 @@ class _SystemRun(Run):
             self.fail(judgement, exhausted)
         elif not (present & checks.readiness(fleet).fits).any():
             self.fail(judgement, 0)
+        elif self.context.witness:
+            self.context.witness(judgement)
 
     def _cover(self, stack: Stack, name: str, ended: Mapping[str, AllocRow], targets: Mask) -> Mask:
         """Place one allocation on each of these nodes that can take it, and say which could."""

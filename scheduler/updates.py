@@ -4,6 +4,7 @@ from typing import Any
 
 from ..structs import Job, Network, Task, TaskGroup
 from ..structs.defaults import services_of
+from ..structs.frozen import exact
 from ..structs.nomad_json import lookup
 
 _TASK_EXTRAS = (
@@ -35,7 +36,7 @@ def group_essence(job: Job, group: TaskGroup) -> dict[str, Any]:
 def task_essence(job: Job, group: TaskGroup, task: Task) -> dict[str, Any]:
     wants = task.resources
     return {
-        "process": (task.driver, task.user, task.config, task.env),
+        "process": (task.driver, task.user, exact(task.config), task.env),
         # When a task runs decides how much the group books.
         "lifecycle": task.lifecycle,
         "meta": {**job.meta, **group.meta, **task.meta},

@@ -1,5 +1,6 @@
 """The state store."""
 
+from .snapshot import Change
 from .store import StateStore
 
-__all__ = ["StateStore"]
+__all__ = ["Change", "StateStore"]

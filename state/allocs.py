@@ -34,16 +34,19 @@ _ADD_STICKY = s.upsert(s.sticky_claims)
 
 
 class _Once(Generic[T]):
-    """Encode each object once, however many allocations share it."""
+    """Encode each object once, however many allocations share it.
+
+    The driver binds a bytearray directly, but looks for an adapter for each `bytes`.
+    """
 
     def __init__(self, encode: Callable[[T], bytes]) -> None:
         self._encode = encode
-        self._known: dict[int, bytes] = {}
+        self._known: dict[int, bytearray] = {}
 
-    def __call__(self, value: T) -> bytes:
+    def __call__(self, value: T) -> bytearray:
         known = self._known.get(id(value))
         if known is None:
-            known = self._known[id(value)] = self._encode(value)
+            known = self._known[id(value)] = bytearray(self._encode(value))
         return known
 
 
@@ -131,7 +134,7 @@ def _save_rows(
                 spec(job),
                 metrics(alloc.metrics),
                 resources(alloc.resources),
-                pack_body(alloc),
+                bytearray(pack_body(alloc)),
             )
             if old:
                 changed.append((*row, old.seq))

@@ -2,15 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import attrs
 import sqlalchemy as sa
 
-from ..structs import Fault, GroupSummary, Node
+from ..structs import Fault, GroupSummary, Node, StoreError
 from ..structs.alloc import ENDED, Phase
 from ..structs.footprint import UNUSED, Usage, overages, total
-from ..structs.volume import Claim, access_mode, claims_of
+from ..structs.volume import SHARED, Claim, access_mode, claims_of
 from . import schema as s
 from .allocs import shifted
 from .rows import AllocRow, unpack_usage
@@ -60,13 +61,12 @@ def audit(snapshot: Snapshot) -> list[Fault]:
     # The other checks follow references, so they need them whole.
     if broken := [*_file(snapshot), *_references(snapshot)]:
         return broken
-    holders = snapshot.alloc_rows(snapshot.run(_HOLDERS).all())
-    return [
-        *_nodes(snapshot, holders),
-        *_volumes(snapshot, holders),
-        *_names(holders),
-        *_jobs(snapshot),
-    ]
+    try:
+        holders = snapshot.alloc_rows(snapshot.run(_HOLDERS).all())
+        checks = (_nodes(snapshot, holders), _volumes(snapshot, holders), _names(holders))
+        return [*chain(*checks), *_jobs(snapshot)]
+    except StoreError as error:
+        return [Fault("database file", str(error))]
 
 
 def _file(snapshot: Snapshot) -> Iterator[Fault]:
@@ -123,8 +123,8 @@ def _volumes(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
     )
     for (namespace, source), count in sorted(writers.items()):
         if count > 1 and (volume := snapshot.find_csi_volume(namespace, source)):
-            mode = access_mode(volume, snapshot.claims("csi", source, namespace), "")
-            if mode != "multi-node-multi-writer":
+            live = (c for c in snapshot.claims("csi", source, namespace) if not c.releasing)
+            if (mode := access_mode(volume, [c for c in live if c.write], SHARED)) != SHARED:
                 yield Fault(f"volume {source} in {namespace}", f"{count} writers, but it is {mode}")
     sole = Counter(
         (c.node_id, c.source)

@@ -53,6 +53,8 @@ def _file_of(location: Location) -> str:
         raise StoreError("the store's URL cannot be read; write sqlite:///PATH") from None
     if url.get_backend_name() != "sqlite":
         raise StoreError(f"a store must be SQLite, not {url.get_backend_name()}")
+    if url.query:
+        raise StoreError(f"the store's URL takes no options, got {', '.join(url.query)}")
     return url.database or ":memory:"
 
 
@@ -94,11 +96,13 @@ class Database:
         if not create and not os.path.exists(self._path):  # noqa: PTH110
             raise missing
         with self._connection() as link:
-            if _patiently(lambda: self._is_ours(link)):
-                return
-            if not create:
+            exists = _patiently(lambda: self._is_ours(link))
+            if not (exists or create):
                 raise missing
+            # Also for one that exists: a copy made by VACUUM INTO is in another mode.
             _patiently(lambda: link.exec_driver_sql("PRAGMA journal_mode = WAL").all())
+            if exists:
+                return
             _patiently(lambda: link.exec_driver_sql("BEGIN IMMEDIATE"))
             if not self._is_ours(link):
                 schema.metadata.create_all(link)

@@ -18,7 +18,7 @@ from ..structs import (
     PlacementMetrics,
     TaskState,
 )
-from ..structs.alloc import Phase, name_index
+from ..structs.alloc import Phase, allocation_from, name_index
 from ..structs.footprint import NOTHING, Footprint, Usage
 from ..structs.frozen import EMPTY, freeze
 from ..structs.packing import converter, pack_plain, unpack, unpack_plain
@@ -41,6 +41,11 @@ _body_of = make_dict_unstructure_fn(
     **{name: override(omit=True) for name in _IN_COLUMNS},  # pyright: ignore[reportArgumentType]
 )
 _BODY_TYPES = {each.name: each.type for each in attrs.fields(Allocation)}
+_BODY_READERS = {
+    name: converter.get_structure_hook(kind)
+    for name, kind in _BODY_TYPES.items()
+    if name not in _IN_COLUMNS
+}
 _DESIRED = {each.value: each for each in DesiredStatus}
 _CLIENT = {each.value: each for each in ClientStatus}
 
@@ -138,26 +143,26 @@ class AllocRow:
     def full(self) -> Allocation:
         if self._full is None:
             eval_id, create_index, modify_index, create_time, modify_time, body = self._rest
-            self._full = Allocation(
-                id=self.id,
-                name=self.name,
-                job=self.job,
-                group=self.group,
-                node_id=self.node_id,
-                eval_id=eval_id,
-                resources=_resources(self._resources),
-                metrics=_metrics(self._metrics) if self._metrics else None,
-                desired_status=self.desired_status,
-                client_status=self.client_status,
-                create_index=create_index,
-                modify_index=modify_index,
-                create_time=from_column(create_time),
-                modify_time=from_column(modify_time),
-                **{
-                    name: freeze(converter.structure(value, _BODY_TYPES[name]))
-                    for name, value in unpack_plain(body).items()
-                },
-            )
+            fields = {
+                "id": self.id,
+                "name": self.name,
+                "job": self.job,
+                "group": self.group,
+                "node_id": self.node_id,
+                "eval_id": eval_id,
+                "resources": _resources(self._resources),
+                "metrics": _metrics(self._metrics) if self._metrics else None,
+                "desired_status": self.desired_status,
+                "client_status": self.client_status,
+                "create_index": create_index,
+                "modify_index": modify_index,
+                "create_time": from_column(create_time),
+                "modify_time": from_column(modify_time),
+            }
+            for name, value in unpack_plain(body).items():
+                read = _BODY_READERS[name](value, _BODY_TYPES[name])
+                fields[name] = freeze(read) if type(read) is dict else read
+            self._full = allocation_from(fields)
         return self._full
 
 

@@ -101,9 +101,15 @@ def _found(value: T | None, kind: str, name: str, namespace: str = "default") ->
     return value
 
 
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"expected an ID or a name, got a value of type {type(value).__name__}")
+    return str(value)
+
+
 def _narrowed(query: Any, table: sa.Table, namespace: str = "*", **equal: str | None) -> Any:
     equal["namespace"] = None if namespace == "*" else namespace
-    return query.where(*(table.c[k] == str(v) for k, v in equal.items() if v is not None))
+    return query.where(*(table.c[k] == _text(v) for k, v in equal.items() if v is not None))
 
 
 class Snapshot(View):
@@ -173,7 +179,7 @@ class Snapshot(View):
         return [unpack(body, Node) for (body,) in rows]
 
     def node(self, id_or_name: str) -> Node:
-        nodes = self.find_nodes("id", [id_or_name]) or self.find_nodes("name", [id_or_name])
+        nodes = self.find_nodes("id", [_text(id_or_name)]) or self.find_nodes("name", [id_or_name])
         if len(nodes) > 1:
             raise NotFound(f'{len(nodes)} nodes are named "{id_or_name}"; give an ID')
         return _found(nodes[0] if nodes else None, "node", id_or_name)
@@ -195,7 +201,7 @@ class Snapshot(View):
         return next(iter(self._jobs(self.run(_JOB, namespace=key[0], id=key[1]).all())), None)
 
     def job(self, job_id: str, *, namespace: str = "default") -> Job:
-        return _found(self.find_job((namespace, job_id)), "job", job_id, namespace)
+        return _found(self.find_job((_text(namespace), _text(job_id))), "job", job_id, namespace)
 
     def jobs(self, *, namespace: str = "default", type: str | None = None) -> list[Job]:
         query = _narrowed(_JOBS, s.jobs, namespace, type=type).order_by(*s.jobs.primary_key)
@@ -246,7 +252,7 @@ class Snapshot(View):
         return self.alloc_rows(self.run(query).all())
 
     def allocation(self, alloc_id: str) -> Allocation:
-        return _found(self.rows_by_id([alloc_id]).get(alloc_id), "allocation", alloc_id).full
+        return _found(self.rows_by_id([_text(alloc_id)]).get(alloc_id), "allocation", alloc_id).full
 
     def allocations(
         self,
@@ -268,7 +274,7 @@ class Snapshot(View):
         return self._first(_EVAL, Evaluation, id=eval_id)
 
     def evaluation(self, eval_id: str) -> Evaluation:
-        return _found(self.find_evaluation(eval_id), "evaluation", eval_id)
+        return _found(self.find_evaluation(_text(eval_id)), "evaluation", eval_id)
 
     def evaluations(
         self,
@@ -279,7 +285,10 @@ class Snapshot(View):
     ) -> list[Evaluation]:
         """Oldest first."""
         return self._all(
-            _narrowed(_EVALS, s.evals, namespace, job_id=job_id, status=status), Evaluation
+            _narrowed(
+                _EVALS, s.evals, namespace, job_id=job_id, status=status and EvalStatus(status)
+            ),
+            Evaluation,
         )
 
     def open_evaluations(self, key: JobKey) -> list[Evaluation]:

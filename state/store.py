@@ -1,12 +1,15 @@
 """The state store: one SQLite file, which several threads and processes may use at once."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 import attrs
 
 from ..structs import (
     Allocation,
+    CSIVolume,
     Evaluation,
+    HostVolume,
     Job,
     Namespace,
     Node,
@@ -15,14 +18,22 @@ from ..structs import (
     SchedulerConfig,
 )
 from ..structs.clock import Clock
+from ..structs.typecheck import require_type
 from . import allocs, evals, jobs, nodes, settings, volumes
 from .database import Location
 from .engine import Engine
 from .reads import Reads
 
+T = TypeVar("T")
+
+
+def _typed(value: T, kind: object) -> T:
+    require_type(value, kind, "the value")
+    return value
+
 
 class StateStore(Reads):
-    """Its writes store values as they are: no validation, no check of fit, and no evaluation.
+    """Its writes check only types: no validation, no check of fit, and no evaluation.
 
     Each returns what it stored. `steppe.control.Cluster` is the way in that checks.
     """
@@ -37,7 +48,7 @@ class StateStore(Reads):
 
     def upsert_nodes(self, values: Iterable[Node]) -> list[Node]:
         with self._engine.operation() as tx:
-            return nodes.save_nodes(tx, list(values))
+            return nodes.save_nodes(tx, [_typed(each, Node) for each in values])
 
     def update_node_status(self, node_id: str, status: NodeStatus | str) -> Node:
         with self._engine.operation() as tx:
@@ -45,7 +56,9 @@ class StateStore(Reads):
 
     def update_node_eligibility(self, node_id: str, eligible: bool) -> Node:
         with self._engine.operation() as tx:
-            return nodes.save_nodes(tx, [attrs.evolve(tx.node(node_id), eligible=eligible)])[0]
+            return nodes.save_nodes(
+                tx, [attrs.evolve(tx.node(node_id), eligible=_typed(eligible, bool))]
+            )[0]
 
     def delete_node(self, node_id: str) -> None:
         with self._engine.operation() as tx:
@@ -55,7 +68,7 @@ class StateStore(Reads):
         """Store a new version, even if it equals the last."""
         with self._engine.transaction() as tx:
             with self._engine.operation():
-                jobs.save_job(tx, job)
+                jobs.save_job(tx, _typed(job, Job))
             return tx.job(job.id, namespace=job.namespace)
 
     def delete_job(self, job_id: str, *, namespace: str = "default") -> None:
@@ -66,7 +79,7 @@ class StateStore(Reads):
         return self.upsert_allocs([alloc])[0]
 
     def upsert_allocs(self, values: Iterable[Allocation]) -> list[Allocation]:
-        by_id = {alloc.id: alloc for alloc in values}
+        by_id = {alloc.id: alloc for alloc in _typed(list(values), Sequence[Allocation])}
         with self._engine.operation() as tx:
             allocs.save_allocs(tx, list(by_id.values()), tx.rows_by_id(by_id))
             stored = tx.rows_by_id(by_id)
@@ -77,20 +90,20 @@ class StateStore(Reads):
             if stored := tx.find_evaluation(evaluation.id):
                 born = {"create_index": stored.create_index, "create_time": stored.create_time}
                 evaluation = attrs.evolve(evaluation, **born)
-            return evals.save_evals(tx, [evaluation])[0]
+            return evals.save_evals(tx, [_typed(evaluation, Evaluation)])[0]
 
     def upsert_volume(self, volume: volumes.V) -> volumes.V:
         with self._engine.operation() as tx:
-            return volumes.save_volume(tx, volume)
+            return volumes.save_volume(tx, _typed(volume, CSIVolume | HostVolume))
 
     def upsert_namespace(self, namespace: Namespace) -> Namespace:
         with self._engine.operation() as tx:
-            return settings.save_setting(tx, namespace)
+            return settings.save_setting(tx, _typed(namespace, Namespace))
 
     def upsert_node_pool(self, pool: NodePool) -> NodePool:
         with self._engine.operation() as tx:
-            return settings.save_setting(tx, pool)
+            return settings.save_setting(tx, _typed(pool, NodePool))
 
     def set_scheduler_config(self, config: SchedulerConfig) -> SchedulerConfig:
         with self._engine.operation() as tx:
-            return settings.save_setting(tx, config)
+            return settings.save_setting(tx, _typed(config, SchedulerConfig))

@@ -94,10 +94,12 @@ class Transaction(Snapshot):
     def joined(self) -> Iterator["Transaction"]:
         """Use it from an inner call. After an error SQLite may have rolled back by itself."""
         self._require_whole()
+        index = self.index
         try:
             yield self
-        except SQLAlchemyError:
-            self._broken = True
+        except BaseException as error:
+            # What an inner batch wrote before it failed cannot be taken back alone.
+            self._broken |= isinstance(error, SQLAlchemyError) or self.index != index
             raise
 
     def _require_whole(self) -> None:

@@ -17,7 +17,15 @@ from .alloc import (
 )
 from .errors import Conflict, Fault, InvalidInput, InvalidJob, NotFound, SteppeError, StoreError
 from .evaluation import EvalStatus, Evaluation, Trigger
-from .explanation import Explanation, Outlook
+from .explanation import (
+    Explanation,
+    Finding,
+    GroupExplanation,
+    NodeReport,
+    Outlook,
+    RankedNode,
+    Refusal,
+)
 from .job import (
     Affinity,
     Constraint,
@@ -96,7 +104,9 @@ __all__ = [
     "Evaluation",
     "Explanation",
     "Fault",
+    "Finding",
     "GroupChanges",
+    "GroupExplanation",
     "GroupSummary",
     "HostNetwork",
     "HostVolume",
@@ -112,6 +122,7 @@ __all__ = [
     "Node",
     "NodePlugin",
     "NodePool",
+    "NodeReport",
     "NodeStatus",
     "NodeVolume",
     "NotFound",
@@ -121,6 +132,8 @@ __all__ = [
     "PlacementMetrics",
     "Plan",
     "Port",
+    "RankedNode",
+    "Refusal",
     "Report",
     "RescheduleEvent",
     "ReschedulePolicy",

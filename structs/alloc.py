@@ -262,12 +262,24 @@ class Allocation:
         return None
 
 
+# With its defaults on the class, an instance need hold only the fields that differ from them.
+for _field in attrs.fields(Allocation):
+    if _field.default is not attrs.NOTHING:
+        setattr(Allocation, _field.name, _field.default)
+_FIELDS = frozenset(attrs.fields_dict(Allocation))
+
+
+def allocation_from(fields: dict[str, Any]) -> Allocation:
+    """`Allocation(**fields)`, several times as fast and as small. It keeps the dict."""
+    alloc = object.__new__(Allocation)
+    object.__setattr__(alloc, "__dict__", fields)
+    return alloc
+
+
 def amended(alloc: Allocation, **fields: Any) -> Allocation:
-    """`attrs.evolve`, several times as fast."""
-    copy = object.__new__(Allocation)
-    object.__setattr__(copy, "__dict__", alloc.__dict__ | fields)
-    assert len(copy.__dict__) == len(alloc.__dict__), f"not all are fields: {list(fields)}"
-    return copy
+    """`attrs.evolve`, likewise."""
+    assert _FIELDS.issuperset(fields), f"not all are fields: {list(fields)}"
+    return allocation_from(alloc.__dict__ | fields)
 
 
 def name_index(name: str) -> int:

@@ -10,9 +10,21 @@ class Outlook(StrEnum):
     """The prospects of one more allocation."""
 
     FITS = "fits"
-    FULL = "full now"
-    UNAVAILABLE = "no suitable node is ready"
-    NEVER = "could never fit"
+    FULL = "full"
+    UNAVAILABLE = "unavailable"
+    NEVER = "never"
+
+    @property
+    def words(self) -> str:
+        return _WORDS[self]
+
+
+_WORDS = {
+    Outlook.FITS: "fits",
+    Outlook.FULL: "full now",
+    Outlook.UNAVAILABLE: "no suitable node is ready",
+    Outlook.NEVER: "could never fit",
+}
 
 
 @attrs.frozen(kw_only=True)
@@ -39,6 +51,8 @@ class NodeReport:
     node_id: str
     node_name: str
     outlook: Outlook
+    live: int
+    """How many of the group's allocations it has. The findings are about one more."""
     findings: Sequence[Finding]
 
 
@@ -54,7 +68,7 @@ class Refusal:
     def __str__(self) -> str:
         finding, one = self.finding, self.nodes == 1
         state = {Outlook.FULL: "full now", Outlook.UNAVAILABLE: "not ready"}.get(self.outlook)
-        verdict = f"{'is' if one else 'are'} {state}" if state else self.outlook
+        verdict = f"{'is' if one else 'are'} {state}" if state else self.outlook.words
         where = f"{self.closest} has" if one else f"the closest, {self.closest}, has"
         return (
             f"{self.nodes:,} node{'' if one else 's'} {verdict} ({finding.title}): "
@@ -81,6 +95,8 @@ class GroupExplanation:
     unplaced: int
     outlook: Outlook
     nodes: int
+    notes: Sequence[str] = ()
+    """What else keeps the group below its count, such as a failure that awaits its retry."""
     refusals: Sequence[Refusal] = ()
     nearest_miss: NodeReport | None = None
     best: Sequence[RankedNode] = ()
@@ -88,7 +104,7 @@ class GroupExplanation:
     """The node that was asked about."""
 
     def __str__(self) -> str:
-        lines = [self._heading()]
+        lines = [self._heading(), *(f"  {each}" for each in self.notes)]
         if not self.nodes:
             lines.append("  there are no nodes; register some")
         if self.node:
@@ -102,6 +118,8 @@ class GroupExplanation:
         elif self.best:
             ranked = (f"{n.node_name} ({n.scores['normalized-score']:.3f})" for n in self.best)
             lines.append(f"  the best nodes for one more: {', '.join(ranked)}")
+        elif self.refusals:
+            lines += ["  where no more would go:", *(f"    {each}" for each in self.refusals)]
         return "\n".join(lines)
 
     @property
@@ -112,10 +130,10 @@ class GroupExplanation:
         parts = [f"{self.live:,} placed"]
         parts += [f"{self.placeable:,} more would be placed now"] * bool(self.placeable)
         if self.unplaced:
-            parts.append(f"{self.unplaced:,} cannot be placed ({self.outlook})")
+            parts.append(f"{self.unplaced:,} cannot be placed ({self.outlook.words})")
         elif self._runs_nowhere:
-            parts.append(f"and no node can take one ({self.outlook})")
-        else:
+            parts.append(f"and no node can take one ({self.outlook.words})")
+        elif not self.notes:
             parts.append("none is waiting")
         return f'group "{self.group}": {", ".join(parts)}'
 
@@ -136,6 +154,7 @@ class Explanation:
 
 
 def _node_lines(label: str, report: NodeReport, findings: Sequence[Finding]) -> list[str]:
-    outlook = "not ready" if report.outlook is Outlook.UNAVAILABLE else report.outlook
+    outlook = "not ready" if report.outlook is Outlook.UNAVAILABLE else report.outlook.words
     marked = [f"    {'ok' if each.fits else 'NO'}  {each}" for each in findings]
-    return [f"  {label} {report.node_name} ({outlook})", *marked]
+    has = f", which has {report.live} already; for one more" if report.live else ""
+    return [f"  {label} {report.node_name}{has} ({outlook})", *marked]

@@ -45,12 +45,12 @@ _FROZEN = frozenset({FrozenDict, FrozenList, str, int, bool, float})
 
 
 def freeze(value: Any) -> Any:
-    """Freeze containers at every depth."""
+    """Freeze containers at every depth. A tuple becomes a list, as the store would return it."""
     if type(value) in _FROZEN:
         return value
     if isinstance(value, dict | Mapping):
         return FrozenDict({key: freeze(each) for key, each in value.items()}) or EMPTY
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return FrozenList(map(freeze, value))
     return value
 
@@ -62,6 +62,15 @@ def thaw(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [thaw(each) for each in value]
     return value
+
+
+def exact(value: Any) -> Any:
+    """Free-form JSON in a form that compares as JSON does: `true` is not `1`."""
+    if isinstance(value, Mapping):
+        return FrozenDict({key: exact(each) for key, each in value.items()})
+    if isinstance(value, list):
+        return FrozenList(map(exact, value))
+    return (value,) if isinstance(value, bool) else value
 
 
 def map_field() -> Any:

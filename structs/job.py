@@ -10,7 +10,7 @@ from typing import Any
 
 import attrs
 
-from .frozen import map_field, tuple_field
+from .frozen import EMPTY, exact, freeze, map_field, tuple_field
 
 
 class JobType(StrEnum):
@@ -137,7 +137,7 @@ class Task:
     name: str = ""
     driver: str = ""
     user: str = ""
-    config: Mapping[str, Any] = map_field()
+    config: Mapping[str, Any] = attrs.field(default=EMPTY, converter=freeze, eq=exact)
     env: Mapping[str, str] = map_field()
     meta: Mapping[str, str] = map_field()
     resources: Resources = Resources()

@@ -15,10 +15,10 @@ from .faults import Faults, brief
 from .job import Job, JobType, Network, Resources, Task, TaskGroup, VolumeRequest
 from .node import MAX_PORT
 from .packing import pack
-from .reading import free_form
 from .rule_validation import check_affinity, check_constraint, check_spread
 from .run_for import task_ending
 from .service_validation import check_services
+from .typecheck import require_type
 from .volume import ATTACHMENT_MODES, CSI_ACCESS_MODES, HOST_ACCESS_MODES
 
 
@@ -29,6 +29,7 @@ def validate_job(job: Job) -> None:
 
 def prepare_job(job: Job) -> Job:
     """The job as registration stores it: valid, with defaults and implicit constraints."""
+    require_type(job, Job, f'job "{brief(str(getattr(job, "id", "")))}"', InvalidJob)
     faults = Faults()
     if len(job.groups) > limits.GROUPS_IN_JOB:
         faults.add("groups", f"must be at most {limits.GROUPS_IN_JOB:,}, got {len(job.groups):,}")
@@ -57,7 +58,6 @@ def _check_job(at: Faults, job: Job) -> None:
     at.refuse(not job.datacenters, "datacenters", 'must list at least one, or "*"')
     for here, datacenter in at.each("datacenters", job.datacenters):
         here.name("", datacenter)
-    at.parses("extra", free_form, job.extra)
     _check_rules(at, job, job, "job")
     _check_launch(at, job)
     at.refuse(not job.groups, "groups", "a job needs at least one group")
@@ -103,7 +103,6 @@ def _check_group(at: Faults, job: Job, group: TaskGroup) -> None:
         most = 1 if job.type is JobType.SYSTEM else limits.ALLOCS_IN_JOB
         at.between("count", group.count, 0, most)
     at.between("disk.size", group.disk.size, 10)
-    at.parses("extra", free_form, group.extra)
     if group.extra and isinstance(group.count, int):
         check_group_settings(at, group)
     _check_rules(at, job, group, "group")
@@ -203,8 +202,6 @@ def _check_task(at: Faults, group: TaskGroup, task: Task) -> None:
     at.name("name", task.name, forbidden="/\\")
     at.refuse(task.name == "alloc", "name", '"alloc" is the name of the directory that tasks share')
     at.name("driver", task.driver)
-    at.parses("config", free_form, task.config)
-    at.parses("extra", free_form, task.extra)
     at.parses("config.run_for", task_ending, task)
     policies.at_least(at, "kill_timeout", task.kill_timeout)
     if task.lifecycle:

@@ -80,6 +80,11 @@ class DeviceGroup:
     attributes: Mapping[str, str] = map_field()
 
     @property
+    def kind(self) -> str:
+        """What `key` starts with, for every model."""
+        return f"{self.vendor}/{self.type}/"
+
+    @property
     def key(self) -> str:
         return f"{self.vendor}/{self.type}/{self.name}"
 

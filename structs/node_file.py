@@ -78,7 +78,9 @@ def _reader(kind: type) -> Hook:
     def hook(plain: Any, _: object) -> Any:
         faults, named = Faults(), {}
         for key, value in expect(plain, Mapping, "an object").items():
-            if (name := names.get(key.lower())) is None:
+            if kind is _Devices and key.lower() in ("shares", "policy"):
+                faults.add(key, "is not supported: devices are handed out whole")
+            elif (name := names.get(key.lower())) is None:
                 faults.add(key, f"unknown field{suggest(key.lower(), names)}")
             elif name in named:
                 faults.add(key, "is given twice")

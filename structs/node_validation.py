@@ -10,11 +10,13 @@ from .footprint import AMOUNTS
 from .node import MAX_PORT, Node, parse_ports
 from .setting_validation import check_short_name
 from .settings import ALL_POOLS
+from .typecheck import require_type
 
 _parse_address = lru_cache(maxsize=16)(ip_address)
 
 
 def validate_nodes(nodes: Sequence[Node]) -> None:
+    require_type(nodes, Sequence[Node], "the list of nodes")
     faults = Faults()
     for at, node in faults.each("", nodes):
         check_node(at, node)
@@ -54,8 +56,12 @@ def _check_networks(at: Faults, node: Node) -> None:
 
 def _check_devices(at: Faults, node: Node) -> None:
     at.distinct("devices", (group.key for group in node.devices), "the group")
+    owners: dict[tuple[str, str], str] = {}
     for here, group in at.each("devices", node.devices):
         here.name("vendor", group.vendor, forbidden="/")
         here.name("type", group.type, forbidden="/")
         here.name("name", group.name)
         here.distinct("ids", (each.id for each in group.instances), "the id")
+        for each in group.instances:
+            if (owner := owners.setdefault((group.kind, each.id), group.name)) != group.name:
+                here.add("ids", f'the id "{each.id}" is also in the group {owner}')

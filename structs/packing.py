@@ -11,9 +11,11 @@ from typing import Any, TypeVar
 
 import cattrs
 import msgpack
+from cattrs.gen import make_dict_unstructure_fn, override
 
+from .errors import StoreError
 from .frozen import FrozenDict, freeze
-from .node import Driver
+from .node import Driver, Node
 
 T = TypeVar("T")
 _MICROSECOND = timedelta(microseconds=1)
@@ -43,12 +45,28 @@ converter.register_structure_hook_func(
 )
 
 
+# An ID is always kept, even one that follows from the name: deriving it again is slow.
+converter.register_unstructure_hook_factory(
+    lambda kind: kind is Node,
+    lambda kind: make_dict_unstructure_fn(
+        kind, converter, _cattrs_omit_if_default=True, id=override(omit_if_default=False)
+    ),
+)
+
+
 def pack_plain(plain: Any) -> bytes:
     return msgpack.packb(plain, datetime=True)  # pyright: ignore[reportReturnType]
 
 
 def unpack_plain(data: bytes) -> Any:
-    return msgpack.unpackb(data, timestamp=3)
+    try:
+        return msgpack.unpackb(data, timestamp=3)
+    except ValueError as error:
+        raise _damaged() from error
+
+
+def _damaged() -> StoreError:
+    return StoreError("a row of the store is damaged; restore the file from a backup")
 
 
 def pack(value: Any) -> bytes:
@@ -56,4 +74,7 @@ def pack(value: Any) -> bytes:
 
 
 def unpack(data: bytes, kind: type[T]) -> T:
-    return converter.structure(unpack_plain(data), kind)
+    try:
+        return converter.structure(unpack_plain(data), kind)
+    except (KeyError, TypeError, ValueError) as error:
+        raise _damaged() from error

@@ -11,12 +11,12 @@ from .volume import CSIVolume, HostVolume
 
 
 def namespace_from_api(plain: Mapping[str, Any]) -> Namespace:
-    validate_scope(namespace := read_value(plain, Namespace, "the namespace"))
+    validate_scope(namespace := read_value(plain, Namespace, "the namespace"), Namespace)
     return namespace
 
 
 def node_pool_from_api(plain: Mapping[str, Any]) -> NodePool:
-    validate_scope(pool := read_value(plain, NodePool, "the node pool"))
+    validate_scope(pool := read_value(plain, NodePool, "the node pool"), NodePool)
     return pool
 
 

@@ -4,6 +4,7 @@ import re
 
 from .faults import Faults, brief
 from .settings import Namespace, NodePool
+from .typecheck import require_type
 from .volume import ATTACHMENT_MODES, CSI_ACCESS_MODES, HOST_ACCESS_MODES, CSIVolume, HostVolume
 
 
@@ -12,16 +13,17 @@ def check_short_name(at: Faults, field: str, name: str) -> None:
         at.add(field, f'must be 1 to 128 letters, digits, "-" or "_", got "{brief(name)}"')
 
 
-def validate_scope(scope: Namespace | NodePool) -> None:
+def validate_scope(scope: Namespace | NodePool, kind: type[Namespace | NodePool]) -> None:
+    label = "namespace" if kind is Namespace else "node pool"
+    require_type(scope, kind, f"the {label}")
     faults = Faults()
     check_short_name(faults, "name", scope.name)
     faults.refuse(len(scope.description) > 256, "description", "must be at most 256 characters")
-    faults.parses("description", scope.description.encode)
-    kind = "namespace" if isinstance(scope, Namespace) else "node pool"
-    faults.raise_any(f'{kind} "{brief(scope.name)}"')
+    faults.raise_any(f'{label} "{brief(scope.name)}"')
 
 
 def validate_volume(volume: CSIVolume | HostVolume) -> None:
+    require_type(volume, CSIVolume | HostVolume, "the volume")
     faults = Faults()
     faults.name("name", volume.name)
     if isinstance(volume, CSIVolume):

@@ -9,13 +9,14 @@ from .alloc import Allocation
 from .frozen import freeze, map_field, tuple_field
 from .job import VolumeRequest
 
+SHARED = "multi-node-multi-writer"
 # The most permissive comes last.
 CSI_ACCESS_MODES = (
     "single-node-reader-only",
     "multi-node-reader-only",
     "single-node-writer",
     "multi-node-single-writer",
-    "multi-node-multi-writer",
+    SHARED,
 )
 HOST_ACCESS_MODES = (
     "single-node-reader-only",
@@ -116,12 +117,22 @@ def claims_of(alloc: Allocation) -> list[Claim]:
 
 
 def access_mode(volume: CSIVolume, claims: Sequence[Claim], asked: str) -> str:
-    """The mode that the first claim fixed, else the one asked for, if the volume declares it."""
+    """The mode that the first claim fixed, else the one asked for.
+
+    Writers share a volume only if each of them asked to.
+    """
+    modes = [claims[0].access_mode if claims else asked, asked]
+    modes += {each.access_mode: None for each in claims if each.write}
+    resolved = (_declared(volume, mode) for mode in modes)
+    return next((mode for mode in resolved if mode != SHARED), SHARED)
+
+
+def _declared(volume: CSIVolume, mode: str) -> str:
+    """For a mode that the volume does not declare, the most permissive that it does."""
     declared = {each.access_mode for each in volume.capabilities}
-    wanted = claims[0].access_mode if claims else asked
-    if wanted in declared:
-        return wanted
-    return next((mode for mode in reversed(CSI_ACCESS_MODES) if mode in declared), "")
+    if mode in declared:
+        return mode
+    return next((each for each in reversed(CSI_ACCESS_MODES) if each in declared), "")
 
 
 def is_writable(mode: str) -> bool:
@@ -130,7 +141,7 @@ def is_writable(mode: str) -> bool:
 
 def rival_writers(mode: str, claims: Iterable[Claim], job_id: str) -> list[Claim]:
     """The claims that keep this job from writing. Its own stopped writer can be waited for."""
-    if mode == "multi-node-multi-writer":
+    if mode == SHARED:
         return []
     return [c for c in claims if c.write and not (c.releasing and c.job_id == job_id)]
 

@@ -24,7 +24,7 @@ def test_explain_tells_full_from_never(steppe):
     assert "full now" in steppe.ok("job", "explain", "web")
     assert "could never fit" in steppe.ok("job", "explain", "huge")
     (group,) = steppe.json("job", "explain", "web", "--node", "b")["Groups"]
-    assert (group["Outlook"], group["Live"], group["Unplaced"]) == ("full now", 2, 1)
+    assert (group["Outlook"], group["Live"], group["Unplaced"]) == ("full", 2, 1)
     (refused,) = [each for each in group["Node"]["Findings"] if not each["Fits"]]
     assert (group["Node"]["NodeName"], refused["Rule"]) == ("b", "memory")
     assert "5,000" in refused["Wanted"]

@@ -48,6 +48,7 @@ def pinned(name):
 
 PORT = {"networks": [Network(ports=[Port("http", 80)])]}
 SOLE = "single-node-single-writer"
+SHARED = "multi-node-multi-writer"
 SCRATCH = {"volumes": {"v": VolumeRequest(source="scratch", access_mode=SOLE)}}
 
 
@@ -248,3 +249,27 @@ def test_the_present_version_decides_whether_a_down_node_may_keep_an_allocation(
     run(cluster, job("web", group={"disconnect": patient}))
     assert [each.client_status for each in cluster.allocations("web")] == ["unknown"]
     assert cluster.evaluations(status="failed") == []
+
+
+def test_a_victim_whose_priority_rose_after_the_snapshot_is_spared(cluster):
+    cluster.register_nodes([node("a")])
+    cluster.set_scheduler_config(SchedulerConfig(preempt_service=True))
+    run(cluster, job("low", cpu=4000, priority=10))
+    plan = planned(cluster, job("high", cpu=4000))
+    commit(cluster, planned(cluster, job("low", cpu=4000, priority=100)))
+    assert reasons(commit(cluster, plan)) == ["a victim has changed since the snapshot"]
+    assert [each.job.priority for each in live(cluster, "low")] == [100]
+
+
+@pytest.mark.parametrize("racing", [False, True])
+@pytest.mark.parametrize("modes", [(SHARED, "single-node-writer"), ("single-node-writer", SHARED)])
+def test_writers_share_a_volume_only_if_each_asked_to(cluster, modes, racing):
+    cluster.register_nodes([node("a", csi_plugins={"ebs": {}})])
+    capabilities = [Capability(mode) for mode in modes]
+    cluster.register_volume(CSIVolume(id="v", plugin_id="ebs", capabilities=capabilities))
+    first, second = (job(name, group=csi("v", m)) for name, m in zip("xy", modes, strict=True))
+    if racing:
+        for plan in [planned(cluster, first), planned(cluster, second)]:
+            commit(cluster, plan)
+    run(cluster, first, second)
+    assert (placed(cluster, "x"), placed(cluster, "y")) == ({"a": 1}, {})

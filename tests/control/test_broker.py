@@ -228,3 +228,33 @@ def test_a_job_whose_plans_keep_being_refused_is_tried_again_a_minute_later(
     clock.advance(timedelta(minutes=1))
     cluster.settle()
     assert placed(cluster, "web") == {"a": 1}
+
+
+def test_work_placed_under_an_outdated_priority_can_be_evicted_in_the_same_settle(cluster):
+    cluster.register_nodes([node("a")])
+    cluster.set_scheduler_config(SchedulerConfig(preempt_service=True))
+    versions = [job("low", cpu=4000, priority=priority) for priority in (90, 10)]
+    run(cluster, *versions, job("high", cpu=4000, priority=70))
+    assert (placed(cluster, "high"), placed(cluster, "low")) == ({"a": 1}, {})
+
+
+def test_priority_holds_however_many_evaluations_are_ahead(cluster):
+    run(cluster, job("noisy", 0, priority=95), job("low", cpu=4000, priority=10))
+    with cluster.batch():
+        cluster.register_nodes([node("a")])
+        for _ in range(130):
+            cluster.evaluate("noisy")
+        cluster.submit(job("high", cpu=4000, priority=90))
+    cluster.settle()
+    assert (placed(cluster, "high"), placed(cluster, "low")) == ({"a": 1}, {})
+
+
+def test_many_stops_share_a_round_and_wake_each_waiting_job_once(cluster, tries):
+    cluster.register_nodes([node("a", simulated=True)])
+    run(cluster, job("waiting", 2, cpu=10, constraints=[Constraint(operator="distinct_hosts")]))
+    run(cluster, *(job(f"j{number}", cpu=10) for number in range(10)))
+    for number in range(10):
+        cluster.stop_job(f"j{number}")
+    tries.clear()
+    cluster.settle()
+    assert tries.count("waiting") == 1

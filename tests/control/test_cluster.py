@@ -1,5 +1,8 @@
 """What `Cluster` accepts, what it refuses, and that a refusal changes nothing."""
 
+from contextlib import suppress
+from datetime import datetime
+
 import attrs
 import pytest
 
@@ -9,6 +12,7 @@ from steppe.structs import (
     Capability,
     Conflict,
     CSIVolume,
+    DeviceRequest,
     HostVolume,
     InvalidInput,
     InvalidJob,
@@ -19,9 +23,12 @@ from steppe.structs import (
     Periodic,
     Port,
     Report,
+    SchedulerConfig,
     SteppeError,
+    StoreError,
+    TaskState,
 )
-from support.cluster import csi, job, live, node, placed, report, run
+from support.cluster import csi, gpus, job, live, node, placed, report, run
 
 HOURLY = Periodic(crons=["@hourly"])
 
@@ -235,3 +242,84 @@ def test_values_are_frozen(busy):
         stored.meta["x"] = "y"
     with pytest.raises(attrs.exceptions.FrozenInstanceError):
         live(busy, "web")[0].node_id = "b"
+
+
+def with_state(cluster, **fields):
+    states = {"app": TaskState(**fields)}
+    return cluster.report([Report(live(cluster, "web")[0].id, "failed", task_states=states)])
+
+
+@pytest.mark.parametrize(
+    ("call", "path"),
+    [
+        (lambda c: with_state(c, exit_code="SIGKILL"), '[0].task_states["app"].exit_code'),
+        (
+            lambda c: with_state(c, finished_at=datetime.fromisoformat("2026-01-01")),
+            '[0].task_states["app"].finished_at',
+        ),
+        (lambda c: c.register_nodes([mock.node(meta={1: "x"})]), "[0].meta"),
+        (lambda c: c.register_nodes([mock.node(meta={"gpus": 8})]), '[0].meta["gpus"]'),
+        (lambda c: c.register_nodes([mock.node(drivers=["docker"])]), "[0].drivers"),
+        (lambda c: c.register_nodes([mock.node(heartbeat_ttl=30)]), "[0].heartbeat_ttl"),
+        (lambda c: c.register_nodes([{"name": "a"}]), "[0]"),
+        (lambda c: c.submit(job("x", meta={1: "x"})), "meta"),
+        (lambda c: c.submit(job("x", config={"x": object()})), "groups[0].tasks[0].config"),
+        (
+            lambda c: c.submit(mock.with_task(job("x"), kill_timeout=30)),
+            "groups[0].tasks[0].kill_timeout",
+        ),
+        (lambda c: c.submit({"ID": "x"}), ""),
+        (lambda c: c.apply_namespace(Namespace(name="x", meta={1: "x"})), "meta"),
+        (lambda c: c.apply_namespace(NodePool(name="x")), ""),
+        (lambda c: c.register_volume(HostVolume(name="v", node_id="a", extra={1: 2})), "extra"),
+        (lambda c: c.set_node_eligibility("a", "ineligible"), ""),
+        (lambda c: c.set_scheduler_config(SchedulerConfig(preempt_batch="no")), "preempt_batch"),
+    ],
+)
+def test_a_value_of_the_wrong_type_never_reaches_the_store(busy, call, path):
+    index = busy.index
+    with pytest.raises(InvalidInput) as caught:
+        call(busy)
+    assert ([each.path for each in caught.value.faults], busy.index) == ([path], index)
+
+
+@pytest.mark.parametrize("method", ["allocations", "stop_job", "purge_node", "stop_allocation"])
+def test_a_value_in_place_of_its_id_is_a_type_error(busy, method):
+    with pytest.raises(TypeError, match="expected an ID or a name"):
+        getattr(busy, method)(busy.job("web"))
+
+
+def test_the_same_job_after_reopening_is_the_same_but_true_is_not_one(tmp_path):
+    versions = []
+    for flag in (1, 1, True):
+        with Cluster.open(tmp_path / "s.db") as cluster:
+            cluster.register_nodes([node("a")])
+            run(cluster, job("web", config={"args": ("-v", "x"), "flag": flag}))
+            versions.append((cluster.job("web").version, len(cluster.allocations("web"))))
+    assert versions == [(0, 1), (0, 1), (1, 2)]
+
+
+def test_what_is_held_cannot_come_back_under_another_name(cluster):
+    cluster.register_nodes([node("a", devices=gpus(1))])
+    ports = {"networks": [Network(ports=[Port("http", 80)])]}
+    run(cluster, job("web", devices=[DeviceRequest("gpu")], group=ports))
+    with pytest.raises(Conflict, match="would lose the address"):
+        cluster.register_nodes([node("a", devices=gpus(1), address="192.0.2.9")])
+    for _ in ("at once", "after it has vanished"):
+        with pytest.raises(Conflict, match="would replace the device a-A100-0"):
+            cluster.register_nodes([node("a", devices=gpus(1, name="A100-SXM4"))])
+        cluster.register_nodes([node("a")])
+    cluster.register_nodes([node("a", devices=gpus(2))])
+    with pytest.raises(InvalidInput, match='the id "x" is also in the group A100'):
+        node("b", devices=gpus(1, ids=["x"]) + gpus(1, ids=["x"], name="T4"))
+
+
+def test_an_inner_batch_that_fails_after_writing_fails_the_outer_one(busy):
+    def inner():
+        with busy.batch():
+            busy.stop_job("web")
+            busy.stop_job("absent")
+
+    with pytest.raises(StoreError, match="nothing was stored"), busy.batch(), suppress(NotFound):
+        inner()
+    assert not busy.job("web").stop

@@ -1,7 +1,9 @@
+from datetime import timedelta
+
 import pytest
 
 from steppe.structs import Constraint, DeviceRequest, Network, Outlook, Port
-from support.cluster import csi, gpus, job, node, run
+from support.cluster import csi, gpus, job, live, node, report, run
 
 
 def explained(cluster, spec, **options):
@@ -71,8 +73,8 @@ def test_a_suitable_node_that_is_down_is_neither(cluster):
 
 def test_one_node_gets_every_rule_whether_it_passes_or_not(cluster):
     cluster.register_nodes([node("a"), node("b", drivers=["docker"], cpu=500)])
-    report = explained(cluster, job("web"), node="b").node
-    verdicts = {each.title: each.fits for each in report.findings}
+    told = explained(cluster, job("web"), node="b").node
+    verdicts = {each.title: each.fits for each in told.findings}
     assert [title for title, fits in verdicts.items() if not fits] == ["driver", "cpu"]
     assert {"node pool", "datacenter", "node status", "memory", "disk"} < verdicts.keys()
 
@@ -104,3 +106,40 @@ def test_a_system_job_is_explained_on_the_nodes_that_lack_it(cluster):
 @pytest.mark.parametrize("kind", ["service", "system"])
 def test_an_empty_cluster_says_so(cluster, kind):
     assert "there are no nodes" in str(explained(cluster, job("web", type=kind)))
+
+
+def test_failures_are_told_with_their_retry(cluster, clock):
+    cluster.register_nodes([node("a")])
+    run(cluster, job("etl", type="batch"))
+    told = []
+    for _ in range(2):
+        report(cluster, live(cluster, "etl"), "failed")
+        told += cluster.explain("etl").group("main").notes
+        clock.advance(timedelta(seconds=5))
+        cluster.settle()
+    assert told == [
+        "1 failed and will be rescheduled, the next in 5s",
+        "1 failed with no reschedule attempt left",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"constraints": [Constraint(operator="distinct_hosts")]}, "1 still stopping"),
+        ({"cpu": 4000}, "1 stopped there, not yet confirmed"),
+    ],
+)
+def test_an_unconfirmed_stop_is_only_a_wait(cluster, fields, words):
+    cluster.register_nodes([node("a")])
+    run(cluster, job("web", **fields))
+    run(cluster, job("web", 0, **fields))
+    group = explained(cluster, job("web", **fields))
+    assert group.outlook is Outlook.FULL
+    assert words in str(group)
+
+
+def test_a_system_job_tells_where_it_runs_and_which_nodes_it_passes_over(cluster):
+    cluster.register_nodes([node("a"), node("b", drivers=["docker"])])
+    assert "b has drivers docker" in str(explained(cluster, job("agent", type="system")))
+    assert "node a, which has 1 already" in str(cluster.explain("agent", node="a"))

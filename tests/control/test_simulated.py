@@ -3,6 +3,7 @@ from datetime import timedelta
 import attrs
 import pytest
 
+from steppe.control import ManualClock
 from steppe.structs import DisconnectStrategy, InvalidJob, Lifecycle, Task
 from support.cluster import job, live, node, run
 
@@ -95,3 +96,18 @@ def test_a_node_that_is_cut_off_says_nothing_until_it_returns(cluster, clock):
 def test_a_setting_that_cannot_be_read_is_refused(cluster, config):
     with pytest.raises(InvalidJob, match=r"groups\[0\].tasks\[0\].config.run_for"):
         cluster.submit(job("etl", config=config))
+
+
+class Hurried(ManualClock):
+    """Each look at it takes a second, as a large round would."""
+
+    def now(self):
+        self.advance(timedelta(seconds=1))
+        return super().now()
+
+
+@pytest.mark.parametrize(("clock", "run_for"), [(ManualClock(), "0s"), (Hurried(), "100ms")])
+def test_settle_returns_though_a_service_ends_faster_than_it_is_placed(cluster, clock, run_for):
+    run(cluster, job("web", 2, cpu=4000, config={"run_for": run_for}))
+    assert statuses(cluster, "web") == ["running"]
+    assert cluster.next_due() is not None

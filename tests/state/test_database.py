@@ -60,6 +60,7 @@ def test_a_place_that_cannot_hold_a_store_is_named(tmp_path):
         (tmp_path / "absent" / "s.db", True, "cannot be opened"),
         (tmp_path / "s.db", False, "there is no store"),
         ("mysql://user:secret@localhost/db", True, "must be SQLite, not mysql$"),
+        (f"sqlite:///{tmp_path}/s.db?mode=ro", True, "takes no options, got mode"),
     ]:
         with pytest.raises(StoreError, match=words):
             Cluster.open(location, create=create)
@@ -163,3 +164,10 @@ def test_processes_create_and_fill_one_file_at_once(tmp_path):
     assert [each.returncode for each in rivals] == [0] * 4
     with Cluster.open(tmp_path / "s.db") as cluster:
         assert_filled_exactly(cluster)
+
+
+def test_a_copy_in_another_journal_mode_is_put_back_in_wal_mode(tmp_path):
+    ours(tmp_path / "s.db")
+    sql(tmp_path / "s.db", f"VACUUM INTO '{tmp_path}/copy.db'")
+    Cluster.open(tmp_path / "copy.db", create=False).close()
+    assert sql(tmp_path / "copy.db", "PRAGMA journal_mode") == [("wal",)]

@@ -1,0 +1,98 @@
+"""A round: the plans that can be made on one snapshot, and so can share one commit."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from heapq import merge
+
+from ..scheduler.interface import Context
+from ..scheduler.preemption import PRIORITY_GAP
+from ..state.evals import due_evals
+from ..state.snapshot import JobKey, Snapshot
+from ..structs import Evaluation, Plan
+from .wakeups import Sleeper, Wakeups
+from .worker import Worker, changes_nothing
+
+# These keep a round's transaction short, so that other writers get a turn.
+_MOST_EVALS = 128
+_MOST_ALLOCS = 2000
+
+
+class Round:
+    """Later plans see the room that earlier ones book, but nothing else that they do.
+
+    So a round ends before any evaluation to which the rest could matter.
+    """
+
+    def __init__(self, worker: Worker, snapshot: Snapshot, now: datetime) -> None:
+        self._worker, self._snapshot, self._now = worker, snapshot, now
+        self._plans: dict[JobKey, Plan] = {}
+        self._unbooked: Plan | None = None
+        self._allocs = 0
+        self._lowest_priority = float("inf")
+        self._unseen_changes = False
+        self._wakeups = Wakeups(snapshot)
+        woke_all = self._plan_all() or not self._wakeups.due
+        self.plans = list(self._plans.values())
+        self.woken_to = snapshot.index if woke_all and (self.plans or self._wakeups.due) else 0
+        """If set, every blocked evaluation was tried against the openings up to this index."""
+
+    def _plan_all(self) -> bool:
+        """Highest priority first, then oldest, new or waiting. False if it had to end early."""
+        due = due_evals(self._snapshot, self._now, _MOST_EVALS)
+        pending = {each.job_key for each in due}
+        for item in self._in_order(due):
+            evaluation = self._woken(item) if isinstance(item, Sleeper) else item
+            if evaluation is None or (isinstance(item, Sleeper) and evaluation.job_key in pending):
+                continue
+            if evaluation.job_key not in self._plans and not self._plan(evaluation):
+                return False
+            # Evaluations beyond the last one read may outrank the sleepers that are left.
+            if len(due) == _MOST_EVALS and item is due[-1]:
+                return False
+        return True
+
+    def _in_order(self, due: list[Evaluation]) -> Iterator[Evaluation | Sleeper]:
+        queues: list[list[Evaluation] | list[Sleeper]] = [due, self._wakeups.sleepers]
+        return iter(merge(*queues, key=lambda each: (-each.priority, each.create_index)))
+
+    def _current(self) -> Snapshot:
+        """Booking a large plan is costly, so it waits until something else needs the result."""
+        if self._unbooked:
+            self._snapshot, self._unbooked = self._snapshot.assuming(self._unbooked.placed), None
+        return self._snapshot
+
+    def _woken(self, sleeper: Sleeper) -> Evaluation | None:
+        if self._unseen_changes or self._wakeups.could_fit(sleeper, self._current().table):
+            return self._snapshot.evaluation(sleeper.id)
+        return None
+
+    def _plan(self, evaluation: Evaluation) -> bool:
+        """Whether the round may go on."""
+        context = self._worker.context(self._current(), evaluation, self._now)
+        if not self._can_see_enough(context):
+            return False
+        plan = self._worker.propose(context)
+        self._wakeups.note_failures(plan.evaluation.waits)
+        if changes_nothing(evaluation, plan):
+            return True
+        self._plans[evaluation.job_key] = plan
+        placed = plan.placed
+        self._allocs += len(placed) + len(plan.stopped)
+        self._unseen_changes |= not _only_books_room(plan)
+        if placed and plan.job:
+            self._unbooked = None if self._unseen_changes else plan
+            self._lowest_priority = min(self._lowest_priority, plan.job.priority)
+        return len(self._plans) < _MOST_EVALS and self._allocs < _MOST_ALLOCS
+
+    def _can_see_enough(self, context: Context) -> bool:
+        job = context.job
+        if job is None or job.stop:
+            return True  # it only stops its own allocations
+        could_evict_unseen = self._lowest_priority <= job.priority - PRIORITY_GAP
+        return not (self._unseen_changes or could_evict_unseen)
+
+
+def _only_books_room(plan: Plan) -> bool:
+    claims = plan.job is not None and any(group.volumes for group in plan.job.groups)
+    updates = any(each.create_index for each in plan.placed)
+    return not (plan.node_update or plan.node_preemptions or updates or (claims and not plan.empty))

@@ -1,0 +1,94 @@
+"""The filters for host volumes. Registered ones are looked up in the job's namespace."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+
+from ..state.fleet import Fleet, Mask
+from ..structs import HostVolume, VolumeRequest
+from ..structs.volume import host_capability
+from .ask import Query
+from .draft import Draft
+from .verdict import Verdict, having, listed
+
+_HOST_RULE = "missing compatible host volumes"
+
+
+def _mask(fleet: Fleet, node_ids: Iterable[str]) -> Mask:
+    mask = np.zeros(len(fleet), bool)
+    mask[[fleet.rows[each] for each in node_ids if each in fleet.rows]] = True
+    return mask
+
+
+def host_volumes(query: Query) -> Iterator[Verdict]:
+    for request, source in query.volumes("host"):
+        yield _host_volume(query, request, source)
+        if request.access_mode == "single-node-single-writer" and not request.read_only:
+            yield _sole_writer(query.draft, source)
+        if request.sticky:
+            yield from _sticky(query, source)
+
+
+def _host_volume(query: Query, request: VolumeRequest, source: str) -> Verdict:
+    draft, fleet = query.draft, query.draft.fleet
+
+    def declared() -> Mapping[str, Mapping[str, bool]]:
+        by_name: dict[str, dict[str, bool]] = {}
+        for node in fleet.nodes:
+            for name, volume in node.host_volumes.items():
+                by_name.setdefault(name, {})[node.id] = volume.read_only
+        return by_name
+
+    def offering(*_: object) -> Mask:
+        static = fleet.remember("host volumes", declared).get(source, {})
+        dynamic = draft.snapshot.host_volumes(namespace=query.ask.job.namespace, name=source)
+        writable = (
+            node for node, read_only in static.items() if request.read_only or not read_only
+        )
+        return _mask(
+            fleet, [*writable, *(each.node_id for each in dynamic if _serves(each, request))]
+        )
+
+    def found(row: int) -> str:
+        node = fleet.nodes[row]
+        names = [name + " (read-only)" * each.read_only for name, each in node.host_volumes.items()]
+        for each in draft.snapshot.host_volumes(namespace="*", name=source):
+            if each.node_id == node.id:
+                modes = listed(capability.access_mode for capability in each.capabilities)
+                names.append(f"{each.name} ({each.state}; namespace {each.namespace}; {modes})")
+        return having("host volumes", names)
+
+    wanted = f'the host volume "{source}"' + ", writable" * (not request.read_only)
+    return Verdict(_HOST_RULE, draft.claims.once(offering, request, source), wanted, found)
+
+
+def _serves(volume: HostVolume, request: VolumeRequest) -> bool:
+    asked = host_capability(request)
+    needs_read_only = {"single-node-reader-only": True, "single-node-writer": False}
+    return (
+        volume.state == "ready"
+        and asked in volume.capabilities
+        and needs_read_only.get(asked.access_mode, request.read_only) == request.read_only
+    )
+
+
+def _sole_writer(draft: Draft, source: str) -> Verdict:
+    busy = _mask(
+        draft.fleet, (each.node_id for each in draft.claims.on("host", source) if each.write)
+    )
+    wanted = f'to be the only writer of "{source}"'
+    return Verdict(
+        _HOST_RULE, ~busy, wanted, lambda row: "a writer" if busy[row] else "none", False
+    )
+
+
+def _sticky(query: Query, source: str) -> Iterator[Verdict]:
+    """An idle claim is taken up first. With none, only a new copy may start on another volume."""
+    draft, group = query.draft, query.ask.group.name
+    node_ids = draft.claims.once(draft.snapshot.sticky_nodes, query.ask.job.key, group, source)
+    claimed = _mask(draft.fleet, node_ids)
+    idle = claimed & (draft.counts(group, live=True) == 0)
+    if idle.any() or (query.replacing and claimed.any()):
+        fits = idle if idle.any() else claimed
+        wanted = f'the volume "{source}" that this group has claimed'
+        yield Verdict(_HOST_RULE, fits, wanted, lambda row: "it" if fits[row] else "no such claim")
