@@ -64,6 +64,7 @@ class Ranking:
         ]
         self._free = self._first_board(judgement)
         self._evicting: list[_Board] | None = None
+        self._winnable: list[int] = []
 
     def _first_board(self, judgement: Judgement) -> _Board:
         """The terms of `Fitter`, for all nodes at once and in the same order."""
@@ -143,7 +144,7 @@ class Ranking:
             return choice
         if choice := self._best(self._free, extras, salt):
             return choice
-        for board in self._evicting_boards() if self._stack.may_preempt else ():
+        for board in self._evicting_boards(extras) if self._stack.may_preempt else ():
             if choice := self._best(board, extras, salt):
                 return choice
         return None
@@ -179,20 +180,24 @@ class Ranking:
         scores["normalized-score"] = total / len(scores)
         return Choice(fit, scores)
 
-    def _evicting_boards(self) -> list[_Board]:
+    def _evicting_boards(self, extras: _Extras | None) -> list[_Board]:
         """Releasing room is used before new victims, but only by a job that could take some."""
         if self._evicting is None:
-            self._evicting = []
-            table, allowed = self._draft.table, self._stack.allowed
-            stopping = allowed & (table.releasing.amounts[ALLOCS] > 0)
-            used = stopping | (allowed & (table.booked.amounts[ALLOCS] > 0))
-            if self._fitter.survey(np.flatnonzero(used).tolist()):
-                releasing = np.flatnonzero(stopping).tolist()
-                self._evicting = [
-                    self._board(releasing, self._without_victims),
-                    self._board(self._fitter.outranked, self._fitter.evict),
-                ]
-        return self._evicting
+            self._evicting = self._survey()
+        passes = extras.passes if extras else None
+        return self._evicting if passes is None or passes[self._winnable].any() else []
+
+    def _survey(self) -> list[_Board]:
+        table, allowed = self._draft.table, self._stack.allowed
+        stopping = allowed & (table.releasing.amounts[ALLOCS] > 0)
+        used = stopping | (allowed & (table.booked.amounts[ALLOCS] > 0))
+        self._winnable = self._fitter.survey(np.flatnonzero(used).tolist())
+        if not self._winnable:
+            return []
+        return [
+            self._board(np.flatnonzero(stopping).tolist(), self._without_victims),
+            self._board(self._fitter.outranked, self._fitter.evict),
+        ]
 
     def _without_victims(self, row: int, salt: int) -> Fit | None:
         fit = self._fitter.evict(row, salt) if self._draft.usage[row].releasing.allocs else None

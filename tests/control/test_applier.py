@@ -273,3 +273,12 @@ def test_writers_share_a_volume_only_if_each_asked_to(cluster, modes, racing):
             commit(cluster, plan)
     run(cluster, first, second)
     assert (placed(cluster, "x"), placed(cluster, "y")) == ({"a": 1}, {})
+
+
+def test_a_victim_on_a_node_that_the_job_cannot_use_opens_no_releasing_room(cluster):
+    cluster.register_nodes([node("a", host_volumes={"scratch": {"path": "/s"}}), node("b")])
+    cluster.set_scheduler_config(SchedulerConfig(preempt_service=True))
+    run(cluster, job("equal", cpu=4000), job("low", cpu=4000, priority=10))
+    cluster.stop_job("equal")
+    run(cluster, job("web", group=SCRATCH))
+    assert placed(cluster, "web") == {}
