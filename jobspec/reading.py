@@ -52,6 +52,9 @@ def to_source(name: str, content: str | bytes, limit: int = MAX_SIZE) -> Source:
 def read_body(source: Source, *, loose: bool = False) -> Body:
     """HCL in either of its syntaxes."""
     if not is_json(source):
+        # Otherwise a first comment would silently swallow the rest of the file.
+        if "\n" not in source.text and (offset := source.text.rstrip().find("\r")) >= 0:
+            raise Place(source, offset).error("a line ends in CR; save the file with LF or CRLF")
         return parse_body(source, loose=loose)
     load_json(source)
     return as_body(parse_json(source))

@@ -166,6 +166,8 @@ def load_namespace(source: File) -> Namespace:
 def _volume(body: Body) -> CSIVolume | HostVolume:
     types = [each for each in body.items if isinstance(each, Attribute) and each.name == "type"]
     if not types:
+        if other := next((each for each in body.items if each.name.lower() == "type"), None):
+            raise other.at.error('write keys as HCL has them, such as "type" and "plugin_id"')
         raise body.at.error('a volume needs a type; add type = "csi" or type = "host"')
     kind = Evaluator(Budget()).evaluate_as(to_string, types[0].value, {})
     if kind.lower() == "csi":
@@ -190,4 +192,4 @@ def _from_api(source: Source, schema: Schema, make: Callable[[dict[str, Any]], T
     if not isinstance(plain, dict):
         raise Place(source, 0).error('expected one object, such as {"Name": "prod"}')
     with pointing_into(source.name, lambda: places_in(source, ""), _API_KEYS):
-        return make(respell(plain, schema, source))
+        return make(respell(plain, schema, source, careful=True))

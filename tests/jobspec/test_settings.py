@@ -56,6 +56,7 @@ def test_a_host_volume(write):
     [
         ("", 'add type = "csi"'),
         ("[]", "no volumes"),
+        ('{"Type": "csi", "PluginID": "a"}', '"type" and "plugin_id"'),
         ('type = "nfs"', '"csi" or "host"'),
         ('type = "csi"\nplugin = "a"', 'did you mean "plugin_id"?'),
         ('type = "csi"\ncapacity_min = "big"', "not a size"),
@@ -89,8 +90,21 @@ def test_a_node_pool(write, text):
     "text",
     [
         'name = "lab"\nmeta { a = 1 }\ncapabilities { enabled_task_drivers = ["exec"] }',
-        '{"Name": "lab", "Meta": {"a": "1"}}',
+        '{"Name": "lab", "Meta": {"a": "1"}, "Hash": "", "CreateIndex": 4, "ModifyIndex": 5}',
     ],
 )
 def test_a_namespace(write, text):
     assert load_namespace(write("ns", text)) == Namespace(name="lab", meta={"a": "1"})
+
+
+@pytest.mark.parametrize(
+    ("load", "more", "meant"),
+    [
+        (load_namespace, '"Descripton": "a"', "Description"),
+        (load_node_pool, '"scheduler_config": {}', "SchedulerConfiguration"),
+        (load_node_pool, '"SchedulerConfiguration": {"Algorithm": "spread"}', "SchedulerAlgorithm"),
+    ],
+)
+def test_a_misspelt_key_in_api_json_is_not_dropped(write, refusal, load, more, meant):
+    error = refusal(load, write("file", f'{{"Name": "a",\n{more}}}'))
+    assert (error.line, error.message.split()[-1]) == (2, f'"{meant}"?')

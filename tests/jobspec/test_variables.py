@@ -81,3 +81,9 @@ def test_a_wrong_declaration(evaluate, refusal, declarations, words):
 def test_locals_may_refer_forward_at_any_length(evaluate):
     chain = "".join(f"a{n} = local.a{n + 1} + 1\n" for n in range(2000))
     assert evaluate("local.a0", f"locals {{\n{chain}}}\nlocals {{ a2000 = 0 }}") == 2000
+
+
+def test_a_comment_does_not_swallow_a_file_with_cr_line_ends(evaluate, write, refusal):
+    files = [write("old.hcl", "# sizes\rsize = 7\r")]
+    error = refusal(evaluate, "var.size", "variables { size = 2 }", var_files=files)
+    assert (error.filename, "LF or CRLF" in error.message) == ("old.hcl", True)
