@@ -83,12 +83,16 @@ def _advice(error: click.UsageError, words: Sequence[str]) -> str:
     if isinstance(error, click.NoSuchOption):
         if error.option_name == "--db":
             return "\nPut it before the command: steppe --db PATH ..."
-        typed = (
-            word for word in words if word.startswith(error.option_name) and word[2:3].isalpha()
-        )
-        if len(error.option_name) == 2 and (word := next(typed, None)):
+        typed = (word for word in words if word.startswith(error.option_name))
+        flags = [f for p in error.ctx.command.params for f in p.opts] if error.ctx else []
+        if word := next((w for w in typed if f"-{w.partition('=')[0]}" in flags), None):
             return f"\nOptions take two dashes: -{word}"
-    return f"\nTry `{error.ctx.command_path} --help`." if error.ctx else ""
+    if not error.ctx:
+        return ""
+    verbs = error.ctx.command.commands if isinstance(error.ctx.command, click.Group) else {}
+    if "list" in words and "status" in verbs and "list" not in verbs:
+        return f"\n`{error.ctx.command_path} status` gives the list."
+    return f"\nTry `{error.ctx.command_path} --help`."
 
 
 def _message(error: Exception) -> str | None:

@@ -51,7 +51,7 @@ def list_allocations(
             more = "narrow with --node or --status, or show all with --all"
             alloc_views.show_table(snapshot, rows, terminal.limit(show_all), more)
         else:
-            terminal.say("No allocations.")
+            terminal.say(lookup.nothing(snapshot, "allocations", namespace))
 
 
 @command.command()

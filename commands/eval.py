@@ -67,13 +67,13 @@ def list_evaluations(
     with store.reading() as snapshot:
         job_id = lookup.job_filter(snapshot, job, lookup.scope(snapshot, namespace))
         evaluations = snapshot.evaluations(job_id, namespace=namespace, status=status)
-    if as_json:
-        terminal.show_json([eval_json(each) for each in evaluations])
-    elif evaluations:
-        more = "narrow with --job or --status, or show all with --all"
-        eval_views.show_table(evaluations, terminal.limit(show_all), more)
-    else:
-        terminal.say("No evaluations.")
+        if as_json:
+            terminal.show_json([eval_json(each) for each in evaluations])
+        elif evaluations:
+            more = "narrow with --job or --status, or show all with --all"
+            eval_views.show_table(evaluations, terminal.limit(show_all), more)
+        else:
+            terminal.say(lookup.nothing(snapshot, "evaluations", namespace))
 
 
 @command.command()

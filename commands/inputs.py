@@ -30,7 +30,9 @@ def load_all(names: Sequence[str], load: Callable[[str | BinaryIO], T]) -> list[
         try:
             values.append(load(_standard_input() if name == "-" else name))
         except SteppeError as error:
-            problems.append(str(error))
+            # A fault in a variable's value points at the value, not at the job that reads it.
+            unnamed = len(names) > 1 and name not in str(error)
+            problems.append(f"{name}: {error}" if unnamed else str(error))
     if len(problems) > 1:
         problems.insert(0, f"{len(problems)} of the {len(names)} files cannot be used")
     if problems:

@@ -138,8 +138,9 @@ def plan(
     (job,) = inputs.load_all([file], _loader(variables, var_files, namespace))
     with store.opened() as cluster:
         found = cluster.plan(job)
+        with store.snapshot_of(cluster) as snapshot:
+            short = bool(found.failed) or falls_short(snapshot, found.job, found.explanation)
     diff = diff_jobs(found.current, found.job, found.changes)
-    short = bool(found.failed) or falls_short(found.job, found.explanation)
     if as_json:
         reply = plan_json(
             current=found.current,

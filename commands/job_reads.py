@@ -52,7 +52,7 @@ def _list(
     elif jobs:
         job_views.show_table(snapshot, jobs, limit)
     else:
-        terminal.say("No jobs.")
+        terminal.say(lookup.nothing(snapshot, "jobs", namespace))
 
 
 @click.command()

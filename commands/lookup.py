@@ -35,6 +35,8 @@ def namespace(snapshot: Snapshot, name: str) -> Namespace:
 
 def check_namespace(snapshot: Snapshot, value: Job | CSIVolume | HostVolume) -> None:
     """Refuse what is to be stored in a namespace that does not exist."""
+    if value.namespace == "*":
+        raise NotFound(f'"{value.name}" goes into one namespace; name it in place of "*"')
     try:
         namespace(snapshot, value.namespace)
     except NotFound as error:
@@ -46,6 +48,13 @@ def check_namespace(snapshot: Snapshot, value: Job | CSIVolume | HostVolume) -> 
 def scope(snapshot: Snapshot, name: str) -> str:
     """The value of `--namespace`: one that exists, or `*`."""
     return name if name == "*" else namespace(snapshot, name).name
+
+
+def nothing(snapshot: Snapshot, kind: str, within: str) -> str:
+    """What to say of an empty list, which may only have been looked for in the wrong place."""
+    if within == "*" or len(snapshot.namespaces()) == 1:
+        return f"No {kind}."
+    return f"No {kind} in namespace \"{within}\"; --namespace '*' looks in all."
 
 
 def node_pool(snapshot: Snapshot, name: str) -> NodePool:

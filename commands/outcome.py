@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..structs import EvalStatus, Evaluation, Explanation, Job, Outlook
+from ..structs import EvalStatus, Evaluation, Explanation, Job, JobType, Outlook
 from . import alloc_views, terminal, words
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _ALLOC_ROWS = 10
 _OTHER_JOBS = 20
-_HOPELESS = (Outlook.NEVER, Outlook.UNAVAILABLE)
+_RAN = ("complete", "failed")
 
 Moves = dict[str, list["AllocRow"]]
 """A job's allocations, by what happened to them."""
@@ -47,32 +47,56 @@ class Outcome(NamedTuple):
         return not self.unplaced
 
 
-def falls_short(job: Job, explanation: Explanation) -> bool:
+def falls_short(snapshot: Snapshot, job: Job, explanation: Explanation) -> bool:
     """A system job queues nothing when every node is filtered, and yet it runs nowhere."""
     if job.stop or job.is_parent:
         return False
-    return any(
-        told.unplaced
-        or (job.type.on_every_node and group.count and told.outlook in _HOPELESS and not told.live)
+    if any(told.unplaced for told in explanation.groups):
+        return True
+    nowhere = [
+        group.name
         for group, told in zip(job.groups, explanation.groups, strict=True)
+        if group.count and told.outlook is not Outlook.FITS and not (told.live or told.placeable)
+    ]
+    return job.type.on_every_node and any(not _has_run(snapshot, job, name) for name in nowhere)
+
+
+def _has_run(snapshot: Snapshot, job: Job, group: str) -> bool:
+    """A sysbatch group that has ended wherever it could run is nowhere too, but lacks nothing."""
+    if job.type is not JobType.SYSBATCH:
+        return False
+    return any(
+        each.group == group and each.desired_status == "run" and each.client_status in _RAN
+        for each in snapshot.job_rows(job.key)
     )
 
 
 def gather(
-    cluster: Cluster, snapshot: Snapshot, since: int, done: Sequence[Done], *, settled: bool
+    cluster: Cluster,
+    before: Snapshot,
+    snapshot: Snapshot,
+    since: int,
+    done: Sequence[Done],
+    *,
+    settled: bool,
 ) -> Outcome:
+    """`before` is the store as it was, and `snapshot` as the command leaves it."""
     written = {key for c in snapshot.changes(since) if c.kind == "allocation" for key in c.keys}
     allocs = sorted(snapshot.rows_by_id(written).values(), key=lambda row: row.seq)
     # Finding where the new ones begin spares decoding thousands of rows.
     first_new = bisect_right(allocs, since, key=lambda row: row.full.create_index)
     moves: dict[JobKey, Moves] = defaultdict(lambda: defaultdict(list))
+    # One that had ended is written again when it gets a successor, which is no news of it.
+    earlier = before.rows_by_id([each.id for each in allocs[:first_new] if each.terminal])
+    known = {key: _what_happened(row, new=False) for key, row in earlier.items() if row.terminal}
     for number, alloc in enumerate(allocs):
-        moves[alloc.job.key][_what_happened(alloc, new=number >= first_new)].append(alloc)
+        if (what := _what_happened(alloc, new=number >= first_new)) != known.get(alloc.id):
+            moves[alloc.job.key][what].append(alloc)
     asked = {each.evaluation.job_key: each.evaluation for each in done if each.evaluation}
     jobs = [job for key in {**moves, **asked} if settled and (job := snapshot.find_job(key))]
     waiting = {job.key: _queued(snapshot, job) for job in jobs}
     reasons = {
-        job.key: _why_unplaced(cluster, job, asked[job.key], waiting[job.key])
+        job.key: _why_unplaced(cluster, snapshot, job, asked[job.key], waiting[job.key])
         for job in jobs
         if job.key in asked
     }
@@ -111,14 +135,17 @@ def _next_delayed(snapshot: Snapshot, job: Job) -> Evaluation | None:
     return delayed[min(delayed)] if delayed else None
 
 
-def _why_unplaced(cluster: Cluster, job: Job, asked: Evaluation, queued: int) -> str:
+def _why_unplaced(
+    cluster: Cluster, snapshot: Snapshot, job: Job, asked: Evaluation, queued: int
+) -> str:
     evaluation = cluster.evaluation(asked.id)
     if evaluation.status in (EvalStatus.PENDING, EvalStatus.FAILED):
         return f"its evaluation is {evaluation.status}, and the scheduler will try again"
     if not (queued or job.type.on_every_node):
         return ""
     explanation = cluster.explain(job.id, namespace=job.namespace)
-    return str(explanation) if falls_short(job, explanation) else ""
+    short = evaluation.failed or falls_short(snapshot, job, explanation)
+    return str(explanation) if short else ""
 
 
 def show(outcome: Outcome) -> None:

@@ -35,8 +35,8 @@ def show_plan(plan: JobPlan, diff: JobDiff, *, short: bool, limit: int | None) -
         terminal.say(f"\n{template_note(plan.job)}.")
     index = plan.current.job_modify_index if plan.current else 0
     terminal.say(
-        "\nNothing was written. To submit the job, unless someone changes it first:\n"
-        f"  steppe job run --check-index {index} FILE"
+        "\nNothing was written. To submit the job unless someone changes it first,\n"
+        f"give `steppe job run --check-index {index}` the same file, variables and namespace."
     )
 
 
@@ -50,7 +50,8 @@ def _show_allocations(title: str, allocs: Sequence[Allocation], limit: int | Non
         "Name": lambda each: each.name,
         "Node": lambda each: each.node_name,
         "Devices": alloc_views.devices,
-        "Reason": lambda each: each.desired_description,
+        # An eviction's reason names such an ID.
+        "Reason": lambda each: "" if each.preempted_by else each.desired_description,
     }
     terminal.table(allocs, columns, limit=limit, more="--all shows them")
 

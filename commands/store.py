@@ -54,12 +54,17 @@ def change(act: Act, *, detach: bool, create: bool = False) -> bool:
     with terminal.busy("Working"), _crashes_as_warnings():
         if create and _is_missing():
             _rehearse(act)
-        with _open(create=create) as cluster, cluster.batch(), snapshot_of(cluster) as snapshot:
+        with (
+            _open(create=create) as cluster,
+            snapshot_of(cluster) as before,
+            cluster.batch(),
+            snapshot_of(cluster) as snapshot,
+        ):
             since = snapshot.index
             done = list(act(cluster, snapshot))
             if not detach:
                 cluster.settle()
-            result = outcome.gather(cluster, snapshot, since, done, settled=not detach)
+            result = outcome.gather(cluster, before, snapshot, since, done, settled=not detach)
     try:
         outcome.show(result)
     except OSError as error:

@@ -79,7 +79,7 @@ def _list(
     if views:
         volume_views.show_table(views, limit)
     else:
-        terminal.say("No volumes.")
+        terminal.say(lookup.nothing(snapshot, "volumes", namespace))
     if kind != "host" and (plugins := snapshot.csi_plugins()):
         volume_views.show_plugins(list(plugins.values()))
 

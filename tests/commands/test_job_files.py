@@ -124,7 +124,7 @@ def test_check_index_comes_from_the_plan(steppe):
     steppe.run()
     file = steppe.job_file(count=2)
     index = steppe.json("job", "plan", file, status=1)["JobModifyIndex"]
-    assert f"--check-index {index} " in steppe.ok("job", "plan", file, status=1)
+    assert f"--check-index {index}`" in steppe.ok("job", "plan", file, status=1)
     steppe.ok("job", "run", "--check-index", index, file)
     assert "Enforcing job modify" in steppe.refused("job", "run", "--check-index", index, file)
 
@@ -183,3 +183,48 @@ def test_init_never_overwrites(steppe):
     assert "already exists" in steppe.refused("job", "init")
     assert Path("example.nomad.hcl").read_text() == "mine"
     assert "No such file" in steppe.refused("job", "init", "gone/x.hcl")
+
+
+def test_a_system_job_whose_volume_is_taken_is_not_placed(steppe):
+    steppe.nodes("a", csi_plugins={"disks": {}})
+    modes = 'access_mode = "single-node-writer"\nattachment_mode = "file-system"\n'
+    volume = f'type = "csi"\nid = "data"\nplugin_id = "disks"\ncapability {{\n{modes}}}'
+    steppe.ok("volume", "register", "-", stdin=volume)
+    claim = f'volume "data" {{\ntype = "csi"\nsource = "data"\n{modes}}}'
+    steppe.run("first", group=claim)
+    steppe.ok("job", "plan", "--must-fit", steppe.job_file(job=SYSTEM, group=claim), status=2)
+    assert 'a writer of job "first"' in steppe.run(job=SYSTEM, group=claim, status=2)
+
+
+def test_a_finished_sysbatch_job_lacks_nothing(steppe):
+    steppe.nodes("a", simulated=False)
+    steppe.nodes("b", simulated=False, meta={"rack": "r9"})
+    file = steppe.job_file(job='type = "sysbatch"\n' + ELSEWHERE)
+    steppe.ok("job", "run", file)
+    steppe.ok("alloc", "report", steppe.live()[0]["ID"], "--status", "complete")
+    assert "no allocation changed" in steppe.ok("job", "run", file)
+    steppe.ok("job", "plan", "--must-fit", file)
+    steppe.run(job='type = "sysbatch"\n' + ELSEWHERE, memory=9000, status=2)
+
+
+def test_a_plan_that_would_leave_a_system_job_nowhere_does_not_fit(steppe):
+    steppe.nodes("a")
+    steppe.run(job=SYSTEM)
+    file = steppe.job_file(job=SYSTEM + ELSEWHERE)
+    steppe.ok("job", "plan", "--must-fit", file, status=2)
+    steppe.ok("job", "run", file, status=2)
+
+
+def test_a_plan_names_no_allocation_that_will_never_exist(steppe):
+    steppe.nodes("a")
+    steppe.run("small", memory=5000)
+    file = steppe.job_file(job=SYSTEM + "priority = 90", memory=5000)
+    out = steppe.ok("job", "plan", file, status=1)
+    assert steppe.line(out, "small.main[0]")[1:] == ["small.main[0]", "a"]
+
+
+def test_a_variable_that_one_of_several_jobs_lacks_names_its_file(steppe):
+    files = steppe.job_file("one"), steppe.job_file("two")
+    message = steppe.refused("job", "run", "--var", "size=1", *files)
+    assert "one.hcl: <--var size>" in message
+    assert "two.hcl: <--var size>" in message

@@ -88,3 +88,23 @@ def test_an_evaluation_keeps_what_it_could_not_place(steppe):
     assert "2 nodes short of memory" in out
     assert "web.main[1]" in out
     assert "blocked" in steppe.line(steppe.ok("eval", "list"), first["BlockedEval"][:8])
+
+
+def test_what_had_ended_is_not_told_again_when_it_is_replaced(steppe):
+    steppe.ok("job", "stop", "web")
+    assert "stopped" not in steppe.ok("job", "start", "web")
+    steppe.ok("operator", "scheduler", "set-config", "--preempt-service-scheduler")
+    assert "1 evicted" in steppe.run("urgent", memory=5000, job="priority = 90")
+    out = steppe.ok("job", "stop", "urgent")
+    assert 'Job "web": 1 placed' in out
+    assert "evicted" not in out
+
+
+@pytest.mark.parametrize("words", ["job status", "alloc list", "eval list", "volume status"])
+def test_an_empty_list_points_to_the_other_namespaces(steppe, words):
+    steppe.ok("namespace", "apply", "lab")
+    assert "--namespace '*'" in steppe.ok(*words.split(), "--namespace", "lab")
+
+
+def test_a_job_cannot_be_run_in_every_namespace(steppe):
+    assert "one namespace" in steppe.refused("job", "run", "--namespace", "*", "web.hcl")
