@@ -64,9 +64,9 @@ def _constraints(fleet: Fleet, rules: Sequence[Constraint]) -> Iterator[Verdict]
 
         def found(row: int, rule: Constraint = rule) -> str:
             targets = [side for side in (rule.attribute, rule.value) if is_target(side)]
-            values = (
-                (each, reader(each)(fleet.nodes[row])) for each in targets or [rule.attribute]
-            )
+            if not targets:
+                return f"no say, as both sides are plain text; did you mean ${{{rule.attribute}}}?"
+            values = ((each, reader(each)(fleet.nodes[row])) for each in targets)
             return " and ".join(f"no {t}" if v is None else f'{t} = "{v}"' for t, v in values)
 
         yield Verdict(str(rule), matches(fleet, rule), str(rule).strip(), found)

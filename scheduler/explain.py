@@ -22,9 +22,9 @@ from ..structs.explanation import (
 )
 from ..structs.footprint import AMOUNTS
 from .draft import Draft
-from .failure_notes import failure_notes
 from .interface import Context, Scheduler
 from .judgement import Judgement
+from .notes import ended_notes
 from .ranking import Ranking
 from .room import judge_room
 from .stack import Stack
@@ -65,9 +65,7 @@ def schedule_and_explain(
             or _Analysis(Judgement(Stack(draft, job, group))).explanation(row),
             live=live[group.name],
             notes=list(
-                failure_notes(
-                    job, group, [r for r in draft.rows if r.id not in ending], context.now
-                )
+                ended_notes(job, group, [r for r in draft.rows if r.id not in ending], context.now)
             ),
             placeable=0 if job.is_parent else placeable[group.name],
             unplaced=0 if job.is_parent else plan.evaluation.queued.get(group.name, 0),
@@ -124,7 +122,8 @@ class _Analysis:
             {Outlook.FITS} if fitting.any() else set()
         )
         outlooks = outlooks or {Outlook.FITS if nodes else Outlook.UNAVAILABLE}
-        ranked = fitting.any() and not judgement.stack.ask.job.type.on_every_node
+        job = judgement.stack.ask.job
+        ranked = fitting.any() and not (job.type.on_every_node or job.is_parent or job.stop)
         return GroupExplanation(
             group=judgement.stack.ask.group.name,
             live=0,

@@ -18,7 +18,7 @@ from .job import (
 )
 from .nomad_json import lookup, objects
 
-_CNI_PLUGINS = ("bridge", "firewall", "host-local", "loopback", "portmap")
+CNI_PLUGINS = ("bridge", "firewall", "host-local", "loopback", "portmap")
 
 
 def restart_policy(kind: JobType) -> RestartPolicy:
@@ -87,7 +87,7 @@ def _implied(group: TaskGroup) -> Iterator[Constraint]:
         if lookup(service, "Checks"):
             yield Constraint("${attr.nomad.version}", "semver", ">= 1.4.0")
     if any(network.mode == "bridge" for network in group.networks):
-        for plugin in _CNI_PLUGINS:
+        for plugin in CNI_PLUGINS:
             yield Constraint(f"${{attr.plugins.cni.version.{plugin}}}", "semver", ">= 0.4.0")
 
 

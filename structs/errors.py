@@ -49,5 +49,7 @@ class InvalidJob(InvalidInput):
 
 
 def _printable(text: str) -> str:
-    """A fault quotes its input, in which JSON allows half of a surrogate pair."""
-    return text.encode(errors="backslashreplace").decode()
+    """A fault quotes its input, which may hold a line break or half of a surrogate pair."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -124,7 +124,7 @@ class GroupExplanation:
 
     @property
     def _runs_nowhere(self) -> bool:
-        return not (self.live or self.placeable) and self.outlook is not Outlook.FITS
+        return not (self.live or self.placeable or self.notes) and self.outlook is not Outlook.FITS
 
     def _heading(self) -> str:
         parts = [f"{self.live:,} placed"]
@@ -156,5 +156,5 @@ class Explanation:
 def _node_lines(label: str, report: NodeReport, findings: Sequence[Finding]) -> list[str]:
     outlook = "not ready" if report.outlook is Outlook.UNAVAILABLE else report.outlook.words
     marked = [f"    {'ok' if each.fits else 'NO'}  {each}" for each in findings]
-    has = f", which has {report.live} already; for one more" if report.live else ""
-    return [f"  {label} {report.node_name}{has} ({outlook})", *marked]
+    has = f"has {report.live} already; for another: " if report.live else ""
+    return [f"  {label} {report.node_name} ({has}{outlook})", *marked]

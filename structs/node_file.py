@@ -9,6 +9,7 @@ from cattrs.errors import ClassValidationError
 from cattrs.gen import make_dict_structure_fn
 
 from . import limits
+from .defaults import CNI_PLUGINS
 from .duration import parse_duration
 from .faults import Faults, suggest
 from .node import (
@@ -25,6 +26,8 @@ from .node_validation import check_node
 from .reading import Hook, WrongFields, expect, faults_in, read, strict_converter
 
 _ATTRIBUTES = {"kernel.name": "linux", "nomad.version": "1.11.3", "nomad.service_discovery": "true"}
+# A job in bridge mode asks for these, and a node that offers the mode has them.
+_BRIDGE_ATTRIBUTES = {f"plugins.cni.version.{name}": "0.4.0" for name in CNI_PLUGINS}
 _SUBJECT = "the node file"
 
 
@@ -158,8 +161,9 @@ def _expand(at: Faults, entry: _Entry) -> Iterator[Node]:
     shared: dict[str, Any] = {key: getattr(entry, key) for key in copied if hasattr(entry, key)}
     addresses = {"default": entry.address, **entry.host_networks}
     drivers = {f"driver.{name}": "1" for name in entry.drivers}
+    bridging = _BRIDGE_ATTRIBUTES if "bridge" in entry.network_modes else {}
     shared |= {
-        "attributes": {**_ATTRIBUTES, **drivers, **entry.attributes},
+        "attributes": {**_ATTRIBUTES, **drivers, **bridging, **entry.attributes},
         "drivers": dict.fromkeys(entry.drivers, Driver()),
         "network_modes": list(dict.fromkeys(["host", *entry.network_modes])),
         "networks": [HostNetwork(name=name, address=each) for name, each in addresses.items()],

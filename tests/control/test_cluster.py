@@ -323,3 +323,15 @@ def test_an_inner_batch_that_fails_after_writing_fails_the_outer_one(busy):
     with pytest.raises(StoreError, match="nothing was stored"), busy.batch(), suppress(NotFound):
         inner()
     assert not busy.job("web").stop
+
+
+def test_a_node_that_offers_bridge_mode_takes_a_bridged_job(cluster):
+    cluster.register_nodes([node("plain"), node("bridged", network_modes=["bridge"])])
+    run(cluster, job("web", 2, group={"networks": [Network(mode="bridge")]}))
+    assert placed(cluster, "web") == {"bridged": 2}
+
+
+def test_a_fault_keeps_to_its_own_line(cluster):
+    with pytest.raises(InvalidInput) as caught:
+        cluster.apply_namespace(Namespace(name="a\nb"))
+    assert str(caught.value).splitlines()[0] == 'namespace "a\\nb" has 1 problem'

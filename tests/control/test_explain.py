@@ -142,4 +142,21 @@ def test_an_unconfirmed_stop_is_only_a_wait(cluster, fields, words):
 def test_a_system_job_tells_where_it_runs_and_which_nodes_it_passes_over(cluster):
     cluster.register_nodes([node("a"), node("b", drivers=["docker"])])
     assert "b has drivers docker" in str(explained(cluster, job("agent", type="system")))
-    assert "node a, which has 1 already" in str(cluster.explain("agent", node="a"))
+    assert "node a (has 1 already" in str(cluster.explain("agent", node="a"))
+
+
+@pytest.mark.parametrize("kind", ["batch", "sysbatch"])
+def test_finished_work_is_not_called_hopeless(cluster, kind):
+    cluster.register_nodes([node("a"), node("b", drivers=["docker"])])
+    run(cluster, job("once", type=kind))
+    report(cluster, live(cluster, "once"), "complete")
+    assert str(cluster.explain("once")).splitlines()[:2] == [
+        'group "main": 0 placed',
+        "  1 finished",
+    ]
+
+
+def test_a_constraint_that_names_no_target_gets_a_hint(cluster):
+    cluster.register_nodes([node("a", meta={"rack": "r1"})])
+    group = explained(cluster, job("web", constraints=[Constraint("meta.rack", "=", "r1")]))
+    assert group.refusals[0].finding.found.endswith("did you mean ${meta.rack}?")
