@@ -82,7 +82,7 @@ def test_function(evaluate, call, value):
         ('regex_replace("a", "(?=a)", "")', "not an RE2 pattern"),
         ('coalescelist([1], "a")', "expected a list"),
         ('cidrhost("10.0.0.0/30", 4)', "has no host number 4"),
-        ('jsondecode("[1,]")', "line 1, column 4 of the text"),
+        ('jsondecode("[1 2]")', "line 1, column 4 of the text"),
         ('yamldecode("a: [")', "not YAML"),
         ('rsadecrypt("YQ==", "key")', "RSA private key"),
         ("range(1025)", "more than 1024"),
