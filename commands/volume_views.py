@@ -24,13 +24,12 @@ class VolumeView(NamedTuple):
 
     @classmethod
     def of(cls, snapshot: Snapshot, volume: CSIVolume | HostVolume) -> VolumeView:
+        claims = snapshot.volume_claims(volume)
         if isinstance(volume, CSIVolume):
             plugin = snapshot.csi_plugins().get(volume.plugin_id) or CSIPlugin(id=volume.plugin_id)
-            return cls(volume, snapshot.claims("csi", volume.id, volume.namespace), plugin, "")
-        claims = snapshot.claims("host", volume.name, volume.namespace)
+            return cls(volume, claims, plugin, "")
         nodes = snapshot.find_nodes("id", [volume.node_id])
-        own = [each for each in claims if each.node_id == volume.node_id]
-        return cls(volume, own, CSIPlugin(id=""), nodes[0].name if nodes else volume.node_id)
+        return cls(volume, claims, CSIPlugin(id=""), nodes[0].name if nodes else volume.node_id)
 
     @property
     def type(self) -> str:

@@ -1,9 +1,10 @@
 """The applier: the only way in which a plan reaches the store. It trusts no scheduler."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import attrs
 
+from ..scheduler.interface import NewId
 from ..state.allocs import save_allocs
 from ..state.evals import save_evals
 from ..state.transaction import Transaction
@@ -29,7 +30,7 @@ class Applied:
     """The job's other pending evaluations."""
 
 
-def apply_plan(tx: Transaction, plan: Plan, new_id: Callable[[], str]) -> Applied:
+def apply_plan(tx: Transaction, plan: Plan, new_id: NewId) -> Applied:
     """Commit what still fits. The evaluation's new status goes in only with the whole plan."""
     others = {each.id: each for each in tx.open_evaluations(plan.evaluation.job_key)}
     if _is_stale(tx, plan, others.pop(plan.evaluation.id, None)):
@@ -76,7 +77,7 @@ def _save(tx: Transaction, review: Review, allocs: Sequence[Allocation]) -> None
 
 
 def _preemption_evals(
-    tx: Transaction, plan: Plan, allocs: Sequence[Allocation], new_id: Callable[[], str]
+    tx: Transaction, plan: Plan, allocs: Sequence[Allocation], new_id: NewId
 ) -> list[Evaluation]:
     victims = {each.id for each in plan.preempted}
     evicted = (a for a in allocs if a.id in victims and a.desired_status is DesiredStatus.EVICT)

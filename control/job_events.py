@@ -1,9 +1,8 @@
 """Jobs that are registered, scaled, stopped or purged, and the evaluations that follow."""
 
-from collections.abc import Callable
-
 import attrs
 
+from ..scheduler.interface import NewId
 from ..state.evals import save_evals
 from ..state.jobs import delete_job, save_job
 from ..state.snapshot import Snapshot
@@ -13,8 +12,6 @@ from ..structs.evaluation import evaluation_for
 from ..structs.faults import Faults, brief, suggest
 from ..structs.job_validation import prepare_job
 from .applier import canceled
-
-NewId = Callable[[], str]
 
 
 @attrs.frozen(kw_only=True)

@@ -1,11 +1,12 @@
 """Nodes that register, change status or leave, and the evaluations that follow."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import attrs
 import numpy as np
 
 from ..scheduler.checks import location
+from ..scheduler.interface import NewId
 from ..scheduler.verdict import passing
 from ..state.evals import save_evals
 from ..state.fleet import Fleet
@@ -18,7 +19,6 @@ from ..structs.node import derived_id
 from . import simulated
 from .reports import apply_reports
 
-NewId = Callable[[], str]
 _KEPT = ("id", "status", "eligible", "drain", "create_index", "modify_index")
 
 
@@ -56,9 +56,10 @@ def _namesake(node: Node, known: Node | None) -> Node | None:
 def _check_room(tx: Transaction, nodes: Sequence[Node]) -> None:
     usage = tx.usage_of([node.id for node in nodes])
     for node in (each for each in nodes if each.id in usage):
-        if problem := _renamed(tx.fleet.get(node.id), node, usage[node.id]):
+        old = tx.fleet.get(node.id)
+        if problem := _renamed(old, node, usage[node.id]):
             raise Conflict(f'node "{node.name}" {problem}; stop the allocations that hold it first')
-        if over := _lost_room(tx.fleet.get(node.id), node, usage[node.id]):
+        if over := _lost_room(old, node, usage[node.id]):
             amounts = f"{over[0].used:,} in use, {over[0].capacity:,} offered"
             raise Conflict(
                 f'node "{node.name}" would have too little ({over[0].what}: {amounts}); '

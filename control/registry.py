@@ -7,7 +7,6 @@ from ..state.snapshot import BUILT_IN
 from ..state.transaction import Transaction
 from ..structs import Conflict, CSIVolume, HostVolume, JobStatus, Namespace, NodePool, NotFound
 from ..structs.faults import suggest
-from ..structs.volume import Claim
 
 
 def save_node_pool(tx: Transaction, pool: NodePool) -> NodePool:
@@ -40,7 +39,7 @@ def register_csi_volume(tx: Transaction, volume: CSIVolume) -> CSIVolume:
         hint = suggest(volume.plugin_id, plugins) or "; list it in a node's csi_plugins first"
         raise NotFound(f'no node runs the CSI plugin "{volume.plugin_id}"{hint}')
     known = tx.find_csi_volume(volume.namespace, volume.id)
-    if known and _claims(tx, known):
+    if known and tx.volume_claims(known):
         _keep_terms(known, volume, known.plugin_id == volume.plugin_id)
     topologies = volume.topologies or volume.required_topologies
     created = known.create_index if known else 0
@@ -61,7 +60,7 @@ def register_host_volume(tx: Transaction, volume: HostVolume) -> HostVolume:
         raise Conflict(f'another host volume has the ID "{volume.id}"')
     if known:
         volume = attrs.evolve(volume, id=known.id)
-        if _claims(tx, known):
+        if tx.volume_claims(known):
             _keep_terms(known, volume, known.path == volume.path)
     created = known.create_index if known else 0
     return volumes.save_volume(tx, attrs.evolve(volume, node_id=node.id, create_index=created))
@@ -76,18 +75,10 @@ def _keep_terms(
         )
 
 
-def _claims(tx: Transaction, volume: CSIVolume | HostVolume) -> list[Claim]:
-    if isinstance(volume, CSIVolume):
-        return tx.claims("csi", volume.id, volume.namespace)
-    return [
-        c for c in tx.claims("host", volume.name, volume.namespace) if c.node_id == volume.node_id
-    ]
-
-
 def deregister_volume(tx: Transaction, volume_id: str, namespace: str, *, force: bool) -> None:
     hosted = (each for each in tx.host_volumes(namespace=namespace) if each.id == volume_id)
     volume = next(hosted, None) or tx.csi_volume(volume_id, namespace=namespace)
     # Forcing passes over stopped allocations that were never confirmed, but not running ones.
-    if claims := [each for each in _claims(tx, volume) if not (force and each.releasing)]:
+    if claims := [each for each in tx.volume_claims(volume) if not (force and each.releasing)]:
         raise Conflict(f'volume "{volume.name}" is in use by job "{claims[0].job_id}"')
     volumes.delete_volume(tx, volume)

@@ -1,11 +1,12 @@
 """What executors and operators say about allocations."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
+from ..scheduler.interface import NewId
 from ..scheduler.reschedule import failure_time, next_retry
 from ..state.allocs import save_allocs
 from ..state.evals import save_evals
-from ..state.rows import AllocRow
+from ..state.rows import REPLACED, AllocRow
 from ..state.snapshot import JobKey
 from ..state.transaction import Transaction
 from ..structs import (
@@ -27,9 +28,7 @@ from .task_states import derive_states
 _REPORTABLE = ("pending", "running", "complete", "failed")
 
 
-def apply_reports(
-    tx: Transaction, reports: Sequence[Report], new_id: Callable[[], str]
-) -> list[Evaluation]:
+def apply_reports(tx: Transaction, reports: Sequence[Report], new_id: NewId) -> list[Evaluation]:
     """A report on an allocation that has already ended changes nothing."""
     before = tx.rows_by_id({each.alloc_id for each in reports})
     _check(tx, reports, before)
@@ -86,7 +85,7 @@ def _trigger(tx: Transaction, job: Job, old: AllocRow, alloc: Allocation) -> Tri
     return None
 
 
-def stop_allocation(tx: Transaction, alloc_id: str, new_id: Callable[[], str]) -> Evaluation:
+def stop_allocation(tx: Transaction, alloc_id: str, new_id: NewId) -> Evaluation:
     alloc = tx.allocation(alloc_id)
     if alloc.terminal:
         state = f"desired {alloc.desired_status}, client {alloc.client_status}"
@@ -103,6 +102,6 @@ def force_reschedule(tx: Transaction, job: Job) -> None:
         for row in tx.job_rows(job.key)
         if row.client_status is ClientStatus.FAILED
         and row.desired_status == "run"
-        and not row.full.next_allocation
+        and not row.flags & REPLACED
     }
     save_allocs(tx, [amended(row.full, force_reschedule=True) for row in rows.values()], rows)

@@ -5,7 +5,15 @@ from collections.abc import Sequence
 from ..state.snapshot import Snapshot
 from ..structs import Allocation, CSIVolume
 from ..structs.alloc import Phase
-from ..structs.volume import SHARED, Claim, access_mode, claims_of, is_writable, rival_writers
+from ..structs.volume import (
+    SHARED,
+    SOLE_WRITER,
+    Claim,
+    access_mode,
+    claims_of,
+    is_writable,
+    rival_writers,
+)
 from .node_review import Part
 
 
@@ -39,7 +47,7 @@ class VolumeReview:
         return self._claims[key]
 
     def _host(self, claim: Claim) -> str:
-        if not claim.write or claim.access_mode != "single-node-single-writer":
+        if not claim.write or claim.access_mode != SOLE_WRITER:
             return ""
         writers = [c for c in self._claims_on(claim) if c.write and c.node_id == claim.node_id]
         if any(each.alloc_id not in self._stopped for each in writers):

@@ -1,7 +1,6 @@
 """Taking one evaluation through a scheduler and the applier, as often as it needs."""
 
 import logging
-from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -9,7 +8,7 @@ import attrs
 from sqlalchemy.exc import DBAPIError
 
 from ..scheduler import BatchScheduler, GenericScheduler, SysbatchScheduler, SystemScheduler
-from ..scheduler.interface import Context, Scheduler
+from ..scheduler.interface import Context, NewId, Scheduler
 from ..state.engine import Engine
 from ..state.snapshot import Snapshot
 from ..state.transaction import Transaction
@@ -33,7 +32,7 @@ class Worker:
     def __init__(self, engine: Engine, seed: object) -> None:
         self.engine, self._seed = engine, seed
 
-    def ids(self, *purpose: object) -> Callable[[], str]:
+    def ids(self, *purpose: object) -> NewId:
         """The purpose includes an index, so clusters with one seed can share a store."""
         return Ids(self._seed, *purpose)
 

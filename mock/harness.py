@@ -18,7 +18,7 @@ from . import fixtures
 
 
 class Harness:
-    """Set up through `state`, which checks nothing, or through `cluster`, which checks all.
+    """Set up through `state`, which checks only types, or through `cluster`, which checks all.
 
     Each method that acts is a step. A step that leaves the store with a fault it did not have
     before raises AssertionError.

@@ -1,12 +1,10 @@
 """The filters for host volumes. Registered ones are looked up in the job's namespace."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
-import numpy as np
-
-from ..state.fleet import Fleet, Mask
+from ..state.fleet import Mask
 from ..structs import HostVolume, VolumeRequest
-from ..structs.volume import host_capability
+from ..structs.volume import SOLE_WRITER, host_capability
 from .ask import Query
 from .draft import Draft
 from .verdict import Verdict, having, listed
@@ -14,16 +12,10 @@ from .verdict import Verdict, having, listed
 _HOST_RULE = "missing compatible host volumes"
 
 
-def _mask(fleet: Fleet, node_ids: Iterable[str]) -> Mask:
-    mask = np.zeros(len(fleet), bool)
-    mask[[fleet.rows[each] for each in node_ids if each in fleet.rows]] = True
-    return mask
-
-
 def host_volumes(query: Query) -> Iterator[Verdict]:
     for request, source in query.volumes("host"):
         yield _host_volume(query, request, source)
-        if request.access_mode == "single-node-single-writer" and not request.read_only:
+        if request.access_mode == SOLE_WRITER and not request.read_only:
             yield _sole_writer(query.draft, source)
         if request.sticky:
             yield from _sticky(query, source)
@@ -45,8 +37,8 @@ def _host_volume(query: Query, request: VolumeRequest, source: str) -> Verdict:
         writable = (
             node for node, read_only in static.items() if request.read_only or not read_only
         )
-        return _mask(
-            fleet, [*writable, *(each.node_id for each in dynamic if _serves(each, request))]
+        return fleet.mask(
+            [*writable, *(each.node_id for each in dynamic if _serves(each, request))]
         )
 
     def found(row: int) -> str:
@@ -73,9 +65,7 @@ def _serves(volume: HostVolume, request: VolumeRequest) -> bool:
 
 
 def _sole_writer(draft: Draft, source: str) -> Verdict:
-    busy = _mask(
-        draft.fleet, (each.node_id for each in draft.claims.on("host", source) if each.write)
-    )
+    busy = draft.fleet.mask(each.node_id for each in draft.claims.on("host", source) if each.write)
     wanted = f'to be the only writer of "{source}"'
     return Verdict(
         _HOST_RULE, ~busy, wanted, lambda row: "a writer" if busy[row] else "none", False
@@ -86,7 +76,7 @@ def _sticky(query: Query, source: str) -> Iterator[Verdict]:
     """An idle claim is taken up first. With none, only a new copy may start on another volume."""
     draft, group = query.draft, query.ask.group.name
     node_ids = draft.claims.once(draft.snapshot.sticky_nodes, query.ask.job.key, group, source)
-    claimed = _mask(draft.fleet, node_ids)
+    claimed = draft.fleet.mask(node_ids)
     idle = claimed & (draft.counts(group, live=True) == 0)
     if idle.any() or (query.replacing and claimed.any()):
         fits = idle if idle.any() else claimed

@@ -12,6 +12,8 @@ from ..structs import Evaluation, Job, Plan
 if TYPE_CHECKING:
     from .judgement import Judgement
 
+NewId = Callable[[], str]
+
 
 @attrs.frozen(kw_only=True)
 class Context:
@@ -20,9 +22,9 @@ class Context:
     job: Job | None
     """None once it has been purged."""
     now: datetime
-    new_id: Callable[[], str]
+    new_id: NewId
     witness: Callable[["Judgement"], None] | None = None
-    """Shown the verdicts behind each group's failure, so that an explanation is the decision."""
+    """Shown the verdicts on each group that leaves something unplaced, for its explanation."""
 
 
 class Scheduler(Protocol):

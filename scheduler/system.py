@@ -1,10 +1,10 @@
 """The scheduler for system and sysbatch jobs: an allocation on every node that can take one."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
-from ..state.fleet import Fleet, Mask
+from ..state.fleet import Mask
 from ..state.rows import AllocRow
 from ..structs import Plan, TaskGroup, Trigger
 from . import checks
@@ -41,12 +41,6 @@ class SysbatchScheduler(SystemScheduler):
 
     attempts = 2
     _refused = _REFUSED
-
-
-def _mask(fleet: Fleet, node_ids: Iterable[str]) -> Mask:
-    mask = np.zeros(len(fleet), bool)
-    mask[[fleet.rows[each] for each in node_ids if each in fleet.rows]] = True
-    return mask
 
 
 class _SystemRun(Run):
@@ -107,7 +101,7 @@ class _SystemRun(Run):
         stack, fleet = self.stack(group.name), self.draft.fleet
         missed, present = np.zeros(len(fleet), np.int64), np.zeros(len(fleet), bool)
         for name, cover in coverage.items():
-            covered, emptied = _mask(fleet, cover.covered), _mask(fleet, cover.emptied)
+            covered, emptied = fleet.mask(cover.covered), fleet.mask(cover.emptied)
             # A node that had no room for one copy has none for the next.
             targets = stack.candidates & ~covered
             covered |= self._cover(stack, name, cover.ended, targets & (missed == 0))
@@ -137,7 +131,7 @@ class _SystemRun(Run):
         judgement, fitter = Judgement(stack, among=targets), Fitter(stack)
         metrics, nodes = judgement.metrics(), self.draft.fleet.nodes
         full = judgement.exhausted
-        outranked = fitter.survey(np.flatnonzero(full).tolist()) if stack.may_preempt else {}
+        outranked = set(fitter.survey(np.flatnonzero(full).tolist()) if stack.may_preempt else ())
         counts = self.changes.counts[stack.ask.group.name]
         for row in np.flatnonzero(judgement.feasible).tolist():
             if stack.varies and not all(verdict.fits[row] for verdict in stack.varying()):

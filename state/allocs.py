@@ -100,8 +100,9 @@ def _save_metrics(tx: Transaction, metrics: PlacementMetrics | None) -> bytes:
     if metrics is None:
         return b""
     body = pack(metrics)
-    tx.write(_SAVE_METRICS, [{"ref": digest(body), "body": body}])
-    return digest(body)
+    ref = digest(body)
+    tx.write(_SAVE_METRICS, [{"ref": ref, "body": body}])
+    return ref
 
 
 def _save_rows(

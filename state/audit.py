@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from ..structs import Fault, GroupSummary, Node, StoreError
 from ..structs.alloc import ENDED, Phase
 from ..structs.footprint import UNUSED, Usage, overages, total
-from ..structs.volume import SHARED, Claim, access_mode, claims_of
+from ..structs.volume import SHARED, SOLE_WRITER, Claim, access_mode, claims_of
 from . import schema as s
 from .allocs import shifted
 from .rows import AllocRow, unpack_usage
@@ -129,7 +129,7 @@ def _volumes(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
     sole = Counter(
         (c.node_id, c.source)
         for c in claims
-        if c.access_mode == "single-node-single-writer" and c.write and not c.releasing
+        if c.access_mode == SOLE_WRITER and c.write and not c.releasing
     )
     for (node_id, source), count in sorted(sole.items()):
         if count > 1:

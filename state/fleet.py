@@ -57,7 +57,6 @@ class Cards:
         ]
         self.row = np.array([row for row, _, _ in cards], dtype=np.int64)
         self.healthy = np.array([each.healthy for _, _, each in cards], dtype=bool)
-        self.model = Column.of((g.vendor, g.type, g.name, g.attributes) for _, g, _ in cards)
         self.positions: dict[int, dict[Item, int]] = {}
         for position, (row, group, each) in enumerate(cards):
             self.positions.setdefault(row, {})["device", group.key, each.id] = position
@@ -78,6 +77,12 @@ class Fleet:
     def get(self, node_id: str) -> Node | None:
         row = self.rows.get(node_id)
         return None if row is None else self.nodes[row]
+
+    def mask(self, node_ids: Iterable[str]) -> Mask:
+        """Mark these nodes, passing over any that are gone."""
+        mask = np.zeros(len(self), bool)
+        mask[[self.rows[each] for each in node_ids if each in self.rows]] = True
+        return mask
 
     def updated(self, changed: Iterable[Node], deleted: Iterable[str], index: int) -> "Fleet":
         nodes = {node.id: node for node in self.nodes}

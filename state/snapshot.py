@@ -77,12 +77,7 @@ _VOLUME_CLAIMS = _CLAIMS.where(matching(s.claims, "type", "source")).order_by(
     s.claims.c.create_index
 )
 _CSI_VOLUME = sa.select(s.csi_volumes.c.body).where(matching(s.csi_volumes, "namespace", "id"))
-_ID_TABLES = {
-    "node": s.nodes,
-    "allocation": s.allocs,
-    "evaluation": s.evals,
-    "host_volume": s.host_volumes,
-}
+_ID_TABLES = {"node": s.nodes, "allocation": s.allocs, "evaluation": s.evals}
 
 
 class Change(NamedTuple):
@@ -322,6 +317,13 @@ class Snapshot(View):
         """The claims on a `csi` or `host` volume, the first one first."""
         claims = map(Claim._make, self.run(_VOLUME_CLAIMS, type=kind, source=source))
         return [each for each in claims if namespace in ("*", each.namespace)]
+
+    def volume_claims(self, volume: CSIVolume | HostVolume) -> list[Claim]:
+        """A host volume is claimed by name, which it shares with those on other nodes."""
+        if isinstance(volume, CSIVolume):
+            return self.claims("csi", volume.id, volume.namespace)
+        claims = self.claims("host", volume.name, volume.namespace)
+        return [each for each in claims if each.node_id == volume.node_id]
 
     def plugin_claims(self, plugin_id: str) -> list[Claim]:
         """The claims on all of a plugin's volumes."""

@@ -34,8 +34,8 @@ class InvalidInput(SteppeError, ValueError):
     """A value with one or more faults, all of them listed."""
 
     def __init__(self, subject: str, faults: Iterable[Fault]) -> None:
-        self.subject = _printable(subject)
-        self.faults = tuple(Fault(*map(_printable, each)) for each in faults)
+        self.subject = printable(subject)
+        self.faults = tuple(Fault(*map(printable, each)) for each in faults)
         super().__init__(self.subject, self.faults)
 
     def __str__(self) -> str:
@@ -48,7 +48,7 @@ class InvalidJob(InvalidInput):
     """A job that cannot be registered."""
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """A fault quotes its input, which may hold a line break or half of a surrogate pair."""
     if text.isprintable():
         return text

@@ -64,7 +64,7 @@ def _check_job(at: Faults, job: Job) -> None:
     at.distinct("groups", (group.name for group in job.groups), "group")
     for here, group in at.each("groups", job.groups):
         _check_group(here, job, group)
-    counts = [group.count for group in job.groups if isinstance(group.count, int)]
+    counts = [group.count for group in job.groups]
     if max(counts, default=0) <= limits.ALLOCS_IN_JOB < sum(counts):
         at.add(
             "groups", f"ask for {sum(counts):,} allocations; the most is {limits.ALLOCS_IN_JOB:,}"
@@ -97,13 +97,13 @@ def _check_rules(at: Faults, job: Job, part: Job | TaskGroup | Task, level: str)
 
 def _check_group(at: Faults, job: Job, group: TaskGroup) -> None:
     at.name("name", group.name)
-    if isinstance(group.count, int) and group.count < 0:
+    if group.count < 0:
         at.between("count", group.count, 0)
     else:
         most = 1 if job.type is JobType.SYSTEM else limits.ALLOCS_IN_JOB
         at.between("count", group.count, 0, most)
     at.between("disk.size", group.disk.size, 10)
-    if group.extra and isinstance(group.count, int):
+    if group.extra:
         check_group_settings(at, group)
     _check_rules(at, job, group, "group")
     _check_policies(at, job, group)
@@ -175,7 +175,7 @@ def _check_volume(at: Faults, job: Job, group: TaskGroup, request: VolumeRequest
         at.refuse(job.type.on_every_node, "per_alloc", "is only for service and batch jobs")
         at.refuse(group.update and group.update.canary, "per_alloc", "cannot be used with canaries")
         at.refuse(request.sticky, "per_alloc", "cannot be used with sticky")
-    elif csi and isinstance(group.count, int) and group.count > 1:
+    elif csi and group.count > 1:
         single = request.access_mode.startswith("single-node") or (
             request.access_mode == "multi-node-single-writer" and not request.read_only
         )
@@ -221,7 +221,7 @@ def _check_resources(at: Faults, resources: Resources) -> None:
         at.between("cpu", resources.cpu, 1)
     at.between("memory", resources.memory, 10)
     at.between("memory_max", resources.memory_max, -1)
-    if isinstance(resources.memory, int) and 0 < resources.memory_max < resources.memory:
+    if 0 < resources.memory_max < resources.memory:
         at.add("memory_max", f"must be at least memory ({resources.memory}), or -1 for no limit")
     if "DiskMB" in resources.extra:
         at.add("disk", "a task cannot ask for disk; set the group's ephemeral_disk size")

@@ -18,10 +18,11 @@ CSI_ACCESS_MODES = (
     "multi-node-single-writer",
     SHARED,
 )
+SOLE_WRITER = "single-node-single-writer"
 HOST_ACCESS_MODES = (
     "single-node-reader-only",
     "single-node-writer",
-    "single-node-single-writer",
+    SOLE_WRITER,
     "single-node-multi-writer",
 )
 ATTACHMENT_MODES = ("file-system", "block-device")

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from ...structs.errors import SteppeError
+from ...structs.errors import SteppeError, printable
 
 
 class ParseError(SteppeError):
@@ -64,8 +64,7 @@ class Place(NamedTuple):
 
 def quote(text: str) -> str:
     """Show a user's text in a message: short, and on one line."""
-    shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text[:60])
-    return f'"{shown}{"..." if len(text) > 60 else ""}"'
+    return f'"{printable(text[:60])}{"..." if len(text) > 60 else ""}"'
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
