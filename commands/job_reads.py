@@ -35,7 +35,10 @@ def status(
         found = lookup.job(snapshot, job, namespace)
         if as_json:
             summary = snapshot.job_summary(found.id, namespace=found.namespace)
-            terminal.show_json(write(found) | {"JobSummary": summary_json(found, summary)})
+            terminal.show_json(
+                write(found)
+                | {"JobSummary": summary_json(found, summary, snapshot.children(found))}
+            )
         else:
             job_views.show_detail(snapshot, found, terminal.limit(show_all))
 
@@ -47,7 +50,14 @@ def _list(
     jobs = [each for each in known if status in (None, each.status)]
     if as_json:
         terminal.show_json(
-            [job_stub(job, snapshot.job_summary(job.id, namespace=job.namespace)) for job in jobs]
+            [
+                job_stub(
+                    job,
+                    snapshot.job_summary(job.id, namespace=job.namespace),
+                    snapshot.children(job),
+                )
+                for job in jobs
+            ]
         )
     elif jobs:
         job_views.show_table(snapshot, jobs, limit)

@@ -9,7 +9,8 @@ from ..state.allocs import save_allocs
 from ..state.evals import save_evals
 from ..state.transaction import Transaction
 from ..structs import Allocation, DesiredStatus, EvalStatus, Evaluation, Plan, Trigger
-from ..structs.evaluation import evaluation_for
+from ..structs.evaluation import canceled, evaluation_for
+from . import deployments, drains
 from .review import Review
 from .simulated import keep_time
 
@@ -35,14 +36,14 @@ def apply_plan(tx: Transaction, plan: Plan, new_id: NewId) -> Applied:
     others = {each.id: each for each in tx.open_evaluations(plan.evaluation.job_key)}
     if _is_stale(tx, plan, others.pop(plan.evaluation.id, None)):
         return Applied(stale=True)
-    allocs, rejections, victims_of = [], {}, []
-    if not plan.empty:
-        review = Review(tx, plan)
-        allocs, rejections = review.allocations(), review.rejections
-        _save(tx, review, allocs)
-        victims_of = _preemption_evals(tx, plan, allocs, new_id)
+    review = None if plan.empty else Review(tx, plan)
+    allocs, rejections = (review.allocations(), review.rejections) if review else ([], {})
+    if plan.deployment and (allocs or not rejections):
+        deployments.save_planned(tx, plan.deployment, whole=not rejections)
+    watching = _save(tx, review, allocs, new_id) if review else []
+    victims_of = _preemption_evals(tx, plan, allocs, new_id)
     if rejections:
-        created = save_evals(tx, victims_of)
+        created = [*save_evals(tx, victims_of), *watching]
         return Applied(rejections=rejections, written=len(allocs), created=created)
     evaluation, created = plan.evaluation, [*plan.follow_ups, *victims_of]
     stored = save_evals(tx, [evaluation, *created, *_outdated_blocks(plan, list(others.values()))])
@@ -51,7 +52,7 @@ def apply_plan(tx: Transaction, plan: Plan, new_id: NewId) -> Applied:
     return Applied(
         evaluation=stored[0],
         written=len(allocs),
-        created=stored[1 : len(created) + 1],
+        created=[*stored[1 : len(created) + 1], *watching],
         pending=[each for each in others.values() if each.status is EvalStatus.PENDING],
     )
 
@@ -66,7 +67,10 @@ def _is_stale(tx: Transaction, plan: Plan, stored: Evaluation | None) -> bool:
     return tx.plan_index(stored.job_key) > plan.snapshot_index
 
 
-def _save(tx: Transaction, review: Review, allocs: Sequence[Allocation]) -> None:
+def _save(
+    tx: Transaction, review: Review, allocs: Sequence[Allocation], new_id: NewId
+) -> list[Evaluation]:
+    """Return the evaluations that deployments ask for, as simulated nodes are healthy at once."""
     usage = {part.node_id: part.usage for part in review.accepted if part.usage}
     save_allocs(tx, allocs, review.before, usage)
     for job in {id(each.job): each.job for each in allocs}.values():
@@ -74,6 +78,9 @@ def _save(tx: Transaction, review: Review, allocs: Sequence[Allocation]) -> None
     fleet = tx.fleet
     simulated = {key for key in usage if (node := fleet.get(key)) and node.simulated}
     keep_time(tx, (each for each in allocs if each.node_id in simulated))
+    drains.note_allocs(tx, allocs)
+    updates = deployments.note_allocs(tx, allocs, review.before, new_id)
+    return [each.evaluation for each in updates if each.evaluation]
 
 
 def _preemption_evals(
@@ -97,7 +104,3 @@ def _outdated_blocks(plan: Plan, others: Sequence[Evaluation]) -> list[Evaluatio
         else SUPERSEDED
     )
     return [canceled(each, reason) for each in others if each.status is EvalStatus.BLOCKED]
-
-
-def canceled(evaluation: Evaluation, reason: str) -> Evaluation:
-    return attrs.evolve(evaluation, status=EvalStatus.CANCELED, status_description=reason)

@@ -1,15 +1,18 @@
 """The broker: it decides what runs next. Its queues are the store's, so a restart loses nothing."""
 
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
 from datetime import datetime
 
 from ..state import waiting
 from ..state.evals import next_eval_due, save_evals
-from ..state.timers import due_timers, next_timer_due
+from ..state.timers import next_timer_due
 from ..state.transaction import Transaction
-from . import simulated
-from .applier import SUPERSEDED, Applied, canceled
+from ..structs.evaluation import canceled
+from . import garbage, timers
+from .applier import SUPERSEDED, Applied
 from .collector import collector_paused
-from .reports import apply_reports
 from .rounds import Round
 from .worker import Worker, refusals_after
 
@@ -17,16 +20,28 @@ from .worker import Worker, refusals_after
 class Broker:
     def __init__(self, worker: Worker) -> None:
         self._worker, self._engine = worker, worker.engine
+        self._turn = threading.RLock()
 
-    def settle(self) -> int:
+    def settle(self, keep_going: Callable[[], bool] = lambda: True) -> int:
         """Timers set during the call wait for the next, or short ones could keep it for ever."""
-        total, started = 0, self._engine.clock.now()
-        while True:
-            with collector_paused():
+        total, started, collected = 0, self._engine.clock.now(), False
+        while keep_going():
+            # Threads that planned at once would only collide. One in a batch has the store to
+            # itself, and must not wait for another that is waiting for the store.
+            with nullcontext() if self._engine.in_transaction else self._turn, collector_paused():
                 done = self._round(started)
-            if done is None:
-                return total
-            total += done
+            if done is None and (collected or not (collected := self._collect())):
+                break
+            total += done or 0
+        return total
+
+    def _collect(self) -> bool:
+        """Whether it was time to. Collecting can free room, so another round follows."""
+        with self._engine.snapshot() as snapshot:
+            due = garbage.is_due(snapshot, self._engine.clock.now())
+        if due:
+            garbage.collect(self._engine, force=False)
+        return due
 
     def _round(self, timers_until: datetime) -> int | None:
         """How many evaluations it ran, or None if nothing was due. Timers go first."""
@@ -35,7 +50,7 @@ class Broker:
             timer = next_timer_due(snapshot)
             found = None if timer and timer <= timers_until else Round(self._worker, snapshot, now)
         if found is None:
-            self._fire_timers(timers_until)
+            timers.fire_due(self._worker, timers_until)
             return 0
         return self._commit(found, now) if found.plans or found.woken_to else None
 
@@ -47,27 +62,29 @@ class Broker:
         soonest = min(filter(None, times), default=None)
         return soonest and max(soonest, now)
 
-    def _fire_timers(self, now: datetime) -> None:
-        with self._engine.operation() as tx:
-            reports = simulated.endings_due(tx, due_timers(tx, now))
-            apply_reports(tx, reports, self._worker.ids(tx.index))
-
     def _commit(self, found: Round, now: datetime) -> int:
         """Plans after a refused one counted on its bookings, so they wait for the next round."""
-        done, retry = 0, None
-        with self._engine.transaction() as tx:
-            for plan in found.plans:
-                applied = self._worker.apply(tx, plan)
-                if applied.evaluation is None:
-                    retry = plan.evaluation.id, refusals_after(applied, 0)
-                    break
-                _cancel_redundant(tx, applied, now)
-                done += 1
-            else:
-                waiting.mark_woken(tx, found.woken_to)
-        if retry:
-            self._worker.process(retry[0], refused=retry[1])
-        return done + bool(retry)
+        done, refused = 0, None
+        try:
+            with self._engine.transaction() as tx:
+                for plan in found.plans:
+                    applied = self._worker.apply(tx, plan)
+                    if applied.evaluation is None:
+                        refused = refusals_after(applied, 0)
+                        break
+                    _cancel_redundant(tx, applied, now)
+                    done += 1
+                else:
+                    waiting.mark_woken(tx, found.woken_to)
+        except Exception as error:
+            if done == len(found.plans) or not self._worker.can_go_on_after(error):
+                raise
+            # The whole round is rolled back. The plan at fault is made again, and fails alone.
+            self._worker.process(found.plans[done].evaluation.id)
+            return 1
+        if refused is not None:
+            self._worker.process(found.plans[done].evaluation.id, refused=refused)
+        return done + (refused is not None)
 
 
 def _cancel_redundant(tx: Transaction, applied: Applied, now: datetime) -> None:
@@ -75,5 +92,5 @@ def _cancel_redundant(tx: Transaction, applied: Applied, now: datetime) -> None:
     ready = [each for each in applied.pending if not each.wait_until or each.wait_until <= now]
     if len(ready) > 1:
         ready.remove(max(reversed(ready), key=lambda each: each.priority))
-        with tx.operation(now):
+        with tx.operation(now, "evaluate"):
             save_evals(tx, [canceled(each, SUPERSEDED) for each in ready])

@@ -12,7 +12,8 @@ import attrs
 
 from ..scheduler.updates import task_essence
 from ..structs import GroupChanges, Job, Task, TaskGroup
-from ..structs.nomad_json import write
+from ..structs.job import SET_BY_STORE
+from ..structs.nomad_json import api_name, write
 
 Plain = Mapping[str, Any]
 
@@ -35,8 +36,7 @@ _UPDATES = {
     "canary": "canary",
     "ignore": "ignore",
 }
-_JOB_APART = {"ID", "TaskGroups", "ParentID", "Stable", "Status", "Version", "SubmitTime"}
-_JOB_APART |= {"CreateIndex", "ModifyIndex", "JobModifyIndex"}
+_JOB_APART = {"ID", "TaskGroups", *(api_name(Job, each) for each in SET_BY_STORE)}
 
 
 class DiffType(StrEnum):

@@ -1,19 +1,17 @@
 """Running a scheduler without committing anything, to plan or to explain."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 
 import attrs
 
 from ..scheduler.explain import schedule_and_explain
-from ..scheduler.interface import Context
 from ..state.jobs import next_version
 from ..state.snapshot import Snapshot
 from ..structs import Allocation, Explanation, GroupChanges, Job, PlacementMetrics, Plan, Trigger
 from ..structs.evaluation import evaluation_for
 from ..structs.ids import Ids
 from .job_events import admit
-from .worker import SCHEDULERS
+from .worker import Worker
 
 
 @attrs.frozen(kw_only=True)
@@ -33,20 +31,21 @@ class JobPlan:
 
 
 def dry_run(
-    snapshot: Snapshot, job: Job, now: datetime, node_id: str | None = None
+    worker: Worker, snapshot: Snapshot, job: Job, node_id: str | None = None
 ) -> tuple[Plan, Explanation]:
     new_id = Ids("dry run", snapshot.index)
     evaluation = attrs.evolve(evaluation_for(job, new_id(), Trigger.JOB_REGISTER), annotate=True)
-    context = Context(snapshot=snapshot, evaluation=evaluation, job=job, now=now, new_id=new_id)
-    plan, explanation = schedule_and_explain(SCHEDULERS[job.type], context, node_id)
+    context = worker.context(snapshot, evaluation, worker.engine.clock.now())
+    context = attrs.evolve(context, job=job, new_id=new_id)
+    plan, explanation = schedule_and_explain(worker.scheduler_for(context), context, node_id)
     return Plan(evaluation=evaluation, job=job) if job.is_parent else plan, explanation
 
 
-def plan_job(snapshot: Snapshot, job: Job, now: datetime) -> JobPlan:
-    current = admit(snapshot, job)
+def plan_job(worker: Worker, snapshot: Snapshot, job: Job) -> JobPlan:
+    current, now = admit(snapshot, job), worker.engine.clock.now()
     unchanged = current is not None and current.spec() == job.spec()
     job = current if current and unchanged else next_version(current, job, snapshot.index + 1, now)
-    plan, explanation = dry_run(snapshot, job, now)
+    plan, explanation = dry_run(worker, snapshot, job)
     placed = (each for each in plan.placed if not each.create_index)
     return JobPlan(
         job=job,

@@ -13,6 +13,9 @@ def merged(stored: Allocation, planned: Allocation) -> Allocation:
     fields: dict[str, Any] = {name: getattr(planned, name) for name in _NOTES}
     if planned.desired_status == DesiredStatus.RUN:
         fields |= {"job": planned.job, "eval_id": planned.eval_id}
+        if planned.job.job_modify_index != stored.job.job_modify_index:
+            fields |= {"deployment_id": planned.deployment_id, "canary": False}
+            fields["healthy"] = None if planned.deployment_id else stored.healthy
     ended = stored.client_status in ENDED
     if stored.desired_status is DesiredStatus.RUN and planned.desired_status != DesiredStatus.RUN:
         fields |= {

@@ -1,6 +1,6 @@
 """Nodes that register, change status or leave, and the evaluations that follow."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -12,14 +12,14 @@ from ..state.evals import save_evals
 from ..state.fleet import Fleet
 from ..state.nodes import delete_node, save_nodes
 from ..state.transaction import Transaction
-from ..structs import Conflict, Job, JobType, Node, NodeStatus, Trigger
+from ..structs import Conflict, Evaluation, Job, JobType, Node, NodeStatus, Report, Trigger
 from ..structs.evaluation import evaluation_for
 from ..structs.footprint import Item, Overage, Usage, overages
 from ..structs.node import derived_id
-from . import simulated
+from . import drains, heartbeats, simulated
 from .reports import apply_reports
 
-_KEPT = ("id", "status", "eligible", "drain", "create_index", "modify_index")
+_KEPT = ("id", "status", "eligible", "drain", "last_drain", "create_index", "modify_index")
 
 
 def register_nodes(tx: Transaction, nodes: Sequence[Node], new_id: NewId) -> list[Node]:
@@ -38,7 +38,8 @@ def register_nodes(tx: Transaction, nodes: Sequence[Node], new_id: NewId) -> lis
         if node != known:
             changed.append(node)
     _check_room(tx, changed)
-    result.update((node.id, node) for node in _save(tx, changed, new_id))
+    result.update((node.id, node) for node in save(tx, changed, new_id))
+    heartbeats.restart(tx, result.values())
     return list(result.values())
 
 
@@ -94,9 +95,39 @@ def _lost_room(old: Node | None, new: Node, usage: Usage) -> list[Overage]:
 
 
 def set_status(tx: Transaction, node: Node, status: NodeStatus, new_id: NewId) -> Node:
-    return (
-        node if node.status is status else _save(tx, [attrs.evolve(node, status=status)], new_id)[0]
-    )
+    if status is NodeStatus.READY:
+        status = heartbeats.status_when_heard(tx, node)
+    if node.status is not status:
+        (node,) = save(tx, [attrs.evolve(node, status=status)], new_id)
+    heartbeats.restart(tx, [node])
+    return node
+
+
+def hear_reports(tx: Transaction, reports: Sequence[Report], new_id: NewId) -> list[Evaluation]:
+    """A node that has returned is ready once it has reported all that was unknown."""
+    created = apply_reports(tx, reports, new_id)
+    back = any(each.triggered_by is Trigger.RECONNECT for each in created)
+    rows = tx.rows_by_id([each.alloc_id for each in reports] if back else ())
+    for node in tx.find_nodes("id", {row.node_id for row in rows.values()}):
+        if node.status is NodeStatus.INITIALIZING and node.heartbeat_ttl:
+            set_status(tx, node, NodeStatus.READY, new_id)
+    return created
+
+
+def cancel_drain(
+    tx: Transaction, node: Node, eligible: bool, meta: Mapping[str, str], new_id: NewId
+) -> Node:
+    if node.drain:
+        (node,) = save_nodes(tx, [drains.ended(tx, node, "canceled", meta)])
+    return set_eligibility(tx, node, True, new_id) if eligible else node
+
+
+def simulate_all(tx: Transaction, new_id: NewId) -> None:
+    """Play every node's executor from now on. No evaluation is needed: no node has changed."""
+    real = (each for each in tx.nodes() if each.heartbeat_ttl or not each.simulated)
+    nodes = save_nodes(tx, [attrs.evolve(n, simulated=True, heartbeat_ttl=None) for n in real])
+    heartbeats.restart(tx, nodes)
+    apply_reports(tx, simulated.catch_up(tx, nodes), new_id)
 
 
 def set_eligibility(tx: Transaction, node: Node, eligible: bool, new_id: NewId) -> Node:
@@ -105,19 +136,22 @@ def set_eligibility(tx: Transaction, node: Node, eligible: bool, new_id: NewId) 
     if node.drain:
         raise Conflict(f'node "{node.name}" is draining, so it cannot be made eligible')
     changed = [attrs.evolve(node, eligible=eligible)]
-    return (_save(tx, changed, new_id) if eligible else save_nodes(tx, changed))[0]
+    return (save(tx, changed, new_id) if eligible else save_nodes(tx, changed))[0]
 
 
 def purge(tx: Transaction, node: Node, new_id: NewId) -> None:
-    delete_node(tx, node.id)
+    delete_node(tx, node)
+    heartbeats.restart(tx, [attrs.evolve(node, status=NodeStatus.DOWN)])
     _evaluate(tx, [node], new_id)
 
 
-def _save(tx: Transaction, nodes: Sequence[Node], new_id: NewId) -> list[Node]:
+def save(tx: Transaction, nodes: Sequence[Node], new_id: NewId) -> list[Node]:
     stored = save_nodes(tx, nodes)
     if stored:
         _evaluate(tx, stored, new_id)
         apply_reports(tx, simulated.catch_up(tx, stored), new_id)
+    if any(node.drain for node in stored):
+        drains.look_soon(tx)
     return stored
 
 

@@ -15,6 +15,7 @@ from ..structs import (
     Conflict,
     Evaluation,
     Job,
+    JobType,
     NodeStatus,
     NotFound,
     Report,
@@ -23,6 +24,7 @@ from ..structs import (
 from ..structs.alloc import ENDED, amended
 from ..structs.evaluation import evaluation_for
 from ..structs.faults import Faults, brief
+from . import deployments, drains
 from .task_states import derive_states
 
 _REPORTABLE = ("pending", "running", "complete", "failed")
@@ -41,11 +43,18 @@ def apply_reports(tx: Transaction, reports: Sequence[Report], new_id: NewId) -> 
     triggers: dict[JobKey, Trigger] = {}
     for alloc in after.values():
         if (job := jobs[alloc.job.key]) and (trigger := _trigger(tx, job, before[alloc.id], alloc)):
-            triggers.setdefault(job.key, trigger)
+            triggers[job.key] = max(trigger, triggers.get(job.key, trigger), key=_is_reconnect)
     save_allocs(tx, list(after.values()), before)
-    return save_evals(
+    created = save_evals(
         tx, [evaluation_for(job, new_id(), t) for key, t in triggers.items() if (job := jobs[key])]
     )
+    drains.note_allocs(tx, after.values())
+    updates = deployments.note_allocs(tx, after.values(), before, new_id)
+    return created + [each.evaluation for each in updates if each.evaluation]
+
+
+def _is_reconnect(trigger: Trigger) -> bool:
+    return trigger is Trigger.RECONNECT
 
 
 def _check(tx: Transaction, reports: Sequence[Report], before: dict[str, AllocRow]) -> None:
@@ -66,8 +75,18 @@ def _reported(tx: Transaction, alloc: Allocation, report: Report) -> Allocation:
         client_status=report.status,
         client_description="",
         task_states=report.task_states or derive_states(alloc, report.status, tx.now),
-        healthy=alloc.healthy if report.healthy is None else report.healthy,
+        healthy=_verdict(tx, alloc, report),
     )
+
+
+def _verdict(tx: Transaction, alloc: Allocation, report: Report) -> bool | None:
+    """To a deployment, a failure is a verdict. What it has itself stopped gets none."""
+    if alloc.terminal:
+        return alloc.healthy
+    if report.status is ClientStatus.FAILED and alloc.deployment_id:
+        deployment = tx.find_deployment(alloc.deployment_id)
+        return bool(alloc.healthy) and not (deployment and deployment.active)
+    return alloc.healthy if report.healthy is None else report.healthy
 
 
 def _trigger(tx: Transaction, job: Job, old: AllocRow, alloc: Allocation) -> Trigger | None:
@@ -85,12 +104,15 @@ def _trigger(tx: Transaction, job: Job, old: AllocRow, alloc: Allocation) -> Tri
     return None
 
 
-def stop_allocation(tx: Transaction, alloc_id: str, new_id: NewId) -> Evaluation:
+def stop_allocation(
+    tx: Transaction, alloc_id: str, new_id: NewId, *, reschedule: bool
+) -> Evaluation:
     alloc = tx.allocation(alloc_id)
     if alloc.terminal:
         state = f"desired {alloc.desired_status}, client {alloc.client_status}"
         raise Conflict(f'allocation "{alloc_id}" has already stopped ({state})')
-    save_allocs(tx, [amended(alloc, migrate=True)], tx.rows_by_id([alloc_id]))
+    by_policy = reschedule and alloc.job.type is JobType.BATCH
+    save_allocs(tx, [amended(alloc, migrate=True, reschedule=by_policy)], tx.rows_by_id([alloc_id]))
     job = tx.find_job(alloc.job.key) or alloc.job
     return save_evals(tx, [evaluation_for(job, new_id(), Trigger.ALLOC_STOP)])[0]
 

@@ -33,6 +33,8 @@ class Player:
         if alloc.desired_status != "run" and alloc.phase is Phase.RELEASING:
             states = derive_states(alloc, ClientStatus.COMPLETE, self._now)
             return amended(alloc, client_status=ClientStatus.COMPLETE, task_states=states)
+        if alloc.client_status is ClientStatus.RUNNING and alloc.healthy is None:
+            return amended(alloc, healthy=True)
         if alloc.client_status is not ClientStatus.PENDING:
             return alloc
         key = id(alloc.job), alloc.group
@@ -66,7 +68,6 @@ def _least_run(alloc: Allocation) -> timedelta:
 
 def endings_due(tx: Transaction, timers: Sequence[Timer]) -> list[Report]:
     """The reports of the allocations whose time is up. A silent node's wait for its return."""
-    cancel_timers(tx, TIMER, [timer.key for timer in timers])
     rows, reports = tx.rows_by_id([timer.key for timer in timers]), []
     for timer in timers:
         row = rows.get(timer.key)
@@ -90,5 +91,5 @@ def catch_up(tx: Transaction, nodes: Iterable[Node]) -> list[Report]:
         if row.terminal
         else Report(row.id, ClientStatus.RUNNING, True)
         for row in rows
-        if row.terminal or row.client_status is not ClientStatus.RUNNING
+        if row.terminal or row.client_status is not ClientStatus.RUNNING or row.full.healthy is None
     ]

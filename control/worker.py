@@ -1,19 +1,37 @@
 """Taking one evaluation through a scheduler and the applier, as often as it needs."""
 
 import logging
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 from sqlalchemy.exc import DBAPIError
 
-from ..scheduler import BatchScheduler, GenericScheduler, SysbatchScheduler, SystemScheduler
+from ..scheduler import (
+    BatchScheduler,
+    Check,
+    GenericScheduler,
+    Scorer,
+    SysbatchScheduler,
+    SystemScheduler,
+)
 from ..scheduler.interface import Context, NewId, Scheduler
 from ..state.engine import Engine
 from ..state.snapshot import Snapshot
 from ..state.transaction import Transaction
-from ..structs import EvalStatus, Evaluation, JobType, Plan, StoreError, Trigger
+from ..structs import (
+    Allocation,
+    Deployment,
+    EvalStatus,
+    Evaluation,
+    JobType,
+    Plan,
+    StoreError,
+    Trigger,
+)
 from ..structs.ids import Ids
+from ..structs.typecheck import require_type
 from .applier import Applied, apply_plan
 
 log = logging.getLogger("steppe")
@@ -28,22 +46,63 @@ _CRASH_DELAYS = (timedelta(seconds=1), timedelta(seconds=20))
 _FOLLOW_UP_DELAY = timedelta(minutes=1)
 
 
+class Rules(NamedTuple):
+    """What an embedder adds to scheduling, or replaces in it."""
+
+    checks: Sequence[Check] = ()
+    scorers: Sequence[Scorer] = ()
+    schedulers: Mapping[JobType, Scheduler] = SCHEDULERS
+
+    @classmethod
+    def of(
+        cls, checks: Iterable[Check], scorers: Iterable[Scorer], schedulers: Mapping[Any, Scheduler]
+    ) -> "Rules":
+        own = {JobType(kind): each for kind, each in schedulers.items()}
+        rules = cls(tuple(checks), tuple(scorers), SCHEDULERS | own)
+        if not all(map(callable, (*rules.checks, *rules.scorers))):
+            raise TypeError("each check and scorer must be a function of a query")
+        for each in own.values():
+            if isinstance(each, type) or not (
+                hasattr(each, "schedule") and hasattr(each, "attempts")
+            ):
+                raise TypeError(
+                    f"a scheduler is an object with `schedule` and `attempts`: {each!r}"
+                )
+        return rules
+
+
+_BUILT_IN = Rules()
+
+
 class Worker:
-    def __init__(self, engine: Engine, seed: object) -> None:
-        self.engine, self._seed = engine, seed
+    def __init__(self, engine: Engine, seed: object, rules: Rules = _BUILT_IN) -> None:
+        self.engine, self.seed, self.rules = engine, seed, rules
+
+    def scheduler_for(self, context: Context) -> Scheduler:
+        return self.rules.schedulers[(context.job or context.evaluation).type]
 
     def ids(self, *purpose: object) -> NewId:
         """The purpose includes an index, so clusters with one seed can share a store."""
-        return Ids(self._seed, *purpose)
+        return Ids(self.seed, *purpose)
 
     def context(self, snapshot: Snapshot, evaluation: Evaluation, now: datetime) -> Context:
         job, new_id = snapshot.find_job(evaluation.job_key), self.ids(evaluation.id, snapshot.index)
-        return Context(snapshot=snapshot, evaluation=evaluation, job=job, now=now, new_id=new_id)
+        return Context(
+            snapshot=snapshot,
+            evaluation=evaluation,
+            job=job,
+            now=now,
+            new_id=new_id,
+            checks=self.rules.checks,
+            scorers=self.rules.scorers,
+        )
 
     def propose(self, context: Context, scheduler: Scheduler | None = None) -> Plan:
         """One evaluation that raises must not stop the others."""
+        scheduler = scheduler or self.scheduler_for(context)
         try:
-            return (scheduler or scheduler_for(context)).schedule(context)
+            plan = scheduler.schedule(context)
+            return plan if scheduler in SCHEDULERS.values() else _vetted(plan, context)
         except (DBAPIError, StoreError):
             raise
         except Exception as error:
@@ -63,7 +122,7 @@ class Worker:
         return _failing(context, reason, follow_up if context.job else None)
 
     def apply(self, tx: Transaction, plan: Plan) -> Applied:
-        with tx.operation(self.engine.clock.now()):
+        with tx.operation(self.engine.clock.now(), "plan"):
             return apply_plan(tx, plan, self.ids(tx.index))
 
     def process(self, eval_id: str, scheduler: Scheduler | None = None, refused: int = 0) -> None:
@@ -74,7 +133,7 @@ class Worker:
                 if evaluation is None or evaluation.terminal:
                     return
                 context = self.context(snapshot, evaluation, self.engine.clock.now())
-                chosen = scheduler or scheduler_for(context)
+                chosen = scheduler or self.scheduler_for(context)
                 plan = (
                     self.propose(context, chosen)
                     if refused < chosen.attempts
@@ -82,15 +141,39 @@ class Worker:
                 )
                 if changes_nothing(evaluation, plan):
                     return
-            with self.engine.transaction() as tx:
-                applied = self.apply(tx, plan)
+            applied = self._commit(plan, context)
             if applied.evaluation:
                 return
             refused = refusals_after(applied, refused)
 
+    def _commit(self, plan: Plan, context: Context) -> Applied:
+        """A plan that breaks the applier counts as a crash of its scheduler."""
+        try:
+            with self.engine.transaction() as tx:
+                return self.apply(tx, plan)
+        except Exception as error:
+            if not self.can_go_on_after(error):
+                raise
+            with self.engine.transaction() as tx:
+                return self.apply(tx, self.crashed(context, error))
 
-def scheduler_for(context: Context) -> Scheduler:
-    return SCHEDULERS[(context.job or context.evaluation).type]
+    def can_go_on_after(self, error: Exception) -> bool:
+        """Not if the store is at fault, nor in a batch, which cannot take back a part."""
+        return not (isinstance(error, StoreError) or self.engine.in_transaction)
+
+
+def _vetted(plan: Plan, context: Context) -> Plan:
+    """An embedder's plan, if it could neither damage a row nor keep `settle` busy for ever."""
+    if not isinstance(plan, Plan) or plan.evaluation.id != context.evaluation.id:
+        raise TypeError("a scheduler must return a Plan for the evaluation that it was given")
+    evaluation = plan.evaluation
+    require_type([*plan.placed, *plan.stopped, *plan.preempted], Sequence[Allocation], "the plan")
+    require_type([evaluation, *plan.follow_ups], Sequence[Evaluation], "the plan")
+    require_type(plan.deployment, Deployment | None, "the plan")
+    waits = evaluation.wait_until > context.now if evaluation.wait_until else None
+    if not (evaluation.terminal or waits or (waits is None and evaluation.status == "blocked")):
+        raise ValueError("a plan must end its evaluation, block it, or put it off")
+    return attrs.evolve(plan, job=context.job, snapshot_index=context.snapshot.index)
 
 
 def refusals_after(applied: Applied, refused: int) -> int:
@@ -100,7 +183,7 @@ def refusals_after(applied: Applied, refused: int) -> int:
 def changes_nothing(stored: Evaluation, plan: Plan) -> bool:
     """A blocked evaluation that stays blocked on the same things is not written again."""
     facts = [(e.status, e.waits, e.queued, e.wait_until) for e in (stored, plan.evaluation)]
-    idle = plan.empty and not plan.follow_ups
+    idle = plan.empty and not (plan.follow_ups or plan.deployment)
     return stored.status is EvalStatus.BLOCKED and idle and facts[0] == facts[1]
 
 

@@ -1,7 +1,9 @@
 """What one allocation of a group asks of a node."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from ..state.fleet import Column
 from ..structs import (
     AllocatedResources,
     AllocatedTask,
@@ -15,6 +17,8 @@ from ..structs import (
 from ..structs.alloc import peak
 from ..structs.footprint import Footprint
 from .draft import Draft
+from .rules import T
+from .verdict import Verdict
 
 
 def stage_of(task: Task) -> str:
@@ -67,14 +71,32 @@ class Ask:
         )
 
 
-class Query(NamedTuple):
-    """What a check is asked: may this allocation of this group go on each node?"""
+class GroupQuery(NamedTuple):
+    """A `rules.Query`, with the more that built-in checks need to judge one allocation."""
 
     draft: Draft
     ask: Ask
     number: int = 0
     """The index in the allocation's name."""
     replacing: bool = False
+
+    @property
+    def job(self) -> Job:
+        return self.ask.job
+
+    @property
+    def group(self) -> TaskGroup:
+        return self.ask.group
+
+    @property
+    def nodes(self) -> Sequence[Node]:
+        return self.draft.fleet.nodes
+
+    def verdict(
+        self, rule: str, *, wanted: str, read: Callable[[Node], T], test: Callable[[T], bool]
+    ) -> Verdict:
+        column = Column.of(map(read, self.nodes))
+        return Verdict(rule, column.where(test), wanted, lambda row: str(column.at(row)))
 
     def volumes(self, kind: str) -> list[tuple[VolumeRequest, str]]:
         """The requests for `host` or `csi` volumes, each with its source for this allocation."""

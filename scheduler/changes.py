@@ -36,6 +36,9 @@ class Slot(NamedTuple):
     """If set, the previous one stops with this description once this one has a node."""
     delay: timedelta | None = None
     """If set, this is a reschedule, and that is how long it waited."""
+    canary: bool = False
+    job: Job | None = None
+    """An earlier version to run, while the present one awaits promotion."""
 
 
 class Wake(NamedTuple):
@@ -55,6 +58,8 @@ class Changes:
     """To update in place if that is possible, and otherwise to replace."""
     slots: defaultdict[str, list[Slot]] = attrs.Factory(lambda: defaultdict(list))
     wakes: list[Wake] = attrs.Factory(list)
+    canaries: dict[str, set[int]] = attrs.Factory(dict)
+    """By group, the indexes of the canaries that hold a slot."""
     counts: defaultdict[str, Counter[str]] = attrs.Factory(lambda: defaultdict(Counter))
     """By group, the fields of `GroupChanges`."""
 

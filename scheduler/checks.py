@@ -11,7 +11,7 @@ from ..structs import Constraint, DeviceRequest, Job, Node, Port
 from ..structs.frozen import EMPTY
 from ..structs.operators import DISTINCT
 from ..structs.settings import ALL_POOLS
-from .ask import Query
+from .ask import GroupQuery
 from .devices import describe, inventory, pick_devices, reads_ids
 from .items import Shortage, Taken
 from .room import hardware_column
@@ -48,11 +48,11 @@ def readiness(fleet: Fleet) -> Verdict:
     return Verdict("node status", ready, "a ready, eligible node", found, lasting=False)
 
 
-def job_constraints(query: Query) -> Iterable[Verdict]:
+def job_constraints(query: GroupQuery) -> Iterable[Verdict]:
     return _constraints(query.draft.fleet, query.ask.job.constraints)
 
 
-def group_constraints(query: Query) -> Iterable[Verdict]:
+def group_constraints(query: GroupQuery) -> Iterable[Verdict]:
     """The group's own, and then its tasks'."""
     return _constraints(query.draft.fleet, query.ask.constraints)
 
@@ -78,7 +78,7 @@ def _has_driver(node: Node, name: str) -> bool:
     return bool(_TRUE.fullmatch(node.attributes.get(f"driver.{name}", "")))
 
 
-def drivers(query: Query) -> Iterator[Verdict]:
+def drivers(query: GroupQuery) -> Iterator[Verdict]:
     fleet = query.draft.fleet
 
     def found(row: int) -> str:
@@ -90,7 +90,7 @@ def drivers(query: Query) -> Iterator[Verdict]:
         yield Verdict("missing drivers", has.where(bool), f"the {name} driver", found)
 
 
-def devices(query: Query) -> Iterator[Verdict]:
+def devices(query: GroupQuery) -> Iterator[Verdict]:
     """Enough healthy devices, whoever holds them."""
     fleet = query.draft.fleet
     if requests := tuple(each for each in query.ask.devices if each.count > 0):
@@ -116,7 +116,7 @@ def _device_shortfall(fleet: Fleet, requests: Sequence[DeviceRequest]) -> Floats
     return np.array([shortfall(fleet.nodes[row]) for row in first])[inverse]
 
 
-def networks(query: Query) -> Iterator[Verdict]:
+def networks(query: GroupQuery) -> Iterator[Verdict]:
     fleet = query.draft.fleet
     for mode in dict.fromkeys([each.mode for each in query.ask.group.networks] or ["host"]):
         if mode != "none":

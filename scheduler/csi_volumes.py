@@ -8,12 +8,12 @@ import numpy as np
 from ..state.fleet import Mask
 from ..structs import CSIVolume, NodePlugin, VolumeRequest
 from ..structs.volume import access_mode, is_writable, rival_writers
-from .ask import Query
+from .ask import GroupQuery
 from .draft import Draft
 from .verdict import Verdict, having, listed
 
 
-def csi_volumes(query: Query) -> Iterator[Verdict]:
+def csi_volumes(query: GroupQuery) -> Iterator[Verdict]:
     draft, namespace = query.draft, query.ask.job.namespace
     attached: list[CSIVolume] = []
     for request, source in query.volumes("csi"):
@@ -96,7 +96,9 @@ def _segments(topology: Mapping[str, str]) -> str:
     return listed(f"{key}={value}" for key, value in topology.items())
 
 
-def _claim_verdicts(query: Query, volume: CSIVolume, request: VolumeRequest) -> Iterator[Verdict]:
+def _claim_verdicts(
+    query: GroupQuery, volume: CSIVolume, request: VolumeRequest
+) -> Iterator[Verdict]:
     draft, label = query.draft, f"CSI volume {volume.id}"
     plugin = draft.snapshot.csi_plugins().get(volume.plugin_id)
     claims = draft.claims.on("csi", volume.id, volume.namespace)

@@ -5,27 +5,27 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..structs import Constraint
-from .ask import Query
+from .ask import GroupQuery
 from .targets import target_column
 from .verdict import Verdict
 
 _OFF = ("0", "f", "F", "false", "False", "FALSE")
 
 
-def _rules(query: Query, operator: str) -> Iterator[tuple[Constraint, str | None]]:
+def _rules(query: GroupQuery, operator: str) -> Iterator[tuple[Constraint, str | None]]:
     """Each rule, with the group whose allocations it counts; None means the whole job."""
     ask = query.ask
     for rules, scope in ((ask.job.constraints, None), (ask.group.constraints, ask.group.name)):
         yield from ((rule, scope) for rule in rules if rule.operator == operator)
 
 
-def distinct_hosts(query: Query) -> Iterator[Verdict]:
+def distinct_hosts(query: GroupQuery) -> Iterator[Verdict]:
     for rule, scope in _rules(query, "distinct_hosts"):
         if rule.value not in _OFF and not query.ask.job.type.on_every_node:
             yield from _host_verdicts(query, scope)
 
 
-def _host_verdicts(query: Query, scope: str | None) -> Iterator[Verdict]:
+def _host_verdicts(query: GroupQuery, scope: str | None) -> Iterator[Verdict]:
     live, proposed = (query.draft.counts(scope, live=each) for each in (True, False))
     wanted = f"no other allocation of this {'group' if scope else 'job'}"
     yield Verdict("distinct_hosts", live == 0, wanted, lambda row: f"{live[row]} there")
@@ -39,12 +39,12 @@ def _host_verdicts(query: Query, scope: str | None) -> Iterator[Verdict]:
         )
 
 
-def distinct_property(query: Query) -> Iterator[Verdict]:
+def distinct_property(query: GroupQuery) -> Iterator[Verdict]:
     for rule, scope in _rules(query, "distinct_property"):
         yield from _property_verdicts(query, rule, scope)
 
 
-def _property_verdicts(query: Query, rule: Constraint, scope: str | None) -> Iterator[Verdict]:
+def _property_verdicts(query: GroupQuery, rule: Constraint, scope: str | None) -> Iterator[Verdict]:
     target, column = rule.attribute, target_column(query.draft.fleet, rule.attribute)
     limit = int(rule.value) if rule.value.isdecimal() else int(not rule.value)
     is_set = query.draft.fleet.remember(

@@ -121,7 +121,8 @@ class Draft:
         self._stopped[stored.id] = amended(alloc, **fields)
 
     def update(self, stored: AllocRow, **fields: Any) -> None:
-        self._updates[stored.id] = amended(self._updates.get(stored.id) or stored.full, **fields)
+        among = self._stopped if stored.id in self._stopped else self._updates
+        among[stored.id] = amended(among.get(stored.id) or stored.full, **fields)
 
     def evict(self, victims: Sequence[AllocRow], by: Allocation) -> None:
         self.evicting_on.add(by.node_id)

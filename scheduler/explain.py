@@ -24,7 +24,7 @@ from ..structs.footprint import AMOUNTS
 from .draft import Draft
 from .interface import Context, Scheduler
 from .judgement import Judgement
-from .notes import ended_notes
+from .notes import deployment_notes, drain_notes, ended_notes
 from .ranking import Ranking
 from .room import judge_room
 from .stack import Stack
@@ -59,14 +59,18 @@ def schedule_and_explain(
     live = Counter(each.group for each in draft.rows if not each.terminal)
     placeable = Counter(each.group for each in plan.placed if not each.create_index)
     ending = {each.id for each in plan.stopped}
+    staying = [row for row in draft.rows if row.id not in ending]
+    deployment = context.snapshot.latest_deployment(job)
     groups = [
         attrs.evolve(
             witnessed.get(group.name)
             or _Analysis(Judgement(Stack(draft, job, group))).explanation(row),
             live=live[group.name],
-            notes=list(
-                ended_notes(job, group, [r for r in draft.rows if r.id not in ending], context.now)
-            ),
+            notes=[
+                *ended_notes(job, group, staying, context.now),
+                *drain_notes(job, group, draft.rows),
+                *deployment_notes(deployment, job, group, staying),
+            ],
             placeable=0 if job.is_parent else placeable[group.name],
             unplaced=0 if job.is_parent else plan.evaluation.queued.get(group.name, 0),
         )

@@ -2,9 +2,18 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from itertools import groupby
 
 from ..state.rows import AllocRow
-from ..structs import ClientStatus, Evaluation, PlacementMetrics, Plan, RescheduleEvent, Trigger
+from ..structs import (
+    ClientStatus,
+    Evaluation,
+    Job,
+    PlacementMetrics,
+    Plan,
+    RescheduleEvent,
+    Trigger,
+)
 from .changes import UPDATING, Slot, Wake
 from .interface import Context
 from .judgement import Judgement
@@ -38,12 +47,21 @@ class _GenericRun(Run):
         self._metrics: dict[str, PlacementMetrics] = {}
 
     def plan(self) -> Plan:
-        context, draft = self.context, self.draft
+        context, draft, rollout = self.context, self.draft, self.rollout
         changes = reconcile(
-            context.job, draft.rows, draft.fleet, eval_id=context.evaluation.id, now=context.now
+            context.job,
+            draft.rows,
+            draft.fleet,
+            eval_id=context.evaluation.id,
+            now=context.now,
+            canary_quotas=rollout.canary_quotas(),
+            held=rollout.held_groups(),
         )
         replace = self.begin(changes)
-        self._set_alarms(changes.wakes)
+        for name in filter(rollout.governs, self.queued):
+            replace[name] = self._pace(name, replace.get(name, []))
+        replaced = {row.id for rows in replace.values() for row in rows}
+        self._set_alarms([each for each in changes.wakes if each.row.id not in replaced])
         self.queued.update({name: len(slots) for name, slots in changes.slots.items()})
         for name, rows in replace.items():
             changes.counts[name]["destructive"] += len(rows)
@@ -51,14 +69,26 @@ class _GenericRun(Run):
         for name in (name for name in self.queued if name in replace):
             self._place_all(name, [Slot(row.index, row, UPDATING) for row in replace[name]])
         for name, slots in changes.slots.items():
-            self._place_all(name, slots)
+            for version, alike in groupby(slots, lambda slot: slot.job):
+                self._place_all(name, list(alike), version)
         return self.finish(link=True)
 
-    def _place_all(self, name: str, slots: Sequence[Slot]) -> None:
+    def _pace(self, name: str, outdated: list[AllocRow]) -> list[AllocRow]:
+        """Cut a group's work down to what its deployment allows. Return what it may replace."""
+        changes, counts = self.changes, self.changes.counts[name]
+        wanted, taken = changes.slots[name], changes.canaries.get(name, ())
+        slots, going = self.rollout.pace(name, wanted, outdated, counts["in_place"], taken)
+        changes.slots[name] = slots
+        counts["canary"] = sum(slot.canary and not slot.previous for slot in slots)
+        counts["place"] -= len(wanted) - (len(slots) - counts["canary"])
+        counts["ignore"] += len(outdated) - len(going)
+        return going
+
+    def _place_all(self, name: str, slots: Sequence[Slot], version: Job | None = None) -> None:
         """After a group's first failure, its other placements are only counted."""
         if not slots or name in self.failed:
             return
-        stack = self.stack(name)
+        stack = self.stack(name, version)
         judgement = Judgement(stack, slots[0].number)
         if name not in self._metrics:
             self._metrics[name] = judgement.metrics()
@@ -79,17 +109,20 @@ class _GenericRun(Run):
             self.draft.stop(previous, slot.stop_previous)
         group = stack.ask.group.name
         name = f"{stack.ask.job.id}.{group}[{slot.number}]"
-        events = self._events(stack, slot, previous) if previous else ()
-        self.place(
-            stack, choice.fit, choice.scores, self._metrics[group], alloc_id, name, previous, events
-        )
+        more = {} if slot.job else self.rollout.join(group)
+        if previous:
+            more["reschedule_events"] = self._events(stack, slot, previous)
+        if slot.canary:
+            more["canary"] = True
+        metrics = self._metrics[group]
+        self.place(stack, choice.fit, choice.scores, metrics, alloc_id, name, previous, more)
         self.queued[group] -= 1
         return True
 
     def _choose(self, stack: Stack, ranking: Ranking, slot: Slot, salt: int) -> Choice | None:
         if (previous := slot.previous) is None:
             return ranking.choose(slot.number, salt)
-        rows, job, disk = self.draft.fleet.rows, self.job, stack.ask.group.disk
+        rows, job, disk = self.draft.fleet.rows, stack.ask.job, stack.ask.group.disk
         failed_on = {each.previous_node_id for each in previous.full.reschedule_events}
         if previous.client_status is ClientStatus.FAILED:
             failed_on.add(previous.node_id)
@@ -113,7 +146,8 @@ class _GenericRun(Run):
             return events_after(
                 previous.full, stack.ask.group.reschedule, slot.delay, self.context.now
             )
-        return previous.full.reschedule_events if previous.job.version == self.job.version else ()
+        same_version = previous.job.version == stack.ask.job.version
+        return previous.full.reschedule_events if same_version else ()
 
     def _give_up(self, stack: Stack, slot: Slot) -> None:
         name, previous = stack.ask.group.name, slot.previous

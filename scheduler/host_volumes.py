@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 from ..state.fleet import Mask
 from ..structs import HostVolume, VolumeRequest
 from ..structs.volume import SOLE_WRITER, host_capability
-from .ask import Query
+from .ask import GroupQuery
 from .draft import Draft
 from .verdict import Verdict, having, listed
 
 _HOST_RULE = "missing compatible host volumes"
 
 
-def host_volumes(query: Query) -> Iterator[Verdict]:
+def host_volumes(query: GroupQuery) -> Iterator[Verdict]:
     for request, source in query.volumes("host"):
         yield _host_volume(query, request, source)
         if request.access_mode == SOLE_WRITER and not request.read_only:
@@ -21,7 +21,7 @@ def host_volumes(query: Query) -> Iterator[Verdict]:
             yield from _sticky(query, source)
 
 
-def _host_volume(query: Query, request: VolumeRequest, source: str) -> Verdict:
+def _host_volume(query: GroupQuery, request: VolumeRequest, source: str) -> Verdict:
     draft, fleet = query.draft, query.draft.fleet
 
     def declared() -> Mapping[str, Mapping[str, bool]]:
@@ -72,7 +72,7 @@ def _sole_writer(draft: Draft, source: str) -> Verdict:
     )
 
 
-def _sticky(query: Query, source: str) -> Iterator[Verdict]:
+def _sticky(query: GroupQuery, source: str) -> Iterator[Verdict]:
     """An idle claim is taken up first. With none, only a new copy may start on another volume."""
     draft, group = query.draft, query.ask.group.name
     node_ids = draft.claims.once(draft.snapshot.sticky_nodes, query.ask.job.key, group, source)

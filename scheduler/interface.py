@@ -1,6 +1,6 @@
 """What a scheduler is: a function from a snapshot, a time and some IDs to a plan."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Protocol
 
@@ -8,6 +8,7 @@ import attrs
 
 from ..state.snapshot import Snapshot
 from ..structs import Evaluation, Job, Plan
+from .rules import Check, Scorer
 
 if TYPE_CHECKING:
     from .judgement import Judgement
@@ -23,6 +24,9 @@ class Context:
     """None once it has been purged."""
     now: datetime
     new_id: NewId
+    checks: Sequence[Check] = ()
+    scorers: Sequence[Scorer] = ()
+    """An embedder's own, which the stack applies after the built-in ones."""
     witness: Callable[["Judgement"], None] | None = None
     """Shown the verdicts on each group that leaves something unplaced, for its explanation."""
 

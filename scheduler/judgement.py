@@ -73,7 +73,7 @@ class Judgement:
     def wait(self, *, frees_room: bool = False) -> Wait:
         """`frees_room` says that the allocation would take over the room of one that it stops."""
         stack, ask = self.stack, self.stack.ask
-        shared = not (frees_room or stack.varies or ask.job.type.on_every_node)
+        shared = not (frees_room or stack.varies or stack.own or ask.job.type.on_every_node)
         shape = _shape(stack) if shared else ""
         if not self._could_fit:
             return Wait(needs_node=True, shape=shape)

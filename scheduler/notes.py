@@ -1,13 +1,14 @@
-"""Words for the ended allocations that keep a group below its count, though no node refuses."""
+"""Words for what keeps a group below its count, or on an old version, though no node refuses."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
-from ..state.rows import REPLACED, AllocRow
-from ..structs import Job, TaskGroup
+from ..state.rows import DRAINED, REPLACED, AllocRow
+from ..structs import Deployment, DeploymentStatus, Job, TaskGroup
 from ..structs.duration import format_duration
 from .changes import is_outdated
 from .reschedule import failure_time, next_retry
+from .rollout import standings
 
 
 def ended_notes(
@@ -35,3 +36,30 @@ def _still_counts(row: AllocRow, job: Job) -> bool:
     rerun = job.type == "batch" and is_outdated(row, job)
     superseded = rerun or row.job.create_index != job.create_index
     return row.desired_status == "run" and not row.flags & REPLACED and not superseded
+
+
+def drain_notes(job: Job, group: TaskGroup, rows: Sequence[AllocRow]) -> Iterator[str]:
+    own = (row for row in rows if row.group == group.name and not is_outdated(row, job))
+    if drained := sum(bool(row.flags & DRAINED) and row.terminal for row in own):
+        yield f"{drained:,} stopped at a drain's deadline, and will not run again in this version"
+
+
+def deployment_notes(
+    deployment: Deployment | None, job: Job, group: TaskGroup, rows: Sequence[AllocRow]
+) -> Iterator[str]:
+    """What the deployment of the job's present version waits for."""
+    if deployment is None or deployment.job_version != job.version:
+        return
+    progress, label = deployment.groups.get(group.name), f"deployment {deployment.id[:8]}"
+    if progress is None or deployment.status is DeploymentStatus.SUCCESSFUL:
+        return
+    standing = standings(rows, job)[group.name]
+    if deployment.status is not DeploymentStatus.RUNNING:
+        yield f"{label} holds back updates and placements ({deployment.status_description})"
+    elif progress.awaits_promotion:
+        healthy = f"{standing.healthy_canaries:,} of {progress.desired_canaries:,}"
+        yield f"{label} waits for promotion, with {healthy} canaries healthy"
+    elif standing.unhealthy:
+        yield f"{label} is held up by {standing.unhealthy:,} unhealthy"
+    elif standing.undecided and any(is_outdated(r, job) and not r.terminal for r in rows):
+        yield f"{label} waits for {standing.undecided:,} to be reported healthy"

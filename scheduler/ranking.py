@@ -8,7 +8,7 @@ import numpy as np
 from ..state.fleet import ALLOCS, Floats, Mask
 from .fitter import Fit, Fitter
 from .judgement import Judgement
-from .scoring import SpreadScorer, affinity_scores, fit_scores
+from .scoring import SpreadScorer, fit_scores
 from .verdict import passing
 
 CLOSED = -np.inf
@@ -56,7 +56,7 @@ class Ranking:
         self._fitter = Fitter(stack)
         self._seen = len(draft.touched)
         self._allowed = stack.allowed.tolist()
-        self._affinity = affinity_scores(draft.fleet, ask.affinities) if ask.affinities else None
+        self._preferences = stack.preferences()
         weights = sum(each.weight for each in ask.spreads) or 1
         self._spreads = [
             SpreadScorer(draft.fleet, each, ask.group.count, each.weight / weights, stack.allowed)
@@ -79,8 +79,8 @@ class Ranking:
             rows, copies = list(own), np.array(list(own.values()))
             total[rows] += -(copies + 1) / ask.group.count
             count[rows] += 1
-        if self._affinity is not None:
-            total, count = total + self._affinity, count + 1
+        for term in self._preferences.values():
+            total, count = total + term, count + 1
         fits = passing(self._stack.allowed, room.verdicts)
         return _Board(np.where(fits, total, CLOSED), count, self._fitter.fit)
 
@@ -90,8 +90,8 @@ class Ranking:
             board.total[row] = board.final[row] = CLOSED
             board.known.pop(row, None)
             return None
-        if self._affinity is not None:
-            fit.terms["node-affinity"] = float(self._affinity[row])
+        for name, values in self._preferences.items():
+            fit.terms[name] = float(values[row])
         total = 0.0
         for term in fit.terms.values():  # not `sum`, which rounds otherwise from Python 3.12
             total += term
@@ -148,6 +148,10 @@ class Ranking:
             if choice := self._best(board, extras, salt):
                 return choice
         return None
+
+    def at(self, row: int, number: int, salt: int) -> Choice | None:
+        """One given node, if the allocation fits there without preemption."""
+        return self._at(self._free, row, self._extras(number, False, ()), salt)
 
     def top(self, limit: int, number: int) -> list[Choice]:
         """The best nodes on which it fits without preemption."""

@@ -1,14 +1,25 @@
 """The reconciler for service and batch jobs. It takes values, and has no store or clock."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from enum import IntEnum, auto
 from itertools import count, islice
 from typing import NamedTuple
 
+import attrs
+
 from ..state.fleet import Fleet
-from ..state.rows import INTERRUPTED, MIGRATE, OUT_OF_CONTACT, REPLACED, AllocRow
+from ..state.rows import (
+    CANARY,
+    DRAINED,
+    INTERRUPTED,
+    MIGRATE,
+    OUT_OF_CONTACT,
+    REPLACED,
+    RESCHEDULE,
+    AllocRow,
+)
 from ..structs import (
     ClientStatus,
     DesiredStatus,
@@ -47,25 +58,45 @@ class _Holder(NamedTuple):
 
 
 def reconcile(
-    job: Job | None, rows: Sequence[AllocRow], fleet: Fleet, *, eval_id: str, now: datetime
+    job: Job | None,
+    rows: Sequence[AllocRow],
+    fleet: Fleet,
+    *,
+    eval_id: str,
+    now: datetime,
+    canary_quotas: Mapping[str, int],
+    held: Collection[str],
 ) -> Changes:
-    """Say what must change. Once that is applied, asking again proposes no further work."""
+    """Say what must change. Once that is applied, asking again proposes no further work.
+
+    Canaries are reconciled apart, as a group of their own. `held` names the groups that their
+    deployment keeps from growing, for which it matters that a new allocation replaces a lost one.
+    """
     changes = Changes()
     active = job if job and not job.stop else None
     groups = [group for group in active.groups if group.count] if active else []
     by_group: dict[str, list[AllocRow]] = {group.name: [] for group in groups}
+    canaries: dict[str, list[AllocRow]] = {name: [] for name in canary_quotas}
     for row in rows:
         changes.lose_if_stranded(row, fleet)
-        if row.group in by_group:
+        is_canary = row.flags & CANARY
+        if not is_canary and row.group in by_group:
             by_group[row.group].append(row)
+        elif is_canary and active and row.group in canaries and not is_outdated(row, active):
+            canaries[row.group].append(row)
         elif not row.terminal:
             changes.stop(row, why.UNNEEDED, lost=node_status(fleet, row) is NodeStatus.DOWN)
-        elif active and _has_failed(row) and not active.type.finishes:
+        elif active and _has_failed(row) and not (active.type.finishes or is_canary):
             # It would otherwise claim its slot again when the group comes back.
             changes.stop(row, why.UNNEEDED)
     for group in groups:
         assert active is not None
-        _Group(active, group, fleet, changes, eval_id, now).reconcile(by_group[group.name])
+        name, own = group.name, _Group(active, group, fleet, changes, eval_id, now)
+        own.fill(own.reconcile(by_group[name]), held=name in held)
+        if name in canaries:
+            trial = attrs.evolve(group, count=canary_quotas[name])
+            own = _Group(active, trial, fleet, changes, eval_id, now)
+            changes.canaries[name] = own.reconcile(canaries[name])
     return changes
 
 
@@ -80,7 +111,8 @@ def _departure(row: AllocRow) -> tuple[bool, int]:
 
 
 def _has_finished(row: AllocRow) -> bool:
-    return row.client_status is ClientStatus.COMPLETE and not row.flags & INTERRUPTED
+    completed = row.client_status is ClientStatus.COMPLETE and not row.flags & INTERRUPTED
+    return completed or bool(row.flags & DRAINED)
 
 
 class _Group:
@@ -105,7 +137,8 @@ class _Group:
         self.vacated: dict[int, AllocRow] = {}
         """By index, the latest allocation that left its slot and has no successor."""
 
-    def reconcile(self, rows: Sequence[AllocRow]) -> None:
+    def reconcile(self, rows: Sequence[AllocRow]) -> set[int]:
+        """Return the indexes that are taken."""
         for row in rows:
             if fate := self._ended(row) if row.terminal else self._live(row):
                 self.holders.append(_Holder(fate, row.index, row))
@@ -114,7 +147,7 @@ class _Group:
         holders = self._without_surplus()
         for holder in holders:
             self._tend(holder)
-        self._fill({holder.number for holder in holders}, self.group.count - len(holders))
+        return {holder.number for holder in holders}
 
     def _ended(self, row: AllocRow) -> _Fate | None:
         if row.client_status is ClientStatus.LOST and self._may_still_run(row):
@@ -129,10 +162,12 @@ class _Group:
             return None
         if row.job.create_index != self.job.create_index:
             return None
-        return _Fate.FAILED if _has_failed(row) else self._vacate(row)
+        return _Fate.FAILED if _has_failed(row) or row.flags & RESCHEDULE else self._vacate(row)
 
     def _live(self, row: AllocRow) -> _Fate | None:
         node = node_status(self.fleet, row)
+        if row.flags & (DRAINED | RESCHEDULE) and not is_outdated(row, self.job):
+            return self._halt(row, node)
         if row.client_status is ClientStatus.UNKNOWN:
             return self._unknown(row, unknown_since(row, self.now), node)
         if node is NodeStatus.DISCONNECTED:
@@ -147,6 +182,13 @@ class _Group:
             self.returning.append(row)
             return None
         return None if row.flags & REPLACED else _Fate.KEPT
+
+    def _halt(self, row: AllocRow, node: NodeStatus) -> _Fate | None:
+        """Batch work that stops now, and is replaced later or never."""
+        self.changes.stop(row, why.MIGRATING, lost=node is NodeStatus.DOWN)
+        if row.flags & REPLACED:
+            return None
+        return _Fate.FAILED if row.flags & RESCHEDULE else _Fate.FINISHED
 
     def _cut_off(self, row: AllocRow, node: NodeStatus) -> _Fate | None:
         may_wait = self.disconnect.lost_after and self.fleet.get(row.node_id)
@@ -230,7 +272,11 @@ class _Group:
         One that is out of contact is never stopped, and is no reason to stop another.
         """
         kept: dict[int, _Holder] = {}
-        best_first = sorted(self.holders, key=lambda each: (-each.fate, each.number))
+        # A promoted canary wins its name from the earlier version.
+        best_first = sorted(
+            self.holders,
+            key=lambda each: (-each.fate, each.number, is_outdated(each.row, self.job)),
+        )
         for holder in best_first:
             namesake = kept.get(holder.number)
             if namesake is None and len(kept) < self.group.count:
@@ -274,7 +320,8 @@ class _Group:
         """The replacement for a failed or unknown allocation, if it is due."""
         fate, number, row = holder
         if fate is _Fate.FAILED:
-            since, description = failure_time(row.full, self.now), why.RESCHEDULED
+            since = failure_time(row.full, self.now)
+            description = "" if row.flags & RESCHEDULE else why.RESCHEDULED
         elif fate is _Fate.UNKNOWN and self.disconnect.replace:
             just_now = row.client_status is not ClientStatus.UNKNOWN
             since, description = self.now if just_now else unknown_since(row, self.now), ""
@@ -284,21 +331,23 @@ class _Group:
             return None
         if retry.due <= self.now + _DUE_WINDOW or row.full.follow_up_eval_id == self.eval_id:
             return Slot(number, row, description, retry.delay)
-        if not self._needs_update(holder):
-            self.changes.wakes.append(Wake(retry.due, Trigger.ALLOC_RESCHEDULE, row))
+        self.changes.wakes.append(Wake(retry.due, Trigger.ALLOC_RESCHEDULE, row))
         return None
 
-    def _fill(self, taken: set[int], missing: int) -> None:
+    def fill(self, taken: set[int], *, held: bool) -> None:
         """Replacements keep the names that they replace; new ones take the lowest free."""
-        if missing <= 0:
+        if (missing := self.group.count - len(taken)) <= 0:
             return
         vacated = self.vacated
-        # What ended under an earlier version may have been surplus, and is owed no successor.
-        owed = (
-            n for n, row in vacated.items() if not (row.terminal and is_outdated(row, self.job))
-        )
+        owed = (n for n, row in vacated.items() if self._is_owed_a_successor(row, held))
         numbers = sorted(n for n in owed if n not in taken)[:missing]
         taken = taken.union(numbers)
         numbers += islice((n for n in count() if n not in taken), missing - len(numbers))
         self.changes.slots[self.group.name] += [Slot(n, vacated.get(n)) for n in numbers]
         self.changes.counts[self.group.name]["place"] += missing
+
+    def _is_owed_a_successor(self, row: AllocRow, held: bool) -> bool:
+        """What ended under an earlier version may have been surplus."""
+        if row.terminal and is_outdated(row, self.job):
+            return held and row.full.desired_description != why.UNNEEDED
+        return True

@@ -14,17 +14,17 @@ from ..structs import (
     Job,
     PlacementMetrics,
     Plan,
-    RescheduleEvent,
     Trigger,
 )
 from ..structs.alloc import allocation_from
 from ..structs.evaluation import Wait
-from ..structs.frozen import FrozenDict
+from ..structs.frozen import EMPTY, FrozenDict
 from .changes import Changes
 from .draft import Draft
 from .fitter import Fit
 from .interface import Context
 from .judgement import Judgement
+from .rollout import Rollout
 from .stack import Stack
 from .updates import UpdateKinds
 
@@ -44,6 +44,7 @@ class Run:
         self.context = context
         self.draft = Draft(context)
         self.changes = Changes()
+        self.rollout = Rollout(context, self.draft.rows)
         job = context.job
         self.queued = Counter(
             {group.name: 0 for group in job.groups} if job and not job.stop else {}
@@ -57,13 +58,14 @@ class Run:
         assert self.context.job is not None, "a purged job has nothing to place or update"
         return self.context.job
 
-    def stack(self, group_name: str) -> Stack:
+    def stack(self, group_name: str, version: Job | None = None) -> Stack:
         """Groups are dealt with one after another, so only the latest is kept."""
-        if self._stack is None or self._stack.ask.group.name != group_name:
-            group = self.job.group(group_name)
+        job, stack = version or self.job, self._stack
+        if stack is None or stack.ask.group.name != group_name or stack.ask.job is not job:
+            group = job.group(group_name)
             assert group is not None
-            self._stack = Stack(self.draft, self.job, group)
-        return self._stack
+            stack = self._stack = Stack(self.draft, job, group)
+        return stack
 
     def begin(self, changes: Changes) -> dict[str, list[AllocRow]]:
         """Apply all that needs no new node. Return, by group, the allocations to replace."""
@@ -72,6 +74,7 @@ class Run:
             self.draft.update(row, **fields)
         for row, description, lost in changes.stops:
             self.draft.stop(row, description, lost=lost)
+        self.rollout.begin(self.draft.released, updates=bool(changes.outdated))
         replace: dict[str, list[AllocRow]] = {}
         kinds = UpdateKinds(self.job) if changes.outdated else None
         for row in sorted(changes.outdated, key=lambda each: each.group):
@@ -80,11 +83,15 @@ class Run:
                 and not kinds.destructive(row.job, row.group)
                 and self.stack(row.group).may_stay(row)
             ):
-                self.draft.update(row, job=self.job, eval_id=self.context.evaluation.id)
-                changes.counts[row.group]["in_place"] += 1
+                self._update_in_place(row)
             else:
                 replace.setdefault(row.group, []).append(row)
         return replace
+
+    def _update_in_place(self, row: AllocRow) -> None:
+        fields = {"job": self.job, "eval_id": self.context.evaluation.id}
+        self.draft.update(row, **fields | {"deployment_id": ""} | self.rollout.join(row.group))
+        self.changes.counts[row.group]["in_place"] += 1
 
     def place(
         self,
@@ -95,7 +102,7 @@ class Run:
         alloc_id: str,
         name: str,
         previous: AllocRow | None,
-        events: tuple[RescheduleEvent, ...] = (),
+        more: Mapping[str, Any] = EMPTY,
     ) -> None:
         node, group = self.draft.fleet.nodes[fit.row], stack.ask.group
         fields = {
@@ -109,9 +116,10 @@ class Run:
             "resources": fit.resources,
             "metrics": metrics,
             "scores": FrozenDict(scores),
+            **more,
         }
         if previous:
-            fields |= {"previous_allocation": previous.id, "reschedule_events": events}
+            fields["previous_allocation"] = previous.id
         if fit.victims:
             fields["preempted_allocations"] = tuple(each.id for each in fit.victims)
         alloc = allocation_from(fields)
@@ -136,7 +144,9 @@ class Run:
     ) -> Plan:
         """Close the evaluation, leaving one blocked evaluation if anything waits."""
         evaluation, job = self.context.evaluation, self.context.job
+        deployment_id, deployment = self.rollout.outcome()
         outcome = {
+            "deployment_id": deployment_id,
             "queued": self.queued,
             "failed": self.failed,
             "snapshot_index": self.draft.snapshot.index,
@@ -167,6 +177,7 @@ class Run:
         annotations = {name: GroupChanges(**each) for name, each in counts.items()}
         return self.draft.plan(
             closed,
+            deployment=deployment,
             all_at_once=all_at_once or bool(job and job.all_at_once),
             annotations=annotations if evaluation.annotate else None,
         )

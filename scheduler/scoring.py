@@ -1,13 +1,21 @@
 """The terms of a node's score. The final score is the mean of those that count."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ..state.fleet import Fleet, Floats, Ints, Mask
-from ..structs import Affinity, Algorithm, Spread
+from ..structs import Algorithm, Spread
+from .ask import GroupQuery
+from .rules import Score
 from .targets import matches, target_column
+
+OTHER_TERMS = (
+    *("binpack", "devices", "job-anti-affinity", "preemption", "node-reschedule-penalty"),
+    *("allocation-spread", "normalized-score"),
+)
+"""The names that no scorer may take."""
 
 
 def fit_score(algorithm: Algorithm, cpu: int, memory: int, usable: Sequence[int]) -> float:
@@ -27,11 +35,11 @@ def fit_scores(algorithm: Algorithm, cpu: Ints, memory: Ints, capacity: Ints) ->
     return np.clip(20 - free if algorithm is Algorithm.BINPACK else free - 2, 0, 18) / 18
 
 
-def affinity_scores(fleet: Fleet, affinities: Sequence[Affinity]) -> Floats:
-    matched = np.zeros(len(fleet), np.int64)
-    for each in affinities:
-        matched += matches(fleet, each) * each.weight
-    return matched / (sum(abs(each.weight) for each in affinities) or 1)
+def affinities(query: GroupQuery) -> Iterator[Score]:
+    if wishes := query.ask.affinities:
+        fleet = query.draft.fleet
+        matched = sum((matches(fleet, each) * each.weight for each in wishes), np.zeros(len(fleet)))
+        yield Score("node-affinity", matched / (sum(abs(each.weight) for each in wishes) or 1))
 
 
 def preemption_score(priorities: Sequence[int]) -> float:

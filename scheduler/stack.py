@@ -7,18 +7,21 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from ..state.fleet import Floats
 from ..state.rows import AllocRow
 from ..structs import Job, TaskGroup
 from . import checks, distinct
-from .ask import Ask, Query
+from .ask import Ask, GroupQuery
 from .csi_volumes import csi_volumes
 from .draft import Draft
 from .host_volumes import host_volumes
+from .rules import Score
+from .scoring import OTHER_TERMS, affinities
 from .verdict import Verdict, passing
 
-Check = Callable[[Query], Iterable[Verdict]]
+GroupCheck = Callable[[GroupQuery], Iterable[Verdict]]
 
-FIXED: tuple[Check, ...] = (
+FIXED: tuple[GroupCheck, ...] = (
     checks.job_constraints,
     checks.drivers,
     checks.group_constraints,
@@ -27,7 +30,7 @@ FIXED: tuple[Check, ...] = (
 )
 """Judged once for a group."""
 
-VARYING: tuple[Check, ...] = (
+VARYING: tuple[GroupCheck, ...] = (
     host_volumes,
     csi_volumes,
     distinct.distinct_hosts,
@@ -40,17 +43,21 @@ class Stack:
     def __init__(self, draft: Draft, job: Job, group: TaskGroup) -> None:
         self.draft = draft
         self.ask = Ask(job, group, draft.config)
-        query, everywhere = Query(draft, self.ask), np.ones(len(draft.fleet), bool)
+        query, everywhere = GroupQuery(draft, self.ask), np.ones(len(draft.fleet), bool)
         location = checks.location(draft.fleet, job)
         self.candidacy = [*location, checks.readiness(draft.fleet)]
         self.candidates = passing(everywhere, self.candidacy)
         by_check = {check: list(check(query)) for check in FIXED}
-        self.fixed = [verdict for verdicts in by_check.values() for verdict in verdicts]
+        self.own = [_as_mask(v, query) for check in draft.context.checks for v in check(query)]
+        """The verdicts of an embedder's checks."""
+        self.fixed = [
+            verdict for verdicts in (*by_check.values(), self.own) for verdict in verdicts
+        ]
         self.allowed = passing(self.candidates, self.fixed)
         # An allocation keeps the devices it has, whatever their health, and needs no eligibility.
         del by_check[checks.devices]
         self._may_stay = passing(
-            everywhere, [v for each in (location, *by_check.values()) for v in each]
+            everywhere, [v for each in (location, *by_check.values(), self.own) for v in each]
         )
         self._varying = [check for check in VARYING if list(check(query))]
         self.varies = bool(self._varying)
@@ -58,8 +65,18 @@ class Stack:
         """Whether what happens on one node can change the answer for another."""
         self.may_preempt = draft.config.preempts(job.type)
 
+    def preferences(self) -> dict[str, Floats]:
+        """The terms of each node's score that no placement changes."""
+        query = GroupQuery(self.draft, self.ask)
+        scorers = (affinities, *self.draft.context.scorers)
+        scores = [score for scorer in scorers for score in scorer(query)]
+        names = [score.name for score in scores]
+        if clashes := [name for name in names if names.count(name) > 1 or name in OTHER_TERMS]:
+            raise ValueError(f'two terms of the score are named "{clashes[0]}"')
+        return {score.name: _as_term(score, query) for score in scores}
+
     def varying(self, number: int = 0, *, replacing: bool = False) -> list[Verdict]:
-        query = Query(self.draft, self.ask, number, replacing)
+        query = GroupQuery(self.draft, self.ask, number, replacing)
         return [verdict for check in self._varying for verdict in check(query)]
 
     def may_stay(self, stored: AllocRow) -> bool:
@@ -78,3 +95,17 @@ class Stack:
         stays = all(verdict.fits[row] for verdict in self.varying(stored.index))
         draft.restore(stored)
         return stays
+
+
+def _as_mask(verdict: Verdict, query: GroupQuery) -> Verdict:
+    fits = np.asarray(verdict.fits, bool)
+    if fits.shape != (len(query.nodes),):
+        raise ValueError(f'the check "{verdict.rule}" must give one answer for each node')
+    return verdict._replace(fits=fits)
+
+
+def _as_term(score: Score, query: GroupQuery) -> Floats:
+    values = np.asarray(score.values, np.float64)
+    if values.shape != (len(query.nodes),) or not (np.abs(values) <= 1).all():
+        raise ValueError(f'the score "{score.name}" must give each node a number from -1 to 1')
+    return values

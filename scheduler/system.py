@@ -1,12 +1,13 @@
 """The scheduler for system and sysbatch jobs: an allocation on every node that can take one."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from ..state.fleet import Mask
+from ..state.fleet import Ints, Mask
 from ..state.rows import AllocRow
-from ..structs import Plan, TaskGroup, Trigger
+from ..structs import Plan, Trigger
 from . import checks
 from .changes import UPDATING
 from .fitter import Fitter
@@ -58,12 +59,16 @@ class _SystemRun(Run):
             context.job, draft.rows, draft.fleet, located, context.now
         )
         replace = self.begin(changes)
-        held_back = self._stop_outdated(replace, coverage)
         names = wanted_names(context.job)
-        for group in self.job.groups if names else ():
-            self._cover_group(
-                group, {n: coverage[n] for n, of in names.items() if of[0] == group.name}
-            )
+        by_group = {
+            group.name: {n: coverage[n] for n, of in names.items() if of[0] == group.name}
+            for group in (self.job.groups if names else ())
+        }
+        for name in filter(self.rollout.governs, by_group):
+            replace[name] = self._pace(name, replace.get(name, []), by_group[name])
+        held_back = self._stop_outdated(replace, coverage)
+        for name, own in by_group.items():
+            self._cover_group(name, own)
         next_eval = ""
         if held_back and self.job.update:
             next_eval = self.follow_up(
@@ -75,6 +80,30 @@ class _SystemRun(Run):
         return self.finish(
             link=False, waiting_on=self._waiting_on, all_at_once=held_back, next_eval=next_eval
         )
+
+    def _pace(
+        self, name: str, outdated: list[AllocRow], coverage: Mapping[str, Coverage]
+    ) -> list[AllocRow]:
+        """What the deployment lets a group replace now."""
+        allowed, rows = self.stack(name).allowed, self.draft.fleet.rows
+        # These get no successor, so no verdict would come to let the next one go.
+        unwanted = [row for row in outdated if not allowed[rows[row.node_id]]]
+        wanted = [row for row in outdated if allowed[rows[row.node_id]]]
+        covered = [(cover, self.draft.fleet.mask(cover.covered)) for cover in coverage.values()]
+        gaps = sum(self._gaps(cover, allowed & ~mask) for cover, mask in covered)
+        going = self.rollout.pace_system(name, wanted, gaps)
+        self.changes.counts[name]["ignore"] += len(wanted) - len(going)
+        return unwanted + going
+
+    def _gaps(self, cover: Coverage, empty: Mask) -> int:
+        """On how many of these nodes an update has stopped the old allocation."""
+        rows = self.draft.fleet.rows
+        ended = (row for key, row in cover.ended.items() if key in rows and empty[rows[key]])
+        return sum(map(self._was_updated, ended))
+
+    def _was_updated(self, row: AllocRow) -> bool:
+        """Of a node's latest ended allocation. One that is still live ends in this plan."""
+        return row.full.desired_description == UPDATING if row.terminal else True
 
     def _stop_outdated(
         self, replace: Mapping[str, list[AllocRow]], coverage: Mapping[str, Coverage]
@@ -97,8 +126,8 @@ class _SystemRun(Run):
                 coverage[row.name].ended[row.node_id] = row
         return held_back
 
-    def _cover_group(self, group: TaskGroup, coverage: Mapping[str, Coverage]) -> None:
-        stack, fleet = self.stack(group.name), self.draft.fleet
+    def _cover_group(self, group_name: str, coverage: Mapping[str, Coverage]) -> None:
+        stack, fleet, total = self.stack(group_name), self.draft.fleet, 0
         missed, present = np.zeros(len(fleet), np.int64), np.zeros(len(fleet), bool)
         for name, cover in coverage.items():
             covered, emptied = fleet.mask(cover.covered), fleet.mask(cover.emptied)
@@ -108,8 +137,18 @@ class _SystemRun(Run):
             missed += ~covered
             present |= covered & ~emptied
             self._left_a_gap |= bool((emptied & stack.allowed).any())
+            total += int((stack.allowed & covered).sum()) + self._gaps(
+                cover, stack.allowed & ~covered
+            )
+        if self.rollout.governs(group_name):
+            self.rollout.resize(group_name, total)
+        self._report(stack, missed, present, wanted=bool(coverage))
+
+    def _report(self, stack: Stack, missed: Ints, present: Mask, *, wanted: bool) -> None:
+        """Queue what found no room, and say why a group runs nowhere."""
+        fleet, group = self.draft.fleet, stack.ask.group
         if not (stack.candidates & (missed > 0)).any():
-            if coverage and self.context.witness:
+            if wanted and self.context.witness:
                 self.context.witness(Judgement(stack, among=missed > 0))
             return
         judgement = Judgement(stack, among=missed > 0)
@@ -143,6 +182,16 @@ class _SystemRun(Run):
             alloc_id = self.context.new_id()
             if fit := (fitter.evict if full[row] else fitter.fit)(row, salt_of(alloc_id)):
                 scores = fit.terms | {"normalized-score": sum(fit.terms.values()) / len(fit.terms)}
-                self.place(stack, fit, scores, metrics, alloc_id, name, previous)
+                more = self._joining(stack.ask.group.name, previous)
+                self.place(stack, fit, scores, metrics, alloc_id, name, previous, more)
                 placed[row] = True
         return placed
+
+    def _joining(self, group_name: str, previous: AllocRow | None) -> dict[str, Any]:
+        fields = self.rollout.join(group_name)
+        on_trial = fields and self.rollout.awaits_promotion(group_name)
+        return (
+            fields | {"canary": True}
+            if on_trial and previous and self._was_updated(previous)
+            else fields
+        )

@@ -1,6 +1,5 @@
 """The state store."""
 
-from .snapshot import Change
 from .store import StateStore
 
-__all__ = ["Change", "StateStore"]
+__all__ = ["StateStore"]

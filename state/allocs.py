@@ -26,6 +26,13 @@ _BOOKED = Phase.BOOKED  # looking up an enum's member is slow enough to show
 _FIXED, _CHANGING = s.allocs.c.keys()[1:4], s.allocs.c.keys()[4:]
 _INSERT = Positional(sa.insert(s.allocs), [*_FIXED, *_CHANGING])
 _UPDATE = Positional(sa.update(s.allocs).where(matching(s.allocs, "seq")), [*_CHANGING, "the_seq"])
+_DELETE = sa.delete(s.allocs).where(among(s.allocs.c.seq))
+_INDEX = sa.bindparam("the_index", type_=sa.BigInteger)
+# A row that this same operation wrote was never seen by anyone.
+_KEEP_PAST = sa.insert(s.past_allocs).from_select(
+    s.past_allocs.c.keys(),
+    sa.select(s.allocs, _INDEX).where(among(s.allocs.c.seq), s.allocs.c.modify_index < _INDEX),
+)
 _SAVE_METRICS = s.upsert(s.metrics)
 _SAVE_USAGE = Positional(s.upsert(s.usage), ["node_id", "modify_index", "body"])
 _DROP_CLAIMS = sa.delete(s.claims).where(among(s.claims.c.alloc_id))
@@ -83,7 +90,9 @@ def save_allocs(
 
     `usage` is the resulting use of their nodes, if the caller has already worked it out.
     """
-    tx.log("allocation", [alloc.id for alloc in allocs])
+    tx.log("allocation", dict.fromkeys([alloc.id for alloc in allocs]))
+    tx.log("node_allocations", dict.fromkeys([alloc.node_id for alloc in allocs]))
+    _keep_past(tx, [old.seq for alloc in allocs if (old := before.get(alloc.id))])
     _save_rows(tx, allocs, before)
     _save_usage(tx, _changed_usage(tx, allocs, before) if usage is None else usage)
     _save_claims(tx, allocs, before)
@@ -96,12 +105,28 @@ def save_allocs(
     note_openings(tx, {old.node_id for old in eased}, node_changed=False)
 
 
+def delete_allocs(tx: Transaction, rows: Sequence[AllocRow]) -> None:
+    """Forget allocations that hold nothing. Their jobs' summaries go on counting them."""
+    assert all(row.phase == Phase.GONE for row in rows)
+    tx.log("allocation", {row.id: row.modify_index for row in rows}, deleted=True)
+    tx.log("node_allocations", dict.fromkeys([row.node_id for row in rows]))
+    _keep_past(tx, [row.seq for row in rows])
+    tx.run_among(_DELETE, [row.seq for row in rows])
+    for row in rows:
+        key = row.job.create_index, row.group, summary_field(row.client_status)
+        tx.tallies[row.job.key].collected[key] += 1
+
+
+def _keep_past(tx: Transaction, seqs: Sequence[int]) -> None:
+    tx.run_among(_KEEP_PAST, seqs, index=tx.index)
+
+
 def _save_metrics(tx: Transaction, metrics: PlacementMetrics | None) -> bytes:
     if metrics is None:
         return b""
     body = pack(metrics)
     ref = digest(body)
-    tx.write(_SAVE_METRICS, [{"ref": ref, "body": body}])
+    tx.write(_SAVE_METRICS, [{"ref": ref, "unused_index": None, "body": body}])
     return ref
 
 

@@ -11,10 +11,11 @@ import sqlalchemy as sa
 from ..structs import Fault, GroupSummary, Node, StoreError
 from ..structs.alloc import ENDED, Phase
 from ..structs.footprint import UNUSED, Usage, overages, total
+from ..structs.packing import unpack_plain
 from ..structs.volume import SHARED, SOLE_WRITER, Claim, access_mode, claims_of
 from . import schema as s
 from .allocs import shifted
-from .rows import AllocRow, unpack_usage
+from .rows import OUT_OF_CONTACT, AllocRow, unpack_usage
 from .snapshot import Snapshot
 from .summaries import FACTS, job_status, summary_field
 from .view import SELECT_ALLOCS
@@ -63,7 +64,7 @@ def audit(snapshot: Snapshot) -> list[Fault]:
         return broken
     try:
         holders = snapshot.alloc_rows(snapshot.run(_HOLDERS).all())
-        checks = (_nodes(snapshot, holders), _volumes(snapshot, holders), _names(holders))
+        checks = (_nodes(snapshot, holders), _volumes(snapshot, holders), _names(snapshot, holders))
         return [*chain(*checks), *_jobs(snapshot)]
     except StoreError as error:
         return [Fault("database file", str(error))]
@@ -136,16 +137,21 @@ def _volumes(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
             yield Fault(f"host volume {source} on node {node_id}", f"{count} sole writers")
 
 
-def _names(holders: list[AllocRow]) -> Iterator[Fault]:
-    """One that is out of contact may have a stand-in; no other is placed twice."""
-    live = Counter(
-        (*row.job.key, row.job.create_index, row.name, row.node_id * row.job.type.on_every_node)
-        for row in holders
-        if not row.terminal and not (row.flags and row.full.out_of_contact_since)
-    )
-    for (namespace, _, _, name, _), count in live.items():
-        if count > 1:
-            yield Fault(f"allocation {name} in {namespace}", f"is placed {count} times")
+def _names(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
+    """One that is out of contact may have a stand-in, and any other a canary beside it."""
+    live: dict[tuple[object, ...], list[AllocRow]] = defaultdict(list)
+    for row in holders:
+        if not row.terminal and not row.flags & OUT_OF_CONTACT:
+            where = row.node_id if row.job.type.on_every_node else ""
+            live[*row.job.key, row.job.create_index, row.name, where].append(row)
+    for rows in (each for each in live.values() if len(each) > 1):
+        job, name = rows[0].job, rows[0].name
+        deployments = snapshot.deployments(job.id, namespace=job.namespace)
+        canaries = {
+            c: d.id for d in deployments for g in d.groups.values() for c in g.placed_canaries
+        }
+        if max(Counter(canaries.get(row.id) for row in rows).values()) > 1:
+            yield Fault(f"allocation {name} in {job.namespace}", f"is placed {len(rows)} times")
 
 
 def _jobs(snapshot: Snapshot) -> Iterator[Fault]:
@@ -161,7 +167,8 @@ def _jobs(snapshot: Snapshot) -> Iterator[Fault]:
         if status != job.status:
             yield Fault(label, f"is recorded as {job.status}, but is {status}")
         summary = snapshot.job_summary(job.id, namespace=job.namespace)
-        if _flat(summary) != counted[*job.key, job.create_index]:
+        collected = {name: GroupSummary(**n) for name, n in unpack_plain(facts.collected).items()}
+        if _flat(summary) != counted[*job.key, job.create_index] + _flat(collected):
             yield Fault(f"{label}, summary", "does not match its allocations")
 
 

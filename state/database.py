@@ -28,8 +28,8 @@ _CAUSES = {
 _HEAD = sa.select(schema.head)
 
 
-def _code(error: DBAPIError) -> int:
-    return getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
+def _code(error: DBAPIError | sqlite3.Error) -> int:
+    return getattr(getattr(error, "orig", error), "sqlite_errorcode", 0) & 0xFF
 
 
 def _patiently(step: Callable[[], Any]) -> Any:
@@ -106,7 +106,9 @@ class Database:
             _patiently(lambda: link.exec_driver_sql("BEGIN IMMEDIATE"))
             if not self._is_ours(link):
                 schema.metadata.create_all(link)
-                row = dict.fromkeys(schema.head.c.keys(), 0) | {"schema_version": schema.VERSION}
+                # To a blocking query the index 0 means "do not wait", so an empty store is at 1.
+                row = dict.fromkeys(schema.head.c.keys(), 0)
+                row |= {"schema_version": schema.VERSION, "last_index": 1}
                 link.execute(sa.insert(schema.head), row)
             link.commit()
 
@@ -138,8 +140,8 @@ class Database:
     def worded_errors(self) -> Iterator[None]:
         try:
             yield
-        except DBAPIError as error:
-            cause = _CAUSES.get(_code(error), error.orig)
+        except (DBAPIError, sqlite3.Error) as error:
+            cause = _CAUSES.get(_code(error), getattr(error, "orig", error))
             raise StoreError(f"cannot use the store {self.name}: {cause}") from error
 
     @contextmanager
@@ -148,6 +150,11 @@ class Database:
         with self._connection() as link:
             _patiently(lambda: link.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN"))
             yield link, _patiently(lambda: link.execute(_HEAD).one()._asdict())
+
+    def copy_to(self, other: "Database") -> None:
+        """Overwrite another store with what is committed in this one."""
+        with self._connection() as source, other._connection() as target:
+            source.connection.backup(target.connection.driver_connection)
 
     def close(self) -> None:
         self._closed = True

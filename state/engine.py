@@ -19,10 +19,15 @@ class Engine:
         self._columns = Columns.empty()
         self._specs: dict[bytes, Job] = {}
         self._publishing = threading.Lock()
+        self._writing = threading.Lock()
+        self._listeners: frozenset[threading.Event] = frozenset()
         self._local = threading.local()
+        self.closed = False
 
     def close(self) -> None:
+        self.closed = True
         self._database.close()
+        self._announce()
 
     @contextmanager
     def snapshot(self) -> Iterator[Snapshot]:
@@ -45,7 +50,8 @@ class Engine:
             with self._database.worded_errors(), tx.joined():
                 yield tx
             return
-        with self._database.transaction(write=True) as (link, head):
+        # SQLite's own wait is by sleeping, which is slow between the threads of one process.
+        with self._writing, self._database.transaction(write=True) as (link, head):
             tx = self._local.tx = Transaction(link, head, self._columns, self._specs)
             try:
                 yield tx
@@ -53,11 +59,34 @@ class Engine:
             finally:
                 self._local.tx = None
         self._publish(tx.columns)
+        self._announce()
 
     @contextmanager
-    def operation(self) -> Iterator[Transaction]:
-        with self.transaction() as tx, tx.operation(self.clock.now()):
+    def operation(self, cause: str = "") -> Iterator[Transaction]:
+        with self.transaction() as tx, tx.operation(self.clock.now(), cause):
             yield tx
+
+    @property
+    def in_transaction(self) -> bool:
+        return getattr(self._local, "tx", None) is not None
+
+    def copy_to(self, other: "Engine") -> None:
+        self._database.copy_to(other._database)
+
+    @contextmanager
+    def listening(self) -> Iterator[threading.Event]:
+        """An event that each commit sets, as does closing. Other processes must be polled for."""
+        with self._publishing:
+            self._listeners |= {event := threading.Event()}
+        try:
+            yield event
+        finally:
+            with self._publishing:
+                self._listeners -= {event}
+
+    def _announce(self) -> None:
+        for event in self._listeners:
+            event.set()
 
     def _publish(self, columns: Columns) -> None:
         with self._publishing:

@@ -36,15 +36,16 @@ def save_evals(tx: Transaction, evaluations: Iterable[Evaluation]) -> list[Evalu
         )
         for each in evaluations
     ]
-    tx.log("evaluation", [each.id for each in stored])
-    tx.write(_SAVE, [_row(each) for each in stored])
+    rows = [_row(each, tx.now) for each in stored]
+    tx.log("evaluation", {row["id"]: row["body"] for row in rows})
+    tx.write(_SAVE, rows)
     save_waits(tx, stored)
     for each in stored:
         tx.tallies.setdefault(each.job_key, Tally())
     return stored
 
 
-def _row(evaluation: Evaluation) -> dict[str, object]:
+def _row(evaluation: Evaluation, now: datetime) -> dict[str, object]:
     due_at = 0 if evaluation.status is EvalStatus.PENDING else None
     if evaluation.wait_until and not evaluation.terminal:
         due_at = s.to_column(evaluation.wait_until)
@@ -55,6 +56,8 @@ def _row(evaluation: Evaluation) -> dict[str, object]:
         "status": evaluation.status.value,
         "priority": evaluation.priority,
         "due_at": due_at,
+        "batch": evaluation.type.finishes,
+        "modify_time": s.to_column(now),
         "body": pack(evaluation),
     }
 

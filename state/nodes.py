@@ -29,11 +29,13 @@ def save_nodes(tx: Transaction, nodes: Sequence[Node]) -> list[Node]:
         )
         for node in nodes
     ]
-    tx.log("node", [node.id for node in stored])
+    stamps = {"modify_index": tx.index, "modify_time": s.to_column(tx.now)}
     rows = [
-        {"id": n.id, "name": n.name, "pool": n.pool, "modify_index": tx.index, "body": pack(n)}
+        {"id": n.id, "name": n.name, "pool": n.pool, "status": n.status.value, "body": pack(n)}
+        | stamps
         for n in stored
     ]
+    tx.log("node", {row["id"]: row["body"] for row in rows})
     tx.write(_SAVE, rows)
     tx.head["nodes_index"] = tx.index
     for pool in dict.fromkeys(node.pool for node in stored):
@@ -43,7 +45,7 @@ def save_nodes(tx: Transaction, nodes: Sequence[Node]) -> list[Node]:
     return stored
 
 
-def delete_node(tx: Transaction, node_id: str) -> None:
-    tx.log("node", [node_id], deleted=True)
-    tx.run(sa.delete(s.nodes).where(matching(s.nodes, "id")), id=node_id)
+def delete_node(tx: Transaction, node: Node) -> None:
+    tx.log("node", {node.id: pack(node)}, deleted=True)
+    tx.run(sa.delete(s.nodes).where(matching(s.nodes, "id")), id=node.id)
     tx.head["nodes_index"] = tx.index

@@ -6,6 +6,7 @@ from typing import Concatenate, ParamSpec, Self, TypeVar
 
 from .audit import audit
 from .engine import Engine
+from .log import commits
 from .snapshot import Snapshot
 
 P = ParamSpec("P")
@@ -49,10 +50,14 @@ class Reads:
     jobs = reading(Snapshot.jobs)
     job_versions = reading(Snapshot.job_versions)
     job_summary = reading(Snapshot.job_summary)
+    job_source = reading(Snapshot.job_source)
+    scaling_events = reading(Snapshot.scaling_events)
     allocation = reading(Snapshot.allocation)
     allocations = reading(Snapshot.allocations)
     evaluation = reading(Snapshot.evaluation)
     evaluations = reading(Snapshot.evaluations)
+    deployment = reading(Snapshot.deployment)
+    deployments = reading(Snapshot.deployments)
     namespace = reading(Snapshot.namespace)
     namespaces = reading(Snapshot.namespaces)
     node_pool = reading(Snapshot.node_pool)
@@ -62,5 +67,5 @@ class Reads:
     csi_volumes = reading(Snapshot.csi_volumes)
     csi_plugins = reading(Snapshot.csi_plugins)
     host_volumes = reading(Snapshot.host_volumes)
-    changes = reading(Snapshot.changes)
+    commits = reading(commits)
     check = reading(audit)

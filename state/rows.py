@@ -1,6 +1,7 @@
 """Values to rows and back, for allocations and a node's use."""
 
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
@@ -26,6 +27,8 @@ from .schema import allocs, from_column
 
 # What a reconciler needs to know without decoding the row.
 MIGRATE, OUT_OF_CONTACT, REPLACED, INTERRUPTED = 1, 2, 4, 8
+DEPLOYED, CANARY, HEALTHY, UNHEALTHY, DRAINED, RESCHEDULE = 16, 32, 64, 128, 256, 512
+_VERDICTS = {None: 0, True: HEALTHY, False: UNHEALTHY}
 
 _IN_COLUMNS = (
     *("id", "name", "job", "group", "node_id", "eval_id", "resources", "metrics"),
@@ -76,6 +79,11 @@ def flags_of(alloc: Allocation) -> int:
         | (OUT_OF_CONTACT if alloc.history and alloc.out_of_contact_since else 0)
         | (REPLACED if alloc.next_allocation else 0)
         | (INTERRUPTED if alloc.interrupted else 0)
+        | (DEPLOYED if alloc.deployment_id else 0)
+        | (CANARY if alloc.canary else 0)
+        | _VERDICTS[alloc.healthy]
+        | (DRAINED if alloc.drained else 0)
+        | (RESCHEDULE if alloc.reschedule else 0)
     )
 
 
@@ -134,6 +142,10 @@ class AllocRow:
     @property
     def modify_index(self) -> int:
         return self._rest[2]
+
+    @property
+    def modify_time(self) -> datetime:
+        return from_column(self._rest[4])
 
     @property
     def footprint(self) -> Footprint:

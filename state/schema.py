@@ -60,42 +60,94 @@ head = _table(
     usage_index=int,
     opening_index=int,
     woken_index=int,
+    trimmed_index=int,
+    collected_at=int,
 )
+# What each operation after `trimmed_index` wrote. `bodies` are the values, in the order of `keys`.
 changes = _table(
-    "changes", "op_index kind deleted", op_index=int, kind=str, deleted=bool, keys=bytes
+    "changes",
+    "op_index kind deleted",
+    "kind op_index",
+    op_index=int,
+    kind=str,
+    deleted=bool,
+    time=int,
+    cause=str,
+    keys=bytes,
+    bodies=bytes,
 )
 
 # Namespaces, node pools and the scheduler's configuration.
 settings = _table("settings", "kind name", kind=str, name=str, body=bytes)
 
 nodes = _table(
-    "nodes", "seq", "name", "modify_index", id=str, name=str, pool=str, modify_index=int, body=bytes
+    "nodes",
+    "seq",
+    "name",
+    "modify_index",
+    id=str,
+    name=str,
+    pool=str,
+    status=str,
+    modify_index=int,
+    modify_time=int,
+    body=bytes,
 )
 # The sum of each node's allocations, so that scheduling never has to read them all.
 usage = _table("usage", "node_id", "modify_index", node_id=str, modify_index=int, body=bytes)
 # When each node last gained room, and when it last changed. The node "" stands for all of them.
 openings = _table("openings", "node_id", "room_index", node_id=str, room_index=int, node_index=int)
 
-# Values that many rows share are stored once, under a digest of their content.
-specs = _table("specs", "ref", "job_id namespace", ref=bytes, namespace=str, job_id=str, body=bytes)
-metrics = _table("metrics", "ref", ref=bytes, body=bytes)
+# Values that many rows share are stored once, under a digest of their content. One that has
+# been unused since some index is kept until the change log, which may name it, starts after that.
+specs = _table("specs", "ref", ref=bytes, unused_index=int | None, body=bytes)
+metrics = _table("metrics", "ref", ref=bytes, unused_index=int | None, body=bytes)
 
 jobs = _table(
     "jobs",
     "namespace id",
     "type",
+    "parent_id namespace status",
     namespace=str,
     id=str,
     type=str,
-    node_pool=str,
+    parent_id=str,
+    idempotency_token=str,
+    version=int,
     status=str,
     spec=bytes,
     summary=bytes,
     modify_index=int,
+    modify_time=int,
     plan_index=int,
+    # What outlives garbage collection: that it had an evaluation, and the summary's ended counts.
+    evaluated=bool,
+    collected=bytes,
 )
 versions = _table(
-    "versions", "namespace job_id version", namespace=str, job_id=str, version=int, spec=bytes
+    "versions",
+    "namespace job_id version",
+    namespace=str,
+    job_id=str,
+    version=int,
+    spec=bytes,
+    stable=bool,
+    tag=bytes,
+)
+sources = _table(
+    "sources", "namespace job_id version", namespace=str, job_id=str, version=int, body=bytes
+)
+scalings = _table("scalings", "seq", "job_id namespace", namespace=str, job_id=str, body=bytes)
+deployments = _table(
+    "deployments",
+    "seq",
+    "namespace job_id",
+    id=str,
+    namespace=str,
+    job_id=str,
+    status=str,
+    modify_time=int,
+    body=bytes,
 )
 
 allocs = _table(
@@ -124,6 +176,14 @@ allocs = _table(
     resources=bytes,
     body=bytes,
 )
+# The rows that later writes replaced, for the change log. So placing an allocation writes it once.
+past_allocs = sa.Table(
+    "past_allocs",
+    metadata,
+    *(sa.Column(each.name, each.type, nullable=False) for each in allocs.c),
+    sa.Column("replaced_index", sa.BigInteger, nullable=False, index=True),
+    sa.PrimaryKeyConstraint("modify_index", "id"),
+)
 IS_HOLDING = allocs.c.phase < sa.literal_column(str(int(Phase.GONE)))
 """Booked or releasing. A literal, so that SQLite can see that the partial index applies."""
 sa.Index("holders_by_priority", allocs.c.priority, sqlite_where=IS_HOLDING)
@@ -133,12 +193,15 @@ evals = _table(
     "seq",
     "namespace job_id status",
     "due_at",
+    "status",
     id=str,
     namespace=str,
     job_id=str,
     status=str,
     priority=int,
     due_at=int | None,
+    batch=bool,
+    modify_time=int,
     body=bytes,
 )
 waits = _table(

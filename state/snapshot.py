@@ -8,20 +8,25 @@ import sqlalchemy as sa
 
 from ..structs import (
     Allocation,
+    Children,
     CSIPlugin,
     CSIVolume,
+    Deployment,
     EvalStatus,
     Evaluation,
     GroupSummary,
     HostVolume,
     Job,
+    JobSource,
     JobStatus,
     Namespace,
     Node,
     NodePool,
     NodeStatus,
     NotFound,
+    ScalingEvent,
     SchedulerConfig,
+    VersionTag,
 )
 from ..structs.alloc import Phase
 from ..structs.faults import brief
@@ -53,8 +58,30 @@ BUILT_IN: dict[type, dict[str, Any]] = {
 _SETTINGS = sa.select(s.settings.c.name, s.settings.c.body).where(matching(s.settings, "kind"))
 _SETTING = sa.select(s.settings.c.body).where(matching(s.settings, "kind", "name"))
 _NODES = sa.select(s.nodes.c.body).order_by(s.nodes.c.seq)
-_JOBS = sa.select(s.jobs.c.spec, s.jobs.c.status, s.jobs.c.modify_index)
-_JOB = _JOBS.where(matching(s.jobs, "namespace", "id"))
+_OF_JOB = (s.versions.c.namespace == s.jobs.c.namespace) & (s.versions.c.job_id == s.jobs.c.id)
+JOBS_WITH_MARKS = s.jobs.join(s.versions, _OF_JOB & (s.versions.c.version == s.jobs.c.version))
+_MARKS = (s.versions.c.stable, s.versions.c.tag)
+SELECT_JOBS = sa.select(s.jobs.c.spec, s.jobs.c.status, s.jobs.c.modify_index, *_MARKS).select_from(
+    JOBS_WITH_MARKS
+)
+_VERSIONS = (
+    sa.select(s.versions.c.spec, sa.literal("pending"), sa.literal(0), *_MARKS)
+    .where(matching(s.versions, "namespace", "job_id"))
+    .order_by(s.versions.c.version.desc())
+)
+_CHILDREN = (
+    sa.select(s.jobs.c.status, sa.func.count())
+    .where(matching(s.jobs, "namespace", "parent_id"))
+    .group_by(s.jobs.c.status)
+)
+_DEPLOYMENTS = sa.select(s.deployments.c.body)
+_DEPLOYMENT = _DEPLOYMENTS.where(matching(s.deployments, "id"))
+_LATEST_DEPLOYMENT = (
+    _DEPLOYMENTS.where(matching(s.deployments, "namespace", "job_id"))
+    .order_by(s.deployments.c.seq.desc())
+    .limit(1)
+)
+_JOB = SELECT_JOBS.where(matching(s.jobs, "namespace", "id"))
 _PLAN_INDEX = sa.select(s.jobs.c.plan_index).where(matching(s.jobs, "namespace", "id"))
 _JOB_ALLOCS = SELECT_ALLOCS.where(matching(s.allocs, "namespace", "job_id"))
 _ALLOCS_BY_ID = SELECT_ALLOCS.where(among(s.allocs.c.id))
@@ -77,7 +104,12 @@ _VOLUME_CLAIMS = _CLAIMS.where(matching(s.claims, "type", "source")).order_by(
     s.claims.c.create_index
 )
 _CSI_VOLUME = sa.select(s.csi_volumes.c.body).where(matching(s.csi_volumes, "namespace", "id"))
-_ID_TABLES = {"node": s.nodes, "allocation": s.allocs, "evaluation": s.evals}
+_ID_TABLES = {
+    "node": s.nodes,
+    "allocation": s.allocs,
+    "evaluation": s.evals,
+    "deployment": s.deployments,
+}
 
 
 class Change(NamedTuple):
@@ -102,7 +134,7 @@ def _text(value: object) -> str:
     return str(value)
 
 
-def _narrowed(query: Any, table: sa.Table, namespace: str = "*", **equal: str | None) -> Any:
+def narrowed(query: Any, table: sa.Table, namespace: str = "*", **equal: str | None) -> Any:
     equal["namespace"] = None if namespace == "*" else namespace
     return query.where(*(table.c[k] == _text(v) for k, v in equal.items() if v is not None))
 
@@ -127,7 +159,7 @@ class Snapshot(View):
     def changes(self, since: int = 0) -> list[Change]:
         """What each operation after an index wrote or deleted, in order."""
         query = (
-            sa.select(s.changes)
+            sa.select(*(s.changes.c[name] for name in Change._fields))
             .where(s.changes.c.op_index > since)
             .order_by(*s.changes.primary_key)
         )
@@ -136,7 +168,7 @@ class Snapshot(View):
         ]
 
     def ids_starting(self, kind: str, prefix: str, limit: int = 20) -> list[str]:
-        """The IDs with a prefix, of a `node`, `allocation`, `evaluation` or `host_volume`."""
+        """The IDs with a prefix, of a `node`, `allocation`, `evaluation` or `deployment`."""
         column = _ID_TABLES[kind].c.id
         query = sa.select(column).where(column >= prefix, column < prefix + chr(0x10FFFF))
         return list(self.link.scalars(query.order_by(column).limit(limit)))
@@ -185,31 +217,64 @@ class Snapshot(View):
 
     # Jobs
 
-    def _jobs(self, rows: Sequence[Any]) -> list[Job]:
-        specs = self.specs({row.spec for row in rows})
+    def jobs_from(self, rows: Sequence[Sequence[Any]]) -> list[Job]:
+        """From rows of `SELECT_JOBS`."""
+        specs = self.specs({row[0] for row in rows})
         return [
-            attrs.evolve(specs[spec], status=JobStatus(status), modify_index=modify_index)
-            for spec, status, modify_index in rows
+            attrs.evolve(
+                specs[spec],
+                status=JobStatus(status),
+                modify_index=modify_index or specs[spec].modify_index,
+                stable=stable,
+                tag=unpack(tag, VersionTag) if tag else None,
+            )
+            for spec, status, modify_index, stable, tag, *_ in rows
         ]
 
     def find_job(self, key: JobKey) -> Job | None:
-        return next(iter(self._jobs(self.run(_JOB, namespace=key[0], id=key[1]).all())), None)
+        return next(iter(self.jobs_from(self.run(_JOB, namespace=key[0], id=key[1]).all())), None)
 
     def job(self, job_id: str, *, namespace: str = "default") -> Job:
         return _found(self.find_job((_text(namespace), _text(job_id))), "job", job_id, namespace)
 
-    def jobs(self, *, namespace: str = "default", type: str | None = None) -> list[Job]:
-        query = _narrowed(_JOBS, s.jobs, namespace, type=type).order_by(*s.jobs.primary_key)
-        return self._jobs(self.run(query).all())
+    def jobs(
+        self, *, namespace: str = "default", type: str | None = None, parent_id: str | None = None
+    ) -> list[Job]:
+        query = narrowed(SELECT_JOBS, s.jobs, namespace, type=type, parent_id=parent_id)
+        return self.jobs_from(self.run(query.order_by(*s.jobs.primary_key)).all())
 
     def job_versions(self, job_id: str, *, namespace: str = "default") -> list[Job]:
         """The versions that are kept, newest first."""
         current = self.job(job_id, namespace=namespace)
-        query = _narrowed(sa.select(s.versions.c.spec), s.versions, namespace, job_id=job_id)
-        older = self.specs(
-            self.link.scalars(query.where(s.versions.c.version < current.version)).all()
+        rows = self.run(_VERSIONS, namespace=namespace, job_id=job_id).all()
+        return [current, *self.jobs_from(rows[1:])]
+
+    def job_source(
+        self, job_id: str, version: int, *, namespace: str = "default"
+    ) -> JobSource | None:
+        """None if that version was submitted without its file."""
+        query = sa.select(s.sources.c.body).where(
+            matching(s.sources, *s.sources.primary_key.c.keys())
         )
-        return [current, *sorted(older.values(), key=lambda job: -job.version)]
+        return self._first(query, JobSource, namespace=namespace, job_id=job_id, version=version)
+
+    def scaling_events(self, job_id: str, *, namespace: str = "default") -> list[ScalingEvent]:
+        """The latest ones, newest first."""
+        query = sa.select(s.scalings.c.body).order_by(s.scalings.c.seq.desc())
+        return self._all(narrowed(query, s.scalings, namespace, job_id=job_id), ScalingEvent)
+
+    def dispatched_with(self, parent: Job, token: str) -> Job | None:
+        query = narrowed(
+            SELECT_JOBS, s.jobs, parent.namespace, parent_id=parent.id, idempotency_token=token
+        )
+        return next(iter(self.jobs_from(self.run(query).all())), None)
+
+    def children(self, job: Job) -> Children:
+        if not job.is_parent:
+            return Children()
+        return Children(
+            **dict(self.run(_CHILDREN, namespace=job.namespace, parent_id=job.id).all())
+        )
 
     def job_summary(self, job_id: str, *, namespace: str = "default") -> dict[str, GroupSummary]:
         query = sa.select(s.jobs.c.summary).where(matching(s.jobs, "namespace", "id"))
@@ -243,7 +308,7 @@ class Snapshot(View):
 
     def rows_where(self, namespace: str = "*", **columns: str | None) -> list[AllocRow]:
         """The allocations whose columns have these values, oldest first. None matches anything."""
-        query = _narrowed(SELECT_ALLOCS, s.allocs, namespace, **columns)
+        query = narrowed(SELECT_ALLOCS, s.allocs, namespace, **columns)
         return self.alloc_rows(self.run(query).all())
 
     def allocation(self, alloc_id: str) -> Allocation:
@@ -280,7 +345,7 @@ class Snapshot(View):
     ) -> list[Evaluation]:
         """Oldest first."""
         return self._all(
-            _narrowed(
+            narrowed(
                 _EVALS, s.evals, namespace, job_id=job_id, status=status and EvalStatus(status)
             ),
             Evaluation,
@@ -288,6 +353,26 @@ class Snapshot(View):
 
     def open_evaluations(self, key: JobKey) -> list[Evaluation]:
         return self._all(_OPEN_EVALS, Evaluation, namespace=key[0], job_id=key[1])
+
+    # Deployments
+
+    def find_deployment(self, deployment_id: str) -> Deployment | None:
+        return self._first(_DEPLOYMENT, Deployment, id=deployment_id)
+
+    def deployment(self, deployment_id: str) -> Deployment:
+        return _found(self.find_deployment(_text(deployment_id)), "deployment", deployment_id)
+
+    def deployments(
+        self, job_id: str | None = None, *, namespace: str = "default"
+    ) -> list[Deployment]:
+        """Oldest first."""
+        query = narrowed(_DEPLOYMENTS, s.deployments, namespace, job_id=job_id)
+        return self._all(query.order_by(s.deployments.c.seq), Deployment)
+
+    def latest_deployment(self, job: Job) -> Deployment | None:
+        """Never that of a purged job which had the same ID."""
+        found = self._first(_LATEST_DEPLOYMENT, Deployment, namespace=job.namespace, job_id=job.id)
+        return found if found and found.job_create_index == job.create_index else None
 
     # Volumes
 
@@ -299,14 +384,14 @@ class Snapshot(View):
 
     def csi_volumes(self, *, namespace: str = "default") -> list[CSIVolume]:
         query = sa.select(s.csi_volumes.c.body).order_by(*s.csi_volumes.primary_key)
-        return self._all(_narrowed(query, s.csi_volumes, namespace), CSIVolume)
+        return self._all(narrowed(query, s.csi_volumes, namespace), CSIVolume)
 
     def host_volumes(
         self, *, namespace: str = "default", name: str | None = None
     ) -> list[HostVolume]:
         """The registered ones. Those that a node declares itself are fields of the node."""
         query = sa.select(s.host_volumes.c.body).order_by(s.host_volumes.c.seq)
-        return self._all(_narrowed(query, s.host_volumes, namespace, name=name), HostVolume)
+        return self._all(narrowed(query, s.host_volumes, namespace, name=name), HostVolume)
 
     def csi_plugins(self) -> Mapping[str, CSIPlugin]:
         """By ID. They are derived from the nodes, so storing a node creates or updates them."""
@@ -334,7 +419,7 @@ class Snapshot(View):
 
     def sticky_nodes(self, key: JobKey, group: str, source: str) -> set[str]:
         table = s.sticky_claims
-        query = _narrowed(
+        query = narrowed(
             sa.select(table.c.node_id),
             table,
             key[0],

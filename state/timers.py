@@ -16,9 +16,14 @@ _CANCEL = sa.delete(s.timers).where(matching(s.timers, "kind"), among(s.timers.c
 _DUE = (
     sa.select(s.timers)
     .where(s.timers.c.due_at <= sa.bindparam("the_now"))
-    .order_by(s.timers.c.due_at, s.timers.c.key)
+    .order_by(s.timers.c.due_at, s.timers.c.kind, s.timers.c.key)
 )
+_STILL_DUE = _DUE.where(matching(s.timers, "kind"), among(s.timers.c.key)).order_by(None)
 _NEXT_DUE = sa.select(sa.func.min(s.timers.c.due_at))
+
+
+AT_ONCE = s.from_column(0)
+"""A due time for work that the present `settle` is to do, even if it is already under way."""
 
 
 class Timer(NamedTuple):
@@ -35,6 +40,20 @@ def set_timers(tx: Transaction, kind: str, due: Mapping[str, datetime]) -> None:
 
 def cancel_timers(tx: Transaction, kind: str, keys: Collection[str]) -> None:
     tx.run_among(_CANCEL, keys, kind=kind)
+
+
+def take_timers(tx: Transaction, kind: str, keys: Collection[str], now: datetime) -> list[Timer]:
+    """Remove those of these that are still due, and return them earliest first."""
+    rows = tx.run_among(_STILL_DUE, keys, kind=kind, now=s.to_column(now))
+    cancel_timers(tx, kind, [row.key for row in rows])
+    timers = (Timer(kind, row.key, s.from_column(row.due_at)) for row in rows)
+    return sorted(timers, key=lambda timer: (timer.due, timer.key))
+
+
+def postpone_timers(tx: Transaction, kind: str, until: datetime) -> None:
+    """Let none of a kind fire before a time."""
+    early = (s.timers.c.kind == kind) & (s.timers.c.due_at < s.to_column(until))
+    tx.run(sa.update(s.timers).where(early).values(due_at=s.to_column(until)))
 
 
 def due_timers(snapshot: Snapshot, now: datetime) -> list[Timer]:

@@ -1,7 +1,7 @@
 """Writing: a transaction holds operations, and each operation takes the next index."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
@@ -41,12 +41,12 @@ class Transaction(Snapshot):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._head_before = dict(self.head)
-        self._log: dict[tuple[str, bool], list[Any]] | None = None
+        self._log: dict[tuple[str, bool], dict[Any, Any]] | None = None
         self._broken = False
         self.tallies: defaultdict[JobKey, Tally] = defaultdict(Tally)
 
     @contextmanager
-    def operation(self, now: datetime) -> Iterator[None]:
+    def operation(self, now: datetime, cause: str = "") -> Iterator[None]:
         """Writes that share an index. One that logs no change uses none."""
         if self._log is not None:
             yield
@@ -55,7 +55,7 @@ class Transaction(Snapshot):
         self.head["last_index"] += 1
         try:
             yield
-            self._finish(self._log)
+            self._finish(self._log, cause)
         except BaseException:
             # A refusal comes before any write, and the transaction may go on without it.
             self._broken |= bool(self._log)
@@ -65,22 +65,22 @@ class Transaction(Snapshot):
             self._log = None
             self.tallies.clear()
 
-    def _finish(self, log: Mapping[tuple[str, bool], list[Any]]) -> None:
-        changed = [key for key, tally in self.tallies.items() if refresh_job(self, key, tally)]
-        self.log("job_summary", changed)
-        self.write(
-            _LOG,
-            [
-                {"op_index": self.index, "kind": kind, "deleted": deleted, "keys": pack_plain(keys)}
-                for (kind, deleted), keys in log.items()
-            ],
-        )
+    def _finish(self, log: Mapping[tuple[str, bool], dict[Any, Any]], cause: str) -> None:
+        for key, tally in self.tallies.items():
+            refresh_job(self, key, tally)
+        shared = {"op_index": self.index, "time": s.to_column(self.now), "cause": cause}
+        rows = [
+            {"kind": kind, "deleted": deleted, "keys": pack_plain(list(bodies))}
+            | {"bodies": pack_plain(list(bodies.values())), **shared}
+            for (kind, deleted), bodies in log.items()
+        ]
+        self.write(_LOG, rows)
 
-    def log(self, kind: str, keys: Iterable[Any], *, deleted: bool = False) -> None:
-        """Note a change. Call it before writing, so that a failure halfway cannot be committed."""
+    def log(self, kind: str, bodies: Mapping[Any, Any], *, deleted: bool = False) -> None:
+        """Note what is written, by key. Call it first, so that half a write cannot be committed."""
         assert self._log is not None, "writes belong inside an operation"
-        if listed := list(keys):
-            self._log.setdefault((kind, deleted), []).extend(listed)
+        if bodies:
+            self._log.setdefault((kind, deleted), {}).update(bodies)
 
     def write(self, statement: Any, rows: Sequence[Mapping[str, Any]]) -> None:
         if rows:

@@ -107,6 +107,8 @@ class View:
     def fleet(self) -> Fleet:
         fleet, index = self.columns.fleet, self.head["nodes_index"]
         if fleet.index < index:
+            if fleet.index < self.head["trimmed_index"]:
+                fleet = Fleet()  # the log no longer says which nodes have left
             since = {"since": fleet.index}
             rows = sorted((seq, body) for seq, body in self.link.execute(_NEW_NODES, since))
             deleted = self._deleted_nodes(since) if fleet.nodes else ()

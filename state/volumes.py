@@ -24,10 +24,10 @@ def save_volume(tx: Transaction, volume: V) -> V:
         volume = attrs.evolve(volume, id=Ids("volume", volume.name, tx.index)())
     row = {"namespace": volume.namespace, "body": pack(volume)}
     if isinstance(volume, CSIVolume):
-        tx.log("csi_volume", [(volume.namespace, volume.id)])
+        tx.log("csi_volume", {(volume.namespace, volume.id): pack(volume)})
         tx.write(s.upsert(s.csi_volumes), [row | {"id": volume.id, "plugin_id": volume.plugin_id}])
     else:
-        tx.log("host_volume", [volume.id])
+        tx.log("host_volume", {volume.id: pack(volume)})
         named = {"id": volume.id, "name": volume.name, "node_id": volume.node_id}
         tx.write(s.upsert(s.host_volumes), [row | named])
     note_openings(tx, [EVERYWHERE], node_changed=True)
@@ -37,10 +37,10 @@ def save_volume(tx: Transaction, volume: V) -> V:
 def delete_volume(tx: Transaction, volume: CSIVolume | HostVolume) -> None:
     if isinstance(volume, CSIVolume):
         table = s.csi_volumes
-        tx.log("csi_volume", [(volume.namespace, volume.id)], deleted=True)
+        tx.log("csi_volume", {(volume.namespace, volume.id): pack(volume)}, deleted=True)
     else:
         table = s.host_volumes
-        tx.log("host_volume", [volume.id], deleted=True)
+        tx.log("host_volume", {volume.id: pack(volume)}, deleted=True)
         sticky = sa.delete(s.sticky_claims).where(matching(s.sticky_claims, "source", "node_id"))
         tx.run(sticky, source=volume.name, node_id=volume.node_id)
     tx.run(

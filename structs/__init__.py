@@ -15,8 +15,10 @@ from .alloc import (
     StatusChange,
     TaskState,
 )
+from .deployment import Deployment, DeploymentStatus, GroupProgress
 from .errors import Conflict, Fault, InvalidInput, InvalidJob, NotFound, SteppeError, StoreError
 from .evaluation import EvalStatus, Evaluation, Trigger
+from .events import Commit, Event
 from .explanation import (
     Explanation,
     Finding,
@@ -26,6 +28,7 @@ from .explanation import (
     RankedNode,
     Refusal,
 )
+from .history import Children, JobSource, ScalingEvent
 from .job import (
     Affinity,
     Constraint,
@@ -50,6 +53,7 @@ from .job import (
     Task,
     TaskGroup,
     UpdateStrategy,
+    VersionTag,
     VolumeRequest,
 )
 from .job_json import job_from_api
@@ -58,6 +62,7 @@ from .node import (
     DeviceGroup,
     DeviceInstance,
     Drain,
+    DrainRecord,
     Driver,
     HostNetwork,
     Node,
@@ -89,30 +94,38 @@ __all__ = [
     "CSIPlugin",
     "CSIVolume",
     "Capability",
+    "Children",
     "ClientStatus",
+    "Commit",
     "Conflict",
     "Constraint",
+    "Deployment",
+    "DeploymentStatus",
     "DesiredStatus",
     "DeviceGroup",
     "DeviceInstance",
     "DeviceRequest",
     "DisconnectStrategy",
     "Drain",
+    "DrainRecord",
     "Driver",
     "EphemeralDisk",
     "EvalStatus",
     "Evaluation",
+    "Event",
     "Explanation",
     "Fault",
     "Finding",
     "GroupChanges",
     "GroupExplanation",
+    "GroupProgress",
     "GroupSummary",
     "HostNetwork",
     "HostVolume",
     "InvalidInput",
     "InvalidJob",
     "Job",
+    "JobSource",
     "JobStatus",
     "JobType",
     "Lifecycle",
@@ -140,6 +153,7 @@ __all__ = [
     "Reserved",
     "Resources",
     "RestartPolicy",
+    "ScalingEvent",
     "SchedulerConfig",
     "Spread",
     "SpreadTarget",
@@ -151,6 +165,7 @@ __all__ = [
     "TaskState",
     "Trigger",
     "UpdateStrategy",
+    "VersionTag",
     "VolumeRequest",
     "csi_volume_from_api",
     "host_volume_from_api",

@@ -209,11 +209,19 @@ class Allocation:
     client_description: str = ""
     task_states: Mapping[str, TaskState] = EMPTY
     healthy: bool | None = None
+    """The executor's verdict. An update in place clears it if a deployment waits for another."""
+    deployment_id: str = ""
+    canary: bool = False
+    """Until it is promoted."""
     history: tuple[StatusChange, ...] = ()
     interrupted: bool = False
     """It was told to stop before it ended, so `complete` does not mean that its work is done."""
 
     migrate: bool = False
+    drained: bool = False
+    """A drain's deadline stopped this batch work, so it is not run again."""
+    reschedule: bool = False
+    """An operator stopped this batch work, to be replaced as if it had failed."""
     force_reschedule: bool = False
 
     previous_allocation: str = ""

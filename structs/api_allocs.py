@@ -12,6 +12,7 @@ from .alloc import (
     PlacementMetrics,
     TaskState,
 )
+from .deployment import Deployment
 from .duration import to_nanoseconds
 from .evaluation import Evaluation
 from .nomad_json import unix_nanoseconds, write
@@ -25,7 +26,7 @@ def rfc3339(moment: datetime | None) -> str | None:
 
 
 def alloc_stub(alloc: Allocation) -> Json:
-    health = {"Healthy": alloc.healthy, "Canary": False}
+    health = {"Healthy": alloc.healthy, "Canary": alloc.canary}
     return {
         "ID": alloc.id,
         "Name": alloc.name,
@@ -41,23 +42,26 @@ def alloc_stub(alloc: Allocation) -> Json:
         "DesiredDescription": alloc.desired_description,
         "DesiredTransition": {
             "Migrate": alloc.migrate or None,
+            "Reschedule": alloc.reschedule or None,
             "ForceReschedule": alloc.force_reschedule or None,
         },
         "ClientStatus": alloc.client_status.value,
         "ClientDescription": alloc.client_description,
         "TaskStates": {name: _task_state(each) for name, each in alloc.task_states.items()} or None,
-        "DeploymentStatus": None if alloc.healthy is None else health,
+        "DeploymentStatus": health if alloc.canary or alloc.healthy is not None else None,
+        "DeploymentID": alloc.deployment_id,
         "NextAllocation": alloc.next_allocation,
         "FollowupEvalID": alloc.follow_up_eval_id,
         "RescheduleTracker": _reschedule_tracker(alloc),
         "PreemptedAllocations": list(alloc.preempted_allocations) or None,
         "PreemptedByAllocation": alloc.preempted_by,
         "WaitsFor": list(alloc.waits_for) or None,
-        **_stamps(alloc),
+        **stamps(alloc),
     }
 
 
-def alloc_json(alloc: Allocation) -> Json:
+def alloc_json(alloc: Allocation, job: Any = None) -> Json:
+    """`job` is its job's JSON, for a caller that writes many allocations of one job."""
     granted, footprint = alloc.resources, alloc.resources.footprint
     states = [
         {"Field": "ClientStatus", "Value": each.status.value, "Time": rfc3339(each.time)}
@@ -66,7 +70,7 @@ def alloc_json(alloc: Allocation) -> Json:
     return alloc_stub(alloc) | {
         "PreviousAllocation": alloc.previous_allocation,
         "AllocStates": states or None,
-        "AllocatedResources": _resources(alloc),
+        "AllocatedResources": granted_json(alloc),
         # Nomad's command line still reads these two older forms.
         "Resources": {"CPU": footprint.cpu, "MemoryMB": footprint.memory, "DiskMB": footprint.disk},
         "TaskResources": {
@@ -74,7 +78,7 @@ def alloc_json(alloc: Allocation) -> Json:
             for name, task in granted.tasks.items()
         },
         "Metrics": metrics_json(alloc.metrics or PlacementMetrics()) | _scores(alloc),
-        "Job": write(alloc.job),
+        "Job": write(alloc.job) if job is None else job,
     }
 
 
@@ -83,6 +87,7 @@ def eval_json(evaluation: Evaluation) -> Json:
     optional = {
         "StatusDescription": evaluation.status_description,
         "NodeID": evaluation.node_id,
+        "DeploymentID": evaluation.deployment_id,
         "WaitUntil": rfc3339(evaluation.wait_until),
         "PreviousEval": evaluation.previous_eval,
         "NextEval": evaluation.next_eval,
@@ -100,7 +105,7 @@ def eval_json(evaluation: Evaluation) -> Json:
         "TriggeredBy": evaluation.triggered_by.value,
         "Status": evaluation.status.value,
         **{name: value for name, value in optional.items() if value},
-        **_stamps(evaluation),
+        **stamps(evaluation),
     }
 
 
@@ -117,7 +122,7 @@ def metrics_json(metrics: PlacementMetrics) -> Json:
     return write(metrics) | {"ResourcesExhausted": exhausted or None, "ScoreMetaData": None}
 
 
-def _stamps(record: Allocation | Evaluation) -> Json:
+def stamps(record: Allocation | Evaluation | Deployment) -> Json:
     return {
         "CreateIndex": record.create_index,
         "ModifyIndex": record.modify_index,
@@ -165,7 +170,7 @@ def _reschedule_tracker(alloc: Allocation) -> Json | None:
     return {"Events": events} if events else None
 
 
-def _resources(alloc: Allocation) -> Json:
+def granted_json(alloc: Allocation) -> Json:
     granted, group = alloc.resources, alloc.task_group
     static = {
         task.name: {p.label for each in task.resources.networks for p in each.ports if p.static}

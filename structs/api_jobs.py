@@ -6,19 +6,21 @@ A whole job is `nomad_json.write(job)`.
 from collections.abc import Mapping, Sequence
 
 from .alloc import Allocation, PlacementMetrics
-from .api_allocs import Json, alloc_stub, failures_json
+from .api_allocs import Json, alloc_stub, failures_json, rfc3339, stamps
+from .deployment import Deployment, GroupProgress
 from .explanation import Explanation
+from .history import Children
 from .job import GroupSummary, Job
 from .nomad_json import unix_nanoseconds, write
 from .plan import GroupChanges
 
 
-def job_stub(job: Job, summary: Mapping[str, GroupSummary]) -> Json:
+def job_stub(job: Job, summary: Mapping[str, GroupSummary], children: Children) -> Json:
     return {
         "ID": job.id,
         "Name": job.name,
         "Namespace": job.namespace,
-        "ParentID": "",
+        "ParentID": job.parent_id,
         "Type": job.type.value,
         "Priority": job.priority,
         "Datacenters": list(job.datacenters),
@@ -27,7 +29,7 @@ def job_stub(job: Job, summary: Mapping[str, GroupSummary]) -> Json:
         "ParameterizedJob": job.parameterized is not None,
         "Stop": job.stop,
         "Status": job.status.value,
-        "JobSummary": summary_json(job, summary),
+        "JobSummary": summary_json(job, summary, children),
         "SubmitTime": unix_nanoseconds(job.submit_time),
         "CreateIndex": job.create_index,
         "ModifyIndex": job.modify_index,
@@ -35,12 +37,38 @@ def job_stub(job: Job, summary: Mapping[str, GroupSummary]) -> Json:
     }
 
 
-def summary_json(job: Job, summary: Mapping[str, GroupSummary]) -> Json:
+def summary_json(job: Job, summary: Mapping[str, GroupSummary], children: Children) -> Json:
     return {
         "JobID": job.id,
         "Namespace": job.namespace,
         "Summary": {group: write(counts) for group, counts in summary.items()},
+        "Children": write(children),
+        "CreateIndex": job.create_index,
+        "ModifyIndex": job.modify_index,
     }
+
+
+def deployment_json(deployment: Deployment) -> Json:
+    return {
+        "ID": deployment.id,
+        "Namespace": deployment.namespace,
+        "JobID": deployment.job_id,
+        "JobVersion": deployment.job_version,
+        "JobCreateIndex": deployment.job_create_index,
+        "JobModifyIndex": deployment.job_modify_index,
+        "JobSpecModifyIndex": deployment.job_modify_index,
+        "IsMultiregion": False,
+        "Status": deployment.status.value,
+        "StatusDescription": deployment.status_description,
+        "TaskGroups": {name: _progress(each) for name, each in deployment.groups.items()},
+        **stamps(deployment),
+    }
+
+
+def _progress(progress: GroupProgress) -> Json:
+    plain = write(progress)
+    counts = {f"{kind}Allocs": plain.pop(kind) for kind in ("Placed", "Healthy", "Unhealthy")}
+    return plain | counts | {"RequireProgressBy": rfc3339(progress.require_progress_by)}
 
 
 def explanation_json(explanation: Explanation) -> Json:

@@ -2,9 +2,9 @@
 
 from fractions import Fraction
 
-from .api_allocs import Json
+from .api_allocs import Json, rfc3339
 from .footprint import WHOLE_DEVICE, Footprint
-from .node import DeviceGroup, HostNetwork, Node, NodePlugin
+from .node import DeviceGroup, Drain, DrainRecord, HostNetwork, Node, NodePlugin
 from .nomad_json import write
 from .quantities import parse_quantity
 
@@ -23,6 +23,7 @@ def node_stub(node: Node) -> Json:
         "Status": node.status.value,
         "SchedulingEligibility": "eligible" if node.eligible else "ineligible",
         "Drain": node.drain is not None,
+        "LastDrain": node.last_drain and _last_drain(node.last_drain),
         "Drivers": write(node.drivers),
         "HostVolumes": volumes or None,
         "Simulated": node.simulated,
@@ -37,7 +38,7 @@ def node_json(node: Node) -> Json:
         "Attributes": dict(node.attributes),
         "Meta": dict(node.meta),
         "ComputedClass": node.computed_class,
-        "DrainStrategy": write(node.drain),
+        "DrainStrategy": node.drain and _drain(node.drain),
         "HeartbeatTTL": write(node.heartbeat_ttl),
         "NodeMaxAllocs": node.max_allocs,
         "NodeResources": {
@@ -55,6 +56,20 @@ def node_json(node: Node) -> Json:
         },
         "CSINodePlugins": {name: _plugin(name, node, p) for name, p in plugins.items()} or None,
     }
+
+
+def _drain(drain: Drain) -> Json:
+    return {
+        "Deadline": write(drain.deadline),
+        "IgnoreSystemJobs": drain.ignore_system_jobs,
+        "StartedAt": rfc3339(drain.started_at),
+        "ForceDeadline": rfc3339(drain.force_at),
+    }
+
+
+def _last_drain(record: DrainRecord) -> Json:
+    times = {"StartedAt": rfc3339(record.started_at), "UpdatedAt": rfc3339(record.updated_at)}
+    return write(record) | times
 
 
 def booked_json(node: Node, booked: Footprint) -> Json:

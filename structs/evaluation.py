@@ -64,6 +64,7 @@ class Evaluation:
     priority: int = 50
     triggered_by: Trigger = attrs.field(default=Trigger.JOB_REGISTER, converter=Trigger)
     node_id: str = ""
+    deployment_id: str = ""
     status: EvalStatus = attrs.field(default=EvalStatus.PENDING, converter=EvalStatus)
     status_description: str = ""
     wait_until: datetime | None = None
@@ -116,3 +117,7 @@ def evaluation_for(job: Job, eval_id: str, trigger: Trigger, node_id: str = "") 
         triggered_by=trigger,
         node_id=node_id,
     )
+
+
+def canceled(evaluation: Evaluation, reason: str) -> Evaluation:
+    return attrs.evolve(evaluation, status=EvalStatus.CANCELED, status_description=reason)

@@ -260,6 +260,15 @@ class Parameterized:
 
 
 @attrs.frozen(kw_only=True)
+class VersionTag:
+    """A name for a version, which keeps that version and its job from being collected."""
+
+    name: str
+    description: str = ""
+    time: datetime | None = None
+
+
+@attrs.frozen(kw_only=True)
 class Job:
     """The fields from `version` on are set by the store."""
 
@@ -285,6 +294,14 @@ class Job:
 
     version: int = 0
     status: JobStatus = JobStatus.PENDING
+    stable: bool = False
+    """Whether this version's deployment succeeded."""
+    tag: VersionTag | None = None
+    parent_id: str = ""
+    """The periodic or parameterized job that launched it."""
+    dispatched: bool = False
+    payload: bytes = b""
+    idempotency_token: str = ""
     submit_time: datetime | None = None
     create_index: int = 0
     modify_index: int = 0
@@ -307,15 +324,14 @@ class Job:
 
     def spec(self) -> "Job":
         """The job as its author wrote it, without what the store adds."""
-        return attrs.evolve(
-            self,
-            version=0,
-            status=JobStatus.PENDING,
-            submit_time=None,
-            create_index=0,
-            modify_index=0,
-            job_modify_index=0,
-        )
+        return attrs.evolve(self, **SET_BY_STORE)
+
+
+_JOB_FIELDS = list(attrs.fields(Job))
+SET_BY_STORE = {
+    each.name: each.default for each in _JOB_FIELDS[_JOB_FIELDS.index(attrs.fields(Job).version) :]
+}
+"""Those fields, with their defaults."""
 
 
 @attrs.frozen(kw_only=True)

@@ -96,7 +96,7 @@ def _read_periodic(periodic: Plain) -> Plain:
 
 
 def _write_job(job: Plain) -> Plain:
-    return job | {"SubmitTime": job["SubmitTime"] or 0, "ParentID": "", "Stable": False}
+    return job | {"SubmitTime": job["SubmitTime"] or 0}
 
 
 nomad_json.reshapers |= {

@@ -12,7 +12,7 @@ from .errors import InvalidJob
 from .executor_validation import check_group_settings, check_task_settings
 from .extra_validation import Block
 from .faults import Faults, brief
-from .job import Job, JobType, Network, Resources, Task, TaskGroup, VolumeRequest
+from .job import SET_BY_STORE, Job, JobType, Network, Resources, Task, TaskGroup, VolumeRequest
 from .node import MAX_PORT
 from .packing import pack
 from .rule_validation import check_affinity, check_constraint, check_spread
@@ -35,7 +35,7 @@ def prepare_job(job: Job) -> Job:
         faults.add("groups", f"must be at most {limits.GROUPS_IN_JOB:,}, got {len(job.groups):,}")
     else:
         groups = [with_proxies(at, job, each) for at, each in faults.each("groups", job.groups)]
-        job = with_defaults(evolve(job, groups=groups))
+        job = with_defaults(evolve(job, groups=groups, **SET_BY_STORE))
         _check_job(faults, job)
     if not faults.found:
         faults.parses("", _check_size, job)

@@ -7,6 +7,10 @@ JOB_BYTES = 4 * 2**20
 ALLOCS_IN_JOB = 100_000
 GROUPS_IN_JOB = 1000
 TASKS_IN_GROUP = 100
+CRONS = 100
+PAYLOAD_BYTES = 16_384
+NOTE_BYTES = 16_384
+"""Free text beside a change: a drain's meta, a tag's description, a scaling message."""
 NODES_IN_FILE = 100_000
 CORES_IN_NODE = 4096
 DEVICES_IN_GROUP = 1024

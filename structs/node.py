@@ -3,7 +3,7 @@
 import re
 import uuid
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import cached_property, lru_cache
 from hashlib import blake2b
@@ -34,6 +34,19 @@ class Drain:
 
     deadline: timedelta = timedelta(0)
     ignore_system_jobs: bool = False
+    started_at: datetime | None = None
+    force_at: datetime | None = None
+    """When whatever is left is stopped."""
+
+
+@attrs.frozen(kw_only=True)
+class DrainRecord:
+    """A node's latest drain, which is `draining`, `complete` or `canceled`."""
+
+    status: str
+    started_at: datetime
+    updated_at: datetime
+    meta: Mapping[str, str] = map_field()
 
 
 @attrs.frozen(kw_only=True)
@@ -136,6 +149,7 @@ class Node:
     status: NodeStatus = attrs.field(default=NodeStatus.READY, converter=NodeStatus)
     eligible: bool = True
     drain: Drain | None = None
+    last_drain: DrainRecord | None = None
     create_index: int = 0
     modify_index: int = 0
 

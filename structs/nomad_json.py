@@ -1,5 +1,6 @@
 """How values map to Nomad's JSON: its names for our fields, read in any letter case."""
 
+from base64 import b64encode
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from enum import Enum
@@ -38,7 +39,13 @@ _NAMES: dict[type, dict[str, str]] = {
         "reschedule": "ReschedulePolicy",
     },
     j.Periodic: {"crons": "Specs"},
-    j.Job: {"groups": "TaskGroups", "parameterized": "ParameterizedJob"},
+    j.VersionTag: {"time": "TaggedTime"},
+    j.Job: {
+        "groups": "TaskGroups",
+        "parameterized": "ParameterizedJob",
+        "tag": "VersionTag",
+        "idempotency_token": "DispatchIdempotencyToken",
+    },
     NodePool: {
         "algorithm": "SchedulerAlgorithm",
         "memory_oversubscription": "MemoryOversubscriptionEnabled",
@@ -63,14 +70,6 @@ _KEPT: dict[type, list[str]] = {
         *("Context", "MountOptions", "Parameters", "RequestedCapacityMax", "RequestedCapacityMin"),
     ],
     HostVolume: ["CapacityBytes", "Parameters", "PluginID"],
-}
-_SET_BY_STORE = {
-    "version",
-    "status",
-    "submit_time",
-    "create_index",
-    "modify_index",
-    "job_modify_index",
 }
 
 
@@ -123,7 +122,7 @@ def _reader(kind: type) -> Hook:
             field.name: value
             for key, value in given.items()
             # Go writes an unset string as "".
-            if (field := fields.get(key)) and field.name not in _SET_BY_STORE and value != ""
+            if (field := fields.get(key)) and field.name not in j.SET_BY_STORE and value != ""
         }
         if kept:
             named["extra"] = {
@@ -137,9 +136,14 @@ def _reader(kind: type) -> Hook:
     return hook
 
 
+def _read_duration(count: Any) -> timedelta:
+    return from_nanoseconds(whole_number(count))
+
+
 converter = strict_converter()
 converter.register_structure_hook_factory(attrs.has, _reader)
-converter.register_structure_hook(timedelta, lambda count, _: from_nanoseconds(whole_number(count)))
+converter.register_structure_hook(datetime, lambda count, _: EPOCH + _read_duration(count))
+converter.register_structure_hook(timedelta, lambda count, _: _read_duration(count))
 register_enums(converter, j.JobType, Algorithm)
 
 
@@ -176,6 +180,8 @@ def write(value: Any) -> Any:
         return to_nanoseconds(value)
     if isinstance(value, datetime):
         return unix_nanoseconds(value)
+    if isinstance(value, bytes):
+        return b64encode(value).decode() or None
     if isinstance(value, Mapping):
         return {key: write(each) for key, each in value.items()} or None
     if isinstance(value, Sequence) and not isinstance(value, str):

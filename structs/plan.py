@@ -6,6 +6,7 @@ from itertools import chain
 import attrs
 
 from .alloc import Allocation
+from .deployment import Deployment
 from .evaluation import Evaluation
 from .frozen import EMPTY
 from .job import Job
@@ -41,6 +42,8 @@ class Plan:
     """Allocations to stop."""
     node_preemptions: ByNode = EMPTY
     """Other jobs' allocations to evict."""
+    deployment: Deployment | None = None
+    """The deployment that it starts, resizes or completes. The applier keeps the counts."""
     follow_ups: Sequence[Evaluation] = ()
     evicting_on: Collection[str] = frozenset()
     """The nodes on which it may use releasing room."""

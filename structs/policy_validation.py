@@ -1,10 +1,9 @@
 """The faults of the blocks that say how a job behaves over time."""
 
-from datetime import UTC, datetime, timedelta
-from zoneinfo import ZoneInfo
+from datetime import timedelta
 
-from cronsim import CronSim, CronSimError
-
+from . import limits
+from .cron import parse_cron, zone_of
 from .duration import format_duration
 from .faults import Faults, brief
 from .job import (
@@ -19,7 +18,6 @@ from .job import (
 )
 
 _ZERO = timedelta(0)
-_CRON_NICKNAMES = ("@yearly", "@annually", "@monthly", "@weekly", "@daily", "@hourly")
 
 
 def at_least(at: Faults, field: str, span: timedelta, least: timedelta = _ZERO) -> None:
@@ -110,29 +108,13 @@ def check_disconnect(at: Faults, block: DisconnectStrategy, kind: JobType) -> No
 
 def check_periodic(at: Faults, periodic: Periodic) -> None:
     at.refuse(periodic.enabled and not periodic.crons, "crons", "is required")
-    for here, cron in at.each("crons", periodic.crons):
-        here.parses("", _parse_cron, cron)
+    at.refuse(len(periodic.crons) > limits.CRONS, "crons", f"must be at most {limits.CRONS}")
+    for here, cron in at.each("crons", periodic.crons[: limits.CRONS]):
+        here.parses("", parse_cron, cron)
     try:
-        ZoneInfo(periodic.time_zone) if periodic.time_zone not in ("UTC", "Local") else None
+        zone_of(periodic.time_zone)
     except (KeyError, ValueError, OSError):
         at.add("time_zone", f'"{brief(periodic.time_zone)}" is not a zone such as Europe/Paris')
-
-
-def _parse_cron(cron: str) -> None:
-    """Nomad's sixth field is a year, and a seventh puts seconds in front."""
-    if cron.strip() in _CRON_NICKNAMES:
-        return
-    fields = cron.replace("?", "*").split()
-    if len(fields) > 5 and fields[-1].strip("0123456789*,/-"):
-        raise ValueError(f'"{brief(cron)}" is not a cron expression: its last field is no year')
-    if len(fields) not in (5, 6, 7):
-        raise ValueError(f'"{brief(cron)}" is not a cron expression, which has 5 to 7 fields')
-    try:
-        CronSim(
-            " ".join(fields[:-1] if len(fields) > 5 else fields), datetime.min.replace(tzinfo=UTC)
-        )
-    except CronSimError as error:
-        raise ValueError(f'"{brief(cron)}" is not a cron expression: {error}') from None
 
 
 def check_parameterized(at: Faults, block: Parameterized) -> None:

@@ -25,6 +25,7 @@ _SCALARS: dict[Any, tuple[str, Callable[[Any], bool]]] = {
         "a string",
         lambda value: isinstance(value, str) and (value.isascii() or _encodes(value)),
     ),
+    bytes: ("bytes", lambda value: isinstance(value, bytes)),
     timedelta: ("a timedelta", lambda v: isinstance(v, timedelta) and abs(v) <= _LONGEST),
     datetime: ("a datetime with a zone", lambda v: isinstance(v, datetime) and bool(v.tzinfo)),
 }

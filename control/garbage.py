@@ -1,0 +1,155 @@
+"""Garbage collection. Forcing it ignores the ages here, and never the conditions."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import attrs
+
+from ..scheduler.changes import UNNEEDED, is_outdated
+from ..scheduler.reschedule import failure_time, next_retry
+from ..state import garbage
+from ..state import schema as s
+from ..state.allocs import delete_allocs, save_allocs
+from ..state.engine import Engine
+from ..state.jobs import delete_job
+from ..state.nodes import delete_node
+from ..state.rows import REPLACED, AllocRow
+from ..state.snapshot import JobKey, Snapshot
+from ..state.transaction import Transaction
+from ..structs import ClientStatus, Deployment, Job, JobStatus, JobType
+from ..structs.alloc import Phase, amended
+
+EVERY = timedelta(minutes=5)
+LOG_AGE = timedelta(hours=24)
+"""Not shortened by forcing, which would strand subscribers that are a moment behind."""
+_JOBS_IN_COMMIT = 200
+_MAY_STILL_RUN = (ClientStatus.RUNNING, ClientStatus.UNKNOWN)
+
+
+class _Ages(NamedTuple):
+    usual: timedelta = timedelta(hours=1)
+    batch: timedelta = timedelta(hours=24)
+    job: timedelta = timedelta(hours=4)
+    node: timedelta = timedelta(hours=24)
+
+
+_FORCED = _Ages(*[timedelta(0)] * 4)
+
+
+@attrs.frozen(kw_only=True)
+class Collected:
+    """How many of each were deleted."""
+
+    jobs: int = 0
+    allocations: int = 0
+    evaluations: int = 0
+    deployments: int = 0
+    nodes: int = 0
+
+
+def is_due(snapshot: Snapshot, now: datetime) -> bool:
+    """Also after the clock was set back."""
+    return abs(now - s.from_column(snapshot.head["collected_at"])) >= EVERY
+
+
+def collect(engine: Engine, *, force: bool) -> Collected:
+    """In several commits, so that other writers get their turn."""
+    ages, now, counts = _FORCED if force else _Ages(), engine.clock.now(), Counter[str]()
+    with engine.transaction() as tx:
+        tx.head["collected_at"] = s.to_column(now)
+    with engine.snapshot() as snapshot:
+        times = (now - each for each in (ages.usual, ages.batch, ages.job))
+        keys = garbage.jobs_with_old_parts(snapshot, *times)
+    for start in range(0, len(keys), _JOBS_IN_COMMIT):
+        with engine.operation("gc") as tx:
+            for key in keys[start : start + _JOBS_IN_COMMIT]:
+                counts.update(_collect_job(tx, key, ages))
+    with engine.operation("gc") as tx:
+        for node in garbage.abandoned_nodes(tx, tx.now - ages.node):
+            delete_node(tx, node)
+            counts["nodes"] += 1
+    with engine.transaction() as tx:
+        garbage.trim_log(tx, now - LOG_AGE)
+    return Collected(**counts)
+
+
+def _collect_job(tx: Transaction, key: JobKey, ages: _Ages) -> dict[str, int]:
+    job, rows = tx.find_job(key), tx.job_rows(key)
+    waiting = bool(tx.open_evaluations(key))
+    whole = job is not None and not waiting and _job_can_go(tx, job, rows, ages)
+    if job and whole:
+        delete_job(tx, job)
+        job, ages = None, _FORCED
+    going = [r for r in rows if _is_over(tx, r, ages) and not _is_needed(tx, r, job, waiting)]
+    _delete(tx, going)
+    deployments = garbage.old_deployments(tx, key, tx.now - ages.usual)
+    ended = [each.id for each in deployments if not _still_matters(each, job, rows)]
+    return {
+        "jobs": whole,
+        "allocations": len(going),
+        "evaluations": garbage.delete_old_evals(tx, key, tx.now - ages.usual, tx.now - ages.batch),
+        "deployments": garbage.delete_deployments(tx, ended),
+    }
+
+
+def _job_can_go(tx: Transaction, job: Job, rows: Sequence[AllocRow], ages: _Ages) -> bool:
+    return (
+        job.status is JobStatus.DEAD
+        and (job.stop or job.type.finishes)
+        and all(_is_over(tx, row, _Ages(ages.job, ages.job)) for row in rows)
+        and garbage.is_idle_since(tx, job.key, tx.now - ages.job)
+        and not any(each.tag for each in tx.job_versions(job.id, namespace=job.namespace))
+    )
+
+
+def _is_over(tx: Transaction, row: AllocRow, ages: _Ages) -> bool:
+    age = ages.batch if row.job.type.finishes else ages.usual
+    ended = row.terminal and row.client_status not in _MAY_STILL_RUN
+    return ended and row.modify_time <= tx.now - age
+
+
+def _is_needed(tx: Transaction, row: AllocRow, job: Job | None, waiting: bool) -> bool:
+    """Whether the job's next evaluation would decide otherwise without this ended allocation."""
+    if job is None or row.job.create_index != job.create_index or job.stop:
+        return False
+    if job.type.finishes and not is_outdated(row, job):
+        return True
+    if row.flags & REPLACED:
+        return False
+    # A sysbatch job stays done with a node across versions that change nothing for its tasks.
+    if job.type is JobType.SYSBATCH:
+        return True
+    # Its successor has yet to find room, and is to inherit its name and its record.
+    if waiting and row.full.desired_description != UNNEEDED:
+        return True
+    return job.type is JobType.SERVICE and _may_be_rescheduled(tx, row, job)
+
+
+def _may_be_rescheduled(tx: Transaction, row: AllocRow, job: Job) -> bool:
+    """One with no attempt left stays for the interval, or its slot would get fresh attempts."""
+    group = job.group(row.group)
+    policy = group.reschedule if group else None
+    if not (policy and row.client_status is ClientStatus.FAILED and row.desired_status == "run"):
+        return False
+    recent = any(tx.now - each.time < policy.interval for each in row.full.reschedule_events)
+    return recent or next_retry(row.full, policy, failure_time(row.full, tx.now)) is not None
+
+
+def _delete(tx: Transaction, rows: Sequence[AllocRow]) -> None:
+    """One that was stopped before it ever started gives up its room first."""
+    unconfirmed = {row.id: row for row in rows if row.phase != Phase.GONE}
+    lost = [amended(row.full, client_status=ClientStatus.LOST) for row in unconfirmed.values()]
+    save_allocs(tx, lost, unconfirmed)
+    now_ended = tx.rows_by_id(unconfirmed)
+    delete_allocs(tx, [now_ended.get(row.id, row) for row in rows])
+
+
+def _still_matters(deployment: Deployment, job: Job | None, rows: Sequence[AllocRow]) -> bool:
+    """Without its failed deployment, a version would be rolled out again."""
+    made_for = deployment.job_create_index, deployment.job_version
+    if job and made_for == (job.create_index, job.version) and deployment.status == "failed":
+        return True
+    live = (r for r in rows if not r.terminal and (r.job.create_index, r.job.version) == made_for)
+    return any(row.full.deployment_id == deployment.id for row in live)

@@ -1,0 +1,91 @@
+"""Following what is committed, by any thread or process."""
+
+from collections import deque
+from collections.abc import Collection
+from contextlib import ExitStack
+from time import monotonic
+from typing import Self
+
+from ..state.engine import Engine
+from ..state.log import check_start, commits
+from ..structs import Commit, Conflict, StoreError
+
+POLL = 0.05
+"""Seconds between looks for what other processes wrote. This one's commits are seen at once."""
+_PAGE = 20
+
+
+class Subscription:
+    """An iterator of commits that waits for the next. It ends when it or its cluster is closed.
+
+    It reads the store's log, so a slow reader holds up nobody. One thread reads; any may close.
+    """
+
+    def __init__(self, engine: Engine, since: int | None, kinds: Collection[str] | None) -> None:
+        self._engine, self._kinds = engine, None if kinds is None else list(kinds)
+        with engine.snapshot() as snapshot:
+            self._read_to = self._index = snapshot.index if since is None else since
+            check_start(snapshot, self._index, self._kinds)
+        self._ready: deque[Commit] = deque()
+        self._closed, self._exits = False, ExitStack()
+        self._stirred = self._exits.enter_context(engine.listening())
+
+    @property
+    def index(self) -> int:
+        """Everything up to here has been handed out. Subscribe from it to resume."""
+        return self._index
+
+    def get(self, timeout: float | None = None) -> Commit | None:
+        """The next commit, or None once `timeout` seconds are up or it is closed."""
+        if self._engine.in_transaction:
+            raise Conflict("a subscription gives only what is committed; read it outside the batch")
+        deadline = monotonic() + (float("inf") if timeout is None else timeout)
+        while not self._ended:
+            self._stirred.clear()
+            if self._ready or self._read():
+                commit = self._ready.popleft()
+                self._index = commit.index
+                return commit
+            if (left := deadline - monotonic()) <= 0:
+                break
+            self._stirred.wait(min(left, POLL))
+        return None
+
+    @property
+    def _ended(self) -> bool:
+        return self._closed or self._engine.closed
+
+    def _read(self) -> bool:
+        try:
+            with self._engine.snapshot() as snapshot:
+                found = commits(snapshot, self._read_to, kinds=self._kinds, limit=_PAGE)
+                latest = snapshot.index
+        except StoreError:
+            if self._ended:
+                return False
+            raise
+        self._ready.extend(found)
+        # Passing over what is of other kinds keeps a quiet subscriber within the log.
+        self._read_to = found[-1].index if len(found) == _PAGE else max(latest, self._read_to)
+        if not found:
+            self._index = self._read_to
+        return bool(found)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Commit:
+        if (commit := self.get()) is None:
+            raise StopIteration
+        return commit
+
+    def close(self) -> None:
+        self._closed = True
+        self._stirred.set()
+        self._exits.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

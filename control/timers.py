@@ -1,0 +1,62 @@
+"""Firing the timers that are due, in order."""
+
+import logging
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
+from itertools import groupby
+
+from ..scheduler.interface import NewId
+from ..state import deployments as deployment_rows
+from ..state import schedules
+from ..state.timers import Timer, due_timers, set_timers, take_timers
+from ..state.transaction import Transaction
+from . import deployments, drains, heartbeats, launches, node_events, reports, simulated
+from .worker import Worker
+
+log = logging.getLogger("steppe")
+_AFTER_CRASH = timedelta(minutes=1)
+
+
+def _end_simulated(tx: Transaction, timers: Sequence[Timer], new_id: NewId) -> None:
+    reports.apply_reports(tx, simulated.endings_due(tx, timers), new_id)
+
+
+def _expire(tx: Transaction, timers: Sequence[Timer], new_id: NewId) -> None:
+    node_events.save(tx, heartbeats.expired(tx, timers), new_id)
+
+
+# By kind: the cause to log, and the handler. A timer is gone by the time that its handler runs.
+_HANDLERS: dict[str, tuple[str, Callable[[Transaction, Sequence[Timer], NewId], None]]] = {
+    simulated.TIMER: ("report", _end_simulated),
+    heartbeats.TIMER: ("node-status", _expire),
+    drains.TIMER: ("drain", drains.advance),
+    deployment_rows.TIMER: ("deployment", deployments.check_deadlines),
+    schedules.TIMER: ("register", launches.launch_due),
+}
+
+
+def fire_due(worker: Worker, until: datetime) -> None:
+    with worker.engine.snapshot() as snapshot:
+        due = due_timers(snapshot, until)
+    for _, alike in groupby(due, lambda timer: timer.kind):
+        _fire(worker, list(alike), until)
+
+
+def _fire(worker: Worker, timers: Sequence[Timer], until: datetime) -> None:
+    """One whose handler raises is put off, and does not hold up the others."""
+    engine, kind = worker.engine, timers[0].kind
+    cause, handle = _HANDLERS[kind]
+    try:
+        with engine.operation(cause) as tx:
+            if taken := take_timers(tx, kind, [each.key for each in timers], until):
+                handle(tx, taken, worker.ids(tx.index))
+    except Exception as error:
+        if not worker.can_go_on_after(error):
+            raise
+        if len(timers) > 1:
+            for each in timers:
+                _fire(worker, [each], until)
+            return
+        log.error('the %s timer "%s" raised', kind, timers[0].key, exc_info=error)
+        with engine.operation() as tx:
+            set_timers(tx, kind, {timers[0].key: tx.now + _AFTER_CRASH})

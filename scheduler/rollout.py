@@ -1,0 +1,249 @@
+"""How far a job's deployment lets one evaluation go."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import chain, count, islice
+from typing import Any, NamedTuple
+
+import attrs
+
+from ..state.rows import CANARY, DEPLOYED, HEALTHY, UNHEALTHY, AllocRow
+from ..structs import Deployment, DeploymentStatus, GroupProgress, Job, TaskGroup, UpdateStrategy
+from .changes import UNNEEDED, Slot, is_outdated
+from .interface import Context
+
+_HALTED = (DeploymentStatus.PAUSED, DeploymentStatus.FAILED)
+
+
+class Standing(NamedTuple):
+    """A group's live allocations in a deployment."""
+
+    healthy: int = 0
+    unhealthy: int = 0
+    undecided: int = 0
+    canaries: int = 0
+    healthy_canaries: int = 0
+
+    def completes(self, progress: GroupProgress) -> bool:
+        settled = not (self.unhealthy or self.undecided or progress.awaits_promotion)
+        return settled and self.healthy >= progress.desired_total
+
+
+def standings(rows: Iterable[AllocRow], job: Job) -> Mapping[str, Standing]:
+    """By group. A version has one deployment, so a row's flag and version say enough."""
+    counts: defaultdict[str, Counter[int]] = defaultdict(Counter)
+    for row in rows:
+        if _is_member(row, job) and not row.terminal:
+            counts[row.group][row.flags & (HEALTHY | UNHEALTHY | CANARY)] += 1
+    found = {
+        group: Standing(
+            healthy=n[HEALTHY] + n[HEALTHY | CANARY],
+            unhealthy=n[UNHEALTHY] + n[UNHEALTHY | CANARY],
+            undecided=n[0] + n[CANARY],
+            canaries=n[CANARY] + n[HEALTHY | CANARY] + n[UNHEALTHY | CANARY],
+            healthy_canaries=n[HEALTHY | CANARY],
+        )
+        for group, n in counts.items()
+    }
+    return defaultdict(Standing, found)
+
+
+def _is_member(row: AllocRow, job: Job) -> bool:
+    return bool(row.flags & DEPLOYED) and not is_outdated(row, job)
+
+
+def _strategy(job: Job, group: TaskGroup) -> UpdateStrategy | None:
+    rolls = group.update and group.update.max_parallel > 0 and not job.type.finishes
+    return group.update if rolls else None
+
+
+class Rollout:
+    """A group is *governed* if it rolls by deployment and that has not succeeded yet."""
+
+    def __init__(self, context: Context, rows: Sequence[AllocRow]) -> None:
+        self._context, self._rows = context, rows
+        job = context.job
+        groups = job.groups if job and not job.stop else ()
+        self._strategies = {g.name: s for g in groups if job and (s := _strategy(job, g))}
+        latest = context.snapshot.latest_deployment(job) if job and self._strategies else None
+        self._stored = latest if latest and job and latest.job_version == job.version else None
+        self._status = self._stored.status if self._stored else DeploymentStatus.RUNNING
+        self._id = self._stored.id if self._stored else ""
+        self._groups = dict(self._stored.groups) if self._stored else {}
+        self._standings: Mapping[str, Standing] = {}
+        self._unfinished: set[str] = set()
+        self._halted = self._status in _HALTED
+        if self._status is DeploymentStatus.SUCCESSFUL:
+            self._strategies = {}
+
+    @property
+    def _job(self) -> Job:
+        assert self._context.job is not None
+        return self._context.job
+
+    @property
+    def _active(self) -> bool:
+        return self._stored is None or self._stored.active
+
+    def governs(self, group: str) -> bool:
+        return group in self._strategies
+
+    def awaits_promotion(self, group: str) -> bool:
+        return group in self._groups and self._groups[group].awaits_promotion
+
+    def held_groups(self) -> set[str]:
+        """Those that may only replace what they lose."""
+        return {name for name in self._strategies if self._halted or self.awaits_promotion(name)}
+
+    def canary_quotas(self) -> dict[str, int]:
+        waiting = filter(self.awaits_promotion, self._groups if self._active else ())
+        return {name: self._groups[name].desired_canaries for name in waiting}
+
+    def begin(self, leaving: Collection[str], *, updates: bool) -> None:
+        """`leaving` are the IDs that this plan stops. Mending a version starts no deployment."""
+        if not self._strategies:
+            return
+        job = self._job
+        if not (self._stored or updates or all(is_outdated(row, job) for row in self._rows)):
+            self._strategies = {}
+        self._standings = standings((row for row in self._rows if row.id not in leaving), job)
+
+    def join(self, group: str) -> dict[str, Any]:
+        """The fields that make an allocation part of the deployment, if there is one to join."""
+        if not (self.governs(group) and self._active):
+            return {}
+        self._id = self._id or self._context.new_id()
+        self._unfinished.add(group)
+        return {"deployment_id": self._id}
+
+    def _track(self, group: str, total: int, canaries: int) -> None:
+        if group not in self._groups and total and self._active:
+            strategy = self._strategies[group]
+            self._groups[group] = GroupProgress(
+                desired_total=total,
+                desired_canaries=canaries,
+                auto_promote=strategy.auto_promote,
+                auto_revert=strategy.auto_revert,
+                progress_deadline=strategy.progress_deadline,
+            )
+
+    def _allowance(self, group: str, under_way: int) -> int:
+        standing = self._standings[group]
+        room = self._strategies[group].max_parallel - standing.undecided - under_way
+        return 0 if standing.unhealthy else max(0, room)
+
+    # Service jobs
+
+    def pace(
+        self,
+        group: str,
+        slots: list[Slot],
+        outdated: list[AllocRow],
+        in_place: int,
+        canary_numbers: Collection[int],
+    ) -> tuple[list[Slot], list[AllocRow]]:
+        """Of all that a group could place and replace, what it may now, with any new canaries."""
+        wanted = self._strategies[group].canary if outdated else 0
+        self._track(group, in_place + len(slots) + len(outdated), wanted)
+        if slots or outdated:
+            self._unfinished.add(group)
+        if self._halted or self.awaits_promotion(group):
+            repairs = [self._repair(group, slot) for slot in slots if self._is_repair(slot)]
+            return repairs + self._new_canaries(group, outdated, canary_numbers), []
+        # Replacing one that has failed takes nothing out of service.
+        failed = [row for row in outdated if row.terminal]
+        live = (row for row in outdated if not row.terminal)
+        going = [*failed, *islice(live, self._allowance(group, len(slots) + len(failed)))]
+        return slots, sorted(going, key=lambda row: row.index)
+
+    def _is_repair(self, slot: Slot) -> bool:
+        previous = slot.previous
+        if previous is None or previous.full.desired_description == UNNEEDED:
+            return False
+        given_up = self._status is DeploymentStatus.FAILED and previous.flags & UNHEALTHY
+        return not (given_up and slot.delay is not None and _is_member(previous, self._job))
+
+    def _repair(self, group: str, slot: Slot) -> Slot:
+        if slot.previous and slot.previous.flags & CANARY:
+            return slot._replace(canary=True)
+        return (
+            slot._replace(job=self._last_promoted(group)) if self.awaits_promotion(group) else slot
+        )
+
+    def _last_promoted(self, group: str) -> Job | None:
+        """The newest earlier version that the group has run, other than as a canary."""
+        job = self._job
+        earlier = {
+            row.job.version: row.job
+            for row in self._rows
+            if row.group == group
+            and not row.flags & CANARY
+            and row.job.create_index == job.create_index
+            and row.job.version < job.version
+        }
+        return earlier[max(earlier)] if earlier else None
+
+    def _new_canaries(
+        self, group: str, outdated: Sequence[AllocRow], taken: Collection[int]
+    ) -> list[Slot]:
+        """They take the lowest names that are due for an update, and then the lowest free."""
+        if self._halted:
+            return []
+        used = {row.index for row in self._rows if row.group == group and not row.terminal}
+        used.update(due := [row.index for row in outdated])
+        numbers = (n for n in chain(due, (n for n in count() if n not in used)) if n not in taken)
+        missing = max(0, self._groups[group].desired_canaries - len(taken))
+        return [Slot(number, canary=True) for number in islice(numbers, missing)]
+
+    # System jobs, whose canaries replace their nodes' allocations
+
+    def pace_system(self, group: str, outdated: list[AllocRow], gaps: int) -> list[AllocRow]:
+        """`gaps` counts the nodes whose old allocation has stopped, with no successor yet."""
+        strategy, standing = self._strategies[group], self._standings[group]
+        share = math.ceil(strategy.canary * len(outdated) / 100) if self._job.version else 0
+        self._track(group, len(outdated), min(strategy.max_parallel, share))
+        if outdated or gaps:
+            self._unfinished.add(group)
+        if self._halted:
+            return []
+        if not self.awaits_promotion(group):
+            return outdated[: self._allowance(group, gaps)]
+        # Nodes can leave, and promotion must not wait for more canaries than there can be.
+        made = standing.canaries + gaps
+        wanted = min(self._groups[group].desired_canaries, made + len(outdated))
+        self._groups[group] = attrs.evolve(self._groups[group], desired_canaries=wanted)
+        return outdated[: max(0, wanted - made)]
+
+    def resize(self, group: str, total: int) -> None:
+        """A system group's total follows the nodes that can run it."""
+        self._track(group, max(total, group in self._unfinished), 0)
+        if group in self._groups and self._active:
+            self._groups[group] = attrs.evolve(self._groups[group], desired_total=total)
+
+    # The result
+
+    def outcome(self) -> tuple[str, Deployment | None]:
+        """The ID of the active deployment, and that deployment if this evaluation changes it."""
+        if not (self._groups and self._active):
+            return "", None
+        deployment = attrs.evolve(self._stored or self._new(), groups=self._groups)
+        done = (self._standings[name].completes(each) for name, each in self._groups.items())
+        if self._stored and not (self._halted or self._unfinished) and all(done):
+            deployment = attrs.evolve(
+                deployment,
+                status=DeploymentStatus.SUCCESSFUL,
+                status_description="Deployment completed successfully",
+            )
+        return deployment.id, None if deployment == self._stored else deployment
+
+    def _new(self) -> Deployment:
+        job = self._job
+        return Deployment(
+            id=self._id or self._context.new_id(),
+            namespace=job.namespace,
+            job_id=job.id,
+            job_version=job.version,
+            job_create_index=job.create_index,
+            job_modify_index=job.job_modify_index,
+        )

@@ -1,0 +1,55 @@
+"""Writing deployments."""
+
+from datetime import datetime
+
+import attrs
+
+from ..structs import Deployment, DeploymentStatus, Job
+from ..structs.deployment import running_description
+from ..structs.packing import pack
+from . import schema as s
+from .timers import AT_ONCE, cancel_timers, set_timers
+from .transaction import Transaction
+
+TIMER = "deployment"
+_SAVE = s.upsert(s.deployments)
+
+
+def save_deployment(tx: Transaction, deployment: Deployment) -> Deployment:
+    """A running one has a timer for its next progress deadline."""
+    running = deployment.status is DeploymentStatus.RUNNING
+    stored = attrs.evolve(
+        deployment,
+        status_description=(
+            running_description(deployment) if running else deployment.status_description
+        ),
+        create_index=deployment.create_index or tx.index,
+        create_time=deployment.create_time or tx.now,
+        modify_index=tx.index,
+        modify_time=tx.now,
+    )
+    row = {"id": stored.id, "namespace": stored.namespace, "job_id": stored.job_id}
+    row |= {"status": stored.status.value, "modify_time": s.to_column(tx.now), "body": pack(stored)}
+    tx.log("deployment", {stored.id: row["body"]})
+    tx.write(_SAVE, [row])
+    set_deadline(tx, stored)
+    return stored
+
+
+def set_deadline(tx: Transaction, deployment: Deployment, after: datetime = AT_ONCE) -> None:
+    """Deadlines up to `after` have been checked."""
+    times = (each.require_progress_by for each in deployment.groups.values())
+    coming = [each for each in times if each and each > after]
+    if coming and deployment.status is DeploymentStatus.RUNNING:
+        set_timers(tx, TIMER, {deployment.id: min(coming)})
+    elif deployment.create_index < tx.index:
+        cancel_timers(tx, TIMER, [deployment.id])
+
+
+def cancel_deployment(tx: Transaction, job: Job, *, stopped: bool) -> None:
+    """`job` is the version that is being replaced or purged."""
+    deployment = None if job.type.finishes else tx.latest_deployment(job)
+    if deployment and deployment.active:
+        why = "because job is stopped" if stopped else "due to newer version of job"
+        ending = {"status": DeploymentStatus.CANCELLED, "status_description": f"Cancelled {why}"}
+        save_deployment(tx, attrs.evolve(deployment, **ending))

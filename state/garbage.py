@@ -1,0 +1,122 @@
+"""Finding what is old, and deleting it. `control/garbage.py` decides what may go."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from ..structs import Deployment, Node
+from ..structs.alloc import Phase
+from ..structs.packing import unpack
+from . import schema as s
+from .snapshot import IS_OPEN, JobKey, Snapshot
+from .transaction import Transaction
+from .view import among, matching
+
+_HAS_ALLOCS = sa.exists().where(
+    s.allocs.c.namespace == s.evals.c.namespace,
+    s.allocs.c.job_id == s.evals.c.job_id,
+    s.allocs.c.eval_id == s.evals.c.id,
+)
+_IS_ENDED = s.deployments.c.status.not_in(["running", "paused"])
+
+
+def _older(table: sa.Table, time: datetime) -> sa.ColumnElement[bool]:
+    return table.c.modify_time <= s.to_column(time)
+
+
+def _eval_is_old(before: datetime, batch_before: datetime) -> sa.ColumnElement[bool]:
+    aged = sa.case((s.evals.c.batch, _older(s.evals, batch_before)), else_=_older(s.evals, before))
+    return ~IS_OPEN & aged
+
+
+def jobs_with_old_parts(
+    snapshot: Snapshot, before: datetime, batch_before: datetime, dead_before: datetime
+) -> list[JobKey]:
+    """The jobs, purged ones included, of which anything may be old enough to go."""
+
+    def owners(table: sa.Table, *conditions: sa.ColumnElement[bool]) -> Any:
+        return sa.select(table.c.namespace, table.c.job_id).where(*conditions)
+
+    dead = sa.select(s.jobs.c.namespace, s.jobs.c.id).where(s.jobs.c.status == "dead")
+    query = sa.union(
+        owners(s.allocs, s.allocs.c.phase != int(Phase.BOOKED), _older(s.allocs, before)),
+        owners(s.evals, _eval_is_old(before, batch_before), ~_HAS_ALLOCS),
+        owners(s.deployments, _IS_ENDED, _older(s.deployments, before)),
+        dead.where(_older(s.jobs, dead_before)),
+    )
+    return sorted((namespace, job_id) for namespace, job_id in snapshot.run(query))
+
+
+def is_idle_since(snapshot: Snapshot, key: JobKey, time: datetime) -> bool:
+    """Whether a job and all its evaluations have stayed as they are since a time."""
+    recent = sa.exists().where(matching(s.evals, "namespace", "job_id"), ~_older(s.evals, time))
+    query = sa.select(s.jobs.c.id).where(
+        matching(s.jobs, "namespace", "id"), _older(s.jobs, time), ~recent
+    )
+    return bool(snapshot.run(query, namespace=key[0], id=key[1], job_id=key[1]).first())
+
+
+def delete_old_evals(tx: Transaction, key: JobKey, before: datetime, batch_before: datetime) -> int:
+    """Those that have ended, and have no allocation left."""
+    query = sa.select(s.evals.c.id, s.evals.c.body).where(
+        matching(s.evals, "namespace", "job_id"), _eval_is_old(before, batch_before), ~_HAS_ALLOCS
+    )
+    old = _delete(tx, s.evals, "evaluation", tx.run(query, namespace=key[0], job_id=key[1]).all())
+    if old:
+        remember = sa.update(s.jobs).where(matching(s.jobs, "namespace", "id"))
+        tx.run(remember.values(evaluated=True), namespace=key[0], id=key[1])
+    return old
+
+
+def old_deployments(snapshot: Snapshot, key: JobKey, before: datetime) -> list[Deployment]:
+    query = sa.select(s.deployments.c.body).where(
+        matching(s.deployments, "namespace", "job_id"), _IS_ENDED, _older(s.deployments, before)
+    )
+    bodies = snapshot.run(query, namespace=key[0], job_id=key[1]).scalars()
+    return [unpack(body, Deployment) for body in bodies]
+
+
+def delete_deployments(tx: Transaction, ids: Sequence[str]) -> int:
+    query = sa.select(s.deployments.c.id, s.deployments.c.body).where(among(s.deployments.c.id))
+    return _delete(tx, s.deployments, "deployment", tx.run_among(query, ids))
+
+
+def _delete(tx: Transaction, table: sa.Table, kind: str, rows: Sequence[Any]) -> int:
+    bodies = dict(rows)
+    tx.log(kind, bodies, deleted=True)
+    tx.run_among(sa.delete(table).where(among(table.c.id)), bodies)
+    return len(bodies)
+
+
+def abandoned_nodes(snapshot: Snapshot, before: datetime) -> list[Node]:
+    """Down since a time, and with no allocation that holds room and no registered volume."""
+    node_id = s.nodes.c.id
+    query = sa.select(s.nodes.c.body).where(
+        s.nodes.c.status == "down",
+        _older(s.nodes, before),
+        ~sa.exists().where(s.allocs.c.node_id == node_id, s.IS_HOLDING),
+        node_id.not_in(sa.select(s.host_volumes.c.node_id)),
+    )
+    return [unpack(body, Node) for body in snapshot.run(query).scalars()]
+
+
+def trim_log(tx: Transaction, before: datetime) -> None:
+    """Drop the changes up to a time, and all that only they still needed."""
+    at = s.changes.c.op_index
+    first_kept = sa.select(at).where(s.changes.c.time > s.to_column(before)).order_by(at).limit(1)
+    upto = (tx.link.scalar(first_kept) or tx.index + 1) - 1
+    if not tx.run(sa.delete(s.changes).where(at <= upto)).rowcount:
+        return
+    tx.head["trimmed_index"] = upto
+    tx.run(sa.delete(s.past_allocs).where(s.past_allocs.c.replaced_index <= upto))
+    in_use = {
+        s.specs: sa.union(sa.select(s.versions.c.spec), sa.select(s.allocs.c.spec)),
+        s.metrics: sa.select(s.allocs.c.metrics),
+    }
+    for table, refs in in_use.items():
+        unused = table.c.unused_index
+        newly = sa.update(table).where(unused.is_(None), table.c.ref.not_in(refs))
+        tx.run(newly.values(unused_index=tx.index))
+        tx.run(sa.delete(table).where(unused <= upto))

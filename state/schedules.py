@@ -1,0 +1,29 @@
+"""The timer for each periodic job's next launch."""
+
+from ..structs import Job
+from ..structs.cron import next_launch
+from .snapshot import JobKey
+from .timers import Timer, cancel_timers, set_timers
+from .transaction import Transaction
+
+TIMER = "periodic"
+
+
+def schedule(tx: Transaction, job: Job) -> None:
+    """Set it from now. A job that is parameterized too launches nothing until it is dispatched."""
+    launches = job.periodic and not (job.stop or job.parameterized)
+    if launches and job.periodic and (due := next_launch(job.periodic, tx.now)):
+        set_timers(tx, TIMER, {"/".join(job.key): due})
+    else:
+        unschedule(tx, job)
+
+
+def unschedule(tx: Transaction, job: Job) -> None:
+    if job.periodic:
+        cancel_timers(tx, TIMER, ["/".join(job.key)])
+
+
+def job_of(timer: Timer) -> JobKey:
+    """A namespace's name holds no slash."""
+    namespace, _, job_id = timer.key.partition("/")
+    return namespace, job_id

@@ -1,0 +1,84 @@
+"""A deployment: the rollout of one version of a service or system job."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Any
+
+import attrs
+
+from .frozen import map_field, tuple_field
+
+
+class DeploymentStatus(StrEnum):
+    RUNNING = "running"
+    PAUSED = "paused"
+    SUCCESSFUL = "successful"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+@attrs.frozen(kw_only=True)
+class GroupProgress:
+    """`placed`, `healthy` and `unhealthy` also count allocations that have since ended."""
+
+    desired_total: int = 0
+    desired_canaries: int = 0
+    auto_promote: bool = False
+    auto_revert: bool = False
+    progress_deadline: timedelta = timedelta(0)
+    require_progress_by: datetime | None = None
+    promoted: bool = False
+    placed_canaries: Sequence[str] = tuple_field()
+    placed: int = 0
+    healthy: int = 0
+    unhealthy: int = 0
+
+    @property
+    def awaits_promotion(self) -> bool:
+        return self.desired_canaries > 0 and not self.promoted
+
+
+@attrs.frozen(kw_only=True)
+class Deployment:
+    id: str
+    namespace: str = "default"
+    job_id: str
+    job_version: int = 0
+    job_create_index: int = 0
+    job_modify_index: int = 0
+    status: DeploymentStatus = attrs.field(
+        default=DeploymentStatus.RUNNING, converter=DeploymentStatus
+    )
+    status_description: str = ""
+    groups: Mapping[str, GroupProgress] = map_field()
+    create_index: int = 0
+    modify_index: int = 0
+    create_time: datetime | None = None
+    modify_time: datetime | None = None
+
+    @property
+    def job_key(self) -> tuple[str, str]:
+        return self.namespace, self.job_id
+
+    @property
+    def active(self) -> bool:
+        return self.status in (DeploymentStatus.RUNNING, DeploymentStatus.PAUSED)
+
+
+def with_progress(deployment: Deployment, group: str, **fields: Any) -> Deployment:
+    changed = attrs.evolve(deployment.groups[group], **fields)
+    return attrs.evolve(deployment, groups={**deployment.groups, group: changed})
+
+
+def promotes_itself(deployment: Deployment) -> bool:
+    waiting = [each for each in deployment.groups.values() if each.awaits_promotion]
+    return bool(waiting) and all(each.auto_promote for each in waiting)
+
+
+def running_description(deployment: Deployment) -> str:
+    if promotes_itself(deployment):
+        return "Deployment is running pending automatic promotion"
+    if any(each.awaits_promotion for each in deployment.groups.values()):
+        return "Deployment is running but requires manual promotion"
+    return "Deployment is running"

@@ -1,0 +1,43 @@
+"""What is kept about a job beside its specification."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+import attrs
+
+from .frozen import map_field
+
+
+@attrs.frozen(kw_only=True)
+class JobSource:
+    """The file that a version was made from, as its submitter sent it. It is never parsed."""
+
+    source: str = ""
+    format: str = "hcl2"
+    variable_flags: Mapping[str, str] = map_field()
+    variables: str = ""
+
+
+@attrs.frozen(kw_only=True)
+class ScalingEvent:
+    """`count` is None for a note that changed nothing, such as an autoscaler's error."""
+
+    group: str
+    count: int | None
+    previous_count: int
+    message: str = ""
+    error: bool = False
+    meta: Mapping[str, Any] = map_field()
+    eval_id: str = ""
+    time: datetime | None = None
+    create_index: int = 0
+
+
+@attrs.frozen(kw_only=True)
+class Children:
+    """The jobs that a periodic or parameterized job has launched, until they are collected."""
+
+    pending: int = 0
+    running: int = 0
+    dead: int = 0
