@@ -1,0 +1,1 @@
+"""Nomad's HTTP API over a `Cluster`. It needs the `server` extra."""
