@@ -14,6 +14,7 @@ test: .venv/has-test
 lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	@mkdir -p .venv/typing && ln -sfn ../.. .venv/typing/steppe
 	$(BIN)/basedpyright
 	$(BIN)/lint-imports --no-logo
 

@@ -6,7 +6,7 @@ from ..state import settings, volumes
 from ..state.snapshot import BUILT_IN
 from ..state.transaction import Transaction
 from ..structs import Conflict, CSIVolume, HostVolume, JobStatus, Namespace, NodePool, NotFound
-from ..structs.faults import suggest
+from ..structs.faults import brief, suggest
 
 
 def save_node_pool(tx: Transaction, pool: NodePool) -> NodePool:
@@ -20,16 +20,16 @@ def delete_scope(tx: Transaction, scope: Namespace | NodePool) -> None:
     if isinstance(scope, Namespace):
         label, jobs = f'the namespace "{name}"', tx.jobs(namespace=name)
         stored = (*tx.csi_volumes(namespace=name), *tx.host_volumes(namespace=name))
-        users = [f'volume "{each.name}"' for each in stored]
+        others = {"volumes": [each.name for each in stored]}
     else:
         label = f'the node pool "{name}"'
         jobs = [job for job in tx.jobs(namespace="*") if job.node_pool == name]
-        users = [f'node "{node.name}"' for node in tx.find_nodes("pool", [name])]
+        others = {"nodes": [node.name for node in tx.find_nodes("pool", [name])]}
     if name in BUILT_IN[type(scope)]:
         raise Conflict(f"{label} is built in, and cannot be deleted")
-    if users := [f'job "{job.id}"' for job in jobs if job.status is not JobStatus.DEAD] + users:
-        more = f" and {len(users) - 1} more" if len(users) > 1 else ""
-        raise Conflict(f"{label} is in use by {users[0]}{more}")
+    users = {"jobs": [job.id for job in jobs if job.status is not JobStatus.DEAD], **others}
+    if uses := [f"{kind} ({brief(', '.join(names))})" for kind, names in users.items() if names]:
+        raise Conflict(f"{label} is in use by {' and '.join(uses)}")
     settings.delete_setting(tx, scope)
 
 

@@ -21,6 +21,12 @@ Json = dict[str, Any]
 _FINAL_SCORE = "normalized-score"
 
 
+OPTIONAL_IN_EVAL = (
+    *("StatusDescription", "NodeID", "DeploymentID", "WaitUntil", "PreviousEval", "NextEval"),
+    *("BlockedEval", "QueuedAllocations", "FailedTGAllocs", "SnapshotIndex"),
+)
+
+
 def rfc3339(moment: datetime | None) -> str | None:
     return moment and moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
 
@@ -62,6 +68,10 @@ def alloc_stub(alloc: Allocation) -> Json:
 
 def alloc_json(alloc: Allocation, job: Any = None) -> Json:
     """`job` is its job's JSON, for a caller that writes many allocations of one job."""
+    return alloc_without_job(alloc) | {"Job": job or write(alloc.job)}
+
+
+def alloc_without_job(alloc: Allocation) -> Json:
     granted, footprint = alloc.resources, alloc.resources.footprint
     states = [
         {"Field": "ClientStatus", "Value": each.status.value, "Time": rfc3339(each.time)}
@@ -78,7 +88,6 @@ def alloc_json(alloc: Allocation, job: Any = None) -> Json:
             for name, task in granted.tasks.items()
         },
         "Metrics": metrics_json(alloc.metrics or PlacementMetrics()) | _scores(alloc),
-        "Job": write(alloc.job) if job is None else job,
     }
 
 
@@ -178,8 +187,22 @@ def granted_json(alloc: Allocation) -> Json:
     }
     return {
         "Tasks": {name: _task(each, static.get(name, ())) for name, each in granted.tasks.items()},
-        "Shared": {"DiskMB": granted.disk, "Ports": _ports(granted.ports)},
+        "Shared": {
+            "DiskMB": granted.disk,
+            "Ports": _ports(granted.ports),
+            "Networks": _shared_networks(alloc),
+        },
     }
+
+
+def _shared_networks(alloc: Allocation) -> list[Json] | None:
+    """Nomad's command line shows a group's ports only if this older form is there too."""
+    ports, asked = alloc.resources.ports, alloc.task_group.networks if alloc.task_group else ()
+    if not asked:
+        return None
+    static = {port.label for each in asked for port in each.ports if port.static}
+    network = AllocatedNetwork(device="", address=ports[0].address if ports else "", ports=ports)
+    return [_network(network, static) | {"Mode": asked[0].mode}]
 
 
 def _task(task: AllocatedTask, static: Collection[str]) -> Json:

@@ -31,8 +31,9 @@ def scheduler_config_json(config: SchedulerConfig) -> Json:
                 "ServiceSchedulerEnabled": config.preempt_service,
                 "BatchSchedulerEnabled": config.preempt_batch,
             },
-            "CreateIndex": config.create_index,
-            "ModifyIndex": config.modify_index,
+            # The defaults date from a new store's index. Clients take 0 for "do not check".
+            "CreateIndex": config.create_index or 1,
+            "ModifyIndex": config.modify_index or 1,
         }
     }
 

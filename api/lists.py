@@ -1,0 +1,111 @@
+"""The lists of jobs, allocations, evaluations, deployments and nodes, which many routes give."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ..state import listing
+from ..state.listing import Window
+from ..state.rows import AllocRow
+from ..state.snapshot import Snapshot
+from ..structs import Deployment, GroupSummary, Job, Node
+from ..structs.api_allocs import (
+    OPTIONAL_IN_EVAL,
+    Json,
+    alloc_json,
+    alloc_stub,
+    eval_json,
+    granted_json,
+)
+from ..structs.api_jobs import deployment_json, job_stub
+from ..structs.api_nodes import node_json, node_stub
+from ..structs.nomad_json import write
+from .calls import Call, Refusal
+from .paging import in_order, page, start_of, window
+
+
+def _everything(_: object) -> bool:
+    return True
+
+
+def _position(call: Call) -> int | None:
+    try:
+        return call.number("next_token")
+    except Refusal:
+        raise Refusal("next_token is not one that this list gave") from None
+
+
+def jobs(call: Call, snapshot: Snapshot, keep: Callable[[Job], bool] = _everything) -> list[Json]:
+    namespace, _, job_id = start_of(call).partition(".")
+    found = listing.jobs(snapshot, window(call), (namespace, job_id) if namespace else None)
+    entries = ((".".join(job.key), (job, summary)) for job, summary in found if keep(job))
+    with_meta = call.flag("meta")
+
+    def stub(entry: tuple[Job, dict[str, GroupSummary]]) -> Json:
+        job, summary = entry
+        plain = job_stub(job, summary, snapshot.children(job))
+        return plain | {"Meta": job.meta or None} if with_meta else plain
+
+    return page(call, entries, stub, lambda entry: write(entry[0]))
+
+
+def whole_allocations() -> Callable[[AllocRow], Json]:
+    """A function for one reply. It writes each job version once, however many run it."""
+    written: dict[tuple[Any, ...], Json] = {}
+
+    def shape(row: AllocRow) -> Json:
+        if (key := (*row.job.key, row.job.job_modify_index)) not in written:
+            written[key] = write(row.job)
+        return alloc_json(row.full, written[key])
+
+    return shape
+
+
+def allocations(
+    call: Call,
+    snapshot: Snapshot,
+    within: Window,
+    keep: Callable[[AllocRow], bool] = _everything,
+    *,
+    whole: bool = False,
+    **equal: str,
+) -> list[Json]:
+    with_resources, with_states = call.flag("resources"), call.flag("task_states", True)
+
+    def stub(row: AllocRow) -> Json:
+        plain = alloc_stub(row.full)
+        if with_resources:
+            plain["AllocatedResources"] = granted_json(row.full)
+        if not with_states:
+            plain["TaskStates"] = None
+        return plain
+
+    found = listing.allocations(snapshot, within, _position(call), **equal)
+    record = whole_allocations()
+    return page(call, (each for each in found if keep(each[1])), record if whole else stub, record)
+
+
+def evaluations(call: Call, snapshot: Snapshot, **equal: str | None) -> list[Json]:
+    found = listing.evaluations(snapshot, window(call), _position(call), **equal)
+    return page(call, found, eval_json, optional=OPTIONAL_IN_EVAL)
+
+
+def deployments(
+    call: Call, snapshot: Snapshot, keep: Callable[[Deployment], bool] = _everything, **equal: str
+) -> list[Json]:
+    found = listing.deployments(snapshot, window(call), _position(call), **equal)
+    return page(call, (each for each in found if keep(each[1])), deployment_json)
+
+
+def nodes(call: Call, values: Iterable[Node]) -> list[Json]:
+    with_resources, with_os = call.flag("resources"), call.flag("os")
+
+    def stub(node: Node) -> Json:
+        plain = node_stub(node)
+        if with_resources:
+            whole = node_json(node)
+            plain |= {name: whole[name] for name in ("NodeResources", "ReservedResources")}
+        if with_os:
+            plain["Attributes"] = {"os.name": node.attributes.get("os.name", "")}
+        return plain
+
+    return page(call, in_order(call, values, lambda node: node.id), stub, node_json)

@@ -1,0 +1,61 @@
+"""What every list shares: `prefix`, `filter`, `reverse` and pages."""
+
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping
+from contextlib import closing
+from itertools import islice
+from typing import Any, TypeVar
+from urllib.parse import quote, unquote
+
+from ..state.listing import Window
+from ..structs.api_allocs import Json
+from .calls import Call
+from .filters import compile_filter
+
+T = TypeVar("T")
+
+
+def window(call: Call, namespace: str | None = None) -> Window:
+    return Window(namespace or call.namespace, call.text("prefix"), call.flag("reverse"))
+
+
+def start_of(call: Call) -> str:
+    return unquote(call.text("next_token"))
+
+
+def page(
+    call: Call,
+    entries: Generator[tuple[Any, T], None, None],
+    shape: Callable[[T], Json],
+    whole: Callable[[T], Mapping[str, Any]] | None = None,
+    optional: Collection[str] = (),
+) -> list[Json]:
+    """`entries` begin at the caller's token, and each comes with its own.
+
+    A filter sees the `whole` record, if that is more than the list shows.
+    """
+    size, text = call.number("per_page") or None, call.text("filter")
+    with closing(entries):
+        wanted: Iterable[tuple[Any, T]] = entries
+        if text:
+            test, record = compile_filter(text, optional=optional), whole or shape
+            wanted = (entry for entry in entries if test(record(entry[1])))
+        listed = [shape(value) for _, value in islice(wanted, size)]
+        if following := next(iter(wanted), None):
+            call.headers["X-Nomad-NextToken"] = quote(str(following[0]), safe="")
+    return listed
+
+
+def in_order(
+    call: Call,
+    values: Iterable[T],
+    name: Callable[[T], str],
+    scope: Callable[[T], str] = lambda _: "",
+) -> Generator[tuple[str, T], None, None]:
+    """Entries for `page`, from a list that is short enough to hold."""
+    prefix, start, reverse = call.text("prefix"), start_of(call), call.flag("reverse")
+    named = {
+        f"{scope(each)}.{name(each)}": each for each in values if name(each).startswith(prefix)
+    }
+    for token in sorted(named, reverse=reverse):
+        if not start or (token <= start if reverse else token >= start):
+            yield token, named[token]

@@ -1,0 +1,33 @@
+"""Nomad's `/v1` routes, a module for each subject."""
+
+from . import (
+    absent,
+    allocs,
+    deployments,
+    executor,
+    job_changes,
+    jobs,
+    nodes,
+    scopes,
+    system,
+    volumes,
+)
+
+_MODULES = (
+    jobs,
+    job_changes,
+    allocs,
+    scopes,
+    nodes,
+    executor,
+    deployments,
+    volumes,
+    system,
+    absent,
+)
+
+ROUTES = sorted(
+    (route for module in _MODULES for route in module.routes),
+    # An ID may hold slashes, so `job/ID/summary` must be tried before `job/ID`.
+    key=lambda route: route.path.endswith(":path}"),
+)

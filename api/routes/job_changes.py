@@ -1,0 +1,193 @@
+"""Changing jobs."""
+
+from base64 import b64decode
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from ...control import Cluster, Submission, job_events
+from ...state.jobs import mark_stable
+from ...structs import Evaluation, Job, JobSource, TaskGroup
+from ...structs.api_allocs import Json
+from ...structs.nomad_json import write
+from ...structs.note_validation import validate_note
+from ..calls import Call, Fields, Refusal
+from ..routing import Routes
+from .jobs import given_job, stored_job
+
+routes = Routes()
+
+
+def _stored(call: Call, cluster: Cluster) -> Job:
+    call.body.agree("JobID", call.id)
+    with cluster._engine.snapshot() as snapshot:
+        return stored_job(call, snapshot)
+
+
+def evaluation_reply(evaluation: Evaluation | None) -> Json:
+    return {
+        "EvalID": evaluation.id if evaluation else "",
+        "EvalCreateIndex": evaluation.create_index if evaluation else 0,
+    }
+
+
+def _reply(job: Job, evaluation: Evaluation | None) -> Json:
+    return evaluation_reply(evaluation) | {"JobModifyIndex": job.job_modify_index, "Warnings": ""}
+
+
+def _submitted(done: Submission) -> Json:
+    return _reply(done.job, done.evaluation)
+
+
+@routes.write("jobs")
+@routes.write("job/{id:path}")
+def register(call: Call, cluster: Cluster) -> Json:
+    body, job = call.body, given_job(call)
+    counts, resources = body.flag("PreserveCounts"), body.flag("PreserveResources")
+    if counts or resources:
+        with cluster._engine.snapshot() as snapshot:
+            current = snapshot.find_job(job.key) or job
+        groups = [_preserving(g, current.group(g.name), counts, resources) for g in job.groups]
+        job = attrs.evolve(job, groups=groups)
+    index = body.get("JobModifyIndex", int) or 0 if body.flag("EnforceIndex") else None
+    source = _source(body.object("Submission"))
+    return _submitted(cluster.submit(job, check_index=index, source=source))
+
+
+def _preserving(new: TaskGroup, old: TaskGroup | None, count: bool, resources: bool) -> TaskGroup:
+    if old is None:
+        return new
+    kept = {task.name: task.resources for task in old.tasks if resources}
+    tasks = [attrs.evolve(t, resources=kept.get(t.name, t.resources)) for t in new.tasks]
+    return attrs.evolve(new, count=old.count if count else new.count, tasks=tasks)
+
+
+def _source(given: Fields) -> JobSource | None:
+    if not (text := given.text("Source")):
+        return None
+    return JobSource(
+        source=text,
+        format=given.text("Format") or "hcl2",
+        variable_flags=given.mapping("VariableFlags"),
+        variables=given.text("Variables"),
+    )
+
+
+@routes.delete("job/{id:path}")
+def stop(call: Call, cluster: Cluster) -> Json:
+    """As in Nomad, stopping a job that does not exist is no error."""
+    purge = call.flag("purge")
+    with cluster._engine.snapshot() as snapshot:
+        job = snapshot.find_job((call.namespace, call.id))
+    evaluation = job and cluster.stop_job(job.id, namespace=job.namespace, purge=purge)
+    return evaluation_reply(evaluation) | {"JobModifyIndex": cluster.index if job else 0}
+
+
+@routes.write("job/{id:path}/evaluate")
+def evaluate(call: Call, cluster: Cluster) -> Json:
+    job, force = _stored(call, cluster), call.body.object("EvalOptions").flag("ForceReschedule")
+    return _reply(job, cluster.evaluate(job.id, namespace=job.namespace, force_reschedule=force))
+
+
+@routes.write("job/{id:path}/revert")
+def revert(call: Call, cluster: Cluster) -> Json:
+    job, prior = _stored(call, cluster), call.body.get("EnforcePriorVersion", int)
+    if prior is not None and prior != job.version:
+        raise Refusal(f'job "{job.id}" is at version {job.version}, not {prior}')
+    version = call.body.text("VersionTag") or call.body.need("JobVersion", int)
+    return _submitted(cluster.revert_job(job.id, version, namespace=job.namespace))
+
+
+@routes.write("job/{id:path}/stable")
+def set_stability(call: Call, cluster: Cluster) -> Json:
+    job, number = _stored(call, cluster), call.body.need("JobVersion", int)
+    with cluster._engine.operation("tag") as tx:
+        version = job_events.find_version(tx, job, number).version
+        mark_stable(tx, job.key, version, call.body.flag("Stable"))
+    return {"JobModifyIndex": job.job_modify_index}
+
+
+@routes.write("job/{id:path}/versions/{name}/tag")
+def tag(call: Call, cluster: Cluster) -> Json:
+    job, body = _stored(call, cluster), call.body
+    tagged = cluster.tag_version(
+        job.id,
+        call.names["name"],
+        namespace=job.namespace,
+        version=body.get("Version", int),
+        description=body.text("Description"),
+    )
+    return write(tagged.tag)
+
+
+@routes.delete("job/{id:path}/versions/{name}/tag")
+def untag(call: Call, cluster: Cluster) -> Json:
+    job = _stored(call, cluster)
+    cluster.untag_version(job.id, call.names["name"], namespace=job.namespace)
+    return {}
+
+
+@routes.write("job/{id:path}/scale")
+def scale(call: Call, cluster: Cluster) -> Json:
+    job, body = _stored(call, cluster), call.body
+    group, count = body.object("Target").need("Group", str), body.get("Count", int)
+    message, meta = body.text("Message"), body.mapping("Meta")
+    if (index := body.get("JobModifyIndex", int)) and index != job.job_modify_index:
+        raise Refusal(f"Enforcing job modify index {index}: it is at index {job.job_modify_index}")
+    if count is None:
+        _note(cluster, job, group, {"message": message, "meta": meta, "error": body.flag("Error")})
+        return _reply(job, None)
+    if body.flag("Error"):
+        raise Refusal("a scaling request that reports an Error cannot also give a Count")
+    _refuse_during_deployment(cluster, job, group)
+    return _submitted(
+        cluster.scale_job(job.id, group, count, namespace=job.namespace, message=message, meta=meta)
+    )
+
+
+def _note(cluster: Cluster, job: Job, group: str, note: Mapping[str, Any]) -> None:
+    validate_note(
+        "the scaling", message=(note["message"], str), meta=(note["meta"], Mapping[str, Any])
+    )
+    with cluster._engine.operation("register") as tx:
+        job_events.note_scaling(tx, job, group, None, note)
+
+
+def _refuse_during_deployment(cluster: Cluster, job: Job, group: str) -> None:
+    """Autoscalers count on this, and look for these words."""
+    job_events.group_of(job, group)
+    with cluster._engine.snapshot() as snapshot:
+        deployment = snapshot.latest_deployment(job)
+    if deployment and deployment.active:
+        raise Refusal(f"job scaling blocked due to active deployment {deployment.id}")
+
+
+@routes.write("job/{id:path}/dispatch")
+def dispatch(call: Call, cluster: Cluster) -> Json:
+    job, body = _stored(call, cluster), call.body
+    done = cluster.dispatch(
+        job.id,
+        namespace=job.namespace,
+        meta=body.mapping("Meta"),
+        payload=_payload(body.text("Payload")),
+        idempotency_token=call.text("idempotency_token") or body.text("IdempotencyToken"),
+        priority=body.get("Priority", int) or None,
+        id_prefix=body.text("IdPrefixTemplate"),
+    )
+    child = {"DispatchedJobID": done.job.id, "JobCreateIndex": done.job.create_index}
+    return evaluation_reply(done.evaluation) | child
+
+
+def _payload(text: str) -> bytes:
+    try:
+        # The `base64` command breaks its lines.
+        return b64decode("".join(text.split()), validate=True)
+    except ValueError:
+        raise Refusal("Payload must be base64") from None
+
+
+@routes.write("job/{id:path}/periodic/force")
+def force_launch(call: Call, cluster: Cluster) -> Json:
+    job = _stored(call, cluster)
+    return evaluation_reply(cluster.force_launch(job.id, namespace=job.namespace).evaluation)

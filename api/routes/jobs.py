@@ -1,0 +1,189 @@
+"""Reading jobs, and asking what one would do."""
+
+from collections.abc import Callable
+from io import BytesIO
+from itertools import pairwise
+
+import attrs
+
+from ...control import Cluster
+from ...control.diff import diff_jobs
+from ...control.job_events import find_version
+from ...jobspec import parse_job
+from ...state.listing import last_alloc_change
+from ...state.rows import HEALTHY, UNHEALTHY
+from ...state.snapshot import Snapshot
+from ...structs import InvalidJob, Job, job_from_api, validate_job
+from ...structs.api_allocs import Json, rfc3339
+from ...structs.api_jobs import deployment_json, explanation_json, plan_json, summary_json
+from ...structs.cron import next_launch
+from ...structs.nomad_json import write
+from .. import lists
+from ..calls import Call, Fields, Refusal, found
+from ..paging import window
+from ..routing import Routes
+
+routes = Routes()
+
+
+def stored_job(call: Call, snapshot: Snapshot) -> Job:
+    return found(snapshot.find_job((call.namespace, call.id)), "job")
+
+
+def given_job(call: Call) -> Job:
+    """As in Nomad, the namespace of the query, and then of the body, overrides the job's own."""
+    plain = Fields(call.body.need("Job", dict), "Job")
+    if "id" in call.names:
+        plain.agree("ID", call.id)
+    job = job_from_api({"Job": plain.plain} if plain.plain else {})
+    namespace = call.text("namespace") or call.body.text("Namespace") or job.namespace
+    return attrs.evolve(job, namespace=namespace)
+
+
+@routes.read("jobs", "job", "job_summary")
+def job_list(call: Call, snapshot: Snapshot) -> list[Json]:
+    return lists.jobs(call, snapshot)
+
+
+@routes.read("job/{id:path}", "job")
+def job(call: Call, snapshot: Snapshot) -> Json:
+    job = stored_job(call, snapshot)
+    call.at(job.modify_index)
+    return write(job)
+
+
+@routes.read("job/{id:path}/summary", "job", "job_summary")
+def summary(call: Call, snapshot: Snapshot) -> Json:
+    job = stored_job(call, snapshot)
+    counts = snapshot.job_summary(job.id, namespace=job.namespace)
+    return summary_json(job, counts, snapshot.children(job))
+
+
+@routes.read("job/{id:path}/versions", "job")
+def versions(call: Call, snapshot: Snapshot) -> Json:
+    job = stored_job(call, snapshot)
+    call.at(job.modify_index)
+    kept = snapshot.job_versions(job.id, namespace=job.namespace)
+    pairs = [(older, newer) for newer, older in pairwise(kept)]
+    if (base := call.text("diff_tag") or call.number("diff_version")) is not None:
+        other = find_version(snapshot, job, base)
+        pairs = [(other, each) for each in kept]
+    diffs = [diff_jobs(*pair) for pair in pairs] if call.flag("diffs") else []
+    return {"Versions": write(kept), "Diffs": write(diffs)}
+
+
+@routes.read("job/{id:path}/submission", "job")
+def submission(call: Call, snapshot: Snapshot) -> Json:
+    job, version = stored_job(call, snapshot), call.number("version")
+    version = job.version if version is None else version
+    source = found(snapshot.job_source(job.id, version, namespace=job.namespace), "job source")
+    return write(source) | {"JobID": job.id, "Namespace": job.namespace, "Version": version}
+
+
+def _is_wanted(call: Call, snapshot: Snapshot) -> Callable[[int], bool]:
+    """A test of a job's create index. Only `all` shows what a purged namesake left."""
+    job = None if call.flag("all") else snapshot.find_job((call.namespace, call.id))
+    return lambda create_index: job is None or create_index == job.create_index
+
+
+@routes.read("job/{id:path}/allocations", "allocation")
+def allocations(call: Call, snapshot: Snapshot) -> list[Json]:
+    call.at(last_alloc_change(snapshot, call.namespace, job_id=call.id) or call.index)
+    wanted = _is_wanted(call, snapshot)
+    return lists.allocations(
+        call, snapshot, window(call), lambda row: wanted(row.job.create_index), job_id=call.id
+    )
+
+
+@routes.read("job/{id:path}/evaluations", "evaluation")
+def evaluations(call: Call, snapshot: Snapshot) -> list[Json]:
+    return lists.evaluations(call, snapshot, job_id=call.id)
+
+
+@routes.read("job/{id:path}/deployments", "deployment")
+def deployments(call: Call, snapshot: Snapshot) -> list[Json]:
+    wanted = _is_wanted(call, snapshot)
+    return lists.deployments(
+        call, snapshot, lambda each: wanted(each.job_create_index), job_id=call.id
+    )
+
+
+@routes.read("job/{id:path}/deployment", "deployment")
+def latest_deployment(call: Call, snapshot: Snapshot) -> Json | None:
+    job = snapshot.find_job((call.namespace, call.id))
+    if not (deployment := job and snapshot.latest_deployment(job)):
+        return None
+    call.at(deployment.modify_index)
+    return deployment_json(deployment)
+
+
+@routes.read("job/{id:path}/scale", "job_summary", "allocation")
+def scale_status(call: Call, snapshot: Snapshot) -> Json:
+    job = stored_job(call, snapshot)
+    events = snapshot.scaling_events(job.id, namespace=job.namespace)
+    live = [row for row in snapshot.job_rows(job.key) if not row.terminal]
+
+    def status(name: str, count: int) -> Json:
+        rows = [row for row in live if row.group == name]
+        return {
+            "Desired": count,
+            "Placed": len(rows),
+            "Running": sum(row.client_status == "running" for row in rows),
+            "Healthy": sum(bool(row.flags & HEALTHY) for row in rows),
+            "Unhealthy": sum(bool(row.flags & UNHEALTHY) for row in rows),
+            "Events": write([each for each in events if each.group == name]),
+        }
+
+    return {
+        "JobID": job.id,
+        "Namespace": job.namespace,
+        "JobCreateIndex": job.create_index,
+        "JobModifyIndex": job.modify_index,
+        "JobStopped": job.stop,
+        "TaskGroups": {group.name: status(group.name, group.count) for group in job.groups},
+    }
+
+
+@routes.work("job/{id:path}/explain", ["GET"])
+def explain(call: Call, cluster: Cluster) -> Json:
+    node = call.text("node") or None
+    return explanation_json(cluster.explain(call.id, namespace=call.namespace, node=node))
+
+
+@routes.work("job/{id:path}/plan")
+def plan(call: Call, cluster: Cluster) -> Json:
+    result = cluster.plan(given_job(call))
+    wants_diff, periodic = call.body.flag("Diff"), result.job.periodic
+    reply = plan_json(
+        current=result.current,
+        diff=write(diff_jobs(result.current, result.job, result.changes) if wants_diff else None),
+        changes=result.changes,
+        placed=result.placed,
+        preempted=result.preempted,
+        failed=result.failed,
+        explanation=result.explanation,
+    )
+    launch = periodic and next_launch(periodic, cluster._engine.clock.now())
+    return reply | {"NextPeriodicLaunch": rfc3339(launch)}
+
+
+@routes.work("validate/job")
+def validate(call: Call, _: Cluster) -> Json:
+    """An invalid job is an answer here, and no error."""
+    reply = {"DriverConfigValidated": False, "ValidationErrors": None, "Error": "", "Warnings": ""}
+    try:
+        validate_job(given_job(call))
+    except InvalidJob as error:
+        return reply | {"ValidationErrors": list(map(str, error.faults)), "Error": str(error)}
+    return reply
+
+
+@routes.work("jobs/parse")
+def parse(call: Call, _: Cluster) -> Json:
+    """With no folder and no environment, the text can read nothing on this machine."""
+    if not (source := call.body.text("JobHCL")).strip():
+        raise Refusal("JobHCL is required")
+    variables = BytesIO(call.body.text("Variables").encode())
+    variables.name = "Variables"
+    plain = parse_job(source, var_files=[variables] if variables.getvalue() else [])
+    return write(job_from_api(plain)) if call.body.flag("Canonicalize") else plain

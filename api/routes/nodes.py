@@ -1,0 +1,108 @@
+"""Nodes, as operators see and steer them. Where a path takes an ID, a node's name will do."""
+
+from collections.abc import Callable
+
+from ...control import Cluster, node_events
+from ...state.listing import last_alloc_change
+from ...state.snapshot import Snapshot
+from ...structs import Node
+from ...structs.api_allocs import Json
+from ...structs.api_nodes import node_json
+from ...structs.duration import from_nanoseconds
+from ...structs.faults import brief
+from .. import lists
+from ..calls import Call, Refusal, found
+from ..paging import window
+from ..routing import Routes
+
+routes = Routes()
+
+
+def find_node(snapshot: Snapshot, id_or_name: str) -> Node | None:
+    if by_id := snapshot.find_nodes("id", [id_or_name]):
+        return by_id[0]
+    return snapshot.node(id_or_name) if snapshot.find_nodes("name", [id_or_name]) else None
+
+
+def changing_node(call: Call, cluster: Cluster, change: Callable[[Node], Json | None]) -> Json:
+    """Make a change, and tell of the evaluations that it created."""
+    with cluster._engine.snapshot() as snapshot:
+        node, since = found(find_node(snapshot, call.id), "node"), snapshot.index
+        call.body.agree("NodeID", node.id)
+        more = change(node) or {}
+        created = [k for c in snapshot.changes(since) if c.kind == "evaluation" for k in c.keys]
+        return more | {
+            "NodeModifyIndex": snapshot.index if snapshot.index > since else node.modify_index,
+            "EvalIDs": created or None,
+            "EvalCreateIndex": snapshot.index if created else 0,
+        }
+
+
+@routes.read("nodes", "node")
+def nodes(call: Call, snapshot: Snapshot) -> list[Json]:
+    return lists.nodes(call, snapshot.nodes())
+
+
+@routes.read("node/{id}", "node")
+def node(call: Call, snapshot: Snapshot) -> Json:
+    stored = found(find_node(snapshot, call.id), "node")
+    call.at(stored.modify_index)
+    return node_json(stored)
+
+
+def _node_id(call: Call, snapshot: Snapshot) -> str:
+    """A purged node's ID still finds its allocations."""
+    stored = find_node(snapshot, call.id)
+    return stored.id if stored else call.id
+
+
+@routes.read("node/{id}/allocations", "node_allocations", key=_node_id)
+def allocations(call: Call, snapshot: Snapshot) -> list[Json]:
+    """What an executor blocks on. It is woken only for its own node, and sees every namespace."""
+    node_id = _node_id(call, snapshot)
+    call.at(last_alloc_change(snapshot, node_id=node_id))
+    return lists.allocations(call, snapshot, window(call, "*"), whole=True, node_id=node_id)
+
+
+@routes.write("node/{id}/eligibility")
+def eligibility(call: Call, cluster: Cluster) -> Json:
+    word = call.body.need("Eligibility", str)
+    if word not in ("eligible", "ineligible"):
+        raise Refusal(f'Eligibility must be eligible or ineligible, got "{brief(word)}"')
+
+    def change(node: Node) -> None:
+        cluster.set_node_eligibility(node.id, word == "eligible")
+
+    return changing_node(call, cluster, change)
+
+
+@routes.write("node/{id}/drain")
+def drain(call: Call, cluster: Cluster) -> Json:
+    body, terms = call.body, call.body.object("DrainSpec")
+
+    def change(node: Node) -> None:
+        meta = body.mapping("Meta")
+        if body.get("DrainSpec", dict) is None:
+            cluster.cancel_drain(node.id, eligible=body.flag("MarkEligible"), meta=meta)
+            return
+        # A deadline of a few nanoseconds must not round to 0, which means none.
+        span = terms.get("Deadline", int) or 0
+        deadline = from_nanoseconds(max(span, 1000) if span > 0 else span)
+        spare = terms.flag("IgnoreSystemJobs")
+        cluster.drain_node(node.id, deadline=deadline, ignore_system_jobs=spare, meta=meta)
+
+    return changing_node(call, cluster, change)
+
+
+@routes.write("node/{id}/evaluate")
+def evaluate(call: Call, cluster: Cluster) -> Json:
+    def change(node: Node) -> None:
+        with cluster._writing("evaluate") as (tx, new_id):
+            node_events.save(tx, [node], new_id)
+
+    return changing_node(call, cluster, change)
+
+
+@routes.write("node/{id}/purge")
+def purge(call: Call, cluster: Cluster) -> Json:
+    return changing_node(call, cluster, lambda node: cluster.purge_node(node.id))

@@ -1,0 +1,138 @@
+"""The cluster as a whole: its configuration, search, garbage, and who is answering."""
+
+from collections.abc import Callable, Iterable
+from importlib.metadata import version
+from itertools import islice
+
+from ...control import Cluster
+from ...state import listing
+from ...state.snapshot import Snapshot
+from ...structs import Algorithm, SchedulerConfig
+from ...structs.api_allocs import Json
+from ...structs.api_settings import scheduler_config_json
+from ...structs.faults import Faults, brief
+from ...structs.nomad_json import write
+from ..calls import Call, Fields, Refusal
+from ..routing import Routes
+
+routes = Routes()
+_MOST_MATCHES = 20
+_CONFIGURATION = "operator/scheduler/configuration"
+
+
+@routes.read(_CONFIGURATION, "scheduler_config")
+def configuration(call: Call, snapshot: Snapshot) -> Json:
+    return scheduler_config_json(snapshot.scheduler_config()) | {"Index": call.index}
+
+
+@routes.write(_CONFIGURATION)
+def configure(call: Call, cluster: Cluster) -> Json:
+    config, index = _config_from(call.body), call.number("cas")
+    if updated := index in (None, cluster.scheduler_config().modify_index or 1):
+        cluster.set_scheduler_config(config)
+    return {"Updated": updated}
+
+
+def _config_from(body: Fields) -> SchedulerConfig:
+    """As in Nomad it replaces the whole, so what is left out is turned off."""
+    faults, preempt = Faults(), body.object("PreemptionConfig")
+    algorithm = body.text("SchedulerAlgorithm") or Algorithm.BINPACK
+    faults.one_of("SchedulerAlgorithm", algorithm, list(Algorithm))
+    for name in ("PauseEvalBroker", "RejectJobRegistration"):
+        faults.refuse(body.flag(name), name, "is not supported")
+    faults.refuse("SchedulerConfig" in body.plain, "SchedulerConfig", "send what is inside it")
+    faults.raise_any("the configuration")
+    return SchedulerConfig(
+        algorithm=Algorithm(algorithm),
+        memory_oversubscription=body.flag("MemoryOversubscriptionEnabled"),
+        preempt_system=preempt.flag("SystemSchedulerEnabled"),
+        preempt_sysbatch=preempt.flag("SysBatchSchedulerEnabled"),
+        preempt_service=preempt.flag("ServiceSchedulerEnabled"),
+        preempt_batch=preempt.flag("BatchSchedulerEnabled"),
+    )
+
+
+@routes.work("system/gc")
+def collect(_: Call, cluster: Cluster) -> Json:
+    return write(cluster.collect_garbage())
+
+
+@routes.work("system/reconcile/summaries")
+def reconcile_summaries(_: Call, __: Cluster) -> None:
+    """Summaries are written with the allocations that they count, so they cannot drift."""
+
+
+def _finders(snapshot: Snapshot, at: listing.Window) -> dict[str, Callable[[], Iterable[str]]]:
+    """By Nomad's name for each kind, the IDs that may have the prefix."""
+    space = at.namespace
+    return {
+        "jobs": lambda: (job.id for job, _ in listing.jobs(snapshot, at, None)),
+        "allocs": lambda: (row.id for _, row in listing.allocations(snapshot, at, None)),
+        "evals": lambda: (each.id for _, each in listing.evaluations(snapshot, at, None)),
+        "deployment": lambda: (each.id for _, each in listing.deployments(snapshot, at, None)),
+        "nodes": lambda: snapshot.ids_starting("node", at.prefix, _MOST_MATCHES + 1),
+        "node_pools": lambda: (each.name for each in snapshot.node_pools()),
+        "namespaces": lambda: (each.name for each in snapshot.namespaces()),
+        "plugins": snapshot.csi_plugins,
+        "volumes": lambda: (each.id for each in snapshot.csi_volumes(namespace=space)),
+        "host_volumes": lambda: (each.id for each in snapshot.host_volumes(namespace=space)),
+        "scaling_policy": list,
+        "vars": list,
+    }
+
+
+@routes.work("search")
+def search(call: Call, cluster: Cluster) -> Json:
+    prefix, context = call.body.text("Prefix"), call.body.text("Context") or "all"
+    with cluster._engine.snapshot() as snapshot:
+        finders = _finders(snapshot, listing.Window(call.namespace, prefix))
+        if context != "all" and context not in finders:
+            raise Refusal(f'Context must be all, {", ".join(finders)}; got "{brief(context)}"')
+        matches = {
+            kind: list(islice((i for i in find() if i.startswith(prefix)), _MOST_MATCHES + 1))
+            for kind, find in finders.items()
+            if context in ("all", kind)
+        }
+    return {
+        "Matches": {kind: ids[:_MOST_MATCHES] or None for kind, ids in matches.items()},
+        "Truncations": {kind: len(ids) > _MOST_MATCHES for kind, ids in matches.items()},
+    }
+
+
+def _address(call: Call) -> str:
+    host, port = call.server
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+@routes.read("status/leader")
+def leader(call: Call, _: Snapshot) -> str:
+    return _address(call)
+
+
+@routes.read("status/peers")
+def peers(call: Call, _: Snapshot) -> list[str]:
+    return [_address(call)]
+
+
+@routes.read("regions")
+def regions(_: Call, __: Snapshot) -> list[str]:
+    return ["global"]
+
+
+@routes.read("agent/health")
+def health(_: Call, __: Snapshot) -> Json:
+    """It got a snapshot, so the store can be read."""
+    return {"server": {"ok": True, "message": "ok"}}
+
+
+@routes.read("agent/members")
+def members(call: Call, _: Snapshot) -> Json:
+    host, port = call.server
+    tags = {"role": "nomad", "region": "global", "dc": "dc1", "port": str(port), "rpc_addr": host}
+    member = {"Name": "steppe.global", "Addr": host, "Port": port, "Status": "alive"}
+    return {
+        "ServerName": "steppe",
+        "ServerRegion": "global",
+        "ServerDC": "dc1",
+        "Members": [member | {"Tags": tags | {"build": f"steppe-{version('steppe')}"}}],
+    }

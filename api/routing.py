@@ -1,0 +1,59 @@
+"""Declaring routes. A handler is a plain function that returns JSON; `app.py` finds it a thread."""
+
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from typing import Any, NamedTuple, TypeVar
+
+from ..control import Cluster
+from ..state.snapshot import Snapshot
+from .calls import Call
+
+Reader = TypeVar("Reader", bound=Callable[[Call, Snapshot], Any])
+Actor = TypeVar("Actor", bound=Callable[[Call, Cluster], Any])
+Key = Callable[[Call, Snapshot], str]
+PUT = ("PUT", "POST")
+
+
+class Mode(Enum):
+    READ = auto()
+    """Given a snapshot. It is a blocking query if it names the kinds that it reads."""
+    WRITE = auto()
+    """Given the cluster, in a commit that it may share. After a rollback it is run again."""
+    WORK = auto()
+    """Given the cluster, outside any commit, on threads that slow work cannot take from reads."""
+
+
+class Route(NamedTuple):
+    path: str
+    methods: Sequence[str]
+    mode: Mode
+    handler: Callable[[Call, Any], Any]
+    kinds: Sequence[str] = ()
+    """Of the change log."""
+    key: Key | None = None
+    """The one key among the changes of those kinds that a blocking query is woken for."""
+
+
+class Routes(list[Route]):
+    """Paths are under `/v1/`, and are tried in order. `{id:path}` may hold slashes."""
+
+    def _adding(
+        self, path: str, methods: Sequence[str], mode: Mode, **more: Any
+    ) -> Callable[[Any], Any]:
+        def add(handler: Any) -> Any:
+            self.append(Route(path, methods, mode, handler, **more))
+            return handler
+
+        return add
+
+    def read(self, path: str, *kinds: str, key: Key | None = None) -> Callable[[Reader], Reader]:
+        return self._adding(path, ["GET"], Mode.READ, kinds=kinds, key=key)
+
+    def write(self, path: str) -> Callable[[Actor], Actor]:
+        return self._adding(path, PUT, Mode.WRITE)
+
+    def delete(self, path: str) -> Callable[[Actor], Actor]:
+        return self._adding(path, ["DELETE"], Mode.WRITE)
+
+    def work(self, path: str, methods: Sequence[str] = PUT) -> Callable[[Actor], Actor]:
+        return self._adding(path, methods, Mode.WORK)

@@ -1,0 +1,113 @@
+"""The server's threads: one schedules, one writes, one watches the store, and some read.
+
+The event loop itself never touches the store, so nothing that is slow there can hold it up.
+"""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from time import monotonic
+from typing import Any, TypeVar
+
+from ..control import Cluster, heartbeats
+from ..state import listing
+from ..state.snapshot import Snapshot
+from .metrics import Metrics
+from .waiters import Waiters
+from .writer import Writer
+
+T = TypeVar("T")
+log = logging.getLogger("steppe")
+
+_POLL = 0.1
+"""Seconds between looks for timers that are due, and for what other processes wrote."""
+_LONGEST_REST = 60
+"""Seconds. `settle` also collects garbage, which is never due in the sense of `next_due`."""
+_AFTER_FAILURE = 1
+_PATIENCE_AT_EXIT = 10
+
+
+class Runtime:
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster, self._engine = cluster, cluster._engine
+        self.waiters = Waiters()
+        self.metrics = Metrics(self._engine, self.waiters)
+        self._writer = Writer(self._engine, self.metrics.note_commit)
+        self._readers = ThreadPoolExecutor(8, "steppe-read")
+        self._workers = ThreadPoolExecutor(2, "steppe-work")
+        self._stopping = threading.Event()
+        self._settled_at = float("-inf")
+        with self._engine.operation() as tx:
+            heartbeats.grant_grace(tx)
+        self._announced = cluster.index
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Enter it on the event loop."""
+        self._loop = asyncio.get_running_loop()
+        tasks = {
+            "write": self._writer.run,
+            "schedule": lambda: self._repeat(self._schedule),
+            "watch": lambda: self._repeat(self._announce),
+        }
+        threads = [threading.Thread(None, t, f"steppe-{n}", daemon=True) for n, t in tasks.items()]
+        for thread in threads:
+            thread.start()
+        try:
+            yield
+        finally:
+            self._stop(threads)
+
+    def _stop(self, threads: list[threading.Thread]) -> None:
+        """One that still waits for another process's lock has promised nothing, and is left."""
+        self._stopping.set()
+        self._writer.stop()
+        self._engine._announce()
+        for pool in (self._readers, self._workers):
+            pool.shutdown(cancel_futures=True)
+        deadline = monotonic() + _PATIENCE_AT_EXIT
+        for thread in threads:
+            thread.join(max(0, deadline - monotonic()))
+
+    def _repeat(self, step: Callable[[], None]) -> None:
+        """After each commit of this process, and at each poll. A full disk is outlasted."""
+        with self._engine.listening() as stirred:
+            while not self._stopping.is_set():
+                try:
+                    step()
+                except Exception:
+                    log.exception("%s failed, and will try again", threading.current_thread().name)
+                    self._stopping.wait(_AFTER_FAILURE)
+                stirred.wait(_POLL)
+                stirred.clear()
+
+    def _schedule(self) -> None:
+        due = self.cluster.next_due()
+        rested = monotonic() - self._settled_at > _LONGEST_REST
+        if rested or (due and due <= self._engine.clock.now()):
+            self._settled_at = started = monotonic()
+            count = self.cluster._broker.settle(lambda: not self._stopping.is_set())
+            self.metrics.note_settle(count, monotonic() - started)
+
+    def _announce(self) -> None:
+        with self._engine.snapshot() as snapshot:
+            if snapshot.index != self._announced:
+                topics = listing.touched(snapshot, self._announced)
+                self._loop.call_soon_threadsafe(self.waiters.announce, topics)
+                self._announced = snapshot.index
+
+    async def read(self, reader: Callable[[Snapshot], T]) -> T:
+        def in_snapshot() -> T:
+            with self._engine.snapshot() as snapshot:
+                return reader(snapshot)
+
+        return await self._loop.run_in_executor(self._readers, in_snapshot)
+
+    async def work(self, worker: Callable[[], T]) -> T:
+        return await self._loop.run_in_executor(self._workers, worker)
+
+    async def write(self, act: Callable[[], Any]) -> tuple[Any, int]:
+        return await asyncio.wrap_future(self._writer.submit(act))

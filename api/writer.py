@@ -1,0 +1,88 @@
+"""The one thread that writes for the API, so that requests which arrive together share a commit."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import Empty, SimpleQueue
+from time import monotonic
+from typing import Any, NamedTuple
+
+from ..state.engine import Engine
+
+_LONGEST_COMMIT = 0.05
+"""Seconds after which a commit takes on no more, so that the scheduler and others get a turn."""
+
+
+class _Write(NamedTuple):
+    act: Callable[[], Any]
+    future: Future[tuple[Any, int]]
+
+
+class Writer:
+    def __init__(self, engine: Engine, on_commit: Callable[[int], None]) -> None:
+        """`on_commit` is told how many requests each commit held."""
+        self._engine, self._on_commit = engine, on_commit
+        self._queue: SimpleQueue[_Write | None] = SimpleQueue()
+
+    def submit(self, act: Callable[[], Any]) -> Future[tuple[Any, int]]:
+        """The future has the result and the store's index, once they are on disk."""
+        future: Future[tuple[Any, int]] = Future()
+        future.set_running_or_notify_cancel()
+        self._queue.put(_Write(act, future))
+        return future
+
+    def stop(self) -> None:
+        """What was submitted before this is still written."""
+        self._queue.put(None)
+
+    def run(self) -> None:
+        while first := self._queue.get():
+            writes = [first]
+            try:
+                outcomes = self._together(writes)
+            except Exception:
+                # One failed halfway, or the commit did. Nobody has been answered yet.
+                for write in writes:
+                    self._alone(write)
+                continue
+            self._on_commit(len(writes))
+            for write, outcome in zip(writes, outcomes, strict=True):
+                if isinstance(outcome, Exception):
+                    write.future.set_exception(outcome)
+                else:
+                    write.future.set_result(outcome)
+
+    def _together(self, writes: list[_Write]) -> list[tuple[Any, int] | Exception]:
+        """It adds to `writes` those that arrive meanwhile. A refusal harms none of the others."""
+        outcomes: list[tuple[Any, int] | Exception] = []
+        with self._engine.transaction():
+            deadline = monotonic() + _LONGEST_COMMIT
+            for write in writes:
+                try:
+                    outcomes.append(self._attempt(write))
+                except Exception as error:
+                    outcomes.append(error)
+                if monotonic() < deadline and (arrived := self._arrived()):
+                    writes.append(arrived)
+        return outcomes
+
+    def _arrived(self) -> _Write | None:
+        try:
+            write = self._queue.get_nowait()
+        except Empty:
+            return None
+        if write is None:
+            self.stop()  # for `run` to find
+        return write
+
+    def _attempt(self, write: _Write) -> tuple[Any, int]:
+        with self._engine.transaction() as tx:
+            return write.act(), tx.index
+
+    def _alone(self, write: _Write) -> None:
+        try:
+            outcome = self._attempt(write)
+        except Exception as error:
+            write.future.set_exception(error)
+        else:
+            self._on_commit(1)
+            write.future.set_result(outcome)

@@ -1,0 +1,121 @@
+"""Long lists, read a piece at a time, so that a page costs the same however long the list is."""
+
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from ..structs import Deployment, Evaluation, GroupSummary, Job
+from ..structs.packing import unpack, unpack_plain
+from . import schema as s
+from .rows import AllocRow
+from .snapshot import SELECT_JOBS, JobKey, Snapshot, narrowed
+from .view import SELECT_ALLOCS
+
+_PIECE = 500
+
+
+class Window(NamedTuple):
+    """Which part of a list is wanted. The namespace `*` means all."""
+
+    namespace: str = "*"
+    prefix: str = ""
+    reverse: bool = False
+
+
+def _pieces(snapshot: Snapshot, query: Any) -> Iterator[Sequence[Any]]:
+    with snapshot.run(query) as result:
+        yield from result.partitions(_PIECE)
+
+
+def _starting(column: sa.Column[str], prefix: str) -> list[sa.ColumnElement[bool]]:
+    return [column >= prefix, column < prefix + chr(0x10FFFF)] if prefix else []
+
+
+def jobs(
+    snapshot: Snapshot, window: Window, start: JobKey | None
+) -> Generator[tuple[Job, dict[str, GroupSummary]], None, None]:
+    """By namespace and ID, each with its summary."""
+    key = s.jobs.c.namespace, s.jobs.c.id
+    query = narrowed(SELECT_JOBS.add_columns(s.jobs.c.summary), s.jobs, window.namespace)
+    query = query.where(*_starting(s.jobs.c.id, window.prefix))
+    if start:
+        query = query.where(
+            sa.tuple_(*key) <= start if window.reverse else sa.tuple_(*key) >= start
+        )
+    order = [each.desc() if window.reverse else each for each in key]
+    for rows in _pieces(snapshot, query.order_by(*order)):
+        for job, row in zip(snapshot.jobs_from(rows), rows, strict=True):
+            yield job, {name: GroupSummary(**n) for name, n in unpack_plain(row.summary).items()}
+
+
+def _by_age(
+    query: Any, table: sa.Table, window: Window, start: int | None, **equal: str | None
+) -> Any:
+    if equal.get("job_id") is not None:
+        query = narrowed(query, table, window.namespace)
+    elif window.namespace != "*":
+        # The concatenation keeps SQLite off the index of jobs, which would need a sort of it all.
+        query = query.where(table.c.namespace + "" == window.namespace)
+    query = narrowed(query, table, "*", **equal).where(*_starting(table.c.id, window.prefix))
+    if start is not None:
+        query = query.where(table.c.seq <= start if window.reverse else table.c.seq >= start)
+    return query.order_by(table.c.seq.desc() if window.reverse else table.c.seq)
+
+
+def allocations(
+    snapshot: Snapshot, window: Window, start: int | None, **equal: str | None
+) -> Generator[tuple[int, AllocRow], None, None]:
+    """Oldest first, each with the position from which a later page can `start`."""
+    for rows in _pieces(snapshot, _by_age(SELECT_ALLOCS, s.allocs, window, start, **equal)):
+        wrapped = snapshot.alloc_rows(rows)
+        yield from ((row.seq, row) for row in (reversed(wrapped) if window.reverse else wrapped))
+
+
+def evaluations(
+    snapshot: Snapshot, window: Window, start: int | None, **equal: str | None
+) -> Generator[tuple[int, Evaluation], None, None]:
+    query = _by_age(sa.select(s.evals.c.seq, s.evals.c.body), s.evals, window, start, **equal)
+    for rows in _pieces(snapshot, query):
+        yield from ((seq, unpack(body, Evaluation)) for seq, body in rows)
+
+
+def deployments(
+    snapshot: Snapshot, window: Window, start: int | None, **equal: str | None
+) -> Generator[tuple[int, Deployment], None, None]:
+    table = s.deployments
+    query = _by_age(sa.select(table.c.seq, table.c.body), table, window, start, **equal)
+    for rows in _pieces(snapshot, query):
+        yield from ((seq, unpack(body, Deployment)) for seq, body in rows)
+
+
+def last_alloc_change(snapshot: Snapshot, namespace: str = "*", **equal: str | None) -> int:
+    """The latest index at which one of these allocations was written, or 0."""
+    query = narrowed(sa.select(sa.func.max(s.allocs.c.modify_index)), s.allocs, namespace, **equal)
+    return snapshot.run(query).scalar() or 0
+
+
+def counts(snapshot: Snapshot, table: sa.Table, column: str = "status") -> dict[str, int]:
+    """How many rows have each value."""
+    query = sa.select(table.c[column], sa.func.count()).group_by(table.c[column])
+    return dict(snapshot.run(query).all())
+
+
+def touched(snapshot: Snapshot, since: int) -> set[tuple[str, str]]:
+    """The kinds that changed after an index, each with "", and `node_allocations` by node too."""
+    change = s.changes.c
+    keys = sa.case((change.kind == "node_allocations", change["keys"]))
+    found = set()
+    for kind, packed in snapshot.run(sa.select(change.kind, keys).where(change.op_index > since)):
+        found.update((kind, key) for key in ["", *(unpack_plain(packed) if packed else ())])
+    return found
+
+
+def summary_totals(snapshot: Snapshot) -> Counter[str]:
+    """The summaries of all jobs added up, which spares reading every allocation."""
+    totals = Counter[str]()
+    for summary in snapshot.run(sa.select(s.jobs.c.summary)).scalars():
+        for counts in unpack_plain(summary).values():
+            totals.update(counts)
+    return totals
