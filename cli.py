@@ -14,13 +14,16 @@ import click
 from .commands import terminal
 
 _NOUNS = {
-    "job": "Run, plan, explain and stop jobs.",
-    "node": "Register nodes, and see what is booked on them.",
+    "job": "Run, plan, explain, dispatch, revert and stop jobs.",
+    "node": "Register and drain nodes, and see what is booked on them.",
     "alloc": "See allocations, stop them and report on them.",
     "eval": "See, create and process evaluations.",
+    "deployment": "Follow rollouts; promote, pause, resume and fail them.",
     "volume": "Register CSI and host volumes, and see their claims.",
     "namespace": "Keep teams' jobs and volumes apart.",
-    "operator": "Configure the scheduler, and audit the store.",
+    "operator": "Configure the scheduler, audit the store and collect its garbage.",
+    "server": "Serve Nomad's HTTP API, and schedule as work falls due.",
+    "events": "Show what has changed, or follow it.",
     "demo": "Watch a short tour, in a temporary store.",
 }
 _INTERRUPTED = 130

@@ -69,33 +69,52 @@ def status(alloc_id: str, as_json: bool) -> None:
 
 @command.command()
 @click.argument("alloc_id", metavar="ID")
+@click.option(
+    "--reschedule",
+    is_flag=True,
+    help="Replace batch work as if it had failed, by its policy.",
+)
 @options.detach
-def stop(alloc_id: str, detach: bool) -> None:
+def stop(alloc_id: str, reschedule: bool, detach: bool) -> None:
     """Stop an allocation, and place a new one in its stead."""
 
     def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
         alloc = lookup.allocation(snapshot, alloc_id)
-        yield Done(f"{_label(alloc)} is told to stop", cluster.stop_allocation(alloc.id))
+        evaluation = cluster.stop_allocation(alloc.id, reschedule=reschedule)
+        yield Done(f"{_label(alloc)} is told to stop", evaluation)
 
     store.change(act, detach=detach)
 
 
 @command.command()
 @click.argument("alloc_ids", metavar="ID...", nargs=-1, required=True)
-@click.option("--status", type=click.Choice(["running", "complete", "failed"]), required=True)
+@click.option(
+    "--status",
+    type=click.Choice(["running", "complete", "failed"]),
+    help="With --healthy or --unhealthy, running if not given.",
+)
 @click.option("--healthy/--unhealthy", default=None, help="The result of its health checks.")
 @options.detach
-def report(alloc_ids: Sequence[str], status: str, healthy: bool | None, detach: bool) -> None:
-    """Say, as an executor would, what became of allocations."""
+def report(
+    alloc_ids: Sequence[str], status: str | None, healthy: bool | None, detach: bool
+) -> None:
+    """Say, as an executor would, what became of allocations.
+
+    Deployments and drains move on as allocations are reported healthy.
+    """
+    if status is None and healthy is None:
+        raise click.UsageError("Give --status, --healthy or --unhealthy.")
+    state = status or "running"
+    verdict = {None: "", True: " and healthy", False: " and unhealthy"}[healthy]
 
     def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
         allocs = {a.id: a for a in (lookup.allocation(snapshot, each) for each in alloc_ids)}
-        cluster.report(Report(each, status, healthy) for each in allocs)
+        cluster.report(Report(each, state, healthy) for each in allocs)
         ended = [each for each in allocs.values() if each.client_status in ENDED]
         for each in ended:
             yield Done(f"{_label(each)} is already {each.client_status}, and stays so")
         if taken := len(allocs) - len(ended):
-            yield Done(f"Reported {words.count(taken, 'allocation')} as {status}")
+            yield Done(f"Reported {words.count(taken, 'allocation')} as {state}{verdict}")
 
     store.change(act, detach=detach)
 

@@ -28,6 +28,9 @@ def show_table(snapshot: Snapshot, rows: Sequence[AllocRow], limit: int | None, 
         "Version": lambda row: row.job.version,
         "Desired": lambda row: row.desired_status,
         "Status": lambda row: row.client_status,
+        "Deployment": lambda row: words.short(row.full.deployment_id),
+        "Healthy": lambda row: row.full.healthy,
+        "Canary": lambda row: row.full.canary or None,
         "Created": lambda row: words.relative(row.full.create_time),
     }
     terminal.table(ordered, columns, limit=limit, more=more)
@@ -67,7 +70,9 @@ def show_detail(snapshot: Snapshot, alloc: Allocation) -> None:
             "Evaluation": words.short(alloc.eval_id),
             "Desired": _because(alloc.desired_status, alloc.desired_description),
             "Status": _because(alloc.client_status, alloc.client_description),
-            "Healthy": alloc.healthy,
+            "Deployment": words.short(alloc.deployment_id),
+            "Healthy": _health(alloc),
+            "Canary": alloc.canary or None,
             "Created": words.when(alloc.create_time),
             "Modified": words.when(alloc.modify_time),
             "Disk": f"{alloc.resources.disk:,} MB",
@@ -79,6 +84,11 @@ def show_detail(snapshot: Snapshot, alloc: Allocation) -> None:
     terminal.heading("Tasks")
     _show_tasks(alloc)
     say_unreported(unreported(snapshot, [alloc]))
+
+
+def _health(alloc: Allocation) -> bool | str | None:
+    awaited = alloc.healthy is None and alloc.deployment_id and not alloc.terminal
+    return "not reported yet" if awaited else alloc.healthy
 
 
 def _because(status: str, description: str) -> str:

@@ -33,6 +33,7 @@ def show_detail(evaluation: Evaluation, node_name: str) -> None:
             "Priority": evaluation.priority,
             "Triggered by": evaluation.triggered_by,
             "Node": node_name,
+            "Deployment": words.short(evaluation.deployment_id),
             "Status": evaluation.status,
             "Description": evaluation.status_description,
             "Not before": words.when(evaluation.wait_until),

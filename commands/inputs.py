@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
@@ -38,6 +39,16 @@ def load_all(names: Sequence[str], load: Callable[[str | BinaryIO], T]) -> list[
     if problems:
         raise SteppeError("\n".join(problems))
     return values
+
+
+def read_bytes(name: str, what: str, most: int) -> bytes:
+    """One byte past the limit is enough to refuse a file, which may be endless."""
+    with nullcontext(_standard_input()) if name == "-" else open(name, "rb") as file:  # noqa: PTH123
+        content = file.read(most + 1)
+    if len(content) > most:
+        source = "standard input" if name == "-" else name
+        raise SteppeError(f"{source} is too large: {what} is at most {most:,} bytes")
+    return content
 
 
 def moved_to(namespace: str | None, value: Scoped) -> Scoped:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..structs import Conflict, Job
-from . import lookup, options, store, words
+from ..structs import Conflict
+from . import job_views, lookup, options, store, words
 from .outcome import Done
 
 if TYPE_CHECKING:
@@ -16,15 +16,12 @@ if TYPE_CHECKING:
     from ..state.snapshot import Snapshot
 
 
-def template_note(job: Job) -> str:
-    kind = "periodic" if job.periodic else "parameterized"
-    return f"It is {kind}, and launches nothing yet: Steppe only stores such a job"
-
-
 def submitted(submission: Submission, what: str) -> Done:
     job = submission.job
     text = f"Job {words.scoped(*job.key)} {what} version {job.version}"
-    return Done(f"{text}. {template_note(job)}" if job.is_parent else text, submission.evaluation)
+    if job.is_parent:
+        return Done(f"{text}. {job_views.template_note(job)}")
+    return Done(text, submission.evaluation)
 
 
 @click.command()
@@ -42,6 +39,9 @@ def stop(jobs: Sequence[str], purge: bool, namespace: str, detach: bool) -> None
         for job in [lookup.job(snapshot, e, namespace, whole=True) for e in dict.fromkeys(jobs)]:
             evaluation = cluster.stop_job(job.id, namespace=job.namespace, purge=purge)
             what = "purged" if purge else "was already stopped" if job.stop else "stopped"
+            children = snapshot.children(job)
+            if going := children.pending + children.running:
+                what += f"; this does not stop the {words.count(going, 'job')} that it launched"
             yield Done(f"Job {words.scoped(*job.key)} {what}", evaluation)
 
     store.change(act, detach=detach)

@@ -11,23 +11,19 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import click
 
 from ..structs import Conflict, Job, SteppeError
+from ..structs.api_allocs import rfc3339
 from ..structs.api_jobs import plan_json
 from ..structs.nomad_json import write
-from . import inputs, job_changes, lookup, options, store, terminal, words
+from . import following, inputs, job_changes, job_views, lookup, options, store, terminal, words
 from .outcome import Done, falls_short
 
 if TYPE_CHECKING:
     from ..control import Cluster
-    from ..state.snapshot import Snapshot
+    from ..state.snapshot import JobKey, Snapshot
 
 _CHANGES = 1
+_NOT_DEPLOYED = 1
 _NOT_PLACED = 2
-
-
-def _assignments(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, str]:
-    if bad := [each for each in given if "=" not in each[1:]]:
-        raise click.BadParameter(f'write NAME=VALUE, not "{bad[0]}"')
-    return {name: value for name, _, value in (each.partition("=") for each in given)}
 
 
 def _variables(verb: Callable[..., Any]) -> Callable[..., Any]:
@@ -43,7 +39,7 @@ def _variables(verb: Callable[..., Any]) -> Callable[..., Any]:
         "variables",
         metavar="NAME=VALUE",
         multiple=True,
-        callback=_assignments,
+        callback=options.assignments,
         help="Set a variable; may be repeated.",
     )
     return var(var_file(verb))
@@ -72,6 +68,7 @@ def _loader(
     metavar="INDEX",
     help="Only if the stored job is still at the index that `job plan` gave; 0 if new.",
 )
+@click.option("--wait", is_flag=True, help="Follow each job's deployment until it ends.")
 @options.detach
 def run(
     files: Sequence[str],
@@ -80,13 +77,17 @@ def run(
     namespace: str | None,
     output: bool,
     check_index: int | None,
+    wait: bool,
     detach: bool,
 ) -> int:
     """Submit jobs, and show where their work went or why it did not.
 
     A FILE is HCL or JSON, and "-" is standard input. Either all the jobs are stored or none is.
-    The exit status is 2 if they were stored but something could not be placed.
+    The exit status is 2 if they were stored but something could not be placed. With --wait it
+    is 0 if every deployment succeeds, and 1 if one fails or is cancelled.
     """
+    if wait and (detach or output):
+        raise click.UsageError(f"--wait does not go with {'--detach' if detach else '--output'}.")
     if output:
         from ..jobspec import read_job
 
@@ -100,16 +101,29 @@ def run(
     for key, times in Counter(job.key for job in jobs).items():
         if times > 1:
             terminal.warn(f"job {words.scoped(*key)} is given {times} times; the last one stands")
+    return _submit({each.key: each for each in jobs}, check_index, wait=wait, detach=detach)
+
+
+def _submit(
+    jobs: Mapping[JobKey, Job], check_index: int | None, *, wait: bool, detach: bool
+) -> int:
+    stored: dict[JobKey, Job] = {}
 
     def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
-        for job in {each.key: each for each in jobs}.values():
+        for job in jobs.values():
             lookup.check_namespace(snapshot, job)
             before = snapshot.find_job(job.key)
             submission = cluster.submit(job, check_index=check_index)
+            stored[job.key] = submission.job
             same = before and before.version == submission.job.version
             yield job_changes.submitted(submission, "unchanged at" if same else "registered as")
 
-    return 0 if store.change(act, detach=detach, create=True) else _NOT_PLACED
+    outcome = store.change(act, detach=detach, create=True)
+    deployed = following.wait_for(stored.values(), outcome.committed_at) if wait else {}
+    if not all(deployed.values()):
+        return _NOT_DEPLOYED
+    # A deployment that succeeded has found the room that it lacked at first.
+    return _NOT_PLACED if outcome.unplaced.keys() - deployed.keys() else 0
 
 
 @click.command()
@@ -151,7 +165,8 @@ def plan(
             failed=found.failed,
             explanation=found.explanation,
         )
-        terminal.show_json(reply)
+        launch = rfc3339(job_views.coming_launch(found.job))
+        terminal.show_json(reply | {"NextPeriodicLaunch": launch})
     else:
         plan_views.show_plan(found, diff, short=short, limit=terminal.limit(show_all))
     if must_fit and short:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import click
 
-from ..structs import ClientStatus, JobStatus, NotFound
+from ..structs import ClientStatus, JobStatus, NotFound, ScalingEvent
 from ..structs.api_jobs import explanation_json, job_stub, summary_json
-from ..structs.nomad_json import write
+from ..structs.nomad_json import unix_nanoseconds, write
 from . import alloc, job_views, lookup, options, store, terminal
 
 if TYPE_CHECKING:
@@ -60,7 +59,7 @@ def _list(
             ]
         )
     elif jobs:
-        job_views.show_table(snapshot, jobs, limit)
+        job_views.show_table(snapshot, jobs, limit, "narrow with --status, or show all with --all")
     else:
         terminal.say(lookup.nothing(snapshot, "jobs", namespace))
 
@@ -120,27 +119,36 @@ def explain(job: str, node: str | None, namespace: str, as_json: bool) -> None:
         terminal.say(str(explanation))
 
 
-@click.command()
+@click.command("scaling-events")
 @click.argument("job")
-@click.option("-p", "--diff", is_flag=True, help="Show what each version changed.")
 @options.namespace
-@options.as_json
-def history(job: str, diff: bool, namespace: str, as_json: bool) -> None:
-    """List the versions of a job that are kept, newest first."""
-    from ..control.diff import diff_jobs
-    from . import plan_views
-
+@options.show_all
+@click.option("--json", "as_json", is_flag=True, help="Print the same facts as JSON.")
+def scaling_events(job: str, namespace: str, show_all: bool, as_json: bool) -> None:
+    """List the latest changes to a job's counts, newest first."""
     with store.reading() as snapshot:
         found = lookup.job(snapshot, job, namespace)
-        versions = snapshot.job_versions(found.id, namespace=found.namespace)
-    diffs = [diff_jobs(old, new) for new, old in pairwise(versions)] if diff else []
+        events = snapshot.scaling_events(found.id, namespace=found.namespace)
     if as_json:
-        terminal.show_json({"Versions": write(versions), "Diffs": write(diffs)})
-        return
-    job_views.show_versions(versions)
-    for version, changed in zip(versions, diffs, strict=False):
-        terminal.heading(f"Version {version.version}")
-        plan_views.show_diff(changed)
+        terminal.show_json([_scaling_json(each) for each in events])
+    elif events:
+        job_views.show_scaling(events, terminal.limit(show_all))
+    else:
+        terminal.say("No scaling events.")
 
 
-VERBS = (status, allocs, inspect, explain, history)
+def _scaling_json(event: ScalingEvent) -> dict[str, object]:
+    return {
+        "TaskGroup": event.group,
+        "Count": event.count,
+        "PreviousCount": event.previous_count,
+        "Message": event.message,
+        "Error": event.error,
+        "Meta": write(event.meta),
+        "EvalID": event.eval_id or None,
+        "Time": unix_nanoseconds(event.time),
+        "CreateIndex": event.create_index,
+    }
+
+
+VERBS = (status, allocs, inspect, explain, scaling_events)

@@ -3,20 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 from functools import cache
 from typing import TYPE_CHECKING
 
 import attrs
 
-from ..structs import GroupSummary, Job, JobStatus
-from . import alloc_views, eval_views, terminal, words
-from .job_changes import template_note
+from ..structs import GroupSummary, Job, JobStatus, ScalingEvent
+from ..structs.clock import SystemClock
+from ..structs.cron import next_launch
+from . import alloc_views, deployment_views, eval_views, terminal, words
 
 if TYPE_CHECKING:
     from ..state.snapshot import JobKey, Snapshot
 
 
-def show_table(snapshot: Snapshot, jobs: Sequence[Job], limit: int | None) -> None:
+def coming_launch(job: Job) -> datetime | None:
+    if job.periodic is None or job.stop or job.parameterized:
+        return None
+    return next_launch(job.periodic, SystemClock().now())
+
+
+def template_note(job: Job) -> str:
+    """How a periodic or parameterized job, which has no allocations itself, comes to run."""
+    if job.stop:
+        return "It is stopped, and launches nothing"
+    if job.parameterized:
+        meta = [
+            word for key in job.parameterized.meta_required for word in ("--meta", f"{key}=...")
+        ]
+        payload = ["FILE"] if job.parameterized.payload == "required" else []
+        dispatch = words.job_command("dispatch", *job.key, *payload, *meta)
+        return f"It is parameterized: {dispatch} launches it"
+    if launch := coming_launch(job):
+        return f"It is periodic, and next launches at {words.when(launch)}"
+    enabled = job.periodic and job.periodic.enabled
+    return f"It is periodic, but its schedule {'has no launch left' if enabled else 'is disabled'}"
+
+
+def show_table(snapshot: Snapshot, jobs: Sequence[Job], limit: int | None, more: str) -> None:
     """Dead jobs come last, so that they are the first to be cut."""
     mixed = any(each.namespace != "default" for each in jobs)
 
@@ -36,33 +61,68 @@ def show_table(snapshot: Snapshot, jobs: Sequence[Job], limit: int | None) -> No
         "Submitted": lambda job: words.relative(job.submit_time),
     }
     ordered = sorted(jobs, key=lambda job: job.status is JobStatus.DEAD)
-    terminal.table(
-        ordered, columns, limit=limit, more="narrow with --status, or show all with --all"
-    )
+    terminal.table(ordered, columns, limit=limit, more=more)
 
 
 def show_detail(snapshot: Snapshot, job: Job, limit: int | None) -> None:
-    terminal.pairs(
-        {
-            "ID": job.id,
-            "Name": job.name if job.name != job.id else "",
-            "Namespace": job.namespace,
-            "Type": _type(job),
-            "Priority": job.priority,
-            "Datacenters": ", ".join(job.datacenters),
-            "Node pool": job.node_pool,
-            "Schedule": job.periodic and "; ".join(job.periodic.crons),
-            "Status": _status(job),
-            "Version": job.version,
-            "Submitted": words.when(job.submit_time),
-        }
-    )
+    terminal.pairs(_facts(job))
     if job.is_parent:
+        _show_children(snapshot, job, limit)
+    else:
+        _show_work(snapshot, job, limit)
+
+
+def _facts(job: Job) -> dict[str, object]:
+    periodic, terms = job.periodic, job.parameterized
+    payload = words.count(len(job.payload), "byte") if job.payload else ""
+    return {
+        "ID": job.id,
+        "Name": job.name if job.name != job.id else "",
+        "Namespace": job.namespace,
+        "Parent": job.parent_id,
+        "Type": _type(job),
+        "Priority": job.priority,
+        "Datacenters": ", ".join(job.datacenters),
+        "Node pool": job.node_pool,
+        "Schedule": periodic and f"{'; '.join(periodic.crons)} ({periodic.time_zone})",
+        "Next launch": words.when(coming_launch(job)),
+        "Payload": terms.payload if terms else payload,
+        "Required meta": terms and ", ".join(terms.meta_required),
+        "Optional meta": terms and ", ".join(terms.meta_optional),
+        "Meta": words.settings(job.meta) if job.dispatched else "",
+        "Status": _status(job),
+        "Version": job.version,
+        "Stable": None if job.type.finishes else job.stable,
+        "Tag": job.tag and job.tag.name,
+        "Submitted": words.when(job.submit_time),
+    }
+
+
+def _show_children(snapshot: Snapshot, job: Job, limit: int | None) -> None:
+    children = snapshot.jobs(namespace=job.namespace, parent_id=job.id)
+    if children:
+        counts = attrs.asdict(snapshot.children(job))
+        terminal.heading(f"Children: {', '.join(f'{n:,} {kind}' for kind, n in counts.items())}")
+        newest_first = sorted(children, key=lambda each: -each.create_index)
+        show_table(snapshot, newest_first, limit, "--all shows them")
+    if not coming_launch(job):
         terminal.say(f"\n{template_note(job)}.")
-        return
+
+
+def _show_deployment(snapshot: Snapshot, job: Job) -> None:
+    if deployment := snapshot.latest_deployment(job):
+        terminal.heading("Latest deployment")
+        terminal.say(deployment_views.headline(deployment))
+        deployment_views.show_groups(deployment)
+        for line in deployment_views.next_steps(snapshot, deployment):
+            terminal.say(line)
+
+
+def _show_work(snapshot: Snapshot, job: Job, limit: int | None) -> None:
     summary = snapshot.job_summary(job.id, namespace=job.namespace)
     terminal.heading("Groups")
     _show_summary(job, summary)
+    _show_deployment(snapshot, job)
     if waiting := snapshot.open_evaluations(job.key):
         terminal.heading("Open evaluations")
         eval_views.show_table(waiting, limit, "--all shows them")
@@ -80,11 +140,27 @@ def show_detail(snapshot: Snapshot, job: Job, limit: int | None) -> None:
 def show_versions(versions: Sequence[Job]) -> None:
     columns: terminal.Columns[Job] = {
         "Version": lambda job: job.version,
+        "Stable": lambda job: None if job.type.finishes else job.stable,
         "Stopped": lambda job: job.stop,
         "Index": lambda job: job.job_modify_index,
         "Submitted": lambda job: words.when(job.submit_time),
+        "Tag": lambda job: job.tag and job.tag.name,
+        "Description": lambda job: job.tag and job.tag.description,
     }
     terminal.table(versions, columns)
+
+
+def show_scaling(events: Sequence[ScalingEvent], limit: int | None) -> None:
+    columns: terminal.Columns[ScalingEvent] = {
+        "Group": lambda each: each.group,
+        "From": lambda each: each.previous_count,
+        "To": lambda each: each.count,
+        "Error": lambda each: each.error or None,
+        "Evaluation": lambda each: words.short(each.eval_id),
+        "Time": lambda each: words.when(each.time),
+        "Message": lambda each: each.message,
+    }
+    terminal.table(events, columns, limit=limit, more="--all shows them")
 
 
 def _show_summary(job: Job, summary: Mapping[str, GroupSummary]) -> None:
@@ -96,7 +172,7 @@ def _show_summary(job: Job, summary: Mapping[str, GroupSummary]) -> None:
 
 
 def _type(job: Job) -> str:
-    return job.type + ("/periodic" if job.periodic else "/parameterized" if job.is_parent else "")
+    return job.type + "/periodic" * bool(job.periodic) + "/parameterized" * bool(job.parameterized)
 
 
 def _status(job: Job) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from ..structs import (
     Allocation,
     CSIVolume,
+    Deployment,
     Evaluation,
     HostVolume,
     Job,
@@ -23,8 +24,8 @@ if TYPE_CHECKING:
     from ..state.snapshot import Snapshot
 
 _LISTED = 10
-# Below this, a mistyped name such as "db" would too often be the start of another node's ID.
-_NODE_PREFIX = 4
+# Below this, a mistyped name such as "db" would too often be the start of something else's ID.
+_LEAST_PREFIX = 4
 
 
 def namespace(snapshot: Snapshot, name: str) -> Namespace:
@@ -70,6 +71,9 @@ def job(snapshot: Snapshot, typed: str, within: str, *, whole: bool = False) -> 
     jobs = snapshot.jobs(namespace=within)
     starting = [each for each in jobs if typed and each.id.startswith(typed)]
     matches = [each for each in starting if each.id == typed] or ([] if whole else starting)
+    # Whatever starts a parent's ID starts those of its children too.
+    keys = {each.key for each in matches}
+    matches = [each for each in matches if (each.namespace, each.parent_id) not in keys]
     if len(matches) == 1:
         return matches[0]
     if matches:
@@ -88,12 +92,48 @@ def job_filter(snapshot: Snapshot, typed: str | None, within: str) -> str | None
     return job(snapshot, typed, within).id
 
 
+def version(snapshot: Snapshot, of: Job, typed: str) -> Job:
+    """By its number, or else by its tag, which may be made of digits too."""
+    kept = snapshot.job_versions(of.id, namespace=of.namespace)
+    named = {each.tag.name: each for each in kept if each.tag} | {str(e.version): e for e in kept}
+    if typed in named:
+        return named[typed]
+    listed = ", ".join(
+        f"{e.version} ({e.tag.name})" if e.tag else str(e.version) for e in kept[::-1]
+    )
+    raise NotFound(f'job "{of.id}" has no version or tag "{brief(typed)}"; it has {listed}')
+
+
+def deployment(snapshot: Snapshot, typed: str, within: str) -> Deployment:
+    """A job stands for its latest one, and its whole ID comes before the start of another's."""
+    if found := snapshot.find_deployment(typed):
+        return found
+    if named := snapshot.find_job((scope(snapshot, within), typed)):
+        return latest_deployment(snapshot, named)
+    if len(typed) >= _LEAST_PREFIX and snapshot.ids_starting("deployment", typed, 1):
+        return snapshot.deployment(_full_id(snapshot, "deployment", typed, "deployment"))
+    try:
+        named = job(snapshot, typed, within)
+    except NotFound as error:
+        short = f"; of an ID, give at least {_LEAST_PREFIX} characters"
+        hint = short if len(typed) < _LEAST_PREFIX else ""
+        raise _missing("deployment", typed, f"{hint}\nAs for jobs, {error}") from None
+    return latest_deployment(snapshot, named)
+
+
+def latest_deployment(snapshot: Snapshot, of: Job) -> Deployment:
+    if found := snapshot.latest_deployment(of):
+        return found
+    why = f"; a {of.type} job never has one" if of.type.finishes else ""
+    raise NotFound(f'job "{of.id}" has no deployment{why}')
+
+
 def node(snapshot: Snapshot, typed: str) -> Node:
     matches = snapshot.find_nodes("id", [typed]) or snapshot.find_nodes("name", [typed])
     if not matches and typed:
         matches = snapshot.find_nodes("id", snapshot.ids_starting("node", typed, _LISTED + 1))
-        if len(matches) == 1 and len(typed) < _NODE_PREFIX:
-            raise _missing("node", typed, f"; of an ID, give at least {_NODE_PREFIX} characters")
+        if len(matches) == 1 and len(typed) < _LEAST_PREFIX:
+            raise _missing("node", typed, f"; of an ID, give at least {_LEAST_PREFIX} characters")
     if len(matches) == 1:
         return matches[0]
     if matches:

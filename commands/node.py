@@ -10,8 +10,9 @@ import click
 
 from ..structs import NodeStatus
 from ..structs.api_nodes import booked_json, node_json, node_stub
+from ..structs.duration import format_duration
 from ..structs.settings import ALL_POOLS
-from . import inputs, lookup, node_pool, node_views, options, store, terminal, words
+from . import inputs, lookup, node_drain, node_pool, node_views, options, store, terminal, words
 from .outcome import Done
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from ..state.snapshot import Snapshot
 
 
-@click.group("node", commands=[node_pool.command])
+@click.group("node", commands=[node_drain.command, node_pool.command])
 def command() -> None:
     """A node is a machine that offers resources. NODE is its name, or the start of its ID."""
 
@@ -110,12 +111,20 @@ def _show_one(snapshot: Snapshot, typed: str, limit: int | None, as_json: bool) 
 @click.argument("status", type=click.Choice(["ready", "down", "disconnected"]))
 @options.detach
 def set_status(node: str, status: str, detach: bool) -> None:
-    """Say that a node is ready, down or out of contact."""
+    """Say that a node is ready, down or out of contact.
+
+    Saying "ready" is also the heartbeat of a node that has a heartbeat_ttl.
+    """
 
     def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
         found = lookup.node(snapshot, node)
-        cluster.set_node_status(found.id, status)
-        yield Done(f'Node "{found.name}" {_now(found.status == status)} {status}')
+        after = cluster.set_node_status(found.id, status)
+        text = f'Node "{found.name}" {_now(found.status is after.status)} {after.status}'
+        if after.status is NodeStatus.INITIALIZING:
+            text += ", and is ready once `steppe alloc report` has told of its unknown allocations"
+        if status == "ready" and after.heartbeat_ttl:
+            text += f"; its next heartbeat is due within {format_duration(after.heartbeat_ttl)}"
+        yield Done(text, node_id=after.id)
 
     store.change(act, detach=detach)
 

@@ -61,7 +61,20 @@ def _totals(nodes: Sequence[tuple[Node, Footprint]]) -> str:
 
 
 def _status(node: Node) -> str:
-    return ", ".join([node.status, *["ineligible"] * (not node.eligible)])
+    closed = "draining" if node.drain else "" if node.eligible else "ineligible"
+    return f"{node.status}, {closed}" if closed else node.status
+
+
+def _drain_facts(node: Node) -> dict[str, object]:
+    drain, last = node.drain, node.last_drain
+    facts: dict[str, object] = {}
+    if drain:
+        spared = ", leaving system jobs" if drain.ignore_system_jobs else ""
+        facts["Draining"] = f"since {words.when(drain.started_at)}{spared}"
+        facts["Drain deadline"] = words.when(drain.force_at) or "none"
+    elif last:
+        facts["Last drain"] = f"{last.status} at {words.when(last.updated_at)}"
+    return facts | {"Drain meta": last and words.settings(last.meta)}
 
 
 def show_detail(snapshot: Snapshot, node: Node, limit: int | None) -> None:
@@ -93,6 +106,7 @@ def _facts(node: Node) -> dict[str, object]:
         "Class": node.node_class,
         "Status": node.status,
         "Eligibility": "eligible" if node.eligible else "ineligible",
+        **_drain_facts(node),
         "Simulated": node.simulated or "no; its allocations wait for an executor's reports",
         "Heartbeat TTL": node.heartbeat_ttl and format_duration(node.heartbeat_ttl),
         "Drivers": ", ".join(

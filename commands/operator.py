@@ -29,7 +29,7 @@ _SWITCHES = {
 
 @click.group("operator")
 def command() -> None:
-    """Configure the scheduler, and audit the store."""
+    """Configure the scheduler, audit the store and collect its garbage."""
 
 
 @command.command()
@@ -54,6 +54,22 @@ def check(show_all: bool, as_json: bool) -> int:
             "No faults: capacity, ports, devices, volumes, references and summaries all agree."
         )
     return 1 if faults else 0
+
+
+@command.command()
+@options.detach
+def gc(detach: bool) -> None:
+    """Delete now whatever has ended and is no longer needed.
+
+    That is dead jobs, nodes that are down, and finished allocations, evaluations and deployments.
+    """
+
+    def act(cluster: Cluster, _: Snapshot) -> Iterator[Done]:
+        counts = attrs.asdict(cluster.collect_garbage())
+        gone = [words.count(n, kind.removesuffix("s")) for kind, n in counts.items() if n]
+        yield Done(f"Deleted {', '.join(gone)}" if gone else "There was nothing to delete")
+
+    store.change(act, detach=detach)
 
 
 @command.group()

@@ -1,6 +1,6 @@
 """The options that several commands share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from typing import Any
 
@@ -19,6 +19,21 @@ namespace = click.option(
 )
 job_filter = click.option("--job", metavar="JOB", help="Only this job's.")
 node_filter = click.option("--node", metavar="NODE", help="Only those on this node.")
+groups = click.option(
+    "--group", "groups", metavar="NAME", multiple=True, help="Only this group; may be repeated."
+)
+
+
+def assignments(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    if bad := [each for each in given if "=" not in each[1:]]:
+        raise click.BadParameter(f'write NAME=VALUE, not "{bad[0]}"')
+    return {name: value for name, _, value in (each.partition("=") for each in given)}
+
+
+def meta(text: str) -> Callable[..., Any]:
+    return click.option(
+        "--meta", metavar="NAME=VALUE", multiple=True, callback=assignments, help=text
+    )
 
 
 def status_filter(statuses: type[StrEnum]) -> Callable[..., Any]:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..structs import EvalStatus, Evaluation, Explanation, Job, JobType, Outlook
-from . import alloc_views, terminal, words
+from . import alloc_views, news, terminal, words
 
 if TYPE_CHECKING:
     from ..control import Cluster
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 _ALLOC_ROWS = 10
 _OTHER_JOBS = 20
+_NODE_LINES = 20
+_TOLD = ("allocation", "deployment", "node")
 _RAN = ("complete", "failed")
 
 Moves = dict[str, list["AllocRow"]]
@@ -28,6 +30,8 @@ class Done(NamedTuple):
 
     text: str
     evaluation: Evaluation | None = None
+    node_id: str = ""
+    """The node whose status the text gives."""
 
 
 class Outcome(NamedTuple):
@@ -39,12 +43,14 @@ class Outcome(NamedTuple):
     """How many allocations wait for room, for every job that was touched."""
     later: Mapping[JobKey, Evaluation]
     """The next delayed evaluation, such as that of a retry."""
+    deployments: Mapping[JobKey, Sequence[str]]
+    """Lines on those that started, moved or ended."""
+    nodes: Sequence[str]
+    """Lines on drains, and on changes of status that the command did not ask for."""
     unreported: int
     settled: bool
-
-    @property
-    def all_placed(self) -> bool:
-        return not self.unplaced
+    committed_at: int
+    """The store's index."""
 
 
 def falls_short(snapshot: Snapshot, job: Job, explanation: Explanation) -> bool:
@@ -81,17 +87,11 @@ def gather(
     settled: bool,
 ) -> Outcome:
     """`before` is the store as it was, and `snapshot` as the command leaves it."""
-    written = {key for c in snapshot.changes(since) if c.kind == "allocation" for key in c.keys}
-    allocs = sorted(snapshot.rows_by_id(written).values(), key=lambda row: row.seq)
-    # Finding where the new ones begin spares decoding thousands of rows.
-    first_new = bisect_right(allocs, since, key=lambda row: row.full.create_index)
-    moves: dict[JobKey, Moves] = defaultdict(lambda: defaultdict(list))
-    # One that had ended is written again when it gets a successor, which is no news of it.
-    earlier = before.rows_by_id([each.id for each in allocs[:first_new] if each.terminal])
-    known = {key: _what_happened(row, new=False) for key, row in earlier.items() if row.terminal}
-    for number, alloc in enumerate(allocs):
-        if (what := _what_happened(alloc, new=number >= first_new)) != known.get(alloc.id):
-            moves[alloc.job.key][what].append(alloc)
+    written: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for change in (e for e in snapshot.changes(since) if e.kind in _TOLD and not e.deleted):
+        written[change.kind].update(dict.fromkeys(change.keys))
+    allocs = sorted(snapshot.rows_by_id(written["allocation"]).values(), key=lambda row: row.seq)
+    moves = _moves(before, allocs, since)
     asked = {each.evaluation.job_key: each.evaluation for each in done if each.evaluation}
     jobs = [job for key in {**moves, **asked} if settled and (job := snapshot.find_job(key))]
     waiting = {job.key: _queued(snapshot, job) for job in jobs}
@@ -102,13 +102,37 @@ def gather(
     }
     return Outcome(
         done=done,
-        moves=dict(moves),
+        moves=moves,
         unplaced={key: why for key, why in reasons.items() if why},
         waiting=waiting,
         later={job.key: found for job in jobs if (found := _next_delayed(snapshot, job))},
+        deployments=news.of_deployments(
+            snapshot, since, written["deployment"], asked if settled else ()
+        ),
+        nodes=news.of_nodes(
+            before,
+            snapshot,
+            written["node"],
+            (each.node_id for each in allocs),
+            {each.node_id for each in done},
+        ),
         unreported=alloc_views.unreported(snapshot, allocs),
         settled=settled,
+        committed_at=snapshot.index,
     )
+
+
+def _moves(before: Snapshot, allocs: Sequence[AllocRow], since: int) -> dict[JobKey, Moves]:
+    # Finding where the new ones begin spares decoding thousands of rows.
+    first_new = bisect_right(allocs, since, key=lambda row: row.full.create_index)
+    moves: dict[JobKey, Moves] = defaultdict(lambda: defaultdict(list))
+    # One that had ended is written again when it gets a successor, which is no news of it.
+    earlier = before.rows_by_id([each.id for each in allocs[:first_new] if each.terminal])
+    known = {key: _what_happened(row, new=False) for key, row in earlier.items() if row.terminal}
+    for number, alloc in enumerate(allocs):
+        if (what := _what_happened(alloc, new=number >= first_new)) != known.get(alloc.id):
+            moves[alloc.job.key][what].append(alloc)
+    return dict(moves)
 
 
 def _what_happened(alloc: AllocRow, *, new: bool) -> str:
@@ -150,16 +174,23 @@ def _why_unplaced(
 
 def show(outcome: Outcome) -> None:
     told = set()
-    for text, evaluation in outcome.done:
+    for text, evaluation, _ in outcome.done:
         terminal.say(text + (f" (evaluation {words.short(evaluation.id)})." if evaluation else "."))
         if evaluation and outcome.settled and evaluation.job_key not in told:
             told.add(evaluation.job_key)
             _show_job(outcome, evaluation.job_key)
-    others = [key for key in outcome.moves if key not in told]
+    others = [key for key in {**outcome.moves, **outcome.deployments} if key not in told]
     for key in others[:_OTHER_JOBS]:
-        terminal.say(f"Job {words.scoped(*key)}: {_summary(outcome, key, name_nodes=True)}.")
+        if key in outcome.moves:
+            terminal.say(f"Job {words.scoped(*key)}: {_summary(outcome, key, name_nodes=True)}.")
+        for line in outcome.deployments.get(key, ()):
+            terminal.say(line)
     if len(others) > _OTHER_JOBS:
         terminal.say(f"... and {words.count(len(others) - _OTHER_JOBS, 'more job')} changed.")
+    for line in outcome.nodes[:_NODE_LINES]:
+        terminal.say(line)
+    if len(outcome.nodes) > _NODE_LINES:
+        terminal.say("... and more nodes changed; see `steppe node status`.")
     alloc_views.say_unreported(outcome.unreported)
     if not outcome.settled:
         terminal.note("Scheduling is left for `steppe eval process`, or the next change.")
@@ -176,13 +207,15 @@ def _show_job(outcome: Outcome, key: JobKey) -> None:
         "Name": lambda row: row[1].name,
         "Node": lambda row: row[1].full.node_name,
         "Devices": lambda row: alloc_views.devices(row[1].full),
-        "Change": lambda row: row[0],
+        "Change": lambda row: row[0] + (" (canary)" if row[1].full.canary else ""),
         "Status": lambda row: row[1].client_status,
     }
     more = f"see {words.job_command('allocs', *key)}"
     terminal.table(rows, columns, limit=_ALLOC_ROWS, more=more, indent="  ")
     if why := outcome.unplaced.get(key):
         terminal.say("\n".join(f"  {line}" for line in why.split("\n")), colour="yellow")
+    for line in outcome.deployments.get(key, ()):
+        terminal.say(f"  {line}")
 
 
 def _summary(outcome: Outcome, key: JobKey, *, name_nodes: bool) -> str:

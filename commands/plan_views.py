@@ -1,13 +1,13 @@
 """Plans and diffs, as text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ..control import JobPlan
 from ..control.diff import IDENTITIES, DiffType, FieldDiff, JobDiff, ObjectDiff
 from ..structs import Allocation
 from ..structs.duration import format_duration, from_nanoseconds
 from . import alloc_views, terminal, words
-from .job_changes import template_note
+from .job_views import template_note
 
 _MARKS = {
     DiffType.NONE: (" ", None),
@@ -31,6 +31,8 @@ def show_plan(plan: JobPlan, diff: JobDiff, *, short: bool, limit: int | None) -
     if short:
         terminal.heading("Would not be placed")
         terminal.say(str(plan.explanation), colour="yellow")
+    if steps := list(_later_steps(plan)):
+        terminal.say("\n".join(["", *steps]))
     if plan.job.is_parent:
         terminal.say(f"\n{template_note(plan.job)}.")
     index = plan.current.job_modify_index if plan.current else 0
@@ -38,6 +40,26 @@ def show_plan(plan: JobPlan, diff: JobDiff, *, short: bool, limit: int | None) -
         "\nNothing was written. To submit the job unless someone changes it first,\n"
         f"give `steppe job run --check-index {index}` the same file, variables and namespace."
     )
+
+
+def _later_steps(plan: JobPlan) -> Iterator[str]:
+    """A plan holds only a deployment's first step, and counts the rest as ignored."""
+    if plan.current is None or plan.current.version == plan.job.version:
+        return
+    tried = (
+        g.update for g in plan.job.groups if g.name in plan.changes and plan.changes[g.name].canary
+    )
+    how = "automatic promotion" if all(e and e.auto_promote for e in tried) else "promotion"
+    for group in plan.job.groups:
+        changes, update = plan.changes.get(group.name), group.update
+        if not (changes and update and update.max_parallel) or plan.job.type.finishes:
+            continue
+        pace = f"the rest follow {update.max_parallel:,} at a time"
+        if changes.canary:
+            first = "1 canary" if changes.canary == 1 else f"{changes.canary:,} canaries"
+            yield f'Group "{group.name}" would start with {first}; after {how}, {pace}.'
+        elif changes.ignore:
+            yield f'Group "{group.name}" would roll: this is its first step, and {pace}.'
 
 
 def _show_allocations(title: str, allocs: Sequence[Allocation], limit: int | None) -> None:
@@ -50,6 +72,7 @@ def _show_allocations(title: str, allocs: Sequence[Allocation], limit: int | Non
         "Name": lambda each: each.name,
         "Node": lambda each: each.node_name,
         "Devices": alloc_views.devices,
+        "Canary": lambda each: each.canary or None,
         # An eviction's reason names such an ID.
         "Reason": lambda each: "" if each.preempted_by else each.desired_description,
     }

@@ -9,14 +9,14 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 import click
 
 from ..structs import StoreError
+from ..structs.clock import SystemClock
 from . import outcome, terminal
-from .outcome import Done
+from .outcome import Done, Outcome
 
 if TYPE_CHECKING:
     from ..control import Cluster
@@ -31,12 +31,24 @@ def snapshot_of(cluster: Cluster) -> AbstractContextManager[Snapshot]:
 
 
 @contextmanager
-def opened() -> Iterator[Cluster]:
-    """The cluster, for a command that only reads."""
+def opened(*, warn: bool = True) -> Iterator[Cluster]:
+    """The cluster, for a command that reads. One that does overdue work itself needs no warning."""
     with _open(create=False) as cluster:
-        if (due := cluster.next_due()) and due <= datetime.now(UTC):
+        if warn and is_overdue(cluster):
             terminal.warn("some scheduling is overdue; `steppe eval process` does it")
         yield cluster
+
+
+def is_overdue(cluster: Cluster) -> bool:
+    due = cluster.next_due()
+    return due is not None and due <= SystemClock().now()
+
+
+def catch_up(cluster: Cluster) -> None:
+    """Do what is due, taking the write lock only for each commit."""
+    if is_overdue(cluster):
+        with crashes_as_warnings():
+            cluster.settle()
 
 
 @contextmanager
@@ -45,13 +57,12 @@ def reading() -> Iterator[Snapshot]:
         yield snapshot
 
 
-def change(act: Act, *, detach: bool, create: bool = False) -> bool:
+def change(act: Act, *, detach: bool, create: bool = False) -> Outcome:
     """Commit what `act` writes together with the scheduling that follows, and then tell of it.
 
-    `create` is for a command that can succeed on an empty store. Returns False if a job that
-    `act` had evaluated could not be placed in full.
+    `create` is for a command that can succeed on an empty store.
     """
-    with terminal.busy("Working"), _crashes_as_warnings():
+    with terminal.busy("Working"), crashes_as_warnings():
         if create and _is_missing():
             _rehearse(act)
         with (
@@ -70,7 +81,7 @@ def change(act: Act, *, detach: bool, create: bool = False) -> bool:
     except OSError as error:
         # Exit status 1 would say that nothing was changed.
         terminal.warn(f"the change is stored, but its report was not written: {error.strerror}")
-    return result.all_placed
+    return result
 
 
 def _location() -> str:
@@ -111,7 +122,7 @@ class _Warnings(logging.Handler):
 
 
 @contextmanager
-def _crashes_as_warnings() -> Iterator[None]:
+def crashes_as_warnings() -> Iterator[None]:
     """An evaluation that raises is logged and tried again later; the others go on."""
     log, handler = logging.getLogger("steppe"), _Warnings(logging.WARNING)
     log.addHandler(handler)

@@ -3,8 +3,9 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
+from ..structs.clock import SystemClock
 from ..structs.duration import format_duration
 
 _UUID_LENGTH = 36
@@ -34,7 +35,7 @@ def relative(moment: datetime | None) -> str:
     """`30s ago` or `in 2h5m`."""
     if moment is None:
         return ""
-    seconds = (datetime.now(UTC) - moment).total_seconds()
+    seconds = (SystemClock().now() - moment).total_seconds()
     step = 1 if abs(seconds) < 600 else 60 if abs(seconds) < 86400 else 3600
     span = format_duration(timedelta(seconds=round(abs(seconds) / step) * step))
     return f"{span} ago" if seconds >= 0 else f"in {span}"
@@ -50,7 +51,11 @@ def scoped(namespace: str, name: str) -> str:
     return f'"{name}"' + ("" if namespace == "default" else f' in namespace "{namespace}"')
 
 
-def job_command(verb: str, namespace: str, job_id: str) -> str:
+def command(*arguments: str) -> str:
     """A command that can be pasted."""
+    return f"`{shlex.join(['steppe', *arguments])}`"
+
+
+def job_command(verb: str, namespace: str, job_id: str, *more: str) -> str:
     scope = [] if namespace == "default" else ["--namespace", namespace]
-    return f"`{shlex.join(['steppe', 'job', verb, *scope, job_id])}`"
+    return command("job", *verb.split(), *scope, job_id, *more)
