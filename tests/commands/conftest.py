@@ -1,12 +1,14 @@
 import io
 import json
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
 from steppe.cli import main
-from steppe.control import Cluster
+from steppe.control import Cluster, ManualClock
+from steppe.structs.clock import SystemClock
 
 
 class Result(NamedTuple):
@@ -80,10 +82,23 @@ class Shell:
         going = ("pending", "running")
         return [a for a in allocs if a["DesiredStatus"] == "run" and a["ClientStatus"] in going]
 
+    def undecided(self, job="web"):
+        """The IDs of the live allocations that have no verdict on their health."""
+        verdicts = {a["ID"]: (a["DeploymentStatus"] or {}).get("Healthy") for a in self.live(job)}
+        return [key for key, verdict in verdicts.items() if verdict is None]
+
     @staticmethod
     def line(text, word):
         """The words of the first line that has this word."""
         return next(words for line in text.splitlines() if word in (words := line.split()))
+
+
+@pytest.fixture
+def wait(monkeypatch):
+    """Stops the time. `wait(minutes=5)` moves it on."""
+    clock = ManualClock(datetime(2026, 1, 1, 0, 30, tzinfo=UTC))
+    monkeypatch.setattr(SystemClock, "now", lambda _: clock.now())
+    return lambda **span: clock.advance(timedelta(**span))
 
 
 @pytest.fixture

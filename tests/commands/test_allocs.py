@@ -67,3 +67,12 @@ def test_an_ambiguous_prefix_lists_its_matches(steppe):
     shared = max((each[0] for each in ids), key=[each[0] for each in ids].count)
     message = steppe.refused("alloc", "status", shared)
     assert set(message.split()) >= set(sorted(each for each in ids if each[0] == shared)[:2])
+
+
+def test_stop_with_reschedule_follows_a_batch_jobs_policy(steppe, wait):
+    steppe.nodes("a")
+    steppe.run(job='type = "batch"')
+    out = steppe.ok("alloc", "stop", steppe.live()[0]["ID"], "--reschedule")
+    assert "evaluated again in 5s" in out
+    wait(seconds=5)
+    assert "1 placed on a" in steppe.ok("eval", "process")

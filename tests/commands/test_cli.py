@@ -25,7 +25,7 @@ def process(*words, before="", after="", **options):
     return subprocess.run(command, text=True, check=False, **options)
 
 
-def verbs(command=root, path=()):
+def verbs(command, path):
     if not isinstance(command, click.Group):
         yield path, command
         return
@@ -38,6 +38,7 @@ def verbs(command=root, path=()):
     ("words", "unwanted"),
     [
         (["--help"], {"sqlalchemy", "numpy", "rich", "steppe.structs"}),
+        *(([noun, "--help"], {"sqlalchemy", "numpy"}) for noun in ("node", "deployment")),
         (["job", "validate", "web.hcl"], {"sqlalchemy", "numpy"}),
         (["job", "run", "--output", "web.hcl"], {"sqlalchemy", "numpy"}),
     ],
@@ -49,9 +50,12 @@ def test_light_commands_import_little(steppe, words, unwanted):
     assert (result.returncode, "click" in loaded, loaded & unwanted) == (0, True, set())
 
 
-def test_every_verb_has_help_and_is_in_the_manual(steppe):
+@pytest.mark.parametrize("noun", root.commands)
+def test_every_verb_has_help_and_is_in_the_manual(steppe, noun):
     manual = MANUAL.read_text()
-    for path, command in verbs():
+    if noun in ("server", "events"):
+        manual += MANUAL.with_name("server.md").read_text()
+    for path, command in verbs(root.get_command(click.Context(root), noun), (noun,)):
         assert command.help.split()[0] in steppe.ok(*path, "--help")
         assert f"`{' '.join(path)}" in manual
         flags = [flag for p in command.params for flag in p.opts if flag.startswith("--")]
@@ -165,6 +169,7 @@ def test_the_demos_story_is_true_and_leaves_nothing(steppe, monkeypatch, tmp_pat
     steps = dict(each.split("\n", 1) for each in steppe.ok("demo").split("$ steppe ")[1:])
     spread = steps["job run web.nomad.hcl"]
     assert (spread.count(" east-"), spread.count(" west-")) == (2, 2)
+    assert "completed successfully" in spread
     assert "(full now)" in steps["job run tune.nomad.hcl"]
     assert "(could never fit)" in steps["job plan --must-fit giant.nomad.hcl"]
     assert re.search(r"(\d) lost on east-1; \1 placed", steps["node set-status east-1 down"])

@@ -27,7 +27,7 @@ def test_run_shows_where_the_work_went(steppe):
         pytest.param(
             {"job": 'type = "batch"\nperiodic { crons = ["@daily"] }', "memory": 9000},
             0,
-            "launches nothing yet",
+            "next launches at",
             id="periodic",
         ),
     ],
@@ -152,8 +152,9 @@ def test_plan_shows_the_diff_and_the_placements_and_writes_nothing(steppe):
     assert steppe.line(out, "web.main[1]") == ["web.main[1]", "a"]
     plan = steppe.json("job", "plan", file, status=1)
     counts = plan["Annotations"]["DesiredTGUpdates"]["main"]
-    assert {kind: n for kind, n in counts.items() if n} == {"Place": 1, "DestructiveUpdate": 1}
-    assert [each["NodeName"] for each in plan["Placements"]] == ["a", "a"]
+    assert {kind: n for kind, n in counts.items() if n} == {"Place": 1, "Ignore": 1}
+    assert "this is its first step, and the rest follow 1 at a time" in out
+    assert [each["NodeName"] for each in plan["Placements"]] == ["a"]
     assert Path("steppe.db").read_bytes() == before
 
 

@@ -80,14 +80,14 @@ def test_allocations_are_filtered(steppe):
 
 
 def test_an_evaluation_keeps_what_it_could_not_place(steppe):
-    (first,) = steppe.json("eval", "list", "--job", "web", "--status", "complete")
+    first, *_, last = steppe.json("eval", "list", "--job", "web", "--status", "complete")
     assert first == steppe.json("eval", "status", first["ID"][:8])
     assert first["QueuedAllocations"] == {"main": 1}
     assert first["FailedTGAllocs"]["main"]["DimensionExhausted"] == {"memory": 2}
     out = steppe.ok("eval", "status", first["ID"])
     assert "2 nodes short of memory" in out
     assert "web.main[1]" in out
-    assert "blocked" in steppe.line(steppe.ok("eval", "list"), first["BlockedEval"][:8])
+    assert "blocked" in steppe.line(steppe.ok("eval", "list"), last["BlockedEval"][:8])
 
 
 def test_what_had_ended_is_not_told_again_when_it_is_replaced(steppe):
