@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import attrs
+from sqlalchemy.exc import IntegrityError
 
 from ..scheduler.interface import NewId
 from ..state.allocs import save_allocs
@@ -38,9 +39,12 @@ def apply_plan(tx: Transaction, plan: Plan, new_id: NewId) -> Applied:
         return Applied(stale=True)
     review = None if plan.empty else Review(tx, plan)
     allocs, rejections = (review.allocations(), review.rejections) if review else ([], {})
-    if plan.deployment and (allocs or not rejections):
-        deployments.save_planned(tx, plan.deployment, whole=not rejections)
+    deployment = plan.deployment if allocs or not rejections else None
+    if deployment:
+        deployments.save_planned(tx, deployment, plan.job, whole=not rejections)
     watching = _save(tx, review, allocs, new_id) if review else []
+    if deployment:
+        watching += deployments.promote_if_ready(tx, deployment.id, new_id)
     victims_of = _preemption_evals(tx, plan, allocs, new_id)
     if rejections:
         created = [*save_evals(tx, victims_of), *watching]
@@ -72,7 +76,11 @@ def _save(
 ) -> list[Evaluation]:
     """Return the evaluations that deployments ask for, as simulated nodes are healthy at once."""
     usage = {part.node_id: part.usage for part in review.accepted if part.usage}
-    save_allocs(tx, allocs, review.before, usage)
+    try:
+        save_allocs(tx, allocs, review.before, usage)
+    except IntegrityError as error:
+        # The plan is at fault and not the store, so other evaluations can go on.
+        raise ValueError("each new allocation of a plan needs an ID of its own") from error
     for job in {id(each.job): each.job for each in allocs}.values():
         tx.tallies[job.key].planned = True
     fleet = tx.fleet

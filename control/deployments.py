@@ -13,7 +13,7 @@ from ..scheduler.interface import NewId
 from ..scheduler.reschedule import failure_time, next_retry
 from ..scheduler.rollout import Standing, standings
 from ..state.allocs import save_allocs
-from ..state.deployments import save_deployment, set_deadline
+from ..state.deployments import save_deployment
 from ..state.evals import save_evals
 from ..state.jobs import mark_stable
 from ..state.rows import AllocRow
@@ -35,7 +35,7 @@ from ..structs.alloc import amended
 from ..structs.deployment import promotes_itself, with_progress
 from ..structs.evaluation import evaluation_for
 from ..structs.faults import brief, suggest
-from . import job_events
+from . import drains, job_events
 
 
 @attrs.frozen(kw_only=True)
@@ -47,9 +47,12 @@ class DeploymentUpdate:
     """The stable version that was registered again, after a failure with `auto_revert`."""
 
 
-def save_planned(tx: Transaction, planned: Deployment, *, whole: bool) -> None:
+def save_planned(tx: Transaction, planned: Deployment, job: Job | None, *, whole: bool) -> None:
     """Take from a plan only what schedulers decide: verdicts may have come since its snapshot."""
     stored = tx.find_deployment(planned.id) or planned
+    subjects = {(d.job_key, d.job_create_index, d.job_version) for d in (planned, stored)}
+    if not (job and stored.active and subjects == {(job.key, job.create_index, job.version)}):
+        raise ValueError("a plan's deployment must be an active one of the version that it places")
     groups = {
         name: attrs.evolve(
             stored.groups.get(name, each),
@@ -64,6 +67,14 @@ def save_planned(tx: Transaction, planned: Deployment, *, whole: bool) -> None:
         deployment = attrs.evolve(deployment, **ending)
         mark_stable(tx, planned.job_key, planned.job_version)
     _save_and_void_plans(tx, deployment)
+
+
+def promote_if_ready(tx: Transaction, deployment_id: str, new_id: NewId) -> list[Evaluation]:
+    """For a plan that wants fewer canaries, as nodes have left. No verdict may be left to come."""
+    deployment = tx.deployment(deployment_id)
+    if deployment.status is not DeploymentStatus.RUNNING or not _ripe_groups(tx, deployment):
+        return []
+    return list(filter(None, [_advance(tx, deployment, new_id).evaluation]))
 
 
 def _save_and_void_plans(tx: Transaction, deployment: Deployment) -> Deployment:
@@ -124,8 +135,7 @@ def _react(
 
 def _counted(tx: Transaction, progress: GroupProgress, news: _News) -> GroupProgress:
     by = progress.require_progress_by
-    # A deadline that passed while the group lacked nothing does not count against a replacement.
-    if progress.progress_deadline and (news.healthy or (news.joined and not (by and by > tx.now))):
+    if progress.progress_deadline and (news.healthy or by is None):
         by = tx.now + progress.progress_deadline
     return attrs.evolve(
         progress,
@@ -148,11 +158,15 @@ def _advance(tx: Transaction, deployment: Deployment, new_id: NewId) -> Deployme
     """Have the scheduler take the next step, after promoting what promotes itself."""
     if deployment.status is not DeploymentStatus.RUNNING:
         return DeploymentUpdate(deployment=deployment)
-    if promotes_itself(deployment):
-        waiting = _waiting_groups(deployment)
-        if not _shortfalls(tx, deployment, waiting):
-            deployment = _promoted(tx, deployment, waiting)
+    if ripe := _ripe_groups(tx, deployment):
+        deployment = _promoted(tx, deployment, ripe)
     return _with_evaluation(tx, deployment, new_id)
+
+
+def _ripe_groups(tx: Transaction, deployment: Deployment) -> list[str]:
+    """Those to promote automatically now, which is all that wait or none."""
+    waiting = _waiting_groups(deployment) if promotes_itself(deployment) else []
+    return [] if not waiting or _shortfalls(tx, deployment, waiting) else waiting
 
 
 def _job(tx: Transaction, deployment: Deployment) -> Job:
@@ -220,7 +234,7 @@ def _with_fresh_deadlines(
     tx: Transaction, deployment: Deployment, groups: Iterable[str]
 ) -> Deployment:
     for name in groups:
-        if (progress := deployment.groups[name]).require_progress_by:
+        if (progress := deployment.groups[name]).placed and progress.progress_deadline:
             by = tx.now + progress.progress_deadline
             deployment = with_progress(deployment, name, require_progress_by=by)
     return deployment
@@ -258,6 +272,7 @@ def set_health(
             raise Conflict(f'allocation "{alloc_id}" has already stopped')
     judged = [amended(rows[key].full, healthy=healthy) for key, healthy in verdicts.items()]
     save_allocs(tx, judged, rows)
+    drains.note_allocs(tx, judged)
     updates = note_allocs(tx, judged, rows, new_id)
     return updates[0] if updates else DeploymentUpdate(deployment=deployment)
 
@@ -267,20 +282,21 @@ def set_health(
 
 def check_deadlines(tx: Transaction, timers: Sequence[Timer], new_id: NewId) -> None:
     for deployment in filter(None, (tx.find_deployment(timer.key) for timer in timers)):
-        if deployment.status is not DeploymentStatus.RUNNING:
-            continue
-        found = standings(tx.job_rows(deployment.job_key), _job(tx, deployment))
-        late = [
-            name
-            for name, each in deployment.groups.items()
-            if each.require_progress_by
-            and each.require_progress_by <= tx.now
-            and not _lacks_nothing(found[name], each)
-        ]
-        if late:
-            _fail(tx, deployment, "Failed due to progress deadline", late, new_id)
-        else:
-            set_deadline(tx, deployment, after=tx.now)
+        if deployment.status is DeploymentStatus.RUNNING:
+            _check_deadline(tx, deployment, new_id)
+
+
+def _check_deadline(tx: Transaction, deployment: Deployment, new_id: NewId) -> None:
+    groups = deployment.groups
+    found = standings(tx.job_rows(deployment.job_key), _job(tx, deployment))
+    due = [n for n, each in groups.items() if (by := each.require_progress_by) and by <= tx.now]
+    if late := [name for name in due if not _lacks_nothing(found[name], groups[name])]:
+        _fail(tx, deployment, "Failed due to progress deadline", late, new_id)
+        return
+    # A setback that comes later gets a whole deadline of its own.
+    for name in due:
+        deployment = with_progress(deployment, name, require_progress_by=None)
+    save_deployment(tx, deployment)
 
 
 def _lacks_nothing(standing: Standing, progress: GroupProgress) -> bool:

@@ -21,6 +21,14 @@ def is_playing(node: Node | None) -> bool:
     return node is not None and node.simulated and node.status is NodeStatus.READY
 
 
+def _verdict(alloc: Allocation) -> bool | None:
+    """Healthy, unless it has a verdict, or its deployment leaves that to an operator."""
+    if alloc.healthy is not None:
+        return alloc.healthy
+    update = group.update if alloc.deployment_id and (group := alloc.task_group) else None
+    return None if update and update.health_check == "manual" else True
+
+
 class Player:
     """Answers, at one moment, for the allocations of simulated nodes."""
 
@@ -34,14 +42,16 @@ class Player:
             states = derive_states(alloc, ClientStatus.COMPLETE, self._now)
             return amended(alloc, client_status=ClientStatus.COMPLETE, task_states=states)
         if alloc.client_status is ClientStatus.RUNNING and alloc.healthy is None:
-            return amended(alloc, healthy=True)
+            return amended(alloc, healthy=_verdict(alloc))
         if alloc.client_status is not ClientStatus.PENDING:
             return alloc
         key = id(alloc.job), alloc.group
         if key not in self._running:
             self._running[key] = derive_states(alloc, ClientStatus.RUNNING, self._now)
-        states = self._running[key]
-        return amended(alloc, client_status=ClientStatus.RUNNING, task_states=states, healthy=True)
+        states, healthy = self._running[key], _verdict(alloc)
+        return amended(
+            alloc, client_status=ClientStatus.RUNNING, task_states=states, healthy=healthy
+        )
 
 
 def keep_time(tx: Transaction, allocs: Iterable[Allocation]) -> None:
@@ -89,7 +99,7 @@ def catch_up(tx: Transaction, nodes: Iterable[Node]) -> list[Report]:
     return [
         Report(row.id, ClientStatus.COMPLETE)
         if row.terminal
-        else Report(row.id, ClientStatus.RUNNING, True)
+        else Report(row.id, ClientStatus.RUNNING, _verdict(row.full))
         for row in rows
         if row.terminal or row.client_status is not ClientStatus.RUNNING or row.full.healthy is None
     ]

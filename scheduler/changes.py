@@ -60,6 +60,8 @@ class Changes:
     wakes: list[Wake] = attrs.Factory(list)
     canaries: dict[str, set[int]] = attrs.Factory(dict)
     """By group, the indexes of the canaries that hold a slot."""
+    disconnected: set[str] = attrs.Factory(set)
+    """The IDs of those that turn `unknown`."""
     counts: defaultdict[str, Counter[str]] = attrs.Factory(lambda: defaultdict(Counter))
     """By group, the fields of `GroupChanges`."""
 
@@ -76,6 +78,7 @@ class Changes:
         history = (*row.full.history, StatusChange(ClientStatus.UNKNOWN, now))
         fields = {"client_status": ClientStatus.UNKNOWN, "client_description": DISCONNECTED}
         self.notes.append((row, fields | {"history": history}))
+        self.disconnected.add(row.id)
 
     def reconnect(self, row: AllocRow, now: datetime) -> None:
         history = (*row.full.history, StatusChange(ClientStatus.RUNNING, now))

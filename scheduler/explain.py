@@ -67,7 +67,7 @@ def schedule_and_explain(
             or _Analysis(Judgement(Stack(draft, job, group))).explanation(row),
             live=live[group.name],
             notes=[
-                *ended_notes(job, group, staying, context.now),
+                *ended_notes(deployment, job, group, staying, context.now),
                 *drain_notes(job, group, draft.rows),
                 *deployment_notes(deployment, job, group, staying),
             ],

@@ -45,6 +45,7 @@ class _GenericRun(Run):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._metrics: dict[str, PlacementMetrics] = {}
+        self._stuck: set[tuple[str, int]] = set()
 
     def plan(self) -> Plan:
         context, draft, rollout = self.context, self.draft, self.rollout
@@ -85,8 +86,8 @@ class _GenericRun(Run):
         return going
 
     def _place_all(self, name: str, slots: Sequence[Slot], version: Job | None = None) -> None:
-        """After a group's first failure, its other placements are only counted."""
-        if not slots or name in self.failed:
+        """After a group's first failure, its other placements of that version are only counted."""
+        if not slots or (kind := (name, (version or self.job).version)) in self._stuck:
             return
         stack = self.stack(name, version)
         judgement = Judgement(stack, slots[0].number)
@@ -95,6 +96,7 @@ class _GenericRun(Run):
         ranking = Ranking(judgement)
         for slot in slots:
             if not self._place_one(stack, ranking, slot):
+                self._stuck.add(kind)
                 return
 
     def _place_one(self, stack: Stack, ranking: Ranking, slot: Slot) -> bool:

@@ -3,39 +3,58 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
-from ..state.rows import DRAINED, REPLACED, AllocRow
+from ..state.rows import DRAINED, INTERRUPTED, REPLACED, RESCHEDULE, AllocRow
 from ..structs import Deployment, DeploymentStatus, Job, TaskGroup
 from ..structs.duration import format_duration
 from .changes import is_outdated
 from .reschedule import failure_time, next_retry
-from .rollout import standings
+from .rollout import is_given_up, standings
 
 
 def ended_notes(
-    job: Job, group: TaskGroup, rows: Sequence[AllocRow], now: datetime
+    deployment: Deployment | None,
+    job: Job,
+    group: TaskGroup,
+    rows: Sequence[AllocRow],
+    now: datetime,
 ) -> Iterator[str]:
     own = [] if job.stop else [r for r in rows if r.group == group.name and _still_counts(r, job)]
-    complete = sum(row.client_status == "complete" for row in own)
-    failed = [row.full for row in own if row.client_status == "failed"]
+    # Only an operator's stop leaves a stopped one holding its slot.
+    halted = [row for row in own if row.desired_status != "run"]
+    others = [row for row in own if row.desired_status == "run"]
+    complete = sum(row.client_status == "complete" for row in others)
+    failed = [row for row in others if row.client_status == "failed"]
     if complete and job.type.finishes:
         yield f"{complete:,} finished"
     if job.type.on_every_node:
         if failed:
             yield f"{len(failed):,} failed"
         return
-    retries = [next_retry(each, group.reschedule, failure_time(each, now)) for each in failed]
+    retried = [row for row in failed if not is_given_up(row, deployment)]
+    yield from _retry_notes(retried, "failed", group, now)
+    yield from _retry_notes(halted, "stopped", group, now)
+    if given_up := len(failed) - len(retried):
+        yield f"{given_up:,} failed in a failed deployment, and will not be rescheduled"
+
+
+def _retry_notes(
+    rows: Sequence[AllocRow], ending: str, group: TaskGroup, now: datetime
+) -> Iterator[str]:
+    retries = [next_retry(r.full, group.reschedule, failure_time(r.full, now)) for r in rows]
     if waits := [each.due - now for each in retries if each and each.due > now]:
         soonest = format_duration(timedelta(seconds=round(min(waits).total_seconds())))
-        yield f"{len(waits):,} failed and will be rescheduled, the next in {soonest}"
+        yield f"{len(waits):,} {ending} and will be rescheduled, the next in {soonest}"
     if spent := retries.count(None):
-        yield f"{spent:,} failed with no reschedule attempt left"
+        yield f"{spent:,} {ending} with no reschedule attempt left"
 
 
 def _still_counts(row: AllocRow, job: Job) -> bool:
     """A new version of a batch job runs afresh; so does a job that was purged."""
     rerun = job.type == "batch" and is_outdated(row, job)
     superseded = rerun or row.job.create_index != job.create_index
-    return row.desired_status == "run" and not row.flags & REPLACED and not superseded
+    halted = bool(row.flags & RESCHEDULE and row.flags & INTERRUPTED)
+    holds_slot = row.desired_status == "run" or halted
+    return holds_slot and not row.flags & REPLACED and not superseded
 
 
 def drain_notes(job: Job, group: TaskGroup, rows: Sequence[AllocRow]) -> Iterator[str]:
@@ -54,6 +73,7 @@ def deployment_notes(
     if progress is None or deployment.status is DeploymentStatus.SUCCESSFUL:
         return
     standing = standings(rows, job)[group.name]
+    behind = any(r.group == group.name and is_outdated(r, job) and not r.terminal for r in rows)
     if deployment.status is not DeploymentStatus.RUNNING:
         yield f"{label} holds back updates and placements ({deployment.status_description})"
     elif progress.awaits_promotion:
@@ -61,5 +81,5 @@ def deployment_notes(
         yield f"{label} waits for promotion, with {healthy} canaries healthy"
     elif standing.unhealthy:
         yield f"{label} is held up by {standing.unhealthy:,} unhealthy"
-    elif standing.undecided and any(is_outdated(r, job) and not r.terminal for r in rows):
+    elif standing.undecided and behind:
         yield f"{label} waits for {standing.undecided:,} to be reported healthy"

@@ -1,7 +1,9 @@
 """The tools for writing a scheduler of your own."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
+from ..state.rows import OUT_OF_CONTACT
 from ..structs import Allocation, Node, NotFound, Plan
 from ..structs.alloc import Phase
 from ..structs.evaluation import Wait
@@ -19,6 +21,11 @@ class Planner:
     def __init__(self, context: Context) -> None:
         self._run = Run(context)
         self._rows = {row.id: row for row in self._run.draft.rows}
+        self._holders: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
+        """By name, the IDs of the allocations that have it. One of this plan's has no ID here."""
+        for row in self._rows.values():
+            if not (row.terminal or row.flags & OUT_OF_CONTACT):
+                self._holders[self._key(row.name, row.node_id)].add(row.id)
 
     @property
     def allocations(self) -> Sequence[Allocation]:
@@ -40,6 +47,8 @@ class Planner:
         """
         run, stack = self._run, self._stack(group)
         fleet, alloc_id = run.draft.fleet, run.context.new_id()
+        if node and node.id not in fleet.rows:
+            raise NotFound(f'there is no node "{node.name}" ({node.id})')
         judgement = Judgement(stack, index, among=node and fleet.mask([node.id]))
         metrics, ranking, salt = judgement.metrics(), Ranking(judgement), salt_of(alloc_id)
         choice = (
@@ -51,16 +60,28 @@ class Planner:
             # Only this scheduler knows what would suit it, so any change is worth a try.
             run.waits = [Wait()]
             return None
-        name = f"{run.job.id}.{group}[{index}]"
+        name, chosen = f"{run.job.id}.{group}[{index}]", fleet.nodes[choice.fit.row]
+        self._claim(name, chosen.id)
         run.place(stack, choice.fit, choice.scores, metrics, alloc_id, name, None)
         run.changes.counts[group]["place"] += 1
-        return fleet.nodes[choice.fit.row]
+        return chosen
+
+    def _key(self, name: str, node_id: str) -> tuple[str, str]:
+        """A system job uses each name once on every node."""
+        return name, node_id if self._run.context.evaluation.type.on_every_node else ""
+
+    def _claim(self, name: str, node_id: str) -> None:
+        key = self._key(name, node_id)
+        if self._holders[key]:
+            raise ValueError(f'"{name}" is placed already; stop that allocation first')
+        self._holders[key].add("")
 
     def stop(self, alloc: Allocation, reason: str = UNNEEDED) -> None:
         """Stop one of the job's allocations. On a node that is down or gone, it is lost."""
         row, draft = self._rows[alloc.id], self._run.draft
         lost = node_status(draft.fleet, row) == "down" and row.phase != Phase.GONE
         draft.stop(row, reason, lost=lost)
+        self._holders[self._key(row.name, row.node_id)].discard(row.id)
         self._run.changes.counts[row.group]["stop"] += 1
 
     def finish(self) -> Plan:

@@ -86,8 +86,8 @@ def reconcile(
             canaries[row.group].append(row)
         elif not row.terminal:
             changes.stop(row, why.UNNEEDED, lost=node_status(fleet, row) is NodeStatus.DOWN)
-        elif active and _has_failed(row) and not (active.type.finishes or is_canary):
-            # It would otherwise claim its slot again when the group comes back.
+        elif active and _has_failed(row) and not active.type.finishes:
+            # It would otherwise be kept for a retry, and claim its slot if the group came back.
             changes.stop(row, why.UNNEEDED)
     for group in groups:
         assert active is not None
@@ -275,7 +275,7 @@ class _Group:
         # A promoted canary wins its name from the earlier version.
         best_first = sorted(
             self.holders,
-            key=lambda each: (-each.fate, each.number, is_outdated(each.row, self.job)),
+            key=lambda each: (-each.fate, each.number, -each.row.job.job_modify_index),
         )
         for holder in best_first:
             namesake = kept.get(holder.number)

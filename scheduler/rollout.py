@@ -8,8 +8,16 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from ..state.rows import CANARY, DEPLOYED, HEALTHY, UNHEALTHY, AllocRow
-from ..structs import Deployment, DeploymentStatus, GroupProgress, Job, TaskGroup, UpdateStrategy
+from ..state.rows import CANARY, DEPLOYED, HEALTHY, REPLACED, UNHEALTHY, AllocRow
+from ..structs import (
+    ClientStatus,
+    Deployment,
+    DeploymentStatus,
+    GroupProgress,
+    Job,
+    TaskGroup,
+    UpdateStrategy,
+)
 from .changes import UNNEEDED, Slot, is_outdated
 from .interface import Context
 
@@ -34,7 +42,7 @@ def standings(rows: Iterable[AllocRow], job: Job) -> Mapping[str, Standing]:
     """By group. A version has one deployment, so a row's flag and version say enough."""
     counts: defaultdict[str, Counter[int]] = defaultdict(Counter)
     for row in rows:
-        if _is_member(row, job) and not row.terminal:
+        if _is_member(row, job) and not (row.terminal or _is_excused(row)):
             counts[row.group][row.flags & (HEALTHY | UNHEALTHY | CANARY)] += 1
     found = {
         group: Standing(
@@ -51,6 +59,20 @@ def standings(rows: Iterable[AllocRow], job: Job) -> Mapping[str, Standing]:
 
 def _is_member(row: AllocRow, job: Job) -> bool:
     return bool(row.flags & DEPLOYED) and not is_outdated(row, job)
+
+
+def _is_excused(row: AllocRow) -> bool:
+    """Out of contact, so no verdict can come, and the job does not depend on it."""
+    dispensable = bool(row.flags & REPLACED) or row.job.type.on_every_node
+    return dispensable and row.client_status is ClientStatus.UNKNOWN
+
+
+def is_given_up(row: AllocRow, deployment: Deployment | None) -> bool:
+    """Whether it failed as part of a deployment that has failed, and so is not tried again."""
+    if deployment is None or deployment.status is not DeploymentStatus.FAILED:
+        return False
+    broken = row.client_status is ClientStatus.FAILED and bool(row.flags & UNHEALTHY)
+    return broken and row.full.deployment_id == deployment.id
 
 
 def _strategy(job: Job, group: TaskGroup) -> UpdateStrategy | None:
@@ -71,7 +93,7 @@ class Rollout:
         self._status = self._stored.status if self._stored else DeploymentStatus.RUNNING
         self._id = self._stored.id if self._stored else ""
         self._groups = dict(self._stored.groups) if self._stored else {}
-        self._standings: Mapping[str, Standing] = {}
+        self._standings: Mapping[str, Standing] = defaultdict(Standing)
         self._unfinished: set[str] = set()
         self._halted = self._status in _HALTED
         if self._status is DeploymentStatus.SUCCESSFUL:
@@ -101,7 +123,7 @@ class Rollout:
         return {name: self._groups[name].desired_canaries for name in waiting}
 
     def begin(self, leaving: Collection[str], *, updates: bool) -> None:
-        """`leaving` are the IDs that this plan stops. Mending a version starts no deployment."""
+        """`leaving` are the IDs that no longer count. Mending a version starts no deployment."""
         if not self._strategies:
             return
         job = self._job
@@ -161,8 +183,7 @@ class Rollout:
         previous = slot.previous
         if previous is None or previous.full.desired_description == UNNEEDED:
             return False
-        given_up = self._status is DeploymentStatus.FAILED and previous.flags & UNHEALTHY
-        return not (given_up and slot.delay is not None and _is_member(previous, self._job))
+        return not is_given_up(previous, self._stored)
 
     def _repair(self, group: str, slot: Slot) -> Slot:
         if slot.previous and slot.previous.flags & CANARY:
@@ -228,14 +249,19 @@ class Rollout:
         if not (self._groups and self._active):
             return "", None
         deployment = attrs.evolve(self._stored or self._new(), groups=self._groups)
-        done = (self._standings[name].completes(each) for name, each in self._groups.items())
-        if self._stored and not (self._halted or self._unfinished) and all(done):
+        if self._stored and not (self._halted or self._unfinished) and self._is_done():
             deployment = attrs.evolve(
                 deployment,
                 status=DeploymentStatus.SUCCESSFUL,
                 status_description="Deployment completed successfully",
             )
         return deployment.id, None if deployment == self._stored else deployment
+
+    def _is_done(self) -> bool:
+        """A system job that has lost all its nodes lacks nothing, but has proved nothing."""
+        pairs = [(self._standings[name], progress) for name, progress in self._groups.items()]
+        proven = any(standing.healthy for standing, _ in pairs)
+        return proven and all(standing.completes(progress) for standing, progress in pairs)
 
     def _new(self) -> Deployment:
         job = self._job

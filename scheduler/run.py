@@ -67,14 +67,17 @@ class Run:
             stack = self._stack = Stack(self.draft, job, group)
         return stack
 
-    def begin(self, changes: Changes) -> dict[str, list[AllocRow]]:
-        """Apply all that needs no new node. Return, by group, the allocations to replace."""
+    def begin(self, changes: Changes, excused: Collection[str] = ()) -> dict[str, list[AllocRow]]:
+        """Apply all that needs no new node. Return, by group, the allocations to replace.
+
+        A deployment does not wait for the allocations whose IDs are `excused`.
+        """
         self.changes = changes
         for row, fields in changes.notes:
             self.draft.update(row, **fields)
         for row, description, lost in changes.stops:
             self.draft.stop(row, description, lost=lost)
-        self.rollout.begin(self.draft.released, updates=bool(changes.outdated))
+        self.rollout.begin({*self.draft.released, *excused}, updates=bool(changes.outdated))
         replace: dict[str, list[AllocRow]] = {}
         kinds = UpdateKinds(self.job) if changes.outdated else None
         for row in sorted(changes.outdated, key=lambda each: each.group):

@@ -4,6 +4,7 @@ All kinds of job use this one stack.
 """
 
 from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from .scoring import OTHER_TERMS, affinities
 from .verdict import Verdict, passing
 
 GroupCheck = Callable[[GroupQuery], Iterable[Verdict]]
+Answer = TypeVar("Answer", Verdict, Score)
 
 FIXED: tuple[GroupCheck, ...] = (
     checks.job_constraints,
@@ -48,7 +50,11 @@ class Stack:
         self.candidacy = [*location, checks.readiness(draft.fleet)]
         self.candidates = passing(everywhere, self.candidacy)
         by_check = {check: list(check(query)) for check in FIXED}
-        self.own = [_as_mask(v, query) for check in draft.context.checks for v in check(query)]
+        self.own = [
+            _as_mask(verdict, query)
+            for check in draft.context.checks
+            for verdict in _answers(check(query), Verdict)
+        ]
         """The verdicts of an embedder's checks."""
         self.fixed = [
             verdict for verdicts in (*by_check.values(), self.own) for verdict in verdicts
@@ -69,7 +75,7 @@ class Stack:
         """The terms of each node's score that no placement changes."""
         query = GroupQuery(self.draft, self.ask)
         scorers = (affinities, *self.draft.context.scorers)
-        scores = [score for scorer in scorers for score in scorer(query)]
+        scores = [score for scorer in scorers for score in _answers(scorer(query), Score)]
         names = [score.name for score in scores]
         if clashes := [name for name in names if names.count(name) > 1 or name in OTHER_TERMS]:
             raise ValueError(f'two terms of the score are named "{clashes[0]}"')
@@ -97,11 +103,20 @@ class Stack:
         return stays
 
 
+def _answers(given: Iterable[Answer], kind: type[Answer]) -> list[Answer]:
+    """A hook's answers. Their names are stored, so anything but text could spoil a row."""
+    answers = list(given) if isinstance(given, Iterable) else None
+    if answers is None or not all(isinstance(a, kind) and isinstance(a[0], str) for a in answers):
+        raise TypeError(f"a hook must yield {kind.__name__} values, each with a string for a name")
+    return answers
+
+
 def _as_mask(verdict: Verdict, query: GroupQuery) -> Verdict:
     fits = np.asarray(verdict.fits, bool)
     if fits.shape != (len(query.nodes),):
         raise ValueError(f'the check "{verdict.rule}" must give one answer for each node')
-    return verdict._replace(fits=fits)
+    rule_at = verdict.rule_at
+    return verdict._replace(fits=fits, rule_at=rule_at and (lambda row: str(rule_at(row))))
 
 
 def _as_term(score: Score, query: GroupQuery) -> Floats:

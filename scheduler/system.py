@@ -58,7 +58,7 @@ class _SystemRun(Run):
         changes, coverage = reconcile_system(
             context.job, draft.rows, draft.fleet, located, context.now
         )
-        replace = self.begin(changes)
+        replace = self.begin(changes, excused=changes.disconnected)
         names = wanted_names(context.job)
         by_group = {
             group.name: {n: coverage[n] for n, of in names.items() if of[0] == group.name}
@@ -183,6 +183,7 @@ class _SystemRun(Run):
             if fit := (fitter.evict if full[row] else fitter.fit)(row, salt_of(alloc_id)):
                 scores = fit.terms | {"normalized-score": sum(fit.terms.values()) / len(fit.terms)}
                 more = self._joining(stack.ask.group.name, previous)
+                counts["canary"] += "canary" in more
                 self.place(stack, fit, scores, metrics, alloc_id, name, previous, more)
                 placed[row] = True
         return placed

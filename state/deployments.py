@@ -1,14 +1,12 @@
 """Writing deployments."""
 
-from datetime import datetime
-
 import attrs
 
 from ..structs import Deployment, DeploymentStatus, Job
 from ..structs.deployment import running_description
 from ..structs.packing import pack
 from . import schema as s
-from .timers import AT_ONCE, cancel_timers, set_timers
+from .timers import cancel_timers, set_timers
 from .transaction import Transaction
 
 TIMER = "deployment"
@@ -32,14 +30,12 @@ def save_deployment(tx: Transaction, deployment: Deployment) -> Deployment:
     row |= {"status": stored.status.value, "modify_time": s.to_column(tx.now), "body": pack(stored)}
     tx.log("deployment", {stored.id: row["body"]})
     tx.write(_SAVE, [row])
-    set_deadline(tx, stored)
+    _set_timer(tx, stored)
     return stored
 
 
-def set_deadline(tx: Transaction, deployment: Deployment, after: datetime = AT_ONCE) -> None:
-    """Deadlines up to `after` have been checked."""
-    times = (each.require_progress_by for each in deployment.groups.values())
-    coming = [each for each in times if each and each > after]
+def _set_timer(tx: Transaction, deployment: Deployment) -> None:
+    coming = [by for each in deployment.groups.values() if (by := each.require_progress_by)]
     if coming and deployment.status is DeploymentStatus.RUNNING:
         set_timers(tx, TIMER, {deployment.id: min(coming)})
     elif deployment.create_index < tx.index:

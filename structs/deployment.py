@@ -28,6 +28,7 @@ class GroupProgress:
     auto_revert: bool = False
     progress_deadline: timedelta = timedelta(0)
     require_progress_by: datetime | None = None
+    """None before the first placement, and once it has passed with the group lacking nothing."""
     promoted: bool = False
     placed_canaries: Sequence[str] = tuple_field()
     placed: int = 0
@@ -72,8 +73,8 @@ def with_progress(deployment: Deployment, group: str, **fields: Any) -> Deployme
 
 
 def promotes_itself(deployment: Deployment) -> bool:
-    waiting = [each for each in deployment.groups.values() if each.awaits_promotion]
-    return bool(waiting) and all(each.auto_promote for each in waiting)
+    tried = [each for each in deployment.groups.values() if each.desired_canaries]
+    return all(each.auto_promote for each in tried) and not all(each.promoted for each in tried)
 
 
 def running_description(deployment: Deployment) -> str:
