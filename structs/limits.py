@@ -8,6 +8,7 @@ ALLOCS_IN_JOB = 100_000
 GROUPS_IN_JOB = 1000
 TASKS_IN_GROUP = 100
 CRONS = 100
+CRON_LENGTH = 1000
 PAYLOAD_BYTES = 16_384
 NOTE_BYTES = 16_384
 """Free text beside a change: a drain's meta, a tag's description, a scaling message."""
