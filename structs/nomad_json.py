@@ -115,6 +115,7 @@ def _reader(kind: type) -> Hook:
     structure = make_dict_structure_fn(kind, converter)
     fields = {api_name(kind, each.name).lower(): each for each in attrs.fields(kind)}
     kept = {name.lower(): name for name in _KEPT.get(kind, [])}
+    ignored = j.SET_BY_STORE if kind is j.Job else ()
 
     def hook(plain: Any, _: object) -> Any:
         given = reshapers.get(kind, dict)(fields_of(plain))
@@ -122,7 +123,7 @@ def _reader(kind: type) -> Hook:
             field.name: value
             for key, value in given.items()
             # Go writes an unset string as "".
-            if (field := fields.get(key)) and field.name not in j.SET_BY_STORE and value != ""
+            if (field := fields.get(key)) and field.name not in ignored and value != ""
         }
         if kept:
             named["extra"] = {
