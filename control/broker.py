@@ -9,6 +9,7 @@ from ..state import waiting
 from ..state.evals import next_eval_due, save_evals
 from ..state.timers import next_timer_due
 from ..state.transaction import Transaction
+from ..structs import StoreError
 from ..structs.evaluation import canceled
 from . import garbage, timers
 from .applier import SUPERSEDED, Applied
@@ -66,7 +67,7 @@ class Broker:
         """Plans after a refused one counted on its bookings, so they wait for the next round."""
         done, refused = 0, None
         try:
-            with self._engine.transaction() as tx:
+            with self._engine.attempt() as tx:
                 for plan in found.plans:
                     applied = self._worker.apply(tx, plan)
                     if applied.evaluation is None:
@@ -77,7 +78,7 @@ class Broker:
                 else:
                     waiting.mark_woken(tx, found.woken_to)
         except Exception as error:
-            if done == len(found.plans) or not self._worker.can_go_on_after(error):
+            if done == len(found.plans) or isinstance(error, StoreError):
                 raise
             # The whole round is rolled back. The plan at fault is made again, and fails alone.
             self._worker.process(found.plans[done].evaluation.id)

@@ -42,10 +42,17 @@ def start(
     kept = node.last_drain.meta if node.drain and node.last_drain else {}
     record = DrainRecord(status="draining", started_at=since, updated_at=tx.now, meta=meta or kept)
     (stored,) = save_nodes(tx, [attrs.evolve(node, drain=drain, last_drain=record)])
-    cancel_timers(tx, TIMER, [node.id])
-    set_timers(tx, TIMER, {node.id: force_at} if force_at else {})
-    look_soon(tx)
+    watch(tx, [stored])
     return stored
+
+
+def watch(tx: Transaction, nodes: Sequence[Node]) -> None:
+    """Make the timers match these nodes' drains."""
+    drains = {node.id: node.drain for node in nodes if node.drain}
+    cancel_timers(tx, TIMER, [node.id for node in nodes])
+    set_timers(tx, TIMER, {key: each.force_at for key, each in drains.items() if each.force_at})
+    if drains:
+        look_soon(tx)
 
 
 def ended(tx: Transaction, node: Node, status: str, meta: Mapping[str, str] | None = None) -> Node:

@@ -1,5 +1,6 @@
 """Garbage collection. Forcing it ignores the ages here, and never the conditions."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -8,19 +9,20 @@ from typing import NamedTuple
 import attrs
 
 from ..scheduler.changes import UNNEEDED, is_outdated
-from ..scheduler.reschedule import failure_time, next_retry
 from ..state import garbage
 from ..state import schema as s
 from ..state.allocs import delete_allocs, save_allocs
 from ..state.engine import Engine
 from ..state.jobs import delete_job
-from ..state.nodes import delete_node
-from ..state.rows import REPLACED, AllocRow
+from ..state.nodes import delete_nodes
+from ..state.rows import CANARY, REPLACED, AllocRow
 from ..state.snapshot import JobKey, Snapshot
 from ..state.transaction import Transaction
-from ..structs import ClientStatus, Deployment, Job, JobStatus, JobType
+from ..structs import ClientStatus, Deployment, Job, JobStatus, JobType, StoreError
 from ..structs.alloc import Phase, amended
+from . import drains
 
+log = logging.getLogger("steppe")
 EVERY = timedelta(minutes=5)
 LOG_AGE = timedelta(hours=24)
 """Not shortened by forcing, which would strand subscribers that are a moment behind."""
@@ -63,16 +65,27 @@ def collect(engine: Engine, *, force: bool) -> Collected:
         times = (now - each for each in (ages.usual, ages.batch, ages.job))
         keys = garbage.jobs_with_old_parts(snapshot, *times)
     for start in range(0, len(keys), _JOBS_IN_COMMIT):
-        with engine.operation("gc") as tx:
-            for key in keys[start : start + _JOBS_IN_COMMIT]:
-                counts.update(_collect_job(tx, key, ages))
+        counts += _collect_jobs(engine, keys[start : start + _JOBS_IN_COMMIT], ages)
     with engine.operation("gc") as tx:
-        for node in garbage.abandoned_nodes(tx, tx.now - ages.node):
-            delete_node(tx, node)
-            counts["nodes"] += 1
+        delete_nodes(tx, nodes := garbage.abandoned_nodes(tx, tx.now - ages.node))
+        counts["nodes"] = len(nodes)
     with engine.transaction() as tx:
         garbage.trim_log(tx, now - LOG_AGE)
     return Collected(**counts)
+
+
+def _collect_jobs(engine: Engine, keys: Sequence[JobKey], ages: _Ages) -> Counter[str]:
+    """One that raises is passed over, and does not hold up the others."""
+    try:
+        with engine.attempt(), engine.operation("gc") as tx:
+            return sum((Counter(_collect_job(tx, key, ages)) for key in keys), Counter[str]())
+    except StoreError:
+        raise
+    except Exception as error:
+        if len(keys) > 1:
+            return sum((_collect_jobs(engine, [key], ages) for key in keys), Counter[str]())
+        log.error('collecting the garbage of job "%s" raised', keys[0][1], exc_info=error)
+        return Counter()
 
 
 def _collect_job(tx: Transaction, key: JobKey, ages: _Ages) -> dict[str, int]:
@@ -82,12 +95,13 @@ def _collect_job(tx: Transaction, key: JobKey, ages: _Ages) -> dict[str, int]:
     if job and whole:
         delete_job(tx, job)
         job, ages = None, _FORCED
-    going = [r for r in rows if _is_over(tx, r, ages) and not _is_needed(tx, r, job, waiting)]
+    unsettled = waiting or (job is not None and _is_mid_deployment(tx, job))
+    going = [r for r in rows if _is_over(tx, r, ages) and not _is_needed(r, job, unsettled)]
     _delete(tx, going)
     deployments = garbage.old_deployments(tx, key, tx.now - ages.usual)
     ended = [each.id for each in deployments if not _still_matters(each, job, rows)]
     return {
-        "jobs": whole,
+        "jobs": int(whole),
         "allocations": len(going),
         "evaluations": garbage.delete_old_evals(tx, key, tx.now - ages.usual, tx.now - ages.batch),
         "deployments": garbage.delete_deployments(tx, ended),
@@ -110,7 +124,13 @@ def _is_over(tx: Transaction, row: AllocRow, ages: _Ages) -> bool:
     return ended and row.modify_time <= tx.now - age
 
 
-def _is_needed(tx: Transaction, row: AllocRow, job: Job | None, waiting: bool) -> bool:
+def _is_mid_deployment(tx: Transaction, job: Job) -> bool:
+    """Then it may be allowed to replace only what it can be seen to have lost."""
+    latest = None if job.type.finishes else tx.latest_deployment(job)
+    return bool(latest and latest.job_version == job.version and latest.status != "successful")
+
+
+def _is_needed(row: AllocRow, job: Job | None, unsettled: bool) -> bool:
     """Whether the job's next evaluation would decide otherwise without this ended allocation."""
     if job is None or row.job.create_index != job.create_index or job.stop:
         return False
@@ -121,20 +141,16 @@ def _is_needed(tx: Transaction, row: AllocRow, job: Job | None, waiting: bool) -
     # A sysbatch job stays done with a node across versions that change nothing for its tasks.
     if job.type is JobType.SYSBATCH:
         return True
-    # Its successor has yet to find room, and is to inherit its name and its record.
-    if waiting and row.full.desired_description != UNNEEDED:
+    # Its successor has yet to be placed, and is to inherit its name and its record.
+    if unsettled and row.full.desired_description != UNNEEDED:
         return True
-    return job.type is JobType.SERVICE and _may_be_rescheduled(tx, row, job)
+    return job.type is JobType.SERVICE and _holds_slot(row, job)
 
 
-def _may_be_rescheduled(tx: Transaction, row: AllocRow, job: Job) -> bool:
-    """One with no attempt left stays for the interval, or its slot would get fresh attempts."""
-    group = job.group(row.group)
-    policy = group.reschedule if group else None
-    if not (policy and row.client_status is ClientStatus.FAILED and row.desired_status == "run"):
-        return False
-    recent = any(tx.now - each.time < policy.interval for each in row.full.reschedule_events)
-    return recent or next_retry(row.full, policy, failure_time(row.full, tx.now)) is not None
+def _holds_slot(row: AllocRow, job: Job) -> bool:
+    """Also with no attempt left: its slot would otherwise be filled, and get fresh attempts."""
+    failed = row.client_status is ClientStatus.FAILED and row.desired_status == "run"
+    return failed and not (row.flags & CANARY and is_outdated(row, job))
 
 
 def _delete(tx: Transaction, rows: Sequence[AllocRow]) -> None:
@@ -142,6 +158,7 @@ def _delete(tx: Transaction, rows: Sequence[AllocRow]) -> None:
     unconfirmed = {row.id: row for row in rows if row.phase != Phase.GONE}
     lost = [amended(row.full, client_status=ClientStatus.LOST) for row in unconfirmed.values()]
     save_allocs(tx, lost, unconfirmed)
+    drains.note_allocs(tx, lost)
     now_ended = tx.rows_by_id(unconfirmed)
     delete_allocs(tx, [now_ended.get(row.id, row) for row in rows])
 

@@ -177,11 +177,11 @@ def restore(tx: Transaction, earlier: Job, new_id: NewId, trigger: Trigger) -> S
 
 
 def tag(tx: Transaction, job: Job, name: str, version: int | None, description: str) -> None:
-    """A version has one tag, and a tag one version."""
+    """A version has one tag, which a new one replaces. A tag never moves to another version."""
     kept = tx.job_versions(job.id, namespace=job.namespace)
     target = job if version is None else find_version(tx, job, version)
     for each in kept:
-        if each.tag and (each.tag.name == name) != (each.version == target.version):
+        if each.tag and each.tag.name == name and each.version != target.version:
             problem = f'version {each.version} of job "{job.id}" has the tag "{each.tag.name}"'
             raise Conflict(f"{problem}; remove that first")
     label = VersionTag(name=name, description=description, time=tx.now)

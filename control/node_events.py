@@ -10,7 +10,7 @@ from ..scheduler.interface import NewId
 from ..scheduler.verdict import passing
 from ..state.evals import save_evals
 from ..state.fleet import Fleet
-from ..state.nodes import delete_node, save_nodes
+from ..state.nodes import delete_nodes, save_nodes
 from ..state.transaction import Transaction
 from ..structs import Conflict, Evaluation, Job, JobType, Node, NodeStatus, Report, Trigger
 from ..structs.evaluation import evaluation_for
@@ -140,7 +140,8 @@ def set_eligibility(tx: Transaction, node: Node, eligible: bool, new_id: NewId) 
 
 
 def purge(tx: Transaction, node: Node, new_id: NewId) -> None:
-    delete_node(tx, node)
+    delete_nodes(tx, [node])
+    drains.watch(tx, [attrs.evolve(node, drain=None)])
     heartbeats.restart(tx, [attrs.evolve(node, status=NodeStatus.DOWN)])
     _evaluate(tx, [node], new_id)
 
@@ -150,8 +151,7 @@ def save(tx: Transaction, nodes: Sequence[Node], new_id: NewId) -> list[Node]:
     if stored:
         _evaluate(tx, stored, new_id)
         apply_reports(tx, simulated.catch_up(tx, stored), new_id)
-    if any(node.drain for node in stored):
-        drains.look_soon(tx)
+    drains.watch(tx, [node for node in stored if node.drain])
     return stored
 
 

@@ -22,7 +22,8 @@ class Subscription:
     """
 
     def __init__(self, engine: Engine, since: int | None, kinds: Collection[str] | None) -> None:
-        self._engine, self._kinds = engine, None if kinds is None else list(kinds)
+        self._engine = engine
+        self._kinds = kinds if isinstance(kinds, str | None) else list(kinds)
         with engine.snapshot() as snapshot:
             self._read_to = self._index = snapshot.index if since is None else since
             check_start(snapshot, self._index, self._kinds)

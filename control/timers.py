@@ -10,6 +10,7 @@ from ..state import deployments as deployment_rows
 from ..state import schedules
 from ..state.timers import Timer, due_timers, set_timers, take_timers
 from ..state.transaction import Transaction
+from ..structs import StoreError
 from . import deployments, drains, heartbeats, launches, node_events, reports, simulated
 from .worker import Worker
 
@@ -47,12 +48,12 @@ def _fire(worker: Worker, timers: Sequence[Timer], until: datetime) -> None:
     engine, kind = worker.engine, timers[0].kind
     cause, handle = _HANDLERS[kind]
     try:
-        with engine.operation(cause) as tx:
+        with engine.attempt(), engine.operation(cause) as tx:
             if taken := take_timers(tx, kind, [each.key for each in timers], until):
                 handle(tx, taken, worker.ids(tx.index))
+    except StoreError:
+        raise
     except Exception as error:
-        if not worker.can_go_on_after(error):
-            raise
         if len(timers) > 1:
             for each in timers:
                 _fire(worker, [each], until)

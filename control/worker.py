@@ -116,7 +116,8 @@ class Worker:
         crashes = evaluation.crashes + 1
         if crashes <= len(_CRASH_DELAYS):
             again = context.now + _CRASH_DELAYS[crashes - 1]
-            return _closing(context, crashes=crashes, wait_until=again)
+            # One that is blocked must wait for the time alone, or room would wake it at once.
+            return _closing(context, crashes=crashes, wait_until=again, waits=())
         reason = f"evaluation reached delivery limit ({crashes}): {error!r}"
         follow_up = evaluation.follow_up(context.new_id(), Trigger.FAILED_FOLLOW_UP)
         return _failing(context, reason, follow_up if context.job else None)
@@ -149,17 +150,13 @@ class Worker:
     def _commit(self, plan: Plan, context: Context) -> Applied:
         """A plan that breaks the applier counts as a crash of its scheduler."""
         try:
-            with self.engine.transaction() as tx:
+            with self.engine.attempt() as tx:
                 return self.apply(tx, plan)
+        except StoreError:
+            raise
         except Exception as error:
-            if not self.can_go_on_after(error):
-                raise
             with self.engine.transaction() as tx:
                 return self.apply(tx, self.crashed(context, error))
-
-    def can_go_on_after(self, error: Exception) -> bool:
-        """Not if the store is at fault, nor in a batch, which cannot take back a part."""
-        return not (isinstance(error, StoreError) or self.engine.in_transaction)
 
 
 def _vetted(plan: Plan, context: Context) -> Plan:

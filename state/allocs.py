@@ -28,10 +28,11 @@ _INSERT = Positional(sa.insert(s.allocs), [*_FIXED, *_CHANGING])
 _UPDATE = Positional(sa.update(s.allocs).where(matching(s.allocs, "seq")), [*_CHANGING, "the_seq"])
 _DELETE = sa.delete(s.allocs).where(among(s.allocs.c.seq))
 _INDEX = sa.bindparam("the_index", type_=sa.BigInteger)
-# A row that this same operation wrote was never seen by anyone.
 _KEEP_PAST = sa.insert(s.past_allocs).from_select(
     s.past_allocs.c.keys(),
-    sa.select(s.allocs, _INDEX).where(among(s.allocs.c.seq), s.allocs.c.modify_index < _INDEX),
+    sa.select(s.allocs, _INDEX).where(
+        among(s.allocs.c.seq), s.allocs.c.modify_index <= sa.bindparam("the_written_by")
+    ),
 )
 _SAVE_METRICS = s.upsert(s.metrics)
 _SAVE_USAGE = Positional(s.upsert(s.usage), ["node_id", "modify_index", "body"])
@@ -92,7 +93,8 @@ def save_allocs(
     """
     tx.log("allocation", dict.fromkeys([alloc.id for alloc in allocs]))
     tx.log("node_allocations", dict.fromkeys([alloc.node_id for alloc in allocs]))
-    _keep_past(tx, [old.seq for alloc in allocs if (old := before.get(alloc.id))])
+    # A row that this same operation wrote was never seen by anyone.
+    _keep_past(tx, [old.seq for alloc in allocs if (old := before.get(alloc.id))], tx.index - 1)
     _save_rows(tx, allocs, before)
     _save_usage(tx, _changed_usage(tx, allocs, before) if usage is None else usage)
     _save_claims(tx, allocs, before)
@@ -110,15 +112,15 @@ def delete_allocs(tx: Transaction, rows: Sequence[AllocRow]) -> None:
     assert all(row.phase == Phase.GONE for row in rows)
     tx.log("allocation", {row.id: row.modify_index for row in rows}, deleted=True)
     tx.log("node_allocations", dict.fromkeys([row.node_id for row in rows]))
-    _keep_past(tx, [row.seq for row in rows])
+    _keep_past(tx, [row.seq for row in rows], tx.index)
     tx.run_among(_DELETE, [row.seq for row in rows])
     for row in rows:
         key = row.job.create_index, row.group, summary_field(row.client_status)
         tx.tallies[row.job.key].collected[key] += 1
 
 
-def _keep_past(tx: Transaction, seqs: Sequence[int]) -> None:
-    tx.run_among(_KEEP_PAST, seqs, index=tx.index)
+def _keep_past(tx: Transaction, seqs: Sequence[int], written_by: int) -> None:
+    tx.run_among(_KEEP_PAST, seqs, index=tx.index, written_by=written_by)
 
 
 def _save_metrics(tx: Transaction, metrics: PlacementMetrics | None) -> bytes:

@@ -127,6 +127,8 @@ class Database:
         cause = _CAUSES[sqlite3.SQLITE_NOTADB]
         if isinstance(version, int) and version > schema.VERSION:
             cause = f"its format ({version}) is newer than {schema.VERSION}; upgrade Steppe"
+        elif isinstance(version, int):
+            cause = f"its format ({version}) is older than {schema.VERSION}; start a new store"
         raise StoreError(f"cannot use the store {self.name}: {cause}")
 
     @contextmanager

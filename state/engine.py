@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from ..structs import Job
 from ..structs.clock import Clock, SystemClock
@@ -18,7 +18,8 @@ class Engine:
         self._database = Database(location, create=create)
         self._columns = Columns.empty()
         self._specs: dict[bytes, Job] = {}
-        self._publishing = threading.Lock()
+        # Re-entrant, as the cycle collector may end a forgotten listener while it is held.
+        self._publishing = threading.RLock()
         self._writing = threading.Lock()
         self._listeners: frozenset[threading.Event] = frozenset()
         self._local = threading.local()
@@ -60,6 +61,13 @@ class Engine:
                 self._local.tx = None
         self._publish(tx.columns)
         self._announce()
+
+    @contextmanager
+    def attempt(self) -> Iterator[Transaction]:
+        """A transaction that fails alone, even inside another."""
+        nested = self.in_transaction
+        with self.transaction() as tx, tx.savepoint() if nested else nullcontext():
+            yield tx
 
     @contextmanager
     def operation(self, cause: str = "") -> Iterator[Transaction]:

@@ -14,16 +14,16 @@ from .snapshot import IS_OPEN, JobKey, Snapshot
 from .transaction import Transaction
 from .view import among, matching
 
-_HAS_ALLOCS = sa.exists().where(
-    s.allocs.c.namespace == s.evals.c.namespace,
-    s.allocs.c.job_id == s.evals.c.job_id,
-    s.allocs.c.eval_id == s.evals.c.id,
-)
 _IS_ENDED = s.deployments.c.status.not_in(["running", "paused"])
+_EVALS_IN_USE = sa.select(s.allocs.c.eval_id)
 
 
 def _older(table: sa.Table, time: datetime) -> sa.ColumnElement[bool]:
     return table.c.modify_time <= s.to_column(time)
+
+
+def _same_job(one: Any, other: Any) -> sa.ColumnElement[bool]:
+    return (one.c.namespace == other.c.namespace) & (one.c.job_id == other.c.job_id)
 
 
 def _eval_is_old(before: datetime, batch_before: datetime) -> sa.ColumnElement[bool]:
@@ -31,19 +31,46 @@ def _eval_is_old(before: datetime, batch_before: datetime) -> sa.ColumnElement[b
     return ~IS_OPEN & aged
 
 
+def _alloc_may_go(before: datetime, batch_before: datetime) -> sa.ColumnElement[bool]:
+    """Batch work stays for as long as its version is the present one."""
+    is_batch = sa.exists().where(s.evals.c.id == s.allocs.c.eval_id, s.evals.c.batch)
+    is_present = sa.exists().where(
+        s.jobs.c.namespace == s.allocs.c.namespace,
+        s.jobs.c.id == s.allocs.c.job_id,
+        s.jobs.c.spec == s.allocs.c.spec,
+    )
+    aged = sa.case((is_batch, _older(s.allocs, batch_before) & ~is_present), else_=sa.true())
+    return (s.allocs.c.phase != int(Phase.BOOKED)) & _older(s.allocs, before) & aged
+
+
+def _deployment_may_go(before: datetime) -> sa.ColumnElement[bool]:
+    """A running job's latest one is left until something else of the job is old."""
+    later = s.deployments.alias()
+    is_superseded = sa.exists().where(
+        _same_job(later, s.deployments), later.c.seq > s.deployments.c.seq
+    )
+    is_running = sa.exists().where(
+        _same_job(s.allocs, s.deployments), s.allocs.c.phase == int(Phase.BOOKED)
+    )
+    return _IS_ENDED & _older(s.deployments, before) & (is_superseded | ~is_running)
+
+
 def jobs_with_old_parts(
     snapshot: Snapshot, before: datetime, batch_before: datetime, dead_before: datetime
 ) -> list[JobKey]:
-    """The jobs, purged ones included, of which anything may be old enough to go."""
+    """The jobs, purged ones included, of which anything may be old enough to go.
+
+    Each is then read under the write lock, so those that are old but at rest must not be listed.
+    """
 
     def owners(table: sa.Table, *conditions: sa.ColumnElement[bool]) -> Any:
         return sa.select(table.c.namespace, table.c.job_id).where(*conditions)
 
     dead = sa.select(s.jobs.c.namespace, s.jobs.c.id).where(s.jobs.c.status == "dead")
     query = sa.union(
-        owners(s.allocs, s.allocs.c.phase != int(Phase.BOOKED), _older(s.allocs, before)),
-        owners(s.evals, _eval_is_old(before, batch_before), ~_HAS_ALLOCS),
-        owners(s.deployments, _IS_ENDED, _older(s.deployments, before)),
+        owners(s.allocs, _alloc_may_go(before, batch_before)),
+        owners(s.evals, _eval_is_old(before, batch_before), s.evals.c.id.not_in(_EVALS_IN_USE)),
+        owners(s.deployments, _deployment_may_go(before)),
         dead.where(_older(s.jobs, dead_before)),
     )
     return sorted((namespace, job_id) for namespace, job_id in snapshot.run(query))
@@ -61,7 +88,9 @@ def is_idle_since(snapshot: Snapshot, key: JobKey, time: datetime) -> bool:
 def delete_old_evals(tx: Transaction, key: JobKey, before: datetime, batch_before: datetime) -> int:
     """Those that have ended, and have no allocation left."""
     query = sa.select(s.evals.c.id, s.evals.c.body).where(
-        matching(s.evals, "namespace", "job_id"), _eval_is_old(before, batch_before), ~_HAS_ALLOCS
+        matching(s.evals, "namespace", "job_id"),
+        _eval_is_old(before, batch_before),
+        s.evals.c.id.not_in(_EVALS_IN_USE.where(matching(s.allocs, "namespace", "job_id"))),
     )
     old = _delete(tx, s.evals, "evaluation", tx.run(query, namespace=key[0], job_id=key[1]).all())
     if old:

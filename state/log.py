@@ -21,7 +21,7 @@ from ..structs import (
     NodePool,
     SchedulerConfig,
 )
-from ..structs.faults import Faults
+from ..structs.faults import Faults, brief
 from ..structs.packing import unpack, unpack_plain
 from . import schema as s
 from .rows import ALLOC_COLUMNS
@@ -58,18 +58,24 @@ def commits(
     From 0 it starts at the oldest that is kept. From any other index it leaves nothing out, and
     raises Conflict if it would have to.
     """
-    check_start(snapshot, since, kinds)
+    check_start(snapshot, since, kinds, limit)
     wanted = s.changes.c.kind.in_(list(KINDS if kinds is None else kinds))
     indexes = sa.select(_AT).where(since < _AT, wanted).distinct().order_by(_AT).limit(limit)
     rows = snapshot.run(sa.select(s.changes).where(_AT.in_(indexes), wanted).order_by(_AT)).all()
     return [_commit(snapshot, list(own)) for _, own in groupby(rows, lambda row: row.op_index)]
 
 
-def check_start(snapshot: Snapshot, since: int, kinds: Collection[str] | None) -> None:
+def check_start(
+    snapshot: Snapshot, since: int, kinds: Collection[str] | None, limit: int = 1
+) -> None:
     faults = Faults()
+    faults.between("limit", limit, 1)
     faults.between("since", since, 0, 2**63 - 1)
-    for kind in kinds or ():
-        faults.one_of("kinds", kind, KINDS)
+    if isinstance(kinds, str):
+        faults.add("kinds", f'must be a collection, such as ["{brief(kinds)}"]')
+    else:
+        for kind in kinds or ():
+            faults.one_of("kinds", str(kind), KINDS)
     faults.raise_any("the request for changes")
     if 0 < since < (oldest := snapshot.head["trimmed_index"]):
         raise Conflict(

@@ -1,6 +1,6 @@
 """Writing nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import attrs
 import sqlalchemy as sa
@@ -10,10 +10,11 @@ from ..structs.packing import pack
 from . import schema as s
 from .settings import save_setting
 from .transaction import Transaction
-from .view import matching
+from .view import among
 from .waiting import note_openings
 
 _SAVE = s.upsert(s.nodes)
+_DELETE = sa.delete(s.nodes).where(among(s.nodes.c.id))
 
 
 def save_nodes(tx: Transaction, nodes: Sequence[Node]) -> list[Node]:
@@ -37,7 +38,7 @@ def save_nodes(tx: Transaction, nodes: Sequence[Node]) -> list[Node]:
     ]
     tx.log("node", {row["id"]: row["body"] for row in rows})
     tx.write(_SAVE, rows)
-    tx.head["nodes_index"] = tx.index
+    _outdate_fleet(tx)
     for pool in dict.fromkeys(node.pool for node in stored):
         if tx.find_setting(NodePool, pool) is None:
             save_setting(tx, NodePool(name=pool))
@@ -45,7 +46,19 @@ def save_nodes(tx: Transaction, nodes: Sequence[Node]) -> list[Node]:
     return stored
 
 
-def delete_node(tx: Transaction, node: Node) -> None:
-    tx.log("node", {node.id: pack(node)}, deleted=True)
-    tx.run(sa.delete(s.nodes).where(matching(s.nodes, "id")), id=node.id)
-    tx.head["nodes_index"] = tx.index
+def delete_nodes(tx: Transaction, nodes: Sequence[Node]) -> None:
+    if bodies := {node.id: pack(node) for node in nodes}:
+        tx.log("node", bodies, deleted=True)
+        tx.run_among(_DELETE, bodies)
+        _outdate_fleet(tx, bodies)
+
+
+def _outdate_fleet(tx: Transaction, gone: Collection[str] = ()) -> None:
+    """A fleet that was read earlier in this operation has its index, but not this write.
+
+    Nor can it learn of a deletion from the log, which is written when the operation ends.
+    """
+    tx.head["nodes_index"], fleet = tx.index, tx.columns.fleet
+    if gone or fleet.index == tx.index:
+        behind = fleet.updated((), gone, min(fleet.index, tx.index - 1))
+        tx.columns = tx.columns._replace(fleet=behind)

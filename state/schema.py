@@ -8,7 +8,7 @@ from sqlalchemy.dialects.sqlite import Insert, insert
 
 from ..structs.alloc import Phase
 
-VERSION = 1
+VERSION = 2
 metadata = sa.MetaData()
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -108,6 +108,7 @@ jobs = _table(
     "namespace id",
     "type",
     "parent_id namespace status",
+    "idempotency_token parent_id namespace",
     namespace=str,
     id=str,
     type=str,

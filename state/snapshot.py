@@ -32,6 +32,7 @@ from ..structs.alloc import Phase
 from ..structs.faults import brief
 from ..structs.packing import unpack, unpack_plain
 from ..structs.settings import ALL_POOLS
+from ..structs.typecheck import require_type
 from ..structs.volume import Claim
 from . import schema as s
 from .rows import AllocRow
@@ -131,6 +132,7 @@ def _found(value: T | None, kind: str, name: str, namespace: str = "default") ->
 def _text(value: object) -> str:
     if not isinstance(value, str):
         raise TypeError(f"expected an ID or a name, got a value of type {type(value).__name__}")
+    require_type(value, str, "the ID or name")  # SQLite cannot take a lone surrogate
     return str(value)
 
 
@@ -185,13 +187,13 @@ class Snapshot(View):
         return [named[name] for name in sorted(named)]
 
     def namespace(self, name: str) -> Namespace:
-        return _found(self.find_setting(Namespace, name), "namespace", name)
+        return _found(self.find_setting(Namespace, _text(name)), "namespace", name)
 
     def namespaces(self) -> list[Namespace]:
         return self._settings(Namespace)
 
     def node_pool(self, name: str) -> NodePool:
-        return _found(self.find_setting(NodePool, name), "node pool", name)
+        return _found(self.find_setting(NodePool, _text(name)), "node pool", name)
 
     def node_pools(self) -> list[NodePool]:
         return self._settings(NodePool)
@@ -253,10 +255,12 @@ class Snapshot(View):
         self, job_id: str, version: int, *, namespace: str = "default"
     ) -> JobSource | None:
         """None if that version was submitted without its file."""
+        require_type(version, int, "the version")
         query = sa.select(s.sources.c.body).where(
             matching(s.sources, *s.sources.primary_key.c.keys())
         )
-        return self._first(query, JobSource, namespace=namespace, job_id=job_id, version=version)
+        of_job = {"namespace": _text(namespace), "job_id": _text(job_id)}
+        return self._first(query, JobSource, version=version, **of_job)
 
     def scaling_events(self, job_id: str, *, namespace: str = "default") -> list[ScalingEvent]:
         """The latest ones, newest first."""
@@ -279,7 +283,10 @@ class Snapshot(View):
     def job_summary(self, job_id: str, *, namespace: str = "default") -> dict[str, GroupSummary]:
         query = sa.select(s.jobs.c.summary).where(matching(s.jobs, "namespace", "id"))
         body = _found(
-            self.run(query, namespace=namespace, id=job_id).scalar(), "job", job_id, namespace
+            self.run(query, namespace=_text(namespace), id=_text(job_id)).scalar(),
+            "job",
+            job_id,
+            namespace,
         )
         return {group: GroupSummary(**counts) for group, counts in unpack_plain(body).items()}
 
@@ -380,7 +387,8 @@ class Snapshot(View):
         return self._first(_CSI_VOLUME, CSIVolume, namespace=namespace, id=volume_id)
 
     def csi_volume(self, volume_id: str, *, namespace: str = "default") -> CSIVolume:
-        return _found(self.find_csi_volume(namespace, volume_id), "volume", volume_id, namespace)
+        found = self.find_csi_volume(_text(namespace), _text(volume_id))
+        return _found(found, "volume", volume_id, namespace)
 
     def csi_volumes(self, *, namespace: str = "default") -> list[CSIVolume]:
         query = sa.select(s.csi_volumes.c.body).order_by(*s.csi_volumes.primary_key)

@@ -62,7 +62,7 @@ class StateStore(Reads):
 
     def delete_node(self, node_id: str) -> None:
         with self._engine.operation() as tx:
-            nodes.delete_node(tx, tx.node(node_id))
+            nodes.delete_nodes(tx, [tx.node(node_id)])
 
     def upsert_job(self, job: Job) -> Job:
         """Store a new version, even if it equals the last."""

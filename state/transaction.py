@@ -102,6 +102,23 @@ class Transaction(Snapshot):
             self._broken |= isinstance(error, SQLAlchemyError) or self.index != index
             raise
 
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        """Take back what the block wrote if it raises. A fault of the store still ends it all."""
+        head, columns = dict(self.head), self.columns
+        self.link.exec_driver_sql("SAVEPOINT attempt")
+        try:
+            yield
+        except (SQLAlchemyError, StoreError):
+            raise
+        except Exception:
+            self.link.exec_driver_sql("ROLLBACK TO attempt")
+            self.link.exec_driver_sql("RELEASE attempt")
+            self.head.update(head)
+            self.columns, self._broken = columns, False
+            raise
+        self.link.exec_driver_sql("RELEASE attempt")
+
     def _require_whole(self) -> None:
         if self._broken:
             raise StoreError("nothing was stored, because a step in the same batch failed")

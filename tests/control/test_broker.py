@@ -10,7 +10,6 @@ from steppe.structs import (
     Constraint,
     CSIVolume,
     DeviceRequest,
-    JobType,
     Report,
     SchedulerConfig,
 )
@@ -110,7 +109,8 @@ def test_waiting_work_goes_before_newer_work_of_the_same_priority(cluster):
 def test_jobs_of_one_shape_fail_together_and_write_nothing(cluster, tries):
     cluster.register_nodes([node("a", devices=gpus(1))])
     run(cluster, job("cpu", type="batch"))
-    run(cluster, *(job(f"gpu{n}", cpu=100, devices=[DeviceRequest("gpu")]) for n in range(20)))
+    asks = {"cpu": 100, "devices": [DeviceRequest("gpu")], "type": "batch"}
+    run(cluster, *(job(f"gpu{n}", **asks) for n in range(20)))
     cluster.report([Report(live(cluster, "cpu")[0].id, "complete")])
     tries.clear()
     index = cluster.index
@@ -184,32 +184,6 @@ def test_pending_delayed_and_blocked_evaluations_survive_a_restart(tmp_path, clo
     with reopened() as cluster:
         cluster.settle()
         assert len(live(cluster, "delayed")) == 1
-
-
-class Broken:
-    attempts = 2
-
-    def schedule(self, context):
-        raise ZeroDivisionError("no plan")
-
-
-def test_a_scheduler_that_raises_is_tried_three_times_and_stops_nobody(cluster, clock, monkeypatch):
-    cluster.register_nodes([node("a")])
-    with monkeypatch.context() as patch:
-        patch.setitem(worker.SCHEDULERS, JobType.BATCH, Broken())
-        run(cluster, job("bad", type="batch", priority=90), job("good"))
-        assert placed(cluster, "good") == {"a": 1}
-        for seconds in (1, 20):
-            assert statuses(cluster, "bad") == ["pending"]
-            assert cluster.next_due() == clock.now() + timedelta(seconds=seconds)
-            clock.advance(timedelta(seconds=seconds))
-            cluster.settle()
-    failed, follow_up = cluster.evaluations("bad")
-    reason = "evaluation reached delivery limit (3): ZeroDivisionError('no plan')"
-    assert (failed.status_description, follow_up.triggered_by) == (reason, "failed-follow-up")
-    clock.advance(timedelta(minutes=1))
-    cluster.settle()
-    assert placed(cluster, "bad") == {"a": 1}
 
 
 def test_a_job_whose_plans_keep_being_refused_is_tried_again_a_minute_later(

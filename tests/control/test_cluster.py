@@ -27,6 +27,7 @@ from steppe.structs import (
     SteppeError,
     StoreError,
     TaskState,
+    UpdateStrategy,
 )
 from support.cluster import csi, gpus, job, live, node, placed, report, run
 
@@ -71,9 +72,9 @@ REFUSALS = [
     (lambda c: c.set_node_status("a", "asleep"), InvalidInput, "must be one of"),
     (lambda c: c.apply_namespace(Namespace(name="a b")), InvalidInput, "letters, digits"),
     (lambda c: c.delete_namespace("default"), Conflict, "built in"),
-    (lambda c: c.delete_namespace("team"), Conflict, 'in use by job "x"'),
+    (lambda c: c.delete_namespace("team"), Conflict, r"in use by jobs \(x\)"),
     (lambda c: c.apply_node_pool(NodePool(name="all")), Conflict, "built in"),
-    (lambda c: c.delete_node_pool("gpu"), Conflict, 'in use by node "b"'),
+    (lambda c: c.delete_node_pool("gpu"), Conflict, r"in use by nodes \(b\)"),
     (lambda c: c.register_volume(CSIVolume(id="v", plugin_id="efs")), NotFound, "no node runs"),
     (
         lambda c: c.register_volume(CSIVolume(id="v", plugin_id="ebs", namespace="absent")),
@@ -214,7 +215,7 @@ def test_a_batch_may_go_on_after_a_refusal(busy):
 def test_a_plan_predicts_the_placements_and_writes_nothing(busy):
     busy.register_nodes([node("c")])
     busy.settle()
-    index, update = busy.index, job("web", 9, cpu=900)
+    index, update = busy.index, job("web", 9, cpu=900, update=UpdateStrategy(max_parallel=0))
     plan = busy.plan(update)
     assert (busy.index, plan.current.version, plan.job.version) == (index, 0, 1)
     assert (plan.changes["main"].destructive, plan.changes["main"].place) == (2, 7)

@@ -31,6 +31,11 @@ def newer(path):
     sql(path, "UPDATE steppe SET schema_version = 99")
 
 
+def older(path):
+    ours(path)
+    sql(path, "UPDATE steppe SET schema_version = 1")
+
+
 def truncated(path):
     ours(path)
     path.write_bytes(path.read_bytes()[:10_000])
@@ -43,6 +48,7 @@ def truncated(path):
         (lambda path: sql(path, "CREATE TABLE theirs (x)"), "not a Steppe store"),
         (lambda path: sql(path, "CREATE TABLE steppe (x)"), "not a Steppe store"),
         (newer, "upgrade Steppe"),
+        (older, "is older than"),
         (truncated, "damaged or cut short"),
     ],
 )
@@ -123,7 +129,7 @@ def test_a_writer_waits_its_turn_while_readers_carry_on(tmp_path, monkeypatch):
             waiting = pool.submit(second.submit, job("two"))
             assert told_it_is_locked.wait(60)
             assert second.jobs() == []
-        assert waiting.result().job.create_index == 2
+        assert waiting.result().job.create_index == first.job("one").create_index + 1
 
 
 def assert_filled_exactly(cluster):

@@ -6,6 +6,8 @@ import sqlalchemy as sa
 
 from steppe import mock
 from steppe.state import StateStore, schema
+from steppe.state.garbage import trim_log
+from steppe.state.nodes import delete_nodes, save_nodes
 from steppe.structs import (
     ClientStatus,
     DesiredStatus,
@@ -28,6 +30,13 @@ def store():
 def count(store, table):
     with store._engine.snapshot() as snapshot:
         return snapshot.link.scalar(sa.select(sa.func.count()).select_from(table))
+
+
+def specs_without_the_log(store):
+    """The log keeps the versions that it names."""
+    with store._engine.transaction() as tx:
+        trim_log(tx, store._engine.clock.now())
+    return count(store, schema.specs)
 
 
 def test_everything_reads_back_whole_after_reopening(tmp_path):
@@ -64,14 +73,26 @@ def test_each_operation_takes_the_next_index_and_logs_its_changes(store):
     job = store.upsert_job(mock.system_job())
     store.delete_node(node.id)
     store.delete_job(job.id)
-    logged = [each for each in store.changes() if each.kind != "job_summary"]
-    assert [tuple(each) for each in logged] == [
-        (1, "node", False, [node.id]),
-        (2, "job", False, [["default", job.id]]),
-        (3, "node", True, [node.id]),
-        (4, "job", True, [["default", job.id]]),
+    logged = [(c.index, e.kind, e.key, e.deleted) for c in store.commits() for e in c.events]
+    assert logged == [
+        (2, "node", node.id, False),
+        (3, "job", job.id, False),
+        (4, "node", node.id, True),
+        (5, "job", job.id, True),
     ]
-    assert (store.index, [each.op_index for each in store.changes(since=3)]) == (4, [4])
+    assert (store.index, [each.index for each in store.commits(since=4)]) == (5, [5])
+
+
+def test_the_fleet_sees_each_write_of_one_operation(store):
+    a, b = store.upsert_nodes(mock.node(name=name) for name in "ab")
+    with store._engine.operation() as tx:
+        for name in "cd":
+            save_nodes(tx, [mock.node(name=name)])
+            assert tx.nodes()[-1].name == name
+        for node in (a, b):
+            delete_nodes(tx, [node])
+            assert tx.fleet.get(node.id) is None
+    assert ([each.name for each in store.nodes()], store.check()) == (["c", "d"], [])
 
 
 def test_a_snapshot_does_not_see_later_writes(tmp_path):
@@ -108,9 +129,9 @@ def test_six_versions_are_kept_and_an_allocation_keeps_its_own(store):
     for _ in range(9):
         store.upsert_job(first)
     assert [each.version for each in store.job_versions(first.id)] == [9, 8, 7, 6, 5, 4]
-    assert count(store, schema.specs) == 7
+    assert specs_without_the_log(store) == 7
     store.delete_job(first.id)
-    assert count(store, schema.specs) == 1
+    assert specs_without_the_log(store) == 1
     assert store.allocation(alloc.id).job == first
     with pytest.raises(NotFound):
         store.job_versions(first.id)
