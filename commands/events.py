@@ -51,10 +51,11 @@ def command(follow: bool, index: int, topics: Sequence[str], namespace: str, as_
             terminal.warn(f"the events before index {oldest + 1} are no longer kept")
         with cluster.subscribe(max(index - 1, oldest), kinds=wanted.kinds) as subscription:
             while follow or subscription.index < latest:
-                if (commit := subscription.get(1 if follow else 0)) and (
-                    line := wanted.line(commit)
-                ):
-                    terminal.say(json.dumps(line) if as_json else _text(line, commit.time))
+                commit = subscription.get(None if follow else 0)
+                if commit and (line := wanted.line(commit)):
+                    text = json.dumps(line) if as_json else _text(line, commit.time)
+                    if not terminal.say(text):
+                        return
 
 
 def _text(line: Mapping[str, Any], time: datetime) -> str:

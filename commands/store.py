@@ -33,7 +33,7 @@ def snapshot_of(cluster: Cluster) -> AbstractContextManager[Snapshot]:
 @contextmanager
 def opened(*, warn: bool = True) -> Iterator[Cluster]:
     """The cluster, for a command that reads. One that does overdue work itself needs no warning."""
-    with _open(create=False) as cluster:
+    with open_cluster(create=False) as cluster:
         if warn and is_overdue(cluster):
             terminal.warn("some scheduling is overdue; `steppe eval process` does it")
         yield cluster
@@ -66,7 +66,7 @@ def change(act: Act, *, detach: bool, create: bool = False) -> Outcome:
         if create and _is_missing():
             _rehearse(act)
         with (
-            _open(create=create) as cluster,
+            open_cluster(create=create) as cluster,
             snapshot_of(cluster) as before,
             cluster.batch(),
             snapshot_of(cluster) as snapshot,
@@ -84,22 +84,22 @@ def change(act: Act, *, detach: bool, create: bool = False) -> Outcome:
     return result
 
 
-def _location() -> str:
+def location() -> str:
     return click.get_current_context().find_root().params["db"]
 
 
 def _is_missing() -> bool:
-    path = _location().removeprefix("sqlite:///")
+    path = location().removeprefix("sqlite:///")
     return path != ":memory:" and "://" not in path and not os.path.exists(path)  # noqa: PTH110
 
 
-def _open(*, create: bool) -> Cluster:
+def open_cluster(*, create: bool) -> Cluster:
     from ..control import Cluster
 
-    if not _location():
+    if not location():
         raise StoreError("the store's name is empty; give --db a path")
     try:
-        return Cluster.open(_location(), create=create)
+        return Cluster.open(location(), create=create)
     except StoreError as error:
         if create or not _is_missing():
             raise

@@ -17,9 +17,9 @@ ROWS = 50
 _INDENTED_RECORDS = 100
 
 
-def say(text: str = "", *, colour: str | None = None, bold: bool | None = None) -> None:
-    """A result, on standard output."""
-    _write(_styled(_escaped(text, keep="\n\t"), colour, bold))
+def say(text: str = "", *, colour: str | None = None, bold: bool | None = None) -> bool:
+    """A result, on standard output. False if its reader turns out to have left."""
+    return _write(_styled(_escaped(text, keep="\n\t"), colour, bold))
 
 
 def heading(text: str) -> None:
@@ -132,7 +132,7 @@ def _tell(label: str, colour: str | None, text: str) -> None:
         _write(_styled(label, colour, None) + _escaped(text, keep="\n\t"), err=True)
 
 
-def _write(text: str, *, err: bool = False) -> None:
+def _write(text: str, *, err: bool = False) -> bool:
     stream = sys.stderr if err else sys.stdout
     encoding = getattr(stream, "encoding", None) or "utf-8"
     try:
@@ -143,3 +143,5 @@ def _write(text: str, *, err: bool = False) -> None:
         # A reader that has seen enough, such as `head`, does not change the exit status.
         if not isinstance(failure, BrokenPipeError):
             raise OSError(failure.errno, failure.strerror, "cannot write the output") from None
+        return False
+    return True
