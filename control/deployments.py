@@ -200,7 +200,8 @@ def promote(
         raise Conflict(f"deployment {deployment.id} has no canaries to promote")
     if shortfalls := _shortfalls(tx, deployment, chosen):
         raise Conflict("\n".join(shortfalls))
-    return _advance(tx, _promoted(tx, deployment, chosen), new_id)
+    # Even during a pause, or the canaries' namesakes would stop at whichever evaluation came next.
+    return _with_evaluation(tx, _promoted(tx, deployment, chosen), new_id)
 
 
 def _waiting_groups(deployment: Deployment) -> list[str]:
