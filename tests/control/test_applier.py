@@ -16,24 +16,22 @@ from steppe.structs import (
     Report,
     Resources,
     SchedulerConfig,
+    UpdateStrategy,
     VolumeRequest,
 )
-from support.cluster import csi, gpus, job, live, node, placed, report, run
-
-
-def propose(cluster, evaluation):
-    worker = cluster._worker
-    with worker.engine.snapshot() as snapshot:
-        return worker.propose(worker.context(snapshot, evaluation, worker.engine.clock.now()))
-
-
-def planned(cluster, spec):
-    return propose(cluster, cluster.submit(spec).evaluation)
-
-
-def commit(cluster, plan):
-    with cluster._engine.transaction() as tx:
-        return cluster._worker.apply(tx, plan)
+from support.cluster import (
+    commit,
+    csi,
+    gpus,
+    job,
+    live,
+    node,
+    placed,
+    planned,
+    propose,
+    report,
+    run,
+)
 
 
 def reasons(applied):
@@ -153,17 +151,23 @@ def test_a_stale_plan_is_refused_whole(cluster, meanwhile):
     assert cluster.index == index
 
 
-def test_what_was_reported_since_the_snapshot_survives_an_update(cluster):
+@pytest.mark.parametrize(
+    ("max_parallel", "healthy"),
+    [pytest.param(0, True, id="at once"), pytest.param(1, None, id="a deployment asks afresh")],
+)
+def test_what_was_reported_since_the_snapshot_survives_an_update(cluster, max_parallel, healthy):
     cluster.register_nodes([node("a")])
     run(cluster, job("web", 2))
     first, second = live(cluster, "web")
-    plan = planned(cluster, job("web", 2, priority=60))
+    plan = planned(
+        cluster, job("web", 2, priority=60, update=UpdateStrategy(max_parallel=max_parallel))
+    )
     cluster.report([Report(first.id, "failed"), Report(second.id, "running", healthy=True)])
     cluster.stop_allocation(second.id)
     commit(cluster, plan)
     first, second = cluster.allocations("web")
     assert (first.client_status, first.task_states["app"].failed) == ("failed", True)
-    assert (second.job.version, second.client_status, second.healthy) == (1, "running", True)
+    assert (second.job.version, second.client_status, second.healthy) == (1, "running", healthy)
     assert second.migrate
 
 

@@ -36,7 +36,7 @@ def test_an_allocation_is_running_and_healthy_at_once_and_complete_once_stopped(
 
 def test_on_any_other_node_it_waits_for_a_report(cluster):
     cluster.register_nodes([node("real", pool="real")])
-    run(cluster, job("web", node_pool="real", config={"run_for": "1s"}))
+    run(cluster, job("web", node_pool="real", type="batch", config={"run_for": "1s"}))
     assert (statuses(cluster, "web"), cluster.next_due()) == (["pending"], None)
 
 

@@ -13,6 +13,7 @@ from steppe.structs import (
     Trigger,
 )
 from support.lifecycle import (
+    AT_ONCE,
     SCHEDULERS,
     UNNEEDED,
     UPDATING,
@@ -81,7 +82,7 @@ def test_only_a_change_adds_a_version(harness):
 
 
 def test_status_and_summary_follow_the_allocations(harness):
-    job = mock.with_resources(service(3, reschedule=retries(0)), cpu=1500)
+    job = mock.with_resources(service(3, reschedule=retries(0), update=AT_ONCE), cpu=1500)
     assert harness.submit(job).status == "pending"
     harness.settle()
     assert (status(harness), summary(harness)) == ("pending", GroupSummary(queued=3))
@@ -107,7 +108,7 @@ def test_a_system_job_is_running_until_it_is_stopped(harness):
 
 
 @pytest.mark.parametrize(
-    "block", [{"periodic": Periodic(crons=["* * * * *"])}, {"parameterized": Parameterized()}]
+    "block", [{"periodic": Periodic(crons=["*/30 * * * *"])}, {"parameterized": Parameterized()}]
 )
 def test_a_template_is_stored_and_never_evaluated(harness, block):
     add_nodes(harness, "a")
@@ -117,7 +118,7 @@ def test_a_template_is_stored_and_never_evaluated(harness, block):
     assert status(harness) == "running"
     assert harness.cluster.stop_job("app") is None
     assert status(harness) == "dead"
-    assert (harness.state.evaluations(), harness.state.allocations()) == ([], [])
+    assert (harness.state.evaluations("app"), harness.state.allocations("app")) == ([], [])
 
 
 def test_what_does_not_fit_is_counted_and_left_to_one_blocked_evaluation(harness):

@@ -76,6 +76,8 @@ def test_a_lost_allocation_is_replaced_at_once(harness, job, start, how):
     ]
     assert [each.reschedule_events for each in live(harness)] == [(), ()]
     assert harness.state.job_summary("app")["web"].lost == 2
+    harness.report(live(harness), "running", healthy=True)
+    harness.settle()
     assert harness.cluster.next_due() is None
     assert_at_rest(harness)
 

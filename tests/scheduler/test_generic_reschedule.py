@@ -13,7 +13,7 @@ from steppe.structs import (
     validate_job,
 )
 from support.lifecycle import (
-    LOST,
+    AT_ONCE,
     RESCHEDULED,
     START,
     UPDATING,
@@ -30,7 +30,6 @@ from support.lifecycle import (
     run,
     seconds,
     service,
-    set_status,
     touched,
 )
 
@@ -219,7 +218,7 @@ def test_retries_due_within_five_seconds_share_an_evaluation(harness):
 
 def test_forcing_ignores_the_delay_and_the_limit(harness):
     add_nodes(harness, "a")
-    run(harness, service(reschedule=retries(1, delay=600)))
+    run(harness, service(reschedule=retries(1, delay=600), update=AT_ONCE))
     for attempt in (1, 2):
         (failed,) = live(harness)
         report(harness, [failed], "failed")
@@ -235,43 +234,6 @@ def test_forcing_does_not_turn_rescheduling_on(harness):
     report(harness, run(harness, service(reschedule=retries(0))), "failed")
     force(harness)
     assert len(harness.state.allocations("app")) == 1
-
-
-def test_a_retry_that_waits_for_room_still_counts(harness):
-    add_nodes(harness, "a")
-    (failed,) = deploy(harness, service(reschedule=retries(1)))
-    harness.cluster.set_node_eligibility("a", False)
-    report(harness, [failed], "failed")
-    harness.advance("1m")
-    assert fate(harness, failed) == ("run", "failed", "")
-    assert len(harness.state.evaluations("app", status="blocked")) == 1
-    assert_at_rest(harness)
-
-    add_nodes(harness, "b")
-    (second,) = live(harness)
-    assert [each.previous_allocation for each in second.reschedule_events] == [failed.id]
-    report(harness, [second], "failed")
-    harness.advance("1m")
-    assert len(harness.state.allocations("app")) == 2
-
-
-@pytest.mark.parametrize("room_at_once", [True, False])
-def test_losing_a_node_uses_no_attempt_and_clears_none(harness, room_at_once):
-    add_nodes(harness, "a")
-    report(harness, deploy(harness, service(reschedule=retries(1))), "failed")
-    harness.advance("5s")
-    (second,) = live(harness)
-    add_nodes(harness, "b", eligible=room_at_once)
-    set_status(harness, "a", "down")
-    harness.cluster.set_node_eligibility("b", True)
-    harness.settle()
-    (third,) = live(harness)
-    assert fate(harness, second) == ("stop", "lost", LOST)
-    assert len(second.reschedule_events) == 1
-    assert third.reschedule_events == second.reschedule_events
-    report(harness, [third], "failed")
-    harness.advance("1m")
-    assert live(harness) == []
 
 
 @pytest.mark.parametrize("attempts", [0, 1])

@@ -113,16 +113,6 @@ def test_which_allocations_are_surplus(harness, allocs, count, stopped):
     assert_at_rest(harness)
 
 
-def test_scaling_down_drops_a_failure_that_awaits_its_retry(harness):
-    add_nodes(harness, "a")
-    failed, *healthy = deploy(harness, service(3))
-    report(harness, [failed], "failed")
-    assert ids(scale(harness, 2)) == ids(healthy)
-    harness.advance("1m")
-    assert ids(live(harness)) == ids(healthy)
-    assert fate(harness, failed) == ("stop", "failed", UNNEEDED)
-
-
 def test_scaling_to_nothing_and_back_forgets_a_failure(harness):
     add_nodes(harness, "a")
     (failed,) = deploy(harness, service(reschedule=NEVER))

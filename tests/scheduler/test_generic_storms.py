@@ -43,7 +43,8 @@ class Storm:
 
     def obey(self):
         self.cluster.report(
-            Report(each.id, "complete" if each.terminal else "running") for each in self.reachable()
+            Report(each.id, "complete") if each.terminal else Report(each.id, "running", True)
+            for each in self.reachable()
         )
 
     def fail_one(self):
@@ -75,7 +76,7 @@ class Storm:
     def calm(self):
         for name in NODES:
             self.cluster.set_node_status(name, "ready")
-        for _ in range(3):
+        for _ in range(6):
             self.obey()
             self.harness.advance("1m")
 

@@ -22,6 +22,7 @@ from steppe.structs import (
     VolumeRequest,
 )
 from support.lifecycle import (
+    AT_ONCE,
     UNNEEDED,
     UPDATING,
     add_nodes,
@@ -174,10 +175,10 @@ def test_an_update_in_place_keeps_devices_and_cores_on_a_full_node(harness):
     assert [(a.id, a.resources) for a in new] == [(a.id, a.resources) for a in old]
 
 
-def test_a_destructive_update_replaces_everything_at_once_under_the_same_names(harness):
+def test_with_no_deployment_everything_is_replaced_at_once_under_the_same_names(harness):
     add_nodes(harness, "a", "b")
     old = deploy(harness, service(3))
-    new = run(harness, changed(service(3)))
+    new = run(harness, changed(service(3, update=AT_ONCE)))
     assert {fate(harness, each) for each in old} == {("stop", "running", UPDATING)}
     assert [(a.name, a.previous_allocation) for a in new] == [(a.name, a.id) for a in old]
     assert [harness.state.allocation(a.id).next_allocation for a in old] == [a.id for a in new]
@@ -241,7 +242,7 @@ def test_an_initializing_node_delays_only_an_update_in_place(harness):
 def test_the_old_version_keeps_running_until_its_successor_has_a_node(harness):
     add_nodes(harness, "a")
     old = deploy(harness, service(3))
-    new = run(harness, mock.with_resources(service(3), cpu=2500))
+    new = run(harness, mock.with_resources(service(3, update=AT_ONCE), cpu=2500))
     assert [each.job.version for each in new] == [1, 0, 0]
     assert new[1:] == old[1:]
     assert harness.state.job_summary("app")["web"].queued == 2
@@ -253,14 +254,14 @@ def test_the_old_version_keeps_running_until_its_successor_has_a_node(harness):
 def test_destructive_updates_get_room_before_new_allocations(harness):
     add_nodes(harness, "a")
     deploy(harness, service(2))
-    new = run(harness, mock.with_resources(service(4), cpu=1900))
+    new = run(harness, mock.with_resources(service(4, update=AT_ONCE), cpu=1900))
     assert [(each.index, each.job.version) for each in new] == [(0, 1), (1, 1)]
 
 
 def test_surplus_is_stopped_and_not_updated(harness):
     add_nodes(harness, "a")
     old = deploy(harness, service(3))
-    assert indexes(run(harness, changed(service(2)))) == [0, 1]
+    assert indexes(run(harness, changed(service(2, update=AT_ONCE)))) == [0, 1]
     assert [fate(harness, each)[2] for each in old] == [UPDATING, UPDATING, UNNEEDED]
 
 

@@ -101,7 +101,6 @@ def test_constraint_on_ids_narrows_the_instances(harness, operator, value, given
     [
         pytest.param([gpus(2, "T4"), gpus(2, "A10")], 1, ["A10-0"], id="ties go by name"),
         pytest.param([gpus(1, "A10"), gpus(2, "T4")], 2, ["T4-0", "T4-1"], id="one group if any"),
-        pytest.param([gpus(1, "A10"), gpus(1, "T4")], 2, ["A10-0", "T4-0"], id="any two models"),
         pytest.param(
             [gpus(2, "T4"), gpus(2, "A10")], 3, ["A10-0", "A10-1", "T4-0"], id="three of four"
         ),

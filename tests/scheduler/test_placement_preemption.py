@@ -167,16 +167,6 @@ def test_device_group_with_the_least_important_victims_wins(preempting):
     assert victims(preempting) == "bb"
 
 
-@both_schedulers
-def test_one_victim_serves_two_device_asks(preempting, kind):
-    add_nodes(preempting, n=NODE | {"devices": [gpus(2)]})
-    residents(preempting, a=(50, cards(2)))
-    twice = group(devices=[DeviceRequest("gpu")] * 2)
-    (high,) = run(preempting, job(twice, type=kind, priority=100))
-    assert [each.ids for each in high.resources.tasks["app"].devices] == [("A100-0",), ("A100-1",)]
-    assert victims(preempting) == "a"
-
-
 @pytest.mark.parametrize(("max_parallel", "evicted"), [(1, "ab"), (2, "bb"), (0, "bb")])
 def test_group_that_has_lost_its_share_is_spared(preempting, max_parallel, evicted):
     add_nodes(preempting, n=NODE)

@@ -7,6 +7,7 @@ from steppe import mock
 from steppe.scheduler import SystemScheduler
 from steppe.structs import Constraint, GroupChanges, UpdateStrategy
 from support.lifecycle import (
+    AT_ONCE,
     UNNEEDED,
     UPDATING,
     assert_at_rest,
@@ -87,7 +88,7 @@ def test_a_stagger_replaces_a_few_at_a_time(harness):
     [
         pytest.param(UpdateStrategy(max_parallel=0), None, changed, id="no limit"),
         pytest.param(UpdateStrategy(stagger=seconds(0)), None, changed, id="no stagger"),
-        pytest.param(UpdateStrategy(), UpdateStrategy(), changed, id="the group has a block"),
+        pytest.param(UpdateStrategy(), AT_ONCE, changed, id="the group has no limit"),
         pytest.param(UpdateStrategy(), None, touched, id="in place"),
     ],
 )

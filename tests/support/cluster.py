@@ -53,6 +53,21 @@ def report(cluster, allocs, status):
     cluster.settle()
 
 
+def propose(cluster, evaluation):
+    worker = cluster._worker
+    with worker.engine.snapshot() as snapshot:
+        return worker.propose(worker.context(snapshot, evaluation, worker.engine.clock.now()))
+
+
+def planned(cluster, spec):
+    return propose(cluster, cluster.submit(spec).evaluation)
+
+
+def commit(cluster, plan):
+    with cluster._engine.transaction() as tx:
+        return cluster._worker.apply(tx, plan)
+
+
 def compete(cluster, name):
     """What each of several rivals does to one store."""
     cluster.register_nodes([node("a"), node("b")])

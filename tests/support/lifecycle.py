@@ -7,7 +7,7 @@ from attrs import evolve
 from steppe import mock
 from steppe.control import ManualClock
 from steppe.scheduler import BatchScheduler, GenericScheduler, SysbatchScheduler, SystemScheduler
-from steppe.structs import DisconnectStrategy, ReschedulePolicy
+from steppe.structs import DisconnectStrategy, ReschedulePolicy, UpdateStrategy
 
 UNNEEDED = "alloc not needed due to job update"
 UPDATING = "alloc is being updated due to job update"
@@ -17,6 +17,8 @@ MIGRATING = "alloc is being migrated"
 RESCHEDULED = "alloc was rescheduled because it failed"
 RECONNECTED = "alloc not needed due to disconnected client reconnect"
 
+AT_ONCE = UpdateStrategy(max_parallel=0)
+"""An update block that asks for no deployment."""
 START = ManualClock().now()
 SCHEDULERS = {
     "service": GenericScheduler,
@@ -108,8 +110,9 @@ def run(harness, job):
 
 
 def deploy(harness, job):
-    """Run a job, and report its allocations running."""
-    report(harness, run(harness, job), "running")
+    """Run a job, and report its allocations running and healthy."""
+    harness.report(run(harness, job), "running", healthy=True)
+    harness.settle()
     return live(harness)
 
 
