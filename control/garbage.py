@@ -144,13 +144,18 @@ def _is_needed(row: AllocRow, job: Job | None, unsettled: bool) -> bool:
     # Its successor has yet to be placed, and is to inherit its name and its record.
     if unsettled and row.full.desired_description != UNNEEDED:
         return True
-    return job.type is JobType.SERVICE and _holds_slot(row, job)
+    return job.type is JobType.SERVICE and _ended_by_itself(row, job)
 
 
-def _holds_slot(row: AllocRow, job: Job) -> bool:
-    """Also with no attempt left: its slot would otherwise be filled, and get fresh attempts."""
-    failed = row.client_status is ClientStatus.FAILED and row.desired_status == "run"
-    return failed and not (row.flags & CANARY and is_outdated(row, job))
+def _ended_by_itself(row: AllocRow, job: Job) -> bool:
+    """Whether it still stands for its slot.
+
+    A failure with no attempt left does too: the slot would be filled, and get fresh attempts.
+    """
+    if row.desired_status != "run":
+        return False
+    failed = row.client_status is ClientStatus.FAILED and not row.flags & CANARY
+    return failed or not is_outdated(row, job)
 
 
 def _delete(tx: Transaction, rows: Sequence[AllocRow]) -> None:

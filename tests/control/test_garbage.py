@@ -110,6 +110,11 @@ def failed(cluster, policy=None):
     report(cluster, live(cluster, "web"), "failed")
 
 
+def exited(cluster):
+    run(cluster, job("web", update=AT_ONCE))
+    report(cluster, live(cluster, "web"), "complete")
+
+
 def tagged(cluster):
     run(cluster, job("web", 0))
     cluster.tag_version("web", "keep")
@@ -140,6 +145,7 @@ def deployed(cluster):
         (unconfirmed, "jobs"),
         (failed, "allocations"),
         (lambda cluster: failed(cluster, NEVER), "allocations"),
+        (exited, "allocations"),
         (lost_with_no_room, "allocations"),
         (tagged, "jobs"),
         (lambda cluster: run(cluster, job("web", 0)), "jobs"),
