@@ -32,9 +32,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/has-steppe: pyproject.toml | $(BIN)/pip
-	$(INSTALL) .
+	$(INSTALL) '.[server]'
 	@touch $@
 
 .venv/has-%: pyproject.toml | $(BIN)/pip
 	$(INSTALL) '.[$*]'
-	@touch $@ .venv/has-steppe
+	@touch $@

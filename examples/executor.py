@@ -9,7 +9,6 @@ from task import TaskProcess, failure
 from steppe.control import Cluster
 from steppe.structs import Allocation, Node, NotFound, Report, Task
 
-ENDED = ("complete", "failed", "lost")
 REFUSED = ("Artifacts", "Secrets", "Templates", "Vault", "VolumeMounts")
 ORPHAN = "an earlier executor may have started it; any processes of that one are left running"
 
@@ -28,7 +27,7 @@ class Executor:
     def step(self) -> None:
         """Compare what is wanted with what runs. It waits for no process."""
         allocs = self._cluster.node_allocations(self._node.id)
-        live = {each.id: each for each in allocs if each.client_status not in ENDED}
+        live = {each.id: each for each in allocs if not each.ended}
         for alloc_id in list(self._runs):
             self._supervise(alloc_id, live.get(alloc_id))
         # The cluster counts a lost allocation's room as free, even while we are still ending it.
@@ -93,7 +92,7 @@ class Executor:
     def _has_ended(self, alloc_id: str) -> bool:
         """It may be on another node, if it holds a volume, or be garbage by now."""
         try:
-            return self._cluster.allocation(alloc_id).client_status in ENDED
+            return self._cluster.allocation(alloc_id).ended
         except NotFound:
             return True
 

@@ -76,6 +76,8 @@ def deployment_notes(
     behind = any(r.group == group.name and is_outdated(r, job) and not r.terminal for r in rows)
     if deployment.status is not DeploymentStatus.RUNNING:
         yield f"{label} holds back updates and placements ({deployment.status_description})"
+        if deployment.status is DeploymentStatus.FAILED:
+            yield "a new version starts afresh: change, revert or scale the job, or stop and start it"
     elif progress.awaits_promotion:
         healthy = f"{standing.healthy_canaries:,} of {progress.desired_canaries:,}"
         yield f"{label} waits for promotion, with {healthy} canaries healthy"

@@ -263,6 +263,11 @@ class Allocation:
         return self.phase is not Phase.BOOKED
 
     @property
+    def ended(self) -> bool:
+        """Whether it is over on its node too. A terminal one may still be stopping."""
+        return self.client_status in ENDED
+
+    @property
     def out_of_contact_since(self) -> datetime | None:
         """When it turned `unknown`, unless a scheduler has since taken it back."""
         if self.history and self.history[-1].status == ClientStatus.UNKNOWN:

@@ -202,7 +202,8 @@ def _shared_networks(alloc: Allocation) -> list[Json] | None:
         return None
     static = {port.label for each in asked for port in each.ports if port.static}
     network = AllocatedNetwork(device="", address=ports[0].address if ports else "", ports=ports)
-    return [_network(network, static) | {"Mode": asked[0].mode}]
+    # Nomad leaves the usual mode unsaid, and its command line shows any that is said.
+    return [_network(network, static) | {"Mode": "" if asked[0].mode == "host" else asked[0].mode}]
 
 
 def _task(task: AllocatedTask, static: Collection[str]) -> Json:

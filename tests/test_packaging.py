@@ -38,16 +38,25 @@ def test_importing_starts_no_thread(tmp_path):
     assert (result.stdout.strip(), list(tmp_path.iterdir())) == (b"1", [])
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_the_python_examples_run(page, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    ("page", "output"),
+    [
+        ("README.md", "web.app[0] a\n"),
+        ("docs/python.md", "web.app[0] a\n"),
+        ("docs/extending.md", ""),
+        ("docs/server.md", ""),
+    ],
+)
+def test_the_python_examples_run(page, output, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("no_proxy", "*")
     Path("nodes.json").write_text('[{"name": "a", "cpu": 4000, "memory": 8192, "disk": 9000}]')
     Path("example.nomad.hcl").write_text(
         'job "web" {\n  task "app" {\n    driver = "exec"\n  }\n}\n'
     )
     for example in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
         exec(example, {})
-    assert capsys.readouterr().out == "web.app[0] a\n"
+    assert capsys.readouterr().out == output
 
 
 @pytest.mark.parametrize(

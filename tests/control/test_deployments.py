@@ -293,7 +293,9 @@ def test_what_found_no_room_before_the_deadline_is_given_up(harness):
     harness.advance("10m")
     add_nodes(harness, "b", cpu=8000)
     assert (state(harness), versions(harness)) == (LATE, "0")
-    assert notes(harness) == [f"deployment holds back updates and placements ({LATE[1]})"]
+    why, way_out = notes(harness)
+    assert why == f"deployment holds back updates and placements ({LATE[1]})"
+    assert way_out.startswith("a new version starts afresh")
 
 
 # Operators
