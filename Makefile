@@ -22,6 +22,9 @@ bench: .venv/has-steppe
 	$(BIN)/python bench/bulk.py
 	$(BIN)/python bench/bulk.py --simulated
 	$(BIN)/python bench/bulk.py --allocs 200000 --runs 3
+	$(BIN)/python bench/rollout.py
+	$(BIN)/python bench/rollout.py --max-parallel 50
+	$(BIN)/python bench/server.py
 	$(BIN)/python bench/startup.py
 
 clean:

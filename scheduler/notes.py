@@ -77,7 +77,7 @@ def deployment_notes(
     if deployment.status is not DeploymentStatus.RUNNING:
         yield f"{label} holds back updates and placements ({deployment.status_description})"
         if deployment.status is DeploymentStatus.FAILED:
-            yield "a new version starts afresh: change, revert or scale the job, or stop and start it"
+            yield "a new version starts afresh: change, revert or scale it, or stop and start it"
     elif progress.awaits_promotion:
         healthy = f"{standing.healthy_canaries:,} of {progress.desired_canaries:,}"
         yield f"{label} waits for promotion, with {healthy} canaries healthy"
