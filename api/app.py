@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -23,7 +23,7 @@ from ..structs.api_events import EventFilter
 from ..structs.duration import parse_duration
 from ..structs.faults import brief
 from . import stream
-from .calls import Call, Refusal, Unchanged
+from .calls import Call, Refusal, Unchanged, require_region
 from .routes import ROUTES
 from .routing import Mode, Route
 from .runtime import Runtime
@@ -45,7 +45,12 @@ Endpoint = Callable[[Request, Call], Awaitable[Response]]
 class App:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        modes = {Mode.READ: self._read, Mode.WRITE: self._write, Mode.WORK: self._work}
+        modes = {
+            Mode.READ: self._read,
+            Mode.WRITE: self._write,
+            Mode.WORK: self._work,
+            Mode.CONSTANT: self._constant,
+        }
         endpoints = [
             *((f"/v1/{r.path}", r.methods, partial(modes[r.mode], r)) for r in ROUTES),
             ("/v1/event/stream", ["GET"], self._events),
@@ -56,7 +61,7 @@ class App:
             StarletteRoute(path, partial(self._answer, path, endpoint), methods=list(methods))
             for path, methods, endpoint in endpoints
         ]
-        self._router = Router(routes, redirect_slashes=False, default=_no_such_route)
+        self._router = Router(routes, redirect_slashes=False, default=self._no_such_route)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._router(scope, receive, send)
@@ -65,32 +70,42 @@ class App:
         started = monotonic()
         call = Call(request.path_params, request.query_params, request.scope["server"])
         try:
-            if (region := call.text("region")) not in ("", "global"):
-                raise Refusal(f'there is no region "{brief(region)}"; the only one is global')
+            require_region(call.text("region"))
             call.content = await _body(request)
             response = await endpoint(request, call)
+        except asyncio.CancelledError:
+            # Only a stopping server that has run out of patience does this.
+            text = "the server stopped first; a write that had begun may or may not be stored"
+            response = PlainTextResponse(text, 503)
         except Exception as error:
             response = _error_reply(error, request)
-        index = {"X-Nomad-Index": str(call.index)} if call.index else {}
+        index = {"X-Nomad-Index": str(call.index or self._runtime.index)}
         response.headers.update(_ALWAYS | index | call.headers)
         seconds = None if "index" in call.query else monotonic() - started
         self._runtime.metrics.note_request(path, request.method, response.status_code, seconds)
         return response
 
     async def _read(self, route: Route, request: Request, call: Call) -> Response:
-        seen, seconds = call.number("index") or 0, _wait(call)
+        seen, deadline = call.number("index") or 0, monotonic() + _wait(call)
         attempt = partial(_attempt, route, call)
         if not (seen and route.kinds):
-            return await self._runtime.read(attempt)
+            with _minding_departure(request, call):
+                return await self._runtime.read(attempt)
         call.newer_than = seen
-        deadline = monotonic() + seconds
         key = await self._runtime.read(partial(route.key, call)) if route.key else ""
-        with self._runtime.waiters.waiting([(kind, key) for kind in route.kinds]) as waiter:
+        with (
+            self._runtime.waiters.waiting([(kind, key) for kind in route.kinds]) as waiter,
+            _minding_departure(request, call, waiter),
+        ):
             while True:
                 with suppress(Unchanged):
                     return await self._runtime.read(attempt)
-                if not await _stirred(request, waiter, deadline):
+                await waiter.wait(deadline - monotonic())
+                if waiter.released or monotonic() >= deadline:
                     call.newer_than = 0
+
+    async def _constant(self, route: Route, _: Request, call: Call) -> Response:
+        return _json(route.handler(call), call.flag("pretty"))
 
     async def _write(self, route: Route, _: Request, call: Call) -> Response:
         pretty = call.flag("pretty")
@@ -106,14 +121,25 @@ class App:
 
         return await self._runtime.work(work)
 
-    async def _events(self, _: Request, call: Call) -> Response:
-        wanted = EventFilter(call.query.getlist("topic"), call.namespace)
-        lines = stream.lines(self._runtime, wanted, call.number("index") or 0)
+    async def _events(self, request: Request, call: Call) -> Response:
+        wanted, first = (
+            EventFilter(call.query.getlist("topic"), call.namespace),
+            call.number("index"),
+        )
+        lines = stream.lines(self._runtime, wanted, first or 0) if request.method == "GET" else ()
         return StreamingResponse(lines, media_type="application/json")
 
-    async def _metrics(self, _: Request, __: Call) -> Response:
-        text = await self._runtime.read(lambda _: self._runtime.metrics.text())
-        return Response(text, media_type=CONTENT_TYPE_LATEST)
+    async def _metrics(self, request: Request, call: Call) -> Response:
+        metrics = self._runtime.metrics
+        if request.scope["path"] == "/metrics" or call.text("format") == "prometheus":
+            text = await self._runtime.read(lambda _: metrics.text())
+            return Response(text, media_type=CONTENT_TYPE_LATEST)
+        return _json(await self._runtime.read(lambda _: metrics.json()), call.flag("pretty"))
+
+    async def _no_such_route(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = _ALWAYS | {"X-Nomad-Index": str(self._runtime.index)}
+        reply = PlainTextResponse(f"Steppe has no route {brief(scope['path'])}", 404, headers)
+        await reply(scope, receive, send)
 
 
 def _attempt(route: Route, call: Call, snapshot: Snapshot) -> Response:
@@ -122,19 +148,24 @@ def _attempt(route: Route, call: Call, snapshot: Snapshot) -> Response:
     return _json(route.handler(call, snapshot), call.flag("pretty"))
 
 
-async def _stirred(request: Request, waiter: Waiter, deadline: float) -> bool:
-    """Wait for a change. False if time is up, the caller has gone, or the server is stopping."""
+@contextmanager
+def _minding_departure(
+    request: Request, call: Call, waiter: Waiter | None = None
+) -> Iterator[None]:
+    """Stop waiting and listing for a caller that has gone."""
 
-    async def notice_departure() -> None:
+    async def watch() -> None:
         await request.receive()  # the body has been read, so only the end of the link is left
-        waiter.release()
+        call.abandoned = True
+        if waiter:
+            waiter.release()
 
-    watcher = asyncio.create_task(notice_departure())
+    watcher = asyncio.create_task(watch())
     try:
-        stirred = await waiter.wait(deadline - monotonic())
+        yield
     finally:
         watcher.cancel()
-    return stirred and not waiter.released and monotonic() < deadline
+        call.abandoned = True
 
 
 def _wait(call: Call) -> float:
@@ -142,7 +173,7 @@ def _wait(call: Call) -> float:
         seconds = parse_duration(call.text("wait") or "0").total_seconds()
     except ValueError as error:
         raise Refusal(f"the parameter wait: {brief(str(error))}") from None
-    return min(seconds if seconds > 0 else _USUAL_WAIT, _LONGEST_WAIT)
+    return min(seconds or _USUAL_WAIT, _LONGEST_WAIT)
 
 
 async def _body(request: Request) -> bytes:
@@ -171,13 +202,8 @@ def _error_reply(error: Exception, request: Request) -> Response:
         return PlainTextResponse(str(error), 404 if isinstance(error, NotFound) else 400)
     known = isinstance(error, StoreError)
     log.error(
-        "%s %r: %s", request.method, request.url.path, error, exc_info=None if known else error
+        "%s %r: %s", request.method, request.scope["path"], error, exc_info=None if known else error
     )
     return PlainTextResponse(
         str(error) if known else "Steppe failed; the server's log says why", 500
     )
-
-
-async def _no_such_route(scope: Scope, receive: Receive, send: Send) -> None:
-    reply = PlainTextResponse(f"Steppe has no route {brief(scope['path'])}", 404, _ALWAYS)
-    await reply(scope, receive, send)

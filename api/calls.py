@@ -42,6 +42,11 @@ def found(value: T | None, kind: str) -> T:
     return value
 
 
+def require_region(region: str) -> None:
+    if region not in ("", "global"):
+        raise Refusal(f'there is no region "{brief(region)}"; the only one is global')
+
+
 def _typed(value: Any, kind: type[T], path: str) -> T:
     if type(value) is not kind or (isinstance(value, int) and abs(value) >= 2**63):
         shown = _TYPE_NAMES[type(value)] if isinstance(value, list | dict) else None
@@ -108,6 +113,8 @@ class Call:
         """The reply's `X-Nomad-Index`."""
         self.newer_than = 0
         """While a blocking query has time left, the index that its data must pass."""
+        self.abandoned = False
+        """Nobody waits for the reply any longer, so long work should stop."""
 
     @property
     def id(self) -> str:
@@ -124,6 +131,13 @@ class Call:
             return Fields(orjson.loads(content) if content.strip() else {})
         except orjson.JSONDecodeError as error:
             raise Refusal(f"the body is not JSON: {error}") from None
+
+    @property
+    def required_body(self) -> Fields:
+        """For a route on which a body that says nothing has an effect, such as ending a drain."""
+        if not self.content.strip():
+            raise Refusal("the request's body is empty")
+        return self.body
 
     def text(self, name: str) -> str:
         return self.query.get(name, "")

@@ -90,9 +90,15 @@ def evaluations(call: Call, snapshot: Snapshot, **equal: str | None) -> list[Jso
 
 
 def deployments(
-    call: Call, snapshot: Snapshot, keep: Callable[[Deployment], bool] = _everything, **equal: str
+    call: Call,
+    snapshot: Snapshot,
+    keep: Callable[[Deployment], bool] = _everything,
+    *,
+    newest_first: bool = False,
+    **equal: str,
 ) -> list[Json]:
-    found = listing.deployments(snapshot, window(call), _position(call), **equal)
+    within = window(call)._replace(reverse=call.flag("reverse") != newest_first)
+    found = listing.deployments(snapshot, within, _position(call), **equal)
     return page(call, (each for each in found if keep(each[1])), deployment_json)
 
 

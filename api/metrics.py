@@ -2,6 +2,7 @@
 
 from collections import Counter as Tally
 from collections.abc import Iterable, Iterator, Mapping, Sized
+from typing import Any
 
 from prometheus_client import (
     CollectorRegistry,
@@ -55,6 +56,17 @@ class Metrics:
 
     def text(self) -> bytes:
         return generate_latest(self._registry)
+
+    def json(self) -> dict[str, Any]:
+        """The gauges and counters, in the shape that Nomad's clients expect."""
+        families = list(self._registry.collect())
+
+        def samples(kind: str, field: str) -> list[dict[str, Any]]:
+            found = (sample for each in families if each.type == kind for sample in each.samples)
+            return [{"Name": one.name, field: one.value, "Labels": one.labels} for one in found]
+
+        gauges, counters = samples("gauge", "Value"), samples("counter", "Sum")
+        return {"Gauges": gauges, "Counters": counters, "Samples": [], "Points": []}
 
 
 class _StoreCollector(Collector):

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping
 from contextlib import closing
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
 from ..state.listing import Window
 from ..structs.api_allocs import Json
-from .calls import Call
+from .calls import Call, Refusal
 from .filters import compile_filter
 
 T = TypeVar("T")
@@ -35,13 +35,15 @@ def page(
     """
     size, text = call.number("per_page") or None, call.text("filter")
     with closing(entries):
-        wanted: Iterable[tuple[Any, T]] = entries
+        wanted = takewhile(lambda _: not call.abandoned, entries)
         if text:
             test, record = compile_filter(text, optional=optional), whole or shape
-            wanted = (entry for entry in entries if test(record(entry[1])))
+            wanted = (entry for entry in wanted if test(record(entry[1])))
         listed = [shape(value) for _, value in islice(wanted, size)]
-        if following := next(iter(wanted), None):
+        if following := next(wanted, None):
             call.headers["X-Nomad-NextToken"] = quote(str(following[0]), safe="")
+    if call.abandoned:
+        raise Refusal("the request was given up", 400)
     return listed
 
 

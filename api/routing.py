@@ -11,6 +11,7 @@ from .calls import Call
 Reader = TypeVar("Reader", bound=Callable[[Call, Snapshot], Any])
 Actor = TypeVar("Actor", bound=Callable[[Call, Cluster], Any])
 Key = Callable[[Call, Snapshot], str]
+Teller = TypeVar("Teller", bound=Callable[[Call], Any])
 PUT = ("PUT", "POST")
 
 
@@ -21,13 +22,15 @@ class Mode(Enum):
     """Given the cluster, in a commit that it may share. After a rollback it is run again."""
     WORK = auto()
     """Given the cluster, outside any commit, on threads that slow work cannot take from reads."""
+    CONSTANT = auto()
+    """Given nothing more, and answered at once, however busy the store is."""
 
 
 class Route(NamedTuple):
     path: str
     methods: Sequence[str]
     mode: Mode
-    handler: Callable[[Call, Any], Any]
+    handler: Callable[..., Any]
     kinds: Sequence[str] = ()
     """Of the change log."""
     key: Key | None = None
@@ -57,3 +60,6 @@ class Routes(list[Route]):
 
     def work(self, path: str, methods: Sequence[str] = PUT) -> Callable[[Actor], Actor]:
         return self._adding(path, methods, Mode.WORK)
+
+    def constant(self, path: str, methods: Sequence[str] = ("GET",)) -> Callable[[Teller], Teller]:
+        return self._adding(path, methods, Mode.CONSTANT)

@@ -7,14 +7,16 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from datetime import datetime
 from time import monotonic
 from typing import Any, TypeVar
 
 from ..control import Cluster, heartbeats
 from ..state import listing
 from ..state.snapshot import Snapshot
+from ..state.timers import next_timer_due
 from .metrics import Metrics
 from .waiters import Waiters
 from .writer import Writer
@@ -24,8 +26,9 @@ log = logging.getLogger("steppe")
 
 _POLL = 0.1
 """Seconds between looks for timers that are due, and for what other processes wrote."""
-_LONGEST_REST = 60
-"""Seconds. `settle` also collects garbage, which is never due in the sense of `next_due`."""
+_LONGEST_TURN = 1
+"""Seconds after which scheduling looks at the clock again, so that a busy hour delays no timer."""
+_GARBAGE_POLL = 60
 _AFTER_FAILURE = 1
 _PATIENCE_AT_EXIT = 10
 
@@ -37,12 +40,16 @@ class Runtime:
         self.metrics = Metrics(self._engine, self.waiters)
         self._writer = Writer(self._engine, self.metrics.note_commit)
         self._readers = ThreadPoolExecutor(8, "steppe-read")
-        self._workers = ThreadPoolExecutor(2, "steppe-work")
+        self._workers = ThreadPoolExecutor(4, "steppe-work")
         self._stopping = threading.Event()
-        self._settled_at = float("-inf")
+        self._collect_at = float("-inf")
+        self.index = cluster.index
+        """The latest that waiters have been told of."""
+        self._writer.submit(self._grant_grace)
+
+    def _grant_grace(self) -> None:
         with self._engine.operation() as tx:
             heartbeats.grant_grace(tx)
-        self._announced = cluster.index
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -62,12 +69,12 @@ class Runtime:
             self._stop(threads)
 
     def _stop(self, threads: list[threading.Thread]) -> None:
-        """One that still waits for another process's lock has promised nothing, and is left."""
+        """One that still waits for another's lock has promised nothing, and ends with the store."""
         self._stopping.set()
         self._writer.stop()
-        self._engine._announce()
+        self._engine.wake_listeners()
         for pool in (self._readers, self._workers):
-            pool.shutdown(cancel_futures=True)
+            pool.shutdown(wait=False, cancel_futures=True)
         deadline = monotonic() + _PATIENCE_AT_EXIT
         for thread in threads:
             thread.join(max(0, deadline - monotonic()))
@@ -85,19 +92,33 @@ class Runtime:
                 stirred.clear()
 
     def _schedule(self) -> None:
-        due = self.cluster.next_due()
-        rested = monotonic() - self._settled_at > _LONGEST_REST
-        if rested or (due and due <= self._engine.clock.now()):
-            self._settled_at = started = monotonic()
-            count = self.cluster._broker.settle(lambda: not self._stopping.is_set())
+        broker = self.cluster._broker
+        if (due := broker.next_due()) and due <= (now := self._engine.clock.now()):
+            self._hear_out_writers(now)
+            started = monotonic()
+            count = broker.settle(
+                lambda: not self._stopping.is_set() and monotonic() < started + _LONGEST_TURN, now
+            )
             self.metrics.note_settle(count, monotonic() - started)
+        if monotonic() >= self._collect_at and not self._stopping.is_set():
+            self._collect_at = monotonic() + _GARBAGE_POLL
+            broker.collect_if_due()
+
+    def _hear_out_writers(self, now: datetime) -> None:
+        """A heartbeat or a verdict that came in time must count, however long it has queued."""
+        with self._engine.snapshot() as snapshot:
+            timer = next_timer_due(snapshot)
+        if timer and timer <= now:
+            last = self._writer.submit(lambda: None)
+            while not (wait([last], _POLL).done or self._stopping.is_set()):
+                pass
 
     def _announce(self) -> None:
         with self._engine.snapshot() as snapshot:
-            if snapshot.index != self._announced:
-                topics = listing.touched(snapshot, self._announced)
+            if snapshot.index != self.index:
+                topics = listing.touched(snapshot, self.index)
                 self._loop.call_soon_threadsafe(self.waiters.announce, topics)
-                self._announced = snapshot.index
+                self.index = snapshot.index
 
     async def read(self, reader: Callable[[Snapshot], T]) -> T:
         def in_snapshot() -> T:

@@ -25,7 +25,7 @@ class _Page(NamedTuple):
 def _page(wanted: EventFilter, since: int, snapshot: Snapshot) -> _Page:
     """As in Nomad, an index that is no longer kept starts at the oldest that is."""
     since = max(since, snapshot.head["trimmed_index"])
-    found = commits(snapshot, since, kinds=wanted.kinds, limit=_PAGE)
+    found = commits(snapshot, min(since, snapshot.index), kinds=wanted.kinds, limit=_PAGE)
     lines = [orjson.dumps(line) + b"\n" for line in map(wanted.line, found) if line]
     more = len(found) == _PAGE
     return _Page(lines, found[-1].index if more else max(since, snapshot.index), more)

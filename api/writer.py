@@ -24,9 +24,11 @@ class Writer:
         self._queue: SimpleQueue[_Write | None] = SimpleQueue()
 
     def submit(self, act: Callable[[], Any]) -> Future[tuple[Any, int]]:
-        """The future has the result and the store's index, once they are on disk."""
+        """The future has the result and the store's index, once they are on disk.
+
+        Cancelling it withdraws a write that has not begun.
+        """
         future: Future[tuple[Any, int]] = Future()
-        future.set_running_or_notify_cancel()
         self._queue.put(_Write(act, future))
         return future
 
@@ -36,6 +38,8 @@ class Writer:
 
     def run(self) -> None:
         while first := self._queue.get():
+            if not first.future.set_running_or_notify_cancel():
+                continue
             writes = [first]
             try:
                 outcomes = self._together(writes)
@@ -72,7 +76,7 @@ class Writer:
             return None
         if write is None:
             self.stop()  # for `run` to find
-        return write
+        return write if write and write.future.set_running_or_notify_cancel() else None
 
     def _attempt(self, write: _Write) -> tuple[Any, int]:
         with self._engine.transaction() as tx:

@@ -92,7 +92,9 @@ def _drain(
 ) -> dict[str, Allocation]:
     """Returns the residents, and every allocation written after the index `since`."""
     for each in ids:
-        copy.drain_node(each, deadline=terms.deadline, ignore_system_jobs=terms.ignore_system_jobs)
+        copy.drain_node(
+            each, deadline=terms.deadline or None, ignore_system_jobs=terms.ignore_system_jobs
+        )
     copy.settle()
     with store.snapshot_of(copy) as snapshot:
         changes = (each for each in snapshot.changes(since) if each.kind == "allocation")

@@ -116,7 +116,7 @@ def _start(
 ) -> str:
     cluster.drain_node(
         node.id,
-        deadline=terms.deadline,
+        deadline=terms.deadline or None,
         ignore_system_jobs=terms.ignore_system_jobs,
         meta=_added(node, meta),
     )

@@ -72,6 +72,8 @@ def change(act: Act, *, detach: bool, create: bool = False) -> Outcome:
             snapshot_of(cluster) as snapshot,
         ):
             since = snapshot.index
+            if not detach and _has_missed_a_timer(snapshot):
+                cluster.settle()
             done = list(act(cluster, snapshot))
             if not detach:
                 cluster.settle()
@@ -82,6 +84,14 @@ def change(act: Act, *, detach: bool, create: bool = False) -> Outcome:
         # Exit status 1 would say that nothing was changed.
         terminal.warn(f"the change is stored, but its report was not written: {error.strerror}")
     return result
+
+
+def _has_missed_a_timer(snapshot: Snapshot) -> bool:
+    """What fell due while no process ran happened first: a late heartbeat saves no node."""
+    from ..state.timers import next_timer_due
+
+    due = next_timer_due(snapshot)
+    return due is not None and due <= SystemClock().now()
 
 
 def location() -> str:

@@ -23,20 +23,22 @@ class Broker:
         self._worker, self._engine = worker, worker.engine
         self._turn = threading.RLock()
 
-    def settle(self, keep_going: Callable[[], bool] = lambda: True) -> int:
+    def settle(
+        self, keep_going: Callable[[], bool] = lambda: True, until: datetime | None = None
+    ) -> int:
         """Timers set during the call wait for the next, or short ones could keep it for ever."""
-        total, started, collected = 0, self._engine.clock.now(), False
+        total, started, collected = 0, until or self._engine.clock.now(), False
         while keep_going():
             # Threads that planned at once would only collide. One in a batch has the store to
             # itself, and must not wait for another that is waiting for the store.
             with nullcontext() if self._engine.in_transaction else self._turn, collector_paused():
                 done = self._round(started)
-            if done is None and (collected or not (collected := self._collect())):
+            if done is None and (collected or not (collected := self.collect_if_due())):
                 break
             total += done or 0
         return total
 
-    def _collect(self) -> bool:
+    def collect_if_due(self) -> bool:
         """Whether it was time to. Collecting can free room, so another round follows."""
         with self._engine.snapshot() as snapshot:
             due = garbage.is_due(snapshot, self._engine.clock.now())

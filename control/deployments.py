@@ -94,6 +94,8 @@ class _News:
     unhealthy: list[Allocation] = attrs.Factory(list)
     retracted: list[bool] = attrs.Factory(list)
     """The earlier verdicts that those replace."""
+    departed: int = 0
+    """A loss is a setback too, and starts a deadline if none is running."""
 
 
 def note_allocs(
@@ -106,6 +108,8 @@ def note_allocs(
         was = None
         if old and old.deployment_id == alloc.deployment_id:
             was = old.healthy
+            if alloc.terminal and not old.terminal:
+                news[alloc.deployment_id][alloc.group].departed += 1
         else:
             news[alloc.deployment_id][alloc.group].joined.append(alloc)
         if alloc.healthy not in (None, was):
@@ -123,6 +127,8 @@ def _react(
         name: _counted(tx, each, news[name]) if name in news else each
         for name, each in deployment.groups.items()
     }
+    if groups == deployment.groups and not any(n.healthy or n.unhealthy for n in news.values()):
+        return DeploymentUpdate(deployment=deployment)
     deployment = attrs.evolve(deployment, groups=groups)
     unhealthy = [alloc for each in news.values() for alloc in each.unhealthy]
     if fatal := {a.group for a in unhealthy if _is_fatal(tx, a, groups.get(a.group))}:

@@ -26,13 +26,13 @@ TIMER = "drain"
 def start(
     tx: Transaction,
     node: Node,
-    deadline: timedelta,
+    deadline: timedelta | None,
     ignore_system_jobs: bool,
     meta: Mapping[str, str],
 ) -> Node:
     """For a node that is already draining, this changes the terms; the deadline counts from now."""
     since = (node.drain and node.drain.started_at) or tx.now
-    force_at = tx.now + max(deadline, timedelta(0)) if deadline else None
+    force_at = None if deadline is None else tx.now + max(deadline, timedelta(0))
     drain = Drain(
         deadline=deadline,
         ignore_system_jobs=ignore_system_jobs,

@@ -113,7 +113,8 @@ def scale(
     if job.stop:
         raise Conflict(f'job "{job.id}" is stopped; start it before scaling it')
     groups = [attrs.evolve(g, count=count) if g is group else g for g in job.groups]
-    done = register(tx, prepare_job(attrs.evolve(job, groups=groups)), new_id, Trigger.JOB_SCALING)
+    scaled = prepare_job(attrs.evolve(job, groups=groups))
+    done = register(tx, scaled, new_id, Trigger.JOB_SCALING, source=_source_of(tx, job))
     eval_id = done.evaluation.id if done.evaluation else ""
     note_scaling(tx, job, name, count, {**note, "eval_id": eval_id})
     return done

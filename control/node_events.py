@@ -39,7 +39,9 @@ def register_nodes(tx: Transaction, nodes: Sequence[Node], new_id: NewId) -> lis
             changed.append(node)
     _check_room(tx, changed)
     result.update((node.id, node) for node in save(tx, changed, new_id))
-    heartbeats.restart(tx, result.values())
+    # One that is cut off must say that it is ready, and its timer runs on until it does.
+    heard = (n for n in result.values() if n.status != "disconnected" or n.modify_index == tx.index)
+    heartbeats.restart(tx, heard)
     return list(result.values())
 
 

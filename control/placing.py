@@ -1,9 +1,14 @@
 """Place or refuse: for a caller that would rather hear no than wait."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import attrs
 
+from ..scheduler.changes import is_outdated
+from ..scheduler.reconcile import has_finished
+from ..state.rows import AllocRow
+from ..state.transaction import Transaction
 from ..structs import Allocation, Conflict, EvalStatus, Explanation, Job
 from . import job_events
 from .dry_run import plan_job
@@ -25,27 +30,48 @@ class Placement:
         return self.refusal is None
 
 
+class _FallsShort(Exception):
+    """Takes the attempt back."""
+
+
 def place(worker: Worker, job: Job) -> Placement:
-    """It holds the write lock throughout, so the room that the trial finds is still there."""
+    """It holds the write lock throughout, so a refusal explains the state that caused it."""
     if job.is_parent:
         raise Conflict(f'job "{job.id}" is periodic or parameterized, so it is never placed itself')
-    engine = worker.engine
-    with engine.transaction() as tx:
-        trial = plan_job(worker, tx, job)
-        if trial.failed or any(each.unplaced for each in trial.explanation.groups):
-            return Placement(job=None, refusal=trial.explanation)
-        with engine.operation("register"):
-            evaluation = job_events.register(tx, job, worker.ids(tx.index)).evaluation
-        assert evaluation is not None
-        worker.process(evaluation.id)
-        done = tx.evaluation(evaluation.id)
-        if done.status is not EvalStatus.COMPLETE or any(done.queued.values()):
-            raise Conflict(f'job "{job.id}" fitted on trial, but its scheduler did not place it')
-        live = [row.full for row in tx.job_rows(job.key) if not row.terminal]
-        new = (each for each in live if each.create_index > evaluation.create_index)
-        victims = tx.rows_by_id([key for each in new for key in each.preempted_allocations])
-        return Placement(
-            job=tx.job(job.id, namespace=job.namespace),
-            allocations=live,
-            preempted=[row.full for row in victims.values()],
-        )
+    with worker.engine.transaction() as tx:
+        try:
+            with worker.engine.attempt():
+                return _placed(worker, tx, job)
+        except _FallsShort:
+            return Placement(job=None, refusal=plan_job(worker, tx, job).explanation)
+
+
+def _placed(worker: Worker, tx: Transaction, job: Job) -> Placement:
+    with worker.engine.operation("register"):
+        evaluation = job_events.register(tx, job, worker.ids(tx.index)).evaluation
+    assert evaluation is not None
+    worker.process(evaluation.id)
+    done, job = tx.evaluation(evaluation.id), tx.job(job.id, namespace=job.namespace)
+    if done.status is not EvalStatus.COMPLETE or done.failed or any(done.queued.values()):
+        raise _FallsShort
+    rows = tx.job_rows(job.key)
+    if done.deployment_id and any(is_outdated(row, job) and not row.terminal for row in rows):
+        advice = "submit it, or set max_parallel to 0"
+        raise Conflict(f'a deployment would update job "{job.id}" in several steps; {advice}')
+    if not (job.stop or job.type.on_every_node or _is_at_count(job, rows)):
+        raise _FallsShort
+    live = [row.full for row in rows if not row.terminal]
+    new = (each for each in live if each.create_index > evaluation.create_index)
+    victims = tx.rows_by_id([key for each in new for key in each.preempted_allocations])
+    return Placement(job=job, allocations=live, preempted=[row.full for row in victims.values()])
+
+
+def _is_at_count(job: Job, rows: Sequence[AllocRow]) -> bool:
+    """A halted deployment, or a failure that awaits its retry, leaves it short with none queued."""
+
+    def serves(row: AllocRow) -> bool:
+        return not row.terminal or (job.type.finishes and has_finished(row))
+
+    serving = {(row.group, row.name) for row in rows if serves(row) and not is_outdated(row, job)}
+    counts = Counter(group for group, _ in serving)
+    return all(counts[group.name] >= group.count for group in job.groups)

@@ -24,6 +24,7 @@ class Subscription:
     def __init__(self, engine: Engine, since: int | None, kinds: Collection[str] | None) -> None:
         self._engine = engine
         self._kinds = kinds if isinstance(kinds, str | None) else list(kinds)
+        self._require_no_batch()
         with engine.snapshot() as snapshot:
             self._read_to = self._index = snapshot.index if since is None else since
             check_start(snapshot, self._index, self._kinds)
@@ -38,8 +39,7 @@ class Subscription:
 
     def get(self, timeout: float | None = None) -> Commit | None:
         """The next commit, or None once `timeout` seconds are up or it is closed."""
-        if self._engine.in_transaction:
-            raise Conflict("a subscription gives only what is committed; read it outside the batch")
+        self._require_no_batch()
         deadline = monotonic() + (float("inf") if timeout is None else timeout)
         while not self._ended:
             self._stirred.clear()
@@ -51,6 +51,10 @@ class Subscription:
                 break
             self._stirred.wait(min(left, POLL))
         return None
+
+    def _require_no_batch(self) -> None:
+        if self._engine.in_transaction:
+            raise Conflict("a subscription gives only what is committed; use it outside the batch")
 
     @property
     def _ended(self) -> bool:

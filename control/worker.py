@@ -6,7 +6,6 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 import attrs
-from sqlalchemy.exc import DBAPIError
 
 from ..scheduler import (
     BatchScheduler,
@@ -103,7 +102,7 @@ class Worker:
         try:
             plan = scheduler.schedule(context)
             return plan if scheduler in SCHEDULERS.values() else _vetted(plan, context)
-        except (DBAPIError, StoreError):
+        except StoreError:
             raise
         except Exception as error:
             return self.crashed(context, error)
@@ -167,10 +166,17 @@ def _vetted(plan: Plan, context: Context) -> Plan:
     require_type([*plan.placed, *plan.stopped, *plan.preempted], Sequence[Allocation], "the plan")
     require_type([evaluation, *plan.follow_ups], Sequence[Evaluation], "the plan")
     require_type(plan.deployment, Deployment | None, "the plan")
-    waits = evaluation.wait_until > context.now if evaluation.wait_until else None
-    if not (evaluation.terminal or waits or (waits is None and evaluation.status == "blocked")):
+    if _is_due(evaluation, context.now):
         raise ValueError("a plan must end its evaluation, block it, or put it off")
+    if plan.empty and any(_is_due(each, context.now) for each in plan.follow_ups):
+        raise ValueError("a plan that changes nothing must not ask to be followed up at once")
     return attrs.evolve(plan, job=context.job, snapshot_index=context.snapshot.index)
+
+
+def _is_due(evaluation: Evaluation, now: datetime) -> bool:
+    if evaluation.wait_until and not evaluation.terminal:
+        return evaluation.wait_until <= now
+    return evaluation.status is EvalStatus.PENDING
 
 
 def refusals_after(applied: Applied, refused: int) -> int:

@@ -14,7 +14,7 @@ from executor import Executor
 
 from steppe.control import Cluster, Subscription
 from steppe.jobspec import load_job
-from steppe.structs import Job, Node, SteppeError, nodes_from_entries
+from steppe.structs import Job, Node, NotFound, SteppeError, nodes_from_entries
 
 TICK = 0.1
 """Seconds between looks at the processes and the timers. A commit cuts the wait short."""
@@ -56,14 +56,20 @@ def submit(cluster: Cluster, jobs: list[Job]) -> None:
 
 
 def has_ended(cluster: Cluster, job: Job) -> bool:
-    """A job is not dead while a reschedule of it is waiting."""
-    return cluster.job(job.id, namespace=job.namespace).status == "dead"
+    """A job is not dead while a reschedule of it is waiting, but is while its tasks stop."""
+    try:
+        dead = cluster.job(job.id, namespace=job.namespace).status == "dead"
+    except NotFound:
+        dead = True  # it was purged
+    return dead and all(each.ended for each in cluster.allocations(job.id, namespace=job.namespace))
 
 
 def has_succeeded(cluster: Cluster, job: Job) -> bool:
     allocs = cluster.allocations(job.id, namespace=job.namespace)
-    latest = {each.name: each.client_status for each in allocs}
-    return has_ended(cluster, job) and all(each == "complete" for each in latest.values())
+    latest = {
+        each.name: each.client_status == "complete" and not each.interrupted for each in allocs
+    }
+    return has_ended(cluster, job) and all(latest.values())
 
 
 def show(changes: Subscription, timeout: float) -> None:

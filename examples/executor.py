@@ -46,15 +46,16 @@ class Executor:
         for task in tasks:
             task.wait(self._now())
             task.poll(self._now())
-        known = (each.id for each in self._cluster.node_allocations(self._node.id))
-        self._tell([self._report(each) for each in known if each in self._runs])
+        self._tell([self._report(each) for each in self._runs])
         self._cluster.set_node_status(self._node.id, "down")
 
     def _tell(self, reports: list[Report]) -> None:
         """The heartbeat goes first, because a node that was taken for down may not report."""
         with self._cluster.batch():
             self._cluster.set_node_status(self._node.id, "ready")
-            self._cluster.report(reports)
+            # One that was stopped before it started may have been collected since it was read.
+            known = {each.id for each in self._cluster.node_allocations(self._node.id)}
+            self._cluster.report(each for each in reports if each.alloc_id in known)
         self._heard = self._now()
 
     def _supervise(self, alloc_id: str, alloc: Allocation | None) -> None:

@@ -110,7 +110,7 @@ def _departure(row: AllocRow) -> tuple[bool, int]:
     return not row.terminal, row.modify_index
 
 
-def _has_finished(row: AllocRow) -> bool:
+def has_finished(row: AllocRow) -> bool:
     completed = row.client_status is ClientStatus.COMPLETE and not row.flags & INTERRUPTED
     return completed or bool(row.flags & DRAINED)
 
@@ -154,7 +154,7 @@ class _Group:
             return _Fate.STRANDED
         if self.finishes and is_outdated(row, self.job):
             return None
-        if self.finishes and _has_finished(row):
+        if self.finishes and has_finished(row):
             return _Fate.FINISHED
         if row.flags & REPLACED:
             if _has_failed(row) and row.flags & OUT_OF_CONTACT:

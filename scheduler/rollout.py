@@ -25,7 +25,7 @@ _HALTED = (DeploymentStatus.PAUSED, DeploymentStatus.FAILED)
 
 
 class Standing(NamedTuple):
-    """A group's live allocations in a deployment."""
+    """A group's allocations that hold a slot in a deployment: the live, and the failed."""
 
     healthy: int = 0
     unhealthy: int = 0
@@ -42,7 +42,7 @@ def standings(rows: Iterable[AllocRow], job: Job) -> Mapping[str, Standing]:
     """By group. A version has one deployment, so a row's flag and version say enough."""
     counts: defaultdict[str, Counter[int]] = defaultdict(Counter)
     for row in rows:
-        if _is_member(row, job) and not (row.terminal or _is_excused(row)):
+        if _is_member(row, job) and (_awaits_retry(row) if row.terminal else not _is_excused(row)):
             counts[row.group][row.flags & (HEALTHY | UNHEALTHY | CANARY)] += 1
     found = {
         group: Standing(
@@ -59,6 +59,12 @@ def standings(rows: Iterable[AllocRow], job: Job) -> Mapping[str, Standing]:
 
 def _is_member(row: AllocRow, job: Job) -> bool:
     return bool(row.flags & DEPLOYED) and not is_outdated(row, job)
+
+
+def _awaits_retry(row: AllocRow) -> bool:
+    """Were it not counted, a release that crashes would go on to replace every good allocation."""
+    failed = row.client_status is ClientStatus.FAILED and row.desired_status == "run"
+    return failed and row.flags & (UNHEALTHY | REPLACED) == UNHEALTHY
 
 
 def _is_excused(row: AllocRow) -> bool:

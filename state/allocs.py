@@ -114,6 +114,8 @@ def delete_allocs(tx: Transaction, rows: Sequence[AllocRow]) -> None:
     tx.log("node_allocations", dict.fromkeys([row.node_id for row in rows]))
     _keep_past(tx, [row.seq for row in rows], tx.index)
     tx.run_among(_DELETE, [row.seq for row in rows])
+    if rows:
+        tx.head["collected_index"] = tx.index
     for row in rows:
         key = row.job.create_index, row.group, summary_field(row.client_status)
         tx.tallies[row.job.key].collected[key] += 1

@@ -10,7 +10,8 @@ from time import sleep
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy import event
+from sqlalchemy.exc import ArgumentError
 
 from ..structs import StoreError
 from . import schema
@@ -28,19 +29,8 @@ _CAUSES = {
 _HEAD = sa.select(schema.head)
 
 
-def _code(error: DBAPIError | sqlite3.Error) -> int:
-    return getattr(getattr(error, "orig", error), "sqlite_errorcode", 0) & 0xFF
-
-
-def _patiently(step: Callable[[], Any]) -> Any:
-    """Wait for a lock for as long as it takes. SQLite's own wait is short, so Ctrl-C works."""
-    while True:
-        try:
-            return step()
-        except DBAPIError as error:
-            if _code(error) != sqlite3.SQLITE_BUSY:
-                raise
-            sleep(0.002)
+class _Busy(StoreError):
+    """Another connection has the lock."""
 
 
 def _file_of(location: Location) -> str:
@@ -70,6 +60,7 @@ class Database:
         self._engine = sa.create_engine(
             "sqlite://", creator=self._connect, poolclass=sa.QueuePool, max_overflow=-1
         )
+        event.listen(self._engine, "handle_error", self._reword)
         try:
             self._open(create)
         except BaseException:
@@ -96,14 +87,14 @@ class Database:
         if not create and not os.path.exists(self._path):  # noqa: PTH110
             raise missing
         with self._connection() as link:
-            exists = _patiently(lambda: self._is_ours(link))
+            exists = self._patiently(lambda: self._is_ours(link))
             if not (exists or create):
                 raise missing
             # Also for one that exists: a copy made by VACUUM INTO is in another mode.
-            _patiently(lambda: link.exec_driver_sql("PRAGMA journal_mode = WAL").all())
+            self._patiently(lambda: link.exec_driver_sql("PRAGMA journal_mode = WAL").all())
             if exists:
                 return
-            _patiently(lambda: link.exec_driver_sql("BEGIN IMMEDIATE"))
+            self._patiently(lambda: link.exec_driver_sql("BEGIN IMMEDIATE"))
             if not self._is_ours(link):
                 schema.metadata.create_all(link)
                 # To a blocking query the index 0 means "do not wait", so an empty store is at 1.
@@ -133,30 +124,44 @@ class Database:
 
     @contextmanager
     def _connection(self) -> Iterator[sa.Connection]:
-        if self._closed:
-            raise StoreError(f"the store {self.name} is closed")
-        with self.worded_errors(), _patiently(self._engine.connect) as link:
+        with self._patiently(self._engine.connect) as link:
             yield link
 
-    @contextmanager
-    def worded_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (DBAPIError, sqlite3.Error) as error:
-            cause = _CAUSES.get(_code(error), getattr(error, "orig", error))
-            raise StoreError(f"cannot use the store {self.name}: {cause}") from error
+    def _patiently(self, step: Callable[[], Any]) -> Any:
+        """Wait for a lock until closed. SQLite's own wait is short, so Ctrl-C works."""
+        while not self._closed:
+            try:
+                return step()
+            except _Busy:
+                sleep(0.002)
+        raise StoreError(f"the store {self.name} is closed")
+
+    def _reword(self, context: sa.engine.ExceptionContext) -> None:
+        """It sees only this store's errors, and never those of a database of an embedder's own."""
+        error = context.original_exception
+        # A broken constraint is the fault of one write, and the store can go on.
+        if isinstance(error, sqlite3.Error) and not isinstance(error, sqlite3.IntegrityError):
+            raise self._worded(error) from error
+
+    def _worded(self, error: sqlite3.Error) -> StoreError:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        kind = _Busy if code == sqlite3.SQLITE_BUSY else StoreError
+        return kind(f"cannot use the store {self.name}: {_CAUSES.get(code, error)}")
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[tuple[sa.Connection, dict[str, int]]]:
         """A connection and the head row. Whatever the caller does not commit is rolled back."""
         with self._connection() as link:
-            _patiently(lambda: link.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN"))
-            yield link, _patiently(lambda: link.execute(_HEAD).one()._asdict())
+            self._patiently(lambda: link.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN"))
+            yield link, self._patiently(lambda: link.execute(_HEAD).one()._asdict())
 
     def copy_to(self, other: "Database") -> None:
         """Overwrite another store with what is committed in this one."""
         with self._connection() as source, other._connection() as target:
-            source.connection.backup(target.connection.driver_connection)
+            try:
+                source.connection.backup(target.connection.driver_connection)
+            except sqlite3.Error as error:
+                raise other._worded(error) from error
 
     def close(self) -> None:
         self._closed = True

@@ -28,13 +28,13 @@ class Engine:
     def close(self) -> None:
         self.closed = True
         self._database.close()
-        self._announce()
+        self.wake_listeners()
 
     @contextmanager
     def snapshot(self) -> Iterator[Snapshot]:
         """The store as it is now; inside a transaction, as that transaction has left it."""
         if tx := getattr(self._local, "tx", None):
-            with self._database.worded_errors(), tx.joined():
+            with tx.joined():
                 yield tx
             return
         # Taken before the transaction begins, the columns cannot be newer than what it sees.
@@ -48,7 +48,7 @@ class Engine:
     def transaction(self) -> Iterator[Transaction]:
         """Take the write lock, and commit at the end. On one thread, inner ones join the outer."""
         if tx := getattr(self._local, "tx", None):
-            with self._database.worded_errors(), tx.joined():
+            with tx.joined():
                 yield tx
             return
         # SQLite's own wait is by sleeping, which is slow between the threads of one process.
@@ -60,7 +60,7 @@ class Engine:
             finally:
                 self._local.tx = None
         self._publish(tx.columns)
-        self._announce()
+        self.wake_listeners()
 
     @contextmanager
     def attempt(self) -> Iterator[Transaction]:
@@ -92,7 +92,7 @@ class Engine:
             with self._publishing:
                 self._listeners -= {event}
 
-    def _announce(self) -> None:
+    def wake_listeners(self) -> None:
         for event in self._listeners:
             event.set()
 

@@ -91,9 +91,9 @@ def deployments(
 
 
 def last_alloc_change(snapshot: Snapshot, namespace: str = "*", **equal: str | None) -> int:
-    """The latest index at which one of these allocations was written, or 0."""
+    """An index after which none of these allocations was written or deleted. It never falls."""
     query = narrowed(sa.select(sa.func.max(s.allocs.c.modify_index)), s.allocs, namespace, **equal)
-    return snapshot.run(query).scalar() or 0
+    return max(snapshot.run(query).scalar() or 0, snapshot.head["collected_index"])
 
 
 def counts(snapshot: Snapshot, table: sa.Table, column: str = "status") -> dict[str, int]:

@@ -77,6 +77,9 @@ def check_start(
         for kind in kinds or ():
             faults.one_of("kinds", str(kind), KINDS)
     faults.raise_any("the request for changes")
+    if since > snapshot.index:
+        latest = f"it is at {snapshot.index}, so it is another store or an earlier copy"
+        raise Conflict(f"the store has never reached index {since}: {latest}")
     if 0 < since < (oldest := snapshot.head["trimmed_index"]):
         raise Conflict(
             f"the changes after index {since} are no longer kept, only those after {oldest}; "

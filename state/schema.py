@@ -61,6 +61,7 @@ head = _table(
     opening_index=int,
     woken_index=int,
     trimmed_index=int,
+    collected_index=int,
     collected_at=int,
 )
 # What each operation after `trimmed_index` wrote. `bodies` are the values, in the order of `keys`.

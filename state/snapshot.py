@@ -8,7 +8,6 @@ import sqlalchemy as sa
 
 from ..structs import (
     Allocation,
-    Children,
     CSIPlugin,
     CSIVolume,
     Deployment,
@@ -30,6 +29,7 @@ from ..structs import (
 )
 from ..structs.alloc import Phase
 from ..structs.faults import brief
+from ..structs.history import Children
 from ..structs.packing import unpack, unpack_plain
 from ..structs.settings import ALL_POOLS
 from ..structs.typecheck import require_type

@@ -8,7 +8,6 @@ from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
-from sqlalchemy.exc import SQLAlchemyError
 
 from ..structs import StoreError
 from ..structs.packing import pack_plain
@@ -99,7 +98,7 @@ class Transaction(Snapshot):
             yield self
         except BaseException as error:
             # What an inner batch wrote before it failed cannot be taken back alone.
-            self._broken |= isinstance(error, SQLAlchemyError) or self.index != index
+            self._broken |= isinstance(error, StoreError) or self.index != index
             raise
 
     @contextmanager
@@ -109,7 +108,7 @@ class Transaction(Snapshot):
         self.link.exec_driver_sql("SAVEPOINT attempt")
         try:
             yield
-        except (SQLAlchemyError, StoreError):
+        except StoreError:
             raise
         except Exception:
             self.link.exec_driver_sql("ROLLBACK TO attempt")

@@ -28,7 +28,7 @@ from .explanation import (
     RankedNode,
     Refusal,
 )
-from .history import Children, JobSource, ScalingEvent
+from .history import JobSource, ScalingEvent
 from .job import (
     Affinity,
     Constraint,
@@ -94,7 +94,6 @@ __all__ = [
     "CSIPlugin",
     "CSIVolume",
     "Capability",
-    "Children",
     "ClientStatus",
     "Commit",
     "Conflict",

@@ -23,7 +23,7 @@ _FINAL_SCORE = "normalized-score"
 
 OPTIONAL_IN_EVAL = (
     *("StatusDescription", "NodeID", "DeploymentID", "WaitUntil", "PreviousEval", "NextEval"),
-    *("BlockedEval", "QueuedAllocations", "FailedTGAllocs", "SnapshotIndex"),
+    *("BlockedEval", "QueuedAllocations", "FailedTGAllocs", "SnapshotIndex", "Wait"),
 )
 
 

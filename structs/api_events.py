@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from .api_allocs import Json, alloc_without_job, eval_json
 from .api_jobs import deployment_json
 from .api_nodes import node_json
-from .api_settings import node_pool_json
+from .api_settings import csi_volume_fields, node_pool_json
 from .errors import Fault, InvalidInput
 from .events import Commit, Event
 from .faults import brief, suggest
@@ -30,7 +30,7 @@ _TOPICS = {
     "deployment": _Topic("Deployment", "Deployment", deployment_json, ("job_id",)),
     "node": _Topic("Node", "Node", node_json, ("name",)),
     "node_pool": _Topic("NodePool", "NodePool", node_pool_json),
-    "csi_volume": _Topic("CSIVolume", "Volume", write, ("plugin_id",)),
+    "csi_volume": _Topic("CSIVolume", "Volume", csi_volume_fields, ("plugin_id",)),
     "host_volume": _Topic("HostVolume", "Volume", write, ("name",)),
 }
 _SILENT_TOPICS = (

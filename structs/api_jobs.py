@@ -29,6 +29,7 @@ def job_stub(job: Job, summary: Mapping[str, GroupSummary], children: Children) 
         "ParameterizedJob": job.parameterized is not None,
         "Stop": job.stop,
         "Status": job.status.value,
+        "StatusDescription": "",
         "JobSummary": summary_json(job, summary, children),
         "SubmitTime": unix_nanoseconds(job.submit_time),
         "CreateIndex": job.create_index,

@@ -21,6 +21,7 @@ def node_stub(node: Node) -> Json:
         "NodeClass": node.node_class,
         "Version": node.attributes.get("nomad.version", ""),
         "Status": node.status.value,
+        "StatusDescription": "",
         "SchedulingEligibility": "eligible" if node.eligible else "ineligible",
         "Drain": node.drain is not None,
         "LastDrain": node.last_drain and _last_drain(node.last_drain),
@@ -60,7 +61,8 @@ def node_json(node: Node) -> Json:
 
 def _drain(drain: Drain) -> Json:
     return {
-        "Deadline": write(drain.deadline),
+        # In Nomad's form 0 means none, and forcing is negative.
+        "Deadline": 0 if drain.deadline is None else write(drain.deadline) or -1,
         "IgnoreSystemJobs": drain.ignore_system_jobs,
         "StartedAt": rfc3339(drain.started_at),
         "ForceDeadline": rfc3339(drain.force_at),

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from .alloc import Allocation
 from .api_allocs import Json, alloc_stub
-from .nomad_json import write
+from .nomad_json import lookup, write
 from .settings import Namespace, NodePool, SchedulerConfig
 from .volume import Claim, CSIPlugin, CSIVolume, HostVolume, access_mode
 
@@ -49,6 +49,9 @@ def csi_volume_stub(volume: CSIVolume, plugin: CSIPlugin, claims: Sequence[Claim
         "Topologies": _topologies(volume.topologies),
         # The first claim fixes the mode.
         "AccessMode": access_mode(volume, claims, "") if claims else "",
+        "AttachmentMode": volume.capabilities[0].attachment_mode
+        if claims and volume.capabilities
+        else "",
         "CurrentReaders": len(claims) - writers,
         "CurrentWriters": writers,
         "Schedulable": plugin.schedulable,
@@ -61,6 +64,15 @@ def csi_volume_stub(volume: CSIVolume, plugin: CSIPlugin, claims: Sequence[Claim
     }
 
 
+def csi_volume_fields(volume: CSIVolume) -> Json:
+    """Mount flags often hold a password, and Nomad does not show them either."""
+    plain = write(volume)
+    if isinstance(options := plain.get("MountOptions"), dict) and lookup(options, "MountFlags"):
+        shown = {key: value for key, value in options.items() if key.lower() != "mountflags"}
+        plain["MountOptions"] = shown | {"MountFlags": ["[REDACTED]"]}
+    return plain
+
+
 def csi_volume_json(
     volume: CSIVolume, plugin: CSIPlugin, claims: Sequence[Claim], allocs: Iterable[Allocation]
 ) -> Json:
@@ -69,7 +81,7 @@ def csi_volume_json(
         "Required": _topologies(volume.required_topologies),
         "Preferred": _topologies(volume.preferred_topologies),
     }
-    plain = write(volume)
+    plain = csi_volume_fields(volume)
     del plain["RequiredTopologies"], plain["PreferredTopologies"]
     return {
         **plain,

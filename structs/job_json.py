@@ -96,7 +96,7 @@ def _read_periodic(periodic: Plain) -> Plain:
 
 
 def _write_job(job: Plain) -> Plain:
-    return job | {"SubmitTime": job["SubmitTime"] or 0}
+    return job | {"SubmitTime": job["SubmitTime"] or 0, "StatusDescription": ""}
 
 
 nomad_json.reshapers |= {

@@ -76,6 +76,9 @@ def _check_launch(at: Faults, job: Job) -> None:
         if getattr(job, field) and not job.type.finishes:
             at.add(field, f"is only for batch and sysbatch jobs, and this is a {job.type} job")
     if job.periodic:
+        room = limits.NAME_BYTES - len("/periodic-0123456789")
+        if len(job.id.encode()) > room:
+            at.add("id", f"must be at most {room} bytes long, as its children's are longer")
         policies.check_periodic(at.at("periodic"), job.periodic)
     if job.parameterized:
         policies.check_parameterized(at.at("parameterized"), job.parameterized)

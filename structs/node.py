@@ -30,9 +30,9 @@ class NodeStatus(StrEnum):
 
 @attrs.frozen(kw_only=True)
 class Drain:
-    """An order to empty a node. A deadline of 0 means none."""
+    """An order to empty a node."""
 
-    deadline: timedelta = timedelta(0)
+    deadline: timedelta | None = None
     ignore_system_jobs: bool = False
     started_at: datetime | None = None
     force_at: datetime | None = None

@@ -26,7 +26,10 @@ _SCALARS: dict[Any, tuple[str, Callable[[Any], bool]]] = {
         lambda value: isinstance(value, str) and (value.isascii() or _encodes(value)),
     ),
     bytes: ("bytes", lambda value: isinstance(value, bytes)),
-    timedelta: ("a timedelta", lambda v: isinstance(v, timedelta) and abs(v) <= _LONGEST),
+    timedelta: (
+        f"a timedelta of at most {_LONGEST.days:,} days",
+        lambda v: isinstance(v, timedelta) and abs(v) <= _LONGEST,
+    ),
     datetime: ("a datetime with a zone", lambda v: isinstance(v, datetime) and bool(v.tzinfo)),
 }
 

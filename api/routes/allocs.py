@@ -7,7 +7,7 @@ from ...structs import EvalStatus, Evaluation
 from ...structs.api_allocs import Json, alloc_json, eval_json
 from ...structs.faults import Faults
 from .. import lists
-from ..calls import Call, found
+from ..calls import Call, Refusal, found
 from ..paging import window
 from ..routing import Routes
 from .job_changes import evaluation_reply
@@ -43,6 +43,8 @@ def evaluations(call: Call, snapshot: Snapshot) -> list[Json]:
 
 @routes.read("evaluations/count", "evaluation")
 def count(call: Call, snapshot: Snapshot) -> Json:
+    if "per_page" in call.query:
+        raise Refusal("a count has no pages; leave out per_page")
     return {"Count": len(evaluations(call, snapshot))}
 
 
@@ -69,7 +71,6 @@ def _related(snapshot: Snapshot, first: Evaluation) -> list[Evaluation]:
 def evaluation_allocations(call: Call, snapshot: Snapshot) -> list[Json]:
     if (stored := snapshot.find_evaluation(call.id)) is None:
         return []
-    own = {"job_id": stored.job_id, "eval_id": stored.id}
-    call.at(last_alloc_change(snapshot, stored.namespace, **own) or call.index)
+    call.at(last_alloc_change(snapshot, stored.namespace, job_id=stored.job_id))
     within = window(call, stored.namespace)
     return lists.allocations(call, snapshot, within, job_id=stored.job_id, eval_id=stored.id)

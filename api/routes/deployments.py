@@ -60,7 +60,9 @@ def promote(call: Call, cluster: Cluster) -> Json:
 
 @routes.write("deployment/pause/{id}")
 def pause(call: Call, cluster: Cluster) -> Json:
-    steer = cluster.pause_deployment if call.body.flag("Pause") else cluster.resume_deployment
+    steer = (
+        cluster.pause_deployment if call.required_body.flag("Pause") else cluster.resume_deployment
+    )
     return _reply(steer(_id(call)))
 
 

@@ -19,7 +19,7 @@ from ...structs.api_jobs import deployment_json, explanation_json, plan_json, su
 from ...structs.cron import next_launch
 from ...structs.nomad_json import write
 from .. import lists
-from ..calls import Call, Fields, Refusal, found
+from ..calls import Call, Fields, Refusal, found, require_region
 from ..paging import window
 from ..routing import Routes
 
@@ -36,6 +36,7 @@ def given_job(call: Call) -> Job:
     if "id" in call.names:
         plain.agree("ID", call.id)
     job = job_from_api({"Job": plain.plain} if plain.plain else {})
+    require_region(job.region)
     namespace = call.text("namespace") or call.body.text("Namespace") or job.namespace
     return attrs.evolve(job, namespace=namespace)
 
@@ -56,7 +57,7 @@ def job(call: Call, snapshot: Snapshot) -> Json:
 def summary(call: Call, snapshot: Snapshot) -> Json:
     job = stored_job(call, snapshot)
     counts = snapshot.job_summary(job.id, namespace=job.namespace)
-    return summary_json(job, counts, snapshot.children(job))
+    return summary_json(job, counts, snapshot.children(job)) | {"ModifyIndex": call.index}
 
 
 @routes.read("job/{id:path}/versions", "job")
@@ -86,9 +87,10 @@ def _is_wanted(call: Call, snapshot: Snapshot) -> Callable[[int], bool]:
     return lambda create_index: job is None or create_index == job.create_index
 
 
-@routes.read("job/{id:path}/allocations", "allocation")
+@routes.read("job/{id:path}/allocations", "allocation", "job")
 def allocations(call: Call, snapshot: Snapshot) -> list[Json]:
-    call.at(last_alloc_change(snapshot, call.namespace, job_id=call.id) or call.index)
+    if job := snapshot.find_job((call.namespace, call.id)):
+        call.at(max(job.create_index, last_alloc_change(snapshot, job.namespace, job_id=job.id)))
     wanted = _is_wanted(call, snapshot)
     return lists.allocations(
         call, snapshot, window(call), lambda row: wanted(row.job.create_index), job_id=call.id
@@ -104,7 +106,11 @@ def evaluations(call: Call, snapshot: Snapshot) -> list[Json]:
 def deployments(call: Call, snapshot: Snapshot) -> list[Json]:
     wanted = _is_wanted(call, snapshot)
     return lists.deployments(
-        call, snapshot, lambda each: wanted(each.job_create_index), job_id=call.id
+        call,
+        snapshot,
+        lambda each: wanted(each.job_create_index),
+        newest_first=True,
+        job_id=call.id,
     )
 
 

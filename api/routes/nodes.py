@@ -78,16 +78,15 @@ def eligibility(call: Call, cluster: Cluster) -> Json:
 
 @routes.write("node/{id}/drain")
 def drain(call: Call, cluster: Cluster) -> Json:
-    body, terms = call.body, call.body.object("DrainSpec")
+    body, terms = call.required_body, call.body.object("DrainSpec")
 
     def change(node: Node) -> None:
         meta = body.mapping("Meta")
         if body.get("DrainSpec", dict) is None:
             cluster.cancel_drain(node.id, eligible=body.flag("MarkEligible"), meta=meta)
             return
-        # A deadline of a few nanoseconds must not round to 0, which means none.
-        span = terms.get("Deadline", int) or 0
-        deadline = from_nanoseconds(max(span, 1000) if span > 0 else span)
+        span = terms.get("Deadline", int)
+        deadline = from_nanoseconds(span) if span else None
         spare = terms.flag("IgnoreSystemJobs")
         cluster.drain_node(node.id, deadline=deadline, ignore_system_jobs=spare, meta=meta)
 

@@ -13,7 +13,7 @@ from ...structs.api_settings import scheduler_config_json
 from ...structs.faults import Faults, brief
 from ...structs.nomad_json import write
 from ..calls import Call, Fields, Refusal
-from ..routing import Routes
+from ..routing import PUT, Routes
 
 routes = Routes()
 _MOST_MATCHES = 20
@@ -27,7 +27,7 @@ def configuration(call: Call, snapshot: Snapshot) -> Json:
 
 @routes.write(_CONFIGURATION)
 def configure(call: Call, cluster: Cluster) -> Json:
-    config, index = _config_from(call.body), call.number("cas")
+    config, index = _config_from(call.required_body), call.number("cas")
     if updated := index in (None, cluster.scheduler_config().modify_index or 1):
         cluster.set_scheduler_config(config)
     return {"Updated": updated}
@@ -57,8 +57,8 @@ def collect(_: Call, cluster: Cluster) -> Json:
     return write(cluster.collect_garbage())
 
 
-@routes.work("system/reconcile/summaries")
-def reconcile_summaries(_: Call, __: Cluster) -> None:
+@routes.constant("system/reconcile/summaries", PUT)
+def reconcile_summaries(_: Call) -> None:
     """Summaries are written with the allocations that they count, so they cannot drift."""
 
 
@@ -104,29 +104,28 @@ def _address(call: Call) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-@routes.read("status/leader")
-def leader(call: Call, _: Snapshot) -> str:
+@routes.constant("status/leader")
+def leader(call: Call) -> str:
     return _address(call)
 
 
-@routes.read("status/peers")
-def peers(call: Call, _: Snapshot) -> list[str]:
+@routes.constant("status/peers")
+def peers(call: Call) -> list[str]:
     return [_address(call)]
 
 
-@routes.read("regions")
-def regions(_: Call, __: Snapshot) -> list[str]:
+@routes.constant("regions")
+def regions(_: Call) -> list[str]:
     return ["global"]
 
 
-@routes.read("agent/health")
-def health(_: Call, __: Snapshot) -> Json:
-    """It got a snapshot, so the store can be read."""
+@routes.constant("agent/health")
+def health(_: Call) -> Json:
     return {"server": {"ok": True, "message": "ok"}}
 
 
-@routes.read("agent/members")
-def members(call: Call, _: Snapshot) -> Json:
+@routes.constant("agent/members")
+def members(call: Call) -> Json:
     host, port = call.server
     tags = {"role": "nomad", "region": "global", "dc": "dc1", "port": str(port), "rpc_addr": host}
     member = {"Name": "steppe.global", "Addr": host, "Port": port, "Status": "alive"}

@@ -73,14 +73,19 @@ def _csi_volumes(call: Call, snapshot: Snapshot) -> list[Json]:
     return page(call, entries, stub, lambda volume: _csi_json(snapshot, volume))
 
 
+def _pool_of(snapshot: Snapshot, volume: HostVolume) -> Json:
+    node = snapshot.fleet.get(volume.node_id)
+    return {"NodePool": node.pool if node else ""}
+
+
 def _host_volumes(call: Call, snapshot: Snapshot) -> list[Json]:
     def is_wanted(volume: HostVolume) -> bool:
-        node = snapshot.fleet.get(volume.node_id)
-        in_pool = call.text("node_pool") in ("", node and node.pool)
+        in_pool = call.text("node_pool") in ("", _pool_of(snapshot, volume)["NodePool"])
         return in_pool and call.text("node_id") in ("", volume.node_id)
 
     wanted = filter(is_wanted, snapshot.host_volumes(namespace=call.namespace))
-    return page(call, in_order(call, wanted, lambda each: each.id), host_volume_stub, write)
+    entries = in_order(call, wanted, lambda each: each.id)
+    return page(call, entries, lambda each: host_volume_stub(each) | _pool_of(snapshot, each))
 
 
 @routes.read("volume/csi/{id:path}", *_CLAIMED)
@@ -120,7 +125,7 @@ def _host_volume(call: Call, snapshot: Snapshot) -> HostVolume:
 @routes.read("volume/host/{id}", *_CLAIMED)
 def host_volume(call: Call, snapshot: Snapshot) -> Json:
     volume = _host_volume(call, snapshot)
-    return host_volume_json(volume, _holders(snapshot, volume))
+    return host_volume_json(volume, _holders(snapshot, volume)) | _pool_of(snapshot, volume)
 
 
 @routes.delete("volume/host/{id}")

@@ -33,7 +33,9 @@ def test_a_job_is_parsed_planned_registered_and_placed(api):
     assert evaluation["DeploymentID"] == api.get("job/web/deployment")["ID"]
     assert column(api.get(f"evaluation/{reply['EvalID']}/allocations"), "NodeName") == ["a", "a"]
     assert api.get("job/web/summary")["Summary"]["g"]["Starting"] == 2
-    assert api.get("job/web/submission", version=0)["Source"] == HCL
+    api.report(api.live("web"))
+    api.put("job/web/scale", {"Target": {"Group": "g"}, "Count": 3})
+    assert [api.get("job/web/submission", version=n)["Source"] for n in (0, 1)] == [HCL, HCL]
 
 
 def test_an_invalid_job_is_an_answer_of_validate_and_a_refusal_of_register(api):

@@ -37,6 +37,7 @@ def test_a_deployment_is_paused_resumed_and_failed(api):
         assert api.get(f"deployment/{deployment}")["Status"] == status
     assert api.put(f"deployment/fail/{deployment}")["RevertedJobVersion"] == 0
     assert column(api.get("deployments"), "Status") == ["successful", "failed", "running"]
+    assert column(api.get("job/web/deployments"), "JobVersion") == [2, 1, 0]
     assert "has ended" in api.refused("PUT", f"deployment/fail/{deployment}")
 
 
@@ -78,6 +79,7 @@ def test_a_starting_server_gives_silent_nodes_five_minutes(serve, clock, cluster
     first.server.stop()
     clock.advance(timedelta(seconds=29))
     api = serve()
+    api.put("namespace/written-after-the-grace", {})
     for seconds, status in [(299, "ready"), (1, "down")]:
         clock.advance(timedelta(seconds=seconds))
         cluster.settle()

@@ -47,7 +47,9 @@ def test_the_configuration_is_replaced_only_at_the_index_given(api):
 def test_a_csi_volume_shows_its_claims(api):
     node = api.nodes("a", csi_plugins={"ebs": {}})["a"]
     volume = {"ID": "data", "PluginID": "ebs", "RequestedCapabilities": WRITER}
-    api.put("volume/csi/data", {"Volumes": [volume]})
+    secret = {"MountOptions": {"FSType": "cifs", "MountFlags": ["password=hunter2"]}}
+    stored = api.put("volume/csi/data", {"Volumes": [volume | secret]})["Volumes"][0]
+    assert stored["MountOptions"] == {"FSType": "cifs", "MountFlags": ["[REDACTED]"]}
     asked = {"Type": "csi", "Source": "data"} | WRITER[0]
     api.run("db", group={"Volumes": {"data": asked}})
 
@@ -127,3 +129,5 @@ def test_metrics_show_the_store_and_the_traffic(api):
     }
     assert {name: api.metric(name) for name in expected} == expected
     assert "steppe_index" in api.send("GET", "metrics", format="prometheus").text
+    ready = {"Name": "steppe_nodes", "Value": 2, "Labels": {"status": "ready"}}
+    assert ready in api.get("metrics")["Gauges"]

@@ -1,9 +1,13 @@
 """What goes on at once in a server."""
 
-from threading import Event, Thread
+from datetime import timedelta
+from threading import Event, Semaphore, Thread
 
 import pytest
+from starlette.datastructures import QueryParams
 
+from steppe.api.calls import Call, Refusal
+from steppe.api.paging import page
 from steppe.api.writer import Writer
 from steppe.control import Cluster
 from steppe.structs import NotFound, StoreError
@@ -47,6 +51,43 @@ def test_the_server_outlasts_an_evaluation_that_raises(serve, clock, caplog):
         assert api.send("PUT", "job/bad/plan", {"Job": job("bad")}).status == 500
         assert "no thanks" in caplog.text
         api.server.stop()
+
+
+def test_a_heartbeat_that_queued_behind_another_writer_still_counts(
+    api, cluster, clock, monkeypatch
+):
+    monkeypatch.setattr("steppe.api.writer._LONGEST_COMMIT", 0)
+    names = list(api.nodes(*(f"n{number}" for number in range(20)), heartbeat_ttl="30s"))
+    queued, submit = Semaphore(0), Writer.submit
+    monkeypatch.setattr(Writer, "submit", lambda *given: (submit(*given), queued.release())[0])
+    seen = cluster.index
+    with cluster.batch():
+        links = [api.begin("PUT", f"node/{name}/status", {"Status": "ready"}) for name in names]
+        assert all(queued.acquire(timeout=PATIENCE) for _ in names)
+        clock.advance(timedelta(minutes=1))
+        assert queued.acquire(timeout=PATIENCE), "the scheduler has seen that the timers are due"
+    assert [api.finish(link).json["Status"] for link in links] == ["ready"] * 20
+    assert api.put("namespace/last", {}) is None
+    assert cluster.commits(seen, kinds=["node"]) == []
+
+
+def test_a_server_starts_and_answers_while_another_writer_holds_the_store(serve, tmp_path, clock):
+    with Cluster.open(tmp_path / "steppe.db", clock=clock) as other, other.batch():
+        assert serve().get("jobs") == []
+
+
+def test_a_list_stops_being_read_once_its_caller_has_gone():
+    call, read = Call({}, QueryParams("filter=ID==none"), ("127.0.0.1", 0)), []
+
+    def entries():
+        for number in range(100):
+            read.append(number)
+            call.abandoned = number == 3
+            yield number, {"ID": str(number)}
+
+    with pytest.raises(Refusal, match="given up"):
+        page(call, entries(), dict)
+    assert read == [0, 1, 2, 3]
 
 
 def written(cluster, *acts):

@@ -127,3 +127,22 @@ def test_a_stream_from_an_index_that_is_gone_starts_at_the_oldest_kept(api, cloc
 
 def test_an_unknown_topic_is_refused(api):
     assert 'did you mean "Job"' in api.refused("GET", "event/stream", topic="Jobs")
+
+
+def test_asking_for_a_streams_headers_ends(api):
+    link = api.begin("HEAD", "event/stream")
+    link.getresponse().read()
+    link.request("GET", "/v1/regions")
+    assert api.finish(link).json == ["global"]
+
+
+@pytest.mark.parametrize("path", ["node/a/allocations", "job/web/allocations"])
+def test_collecting_an_allocation_raises_the_index_and_wakes_its_readers(api, path):
+    api.nodes("a", simulated=True)
+    api.run("web", 2)
+    api.run("web", 1)
+    link = api.begin("GET", path, index=(before := api.send("GET", path).index))
+    api.until_waiting(1)
+    api.put("system/gc")
+    reply = api.finish(link)
+    assert (len(reply.json), reply.index > before) == (1, True)

@@ -171,3 +171,11 @@ def test_a_node_goes_silent_and_returns(steppe, wait):
     assert "missed its heartbeat, and is now disconnected" in steppe.ok("eval", "process")
     assert "is now initializing" in steppe.ok("node", "set-status", "a", "ready")
     assert 'Node "a" is now ready' in steppe.ok("alloc", "report", alloc, "--status", "running")
+
+
+def test_a_heartbeat_that_comes_too_late_saves_nothing(steppe, wait):
+    steppe.nodes("a", simulated=False, heartbeat_ttl="30s")
+    steppe.run()
+    wait(seconds=31)
+    assert "is now ready" in steppe.ok("node", "set-status", "a", "ready")
+    assert sorted(a["ClientStatus"] for a in steppe.json("alloc", "list")) == ["lost", "pending"]

@@ -214,6 +214,20 @@ def test_a_step_that_has_to_wait_for_room_goes_on_when_there_is_some(harness):
 # Unhealthy allocations and the progress deadline
 
 
+def test_a_release_that_crashes_takes_down_no_more_than_max_parallel(harness):
+    establish(harness, web(5))
+    start(harness, web(5, 1))
+    for _ in range(2):
+        report(harness, undecided(harness), "failed")
+        harness.cluster.evaluate("app")
+        harness.settle()
+        assert (versions(harness), state(harness)) == ("0 0 0 0", RUNNING)
+        harness.advance("5s")
+        assert versions(harness) == "1 0 0 0 0"
+    finish(harness)
+    assert state(harness) == SUCCESSFUL
+
+
 def test_an_unhealthy_allocation_stops_the_rollout_until_it_is_replaced(harness):
     establish(harness, web(4))
     start(harness, web(4, 1, max_parallel=2))

@@ -291,3 +291,16 @@ def test_a_canary_waits_for_room_and_takes_none_from_the_old(harness):
     assert (versions(harness), state(harness)) == ("0", MANUAL)
     add_nodes(harness, "b", cpu=8000)
     assert versions(harness) == "0 1c"
+
+
+def test_losing_a_canary_that_had_waited_past_the_deadline_starts_another(harness):
+    establish(harness, web(1))
+    add_nodes(harness, "b", cpu=8000)
+    start(harness, mock.with_group(web(1, 1, canary=1), constraints=only_on("b")))
+    judge(harness)
+    harness.advance("1h")
+    set_status(harness, "b", "down")
+    harness.advance("599s")
+    assert state(harness) == MANUAL
+    harness.advance("1s")
+    assert state(harness) == LATE

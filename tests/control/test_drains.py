@@ -130,7 +130,7 @@ def test_batch_work_finishes_and_system_jobs_and_plugins_go_last(cluster, kind):
 
 
 @pytest.mark.parametrize(("ignore", "left"), [(False, []), (True, ["agent"])])
-@pytest.mark.parametrize("deadline", [HOUR, -HOUR])
+@pytest.mark.parametrize("deadline", [HOUR, timedelta(0), -HOUR])
 def test_the_deadline_stops_all_that_is_left(cluster, advance, deadline, ignore, left):
     occupy(cluster, service("web", 3), job("work", type="batch"), job("agent", type="system"))
     drain(cluster, deadline=deadline, ignore_system_jobs=ignore)
@@ -155,7 +155,7 @@ def test_batch_work_stopped_by_the_deadline_never_runs_again(cluster):
 
 def test_a_deadline_of_zero_is_none(cluster, advance):
     occupy(cluster, job("work", type="batch"))
-    drain(cluster, deadline=timedelta(0))
+    drain(cluster, deadline=None)
     advance(cluster, days=30)
     assert (staying(cluster), cluster.next_due()) == (["work"], None)
 
@@ -195,7 +195,7 @@ def test_a_canceled_drain_moves_no_more(cluster, advance, eligible):
 def test_a_drain_ends_however_the_node_is_emptied(cluster, emptying):
     cluster.register_nodes([node("a")])
     run(cluster, job("work", type="batch"))
-    drain(cluster, deadline=timedelta(0))
+    drain(cluster, deadline=None)
     emptying(cluster)
     cluster.settle()
     cluster.collect_garbage()  # it never started, so it goes unconfirmed

@@ -2,8 +2,15 @@
 
 import pytest
 
-from steppe.structs import Conflict, Constraint, InvalidJob, Periodic, SchedulerConfig
-from support.cluster import job, live, node, placed, run
+from steppe.structs import (
+    Conflict,
+    Constraint,
+    InvalidJob,
+    Periodic,
+    SchedulerConfig,
+    UpdateStrategy,
+)
+from support.cluster import job, live, node, placed, report, run
 
 SSD = [Constraint("${meta.disk}", "=", "ssd")]
 
@@ -88,3 +95,29 @@ def test_a_bad_job_is_an_error_and_not_a_refusal(cluster, spec, error):
     with pytest.raises(error):
         cluster.place(spec)
     assert cluster.index == index
+
+
+def test_a_job_that_is_kept_short_by_more_than_room_is_refused(cluster):
+    run(cluster, web := job("web", 6))
+    cluster.pause_deployment(cluster.deployments("web")[0].id)
+    assert "Deployment is paused" in str(cluster.place(web).refusal)
+
+    low = cluster.job("low")
+    report(cluster, live(cluster, "low"), "failed")
+    assert "will be rescheduled" in str(cluster.place(low).refusal)
+
+
+def test_finished_batch_work_counts_as_placed(cluster):
+    report(cluster, live(cluster, "low"), "complete")
+    done = cluster.place(cluster.job("low"))
+    assert (bool(done), done.allocations) == (True, [])
+
+
+def test_an_update_is_placed_only_if_it_takes_one_step(cluster):
+    assert cluster.place(job("web", 2))
+    index = cluster.index
+    with pytest.raises(Conflict, match="in several steps"):
+        cluster.place(job("web", 2, cpu=500))
+    assert cluster.index == index
+    done = cluster.place(job("web", 2, cpu=500, update=UpdateStrategy(max_parallel=2)))
+    assert [each.job.version for each in done.allocations] == [1, 1]

@@ -176,3 +176,11 @@ def test_bad_arguments(cluster, method, arguments, words):
 def test_a_limit_must_be_positive(cluster):
     with pytest.raises(InvalidInput, match="limit: must be 1 or more"):
         cluster.commits(limit=-1)
+
+
+def test_an_index_that_was_never_committed_is_a_conflict(cluster):
+    for follow in (cluster.subscribe, cluster.commits):
+        with pytest.raises(Conflict, match="never reached"):
+            follow(cluster.index + 1)
+    with cluster.batch(), pytest.raises(Conflict, match="outside the batch"):
+        cluster.subscribe()

@@ -67,7 +67,7 @@ def test_node():
 
 def test_draining_node():
     node = mock.draining_node()
-    assert (node.drain.deadline, node.eligible, node.status) == (timedelta(0), False, "ready")
+    assert (node.drain.deadline, node.eligible, node.status) == (None, False, "ready")
     assert evolve(node, drain=None, eligible=True) == mock.node(id=node.id)
 
 

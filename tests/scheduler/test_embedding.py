@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import numpy as np
 import pytest
+import sqlalchemy as sa
 from attrs import evolve
 
 from steppe.control import Cluster, ManualClock
@@ -323,3 +324,33 @@ def test_a_broken_check_does_not_keep_a_job_from_stopping(open_with):
 def test_what_is_no_hook_is_refused_on_opening(hooks):
     with pytest.raises((TypeError, ValueError)):
         Cluster.open(":memory:", **hooks)
+
+
+def test_an_error_of_the_embedders_own_database_is_not_taken_for_the_stores(open_with, caplog):
+    prices = sa.create_engine("sqlite://", poolclass=sa.NullPool)
+
+    def priced(query):
+        if query.job.id == "bad":
+            with prices.connect() as link:
+                link.exec_driver_sql("SELECT * FROM prices")
+        return ()
+
+    cluster = open_with(checks=[priced])
+    run(cluster, job("bad"), job("good"))
+    assert (len(live(cluster, "good")), "no such table: prices" in caplog.text) == (1, True)
+    with pytest.raises(sa.exc.OperationalError), cluster.batch():
+        cluster.explain("bad")
+
+
+def test_a_scheduler_cannot_keep_settling_going_with_follow_ups(open_with, caplog):
+    class Restless:
+        attempts = 1
+
+        def schedule(self, context):
+            again = context.evaluation.follow_up(context.new_id(), "job-register")
+            return evolve(Planner(context).finish(), follow_ups=[again])
+
+    cluster = open_with(schedulers={"service": Restless()})
+    run(cluster, job("web"))
+    assert (len(cluster.evaluations()), "followed up at once" in caplog.text) == (1, True)
+    assert not cluster.place(job("idle"))

@@ -177,3 +177,11 @@ def test_a_copy_in_another_journal_mode_is_put_back_in_wal_mode(tmp_path):
     sql(tmp_path / "s.db", f"VACUUM INTO '{tmp_path}/copy.db'")
     Cluster.open(tmp_path / "copy.db", create=False).close()
     assert sql(tmp_path / "copy.db", "PRAGMA journal_mode") == [("wal",)]
+
+
+def test_closing_a_store_ends_a_wait_for_its_lock(tmp_path):
+    with Cluster.open(tmp_path / "s.db") as holder, ThreadPoolExecutor(1) as pool, holder.batch():
+        waiter = Cluster.open(tmp_path / "s.db")
+        waiting = pool.submit(waiter.collect_garbage)
+        waiter.close()
+        assert "is closed" in str(waiting.exception(30))
