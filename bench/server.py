@@ -33,7 +33,7 @@ class Link(http.client.HTTPConnection):
         return content
 
     def metric(self, name: str) -> float:
-        lines = self.call("GET", "metrics").decode().splitlines()
+        lines = self.call("GET", "metrics?format=prometheus").decode().splitlines()
         return next(float(line.split()[1]) for line in lines if line.startswith(f"steppe_{name} "))
 
     def is_busy(self) -> bool:

@@ -4,6 +4,7 @@ from base64 import b64encode
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from enum import Enum
+from functools import cache
 from typing import Any, TypeVar
 
 import attrs
@@ -73,6 +74,7 @@ _KEPT: dict[type, list[str]] = {
 }
 
 
+@cache
 def api_name(kind: type, field: str) -> str:
     words = ("ID" if word == "id" else word.title() for word in field.split("_"))
     return _NAMES.get(kind, {}).get(field) or "".join(words)
