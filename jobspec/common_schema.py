@@ -1,7 +1,7 @@
 """The tables for blocks that jobs, groups, tasks and sidecar tasks have in common."""
 
 from . import job_shapes as shapes
-from .schema import BOOL, DURATION, INT, TEXT, TEXT_MAP, TEXTS, Attr, Many, One, Schema
+from .schema import BOOL, DURATION, INT, TEXT, TEXT_MAP, TEXTS, Attr, Many, One, Pairs, Schema
 
 _RULE = {
     "attribute": Attr(TEXT, "LTarget", ""),
@@ -44,7 +44,10 @@ NETWORK = Schema(
     finish=shapes.network,
 )
 
-_DEVICE = Schema({"count": INT, **RULES}, label="Name")
+_DEVICE = Schema(
+    {"count": INT, "millicores": INT, "memory": Attr(INT, "MemoryMB"), "tiles": INT, **RULES},
+    label="Name",
+)
 RESOURCES = Schema(
     {
         "cpu": INT,
@@ -56,6 +59,7 @@ RESOURCES = Schema(
         "iops": Attr(INT, "IOPS"),
         "network": Many(NETWORK, "Networks"),
         "device": Many(_DEVICE, "Devices"),
+        "named": Pairs(kind=INT, assigned=True),
         "numa": One(Schema({"affinity": TEXT, "devices": TEXTS}, zeros=True)),
     }
 )

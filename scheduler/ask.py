@@ -39,6 +39,7 @@ class Ask:
                 cpu=0 if task.resources.cores else task.resources.cpu,
                 memory=task.resources.memory,
                 memory_max=task.resources.memory_max if config.memory_oversubscription else 0,
+                named=task.resources.named,
                 stage=stage_of(task),
             )
             for task in group.tasks
@@ -52,7 +53,11 @@ class Ask:
         self.group_ports = [port for network in group.networks for port in network.ports]
         self.task_networks = [each for task in group.tasks for each in task.resources.networks]
         self.ports = [*self.group_ports, *(p for each in self.task_networks for p in each.ports)]
-        self.itemised = bool(self.cores or self.devices or self.ports or self.task_networks)
+        self.named = {name: n for (_, name, _), n in sorted(self.amounts.footprint.items.items())}
+        others = bool(self.cores or self.ports or self.task_networks or self.named)
+        self.itemised = others or bool(self.devices)
+        self.only_device = self.devices[0] if len(self.devices) == 1 and not others else None
+        """Its one ask for devices, if it books nothing else by name."""
         self.device_weight = sum(abs(a.weight) for each in self.devices for a in each.affinities)
         self.constraints = [*group.constraints, *(c for t in group.tasks for c in t.constraints)]
         self.affinities = [each for part in (job, group, *group.tasks) for each in part.affinities]

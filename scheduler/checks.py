@@ -91,27 +91,44 @@ def drivers(query: GroupQuery) -> Iterator[Verdict]:
 
 
 def devices(query: GroupQuery) -> Iterator[Verdict]:
-    """Enough healthy devices, whoever holds them."""
+    """Enough healthy devices and named resources, whoever holds them."""
     fleet = query.draft.fleet
-    if requests := tuple(each for each in query.ask.devices if each.count > 0):
-        short = fleet.remember(("devices", requests), lambda: _device_shortfall(fleet, requests))
-        wanted = " and ".join(map(describe, requests))
+    by_task = tuple(
+        asks
+        for task in query.group.tasks
+        if (asks := tuple(each for each in task.resources.devices if each.count > 0))
+    )
+    if requests := [each for asks in by_task for each in asks]:
+        short = fleet.remember(("devices", by_task), lambda: _device_shortfall(fleet, by_task))
         yield Verdict(
             "missing devices",
             short == 0,
-            wanted,
+            " and ".join(map(describe, requests)),
             lambda row: inventory(fleet.nodes[row], *requests),
             shortfall=short,
         )
+    for name, amount in query.ask.named.items():
+        has = fleet.column(("named", name), lambda node, name=name: node.named.get(name, 0))
+        yield Verdict(
+            f"missing resource {name}",
+            has.where(amount.__le__),
+            f"{amount:,} {name}",
+            lambda row, has=has: f"{has.at(row):,} in all",
+        )
 
 
-def _device_shortfall(fleet: Fleet, requests: Sequence[DeviceRequest]) -> Floats:
+def _device_shortfall(fleet: Fleet, by_task: Sequence[Sequence[DeviceRequest]]) -> Floats:
     def shortfall(node: Node) -> float:
         taken = Taken(EMPTY)
-        results = (pick_devices(node, each, taken) for each in requests)
-        return next((each.shortfall for each in results if isinstance(each, Shortage)), 0.0)
+        for asks in by_task:
+            taken.in_task.clear()
+            for each in asks:
+                if isinstance(result := pick_devices(node, each, taken), Shortage):
+                    return result.shortfall
+        return 0.0
 
-    kinds = np.arange(len(fleet)) if any(map(reads_ids, requests)) else hardware_column(fleet).codes
+    by_id = any(reads_ids(each) for asks in by_task for each in asks)
+    kinds = np.arange(len(fleet)) if by_id else hardware_column(fleet).codes
     _, first, inverse = np.unique(kinds, return_index=True, return_inverse=True)
     return np.array([shortfall(fleet.nodes[row]) for row in first])[inverse]
 

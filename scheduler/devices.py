@@ -1,9 +1,20 @@
-"""Picking whole devices on one node."""
+"""Picking devices, or parts of them, on one node."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..structs import Affinity, AllocatedDevice, Constraint, DeviceGroup, DeviceRequest, Node
-from ..structs.footprint import WHOLE_DEVICE
+from ..structs import (
+    Affinity,
+    AllocatedDevice,
+    CardPolicy,
+    Constraint,
+    DeviceGroup,
+    DeviceRequest,
+    Node,
+)
+from ..structs.alloc import device_items
+from ..structs.cards import WHOLE, WHOLE_DEVICE, Share, card_share
+from ..structs.footprint import CARD_MEMORY, HOLDERS, TILE_HOLDERS, tile_kind
 from ..structs.operators import EQUAL, UNEQUAL, holds, split_set
 from ..structs.quantities import holds_typed
 from .items import Shortage, Taken
@@ -19,6 +30,8 @@ class Offer(NamedTuple):
     group: DeviceGroup
     ids: list[str]
     weight: int
+    share: Share
+    """What the request books on each of them."""
 
 
 def _resolve(group: DeviceGroup, text: str) -> str | None:
@@ -62,6 +75,12 @@ def reads_ids(request: DeviceRequest) -> bool:
     return any(IDS in (r.attribute, r.value) for r in (*request.constraints, *request.affinities))
 
 
+def suits(group: DeviceGroup, request: DeviceRequest) -> Share | None:
+    """What the request would book on each card, if the group matches and they are large enough."""
+    named = _is_named(group, request.name) and all(_meets(group, r) for r in request.constraints)
+    return card_share(group, request) if named else None
+
+
 def offers(node: Node, request: DeviceRequest) -> list[Offer]:
     """Best first, and then by name."""
     rules = request.constraints
@@ -74,9 +93,10 @@ def offers(node: Node, request: DeviceRequest) -> list[Offer]:
                 if i.healthy and all(_id_allowed(i.id, r) for r in rules)
             ],
             sum(each.weight for each in request.affinities if _meets(group, each)),
+            share,
         )
         for group in node.devices
-        if _is_named(group, request.name) and all(_meets(group, rule) for rule in rules)
+        if (share := suits(group, request))
     ]
     return sorted(found, key=lambda offer: (-offer.weight, offer.group.key))
 
@@ -89,14 +109,37 @@ def sources(found: list[Offer]) -> list[list[Offer]]:
     return [[offer] for offer in found] + [each for each in by_vendor.values() if len(each) > 1]
 
 
+def _free_tiles(group: DeviceGroup, card: str, taken: Taken) -> list[int]:
+    return [n for n in range(group.tiles) if not taken[tile_kind(n), group.key, card]]
+
+
+def has_room(offer: Offer, card: str, taken: Taken) -> bool:
+    """`free_cards.py` says the same of every card at once."""
+    group, share, key = offer.group, offer.share, offer.group.key
+    if not (used := taken["device", key, card]):
+        return True
+    if used + share.millicores > WHOLE_DEVICE or (key, card) in taken.in_task:
+        return False
+    holders = taken[HOLDERS, key, card]
+    return (
+        holders < (group.shares or WHOLE_DEVICE)
+        and (not group.memory or taken[CARD_MEMORY, key, card] + share.memory <= group.memory)
+        and taken[TILE_HOLDERS, key, card] == (holders if share.tiles else 0)
+        and (not share.tiles or len(_free_tiles(group, card, taken)) >= share.tiles)
+    )
+
+
 def free_in(source: list[Offer], taken: Taken) -> list[tuple[Offer, str]]:
-    return [(o, each) for o in source for each in o.ids if not taken["device", o.group.key, each]]
+    return [(offer, card) for offer in source for card in offer.ids if has_room(offer, card, taken)]
 
 
 def pick_devices(
-    node: Node, request: DeviceRequest, taken: Taken
+    node: Node, request: DeviceRequest, taken: Taken, prefer: Sequence[str] | None = None
 ) -> tuple[list[AllocatedDevice], float] | Shortage:
-    """The instances, and the affinity weight that they meet on average."""
+    """The instances, and the affinity weight that they meet on average.
+
+    `prefer` overrides the groups' policies: those cards come first, and then the fullest.
+    """
     if request.count < 1:
         return Shortage(
             "devices: invalid request of zero devices", describe(request), "no such ask"
@@ -105,15 +148,43 @@ def pick_devices(
     for source in sources(found):
         free = free_in(source, taken)
         if len(free) >= request.count:
+            free.sort(
+                key=lambda each, own=source: (own.index(each[0]), _rank(*each, taken, prefer))
+            )
             return _take(source, free[: request.count], taken)
         most = max(most, len(free))
-    reason = "no devices match request" if node.devices else "no devices available"
-    have = (
-        f"{most} of {sum(len(offer.ids) for offer in found)} free"
-        if found
-        else inventory(node, request)
-    )
-    return Shortage(f"devices: {reason}", describe(request), have, 1 - most / request.count)
+    have = _scarcity(found, most, taken) if found else inventory(node, request)
+    return Shortage(shortage_rule(node), describe(request), have, 1 - most / request.count)
+
+
+def shortage_rule(node: Node) -> str:
+    return f"devices: no devices {'match request' if node.devices else 'available'}"
+
+
+def _rank(offer: Offer, card: str, taken: Taken, prefer: Sequence[str] | None) -> tuple[int, int]:
+    used = taken["device", offer.group.key, card]
+    if prefer is not None:
+        return card not in prefer, -used
+    return 0, {CardPolicy.PACKED: -used, CardPolicy.BALANCED: used}.get(offer.group.policy, 0)
+
+
+def _scarcity(found: list[Offer], fitting: int, taken: Taken) -> str:
+    """For a part of a card, what the emptiest card without room has left."""
+    cards = [(offer, card) for offer in found for card in offer.ids]
+    full = [each for each in cards if not has_room(*each, taken)]
+    if not full or all(offer.share == WHOLE for offer in found):
+        return f"{fitting} of {len(cards)} free"
+    offer, card = min(full, key=lambda each: taken["device", each[0].group.key, each[1]])
+    group, at = offer.group, (offer.group.key, card)
+    left = [f"{max(0, WHOLE_DEVICE - taken['device', *at])} millicores"]
+    if holders := taken[HOLDERS, *at]:
+        left += [f"{max(0, group.memory - taken[CARD_MEMORY, *at]):,} MiB"] * bool(group.memory)
+        left += [f"{max(0, group.shares - holders)} shares"] if group.shares else []
+        if tiled := taken[TILE_HOLDERS, *at]:
+            left.append(f"{len(_free_tiles(group, card, taken))} tiles, for tile asks only")
+        elif offer.share.tiles and not tiled:
+            left.append("no tiles while other asks hold it")
+    return f"room on {fitting} of {len(cards)} cards ({card} has left: {', '.join(left)})"
 
 
 def _take(
@@ -121,24 +192,41 @@ def _take(
 ) -> tuple[list[AllocatedDevice], float]:
     given = []
     for offer in source:
-        group = offer.group
-        if ids := [each for owner, each in chosen if owner is offer]:
-            given.append(
-                AllocatedDevice(vendor=group.vendor, type=group.type, name=group.name, ids=ids)
-            )
-        for each in ids:
-            taken.add(("device", group.key, each), WHOLE_DEVICE)
+        mine = {card for owner, card in chosen if owner is offer}
+        if ids := [card for card in offer.ids if card in mine]:
+            given.append(_booking(offer, ids, taken))
+            taken.in_task.update((offer.group.key, card) for card in ids)
+            for item, amount in device_items(given[-1]).items():
+                taken.add(item, amount)
     return given, sum(offer.weight for offer, _ in chosen) / len(chosen)
 
 
+def _booking(offer: Offer, ids: list[str], taken: Taken) -> AllocatedDevice:
+    group, share = offer.group, offer.share
+    return AllocatedDevice(
+        vendor=group.vendor,
+        type=group.type,
+        name=group.name,
+        ids=ids,
+        millicores=share.millicores,
+        memory=share.memory,
+        tiles=[_free_tiles(group, card, taken)[: share.tiles] for card in ids if share.tiles],
+    )
+
+
 def describe(request: DeviceRequest) -> str:
+    units = {"millicores": request.millicores, "MiB": request.memory, "tiles": request.tiles}
+    part = ", ".join(f"{amount:,} {unit}" for unit, amount in units.items() if amount)
     rules = " and ".join(str(rule).strip() for rule in request.constraints)
-    return f"{request.count} x {request.name}" + (f" with {rules}" if rules else "")
+    text = f"{request.count} x {request.name}" + (f" ({part})" if part else "")
+    return text + (f" with {rules}" if rules else "")
 
 
 def inventory(node: Node, *requests: DeviceRequest) -> str:
     """The node's devices, with the attributes that these requests test."""
     tested = {r.attribute for each in requests for r in each.constraints if ".attr." in r.attribute}
+    sized = (name for each in requests for name in ("memory", "tiles") if getattr(each, name))
+    tested |= {f"${{device.attr.{name}}}" for name in sized}
 
     def entry(group: DeviceGroup) -> str:
         healthy = sum(each.healthy for each in group.instances)

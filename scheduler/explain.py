@@ -38,6 +38,7 @@ _TITLES = [
     ("missing compatible host volumes", "host volume"),
     ("max allocation", "max_allocs"),
     (("missing devices", "devices"), "devices"),
+    (("missing resource", "resource "), "named resource"),
     (("missing CSI", "CSI", "did not meet topology"), "CSI volume"),
     (("missing network", "missing host network", "invalid host network", "network"), "network"),
 ]

@@ -1,6 +1,6 @@
 """One allocation's share of one node: which ports, devices and cores it gets."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import attrs
@@ -18,16 +18,25 @@ class Grant(NamedTuple):
     device_score: float = 0.0
 
 
-def grant(ask: Ask, node: Node, held: Mapping[Item, int], salt: int = 0) -> Grant | Shortage:
+def grant(
+    ask: Ask,
+    node: Node,
+    held: Mapping[Item, int],
+    salt: int = 0,
+    prefer: Sequence[str] | None = None,
+) -> Grant | Shortage:
     """Pick everything that is booked by name, or say what ran out first. Amounts are not judged."""
     if not ask.itemised:
         return Grant(ask.amounts)
     taken = Taken(held, ask.ports)
     if isinstance(ports := pick_group_ports(node, ask.group_ports, taken, salt), Shortage):
         return ports
+    for name, amount in ask.named.items():
+        if shortage := lacking(node, name, amount, taken):
+            return shortage
     tasks, weight = {}, 0.0
     for task in ask.group.tasks:
-        share = _task_share(ask.amounts.tasks[task.name], task, node, taken, salt)
+        share = _task_share(ask.amounts.tasks[task.name], task, node, taken, salt, prefer)
         if isinstance(share, Shortage):
             return share
         tasks[task.name], weight = share[0], weight + share[1]
@@ -35,19 +44,34 @@ def grant(ask: Ask, node: Node, held: Mapping[Item, int], salt: int = 0) -> Gran
     return Grant(resources, weight / ask.device_weight if ask.device_weight else 0.0)
 
 
+def lacking(node: Node, name: str, amount: int, taken: Taken) -> Shortage | None:
+    """Of a resource that is counted by name."""
+    has = node.named.get(name, 0)
+    if (free := max(0, has - taken["resource", name, ""])) >= amount:
+        return None
+    found = f"{free:,} of {has:,} free"
+    return Shortage(f"resource {name}", f"{amount:,} {name}", found, 1 - free / amount)
+
+
 def _task_share(
-    amounts: AllocatedTask, task: Task, node: Node, taken: Taken, salt: int
+    amounts: AllocatedTask,
+    task: Task,
+    node: Node,
+    taken: Taken,
+    salt: int,
+    prefer: Sequence[str] | None,
 ) -> tuple[AllocatedTask, float] | Shortage:
     wants = task.resources
     if not (wants.networks or wants.devices or wants.cores):
         return amounts, 0.0
     networks, devices, weight = [], [], 0.0
+    taken.in_task.clear()
     for network in wants.networks:
         if isinstance(link := pick_task_network(node, network, taken, salt), Shortage):
             return link
         networks.append(link)
     for request in wants.devices:
-        if isinstance(picked := pick_devices(node, request, taken), Shortage):
+        if isinstance(picked := pick_devices(node, request, taken, prefer), Shortage):
             return picked
         devices, weight = devices + picked[0], weight + picked[1]
     if isinstance(cores := _pick_cores(node, wants.cores, taken), Shortage):

@@ -25,6 +25,8 @@ class Taken:
         self.spoken_for = [port.static for port in ports]
         """The numbers that no dynamic port may take, even before they are given."""
         self.own: dict[Item, int] = {}
+        self.in_task: set[tuple[str, str]] = set()
+        """The cards that the present task has. No task is given one twice."""
 
     def __getitem__(self, item: Item) -> int:
         return self._held.get(item, 0) + self.own.get(item, 0)

@@ -2,15 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ..state.rows import AllocRow
-from ..structs import DeviceRequest, HostNetwork, Network, Node, Port
-from ..structs.footprint import Footprint, Item, total
+from ..structs import DeviceRequest, HostNetwork, Network, Node, Port, Resources
+from ..structs.cards import WHOLE
+from ..structs.footprint import HOLDERS, Footprint, Item, total
 from .ask import Ask
-from .devices import Offer, free_in, offers, pick_devices, sources
-from .grant import Grant, grant
+from .devices import Offer, free_in, has_room, offers, pick_devices, sources
+from .grant import Grant, grant, lacking
 from .items import Shortage, Taken
 from .ports import networks_for, pick_group_ports, pick_task_network
 
@@ -61,6 +63,7 @@ class _Search:
         self.left = sorted(candidates, key=lambda row: (row.job.priority, -row.seq))
         self.victims: list[AllocRow] = []
         self._own: dict[Item, int] = {}
+        self._in_task: set[tuple[str, str]] = set()
 
     def _take(self, victims: Sequence[AllocRow]) -> None:
         self.victims += victims
@@ -70,7 +73,7 @@ class _Search:
     def _taken(self, without: Sequence[AllocRow] = ()) -> Taken:
         held = self.held.minus(total(row.footprint for row in without))
         taken = Taken(held.items, self.ask.ports)
-        taken.own = dict(self._own)
+        taken.own, taken.in_task = dict(self._own), set(self._in_task)
         return taken
 
     def _secure(
@@ -83,7 +86,7 @@ class _Search:
         taken = self._taken(without=victims)
         if isinstance(pick(taken), Shortage):
             return False
-        self._own = taken.own
+        self._own, self._in_task = taken.own, taken.in_task
         self._take(victims)
         return True
 
@@ -95,11 +98,25 @@ class _Search:
         return _PENALTY * (lost + 1 - allowed) if lost and 0 < allowed <= lost else 0
 
     def free_items(self) -> bool:
-        """Group ports, and then each task's networks and devices, as `grant` picks them."""
-        tasks = [task.resources for task in self.ask.group.tasks]
-        return all(self._free_port(port) for port in self.ask.group_ports if port.static) and all(
-            all(map(self._free_link, each.networks)) and all(map(self._free_devices, each.devices))
-            for each in tasks
+        """Group ports, named resources, and each task's networks and devices, as `grant` goes."""
+        return (
+            all(self._free_port(port) for port in self.ask.group_ports if port.static)
+            and all(self._free_named(*each) for each in self.ask.named.items())
+            and all(self._free_task(task.resources) for task in self.ask.group.tasks)
+        )
+
+    def _free_task(self, wants: Resources) -> bool:
+        self._in_task = set()
+        return all(map(self._free_link, wants.networks)) and all(
+            map(self._free_devices, wants.devices)
+        )
+
+    def _free_named(self, name: str, amount: int) -> bool:
+        item = "resource", name, ""
+        needed = self.held.amount(item) + amount - self.node.named.get(name, 0)
+        return self._secure(
+            lambda taken: lacking(self.node, name, amount, taken),
+            lambda: [_fewest(self.left, lambda row: row.footprint.amount(item), needed)],
         )
 
     def _free_port(self, port: Port) -> bool:
@@ -154,11 +171,51 @@ class _Search:
         items = {("device", offer.group.key, each) for offer in source for each in offer.ids}
         needed = request.count - len(free_in(source, self._taken()))
 
-        def held(row: AllocRow) -> int:
-            return len(items.intersection(row.footprint.items))
+        if any(offer.share != WHOLE for offer in source) or self._is_shared(items):
+            return self._sharers(source, request)
+        return _fewest(self.left, lambda row: len(items.intersection(row.footprint.items)), needed)
 
-        chosen = _prefix([row for row in self.left if held(row)], held, needed)
-        return _prefix(sorted(chosen, key=held, reverse=True), held, needed)
+    def _is_shared(self, cards: Iterable[Item]) -> bool:
+        return any(self.held.amount((HOLDERS, key, card)) for _, key, card in cards)
+
+    def _sharers(self, source: list[Offer], request: DeviceRequest) -> list[AllocRow]:
+        """Card by card, the cheapest to clear. Parts freed on different cards never add up."""
+        chosen: list[AllocRow] = []
+        while len(free_in(source, self._taken(chosen))) < request.count:
+            ways = (self._clearing(offer, card, chosen) for offer in source for card in offer.ids)
+            if not (best := min(filter(None, ways), key=self._cost, default=None)):
+                break
+            chosen += best
+        return self._without_spare(
+            chosen, lambda taken: len(free_in(source, taken)) >= request.count
+        )
+
+    def _clearing(self, offer: Offer, card: str, gone: list[AllocRow]) -> list[AllocRow]:
+        """The further victims that make room on a card; none if it has room, or none would do."""
+        item = "device", offer.group.key, card
+        holders = [row for row in self.left if row.footprint.amount(item) and row not in gone]
+        holders.sort(key=lambda row: (row.job.priority, -row.footprint.amount(item)))
+        for count in range(len(holders) + 1):
+            if has_room(offer, card, self._taken([*gone, *holders[:count]])):
+                return self._without_spare(holders[:count], partial(has_room, offer, card), gone)
+        return []
+
+    def _without_spare(
+        self,
+        victims: list[AllocRow],
+        enough: Callable[[Taken], bool],
+        gone: Sequence[AllocRow] = (),
+    ) -> list[AllocRow]:
+        """Spare the most important first, of those that the others make needless."""
+        for row in sorted(victims, key=lambda each: -each.job.priority):
+            others = [each for each in victims if each is not row]
+            if enough(self._taken([*gone, *others])):
+                victims = others
+        return victims
+
+    def _cost(self, victims: Sequence[AllocRow]) -> tuple[int, int, int]:
+        highest = max(row.job.priority for row in victims)
+        return highest, len(victims), sum(map(self._penalty, victims))
 
     def free_amounts(self) -> bool:
         asked = (self.ask.cpu_on(self.node), self.ask.memory, self.ask.disk)
@@ -181,6 +238,14 @@ class _Search:
             freed = _added(freed, kept[-1])
         self._take(kept)
         return True
+
+
+def _fewest(
+    rows: Sequence[AllocRow], held: Callable[[AllocRow], int], needed: int
+) -> list[AllocRow]:
+    """Those from the front that hold what is needed, less any that the larger make needless."""
+    chosen = _prefix([row for row in rows if held(row)], held, needed)
+    return _prefix(sorted(chosen, key=held, reverse=True), held, needed)
 
 
 def _prefix(

@@ -1,6 +1,7 @@
 """Whether each node has room for an allocation."""
 
 from collections.abc import Hashable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from ..state.fleet import (
     CPU,
     DISK,
     MEMORY,
+    NAMED,
     NETWORK,
     Column,
     Fleet,
@@ -19,9 +21,10 @@ from ..state.fleet import (
     Mask,
 )
 from ..state.table import Load, NodeTable
-from ..structs import Node
+from ..structs import DeviceRequest, Node
 from .ask import Ask
-from .devices import reads_ids
+from .devices import describe, reads_ids, shortage_rule
+from .free_cards import is_simple, most_with_room
 from .grant import Grant, grant
 from .items import Shortage
 from .ports import dynamic_ports
@@ -41,7 +44,9 @@ def judge_room(ask: Ask, table: NodeTable, rows: Mask) -> Room:
     """Ports, devices and cores are judged only on `rows`. Releasing room counts as used."""
     fleet, load = table.fleet, table.booked + table.releasing
     verdicts, device_scores = [], np.zeros(len(fleet))
-    if ask.itemised:
+    if (request := ask.only_device) and is_simple(request):
+        verdicts += _card_verdicts(ask, request, table, load, rows)
+    elif ask.itemised:
         verdicts += _item_verdicts(ask, table, load, rows, device_scores)
     cpu = ask.cpu + ask.cores * _core_mhz(fleet) if ask.cores else ask.cpu
     if fleet.remember("any alloc limit", lambda: any(node.max_allocs for node in fleet.nodes)):
@@ -75,18 +80,32 @@ def _enough(
     )
 
 
+def _attempt(ask: Ask, table: NodeTable, row: int) -> Grant | Shortage:
+    return grant(ask, table.fleet.nodes[row], table.usage[row].held.items)
+
+
+def _found(ask: Ask, table: NodeTable, row: int) -> str:
+    return result.found if isinstance(result := _attempt(ask, table, row), Shortage) else "enough"
+
+
+def _card_verdicts(
+    ask: Ask, request: DeviceRequest, table: NodeTable, load: Load, rows: Mask
+) -> Iterator[Verdict]:
+    """What `_item_verdicts` would say, though shared cards make nearly every node its own kind."""
+    fleet = table.fleet
+    short = rows * np.maximum(0, 1 - most_with_room(fleet, load, request) / request.count)
+    rules = fleet.column("device shortage", shortage_rule)
+    for rule in rules.tally(short > 0):
+        own = short * rules.where(rule.__eq__)
+        yield Verdict(rule, own == 0, describe(request), partial(_found, ask, table), False, own)
+
+
 def _item_verdicts(
     ask: Ask, table: NodeTable, load: Load, rows: Mask, device_scores: Floats
 ) -> Iterator[Verdict]:
     """Try `grant` on one node of each kind, and spread its answer over the others."""
     nodes, tried = table.fleet.nodes, np.flatnonzero(rows)
-
-    def attempt(row: int) -> Grant | Shortage:
-        return grant(ask, nodes[row], table.usage[row].held.items)
-
-    def found(row: int) -> str:
-        return result.found if isinstance(result := attempt(row), Shortage) else "enough"
-
+    attempt, found = partial(_attempt, ask, table), partial(_found, ask, table)
     _, first, kinds = np.unique(
         _kinds(ask, table.fleet, load)[tried], return_index=True, return_inverse=True
     )
@@ -107,6 +126,8 @@ def _kinds(ask: Ask, fleet: Fleet, load: Load) -> Ints:
     kinds, alone = hardware.codes, np.zeros(len(fleet), bool)
     if ask.cores:
         kinds = _refined(kinds, load.amounts[CORES])
+    if ask.named:
+        alone |= load.amounts[NAMED] > 0
     if ask.devices:
         cards = fleet.cards
         busy = np.bincount(cards.row[cards.healthy & (load.cards > 0)], minlength=len(fleet))
@@ -114,6 +135,7 @@ def _kinds(ask: Ask, fleet: Fleet, load: Load) -> Ints:
             "mixed", lambda: np.array([len(n.devices) > 1 for n in fleet.nodes], bool)
         )
         kinds = _refined(kinds, busy)
+        alone[cards.row[load.sharing[1] > 0]] = True
         alone |= (mixed & (busy > 0)) | any(map(reads_ids, ask.devices))
     if ask.ports or ask.task_networks:
         in_use = load.amounts[NETWORK]
@@ -141,8 +163,10 @@ def _hardware(node: Node) -> Hashable:
     addresses = [each.address for each in node.networks]
     return (
         tuple(
-            (g.key, g.attributes, sum(each.healthy for each in g.instances)) for g in node.devices
+            (g.key, g.attributes, g.shares, g.policy, sum(each.healthy for each in g.instances))
+            for g in node.devices
         ),
         tuple((n.name, n.device, n.mbits, addresses.index(n.address)) for n in node.networks),
         (node.cores, node.min_dynamic_port, node.max_dynamic_port, node.reserved.ports),
+        node.named,
     )

@@ -42,6 +42,7 @@ def task_essence(job: Job, group: TaskGroup, task: Task) -> dict[str, Any]:
         "meta": {**job.meta, **group.meta, **task.meta},
         "amounts": (wants.cpu, wants.cores, wants.memory, wants.memory_max, wants.extra),
         "devices": wants.devices,
+        "named": wants.named,
         "networks": [_network_essence(each) for each in wants.networks],
         "logs_disabled": bool(lookup(task.extra, "LogConfig", "Disabled")),
         "render_templates": bool(task.restart and task.restart.render_templates),

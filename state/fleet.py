@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import attrs
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,8 +16,8 @@ Mask = NDArray[np.bool_]
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
-CPU, MEMORY, DISK, ALLOCS, CORES, NETWORK = range(6)
-"""The columns of capacity and use. NETWORK counts the ports and links in use."""
+CPU, MEMORY, DISK, ALLOCS, CORES, NETWORK, NAMED = range(7)
+"""The columns of capacity and use. The last two count the ports and links, and names, in use."""
 NO_LIMIT = 2**62
 _MEMO_SIZE = 1024
 
@@ -55,8 +56,12 @@ class Cards:
             for group in node.devices
             for each in group.instances
         ]
+        models = {id(g): attrs.evolve(g, instances=()) for node in nodes for g in node.devices}
         self.row = np.array([row for row, _, _ in cards], dtype=np.int64)
         self.healthy = np.array([each.healthy for _, _, each in cards], dtype=bool)
+        self.ids = [each.id for _, _, each in cards]
+        self.groups = Column.of(models[id(group)] for _, group, _ in cards)
+        """Each card's group, one standing for all that differ only in their instances."""
         self.positions: dict[int, dict[Item, int]] = {}
         for position, (row, group, each) in enumerate(cards):
             self.positions.setdefault(row, {})["device", group.key, each.id] = position

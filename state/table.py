@@ -6,8 +6,19 @@ import attrs
 import numpy as np
 
 from ..structs import Allocation
-from ..structs.footprint import UNUSED, Footprint, Usage
-from .fleet import Fleet, Ints
+from ..structs.footprint import (
+    CARD_MEMORY,
+    HOLDERS,
+    TILE,
+    TILE_HOLDERS,
+    UNUSED,
+    Footprint,
+    Item,
+    Usage,
+)
+from .fleet import ALLOCS, Fleet, Ints
+
+_SHARING = {CARD_MEMORY: 0, HOLDERS: 1, TILE_HOLDERS: 2}
 
 
 @attrs.frozen(eq=False)
@@ -16,27 +27,46 @@ class Load:
 
     amounts: Ints
     cards: Ints
+    """Millicores."""
+    sharing: Ints
+    """For each card: its memory in use, holders, holders of tiles, and tiles taken."""
 
     def __add__(self, other: "Load") -> "Load":
-        return Load(self.amounts + other.amounts, self.cards + other.cards)
+        if not other.amounts[ALLOCS].any():
+            return self
+        return Load(
+            self.amounts + other.amounts, self.cards + other.cards, self.sharing + other.sharing
+        )
 
     def replacing(self, fleet: Fleet, footprints: Mapping[int, Footprint]) -> "Load":
         if not footprints:
             return self
-        amounts, cards = self.amounts.copy(), self.cards.copy()
+        amounts, cards, sharing = self.amounts.copy(), self.cards, self.sharing
         amounts[:, list(footprints)] = np.array([_amounts(each) for each in footprints.values()]).T
         positions = fleet.cards.positions
-        for row in footprints.keys() & positions.keys():
-            items = footprints[row].items
-            cards[list(positions[row].values())] = [items.get(each, 0) for each in positions[row]]
-        return Load(amounts, cards)
+        if rows := footprints.keys() & positions.keys():
+            cards, sharing = cards.copy(), sharing.copy()
+        for row in rows:
+            items, own = footprints[row].items, positions[row]
+            at = list(own.values())
+            cards[at], sharing[:, at] = [items.get(each, 0) for each in own], 0
+            _add_sharing(sharing, items, own)
+        return Load(amounts, cards, sharing)
+
+
+def _add_sharing(sharing: Ints, items: Mapping[Item, int], positions: Mapping[Item, int]) -> None:
+    for (kind, key, card), amount in items.items():
+        line = 3 if kind.startswith(TILE) else _SHARING.get(kind)
+        if line is not None and (position := positions.get(("device", key, card))) is not None:
+            sharing[line, position] += amount
 
 
 def _amounts(footprint: Footprint) -> tuple[int, ...]:
     if not footprint.items:
-        return *footprint[:4], 0, 0
+        return *footprint[:4], 0, 0, 0
     kinds = [item[0] for item in footprint.items]
-    return *footprint[:4], kinds.count("core"), kinds.count("port") + kinds.count("bandwidth")
+    network = kinds.count("port") + kinds.count("bandwidth")
+    return *footprint[:4], kinds.count("core"), network, kinds.count("resource")
 
 
 @attrs.frozen(eq=False)
@@ -49,7 +79,12 @@ class NodeTable:
 
     @classmethod
     def unused(cls, fleet: Fleet) -> "NodeTable":
-        zeros = Load(np.zeros((6, len(fleet)), np.int64), np.zeros_like(fleet.cards.row))
+        cards = len(fleet.cards.row)
+        zeros = Load(
+            np.zeros((7, len(fleet)), np.int64),
+            np.zeros(cards, np.int64),
+            np.zeros((4, cards), np.int64),
+        )
         return cls(fleet, [UNUSED] * len(fleet), zeros, zeros)
 
     def with_usage(self, changed: Mapping[int, Usage], index: int = 0) -> "NodeTable":

@@ -59,6 +59,7 @@ from .job import (
 from .job_json import job_from_api
 from .job_validation import validate_job
 from .node import (
+    CardPolicy,
     DeviceGroup,
     DeviceInstance,
     Drain,
@@ -94,6 +95,7 @@ __all__ = [
     "CSIPlugin",
     "CSIVolume",
     "Capability",
+    "CardPolicy",
     "ClientStatus",
     "Commit",
     "Conflict",

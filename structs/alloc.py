@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from enum import IntEnum, StrEnum
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import attrs
 
-from .footprint import WHOLE_DEVICE, Footprint, Item
+from .cards import WHOLE_DEVICE
+from .footprint import CARD_MEMORY, HOLDERS, TILE_HOLDERS, Footprint, Item, tile_kind
 from .frozen import EMPTY, map_field, tuple_field
 from .job import Job, TaskGroup
 
@@ -71,10 +73,22 @@ class AllocatedNetwork:
 
 @attrs.frozen(kw_only=True)
 class AllocatedDevice:
+    """The amounts are for each card. `tiles` lists each card's, in the order of `ids`."""
+
     vendor: str
     type: str
     name: str
     ids: Sequence[str] = tuple_field()
+    millicores: int = WHOLE_DEVICE
+    memory: int = 0
+    tiles: Sequence[Sequence[int]] = attrs.field(
+        default=(), converter=lambda lists: tuple(map(tuple, lists))
+    )
+
+    @property
+    def shared(self) -> bool:
+        """Whether it is a part of each card, and not the plain whole."""
+        return self.millicores < WHOLE_DEVICE or bool(self.memory or self.tiles)
 
     @property
     def key(self) -> str:
@@ -91,6 +105,7 @@ class AllocatedTask:
     cores: Sequence[int] = tuple_field()
     networks: Sequence[AllocatedNetwork] = tuple_field()
     devices: Sequence[AllocatedDevice] = tuple_field()
+    named: Mapping[str, int] = map_field()
     stage: str = "main"
 
 
@@ -125,9 +140,23 @@ class AllocatedResources:
             for network in task.networks:
                 items["bandwidth", network.device, ""] += network.mbits
             for device in task.devices:
-                for instance in device.ids:
-                    items["device", device.key, instance] += WHOLE_DEVICE
+                items.update(device_items(device))
+        for name in {name for task in self.tasks.values() for name in task.named}:
+            asked = [(task.stage, task.named.get(name, 0)) for task in self.tasks.values()]
+            items["resource", name, ""] = peak(asked)
         return {item: amount for item, amount in items.items() if amount}
+
+
+def device_items(device: AllocatedDevice) -> dict[Item, int]:
+    """A whole card shuts every other ask out, so its millicores say all."""
+    items: dict[Item, int] = {}
+    for card, tiles in zip(device.ids, device.tiles or repeat(()), strict=False):
+        amounts = {"device": device.millicores}
+        if device.shared:
+            amounts |= {CARD_MEMORY: device.memory, HOLDERS: 1, TILE_HOLDERS: int(bool(tiles))}
+            amounts |= dict.fromkeys(map(tile_kind, tiles), 1)
+        items.update(((kind, device.key, card), n) for kind, n in amounts.items() if n)
+    return items
 
 
 def peak(amounts: Sequence[tuple[str, int]]) -> int:

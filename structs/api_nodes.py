@@ -3,7 +3,8 @@
 from fractions import Fraction
 
 from .api_allocs import Json, rfc3339
-from .footprint import WHOLE_DEVICE, Footprint
+from .cards import WHOLE_DEVICE
+from .footprint import Footprint
 from .node import DeviceGroup, Drain, DrainRecord, HostNetwork, Node, NodePlugin
 from .nomad_json import write
 from .quantities import parse_quantity

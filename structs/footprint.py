@@ -3,18 +3,28 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from .cards import WHOLE_DEVICE
 from .frozen import EMPTY
 from .node import Node, parse_ports
-
-WHOLE_DEVICE = 1000
-"""A device is booked in thousandths."""
 
 Item = tuple[str, str, Any]
 """A thing on a node that is booked by name:
 
     ("port", address, number)      ("core", "", number)
     ("device", group key, ID)      ("bandwidth", network device, "")
+    ("resource", name, "")
+
+A device is booked in millicores. A shared card also has items of the kinds below, and one for each
+tile that is taken, all with its group key and ID.
 """
+CARD_MEMORY, HOLDERS, TILE_HOLDERS = "device memory", "device holders", "device tile holders"
+TILE = "device tile #"
+_UNLIMITED = 2**62
+
+
+def tile_kind(number: int) -> str:
+    return f"{TILE}{number}"
+
 
 AMOUNTS = ("cpu", "memory", "disk")
 
@@ -103,6 +113,9 @@ def overages(node: Node, used: Footprint) -> list[Overage]:
     for item, amount in used.items.items():
         if amount > (capacity := _capacity(node, item)):
             found.append(Overage(item, amount, capacity))
+        elif item[0] == HOLDERS and 0 < (tiled := used.amount((TILE_HOLDERS, *item[1:]))) < amount:
+            # A card serves tile asks or other asks, never both.
+            found.append(Overage(item, amount, tiled))
     return found
 
 
@@ -114,5 +127,15 @@ def _capacity(node: Node, item: Item) -> int:
         return int(0 <= which < node.cores)
     if kind == "bandwidth":
         return max((each.mbits for each in node.networks if each.device == where), default=0)
-    # A device that fails or vanishes keeps its holders, so its health is not a matter of fit.
-    return WHOLE_DEVICE
+    if kind == "resource":
+        return node.named.get(where, 0)
+    return WHOLE_DEVICE if kind == "device" else _card_capacity(node, kind, where)
+
+
+def _card_capacity(node: Node, kind: str, key: str) -> int:
+    """A card that fails or vanishes keeps its holders, so neither is a matter of fit."""
+    group = next((each for each in node.devices if each.key == key), None)
+    if kind.startswith(TILE):
+        return int(group is None or int(kind.removeprefix(TILE)) < group.tiles)
+    limits = {CARD_MEMORY: group.memory, HOLDERS: group.shares} if group else {}
+    return limits.get(kind) or _UNLIMITED

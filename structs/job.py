@@ -92,12 +92,18 @@ class Network:
 
 @attrs.frozen
 class DeviceRequest:
-    """An ask for devices named `type`, `vendor/type` or `vendor/type/model`."""
+    """An ask for devices named `type`, `vendor/type` or `vendor/type/model`.
+
+    With `millicores`, `memory` (MiB) or `tiles`, it is for that much of each of `count` cards.
+    """
 
     name: str = ""
     count: int = 1
     constraints: Sequence[Constraint] = tuple_field()
     affinities: Sequence[Affinity] = tuple_field()
+    millicores: int | None = attrs.field(default=None, kw_only=True)
+    memory: int | None = attrs.field(default=None, kw_only=True)
+    tiles: int | None = attrs.field(default=None, kw_only=True)
 
 
 @attrs.frozen(kw_only=True)
@@ -110,6 +116,8 @@ class Resources:
     memory_max: int = 0
     networks: Sequence[Network] = tuple_field()
     devices: Sequence[DeviceRequest] = tuple_field()
+    named: Mapping[str, int] = map_field()
+    """Amounts of what nodes count by name, such as licences."""
     extra: Mapping[str, Any] = map_field()
 
 

@@ -6,6 +6,7 @@ from attrs import evolve
 
 from . import limits
 from . import policy_validation as policies
+from .cards import WHOLE_DEVICE
 from .connect import with_proxies
 from .defaults import with_defaults, with_implicit_constraints
 from .errors import InvalidJob
@@ -14,12 +15,15 @@ from .extra_validation import Block
 from .faults import Faults, brief
 from .job import SET_BY_STORE, Job, JobType, Network, Resources, Task, TaskGroup, VolumeRequest
 from .node import MAX_PORT
+from .node_validation import check_named
 from .packing import pack
 from .rule_validation import check_affinity, check_constraint, check_spread
 from .run_for import task_ending
 from .service_validation import check_services
 from .typecheck import require_type
 from .volume import ATTACHMENT_MODES, CSI_ACCESS_MODES, HOST_ACCESS_MODES
+
+_CARD_AMOUNTS = {"millicores": WHOLE_DEVICE, "memory": limits.AMOUNT, "tiles": limits.TILES_IN_CARD}
 
 
 def validate_job(job: Job) -> None:
@@ -234,9 +238,13 @@ def _check_resources(at: Faults, resources: Resources) -> None:
     ):
         at.add("secrets", f"must be at most memory ({resources.memory})")
     _check_networks(at, resources.networks)
+    check_named(at, resources.named, least=1)
     for here, device in at.each("devices", resources.devices):
         here.name("name", device.name)
         here.between("count", device.count, 1)
+        for field, most in _CARD_AMOUNTS.items():
+            if (amount := getattr(device, field)) is not None:
+                here.between(field, amount, 1, most)
         for there, constraint in here.each("constraints", device.constraints):
             check_constraint(there, constraint, "device")
         for there, affinity in here.each("affinities", device.affinities):

@@ -5,12 +5,15 @@ import uuid
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from enum import StrEnum
+from fractions import Fraction
 from functools import cached_property, lru_cache
 from hashlib import blake2b
 
 import attrs
 
+from . import limits
 from .frozen import map_field, tuple_field
+from .quantities import parse_quantity
 
 _NODE_IDS = uuid.UUID("6f1d3c52-7b0e-4d8a-9c41-5e2a8b7d0f13")
 MAX_PORT = 65535
@@ -80,6 +83,18 @@ class DeviceInstance:
     id: str
     healthy: bool = True
     reason: str = ""
+    files: Sequence[str] = tuple_field()
+    """The device files that its holder needs, such as `/dev/dri/card0`."""
+    mounts: Sequence[str] = tuple_field()
+    """The paths that its holder gets read-only."""
+
+
+class CardPolicy(StrEnum):
+    """Which of a node's cards an ask gets. Ties go to the one listed first."""
+
+    PACKED = "packed"
+    BALANCED = "balanced"
+    NONE = "none"
 
 
 @attrs.frozen(kw_only=True)
@@ -91,6 +106,18 @@ class DeviceGroup:
     name: str
     instances: Sequence[DeviceInstance] = tuple_field()
     attributes: Mapping[str, str] = map_field()
+    shares: int | None = None
+    """The most holders that a card may have. A plain ask then books one such share."""
+    policy: CardPolicy = attrs.field(default=CardPolicy.PACKED, converter=CardPolicy)
+
+    @property
+    def memory(self) -> int:
+        """Each card's, in whole MiB; 0 if the attribute is missing or is no amount of bytes."""
+        return _whole(self.attributes.get("memory", ""), "bytes", 2**20)
+
+    @property
+    def tiles(self) -> int:
+        return _whole(self.attributes.get("tiles", ""), "number", 1) or 1
 
     @property
     def kind(self) -> str:
@@ -100,6 +127,13 @@ class DeviceGroup:
     @property
     def key(self) -> str:
         return f"{self.vendor}/{self.type}/{self.name}"
+
+
+@lru_cache(maxsize=1024)
+def _whole(text: str, dimension: str, unit: int) -> int:
+    found = parse_quantity(text)
+    is_amount = found.dimension == dimension and isinstance(found.value, Fraction)
+    return max(0, min(int(Fraction(found.value) / unit), limits.AMOUNT)) if is_amount else 0
 
 
 @attrs.frozen(kw_only=True)
@@ -142,6 +176,8 @@ class Node:
     min_dynamic_port: int = 20000
     max_dynamic_port: int = 32000
     devices: Sequence[DeviceGroup] = tuple_field()
+    named: Mapping[str, int] = map_field()
+    """What it counts by name, such as licences, and how many it has of each."""
     host_volumes: Mapping[str, NodeVolume] = map_field()
     csi_plugins: Mapping[str, NodePlugin] = map_field()
     simulated: bool = False

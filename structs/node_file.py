@@ -13,6 +13,7 @@ from .defaults import CNI_PLUGINS
 from .duration import parse_duration
 from .faults import Faults, suggest
 from .node import (
+    CardPolicy,
     DeviceGroup,
     DeviceInstance,
     Driver,
@@ -23,7 +24,7 @@ from .node import (
     Reserved,
 )
 from .node_validation import check_node
-from .reading import Hook, WrongFields, expect, faults_in, read, strict_converter
+from .reading import Hook, WrongFields, expect, faults_in, read, register_enums, strict_converter
 
 _ATTRIBUTES = {"kernel.name": "linux", "nomad.version": "1.11.3", "nomad.service_discovery": "true"}
 # A job in bridge mode asks for these, and a node that offers the mode has them.
@@ -40,6 +41,8 @@ class _Devices:
     ids: Sequence[str] = ()
     unhealthy: Sequence[str] = ()
     attributes: Mapping[str, Any] = attrs.Factory(dict)
+    shares: int | None = None
+    policy: CardPolicy = CardPolicy.PACKED
 
     def ids_on(self, node_name: str) -> Sequence[str]:
         return self.ids or [f"{node_name}-{self.name}-{n}" for n in range(self.count or 0)]
@@ -70,6 +73,7 @@ class _Entry:
     min_dynamic_port: int = 20000
     max_dynamic_port: int = 32000
     devices: Sequence[_Devices] = ()
+    named: Mapping[str, int] = attrs.Factory(dict)
     host_volumes: Mapping[str, NodeVolume] = attrs.Factory(dict)
     csi_plugins: Mapping[str, NodePlugin] = attrs.Factory(dict)
 
@@ -81,9 +85,7 @@ def _reader(kind: type) -> Hook:
     def hook(plain: Any, _: object) -> Any:
         faults, named = Faults(), {}
         for key, value in expect(plain, Mapping, "an object").items():
-            if kind is _Devices and key.lower() in ("shares", "policy"):
-                faults.add(key, "is not supported: devices are handed out whole")
-            elif (name := names.get(key.lower())) is None:
+            if (name := names.get(key.lower())) is None:
                 faults.add(key, f"unknown field{suggest(key.lower(), names)}")
             elif name in named:
                 faults.add(key, "is given twice")
@@ -102,6 +104,7 @@ def _reader(kind: type) -> Hook:
 
 _converter = strict_converter()
 _converter.register_structure_hook_factory(attrs.has, _reader)
+register_enums(_converter, CardPolicy)
 _converter.register_structure_hook(
     timedelta, lambda text, _: parse_duration(expect(text, str, 'a duration such as "30s"'))
 )
@@ -193,6 +196,8 @@ def _device_group(group: _Devices, node_name: str) -> DeviceGroup:
         vendor=group.vendor,
         type=group.type,
         name=group.name,
+        shares=group.shares,
+        policy=group.policy,
         instances=[DeviceInstance(each, each not in group.unhealthy) for each in ids],
         attributes={
             key: str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,11 +1,12 @@
 """Everything for which a node is refused."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from ipaddress import ip_address
 
 from . import limits
-from .faults import Faults
+from .cards import WHOLE_DEVICE
+from .faults import Faults, brief
 from .footprint import AMOUNTS
 from .node import MAX_PORT, Node, parse_ports
 from .setting_validation import check_short_name
@@ -43,6 +44,16 @@ def check_node(at: Faults, node: Node) -> None:
         at.between(f'csi_plugins["{name}"].max_volumes', plugin.max_volumes, 0, 2**62)
     _check_networks(at, node)
     _check_devices(at, node)
+    check_named(at, node.named, least=0)
+
+
+def check_named(at: Faults, named: Mapping[str, int], *, least: int) -> None:
+    if len(named) > limits.NAMED_RESOURCES:
+        at.add("named", f"must be at most {limits.NAMED_RESOURCES}, got {len(named):,}")
+        return
+    for name, amount in named.items():
+        check_short_name(at, "named", name)
+        at.between(f"named.{brief(name)}", amount, least)
 
 
 def _check_networks(at: Faults, node: Node) -> None:
@@ -61,6 +72,12 @@ def _check_devices(at: Faults, node: Node) -> None:
         here.name("vendor", group.vendor, forbidden="/")
         here.name("type", group.type, forbidden="/")
         here.name("name", group.name)
+        if group.shares is not None:
+            here.between("shares", group.shares, 1, WHOLE_DEVICE)
+        if (tiles := group.attributes.get("tiles")) is not None:
+            sound = tiles.strip() == str(group.tiles) and group.tiles <= limits.TILES_IN_CARD
+            wanted = f'a whole number from 1 to {limits.TILES_IN_CARD}, got "{brief(tiles)}"'
+            here.refuse(not sound, "attributes.tiles", f"must be {wanted}")
         here.distinct("ids", (each.id for each in group.instances), "the id")
         for each in group.instances:
             if (owner := owners.setdefault((group.kind, each.id), group.name)) != group.name:

@@ -32,6 +32,7 @@ _NAMES: dict[type, dict[str, str]] = {
     j.Port: {"static": "Value"},
     j.Network: {"mbits": "MBits"},
     j.Resources: {"cpu": "CPU", "memory": "MemoryMB", "memory_max": "MemoryMaxMB"},
+    j.DeviceRequest: {"memory": "MemoryMB"},
     j.Task: {"restart": "RestartPolicy"},
     j.EphemeralDisk: {"size": "SizeMB"},
     j.TaskGroup: {
