@@ -93,10 +93,10 @@ def _card_verdicts(
 ) -> Iterator[Verdict]:
     """What `_item_verdicts` would say, though shared cards make nearly every node its own kind."""
     fleet = table.fleet
-    short = rows * np.maximum(0, 1 - most_with_room(fleet, load, request) / request.count)
+    short = np.maximum(0, 1 - most_with_room(fleet, load, request) / request.count)
     rules = fleet.column("device shortage", shortage_rule)
-    for rule in rules.tally(short > 0):
-        own = short * rules.where(rule.__eq__)
+    for rule in rules.tally(rows & (short > 0)):
+        own = np.where(rows & rules.where(rule.__eq__), short, 0.0)
         yield Verdict(rule, own == 0, describe(request), partial(_found, ask, table), False, own)
 
 

@@ -14,6 +14,7 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
+from steppe import mock
 from steppe.control import Cluster, ManualClock
 from steppe.structs import (
     Capability,
@@ -49,10 +50,26 @@ node_names = st.sampled_from(NODES)
 job_names = st.sampled_from(sorted(JOBS))
 
 
-def make_node(name, unhealthy=False):
-    cards = gpus(2, ids=["g0", "g1"], unhealthy=["g0"] if unhealthy else [])
-    ports = {"min_dynamic_port": 20000, "max_dynamic_port": 20004}
-    return node(name, simulated=name == "sim", devices=cards, csi_plugins={"ebs": {}}, **ports)
+ASKS = [
+    *(None, None, {"count": 1}, {"count": 2}),
+    *({"millicores": 300}, {"count": 2, "millicores": 600}, {"millicores": 1, "memory": 600}),
+    *({"tiles": 1}, {"millicores": 100, "tiles": 2}),
+]
+LIMITS = {"cpu": 4000, "millicores": 1000, "card memory": 1024, "holders": 3, "licences": 3}
+
+
+def make_node(name, trouble=None):
+    size = {"attributes": {"memory": "1 GiB", "tiles": 2}, "shares": 3 if name == "b" else None}
+    cards = gpus(2, ids=["g0", "g1"], unhealthy=["g0"] if trouble == "fail" else [], **size)
+    return node(
+        name,
+        simulated=name == "sim",
+        devices=[] if trouble == "unplug" else cards,
+        named={"cad": 3},
+        csi_plugins={"ebs": {}},
+        min_dynamic_port=20000,
+        max_dynamic_port=20004,
+    )
 
 
 specs = st.fixed_dictionaries(
@@ -60,7 +77,8 @@ specs = st.fixed_dictionaries(
         "name": job_names,
         "count": st.integers(0, 6),
         "cpu": st.sampled_from([500, 1500, 2500]),
-        "cards": st.sampled_from([0, 0, 1, 2]),
+        "cards": st.sampled_from(ASKS),
+        "licences": st.sampled_from([0, 0, 0, 2]),
         "priority": st.sampled_from([20, 50, 80]),
         "feature": st.sampled_from(sorted(FEATURES)),
         "variant": either,
@@ -71,23 +89,24 @@ specs = st.fixed_dictionaries(
 )
 
 
-def make_job(name, count, cpu, cards, priority, feature, variant, reconnect):
+def make_job(name, count, cpu, cards, licences, priority, feature, variant, reconnect):
     kind, group, lost_after = JobType(JOBS[name]), dict(FEATURES[feature]), timedelta(minutes=2)
     if reconnect:
         rule = {"replace": False} if reconnect == "wait" else {"reconcile": reconnect}
         group["disconnect"] = DisconnectStrategy(lost_after=lost_after, **rule)
     if not kind.on_every_node:
         group["reschedule"] = ReschedulePolicy(unlimited=True)
-    return job(
+    made = job(
         name,
         1 if kind.on_every_node or feature == "csi" else count,
         cpu=cpu,
-        devices=[DeviceRequest("gpu", cards)] if cards else [],
+        devices=[DeviceRequest("gpu", **cards)] if cards else [],
         config={"run_for": "20s", "exit_code": variant} if kind.finishes else {"image": variant},
         group=group,
         type=kind,
         priority=priority,
     )
+    return mock.with_resources(made, named={"cad": licences} if licences else {})
 
 
 def things_held(alloc):
@@ -95,7 +114,15 @@ def things_held(alloc):
     held, where = Counter(), alloc.node_name
     for task in alloc.resources.tasks.values():
         held[where, "cpu"] += task.cpu
-        held.update((where, "card", each) for device in task.devices for each in device.ids)
+        held[where, "licences"] += task.named.get("cad", 0)
+        for device in task.devices:
+            for number, card in enumerate(device.ids):
+                tiles = device.tiles[number] if device.tiles else ()
+                held[where, "millicores", card] += device.millicores
+                held[where, "card memory", card] += device.memory
+                held[where, "holders", card] += where == "b"
+                held[where, "tiled" if tiles else "untiled", card] = 1
+                held.update((where, "tile", card, each) for each in tiles)
     held.update((where, "port", port.value) for port in alloc.resources.ports)
     for volume in alloc.task_group.volumes.values():
         held[where if volume.type == "host" else "", "volume", volume.source] += 1
@@ -103,8 +130,12 @@ def things_held(alloc):
 
 
 def assert_within_limits(allocs):
-    for thing, amount in sum(map(things_held, allocs), Counter()).items():
-        assert amount <= (4000 if thing[1] == "cpu" else 1), f"{thing} is overbooked"
+    held = sum(map(things_held, allocs), Counter())
+    for (where, kind, *which), amount in held.items():
+        if kind == "tiled":
+            assert not held[where, "untiled", *which], f"{where} {which} serves both kinds of ask"
+        elif kind != "untiled":
+            assert amount <= LIMITS.get(kind, 1), f"{where} {kind} {which} is overbooked"
 
 
 class TwoClusters(RuleBasedStateMachine):
@@ -115,6 +146,7 @@ class TwoClusters(RuleBasedStateMachine):
         self.clusters = [self.open(), self.open()]
         self.prepared = []
         self.homes = {}
+        self.healthy = {name: {"g0", "g1"} for name in NODES}
 
     def open(self):
         return Cluster.open(self.folder / "steppe.db", clock=self.clock, seed=next(self.seeds))
@@ -165,11 +197,15 @@ class TwoClusters(RuleBasedStateMachine):
         if self.has_node(name):
             self.clusters[who].set_node_status(name, status)
 
-    @rule(who=either, name=node_names, action=st.sampled_from(["purge", "close", "fail", "mend"]))
+    @rule(
+        who=either,
+        name=node_names,
+        action=st.sampled_from(["purge", "close", "fail", "unplug", "mend"]),
+    )
     def change_node(self, who, name, action):
         cluster = self.clusters[who]
-        if action in ("fail", "mend") or not self.has_node(name):
-            cluster.register_nodes([make_node(name, unhealthy=action == "fail")])
+        if action in ("fail", "unplug", "mend") or not self.has_node(name):
+            cluster.register_nodes([make_node(name, action)])
             cluster.set_node_status(name, "ready")
             cluster.set_node_eligibility(name, True)
         elif action == "close":
@@ -273,6 +309,11 @@ class TwoClusters(RuleBasedStateMachine):
                 per_node = each.job.type.on_every_node
                 copies[each.name, each.node_id if per_node else ""].append(each.id)
         assert all(len(each) == 1 for each in copies.values()), copies
+        for each in (a for a in allocs if a.id not in self.homes):
+            cards = {card for d in each.resources.tasks["app"].devices for card in d.ids}
+            assert cards <= self.healthy.get(each.node_name, set()), "a sick card was handed out"
+        groups = ((n.name, g) for n in self.clusters[0].nodes() for g in n.devices)
+        self.healthy = {name: {i.id for i in g.instances if i.healthy} for name, g in groups}
         for each in allocs:
             home = each.node_id, each.resources
             assert self.homes.setdefault(each.id, home) == home
