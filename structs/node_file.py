@@ -11,7 +11,7 @@ from cattrs.gen import make_dict_structure_fn
 from . import limits
 from .defaults import CNI_PLUGINS
 from .duration import parse_duration
-from .faults import Faults, suggest
+from .faults import Faults, brief, suggest
 from .node import (
     CardPolicy,
     DeviceGroup,
@@ -30,6 +30,11 @@ _ATTRIBUTES = {"kernel.name": "linux", "nomad.version": "1.11.3", "nomad.service
 # A job in bridge mode asks for these, and a node that offers the mode has them.
 _BRIDGE_ATTRIBUTES = {f"plugins.cni.version.{name}": "0.4.0" for name in CNI_PLUGINS}
 _SUBJECT = "the node file"
+_PATH_BYTES = 4096
+
+
+class _Reasons(dict[str, str]):
+    """Why each of some cards is unhealthy. A plain list of IDs gives no reasons."""
 
 
 @attrs.frozen(kw_only=True)
@@ -39,7 +44,9 @@ class _Devices:
     name: str
     count: int | None = None
     ids: Sequence[str] = ()
-    unhealthy: Sequence[str] = ()
+    unhealthy: _Reasons = attrs.Factory(_Reasons)
+    files: Mapping[str, Sequence[str]] = attrs.Factory(dict)
+    mounts: Mapping[str, Sequence[str]] = attrs.Factory(dict)
     attributes: Mapping[str, Any] = attrs.Factory(dict)
     shares: int | None = None
     policy: CardPolicy = CardPolicy.PACKED
@@ -102,7 +109,16 @@ def _reader(kind: type) -> Hook:
     return hook
 
 
+def _reasons(plain: Any, _: object) -> _Reasons:
+    expect(plain, Mapping | list | tuple, "a list of ids, or an object with a reason for each")
+    if not isinstance(plain, Mapping):
+        return _Reasons((each, "") for each in _converter.structure(plain, list[str]))
+    # A map of text would take `false` for a reason, and so fail a card that was called healthy.
+    return _Reasons(_converter.structure(plain, dict[str, str]))
+
+
 _converter = strict_converter()
+_converter.register_structure_hook(_Reasons, _reasons)
 _converter.register_structure_hook_factory(attrs.has, _reader)
 register_enums(_converter, CardPolicy)
 _converter.register_structure_hook(
@@ -145,6 +161,23 @@ def _check_entry(at: Faults, entry: _Entry) -> None:
         for key, value in group.attributes.items():
             scalar = isinstance(value, str | int | float)
             here.refuse(not scalar, f"attributes.{key}", "must be a string, number or boolean")
+        _check_cards(here, group)
+
+
+def _check_cards(at: Faults, group: _Devices) -> None:
+    for card, reason in group.unhealthy.items():
+        too_long = f"must be at most {limits.NOTE_BYTES:,} characters"
+        at.refuse(len(reason) > limits.NOTE_BYTES, f'unhealthy["{brief(card)}"]', too_long)
+    for field in ("files", "mounts"):
+        for card, paths in getattr(group, field).items():
+            for here, path in at.each(f'{field}["{brief(card)}"]', paths):
+                wanted = f'must be an absolute path with no "..", got {brief(path)!r}'
+                here.refuse(not _is_plain_path(path), "", wanted)
+
+
+def _is_plain_path(path: str) -> bool:
+    is_text = path.isprintable() and len(path.encode()) <= _PATH_BYTES
+    return is_text and path.startswith("/") and ".." not in path.split("/")
 
 
 def _within_limits(faults: Faults, entries: list[_Entry]) -> bool:
@@ -183,11 +216,27 @@ def _expand(at: Faults, entry: _Entry) -> Iterator[Node]:
     ]
     check_node(at, nodes[-1])  # the one with the longest name
     for here, group in at.each("devices", entry.devices):
-        if group.unhealthy:
-            ids = {each for name in names for each in group.ids_on(name)}
-            for unknown in sorted(set(group.unhealthy) - ids):
-                here.add("unhealthy", f'"{unknown}" is not an id of this group')
+        _check_ids(here, group, names)
     return iter(nodes)
+
+
+def _check_ids(at: Faults, group: _Devices, node_names: Sequence[str]) -> None:
+    by_id = {"unhealthy": group.unhealthy, "files": group.files, "mounts": group.mounts}
+    if any(by_id.values()):
+        ids = {each for name in node_names for each in group.ids_on(name)}
+        for field, given in by_id.items():
+            for unknown in sorted(given.keys() - ids):
+                at.add(field, f'"{brief(unknown)}" is not an id of this group')
+
+
+def _instance(group: _Devices, card: str) -> DeviceInstance:
+    return DeviceInstance(
+        card,
+        healthy=card not in group.unhealthy,
+        reason=group.unhealthy.get(card, ""),
+        files=group.files.get(card, ()),
+        mounts=group.mounts.get(card, ()),
+    )
 
 
 def _device_group(group: _Devices, node_name: str) -> DeviceGroup:
@@ -198,7 +247,7 @@ def _device_group(group: _Devices, node_name: str) -> DeviceGroup:
         name=group.name,
         shares=group.shares,
         policy=group.policy,
-        instances=[DeviceInstance(each, each not in group.unhealthy) for each in ids],
+        instances=[_instance(group, each) for each in ids],
         attributes={
             key: str(value).lower() if isinstance(value, bool) else str(value)
             for key, value in group.attributes.items()

@@ -25,7 +25,9 @@ def test_every_package_is_installed_typed_and_in_a_layer():
     assert sorted(layers) == [f"steppe.{name}" for name in TOP_LEVEL]
 
 
-@pytest.mark.parametrize("name", ["control", "jobspec", "mock", "scheduler", "state", "structs"])
+@pytest.mark.parametrize(
+    "name", ["control", "devices", "jobspec", "mock", "scheduler", "state", "structs"]
+)
 def test_every_public_name_exists(name):
     package = importlib.import_module(f"steppe.{name}")
     assert package.__all__
@@ -43,6 +45,7 @@ def test_importing_starts_no_thread(tmp_path):
     [
         ("README.md", "web.app[0] a\n"),
         ("docs/python.md", "web.app[0] a\n"),
+        ("docs/discovery.md", ""),
         ("docs/extending.md", ""),
         ("docs/server.md", ""),
     ],

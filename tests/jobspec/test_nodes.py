@@ -1,3 +1,4 @@
+import io
 import json
 
 import pytest
@@ -77,3 +78,24 @@ def test_a_fault_has_its_place(write, text, place):
 )
 def test_a_file_that_is_not_a_node_file(write, refusal, text, advice):
     assert advice in refusal(load_nodes, write("nodes", text)).message
+
+
+def test_cards_have_their_files_and_reasons():
+    text = b"""node "a" {
+      cpu    = 1000
+      memory = 1000
+      disk   = 1000
+      named { seats = 2 }
+      device "intel/gpu/arc" {
+        ids       = ["card0", "card1"]
+        shares    = 2
+        unhealthy = { card1 = "too hot" }
+        files { card0 = ["/dev/dri/card0"] }
+        mounts = { card0 = ["/dev/dri/by-path/x"] }
+      }
+    }"""
+    (node,) = load_nodes(io.BytesIO(text))
+    first, second = node.devices[0].instances
+    assert (first.files, first.mounts) == (("/dev/dri/card0",), ("/dev/dri/by-path/x",))
+    assert (first.healthy, second.healthy, second.reason) == (True, False, "too hot")
+    assert (node.named, node.devices[0].shares) == ({"seats": 2}, 2)

@@ -10,6 +10,7 @@ from steppe.structs.node_validation import validate_nodes
 
 PLAIN = {"name": "a", "cpu": 4000, "memory": 8192, "disk": 9000}
 GPU = {"vendor": "nvidia", "type": "gpu", "name": "T4"}
+ONE = GPU | {"ids": ["x"]}
 
 
 def paths(check, *arguments):
@@ -69,6 +70,17 @@ def test_id_follows_from_the_name_unless_given():
         ({"devices": [GPU | {"ids": ["x", "x"]}]}, "devices[0].ids"),
         ({"devices": [GPU | {"count": 1, "vendor": "a/b"}]}, "devices[0].vendor"),
         ({"devices": [GPU | {"count": 1, "unhealthy": ["x"]}]}, "devices[0].unhealthy"),
+        ({"devices": [ONE | {"unhealthy": "x"}]}, "devices[0].unhealthy"),
+        ({"devices": [ONE | {"unhealthy": {"y": "hot"}}]}, "devices[0].unhealthy"),
+        ({"devices": [ONE | {"unhealthy": {"x": False}}]}, 'devices[0].unhealthy["x"]'),
+        ({"devices": [ONE | {"unhealthy": {"x": "!" * 20_000}}]}, 'devices[0].unhealthy["x"]'),
+        ({"devices": [ONE | {"files": {"y": ["/dev/y"]}}]}, "devices[0].files"),
+        ({"devices": [ONE | {"files": {"x": "/dev/x"}}]}, 'devices[0].files["x"]'),
+        ({"devices": [ONE | {"files": {"x": ["dev/x"]}}]}, 'devices[0].files["x"][0]'),
+        ({"devices": [ONE | {"mounts": {"x": ["/dev/../x"]}}]}, 'devices[0].mounts["x"][0]'),
+        ({"devices": [ONE | {"shares": 0}]}, "devices[0].shares"),
+        ({"devices": [ONE | {"policy": "tight"}]}, "devices[0].policy"),
+        ({"named": {"seats": -1}}, "named.seats"),
         ({"devices": [GPU | {"count": 1}] * 2}, "devices"),
         ({"csi_plugins": {"ebs": {"max_volumes": -1}}}, 'csi_plugins["ebs"].max_volumes'),
     ],

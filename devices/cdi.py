@@ -1,0 +1,35 @@
+"""The Container Device Interface: the names by which a container runtime knows cards."""
+
+from typing import Any
+
+from ..structs import DeviceInstance, Node
+
+_KINDS = {("intel", "gpu"): "intel.cdi.k8s.io/gpu", ("nvidia", "gpu"): "nvidia.com/gpu"}
+
+
+def cdi_name(vendor: str, type: str, card: str) -> str | None:
+    kind = _KINDS.get((vendor, type))
+    return kind and f"{kind}={card}"
+
+
+def cdi_document(node: Node) -> dict[str, Any]:
+    """What a runtime needs to resolve the names of a node's Intel cards, ready for `json.dump`.
+
+    Unhealthy cards are there, as their holders run on. Those with no device files are not.
+    """
+    groups = (each for each in node.devices if each.kind == "intel/gpu/")
+    return {
+        "cdiVersion": "0.5.0",
+        "kind": _KINDS["intel", "gpu"],
+        "devices": [_device(card) for each in groups for card in each.instances if card.files],
+    }
+
+
+def _device(card: DeviceInstance) -> dict[str, Any]:
+    nodes = [{"path": each, "hostPath": each, "permissions": "rw"} for each in card.files]
+    mounts = [
+        {"hostPath": each, "containerPath": each, "type": "none", "options": ["bind", "ro"]}
+        for each in card.mounts
+    ]
+    edits = {"deviceNodes": nodes} | ({"mounts": mounts} if mounts else {})
+    return {"name": card.id, "containerEdits": edits}

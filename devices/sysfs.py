@@ -1,0 +1,37 @@
+"""Reading the small files and links of /sys and /proc."""
+
+import re
+from pathlib import Path
+
+from ..structs.faults import brief
+
+
+def read(path: Path) -> str:
+    return path.read_text(encoding="utf-8", errors="replace").strip()
+
+
+def read_or_empty(path: Path) -> str:
+    try:
+        return read(path)
+    except OSError:
+        return ""
+
+
+def read_matching(path: Path, pattern: str, what: str) -> str:
+    """In lower case. Raises OSError, or ValueError if the file holds something else."""
+    if not re.fullmatch(pattern, text := read(path).lower()):
+        raise ValueError(f"{path.name} holds {brief(text)!r}, which is not {what}")
+    return text
+
+
+def optional_count(path: Path) -> int:
+    """0 if there is no such file."""
+    try:
+        return int(read_matching(path, "[0-9]{1,18}", "a whole number"))
+    except FileNotFoundError:
+        return 0
+
+
+def link_parts(path: Path) -> tuple[str, ...]:
+    """The components of a link's target, which need not exist. Anything else has none."""
+    return path.readlink().parts if path.is_symlink() else ()

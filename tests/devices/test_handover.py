@@ -1,0 +1,131 @@
+import pytest
+from attrs import evolve
+
+from steppe import mock
+from steppe.devices import Handover, cdi_document, discover, hand_over
+from steppe.structs import (
+    AllocatedDevice,
+    AllocatedResources,
+    AllocatedTask,
+    Job,
+    NotFound,
+    Task,
+    TaskGroup,
+    nodes_from_entries,
+)
+from support.machine import T4
+
+
+@pytest.fixture
+def node(machine):
+    for number in (1, 2, 10):
+        machine.card(number, tiles=2)
+    machine.card(0, pci_id="0x46a6")
+    rows = f"{T4}\n{T4.replace('GPU-a', 'GPU-b')}"
+    return nodes_from_entries(
+        [discover(machine.root, monitoring=True, nvidia_smi=lambda *_: rows)]
+    )[0]
+
+
+def intel(*ids, name="i915-56c0", **share):
+    return AllocatedDevice(vendor="intel", type="gpu", name=name, ids=ids, **share)
+
+
+def tiles(name="i915-56c0", **taken):
+    return intel(*taken, name=name, millicores=500, tiles=taken.values())
+
+
+def nvidia(*ids, **share):
+    return AllocatedDevice(vendor="nvidia", type="gpu", name="Tesla T4", ids=ids, **share)
+
+
+def holding(node, *devices, env=None):
+    tasks = [Task(name="main", driver="exec", env=env or {}), Task(name="log", driver="exec")]
+    job = Job(id="j", groups=[TaskGroup(name="g", tasks=tasks)])
+    granted = {"main": AllocatedTask(devices=devices), "log": AllocatedTask()}
+    resources = AllocatedResources(tasks=granted)
+    return evolve(mock.alloc(), job=job, group="g", node_id=node.id, resources=resources)
+
+
+def given(node, *devices, env=None):
+    return hand_over(holding(node, *devices, env=env), "main", node)
+
+
+def test_an_intel_card(node):
+    assert given(node, intel("card2")) == Handover(
+        files=["/dev/dri/card2", "/dev/dri/renderD188"],
+        mounts=[f"/dev/dri/by-path/pci-0000:02:00.0-{each}" for each in ("card", "render")],
+        cdi_names=["intel.cdi.k8s.io/gpu=card2"],
+    )
+
+
+def test_nvidia_cards_of_several_asks(node):
+    uuids = "GPU-b,GPU-a"
+    assert given(node, nvidia("GPU-b"), nvidia("GPU-a")) == Handover(
+        cdi_names=["nvidia.com/gpu=GPU-b", "nvidia.com/gpu=GPU-a"],
+        env={"NVIDIA_VISIBLE_DEVICES": uuids, "CUDA_VISIBLE_DEVICES": uuids},
+    )
+
+
+def test_a_task_gets_nothing_for_its_neighbours_cards(node):
+    assert hand_over(holding(node, intel("card1"), nvidia("GPU-a")), "log", node) == Handover()
+
+
+@pytest.mark.parametrize(
+    ("devices", "portion"),
+    [
+        ([nvidia("GPU-a", "GPU-b", millicores=250)], "0.25"),
+        ([intel("card1", millicores=1)], "0.001"),
+        ([nvidia("GPU-a", memory=100)], "1"),
+        pytest.param([nvidia("GPU-a", millicores=200)] * 2, "0.4", id="two parts of one card"),
+        ([nvidia("GPU-a", millicores=700), nvidia("GPU-b", millicores=300)], "0.3"),
+    ],
+)
+def test_portion(node, devices, portion):
+    assert given(node, *devices).env["GPU_PORTION"] == portion
+
+
+@pytest.mark.parametrize(
+    ("devices", "flat", "composite"),
+    [
+        ([tiles(card1=[1], card2=[0])], "1,2", "0.1,1.0"),
+        pytest.param([tiles(card10=[0], card2=[1])], "1,2", "0.1,1.0", id="the machine's order"),
+        pytest.param([tiles(card2=[0]), tiles(card2=[1])], "0,1", "0.0,0.1", id="one card twice"),
+        pytest.param([intel("card1"), tiles(card2=[1])], "0,1,3", "0,1.1", id="beside a whole one"),
+        pytest.param([tiles("i915-46a6", card0=[0]), tiles(card1=[1])], "0,2", "0,1.1", id="mixed"),
+        pytest.param([tiles("i915-46a6", card0=[0])], None, None, id="a card of one tile"),
+        pytest.param([intel("card1", millicores=500)], None, None, id="no tile ask"),
+    ],
+)
+def test_mask(node, devices, flat, composite):
+    assert given(node, *devices).env.get("ZE_AFFINITY_MASK") == flat
+    own = {"ZE_FLAT_DEVICE_HIERARCHY": "COMPOSITE"}
+    assert given(node, *devices, env=own).env.get("ZE_AFFINITY_MASK") == composite
+
+
+def test_a_monitor_gets_the_files_of_every_card(node):
+    watcher = AllocatedDevice(vendor="intel", type="monitoring", name="i915", ids=["all"])
+    files = [path for group in node.devices[:2] for card in group.instances for path in card.files]
+    assert (given(node, watcher), len(files)) == (Handover(files=files), 8)
+    assert sorted(given(node, intel("card1"), watcher).files) == sorted(files)
+
+
+def test_a_card_that_has_left_has_only_its_name(node):
+    assert given(node, intel("card7")) == Handover(cdi_names=["intel.cdi.k8s.io/gpu=card7"])
+
+
+def test_another_task_or_node_is_refused(node):
+    alloc = holding(node, intel("card1"))
+    with pytest.raises(NotFound, match='no task "mian"'):
+        hand_over(alloc, "mian", node)
+    with pytest.raises(NotFound, match="is not on the node"):
+        hand_over(alloc, "main", evolve(node, id="other"))
+
+
+def test_the_cdi_document_resolves_what_is_handed_over(node):
+    document, handed = cdi_document(node), given(node, intel("card2"))
+    edits = {f"{document['kind']}={e['name']}": e["containerEdits"] for e in document["devices"]}
+    assert (document["cdiVersion"], len(edits)) == ("0.5.0", 4)
+    own = edits[handed.cdi_names[0]]
+    assert tuple(each["path"] for each in own["deviceNodes"]) == handed.files
+    assert tuple(e["containerPath"] for e in own["mounts"] if "ro" in e["options"]) == handed.mounts
