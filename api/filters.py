@@ -20,8 +20,8 @@ PATTERN_SIZE = 20_000  # RE2 instructions, over all the patterns of a filter
 _MAPS = frozenset({
     "Attributes", "CSIControllerPlugins", "CSINodePlugins", "CanaryMeta", "ClassEligibility",
     "ClassExhausted", "ClassFiltered", "Config", "ConstraintFiltered", "Context", "Details",
-    "DimensionExhausted", "Drivers", "Env", "FailedTGAllocs", "Header", "HostNetworks",
-    "HostVolumes", "Links", "Meta", "NodesAvailable", "Options", "Parameters", "Policy",
+    "DimensionExhausted", "Drivers", "Env", "FailedTGAllocs", "Handover", "Header", "HostNetworks",
+    "HostVolumes", "Links", "Meta", "Named", "NodesAvailable", "Options", "Parameters", "Policy",
     "QueuedAllocations", "ReadAllocs", "ResourcesExhausted", "Scores", "Segments",
     "TaggedAddresses", "TaskGroups", "TaskLifecycles", "TaskResources", "TaskStates", "Tasks",
     "Volumes", "WriteAllocs",

@@ -1,8 +1,10 @@
 """The lists of jobs, allocations, evaluations, deployments and nodes, which many routes give."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any
 
+from ..devices.api_json import handover_json
 from ..state import listing
 from ..state.listing import Window
 from ..state.rows import AllocRow
@@ -48,14 +50,15 @@ def jobs(call: Call, snapshot: Snapshot, keep: Callable[[Job], bool] = _everythi
     return page(call, entries, stub, lambda entry: write(entry[0]))
 
 
-def whole_allocations() -> Callable[[AllocRow], Json]:
-    """A function for one reply. It writes each job version once, however many run it."""
+def whole_allocations(snapshot: Snapshot) -> Callable[[AllocRow], Json]:
+    """A function for one reply. It writes each job version, and reads each node, only once."""
+    find_nodes = cache(snapshot.find_nodes)
     written: dict[tuple[Any, ...], Json] = {}
 
     def shape(row: AllocRow) -> Json:
         if (key := (*row.job.key, row.job.job_modify_index)) not in written:
             written[key] = write(row.job)
-        return alloc_json(row.full, written[key])
+        return alloc_json(row.full, written[key]) | handover_json(row.full, find_nodes)
 
     return shape
 
@@ -80,7 +83,7 @@ def allocations(
         return plain
 
     found = listing.allocations(snapshot, within, _position(call), **equal)
-    record = whole_allocations()
+    record = whole_allocations(snapshot)
     return page(call, (each for each in found if keep(each[1])), record if whole else stub, record)
 
 

@@ -4,6 +4,7 @@ from collections import Counter as Tally
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any
 
+import numpy as np
 from prometheus_client import (
     CollectorRegistry,
     Counter,
@@ -18,10 +19,11 @@ from prometheus_client.registry import Collector
 from ..state import listing
 from ..state import schema as s
 from ..state.engine import Engine
-from ..state.fleet import CPU, DISK, MEMORY
+from ..state.fleet import CPU, DISK, MEMORY, Fleet, Mask
 from ..state.snapshot import Snapshot
 from ..structs import ClientStatus, DeploymentStatus, EvalStatus, JobStatus, NodeStatus
 from ..structs.alloc import ENDED
+from ..structs.cards import WHOLE_DEVICE
 
 
 class Metrics:
@@ -76,10 +78,10 @@ class _StoreCollector(Collector):
     def collect(self) -> list[GaugeMetricFamily]:
         with self._engine.snapshot() as snapshot:
             index = GaugeMetricFamily("steppe_index", "Of the latest write", snapshot.index)
-            return [index, *_statuses(snapshot), *_room(snapshot)]
+            return [index, *_statuses(snapshot), *_room(snapshot), *_devices(snapshot)]
 
 
-def _gauges(name: str, about: str, label: str, values: Mapping[str, int]) -> GaugeMetricFamily:
+def _gauges(name: str, about: str, label: str, values: Mapping[str, float]) -> GaugeMetricFamily:
     family = GaugeMetricFamily(f"steppe_{name}", about, labels=[label])
     for key, value in values.items():
         family.add_metric([key], value)
@@ -106,9 +108,13 @@ def _statuses(snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
     )
 
 
+def _up(fleet: Fleet) -> Mask:
+    return fleet.field("status").where(lambda status: status is not NodeStatus.DOWN)
+
+
 def _room(snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
     table = snapshot.table
-    up = table.fleet.field("status").where(lambda status: status is not NodeStatus.DOWN)
+    up = _up(table.fleet)
     resources = {"cpu_mhz": CPU, "memory_mb": MEMORY, "disk_mb": DISK}
     for name, about, amounts in [
         ("capacity", "Usable room on the nodes that are not down", table.fleet.capacity),
@@ -117,3 +123,20 @@ def _room(snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
     ]:
         totals = {resource: int(amounts[row][up].sum()) for resource, row in resources.items()}
         yield _gauges(name, about, "resource", totals)
+
+
+def _devices(snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
+    table = snapshot.table
+    cards = table.fleet.cards
+    up, groups = _up(table.fleet)[cards.row], cards.groups
+    for name, about, millicores in [
+        ("capacity", "Healthy cards on the nodes that are not down", cards.healthy * WHOLE_DEVICE),
+        ("unhealthy", "Cards there that are not handed out", ~cards.healthy * WHOLE_DEVICE),
+        ("booked", "Cards, and parts of them, that live allocations hold", table.booked.cards),
+    ]:
+        sums = np.bincount(groups.codes, millicores * up, len(groups.values))
+        totals: Tally[str] = Tally()
+        for group, amount in zip(groups.values, sums.tolist(), strict=True):
+            totals[group.key] += int(amount)
+        in_cards = {key: amount / WHOLE_DEVICE for key, amount in totals.items()}
+        yield _gauges(f"device_{name}", about, "device", in_cards)

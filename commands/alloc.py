@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ..devices.api_json import handover_json
 from ..structs import Allocation, ClientStatus, Report
 from ..structs.alloc import ENDED
 from ..structs.api_allocs import alloc_json, alloc_stub
@@ -62,7 +63,7 @@ def status(alloc_id: str, as_json: bool) -> None:
     with store.reading() as snapshot:
         alloc = lookup.allocation(snapshot, alloc_id)
         if as_json:
-            terminal.show_json(alloc_json(alloc))
+            terminal.show_json(alloc_json(alloc) | handover_json(alloc, snapshot.find_nodes))
         else:
             alloc_views.show_detail(snapshot, alloc)
 

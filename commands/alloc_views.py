@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from ..devices.api_json import handovers
 from ..structs import AllocatedPort, Allocation, TaskState
 from ..structs.alloc import Phase
 from ..structs.duration import format_duration
-from . import terminal, words
+from . import device_views, terminal, words
 
 if TYPE_CHECKING:
     from ..state.rows import AllocRow
@@ -24,7 +25,7 @@ def show_table(snapshot: Snapshot, rows: Sequence[AllocRow], limit: int | None, 
         "Namespace": lambda row: row.job.namespace if mixed else "",
         "Name": lambda row: row.name,
         "Node": lambda row: row.full.node_name,
-        "Devices": lambda row: devices(row.full),
+        "Devices": lambda row: device_views.held(row.full),
         "Version": lambda row: row.job.version,
         "Desired": lambda row: row.desired_status,
         "Status": lambda row: row.client_status,
@@ -35,11 +36,6 @@ def show_table(snapshot: Snapshot, rows: Sequence[AllocRow], limit: int | None, 
     }
     terminal.table(ordered, columns, limit=limit, more=more)
     say_unreported(unreported(snapshot, rows))
-
-
-def devices(alloc: Allocation) -> str:
-    granted = (each for task in alloc.resources.tasks.values() for each in task.devices)
-    return ", ".join(f"{len(each.ids)} x {each.name}" for each in granted)
 
 
 def unreported(snapshot: Snapshot, allocs: Iterable[Allocation | AllocRow]) -> int:
@@ -83,6 +79,7 @@ def show_detail(snapshot: Snapshot, alloc: Allocation) -> None:
     )
     terminal.heading("Tasks")
     _show_tasks(alloc)
+    device_views.show_allocation(alloc, handovers(alloc, snapshot.find_nodes))
     say_unreported(unreported(snapshot, [alloc]))
 
 
@@ -127,6 +124,7 @@ def _show_tasks(alloc: Allocation) -> None:
         "Memory MB": lambda name: tasks[name].memory,
         "Max MB": lambda name: tasks[name].memory_max or None,
         "Devices": lambda name: ", ".join(i for each in tasks[name].devices for i in each.ids),
+        "Named": lambda name: words.settings(tasks[name].named),
         "Started": lambda name: words.relative(state(name).started_at),
         "Finished": lambda name: words.relative(state(name).finished_at),
         "Exit code": lambda name: state(name).exit_code,

@@ -12,7 +12,18 @@ from ..structs import NodeStatus
 from ..structs.api_nodes import booked_json, node_json, node_stub
 from ..structs.duration import format_duration
 from ..structs.settings import ALL_POOLS
-from . import inputs, lookup, node_drain, node_pool, node_views, options, store, terminal, words
+from . import (
+    inputs,
+    lookup,
+    node_discover,
+    node_drain,
+    node_pool,
+    node_views,
+    options,
+    store,
+    terminal,
+    words,
+)
 from .outcome import Done
 
 if TYPE_CHECKING:
@@ -20,7 +31,7 @@ if TYPE_CHECKING:
     from ..state.snapshot import Snapshot
 
 
-@click.group("node", commands=[node_drain.command, node_pool.command])
+@click.group("node", commands=[node_discover.command, node_drain.command, node_pool.command])
 def command() -> None:
     """A node is a machine that offers resources. NODE is its name, or the start of its ID."""
 

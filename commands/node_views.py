@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ..structs import DeviceGroup, Node
+from ..structs import Node
 from ..structs.api_nodes import devices_booked
 from ..structs.duration import format_duration
 from ..structs.footprint import UNUSED, Footprint, Usage
-from . import alloc_views, terminal, words
+from . import alloc_views, device_views, terminal, words
 
 if TYPE_CHECKING:
     from ..state.snapshot import Snapshot
@@ -35,8 +35,11 @@ def show_table(snapshot: Snapshot, nodes: Sequence[Node], limit: int | None) -> 
         "CPU MHz": lambda node: f"{booked[node.id].cpu}/{node.usable[0]}",
         "Memory MB": lambda node: f"{booked[node.id].memory}/{node.usable[1]}",
         "Devices": lambda node: ", ".join(
-            f"{devices_booked(each, booked[node.id])}/{len(each.instances)} {each.name}"
-            for each in node.devices
+            device_views.summary(each, booked[node.id]) for each in node.devices
+        ),
+        "Named": lambda node: ", ".join(
+            f"{booked[node.id].amount(('resource', name, ''))}/{has} {name}"
+            for name, has in node.named.items()
         ),
     }
     more = "narrow with --status, --pool or --datacenter, or show all with --all"
@@ -49,10 +52,12 @@ def _totals(nodes: Sequence[tuple[Node, Footprint]]) -> str:
     amounts = {
         "MHz": [(booked.cpu, node.usable[0]) for node, booked in nodes],
         "MB": [(booked.memory, node.usable[1]) for node, booked in nodes],
-        "devices": [(devices_booked(g, booked), len(g.instances)) for g, booked in groups],
+        "devices": [
+            (devices_booked(g, booked), device_views.allocatable(g)) for g, booked in groups
+        ],
     }
     parts = [
-        f"{sum(used for used, _ in pairs):,} of {sum(has for _, has in pairs):,} {unit}"
+        f"{words.amount(sum(used for used, _ in pairs))} of {sum(has for _, has in pairs):,} {unit}"
         for unit, pairs in amounts.items()
         if pairs
     ]
@@ -82,9 +87,10 @@ def show_detail(snapshot: Snapshot, node: Node, limit: int | None) -> None:
     usage = usage_of(snapshot, node)
     terminal.heading("Resources")
     _show_resources(node, usage)
-    if node.devices:
-        terminal.heading("Devices")
-        _show_devices(node.devices, usage)
+    if node.named:
+        terminal.heading("Named resources")
+        _show_named(node, usage)
+    device_views.show_node(node, usage, limit)
     for title, values in [("Attributes", node.attributes), ("Meta", node.meta)]:
         if values:
             terminal.heading(title)
@@ -150,13 +156,11 @@ def _amount(footprint: Footprint, kind: str) -> int:
     return sum(amount for item, amount in footprint.items.items() if item[0] == kind)
 
 
-def _show_devices(groups: Sequence[DeviceGroup], usage: Usage) -> None:
-    columns: terminal.Columns[DeviceGroup] = {
-        "Device": lambda group: group.key,
-        "Booked": lambda group: devices_booked(group, usage.booked),
-        "Releasing": lambda group: devices_booked(group, usage.releasing) or None,
-        "Count": lambda group: len(group.instances),
-        "Unhealthy": lambda group: words.some(e.id for e in group.instances if not e.healthy),
-        "Attributes": lambda group: words.settings(group.attributes),
+def _show_named(node: Node, usage: Usage) -> None:
+    columns: terminal.Columns[str] = {
+        "Name": str,
+        "Booked": lambda name: usage.booked.amount(("resource", name, "")),
+        "Releasing": lambda name: usage.releasing.amount(("resource", name, "")) or None,
+        "Capacity": lambda name: node.named[name],
     }
-    terminal.table(groups, columns)
+    terminal.table(list(node.named), columns)

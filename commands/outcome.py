@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..structs import EvalStatus, Evaluation, Explanation, Job, JobType, Outlook
-from . import alloc_views, news, terminal, words
+from . import alloc_views, device_views, news, terminal, words
 
 if TYPE_CHECKING:
     from ..control import Cluster
@@ -206,7 +206,7 @@ def _show_job(outcome: Outcome, key: JobKey) -> None:
         "ID": lambda row: words.short(row[1].id),
         "Name": lambda row: row[1].name,
         "Node": lambda row: row[1].full.node_name,
-        "Devices": lambda row: alloc_views.devices(row[1].full),
+        "Devices": lambda row: device_views.held(row[1].full),
         "Change": lambda row: row[0] + (" (canary)" if row[1].full.canary else ""),
         "Status": lambda row: row[1].client_status,
     }

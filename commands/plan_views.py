@@ -6,7 +6,7 @@ from ..control import JobPlan
 from ..control.diff import IDENTITIES, DiffType, FieldDiff, JobDiff, ObjectDiff
 from ..structs import Allocation
 from ..structs.duration import format_duration, from_nanoseconds
-from . import alloc_views, terminal, words
+from . import device_views, terminal, words
 from .job_views import template_note
 
 _MARKS = {
@@ -71,7 +71,7 @@ def _show_allocations(title: str, allocs: Sequence[Allocation], limit: int | Non
         "ID": lambda each: words.short(each.id) if each.create_index else "",
         "Name": lambda each: each.name,
         "Node": lambda each: each.node_name,
-        "Devices": alloc_views.devices,
+        "Devices": device_views.held,
         "Canary": lambda each: each.canary or None,
         # An eviction's reason names such an ID.
         "Reason": lambda each: "" if each.preempted_by else each.desired_description,

@@ -20,6 +20,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def amount(number: float) -> str:
+    """`1,200` or `2.25`: cards are booked in thousandths."""
+    return f"{number:,.3f}".rstrip("0").removesuffix(".")
+
+
 def some(names: Iterable[str], most: int = 6) -> str:
     """`a (3), b and 12 more`."""
     listed = [name if n == 1 else f"{name} ({n:,})" for name, n in Counter(names).items()]

@@ -1,7 +1,6 @@
 """Run jobs on this machine, until the batch ones have ended or SIGINT or SIGTERM arrives."""
 
 import argparse
-import os
 import shutil
 import signal
 import sys
@@ -13,6 +12,7 @@ from pathlib import Path
 from executor import Executor
 
 from steppe.control import Cluster, Subscription
+from steppe.devices import discover
 from steppe.jobspec import load_job
 from steppe.structs import Job, Node, NotFound, SteppeError, nodes_from_entries
 
@@ -21,11 +21,9 @@ TICK = 0.1
 
 
 def this_machine(folder: Path) -> Node:
-    cores = os.cpu_count() or 1
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    entry = {"name": "local", "address": "127.0.0.1", "drivers": ["raw_exec"]}
-    entry |= {"cores": cores, "cpu": cores * 2000, "heartbeat_ttl": "15s"}
-    entry |= {"memory": memory >> 20, "disk": shutil.disk_usage(folder).total >> 20}
+    entry = discover(name="local")
+    entry |= {"address": "127.0.0.1", "drivers": ["raw_exec"], "heartbeat_ttl": "15s"}
+    entry |= {"disk": shutil.disk_usage(folder).total >> 20}
     return nodes_from_entries([entry])[0]
 
 

@@ -85,7 +85,7 @@ class Executor:
             if not (clear and all(map(self._has_ended, alloc.waits_for))):
                 return None
             (folder / "alloc").mkdir(parents=True)
-            self._runs[alloc.id] = [TaskProcess(alloc, task, folder, now) for task in tasks]
+            self._runs[alloc.id] = [TaskProcess(alloc, t, self._node, folder, now) for t in tasks]
         new = self._report(alloc.id, self._turned_healthy(alloc) or None)
         same = (new.status, new.task_states) == (alloc.client_status, alloc.task_states)
         return None if same and not new.healthy else new

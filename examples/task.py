@@ -10,17 +10,20 @@ from subprocess import DEVNULL, Popen, TimeoutExpired
 
 from attrs import evolve
 
-from steppe.structs import Allocation, Task, TaskState
+from steppe.devices import hand_over
+from steppe.structs import Allocation, Node, Task, TaskState
 
 
 class TaskProcess:
     """Starts a task. If that cannot be done, `state` is failed from the outset, and says why."""
 
-    def __init__(self, alloc: Allocation, task: Task, folder: Path, now: datetime) -> None:
+    def __init__(
+        self, alloc: Allocation, task: Task, node: Node, folder: Path, now: datetime
+    ) -> None:
         self.task, self._may_finish = task, alloc.job.type.finishes
         self._kill_at: datetime | None = None
         try:
-            self._process = spawn(alloc, task, folder)
+            self._process = spawn(alloc, task, node, folder)
             self.state = TaskState(state="running", started_at=now)
         except (OSError, ValueError) as error:
             self.state = failure(f"cannot start: {error}", now)
@@ -67,7 +70,7 @@ def failure(message: str, now: datetime) -> TaskState:
     return TaskState(state="dead", failed=True, finished_at=now, message=message)
 
 
-def spawn(alloc: Allocation, task: Task, folder: Path) -> Popen[bytes]:
+def spawn(alloc: Allocation, task: Task, node: Node, folder: Path) -> Popen[bytes]:
     """`folder` is the allocation's. The task gets a process group, for its children to share."""
     command, args = task.config.get("command"), task.config.get("args", ())
     if not command or not isinstance(args, tuple | list):
@@ -78,7 +81,7 @@ def spawn(alloc: Allocation, task: Task, folder: Path) -> Popen[bytes]:
         path = inside(folder, f"{task.name}/local/{name}")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(alloc.job.payload)
-    env = environment(alloc, task, home)
+    env = environment(alloc, task, node, home)
     argv = [expand(str(each), env) for each in (command, *args)]
     with (home / "stdout").open("wb") as out, (home / "stderr").open("wb") as err:
         return Popen(
@@ -92,7 +95,7 @@ def inside(folder: Path, relative: str) -> Path:
     return path
 
 
-def environment(alloc: Allocation, task: Task, home: Path) -> dict[str, str]:
+def environment(alloc: Allocation, task: Task, node: Node, home: Path) -> dict[str, str]:
     """Of our own variables, which may hold secrets, a task gets only PATH."""
     job, group = alloc.job, alloc.task_group
     facts = {"ALLOC_ID": alloc.id, "ALLOC_NAME": alloc.name, "ALLOC_INDEX": alloc.index}
@@ -108,7 +111,10 @@ def environment(alloc: Allocation, task: Task, home: Path) -> dict[str, str]:
         facts[f"ADDR_{port.label}"] = f"{port.address}:{port.value}"
     env = {f"NOMAD_{key}": str(value) for key, value in facts.items()}
     env["PATH"] = os.environ.get("PATH", os.defpath)
-    return env | {key: expand(value, env) for key, value in task.env.items()}
+    # With no container around it, a task that was told nothing would see every NVIDIA card.
+    cards = {"CUDA_VISIBLE_DEVICES": ""} if any(g.vendor == "nvidia" for g in node.devices) else {}
+    cards |= hand_over(alloc, task.name, node).env
+    return env | {key: expand(value, env | cards) for key, value in task.env.items()} | cards
 
 
 def expand(text: str, env: dict[str, str]) -> str:

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from .alloc import (
+    AllocatedDevice,
     AllocatedNetwork,
     AllocatedPort,
     AllocatedTask,
@@ -207,16 +208,24 @@ def _shared_networks(alloc: Allocation) -> list[Json] | None:
 
 
 def _task(task: AllocatedTask, static: Collection[str]) -> Json:
-    devices = [
-        {"Vendor": each.vendor, "Type": each.type, "Name": each.name, "DeviceIDs": list(each.ids)}
-        for each in task.devices
-    ]
     return {
         "Cpu": {"CpuShares": task.cpu, "ReservedCores": list(task.cores) or None},
         "Memory": {"MemoryMB": task.memory, "MemoryMaxMB": task.memory_max},
         "Networks": [_network(each, static) for each in task.networks] or None,
-        "Devices": devices or None,
+        "Devices": [_device(each) for each in task.devices] or None,
+        "Named": dict(task.named) or None,
     }
+
+
+def _device(device: AllocatedDevice) -> Json:
+    """A whole card's record is Nomad's. A shared one adds what it books on each card."""
+    plain = {"Vendor": device.vendor, "Type": device.type, "Name": device.name}
+    share = {
+        "Millicores": device.millicores,
+        "MemoryMB": device.memory,
+        "Tiles": [list(each) for each in device.tiles] if any(device.tiles) else None,
+    }
+    return plain | {"DeviceIDs": list(device.ids)} | (share if device.shared else {})
 
 
 def _network(network: AllocatedNetwork, static: Collection[str]) -> Json:

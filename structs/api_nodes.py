@@ -1,11 +1,13 @@
 """Nodes in the HTTP API's shapes. A stub is what a list gives."""
 
 from fractions import Fraction
+from typing import NamedTuple
 
+from . import limits
 from .api_allocs import Json, rfc3339
 from .cards import WHOLE_DEVICE
-from .footprint import Footprint
-from .node import DeviceGroup, Drain, DrainRecord, HostNetwork, Node, NodePlugin
+from .footprint import CARD_MEMORY, HOLDERS, TILE_HOLDERS, Footprint, tile_kind
+from .node import DeviceGroup, DeviceInstance, Drain, DrainRecord, HostNetwork, Node, NodePlugin
 from .nomad_json import write
 from .quantities import parse_quantity
 
@@ -51,6 +53,7 @@ def node_json(node: Node) -> Json:
             "MinDynamicPort": node.min_dynamic_port,
             "MaxDynamicPort": node.max_dynamic_port,
             "Devices": [_devices(each) for each in node.devices] or None,
+            "Named": dict(node.named) or None,
         },
         "ReservedResources": {
             **_amounts(kept.cpu, kept.memory, kept.disk),
@@ -82,6 +85,38 @@ def booked_json(node: Node, booked: Footprint) -> Json:
         **_amounts(booked.cpu, booked.memory, booked.disk),
         "Allocations": booked.allocs,
         "Devices": devices or None,
+        "Cards": {each.key: _cards_booked(each, booked) for each in node.devices} or None,
+        "Named": {name: booked.amount(("resource", name, "")) for name in node.named} or None,
+    }
+
+
+class CardUse(NamedTuple):
+    millicores: int
+    memory: int
+    holders: int
+    tiles: list[int]
+
+
+def card_use(used: Footprint, key: str, card: str, group: DeviceGroup | None = None) -> CardUse:
+    """A whole booking records only millicores, so the rest of it is told from the group."""
+    millicores, holders = used.amount(("device", key, card)), used.amount((HOLDERS, key, card))
+    if millicores and not holders:
+        return CardUse(millicores, group.memory if group else 0, 1, [])
+    numbers = range(limits.TILES_IN_CARD if used.amount((TILE_HOLDERS, key, card)) else 0)
+    tiles = [number for number in numbers if used.amount((tile_kind(number), key, card))]
+    return CardUse(millicores, used.amount((CARD_MEMORY, key, card)), holders, tiles)
+
+
+def _cards_booked(group: DeviceGroup, booked: Footprint) -> Json:
+    uses = {each.id: card_use(booked, group.key, each.id, group) for each in group.instances}
+    return {
+        card: {
+            "Millicores": use.millicores,
+            "MemoryMB": use.memory,
+            "Holders": use.holders,
+            "Tiles": use.tiles or None,
+        }
+        for card, use in uses.items()
     }
 
 
@@ -118,11 +153,20 @@ def _devices(group: DeviceGroup) -> Json:
         "Vendor": group.vendor,
         "Type": group.type,
         "Name": group.name,
-        "Instances": [
-            {"ID": each.id, "Healthy": each.healthy, "HealthDescription": each.reason}
-            for each in group.instances
-        ],
+        "Instances": [_instance(each) for each in group.instances],
         "Attributes": {name: _attribute(text) for name, text in group.attributes.items()} or None,
+        "Shares": group.shares,
+        "Policy": group.policy.value,
+    }
+
+
+def _instance(card: DeviceInstance) -> Json:
+    return {
+        "ID": card.id,
+        "Healthy": card.healthy,
+        "HealthDescription": card.reason,
+        "Files": list(card.files) or None,
+        "Mounts": list(card.mounts) or None,
     }
 
 

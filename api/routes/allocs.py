@@ -1,6 +1,7 @@
 """Allocations and evaluations. An ID finds one in any namespace."""
 
 from ...control import Cluster
+from ...devices.api_json import handover_json
 from ...state.listing import last_alloc_change
 from ...state.snapshot import Snapshot
 from ...structs import EvalStatus, Evaluation
@@ -25,7 +26,7 @@ def allocations(call: Call, snapshot: Snapshot) -> list[Json]:
 def allocation(call: Call, snapshot: Snapshot) -> Json:
     row = found(snapshot.rows_by_id([call.id]).get(call.id), "alloc")
     call.at(row.modify_index)
-    return alloc_json(row.full)
+    return alloc_json(row.full) | handover_json(row.full, snapshot.find_nodes)
 
 
 @routes.write("allocation/{id}/stop")

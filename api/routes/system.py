@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from importlib.metadata import version
 from itertools import islice
 
+import attrs
+
 from ...control import Cluster
 from ...state import listing
 from ...state.snapshot import Snapshot
@@ -28,8 +30,10 @@ def configuration(call: Call, snapshot: Snapshot) -> Json:
 @routes.write(_CONFIGURATION)
 def configure(call: Call, cluster: Cluster) -> Json:
     config, index = _config_from(call.required_body), call.number("cas")
-    if updated := index in (None, cluster.scheduler_config().modify_index or 1):
-        cluster.set_scheduler_config(config)
+    current = cluster.scheduler_config()
+    if updated := index in (None, current.modify_index or 1):
+        # The API has no form for the typical tasks, so it leaves them be.
+        cluster.set_scheduler_config(attrs.evolve(config, typical_tasks=current.typical_tasks))
     return {"Updated": updated}
 
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import pytest
 
 from steppe.control import Cluster
+from support.machine import T4, Machine
 
 
 @pytest.fixture
@@ -41,6 +42,14 @@ def test_the_sample_job_runs_to_its_end(program, examples, tmp_path):
     assert output.count("complete  greet: exited with 0") == 2
     said = sorted(each.read_text() for each in tmp_path.glob("run/allocs/*/greet/stdout"))
     assert said == [f"Hello from hello.greeters[{n}]\n" for n in (0, 1)]
+
+
+def test_the_node_offers_the_cards_that_are_found(examples, tmp_path, monkeypatch):
+    Machine(tmp_path).nvidia_smi(T4)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    monkeypatch.syspath_prepend(examples)
+    node = importlib.import_module("control_plane").this_machine(tmp_path)
+    assert node.devices[-1].key == "nvidia/gpu/Tesla T4"
 
 
 def test_a_failed_batch_job_gives_exit_status_1(program, children, tmp_path):

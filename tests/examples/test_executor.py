@@ -9,6 +9,7 @@ from attrs import evolve
 
 from steppe.control import Cluster, ManualClock
 from steppe.structs import (
+    DeviceRequest,
     Job,
     Lifecycle,
     Network,
@@ -24,6 +25,7 @@ from steppe.structs import (
 )
 
 NODE = {"name": "a", "cpu": 1000, "memory": 4096, "disk": 9000, "heartbeat_ttl": "60s"}
+NODE["devices"] = [{"vendor": "nvidia", "type": "gpu", "name": "T4", "ids": ["GPU-a", "GPU-b"]}]
 DEAF = "signal.signal(signal.SIGTERM, signal.SIG_IGN)"
 
 
@@ -96,6 +98,21 @@ def test_batch_work_succeeds_with_its_arguments_and_environment(rig, children, m
     assert "OUR_SECRET" not in env
     assert cwd == str(rig.folder / alloc.id / "main")
     assert rig.output(alloc, "stderr") == "oh\n"
+
+
+@pytest.mark.parametrize(
+    ("devices", "seen"),
+    [([DeviceRequest("gpu", millicores=250)], ["GPU-a", "0.25"]), ([], ["", "${GPU_PORTION}"])],
+)
+def test_a_task_sees_only_the_cards_that_it_holds(rig, children, devices, seen):
+    task = children.task(
+        "import json; print(json.dumps([os.environ['CUDA_VISIBLE_DEVICES'], os.environ['PART']]))",
+        env={"CUDA_VISIBLE_DEVICES": "GPU-b", "PART": "${GPU_PORTION}"},
+        resources=Resources(devices=devices),
+    )
+    alloc = rig.run(job(task, type="batch"))
+    children.wait(alloc)
+    assert json.loads(rig.output(alloc)) == seen
 
 
 def test_a_failure_is_rescheduled_after_its_delay(rig, children):

@@ -1,0 +1,37 @@
+from support.http import job
+
+ARC = {"vendor": "intel", "type": "gpu", "name": "arc", "ids": ["card0", "card1"]}
+
+
+def ask(api, name, **share):
+    plain = job(name)
+    plain["TaskGroups"][0]["Tasks"][0]["Resources"]["Devices"] = [{"Name": "gpu"} | share]
+    api.put("jobs", {"Job": plain})
+
+
+def test_an_executor_is_told_what_to_hand_over(api):
+    api.nodes("a", devices=[ARC | {"files": {"card0": ["/dev/dri/card0"]}}])
+    ask(api, "part", Millicores=250)
+    api.run("plain")
+    part, plain = api.get("node/a/allocations")
+    handed = {
+        "Files": ["/dev/dri/card0"],
+        "Mounts": None,
+        "CDINames": ["intel.cdi.k8s.io/gpu=card0"],
+        "Env": {"GPU_PORTION": "0.25"},
+    }
+    assert (part["Handover"], plain["Handover"]) == ({"t": handed}, None)
+    assert api.get(f"allocation/{part['ID']}") == part
+    assert [e["ID"] for e in api.get("allocations", filter="Handover is not nil")] == [part["ID"]]
+
+
+def test_metrics_count_cards_on_nodes_that_are_up(api):
+    api.nodes("a", devices=[ARC | {"unhealthy": {"card1": "hot"}}])
+    ask(api, "part", Millicores=250)
+    api.nodes("b", "c", devices=[ARC | {"shares": 2}])
+    api.put("node/c/status", {"Status": "down"})
+    names = ("capacity", "unhealthy", "booked")
+    found = [api.metric(f'steppe_device_{each}{{device="intel/gpu/arc"}}') for each in names]
+    assert found == [3, 1, 0.25]
+    card = api.get("node/a")["NodeResources"]["Devices"][0]["Instances"][1]
+    assert (card["Healthy"], card["HealthDescription"]) == (False, "hot")
