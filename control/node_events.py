@@ -73,14 +73,23 @@ def _check_room(tx: Transaction, nodes: Sequence[Node]) -> None:
 def _renamed(old: Node | None, new: Node, usage: Usage) -> str:
     """Under another name, what is held would look free. A device may vanish, but not be swapped."""
     before, after = _device_items(old), _device_items(new)
-    arrived = {kind for item, kind in after.items() if item not in before}
+    arrived = {item: kind for item, kind in after.items() if item not in before}
     for item in usage.held.items:
         kind, where, which = item
         if kind == "port" and all(each.address != where for each in new.networks):
             return f"would lose the address {where}, on which port {which} is in use"
-        if kind == "device" and item not in after and where.startswith(tuple(arrived)):
-            return f"would replace the device {which} of {where}, which is in use"
+        if kind == "device" and item not in after:
+            alike = [other for other, start in arrived.items() if where.startswith(start)]
+            # While one stays away, others may come and go, but none in its place.
+            if any(item in before or _place(new, other) == _place(new, item) for other in alike):
+                return f"would replace the device {which} of {where}, which is in use"
     return ""
+
+
+def _place(node: Node, device: Item) -> str:
+    """Its ID, without the model's name that a node file puts into those that it makes up."""
+    _, key, card = device
+    return card.removeprefix(f"{node.name}-{key.split('/', 2)[2]}-")
 
 
 def _device_items(node: Node | None) -> dict[Item, str]:
@@ -92,8 +101,12 @@ def _lost_room(old: Node | None, new: Node, usage: Usage) -> list[Overage]:
     """Releasing room may overlap booked room, but not by more than it did."""
     if (over := overages(new, usage.booked)) or old is None:
         return over
-    before = {each.of: each.capacity for each in overages(old, usage.held)}
-    return [o for o in overages(new, usage.held) if o.capacity < before.get(o.of, o.used)]
+    before = {each.of: each.capacity for each in overages(old, usage.held) if not each.mixed}
+    return [
+        o
+        for o in overages(new, usage.held)
+        if not o.mixed and o.capacity < before.get(o.of, o.used)
+    ]
 
 
 def set_status(tx: Transaction, node: Node, status: NodeStatus, new_id: NewId) -> Node:

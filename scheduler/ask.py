@@ -49,7 +49,8 @@ class Ask:
         self.cpu = peak([(task.stage, task.cpu) for task in tasks.values()])
         self.memory, self.disk = self.amounts.footprint[1:3]
         self.cores = sum(task.resources.cores for task in group.tasks)
-        self.devices = [each for task in group.tasks for each in task.resources.devices]
+        self.devices_by_task = [task.resources.devices for task in group.tasks]
+        self.devices = [each for own in self.devices_by_task for each in own]
         self.group_ports = [port for network in group.networks for port in network.ports]
         self.task_networks = [each for task in group.tasks for each in task.resources.networks]
         self.ports = [*self.group_ports, *(p for each in self.task_networks for p in each.ports)]

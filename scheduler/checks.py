@@ -12,7 +12,7 @@ from ..structs.frozen import EMPTY
 from ..structs.operators import DISTINCT
 from ..structs.settings import ALL_POOLS
 from .ask import GroupQuery
-from .devices import describe, inventory, pick_devices, reads_ids
+from .devices import describe, inventory, pick_all, reads_ids
 from .items import Shortage, Taken
 from .room import hardware_column
 from .targets import is_target, matches, reader, target_column
@@ -119,13 +119,8 @@ def devices(query: GroupQuery) -> Iterator[Verdict]:
 
 def _device_shortfall(fleet: Fleet, by_task: Sequence[Sequence[DeviceRequest]]) -> Floats:
     def shortfall(node: Node) -> float:
-        taken = Taken(EMPTY)
-        for asks in by_task:
-            taken.in_task.clear()
-            for each in asks:
-                if isinstance(result := pick_devices(node, each, taken), Shortage):
-                    return result.shortfall
-        return 0.0
+        picks = pick_all(node, by_task, Taken(EMPTY)).values()
+        return next((each.shortfall for each in picks if isinstance(each, Shortage)), 0.0)
 
     by_id = any(reads_ids(each) for asks in by_task for each in asks)
     kinds = np.arange(len(fleet)) if by_id else hardware_column(fleet).codes

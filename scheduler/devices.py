@@ -1,6 +1,7 @@
 """Picking devices, or parts of them, on one node."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..structs import (
@@ -22,6 +23,9 @@ from .targets import is_target
 from .verdict import listed
 
 IDS = "${device.ids}"
+NEARLY = 0.99
+Picked = tuple[list[AllocatedDevice], float]
+"""The instances, and the affinity weight that they meet on average."""
 
 
 class Offer(NamedTuple):
@@ -123,7 +127,8 @@ def has_room(offer: Offer, card: str, taken: Taken) -> bool:
     holders = taken[HOLDERS, key, card]
     return (
         holders < (group.shares or WHOLE_DEVICE)
-        and (not group.memory or taken[CARD_MEMORY, key, card] + share.memory <= group.memory)
+        # A card that has stopped saying how much memory it has has none to add to what is booked.
+        and taken[CARD_MEMORY, key, card] + share.memory <= group.memory
         and taken[TILE_HOLDERS, key, card] == (holders if share.tiles else 0)
         and (not share.tiles or len(_free_tiles(group, card, taken)) >= share.tiles)
     )
@@ -135,11 +140,8 @@ def free_in(source: list[Offer], taken: Taken) -> list[tuple[Offer, str]]:
 
 def pick_devices(
     node: Node, request: DeviceRequest, taken: Taken, prefer: Sequence[str] | None = None
-) -> tuple[list[AllocatedDevice], float] | Shortage:
-    """The instances, and the affinity weight that they meet on average.
-
-    `prefer` overrides the groups' policies: those cards come first, and then the fullest.
-    """
+) -> Picked | Shortage:
+    """`prefer` overrides the groups' policies: those cards come first, and then the fullest."""
     if request.count < 1:
         return Shortage(
             "devices: invalid request of zero devices", describe(request), "no such ask"
@@ -154,7 +156,56 @@ def pick_devices(
             return _take(source, free[: request.count], taken)
         most = max(most, len(free))
     have = _scarcity(found, most, taken) if found else inventory(node, request)
-    return Shortage(shortage_rule(node), describe(request), have, 1 - most / request.count)
+    nearly = max((_nearly(o, card, taken) for o in found for card in o.ids), default=0)
+    shortfall = 1 - (most + nearly) / request.count
+    return Shortage(shortage_rule(node), describe(request), have, shortfall)
+
+
+def _nearly(offer: Offer, card: str, taken: Taken) -> float:
+    """For a card with no room, the part of the ask's millicores that it has. It is never all."""
+    free = max(0, WHOLE_DEVICE - taken["device", offer.group.key, card])
+    return 0 if has_room(offer, card, taken) else min(NEARLY, free / offer.share.millicores)
+
+
+def pick_all(
+    node: Node,
+    by_task: Sequence[Sequence[DeviceRequest]],
+    held: Taken,
+    prefer: Sequence[str] | None = None,
+) -> dict[tuple[int, int], Picked | Shortage]:
+    """By task and ask, up to the first shortage. `held` is left as it is.
+
+    Parts of cards that do not fit in the order given, or under the policy, are tried again largest
+    first on the fullest cards. That is a heuristic, and can still miss a way to fit them.
+    """
+    asks = {(t, n): each for t, own in enumerate(by_task) for n, each in enumerate(own)}
+    picks = _pick_in_turn(node, asks, held.copy(), prefer)
+    if len(asks) > 1 and _falls_short(picks):
+        sizes = {at: [o.share.millicores for o in offers(node, each)] for at, each in asks.items()}
+        if any(size < WHOLE_DEVICE for each in sizes.values() for size in each):
+            order = sorted(asks, key=lambda at: (-max(sizes[at], default=0), -asks[at].count))
+            again = _pick_in_turn(node, {at: asks[at] for at in order}, held.copy(), ())
+            return picks if _falls_short(again) else again
+    return picks
+
+
+def _falls_short(picks: Mapping[tuple[int, int], Picked | Shortage]) -> bool:
+    return any(isinstance(each, Shortage) for each in picks.values())
+
+
+def _pick_in_turn(
+    node: Node,
+    asks: Mapping[tuple[int, int], DeviceRequest],
+    taken: Taken,
+    prefer: Sequence[str] | None,
+) -> dict[tuple[int, int], Picked | Shortage]:
+    picks, of_task = {}, defaultdict(set)
+    for at, request in asks.items():
+        taken.in_task = of_task[at[0]]
+        picks[at] = pick_devices(node, request, taken, prefer)
+        if isinstance(picks[at], Shortage):
+            break
+    return picks
 
 
 def shortage_rule(node: Node) -> str:
@@ -184,12 +235,12 @@ def _scarcity(found: list[Offer], fitting: int, taken: Taken) -> str:
             left.append(f"{len(_free_tiles(group, card, taken))} tiles, for tile asks only")
         elif offer.share.tiles and not tiled:
             left.append("no tiles while other asks hold it")
-    return f"room on {fitting} of {len(cards)} cards ({card} has left: {', '.join(left)})"
+    why = "is this task's already" if at in taken.in_task else f"has left: {', '.join(left)}"
+    after = ", after its earlier asks" if any(item[0] == "device" for item in taken.own) else ""
+    return f"room on {fitting} of {len(cards)} cards{after} ({card} {why})"
 
 
-def _take(
-    source: list[Offer], chosen: list[tuple[Offer, str]], taken: Taken
-) -> tuple[list[AllocatedDevice], float]:
+def _take(source: list[Offer], chosen: list[tuple[Offer, str]], taken: Taken) -> Picked:
     given = []
     for offer in source:
         mine = {card for owner, card in chosen if owner is offer}
@@ -231,6 +282,8 @@ def inventory(node: Node, *requests: DeviceRequest) -> str:
     def entry(group: DeviceGroup) -> str:
         healthy = sum(each.healthy for each in group.instances)
         notes = [f"{each} is {_resolve(group, each) or 'not set'}" for each in sorted(tested)]
+        if "${device.attr.memory}" in tested and "memory" in group.attributes and not group.memory:
+            notes.append("that is no amount of bytes, such as 16 GiB")
         notes += [f"{len(group.instances) - healthy} more unhealthy"] * (
             healthy < len(group.instances)
         )

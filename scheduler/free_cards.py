@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..state.fleet import NO_LIMIT, Column, Fleet, Ints, Mask
+from ..state.fleet import Column, Fleet, Floats, Ints, Mask
 from ..state.table import Load
 from ..structs import DeviceRequest
 from ..structs.cards import WHOLE, WHOLE_DEVICE
-from .devices import reads_ids, suits
+from .devices import NEARLY, reads_ids, suits
 
 
 class Terms(NamedTuple):
@@ -44,7 +44,7 @@ def _sizes(fleet: Fleet) -> Ints:
 
     def measure() -> Ints:
         groups = fleet.cards.groups
-        sizes = [(g.memory or NO_LIMIT, g.shares or WHOLE_DEVICE, g.tiles) for g in groups.values]
+        sizes = [(g.memory, g.shares or WHOLE_DEVICE, g.tiles) for g in groups.values]
         return np.array(sizes, np.int64).reshape(-1, 3)[groups.codes].T.copy()
 
     return fleet.remember("card sizes", measure)
@@ -58,16 +58,22 @@ def with_room(fleet: Fleet, load: Load, request: DeviceRequest) -> Mask:
     has_memory, most_holders, has_tiles = _sizes(fleet)
     fits &= (holders < most_holders) & (memory + terms.memory <= has_memory)
     if tiles:
-        return fits & (tile_holders == holders) & (tiles_taken + tiles <= has_tiles)
+        return (
+            fits & (tile_holders == holders) & (np.bitwise_count(tiles_taken) + tiles <= has_tiles)
+        )
     return fits & (tile_holders == 0)
 
 
-def most_with_room(fleet: Fleet, load: Load, request: DeviceRequest) -> Ints:
-    """On each node, the most cards of one vendor that have room."""
-    cards, fits = fleet.cards, with_room(fleet, load, request)
+def shortfall(fleet: Fleet, load: Load, request: DeviceRequest) -> Floats:
+    """For each node, what `devices.pick_devices` would be short of: 0 where the request fits."""
+    cards, terms, fits = fleet.cards, terms_of(fleet, request), with_room(fleet, load, request)
     vendors = fleet.remember("card vendors", lambda: _vendor_masks(cards.groups))
     counts = [np.bincount(cards.row[fits & own], minlength=len(fleet)) for own in vendors]
-    return np.max([np.zeros(len(fleet), np.int64), *counts], axis=0)
+    most, nearly = np.max([np.zeros(len(fleet)), *counts], axis=0), np.zeros(len(fleet))
+    partly = np.flatnonzero(terms.suited & ~fits & (load.cards < WHOLE_DEVICE))
+    parts = (WHOLE_DEVICE - load.cards[partly]) / terms.millicores[partly]
+    np.maximum.at(nearly, cards.row[partly], np.minimum(parts, NEARLY))
+    return np.maximum(0, 1 - (most + nearly) / request.count)
 
 
 def _vendor_masks(groups: Column) -> list[Mask]:

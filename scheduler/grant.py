@@ -8,7 +8,7 @@ import attrs
 from ..structs import AllocatedResources, AllocatedTask, Node, Task
 from ..structs.footprint import Item
 from .ask import Ask
-from .devices import pick_devices
+from .devices import Picked, pick_all
 from .items import Shortage, Taken
 from .ports import pick_group_ports, pick_task_network
 
@@ -34,9 +34,11 @@ def grant(
     for name, amount in ask.named.items():
         if shortage := lacking(node, name, amount, taken):
             return shortage
+    picks = pick_all(node, ask.devices_by_task, taken, prefer) if ask.devices else {}
     tasks, weight = {}, 0.0
-    for task in ask.group.tasks:
-        share = _task_share(ask.amounts.tasks[task.name], task, node, taken, salt, prefer)
+    for number, task in enumerate(ask.group.tasks):
+        own = [picks[at] for at in sorted(picks) if at[0] == number]
+        share = _task_share(ask.amounts.tasks[task.name], task, node, taken, salt, own)
         if isinstance(share, Shortage):
             return share
         tasks[task.name], weight = share[0], weight + share[1]
@@ -59,19 +61,18 @@ def _task_share(
     node: Node,
     taken: Taken,
     salt: int,
-    prefer: Sequence[str] | None,
+    picks: Sequence[Picked | Shortage],
 ) -> tuple[AllocatedTask, float] | Shortage:
     wants = task.resources
     if not (wants.networks or wants.devices or wants.cores):
         return amounts, 0.0
     networks, devices, weight = [], [], 0.0
-    taken.in_task.clear()
     for network in wants.networks:
         if isinstance(link := pick_task_network(node, network, taken, salt), Shortage):
             return link
         networks.append(link)
-    for request in wants.devices:
-        if isinstance(picked := pick_devices(node, request, taken, prefer), Shortage):
+    for picked in picks:
+        if isinstance(picked, Shortage):
             return picked
         devices, weight = devices + picked[0], weight + picked[1]
     if isinstance(cores := _pick_cores(node, wants.cores, taken), Shortage):

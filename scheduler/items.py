@@ -33,3 +33,9 @@ class Taken:
 
     def add(self, item: Item, amount: int = 1) -> None:
         self.own[item] = self.own.get(item, 0) + amount
+
+    def copy(self) -> "Taken":
+        """Of the amounts alone."""
+        other = Taken(self._held)
+        other.own = dict(self.own)
+        return other

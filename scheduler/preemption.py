@@ -2,19 +2,20 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..state.rows import AllocRow
 from ..structs import DeviceRequest, HostNetwork, Network, Node, Port, Resources
 from ..structs.cards import WHOLE
 from ..structs.footprint import HOLDERS, Footprint, Item, total
+from ..structs.frozen import EMPTY
 from .ask import Ask
-from .devices import Offer, free_in, has_room, offers, pick_devices, sources
+from .devices import Offer, free_in, offers, pick_devices, sources
 from .grant import Grant, grant, lacking
 from .items import Shortage, Taken
 from .ports import networks_for, pick_group_ports, pick_task_network
+from .sharers import needed_of, sharers, shift
 
 PRIORITY_GAP = 10
 _PENALTY = 50
@@ -38,15 +39,48 @@ def find_victims(
 ) -> Eviction | None:
     """None if no choice of the candidates makes room. Releasing room is taken as free."""
     search = _Search(ask, node, booked, candidates, preempted)
-    if ask.itemised and not search.free_items():
+    found = search.eviction(salt)
+    if not (ask.named or _meets_sharing(ask, node, booked)):
+        return found
+    # The search takes one need after another, and with parts that can miss a way or overshoot.
+    if found is None and len(ask.devices) < 2:
         return None
-    scored = search.held
-    if not search.free_amounts() or not ask.amounts_fit(node, search.held):
-        return None
-    # Preemption frees no cores.
+    return _trimmed(ask, node, booked, found.victims if found else candidates, salt)
+
+
+def _meets_sharing(ask: Ask, node: Node, booked: Footprint) -> bool:
+    parts = any(offer.share != WHOLE for each in ask.devices for offer in offers(node, each))
+    return parts or bool(ask.devices and any(item[0] == HOLDERS for item in booked.items))
+
+
+def _granted(
+    ask: Ask, node: Node, booked: Footprint, left: Mapping[Item, int], salt: int
+) -> Grant | Shortage:
+    """Preemption frees no cores."""
     cores = {item: amount for item, amount in booked.items.items() if item[0] == "core"}
-    given = grant(ask, node, {**search.held.items, **cores}, salt)
-    return None if isinstance(given, Shortage) else Eviction(search.victims, given, scored)
+    return grant(ask, node, {**left, **cores}, salt)
+
+
+def _trimmed(
+    ask: Ask, node: Node, booked: Footprint, victims: Sequence[AllocRow], salt: int
+) -> Eviction | None:
+    """Those of the victims that are needed, if all of them together are enough."""
+    taken = Taken({})
+    taken.own = dict(booked.items)
+    shift(taken, victims, -1)
+
+    def attempt(gone: Sequence[AllocRow]) -> Grant | None:
+        freed = total(row.footprint._replace(items=EMPTY) for row in gone)
+        if not ask.amounts_fit(node, booked.minus(freed)):
+            return None
+        given = _granted(ask, node, booked, taken.own, salt)
+        return given if isinstance(given, Grant) else None
+
+    if attempt(victims) is None:
+        return None
+    needed = needed_of(victims, taken, lambda gone: attempt(gone) is not None)
+    given = attempt(needed)
+    return given and Eviction(needed, given, booked.minus(total(row.footprint for row in needed)))
 
 
 class _Search:
@@ -64,6 +98,16 @@ class _Search:
         self.victims: list[AllocRow] = []
         self._own: dict[Item, int] = {}
         self._in_task: set[tuple[str, str]] = set()
+
+    def eviction(self, salt: int) -> Eviction | None:
+        ask, node, booked = self.ask, self.node, self.held
+        if ask.itemised and not self.free_items():
+            return None
+        scored = self.held
+        if not self.free_amounts() or not ask.amounts_fit(node, self.held):
+            return None
+        given = _granted(ask, node, booked, self.held.items, salt)
+        return None if isinstance(given, Shortage) else Eviction(self.victims, given, scored)
 
     def _take(self, victims: Sequence[AllocRow]) -> None:
         self.victims += victims
@@ -160,61 +204,26 @@ class _Search:
 
     def _device_options(self, request: DeviceRequest) -> list[list[AllocRow]]:
         """The victims in each source of devices: one group before several, then cheapest first."""
-        options = [
-            (len(each) > 1, self._device_holders(each, request))
-            for each in sources(offers(self.node, request))
-        ]
-        options.sort(key=lambda option: (option[0], sum({row.job.priority for row in option[1]})))
+        found = offers(self.node, request)
+        options = [(len(each) > 1, self._device_holders(each, request)) for each in sources(found)]
+        cost = self._cost if self._is_shared(found) else _sum_of_priorities
+        options.sort(key=lambda option: (option[0], cost(option[1])))
         return [victims for _, victims in options]
 
     def _device_holders(self, source: list[Offer], request: DeviceRequest) -> list[AllocRow]:
         items = {("device", offer.group.key, each) for offer in source for each in offer.ids}
         needed = request.count - len(free_in(source, self._taken()))
 
-        if any(offer.share != WHOLE for offer in source) or self._is_shared(items):
-            return self._sharers(source, request)
+        if self._is_shared(source):
+            return sharers(source, request.count, self._taken(), self.left, self._cost)
         return _fewest(self.left, lambda row: len(items.intersection(row.footprint.items)), needed)
 
-    def _is_shared(self, cards: Iterable[Item]) -> bool:
-        return any(self.held.amount((HOLDERS, key, card)) for _, key, card in cards)
-
-    def _sharers(self, source: list[Offer], request: DeviceRequest) -> list[AllocRow]:
-        """Card by card, the cheapest to clear. Parts freed on different cards never add up."""
-        chosen: list[AllocRow] = []
-        while len(free_in(source, self._taken(chosen))) < request.count:
-            ways = (self._clearing(offer, card, chosen) for offer in source for card in offer.ids)
-            if not (best := min(filter(None, ways), key=self._cost, default=None)):
-                break
-            chosen += best
-        return self._without_spare(
-            chosen, lambda taken: len(free_in(source, taken)) >= request.count
-        )
-
-    def _clearing(self, offer: Offer, card: str, gone: list[AllocRow]) -> list[AllocRow]:
-        """The further victims that make room on a card; none if it has room, or none would do."""
-        item = "device", offer.group.key, card
-        holders = [row for row in self.left if row.footprint.amount(item) and row not in gone]
-        holders.sort(key=lambda row: (row.job.priority, -row.footprint.amount(item)))
-        for count in range(len(holders) + 1):
-            if has_room(offer, card, self._taken([*gone, *holders[:count]])):
-                return self._without_spare(holders[:count], partial(has_room, offer, card), gone)
-        return []
-
-    def _without_spare(
-        self,
-        victims: list[AllocRow],
-        enough: Callable[[Taken], bool],
-        gone: Sequence[AllocRow] = (),
-    ) -> list[AllocRow]:
-        """Spare the most important first, of those that the others make needless."""
-        for row in sorted(victims, key=lambda each: -each.job.priority):
-            others = [each for each in victims if each is not row]
-            if enough(self._taken([*gone, *others])):
-                victims = others
-        return victims
+    def _is_shared(self, source: list[Offer]) -> bool:
+        holders = ((HOLDERS, offer.group.key, card) for offer in source for card in offer.ids)
+        return any(offer.share != WHOLE for offer in source) or any(map(self.held.amount, holders))
 
     def _cost(self, victims: Sequence[AllocRow]) -> tuple[int, int, int]:
-        highest = max(row.job.priority for row in victims)
+        highest = max((row.job.priority for row in victims), default=0)
         return highest, len(victims), sum(map(self._penalty, victims))
 
     def free_amounts(self) -> bool:
@@ -238,6 +247,10 @@ class _Search:
             freed = _added(freed, kept[-1])
         self._take(kept)
         return True
+
+
+def _sum_of_priorities(victims: Sequence[AllocRow]) -> int:
+    return sum({row.job.priority for row in victims})
 
 
 def _fewest(

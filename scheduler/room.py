@@ -22,9 +22,9 @@ from ..state.fleet import (
 )
 from ..state.table import Load, NodeTable
 from ..structs import DeviceRequest, Node
+from . import free_cards
 from .ask import Ask
 from .devices import describe, reads_ids, shortage_rule
-from .free_cards import is_simple, most_with_room
 from .grant import Grant, grant
 from .items import Shortage
 from .ports import dynamic_ports
@@ -44,7 +44,7 @@ def judge_room(ask: Ask, table: NodeTable, rows: Mask) -> Room:
     """Ports, devices and cores are judged only on `rows`. Releasing room counts as used."""
     fleet, load = table.fleet, table.booked + table.releasing
     verdicts, device_scores = [], np.zeros(len(fleet))
-    if (request := ask.only_device) and is_simple(request):
+    if (request := ask.only_device) and free_cards.is_simple(request):
         verdicts += _card_verdicts(ask, request, table, load, rows)
     elif ask.itemised:
         verdicts += _item_verdicts(ask, table, load, rows, device_scores)
@@ -93,7 +93,7 @@ def _card_verdicts(
 ) -> Iterator[Verdict]:
     """What `_item_verdicts` would say, though shared cards make nearly every node its own kind."""
     fleet = table.fleet
-    short = np.maximum(0, 1 - most_with_room(fleet, load, request) / request.count)
+    short = free_cards.shortfall(fleet, load, request)
     rules = fleet.column("device shortage", shortage_rule)
     for rule in rules.tally(rows & (short > 0)):
         own = np.where(rows & rules.where(rule.__eq__), short, 0.0)

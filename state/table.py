@@ -19,6 +19,7 @@ from ..structs.footprint import (
 from .fleet import ALLOCS, Fleet, Ints
 
 _SHARING = {CARD_MEMORY: 0, HOLDERS: 1, TILE_HOLDERS: 2}
+_TILES = 3
 
 
 @attrs.frozen(eq=False)
@@ -29,14 +30,15 @@ class Load:
     cards: Ints
     """Millicores."""
     sharing: Ints
-    """For each card: its memory in use, holders, holders of tiles, and tiles taken."""
+    """For each card: memory in use, holders, holders of tiles, and a bit for each tile taken."""
 
     def __add__(self, other: "Load") -> "Load":
         if not other.amounts[ALLOCS].any():
             return self
-        return Load(
-            self.amounts + other.amounts, self.cards + other.cards, self.sharing + other.sharing
-        )
+        sharing = self.sharing + other.sharing
+        # A successor may be given the tile of the allocation that it waits for.
+        sharing[_TILES] = self.sharing[_TILES] | other.sharing[_TILES]
+        return Load(self.amounts + other.amounts, self.cards + other.cards, sharing)
 
     def replacing(self, fleet: Fleet, footprints: Mapping[int, Footprint]) -> "Load":
         if not footprints:
@@ -56,9 +58,9 @@ class Load:
 
 def _add_sharing(sharing: Ints, items: Mapping[Item, int], positions: Mapping[Item, int]) -> None:
     for (kind, key, card), amount in items.items():
-        line = 3 if kind.startswith(TILE) else _SHARING.get(kind)
+        line = _TILES if kind.startswith(TILE) else _SHARING.get(kind)
         if line is not None and (position := positions.get(("device", key, card))) is not None:
-            sharing[line, position] += amount
+            sharing[line, position] += 1 << int(kind[len(TILE) :]) if line == _TILES else amount
 
 
 def _amounts(footprint: Footprint) -> tuple[int, ...]:

@@ -93,6 +93,8 @@ class Overage(NamedTuple):
     of: str | Item
     used: int
     capacity: int
+    mixed: bool = False
+    """It is no want of room: a card has holders both of tiles and of other parts."""
 
     @property
     def what(self) -> str:
@@ -114,8 +116,7 @@ def overages(node: Node, used: Footprint) -> list[Overage]:
         if amount > (capacity := _capacity(node, item)):
             found.append(Overage(item, amount, capacity))
         elif item[0] == HOLDERS and 0 < (tiled := used.amount((TILE_HOLDERS, *item[1:]))) < amount:
-            # A card serves tile asks or other asks, never both.
-            found.append(Overage(item, amount, tiled))
+            found.append(Overage(item, amount, tiled, mixed=True))
     return found
 
 

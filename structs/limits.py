@@ -14,7 +14,7 @@ NOTE_BYTES = 16_384
 """Free text beside a change: a drain's meta, a tag's description, a scaling message."""
 NODES_IN_FILE = 100_000
 CORES_IN_NODE = 4096
-TILES_IN_CARD = 64
+TILES_IN_CARD = 32
 NAMED_RESOURCES = 100
 DEVICES_IN_GROUP = 1024
 DEVICES_IN_FILE = 1_000_000

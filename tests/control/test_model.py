@@ -53,7 +53,7 @@ job_names = st.sampled_from(sorted(JOBS))
 ASKS = [
     *(None, None, {"count": 1}, {"count": 2}),
     *({"millicores": 300}, {"count": 2, "millicores": 600}, {"millicores": 1, "memory": 600}),
-    *({"tiles": 1}, {"millicores": 100, "tiles": 2}),
+    *({"millicores": 50}, {"tiles": 1}, {"millicores": 100, "tiles": 2}),
 ]
 LIMITS = {"cpu": 4000, "millicores": 1000, "card memory": 1024, "holders": 3, "licences": 3}
 
@@ -212,6 +212,10 @@ class TwoClusters(RuleBasedStateMachine):
             cluster.set_node_eligibility(name, False)
         else:
             cluster.purge_node(name)
+
+    @rule(who=either, trouble=st.sampled_from(["fail", "unplug", None]))
+    def change_every_nodes_cards(self, who, trouble):
+        self.clusters[who].register_nodes(make_node(n, trouble) for n in NODES if self.has_node(n))
 
     def reachable(self):
         cluster = self.clusters[0]

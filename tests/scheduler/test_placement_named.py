@@ -80,3 +80,14 @@ def test_a_job_file_gives_them_as_a_block_or_a_map(text):
 def test_a_bad_name_or_amount_is_refused(text):
     with pytest.raises(InvalidJob, match=r"resources\.named"):
         validate_job(read(text))
+
+
+def test_the_applier_refuses_the_second_of_two_plans_for_the_same_licences(harness):
+    worker = harness.cluster._worker
+    evaluations = [harness.cluster.submit(needing(cad=3)).evaluation for _ in range(2)]
+    with worker.engine.snapshot() as snapshot:
+        now = harness.clock.now()
+        plans = [worker.propose(worker.context(snapshot, each, now)) for each in evaluations]
+    with worker.engine.transaction() as tx:
+        outcomes = [worker.apply(tx, plan).rejections for plan in plans]
+    assert outcomes == [{}, {"b": "resource cad exhausted"}]

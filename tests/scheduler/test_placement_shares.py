@@ -10,6 +10,7 @@ from steppe.jobspec import parse_job
 from steppe.mock import gpus
 from steppe.structs import (
     Affinity,
+    Conflict,
     DeviceInstance,
     DeviceRequest,
     InvalidJob,
@@ -207,11 +208,12 @@ def test_preemption_clears_one_card_and_that_of_the_lowest_priority(harness):
         ({"millicores": 1, "memory": 9000}, {"millicores": 1, "memory": 9000}),
         ({"tiles": 1}, {"tiles": 1}),
         ({"tiles": 1}, {"millicores": 1}),
-        ({"millicores": 1}, {}),
+        ({"millicores": 1}, {"millicores": 1000}),
+        ({"millicores": 1, "copies": 3}, {"millicores": 1}),
     ],
 )
 def test_the_applier_refuses_the_second_of_two_plans_for_one_card(harness, first, second):
-    with_cards(harness, 1, attributes=SIZED)
+    with_cards(harness, 1, attributes=SIZED, shares=3)
     cluster, worker = harness.cluster, harness.cluster._worker
     evaluations = [cluster.submit(asking(**each)).evaluation for each in (first, second)]
     with worker.engine.snapshot() as snapshot:
@@ -240,9 +242,110 @@ def test_judging_all_cards_at_once_agrees_with_trying_each_node(harness, seed):
             for found in harness.cluster.plan(each).explanation.groups
         ]
         assert outcomes[0] == outcomes[1]
-        harness.cluster.submit(asked)
-        harness.cluster.settle()
+        for each in (asked, mock.with_task(asked, env={"again": "1"}))[: dice.randint(1, 2)]:
+            harness.cluster.submit(each)
+            harness.cluster.settle()
     assert harness.cluster.check() == []
+
+
+def test_a_tile_that_passes_to_a_successor_counts_once(harness):
+    with_cards(harness, 1, attributes=SIZED)
+    run(harness, asked := asking(tiles=2, millicores=100))
+    run(harness, mock.with_task(asked, env={"again": "1"}))
+    assert booking(*run(harness, asking(tiles=2, millicores=100))).tiles == ((2, 3),)
+
+
+def changed(harness, **fields):
+    node = harness.cluster.node("a")
+    harness.cluster.register_nodes([evolve(node, devices=[gpus(name="c", **fields)])])
+    harness.settle()
+
+
+def test_booked_memory_counts_while_a_card_does_not_say_how_much_it_has(harness):
+    with_cards(harness, 1, attributes=SIZED)
+    run(harness, asking(millicores=100, memory=16384))
+    run(harness, waiting := asking(millicores=900))
+    changed(harness)
+    assert harness.allocs(waiting) == []
+
+
+def test_a_card_may_return_while_a_held_one_stays_away(harness):
+    with_cards(harness)
+    run(harness, asking())
+    harness.cluster.register_nodes([evolve(harness.cluster.node("a"), devices=[])])
+    run(harness, waiting := asking())
+    changed(harness, instances=[DeviceInstance("c-1")])
+    assert booking(*harness.allocs(waiting)).ids == ("c-1",)
+
+
+def test_shares_cannot_fall_below_the_holders_that_still_run(harness):
+    with_cards(harness, 1, attributes=SIZED)
+    run(harness, asked := asking(copies=3, millicores=100))
+    run(harness, evolve(asking(tiles=1), id=asked.id))
+    with pytest.raises(Conflict, match="holders"):
+        changed(harness, attributes=SIZED, shares=1)
+
+
+def in_tasks(*parts, priority=50):
+    asks = [[DeviceRequest("gpu", millicores=each)] for each in parts]
+    tasks = [task(f"t{n}", cpu=10, devices=each) for n, each in enumerate(asks)]
+    return job(group(tasks=tasks), type="batch", priority=priority)
+
+
+@pytest.mark.parametrize(
+    ("policy", "parts"), [("balanced", (200, 200, None)), ("packed", (400, 400, 600, 600))]
+)
+def test_neither_the_policy_nor_the_order_of_asks_keeps_them_off_a_node(harness, policy, parts):
+    with_cards(harness, policy=policy)
+    (alloc,) = run(harness, in_tasks(*parts))
+    booked = [share.devices[0].millicores for share in alloc.resources.tasks.values()]
+    assert booked == [each or 1000 for each in parts]
+
+
+def test_several_asks_preempt_together(harness):
+    with_cards(harness)
+    configure(harness, preempt_batch=True)
+    (low,) = run(harness, asking(priority=10, millicores=700))
+    run(harness, asking(priority=90, millicores=600))
+    (urgent,) = run(harness, in_tasks(200, None, priority=90))
+    assert urgent.preempted_allocations == (low.id,)
+
+
+def test_a_victim_for_the_card_is_spared_if_one_for_the_cpu_frees_the_card_too(harness):
+    with_cards(harness, 1)
+    configure(harness, preempt_batch=True)
+    (heavy,) = run(harness, mock.with_resources(asking(priority=10, millicores=500), cpu=3000))
+    run(harness, asking(priority=10, millicores=500))
+    (urgent,) = run(harness, mock.with_resources(asking(priority=90, millicores=500), cpu=2000))
+    assert urgent.preempted_allocations == (heavy.id,)
+
+
+def test_the_victim_is_the_one_that_holds_what_is_short(harness):
+    with_cards(harness, 1, attributes=SIZED)
+    configure(harness, preempt_batch=True)
+    (large,) = run(harness, asking(priority=10, millicores=10, memory=12288))
+    run(harness, asking(priority=10, copies=4, millicores=100, memory=1024))
+    (urgent,) = run(harness, asking(priority=90, millicores=10, memory=4096))
+    assert urgent.preempted_allocations == (large.id,)
+
+
+def test_of_two_groups_the_one_with_less_important_holders_is_cleared(harness):
+    add_nodes(harness, a={"devices": [gpus(1, "c"), gpus(1, "d")]})
+    configure(harness, preempt_batch=True)
+    run(harness, asking(priority=45, millicores=900))
+    low = [run(harness, asking(priority=each, millicores=500))[0].id for each in (20, 30)]
+    (urgent,) = run(harness, asking(priority=90))
+    assert sorted(urgent.preempted_allocations) == sorted(low)
+
+
+def test_an_explanation_names_the_node_with_most_left_and_a_memory_with_no_unit(harness):
+    add_nodes(harness, **{n: {"devices": [gpus(1, attributes={"memory": "9"})]} for n in "ab"})
+    for millicores in (1000, 250):
+        run(harness, asking(millicores=millicores))
+    assert "the closest, b, has room" in str(
+        harness.cluster.plan(asking(millicores=800)).explanation
+    )
+    assert "no amount of bytes" in str(harness.cluster.plan(asking(memory=1)).explanation)
 
 
 def read(asks):
