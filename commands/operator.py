@@ -102,7 +102,7 @@ def _switches(verb: Callable[..., Any]) -> Callable[..., Any]:
     "--scheduler-algorithm",
     "algorithm",
     type=click.Choice([each.value for each in Algorithm]),
-    help="Fill nodes up, or load them evenly.",
+    help="Fill nodes up, load them evenly, or waste the least of the GPUs.",
 )
 @_switches
 @click.option(

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..state.rows import AllocRow
-from ..structs import AllocatedResources, Node
+from ..structs import Algorithm, AllocatedResources
 from ..structs.footprint import Footprint, total
+from .fragmentation import Fragmentation
 from .grant import Grant, grant
 from .items import Shortage
 from .preemption import PRIORITY_GAP, find_victims
@@ -32,6 +33,8 @@ class Fitter:
         """By row, the allocations that could be victims, or are already stopping."""
         self._ranked = not stack.ask.job.type.on_every_node
         self._own = stack.draft.proposed[stack.ask.group.name]
+        by_fragments = self._algorithm is Algorithm.FRAGMENTATION
+        self.fragmentation = Fragmentation(stack.draft, stack.ask) if by_fragments else None
 
     def fit(self, row: int, salt: int = 0) -> Fit | None:
         ask, node = self._ask, self._nodes[row]
@@ -42,17 +45,24 @@ class Fitter:
         given = grant(ask, node, held.items, salt) if ask.itemised else self._plain
         if isinstance(given, Shortage):
             return None
-        return Fit(row, given.resources, self._terms(row, node, held, given))
+        return self._scored(row, held, given, salt)
 
-    def _terms(self, row: int, node: Node, held: Footprint, given: Grant) -> dict[str, float]:
-        ask = self._ask
-        cpu, memory = held.cpu + ask.cpu_on(node), held.memory + ask.memory
-        terms = {"binpack": fit_score(self._algorithm, cpu, memory, node.usable)}
+    def _scored(self, row: int, held: Footprint, given: Grant, salt: int) -> Fit:
+        """`given` shows that it fits, on the cards that the groups' policies pick."""
+        ask, node = self._ask, self._nodes[row]
+        if self.fragmentation:
+            score, cards = self.fragmentation.at(row, held)
+            terms = {"fragmentation": score}
+            better = grant(ask, node, held.items, salt, cards) if ask.devices else given
+            given = better if isinstance(better, Grant) else given
+        else:
+            cpu, memory = held.cpu + ask.cpu_on(node), held.memory + ask.memory
+            terms = {"binpack": fit_score(self._algorithm, cpu, memory, node.usable)}
         if ask.device_weight:
             terms["devices"] = given.device_score
         if self._ranked and (copies := self._own.get(row)):
             terms["job-anti-affinity"] = -(copies + 1) / ask.group.count
-        return terms
+        return Fit(row, given.resources, terms)
 
     def survey(self, rows: Iterable[int]) -> list[int]:
         """Find what this job outranks on these nodes, and return those that it could win.
@@ -86,7 +96,16 @@ class Fitter:
         )
         if found is None:
             return None
-        terms = self._terms(row, node, found.scored, found.grant)
+        left = self._without(row, found.victims) if self.fragmentation else found.scored
+        fit = self._scored(row, left, found.grant, salt)
         if found.victims and self._ranked:
-            terms["preemption"] = preemption_score([each.job.priority for each in found.victims])
-        return Fit(row, found.grant.resources, terms, found.victims)
+            priorities = [each.job.priority for each in found.victims]
+            fit.terms["preemption"] = preemption_score(priorities)
+        return fit._replace(victims=found.victims)
+
+    def _without(self, row: int, victims: Sequence[AllocRow]) -> Footprint:
+        """What stays booked. Preemption frees no cores."""
+        booked = self._draft.usage[row].booked
+        left = booked.minus(total(each.footprint for each in victims))
+        cores = {item: amount for item, amount in booked.items.items() if item[0] == "core"}
+        return left._replace(items={**left.items, **cores})

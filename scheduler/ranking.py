@@ -69,9 +69,13 @@ class Ranking:
     def _first_board(self, judgement: Judgement) -> _Board:
         """The terms of `Fitter`, for all nodes at once and in the same order."""
         draft, ask, room = self._draft, self._ask, judgement.room
-        total = fit_scores(
-            draft.config.algorithm, room.used_cpu, room.used_memory, draft.fleet.capacity
-        )
+        fits = passing(self._stack.allowed, room.verdicts)
+        if fragmentation := self._fitter.fragmentation:
+            total = fragmentation.everywhere(fits, room.used_cpu)
+        else:
+            total = fit_scores(
+                draft.config.algorithm, room.used_cpu, room.used_memory, draft.fleet.capacity
+            )
         count = np.ones(len(total))
         if ask.device_weight:
             total, count = total + room.device_scores, count + 1
@@ -81,7 +85,6 @@ class Ranking:
             count[rows] += 1
         for term in self._preferences.values():
             total, count = total + term, count + 1
-        fits = passing(self._stack.allowed, room.verdicts)
         return _Board(np.where(fits, total, CLOSED), count, self._fitter.fit)
 
     def _rescore(self, board: _Board, row: int, salt: int = 0) -> Fit | None:

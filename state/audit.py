@@ -15,6 +15,7 @@ from ..structs.packing import unpack_plain
 from ..structs.volume import SHARED, SOLE_WRITER, Claim, access_mode, claims_of
 from . import schema as s
 from .allocs import shifted
+from .demand import Demand, demand_of, unpack_demand
 from .rows import OUT_OF_CONTACT, AllocRow, unpack_usage
 from .snapshot import Snapshot
 from .summaries import FACTS, job_status, summary_field
@@ -65,7 +66,7 @@ def audit(snapshot: Snapshot) -> list[Fault]:
     try:
         holders = snapshot.alloc_rows(snapshot.run(_HOLDERS).all())
         checks = (_nodes(snapshot, holders), _volumes(snapshot, holders), _names(snapshot, holders))
-        return [*chain(*checks), *_jobs(snapshot)]
+        return [*chain(*checks), *_jobs(snapshot), *_demand(snapshot)]
     except StoreError as error:
         return [Fault("database file", str(error))]
 
@@ -170,6 +171,20 @@ def _jobs(snapshot: Snapshot) -> Iterator[Fault]:
         collected = {name: GroupSummary(**n) for name, n in unpack_plain(facts.collected).items()}
         if _flat(summary) != counted[*job.key, job.create_index] + _flat(collected):
             yield Fault(f"{label}, summary", "does not match its allocations")
+
+
+def _demand(snapshot: Snapshot) -> Iterator[Fault]:
+    rows = snapshot.run(sa.select(s.jobs.c.spec, s.jobs.c.summary, s.jobs.c.demand)).all()
+    specs = snapshot.specs({row.spec for row in rows})
+    counted: Demand = Counter()
+    for ref, summary, recorded in rows:
+        job = specs[ref]
+        counted.update(unpack_demand(demand := demand_of(job, unpack_plain(summary))))
+        if demand != recorded:
+            yield Fault(f"job {job.id} in {job.namespace}", "its demand for GPUs is misrecorded")
+    stored = {(row.pool, row.shape): row.tasks for row in snapshot.run(sa.select(s.demand))}
+    for pool in sorted({pool for (pool, _), _ in stored.items() ^ counted.items()}):
+        yield Fault(f"node pool {pool}", "its demand for GPUs is not the sum of its jobs'")
 
 
 def _flat(summary: Mapping[str, GroupSummary]) -> Counter[tuple[str, str]]:

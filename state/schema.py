@@ -125,7 +125,11 @@ jobs = _table(
     # What outlives garbage collection: that it had an evaluation, and the summary's ended counts.
     evaluated=bool,
     collected=bytes,
+    # Its part of the table `demand`.
+    demand=bytes,
 )
+# The live and waiting allocations that want GPUs, by what they ask for.
+demand = _table("demand", "shape pool", shape=bytes, pool=str, tasks=int)
 versions = _table(
     "versions",
     "namespace job_id version",

@@ -11,6 +11,7 @@ from ..structs import Job, JobStatus
 from ..structs.alloc import Phase
 from ..structs.packing import pack_plain, unpack_plain
 from . import schema as s
+from .demand import demand_of, shift_demand
 from .snapshot import IS_OPEN, JOBS_WITH_MARKS, JobKey
 from .view import matching
 
@@ -32,6 +33,7 @@ FACTS = (
         s.jobs.c.status,
         s.jobs.c.summary,
         s.jobs.c.collected,
+        s.jobs.c.demand,
         s.versions.c.stable,
         s.versions.c.tag,
         _any(s.allocs, s.allocs.c.phase == int(Phase.BOOKED)).label("live_alloc"),
@@ -74,7 +76,8 @@ def refresh_job(tx: "Transaction", key: JobKey, tally: Tally) -> None:
         return
     job = tx.specs([row.spec])[row.spec]
     status = job_status(job, row.live_alloc, row.open_eval, row.any_eval)
-    summary = pack_plain(_summary(job, unpack_plain(row.summary), tally.counts, tally.queued))
+    counts = _summary(job, unpack_plain(row.summary), tally.counts, tally.queued)
+    summary = pack_plain(counts)
     values: dict[str, object] = {}
     if status != row.status or tally.rewritten:
         tx.log("job", {key: (row.spec, status.value, tx.index, row.stable, row.tag)})
@@ -83,6 +86,9 @@ def refresh_job(tx: "Transaction", key: JobKey, tally: Tally) -> None:
     if values or summary != row.summary:
         tx.log("job_summary", {key: None})
         values["summary"] = summary
+        if (demand := demand_of(job, counts)) != row.demand:
+            shift_demand(tx, row.demand, demand)
+            values["demand"] = demand
     if tally.planned:
         values["plan_index"] = tx.index
     if tally.collected:

@@ -80,7 +80,7 @@ from .setting_json import (
     namespace_from_api,
     node_pool_from_api,
 )
-from .settings import Algorithm, Namespace, NodePool, SchedulerConfig
+from .settings import Algorithm, Namespace, NodePool, SchedulerConfig, TypicalTask
 from .volume import Capability, CSIPlugin, CSIVolume, HostVolume
 
 __all__ = [
@@ -165,6 +165,7 @@ __all__ = [
     "TaskGroup",
     "TaskState",
     "Trigger",
+    "TypicalTask",
     "UpdateStrategy",
     "VersionTag",
     "VolumeRequest",

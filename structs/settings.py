@@ -1,20 +1,41 @@
 """What an operator sets up: namespaces, node pools and the scheduler's configuration."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 
 import attrs
 
-from .frozen import map_field
-from .job import JobType
+from .frozen import map_field, tuple_field
+from .job import DeviceRequest, JobType
 
 ALL_POOLS = "all"
 """The pool of a job that may use every node. No node is in it."""
+GPU = "gpu"
+"""The type of device that the `fragmentation` algorithm looks after."""
+MOST_SHAPES = 512
+"""How many kinds of task it weighs, which bounds the time that a ranking takes."""
 
 
 class Algorithm(StrEnum):
     BINPACK = "binpack"
     SPREAD = "spread"
+    FRAGMENTATION = "fragmentation"
+
+
+def is_for_gpus(device_name: str) -> bool:
+    return device_name.split("/", 2)[:2][-1] == GPU
+
+
+@attrs.frozen(kw_only=True)
+class TypicalTask:
+    """A kind of GPU task for which the `fragmentation` algorithm keeps room."""
+
+    device: DeviceRequest
+    cpu: int = 0
+    cores: int = 0
+    memory: int = 0
+    weight: int = 1
+    """How common it is, relative to the others."""
 
 
 @attrs.frozen(kw_only=True)
@@ -49,6 +70,8 @@ class SchedulerConfig:
     preempt_sysbatch: bool = False
     preempt_service: bool = False
     preempt_batch: bool = False
+    typical_tasks: Sequence[TypicalTask] = tuple_field()
+    """If there are none, the live and waiting allocations of the job's pool stand for them."""
     create_index: int = 0
     modify_index: int = 0
 

@@ -1,0 +1,274 @@
+"""The `fragmentation` algorithm, and the counts of task shapes that it learns from."""
+
+import math
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pytest
+import sqlalchemy as sa
+from attrs import evolve
+
+from steppe import mock
+from steppe.mock import Harness
+from steppe.scheduler.fragmentation import Fragmentation
+from steppe.scheduler.fragmentation_model import Workload
+from steppe.state import schema
+from steppe.state.demand import commonest_shapes, task_of
+from steppe.state.fleet import Fleet
+from steppe.structs import (
+    Affinity,
+    Algorithm,
+    Allocation,
+    CardPolicy,
+    Constraint,
+    DeviceGroup,
+    DeviceInstance,
+    DeviceRequest,
+    InvalidInput,
+    Job,
+    JobType,
+    Node,
+    NodePool,
+    Reserved,
+    Resources,
+    SchedulerConfig,
+    Spread,
+    Task,
+    TaskGroup,
+    TypicalTask,
+)
+from steppe.structs.packing import pack
+
+
+def gpu(millicores: int | None = None, count: int = 1, model: str = "") -> DeviceRequest:
+    name = f"nvidia/gpu/{model}" if model else "gpu"
+    return DeviceRequest(name=name, count=count, millicores=millicores)
+
+
+def job(*asks: DeviceRequest, cpu: int = 1000, count: int = 1, **fields: Any) -> Job:
+    task = Task(name="t", driver="exec", resources=Resources(cpu=cpu, memory=100, devices=asks))
+    group = TaskGroup(name="g", count=count, tasks=[task])
+    return Job(**{"id": "job", "type": JobType.BATCH, "groups": [group], **fields})
+
+
+def add(harness: Harness, name: str, cpu: int, *groups: DeviceGroup, **fields: Any) -> Node:
+    return harness.add_node(name=name, cpu=cpu, reserved=Reserved(), devices=groups, **fields)
+
+
+def configure(harness: Harness, *typical: TypicalTask, **fields: Any) -> None:
+    config = SchedulerConfig(algorithm=Algorithm.FRAGMENTATION, typical_tasks=typical, **fields)
+    harness.cluster.set_scheduler_config(config)
+
+
+def run(harness: Harness, submitted: Job) -> list[Allocation]:
+    harness.submit(submitted)
+    harness.settle()
+    return harness.allocs(submitted)
+
+
+def cards(alloc: Allocation) -> list[str]:
+    return [card for each in alloc.resources.tasks["t"].devices for card in each.ids]
+
+
+# The weights undo the emphasis on small tasks, which leaves 0.5, 0.3 and 0.2.
+MIX = [
+    TypicalTask(cpu=cpu, device=gpu(size), weight=round(1e5 * part * math.sqrt(size)))
+    for part, cpu, size in [(0.5, 4000, 500), (0.3, 8000, 1000), (0.2, 2000, 300)]
+]
+
+
+@pytest.mark.parametrize(
+    ("typical", "cpu", "memory", "free", "usable"),
+    [
+        pytest.param(MIX, 16000, 1, [1000, 600], 1600 - 180, id="with CPU to spare it is FGD"),
+        pytest.param(MIX, 14000, 1, [700, 600], 1300 - 390, id="no whole card is left"),
+        pytest.param(MIX, 14000, 1, [1000, 300], 1300 - 240, id="a card too full for most"),
+        pytest.param(MIX, 1000, 1, [1000, 1000], 0, id="no CPU for any"),
+        pytest.param(MIX[:1], 4000, 1, [1000, 1000], 1000, id="CPU for one task in four"),
+        pytest.param(
+            [TypicalTask(memory=600, device=gpu(500))], 9, 1100, [1000, 1000], 1000, id="memory too"
+        ),
+        pytest.param([TypicalTask(device=gpu(300, 2))], 9, 9, [1000, 200], 0, id="distinct cards"),
+        pytest.param([TypicalTask(device=gpu(model="T4"))], 9, 9, [1000, 0], 0, id="wrong model"),
+        pytest.param(
+            [TypicalTask(device=gpu(250)), TypicalTask(device=gpu())],
+            *(9, 9, [600, 0], 400),
+            id="a quarter of the size counts double",
+        ),
+    ],
+)
+def test_usable_capacity(
+    typical: Sequence[TypicalTask], cpu: int, memory: int, free: list[int], usable: int
+):
+    fleet = Fleet([mock.node(devices=[mock.gpus(2)])])
+    workload = Workload(fleet, {pack(each): each.weight for each in typical})
+    assert workload.usable(np.array([[0, cpu, memory, *free]])) == pytest.approx([usable], abs=0.1)
+
+
+def test_worked_example(harness: Harness):
+    configure(harness, *MIX)
+    add(harness, "x", 17000, mock.gpus(2))
+    run(harness, job(gpu(400), id="first"))
+    add(harness, "y", 6000, mock.gpus(2))
+    asked = job(gpu(300), cpu=2000)
+    best = harness.cluster.plan(asked).explanation.groups[0].best
+    # On y the fragments fall from 1,217 to 994. On x they rise from 180 to 240.
+    assert [(n.node_name, n.scores["fragmentation"]) for n in best] == [("y", 0.55), ("x", 0.48)]
+    (alloc,) = run(harness, asked)
+    assert alloc.node_name == "y"
+    assert alloc.scores == {"fragmentation": 0.55, "normalized-score": 0.55}
+
+
+@pytest.mark.parametrize("policy", list(CardPolicy))
+def test_the_score_picks_the_card(harness: Harness, policy: CardPolicy):
+    """300 more on the fuller card would leave 200, which no typical task can use."""
+    configure(harness, TypicalTask(device=gpu(500)))
+    add(harness, "n", 16000, mock.gpus(2, policy=policy))
+    asks = {"a": 500, "b": 300, "c": 500}
+    taken = [cards(run(harness, job(gpu(size), id=name))[0]) for name, size in asks.items()]
+    assert taken == [["A100-0"], ["A100-1"], ["A100-0"]]
+
+
+def test_work_without_gpus_leaves_the_cards_their_cpu(harness: Harness):
+    configure(harness, TypicalTask(cpu=4000, device=gpu()))
+    add(harness, "tight", 8000, mock.gpus(2))
+    add(harness, "plain", 4000)
+    add(harness, "roomy", 12000, mock.gpus(2))
+    names = [run(harness, job(cpu=4000, id=f"j{n}"))[0].node_name for n in range(3)]
+    assert names == ["plain", "roomy", "tight"]
+
+
+def test_it_learns_which_model_is_wanted(harness: Harness):
+    configure(harness)
+    add(harness, "wanted", 64000, mock.gpus(4, "T4"))
+    add(harness, "other", 64000, mock.gpus(4))
+    run(harness, job(gpu(model="T4"), id="choosy"))
+    assert run(harness, job(gpu()))[0].node_name == "other"
+
+
+def test_an_unhealthy_card_is_no_capacity(harness: Harness):
+    configure(harness, TypicalTask(cpu=4000, device=gpu()))
+    broken = evolve(mock.gpus(), instances=[DeviceInstance("a", healthy=False)])
+    add(harness, "whole", 4000, mock.gpus())
+    add(harness, "broken", 4000, broken)
+    assert run(harness, job())[0].node_name == "broken"
+
+
+def test_affinities_and_spreads_still_count(harness: Harness):
+    configure(harness)
+    for name, datacenter in [("a", "dc1"), ("b", "dc1"), ("c", "dc2")]:
+        add(harness, name, 16000, mock.gpus(2), datacenter=datacenter)
+    wish = Affinity("${node.unique.name}", "=", "b", weight=100)
+    spread = Spread(attribute="${node.datacenter}", weight=100)
+    allocs = run(harness, job(gpu(500), count=2, affinities=[wish], spreads=[spread]))
+    assert [each.node_name for each in allocs] == ["b", "c"]
+
+
+def test_preemption(harness: Harness):
+    configure(harness, preempt_batch=True)
+    add(harness, "n", 16000, mock.gpus(2))
+    run(harness, job(gpu(700), count=2, id="low", priority=10))
+    (alloc,) = run(harness, job(gpu(800), priority=90))
+    assert {"fragmentation", "preemption"} <= alloc.scores.keys()
+    assert len(harness.allocs("low")) == 1
+
+
+def test_a_system_job_is_scored_too(harness: Harness):
+    configure(harness)
+    add(harness, "n", 16000, mock.gpus(2))
+    (alloc,) = run(harness, job(gpu(100), type=JobType.SYSTEM))
+    assert "fragmentation" in alloc.scores
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_one_node_scores_as_it_does_among_all(
+    harness: Harness, monkeypatch: pytest.MonkeyPatch, seed: int
+):
+    everywhere, compared = Fragmentation.everywhere, []
+
+    def checked(self: Any, fits: Any, used_cpu: Any) -> Any:
+        scores = everywhere(self, fits, used_cpu)
+        for row in np.flatnonzero(fits).tolist():
+            compared.append((scores[row], self.at(row, self._draft.usage[row].held).score))
+        return scores
+
+    monkeypatch.setattr(Fragmentation, "everywhere", checked)
+    configure(harness)
+    dice = random.Random(seed)
+    groups = [mock.gpus(2, "T4"), mock.gpus(4), mock.gpus(1, "L4", shares=3)]
+    groups.append(mock.gpus(1, "U250", type="fpga"))
+    for number in range(12):
+        own = dice.sample(groups, dice.randint(0, 3))
+        add(harness, f"n{number}", dice.choice([8000, 32000]), *own)
+    likes_t4 = evolve(gpu(400), affinities=[Affinity("${device.model}", "=", "T4", weight=50)])
+    by_id = evolve(gpu(200), constraints=[Constraint("${device.ids}", "set_contains", "T4-1")])
+    asks = [[], [gpu()], [gpu(250)], [gpu(600)], [gpu(300, 2)], [gpu(500, model="T4")], [by_id]]
+    asks += [[gpu(100, 5)], [gpu(200), gpu(300)], [likes_t4], [DeviceRequest(name="fpga")]]
+    for number in range(40):
+        cpu, count = dice.choice([500, 2000, 6000]), dice.randint(1, 3)
+        run(harness, job(*dice.choice(asks), cpu=cpu, count=count, id=f"j{number}"))
+    together, alone = zip(*compared, strict=True)
+    assert together == alone
+    assert len(set(together)) > 10
+
+
+def demand(harness: Harness, pool: str = "default") -> dict[int | None, int]:
+    with harness.cluster._engine.snapshot() as snapshot:
+        shapes = commonest_shapes(snapshot, pool)
+    return {task_of(shape).device.millicores: tasks for shape, tasks in shapes.items()}
+
+
+def test_demand_follows_live_and_waiting_allocations(harness: Harness):
+    add(harness, "n", 16000, mock.gpus(1))
+    run(harness, job(id="no-gpu"))
+    placed = run(harness, job(gpu(400), count=3))
+    assert (len(placed), demand(harness)) == (2, {400: 3})
+    harness.report(placed[:1], "complete")
+    harness.settle()
+    assert demand(harness) == {400: 2}
+    run(harness, job(gpu(900), id="other"))
+    assert demand(harness) == {400: 2, 900: 1}
+    harness.cluster.stop_job("job", purge=True)
+    assert demand(harness) == {900: 1}
+
+
+def test_demand_follows_a_new_version(harness: Harness):
+    run(harness, job(gpu(400), count=2))
+    run(harness, job(gpu(500), count=2))
+    assert demand(harness) == {500: 2}
+
+
+def test_demand_is_by_pool(harness: Harness):
+    harness.cluster.apply_node_pool(NodePool(name="lab"))
+    for pool, size in {"default": 100, "lab": 200, "all": 300}.items():
+        run(harness, job(gpu(size), id=pool, node_pool=pool))
+    assert demand(harness, "lab") == {200: 1, 300: 1}
+    assert demand(harness, "all") == {100: 1, 200: 1, 300: 1}
+
+
+def test_the_audit_finds_wrong_demand(harness: Harness):
+    run(harness, job(gpu(400)))
+
+    def shift(by: int) -> None:
+        with harness.cluster._engine.transaction() as tx:
+            tx.run(sa.update(schema.demand).values(tasks=schema.demand.c.tasks + by))
+
+    shift(1)
+    assert [fault.path for fault in harness.cluster.check()] == ["node pool default"]
+    shift(-1)
+
+
+@pytest.mark.parametrize(
+    ("task", "field"),
+    [
+        (TypicalTask(device=gpu(1200)), "device.millicores"),
+        (TypicalTask(device=DeviceRequest(name="fpga")), "device.name"),
+        (TypicalTask(device=gpu(), weight=0), "weight"),
+        (TypicalTask(device=gpu(), cpu=-1), "cpu"),
+    ],
+)
+def test_an_impossible_typical_task_is_refused(harness: Harness, task: TypicalTask, field: str):
+    with pytest.raises(InvalidInput, match=rf"typical_tasks\[0\]\.{field}"):
+        configure(harness, task)
