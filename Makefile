@@ -9,7 +9,7 @@ demo: .venv/has-steppe
 	@$(BIN)/steppe demo
 
 test: .venv/has-test
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto
 
 lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .

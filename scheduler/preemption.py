@@ -9,7 +9,6 @@ from ..state.rows import AllocRow
 from ..structs import DeviceRequest, HostNetwork, Network, Node, Port, Resources
 from ..structs.cards import WHOLE
 from ..structs.footprint import HOLDERS, Footprint, Item, total
-from ..structs.frozen import EMPTY
 from .ask import Ask
 from .devices import Offer, free_in, offers, pick_devices, sources
 from .grant import Grant, grant, lacking
@@ -68,10 +67,11 @@ def _trimmed(
     taken = Taken({})
     taken.own = dict(booked.items)
     shift(taken, victims, -1)
+    amounts = {row.id: row.footprint[:3] for row in victims}
 
     def attempt(gone: Sequence[AllocRow]) -> Grant | None:
-        freed = total(row.footprint._replace(items=EMPTY) for row in gone)
-        if not ask.amounts_fit(node, booked.minus(freed)):
+        cpu, memory, disk = (sum(amounts[row.id][n] for row in gone) for n in range(3))
+        if not ask.amounts_fit(node, booked.minus(Footprint(cpu, memory, disk, len(gone)))):
             return None
         given = _granted(ask, node, booked, taken.own, salt)
         return given if isinstance(given, Grant) else None

@@ -79,6 +79,7 @@ def _check_devices(at: Faults, node: Node) -> None:
             wanted = f'a whole number from 1 to {limits.TILES_IN_CARD}, got "{brief(tiles)}"'
             here.refuse(not sound, "attributes.tiles", f"must be {wanted}")
         here.distinct("ids", (each.id for each in group.instances), "the id")
-        for each in group.instances:
+        # Each driver's monitoring group has the one ID `all`.
+        for each in group.instances if group.type != "monitoring" else ():
             if (owner := owners.setdefault((group.kind, each.id), group.name)) != group.name:
                 here.add("ids", f'the id "{each.id}" is also in the group {owner}')

@@ -142,7 +142,6 @@ def test_each_driver_has_its_own_monitoring(machine):
     }
 
 
-@pytest.mark.xfail(reason="node validation refuses the id `all` in two groups of one type")
 def test_a_node_may_monitor_both_drivers(machine):
     machine.card(0)
     machine.card(1, driver="xe")
