@@ -28,11 +28,8 @@ _ADD = _INSERT.on_conflict_do_update(
 )
 _DROP_UNWANTED = sa.delete(s.demand).where(matching(s.demand, "shape", "pool"), _TASKS == 0)
 _POOL = sa.bindparam("the_pool")
-_SHAPES = (
-    sa.select(s.demand.c.shape, sa.func.sum(_TASKS))
-    .where(s.demand.c.pool.in_([_POOL, sa.literal(ALL_POOLS)]) | (_POOL == ALL_POOLS))
-    .group_by(s.demand.c.shape)
-    .order_by(s.demand.c.shape)
+_SHAPES = sa.select(s.demand.c.shape, _TASKS).where(
+    s.demand.c.pool.in_([_POOL, sa.literal(ALL_POOLS)]) | (_POOL == ALL_POOLS)
 )
 
 
@@ -83,5 +80,9 @@ def shift_demand(tx: "Transaction", before: bytes, after: bytes) -> None:
 
 def commonest_shapes(view: View, pool: str) -> dict[bytes, int]:
     """The tasks that compete for a pool's nodes: its own, and those that may use any pool."""
-    counts: dict[bytes, int] = dict(view.run(_SHAPES, pool=pool).all())
-    return dict(Counter(counts).most_common(MOST_SHAPES)) if len(counts) > MOST_SHAPES else counts
+    counts: dict[bytes, int] = {}
+    for shape, tasks in view.run(_SHAPES, pool=pool).all():  # GROUP BY would double the time
+        counts[shape] = counts.get(shape, 0) + tasks
+    if len(counts) <= MOST_SHAPES:
+        return counts
+    return dict(sorted(counts.items(), key=lambda each: (-each[1], each[0]))[:MOST_SHAPES])

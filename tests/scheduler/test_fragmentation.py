@@ -175,6 +175,19 @@ def test_preemption(harness: Harness):
     assert len(harness.allocs("low")) == 1
 
 
+def test_a_fleet_without_gpus(harness: Harness):
+    configure(harness)
+    add(harness, "n", 16000)
+    assert run(harness, job(gpu(), id="blocked")) == []
+    assert run(harness, job())[0].scores["fragmentation"] == 0.5
+
+
+def test_the_first_task_need_not_want_gpus(harness: Harness):
+    configure(harness)
+    add(harness, "n", 16000, mock.gpus(2))
+    assert run(harness, job())[0].scores["fragmentation"] == 0.5
+
+
 def test_a_system_job_is_scored_too(harness: Harness):
     configure(harness)
     add(harness, "n", 16000, mock.gpus(2))
@@ -246,6 +259,13 @@ def test_demand_is_by_pool(harness: Harness):
         run(harness, job(gpu(size), id=pool, node_pool=pool))
     assert demand(harness, "lab") == {200: 1, 300: 1}
     assert demand(harness, "all") == {100: 1, 200: 1, 300: 1}
+
+
+def test_only_the_commonest_shapes_are_read(harness: Harness, monkeypatch: pytest.MonkeyPatch):
+    monkeypatch.setattr("steppe.state.demand.MOST_SHAPES", 2)
+    for size, count in {100: 3, 200: 1, 300: 2}.items():
+        run(harness, job(gpu(size), count=count, id=f"j{size}"))
+    assert demand(harness) == {100: 3, 300: 2}
 
 
 def test_the_audit_finds_wrong_demand(harness: Harness):
