@@ -61,7 +61,7 @@ class Fitter:
         if ask.device_weight:
             terms["devices"] = given.device_score
         if self._ranked and (copies := self._own.get(row)):
-            terms["job-anti-affinity"] = -(copies + 1) / ask.group.count
+            terms["job-anti-affinity"] = -(copies + 1) / max(ask.group.count, 1)
         return Fit(row, given.resources, terms)
 
     def survey(self, rows: Iterable[int]) -> list[int]:

@@ -81,7 +81,7 @@ class Ranking:
             total, count = total + room.device_scores, count + 1
         if own := +draft.proposed[ask.group.name]:
             rows, copies = list(own), np.array(list(own.values()))
-            total[rows] += -(copies + 1) / ask.group.count
+            total[rows] += -(copies + 1) / max(ask.group.count, 1)
             count[rows] += 1
         for term in self._preferences.values():
             total, count = total + term, count + 1
