@@ -35,6 +35,8 @@ class _Held:
     portion: int = 0
     """In millicores; 0 if it is held whole."""
     tiles: set[int] = attrs.Factory(set)
+    watched: bool = False
+    """The task sees it through a monitoring resource, and holds none of it."""
 
 
 def hand_over(alloc: Allocation, task: str, node: Node) -> Handover:
@@ -50,12 +52,13 @@ def hand_over_from(alloc: Allocation, task: str, groups: Sequence[DeviceGroup]) 
     held = _held(alloc.resources.tasks[task].devices, groups)
     tasks = alloc.task_group.tasks if alloc.task_group else ()
     own_env = next((each.env for each in tasks if each.name == task), {})
-    names = (cdi_name(each.device.vendor, each.device.type, each.card.id) for each in held)
+    seen = [*held, *_watched(held, groups)]
+    names = (cdi_name(each.device.vendor, each.device.type, each.card.id) for each in seen)
     return Handover(
         files=_once(path for each in held for path in each.card.files),
         mounts=_once(path for each in held for path in each.card.mounts),
         cdi_names=[each for each in names if each],
-        env=_environment([each for each in held if each.device.type == "gpu"], own_env),
+        env=_environment([each for each in seen if each.device.type == "gpu"], own_env),
     )
 
 
@@ -75,6 +78,18 @@ def _held(devices: Sequence[AllocatedDevice], groups: Sequence[DeviceGroup]) -> 
             each.portion += device.millicores if device.shared else 0
             each.tiles.update(tiles)
     return list(held.values())
+
+
+def _watched(held: Sequence[_Held], groups: Sequence[DeviceGroup]) -> Iterable[_Held]:
+    monitors = (each for each in held if each.device.type == "monitoring")
+    if not (files := {path for each in monitors for path in each.card.files}):
+        return
+    own = {(each.device.key, each.card.id) for each in held}
+    for group in (each for each in groups if each.kind == "intel/gpu/"):
+        device = AllocatedDevice(vendor=group.vendor, type=group.type, name=group.name, ids=())
+        for card in group.instances:
+            if (group.key, card.id) not in own and files.intersection(card.files):
+                yield _Held(device, card, group.tiles, watched=True)
 
 
 def _environment(gpus: Sequence[_Held], own_env: Mapping[str, str]) -> dict[str, str]:
@@ -101,7 +116,8 @@ def _flat_mask(cards: Sequence[_Held]) -> Iterable[str]:
     """A mask hides what it does not name, so it names all of a card that is not held by tiles."""
     first = 0
     for each in cards:
-        yield from (str(first + tile) for tile in sorted(each.tiles or range(each.tile_count)))
+        if not each.watched:
+            yield from (str(first + tile) for tile in sorted(each.tiles or range(each.tile_count)))
         first += each.tile_count
 
 
@@ -109,5 +125,5 @@ def _composite_mask(cards: Sequence[_Held]) -> Iterable[str]:
     for number, each in enumerate(cards):
         if each.tiles and each.tile_count > 1:
             yield from (f"{number}.{tile}" for tile in sorted(each.tiles))
-        else:
+        elif not each.watched:
             yield str(number)

@@ -106,8 +106,18 @@ def test_mask(node, devices, flat, composite):
 def test_a_monitor_gets_the_files_of_every_card(node):
     watcher = AllocatedDevice(vendor="intel", type="monitoring", name="i915", ids=["all"])
     files = [path for group in node.devices[:2] for card in group.instances for path in card.files]
-    assert (given(node, watcher), len(files)) == (Handover(files=files), 8)
+    handed = given(node, watcher)
+    assert (handed.files, handed.env, len(files)) == (tuple(files), {}, 8)
+    assert sorted(handed.cdi_names) == [f"intel.cdi.k8s.io/gpu=card{n}" for n in (0, 1, 10, 2)]
     assert sorted(given(node, intel("card1"), watcher).files) == sorted(files)
+
+
+@pytest.mark.parametrize(("hierarchy", "mask"), [("FLAT", "3"), ("COMPOSITE", "2.0")])
+def test_a_monitors_mask_counts_the_cards_that_it_watches(node, hierarchy, mask):
+    """It sees card0, of one tile, and card1, of two, before its own."""
+    watcher = AllocatedDevice(vendor="intel", type="monitoring", name="i915", ids=["all"])
+    alloc = holding(node, tiles(card2=[0]), watcher, env={"ZE_FLAT_DEVICE_HIERARCHY": hierarchy})
+    assert hand_over(alloc, "main", node).env["ZE_AFFINITY_MASK"] == mask
 
 
 def test_a_card_that_has_left_has_only_its_name(node):
