@@ -4,7 +4,7 @@ It builds on Weng et al., "Beware of Fragmentation", USENIX ATC 2023. See docs/f
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -182,14 +182,23 @@ class Fragmentation:
         if len(self._requests) == 1 and self._requests[0].count == 1:
             return self._on_each_card(idle, self._requests[0])
         after, serves = idle.copy(), np.zeros(len(idle), bool)
-        for request in self._requests:
-            wanted, fits = self._fitting(after, request)
-            enough = fits.sum(axis=1) >= request.count
-            fullest = fits & (fits.cumsum(axis=1) <= request.count) & enough[:, None]
-            after[:, FREE_CARDS] = np.sort(after[:, FREE_CARDS] - fullest * wanted[:, None])
-            serves |= enough
+        for requests in self._ask.devices_by_task:
+            serves |= self._take_fullest(after, [r for r in requests if is_for_gpus(r.name)])
         bank = np.flatnonzero(serves)
         return bank, np.full(len(bank), _ANY_CARD), after[bank]
+
+    def _take_fullest(self, states: Ints, requests: Sequence[DeviceRequest]) -> Mask:
+        """Book one task's asks, which never share a card. Returns the banks that serve any."""
+        taken = np.zeros_like(states[:, FREE_CARDS], bool)
+        for request in requests:
+            wanted, fits = self._fitting(states, request)
+            fits &= ~taken
+            enough = fits.sum(axis=1) >= request.count
+            fullest = fits & (fits.cumsum(axis=1) <= request.count) & enough[:, None]
+            states[:, FREE_CARDS] -= fullest * wanted[:, None]
+            taken |= fullest
+        states[:, FREE_CARDS] = np.sort(states[:, FREE_CARDS])
+        return taken.any(axis=1)
 
     def _on_each_card(self, idle: Ints, request: DeviceRequest) -> tuple[Ints, Ints, Ints]:
         wanted, fits = self._fitting(idle, request)

@@ -20,6 +20,7 @@ Singles = NDArray[np.float32]
 KIND, FREE_CPU, FREE_MEMORY, FREE_CARDS = 0, 1, 2, slice(3, None)
 """The columns of a bank's state. Its kind is its group's code in `Cards.groups`."""
 _NEXT_TO_NOTHING = 1e-9
+_KEPT_CLASSES = 8
 
 
 class Banks(NamedTuple):
@@ -94,6 +95,16 @@ class _Classes:
         """By a card's free millicores, for each ask: 1 if it fits, on how much, and how often."""
 
 
+def _classes_of(fleet: Fleet, shapes: tuple[bytes, ...]) -> _Classes:
+    """Only a few are kept: each can take megabytes, and every new shape makes another."""
+    kept: dict[tuple[bytes, ...], _Classes] = fleet.remember("gpu task classes", dict)
+    if (classes := kept.get(shapes)) is None:
+        if len(kept) >= _KEPT_CLASSES:
+            kept.clear()
+        classes = kept[shapes] = _Classes(fleet, shapes)
+    return classes
+
+
 def _row(fleet: Fleet, shape: bytes) -> Ints:
     task = task_of(shape)
     mhz = fleet.remember("mean core mhz", lambda: int(np.mean([n.core_mhz for n in fleet.nodes])))
@@ -120,7 +131,7 @@ class Workload:
 
     def __init__(self, fleet: Fleet, counts: Mapping[bytes, int]) -> None:
         shapes = tuple(sorted(counts))
-        self._classes = own = fleet.remember(("classes", shapes), lambda: _Classes(fleet, shapes))
+        self._classes = own = _classes_of(fleet, shapes)
         tasks = np.array([counts[each] for each in shapes], np.float64) * own.emphasis
         cells = np.bincount(own.cell, tasks[own.shape], len(own.ask) * own.kinds)
         self._weights = (cells / (tasks.sum() or 1)).reshape(-1, own.kinds).astype(np.float32)

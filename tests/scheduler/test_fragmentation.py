@@ -2,6 +2,7 @@
 
 import math
 import random
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -129,6 +130,37 @@ def test_the_score_picks_the_card(harness: Harness, policy: CardPolicy):
     asks = {"a": 500, "b": 300, "c": 500}
     taken = [cards(run(harness, job(gpu(size), id=name))[0]) for name, size in asks.items()]
     assert taken == [["A100-0"], ["A100-1"], ["A100-0"]]
+
+
+def test_two_asks_of_one_task_are_scored_on_two_cards(harness: Harness):
+    configure(harness, TypicalTask(device=gpu()))
+    for name, halves in {"whole-left": 1, "both-broken": 2}.items():
+        add(harness, name, 16000, mock.gpus(2))
+        here = Constraint("${node.unique.name}", "=", name)
+        run(harness, job(gpu(500, halves), id=name, constraints=[here]))
+    (alloc,) = run(harness, job(gpu(100), gpu(100)))
+    assert alloc.node_name == "both-broken"
+
+
+def test_new_shapes_do_not_pile_up_in_memory():
+    fleet = Fleet([mock.node(devices=[mock.gpus(2)])])
+    made = [
+        weakref.ref(Workload(fleet, {pack(TypicalTask(device=gpu(size))): 1})._classes)
+        for size in range(1, 51)
+    ]
+    assert 1 <= sum(each() is not None for each in made) <= 8
+
+
+@pytest.mark.parametrize("algorithm", list(Algorithm))
+def test_a_group_scaled_to_nothing_is_explained(harness: Harness, algorithm: Algorithm):
+    harness.cluster.set_scheduler_config(SchedulerConfig(algorithm=algorithm))
+    add(harness, "n", 16000, mock.gpus(2))
+    run(harness, job(gpu(100), count=3))
+    emptied = job(gpu(100), count=0)
+    planned = harness.cluster.plan(emptied).explanation
+    run(harness, emptied)
+    for explanation in (planned, harness.cluster.explain("job")):
+        assert [each.node_name for each in explanation.groups[0].best] == ["n"]
 
 
 def test_work_without_gpus_leaves_the_cards_their_cpu(harness: Harness):
