@@ -198,7 +198,7 @@ class Fragmentation:
             states[:, FREE_CARDS] -= fullest * wanted[:, None]
             taken |= fullest
         states[:, FREE_CARDS] = np.sort(states[:, FREE_CARDS])
-        return taken.any(axis=1)
+        return taken.sum(axis=1) > 0
 
     def _on_each_card(self, idle: Ints, request: DeviceRequest) -> tuple[Ints, Ints, Ints]:
         wanted, fits = self._fitting(idle, request)
