@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 import attrs
-from sqlalchemy.exc import IntegrityError
 
 from ..scheduler.interface import NewId
 from ..state.allocs import save_allocs
 from ..state.evals import save_evals
+from ..state.link import ConstraintBroken
 from ..state.transaction import Transaction
 from ..structs import Allocation, DesiredStatus, EvalStatus, Evaluation, Plan, Trigger
 from ..structs.evaluation import canceled, evaluation_for
@@ -78,7 +78,7 @@ def _save(
     usage = {part.node_id: part.usage for part in review.accepted if part.usage}
     try:
         save_allocs(tx, allocs, review.before, usage)
-    except IntegrityError as error:
+    except ConstraintBroken as error:
         # The plan is at fault and not the store, so other evaluations can go on.
         raise ValueError("each new allocation of a plan needs an ID of its own") from error
     for job in {id(each.job): each.job for each in allocs}.values():

@@ -13,10 +13,10 @@ from ..structs.packing import pack
 from ..structs.volume import claims_of
 from . import schema as s
 from .jobs import save_spec
+from .link import among, matching
 from .rows import AllocRow, body_packer, digest, flags_of, pack_usage
 from .summaries import summary_field
-from .transaction import Positional, Transaction
-from .view import among, matching
+from .transaction import Transaction
 from .waiting import note_openings
 
 T = TypeVar("T")
@@ -24,8 +24,8 @@ _BATCH = 5000
 _BOOKED = Phase.BOOKED  # looking up an enum's member is slow enough to show
 
 _FIXED, _CHANGING = s.allocs.c.keys()[1:4], s.allocs.c.keys()[4:]
-_INSERT = Positional(sa.insert(s.allocs), [*_FIXED, *_CHANGING])
-_UPDATE = Positional(sa.update(s.allocs).where(matching(s.allocs, "seq")), [*_CHANGING, "the_seq"])
+_INSERT = sa.insert(s.allocs), (*_FIXED, *_CHANGING)
+_UPDATE = sa.update(s.allocs).where(matching(s.allocs, "seq")), (*_CHANGING, "the_seq")
 _DELETE = sa.delete(s.allocs).where(among(s.allocs.c.seq))
 _INDEX = sa.bindparam("the_index", type_=sa.BigInteger)
 _KEEP_PAST = sa.insert(s.past_allocs).from_select(
@@ -35,7 +35,7 @@ _KEEP_PAST = sa.insert(s.past_allocs).from_select(
     ),
 )
 _SAVE_METRICS = s.upsert(s.metrics)
-_SAVE_USAGE = Positional(s.upsert(s.usage), ["node_id", "modify_index", "body"])
+_SAVE_USAGE = s.upsert(s.usage), ("node_id", "modify_index", "body")
 _DROP_CLAIMS = sa.delete(s.claims).where(among(s.claims.c.alloc_id))
 _ADD_CLAIM = sa.insert(s.claims)
 _ADD_STICKY = s.upsert(s.sticky_claims)
@@ -113,7 +113,7 @@ def delete_allocs(tx: Transaction, rows: Sequence[AllocRow]) -> None:
     tx.log("allocation", {row.id: row.modify_index for row in rows}, deleted=True)
     tx.log("node_allocations", dict.fromkeys([row.node_id for row in rows]))
     _keep_past(tx, [row.seq for row in rows], tx.index)
-    tx.run_among(_DELETE, [row.seq for row in rows])
+    tx.link.rows_among(_DELETE, [row.seq for row in rows])
     if rows:
         tx.head["collected_index"] = tx.index
     for row in rows:
@@ -122,7 +122,7 @@ def delete_allocs(tx: Transaction, rows: Sequence[AllocRow]) -> None:
 
 
 def _keep_past(tx: Transaction, seqs: Sequence[int], written_by: int) -> None:
-    tx.run_among(_KEEP_PAST, seqs, index=tx.index, written_by=written_by)
+    tx.link.rows_among(_KEEP_PAST, seqs, index=tx.index, written_by=written_by)
 
 
 def _save_metrics(tx: Transaction, metrics: PlacementMetrics | None) -> bytes:
@@ -130,7 +130,7 @@ def _save_metrics(tx: Transaction, metrics: PlacementMetrics | None) -> bytes:
         return b""
     body = pack(metrics)
     ref = digest(body)
-    tx.write(_SAVE_METRICS, [{"ref": ref, "unused_index": None, "body": body}])
+    tx.link.write(_SAVE_METRICS, [{"ref": ref, "unused_index": None, "body": body}])
     return ref
 
 
@@ -170,8 +170,8 @@ def _save_rows(
                 changed.append((*row, old.seq))
             else:
                 new.append((alloc.id, index, now, *row))
-        tx.write_many(_INSERT, new)
-        tx.write_many(_UPDATE, changed)
+        tx.link.write_tuples(*_INSERT, new)
+        tx.link.write_tuples(*_UPDATE, changed)
 
 
 def _changed_usage(
@@ -185,7 +185,9 @@ def _changed_usage(
 def _save_usage(tx: Transaction, usage: Mapping[str, Usage]) -> None:
     if usage:
         index = tx.index
-        tx.write_many(_SAVE_USAGE, [(key, index, pack_usage(use)) for key, use in usage.items()])
+        tx.link.write_tuples(
+            *_SAVE_USAGE, [(key, index, pack_usage(use)) for key, use in usage.items()]
+        )
         tx.head["usage_index"] = tx.index
 
 
@@ -195,7 +197,7 @@ def _save_claims(
     jobs = {id(each.job): each.job for each in (*allocs, *before.values())}
     if not any(group.volumes for job in jobs.values() for group in job.groups):
         return
-    tx.run_among(_DROP_CLAIMS, [alloc.id for alloc in allocs if alloc.id in before])
+    tx.link.rows_among(_DROP_CLAIMS, [alloc.id for alloc in allocs if alloc.id in before])
     claims, sticky = [], []
     for alloc in allocs:
         if alloc.phase is not Phase.GONE:
@@ -205,8 +207,8 @@ def _save_claims(
             owner = {"namespace": alloc.namespace, "job_id": alloc.job_id, "task_group": group.name}
             sources = (each.source for each in group.volumes.values() if each.sticky)
             sticky += [owner | {"source": each, "node_id": alloc.node_id} for each in sources]
-    tx.write(_ADD_CLAIM, claims)
-    tx.write(_ADD_STICKY, sticky)
+    tx.link.write(_ADD_CLAIM, claims)
+    tx.link.write(_ADD_STICKY, sticky)
 
 
 def _tally(tx: Transaction, allocs: Sequence[Allocation], before: Mapping[str, AllocRow]) -> None:

@@ -64,7 +64,7 @@ def audit(snapshot: Snapshot) -> list[Fault]:
     if broken := [*_file(snapshot), *_references(snapshot)]:
         return broken
     try:
-        holders = snapshot.alloc_rows(snapshot.run(_HOLDERS).all())
+        holders = snapshot.alloc_rows(snapshot.link.rows(_HOLDERS))
         checks = (_nodes(snapshot, holders), _volumes(snapshot, holders), _names(snapshot, holders))
         return [*chain(*checks), *_jobs(snapshot), *_demand(snapshot)]
     except StoreError as error:
@@ -72,21 +72,21 @@ def audit(snapshot: Snapshot) -> list[Fault]:
 
 
 def _file(snapshot: Snapshot) -> Iterator[Fault]:
-    for finding in snapshot.link.exec_driver_sql("PRAGMA integrity_check").scalars().all():
+    for (finding,) in snapshot.link.sql("PRAGMA integrity_check"):
         if finding != "ok":
             yield Fault("database file", finding)
 
 
 def _references(snapshot: Snapshot) -> Iterator[Fault]:
     for kind, query, message in _BROKEN_ROWS:
-        yield from (Fault(f"{kind} {each}", message) for each in snapshot.link.scalars(query))
+        yield from (Fault(f"{kind} {each}", message) for each in snapshot.link.column(query))
 
 
 def _nodes(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
     by_node: dict[str, list[AllocRow]] = defaultdict(list)
     for row in holders:
         by_node[row.node_id].append(row)
-    rows = snapshot.run(sa.select(s.usage.c.node_id, s.usage.c.body))
+    rows = snapshot.link.rows(sa.select(s.usage.c.node_id, s.usage.c.body))
     recorded = {node_id: unpack_usage(body) for node_id, body in rows}
     table = snapshot.table
     for node_id in sorted(by_node.keys() | recorded.keys()):
@@ -117,7 +117,7 @@ def _capacity(label: str, node: Node, usage: Usage, rows: list[AllocRow]) -> Ite
 def _volumes(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
     users = (row for row in holders if (group := row.job.group(row.group)) and group.volumes)
     claims = {claim for row in users for claim in claims_of(row.full)}
-    rows = snapshot.run(sa.select(*(s.claims.c[name] for name in Claim._fields)))
+    rows = snapshot.link.rows(sa.select(*(s.claims.c[name] for name in Claim._fields)))
     for claim in sorted(claims ^ set(map(Claim._make, rows))):
         yield Fault(f"allocation {claim.alloc_id}", f"its claim on {claim.source} is misrecorded")
     writers = Counter(
@@ -156,14 +156,14 @@ def _names(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
 
 
 def _jobs(snapshot: Snapshot) -> Iterator[Fault]:
-    rows = snapshot.run(_COUNTS).all()
+    rows = snapshot.link.rows(_COUNTS)
     specs = snapshot.specs({row[0] for row in rows})
     counted: dict[tuple[object, ...], Counter[tuple[str, str]]] = defaultdict(Counter)
     for ref, group, status, count in rows:
         counted[*specs[ref].key, specs[ref].create_index][group, summary_field(status)] += count
     for job in snapshot.jobs(namespace="*"):
         label = f"job {job.id} in {job.namespace}"
-        facts = snapshot.run(FACTS, namespace=job.namespace, id=job.id).one()
+        (facts,) = snapshot.link.records(FACTS, namespace=job.namespace, id=job.id)
         status = job_status(job, facts.live_alloc, facts.open_eval, facts.any_eval)
         if status != job.status:
             yield Fault(label, f"is recorded as {job.status}, but is {status}")
@@ -174,15 +174,17 @@ def _jobs(snapshot: Snapshot) -> Iterator[Fault]:
 
 
 def _demand(snapshot: Snapshot) -> Iterator[Fault]:
-    rows = snapshot.run(sa.select(s.jobs.c.spec, s.jobs.c.summary, s.jobs.c.demand)).all()
-    specs = snapshot.specs({row.spec for row in rows})
+    rows = snapshot.link.rows(sa.select(s.jobs.c.spec, s.jobs.c.summary, s.jobs.c.demand))
+    specs = snapshot.specs({row[0] for row in rows})
     counted: Demand = Counter()
     for ref, summary, recorded in rows:
         job = specs[ref]
         counted.update(unpack_demand(demand := demand_of(job, unpack_plain(summary))))
         if demand != recorded:
             yield Fault(f"job {job.id} in {job.namespace}", "its demand for GPUs is misrecorded")
-    stored = {(row.pool, row.shape): row.tasks for row in snapshot.run(sa.select(s.demand))}
+    stored = {
+        (row.pool, row.shape): row.tasks for row in snapshot.link.records(sa.select(s.demand))
+    }
     for pool in sorted({pool for (pool, _), _ in stored.items() ^ counted.items()}):
         yield Fault(f"node pool {pool}", "its demand for GPUs is not the sum of its jobs'")
 

@@ -15,6 +15,7 @@ from sqlalchemy.exc import ArgumentError
 
 from ..structs import StoreError
 from . import schema
+from .link import Link
 
 Location = str | os.PathLike[str]
 
@@ -26,7 +27,7 @@ _CAUSES = {
     sqlite3.SQLITE_READONLY: "the file or its folder is read-only",
     sqlite3.SQLITE_CANTOPEN: "it cannot be opened; check its folder, permissions and disk space",
 }
-_HEAD = sa.select(schema.head)
+_HEAD, _HEAD_NAMES = sa.select(schema.head), schema.head.c.keys()
 
 
 class _Busy(StoreError):
@@ -70,7 +71,11 @@ class Database:
     def _connect(self) -> sqlite3.Connection:
         # With no isolation level the driver begins nothing itself, so a BEGIN gives a snapshot.
         link = sqlite3.connect(
-            self._path, timeout=0.25, isolation_level=None, check_same_thread=False
+            self._path,
+            timeout=0.25,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=512,
         )
         try:
             link.execute(f"PRAGMA synchronous = {'OFF' if self._folder else 'FULL'}")
@@ -138,9 +143,7 @@ class Database:
 
     def _reword(self, context: sa.engine.ExceptionContext) -> None:
         """It sees only this store's errors, and never those of a database of an embedder's own."""
-        error = context.original_exception
-        # A broken constraint is the fault of one write, and the store can go on.
-        if isinstance(error, sqlite3.Error) and not isinstance(error, sqlite3.IntegrityError):
+        if isinstance(error := context.original_exception, sqlite3.Error):
             raise self._worded(error) from error
 
     def _worded(self, error: sqlite3.Error) -> StoreError:
@@ -149,11 +152,27 @@ class Database:
         return kind(f"cannot use the store {self.name}: {_CAUSES.get(code, error)}")
 
     @contextmanager
-    def transaction(self, *, write: bool) -> Iterator[tuple[sa.Connection, dict[str, int]]]:
+    def transaction(self, *, write: bool) -> Iterator[tuple[Link, dict[str, int]]]:
         """A connection and the head row. Whatever the caller does not commit is rolled back."""
-        with self._connection() as link:
-            self._patiently(lambda: link.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN"))
-            yield link, self._patiently(lambda: link.execute(_HEAD).one()._asdict())
+        pooled = self._patiently(self._check_out)
+        link = Link(pooled.driver_connection, self._worded)
+        try:
+            self._patiently(lambda: link.sql("BEGIN IMMEDIATE" if write else "BEGIN"))
+            heads = self._patiently(lambda: link.rows(_HEAD))
+            if len(heads) != 1:
+                raise StoreError(
+                    f"cannot use the store {self.name}: {_CAUSES[sqlite3.SQLITE_CORRUPT]}"
+                )
+            yield link, dict(zip(_HEAD_NAMES, heads[0], strict=True))
+        finally:
+            link.close()
+            pooled.close()
+
+    def _check_out(self) -> Any:
+        try:
+            return self._engine.raw_connection()
+        except sqlite3.Error as error:
+            raise self._worded(error) from error
 
     def copy_to(self, other: "Database") -> None:
         """Overwrite another store with what is committed in this one."""

@@ -12,7 +12,8 @@ from ..structs import Job, TaskGroup, TypicalTask
 from ..structs.packing import pack, pack_plain, unpack, unpack_plain
 from ..structs.settings import ALL_POOLS, MOST_SHAPES, is_for_gpus
 from . import schema as s
-from .view import View, matching
+from .link import matching
+from .view import View
 
 if TYPE_CHECKING:
     from .transaction import Transaction
@@ -73,15 +74,15 @@ def shift_demand(tx: "Transaction", before: bytes, after: bytes) -> None:
     """Replace one job's part of the counts."""
     changes = unpack_demand(after)
     changes.subtract(unpack_demand(before))
-    tx.write(_ADD, [{"pool": p, "shape": k, "tasks": n} for (p, k), n in changes.items() if n])
+    tx.link.write(_ADD, [{"pool": p, "shape": k, "tasks": n} for (p, k), n in changes.items() if n])
     fewer = [{"the_pool": p, "the_shape": k} for (p, k), n in changes.items() if n < 0]
-    tx.write(_DROP_UNWANTED, fewer)
+    tx.link.write(_DROP_UNWANTED, fewer)
 
 
 def commonest_shapes(view: View, pool: str) -> dict[bytes, int]:
     """The tasks that compete for a pool's nodes: its own, and those that may use any pool."""
     counts: dict[bytes, int] = {}
-    for shape, tasks in view.run(_SHAPES, pool=pool).all():  # GROUP BY would double the time
+    for shape, tasks in view.link.rows(_SHAPES, pool=pool):  # GROUP BY would double the time
         counts[shape] = counts.get(shape, 0) + tasks
     if len(counts) <= MOST_SHAPES:
         return counts

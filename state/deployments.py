@@ -29,7 +29,7 @@ def save_deployment(tx: Transaction, deployment: Deployment) -> Deployment:
     row = {"id": stored.id, "namespace": stored.namespace, "job_id": stored.job_id}
     row |= {"status": stored.status.value, "modify_time": s.to_column(tx.now), "body": pack(stored)}
     tx.log("deployment", {stored.id: row["body"]})
-    tx.write(_SAVE, [row])
+    tx.link.write(_SAVE, [row])
     _set_timer(tx, stored)
     return stored
 

@@ -38,7 +38,7 @@ def save_evals(tx: Transaction, evaluations: Iterable[Evaluation]) -> list[Evalu
     ]
     rows = [_row(each, tx.now) for each in stored]
     tx.log("evaluation", {row["id"]: row["body"] for row in rows})
-    tx.write(_SAVE, rows)
+    tx.link.write(_SAVE, rows)
     save_waits(tx, stored)
     for each in stored:
         tx.tallies.setdefault(each.job_key, Tally())
@@ -64,10 +64,10 @@ def _row(evaluation: Evaluation, now: datetime) -> dict[str, object]:
 
 def due_evals(snapshot: Snapshot, now: datetime, limit: int) -> list[Evaluation]:
     """Highest priority first, then oldest."""
-    bodies = snapshot.run(_DUE, now=s.to_column(now), limit=limit).scalars()
+    bodies = snapshot.link.column(_DUE, now=s.to_column(now), limit=limit)
     return [unpack(body, Evaluation) for body in bodies]
 
 
 def next_eval_due(snapshot: Snapshot) -> datetime | None:
-    due_at = snapshot.link.scalar(_NEXT_DUE)
+    due_at = snapshot.link.value(_NEXT_DUE)
     return None if due_at is None else s.from_column(due_at)

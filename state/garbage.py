@@ -10,9 +10,9 @@ from ..structs import Deployment, Node
 from ..structs.alloc import Phase
 from ..structs.packing import unpack
 from . import schema as s
+from .link import among, matching
 from .snapshot import IS_OPEN, JobKey, Snapshot
 from .transaction import Transaction
-from .view import among, matching
 
 _IS_ENDED = s.deployments.c.status.not_in(["running", "paused"])
 _EVALS_IN_USE = sa.select(s.allocs.c.eval_id)
@@ -73,7 +73,7 @@ def jobs_with_old_parts(
         owners(s.deployments, _deployment_may_go(before)),
         dead.where(_older(s.jobs, dead_before)),
     )
-    return sorted((namespace, job_id) for namespace, job_id in snapshot.run(query))
+    return sorted((namespace, job_id) for namespace, job_id in snapshot.link.rows(query))
 
 
 def is_idle_since(snapshot: Snapshot, key: JobKey, time: datetime) -> bool:
@@ -82,7 +82,7 @@ def is_idle_since(snapshot: Snapshot, key: JobKey, time: datetime) -> bool:
     query = sa.select(s.jobs.c.id).where(
         matching(s.jobs, "namespace", "id"), _older(s.jobs, time), ~recent
     )
-    return bool(snapshot.run(query, namespace=key[0], id=key[1], job_id=key[1]).first())
+    return bool(snapshot.link.rows(query, namespace=key[0], id=key[1], job_id=key[1]))
 
 
 def delete_old_evals(tx: Transaction, key: JobKey, before: datetime, batch_before: datetime) -> int:
@@ -92,10 +92,10 @@ def delete_old_evals(tx: Transaction, key: JobKey, before: datetime, batch_befor
         _eval_is_old(before, batch_before),
         s.evals.c.id.not_in(_EVALS_IN_USE.where(matching(s.allocs, "namespace", "job_id"))),
     )
-    old = _delete(tx, s.evals, "evaluation", tx.run(query, namespace=key[0], job_id=key[1]).all())
+    old = _delete(tx, s.evals, "evaluation", tx.link.rows(query, namespace=key[0], job_id=key[1]))
     if old:
         remember = sa.update(s.jobs).where(matching(s.jobs, "namespace", "id"))
-        tx.run(remember.values(evaluated=True), namespace=key[0], id=key[1])
+        tx.link.run(remember.values(evaluated=True), namespace=key[0], id=key[1])
     return old
 
 
@@ -103,19 +103,19 @@ def old_deployments(snapshot: Snapshot, key: JobKey, before: datetime) -> list[D
     query = sa.select(s.deployments.c.body).where(
         matching(s.deployments, "namespace", "job_id"), _IS_ENDED, _older(s.deployments, before)
     )
-    bodies = snapshot.run(query, namespace=key[0], job_id=key[1]).scalars()
+    bodies = snapshot.link.column(query, namespace=key[0], job_id=key[1])
     return [unpack(body, Deployment) for body in bodies]
 
 
 def delete_deployments(tx: Transaction, ids: Sequence[str]) -> int:
     query = sa.select(s.deployments.c.id, s.deployments.c.body).where(among(s.deployments.c.id))
-    return _delete(tx, s.deployments, "deployment", tx.run_among(query, ids))
+    return _delete(tx, s.deployments, "deployment", tx.link.rows_among(query, ids))
 
 
 def _delete(tx: Transaction, table: sa.Table, kind: str, rows: Sequence[Any]) -> int:
     bodies = dict(rows)
     tx.log(kind, bodies, deleted=True)
-    tx.run_among(sa.delete(table).where(among(table.c.id)), bodies)
+    tx.link.rows_among(sa.delete(table).where(among(table.c.id)), bodies)
     return len(bodies)
 
 
@@ -128,18 +128,19 @@ def abandoned_nodes(snapshot: Snapshot, before: datetime) -> list[Node]:
         ~sa.exists().where(s.allocs.c.node_id == node_id, s.IS_HOLDING),
         node_id.not_in(sa.select(s.host_volumes.c.node_id)),
     )
-    return [unpack(body, Node) for body in snapshot.run(query).scalars()]
+    return [unpack(body, Node) for body in snapshot.link.column(query)]
 
 
 def trim_log(tx: Transaction, before: datetime) -> None:
     """Drop the changes up to a time, and all that only they still needed."""
     at = s.changes.c.op_index
     first_kept = sa.select(at).where(s.changes.c.time > s.to_column(before)).order_by(at).limit(1)
-    upto = (tx.link.scalar(first_kept) or tx.index + 1) - 1
-    if not tx.run(sa.delete(s.changes).where(at <= upto)).rowcount:
+    upto = (tx.link.value(first_kept) or tx.index + 1) - 1
+    if not tx.link.value(sa.select(sa.exists().where(at <= upto))):
         return
+    tx.link.run(sa.delete(s.changes).where(at <= upto))
     tx.head["trimmed_index"] = upto
-    tx.run(sa.delete(s.past_allocs).where(s.past_allocs.c.replaced_index <= upto))
+    tx.link.run(sa.delete(s.past_allocs).where(s.past_allocs.c.replaced_index <= upto))
     in_use = {
         s.specs: sa.union(sa.select(s.versions.c.spec), sa.select(s.allocs.c.spec)),
         s.metrics: sa.select(s.allocs.c.metrics),
@@ -147,5 +148,5 @@ def trim_log(tx: Transaction, before: datetime) -> None:
     for table, refs in in_use.items():
         unused = table.c.unused_index
         newly = sa.update(table).where(unused.is_(None), table.c.ref.not_in(refs))
-        tx.run(newly.values(unused_index=tx.index))
-        tx.run(sa.delete(table).where(unused <= upto))
+        tx.link.run(newly.values(unused_index=tx.index))
+        tx.link.run(sa.delete(table).where(unused <= upto))

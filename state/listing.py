@@ -1,7 +1,7 @@
 """Long lists, read a piece at a time, so that a page costs the same however long the list is."""
 
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -24,11 +24,6 @@ class Window(NamedTuple):
     reverse: bool = False
 
 
-def _pieces(snapshot: Snapshot, query: Any) -> Iterator[Sequence[Any]]:
-    with snapshot.run(query) as result:
-        yield from result.partitions(_PIECE)
-
-
 def _starting(column: sa.Column[str], prefix: str) -> list[sa.ColumnElement[bool]]:
     return [column >= prefix, column < prefix + chr(0x10FFFF)] if prefix else []
 
@@ -45,9 +40,9 @@ def jobs(
             sa.tuple_(*key) <= start if window.reverse else sa.tuple_(*key) >= start
         )
     order = [each.desc() if window.reverse else each for each in key]
-    for rows in _pieces(snapshot, query.order_by(*order)):
+    for rows in snapshot.link.pieces(query.order_by(*order), _PIECE):
         for job, row in zip(snapshot.jobs_from(rows), rows, strict=True):
-            yield job, {name: GroupSummary(**n) for name, n in unpack_plain(row.summary).items()}
+            yield job, {name: GroupSummary(**n) for name, n in unpack_plain(row[-1]).items()}
 
 
 def _by_age(
@@ -68,7 +63,9 @@ def allocations(
     snapshot: Snapshot, window: Window, start: int | None, **equal: str | None
 ) -> Generator[tuple[int, AllocRow], None, None]:
     """Oldest first, each with the position from which a later page can `start`."""
-    for rows in _pieces(snapshot, _by_age(SELECT_ALLOCS, s.allocs, window, start, **equal)):
+    for rows in snapshot.link.pieces(
+        _by_age(SELECT_ALLOCS, s.allocs, window, start, **equal), _PIECE
+    ):
         wrapped = snapshot.alloc_rows(rows)
         yield from ((row.seq, row) for row in (reversed(wrapped) if window.reverse else wrapped))
 
@@ -77,7 +74,7 @@ def evaluations(
     snapshot: Snapshot, window: Window, start: int | None, **equal: str | None
 ) -> Generator[tuple[int, Evaluation], None, None]:
     query = _by_age(sa.select(s.evals.c.seq, s.evals.c.body), s.evals, window, start, **equal)
-    for rows in _pieces(snapshot, query):
+    for rows in snapshot.link.pieces(query, _PIECE):
         yield from ((seq, unpack(body, Evaluation)) for seq, body in rows)
 
 
@@ -86,20 +83,20 @@ def deployments(
 ) -> Generator[tuple[int, Deployment], None, None]:
     table = s.deployments
     query = _by_age(sa.select(table.c.seq, table.c.body), table, window, start, **equal)
-    for rows in _pieces(snapshot, query):
+    for rows in snapshot.link.pieces(query, _PIECE):
         yield from ((seq, unpack(body, Deployment)) for seq, body in rows)
 
 
 def last_alloc_change(snapshot: Snapshot, namespace: str = "*", **equal: str | None) -> int:
     """An index after which none of these allocations was written or deleted. It never falls."""
     query = narrowed(sa.select(sa.func.max(s.allocs.c.modify_index)), s.allocs, namespace, **equal)
-    return max(snapshot.run(query).scalar() or 0, snapshot.head["collected_index"])
+    return max(snapshot.link.value(query) or 0, snapshot.head["collected_index"])
 
 
 def counts(snapshot: Snapshot, table: sa.Table, column: str = "status") -> dict[str, int]:
     """How many rows have each value."""
     query = sa.select(table.c[column], sa.func.count()).group_by(table.c[column])
-    return dict(snapshot.run(query).all())
+    return dict(snapshot.link.rows(query))
 
 
 def touched(snapshot: Snapshot, since: int) -> set[tuple[str, str]]:
@@ -107,7 +104,9 @@ def touched(snapshot: Snapshot, since: int) -> set[tuple[str, str]]:
     change = s.changes.c
     keys = sa.case((change.kind == "node_allocations", change["keys"]))
     found = set()
-    for kind, packed in snapshot.run(sa.select(change.kind, keys).where(change.op_index > since)):
+    for kind, packed in snapshot.link.rows(
+        sa.select(change.kind, keys).where(change.op_index > since)
+    ):
         found.update((kind, key) for key in ["", *(unpack_plain(packed) if packed else ())])
     return found
 
@@ -115,7 +114,7 @@ def touched(snapshot: Snapshot, since: int) -> set[tuple[str, str]]:
 def summary_totals(snapshot: Snapshot) -> Counter[str]:
     """The summaries of all jobs added up, which spares reading every allocation."""
     totals = Counter[str]()
-    for summary in snapshot.run(sa.select(s.jobs.c.summary)).scalars():
+    for summary in snapshot.link.column(sa.select(s.jobs.c.summary)):
         for counts in unpack_plain(summary).values():
             totals.update(counts)
     return totals

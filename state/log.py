@@ -24,9 +24,10 @@ from ..structs import (
 from ..structs.faults import Faults, brief
 from ..structs.packing import unpack, unpack_plain
 from . import schema as s
+from .link import among, matching
 from .rows import ALLOC_COLUMNS
 from .snapshot import Snapshot
-from .view import SELECT_ALLOCS, among, matching
+from .view import SELECT_ALLOCS
 
 KINDS: dict[str, type] = {
     "namespace": Namespace,
@@ -61,7 +62,7 @@ def commits(
     check_start(snapshot, since, kinds, limit)
     wanted = s.changes.c.kind.in_(list(KINDS if kinds is None else kinds))
     indexes = sa.select(_AT).where(since < _AT, wanted).distinct().order_by(_AT).limit(limit)
-    rows = snapshot.run(sa.select(s.changes).where(_AT.in_(indexes), wanted).order_by(_AT)).all()
+    rows = snapshot.link.records(sa.select(s.changes).where(_AT.in_(indexes), wanted).order_by(_AT))
     return [_commit(snapshot, list(own)) for _, own in groupby(rows, lambda row: row.op_index)]
 
 
@@ -116,11 +117,11 @@ def _allocations(snapshot: Snapshot, ids: list[str], indexes: list[int]) -> list
     for index, pairs in groupby(sorted(zip(indexes, ids, strict=True)), lambda pair: pair[0]):
         own = [alloc_id for _, alloc_id in pairs]
         for query in (_PRESENT, _PAST):
-            rows += snapshot.run_among(query, own, modify_index=index)
+            rows += snapshot.link.rows_among(query, own, modify_index=index)
     by_id = {row.id: row.full for row in snapshot.alloc_rows(rows)}
     return [by_id[each] for each in ids]
 
 
 def last_change(snapshot: Snapshot, kind: str) -> int:
     """An index after which nothing of a kind has changed."""
-    return snapshot.run(_LAST_CHANGE, kind=kind).scalar() or snapshot.head["trimmed_index"] or 1
+    return snapshot.link.value(_LAST_CHANGE, kind=kind) or snapshot.head["trimmed_index"] or 1

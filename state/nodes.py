@@ -8,9 +8,9 @@ import sqlalchemy as sa
 from ..structs import Node, NodePool
 from ..structs.packing import pack
 from . import schema as s
+from .link import among
 from .settings import save_setting
 from .transaction import Transaction
-from .view import among
 from .waiting import note_openings
 
 _SAVE = s.upsert(s.nodes)
@@ -37,7 +37,7 @@ def save_nodes(tx: Transaction, nodes: Sequence[Node]) -> list[Node]:
         for n in stored
     ]
     tx.log("node", {row["id"]: row["body"] for row in rows})
-    tx.write(_SAVE, rows)
+    tx.link.write(_SAVE, rows)
     _outdate_fleet(tx)
     for pool in dict.fromkeys(node.pool for node in stored):
         if tx.find_setting(NodePool, pool) is None:
@@ -49,7 +49,7 @@ def save_nodes(tx: Transaction, nodes: Sequence[Node]) -> list[Node]:
 def delete_nodes(tx: Transaction, nodes: Sequence[Node]) -> None:
     if bodies := {node.id: pack(node) for node in nodes}:
         tx.log("node", bodies, deleted=True)
-        tx.run_among(_DELETE, bodies)
+        tx.link.rows_among(_DELETE, bodies)
         _outdate_fleet(tx, bodies)
 
 

@@ -6,9 +6,9 @@ import sqlalchemy as sa
 from ..structs import Namespace, NodePool
 from ..structs.packing import pack
 from . import schema as s
+from .link import matching
 from .snapshot import SETTING_KINDS, S
 from .transaction import Transaction
-from .view import matching
 from .waiting import EVERYWHERE, note_openings
 
 _SAVE = s.upsert(s.settings)
@@ -20,7 +20,7 @@ def save_setting(tx: Transaction, value: S) -> S:
     created = (current and current.create_index) or tx.index
     value = attrs.evolve(value, create_index=created, modify_index=tx.index)
     tx.log(kind, {name: pack(value)})
-    tx.write(_SAVE, [{"kind": kind, "name": name, "body": pack(value)}])
+    tx.link.write(_SAVE, [{"kind": kind, "name": name, "body": pack(value)}])
     if kind == "scheduler_config":
         note_openings(tx, [EVERYWHERE], node_changed=True)
     return value
@@ -29,7 +29,7 @@ def save_setting(tx: Transaction, value: S) -> S:
 def delete_setting(tx: Transaction, value: Namespace | NodePool) -> None:
     kind = SETTING_KINDS[type(value)]
     tx.log(kind, {value.name: pack(value)}, deleted=True)
-    tx.run(
+    tx.link.run(
         sa.delete(s.settings).where(matching(s.settings, "kind", "name")),
         kind=kind,
         name=value.name,

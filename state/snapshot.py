@@ -35,8 +35,9 @@ from ..structs.settings import ALL_POOLS
 from ..structs.typecheck import require_type
 from ..structs.volume import Claim
 from . import schema as s
+from .link import among, matching
 from .rows import AllocRow
-from .view import SELECT_ALLOCS, View, among, matching
+from .view import SELECT_ALLOCS, View
 
 T = TypeVar("T")
 S = TypeVar("S", Namespace, NodePool, SchedulerConfig)
@@ -148,7 +149,7 @@ class Snapshot(View):
     """
 
     def _all(self, query: Any, kind: type[T], **the: Any) -> list[T]:
-        return [unpack(body, kind) for body in self.run(query, **the).scalars()]
+        return [unpack(body, kind) for body in self.link.column(query, **the)]
 
     def _first(self, query: Any, kind: type[T], **the: Any) -> T | None:
         return next(iter(self._all(query, kind, **the)), None)
@@ -166,23 +167,24 @@ class Snapshot(View):
             .order_by(*s.changes.primary_key)
         )
         return [
-            Change(at, kind, gone, unpack_plain(keys)) for at, kind, gone, keys in self.run(query)
+            Change(at, kind, gone, unpack_plain(keys))
+            for at, kind, gone, keys in self.link.rows(query)
         ]
 
     def ids_starting(self, kind: str, prefix: str, limit: int = 20) -> list[str]:
         """The IDs with a prefix, of a `node`, `allocation`, `evaluation` or `deployment`."""
         column = _ID_TABLES[kind].c.id
         query = sa.select(column).where(column >= prefix, column < prefix + chr(0x10FFFF))
-        return list(self.link.scalars(query.order_by(column).limit(limit)))
+        return list(self.link.column(query.order_by(column).limit(limit)))
 
     # Settings
 
     def find_setting(self, kind: type[S], name: str) -> S | None:
-        body = self.run(_SETTING, kind=SETTING_KINDS[kind], name=name).scalar()
+        body = self.link.value(_SETTING, kind=SETTING_KINDS[kind], name=name)
         return unpack(body, kind) if body else BUILT_IN[kind].get(name)
 
     def _settings(self, kind: type[S]) -> list[S]:
-        rows = self.run(_SETTINGS, kind=SETTING_KINDS[kind])
+        rows = self.link.rows(_SETTINGS, kind=SETTING_KINDS[kind])
         named = BUILT_IN[kind] | {name: unpack(body, kind) for name, body in rows}
         return [named[name] for name in sorted(named)]
 
@@ -204,7 +206,7 @@ class Snapshot(View):
     # Nodes
 
     def find_nodes(self, column: str, values: Collection[str]) -> list[Node]:
-        rows = self.run_among(_NODES.where(among(s.nodes.c[column])), values)
+        rows = self.link.rows_among(_NODES.where(among(s.nodes.c[column])), values)
         return [unpack(body, Node) for (body,) in rows]
 
     def node(self, id_or_name: str) -> Node:
@@ -234,7 +236,7 @@ class Snapshot(View):
         ]
 
     def find_job(self, key: JobKey) -> Job | None:
-        return next(iter(self.jobs_from(self.run(_JOB, namespace=key[0], id=key[1]).all())), None)
+        return next(iter(self.jobs_from(self.link.rows(_JOB, namespace=key[0], id=key[1]))), None)
 
     def job(self, job_id: str, *, namespace: str = "default") -> Job:
         return _found(self.find_job((_text(namespace), _text(job_id))), "job", job_id, namespace)
@@ -243,12 +245,12 @@ class Snapshot(View):
         self, *, namespace: str = "default", type: str | None = None, parent_id: str | None = None
     ) -> list[Job]:
         query = narrowed(SELECT_JOBS, s.jobs, namespace, type=type, parent_id=parent_id)
-        return self.jobs_from(self.run(query.order_by(*s.jobs.primary_key)).all())
+        return self.jobs_from(self.link.rows(query.order_by(*s.jobs.primary_key)))
 
     def job_versions(self, job_id: str, *, namespace: str = "default") -> list[Job]:
         """The versions that are kept, newest first."""
         current = self.job(job_id, namespace=namespace)
-        rows = self.run(_VERSIONS, namespace=namespace, job_id=job_id).all()
+        rows = self.link.rows(_VERSIONS, namespace=namespace, job_id=job_id)
         return [current, *self.jobs_from(rows[1:])]
 
     def job_source(
@@ -271,19 +273,19 @@ class Snapshot(View):
         query = narrowed(
             SELECT_JOBS, s.jobs, parent.namespace, parent_id=parent.id, idempotency_token=token
         )
-        return next(iter(self.jobs_from(self.run(query).all())), None)
+        return next(iter(self.jobs_from(self.link.rows(query))), None)
 
     def children(self, job: Job) -> Children:
         if not job.is_parent:
             return Children()
         return Children(
-            **dict(self.run(_CHILDREN, namespace=job.namespace, parent_id=job.id).all())
+            **dict(self.link.rows(_CHILDREN, namespace=job.namespace, parent_id=job.id))
         )
 
     def job_summary(self, job_id: str, *, namespace: str = "default") -> dict[str, GroupSummary]:
         query = sa.select(s.jobs.c.summary).where(matching(s.jobs, "namespace", "id"))
         body = _found(
-            self.run(query, namespace=_text(namespace), id=_text(job_id)).scalar(),
+            self.link.value(query, namespace=_text(namespace), id=_text(job_id)),
             "job",
             job_id,
             namespace,
@@ -292,31 +294,31 @@ class Snapshot(View):
 
     def plan_index(self, key: JobKey) -> int:
         """The index of the last plan that changed any of a job's allocations."""
-        return self.run(_PLAN_INDEX, namespace=key[0], id=key[1]).scalar() or 0
+        return self.link.value(_PLAN_INDEX, namespace=key[0], id=key[1]) or 0
 
     # Allocations
 
     def job_rows(self, key: JobKey) -> list[AllocRow]:
-        return self.alloc_rows(self.run(_JOB_ALLOCS, namespace=key[0], job_id=key[1]).all())
+        return self.alloc_rows(self.link.rows(_JOB_ALLOCS, namespace=key[0], job_id=key[1]))
 
     def rows_by_id(self, ids: Collection[str]) -> dict[str, AllocRow]:
-        return {row.id: row for row in self.alloc_rows(self.run_among(_ALLOCS_BY_ID, ids))}
+        return {row.id: row for row in self.alloc_rows(self.link.rows_among(_ALLOCS_BY_ID, ids))}
 
     def holders(self, node_ids: Collection[str], max_priority: int = 2**31) -> list[AllocRow]:
         """The allocations whose room on these nodes is booked or releasing."""
-        return self.alloc_rows(self.run_among(_HOLDERS, node_ids, priority=max_priority))
+        return self.alloc_rows(self.link.rows_among(_HOLDERS, node_ids, priority=max_priority))
 
     def lowest_priority(self) -> int | None:
         """Among all the allocations that hold room."""
-        return self.link.scalar(_LOWEST_PRIORITY)
+        return self.link.value(_LOWEST_PRIORITY)
 
     def releasing(self, node_ids: Collection[str]) -> list[AllocRow]:
-        return self.alloc_rows(self.run_among(_RELEASING, node_ids))
+        return self.alloc_rows(self.link.rows_among(_RELEASING, node_ids))
 
     def rows_where(self, namespace: str = "*", **columns: str | None) -> list[AllocRow]:
         """The allocations whose columns have these values, oldest first. None matches anything."""
         query = narrowed(SELECT_ALLOCS, s.allocs, namespace, **columns)
-        return self.alloc_rows(self.run(query).all())
+        return self.alloc_rows(self.link.rows(query))
 
     def allocation(self, alloc_id: str) -> Allocation:
         return _found(self.rows_by_id([_text(alloc_id)]).get(alloc_id), "allocation", alloc_id).full
@@ -408,7 +410,7 @@ class Snapshot(View):
 
     def claims(self, kind: str, source: str, namespace: str = "*") -> list[Claim]:
         """The claims on a `csi` or `host` volume, the first one first."""
-        claims = map(Claim._make, self.run(_VOLUME_CLAIMS, type=kind, source=source))
+        claims = map(Claim._make, self.link.rows(_VOLUME_CLAIMS, type=kind, source=source))
         return [each for each in claims if namespace in ("*", each.namespace)]
 
     def volume_claims(self, volume: CSIVolume | HostVolume) -> list[Claim]:
@@ -423,7 +425,7 @@ class Snapshot(View):
         volumes, claims = s.csi_volumes.c, s.claims.c
         query = _CLAIMS.where(claims.type == "csi", volumes.plugin_id == plugin_id)
         query = query.where(claims.source == volumes.id, claims.namespace == volumes.namespace)
-        return [Claim._make(row) for row in self.run(query.order_by(claims.create_index))]
+        return [Claim._make(row) for row in self.link.rows(query.order_by(claims.create_index))]
 
     def sticky_nodes(self, key: JobKey, group: str, source: str) -> set[str]:
         table = s.sticky_claims
@@ -435,7 +437,7 @@ class Snapshot(View):
             task_group=group,
             source=source,
         )
-        return set(self.link.scalars(query))
+        return set(self.link.column(query))
 
 
 def _plugins(nodes: Iterable[Node]) -> dict[str, CSIPlugin]:

@@ -12,8 +12,8 @@ from ..structs.alloc import Phase
 from ..structs.packing import pack_plain, unpack_plain
 from . import schema as s
 from .demand import demand_of, shift_demand
+from .link import matching
 from .snapshot import IS_OPEN, JOBS_WITH_MARKS, JobKey
-from .view import matching
 
 if TYPE_CHECKING:
     from .transaction import Transaction
@@ -71,9 +71,9 @@ def job_status(job: Job, live_alloc: bool, open_eval: bool, any_eval: bool) -> J
 
 
 def refresh_job(tx: "Transaction", key: JobKey, tally: Tally) -> None:
-    row = tx.run(FACTS, namespace=key[0], id=key[1]).first()
-    if row is None:
+    if not (found := tx.link.records(FACTS, namespace=key[0], id=key[1])):
         return
+    (row,) = found
     job = tx.specs([row.spec])[row.spec]
     status = job_status(job, row.live_alloc, row.open_eval, row.any_eval)
     counts = _summary(job, unpack_plain(row.summary), tally.counts, tally.queued)
@@ -96,7 +96,7 @@ def refresh_job(tx: "Transaction", key: JobKey, tally: Tally) -> None:
             _summary(job, unpack_plain(row.collected), tally.collected, None)
         )
     if values:
-        tx.link.execute(_UPDATE, values | {"the_namespace": key[0], "the_id": key[1]})
+        tx.link.write(_UPDATE, [values | {"the_namespace": key[0], "the_id": key[1]}])
 
 
 def _summary(

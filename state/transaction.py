@@ -1,13 +1,12 @@
 """Writing: a transaction holds operations, and each operation takes the next index."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import sqlite
 
 from ..structs import StoreError
 from ..structs.packing import pack_plain
@@ -17,18 +16,6 @@ from .summaries import Tally, refresh_job
 
 _LOG = sa.insert(s.changes)
 _MOVE_HEAD = sa.update(s.head)
-
-
-class Positional:
-    """A statement compiled once, for rows given as tuples in the order of `names`.
-
-    SQLAlchemy's handling of each row's parameters costs more than SQLite's insert does.
-    """
-
-    def __init__(self, statement: Any, names: Sequence[str]) -> None:
-        compiled = statement.compile(dialect=sqlite.dialect(), column_keys=list(names))
-        assert compiled.positiontup == list(names), compiled.positiontup
-        self.text = str(compiled)
 
 
 class Transaction(Snapshot):
@@ -73,21 +60,13 @@ class Transaction(Snapshot):
             | {"bodies": pack_plain(list(bodies.values())), **shared}
             for (kind, deleted), bodies in log.items()
         ]
-        self.write(_LOG, rows)
+        self.link.write(_LOG, rows)
 
     def log(self, kind: str, bodies: Mapping[Any, Any], *, deleted: bool = False) -> None:
         """Note what is written, by key. Call it first, so that half a write cannot be committed."""
         assert self._log is not None, "writes belong inside an operation"
         if bodies:
             self._log.setdefault((kind, deleted), {}).update(bodies)
-
-    def write(self, statement: Any, rows: Sequence[Mapping[str, Any]]) -> None:
-        if rows:
-            self.link.execute(statement, rows)
-
-    def write_many(self, statement: Positional, rows: Sequence[tuple[Any, ...]]) -> None:
-        if rows:
-            self.link.exec_driver_sql(statement.text, rows)
 
     @contextmanager
     def joined(self) -> Iterator["Transaction"]:
@@ -105,18 +84,18 @@ class Transaction(Snapshot):
     def savepoint(self) -> Iterator[None]:
         """Take back what the block wrote if it raises. A fault of the store still ends it all."""
         head, columns = dict(self.head), self.columns
-        self.link.exec_driver_sql("SAVEPOINT attempt")
+        self.link.sql("SAVEPOINT attempt")
         try:
             yield
         except StoreError:
             raise
         except Exception:
-            self.link.exec_driver_sql("ROLLBACK TO attempt")
-            self.link.exec_driver_sql("RELEASE attempt")
+            self.link.sql("ROLLBACK TO attempt")
+            self.link.sql("RELEASE attempt")
             self.head.update(head)
             self.columns, self._broken = columns, False
             raise
-        self.link.exec_driver_sql("RELEASE attempt")
+        self.link.sql("RELEASE attempt")
 
     def _require_whole(self) -> None:
         if self._broken:
@@ -125,5 +104,5 @@ class Transaction(Snapshot):
     def commit(self) -> None:
         self._require_whole()
         if self.head != self._head_before:
-            self.link.execute(_MOVE_HEAD, self.head)
-        self.link.commit()
+            self.link.write(_MOVE_HEAD, [self.head])
+        self.link.sql("COMMIT")

@@ -1,6 +1,6 @@
 """The base of a snapshot: one transaction's connection, and the node table at its index."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -10,27 +10,16 @@ from ..structs.footprint import Usage
 from ..structs.packing import unpack, unpack_plain
 from . import schema as s
 from .fleet import Fleet
+from .link import Link, among
 from .rows import ALLOC_COLUMNS, AllocRow, unpack_usage
 from .table import NodeTable
 
-_CHUNK = 900
 _SPEC_CACHE_SIZE = 4096
-
-
-def among(column: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
-    """The condition for a statement that goes to `View.run_among`."""
-    return column.in_(sa.bindparam("among", expanding=True))
-
-
-def matching(table: sa.Table, *names: str) -> sa.ColumnElement[bool]:
-    """Each named column equals the parameter of that name with `the_` in front."""
-    return sa.and_(*(table.c[name] == sa.bindparam(f"the_{name}") for name in names))
-
 
 SELECT_ALLOCS = sa.select(*ALLOC_COLUMNS)
 _SPECS = sa.select(s.specs.c.ref, s.specs.c.body).where(among(s.specs.c.ref))
 _METRICS = sa.select(s.metrics.c.ref, s.metrics.c.body).where(among(s.metrics.c.ref))
-_SINCE = sa.bindparam("since")
+_SINCE = sa.bindparam("the_since")
 _NEW_NODES = sa.select(s.nodes.c.seq, s.nodes.c.body).where(s.nodes.c.modify_index > _SINCE)
 _DELETED_NODES = sa.select(s.changes.c["keys"]).where(
     s.changes.c.op_index > _SINCE, s.changes.c.kind == "node", s.changes.c.deleted
@@ -54,7 +43,7 @@ class Columns(NamedTuple):
 
 class View:
     def __init__(
-        self, link: sa.Connection, head: dict[str, int], columns: Columns, specs: dict[bytes, Job]
+        self, link: Link, head: dict[str, int], columns: Columns, specs: dict[bytes, Job]
     ) -> None:
         self.link = link
         self.head = head
@@ -66,24 +55,11 @@ class View:
         """The index of the last operation that this view includes."""
         return self.head["last_index"]
 
-    def run(self, statement: Any, **the: Any) -> Any:
-        """Execute a statement whose conditions come from `matching`."""
-        return self.link.execute(statement, {f"the_{name}": value for name, value in the.items()})
-
-    def run_among(self, statement: Any, keys: Collection[Any], **the: Any) -> list[Any]:
-        """Execute a statement for any number of keys, some hundreds at a time."""
-        listed, rows = list(keys), []
-        named = {f"the_{name}": value for name, value in the.items()}
-        for start in range(0, len(listed), _CHUNK):
-            result = self.link.execute(statement, named | {"among": listed[start : start + _CHUNK]})
-            rows += result.all() if result.returns_rows else []
-        return rows
-
     def specs(self, refs: Collection[bytes]) -> dict[bytes, Job]:
         """Job versions by digest. A digest never changes its meaning, so views share a cache."""
         found = {ref: job for ref in refs if (job := self._specs.get(ref))}
         missing = [ref for ref in refs if ref not in found]
-        for ref, body in self.run_among(_SPECS, missing):
+        for ref, body in self.link.rows_among(_SPECS, missing):
             found[ref] = self.remember_spec(ref, unpack(body, Job))
         return found
 
@@ -95,13 +71,13 @@ class View:
     def alloc_rows(self, rows: Sequence[Any]) -> list[AllocRow]:
         """Wrap rows of `SELECT_ALLOCS`, oldest first."""
         jobs = self.specs({row[0] for row in rows})
-        metrics = dict(self.run_among(_METRICS, {row[1] for row in rows} - {b""}))
+        metrics = dict(self.link.rows_among(_METRICS, {row[1] for row in rows} - {b""}))
         wrapped = [AllocRow(row, jobs[row[0]], metrics.get(row[1])) for row in rows]
         return sorted(wrapped, key=lambda row: row.seq)
 
     def usage_of(self, node_ids: Collection[str]) -> dict[str, Usage]:
         """From the database, not the node table. A node that never held anything is left out."""
-        return {key: unpack_usage(body) for key, body in self.run_among(_USAGE_OF, node_ids)}
+        return {key: unpack_usage(body) for key, body in self.link.rows_among(_USAGE_OF, node_ids)}
 
     @property
     def fleet(self) -> Fleet:
@@ -109,15 +85,14 @@ class View:
         if fleet.index < index:
             if fleet.index < self.head["trimmed_index"]:
                 fleet = Fleet()  # the log no longer says which nodes have left
-            since = {"since": fleet.index}
-            rows = sorted((seq, body) for seq, body in self.link.execute(_NEW_NODES, since))
-            deleted = self._deleted_nodes(since) if fleet.nodes else ()
+            rows = sorted(self.link.rows(_NEW_NODES, since=fleet.index))
+            deleted = self._deleted_nodes(fleet.index) if fleet.nodes else ()
             fleet = fleet.updated((unpack(body, Node) for _, body in rows), deleted, index)
             self.columns = self.columns._replace(fleet=fleet)
         return fleet
 
-    def _deleted_nodes(self, since: Mapping[str, int]) -> Iterator[str]:
-        for keys in self.link.scalars(_DELETED_NODES, since).all():
+    def _deleted_nodes(self, since: int) -> Iterator[str]:
+        for keys in self.link.column(_DELETED_NODES, since=since):
             yield from unpack_plain(keys)
 
     @property
@@ -125,7 +100,7 @@ class View:
         """The node table, caught up with whatever any process has written."""
         fleet, table, index = self.fleet, self.columns.table, self.head["usage_index"]
         if table.fleet is not fleet or table.index < index:
-            rows = self.link.execute(_NEW_USAGE, {"since": table.index})
+            rows = self.link.rows(_NEW_USAGE, since=table.index)
             changed = {key: unpack_usage(body) for key, body in rows}
             if table.index and table.fleet is not fleet:
                 # A node that was purged and came back may still hold allocations.

@@ -9,8 +9,8 @@ from ..structs import CSIVolume, HostVolume
 from ..structs.ids import Ids
 from ..structs.packing import pack
 from . import schema as s
+from .link import matching
 from .transaction import Transaction
-from .view import matching
 from .waiting import EVERYWHERE, note_openings
 
 V = TypeVar("V", CSIVolume, HostVolume)
@@ -25,11 +25,13 @@ def save_volume(tx: Transaction, volume: V) -> V:
     row = {"namespace": volume.namespace, "body": pack(volume)}
     if isinstance(volume, CSIVolume):
         tx.log("csi_volume", {(volume.namespace, volume.id): pack(volume)})
-        tx.write(s.upsert(s.csi_volumes), [row | {"id": volume.id, "plugin_id": volume.plugin_id}])
+        tx.link.write(
+            s.upsert(s.csi_volumes), [row | {"id": volume.id, "plugin_id": volume.plugin_id}]
+        )
     else:
         tx.log("host_volume", {volume.id: pack(volume)})
         named = {"id": volume.id, "name": volume.name, "node_id": volume.node_id}
-        tx.write(s.upsert(s.host_volumes), [row | named])
+        tx.link.write(s.upsert(s.host_volumes), [row | named])
     note_openings(tx, [EVERYWHERE], node_changed=True)
     return volume
 
@@ -42,8 +44,8 @@ def delete_volume(tx: Transaction, volume: CSIVolume | HostVolume) -> None:
         table = s.host_volumes
         tx.log("host_volume", {volume.id: pack(volume)}, deleted=True)
         sticky = sa.delete(s.sticky_claims).where(matching(s.sticky_claims, "source", "node_id"))
-        tx.run(sticky, source=volume.name, node_id=volume.node_id)
-    tx.run(
+        tx.link.run(sticky, source=volume.name, node_id=volume.node_id)
+    tx.link.run(
         sa.delete(table).where(matching(table, "namespace", "id")),
         namespace=volume.namespace,
         id=volume.id,

@@ -14,9 +14,9 @@ from sqlalchemy.dialects.sqlite import insert
 from ..structs import EvalStatus, Evaluation
 from ..structs.evaluation import Wait
 from . import schema as s
+from .link import among
 from .snapshot import Snapshot
 from .transaction import Transaction
-from .view import among
 
 EVERYWHERE = ""
 """An opening that is no one node's: a new volume, or another configuration."""
@@ -58,12 +58,14 @@ def note_openings(tx: Transaction, node_ids: Collection[str], *, node_changed: b
     if node_ids:
         marks = {"room_index": tx.index, "node_index": tx.index if node_changed else 0}
         rows = [marks | {"node_id": each} for each in node_ids]
-        tx.write(_NODE_CHANGED if node_changed else _ROOM_FREED, rows)
+        tx.link.write(_NODE_CHANGED if node_changed else _ROOM_FREED, rows)
         tx.head["opening_index"] = tx.index
 
 
 def save_waits(tx: Transaction, evaluations: Sequence[Evaluation]) -> None:
-    tx.run_among(_DROP_WAITS, [each.id for each in evaluations if each.create_index < tx.index])
+    tx.link.rows_among(
+        _DROP_WAITS, [each.id for each in evaluations if each.create_index < tx.index]
+    )
     blocked = [each for each in evaluations if each.status is EvalStatus.BLOCKED]
     rows = [
         attrs.asdict(wait)
@@ -72,7 +74,7 @@ def save_waits(tx: Transaction, evaluations: Sequence[Evaluation]) -> None:
         for each in blocked
         for number, wait in enumerate(each.waits or ([] if each.wait_until else [Wait()]))
     ]
-    tx.write(_ADD_WAIT, rows)
+    tx.link.write(_ADD_WAIT, rows)
     if rows:
         _repeat_missed_openings(tx, min(each.snapshot_index for each in blocked))
 
@@ -80,7 +82,7 @@ def save_waits(tx: Transaction, evaluations: Sequence[Evaluation]) -> None:
 def _repeat_missed_openings(tx: Transaction, seen_index: int) -> None:
     """Some broker may have dealt with an opening between this evaluation's snapshot and now."""
     if seen_index < tx.head["opening_index"]:
-        missed = tx.run(_OPENINGS, since=seen_index).all()
+        missed = tx.link.records(_OPENINGS, since=seen_index)
         note_openings(
             tx, [r.node_id for r in missed if r.node_index > seen_index], node_changed=True
         )
@@ -90,20 +92,20 @@ def _repeat_missed_openings(tx: Transaction, seen_index: int) -> None:
 def anyone_to_wake(snapshot: Snapshot) -> bool:
     latest = snapshot.head["opening_index"]
     return latest > snapshot.head["woken_index"] and bool(
-        snapshot.run(_ANY_BEHIND, index=latest).scalar()
+        snapshot.link.value(_ANY_BEHIND, index=latest)
     )
 
 
 def new_openings(snapshot: Snapshot) -> Openings:
     since = snapshot.head["woken_index"]
-    rows = snapshot.run(_OPENINGS, since=since).all()
+    rows = snapshot.link.records(_OPENINGS, since=since)
     return Openings({row.node_id for row in rows}, any(row.node_index > since for row in rows))
 
 
 def waiters(snapshot: Snapshot, cpu: int, memory: int, disk: int) -> list[Waiter]:
     """Those that ask for no more than these amounts, best first."""
     index = snapshot.head["opening_index"]
-    rows = snapshot.run(_WAITERS, index=index, cpu=cpu, memory=memory, disk=disk)
+    rows = snapshot.link.rows(_WAITERS, index=index, cpu=cpu, memory=memory, disk=disk)
     return [Waiter(row[0], row[1], row[2], row[3:]) for row in rows]
 
 

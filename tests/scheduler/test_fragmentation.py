@@ -305,7 +305,7 @@ def test_the_audit_finds_wrong_demand(harness: Harness):
 
     def shift(by: int) -> None:
         with harness.cluster._engine.transaction() as tx:
-            tx.run(sa.update(schema.demand).values(tasks=schema.demand.c.tasks + by))
+            tx.link.run(sa.update(schema.demand).values(tasks=schema.demand.c.tasks + by))
 
     shift(1)
     assert [fault.path for fault in harness.cluster.check()] == ["node pool default"]

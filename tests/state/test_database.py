@@ -79,7 +79,7 @@ def test_a_url_and_a_path_name_the_same_durable_store(tmp_path):
     assert sql(path, "PRAGMA journal_mode") == [("wal",)]
     with Cluster.open(tmp_path / "url.db") as cluster, cluster._engine.snapshot() as snapshot:
         assert len(snapshot.nodes()) == 1
-        assert snapshot.link.exec_driver_sql("PRAGMA synchronous").scalar() == 2
+        assert snapshot.link.sql("PRAGMA synchronous") == [(2,)]
     with pytest.raises(StoreError, match="closed"):
         cluster.nodes()
 
@@ -87,7 +87,7 @@ def test_a_url_and_a_path_name_the_same_durable_store(tmp_path):
 def test_a_full_disk_loses_nothing_and_the_work_goes_on_afterwards(tmp_path):
     def limit(pages):
         with cluster._engine.snapshot() as snapshot:
-            snapshot.link.exec_driver_sql(f"PRAGMA max_page_count = {pages}")
+            snapshot.link.sql(f"PRAGMA max_page_count = {pages}")
 
     with Cluster.open(tmp_path / "s.db") as cluster:
         cluster.register_nodes([node("a", cpu=10**6, memory=10**6, disk=10**6)])
@@ -107,7 +107,7 @@ def test_a_batch_that_swallows_a_storage_error_commits_nothing(tmp_path):
         with cluster.batch():
             cluster.submit(job("web", 500))
             with cluster._engine.snapshot() as snapshot:
-                snapshot.link.exec_driver_sql("PRAGMA max_page_count = 1")
+                snapshot.link.sql("PRAGMA max_page_count = 1")
             with pytest.raises(StoreError, match="disk is full"):
                 cluster.settle()
             cluster.submit(job("after"))

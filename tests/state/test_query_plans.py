@@ -2,9 +2,8 @@
 
 from datetime import timedelta
 
-import sqlalchemy as sa
-
 from steppe.control import Cluster, ManualClock, garbage
+from steppe.state.link import Link
 from steppe.structs import JobSource, Parameterized, Periodic, Report, SchedulerConfig
 from support.cluster import job, live, node, report, run
 
@@ -58,19 +57,24 @@ def test_no_everyday_statement_scans_a_large_table(monkeypatch):
     monkeypatch.setattr(garbage, "is_due", lambda *_: False)
     statements, clock = {}, ManualClock()
 
-    def record(connection, cursor, text, parameters, context, many):
-        statements[text] = parameters[0] if many else parameters
+    def recording(method, first):
+        def record(link, text, values=()):
+            statements[text] = first(values)
+            return method(link, text, values)
+
+        return record
 
     with Cluster.open(":memory:", clock=clock) as cluster:
-        sa.event.listen(cluster._engine._database._engine, "before_cursor_execute", record)
+        monkeypatch.setattr(Link, "sql", recording(Link.sql, lambda values: values))
+        monkeypatch.setattr(Link, "_many", recording(Link._many, lambda rows: rows[0]))
         schedule(cluster)
         operate(cluster, clock)
         with cluster._engine.snapshot() as snapshot:
             steps = {
-                (row.detail, text)
+                (detail, text)
                 for text, parameters in list(statements.items())
                 if text.startswith(("SELECT", "UPDATE", "DELETE", "INSERT INTO past_allocs"))
-                for row in snapshot.link.exec_driver_sql(f"EXPLAIN QUERY PLAN {text}", parameters)
+                for *_, detail in snapshot.link.sql(f"EXPLAIN QUERY PLAN {text}", parameters)
             }
     on_large = [step for step in steps if "".join(step[0].split()[1:2]) in LARGE]
     assert {detail.split()[1] for detail, _ in on_large} == set(LARGE)

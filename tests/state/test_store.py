@@ -29,7 +29,7 @@ def store():
 
 def count(store, table):
     with store._engine.snapshot() as snapshot:
-        return snapshot.link.scalar(sa.select(sa.func.count()).select_from(table))
+        return snapshot.link.value(sa.select(sa.func.count()).select_from(table))
 
 
 def specs_without_the_log(store):
