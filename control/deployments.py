@@ -31,10 +31,10 @@ from ..structs import (
     NotFound,
     Trigger,
 )
-from ..structs.alloc import amended
 from ..structs.deployment import promotes_itself, with_progress
 from ..structs.evaluation import evaluation_for
 from ..structs.faults import brief, suggest
+from ..structs.frozen import amended
 from . import drains, job_events
 
 

@@ -16,8 +16,8 @@ from ..state.snapshot import JobKey
 from ..state.timers import AT_ONCE, Timer, cancel_timers, set_timers
 from ..state.transaction import Transaction
 from ..structs import Allocation, Drain, DrainRecord, JobType, MigrateStrategy, Node, Trigger
-from ..structs.alloc import amended
 from ..structs.evaluation import evaluation_for
+from ..structs.frozen import amended
 
 TIMER = "drain"
 """A node's ID for its deadline, or no key for a look at every drain."""

@@ -19,7 +19,8 @@ from ..state.rows import CANARY, REPLACED, AllocRow
 from ..state.snapshot import JobKey, Snapshot
 from ..state.transaction import Transaction
 from ..structs import ClientStatus, Deployment, Job, JobStatus, JobType, StoreError
-from ..structs.alloc import Phase, amended
+from ..structs.alloc import Phase
+from ..structs.frozen import amended
 from . import drains
 
 log = logging.getLogger("steppe")

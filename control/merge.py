@@ -3,7 +3,8 @@
 from typing import Any
 
 from ..structs import Allocation, ClientStatus, DesiredStatus
-from ..structs.alloc import ENDED, amended
+from ..structs.alloc import ENDED
+from ..structs.frozen import amended
 
 _NOTES = ("history", "next_allocation", "follow_up_eval_id")
 

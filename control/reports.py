@@ -21,9 +21,10 @@ from ..structs import (
     Report,
     Trigger,
 )
-from ..structs.alloc import ENDED, amended
+from ..structs.alloc import ENDED
 from ..structs.evaluation import evaluation_for
 from ..structs.faults import Faults, brief
+from ..structs.frozen import amended
 from . import deployments, drains
 from .task_states import derive_states
 

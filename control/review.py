@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from ..state.transaction import Transaction
 from ..structs import Allocation, Plan
-from ..structs.alloc import Phase, amended
+from ..structs.alloc import Phase
 from ..structs.footprint import UNUSED, Footprint
+from ..structs.frozen import amended
 from .merge import merged
 from .node_review import Part, must_wait_for, review_node
 from .simulated import Player, is_playing

@@ -8,8 +8,8 @@ import attrs
 from ..state.timers import Timer, cancel_timers, set_timers
 from ..state.transaction import Transaction
 from ..structs import Allocation, ClientStatus, Node, NodeStatus, Report, TaskState
-from ..structs.alloc import Phase, amended
-from ..structs.frozen import FrozenDict
+from ..structs.alloc import Phase
+from ..structs.frozen import FrozenDict, amended
 from ..structs.run_for import Ending, group_ending
 from .task_states import derive_states
 

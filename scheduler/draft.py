@@ -19,8 +19,9 @@ from ..structs import (
     Plan,
     StatusChange,
 )
-from ..structs.alloc import Phase, amended
+from ..structs.alloc import Phase
 from ..structs.footprint import Usage
+from ..structs.frozen import amended
 from ..structs.volume import claims_of
 from .claims import ClaimBook
 from .interface import Context

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from datetime import datetime
 
-import attrs
 import sqlalchemy as sa
 
 from ..structs import EvalStatus, Evaluation
+from ..structs.frozen import amended
 from ..structs.packing import pack, unpack
 from . import schema as s
 from .snapshot import Snapshot
@@ -26,7 +26,7 @@ _NEXT_DUE = sa.select(sa.func.min(s.evals.c.due_at))
 
 def save_evals(tx: Transaction, evaluations: Iterable[Evaluation]) -> list[Evaluation]:
     stored = [
-        attrs.evolve(
+        amended(
             each,
             create_index=each.create_index or tx.index,
             create_time=each.create_time or tx.now,

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-import attrs
 import sqlalchemy as sa
 
 from ..structs import (
@@ -29,6 +28,7 @@ from ..structs import (
 )
 from ..structs.alloc import Phase
 from ..structs.faults import brief
+from ..structs.frozen import amended
 from ..structs.history import Children
 from ..structs.packing import unpack, unpack_plain
 from ..structs.settings import ALL_POOLS
@@ -225,7 +225,7 @@ class Snapshot(View):
         """From rows of `SELECT_JOBS`."""
         specs = self.specs({row[0] for row in rows})
         return [
-            attrs.evolve(
+            amended(
                 specs[spec],
                 status=JobStatus(status),
                 modify_index=modify_index or specs[spec].modify_index,

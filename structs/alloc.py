@@ -1,6 +1,6 @@
 """An allocation: one copy of a task group, placed on one node."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from enum import IntEnum, StrEnum
@@ -95,7 +95,7 @@ class AllocatedDevice:
         return f"{self.vendor}/{self.type}/{self.name}"
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class AllocatedTask:
     """What one task was given. `stage` says which other tasks run at the same time."""
 
@@ -109,7 +109,7 @@ class AllocatedTask:
     stage: str = "main"
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class AllocatedResources:
     tasks: Mapping[str, AllocatedTask] = map_field()
     disk: int = 0
@@ -130,7 +130,7 @@ class AllocatedResources:
         return [*self.ports, *(port for each in networks for port in each.ports)]
 
     def _items(self) -> dict[Item, int]:
-        items: Counter[Item] = Counter()
+        items: defaultdict[Item, int] = defaultdict(int)
         for port in self.all_ports:
             if not port.ignore_collision:
                 items["port", port.address, port.value] += 1
@@ -140,7 +140,8 @@ class AllocatedResources:
             for network in task.networks:
                 items["bandwidth", network.device, ""] += network.mbits
             for device in task.devices:
-                items.update(device_items(device))
+                for item, amount in device_items(device).items():
+                    items[item] += amount
         for name in {name for task in self.tasks.values() for name in task.named}:
             asked = [(task.stage, task.named.get(name, 0)) for task in self.tasks.values()]
             items["resource", name, ""] = peak(asked)
@@ -149,13 +150,15 @@ class AllocatedResources:
 
 def device_items(device: AllocatedDevice) -> dict[Item, int]:
     """A whole card shuts every other ask out, so its millicores say all."""
-    items: dict[Item, int] = {}
-    for card, tiles in zip(device.ids, device.tiles or repeat(()), strict=False):
-        amounts = {"device": device.millicores}
-        if device.shared:
-            amounts |= {CARD_MEMORY: device.memory, HOLDERS: 1, TILE_HOLDERS: int(bool(tiles))}
-            amounts |= dict.fromkeys(map(tile_kind, tiles), 1)
-        items.update(((kind, device.key, card), n) for kind, n in amounts.items() if n)
+    key = device.key
+    items: dict[Item, int] = {("device", key, card): device.millicores for card in device.ids}
+    if device.shared:
+        for card, tiles in zip(device.ids, device.tiles or repeat(()), strict=False):
+            items[HOLDERS, key, card] = 1
+            if device.memory:
+                items[CARD_MEMORY, key, card] = device.memory
+            if tiles:
+                items |= {(kind, key, card): 1 for kind in (TILE_HOLDERS, *map(tile_kind, tiles))}
     return items
 
 
@@ -308,7 +311,6 @@ class Allocation:
 for _field in attrs.fields(Allocation):
     if _field.default is not attrs.NOTHING:
         setattr(Allocation, _field.name, _field.default)
-_FIELDS = frozenset(attrs.fields_dict(Allocation))
 
 
 def allocation_from(fields: dict[str, Any]) -> Allocation:
@@ -316,12 +318,6 @@ def allocation_from(fields: dict[str, Any]) -> Allocation:
     alloc = object.__new__(Allocation)
     object.__setattr__(alloc, "__dict__", fields)
     return alloc
-
-
-def amended(alloc: Allocation, **fields: Any) -> Allocation:
-    """`attrs.evolve`, likewise."""
-    assert _FIELDS.issuperset(fields), f"not all are fields: {list(fields)}"
-    return allocation_from(alloc.__dict__ | fields)
 
 
 def name_index(name: str) -> int:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
-from attrs import evolve
-
+from .frozen import amended
 from .job import (
     Constraint,
     Job,
@@ -21,12 +21,14 @@ from .nomad_json import lookup, objects
 CNI_PLUGINS = ("bridge", "firewall", "host-local", "loopback", "portmap")
 
 
+@cache
 def restart_policy(kind: JobType) -> RestartPolicy:
     if kind.finishes:
         return RestartPolicy(attempts=3, interval=timedelta(hours=24))
     return RestartPolicy()
 
 
+@cache
 def reschedule_policy(kind: JobType) -> ReschedulePolicy | None:
     if kind is JobType.SERVICE:
         return ReschedulePolicy(
@@ -42,15 +44,15 @@ def reschedule_policy(kind: JobType) -> ReschedulePolicy | None:
 
 def with_defaults(job: Job) -> Job:
     """Give every group the blocks that it left out."""
-    return evolve(job, groups=[_group_with_defaults(job, group) for group in job.groups])
+    return amended(job, groups=tuple(_group_with_defaults(job, group) for group in job.groups))
 
 
 def _group_with_defaults(job: Job, group: TaskGroup) -> TaskGroup:
     restart = group.restart or restart_policy(job.type)
-    return evolve(
+    return amended(
         group,
         restart=restart,
-        tasks=[evolve(task, restart=task.restart or restart) for task in group.tasks],
+        tasks=tuple(amended(task, restart=task.restart or restart) for task in group.tasks),
         reschedule=group.reschedule or reschedule_policy(job.type),
         update=group.update or job.update or (None if job.type.finishes else UpdateStrategy()),
         migrate=group.migrate or (MigrateStrategy() if job.type is JobType.SERVICE else None),
@@ -62,8 +64,8 @@ def with_implicit_constraints(job: Job) -> Job:
     groups = []
     for group in job.groups:
         added = [each for each in dict.fromkeys(_implied(group)) if each not in group.constraints]
-        groups.append(evolve(group, constraints=[*group.constraints, *added]))
-    return evolve(job, groups=groups)
+        groups.append(amended(group, constraints=(*group.constraints, *added)) if added else group)
+    return amended(job, groups=tuple(groups))
 
 
 def services_of(group: TaskGroup) -> list[Mapping[str, Any]]:
@@ -75,6 +77,8 @@ def _implied(group: TaskGroup) -> Iterator[Constraint]:
         if all(each.attribute != attribute for each in group.constraints):
             yield Constraint(attribute, "semver", clause)
 
+    if not (group.extra or group.networks or any(task.extra for task in group.tasks)):
+        return
     if any("Vault" in task.extra for task in group.tasks):
         yield from unless_constrained("${attr.vault.version}", ">= 0.6.1")
     if signals := sorted(set(_signals(group))):

@@ -7,7 +7,7 @@ from enum import StrEnum
 import attrs
 
 from .alloc import PlacementMetrics
-from .frozen import map_field, tuple_field
+from .frozen import amended, map_field, tuple_field
 from .job import Job, JobType
 
 
@@ -55,7 +55,7 @@ class Wait:
     shape: str = ""
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class Evaluation:
     id: str
     namespace: str = "default"
@@ -120,4 +120,4 @@ def evaluation_for(job: Job, eval_id: str, trigger: Trigger, node_id: str = "") 
 
 
 def canceled(evaluation: Evaluation, reason: str) -> Evaluation:
-    return attrs.evolve(evaluation, status=EvalStatus.CANCELED, status_description=reason)
+    return amended(evaluation, status=EvalStatus.CANCELED, status_description=reason)

@@ -1,6 +1,7 @@
 """Containers that cannot change, so that a value can be shared between snapshots and threads."""
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any, NoReturn, TypeVar
 
 import attrs
@@ -48,8 +49,8 @@ def freeze(value: Any) -> Any:
     """Freeze containers at every depth. A tuple becomes a list, as the store would return it."""
     if type(value) in _FROZEN:
         return value
-    if isinstance(value, dict | Mapping):
-        return FrozenDict({key: freeze(each) for key, each in value.items()}) or EMPTY
+    if isinstance(value, dict) or isinstance(value, Mapping):  # noqa: SIM101 (the first is quick)
+        return FrozenDict({key: freeze(each) for key, each in value.items()}) if value else EMPTY
     if isinstance(value, list | tuple):
         return FrozenList(map(freeze, value))
     return value
@@ -81,6 +82,19 @@ def map_field() -> Any:
 def tuple_field(default: Iterable[Any] = ()) -> Any:
     """An attrs field that holds a tuple, and takes any sequence."""
     return attrs.field(default=tuple(default), converter=_as_tuple)
+
+
+def amended(value: V, **fields: Any) -> V:
+    """`attrs.evolve` for a class without slots, at a tenth of the cost. It converts nothing."""
+    assert _names(type(value)).issuperset(fields), f"not all are fields: {list(fields)}"
+    copy = object.__new__(type(value))
+    object.__setattr__(copy, "__dict__", value.__dict__ | fields)
+    return copy
+
+
+@cache
+def _names(kind: type) -> frozenset[str]:
+    return frozenset(attrs.fields_dict(kind))
 
 
 def _as_tuple(items: Iterable[V]) -> tuple[V, ...]:

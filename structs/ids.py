@@ -1,14 +1,15 @@
 """IDs for allocations and evaluations."""
 
-from random import Random
+from hashlib import blake2b
 
 
 class Ids:
     """A stream of UUIDs that depends only on its seed."""
 
     def __init__(self, *seed: object) -> None:
-        self._bits = Random(repr(seed)).getrandbits
+        self._last = repr(seed).encode()
 
     def __call__(self) -> str:
-        digits = self._bits(128).to_bytes(16).hex()
-        return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"
+        self._last = blake2b(self._last, digest_size=32).digest()
+        digits = self._last.hex()
+        return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:32]}"

@@ -10,7 +10,7 @@ from typing import Any
 
 import attrs
 
-from .frozen import EMPTY, exact, freeze, map_field, tuple_field
+from .frozen import EMPTY, amended, exact, freeze, map_field, tuple_field
 
 
 class JobType(StrEnum):
@@ -21,11 +21,11 @@ class JobType(StrEnum):
 
     @property
     def on_every_node(self) -> bool:
-        return self in (JobType.SYSTEM, JobType.SYSBATCH)
+        return self in ("system", "sysbatch")  # a member is slow to look up
 
     @property
     def finishes(self) -> bool:
-        return self in (JobType.BATCH, JobType.SYSBATCH)
+        return self in ("batch", "sysbatch")
 
 
 class JobStatus(StrEnum):
@@ -140,7 +140,7 @@ class RestartPolicy:
     render_templates: bool = False
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class Task:
     name: str = ""
     driver: str = ""
@@ -230,7 +230,7 @@ class DisconnectStrategy:
     stop_on_client_after: timedelta | None = None
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class TaskGroup:
     """Tasks that run together on one node. Each of its `count` copies is an allocation."""
 
@@ -276,7 +276,7 @@ class VersionTag:
     time: datetime | None = None
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class Job:
     """The fields from `version` on are set by the store."""
 
@@ -332,7 +332,7 @@ class Job:
 
     def spec(self) -> "Job":
         """The job as its author wrote it, without what the store adds."""
-        return attrs.evolve(self, **SET_BY_STORE)
+        return amended(self, **SET_BY_STORE)
 
 
 _JOB_FIELDS = list(attrs.fields(Job))

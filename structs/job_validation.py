@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from attrs import evolve
-
 from . import limits
 from . import policy_validation as policies
 from .cards import WHOLE_DEVICE
@@ -13,6 +11,7 @@ from .errors import InvalidJob
 from .executor_validation import check_group_settings, check_task_settings
 from .extra_validation import Block
 from .faults import Faults, brief
+from .frozen import amended
 from .job import SET_BY_STORE, Job, JobType, Network, Resources, Task, TaskGroup, VolumeRequest
 from .node import MAX_PORT
 from .node_validation import check_named
@@ -39,7 +38,7 @@ def prepare_job(job: Job) -> Job:
         faults.add("groups", f"must be at most {limits.GROUPS_IN_JOB:,}, got {len(job.groups):,}")
     else:
         groups = [with_proxies(at, job, each) for at, each in faults.each("groups", job.groups)]
-        job = with_defaults(evolve(job, groups=groups, **SET_BY_STORE))
+        job = with_defaults(amended(job, groups=tuple(groups), **SET_BY_STORE))
         _check_job(faults, job)
     if not faults.found:
         faults.parses("", _check_size, job)

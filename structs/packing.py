@@ -4,6 +4,7 @@ Keys are field names, and a field at its default is left out. So renaming a fiel
 default changes the store's format, while adding a field with a default does not.
 """
 
+import threading
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cache
@@ -54,8 +55,18 @@ converter.register_unstructure_hook_factory(
 )
 
 
+class _PerThread(threading.local):
+    """Making a packer takes longer than packing most values."""
+
+    def __init__(self) -> None:
+        self.pack = msgpack.Packer(datetime=True).pack
+
+
+_PACKER = _PerThread()
+
+
 def pack_plain(plain: Any) -> bytes:
-    return msgpack.packb(plain, datetime=True)  # pyright: ignore[reportReturnType]
+    return _PACKER.pack(plain)
 
 
 def unpack_plain(data: bytes) -> Any:

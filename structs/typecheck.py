@@ -6,15 +6,19 @@ A field of the wrong type would be written, and then fail every later read of it
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from enum import Enum
-from functools import cache
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin
 
 import attrs
 
-from .errors import InvalidInput
-from .faults import Faults, brief
+from .errors import Fault, InvalidInput
+from .faults import brief
 from .reading import free_form
+
+_Found = Sequence[tuple[str, str]]
+"""Each fault's path inside the value, and its message."""
+_Checker = Callable[[Any, set[tuple[int, int]]], _Found]
+"""The set has the parts that are checked already, as thousands of nodes share most of theirs."""
 
 _LONGEST = timedelta(days=100_000)
 _SCALARS: dict[Any, tuple[str, Callable[[Any], bool]]] = {
@@ -38,72 +42,119 @@ def require_type(
     value: Any, kind: Any, subject: str, error: type[InvalidInput] = InvalidInput
 ) -> None:
     """Raise an error that lists every field of the wrong type, however deep."""
-    faults = Faults()
-    _Walk(faults).check(value, kind, "")
-    faults.raise_any(subject, error)
+    if found := _checker(kind)(value, set()):
+        raise error(subject, dict.fromkeys(Fault(path.lstrip("."), why) for path, why in found))
 
 
 def _encodes(text: str) -> bool:
     return text.encode(errors="ignore").decode() == text
 
 
-@cache
-def _fields(kind: type) -> list[tuple[str, Any, Any]]:
-    return [(each.name, each.type, each.default) for each in attrs.fields(kind)]
+def _wrong(wanted: str, value: Any) -> _Found:
+    plain = isinstance(value, str | float | None) or (isinstance(value, int) and abs(value) < 2**70)
+    found = brief(repr(value)) if plain else f"a value of type {type(value).__name__}"
+    return [("", f"must be {wanted}, got {found}")]
 
 
-class _Walk:
-    def __init__(self, faults: Faults) -> None:
-        self._faults = faults
-        self._seen: set[tuple[int, int]] = set()
+def _under(step: str, found: _Found) -> _Found:
+    return [(step + path, why) for path, why in found]
 
-    def _wrong(self, path: str, wanted: str, value: Any) -> None:
-        plain = isinstance(value, str | float | None) or (
-            isinstance(value, int) and abs(value) < 2**70
-        )
-        found = brief(repr(value)) if plain else f"a value of type {type(value).__name__}"
-        self._faults.add(path.lstrip("."), f"must be {wanted}, got {found}")
 
-    def check(self, value: Any, kind: Any, path: str) -> None:
-        if scalar := _SCALARS.get(kind):
-            if not scalar[1](value):
-                self._wrong(path, scalar[0], value)
-        # Thousands of nodes or allocations share most of their parts.
-        elif (key := (id(value), id(kind))) not in self._seen:
-            self._seen.add(key)
-            self._compound(value, kind, path)
+# Unions that differ only in order are equal, and the order decides the message.
+_CHECKERS: dict[tuple[Any, Any], _Checker] = {}
 
-    def _compound(self, value: Any, kind: Any, path: str) -> None:
-        origin, arguments = get_origin(kind), get_args(kind)
-        if kind is Any:
-            self._faults.parses(path.lstrip("."), free_form, value)
-        elif origin is UnionType:
-            if value is not None or NoneType not in arguments:
-                matching = (each for each in arguments if type(value) is each)
-                self.check(value, next(matching, arguments[0]), path)
-        elif origin is Mapping:
-            self._mapping(value, arguments[1], path)
-        elif origin in (Sequence, tuple):
-            if not isinstance(value, list | tuple):
-                return self._wrong(path, "a sequence", value)
-            for number, each in enumerate(value):
-                self.check(each, arguments[0], f"{path}[{number}]")
-        elif issubclass(kind, Enum):
-            if value not in list(kind):
-                self._wrong(path, "one of " + ", ".join(each.value for each in kind), value)
-        elif not isinstance(value, kind):
-            self._wrong(path, f"of type {kind.__name__}", value)
-        else:
-            for name, annotation, default in _fields(kind):
-                if (field := getattr(value, name)) is not default:
-                    self.check(field, annotation, f"{path}.{name}")
-        return None
 
-    def _mapping(self, value: Any, kind: Any, path: str) -> None:
+def _checker(kind: Any) -> _Checker:
+    """Each annotation is read once, and turned into a function."""
+    key = kind, getattr(kind, "__args__", None)
+    return _CHECKERS.get(key) or _CHECKERS.setdefault(key, _build(kind))
+
+
+def _build(kind: Any) -> _Checker:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if kind in _SCALARS:
+        return _scalar(*_SCALARS[kind])
+    if kind is Any:
+        return _once(_any)
+    if origin is UnionType:
+        return _union(arguments)
+    if origin is Mapping:
+        return _once(_mapping(_checker(arguments[1]), keyed=arguments[1] is not Any))
+    if origin in (Sequence, tuple):
+        return _once(_sequence(_checker(arguments[0])))
+    if issubclass(kind, Enum):
+        return _scalar("one of " + ", ".join(each.value for each in kind), list(kind).__contains__)
+    return _once(_instance(kind))
+
+
+def _once(check: _Checker) -> _Checker:
+    def check_once(value: Any, seen: set[tuple[int, int]]) -> _Found:
+        if (key := (id(value), id(check))) in seen:
+            return ()
+        seen.add(key)
+        return check(value, seen)
+
+    return check_once
+
+
+def _scalar(wanted: str, test: Callable[[Any], bool]) -> _Checker:
+    return lambda value, _: () if test(value) else _wrong(wanted, value)
+
+
+def _any(value: Any, _: object) -> _Found:
+    try:
+        free_form(value)
+    except ValueError as error:
+        return [("", str(error))]
+    return ()
+
+
+def _union(kinds: Sequence[Any]) -> _Checker:
+    checks = {each: _checker(each) for each in kinds if each is not NoneType}
+    first, optional = next(iter(checks.values())), NoneType in kinds
+    return lambda value, seen: (
+        () if value is None and optional else checks.get(type(value), first)(value, seen)
+    )
+
+
+def _mapping(check: _Checker, *, keyed: bool) -> _Checker:
+    def check_mapping(value: Any, seen: set[tuple[int, int]]) -> _Found:
         if not isinstance(value, Mapping):
-            return self._wrong(path, "a mapping", value)
+            return _wrong("a mapping", value)
+        found = []
         for key, each in value.items():
             if not _SCALARS[str][1](key):
-                self._wrong(path, "keyed by strings", key)
-            self.check(each, kind, f'{path}["{key}"]' if kind is not Any else path)
-        return None
+                found += _wrong("keyed by strings", key)
+            if own := check(each, seen):
+                found += _under(f'["{key}"]' if keyed else "", own)
+        return found
+
+    return check_mapping
+
+
+def _sequence(check: _Checker) -> _Checker:
+    def check_sequence(value: Any, seen: set[tuple[int, int]]) -> _Found:
+        if not isinstance(value, (list, tuple)):
+            return _wrong("a sequence", value)
+        found = []
+        for number, each in enumerate(value):
+            if own := check(each, seen):
+                found += _under(f"[{number}]", own)
+        return found
+
+    return check_sequence
+
+
+def _instance(kind: type) -> _Checker:
+    fields = [(each.name, each.default, _checker(each.type)) for each in attrs.fields(kind)]
+
+    def check_instance(value: Any, seen: set[tuple[int, int]]) -> _Found:
+        if not isinstance(value, kind):
+            return _wrong(f"of type {kind.__name__}", value)
+        found = []
+        for name, default, check in fields:
+            if (field := getattr(value, name)) is not default and (own := check(field, seen)):
+                found += _under(f".{name}", own)
+        return found
+
+    return check_instance
