@@ -18,7 +18,7 @@ _MOST_ALLOCS = 2000
 
 
 class Round:
-    """Later plans see the room that earlier ones book, but nothing else that they do.
+    """Later plans see the room that earlier ones book and the GPUs they want, but nothing else.
 
     So a round ends before any evaluation to which the rest could matter.
     """
@@ -26,7 +26,7 @@ class Round:
     def __init__(self, worker: Worker, snapshot: Snapshot, now: datetime) -> None:
         self._worker, self._snapshot, self._now = worker, snapshot, now
         self._plans: dict[JobKey, Plan] = {}
-        self._unbooked: Plan | None = None
+        self._unbooked: list[Plan] = []
         self._allocs = 0
         self._lowest_priority = float("inf")
         self._unseen_changes = False
@@ -58,7 +58,7 @@ class Round:
     def _current(self) -> Snapshot:
         """Booking a large plan is costly, so it waits until something else needs the result."""
         if self._unbooked:
-            self._snapshot, self._unbooked = self._snapshot.assuming(self._unbooked.placed), None
+            self._snapshot, self._unbooked = self._snapshot.assuming(self._unbooked), []
         return self._snapshot
 
     def _woken(self, sleeper: Sleeper) -> Evaluation | None:
@@ -79,8 +79,9 @@ class Round:
         placed = plan.placed
         self._allocs += len(placed) + len(plan.stopped)
         self._unseen_changes |= not _only_books_room(plan)
+        if not self._unseen_changes:
+            self._unbooked.append(plan)
         if placed and plan.job:
-            self._unbooked = None if self._unseen_changes else plan
             self._lowest_priority = min(self._lowest_priority, plan.job.priority)
         return len(self._plans) < _MOST_EVALS and self._allocs < _MOST_ALLOCS
 

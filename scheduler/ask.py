@@ -1,67 +1,115 @@
 """What one allocation of a group asks of a node."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..state.fleet import Column
 from ..structs import (
     AllocatedResources,
     AllocatedTask,
+    Constraint,
     Job,
+    Lifecycle,
+    Network,
     Node,
+    Resources,
     SchedulerConfig,
-    Task,
     TaskGroup,
     VolumeRequest,
 )
 from ..structs.alloc import peak
 from ..structs.footprint import Footprint
+from ..structs.operators import DISTINCT
+from .devices import describe
 from .draft import Draft
 from .rules import T
 from .verdict import Verdict
 
 
-def stage_of(task: Task) -> str:
-    match task.lifecycle:
-        case None:
-            return "main"
-        case lifecycle if lifecycle.hook == "prestart":
-            return "sidecar" if lifecycle.sidecar else "init"
-        case lifecycle:
-            return "cleanup" if lifecycle.hook == "poststop" else "main"
+def _stage(lifecycle: Lifecycle | None) -> str:
+    if lifecycle is None:
+        return "main"
+    if lifecycle.hook == "prestart":
+        return "sidecar" if lifecycle.sidecar else "init"
+    return "cleanup" if lifecycle.hook == "poststop" else "main"
 
 
-class Ask:
-    def __init__(self, job: Job, group: TaskGroup, config: SchedulerConfig) -> None:
-        self.job, self.group = job, group
+class _TaskShape(NamedTuple):
+    name: str
+    driver: str
+    stage: str
+    resources: Resources
+
+
+class Needs:
+    """All of an ask that the fixed checks and room depend on. Jobs that are alike share one.
+
+    So what is worked out from it can be remembered under it, for as long as no node changes.
+    """
+
+    def __init__(
+        self,
+        location: tuple[str, Sequence[str]],
+        job_constraints: Sequence[Constraint],
+        constraints: Sequence[Constraint],
+        networks: Sequence[Network],
+        disk: int,
+        shapes: Sequence[_TaskShape],
+        oversubscribed: bool,
+    ) -> None:
+        wants = [each.resources for each in shapes]
         tasks = {
-            task.name: AllocatedTask(
-                cpu=0 if task.resources.cores else task.resources.cpu,
-                memory=task.resources.memory,
-                memory_max=task.resources.memory_max if config.memory_oversubscription else 0,
-                named=task.resources.named,
-                stage=stage_of(task),
+            name: AllocatedTask(
+                cpu=0 if own.cores else own.cpu,
+                memory=own.memory,
+                memory_max=own.memory_max if oversubscribed else 0,
+                named=own.named,
+                stage=stage,
             )
-            for task in group.tasks
+            for name, _, stage, own in shapes
         }
-        self.amounts = AllocatedResources(tasks=tasks, disk=group.disk.size)
+        self.needs = self
+        self.amounts = AllocatedResources(tasks=tasks, disk=disk)
         """The whole grant, if the group asks for no ports, devices or cores."""
         self.cpu = peak([(task.stage, task.cpu) for task in tasks.values()])
         self.memory, self.disk = self.amounts.footprint[1:3]
-        self.cores = sum(task.resources.cores for task in group.tasks)
-        self.devices_by_task = [task.resources.devices for task in group.tasks]
+        self.cores = sum(each.cores for each in wants)
+        self.devices_by_task = [each.devices for each in wants]
         self.devices = [each for own in self.devices_by_task for each in own]
-        self.group_ports = [port for network in group.networks for port in network.ports]
-        self.task_networks = [each for task in group.tasks for each in task.resources.networks]
+        self.group_ports = [port for network in networks for port in network.ports]
+        self.task_networks = [each for own in wants for each in own.networks]
         self.ports = [*self.group_ports, *(p for each in self.task_networks for p in each.ports)]
         self.named = {name: n for (_, name, _), n in sorted(self.amounts.footprint.items.items())}
         others = bool(self.cores or self.ports or self.task_networks or self.named)
         self.itemised = others or bool(self.devices)
         self.only_device = self.devices[0] if len(self.devices) == 1 and not others else None
         """Its one ask for devices, if it books nothing else by name."""
+        self.described = describe(self.only_device) if self.only_device else ""
         self.device_weight = sum(abs(a.weight) for each in self.devices for a in each.affinities)
-        self.constraints = [*group.constraints, *(c for t in group.tasks for c in t.constraints)]
-        self.affinities = [each for part in (job, group, *group.tasks) for each in part.affinities]
+        self.node_pool, self.datacenters = location
+        self.job_constraints, self.constraints = job_constraints, constraints
+        self.distinct = any(r.operator in DISTINCT for r in (*job_constraints, *constraints))
+
+
+_needs = lru_cache(maxsize=1024)(Needs)
+
+
+class Ask(Needs):
+    def __init__(self, job: Job, group: TaskGroup, config: SchedulerConfig) -> None:
+        tasks = group.tasks
+        needs = _needs(
+            (job.node_pool, job.datacenters),
+            job.constraints,
+            (*group.constraints, *[rule for task in tasks for rule in task.constraints]),
+            group.networks,
+            group.disk.size,
+            tuple([_TaskShape(t.name, t.driver, _stage(t.lifecycle), t.resources) for t in tasks]),
+            config.memory_oversubscription,
+        )
+        vars(self).update(vars(needs))
+        self.job, self.group = job, group
+        self.affinities = [each for part in (job, group, *tasks) for each in part.affinities]
         self.spreads = [*job.spreads, *group.spreads]
 
     def cpu_on(self, node: Node) -> int:

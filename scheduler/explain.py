@@ -103,8 +103,10 @@ class _Analysis:
         everywhere = np.ones(len(fleet), bool)
         *location, ready = stack.candidacy
         self._filters = [*stack.candidacy, *judgement.filters]
-        self._room = judge_room(stack.ask, stack.draft.table, everywhere).verdicts
-        self._empty = judge_room(stack.ask, NodeTable.unused(fleet), everywhere).verdicts
+        self._room = judge_room(stack.ask, stack.draft.table, everywhere, measured=True).verdicts
+        self._empty = judge_room(
+            stack.ask, NodeTable.unused(fleet), everywhere, measured=True
+        ).verdicts
         lasting = [*location, *(v for v in judgement.filters if v.lasting), *self._empty]
         passing_ones = [*(v for v in judgement.filters if not v.lasting), *self._room]
         self._reasons = [

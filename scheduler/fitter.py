@@ -42,13 +42,16 @@ class Fitter:
         held = booked.plus(releasing) if releasing.allocs else booked
         if not ask.amounts_fit(node, held):
             return None
+        if self.fragmentation and ask.only_device:
+            return self._scored(row, held, None, salt)
         given = grant(ask, node, held.items, salt) if ask.itemised else self._plain
-        if isinstance(given, Shortage):
-            return None
-        return self._scored(row, held, given, salt)
+        return None if isinstance(given, Shortage) else self._scored(row, held, given, salt)
 
-    def _scored(self, row: int, held: Footprint, given: Grant, salt: int) -> Fit:
-        """`given` shows that it fits, on the cards that the groups' policies pick."""
+    def _scored(self, row: int, held: Footprint, given: Grant | None, salt: int) -> Fit | None:
+        """`given` shows that it fits, on the cards that the groups' policies pick.
+
+        One ask alone fits or not whichever cards come first, so it needs no such proof.
+        """
         ask, node = self._ask, self._nodes[row]
         if self.fragmentation:
             score, cards = self.fragmentation.at(row, held)
@@ -58,6 +61,8 @@ class Fitter:
         else:
             cpu, memory = held.cpu + ask.cpu_on(node), held.memory + ask.memory
             terms = {"binpack": fit_score(self._algorithm, cpu, memory, node.usable)}
+        if given is None:
+            return None
         if ask.device_weight:
             terms["devices"] = given.device_score
         if self._ranked and (copies := self._own.get(row)):
@@ -98,6 +103,7 @@ class Fitter:
             return None
         left = self._without(row, found.victims) if self.fragmentation else found.scored
         fit = self._scored(row, left, found.grant, salt)
+        assert fit is not None
         if found.victims and self._ranked:
             priorities = [each.job.priority for each in found.victims]
             fit.terms["preemption"] = preemption_score(priorities)

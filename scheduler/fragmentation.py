@@ -12,25 +12,18 @@ import attrs
 import numpy as np
 
 from ..state.demand import commonest_shapes, shapes_of
-from ..state.fleet import CPU, MEMORY, Floats, Ints, Mask
+from ..state.fleet import Floats, Ints, Mask
+from ..state.table import NodeTable
 from ..structs import Affinity, Constraint, DeviceGroup, DeviceRequest
 from ..structs.cards import WHOLE_DEVICE
 from ..structs.footprint import Footprint
 from ..structs.packing import pack
 from ..structs.settings import is_for_gpus
 from .ask import Ask
+from .banks import CORE_MHZ, FREE_CARDS, FREE_CPU, FREE_MEMORY, KIND, bank_states, banks_of
 from .devices import suits
 from .draft import Draft
-from .fragmentation_model import (
-    FREE_CARDS,
-    FREE_CPU,
-    FREE_MEMORY,
-    KIND,
-    Workload,
-    banks_of,
-    distinct_rows,
-    millicores_by_kind,
-)
+from .fragmentation_model import Workload, millicores_by_kind
 
 NEUTRAL = 0.5
 """The score of a placement that changes nothing."""
@@ -44,15 +37,23 @@ class Option(NamedTuple):
 
 
 class _Outcomes(NamedTuple):
-    """For each bank, if the allocation comes to its node. Gains are in millicores."""
+    """For each state of a bank, if the allocation comes to its node. Gains are in millicores."""
 
     passed_over: Floats
     """The gain if it takes none of this bank's cards."""
     serves: Mask
     gain: Floats
-    """Where it serves, that of the best option."""
+    """Where it serves, that of the best option. Elsewhere it is `passed_over`."""
     card: Ints
     """The free millicores of the card that this option takes, if it had a choice."""
+
+
+class _Judged(NamedTuple):
+    """By node: the score, which of its banks serves, and the `card` of that bank's outcome."""
+
+    score: Floats
+    bank: Ints
+    card: Ints
 
 
 def score_of(gain: Floats) -> Floats:
@@ -76,6 +77,8 @@ class Fragmentation:
         self._banks = banks_of(draft.fleet)
         self._requests = [each for each in ask.devices if is_for_gpus(each.name)]
         self._known: dict[bytes, tuple[float, int, int]] = {}
+        self._first: tuple[NodeTable, Ints, _Judged] | None = None
+        """What `everywhere` found, for these rows of this table."""
 
     @cached_property
     def _workload(self) -> Workload:
@@ -92,20 +95,15 @@ class Fragmentation:
         group = self._ask.group
         return stored | {k: max(stored.get(k, 0), group.count) for k in shapes_of(group)}
 
-    def everywhere(self, fits: Mask, used_cpu: Ints) -> Floats:
-        """The score of each node on which it fits. The use includes the new allocation's."""
-        scores, banks = np.full(len(fits), NEUTRAL), self._banks
-        if not (wanted := np.flatnonzero(fits[banks.row])).size:
+    def everywhere(self, fits: Mask) -> Floats:
+        """The score of each node on which it fits."""
+        scores, banks, table = np.full(len(fits), NEUTRAL), self._banks, self._draft.table
+        if not (wanted := fits[banks.row].nonzero()[0]).size:
             return scores
-        table, rows, cards = self._draft.table, banks.row[wanted], banks.cards[wanted]
-        load = table.booked + table.releasing
-        free = self._fleet.capacity[:2, rows] - load.amounts[:2, rows]
-        on_cards = np.where(cards < 0, 0, np.maximum(WHOLE_DEVICE - load.cards[cards], 0))
-        states = np.column_stack([banks.kind[wanted], *free, np.sort(on_cards)])
-        cpu = (used_cpu - load.amounts[CPU])[rows]
-        outcomes = self._outcomes(states, cpu, crowded=bool((rows[1:] == rows[:-1]).any()))
-        gains, _ = self._by_node(rows, states, outcomes)
-        scores[rows] = score_of(gains[rows])
+        with bank_states(self._fleet, table.held) as known:
+            states, own = known.distinct(wanted)
+        rows, judged = self._by_node(banks.row[wanted], states, own)
+        scores[rows], self._first = judged.score, (table, rows, judged)
         return scores
 
     def at(self, row: int, held: Footprint) -> Option:
@@ -113,40 +111,53 @@ class Fragmentation:
         fleet, banks = self._fleet, self._banks
         if not (own := range(banks.start[row], banks.start[row + 1])):
             return Option(NEUTRAL, [])
-        node, items = fleet.nodes[row], fleet.cards.positions[row]
+        items = fleet.cards.positions[row]
         free = {at: max(WHOLE_DEVICE - held.items.get(item, 0), 0) for item, at in items.items()}
-        amounts = [node.usable[CPU] - held.cpu, node.usable[MEMORY] - held.memory]
-        cards = banks.cards[own.start : own.stop].tolist()
-        states = np.array(
-            [
-                [banks.kind[bank], *amounts, *sorted(free.get(at, 0) for at in positions)]
-                for bank, positions in zip(own, cards, strict=True)
-            ]
-        )
-        score, bank, card = self._judge(states, self._ask.cpu_on(node))
-        chosen = [at for at in cards[bank] if card != _ANY_CARD and free.get(at) == card]
-        return Option(score, [fleet.cards.ids[at] for at in chosen])
+        score, bank, card = self._recall(row, held) or self._judge(own, held, free)
+        cards = banks.cards[own[bank]].tolist() if card != _ANY_CARD else ()
+        return Option(score, [fleet.cards.ids[at] for at in cards if free.get(at) == card])
 
-    def _judge(self, states: Ints, cpu: int) -> tuple[float, int, int]:
+    def _recall(self, row: int, held: Footprint) -> tuple[float, int, int] | None:
+        if self._first is None:
+            return None
+        table, rows, (score, bank, card) = self._first
+        at = int(rows.searchsorted(row))
+        if at == len(rows) or rows[at] != row or table.usage[row].held != held:
+            return None
+        return float(score[at]), int(bank[at]), int(card[at])
+
+    def _judge(
+        self, own: range, held: Footprint, free: Mapping[int, int]
+    ) -> tuple[float, int, int]:
         """A large group meets the same few states again and again, so they are remembered."""
-        key = states.tobytes() + cpu.to_bytes(16)
-        if (known := self._known.get(key)) is None:
+        states = self._banks.unused[own.start : own.stop].copy()
+        states[:, FREE_CPU] -= held.cpu
+        states[:, FREE_MEMORY] -= held.memory
+        cards = self._banks.cards[own.start : own.stop].tolist()
+        states[:, FREE_CARDS] = [sorted(free.get(at, 0) for at in each) for each in cards]
+        if (known := self._known.get(key := states.tobytes())) is None:
             rows = np.zeros(len(states), np.int64)
-            outcomes = self._outcomes(states, rows + cpu, crowded=len(states) > 1)
-            gains, serving = self._by_node(rows, states, outcomes)
-            bank = int(serving[0]) if serving.size else 0
-            known = self._known[key] = float(score_of(gains)[0]), bank, int(outcomes.card[bank])
+            _, (score, bank, card) = self._by_node(rows, states, np.arange(len(states)))
+            known = self._known[key] = float(score[0]), int(bank[0]), int(card[0])
         return known
 
-    def _by_node(self, rows: Ints, states: Ints, outcomes: _Outcomes) -> tuple[Floats, Ints]:
-        """Each row's gain, and the banks that serve: on each node, the one `grant` tries first."""
-        serving = np.flatnonzero(outcomes.serves)
-        if (rows[serving[1:]] == rows[serving[:-1]]).any():
-            serving = serving[np.lexsort((self._turns[states[serving, KIND]], rows[serving]))]
+    def _by_node(self, rows: Ints, states: Ints, own: Ints) -> tuple[Ints, _Judged]:
+        """Each bank has a row, and its `own` place among the states. A node brings all its banks.
+
+        Of those that could serve, the one does that `grant` tries first.
+        """
+        outcomes = self._outcomes(states)
+        if not self._banks.crowded:
+            return rows, _Judged(score_of(outcomes.gain)[own], own * 0, outcomes.card[own])
+        nodes, first, of_node = np.unique(rows, return_index=True, return_inverse=True)
+        serving = np.flatnonzero(outcomes.serves[own])
+        if serving.size:
+            serving = serving[np.lexsort((self._turns[states[own[serving], KIND]], rows[serving]))]
             serving = serving[np.unique(rows[serving], return_index=True)[1]]
-        gains = outcomes.passed_over.copy()
-        gains[serving] = outcomes.gain[serving]
-        return np.bincount(rows, gains), serving  # pyright: ignore[reportReturnType]
+        gains, chosen = outcomes.passed_over[own], first.copy()
+        gains[serving], chosen[of_node[serving]] = outcomes.gain[own[serving]], serving
+        scores = score_of(np.bincount(of_node, gains))  # pyright: ignore[reportArgumentType]
+        return nodes, _Judged(scores, chosen - first, outcomes.card[own[chosen]])
 
     @cached_property
     def _turns(self) -> Ints:
@@ -155,27 +166,25 @@ class Fragmentation:
         keys = [(-_affinity(group, request), group.key) for group in groups]
         return np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
 
-    def _outcomes(self, states: Ints, cpu: Ints, *, crowded: bool) -> _Outcomes:
-        """`crowded` says that some node has several banks."""
-        first, inverse = distinct_rows(np.column_stack([states, cpu]))
-        before = states[first]
-        idle = before.copy()
-        idle[:, FREE_CPU] -= cpu[first]
-        idle[:, FREE_MEMORY] -= self._ask.memory
+    def _outcomes(self, before: Ints) -> _Outcomes:
+        ask, idle = self._ask, before.copy()
+        idle[:, FREE_CPU] -= ask.cpu + ask.cores * before[:, CORE_MHZ] if ask.cores else ask.cpu
+        idle[:, FREE_MEMORY] -= ask.memory
         bank, card, after = self._options(idle)
         serves = np.zeros(len(before), bool)
         serves[bank] = True
-        passed = np.flatnonzero(crowded | ~serves)
+        passed = (self._banks.crowded | ~serves).nonzero()[0]
         # Fragments are what is free less what is usable.
-        every = np.concatenate([before, after, idle[passed]])
-        waste = every[:, FREE_CARDS].sum(axis=1) - self._workload.usable(every).astype(np.float64)
+        every = np.concatenate([before, after, idle.take(passed, axis=0)])
+        waste = np.add.reduce(every[:, FREE_CARDS], axis=1) - self._workload.usable(every)
         gains = waste[np.concatenate([bank, passed])] - waste[len(before) :]
-        gain, passed_over, chosen = np.zeros(len(before)), np.zeros(len(before)), first * 0
+        passed_over, chosen = np.zeros(len(before)), np.zeros(len(before), np.int64)
         passed_over[passed] = gains[len(bank) :]
         # Of repeated positions the last is kept: the best score, and then the fullest card.
         order = np.lexsort((-card, score_of(gains[: len(bank)])))
-        gain[bank[order]], chosen[bank[order]] = gains[order], card[order]
-        return _Outcomes(passed_over[inverse], serves[inverse], gain[inverse], chosen[inverse])
+        gain, best = passed_over.copy(), bank[order]
+        gain[best], chosen[best] = gains[order], card[order]
+        return _Outcomes(passed_over, serves, gain, chosen)
 
     def _options(self, idle: Ints) -> tuple[Ints, Ints, Ints]:
         """Each way to serve the ask: its bank, the free millicores of its card, the new state."""
@@ -204,8 +213,8 @@ class Fragmentation:
         wanted, fits = self._fitting(idle, request)
         free = idle[:, FREE_CARDS]
         fits[:, 1:] &= free[:, 1:] != free[:, :-1]  # equal cards are one option
-        bank, place = np.nonzero(fits)
-        after = idle[bank]
+        bank, place = fits.nonzero()
+        after = idle.take(bank, axis=0)
         after[:, FREE_CARDS][np.arange(len(bank)), place] -= wanted[bank]
         return bank, free[bank, place], after
 

@@ -1,7 +1,6 @@
 """How much of a node's free GPU capacity the typical task could use. The rest is fragments."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import attrs
 import numpy as np
@@ -11,44 +10,14 @@ from ..state.demand import task_of
 from ..state.fleet import Fleet, Ints
 from ..structs import DeviceRequest
 from ..structs.cards import WHOLE_DEVICE
-from ..structs.settings import GPU
+from .banks import FREE_CARDS, FREE_CPU, FREE_MEMORY, KIND, banks_of
 from .devices import IDS, suits
 
 Singles = NDArray[np.float32]
 """Half as wide as `Floats`, which nearly halves the time."""
 
-KIND, FREE_CPU, FREE_MEMORY, FREE_CARDS = 0, 1, 2, slice(3, None)
-"""The columns of a bank's state. Its kind is its group's code in `Cards.groups`."""
 _NEXT_TO_NOTHING = 1e-9
 _KEPT_CLASSES = 8
-
-
-class Banks(NamedTuple):
-    """A bank is the healthy GPUs of one group on one node. They are in the order of the nodes."""
-
-    row: Ints
-    kind: Ints
-    cards: Ints
-    """For each bank, positions among the fleet's cards, padded with -1."""
-    start: Ints
-    """For each row, and one past the last, its first bank."""
-
-
-def banks_of(fleet: Fleet) -> Banks:
-    def gather() -> Banks:
-        cards = fleet.cards
-        wanted = np.flatnonzero(cards.healthy & cards.groups.where(lambda g: g.type == GPU))
-        found: dict[tuple[int, int], list[int]] = {}
-        keys = zip(cards.row[wanted].tolist(), cards.groups.codes[wanted].tolist(), strict=True)
-        for key, position in zip(keys, wanted.tolist(), strict=True):
-            found.setdefault(key, []).append(position)
-        width = max(map(len, found.values()), default=1)
-        padded = [each + [-1] * (width - len(each)) for each in found.values()]
-        row, kind = np.array(list(found), np.int64).reshape(-1, 2).T.copy()
-        start = np.searchsorted(row, np.arange(len(fleet) + 1))
-        return Banks(row, kind, np.array(padded, np.int64).reshape(-1, width), start)
-
-    return fleet.remember("gpu banks", gather)
 
 
 def millicores_by_kind(fleet: Fleet, request: DeviceRequest) -> Ints:
@@ -80,18 +49,19 @@ class _Classes:
         self.shape, kind = np.nonzero(wants[:, 3:])
         """For each pair of a shape and a kind that suits it, the shape."""
         pairs = np.column_stack([wants[self.shape, :3], wants[self.shape, 3 + kind]])
-        first, of_pair = distinct_rows(pairs)
+        first, of_pair = _distinct_rows(pairs)
         self.cell = of_pair * self.kinds + kind
         """For each pair, its place in a matrix of classes by kinds."""
         needs = np.maximum(pairs[first, :2].T, _NEXT_TO_NOTHING)
         self.cpu, self.memory = needs.astype(np.float32)[..., None]
         asks = pairs[first, 2:]
-        first, self.ask = distinct_rows(asks)
+        first, self.ask = _distinct_rows(asks)
         count, millicores = asks[first].T
         self.count = count.astype(np.float32)[:, None]
         free = np.arange(WHOLE_DEVICE + 1)[:, None]
         fits = free >= millicores
-        self.by_free = np.stack([fits, fits * free, free // millicores], 1).astype(np.float32)
+        narrowest = np.min_scalar_type(banks_of(fleet).cards.shape[1] * WHOLE_DEVICE)
+        self.by_free = np.stack([fits, fits * free, free // millicores], 1).astype(narrowest)
         """By a card's free millicores, for each ask: 1 if it fits, on how much, and how often."""
 
 
@@ -112,27 +82,18 @@ def _row(fleet: Fleet, shape: bytes) -> Ints:
     return np.concatenate([amounts, millicores_by_kind(fleet, task.device)])
 
 
-_MIXERS = np.random.RandomState(0).randint(2**63, size=64, dtype=np.int64) | 1
-
-
-def distinct_rows(matrix: Ints) -> tuple[Ints, Ints]:
-    """One position for each distinct row, and which of them each row equals.
-
-    It compares 64-bit hashes, as `np.unique` is many times slower on whole rows.
-    """
-    width = matrix.shape[1]
-    mixers = np.resize(_MIXERS, width) ** (1 + np.arange(width) // len(_MIXERS))
-    _, first, inverse = np.unique(matrix @ mixers, return_index=True, return_inverse=True)
-    return first, inverse
+def _distinct_rows(matrix: Ints) -> tuple[Ints, Ints]:
+    """One position for each distinct row, and which of them each row equals."""
+    _, first, inverse = np.unique(matrix, axis=0, return_index=True, return_inverse=True)
+    return first, inverse.reshape(-1)
 
 
 class Workload:
     """The typical tasks, each weighted by its part of all the tasks that want GPUs."""
 
     def __init__(self, fleet: Fleet, counts: Mapping[bytes, int]) -> None:
-        shapes = tuple(sorted(counts))
-        self._classes = own = _classes_of(fleet, shapes)
-        tasks = np.array([counts[each] for each in shapes], np.float64) * own.emphasis
+        self._classes = own = _classes_of(fleet, tuple(counts))
+        tasks = np.fromiter(counts.values(), np.float64, len(counts)) * own.emphasis
         cells = np.bincount(own.cell, tasks[own.shape], len(own.ask) * own.kinds)
         self._weights = (cells / (tasks.sum() or 1)).reshape(-1, own.kinds).astype(np.float32)
 
@@ -144,16 +105,19 @@ class Workload:
         root makes the last task that they could feed worth the most.
         """
         own = self._classes
-        totals = own.by_free.take(states[:, FREE_CARDS].T, axis=0).sum(axis=0)
-        cards, millicores, shares = np.ascontiguousarray(totals.transpose(1, 2, 0))
+        each = own.by_free.take(states[:, FREE_CARDS].T, axis=0)
+        totals = np.add.reduce(each, dtype=each.dtype).transpose(1, 2, 0)
+        cards, millicores, shares = totals.astype(np.float32, order="C")
         room = np.maximum(np.floor(shares / own.count), 1)
         millicores *= cards >= own.count
         # The half lets a node with none left feed tasks that need none.
-        cpu, memory = (np.maximum(states[:, [FREE_CPU, FREE_MEMORY]].T, 0) + 0.5).astype(np.float32)
-        fed = np.floor(np.minimum(cpu / own.cpu, memory / own.memory))
-        fed /= room[own.ask]
+        free = np.maximum(states[:, FREE_CPU : FREE_MEMORY + 1].T, 0) + 0.5
+        cpu, memory = free.astype(np.float32, order="C")
+        fed = cpu / own.cpu
+        np.floor(np.minimum(fed, memory / own.memory, out=fed), out=fed)
+        fed /= room.take(own.ask, axis=0)
         np.minimum(fed, 1, out=fed)
         np.sqrt(fed, out=fed)
-        fed *= millicores[own.ask]
+        fed *= millicores.take(own.ask, axis=0)
         fed *= self._weights.take(states[:, KIND], axis=1)
-        return fed.sum(axis=0)
+        return np.add.reduce(fed)

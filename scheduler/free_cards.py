@@ -1,5 +1,6 @@
 """Which cards suit an ask and have room for it, for the whole fleet at once."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -7,17 +8,15 @@ import numpy as np
 from ..state.fleet import Column, Fleet, Floats, Ints, Mask
 from ..state.table import Load
 from ..structs import DeviceRequest
-from ..structs.cards import WHOLE, WHOLE_DEVICE
+from ..structs.cards import WHOLE_DEVICE
 from .devices import NEARLY, reads_ids, suits
 
 
 class Terms(NamedTuple):
-    """By position among the fleet's cards."""
+    """By position among the fleet's cards: the most that may be booked if the ask is to fit."""
 
-    suited: Mask
-    """Healthy, matching and large enough."""
     millicores: Ints
-    """What the ask would book, like `memory`."""
+    """-1 unless the card is healthy, matches and is large enough."""
     memory: Ints
 
 
@@ -31,49 +30,57 @@ def terms_of(fleet: Fleet, request: DeviceRequest) -> Terms:
 
     def judge() -> Terms:
         groups = fleet.cards.groups
-        shares = [suits(group, request) for group in groups.values]
-        amounts = np.array([(each or WHOLE)[:2] for each in shares], np.int64).reshape(-1, 2)
-        matching = np.array([each is not None for each in shares], bool)[groups.codes]
-        return Terms(matching & fleet.cards.healthy, *amounts[groups.codes].T.copy())
+        left = [
+            (WHOLE_DEVICE - share.millicores, group.memory - share.memory) if share else (-1, 0)
+            for group in groups.values
+            for share in [suits(group, request)]
+        ]
+        millicores, memory = np.array(left, np.int64).reshape(-1, 2)[groups.codes].T
+        return Terms(np.where(fleet.cards.healthy, millicores, -1), memory.copy())
 
     return fleet.remember(("card terms", request), judge)
 
 
 def _sizes(fleet: Fleet) -> Ints:
-    """Each card's memory, most holders and tiles."""
+    """Each card's most holders and tiles."""
 
     def measure() -> Ints:
         groups = fleet.cards.groups
-        sizes = [(g.memory, g.shares or WHOLE_DEVICE, g.tiles) for g in groups.values]
-        return np.array(sizes, np.int64).reshape(-1, 3)[groups.codes].T.copy()
+        sizes = [(g.shares or WHOLE_DEVICE, g.tiles) for g in groups.values]
+        return np.array(sizes, np.int64).reshape(-1, 2)[groups.codes].T.copy()
 
     return fleet.remember("card sizes", measure)
 
 
 def with_room(fleet: Fleet, load: Load, request: DeviceRequest) -> Mask:
     """`devices.has_room`, of every card that suits."""
-    terms, tiles = terms_of(fleet, request), request.tiles or 0
-    fits = terms.suited & (load.cards + terms.millicores <= WHOLE_DEVICE)
-    memory, holders, tile_holders, tiles_taken = load.sharing
-    has_memory, most_holders, has_tiles = _sizes(fleet)
-    fits &= (holders < most_holders) & (memory + terms.memory <= has_memory)
-    if tiles:
-        return (
-            fits & (tile_holders == holders) & (np.bitwise_count(tiles_taken) + tiles <= has_tiles)
-        )
-    return fits & (tile_holders == 0)
+    terms, used, (most_holders, tiles) = terms_of(fleet, request), load.cards, _sizes(fleet)
+    fits = used.millicores <= terms.millicores
+    fits &= used.memory <= terms.memory
+    fits &= used.holders < most_holders
+    if not request.tiles:
+        return fits & (used.tile_holders == 0)
+    fits &= used.tile_holders == used.holders
+    return fits & (np.bitwise_count(used.tiles) + request.tiles <= tiles)
+
+
+def most_with_room(fleet: Fleet, fits: Mask) -> Ints:
+    """For each node, the most of these cards that are of one vendor."""
+    cards = fleet.cards
+    vendors = fleet.remember("card vendors", lambda: _vendor_masks(cards.groups))
+    by_vendor = [fits & own for own in vendors] if len(vendors) > 1 else [fits]
+    counts = (np.bincount(cards.row.compress(own), minlength=len(fleet)) for own in by_vendor)
+    return reduce(np.maximum, counts)
 
 
 def shortfall(fleet: Fleet, load: Load, request: DeviceRequest) -> Floats:
     """For each node, what `devices.pick_devices` would be short of: 0 where the request fits."""
-    cards, terms, fits = fleet.cards, terms_of(fleet, request), with_room(fleet, load, request)
-    vendors = fleet.remember("card vendors", lambda: _vendor_masks(cards.groups))
-    counts = [np.bincount(cards.row[fits & own], minlength=len(fleet)) for own in vendors]
-    most, nearly = np.max([np.zeros(len(fleet)), *counts], axis=0), np.zeros(len(fleet))
-    partly = np.flatnonzero(terms.suited & ~fits & (load.cards < WHOLE_DEVICE))
-    parts = (WHOLE_DEVICE - load.cards[partly]) / terms.millicores[partly]
-    np.maximum.at(nearly, cards.row[partly], np.minimum(parts, NEARLY))
-    return np.maximum(0, 1 - (most + nearly) / request.count)
+    limit, used = terms_of(fleet, request).millicores, load.cards.millicores
+    fits, nearly = with_room(fleet, load, request), np.zeros(len(fleet))
+    partly = np.flatnonzero((limit >= 0) & ~fits & (used < WHOLE_DEVICE))
+    parts = (WHOLE_DEVICE - used[partly]) / (WHOLE_DEVICE - limit[partly])
+    np.maximum.at(nearly, fleet.cards.row[partly], np.minimum(parts, NEARLY))
+    return np.maximum(0, 1 - (most_with_room(fleet, fits) + nearly) / request.count)
 
 
 def _vendor_masks(groups: Column) -> list[Mask]:

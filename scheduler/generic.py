@@ -96,6 +96,8 @@ class _GenericRun(Run):
         ranking = Ranking(judgement)
         for slot in slots:
             if not self._place_one(stack, ranking, slot):
+                still_holds = slot is slots[0] and not slot.previous
+                self._give_up(stack, slot, judgement if still_holds else None)
                 self._stuck.add(kind)
                 return
 
@@ -105,7 +107,6 @@ class _GenericRun(Run):
             self.draft.release(previous)
         choice = self._choose(stack, ranking, slot, salt_of(alloc_id) if stack.ask.ports else 0)
         if choice is None:
-            self._give_up(stack, slot)
             return False
         if previous and slot.stop_previous:
             self.draft.stop(previous, slot.stop_previous)
@@ -151,9 +152,9 @@ class _GenericRun(Run):
         same_version = previous.job.version == stack.ask.job.version
         return previous.full.reschedule_events if same_version else ()
 
-    def _give_up(self, stack: Stack, slot: Slot) -> None:
+    def _give_up(self, stack: Stack, slot: Slot, judgement: Judgement | None) -> None:
         name, previous = stack.ask.group.name, slot.previous
-        judgement = Judgement(stack, slot.number, replacing=previous is not None)
+        judgement = judgement or Judgement(stack, slot.number, replacing=previous is not None)
         self.fail(judgement, self.queued[name])
         self.waits.append(judgement.wait(frees_room=slot.stop_previous == UPDATING))
         if previous and slot.stop_previous:

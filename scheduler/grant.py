@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import attrs
-
 from ..structs import AllocatedResources, AllocatedTask, Node, Task
 from ..structs.footprint import Item
+from ..structs.frozen import amended
 from .ask import Ask
 from .devices import Picked, pick_all
 from .items import Shortage, Taken
@@ -78,7 +77,8 @@ def _task_share(
     if isinstance(cores := _pick_cores(node, wants.cores, taken), Shortage):
         return cores
     cpu = len(cores) * node.core_mhz if cores else amounts.cpu
-    return attrs.evolve(amounts, cpu=cpu, cores=cores, networks=networks, devices=devices), weight
+    named = {"cores": tuple(cores), "networks": tuple(networks), "devices": tuple(devices)}
+    return amended(amounts, cpu=cpu, **named), weight
 
 
 def _pick_cores(node: Node, count: int, taken: Taken) -> list[int] | Shortage:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
 from hashlib import blake2b
 
 import numpy as np
@@ -11,6 +10,7 @@ from ..state.fleet import Mask
 from ..state.table import NodeTable
 from ..structs import PlacementMetrics
 from ..structs.evaluation import Wait
+from ..structs.frozen import FrozenDict, amended, freeze
 from ..structs.packing import pack
 from .room import judge_room
 from .stack import Stack
@@ -25,48 +25,56 @@ class Judgement:
     ) -> None:
         self.stack = stack
         self.number = number
-        self.among = np.ones_like(stack.candidates) if among is None else among
-        self.tried = stack.candidates & self.among
-        self.filters = [*stack.fixed, *stack.varying(number, replacing=replacing)]
-        self.room = judge_room(stack.ask, stack.draft.table, stack.allowed & self.among)
-        self.feasible = passing(self.tried, self.filters)
-        self.exhausted = self.feasible & ~passing(self.feasible, self.room.verdicts)
+        self._whole = among is None
+        self.among = np.ones(len(stack.candidates), bool) if among is None else among
+        self.tried = stack.candidates if among is None else stack.candidates & among
+        self._allowed = stack.allowed if among is None else stack.allowed & among
+        varying = stack.varying(number, replacing=replacing) if stack.varies else []
+        self.filters = [*stack.fixed, *varying]
+        self.room = judge_room(stack.ask, stack.draft.table, self._allowed)
+        self.feasible = passing(self._allowed, varying)
+        self.roomy = passing(self._allowed, self.room.verdicts)
+        """Those that the fixed checks allow, and that have room."""
+        self.exhausted = self.feasible & ~self.roomy
 
-    @cached_property
     def _could_fit(self) -> bool:
         """Whether some node would do, if it were empty."""
-        rows = self.stack.allowed & self.among
-        empty = judge_room(self.stack.ask, NodeTable.unused(self.stack.draft.fleet), rows)
-        return bool(passing(rows, empty.verdicts).any())
+        empty = judge_room(self.stack.ask, NodeTable.unused(self.stack.draft.fleet), self._allowed)
+        return bool(passing(self._allowed, empty.verdicts).any())
+
+    def _by_class(self, rows: Mask) -> dict[str, int]:
+        classes = self.stack.draft.fleet.field("node_class")
+        return {name: n for name, n in classes.tally(rows).items() if name}
+
+    def _filter_metrics(self) -> PlacementMetrics:
+        stack, filtered = self.stack, self.tried & ~self.feasible
+        return PlacementMetrics(
+            node_pool=stack.ask.node_pool,
+            nodes_in_pool=_count(stack.candidates),
+            nodes_available=stack.draft.fleet.field("datacenter").tally(stack.candidates),
+            nodes_evaluated=_count(self.tried),
+            nodes_filtered=_count(filtered),
+            class_filtered=self._by_class(filtered),
+            constraint_filtered=_first_failures(self.tried, self.filters),
+        )
 
     def metrics(self, failures: int = 0) -> PlacementMetrics:
-        stack, fleet = self.stack, self.stack.draft.fleet
-        filtered = self.tried & ~self.feasible
+        stack, filters = self.stack, self._filter_metrics
+        known = (
+            stack.remember("metrics", filters) if self._whole and not stack.varies else filters()
+        )
         dimensions = _first_failures(self.feasible, self.room.verdicts)
-
-        def by_class(rows: Mask) -> dict[str, int]:
-            return {name: n for name, n in fleet.field("node_class").tally(rows).items() if name}
-
-        def asked(task: object) -> dict[str, int]:
-            return {
-                name: getattr(task, name) * failures
-                for name in ("cpu", "memory")
-                if name in dimensions
-            }
-
-        tasks = {task.name: asked(task.resources) for task in stack.ask.group.tasks if failures}
-        return PlacementMetrics(
-            node_pool=stack.ask.job.node_pool,
-            nodes_in_pool=int(stack.candidates.sum()),
-            nodes_available=fleet.field("datacenter").tally(stack.candidates),
-            nodes_evaluated=int(self.tried.sum()),
-            nodes_filtered=int(filtered.sum()),
-            class_filtered=by_class(filtered),
-            constraint_filtered=_first_failures(self.tried, self.filters),
-            nodes_exhausted=int(self.exhausted.sum()),
-            class_exhausted=by_class(self.exhausted),
-            dimension_exhausted=dimensions,
-            resources_exhausted={name: amounts for name, amounts in tasks.items() if amounts},
+        short = [name for name in ("cpu", "memory") if failures and name in dimensions]
+        asked = {
+            task.name: {name: getattr(task.resources, name) * failures for name in short}
+            for task in (stack.ask.group.tasks if short else ())
+        }
+        return amended(
+            known,
+            nodes_exhausted=sum(dimensions.values()),
+            class_exhausted=FrozenDict(self._by_class(self.exhausted)),
+            dimension_exhausted=FrozenDict(dimensions),
+            resources_exhausted=freeze(asked),
             coalesced_failures=max(0, failures - 1),
         )
 
@@ -75,7 +83,7 @@ class Judgement:
         stack, ask = self.stack, self.stack.ask
         shared = not (frees_room or stack.varies or stack.own or ask.job.type.on_every_node)
         shape = _shape(stack) if shared else ""
-        if not self._could_fit:
+        if not (stack.remember("could fit", self._could_fit) if self._whole else self._could_fit()):
             return Wait(needs_node=True, shape=shape)
         # Free room is not all there is to it: a victim or a claim elsewhere may decide.
         if frees_room or stack.looks_elsewhere or stack.may_preempt:
@@ -83,15 +91,23 @@ class Judgement:
         return Wait(cpu=ask.cpu, memory=ask.memory, disk=ask.disk, shape=shape)
 
 
+def _count(rows: Mask) -> int:
+    return int(np.count_nonzero(rows))
+
+
 def _first_failures(rows: Mask, verdicts: Sequence[Verdict]) -> dict[str, int]:
-    counts: Counter[str] = Counter()
+    counts: dict[str, int] = {}
+    left = _count(rows)
     for verdict in verdicts:
-        refused, rows = rows & ~verdict.fits, rows & verdict.fits
-        if verdict.rule_at:
-            counts.update(map(verdict.rule_at, np.flatnonzero(refused).tolist()))
-        else:
-            counts[verdict.rule] += int(refused.sum())
-    return dict(+counts)
+        passed = rows & verdict.fits
+        if refused := left - _count(passed):
+            named = {verdict.rule: refused}
+            if verdict.rule_at:
+                named = Counter(map(verdict.rule_at, np.flatnonzero(rows & ~passed).tolist()))
+            for rule, count in named.items():
+                counts[rule] = counts.get(rule, 0) + count
+        rows, left = passed, left - refused
+    return counts
 
 
 def _shape(stack: Stack) -> str:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..state.fleet import ALLOCS, Floats, Mask
+from ..state.fleet import ALLOCS, CPU, MEMORY, Floats, Mask
 from .fitter import Fit, Fitter
 from .judgement import Judgement
 from .scoring import SpreadScorer, fit_scores
@@ -55,7 +55,7 @@ class Ranking:
         self._draft, self._ask = draft, ask = stack.draft, stack.ask
         self._fitter = Fitter(stack)
         self._seen = len(draft.touched)
-        self._allowed = stack.allowed.tolist()
+        self._allowed = stack.allowed
         self._preferences = stack.preferences()
         weights = sum(each.weight for each in ask.spreads) or 1
         self._spreads = [
@@ -69,17 +69,16 @@ class Ranking:
     def _first_board(self, judgement: Judgement) -> _Board:
         """The terms of `Fitter`, for all nodes at once and in the same order."""
         draft, ask, room = self._draft, self._ask, judgement.room
-        fits = passing(self._stack.allowed, room.verdicts)
+        fits = judgement.roomy
         if fragmentation := self._fitter.fragmentation:
-            total = fragmentation.everywhere(fits, room.used_cpu)
+            total = fragmentation.everywhere(fits)
         else:
-            total = fit_scores(
-                draft.config.algorithm, room.used_cpu, room.used_memory, draft.fleet.capacity
-            )
+            cpu, memory = room.load.amounts[CPU] + room.cpu, room.load.amounts[MEMORY] + ask.memory
+            total = fit_scores(draft.config.algorithm, cpu, memory, draft.fleet.capacity)
         count = np.ones(len(total))
         if ask.device_weight:
             total, count = total + room.device_scores, count + 1
-        if own := +draft.proposed[ask.group.name]:
+        if own := {row: n for row, n in draft.proposed[ask.group.name].items() if n > 0}:
             rows, copies = list(own), np.array(list(own.values()))
             total[rows] += -(copies + 1) / max(ask.group.count, 1)
             count[rows] += 1
@@ -139,7 +138,7 @@ class Ranking:
         prefer: int | None = None,
     ) -> Choice | None:
         """The best node for one allocation. `prefer` is tried alone first; `avoid` is penalised."""
-        if not self._allowed:
+        if not len(self._allowed):
             return None
         self._catch_up()
         extras = self._extras(number, replacing, avoid)
@@ -158,7 +157,7 @@ class Ranking:
 
     def top(self, limit: int, number: int) -> list[Choice]:
         """The best nodes on which it fits without preemption."""
-        extras = self._extras(number, False, ()) if self._allowed else None
+        extras = self._extras(number, False, ()) if len(self._allowed) else None
         rows = np.argsort(-self._free.scores(extras), kind="stable")[:limit].tolist()
         return [choice for row in rows if (choice := self._at(self._free, row, extras, 0))]
 

@@ -24,7 +24,7 @@ from ..state.table import Load, NodeTable
 from ..structs import DeviceRequest, Node
 from . import free_cards
 from .ask import Ask
-from .devices import describe, reads_ids, shortage_rule
+from .devices import reads_ids, shortage_rule
 from .grant import Grant, grant
 from .items import Shortage
 from .ports import dynamic_ports
@@ -34,50 +34,48 @@ from .verdict import Verdict
 
 class Room(NamedTuple):
     verdicts: list[Verdict]
-    used_cpu: Ints
-    """With the new allocation, like `used_memory`."""
-    used_memory: Ints
+    load: Load
+    cpu: int | Ints
+    """What the allocation would add to each node's."""
     device_scores: Floats
 
 
-def judge_room(ask: Ask, table: NodeTable, rows: Mask) -> Room:
-    """Ports, devices and cores are judged only on `rows`. Releasing room counts as used."""
-    fleet, load = table.fleet, table.booked + table.releasing
+def judge_room(ask: Ask, table: NodeTable, rows: Mask, *, measured: bool = False) -> Room:
+    """Ports, devices and cores are judged only on `rows`. Releasing room counts as used.
+
+    Unless it is `measured`, a verdict need not say by how much a node falls short.
+    """
+    fleet, load = table.fleet, table.held
     verdicts, device_scores = [], np.zeros(len(fleet))
     if (request := ask.only_device) and free_cards.is_simple(request):
-        verdicts += _card_verdicts(ask, request, table, load, rows)
+        verdicts += _card_verdicts(ask, request, table, load, rows, measured)
     elif ask.itemised:
         verdicts += _item_verdicts(ask, table, load, rows, device_scores)
-    cpu = ask.cpu + ask.cores * _core_mhz(fleet) if ask.cores else ask.cpu
-    if fleet.remember("any alloc limit", lambda: any(node.max_allocs for node in fleet.nodes)):
-        verdicts.append(
-            _enough(fleet, load, ALLOCS, 1, "max allocation exceeded", "allocation slots")
-        )
-    verdicts += [
-        _enough(fleet, load, CPU, cpu, "cpu", "MHz", ask.cores),
-        _enough(fleet, load, MEMORY, ask.memory, "memory", "MB"),
-        _enough(fleet, load, DISK, ask.disk, "disk", "MB"),
+    cpu = ask.cpu + ask.cores * core_mhz(fleet) if ask.cores else ask.cpu
+    amounts = [
+        (CPU, cpu, "cpu", "MHz"),
+        (MEMORY, ask.memory, "memory", "MB"),
+        (DISK, ask.disk, "disk", "MB"),
     ]
-    return Room(verdicts, load.amounts[CPU] + cpu, load.amounts[MEMORY] + ask.memory, device_scores)
+    if fleet.remember("any alloc limit", lambda: any(node.max_allocs for node in fleet.nodes)):
+        amounts.insert(0, (ALLOCS, 1, "max allocation exceeded", "allocation slots"))
+    for column, wanted, rule, unit in amounts:
+        capacity = fleet.capacity[column]
+        free = capacity - load.amounts[column]
+        pinned = column == CPU and ask.cores
+        text = f"the MHz of {ask.cores} whole cores" if pinned else f"{wanted:,} {unit}"
+        shortfall = 1 - free / np.maximum(wanted, 1) if measured else None
+        found = partial(_free_of, free, capacity, unit)
+        verdicts.append(Verdict(rule, free >= wanted, text, found, False, shortfall))
+    return Room(verdicts, load, cpu, device_scores)
 
 
-def _core_mhz(fleet: Fleet) -> Ints:
+def core_mhz(fleet: Fleet) -> Ints:
     return fleet.remember("core mhz", lambda: np.array([n.core_mhz for n in fleet.nodes], np.int64))
 
 
-def _enough(
-    fleet: Fleet, load: Load, column: int, wanted: int | Ints, rule: str, unit: str, cores: int = 0
-) -> Verdict:
-    capacity = fleet.capacity[column]
-    free = capacity - load.amounts[column]
-    return Verdict(
-        rule=rule,
-        fits=free >= wanted,
-        wanted=f"the MHz of {cores} whole cores" if cores else f"{wanted:,} {unit}",
-        found=lambda row: f"{max(0, free[row]):,} of {capacity[row]:,} {unit} free",
-        lasting=False,
-        shortfall=1 - free / np.maximum(wanted, 1),
-    )
+def _free_of(free: Ints, capacity: Ints, unit: str, row: int) -> str:
+    return f"{max(0, free[row]):,} of {capacity[row]:,} {unit} free"
 
 
 def _attempt(ask: Ask, table: NodeTable, row: int) -> Grant | Shortage:
@@ -89,15 +87,24 @@ def _found(ask: Ask, table: NodeTable, row: int) -> str:
 
 
 def _card_verdicts(
-    ask: Ask, request: DeviceRequest, table: NodeTable, load: Load, rows: Mask
+    ask: Ask, request: DeviceRequest, table: NodeTable, load: Load, rows: Mask, measured: bool
 ) -> Iterator[Verdict]:
     """What `_item_verdicts` would say, though shared cards make nearly every node its own kind."""
     fleet = table.fleet
-    short = free_cards.shortfall(fleet, load, request)
-    rules = fleet.column("device shortage", shortage_rule)
-    for rule in rules.tally(rows & (short > 0)):
-        own = np.where(rows & rules.where(rule.__eq__), short, 0.0)
-        yield Verdict(rule, own == 0, describe(request), partial(_found, ask, table), False, own)
+    most = free_cards.most_with_room(fleet, free_cards.with_room(fleet, load, request))
+    refused = rows & (most < request.count)
+    short = free_cards.shortfall(fleet, load, request) if measured else None
+    for rule, own in fleet.remember("device shortages", lambda: _shortage_rules(fleet)):
+        if np.count_nonzero(own := own & refused):
+            shortfall = None if short is None else np.where(own, short, 0.0)
+            found = partial(_found, ask, table)
+            yield Verdict(rule, ~own, ask.described, found, False, shortfall)
+
+
+def _shortage_rules(fleet: Fleet) -> list[tuple[str, Mask]]:
+    """Each with the nodes to which it applies."""
+    rules = Column.of(map(shortage_rule, fleet.nodes))
+    return [(rule, rules.where(rule.__eq__)) for rule in rules.values]
 
 
 def _item_verdicts(
@@ -130,12 +137,14 @@ def _kinds(ask: Ask, fleet: Fleet, load: Load) -> Ints:
         alone |= load.amounts[NAMED] > 0
     if ask.devices:
         cards = fleet.cards
-        busy = np.bincount(cards.row[cards.healthy & (load.cards > 0)], minlength=len(fleet))
+        busy = np.bincount(
+            cards.row[cards.healthy & (load.cards.millicores > 0)], minlength=len(fleet)
+        )
         mixed = fleet.remember(
             "mixed", lambda: np.array([len(n.devices) > 1 for n in fleet.nodes], bool)
         )
         kinds = _refined(kinds, busy)
-        alone[cards.row[load.sharing[1] > 0]] = True
+        alone[cards.row[load.cards.holders > 0]] = True
         alone |= (mixed & (busy > 0)) | any(map(reads_ids, ask.devices))
     if ask.ports or ask.task_networks:
         in_use = load.amounts[NETWORK]

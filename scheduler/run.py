@@ -18,7 +18,7 @@ from ..structs import (
 )
 from ..structs.alloc import allocation_from
 from ..structs.evaluation import Wait
-from ..structs.frozen import EMPTY, FrozenDict
+from ..structs.frozen import EMPTY, FrozenDict, amended
 from .changes import Changes
 from .draft import Draft
 from .fitter import Fit
@@ -139,7 +139,7 @@ class Run:
     def follow_up(self, trigger: Trigger, description: str = "", **fields: Any) -> Evaluation:
         created = self.context.evaluation.follow_up(self.context.new_id(), trigger, description)
         priority = self.context.job.priority if self.context.job else created.priority
-        self.draft.follow_ups.append(created := attrs.evolve(created, priority=priority, **fields))
+        self.draft.follow_ups.append(created := amended(created, priority=priority, **fields))
         return created
 
     def finish(
@@ -150,8 +150,8 @@ class Run:
         deployment_id, deployment = self.rollout.outcome()
         outcome = {
             "deployment_id": deployment_id,
-            "queued": self.queued,
-            "failed": self.failed,
+            "queued": FrozenDict(self.queued),
+            "failed": FrozenDict(self.failed),
             "snapshot_index": self.draft.snapshot.index,
         }
         status, blocked_eval = EvalStatus.COMPLETE, ""
@@ -163,27 +163,29 @@ class Run:
                 "created to place remaining allocations",
                 status=EvalStatus.BLOCKED,
                 node_id=waiting_on,
-                waits=self.waits,
+                waits=tuple(self.waits),
                 **outcome,
             )
             blocked_eval = blocked.id if link else ""
-        closed = attrs.evolve(
+        closed = amended(
             evaluation,
             status=status,
             blocked_eval=blocked_eval,
             next_eval=next_eval,
-            waits=self.waits,
+            waits=tuple(self.waits),
             wait_until=None if status is EvalStatus.BLOCKED else evaluation.wait_until,
             **outcome,
         )
-        counts = {name: self.changes.counts[name] for name in (*self.queued, *self.changes.counts)}
-        annotations = {name: GroupChanges(**each) for name, each in counts.items()}
         return self.draft.plan(
             closed,
             deployment=deployment,
             all_at_once=all_at_once or bool(job and job.all_at_once),
-            annotations=annotations if evaluation.annotate else None,
+            annotations=self._annotations() if evaluation.annotate else None,
         )
+
+    def _annotations(self) -> dict[str, GroupChanges]:
+        counts = self.changes.counts
+        return {name: GroupChanges(**counts[name]) for name in (*self.queued, *counts)}
 
 
 def salt_of(alloc_id: str) -> int:

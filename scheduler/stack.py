@@ -3,12 +3,12 @@
 All kinds of job use this one stack.
 """
 
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..state.fleet import Floats
+from ..state.fleet import Floats, Mask
 from ..state.rows import AllocRow
 from ..structs import Job, TaskGroup
 from . import checks, distinct
@@ -16,7 +16,7 @@ from .ask import Ask, GroupQuery
 from .csi_volumes import csi_volumes
 from .draft import Draft
 from .host_volumes import host_volumes
-from .rules import Score
+from .rules import Score, T
 from .scoring import OTHER_TERMS, affinities
 from .verdict import Verdict, passing
 
@@ -30,7 +30,7 @@ FIXED: tuple[GroupCheck, ...] = (
     checks.devices,
     checks.networks,
 )
-"""Judged once for a group."""
+"""Judged once for all groups with the same `Needs`, so they may read nothing else of a job."""
 
 VARYING: tuple[GroupCheck, ...] = (
     host_volumes,
@@ -41,38 +41,63 @@ VARYING: tuple[GroupCheck, ...] = (
 """Judged for each allocation, as the answer depends on where the others went."""
 
 
+class _Fixed(NamedTuple):
+    candidacy: Sequence[Verdict]
+    candidates: Mask
+    verdicts: Sequence[Verdict]
+    allowed: Mask
+    may_stay: Mask
+    memo: dict[str, Any]
+
+
+def _judge_fixed(query: GroupQuery) -> _Fixed:
+    fleet, ask = query.draft.fleet, query.ask
+    everywhere = np.ones(len(fleet), bool)
+    location = checks.location(fleet, ask.node_pool, ask.datacenters)
+    candidacy = [*location, checks.readiness(fleet)]
+    candidates = passing(everywhere, candidacy)
+    by_check = {check: list(check(query)) for check in FIXED}
+    verdicts = [verdict for each in by_check.values() for verdict in each]
+    # An allocation keeps the devices it has, whatever their health, and needs no eligibility.
+    del by_check[checks.devices]
+    may_stay = passing(everywhere, [v for each in (location, *by_check.values()) for v in each])
+    return _Fixed(candidacy, candidates, verdicts, passing(candidates, verdicts), may_stay, {})
+
+
 class Stack:
     def __init__(self, draft: Draft, job: Job, group: TaskGroup) -> None:
         self.draft = draft
-        self.ask = Ask(job, group, draft.config)
-        query, everywhere = GroupQuery(draft, self.ask), np.ones(len(draft.fleet), bool)
-        location = checks.location(draft.fleet, job)
-        self.candidacy = [*location, checks.readiness(draft.fleet)]
-        self.candidates = passing(everywhere, self.candidacy)
-        by_check = {check: list(check(query)) for check in FIXED}
+        self.ask = ask = Ask(job, group, draft.config)
+        query = GroupQuery(draft, ask)
+        fixed = draft.fleet.remember(ask.needs, lambda: _judge_fixed(query))
+        self.candidacy, self.candidates = fixed.candidacy, fixed.candidates
         self.own = [
             _as_mask(verdict, query)
             for check in draft.context.checks
             for verdict in _answers(check(query), Verdict)
         ]
         """The verdicts of an embedder's checks."""
-        self.fixed = [
-            verdict for verdicts in (*by_check.values(), self.own) for verdict in verdicts
-        ]
-        self.allowed = passing(self.candidates, self.fixed)
-        # An allocation keeps the devices it has, whatever their health, and needs no eligibility.
-        del by_check[checks.devices]
-        self._may_stay = passing(
-            everywhere, [v for each in (location, *by_check.values(), self.own) for v in each]
-        )
-        self._varying = [check for check in VARYING if list(check(query))]
+        self.fixed = [*fixed.verdicts, *self.own]
+        self.allowed = passing(fixed.allowed, self.own)
+        self._may_stay = passing(fixed.may_stay, self.own)
+        self._memo = {} if self.own else fixed.memo
+        may_vary = VARYING if group.volumes or ask.distinct else ()
+        self._varying = [check for check in may_vary if list(check(query))]
         self.varies = bool(self._varying)
         self.looks_elsewhere = bool(set(self._varying) - {distinct.distinct_hosts})
         """Whether what happens on one node can change the answer for another."""
         self.may_preempt = draft.config.preempts(job.type)
 
+    def remember(self, key: str, compute: Callable[[], T]) -> T:
+        """For what follows from the nodes, the ask's needs and the fixed verdicts alone."""
+        if (known := self._memo.get(key)) is None:
+            known = self._memo[key] = compute()
+        return known
+
     def preferences(self) -> dict[str, Floats]:
         """The terms of each node's score that no placement changes."""
+        if not (self.ask.affinities or self.draft.context.scorers):
+            return {}
         query = GroupQuery(self.draft, self.ask)
         scorers = (affinities, *self.draft.context.scorers)
         scores = [score for scorer in scorers for score in _answers(scorer(query), Score)]

@@ -15,7 +15,7 @@ from ..structs.packing import unpack_plain
 from ..structs.volume import SHARED, SOLE_WRITER, Claim, access_mode, claims_of
 from . import schema as s
 from .allocs import shifted
-from .demand import Demand, demand_of, unpack_demand
+from .demand import demand_of, unpack_demand
 from .rows import OUT_OF_CONTACT, AllocRow, unpack_usage
 from .snapshot import Snapshot
 from .summaries import FACTS, job_status, summary_field
@@ -176,7 +176,7 @@ def _jobs(snapshot: Snapshot) -> Iterator[Fault]:
 def _demand(snapshot: Snapshot) -> Iterator[Fault]:
     rows = snapshot.link.rows(sa.select(s.jobs.c.spec, s.jobs.c.summary, s.jobs.c.demand))
     specs = snapshot.specs({row[0] for row in rows})
-    counted: Demand = Counter()
+    counted = Counter[tuple[str, bytes]]()
     for ref, summary, recorded in rows:
         job = specs[ref]
         counted.update(unpack_demand(demand := demand_of(job, unpack_plain(summary))))

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from ..structs import EvalStatus, Evaluation
 from ..structs.frozen import amended
-from ..structs.packing import pack, unpack
+from ..structs.packing import pack, unpack_recent
 from . import schema as s
 from .snapshot import Snapshot
 from .summaries import Tally
@@ -65,7 +65,7 @@ def _row(evaluation: Evaluation, now: datetime) -> dict[str, object]:
 def due_evals(snapshot: Snapshot, now: datetime, limit: int) -> list[Evaluation]:
     """Highest priority first, then oldest."""
     bodies = snapshot.link.column(_DUE, now=s.to_column(now), limit=limit)
-    return [unpack(body, Evaluation) for body in bodies]
+    return [unpack_recent(body, Evaluation) for body in bodies]
 
 
 def next_eval_due(snapshot: Snapshot) -> datetime | None:

@@ -19,7 +19,7 @@ Floats = NDArray[np.float64]
 CPU, MEMORY, DISK, ALLOCS, CORES, NETWORK, NAMED = range(7)
 """The columns of capacity and use. The last two count the ports and links, and names, in use."""
 NO_LIMIT = 2**62
-_MEMO_SIZE = 1024
+_MEMO_SIZE = 2048
 
 
 class Column(NamedTuple, Generic[T]):
@@ -42,6 +42,8 @@ class Column(NamedTuple, Generic[T]):
         return np.array([bool(test(each)) for each in self.values], dtype=bool)[self.codes]
 
     def tally(self, rows: Mask) -> dict[T, int]:
+        if len(self.values) == 1:
+            return {self.values[0]: count} if (count := int(np.count_nonzero(rows))) else {}
         counts = np.bincount(self.codes[rows])
         return {self.values[code]: int(counts[code]) for code in np.flatnonzero(counts).tolist()}
 

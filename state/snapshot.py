@@ -22,6 +22,7 @@ from ..structs import (
     NodePool,
     NodeStatus,
     NotFound,
+    Plan,
     ScalingEvent,
     SchedulerConfig,
     VersionTag,
@@ -30,14 +31,14 @@ from ..structs.alloc import Phase
 from ..structs.faults import brief
 from ..structs.frozen import amended
 from ..structs.history import Children
-from ..structs.packing import unpack, unpack_plain
+from ..structs.packing import unpack, unpack_plain, unpack_recent
 from ..structs.settings import ALL_POOLS
 from ..structs.typecheck import require_type
 from ..structs.volume import Claim
 from . import schema as s
 from .link import among, matching
 from .rows import AllocRow
-from .view import SELECT_ALLOCS, View
+from .view import SELECT_ALLOCS, Columns, View
 
 T = TypeVar("T")
 S = TypeVar("S", Namespace, NodePool, SchedulerConfig)
@@ -154,10 +155,13 @@ class Snapshot(View):
     def _first(self, query: Any, kind: type[T], **the: Any) -> T | None:
         return next(iter(self._all(query, kind, **the)), None)
 
-    def assuming(self, allocs: Iterable[Allocation]) -> "Snapshot":
-        """This snapshot, with room booked for new allocations that are yet to be committed."""
-        table = self.table.booking(allocs)
-        return Snapshot(self.link, dict(self.head), self.columns._replace(table=table), self._specs)
+    def assuming(self, plans: Sequence[Plan]) -> "Snapshot":
+        """This snapshot, with the room and the demand of plans that only place and queue."""
+        table = self.table.booking([alloc for plan in plans for alloc in plan.placed])
+        later = Snapshot(self.link, dict(self.head), Columns(table.fleet, table), self._specs)
+        later.memo = dict(self.memo)
+        later.assumed = (*self.assumed, *plans)
+        return later
 
     def changes(self, since: int = 0) -> list[Change]:
         """What each operation after an index wrote or deleted, in order."""
@@ -180,8 +184,10 @@ class Snapshot(View):
     # Settings
 
     def find_setting(self, kind: type[S], name: str) -> S | None:
-        body = self.link.value(_SETTING, kind=SETTING_KINDS[kind], name=name)
-        return unpack(body, kind) if body else BUILT_IN[kind].get(name)
+        if (key := (kind, name)) not in self.memo:
+            body = self.link.value(_SETTING, kind=SETTING_KINDS[kind], name=name)
+            self.memo[key] = unpack_recent(body, kind) if body else BUILT_IN[kind].get(name)
+        return self.memo[key]
 
     def _settings(self, kind: type[S]) -> list[S]:
         rows = self.link.rows(_SETTINGS, kind=SETTING_KINDS[kind])
@@ -361,7 +367,8 @@ class Snapshot(View):
         )
 
     def open_evaluations(self, key: JobKey) -> list[Evaluation]:
-        return self._all(_OPEN_EVALS, Evaluation, namespace=key[0], job_id=key[1])
+        bodies = self.link.column(_OPEN_EVALS, namespace=key[0], job_id=key[1])
+        return [unpack_recent(body, Evaluation) for body in bodies]
 
     # Deployments
 

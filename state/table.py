@@ -1,6 +1,8 @@
 """The node table: the fleet and what is in use on it, at one index. It never changes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import NamedTuple
 
 import attrs
 import numpy as np
@@ -18,49 +20,68 @@ from ..structs.footprint import (
 )
 from .fleet import ALLOCS, Fleet, Ints
 
-_SHARING = {CARD_MEMORY: 0, HOLDERS: 1, TILE_HOLDERS: 2}
-_TILES = 3
+_LINES = {"device": 0, CARD_MEMORY: 1, HOLDERS: 2, TILE_HOLDERS: 3}
+_TILES = 4
 
 
-@attrs.frozen(eq=False)
+class CardLoad(NamedTuple):
+    """By position among the fleet's cards."""
+
+    millicores: Ints
+    memory: Ints
+    holders: Ints
+    tile_holders: Ints
+    tiles: Ints
+    """A bit for each that is taken."""
+
+
+@attrs.frozen(eq=False, slots=False)
 class Load:
-    """Footprints as arrays: `amounts` by column and row, `cards` by position among the cards."""
+    """Footprints as arrays. `amounts` is by column and row."""
 
     amounts: Ints
-    cards: Ints
-    """Millicores."""
-    sharing: Ints
-    """For each card: memory in use, holders, holders of tiles, and a bit for each tile taken."""
+    cards: CardLoad
+
+    @cached_property
+    def empty(self) -> bool:
+        return not self.amounts[ALLOCS].any()
 
     def __add__(self, other: "Load") -> "Load":
-        if not other.amounts[ALLOCS].any():
+        if other.empty:
             return self
-        sharing = self.sharing + other.sharing
+        sums = [own + added for own, added in zip(self.cards, other.cards, strict=True)]
         # A successor may be given the tile of the allocation that it waits for.
-        sharing[_TILES] = self.sharing[_TILES] | other.sharing[_TILES]
-        return Load(self.amounts + other.amounts, self.cards + other.cards, sharing)
+        sums[_TILES] = self.cards.tiles | other.cards.tiles
+        return Load(self.amounts + other.amounts, CardLoad(*sums))
 
-    def replacing(self, fleet: Fleet, footprints: Mapping[int, Footprint]) -> "Load":
-        if not footprints:
+    def replacing(self, fleet: Fleet, changes: Mapping[int, tuple[Footprint, Footprint]]) -> "Load":
+        """`changes` has the old and the new footprint of some rows."""
+        if not changes:
             return self
-        amounts, cards, sharing = self.amounts.copy(), self.cards, self.sharing
-        amounts[:, list(footprints)] = np.array([_amounts(each) for each in footprints.values()]).T
+        amounts, lines = self.amounts.copy(), list(self.cards)
+        amounts.T[list(changes)] = [_amounts(new) for _, new in changes.values()]
         positions = fleet.cards.positions
-        if rows := footprints.keys() & positions.keys():
-            cards, sharing = cards.copy(), sharing.copy()
-        for row in rows:
-            items, own = footprints[row].items, positions[row]
-            at = list(own.values())
-            cards[at], sharing[:, at] = [items.get(each, 0) for each in own], 0
-            _add_sharing(sharing, items, own)
-        return Load(amounts, cards, sharing)
+        for row, (old, new) in changes.items():
+            if (old.items or new.items) and row in positions:
+                for line, position, change in _card_changes(old.items, new.items, positions[row]):
+                    if lines[line] is self.cards[line]:
+                        lines[line] = lines[line].copy()
+                    lines[line][position] += change
+        return Load(amounts, CardLoad(*lines))
 
 
-def _add_sharing(sharing: Ints, items: Mapping[Item, int], positions: Mapping[Item, int]) -> None:
-    for (kind, key, card), amount in items.items():
-        line = _TILES if kind.startswith(TILE) else _SHARING.get(kind)
-        if line is not None and (position := positions.get(("device", key, card))) is not None:
-            sharing[line, position] += 1 << int(kind[len(TILE) :]) if line == _TILES else amount
+def _card_changes(
+    old: Mapping[Item, int], new: Mapping[Item, int], positions: Mapping[Item, int]
+) -> Iterator[tuple[int, int, int]]:
+    """Each as the line of a `CardLoad`, the card's position, and what to add."""
+    for item in {item for item, _ in old.items() ^ new.items()}:
+        kind, key, card = item
+        if (position := positions.get(("device", key, card))) is None:
+            continue
+        if kind in _LINES:
+            yield _LINES[kind], position, new.get(item, 0) - old.get(item, 0)
+        elif kind.startswith(TILE):
+            yield _TILES, position, ((item in new) - (item in old)) << int(kind[len(TILE) :])
 
 
 def _amounts(footprint: Footprint) -> tuple[int, ...]:
@@ -81,13 +102,13 @@ class NodeTable:
 
     @classmethod
     def unused(cls, fleet: Fleet) -> "NodeTable":
-        cards = len(fleet.cards.row)
-        zeros = Load(
-            np.zeros((7, len(fleet)), np.int64),
-            np.zeros(cards, np.int64),
-            np.zeros((4, cards), np.int64),
-        )
+        cards = CardLoad(*np.zeros((5, len(fleet.cards.row)), np.int64))
+        zeros = Load(np.zeros((7, len(fleet)), np.int64), cards)
         return cls(fleet, [UNUSED] * len(fleet), zeros, zeros)
+
+    @property
+    def held(self) -> Load:
+        return self.booked + self.releasing
 
     def with_usage(self, changed: Mapping[int, Usage], index: int = 0) -> "NodeTable":
         """A copy in which these rows have this use."""
@@ -96,9 +117,9 @@ class NodeTable:
         for row, new in changed.items():
             old, usage[row] = usage[row], new
             if new.booked != old.booked:
-                booked[row] = new.booked
+                booked[row] = old.booked, new.booked
             if new.releasing != old.releasing:
-                releasing[row] = new.releasing
+                releasing[row] = old.releasing, new.releasing
         return NodeTable(
             self.fleet,
             usage,

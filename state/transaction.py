@@ -93,6 +93,7 @@ class Transaction(Snapshot):
             self.link.sql("ROLLBACK TO attempt")
             self.link.sql("RELEASE attempt")
             self.head.update(head)
+            self.memo.clear()
             self.columns, self._broken = columns, False
             raise
         self.link.sql("RELEASE attempt")

@@ -1,11 +1,11 @@
 """The base of a snapshot: one transaction's connection, and the node table at its index."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from ..structs import Job, Node
+from ..structs import Job, Node, Plan
 from ..structs.footprint import Usage
 from ..structs.packing import unpack, unpack_plain
 from . import schema as s
@@ -49,6 +49,10 @@ class View:
         self.head = head
         self.columns = columns
         self._specs = specs
+        self.memo: dict[Hashable, Any] = {}
+        """Small things that are read again and again. Whoever writes one of them clears it."""
+        self.assumed: tuple[Plan, ...] = ()
+        """Plans that are yet to be committed."""
 
     @property
     def index(self) -> int:

@@ -201,7 +201,7 @@ class RescheduleEvent:
     delay: timedelta
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class PlacementMetrics:
     """What became of the candidate nodes when a group was placed, or could not be."""
 

@@ -105,7 +105,9 @@ def test_usable_capacity(
 ):
     fleet = Fleet([mock.node(devices=[mock.gpus(2)])])
     workload = Workload(fleet, {pack(each): each.weight for each in typical})
-    assert workload.usable(np.array([[0, cpu, memory, *free]])) == pytest.approx([usable], abs=0.1)
+    assert workload.usable(np.array([[0, 0, cpu, memory, *free]])) == pytest.approx(
+        [usable], abs=0.1
+    )
 
 
 def test_worked_example(harness: Harness):
@@ -233,10 +235,11 @@ def test_one_node_scores_as_it_does_among_all(
 ):
     everywhere, compared = Fragmentation.everywhere, []
 
-    def checked(self: Any, fits: Any, used_cpu: Any) -> Any:
-        scores = everywhere(self, fits, used_cpu)
+    def checked(self: Any, fits: Any) -> Any:
+        scores, afresh = everywhere(self, fits), Fragmentation(self._draft, self._ask)
         for row in np.flatnonzero(fits).tolist():
-            compared.append((scores[row], self.at(row, self._draft.usage[row].held).score))
+            held = self._draft.usage[row].held
+            compared.append(((scores[row], self.at(row, held).cards), afresh.at(row, held)))
         return scores
 
     monkeypatch.setattr(Fragmentation, "everywhere", checked)
@@ -245,7 +248,7 @@ def test_one_node_scores_as_it_does_among_all(
     groups = [mock.gpus(2, "T4"), mock.gpus(4), mock.gpus(1, "L4", shares=3)]
     groups.append(mock.gpus(1, "U250", type="fpga"))
     for number in range(12):
-        own = dice.sample(groups, dice.randint(0, 3))
+        own = dice.sample(groups, dice.randint(0, 3 if seed % 2 else 1))
         add(harness, f"n{number}", dice.choice([8000, 32000]), *own)
     likes_t4 = evolve(gpu(400), affinities=[Affinity("${device.model}", "=", "T4", weight=50)])
     by_id = evolve(gpu(200), constraints=[Constraint("${device.ids}", "set_contains", "T4-1")])
@@ -256,7 +259,7 @@ def test_one_node_scores_as_it_does_among_all(
         run(harness, job(*dice.choice(asks), cpu=cpu, count=count, id=f"j{number}"))
     together, alone = zip(*compared, strict=True)
     assert together == alone
-    assert len(set(together)) > 10
+    assert len({score for score, _ in together}) > 10
 
 
 def demand(harness: Harness, pool: str = "default") -> dict[int | None, int]:
