@@ -127,12 +127,12 @@ def _room(snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
 
 def _devices(snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
     table = snapshot.table
-    cards = table.fleet.cards
+    cards, booked = table.fleet.cards, table.booked.cards.millicores
     up, groups = _up(table.fleet)[cards.row], cards.groups
     for name, about, millicores in [
         ("capacity", "Healthy cards on the nodes that are not down", cards.healthy * WHOLE_DEVICE),
         ("unhealthy", "Cards there that are not handed out", ~cards.healthy * WHOLE_DEVICE),
-        ("booked", "Cards, and parts of them, that live allocations hold", table.booked.cards),
+        ("booked", "Cards, and parts of them, that live allocations hold", booked),
     ]:
         sums = np.bincount(groups.codes, millicores * up, len(groups.values))
         totals: Tally[str] = Tally()

@@ -68,7 +68,8 @@ def _is_stale(tx: Transaction, plan: Plan, stored: Evaluation | None) -> bool:
     job = tx.find_job(stored.job_key)
     if (job and job.job_modify_index) != (plan.job and plan.job.job_modify_index):
         return True
-    return tx.plan_index(stored.job_key) > plan.snapshot_index
+    row = tx.job_row(stored.job_key)
+    return row is not None and row.plan_index > plan.snapshot_index
 
 
 def _save(

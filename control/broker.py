@@ -32,30 +32,35 @@ class Broker:
             # Threads that planned at once would only collide. One in a batch has the store to
             # itself, and must not wait for another that is waiting for the store.
             with nullcontext() if self._engine.in_transaction else self._turn, collector_paused():
-                done = self._round(started)
-            if done is None and (collected or not (collected := self.collect_if_due())):
-                break
+                done, to_collect = self._round(started)
+            if done is None:
+                if collected or not to_collect:
+                    break
+                # Collecting can free room, so another round follows.
+                garbage.collect(self._engine, force=False)
+                collected = True
             total += done or 0
         return total
 
-    def collect_if_due(self) -> bool:
-        """Whether it was time to. Collecting can free room, so another round follows."""
+    def collect_if_due(self) -> None:
         with self._engine.snapshot() as snapshot:
             due = garbage.is_due(snapshot, self._engine.clock.now())
         if due:
             garbage.collect(self._engine, force=False)
-        return due
 
-    def _round(self, timers_until: datetime) -> int | None:
-        """How many evaluations it ran, or None if nothing was due. Timers go first."""
+    def _round(self, timers_until: datetime) -> tuple[int | None, bool]:
+        """How many evaluations it ran, or None if nothing was due, and whether garbage is due.
+
+        Timers go first.
+        """
         now = self._engine.clock.now()
         with self._engine.snapshot() as snapshot:
-            timer = next_timer_due(snapshot)
+            timer, to_collect = next_timer_due(snapshot), garbage.is_due(snapshot, now)
             found = None if timer and timer <= timers_until else Round(self._worker, snapshot, now)
         if found is None:
             timers.fire_due(self._worker, timers_until)
-            return 0
-        return self._commit(found, now) if found.plans or found.woken_to else None
+            return 0, to_collect
+        return self._commit(found, now) if found.plans or found.woken_to else None, to_collect
 
     def next_due(self) -> datetime | None:
         now = self._engine.clock.now()

@@ -176,7 +176,8 @@ def _evaluate(tx: Transaction, nodes: Sequence[Node], new_id: NewId) -> None:
     jobs: dict[tuple[str, str], Job] = {key: tx.find_job(key) or job for key, job in held.items()}
     fleet = Fleet(nodes)
     for job in tx.jobs(namespace="*", type=JobType.SYSTEM):
-        if not job.stop and passing(np.ones(len(fleet), bool), location(fleet, job)).any():
+        where = location(fleet, job.node_pool, job.datacenters)
+        if not job.stop and passing(np.ones(len(fleet), bool), where).any():
             jobs[job.key] = job
     node_id = nodes[0].id if len(nodes) == 1 else ""
     save_evals(

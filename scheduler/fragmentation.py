@@ -93,7 +93,10 @@ class Fragmentation:
         stored = commonest_shapes(self._draft.snapshot, self._ask.job.node_pool)
         # A new job's allocations are counted only once its first plan is stored.
         group = self._ask.group
-        return stored | {k: max(stored.get(k, 0), group.count) for k in shapes_of(group)}
+        own = {
+            shape: group.count for shape in shapes_of(group) if stored.get(shape, -1) < group.count
+        }
+        return {**stored, **own} if own else stored
 
     def everywhere(self, fits: Mask) -> Floats:
         """The score of each node on which it fits."""

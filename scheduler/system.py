@@ -55,9 +55,7 @@ class _SystemRun(Run):
         job = context.job
         located = passing(
             everywhere,
-            checks.location(draft.fleet, job.node_pool, job.datacenters)
-            if job
-            else (),
+            checks.location(draft.fleet, job.node_pool, job.datacenters) if job else (),
         )
         changes, coverage = reconcile_system(
             context.job, draft.rows, draft.fleet, located, context.now

@@ -1,6 +1,6 @@
 """Writing allocations, and all that follows from them: use, summaries, claims and openings."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Generic, TypeVar
 
@@ -93,13 +93,13 @@ def save_allocs(
     """
     tx.log("allocation", dict.fromkeys([alloc.id for alloc in allocs]))
     tx.log("node_allocations", dict.fromkeys([alloc.node_id for alloc in allocs]))
+    replaced = [(alloc, old) for alloc in allocs if (old := before.get(alloc.id))] if before else []
     # A row that this same operation wrote was never seen by anyone.
-    _keep_past(tx, [old.seq for alloc in allocs if (old := before.get(alloc.id))], tx.index - 1)
+    _keep_past(tx, [old.seq for _, old in replaced], tx.index - 1)
     _save_rows(tx, allocs, before)
     _save_usage(tx, _changed_usage(tx, allocs, before) if usage is None else usage)
     _save_claims(tx, allocs, before)
     _tally(tx, allocs, before)
-    replaced = ((alloc, old) for alloc in allocs if (old := before.get(alloc.id)))
     # A lower priority can make a victim, which is an opening to those who may preempt.
     eased = (
         old for new, old in replaced if new.phase > old.phase or new.job.priority < old.job.priority
@@ -122,7 +122,8 @@ def delete_allocs(tx: Transaction, rows: Sequence[AllocRow]) -> None:
 
 
 def _keep_past(tx: Transaction, seqs: Sequence[int], written_by: int) -> None:
-    tx.link.rows_among(_KEEP_PAST, seqs, index=tx.index, written_by=written_by)
+    if seqs:
+        tx.link.rows_among(_KEEP_PAST, seqs, index=tx.index, written_by=written_by)
 
 
 def _save_metrics(tx: Transaction, metrics: PlacementMetrics | None) -> bytes:
@@ -212,12 +213,21 @@ def _save_claims(
 
 
 def _tally(tx: Transaction, allocs: Sequence[Allocation], before: Mapping[str, AllocRow]) -> None:
-    replaced = [old for alloc in allocs if (old := before.get(alloc.id))]
-    created = [alloc for alloc in allocs if alloc.id not in before]
-    for items, sign, field in ((allocs, 1, ""), (replaced, -1, ""), (created, -1, "queued")):
-        jobs = {id(each.job): each.job for each in items}
-        counts = Counter((id(each.job), each.group, each.client_status) for each in items)
-        for (job_id, group, status), count in counts.items():
-            job = jobs[job_id]
-            key = (job.create_index, group, field or summary_field(status))
-            tx.tallies[job.key].counts[key] += sign * count
+    replaced = [old for alloc in allocs if (old := before.get(alloc.id))] if before else []
+    jobs = {id(each.job): each.job for each in (*allocs, *replaced)}
+    changes: defaultdict[tuple[int, str, str], int] = defaultdict(int)
+    live = set()
+    for alloc in allocs:
+        changes[id(alloc.job), alloc.group, alloc.client_status] += 1
+        if alloc.id not in before:
+            changes[id(alloc.job), alloc.group, "queued"] -= 1
+        if id(alloc.job) not in live and alloc.phase is _BOOKED:
+            live.add(id(alloc.job))
+    for old in replaced:
+        changes[id(old.job), old.group, old.client_status] -= 1
+    running = {jobs[each].key for each in live}
+    for (job_id, group, status), change in changes.items():
+        job = jobs[job_id]
+        tally = tx.tallies[job.key]
+        tally.counts[job.create_index, group, summary_field(status)] += change
+        tally.live = job.key in running

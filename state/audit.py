@@ -18,7 +18,7 @@ from .allocs import shifted
 from .demand import demand_of, unpack_demand
 from .rows import OUT_OF_CONTACT, AllocRow, unpack_usage
 from .snapshot import Snapshot
-from .summaries import FACTS, job_status, summary_field
+from .summaries import Tally, job_status, summary_field
 from .view import SELECT_ALLOCS
 
 
@@ -60,6 +60,7 @@ _COUNTS = sa.select(*_BY_STATUS, sa.func.count()).group_by(*_BY_STATUS)
 
 def audit(snapshot: Snapshot) -> list[Fault]:
     """Every fault in capacity, ports, devices, volumes, references and summaries."""
+    snapshot.memo = {}  # it is the file that is checked
     # The other checks follow references, so they need them whole.
     if broken := [*_file(snapshot), *_references(snapshot)]:
         return broken
@@ -163,12 +164,13 @@ def _jobs(snapshot: Snapshot) -> Iterator[Fault]:
         counted[*specs[ref].key, specs[ref].create_index][group, summary_field(status)] += count
     for job in snapshot.jobs(namespace="*"):
         label = f"job {job.id} in {job.namespace}"
-        (facts,) = snapshot.link.records(FACTS, namespace=job.namespace, id=job.id)
-        status = job_status(job, facts.live_alloc, facts.open_eval, facts.any_eval)
+        row = snapshot.job_row(job.key)
+        assert row is not None
+        status = job_status(snapshot, job, row, Tally())
         if status != job.status:
             yield Fault(label, f"is recorded as {job.status}, but is {status}")
         summary = snapshot.job_summary(job.id, namespace=job.namespace)
-        collected = {name: GroupSummary(**n) for name, n in unpack_plain(facts.collected).items()}
+        collected = {name: GroupSummary(**n) for name, n in unpack_plain(row.collected).items()}
         if _flat(summary) != counted[*job.key, job.create_index] + _flat(collected):
             yield Fault(f"{label}, summary", "does not match its allocations")
 

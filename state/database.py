@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import sleep
@@ -27,6 +27,7 @@ _CAUSES = {
     sqlite3.SQLITE_READONLY: "the file or its folder is read-only",
     sqlite3.SQLITE_CANTOPEN: "it cannot be opened; check its folder, permissions and disk space",
 }
+_MOST_IDLE = 5
 _HEAD, _HEAD_NAMES = sa.select(schema.head), schema.head.c.keys()
 
 
@@ -58,9 +59,9 @@ class Database:
         self._path = (
             Path(self._folder.name, "store.db") if self._folder else Path(self.name).absolute()
         )
-        self._engine = sa.create_engine(
-            "sqlite://", creator=self._connect, poolclass=sa.QueuePool, max_overflow=-1
-        )
+        self._engine = sa.create_engine("sqlite://", creator=self._connect, poolclass=sa.NullPool)
+        self._idle: list[sqlite3.Connection] = []
+        """For transactions. Taking one from SQLAlchemy's pool costs more than a small read."""
         event.listen(self._engine, "handle_error", self._reword)
         try:
             self._open(create)
@@ -154,8 +155,8 @@ class Database:
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[tuple[Link, dict[str, int]]]:
         """A connection and the head row. Whatever the caller does not commit is rolled back."""
-        pooled = self._patiently(self._check_out)
-        link = Link(pooled.driver_connection, self._worded)
+        connection = self._patiently(self._take)
+        link = Link(connection, self._worded)
         try:
             self._patiently(lambda: link.sql("BEGIN IMMEDIATE" if write else "BEGIN"))
             heads = self._patiently(lambda: link.rows(_HEAD))
@@ -166,13 +167,30 @@ class Database:
             yield link, dict(zip(_HEAD_NAMES, heads[0], strict=True))
         finally:
             link.close()
-            pooled.close()
+            self._give_back(connection)
 
-    def _check_out(self) -> Any:
+    def _take(self) -> sqlite3.Connection:
         try:
-            return self._engine.raw_connection()
+            return self._idle.pop()
+        except IndexError:
+            pass
+        try:
+            return self._connect()
         except sqlite3.Error as error:
             raise self._worded(error) from error
+
+    def _give_back(self, connection: sqlite3.Connection) -> None:
+        try:
+            connection.rollback()
+        except sqlite3.Error:
+            return connection.close()
+        self._idle.append(connection)
+        return self._close_idle(0 if self._closed else _MOST_IDLE)
+
+    def _close_idle(self, keep: int) -> None:
+        with suppress(IndexError):  # another thread took the last
+            while len(self._idle) > keep:
+                self._idle.pop(0).close()
 
     def copy_to(self, other: "Database") -> None:
         """Overwrite another store with what is committed in this one."""
@@ -184,6 +202,6 @@ class Database:
 
     def close(self) -> None:
         self._closed = True
-        self._engine.dispose()
+        self._close_idle(0)
         if self._folder:
             self._folder.cleanup()

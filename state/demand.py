@@ -1,5 +1,6 @@
 """How many tasks of each shape want GPUs in each pool, so that no ranking has to read the jobs."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -12,7 +13,7 @@ from ..structs.packing import pack, pack_plain, unpack, unpack_plain
 from ..structs.settings import ALL_POOLS, MOST_SHAPES, is_for_gpus
 from . import schema as s
 from .link import matching
-from .view import View
+from .snapshot import Snapshot
 
 if TYPE_CHECKING:
     from .transaction import Transaction
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 Demand = dict[tuple[str, bytes], int]
 """Tasks by pool and shape. A shape is a packed `TypicalTask`."""
 
+_ByPool = dict[str, dict[bytes, int]]
 _WANTING = ("queued", "starting", "running", "unknown")
 _TASKS = s.demand.c.tasks
 _INSERT = insert(s.demand)
@@ -27,11 +29,7 @@ _ADD = _INSERT.on_conflict_do_update(
     index_elements=list(s.demand.primary_key), set_={"tasks": _TASKS + _INSERT.excluded.tasks}
 )
 _DROP_UNWANTED = sa.delete(s.demand).where(matching(s.demand, "shape", "pool"), _TASKS == 0)
-_SUMMARY = sa.select(s.jobs.c.summary).where(matching(s.jobs, "namespace", "id"))
-_POOL = sa.bindparam("the_pool")
-_SHAPES = sa.select(s.demand.c.shape, _TASKS).where(
-    s.demand.c.pool.in_([_POOL, sa.literal(ALL_POOLS)]) | (_POOL == ALL_POOLS)
-)
+_ALL = sa.select(s.demand.c.pool, s.demand.c.shape, _TASKS)
 
 
 def shapes_of(group: TaskGroup) -> Sequence[bytes]:
@@ -82,42 +80,56 @@ def unpack_demand(body: bytes) -> Demand:
 
 def shift_demand(tx: "Transaction", before: bytes, after: bytes) -> None:
     """Replace one job's part of the counts."""
-    tx.memo.clear()
-    changes = _add(unpack_demand(after), before, -1).items()
-    tx.link.write(_ADD, [{"pool": p, "shape": k, "tasks": n} for (p, k), n in changes if n])
-    tx.link.write(
-        _DROP_UNWANTED, [{"the_pool": p, "the_shape": k} for (p, k), n in changes if n < 0]
-    )
+    changes = _add(unpack_demand(after), before, -1)
+    tx.link.write(_ADD, [{"pool": p, "shape": k, "tasks": n} for (p, k), n in changes.items() if n])
+    fewer = [{"the_pool": p, "the_shape": k} for (p, k), n in changes.items() if n < 0]
+    tx.link.write(_DROP_UNWANTED, fewer)
+    if (known := tx.memo.get("demand")) is not None:
+        tx.memo["demand"] = _shifted(known, changes)
 
 
-def commonest_shapes(view: View, pool: str) -> dict[bytes, int]:
+def _shifted(pools: _ByPool, changes: Demand) -> _ByPool:
+    pools = pools | {pool: dict(pools.get(pool, ())) for pool in {pool for pool, _ in changes}}
+    for (pool, shape), change in changes.items():
+        if (tasks := pools[pool].get(shape, 0) + change) > 0:
+            pools[pool][shape] = tasks
+        else:
+            pools[pool].pop(shape, None)
+    return pools
+
+
+def _stored(view: Snapshot) -> _ByPool:
+    pools: _ByPool = {}
+    for pool, shape, tasks in view.link.rows(_ALL):
+        pools.setdefault(pool, {})[shape] = tasks
+    return pools
+
+
+def _change_by(view: Snapshot, plan: Plan) -> Demand:
+    """Of a plan that only places and queues allocations."""
+    changes: Demand = {}
+    if (job := plan.job) and (row := view.job_row(job.key)):
+        summary, placed = unpack_plain(row.summary), [alloc.group for alloc in plan.placed]
+        for group in job.groups:
+            wanting = placed.count(group.name) + plan.evaluation.queued.get(group.name, 0)
+            if change := wanting - summary.get(group.name, {}).get("queued", 0):
+                for shape in shapes_of(group):
+                    changes[job.node_pool, shape] = changes.get((job.node_pool, shape), 0) + change
+    return changes
+
+
+def commonest_shapes(view: Snapshot, pool: str) -> Mapping[bytes, int]:
     """The tasks that compete for a pool's nodes: its own, and those that may use any pool.
 
-    The plans that a view assumes count too, so a round places work as single commits would.
+    The plans that a snapshot assumes count too, so a round places as single commits would.
     """
-    counts, counted = view.memo.get(("demand", pool), (None, 0))
-    if counts is None:
-        counts = {}
-        for shape, tasks in view.link.rows(_SHAPES, pool=pool):  # GROUP BY would double the time
-            counts[shape] = counts.get(shape, 0) + tasks
-    for plan in view.assumed[counted:]:
-        if plan.job and (ALL_POOLS in (pool, plan.job.node_pool) or pool == plan.job.node_pool):
-            counts = _after(view, plan.job, plan, counts)
-    view.memo["demand", pool] = counts, len(view.assumed)
+    done, pools = view.counted or (0, view.recall("demand", lambda: _stored(view)))
+    for plan in view.assumed[done:]:
+        pools = _shifted(pools, _change_by(view, plan))
+    if view.assumed:
+        view.counted = len(view.assumed), pools
+    parts = [own for name, own in pools.items() if pool == name or ALL_POOLS in (pool, name)]
+    counts = parts[0] if len(parts) == 1 else sum(map(Counter, parts), Counter())
     if len(counts) <= MOST_SHAPES:
         return counts
     return dict(sorted(counts.items(), key=lambda each: (-each[1], each[0]))[:MOST_SHAPES])
-
-
-def _after(view: View, job: Job, plan: Plan, counts: dict[bytes, int]) -> dict[bytes, int]:
-    """The counts once a plan that only places and queues allocations has committed."""
-    summary = unpack_plain(view.link.value(_SUMMARY, namespace=job.namespace, id=job.id))
-    placed, counts = [alloc.group for alloc in plan.placed], dict(counts)
-    for group in job.groups:
-        queued = summary.get(group.name, {}).get("queued", 0)
-        change = placed.count(group.name) + plan.evaluation.queued.get(group.name, 0) - queued
-        for shape in shapes_of(group) if change else ():
-            counts[shape] = counts.get(shape, 0) + change
-            if counts[shape] <= 0:
-                del counts[shape]
-    return counts

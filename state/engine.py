@@ -9,7 +9,7 @@ from ..structs.clock import Clock, SystemClock
 from .database import Database, Location
 from .snapshot import Snapshot
 from .transaction import Transaction
-from .view import Columns
+from .view import Columns, Memo
 
 
 class Engine:
@@ -18,6 +18,8 @@ class Engine:
         self._database = Database(location, create=create)
         self._columns = Columns.empty()
         self._specs: dict[bytes, Job] = {}
+        self._memo: tuple[int, Memo] = 0, {}
+        """With the index at which it holds. So another process's write makes it void."""
         # Re-entrant, as the cycle collector may end a forgotten listener while it is held.
         self._publishing = threading.RLock()
         self._writing = threading.Lock()
@@ -40,7 +42,7 @@ class Engine:
         # Taken before the transaction begins, the columns cannot be newer than what it sees.
         columns = self._columns
         with self._database.transaction(write=False) as (link, head):
-            snapshot = Snapshot(link, head, columns, self._specs)
+            snapshot = Snapshot(link, head, columns, self._specs, self._memo_at(head))
             yield snapshot
             self._publish(snapshot.columns)
 
@@ -53,10 +55,12 @@ class Engine:
             return
         # SQLite's own wait is by sleeping, which is slow between the threads of one process.
         with self._writing, self._database.transaction(write=True) as (link, head):
-            tx = self._local.tx = Transaction(link, head, self._columns, self._specs)
+            memo = self._memo_at(head).copy()
+            tx = self._local.tx = Transaction(link, head, self._columns, self._specs, memo)
             try:
                 yield tx
                 tx.commit()
+                self._memo = tx.index, tx.memo
             finally:
                 self._local.tx = None
         self._publish(tx.columns)
@@ -95,6 +99,14 @@ class Engine:
     def wake_listeners(self) -> None:
         for event in self._listeners:
             event.set()
+
+    def _memo_at(self, head: dict[str, int]) -> Memo:
+        index, memo = self._memo
+        if index != head["last_index"]:
+            memo = {}
+            if index < head["last_index"]:
+                self._memo = head["last_index"], memo
+        return memo
 
     def _publish(self, columns: Columns) -> None:
         with self._publishing:

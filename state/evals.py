@@ -7,16 +7,16 @@ import sqlalchemy as sa
 
 from ..structs import EvalStatus, Evaluation
 from ..structs.frozen import amended
-from ..structs.packing import pack, unpack_recent
+from ..structs.packing import pack, unpack
 from . import schema as s
 from .snapshot import Snapshot
-from .summaries import Tally
 from .transaction import Transaction
 from .waiting import save_waits
 
+_MOST_KEPT = 8
 _SAVE = s.upsert(s.evals)
 _DUE = (
-    sa.select(s.evals.c.body)
+    sa.select(*(s.evals.c[name] for name in ("namespace", "job_id", "id", "body")))
     .where(s.evals.c.due_at <= sa.bindparam("the_now"))
     .order_by(s.evals.c.priority.desc(), s.evals.c.seq)
     .limit(sa.bindparam("the_limit"))
@@ -39,10 +39,29 @@ def save_evals(tx: Transaction, evaluations: Iterable[Evaluation]) -> list[Evalu
     rows = [_row(each, tx.now) for each in stored]
     tx.log("evaluation", {row["id"]: row["body"] for row in rows})
     tx.link.write(_SAVE, rows)
-    save_waits(tx, stored)
+    save_waits(tx, stored, [each.id for each in stored if _may_have_waited(tx, each)])
     for each in stored:
-        tx.tallies.setdefault(each.job_key, Tally())
+        tx.tallies[each.job_key].evaluated = True
+        _update_open(tx, each)
     return stored
+
+
+def _may_have_waited(tx: Transaction, evaluation: Evaluation) -> bool:
+    if evaluation.create_index == tx.index:
+        return False
+    known = tx.memo.get((Evaluation, evaluation.job_key))
+    return known is None or any(each.status is EvalStatus.BLOCKED for each in known)
+
+
+def _update_open(tx: Transaction, saved: Evaluation) -> None:
+    """Keep the memo of a job's open evaluations, where that is quick. Else it is read again."""
+    known = tx.memo.pop(key := (Evaluation, saved.job_key), None)
+    if known is not None and len(known) < _MOST_KEPT:
+        others = tuple([each for each in known if each.id != saved.id])
+        if saved.terminal:
+            tx.memo[key] = others
+        elif saved.create_index == tx.index and len(others) == len(known):
+            tx.memo[key] = (*others, saved)
 
 
 def _row(evaluation: Evaluation, now: datetime) -> dict[str, object]:
@@ -64,8 +83,15 @@ def _row(evaluation: Evaluation, now: datetime) -> dict[str, object]:
 
 def due_evals(snapshot: Snapshot, now: datetime, limit: int) -> list[Evaluation]:
     """Highest priority first, then oldest."""
-    bodies = snapshot.link.column(_DUE, now=s.to_column(now), limit=limit)
-    return [unpack_recent(body, Evaluation) for body in bodies]
+    due = []
+    for namespace, job_id, eval_id, body in snapshot.link.rows(
+        _DUE, now=s.to_column(now), limit=limit
+    ):
+        known = [
+            e for e in snapshot.memo.get((Evaluation, (namespace, job_id)), ()) if e.id == eval_id
+        ]
+        due.append(known[0] if known else unpack(body, Evaluation))
+    return due
 
 
 def next_eval_due(snapshot: Snapshot) -> datetime | None:

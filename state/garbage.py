@@ -96,6 +96,7 @@ def delete_old_evals(tx: Transaction, key: JobKey, before: datetime, batch_befor
     if old:
         remember = sa.update(s.jobs).where(matching(s.jobs, "namespace", "id"))
         tx.link.run(remember.values(evaluated=True), namespace=key[0], id=key[1])
+        tx.forget_job(key)
     return old
 
 

@@ -20,7 +20,7 @@ def save_setting(tx: Transaction, value: S) -> S:
     created = (current and current.create_index) or tx.index
     value = attrs.evolve(value, create_index=created, modify_index=tx.index)
     tx.log(kind, {name: pack(value)})
-    tx.memo.clear()
+    tx.memo.pop((type(value), name), None)
     tx.link.write(_SAVE, [{"kind": kind, "name": name, "body": pack(value)}])
     if kind == "scheduler_config":
         note_openings(tx, [EVERYWHERE], node_changed=True)
@@ -30,7 +30,7 @@ def save_setting(tx: Transaction, value: S) -> S:
 def delete_setting(tx: Transaction, value: Namespace | NodePool) -> None:
     kind = SETTING_KINDS[type(value)]
     tx.log(kind, {value.name: pack(value)}, deleted=True)
-    tx.memo.clear()
+    tx.memo.pop((type(value), value.name), None)
     tx.link.run(
         sa.delete(s.settings).where(matching(s.settings, "kind", "name")),
         kind=kind,

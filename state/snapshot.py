@@ -31,7 +31,7 @@ from ..structs.alloc import Phase
 from ..structs.faults import brief
 from ..structs.frozen import amended
 from ..structs.history import Children
-from ..structs.packing import unpack, unpack_plain, unpack_recent
+from ..structs.packing import unpack, unpack_plain
 from ..structs.settings import ALL_POOLS
 from ..structs.typecheck import require_type
 from ..structs.volume import Claim
@@ -84,8 +84,28 @@ _LATEST_DEPLOYMENT = (
     .order_by(s.deployments.c.seq.desc())
     .limit(1)
 )
-_JOB = SELECT_JOBS.where(matching(s.jobs, "namespace", "id"))
-_PLAN_INDEX = sa.select(s.jobs.c.plan_index).where(matching(s.jobs, "namespace", "id"))
+
+
+class JobRow(NamedTuple):
+    """A job's columns, starting with those of `SELECT_JOBS`."""
+
+    spec: bytes
+    status: str
+    modify_index: int
+    stable: bool
+    tag: bytes
+    modify_time: int
+    plan_index: int
+    """That of the last plan that changed any of its allocations."""
+    summary: bytes
+    collected: bytes
+    demand: bytes
+    evaluated: bool
+
+
+_JOB = SELECT_JOBS.add_columns(*(s.jobs.c[name] for name in JobRow._fields[5:])).where(
+    matching(s.jobs, "namespace", "id")
+)
 _JOB_ALLOCS = SELECT_ALLOCS.where(matching(s.allocs, "namespace", "job_id"))
 _ALLOCS_BY_ID = SELECT_ALLOCS.where(among(s.allocs.c.id))
 _HOLDERS = SELECT_ALLOCS.where(
@@ -107,6 +127,7 @@ _VOLUME_CLAIMS = _CLAIMS.where(matching(s.claims, "type", "source")).order_by(
     s.claims.c.create_index
 )
 _CSI_VOLUME = sa.select(s.csi_volumes.c.body).where(matching(s.csi_volumes, "namespace", "id"))
+_STATUSES = {each.value: each for each in JobStatus}
 _ID_TABLES = {
     "node": s.nodes,
     "allocation": s.allocs,
@@ -138,6 +159,18 @@ def _text(value: object) -> str:
     return str(value)
 
 
+def _marked(spec: Job, row: Sequence[Any]) -> Job:
+    """A version, with what a row of `SELECT_JOBS` says of it."""
+    _, status, modify_index, stable, tag = row[:5]
+    return amended(
+        spec,
+        status=_STATUSES[status],
+        modify_index=modify_index or spec.modify_index,
+        stable=stable,
+        tag=unpack(tag, VersionTag) if tag else None,
+    )
+
+
 def narrowed(query: Any, table: sa.Table, namespace: str = "*", **equal: str | None) -> Any:
     equal["namespace"] = None if namespace == "*" else namespace
     return query.where(*(table.c[k] == _text(v) for k, v in equal.items() if v is not None))
@@ -149,6 +182,11 @@ class Snapshot(View):
     Where lists take a namespace, `*` means all of them.
     """
 
+    assumed: Sequence[Plan] = ()
+    """Plans that are yet to be committed."""
+    counted: tuple[int, Any] | None = None
+    """The demand with the first so many of them, once `demand.py` has worked it out."""
+
     def _all(self, query: Any, kind: type[T], **the: Any) -> list[T]:
         return [unpack(body, kind) for body in self.link.column(query, **the)]
 
@@ -158,9 +196,8 @@ class Snapshot(View):
     def assuming(self, plans: Sequence[Plan]) -> "Snapshot":
         """This snapshot, with the room and the demand of plans that only place and queue."""
         table = self.table.booking([alloc for plan in plans for alloc in plan.placed])
-        later = Snapshot(self.link, dict(self.head), Columns(table.fleet, table), self._specs)
-        later.memo = dict(self.memo)
-        later.assumed = (*self.assumed, *plans)
+        later = Snapshot(self.link, self.head, Columns(table.fleet, table), self._specs, self.memo)
+        later.assumed, later.counted = (*self.assumed, *plans), self.counted
         return later
 
     def changes(self, since: int = 0) -> list[Change]:
@@ -184,10 +221,11 @@ class Snapshot(View):
     # Settings
 
     def find_setting(self, kind: type[S], name: str) -> S | None:
-        if (key := (kind, name)) not in self.memo:
+        def read() -> S | None:
             body = self.link.value(_SETTING, kind=SETTING_KINDS[kind], name=name)
-            self.memo[key] = unpack_recent(body, kind) if body else BUILT_IN[kind].get(name)
-        return self.memo[key]
+            return unpack(body, kind) if body else BUILT_IN[kind].get(name)
+
+        return self.recall((kind, name), read)
 
     def _settings(self, kind: type[S]) -> list[S]:
         rows = self.link.rows(_SETTINGS, kind=SETTING_KINDS[kind])
@@ -230,19 +268,18 @@ class Snapshot(View):
     def jobs_from(self, rows: Sequence[Sequence[Any]]) -> list[Job]:
         """From rows of `SELECT_JOBS`."""
         specs = self.specs({row[0] for row in rows})
-        return [
-            amended(
-                specs[spec],
-                status=JobStatus(status),
-                modify_index=modify_index or specs[spec].modify_index,
-                stable=stable,
-                tag=unpack(tag, VersionTag) if tag else None,
-            )
-            for spec, status, modify_index, stable, tag, *_ in rows
-        ]
+        return [_marked(specs[row[0]], row) for row in rows]
+
+    def job_row(self, key: JobKey) -> JobRow | None:
+        def read() -> JobRow | None:
+            rows = self.link.rows(_JOB, namespace=key[0], id=key[1])
+            return JobRow._make(rows[0]) if rows else None
+
+        return self.recall((JobRow, key), read)
 
     def find_job(self, key: JobKey) -> Job | None:
-        return next(iter(self.jobs_from(self.link.rows(_JOB, namespace=key[0], id=key[1]))), None)
+        row = self.job_row(key)
+        return _marked(self.spec(row.spec), row) if row else None
 
     def job(self, job_id: str, *, namespace: str = "default") -> Job:
         return _found(self.find_job((_text(namespace), _text(job_id))), "job", job_id, namespace)
@@ -289,18 +326,10 @@ class Snapshot(View):
         )
 
     def job_summary(self, job_id: str, *, namespace: str = "default") -> dict[str, GroupSummary]:
-        query = sa.select(s.jobs.c.summary).where(matching(s.jobs, "namespace", "id"))
-        body = _found(
-            self.link.value(query, namespace=_text(namespace), id=_text(job_id)),
-            "job",
-            job_id,
-            namespace,
-        )
-        return {group: GroupSummary(**counts) for group, counts in unpack_plain(body).items()}
-
-    def plan_index(self, key: JobKey) -> int:
-        """The index of the last plan that changed any of a job's allocations."""
-        return self.link.value(_PLAN_INDEX, namespace=key[0], id=key[1]) or 0
+        row = _found(self.job_row((_text(namespace), _text(job_id))), "job", job_id, namespace)
+        return {
+            group: GroupSummary(**counts) for group, counts in unpack_plain(row.summary).items()
+        }
 
     # Allocations
 
@@ -366,9 +395,12 @@ class Snapshot(View):
             Evaluation,
         )
 
-    def open_evaluations(self, key: JobKey) -> list[Evaluation]:
-        bodies = self.link.column(_OPEN_EVALS, namespace=key[0], job_id=key[1])
-        return [unpack_recent(body, Evaluation) for body in bodies]
+    def open_evaluations(self, key: JobKey) -> Sequence[Evaluation]:
+        """Oldest first."""
+        return self.recall(
+            (Evaluation, key),
+            lambda: tuple(self._all(_OPEN_EVALS, Evaluation, namespace=key[0], job_id=key[1])),
+        )
 
     # Deployments
 

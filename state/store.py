@@ -90,6 +90,7 @@ class StateStore(Reads):
             if stored := tx.find_evaluation(evaluation.id):
                 born = {"create_index": stored.create_index, "create_time": stored.create_time}
                 evaluation = attrs.evolve(evaluation, **born)
+                tx.memo.clear()  # it may have been another job's
             return evals.save_evals(tx, [_typed(evaluation, Evaluation)])[0]
 
     def upsert_volume(self, volume: volumes.V) -> volumes.V:

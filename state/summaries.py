@@ -1,8 +1,8 @@
 """A job's status and summary, brought up to date at the end of each operation."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import sqlalchemy as sa
@@ -13,36 +13,21 @@ from ..structs.packing import pack_plain, unpack_plain
 from . import schema as s
 from .demand import demand_of, shift_demand
 from .link import matching
-from .snapshot import IS_OPEN, JOBS_WITH_MARKS, JobKey
+from .snapshot import JobKey, JobRow, Snapshot
 
 if TYPE_CHECKING:
     from .transaction import Transaction
 
-Counts = Counter[tuple[int, str, str]]
+Counts = dict[tuple[int, str, str], int]
 """Allocations by their job's create index, their group and their summary field."""
 
 
-def _any(table: sa.Table, *conditions: sa.ColumnElement[bool]) -> sa.Exists:
-    own = (table.c.namespace == s.jobs.c.namespace, table.c.job_id == s.jobs.c.id)
-    return sa.exists().where(*own, *conditions)
+def _any(table: sa.Table, *conditions: sa.ColumnElement[bool]) -> sa.Select[Any]:
+    return sa.select(sa.exists().where(matching(table, "namespace", "job_id"), *conditions))
 
 
-FACTS = (
-    sa.select(
-        s.jobs.c.spec,
-        s.jobs.c.status,
-        s.jobs.c.summary,
-        s.jobs.c.collected,
-        s.jobs.c.demand,
-        s.versions.c.stable,
-        s.versions.c.tag,
-        _any(s.allocs, s.allocs.c.phase == int(Phase.BOOKED)).label("live_alloc"),
-        _any(s.evals, IS_OPEN).label("open_eval"),
-        (s.jobs.c.evaluated | _any(s.evals)).label("any_eval"),
-    )
-    .select_from(JOBS_WITH_MARKS)
-    .where(matching(s.jobs, "namespace", "id"))
-)
+_ANY_LIVE = _any(s.allocs, s.allocs.c.phase == int(Phase.BOOKED))
+_ANY_EVAL = _any(s.evals)
 _UPDATE = sa.update(s.jobs).where(matching(s.jobs, "namespace", "id"))
 
 
@@ -50,39 +35,44 @@ _UPDATE = sa.update(s.jobs).where(matching(s.jobs, "namespace", "id"))
 class Tally:
     """What one operation did to one job."""
 
-    counts: Counts = attrs.Factory(Counter)
-    collected: Counts = attrs.Factory(Counter)
+    counts: Counts = attrs.Factory(lambda: defaultdict(int))
+    collected: Counts = attrs.Factory(lambda: defaultdict(int))
     queued: Mapping[str, int] | None = None
     planned: bool = False
     """Plans that were made before this operation no longer hold."""
     rewritten: bool = False
+    live: bool = False
+    """It is known to have a live allocation. This and `evaluated` only spare a query."""
+    evaluated: bool = False
 
 
 def summary_field(client_status: str) -> str:
     return "starting" if client_status == "pending" else str(client_status)
 
 
-def job_status(job: Job, live_alloc: bool, open_eval: bool, any_eval: bool) -> JobStatus:
+def job_status(view: Snapshot, job: Job, row: JobRow, tally: Tally) -> JobStatus:
     if job.type == "system" or job.is_parent:
         return JobStatus.DEAD if job.stop else JobStatus.RUNNING
-    if live_alloc:
+    if tally.live or view.link.value(_ANY_LIVE, namespace=job.namespace, job_id=job.id):
         return JobStatus.RUNNING
-    return JobStatus.DEAD if not open_eval and (job.stop or any_eval) else JobStatus.PENDING
+    if view.open_evaluations(job.key):
+        return JobStatus.PENDING
+    ended = job.stop or tally.evaluated or row.evaluated
+    ended = ended or view.link.value(_ANY_EVAL, namespace=job.namespace, job_id=job.id)
+    return JobStatus.DEAD if ended else JobStatus.PENDING
 
 
 def refresh_job(tx: "Transaction", key: JobKey, tally: Tally) -> None:
-    if not (found := tx.link.records(FACTS, namespace=key[0], id=key[1])):
+    if (row := tx.job_row(key)) is None:
         return
-    (row,) = found
-    job = tx.specs([row.spec])[row.spec]
-    status = job_status(job, row.live_alloc, row.open_eval, row.any_eval)
-    counts = _summary(job, unpack_plain(row.summary), tally.counts, tally.queued)
+    job = tx.spec(row.spec)
+    status = job_status(tx, job, row, tally).value
+    counts = _summary(job, row.summary, tally.counts, tally.queued)
     summary = pack_plain(counts)
-    values: dict[str, object] = {}
+    values: dict[str, Any] = {}
     if status != row.status or tally.rewritten:
-        tx.log("job", {key: (row.spec, status.value, tx.index, row.stable, row.tag)})
-        values |= {"status": status.value, "modify_index": tx.index}
-        values["modify_time"] = s.to_column(tx.now)
+        tx.log("job", {key: (row.spec, status, tx.index, row.stable, row.tag)})
+        values = {"status": status, "modify_index": tx.index, "modify_time": s.to_column(tx.now)}
     if values or summary != row.summary:
         tx.log("job_summary", {key: None})
         values["summary"] = summary
@@ -92,24 +82,26 @@ def refresh_job(tx: "Transaction", key: JobKey, tally: Tally) -> None:
     if tally.planned:
         values["plan_index"] = tx.index
     if tally.collected:
-        values["collected"] = pack_plain(
-            _summary(job, unpack_plain(row.collected), tally.collected, None)
-        )
-    if values:
+        values["collected"] = pack_plain(_summary(job, row.collected, tally.collected, None))
+    if (changed := row._replace(**values)) != row:
         tx.link.write(_UPDATE, [values | {"the_namespace": key[0], "the_id": key[1]}])
+        tx.memo[JobRow, key] = changed
 
 
 def _summary(
-    job: Job, stored: dict[str, dict[str, int]], changes: Counts, queued: Mapping[str, int] | None
+    job: Job, stored: bytes, changes: Counts, queued: Mapping[str, int] | None
 ) -> dict[str, dict[str, int]]:
-    groups = {name: Counter(stored.get(name)) for name in (*(g.name for g in job.groups), *stored)}
+    named = {group.name: {} for group in job.groups}
+    groups = named | unpack_plain(stored)
     for (create_index, group, field), change in changes.items():
         # Allocations of a purged job do not count towards a new job of the same name.
         if create_index == job.create_index:
-            groups.setdefault(group, Counter())[field] += change
-    if queued is not None:
-        for group, counts in groups.items():
+            counts = groups.setdefault(group, {})
+            counts[field] = counts.get(field, 0) + change
+    summary = {}
+    for group, counts in groups.items():
+        if queued is not None:
             counts["queued"] = queued.get(group, 0)
-    counted = {group: dict(sorted((+counts).items())) for group, counts in groups.items()}
-    named = {group.name for group in job.groups}
-    return {group: counts for group, counts in counted.items() if counts or group in named}
+        if (kept := {field: n for field, n in sorted(counts.items()) if n > 0}) or group in named:
+            summary[group] = kept
+    return summary

@@ -11,10 +11,10 @@ import sqlalchemy as sa
 from ..structs import StoreError
 from ..structs.packing import pack_plain
 from . import schema as s
-from .snapshot import JobKey, Snapshot
+from .snapshot import JobKey, JobRow, Snapshot
 from .summaries import Tally, refresh_job
 
-_LOG = sa.insert(s.changes)
+_LOG = sa.insert(s.changes), tuple(s.changes.c.keys())
 _MOVE_HEAD = sa.update(s.head)
 
 
@@ -54,19 +54,22 @@ class Transaction(Snapshot):
     def _finish(self, log: Mapping[tuple[str, bool], dict[Any, Any]], cause: str) -> None:
         for key, tally in self.tallies.items():
             refresh_job(self, key, tally)
-        shared = {"op_index": self.index, "time": s.to_column(self.now), "cause": cause}
+        when = s.to_column(self.now), cause
         rows = [
-            {"kind": kind, "deleted": deleted, "keys": pack_plain(list(bodies))}
-            | {"bodies": pack_plain(list(bodies.values())), **shared}
-            for (kind, deleted), bodies in log.items()
+            (self.index, kind, deleted, *when, pack_plain([*each]), pack_plain([*each.values()]))
+            for (kind, deleted), each in log.items()
         ]
-        self.link.write(_LOG, rows)
+        self.link.write_tuples(*_LOG, rows)
 
     def log(self, kind: str, bodies: Mapping[Any, Any], *, deleted: bool = False) -> None:
         """Note what is written, by key. Call it first, so that half a write cannot be committed."""
         assert self._log is not None, "writes belong inside an operation"
         if bodies:
             self._log.setdefault((kind, deleted), {}).update(bodies)
+
+    def forget_job(self, key: JobKey) -> None:
+        """Call it after any change to a job's row or marks."""
+        self.memo.pop((JobRow, key), None)
 
     @contextmanager
     def joined(self) -> Iterator["Transaction"]:

@@ -1,11 +1,11 @@
 """The base of a snapshot: one transaction's connection, and the node table at its index."""
 
-from collections.abc import Collection, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
-from ..structs import Job, Node, Plan
+from ..structs import Job, Node
 from ..structs.footprint import Usage
 from ..structs.packing import unpack, unpack_plain
 from . import schema as s
@@ -14,6 +14,10 @@ from .link import Link, among
 from .rows import ALLOC_COLUMNS, AllocRow, unpack_usage
 from .table import NodeTable
 
+T = TypeVar("T")
+Memo = dict[Hashable, Any]
+"""Small values that the next steps will read again, as they are at one index. None is altered."""
+_MEMO_SIZE = 600
 _SPEC_CACHE_SIZE = 4096
 
 SELECT_ALLOCS = sa.select(*ALLOC_COLUMNS)
@@ -43,16 +47,28 @@ class Columns(NamedTuple):
 
 class View:
     def __init__(
-        self, link: Link, head: dict[str, int], columns: Columns, specs: dict[bytes, Job]
+        self,
+        link: Link,
+        head: dict[str, int],
+        columns: Columns,
+        specs: dict[bytes, Job],
+        memo: Memo,
     ) -> None:
         self.link = link
         self.head = head
         self.columns = columns
         self._specs = specs
-        self.memo: dict[Hashable, Any] = {}
-        """Small things that are read again and again. Whoever writes one of them clears it."""
-        self.assumed: tuple[Plan, ...] = ()
-        """Plans that are yet to be committed."""
+        self.memo = memo
+
+    def recall(self, key: Hashable, read: Callable[[], T]) -> T:
+        """Read something once. Whoever writes it must replace or drop its entry in the memo."""
+        try:
+            return self.memo[key]
+        except KeyError:
+            if len(self.memo) >= _MEMO_SIZE:
+                self.memo.clear()
+            value = self.memo[key] = read()
+            return value
 
     @property
     def index(self) -> int:
@@ -62,10 +78,13 @@ class View:
     def specs(self, refs: Collection[bytes]) -> dict[bytes, Job]:
         """Job versions by digest. A digest never changes its meaning, so views share a cache."""
         found = {ref: job for ref in refs if (job := self._specs.get(ref))}
-        missing = [ref for ref in refs if ref not in found]
-        for ref, body in self.link.rows_among(_SPECS, missing):
-            found[ref] = self.remember_spec(ref, unpack(body, Job))
+        if len(found) < len(refs):
+            for ref, body in self.link.rows_among(_SPECS, set(refs) - found.keys()):
+                found[ref] = self.remember_spec(ref, unpack(body, Job))
         return found
+
+    def spec(self, ref: bytes) -> Job:
+        return self._specs.get(ref) or self.specs([ref])[ref]
 
     def remember_spec(self, ref: bytes, job: Job) -> Job:
         if len(self._specs) >= _SPEC_CACHE_SIZE:
@@ -74,6 +93,8 @@ class View:
 
     def alloc_rows(self, rows: Sequence[Any]) -> list[AllocRow]:
         """Wrap rows of `SELECT_ALLOCS`, oldest first."""
+        if not rows:
+            return []
         jobs = self.specs({row[0] for row in rows})
         metrics = dict(self.link.rows_among(_METRICS, {row[1] for row in rows} - {b""}))
         wrapped = [AllocRow(row, jobs[row[0]], metrics.get(row[1])) for row in rows]

@@ -62,13 +62,13 @@ def note_openings(tx: Transaction, node_ids: Collection[str], *, node_changed: b
         tx.head["opening_index"] = tx.index
 
 
-def save_waits(tx: Transaction, evaluations: Sequence[Evaluation]) -> None:
-    tx.link.rows_among(
-        _DROP_WAITS, [each.id for each in evaluations if each.create_index < tx.index]
-    )
-    blocked = [each for each in evaluations if each.status is EvalStatus.BLOCKED]
+def save_waits(tx: Transaction, evaluations: Sequence[Evaluation], old: Collection[str]) -> None:
+    """`old` has the IDs of those that may have waits already."""
+    tx.link.rows_among(_DROP_WAITS, old)
+    if not (blocked := [each for each in evaluations if each.status is EvalStatus.BLOCKED]):
+        return
     rows = [
-        attrs.asdict(wait)
+        attrs.asdict(wait, recurse=False)
         | {"eval_id": each.id, "number": number, "priority": each.priority}
         | {"create_index": each.create_index, "seen_index": each.snapshot_index}
         for each in blocked

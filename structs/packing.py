@@ -7,7 +7,7 @@ default changes the store's format, while adding a field with a default does not
 import threading
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, TypeVar
 
 import cattrs
@@ -89,9 +89,3 @@ def unpack(data: bytes, kind: type[T]) -> T:
         return converter.structure(unpack_plain(data), kind)
     except (KeyError, TypeError, ValueError) as error:
         raise _damaged() from error
-
-
-@lru_cache(maxsize=256)
-def unpack_recent(data: bytes, kind: type[T]) -> T:
-    """For values that are read several times in a row. They are frozen, so they can be shared."""
-    return unpack(data, kind)

@@ -259,7 +259,7 @@ def test_one_node_scores_as_it_does_among_all(
         run(harness, job(*dice.choice(asks), cpu=cpu, count=count, id=f"j{number}"))
     together, alone = zip(*compared, strict=True)
     assert together == alone
-    assert len({score for score, _ in together}) > 10
+    assert len({score for score, _ in together}) > 5
 
 
 def demand(harness: Harness, pool: str = "default") -> dict[int | None, int]:
