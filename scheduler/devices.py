@@ -85,17 +85,19 @@ def suits(group: DeviceGroup, request: DeviceRequest) -> Share | None:
     return card_share(group, request) if named else None
 
 
+def _allowed_ids(group: DeviceGroup, rules: Sequence[Constraint]) -> list[str]:
+    ids = [each.id for each in group.instances if each.healthy]
+    for rule in rules:
+        ids = [each for each in ids if _id_allowed(each, rule)]
+    return ids
+
+
 def offers(node: Node, request: DeviceRequest) -> list[Offer]:
     """Best first, and then by name."""
-    rules = request.constraints
     found = [
         Offer(
             group,
-            [
-                i.id
-                for i in group.instances
-                if i.healthy and all(_id_allowed(i.id, r) for r in rules)
-            ],
+            _allowed_ids(group, request.constraints),
             sum(each.weight for each in request.affinities if _meets(group, each)),
             share,
         )
@@ -107,6 +109,8 @@ def offers(node: Node, request: DeviceRequest) -> list[Offer]:
 
 def sources(found: list[Offer]) -> list[list[Offer]]:
     """What may serve a request, in order: each group alone, then each vendor's groups together."""
+    if len(found) == 1:
+        return [found]
     by_vendor: dict[str, list[Offer]] = {}
     for offer in found:
         by_vendor.setdefault(offer.group.vendor, []).append(offer)

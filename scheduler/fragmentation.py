@@ -56,9 +56,19 @@ class _Judged(NamedTuple):
     card: Ints
 
 
+def _steps() -> Floats:
+    """The least gain that earns each score from 0.01 to 1."""
+    gains = np.arange(-5 * WHOLE_DEVICE, 40 * WHOLE_DEVICE, dtype=np.float64)
+    percents = np.floor(100 / (1 + np.exp(-gains / WHOLE_DEVICE)))
+    return gains[percents.searchsorted(np.arange(1, 101))]
+
+
+_STEPS = _steps()
+
+
 def score_of(gain: Floats) -> Floats:
     """The steps make near-equal gains tie, so that the same nodes are filled first."""
-    return np.floor(100 / (1 + np.exp(np.minimum(-np.rint(gain) / WHOLE_DEVICE, 50)))) / 100
+    return _STEPS.searchsorted(np.rint(gain), "right") / 100
 
 
 def _affinity(group: DeviceGroup, request: DeviceRequest) -> int:

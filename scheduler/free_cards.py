@@ -56,10 +56,12 @@ def with_room(fleet: Fleet, load: Load, request: DeviceRequest) -> Mask:
     """`devices.has_room`, of every card that suits."""
     terms, used, (most_holders, tiles) = terms_of(fleet, request), load.cards, _sizes(fleet)
     fits = used.millicores <= terms.millicores
-    fits &= used.memory <= terms.memory
-    fits &= used.holders < most_holders
+    if "memory" in load.touched:
+        fits &= used.memory <= terms.memory
+    if fleet.remember("any shares", lambda: any(g.shares for g in fleet.cards.groups.values)):
+        fits &= used.holders < most_holders
     if not request.tiles:
-        return fits & (used.tile_holders == 0)
+        return fits & (used.tile_holders == 0) if "tile_holders" in load.touched else fits
     fits &= used.tile_holders == used.holders
     return fits & (np.bitwise_count(used.tiles) + request.tiles <= tiles)
 

@@ -26,7 +26,7 @@ class Judgement:
         self.stack = stack
         self.number = number
         self._whole = among is None
-        self.among = np.ones(len(stack.candidates), bool) if among is None else among
+        self.among = stack.draft.fleet.everywhere if among is None else among
         self.tried = stack.candidates if among is None else stack.candidates & among
         self._allowed = stack.allowed if among is None else stack.allowed & among
         varying = stack.varying(number, replacing=replacing) if stack.varies else []

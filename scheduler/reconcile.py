@@ -35,6 +35,7 @@ from .reconnect import original_survives
 from .reschedule import failure_time, next_retry
 from .updates import UpdateKinds
 
+_NO_STRATEGY = DisconnectStrategy()
 _DUE_WINDOW = timedelta(seconds=1)
 _LEAST_KILL_TIMEOUT = timedelta(seconds=5)
 
@@ -129,7 +130,7 @@ class _Group:
     ) -> None:
         self.job, self.group, self.fleet, self.changes = job, group, fleet, changes
         self.eval_id, self.now = eval_id, now
-        self.disconnect = group.disconnect or DisconnectStrategy()
+        self.disconnect = group.disconnect or _NO_STRATEGY
         self.finishes = job.type.finishes
         self.kinds = UpdateKinds(job)
         self.holders: list[_Holder] = []

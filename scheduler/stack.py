@@ -52,7 +52,7 @@ class _Fixed(NamedTuple):
 
 def _judge_fixed(query: GroupQuery) -> _Fixed:
     fleet, ask = query.draft.fleet, query.ask
-    everywhere = np.ones(len(fleet), bool)
+    everywhere = fleet.everywhere
     location = checks.location(fleet, ask.node_pool, ask.datacenters)
     candidacy = [*location, checks.readiness(fleet)]
     candidates = passing(everywhere, candidacy)

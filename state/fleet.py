@@ -105,6 +105,10 @@ class Fleet:
         return np.array(rows, dtype=np.int64).reshape(-1, 5).T.copy()
 
     @cached_property
+    def everywhere(self) -> Mask:
+        return np.ones(len(self), bool)
+
+    @cached_property
     def cards(self) -> Cards:
         return Cards(self.nodes)
 

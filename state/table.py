@@ -41,6 +41,8 @@ class Load:
 
     amounts: Ints
     cards: CardLoad
+    touched: frozenset[str] = frozenset()
+    """The fields of `cards` that may hold anything but zeros."""
 
     @cached_property
     def empty(self) -> bool:
@@ -52,13 +54,13 @@ class Load:
         sums = [own + added for own, added in zip(self.cards, other.cards, strict=True)]
         # A successor may be given the tile of the allocation that it waits for.
         sums[_TILES] = self.cards.tiles | other.cards.tiles
-        return Load(self.amounts + other.amounts, CardLoad(*sums))
+        return Load(self.amounts + other.amounts, CardLoad(*sums), self.touched | other.touched)
 
     def replacing(self, fleet: Fleet, changes: Mapping[int, tuple[Footprint, Footprint]]) -> "Load":
         """`changes` has the old and the new footprint of some rows."""
         if not changes:
             return self
-        amounts, lines = self.amounts.copy(), list(self.cards)
+        amounts, lines, touched = self.amounts.copy(), list(self.cards), self.touched
         amounts.T[list(changes)] = [_amounts(new) for _, new in changes.values()]
         positions = fleet.cards.positions
         for row, (old, new) in changes.items():
@@ -66,8 +68,9 @@ class Load:
                 for line, position, change in _card_changes(old.items, new.items, positions[row]):
                     if lines[line] is self.cards[line]:
                         lines[line] = lines[line].copy()
+                        touched |= {CardLoad._fields[line]}
                     lines[line][position] += change
-        return Load(amounts, CardLoad(*lines))
+        return Load(amounts, CardLoad(*lines), touched)
 
 
 def _card_changes(

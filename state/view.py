@@ -17,7 +17,7 @@ from .table import NodeTable
 T = TypeVar("T")
 Memo = dict[Hashable, Any]
 """Small values that the next steps will read again, as they are at one index. None is altered."""
-_MEMO_SIZE = 600
+_MEMO_SIZE = 1024
 _SPEC_CACHE_SIZE = 4096
 
 SELECT_ALLOCS = sa.select(*ALLOC_COLUMNS)

@@ -1,6 +1,6 @@
 """A collector that lets validation report every fault, each with its path."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from difflib import get_close_matches
 from typing import Any, TypeVar
 
@@ -26,15 +26,28 @@ def brief(text: str) -> str:
 class Faults:
     """The faults of one value, as seen from some path inside it."""
 
-    def __init__(self, path: str = "", found: list[Fault] | None = None) -> None:
-        self.path = path
-        self.found = [] if found is None else found
+    __slots__ = ("_outer", "_step", "found")
+
+    def __init__(
+        self, outer: "Faults | None" = None, step: tuple[str, int | None] = ("", None)
+    ) -> None:
+        self._outer, self._step = outer, step
+        self.found: list[Fault] = outer.found if outer else []
+
+    @property
+    def path(self) -> str:
+        """Worked out only for a fault, as most values have none."""
+        field, number = self._step
+        own = field if number is None else f"{field}[{number}]"
+        return join_path(self._outer.path, own) if self._outer else own
 
     def at(self, field: str) -> "Faults":
-        return Faults(join_path(self.path, field), self.found)
+        return Faults(self, (field, None))
 
-    def each(self, field: str, items: Iterable[T]) -> Iterator[tuple["Faults", T]]:
-        return ((self.at(f"{field}[{number}]"), item) for number, item in enumerate(items))
+    def each(self, field: str, items: Iterable[T]) -> Iterable[tuple["Faults", T]]:
+        if not items:
+            return ()
+        return ((Faults(self, (field, number)), item) for number, item in enumerate(items))
 
     def add(self, field: str, message: str) -> None:
         self.found.append(Fault(join_path(self.path, field), message))
@@ -44,6 +57,8 @@ class Faults:
             self.add(field, message)
 
     def between(self, field: str, value: int, low: int, high: int = limits.AMOUNT) -> None:
+        if type(value) is int and low <= value <= high:
+            return
         if not isinstance(value, int) or isinstance(value, bool):
             self.add(field, f"must be a whole number, got {value!r}")
         elif value < low and high == limits.AMOUNT:
@@ -62,13 +77,14 @@ class Faults:
             self.add(field, f"must hold only printable characters, got {brief(value)!r}")
         elif len(value.encode()) > limits.NAME_BYTES:
             self.add(field, f"must be at most {limits.NAME_BYTES} bytes long")
-        elif bad := next((char for char in forbidden if char in value), None):
+        elif forbidden and (bad := next((char for char in forbidden if char in value), None)):
             self.add(field, f'must not contain {bad!r}, got "{value}"')
 
     def distinct(self, field: str, names: Iterable[Any], what: str) -> None:
         seen = set()
         for name in names:
-            self.refuse(name in seen, field, f'{what} "{name}" appears more than once')
+            if name in seen:
+                self.add(field, f'{what} "{name}" appears more than once')
             seen.add(name)
 
     def parses(self, field: str, parse: Callable[..., object], *arguments: object) -> None:

@@ -140,6 +140,8 @@ def _check_policies(at: Faults, job: Job, group: TaskGroup) -> None:
 
 
 def _check_networks(at: Faults, networks: Sequence[Network]) -> None:
+    if not networks:
+        return
     at.distinct("networks", (port.label for each in networks for port in each.ports), "port")
     for here, network in at.each("networks", networks):
         if network.mode not in ("host", "bridge", "none") and not network.mode.startswith("cni/"):
@@ -156,6 +158,8 @@ def _check_networks(at: Faults, networks: Sequence[Network]) -> None:
 def _check_port_clashes(at: Faults, group: TaskGroup) -> None:
     own = [port for network in group.networks for port in network.ports]
     in_tasks = [p for task in group.tasks for n in task.resources.networks for p in n.ports]
+    if not (own or in_tasks):
+        return
     static = (p for p in (*own, *in_tasks) if p.static and not p.ignore_collision)
     at.distinct("networks", (f"{p.static} on {p.host_network}" for p in static), "static port")
     for label in sorted({port.label for port in own} & {port.label for port in in_tasks}):

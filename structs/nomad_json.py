@@ -96,7 +96,7 @@ def lookup(plain: Any, *path: str) -> Any:
 
 def objects(plain: Any, *path: str) -> list[Mapping[str, Any]]:
     """The objects in the list at such a path."""
-    found = lookup(plain, *path)
+    found = lookup(plain, *path) if plain else None
     return [each for each in found if isinstance(each, Mapping)] if isinstance(found, list) else []
 
 
