@@ -3,9 +3,8 @@
     python bench/packing.py NODES.csv TASKS.csv --seeds 5
 
 The files have the columns of Alibaba's cluster-trace-gpu-v2023. The tasks are shuffled, and then
-drawn again at random until they ask for 130% of the GPUs. Each is a job of its own, and is decided
-before the next is submitted. Nothing ends. The store is a temporary file,
-and is checked afterwards.
+drawn again at random until they ask for 130% of the GPUs. Each is a job of its own, and they are
+decided in that order. Nothing ends. The store is a temporary file, and is checked afterwards.
 """
 
 import csv
@@ -83,7 +82,9 @@ def as_job(name: str, task: Row) -> Job:
     return Job(id=name, type=JobType.BATCH, groups=[group])
 
 
-def replay(nodes: Sequence[Row], tasks: Sequence[Row], algorithm: Algorithm, seed: int) -> float:
+def replay(
+    nodes: Sequence[Row], tasks: Sequence[Row], algorithm: Algorithm, seed: int, together: int
+) -> float:
     capacity = 1000 * sum(int(row["gpu"]) for row in nodes)
     stream = {f"t{n}": task for n, task in enumerate(arrivals(tasks, capacity, seed))}
     jobs = [as_job(name, task) for name, task in stream.items()]
@@ -91,8 +92,10 @@ def replay(nodes: Sequence[Row], tasks: Sequence[Row], algorithm: Algorithm, see
         cluster.register_nodes(as_nodes(nodes))
         cluster.set_scheduler_config(SchedulerConfig(algorithm=algorithm))
         started = time.perf_counter()
-        for job in jobs:
-            cluster.submit(job)
+        for start in range(0, len(jobs), together):
+            with cluster.batch():
+                for job in jobs[start : start + together]:
+                    cluster.submit(job)
             cluster.settle()
         seconds = time.perf_counter() - started
         placed = [name for name in stream if cluster.job_summary(name)["g"].starting]
@@ -116,11 +119,20 @@ def replay(nodes: Sequence[Row], tasks: Sequence[Row], algorithm: Algorithm, see
 )
 @click.option("--seed", default=42, show_default=True, help="The first seed.")
 @click.option("--seeds", type=click.IntRange(min=1), default=1, help="How many to average.")
-def main(nodes: Path, tasks: Path, algorithm: str, seed: int, seeds: int) -> None:
+@click.option(
+    "--together",
+    type=click.IntRange(min=1),
+    default=100,
+    show_default=True,
+    help="How many jobs share a commit. It changes the time, and no placement.",
+)
+def main(nodes: Path, tasks: Path, algorithm: str, seed: int, seeds: int, together: int) -> None:
     node_rows, task_rows = read(nodes), read(tasks)
     if not any(map(millicores, task_rows)) or not any(int(row["gpu"]) for row in node_rows):
         raise click.UsageError("Some node must have a GPU, and some task must ask for one.")
-    shares = [replay(node_rows, task_rows, Algorithm(algorithm), seed + n) for n in range(seeds)]
+    shares = [
+        replay(node_rows, task_rows, Algorithm(algorithm), seed + n, together) for n in range(seeds)
+    ]
     click.echo(f"{statistics.mean(shares):.2f}% of the GPUs allocated")
 
 

@@ -17,6 +17,7 @@ KIND, CORE_MHZ, FREE_CPU, FREE_MEMORY, FREE_CARDS = 0, 1, 2, 3, slice(4, None)
 
 The free millicores of its cards come in rising order, after a 0 for each that it lacks.
 """
+_SPARE_CODES = 1024
 
 
 class Banks(NamedTuple):
@@ -70,7 +71,7 @@ class BankStates:
         differs = load.amounts[:2] != self._load.amounts[:2]
         changed = differs[0] | differs[1]
         changed[self._card_rows.compress(load.cards.millicores != self._load.cards.millicores)] = 1
-        if len(self._known) > 2 * len(self.states) + 1024:
+        if len(self._known) > 2 * len(self.states) + _SPARE_CODES:
             self._known.clear()
             changed.fill(True)
         self._read(load, changed[self._banks.row].nonzero()[0])

@@ -35,10 +35,10 @@ def _table(title: str, key: str, /, *indexes: str, **columns: Any) -> sa.Table:
             sa.Column(name, _TYPES[int if optional else kind], nullable=optional, unique=unique)
         )
     items += [sa.Index(f"{title}_by_{each.split()[0]}", *each.split()) for each in indexes]
-    # Small rows are kept in the order of their key, which saves writing an index of it.
-    large = key == "seq" or title in ("changes", "specs", "metrics", "sources")
+    # Small rows that are only found by their key are kept in its order, which saves an index.
+    numbered = bool(indexes) or "body" in columns
     primary = sa.PrimaryKeyConstraint(*key.split())
-    return sa.Table(title, metadata, *items, primary, sqlite_with_rowid=large)
+    return sa.Table(title, metadata, *items, primary, sqlite_with_rowid=numbered)
 
 
 def upsert(table: sa.Table) -> Insert:

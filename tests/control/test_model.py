@@ -32,6 +32,7 @@ from steppe.structs import (
     VolumeRequest,
 )
 from support.cluster import csi, gpus, job, node
+from support.memo import assert_memo_is_true, assert_table_is_true
 
 NODES = ["a", "b", "c", "sim"]
 JOBS = {"web": "service", "db": "service", "etl": "batch", "agent": "system", "patch": "sysbatch"}
@@ -323,6 +324,10 @@ class TwoClusters(RuleBasedStateMachine):
             assert self.homes.setdefault(each.id, home) == home
         assert len(self.homes) == len(allocs), "an allocation has vanished"
         assert self.clusters[1].check() == []
+        for cluster in self.clusters:
+            with cluster._engine.snapshot() as snapshot:
+                assert_memo_is_true(snapshot)
+                assert_table_is_true(snapshot.table)
 
 
 TestTwoClusters = TwoClusters.TestCase

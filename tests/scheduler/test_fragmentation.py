@@ -13,7 +13,7 @@ from attrs import evolve
 
 from steppe import mock
 from steppe.mock import Harness
-from steppe.scheduler.fragmentation import Fragmentation
+from steppe.scheduler.fragmentation import Fragmentation, score_of
 from steppe.scheduler.fragmentation_model import Workload
 from steppe.state import schema
 from steppe.state.demand import commonest_shapes, task_of
@@ -260,6 +260,42 @@ def test_one_node_scores_as_it_does_among_all(
     together, alone = zip(*compared, strict=True)
     assert together == alone
     assert len({score for score, _ in together}) > 5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_jobs_that_come_together_are_placed_as_if_one_at_a_time(
+    monkeypatch: pytest.MonkeyPatch, seed: int
+):
+    monkeypatch.setattr("steppe.scheduler.banks._SPARE_CODES", 0)  # so that they run out too
+    dice = random.Random(seed)
+    asks = [[], [gpu()], [gpu(250)], [gpu(600)], [gpu(810)], [gpu(count=2)], [gpu(90, model="T4")]]
+    jobs = [
+        job(*dice.choice(asks), cpu=dice.choice([500, 6000]), count=dice.randint(1, 2), id=f"j{n}")
+        for n in range(60)
+    ]
+
+    def placements(together: int) -> dict[str, Any]:
+        with Harness() as harness:
+            configure(harness)
+            for n in range(10):
+                add(harness, f"n{n}", 16000 << n % 2, mock.gpus(4, "T4" if n % 3 else "A100"))
+            for start in range(0, len(jobs), together):
+                for each in jobs[start : start + together]:
+                    harness.cluster.submit(each)
+                harness.cluster.settle()
+            return {
+                a.name: (a.node_name, cards(a), a.scores) for a in harness.cluster.allocations()
+            }
+
+    alone = placements(1)
+    assert 30 < len(alone) < sum(each.groups[0].count for each in jobs)
+    assert placements(7) == placements(60) == alone
+
+
+def test_the_steps_of_the_score_follow_its_formula():
+    gains = np.array([-1e9, *range(-6000, 6000, 7), 36000, 1e9])
+    wanted = [math.floor(100 / (1 + math.exp(min(-each / 1000, 50)))) / 100 for each in gains]
+    assert score_of(gains + 0.4).tolist() == wanted
 
 
 def demand(harness: Harness, pool: str = "default") -> dict[int | None, int]:

@@ -1,0 +1,99 @@
+"""Statements that are compiled once, and what a process keeps between its transactions."""
+
+import gc
+import weakref
+
+import pytest
+import sqlalchemy as sa
+
+from steppe.control import Cluster
+from steppe.state import schema
+from steppe.state.link import ConstraintBroken, among, matching
+from steppe.structs import Namespace, NotFound, StoreError
+from support.cluster import job, node, placed
+from support.memo import assert_memo_is_true
+
+TIMERS = schema.timers
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster.open(tmp_path / "s.db") as opened:
+        yield opened
+
+
+@pytest.fixture
+def link(cluster):
+    with cluster._engine.transaction() as tx:
+        rows = [{"kind": "k", "key": str(n), "due_at": n} for n in range(1200)]
+        tx.link.write(sa.insert(TIMERS), rows)
+        yield tx.link
+
+
+@pytest.mark.parametrize("count", [0, 1, 3, 512, 513, 1100])
+def test_each_key_gives_its_row_once_whatever_stands_around_the_list(link, count):
+    query = sa.select(TIMERS.c.due_at).where(
+        matching(TIMERS, "kind"),
+        TIMERS.c.due_at.not_in([1, 2]),
+        among(TIMERS.c.key),
+        TIMERS.c.due_at < sa.bindparam("the_end"),
+    )
+    rows = link.rows_among(query, map(str, range(count)), kind="k", end=1000)
+    assert sorted(rows) == [(n,) for n in range(min(count, 1000)) if n not in (1, 2)]
+
+
+def test_truth_is_a_bool_and_columns_have_names(link):
+    query = sa.select(TIMERS.c.key, (TIMERS.c.due_at > 0).label("late")).order_by(TIMERS.c.due_at)
+    first, second = link.records(query.limit(2))
+    assert (first.key, first.late is False, second.late is True) == ("0", True, True)
+
+
+def test_a_broken_constraint_is_not_a_fault_of_the_store(link):
+    with pytest.raises(ConstraintBroken):
+        link.write(sa.insert(TIMERS), [{"kind": "k", "key": "0", "due_at": 0}])
+    assert link.value(sa.select(sa.func.count()).select_from(TIMERS)) == 1200
+
+
+def test_a_statement_that_is_used_once_is_not_kept(link):
+    query = sa.select(TIMERS.c.key).where(TIMERS.c.due_at == 7)
+    assert link.column(query) == ["7"]
+    kept = weakref.ref(query)
+    del query
+    gc.collect()
+    assert kept() is None
+
+
+def test_a_snapshot_that_outlives_its_block_reads_nothing(cluster):
+    with cluster._engine.snapshot() as snapshot:
+        pass
+    with pytest.raises(StoreError, match="closed"):
+        snapshot.jobs()
+
+
+def test_another_process_s_write_is_seen_at_once(cluster, tmp_path):
+    cluster.register_nodes([node("a")])
+    cluster.submit(job("web", 1))
+    assert cluster.job("web").status == "pending"
+    with pytest.raises(NotFound):
+        cluster.namespace("lab")
+    with Cluster.open(tmp_path / "s.db") as other:
+        other.apply_namespace(Namespace(name="lab"))
+        other.settle()
+    assert (cluster.job("web").status, cluster.namespace("lab").name) == ("running", "lab")
+    assert (cluster.settle(), placed(cluster, "web")) == (0, {"a": 1})
+
+
+def test_a_batch_that_fails_is_forgotten_though_another_takes_its_index(cluster, tmp_path):
+    def fail():
+        with cluster.batch():
+            cluster.submit(job("lost"))
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        fail()
+    with Cluster.open(tmp_path / "s.db") as other:
+        other.submit(job("kept"))
+    with pytest.raises(NotFound):
+        cluster.job("lost")
+    with cluster._engine.snapshot() as snapshot:
+        assert_memo_is_true(snapshot)

@@ -1,0 +1,28 @@
+"""What a process remembers between transactions must be what the file says."""
+
+import numpy as np
+
+from steppe.state import demand
+from steppe.state.snapshot import JobRow, Snapshot
+from steppe.state.table import NodeTable
+from steppe.structs import Evaluation
+
+
+def assert_memo_is_true(snapshot):
+    fresh = Snapshot(snapshot.link, snapshot.head, snapshot.columns, {}, {})
+    readers = {JobRow: fresh.job_row, Evaluation: fresh.open_evaluations}
+    for key, kept in list(snapshot.memo.items()):
+        if key == "demand":
+            assert {pool: own for pool, own in kept.items() if own} == demand._stored(fresh)
+        elif key[0] in readers:
+            assert kept == readers[key[0]](key[1]), key
+        else:
+            assert kept == fresh.find_setting(*key), key
+
+
+def assert_table_is_true(table):
+    built = NodeTable.unused(table.fleet).with_usage(dict(enumerate(table.usage)))
+    for kept, fresh in [(table.booked, built.booked), (table.releasing, built.releasing)]:
+        assert np.array_equal(kept.amounts, fresh.amounts)
+        assert np.array_equal(kept.cards, fresh.cards)
+        assert {name for name, line in kept.cards._asdict().items() if line.any()} <= kept.touched
