@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..state.fleet import Fleet, Ints
+from ..state.fleet import Fleet, Ints, Mask
 from ..state.table import Load
 from ..structs.cards import WHOLE_DEVICE
 from ..structs.settings import GPU
@@ -74,7 +74,7 @@ class BankStates:
         if len(self._known) > 2 * len(self.states) + _SPARE_CODES:
             self._known.clear()
             changed.fill(True)
-        self._read(load, changed[self._banks.row].nonzero()[0])
+        self._read(load, changed.take(self._banks.row).nonzero()[0])
 
     def _read(self, load: Load, banks: Ints) -> None:
         states, known = self._banks.unused[banks], self._known
@@ -88,14 +88,17 @@ class BankStates:
         self.states[banks], self._load = states, load
         self._codes[banks] = [known.setdefault(tuple(each), len(known)) for each in states.tolist()]
 
-    def distinct(self, banks: Ints) -> tuple[Ints, Ints]:
-        """The distinct states of these banks, and which of them each has."""
-        codes, places = self._codes[banks], np.full(len(self._known), -1)
-        places[codes] = banks
-        present = (places >= 0).nonzero()[0]
-        states = self.states.take(places[present], axis=0)
-        places[present] = np.arange(len(present))
-        return states, places[codes]
+    def distinct(self, wanted: Mask) -> tuple[Ints, Ints]:
+        """The distinct states of the wanted banks, and which of them each of those has.
+
+        A bank that is not wanted gets any of them.
+        """
+        places, banks = np.zeros(len(self._known), np.int64), wanted.nonzero()[0]
+        places.put(self._codes.take(banks), banks + 1)
+        present = (places > 0).nonzero()[0]
+        states = self.states.take(places.take(present) - 1, axis=0)
+        places.put(present, np.arange(len(present)))
+        return states, places.take(self._codes)
 
 
 @contextmanager

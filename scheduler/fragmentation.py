@@ -87,8 +87,8 @@ class Fragmentation:
         self._banks = banks_of(draft.fleet)
         self._requests = [each for each in ask.devices if is_for_gpus(each.name)]
         self._known: dict[bytes, tuple[float, int, int]] = {}
-        self._first: tuple[NodeTable, Ints, _Judged] | None = None
-        """What `everywhere` found, for these rows of this table."""
+        self._first: tuple[NodeTable, Mask, Ints, _Judged] | None = None
+        """What `everywhere` was given, the rows with banks, and what it found for them."""
 
     @cached_property
     def _workload(self) -> Workload:
@@ -109,14 +109,15 @@ class Fragmentation:
         return {**stored, **own} if own else stored
 
     def everywhere(self, fits: Mask) -> Floats:
-        """The score of each node on which it fits."""
+        """The score of each node on which it fits. Those of the others mean nothing."""
         scores, banks, table = np.full(len(fits), NEUTRAL), self._banks, self._draft.table
-        if not (wanted := fits[banks.row].nonzero()[0]).size:
+        if not np.count_nonzero(wanted := fits.take(banks.row)):
             return scores
         with bank_states(self._fleet, table.held) as known:
             states, own = known.distinct(wanted)
-        rows, judged = self._by_node(banks.row[wanted], states, own)
-        scores[rows], self._first = judged.score, (table, rows, judged)
+        rows, judged = self._by_node(banks.row, states, own)
+        scores.put(rows, judged.score)
+        self._first = table, fits, rows, judged
         return scores
 
     def at(self, row: int, held: Footprint) -> Option:
@@ -133,10 +134,10 @@ class Fragmentation:
     def _recall(self, row: int, held: Footprint) -> tuple[float, int, int] | None:
         if self._first is None:
             return None
-        table, rows, (score, bank, card) = self._first
-        at = int(rows.searchsorted(row))
-        if at == len(rows) or rows[at] != row or table.usage[row].held != held:
+        table, fits, rows, (score, bank, card) = self._first
+        if not fits[row] or table.usage[row].held != held:
             return None
+        at = rows.searchsorted(row)
         return float(score[at]), int(bank[at]), int(card[at])
 
     def _judge(
@@ -161,7 +162,9 @@ class Fragmentation:
         """
         outcomes = self._outcomes(states)
         if not self._banks.crowded:
-            return rows, _Judged(score_of(outcomes.gain)[own], own * 0, outcomes.card[own])
+            return rows, _Judged(
+                score_of(outcomes.gain).take(own), own * 0, outcomes.card.take(own)
+            )
         nodes, first, of_node = np.unique(rows, return_index=True, return_inverse=True)
         serving = np.flatnonzero(outcomes.serves[own])
         if serving.size:

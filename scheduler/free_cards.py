@@ -71,8 +71,7 @@ def most_with_room(fleet: Fleet, fits: Mask) -> Ints:
     cards = fleet.cards
     vendors = fleet.remember("card vendors", lambda: _vendor_masks(cards.groups))
     by_vendor = [fits & own for own in vendors] if len(vendors) > 1 else [fits]
-    counts = (np.bincount(cards.row.compress(own), minlength=len(fleet)) for own in by_vendor)
-    return reduce(np.maximum, counts)
+    return reduce(np.maximum, map(cards.by_node, by_vendor))
 
 
 def shortfall(fleet: Fleet, load: Load, request: DeviceRequest) -> Floats:

@@ -228,6 +228,7 @@ def _tally(tx: Transaction, allocs: Sequence[Allocation], before: Mapping[str, A
     running = {jobs[each].key for each in live}
     for (job_id, group, status), change in changes.items():
         job = jobs[job_id]
-        tally = tx.tallies[job.key]
+        tally = tx.tallies[key := job.key]
+        tx.memo.pop((AllocRow, key), None)
         tally.counts[job.create_index, group, summary_field(status)] += change
-        tally.live = job.key in running
+        tally.live = key in running

@@ -67,6 +67,14 @@ class Cards:
         self.positions: dict[int, dict[Item, int]] = {}
         for position, (row, group, each) in enumerate(cards):
             self.positions.setdefault(row, {})["device", group.key, each.id] = position
+        self._bounds = self.row.searchsorted(np.arange(len(nodes) + 1))
+
+    def by_node(self, marked: Mask) -> Ints:
+        """How many of these cards each node has."""
+        running = np.zeros(len(marked) + 1, np.int64)
+        marked.cumsum(out=running[1:])
+        before = running.take(self._bounds)
+        return before[1:] - before[:-1]
 
 
 class Fleet:

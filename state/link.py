@@ -57,7 +57,7 @@ class _Form(NamedTuple):
     def bind(self, given: Mapping[str, Any]) -> list[Any]:
         if self.constants:
             given = {**self.constants, **given}
-        return [given[name] for name in self.names]
+        return [*map(given.__getitem__, self.names)]
 
     def typed(self, rows: list[Row]) -> list[Row]:
         return [self._with_booleans(list(row)) for row in rows] if self.booleans else rows
@@ -177,7 +177,7 @@ class Link:
         """Execute a statement for each row. All have the same keys."""
         if rows:
             form = _form(statement, tuple(rows[0]))
-            self._many(form.text, [form.bind(row) for row in rows])
+            self._many(form.text, [*map(form.bind, rows)])
 
     def write_tuples(self, statement: Any, names: tuple[str, ...], rows: Sequence[Row]) -> None:
         """`write`, at less cost for each row. `names` must be in the statement's own order."""

@@ -333,7 +333,13 @@ class Snapshot(View):
 
     # Allocations
 
+    def never_placed(self, key: JobKey) -> bool:
+        """True only if the memo knows that the job has no allocations."""
+        return (AllocRow, key) in self.memo
+
     def job_rows(self, key: JobKey) -> list[AllocRow]:
+        if self.never_placed(key):
+            return []
         return self.alloc_rows(self.link.rows(_JOB_ALLOCS, namespace=key[0], job_id=key[1]))
 
     def rows_by_id(self, ids: Collection[str]) -> dict[str, AllocRow]:

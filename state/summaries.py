@@ -53,7 +53,10 @@ def summary_field(client_status: str) -> str:
 def job_status(view: Snapshot, job: Job, row: JobRow, tally: Tally) -> JobStatus:
     if job.type == "system" or job.is_parent:
         return JobStatus.DEAD if job.stop else JobStatus.RUNNING
-    if tally.live or view.link.value(_ANY_LIVE, namespace=job.namespace, job_id=job.id):
+    may_run = not view.never_placed(job.key)
+    if tally.live or (
+        may_run and view.link.value(_ANY_LIVE, namespace=job.namespace, job_id=job.id)
+    ):
         return JobStatus.RUNNING
     if view.open_evaluations(job.key):
         return JobStatus.PENDING

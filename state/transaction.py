@@ -51,12 +51,14 @@ class Transaction(Snapshot):
             self._log = None
             self.tallies.clear()
 
-    def _finish(self, log: Mapping[tuple[str, bool], dict[Any, Any]], cause: str) -> None:
+    def _finish(self, log: dict[tuple[str, bool], dict[Any, Any]], cause: str) -> None:
         for key, tally in self.tallies.items():
             refresh_job(self, key, tally)
-        when = s.to_column(self.now), cause
+        if ("job", False) in log:
+            log.pop(("job_summary", False), None)  # whoever waits for that waits for jobs too
+        index, when = self.index, (s.to_column(self.now), cause)
         rows = [
-            (self.index, kind, deleted, *when, pack_plain([*each]), pack_plain([*each.values()]))
+            (index, kind, deleted, *when, pack_plain([*each]), pack_plain([*each.values()]))
             for (kind, deleted), each in log.items()
         ]
         self.link.write_tuples(*_LOG, rows)

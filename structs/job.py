@@ -90,7 +90,7 @@ class Network:
     extra: Mapping[str, Any] = map_field()
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)
 class DeviceRequest:
     """An ask for devices named `type`, `vendor/type` or `vendor/type/model`.
 
@@ -106,7 +106,7 @@ class DeviceRequest:
     tiles: int | None = attrs.field(default=None, kw_only=True)
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, cache_hash=True)
 class Resources:
     """What one task asks for. It gives `cpu` or `cores`, never both."""
 

@@ -123,7 +123,7 @@ def latest_deployment(call: Call, snapshot: Snapshot) -> Json | None:
     return deployment_json(deployment)
 
 
-@routes.read("job/{id:path}/scale", "job_summary", "allocation")
+@routes.read("job/{id:path}/scale", "job", "job_summary", "allocation")
 def scale_status(call: Call, snapshot: Snapshot) -> Json:
     job = stored_job(call, snapshot)
     events = snapshot.scaling_events(job.id, namespace=job.namespace)

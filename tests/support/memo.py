@@ -3,6 +3,7 @@
 import numpy as np
 
 from steppe.state import demand
+from steppe.state.rows import AllocRow
 from steppe.state.snapshot import JobRow, Snapshot
 from steppe.state.table import NodeTable
 from steppe.structs import Evaluation
@@ -11,6 +12,7 @@ from steppe.structs import Evaluation
 def assert_memo_is_true(snapshot):
     fresh = Snapshot(snapshot.link, snapshot.head, snapshot.columns, {}, {})
     readers = {JobRow: fresh.job_row, Evaluation: fresh.open_evaluations}
+    readers[AllocRow] = lambda key: tuple(fresh.job_rows(key))
     for key, kept in list(snapshot.memo.items()):
         if key == "demand":
             assert {pool: own for pool, own in kept.items() if own} == demand._stored(fresh)
