@@ -122,7 +122,7 @@ def replay(
 @click.option(
     "--together",
     type=click.IntRange(min=1),
-    default=100,
+    default=1,
     show_default=True,
     help="How many jobs share a commit. It changes the time, and no placement.",
 )

@@ -69,17 +69,16 @@ class Needs:
             )
             for name, _, stage, own in shapes
         }
-        self.needs = self
         self.amounts = AllocatedResources(tasks=tasks, disk=disk)
         """The whole grant, if the group asks for no ports, devices or cores."""
         self.cpu = peak([(task.stage, task.cpu) for task in tasks.values()])
         self.memory, self.disk = self.amounts.footprint[1:3]
         self.cores = sum(each.cores for each in wants)
-        self.devices_by_task = [each.devices for each in wants]
-        self.devices = [each for own in self.devices_by_task for each in own]
-        self.group_ports = [port for network in networks for port in network.ports]
-        self.task_networks = [each for own in wants for each in own.networks]
-        self.ports = [*self.group_ports, *(p for each in self.task_networks for p in each.ports)]
+        self.devices_by_task = tuple(each.devices for each in wants)
+        self.devices = tuple(each for own in self.devices_by_task for each in own)
+        self.group_ports = tuple(port for network in networks for port in network.ports)
+        self.task_networks = tuple(each for own in wants for each in own.networks)
+        self.ports = (*self.group_ports, *(p for each in self.task_networks for p in each.ports))
         self.named = {name: n for (_, name, _), n in sorted(self.amounts.footprint.items.items())}
         others = bool(self.cores or self.ports or self.task_networks or self.named)
         self.itemised = others or bool(self.devices)
@@ -96,6 +95,8 @@ _needs = lru_cache(maxsize=1024)(Needs)
 
 
 class Ask(Needs):
+    """It copies the attributes of its shared `needs`, and adds what is the job's own."""
+
     def __init__(self, job: Job, group: TaskGroup, config: SchedulerConfig) -> None:
         tasks = group.tasks
         needs = _needs(
@@ -108,7 +109,7 @@ class Ask(Needs):
             config.memory_oversubscription,
         )
         vars(self).update(vars(needs))
-        self.job, self.group = job, group
+        self.needs, self.job, self.group = needs, job, group
         self.affinities = [each for part in (job, group, *tasks) for each in part.affinities]
         self.spreads = [*job.spreads, *group.spreads]
 

@@ -1,4 +1,8 @@
-"""The filters that depend only on the job and the nodes."""
+"""The filters that depend only on the job and the nodes.
+
+The fleet remembers their verdicts. So these refer to its nodes and never to the fleet itself, or
+an outdated one would stay in memory until the cycle collector came.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -39,8 +43,10 @@ def location(fleet: Fleet, node_pool: str, wanted: Sequence[str]) -> list[Verdic
 
 
 def readiness(fleet: Fleet) -> Verdict:
+    nodes = fleet.nodes
+
     def found(row: int) -> str:
-        node = fleet.nodes[row]
+        node = nodes[row]
         usable = "draining" if node.drain else "eligible" if node.eligible else "ineligible"
         return f"status {node.status}, {usable}"
 
@@ -58,6 +64,7 @@ def group_constraints(query: GroupQuery) -> Iterable[Verdict]:
 
 
 def _constraints(fleet: Fleet, rules: Sequence[Constraint]) -> Iterator[Verdict]:
+    nodes = fleet.nodes
     for rule in dict.fromkeys(rules):
         if rule.operator in DISTINCT:
             continue
@@ -66,7 +73,7 @@ def _constraints(fleet: Fleet, rules: Sequence[Constraint]) -> Iterator[Verdict]
             targets = [side for side in (rule.attribute, rule.value) if is_target(side)]
             if not targets:
                 return f"no say, as both sides are plain text; did you mean ${{{rule.attribute}}}?"
-            values = ((each, reader(each)(fleet.nodes[row])) for each in targets)
+            values = ((each, reader(each)(nodes[row])) for each in targets)
             return " and ".join(f"no {t}" if v is None else f'{t} = "{v}"' for t, v in values)
 
         yield Verdict(str(rule), matches(fleet, rule), str(rule).strip(), found)
@@ -79,10 +86,10 @@ def _has_driver(node: Node, name: str) -> bool:
 
 
 def drivers(query: GroupQuery) -> Iterator[Verdict]:
-    fleet = query.draft.fleet
+    fleet, nodes = query.draft.fleet, query.nodes
 
     def found(row: int) -> str:
-        node = fleet.nodes[row]
+        node = nodes[row]
         return having("drivers", (name for name in node.drivers if _has_driver(node, name)))
 
     for name in dict.fromkeys(task.driver for task in query.ask.group.tasks):
@@ -92,7 +99,7 @@ def drivers(query: GroupQuery) -> Iterator[Verdict]:
 
 def devices(query: GroupQuery) -> Iterator[Verdict]:
     """Enough healthy devices and named resources, whoever holds them."""
-    fleet = query.draft.fleet
+    fleet, nodes = query.draft.fleet, query.nodes
     by_task = tuple(
         asks
         for task in query.group.tasks
@@ -104,7 +111,7 @@ def devices(query: GroupQuery) -> Iterator[Verdict]:
             "missing devices",
             short == 0,
             " and ".join(map(describe, requests)),
-            lambda row: inventory(fleet.nodes[row], *requests),
+            lambda row: inventory(nodes[row], *requests),
             shortfall=short,
         )
     for name, amount in query.ask.named.items():
@@ -148,10 +155,10 @@ def _network_mode(fleet: Fleet, mode: str) -> Verdict:
 
 
 def _host_network(fleet: Fleet, port: Port) -> Iterator[Verdict]:
-    target, resolve = port.host_network, reader(port.host_network)
+    target, resolve, nodes = port.host_network, reader(port.host_network), fleet.nodes
 
     def found(row: int) -> str:
-        return having("host networks", (each.name for each in fleet.nodes[row].networks))
+        return having("host networks", (each.name for each in nodes[row].networks))
 
     def rule(name: str | None) -> str:
         return f'missing host network "{name}" for port "{port.label}"'
@@ -161,7 +168,7 @@ def _host_network(fleet: Fleet, port: Port) -> Iterator[Verdict]:
             f'invalid host network "{target}" template for port "{port.label}"',
             target_column(fleet, target).where(lambda name: name is not None),
             f"{target} to be set",
-            lambda row: f"{target} = {resolve(fleet.nodes[row]) or 'nothing'}",
+            lambda row: f"{target} = {resolve(nodes[row]) or 'nothing'}",
         )
     has = fleet.column(
         ("host network", target), lambda node: any(n.name == resolve(node) for n in node.networks)
@@ -171,5 +178,5 @@ def _host_network(fleet: Fleet, port: Port) -> Iterator[Verdict]:
         has.where(bool),
         f'the host network "{target}"',
         found,
-        rule_at=(lambda row: rule(resolve(fleet.nodes[row]))) if is_target(target) else None,
+        rule_at=(lambda row: rule(resolve(nodes[row]))) if is_target(target) else None,
     )

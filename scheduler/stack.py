@@ -38,7 +38,10 @@ VARYING: tuple[GroupCheck, ...] = (
     distinct.distinct_hosts,
     distinct.distinct_property,
 )
-"""Judged for each allocation, as the answer depends on where the others went."""
+"""Judged for each allocation, as the answer depends on where the others went.
+
+`Stack` tries them only for a group with volumes or a distinct rule.
+"""
 
 
 class _Fixed(NamedTuple):

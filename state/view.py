@@ -16,7 +16,7 @@ from .table import NodeTable
 
 T = TypeVar("T")
 Memo = dict[Hashable, Any]
-"""Small values that the next steps will read again, as they are at one index. None is altered."""
+"""Small values at one index that the next steps will read again. Replace one; never alter it."""
 _MEMO_SIZE = 1024
 _SPEC_CACHE_SIZE = 4096
 

@@ -86,15 +86,20 @@ def tuple_field(default: Iterable[Any] = ()) -> Any:
 
 def amended(value: V, **fields: Any) -> V:
     """`attrs.evolve` for a class without slots, at a tenth of the cost. It converts nothing."""
-    assert _names(type(value)).issuperset(fields), f"not all are fields: {list(fields)}"
+    names = _names(type(value))
+    if names is None:
+        return attrs.evolve(value, **fields)
+    assert names.issuperset(fields), f"not all are fields: {list(fields)}"
     copy = object.__new__(type(value))
     object.__setattr__(copy, "__dict__", value.__dict__ | fields)
     return copy
 
 
 @cache
-def _names(kind: type) -> frozenset[str]:
-    return frozenset(attrs.fields_dict(kind))
+def _names(kind: type) -> frozenset[str] | None:
+    """None for a caller's subclass that keeps fields of its own in slots."""
+    slotted = any(vars(each).get("__slots__") for each in kind.__mro__)
+    return None if slotted else frozenset(attrs.fields_dict(kind))
 
 
 def _as_tuple(items: Iterable[V]) -> tuple[V, ...]:

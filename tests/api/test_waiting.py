@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from steppe.api.routes import ROUTES
 from steppe.control import Cluster
 from support.http import column
 
@@ -146,3 +147,10 @@ def test_collecting_an_allocation_raises_the_index_and_wakes_its_readers(api, pa
     api.put("system/gc")
     reply = api.finish(link)
     assert (len(reply.json), reply.index > before) == (1, True)
+
+
+def test_a_route_that_waits_for_summaries_waits_for_jobs_too():
+    """An operation that logs a job logs no summary."""
+    watching = [route.kinds for route in ROUTES if "job_summary" in route.kinds]
+    assert watching
+    assert all("job" in kinds for kinds in watching)

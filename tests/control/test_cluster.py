@@ -16,6 +16,7 @@ from steppe.structs import (
     HostVolume,
     InvalidInput,
     InvalidJob,
+    Job,
     Namespace,
     Network,
     NodePool,
@@ -336,3 +337,14 @@ def test_a_fault_keeps_to_its_own_line(cluster):
     with pytest.raises(InvalidInput) as caught:
         cluster.apply_namespace(Namespace(name="a\nb"))
     assert str(caught.value).splitlines()[0] == 'namespace "a\\nb" has 1 problem'
+
+
+def test_a_subclass_keeps_its_own_fields(cluster):
+    @attrs.frozen(kw_only=True)
+    class OwnedJob(Job):
+        owner: str = ""
+
+    cluster.register_nodes([node("a")])
+    owned = OwnedJob(id="web", groups=job("web").groups, owner="ops")
+    run(cluster, owned, owned)
+    assert (owned.spec().owner, placed(cluster, "web")) == ("ops", {"a": 1})

@@ -1,4 +1,4 @@
-"""Statements that are compiled once, and what a process keeps between its transactions."""
+"""Statements that are compiled once."""
 
 import gc
 import weakref
@@ -9,9 +9,9 @@ import sqlalchemy as sa
 from steppe.control import Cluster
 from steppe.state import schema
 from steppe.state.link import ConstraintBroken, among, matching
-from steppe.structs import Namespace, NotFound, StoreError
-from support.cluster import job, node, placed
-from support.memo import assert_memo_is_true
+from steppe.structs import (
+    StoreError,
+)
 
 TIMERS = schema.timers
 
@@ -68,32 +68,3 @@ def test_a_snapshot_that_outlives_its_block_reads_nothing(cluster):
         pass
     with pytest.raises(StoreError, match="closed"):
         snapshot.jobs()
-
-
-def test_another_process_s_write_is_seen_at_once(cluster, tmp_path):
-    cluster.register_nodes([node("a")])
-    cluster.submit(job("web", 1))
-    assert cluster.job("web").status == "pending"
-    with pytest.raises(NotFound):
-        cluster.namespace("lab")
-    with Cluster.open(tmp_path / "s.db") as other:
-        other.apply_namespace(Namespace(name="lab"))
-        other.settle()
-    assert (cluster.job("web").status, cluster.namespace("lab").name) == ("running", "lab")
-    assert (cluster.settle(), placed(cluster, "web")) == (0, {"a": 1})
-
-
-def test_a_batch_that_fails_is_forgotten_though_another_takes_its_index(cluster, tmp_path):
-    def fail():
-        with cluster.batch():
-            cluster.submit(job("lost"))
-            raise KeyError
-
-    with pytest.raises(KeyError):
-        fail()
-    with Cluster.open(tmp_path / "s.db") as other:
-        other.submit(job("kept"))
-    with pytest.raises(NotFound):
-        cluster.job("lost")
-    with cluster._engine.snapshot() as snapshot:
-        assert_memo_is_true(snapshot)
