@@ -229,9 +229,10 @@ def test_a_system_job_is_scored_too(harness: Harness):
     assert "fragmentation" in alloc.scores
 
 
+@pytest.mark.parametrize(("nodes", "most_groups"), [(12, 3), (36, 1)])
 @pytest.mark.parametrize("seed", range(4))
 def test_one_node_scores_as_it_does_among_all(
-    harness: Harness, monkeypatch: pytest.MonkeyPatch, seed: int
+    harness: Harness, monkeypatch: pytest.MonkeyPatch, seed: int, nodes: int, most_groups: int
 ):
     everywhere, compared = Fragmentation.everywhere, []
 
@@ -247,8 +248,8 @@ def test_one_node_scores_as_it_does_among_all(
     dice = random.Random(seed)
     groups = [mock.gpus(2, "T4"), mock.gpus(4), mock.gpus(1, "L4", shares=3)]
     groups.append(mock.gpus(1, "U250", type="fpga"))
-    for number in range(12):
-        own = dice.sample(groups, dice.randint(0, 3 if seed % 2 else 1))
+    for number in range(nodes):
+        own = dice.sample(groups, dice.randint(0, most_groups))
         add(harness, f"n{number}", dice.choice([8000, 32000]), *own)
     likes_t4 = evolve(gpu(400), affinities=[Affinity("${device.model}", "=", "T4", weight=50)])
     by_id = evolve(gpu(200), constraints=[Constraint("${device.ids}", "set_contains", "T4-1")])
@@ -259,7 +260,7 @@ def test_one_node_scores_as_it_does_among_all(
         run(harness, job(*dice.choice(asks), cpu=cpu, count=count, id=f"j{number}"))
     together, alone = zip(*compared, strict=True)
     assert together == alone
-    assert len({score for score, _ in together}) > 5
+    assert len({score for score, _ in together}) > 10
 
 
 @pytest.mark.parametrize("seed", range(3))
