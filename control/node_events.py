@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 import attrs
-import numpy as np
 
 from ..scheduler.checks import location
 from ..scheduler.interface import NewId
@@ -176,8 +175,7 @@ def _evaluate(tx: Transaction, nodes: Sequence[Node], new_id: NewId) -> None:
     jobs: dict[tuple[str, str], Job] = {key: tx.find_job(key) or job for key, job in held.items()}
     fleet = Fleet(nodes)
     for job in tx.jobs(namespace="*", type=JobType.SYSTEM):
-        where = location(fleet, job.node_pool, job.datacenters)
-        if not job.stop and passing(np.ones(len(fleet), bool), where).any():
+        if not job.stop and passing(fleet.everywhere, location(fleet, job)).any():
             jobs[job.key] = job
     node_id = nodes[0].id if len(nodes) == 1 else ""
     save_evals(

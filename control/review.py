@@ -19,7 +19,7 @@ class Review:
         placed = plan.placed
         ids = [each.id for each in (*plan.stopped, *plan.preempted)]
         ids += [each.id if each.create_index else each.previous_allocation for each in placed]
-        self.before = tx.rows_by_id(set(ids) - {""}) if any(ids) else {}
+        self.before = tx.rows_by_id(set(ids) - {""})
         self._player = Player(tx.now)
         self._waits: dict[str, list[str]] = {}
         node_ids = dict.fromkeys([*plan.node_update, *plan.node_preemptions, *plan.node_allocation])

@@ -58,6 +58,7 @@ class Needs:
         shapes: Sequence[_TaskShape],
         oversubscribed: bool,
     ) -> None:
+        """The location and the tasks' drivers only tell one from another."""
         wants = [each.resources for each in shapes]
         tasks = {
             name: AllocatedTask(
@@ -86,8 +87,7 @@ class Needs:
         """Its one ask for devices, if it books nothing else by name."""
         self.described = describe(self.only_device) if self.only_device else ""
         self.device_weight = sum(abs(a.weight) for each in self.devices for a in each.affinities)
-        self.node_pool, self.datacenters = location
-        self.job_constraints, self.constraints = job_constraints, constraints
+        self.constraints = constraints
         self.distinct = any(r.operator in DISTINCT for r in (*job_constraints, *constraints))
 
 

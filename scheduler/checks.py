@@ -11,7 +11,7 @@ import numpy as np
 import re2
 
 from ..state.fleet import Fleet, Floats
-from ..structs import Constraint, DeviceRequest, Node, Port
+from ..structs import Constraint, DeviceRequest, Job, Node, Port
 from ..structs.frozen import EMPTY
 from ..structs.operators import DISTINCT
 from ..structs.settings import ALL_POOLS
@@ -25,21 +25,21 @@ from .verdict import Verdict, having
 _TRUE = re.compile("1|t|T|true|True|TRUE")
 
 
-def location(fleet: Fleet, node_pool: str, wanted: Sequence[str]) -> list[Verdict]:
+def location(fleet: Fleet, job: Job) -> list[Verdict]:
     """The node pool and the datacenters."""
     pools, datacenters = fleet.field("pool"), fleet.field("datacenter")
 
     def judge() -> list[Verdict]:
-        globs = (".*".join(map(re2.escape, each.split("*"))) for each in wanted)
+        globs = (".*".join(map(re2.escape, each.split("*"))) for each in job.datacenters)
         pattern = re2.compile("|".join(globs))
-        in_pool = pools.where(lambda pool: node_pool in (pool, ALL_POOLS))
-        in_datacenter = datacenters.where(lambda name: wanted and pattern.fullmatch(name))
+        in_pool = pools.where(lambda pool: job.node_pool in (pool, ALL_POOLS))
+        in_datacenter = datacenters.where(lambda name: job.datacenters and pattern.fullmatch(name))
         return [
-            Verdict("node pool", in_pool, node_pool, pools.at),
-            Verdict("datacenter", in_datacenter, " or ".join(wanted), datacenters.at),
+            Verdict("node pool", in_pool, job.node_pool, pools.at),
+            Verdict("datacenter", in_datacenter, " or ".join(job.datacenters), datacenters.at),
         ]
 
-    return fleet.remember(("location", node_pool, wanted), judge)
+    return fleet.remember(("location", job.node_pool, job.datacenters), judge)
 
 
 def readiness(fleet: Fleet) -> Verdict:
@@ -55,7 +55,7 @@ def readiness(fleet: Fleet) -> Verdict:
 
 
 def job_constraints(query: GroupQuery) -> Iterable[Verdict]:
-    return _constraints(query.draft.fleet, query.ask.job_constraints)
+    return _constraints(query.draft.fleet, query.ask.job.constraints)
 
 
 def group_constraints(query: GroupQuery) -> Iterable[Verdict]:

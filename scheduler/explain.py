@@ -100,7 +100,7 @@ class _Analysis:
     def __init__(self, judgement: Judgement) -> None:
         self._judgement, stack = judgement, judgement.stack
         self._fleet = fleet = stack.draft.fleet
-        everywhere = np.ones(len(fleet), bool)
+        everywhere = fleet.everywhere
         *location, ready = stack.candidacy
         self._filters = [*stack.candidacy, *judgement.filters]
         self._room = judge_room(stack.ask, stack.draft.table, everywhere, measured=True).verdicts

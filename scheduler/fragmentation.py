@@ -5,7 +5,7 @@ It builds on Weng et al., "Beware of Fragmentation", USENIX ATC 2023. See docs/f
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import attrs
@@ -56,6 +56,7 @@ class _Judged(NamedTuple):
     card: Ints
 
 
+@cache
 def _steps() -> Floats:
     """The least gain that earns each score from 0.01 to 1."""
     gains = np.arange(-5 * WHOLE_DEVICE, 40 * WHOLE_DEVICE, dtype=np.float64)
@@ -63,12 +64,9 @@ def _steps() -> Floats:
     return gains[percents.searchsorted(np.arange(1, 101))]
 
 
-_STEPS = _steps()
-
-
 def score_of(gain: Floats) -> Floats:
     """The steps make near-equal gains tie, so that the same nodes are filled first."""
-    return _STEPS.searchsorted(np.rint(gain), "right") / 100
+    return _steps().searchsorted(np.rint(gain), "right") / 100
 
 
 def _affinity(group: DeviceGroup, request: DeviceRequest) -> int:

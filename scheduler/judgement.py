@@ -49,7 +49,7 @@ class Judgement:
     def _filter_metrics(self) -> PlacementMetrics:
         stack, filtered = self.stack, self.tried & ~self.feasible
         return PlacementMetrics(
-            node_pool=stack.ask.node_pool,
+            node_pool=stack.ask.job.node_pool,
             nodes_in_pool=_count(stack.candidates),
             nodes_available=stack.draft.fleet.field("datacenter").tally(stack.candidates),
             nodes_evaluated=_count(self.tried),

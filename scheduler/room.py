@@ -137,9 +137,7 @@ def _kinds(ask: Ask, fleet: Fleet, load: Load) -> Ints:
         alone |= load.amounts[NAMED] > 0
     if ask.devices:
         cards = fleet.cards
-        busy = np.bincount(
-            cards.row[cards.healthy & (load.cards.millicores > 0)], minlength=len(fleet)
-        )
+        busy = cards.by_node(cards.healthy & (load.cards.millicores > 0))
         mixed = fleet.remember(
             "mixed", lambda: np.array([len(n.devices) > 1 for n in fleet.nodes], bool)
         )

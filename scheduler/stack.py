@@ -54,9 +54,8 @@ class _Fixed(NamedTuple):
 
 
 def _judge_fixed(query: GroupQuery) -> _Fixed:
-    fleet, ask = query.draft.fleet, query.ask
-    everywhere = fleet.everywhere
-    location = checks.location(fleet, ask.node_pool, ask.datacenters)
+    fleet, everywhere = query.draft.fleet, query.draft.fleet.everywhere
+    location = checks.location(fleet, query.job)
     candidacy = [*location, checks.readiness(fleet)]
     candidates = passing(everywhere, candidacy)
     by_check = {check: list(check(query)) for check in FIXED}

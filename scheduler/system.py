@@ -51,12 +51,8 @@ class _SystemRun(Run):
 
     def plan(self) -> Plan:
         context, draft = self.context, self.draft
-        everywhere = np.ones(len(draft.fleet), bool)
-        job = context.job
-        located = passing(
-            everywhere,
-            checks.location(draft.fleet, job.node_pool, job.datacenters) if job else (),
-        )
+        location = checks.location(draft.fleet, context.job) if context.job else ()
+        located = passing(draft.fleet.everywhere, location)
         changes, coverage = reconcile_system(
             context.job, draft.rows, draft.fleet, located, context.now
         )

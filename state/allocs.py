@@ -99,7 +99,7 @@ def save_allocs(
     _save_rows(tx, allocs, before)
     _save_usage(tx, _changed_usage(tx, allocs, before) if usage is None else usage)
     _save_claims(tx, allocs, before)
-    _tally(tx, allocs, before)
+    _tally(tx, allocs, before, [old for _, old in replaced])
     # A lower priority can make a victim, which is an opening to those who may preempt.
     eased = (
         old for new, old in replaced if new.phase > old.phase or new.job.priority < old.job.priority
@@ -122,8 +122,7 @@ def delete_allocs(tx: Transaction, rows: Sequence[AllocRow]) -> None:
 
 
 def _keep_past(tx: Transaction, seqs: Sequence[int], written_by: int) -> None:
-    if seqs:
-        tx.link.rows_among(_KEEP_PAST, seqs, index=tx.index, written_by=written_by)
+    tx.link.rows_among(_KEEP_PAST, seqs, index=tx.index, written_by=written_by)
 
 
 def _save_metrics(tx: Transaction, metrics: PlacementMetrics | None) -> bytes:
@@ -212,8 +211,12 @@ def _save_claims(
     tx.link.write(_ADD_STICKY, sticky)
 
 
-def _tally(tx: Transaction, allocs: Sequence[Allocation], before: Mapping[str, AllocRow]) -> None:
-    replaced = [old for alloc in allocs if (old := before.get(alloc.id))] if before else []
+def _tally(
+    tx: Transaction,
+    allocs: Sequence[Allocation],
+    before: Mapping[str, AllocRow],
+    replaced: Sequence[AllocRow],
+) -> None:
     jobs = {id(each.job): each.job for each in (*allocs, *replaced)}
     changes: defaultdict[tuple[int, str, str], int] = defaultdict(int)
     live = set()

@@ -1,7 +1,7 @@
 """Running SQLAlchemy's statements on the driver's own connection.
 
-SQLAlchemy's `execute` takes ten times as long as SQLite needs for a small statement, and a job
-takes some forty. So a statement is compiled once, for as long as it lives, and then bound here.
+SQLAlchemy's `execute` takes longer than SQLite needs for a small statement, and a job takes
+dozens. So a statement is compiled once, for as long as it lives, and then bound here.
 """
 
 import sqlite3

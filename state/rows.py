@@ -1,13 +1,12 @@
-"""Values to rows and back, for allocations and a node's use."""
+"""Values to rows and back, for jobs, allocations and a node's use."""
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
 from hashlib import blake2b
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
-import msgpack
 from cattrs.gen import make_dict_unstructure_fn, override
 
 from ..structs import (
@@ -16,12 +15,14 @@ from ..structs import (
     ClientStatus,
     DesiredStatus,
     Job,
+    JobStatus,
     PlacementMetrics,
     TaskState,
+    VersionTag,
 )
 from ..structs.alloc import Phase, allocation_from, name_index
 from ..structs.footprint import NOTHING, Footprint, Usage
-from ..structs.frozen import EMPTY, freeze
+from ..structs.frozen import EMPTY, amended, freeze
 from ..structs.packing import converter, pack_plain, unpack, unpack_plain
 from .schema import allocs, from_column
 
@@ -49,6 +50,7 @@ _BODY_READERS = {
     for name, kind in _BODY_TYPES.items()
     if name not in _IN_COLUMNS
 }
+_STATUSES = {each.value: each for each in JobStatus}
 _DESIRED = {each.value: each for each in DesiredStatus}
 _CLIENT = {each.value: each for each in ClientStatus}
 
@@ -59,7 +61,6 @@ def digest(body: bytes) -> bytes:
 
 def body_packer() -> Callable[[Allocation], bytes]:
     """A function for one write. Allocations that start together share their task states."""
-    pack = msgpack.Packer(datetime=True).pack
     states: dict[int, Any] = {}
 
     def pack_body(alloc: Allocation) -> bytes:
@@ -68,7 +69,7 @@ def body_packer() -> Callable[[Allocation], bytes]:
             if id(shared) not in states:
                 states[id(shared)] = converter.unstructure(shared, Mapping[str, TaskState])
             body["task_states"] = states[id(shared)]
-        return pack(body)
+        return pack_plain(body)
 
     return pack_body
 
@@ -176,6 +177,35 @@ class AllocRow:
                 fields[name] = freeze(read) if type(read) is dict else read
             self._full = allocation_from(fields)
         return self._full
+
+
+class JobRow(NamedTuple):
+    """A job's columns, starting with those of `SELECT_JOBS`."""
+
+    spec: bytes
+    status: str
+    modify_index: int
+    stable: bool
+    tag: bytes
+    modify_time: int
+    plan_index: int
+    """That of the last plan that changed any of its allocations."""
+    summary: bytes
+    collected: bytes
+    demand: bytes
+    evaluated: bool
+
+
+def marked(spec: Job, row: Sequence[Any]) -> Job:
+    """A version, with what a row of `SELECT_JOBS` says of it."""
+    _, status, modify_index, stable, tag = row[:5]
+    return amended(
+        spec,
+        status=_STATUSES[status],
+        modify_index=modify_index or spec.modify_index,
+        stable=stable,
+        tag=unpack(tag, VersionTag) if tag else None,
+    )
 
 
 def pack_usage(usage: Usage) -> bytes:

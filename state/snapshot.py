@@ -16,7 +16,6 @@ from ..structs import (
     HostVolume,
     Job,
     JobSource,
-    JobStatus,
     Namespace,
     Node,
     NodePool,
@@ -25,11 +24,9 @@ from ..structs import (
     Plan,
     ScalingEvent,
     SchedulerConfig,
-    VersionTag,
 )
 from ..structs.alloc import Phase
 from ..structs.faults import brief
-from ..structs.frozen import amended
 from ..structs.history import Children
 from ..structs.packing import unpack, unpack_plain
 from ..structs.settings import ALL_POOLS
@@ -37,7 +34,7 @@ from ..structs.typecheck import require_type
 from ..structs.volume import Claim
 from . import schema as s
 from .link import among, matching
-from .rows import AllocRow
+from .rows import AllocRow, JobRow, marked
 from .view import SELECT_ALLOCS, Columns, View
 
 T = TypeVar("T")
@@ -84,25 +81,6 @@ _LATEST_DEPLOYMENT = (
     .order_by(s.deployments.c.seq.desc())
     .limit(1)
 )
-
-
-class JobRow(NamedTuple):
-    """A job's columns, starting with those of `SELECT_JOBS`."""
-
-    spec: bytes
-    status: str
-    modify_index: int
-    stable: bool
-    tag: bytes
-    modify_time: int
-    plan_index: int
-    """That of the last plan that changed any of its allocations."""
-    summary: bytes
-    collected: bytes
-    demand: bytes
-    evaluated: bool
-
-
 _JOB = SELECT_JOBS.add_columns(*(s.jobs.c[name] for name in JobRow._fields[5:])).where(
     matching(s.jobs, "namespace", "id")
 )
@@ -127,7 +105,6 @@ _VOLUME_CLAIMS = _CLAIMS.where(matching(s.claims, "type", "source")).order_by(
     s.claims.c.create_index
 )
 _CSI_VOLUME = sa.select(s.csi_volumes.c.body).where(matching(s.csi_volumes, "namespace", "id"))
-_STATUSES = {each.value: each for each in JobStatus}
 _ID_TABLES = {
     "node": s.nodes,
     "allocation": s.allocs,
@@ -157,18 +134,6 @@ def _text(value: object) -> str:
         raise TypeError(f"expected an ID or a name, got a value of type {type(value).__name__}")
     require_type(value, str, "the ID or name")  # SQLite cannot take a lone surrogate
     return str(value)
-
-
-def _marked(spec: Job, row: Sequence[Any]) -> Job:
-    """A version, with what a row of `SELECT_JOBS` says of it."""
-    _, status, modify_index, stable, tag = row[:5]
-    return amended(
-        spec,
-        status=_STATUSES[status],
-        modify_index=modify_index or spec.modify_index,
-        stable=stable,
-        tag=unpack(tag, VersionTag) if tag else None,
-    )
 
 
 def narrowed(query: Any, table: sa.Table, namespace: str = "*", **equal: str | None) -> Any:
@@ -216,7 +181,7 @@ class Snapshot(View):
         """The IDs with a prefix, of a `node`, `allocation`, `evaluation` or `deployment`."""
         column = _ID_TABLES[kind].c.id
         query = sa.select(column).where(column >= prefix, column < prefix + chr(0x10FFFF))
-        return list(self.link.column(query.order_by(column).limit(limit)))
+        return self.link.column(query.order_by(column).limit(limit))
 
     # Settings
 
@@ -268,7 +233,7 @@ class Snapshot(View):
     def jobs_from(self, rows: Sequence[Sequence[Any]]) -> list[Job]:
         """From rows of `SELECT_JOBS`."""
         specs = self.specs({row[0] for row in rows})
-        return [_marked(specs[row[0]], row) for row in rows]
+        return [marked(specs[row[0]], row) for row in rows]
 
     def job_row(self, key: JobKey) -> JobRow | None:
         def read() -> JobRow | None:
@@ -279,7 +244,7 @@ class Snapshot(View):
 
     def find_job(self, key: JobKey) -> Job | None:
         row = self.job_row(key)
-        return _marked(self.spec(row.spec), row) if row else None
+        return marked(self.spec(row.spec), row) if row else None
 
     def job(self, job_id: str, *, namespace: str = "default") -> Job:
         return _found(self.find_job((_text(namespace), _text(job_id))), "job", job_id, namespace)

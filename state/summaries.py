@@ -13,7 +13,8 @@ from ..structs.packing import pack_plain, unpack_plain
 from . import schema as s
 from .demand import demand_of, shift_demand
 from .link import matching
-from .snapshot import JobKey, JobRow, Snapshot
+from .rows import JobRow
+from .snapshot import JobKey, Snapshot
 
 if TYPE_CHECKING:
     from .transaction import Transaction

@@ -11,7 +11,8 @@ import sqlalchemy as sa
 from ..structs import StoreError
 from ..structs.packing import pack_plain
 from . import schema as s
-from .snapshot import JobKey, JobRow, Snapshot
+from .rows import JobRow
+from .snapshot import JobKey, Snapshot
 from .summaries import Tally, refresh_job
 
 _LOG = sa.insert(s.changes), tuple(s.changes.c.keys())

@@ -49,7 +49,7 @@ def freeze(value: Any) -> Any:
     """Freeze containers at every depth. A tuple becomes a list, as the store would return it."""
     if type(value) in _FROZEN:
         return value
-    if isinstance(value, dict) or isinstance(value, Mapping):  # noqa: SIM101 (the first is quick)
+    if isinstance(value, (dict, Mapping)):
         return FrozenDict({key: freeze(each) for key, each in value.items()}) if value else EMPTY
     if isinstance(value, list | tuple):
         return FrozenList(map(freeze, value))
@@ -85,7 +85,7 @@ def tuple_field(default: Iterable[Any] = ()) -> Any:
 
 
 def amended(value: V, **fields: Any) -> V:
-    """`attrs.evolve` for a class without slots, at a tenth of the cost. It converts nothing."""
+    """`attrs.evolve` for a class without slots. It is quicker, as it converts nothing."""
     names = _names(type(value))
     if names is None:
         return attrs.evolve(value, **fields)

@@ -9,9 +9,7 @@ import sqlalchemy as sa
 from steppe.control import Cluster
 from steppe.state import schema
 from steppe.state.link import ConstraintBroken, among, matching
-from steppe.structs import (
-    StoreError,
-)
+from steppe.structs import StoreError
 
 TIMERS = schema.timers
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from steppe.state import demand
-from steppe.state.rows import AllocRow
-from steppe.state.snapshot import JobRow, Snapshot
+from steppe.state.rows import AllocRow, JobRow
+from steppe.state.snapshot import Snapshot
 from steppe.state.table import NodeTable
 from steppe.structs import Evaluation
 
