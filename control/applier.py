@@ -7,7 +7,6 @@ import attrs
 from ..scheduler.interface import NewId
 from ..state.allocs import save_allocs
 from ..state.evals import save_evals
-from ..state.link import ConstraintBroken
 from ..state.transaction import Transaction
 from ..structs import Allocation, DesiredStatus, EvalStatus, Evaluation, Plan, Trigger
 from ..structs.evaluation import canceled, evaluation_for
@@ -68,6 +67,8 @@ def _is_stale(tx: Transaction, plan: Plan, stored: Evaluation | None) -> bool:
     job = tx.find_job(stored.job_key)
     if (job and job.job_modify_index) != (plan.job and plan.job.job_modify_index):
         return True
+    if (tally := tx.tallies.get(stored.job_key)) and tally.planned:
+        return True  # by an earlier plan of this operation
     row = tx.job_row(stored.job_key)
     return row is not None and row.plan_index > plan.snapshot_index
 
@@ -77,11 +78,7 @@ def _save(
 ) -> list[Evaluation]:
     """Return the evaluations that deployments ask for, as simulated nodes are healthy at once."""
     usage = {part.node_id: part.usage for part in review.accepted if part.usage}
-    try:
-        save_allocs(tx, allocs, review.before, usage)
-    except ConstraintBroken as error:
-        # The plan is at fault and not the store, so other evaluations can go on.
-        raise ValueError("each new allocation of a plan needs an ID of its own") from error
+    save_allocs(tx, allocs, review.before, usage)
     for job in {id(each.job): each.job for each in allocs}.values():
         tx.tallies[job.key].planned = True
     fleet = tx.fleet

@@ -74,7 +74,8 @@ class Broker:
         """Plans after a refused one counted on its bookings, so they wait for the next round."""
         done, refused = 0, None
         try:
-            with self._engine.attempt() as tx:
+            with self._engine.attempt() as tx, tx.operation(self._engine.clock.now(), "plan"):
+                tx.usage_of({key for plan in found.plans for key in plan.node_allocation})
                 for plan in found.plans:
                     applied = self._worker.apply(tx, plan)
                     if applied.evaluation is None:
@@ -85,11 +86,12 @@ class Broker:
                 else:
                     waiting.mark_woken(tx, found.woken_to)
         except Exception as error:
-            if done == len(found.plans) or isinstance(error, StoreError):
+            if not found.plans or isinstance(error, StoreError):
                 raise
-            # The whole round is rolled back. The plan at fault is made again, and fails alone.
-            self._worker.process(found.plans[done].evaluation.id)
-            return 1
+            # The whole round is rolled back. Each plan that may be at fault is made again, alone.
+            for plan in (suspects := found.plans[: done + 1]):
+                self._worker.process(plan.evaluation.id)
+            return len(suspects)
         if refused is not None:
             self._worker.process(found.plans[done].evaluation.id, refused=refused)
         return done + (refused is not None)
@@ -100,5 +102,4 @@ def _cancel_redundant(tx: Transaction, applied: Applied, now: datetime) -> None:
     ready = [each for each in applied.pending if not each.wait_until or each.wait_until <= now]
     if len(ready) > 1:
         ready.remove(max(reversed(ready), key=lambda each: each.priority))
-        with tx.operation(now, "evaluate"):
-            save_evals(tx, [canceled(each, SUPERSEDED) for each in ready])
+        save_evals(tx, [canceled(each, SUPERSEDED) for each in ready])

@@ -8,7 +8,7 @@ import attrs
 from ..scheduler.interface import NewId
 from ..state import schedules
 from ..state.evals import save_evals
-from ..state.jobs import delete_job, save_job, save_scaling, set_tag
+from ..state.jobs import delete_job, look_for, save_job, save_scaling, set_tag
 from ..state.snapshot import Snapshot
 from ..state.transaction import Transaction
 from ..structs import (
@@ -69,6 +69,7 @@ def register(
     source: JobSource | None = None,
 ) -> Submission:
     """`job` has been through `prepare_job`. One that equals the stored one adds no version."""
+    look_for(tx, [job.key])
     current = admit(tx, job)
     found = current.job_modify_index if current else 0
     if check_index is not None and check_index != found:

@@ -17,6 +17,7 @@ from ..scheduler import (
 )
 from ..scheduler.interface import Context, NewId, Scheduler
 from ..state.engine import Engine
+from ..state.link import ConstraintBroken
 from ..state.snapshot import Snapshot
 from ..state.transaction import Transaction
 from ..structs import (
@@ -122,8 +123,12 @@ class Worker:
         return _failing(context, reason, follow_up if context.job else None)
 
     def apply(self, tx: Transaction, plan: Plan) -> Applied:
-        with tx.operation(self.engine.clock.now(), "plan"):
-            return apply_plan(tx, plan, self.ids(tx.index))
+        try:
+            with tx.operation(self.engine.clock.now(), "plan"):
+                return apply_plan(tx, plan, self.ids(tx.index, plan.evaluation.id))
+        except ConstraintBroken as error:
+            # The plan is at fault and not the store, so other evaluations can go on.
+            raise ValueError("each new allocation of a plan needs an ID of its own") from error
 
     def process(self, eval_id: str, scheduler: Scheduler | None = None, refused: int = 0) -> None:
         """Try on fresh state until a plan commits whole. One that commits anything is free."""

@@ -140,7 +140,7 @@ def _save_rows(
     spec = _Once[Job](lambda job: save_spec(tx, job))
     metrics = _Once[PlacementMetrics | None](lambda each: _save_metrics(tx, each))
     resources, pack_body = _Once(pack), body_packer()
-    index, now = tx.index, s.to_column(tx.now)
+    index, now = tx.index, tx.time
     for start in range(0, len(allocs), _BATCH):
         new, changed = [], []
         for alloc in allocs[start : start + _BATCH]:
@@ -188,7 +188,8 @@ def _save_usage(tx: Transaction, usage: Mapping[str, Usage]) -> None:
         tx.link.write_tuples(
             *_SAVE_USAGE, [(key, index, pack_usage(use)) for key, use in usage.items()]
         )
-        tx.head["usage_index"] = tx.index
+        tx.known_usage.update(usage)
+        tx.head["usage_index"] = index
 
 
 def _save_claims(

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.sqlite import insert
 
 from ..structs import Job, Plan, Resources, TaskGroup, TypicalTask
+from ..structs.frozen import by_identity
 from ..structs.packing import pack, pack_plain, unpack, unpack_plain
 from ..structs.settings import ALL_POOLS, MOST_SHAPES, is_for_gpus
 from . import schema as s
@@ -32,6 +33,7 @@ _DROP_UNWANTED = sa.delete(s.demand).where(matching(s.demand, "shape", "pool"), 
 _ALL = sa.select(s.demand.c.pool, s.demand.c.shape, _TASKS)
 
 
+@by_identity
 def shapes_of(group: TaskGroup) -> Sequence[bytes]:
     """One for each ask for GPUs, with an equal part of the group's CPU and memory."""
     wants = tuple([task.resources for task in group.tasks])
@@ -68,9 +70,9 @@ def demand_of(job: Job, summary: Mapping[str, Mapping[str, int]]) -> bytes:
     return pack_plain(entries) if entries else b""
 
 
-def _add(counts: Demand, body: bytes, sign: int) -> Demand:
+def _add(counts: Demand, body: bytes, times: int) -> Demand:
     for pool, shape, tasks in unpack_plain(body) if body else ():
-        counts[pool, shape] = counts.get((pool, shape), 0) + sign * tasks
+        counts[pool, shape] = counts.get((pool, shape), 0) + times * tasks
     return counts
 
 
@@ -78,9 +80,13 @@ def unpack_demand(body: bytes) -> Demand:
     return _add({}, body, 1)
 
 
-def shift_demand(tx: "Transaction", before: bytes, after: bytes) -> None:
-    """Replace one job's part of the counts."""
-    changes = _add(unpack_demand(after), before, -1)
+def shift_demand(tx: "Transaction", parts: Mapping[bytes, int]) -> None:
+    """Add each of these jobs' parts to the counts so many times."""
+    changes: Demand = {}
+    for body, times in parts.items():
+        _add(changes, body, times)
+    if not changes:
+        return
     tx.link.write(_ADD, [{"pool": p, "shape": k, "tasks": n} for (p, k), n in changes.items() if n])
     fewer = [{"the_pool": p, "the_shape": k} for (p, k), n in changes.items() if n < 0]
     tx.link.write(_DROP_UNWANTED, fewer)

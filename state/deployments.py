@@ -27,7 +27,7 @@ def save_deployment(tx: Transaction, deployment: Deployment) -> Deployment:
         modify_time=tx.now,
     )
     row = {"id": stored.id, "namespace": stored.namespace, "job_id": stored.job_id}
-    row |= {"status": stored.status.value, "modify_time": s.to_column(tx.now), "body": pack(stored)}
+    row |= {"status": stored.status.value, "modify_time": tx.time, "body": pack(stored)}
     tx.log("deployment", {stored.id: row["body"]})
     tx.link.write(_SAVE, [row])
     _set_timer(tx, stored)

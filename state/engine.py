@@ -60,6 +60,7 @@ class Engine:
             try:
                 yield tx
                 tx.commit()
+                tx.forget_oldest()
                 self._memo = tx.index, tx.memo
             finally:
                 self._local.tx = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -14,7 +15,7 @@ from .transaction import Transaction
 from .waiting import save_waits
 
 _MOST_KEPT = 8
-_SAVE = s.upsert(s.evals)
+_SAVE = s.upsert(s.evals), tuple(s.evals.c.keys()[1:])
 _DUE = (
     sa.select(*(s.evals.c[name] for name in ("namespace", "job_id", "id", "body")))
     .where(s.evals.c.due_at <= sa.bindparam("the_now"))
@@ -36,9 +37,9 @@ def save_evals(tx: Transaction, evaluations: Iterable[Evaluation]) -> list[Evalu
         )
         for each in evaluations
     ]
-    rows = [_row(each, tx.now) for each in stored]
-    tx.log("evaluation", {row["id"]: row["body"] for row in rows})
-    tx.link.write(_SAVE, rows)
+    rows = [_row(each, tx.time) for each in stored]
+    tx.log("evaluation", {row[0]: row[-1] for row in rows})
+    tx.link.write_tuples(*_SAVE, rows)
     save_waits(tx, stored, [each.id for each in stored if _may_have_waited(tx, each)])
     for each in stored:
         tx.tallies[each.job_key].evaluated = True
@@ -64,21 +65,15 @@ def _update_open(tx: Transaction, saved: Evaluation) -> None:
             tx.memo[key] = (*others, saved)
 
 
-def _row(evaluation: Evaluation, now: datetime) -> dict[str, object]:
-    due_at = 0 if evaluation.status is EvalStatus.PENDING else None
+def _row(evaluation: Evaluation, time: int) -> tuple[Any, ...]:
+    status = str(evaluation.status)
+    due_at = 0 if status == "pending" else None
     if evaluation.wait_until and not evaluation.terminal:
         due_at = s.to_column(evaluation.wait_until)
-    return {
-        "id": evaluation.id,
-        "namespace": evaluation.namespace,
-        "job_id": evaluation.job_id,
-        "status": evaluation.status.value,
-        "priority": evaluation.priority,
-        "due_at": due_at,
-        "batch": evaluation.type.finishes,
-        "modify_time": s.to_column(now),
-        "body": pack(evaluation),
-    }
+    return (
+        *(evaluation.id, evaluation.namespace, evaluation.job_id, status, evaluation.priority),
+        *(due_at, evaluation.type.finishes, time, pack(evaluation)),
+    )
 
 
 def due_evals(snapshot: Snapshot, now: datetime, limit: int) -> list[Evaluation]:

@@ -1,12 +1,13 @@
 """Running SQLAlchemy's statements on the driver's own connection.
 
 SQLAlchemy's `execute` takes longer than SQLite needs for a small statement, and a job takes
-dozens. So a statement is compiled once, for as long as it lives, and then bound here.
+dozens. So a statement is compiled once, for as long as it lives, and then bound here. Writes wait
+until the next read, so that those of many jobs reach the driver in one call for each table.
 """
 
 import sqlite3
 from collections import namedtuple
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -19,6 +20,7 @@ from ..structs import StoreError
 Row = tuple[Any, ...]
 _DIALECT = sqlite.dialect()
 _MOST_KEYS = 512
+_MOST_WAITING = 2000
 _CLOSED = sqlite3.connect(":memory:", check_same_thread=False)
 _CLOSED.close()
 
@@ -47,10 +49,10 @@ class _Form(NamedTuple):
     """A statement's text, and the name of each of its parameters in order."""
 
     text: str
-    names: list[str]
+    names: tuple[str, ...]
     constants: dict[str, Any]
-    keys_at: int
-    """Where the keys for `among` go. They have no names."""
+    keys_at: list[int]
+    """Where the keys for `among` go, the last place first. They have no names."""
     booleans: list[int]
     """The columns of the result that SQLite gives as numbers."""
 
@@ -86,18 +88,18 @@ def _compile(statement: Any, columns: tuple[str, ...], keys: int) -> _Form:
     if keys:
         slots["among"] = [_Slot("among")] * keys
     expanded = compiled.construct_expanded_state(slots)
-    names, constants, keys_at = [], {}, 0
+    names, constants, keys_at = [], {}, set()
     for value in expanded.positional_parameters:
         if not isinstance(value, _Slot):
             names.append(f"constant {len(names)}")
             constants[names[-1]] = value
         elif value.name == "among":
-            keys_at = len(names)
+            keys_at.add(len(names))
         else:
             names.append(value.name if columns else value.name.removeprefix("the_"))
     selected = getattr(statement, "selected_columns", ())
     booleans = [at for at, each in enumerate(selected) if isinstance(each.type, sa.Boolean)]
-    return _Form(expanded.statement, names, constants, keys_at, booleans)
+    return _Form(expanded.statement, tuple(names), constants, sorted(keys_at)[::-1], booleans)
 
 
 @cache
@@ -112,12 +114,16 @@ class Link:
         self, connection: sqlite3.Connection, worded: Callable[[sqlite3.Error], StoreError]
     ) -> None:
         self._connection, self._worded = connection, worded
+        self._waiting: dict[str, tuple[str, list[Sequence[Any]]]] = {}
+        """By table: one statement's text, and its rows. No table has a trigger or foreign key."""
 
     def close(self) -> None:
         """The connection goes to other threads, so a snapshot that is kept must not reach it."""
         self._connection = _CLOSED
 
     def sql(self, text: str, values: Sequence[Any] = ()) -> list[Row]:
+        if self._waiting:
+            self.flush()
         try:
             return self._connection.execute(text, values).fetchall()
         except sqlite3.Error as error:
@@ -147,8 +153,10 @@ class Link:
         rows = self.rows(statement, **the)
         return rows[0][0] if rows else None
 
-    def rows_among(self, statement: Any, keys: Any, /, **the: Any) -> list[Row]:
+    def rows_among(self, statement: Any, keys: Collection[Any], /, **the: Any) -> list[Row]:
         """Execute a statement for any number of keys, some hundreds at a time."""
+        if not keys:
+            return []
         listed, rows = list(keys), []
         for start in range(0, len(listed), _MOST_KEYS):
             some = listed[start : start + _MOST_KEYS]
@@ -156,13 +164,15 @@ class Link:
             size = 1 << (len(some) - 1).bit_length()
             form = _form(statement, (), size)
             values = form.bind(the)
-            values[form.keys_at : form.keys_at] = some + some[:1] * (size - len(some))
+            for at in form.keys_at:
+                values[at:at] = some + some[:1] * (size - len(some))
             rows += form.typed(self.sql(form.text, values))
         return rows
 
     def pieces(self, statement: Any, size: int) -> Iterator[list[Row]]:
         """Rows that are read only as they are wanted."""
         form = _form(statement)
+        self.flush()
         try:
             cursor = self._connection.execute(form.text, form.bind({}))
             try:
@@ -174,17 +184,39 @@ class Link:
             raise self._failure(error) from error
 
     def write(self, statement: Any, rows: Sequence[Mapping[str, Any]]) -> None:
-        """Execute a statement for each row. All have the same keys."""
+        """Execute a statement for each row. All have the same keys.
+
+        It must read no other table. Its failure may be raised by any later call, up to `flush`.
+        """
         if rows:
             form = _form(statement, tuple(rows[0]))
-            self._many(form.text, [*map(form.bind, rows)])
+            self._add(statement.table.name, form.text, [*map(form.bind, rows)])
 
     def write_tuples(self, statement: Any, names: tuple[str, ...], rows: Sequence[Row]) -> None:
         """`write`, at less cost for each row. `names` must be in the statement's own order."""
         if rows:
             form = _form(statement, names)
-            assert form.names == list(names), form.names
-            self._many(form.text, rows)
+            assert form.names == names, form.names
+            self._add(statement.table.name, form.text, rows)
+
+    def _add(self, table: str, text: str, rows: Sequence[Sequence[Any]]) -> None:
+        waiting = self._waiting.get(table)
+        if waiting is None or waiting[0] != text:
+            if waiting:
+                self._many(*self._waiting.pop(table))
+            waiting = self._waiting[table] = text, []
+        waiting[1].extend(rows)
+        if len(waiting[1]) >= _MOST_WAITING:
+            self.flush()
+
+    def flush(self) -> None:
+        waiting, self._waiting = self._waiting, {}
+        for text, rows in waiting.values():
+            self._many(text, rows)
+
+    def discard(self) -> None:
+        """Drop the writes that wait, before a rollback."""
+        self._waiting = {}
 
     def _many(self, text: str, rows: Sequence[Sequence[Any]]) -> None:
         try:

@@ -30,7 +30,7 @@ def save_nodes(tx: Transaction, nodes: Sequence[Node]) -> list[Node]:
         )
         for node in nodes
     ]
-    stamps = {"modify_index": tx.index, "modify_time": s.to_column(tx.now)}
+    stamps = {"modify_index": tx.index, "modify_time": tx.time}
     rows = [
         {"id": n.id, "name": n.name, "pool": n.pool, "status": n.status.value, "body": pack(n)}
         | stamps

@@ -1,7 +1,8 @@
 """A job's status and summary, brought up to date at the end of each operation."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -29,7 +30,20 @@ def _any(table: sa.Table, *conditions: sa.ColumnElement[bool]) -> sa.Select[Any]
 
 _ANY_LIVE = _any(s.allocs, s.allocs.c.phase == int(Phase.BOOKED))
 _ANY_EVAL = _any(s.evals)
-_UPDATE = sa.update(s.jobs).where(matching(s.jobs, "namespace", "id"))
+_CHANGING = (
+    "status",
+    "summary",
+    "modify_index",
+    "modify_time",
+    "plan_index",
+    "collected",
+    "demand",
+)
+_changing = attrgetter(*_CHANGING)
+_UPDATE = (
+    sa.update(s.jobs).where(matching(s.jobs, "namespace", "id")),
+    (*_CHANGING, "the_namespace", "the_id"),
+)
 
 
 @attrs.define
@@ -66,30 +80,37 @@ def job_status(view: Snapshot, job: Job, row: JobRow, tally: Tally) -> JobStatus
     return JobStatus.DEAD if ended else JobStatus.PENDING
 
 
-def refresh_job(tx: "Transaction", key: JobKey, tally: Tally) -> None:
-    if (row := tx.job_row(key)) is None:
-        return
+def refresh_jobs(tx: "Transaction") -> None:
+    demand: Counter[bytes] = Counter()
+    for key, tally in tx.tallies.items():
+        if row := tx.job_row(key):
+            if (after := _refresh(tx, key, row, tally)).demand != row.demand:
+                demand[row.demand] -= 1
+                demand[after.demand] += 1
+    shift_demand(tx, demand)
+
+
+def _refresh(tx: "Transaction", key: JobKey, row: JobRow, tally: Tally) -> JobRow:
     job = tx.spec(row.spec)
-    status = job_status(tx, job, row, tally).value
-    counts = _summary(job, row.summary, tally.counts, tally.queued)
-    summary = pack_plain(counts)
+    status = str(job_status(tx, job, row, tally))
     values: dict[str, Any] = {}
     if status != row.status or tally.rewritten:
         tx.log("job", {key: (row.spec, status, tx.index, row.stable, row.tag)})
-        values = {"status": status, "modify_index": tx.index, "modify_time": s.to_column(tx.now)}
-    if values or summary != row.summary:
+        values = {"status": status, "modify_index": tx.index, "modify_time": tx.time}
+    if tally.counts or tally.queued is not None or tally.rewritten:
+        counts = _summary(job, row.summary, tally.counts, tally.queued)
+        if (summary := pack_plain(counts)) != row.summary or values:
+            values["summary"], values["demand"] = summary, demand_of(job, counts)
+    if values:
         tx.log("job_summary", {key: None})
-        values["summary"] = summary
-        if (demand := demand_of(job, counts)) != row.demand:
-            shift_demand(tx, row.demand, demand)
-            values["demand"] = demand
     if tally.planned:
         values["plan_index"] = tx.index
     if tally.collected:
         values["collected"] = pack_plain(_summary(job, row.collected, tally.collected, None))
     if (changed := row._replace(**values)) != row:
-        tx.link.write(_UPDATE, [values | {"the_namespace": key[0], "the_id": key[1]}])
+        tx.link.write_tuples(*_UPDATE, [(*_changing(changed), *key)])
         tx.memo[JobRow, key] = changed
+    return changed
 
 
 def _summary(

@@ -1,7 +1,7 @@
 """Writing: a transaction holds operations, and each operation takes the next index."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
@@ -9,11 +9,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from ..structs import StoreError
+from ..structs.footprint import UNUSED, Usage
 from ..structs.packing import pack_plain
 from . import schema as s
 from .rows import JobRow
 from .snapshot import JobKey, Snapshot
-from .summaries import Tally, refresh_job
+from .summaries import Tally, refresh_jobs
 
 _LOG = sa.insert(s.changes), tuple(s.changes.c.keys())
 _MOVE_HEAD = sa.update(s.head)
@@ -24,6 +25,8 @@ class Transaction(Snapshot):
 
     now: datetime
     """The time of the present operation."""
+    time: int
+    """The same, as a column holds it."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -31,6 +34,14 @@ class Transaction(Snapshot):
         self._log: dict[tuple[str, bool], dict[Any, Any]] | None = None
         self._broken = False
         self.tallies: defaultdict[JobKey, Tally] = defaultdict(Tally)
+        self.known_usage: dict[str, Usage] = {}
+        """What it has read from the table `usage`, or written to it."""
+
+    def usage_of(self, node_ids: Collection[str]) -> dict[str, Usage]:
+        known = self.known_usage
+        if unread := [key for key in node_ids if key not in known]:
+            known.update(dict.fromkeys(unread, UNUSED) | super().usage_of(unread))
+        return {key: known[key] for key in node_ids}
 
     @contextmanager
     def operation(self, now: datetime, cause: str = "") -> Iterator[None]:
@@ -38,7 +49,7 @@ class Transaction(Snapshot):
         if self._log is not None:
             yield
             return
-        self.now, self._log = now, {}
+        self.now, self.time, self._log = now, s.to_column(now), {}
         self.head["last_index"] += 1
         try:
             yield
@@ -53,16 +64,16 @@ class Transaction(Snapshot):
             self.tallies.clear()
 
     def _finish(self, log: dict[tuple[str, bool], dict[Any, Any]], cause: str) -> None:
-        for key, tally in self.tallies.items():
-            refresh_job(self, key, tally)
+        refresh_jobs(self)
         if ("job", False) in log:
             log.pop(("job_summary", False), None)  # whoever waits for that waits for jobs too
-        index, when = self.index, (s.to_column(self.now), cause)
+        index, when = self.index, (self.time, cause)
         rows = [
             (index, kind, deleted, *when, pack_plain([*each]), pack_plain([*each.values()]))
             for (kind, deleted), each in log.items()
         ]
         self.link.write_tuples(*_LOG, rows)
+        self.link.flush()
 
     def log(self, kind: str, bodies: Mapping[Any, Any], *, deleted: bool = False) -> None:
         """Note what is written, by key. Call it first, so that half a write cannot be committed."""
@@ -96,10 +107,12 @@ class Transaction(Snapshot):
         except StoreError:
             raise
         except Exception:
+            self.link.discard()
             self.link.sql("ROLLBACK TO attempt")
             self.link.sql("RELEASE attempt")
             self.head.update(head)
             self.memo.clear()
+            self.known_usage.clear()
             self.columns, self._broken = columns, False
             raise
         self.link.sql("RELEASE attempt")

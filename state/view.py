@@ -65,10 +65,15 @@ class View:
         try:
             return self.memo[key]
         except KeyError:
-            if len(self.memo) >= _MEMO_SIZE:
-                self.memo.clear()
+            self.forget_oldest()
             value = self.memo[key] = read()
             return value
+
+    def forget_oldest(self) -> None:
+        if len(self.memo) >= _MEMO_SIZE:
+            # Other threads may share the memo, so its keys are copied in one step.
+            for key in list(self.memo)[: -_MEMO_SIZE // 2]:
+                self.memo.pop(key, None)
 
     @property
     def index(self) -> int:
@@ -101,7 +106,7 @@ class View:
         return sorted(wrapped, key=lambda row: row.seq)
 
     def usage_of(self, node_ids: Collection[str]) -> dict[str, Usage]:
-        """From the database, not the node table. A node that never held anything is left out."""
+        """From the database, not the node table. A node that holds nothing may be left out."""
         return {key: unpack_usage(body) for key, body in self.link.rows_among(_USAGE_OF, node_ids)}
 
     @property

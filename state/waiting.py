@@ -32,11 +32,13 @@ _DROP_WAITS = sa.delete(s.waits).where(among(s.waits.c.eval_id))
 _ADD_WAIT = sa.insert(s.waits)
 _BEHIND = s.waits.c.seen_index < sa.bindparam("the_index")
 _ANY_BEHIND = sa.select(sa.exists().where(_BEHIND))
+_ARRIVAL = sa.select(s.evals.c.seq).where(s.evals.c.id == s.waits.c.eval_id).scalar_subquery()
+"""The evaluations of one round share their index."""
 _WAITERS = (
     sa.select(*(s.waits.c[name] for name in ("eval_id", "priority", "create_index")))
     .add_columns(*(s.waits.c[each.name] for each in attrs.fields(Wait)))
     .where(_BEHIND, *(s.waits.c[n] <= sa.bindparam(f"the_{n}") for n in ("cpu", "memory", "disk")))
-    .order_by(s.waits.c.priority.desc(), s.waits.c.create_index, s.waits.c.eval_id)
+    .order_by(s.waits.c.priority.desc(), s.waits.c.create_index, _ARRIVAL)
 )
 
 

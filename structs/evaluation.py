@@ -95,20 +95,25 @@ class Evaluation:
 
     def follow_up(self, eval_id: str, trigger: Trigger, description: str = "") -> "Evaluation":
         """A new evaluation of the same job, caused by this one."""
-        return Evaluation(
+        return amended(
+            _BLANK,
             id=eval_id,
             namespace=self.namespace,
             job_id=self.job_id,
             type=self.type,
             priority=self.priority,
-            triggered_by=trigger,
+            triggered_by=Trigger(trigger),
             status_description=description,
             previous_eval=self.id,
         )
 
 
+_BLANK = Evaluation(id="", job_id="")
+
+
 def evaluation_for(job: Job, eval_id: str, trigger: Trigger, node_id: str = "") -> Evaluation:
-    return Evaluation(
+    return amended(
+        _BLANK,
         id=eval_id,
         namespace=job.namespace,
         job_id=job.id,

@@ -1,13 +1,14 @@
 """Containers that cannot change, so that a value can be shared between snapshots and threads."""
 
-from collections.abc import Iterable, Mapping
-from functools import cache
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, wraps
 from typing import Any, NoReturn, TypeVar
 
 import attrs
 
 K = TypeVar("K")
 V = TypeVar("V")
+_MOST_KNOWN = 1024
 
 
 def _refuse(*_: object, **__: object) -> NoReturn:
@@ -100,6 +101,22 @@ def _names(kind: type) -> frozenset[str] | None:
     """None for a caller's subclass that keeps fields of its own in slots."""
     slotted = any(vars(each).get("__slots__") for each in kind.__mro__)
     return None if slotted else frozenset(attrs.fields_dict(kind))
+
+
+def by_identity(compute: Callable[[K], V]) -> Callable[[K], V]:
+    """Cache a function of a frozen value that many share, and that would be slow to hash."""
+    known: dict[int, tuple[K, V]] = {}
+
+    @wraps(compute)
+    def recall(value: K) -> V:
+        if (entry := known.get(id(value))) is None:
+            if len(known) >= _MOST_KNOWN:
+                known.clear()
+            # While the value is kept, no other can have its id.
+            entry = known[id(value)] = value, compute(value)
+        return entry[1]
+
+    return recall
 
 
 def _as_tuple(items: Iterable[V]) -> tuple[V, ...]:

@@ -1,6 +1,6 @@
 """Everything for which a job is refused, short of what only the cluster knows."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from . import limits
 from . import policy_validation as policies
@@ -15,7 +15,7 @@ from .frozen import amended
 from .job import SET_BY_STORE, Job, JobType, Network, Resources, Task, TaskGroup, VolumeRequest
 from .node import MAX_PORT
 from .node_validation import check_named
-from .packing import pack
+from .packing import pack, pack_groups
 from .rule_validation import check_affinity, check_constraint, check_spread
 from .run_for import task_ending
 from .service_validation import check_services
@@ -23,6 +23,8 @@ from .typecheck import require_type
 from .volume import ATTACHMENT_MODES, CSI_ACCESS_MODES, HOST_ACCESS_MODES
 
 _CARD_AMOUNTS = {"millicores": WHOLE_DEVICE, "memory": limits.AMOUNT, "tiles": limits.TILES_IN_CARD}
+_PREPARED: dict[Hashable, Sequence[TaskGroup]] = {}
+_MOST_PREPARED, _LARGEST_PREPARED = 1024, 16_384
 
 
 def validate_job(job: Job) -> None:
@@ -36,19 +38,33 @@ def prepare_job(job: Job) -> Job:
     faults = Faults()
     if len(job.groups) > limits.GROUPS_IN_JOB:
         faults.add("groups", f"must be at most {limits.GROUPS_IN_JOB:,}, got {len(job.groups):,}")
-    else:
-        groups = [with_proxies(at, job, each) for at, each in faults.each("groups", job.groups)]
-        job = with_defaults(amended(job, groups=tuple(groups), **SET_BY_STORE))
-        _check_job(faults, job)
-    if not faults.found:
-        faults.parses("", _check_size, job)
+        faults.raise_any(f'job "{brief(job.id)}"', InvalidJob)
+    _check_job(faults, job)
+    job = amended(job, groups=_prepared_groups(faults, job), **SET_BY_STORE)
+    if not faults.found and len(pack(job)) > limits.JOB_BYTES:
+        faults.add("", f"the job is larger than {limits.JOB_BYTES >> 20} MiB")
     faults.raise_any(f'job "{brief(job.id)}"', InvalidJob)
-    return with_implicit_constraints(job)
+    return job
 
 
-def _check_size(job: Job) -> None:
-    if len(pack(job)) > limits.JOB_BYTES:
-        raise ValueError(f"the job is larger than {limits.JOB_BYTES >> 20} MiB")
+def _prepared_groups(at: Faults, job: Job) -> Sequence[TaskGroup]:
+    """Jobs that are alike get the very same groups, and so share what is worked out from them."""
+    packed = pack_groups(job.groups)
+    # All that the groups' checks and defaults may read. A service's name can hold the job's.
+    key = packed, job.type, job.update, job.name if b"Services" in packed else ""
+    if known := _PREPARED.get(key):
+        return known
+    groups = [with_proxies(here, job, each) for here, each in at.each("groups", job.groups)]
+    job = with_defaults(amended(job, groups=tuple(groups)))
+    _check_groups(at, job)
+    if at.found:
+        return job.groups
+    prepared = with_implicit_constraints(job).groups
+    if len(packed) <= _LARGEST_PREPARED:
+        if len(_PREPARED) >= _MOST_PREPARED:
+            _PREPARED.clear()
+        _PREPARED[key] = prepared
+    return prepared
 
 
 def _check_job(at: Faults, job: Job) -> None:
@@ -63,6 +79,9 @@ def _check_job(at: Faults, job: Job) -> None:
         here.name("", datacenter)
     _check_rules(at, job, job, "job")
     _check_launch(at, job)
+
+
+def _check_groups(at: Faults, job: Job) -> None:
     at.refuse(not job.groups, "groups", "a job needs at least one group")
     at.distinct("groups", (group.name for group in job.groups), "group")
     for here, group in at.each("groups", job.groups):

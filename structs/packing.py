@@ -15,7 +15,8 @@ import msgpack
 from cattrs.gen import make_dict_unstructure_fn, override
 
 from .errors import StoreError
-from .frozen import FrozenDict, freeze
+from .frozen import FrozenDict, by_identity, freeze
+from .job import TaskGroup
 from .node import Driver, Node
 
 T = TypeVar("T")
@@ -55,6 +56,11 @@ converter.register_unstructure_hook_factory(
 )
 
 
+_plain_group = converter.get_unstructure_hook(TaskGroup)
+# Jobs that are alike share their groups, once they are prepared.
+converter.register_unstructure_hook(TaskGroup, by_identity(_plain_group))
+
+
 class _PerThread(threading.local):
     """Making a packer takes longer than packing most values."""
 
@@ -82,6 +88,11 @@ def _damaged() -> StoreError:
 
 def pack(value: Any) -> bytes:
     return pack_plain(converter.unstructure(value))
+
+
+def pack_groups(groups: Sequence[TaskGroup]) -> bytes:
+    """For groups that are seen only once."""
+    return pack_plain([*map(_plain_group, groups)])
 
 
 def unpack(data: bytes, kind: type[T]) -> T:

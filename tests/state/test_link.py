@@ -47,8 +47,9 @@ def test_truth_is_a_bool_and_columns_have_names(link):
 
 
 def test_a_broken_constraint_is_not_a_fault_of_the_store(link):
+    link.write(sa.insert(TIMERS), [{"kind": "k", "key": "0", "due_at": 0}])
     with pytest.raises(ConstraintBroken):
-        link.write(sa.insert(TIMERS), [{"kind": "k", "key": "0", "due_at": 0}])
+        link.flush()
     assert link.value(sa.select(sa.func.count()).select_from(TIMERS)) == 1200
 
 
