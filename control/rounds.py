@@ -1,14 +1,16 @@
 """A round: the plans that can be made on one snapshot, and so can share one commit."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 from heapq import merge
 
 from ..scheduler.interface import Context
 from ..scheduler.preemption import PRIORITY_GAP
+from ..state.demand import Typical, shapes_of, typical
 from ..state.evals import due_evals
 from ..state.snapshot import JobKey, Snapshot
-from ..structs import Evaluation, Plan
+from ..structs import Algorithm, Evaluation, Job, NodePool, Plan
 from .wakeups import Sleeper, Wakeups
 from .worker import Worker, changes_nothing
 
@@ -18,7 +20,7 @@ _MOST_ALLOCS = 2000
 
 
 class Round:
-    """Later plans see the room that earlier ones book and the GPUs they want, but nothing else.
+    """Later plans see the room that earlier ones book, but nothing else.
 
     So a round ends before any evaluation to which the rest could matter.
     """
@@ -30,6 +32,7 @@ class Round:
         self._allocs = 0
         self._lowest_priority = float("inf")
         self._unseen_changes = False
+        self._gpu_tasks: Counter[str] = Counter()
         self._wakeups = Wakeups(snapshot)
         woke_all = self._plan_all() or not self._wakeups.due
         self.plans = list(self._plans.values())
@@ -83,7 +86,20 @@ class Round:
             self._unbooked.append(plan)
         if placed and plan.job:
             self._lowest_priority = min(self._lowest_priority, plan.job.priority)
+        if plan.job and self._outdates_typical_tasks(plan.job):
+            return False
         return len(self._plans) < _MOST_EVALS and self._allocs < _MOST_ALLOCS
+
+    def _outdates_typical_tasks(self, job: Job) -> bool:
+        """Whether its commit might change what the `fragmentation` algorithm keeps room for."""
+        if not (most := sum([len(shapes_of(group)) * group.count for group in job.groups])):
+            return False
+        snapshot, pool = self._snapshot, job.node_pool
+        self._gpu_tasks[pool] += most
+        if not typical(snapshot).get(pool, Typical()).outdated_by(self._gpu_tasks[pool]):
+            return False
+        config = snapshot.scheduler_config().for_pool(snapshot.find_setting(NodePool, pool))
+        return config.algorithm is Algorithm.FRAGMENTATION and not config.typical_tasks
 
     def _can_see_enough(self, context: Context) -> bool:
         job = context.job

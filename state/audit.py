@@ -187,7 +187,11 @@ def _demand(snapshot: Snapshot) -> Iterator[Fault]:
     stored = {
         (row.pool, row.shape): row.tasks for row in snapshot.link.records(sa.select(s.demand))
     }
-    for pool in sorted({pool for (pool, _), _ in stored.items() ^ counted.items()}):
+    wrong = {pool for (pool, _), _ in stored.items() ^ counted.items()}
+    sums = Counter({row.pool: row.tasks for row in snapshot.link.records(sa.select(s.typical))})
+    for (pool, _), tasks in counted.items():
+        sums[pool] -= tasks
+    for pool in sorted(wrong.union(pool for pool, left in sums.items() if left)):
         yield Fault(f"node pool {pool}", "its demand for GPUs is not the sum of its jobs'")
 
 

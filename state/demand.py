@@ -1,14 +1,14 @@
 """How many tasks of each shape want GPUs in each pool, so that no ranking has to read the jobs."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.sqlite import insert
 
-from ..structs import Job, Plan, Resources, TaskGroup, TypicalTask
+from ..structs import Job, Resources, TaskGroup, TypicalTask
 from ..structs.frozen import by_identity
 from ..structs.packing import pack, pack_plain, unpack, unpack_plain
 from ..structs.settings import ALL_POOLS, MOST_SHAPES, is_for_gpus
@@ -19,18 +19,29 @@ from .snapshot import Snapshot
 if TYPE_CHECKING:
     from .transaction import Transaction
 
-Demand = dict[tuple[str, bytes], int]
+Demand = Counter[tuple[str, bytes]]
 """Tasks by pool and shape. A shape is a packed `TypicalTask`."""
 
-_ByPool = dict[str, dict[bytes, int]]
+_ALWAYS_FRESH = 32
 _WANTING = ("queued", "starting", "running", "unknown")
 _TASKS = s.demand.c.tasks
 _INSERT = insert(s.demand)
-_ADD = _INSERT.on_conflict_do_update(
-    index_elements=list(s.demand.primary_key), set_={"tasks": _TASKS + _INSERT.excluded.tasks}
+_ADD = (
+    _INSERT.on_conflict_do_update(
+        index_elements=list(s.demand.primary_key), set_={"tasks": _TASKS + _INSERT.excluded.tasks}
+    ),
+    ("shape", "pool", "tasks"),
 )
 _DROP_UNWANTED = sa.delete(s.demand).where(matching(s.demand, "shape", "pool"), _TASKS == 0)
-_ALL = sa.select(s.demand.c.pool, s.demand.c.shape, _TASKS)
+_COMMONEST = (
+    sa.select(s.demand.c.shape, _TASKS)
+    .where(matching(s.demand, "pool"))
+    .order_by(_TASKS.desc(), s.demand.c.shape)
+    .limit(sa.bindparam("the_limit"))
+)
+_TYPICAL = sa.select(s.typical)
+_SAVE_TYPICAL = s.upsert(s.typical), tuple(s.typical.c.keys())
+_DROP_TYPICAL = sa.delete(s.typical).where(matching(s.typical, "pool"))
 
 
 @by_identity
@@ -70,72 +81,72 @@ def demand_of(job: Job, summary: Mapping[str, Mapping[str, int]]) -> bytes:
     return pack_plain(entries) if entries else b""
 
 
-def _add(counts: Demand, body: bytes, times: int) -> Demand:
+def unpack_demand(body: bytes) -> Demand:
+    counts: Demand = Counter()
     for pool, shape, tasks in unpack_plain(body) if body else ():
-        counts[pool, shape] = counts.get((pool, shape), 0) + times * tasks
+        counts[pool, shape] += tasks
     return counts
 
 
-def unpack_demand(body: bytes) -> Demand:
-    return _add({}, body, 1)
-
-
-def shift_demand(tx: "Transaction", parts: Mapping[bytes, int]) -> None:
-    """Add each of these jobs' parts to the counts so many times."""
-    changes: Demand = {}
-    for body, times in parts.items():
-        _add(changes, body, times)
-    if not changes:
-        return
-    tx.link.write(_ADD, [{"pool": p, "shape": k, "tasks": n} for (p, k), n in changes.items() if n])
+def shift_demand(tx: "Transaction", shifts: Mapping[tuple[bytes, bytes], int]) -> None:
+    """`shifts` counts the jobs whose parts went from one value to another."""
+    changes: Demand = Counter()
+    arrived: Counter[str] = Counter()
+    for (before, after), jobs in shifts.items():
+        old, new = unpack_demand(before), unpack_demand(after)
+        for key in old | new:
+            changes[key] += (change := jobs * (new[key] - old[key]))
+            arrived[key[0]] += max(change, 0)
+    tx.link.write_tuples(*_ADD, [(shape, pool, n) for (pool, shape), n in changes.items() if n])
     fewer = [{"the_pool": p, "the_shape": k} for (p, k), n in changes.items() if n < 0]
     tx.link.write(_DROP_UNWANTED, fewer)
-    if (known := tx.memo.get("demand")) is not None:
-        tx.memo["demand"] = _shifted(known, changes)
+    for pool, count in arrived.items():
+        _note_typical(tx, pool, sum([n for key, n in changes.items() if key[0] == pool]), count)
 
 
-def _shifted(pools: _ByPool, changes: Demand) -> _ByPool:
-    pools = pools | {pool: dict(pools.get(pool, ())) for pool in {pool for pool, _ in changes}}
-    for (pool, shape), change in changes.items():
-        if (tasks := pools[pool].get(shape, 0) + change) > 0:
-            pools[pool][shape] = tasks
-        else:
-            pools[pool].pop(shape, None)
-    return pools
+class Typical(NamedTuple):
+    """A pool's commonest shapes are noted only now and then, so that scores can be kept."""
+
+    tasks: int = 0
+    arrived: int = 0
+    shapes: bytes = b""
+
+    def outdated_by(self, more: int) -> bool:
+        """Whether they are noted afresh once so many more tasks have come."""
+        tasks, arrived = self.tasks + more, self.arrived + more
+        return arrived > 0 and (tasks <= _ALWAYS_FRESH or 3 * arrived > tasks)
 
 
-def _stored(view: Snapshot) -> _ByPool:
-    pools: _ByPool = {}
-    for pool, shape, tasks in view.link.rows(_ALL):
-        pools.setdefault(pool, {})[shape] = tasks
-    return pools
+def typical(view: Snapshot) -> Mapping[str, Typical]:
+    """By pool."""
+    return view.recall(
+        "typical", lambda: {row[0]: Typical(*row[1:]) for row in view.link.rows(_TYPICAL)}
+    )
 
 
-def _change_by(view: Snapshot, plan: Plan) -> Demand:
-    """Of a plan that only places and queues allocations."""
-    changes: Demand = {}
-    if (job := plan.job) and (row := view.job_row(job.key)):
-        summary, placed = unpack_plain(row.summary), [alloc.group for alloc in plan.placed]
-        for group in job.groups:
-            wanting = placed.count(group.name) + plan.evaluation.queued.get(group.name, 0)
-            if change := wanting - summary.get(group.name, {}).get("queued", 0):
-                for shape in shapes_of(group):
-                    changes[job.node_pool, shape] = changes.get((job.node_pool, shape), 0) + change
-    return changes
+def _note_typical(tx: "Transaction", pool: str, change: int, arrived: int) -> None:
+    others = dict(typical(tx))
+    own = others.pop(pool, Typical())
+    own = Typical(own.tasks + change, own.arrived + arrived, own.shapes)
+    if own.tasks <= 0:
+        tx.link.run(_DROP_TYPICAL, pool=pool)
+        tx.memo["typical"] = others
+        return
+    if own.outdated_by(0) or (change and own.tasks <= _ALWAYS_FRESH):
+        commonest = tx.link.rows(_COMMONEST, pool=pool, limit=MOST_SHAPES)
+        own = Typical(own.tasks, 0, pack_plain(commonest))
+    tx.link.write_tuples(*_SAVE_TYPICAL, [(pool, *own)])
+    tx.memo["typical"] = others | {pool: own}
 
 
-def commonest_shapes(view: Snapshot, pool: str) -> Mapping[bytes, int]:
-    """The tasks that compete for a pool's nodes: its own, and those that may use any pool.
+def rivals(view: Snapshot, pool: str) -> list[Typical]:
+    """Of the tasks that compete for a pool's nodes: its own, and those that may use any pool."""
+    return [own for name, own in typical(view).items() if pool == name or ALL_POOLS in (pool, name)]
 
-    The plans that a snapshot assumes count too, so a round places as single commits would.
-    """
-    done, pools = view.counted or (0, view.recall("demand", lambda: _stored(view)))
-    for plan in view.assumed[done:]:
-        pools = _shifted(pools, _change_by(view, plan))
-    if view.assumed:
-        view.counted = len(view.assumed), pools
-    parts = [own for name, own in pools.items() if pool == name or ALL_POOLS in (pool, name)]
-    counts = parts[0] if len(parts) == 1 else sum(map(Counter, parts), Counter())
-    if len(counts) <= MOST_SHAPES:
-        return counts
+
+def commonest_shapes(noted: Iterable[bytes]) -> dict[bytes, int]:
+    """From the `shapes` of some pools."""
+    counts: Counter[bytes] = Counter()
+    for shapes in noted:
+        counts.update(dict(unpack_plain(shapes)))
     return dict(sorted(counts.items(), key=lambda each: (-each[1], each[0]))[:MOST_SHAPES])

@@ -8,7 +8,7 @@ from sqlalchemy.dialects.sqlite import Insert, insert
 
 from ..structs.alloc import Phase
 
-VERSION = 2
+VERSION = 3
 metadata = sa.MetaData()
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -133,6 +133,8 @@ jobs = _table(
 )
 # The live and waiting allocations that want GPUs, by what they ask for.
 demand = _table("demand", "shape pool", shape=bytes, pool=str, tasks=int)
+# For each pool: the sum of those, how many came since its commonest shapes were noted, and these.
+typical = _table("typical", "pool", pool=str, tasks=int, arrived=int, shapes=bytes)
 versions = _table(
     "versions",
     "namespace job_id version",

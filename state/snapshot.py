@@ -147,11 +147,6 @@ class Snapshot(View):
     Where lists take a namespace, `*` means all of them.
     """
 
-    assumed: Sequence[Plan] = ()
-    """Plans that are yet to be committed."""
-    counted: tuple[int, Any] | None = None
-    """The demand with the first so many of them, once `demand.py` has worked it out."""
-
     def _all(self, query: Any, kind: type[T], **the: Any) -> list[T]:
         return [unpack(body, kind) for body in self.link.column(query, **the)]
 
@@ -159,11 +154,9 @@ class Snapshot(View):
         return next(iter(self._all(query, kind, **the)), None)
 
     def assuming(self, plans: Sequence[Plan]) -> "Snapshot":
-        """This snapshot, with the room and the demand of plans that only place and queue."""
+        """This snapshot, with the room of plans that only place."""
         table = self.table.booking([alloc for plan in plans for alloc in plan.placed])
-        later = Snapshot(self.link, self.head, Columns(table.fleet, table), self._specs, self.memo)
-        later.assumed, later.counted = (*self.assumed, *plans), self.counted
-        return later
+        return Snapshot(self.link, self.head, Columns(table.fleet, table), self._specs, self.memo)
 
     def changes(self, since: int = 0) -> list[Change]:
         """What each operation after an index wrote or deleted, in order."""

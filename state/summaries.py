@@ -81,13 +81,13 @@ def job_status(view: Snapshot, job: Job, row: JobRow, tally: Tally) -> JobStatus
 
 
 def refresh_jobs(tx: "Transaction") -> None:
-    demand: Counter[bytes] = Counter()
+    demand: Counter[tuple[bytes, bytes]] = Counter()
     for key, tally in tx.tallies.items():
-        if row := tx.job_row(key):
-            if (after := _refresh(tx, key, row, tally)).demand != row.demand:
-                demand[row.demand] -= 1
-                demand[after.demand] += 1
-    shift_demand(tx, demand)
+        row = tx.job_row(key)
+        if row and (after := _refresh(tx, key, row, tally).demand) != row.demand:
+            demand[row.demand, after] += 1
+    if demand:
+        shift_demand(tx, demand)
 
 
 def _refresh(tx: "Transaction", key: JobKey, row: JobRow, tally: Tally) -> JobRow:

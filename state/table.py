@@ -1,7 +1,9 @@
 """The node table: the fleet and what is in use on it, at one index. It never changes."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import compress, count
+from operator import is_not
 from typing import NamedTuple
 
 import attrs
@@ -102,6 +104,8 @@ class NodeTable:
     booked: Load
     releasing: Load
     index: int = 0
+    made_from: tuple[Sequence[Usage], Collection[int]] = ((), ())
+    """The `usage` of the table before it, and the rows that differ."""
 
     @classmethod
     def unused(cls, fleet: Fleet) -> "NodeTable":
@@ -129,7 +133,16 @@ class NodeTable:
             self.booked.replacing(self.fleet, booked),
             self.releasing.replacing(self.fleet, releasing),
             index or self.index,
+            (self.usage, list(changed)),
         )
+
+    def changed_since(self, earlier: Sequence[Usage | None]) -> Collection[int]:
+        """The rows that may differ from the `usage` of another table of this fleet."""
+        if earlier is self.usage:
+            return ()
+        if earlier is self.made_from[0]:
+            return self.made_from[1]
+        return list(compress(count(), map(is_not, earlier, self.usage)))
 
     def updated(self, fleet: Fleet, changed: Mapping[str, Usage], index: int) -> "NodeTable":
         """A copy for a later fleet, with new use by node ID."""

@@ -13,10 +13,11 @@ from attrs import evolve
 
 from steppe import mock
 from steppe.mock import Harness
-from steppe.scheduler.fragmentation import Fragmentation, score_of
+from steppe.scheduler.fragmentation import Fragmentation
 from steppe.scheduler.fragmentation_model import Workload
+from steppe.scheduler.moves import percent_of
 from steppe.state import schema
-from steppe.state.demand import commonest_shapes, task_of
+from steppe.state.demand import commonest_shapes, rivals, task_of
 from steppe.state.fleet import Fleet
 from steppe.structs import (
     Affinity,
@@ -144,12 +145,16 @@ def test_two_asks_of_one_task_are_scored_on_two_cards(harness: Harness):
     assert alloc.node_name == "both-broken"
 
 
-def test_new_shapes_do_not_pile_up_in_memory():
-    fleet = Fleet([mock.node(devices=[mock.gpus(2)])])
-    made = [
-        weakref.ref(Workload(fleet, {pack(TypicalTask(device=gpu(size))): 1})._classes)
-        for size in range(1, 51)
-    ]
+def test_workloads_do_not_pile_up_in_memory(harness: Harness, monkeypatch: pytest.MonkeyPatch):
+    made, build = [], Workload.__init__
+    monkeypatch.setattr(
+        Workload, "__init__", lambda *a: made.append(weakref.ref(a[0])) or build(*a)
+    )
+    configure(harness)
+    add(harness, "n", 16000, mock.gpus(2))
+    for size in range(1, 21):
+        run(harness, job(gpu(size), cpu=100, id=f"j{size}"))
+    assert len(made) == 20
     assert 1 <= sum(each() is not None for each in made) <= 8
 
 
@@ -296,12 +301,12 @@ def test_jobs_that_come_together_are_placed_as_if_one_at_a_time(
 def test_the_steps_of_the_score_follow_its_formula():
     gains = np.array([-1e9, *range(-6000, 6000, 7), 36000, 1e9])
     wanted = [math.floor(100 / (1 + math.exp(min(-each / 1000, 50)))) / 100 for each in gains]
-    assert score_of(gains + 0.4).tolist() == wanted
+    assert [percent_of(each + 0.4) / 100 for each in gains.tolist()] == wanted
 
 
 def demand(harness: Harness, pool: str = "default") -> dict[int | None, int]:
     with harness.cluster._engine.snapshot() as snapshot:
-        shapes = commonest_shapes(snapshot, pool)
+        shapes = commonest_shapes(each.shapes for each in rivals(snapshot, pool))
     return {task_of(shape).device.millicores: tasks for shape, tasks in shapes.items()}
 
 

@@ -14,8 +14,8 @@ def assert_memo_is_true(snapshot):
     readers = {JobRow: fresh.job_row, Evaluation: fresh.open_evaluations}
     readers[AllocRow] = lambda key: tuple(fresh.job_rows(key))
     for key, kept in list(snapshot.memo.items()):
-        if key == "demand":
-            assert {pool: own for pool, own in kept.items() if own} == demand._stored(fresh)
+        if key == "typical":
+            assert kept == demand.typical(fresh)
         elif key[0] in readers:
             assert kept == readers[key[0]](key[1]), key
         else:
