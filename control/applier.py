@@ -1,29 +1,30 @@
 """The applier: the only way in which a plan reaches the store. It trusts no scheduler."""
 
 from collections.abc import Mapping, Sequence
-
-import attrs
+from typing import NamedTuple
 
 from ..scheduler.interface import NewId
 from ..state.allocs import save_allocs
 from ..state.evals import save_evals
 from ..state.transaction import Transaction
-from ..structs import Allocation, DesiredStatus, EvalStatus, Evaluation, Plan, Trigger
+from ..structs import Allocation, Deployment, DesiredStatus, EvalStatus, Evaluation, Plan, Trigger
 from ..structs.evaluation import canceled, evaluation_for
+from ..structs.footprint import Usage
+from ..structs.frozen import EMPTY
 from . import deployments, drains
 from .review import Review
 from .simulated import keep_time
 
 SUPERSEDED = "canceled after more recent eval was processed"
+_TELL_QUEUED = (EvalStatus.COMPLETE, EvalStatus.BLOCKED)
 
 
-@attrs.frozen(kw_only=True)
-class Applied:
+class Applied(NamedTuple):
     evaluation: Evaluation | None = None
     """As stored, if the whole plan committed."""
     stale: bool = False
     """Nothing committed, because the job or the evaluation moved on after the snapshot."""
-    rejections: Mapping[str, str] = attrs.Factory(dict)
+    rejections: Mapping[str, str] = EMPTY
     """By node ID."""
     written: int = 0
     created: Sequence[Evaluation] = ()
@@ -31,33 +32,54 @@ class Applied:
     """The job's other pending evaluations."""
 
 
-def apply_plan(tx: Transaction, plan: Plan, new_id: NewId) -> Applied:
-    """Commit what still fits. The evaluation's new status goes in only with the whole plan."""
+class _Checked(NamedTuple):
+    plan: Plan
+    others: list[Evaluation]
+    """The job's other open evaluations."""
+    review: Review | None
+    allocs: list[Allocation]
+    rejections: Mapping[str, str]
+
+    @property
+    def deployment(self) -> Deployment | None:
+        return self.plan.deployment if self.allocs or not self.rejections else None
+
+
+def apply_plans(tx: Transaction, plans: Sequence[Plan], new_id: NewId) -> list[Applied]:
+    """Commit what still fits, and stop after the first plan that does not commit whole.
+
+    A plan is checked against the room that those before it book, but not their other effects.
+    So all but the last must do nothing else, and each must be for another job.
+    """
+    usage = tx.usage_of({key for plan in plans for key in plan.node_ids})
+    checked, ending = [], []
+    for plan in plans:
+        if (each := _check(tx, plan, usage)) is None:
+            ending = [Applied(stale=True)]
+            break
+        checked.append(each)
+        if each.rejections:
+            break
+    for each in checked:
+        if each.deployment:
+            deployments.save_planned(tx, each.deployment, each.plan.job, whole=not each.rejections)
+    watching = _save_allocs(tx, checked, new_id)
+    for each in checked:
+        if each.deployment:
+            watching += deployments.promote_if_ready(tx, each.deployment.id, new_id)
+    return _close(tx, checked, watching, new_id) + ending
+
+
+def _check(tx: Transaction, plan: Plan, usage: dict[str, Usage]) -> _Checked | None:
+    """None if it is stale. It adds what the plan would book to `usage`."""
     others = {each.id: each for each in tx.open_evaluations(plan.evaluation.job_key)}
     if _is_stale(tx, plan, others.pop(plan.evaluation.id, None)):
-        return Applied(stale=True)
-    review = None if plan.empty else Review(tx, plan)
-    allocs, rejections = (review.allocations(), review.rejections) if review else ([], {})
-    deployment = plan.deployment if allocs or not rejections else None
-    if deployment:
-        deployments.save_planned(tx, deployment, plan.job, whole=not rejections)
-    watching = _save(tx, review, allocs, new_id) if review else []
-    if deployment:
-        watching += deployments.promote_if_ready(tx, deployment.id, new_id)
-    victims_of = _preemption_evals(tx, plan, allocs, new_id)
-    if rejections:
-        created = [*save_evals(tx, victims_of), *watching]
-        return Applied(rejections=rejections, written=len(allocs), created=created)
-    evaluation, created = plan.evaluation, [*plan.follow_ups, *victims_of]
-    stored = save_evals(tx, [evaluation, *created, *_outdated_blocks(plan, list(others.values()))])
-    if evaluation.status in (EvalStatus.COMPLETE, EvalStatus.BLOCKED):
-        tx.tallies[evaluation.job_key].queued = evaluation.queued
-    return Applied(
-        evaluation=stored[0],
-        written=len(allocs),
-        created=[*stored[1 : len(created) + 1], *watching],
-        pending=[each for each in others.values() if each.status is EvalStatus.PENDING],
-    )
+        return None
+    if plan.empty:
+        return _Checked(plan, [*others.values()], None, [], {})
+    review = Review(tx, plan, usage)
+    usage.update(review.usage)
+    return _Checked(plan, [*others.values()], review, review.allocations(), review.rejections)
 
 
 def _is_stale(tx: Transaction, plan: Plan, stored: Evaluation | None) -> bool:
@@ -67,26 +89,51 @@ def _is_stale(tx: Transaction, plan: Plan, stored: Evaluation | None) -> bool:
     job = tx.find_job(stored.job_key)
     if (job and job.job_modify_index) != (plan.job and plan.job.job_modify_index):
         return True
-    if (tally := tx.tallies.get(stored.job_key)) and tally.planned:
-        return True  # by an earlier plan of this operation
     row = tx.job_row(stored.job_key)
     return row is not None and row.plan_index > plan.snapshot_index
 
 
-def _save(
-    tx: Transaction, review: Review, allocs: Sequence[Allocation], new_id: NewId
-) -> list[Evaluation]:
+def _save_allocs(tx: Transaction, checked: Sequence[_Checked], new_id: NewId) -> list[Evaluation]:
     """Return the evaluations that deployments ask for, as simulated nodes are healthy at once."""
-    usage = {part.node_id: part.usage for part in review.accepted if part.usage}
-    save_allocs(tx, allocs, review.before, usage)
+    if not (allocs := [alloc for each in checked for alloc in each.allocs]):
+        return []
+    before, usage = {}, {}
+    for review in filter(None, (each.review for each in checked)):
+        before |= review.before
+        usage |= review.usage
+    save_allocs(tx, allocs, before, usage)
     for job in {id(each.job): each.job for each in allocs}.values():
         tx.tallies[job.key].planned = True
     fleet = tx.fleet
     simulated = {key for key in usage if (node := fleet.get(key)) and node.simulated}
     keep_time(tx, (each for each in allocs if each.node_id in simulated))
     drains.note_allocs(tx, allocs)
-    updates = deployments.note_allocs(tx, allocs, review.before, new_id)
+    updates = deployments.note_allocs(tx, allocs, before, new_id)
     return [each.evaluation for each in updates if each.evaluation]
+
+
+def _close(
+    tx: Transaction, checked: Sequence[_Checked], watching: list[Evaluation], new_id: NewId
+) -> list[Applied]:
+    """An evaluation's new status goes in only with its whole plan."""
+    saving, spans = [], []
+    for plan, others, _, allocs, rejections in checked:
+        own = _preemption_evals(tx, plan, allocs, new_id) if plan.node_preemptions else []
+        if not rejections:
+            own = [plan.evaluation, *plan.follow_ups, *own]
+            if plan.evaluation.status in _TELL_QUEUED:
+                tx.tallies[plan.evaluation.job_key].queued = plan.evaluation.queued
+        spans.append(slice(len(saving), len(saving) + len(own)))
+        saving += own + _outdated_blocks(plan, others) if others and not rejections else own
+    stored, outcomes = save_evals(tx, saving), []
+    for (plan, others, _, allocs, rejections), span in zip(checked, spans, strict=True):
+        own = stored[span] + [each for each in watching if each.job_key == plan.evaluation.job_key]
+        if rejections:
+            outcomes.append(Applied(rejections=rejections, written=len(allocs), created=own))
+        else:
+            pending = [each for each in others if each.status is EvalStatus.PENDING]
+            outcomes.append(Applied(own[0], written=len(allocs), created=own[1:], pending=pending))
+    return outcomes
 
 
 def _preemption_evals(
@@ -94,7 +141,7 @@ def _preemption_evals(
 ) -> list[Evaluation]:
     victims = {each.id for each in plan.preempted}
     evicted = (a for a in allocs if a.id in victims and a.desired_status is DesiredStatus.EVICT)
-    jobs = map(tx.find_job, dict.fromkeys(each.job.key for each in evicted) if victims else ())
+    jobs = map(tx.find_job, dict.fromkeys(each.job.key for each in evicted))
     return [evaluation_for(job, new_id(), Trigger.PREEMPTION) for job in jobs if job]
 
 

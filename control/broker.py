@@ -72,29 +72,29 @@ class Broker:
 
     def _commit(self, found: Round, now: datetime) -> int:
         """Plans after a refused one counted on its bookings, so they wait for the next round."""
-        done, refused = 0, None
+        plans, outcomes = found.plans, []
+        batches = [plans[: found.independent], *([each] for each in plans[found.independent :])]
         try:
-            with self._engine.attempt() as tx, tx.operation(self._engine.clock.now(), "plan"):
-                tx.usage_of({key for plan in found.plans for key in plan.node_allocation})
-                for plan in found.plans:
-                    applied = self._worker.apply(tx, plan)
-                    if applied.evaluation is None:
-                        refused = refusals_after(applied, 0)
+            with self._engine.attempt() as tx:
+                for batch in filter(None, batches):
+                    outcomes += (applied := self._worker.apply_all(tx, batch))
+                    for each in applied:
+                        _cancel_redundant(tx, each, now)
+                    if outcomes[-1].evaluation is None:
                         break
-                    _cancel_redundant(tx, applied, now)
-                    done += 1
                 else:
                     waiting.mark_woken(tx, found.woken_to)
         except Exception as error:
-            if not found.plans or isinstance(error, StoreError):
+            if not plans or isinstance(error, StoreError):
                 raise
             # The whole round is rolled back. Each plan that may be at fault is made again, alone.
-            for plan in (suspects := found.plans[: done + 1]):
+            for plan in (suspects := plans[: max(found.independent, len(outcomes) + 1)]):
                 self._worker.process(plan.evaluation.id)
             return len(suspects)
-        if refused is not None:
-            self._worker.process(found.plans[done].evaluation.id, refused=refused)
-        return done + (refused is not None)
+        if outcomes and outcomes[-1].evaluation is None:
+            refused = refusals_after(outcomes[-1], 0)
+            self._worker.process(plans[len(outcomes) - 1].evaluation.id, refused=refused)
+        return len(outcomes)
 
 
 def _cancel_redundant(tx: Transaction, applied: Applied, now: datetime) -> None:
@@ -102,4 +102,5 @@ def _cancel_redundant(tx: Transaction, applied: Applied, now: datetime) -> None:
     ready = [each for each in applied.pending if not each.wait_until or each.wait_until <= now]
     if len(ready) > 1:
         ready.remove(max(reversed(ready), key=lambda each: each.priority))
-        save_evals(tx, [canceled(each, SUPERSEDED) for each in ready])
+        with tx.operation(now, "evaluate"):
+            save_evals(tx, [canceled(each, SUPERSEDED) for each in ready])

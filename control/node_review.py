@@ -38,7 +38,7 @@ def review_node(
         return ""
     if usage.booked.items and (problem := _unavailable(node, part.placed)):
         return problem
-    if not (crowded := _caused(overages(node, usage.held), part.placed)):
+    if not ((found := overages(node, usage.held)) and (crowded := _caused(found, part.placed))):
         return ""
     # An ordinary plan may use the room of what it stops itself, but no other releasing room.
     own = total(each.resources.footprint for each in part.changed if each.phase is Phase.RELEASING)
@@ -50,6 +50,8 @@ def review_node(
 
 
 def _status_rejection(job: Job | None, part: Part, node: Node | None) -> str:
+    if node and node.ready:
+        return ""
     updates = [each for each in part.changed if not each.terminal]
     if not (updates or part.placed):
         return ""

@@ -1,11 +1,11 @@
 """A plan, checked against the store as it is now: which parts stand, and what they would write."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from ..state.transaction import Transaction
-from ..structs import Allocation, Plan
+from ..structs import Allocation, Node, Plan
 from ..structs.alloc import Phase
-from ..structs.footprint import UNUSED, Footprint
+from ..structs.footprint import Footprint, Usage
 from ..structs.frozen import amended
 from .merge import merged
 from .node_review import Part, must_wait_for, review_node
@@ -14,22 +14,20 @@ from .volume_review import VolumeReview
 
 
 class Review:
-    def __init__(self, tx: Transaction, plan: Plan) -> None:
-        self._tx, self._plan = tx, plan
-        placed = plan.placed
-        ids = [each.id for each in (*plan.stopped, *plan.preempted)]
-        ids += [each.id if each.create_index else each.previous_allocation for each in placed]
-        self.before = tx.rows_by_id(set(ids) - {""})
+    def __init__(self, tx: Transaction, plan: Plan, usage: Mapping[str, Usage]) -> None:
+        self._tx, self._plan, fleet = tx, plan, tx.fleet
+        ids = {each.id if each.create_index else each.previous_allocation for each in plan.placed}
+        if plan.node_update or plan.node_preemptions:
+            ids.update([each.id for each in (*plan.stopped, *plan.preempted)])
+        ids.discard("")
+        self.before = tx.rows_by_id(ids) if ids else {}
         self._player = Player(tx.now)
         self._waits: dict[str, list[str]] = {}
-        node_ids = dict.fromkeys([*plan.node_update, *plan.node_preemptions, *plan.node_allocation])
-        self.parts = [self._part(node_id) for node_id in node_ids]
-        usage, fleet = tx.usage_of(node_ids), tx.fleet
-        for part in self.parts:
-            node, use = fleet.get(part.node_id), usage.get(part.node_id, UNUSED)
-            part.rejection = part.rejection or review_node(plan, part, node, use, self.before)
+        self.parts = [self._part(key, fleet.get(key), usage[key]) for key in plan.node_ids]
         while self._reject_dependents() or self._reject_for_volumes():
             pass
+        self.usage = {part.node_id: part.usage for part in self.accepted if part.usage}
+        """Of the nodes of the accepted parts, once they are written."""
 
     @property
     def accepted(self) -> list[Part]:
@@ -39,10 +37,25 @@ class Review:
     def rejections(self) -> dict[str, str]:
         return {part.node_id: part.rejection for part in self.parts if part.rejection}
 
-    def _part(self, node_id: str) -> Part:
-        plan, part = self._plan, Part(node_id)
+    def _part(self, node_id: str, node: Node | None, usage: Usage) -> Part:
+        plan = self._plan
         wanted = plan.job is not None and not plan.job.stop
         listed = plan.node_allocation.get(node_id, ())
+        part = Part(
+            node_id, [each for each in listed if not each.create_index] if wanted else [], []
+        )
+        if self.before:
+            self._merge(part)
+        if [each for each in (*part.changed, *part.placed) if each.node_id != node_id]:
+            part.rejection = "an allocation is listed under another node"
+        if is_playing(node):
+            part.changed = [self._player.play(each) for each in part.changed]
+            part.placed = [self._player.play(each) for each in part.placed]
+        part.rejection = part.rejection or review_node(plan, part, node, usage, self.before)
+        return part
+
+    def _merge(self, part: Part) -> None:
+        plan, node_id = self._plan, part.node_id
         victims = [
             a
             for a in plan.node_preemptions.get(node_id, ())
@@ -51,19 +64,12 @@ class Review:
         for planned in (
             *plan.node_update.get(node_id, ()),
             *victims,
-            *(a for a in listed if a.create_index),
+            *(a for a in plan.node_allocation.get(node_id, ()) if a.create_index),
         ):
             if row := self.before.get(planned.id):
                 part.changed.append(merged(row.full, planned))
-        part.placed = [each for each in listed if not each.create_index] if wanted else []
-        if any(each.node_id != node_id for each in (*part.changed, *part.placed)):
-            part.rejection = "an allocation is listed under another node"
         if any(self._has_moved_on(each) for each in victims):
             part.rejection = "a victim has changed since the snapshot"
-        if is_playing(self._tx.fleet.get(node_id)):
-            part.changed = [self._player.play(each) for each in part.changed]
-            part.placed = [self._player.play(each) for each in part.placed]
-        return part
 
     def _has_moved_on(self, victim: Allocation) -> bool:
         """Its own job's plan may have raised its priority, or added to its history."""
@@ -106,15 +112,23 @@ class Review:
 
     def allocations(self) -> list[Allocation]:
         """What the accepted parts write: changes first, then new allocations in order of name."""
-        changed = {each.id: each for part in self.accepted for each in part.changed}
-        placed = sorted(self._placed(), key=lambda each: (each.group, len(each.name), each.name))
+        accepted = self.accepted
+        placed = sorted(self._placed(accepted), key=lambda a: (a.group, len(a.name), a.name))
+        if not self.before:
+            return placed
+        changed = {each.id: each for part in accepted for each in part.changed}
         for alloc in placed:
             if row := self.before.get(alloc.previous_allocation):
                 changed[row.id] = amended(changed.get(row.id) or row.full, next_allocation=alloc.id)
         return [*changed.values(), *placed]
 
-    def _placed(self) -> Iterator[Allocation]:
-        crowded = [part for part in self.accepted if part.crowded]
+    def _placed(self, accepted: list[Part]) -> Iterable[Allocation]:
+        crowded = [part for part in accepted if part.crowded]
+        if crowded or self._waits:
+            return self._waiting(crowded)
+        return [alloc for part in accepted for alloc in part.placed]
+
+    def _waiting(self, crowded: list[Part]) -> Iterator[Allocation]:
         releasing: dict[str, dict[str, Footprint]] = {part.node_id: {} for part in crowded}
         for row in self._tx.releasing(releasing):
             releasing[row.node_id][row.id] = row.footprint

@@ -10,7 +10,8 @@ from ..scheduler.preemption import PRIORITY_GAP
 from ..state.demand import Typical, shapes_of, typical
 from ..state.evals import due_evals
 from ..state.snapshot import JobKey, Snapshot
-from ..structs import Algorithm, Evaluation, Job, NodePool, Plan
+from ..state.table import Ledger
+from ..structs import Algorithm, Allocation, Evaluation, Job, NodePool, Plan
 from .wakeups import Sleeper, Wakeups
 from .worker import Worker, changes_nothing
 
@@ -28,7 +29,10 @@ class Round:
     def __init__(self, worker: Worker, snapshot: Snapshot, now: datetime) -> None:
         self._worker, self._snapshot, self._now = worker, snapshot, now
         self._plans: dict[JobKey, Plan] = {}
-        self._unbooked: list[Plan] = []
+        self._unbooked: list[Allocation] = []
+        self._ledger: Ledger | None = None
+        self.independent = 0
+        """How many of the plans, from the first, do nothing but book room."""
         self._allocs = 0
         self._lowest_priority = float("inf")
         self._unseen_changes = False
@@ -61,7 +65,11 @@ class Round:
     def _current(self) -> Snapshot:
         """Booking a large plan is costly, so it waits until something else needs the result."""
         if self._unbooked:
-            self._snapshot, self._unbooked = self._snapshot.assuming(self._unbooked), []
+            if self._ledger is None:
+                self._ledger = Ledger(self._snapshot.table)
+                self._snapshot = self._snapshot.with_table(self._ledger.table)
+            self._ledger.book(self._unbooked)
+            self._unbooked = []
         return self._snapshot
 
     def _woken(self, sleeper: Sleeper) -> Evaluation | None:
@@ -81,9 +89,10 @@ class Round:
         self._plans[evaluation.job_key] = plan
         placed = plan.placed
         self._allocs += len(placed) + len(plan.stopped)
-        self._unseen_changes |= not _only_books_room(plan)
+        self._unseen_changes |= not _only_books_room(plan, placed)
         if not self._unseen_changes:
-            self._unbooked.append(plan)
+            self._unbooked += placed
+            self.independent += 1
         if placed and plan.job:
             self._lowest_priority = min(self._lowest_priority, plan.job.priority)
         if plan.job and self._outdates_typical_tasks(plan.job):
@@ -109,7 +118,7 @@ class Round:
         return not (self._unseen_changes or could_evict_unseen)
 
 
-def _only_books_room(plan: Plan) -> bool:
-    claims = plan.job is not None and any(group.volumes for group in plan.job.groups)
-    updates = any(each.create_index for each in plan.placed)
+def _only_books_room(plan: Plan, placed: list[Allocation]) -> bool:
+    claims = plan.job is not None and any([group.volumes for group in plan.job.groups])
+    updates = any([each.create_index for each in placed])
     return not (plan.node_update or plan.node_preemptions or updates or (claims and not plan.empty))

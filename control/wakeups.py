@@ -29,7 +29,7 @@ class Wakeups:
             return
         self._openings = waiting.new_openings(snapshot)
         self._failed: set[tuple[object, ...]] = set()
-        self._measured: NodeTable | None = None
+        self._measured: tuple[NodeTable, int] | None = None
         waiters = waiting.waiters(snapshot, *self._most_free(snapshot.table))
         self.sleepers = [
             Sleeper(priority, create_index, eval_id, [each.wait for each in rows])
@@ -40,14 +40,14 @@ class Wakeups:
         """The most cpu, memory and disk that any of the opened nodes has free."""
         if waiting.EVERYWHERE in self._openings.node_ids:
             return [NO_LIMIT] * 3
-        if table is not self._measured:
+        if (table, len(table.journal)) != self._measured:
             fleet = table.fleet
             rows = [
                 fleet.rows[n.id] for n in map(fleet.get, self._openings.node_ids) if n and n.ready
             ]
             held = table.booked.amounts[:3, rows] + table.releasing.amounts[:3, rows]
             self._free = (fleet.capacity[:3, rows] - held).max(axis=1, initial=0).tolist()
-            self._measured = table
+            self._measured = table, len(table.journal)
         return self._free
 
     def could_fit(self, sleeper: Sleeper, table: NodeTable) -> bool:

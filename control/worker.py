@@ -32,7 +32,7 @@ from ..structs import (
 )
 from ..structs.ids import Ids
 from ..structs.typecheck import require_type
-from .applier import Applied, apply_plan
+from .applier import Applied, apply_plans
 
 log = logging.getLogger("steppe")
 
@@ -123,9 +123,13 @@ class Worker:
         return _failing(context, reason, follow_up if context.job else None)
 
     def apply(self, tx: Transaction, plan: Plan) -> Applied:
+        return self.apply_all(tx, [plan])[0]
+
+    def apply_all(self, tx: Transaction, plans: Sequence[Plan]) -> list[Applied]:
+        """In one operation, on the terms of `apply_plans`."""
         try:
             with tx.operation(self.engine.clock.now(), "plan"):
-                return apply_plan(tx, plan, self.ids(tx.index, plan.evaluation.id))
+                return apply_plans(tx, plans, self.ids(tx.index))
         except ConstraintBroken as error:
             # The plan is at fault and not the store, so other evaluations can go on.
             raise ValueError("each new allocation of a plan needs an ID of its own") from error

@@ -1,9 +1,10 @@
 """The harness: a store, a manual clock and the real applier, with a record of what was planned."""
 
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from itertools import compress
 from typing import Any, Self
 
 from ..control import Cluster, ManualClock
@@ -122,13 +123,14 @@ class _Recorder(Worker):
     def crashed(self, context: Context, error: Exception) -> Plan:
         raise error
 
-    def apply(self, tx: Transaction, plan: Plan) -> Applied:
+    def apply_all(self, tx: Transaction, plans: Sequence[Plan]) -> list[Applied]:
         harness = self._harness
-        if not plan.empty or plan.annotations is not None:
-            harness.plans.append(plan)
-            if harness.reject_plans:
-                return Applied()
-        applied = super().apply(tx, plan)
-        harness.evals += [applied.evaluation] if applied.evaluation else []
-        harness.created_evals += applied.created
-        return applied
+        seen = [not plan.empty or plan.annotations is not None for plan in plans]
+        taken = seen.index(True) if harness.reject_plans and True in seen else len(plans)
+        outcomes = super().apply_all(tx, plans[:taken])
+        if taken < len(plans) and all(each.evaluation for each in outcomes):
+            outcomes.append(Applied())
+        harness.plans += compress(plans[: len(outcomes)], seen)
+        harness.evals += [each.evaluation for each in outcomes if each.evaluation]
+        harness.created_evals += [created for each in outcomes for created in each.created]
+        return outcomes

@@ -1,11 +1,14 @@
 """What one allocation of a group asks of a node."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
 from ..state.fleet import Column
 from ..structs import (
+    Affinity,
     AllocatedResources,
     AllocatedTask,
     Constraint,
@@ -20,6 +23,7 @@ from ..structs import (
 )
 from ..structs.alloc import peak
 from ..structs.footprint import Footprint
+from ..structs.frozen import by_identity
 from ..structs.operators import DISTINCT
 from .devices import describe
 from .draft import Draft
@@ -58,7 +62,9 @@ class Needs:
         shapes: Sequence[_TaskShape],
         oversubscribed: bool,
     ) -> None:
-        """The location and the tasks' drivers only tell one from another."""
+        rules, nameless = [*job_constraints, *constraints], [[*each[1:]] for each in shapes]
+        self.decisive = [*location, rules, networks, disk, nameless]
+        """All that decides whether it fits somewhere."""
         wants = [each.resources for each in shapes]
         tasks = {
             name: AllocatedTask(
@@ -74,6 +80,8 @@ class Needs:
         """The whole grant, if the group asks for no ports, devices or cores."""
         self.cpu = peak([(task.stage, task.cpu) for task in tasks.values()])
         self.memory, self.disk = self.amounts.footprint[1:3]
+        self.column = np.array([[self.cpu], [self.memory], [self.disk]])
+        """Those three, to compare with the node table."""
         self.cores = sum(each.cores for each in wants)
         self.devices_by_task = tuple(each.devices for each in wants)
         self.devices = tuple(each for own in self.devices_by_task for each in own)
@@ -85,33 +93,48 @@ class Needs:
         self.itemised = others or bool(self.devices)
         self.only_device = self.devices[0] if len(self.devices) == 1 and not others else None
         """Its one ask for devices, if it books nothing else by name."""
+        self.device_task = next((each.name for each in shapes if each.resources.devices), "")
         self.described = describe(self.only_device) if self.only_device else ""
         self.device_weight = sum(abs(a.weight) for each in self.devices for a in each.affinities)
         self.constraints = constraints
-        self.distinct = any(r.operator in DISTINCT for r in (*job_constraints, *constraints))
+        self.distinct = any(r.operator in DISTINCT for r in rules)
 
 
 _needs = lru_cache(maxsize=1024)(Needs)
+
+
+def _needs_of(job: Job, group: TaskGroup, config: SchedulerConfig) -> Needs:
+    tasks = group.tasks
+    return _needs(
+        (job.node_pool, job.datacenters),
+        job.constraints,
+        (*group.constraints, *[rule for task in tasks for rule in task.constraints]),
+        group.networks,
+        group.disk.size,
+        tuple([_TaskShape(t.name, t.driver, _stage(t.lifecycle), t.resources) for t in tasks]),
+        config.memory_oversubscription,
+    )
+
+
+@by_identity
+def _of_group(group: TaskGroup) -> tuple[dict[Hashable, Needs], Sequence[Affinity]]:
+    """A place for its latest needs, and its own and its tasks' affinities."""
+    return {}, [each for part in (group, *group.tasks) for each in part.affinities]
 
 
 class Ask(Needs):
     """It copies the attributes of its shared `needs`, and adds what is the job's own."""
 
     def __init__(self, job: Job, group: TaskGroup, config: SchedulerConfig) -> None:
-        tasks = group.tasks
-        needs = _needs(
-            (job.node_pool, job.datacenters),
-            job.constraints,
-            (*group.constraints, *[rule for task in tasks for rule in task.constraints]),
-            group.networks,
-            group.disk.size,
-            tuple([_TaskShape(t.name, t.driver, _stage(t.lifecycle), t.resources) for t in tasks]),
-            config.memory_oversubscription,
-        )
-        vars(self).update(vars(needs))
+        setting = job.node_pool, job.datacenters, job.constraints, config.memory_oversubscription
+        known, affinities = _of_group(group)
+        if (needs := known.get(setting)) is None:
+            known.clear()  # jobs that share a group may differ without end
+            needs = known[setting] = _needs_of(job, group, config)
+        self.__dict__ = needs.__dict__.copy()
         self.needs, self.job, self.group = needs, job, group
-        self.affinities = [each for part in (job, group, *tasks) for each in part.affinities]
-        self.spreads = [*job.spreads, *group.spreads]
+        self.affinities = (*job.affinities, *affinities)
+        self.spreads = (*job.spreads, *group.spreads)
 
     def cpu_on(self, node: Node) -> int:
         return self.cpu + self.cores * node.core_mhz if self.cores else self.cpu

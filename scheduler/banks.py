@@ -1,14 +1,13 @@
 """The GPUs of each node as the `fragmentation` algorithm sees them, kept up to date."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ..state.fleet import Fleet
-from ..state.table import NodeTable
+from ..state.table import Follower, NodeTable
 from ..structs.cards import WHOLE_DEVICE
-from ..structs.footprint import Footprint, Item, Usage
+from ..structs.footprint import Footprint, Item
 from ..structs.settings import GPU
 
 KIND, CORE_MHZ, FREE_CPU, FREE_MEMORY, FREE_CARDS = 0, 1, 2, 3, slice(4, None)
@@ -71,10 +70,10 @@ class NodeStates:
         self.by_code: list[NodeState] = []
         """It is replaced whenever the codes get new meanings."""
         self._known: dict[NodeState, int] = {}
-        self._usage: Sequence[Usage | None] = [None] * len(banks.on)
+        self._follower = Follower(len(banks.on))
 
     def catch_up(self, table: NodeTable) -> None:
-        rows, self._usage = table.changed_since(self._usage), table.usage
+        rows = self._follower.changed(table)
         if len(self.by_code) + len(rows) > self.most_codes:
             self._known, self.by_code, rows = {}, [], range(len(self.codes))
         for row in rows:

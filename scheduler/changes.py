@@ -1,7 +1,8 @@
 """What a reconciler returns: the changes that would bring a job's allocations in line with it."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, NamedTuple
 
 import attrs
@@ -49,6 +50,11 @@ class Wake(NamedTuple):
     row: AllocRow
 
 
+def tallies() -> defaultdict[str, defaultdict[Any, int]]:
+    """Counts by group. A `Counter` takes several times as long to make."""
+    return defaultdict(partial(defaultdict, int))
+
+
 @attrs.define
 class Changes:
     stops: list[Stop] = attrs.Factory(list)
@@ -62,7 +68,7 @@ class Changes:
     """By group, the indexes of the canaries that hold a slot."""
     disconnected: set[str] = attrs.Factory(set)
     """The IDs of those that turn `unknown`."""
-    counts: defaultdict[str, Counter[str]] = attrs.Factory(lambda: defaultdict(Counter))
+    counts: defaultdict[str, defaultdict[str, int]] = attrs.Factory(tallies)
     """By group, the fields of `GroupChanges`."""
 
     def stop(

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..structs import (
@@ -16,6 +17,7 @@ from ..structs import (
 from ..structs.alloc import device_items
 from ..structs.cards import WHOLE, WHOLE_DEVICE, Share, card_share
 from ..structs.footprint import CARD_MEMORY, HOLDERS, TILE_HOLDERS, tile_kind
+from ..structs.frozen import amended
 from ..structs.operators import EQUAL, UNEQUAL, holds, split_set
 from ..structs.quantities import holds_typed
 from .items import Shortage, Taken
@@ -24,7 +26,7 @@ from .verdict import listed
 
 IDS = "${device.ids}"
 NEARLY = 0.99
-Picked = tuple[list[AllocatedDevice], float]
+Picked = tuple[tuple[AllocatedDevice, ...], float]
 """The instances, and the affinity weight that they meet on average."""
 
 
@@ -36,6 +38,8 @@ class Offer(NamedTuple):
     weight: int
     share: Share
     """What the request books on each of them."""
+    booking: AllocatedDevice
+    """The same, as an allocation holds it, with no cards yet."""
 
 
 def _resolve(group: DeviceGroup, text: str) -> str | None:
@@ -95,16 +99,25 @@ def _allowed_ids(group: DeviceGroup, rules: Sequence[Constraint]) -> list[str]:
 def offers(node: Node, request: DeviceRequest) -> list[Offer]:
     """Best first, and then by name."""
     found = [
-        Offer(
-            group,
-            _allowed_ids(group, request.constraints),
-            sum(each.weight for each in request.affinities if _meets(group, each)),
-            share,
-        )
+        Offer(group, _allowed_ids(group, request.constraints), *terms)
         for group in node.devices
-        if (share := suits(group, request))
+        if (terms := _terms(group, request))
     ]
-    return sorted(found, key=lambda offer: (-offer.weight, offer.group.key))
+    return sorted(found, key=lambda each: (-each.weight, each.group.key)) if found[1:] else found
+
+
+def _terms(group: DeviceGroup, request: DeviceRequest) -> tuple[int, Share, AllocatedDevice] | None:
+    if (share := suits(group, request)) is None:
+        return None
+    weight = sum([each.weight for each in request.affinities if _meets(group, each)])
+    return weight, share, _blank(group.vendor, group.type, group.name, share)
+
+
+@lru_cache(maxsize=1024)
+def _blank(vendor: str, kind: str, name: str, share: Share) -> AllocatedDevice:
+    return AllocatedDevice(
+        vendor=vendor, type=kind, name=name, millicores=share.millicores, memory=share.memory
+    )
 
 
 def sources(found: list[Offer]) -> list[list[Offer]]:
@@ -253,20 +266,13 @@ def _take(source: list[Offer], chosen: list[tuple[Offer, str]], taken: Taken) ->
             taken.in_task.update((offer.group.key, card) for card in ids)
             for item, amount in device_items(given[-1]).items():
                 taken.add(item, amount)
-    return given, sum(offer.weight for offer, _ in chosen) / len(chosen)
+    return tuple(given), sum(offer.weight for offer, _ in chosen) / len(chosen)
 
 
 def _booking(offer: Offer, ids: list[str], taken: Taken) -> AllocatedDevice:
     group, share = offer.group, offer.share
-    return AllocatedDevice(
-        vendor=group.vendor,
-        type=group.type,
-        name=group.name,
-        ids=ids,
-        millicores=share.millicores,
-        memory=share.memory,
-        tiles=[_free_tiles(group, card, taken)[: share.tiles] for card in ids if share.tiles],
-    )
+    tiles = [tuple(_free_tiles(group, card, taken)[: share.tiles]) for card in ids if share.tiles]
+    return amended(offer.booking, ids=tuple(ids), tiles=tuple(tiles))
 
 
 def describe(request: DeviceRequest) -> str:

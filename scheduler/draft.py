@@ -1,6 +1,6 @@
 """A plan in the making, and the cluster as it would be if that plan committed."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,8 +23,21 @@ from ..structs.alloc import Phase
 from ..structs.footprint import Usage
 from ..structs.frozen import amended
 from ..structs.volume import claims_of
+from .changes import tallies
 from .claims import ClaimBook
 from .interface import Context
+
+
+class _Overlay(dict[int, Usage]):
+    """By row, the use that differs from the table's. Reading any other row gives the table's."""
+
+    __slots__ = ("_under",)
+
+    def __init__(self, under: Sequence[Usage]) -> None:
+        self._under = under
+
+    def __missing__(self, row: int) -> Usage:
+        return self._under[row]
 
 
 class Draft:
@@ -35,7 +48,7 @@ class Draft:
         self.snapshot = snapshot = context.snapshot
         self._table = snapshot.table
         self.fleet = self._table.fleet
-        self.usage = self._table.usage.copy()
+        self.usage = _Overlay(self._table.usage)
         self.touched: list[int] = []
         """The row of each change so far, so that a ranking can catch up."""
         self._table_is_at = 0
@@ -43,16 +56,16 @@ class Draft:
         pool = context.job and snapshot.find_setting(NodePool, context.job.node_pool)
         self.config = snapshot.scheduler_config().for_pool(pool)
         self.rows = snapshot.job_rows(context.evaluation.job_key)
-        self.proposed: defaultdict[str, Counter[int]] = defaultdict(Counter)
+        self.proposed = tallies()
         """The job's allocations that hold room, by group and row."""
-        self._live: defaultdict[str, Counter[int]] = defaultdict(Counter)
+        self._live = tallies()
         self._arrays: dict[tuple[str | None, bool], Ints] = {}
         for stored in self.rows:
             self._count_stored(stored, 1)
 
         self.released: set[str] = set()
-        self.claims = ClaimBook(snapshot)
-        self.preempted: Counter[tuple[str, str, str]] = Counter()
+        self._claims: ClaimBook | None = None
+        self.preempted: defaultdict[tuple[str, str, str], int] = defaultdict(int)
         self.evicting_on: set[str] = set()
         self.follow_ups: list[Evaluation] = []
         self._placed: defaultdict[str, list[Allocation]] = defaultdict(list)
@@ -66,6 +79,11 @@ class Draft:
             changed = {row: self.usage[row] for row in self.touched[self._table_is_at :]}
             self._table, self._table_is_at = self._table.with_usage(changed), len(self.touched)
         return self._table
+
+    @property
+    def claims(self) -> ClaimBook:
+        self._claims = self._claims or ClaimBook(self.snapshot)
+        return self._claims
 
     def counts(self, group: str | None, *, live: bool) -> Ints:
         """Per node, the proposed or only the non-terminal allocations of a group or the job."""

@@ -10,7 +10,6 @@ from weakref import WeakKeyDictionary
 
 import attrs
 import numpy as np
-from numpy.typing import NDArray
 
 from ..state.demand import Typical, commonest_shapes, rivals, shapes_of
 from ..state.fleet import Fleet, Floats, Ints, Mask
@@ -27,11 +26,9 @@ from .fragmentation_model import Workload
 from .moves import ANY_CARD, Move, Mover
 
 _KEPT_WORKLOADS = 8
-_KEPT_CODES = 2_000_000
-"""For one workload, summed over the asks. Each takes six bytes."""
-_UNKNOWN = -1
-_ByCode = NDArray[np.int16]
-"""One ask's moves by the codes of states, with a line for each field of `Move`."""
+_KEPT_CODES = 1_000_000
+"""For one workload, summed over the asks."""
+_UNKNOWN = -1.0
 
 
 class Option(NamedTuple):
@@ -73,34 +70,42 @@ def _mover(fleet: Fleet, needs: Needs) -> Mover:
     return fleet.remember((Mover, needs), lambda: Mover(fleet, needs))
 
 
+class _Known(NamedTuple):
+    """One ask's moves, by the codes of states."""
+
+    scores: Floats
+    moves: dict[int, Move]
+
+
 class _Memory:
     """What passes from job to job. Few states are new to an ask that was scored before."""
 
     def __init__(self, fleet: Fleet) -> None:
-        self._states = NodeStates(banks_of(fleet))
-        self._known: WeakKeyDictionary[Workload, dict[Needs, _ByCode]] = WeakKeyDictionary()
+        self.states = NodeStates(banks_of(fleet))
+        self._known: WeakKeyDictionary[Workload, dict[Needs, _Known]] = WeakKeyDictionary()
 
-    def moves(
+    def scores(
         self, table: NodeTable, workload: Workload, needs: Needs, rows: Mask
-    ) -> tuple[_ByCode, Ints]:
-        """The `Move` of each code, known at least for these rows, and the code of each row."""
-        states, meanings = self._states, self._states.by_code
+    ) -> tuple[Floats, dict[int, Move]]:
+        """By row, for these rows at least; and the moves that earn them, by code."""
+        states, meanings = self.states, self.states.by_code
         states.catch_up(table)
         if states.by_code is not meanings:
             self._known.clear()
-        by_code = self._known_of(workload, needs)
-        unknown = (by_code[0].take(states.codes) == _UNKNOWN) & rows
+        scores, moves = self._known_of(workload, needs)
+        unknown = (scores.take(states.codes) == _UNKNOWN) & rows
         if codes := [*{*states.codes.compress(unknown).tolist()}]:
-            nodes = [states.by_code[code] for code in codes]
-            by_code.T[codes] = _mover(table.fleet, needs).best(workload, nodes)
-        return by_code, states.codes.copy()
+            best = _mover(table.fleet, needs).best(workload, [states.by_code[c] for c in codes])
+            for code, move in zip(codes, best, strict=True):
+                scores[code], moves[code] = move[0] / 100, move
+        return scores.take(states.codes), moves
 
-    def _known_of(self, workload: Workload, needs: Needs) -> _ByCode:
-        by_ask, size = self._known.setdefault(workload, {}), self._states.most_codes
+    def _known_of(self, workload: Workload, needs: Needs) -> _Known:
+        by_ask, size = self._known.setdefault(workload, {}), self.states.most_codes
         if (known := by_ask.get(needs)) is None:
             if len(by_ask) * size > _KEPT_CODES:
                 del by_ask[next(iter(by_ask))]
-            known = by_ask[needs] = np.full((len(Move._fields), size), _UNKNOWN, np.int16)
+            known = by_ask[needs] = _Known(np.full(size, _UNKNOWN), {})
         return known
 
 
@@ -110,13 +115,11 @@ class Fragmentation:
     def __init__(self, draft: Draft, ask: Ask) -> None:
         self._draft, self._ask = draft, ask
         self._known: dict[NodeState, Move] = {}
-        self._first: tuple[NodeTable, Mask, _ByCode, Ints] | None = None
+        self._first: tuple[NodeTable, dict[int, Move], Ints] | None = None
         """What `everywhere` was given, and what it found."""
 
     def everywhere(self, fits: Mask) -> Floats:
         """The score of each node on which it fits. Those of the others mean nothing."""
-        if not np.count_nonzero(fits):
-            return np.zeros(len(fits))
         draft, table = self._draft, self._draft.table
         # One thread at a time has a memory.
         spare: list[_Memory] = draft.fleet.remember(_Memory, list)
@@ -124,10 +127,10 @@ class Fragmentation:
             memory = spare.pop()
         except IndexError:
             memory = _Memory(draft.fleet)
-        by_code, codes = memory.moves(table, _workload(draft, self._ask), self._ask.needs, fits)
+        scores, moves = memory.scores(table, _workload(draft, self._ask), self._ask.needs, fits)
+        self._first = table, moves, memory.states.codes.copy()
         spare.append(memory)
-        self._first = table, fits, by_code, codes
-        return by_code[0].take(codes) / 100
+        return scores
 
     def at(self, row: int, held: Footprint) -> Option:
         """The score of one node with this in use, and the cards that earn it."""
@@ -136,13 +139,11 @@ class Fragmentation:
         used = WHOLE_DEVICE - card
         return Option(percent / 100, [item[2] for item in cards if held.items.get(item, 0) == used])
 
-    def _recall(self, row: int, held: Footprint) -> Sequence[int]:
+    def _recall(self, row: int, held: Footprint) -> Move | None:
         if self._first is None:
-            return ()
-        table, fits, by_code, codes = self._first
-        return (
-            by_code[:, codes[row]].tolist() if fits[row] and table.usage[row].held == held else ()
-        )
+            return None
+        table, moves, codes = self._first
+        return moves.get(codes.item(row)) if table.usage[row].held == held else None
 
     def _judge(self, row: int, held: Footprint) -> Move:
         """A large group meets the same few states again and again, so they are remembered."""

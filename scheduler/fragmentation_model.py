@@ -1,6 +1,7 @@
 """How much of a node's free GPU capacity the typical task could use. The rest is fragments."""
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import chain, filterfalse
 
 import attrs
 import numpy as np
@@ -17,6 +18,7 @@ Singles = NDArray[np.float32]
 """Half as wide as `Floats`, which nearly halves the time."""
 
 _NEXT_TO_NOTHING = 1e-9
+_MOST_KNOWN = 16_384
 _AT_A_TIME = 128
 """So many states keep the arrays in the processor's cache."""
 
@@ -57,15 +59,18 @@ class Workload:
         narrowest = np.min_scalar_type(banks_of(fleet).width * WHOLE_DEVICE)
         self._by_free = np.stack([fits, fits * free, free // millicores], 1).astype(narrowest)
         """By a card's free millicores, for each ask: 1 if it fits, on how much, and how often."""
+        self._known: dict[State, float] = {}
 
     def fragments(self, states: Sequence[State]) -> list[float]:
         """For each state of a bank, the free millicores less those that are usable."""
-        usable = [
-            each
-            for start in range(0, len(states), _AT_A_TIME)
-            for each in self.usable(np.array(states[start : start + _AT_A_TIME])).tolist()
-        ]
-        return [sum(state[FREE_CARDS]) - own for state, own in zip(states, usable, strict=True)]
+        known = {} if len(self._known) > _MOST_KNOWN else self._known
+        self._known, new = known, [*{*filterfalse(known.__contains__, states)}]
+        for start in range(0, len(new), _AT_A_TIME):
+            some = new[start : start + _AT_A_TIME]
+            matrix = np.fromiter(chain.from_iterable(some), np.int64).reshape(len(some), -1)
+            for state, usable in zip(some, self.usable(matrix).tolist(), strict=True):
+                known[state] = sum(state[FREE_CARDS]) - usable
+        return [*map(known.__getitem__, states)]
 
     def usable(self, states: Ints) -> Singles:
         """For each state of a bank, the free millicores that the next task's class could use.

@@ -36,7 +36,7 @@ def terms_of(fleet: Fleet, request: DeviceRequest) -> Terms:
             for share in [suits(group, request)]
         ]
         millicores, memory = np.array(left, np.int64).reshape(-1, 2)[groups.codes].T
-        return Terms(np.where(fleet.cards.healthy, millicores, -1), memory.copy())
+        return Terms(np.where(fleet.cards.healthy, millicores, -1).astype(np.int32), memory.copy())
 
     return fleet.remember(("card terms", request), judge)
 
@@ -54,24 +54,25 @@ def _sizes(fleet: Fleet) -> Ints:
 
 def with_room(fleet: Fleet, load: Load, request: DeviceRequest) -> Mask:
     """`devices.has_room`, of every card that suits."""
-    terms, used, (most_holders, tiles) = terms_of(fleet, request), load.cards, _sizes(fleet)
+    terms, used = terms_of(fleet, request), load.cards
     fits = used.millicores <= terms.millicores
     if "memory" in load.touched:
         fits &= used.memory <= terms.memory
     if fleet.remember("any shares", lambda: any(g.shares for g in fleet.cards.groups.values)):
-        fits &= used.holders < most_holders
+        fits &= used.holders < _sizes(fleet)[0]
     if not request.tiles:
         return fits & (used.tile_holders == 0) if "tile_holders" in load.touched else fits
     fits &= used.tile_holders == used.holders
-    return fits & (np.bitwise_count(used.tiles) + request.tiles <= tiles)
+    return fits & (np.bitwise_count(used.tiles) + request.tiles <= _sizes(fleet)[1])
 
 
 def most_with_room(fleet: Fleet, fits: Mask) -> Ints:
     """For each node, the most of these cards that are of one vendor."""
     cards = fleet.cards
     vendors = fleet.remember("card vendors", lambda: _vendor_masks(cards.groups))
-    by_vendor = [fits & own for own in vendors] if len(vendors) > 1 else [fits]
-    return reduce(np.maximum, map(cards.by_node, by_vendor))
+    if len(vendors) < 2:
+        return cards.by_node(fits)
+    return reduce(np.maximum, [cards.by_node(fits & own) for own in vendors])
 
 
 def shortfall(fleet: Fleet, load: Load, request: DeviceRequest) -> Floats:

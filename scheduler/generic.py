@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import timedelta
 from itertools import groupby
+from operator import attrgetter
 
 from ..state.rows import AllocRow
 from ..structs import (
@@ -24,6 +25,7 @@ from .run import Run, refusal, salt_of
 from .stack import Stack
 
 _SHARING_WINDOW = timedelta(seconds=5)
+_VERSION = attrgetter("job")
 
 
 class GenericScheduler:
@@ -61,16 +63,18 @@ class _GenericRun(Run):
         replace = self.begin(changes)
         for name in filter(rollout.governs, self.queued):
             replace[name] = self._pace(name, replace.get(name, []))
-        replaced = {row.id for rows in replace.values() for row in rows}
-        self._set_alarms([each for each in changes.wakes if each.row.id not in replaced])
-        self.queued.update({name: len(slots) for name, slots in changes.slots.items()})
+        if changes.wakes:
+            replaced = {row.id for rows in replace.values() for row in rows}
+            self._set_alarms([each for each in changes.wakes if each.row.id not in replaced])
+        for name, slots in changes.slots.items():
+            self.queued[name] = len(slots)
         for name, rows in replace.items():
             changes.counts[name]["destructive"] += len(rows)
             self.queued[name] += len(rows)
-        for name in (name for name in self.queued if name in replace):
+        for name in filter(replace.__contains__, self.queued):
             self._place_all(name, [Slot(row.index, row, UPDATING) for row in replace[name]])
         for name, slots in changes.slots.items():
-            for version, alike in groupby(slots, lambda slot: slot.job):
+            for version, alike in groupby(slots, _VERSION):
                 self._place_all(name, list(alike), version)
         return self.finish(link=True)
 
@@ -91,11 +95,12 @@ class _GenericRun(Run):
             return
         stack = self.stack(name, version)
         judgement = Judgement(stack, slots[0].number)
-        if name not in self._metrics:
+        hopeless = judgement.hopeless and not slots[0].previous
+        if not hopeless and name not in self._metrics:
             self._metrics[name] = judgement.metrics()
-        ranking = Ranking(judgement)
+        ranking = None if hopeless else Ranking(judgement)
         for slot in slots:
-            if not self._place_one(stack, ranking, slot):
+            if not (ranking and self._place_one(stack, ranking, slot)):
                 still_holds = slot is slots[0] and not slot.previous
                 self._give_up(stack, slot, judgement if still_holds else None)
                 self._stuck.add(kind)

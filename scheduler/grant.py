@@ -7,7 +7,7 @@ from ..structs import AllocatedResources, AllocatedTask, Node, Task
 from ..structs.footprint import Item
 from ..structs.frozen import amended
 from .ask import Ask
-from .devices import Picked, pick_all
+from .devices import Picked, pick_all, pick_devices
 from .items import Shortage, Taken
 from .ports import pick_group_ports, pick_task_network
 
@@ -28,6 +28,12 @@ def grant(
     if not ask.itemised:
         return Grant(ask.amounts)
     taken = Taken(held, ask.ports)
+    if ask.only_device:
+        picked = pick_devices(node, ask.only_device, taken, prefer)
+        if isinstance(picked, Shortage):
+            return picked
+        resources = ask.amounts.with_device(ask.device_task, picked[0])
+        return Grant(resources, picked[1] / ask.device_weight if ask.device_weight else 0.0)
     if isinstance(ports := pick_group_ports(node, ask.group_ports, taken, salt), Shortage):
         return ports
     for name, amount in ask.named.items():
@@ -73,7 +79,7 @@ def _task_share(
     for picked in picks:
         if isinstance(picked, Shortage):
             return picked
-        devices, weight = devices + picked[0], weight + picked[1]
+        devices, weight = [*devices, *picked[0]], weight + picked[1]
     if isinstance(cores := _pick_cores(node, wants.cores, taken), Shortage):
         return cores
     cpu = len(cores) * node.core_mhz if cores else amounts.cpu

@@ -1,7 +1,8 @@
 """All of the stack's verdicts on one allocation, and the metrics and the wait that follow."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from functools import lru_cache
 from hashlib import blake2b
 
 import numpy as np
@@ -10,8 +11,9 @@ from ..state.fleet import Mask
 from ..state.table import NodeTable
 from ..structs import PlacementMetrics
 from ..structs.evaluation import Wait
-from ..structs.frozen import FrozenDict, amended, freeze
+from ..structs.frozen import EMPTY, FrozenDict, amended, freeze
 from ..structs.packing import pack
+from .ask import Needs
 from .room import judge_room
 from .stack import Stack
 from .verdict import Verdict, passing
@@ -35,7 +37,15 @@ class Judgement:
         self.feasible = passing(self._allowed, varying)
         self.roomy = passing(self._allowed, self.room.verdicts)
         """Those that the fixed checks allow, and that have room."""
-        self.exhausted = self.feasible & ~self.roomy
+
+    @property
+    def exhausted(self) -> Mask:
+        return self.feasible & ~self.roomy
+
+    @property
+    def hopeless(self) -> bool:
+        """No node has room, and none could be won by evicting."""
+        return not (self.stack.may_preempt or np.count_nonzero(self.roomy))
 
     def _could_fit(self) -> bool:
         """Whether some node would do, if it were empty."""
@@ -64,19 +74,23 @@ class Judgement:
             stack.remember("metrics", filters) if self._whole and not stack.varies else filters()
         )
         dimensions = _first_failures(self.feasible, self.room.verdicts)
-        short = [name for name in ("cpu", "memory") if failures and name in dimensions]
-        asked = {
-            task.name: {name: getattr(task.resources, name) * failures for name in short}
-            for task in (stack.ask.group.tasks if short else ())
-        }
+        classed = any(stack.draft.fleet.field("node_class").values)
         return amended(
             known,
             nodes_exhausted=sum(dimensions.values()),
-            class_exhausted=FrozenDict(self._by_class(self.exhausted)),
+            class_exhausted=FrozenDict(self._by_class(self.exhausted)) if classed else EMPTY,
             dimension_exhausted=FrozenDict(dimensions),
-            resources_exhausted=freeze(asked),
+            resources_exhausted=self._asked(dimensions, failures) if failures else EMPTY,
             coalesced_failures=max(0, failures - 1),
         )
+
+    def _asked(self, dimensions: Collection[str], failures: int) -> Mapping[str, Mapping[str, int]]:
+        short = [name for name in ("cpu", "memory") if name in dimensions]
+        asked = {
+            task.name: {name: getattr(task.resources, name) * failures for name in short}
+            for task in (self.stack.ask.group.tasks if short else ())
+        }
+        return freeze(asked)
 
     def wait(self, *, frees_room: bool = False) -> Wait:
         """`frees_room` says that the allocation would take over the room of one that it stops."""
@@ -112,20 +126,14 @@ def _first_failures(rows: Mask, verdicts: Sequence[Verdict]) -> dict[str, int]:
 
 def _shape(stack: Stack) -> str:
     """A digest of everything that decides whether the group fits somewhere."""
-    job, group = stack.ask.job, stack.ask.group
+    job = stack.ask.job
     # A job cannot preempt itself, so jobs that may preempt each have a shape of their own
     # if any of their allocations, from a version of lower priority, could be another's victims.
     own_victims = any(row.job.priority < job.priority for row in stack.draft.rows)
     preempts = (job.priority, own_victims and job.key) if stack.may_preempt else None
-    tasks = [(task.driver, task.lifecycle, task.resources) for task in group.tasks]
-    rules = [*job.constraints, *stack.ask.constraints]
-    parts = [
-        job.node_pool,
-        job.datacenters,
-        preempts,
-        rules,
-        group.networks,
-        group.disk.size,
-        tasks,
-    ]
-    return blake2b(pack(parts), digest_size=12).hexdigest()
+    return _digest(stack.ask.needs, preempts)
+
+
+@lru_cache(maxsize=1024)
+def _digest(needs: Needs, preempts: Hashable) -> str:
+    return blake2b(pack([needs.decisive, preempts]), digest_size=12).hexdigest()

@@ -1,9 +1,8 @@
 """The best way in which a node can take an allocation, by the fragments that each would leave."""
 
-from bisect import bisect_right
-from collections.abc import Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Sequence
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,19 +11,16 @@ from ..structs import Affinity, Constraint, DeviceGroup, DeviceRequest
 from ..structs.cards import WHOLE_DEVICE
 from ..structs.settings import is_for_gpus
 from .ask import Needs
-from .banks import FREE_CARDS, KIND, NodeState, State
+from .banks import CORE_MHZ, FREE_CARDS, FREE_CPU, FREE_MEMORY, KIND, NodeState, State
 from .devices import suits
 from .fragmentation_model import Workload, millicores_by_kind
 
 ANY_CARD = 0
+_FIRST = FREE_CARDS.start
 
 
-class Move(NamedTuple):
-    percent: int
-    """The score."""
-    bank: int
-    card: int
-    """The free millicores of the card to take, if there is a choice."""
+Move = tuple[int, int, int]
+"""The score in percent, the bank that serves, and the free millicores of the card to take."""
 
 
 @cache
@@ -69,50 +65,58 @@ class Mover:
         """For each node: the move that scores best, and of equals, on the fullest card."""
         states: list[State] = []
         choices = [self._list(node, states) for node in nodes]
-        fragments = iter(workload.fragments(states))
-        moves = []
-        for node, (bank, cards) in zip(nodes, choices, strict=True):
-            gain = 0.0
-            for at in range(len(node)):
-                gain += next(fragments) - (0 if at == bank else next(fragments))
-            gains = [(percent_of(gain - next(fragments)), -card) for card in cards]
-            percent, card = max(gains) if gains else (percent_of(gain), ANY_CARD)
-            moves.append(Move(percent, bank, -card))
+        fragments, moves = iter(workload.fragments(states)).__next__, []
+        for serving, cards, others in choices:
+            gain = sum([fragments() - fragments() for _ in range(others)]) if others else 0.0
+            percent, best = percent_of(gain) if serving < 0 else -1, ANY_CARD
+            gain += fragments() if cards else 0
+            for card in cards:
+                if (own := percent_of(gain - fragments())) > percent:
+                    percent, best = own, card
+            moves.append((percent, serving, best))
         return moves
 
-    def _list(self, node: NodeState, states: list[State]) -> tuple[int, list[int]]:
-        """Add each bank as it is and as it would be, and last each option of the one that serves.
+    def _list(self, node: NodeState, states: list[State]) -> tuple[int, Collection[int], int]:
+        """Add each bank that is passed over, before and after; then the other, and its options.
 
-        That is the one that `grant` tries first. Returns it, or -1, and the options' cards.
+        The one serves that `grant` tries first. Returns it or -1, the cards of its options,
+        fullest first, and how many are passed over.
         """
         serving, options = -1, {}
         for at, bank in enumerate(node):
             ahead = serving < 0 or self._turns[bank[KIND]] < self._turns[node[serving][KIND]]
-            if ahead and (own := self._options(bank[KIND], bank[FREE_CARDS])):
+            if ahead and (own := self._options(bank)):
                 serving, options = at, own
-        for at, bank in enumerate(node):
-            states.append(bank)
-            if at != serving:
-                states.append(self._fed(bank) + bank[FREE_CARDS])
+        others = (
+            [bank for at, bank in enumerate(node) if at != serving]
+            if node[1:] or not options
+            else ()
+        )
+        for bank in others:
+            states += bank, tuple(self._fed(bank))
         if options:
-            fed = self._fed(node[serving])
-            states += [fed + free for free in options.values()]
-        return serving, [*options]
+            states += node[serving], *options.values()
+        return serving, options, len(others)
 
-    def _fed(self, bank: State) -> State:
-        (kind, mhz, cpu, memory), needs = bank[:4], self._needs
-        return kind, mhz, cpu - needs.cpu - needs.cores * mhz, memory - needs.memory
+    def _fed(self, bank: State) -> list[int]:
+        """Without the CPU and memory of the allocation."""
+        after, needs = [*bank], self._needs
+        after[FREE_CPU] -= needs.cpu + needs.cores * bank[CORE_MHZ]
+        after[FREE_MEMORY] -= needs.memory
+        return after
 
-    def _options(self, kind: int, free: State) -> dict[int, State]:
-        """By the card that is taken, what is then free. Equal cards are one option."""
+    def _options(self, bank: State) -> dict[int, State]:
+        """By the card that is taken, the state that follows. Equal cards are one option."""
+        after = self._fed(bank)
         if self._single is None:
-            return {ANY_CARD: left} if (left := self._on_fullest(kind, free)) != free else {}
-        wanted = self._single[kind]
-        return {
-            card: (*free[:at], card - wanted, *free[at + 1 :])
-            for at, card in enumerate(free)
-            if card >= wanted > 0
-        }
+            left = self._on_fullest(bank[KIND], bank[FREE_CARDS])
+            return {ANY_CARD: (*after[:_FIRST], *left)} if left != bank[FREE_CARDS] else {}
+        options, wanted = {}, self._single[bank[KIND]]
+        for at in range(bisect_left(bank, wanted, _FIRST), len(bank)) if wanted else ():
+            if (card := bank[at]) not in options:
+                after[at] = card - wanted
+                options[card], after[at] = tuple(after), card
+        return options
 
     def _on_fullest(self, kind: int, before: State) -> State:
         free = list(before)

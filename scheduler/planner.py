@@ -55,7 +55,7 @@ class Planner:
             ranking.at(fleet.rows[node.id], index, salt) if node else ranking.choose(index, salt)
         )
         if choice is None:
-            run.queued[group] += 1
+            run.queued[group] = run.queued.get(group, 0) + 1
             run.fail(judgement, run.queued[group])
             # Only this scheduler knows what would suit it, so any change is worth a try.
             run.waits = [Wait()]

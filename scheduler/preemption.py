@@ -1,7 +1,6 @@
 """Choosing the victims that would make room for an allocation on one node."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -18,7 +17,7 @@ from .sharers import needed_of, sharers, shift
 
 PRIORITY_GAP = 10
 _PENALTY = 50
-Preempted = Counter[tuple[str, str, str]]
+Preempted = Mapping[tuple[str, str, str], int]
 
 
 class Eviction(NamedTuple):

@@ -75,16 +75,15 @@ class Ranking:
         else:
             cpu, memory = room.load.amounts[CPU] + room.cpu, room.load.amounts[MEMORY] + ask.memory
             total = fit_scores(draft.config.algorithm, cpu, memory, draft.fleet.capacity)
-        count = np.ones(len(total))
-        if ask.device_weight:
-            total, count = total + room.device_scores, count + 1
+        if room.device_scores is not None:
+            total += room.device_scores
+        terms, counts = self._preferences.values(), np.empty(len(total))
+        counts.fill(1 + bool(ask.device_weight) + len(terms))
         if own := {row: n for row, n in draft.proposed[ask.group.name].items() if n > 0}:
             rows, copies = list(own), np.array(list(own.values()))
             total[rows] += -(copies + 1) / max(ask.group.count, 1)
-            count[rows] += 1
-        for term in self._preferences.values():
-            total, count = total + term, count + 1
-        return _Board(np.where(fits, total, CLOSED), count, self._fitter.fit)
+            counts[rows] += 1
+        return _Board(np.where(fits, sum(terms, total), CLOSED), counts, self._fitter.fit)
 
     def _rescore(self, board: _Board, row: int, salt: int = 0) -> Fit | None:
         fit = board.refit(row, salt) if self._allowed[row] else None

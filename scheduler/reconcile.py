@@ -76,6 +76,11 @@ def reconcile(
     changes = Changes()
     active = job if job and not job.stop else None
     groups = [group for group in active.groups if group.count] if active else []
+    if not rows:
+        for group in groups:
+            changes.slots[group.name] = [*map(Slot, range(group.count))]
+            changes.counts[group.name]["place"] = group.count
+        return changes
     by_group: dict[str, list[AllocRow]] = {group.name: [] for group in groups}
     canaries: dict[str, list[AllocRow]] = {name: [] for name in canary_quotas}
     for row in rows:

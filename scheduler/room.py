@@ -22,8 +22,9 @@ from ..state.fleet import (
 )
 from ..state.table import Load, NodeTable
 from ..structs import DeviceRequest, Node
+from ..structs.frozen import by_identity
 from . import free_cards
-from .ask import Ask
+from .ask import Ask, Needs
 from .devices import reads_ids, shortage_rule
 from .grant import Grant, grant
 from .items import Shortage
@@ -37,7 +38,8 @@ class Room(NamedTuple):
     load: Load
     cpu: int | Ints
     """What the allocation would add to each node's."""
-    device_scores: Floats
+    device_scores: Floats | None
+    """Only for an ask whose devices have affinities."""
 
 
 def judge_room(ask: Ask, table: NodeTable, rows: Mask, *, measured: bool = False) -> Room:
@@ -46,36 +48,47 @@ def judge_room(ask: Ask, table: NodeTable, rows: Mask, *, measured: bool = False
     Unless it is `measured`, a verdict need not say by how much a node falls short.
     """
     fleet, load = table.fleet, table.held
-    verdicts, device_scores = [], np.zeros(len(fleet))
+    verdicts, device_scores = [], None
     if (request := ask.only_device) and free_cards.is_simple(request):
-        verdicts += _card_verdicts(ask, request, table, load, rows, measured)
+        verdicts = _card_verdicts(ask, request, table, load, rows, measured)
     elif ask.itemised:
+        device_scores = np.zeros(len(fleet))
         verdicts += _item_verdicts(ask, table, load, rows, device_scores)
-    cpu = ask.cpu + ask.cores * core_mhz(fleet) if ask.cores else ask.cpu
-    amounts = [
-        (CPU, cpu, "cpu", "MHz"),
-        (MEMORY, ask.memory, "memory", "MB"),
-        (DISK, ask.disk, "disk", "MB"),
+    cpu, wanted = ask.cpu, ask.column
+    if ask.cores:
+        wanted = np.tile(wanted, len(fleet))
+        cpu = wanted[CPU] = cpu + ask.cores * core_mhz(fleet)
+    if fleet.limits_allocs:
+        free = fleet.capacity[ALLOCS] - load.amounts[ALLOCS]
+        found = partial(_free_of, fleet, load, ALLOCS, "allocation slots")
+        rule, short = "max allocation exceeded", 1.0 - free if measured else None
+        verdicts.append(Verdict(rule, free > 0, "1 allocation slots", found, False, short))
+    free = fleet.capacity[:3] - load.amounts[:3]
+    enough = free >= wanted
+    for column, rule, text, unit in _amount_rules(ask.needs):
+        short = 1 - free[column] / np.maximum(wanted[column], 1) if measured else None
+        found = partial(_free_of, fleet, load, column, unit)
+        verdicts.append(Verdict(rule, enough[column], text, found, False, short))
+    return Room(verdicts, load, cpu, device_scores if ask.device_weight else None)
+
+
+@by_identity
+def _amount_rules(needs: Needs) -> list[tuple[int, str, str, str]]:
+    cpu = f"the MHz of {needs.cores} whole cores" if needs.cores else f"{needs.cpu:,} MHz"
+    return [
+        (CPU, "cpu", cpu, "MHz"),
+        (MEMORY, "memory", f"{needs.memory:,} MB", "MB"),
+        (DISK, "disk", f"{needs.disk:,} MB", "MB"),
     ]
-    if fleet.remember("any alloc limit", lambda: any(node.max_allocs for node in fleet.nodes)):
-        amounts.insert(0, (ALLOCS, 1, "max allocation exceeded", "allocation slots"))
-    for column, wanted, rule, unit in amounts:
-        capacity = fleet.capacity[column]
-        free = capacity - load.amounts[column]
-        pinned = column == CPU and ask.cores
-        text = f"the MHz of {ask.cores} whole cores" if pinned else f"{wanted:,} {unit}"
-        shortfall = 1 - free / np.maximum(wanted, 1) if measured else None
-        found = partial(_free_of, free, capacity, unit)
-        verdicts.append(Verdict(rule, free >= wanted, text, found, False, shortfall))
-    return Room(verdicts, load, cpu, device_scores)
 
 
 def core_mhz(fleet: Fleet) -> Ints:
     return fleet.remember("core mhz", lambda: np.array([n.core_mhz for n in fleet.nodes], np.int64))
 
 
-def _free_of(free: Ints, capacity: Ints, unit: str, row: int) -> str:
-    return f"{max(0, free[row]):,} of {capacity[row]:,} {unit} free"
+def _free_of(fleet: Fleet, load: Load, column: int, unit: str, row: int) -> str:
+    capacity = fleet.capacity[column, row]
+    return f"{max(0, capacity - load.amounts[column, row]):,} of {capacity:,} {unit} free"
 
 
 def _attempt(ask: Ask, table: NodeTable, row: int) -> Grant | Shortage:
@@ -88,17 +101,21 @@ def _found(ask: Ask, table: NodeTable, row: int) -> str:
 
 def _card_verdicts(
     ask: Ask, request: DeviceRequest, table: NodeTable, load: Load, rows: Mask, measured: bool
-) -> Iterator[Verdict]:
+) -> list[Verdict]:
     """What `_item_verdicts` would say, though shared cards make nearly every node its own kind."""
-    fleet = table.fleet
-    most = free_cards.most_with_room(fleet, free_cards.with_room(fleet, load, request))
-    refused = rows & (most < request.count)
+    fleet, found = table.fleet, partial(_found, ask, table)
+    enough = free_cards.most_with_room(fleet, free_cards.with_room(fleet, load, request))
+    enough = enough >= request.count
+    rules = fleet.remember("device shortages", lambda: _shortage_rules(fleet))
+    if len(rules) == 1 and not measured:
+        return [Verdict(rules[0][0], enough, ask.described, found, False)]
     short = free_cards.shortfall(fleet, load, request) if measured else None
-    for rule, own in fleet.remember("device shortages", lambda: _shortage_rules(fleet)):
-        if np.count_nonzero(own := own & refused):
-            shortfall = None if short is None else np.where(own, short, 0.0)
-            found = partial(_found, ask, table)
-            yield Verdict(rule, ~own, ask.described, found, False, shortfall)
+    refused = rows & ~enough
+    return [
+        Verdict(rule, ~own, ask.described, found, False, None if short is None else own * short)
+        for rule, nodes in rules
+        if np.count_nonzero(own := nodes & refused)
+    ]
 
 
 def _shortage_rules(fleet: Fleet) -> list[tuple[str, Mask]]:

@@ -1,6 +1,5 @@
 """What the generic and system schedulers share: one run over one evaluation."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -46,9 +45,7 @@ class Run:
         self.changes = Changes()
         self.rollout = Rollout(context, self.draft.rows)
         job = context.job
-        self.queued = Counter(
-            {group.name: 0 for group in job.groups} if job and not job.stop else {}
-        )
+        self.queued = {group.name: 0 for group in job.groups} if job and not job.stop else {}
         self.failed: dict[str, PlacementMetrics] = {}
         self.waits: list[Wait] = []
         self._stack: Stack | None = None

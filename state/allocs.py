@@ -34,7 +34,7 @@ _KEEP_PAST = sa.insert(s.past_allocs).from_select(
         among(s.allocs.c.seq), s.allocs.c.modify_index <= sa.bindparam("the_written_by")
     ),
 )
-_SAVE_METRICS = s.upsert(s.metrics)
+_SAVE_METRICS = s.upsert(s.metrics), ("ref", "unused_index", "body")
 _SAVE_USAGE = s.upsert(s.usage), ("node_id", "modify_index", "body")
 _DROP_CLAIMS = sa.delete(s.claims).where(among(s.claims.c.alloc_id))
 _ADD_CLAIM = sa.insert(s.claims)
@@ -130,7 +130,7 @@ def _save_metrics(tx: Transaction, metrics: PlacementMetrics | None) -> bytes:
         return b""
     body = pack(metrics)
     ref = digest(body)
-    tx.link.write(_SAVE_METRICS, [{"ref": ref, "unused_index": None, "body": body}])
+    tx.link.write_tuples(*_SAVE_METRICS, [(ref, None, body)])
     return ref
 
 

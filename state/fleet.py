@@ -67,14 +67,11 @@ class Cards:
         self.positions: dict[int, dict[Item, int]] = {}
         for position, (row, group, each) in enumerate(cards):
             self.positions.setdefault(row, {})["device", group.key, each.id] = position
-        self._bounds = self.row.searchsorted(np.arange(len(nodes) + 1))
+        self._nodes = len(nodes)
 
     def by_node(self, marked: Mask) -> Ints:
         """How many of these cards each node has."""
-        running = np.zeros(len(marked) + 1, np.int64)
-        marked.cumsum(out=running[1:])
-        before = running.take(self._bounds)
-        return before[1:] - before[:-1]
+        return np.bincount(self.row.compress(marked), minlength=self._nodes)
 
 
 class Fleet:
@@ -111,6 +108,10 @@ class Fleet:
         """Indexed by column, then by row."""
         rows = [(*node.usable, node.max_allocs or NO_LIMIT, node.cores) for node in self.nodes]
         return np.array(rows, dtype=np.int64).reshape(-1, 5).T.copy()
+
+    @cached_property
+    def limits_allocs(self) -> bool:
+        return any(node.max_allocs for node in self.nodes)
 
     @cached_property
     def everywhere(self) -> Mask:

@@ -199,6 +199,8 @@ class JobRow(NamedTuple):
 def marked(spec: Job, row: Sequence[Any]) -> Job:
     """A version, with what a row of `SELECT_JOBS` says of it."""
     _, status, modify_index, stable, tag = row[:5]
+    if status == "pending" and modify_index == spec.modify_index and not (stable or tag):
+        return spec
     return amended(
         spec,
         status=_STATUSES[status],

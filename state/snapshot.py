@@ -21,7 +21,6 @@ from ..structs import (
     NodePool,
     NodeStatus,
     NotFound,
-    Plan,
     ScalingEvent,
     SchedulerConfig,
 )
@@ -35,6 +34,7 @@ from ..structs.volume import Claim
 from . import schema as s
 from .link import among, matching
 from .rows import AllocRow, JobRow, marked
+from .table import NodeTable
 from .view import SELECT_ALLOCS, Columns, View
 
 T = TypeVar("T")
@@ -153,9 +153,7 @@ class Snapshot(View):
     def _first(self, query: Any, kind: type[T], **the: Any) -> T | None:
         return next(iter(self._all(query, kind, **the)), None)
 
-    def assuming(self, plans: Sequence[Plan]) -> "Snapshot":
-        """This snapshot, with the room of plans that only place."""
-        table = self.table.booking([alloc for plan in plans for alloc in plan.placed])
+    def with_table(self, table: NodeTable) -> "Snapshot":
         return Snapshot(self.link, self.head, Columns(table.fleet, table), self._specs, self.memo)
 
     def changes(self, since: int = 0) -> list[Change]:
@@ -179,11 +177,11 @@ class Snapshot(View):
     # Settings
 
     def find_setting(self, kind: type[S], name: str) -> S | None:
-        def read() -> S | None:
-            body = self.link.value(_SETTING, kind=SETTING_KINDS[kind], name=name)
-            return unpack(body, kind) if body else BUILT_IN[kind].get(name)
+        return self.recall((kind, name), self._read_setting, kind, name)
 
-        return self.recall((kind, name), read)
+    def _read_setting(self, kind: type[S], name: str) -> S | None:
+        body = self.link.value(_SETTING, kind=SETTING_KINDS[kind], name=name)
+        return unpack(body, kind) if body else BUILT_IN[kind].get(name)
 
     def _settings(self, kind: type[S]) -> list[S]:
         rows = self.link.rows(_SETTINGS, kind=SETTING_KINDS[kind])
@@ -229,11 +227,11 @@ class Snapshot(View):
         return [marked(specs[row[0]], row) for row in rows]
 
     def job_row(self, key: JobKey) -> JobRow | None:
-        def read() -> JobRow | None:
-            rows = self.link.rows(_JOB, namespace=key[0], id=key[1])
-            return JobRow._make(rows[0]) if rows else None
+        return self.recall((JobRow, key), self._read_job_row, key)
 
-        return self.recall((JobRow, key), read)
+    def _read_job_row(self, key: JobKey) -> JobRow | None:
+        rows = self.link.rows(_JOB, namespace=key[0], id=key[1])
+        return JobRow._make(rows[0]) if rows else None
 
     def find_job(self, key: JobKey) -> Job | None:
         row = self.job_row(key)

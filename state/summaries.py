@@ -97,7 +97,7 @@ def _refresh(tx: "Transaction", key: JobKey, row: JobRow, tally: Tally) -> JobRo
     if status != row.status or tally.rewritten:
         tx.log("job", {key: (row.spec, status, tx.index, row.stable, row.tag)})
         values = {"status": status, "modify_index": tx.index, "modify_time": tx.time}
-    if tally.counts or tally.queued is not None or tally.rewritten:
+    if tally.counts or tally.queued is not None or (tally.rewritten and job.version):
         counts = _summary(job, row.summary, tally.counts, tally.queued)
         if (summary := pack_plain(counts)) != row.summary or values:
             values["summary"], values["demand"] = summary, demand_of(job, counts)

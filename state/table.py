@@ -1,6 +1,9 @@
-"""The node table: the fleet and what is in use on it, at one index. It never changes."""
+"""The node table: the fleet and what is in use on it, at one index.
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+Only a `Ledger` ever changes one, and then only its own.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import compress, count
 from operator import is_not
@@ -37,7 +40,7 @@ class CardLoad(NamedTuple):
     """A bit for each that is taken."""
 
 
-@attrs.frozen(eq=False, slots=False)
+@attrs.define(eq=False, slots=False)
 class Load:
     """Footprints as arrays. `amounts` is by column and row."""
 
@@ -62,17 +65,27 @@ class Load:
         """`changes` has the old and the new footprint of some rows."""
         if not changes:
             return self
-        amounts, lines, touched = self.amounts.copy(), list(self.cards), self.touched
-        amounts.T[list(changes)] = [_amounts(new) for _, new in changes.values()]
-        positions = fleet.cards.positions
+        copy = Load(self.amounts.copy(), self.cards, self.touched)
+        copy.replace(fleet, changes, shared=self.cards)
+        return copy
+
+    def replace(
+        self,
+        fleet: Fleet,
+        changes: Mapping[int, tuple[Footprint, Footprint]],
+        shared: CardLoad,
+    ) -> None:
+        """For a load that no one else has. A line that it has in common with `shared` is copied."""
+        positions, by_row = fleet.cards.positions, self.amounts.T
         for row, (old, new) in changes.items():
+            by_row[row] = _amounts(new)
             if (old.items or new.items) and row in positions:
                 for line, position, change in _card_changes(old.items, new.items, positions[row]):
-                    if lines[line] is self.cards[line]:
-                        lines[line] = lines[line].copy()
-                        touched |= {CardLoad._fields[line]}
-                    lines[line][position] += change
-        return Load(amounts, CardLoad(*lines), touched)
+                    if self.cards[line] is shared[line]:
+                        name = CardLoad._fields[line]
+                        self.cards = self.cards._replace(**{name: shared[line].copy()})
+                        self.touched |= {name}
+                    self.cards[line][position] += change
 
 
 def _card_changes(
@@ -104,12 +117,14 @@ class NodeTable:
     booked: Load
     releasing: Load
     index: int = 0
-    made_from: tuple[Sequence[Usage], Collection[int]] = ((), ())
-    """The `usage` of the table before it, and the rows that differ."""
+    journal: list[int] = attrs.Factory(list)
+    """The rows that its `Ledger` has booked on, if it has one."""
 
     @classmethod
     def unused(cls, fleet: Fleet) -> "NodeTable":
-        cards = CardLoad(*np.zeros((5, len(fleet.cards.row)), np.int64))
+        # The lines that each placement copies are narrow.
+        narrow, wide = (np.zeros(len(fleet.cards.row), kind) for kind in (np.int32, np.int64))
+        cards = CardLoad(narrow, wide, narrow, narrow, wide)
         zeros = Load(np.zeros((7, len(fleet)), np.int64), cards)
         return cls(fleet, [UNUSED] * len(fleet), zeros, zeros)
 
@@ -133,16 +148,7 @@ class NodeTable:
             self.booked.replacing(self.fleet, booked),
             self.releasing.replacing(self.fleet, releasing),
             index or self.index,
-            (self.usage, list(changed)),
         )
-
-    def changed_since(self, earlier: Sequence[Usage | None]) -> Collection[int]:
-        """The rows that may differ from the `usage` of another table of this fleet."""
-        if earlier is self.usage:
-            return ()
-        if earlier is self.made_from[0]:
-            return self.made_from[1]
-        return list(compress(count(), map(is_not, earlier, self.usage)))
 
     def updated(self, fleet: Fleet, changed: Mapping[str, Usage], index: int) -> "NodeTable":
         """A copy for a later fleet, with new use by node ID."""
@@ -153,11 +159,41 @@ class NodeTable:
         rows = fleet.rows
         return table.with_usage({rows[k]: use for k, use in changed.items() if k in rows}, index)
 
-    def booking(self, allocs: Iterable[Allocation]) -> "NodeTable":
-        """A copy in which these new allocations have their room."""
-        changed: dict[int, Usage] = {}
+
+class Ledger:
+    """A table for one round, which alone books on it in place: a copy costs more than a plan."""
+
+    def __init__(self, start: NodeTable) -> None:
+        booked, self._shared = start.booked, start.booked.cards
+        own = Load(booked.amounts.copy(), booked.cards, booked.touched)
+        self.table = attrs.evolve(start, usage=start.usage.copy(), booked=own, journal=[])
+
+    def book(self, allocs: Iterable[Allocation]) -> None:
+        """Give these new allocations their room."""
+        table, before = self.table, {}
         for alloc in allocs:
-            if (row := self.fleet.rows.get(alloc.node_id)) is not None:
-                booked, releasing = changed.get(row) or self.usage[row]
-                changed[row] = Usage(booked.plus(alloc.resources.footprint), releasing)
-        return self.with_usage(changed)
+            if (row := table.fleet.rows.get(alloc.node_id)) is not None:
+                booked, releasing = table.usage[row]
+                before.setdefault(row, booked)
+                table.usage[row] = Usage(booked.plus(alloc.resources.footprint), releasing)
+        changes = {row: (old, table.usage[row].booked) for row, old in before.items()}
+        table.booked.replace(table.fleet, changes, self._shared)
+        table.journal.extend(before)
+
+
+class Follower:
+    """Tells which rows differ between the tables of one fleet that it is shown."""
+
+    def __init__(self, rows: int) -> None:
+        self._seen: list[Usage | None] = [None] * rows
+        self._last: tuple[list[int] | None, int] = None, 0
+
+    def changed(self, table: NodeTable) -> Sequence[int]:
+        (journal, read), self._last = self._last, (table.journal, len(table.journal))
+        if journal is table.journal:
+            rows = table.journal[read:]
+        else:
+            rows = list(compress(count(), map(is_not, self._seen, table.usage)))
+        for row in rows:
+            self._seen[row] = table.usage[row]
+        return rows

@@ -60,13 +60,13 @@ class View:
         self._specs = specs
         self.memo = memo
 
-    def recall(self, key: Hashable, read: Callable[[], T]) -> T:
+    def recall(self, key: Hashable, read: Callable[..., T], *arguments: Any) -> T:
         """Read something once. Whoever writes it must replace or drop its entry in the memo."""
         try:
             return self.memo[key]
         except KeyError:
             self.forget_oldest()
-            value = self.memo[key] = read()
+            value = self.memo[key] = read(*arguments)
             return value
 
     def forget_oldest(self) -> None:

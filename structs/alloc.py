@@ -12,7 +12,7 @@ import attrs
 
 from .cards import WHOLE_DEVICE
 from .footprint import CARD_MEMORY, HOLDERS, TILE_HOLDERS, Footprint, Item, tile_kind
-from .frozen import EMPTY, map_field, tuple_field
+from .frozen import EMPTY, FrozenDict, amended, map_field, tuple_field
 from .job import Job, TaskGroup
 
 
@@ -71,7 +71,7 @@ class AllocatedNetwork:
     ports: Sequence[AllocatedPort] = tuple_field()
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class AllocatedDevice:
     """The amounts are for each card. `tiles` lists each card's, in the order of `ids`."""
 
@@ -122,6 +122,14 @@ class AllocatedResources:
         cpu = pinned + peak([(task.stage, task.cpu) for task in tasks if not task.cores])
         memory = peak([(task.stage, task.memory) for task in tasks])
         return Footprint(cpu, memory, self.disk, 1, self._items() or EMPTY)
+
+    def with_device(self, task: str, devices: Sequence[AllocatedDevice]) -> "AllocatedResources":
+        """A copy in which a task has these cards too. Nothing else may be booked by name."""
+        tasks = FrozenDict({**self.tasks, task: amended(self.tasks[task], devices=devices)})
+        items = {item: n for each in devices for item, n in device_items(each).items()}
+        copy = amended(self, tasks=tasks)
+        vars(copy)["footprint"] = Footprint(*self.footprint[:4], items)
+        return copy
 
     @property
     def all_ports(self) -> list[AllocatedPort]:

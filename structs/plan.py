@@ -63,6 +63,11 @@ class Plan:
         return list(chain.from_iterable(self.node_preemptions.values()))
 
     @property
+    def node_ids(self) -> Collection[str]:
+        """Of all the nodes that it touches."""
+        return dict.fromkeys([*self.node_update, *self.node_preemptions, *self.node_allocation])
+
+    @property
     def empty(self) -> bool:
         """Whether it leaves every allocation as it is."""
         return not (self.node_allocation or self.node_update or self.node_preemptions)

@@ -54,8 +54,10 @@ def test_the_server_outlasts_an_evaluation_that_raises(serve, clock, caplog):
 
 
 def test_a_heartbeat_that_queued_behind_another_writer_still_counts(
-    api, cluster, clock, monkeypatch
+    serve, cluster, clock, monkeypatch
 ):
+    cluster.settle()  # or the scheduler's first look for garbage might wait for the batch below
+    api = serve()
     monkeypatch.setattr("steppe.api.writer._LONGEST_COMMIT", 0)
     names = list(api.nodes(*(f"n{number}" for number in range(20)), heartbeat_ttl="30s"))
     queued, submit = Semaphore(0), Writer.submit

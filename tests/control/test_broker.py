@@ -190,10 +190,12 @@ def test_a_job_whose_plans_keep_being_refused_is_tried_again_a_minute_later(
     cluster, clock, monkeypatch, tries
 ):
     cluster.register_nodes([node("a")])
-    apply = worker.Worker.apply
+    apply = worker.Worker.apply_all
     with monkeypatch.context() as patch:
         patch.setattr(
-            worker.Worker, "apply", lambda s, t, p: apply(s, t, p) if p.empty else Applied()
+            worker.Worker,
+            "apply_all",
+            lambda s, t, p: apply(s, t, p) if p[0].empty else [Applied()],
         )
         run(cluster, job("web"))
     failed, blocked = cluster.evaluations("web")

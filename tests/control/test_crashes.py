@@ -25,16 +25,16 @@ def settle(request):
 @pytest.fixture(params=["scheduler", "applier"])
 def broken(request, monkeypatch):
     """The IDs of the batch jobs for which it raises. The applier does so after writing."""
-    ids, schedule, apply = {"bad"}, BatchScheduler.schedule, worker.apply_plan
+    ids, schedule, apply = {"bad"}, BatchScheduler.schedule, worker.apply_plans
 
     def scheduling(self, context):
         if context.evaluation.job_id in ids:
             raise ZeroDivisionError("no plan")
         return schedule(self, context)
 
-    def applying(tx, plan, new_id):
-        applied = apply(tx, plan, new_id)
-        if plan.evaluation.job_id in ids and plan.placed:
+    def applying(tx, plans, new_id):
+        applied = apply(tx, plans, new_id)
+        if any(plan.evaluation.job_id in ids and plan.placed for plan in plans):
             assert tx.table.index == tx.index  # so the node table has to be taken back too
             raise ZeroDivisionError("no plan")
         return applied
@@ -42,7 +42,7 @@ def broken(request, monkeypatch):
     if request.param == "scheduler":
         monkeypatch.setattr(BatchScheduler, "schedule", scheduling)
     else:
-        monkeypatch.setattr(worker, "apply_plan", applying)
+        monkeypatch.setattr(worker, "apply_plans", applying)
     return ids
 
 
@@ -115,7 +115,7 @@ def test_a_fault_of_the_store_reaches_the_caller_and_uses_no_try(cluster, monkey
         raise StoreError("the disk is full")
 
     evaluation = cluster.submit(job("web")).evaluation
-    monkeypatch.setattr(worker, "apply_plan", full)
+    monkeypatch.setattr(worker, "apply_plans", full)
     with pytest.raises(StoreError, match="disk is full"):
         settle(cluster)
     assert cluster.evaluations() == [evaluation]
