@@ -68,16 +68,21 @@ def register(
     check_index: int | None = None,
     source: JobSource | None = None,
 ) -> Submission:
-    """`job` has been through `prepare_job`. One that equals the stored one adds no version."""
     look_for(tx, [job.key])
+    return _submitted(tx, store(tx, job, check_index, source), trigger, new_id)
+
+
+def store(
+    tx: Transaction, job: Job, check_index: int | None = None, source: JobSource | None = None
+) -> Job:
+    """`job` has been through `prepare_job`. One that equals the stored one adds no version."""
     current = admit(tx, job)
     found = current.job_modify_index if current else 0
     if check_index is not None and check_index != found:
         state = f"it is at index {found}" if current else "it does not exist"
         raise Conflict(f'Enforcing job modify index {check_index} for job "{job.id}": {state}')
     same = current is not None and current.spec() == job.spec()
-    stored = current if current and same else _save(tx, job, current, source)
-    return _submitted(tx, stored, trigger, new_id)
+    return current if current and same else _save(tx, job, current, source)
 
 
 def _save(tx: Transaction, job: Job, current: Job | None, source: JobSource | None) -> Job:

@@ -7,7 +7,7 @@ from heapq import merge
 
 from ..scheduler.interface import Context
 from ..scheduler.preemption import PRIORITY_GAP
-from ..state.demand import Typical, shapes_of, typical
+from ..state.demand import shapes_of, typical
 from ..state.evals import due_evals
 from ..state.snapshot import JobKey, Snapshot
 from ..state.table import Ledger
@@ -88,7 +88,7 @@ class Round:
             return True
         self._plans[evaluation.job_key] = plan
         placed = plan.placed
-        self._allocs += len(placed) + len(plan.stopped)
+        self._allocs += len(placed) + sum(map(len, plan.node_update.values()))
         self._unseen_changes |= not _only_books_room(plan, placed)
         if not self._unseen_changes:
             self._unbooked += placed
@@ -105,7 +105,7 @@ class Round:
             return False
         snapshot, pool = self._snapshot, job.node_pool
         self._gpu_tasks[pool] += most
-        if not typical(snapshot).get(pool, Typical()).outdated_by(self._gpu_tasks[pool]):
+        if (known := typical(snapshot).get(pool)) and not known.outdated_by(self._gpu_tasks[pool]):
             return False
         config = snapshot.scheduler_config().for_pool(snapshot.find_setting(NodePool, pool))
         return config.algorithm is Algorithm.FRAGMENTATION and not config.typical_tasks

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
+from ..state.evals import save_evals
 from ..state.jobs import look_for
-from ..structs import InvalidJob, Job
+from ..structs import InvalidJob, Job, Trigger
+from ..structs.evaluation import evaluation_for
 from ..structs.faults import Faults
 from ..structs.job_validation import prepare_job
 from .collector import collector_paused
-from .job_events import Submission, register
+from .job_events import Submission, store
 from .worker import Worker
 
 _IN_OPERATION = 128
@@ -31,9 +33,12 @@ def _submit(worker: Worker, jobs: Sequence[Job]) -> list[Submission]:
     with worker.engine.operation("register") as tx:
         look_for(tx, [job.key for job in jobs])
         new_id = worker.ids(tx.index)
-        registered = [register(tx, job, new_id) for job in jobs]
+        stored = [store(tx, job) for job in jobs]
+        wanted = (job for job in stored if not job.is_parent)
+        evaluations = [evaluation_for(job, new_id(), Trigger.JOB_REGISTER) for job in wanted]
+        by_job = {each.job_key: each for each in save_evals(tx, evaluations)}
     # A job's status is worked out when its operation ends.
     return [
-        Submission(job=tx.find_job(each.job.key) or each.job, evaluation=each.evaluation)
-        for each in registered
+        Submission(job=tx.find_job(job.key) or job, evaluation=by_job.get(job.key))
+        for job in stored
     ]

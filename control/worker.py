@@ -194,9 +194,10 @@ def refusals_after(applied: Applied, refused: int) -> int:
 
 def changes_nothing(stored: Evaluation, plan: Plan) -> bool:
     """A blocked evaluation that stays blocked on the same things is not written again."""
+    if stored.status != "blocked" or not plan.empty or plan.follow_ups or plan.deployment:
+        return False
     facts = [(e.status, e.waits, e.queued, e.wait_until) for e in (stored, plan.evaluation)]
-    idle = plan.empty and not (plan.follow_ups or plan.deployment)
-    return stored.status is EvalStatus.BLOCKED and idle and facts[0] == facts[1]
+    return facts[0] == facts[1]
 
 
 def _closing(context: Context, *follow_ups: Evaluation, **fields: Any) -> Plan:

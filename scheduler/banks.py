@@ -17,7 +17,7 @@ The free millicores of its cards come in rising order, after a 0 for each that i
 """
 State = tuple[int, ...]
 NodeState = tuple[State, ...]
-_SPARE_CODES = 1024
+_SPARE_CODES = 8192
 
 
 class Bank(NamedTuple):
@@ -57,7 +57,7 @@ class Banks:
 
 
 def banks_of(fleet: Fleet) -> Banks:
-    return fleet.remember(Banks, lambda: Banks(fleet))
+    return fleet.remember(Banks, Banks, fleet)
 
 
 class NodeStates:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from ..structs import (
@@ -60,11 +60,10 @@ def _meets(group: DeviceGroup, rule: Constraint | Affinity) -> bool:
     return compare(_resolve(group, rule.attribute), rule.operator, _resolve(group, rule.value))
 
 
-def _is_named(group: DeviceGroup, name: str) -> bool:
+@lru_cache(maxsize=1024)
+def _is_named(vendor: str, kind: str, model: str, name: str) -> bool:
     parts = name.split("/", 2)
-    return parts == (
-        [group.type] if len(parts) == 1 else [group.vendor, group.type, group.name][: len(parts)]
-    )
+    return parts == ([kind] if len(parts) == 1 else [vendor, kind, model][: len(parts)])
 
 
 def _id_allowed(instance: str, rule: Constraint) -> bool:
@@ -85,8 +84,12 @@ def reads_ids(request: DeviceRequest) -> bool:
 
 def suits(group: DeviceGroup, request: DeviceRequest) -> Share | None:
     """What the request would book on each card, if the group matches and they are large enough."""
-    named = _is_named(group, request.name) and all(_meets(group, r) for r in request.constraints)
-    return card_share(group, request) if named else None
+    named = _is_named(group.vendor, group.type, group.name, request.name)
+    if not named or (
+        request.constraints and not all(_meets(group, r) for r in request.constraints)
+    ):
+        return None
+    return card_share(group, request)
 
 
 def _allowed_ids(group: DeviceGroup, rules: Sequence[Constraint]) -> list[str]:
@@ -167,9 +170,8 @@ def pick_devices(
     for source in sources(found):
         free = free_in(source, taken)
         if len(free) >= request.count:
-            free.sort(
-                key=lambda each, own=source: (own.index(each[0]), _rank(*each, taken, prefer))
-            )
+            if len(free) > request.count:
+                free.sort(key=partial(_rank, source, taken, prefer))
             return _take(source, free[: request.count], taken)
         most = max(most, len(free))
     have = _scarcity(found, most, taken) if found else inventory(node, request)
@@ -229,11 +231,14 @@ def shortage_rule(node: Node) -> str:
     return f"devices: no devices {'match request' if node.devices else 'available'}"
 
 
-def _rank(offer: Offer, card: str, taken: Taken, prefer: Sequence[str] | None) -> tuple[int, int]:
-    used = taken["device", offer.group.key, card]
+def _rank(
+    source: list[Offer], taken: Taken, prefer: Sequence[str] | None, choice: tuple[Offer, str]
+) -> tuple[int, int, int]:
+    offer, card = choice
+    turn, used = source.index(offer), taken["device", offer.group.key, card]
     if prefer is not None:
-        return card not in prefer, -used
-    return 0, {CardPolicy.PACKED: -used, CardPolicy.BALANCED: used}.get(offer.group.policy, 0)
+        return turn, card not in prefer, -used
+    return turn, 0, {CardPolicy.PACKED: -used, CardPolicy.BALANCED: used}.get(offer.group.policy, 0)
 
 
 def _scarcity(found: list[Offer], fitting: int, taken: Taken) -> str:

@@ -22,6 +22,7 @@ from ..structs import (
 from ..structs.alloc import Phase
 from ..structs.footprint import Usage
 from ..structs.frozen import amended
+from ..structs.plan import plan_from
 from ..structs.volume import claims_of
 from .changes import tallies
 from .claims import ClaimBook
@@ -168,17 +169,14 @@ class Draft:
         allocations = _by_node(self._updates)
         for node_id, placed in self._placed.items():
             allocations.setdefault(node_id, []).extend(placed)
-        return Plan(
-            evaluation=evaluation,
-            job=self.context.job,
-            snapshot_index=self.snapshot.index,
-            node_allocation=allocations,
-            node_update=_by_node(self._stopped),
-            node_preemptions=_by_node(self._evicted),
-            follow_ups=tuple(self.follow_ups),
-            evicting_on=frozenset(self.evicting_on),
-            **fields,
-        )
+        fields |= {"evaluation": evaluation, "job": self.context.job}
+        fields |= {"snapshot_index": self.snapshot.index, "node_allocation": allocations}
+        if self._stopped or self.evicting_on:
+            fields["node_update"] = _by_node(self._stopped)
+            fields["node_preemptions"] = _by_node(self._evicted)
+            fields["evicting_on"] = frozenset(self.evicting_on)
+        fields["follow_ups"] = tuple(self.follow_ups)
+        return plan_from(fields)
 
 
 def _by_node(allocs: dict[str, Allocation]) -> dict[str, list[Allocation]]:

@@ -6,7 +6,7 @@ It builds on Weng et al., "Beware of Fragmentation", USENIX ATC 2023. See docs/f
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import ref
 
 import attrs
 import numpy as np
@@ -26,8 +26,8 @@ from .fragmentation_model import Workload
 from .moves import ANY_CARD, Move, Mover
 
 _KEPT_WORKLOADS = 8
-_KEPT_CODES = 1_000_000
-"""For one workload, summed over the asks."""
+_KEPT_MOVES, _KEPT_CODES = 200_000, 4_000_000
+"""Summed over the asks, which comes to some 20 MB and 32 MB."""
 _UNKNOWN = -1.0
 
 
@@ -67,12 +67,13 @@ def _workload(draft: Draft, ask: Ask) -> Workload:
 
 
 def _mover(fleet: Fleet, needs: Needs) -> Mover:
-    return fleet.remember((Mover, needs), lambda: Mover(fleet, needs))
+    return fleet.remember((Mover, needs), Mover, fleet, needs)
 
 
 class _Known(NamedTuple):
     """One ask's moves, by the codes of states."""
 
+    mover: Mover
     scores: Floats
     moves: dict[int, Move]
 
@@ -82,7 +83,8 @@ class _Memory:
 
     def __init__(self, fleet: Fleet) -> None:
         self.states = NodeStates(banks_of(fleet))
-        self._known: WeakKeyDictionary[Workload, dict[Needs, _Known]] = WeakKeyDictionary()
+        self._known: dict[tuple[ref[Workload], Needs], _Known] = {}
+        self._moves = 0
 
     def scores(
         self, table: NodeTable, workload: Workload, needs: Needs, rows: Mask
@@ -91,21 +93,23 @@ class _Memory:
         states, meanings = self.states, self.states.by_code
         states.catch_up(table)
         if states.by_code is not meanings:
-            self._known.clear()
-        scores, moves = self._known_of(workload, needs)
-        unknown = (scores.take(states.codes) == _UNKNOWN) & rows
-        if codes := [*{*states.codes.compress(unknown).tolist()}]:
-            best = _mover(table.fleet, needs).best(workload, [states.by_code[c] for c in codes])
+            self._known, self._moves = {}, 0
+        mover, scores, moves = self._known_of(table.fleet, workload, needs)
+        by_row = scores.take(states.codes)
+        if codes := [*{*states.codes[(by_row == _UNKNOWN) & rows].tolist()}]:
+            best = mover.best(workload, [*map(states.by_code.__getitem__, codes)])
             for code, move in zip(codes, best, strict=True):
                 scores[code], moves[code] = move[0] / 100, move
-        return scores.take(states.codes), moves
+            by_row, self._moves = scores.take(states.codes), self._moves + len(codes)
+        return by_row, moves
 
-    def _known_of(self, workload: Workload, needs: Needs) -> _Known:
-        by_ask, size = self._known.setdefault(workload, {}), self.states.most_codes
-        if (known := by_ask.get(needs)) is None:
-            if len(by_ask) * size > _KEPT_CODES:
-                del by_ask[next(iter(by_ask))]
-            known = by_ask[needs] = _Known(np.full(size, _UNKNOWN), {})
+    def _known_of(self, fleet: Fleet, workload: Workload, needs: Needs) -> _Known:
+        """The ones that have gone unused for longest make room."""
+        kept, size, key = self._known, self.states.most_codes, (ref(workload), needs)
+        known = kept.pop(key, None) or _Known(_mover(fleet, needs), np.full(size, _UNKNOWN), {})
+        while kept and (self._moves > _KEPT_MOVES or len(kept) * size > _KEPT_CODES):
+            self._moves -= len(kept.pop(next(iter(kept))).moves)
+        kept[key] = known
         return known
 
 

@@ -1,7 +1,7 @@
 """How much of a node's free GPU capacity the typical task could use. The rest is fragments."""
 
+from array import array
 from collections.abc import Collection, Mapping, Sequence
-from itertools import chain, filterfalse
 
 import attrs
 import numpy as np
@@ -18,7 +18,7 @@ Singles = NDArray[np.float32]
 """Half as wide as `Floats`, which nearly halves the time."""
 
 _NEXT_TO_NOTHING = 1e-9
-_MOST_KNOWN = 16_384
+_HALF, _ONE = np.float32(0.5), np.float32(1)
 _AT_A_TIME = 128
 """So many states keep the arrays in the processor's cache."""
 
@@ -46,7 +46,7 @@ class Workload:
         pairs = np.column_stack([wants[shape, :3], wants[shape, 3 + kind]])
         first, of_pair = _distinct_rows(pairs)
         needs = np.maximum(pairs[first, :2].T, _NEXT_TO_NOTHING)
-        self._needs = needs.astype(np.float32, order="C")[:, None]
+        self._needs = needs.astype(np.float32, order="C")
         parts = _parts(wants, list(counts.values()))[shape]
         weights = np.bincount(kind * len(first) + of_pair, parts, kinds * len(first))
         self._weights = weights.reshape(kinds, len(first)).astype(np.float32)
@@ -54,23 +54,22 @@ class Workload:
         first, self._ask = _distinct_rows(asks)
         count, millicores = asks[first].T
         self._count = count.astype(np.float32)
-        free = np.arange(WHOLE_DEVICE + 1)[:, None]
+        free, width = np.arange(WHOLE_DEVICE + 1)[:, None], banks_of(fleet).width
         fits = free >= millicores
-        narrowest = np.min_scalar_type(banks_of(fleet).width * WHOLE_DEVICE)
+        narrowest = np.min_scalar_type(width * WHOLE_DEVICE)
         self._by_free = np.stack([fits, fits * free, free // millicores], 1).astype(narrowest)
         """By a card's free millicores, for each ask: 1 if it fits, on how much, and how often."""
-        self._known: dict[State, float] = {}
+        self.usable_now: dict[State, float] = {}
+        """For callers to keep what `usable` said of the states that banks are in."""
+        self._columns = FREE_CARDS.start + width
 
-    def fragments(self, states: Sequence[State]) -> list[float]:
-        """For each state of a bank, the free millicores less those that are usable."""
-        known = {} if len(self._known) > _MOST_KNOWN else self._known
-        self._known, new = known, [*{*filterfalse(known.__contains__, states)}]
-        for start in range(0, len(new), _AT_A_TIME):
-            some = new[start : start + _AT_A_TIME]
-            matrix = np.fromiter(chain.from_iterable(some), np.int64).reshape(len(some), -1)
-            for state, usable in zip(some, self.usable(matrix).tolist(), strict=True):
-                known[state] = sum(state[FREE_CARDS]) - usable
-        return [*map(known.__getitem__, states)]
+    def usable_by_row(self, numbers: list[int]) -> list[float]:
+        """`usable`, for states that are written end to end."""
+        states = np.frombuffer(array("q", numbers), np.int64).reshape(-1, self._columns)
+        if len(states) <= _AT_A_TIME:
+            return self.usable(states).tolist()
+        parts = np.array_split(states, len(states) // _AT_A_TIME + 1)
+        return np.concatenate([*map(self.usable, parts)]).tolist()
 
     def usable(self, states: Ints) -> Singles:
         """For each state of a bank, the free millicores that the next task's class could use.
@@ -80,17 +79,20 @@ class Workload:
         root makes the last task that they could feed worth the most.
         """
         each = self._by_free.take(states[:, FREE_CARDS].T, axis=0)
-        totals = np.add.reduce(each, dtype=each.dtype).transpose(1, 0, 2)
-        cards, millicores, shares = totals.astype(np.float32, order="C")
-        room = np.maximum(np.floor(shares / self._count), 1).take(self._ask, axis=1)
+        totals = np.add.reduce(each, dtype=each.dtype).astype(np.float32)
+        cards, millicores, room = totals.transpose(1, 0, 2)
         millicores *= cards >= self._count
+        np.maximum(np.floor(room / self._count), _ONE, out=room)
+        millicores, room = totals[:, 1:].take(self._ask, axis=2).transpose(1, 0, 2)
         # The half lets a node with none left feed tasks that need none.
-        free = np.maximum(states[:, FREE_CPU : FREE_MEMORY + 1].T, 0) + 0.5
-        by_cpu, by_memory = free.astype(np.float32, order="C")[..., None] / self._needs
-        fed = np.minimum(np.floor(np.minimum(by_cpu, by_memory)), room)
+        free = np.maximum(
+            states[:, FREE_CPU : FREE_MEMORY + 1, None].astype(np.float32) + _HALF, _HALF
+        )
+        fed = np.minimum.reduce(free / self._needs, axis=1)
+        np.minimum(np.floor(fed, out=fed), room, out=fed)
         fed /= room
         np.sqrt(fed, out=fed)
-        fed *= millicores.take(self._ask, axis=1)
+        fed *= millicores
         fed *= self._weights.take(states[:, KIND], axis=0)
         return np.add.reduce(fed, axis=1)
 

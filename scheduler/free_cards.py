@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..state.fleet import Column, Fleet, Floats, Ints, Mask
+from ..state.fleet import Fleet, Floats, Ints, Mask
 from ..state.table import Load
 from ..structs import DeviceRequest
 from ..structs.cards import WHOLE_DEVICE
@@ -27,18 +27,18 @@ def is_simple(request: DeviceRequest) -> bool:
 
 def terms_of(fleet: Fleet, request: DeviceRequest) -> Terms:
     """For a request that does not read the cards' IDs."""
+    return fleet.remember(("card terms", request), _judge_terms, fleet, request)
 
-    def judge() -> Terms:
-        groups = fleet.cards.groups
-        left = [
-            (WHOLE_DEVICE - share.millicores, group.memory - share.memory) if share else (-1, 0)
-            for group in groups.values
-            for share in [suits(group, request)]
-        ]
-        millicores, memory = np.array(left, np.int64).reshape(-1, 2)[groups.codes].T
-        return Terms(np.where(fleet.cards.healthy, millicores, -1).astype(np.int32), memory.copy())
 
-    return fleet.remember(("card terms", request), judge)
+def _judge_terms(fleet: Fleet, request: DeviceRequest) -> Terms:
+    groups = fleet.cards.groups
+    left = [
+        (WHOLE_DEVICE - share.millicores, group.memory - share.memory) if share else (-1, 0)
+        for group in groups.values
+        for share in [suits(group, request)]
+    ]
+    millicores, memory = np.array(left, np.int64).reshape(-1, 2)[groups.codes].T
+    return Terms(np.where(fleet.cards.healthy, millicores, -1).astype(np.int32), memory.copy())
 
 
 def _sizes(fleet: Fleet) -> Ints:
@@ -58,7 +58,7 @@ def with_room(fleet: Fleet, load: Load, request: DeviceRequest) -> Mask:
     fits = used.millicores <= terms.millicores
     if "memory" in load.touched:
         fits &= used.memory <= terms.memory
-    if fleet.remember("any shares", lambda: any(g.shares for g in fleet.cards.groups.values)):
+    if fleet.cards.limits_shares:
         fits &= used.holders < _sizes(fleet)[0]
     if not request.tiles:
         return fits & (used.tile_holders == 0) if "tile_holders" in load.touched else fits
@@ -69,7 +69,7 @@ def with_room(fleet: Fleet, load: Load, request: DeviceRequest) -> Mask:
 def most_with_room(fleet: Fleet, fits: Mask) -> Ints:
     """For each node, the most of these cards that are of one vendor."""
     cards = fleet.cards
-    vendors = fleet.remember("card vendors", lambda: _vendor_masks(cards.groups))
+    vendors = cards.by_vendor
     if len(vendors) < 2:
         return cards.by_node(fits)
     return reduce(np.maximum, [cards.by_node(fits & own) for own in vendors])
@@ -83,8 +83,3 @@ def shortfall(fleet: Fleet, load: Load, request: DeviceRequest) -> Floats:
     parts = (WHOLE_DEVICE - used[partly]) / (WHOLE_DEVICE - limit[partly])
     np.maximum.at(nearly, fleet.cards.row[partly], np.minimum(parts, NEARLY))
     return np.maximum(0, 1 - (most_with_room(fleet, fits) + nearly) / request.count)
-
-
-def _vendor_masks(groups: Column) -> list[Mask]:
-    names = {group.vendor for group in groups.values}
-    return [groups.where(lambda group, name=name: group.vendor == name) for name in names]

@@ -19,7 +19,7 @@ from .changes import UPDATING, Slot, Wake
 from .interface import Context
 from .judgement import Judgement
 from .ranking import Choice, Ranking
-from .reconcile import reconcile
+from .reconcile import first_placements, reconcile
 from .reschedule import events_after
 from .run import Run, refusal, salt_of
 from .stack import Stack
@@ -51,14 +51,18 @@ class _GenericRun(Run):
 
     def plan(self) -> Plan:
         context, draft, rollout = self.context, self.draft, self.rollout
-        changes = reconcile(
-            context.job,
-            draft.rows,
-            draft.fleet,
-            eval_id=context.evaluation.id,
-            now=context.now,
-            canary_quotas=rollout.canary_quotas(),
-            held=rollout.held_groups(),
+        changes = (
+            reconcile(
+                context.job,
+                draft.rows,
+                draft.fleet,
+                eval_id=context.evaluation.id,
+                now=context.now,
+                canary_quotas=rollout.canary_quotas(),
+                held=rollout.held_groups(),
+            )
+            if draft.rows
+            else first_placements(context.job)
         )
         replace = self.begin(changes)
         for name in filter(rollout.governs, self.queued):

@@ -35,8 +35,10 @@ class Judgement:
         self.filters = [*stack.fixed, *varying]
         self.room = judge_room(stack.ask, stack.draft.table, self._allowed)
         self.feasible = passing(self._allowed, varying)
-        self.roomy = passing(self._allowed, self.room.verdicts)
-        """Those that the fixed checks allow, and that have room."""
+        self.roomy, self._dimensions = _sift(self._allowed, self.room.verdicts)
+        """Those that the fixed checks allow, and that have room; and what the others lack."""
+        if varying:
+            self._dimensions = _sift(self.feasible, self.room.verdicts)[1]
 
     @property
     def exhausted(self) -> Mask:
@@ -65,7 +67,7 @@ class Judgement:
             nodes_evaluated=_count(self.tried),
             nodes_filtered=_count(filtered),
             class_filtered=self._by_class(filtered),
-            constraint_filtered=_first_failures(self.tried, self.filters),
+            constraint_filtered=_sift(self.tried, self.filters)[1],
         )
 
     def metrics(self, failures: int = 0) -> PlacementMetrics:
@@ -73,7 +75,7 @@ class Judgement:
         known = (
             stack.remember("metrics", filters) if self._whole and not stack.varies else filters()
         )
-        dimensions = _first_failures(self.feasible, self.room.verdicts)
+        dimensions = self._dimensions
         classed = any(stack.draft.fleet.field("node_class").values)
         return amended(
             known,
@@ -109,19 +111,22 @@ def _count(rows: Mask) -> int:
     return int(np.count_nonzero(rows))
 
 
-def _first_failures(rows: Mask, verdicts: Sequence[Verdict]) -> dict[str, int]:
+def _sift(rows: Mask, verdicts: Sequence[Verdict]) -> tuple[Mask, dict[str, int]]:
+    """The rows that pass, and how many each rule is the first to refuse."""
     counts: dict[str, int] = {}
     left = _count(rows)
     for verdict in verdicts:
+        if not left:
+            break
         passed = rows & verdict.fits
-        if refused := left - _count(passed):
+        if refused := left - int(np.count_nonzero(passed)):
             named = {verdict.rule: refused}
             if verdict.rule_at:
                 named = Counter(map(verdict.rule_at, np.flatnonzero(rows & ~passed).tolist()))
             for rule, count in named.items():
                 counts[rule] = counts.get(rule, 0) + count
         rows, left = passed, left - refused
-    return counts
+    return rows, counts
 
 
 def _shape(stack: Stack) -> str:

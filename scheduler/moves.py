@@ -1,8 +1,9 @@
 """The best way in which a node can take an allocation, by the fragments that each would leave."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import cache
+from itertools import chain
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from .devices import suits
 from .fragmentation_model import Workload, millicores_by_kind
 
 ANY_CARD = 0
+_MOST = 50_000
 _FIRST = FREE_CARDS.start
 
 
@@ -24,16 +26,14 @@ Move = tuple[int, int, int]
 
 
 @cache
-def _steps() -> list[float]:
-    """The least gain that earns each score from 1 to 100."""
+def steps() -> list[float]:
+    """The least gain that earns each score from 1 to 100, once it is rounded to a millicore.
+
+    The steps make near-equal gains tie, so that the same nodes are filled first.
+    """
     gains = np.arange(-5 * WHOLE_DEVICE, 40 * WHOLE_DEVICE, dtype=np.float64)
     percents = np.floor(100 / (1 + np.exp(-gains / WHOLE_DEVICE)))
-    return gains[percents.searchsorted(np.arange(1, 101))].astype(np.int64).tolist()
-
-
-def percent_of(gain: float) -> int:
-    """The steps make near-equal gains tie, so that the same nodes are filled first."""
-    return bisect_right(_steps(), round(gain))
+    return (gains[percents.searchsorted(np.arange(1, 101))] - 0.5).tolist()
 
 
 def _affinity(group: DeviceGroup, request: DeviceRequest) -> int:
@@ -63,40 +63,43 @@ class Mover:
 
     def best(self, workload: Workload, nodes: Sequence[NodeState]) -> list[Move]:
         """For each node: the move that scores best, and of equals, on the fullest card."""
-        states: list[State] = []
-        choices = [self._list(node, states) for node in nodes]
-        fragments, moves = iter(workload.fragments(states)).__next__, []
-        for serving, cards, others in choices:
-            gain = sum([fragments() - fragments() for _ in range(others)]) if others else 0.0
-            percent, best = percent_of(gain) if serving < 0 else -1, ANY_CARD
-            gain += fragments() if cards else 0
-            for card in cards:
-                if (own := percent_of(gain - fragments())) > percent:
-                    percent, best = own, card
-            moves.append((percent, serving, best))
+        now = workload.usable_now = workload.usable_now if len(workload.usable_now) < _MOST else {}
+        new = [bank for node in nodes for bank in node if bank not in now]
+        numbers = [*chain.from_iterable(new)]
+        listed = [self._list(node, numbers) for node in nodes]
+        results = iter(workload.usable_by_row(numbers))
+        now.update(zip(new, results, strict=False))
+        usable, least, moves = results.__next__, steps(), []
+        # Fragments are what is free less what is usable, so they shrink by what is booked too.
+        for node, (serving, gain, cards) in zip(nodes, listed, strict=True):
+            for bank in node:
+                gain -= now[bank]
+            for _ in range(len(node) - bool(cards)):
+                gain += usable()
+            best, chosen = -1, ANY_CARD
+            for card in cards or (ANY_CARD,):
+                if (percent := bisect_right(least, gain + usable() if cards else gain)) > best:
+                    best, chosen = percent, card
+            moves.append((best, serving, chosen))
         return moves
 
-    def _list(self, node: NodeState, states: list[State]) -> tuple[int, Collection[int], int]:
-        """Add each bank that is passed over, before and after; then the other, and its options.
+    def _list(self, node: NodeState, numbers: list[int]) -> tuple[int, int, list[int]]:
+        """Write what would become of each bank that is passed over, then the other's options.
 
-        The one serves that `grant` tries first. Returns it or -1, the cards of its options,
-        fullest first, and how many are passed over.
+        The one serves that `grant` tries first. Returns it, the millicores that it books, and the
+        cards of its options, with the fullest first.
         """
-        serving, options = -1, {}
-        for at, bank in enumerate(node):
-            ahead = serving < 0 or self._turns[bank[KIND]] < self._turns[node[serving][KIND]]
-            if ahead and (own := self._options(bank)):
-                serving, options = at, own
-        others = (
-            [bank for at, bank in enumerate(node) if at != serving]
-            if node[1:] or not options
-            else ()
-        )
-        for bank in others:
-            states += bank, tuple(self._fed(bank))
-        if options:
-            states += node[serving], *options.values()
-        return serving, options, len(others)
+        if len(node) == 1 and (options := self._options(node[0], numbers)):
+            return 0, *options
+        others, serving, options, last = list(range(len(node))), 0, None, []
+        for serving in sorted(others, key=lambda at: self._turns[node[at][KIND]]):
+            if options := self._options(node[serving], last):
+                others.remove(serving)
+                break
+        for at in others:
+            numbers += self._fed(node[at])
+        numbers += last
+        return serving, *(options or (0, []))
 
     def _fed(self, bank: State) -> list[int]:
         """Without the CPU and memory of the allocation."""
@@ -105,20 +108,27 @@ class Mover:
         after[FREE_MEMORY] -= needs.memory
         return after
 
-    def _options(self, bank: State) -> dict[int, State]:
-        """By the card that is taken, the state that follows. Equal cards are one option."""
+    def _options(self, bank: State, numbers: list[int]) -> tuple[int, list[int]] | None:
+        """It writes nothing unless the bank can serve. Equal cards are one option."""
         after = self._fed(bank)
         if self._single is None:
-            left = self._on_fullest(bank[KIND], bank[FREE_CARDS])
-            return {ANY_CARD: (*after[:_FIRST], *left)} if left != bank[FREE_CARDS] else {}
-        options, wanted = {}, self._single[bank[KIND]]
-        for at in range(bisect_left(bank, wanted, _FIRST), len(bank)) if wanted else ():
-            if (card := bank[at]) not in options:
-                after[at] = card - wanted
-                options[card], after[at] = tuple(after), card
-        return options
+            if not any(self._by_task):
+                return None
+            after[FREE_CARDS] = self._on_fullest(bank[KIND], bank[FREE_CARDS])
+            if booked := sum(bank[FREE_CARDS]) - sum(after[FREE_CARDS]):
+                numbers += after
+            return (booked, [ANY_CARD]) if booked else None
+        if not 0 < (booked := self._single[bank[KIND]]) <= bank[-1]:
+            return None
+        cards, size, at = [], len(bank), bisect_left(bank, booked, _FIRST)
+        while at < size:
+            cards.append(bank[at])
+            numbers += after
+            numbers[at - size] -= booked
+            at = bisect_right(bank, bank[at], at)
+        return booked, cards
 
-    def _on_fullest(self, kind: int, before: State) -> State:
+    def _on_fullest(self, kind: int, before: State) -> list[int]:
         free = list(before)
         for asks in self._by_task:
             taken: list[int] = []  # a task's asks never share a card
@@ -129,4 +139,4 @@ class Mover:
                     free[at] -= wanted
                     taken.append(at)
             free.sort()
-        return tuple(free)
+        return free

@@ -9,6 +9,7 @@ from ..state.fleet import ALLOCS, CPU, MEMORY, Floats, Mask
 from .fitter import Fit, Fitter
 from .judgement import Judgement
 from .scoring import SpreadScorer, fit_scores
+from .stack import Stack
 from .verdict import passing
 
 CLOSED = -np.inf
@@ -29,11 +30,10 @@ class _Extras(NamedTuple):
 class _Board:
     """Each node's sum of terms and how many there are. A node that does not fit is CLOSED."""
 
-    def __init__(
-        self, total: Floats, count: Floats, refit: Callable[[int, int], Fit | None]
-    ) -> None:
-        self.total, self.count, self.refit = total, count, refit
-        self.final = total / count
+    def __init__(self, total: Floats, terms: int, refit: Callable[[int, int], Fit | None]) -> None:
+        self.total, self.count, self.refit = total, np.empty(len(total), np.int16), refit
+        self.count.fill(terms)
+        self.final = total.copy() if terms == 1 else total / terms
         self.known: dict[int, Fit] = {}
         """The latest fit of each row that was scored alone."""
 
@@ -47,6 +47,15 @@ class _Board:
         return final if extras.passes is None else np.where(extras.passes, final, CLOSED)
 
 
+def _spread_scorers(stack: Stack) -> list[SpreadScorer]:
+    fleet, ask = stack.draft.fleet, stack.ask
+    weights = sum(each.weight for each in ask.spreads) or 1
+    return [
+        SpreadScorer(fleet, each, ask.group.count, each.weight / weights, stack.allowed)
+        for each in ask.spreads
+    ]
+
+
 class Ranking:
     """Ties go to the lowest row: the node that registered first."""
 
@@ -57,11 +66,7 @@ class Ranking:
         self._seen = len(draft.touched)
         self._allowed = stack.allowed
         self._preferences = stack.preferences()
-        weights = sum(each.weight for each in ask.spreads) or 1
-        self._spreads = [
-            SpreadScorer(draft.fleet, each, ask.group.count, each.weight / weights, stack.allowed)
-            for each in ask.spreads
-        ]
+        self._spreads = _spread_scorers(stack) if ask.spreads else ()
         self._free = self._first_board(judgement)
         self._evicting: list[_Board] | None = None
         self._winnable: list[int] = []
@@ -77,13 +82,16 @@ class Ranking:
             total = fit_scores(draft.config.algorithm, cpu, memory, draft.fleet.capacity)
         if room.device_scores is not None:
             total += room.device_scores
-        terms, counts = self._preferences.values(), np.empty(len(total))
-        counts.fill(1 + bool(ask.device_weight) + len(terms))
-        if own := {row: n for row, n in draft.proposed[ask.group.name].items() if n > 0}:
-            rows, copies = list(own), np.array(list(own.values()))
-            total[rows] += -(copies + 1) / max(ask.group.count, 1)
-            counts[rows] += 1
-        return _Board(np.where(fits, sum(terms, total), CLOSED), counts, self._fitter.fit)
+        own = draft.proposed[ask.group.name]
+        if rows := own and [row for row, copies in own.items() if copies > 0]:
+            total[rows] += -(np.array([own[row] for row in rows]) + 1) / max(ask.group.count, 1)
+        terms = self._preferences.values()
+        total = np.where(fits, sum(terms, total), CLOSED)
+        board = _Board(total, 1 + bool(ask.device_weight) + len(terms), self._fitter.fit)
+        if rows:
+            board.count[rows] += 1
+            board.final[rows] = total[rows] / board.count[rows]
+        return board
 
     def _rescore(self, board: _Board, row: int, salt: int = 0) -> Fit | None:
         fit = board.refit(row, salt) if self._allowed[row] else None
@@ -209,7 +217,7 @@ class Ranking:
         return None if fit is None or fit.victims else fit
 
     def _board(self, rows: Collection[int], refit: Callable[[int, int], Fit | None]) -> _Board:
-        board = _Board(np.full(len(self._allowed), CLOSED), np.ones(len(self._allowed)), refit)
+        board = _Board(np.full(len(self._allowed), CLOSED), 1, refit)
         for row in rows:
             self._rescore(board, row)
         return board

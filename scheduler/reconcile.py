@@ -76,11 +76,6 @@ def reconcile(
     changes = Changes()
     active = job if job and not job.stop else None
     groups = [group for group in active.groups if group.count] if active else []
-    if not rows:
-        for group in groups:
-            changes.slots[group.name] = [*map(Slot, range(group.count))]
-            changes.counts[group.name]["place"] = group.count
-        return changes
     by_group: dict[str, list[AllocRow]] = {group.name: [] for group in groups}
     canaries: dict[str, list[AllocRow]] = {name: [] for name in canary_quotas}
     for row in rows:
@@ -103,6 +98,16 @@ def reconcile(
             trial = attrs.evolve(group, count=canary_quotas[name])
             own = _Group(active, trial, fleet, changes, eval_id, now)
             changes.canaries[name] = own.reconcile(canaries[name])
+    return changes
+
+
+def first_placements(job: Job | None) -> Changes:
+    """What `reconcile` would say of a job with no allocations."""
+    changes = Changes()
+    for group in job.groups if job and not job.stop else ():
+        if group.count:
+            changes.slots[group.name] = [*map(Slot, range(group.count))]
+            changes.counts[group.name]["place"] = group.count
     return changes
 
 

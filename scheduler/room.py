@@ -106,7 +106,7 @@ def _card_verdicts(
     fleet, found = table.fleet, partial(_found, ask, table)
     enough = free_cards.most_with_room(fleet, free_cards.with_room(fleet, load, request))
     enough = enough >= request.count
-    rules = fleet.remember("device shortages", lambda: _shortage_rules(fleet))
+    rules = fleet.remember("device shortages", _shortage_rules, fleet)
     if len(rules) == 1 and not measured:
         return [Verdict(rules[0][0], enough, ask.described, found, False)]
     short = free_cards.shortfall(fleet, load, request) if measured else None

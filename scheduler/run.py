@@ -76,13 +76,11 @@ class Run:
             self.draft.stop(row, description, lost=lost)
         self.rollout.begin({*self.draft.released, *excused}, updates=bool(changes.outdated))
         replace: dict[str, list[AllocRow]] = {}
-        kinds = UpdateKinds(self.job) if changes.outdated else None
+        if not changes.outdated:
+            return replace
+        kinds = UpdateKinds(self.job)
         for row in sorted(changes.outdated, key=lambda each: each.group):
-            if (
-                kinds
-                and not kinds.destructive(row.job, row.group)
-                and self.stack(row.group).may_stay(row)
-            ):
+            if not kinds.destructive(row.job, row.group) and self.stack(row.group).may_stay(row):
                 self._update_in_place(row)
             else:
                 replace.setdefault(row.group, []).append(row)

@@ -71,24 +71,26 @@ class Stack:
         self.draft = draft
         self.ask = ask = Ask(job, group, draft.config)
         query = GroupQuery(draft, ask)
-        fixed = draft.fleet.remember(ask.needs, lambda: _judge_fixed(query))
+        fixed = draft.fleet.remember(ask.needs, _judge_fixed, query)
         self.candidacy, self.candidates = fixed.candidacy, fixed.candidates
-        self.own = [
-            _as_mask(verdict, query)
-            for check in draft.context.checks
-            for verdict in _answers(check(query), Verdict)
-        ]
+        self.own: list[Verdict] = []
         """The verdicts of an embedder's checks."""
-        self.fixed = [*fixed.verdicts, *self.own]
-        self.allowed = passing(fixed.allowed, self.own)
-        self._may_stay = passing(fixed.may_stay, self.own)
-        self._memo = {} if self.own else fixed.memo
-        may_vary = VARYING if group.volumes or ask.distinct else ()
-        self._varying = [check for check in may_vary if list(check(query))]
+        self.fixed, self.allowed, self._may_stay, self._memo = fixed[2:]
+        for check in draft.context.checks:
+            self.own += [_as_mask(verdict, query) for verdict in _answers(check(query), Verdict)]
+        if self.own:
+            self.fixed, self._memo = [*self.fixed, *self.own], {}
+            self.allowed = passing(self.allowed, self.own)
+            self._may_stay = passing(self._may_stay, self.own)
+        may_vary = group.volumes or ask.distinct
+        self._varying = [check for check in VARYING if list(check(query))] if may_vary else []
         self.varies = bool(self._varying)
-        self.looks_elsewhere = bool(set(self._varying) - {distinct.distinct_hosts})
-        """Whether what happens on one node can change the answer for another."""
         self.may_preempt = draft.config.preempts(job.type)
+
+    @property
+    def looks_elsewhere(self) -> bool:
+        """Whether what happens on one node can change the answer for another."""
+        return any(check is not distinct.distinct_hosts for check in self._varying)
 
     def remember(self, key: str, compute: Callable[[], T]) -> T:
         """For what follows from the nodes, the ask's needs and the fixed verdicts alone."""

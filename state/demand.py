@@ -114,14 +114,16 @@ class Typical(NamedTuple):
     def outdated_by(self, more: int) -> bool:
         """Whether they are noted afresh once so many more tasks have come."""
         tasks, arrived = self.tasks + more, self.arrived + more
-        return arrived > 0 and (tasks <= _ALWAYS_FRESH or 3 * arrived > tasks)
+        return arrived > 0 and (tasks <= _ALWAYS_FRESH or 2 * arrived > tasks)
 
 
 def typical(view: Snapshot) -> Mapping[str, Typical]:
     """By pool."""
-    return view.recall(
-        "typical", lambda: {row[0]: Typical(*row[1:]) for row in view.link.rows(_TYPICAL)}
-    )
+    return view.recall("typical", _read_typical, view)
+
+
+def _read_typical(view: Snapshot) -> Mapping[str, Typical]:
+    return {row[0]: Typical(*row[1:]) for row in view.link.rows(_TYPICAL)}
 
 
 def _note_typical(tx: "Transaction", pool: str, change: int, arrived: int) -> None:

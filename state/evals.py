@@ -22,7 +22,7 @@ _DUE = (
     .order_by(s.evals.c.priority.desc(), s.evals.c.seq)
     .limit(sa.bindparam("the_limit"))
 )
-_NEXT_DUE = sa.select(sa.func.min(s.evals.c.due_at))
+_NEXT_DUE = sa.select(sa.func.min(s.evals.c.due_at)).where(s.evals.c.due_at.is_not(None))
 
 
 def save_evals(tx: Transaction, evaluations: Iterable[Evaluation]) -> list[Evaluation]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import attrs
@@ -68,10 +69,13 @@ class Cards:
         for position, (row, group, each) in enumerate(cards):
             self.positions.setdefault(row, {})["device", group.key, each.id] = position
         self._nodes = len(nodes)
+        self.limits_shares = any(group.shares for group in self.groups.values)
+        vendors = {group.vendor for group in self.groups.values}
+        self.by_vendor = [self.groups.where(lambda g, own=own: g.vendor == own) for own in vendors]
 
     def by_node(self, marked: Mask) -> Ints:
         """How many of these cards each node has."""
-        return np.bincount(self.row.compress(marked), minlength=self._nodes)
+        return np.bincount(self.row[marked], minlength=self._nodes)
 
 
 class Fleet:
@@ -121,10 +125,10 @@ class Fleet:
     def cards(self) -> Cards:
         return Cards(self.nodes)
 
-    def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def remember(self, key: Hashable, compute: Callable[..., T], *arguments: Any) -> T:
         """Work something out once for as long as no node changes. Callers must not alter it."""
         if (known := self._memo.get(key)) is None:
-            known = compute()
+            known = compute(*arguments)
             if len(self._memo) >= _MEMO_SIZE:
                 self._memo = {}
             self._memo[key] = known
@@ -135,4 +139,4 @@ class Fleet:
         return self.remember(("column", key), lambda: Column.of(map(read, self.nodes)))
 
     def field(self, name: str) -> Column[Any]:
-        return self.column(name, lambda node: getattr(node, name))
+        return self._memo.get(("column", name)) or self.column(name, attrgetter(name))

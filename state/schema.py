@@ -111,8 +111,6 @@ jobs = _table(
     "jobs",
     "namespace id",
     "type",
-    "parent_id namespace status",
-    "idempotency_token parent_id namespace",
     namespace=str,
     id=str,
     type=str,
@@ -131,6 +129,11 @@ jobs = _table(
     # Its part of the table `demand`.
     demand=bytes,
 )
+IS_CHILD = jobs.c.parent_id != sa.literal_column("''")
+"""Few are, so only those are indexed by their parent. A query must say this too."""
+sa.Index("jobs_by_parent_id", *jobs.c["parent_id", "namespace", "status"], sqlite_where=IS_CHILD)
+_TOKEN = jobs.c["idempotency_token", "parent_id", "namespace"]
+sa.Index("jobs_by_idempotency_token", *_TOKEN, sqlite_where=IS_CHILD)
 # The live and waiting allocations that want GPUs, by what they ask for.
 demand = _table("demand", "shape pool", shape=bytes, pool=str, tasks=int)
 # For each pool: the sum of those, how many came since its commonest shapes were noted, and these.
@@ -203,7 +206,6 @@ evals = _table(
     "evals",
     "seq",
     "namespace job_id status",
-    "due_at",
     "status",
     id=str,
     namespace=str,
@@ -215,6 +217,7 @@ evals = _table(
     modify_time=int,
     body=bytes,
 )
+sa.Index("evals_by_due_at", evals.c.due_at, sqlite_where=evals.c.due_at.is_not(None))
 waits = _table(
     "waits",
     "eval_id number",

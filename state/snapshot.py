@@ -71,7 +71,7 @@ _VERSIONS = (
 )
 _CHILDREN = (
     sa.select(s.jobs.c.status, sa.func.count())
-    .where(matching(s.jobs, "namespace", "parent_id"))
+    .where(matching(s.jobs, "namespace", "parent_id"), s.IS_CHILD)
     .group_by(s.jobs.c.status)
 )
 _DEPLOYMENTS = sa.select(s.deployments.c.body)
@@ -138,6 +138,8 @@ def _text(value: object) -> str:
 
 def narrowed(query: Any, table: sa.Table, namespace: str = "*", **equal: str | None) -> Any:
     equal["namespace"] = None if namespace == "*" else namespace
+    if equal.get("parent_id"):
+        query = query.where(s.IS_CHILD)
     return query.where(*(table.c[k] == _text(v) for k, v in equal.items() if v is not None))
 
 

@@ -68,9 +68,9 @@ def summary_field(client_status: str) -> str:
 def job_status(view: Snapshot, job: Job, row: JobRow, tally: Tally) -> JobStatus:
     if job.type == "system" or job.is_parent:
         return JobStatus.DEAD if job.stop else JobStatus.RUNNING
-    may_run = not view.never_placed(job.key)
     if tally.live or (
-        may_run and view.link.value(_ANY_LIVE, namespace=job.namespace, job_id=job.id)
+        not view.never_placed(job.key)
+        and view.link.value(_ANY_LIVE, namespace=job.namespace, job_id=job.id)
     ):
         return JobStatus.RUNNING
     if view.open_evaluations(job.key):
@@ -107,7 +107,7 @@ def _refresh(tx: "Transaction", key: JobKey, row: JobRow, tally: Tally) -> JobRo
         values["plan_index"] = tx.index
     if tally.collected:
         values["collected"] = pack_plain(_summary(job, row.collected, tally.collected, None))
-    if (changed := row._replace(**values)) != row:
+    if (changed := JobRow(*map(values.get, JobRow._fields, row))) != row:
         tx.link.write_tuples(*_UPDATE, [(*_changing(changed), *key)])
         tx.memo[JobRow, key] = changed
     return changed

@@ -54,8 +54,6 @@ class Load:
         return not self.amounts[ALLOCS].any()
 
     def __add__(self, other: "Load") -> "Load":
-        if other.empty:
-            return self
         sums = [own + added for own, added in zip(self.cards, other.cards, strict=True)]
         # A successor may be given the tile of the allocation that it waits for.
         sums[_TILES] = self.cards.tiles | other.cards.tiles
@@ -130,7 +128,7 @@ class NodeTable:
 
     @property
     def held(self) -> Load:
-        return self.booked + self.releasing
+        return self.booked if self.releasing.empty else self.booked + self.releasing
 
     def with_usage(self, changed: Mapping[int, Usage], index: int = 0) -> "NodeTable":
         """A copy in which these rows have this use."""

@@ -6,13 +6,12 @@ from datetime import datetime, timedelta
 from enum import IntEnum, StrEnum
 from functools import cached_property
 from itertools import repeat
-from typing import Any
 
 import attrs
 
 from .cards import WHOLE_DEVICE
 from .footprint import CARD_MEMORY, HOLDERS, TILE_HOLDERS, Footprint, Item, tile_kind
-from .frozen import EMPTY, FrozenDict, amended, map_field, tuple_field
+from .frozen import EMPTY, FrozenDict, amended, map_field, sparse, tuple_field
 from .job import Job, TaskGroup
 
 
@@ -315,17 +314,7 @@ class Allocation:
         return None
 
 
-# With its defaults on the class, an instance need hold only the fields that differ from them.
-for _field in attrs.fields(Allocation):
-    if _field.default is not attrs.NOTHING:
-        setattr(Allocation, _field.name, _field.default)
-
-
-def allocation_from(fields: dict[str, Any]) -> Allocation:
-    """`Allocation(**fields)`, several times as fast and as small. It keeps the dict."""
-    alloc = object.__new__(Allocation)
-    object.__setattr__(alloc, "__dict__", fields)
-    return alloc
+allocation_from = sparse(Allocation)
 
 
 def name_index(name: str) -> int:

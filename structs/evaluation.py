@@ -7,7 +7,7 @@ from enum import StrEnum
 import attrs
 
 from .alloc import PlacementMetrics
-from .frozen import amended, map_field, tuple_field
+from .frozen import amended, map_field, sparse, tuple_field
 from .job import Job, JobType
 
 
@@ -91,37 +91,22 @@ class Evaluation:
 
     @property
     def terminal(self) -> bool:
-        return self.status not in (EvalStatus.PENDING, EvalStatus.BLOCKED)
+        return self.status not in ("pending", "blocked")  # a member is slow to look up
 
     def follow_up(self, eval_id: str, trigger: Trigger, description: str = "") -> "Evaluation":
         """A new evaluation of the same job, caused by this one."""
-        return amended(
-            _BLANK,
-            id=eval_id,
-            namespace=self.namespace,
-            job_id=self.job_id,
-            type=self.type,
-            priority=self.priority,
-            triggered_by=Trigger(trigger),
-            status_description=description,
-            previous_eval=self.id,
-        )
+        fields = {name: getattr(self, name) for name in ("namespace", "job_id", "type", "priority")}
+        fields |= {"id": eval_id, "triggered_by": Trigger(trigger), "previous_eval": self.id}
+        return _evaluation_from(fields | {"status_description": description})
 
 
-_BLANK = Evaluation(id="", job_id="")
+_evaluation_from = sparse(Evaluation)
 
 
 def evaluation_for(job: Job, eval_id: str, trigger: Trigger, node_id: str = "") -> Evaluation:
-    return amended(
-        _BLANK,
-        id=eval_id,
-        namespace=job.namespace,
-        job_id=job.id,
-        type=job.type,
-        priority=job.priority,
-        triggered_by=trigger,
-        node_id=node_id,
-    )
+    fields = {"id": eval_id, "namespace": job.namespace, "job_id": job.id, "type": job.type}
+    fields |= {"priority": job.priority, "triggered_by": trigger, "node_id": node_id}
+    return _evaluation_from(fields)
 
 
 def canceled(evaluation: Evaluation, reason: str) -> Evaluation:

@@ -9,6 +9,7 @@ import attrs
 K = TypeVar("K")
 V = TypeVar("V")
 _MOST_KNOWN = 1024
+_new, _set = object.__new__, object.__setattr__
 
 
 def _refuse(*_: object, **__: object) -> NoReturn:
@@ -87,13 +88,31 @@ def tuple_field(default: Iterable[Any] = ()) -> Any:
 
 def amended(value: V, **fields: Any) -> V:
     """`attrs.evolve` for a class without slots. It is quicker, as it converts nothing."""
-    names = _names(type(value))
+    names = _names(kind := type(value))
     if names is None:
         return attrs.evolve(value, **fields)
     assert names.issuperset(fields), f"not all are fields: {list(fields)}"
-    copy = object.__new__(type(value))
-    object.__setattr__(copy, "__dict__", value.__dict__ | fields)
+    copy = _new(kind)
+    _set(copy, "__dict__", value.__dict__ | fields)
     return copy
+
+
+def sparse(kind: type[V]) -> Callable[[dict[str, Any]], V]:
+    """`kind(**fields)` for a class without slots, several times as fast and as small.
+
+    It converts nothing, and keeps the dict. The defaults go on the class, so that an instance
+    need hold only the fields that differ from them.
+    """
+    for field in attrs.fields(kind):  # pyright: ignore[reportArgumentType]
+        if field.default is not attrs.NOTHING:
+            setattr(kind, field.name, field.default)
+
+    def build(fields: dict[str, Any]) -> V:
+        value = _new(kind)
+        _set(value, "__dict__", fields)
+        return value
+
+    return build
 
 
 @cache

@@ -110,12 +110,12 @@ class DeviceGroup:
     """The most holders that a card may have. A plain ask then books one such share."""
     policy: CardPolicy = attrs.field(default=CardPolicy.PACKED, converter=CardPolicy)
 
-    @property
+    @cached_property
     def memory(self) -> int:
         """Each card's, in whole MiB; 0 if the attribute is missing or is no amount of bytes."""
         return _whole(self.attributes.get("memory", ""), "bytes", 2**20)
 
-    @property
+    @cached_property
     def tiles(self) -> int:
         return _whole(self.attributes.get("tiles", ""), "number", 1) or 1
 
@@ -124,7 +124,7 @@ class DeviceGroup:
         """What `key` starts with, for every model."""
         return f"{self.vendor}/{self.type}/"
 
-    @property
+    @cached_property
     def key(self) -> str:
         return f"{self.vendor}/{self.type}/{self.name}"
 

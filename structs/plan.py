@@ -8,7 +8,7 @@ import attrs
 from .alloc import Allocation
 from .deployment import Deployment
 from .evaluation import Evaluation
-from .frozen import EMPTY
+from .frozen import EMPTY, sparse
 from .job import Job
 
 ByNode = Mapping[str, Sequence[Allocation]]
@@ -28,7 +28,7 @@ class GroupChanges:
     preemptions: int = 0
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class Plan:
     """The three `node_` mappings are keyed by node ID."""
 
@@ -71,3 +71,6 @@ class Plan:
     def empty(self) -> bool:
         """Whether it leaves every allocation as it is."""
         return not (self.node_allocation or self.node_update or self.node_preemptions)
+
+
+plan_from = sparse(Plan)

@@ -76,12 +76,14 @@ class SchedulerConfig:
     modify_index: int = 0
 
     def preempts(self, job_type: JobType) -> bool:
-        return getattr(self, f"preempt_{job_type}")
+        return getattr(self, "preempt_" + job_type)
 
     def for_pool(self, pool: NodePool | None) -> "SchedulerConfig":
+        if pool is None or (pool.algorithm is None and pool.memory_oversubscription is None):
+            return self
         overrides = {
             name: value
             for name in ("algorithm", "memory_oversubscription")
-            if (value := getattr(pool, name, None)) is not None
+            if (value := getattr(pool, name)) is not None
         }
-        return attrs.evolve(self, **overrides) if overrides else self
+        return attrs.evolve(self, **overrides)

@@ -3,6 +3,7 @@
 import math
 import random
 import weakref
+from bisect import bisect
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from steppe import mock
 from steppe.mock import Harness
 from steppe.scheduler.fragmentation import Fragmentation
 from steppe.scheduler.fragmentation_model import Workload
-from steppe.scheduler.moves import percent_of
+from steppe.scheduler.moves import steps
 from steppe.state import schema
 from steppe.state.demand import commonest_shapes, rivals, task_of
 from steppe.state.fleet import Fleet
@@ -301,7 +302,7 @@ def test_jobs_that_come_together_are_placed_as_if_one_at_a_time(
 def test_the_steps_of_the_score_follow_its_formula():
     gains = np.array([-1e9, *range(-6000, 6000, 7), 36000, 1e9])
     wanted = [math.floor(100 / (1 + math.exp(min(-each / 1000, 50)))) / 100 for each in gains]
-    assert [percent_of(each + 0.4) / 100 for each in gains.tolist()] == wanted
+    assert [bisect(steps(), each + 0.4) / 100 for each in gains.tolist()] == wanted
 
 
 def demand(harness: Harness, pool: str = "default") -> dict[int | None, int]:
