@@ -87,23 +87,22 @@ def replay(
 ) -> float:
     capacity = 1000 * sum(int(row["gpu"]) for row in nodes)
     stream = {f"t{n}": task for n, task in enumerate(arrivals(tasks, capacity, seed))}
-    jobs = [as_job(name, task) for name, task in stream.items()]
+    names, seconds = list(stream), 0.0
     with Cluster.open(":memory:") as cluster:
         cluster.register_nodes(as_nodes(nodes))
         cluster.set_scheduler_config(SchedulerConfig(algorithm=algorithm))
-        started = time.perf_counter()
-        for start in range(0, len(jobs), together):
-            with cluster.batch():
-                for job in jobs[start : start + together]:
-                    cluster.submit(job)
+        for start in range(0, len(names), together):
+            jobs = [as_job(name, stream[name]) for name in names[start : start + together]]
+            started = time.perf_counter()
+            cluster.submit_all(jobs)
             cluster.settle()
-        seconds = time.perf_counter() - started
+            seconds += time.perf_counter() - started
         placed = [name for name in stream if cluster.job_summary(name)["g"].starting]
         if faults := cluster.check():
             raise click.ClickException(f"the store has faults: {faults}")
     share = 100 * sum(millicores(stream[name]) for name in placed) / capacity
     click.echo(
-        f"seed {seed}: {share:.2f}%, {len(placed):,} of {len(jobs):,} tasks, {seconds:.1f} s"
+        f"seed {seed}: {share:.2f}%, {len(placed):,} of {len(names):,} tasks, {seconds:.1f} s"
     )
     return share
 
@@ -122,9 +121,9 @@ def replay(
 @click.option(
     "--together",
     type=click.IntRange(min=1),
-    default=1,
+    default=128,
     show_default=True,
-    help="How many jobs share a commit. It changes the time, and no placement.",
+    help="How many jobs are submitted in one call. It changes the time, and no placement.",
 )
 def main(nodes: Path, tasks: Path, algorithm: str, seed: int, seeds: int, together: int) -> None:
     node_rows, task_rows = read(nodes), read(tasks)

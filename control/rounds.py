@@ -119,6 +119,6 @@ class Round:
 
 
 def _only_books_room(plan: Plan, placed: list[Allocation]) -> bool:
-    claims = plan.job is not None and any([group.volumes for group in plan.job.groups])
-    updates = any([each.create_index for each in placed])
+    claims = plan.job is not None and any(group.volumes for group in plan.job.groups)
+    updates = any(each.create_index for each in placed)
     return not (plan.node_update or plan.node_preemptions or updates or (claims and not plan.empty))

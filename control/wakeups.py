@@ -45,8 +45,7 @@ class Wakeups:
             rows = [
                 fleet.rows[n.id] for n in map(fleet.get, self._openings.node_ids) if n and n.ready
             ]
-            held = table.booked.amounts[:3, rows] + table.releasing.amounts[:3, rows]
-            self._free = (fleet.capacity[:3, rows] - held).max(axis=1, initial=0).tolist()
+            self._free = table.free[:, rows].max(axis=1, initial=0).tolist()
             self._measured = table, len(table.journal)
         return self._free
 

@@ -7,7 +7,7 @@ from ..state.rows import OUT_OF_CONTACT
 from ..structs import Allocation, Node, NotFound, Plan
 from ..structs.alloc import Phase
 from ..structs.evaluation import Wait
-from .changes import UNNEEDED, node_status
+from .changes import UNNEEDED, Changes, node_status
 from .interface import Context
 from .judgement import Judgement
 from .ranking import Ranking
@@ -20,6 +20,7 @@ class Planner:
 
     def __init__(self, context: Context) -> None:
         self._run = Run(context)
+        self._run.changes = Changes()
         self._rows = {row.id: row for row in self._run.draft.rows}
         self._holders: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
         """By name, the IDs of the allocations that have it. One of this plan's has no ID here."""

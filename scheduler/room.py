@@ -63,7 +63,7 @@ def judge_room(ask: Ask, table: NodeTable, rows: Mask, *, measured: bool = False
         found = partial(_free_of, fleet, load, ALLOCS, "allocation slots")
         rule, short = "max allocation exceeded", 1.0 - free if measured else None
         verdicts.append(Verdict(rule, free > 0, "1 allocation slots", found, False, short))
-    free = fleet.capacity[:3] - load.amounts[:3]
+    free = table.free
     enough = free >= wanted
     for column, rule, text, unit in _amount_rules(ask.needs):
         short = 1 - free[column] / np.maximum(wanted[column], 1) if measured else None

@@ -39,10 +39,12 @@ def refusal(context: Context, refused: Collection[Trigger]) -> Plan | None:
 
 
 class Run:
+    changes: Changes
+    """Set by `begin`."""
+
     def __init__(self, context: Context) -> None:
         self.context = context
         self.draft = Draft(context)
-        self.changes = Changes()
         self.rollout = Rollout(context, self.draft.rows)
         job = context.job
         self.queued = {group.name: 0 for group in job.groups} if job and not job.stop else {}

@@ -23,7 +23,7 @@ from ..structs.footprint import (
     Item,
     Usage,
 )
-from .fleet import ALLOCS, Fleet, Ints
+from .fleet import ALLOCS, CPU, DISK, MEMORY, Fleet, Ints
 
 _LINES = {"device": 0, CARD_MEMORY: 1, HOLDERS: 2, TILE_HOLDERS: 3}
 _TILES = 4
@@ -108,7 +108,7 @@ def _amounts(footprint: Footprint) -> tuple[int, ...]:
     return *footprint[:4], kinds.count("core"), network, kinds.count("resource")
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class NodeTable:
     fleet: Fleet
     usage: list[Usage]
@@ -129,6 +129,11 @@ class NodeTable:
     @property
     def held(self) -> Load:
         return self.booked if self.releasing.empty else self.booked + self.releasing
+
+    @cached_property
+    def free(self) -> Ints:
+        """The cpu, memory and disk that is neither booked nor releasing, by column and row."""
+        return self.fleet.capacity[:3] - self.held.amounts[:3]
 
     def with_usage(self, changed: Mapping[int, Usage], index: int = 0) -> "NodeTable":
         """A copy in which these rows have this use."""
@@ -165,6 +170,7 @@ class Ledger:
         booked, self._shared = start.booked, start.booked.cards
         own = Load(booked.amounts.copy(), booked.cards, booked.touched)
         self.table = attrs.evolve(start, usage=start.usage.copy(), booked=own, journal=[])
+        self._free = self.table.free
 
     def book(self, allocs: Iterable[Allocation]) -> None:
         """Give these new allocations their room."""
@@ -173,7 +179,9 @@ class Ledger:
             if (row := table.fleet.rows.get(alloc.node_id)) is not None:
                 booked, releasing = table.usage[row]
                 before.setdefault(row, booked)
-                table.usage[row] = Usage(booked.plus(alloc.resources.footprint), releasing)
+                table.usage[row] = Usage(booked.plus(added := alloc.resources.footprint), releasing)
+                for column in (CPU, MEMORY, DISK):
+                    self._free[column, row] -= added[column]
         changes = {row: (old, table.usage[row].booked) for row, old in before.items()}
         table.booked.replace(table.fleet, changes, self._shared)
         table.journal.extend(before)

@@ -7,7 +7,7 @@ class Ids:
     """A stream of UUIDs that depends only on its seed."""
 
     def __init__(self, *seed: object) -> None:
-        self._last = repr(seed).encode()
+        self._last = "/".join(map(str, seed)).encode()
 
     def __call__(self) -> str:
         self._last = blake2b(self._last, digest_size=32).digest()
