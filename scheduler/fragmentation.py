@@ -53,8 +53,9 @@ def _workload(draft: Draft, ask: Ask) -> Workload:
     else:
         pools = rivals(draft.snapshot, ask.job.node_pool)
         noted = tuple([each.shapes for each in pools])
-        # A new job's allocations are counted only once its first plan is stored.
-        if group.count and Typical(sum([each.tasks for each in pools])).outdated_by(group.count):
+        # A group is counted only once its plan is stored, so one that would matter adds itself.
+        earlier = Typical(sum([each.tasks - each.arrived for each in pools]))
+        if earlier.outdated_by(group.count):
             own = tuple([(shape, group.count) for shape in shapes_of(group)])
     kept: dict[object, Workload] = draft.fleet.remember(Workload, dict)
     if (workload := kept.get((noted, own))) is None:

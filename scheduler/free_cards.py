@@ -4,6 +4,7 @@ from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..state.fleet import Fleet, Floats, Ints, Mask
 from ..state.table import Load
@@ -15,7 +16,7 @@ from .devices import NEARLY, reads_ids, suits
 class Terms(NamedTuple):
     """By position among the fleet's cards: the most that may be booked if the ask is to fit."""
 
-    millicores: Ints
+    millicores: NDArray[np.int32]
     """-1 unless the card is healthy, matches and is large enough."""
     memory: Ints
 

@@ -99,7 +99,8 @@ class Mover:
         for at in others:
             numbers += self._fed(node[at])
         numbers += last
-        return serving, *(options or (0, []))
+        booked, cards = options or (0, [])
+        return serving, booked, cards
 
     def _fed(self, bank: State) -> list[int]:
         """Without the CPU and memory of the allocation."""

@@ -83,7 +83,7 @@ class Ranking:
         if room.device_scores is not None:
             total += room.device_scores
         own = draft.proposed[ask.group.name]
-        if rows := own and [row for row, copies in own.items() if copies > 0]:
+        if rows := [row for row, copies in own.items() if copies > 0]:
             total[rows] += -(np.array([own[row] for row in rows]) + 1) / max(ask.group.count, 1)
         terms = self._preferences.values()
         total = np.where(fits, sum(terms, total), CLOSED)

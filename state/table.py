@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import compress, count
 from operator import is_not
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
@@ -120,8 +120,8 @@ class NodeTable:
 
     @classmethod
     def unused(cls, fleet: Fleet) -> "NodeTable":
-        # The lines that each placement copies are narrow.
-        narrow, wide = (np.zeros(len(fleet.cards.row), kind) for kind in (np.int32, np.int64))
+        wide = np.zeros(len(fleet.cards.row), np.int64)
+        narrow: Any = wide.astype(np.int32)  # for the lines that each placement reads
         cards = CardLoad(narrow, wide, narrow, narrow, wide)
         zeros = Load(np.zeros((7, len(fleet)), np.int64), cards)
         return cls(fleet, [UNUSED] * len(fleet), zeros, zeros)

@@ -273,30 +273,32 @@ def test_one_node_scores_as_it_does_among_all(
 def test_jobs_that_come_together_are_placed_as_if_one_at_a_time(
     monkeypatch: pytest.MonkeyPatch, seed: int
 ):
-    monkeypatch.setattr("steppe.scheduler.banks._SPARE_CODES", 0)  # so that they run out too
     dice = random.Random(seed)
     asks = [[], [gpu()], [gpu(250)], [gpu(600)], [gpu(810)], [gpu(count=2)], [gpu(90, model="T4")]]
     jobs = [
         job(*dice.choice(asks), cpu=dice.choice([500, 6000]), count=dice.randint(1, 2), id=f"j{n}")
-        for n in range(60)
+        for n in range(120)
     ]
 
     def placements(together: int) -> dict[str, Any]:
         with Harness() as harness:
             configure(harness)
-            for n in range(10):
+            for n in range(20):
                 add(harness, f"n{n}", 16000 << n % 2, mock.gpus(4, "T4" if n % 3 else "A100"))
             for start in range(0, len(jobs), together):
-                for each in jobs[start : start + together]:
-                    harness.cluster.submit(each)
+                harness.cluster.submit_all(jobs[start : start + together])
                 harness.cluster.settle()
             return {
                 a.name: (a.node_name, cards(a), a.scores) for a in harness.cluster.allocations()
             }
 
     alone = placements(1)
-    assert 30 < len(alone) < sum(each.groups[0].count for each in jobs)
-    assert placements(7) == placements(60) == alone
+    assert 90 < len(alone) < sum(each.groups[0].count for each in jobs)
+    assert placements(120) == alone
+    # What is kept from job to job changes nothing, however soon it is forgotten.
+    for name in ("banks._SPARE_CODES", "fragmentation._KEPT_MOVES", "moves._MOST"):
+        monkeypatch.setattr(f"steppe.scheduler.{name}", 10)
+    assert placements(7) == alone
 
 
 def test_the_steps_of_the_score_follow_its_formula():
@@ -323,6 +325,19 @@ def test_demand_follows_live_and_waiting_allocations(harness: Harness):
     assert demand(harness) == {400: 2, 900: 1}
     harness.cluster.stop_job("job", purge=True)
     assert demand(harness) == {900: 1}
+
+
+def test_a_large_pool_notes_its_tasks_afresh_once_most_are_new(harness: Harness):
+    run(harness, job(gpu(400), count=40))
+    run(harness, job(gpu(500), count=40, id="second"))
+    assert demand(harness) == {400: 40}
+    run(harness, job(gpu(600), id="third"))
+    assert demand(harness) == {400: 40, 500: 40, 600: 1}
+    for name in ("job", "second"):
+        harness.cluster.stop_job(name, purge=True)
+    assert demand(harness) == {600: 1}
+    harness.cluster.stop_job("third", purge=True)
+    assert demand(harness) == {}
 
 
 def test_demand_follows_a_new_version(harness: Harness):

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from contextlib import suppress
 
 import pytest
 import sqlalchemy as sa
@@ -67,3 +68,28 @@ def test_a_snapshot_that_outlives_its_block_reads_nothing(cluster):
         pass
     with pytest.raises(StoreError, match="closed"):
         snapshot.jobs()
+
+
+def test_writes_to_one_table_keep_their_order(link):
+    move = sa.update(TIMERS).where(matching(TIMERS, "key"))
+    link.write(move, [{"the_key": "0", "due_at": -1}])
+    link.write(sa.insert(TIMERS), [{"kind": "k", "key": "new", "due_at": 5000}])
+    link.write(move, [{"the_key": "new", "due_at": -2}])
+    early = sa.select(TIMERS.c.key).where(TIMERS.c.due_at < 0).order_by(TIMERS.c.due_at)
+    assert link.column(early) == ["new", "0"]
+
+
+def test_a_savepoint_takes_back_the_writes_that_wait(cluster):
+    with cluster._engine.transaction() as tx:
+        tx.link.write(sa.insert(TIMERS), [{"kind": "k", "key": "kept", "due_at": 0}])
+        with suppress(ZeroDivisionError), tx.savepoint():
+            tx.link.write(sa.insert(TIMERS), [{"kind": "k", "key": "kept", "due_at": 1}])
+            raise ZeroDivisionError
+        assert tx.link.rows(sa.select(TIMERS)) == [("k", "kept", 0)]
+
+
+def test_keys_can_go_in_several_places(link):
+    early = sa.select(TIMERS.c.due_at).where(among(TIMERS.c.key), TIMERS.c.due_at < 2)
+    late = sa.select(-TIMERS.c.due_at).where(matching(TIMERS, "kind"), among(TIMERS.c.key))
+    found = link.rows_among(sa.union(early, late), ["1", "5", "7"], kind="k")
+    assert sorted(found) == [(-7,), (-5,), (-1,), (1,)]

@@ -24,6 +24,7 @@ def assert_memo_is_true(snapshot):
 
 def assert_table_is_true(table):
     built = NodeTable.unused(table.fleet).with_usage(dict(enumerate(table.usage)))
+    assert np.array_equal(table.free, built.free)
     for kept, fresh in [(table.booked, built.booked), (table.releasing, built.releasing)]:
         assert np.array_equal(kept.amounts, fresh.amounts)
         assert np.array_equal(kept.cards, fresh.cards)
