@@ -49,7 +49,7 @@ def apply_plans(tx: Transaction, plans: Sequence[Plan], new_id: NewId) -> list[A
     """Commit what still fits, and stop after the first plan that does not commit whole.
 
     A plan is checked against the room that those before it book, but not their other effects.
-    So all but the last must do nothing else, and each must be for another job.
+    So all but the last must touch no other job, and each must be for a job of its own.
     """
     usage = tx.usage_of({key for plan in plans for key in plan.node_ids})
     checked, ending = [], []
@@ -116,24 +116,43 @@ def _close(
     tx: Transaction, checked: Sequence[_Checked], watching: list[Evaluation], new_id: NewId
 ) -> list[Applied]:
     """An evaluation's new status goes in only with its whole plan."""
-    saving, spans = [], []
-    for plan, others, _, allocs, rejections in checked:
-        own = _preemption_evals(tx, plan, allocs, new_id) if plan.node_preemptions else []
-        if not rejections:
-            own = [plan.evaluation, *plan.follow_ups, *own]
-            if plan.evaluation.status in _TELL_QUEUED:
-                tx.tallies[plan.evaluation.job_key].queued = plan.evaluation.queued
-        spans.append(slice(len(saving), len(saving) + len(own)))
-        saving += own + _outdated_blocks(plan, others) if others and not rejections else own
-    stored, outcomes = save_evals(tx, saving), []
-    for (plan, others, _, allocs, rejections), span in zip(checked, spans, strict=True):
-        own = stored[span] + [each for each in watching if each.job_key == plan.evaluation.job_key]
-        if rejections:
-            outcomes.append(Applied(rejections=rejections, written=len(allocs), created=own))
-        else:
-            pending = [each for each in others if each.status is EvalStatus.PENDING]
-            outcomes.append(Applied(own[0], written=len(allocs), created=own[1:], pending=pending))
-    return outcomes
+    created = [_created_by(tx, each, new_id) for each in checked]
+    saving = []
+    for each, own in zip(checked, created, strict=True):
+        if each.rejections:
+            saving += own
+            continue
+        evaluation = each.plan.evaluation
+        saving += [evaluation, *own, *_outdated_blocks(each.plan, each.others)]
+        if evaluation.status in _TELL_QUEUED:
+            tx.tallies[evaluation.job_key].queued = evaluation.queued
+    stored = {each.id: each for each in save_evals(tx, saving)}
+    return [
+        _outcome(each, stored, [stored[new.id] for new in own], watching)
+        for each, own in zip(checked, created, strict=True)
+    ]
+
+
+def _created_by(tx: Transaction, checked: _Checked, new_id: NewId) -> list[Evaluation]:
+    plan = checked.plan
+    victims_of = (
+        _preemption_evals(tx, plan, checked.allocs, new_id) if plan.node_preemptions else []
+    )
+    return victims_of if checked.rejections else [*plan.follow_ups, *victims_of]
+
+
+def _outcome(
+    checked: _Checked,
+    stored: Mapping[str, Evaluation],
+    created: list[Evaluation],
+    watching: Sequence[Evaluation],
+) -> Applied:
+    evaluation, written = checked.plan.evaluation, len(checked.allocs)
+    created += [each for each in watching if each.job_key == evaluation.job_key]
+    if checked.rejections:
+        return Applied(rejections=checked.rejections, written=written, created=created)
+    pending = [each for each in checked.others if each.status is EvalStatus.PENDING]
+    return Applied(stored[evaluation.id], written=written, created=created, pending=pending)
 
 
 def _preemption_evals(
@@ -147,6 +166,8 @@ def _preemption_evals(
 
 def _outdated_blocks(plan: Plan, others: Sequence[Evaluation]) -> list[Evaluation]:
     """A job keeps only its newest blocked evaluation, and none once nothing waits."""
+    if not others:
+        return []
     evaluation = plan.evaluation
     blocks = any(each.status is EvalStatus.BLOCKED for each in (evaluation, *plan.follow_ups))
     if not blocks and evaluation.status is not EvalStatus.COMPLETE:

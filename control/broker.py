@@ -15,7 +15,7 @@ from . import garbage, timers
 from .applier import SUPERSEDED, Applied
 from .collector import collector_paused
 from .rounds import Round
-from .worker import Worker, refusals_after
+from .worker import Worker, log, refusals_after
 
 
 class Broker:
@@ -72,11 +72,11 @@ class Broker:
 
     def _commit(self, found: Round, now: datetime) -> int:
         """Plans after a refused one counted on its bookings, so they wait for the next round."""
-        plans, outcomes = found.plans, []
-        batches = [plans[: found.independent], *([each] for each in plans[found.independent :])]
+        plans, outcomes, tried = found.plans, [], 0
         try:
             with self._engine.attempt() as tx:
-                for batch in filter(None, batches):
+                for batch in found.batches:
+                    tried += len(batch)
                     outcomes += (applied := self._worker.apply_all(tx, batch))
                     for each in applied:
                         _cancel_redundant(tx, each, now)
@@ -85,12 +85,13 @@ class Broker:
                 else:
                     waiting.mark_woken(tx, found.woken_to)
         except Exception as error:
-            if not plans or isinstance(error, StoreError):
+            if not tried or isinstance(error, StoreError):
                 raise
             # The whole round is rolled back. Each plan that may be at fault is made again, alone.
-            for plan in (suspects := plans[: max(found.independent, len(outcomes) + 1)]):
+            log.info("a round of %d plans was rolled back", len(plans), exc_info=error)
+            for plan in plans[:tried]:
                 self._worker.process(plan.evaluation.id)
-            return len(suspects)
+            return tried
         if outcomes and outcomes[-1].evaluation is None:
             refused = refusals_after(outcomes[-1], 0)
             self._worker.process(plans[len(outcomes) - 1].evaluation.id, refused=refused)

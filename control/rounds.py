@@ -11,7 +11,9 @@ from ..state.demand import shapes_of, typical
 from ..state.evals import due_evals
 from ..state.snapshot import JobKey, Snapshot
 from ..state.table import Ledger
-from ..structs import Algorithm, Allocation, Evaluation, Job, NodePool, Plan
+from ..structs import Algorithm, Allocation, Evaluation, Job, Plan
+from ..structs.settings import ALL_POOLS
+from .simulated import is_playing
 from .wakeups import Sleeper, Wakeups
 from .worker import Worker, changes_nothing
 
@@ -31,8 +33,9 @@ class Round:
         self._plans: dict[JobKey, Plan] = {}
         self._unbooked: list[Allocation] = []
         self._ledger: Ledger | None = None
-        self.independent = 0
-        """How many of the plans, from the first, do nothing but book room."""
+        self.batches: list[list[Plan]] = []
+        """The plans in order. Those of one batch can share an operation."""
+        self._batch_is_open = False
         self._allocs = 0
         self._lowest_priority = float("inf")
         self._unseen_changes = False
@@ -92,12 +95,27 @@ class Round:
         self._unseen_changes |= not _only_books_room(plan, placed)
         if not self._unseen_changes:
             self._unbooked += placed
-            self.independent += 1
+        self._add_to_batch(plan, not (self._unseen_changes or self._may_raise_work(plan, placed)))
         if placed and plan.job:
             self._lowest_priority = min(self._lowest_priority, plan.job.priority)
         if plan.job and self._outdates_typical_tasks(plan.job):
             return False
         return len(self._plans) < _MOST_EVALS and self._allocs < _MOST_ALLOCS
+
+    def _add_to_batch(self, plan: Plan, shares: bool) -> None:
+        if not (shares and self._batch_is_open):
+            self.batches.append([])
+        self.batches[-1].append(plan)
+        self._batch_is_open = shares
+
+    def _may_raise_work(self, plan: Plan, placed: list[Allocation]) -> bool:
+        """A pending evaluation must not share an index with blocked ones, or it could overtake."""
+        if plan.follow_ups and any(each.status != "blocked" for each in plan.follow_ups):
+            return True
+        if plan.deployment and plan.deployment.create_index:
+            return True
+        fleet = self._snapshot.fleet
+        return any(is_playing(fleet.get(each.node_id)) for each in placed if each.deployment_id)
 
     def _outdates_typical_tasks(self, job: Job) -> bool:
         """Whether its commit might change what the `fragmentation` algorithm keeps room for."""
@@ -107,8 +125,10 @@ class Round:
         self._gpu_tasks[pool] += most
         if (known := typical(snapshot).get(pool)) and not known.outdated_by(self._gpu_tasks[pool]):
             return False
-        config = snapshot.scheduler_config().for_pool(snapshot.find_setting(NodePool, pool))
-        return config.algorithm is Algorithm.FRAGMENTATION and not config.typical_tasks
+        config, pools = snapshot.scheduler_config(), snapshot.node_pools()
+        told = (each for each in pools if each.name == pool or ALL_POOLS in (each.name, pool))
+        algorithms = {config.for_pool(each).algorithm for each in told}
+        return Algorithm.FRAGMENTATION in algorithms and not config.typical_tasks
 
     def _can_see_enough(self, context: Context) -> bool:
         job = context.job

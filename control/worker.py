@@ -132,7 +132,7 @@ class Worker:
                 return apply_plans(tx, plans, self.ids(tx.index))
         except ConstraintBroken as error:
             # The plan is at fault and not the store, so other evaluations can go on.
-            raise ValueError("each new allocation of a plan needs an ID of its own") from error
+            raise ValueError(f"all that a plan adds needs an ID of its own ({error})") from error
 
     def process(self, eval_id: str, scheduler: Scheduler | None = None, refused: int = 0) -> None:
         """Try on fresh state until a plan commits whole. One that commits anything is free."""

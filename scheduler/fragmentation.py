@@ -4,7 +4,6 @@ It builds on Weng et al., "Beware of Fragmentation", USENIX ATC 2023. See docs/f
 """
 
 from collections import Counter
-from collections.abc import Sequence
 from typing import NamedTuple
 from weakref import ref
 
@@ -14,7 +13,7 @@ import numpy as np
 from ..state.demand import Typical, commonest_shapes, rivals, shapes_of
 from ..state.fleet import Fleet, Floats, Ints, Mask
 from ..state.table import NodeTable
-from ..structs import TypicalTask
+from ..structs import SchedulerConfig
 from ..structs.cards import WHOLE_DEVICE
 from ..structs.footprint import Footprint
 from ..structs.frozen import by_identity
@@ -38,9 +37,9 @@ class Option(NamedTuple):
 
 
 @by_identity
-def _noted(tasks: Sequence[TypicalTask]) -> bytes:
+def _noted(config: SchedulerConfig) -> bytes:
     counts: Counter[bytes] = Counter()
-    for task in tasks:
+    for task in config.typical_tasks:
         counts[pack(attrs.evolve(task, weight=1))] += task.weight
     return pack_plain(list(counts.items()))
 
@@ -48,8 +47,8 @@ def _noted(tasks: Sequence[TypicalTask]) -> bytes:
 def _workload(draft: Draft, ask: Ask) -> Workload:
     """Only a few are kept, as each can take megabytes."""
     group, own = ask.group, ()
-    if given := draft.config.typical_tasks:
-        noted = (_noted(given),)
+    if draft.config.typical_tasks:
+        noted = (_noted(draft.snapshot.scheduler_config()),)
     else:
         pools = rivals(draft.snapshot, ask.job.node_pool)
         noted = tuple([each.shapes for each in pools])

@@ -1,7 +1,8 @@
 """How much of a node's free GPU capacity the typical task could use. The rest is fragments."""
 
 from array import array
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import chain
 
 import attrs
 import numpy as np
@@ -19,6 +20,7 @@ Singles = NDArray[np.float32]
 
 _NEXT_TO_NOTHING = 1e-9
 _HALF, _ONE = np.float32(0.5), np.float32(1)
+_MOST_PRESENT = 50_000
 _AT_A_TIME = 128
 """So many states keep the arrays in the processor's cache."""
 
@@ -59,17 +61,27 @@ class Workload:
         narrowest = np.min_scalar_type(width * WHOLE_DEVICE)
         self._by_free = np.stack([fits, fits * free, free // millicores], 1).astype(narrowest)
         """By a card's free millicores, for each ask: 1 if it fits, on how much, and how often."""
-        self.usable_now: dict[State, float] = {}
-        """For callers to keep what `usable` said of the states that banks are in."""
+        self._present: dict[State, float] = {}
         self._columns = FREE_CARDS.start + width
 
-    def usable_by_row(self, numbers: list[int]) -> list[float]:
-        """`usable`, for states that are written end to end."""
-        states = np.frombuffer(array("q", numbers), np.int64).reshape(-1, self._columns)
-        if len(states) <= _AT_A_TIME:
-            return self.usable(states).tolist()
-        parts = np.array_split(states, len(states) // _AT_A_TIME + 1)
-        return np.concatenate([*map(self.usable, parts)]).tolist()
+    def judge(
+        self, present: Iterable[State], possible: list[int]
+    ) -> tuple[Mapping[State, float], list[float]]:
+        """`usable`, of some states that banks are in and of others that are written end to end.
+
+        The first kind is remembered, as every ask meets them.
+        """
+        if len(self._present) > _MOST_PRESENT:
+            self._present = {}
+        known = self._present
+        new = [each for each in present if each not in known]
+        numbers = array("q", [*possible, *chain.from_iterable(new)])
+        states = np.frombuffer(numbers, np.int64).reshape(-1, self._columns)
+        usable = []
+        for start in range(0, len(states), _AT_A_TIME):
+            usable += self.usable(states[start : start + _AT_A_TIME]).tolist()
+        known.update(zip(new, usable[len(usable) - len(new) :], strict=True))
+        return known, usable
 
     def usable(self, states: Ints) -> Singles:
         """For each state of a bank, the free millicores that the next task's class could use.

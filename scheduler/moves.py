@@ -17,7 +17,6 @@ from .devices import suits
 from .fragmentation_model import Workload, millicores_by_kind
 
 ANY_CARD = 0
-_MOST = 50_000
 _FIRST = FREE_CARDS.start
 
 
@@ -63,13 +62,10 @@ class Mover:
 
     def best(self, workload: Workload, nodes: Sequence[NodeState]) -> list[Move]:
         """For each node: the move that scores best, and of equals, on the fullest card."""
-        now = workload.usable_now = workload.usable_now if len(workload.usable_now) < _MOST else {}
-        new = [bank for node in nodes for bank in node if bank not in now]
-        numbers = [*chain.from_iterable(new)]
+        numbers: list[int] = []
         listed = [self._list(node, numbers) for node in nodes]
-        results = iter(workload.usable_by_row(numbers))
-        now.update(zip(new, results, strict=False))
-        usable, least, moves = results.__next__, steps(), []
+        now, later = workload.judge(chain.from_iterable(nodes), numbers)
+        usable, least, moves = iter(later).__next__, steps(), []  # in the order of `_list`
         # Fragments are what is free less what is usable, so they shrink by what is booked too.
         for node, (serving, gain, cards) in zip(nodes, listed, strict=True):
             for bank in node:

@@ -20,7 +20,7 @@ class Planner:
 
     def __init__(self, context: Context) -> None:
         self._run = Run(context)
-        self._run.changes = Changes()
+        self._run.begin(Changes())
         self._rows = {row.id: row for row in self._run.draft.rows}
         self._holders: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
         """By name, the IDs of the allocations that have it. One of this plan's has no ID here."""

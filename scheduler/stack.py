@@ -75,7 +75,8 @@ class Stack:
         self.candidacy, self.candidates = fixed.candidacy, fixed.candidates
         self.own: list[Verdict] = []
         """The verdicts of an embedder's checks."""
-        self.fixed, self.allowed, self._may_stay, self._memo = fixed[2:]
+        self.fixed, self.allowed = fixed.verdicts, fixed.allowed
+        self._may_stay, self._memo = fixed.may_stay, fixed.memo
         for check in draft.context.checks:
             self.own += [_as_mask(verdict, query) for verdict in _answers(check(query), Verdict)]
         if self.own:

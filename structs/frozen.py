@@ -1,14 +1,14 @@
 """Containers that cannot change, so that a value can be shared between snapshots and threads."""
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any, NoReturn, TypeVar
+from weakref import ref
 
 import attrs
 
 K = TypeVar("K")
 V = TypeVar("V")
-_MOST_KNOWN = 1024
 _new, _set = object.__new__, object.__setattr__
 
 
@@ -123,16 +123,16 @@ def _names(kind: type) -> frozenset[str] | None:
 
 
 def by_identity(compute: Callable[[K], V]) -> Callable[[K], V]:
-    """Cache a function of a frozen value that many share, and that would be slow to hash."""
-    known: dict[int, tuple[K, V]] = {}
+    """Cache a function of a frozen value that many share, and that would be slow to hash.
+
+    A result goes when its value does, so it must not refer to that value.
+    """
+    known: dict[int, tuple[ref[K], V]] = {}
 
     @wraps(compute)
     def recall(value: K) -> V:
-        if (entry := known.get(id(value))) is None:
-            if len(known) >= _MOST_KNOWN:
-                known.clear()
-            # While the value is kept, no other can have its id.
-            entry = known[id(value)] = value, compute(value)
+        if (entry := known.get(key := id(value))) is None:
+            entry = known[key] = ref(value, partial(known.pop, key)), compute(value)
         return entry[1]
 
     return recall

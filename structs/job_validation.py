@@ -50,8 +50,7 @@ def prepare_job(job: Job) -> Job:
 def _prepared_groups(at: Faults, job: Job) -> Sequence[TaskGroup]:
     """Jobs that are alike get the very same groups, and so share what is worked out from them."""
     packed = pack_groups(job.groups)
-    # All that the groups' checks and defaults may read. A service's name can hold the job's.
-    key = packed, job.type, job.update, job.name if b"Services" in packed else ""
+    key = _key(job, packed) if len(packed) <= _LARGEST_PREPARED else None
     if known := _PREPARED.get(key):
         return known
     groups = [with_proxies(here, job, each) for here, each in at.each("groups", job.groups)]
@@ -60,11 +59,20 @@ def _prepared_groups(at: Faults, job: Job) -> Sequence[TaskGroup]:
     if at.found:
         return job.groups
     prepared = with_implicit_constraints(job).groups
-    if len(packed) <= _LARGEST_PREPARED:
+    if key:
         if len(_PREPARED) >= _MOST_PREPARED:
             _PREPARED.clear()
         _PREPARED[key] = prepared
     return prepared
+
+
+def _key(job: Job, packed: bytes) -> Hashable:
+    """All that the groups' checks and defaults read, or None if packing leaves some of it out."""
+    for group in job.groups:
+        if type(group) is not TaskGroup or {*map(type, group.tasks)} != {Task}:
+            return None
+    # A service's name can hold the job's.
+    return packed, job.type, job.update, job.name if b"services" in packed.lower() else ""
 
 
 def _check_job(at: Faults, job: Job) -> None:

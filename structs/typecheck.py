@@ -13,6 +13,8 @@ import attrs
 
 from .errors import Fault, InvalidInput
 from .faults import brief
+from .frozen import freeze
+from .packing import pack_plain
 from .reading import free_form
 
 _Found = Sequence[tuple[str, str]]
@@ -104,8 +106,11 @@ def _scalar(wanted: str, test: Callable[[Any], bool]) -> _Checker:
 def _any(value: Any, _: object) -> _Found:
     try:
         free_form(value)
+        pack_plain(freeze(value))
     except ValueError as error:
         return [("", str(error))]
+    except OverflowError:
+        return [("", "holds a whole number of more than 64 bits")]
     return ()
 
 

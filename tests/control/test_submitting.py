@@ -1,10 +1,15 @@
 """Many jobs in one call, and many plans in one operation."""
 
+import weakref
+
 import attrs
 import pytest
 
 from steppe.control import rounds, submitting
-from steppe.structs import InvalidJob, Periodic, Report
+from steppe.scheduler.reconcile import first_placements, reconcile
+from steppe.state.fleet import Fleet
+from steppe.structs import InvalidJob, Job, Network, Periodic, Report, TaskGroup
+from steppe.structs.job_validation import prepare_job
 from support.cluster import job, live, node, placed, planned, run
 
 
@@ -116,3 +121,49 @@ def test_alike_jobs_share_groups_only_where_they_mean_the_same(cluster):
     cluster.submit(job("fine", group=named))
     with pytest.raises(InvalidJob, match="not_fine"):
         cluster.submit(job("not_fine", group=named))
+
+
+def test_a_deployment_on_simulated_nodes_does_not_overtake_earlier_work(cluster):
+    cluster.register_nodes([node("a", cpu=16000, simulated=True)])
+    run(cluster, job("old", cpu=9000, type="batch"))
+    cluster.submit_all([job("first", cpu=8000, type="batch"), job("second", 2, cpu=5000)])
+    cluster.stop_job("old")
+    cluster.settle()
+    assert [len(live(cluster, name)) for name in ("first", "second")] == [1, 1]
+
+
+@pytest.mark.parametrize("key", ["Services", "services"])
+def test_a_proxy_is_named_after_its_own_job(key):
+    extra = {key: [{"Name": "${JOB}-api", "Connect": {"SidecarService": {}}}]}
+    group = {"extra": extra, "networks": [Network(mode="bridge")]}
+    names = [prepare_job(job(name, group=group)).groups[0].tasks[1].name for name in "ab"]
+    assert names == ["connect-proxy-a-api", "connect-proxy-b-api"]
+
+
+def test_a_subclass_of_a_group_keeps_its_own_fields():
+    @attrs.frozen(kw_only=True)
+    class Owned(TaskGroup):
+        team: str = ""
+
+    tasks = job("j").groups[0].tasks
+    jobs = [Job(id="j", groups=[Owned(name="main", tasks=tasks, team=team)]) for team in "ab"]
+    assert [prepare_job(each).groups[0].team for each in jobs] == ["a", "b"]
+    assert type(prepare_job(job("j")).groups[0]) is TaskGroup
+
+
+def test_a_large_job_is_not_kept():
+    kept = weakref.ref(prepare_job(job("j", config={"text": "x" * 20_000})).groups[0])
+    assert kept() is None
+
+
+@pytest.mark.parametrize("number", [2**64, -(2**63) - 1, [{"deep": 10**30}]])
+def test_a_number_that_the_store_cannot_hold_is_refused(number):
+    with pytest.raises(InvalidJob, match=r"config.*more than 64 bits"):
+        prepare_job(job("j", config={"a": number}))
+
+
+def test_the_first_placements_are_those_that_the_reconciler_would_ask_for():
+    groups = [attrs.evolve(job("j").groups[0], name=f"g{n}", count=n) for n in (2, 0, 3)]
+    rest = {"eval_id": "", "now": None, "canary_quotas": {}, "held": ()}
+    for each in (Job(id="j", groups=groups), Job(id="j", groups=groups, stop=True), None):
+        assert first_placements(each) == reconcile(each, [], Fleet(), **rest)

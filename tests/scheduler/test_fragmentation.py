@@ -296,9 +296,33 @@ def test_jobs_that_come_together_are_placed_as_if_one_at_a_time(
     assert 90 < len(alone) < sum(each.groups[0].count for each in jobs)
     assert placements(120) == alone
     # What is kept from job to job changes nothing, however soon it is forgotten.
-    for name in ("banks._SPARE_CODES", "fragmentation._KEPT_MOVES", "moves._MOST"):
+    for name in (
+        "banks._SPARE_CODES",
+        "fragmentation._KEPT_MOVES",
+        "fragmentation_model._MOST_PRESENT",
+    ):
         monkeypatch.setattr(f"steppe.scheduler.{name}", 10)
     assert placements(7) == alone
+
+
+def test_tasks_that_may_use_any_pool_are_noted_as_if_they_came_one_at_a_time():
+    dice = random.Random(0)
+    jobs = [
+        job(gpu(dice.choice([100, 250, 500, 700])), cpu=500, id=f"j{n}", node_pool=pool)
+        for n, pool in enumerate(["all"] * 20 + ["lab"] * 5)
+    ]
+
+    def scores(together: int) -> list[Any]:
+        with Harness() as harness:
+            harness.cluster.apply_node_pool(NodePool(name="lab", algorithm="fragmentation"))
+            for n in range(4):
+                add(harness, f"n{n}", 16000, mock.gpus(4), pool="lab")
+            for start in range(0, len(jobs), together):
+                harness.cluster.submit_all(jobs[start : start + together])
+                harness.cluster.settle()
+            return [(a.node_name, cards(a), a.scores) for a in harness.cluster.allocations()]
+
+    assert scores(1) == scores(25)
 
 
 def test_the_steps_of_the_score_follow_its_formula():
