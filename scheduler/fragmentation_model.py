@@ -48,7 +48,7 @@ class Workload:
         pairs = np.column_stack([wants[shape, :3], wants[shape, 3 + kind]])
         first, of_pair = _distinct_rows(pairs)
         needs = np.maximum(pairs[first, :2].T, _NEXT_TO_NOTHING)
-        self._needs = needs.astype(np.float32, order="C")
+        self._cpu, self._memory = needs.astype(np.float32, order="C")
         parts = _parts(wants, list(counts.values()))[shape]
         weights = np.bincount(kind * len(first) + of_pair, parts, kinds * len(first))
         self._weights = weights.reshape(kinds, len(first)).astype(np.float32)
@@ -88,23 +88,22 @@ class Workload:
 
         Those are the millicores on the cards that fit it. They have room for some number of such
         tasks, and lose value if the free CPU and memory could not feed that number. The square
-        root makes the last task that they could feed worth the most.
+        root makes the last task that they could feed worth the most. No amount may be negative.
         """
         each = self._by_free.take(states[:, FREE_CARDS].T, axis=0)
-        totals = np.add.reduce(each, dtype=each.dtype).astype(np.float32)
-        cards, millicores, room = totals.transpose(1, 0, 2)
+        totals = np.add.reduce(each, dtype=each.dtype).transpose(1, 0, 2)
+        cards, millicores, room = totals.astype(np.float32, order="C")
         millicores *= cards >= self._count
-        np.maximum(np.floor(room / self._count), _ONE, out=room)
-        millicores, room = totals[:, 1:].take(self._ask, axis=2).transpose(1, 0, 2)
-        # The half lets a node with none left feed tasks that need none.
-        free = np.maximum(
-            states[:, FREE_CPU : FREE_MEMORY + 1, None].astype(np.float32) + _HALF, _HALF
-        )
-        fed = np.minimum.reduce(free / self._needs, axis=1)
+        room /= self._count
+        room = np.maximum(np.floor(room, out=room), _ONE, out=room).take(self._ask, axis=1)
+        free = states.astype(np.float32)
+        free += _HALF  # so that a node with none left can feed tasks that need none
+        fed = free[:, FREE_CPU, None] / self._cpu
+        np.minimum(fed, free[:, FREE_MEMORY, None] / self._memory, out=fed)
         np.minimum(np.floor(fed, out=fed), room, out=fed)
         fed /= room
         np.sqrt(fed, out=fed)
-        fed *= millicores
+        fed *= millicores.take(self._ask, axis=1)
         fed *= self._weights.take(states[:, KIND], axis=0)
         return np.add.reduce(fed, axis=1)
 
