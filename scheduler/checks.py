@@ -50,8 +50,7 @@ def readiness(fleet: Fleet) -> Verdict:
         usable = "draining" if node.drain else "eligible" if node.eligible else "ineligible"
         return f"status {node.status}, {usable}"
 
-    ready = fleet.remember("ready", lambda: np.array([node.ready for node in fleet.nodes], bool))
-    return Verdict("node status", ready, "a ready, eligible node", found, lasting=False)
+    return Verdict("node status", fleet.ready, "a ready, eligible node", found, lasting=False)
 
 
 def job_constraints(query: GroupQuery) -> Iterable[Verdict]:

@@ -92,7 +92,7 @@ def _free_of(fleet: Fleet, load: Load, column: int, unit: str, row: int) -> str:
 
 
 def _attempt(ask: Ask, table: NodeTable, row: int) -> Grant | Shortage:
-    return grant(ask, table.fleet.nodes[row], table.usage[row].held.items)
+    return grant(ask, table.fleet.nodes[row], table.held_on(row).items)
 
 
 def _found(ask: Ask, table: NodeTable, row: int) -> str:

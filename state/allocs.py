@@ -12,14 +12,19 @@ from ..structs.footprint import UNUSED, Footprint, Usage
 from ..structs.packing import pack
 from ..structs.volume import claims_of
 from . import schema as s
+from .holdings import net_charges, shift_holdings
 from .jobs import save_spec
 from .link import among, matching
+from .passes import TENANTS, note_jobs, note_outside_event
 from .rows import AllocRow, body_packer, digest, flags_of, pack_usage
 from .summaries import summary_field
+from .timers import cancel_timers, set_timers
 from .transaction import Transaction
 from .waiting import note_openings
 
 T = TypeVar("T")
+MAX_RUNTIME = "max-runtime"
+"""The kind of timer, by allocation ID."""
 _BATCH = 5000
 _BOOKED = Phase.BOOKED  # looking up an enum's member is slow enough to show
 
@@ -100,11 +105,40 @@ def save_allocs(
     _save_usage(tx, _changed_usage(tx, allocs, before) if usage is None else usage)
     _save_claims(tx, allocs, before)
     _tally(tx, allocs, before, [old for _, old in replaced])
+    _charge_queues(tx, allocs, [old for _, old in replaced])
+    _keep_deadlines(tx, allocs, before)
+    if any(_ended_by_itself(*each) for each in replaced):
+        note_outside_event(tx)
     # A lower priority can make a victim, which is an opening to those who may preempt.
     eased = (
         old for new, old in replaced if new.phase > old.phase or new.job.priority < old.job.priority
     )
     note_openings(tx, {old.node_id for old in eased}, node_changed=False)
+
+
+def _charge_queues(
+    tx: Transaction, allocs: Sequence[Allocation], replaced: Sequence[AllocRow]
+) -> None:
+    if keys := {each.job.key for each in (*allocs, *replaced) if each.job.queue}:
+        note_jobs(tx, TENANTS, sorted(keys))
+        shift_holdings(tx, net_charges(allocs, replaced))
+
+
+def _keep_deadlines(
+    tx: Transaction, allocs: Sequence[Allocation], before: Mapping[str, AllocRow]
+) -> None:
+    due, over = {}, []
+    for alloc in allocs:
+        if (longest := alloc.job.max_runtime) and not (alloc.terminal or alloc.overran):
+            due[alloc.id] = (alloc.create_time or tx.now) + longest
+        elif before and (old := before.get(alloc.id)) and old.job.max_runtime:
+            over.append(alloc.id)
+    set_timers(tx, MAX_RUNTIME, due)
+    cancel_timers(tx, MAX_RUNTIME, over)
+
+
+def _ended_by_itself(new: Allocation, old: AllocRow) -> bool:
+    return new.ended and new.desired_status == "run" and not old.terminal
 
 
 def delete_allocs(tx: Transaction, rows: Sequence[AllocRow]) -> None:

@@ -10,12 +10,14 @@ import sqlalchemy as sa
 
 from ..structs import Fault, GroupSummary, Node, StoreError
 from ..structs.alloc import ENDED, Phase
+from ..structs.charge import NO_CHARGE
 from ..structs.footprint import UNUSED, Usage, overages, total
 from ..structs.packing import unpack_plain
 from ..structs.volume import SHARED, SOLE_WRITER, Claim, access_mode, claims_of
 from . import schema as s
 from .allocs import shifted
 from .demand import demand_of, unpack_demand
+from .holdings import holdings, net_charges
 from .rows import OUT_OF_CONTACT, AllocRow, unpack_usage
 from .snapshot import Snapshot
 from .summaries import Tally, job_status, summary_field
@@ -66,7 +68,7 @@ def audit(snapshot: Snapshot) -> list[Fault]:
         return broken
     try:
         holders = snapshot.alloc_rows(snapshot.link.rows(_HOLDERS))
-        checks = (_nodes(snapshot, holders), _volumes(snapshot, holders), _names(snapshot, holders))
+        checks = [each(snapshot, holders) for each in (_nodes, _volumes, _names, _queues)]
         return [*chain(*checks), *_jobs(snapshot), *_demand(snapshot)]
     except StoreError as error:
         return [Fault("database file", str(error))]
@@ -154,6 +156,16 @@ def _names(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
         }
         if max(Counter(canaries.get(row.id) for row in rows).values()) > 1:
             yield Fault(f"allocation {name} in {job.namespace}", f"is placed {len(rows)} times")
+
+
+def _queues(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
+    left = {name: (own.held, own.firm) for name, own in holdings(snapshot).items()}
+    for (name, is_firm), charge in net_charges(holders).items():
+        held, firm = left.get(name, (NO_CHARGE, NO_CHARGE))
+        left[name] = held.plus(charge, -1), firm.plus(charge, -is_firm)
+    for name, (held, firm) in sorted(left.items()):
+        if any(held) or any(firm):
+            yield Fault(f"queue {name}", "what it holds is not the sum of its allocations")
 
 
 def _jobs(snapshot: Snapshot) -> Iterator[Fault]:

@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 from ..structs import Job
 from ..structs.clock import Clock, SystemClock
 from .database import Database, Location
+from .shelf import Shelf
 from .snapshot import Snapshot
 from .transaction import Transaction
 from .view import Columns, Memo
@@ -25,6 +26,7 @@ class Engine:
         self._writing = threading.Lock()
         self._listeners: frozenset[threading.Event] = frozenset()
         self._local = threading.local()
+        self.shelf = Shelf()
         self.closed = False
 
     def close(self) -> None:
@@ -62,6 +64,9 @@ class Engine:
                 tx.commit()
                 tx.forget_oldest()
                 self._memo = tx.index, tx.memo
+            except BaseException:
+                self.shelf.clear()
+                raise
             finally:
                 self._local.tx = None
         self._publish(tx.columns)
@@ -71,8 +76,12 @@ class Engine:
     def attempt(self) -> Iterator[Transaction]:
         """A transaction that fails alone, even inside another."""
         nested = self.in_transaction
-        with self.transaction() as tx, tx.savepoint() if nested else nullcontext():
-            yield tx
+        try:
+            with self.transaction() as tx, tx.savepoint() if nested else nullcontext():
+                yield tx
+        except BaseException:
+            self.shelf.clear()
+            raise
 
     @contextmanager
     def operation(self, cause: str = "") -> Iterator[Transaction]:

@@ -10,6 +10,7 @@ from ..structs import EvalStatus, Evaluation
 from ..structs.frozen import amended
 from ..structs.packing import pack, unpack
 from . import schema as s
+from .passes import LINE, note_jobs
 from .snapshot import Snapshot
 from .transaction import Transaction
 from .waiting import save_waits
@@ -40,7 +41,9 @@ def save_evals(tx: Transaction, evaluations: Iterable[Evaluation]) -> list[Evalu
     rows = [_row(each, tx.time) for each in stored]
     tx.log("evaluation", {row[0]: row[-1] for row in rows})
     tx.link.write_tuples(*_SAVE, rows)
-    save_waits(tx, stored, [each.id for each in stored if _may_have_waited(tx, each)])
+    if unqueued := [each for each in stored if not each.queue]:
+        save_waits(tx, unqueued, [each.id for each in unqueued if _may_have_waited(tx, each)])
+    note_jobs(tx, LINE, [each.job_key for each in stored if each.queue])
     for each in stored:
         tx.tallies[each.job_key].evaluated = True
         _update_open(tx, each)
@@ -61,7 +64,9 @@ def _update_open(tx: Transaction, saved: Evaluation) -> None:
         others = tuple([each for each in known if each.id != saved.id])
         if saved.terminal:
             tx.memo[key] = others
-        elif saved.create_index == tx.index and len(others) == len(known):
+        elif len(others) < len(known):
+            tx.memo[key] = tuple([saved if each.id == saved.id else each for each in known])
+        elif saved.create_index == tx.index:
             tx.memo[key] = (*others, saved)
 
 
@@ -70,9 +75,10 @@ def _row(evaluation: Evaluation, time: int) -> tuple[Any, ...]:
     due_at = 0 if status == "pending" else None
     if evaluation.wait_until and not evaluation.terminal:
         due_at = s.to_column(evaluation.wait_until)
+    in_line = bool(evaluation.queue) and not evaluation.terminal
     return (
         *(evaluation.id, evaluation.namespace, evaluation.job_id, status, evaluation.priority),
-        *(due_at, evaluation.type.finishes, time, pack(evaluation)),
+        *(None if in_line else due_at, evaluation.type.finishes, in_line, time, pack(evaluation)),
     )
 
 

@@ -10,15 +10,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..structs import Node
+from ..structs.cards import WHOLE_DEVICE
 from ..structs.footprint import Item
+from ..structs.settings import is_for_gpus
 
 T = TypeVar("T")
 Mask = NDArray[np.bool_]
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
-CPU, MEMORY, DISK, ALLOCS, CORES, NETWORK, NAMED = range(7)
-"""The columns of capacity and use. The last two count the ports and links, and names, in use."""
+CPU, MEMORY, DISK, ALLOCS, CORES, NETWORK, NAMED, GPU = range(8)
+"""The columns of capacity and use.
+
+The last three count what is in use: ports and links, names, and the millicores of GPUs.
+"""
+CHARGED = [CPU, MEMORY, GPU]
 NO_LIMIT = 2**62
 _MEMO_SIZE = 2048
 
@@ -112,6 +118,21 @@ class Fleet:
         """Indexed by column, then by row."""
         rows = [(*node.usable, node.max_allocs or NO_LIMIT, node.cores) for node in self.nodes]
         return np.array(rows, dtype=np.int64).reshape(-1, 5).T.copy()
+
+    @cached_property
+    def gpus(self) -> Mask:
+        """Which of the cards are GPUs."""
+        return self.cards.groups.where(lambda group: is_for_gpus(group.key))
+
+    @cached_property
+    def chargeable(self) -> Ints:
+        """Each node's capacity for the parts of a `Charge`. Only healthy GPUs count."""
+        millicores = self.cards.by_node(self.gpus & self.cards.healthy) * WHOLE_DEVICE
+        return np.vstack([self.capacity[:2], millicores])
+
+    @cached_property
+    def ready(self) -> Mask:
+        return np.array([node.ready for node in self.nodes], bool)
 
     @cached_property
     def limits_allocs(self) -> bool:

@@ -19,7 +19,10 @@ from ..structs import (
     Namespace,
     Node,
     NodePool,
+    Queue,
+    Reservation,
     SchedulerConfig,
+    Topology,
 )
 from ..structs.faults import Faults, brief
 from ..structs.packing import unpack, unpack_plain
@@ -33,6 +36,8 @@ KINDS: dict[str, type] = {
     "namespace": Namespace,
     "node_pool": NodePool,
     "scheduler_config": SchedulerConfig,
+    "queue": Queue,
+    "topology": Topology,
     "node": Node,
     "csi_volume": CSIVolume,
     "host_volume": HostVolume,
@@ -40,6 +45,7 @@ KINDS: dict[str, type] = {
     "deployment": Deployment,
     "allocation": Allocation,
     "evaluation": Evaluation,
+    "reservation": Reservation,
 }
 """In the order in which a commit lists them. The log's other kinds only wake blocking queries."""
 _RANK = {kind: number for number, kind in enumerate(KINDS)}

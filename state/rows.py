@@ -29,6 +29,7 @@ from .schema import allocs, from_column
 # What a reconciler needs to know without decoding the row.
 MIGRATE, OUT_OF_CONTACT, REPLACED, INTERRUPTED = 1, 2, 4, 8
 DEPLOYED, CANARY, HEALTHY, UNHEALTHY, DRAINED, RESCHEDULE = 16, 32, 64, 128, 256, 512
+QUEUED, BACKFILL = 1024, 2048
 _VERDICTS = {None: 0, True: HEALTHY, False: UNHEALTHY}
 
 _IN_COLUMNS = (
@@ -85,6 +86,8 @@ def flags_of(alloc: Allocation) -> int:
         | _VERDICTS[alloc.healthy]
         | (DRAINED if alloc.drained else 0)
         | (RESCHEDULE if alloc.reschedule else 0)
+        | (QUEUED if alloc.job.queue else 0)
+        | (BACKFILL if alloc.backfill else 0)
     )
 
 
@@ -149,6 +152,18 @@ class AllocRow:
         return from_column(self._rest[4])
 
     @property
+    def create_time(self) -> datetime:
+        return from_column(self._rest[3])
+
+    @property
+    def create_index(self) -> int:
+        return self._rest[1]
+
+    @property
+    def resources(self) -> AllocatedResources:
+        return _resources(self._resources)
+
+    @property
     def footprint(self) -> Footprint:
         return _resources(self._resources).footprint
 
@@ -194,6 +209,7 @@ class JobRow(NamedTuple):
     collected: bytes
     demand: bytes
     evaluated: bool
+    setbacks: bytes
 
 
 def marked(spec: Job, row: Sequence[Any]) -> Job:

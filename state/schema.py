@@ -8,7 +8,7 @@ from sqlalchemy.dialects.sqlite import Insert, insert
 
 from ..structs.alloc import Phase
 
-VERSION = 3
+VERSION = 4
 metadata = sa.MetaData()
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -66,6 +66,11 @@ head = _table(
     trimmed_index=int,
     collected_index=int,
     collected_at=int,
+    # See `passes.py`.
+    queue_index=int,
+    outside_index=int,
+    passed_index=int,
+    pass_at=int,
 )
 # What each operation after `trimmed_index` wrote. `bodies` are the values, in the order of `keys`.
 changes = _table(
@@ -81,8 +86,11 @@ changes = _table(
     bodies=bytes,
 )
 
-# Namespaces, node pools and the scheduler's configuration.
+# Namespaces, node pools, queues, topologies, reservations and the scheduler's configuration.
 settings = _table("settings", "kind name", kind=str, name=str, body=bytes)
+holdings = _table("holdings", "queue", queue=str, body=bytes)
+# For time-based fair share: what each pool's queues held in the window.
+use_history = _table("use_history", "pool", pool=str, body=bytes)
 
 nodes = _table(
     "nodes",
@@ -128,6 +136,7 @@ jobs = _table(
     collected=bytes,
     # Its part of the table `demand`.
     demand=bytes,
+    setbacks=bytes,
 )
 IS_CHILD = jobs.c.parent_id != sa.literal_column("''")
 """Few are, so only those are indexed by their parent. A query must say this too."""
@@ -214,10 +223,14 @@ evals = _table(
     priority=int,
     due_at=int | None,
     batch=bool,
+    in_line=bool,
     modify_time=int,
     body=bytes,
 )
 sa.Index("evals_by_due_at", evals.c.due_at, sqlite_where=evals.c.due_at.is_not(None))
+IS_IN_LINE = evals.c.in_line == sa.literal_column("1")
+"""Open, and of a queued job. A pass serves it, so it has no `due_at` and no `waits`."""
+sa.Index("evals_in_line", evals.c.seq, sqlite_where=IS_IN_LINE)
 waits = _table(
     "waits",
     "eval_id number",

@@ -1,12 +1,14 @@
-"""Writing namespaces, node pools and the scheduler's configuration."""
+"""Writing namespaces, pools, queues, topologies, reservations and the configuration."""
 
 import attrs
 import sqlalchemy as sa
 
-from ..structs import Namespace, NodePool
+from ..structs import Namespace, NodePool, Queue, Reservation, Topology
 from ..structs.packing import pack
+from ..structs.queue_tree import QueueTree
 from . import schema as s
 from .link import matching
+from .passes import note_outside_event
 from .snapshot import SETTING_KINDS, S
 from .transaction import Transaction
 from .waiting import EVERYWHERE, note_openings
@@ -20,17 +22,28 @@ def save_setting(tx: Transaction, value: S) -> S:
     created = (current and current.create_index) or tx.index
     value = attrs.evolve(value, create_index=created, modify_index=tx.index)
     tx.log(kind, {name: pack(value)})
-    tx.memo.pop((type(value), name), None)
+    _note_changed(tx, type(value), name)
     tx.link.write(_SAVE, [{"kind": kind, "name": name, "body": pack(value)}])
-    if kind == "scheduler_config":
+    if kind in ("scheduler_config", "topology"):
         note_openings(tx, [EVERYWHERE], node_changed=True)
     return value
 
 
-def delete_setting(tx: Transaction, value: Namespace | NodePool) -> None:
+def _note_changed(tx: Transaction, kind: type, name: str) -> None:
+    tx.memo.pop((kind, name), None)
+    tx.memo.pop(kind, None)
+    if kind is Queue:
+        tx.memo.pop(QueueTree, None)
+    if kind is not Reservation:
+        note_outside_event(tx)
+
+
+def delete_setting(
+    tx: Transaction, value: Namespace | NodePool | Queue | Topology | Reservation
+) -> None:
     kind = SETTING_KINDS[type(value)]
     tx.log(kind, {value.name: pack(value)}, deleted=True)
-    tx.memo.pop((type(value), value.name), None)
+    _note_changed(tx, type(value), value.name)
     tx.link.run(
         sa.delete(s.settings).where(matching(s.settings, "kind", "name")),
         kind=kind,

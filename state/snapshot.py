@@ -1,6 +1,8 @@
 """Reading the store as it was at one index."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
@@ -21,30 +23,37 @@ from ..structs import (
     NodePool,
     NodeStatus,
     NotFound,
+    Queue,
+    Reservation,
     ScalingEvent,
     SchedulerConfig,
+    Topology,
 )
 from ..structs.alloc import Phase
 from ..structs.faults import brief
 from ..structs.history import Children
 from ..structs.packing import unpack, unpack_plain
+from ..structs.queue_tree import QueueTree
 from ..structs.settings import ALL_POOLS
 from ..structs.typecheck import require_type
 from ..structs.volume import Claim
 from . import schema as s
-from .link import among, matching
+from .link import Row, among, matching
 from .rows import AllocRow, JobRow, marked
 from .table import NodeTable
 from .view import SELECT_ALLOCS, Columns, View
 
 T = TypeVar("T")
-S = TypeVar("S", Namespace, NodePool, SchedulerConfig)
+S = TypeVar("S", Namespace, NodePool, SchedulerConfig, Queue, Topology, Reservation)
 JobKey = tuple[str, str]
 
 SETTING_KINDS: dict[type, str] = {
     Namespace: "namespace",
     NodePool: "node_pool",
     SchedulerConfig: "scheduler_config",
+    Queue: "queue",
+    Topology: "topology",
+    Reservation: "reservation",
 }
 BUILT_IN: dict[type, dict[str, Any]] = {
     Namespace: {"default": Namespace(name="default", description="For jobs that name none")},
@@ -81,8 +90,10 @@ _LATEST_DEPLOYMENT = (
     .order_by(s.deployments.c.seq.desc())
     .limit(1)
 )
-_JOB = SELECT_JOBS.add_columns(*(s.jobs.c[name] for name in JobRow._fields[5:])).where(
-    matching(s.jobs, "namespace", "id")
+_JOB_ROWS = SELECT_JOBS.add_columns(*(s.jobs.c[name] for name in JobRow._fields[5:]))
+_JOB = _JOB_ROWS.where(matching(s.jobs, "namespace", "id"))
+_JOBS_AMONG = _JOB_ROWS.add_columns(s.jobs.c.namespace, s.jobs.c.id).where(
+    matching(s.jobs, "namespace"), among(s.jobs.c.id)
 )
 _JOB_ALLOCS = SELECT_ALLOCS.where(matching(s.allocs, "namespace", "job_id"))
 _ALLOCS_BY_ID = SELECT_ALLOCS.where(among(s.allocs.c.id))
@@ -100,6 +111,9 @@ _EVALS = sa.select(s.evals.c.body).order_by(s.evals.c.seq)
 _EVAL = _EVALS.where(matching(s.evals, "id"))
 IS_OPEN = sa.or_(s.evals.c.status == "pending", s.evals.c.status == "blocked")
 _OPEN_EVALS = _EVALS.where(matching(s.evals, "namespace", "job_id"), IS_OPEN)
+_OPEN_AMONG = sa.select(s.evals.c.seq, s.evals.c.body).where(
+    matching(s.evals, "namespace"), among(s.evals.c.job_id), IS_OPEN
+)
 _CLAIMS = sa.select(*(s.claims.c[name] for name in Claim._fields))
 _VOLUME_CLAIMS = _CLAIMS.where(matching(s.claims, "type", "source")).order_by(
     s.claims.c.create_index
@@ -183,24 +197,46 @@ class Snapshot(View):
 
     def _read_setting(self, kind: type[S], name: str) -> S | None:
         body = self.link.value(_SETTING, kind=SETTING_KINDS[kind], name=name)
-        return unpack(body, kind) if body else BUILT_IN[kind].get(name)
+        return unpack(body, kind) if body else BUILT_IN.get(kind, {}).get(name)
 
-    def _settings(self, kind: type[S]) -> list[S]:
+    def named(self, kind: type[S]) -> Mapping[str, S]:
+        """All the settings of a kind, in order of name."""
+        return self.recall(kind, self._read_settings, kind)
+
+    def _read_settings(self, kind: type[S]) -> Mapping[str, S]:
         rows = self.link.rows(_SETTINGS, kind=SETTING_KINDS[kind])
-        named = BUILT_IN[kind] | {name: unpack(body, kind) for name, body in rows}
-        return [named[name] for name in sorted(named)]
+        named = BUILT_IN.get(kind, {}) | {name: unpack(body, kind) for name, body in rows}
+        return dict(sorted(named.items()))
 
     def namespace(self, name: str) -> Namespace:
         return _found(self.find_setting(Namespace, _text(name)), "namespace", name)
 
     def namespaces(self) -> list[Namespace]:
-        return self._settings(Namespace)
+        return [*self.named(Namespace).values()]
 
     def node_pool(self, name: str) -> NodePool:
         return _found(self.find_setting(NodePool, _text(name)), "node pool", name)
 
     def node_pools(self) -> list[NodePool]:
-        return self._settings(NodePool)
+        return [*self.named(NodePool).values()]
+
+    def queue(self, name: str) -> Queue:
+        return _found(self.find_setting(Queue, _text(name)), "queue", name)
+
+    def queues(self) -> list[Queue]:
+        return [*self.named(Queue).values()]
+
+    def queue_tree(self) -> QueueTree:
+        return self.recall(QueueTree, lambda: QueueTree(self.named(Queue)))
+
+    def topology(self, name: str) -> Topology:
+        return _found(self.find_setting(Topology, _text(name)), "topology", name)
+
+    def topologies(self) -> list[Topology]:
+        return [*self.named(Topology).values()]
+
+    def reservations(self) -> list[Reservation]:
+        return [*self.named(Reservation).values()]
 
     def scheduler_config(self) -> SchedulerConfig:
         return self.find_setting(SchedulerConfig, "") or SchedulerConfig()
@@ -234,6 +270,29 @@ class Snapshot(View):
     def _read_job_row(self, key: JobKey) -> JobRow | None:
         rows = self.link.rows(_JOB, namespace=key[0], id=key[1])
         return JobRow._make(rows[0]) if rows else None
+
+    def rows_of_jobs(self, query: Any, keys: Iterable[JobKey]) -> list[Row]:
+        """For a query that takes a namespace, and job IDs to be among."""
+        return [
+            row
+            for namespace, own in groupby(sorted(keys), itemgetter(0))
+            for row in self.link.rows_among(query, [key[1] for key in own], namespace=namespace)
+        ]
+
+    def read_ahead(self, keys: Collection[JobKey]) -> None:
+        """Put these jobs and their open evaluations into the memo, in a few queries."""
+        self.forget_oldest()
+        rows: dict[JobKey, JobRow | None] = {k: None for k in keys if (JobRow, k) not in self.memo}
+        for row in self.rows_of_jobs(_JOBS_AMONG, rows):
+            rows[row[-2:]] = JobRow._make(row[:-2])
+        self.specs({row.spec for row in rows.values() if row})
+        opened: dict[JobKey, tuple[Evaluation, ...]]
+        opened = {key: () for key in keys if (Evaluation, key) not in self.memo}
+        for _, body in sorted(self.rows_of_jobs(_OPEN_AMONG, opened)):
+            evaluation = unpack(body, Evaluation)
+            opened[evaluation.job_key] += (evaluation,)
+        for kind, found in ((JobRow, rows), (Evaluation, opened)):
+            self.memo.update({(kind, key): value for key, value in found.items()})
 
     def find_job(self, key: JobKey) -> Job | None:
         row = self.job_row(key)

@@ -38,6 +38,7 @@ _CHANGING = (
     "plan_index",
     "collected",
     "demand",
+    "setbacks",
 )
 _changing = attrgetter(*_CHANGING)
 _UPDATE = (
@@ -59,6 +60,7 @@ class Tally:
     live: bool = False
     """It is known to have a live allocation. This and `evaluated` only spare a query."""
     evaluated: bool = False
+    setbacks: bytes | None = None
 
 
 def summary_field(client_status: str) -> str:
@@ -105,6 +107,8 @@ def _refresh(tx: "Transaction", key: JobKey, row: JobRow, tally: Tally) -> JobRo
         tx.log("job_summary", {key: None})
     if tally.planned:
         values["plan_index"] = tx.index
+    if tally.setbacks is not None:
+        values["setbacks"] = tally.setbacks
     if tally.collected:
         values["collected"] = pack_plain(_summary(job, row.collected, tally.collected, None))
     if (changed := JobRow(*map(values.get, JobRow._fields, row))) != row:

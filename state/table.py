@@ -13,6 +13,7 @@ import attrs
 import numpy as np
 
 from ..structs import Allocation
+from ..structs.charge import gpu_millicores
 from ..structs.footprint import (
     CARD_MEMORY,
     HOLDERS,
@@ -75,6 +76,7 @@ class Load:
     ) -> None:
         """For a load that no one else has. A line that it has in common with `shared` is copied."""
         positions, by_row = fleet.cards.positions, self.amounts.T
+        vars(self).pop("empty", None)
         for row, (old, new) in changes.items():
             by_row[row] = _amounts(new)
             if (old.items or new.items) and row in positions:
@@ -102,10 +104,11 @@ def _card_changes(
 
 def _amounts(footprint: Footprint) -> tuple[int, ...]:
     if not footprint.items:
-        return *footprint[:4], 0, 0, 0
+        return *footprint[:4], 0, 0, 0, 0
     kinds = [item[0] for item in footprint.items]
     network = kinds.count("port") + kinds.count("bandwidth")
-    return *footprint[:4], kinds.count("core"), network, kinds.count("resource")
+    named = kinds.count("resource")
+    return *footprint[:4], kinds.count("core"), network, named, gpu_millicores(footprint)
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -117,18 +120,29 @@ class NodeTable:
     index: int = 0
     journal: list[int] = attrs.Factory(list)
     """The rows that its `Ledger` has booked on, if it has one."""
+    counts_releasing: bool = True
+    """If False, releasing room is taken as free, as it is by a plan that evicts."""
 
     @classmethod
     def unused(cls, fleet: Fleet) -> "NodeTable":
         wide = np.zeros(len(fleet.cards.row), np.int64)
         narrow: Any = wide.astype(np.int32)  # for the lines that each placement reads
         cards = CardLoad(narrow, wide, narrow, narrow, wide)
-        zeros = Load(np.zeros((7, len(fleet)), np.int64), cards)
+        zeros = Load(np.zeros((8, len(fleet)), np.int64), cards)
         return cls(fleet, [UNUSED] * len(fleet), zeros, zeros)
 
     @property
     def held(self) -> Load:
-        return self.booked if self.releasing.empty else self.booked + self.releasing
+        if not self.counts_releasing or self.releasing.empty:
+            return self.booked
+        return self.booked + self.releasing
+
+    def held_on(self, row: int) -> Footprint:
+        return self.usage[row].held if self.counts_releasing else self.usage[row].booked
+
+    def once_released(self) -> "NodeTable":
+        same = self.releasing.empty or not self.counts_releasing
+        return self if same else attrs.evolve(self, counts_releasing=False)
 
     @cached_property
     def free(self) -> Ints:
@@ -167,24 +181,39 @@ class Ledger:
     """A table for one round, which alone books on it in place: a copy costs more than a plan."""
 
     def __init__(self, start: NodeTable) -> None:
-        booked, self._shared = start.booked, start.booked.cards
-        own = Load(booked.amounts.copy(), booked.cards, booked.touched)
-        self.table = attrs.evolve(start, usage=start.usage.copy(), booked=own, journal=[])
+        self._start = start
+        booked, releasing = (
+            Load(each.amounts.copy(), each.cards, each.touched)
+            for each in (start.booked, start.releasing)
+        )
+        own = {"usage": start.usage.copy(), "booked": booked, "releasing": releasing}
+        self.table = attrs.evolve(start, **own, journal=[])
         self._free = self.table.free
 
     def book(self, allocs: Iterable[Allocation]) -> None:
         """Give these new allocations their room."""
-        table, before = self.table, {}
+        table, changed = self.table, {}
         for alloc in allocs:
             if (row := table.fleet.rows.get(alloc.node_id)) is not None:
-                booked, releasing = table.usage[row]
-                before.setdefault(row, booked)
-                table.usage[row] = Usage(booked.plus(added := alloc.resources.footprint), releasing)
-                for column in (CPU, MEMORY, DISK):
-                    self._free[column, row] -= added[column]
-        changes = {row: (old, table.usage[row].booked) for row, old in before.items()}
-        table.booked.replace(table.fleet, changes, self._shared)
-        table.journal.extend(before)
+                booked, releasing = changed.get(row) or table.usage[row]
+                changed[row] = Usage(booked.plus(alloc.resources.footprint), releasing)
+        self.write(changed)
+
+    def write(self, changed: Mapping[int, Usage]) -> None:
+        """Give these rows this use."""
+        table, booked, releasing = self.table, {}, {}
+        for row, new in changed.items():
+            old, table.usage[row] = table.usage[row], new
+            booked[row] = old.booked, new.booked
+            if new.releasing is not old.releasing:
+                releasing[row] = old.releasing, new.releasing
+            for column in (CPU, MEMORY, DISK):
+                was = old.booked[column] + old.releasing[column]
+                self._free[column, row] += was - new.booked[column] - new.releasing[column]
+        table.booked.replace(table.fleet, booked, self._start.booked.cards)
+        if releasing:
+            table.releasing.replace(table.fleet, releasing, self._start.releasing.cards)
+        table.journal.extend(changed)
 
 
 class Follower:

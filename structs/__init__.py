@@ -16,6 +16,7 @@ from .alloc import (
     TaskState,
 )
 from .deployment import Deployment, DeploymentStatus, GroupProgress
+from .duration import NEVER
 from .errors import Conflict, Fault, InvalidInput, InvalidJob, NotFound, SteppeError, StoreError
 from .evaluation import EvalStatus, Evaluation, Trigger
 from .events import Commit, Event
@@ -27,6 +28,7 @@ from .explanation import (
     Outlook,
     RankedNode,
     Refusal,
+    Victim,
 )
 from .history import JobSource, ScalingEvent
 from .job import (
@@ -35,6 +37,7 @@ from .job import (
     DeviceRequest,
     DisconnectStrategy,
     EphemeralDisk,
+    Gang,
     GroupSummary,
     Job,
     JobStatus,
@@ -52,6 +55,7 @@ from .job import (
     SpreadTarget,
     Task,
     TaskGroup,
+    TopologyRule,
     UpdateStrategy,
     VersionTag,
     VolumeRequest,
@@ -74,6 +78,16 @@ from .node import (
 )
 from .node_file import nodes_from_entries
 from .plan import GroupChanges, Plan
+from .queues import (
+    UNLIMITED,
+    Allotment,
+    Queue,
+    QueueStatus,
+    Reservation,
+    ResourceStatus,
+    UsagePolicy,
+    WaitingJob,
+)
 from .setting_json import (
     csi_volume_from_api,
     host_volume_from_api,
@@ -81,9 +95,13 @@ from .setting_json import (
     node_pool_from_api,
 )
 from .settings import Algorithm, Namespace, NodePool, SchedulerConfig, TypicalTask
+from .topology import Domain, Level, Topology
 from .volume import Capability, CSIPlugin, CSIVolume, HostVolume
+from .waiting import Reason, Waiting
 
 __all__ = [
+    "NEVER",
+    "UNLIMITED",
     "Affinity",
     "Algorithm",
     "AllocatedDevice",
@@ -92,6 +110,7 @@ __all__ = [
     "AllocatedResources",
     "AllocatedTask",
     "Allocation",
+    "Allotment",
     "CSIPlugin",
     "CSIVolume",
     "Capability",
@@ -107,6 +126,7 @@ __all__ = [
     "DeviceInstance",
     "DeviceRequest",
     "DisconnectStrategy",
+    "Domain",
     "Drain",
     "DrainRecord",
     "Driver",
@@ -117,6 +137,7 @@ __all__ = [
     "Explanation",
     "Fault",
     "Finding",
+    "Gang",
     "GroupChanges",
     "GroupExplanation",
     "GroupProgress",
@@ -129,6 +150,7 @@ __all__ = [
     "JobSource",
     "JobStatus",
     "JobType",
+    "Level",
     "Lifecycle",
     "MigrateStrategy",
     "Namespace",
@@ -146,12 +168,17 @@ __all__ = [
     "PlacementMetrics",
     "Plan",
     "Port",
+    "Queue",
+    "QueueStatus",
     "RankedNode",
+    "Reason",
     "Refusal",
     "Report",
     "RescheduleEvent",
     "ReschedulePolicy",
+    "Reservation",
     "Reserved",
+    "ResourceStatus",
     "Resources",
     "RestartPolicy",
     "ScalingEvent",
@@ -164,11 +191,17 @@ __all__ = [
     "Task",
     "TaskGroup",
     "TaskState",
+    "Topology",
+    "TopologyRule",
     "Trigger",
     "TypicalTask",
     "UpdateStrategy",
+    "UsagePolicy",
     "VersionTag",
+    "Victim",
     "VolumeRequest",
+    "Waiting",
+    "WaitingJob",
     "csi_volume_from_api",
     "host_volume_from_api",
     "job_from_api",

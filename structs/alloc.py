@@ -262,6 +262,10 @@ class Allocation:
     reschedule: bool = False
     """An operator stopped this batch work, to be replaced as if it had failed."""
     force_reschedule: bool = False
+    overran: bool = False
+    """Its job reached its `max_runtime`, so it ends as failed."""
+    backfill: bool = False
+    """It started on a reserved node, and is evicted once that lets the reservation's job start."""
 
     previous_allocation: str = ""
     next_allocation: str = ""
@@ -269,6 +273,8 @@ class Allocation:
     reschedule_events: tuple[RescheduleEvent, ...] = ()
     preempted_allocations: tuple[str, ...] = ()
     preempted_by: str = ""
+    eviction_cause: str = ""
+    """`reclaim`, `preemption`, `consolidation` or `reservation`."""
     waits_for: tuple[str, ...] = ()
     """Stopped allocations that must have ended before the executor starts this one."""
 

@@ -3,6 +3,7 @@
 from . import limits
 from .cards import WHOLE_DEVICE
 from .faults import Faults, brief
+from .queue_validation import check_sharing
 from .rule_validation import check_constraint
 from .settings import MOST_SHAPES, SchedulerConfig, TypicalTask, is_for_gpus
 from .typecheck import require_type
@@ -14,6 +15,7 @@ def validate_config(config: SchedulerConfig) -> None:
     at.refuse(len(config.typical_tasks) > most, "typical_tasks", f"must hold at most {most}")
     for here, task in at.each("typical_tasks", config.typical_tasks):
         _check_task(here, task)
+    check_sharing(at, config)
     at.raise_any("the configuration")
 
 

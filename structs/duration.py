@@ -4,6 +4,8 @@ import re
 from datetime import timedelta
 from fractions import Fraction
 
+NEVER = timedelta(days=100_000)
+"""For a grace period or a `reserve_after` that does not end."""
 _NANOSECONDS = {
     "ns": 1,
     "us": 10**3,

@@ -9,6 +9,7 @@ import attrs
 from .alloc import PlacementMetrics
 from .frozen import amended, map_field, sparse, tuple_field
 from .job import Job, JobType
+from .waiting import Waiting
 
 
 class EvalStatus(StrEnum):
@@ -38,6 +39,8 @@ class Trigger(StrEnum):
     PREEMPTION = "preemption"
     PERIODIC_JOB = "periodic-job"
     SCHEDULED = "scheduled"
+    GANG_GRACE = "gang-grace"
+    MAX_RUNTIME = "max-runtime"
 
 
 @attrs.frozen(kw_only=True)
@@ -55,6 +58,9 @@ class Wait:
     shape: str = ""
 
 
+_INHERITED = ("namespace", "job_id", "type", "priority", "queue")
+
+
 @attrs.frozen(kw_only=True, slots=False)
 class Evaluation:
     id: str
@@ -69,6 +75,8 @@ class Evaluation:
     status_description: str = ""
     wait_until: datetime | None = None
     annotate: bool = False
+    queue: str = ""
+    """If set, it is served in the order of that queue's pool, and not by priority alone."""
 
     previous_eval: str = ""
     next_eval: str = ""
@@ -76,6 +84,8 @@ class Evaluation:
     queued: Mapping[str, int] = map_field()
     failed: Mapping[str, PlacementMetrics] = map_field()
     waits: Sequence[Wait] = tuple_field()
+    waiting: Waiting | None = None
+    """For a gang, a job with a topology or a job in a queue: why it is not all placed."""
     crashes: int = 0
     """How often a scheduler has raised an exception on it."""
 
@@ -95,7 +105,7 @@ class Evaluation:
 
     def follow_up(self, eval_id: str, trigger: Trigger, description: str = "") -> "Evaluation":
         """A new evaluation of the same job, caused by this one."""
-        fields = {name: getattr(self, name) for name in ("namespace", "job_id", "type", "priority")}
+        fields = {name: getattr(self, name) for name in _INHERITED}
         fields |= {"id": eval_id, "triggered_by": Trigger(trigger), "previous_eval": self.id}
         return _evaluation_from(fields | {"status_description": description})
 
@@ -106,6 +116,8 @@ _evaluation_from = sparse(Evaluation)
 def evaluation_for(job: Job, eval_id: str, trigger: Trigger, node_id: str = "") -> Evaluation:
     fields = {"id": eval_id, "namespace": job.namespace, "job_id": job.id, "type": job.type}
     fields |= {"priority": job.priority, "triggered_by": trigger, "node_id": node_id}
+    if job.queue and not (job.stop or trigger is Trigger.JOB_DEREGISTER):
+        fields["queue"] = job.queue
     return _evaluation_from(fields)
 
 

@@ -12,7 +12,7 @@ class Event:
     """One value that was written or deleted.
 
     `kind` is `job`, `allocation`, `evaluation`, `deployment`, `node`, `node_pool`, `namespace`,
-    `csi_volume`, `host_volume` or `scheduler_config`.
+    `csi_volume`, `host_volume`, `queue`, `topology`, `reservation` or `scheduler_config`.
     """
 
     kind: str

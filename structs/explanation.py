@@ -5,6 +5,9 @@ from enum import StrEnum
 
 import attrs
 
+from .queues import Reservation
+from .waiting import Waiting
+
 
 class Outlook(StrEnum):
     """The prospects of one more allocation."""
@@ -19,6 +22,7 @@ class Outlook(StrEnum):
         return _WORDS[self]
 
 
+_NAMED = 20
 _WORDS = {
     Outlook.FITS: "fits",
     Outlook.FULL: "full now",
@@ -139,18 +143,58 @@ class GroupExplanation:
 
 
 @attrs.frozen(kw_only=True)
+class Victim:
+    """An allocation that would make way."""
+
+    alloc_id: str
+    name: str
+    namespace: str
+    job_id: str
+    queue: str
+    node_name: str
+    cause: str
+    moved_to: str = ""
+    """For consolidation, the name of its new node."""
+
+    def __str__(self) -> str:
+        where = (
+            f"from {self.node_name} to {self.moved_to}" if self.moved_to else f"on {self.node_name}"
+        )
+        queue = f' of queue "{self.queue}"' if self.queue else ""
+        return f"{self.name}{queue} {where} ({self.cause})"
+
+
+@attrs.frozen(kw_only=True)
 class Explanation:
     namespace: str
     job_id: str
     note: str = ""
     """Why the job wants nothing placed, if that is so."""
     groups: Sequence[GroupExplanation] = ()
+    waiting: Waiting | None = None
+    """What its gang, topology or queue has to say."""
+    victims: Sequence[Victim] = ()
+    """What an evaluation would evict or move now."""
+    reservation: Reservation | None = None
+    """If it holds one."""
 
     def group(self, name: str) -> GroupExplanation:
         return {each.group: each for each in self.groups}[name]
 
     def __str__(self) -> str:
-        return "\n".join(filter(None, [self.note, *map(str, self.groups)]))
+        lines = [self.note, f"waiting, {self.waiting}" if self.waiting else ""]
+        if self.reservation:
+            count, start = len(self.reservation.node_ids), self.reservation.expected_start
+            when = f", and it should start by {start:%Y-%m-%d %H:%M:%S %Z}" if start else ""
+            lines.append(
+                f"{count:,} {'node is' if count == 1 else 'nodes are'} reserved for it{when}"
+            )
+        lines += map(str, self.groups)
+        if self.victims:
+            lines += ["to make room, these would go:", *(f"  {v}" for v in self.victims[:_NAMED])]
+        if (more := len(self.victims) - _NAMED) > 0:
+            lines.append(f"  and {more:,} more")
+        return "\n".join(filter(None, lines))
 
 
 def _node_lines(label: str, report: NodeReport, findings: Sequence[Finding]) -> list[str]:

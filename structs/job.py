@@ -230,6 +230,23 @@ class DisconnectStrategy:
     stop_on_client_after: timedelta | None = None
 
 
+@attrs.frozen(kw_only=True)
+class Gang:
+    """The minimum of every group is placed, and evicted, together or not at all."""
+
+    grace: timedelta = timedelta(seconds=60)
+    """How long it may stay below that minimum before its survivors are stopped."""
+
+
+@attrs.frozen
+class TopologyRule:
+    """Keeps allocations together, by the levels of the topology of this name."""
+
+    name: str = ""
+    required: str = attrs.field(default="", kw_only=True)
+    preferred: str = attrs.field(default="", kw_only=True)
+
+
 @attrs.frozen(kw_only=True, slots=False)
 class TaskGroup:
     """Tasks that run together on one node. Each of its `count` copies is an allocation."""
@@ -249,7 +266,14 @@ class TaskGroup:
     update: UpdateStrategy | None = None
     migrate: MigrateStrategy | None = None
     disconnect: DisconnectStrategy | None = None
+    min_count: int | None = None
+    topology: TopologyRule | None = None
     extra: Mapping[str, Any] = map_field()
+
+    @property
+    def minimum(self) -> int:
+        """How many of it a gang needs."""
+        return self.count if self.min_count is None else self.min_count
 
 
 @attrs.frozen(kw_only=True)
@@ -296,6 +320,12 @@ class Job:
     update: UpdateStrategy | None = None
     periodic: Periodic | None = None
     parameterized: Parameterized | None = None
+    queue: str = ""
+    preemptible: bool | None = None
+    """In a queue, None means that a batch job is and a service is not."""
+    max_runtime: timedelta | None = None
+    gang: Gang | None = None
+    topology: TopologyRule | None = None
     meta: Mapping[str, str] = map_field()
     extra: Mapping[str, Any] = map_field()
     stop: bool = False
@@ -323,6 +353,13 @@ class Job:
     def is_parent(self) -> bool:
         """A periodic or parameterized job is a template, and is never scheduled itself."""
         return self.periodic is not None or self.parameterized is not None
+
+    @property
+    def evictable(self) -> bool:
+        """`preemptible`, with its default. Outside a queue, any job can be preempted."""
+        if self.preemptible is None:
+            return not self.queue or self.type.finishes
+        return self.preemptible
 
     def group(self, name: str) -> TaskGroup | None:
         for group in self.groups:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 
-from . import limits
+from . import limits, queue_validation
 from . import policy_validation as policies
 from .cards import WHOLE_DEVICE
 from .connect import with_proxies
@@ -87,6 +87,7 @@ def _check_job(at: Faults, job: Job) -> None:
         here.name("", datacenter)
     _check_rules(at, job, job, "job")
     _check_launch(at, job)
+    queue_validation.check_job(at, job)
 
 
 def _check_groups(at: Faults, job: Job) -> None:

@@ -7,7 +7,7 @@ default changes the store's format, while adding a field with a default does not
 import threading
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import cattrs
@@ -59,6 +59,22 @@ converter.register_unstructure_hook_factory(
 _plain_group = converter.get_unstructure_hook(TaskGroup)
 # Jobs that are alike share their groups, once they are prepared.
 converter.register_unstructure_hook(TaskGroup, by_identity(_plain_group))
+_group_from = converter.get_structure_hook(TaskGroup)
+_LARGEST_SHARED = 16_384
+
+
+@lru_cache(maxsize=1024)
+def _shared_group(packed: bytes) -> TaskGroup:
+    return _group_from(unpack_plain(packed), TaskGroup)
+
+
+def _read_group(plain: Any, _: object) -> TaskGroup:
+    packed = pack_plain(plain)
+    return _shared_group(packed) if len(packed) <= _LARGEST_SHARED else _group_from(plain, _)
+
+
+# They share them again when they are read back.
+converter.register_structure_hook(TaskGroup, _read_group)
 
 
 class _PerThread(threading.local):

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
+from functools import lru_cache
 
 import attrs
 
 from .frozen import map_field, tuple_field
 from .job import DeviceRequest, JobType
+from .queues import UsagePolicy
 
 ALL_POOLS = "all"
 """The pool of a job that may use every node. No node is in it."""
@@ -22,6 +24,7 @@ class Algorithm(StrEnum):
     FRAGMENTATION = "fragmentation"
 
 
+@lru_cache(maxsize=1024)
 def is_for_gpus(device_name: str) -> bool:
     return device_name.split("/", 2)[:2][-1] == GPU
 
@@ -72,6 +75,14 @@ class SchedulerConfig:
     preempt_batch: bool = False
     typical_tasks: Sequence[TypicalTask] = tuple_field()
     """If there are none, the live and waiting allocations of the job's pool stand for them."""
+    default_queue: str = ""
+    """For the jobs of its pool that are submitted with none."""
+    reclaim_margin: float = 1.0
+    max_moves: int = 16
+    """The most allocations that one plan may move to make room. 0 turns consolidation off."""
+    search_budget: int = 50_000
+    """The most trial fits in one search for victims."""
+    usage: UsagePolicy | None = None
     create_index: int = 0
     modify_index: int = 0
 

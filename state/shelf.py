@@ -1,0 +1,30 @@
+"""A place for caches that are changed in place as they catch up with the store."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Shelf:
+    """A cache is lent to one thread at a time. Another that wants it meanwhile starts afresh."""
+
+    def __init__(self) -> None:
+        self._kept: dict[object, tuple[int, Any]] = {}
+
+    def clear(self) -> None:
+        """After a rollback: a cache may have read what was never committed."""
+        self._kept = {}
+
+    @contextmanager
+    def lend(self, make: Callable[[], T], index: int) -> Iterator[T]:
+        """One that has read nothing after this index. It is kept unless the block raises."""
+        kept = self._kept
+        seen, cache = kept.pop(make, (0, None))
+        if seen > index:
+            kept[make] = seen, cache
+            yield make()
+            return
+        yield (cache := cache or make())
+        kept[make] = index, cache

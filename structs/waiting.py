@@ -1,0 +1,74 @@
+"""Why a gang, or a job in a queue, is not placed."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from enum import StrEnum
+
+import attrs
+
+from .frozen import map_field
+
+
+class Reason(StrEnum):
+    OVER_LIMIT = "over_limit"
+    NON_PREEMPTIBLE_OVER_QUOTA = "non_preemptible_over_quota"
+    OVER_SHARE = "over_share"
+    NO_CAPACITY = "no_capacity"
+    NO_VICTIMS = "no_victims"
+    MIN_RUNTIME = "min_runtime"
+    TOPOLOGY = "topology"
+    RESERVED = "reserved"
+    BACKOFF = "backoff"
+    NEVER_FITS = "never_fits"
+    SEARCH_BUDGET = "search_budget"
+
+
+_UNITS = {"cpu": "MHz", "memory": "MB", "gpu": "GPUs"}
+_HOLDS = 'queue "{queue}" holds {held:,} {unit}'
+_WORDS = {
+    Reason.OVER_LIMIT: _HOLDS + ", and {ask:,} more would pass its limit of {bound:,}",
+    Reason.NON_PREEMPTIBLE_OVER_QUOTA: _HOLDS
+    + " in jobs that are not preemptible, and {ask:,} more would pass its quota of {bound:,};"
+    " only a preemptible job may go beyond it",
+    Reason.OVER_SHARE: "no free room fits it, and it may not reclaim: "
+    + _HOLDS
+    + ", and {ask:,} more would pass its share of {bound:,}",
+    Reason.NO_CAPACITY: "no free room fits it",
+    Reason.NO_VICTIMS: "no free room fits it, and what may be evicted would not make enough",
+    Reason.MIN_RUNTIME: "the work that it could evict is within its minimum runtime",
+    Reason.TOPOLOGY: "no single {detail} has room for it",
+    Reason.RESERVED: 'the room that fits it is reserved for job "{detail}"',
+    Reason.BACKOFF: "{detail}",
+    Reason.NEVER_FITS: "it would not fit even if the pool's ready nodes were empty",
+    Reason.SEARCH_BUDGET: "the search for victims gave up; raise the scheduler's search_budget",
+}
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class Waiting:
+    """`str()` gives the words. An evaluation keeps the figures of its last change of reason."""
+
+    reason: Reason = attrs.field(converter=Reason)
+    queue: str = ""
+    """The one whose bound is in the way, which may be an ancestor of the job's."""
+    resource: str = ""
+    held: int = 0
+    ask: int = 0
+    bound: int = 0
+    """The limit, quota or share."""
+    detail: str = ""
+    """The required level, the job that holds the reservation, or the rule of a back-off."""
+    until: datetime | None = None
+    """When a minimum runtime or a back-off ends."""
+    since: datetime | None = None
+    """When the job began to wait, or last had something placed."""
+    needed: Mapping[str, int] = map_field()
+    """By group, the members of a gang that must be placed together."""
+
+    def __str__(self) -> str:
+        fields = {name: getattr(self, name) for name in ("queue", "held", "ask", "bound", "detail")}
+        words = _WORDS[self.reason].format(unit=_UNITS.get(self.resource), **fields)
+        if self.reason is Reason.NEVER_FITS and self.detail:
+            words = self.detail
+        until = f" (until {self.until:%Y-%m-%d %H:%M:%S %Z})" if self.until else ""
+        return f"{self.reason}: {words}{until}"
