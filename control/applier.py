@@ -1,18 +1,27 @@
 """The applier: the only way in which a plan reaches the store. It trusts no scheduler."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from ..scheduler.interface import NewId
 from ..state.allocs import save_allocs
 from ..state.evals import save_evals
+from ..state.settings import delete_setting
 from ..state.transaction import Transaction
-from ..structs import Allocation, Deployment, DesiredStatus, EvalStatus, Evaluation, Plan, Trigger
-from ..structs.evaluation import canceled, evaluation_for
-from ..structs.footprint import Usage
+from ..structs import (
+    Allocation,
+    Deployment,
+    DesiredStatus,
+    EvalStatus,
+    Evaluation,
+    Plan,
+    Reservation,
+)
+from ..structs.evaluation import canceled
 from ..structs.frozen import EMPTY
-from . import deployments, drains
-from .review import Review
+from . import deployments, drains, evictions
+from .review import Batch, Review, stored_ids
 from .simulated import keep_time
 
 SUPERSEDED = "canceled after more recent eval was processed"
@@ -48,13 +57,13 @@ class _Checked(NamedTuple):
 def apply_plans(tx: Transaction, plans: Sequence[Plan], new_id: NewId) -> list[Applied]:
     """Commit what still fits, and stop after the first plan that does not commit whole.
 
-    A plan is checked against the room that those before it book, but not their other effects.
-    So all but the last must touch no other job, and each must be for a job of its own.
+    A plan is checked against the room and the queues as those before it leave them, but not their
+    volumes or deployments. Each must be for a job of its own, which none of the others evicts from.
     """
-    usage = tx.usage_of({key for plan in plans for key in plan.node_ids})
+    batch = Batch(tx, plans)
     checked, ending = [], []
     for plan in plans:
-        if (each := _check(tx, plan, usage)) is None:
+        if (each := _check(tx, plan, batch)) is None:
             ending = [Applied(stale=True)]
             break
         checked.append(each)
@@ -67,19 +76,23 @@ def apply_plans(tx: Transaction, plans: Sequence[Plan], new_id: NewId) -> list[A
     for each in checked:
         if each.deployment:
             watching += deployments.promote_if_ready(tx, each.deployment.id, new_id)
+    _end_reservations(tx, checked)
     return _close(tx, checked, watching, new_id) + ending
 
 
-def _check(tx: Transaction, plan: Plan, usage: dict[str, Usage]) -> _Checked | None:
-    """None if it is stale. It adds what the plan would book to `usage`."""
+def _check(tx: Transaction, plan: Plan, batch: Batch) -> _Checked | None:
+    """None if it is stale. It adds what the plan would do to the batch."""
     others = {each.id: each for each in tx.open_evaluations(plan.evaluation.job_key)}
     if _is_stale(tx, plan, others.pop(plan.evaluation.id, None)):
         return None
+    if batch.ids and (plan.evaluation.job_key in batch.jobs or batch.ids & stored_ids(plan)):
+        return None
     if plan.empty:
         return _Checked(plan, [*others.values()], None, [], {})
-    review = Review(tx, plan, usage)
-    usage.update(review.usage)
-    return _Checked(plan, [*others.values()], review, review.allocations(), review.rejections)
+    review = Review(tx, plan, batch)
+    allocs = review.allocations()
+    batch.add(review)
+    return _Checked(plan, [*others.values()], review, allocs, review.rejections)
 
 
 def _is_stale(tx: Transaction, plan: Plan, stored: Evaluation | None) -> bool:
@@ -116,7 +129,7 @@ def _close(
     tx: Transaction, checked: Sequence[_Checked], watching: list[Evaluation], new_id: NewId
 ) -> list[Applied]:
     """An evaluation's new status goes in only with its whole plan."""
-    created = [_created_by(tx, each, new_id) for each in checked]
+    created = _created_by(tx, checked, new_id)
     saving = []
     for each, own in zip(checked, created, strict=True):
         if each.rejections:
@@ -133,12 +146,38 @@ def _close(
     ]
 
 
-def _created_by(tx: Transaction, checked: _Checked, new_id: NewId) -> list[Evaluation]:
-    plan = checked.plan
-    victims_of = (
-        _preemption_evals(tx, plan, checked.allocs, new_id) if plan.node_preemptions else []
-    )
-    return victims_of if checked.rejections else [*plan.follow_ups, *victims_of]
+def _created_by(
+    tx: Transaction, checked: Sequence[_Checked], new_id: NewId
+) -> list[list[Evaluation]]:
+    """For each plan. A job that several evict from gets one evaluation, with the first."""
+    victims = [_victims(each) if each.plan.node_preemptions else [] for each in checked]
+    created = [[] if each.rejections else [*each.plan.follow_ups] for each in checked]
+    if any(victims):
+        by_job = evictions.follow_ups(tx, [*chain(*victims)], new_id)
+        for each, evicted, own in zip(checked, victims, created, strict=True):
+            own += [new for alloc in evicted for new in by_job.pop(alloc.job.key, ())]
+            if evicted and each.plan.job:
+                evictions.note_claimant(tx, each.plan.job)
+    return created
+
+
+def _victims(checked: _Checked) -> list[Allocation]:
+    ids = {each.id for each in checked.plan.preempted}
+    return [a for a in checked.allocs if a.id in ids and a.desired_status is DesiredStatus.EVICT]
+
+
+def _end_reservations(tx: Transaction, checked: Sequence[_Checked]) -> None:
+    """Of the jobs that have started."""
+    for each in checked:
+        job = each.plan.job
+        held = job and job.queue and tx.find_setting(Reservation, job.node_pool)
+        if (
+            held
+            and job
+            and held.job_key == job.key
+            and any(not a.create_index for a in each.allocs)
+        ):
+            delete_setting(tx, held)
 
 
 def _outcome(
@@ -151,17 +190,10 @@ def _outcome(
     created += [each for each in watching if each.job_key == evaluation.job_key]
     if checked.rejections:
         return Applied(rejections=checked.rejections, written=written, created=created)
-    pending = [each for each in checked.others if each.status is EvalStatus.PENDING]
+    others = () if evaluation.status is EvalStatus.PENDING else checked.others
+    ended = {each.id for each in created}
+    pending = [e for e in others if e.status is EvalStatus.PENDING and e.id not in ended]
     return Applied(stored[evaluation.id], written=written, created=created, pending=pending)
-
-
-def _preemption_evals(
-    tx: Transaction, plan: Plan, allocs: Sequence[Allocation], new_id: NewId
-) -> list[Evaluation]:
-    victims = {each.id for each in plan.preempted}
-    evicted = (a for a in allocs if a.id in victims and a.desired_status is DesiredStatus.EVICT)
-    jobs = map(tx.find_job, dict.fromkeys(each.job.key for each in evicted))
-    return [evaluation_for(job, new_id(), Trigger.PREEMPTION) for job in jobs if job]
 
 
 def _outdated_blocks(plan: Plan, others: Sequence[Evaluation]) -> list[Evaluation]:

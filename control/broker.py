@@ -5,23 +5,33 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from datetime import datetime
 
-from ..state import waiting
+from ..state import passes, waiting
 from ..state.evals import next_eval_due, save_evals
+from ..state.snapshot import Snapshot
 from ..state.timers import next_timer_due
 from ..state.transaction import Transaction
-from ..structs import StoreError
+from ..structs import Evaluation, StoreError
 from ..structs.evaluation import canceled
 from . import garbage, timers
 from .applier import SUPERSEDED, Applied
 from .collector import collector_paused
+from .passes import Pass
+from .reserving import save_reservations
 from .rounds import Round
 from .worker import Worker, log, refusals_after
+
+_MOST_ROUNDS = 16
 
 
 class Broker:
     def __init__(self, worker: Worker) -> None:
         self._worker, self._engine = worker, worker.engine
         self._turn = threading.RLock()
+        self._rounds = 0
+        """In a row, while a pass was due."""
+        self._horizon = 0
+        """The index at which the present pass began, if one is under way."""
+        self._refused: tuple[str, int] = "", 0
 
     def settle(
         self, keep_going: Callable[[], bool] = lambda: True, until: datetime | None = None
@@ -56,21 +66,56 @@ class Broker:
         now = self._engine.clock.now()
         with self._engine.snapshot() as snapshot:
             timer, to_collect = next_timer_due(snapshot), garbage.is_due(snapshot, now)
-            found = None if timer and timer <= timers_until else Round(self._worker, snapshot, now)
+            found = None if timer and timer <= timers_until else self._next_plans(snapshot, now)
+            index = snapshot.index
         if found is None:
             timers.fire_due(self._worker, timers_until)
             return 0, to_collect
-        return self._commit(found, now) if found.plans or found.woken_to else None, to_collect
+        if isinstance(found, Pass):
+            return self._commit_pass(found, index, now), to_collect
+        if not (found.plans or found.woken_to):
+            return None, to_collect
+        done = self._commit(found, now, lambda tx: waiting.mark_woken(tx, found.woken_to))
+        return done, to_collect
+
+    def _next_plans(self, snapshot: Snapshot, now: datetime) -> Round | Pass:
+        """Jobs outside the queues go first, but a stream of them keeps no pass waiting."""
+        due = passes.pass_due(snapshot)
+        if due is None or due > now:
+            self._rounds = self._horizon = 0
+            return Round(self._worker, snapshot, now)
+        if self._rounds < _MOST_ROUNDS:
+            found = Round(self._worker, snapshot, now)
+            if found.plans or found.woken_to:
+                self._rounds += 1
+                return found
+        self._rounds, self._horizon = 0, self._horizon or snapshot.index
+        return Pass(self._worker, snapshot, now, self._horizon)
+
+    def _commit_pass(self, found: Pass, index: int, now: datetime) -> int:
+        if found.plans:
+            return self._commit(found, now, lambda _: None)
+        if found.reservations:
+            with self._engine.operation("reserve") as tx:
+                save_reservations(tx, found.reservations)
+            return 0
+        self._horizon = 0
+        if not found.left_some:
+            with self._engine.transaction() as tx:
+                passes.mark_passed(tx, index, found.again_at)
+        return 0
 
     def next_due(self) -> datetime | None:
         now = self._engine.clock.now()
         with self._engine.snapshot() as snapshot:
-            times = [next_eval_due(snapshot), next_timer_due(snapshot)]
+            times = [next_eval_due(snapshot), next_timer_due(snapshot), passes.pass_due(snapshot)]
             times.append(now if waiting.anyone_to_wake(snapshot) else None)
         soonest = min(filter(None, times), default=None)
         return soonest and max(soonest, now)
 
-    def _commit(self, found: Round, now: datetime) -> int:
+    def _commit(
+        self, found: Round | Pass, now: datetime, when_whole: Callable[[Transaction], None]
+    ) -> int:
         """Plans after a refused one counted on its bookings, so they wait for the next round."""
         plans, outcomes, tried = found.plans, [], 0
         try:
@@ -83,7 +128,7 @@ class Broker:
                     if outcomes[-1].evaluation is None:
                         break
                 else:
-                    waiting.mark_woken(tx, found.woken_to)
+                    when_whole(tx)
         except Exception as error:
             if not tried or isinstance(error, StoreError):
                 raise
@@ -93,9 +138,16 @@ class Broker:
                 self._worker.process(plan.evaluation.id)
             return tried
         if outcomes and outcomes[-1].evaluation is None:
-            refused = refusals_after(outcomes[-1], 0)
-            self._worker.process(plans[len(outcomes) - 1].evaluation.id, refused=refused)
+            self._try_again(plans[len(outcomes) - 1].evaluation, outcomes[-1])
         return len(outcomes)
+
+    def _try_again(self, evaluation: Evaluation, outcome: Applied) -> None:
+        """A queued job keeps to its turn in the next round, unless it is refused there too."""
+        earlier = self._refused[1] if self._refused[0] == evaluation.id else 0
+        self._refused = evaluation.id, (refused := refusals_after(outcome, earlier))
+        if not evaluation.queue or refused > 1:
+            self._refused = "", 0
+            self._worker.process(evaluation.id, refused=refused)
 
 
 def _cancel_redundant(tx: Transaction, applied: Applied, now: datetime) -> None:

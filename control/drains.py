@@ -132,7 +132,11 @@ def _paced(tx: Transaction, rows: Iterable[AllocRow], leaving: set[str]) -> Iter
 
 
 def _mark(tx: Transaction, rows: Sequence[AllocRow], new_id: NewId) -> None:
-    marked = [amended(row.full, migrate=True, drained=row.job.type.finishes) for row in rows]
+    # Batch work is not run again, unless its gang needs it.
+    marked = [
+        amended(row.full, migrate=True, drained=row.job.type.finishes and not row.job.gang)
+        for row in rows
+    ]
     save_allocs(tx, marked, {row.id: row for row in rows})
     jobs = [tx.find_job(key) or job for key, job in {r.job.key: r.job for r in rows}.items()]
     save_evals(tx, [evaluation_for(job, new_id(), Trigger.NODE_DRAIN) for job in jobs])

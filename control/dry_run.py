@@ -11,6 +11,7 @@ from ..structs import Allocation, Explanation, GroupChanges, Job, PlacementMetri
 from ..structs.evaluation import evaluation_for
 from ..structs.ids import Ids
 from .job_events import admit
+from .queue_events import with_default_queue
 from .worker import Worker
 
 
@@ -42,11 +43,12 @@ def dry_run(
 
 
 def plan_job(worker: Worker, snapshot: Snapshot, job: Job) -> JobPlan:
+    job = with_default_queue(snapshot, job)
     current, now = admit(snapshot, job), worker.engine.clock.now()
     unchanged = current is not None and current.spec() == job.spec()
     job = current if current and unchanged else next_version(current, job, snapshot.index + 1, now)
     plan, explanation = dry_run(worker, snapshot, job)
-    placed = (each for each in plan.placed if not each.create_index)
+    placed = (each for each in plan.placed if not each.create_index and each.job.key == job.key)
     return JobPlan(
         job=job,
         current=current,

@@ -28,6 +28,7 @@ from ..structs import (
 from ..structs.evaluation import canceled, evaluation_for
 from ..structs.faults import Faults, brief, suggest
 from ..structs.job_validation import prepare_job
+from . import queue_events
 
 
 @attrs.frozen(kw_only=True)
@@ -51,6 +52,7 @@ def admit(snapshot: Snapshot, job: Job) -> Job | None:
         faults.add(
             "node_pool", f'there is no node pool "{job.node_pool}"{suggest(job.node_pool, known)}'
         )
+    queue_events.check_job(faults, snapshot, job)
     if current and current.type is not job.type:
         faults.add("type", f"cannot change from {current.type} to {job.type}; purge the job first")
     for field in ("periodic", "parameterized") if current else ():
@@ -76,6 +78,7 @@ def store(
     tx: Transaction, job: Job, check_index: int | None = None, source: JobSource | None = None
 ) -> Job:
     """`job` has been through `prepare_job`. One that equals the stored one adds no version."""
+    job = queue_events.with_default_queue(tx, job)
     current = admit(tx, job)
     found = current.job_modify_index if current else 0
     if check_index is not None and check_index != found:

@@ -23,6 +23,7 @@ def merged(stored: Allocation, planned: Allocation) -> Allocation:
             "desired_status": planned.desired_status,
             "desired_description": planned.desired_description,
             "preempted_by": planned.preempted_by,
+            "eviction_cause": planned.eviction_cause,
             "interrupted": not ended,
         }
     # A plan that sets a client status adds it to the history; any other is merely what it saw.

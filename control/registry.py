@@ -25,6 +25,7 @@ def delete_scope(tx: Transaction, scope: Namespace | NodePool) -> None:
         label = f'the node pool "{name}"'
         jobs = [job for job in tx.jobs(namespace="*") if job.node_pool == name]
         others = {"nodes": [node.name for node in tx.find_nodes("pool", [name])]}
+        others["queues"] = [each.name for each in tx.queue_tree().tops.get(name, ())]
     if name in BUILT_IN[type(scope)]:
         raise Conflict(f"{label} is built in, and cannot be deleted")
     users = {"jobs": [job.id for job in jobs if job.status is not JobStatus.DEAD], **others}

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import attrs
+
 from ..scheduler.interface import NewId
 from ..scheduler.reschedule import failure_time, next_retry
 from ..state.allocs import save_allocs
@@ -71,6 +73,8 @@ def _check(tx: Transaction, reports: Sequence[Report], before: dict[str, AllocRo
 
 
 def _reported(tx: Transaction, alloc: Allocation, report: Report) -> Allocation:
+    if alloc.overran and report.status is ClientStatus.COMPLETE:
+        report = attrs.evolve(report, status=ClientStatus.FAILED)
     return amended(
         alloc,
         client_status=report.status,
@@ -93,6 +97,9 @@ def _verdict(tx: Transaction, alloc: Allocation, report: Report) -> bool | None:
 def _trigger(tx: Transaction, job: Job, old: AllocRow, alloc: Allocation) -> Trigger | None:
     if old.client_status is ClientStatus.UNKNOWN:
         return Trigger.RECONNECT
+    if job.gang and alloc.ended and not old.terminal:
+        finished = job.type.finishes and alloc.client_status is ClientStatus.COMPLETE
+        return None if finished else Trigger.ALLOC_FAILURE
     group = job.group(alloc.group)
     if (
         alloc.client_status is ClientStatus.FAILED

@@ -1,7 +1,8 @@
 """A plan, checked against the store as it is now: which parts stand, and what they would write."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 
+from ..state.snapshot import JobKey
 from ..state.transaction import Transaction
 from ..structs import Allocation, Node, Plan
 from ..structs.alloc import Phase
@@ -9,23 +10,65 @@ from ..structs.footprint import Footprint, Usage
 from ..structs.frozen import amended
 from .merge import merged
 from .node_review import Part, must_wait_for, review_node
+from .queue_review import QueueReview
 from .simulated import Player, is_playing
 from .volume_review import VolumeReview
 
 
+def stored_ids(plan: Plan) -> set[str]:
+    """Of the stored allocations that it changes."""
+    ids = {each.id if each.create_index else each.previous_allocation for each in plan.placed}
+    if plan.node_update or plan.node_preemptions:
+        ids.update([each.id for each in (*plan.stopped, *plan.preempted)])
+    ids.discard("")
+    return ids
+
+
+def _involves_gangs_or_queues(plan: Plan) -> bool:
+    """In placing or evicting. Then no part of the plan may commit without the others."""
+    if plan.job and plan.job.gang and plan.node_allocation:
+        return True
+    return bool(plan.node_preemptions) and any(a.job.gang or a.job.queue for a in plan.preempted)
+
+
+class Batch:
+    """The plans of one operation: what they read, and what those checked so far would leave."""
+
+    def __init__(self, tx: Transaction, plans: Sequence[Plan]) -> None:
+        self.usage = tx.usage_of({key for plan in plans for key in plan.node_ids})
+        self.rows = tx.rows_by_id({key for plan in plans for key in stored_ids(plan)})
+        self.queues = QueueReview(tx)
+        self.changed: dict[str, list[Allocation]] = {}
+        """By node ID."""
+        self.ids: set[str] = set()
+        """Of the stored allocations among them."""
+        self.jobs: set[JobKey] = set()
+        """Those of which any stored allocation is."""
+
+    def add(self, review: "Review") -> None:
+        self.usage.update(review.usage)
+        self.ids.update(review.before)
+        self.jobs.update(row.job.key for row in review.before.values())
+        for part in review.accepted if review.before else ():
+            self.changed.setdefault(part.node_id, []).extend(part.changed)
+
+
 class Review:
-    def __init__(self, tx: Transaction, plan: Plan, usage: Mapping[str, Usage]) -> None:
-        self._tx, self._plan, fleet = tx, plan, tx.fleet
-        ids = {each.id if each.create_index else each.previous_allocation for each in plan.placed}
-        if plan.node_update or plan.node_preemptions:
-            ids.update([each.id for each in (*plan.stopped, *plan.preempted)])
-        ids.discard("")
-        self.before = tx.rows_by_id(ids) if ids else {}
+    def __init__(self, tx: Transaction, plan: Plan, batch: Batch) -> None:
+        self._tx, self._plan, self._batch = tx, plan, batch
+        fleet, usage = tx.fleet, batch.usage
+        self.before = {key: row for key in stored_ids(plan) if (row := batch.rows.get(key))}
+        self._is_whole = plan.all_at_once or _involves_gangs_or_queues(plan)
         self._player = Player(tx.now)
         self._waits: dict[str, list[str]] = {}
         self.parts = [self._part(key, fleet.get(key), usage[key]) for key in plan.node_ids]
         while self._reject_dependents() or self._reject_for_volumes():
             pass
+        if self._is_whole or (plan.job and plan.job.queue) or plan.node_preemptions:
+            accepted = self.accepted
+            if accepted and (rejection := batch.queues.rejection(plan, accepted, self.before)):
+                for part in accepted:
+                    part.rejection = rejection
         self.usage = {part.node_id: part.usage for part in self.accepted if part.usage}
         """Of the nodes of the accepted parts, once they are written."""
 
@@ -82,7 +125,7 @@ class Review:
         rejected = [part for part in self.parts if part.rejection]
         if not rejected:
             return False
-        everything = self._plan.all_at_once
+        everything = self._is_whole
         per_node = self._plan.job is not None and self._plan.job.type.on_every_node
         names = set() if per_node else {(a.job.key, a.name) for p in rejected for a in p.changed}
         dependents = [
@@ -99,8 +142,9 @@ class Review:
         return bool(dependents)
 
     def _reject_for_volumes(self) -> bool:
-        job = self._plan.job
-        if job is None or not any(group.volumes for group in job.groups):
+        plan = self._plan
+        jobs = {id(a.job): a.job for a in plan.placed}.values() if plan.node_preemptions else ()
+        if not any(group.volumes for job in (plan.job, *jobs) if job for group in job.groups):
             return False
         review = VolumeReview(self._tx, self.accepted)
         for part in self.accepted:
@@ -132,7 +176,8 @@ class Review:
         releasing: dict[str, dict[str, Footprint]] = {part.node_id: {} for part in crowded}
         for row in self._tx.releasing(releasing):
             releasing[row.node_id][row.id] = row.footprint
-        for alloc in (each for part in crowded for each in part.changed):
+        earlier = self._batch.changed
+        for alloc in (a for p in crowded for a in (*earlier.get(p.node_id, ()), *p.changed)):
             releasing[alloc.node_id].pop(alloc.id, None)
             if alloc.phase is Phase.RELEASING:
                 releasing[alloc.node_id][alloc.id] = alloc.resources.footprint

@@ -39,8 +39,9 @@ class Player:
     def play(self, alloc: Allocation) -> Allocation:
         """A new allocation is running and healthy at once, and a stopped one complete."""
         if alloc.desired_status != "run" and alloc.phase is Phase.RELEASING:
-            states = derive_states(alloc, ClientStatus.COMPLETE, self._now)
-            return amended(alloc, client_status=ClientStatus.COMPLETE, task_states=states)
+            status = ClientStatus.FAILED if alloc.overran else ClientStatus.COMPLETE
+            states = derive_states(alloc, status, self._now)
+            return amended(alloc, client_status=status, task_states=states)
         if alloc.client_status is ClientStatus.RUNNING and alloc.healthy is None:
             return amended(alloc, healthy=_verdict(alloc))
         if alloc.client_status is not ClientStatus.PENDING:

@@ -8,10 +8,21 @@ from itertools import groupby
 from ..scheduler.interface import NewId
 from ..state import deployments as deployment_rows
 from ..state import schedules
+from ..state.allocs import MAX_RUNTIME
 from ..state.timers import Timer, due_timers, set_timers, take_timers
 from ..state.transaction import Transaction
 from ..structs import StoreError
-from . import deployments, drains, heartbeats, launches, node_events, reports, simulated
+from . import (
+    deployments,
+    drains,
+    heartbeats,
+    launches,
+    node_events,
+    overruns,
+    reports,
+    simulated,
+    usage_history,
+)
 from .worker import Worker
 
 log = logging.getLogger("steppe")
@@ -33,6 +44,8 @@ _HANDLERS: dict[str, tuple[str, Callable[[Transaction, Sequence[Timer], NewId], 
     drains.TIMER: ("drain", drains.advance),
     deployment_rows.TIMER: ("deployment", deployments.check_deadlines),
     schedules.TIMER: ("register", launches.launch_due),
+    MAX_RUNTIME: ("deregister", overruns.stop_overrunning),
+    usage_history.TIMER: ("usage", usage_history.tick),
 }
 
 

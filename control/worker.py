@@ -16,6 +16,7 @@ from ..scheduler import (
     SystemScheduler,
 )
 from ..scheduler.interface import Context, NewId, Scheduler
+from ..scheduler.queues.roster import gist
 from ..state.engine import Engine
 from ..state.link import ConstraintBroken
 from ..state.snapshot import Snapshot
@@ -25,6 +26,7 @@ from ..structs import (
     Deployment,
     EvalStatus,
     Evaluation,
+    Job,
     JobType,
     Plan,
     StoreError,
@@ -43,6 +45,7 @@ SCHEDULERS: dict[JobType, Scheduler] = {
     JobType.SYSBATCH: SysbatchScheduler(),
 }
 _CRASH_DELAYS = (timedelta(seconds=1), timedelta(seconds=20))
+_NO_EVALUATION = Evaluation(id="", job_id="")
 _FOLLOW_UP_DELAY = timedelta(minutes=1)
 
 
@@ -77,6 +80,9 @@ _BUILT_IN = Rules()
 class Worker:
     def __init__(self, engine: Engine, seed: object, rules: Rules = _BUILT_IN) -> None:
         self.engine, self.seed, self.rules = engine, seed, rules
+        self._foreign = [
+            kind for kind, own in rules.schedulers.items() if own is not SCHEDULERS[kind]
+        ]
 
     def scheduler_for(self, context: Context) -> Scheduler:
         return self.rules.schedulers[(context.job or context.evaluation).type]
@@ -85,8 +91,15 @@ class Worker:
         """The purpose includes an index, so clusters with one seed can share a store."""
         return Ids(self.seed, *purpose)
 
-    def context(self, snapshot: Snapshot, evaluation: Evaluation, now: datetime) -> Context:
-        job, new_id = snapshot.find_job(evaluation.job_key), self.ids(evaluation.id, snapshot.index)
+    def bare_context(self, snapshot: Snapshot, now: datetime) -> Context:
+        """For what concerns no one job."""
+        return self.context(snapshot, _NO_EVALUATION, now)
+
+    def context(
+        self, snapshot: Snapshot, evaluation: Evaluation, now: datetime, job: Job | None = None
+    ) -> Context:
+        job = job or snapshot.find_job(evaluation.job_key)
+        new_id = self.ids(evaluation.id, snapshot.index)
         return Context(
             snapshot=snapshot,
             evaluation=evaluation,
@@ -95,6 +108,8 @@ class Worker:
             new_id=new_id,
             checks=self.rules.checks,
             scorers=self.rules.scorers,
+            shelf=self.engine.shelf,
+            foreign=self._foreign,
         )
 
     def propose(self, context: Context, scheduler: Scheduler | None = None) -> Plan:
@@ -196,7 +211,10 @@ def changes_nothing(stored: Evaluation, plan: Plan) -> bool:
     """A blocked evaluation that stays blocked on the same things is not written again."""
     if stored.status != "blocked" or not plan.empty or plan.follow_ups or plan.deployment:
         return False
-    facts = [(e.status, e.waits, e.queued, e.wait_until) for e in (stored, plan.evaluation)]
+    facts = [
+        (e.status, e.waits, e.queued, e.wait_until, gist(e.waiting))
+        for e in (stored, plan.evaluation)
+    ]
     return facts[0] == facts[1]
 
 

@@ -25,6 +25,7 @@ from ..structs.alloc import peak
 from ..structs.footprint import Footprint
 from ..structs.frozen import by_identity
 from ..structs.operators import DISTINCT
+from ..structs.settings import is_for_gpus
 from .devices import describe
 from .draft import Draft
 from .rules import T
@@ -85,6 +86,7 @@ class Needs:
         self.cores = sum(each.cores for each in wants)
         self.devices_by_task = tuple(each.devices for each in wants)
         self.devices = tuple(each for own in self.devices_by_task for each in own)
+        self.gpus = tuple(each for each in self.devices if is_for_gpus(each.name))
         self.group_ports = tuple(port for network in networks for port in network.ports)
         self.task_networks = tuple(each for own in wants for each in own.networks)
         self.ports = (*self.group_ports, *(p for each in self.task_networks for p in each.ports))
@@ -133,6 +135,7 @@ class Ask(Needs):
             needs = known[setting] = _needs_of(job, group, config)
         self.__dict__ = needs.__dict__.copy()
         self.needs, self.job, self.group = needs, job, group
+        self.owner = job, group
         self.affinities = (*job.affinities, *affinities)
         self.spreads = (*job.spreads, *group.spreads)
 

@@ -19,6 +19,7 @@ LOST = "alloc is lost since its node is down"
 MIGRATING = "alloc is being migrated"
 RESCHEDULED = "alloc was rescheduled because it failed"
 RECONNECTED = "alloc not needed due to disconnected client reconnect"
+OVERRAN = "alloc is stopped as its job reached its max_runtime"
 DISCONNECTED = "alloc is unknown since its node is disconnected"
 
 
@@ -68,6 +69,10 @@ class Changes:
     """By group, the indexes of the canaries that hold a slot."""
     disconnected: set[str] = attrs.Factory(set)
     """The IDs of those that turn `unknown`."""
+    absent: dict[str, int] = attrs.Factory(dict)
+    """By group, how many of its count neither run nor have finished."""
+    spent: dict[str, int] = attrs.Factory(dict)
+    """By group, how many of those have failed with no attempt left."""
     counts: defaultdict[str, defaultdict[str, int]] = attrs.Factory(tallies)
     """By group, the fields of `GroupChanges`."""
 

@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
+import attrs
 import numpy as np
 
 from ..state.allocs import shifted
@@ -15,6 +17,7 @@ from ..structs import (
     ClientStatus,
     DesiredStatus,
     Evaluation,
+    Job,
     NodePool,
     Plan,
     StatusChange,
@@ -24,35 +27,29 @@ from ..structs.footprint import Usage
 from ..structs.frozen import amended
 from ..structs.plan import plan_from
 from ..structs.volume import claims_of
-from .changes import tallies
+from .changes import OVERRAN, tallies
 from .claims import ClaimBook
+from .floor import Floor
 from .interface import Context
 
-
-class _Overlay(dict[int, Usage]):
-    """By row, the use that differs from the table's. Reading any other row gives the table's."""
-
-    __slots__ = ("_under",)
-
-    def __init__(self, under: Sequence[Usage]) -> None:
-        self._under = under
-
-    def __missing__(self, row: int) -> Usage:
-        return self._under[row]
+_EVICTED = {
+    "preemption": "Preempted by",
+    "reclaim": "Reclaimed by",
+    "consolidation": "Moved to make room for",
+    "reservation": "Evicted from a node reserved for",
+}
 
 
 class Draft:
     """`usage` holds each node's proposed allocations: what this plan stops is gone from it."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, host: "Draft | None" = None) -> None:
         self.context = context
         self.snapshot = snapshot = context.snapshot
-        self._table = snapshot.table
-        self.fleet = self._table.fleet
-        self.usage = _Overlay(self._table.usage)
-        self.touched: list[int] = []
-        """The row of each change so far, so that a ranking can catch up."""
-        self._table_is_at = 0
+        self.floor = host.floor if host else Floor(snapshot.table)
+        self.fleet, self.usage, self.touched = snapshot.fleet, self.floor.usage, self.floor.touched
+        self.released: set[str] = host.released if host else set()
+        self._claims: ClaimBook | None = host.claims if host else None
 
         pool = context.job and snapshot.find_setting(NodePool, context.job.node_pool)
         self.config = snapshot.scheduler_config().for_pool(pool)
@@ -62,10 +59,11 @@ class Draft:
         self._live = tallies()
         self._arrays: dict[tuple[str | None, bool], Ints] = {}
         for stored in self.rows:
-            self._count_stored(stored, 1)
+            if stored.id not in self.released:
+                self._count_stored(stored, 1)
 
-        self.released: set[str] = set()
-        self._claims: ClaimBook | None = None
+        self.look_again: datetime | None = None
+        """When the first minimum runtime ends that has kept it from a victim."""
         self.preempted: defaultdict[tuple[str, str, str], int] = defaultdict(int)
         self.evicting_on: set[str] = set()
         self.follow_ups: list[Evaluation] = []
@@ -76,10 +74,16 @@ class Draft:
 
     @property
     def table(self) -> NodeTable:
-        if self._table_is_at < len(self.touched):
-            changed = {row: self.usage[row] for row in self.touched[self._table_is_at :]}
-            self._table, self._table_is_at = self._table.with_usage(changed), len(self.touched)
-        return self._table
+        return self.floor.table
+
+    @property
+    def changes_stored(self) -> bool:
+        return bool(self._stopped or self._updates)
+
+    def of_other(self, job: Job) -> "Draft":
+        """For trying where another job's allocations would go. It shares this draft's room."""
+        evaluation = amended(self.context.evaluation, namespace=job.namespace, job_id=job.id)
+        return Draft(attrs.evolve(self.context, evaluation=evaluation, job=job), self)
 
     @property
     def claims(self) -> ClaimBook:
@@ -134,6 +138,7 @@ class Draft:
         alloc = self._updates.pop(stored.id, None) or stored.full
         fields: dict[str, Any] = {}
         if stored.desired_status is DesiredStatus.RUN:
+            description = OVERRAN if alloc.overran else description
             fields |= {"desired_status": DesiredStatus.STOP, "desired_description": description}
         if lost:
             change = StatusChange(ClientStatus.LOST, self.context.now)
@@ -154,16 +159,30 @@ class Draft:
                 desired_status=DesiredStatus.EVICT,
                 desired_description=f"Preempted by alloc ID {by.id}",
                 preempted_by=by.id,
+                eviction_cause="preemption",
             )
 
-    def place(self, row: int, alloc: Allocation, *, has_volumes: bool) -> None:
+    def give_cause(self, victims: Sequence[AllocRow], cause: str) -> None:
+        for victim in victims:
+            alloc = self._evicted[victim.id]
+            words = f"{_EVICTED[cause]} alloc ID {alloc.preempted_by}"
+            self._evicted[victim.id] = amended(
+                alloc, desired_description=words, eviction_cause=cause
+            )
+
+    def book(self, row: int, alloc: Allocation, times: int, has_volumes: bool) -> None:
+        """Give a new allocation its room, or with `times` -1, take that back."""
         booked, releasing = self.usage[row]
-        self.usage[row] = Usage(booked.plus(alloc.resources.footprint), releasing)
+        self.usage[row] = Usage(booked.plus(alloc.resources.footprint, times), releasing)
         self.touched.append(row)
-        self._count(alloc.group, row, 1, True)
-        self._placed[alloc.node_id].append(alloc)
+        if alloc.job.key == self.context.evaluation.job_key:
+            self._count(alloc.group, row, times, True)
         if has_volumes:
-            self.claims.note(claims_of(alloc), 1)
+            self.claims.note(claims_of(alloc), times)
+
+    def place(self, row: int, alloc: Allocation, *, has_volumes: bool) -> None:
+        self.book(row, alloc, 1, has_volumes)
+        self._placed[alloc.node_id].append(alloc)
 
     def plan(self, evaluation: Evaluation, **fields: Any) -> Plan:
         allocations = _by_node(self._updates)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..state.fleet import Mask
 from ..state.table import NodeTable
-from ..structs import Job, Plan
+from ..structs import Job, Plan, Reservation
 from ..structs.explanation import (
     Explanation,
     Finding,
@@ -19,6 +19,7 @@ from ..structs.explanation import (
     Outlook,
     RankedNode,
     Refusal,
+    Victim,
 )
 from ..structs.footprint import AMOUNTS
 from .draft import Draft
@@ -58,7 +59,7 @@ def schedule_and_explain(
     plan = scheduler.schedule(attrs.evolve(context, witness=witness))
     draft = Draft(context)
     live = Counter(each.group for each in draft.rows if not each.terminal)
-    placeable = Counter(each.group for each in plan.placed if not each.create_index)
+    placeable = Counter(a.group for a in plan.placed if not a.create_index and a.job.key == job.key)
     ending = {each.id for each in plan.stopped}
     staying = [row for row in draft.rows if row.id not in ending]
     deployment = context.snapshot.latest_deployment(job)
@@ -77,7 +78,33 @@ def schedule_and_explain(
         )
         for group in job.groups
     ]
-    return plan, Explanation(namespace=job.namespace, job_id=job.id, note=_note(job), groups=groups)
+    held = context.snapshot.find_setting(Reservation, job.node_pool)
+    return plan, Explanation(
+        namespace=job.namespace,
+        job_id=job.id,
+        note=_note(job),
+        groups=groups,
+        waiting=None if job.is_parent else plan.evaluation.waiting,
+        victims=() if job.is_parent else _victims(plan),
+        reservation=held if held and held.job_key == job.key else None,
+    )
+
+
+def _victims(plan: Plan) -> list[Victim]:
+    homes = {each.previous_allocation: each.node_name for each in plan.placed}
+    return [
+        Victim(
+            alloc_id=each.id,
+            name=each.name,
+            namespace=each.namespace,
+            job_id=each.job_id,
+            queue=each.job.queue,
+            node_name=each.node_name,
+            cause=each.eviction_cause,
+            moved_to=homes.get(each.id, ""),
+        )
+        for each in plan.preempted
+    ]
 
 
 def _note(job: Job) -> str:

@@ -7,9 +7,11 @@ from ..state.rows import AllocRow
 from ..structs import Algorithm, AllocatedResources
 from ..structs.footprint import Footprint, total
 from .fragmentation import Fragmentation
+from .gpu_packing import GpuPacking
 from .grant import Grant, grant
 from .items import Shortage
 from .preemption import PRIORITY_GAP, find_victims
+from .queues.shields import shielded_until
 from .scoring import fit_score, preemption_score
 from .stack import Stack
 
@@ -32,14 +34,19 @@ class Fitter:
         self.outranked: dict[int, list[AllocRow]] = {}
         """By row, the allocations that could be victims, or are already stopping."""
         self._ranked = not stack.ask.job.type.on_every_node
-        self._own = stack.draft.proposed[stack.ask.group.name]
-        by_fragments = self._algorithm is Algorithm.FRAGMENTATION
+        job, by_fragments = stack.ask.job, self._algorithm is Algorithm.FRAGMENTATION
+        # Its cached scores take releasing room as used.
+        by_fragments = by_fragments and not stack.draft.floor.evicts
+        packs = bool(stack.ask.gpus and (job.queue or job.gang))
+        self.packing = GpuPacking(stack) if packs and not by_fragments else None
+        apart = self._ranked and not (packs or job.gang)
+        self.repelled_by = stack.draft.proposed[stack.ask.group.name] if apart else {}
+        """By row, the allocations that count for `job-anti-affinity`."""
         self.fragmentation = Fragmentation(stack.draft, stack.ask) if by_fragments else None
 
     def fit(self, row: int, salt: int = 0) -> Fit | None:
         ask, node = self._ask, self._nodes[row]
-        booked, releasing = self._draft.usage[row]
-        held = booked.plus(releasing) if releasing.allocs else booked
+        held = self._draft.floor.held_on(row)
         if not ask.amounts_fit(node, held):
             return None
         if self.fragmentation and ask.only_device:
@@ -58,6 +65,8 @@ class Fitter:
             terms = {"fragmentation": score}
             better = grant(ask, node, held.items, salt, cards) if ask.devices else given
             given = better if isinstance(better, Grant) else given
+        elif self.packing:
+            terms = {"gpu-pack": self.packing.at(row, held)}
         else:
             cpu, memory = held.cpu + ask.cpu_on(node), held.memory + ask.memory
             terms = {"binpack": fit_score(self._algorithm, cpu, memory, node.usable)}
@@ -65,7 +74,7 @@ class Fitter:
             return None
         if ask.device_weight:
             terms["devices"] = given.device_score
-        if self._ranked and (copies := self._own.get(row)):
+        if copies := self.repelled_by.get(row):
             terms["job-anti-affinity"] = -(copies + 1) / max(ask.group.count, 1)
         return Fit(row, given.resources, terms)
 
@@ -80,9 +89,19 @@ class Fitter:
             return []
         used = [fleet.nodes[row].id for row in rows]
         for stored in self._draft.snapshot.holders(used, job.priority - PRIORITY_GAP):
-            if stored.job.key != job.key:
+            if stored.job.key != job.key and self._may_go(stored):
                 self.outranked.setdefault(fleet.rows[stored.node_id], []).append(stored)
         return [row for row in self.outranked if self._could_win(row)]
+
+    def _may_go(self, stored: AllocRow) -> bool:
+        draft, job = self._draft, stored.job
+        if stored.terminal or not job.queue:
+            return stored.terminal or job.evictable
+        until = shielded_until(draft.snapshot, stored) if job.evictable else None
+        if until and until > draft.context.now:
+            draft.look_again = min(until, draft.look_again or until)
+            return False
+        return job.evictable
 
     def _could_win(self, row: int) -> bool:
         draft, node = self._draft, self._nodes[row]

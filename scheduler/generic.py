@@ -1,31 +1,10 @@
 """The scheduler for service and batch jobs."""
 
-from collections.abc import Sequence
-from datetime import timedelta
-from itertools import groupby
-from operator import attrgetter
-
-from ..state.rows import AllocRow
-from ..structs import (
-    ClientStatus,
-    Evaluation,
-    Job,
-    PlacementMetrics,
-    Plan,
-    RescheduleEvent,
-    Trigger,
-)
-from .changes import UPDATING, Slot, Wake
+from ..structs import Plan, Trigger
+from .generic_run import GenericRun
 from .interface import Context
-from .judgement import Judgement
-from .ranking import Choice, Ranking
-from .reconcile import first_placements, reconcile
-from .reschedule import events_after
-from .run import Run, refusal, salt_of
-from .stack import Stack
-
-_SHARING_WINDOW = timedelta(seconds=5)
-_VERSION = attrgetter("job")
+from .run import refusal
+from .unit_run import UnitRun, comes_in_units
 
 
 class GenericScheduler:
@@ -34,170 +13,11 @@ class GenericScheduler:
     attempts = 5
 
     def schedule(self, context: Context) -> Plan:
-        return refusal(context, [Trigger.SCHEDULED]) or _GenericRun(context).plan()
+        run = UnitRun if comes_in_units(context.job) else GenericRun
+        return refusal(context, [Trigger.SCHEDULED]) or run(context).plan()
 
 
 class BatchScheduler(GenericScheduler):
     """The same, but it gives up sooner when its plans are turned down."""
 
     attempts = 2
-
-
-class _GenericRun(Run):
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        self._metrics: dict[str, PlacementMetrics] = {}
-        self._stuck: set[tuple[str, int]] = set()
-
-    def plan(self) -> Plan:
-        context, draft, rollout = self.context, self.draft, self.rollout
-        changes = (
-            reconcile(
-                context.job,
-                draft.rows,
-                draft.fleet,
-                eval_id=context.evaluation.id,
-                now=context.now,
-                canary_quotas=rollout.canary_quotas(),
-                held=rollout.held_groups(),
-            )
-            if draft.rows
-            else first_placements(context.job)
-        )
-        replace = self.begin(changes)
-        for name in filter(rollout.governs, self.queued):
-            replace[name] = self._pace(name, replace.get(name, []))
-        if changes.wakes:
-            replaced = {row.id for rows in replace.values() for row in rows}
-            self._set_alarms([each for each in changes.wakes if each.row.id not in replaced])
-        for name, slots in changes.slots.items():
-            self.queued[name] = len(slots)
-        for name, rows in replace.items():
-            changes.counts[name]["destructive"] += len(rows)
-            self.queued[name] += len(rows)
-        for name in filter(replace.__contains__, self.queued):
-            self._place_all(name, [Slot(row.index, row, UPDATING) for row in replace[name]])
-        for name, slots in changes.slots.items():
-            for version, alike in groupby(slots, _VERSION):
-                self._place_all(name, list(alike), version)
-        return self.finish(link=True)
-
-    def _pace(self, name: str, outdated: list[AllocRow]) -> list[AllocRow]:
-        """Cut a group's work down to what its deployment allows. Return what it may replace."""
-        changes, counts = self.changes, self.changes.counts[name]
-        wanted, taken = changes.slots[name], changes.canaries.get(name, ())
-        slots, going = self.rollout.pace(name, wanted, outdated, counts["in_place"], taken)
-        changes.slots[name] = slots
-        counts["canary"] = sum(slot.canary and not slot.previous for slot in slots)
-        counts["place"] -= len(wanted) - (len(slots) - counts["canary"])
-        counts["ignore"] += len(outdated) - len(going)
-        return going
-
-    def _place_all(self, name: str, slots: Sequence[Slot], version: Job | None = None) -> None:
-        """After a group's first failure, its other placements of that version are only counted."""
-        if not slots or (kind := (name, (version or self.job).version)) in self._stuck:
-            return
-        stack = self.stack(name, version)
-        judgement = Judgement(stack, slots[0].number)
-        hopeless = judgement.hopeless and not slots[0].previous
-        if not hopeless and name not in self._metrics:
-            self._metrics[name] = judgement.metrics()
-        ranking = None if hopeless else Ranking(judgement)
-        for slot in slots:
-            if not (ranking and self._place_one(stack, ranking, slot)):
-                still_holds = slot is slots[0] and not slot.previous
-                self._give_up(stack, slot, judgement if still_holds else None)
-                self._stuck.add(kind)
-                return
-
-    def _place_one(self, stack: Stack, ranking: Ranking, slot: Slot) -> bool:
-        alloc_id, previous = self.context.new_id(), slot.previous
-        if previous and slot.stop_previous:
-            self.draft.release(previous)
-        choice = self._choose(stack, ranking, slot, salt_of(alloc_id) if stack.ask.ports else 0)
-        if choice is None:
-            return False
-        if previous and slot.stop_previous:
-            self.draft.stop(previous, slot.stop_previous)
-        group = stack.ask.group.name
-        name = f"{stack.ask.job.id}.{group}[{slot.number}]"
-        more = {} if slot.job else self.rollout.join(group)
-        if previous:
-            more["reschedule_events"] = self._events(stack, slot, previous)
-        if slot.canary:
-            more["canary"] = True
-        metrics = self._metrics[group]
-        self.place(stack, choice.fit, choice.scores, metrics, alloc_id, name, previous, more)
-        self.queued[group] -= 1
-        return True
-
-    def _choose(self, stack: Stack, ranking: Ranking, slot: Slot, salt: int) -> Choice | None:
-        if (previous := slot.previous) is None:
-            return ranking.choose(slot.number, salt)
-        rows, job, disk = self.draft.fleet.rows, stack.ask.job, stack.ask.group.disk
-        failed_on = {each.previous_node_id for each in previous.full.reschedule_events}
-        if previous.client_status is ClientStatus.FAILED:
-            failed_on.add(previous.node_id)
-        unmoved = (previous.job.node_pool, previous.job.datacenters) == (
-            job.node_pool,
-            job.datacenters,
-        )
-        return ranking.choose(
-            slot.number,
-            salt,
-            replacing=True,
-            avoid=[rows[each] for each in failed_on if each in rows],
-            prefer=rows.get(previous.node_id)
-            if (disk.sticky or disk.migrate) and unmoved
-            else None,
-        )
-
-    def _events(self, stack: Stack, slot: Slot, previous: AllocRow) -> tuple[RescheduleEvent, ...]:
-        """A new version starts with a clean record; losing a node does not clear it."""
-        if slot.delay is not None:
-            return events_after(
-                previous.full, stack.ask.group.reschedule, slot.delay, self.context.now
-            )
-        same_version = previous.job.version == stack.ask.job.version
-        return previous.full.reschedule_events if same_version else ()
-
-    def _give_up(self, stack: Stack, slot: Slot, judgement: Judgement | None) -> None:
-        name, previous = stack.ask.group.name, slot.previous
-        judgement = judgement or Judgement(stack, slot.number, replacing=previous is not None)
-        self.fail(judgement, self.queued[name])
-        self.waits.append(judgement.wait(frees_room=slot.stop_previous == UPDATING))
-        if previous and slot.stop_previous:
-            self.draft.restore(previous)
-
-    def _set_alarms(self, wakes: Sequence[Wake]) -> None:
-        """See that an evaluation waits for each wake. Those that already do are left alone."""
-        if not wakes:
-            return
-        current = self.context.evaluation
-        waiting = {
-            each.id: each
-            for each in self.draft.snapshot.open_evaluations(current.job_key)
-            if each.wait_until and each.id != current.id
-        }
-        timeouts = {
-            each.wait_until
-            for each in waiting.values()
-            if each.triggered_by is Trigger.MAX_DISCONNECT_TIMEOUT
-        }
-        shared: Evaluation | None = None
-        for time, trigger, row in sorted(wakes, key=lambda each: each.time):
-            if trigger is Trigger.MAX_DISCONNECT_TIMEOUT:
-                if time not in timeouts:
-                    timeouts.add(time)
-                    self.follow_up(
-                        trigger, "created for delayed disconnect timeout", wait_until=time
-                    )
-                continue
-            known = waiting.get(row.full.follow_up_eval_id)
-            if known and known.wait_until and known.wait_until <= time:
-                continue
-            if not (shared and shared.wait_until and time - shared.wait_until < _SHARING_WINDOW):
-                shared = self.follow_up(
-                    trigger, "created for delayed rescheduling", wait_until=time
-                )
-            self.draft.update(row, follow_up_eval_id=shared.id)

@@ -1,13 +1,14 @@
 """What a scheduler is: a function from a snapshot, a time and some IDs to a plan."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Protocol
 
 import attrs
 
+from ..state.shelf import Shelf
 from ..state.snapshot import Snapshot
-from ..structs import Evaluation, Job, Plan
+from ..structs import Evaluation, Job, JobType, Plan
 from .rules import Check, Scorer
 
 if TYPE_CHECKING:
@@ -29,6 +30,10 @@ class Context:
     """An embedder's own, which the stack applies after the built-in ones."""
     witness: Callable[["Judgement"], None] | None = None
     """Shown the verdicts on each group that leaves something unplaced, for its explanation."""
+    shelf: Shelf = attrs.Factory(Shelf)
+    """Where the built-in schedulers keep what they have read of queues."""
+    foreign: Collection[JobType] = ()
+    """The types of job that have an embedder's scheduler."""
 
 
 class Scheduler(Protocol):

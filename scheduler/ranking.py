@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..state.fleet import ALLOCS, CPU, MEMORY, Floats, Mask
+from ..structs import ClientStatus
+from .changes import Slot
 from .fitter import Fit, Fitter
 from .judgement import Judgement
 from .scoring import SpreadScorer, fit_scores
@@ -75,14 +77,16 @@ class Ranking:
         """The terms of `Fitter`, for all nodes at once and in the same order."""
         draft, ask, room = self._draft, self._ask, judgement.room
         fits = judgement.roomy
-        if fragmentation := self._fitter.fragmentation:
+        if packing := self._fitter.packing:
+            total = packing.everywhere(room.load)
+        elif fragmentation := self._fitter.fragmentation:
             total = fragmentation.everywhere(fits)
         else:
             cpu, memory = room.load.amounts[CPU] + room.cpu, room.load.amounts[MEMORY] + ask.memory
             total = fit_scores(draft.config.algorithm, cpu, memory, draft.fleet.capacity)
         if room.device_scores is not None:
             total += room.device_scores
-        own = draft.proposed[ask.group.name]
+        own = self._fitter.repelled_by
         if rows := [row for row, copies in own.items() if copies > 0]:
             total[rows] += -(np.array([own[row] for row in rows]) + 1) / max(ask.group.count, 1)
         terms = self._preferences.values()
@@ -111,7 +115,7 @@ class Ranking:
 
     def _catch_up(self) -> None:
         touched = self._draft.touched
-        for row in touched[self._seen :]:
+        for row in dict.fromkeys(touched[self._seen :]):
             self._rescore(self._free, row)
             for board in self._evicting or ():
                 self._rescore(board, row)
@@ -135,6 +139,35 @@ class Ranking:
         )
         return _Extras(passes, terms)
 
+    @property
+    def behind(self) -> int:
+        """How many changes to nodes it has yet to score."""
+        return len(self._draft.touched) - self._seen
+
+    def choose_for(
+        self, slot: Slot, salt: int, *, among: Mask | None = None, preempts: bool = True
+    ) -> Choice | None:
+        """A replacement avoids the nodes on which it failed, and may prefer its disk's."""
+        if (previous := slot.previous) is None:
+            return self.choose(slot.number, salt, among=among, preempts=preempts)
+        rows, job, disk = self._draft.fleet.rows, self._ask.job, self._ask.group.disk
+        failed_on = {each.previous_node_id for each in previous.full.reschedule_events}
+        if previous.client_status is ClientStatus.FAILED:
+            failed_on.add(previous.node_id)
+        was = previous.job
+        unmoved = (was.node_pool, was.datacenters) == (job.node_pool, job.datacenters)
+        return self.choose(
+            slot.number,
+            salt,
+            replacing=True,
+            avoid=[rows[each] for each in failed_on if each in rows],
+            prefer=rows.get(previous.node_id)
+            if (disk.sticky or disk.migrate) and unmoved
+            else None,
+            among=among,
+            preempts=preempts,
+        )
+
     def choose(
         self,
         number: int,
@@ -143,17 +176,22 @@ class Ranking:
         replacing: bool = False,
         avoid: Collection[int] = (),
         prefer: int | None = None,
+        among: Mask | None = None,
+        preempts: bool = True,
     ) -> Choice | None:
         """The best node for one allocation. `prefer` is tried alone first; `avoid` is penalised."""
         if not len(self._allowed):
             return None
         self._catch_up()
         extras = self._extras(number, replacing, avoid)
+        if among is not None:
+            passes, terms = extras or (None, {})
+            extras = _Extras(among if passes is None else among & passes, terms)
         if prefer is not None and (choice := self._at(self._free, prefer, extras, salt)):
             return choice
         if choice := self._best(self._free, extras, salt):
             return choice
-        for board in self._evicting_boards(extras) if self._stack.may_preempt else ():
+        for board in self._evicting_boards(extras) if preempts and self._stack.may_preempt else ():
             if choice := self._best(board, extras, salt):
                 return choice
         return None

@@ -94,6 +94,8 @@ def reconcile(
         assert active is not None
         name, own = group.name, _Group(active, group, fleet, changes, eval_id, now)
         own.fill(own.reconcile(by_group[name]), held=name in held)
+        changes.absent[name] = len(changes.slots[name]) + own.idle
+        changes.spent[name] = own.spent
         if name in canaries:
             trial = attrs.evolve(group, count=canary_quotas[name])
             own = _Group(active, trial, fleet, changes, eval_id, now)
@@ -107,7 +109,7 @@ def first_placements(job: Job | None) -> Changes:
     for group in job.groups if job and not job.stop else ():
         if group.count:
             changes.slots[group.name] = [*map(Slot, range(group.count))]
-            changes.counts[group.name]["place"] = group.count
+            changes.counts[group.name]["place"] = changes.absent[group.name] = group.count
     return changes
 
 
@@ -144,6 +146,9 @@ class _Group:
         self.finishes = job.type.finishes
         self.kinds = UpdateKinds(job)
         self.holders: list[_Holder] = []
+        self._given_up: set[str] = set()
+        self.idle = self.spent = 0
+        """How many hold a slot in which nothing runs, and how many of them for good."""
         self.returning: list[AllocRow] = []
         self.vacated: dict[int, AllocRow] = {}
         """By index, the latest allocation that left its slot and has no successor."""
@@ -316,6 +321,8 @@ class _Group:
             changes.outdated.append(row)
         else:
             changes.ignore(row)
+            self.idle += fate in (_Fate.FAILED, _Fate.STRANDED)
+            self.spent += fate is _Fate.FAILED and row.id in self._given_up
 
     def _needs_update(self, holder: _Holder) -> bool:
         row = holder.row
@@ -339,6 +346,7 @@ class _Group:
         else:
             return None
         if (retry := next_retry(row.full, self.group.reschedule, since)) is None:
+            self._given_up.add(row.id)
             return None
         if retry.due <= self.now + _DUE_WINDOW or row.full.follow_up_eval_id == self.eval_id:
             return Slot(number, row, description, retry.delay)

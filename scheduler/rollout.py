@@ -157,6 +157,8 @@ class Rollout:
             )
 
     def _allowance(self, group: str, under_way: int) -> int:
+        if self._job.gang:
+            return len(self._rows)
         standing = self._standings[group]
         room = self._strategies[group].max_parallel - standing.undecided - under_way
         return 0 if standing.unhealthy else max(0, room)

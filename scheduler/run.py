@@ -7,6 +7,7 @@ import attrs
 
 from ..state.rows import AllocRow
 from ..structs import (
+    Allocation,
     EvalStatus,
     Evaluation,
     GroupChanges,
@@ -14,6 +15,7 @@ from ..structs import (
     PlacementMetrics,
     Plan,
     Trigger,
+    Waiting,
 )
 from ..structs.alloc import allocation_from
 from ..structs.evaluation import Wait
@@ -21,6 +23,7 @@ from ..structs.frozen import EMPTY, FrozenDict, amended
 from .changes import Changes
 from .draft import Draft
 from .fitter import Fit
+from .gangs import left_behind
 from .interface import Context
 from .judgement import Judgement
 from .rollout import Rollout
@@ -50,12 +53,18 @@ class Run:
         self.queued = {group.name: 0 for group in job.groups} if job and not job.stop else {}
         self.failed: dict[str, PlacementMetrics] = {}
         self.waits: list[Wait] = []
+        self.waiting: Waiting | None = None
         self._stack: Stack | None = None
 
     @property
     def job(self) -> Job:
         assert self.context.job is not None, "a purged job has nothing to place or update"
         return self.context.job
+
+    @property
+    def _queue(self) -> str:
+        job = self.context.job
+        return job.queue if job and not job.stop else ""
 
     def stack(self, group_name: str, version: Job | None = None) -> Stack:
         """Groups are dealt with one after another, so only the latest is kept."""
@@ -81,12 +90,21 @@ class Run:
         if not changes.outdated:
             return replace
         kinds = UpdateKinds(self.job)
-        for row in sorted(changes.outdated, key=lambda each: each.group):
-            if not kinds.destructive(row.job, row.group) and self.stack(row.group).may_stay(row):
+        outdated = sorted(changes.outdated, key=lambda each: each.group)
+
+        def stays(row: AllocRow) -> bool:
+            return not kinds.destructive(row.job, row.group) and self.may_update(row)
+
+        as_one = all(map(stays, outdated)) if self.job.gang else None
+        for row in outdated:
+            if stays(row) if as_one is None else as_one:
                 self._update_in_place(row)
             else:
                 replace.setdefault(row.group, []).append(row)
         return replace
+
+    def may_update(self, row: AllocRow) -> bool:
+        return self.stack(row.group).may_stay(row)
 
     def _update_in_place(self, row: AllocRow) -> None:
         fields = {"job": self.job, "eval_id": self.context.evaluation.id}
@@ -103,8 +121,9 @@ class Run:
         name: str,
         previous: AllocRow | None,
         more: Mapping[str, Any] = EMPTY,
-    ) -> None:
-        node, group = self.draft.fleet.nodes[fit.row], stack.ask.group
+    ) -> Allocation:
+        draft, group = self.draft, stack.ask.group
+        node = draft.fleet.nodes[fit.row]
         fields = {
             "id": alloc_id,
             "name": name,
@@ -120,13 +139,16 @@ class Run:
         }
         if previous:
             fields["previous_allocation"] = previous.id
-        if fit.victims:
-            fields["preempted_allocations"] = tuple(each.id for each in fit.victims)
+        if victims := fit.victims:
+            if not self.job.queue:
+                victims = [*victims, *left_behind(draft.snapshot, victims, draft.released)]
+            fields["preempted_allocations"] = tuple(each.id for each in victims)
+            self.changes.counts[group.name]["preemptions"] += len(victims)
         alloc = allocation_from(fields)
-        if fit.victims is not None:
-            self.draft.evict(fit.victims, alloc)
-            self.changes.counts[group.name]["preemptions"] += len(fit.victims)
-        self.draft.place(fit.row, alloc, has_volumes=bool(group.volumes))
+        if victims is not None:
+            draft.evict(victims, alloc)
+        draft.place(fit.row, alloc, has_volumes=bool(group.volumes))
+        return alloc
 
     def fail(self, judgement: Judgement, failures: int) -> None:
         self.failed[judgement.stack.ask.group.name] = judgement.metrics(failures)
@@ -136,6 +158,8 @@ class Run:
     def follow_up(self, trigger: Trigger, description: str = "", **fields: Any) -> Evaluation:
         created = self.context.evaluation.follow_up(self.context.new_id(), trigger, description)
         priority = self.context.job.priority if self.context.job else created.priority
+        if created.queue != self._queue:
+            fields["queue"] = self._queue
         self.draft.follow_ups.append(created := amended(created, priority=priority, **fields))
         return created
 
@@ -151,8 +175,14 @@ class Run:
             "failed": FrozenDict(self.failed),
             "snapshot_index": self.draft.snapshot.index,
         }
-        status, blocked_eval = EvalStatus.COMPLETE, ""
-        if self.waits and evaluation.status is EvalStatus.BLOCKED:
+        if self.waiting or evaluation.waiting:
+            outcome["waiting"] = self.waiting
+        status, blocked_eval, again = EvalStatus.COMPLETE, "", self.draft.look_again
+        if (
+            self.waits
+            and evaluation.status is EvalStatus.BLOCKED
+            and evaluation.queue == self._queue
+        ):
             status = EvalStatus.BLOCKED
         elif self.waits:
             blocked = self.follow_up(
@@ -161,6 +191,7 @@ class Run:
                 status=EvalStatus.BLOCKED,
                 node_id=waiting_on,
                 waits=tuple(self.waits),
+                wait_until=again,
                 **outcome,
             )
             blocked_eval = blocked.id if link else ""
@@ -170,7 +201,7 @@ class Run:
             blocked_eval=blocked_eval,
             next_eval=next_eval,
             waits=tuple(self.waits),
-            wait_until=None if status is EvalStatus.BLOCKED else evaluation.wait_until,
+            wait_until=again if status is EvalStatus.BLOCKED else evaluation.wait_until,
             **outcome,
         )
         return self.draft.plan(

@@ -13,7 +13,7 @@ from .targets import matches, target_column
 
 OTHER_TERMS = (
     *("binpack", "devices", "job-anti-affinity", "preemption", "node-reschedule-penalty"),
-    *("allocation-spread", "fragmentation", "normalized-score"),
+    *("allocation-spread", "fragmentation", "gpu-pack", "normalized-score"),
 )
 """The names that no scorer may take."""
 

@@ -16,11 +16,12 @@ from .ask import Ask, GroupQuery
 from .csi_volumes import csi_volumes
 from .draft import Draft
 from .host_volumes import host_volumes
-from .rules import Score, T
+from .rules import Score
 from .scoring import OTHER_TERMS, affinities
 from .verdict import Verdict, passing
 
 GroupCheck = Callable[[GroupQuery], Iterable[Verdict]]
+T = TypeVar("T")
 Answer = TypeVar("Answer", Verdict, Score)
 
 FIXED: tuple[GroupCheck, ...] = (
@@ -86,7 +87,8 @@ class Stack:
         may_vary = group.volumes or ask.distinct
         self._varying = [check for check in VARYING if list(check(query))] if may_vary else []
         self.varies = bool(self._varying)
-        self.may_preempt = draft.config.preempts(job.type)
+        self.may_preempt = draft.config.preempts(job.type) and not job.queue
+        """By Nomad's rules. A queue has its own."""
 
     @property
     def looks_elsewhere(self) -> bool:

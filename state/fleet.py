@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..structs import Node
 from ..structs.cards import WHOLE_DEVICE
-from ..structs.footprint import Item
+from ..structs.footprint import Footprint, Item
 from ..structs.settings import is_for_gpus
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ Floats = NDArray[np.float64]
 CPU, MEMORY, DISK, ALLOCS, CORES, NETWORK, NAMED, GPU = range(8)
 """The columns of capacity and use.
 
-The last three count what is in use: ports and links, names, and the millicores of GPUs.
+The last three count what is in use: ports and links, names, and the millicores of healthy GPUs.
 """
 CHARGED = [CPU, MEMORY, GPU]
 NO_LIMIT = 2**62
@@ -129,6 +129,17 @@ class Fleet:
         """Each node's capacity for the parts of a `Charge`. Only healthy GPUs count."""
         millicores = self.cards.by_node(self.gpus & self.cards.healthy) * WHOLE_DEVICE
         return np.vstack([self.capacity[:2], millicores])
+
+    @cached_property
+    def _gpu_items(self) -> dict[int, frozenset[Item]]:
+        usable = (self.gpus & self.cards.healthy).tolist()
+        by_row = self.cards.positions.items()
+        return {row: frozenset(i for i, at in own.items() if usable[at]) for row, own in by_row}
+
+    def gpus_in(self, row: int, footprint: Footprint) -> int:
+        """The millicores that it has of a node's healthy GPUs."""
+        own = self._gpu_items.get(row) if footprint.items else None
+        return sum([n for item, n in footprint.items.items() if item in own]) if own else 0
 
     @cached_property
     def ready(self) -> Mask:

@@ -5,9 +5,8 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from ..structs import Evaluation
 from ..structs.alloc import Phase
-from ..structs.packing import unpack, unpack_plain
+from ..structs.packing import unpack_plain
 from . import schema as s
 from .link import among, matching
 from .rows import QUEUED, AllocRow
@@ -18,7 +17,7 @@ from .view import SELECT_ALLOCS
 LINE, TENANTS = "line", "tenants"
 """Kinds in the change log: the queued jobs whose evaluations, or allocations, were written."""
 
-_IN_LINE = sa.select(s.evals.c.body).where(s.IS_IN_LINE).order_by(s.evals.c.seq)
+_IN_LINE = sa.select(s.evals.c.namespace, s.evals.c.job_id).where(s.IS_IN_LINE)
 _ANY_IN_LINE = sa.select(sa.exists().where(s.IS_IN_LINE))
 _CHANGED = sa.select(s.changes.c["keys"]).where(
     matching(s.changes, "kind"), s.changes.c.op_index > sa.bindparam("the_since")
@@ -67,9 +66,9 @@ def changed_jobs(view: Snapshot, kind: str, since: int) -> set[JobKey]:
     return {(namespace, job_id) for keys in packed for namespace, job_id in unpack_plain(keys)}
 
 
-def evaluations_in_line(view: Snapshot) -> list[Evaluation]:
-    """The open evaluations of queued jobs, oldest first."""
-    return [unpack(body, Evaluation) for body in view.link.column(_IN_LINE)]
+def jobs_in_line(view: Snapshot) -> set[JobKey]:
+    """The queued jobs that have an open evaluation."""
+    return set(view.link.rows(_IN_LINE))
 
 
 def live_rows(view: Snapshot, keys: Collection[JobKey] | None) -> list[AllocRow]:

@@ -90,7 +90,7 @@ changes = _table(
 settings = _table("settings", "kind name", kind=str, name=str, body=bytes)
 holdings = _table("holdings", "queue", queue=str, body=bytes)
 # For time-based fair share: what each pool's queues held in the window.
-use_history = _table("use_history", "pool", pool=str, body=bytes)
+use_history = _table("use_history", "pool", pool=str, spans=bytes, recent=bytes)
 
 nodes = _table(
     "nodes",

@@ -40,6 +40,8 @@ class Setbacks(NamedTuple):
     def reclaimed(self, started: datetime, now: datetime) -> "Setbacks":
         runs = self.short_runs + 1 if now - started < _SHORT_RUN else 0
         until = now + _doubled(_FIRST_REST, runs - 2, _LONGEST_REST) if runs > 1 else None
+        # Jobs whose rests end together can share a line.
+        until = until and until.replace(second=0, microsecond=0)
         return Setbacks(*self[:4], runs, until)
 
 

@@ -34,7 +34,9 @@ def _note_changed(tx: Transaction, kind: type, name: str) -> None:
     tx.memo.pop(kind, None)
     if kind is Queue:
         tx.memo.pop(QueueTree, None)
-    if kind is not Reservation:
+    if kind is Reservation:
+        tx.head["queue_index"] = tx.index
+    else:
         note_outside_event(tx)
 
 

@@ -201,7 +201,7 @@ class Snapshot(View):
 
     def named(self, kind: type[S]) -> Mapping[str, S]:
         """All the settings of a kind, in order of name."""
-        return self.recall(kind, self._read_settings, kind)
+        return self.recall(kind, lambda: self._read_settings(kind))
 
     def _read_settings(self, kind: type[S]) -> Mapping[str, S]:
         rows = self.link.rows(_SETTINGS, kind=SETTING_KINDS[kind])

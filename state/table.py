@@ -13,7 +13,6 @@ import attrs
 import numpy as np
 
 from ..structs import Allocation
-from ..structs.charge import gpu_millicores
 from ..structs.footprint import (
     CARD_MEMORY,
     HOLDERS,
@@ -24,7 +23,8 @@ from ..structs.footprint import (
     Item,
     Usage,
 )
-from .fleet import ALLOCS, CPU, DISK, MEMORY, Fleet, Ints
+from ..structs.frozen import EMPTY
+from .fleet import ALLOCS, Fleet, Ints
 
 _LINES = {"device": 0, CARD_MEMORY: 1, HOLDERS: 2, TILE_HOLDERS: 3}
 _TILES = 4
@@ -78,7 +78,7 @@ class Load:
         positions, by_row = fleet.cards.positions, self.amounts.T
         vars(self).pop("empty", None)
         for row, (old, new) in changes.items():
-            by_row[row] = _amounts(new)
+            by_row[row] = *_amounts(new), fleet.gpus_in(row, new)
             if (old.items or new.items) and row in positions:
                 for line, position, change in _card_changes(old.items, new.items, positions[row]):
                     if self.cards[line] is shared[line]:
@@ -104,11 +104,10 @@ def _card_changes(
 
 def _amounts(footprint: Footprint) -> tuple[int, ...]:
     if not footprint.items:
-        return *footprint[:4], 0, 0, 0, 0
+        return *footprint[:4], 0, 0, 0
     kinds = [item[0] for item in footprint.items]
     network = kinds.count("port") + kinds.count("bandwidth")
-    named = kinds.count("resource")
-    return *footprint[:4], kinds.count("core"), network, named, gpu_millicores(footprint)
+    return *footprint[:4], kinds.count("core"), network, kinds.count("resource")
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -190,26 +189,25 @@ class Ledger:
         self.table = attrs.evolve(start, **own, journal=[])
         self._free = self.table.free
 
-    def book(self, allocs: Iterable[Allocation]) -> None:
-        """Give these new allocations their room."""
-        table, changed = self.table, {}
+    def book(self, allocs: Iterable[Allocation], eased: Mapping[int, Usage] = EMPTY) -> None:
+        """Give these new allocations their room, once some rows have taken another use."""
+        table, changed = self.table, dict(eased)
         for alloc in allocs:
             if (row := table.fleet.rows.get(alloc.node_id)) is not None:
                 booked, releasing = changed.get(row) or table.usage[row]
                 changed[row] = Usage(booked.plus(alloc.resources.footprint), releasing)
-        self.write(changed)
+        self._write(changed)
 
-    def write(self, changed: Mapping[int, Usage]) -> None:
-        """Give these rows this use."""
+    def _write(self, changed: Mapping[int, Usage]) -> None:
         table, booked, releasing = self.table, {}, {}
         for row, new in changed.items():
             old, table.usage[row] = table.usage[row], new
             booked[row] = old.booked, new.booked
             if new.releasing is not old.releasing:
                 releasing[row] = old.releasing, new.releasing
-            for column in (CPU, MEMORY, DISK):
-                was = old.booked[column] + old.releasing[column]
-                self._free[column, row] += was - new.booked[column] - new.releasing[column]
+            amounts = zip(*[each[:3] for each in (*old, *new)], strict=True)
+            for column, (was, was_releasing, now, now_releasing) in enumerate(amounts):
+                self._free[column, row] += was + was_releasing - now - now_releasing
         table.booked.replace(table.fleet, booked, self._start.booked.cards)
         if releasing:
             table.releasing.replace(table.fleet, releasing, self._start.releasing.cards)

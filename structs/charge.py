@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from .alloc import AllocatedResources
 from .cards import WHOLE_DEVICE
-from .footprint import Footprint
 from .frozen import by_identity
 from .settings import is_for_gpus
 
@@ -46,12 +45,9 @@ _make = Charge._make
 NO_CHARGE = Charge()
 
 
-def gpu_millicores(footprint: Footprint) -> int:
-    items = footprint.items.items()
-    return sum([n for (kind, key, _), n in items if kind == "device" and is_for_gpus(key)])
-
-
 @by_identity
 def charge_of(resources: AllocatedResources) -> Charge:
     footprint = resources.footprint
-    return Charge(footprint.cpu, footprint.memory, gpu_millicores(footprint))
+    items = footprint.items.items()
+    gpu = sum([n for (kind, key, _), n in items if kind == "device" and is_for_gpus(key)])
+    return Charge(footprint.cpu, footprint.memory, gpu)

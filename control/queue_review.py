@@ -1,0 +1,94 @@
+"""The applier's check of a plan against queues, reservations and gangs."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from ..scheduler.gangs import left_behind, required_live
+from ..scheduler.queues.books import Books
+from ..scheduler.queues.reservations import Access, access
+from ..state.holdings import net_charges
+from ..state.rows import AllocRow
+from ..state.transaction import Transaction
+from ..structs import Allocation, Job, Plan, Reservation
+from ..structs.charge import NO_CHARGE
+from .node_review import Part
+
+
+class QueueReview:
+    """For one operation. Each plan that passes counts against those after it."""
+
+    def __init__(self, tx: Transaction) -> None:
+        self._tx = tx
+        self._books: dict[str, Books] = {}
+        self._gone: set[str] = set()
+
+    def rejection(self, plan: Plan, parts: Sequence[Part], before: Mapping[str, AllocRow]) -> str:
+        placed = [alloc for part in parts for alloc in part.placed]
+        changed = [alloc for part in parts for alloc in part.changed]
+        ending = [before[each.id] for each in changed if each.terminal]
+        ending = [row for row in ending if not row.terminal]
+        victims = {each.id for each in plan.preempted}
+        rejection = (
+            self._of_victims([row for row in ending if row.id in victims])
+            or self._of_moves(plan, placed, {row.id for row in ending})
+            or self._of_gang(plan.job, placed, ending)
+            or self._of_queues(plan.job, placed, changed, [before[each.id] for each in changed])
+        )
+        self._gone.update(() if rejection else (row.id for row in ending))
+        return rejection
+
+    def _of_victims(self, victims: Sequence[AllocRow]) -> str:
+        if not all(row.job.evictable for row in victims):
+            return "a victim is not preemptible"
+        return "it would evict part of a gang" if left_behind(self._tx, victims, self._gone) else ""
+
+    def _of_moves(self, plan: Plan, placed: Sequence[Allocation], ending: set[str]) -> str:
+        others = (each for each in placed if each.job.key != plan.evaluation.job_key)
+        for each in others:
+            job = self._tx.find_job(each.job.key)
+            changed = job is None or job.job_modify_index != each.job.job_modify_index
+            if changed or each.previous_allocation not in ending:
+                return "an allocation that it moves has changed since the snapshot"
+        return ""
+
+    def _of_gang(
+        self, job: Job | None, placed: Sequence[Allocation], ending: Sequence[AllocRow]
+    ) -> str:
+        if not (job and job.gang and (own := [a for a in placed if a.job.key == job.key])):
+            return ""
+        rows, gone = self._tx.job_rows(job.key), {row.id for row in ending}
+        staying = (row for row in rows if not (row.terminal or row.id in gone))
+        members = Counter(each.group for each in (*own, *staying))
+        return "it would place part of a gang" if required_live(job, rows) - members else ""
+
+    def _of_queues(
+        self,
+        job: Job | None,
+        placed: Sequence[Allocation],
+        changed: Sequence[Allocation],
+        before: Sequence[AllocRow],
+    ) -> str:
+        if not (job and job.queue and (placed or changed)):
+            return ""
+        pool = job.node_pool
+        books = self._books.get(pool) or self._books.setdefault(pool, Books(self._tx, pool))
+        if placed and books.leaf(job.queue) is None:
+            return f'the queue "{job.queue}" takes no jobs'
+        net = net_charges([*placed, *changed], before)
+        if refusal := books.refusal(net):
+            return str(refusal)
+        if placed and (held := self._tx.find_setting(Reservation, pool)):
+            # The plan's first unit may have been within the quota, if its last is not.
+            within = books.accounts[job.queue].within_quota(NO_CHARGE)
+            if not self._respects(held, placed, within):
+                return f'a node is reserved for job "{held.job_id}"'
+        books.shift_all(net)
+        return ""
+
+    def _respects(self, held: Reservation, placed: Sequence[Allocation], within: bool) -> bool:
+        nodes = set(held.node_ids)
+        for alloc in (each for each in placed if each.node_id in nodes):
+            right = access(held, alloc.job, within, self._tx.now)
+            if right is Access.NONE or (right is Access.GUEST and not alloc.backfill):
+                return False
+        return True

@@ -1,0 +1,55 @@
+"""What makes a gang whole, and which of its members are extras."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+
+from ..state.rows import AllocRow
+from ..state.snapshot import Snapshot
+from ..structs import Job
+from .changes import is_outdated
+from .reconcile import has_finished
+
+CORE = ""
+"""Where a group's name is expected: the members that a gang needs to reach its minimum."""
+
+
+def has_topology(job: Job) -> bool:
+    return bool(job.topology) or any(group.topology for group in job.groups)
+
+
+def required_live(job: Job, rows: Iterable[AllocRow]) -> Counter[str]:
+    """By group. A batch member that has completed still counts towards the minimum."""
+    required = Counter({group.name: group.minimum for group in job.groups})
+    if job.type.finishes:
+        ended = (row for row in rows if row.terminal and not is_outdated(row, job))
+        required -= Counter(
+            group for group, _ in {(r.group, r.name) for r in ended if has_finished(r)}
+        )
+    return required
+
+
+def split_gang(view: Snapshot, live: Sequence[AllocRow]) -> tuple[list[AllocRow], list[AllocRow]]:
+    """Those with the lowest indexes that make up its minimum, and the extras."""
+    job = live[-1].job
+    if all(group.minimum == group.count for group in job.groups):
+        return [*live], []
+    required, core, extras = required_live(job, view.job_rows(job.key)), [], []
+    for row in sorted(live, key=lambda each: each.index):
+        required[row.group] -= 1
+        (core if required[row.group] >= 0 else extras).append(row)
+    return core, extras
+
+
+def left_behind(
+    view: Snapshot, victims: Iterable[AllocRow], gone: Collection[str]
+) -> list[AllocRow]:
+    """The members that must go too, as these victims would take their gangs below the minimum."""
+    victims, others = [each for each in victims if each.job.gang], []
+    going = {each.id for each in victims}
+    for job in {each.job.key: each.job for each in victims}.values():
+        rows = view.job_rows(job.key)
+        staying = [r for r in rows if not (r.terminal or r.id in gone or r.id in going)]
+        short = required_live(job, rows) - Counter(row.group for row in staying)
+        if any(each.group in short for each in victims if each.job.key == job.key):
+            others += staying
+    return others

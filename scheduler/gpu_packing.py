@@ -1,0 +1,21 @@
+"""The score of a GPU ask in a queue or a gang: best where the fewest GPUs would be left free."""
+
+from ..state.fleet import GPU, Floats
+from ..state.table import Load
+from ..structs.footprint import Footprint
+from .slots import charge_for
+from .stack import Stack
+
+
+class GpuPacking:
+    def __init__(self, stack: Stack) -> None:
+        self._fleet = fleet = stack.draft.fleet
+        self._has, self._ask = fleet.chargeable[2], charge_for(stack).gpu
+        self._most = fleet.remember("most GPUs", lambda: int(self._has.max(initial=1)))
+
+    def at(self, row: int, held: Footprint) -> float:
+        left = int(self._has[row]) - self._fleet.gpus_in(row, held) - self._ask
+        return 1 - left / self._most
+
+    def everywhere(self, load: Load) -> Floats:
+        return 1 - (self._has - load.amounts[GPU] - self._ask) / self._most

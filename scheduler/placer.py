@@ -1,0 +1,191 @@
+"""Finding nodes for a whole unit, inside the domains that its topology allows."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ..state.fleet import Ints, Mask
+from ..state.table import NodeTable
+from ..structs import PlacementMetrics
+from ..structs.charge import NO_CHARGE, Charge
+from .changes import Slot
+from .draft import Draft
+from .gangs import has_topology
+from .judgement import Judgement
+from .ranking import Choice, Ranking
+from .run import salt_of
+from .slots import charge_for, count_slots
+from .stack import Stack
+from .topology import NOWHERE, Need, Scope, Tier, next_domain
+from .trial import Spot, Trial
+
+_MOST_BEHIND = 32
+"""With more nodes than this to score again, ranking them all afresh is quicker."""
+
+
+class Part(NamedTuple):
+    """The members that a unit has in one group, and how many more could follow."""
+
+    stack: Stack
+    slots: Sequence[Slot]
+    extras: int = 0
+
+    def need(self, table: NodeTable | None = None) -> Need:
+        return Need(count_slots(self.stack, table), len(self.slots), self.extras)
+
+
+def largest_first(parts: Iterable[Part]) -> list[Part]:
+    return sorted(parts, key=lambda part: charge_for(part.stack).size, reverse=True)
+
+
+def ask_of(parts: Iterable[Part]) -> Charge:
+    total = NO_CHARGE
+    for part in parts:
+        total = total.plus(charge_for(part.stack), len(part.slots))
+    return total
+
+
+def is_plain(parts: Sequence[Part]) -> bool:
+    """Whether it is one allocation that may go anywhere."""
+    return len(parts) == len(parts[0].slots) == 1 and not has_topology(parts[0].stack.ask.job)
+
+
+def could_ever_fit(parts: Sequence[Part]) -> bool:
+    """False only if it surely would not fit, were the ready nodes empty."""
+    stack = parts[0].stack
+    fleet, view = stack.draft.fleet, stack.draft.snapshot
+    needs = [
+        Need(p.stack.remember("slots", lambda p=p: _slots_if_empty(p.stack)), len(p.slots), 0)
+        for p in parts
+    ]
+    if is_plain(parts):
+        return bool(needs[0].slots.any())
+    usable, ask = np.any([need.slots > 0 for need in needs], axis=0), ask_of(parts)
+    scopes = [Scope.of(view, part.stack.ask.group.topology) for part in parts]
+    return any(
+        Charge(*(fleet.chargeable @ domain).tolist()).covers(ask)
+        and all(
+            any(True for _ in s.domains(domain, [n])) for s, n in zip(scopes, needs, strict=True)
+        )
+        for domain in Scope.of(view, stack.ask.job.topology).domains(usable, needs)
+    )
+
+
+def _slots_if_empty(stack: Stack) -> Ints:
+    return count_slots(stack, NodeTable.unused(stack.draft.fleet))
+
+
+class RoomMaker(Protocol):
+    """What lets a placer go beyond the room that is free."""
+
+    def domains(self, tier: Tier, part: Part, within: Mask) -> Iterable[int]:
+        """The codes of those in which room might be made, best first."""
+        ...
+
+    def walk(self, part: Part, within: Mask) -> Iterator[bool]:
+        """Each step makes room for one more member."""
+        ...
+
+
+class Placer:
+    def __init__(self, draft: Draft, trial: Trial) -> None:
+        self.draft, self.trial = draft, trial
+        self._rankings: dict[tuple[Stack, bool], tuple[Ranking, PlacementMetrics]] = {}
+        self._maker: RoomMaker | None = None
+        self._preempts = False
+
+    def attempt(
+        self,
+        parts: Sequence[Part],
+        among: Mask | None = None,
+        maker: RoomMaker | None = None,
+        *,
+        preempts: bool = False,
+    ) -> bool:
+        """Add a spot for every member to the trial, or for none. The largest part comes first.
+
+        With a maker, or by Nomad's preemption, it evicts; but never for a preferred level.
+        """
+        self._maker, self._preempts, job = maker, preempts, parts[0].stack.ask.job
+        if is_plain(parts):
+            return self._fill(parts[0], parts[0].slots, among) == 1
+        within = self.draft.fleet.everywhere if among is None else among
+        scope, mark = Scope.of(self.draft.snapshot, job.topology), self.trial.mark()
+        for domain in self._domains(scope, within, parts, None):
+            if all(self._place_part(part, domain, scope) for part in parts):
+                return True
+            self.trial.undo(mark)
+        return False
+
+    def _domains(
+        self, scope: Scope, within: Mask, parts: Sequence[Part], group: str | None
+    ) -> Iterable[Mask]:
+        evicts, widest = self._maker or self._preempts, scope.tiers[-1]
+        if scope.required or scope.preferred:
+            anchored = scope.anchored(within, self.draft.counts(group, live=True))
+            if anchored is not None:
+                return [anchored]
+        if not evicts:
+            return scope.domains(within, [part.need() for part in parts])
+        if not scope.required:
+            return [within]
+        if self._maker:
+            codes = self._maker.domains(widest, parts[0], within)
+        else:
+            most_first = np.argsort(-widest.sums(parts[0].need().slots * within), kind="stable")
+            codes = (code for code in most_first.tolist() if code != NOWHERE)
+        return (within & (widest.codes == code) for code in codes)
+
+    def _place_part(self, part: Part, within: Mask, outer: Scope) -> bool:
+        group, mark = part.stack.ask.group, self.trial.mark()
+        if group.topology is None:
+            return self._gather(part, within, outer.preferred, None)
+        scope = Scope.of(self.draft.snapshot, group.topology)
+        tier, of = (scope.preferred, group.name) if scope.preferred else (outer.preferred, None)
+        for domain in self._domains(scope, within, [part], group.name):
+            if self._gather(part, domain, tier, of):
+                return True
+            self.trial.undo(mark)
+        return False
+
+    def _gather(self, part: Part, within: Mask, tier: Tier | None, group: str | None) -> bool:
+        """In as few domains of the preferred tier as it can. Nodes that are in none come last."""
+        left = part.slots
+        if tier and not self._maker:
+            slots = tier.sums(part.need().slots * within)
+            in_use = tier.sums(self.draft.counts(group, live=True)) > 0
+            while left and slots.any():
+                code = next_domain(slots, in_use, len(left))
+                domain = within & (tier.codes == code)
+                left, slots[code] = left[self._fill(part, left, domain, free=True) :], 0
+        return self._fill(part, left, within) == len(left)
+
+    def _fill(
+        self, part: Part, slots: Sequence[Slot], within: Mask | None, *, free: bool = False
+    ) -> int:
+        """Place members in order until one does not fit, and return how many did."""
+        stack, everywhere = part.stack, self.draft.fleet.everywhere
+        maker = self._maker
+        walk = maker.walk(part, everywhere if within is None else within) if maker else iter(())
+        for placed, slot in enumerate(slots):
+            alloc_id = self.draft.context.new_id()
+            salt = salt_of(alloc_id) if stack.ask.ports else 0
+            while not (
+                found := self._choose(stack, slot, salt, within, self._preempts and not free)
+            ):
+                if not next(walk, False):
+                    return placed
+            self.trial.book(Spot(stack, slot, alloc_id, *found))
+        return len(slots)
+
+    def _choose(
+        self, stack: Stack, slot: Slot, salt: int, within: Mask | None, preempts: bool
+    ) -> tuple[Choice, PlacementMetrics] | None:
+        known = self._rankings.get(key := (stack, self.draft.floor.evicts))
+        if known is None or known[0].behind > _MOST_BEHIND:
+            judgement = Judgement(stack, slot.number)
+            metrics = known[1] if known else judgement.metrics()
+            known = self._rankings[key] = Ranking(judgement), metrics
+        choice = known[0].choose_for(slot, salt, among=within, preempts=preempts)
+        return choice and (choice, known[1])

@@ -1,0 +1,145 @@
+"""Moving running work, so that scattered room comes together for a unit that waits."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...state.fleet import Mask
+from ...state.snapshot import JobKey
+from ...structs import Job
+from ...structs.charge import Charge
+from ..changes import Slot, is_outdated
+from ..gangs import has_topology
+from ..placer import Part, Placer, largest_first
+from ..stack import Stack
+from ..trial import Spot
+from .contest import Claim, Contest
+from .search import Found, Loss, Search
+from .tenants import Tenant
+from .victims import Guests
+
+
+def node_by_node(
+    search: Search,
+    part: Part,
+    within: Mask,
+    tenants_on: Callable[[str], Iterable[Tenant]],
+    cost: Callable[[Sequence[Tenant]], Any],
+) -> Iterator[Tenant]:
+    """What each node would have to give up by sums alone, cheapest node first; then the rest."""
+    nodes, options, rest = search.draft.fleet.nodes, [], []
+    for row in np.flatnonzero(within).tolist():
+        if here := [each for each in tenants_on(nodes[row].id) if not search.is_gone(each)]:
+            if chosen := _covering(here, nodes[row].id, search.shortfall(part, row)):
+                options.append((cost(chosen), row, chosen))
+            rest += here if chosen is not None else ()
+    for _, _, chosen in sorted(options):
+        yield from chosen
+    yield from rest
+
+
+def _covering(tenants: list[Tenant], node_id: str, short: Charge) -> list[Tenant] | None:
+    """The smallest that makes up what is short, or else the largest and so on. None if all fail."""
+    left = sorted(tenants, key=lambda each: (len(each.rows), each.on[node_id].size, each.order))
+    chosen = []
+    while max(short) > 0:
+        if not left:
+            return None
+        enough = next((each for each in left if each.on[node_id].covers(short)), None)
+        chosen.append(enough or max(left, key=lambda e: (-len(e.rows), e.on[node_id].size)))
+        left.remove(chosen[-1])
+        short = short.plus(chosen[-1].on[node_id], -1)
+    return chosen
+
+
+def _moves(tenants: Sequence[Tenant]) -> int:
+    return sum([len(each.rows) + len(each.extras) for each in tenants])
+
+
+class Consolidation(Guests):
+    cause = "consolidation"
+
+    def __init__(self, contest: Contest, claim: Claim) -> None:
+        super().__init__(contest, claim)
+        self.exempt = {}
+        self._stuck: set[Hashable] = set()
+        """The kinds of unit for which no new home was found."""
+        self._spans = {
+            a.name: a.inherited("preempt_min_runtime") for a in contest.books.accounts.values()
+        }
+
+    def allows(self, loss: Loss) -> bool:
+        return loss.allocs <= self.contest.config.max_moves
+
+    def candidates(self, search: Search, part: Part, within: Mask) -> Iterator[Tenant]:
+        return node_by_node(search, part, within, self._movable_on, _moves)
+
+    def _movable_on(self, node_id: str) -> Iterator[Tenant]:
+        most, stuck = self.contest.config.max_moves, self._stuck
+        for each in self.contest.tenants.by_node.get(node_id, ()):
+            is_stuck = stuck and (_kind(each) in stuck or each.job.key in stuck)
+            if each.job.queue in self._spans and _moves([each]) <= most and not is_stuck:
+                yield from self.unshielded([each], self._spans[each.job.queue])
+
+    def rehoused(self, search: Search, placer: Placer, among: Mask | None) -> Found | None:
+        """Search until each unit that gives way has a new home."""
+        while (found := search.run(among)) and found.victims:
+            mark = placer.trial.mark()
+            try:
+                if moves := self._new_homes(search, placer, found):
+                    return found._replace(moves=moves)
+            finally:
+                placer.trial.undo(mark)
+        return None
+
+    def _new_homes(self, search: Search, placer: Placer, found: Found) -> Sequence[Spot]:
+        """If there are none, one more kind of unit is known to be stuck."""
+        draft, trial, reservation = placer.draft, placer.trial, self.contest.reservation
+        trial.release(draft, [row for each in found.victims for row in each.rows])
+        for spot in found.spots:
+            trial.book(spot)
+        among = ~draft.fleet.mask(reservation.node_ids) if reservation else None
+        placers: dict[JobKey, Placer] = {}
+        for tenant in sorted(
+            found.victims, key=lambda e: (not e.extra, e.charge.size), reverse=True
+        ):
+            job = tenant.job
+            if not self._is_at_rest(tenant):
+                self._stuck.add(job.key)
+                return ()
+            if job.key not in placers:
+                placers[job.key] = Placer(draft.of_other(job), trial)
+            search.spend(len(tenant.rows))
+            if not placers[job.key].attempt(_parts(placers[job.key], tenant), among):
+                self._stuck.add(_kind(tenant))
+                return ()
+        return trial.spots[len(found.spots) :]
+
+    def _is_at_rest(self, tenant: Tenant) -> bool:
+        """A job that is changing, or has a member out of contact, is left to its own scheduler."""
+        view = self.contest.view
+        job = view.find_job(tenant.job.key)
+        if job is None or job.stop or job.type in self.contest.context.foreign:
+            return False
+        if any(is_outdated(row, job) or row.client_status == "unknown" for row in tenant.rows):
+            return False
+        deployment = None if job.type.finishes else view.latest_deployment(job)
+        return not (deployment and deployment.active)
+
+
+def _kind(tenant: Tenant) -> Hashable:
+    """Units of one kind would find the same homes."""
+    job: Job = tenant.job
+    if tenant.rows[1:] or has_topology(job):
+        return tenant
+    return id(job.group(tenant.rows[0].group)), job.constraints, job.datacenters
+
+
+def _parts(placer: Placer, tenant: Tenant) -> list[Part]:
+    slots: defaultdict[str, list[Slot]] = defaultdict(list)
+    for row in tenant.rows:
+        slots[row.group].append(Slot(row.index, row))
+    groups = (group for group in tenant.job.groups if group.name in slots)
+    return largest_first(Part(Stack(placer.draft, tenant.job, g), slots[g.name]) for g in groups)

@@ -1,0 +1,39 @@
+"""Who may start on reserved nodes, and who has to leave them again."""
+
+from datetime import datetime
+from enum import Enum
+
+from ...state.rows import BACKFILL
+from ...structs import Job, Reservation
+from .tenants import Tenant, Tenants
+
+
+class Access(Enum):
+    FREE = "free"
+    GUEST = "guest"
+    """Only if it fits nowhere else, and only until the holder can start."""
+    NONE = "none"
+
+
+def access(reservation: Reservation, job: Job, within_quota: bool, now: datetime) -> Access:
+    """`within_quota` is about the job's queue, with the unit added."""
+    if job.queue == reservation.queue:
+        exempt = job.key == reservation.job_key or job.priority > reservation.priority
+    else:
+        exempt = within_quota and not reservation.within_quota
+    start = reservation.expected_start
+    if exempt or (start and job.max_runtime and now + job.max_runtime <= start):
+        return Access.FREE
+    return Access.GUEST if job.evictable else Access.NONE
+
+
+def guests_of(tenants: Tenants, reservation: Reservation) -> list[Tenant]:
+    nodes, since = set(reservation.node_ids), reservation.create_index
+    guests = [
+        each
+        for each in tenants.backfill
+        if any(
+            r.flags & BACKFILL and r.node_id in nodes and r.create_index > since for r in each.rows
+        )
+    ]
+    return sorted(guests, key=lambda each: each.order)

@@ -1,0 +1,60 @@
+"""Dividing an amount of one resource among sibling queues. All arithmetic is exact."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from ...structs import UNLIMITED
+
+
+class Bid(NamedTuple):
+    quota: int
+    demand: int
+    weight: int = 1
+    priority: int = 100
+    use: float = 0.0
+    """The part of the pool that the queue has held of late."""
+
+
+def divide(total: int, bids: Sequence[Bid], k: float = 0.0) -> list[int]:
+    """Each one's share. The bids come oldest first, and `k` is how much their use counts."""
+    shares = [min(total if bid.quota == UNLIMITED else bid.quota, bid.demand) for bid in bids]
+    spare = total - sum(shares)
+    hungry = [at for at, bid in enumerate(bids) if bid.weight and shares[at] < bid.demand]
+    for priority in sorted({bids[at].priority for at in hungry}, reverse=True):
+        if spare <= 0:
+            break
+        equals = [at for at in hungry if bids[at].priority == priority]
+        spare = _share_out(spare, equals, bids, shares, k)
+    return shares
+
+
+def _share_out(
+    spare: int, hungry: list[int], bids: Sequence[Bid], shares: list[int], k: float
+) -> int:
+    """Add to the shares of the queues of one priority, and return what is left."""
+    while hungry and spare:
+        weights = _weights([bids[at] for at in hungry], k)
+        whole = sum(weights)
+        offers = {at: divmod(spare * w, whole) for at, w in zip(hungry, weights, strict=True)}
+        if sated := {at for at in hungry if offers[at][0] >= bids[at].demand - shares[at]}:
+            for at in sated:
+                spare -= bids[at].demand - shares[at]
+                shares[at] = bids[at].demand
+            hungry = [at for at in hungry if at not in sated]
+            continue
+        crumbs = spare - sum(int(offer) for offer, _ in offers.values())
+        for rank, at in enumerate(sorted(hungry, key=lambda at: -offers[at][1])):
+            shares[at] += int(offers[at][0]) + (rank < crumbs)
+        return 0
+    return spare
+
+
+def _weights(bids: Sequence[Bid], k: float) -> Sequence[Fraction | int]:
+    plain = [bid.weight for bid in bids]
+    if not k or len(bids) < 2:
+        return plain
+    parts = [Fraction(weight, sum(plain)) for weight in plain]
+    pairs = zip(parts, bids, strict=True)
+    adjusted = [max(0, n + Fraction(k) * (n - Fraction(bid.use))) for n, bid in pairs]
+    return adjusted if any(adjusted) else plain

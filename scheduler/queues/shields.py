@@ -1,0 +1,22 @@
+"""What a job outside any queue may not preempt."""
+
+from datetime import datetime
+
+from ...state.rows import AllocRow
+from ...state.snapshot import Snapshot
+from ...structs.queue_tree import lineage
+from ..gangs import split_gang
+
+
+def shielded_until(view: Snapshot, row: AllocRow) -> datetime | None:
+    """The end of a queued allocation's minimum runtime. An elastic extra has none."""
+    queues = view.queue_tree().queues
+    line = lineage(queues, queues[row.job.queue]) if row.job.queue in queues else []
+    span = next((q.preempt_min_runtime for q in line if q.preempt_min_runtime is not None), None)
+    if not span:
+        return None
+    if not row.job.gang:
+        return row.create_time + span
+    core, _ = split_gang(view, [each for each in view.job_rows(row.job.key) if not each.terminal])
+    is_member = any(each.id == row.id for each in core)
+    return max(each.create_time for each in core) + span if is_member else None

@@ -1,0 +1,84 @@
+"""Choosing the nodes to keep for a unit that has waited too long."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+import numpy as np
+
+from ...state.fleet import Mask
+from ...state.rows import AllocRow
+from ...structs import Reservation
+from ..placer import Part, Placer
+from .books import nodes_of
+from .consolidation import node_by_node
+from .contest import Claim, Contest
+from .reservations import guests_of
+from .search import OutOfSteps, Search, Source
+from .tenants import Tenant
+
+
+def _will_end(row: AllocRow) -> bool:
+    """Or may be evicted. A service outside any queue is never reclaimed, so it stays."""
+    job = row.job
+    return job.type.finishes or bool(job.max_runtime) or bool(job.queue and job.evictable)
+
+
+class _Waits(Source):
+    """The work that a unit could wait for."""
+
+    def __init__(self, contest: Contest, claim: Claim, rows: Sequence[AllocRow]) -> None:
+        held = contest.reservation if contest.is_holder(claim.job) else None
+        guests = guests_of(contest.tenants, held) if held else ()
+        self._guests = {row.id for each in guests for row in each.rows}
+        self._on: defaultdict[str, list[Tenant]] = defaultdict(list)
+        for row in rows:
+            if not row.terminal and row.job.key != claim.job.key and _will_end(row):
+                self._on[row.node_id].append(Tenant([row]))
+
+    def candidates(self, search: Search, part: Part, within: Mask) -> Iterator[Tenant]:
+        return node_by_node(search, part, within, self._on.__getitem__, self._work)
+
+    def _awaited(self, tenants: Sequence[Tenant]) -> list[Tenant]:
+        return [each for each in tenants if each.rows[0].id not in self._guests]
+
+    def end_of(self, tenants: Sequence[Tenant]) -> datetime | None:
+        """None unless each has a `max_runtime`."""
+        awaited = self._awaited(tenants)
+        ends = [each.started + each.job.max_runtime for each in awaited if each.job.max_runtime]
+        return max(ends) if ends and len(ends) == len(awaited) else None
+
+    def _work(self, tenants: Sequence[Tenant]) -> tuple[object, ...]:
+        awaited, end = self._awaited(tenants), self.end_of(tenants)
+        sizes = [*map(sum, zip(*(each.charge.size for each in awaited), strict=True))]
+        return bool(awaited), end is None, end.timestamp() if end else 0, sizes
+
+
+def reserve(
+    contest: Contest, claim: Claim, placer: Placer, parts: Sequence[Part]
+) -> Reservation | None:
+    """The holder keeps its nodes for as long as they would do."""
+    job, fleet = claim.job, placer.draft.fleet
+    held = contest.reservation if contest.is_holder(job) else None
+    ready = nodes_of(fleet, job.node_pool)[1]
+    for among in [ready & fleet.mask(held.node_ids), ready] if held else [ready]:
+        rows = contest.view.holders([fleet.nodes[row].id for row in np.flatnonzero(among)])
+        waits = _Waits(contest, claim, rows)
+        try:
+            found = Search(placer, parts, waits, contest.config.search_budget).run(among)
+        except OutOfSteps:
+            return None
+        if found:
+            chosen = sorted({spot.choice.fit.row for spot in found.spots})
+            return Reservation(
+                node_pool=job.node_pool,
+                namespace=job.namespace,
+                job_id=job.id,
+                queue=job.queue,
+                priority=job.priority,
+                within_quota=claim.leaf.within_quota(claim.ask),
+                node_ids=[fleet.nodes[row].id for row in chosen],
+                expected_start=waits.end_of(found.victims),
+                job_modify_index=job.job_modify_index,
+            )
+    return None

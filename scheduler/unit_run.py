@@ -1,0 +1,338 @@
+"""A run that places a job unit by unit: for gangs, topologies and queues.
+
+A pass calls `serve` whenever the job has its turn. Without one, `plan` tries every stage at once.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack
+from datetime import datetime
+from typing import NamedTuple
+
+from ..state.holdings import net_charges
+from ..state.rows import AllocRow
+from ..state.setbacks import Setbacks
+from ..state.snapshot import JobKey
+from ..structs import Allocation, Job, Plan, Reason, Reservation, Waiting
+from ..structs.charge import NO_CHARGE, Charge, charge_of
+from ..structs.evaluation import Wait
+from ..structs.frozen import EMPTY, FrozenDict, amended
+from .changes import UPDATING, Slot
+from .gang_watch import watch_gang
+from .gangs import CORE, has_topology
+from .generic_run import GenericRun
+from .interface import Context
+from .judgement import Judgement
+from .placer import Part, Placer, ask_of, could_ever_fit, largest_first
+from .queues.books import Books
+from .queues.contest import NO_CAPACITY, Claim, Contest, Stage, most_telling
+from .queues.roster import Roster
+from .queues.search import Found
+from .queues.starving import reserve
+from .queues.turn import Turn, on_free_room
+from .slots import charge_for
+from .stack import Stack
+from .trial import Spot, Trial
+
+_NEVER_FITS = Waiting(reason=Reason.NEVER_FITS)
+
+
+def comes_in_units(job: Job | None) -> bool:
+    return job is not None and not job.stop and bool(job.queue or job.gang or has_topology(job))
+
+
+class Served(NamedTuple):
+    placed: Sequence[Allocation]
+    """Moved ones included."""
+    removed: Sequence[AllocRow]
+
+
+class UnitRun(GenericRun):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._stacks: dict[tuple[str, int], Stack] = {}
+        self._placer = Placer(self.draft, Trial())
+        self._books: Books | None = None
+        self._has_placed = False
+        self._todo: defaultdict[str, deque[Slot]] = defaultdict(deque)
+        for name, slots in self.prepare():
+            self._todo[name] += slots
+        self._needed = self._shortfall() if self.job.gang else {}
+        if any(count > len(self._todo[name]) for name, count in self._needed.items()):
+            self._todo.clear()  # a member may not be replaced yet, and the others wait for it
+            self.queued = dict.fromkeys(self.queued, 0)
+        row = context.snapshot.job_row(self.job.key)
+        self._setbacks = Setbacks.of(row.setbacks if row else b"")
+
+    def stack(self, group_name: str, version: Job | None = None) -> Stack:
+        key = group_name, (version or self.job).version
+        return self._stacks.get(key) or self._stacks.setdefault(
+            key, super().stack(group_name, version)
+        )
+
+    def may_update(self, row: AllocRow) -> bool:
+        """In place, it could otherwise pass a limit or a quota by changing its queue."""
+        job = self.job
+        if not super().may_update(row):
+            return False
+        if not job.queue or (row.job.queue, row.job.evictable) == (job.queue, job.evictable):
+            return True
+        self._books = books = self._books or Books(self.context.snapshot, job.node_pool)
+        net = net_charges([amended(row.full, job=job)], [row])
+        if books.refusal(net):
+            return False
+        books.shift_all(net)
+        return True
+
+    def _shortfall(self) -> dict[str, int]:
+        """By group, how many members the gang lacks of its minimum."""
+        changes = self.changes
+        short = {
+            group.name: group.minimum - group.count + changes.absent.get(group.name, 0)
+            for group in self.job.groups
+        }
+        for name, slots in self._todo.items():
+            short[name] += sum(slot.stop_previous == UPDATING for slot in slots)
+        return {name: count for name, count in short.items() if count > 0}
+
+    @property
+    def lacking(self) -> Mapping[str, int]:
+        return {name: len(slots) for name, slots in self._todo.items() if slots}
+
+    @property
+    def needed(self) -> Mapping[str, int]:
+        return self._needed if self.lacking else EMPTY
+
+    def wants(self) -> list[str]:
+        """`CORE`, or else the groups that lack something."""
+        return [CORE] if self.needed else [*self.lacking]
+
+    def has_want(self, want: str) -> bool:
+        return bool(self.needed if want == CORE else self._todo[want] and not self._needed)
+
+    def _parts(self, want: str) -> list[Part]:
+        counts = self._needed if want == CORE else {want: 1}
+        parts = []
+        for name, count in counts.items():
+            todo = self._todo[name]
+            slots = [todo[at] for at in range(count)]
+            parts.append(Part(self.stack(name, slots[0].job), slots, len(todo) - count))
+        return largest_first(parts) if parts[1:] else parts
+
+    def _leaving(self, want: str) -> list[AllocRow]:
+        """What the unit replaces while that still runs. A gang is replaced whole."""
+        slots = (
+            [self._todo[want][0]] if want != CORE else [s for t in self._todo.values() for s in t]
+        )
+        rows = (slot.previous for slot in slots if slot.stop_previous)
+        return [
+            row for row in rows if row and not row.terminal and row.id not in self.draft.released
+        ]
+
+    def claim(self, contest: Contest, want: str) -> Claim:
+        return contest.claim(
+            self.job, self._setbacks, ask_of(self._parts(want)), self._leaving(want)
+        )
+
+    def serve(
+        self, contest: Contest, want: str, stage: Stage, spared: Collection[JobKey] = ()
+    ) -> Served | Waiting | None:
+        """Place one unit, or say why not. None if that would evict from a job that is `spared`."""
+        parts, leaving, trial = self._parts(want), self._leaving(want), self._placer.trial
+        ask = ask_of(parts)
+        while True:
+            claim = contest.claim(self.job, self._setbacks, ask, leaving)
+            if refusal := contest.refusal(claim, stage):
+                return refusal
+            trial.release(self.draft, leaving)
+            found = (turn := Turn(contest, claim, self._placer, parts)).take(stage)
+            trial.undo()
+            if isinstance(found, Waiting):
+                return self._by_topology(parts) or found if stage is Stage.FREE else found
+            # On the nodes that it got, cores or shared cards may cost more than was thought.
+            if ask.covers(actual := _charge(found)):
+                break
+            ask = Charge(*map(max, ask, actual))
+        if any(each.job.key in spared for each in found.victims):
+            return None
+        served = self._accept(want, found, leaving, turn, contest.reservation)
+        contest.accept(*served, found.victims)
+        return served
+
+    def _by_topology(self, parts: Sequence[Part]) -> Waiting | None:
+        """If the pool has the slots, but no required domain has."""
+        rules = [self.job.topology, *(part.stack.ask.group.topology for part in parts)]
+        level = next((rule.required for rule in rules if rule and rule.required), "")
+        if level and all(part.need().slots.sum() >= len(part.slots) for part in parts):
+            return Waiting(reason=Reason.TOPOLOGY, detail=level)
+        return None
+
+    def _accept(
+        self,
+        want: str,
+        found: Found,
+        leaving: Sequence[AllocRow],
+        turn: Turn | None = None,
+        reservation: Reservation | None = None,
+    ) -> Served:
+        draft, source = self.draft, turn and turn.source
+        for row in leaving:
+            draft.stop(row, UPDATING)
+        victims = [row for tenant in found.victims for row in tenant.rows]
+        by_spot = _by_spot(found, victims, draft.fleet.rows) if source else None
+        as_guest = set(reservation.node_ids) if reservation and turn and turn.is_guest else ()
+        placed = []
+        for at, (stack, slot, alloc_id, choice, metrics) in enumerate(found.spots):
+            if by_spot is not None:
+                choice = choice._replace(fit=choice.fit._replace(victims=by_spot.get(at, ())))
+            more = {"backfill": True} if draft.fleet.nodes[choice.fit.row].id in as_guest else {}
+            placed.append(self.seat(stack, slot, alloc_id, choice, metrics, more))
+            self._todo[stack.ask.group.name].popleft()
+        if source:
+            for tenant in found.victims:
+                draft.give_cause(
+                    tenant.rows, "reservation" if tenant in source.exempt else source.cause
+                )
+        placed += map(self._move, found.moves)
+        self._has_placed, self._needed = True, {}
+        return Served(placed, [*leaving, *victims])
+
+    def _move(self, spot: Spot) -> Allocation:
+        stack, slot, alloc_id, choice, metrics = spot
+        assert slot.previous is not None
+        before, fit = slot.previous.full, choice.fit._replace(victims=())
+        more = {"reschedule_events": before.reschedule_events}
+        return self.place(
+            stack, fit, choice.scores, metrics, alloc_id, before.name, slot.previous, more
+        )
+
+    def reserve(self, contest: Contest, want: str) -> Reservation | None:
+        trial, claim = self._placer.trial, self.claim(contest, want)
+        self.draft.floor.evicts = True
+        trial.release(self.draft, self._leaving(want))
+        found = reserve(contest, claim, self._placer, self._parts(want))
+        trial.undo()
+        return found
+
+    # On its own
+
+    def plan(self) -> Plan:
+        if not self.job.queue:
+            return self.close(self._serve_all(None))
+        tree = self.context.snapshot.queue_tree()
+        if not tree.is_leaf(self.job.queue) or tree.pools[self.job.queue] != self.job.node_pool:
+            detail = f'its pool has no queue "{self.job.queue}" that takes jobs'
+            return self.close(amended(_NEVER_FITS, detail=detail))
+        with ExitStack() as borrowed:
+            contest = self._own_contest(borrowed)
+            return self.close(self._serve_all(contest))
+
+    def _own_contest(self, borrowed: ExitStack) -> Contest:
+        """Its demand is what it wants now, whatever the roster has for it."""
+        context, job, own = self.context, self.job, NO_CHARGE
+        roster = borrowed.enter_context(context.shelf.lend(Roster, context.snapshot.index))
+        roster.catch_up(context)
+        contest, more = Contest(context, job.node_pool, borrowed), {}
+        for want in self.wants():
+            if could_ever_fit(self._parts(want)):
+                for name in self.lacking if want == CORE else [want]:
+                    own = own.plus(charge_for(self.stack(name)), len(self._todo[name]))
+        more[job.queue] = own
+        for want, line in entry.wants if (entry := roster.entries.get(job.key)) else ():
+            line.measure(context)
+            more[line.queue] = more.get(line.queue, NO_CHARGE).plus(line.demand(want), -1)
+        contest.divide(roster.lines_of(job.node_pool), more)
+        return contest
+
+    def _serve_all(self, contest: Contest | None) -> Waiting | None:
+        """Each want until it fails. Returns the first reason."""
+        reasons: dict[str, Waiting] = {}
+        while (want := next((w for w in self.wants() if w not in reasons), None)) is not None:
+            refusals = [] if could_ever_fit(self._parts(want)) else [self.never_fits(want)]
+            for stage in () if refusals else Stage if contest else [Stage.FREE]:
+                while self.has_want(want):
+                    done = self.serve(contest, want, stage) if contest else self._unqueued(want)
+                    if isinstance(done, Waiting):
+                        refusals.append(done)
+                        break
+            if self.has_want(want):
+                reasons[want] = most_telling(refusals)
+        return next(iter(reasons.values()), None)
+
+    def never_fits(self, want: str) -> Waiting:
+        return self._by_topology(self._parts(want)) or _NEVER_FITS
+
+    def _unqueued(self, want: str) -> Served | Waiting:
+        parts, leaving, placer = self._parts(want), self._leaving(want), self._placer
+        placer.trial.release(self.draft, leaving)
+        found = on_free_room(placer, parts)
+        if found is None and parts[0].stack.may_preempt:
+            found = on_free_room(placer, parts, preempts=True)
+        placer.trial.undo()
+        return (
+            self._accept(want, found, leaving) if found else self._by_topology(parts) or NO_CAPACITY
+        )
+
+    # Ending
+
+    def close(self, waiting: Waiting | None) -> Plan:
+        """End the evaluation, leaving a blocked one with this reason if anything is lacking."""
+        self.draft.floor.evicts = False
+        if self.job.gang and watch_gang(
+            self, broken=bool(self._needed), replaced=self._is_update()
+        ):
+            return self._finished()
+        for name, count in self.lacking.items():
+            slot = self._todo[name][0]
+            judgement = Judgement(self.stack(name, slot.job), slot.number)
+            self.fail(judgement, count)
+            self.waits = [Wait()]
+        if self.waits:
+            since = self.context.now if self._has_placed else self._waiting_since()
+            needed = FrozenDict(self._needed)
+            self.waiting = amended(waiting or NO_CAPACITY, since=since, needed=needed)
+        return self._finished()
+
+    def pause(self) -> Plan:
+        """A plan with what is done so far. Its evaluation stays open, for the rest."""
+        evaluation = self.context.evaluation
+        if (waiting := evaluation.waiting) and evaluation.status == "blocked":
+            since = self.context.now if self._has_placed else waiting.since
+            waiting = amended(waiting, since=since, needed=FrozenDict(self._needed))
+            evaluation = amended(evaluation, queued=FrozenDict(self.queued), waiting=waiting)
+        deployment = self.rollout.outcome()[1]
+        return self.draft.plan(evaluation, deployment=deployment, all_at_once=self._is_whole())
+
+    def _finished(self) -> Plan:
+        return self.finish(link=True, all_at_once=self._is_whole())
+
+    def _is_whole(self) -> bool:
+        job = self.job
+        return job.all_at_once or bool(self._has_placed and (job.gang or self.draft.evicting_on))
+
+    def _is_update(self) -> bool:
+        return any(slot.stop_previous == UPDATING for todo in self._todo.values() for slot in todo)
+
+    def _waiting_since(self) -> datetime:
+        context = self.context
+        others = context.snapshot.open_evaluations(self.job.key)
+        known = (each.waiting.since for each in others if each.waiting)
+        return next(filter(None, known), context.evaluation.create_time or context.now)
+
+
+def _charge(found: Found) -> Charge:
+    total = NO_CHARGE
+    for spot in found.spots:
+        total = total.plus(charge_of(spot.choice.fit.resources))
+    return total
+
+
+def _by_spot(
+    found: Found, victims: Sequence[AllocRow], rows: Mapping[str, int]
+) -> Mapping[int, list[AllocRow]]:
+    """Each victim goes to the first member on its node, or else to the first of all."""
+    first = {spot.choice.fit.row: at for at, spot in reversed([*enumerate(found.spots)])}
+    by_spot: dict[int, list[AllocRow]] = {}
+    for victim in victims:
+        by_spot.setdefault(first.get(rows.get(victim.node_id, -1), 0), []).append(victim)
+    return by_spot
