@@ -1,8 +1,9 @@
-"""Files to values: jobs, nodes, volumes, node pools and namespaces."""
+"""Files to values: jobs, nodes, volumes, node pools, namespaces, queues and topologies."""
 
 from .hcl.source import ParseError
 from .jobs import load_job, parse_job, read_job
 from .nodes import load_nodes
+from .queues import load_queues
 from .settings import load_namespace, load_node_pool, load_volumes
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "load_namespace",
     "load_node_pool",
     "load_nodes",
+    "load_queues",
     "load_volumes",
     "parse_job",
     "read_job",

@@ -6,6 +6,7 @@ from typing import Any
 from .hcl import values
 from .hcl.evaluator import Evaluator, Scope, checked
 from .hcl.json_syntax import as_blocks
+from .hcl.limits import LimitError
 from .hcl.parser import parse_expression
 from .hcl.source import ParseError, Place, Source, did_you_mean, quote
 from .hcl.syntax import Attribute, Block, Body, JsonString, Reference
@@ -68,10 +69,20 @@ def _label_count(field: Field | None) -> int | None:
     return int(isinstance(field, One | Many) and bool(field.schema.label))
 
 
+def note(error: ParseError, errors: list[ParseError] | None) -> None:
+    """Add it to the list. With no list, or once a limit is passed, the reading ends."""
+    if errors is None or isinstance(error, LimitError):
+        raise error
+    errors.append(error)
+
+
 class Decoder:
-    def __init__(self, evaluator: Evaluator) -> None:
+    """Given a list of `errors`, it notes a faulty item there, and goes on without that item."""
+
+    def __init__(self, evaluator: Evaluator, errors: list[ParseError] | None = None) -> None:
         self._evaluator = evaluator
         self._budget = evaluator.budget
+        self._errors = errors
 
     def block(self, block: Block, schema: Schema, scope: Scope) -> Located:
         check_labels(block, int(bool(schema.label)))
@@ -81,7 +92,10 @@ class Decoder:
         if schema.label:
             result[schema.label] = block.labels[0]
         for item, inner in self._expand(block, schema, scope):
-            self._add(result, item, schema.fields[item.name], inner)
+            try:
+                self._add(result, item, schema.fields[item.name], inner)
+            except ParseError as error:
+                note(error, self._errors)
         for name, field in schema.fields.items():
             if isinstance(field, Attr) and field.required and field.key not in result.places:
                 raise block.at.error(f"{block.name} needs {quote(name)}; add {name} = ...")
@@ -104,8 +118,9 @@ class Decoder:
                 check_labels(item, 1)
                 item = item._replace(name=item.labels[0])
             if item.name not in schema.fields:
-                raise unknown(item, block.name, list(schema.fields))
-            if isinstance(item, Block) and dynamic:
+                self._budget.spend(4, item.at)
+                note(unknown(item, block.name, list(schema.fields)), self._errors)
+            elif isinstance(item, Block) and dynamic:
                 yield from self._generate(item, scope)
             else:
                 yield item, scope

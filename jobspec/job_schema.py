@@ -2,7 +2,21 @@
 
 from . import job_shapes as shapes
 from .common_schema import IDENTITY, LOGS, MOUNT_OPTIONS, NETWORK, RESOURCES, RULES, VOLUME_MOUNT
-from .schema import BOOL, DURATION, INT, TEXT, TEXTS, Attr, Free, Many, One, Pairs, Schema
+from .schema import (
+    BOOL,
+    DURATION,
+    INT,
+    SPAN,
+    SPAN_OR_NEVER,
+    TEXT,
+    TEXTS,
+    Attr,
+    Free,
+    Many,
+    One,
+    Pairs,
+    Schema,
+)
 from .service_schema import SERVICE
 
 _SECOND = 10**9
@@ -174,6 +188,7 @@ _JOB_OR_GROUP = {
     "meta": _META,
     "vault": One(_VAULT, "_vault"),
     "secret": Many(_SECRET, "_secrets"),
+    "topology": One(Schema({"name": TEXT, "required": TEXT, "preferred": TEXT})),
 }
 
 _VOLUME = Schema(
@@ -199,6 +214,7 @@ _GROUP_SCALING = Schema(
 _GROUP = Schema(
     {
         "count": INT,
+        "min_count": INT,
         "shutdown_delay": DURATION,
         "stop_after_client_disconnect": DURATION,
         "max_client_disconnect": DURATION,
@@ -262,6 +278,10 @@ JOB = Schema(
         "all_at_once": BOOL,
         "datacenters": TEXTS,
         "node_pool": TEXT,
+        "queue": TEXT,
+        "preemptible": BOOL,
+        "max_runtime": SPAN,
+        "gang": One(Schema({"grace": SPAN_OR_NEVER})),
         **_JOB_OR_GROUP,
         "group": Many(_GROUP, "TaskGroups"),
         "task": Many(_TASK, "_tasks"),

@@ -50,6 +50,13 @@ def locate(value: Any, path: str, aliases: Mapping[str, tuple[str, ...]]) -> Pla
 
     A name matches a key in any spelling. An alias of several keys stands for their lists joined.
     """
+    return follow(value, path, aliases)[1]
+
+
+def follow(
+    value: Any, path: str, aliases: Mapping[str, tuple[str, ...]]
+) -> tuple[Any, Place | None]:
+    """As far as the path leads: what is there, and its place."""
     place = value.at if isinstance(value, Located) else None
     for index, quoted, name in _PATH_PART.findall(path):
         if index and isinstance(value, list) and int(index) < len(value):
@@ -61,7 +68,7 @@ def locate(value: Any, path: str, aliases: Mapping[str, tuple[str, ...]]) -> Pla
         else:
             break
         place = value.at if isinstance(value, Located) else place
-    return place
+    return value, place
 
 
 def _keys(block: Located, name: str, aliases: Mapping[str, tuple[str, ...]]) -> list[str]:
@@ -70,7 +77,9 @@ def _keys(block: Located, name: str, aliases: Mapping[str, tuple[str, ...]]) -> 
     present = {_squash(key): key for key, value in block.items() if value is not None}
     wanted = map(_squash, aliases.get(name, ()))
     found = [present[each] for each in wanted if each in present]
-    return found or ([present[_squash(name)]] if _squash(name) in present else [])
+    # An outline of JSON has a place, but no value, for each plain field.
+    named = {_squash(key): key for key in block.places if key in block} | present
+    return found or ([named[_squash(name)]] if _squash(name) in named else [])
 
 
 @contextmanager

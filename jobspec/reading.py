@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ..structs.errors import SteppeError
-from .decoder import Decoder, check_labels, split, unknown
+from .decoder import Decoder, Item, check_labels, note, split, unknown
 from .functions import FUNCTIONS
 from .hcl.evaluator import Evaluator, Scope
 from .hcl.json_syntax import as_body, is_json, load_json, parse_json
 from .hcl.limits import MAX_SIZE, Budget, LimitError
 from .hcl.parser import parse_body
-from .hcl.source import Place, Source
+from .hcl.source import ParseError, Place, Source
 from .hcl.syntax import Block, Body
 from .variables import BLOCKS, Inputs, build_scope
 
@@ -20,11 +20,14 @@ StrPath = str | os.PathLike[str]
 File = StrPath | BinaryIO
 
 
-def read_source(file: File, limit: int = MAX_SIZE) -> Source:
+def name_of(file: File) -> str:
     if isinstance(file, str | os.PathLike):
-        name = os.fspath(file)
-    else:
-        name = given if isinstance(given := getattr(file, "name", None), str) else "<stdin>"
+        return os.fspath(file)
+    return given if isinstance(given := getattr(file, "name", None), str) else "<stdin>"
+
+
+def read_source(file: File, limit: int = MAX_SIZE) -> Source:
+    name = name_of(file)
     try:
         if not isinstance(file, str | os.PathLike):
             return to_source(name, file.read(limit + 1), limit)
@@ -60,8 +63,20 @@ def read_body(source: Source, *, loose: bool = False) -> Body:
     return as_body(parse_json(source))
 
 
+def _block(item: Item, labels: Mapping[str, int]) -> Block:
+    if item.name not in labels:
+        raise unknown(item, "the top level of the file", list(labels))
+    if not isinstance(item, Block):
+        raise item.at.error(f'{item.name} is a block; write it with no "="')
+    check_labels(item, labels[item.name])
+    return item
+
+
 class Document:
-    """An HCL file: its `blocks` of the given kinds, and the means to evaluate them."""
+    """An HCL file: its `blocks` of the given kinds, and the means to evaluate them.
+
+    With `errors`, faulty blocks and attributes are noted there and passed over.
+    """
 
     def __init__(
         self,
@@ -69,22 +84,21 @@ class Document:
         kinds: Mapping[str, int],
         inputs: Inputs | None = None,
         base_dir: Path | None = None,
+        errors: list[ParseError] | None = None,
     ) -> None:
         labels = {**kinds, **BLOCKS}
         self.blocks: list[Block] = []
         declarations = []
         for item in split(body, labels.get):
-            if item.name not in labels:
-                raise unknown(item, "the top level of the file", list(labels))
-            if not isinstance(item, Block):
-                raise item.at.error(f'{item.name} is a block; write it with no "="')
-            check_labels(item, labels[item.name])
-            (self.blocks if item.name in kinds else declarations).append(item)
-        if not self.blocks:
+            try:
+                (self.blocks if item.name in kinds else declarations).append(_block(item, labels))
+            except ParseError as error:
+                note(error, errors)
+        if not (self.blocks or errors):
             name = next(iter(kinds))
             raise body.at.error(f'the file has no {name} block; add {name} "NAME" {{ ... }}')
         self.evaluator = Evaluator(Budget(), FUNCTIONS, base_dir, keep_undefined="job" in kinds)
-        self.decoder = Decoder(self.evaluator)
+        self.decoder = Decoder(self.evaluator, errors)
         self.scope: Scope = build_scope(declarations, inputs or Inputs({}, (), {}), self.evaluator)
 
     def only_block(self) -> Block:

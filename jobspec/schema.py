@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from ..structs.duration import parse_nanoseconds
+from ..structs.nomad_json import ENDLESS
 from .hcl import values
 from .hcl.values import Value
 from .locations import Located
 
 _ZERO: Any = object()
 _CAPITALS = {
-    *("cidr", "cni", "cpu", "dns", "grpc", "id", "ip", "numa", "sds", "sni", "tcp", "tls"),
+    *("cidr", "cni", "cpu", "dns", "gpu", "grpc", "id", "ip", "numa", "sds", "sni", "tcp", "tls"),
     *("ttl", "ui", "uid", "url"),
 }
 
@@ -31,6 +32,18 @@ def _duration(value: Value) -> int:
     return parse_nanoseconds(value)
 
 
+def _span(value: Value) -> int:
+    """For the fields that Nomad lacks: whoever writes `grace = 60` does not mean nanoseconds."""
+    return _duration(values.to_string(value))
+
+
+def _span_or_never(value: Value) -> int:
+    try:
+        return ENDLESS if value == "never" else _span(value)
+    except ValueError as error:
+        raise ValueError(f'{error}, or "never"') from None
+
+
 def _text_map(value: Value) -> dict[str, str]:
     return {key: values.to_string(each) for key, each in values.to_mapping(value).items()}
 
@@ -39,6 +52,8 @@ TEXT = Kind(values.to_string, "")
 INT = Kind(values.to_integer, 0)
 BOOL = Kind(values.to_bool, False)
 DURATION = Kind(_duration, 0)
+SPAN = Kind(_span)
+SPAN_OR_NEVER = Kind(_span_or_never)
 TEXTS = Kind(values.to_strings)
 INTS = Kind(lambda value: [values.to_integer(each) for each in values.to_collection(value)])
 TEXT_MAP = Kind(_text_map)

@@ -17,6 +17,7 @@ from .deployment import Deployment
 from .duration import to_nanoseconds
 from .evaluation import Evaluation
 from .nomad_json import unix_nanoseconds, write
+from .waiting import Waiting
 
 Json = dict[str, Any]
 _FINAL_SCORE = "normalized-score"
@@ -25,11 +26,17 @@ _FINAL_SCORE = "normalized-score"
 OPTIONAL_IN_EVAL = (
     *("StatusDescription", "NodeID", "DeploymentID", "WaitUntil", "PreviousEval", "NextEval"),
     *("BlockedEval", "QueuedAllocations", "FailedTGAllocs", "SnapshotIndex", "Wait"),
+    *("Queue", "Waiting"),
 )
+OPTIONAL_IN_ALLOC = ("EvictionCause", "Backfill", "Overran")
 
 
 def rfc3339(moment: datetime | None) -> str | None:
     return moment and moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
+
+
+def if_set(**fields: Any) -> Json:
+    return {name: value for name, value in fields.items() if value}
 
 
 def alloc_stub(alloc: Allocation) -> Json:
@@ -63,6 +70,9 @@ def alloc_stub(alloc: Allocation) -> Json:
         "PreemptedAllocations": list(alloc.preempted_allocations) or None,
         "PreemptedByAllocation": alloc.preempted_by,
         "WaitsFor": list(alloc.waits_for) or None,
+        **if_set(
+            EvictionCause=alloc.eviction_cause, Backfill=alloc.backfill, Overran=alloc.overran
+        ),
         **stamps(alloc),
     }
 
@@ -105,6 +115,8 @@ def eval_json(evaluation: Evaluation) -> Json:
         "QueuedAllocations": dict(evaluation.queued),
         "FailedTGAllocs": failures_json(evaluation.failed),
         "SnapshotIndex": evaluation.snapshot_index,
+        "Queue": evaluation.queue,
+        "Waiting": waiting_json(evaluation.waiting),
     }
     return {
         "ID": evaluation.id,
@@ -114,9 +126,16 @@ def eval_json(evaluation: Evaluation) -> Json:
         "Priority": evaluation.priority,
         "TriggeredBy": evaluation.triggered_by.value,
         "Status": evaluation.status.value,
-        **{name: value for name, value in optional.items() if value},
+        **if_set(**optional),
         **stamps(evaluation),
     }
+
+
+def waiting_json(waiting: Waiting | None) -> Json | None:
+    if waiting is None:
+        return None
+    times = {"Until": rfc3339(waiting.until), "Since": rfc3339(waiting.since)}
+    return write(waiting) | times | {"Message": str(waiting)}
 
 
 def failures_json(failed: Mapping[str, PlacementMetrics]) -> Json | None:

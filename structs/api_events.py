@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from .api_allocs import Json, alloc_without_job, eval_json
 from .api_jobs import deployment_json
 from .api_nodes import node_json
+from .api_queues import queue_json, reservation_json
 from .api_settings import csi_volume_fields, node_pool_json
 from .errors import Fault, InvalidInput
 from .events import Commit, Event
@@ -32,6 +33,9 @@ _TOPICS = {
     "node_pool": _Topic("NodePool", "NodePool", node_pool_json),
     "csi_volume": _Topic("CSIVolume", "Volume", csi_volume_fields, ("plugin_id",)),
     "host_volume": _Topic("HostVolume", "Volume", write, ("name",)),
+    "queue": _Topic("Queue", "Queue", queue_json),
+    "topology": _Topic("Topology", "Topology", write),
+    "reservation": _Topic("Reservation", "Reservation", reservation_json, ("job_id", "queue")),
 }
 _SILENT_TOPICS = (
     *("ACLToken", "ACLPolicy", "ACLRole", "ACLAuthMethod", "ACLBindingRule"),
@@ -56,6 +60,9 @@ _USUAL_TYPES = {
     "node_pool": ("NodePoolUpserted", "NodePoolDeleted"),
     "csi_volume": ("CSIVolumeRegistered", "CSIVolumeDeregistered"),
     "host_volume": ("HostVolumeRegistered", "HostVolumeDeleted"),
+    "queue": ("QueueUpserted", "QueueDeleted"),
+    "topology": ("TopologyUpserted", "TopologyDeleted"),
+    "reservation": ("ReservationUpserted", "ReservationDeleted"),
 }
 
 

@@ -6,7 +6,8 @@ A whole job is `nomad_json.write(job)`.
 from collections.abc import Mapping, Sequence
 
 from .alloc import Allocation, PlacementMetrics
-from .api_allocs import Json, alloc_stub, failures_json, rfc3339, stamps
+from .api_allocs import Json, alloc_stub, failures_json, if_set, rfc3339, stamps, waiting_json
+from .api_queues import reservation_json
 from .deployment import Deployment, GroupProgress
 from .explanation import Explanation
 from .history import Children
@@ -25,6 +26,7 @@ def job_stub(job: Job, summary: Mapping[str, GroupSummary], children: Children) 
         "Priority": job.priority,
         "Datacenters": list(job.datacenters),
         "NodePool": job.node_pool,
+        **if_set(Queue=job.queue),
         "Periodic": job.periodic is not None,
         "ParameterizedJob": job.parameterized is not None,
         "Stop": job.stop,
@@ -73,7 +75,17 @@ def _progress(progress: GroupProgress) -> Json:
 
 
 def explanation_json(explanation: Explanation) -> Json:
-    return write(explanation)
+    return {
+        "Namespace": explanation.namespace,
+        "JobID": explanation.job_id,
+        "Note": explanation.note,
+        "Groups": write(explanation.groups),
+        **if_set(
+            Waiting=waiting_json(explanation.waiting),
+            Victims=write(explanation.victims),
+            Reservation=explanation.reservation and reservation_json(explanation.reservation),
+        ),
+    }
 
 
 def plan_json(

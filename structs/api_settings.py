@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from .alloc import Allocation
 from .api_allocs import Json, alloc_stub
 from .nomad_json import lookup, write
+from .queues import UsagePolicy
 from .settings import Namespace, NodePool, SchedulerConfig
 from .volume import Claim, CSIPlugin, CSIVolume, HostVolume, access_mode
 
@@ -31,11 +32,22 @@ def scheduler_config_json(config: SchedulerConfig) -> Json:
                 "ServiceSchedulerEnabled": config.preempt_service,
                 "BatchSchedulerEnabled": config.preempt_batch,
             },
+            "DefaultQueue": config.default_queue,
+            "ReclaimMargin": config.reclaim_margin,
+            "MaxMoves": config.max_moves,
+            "SearchBudget": config.search_budget,
+            "Usage": _usage(config.usage),
             # The defaults date from a new store's index. Clients take 0 for "do not check".
             "CreateIndex": config.create_index or 1,
             "ModifyIndex": config.modify_index or 1,
         }
     }
+
+
+def _usage(policy: UsagePolicy | None) -> Json:
+    """In a request null keeps a setting, so neither "off" nor "no half-life" can be null."""
+    plain = write(policy or UsagePolicy())
+    return {"Enabled": policy is not None} | plain | {"HalfLife": plain["HalfLife"] or 0}
 
 
 def csi_volume_stub(volume: CSIVolume, plugin: CSIPlugin, claims: Sequence[Claim]) -> Json:

@@ -6,8 +6,8 @@ from typing import Any
 from . import defaults, nomad_json
 from .errors import InvalidJob
 from .faults import brief
-from .job import Job, JobType, Network, Periodic, TaskGroup
-from .nomad_json import fields_of, lookup, read_value, write
+from .job import Gang, Job, JobType, Network, Periodic, TaskGroup
+from .nomad_json import fields_of, lookup, read_never, read_value, without_unset, write, write_never
 from .reading import expect
 
 Plain = dict[str, Any]
@@ -96,6 +96,7 @@ def _read_periodic(periodic: Plain) -> Plain:
 
 
 def _write_job(job: Plain) -> Plain:
+    job = without_unset(job, nomad_json.OPTIONAL_IN_JOB)
     return job | {"SubmitTime": job["SubmitTime"] or 0, "StatusDescription": ""}
 
 
@@ -104,9 +105,12 @@ nomad_json.reshapers |= {
     TaskGroup: _read_group,
     Network: _read_network,
     Periodic: _read_periodic,
+    Gang: lambda gang: {key: read_never(value) for key, value in gang.items()},
 }
 nomad_json.writers |= {
     Job: _write_job,
+    TaskGroup: lambda group: without_unset(group, nomad_json.OPTIONAL_IN_GROUP),
+    Gang: lambda gang: {"Grace": write_never(gang["Grace"])},
     Network: _write_network,
     Periodic: lambda periodic: periodic | {"Spec": "", "SpecType": "cron"},
 }

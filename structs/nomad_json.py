@@ -12,10 +12,11 @@ from cattrs.gen import make_dict_structure_fn
 
 from . import job as j
 from . import limits
-from .duration import from_nanoseconds, to_nanoseconds
+from .duration import NEVER, from_nanoseconds, to_nanoseconds
 from .errors import InvalidInput
 from .faults import Faults
 from .frozen import thaw
+from .queues import Queue
 from .reading import Hook, expect, read, register_enums, strict_converter, whole_number
 from .settings import Algorithm, NodePool
 from .volume import CSIVolume, HostVolume
@@ -48,6 +49,7 @@ _NAMES: dict[type, dict[str, str]] = {
         "tag": "VersionTag",
         "idempotency_token": "DispatchIdempotencyToken",
     },
+    Queue: {"cpu": "CPU", "gpu": "GPU"},
     NodePool: {
         "algorithm": "SchedulerAlgorithm",
         "memory_oversubscription": "MemoryOversubscriptionEnabled",
@@ -74,6 +76,12 @@ _KEPT: dict[type, list[str]] = {
     HostVolume: ["CapacityBytes", "Parameters", "PluginID"],
 }
 
+OPTIONAL_IN_JOB = ("Queue", "Preemptible", "MaxRuntime", "Gang", "Topology")
+"""Nomad has none of these, so a job that does not set one is written without it."""
+OPTIONAL_IN_GROUP = ("MinCount", "Topology")
+ENDLESS = -1
+"""`NEVER` in JSON, as it is also an unlimited amount. The word "never" is read too."""
+
 
 @cache
 def api_name(kind: type, field: str) -> str:
@@ -98,6 +106,23 @@ def objects(plain: Any, *path: str) -> list[Mapping[str, Any]]:
     """The objects in the list at such a path."""
     found = lookup(plain, *path) if plain else None
     return [each for each in found if isinstance(each, Mapping)] if isinstance(found, list) else []
+
+
+def without_unset(plain: dict[str, Any], keys: Sequence[str]) -> dict[str, Any]:
+    """False and 0 are set."""
+    for key in keys:
+        if plain[key] is None or plain[key] == "":
+            del plain[key]
+    return plain
+
+
+def read_never(count: Any) -> Any:
+    """The nanoseconds of a duration that may be endless."""
+    return to_nanoseconds(NEVER) if count in (ENDLESS, "never") else count
+
+
+def write_never(count: int | None) -> int | None:
+    return ENDLESS if count == to_nanoseconds(NEVER) else count
 
 
 def _without_nulls(plain: Any, depth: int = 0) -> Any:

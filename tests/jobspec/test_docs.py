@@ -2,7 +2,14 @@ import io
 import re
 from pathlib import Path
 
-from steppe.jobspec import load_job, load_namespace, load_node_pool, load_nodes, load_volumes
+from steppe.jobspec import (
+    load_job,
+    load_namespace,
+    load_node_pool,
+    load_nodes,
+    load_queues,
+    load_volumes,
+)
 from steppe.jobspec.functions import FUNCTIONS
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -14,9 +21,15 @@ def examples(page):
 
 
 def test_the_job_example_loads():
-    (example,) = examples("job-files.md")
+    example, *_ = examples("job-files.md")
     groups = load_job(example).groups
     assert [(each.name, each.count) for each in groups] == [("web-east", 2), ("web-west", 1)]
+
+
+def test_the_queue_examples_load():
+    _, job, as_hcl, as_json = examples("job-files.md")
+    assert load_job(job).groups[0].min_count == 8
+    assert load_queues(as_hcl) == load_queues(as_json)
 
 
 def test_the_other_examples_load():

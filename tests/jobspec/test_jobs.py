@@ -7,7 +7,20 @@ import pytest
 
 from steppe.jobspec import load_job, parse_job, read_job
 from steppe.jobspec.job_schema import JOB
-from steppe.jobspec.schema import BOOL, DURATION, INT, INTS, TEXT, TEXT_MAP, TEXTS, Attr, Many, One
+from steppe.jobspec.schema import (
+    BOOL,
+    DURATION,
+    INT,
+    INTS,
+    SPAN,
+    SPAN_OR_NEVER,
+    TEXT,
+    TEXT_MAP,
+    TEXTS,
+    Attr,
+    Many,
+    One,
+)
 from steppe.structs import InvalidJob, SteppeError
 
 WEB = """job "web" {
@@ -163,6 +176,7 @@ def test_dynamic_blocks_nest_and_keep_their_place():
 
 
 SAMPLES = {TEXT: '"a"', INT: 1, BOOL: "true", DURATION: '"1s"', TEXTS: '["a"]', INTS: [1]}
+SAMPLES |= {SPAN: '"1s"', SPAN_OR_NEVER: '"never"'}
 
 
 def every_field(schema):

@@ -1,0 +1,196 @@
+"""Files of queues and topologies. Reading goes on past a fault, so that all are named at once."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from ..structs import UNLIMITED, Fault, InvalidInput, Queue, SteppeError, Topology
+from ..structs.errors import printable
+from ..structs.faults import Faults
+from ..structs.nomad_json import lookup
+from ..structs.queue_json import LISTS, Entry, entries, label, read_entry
+from .api_json import places_in
+from .hcl.json_syntax import is_json, load_json
+from .hcl.source import ParseError, Place, Source
+from .hcl.values import Value, to_integer, to_plain
+from .locations import Located, follow, locate
+from .reading import Document, File, name_of, read_body, read_source
+from .schema import INT, SPAN, SPAN_OR_NEVER, TEXT, Kind, Many, One, Schema
+from .variables import BLOCKS
+
+
+def _amount(value: Value) -> int:
+    try:
+        return UNLIMITED if value == "unlimited" else to_integer(value)
+    except ValueError as error:
+        raise ValueError(f'{error}; write a whole number or "unlimited"') from None
+
+
+_TERMS = One(Schema({"quota": Kind(_amount), "limit": Kind(_amount), "weight": INT}))
+_QUEUE = Schema(
+    {
+        "description": TEXT,
+        "parent": TEXT,
+        "node_pool": TEXT,
+        "priority": INT,
+        "cpu": _TERMS,
+        "memory": _TERMS,
+        "gpu": _TERMS,
+        "reclaim_min_runtime": SPAN,
+        "preempt_min_runtime": SPAN,
+        "reserve_after": SPAN_OR_NEVER,
+    },
+    label="Name",
+)
+_TOPOLOGY = Schema({"level": Many(Schema({"meta": TEXT}, label="Name"), "Levels")}, label="Name")
+_KINDS: dict[str, tuple[type[Entry], Schema]] = {
+    "queue": (Queue, _QUEUE),
+    "topology": (Topology, _TOPOLOGY),
+}
+
+
+class QueueSet(NamedTuple):
+    queues: list[Queue]
+    topologies: list[Topology]
+
+
+def load_queues(*sources: File) -> QueueSet:
+    """Read the queues and topologies of these files, for `Cluster.apply_queues`.
+
+    Raises InvalidInput with the place of every fault that shows without a cluster.
+    """
+    files = QueueFiles(*sources)
+    files.refuse_if_faulty()
+    return files.found
+
+
+class _Problem(NamedTuple):
+    fault: Fault
+    file: str = ""
+    line: int = 0
+    column: int = 0
+
+    @classmethod
+    def at(cls, fault: Fault, place: Place | None) -> "_Problem":
+        return cls(fault, place.source.name, place.line, place.column) if place else cls(fault)
+
+    @property
+    def placed(self) -> Fault:
+        where = f" ({self.file}:{self.line}:{self.column})" if self.line else ""
+        return self.fault._replace(message=self.fault.message + where)
+
+
+class QueueFiles:
+    """What could be read of some files, and the faults in the rest."""
+
+    def __init__(self, *sources: File) -> None:
+        self.found = QueueSet([], [])
+        self._names = [name_of(each) for each in sources]
+        self._problems: list[_Problem] = []
+        self._seen: set[tuple[type[Entry], str]] = set()
+        self._blocks: dict[str, Located] = {}
+        """By the label with which its faults begin, the places in each entry."""
+        unread = [each for each in sources if not self._read(each)]
+        if unread:
+            # A cluster would miss whatever those files define, and blame the others.
+            self.refuse_if_faulty()
+
+    def apply_with(self, apply: Callable[..., list[str]]) -> list[str]:
+        """Call a cluster's `apply_queues` inside a batch, which a fault in the files rolls back."""
+        warnings = []
+        try:
+            warnings = apply(self.found.queues, topologies=self.found.topologies)
+        except InvalidInput as error:
+            known = {Fault(*map(printable, each.fault)) for each in self._problems}
+            new = (each for each in error.faults if each not in known)
+            self._problems += [_Problem.at(each, self._place(each)) for each in new]
+        self.refuse_if_faulty()
+        return warnings
+
+    def refuse_if_faulty(self) -> None:
+        if self._problems:
+            order = {name: number for number, name in enumerate(self._names)}
+            problems = sorted(self._problems, key=lambda p: (order.get(p.file, -1), p[2:]))
+            subject = self._names[0] if len(self._names) == 1 else "the set of files"
+            raise InvalidInput(subject, dict.fromkeys(each.placed for each in problems))
+
+    def _read(self, file: File) -> bool:
+        """Whether the file could be read to its end."""
+        try:
+            source = read_source(file)
+            if is_json(source) and not _is_hcl(load_json(source)):
+                self._read_json(source)
+            else:
+                self._read_hcl(source)
+        except ParseError as error:
+            self._note([error])
+        except SteppeError as error:
+            self._problems.append(_Problem(Fault("", str(error))))
+        else:
+            return True
+        return False
+
+    def _read_hcl(self, source: Source) -> None:
+        errors: list[ParseError] = []
+        document = Document(read_body(source, loose=True), dict.fromkeys(_KINDS, 1), errors=errors)
+        self._note(errors)
+        for block in document.blocks:
+            kind, schema = _KINDS[block.name]
+            decoded = document.decoder.block(block, schema, document.scope)
+            self._note(errors, label(kind, block.labels[0]))
+            self._add(kind, block.name, to_plain(decoded), decoded)
+
+    def _note(self, errors: list[ParseError], path: str = "") -> None:
+        """It empties the list."""
+        for each in errors:
+            fault = Fault(path, each.message)
+            self._problems.append(_Problem(fault, each.filename, each.line, each.column))
+        errors.clear()
+
+    def _read_json(self, source: Source) -> None:
+        places, faults = places_in(source, ""), Faults()
+        listed = list(_listed(load_json(source, unique_keys=True), faults))
+        faults.refuse(not (listed or faults.found), "", "the file has no queue or topology")
+        for fault in faults.found:
+            place = locate(places, fault.path, {}) or Place(source, 0)
+            self._problems.append(_Problem.at(fault, place))
+        for kind, path, each in listed:
+            inner, place = follow(places, path, {})
+            nearest = Located(place or Place(source, 0))
+            self._add(kind, path, each, inner if isinstance(inner, Located) else nearest)
+
+    def _add(self, kind: type[Entry], path: str, plain: Any, places: Located) -> None:
+        entry, name = read_entry(plain, kind, faults := Faults(), path), lookup(plain, "Name")
+        prefix = label(kind, name) if isinstance(name, str) and name else path
+        same = self.found.queues if kind is Queue else self.found.topologies
+        if entry and (kind, entry.name) in self._seen:
+            faults.add(prefix, "is given more than once")
+        elif entry:
+            self._seen.add((kind, entry.name))
+            self._blocks[prefix] = places
+            same.append(entry)  # pyright: ignore[reportArgumentType]
+        for fault in faults.found:
+            place = locate(places, fault.path.removeprefix(prefix), {})
+            self._problems.append(_Problem.at(fault, place))
+
+    def _place(self, fault: Fault) -> Place | None:
+        """A stored queue that cannot have a child is blamed where the child names it."""
+        start, quote, rest = fault.path.rpartition('"')
+        if (prefix := start + quote) in self._blocks:
+            return locate(self._blocks[prefix], rest, {})
+        children = (each for each in self.found.queues if label(Queue, each.parent) == prefix)
+        child = next(children, None)
+        return child and locate(self._blocks[label(Queue, child.name)], "parent", {})
+
+
+def _is_hcl(plain: Any) -> bool:
+    return isinstance(plain, dict) and not plain.keys().isdisjoint([*_KINDS, *BLOCKS])
+
+
+def _listed(plain: Any, faults: Faults) -> Iterator[tuple[type[Entry], str, Any]]:
+    """API JSON is a request's body, a list of entries or one entry. A topology has levels."""
+    if plain == {} or any(lookup(plain, key) is not None for key in LISTS):
+        yield from entries(plain, faults)
+        return
+    items = faults.each("", plain) if isinstance(plain, list) else [(faults, plain)]
+    for at, each in items:
+        yield Queue if lookup(each, "Levels") is None else Topology, at.path, each
