@@ -68,7 +68,12 @@ class App:
 
     async def _answer(self, path: str, endpoint: Endpoint, request: Request) -> Response:
         started = monotonic()
-        call = Call(request.path_params, request.query_params, request.scope["server"])
+        call = Call(
+            request.path_params,
+            request.query_params,
+            request.scope["server"],
+            self._runtime.cluster,
+        )
         try:
             require_region(call.text("region"))
             call.content = await _body(request)

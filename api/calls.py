@@ -3,12 +3,15 @@
 import re
 from codecs import BOM_UTF8
 from collections.abc import Mapping
+from datetime import timedelta
 from functools import cached_property
 from typing import Any, TypeVar
 
 import orjson
 from starlette.datastructures import QueryParams
 
+from ..control import Cluster
+from ..structs.duration import from_nanoseconds
 from ..structs.faults import brief, join_path
 from ..structs.nomad_json import fields_of
 
@@ -17,6 +20,7 @@ _FLAGS = dict.fromkeys(["", "1", "t", "true"], True) | dict.fromkeys(["0", "f", 
 _TYPE_NAMES: dict[type, str] = {
     str: "a string",
     int: "a whole number",
+    float: "a number",
     bool: "true or false",
     list: "a list",
     dict: "an object",
@@ -80,6 +84,13 @@ class Fields:
     def flag(self, name: str) -> bool:
         return self.get(name, bool) or False
 
+    def real(self, name: str) -> float | None:
+        value = self._fields.get(name.lower())
+        return float(value) if type(value) is int else self.get(name, float)
+
+    def duration(self, name: str) -> timedelta | None:
+        return None if (count := self.get(name, int)) is None else from_nanoseconds(count)
+
     def texts(self, name: str) -> list[str]:
         items = enumerate(self.get(name, list) or [])
         return [_typed(each, str, self.path(f"{name}[{number}]")) for number, each in items]
@@ -103,9 +114,15 @@ class Fields:
 
 class Call:
     def __init__(
-        self, names: Mapping[str, str], query: QueryParams, server: tuple[str, int]
+        self,
+        names: Mapping[str, str],
+        query: QueryParams,
+        server: tuple[str, int],
+        cluster: Cluster,
     ) -> None:
         self.names, self.query, self.server = names, query, server
+        self.cluster = cluster
+        """For a read that needs the scheduler's rules beside its snapshot."""
         self.content = b""
         self.headers: dict[str, str] = {}
         """For the reply."""
@@ -138,6 +155,14 @@ class Call:
         if not self.content.strip():
             raise Refusal("the request's body is empty")
         return self.body
+
+    def named(self, body: Fields) -> dict[str, Any]:
+        """The name may be in the path, the body or both."""
+        if "id" not in self.names:
+            return body.plain
+        body.agree("Name", self.id)
+        others = {key: value for key, value in body.plain.items() if key.lower() != "name"}
+        return others | {"Name": self.id}
 
     def text(self, name: str) -> str:
         return self.query.get(name, "")

@@ -11,6 +11,7 @@ from ..state.rows import AllocRow
 from ..state.snapshot import Snapshot
 from ..structs import Deployment, GroupSummary, Job, Node
 from ..structs.api_allocs import (
+    OPTIONAL_IN_ALLOC,
     OPTIONAL_IN_EVAL,
     Json,
     alloc_json,
@@ -20,7 +21,7 @@ from ..structs.api_allocs import (
 )
 from ..structs.api_jobs import deployment_json, job_stub
 from ..structs.api_nodes import node_json, node_stub
-from ..structs.nomad_json import write
+from ..structs.nomad_json import OPTIONAL_IN_JOB, write
 from .calls import Call, Refusal
 from .paging import in_order, page, start_of, window
 
@@ -47,7 +48,7 @@ def jobs(call: Call, snapshot: Snapshot, keep: Callable[[Job], bool] = _everythi
         plain = job_stub(job, summary, snapshot.children(job))
         return plain | {"Meta": job.meta or None} if with_meta else plain
 
-    return page(call, entries, stub, lambda entry: write(entry[0]))
+    return page(call, entries, stub, lambda entry: write(entry[0]), OPTIONAL_IN_JOB)
 
 
 def whole_allocations(snapshot: Snapshot) -> Callable[[AllocRow], Json]:
@@ -84,7 +85,8 @@ def allocations(
 
     found = listing.allocations(snapshot, within, _position(call), **equal)
     record = whole_allocations(snapshot)
-    return page(call, (each for each in found if keep(each[1])), record if whole else stub, record)
+    kept = (each for each in found if keep(each[1]))
+    return page(call, kept, record if whole else stub, record, OPTIONAL_IN_ALLOC)
 
 
 def evaluations(call: Call, snapshot: Snapshot, **equal: str | None) -> list[Json]:

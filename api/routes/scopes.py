@@ -1,7 +1,5 @@
 """Namespaces and node pools."""
 
-from typing import Any
-
 from ...control import Cluster
 from ...state.snapshot import Snapshot
 from ...structs import Namespace, NodePool, namespace_from_api, node_pool_from_api
@@ -14,14 +12,6 @@ from ..paging import in_order, page
 from ..routing import Routes
 
 routes = Routes()
-
-
-def _named_body(call: Call) -> dict[str, Any]:
-    """The name may be in the path, the body or both."""
-    if "id" not in call.names:
-        return call.body.plain
-    call.body.agree("Name", call.id)
-    return call.body.plain | {"name": call.id}
 
 
 @routes.read("namespaces", "namespace")
@@ -37,7 +27,7 @@ def namespace(call: Call, snapshot: Snapshot) -> Json:
 @routes.write("namespace")
 @routes.write("namespace/{id}")
 def apply_namespace(call: Call, cluster: Cluster) -> None:
-    cluster.apply_namespace(namespace_from_api(_named_body(call)))
+    cluster.apply_namespace(namespace_from_api(call.named(call.body)))
 
 
 @routes.delete("namespace/{id}")
@@ -74,7 +64,7 @@ def pool_jobs(call: Call, snapshot: Snapshot) -> list[Json]:
 @routes.write("node/pools")
 @routes.write("node/pool/{id}")
 def apply_pool(call: Call, cluster: Cluster) -> None:
-    cluster.apply_node_pool(node_pool_from_api(_named_body(call)))
+    cluster.apply_node_pool(node_pool_from_api(call.named(call.body)))
 
 
 @routes.delete("node/pool/{id}")

@@ -14,6 +14,7 @@ from ...structs.api_allocs import Json
 from ...structs.api_settings import scheduler_config_json
 from ...structs.faults import Faults, brief
 from ...structs.nomad_json import write
+from ...structs.setting_json import changed_usage
 from ..calls import Call, Fields, Refusal
 from ..routing import PUT, Routes
 
@@ -29,16 +30,29 @@ def configuration(call: Call, snapshot: Snapshot) -> Json:
 
 @routes.write(_CONFIGURATION)
 def configure(call: Call, cluster: Cluster) -> Json:
-    config, index = _config_from(call.required_body), call.number("cas")
-    current = cluster.scheduler_config()
-    if updated := index in (None, current.modify_index or 1):
-        # The API has no form for the typical tasks, so it leaves them be.
-        cluster.set_scheduler_config(attrs.evolve(config, typical_tasks=current.typical_tasks))
+    body, current = call.required_body, cluster.scheduler_config()
+    config = _with_sharing(_with_nomads(current, body), body)
+    if updated := call.number("cas") in (None, current.modify_index or 1):
+        cluster.set_scheduler_config(config)
     return {"Updated": updated}
 
 
-def _config_from(body: Fields) -> SchedulerConfig:
-    """As in Nomad it replaces the whole, so what is left out is turned off."""
+def _with_sharing(config: SchedulerConfig, body: Fields) -> SchedulerConfig:
+    """Nomad's clients know none of these, so what is left out is kept."""
+    usage = body.object("Usage")
+    given = {
+        "default_queue": body.get("DefaultQueue", str),
+        "reclaim_margin": body.real("ReclaimMargin"),
+        "max_moves": body.get("MaxMoves", int),
+        "search_budget": body.get("SearchBudget", int),
+    }
+    times = usage.duration("Window"), usage.duration("HalfLife")
+    policy = changed_usage(config.usage, usage.get("Enabled", bool), *times, usage.real("K"))
+    return attrs.evolve(config, usage=policy, **{k: v for k, v in given.items() if v is not None})
+
+
+def _with_nomads(config: SchedulerConfig, body: Fields) -> SchedulerConfig:
+    """As in Nomad these are all replaced, so what is left out is turned off."""
     faults, preempt = Faults(), body.object("PreemptionConfig")
     algorithm = body.text("SchedulerAlgorithm") or Algorithm.BINPACK
     faults.one_of("SchedulerAlgorithm", algorithm, list(Algorithm))
@@ -46,7 +60,8 @@ def _config_from(body: Fields) -> SchedulerConfig:
         faults.refuse(body.flag(name), name, "is not supported")
     faults.refuse("SchedulerConfig" in body.plain, "SchedulerConfig", "send what is inside it")
     faults.raise_any("the configuration")
-    return SchedulerConfig(
+    return attrs.evolve(
+        config,
         algorithm=Algorithm(algorithm),
         memory_oversubscription=body.flag("MemoryOversubscriptionEnabled"),
         preempt_system=preempt.flag("SystemSchedulerEnabled"),

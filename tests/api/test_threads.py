@@ -78,8 +78,8 @@ def test_a_server_starts_and_answers_while_another_writer_holds_the_store(serve,
         assert serve().get("jobs") == []
 
 
-def test_a_list_stops_being_read_once_its_caller_has_gone():
-    call, read = Call({}, QueryParams("filter=ID==none"), ("127.0.0.1", 0)), []
+def test_a_list_stops_being_read_once_its_caller_has_gone(cluster):
+    call, read = Call({}, QueryParams("filter=ID==none"), ("127.0.0.1", 0), cluster), []
 
     def entries():
         for number in range(100):
