@@ -19,6 +19,8 @@ _NOUNS = {
     "alloc": "See allocations, stop them and report on them.",
     "eval": "See, create and process evaluations.",
     "deployment": "Follow rollouts; promote, pause, resume and fail them.",
+    "queue": "Share a node pool between teams, and see who waits and why.",
+    "topology": "Describe blocks and racks, so that a job's work stays together.",
     "volume": "Register CSI and host volumes, and see their claims.",
     "namespace": "Keep teams' jobs and volumes apart.",
     "operator": "Configure the scheduler, audit the store and collect its garbage.",

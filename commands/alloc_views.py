@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from ..state.rows import AllocRow
     from ..state.snapshot import Snapshot
 
+_BACKFILL = "yes; it started on a reserved node, and may be evicted for the job that holds it"
+_OVERRAN = "yes; its job reached its max_runtime"
+
 
 def show_table(snapshot: Snapshot, rows: Sequence[AllocRow], limit: int | None, more: str) -> None:
     """Those that hold room come first, so that a cut hides history and not the present."""
@@ -69,6 +72,9 @@ def show_detail(snapshot: Snapshot, alloc: Allocation) -> None:
             "Deployment": words.short(alloc.deployment_id),
             "Healthy": _health(alloc),
             "Canary": alloc.canary or None,
+            "Queue": alloc.job.queue,
+            "Backfill": _BACKFILL if alloc.backfill else "",
+            "Overran": _OVERRAN if alloc.overran else "",
             "Created": words.when(alloc.create_time),
             "Modified": words.when(alloc.modify_time),
             "Disk": f"{alloc.resources.disk:,} MB",
@@ -106,6 +112,7 @@ def _relatives(alloc: Allocation) -> dict[str, str]:
         "Follow-up evaluation": words.short(alloc.follow_up_eval_id),
         "Evicted": ", ".join(map(words.short, alloc.preempted_allocations)),
         "Evicted by": words.short(alloc.preempted_by),
+        "Eviction cause": alloc.eviction_cause,
         "Waits for": ", ".join(map(words.short, alloc.waits_for)),
     }
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ..structs import Evaluation, PlacementMetrics
 from . import terminal, words
+from .explanations import is_held_back
 
 
 def show_table(evaluations: Sequence[Evaluation], limit: int | None, more: str) -> None:
@@ -17,6 +18,7 @@ def show_table(evaluations: Sequence[Evaluation], limit: int | None, more: str) 
         "Triggered by": lambda each: each.triggered_by,
         "Status": lambda each: each.status,
         "Unplaced": lambda each: sum(each.queued.values()) or None,
+        "Reason": lambda each: each.waiting and each.waiting.reason,
         "Due": lambda each: "" if each.terminal else words.relative(each.wait_until),
         "Created": lambda each: words.relative(each.create_time),
     }
@@ -31,6 +33,7 @@ def show_detail(evaluation: Evaluation, node_name: str) -> None:
             "Namespace": evaluation.namespace,
             "Type": evaluation.type,
             "Priority": evaluation.priority,
+            "Queue": evaluation.queue,
             "Triggered by": evaluation.triggered_by,
             "Node": node_name,
             "Deployment": words.short(evaluation.deployment_id),
@@ -44,13 +47,23 @@ def show_detail(evaluation: Evaluation, node_name: str) -> None:
             "Blocked evaluation": words.short(evaluation.blocked_eval),
         }
     )
-    for group, metrics in evaluation.failed.items():
-        queued = evaluation.queued.get(group)
-        terminal.heading(f'Group "{group}": {f"{queued:,}" if queued else "it was"} not placed')
-        _show_failure(metrics)
-    if evaluation.failed:
-        explain = words.job_command("explain", *evaluation.job_key)
-        terminal.say(f"\nThat is what this evaluation found; {explain} tells how it is now.")
+    if evaluation.failed or evaluation.waiting:
+        _show_unplaced(evaluation)
+
+
+def _show_unplaced(evaluation: Evaluation) -> None:
+    waiting, failed, queued = evaluation.waiting, evaluation.failed, evaluation.queued
+    if waiting:
+        terminal.heading("Waiting")
+        terminal.say(str(waiting))
+    # One that is blocked from its start has tried no node.
+    for group in dict.fromkeys([*failed, *(name for name in queued if waiting and queued[name])]):
+        count = f"{queued[group]:,}" if queued.get(group) else "it was"
+        terminal.heading(f'Group "{group}": {count} not placed')
+        if group in failed and not is_held_back(waiting):
+            _show_failure(failed[group])
+    explain = words.job_command("explain", *evaluation.job_key)
+    terminal.say(f"\nThat is what this evaluation found; {explain} tells how it is now.")
 
 
 def _show_failure(metrics: PlacementMetrics) -> None:

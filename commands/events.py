@@ -18,6 +18,7 @@ _ABOUT: dict[str, Callable[[Mapping[str, Any]], str]] = {
     "Evaluation": lambda each: f"{each['JobID']}: {each['TriggeredBy']}, {each['Status']}",
     "Deployment": lambda each: f"{each['JobID']}: {each['StatusDescription']}",
     "Node": lambda node: f"{node['Name']}: {node['Status']}, {node['SchedulingEligibility']}",
+    "Reservation": lambda held: f"{held['JobID']}: {words.count(len(held['NodeIDs']), 'node')}",
 }
 _HAVE_UUIDS = ("Allocation", "Evaluation", "Deployment", "Node", "HostVolume")
 
@@ -68,4 +69,4 @@ def _event_text(event: Mapping[str, Any]) -> str:
     key = words.short(event["Key"]) if topic in _HAVE_UUIDS else event["Key"]
     about = "purged" if event["Payload"].get("Deleted") else _ABOUT.get(topic, lambda _: "")(record)
     where = "" if event["Namespace"] in ("", "default") else f" (in {event['Namespace']})"
-    return f"{topic:<10}  {event['Type']:<22}  {key}  {about}".rstrip() + where
+    return f"{topic:<11}  {event['Type']:<22}  {key}  {about}".rstrip() + where

@@ -22,14 +22,19 @@ files = click.argument(
 )
 
 
-def load_all(names: Sequence[str], load: Callable[[str | BinaryIO], T]) -> list[T]:
-    """`-` is standard input. The error tells of every file that is at fault."""
+def sources(names: Sequence[str]) -> list[str | BinaryIO]:
+    """`-` is standard input."""
     if names.count("-") > 1:
         raise click.UsageError('Standard input ("-") can be read only once.')
+    return [_standard_input() if name == "-" else name for name in names]
+
+
+def load_all(names: Sequence[str], load: Callable[[str | BinaryIO], T]) -> list[T]:
+    """The error tells of every file that is at fault."""
     values, problems = [], []
-    for name in names:
+    for name, source in zip(names, sources(names), strict=True):
         try:
-            values.append(load(_standard_input() if name == "-" else name))
+            values.append(load(source))
         except SteppeError as error:
             # A fault in a variable's value points at the value, not at the job that reads it.
             unnamed = len(names) > 1 and name not in str(error)

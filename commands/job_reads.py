@@ -8,8 +8,9 @@ import click
 
 from ..structs import ClientStatus, JobStatus, NotFound, ScalingEvent
 from ..structs.api_jobs import explanation_json, job_stub, summary_json
+from ..structs.api_queues import reservation_json
 from ..structs.nomad_json import unix_nanoseconds, write
-from . import alloc, job_views, lookup, options, store, terminal
+from . import alloc, explanations, job_views, lookup, options, store, terminal
 
 if TYPE_CHECKING:
     from ..state.snapshot import Snapshot
@@ -34,9 +35,11 @@ def status(
         found = lookup.job(snapshot, job, namespace)
         if as_json:
             summary = snapshot.job_summary(found.id, namespace=found.namespace)
+            held = job_views.reservation_of(snapshot, found)
             terminal.show_json(
                 write(found)
                 | {"JobSummary": summary_json(found, summary, snapshot.children(found))}
+                | ({"Reservation": reservation_json(held)} if held else {})
             )
         else:
             job_views.show_detail(snapshot, found, terminal.limit(show_all))
@@ -116,7 +119,7 @@ def explain(job: str, node: str | None, namespace: str, as_json: bool) -> None:
     if as_json:
         terminal.show_json(explanation_json(explanation))
     else:
-        terminal.say(str(explanation))
+        terminal.say(explanations.text(explanation))
 
 
 @click.command("scaling-events")

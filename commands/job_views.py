@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from ..structs import GroupSummary, Job, JobStatus, ScalingEvent
+from ..structs import GroupSummary, Job, JobStatus, Reservation, ScalingEvent, TopologyRule, Trigger
 from ..structs.clock import SystemClock
 from ..structs.cron import next_launch
-from . import alloc_views, deployment_views, eval_views, terminal, words
+from . import alloc_views, deployment_views, eval_views, queue_views, terminal, words
 
 if TYPE_CHECKING:
     from ..state.snapshot import JobKey, Snapshot
@@ -54,6 +54,7 @@ def show_table(snapshot: Snapshot, jobs: Sequence[Job], limit: int | None, more:
         "Namespace": lambda job: job.namespace if mixed else "",
         "Type": _type,
         "Priority": lambda job: job.priority,
+        "Queue": lambda job: job.queue,
         "Status": _status,
         "Queued": lambda job: sum(each.queued for each in summary(job.key)),
         "Starting": lambda job: sum(each.starting for each in summary(job.key)),
@@ -64,8 +65,14 @@ def show_table(snapshot: Snapshot, jobs: Sequence[Job], limit: int | None, more:
     terminal.table(ordered, columns, limit=limit, more=more)
 
 
+def reservation_of(snapshot: Snapshot, job: Job) -> Reservation | None:
+    return next((each for each in snapshot.reservations() if each.job_key == job.key), None)
+
+
 def show_detail(snapshot: Snapshot, job: Job, limit: int | None) -> None:
-    terminal.pairs(_facts(job))
+    held = reservation_of(snapshot, job)
+    more = {"Reservation": held and queue_views.reserved(held), "Ended": _overrun(snapshot, job)}
+    terminal.pairs(_facts(job) | more)
     if job.is_parent:
         _show_children(snapshot, job, limit)
     else:
@@ -84,6 +91,11 @@ def _facts(job: Job) -> dict[str, object]:
         "Priority": job.priority,
         "Datacenters": ", ".join(job.datacenters),
         "Node pool": job.node_pool,
+        "Queue": job.queue,
+        "Preemptible": job.evictable if job.queue else job.preemptible,
+        "Max runtime": words.span(job.max_runtime),
+        "Gang": _gang(job),
+        "Topology": _topology(job.topology),
         "Schedule": periodic and f"{'; '.join(periodic.crons)} ({periodic.time_zone})",
         "Next launch": words.when(coming_launch(job)),
         "Payload": terms.payload if terms else payload,
@@ -96,6 +108,30 @@ def _facts(job: Job) -> dict[str, object]:
         "Tag": job.tag and job.tag.name,
         "Submitted": words.when(job.submit_time),
     }
+
+
+def _overrun(snapshot: Snapshot, job: Job) -> str:
+    """Such a job is stopped like any other, and only an evaluation records why."""
+    if not (job.stop and job.max_runtime):
+        return ""
+    failed = snapshot.evaluations(job.id, namespace=job.namespace, status="failed")
+    own = (each for each in failed if each.create_index >= job.job_modify_index)
+    return next((e.status_description for e in own if e.triggered_by is Trigger.MAX_RUNTIME), "")
+
+
+def _gang(job: Job) -> str:
+    if job.gang is None:
+        return ""
+    least, most = sum(each.minimum for each in job.groups), sum(each.count for each in job.groups)
+    size = words.count(most, "member") if least == most else f"{least:,} to {most:,} members"
+    return f"{size}, grace {words.span(job.gang.grace)}"
+
+
+def _topology(rule: TopologyRule | None) -> str:
+    if rule is None:
+        return ""
+    levels = {"required": rule.required, "preferred": rule.preferred}
+    return f"{rule.name}: " + ", ".join(f"{name} {how}" for how, name in levels.items() if name)
 
 
 def _show_children(snapshot: Snapshot, job: Job, limit: int | None) -> None:
@@ -132,7 +168,9 @@ def _show_work(snapshot: Snapshot, job: Job, limit: int | None) -> None:
         alloc_views.show_table(snapshot, allocs, limit, more)
     explain = words.job_command("explain", *job.key)
     if queued := sum(each.queued for each in summary.values()):
-        terminal.say(f"\n{words.count(queued, 'allocation')} not placed; {explain} says why.")
+        why = next((each.waiting for each in reversed(waiting) if each.waiting), None)
+        said = f"{explain} says more.\n  {why}" if why else f"{explain} says why."
+        terminal.say(f"\n{words.count(queued, 'allocation')} not placed; {said}")
     elif job.type.on_every_node and not (job.stop or waiting or allocs):
         terminal.say(f"\nIt is placed nowhere; {explain} says why.")
 
@@ -166,8 +204,10 @@ def show_scaling(events: Sequence[ScalingEvent], limit: int | None) -> None:
 def _show_summary(job: Job, summary: Mapping[str, GroupSummary]) -> None:
     counts = {group.name: group.count for group in job.groups}
     columns: dict[str, Callable[..., object]] = {"Name": str, "Count": counts.get}
+    columns["Min"] = {group.name: group.min_count for group in job.groups}.get
     for field in attrs.fields_dict(GroupSummary):
         columns[field.title()] = lambda name, field=field: getattr(summary[name], field)
+    columns["Topology"] = {group.name: _topology(group.topology) for group in job.groups}.get
     terminal.table(list(summary), columns)
 
 

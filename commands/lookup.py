@@ -17,6 +17,8 @@ from ..structs import (
     Node,
     NodePool,
     NotFound,
+    Queue,
+    Topology,
 )
 from ..structs.faults import brief, suggest
 
@@ -62,6 +64,18 @@ def node_pool(snapshot: Snapshot, name: str) -> NodePool:
     if found := snapshot.find_setting(NodePool, name):
         return found
     raise _missing("node pool", name, suggest(name, (e.name for e in snapshot.node_pools())))
+
+
+def queue(snapshot: Snapshot, name: str) -> Queue:
+    if found := snapshot.find_setting(Queue, name):
+        return found
+    raise _missing("queue", name, suggest(name, snapshot.named(Queue)))
+
+
+def topology(snapshot: Snapshot, name: str) -> Topology:
+    if found := snapshot.find_setting(Topology, name):
+        return found
+    raise _missing("topology", name, suggest(name, snapshot.named(Topology)))
 
 
 def job(snapshot: Snapshot, typed: str, within: str, *, whole: bool = False) -> Job:

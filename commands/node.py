@@ -10,6 +10,7 @@ import click
 
 from ..structs import NodeStatus
 from ..structs.api_nodes import booked_json, node_json, node_stub
+from ..structs.api_queues import reservation_json
 from ..structs.duration import format_duration
 from ..structs.settings import ALL_POOLS
 from . import (
@@ -112,7 +113,9 @@ def _show_one(snapshot: Snapshot, typed: str, limit: int | None, as_json: bool) 
     node = lookup.node(snapshot, typed)
     if as_json:
         booked = node_views.usage_of(snapshot, node).booked
-        terminal.show_json(node_json(node) | {"Booked": booked_json(node, booked)})
+        plain = node_json(node) | {"Booked": booked_json(node, booked)}
+        held = node_views.reservations(snapshot).get(node.id)
+        terminal.show_json(plain | ({"Reservation": reservation_json(held)} if held else {}))
     else:
         node_views.show_detail(snapshot, node, limit)
 

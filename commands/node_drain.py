@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import click
 
 from ..structs import Node
-from ..structs.duration import parse_duration
 from . import drain_forecast, drain_views, lookup, options, store, terminal
 from .outcome import Done
 
@@ -21,11 +20,8 @@ _USUAL_DEADLINE = timedelta(hours=1)
 _NO_ROOM = 2
 
 
-def _deadline(_: click.Context, __: click.Parameter, text: str | None) -> timedelta | None:
-    try:
-        span = None if text is None else parse_duration(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
+def _deadline(context: click.Context, flag: click.Parameter, text: str | None) -> timedelta | None:
+    span = options.duration(context, flag, text)
     if span is not None and span <= timedelta(0):
         raise click.BadParameter("it must be above 0; see --force and --no-deadline")
     return span

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ..structs import Node
+from ..structs import Node, Reservation
 from ..structs.api_nodes import devices_booked
 from ..structs.duration import format_duration
 from ..structs.footprint import UNUSED, Footprint, Usage
@@ -19,10 +19,16 @@ def usage_of(snapshot: Snapshot, node: Node) -> Usage:
     return snapshot.usage_of([node.id]).get(node.id, UNUSED)
 
 
+def reservations(snapshot: Snapshot) -> dict[str, Reservation]:
+    """By node ID."""
+    return {node_id: each for each in snapshot.reservations() for node_id in each.node_ids}
+
+
 def show_table(snapshot: Snapshot, nodes: Sequence[Node], limit: int | None) -> None:
     """Amounts read `booked/usable`."""
     usage = snapshot.usage_of([each.id for each in nodes])
     booked = {each.id: usage.get(each.id, UNUSED).booked for each in nodes}
+    holders = {node_id: each.job_id for node_id, each in reservations(snapshot).items()}
     columns: terminal.Columns[Node] = {
         "ID": lambda node: words.short(node.id),
         "Name": lambda node: node.name,
@@ -30,6 +36,7 @@ def show_table(snapshot: Snapshot, nodes: Sequence[Node], limit: int | None) -> 
         "Pool": lambda node: node.pool,
         "Class": lambda node: node.node_class,
         "Status": _status,
+        "Reserved for": lambda node: holders.get(node.id),
         "Simulated": lambda node: node.simulated,
         "Allocs": lambda node: booked[node.id].allocs,
         "CPU MHz": lambda node: f"{booked[node.id].cpu}/{node.usable[0]}",
@@ -83,7 +90,7 @@ def _drain_facts(node: Node) -> dict[str, object]:
 
 
 def show_detail(snapshot: Snapshot, node: Node, limit: int | None) -> None:
-    terminal.pairs(_facts(node))
+    terminal.pairs(_facts(node, reservations(snapshot).get(node.id)))
     usage = usage_of(snapshot, node)
     terminal.heading("Resources")
     _show_resources(node, usage)
@@ -100,7 +107,13 @@ def show_detail(snapshot: Snapshot, node: Node, limit: int | None) -> None:
         alloc_views.show_table(snapshot, allocs, limit, "--all shows them")
 
 
-def _facts(node: Node) -> dict[str, object]:
+def _holder(held: Reservation) -> str:
+    start = held.expected_start
+    when = f", which should start {words.relative(start)}" if start else ""
+    return f"job {words.scoped(*held.job_key)}{when}"
+
+
+def _facts(node: Node, held: Reservation | None) -> dict[str, object]:
     def marked(name: str, note: str, applies: bool) -> str:
         return f"{name} ({note})" if applies else name
 
@@ -113,6 +126,7 @@ def _facts(node: Node) -> dict[str, object]:
         "Status": node.status,
         "Eligibility": "eligible" if node.eligible else "ineligible",
         **_drain_facts(node),
+        "Reserved for": held and _holder(held),
         "Simulated": node.simulated or "no; its allocations wait for an executor's reports",
         "Heartbeat TTL": node.heartbeat_ttl and format_duration(node.heartbeat_ttl),
         "Drivers": ", ".join(

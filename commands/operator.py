@@ -10,6 +10,7 @@ import click
 
 from ..structs import Algorithm, Conflict, SchedulerConfig
 from ..structs.api_settings import scheduler_config_json
+from ..structs.setting_json import changed_usage
 from . import options, store, terminal, words
 from .outcome import Done
 
@@ -25,6 +26,8 @@ _SWITCHES = {
         for kind in ("service", "batch", "system", "sysbatch")
     },
 }
+_SWITCH: dict[str, Any] = {"type": bool, "is_flag": False, "flag_value": True, "default": None}
+_USAGE = ("usage", "usage_window", "usage_half_life", "usage_k")
 
 
 @click.group("operator")
@@ -74,7 +77,7 @@ def gc(detach: bool) -> None:
 
 @command.group()
 def scheduler() -> None:
-    """See or change how the scheduler ranks nodes, and who may evict."""
+    """See or change how the scheduler ranks nodes, who may evict, and how queues share."""
 
 
 @scheduler.command("get-config")
@@ -92,8 +95,7 @@ def get_config(as_json: bool) -> None:
 def _switches(verb: Callable[..., Any]) -> Callable[..., Any]:
     """Each takes `--flag=true`, `--flag false`, or `--flag` alone for true."""
     for field, (flag, text) in reversed(_SWITCHES.items()):
-        kind = {"type": bool, "is_flag": False, "flag_value": True, "default": None}
-        verb = click.option(f"--{flag}", field, metavar="[true|false]", help=text, **kind)(verb)
+        verb = click.option(f"--{flag}", field, metavar="[true|false]", help=text, **_SWITCH)(verb)
     return verb
 
 
@@ -105,6 +107,38 @@ def _switches(verb: Callable[..., Any]) -> Callable[..., Any]:
     help="Fill nodes up, load them evenly, or waste the least of the GPUs.",
 )
 @_switches
+@click.option("--default-queue", metavar="NAME", help="For jobs that name none; '' is no queue.")
+@click.option(
+    "--reclaim-margin",
+    type=float,
+    metavar="X",
+    help="How many times less saturated than its victims a queue must end up; 1 or more.",
+)
+@click.option(
+    "--max-moves",
+    type=int,
+    metavar="N",
+    help="The most allocations that a plan may move to make room; 0 turns consolidation off.",
+)
+@click.option(
+    "--search-budget", type=int, metavar="N", help="The most trial fits in a search for victims."
+)
+@click.option(
+    "--usage",
+    metavar="[true|false]",
+    help="Let past use lower a queue's share. Each --usage-* setting turns it on too.",
+    **_SWITCH,
+)
+@click.option(
+    "--usage-window", metavar="DURATION", callback=options.duration, help="How far back use counts."
+)
+@click.option(
+    "--usage-half-life",
+    metavar="DURATION",
+    callback=options.duration,
+    help="The age at which use counts half; with 0 it does not fade.",
+)
+@click.option("--usage-k", type=float, metavar="X", help="How strongly past use counts.")
 @click.option(
     "--check-index",
     type=click.IntRange(min=0),
@@ -114,9 +148,12 @@ def _switches(verb: Callable[..., Any]) -> Callable[..., Any]:
 @options.detach
 def set_config(check_index: int | None, detach: bool, **fields: Any) -> None:
     """Change the settings that are given, and keep the rest."""
-    given = {name: value for name, value in fields.items() if value is not None}
-    if not given:
+    if all(each is None for each in fields.values()):
         raise click.UsageError("Give at least one setting.")
+    usage = [fields.pop(name) for name in _USAGE]
+    if usage[0] is False and any(each is not None for each in usage[1:]):
+        raise click.UsageError("--usage=false does not go with the other --usage-* settings.")
+    given = {name: value for name, value in fields.items() if value is not None}
 
     def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
         before = snapshot.scheduler_config()
@@ -124,9 +161,10 @@ def set_config(check_index: int | None, detach: bool, **fields: Any) -> None:
             raise Conflict(
                 f"the configuration is at index {before.modify_index}, not {check_index}"
             )
-        after = cluster.set_scheduler_config(attrs.evolve(before, **given))
+        policy = changed_usage(before.usage, *usage)
+        after = cluster.set_scheduler_config(attrs.evolve(before, usage=policy, **given))
         old, new = _by_flag(before), _by_flag(after)
-        changed = {flag: value for flag, value in new.items() if value != old[flag]}
+        changed = {flag: value for flag, value in new.items() if value != old.get(flag)}
         yield Done(f"Set {words.settings(changed)}" if changed else "It was already configured so")
 
     store.change(act, detach=detach, create=True)
@@ -134,4 +172,19 @@ def set_config(check_index: int | None, detach: bool, **fields: Any) -> None:
 
 def _by_flag(config: SchedulerConfig) -> dict[str, object]:
     switches = {flag: str(getattr(config, name)).lower() for name, (flag, _) in _SWITCHES.items()}
-    return {"scheduler-algorithm": config.algorithm, **switches}
+    return {"scheduler-algorithm": config.algorithm, **switches, **_sharing(config)}
+
+
+def _sharing(config: SchedulerConfig) -> dict[str, object]:
+    flags: dict[str, object] = {
+        "default-queue": config.default_queue or "''",
+        "reclaim-margin": config.reclaim_margin,
+        "max-moves": config.max_moves,
+        "search-budget": config.search_budget,
+        "usage": str(config.usage is not None).lower(),
+    }
+    if usage := config.usage:
+        flags["usage-window"] = words.span(usage.window)
+        flags["usage-half-life"] = words.span(usage.half_life) or 0
+        flags["usage-k"] = usage.k
+    return flags

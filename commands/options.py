@@ -1,10 +1,13 @@
 """The options that several commands share."""
 
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from enum import StrEnum
 from typing import Any
 
 import click
+
+from ..structs.duration import parse_duration
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the HTTP API's JSON.")
 show_all = click.option("--all", "show_all", is_flag=True, help="Do not cut long lists.")
@@ -28,6 +31,13 @@ def assignments(_: click.Context, __: click.Parameter, given: Sequence[str]) -> 
     if bad := [each for each in given if "=" not in each[1:]]:
         raise click.BadParameter(f'write NAME=VALUE, not "{bad[0]}"')
     return {name: value for name, _, value in (each.partition("=") for each in given)}
+
+
+def duration(_: click.Context, __: click.Parameter, text: str | None) -> timedelta | None:
+    try:
+        return None if text is None else parse_duration(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def meta(text: str) -> Callable[..., Any]:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..structs import EvalStatus, Evaluation, Explanation, Job, JobType, Outlook
-from . import alloc_views, device_views, news, terminal, words
+from . import alloc_views, device_views, explanations, news, terminal, words
 
 if TYPE_CHECKING:
     from ..control import Cluster
@@ -140,10 +140,11 @@ def _what_happened(alloc: AllocRow, *, new: bool) -> str:
         return "evicted"
     if new:
         return "placed"
+    why = " at max_runtime" if alloc.job.max_runtime and alloc.full.overran else ""
     if alloc.client_status in ("failed", "lost"):
-        return alloc.client_status.value
+        return alloc.client_status + why
     if alloc.desired_status == "stop":
-        return "stopped"
+        return "stopped" + why
     return {"complete": "completed", "unknown": "out of contact"}.get(
         alloc.client_status, "updated"
     )
@@ -168,8 +169,8 @@ def _why_unplaced(
     if not (queued or job.type.on_every_node):
         return ""
     explanation = cluster.explain(job.id, namespace=job.namespace)
-    short = evaluation.failed or falls_short(snapshot, job, explanation)
-    return str(explanation) if short else ""
+    short = evaluation.failed or evaluation.waiting or falls_short(snapshot, job, explanation)
+    return explanations.text(explanation) if short else ""
 
 
 def show(outcome: Outcome) -> None:

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+import attrs
+
 from ..control import JobPlan
 from ..control.diff import IDENTITIES, DiffType, FieldDiff, JobDiff, ObjectDiff
-from ..structs import Allocation
+from ..structs import Allocation, Victim
 from ..structs.duration import format_duration, from_nanoseconds
-from . import device_views, terminal, words
+from ..structs.nomad_json import ENDLESS
+from . import device_views, explanations, terminal, words
 from .job_views import template_note
 
 _MARKS = {
@@ -18,8 +21,8 @@ _MARKS = {
 # The API gives these in nanoseconds.
 _DURATIONS = {
     *("ConnectTimeout", "Delay", "Grace", "HealthyDeadline", "Interval", "KillTimeout"),
-    *("LostAfter", "MaxDelay", "MinHealthyTime", "ProgressDeadline", "ShutdownDelay", "Splay"),
-    *("Stagger", "StopOnClientAfter", "TTL", "Timeout", "VaultGrace"),
+    *("LostAfter", "MaxDelay", "MaxRuntime", "MinHealthyTime", "ProgressDeadline", "ShutdownDelay"),
+    *("Splay", "Stagger", "StopOnClientAfter", "TTL", "Timeout", "VaultGrace"),
 }
 
 
@@ -27,10 +30,10 @@ def show_plan(plan: JobPlan, diff: JobDiff, *, short: bool, limit: int | None) -
     show_diff(diff)
     _show_allocations("Would place", plan.placed, limit)
     _show_allocations("Would stop", plan.stopped, limit)
-    _show_allocations("Would evict", plan.preempted, limit)
+    _show_allocations("Would evict", plan.preempted, limit, plan.explanation.victims)
     if short:
         terminal.heading("Would not be placed")
-        terminal.say(str(plan.explanation), colour="yellow")
+        terminal.say(explanations.text(attrs.evolve(plan.explanation, victims=())), colour="yellow")
     if steps := list(_later_steps(plan)):
         terminal.say("\n".join(["", *steps]))
     if plan.job.is_parent:
@@ -62,19 +65,26 @@ def _later_steps(plan: JobPlan) -> Iterator[str]:
             yield f'Group "{group.name}" would roll: this is its first step, and {pace}.'
 
 
-def _show_allocations(title: str, allocs: Sequence[Allocation], limit: int | None) -> None:
+def _show_allocations(
+    title: str, allocs: Sequence[Allocation], limit: int | None, victims: Sequence[Victim] = ()
+) -> None:
     if not allocs:
         return
+    homes = {each.alloc_id: each.moved_to for each in victims}
     terminal.heading(f"{title} {words.count(len(allocs), 'allocation')}")
     columns: terminal.Columns[Allocation] = {
         # One that is not stored yet will get another ID.
         "ID": lambda each: words.short(each.id) if each.create_index else "",
         "Name": lambda each: each.name,
+        "Queue": lambda each: each.job.queue if victims else "",
         "Node": lambda each: each.node_name,
         "Devices": device_views.held,
         "Canary": lambda each: each.canary or None,
         # An eviction's reason names such an ID.
         "Reason": lambda each: "" if each.preempted_by else each.desired_description,
+        # Outside a queue the cause is always preemption.
+        "Cause": lambda each: each.eviction_cause if each.job.queue else "",
+        "Moves to": lambda each: homes.get(each.id),
     }
     terminal.table(allocs, columns, limit=limit, more="--all shows them")
 
@@ -119,6 +129,8 @@ def _show_field(depth: int, field: FieldDiff, *, duration: bool) -> None:
 def _value(text: str, duration: bool) -> str:
     if duration and text.isdecimal() and len(text) < 20:
         text = format_duration(from_nanoseconds(int(text)))
+    elif duration and text == str(ENDLESS):
+        text = "never"
     return '"' + text.replace("\n", "\\n") + '"'
 
 

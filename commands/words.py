@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
 from ..structs.clock import SystemClock
-from ..structs.duration import format_duration
+from ..structs.duration import NEVER, format_duration
 
 _UUID_LENGTH = 36
 
@@ -34,6 +34,10 @@ def some(names: Iterable[str], most: int = 6) -> str:
 
 def settings(values: Mapping[str, object]) -> str:
     return ", ".join(f"{key}={value}" for key, value in values.items())
+
+
+def span(length: timedelta | None) -> str:
+    return "" if length is None else "never" if length == NEVER else format_duration(length)
 
 
 def relative(moment: datetime | None) -> str:

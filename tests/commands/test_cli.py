@@ -38,7 +38,10 @@ def verbs(command, path):
     ("words", "unwanted"),
     [
         (["--help"], {"sqlalchemy", "numpy", "rich", "steppe.structs"}),
-        *(([noun, "--help"], {"sqlalchemy", "numpy"}) for noun in ("node", "deployment")),
+        *(
+            ([noun, "--help"], {"sqlalchemy", "numpy"})
+            for noun in ("node", "deployment", "queue", "topology")
+        ),
         (["job", "validate", "web.hcl"], {"sqlalchemy", "numpy"}),
         (["job", "run", "--output", "web.hcl"], {"sqlalchemy", "numpy"}),
     ],
