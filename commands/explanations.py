@@ -22,10 +22,12 @@ def text(explanation: Explanation) -> str:
 
 
 def _group(group: GroupExplanation, waiting: Waiting) -> str:
-    if group.node or not group.unplaced or not _nodes_mislead(group.outlook, waiting):
+    if not _nodes_mislead(group.outlook, waiting):
         return str(group)
     now = f"{group.placeable:,} more would be placed now, " if group.placeable else ""
     heading = f'group "{group.group}": {group.live:,} placed, {now}{group.unplaced:,} waiting'
+    if group.node:  # it was asked about
+        return heading + "\n" + str(group).partition("\n")[2]
     return "\n  ".join([heading, *group.notes])
 
 

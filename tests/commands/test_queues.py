@@ -157,6 +157,8 @@ def test_a_gang_that_half_fits_is_not_said_to_fit(steppe):
     for verb in (["plan", "--must-fit"], ["run"]):
         text = steppe.ok("job", *verb, file, status=2)
         assert ("waiting, " in text, 'group "main": 0 placed, 2 waiting' in text) == (True, True)
+    text = steppe.ok("job", "explain", "wide", "--node", "b")
+    assert 'group "main": 0 placed, 2 waiting\n  node b' in text
 
 
 def test_reclaim_names_its_victims(steppe):
