@@ -67,7 +67,7 @@ def _check(tx: Transaction, reports: Sequence[Report], before: dict[str, AllocRo
         if report.alloc_id not in before:
             raise NotFound(f'there is no allocation "{brief(report.alloc_id)}"')
     faults.raise_any("the report")
-    for node in tx.find_nodes("id", {row.node_id for row in before.values()}):
+    for node in filter(None, map(tx.fleet.get, dict.fromkeys(r.node_id for r in before.values()))):
         if node.status in (NodeStatus.DOWN, NodeStatus.DISCONNECTED):
             raise Conflict(f'node "{node.name}" is {node.status}; set it ready before it reports')
 

@@ -35,8 +35,11 @@ class Batch:
     """The plans of one operation: what they read, and what those checked so far would leave."""
 
     def __init__(self, tx: Transaction, plans: Sequence[Plan]) -> None:
+        if plans[1:]:
+            tx.read_ahead([plan.evaluation.job_key for plan in plans])
         self.usage = tx.usage_of({key for plan in plans for key in plan.node_ids})
         self.rows = tx.rows_by_id({key for plan in plans for key in stored_ids(plan)})
+        tx.read_ahead({row.job.key for row in self.rows.values()})
         self.queues = QueueReview(tx)
         self.changed: dict[str, list[Allocation]] = {}
         """By node ID."""

@@ -47,7 +47,7 @@ class Fitter:
     def fit(self, row: int, salt: int = 0) -> Fit | None:
         ask, node = self._ask, self._nodes[row]
         held = self._draft.floor.held_on(row)
-        if not ask.amounts_fit(node, held):
+        if not ask.amounts_fit(node, held) or (self.packing and self.packing.left(row, held) < 0):
             return None
         if self.fragmentation and ask.only_device:
             return self._scored(row, held, None, salt)

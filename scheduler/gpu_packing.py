@@ -13,9 +13,11 @@ class GpuPacking:
         self._has, self._ask = fleet.chargeable[2], charge_for(stack).gpu
         self._most = fleet.remember("most GPUs", lambda: int(self._has.max(initial=1)))
 
+    def left(self, row: int, held: Footprint) -> int:
+        return int(self._has[row]) - self._fleet.gpus_in(row, held) - self._ask
+
     def at(self, row: int, held: Footprint) -> float:
-        left = int(self._has[row]) - self._fleet.gpus_in(row, held) - self._ask
-        return 1 - left / self._most
+        return 1 - self.left(row, held) / self._most
 
     def everywhere(self, load: Load) -> Floats:
         return 1 - (self._has - load.amounts[GPU] - self._ask) / self._most

@@ -95,7 +95,8 @@ def reconcile(
         name, own = group.name, _Group(active, group, fleet, changes, eval_id, now)
         own.fill(own.reconcile(by_group[name]), held=name in held)
         changes.absent[name] = len(changes.slots[name]) + own.idle
-        changes.spent[name] = own.spent
+        if own.spent:
+            changes.spent[name] = own.spent
         if name in canaries:
             trial = attrs.evolve(group, count=canary_quotas[name])
             own = _Group(active, trial, fleet, changes, eval_id, now)

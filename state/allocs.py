@@ -269,4 +269,4 @@ def _tally(
         tally = tx.tallies[key := job.key]
         tx.memo.pop((AllocRow, key), None)
         tally.counts[job.create_index, group, summary_field(status)] += change
-        tally.live = key in running
+        tally.live = key in running or None

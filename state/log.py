@@ -1,6 +1,7 @@
 """Reading the change log: what each operation wrote, as it was then."""
 
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
@@ -66,10 +67,17 @@ def commits(
     raises Conflict if it would have to.
     """
     check_start(snapshot, since, kinds, limit)
-    wanted = s.changes.c.kind.in_(list(KINDS if kinds is None else kinds))
-    indexes = sa.select(_AT).where(since < _AT, wanted).distinct().order_by(_AT).limit(limit)
-    rows = snapshot.link.records(sa.select(s.changes).where(_AT.in_(indexes), wanted).order_by(_AT))
+    query = _commits_of(frozenset(KINDS if kinds is None else kinds))
+    rows = snapshot.link.records(query, since=since, limit=limit)
     return [_commit(snapshot, list(own)) for _, own in groupby(rows, lambda row: row.op_index)]
+
+
+@lru_cache(maxsize=64)
+def _commits_of(kinds: frozenset[str]) -> sa.Select[Any]:
+    wanted, since = s.changes.c.kind.in_(sorted(kinds)), sa.bindparam("the_since")
+    indexes = sa.select(_AT).where(since < _AT, wanted).distinct().order_by(_AT)
+    chosen = _AT.in_(indexes.limit(sa.bindparam("the_limit")))
+    return sa.select(s.changes).where(chosen, wanted).order_by(_AT)
 
 
 def check_start(

@@ -7,7 +7,7 @@ from ..structs.packing import pack_plain, unpack_plain
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = timedelta(seconds=30), timedelta(minutes=10)
 _SHORT_RUN = timedelta(minutes=1)
-_FIRST_REST, _LONGEST_REST = timedelta(minutes=10), timedelta(hours=1)
+_FIRST_REST, _LATER_RESTS = timedelta(minutes=10), timedelta(hours=1)
 
 
 class Setbacks(NamedTuple):
@@ -18,8 +18,8 @@ class Setbacks(NamedTuple):
     barred_index: int = 0
     barred_until: datetime | None = None
     """It may evict again once this has passed, and an outside event has followed that index."""
-    short_runs: int = 0
-    """How many times in a row it was reclaimed just after it started."""
+    reclaims: int = 0
+    """How many times it was reclaimed, with only short runs in between."""
     rests_until: datetime | None = None
     """Till then it borrows nothing that a queue below its share is waiting for."""
 
@@ -34,19 +34,15 @@ class Setbacks(NamedTuple):
     def evicted(self, index: int, now: datetime) -> "Setbacks":
         if not self.has_evicted:
             return self
-        until = now + _doubled(_FIRST_BACKOFF, self.strikes, _LONGEST_BACKOFF)
+        until = now + min(_FIRST_BACKOFF * 2 ** min(self.strikes, 16), _LONGEST_BACKOFF)
         return Setbacks(False, self.strikes + 1, index, until, *self[4:])
 
     def reclaimed(self, started: datetime, now: datetime) -> "Setbacks":
-        runs = self.short_runs + 1 if now - started < _SHORT_RUN else 0
-        until = now + _doubled(_FIRST_REST, runs - 2, _LONGEST_REST) if runs > 1 else None
-        # Jobs whose rests end together can share a line.
-        until = until and until.replace(second=0, microsecond=0)
-        return Setbacks(*self[:4], runs, until)
+        times = self.reclaims + 1 if now - started < _SHORT_RUN else 1
+        until = now + (_FIRST_REST if times == 2 else _LATER_RESTS)
+        # Jobs whose rests end in the same minute can share a line.
+        until = until.replace(second=0, microsecond=0) if times > 1 else None
+        return Setbacks(*self[:4], times, until)
 
 
 _NONE = Setbacks()
-
-
-def _doubled(first: timedelta, times: int, longest: timedelta) -> timedelta:
-    return min(first * 2 ** min(times, 16), longest)

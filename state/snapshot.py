@@ -41,7 +41,7 @@ from . import schema as s
 from .link import Row, among, matching
 from .rows import AllocRow, JobRow, marked
 from .table import NodeTable
-from .view import SELECT_ALLOCS, Columns, View
+from .view import LARGEST_MEMO, SELECT_ALLOCS, Columns, View
 
 T = TypeVar("T")
 S = TypeVar("S", Namespace, NodePool, SchedulerConfig, Queue, Topology, Reservation)
@@ -67,6 +67,7 @@ BUILT_IN: dict[type, dict[str, Any]] = {
 _SETTINGS = sa.select(s.settings.c.name, s.settings.c.body).where(matching(s.settings, "kind"))
 _SETTING = sa.select(s.settings.c.body).where(matching(s.settings, "kind", "name"))
 _NODES = sa.select(s.nodes.c.body).order_by(s.nodes.c.seq)
+_NODES_BY = {name: _NODES.where(among(s.nodes.c[name])) for name in ("id", "name", "pool")}
 _OF_JOB = (s.versions.c.namespace == s.jobs.c.namespace) & (s.versions.c.job_id == s.jobs.c.id)
 JOBS_WITH_MARKS = s.jobs.join(s.versions, _OF_JOB & (s.versions.c.version == s.jobs.c.version))
 _MARKS = (s.versions.c.stable, s.versions.c.tag)
@@ -244,7 +245,7 @@ class Snapshot(View):
     # Nodes
 
     def find_nodes(self, column: str, values: Collection[str]) -> list[Node]:
-        rows = self.link.rows_among(_NODES.where(among(s.nodes.c[column])), values)
+        rows = self.link.rows_among(_NODES_BY[column], values)
         return [unpack(body, Node) for (body,) in rows]
 
     def node(self, id_or_name: str) -> Node:
@@ -281,7 +282,7 @@ class Snapshot(View):
 
     def read_ahead(self, keys: Collection[JobKey]) -> None:
         """Put these jobs and their open evaluations into the memo, in a few queries."""
-        self.forget_oldest()
+        self.forget_oldest(LARGEST_MEMO)
         rows: dict[JobKey, JobRow | None] = {k: None for k in keys if (JobRow, k) not in self.memo}
         for row in self.rows_of_jobs(_JOBS_AMONG, rows):
             rows[row[-2:]] = JobRow._make(row[:-2])

@@ -13,7 +13,7 @@ from ..structs.alloc import Phase
 from ..structs.packing import pack_plain, unpack_plain
 from . import schema as s
 from .demand import demand_of, shift_demand
-from .link import matching
+from .link import among, matching
 from .rows import JobRow
 from .snapshot import JobKey, Snapshot
 
@@ -29,6 +29,15 @@ def _any(table: sa.Table, *conditions: sa.ColumnElement[bool]) -> sa.Select[Any]
 
 
 _ANY_LIVE = _any(s.allocs, s.allocs.c.phase == int(Phase.BOOKED))
+_LIVE_AMONG = sa.select(s.jobs.c.namespace, s.jobs.c.id).where(
+    matching(s.jobs, "namespace"),
+    among(s.jobs.c.id),
+    sa.exists().where(
+        s.allocs.c.namespace == s.jobs.c.namespace,
+        s.allocs.c.job_id == s.jobs.c.id,
+        s.allocs.c.phase == int(Phase.BOOKED),
+    ),
+)
 _ANY_EVAL = _any(s.evals)
 _CHANGING = (
     "status",
@@ -57,8 +66,8 @@ class Tally:
     planned: bool = False
     """Plans that were made before this operation no longer hold."""
     rewritten: bool = False
-    live: bool = False
-    """It is known to have a live allocation. This and `evaluated` only spare a query."""
+    live: bool | None = None
+    """Whether it has a live allocation, if that is known. This and `evaluated` only spare a query."""
     evaluated: bool = False
     setbacks: bytes | None = None
 
@@ -71,7 +80,8 @@ def job_status(view: Snapshot, job: Job, row: JobRow, tally: Tally) -> JobStatus
     if job.type == "system" or job.is_parent:
         return JobStatus.DEAD if job.stop else JobStatus.RUNNING
     if tally.live or (
-        not view.never_placed(job.key)
+        tally.live is None
+        and not view.never_placed(job.key)
         and view.link.value(_ANY_LIVE, namespace=job.namespace, job_id=job.id)
     ):
         return JobStatus.RUNNING
@@ -84,12 +94,22 @@ def job_status(view: Snapshot, job: Job, row: JobRow, tally: Tally) -> JobStatus
 
 def refresh_jobs(tx: "Transaction") -> None:
     demand: Counter[tuple[bytes, bytes]] = Counter()
+    if len(tx.tallies) > 1:
+        _find_live(tx)
     for key, tally in tx.tallies.items():
         row = tx.job_row(key)
         if row and (after := _refresh(tx, key, row, tally).demand) != row.demand:
             demand[row.demand, after] += 1
     if demand:
         shift_demand(tx, demand)
+
+
+def _find_live(tx: "Transaction") -> None:
+    """At once, where each job would have to ask."""
+    unknown = [k for k, own in tx.tallies.items() if own.live is None and not tx.never_placed(k)]
+    live = set(tx.rows_of_jobs(_LIVE_AMONG, unknown))
+    for key in unknown:
+        tx.tallies[key].live = key in live
 
 
 def _refresh(tx: "Transaction", key: JobKey, row: JobRow, tally: Tally) -> JobRow:

@@ -17,7 +17,7 @@ from .table import NodeTable
 T = TypeVar("T")
 Memo = dict[Hashable, Any]
 """Small values at one index that the next steps will read again. Replace one; never alter it."""
-_MEMO_SIZE = 1024
+_MEMO_SIZE, LARGEST_MEMO = 1024, 16_384
 _SPEC_CACHE_SIZE = 4096
 
 SELECT_ALLOCS = sa.select(*ALLOC_COLUMNS)
@@ -65,12 +65,13 @@ class View:
         try:
             return self.memo[key]
         except KeyError:
-            self.forget_oldest()
+            self.forget_oldest(LARGEST_MEMO)
             value = self.memo[key] = read(*arguments)
             return value
 
-    def forget_oldest(self) -> None:
-        if len(self.memo) >= _MEMO_SIZE:
+    def forget_oldest(self, most: int = _MEMO_SIZE) -> None:
+        """A large plan needs more, but each transaction copies what the last one leaves."""
+        if len(self.memo) >= most:
             # Other threads may share the memo, so its keys are copied in one step.
             for key in list(self.memo)[: -_MEMO_SIZE // 2]:
                 self.memo.pop(key, None)

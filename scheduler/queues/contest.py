@@ -51,7 +51,7 @@ _TELLING_FIRST = (
 )
 _BARRED = "it was evicted after it had evicted others, and may not evict again before "
 _RESTING = (
-    "it was reclaimed again and again just after it started, "
+    "it was reclaimed again just after it restarted, "
     "so it borrows nothing while a queue below its share waits"
 )
 
@@ -127,7 +127,7 @@ class Contest:
         gate = self.books.refusal(claim.net)
         if stage is Stage.PREEMPT:
             return self._may_not_preempt(claim, gate)
-        if found := gate or self._resting(claim):
+        if found := gate or self._rest(claim, only_if_missed=stage is not Stage.RECLAIM):
             return found
         if stage is Stage.RESERVED:
             return None if self.is_holder(claim.job) else NO_CAPACITY
@@ -168,13 +168,15 @@ class Contest:
         self.look_again(until)
         return Waiting(reason=Reason.BACKOFF, detail=_BARRED + "its back-off ends", until=until)
 
-    def _resting(self, claim: Claim) -> Waiting | None:
+    def _rest(self, claim: Claim, *, only_if_missed: bool) -> Waiting | None:
+        """It could not reclaim in any case. Saying so in these words keeps its reason steady."""
         until, leaf = claim.setbacks.rests_until, claim.leaf
         if until is None or until <= self.now:
             return None
         over = [at for at in claim.ask.asked if leaf.held[at] + claim.ask[at] > leaf.share[at]]
         others = (a for a in self.books.accounts.values() if not a.children and a is not leaf)
-        if not any(each.held[at] < each.share[at] for each in others for at in over):
+        is_missed = (each.held[at] < each.share[at] for each in others for at in over)
+        if not (any(is_missed) if only_if_missed else over):
             return None
         self.look_again(until)
         return Waiting(reason=Reason.BACKOFF, detail=_RESTING, until=until)

@@ -3,10 +3,12 @@
 import numpy as np
 
 from steppe.state import demand
+from steppe.state.holdings import Holding, holdings
 from steppe.state.rows import AllocRow, JobRow
 from steppe.state.snapshot import Snapshot
 from steppe.state.table import NodeTable
 from steppe.structs import Evaluation
+from steppe.structs.queue_tree import QueueTree
 
 
 def assert_memo_is_true(snapshot):
@@ -16,6 +18,12 @@ def assert_memo_is_true(snapshot):
     for key, kept in list(snapshot.memo.items()):
         if key == "typical":
             assert kept == demand.typical(fresh)
+        elif key is Holding:
+            assert kept == holdings(fresh)
+        elif key is QueueTree:
+            assert vars(kept) == vars(fresh.queue_tree())
+        elif isinstance(key, type):
+            assert kept == fresh.named(key)
         elif key[0] in readers:
             assert kept == readers[key[0]](key[1]), key
         else:
