@@ -6,7 +6,7 @@ from typing import Any
 
 from ..structs.api_jobs import explanation_json
 from ..structs.duration import format_duration, to_nanoseconds
-from . import explanations, terminal, words
+from . import terminal, words
 from .drain_forecast import Fate, Forecast, Prospect, Terms
 
 _AT_ONCE = {
@@ -40,7 +40,7 @@ def show_forecast(forecast: Forecast, limit: int | None) -> None:
     for explanation in forecast.no_room:
         job = words.scoped(explanation.namespace, explanation.job_id)
         terminal.heading(f"No room for job {job}")
-        terminal.say(explanations.text(explanation), colour="yellow")
+        terminal.say(str(explanation), colour="yellow")
     if forecast.prospects:
         supposing = "This supposes that every replacement is healthy, and no batch work finishes."
         terminal.say(f"\nNothing was changed. {supposing}")

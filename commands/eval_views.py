@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from ..structs import Evaluation, PlacementMetrics
 from . import terminal, words
-from .explanations import is_held_back
 
 
 def show_table(evaluations: Sequence[Evaluation], limit: int | None, more: str) -> None:
@@ -60,7 +59,7 @@ def _show_unplaced(evaluation: Evaluation) -> None:
     for group in dict.fromkeys([*failed, *(name for name in queued if waiting and queued[name])]):
         count = f"{queued[group]:,}" if queued.get(group) else "it was"
         terminal.heading(f'Group "{group}": {count} not placed')
-        if group in failed and not is_held_back(waiting):
+        if group in failed and not (waiting and waiting.is_bound):
             _show_failure(failed[group])
     explain = words.job_command("explain", *evaluation.job_key)
     terminal.say(f"\nThat is what this evaluation found; {explain} tells how it is now.")

@@ -10,7 +10,7 @@ from ..structs import ClientStatus, JobStatus, NotFound, ScalingEvent
 from ..structs.api_jobs import explanation_json, job_stub, summary_json
 from ..structs.api_queues import reservation_json
 from ..structs.nomad_json import unix_nanoseconds, write
-from . import alloc, explanations, job_views, lookup, options, store, terminal
+from . import alloc, job_views, lookup, options, store, terminal
 
 if TYPE_CHECKING:
     from ..state.snapshot import Snapshot
@@ -119,7 +119,7 @@ def explain(job: str, node: str | None, namespace: str, as_json: bool) -> None:
     if as_json:
         terminal.show_json(explanation_json(explanation))
     else:
-        terminal.say(explanations.text(explanation))
+        terminal.say(str(explanation))
 
 
 @click.command("scaling-events")

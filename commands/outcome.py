@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..structs import EvalStatus, Evaluation, Explanation, Job, JobType, Outlook
-from . import alloc_views, device_views, explanations, news, terminal, words
+from . import alloc_views, device_views, news, terminal, words
 
 if TYPE_CHECKING:
     from ..control import Cluster
@@ -170,7 +170,7 @@ def _why_unplaced(
         return ""
     explanation = cluster.explain(job.id, namespace=job.namespace)
     short = evaluation.failed or evaluation.waiting or falls_short(snapshot, job, explanation)
-    return explanations.text(explanation) if short else ""
+    return str(explanation) if short else ""
 
 
 def show(outcome: Outcome) -> None:

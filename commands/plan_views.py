@@ -9,7 +9,7 @@ from ..control.diff import IDENTITIES, DiffType, FieldDiff, JobDiff, ObjectDiff
 from ..structs import Allocation, Victim
 from ..structs.duration import format_duration, from_nanoseconds
 from ..structs.nomad_json import ENDLESS
-from . import device_views, explanations, terminal, words
+from . import device_views, terminal, words
 from .job_views import template_note
 
 _MARKS = {
@@ -33,7 +33,7 @@ def show_plan(plan: JobPlan, diff: JobDiff, *, short: bool, limit: int | None) -
     _show_allocations("Would evict", plan.preempted, limit, plan.explanation.victims)
     if short:
         terminal.heading("Would not be placed")
-        terminal.say(explanations.text(attrs.evolve(plan.explanation, victims=())), colour="yellow")
+        terminal.say(str(attrs.evolve(plan.explanation, victims=())), colour="yellow")
     if steps := list(_later_steps(plan)):
         terminal.say("\n".join(["", *steps]))
     if plan.job.is_parent:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from ..scheduler.gangs import left_behind, required_live
+from ..scheduler.gangs import left_behind, shortfall
 from ..scheduler.queues.books import Books
 from ..scheduler.queues.reservations import Access, access
 from ..state.holdings import net_charges
@@ -56,10 +56,8 @@ class QueueReview:
     ) -> str:
         if not (job and job.gang and (own := [a for a in placed if a.job.key == job.key])):
             return ""
-        rows, gone = self._tx.job_rows(job.key), {row.id for row in ending}
-        staying = (row for row in rows if not (row.terminal or row.id in gone))
-        members = Counter(each.group for each in (*own, *staying))
-        return "it would place part of a gang" if required_live(job, rows) - members else ""
+        short = shortfall(job, self._tx.job_rows(job.key), {row.id for row in ending})
+        return "it would place part of a gang" if short - Counter(a.group for a in own) else ""
 
     def _of_queues(
         self,

@@ -52,18 +52,10 @@ def _record(tx: Transaction, pool: str, used: Use, policy: UsagePolicy) -> None:
         latest = _joined(spans.pop(), latest)
     spans = [each for each in (*spans, latest) if each.end > now - window]
     recent = recent_use(spans, now, policy)
-    if _percents(recent) != _percents(use_history.recent_use(tx, pool)):
+    if recent != use_history.recent_use(tx, pool):
         tx.log("usage", {pool: None})
         note_outside_event(tx)
-        use_history.save_history(tx, pool, spans, recent)
-    else:
-        use_history.save_history(tx, pool, spans, use_history.recent_use(tx, pool))
-
-
-def _percents(use: Use) -> dict[str, list[int]]:
-    """Shares follow use in steps of this size, so that a pool at rest has no passes."""
-    rounded = {queue: [round(100 * part) for part in own] for queue, own in use.items()}
-    return {queue: own for queue, own in rounded.items() if any(own)}
+    use_history.save_history(tx, pool, spans, recent)
 
 
 def _joined(first: Span, second: Span) -> Span:
@@ -75,7 +67,10 @@ def _joined(first: Span, second: Span) -> Span:
 
 
 def recent_use(spans: Sequence[Span], now: float, policy: UsagePolicy) -> Use:
-    """Each leaf's resource-seconds in the window, over the pool's."""
+    """Each leaf's resource-seconds in the window, over the pool's.
+
+    It moves in steps of 1%, so that not every tick starts a pass.
+    """
     capacity, used = np.zeros(3), defaultdict[str, np.ndarray](lambda: np.zeros(3))
     for span in spans:
         weight = _weight(span, now, policy)
@@ -83,7 +78,8 @@ def recent_use(spans: Sequence[Span], now: float, policy: UsagePolicy) -> Use:
         for queue, own in span.used.items():
             used[queue] += weight * np.array(own)
     whole = np.where(capacity > 0, capacity, np.inf)
-    return {queue: np.minimum(own / whole, 1).tolist() for queue, own in used.items()}
+    parts = {queue: np.minimum(own / whole, 1).round(2).tolist() for queue, own in used.items()}
+    return {queue: own for queue, own in parts.items() if any(own)}
 
 
 def _weight(span: Span, now: float, policy: UsagePolicy) -> float:

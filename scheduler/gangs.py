@@ -28,6 +28,12 @@ def required_live(job: Job, rows: Iterable[AllocRow]) -> Counter[str]:
     return required
 
 
+def shortfall(job: Job, rows: Sequence[AllocRow], gone: Collection[str] = ()) -> Counter[str]:
+    """By group, how far below its minimum the gang is once these IDs have gone."""
+    staying = Counter(row.group for row in rows if not (row.terminal or row.id in gone))
+    return required_live(job, rows) - staying
+
+
 def split_gang(view: Snapshot, live: Sequence[AllocRow]) -> tuple[list[AllocRow], list[AllocRow]]:
     """Those with the lowest indexes that make up its minimum, and the extras."""
     job = live[-1].job
@@ -49,7 +55,7 @@ def left_behind(
     for job in {each.job.key: each.job for each in victims}.values():
         rows = view.job_rows(job.key)
         staying = [r for r in rows if not (r.terminal or r.id in gone or r.id in going)]
-        short = required_live(job, rows) - Counter(row.group for row in staying)
+        short = shortfall(job, rows, {row.id for row in rows} - {row.id for row in staying})
         if any(each.group in short for each in victims if each.job.key == job.key):
             others += staying
     return others

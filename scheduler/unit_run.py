@@ -13,6 +13,7 @@ from ..state.holdings import net_charges
 from ..state.rows import AllocRow
 from ..state.setbacks import Setbacks
 from ..state.snapshot import JobKey
+from ..state.table import NodeTable
 from ..structs import Allocation, Job, Plan, Reason, Reservation, Waiting
 from ..structs.charge import NO_CHARGE, Charge, charge_of
 from ..structs.evaluation import Wait
@@ -159,11 +160,11 @@ class UnitRun(GenericRun):
         contest.accept(*served, found.victims)
         return served
 
-    def _by_topology(self, parts: Sequence[Part]) -> Waiting | None:
+    def _by_topology(self, parts: Sequence[Part], on: NodeTable | None = None) -> Waiting | None:
         """If the pool has the slots, but no required domain has."""
         rules = [self.job.topology, *(part.stack.ask.group.topology for part in parts)]
         level = next((rule.required for rule in rules if rule and rule.required), "")
-        if level and all(part.need().slots.sum() >= len(part.slots) for part in parts):
+        if level and all(part.need(on).slots.sum() >= len(part.slots) for part in parts):
             return Waiting(reason=Reason.TOPOLOGY, detail=level)
         return None
 
@@ -260,7 +261,9 @@ class UnitRun(GenericRun):
         return next(iter(reasons.values()), None)
 
     def never_fits(self, want: str) -> Waiting:
-        return self._by_topology(self._parts(want)) or _NEVER_FITS
+        return (
+            self._by_topology(self._parts(want), NodeTable.unused(self.draft.fleet)) or _NEVER_FITS
+        )
 
     def _unqueued(self, want: str) -> Served | Waiting:
         parts, leaving, placer = self._parts(want), self._leaving(want), self._placer

@@ -67,7 +67,7 @@ class Tally:
     """Plans that were made before this operation no longer hold."""
     rewritten: bool = False
     live: bool | None = None
-    """Whether it has a live allocation, if that is known. This and `evaluated` only spare a query."""
+    """Whether it has a live allocation, if known. This and `evaluated` only spare a query."""
     evaluated: bool = False
     setbacks: bytes | None = None
 

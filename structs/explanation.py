@@ -6,7 +6,7 @@ from enum import StrEnum
 import attrs
 
 from .queues import Reservation
-from .waiting import Waiting
+from .waiting import Reason, Waiting
 
 
 class Outlook(StrEnum):
@@ -189,12 +189,24 @@ class Explanation:
             lines.append(
                 f"{count:,} {'node is' if count == 1 else 'nodes are'} reserved for it{when}"
             )
-        lines += map(str, self.groups)
+        lines += (_group_words(each, self.waiting) for each in self.groups)
         if self.victims:
             lines += ["to make room, these would go:", *(f"  {v}" for v in self.victims[:_NAMED])]
         if (more := len(self.victims) - _NAMED) > 0:
             lines.append(f"  and {more:,} more")
         return "\n".join(filter(None, lines))
+
+
+def _group_words(group: GroupExplanation, waiting: Waiting | None) -> str:
+    """A group's outlook is that of one allocation, and knows nothing of its gang or its queue."""
+    hopeless = waiting and (waiting.is_bound or waiting.reason is Reason.NEVER_FITS)
+    misleads = group.outlook is Outlook.FITS or (group.outlook is Outlook.FULL and hopeless)
+    if not (waiting and misleads):
+        return str(group)
+    now = f"{group.placeable:,} more would be placed now, " if group.placeable else ""
+    heading = f'group "{group.group}": {group.live:,} placed, {now}{group.unplaced:,} waiting'
+    asked = _node_lines("node", group.node, group.node.findings) if group.node else []
+    return "\n".join([heading, *(f"  {each}" for each in group.notes), *asked])
 
 
 def _node_lines(label: str, report: NodeReport, findings: Sequence[Finding]) -> list[str]:

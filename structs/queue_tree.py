@@ -10,7 +10,8 @@ def lineage(queues: Mapping[str, Queue], queue: Queue) -> list[Queue]:
     """A queue and then its ancestors, up to any that is unknown, repeated or too far."""
     line = {queue.name: queue}
     while queue.parent in queues and queue.parent not in line and len(line) <= limits.NESTING:
-        queue = line[queue.parent] = queues[queue.parent]
+        queue = queues[queue.parent]
+        line[queue.name] = queue
     return [*line.values()]
 
 

@@ -44,7 +44,7 @@ def check_topology(at: Faults, topology: Topology) -> None:
         at.add("levels", f"must be from 1 to {limits.LEVELS}, got {len(topology.levels):,}")
         return
     at.distinct("levels", (each.name for each in topology.levels), "level")
-    at.distinct("levels", (each.meta for each in topology.levels), "meta key")
+    at.distinct("levels", (each.meta for each in topology.levels if each.meta), "meta key")
     for here, level in at.each("levels", topology.levels):
         check_short_name(here, "name", level.name)
         here.name("meta", level.meta)

@@ -65,6 +65,11 @@ class Waiting:
     needed: Mapping[str, int] = map_field()
     """By group, the members of a gang that must be placed together."""
 
+    @property
+    def is_bound(self) -> bool:
+        """Whether a limit or a quota stops it, whatever the nodes have free."""
+        return self.reason in (Reason.OVER_LIMIT, Reason.NON_PREEMPTIBLE_OVER_QUOTA)
+
     def __str__(self) -> str:
         fields = {name: getattr(self, name) for name in ("queue", "held", "ask", "bound", "detail")}
         words = _WORDS[self.reason].format(unit=_UNITS.get(self.resource), **fields)

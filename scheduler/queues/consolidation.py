@@ -11,12 +11,12 @@ from ...state.snapshot import JobKey
 from ...structs import Job
 from ...structs.charge import Charge
 from ..changes import Slot, is_outdated
-from ..gangs import has_topology
+from ..gangs import has_topology, shortfall
 from ..placer import Part, Placer, largest_first
 from ..stack import Stack
 from ..trial import Spot
 from .contest import Claim, Contest
-from .search import Found, Loss, Search
+from .search import STEPS_IN_TRIAL, Found, Loss, Search
 from .tenants import Tenant
 from .victims import Guests
 
@@ -79,7 +79,9 @@ class Consolidation(Guests):
     def _movable_on(self, node_id: str) -> Iterator[Tenant]:
         most, stuck = self.contest.config.max_moves, self._stuck
         for each in self.contest.tenants.by_node.get(node_id, ()):
-            is_stuck = stuck and (_kind(each) in stuck or each.job.key in stuck)
+            is_stuck = stuck and not stuck.isdisjoint(
+                [each.job.key, *map(_kind, (each, *each.extras))]
+            )
             if each.job.queue in self._spans and _moves([each]) <= most and not is_stuck:
                 yield from self.unshielded([each], self._spans[each.job.queue])
 
@@ -111,19 +113,21 @@ class Consolidation(Guests):
                 return ()
             if job.key not in placers:
                 placers[job.key] = Placer(draft.of_other(job), trial)
-            search.spend(len(tenant.rows))
+            search.spend(STEPS_IN_TRIAL + len(tenant.rows))
             if not placers[job.key].attempt(_parts(placers[job.key], tenant), among):
                 self._stuck.add(_kind(tenant))
                 return ()
         return trial.spots[len(found.spots) :]
 
     def _is_at_rest(self, tenant: Tenant) -> bool:
-        """A job that is changing, or has a member out of contact, is left to its own scheduler."""
+        """A job that is changing, broken or out of contact is left to its own scheduler."""
         view = self.contest.view
         job = view.find_job(tenant.job.key)
         if job is None or job.stop or job.type in self.contest.context.foreign:
             return False
         if any(is_outdated(row, job) or row.client_status == "unknown" for row in tenant.rows):
+            return False
+        if job.gang and shortfall(job, view.job_rows(job.key)):
             return False
         deployment = None if job.type.finishes else view.latest_deployment(job)
         return not (deployment and deployment.active)

@@ -26,6 +26,8 @@ from .tenants import Tenant
 
 _LOOKS_IN_STEP = 64
 """Passing over this many candidates costs about as much as one trial fit."""
+STEPS_IN_TRIAL = 8
+"""What a look at every node costs."""
 
 
 class OutOfSteps(Exception):
@@ -287,7 +289,7 @@ class Search:
         mark = self._trial.mark()
         spots = [*self._trial.spots] if self._placer.attempt(self._parts, among) else []
         self._trial.undo(mark)
-        self.spend(len(spots) or 1)
+        self.spend(STEPS_IN_TRIAL + len(spots))
         return spots
 
 
