@@ -1,6 +1,6 @@
 """Registering many jobs at once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..state.evals import save_evals
 from ..state.jobs import look_for
@@ -10,6 +10,7 @@ from ..structs.faults import Faults
 from ..structs.job_validation import prepare_job
 from .collector import collector_paused
 from .job_events import Submission, store
+from .queue_events import with_default_queue
 from .worker import Worker
 
 _IN_OPERATION = 128
@@ -22,11 +23,21 @@ def submit_all(worker: Worker, given: Iterable[Job]) -> list[Submission]:
         faults = Faults()
         faults.distinct("", ("/".join(job.key) for job in jobs), "job")
         faults.raise_any("the list of jobs", InvalidJob)
-        with worker.engine.attempt():
-            starts = range(0, len(jobs), _IN_OPERATION)
-            return [
-                done for at in starts for done in _submit(worker, jobs[at : at + _IN_OPERATION])
-            ]
+        with worker.engine.attempt() as tx:
+            jobs = [with_default_queue(tx, job) for job in jobs]
+            return [done for some in _operations(jobs) for done in _submit(worker, some)]
+
+
+def _operations(jobs: Sequence[Job]) -> Iterator[Sequence[Job]]:
+    """A queue serves the jobs that share an index by ID, so only those in that order may."""
+    start, last = 0, ("", "")
+    for at, job in enumerate(jobs):
+        if at - start == _IN_OPERATION or (job.queue and (job.id, job.namespace) < last):
+            yield jobs[start:at]
+            start, last = at, ("", "")
+        last = (job.id, job.namespace) if job.queue else last
+    if jobs:
+        yield jobs[start:]
 
 
 def _submit(worker: Worker, jobs: Sequence[Job]) -> list[Submission]:

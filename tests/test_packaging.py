@@ -47,6 +47,7 @@ def test_importing_starts_no_thread(tmp_path):
         ("docs/python.md", "web.app[0] a\n"),
         ("docs/discovery.md", ""),
         ("docs/extending.md", ""),
+        ("docs/queues.md", ""),
         ("docs/server.md", ""),
     ],
 )

@@ -235,6 +235,14 @@ def test_the_order_inside_a_queue_and_between_queues(cluster):
     assert [each.job_id for each in cluster.allocations()[1:]] == order
 
 
+def test_jobs_that_are_submitted_together_are_served_in_that_order(cluster):
+    add_nodes(cluster, 8)
+    cluster.apply_queues([queue("a")])
+    cluster.submit_all(task(name, "a") for name in "cdabe")
+    cluster.settle()
+    assert [each.job_id for each in cluster.allocations()] == [*"cdabe"]
+
+
 def test_a_unit_that_fails_blocks_nobody(cluster):
     add_nodes(cluster, 8)
     cluster.apply_queues([queue("a")])
@@ -354,7 +362,7 @@ def test_use_is_weighed_by_age_and_survives_a_restart(connect, advance, half_lif
 
 def test_a_queue_that_has_had_the_pool_yields_it(cluster, advance):
     add_nodes(cluster, 8)
-    cluster.apply_queues([queue("a"), queue("b")])
+    cluster.apply_queues(queue(name, reserve_after=NEVER) for name in "ab")
     configure(cluster, usage=UsagePolicy(window=timedelta(hours=1)))
     run(cluster, task("x", "a", count=8))
     advance(cluster, minutes=30)
