@@ -153,10 +153,11 @@ def _created_by(
     victims = [_victims(each) if each.plan.node_preemptions else [] for each in checked]
     created = [[] if each.rejections else [*each.plan.follow_ups] for each in checked]
     if any(victims):
-        by_job = evictions.follow_ups(tx, [*chain(*victims)], new_id)
+        reasons = {name: why for each in checked for name, why in each.plan.victims_wait.items()}
+        by_job = evictions.follow_ups(tx, [*chain(*victims)], reasons, new_id)
         for each, evicted, own in zip(checked, victims, created, strict=True):
             own += [new for alloc in evicted for new in by_job.pop(alloc.job.key, ())]
-            if evicted and each.plan.job:
+            if evicted and each.plan.job and each.plan.job.queue:
                 evictions.note_claimant(tx, each.plan.job)
     return created
 

@@ -1,14 +1,15 @@
 """What follows for the jobs that plans evict from, and for those that evict."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from ..scheduler.interface import NewId
+from ..scheduler.queues.contest import NO_CAPACITY, resting
 from ..state.passes import LINE, note_jobs
 from ..state.setbacks import Setbacks
 from ..state.snapshot import JobKey
 from ..state.transaction import Transaction
-from ..structs import Allocation, EvalStatus, Evaluation, Job, Reason, Trigger, Waiting
+from ..structs import Allocation, EvalStatus, Evaluation, Job, Trigger, Waiting
 from ..structs.evaluation import canceled, evaluation_for
 from ..structs.frozen import FrozenDict, amended
 
@@ -17,16 +18,17 @@ def note_claimant(tx: Transaction, job: Job) -> None:
     _remember(tx, job, lambda own: own._replace(has_evicted=True))
 
 
-def _remember(tx: Transaction, job: Job, change: Callable[[Setbacks], Setbacks]) -> None:
-    if job.queue and (row := tx.job_row(job.key)):
-        tally = tx.tallies[job.key]
-        before = row.setbacks if tally.setbacks is None else tally.setbacks
-        tally.setbacks = change(Setbacks.of(before)).body
-        note_jobs(tx, LINE, [job.key])
+def _remember(tx: Transaction, job: Job, change: Callable[[Setbacks], Setbacks]) -> Setbacks:
+    tally, row = tx.tallies[job.key], tx.job_row(job.key)
+    assert row is not None
+    after = change(Setbacks.of(row.setbacks if tally.setbacks is None else tally.setbacks))
+    tally.setbacks = after.body
+    note_jobs(tx, LINE, [job.key])
+    return after
 
 
 def follow_ups(
-    tx: Transaction, victims: Sequence[Allocation], new_id: NewId
+    tx: Transaction, victims: Sequence[Allocation], reasons: Mapping[str, Waiting], new_id: NewId
 ) -> dict[JobKey, list[Evaluation]]:
     """The evaluations to store for each job that lost these. Call it once they are saved."""
     by_job: defaultdict[JobKey, list[Allocation]] = defaultdict(list)
@@ -39,25 +41,26 @@ def follow_ups(
             evaluation = evaluation_for(job, new_id(), Trigger.PREEMPTION)
             homeless = [each for each in lost if not each.next_allocation]
             if evaluation.queue and homeless:
-                _note_victim(tx, job, homeless)
-                found[key] = _blocked(tx, job, evaluation, homeless)
+                rests_until = _note_victim(tx, job, homeless).rests_until
+                why = resting(rests_until) if rests_until else reasons.get(job.queue, NO_CAPACITY)
+                found[key] = _blocked(tx, job, evaluation, homeless, why)
             else:
                 found[key] = [evaluation]
     return found
 
 
-def _note_victim(tx: Transaction, job: Job, lost: Sequence[Allocation]) -> None:
+def _note_victim(tx: Transaction, job: Job, lost: Sequence[Allocation]) -> Setbacks:
     started = [a.create_time or tx.now for a in lost if a.eviction_cause == "reclaim"]
 
     def change(own: Setbacks) -> Setbacks:
         own = own.evicted(tx.index, tx.now)
         return own.reclaimed(min(started), tx.now) if started else own
 
-    _remember(tx, job, change)
+    return _remember(tx, job, change)
 
 
 def _blocked(
-    tx: Transaction, job: Job, evaluation: Evaluation, lost: Sequence[Allocation]
+    tx: Transaction, job: Job, evaluation: Evaluation, lost: Sequence[Allocation], why: Waiting
 ) -> list[Evaluation]:
     """A victim has just lost to a better claim, so it joins its line at once, where it can."""
     others = tx.open_evaluations(job.key)
@@ -68,7 +71,7 @@ def _blocked(
     for each in others:
         queued.update(each.queued)
         since = (each.waiting and each.waiting.since) or since
-    waiting = Waiting(reason=Reason.NO_CAPACITY, since=since)
+    waiting = amended(why, since=since)
     blocked = amended(
         evaluation, status=EvalStatus.BLOCKED, queued=FrozenDict(queued), waiting=waiting
     )

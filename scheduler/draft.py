@@ -21,6 +21,7 @@ from ..structs import (
     NodePool,
     Plan,
     StatusChange,
+    Waiting,
 )
 from ..structs.alloc import Phase
 from ..structs.footprint import Usage
@@ -66,6 +67,7 @@ class Draft:
         """When the first minimum runtime ends that has kept it from a victim."""
         self.preempted: defaultdict[tuple[str, str, str], int] = defaultdict(int)
         self.evicting_on: set[str] = set()
+        self.victims_wait: dict[str, Waiting] = {}
         self.follow_ups: list[Evaluation] = []
         self._placed: defaultdict[str, list[Allocation]] = defaultdict(list)
         self._updates: dict[str, Allocation] = {}
@@ -194,6 +196,7 @@ class Draft:
             fields["node_update"] = _by_node(self._stopped)
             fields["node_preemptions"] = _by_node(self._evicted)
             fields["evicting_on"] = frozenset(self.evicting_on)
+            fields["victims_wait"] = self.victims_wait
         fields["follow_ups"] = tuple(self.follow_ups)
         return plan_from(fields)
 

@@ -15,7 +15,7 @@ from ..state.setbacks import Setbacks
 from ..state.snapshot import JobKey
 from ..state.table import NodeTable
 from ..structs import Allocation, Job, Plan, Reason, Reservation, Waiting
-from ..structs.charge import NO_CHARGE, Charge, charge_of
+from ..structs.charge import NO_CHARGE, Charge
 from ..structs.evaluation import Wait
 from ..structs.frozen import EMPTY, FrozenDict, amended
 from .changes import UPDATING, Slot
@@ -158,6 +158,9 @@ class UnitRun(GenericRun):
             return None
         served = self._accept(want, found, leaving, turn, contest.reservation)
         contest.accept(*served, found.victims)
+        for name, each in {each.job.queue: each for each in found.victims}.items():
+            if over := contest.books.accounts[name].passing(Reason.OVER_SHARE, each.charge):
+                self.draft.victims_wait[name] = over
         return served
 
     def _by_topology(self, parts: Sequence[Part], on: NodeTable | None = None) -> Waiting | None:
@@ -326,7 +329,7 @@ class UnitRun(GenericRun):
 def _charge(found: Found) -> Charge:
     total = NO_CHARGE
     for spot in found.spots:
-        total = total.plus(charge_of(spot.choice.fit.resources))
+        total = total.plus(spot.choice.fit.resources.charge)
     return total
 
 

@@ -6,10 +6,10 @@ from typing import Generic, TypeVar
 
 import sqlalchemy as sa
 
-from ..structs import Allocation, Job, PlacementMetrics
+from ..structs import AllocatedResources, Allocation, Job, PlacementMetrics
 from ..structs.alloc import Phase
 from ..structs.footprint import UNUSED, Footprint, Usage
-from ..structs.packing import pack
+from ..structs.packing import pack, pack_plain
 from ..structs.volume import claims_of
 from . import schema as s
 from .holdings import net_charges, shift_holdings
@@ -174,7 +174,8 @@ def _save_rows(
     spec = _Once[Job](lambda job: save_spec(tx, job))
     metrics = _Once[PlacementMetrics | None](lambda each: _save_metrics(tx, each))
     resources, pack_body = _Once(pack), body_packer()
-    index, now = tx.index, tx.time
+    charge = _Once[AllocatedResources](lambda each: pack_plain(each.charge))
+    index, now, unqueued = tx.index, tx.time, bytearray()
     for start in range(0, len(allocs), _BATCH):
         new, changed = [], []
         for alloc in allocs[start : start + _BATCH]:
@@ -198,6 +199,7 @@ def _save_rows(
                 spec(job),
                 metrics(alloc.metrics),
                 resources(alloc.resources),
+                charge(alloc.resources) if job.queue else unqueued,
                 bytearray(pack_body(alloc)),
             )
             if old:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from ..structs import Allocation
-from ..structs.charge import NO_CHARGE, Charge, charge_of
+from ..structs.charge import NO_CHARGE, Charge
 from ..structs.packing import pack_plain, unpack_plain
 from . import schema as s
 from .link import matching
@@ -56,7 +56,7 @@ def net_charges(
         for each in allocs:
             if (job := each.job).queue and not each.terminal:
                 key = job.queue, not job.evictable
-                net[key] = net[key].plus(charge_of(each.resources), sign)
+                net[key] = net[key].plus(each.charge, sign)
     return net
 
 

@@ -9,7 +9,7 @@ from ..structs.alloc import Phase
 from ..structs.packing import unpack_plain
 from . import schema as s
 from .link import among, matching
-from .rows import QUEUED, AllocRow
+from .rows import AllocRow
 from .snapshot import JobKey, Snapshot
 from .transaction import Transaction
 from .view import SELECT_ALLOCS
@@ -23,7 +23,7 @@ _CHANGED = sa.select(s.changes.c["keys"]).where(
     matching(s.changes, "kind"), s.changes.c.op_index > sa.bindparam("the_since")
 )
 _LIVE = SELECT_ALLOCS.where(s.allocs.c.phase == int(Phase.BOOKED))
-_ALL_LIVE = _LIVE.where(s.IS_HOLDING, s.allocs.c.flags.bitwise_and(QUEUED) > 0)
+_ALL_LIVE = _LIVE.where(s.IS_HOLDING, sa.func.length(s.allocs.c.charge) > 0)
 _LIVE_OF = _LIVE.where(matching(s.allocs, "namespace"), among(s.allocs.c.job_id))
 
 
@@ -74,4 +74,4 @@ def jobs_in_line(view: Snapshot) -> set[JobKey]:
 def live_rows(view: Snapshot, keys: Collection[JobKey] | None) -> list[AllocRow]:
     """The allocations that queues are charged for: of these jobs, or with None, of all."""
     rows = view.link.rows(_ALL_LIVE) if keys is None else view.rows_of_jobs(_LIVE_OF, keys)
-    return [row for row in view.alloc_rows(rows) if row.flags & QUEUED]
+    return [row for row in view.alloc_rows(rows) if row.job.queue]

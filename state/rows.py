@@ -21,6 +21,7 @@ from ..structs import (
     VersionTag,
 )
 from ..structs.alloc import Phase, allocation_from, name_index
+from ..structs.charge import Charge
 from ..structs.footprint import NOTHING, Footprint, Usage
 from ..structs.frozen import EMPTY, amended, freeze
 from ..structs.packing import converter, pack_plain, unpack, unpack_plain
@@ -29,7 +30,7 @@ from .schema import allocs, from_column
 # What a reconciler needs to know without decoding the row.
 MIGRATE, OUT_OF_CONTACT, REPLACED, INTERRUPTED = 1, 2, 4, 8
 DEPLOYED, CANARY, HEALTHY, UNHEALTHY, DRAINED, RESCHEDULE = 16, 32, 64, 128, 256, 512
-QUEUED, BACKFILL = 1024, 2048
+BACKFILL = 1024
 _VERDICTS = {None: 0, True: HEALTHY, False: UNHEALTHY}
 
 _IN_COLUMNS = (
@@ -86,7 +87,6 @@ def flags_of(alloc: Allocation) -> int:
         | _VERDICTS[alloc.healthy]
         | (DRAINED if alloc.drained else 0)
         | (RESCHEDULE if alloc.reschedule else 0)
-        | (QUEUED if alloc.job.queue else 0)
         | (BACKFILL if alloc.backfill else 0)
     )
 
@@ -94,6 +94,11 @@ def flags_of(alloc: Allocation) -> int:
 @lru_cache(maxsize=4096)
 def _resources(body: bytes) -> AllocatedResources:
     return unpack(body, AllocatedResources)
+
+
+@lru_cache(maxsize=1024)
+def _charge(body: bytes) -> Charge:
+    return Charge(*unpack_plain(body))
 
 
 @lru_cache(maxsize=256)
@@ -107,6 +112,7 @@ ALLOC_COLUMNS = [
         *("spec", "metrics", "seq", "id", "task_group", "name", "node_id"),
         *("desired_status", "client_status", "phase", "flags", "resources"),
         *("eval_id", "create_index", "modify_index", "create_time", "modify_time", "body"),
+        "charge",
     )
 ]
 
@@ -160,8 +166,9 @@ class AllocRow:
         return self._rest[1]
 
     @property
-    def resources(self) -> AllocatedResources:
-        return _resources(self._resources)
+    def charge(self) -> Charge:
+        packed = self._rest[6]
+        return _charge(packed) if packed else _resources(self._resources).charge
 
     @property
     def footprint(self) -> Footprint:
@@ -170,7 +177,7 @@ class AllocRow:
     @property
     def full(self) -> Allocation:
         if self._full is None:
-            eval_id, create_index, modify_index, create_time, modify_time, body = self._rest
+            eval_id, create_index, modify_index, create_time, modify_time, body, _ = self._rest
             fields = {
                 "id": self.id,
                 "name": self.name,

@@ -197,6 +197,8 @@ allocs = _table(
     spec=bytes,
     metrics=bytes,
     resources=bytes,
+    # What its queue is charged, if it has one. Choosing victims then decodes no resources.
+    charge=bytes,
     body=bytes,
 )
 # The rows that later writes replaced, for the change log. So placing an allocation writes it once.

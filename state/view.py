@@ -18,7 +18,7 @@ T = TypeVar("T")
 Memo = dict[Hashable, Any]
 """Small values at one index that the next steps will read again. Replace one; never alter it."""
 _MEMO_SIZE, LARGEST_MEMO = 1024, 16_384
-_SPEC_CACHE_SIZE = 4096
+_SPEC_CACHE_SIZE = 16_384
 
 SELECT_ALLOCS = sa.select(*ALLOC_COLUMNS)
 _SPECS = sa.select(s.specs.c.ref, s.specs.c.body).where(among(s.specs.c.ref))
@@ -43,6 +43,12 @@ class Columns(NamedTuple):
     def empty(cls) -> "Columns":
         fleet = Fleet()
         return cls(fleet, NodeTable.unused(fleet))
+
+
+def _keep_newest(cache: dict[Any, Any], count: int) -> None:
+    # Other threads may share it, so its keys are copied in one step.
+    for key in list(cache)[:-count]:
+        cache.pop(key, None)
 
 
 class View:
@@ -72,9 +78,7 @@ class View:
     def forget_oldest(self, most: int = _MEMO_SIZE) -> None:
         """A large plan needs more, but each transaction copies what the last one leaves."""
         if len(self.memo) >= most:
-            # Other threads may share the memo, so its keys are copied in one step.
-            for key in list(self.memo)[: -_MEMO_SIZE // 2]:
-                self.memo.pop(key, None)
+            _keep_newest(self.memo, _MEMO_SIZE // 2)
 
     @property
     def index(self) -> int:
@@ -94,7 +98,7 @@ class View:
 
     def remember_spec(self, ref: bytes, job: Job) -> Job:
         if len(self._specs) >= _SPEC_CACHE_SIZE:
-            self._specs.clear()
+            _keep_newest(self._specs, _SPEC_CACHE_SIZE // 2)
         return self._specs.setdefault(ref, job)
 
     def alloc_rows(self, rows: Sequence[Any]) -> list[AllocRow]:

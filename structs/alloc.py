@@ -10,6 +10,7 @@ from itertools import repeat
 import attrs
 
 from .cards import WHOLE_DEVICE
+from .charge import Charge, charge_of
 from .footprint import CARD_MEMORY, HOLDERS, TILE_HOLDERS, Footprint, Item, tile_kind
 from .frozen import EMPTY, FrozenDict, amended, map_field, sparse, tuple_field
 from .job import Job, TaskGroup
@@ -122,12 +123,19 @@ class AllocatedResources:
         memory = peak([(task.stage, task.memory) for task in tasks])
         return Footprint(cpu, memory, self.disk, 1, self._items() or EMPTY)
 
+    @property
+    def charge(self) -> Charge:
+        # Not a `cached_property`, whose lock costs more than this.
+        known = vars(self)
+        return known.get("_charge") or known.setdefault("_charge", charge_of(self.footprint))
+
     def with_device(self, task: str, devices: Sequence[AllocatedDevice]) -> "AllocatedResources":
         """A copy in which a task has these cards too. Nothing else may be booked by name."""
         tasks = FrozenDict({**self.tasks, task: amended(self.tasks[task], devices=devices)})
         items = {item: n for each in devices for item, n in device_items(each).items()}
         copy = amended(self, tasks=tasks)
         vars(copy)["footprint"] = Footprint(*self.footprint[:4], items)
+        vars(copy).pop("_charge", None)
         return copy
 
     @property
@@ -290,6 +298,10 @@ class Allocation:
     @property
     def job_id(self) -> str:
         return self.job.id
+
+    @property
+    def charge(self) -> Charge:
+        return self.resources.charge
 
     @property
     def task_group(self) -> TaskGroup | None:

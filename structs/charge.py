@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from .alloc import AllocatedResources
 from .cards import WHOLE_DEVICE
-from .frozen import by_identity
+from .footprint import Footprint
 from .settings import is_for_gpus
 
 UNITS = (1, 1, WHOLE_DEVICE)
@@ -20,7 +19,9 @@ class Charge(NamedTuple):
 
     def plus(self, other: "Charge", times: int = 1) -> "Charge":
         cpu, memory, gpu = other
-        return _make((self[0] + cpu * times, self[1] + memory * times, self[2] + gpu * times))
+        return _new(
+            Charge, (self[0] + cpu * times, self[1] + memory * times, self[2] + gpu * times)
+        )
 
     def covers(self, other: "Charge") -> bool:
         return self[0] >= other[0] and self[1] >= other[1] and self[2] >= other[2]
@@ -41,13 +42,11 @@ class Charge(NamedTuple):
         return self[2], self[0], self[1]
 
 
-_make = Charge._make
+_new = tuple.__new__  # quicker than the constructor
 NO_CHARGE = Charge()
 
 
-@by_identity
-def charge_of(resources: AllocatedResources) -> Charge:
-    footprint = resources.footprint
+def charge_of(footprint: Footprint) -> Charge:
     items = footprint.items.items()
     gpu = sum([n for (kind, key, _), n in items if kind == "device" and is_for_gpus(key)])
     return Charge(footprint.cpu, footprint.memory, gpu)

@@ -10,6 +10,7 @@ from .deployment import Deployment
 from .evaluation import Evaluation
 from .frozen import EMPTY, sparse
 from .job import Job
+from .waiting import Waiting
 
 ByNode = Mapping[str, Sequence[Allocation]]
 
@@ -47,6 +48,8 @@ class Plan:
     follow_ups: Sequence[Evaluation] = ()
     evicting_on: Collection[str] = frozenset()
     """The nodes on which it may use releasing room."""
+    victims_wait: Mapping[str, Waiting] = EMPTY
+    """By queue, why its victims are likely to wait. A right guess spares each a second write."""
     all_at_once: bool = False
     annotations: Mapping[str, GroupChanges] | None = None
 

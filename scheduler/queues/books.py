@@ -11,7 +11,7 @@ from ...state.holdings import holdings
 from ...state.snapshot import Snapshot
 from ...state.use_history import recent_use
 from ...structs import UNLIMITED, Queue, Reason, Waiting
-from ...structs.charge import NO_CHARGE, UNITS, Charge, charge_of
+from ...structs.charge import NO_CHARGE, UNITS, Charge
 from ...structs.queues import RESOURCES
 from .shares import Bid, divide
 
@@ -130,7 +130,7 @@ class Books:
             closed = np.flatnonzero(own & ~ready & (booked[0] > 0)).tolist()
             for row in view.holders([table.fleet.nodes[at].id for at in closed]):
                 if not (row.terminal or row.job.queue):
-                    unqueued = unqueued.plus(charge_of(row.resources), -1)
+                    unqueued = unqueued.plus(row.charge, -1)
         total = zip((table.fleet.chargeable @ ready).tolist(), unqueued, strict=True)
         return Charge(*[max(0, has - max(0, used)) for has, used in total])
 

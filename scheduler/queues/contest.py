@@ -15,7 +15,7 @@ from ...state.passes import last_outside_event
 from ...state.rows import AllocRow
 from ...state.setbacks import Setbacks
 from ...structs import Allocation, Job, Reason, Reservation, Waiting
-from ...structs.charge import NO_CHARGE, Charge, charge_of
+from ...structs.charge import NO_CHARGE, Charge
 from ..interface import Context
 from .books import Account, Books, nodes_of
 from .roster import Line
@@ -54,6 +54,10 @@ _RESTING = (
     "it was reclaimed again just after it restarted, "
     "so it borrows nothing while a queue below its share waits"
 )
+
+
+def resting(until: datetime) -> Waiting:
+    return Waiting(reason=Reason.BACKOFF, detail=_RESTING, until=until)
 
 
 def most_telling(reasons: Sequence[Waiting]) -> Waiting:
@@ -106,7 +110,7 @@ class Contest:
         net, own, room = net_charges((), leaving), ask, ask
         net[key] = net.get(key, NO_CHARGE).plus(ask)
         for row in leaving:
-            room = room.plus(charge := charge_of(row.resources), -1)
+            room = room.plus(charge := row.charge, -1)
             own = own.plus(charge, -(row.job.queue == job.queue))
         return Claim(job, leaf, setbacks, own, room, net)
 
@@ -117,7 +121,7 @@ class Contest:
         self.books.shift_all(net_charges(placed, removed))
         for allocs, sign in ((placed, -1), (removed, 1)):
             for each in allocs:
-                self.free = self.free.plus(charge_of(each.resources), sign)
+                self.free = self.free.plus(each.charge, sign)
 
     def is_holder(self, job: Job) -> bool:
         return self.reservation is not None and self.reservation.job_key == job.key
@@ -179,4 +183,4 @@ class Contest:
         if not (any(is_missed) if only_if_missed else over):
             return None
         self.look_again(until)
-        return Waiting(reason=Reason.BACKOFF, detail=_RESTING, until=until)
+        return resting(until)

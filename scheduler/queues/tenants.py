@@ -3,12 +3,13 @@
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from operator import attrgetter
 
 from ...state import passes
 from ...state.rows import BACKFILL, AllocRow
 from ...state.snapshot import JobKey, Snapshot
-from ...structs.charge import NO_CHARGE, Charge, charge_of
+from ...structs.charge import NO_CHARGE, Charge
 from ..gangs import split_gang
 
 _ORDER = attrgetter("order")
@@ -17,22 +18,26 @@ _ORDER = attrgetter("order")
 class Tenant:
     """A unit that runs. In `order`, the lowest goes first."""
 
-    __slots__ = ("charge", "extra", "extras", "job", "on", "order", "rows", "started")
+    __slots__ = ("_latest", "charge", "extra", "extras", "job", "on", "order", "rows")
 
     def __init__(self, rows: Sequence[AllocRow], *, extra: bool = False) -> None:
         latest = max(rows, key=attrgetter("seq")) if rows[1:] else rows[0]
         self.rows, self.job, self.extra = rows, latest.job, extra
-        self.started = latest.create_time
+        self._latest = latest
         self.order: tuple[int, ...] = self.job.priority, not extra, -latest.seq
         self.extras: Sequence[Tenant] = ()
         """Those that go when it does."""
-        self.on: dict[str, Charge] = {}
+        self.charge = rows[0].charge
+        self.on = {rows[0].node_id: self.charge}
         """By node ID."""
-        self.charge = NO_CHARGE
-        for row in rows:
-            own = charge_of(row.resources)
+        for row in rows[1:]:
+            own = row.charge
             self.on[row.node_id] = own.plus(self.on[row.node_id]) if row.node_id in self.on else own
             self.charge = self.charge.plus(own)
+
+    @property
+    def started(self) -> datetime:
+        return self._latest.create_time
 
 
 def tenants_of(view: Snapshot, rows: Sequence[AllocRow]) -> list[Tenant]:

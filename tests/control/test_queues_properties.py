@@ -8,7 +8,6 @@ import pytest
 
 from steppe.control import Cluster
 from steppe.structs import NEVER, Conflict, Constraint, InvalidInput, NotFound, Report, TopologyRule
-from steppe.structs.charge import charge_of
 from support.memo import assert_memo_is_true
 from support.queues import FABRIC, configure, gang, gpu_node, queue, task
 
@@ -122,7 +121,7 @@ def held_by(allocs, firm=False):
     held = Counter()
     for each in allocs:
         if not (firm and each.job.evictable):
-            held.update(dict.fromkeys(path_of(each.job.queue), charge_of(each.resources).gpu))
+            held.update(dict.fromkeys(path_of(each.job.queue), each.charge.gpu))
     return held
 
 
@@ -233,9 +232,7 @@ def test_no_victim_could_be_put_back(cluster, seed):
     def fits_without(gone):
         free = Counter({f"n{n}": size for n, size in enumerate(sizes)})
         for each in cluster.allocations():
-            free[each.node_name] -= (
-                (each.job_id not in gone) * charge_of(each.resources).gpu // 1000
-            )
+            free[each.node_name] -= (each.job_id not in gone) * each.charge.gpu // 1000
         return sum(left // cards for left in free.values()) >= members
 
     assert bool(plan.placed) == fits_without({each.id for each in cluster.jobs()})
