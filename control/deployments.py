@@ -297,7 +297,11 @@ def _check_deadline(tx: Transaction, deployment: Deployment, new_id: NewId) -> N
     groups = deployment.groups
     found = standings(tx.job_rows(deployment.job_key), _job(tx, deployment))
     due = [n for n, each in groups.items() if (by := each.require_progress_by) and by <= tx.now]
-    if late := [name for name in due if not _lacks_nothing(found[name], groups[name])]:
+    late = [name for name in due if not _lacks_nothing(found[name], groups[name])]
+    if any(each.waiting for each in tx.open_evaluations(deployment.job_key)):
+        # To wait in a queue, or for a gang's extras, is no failure of the version.
+        late = [name for name in late if found[name].unhealthy or found[name].undecided]
+    if late:
         _fail(tx, deployment, "Failed due to progress deadline", late, new_id)
         return
     # A setback that comes later gets a whole deadline of its own.

@@ -78,7 +78,6 @@ def store(
     tx: Transaction, job: Job, check_index: int | None = None, source: JobSource | None = None
 ) -> Job:
     """`job` has been through `prepare_job`. One that equals the stored one adds no version."""
-    job = queue_events.with_default_queue(tx, job)
     current = admit(tx, job)
     found = current.job_modify_index if current else 0
     if check_index is not None and check_index != found:

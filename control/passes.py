@@ -112,6 +112,7 @@ class Pass:
         return False
 
     def _serve_pool(self, contest: Contest) -> None:
+        self._at = None
         contest.divide(lines := self._roster.lines_of(contest.books.pool))
         reasons: dict[Line, list[Waiting]] = {line: [] for line in lines}
         reserving = Reserving(contest, self._roster, self._run)
@@ -154,7 +155,7 @@ class Pass:
     def _serve(self, contest: Contest, stage: Stage, want: Want, line: Line) -> Waiting | None:
         """Try to place one unit."""
         entry, job = want.entry, want.entry.job
-        if not line.own:
+        if not line.replaces:
             claim = contest.claim(job, entry.setbacks, line.charge)
             if refusal := contest.refusal(claim, stage):
                 return refusal

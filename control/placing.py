@@ -12,6 +12,7 @@ from ..state.transaction import Transaction
 from ..structs import Allocation, Conflict, EvalStatus, Explanation, Job
 from . import job_events
 from .dry_run import plan_job
+from .queue_events import with_default_queue
 from .worker import Worker
 
 
@@ -39,6 +40,7 @@ def place(worker: Worker, job: Job) -> Placement:
     if job.is_parent:
         raise Conflict(f'job "{job.id}" is periodic or parameterized, so it is never placed itself')
     with worker.engine.transaction() as tx:
+        job = with_default_queue(tx, job)
         try:
             with worker.engine.attempt():
                 return _placed(worker, tx, job)

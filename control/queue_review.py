@@ -14,6 +14,10 @@ from ..structs.charge import NO_CHARGE
 from .node_review import Part
 
 
+def _has_finished(alloc: Allocation) -> bool:
+    return alloc.job.type.finishes and alloc.client_status == "complete" and not alloc.interrupted
+
+
 class QueueReview:
     """For one operation. Each plan that passes counts against those after it."""
 
@@ -31,7 +35,7 @@ class QueueReview:
         rejection = (
             self._of_victims([row for row in ending if row.id in victims])
             or self._of_moves(plan, placed, {row.id for row in ending})
-            or self._of_gang(plan.job, placed, ending)
+            or self._of_gang(plan.job, placed, changed, ending)
             or self._of_queues(plan.job, placed, changed, [before[each.id] for each in changed])
         )
         self._gone.update(() if rejection else (row.id for row in ending))
@@ -52,11 +56,17 @@ class QueueReview:
         return ""
 
     def _of_gang(
-        self, job: Job | None, placed: Sequence[Allocation], ending: Sequence[AllocRow]
+        self,
+        job: Job | None,
+        placed: Sequence[Allocation],
+        changed: Sequence[Allocation],
+        ending: Sequence[AllocRow],
     ) -> str:
         if not (job and job.gang and (own := [a for a in placed if a.job.key == job.key])):
             return ""
         short = shortfall(job, self._tx.job_rows(job.key), {row.id for row in ending})
+        # Members that have finished are carried over to a new version.
+        own += [a for a in changed if a.job.key == job.key and _has_finished(a)]
         return "it would place part of a gang" if short - Counter(a.group for a in own) else ""
 
     def _of_queues(

@@ -32,7 +32,7 @@ class Reserving:
         contest, entry = self._contest, want.entry
         if not line.could_fit or self._patience(line) >= NEVER:
             return None
-        if line.own:
+        if line.replaces:
             run = self._run_of(entry)
             if not run.has_want(want.group):
                 return None
@@ -61,7 +61,9 @@ class Reserving:
             indexes = {"create_index": held.create_index, "modify_index": held.modify_index}
             return found and attrs.evolve(found, **indexes)
         for want, line in self._starving(lines):
-            if not self._is_fresh(line) and (found := self._reserve(want, line)):
+            if self._is_fresh(line):
+                self._contest.look_again(self._contest.now + _FRESH_FOR)
+            elif found := self._reserve(want, line):
                 line.reserved_on = None
                 return found
         return None

@@ -15,7 +15,7 @@ from ..structs import Algorithm, Allocation, Evaluation, Job, Plan
 from ..structs.settings import ALL_POOLS
 from .simulated import is_playing
 from .wakeups import Sleeper, Wakeups
-from .worker import Worker, changes_nothing
+from .worker import Worker, changes_nothing, handed_to_queue
 
 # These keep a round's transaction short, so that other writers get a turn.
 _MOST_EVALS = 128
@@ -85,7 +85,9 @@ class Round:
         context = self._worker.context(self._current(), evaluation, self._now)
         if not self._can_see_enough(context):
             return False
-        plan = self._worker.propose(context)
+        job = context.job
+        is_queued = job and job.queue and not job.stop
+        plan = handed_to_queue(context) if is_queued else self._worker.propose(context)
         self._wakeups.note_failures(plan.evaluation.waits)
         if changes_nothing(evaluation, plan):
             return True

@@ -32,6 +32,7 @@ from ..structs import (
     StoreError,
     Trigger,
 )
+from ..structs.evaluation import evaluation_for
 from ..structs.ids import Ids
 from ..structs.typecheck import require_type
 from .applier import Applied, apply_plans
@@ -225,6 +226,15 @@ def _closing(context: Context, *follow_ups: Evaluation, **fields: Any) -> Plan:
         snapshot_index=context.snapshot.index,
         follow_ups=follow_ups,
     )
+
+
+def handed_to_queue(context: Context) -> Plan:
+    """For an evaluation from before its job was in a queue, which must not jump the line."""
+    assert context.job is not None
+    follow_up = evaluation_for(context.job, context.new_id(), Trigger.QUEUED_ALLOCS)
+    follow_up = attrs.evolve(follow_up, previous_eval=context.evaluation.id)
+    reason = "canceled because the job is now in a queue"
+    return _closing(context, follow_up, status=EvalStatus.CANCELED, status_description=reason)
 
 
 def _failing(context: Context, reason: str, follow_up: Evaluation | None) -> Plan:

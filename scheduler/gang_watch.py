@@ -2,6 +2,7 @@
 
 from ..structs import NEVER, Trigger
 from ..structs.evaluation import canceled
+from .gangs import shortfall
 from .run import Run
 
 BROKEN = "alloc not needed as its gang stayed below its minimum"
@@ -11,7 +12,7 @@ FAILED = "alloc not needed as its gang has no reschedule attempt left"
 def watch_gang(run: Run, *, broken: bool, replaced: bool) -> bool:
     """Start, end or act on its grace period. Returns whether its survivors are stopped.
 
-    A gang that waits to be `replaced` by a new version runs on as it is.
+    A gang that waits to be `replaced` by a new version is judged by the version that it runs.
     """
     context, draft, job = run.context, run.draft, run.job
     assert job.gang is not None
@@ -21,7 +22,9 @@ def watch_gang(run: Run, *, broken: bool, replaced: bool) -> bool:
         if each.triggered_by is Trigger.GANG_GRACE and each.wait_until
     ]
     survivors = [row for row in draft.rows if not (row.terminal or row.id in draft.released)]
-    in_grace = broken and bool(survivors) and not replaced
+    if replaced and survivors:
+        broken = bool(shortfall(survivors[-1].job, draft.rows, draft.released))
+    in_grace = broken and bool(survivors)
     has_failed = any(g.count - run.changes.spent.get(g.name, 0) < g.minimum for g in job.groups)
     is_over = not job.gang.grace or any(
         e.wait_until and e.wait_until <= context.now for e in timers

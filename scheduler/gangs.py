@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from ..state.rows import AllocRow
+from ..state.rows import REPLACED, AllocRow
 from ..state.snapshot import Snapshot
 from ..structs import Job
 from .changes import is_outdated
@@ -30,8 +30,8 @@ def required_live(job: Job, rows: Iterable[AllocRow]) -> Counter[str]:
 
 def shortfall(job: Job, rows: Sequence[AllocRow], gone: Collection[str] = ()) -> Counter[str]:
     """By group, how far below its minimum the gang is once these IDs have gone."""
-    staying = Counter(row.group for row in rows if not (row.terminal or row.id in gone))
-    return required_live(job, rows) - staying
+    staying = (row for row in rows if not (row.terminal or row.flags & REPLACED or row.id in gone))
+    return required_live(job, rows) - Counter(row.group for row in staying)
 
 
 def split_gang(view: Snapshot, live: Sequence[AllocRow]) -> tuple[list[AllocRow], list[AllocRow]]:
@@ -41,8 +41,10 @@ def split_gang(view: Snapshot, live: Sequence[AllocRow]) -> tuple[list[AllocRow]
         return [*live], []
     required, core, extras = required_live(job, view.job_rows(job.key)), [], []
     for row in sorted(live, key=lambda each: each.index):
-        required[row.group] -= 1
-        (core if required[row.group] >= 0 else extras).append(row)
+        # One that is out of contact counts only until it has a stand-in.
+        is_needed = required[row.group] > 0 and not row.flags & REPLACED
+        required[row.group] -= is_needed
+        (core if is_needed else extras).append(row)
     return core, extras
 
 

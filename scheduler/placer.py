@@ -55,10 +55,7 @@ def could_ever_fit(parts: Sequence[Part]) -> bool:
     """False only if it surely would not fit, were the ready nodes empty."""
     stack = parts[0].stack
     fleet, view = stack.draft.fleet, stack.draft.snapshot
-    needs = [
-        Need(p.stack.remember("slots", lambda p=p: _slots_if_empty(p.stack)), len(p.slots), 0)
-        for p in parts
-    ]
+    needs = [Need(_slots_if_empty(part.stack), len(part.slots), 0) for part in parts]
     if is_plain(parts):
         return bool(needs[0].slots.any())
     usable, ask = np.any([need.slots > 0 for need in needs], axis=0), ask_of(parts)
@@ -73,7 +70,15 @@ def could_ever_fit(parts: Sequence[Part]) -> bool:
 
 
 def _slots_if_empty(stack: Stack) -> Ints:
-    return count_slots(stack, NodeTable.unused(stack.draft.fleet))
+    return stack.remember("slots", lambda: count_slots(stack, NodeTable.unused(stack.draft.fleet)))
+
+
+def _orders(parts: Sequence[Part]) -> Iterator[Sequence[Part]]:
+    """Largest first can take the only nodes of a smaller group, so the choosiest first follows."""
+    yield parts
+    choosiest = sorted(parts, key=lambda part: np.count_nonzero(_slots_if_empty(part.stack)))
+    if [each.stack for each in choosiest] != [each.stack for each in parts]:
+        yield choosiest
 
 
 class RoomMaker(Protocol):
@@ -113,9 +118,10 @@ class Placer:
         within = self.draft.fleet.everywhere if among is None else among
         scope, mark = Scope.of(self.draft.snapshot, job.topology), self.trial.mark()
         for domain in self._domains(scope, within, parts, None):
-            if all(self._place_part(part, domain, scope) for part in parts):
-                return True
-            self.trial.undo(mark)
+            for order in _orders(parts):
+                if all(self._place_part(part, domain, scope) for part in order):
+                    return True
+                self.trial.undo(mark)
         return False
 
     def _domains(

@@ -90,9 +90,10 @@ def reconcile(
         elif active and _has_failed(row) and not active.type.finishes:
             # It would otherwise be kept for a retry, and claim its slot if the group came back.
             changes.stop(row, why.UNNEEDED)
+    goes_on = _versions_that_go_on(active, rows) if active and active.gang else ()
     for group in groups:
         assert active is not None
-        name, own = group.name, _Group(active, group, fleet, changes, eval_id, now)
+        name, own = group.name, _Group(active, group, fleet, changes, eval_id, now, goes_on)
         own.fill(own.reconcile(by_group[name]), held=name in held)
         changes.absent[name] = len(changes.slots[name]) + own.idle
         if own.spent:
@@ -102,6 +103,14 @@ def reconcile(
             own = _Group(active, trial, fleet, changes, eval_id, now)
             changes.canaries[name] = own.reconcile(canaries[name])
     return changes
+
+
+def _versions_that_go_on(gang: Job, rows: Sequence[AllocRow]) -> set[int]:
+    """By index, those whose members are updated in place. Their finished ones still count."""
+    kinds, live = UpdateKinds(gang), [r for r in rows if not r.terminal and is_outdated(r, gang)]
+    if any(kinds.destructive(row.job, row.group) for row in live):
+        return set()
+    return {r.job.job_modify_index for r in live if r.job.create_index == gang.create_index}
 
 
 def first_placements(job: Job | None) -> Changes:
@@ -140,6 +149,7 @@ class _Group:
         changes: Changes,
         eval_id: str,
         now: datetime,
+        goes_on: Collection[int] = (),
     ) -> None:
         self.job, self.group, self.fleet, self.changes = job, group, fleet, changes
         self.eval_id, self.now = eval_id, now
@@ -148,6 +158,7 @@ class _Group:
         self.kinds = UpdateKinds(job)
         self.holders: list[_Holder] = []
         self._given_up: set[str] = set()
+        self._goes_on = goes_on
         self.idle = self.spent = 0
         """How many hold a slot in which nothing runs, and how many of them for good."""
         self.returning: list[AllocRow] = []
@@ -170,7 +181,9 @@ class _Group:
         if row.client_status is ClientStatus.LOST and self._may_still_run(row):
             return _Fate.STRANDED
         if self.finishes and is_outdated(row, self.job):
-            return None
+            if not (row.job.job_modify_index in self._goes_on and has_finished(row)):
+                return None
+            self.changes.notes.append((row, {"job": self.job}))
         if self.finishes and has_finished(row):
             return _Fate.FINISHED
         if row.flags & REPLACED:

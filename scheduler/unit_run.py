@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from datetime import datetime
 from typing import NamedTuple
 
+from ..state.fleet import Mask
 from ..state.holdings import net_charges
 from ..state.rows import AllocRow
 from ..state.setbacks import Setbacks
@@ -18,7 +19,7 @@ from ..structs import Allocation, Job, Plan, Reason, Reservation, Waiting
 from ..structs.charge import NO_CHARGE, Charge
 from ..structs.evaluation import Wait
 from ..structs.frozen import EMPTY, FrozenDict, amended
-from .changes import UPDATING, Slot
+from .changes import UNNEEDED, UPDATING, Changes, Slot
 from .gang_watch import watch_gang
 from .gangs import CORE, has_topology
 from .generic_run import GenericRun
@@ -33,7 +34,9 @@ from .queues.starving import reserve
 from .queues.turn import Turn, on_free_room
 from .slots import charge_for
 from .stack import Stack
+from .topology import Scope
 from .trial import Spot, Trial
+from .updates import UpdateKinds
 
 _NEVER_FITS = Waiting(reason=Reason.NEVER_FITS)
 
@@ -55,6 +58,9 @@ class UnitRun(GenericRun):
         self._placer = Placer(self.draft, Trial())
         self._books: Books | None = None
         self._has_placed = False
+        self._surplus: list[AllocRow] = []
+        """Members that a gang's new version does not need, which go when it is replaced."""
+        self._homes: dict[str | None, Mask] = {}
         self._todo: defaultdict[str, deque[Slot]] = defaultdict(deque)
         for name, slots in self.prepare():
             self._todo[name] += slots
@@ -71,10 +77,34 @@ class UnitRun(GenericRun):
             key, super().stack(group_name, version)
         )
 
+    def begin(self, changes: Changes, excused: Collection[str] = ()) -> dict[str, list[AllocRow]]:
+        kinds = UpdateKinds(self.job)
+        if self.job.gang and any(kinds.destructive(r.job, r.group) for r in changes.outdated):
+            unneeded = (s for s in changes.stops if s.description == UNNEEDED and not s.lost)
+            self._surplus = [stop.row for stop in unneeded if not stop.row.terminal]
+            kept = {row.id for row in self._surplus}
+            changes.stops = [stop for stop in changes.stops if stop.row.id not in kept]
+        return super().begin(changes, excused)
+
+    def _is_at_home(self, row: AllocRow) -> bool:
+        """Whether it is in the required domain of most members, if the rule is new to it."""
+        group, was, draft = self.job.group(row.group), row.job.group(row.group), self.draft
+        rules = [(None, self.job.topology, row.job.topology)]
+        rules += [(row.group, group.topology, was.topology)] if group and was else []
+        for name, rule, earlier in rules:
+            if rule and rule.required and rule != earlier:
+                if name not in self._homes:
+                    scope, live = Scope.of(draft.snapshot, rule), draft.counts(name, live=True)
+                    home = scope.anchored(draft.fleet.everywhere, live)
+                    self._homes[name] = ~draft.fleet.everywhere if home is None else home
+                if not self._homes[name][draft.fleet.rows[row.node_id]]:
+                    return False
+        return True
+
     def may_update(self, row: AllocRow) -> bool:
         """In place, it could otherwise pass a limit or a quota by changing its queue."""
         job = self.job
-        if not super().may_update(row):
+        if not (super().may_update(row) and self._is_at_home(row)):
             return False
         if not job.queue or (row.job.queue, row.job.evictable) == (job.queue, job.evictable):
             return True
@@ -125,7 +155,8 @@ class UnitRun(GenericRun):
         slots = (
             [self._todo[want][0]] if want != CORE else [s for t in self._todo.values() for s in t]
         )
-        rows = (slot.previous for slot in slots if slot.stop_previous)
+        rows = [slot.previous for slot in slots if slot.stop_previous]
+        rows += self._surplus if want == CORE else ()
         return [
             row for row in rows if row and not row.terminal and row.id not in self.draft.released
         ]
@@ -140,9 +171,11 @@ class UnitRun(GenericRun):
     ) -> Served | Waiting | None:
         """Place one unit, or say why not. None if that would evict from a job that is `spared`."""
         parts, leaving, trial = self._parts(want), self._leaving(want), self._placer.trial
-        ask = ask_of(parts)
+        ask, job = ask_of(parts), parts[0].stack.ask.job
+        # While canaries wait, a repair runs the earlier version, and is charged to its queue.
+        job = job if contest.books.leaf(job.queue) else self.job
         while True:
-            claim = contest.claim(self.job, self._setbacks, ask, leaving)
+            claim = contest.claim(job, self._setbacks, ask, leaving)
             if refusal := contest.refusal(claim, stage):
                 return refusal
             trial.release(self.draft, leaving)
@@ -264,6 +297,8 @@ class UnitRun(GenericRun):
         return next(iter(reasons.values()), None)
 
     def never_fits(self, want: str) -> Waiting:
+        if not self.has_want(want):
+            return _NEVER_FITS
         return (
             self._by_topology(self._parts(want), NodeTable.unused(self.draft.fleet)) or _NEVER_FITS
         )

@@ -75,6 +75,8 @@ class Reservation:
     """The job's."""
     within_quota: bool
     """Whether its queue would be, with the job placed."""
+    ask: Sequence[int] = tuple_field((0, 0, 0))
+    """What the job waits for, in MHz, MB and millicores."""
     node_ids: Sequence[str] = tuple_field()
     expected_start: datetime | None = None
     """Known if all the work that it waits for has a `max_runtime`."""

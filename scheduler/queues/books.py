@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
+from operator import mul
 
 import numpy as np
 
@@ -39,6 +40,11 @@ class Account:
         self.children: list[Account] = []
         self.quota = _bounds([each.quota for each in queue.allotments])
         self.limit = _bounds([each.limit for each in queue.allotments])
+        above = parent._is_governed if parent else (False,) * 3
+        self._is_governed: Sequence[bool] = [
+            outer or min(bounds) < math.inf
+            for outer, *bounds in zip(above, self.quota, self.limit, strict=True)
+        ]
         self.held = self.firm = NO_CHARGE
 
     @property
@@ -49,6 +55,10 @@ class Account:
     def inherited(self, field: str) -> timedelta | None:
         spans = (getattr(each.queue, field) for each in self.path)
         return next((span for span in spans if span is not None), None)
+
+    def governed(self, charge: Charge) -> Charge:
+        """Without the resources for which neither it nor an ancestor has a bound."""
+        return Charge(*map(mul, charge, self._is_governed))
 
     def within_quota(self, more: Charge, resources: Iterable[int] = _ALL) -> bool:
         return all(self.held[at] + more[at] <= self.quota[at] for at in resources)

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from ...state.fleet import Mask
+from ...state.holdings import net_charges
 from ...state.snapshot import JobKey
 from ...structs import Job
-from ...structs.charge import Charge
+from ...structs.charge import NO_CHARGE, Charge
 from ..changes import Slot, is_outdated
 from ..gangs import has_topology, shortfall
 from ..placer import Part, Placer, largest_first
@@ -117,7 +118,20 @@ class Consolidation(Guests):
             if not placers[job.key].attempt(_parts(placers[job.key], tenant), among):
                 self._stuck.add(_kind(tenant))
                 return ()
-        return trial.spots[len(found.spots) :]
+        moves = trial.spots[len(found.spots) :]
+        return moves if self._keeps_limits(found, moves) else ()
+
+    def _keeps_limits(self, found: Found, moves: Sequence[Spot]) -> bool:
+        """Cores and shared cards can cost more on the new node."""
+        rows = [row for each in found.victims for row in each.rows]
+        net = net_charges([spot.sketch() for spot in moves], rows)
+        grown = {name for (name, _), charge in net.items() if max(charge) > 0}
+        for key, charge in self.claim.net.items():
+            net[key] = net.get(key, NO_CHARGE).plus(charge)
+        if grown and self.contest.books.refusal(net):
+            self._stuck.update(_kind(each) for each in found.victims if each.job.queue in grown)
+            return False
+        return True
 
     def _is_at_rest(self, tenant: Tenant) -> bool:
         """A job that is changing, broken or out of contact is left to its own scheduler."""

@@ -148,7 +148,7 @@ class Contest:
         asked, own = claim.ask.asked, claim.leaf.held
         if not any(sum([top.held[at] for top in self.books.tops]) > own[at] for at in asked):
             return NO_CAPACITY
-        return claim.leaf.passing(Reason.OVER_SHARE, claim.ask)
+        return claim.leaf.passing(Reason.OVER_SHARE, claim.leaf.governed(claim.ask))
 
     def _may_not_preempt(self, claim: Claim, gate: Waiting | None) -> Waiting | None:
         """A limit is judged later, with the victims gone."""

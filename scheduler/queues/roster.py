@@ -67,12 +67,10 @@ def gist(waiting: Waiting | None) -> Hashable:
 class Line:
     """Its `parts` are the place of each group in the job, and how many of it make one unit."""
 
-    def __init__(
-        self, key: Hashable, job: Job, parts: Sequence[tuple[int, int]], own: bool
-    ) -> None:
+    def __init__(self, key: Hashable, job: Job, parts: Sequence[tuple[int, int]]) -> None:
         self.key, self.queue, self.pool, self.parts = key, job.queue, job.node_pool, parts
-        self.own = own
-        """Whether its one job's allocations have a say, so that only a trial can tell."""
+        self.replaces = _may_replace(job)
+        """Whether its one job may give up room, so that only its run knows what it asks for."""
         self.wants: list[Want] = []
         self.lacking = [0] * len(parts)
         self.told = Counter[Hashable]()
@@ -91,8 +89,15 @@ class Line:
         if self._measured_on is context.snapshot.fleet:
             return
         entry = self.wants[0].entry
-        job = entry.job
-        draft = Draft(attrs.evolve(context, evaluation=entry.evaluation, job=job))
+        context = attrs.evolve(context, evaluation=entry.evaluation, job=entry.job)
+        try:
+            self._measure(context, entry.job)
+        except Exception:
+            # An embedder's check must not stop the others. It raises again in the job's own turn.
+            self._measure(attrs.evolve(context, checks=()), entry.job)
+
+    def _measure(self, context: Context, job: Job) -> None:
+        draft = Draft(context)
         parts = [Part(Stack(draft, job, job.groups[at]), [Slot(0)] * n) for at, n in self.parts]
         self._each = [charge_for(part.stack) for part in parts]
         self.charge = self._sum([n for _, n in self.parts])
@@ -115,6 +120,8 @@ class Roster:
 
     def __init__(self) -> None:
         self._index, self._terms = 0, None
+        self._holders: set[JobKey] = set()
+        """Of reservations. Each has rights that its equals lack, and so a line of its own."""
         self._clear()
 
     def _clear(self) -> None:
@@ -138,7 +145,9 @@ class Roster:
         else:
             keys = passes.changed_jobs(view, passes.LINE, self._index)
             keys.update(key for key, time in self.asleep.items() if time <= context.now)
-        self._index, self._terms, listed = view.index, terms, sorted(keys)
+        holders = {each.job_key for each in view.reservations()}
+        listed = sorted(keys | (holders ^ self._holders))
+        self._index, self._terms, self._holders = view.index, terms, holders
         for start in range(0, len(listed), _READ_AHEAD):
             view.read_ahead(some := listed[start : start + _READ_AHEAD])
             for key in some:
@@ -197,11 +206,11 @@ class Roster:
         for name, parts in _units(job, lacking, needed):
             groups = [job.groups[at] for at, _ in parts]
             asks = [Ask(job, group, config) for group in groups]
-            own = bool(context.checks) or _stands_alone(job, asks)
+            own = bool(context.checks) or job.key in self._holders or _stands_alone(job, asks)
             growing = bool(job.gang) and name != CORE
             shapes = [(ask.needs, ask.group.topology) for ask in asks]
             key = (job.key, name) if own else (*_terms_of(entry), growing, *parts, *shapes)
-            line = self.lines.get(key) or self.lines.setdefault(key, Line(key, job, parts, own))
+            line = self.lines.get(key) or self.lines.setdefault(key, Line(key, job, parts))
             order = (-job.priority, growing, job.job_modify_index, job.id, job.namespace, parts[0])
             want = Want(order, entry, name, tuple([lacking.get(g.name, 0) for g in groups]), told)
             insort(line.wants, want, key=_ORDER)
@@ -228,9 +237,13 @@ def _units(
         yield from ((name, [(at, 1)]) for at, name in short)
 
 
+def _may_replace(job: Job) -> bool:
+    return job.version > 0 and job.status == "running"
+
+
 def _stands_alone(job: Job, asks: Sequence[Ask]) -> bool:
     """What it runs already may be replaced, or tie it to a domain or a volume."""
-    if job.status == "running" and (job.version or has_topology(job)):
+    if _may_replace(job) or (job.status == "running" and has_topology(job)):
         return True
     return any(ask.distinct or ask.group.volumes for ask in asks)
 

@@ -77,6 +77,7 @@ def reserve(
                 queue=job.queue,
                 priority=job.priority,
                 within_quota=claim.leaf.within_quota(claim.ask),
+                ask=claim.ask,
                 node_ids=[fleet.nodes[row].id for row in chosen],
                 expected_start=waits.end_of(found.victims),
                 job_modify_index=job.job_modify_index,

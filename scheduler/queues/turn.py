@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from ...state.fleet import Mask
-from ...structs import Reason, Waiting
+from ...structs import Reason, Reservation, Waiting
+from ...structs.charge import NO_CHARGE, Charge
 from ..placer import Part, Placer
 from .consolidation import Consolidation
 from .contest import NO_CAPACITY, Claim, Contest, Stage
@@ -43,8 +44,16 @@ class Turn:
         self._access, self._outside = Access.FREE, None
         if held := contest.reservation:
             self._access = access(held, claim.job, claim.leaf.within_quota(claim.ask), contest.now)
+            if self._access is Access.GUEST and self._would_shut_out(held):
+                self._access = Access.NONE
             if self._access is not Access.FREE:
                 self._outside = ~placer.draft.fleet.mask(held.node_ids)
+
+    def _would_shut_out(self, held: Reservation) -> bool:
+        """A guest that took the holder past a limit would end the reservation, and so stay."""
+        net, key = dict(self._claim.net), (held.queue, False)
+        net[key] = net.get(key, NO_CHARGE).plus(Charge(*held.ask))
+        return self._contest.books.refusal(net) is not None
 
     def take(self, stage: Stage) -> Found | Waiting:
         self._placer.draft.floor.evicts = stage is not Stage.FREE

@@ -84,6 +84,7 @@ class Reclaim(Guests):
     def __init__(self, contest: Contest, claim: Claim) -> None:
         super().__init__(contest, claim)
         self._asked, self._books = claim.ask.asked, contest.books
+        self._governed = claim.leaf.governed(claim.ask).asked
         self._floors: dict[Account, Sequence[float]] = {}
         """What each rival may not be taken below, if it is above that."""
         self._sides: dict[Account, Account] = {}
@@ -157,7 +158,7 @@ class Reclaim(Guests):
                 return False
             own = self._sides[rival]
             own_after = own.held.plus(self.claim.ask).plus(lost.get(own, NO_CHARGE), -1)
-            if any(self._overtakes(own, own_after, rival, after, at) for at in self._asked):
+            if any(self._overtakes(own, own_after, rival, after, at) for at in self._governed):
                 return False
         return True
 

@@ -161,6 +161,43 @@ def test_a_change_of_count_touches_only_extras(cluster, q):
         assert (counts(cluster, "g"), [a.id for a in live(cluster, "g")[:2]]) == ([count], core)
 
 
+def test_a_gang_that_waits_for_its_update_stays_whole_or_is_stopped(cluster, advance, q):
+    add_nodes(cluster, 2, 2)
+    run(cluster, gang("g", q, 1, 4))
+    run(cluster, gang("g", q, 2, 3))
+    advance(cluster, minutes=5)
+    assert counts(cluster, "g") == [4]
+    cluster.set_node_status("n1", "down")
+    advance(cluster, minutes=1)
+    assert counts(cluster, "g") == [0]
+    add_nodes(cluster, 2, 2, 2, 2)
+    cluster.settle()
+    assert [each.job.version for each in live(cluster, "g")] == [1] * 3
+
+
+def test_a_gang_that_shrinks_as_it_is_replaced_leaves_nothing_behind(cluster, q):
+    add_nodes(cluster, 6)
+    run(cluster, gang("g", q, 1, 4))
+    run(cluster, gang("g", q, 2, 3))
+    assert [each.job.version for each in live(cluster, "g")] == [1] * 3
+
+
+def test_a_member_that_has_completed_still_counts_after_scaling(cluster, advance, q):
+    add_nodes(cluster, 3)
+    run(cluster, gang("g", q, 1, 3, least=3))
+    report(cluster, live(cluster, "g")[:1], "complete")
+    cluster.scale_job("g", "main", 5)
+    advance(cluster, minutes=5)
+    assert [each.index for each in live(cluster, "g")] == [1, 2, 3]
+
+
+def test_a_small_group_keeps_the_only_node_that_it_can_use(cluster, q):
+    add_nodes(cluster, 4, 8)
+    pinned = [Constraint("${node.unique.name}", "=", "n1")]
+    run(cluster, with_leader(gang("g", q, 4, 1), 1, constraints=pinned))
+    assert placed(cluster, "g") == {"n1": 1, "n2": 1}
+
+
 def test_an_unqueued_gang_preempts_for_all_or_for_none(cluster):
     add_nodes(cluster, 1, 1, 1)
     configure(cluster, preempt_batch=True)
@@ -295,3 +332,12 @@ def test_a_gang_that_no_domain_could_hold_gets_one_reason_before_and_after(clust
     foreseen = cluster.plan(spec).explanation.waiting.reason
     run(cluster, spec)
     assert foreseen == waiting(cluster, "g").reason == "topology"
+
+
+def test_a_topology_that_is_added_gathers_a_gang_only_if_it_is_scattered(cluster, q):
+    add_racks(cluster, {"b1/r1": 1, "b1/r2": 2})
+    run(cluster, gang("g", q, 1, 2))
+    run(cluster, gang("g", q, 1, 2, topology=TopologyRule("fabric", required="block")))
+    assert len(cluster.allocations("g")) == 2
+    run(cluster, gang("g", q, 1, 2, topology=TopologyRule("fabric", required="rack")))
+    assert racks_of(cluster, "g") == {"b1/r2": 2}

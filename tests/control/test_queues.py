@@ -9,15 +9,19 @@ from steppe.scheduler import Planner
 from steppe.structs import (
     NEVER,
     Allotment,
+    Capability,
     Conflict,
     Constraint,
+    CSIVolume,
     InvalidInput,
     InvalidJob,
     NodePool,
+    Periodic,
     Queue,
+    UpdateStrategy,
     UsagePolicy,
 )
-from support.cluster import commit, gpus, job, live, node, placed, planned, report, run
+from support.cluster import commit, csi, gpus, job, live, node, placed, planned, report, run
 from support.queues import (
     add_nodes,
     configure,
@@ -374,3 +378,99 @@ def test_a_queue_that_has_had_the_pool_yields_it(cluster, advance):
     cluster.settle()
     assert cluster.next_due() is None
     assert figure(cluster, "usage") == {"a": 0, "b": 0}
+
+
+def test_a_check_that_raises_for_one_job_stops_no_other(clock):
+    def check(query):
+        assert query.job.id != "bad"
+        return ()
+
+    with Cluster.open(":memory:", clock=clock, checks=[check]) as cluster:
+        add_nodes(cluster, 8)
+        cluster.apply_queues([queue("a")])
+        run(cluster, task("bad", "a"), task("good", "a"))
+        assert (counts(cluster, "bad", "good"), figure(cluster, "held")) == ([0, 1], {"a": 1})
+        assert cluster.evaluations("bad")[0].crashes == 1
+
+
+def test_a_repair_during_a_canary_is_held_to_its_own_queues_limit(cluster, advance):
+    add_nodes(cluster, 8)
+    cluster.apply_queues([queue("a", 2, limit=2), queue("b", 4)])
+    service = {"count": 2, "type": "service", "group": {"update": UpdateStrategy(canary=1)}}
+    run(cluster, task("web", "a", **service))
+    run(cluster, task("other", "a"), task("web", "b", config={"v": 2}, **service))
+    report(cluster, live(cluster, "web")[:1], "failed")
+    advance(cluster, minutes=2)
+    assert (waiting(cluster, "web").reason, waiting(cluster, "web").queue) == ("over_limit", "a")
+
+
+def test_a_service_may_wait_in_a_queue_past_its_progress_deadline(cluster, advance):
+    add_nodes(cluster, 4)
+    cluster.apply_queues([queue("a", 2)])
+    run(cluster, task("web", "a", count=4, type="service"))
+    advance(cluster, hours=1)
+    cluster.apply_queues([queue("a", 4)])
+    cluster.settle()
+    assert (counts(cluster, "web"), cluster.deployments()[0].status) == ([4], "successful")
+
+
+def test_stopping_and_starting_a_job_does_not_jump_the_line(cluster):
+    cluster.apply_queues([queue("a")])
+    run(cluster, task("low", "a", priority=10), task("high", "a", priority=90, preemptible=True))
+    cluster.stop_job("low")
+    cluster.start_job("low")
+    add_nodes(cluster, 1)
+    cluster.settle()
+    assert [each.job_id for each in cluster.allocations()] == ["high"]
+
+
+def test_scaling_does_not_move_a_job_into_the_default_queue(cluster):
+    run(cluster, job("web"))
+    cluster.apply_queues([queue("a")])
+    configure(cluster, default_queue="a")
+    assert cluster.scale_job("web", "main", 2).job.queue == ""
+
+
+def test_periodic_children_run_in_their_parents_queue(cluster, advance):
+    add_nodes(cluster, 8)
+    cluster.apply_queues([queue("a", limit=2)])
+    run(cluster, task("cron", "a", periodic=Periodic(crons=["* * * * *"])))
+    advance(cluster, minutes=3)
+    assert (figure(cluster, "held"), figure(cluster, "demand")) == ({"a": 2}, {"a": 2})
+    assert len(cluster.queue_status()[0].jobs) == 1
+
+
+def test_jobs_of_one_pass_do_not_share_a_single_writer_volume(cluster):
+    add_nodes(cluster, 4, 4, csi_plugins={"ebs": {}})
+    modes = Capability(access_mode="single-node-writer", attachment_mode="file-system")
+    cluster.register_volume(CSIVolume(id="data", plugin_id="ebs", capabilities=[modes]))
+    cluster.apply_queues([queue("a")])
+    run(cluster, *(task(name, "a", group=csi("data")) for name in "xy"))
+    assert counts(cluster, "x", "y") == [1, 0]
+    cluster.stop_job("x")
+    cluster.settle()
+    assert counts(cluster, "y") == [1]
+
+
+def test_the_fragmentation_algorithm_ranks_in_a_queue_too(cluster):
+    add_nodes(cluster, 2, 2, simulated=False)
+    configure(cluster, algorithm="fragmentation")
+    cluster.apply_queues([queue("a"), queue("b", 2)])
+    run(cluster, *(task(f"j{n}", "a", millicores=500) for n in range(8)))
+    assert all("fragmentation" in each.scores for each in cluster.allocations())
+    run(cluster, task("x", "b"), task("y", "b"))
+    assert (counts(cluster, "x", "y"), evicted(cluster).total()) == ([1, 1], 4)
+
+
+def test_two_processes_follow_each_others_passes(connect):
+    one, other = connect(), connect()
+    add_nodes(one, 4)
+    one.apply_queues([queue("a", 2), queue("b", 2)])
+    run(one, task("x", "a", count=4))
+    run(one, task("y", "b"))
+    run(other, task("z", "b"))
+    other.stop_job("y")
+    one.settle()
+    run(one, task("w", "b"))
+    assert counts(other, "x", "z", "w") == [2, 1, 1]
+    assert one.queue_status() == other.queue_status()

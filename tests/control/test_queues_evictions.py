@@ -2,9 +2,10 @@
 
 from datetime import timedelta
 
+import attrs
 import pytest
 
-from steppe.structs import NEVER, Constraint, Queue, TopologyRule
+from steppe.structs import NEVER, Allotment, Constraint, DisconnectStrategy, Queue, TopologyRule
 from support.cluster import commit, live, placed, planned, report, run
 from support.queues import (
     FABRIC,
@@ -316,3 +317,38 @@ def test_consolidation_can_be_held_back(cluster, fields, moves, reason):
     configure(cluster, max_moves=moves)
     run(cluster, task("big", "b", 4))
     assert (waiting(cluster, "big").reason, evicted(cluster)) == (reason, {})
+
+
+def with_cores(spec):
+    (group,) = spec.groups
+    resources = attrs.evolve(group.tasks[0].resources, cores=2, cpu=0)
+    tasks = [attrs.evolve(group.tasks[0], resources=resources)]
+    return attrs.evolve(spec, groups=[attrs.evolve(group, tasks=tasks)])
+
+
+def test_nothing_is_moved_to_where_it_would_pass_its_limit(cluster):
+    cluster.register_nodes([gpu_node("slow", 4, cpu=8000, cores=4)])
+    cluster.apply_queues([queue("a", cpu=Allotment(limit=4000)), queue("b", 8)])
+    run(cluster, with_cores(task("small", "a")))
+    cluster.register_nodes([gpu_node("fast", 3, cpu=12_000, cores=4)])
+    run(cluster, task("big", "b", 4))
+    assert (placed(cluster, "big"), waiting(cluster, "small").reason) == ({"slow": 1}, "over_limit")
+
+
+def test_a_resource_that_no_queue_governs_does_not_hinder_a_reclaim(cluster):
+    cluster.register_nodes(gpu_node(n, 1, cpu=mhz) for n, mhz in (("slow", 8000), ("fast", 12_000)))
+    cluster.apply_queues([queue("a", 2), queue("low")])
+    run(cluster, task("firm", "", constraints=on("slow")), task("low", "low"))
+    run(cluster, with_cores(task("small", "a")))
+    assert placed(cluster, "small") == {"fast": 1}
+
+
+def test_a_member_that_is_out_of_contact_and_replaced_is_not_part_of_the_minimum(cluster, advance):
+    add_nodes(cluster, 1, 1, 1, 1)
+    cluster.apply_queues([queue("a"), queue("b", 4)])
+    patient = {"disconnect": DisconnectStrategy(lost_after=timedelta(hours=1))}
+    run(cluster, gang("g", "a", 1, 3, least=2, group=patient))
+    cluster.set_node_status("n1", "disconnected")
+    advance(cluster, seconds=20)
+    run(cluster, task("x", "b", count=2))
+    assert [each for each in live(cluster, "g") if each.client_status == "running"] == []

@@ -9,7 +9,7 @@ from steppe.structs import NEVER, Reservation
 from support.cluster import commit, live, placed, planned, report, run
 from support.queues import add_nodes, counts, evicted, gang, queue, task, waiting
 
-HOUR = timedelta(hours=1)
+MINUTE, HOUR = timedelta(minutes=1), timedelta(hours=1)
 
 
 @pytest.mark.parametrize(("patience", "starts"), [(timedelta(minutes=2), True), (NEVER, False)])
@@ -149,3 +149,39 @@ def test_work_that_ends_in_time_leaves_no_timer(cluster, advance):
     run(cluster, task("j", "", max_runtime=HOUR, config={"run_for": "1m"}))
     advance(cluster, minutes=1)
     assert (cluster.job_summary("j")["main"].complete, cluster.next_due()) == (1, None)
+
+
+def test_the_holder_is_tried_though_an_equal_job_ahead_of_it_fails(cluster, advance):
+    add_nodes(cluster, 4, 4)
+    shielded = queue("low", reclaim_min_runtime=5 * MINUTE)
+    cluster.apply_queues([queue("a", 8, reserve_after=MINUTE), shielded])
+    run(cluster, task("first", "a", 4, preemptible=False))
+    run(cluster, task("low", "low", count=4))
+    run(cluster, task("holder", "a", 4, preemptible=False))
+    advance(cluster, seconds=70)
+    cluster.set_node_status("n1", "down")
+    advance(cluster, minutes=5)
+    assert counts(cluster, "first", "holder", "low") == [0, 1, 0]
+
+
+def test_guests_may_not_take_the_holder_past_its_limit(cluster, advance):
+    add_nodes(cluster, 8)
+    cluster.apply_queues([queue("a", 8, limit=8, reserve_after=MINUTE), queue("b", 4)])
+    run(cluster, task("firm", "b", 4, preemptible=False))
+    run(cluster, gang("big", "a", 1, 6))
+    advance(cluster, seconds=70)
+    run(cluster, task("small", "a", count=4))
+    assert (counts(cluster, "small"), waiting(cluster, "small").reason) == ([2], "reserved")
+    report(cluster, live(cluster, "firm"), "complete")
+    assert counts(cluster, "big") == [6]
+
+
+def test_nodes_are_chosen_again_once_an_obstacle_has_gone(cluster, advance):
+    add_nodes(cluster, 4)
+    cluster.apply_queues([queue("a", 4, reserve_after=MINUTE)])
+    run(cluster, task("web", "a", type="service"), task("batch", "a"), task("big", "a", 4))
+    advance(cluster, seconds=70)
+    assert cluster.reservations() == []
+    cluster.stop_job("web")
+    advance(cluster, minutes=1)
+    assert [each.job_id for each in cluster.reservations()] == ["big"]
