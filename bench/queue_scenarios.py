@@ -48,6 +48,16 @@ def b3(stage: Stage) -> None:
 
 
 def b4(stage: Stage) -> None:
+    """the same, each submitted durably while another thread schedules"""
+    stage.add_nodes()
+    jobs = singles("s", "main", stage.gpus)
+    with stage.timed(), stage.scheduling():
+        for each in jobs:
+            stage.cluster.submit(each)
+    expect("placed", len(stage.live("main")), stage.gpus)
+
+
+def b4_each(stage: Stage) -> None:
     """the same, each submitted and placed in a commit of its own"""
     stage.add_nodes()
     jobs, cluster = singles("s", "main", stage.gpus), stage.cluster
@@ -186,6 +196,6 @@ def b14(stage: Stage) -> str:
 
 
 SCENARIOS: dict[str, Callable[[Stage], str | None]] = {
-    each.__name__.upper().replace("_LATE", "-late"): each
-    for each in (b1, b2, b3, b4, b5, b6, b7, b8, b9, b9_late, b10, b11, b12, b13, b14)
+    each.__name__.capitalize().replace("_", "-"): each
+    for each in (b1, b2, b3, b4, b4_each, b5, b6, b7, b8, b9, b9_late, b10, b11, b12, b13, b14)
 }

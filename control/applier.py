@@ -21,7 +21,7 @@ from ..structs import (
 from ..structs.evaluation import canceled
 from ..structs.frozen import EMPTY
 from . import deployments, drains, evictions
-from .review import Batch, Review, stored_ids
+from .review import Batch, Review
 from .simulated import keep_time
 
 SUPERSEDED = "canceled after more recent eval was processed"
@@ -85,7 +85,9 @@ def _check(tx: Transaction, plan: Plan, batch: Batch) -> _Checked | None:
     others = {each.id: each for each in tx.open_evaluations(plan.evaluation.job_key)}
     if _is_stale(tx, plan, others.pop(plan.evaluation.id, None)):
         return None
-    if batch.ids and (plan.evaluation.job_key in batch.jobs or batch.ids & stored_ids(plan)):
+    if batch.ids and (
+        plan.evaluation.job_key in batch.jobs or batch.ids & batch.stored_ids[id(plan)]
+    ):
         return None
     if plan.empty:
         return _Checked(plan, [*others.values()], None, [], {})

@@ -10,6 +10,7 @@ from ..state.rows import AllocRow
 from ..structs import Allocation, ClientStatus, Job, Node, NodeStatus, Plan
 from ..structs.alloc import Phase
 from ..structs.footprint import Footprint, Item, Overage, Usage, overages, total
+from ..structs.frozen import by_identity
 
 
 @attrs.define
@@ -84,14 +85,15 @@ def _unavailable(node: Node, placed: Sequence[Allocation]) -> str:
         for kind, where, which in alloc.resources.footprint.items:
             if kind == "port" and all(each.address != where for each in node.networks):
                 return f"node has no address {where}"
-            if kind == "device" and not _is_healthy(node, where, which):
+            if kind == "device" and (kind, where, which) not in _healthy_devices(node):
                 return f"device {which} is unhealthy or gone"
     return ""
 
 
-def _is_healthy(node: Node, key: str, instance: str) -> bool:
-    groups = (group for group in node.devices if group.key == key)
-    return any(each.id == instance and each.healthy for group in groups for each in group.instances)
+@by_identity
+def _healthy_devices(node: Node) -> frozenset[Item]:
+    cards = ((group.key, each) for group in node.devices for each in group.instances)
+    return frozenset(("device", key, each.id) for key, each in cards if each.healthy)
 
 
 def must_wait_for(part: Part, releasing: Mapping[str, Footprint]) -> list[list[str]]:

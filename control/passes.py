@@ -46,6 +46,7 @@ class Pass:
         self._victims: set[JobKey] = set()
         self._claims_volumes: JobKey | None = None
         """Runs do not see each other's claims, so only one may make any."""
+        self._last_served: Line | None = None
         self._at: Evaluation | None = None
         self.batches: list[list[Plan]] = []
         """The plans in order. Those of one batch can share an operation."""
@@ -155,7 +156,8 @@ class Pass:
     def _serve(self, contest: Contest, stage: Stage, want: Want, line: Line) -> Waiting | None:
         """Try to place one unit."""
         entry, job = want.entry, want.entry.job
-        if not line.replaces:
+        # This spares a run for a unit that must fail, which is unlikely just after its equal.
+        if not (line.replaces or line is self._last_served):
             claim = contest.claim(job, entry.setbacks, line.charge)
             if refusal := contest.refusal(claim, stage):
                 return refusal
@@ -166,21 +168,31 @@ class Pass:
             if self._claims_volumes not in (None, job.key) and self._claims_volumes in self._active:
                 raise _Enough
             self._claims_volumes = job.key
+        if not self._view.has_read(job.key):
+            self._read_ahead(line.following(want, _MOST_PLANS))
         run = self._run(entry)
         if not run.has_want(want.group):
             self._active.setdefault(job.key, len(self._active))
             raise _Enough  # its evaluation was out of date, and is put right
-        served = run.serve(contest, want.group, stage, spared=self._active)
+        shares = len(line.wants) > 1 and stage is not Stage.CONSOLIDATE
+        served = run.serve(contest, want.group, stage, self._active, line if shares else None)
         if served is None:
             raise _Enough
         if isinstance(served, Waiting):
             return served
         self._book(job.key, served)
+        self._last_served = line
         is_full = len(self._active) >= _MOST_PLANS or self._allocs >= _MOST_ALLOCS
         grows = want.group == CORE and run.wants()
         if is_full or grows or stage is Stage.CONSOLIDATE or contest.is_holder(job):
             raise _Enough
         return None
+
+    def _read_ahead(self, entries: Sequence[Entry]) -> None:
+        """What their runs, and then the applier, would read one by one."""
+        for entry in entries:
+            self._view.remember_spec(*entry.spec)
+        self._view.read_ahead([entry.job.key for entry in entries])
 
     def _book(self, key: JobKey, served: Served) -> None:
         place = self._active.setdefault(key, len(self._active))
@@ -190,6 +202,7 @@ class Pass:
             self._freed_by = place
             if stored.job.key != key:
                 self._victims.add(stored.job.key)
+                self._view.remember_spec(stored.spec, stored.job)
             if (row := table.fleet.rows.get(stored.node_id)) is not None:
                 use = shifted(
                     changed.get(row) or table.usage[row], stored.footprint, Phase.BOOKED, -1

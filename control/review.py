@@ -15,7 +15,7 @@ from .simulated import Player, is_playing
 from .volume_review import VolumeReview
 
 
-def stored_ids(plan: Plan) -> set[str]:
+def _stored_ids(plan: Plan) -> set[str]:
     """Of the stored allocations that it changes."""
     ids = {each.id if each.create_index else each.previous_allocation for each in plan.placed}
     if plan.node_update or plan.node_preemptions:
@@ -38,9 +38,10 @@ class Batch:
         if plans[1:]:
             tx.read_ahead([plan.evaluation.job_key for plan in plans])
         self.usage = tx.usage_of({key for plan in plans for key in plan.node_ids})
-        self.rows = tx.rows_by_id({key for plan in plans for key in stored_ids(plan)})
+        self.stored_ids = {id(plan): _stored_ids(plan) for plan in plans}
+        self.rows = tx.rows_by_id(set().union(*self.stored_ids.values()))
         tx.read_ahead({row.job.key for row in self.rows.values()})
-        self.queues = QueueReview(tx)
+        self.queues, self.player = QueueReview(tx), Player(tx.now)
         self.changed: dict[str, list[Allocation]] = {}
         """By node ID."""
         self.ids: set[str] = set()
@@ -60,9 +61,11 @@ class Review:
     def __init__(self, tx: Transaction, plan: Plan, batch: Batch) -> None:
         self._tx, self._plan, self._batch = tx, plan, batch
         fleet, usage = tx.fleet, batch.usage
-        self.before = {key: row for key in stored_ids(plan) if (row := batch.rows.get(key))}
+        self.before = {
+            key: row for key in batch.stored_ids[id(plan)] if (row := batch.rows.get(key))
+        }
         self._is_whole = plan.all_at_once or _involves_gangs_or_queues(plan)
-        self._player = Player(tx.now)
+        self._player = batch.player
         self._waits: dict[str, list[str]] = {}
         self.parts = [self._part(key, fleet.get(key), usage[key]) for key in plan.node_ids]
         while self._reject_dependents() or self._reject_for_volumes():

@@ -34,7 +34,7 @@ class Player:
 
     def __init__(self, now: datetime) -> None:
         self._now = now
-        self._running: dict[tuple[int, str], Mapping[str, TaskState]] = {}
+        self._running: dict[int, Mapping[str, TaskState]] = {}
 
     def play(self, alloc: Allocation) -> Allocation:
         """A new allocation is running and healthy at once, and a stopped one complete."""
@@ -46,7 +46,7 @@ class Player:
             return amended(alloc, healthy=_verdict(alloc))
         if alloc.client_status is not ClientStatus.PENDING:
             return alloc
-        key = id(alloc.job), alloc.group
+        key = id(alloc.task_group)
         if key not in self._running:
             self._running[key] = derive_states(alloc, ClientStatus.RUNNING, self._now)
         states, healthy = self._running[key], _verdict(alloc)

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from datetime import datetime
 
-import attrs
-
 from ..structs import Allocation, ClientStatus, TaskState
-from ..structs.frozen import FrozenDict
+from ..structs.frozen import FrozenDict, amended
+
+_NEW = TaskState()
 
 
 def derive_states(
@@ -17,9 +17,9 @@ def derive_states(
 
 
 def _moved(state: TaskState | None, status: ClientStatus, now: datetime) -> TaskState:
-    state = state or TaskState()
+    state = state or _NEW
     if state.state == "dead" or status is ClientStatus.PENDING:
         return state
     if status is ClientStatus.RUNNING:
-        return attrs.evolve(state, state="running", started_at=state.started_at or now)
-    return attrs.evolve(state, state="dead", failed=status is ClientStatus.FAILED, finished_at=now)
+        return amended(state, state="running", started_at=state.started_at or now)
+    return amended(state, state="dead", failed=status is ClientStatus.FAILED, finished_at=now)

@@ -94,8 +94,9 @@ class RoomMaker(Protocol):
 
 
 class Placer:
-    def __init__(self, draft: Draft, trial: Trial) -> None:
-        self.draft, self.trial = draft, trial
+    def __init__(self, draft: Draft, trial: Trial, *, goes_on: bool = False) -> None:
+        """Unless it `goes_on` to other units in one trial, a lone allocation is not booked."""
+        self.draft, self.trial, self._goes_on = draft, trial, goes_on
         self._rankings: dict[tuple[Stack, bool], tuple[Ranking, PlacementMetrics]] = {}
         self._maker: RoomMaker | None = None
         self._preempts = False
@@ -114,7 +115,7 @@ class Placer:
         """
         self._maker, self._preempts, job = maker, preempts, parts[0].stack.ask.job
         if is_plain(parts):
-            return self._fill(parts[0], parts[0].slots, among) == 1
+            return self._fill(parts[0], parts[0].slots, among, books=self._goes_on) == 1
         within = self.draft.fleet.everywhere if among is None else among
         scope, mark = Scope.of(self.draft.snapshot, job.topology), self.trial.mark()
         for domain in self._domains(scope, within, parts, None):
@@ -168,12 +169,19 @@ class Placer:
         return self._fill(part, left, within) == len(left)
 
     def _fill(
-        self, part: Part, slots: Sequence[Slot], within: Mask | None, *, free: bool = False
+        self,
+        part: Part,
+        slots: Sequence[Slot],
+        within: Mask | None,
+        *,
+        free: bool = False,
+        books: bool = True,
     ) -> int:
         """Place members in order until one does not fit, and return how many did."""
         stack, everywhere = part.stack, self.draft.fleet.everywhere
         maker = self._maker
         walk = maker.walk(part, everywhere if within is None else within) if maker else iter(())
+        add = self.trial.book if books else self.trial.note
         for placed, slot in enumerate(slots):
             alloc_id = self.draft.context.new_id()
             salt = salt_of(alloc_id) if stack.ask.ports else 0
@@ -182,7 +190,7 @@ class Placer:
             ):
                 if not next(walk, False):
                     return placed
-            self.trial.book(Spot(stack, slot, alloc_id, *found))
+            add(Spot(stack, slot, alloc_id, *found))
         return len(slots)
 
     def _choose(

@@ -28,7 +28,7 @@ from .judgement import Judgement
 from .placer import Part, Placer, ask_of, could_ever_fit, largest_first
 from .queues.books import Books
 from .queues.contest import NO_CAPACITY, Claim, Contest, Stage, most_telling
-from .queues.roster import Roster
+from .queues.roster import Line, Roster
 from .queues.search import Found
 from .queues.starving import reserve
 from .queues.turn import Turn, on_free_room
@@ -167,10 +167,20 @@ class UnitRun(GenericRun):
         )
 
     def serve(
-        self, contest: Contest, want: str, stage: Stage, spared: Collection[JobKey] = ()
+        self,
+        contest: Contest,
+        want: str,
+        stage: Stage,
+        spared: Collection[JobKey] = (),
+        line: Line | None = None,
     ) -> Served | Waiting | None:
-        """Place one unit, or say why not. None if that would evict from a job that is `spared`."""
-        parts, leaving, trial = self._parts(want), self._leaving(want), self._placer.trial
+        """Place one unit, or say why not. None if that would evict from a job that is `spared`.
+
+        The jobs of a `line` share what they can of the search.
+        """
+        parts, leaving = self._parts(want), self._leaving(want)
+        placer, sought = (line and contest.scouts.finder(line, parts)) or (self._placer, parts)
+        trial = placer.trial
         ask, job = ask_of(parts), parts[0].stack.ask.job
         # While canaries wait, a repair runs the earlier version, and is charged to its queue.
         job = job if contest.books.leaf(job.queue) else self.job
@@ -179,7 +189,7 @@ class UnitRun(GenericRun):
             if refusal := contest.refusal(claim, stage):
                 return refusal
             trial.release(self.draft, leaving)
-            found = (turn := Turn(contest, claim, self._placer, parts)).take(stage)
+            found = (turn := Turn(contest, claim, placer, sought)).take(stage)
             trial.undo()
             if isinstance(found, Waiting):
                 return self._by_topology(parts) or found if stage is Stage.FREE else found
@@ -189,7 +199,9 @@ class UnitRun(GenericRun):
             ask = Charge(*map(max, ask, actual))
         if any(each.job.key in spared for each in found.victims):
             return None
-        served = self._accept(want, found, leaving, turn, contest.reservation)
+        if sought is not parts:
+            found = found._replace(spots=[found.spots[0]._replace(stack=parts[0].stack)])
+        served = self._accept(found, leaving, turn, contest.reservation)
         contest.accept(*served, found.victims)
         for name, each in {each.job.queue: each for each in found.victims}.items():
             if over := contest.books.accounts[name].passing(Reason.OVER_SHARE, each.charge):
@@ -206,7 +218,6 @@ class UnitRun(GenericRun):
 
     def _accept(
         self,
-        want: str,
         found: Found,
         leaving: Sequence[AllocRow],
         turn: Turn | None = None,
@@ -310,9 +321,7 @@ class UnitRun(GenericRun):
         if found is None and parts[0].stack.may_preempt:
             found = on_free_room(placer, parts, preempts=True)
         placer.trial.undo()
-        return (
-            self._accept(want, found, leaving) if found else self._by_topology(parts) or NO_CAPACITY
-        )
+        return self._accept(found, leaving) if found else self._by_topology(parts) or NO_CAPACITY
 
     # Ending
 

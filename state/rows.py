@@ -122,11 +122,12 @@ class AllocRow:
 
     __slots__ = (
         *("_full", "_metrics", "_resources", "_rest", "client_status", "desired_status"),
-        *("flags", "group", "id", "job", "name", "node_id", "phase", "seq"),
+        *("flags", "group", "id", "job", "name", "node_id", "phase", "seq", "spec"),
     )
 
     def __init__(self, row: Sequence[Any], job: Job, metrics: bytes | None) -> None:
         self.job = job
+        self.spec: bytes = row[0]
         self.seq: int = row[2]
         self.id: str = row[3]
         self.group: str = row[4]

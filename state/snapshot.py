@@ -97,6 +97,9 @@ _JOBS_AMONG = _JOB_ROWS.add_columns(s.jobs.c.namespace, s.jobs.c.id).where(
     matching(s.jobs, "namespace"), among(s.jobs.c.id)
 )
 _JOB_ALLOCS = SELECT_ALLOCS.where(matching(s.allocs, "namespace", "job_id"))
+_PLACED_AMONG = sa.select(s.allocs.c.namespace, s.allocs.c.job_id).where(
+    matching(s.allocs, "namespace"), among(s.allocs.c.job_id)
+)
 _ALLOCS_BY_ID = SELECT_ALLOCS.where(among(s.allocs.c.id))
 _HOLDERS = SELECT_ALLOCS.where(
     among(s.allocs.c.node_id),
@@ -280,8 +283,13 @@ class Snapshot(View):
             for row in self.link.rows_among(query, [key[1] for key in own], namespace=namespace)
         ]
 
+    def has_read(self, key: JobKey) -> bool:
+        return (JobRow, key) in self.memo
+
     def read_ahead(self, keys: Collection[JobKey]) -> None:
         """Put these jobs and their open evaluations into the memo, in a few queries."""
+        if not keys:
+            return
         self.forget_oldest(LARGEST_MEMO)
         rows: dict[JobKey, JobRow | None] = {k: None for k in keys if (JobRow, k) not in self.memo}
         for row in self.rows_of_jobs(_JOBS_AMONG, rows):
@@ -292,7 +300,10 @@ class Snapshot(View):
         for _, body in sorted(self.rows_of_jobs(_OPEN_AMONG, opened)):
             evaluation = unpack(body, Evaluation)
             opened[evaluation.job_key] += (evaluation,)
-        for kind, found in ((JobRow, rows), (Evaluation, opened)):
+        unplaced = {key for key, row in rows.items() if row and not row.plan_index}
+        unplaced.difference_update(self.rows_of_jobs(_PLACED_AMONG, unplaced))
+        empty = dict.fromkeys(unplaced, ())
+        for kind, found in ((JobRow, rows), (Evaluation, opened), (AllocRow, empty)):
             self.memo.update({(kind, key): value for key, value in found.items()})
 
     def find_job(self, key: JobKey) -> Job | None:

@@ -188,7 +188,7 @@ def peak(amounts: Sequence[tuple[str, int]]) -> int:
     return max(sums["sidecar"] + max(sums["init"], sums["main"]), sums["cleanup"])
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class TaskState:
     """A task as its executor last reported it: `pending`, `running` or `dead`."""
 

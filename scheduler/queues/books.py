@@ -40,6 +40,7 @@ class Account:
         self.children: list[Account] = []
         self.quota = _bounds([each.quota for each in queue.allotments])
         self.limit = _bounds([each.limit for each in queue.allotments])
+        self.is_limited: bool = min(self.limit) < math.inf or bool(parent and parent.is_limited)
         above = parent._is_governed if parent else (False,) * 3
         self._is_governed: Sequence[bool] = [
             outer or min(bounds) < math.inf
@@ -106,12 +107,13 @@ class Books:
 
     def shift(self, name: str, held: Charge, firm: Charge) -> None:
         for account in self.accounts[name].path if name in self.accounts else ():
-            account.held, account.firm = account.held.plus(held), account.firm.plus(firm)
+            account.held = account.held.plus(held)
+            if firm is not NO_CHARGE:
+                account.firm = account.firm.plus(firm)
 
-    def shift_all(self, net: Mapping[tuple[str, bool], Charge], times: int = 1) -> None:
+    def shift_all(self, net: Mapping[tuple[str, bool], Charge]) -> None:
         """By what `net_charges` returns."""
         for (name, is_firm), charge in net.items():
-            charge = NO_CHARGE.plus(charge, times)
             self.shift(name, charge, charge if is_firm else NO_CHARGE)
 
     def refusal(self, net: Mapping[tuple[str, bool], Charge]) -> Waiting | None:
@@ -119,7 +121,8 @@ class Books:
         held: dict[Account, Charge] = {}
         firm: dict[Account, Charge] = {}
         for (name, is_firm), charge in net.items():
-            for account in self.accounts[name].path if name in self.accounts else ():
+            leaf = self.accounts.get(name)
+            for account in leaf.path if leaf and (is_firm or leaf.is_limited) else ():
                 for sums in (held, firm)[: 1 + is_firm]:
                     sums[account] = sums[account].plus(charge) if account in sums else charge
         for reason, sums in ((Reason.OVER_LIMIT, held), (Reason.NON_PREEMPTIBLE_OVER_QUOTA, firm)):

@@ -113,7 +113,7 @@ class Consolidation(Guests):
                 self._stuck.add(job.key)
                 return ()
             if job.key not in placers:
-                placers[job.key] = Placer(draft.of_other(job), trial)
+                placers[job.key] = Placer(draft.of_other(job), trial, goes_on=True)
             search.spend(STEPS_IN_TRIAL + len(tenant.rows))
             if not placers[job.key].attempt(_parts(placers[job.key], tenant), among):
                 self._stuck.add(_kind(tenant))

@@ -1,6 +1,6 @@
 """One pool during one pass: its books, its free room, and what a unit may try."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import datetime
 from enum import IntEnum
@@ -19,6 +19,7 @@ from ...structs.charge import NO_CHARGE, Charge
 from ..interface import Context
 from .books import Account, Books, nodes_of
 from .roster import Line
+from .scouts import Scouts
 from .tenants import Tenant, Tenants
 
 
@@ -73,6 +74,8 @@ class Contest:
         self.config = self.view.scheduler_config()
         self.books = Books(self.view, pool)
         self.reservation = self.view.find_setting(Reservation, pool)
+        self.scouts = Scouts()
+        self._passed: dict[str, int] = {}
         self.gone: set[Tenant] = set()
         self.again_at: datetime | None = None
         """When time alone may change an answer."""
@@ -97,6 +100,14 @@ class Contest:
     @cached_property
     def _lowest_priority(self) -> int:
         return self.view.lowest_priority() or 2**31
+
+    def tenants_in(self, queue: str) -> Iterator[Tenant]:
+        """In order, without walking again past those at the front that have gone."""
+        listed, start = self.tenants.by_queue[queue], self._passed.get(queue, 0)
+        while start < len(listed) and listed[start] in self.gone:
+            start += 1
+        self._passed[queue] = start
+        return map(listed.__getitem__, range(start, len(listed)))
 
     def look_again(self, time: datetime) -> None:
         self.again_at = min(time, self.again_at or time)

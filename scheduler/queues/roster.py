@@ -38,6 +38,8 @@ class Entry:
     """The one to serve."""
     setbacks: Setbacks
     since: datetime
+    spec: tuple[bytes, Job]
+    """The job's version as it is stored, with its digest."""
     wants: list[tuple["Want", "Line"]] = attrs.Factory(list)
 
 
@@ -84,6 +86,10 @@ class Line:
     def count(self, want: Want, times: int) -> None:
         self.lacking = [a + b * times for a, b in zip(self.lacking, want.lacking, strict=True)]
         self.told[want.told] += times
+
+    def following(self, want: Want, count: int) -> list[Entry]:
+        start = bisect_left(self.wants, want.order, key=_ORDER)
+        return [each.entry for each in self.wants[start : start + count]]
 
     def measure(self, context: Context) -> None:
         if self._measured_on is context.snapshot.fleet:
@@ -185,7 +191,13 @@ class Roster:
         blocked = next((each for each in due if each.status == "blocked" and each.waiting), None)
         waiting = blocked and blocked.waiting
         since = (waiting and waiting.since) or evaluation.create_time or context.now
-        entry = self.entries[key] = Entry(job, evaluation, Setbacks.of(row.setbacks), since)
+        entry = self.entries[key] = Entry(
+            job,
+            evaluation,
+            Setbacks.of(row.setbacks),
+            since,
+            (row.spec, view.spec(row.spec)),
+        )
         if not (row.plan_index or job.version):
             needed = {group.name: group.minimum for group in job.groups} if job.gang else EMPTY
             self.list(context, entry, {group.name: group.count for group in job.groups}, needed)

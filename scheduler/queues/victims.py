@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import reduce
 from itertools import takewhile
 
 from ...state.fleet import Mask
@@ -47,7 +48,7 @@ class Guests(Source):
 
 
 def _sum(charges: Iterable[Charge]) -> Charge:
-    return Charge(*map(sum, zip(NO_CHARGE, *charges, strict=True)))
+    return reduce(Charge.plus, charges, NO_CHARGE)
 
 
 class Preemption(Guests):
@@ -62,7 +63,7 @@ class Preemption(Guests):
 
     def _lower(self) -> Iterator[Tenant]:
         job = self.claim.job
-        listed = self.contest.tenants.by_queue[job.queue]
+        listed = self.contest.tenants_in(job.queue)
         return takewhile(lambda each: each.job.priority < job.priority, listed)
 
     def candidates(self, search: Search, part: Part, within: Mask) -> Iterator[Tenant]:
@@ -112,9 +113,9 @@ class Reclaim(Guests):
 
     def candidates(self, search: Search, part: Part, within: Mask) -> Iterator[Tenant]:
         yield from self.exempt
-        listed = self.contest.tenants.by_queue
+        listed = self.contest.tenants_in
         left = {
-            leaf: self.unshielded(listed[leaf.name], rival.inherited("reclaim_min_runtime"))
+            leaf: self.unshielded(listed(leaf.name), rival.inherited("reclaim_min_runtime"))
             for leaf, rival in self._rivals.items()
             if leaf.held != leaf.firm
         }
