@@ -6,6 +6,7 @@ A scenario returns what it has to report besides its time.
 from collections import Counter
 from collections.abc import Callable
 from itertools import product
+from time import monotonic
 
 from queue_stage import Stage, expect, job, singles
 
@@ -48,12 +49,15 @@ def b3(stage: Stage) -> None:
 
 
 def b4(stage: Stage) -> None:
-    """the same, each submitted durably while another thread schedules"""
+    """the same, each submitted in a commit of its own, with a settle every 0.1 s"""
     stage.add_nodes()
-    jobs = singles("s", "main", stage.gpus)
-    with stage.timed(), stage.scheduling():
+    jobs, cluster, settled = singles("s", "main", stage.gpus), stage.cluster, monotonic()
+    with stage.timed():
         for each in jobs:
-            stage.cluster.submit(each)
+            cluster.submit(each)
+            if monotonic() > settled + 0.1 or each is jobs[-1]:
+                cluster.settle()
+                settled = monotonic()
     expect("placed", len(stage.live("main")), stage.gpus)
 
 

@@ -1,11 +1,9 @@
 """The cluster, the jobs and the standing checks of the scenarios in `queue_scenarios.py`."""
 
 import random
-import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
@@ -29,7 +27,6 @@ from steppe.structs import (
     nodes_from_entries,
 )
 
-PAUSE = 0.1
 LOW = Allotment(quota=0, weight=0)
 
 
@@ -101,24 +98,6 @@ class Stage:
         yield
         self.seconds += time.perf_counter() - started
 
-    @contextmanager
-    def scheduling(self) -> Iterator[None]:
-        """Settle on another thread, with short pauses, and once more at the end."""
-        done = threading.Event()
-
-        def schedule() -> None:
-            while not done.wait(PAUSE):
-                self.cluster.settle()
-            self.cluster.settle()
-
-        with ThreadPoolExecutor(1) as pool:
-            running = pool.submit(schedule)
-            try:
-                yield
-            finally:
-                done.set()
-            running.result()
-
     def resume_with(self, jobs: Sequence[Job]) -> None:
         """Submit while nothing schedules, and time from then on."""
         self.cluster.submit_all(jobs)
@@ -153,11 +132,12 @@ class Stage:
                     endings[second + dice.randint(20, 40)].append(alloc.id)
                 if not endings:
                     raise Unmet(f"{left} members wait, and nothing runs")
-                index, step = self.cluster.index, min(endings) - second
+                step = min(endings) - second
                 self.clock.advance(timedelta(seconds=step))
                 ended = endings.pop(second := second + step)
                 with self.cluster.batch():
                     self.cluster.report(Report(each, "complete") for each in ended)
+                    index = self.cluster.index
                     self.cluster.settle()
                 left -= len(ended)
         expect("completed", self._completed(queue), each_size * sum(sizes))

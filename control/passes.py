@@ -133,8 +133,7 @@ class Pass:
             self.again_at = min(contest.again_at, self.again_at or contest.again_at)
 
     def _stage(self, contest: Contest, stage: Stage, reasons: dict[Line, list[Waiting]]) -> None:
-        held = contest.reservation
-        if stage is Stage.RESERVED and held is None:
+        if not contest.needs(stage, reasons):
             return
 
         def admits(want: Want) -> bool:
@@ -169,7 +168,7 @@ class Pass:
                 raise _Enough
             self._claims_volumes = job.key
         if not self._view.has_read(job.key):
-            self._read_ahead(line.following(want, _MOST_PLANS))
+            self._read_ahead(line.following(want, min(_MOST_PLANS, 2 * len(self._active) + 2)))
         run = self._run(entry)
         if not run.has_want(want.group):
             self._active.setdefault(job.key, len(self._active))

@@ -8,7 +8,7 @@ from ..structs import Algorithm, AllocatedResources
 from ..structs.footprint import Footprint, total
 from .fragmentation import Fragmentation
 from .gpu_packing import GpuPacking
-from .grant import Grant, grant
+from .grant import Grant, grant, grant_on
 from .items import Shortage
 from .preemption import PRIORITY_GAP, find_victims
 from .queues.shields import shielded_until
@@ -51,7 +51,7 @@ class Fitter:
             return None
         if self.fragmentation and ask.only_device:
             return self._scored(row, held, None, salt)
-        given = grant(ask, node, held.items, salt) if ask.itemised else self._plain
+        given = grant_on(ask, self._draft.fleet, row, held, salt) if ask.itemised else self._plain
         return None if isinstance(given, Shortage) else self._scored(row, held, given, salt)
 
     def _scored(self, row: int, held: Footprint, given: Grant | None, salt: int) -> Fit | None:

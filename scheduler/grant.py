@@ -1,15 +1,18 @@
 """One allocation's share of one node: which ports, devices and cores it gets."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
+from ..state.fleet import Fleet
 from ..structs import AllocatedResources, AllocatedTask, Node, Task
-from ..structs.footprint import Item
+from ..structs.footprint import Footprint, Item
 from ..structs.frozen import amended
 from .ask import Ask
 from .devices import Picked, pick_all, pick_devices
 from .items import Shortage, Taken
 from .ports import pick_group_ports, pick_task_network
+
+_MOST_KEPT = 4096
 
 
 class Grant(NamedTuple):
@@ -49,6 +52,18 @@ def grant(
         tasks[task.name], weight = share[0], weight + share[1]
     resources = AllocatedResources(tasks=tasks, disk=ask.disk, ports=ports)
     return Grant(resources, weight / ask.device_weight if ask.device_weight else 0.0)
+
+
+def grant_on(ask: Ask, fleet: Fleet, row: int, held: Footprint, salt: int = 0) -> Grant | Shortage:
+    """`grant`. The same cards come free again and again, so those answers are kept."""
+    if not ask.only_device:
+        return grant(ask, fleet.nodes[row], held.items, salt)
+    kept: dict[Hashable, Grant | Shortage] = fleet.remember(Grant, dict)
+    if (known := kept.get(key := (ask.needs, row, *held.items.items()))) is None:
+        if len(kept) >= _MOST_KEPT:
+            kept.clear()
+        known = kept[key] = grant(ask, fleet.nodes[row], held.items)
+    return known
 
 
 def lacking(node: Node, name: str, amount: int, taken: Taken) -> Shortage | None:

@@ -119,7 +119,8 @@ def save_allocs(
 def _charge_queues(
     tx: Transaction, allocs: Sequence[Allocation], replaced: Sequence[AllocRow]
 ) -> None:
-    if keys := {each.job.key for each in (*allocs, *replaced) if each.job.queue}:
+    jobs = {id(each.job): each.job for each in (*allocs, *replaced)}.values()
+    if keys := {(*job.key, job.queue) for job in jobs if job.queue}:
         note_jobs(tx, TENANTS, sorted(keys))
         shift_holdings(tx, net_charges(allocs, replaced))
 
@@ -196,10 +197,15 @@ def _save_rows(
                 flags_of(alloc),
                 index,
                 s.to_column(ended_at) if ended_at else now,
-                spec(job),
-                metrics(alloc.metrics),
-                resources(alloc.resources),
-                charge(alloc.resources) if job.queue else unqueued,
+                *(
+                    (old and old.unchanged_by(alloc))
+                    or (
+                        spec(job),
+                        metrics(alloc.metrics),
+                        resources(alloc.resources),
+                        charge(alloc.resources) if job.queue else unqueued,
+                    )
+                ),
                 bytearray(pack_body(alloc)),
             )
             if old:

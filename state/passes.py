@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from datetime import datetime
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -15,7 +16,10 @@ from .transaction import Transaction
 from .view import SELECT_ALLOCS
 
 LINE, TENANTS = "line", "tenants"
-"""Kinds in the change log: the queued jobs whose evaluations, or allocations, were written."""
+"""Kinds in the change log: the queued jobs whose evaluations, or allocations, were written.
+
+A key of the second has the queue too, after the namespace and the ID.
+"""
 
 _IN_LINE = sa.select(s.evals.c.namespace, s.evals.c.job_id).where(s.IS_IN_LINE)
 _ANY_IN_LINE = sa.select(sa.exists().where(s.IS_IN_LINE))
@@ -27,7 +31,7 @@ _ALL_LIVE = _LIVE.where(s.IS_HOLDING, sa.func.length(s.allocs.c.charge) > 0)
 _LIVE_OF = _LIVE.where(matching(s.allocs, "namespace"), among(s.allocs.c.job_id))
 
 
-def note_jobs(tx: Transaction, kind: str, keys: Collection[JobKey]) -> None:
+def note_jobs(tx: Transaction, kind: str, keys: Collection[tuple[str, ...]]) -> None:
     if keys:
         tx.log(kind, dict.fromkeys(keys))
         tx.head["queue_index"] = tx.index
@@ -61,9 +65,9 @@ def mark_passed(tx: Transaction, index: int, again_at: datetime | None) -> None:
     tx.head["pass_at"] = s.to_column(again_at) if again_at else 0
 
 
-def changed_jobs(view: Snapshot, kind: str, since: int) -> set[JobKey]:
+def changed_jobs(view: Snapshot, kind: str, since: int) -> set[Any]:
     packed = view.link.column(_CHANGED, kind=kind, since=since)
-    return {(namespace, job_id) for keys in packed for namespace, job_id in unpack_plain(keys)}
+    return {tuple(key) for keys in packed for key in unpack_plain(keys)}
 
 
 def jobs_in_line(view: Snapshot) -> set[JobKey]:

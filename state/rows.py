@@ -52,6 +52,16 @@ _BODY_READERS = {
     for name, kind in _BODY_TYPES.items()
     if name not in _IN_COLUMNS
 }
+_read_states = _BODY_READERS["task_states"]
+
+
+@lru_cache(maxsize=256)
+def _task_states(packed: bytes) -> Mapping[str, TaskState]:
+    return freeze(_read_states(unpack_plain(packed), _BODY_TYPES["task_states"]))
+
+
+# Allocations that start together have the same.
+_BODY_READERS["task_states"] = lambda plain, _: _task_states(pack_plain(plain))
 _STATUSES = {each.value: each for each in JobStatus}
 _DESIRED = {each.value: each for each in DesiredStatus}
 _CLIENT = {each.value: each for each in ClientStatus}
@@ -121,7 +131,15 @@ class AllocRow:
     """A stored allocation's slim columns. `full` decodes the rest, once."""
 
     __slots__ = (
-        *("_full", "_metrics", "_resources", "_rest", "client_status", "desired_status"),
+        *(
+            "_full",
+            "_metrics",
+            "_metrics_ref",
+            "_resources",
+            "_rest",
+            "client_status",
+            "desired_status",
+        ),
         *("flags", "group", "id", "job", "name", "node_id", "phase", "seq", "spec"),
     )
 
@@ -139,7 +157,7 @@ class AllocRow:
         self.flags: int = row[10]
         self._resources: bytes = row[11]
         self._rest = row[12:]
-        self._metrics = metrics
+        self._metrics_ref, self._metrics = row[1], metrics
         self._full: Allocation | None = None
 
     @property
@@ -174,6 +192,14 @@ class AllocRow:
     @property
     def footprint(self) -> Footprint:
         return _resources(self._resources).footprint
+
+    def unchanged_by(self, alloc: Allocation) -> tuple[bytes, ...] | None:
+        """Its columns from `spec` to `charge`, if a change of it leaves them as they are."""
+        own = self._full
+        same = own and alloc.job is own.job and alloc.resources is own.resources
+        if not (own and same and alloc.metrics is own.metrics):
+            return None
+        return self.spec, self._metrics_ref, self._resources, self._rest[6]
 
     @property
     def full(self) -> Allocation:

@@ -80,12 +80,32 @@ class Load:
         for row, (old, new) in changes.items():
             by_row[row] = *_amounts(new), fleet.gpus_in(row, new)
             if (old.items or new.items) and row in positions:
+                if self._wrote_whole(positions[row], old.items, new.items, shared):
+                    continue
                 for line, position, change in _card_changes(old.items, new.items, positions[row]):
-                    if self.cards[line] is shared[line]:
-                        name = CardLoad._fields[line]
-                        self.cards = self.cards._replace(**{name: shared[line].copy()})
-                        self.touched |= {name}
-                    self.cards[line][position] += change
+                    self._own(line, shared)[position] += change
+
+    def _wrote_whole(
+        self,
+        positions: Mapping[Item, int],
+        old: Mapping[Item, int],
+        new: Mapping[Item, int],
+        shared: CardLoad,
+    ) -> bool:
+        """A node's cards are side by side, so if nothing else is booked, one step writes all."""
+        cards = positions.keys()
+        if not (cards >= old.keys() and cards >= new.keys()):
+            return False
+        first = next(iter(positions.values()))
+        self._own(0, shared)[first : first + len(cards)] = [new.get(each, 0) for each in cards]
+        return True
+
+    def _own(self, line: int, shared: CardLoad) -> Ints:
+        if self.cards[line] is shared[line]:
+            name = CardLoad._fields[line]
+            self.cards = self.cards._replace(**{name: shared[line].copy()})
+            self.touched |= {name}
+        return self.cards[line]
 
 
 def _card_changes(

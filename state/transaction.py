@@ -1,7 +1,7 @@
 """Writing: a transaction holds operations, and each operation takes the next index."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
@@ -12,7 +12,7 @@ from ..structs import StoreError
 from ..structs.footprint import UNUSED, Usage
 from ..structs.packing import pack_plain
 from . import schema as s
-from .rows import JobRow
+from .rows import JobRow, unpack_usage
 from .snapshot import JobKey, Snapshot
 from .summaries import Tally, refresh_jobs
 
@@ -39,9 +39,23 @@ class Transaction(Snapshot):
 
     def usage_of(self, node_ids: Collection[str]) -> dict[str, Usage]:
         known = self.known_usage
+        table = self.columns.table
+        if table.index == self.head["usage_index"]:
+            rows = table.fleet.rows
+            known.update(
+                {
+                    key: table.usage[rows[key]]
+                    for key in node_ids
+                    if key in rows and key not in known
+                }
+            )
         if unread := [key for key in node_ids if key not in known]:
             known.update(dict.fromkeys(unread, UNUSED) | super().usage_of(unread))
         return {key: known[key] for key in node_ids}
+
+    def _usage_from(self, rows: Sequence[tuple[str, bytes]]) -> dict[str, Usage]:
+        known = self.known_usage
+        return {key: known.get(key) or unpack_usage(body) for key, body in rows}
 
     @contextmanager
     def operation(self, now: datetime, cause: str = "") -> Iterator[None]:

@@ -111,8 +111,11 @@ class View:
         return sorted(wrapped, key=lambda row: row.seq)
 
     def usage_of(self, node_ids: Collection[str]) -> dict[str, Usage]:
-        """From the database, not the node table. A node that holds nothing may be left out."""
-        return {key: unpack_usage(body) for key, body in self.link.rows_among(_USAGE_OF, node_ids)}
+        """A node that holds nothing may be left out."""
+        return self._usage_from(self.link.rows_among(_USAGE_OF, node_ids))
+
+    def _usage_from(self, rows: Sequence[Any]) -> dict[str, Usage]:
+        return {key: unpack_usage(body) for key, body in rows}
 
     @property
     def fleet(self) -> Fleet:
@@ -135,8 +138,7 @@ class View:
         """The node table, caught up with whatever any process has written."""
         fleet, table, index = self.fleet, self.columns.table, self.head["usage_index"]
         if table.fleet is not fleet or table.index < index:
-            rows = self.link.rows(_NEW_USAGE, since=table.index)
-            changed = {key: unpack_usage(body) for key, body in rows}
+            changed = self._usage_from(self.link.rows(_NEW_USAGE, since=table.index))
             if table.index and table.fleet is not fleet:
                 # A node that was purged and came back may still hold allocations.
                 changed |= self.usage_of(fleet.rows.keys() - table.fleet.rows.keys())

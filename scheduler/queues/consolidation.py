@@ -64,7 +64,7 @@ class Consolidation(Guests):
 
     def __init__(self, contest: Contest, claim: Claim) -> None:
         super().__init__(contest, claim)
-        self.exempt = {}
+        self.exempt, self._by_node = {}, contest.tenants().by_node
         self._stuck: set[Hashable] = set()
         """The kinds of unit for which no new home was found."""
         self._spans = {
@@ -79,7 +79,7 @@ class Consolidation(Guests):
 
     def _movable_on(self, node_id: str) -> Iterator[Tenant]:
         most, stuck = self.contest.config.max_moves, self._stuck
-        for each in self.contest.tenants.by_node.get(node_id, ()):
+        for each in self._by_node.get(node_id, ()):
             is_stuck = stuck and not stuck.isdisjoint(
                 [each.job.key, *map(_kind, (each, *each.extras))]
             )

@@ -1,6 +1,6 @@
 """One pool during one pass: its books, its free room, and what a unit may try."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import datetime
 from enum import IntEnum
@@ -92,10 +92,14 @@ class Contest:
         self.books.divide(pending)
 
     @cached_property
-    def tenants(self) -> Tenants:
+    def _tenants(self) -> Tenants:
         tenants = self._borrowed.enter_context(self.context.shelf.lend(Tenants, self.view.index))
         tenants.catch_up(self.view)
         return tenants
+
+    def tenants(self, queue: str | None = None) -> Tenants:
+        """Up to date for one queue, or for all."""
+        return self._tenants.refresh(self.view, queue)
 
     @cached_property
     def _lowest_priority(self) -> int:
@@ -103,7 +107,7 @@ class Contest:
 
     def tenants_in(self, queue: str) -> Iterator[Tenant]:
         """In order, without walking again past those at the front that have gone."""
-        listed, start = self.tenants.by_queue[queue], self._passed.get(queue, 0)
+        listed, start = self.tenants(queue).by_queue[queue], self._passed.get(queue, 0)
         while start < len(listed) and listed[start] in self.gone:
             start += 1
         self._passed[queue] = start
@@ -136,6 +140,14 @@ class Contest:
 
     def is_holder(self, job: Job) -> bool:
         return self.reservation is not None and self.reservation.job_key == job.key
+
+    def needs(self, stage: Stage, lines: Iterable[Line]) -> bool:
+        """False if it could neither place any of them, nor give a new reason."""
+        if stage is Stage.PREEMPT:
+            return any(line.wants[0].entry.job.priority > self._lowest_priority for line in lines)
+        if stage is Stage.CONSOLIDATE:
+            return self.config.max_moves > 0
+        return stage is not Stage.RESERVED or self.reservation is not None
 
     def refusal(self, claim: Claim, stage: Stage) -> Waiting | None:
         """What rules a stage out before any node is looked at."""

@@ -16,7 +16,7 @@ from ...structs.charge import NO_CHARGE, Charge
 from ...structs.footprint import total
 from ...structs.frozen import EMPTY
 from ..gangs import has_topology
-from ..grant import Grant, grant
+from ..grant import Grant, grant_on
 from ..placer import Part, Placer, is_plain
 from ..slots import charge_for, unused
 from ..topology import NOWHERE, Scope, Tier
@@ -243,7 +243,9 @@ class Search:
         self.spend()
         going = total(r.footprint for each in tenants for r in each.rows if r.node_id == node.id)
         left, ask = self.draft.usage[row].booked.minus(going), part.stack.ask
-        return ask.amounts_fit(node, left) and isinstance(grant(ask, node, left.items), Grant)
+        return ask.amounts_fit(node, left) and isinstance(
+            grant_on(ask, self.draft.fleet, row, left), Grant
+        )
 
     # Putting victims back
 

@@ -29,7 +29,7 @@ class _Waits(Source):
 
     def __init__(self, contest: Contest, claim: Claim, rows: Sequence[AllocRow]) -> None:
         held = contest.reservation if contest.is_holder(claim.job) else None
-        guests = guests_of(contest.tenants, held) if held else ()
+        guests = guests_of(contest.tenants(), held) if held else ()
         self._guests = {row.id for each in guests for row in each.rows}
         self._on: defaultdict[str, list[Tenant]] = defaultdict(list)
         for row in rows:

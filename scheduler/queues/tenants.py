@@ -65,6 +65,7 @@ class Tenants:
 
     def _clear(self) -> None:
         self._by_job: dict[JobKey, list[Tenant]] = {}
+        self._stale: defaultdict[str, set[JobKey]] = defaultdict(set)
         self.by_queue: defaultdict[str, list[Tenant]] = defaultdict(list)
         """In the order in which they would go."""
         self.by_node: defaultdict[str, dict[Tenant, None]] = defaultdict(dict)
@@ -72,16 +73,28 @@ class Tenants:
         self._charges: defaultdict[str, Counter[Charge]] = defaultdict(Counter)
 
     def catch_up(self, view: Snapshot) -> None:
-        afresh = not self._index or self._index < view.head["trimmed_index"]
-        keys = None if afresh else passes.changed_jobs(view, passes.TENANTS, self._index)
-        if keys is None:
+        """Note which jobs have changed. `refresh` reads them."""
+        if not self._index or self._index < view.head["trimmed_index"]:
             self._clear()
-        for key in keys or ():
-            for tenant in self._by_job.pop(key, ()):
-                self._remove(tenant)
-        for tenant in sorted(self._read(view, passes.live_rows(view, keys)), key=_ORDER):
-            self._add(tenant)
+            self._add_all(view, passes.live_rows(view, None))
+        else:
+            for namespace, job_id, queue in passes.changed_jobs(view, passes.TENANTS, self._index):
+                self._stale[queue].add((namespace, job_id))
         self._index = view.index
+
+    def refresh(self, view: Snapshot, queue: str | None = None) -> "Tenants":
+        """One queue, or all. A reclaim need not read the claimant's own, which may be busy."""
+        names = [*self._stale] if queue is None else [queue]
+        if keys := {key for name in names for key in self._stale.pop(name, ())}:
+            for key in keys:
+                for tenant in self._by_job.pop(key, ()):
+                    self._remove(tenant)
+            self._add_all(view, passes.live_rows(view, keys))
+        return self
+
+    def _add_all(self, view: Snapshot, rows: Sequence[AllocRow]) -> None:
+        for tenant in sorted(self._read(view, rows), key=_ORDER):
+            self._add(tenant)
 
     def _read(self, view: Snapshot, rows: Sequence[AllocRow]) -> Iterator[Tenant]:
         by_job: defaultdict[JobKey, list[AllocRow]] = defaultdict(list)

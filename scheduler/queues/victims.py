@@ -27,7 +27,7 @@ class Guests(Source):
         self.shield_ends: datetime | None = None
         """The soonest of those that it has passed over."""
         reservation = contest.reservation if contest.is_holder(claim.job) else None
-        guests = guests_of(contest.tenants, reservation) if reservation else ()
+        guests = guests_of(contest.tenants(), reservation) if reservation else ()
         self.exempt = dict.fromkeys(each for each in guests if each.job.key != claim.job.key)
 
     def most(self) -> Charge:
@@ -107,7 +107,7 @@ class Reclaim(Guests):
         most, floor = [*rival.held.plus(rival.firm, -1)], self._floors[rival]
         if len(over := [at for at in self._asked if rival.held[at] > floor[at]]) == 1:
             at, tenants = over[0], self.contest.tenants
-            largest = max(tenants.largest(leaf.name)[at] for leaf in _leaves(rival))
+            largest = max(tenants(leaf.name).largest(leaf.name)[at] for leaf in _leaves(rival))
             most[at] = min(most[at], int(rival.held[at] - floor[at]) - 1 + largest)
         return Charge(*most)
 
