@@ -10,8 +10,9 @@ from datetime import datetime
 
 from ..scheduler.gangs import CORE
 from ..scheduler.queues.contest import Contest, Stage, most_telling
+from ..scheduler.queues.lines import SPOKEN_FOR, Entry, Line, Want, gist
 from ..scheduler.queues.order import Order
-from ..scheduler.queues.roster import SPOKEN_FOR, Entry, Line, Roster, Want, gist
+from ..scheduler.queues.roster import Roster
 from ..scheduler.unit_run import Served, UnitRun
 from ..state.allocs import shifted
 from ..state.snapshot import JobKey, Snapshot

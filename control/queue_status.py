@@ -8,8 +8,9 @@ import numpy as np
 
 from ..scheduler.queues.books import Account, Books
 from ..scheduler.queues.contest import Contest
+from ..scheduler.queues.lines import Entry, Line
 from ..scheduler.queues.order import Order
-from ..scheduler.queues.roster import Entry, Line, Roster
+from ..scheduler.queues.roster import Roster
 from ..scheduler.topology import tiers_of
 from ..state.snapshot import JobKey, Snapshot
 from ..structs import Domain, QueueStatus, ResourceStatus, Waiting, WaitingJob

@@ -6,7 +6,8 @@ from datetime import timedelta
 import attrs
 
 from ..scheduler.queues.contest import Claim, Contest
-from ..scheduler.queues.roster import Entry, Line, Roster, Want
+from ..scheduler.queues.lines import Entry, Line, Want
+from ..scheduler.queues.roster import Roster
 from ..scheduler.unit_run import UnitRun
 from ..state.settings import delete_setting, save_setting
 from ..state.transaction import Transaction

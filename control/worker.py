@@ -16,7 +16,7 @@ from ..scheduler import (
     SystemScheduler,
 )
 from ..scheduler.interface import Context, NewId, Scheduler
-from ..scheduler.queues.roster import gist
+from ..scheduler.queues.lines import gist
 from ..state.engine import Engine
 from ..state.link import ConstraintBroken
 from ..state.snapshot import Snapshot

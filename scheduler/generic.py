@@ -1,6 +1,7 @@
 """The scheduler for service and batch jobs."""
 
 from ..structs import Plan, Trigger
+from .alone import plan_alone
 from .generic_run import GenericRun
 from .interface import Context
 from .run import refusal
@@ -13,8 +14,11 @@ class GenericScheduler:
     attempts = 5
 
     def schedule(self, context: Context) -> Plan:
-        run = UnitRun if comes_in_units(context.job) else GenericRun
-        return refusal(context, [Trigger.SCHEDULED]) or run(context).plan()
+        if refused := refusal(context, [Trigger.SCHEDULED]):
+            return refused
+        if comes_in_units(context.job):
+            return plan_alone(UnitRun(context))
+        return GenericRun(context).plan()
 
 
 class BatchScheduler(GenericScheduler):

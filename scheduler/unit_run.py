@@ -1,16 +1,13 @@
 """A run that places a job unit by unit: for gangs, topologies and queues.
 
-A pass calls `serve` whenever the job has its turn. Without one, `plan` tries every stage at once.
+A pass calls `serve` whenever the job has its turn. `alone.py` does without a pass.
 """
 
 from collections import defaultdict, deque
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import ExitStack
 from datetime import datetime
 from typing import NamedTuple
 
-from ..state.fleet import Mask
-from ..state.holdings import net_charges
 from ..state.rows import AllocRow
 from ..state.setbacks import Setbacks
 from ..state.snapshot import JobKey
@@ -23,18 +20,16 @@ from .changes import UNNEEDED, UPDATING, Changes, Slot
 from .gang_watch import watch_gang
 from .gangs import CORE, has_topology
 from .generic_run import GenericRun
+from .in_place import InPlace
 from .interface import Context
 from .judgement import Judgement
-from .placer import Part, Placer, ask_of, could_ever_fit, largest_first
-from .queues.books import Books
-from .queues.contest import NO_CAPACITY, Claim, Contest, Stage, most_telling
-from .queues.roster import Line, Roster
+from .placer import Part, Placer, ask_of, largest_first
+from .queues.contest import NO_CAPACITY, Claim, Contest, Stage
+from .queues.lines import Line
 from .queues.search import Found
 from .queues.starving import reserve
 from .queues.turn import Turn, on_free_room
-from .slots import charge_for
 from .stack import Stack
-from .topology import Scope
 from .trial import Spot, Trial
 from .updates import UpdateKinds
 
@@ -56,11 +51,10 @@ class UnitRun(GenericRun):
         super().__init__(context)
         self._stacks: dict[tuple[str, int], Stack] = {}
         self._placer = Placer(self.draft, Trial())
-        self._books: Books | None = None
+        self._in_place: InPlace | None = None
         self._has_placed = False
         self._surplus: list[AllocRow] = []
         """Members that a gang's new version does not need, which go when it is replaced."""
-        self._homes: dict[str | None, Mask] = {}
         self._todo: defaultdict[str, deque[Slot]] = defaultdict(deque)
         for name, slots in self.prepare():
             self._todo[name] += slots
@@ -86,34 +80,9 @@ class UnitRun(GenericRun):
             changes.stops = [stop for stop in changes.stops if stop.row.id not in kept]
         return super().begin(changes, excused)
 
-    def _is_at_home(self, row: AllocRow) -> bool:
-        """Whether it is in the required domain of most members, if the rule is new to it."""
-        group, was, draft = self.job.group(row.group), row.job.group(row.group), self.draft
-        rules = [(None, self.job.topology, row.job.topology)]
-        rules += [(row.group, group.topology, was.topology)] if group and was else []
-        for name, rule, earlier in rules:
-            if rule and rule.required and rule != earlier:
-                if name not in self._homes:
-                    scope, live = Scope.of(draft.snapshot, rule), draft.counts(name, live=True)
-                    home = scope.anchored(draft.fleet.everywhere, live)
-                    self._homes[name] = ~draft.fleet.everywhere if home is None else home
-                if not self._homes[name][draft.fleet.rows[row.node_id]]:
-                    return False
-        return True
-
     def may_update(self, row: AllocRow) -> bool:
-        """In place, it could otherwise pass a limit or a quota by changing its queue."""
-        job = self.job
-        if not (super().may_update(row) and self._is_at_home(row)):
-            return False
-        if not job.queue or (row.job.queue, row.job.evictable) == (job.queue, job.evictable):
-            return True
-        self._books = books = self._books or Books(self.context.snapshot, job.node_pool)
-        net = net_charges([amended(row.full, job=job)], [row])
-        if books.refusal(net):
-            return False
-        books.shift_all(net)
-        return True
+        self._in_place = self._in_place or InPlace(self.draft, self.job)
+        return super().may_update(row) and self._in_place.admits(row)
 
     def _shortfall(self) -> dict[str, int]:
         """By group, how many members the gang lacks of its minimum."""
@@ -141,7 +110,7 @@ class UnitRun(GenericRun):
     def has_want(self, want: str) -> bool:
         return bool(self.needed if want == CORE else self._todo[want] and not self._needed)
 
-    def _parts(self, want: str) -> list[Part]:
+    def parts(self, want: str) -> list[Part]:
         counts = self._needed if want == CORE else {want: 1}
         parts = []
         for name, count in counts.items():
@@ -163,7 +132,7 @@ class UnitRun(GenericRun):
 
     def claim(self, contest: Contest, want: str) -> Claim:
         return contest.claim(
-            self.job, self._setbacks, ask_of(self._parts(want)), self._leaving(want)
+            self.job, self._setbacks, ask_of(self.parts(want)), self._leaving(want)
         )
 
     def serve(
@@ -178,7 +147,7 @@ class UnitRun(GenericRun):
 
         The jobs of a `line` share what they can of the search.
         """
-        parts, leaving = self._parts(want), self._leaving(want)
+        parts, leaving = self.parts(want), self._leaving(want)
         placer, sought = (line and contest.scouts.finder(line, parts)) or (self._placer, parts)
         trial = placer.trial
         ask, job = ask_of(parts), parts[0].stack.ask.job
@@ -258,64 +227,19 @@ class UnitRun(GenericRun):
         trial, claim = self._placer.trial, self.claim(contest, want)
         self.draft.floor.evicts = True
         trial.release(self.draft, self._leaving(want))
-        found = reserve(contest, claim, self._placer, self._parts(want))
+        found = reserve(contest, claim, self._placer, self.parts(want))
         trial.undo()
         return found
-
-    # On its own
-
-    def plan(self) -> Plan:
-        if not self.job.queue:
-            return self.close(self._serve_all(None))
-        tree = self.context.snapshot.queue_tree()
-        if not tree.is_leaf(self.job.queue) or tree.pools[self.job.queue] != self.job.node_pool:
-            detail = f'its pool has no queue "{self.job.queue}" that takes jobs'
-            return self.close(amended(_NEVER_FITS, detail=detail))
-        with ExitStack() as borrowed:
-            contest = self._own_contest(borrowed)
-            return self.close(self._serve_all(contest))
-
-    def _own_contest(self, borrowed: ExitStack) -> Contest:
-        """Its demand is what it wants now, whatever the roster has for it."""
-        context, job, own = self.context, self.job, NO_CHARGE
-        roster = borrowed.enter_context(context.shelf.lend(Roster, context.snapshot.index))
-        roster.catch_up(context)
-        contest, more = Contest(context, job.node_pool, borrowed), {}
-        for want in self.wants():
-            if could_ever_fit(self._parts(want)):
-                for name in self.lacking if want == CORE else [want]:
-                    own = own.plus(charge_for(self.stack(name)), len(self._todo[name]))
-        more[job.queue] = own
-        for want, line in entry.wants if (entry := roster.entries.get(job.key)) else ():
-            line.measure(context)
-            more[line.queue] = more.get(line.queue, NO_CHARGE).plus(line.demand(want), -1)
-        contest.divide(roster.lines_of(job.node_pool), more)
-        return contest
-
-    def _serve_all(self, contest: Contest | None) -> Waiting | None:
-        """Each want until it fails. Returns the first reason."""
-        reasons: dict[str, Waiting] = {}
-        while (want := next((w for w in self.wants() if w not in reasons), None)) is not None:
-            refusals = [] if could_ever_fit(self._parts(want)) else [self.never_fits(want)]
-            for stage in () if refusals else Stage if contest else [Stage.FREE]:
-                while self.has_want(want):
-                    done = self.serve(contest, want, stage) if contest else self._unqueued(want)
-                    if isinstance(done, Waiting):
-                        refusals.append(done)
-                        break
-            if self.has_want(want):
-                reasons[want] = most_telling(refusals)
-        return next(iter(reasons.values()), None)
 
     def never_fits(self, want: str) -> Waiting:
         if not self.has_want(want):
             return _NEVER_FITS
         return (
-            self._by_topology(self._parts(want), NodeTable.unused(self.draft.fleet)) or _NEVER_FITS
+            self._by_topology(self.parts(want), NodeTable.unused(self.draft.fleet)) or _NEVER_FITS
         )
 
-    def _unqueued(self, want: str) -> Served | Waiting:
-        parts, leaving, placer = self._parts(want), self._leaving(want), self._placer
+    def serve_unqueued(self, want: str) -> Served | Waiting:
+        parts, leaving, placer = self.parts(want), self._leaving(want), self._placer
         placer.trial.release(self.draft, leaving)
         found = on_free_room(placer, parts)
         if found is None and parts[0].stack.may_preempt:

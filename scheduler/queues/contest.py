@@ -18,7 +18,7 @@ from ...structs import Allocation, Job, Reason, Reservation, Waiting
 from ...structs.charge import NO_CHARGE, Charge
 from ..interface import Context
 from .books import Account, Books, nodes_of
-from .roster import Line
+from .lines import Line
 from .scouts import Scouts
 from .tenants import Tenant, Tenants
 

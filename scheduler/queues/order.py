@@ -8,7 +8,7 @@ from typing import Any
 from ...structs.cards import WHOLE_DEVICE
 from ...structs.charge import Charge
 from .books import Account, Books
-from .roster import Line, Want
+from .lines import Line, Want
 
 _Head = tuple[Any, Want, Line, Iterator[Want]]
 

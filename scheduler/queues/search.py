@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...state.fleet import Ints, Mask
+from ...state.fleet import Mask
 from ...structs.charge import NO_CHARGE, Charge
 from ...structs.footprint import total
 from ...structs.frozen import EMPTY
@@ -19,9 +19,10 @@ from ..gangs import has_topology
 from ..grant import Grant, grant_on
 from ..placer import Part, Placer, is_plain
 from ..slots import charge_for, unused
-from ..topology import NOWHERE, Scope, Tier
+from ..topology import NOWHERE, Tier
 from ..trial import Spot
 from ..verdict import passing
+from .margins import Margins, most_slots, slots_in
 from .tenants import Tenant
 
 _LOOKS_IN_STEP = 64
@@ -152,16 +153,16 @@ class Search:
             within & part.stack.allowed,
         )
         free = unused(self.draft.table)
-        short = len(part.slots) - tier.sums(_most_slots(free, ask) * usable)
+        short = len(part.slots) - tier.sums(most_slots(free, ask) * usable)
         yield from (code for code in np.argsort(short, kind="stable").tolist() if short[code] <= 0)
         for tenant in self._source.candidates(self, part, usable):
             for node_id, charge in () if self.is_gone(tenant) else tenant.on.items():
                 row = rows.get(node_id)
                 if row is None or not usable[row] or short[code := tier.codes[row]] <= 0:
                     continue
-                before = _slots_in(free[:, row].tolist(), ask)
+                before = slots_in(free[:, row].tolist(), ask)
                 free[:, row] += charge
-                short[code] -= _slots_in(free[:, row].tolist(), ask) - before
+                short[code] -= slots_in(free[:, row].tolist(), ask) - before
                 if short[code] <= 0 and code != NOWHERE:
                     yield code
 
@@ -262,7 +263,7 @@ class Search:
         self._trial.on_undo(lambda: [draft.restore(r) for r in rows if r.id in draft.released])
         for row in rows:
             draft.release(row)
-        margins, limited = _Margins(self._parts, among), not self._source.suffices(Loss())
+        margins, limited = Margins(self._parts, among), not self._source.suffices(Loss())
         cores = {extra: each for each in victims for extra in each.extras}
         for tenant in reversed(found.victims):
             if cores.get(tenant) in victims or margins.rule_out(tenant):
@@ -272,7 +273,7 @@ class Search:
                 continue
             if fitting := self._without(tenant, among):
                 del victims[tenant]
-                spots, margins = fitting, _Margins(self._parts, among)
+                spots, margins = fitting, Margins(self._parts, among)
         if has_topology(self._parts[0].stack.ask.job):
             spots = self._on_free_room(among) or spots
         lawful = self._source.allows(self._loss_with(Loss(), victims))
@@ -293,43 +294,3 @@ class Search:
         self._trial.undo(mark)
         self.spend(STEPS_IN_TRIAL + len(spots))
         return spots
-
-
-def _most_slots(free: Ints, ask: Charge) -> Ints:
-    asked = ask.asked or [0]
-    return np.maximum(free[asked] // np.maximum(np.array(ask)[asked, None], 1), 0).min(axis=0)
-
-
-def _slots_in(free: Sequence[int], ask: Charge) -> int:
-    return max(
-        0, min([has // each for has, each in zip(free, ask, strict=True) if each], default=1)
-    )
-
-
-class _Margins:
-    """How many slots each group has to spare, by sums alone. That shows most victims needed."""
-
-    def __init__(self, parts: Sequence[Part], among: Mask | None) -> None:
-        draft = parts[0].stack.draft
-        self._rows, self._free, self._parts = draft.fleet.rows, unused(draft.table), []
-        for stack, slots, _ in parts:
-            (job, group), ask = stack.ask.owner, charge_for(stack)
-            rule = group.topology if group.topology and group.topology.required else job.topology
-            tier = Scope.of(draft.snapshot, rule).tiers[-1]
-            by_node = _most_slots(self._free, ask) * stack.allowed
-            by_node = by_node if among is None else by_node * among
-            spare = (tier.sums(by_node) - len(slots)).tolist()
-            enough = {code: n for code, n in enumerate(spare) if n >= 0}
-            self._parts.append((ask, by_node.tolist(), tier.codes.tolist(), enough))
-
-    def rule_out(self, tenant: Tenant) -> bool:
-        """Whether the unit surely would not fit with this one put back."""
-        for ask, by_node, codes, enough in self._parts:
-            lost: defaultdict[int, int] = defaultdict(int)
-            for node_id, charge in tenant.on.items():
-                if (row := self._rows.get(node_id)) is not None and by_node[row]:
-                    left = Charge(*self._free[:, row].tolist()).plus(charge, -1)
-                    lost[codes[row]] += by_node[row] - _slots_in(left, ask)
-            if all(lost[code] > spare for code, spare in enough.items()):
-                return True
-        return False
