@@ -171,7 +171,8 @@ class Pass:
         if not self._view.has_read(job.key):
             self._read_ahead(line.following(want, min(_MOST_PLANS, 2 * len(self._active) + 2)))
         run = self._run(entry)
-        if not run.has_want(want.group):
+        is_behind = job.key not in self._active and run.draft.changes_stored
+        if is_behind or not run.has_want(want.group):
             self._active.setdefault(job.key, len(self._active))
             raise _Enough  # its evaluation was out of date, and is put right
         shares = len(line.wants) > 1 and stage is not Stage.CONSOLIDATE

@@ -38,6 +38,8 @@ def _contest_of(run: UnitRun, borrowed: ExitStack) -> Contest:
         line.measure(context)
         more[line.queue] = more.get(line.queue, NO_CHARGE).plus(line.demand(want), -1)
     contest = Contest(context, job.node_pool, borrowed)
+    for net in run.in_place.shifts if run.in_place else ():
+        contest.books.shift_all(net)
     contest.divide(roster.lines_of(job.node_pool), more)
     return contest
 

@@ -1,11 +1,13 @@
 """What a job's queue and topology have to say to an update in place."""
 
+from collections.abc import Mapping
 from functools import cached_property
 
 from ..state.fleet import Mask
 from ..state.holdings import net_charges
 from ..state.rows import AllocRow
 from ..structs import Job, TopologyRule
+from ..structs.charge import Charge
 from ..structs.frozen import amended
 from .draft import Draft
 from .queues.books import Books
@@ -16,6 +18,8 @@ class InPlace:
     def __init__(self, draft: Draft, job: Job) -> None:
         self._draft, self._job = draft, job
         self._homes: dict[str | None, Mask] = {}
+        self.shifts: list[Mapping[tuple[str, bool], Charge]] = []
+        """What those that it has admitted do to their queues."""
 
     def admits(self, row: AllocRow) -> bool:
         """One that it admits counts against the next."""
@@ -52,4 +56,5 @@ class InPlace:
         if self._books.refusal(net):
             return False
         self._books.shift_all(net)
+        self.shifts.append(net)
         return True

@@ -51,7 +51,7 @@ class UnitRun(GenericRun):
         super().__init__(context)
         self._stacks: dict[tuple[str, int], Stack] = {}
         self._placer = Placer(self.draft, Trial())
-        self._in_place: InPlace | None = None
+        self.in_place: InPlace | None = None
         self._has_placed = False
         self._surplus: list[AllocRow] = []
         """Members that a gang's new version does not need, which go when it is replaced."""
@@ -81,8 +81,8 @@ class UnitRun(GenericRun):
         return super().begin(changes, excused)
 
     def may_update(self, row: AllocRow) -> bool:
-        self._in_place = self._in_place or InPlace(self.draft, self.job)
-        return super().may_update(row) and self._in_place.admits(row)
+        self.in_place = self.in_place or InPlace(self.draft, self.job)
+        return super().may_update(row) and self.in_place.admits(row)
 
     def _shortfall(self) -> dict[str, int]:
         """By group, how many members the gang lacks of its minimum."""

@@ -189,6 +189,10 @@ def test_an_update_in_place_cannot_pass_the_limit_of_its_new_queue(cluster):
     run(cluster, task("j", "b", count=3))
     assert figure(cluster, "held") == {"a": 1, "b": 2}
     assert waiting(cluster, "j").reason == "over_limit"
+    cluster.apply_queues([queue("b", limit=3)])
+    assert cluster.plan(task("j", "b", count=4)).placed == []
+    run(cluster, task("j", "b", count=4))
+    assert figure(cluster, "held") == {"a": 0, "b": 3}
 
 
 def test_shares_go_down_a_tree(cluster):
