@@ -7,6 +7,7 @@ to do goes on in the next.
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from datetime import datetime
+from operator import le
 
 from ..scheduler.gangs import CORE
 from ..scheduler.queues.contest import Contest, Stage, most_telling
@@ -141,7 +142,10 @@ class Pass:
             in_turn = stage is not Stage.RESERVED or contest.is_holder(want.entry.job)
             return in_turn and self._admits(want.entry.evaluation)
 
-        order = Order(contest.books, [line for line in reasons if line.could_fit], admits)
+        lines = [line for line in reasons if line.could_fit]
+        if stage is Stage.RECLAIM:
+            lines = [line for line in lines if not self._is_beyond_share(contest, line, reasons)]
+        order = Order(contest.books, lines, admits)
         try:
             while head := order.head():
                 want, line = head
@@ -152,6 +156,18 @@ class Pass:
                     order.advance(line)
         except _Enough:
             pass
+
+    def _is_beyond_share(
+        self, contest: Contest, line: Line, reasons: dict[Line, list[Waiting]]
+    ) -> bool:
+        """Then it cannot reclaim whatever else happens, and need not be ranked at every step."""
+        entry, share = line.wants[0].entry, contest.books.accounts[line.queue].share
+        if line.replaces or all(map(le, line.charge, share)):
+            return False
+        claim = contest.claim(entry.job, entry.setbacks, line.charge)
+        if refusal := contest.refusal(claim, Stage.RECLAIM):
+            reasons[line].append(refusal)
+        return refusal is not None
 
     def _serve(self, contest: Contest, stage: Stage, want: Want, line: Line) -> Waiting | None:
         """Try to place one unit."""

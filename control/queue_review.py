@@ -82,10 +82,13 @@ class QueueReview:
         books = self._books.get(pool) or self._books.setdefault(pool, Books(self._tx, pool))
         if placed and books.leaf(job.queue) is None:
             return f'the queue "{job.queue}" takes no jobs'
+        held = self._tx.find_setting(Reservation, pool)
+        if not (held or books.has_limits) and all(a.job.evictable for a in (*placed, *changed)):
+            return ""  # no bound could be passed, by this plan or because of it
         net = net_charges([*placed, *changed], before)
         if refusal := books.refusal(net):
             return str(refusal)
-        if placed and (held := self._tx.find_setting(Reservation, pool)):
+        if placed and held:
             # The plan's first unit may have been within the quota, if its last is not.
             within = books.accounts[job.queue].within_quota(NO_CHARGE)
             if not self._respects(held, placed, within):

@@ -105,7 +105,7 @@ class Needs:
 _needs = lru_cache(maxsize=1024)(Needs)
 
 
-def _needs_of(job: Job, group: TaskGroup, config: SchedulerConfig) -> Needs:
+def _shared_needs(job: Job, group: TaskGroup, config: SchedulerConfig) -> Needs:
     tasks = group.tasks
     return _needs(
         (job.node_pool, job.datacenters),
@@ -124,15 +124,20 @@ def _of_group(group: TaskGroup) -> tuple[dict[Hashable, Needs], Sequence[Affinit
     return {}, [each for part in (group, *group.tasks) for each in part.affinities]
 
 
+def needs_of(job: Job, group: TaskGroup, config: SchedulerConfig) -> Needs:
+    setting = job.node_pool, job.datacenters, job.constraints, config.memory_oversubscription
+    known = _of_group(group)[0]
+    if (needs := known.get(setting)) is None:
+        known.clear()  # jobs that share a group may differ without end
+        needs = known[setting] = _shared_needs(job, group, config)
+    return needs
+
+
 class Ask(Needs):
     """It copies the attributes of its shared `needs`, and adds what is the job's own."""
 
     def __init__(self, job: Job, group: TaskGroup, config: SchedulerConfig) -> None:
-        setting = job.node_pool, job.datacenters, job.constraints, config.memory_oversubscription
-        known, affinities = _of_group(group)
-        if (needs := known.get(setting)) is None:
-            known.clear()  # jobs that share a group may differ without end
-            needs = known[setting] = _needs_of(job, group, config)
+        needs, affinities = needs_of(job, group, config), _of_group(group)[1]
         self.__dict__ = needs.__dict__.copy()
         self.needs, self.job, self.group = needs, job, group
         self.owner = job, group

@@ -59,7 +59,9 @@ class UnitRun(GenericRun):
         for name, slots in self.prepare():
             self._todo[name] += slots
         self._needed = self._shortfall() if self.job.gang else {}
-        if any(count > len(self._todo[name]) for name, count in self._needed.items()):
+        if self._needed and any(
+            count > len(self._todo[name]) for name, count in self._needed.items()
+        ):
             self._todo.clear()  # a member may not be replaced yet, and the others wait for it
             self.queued = dict.fromkeys(self.queued, 0)
         row = context.snapshot.job_row(self.job.key)
@@ -172,9 +174,7 @@ class UnitRun(GenericRun):
             found = found._replace(spots=[found.spots[0]._replace(stack=parts[0].stack)])
         served = self._accept(found, leaving, turn, contest.reservation)
         contest.accept(*served, found.victims)
-        for name, each in {each.job.queue: each for each in found.victims}.items():
-            if over := contest.books.accounts[name].passing(Reason.OVER_SHARE, each.charge):
-                self.draft.victims_wait[name] = over
+        self.draft.victims_wait = contest.victims_wait
         return served
 
     def _by_topology(self, parts: Sequence[Part], on: NodeTable | None = None) -> Waiting | None:

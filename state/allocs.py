@@ -16,7 +16,7 @@ from .holdings import net_charges, shift_holdings
 from .jobs import save_spec
 from .link import among, matching
 from .passes import TENANTS, note_jobs, note_outside_event
-from .rows import AllocRow, body_packer, digest, flags_of, pack_usage
+from .rows import AllocRow, body_packer, digest, flags_of, pack_queued, pack_usage
 from .summaries import summary_field
 from .timers import cancel_timers, set_timers
 from .transaction import Transaction
@@ -26,7 +26,10 @@ T = TypeVar("T")
 MAX_RUNTIME = "max-runtime"
 """The kind of timer, by allocation ID."""
 _BATCH = 5000
-_BOOKED = Phase.BOOKED  # looking up an enum's member is slow enough to show
+_BOOKED, _RELEASING = (
+    Phase.BOOKED,
+    Phase.RELEASING,
+)  # looking up an enum's member is slow enough to show
 
 _FIXED, _CHANGING = s.allocs.c.keys()[1:4], s.allocs.c.keys()[4:]
 _INSERT = sa.insert(s.allocs), (*_FIXED, *_CHANGING)
@@ -67,7 +70,7 @@ def shifted(usage: Usage, footprint: Footprint, phase: int, times: int) -> Usage
     """A node's use with an allocation in some phase added, or with `times` -1, taken away."""
     if phase == _BOOKED:
         return Usage(usage.booked.plus(footprint, times), usage.releasing)
-    if phase == Phase.RELEASING:
+    if phase == _RELEASING:
         return Usage(usage.booked, usage.releasing.plus(footprint, times))
     return usage
 
@@ -174,7 +177,7 @@ def _save_rows(
 ) -> None:
     spec = _Once[Job](lambda job: save_spec(tx, job))
     metrics = _Once[PlacementMetrics | None](lambda each: _save_metrics(tx, each))
-    resources, pack_body = _Once(pack), body_packer()
+    resources, queued, pack_body = _Once(pack), _Once(pack_queued), body_packer()
     charge = _Once[AllocatedResources](lambda each: pack_plain(each.charge))
     index, now, unqueued = tx.index, tx.time, bytearray()
     for start in range(0, len(allocs), _BATCH):
@@ -202,7 +205,7 @@ def _save_rows(
                     or (
                         spec(job),
                         metrics(alloc.metrics),
-                        resources(alloc.resources),
+                        (queued if job.queue else resources)(alloc.resources),
                         charge(alloc.resources) if job.queue else unqueued,
                     )
                 ),

@@ -28,11 +28,13 @@ class Holding(NamedTuple):
     used: tuple[float, ...] = _NO_USE
     """Resource-seconds from the last `take_use` up to `since`."""
     since: int = 0
+    grown: int = 0
+    """When it last took more."""
 
     def at(self, time: int) -> "Holding":
         seconds = max(0, time - self.since) / 1e6
         used = tuple([u + h * seconds for u, h in zip(self.used, self.held, strict=True)])
-        return Holding(self.held, self.firm, used, time)
+        return Holding(self.held, self.firm, used, time, self.grown)
 
 
 def holdings(view: Snapshot) -> Mapping[str, Holding]:
@@ -42,8 +44,8 @@ def holdings(view: Snapshot) -> Mapping[str, Holding]:
 def _read(view: Snapshot) -> Mapping[str, Holding]:
     plain = ((queue, unpack_plain(body)) for queue, body in view.link.rows(_ALL))
     return {
-        queue: Holding(Charge(*held), Charge(*firm), tuple(used), since)
-        for queue, (held, firm, used, since) in plain
+        queue: Holding(Charge(*held), Charge(*firm), tuple(used), *times)
+        for queue, (held, firm, used, *times) in plain
     }
 
 
@@ -66,7 +68,9 @@ def shift_holdings(tx: Transaction, net: Mapping[tuple[str, bool], Charge]) -> N
         if any(charge):
             own = changed.get(queue) or holdings(tx).get(queue, Holding()).at(tx.time)
             changed[queue] = own._replace(
-                held=own.held.plus(charge), firm=own.firm.plus(charge) if firm else own.firm
+                held=own.held.plus(charge),
+                firm=own.firm.plus(charge) if firm else own.firm,
+                grown=tx.time if max(charge) > 0 else own.grown,
             )
     _save(tx, changed)
 

@@ -23,14 +23,16 @@ from ..structs import (
 from ..structs.alloc import Phase, allocation_from, name_index
 from ..structs.charge import Charge
 from ..structs.footprint import NOTHING, Footprint, Usage
-from ..structs.frozen import EMPTY, amended, freeze
-from ..structs.packing import converter, pack_plain, unpack, unpack_plain
+from ..structs.frozen import EMPTY, amended, freeze, keep_newest
+from ..structs.packing import converter, pack, pack_plain, unpack, unpack_plain
 from .schema import allocs, from_column
 
 # What a reconciler needs to know without decoding the row.
 MIGRATE, OUT_OF_CONTACT, REPLACED, INTERRUPTED = 1, 2, 4, 8
 DEPLOYED, CANARY, HEALTHY, UNHEALTHY, DRAINED, RESCHEDULE = 16, 32, 64, 128, 256, 512
 BACKFILL = 1024
+_RESOURCES: dict[bytes, AllocatedResources] = {}
+_KEPT_RESOURCES = 8192
 _VERDICTS = {None: 0, True: HEALTHY, False: UNHEALTHY}
 
 _IN_COLUMNS = (
@@ -101,9 +103,20 @@ def flags_of(alloc: Allocation) -> int:
     )
 
 
-@lru_cache(maxsize=4096)
 def _resources(body: bytes) -> AllocatedResources:
-    return unpack(body, AllocatedResources)
+    return _RESOURCES.get(body) or _keep_resources(body, unpack(body, AllocatedResources))
+
+
+def _keep_resources(body: bytes, resources: AllocatedResources) -> AllocatedResources:
+    if len(_RESOURCES) >= _KEPT_RESOURCES:
+        keep_newest(_RESOURCES, _KEPT_RESOURCES // 2)
+    return _RESOURCES.setdefault(body, resources)
+
+
+def pack_queued(resources: AllocatedResources) -> bytes:
+    """Queued work is often evicted, so its resources are kept, and need not be decoded then."""
+    _keep_resources(body := pack(resources), resources)
+    return body
 
 
 @lru_cache(maxsize=1024)

@@ -7,7 +7,7 @@ from ..structs.packing import pack_plain, unpack_plain
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = timedelta(seconds=30), timedelta(minutes=10)
 _SHORT_RUN = timedelta(minutes=1)
-_FIRST_REST, _LATER_RESTS = timedelta(minutes=10), timedelta(hours=1)
+_LONGEST_REST = timedelta(hours=1)
 
 
 class Setbacks(NamedTuple):
@@ -21,7 +21,7 @@ class Setbacks(NamedTuple):
     reclaims: int = 0
     """How many times it was reclaimed, with only short runs in between."""
     rests_until: datetime | None = None
-    """Till then it borrows nothing that a queue below its share is waiting for."""
+    """Till then it borrows nothing that a busy queue below its share is waiting for."""
 
     @classmethod
     def of(cls, body: bytes) -> "Setbacks":
@@ -39,9 +39,8 @@ class Setbacks(NamedTuple):
 
     def reclaimed(self, started: datetime, now: datetime) -> "Setbacks":
         times = self.reclaims + 1 if now - started < _SHORT_RUN else 1
-        until = now + (_FIRST_REST if times == 2 else _LATER_RESTS)
         # Jobs whose rests end in the same minute can share a line.
-        until = until.replace(second=0, microsecond=0) if times > 1 else None
+        until = (now + _LONGEST_REST).replace(second=0, microsecond=0) if times > 1 else None
         return Setbacks(*self[:4], times, until)
 
 

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from ..structs import Job, Node
 from ..structs.footprint import Usage
+from ..structs.frozen import keep_newest
 from ..structs.packing import unpack, unpack_plain
 from . import schema as s
 from .fleet import Fleet
@@ -45,12 +46,6 @@ class Columns(NamedTuple):
         return cls(fleet, NodeTable.unused(fleet))
 
 
-def _keep_newest(cache: dict[Any, Any], count: int) -> None:
-    # Other threads may share it, so its keys are copied in one step.
-    for key in list(cache)[:-count]:
-        cache.pop(key, None)
-
-
 class View:
     def __init__(
         self,
@@ -78,7 +73,7 @@ class View:
     def forget_oldest(self, most: int = _MEMO_SIZE) -> None:
         """A large plan needs more, but each transaction copies what the last one leaves."""
         if len(self.memo) >= most:
-            _keep_newest(self.memo, _MEMO_SIZE // 2)
+            keep_newest(self.memo, _MEMO_SIZE // 2)
 
     @property
     def index(self) -> int:
@@ -98,7 +93,7 @@ class View:
 
     def remember_spec(self, ref: bytes, job: Job) -> Job:
         if len(self._specs) >= _SPEC_CACHE_SIZE:
-            _keep_newest(self._specs, _SPEC_CACHE_SIZE // 2)
+            keep_newest(self._specs, _SPEC_CACHE_SIZE // 2)
         return self._specs.setdefault(ref, job)
 
     def alloc_rows(self, rows: Sequence[Any]) -> list[AllocRow]:

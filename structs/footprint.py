@@ -45,16 +45,13 @@ class Footprint(NamedTuple):
         if other.items:
             items = dict(items)
             for item, amount in other.items.items():
-                items[item] = items.get(item, 0) + amount * times
-                if not items[item]:
-                    del items[item]
-        return Footprint(
-            cpu + other.cpu * times,
-            memory + other.memory * times,
-            disk + other.disk * times,
-            allocs + other.allocs * times,
-            items,
-        )
+                if left := items.get(item, 0) + amount * times:
+                    items[item] = left
+                else:
+                    items.pop(item, None)
+        cpu, memory = cpu + other[0] * times, memory + other[1] * times
+        sums = cpu, memory, disk + other[2] * times, allocs + other[3] * times, items
+        return tuple.__new__(Footprint, sums)  # quicker than the constructor
 
     def minus(self, other: "Footprint") -> "Footprint":
         return self.plus(other, -1)

@@ -138,6 +138,12 @@ def by_identity(compute: Callable[[K], V]) -> Callable[[K], V]:
     return recall
 
 
+def keep_newest(cache: dict[Any, Any], count: int) -> None:
+    # Other threads may share it, so its keys are copied in one step.
+    for key in list(cache)[:-count]:
+        cache.pop(key, None)
+
+
 def _as_tuple(items: Iterable[V]) -> tuple[V, ...]:
     if isinstance(items, str):
         raise TypeError(f"expected a sequence, got the string {items!r}")

@@ -98,6 +98,7 @@ class Books:
             parent = self.accounts.get(tree.queues[name].parent)
             account = self.accounts[name] = Account(tree.queues[name], parent)
             (parent.children if parent else self.tops).append(account)
+        self.has_limits = any(each.is_limited for each in self.accounts.values())
         for name, own in holdings(view).items():
             self.shift(name, own.held, own.firm)
 

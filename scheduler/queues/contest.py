@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...state.fleet import CHARGED
-from ...state.holdings import net_charges
+from ...state.holdings import holdings, net_charges
 from ...state.passes import last_outside_event
 from ...state.rows import AllocRow
+from ...state.schema import from_column
 from ...state.setbacks import Setbacks
 from ...structs import Allocation, Job, Reason, Reservation, Waiting
 from ...structs.charge import NO_CHARGE, Charge
@@ -50,10 +51,11 @@ _TELLING_FIRST = (
     *(Reason.SEARCH_BUDGET, Reason.RESERVED, Reason.MIN_RUNTIME, Reason.BACKOFF),
     *(Reason.TOPOLOGY, Reason.OVER_SHARE, Reason.NO_VICTIMS, Reason.NO_CAPACITY),
 )
+_BUSY_FOR = timedelta(minutes=10)
 _BARRED = "it was evicted after it had evicted others, and may not evict again before "
 _RESTING = (
     "it was reclaimed again just after it restarted, "
-    "so it borrows nothing while a queue below its share waits"
+    "so it borrows nothing while a busy queue below its share waits"
 )
 
 
@@ -75,6 +77,8 @@ class Contest:
         self.books = Books(self.view, pool)
         self.reservation = self.view.find_setting(Reservation, pool)
         self.scouts = Scouts()
+        self.victims_wait: dict[str, Waiting] = {}
+        """See `Plan.victims_wait`."""
         self._passed: dict[str, int] = {}
         self.gone: set[Tenant] = set()
         self.again_at: datetime | None = None
@@ -134,6 +138,10 @@ class Contest:
     ) -> None:
         self.gone.update(victims)
         self.books.shift_all(net_charges(placed, removed))
+        for each in victims:
+            if (name := each.job.queue) not in self.victims_wait:
+                over = self.books.accounts[name].passing(Reason.OVER_SHARE, each.charge)
+                self.victims_wait.update({name: over} if over else {})
         for allocs, sign in ((placed, -1), (removed, 1)):
             for each in allocs:
                 self.free = self.free.plus(each.charge, sign)
@@ -201,9 +209,22 @@ class Contest:
         if until is None or until <= self.now:
             return None
         over = [at for at in claim.ask.asked if leaf.held[at] + claim.ask[at] > leaf.share[at]]
-        others = (a for a in self.books.accounts.values() if not a.children and a is not leaf)
-        is_missed = (each.held[at] < each.share[at] for each in others for at in over)
-        if not (any(is_missed) if only_if_missed else over):
+        if over and only_if_missed:
+            return self._yielding(leaf, over, until)
+        if over:
+            self.look_again(until)
+        return resting(until) if over else None
+
+    def _yielding(self, leaf: Account, over: Sequence[int], until: datetime) -> Waiting | None:
+        """A queue that has long started nothing cannot use the room, which need not stand idle."""
+        known = holdings(self.view)
+        starts = [
+            from_column(known[each.name].grown)
+            for each in self.books.accounts.values()
+            if each is not leaf and each.name in known
+            if any(each.held[at] < each.share[at] for at in over)
+        ]
+        if not starts or (idle_at := max(starts) + _BUSY_FOR) <= self.now:
             return None
-        self.look_again(until)
+        self.look_again(min(until, idle_at))
         return resting(until)

@@ -7,9 +7,9 @@ from datetime import datetime
 from ...state import passes
 from ...state.setbacks import Setbacks
 from ...state.snapshot import JobKey, Snapshot
-from ...structs import Evaluation, Job, NodePool, Queue, Topology
+from ...structs import Evaluation, Job, NodePool, Queue, SchedulerConfig, Topology
 from ...structs.frozen import EMPTY
-from ..ask import Ask
+from ..ask import needs_of
 from ..gangs import CORE, has_topology
 from ..interface import Context
 from .lines import ORDER, SPOKEN_FOR, Entry, Line, Want, gist, may_replace
@@ -28,6 +28,7 @@ class Roster:
 
     def _clear(self) -> None:
         self.entries: dict[JobKey, Entry] = {}
+        self._configs: dict[str, SchedulerConfig] = {}
         self.lines: dict[Hashable, Line] = {}
         self.unreviewed: dict[JobKey, Entry] = {}
         """Only a scheduler can tell what these want."""
@@ -109,14 +110,16 @@ class Roster:
         self._unlist(entry)
         job, evaluation, view = entry.job, entry.evaluation, context.snapshot
         self.unreviewed.pop(job.key, None)
-        config = view.scheduler_config().for_pool(view.find_setting(NodePool, job.node_pool))
+        if (config := self._configs.get(pool := job.node_pool)) is None:
+            config = view.scheduler_config().for_pool(view.find_setting(NodePool, pool))
+            self._configs[pool] = config
         told = gist(evaluation.waiting) if evaluation.status == "blocked" else None
         for name, parts in _units(job, lacking, needed):
             groups = [job.groups[at] for at, _ in parts]
-            asks = [Ask(job, group, config) for group in groups]
-            own = bool(context.checks) or job.key in self._holders or _stands_alone(job, asks)
+            shapes = [(needs_of(job, group, config), group.topology) for group in groups]
+            varies = any(g.volumes for g in groups) or any(needs.distinct for needs, _ in shapes)
+            own = context.checks or varies or job.key in self._holders or _stands_alone(job)
             growing = bool(job.gang) and name != CORE
-            shapes = [(ask.needs, ask.group.topology) for ask in asks]
             key = (job.key, name) if own else (*_terms_of(entry), growing, *parts, *shapes)
             line = self.lines.get(key) or self.lines.setdefault(key, Line(key, job, parts))
             order = (-job.priority, growing, job.job_modify_index, job.id, job.namespace, parts[0])
@@ -145,11 +148,9 @@ def _units(
         yield from ((name, [(at, 1)]) for at, name in short)
 
 
-def _stands_alone(job: Job, asks: Sequence[Ask]) -> bool:
-    """What it runs already may be replaced, or tie it to a domain or a volume."""
-    if may_replace(job) or (job.status == "running" and has_topology(job)):
-        return True
-    return any(ask.distinct or ask.group.volumes for ask in asks)
+def _stands_alone(job: Job) -> bool:
+    """What it runs already may be replaced, or tie it to a domain."""
+    return may_replace(job) or (job.status == "running" and has_topology(job))
 
 
 def _terms_of(entry: Entry) -> tuple[Hashable, ...]:

@@ -13,7 +13,6 @@ import numpy as np
 
 from ...state.fleet import Mask
 from ...structs.charge import NO_CHARGE, Charge
-from ...structs.footprint import total
 from ...structs.frozen import EMPTY
 from ..gangs import has_topology
 from ..grant import Grant, grant_on
@@ -217,7 +216,7 @@ class Search:
         short = self.shortfall(part, row)
         if not (here and self._frees(part, row, here, short)):
             return None
-        if self._is_lawful(needed := self._needed(part, row, here, short)):
+        if self._is_lawful(needed := self._needed(part, row, here, short) if here[1:] else here):
             return needed
         lawful: list[Tenant] = []
         for each in (here[-1], *here[:-1]):
@@ -242,8 +241,9 @@ class Search:
         if cpu > 0 or memory > 0 or gpu > 0:
             return False
         self.spend()
-        going = total(r.footprint for each in tenants for r in each.rows if r.node_id == node.id)
-        left, ask = self.draft.usage[row].booked.minus(going), part.stack.ask
+        left, ask = self.draft.usage[row].booked, part.stack.ask
+        for stored in [r for each in tenants for r in each.rows if r.node_id == node.id]:
+            left = left.plus(stored.footprint, -1)
         return ask.amounts_fit(node, left) and isinstance(
             grant_on(ask, self.draft.fleet, row, left), Grant
         )

@@ -9,7 +9,7 @@ from operator import attrgetter
 from ...state import passes
 from ...state.rows import BACKFILL, AllocRow
 from ...state.snapshot import JobKey, Snapshot
-from ...structs.charge import NO_CHARGE, Charge
+from ...structs.charge import Charge
 from ..gangs import split_gang
 
 _ORDER = attrgetter("order")
@@ -123,6 +123,6 @@ class Tenants:
             del self.by_node[node_id][tenant]
         self.backfill.pop(tenant, None)
 
-    def largest(self, queue: str) -> Charge:
-        """The most of each resource that any one of a queue's holds."""
-        return Charge(*map(max, zip(NO_CHARGE, *self._charges[queue], strict=True)))
+    def largest(self, queue: str, at: int) -> int:
+        """The most of one resource that any one of a queue's holds."""
+        return max([charge[at] for charge in self._charges[queue]], default=0)

@@ -107,7 +107,7 @@ class Reclaim(Guests):
         most, floor = [*rival.held.plus(rival.firm, -1)], self._floors[rival]
         if len(over := [at for at in self._asked if rival.held[at] > floor[at]]) == 1:
             at, tenants = over[0], self.contest.tenants
-            largest = max(tenants(leaf.name).largest(leaf.name)[at] for leaf in _leaves(rival))
+            largest = max([tenants(leaf.name).largest(leaf.name, at) for leaf in _leaves(rival)])
             most[at] = min(most[at], int(rival.held[at] - floor[at]) - 1 + largest)
         return Charge(*most)
 
