@@ -25,6 +25,7 @@ bench: .venv/has-steppe
 	$(BIN)/python bench/rollout.py
 	$(BIN)/python bench/rollout.py --max-parallel 50
 	$(BIN)/python bench/server.py
+	$(BIN)/python bench/queues.py
 	$(BIN)/python bench/startup.py
 
 clean:

@@ -224,8 +224,10 @@ class Pass:
                 use = shifted(
                     changed.get(row) or table.usage[row], stored.footprint, Phase.BOOKED, -1
                 )
-                after = Phase.GONE if is_playing(table.fleet.nodes[row]) else Phase.RELEASING
-                changed[row] = shifted(use, stored.footprint, after, 1)
+                stops_at_once = is_playing(table.fleet.nodes[row])
+                changed[row] = (
+                    use if stops_at_once else shifted(use, stored.footprint, Phase.RELEASING, 1)
+                )
         self._ledger.book(served.placed, changed)
 
     def _end_runs(self) -> None:

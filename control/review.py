@@ -75,7 +75,7 @@ class Review:
             if accepted and (rejection := batch.queues.rejection(plan, accepted, self.before)):
                 for part in accepted:
                     part.rejection = rejection
-        self.usage = {part.node_id: part.usage for part in self.accepted if part.usage}
+        self.usage = {p.node_id: p.usage for p in self.parts if p.usage and not p.rejection}
         """Of the nodes of the accepted parts, once they are written."""
 
     @property

@@ -84,6 +84,11 @@ def _orders(parts: Sequence[Part]) -> Iterator[Sequence[Part]]:
 class RoomMaker(Protocol):
     """What lets a placer go beyond the room that is free."""
 
+    @property
+    def must_evict(self) -> bool:
+        """True only if no member can fit before it has made room."""
+        ...
+
     def domains(self, tier: Tier, part: Part, within: Mask) -> Iterable[int]:
         """The codes of those in which room might be made, best first."""
         ...
@@ -183,6 +188,8 @@ class Placer:
         walk = maker.walk(part, everywhere if within is None else within) if maker else iter(())
         add = self.trial.book if books else self.trial.note
         for placed, slot in enumerate(slots):
+            if maker and maker.must_evict and not next(walk, False):
+                return placed
             alloc_id = self.draft.context.new_id()
             salt = salt_of(alloc_id) if stack.ask.ports else 0
             while not (

@@ -1,6 +1,5 @@
 """What each leaf queue's live allocations hold, so that no pass has to add them up."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -53,12 +52,12 @@ def net_charges(
     added: Iterable[Allocation | AllocRow], removed: Iterable[AllocRow] = ()
 ) -> dict[tuple[str, bool], Charge]:
     """By queue, and by whether the work is not preemptible. Terminal allocations hold nothing."""
-    net: defaultdict[tuple[str, bool], Charge] = defaultdict(Charge)
+    net: dict[tuple[str, bool], Charge] = {}
     for allocs, sign in ((added, 1), (removed, -1)):
         for each in allocs:
             if (job := each.job).queue and not each.terminal:
                 key = job.queue, not job.evictable
-                net[key] = net[key].plus(each.charge, sign)
+                net[key] = net.get(key, NO_CHARGE).plus(each.charge, sign)
     return net
 
 

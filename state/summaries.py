@@ -1,7 +1,7 @@
 """A job's status and summary, brought up to date at the end of each operation."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 Counts = dict[tuple[int, str, str], int]
 """Allocations by their job's create index, their group and their summary field."""
+_Alike = dict[Hashable, tuple[bytes, bytes, Job]]
+"""The job is kept so that the IDs of its groups stay theirs."""
 
 
 def _any(table: sa.Table, *conditions: sa.ColumnElement[bool]) -> sa.Select[Any]:
@@ -94,11 +96,12 @@ def job_status(view: Snapshot, job: Job, row: JobRow, tally: Tally) -> JobStatus
 
 def refresh_jobs(tx: "Transaction") -> None:
     demand: Counter[tuple[bytes, bytes]] = Counter()
+    alike: _Alike = {}
     if len(tx.tallies) > 1:
         _find_live(tx)
     for key, tally in tx.tallies.items():
         row = tx.job_row(key)
-        if row and (after := _refresh(tx, key, row, tally).demand) != row.demand:
+        if row and (after := _refresh(tx, key, row, tally, alike).demand) != row.demand:
             demand[row.demand, after] += 1
     if demand:
         shift_demand(tx, demand)
@@ -112,7 +115,7 @@ def _find_live(tx: "Transaction") -> None:
         tx.tallies[key].live = key in live
 
 
-def _refresh(tx: "Transaction", key: JobKey, row: JobRow, tally: Tally) -> JobRow:
+def _refresh(tx: "Transaction", key: JobKey, row: JobRow, tally: Tally, alike: _Alike) -> JobRow:
     job = tx.spec(row.spec)
     status = str(job_status(tx, job, row, tally))
     values: dict[str, Any] = {}
@@ -120,9 +123,9 @@ def _refresh(tx: "Transaction", key: JobKey, row: JobRow, tally: Tally) -> JobRo
         tx.log("job", {key: (row.spec, status, tx.index, row.stable, row.tag)})
         values = {"status": status, "modify_index": tx.index, "modify_time": tx.time}
     if tally.counts or tally.queued is not None or (tally.rewritten and job.version):
-        counts = _summary(job, row.summary, tally.counts, tally.queued)
-        if (summary := pack_plain(counts)) != row.summary or values:
-            values["summary"], values["demand"] = summary, demand_of(job, counts)
+        summary, demand = _packed_summary(job, row, tally, alike)
+        if summary != row.summary or values:
+            values["summary"], values["demand"] = summary, demand
     if values:
         tx.log("job_summary", {key: None})
     if tally.planned:
@@ -135,6 +138,17 @@ def _refresh(tx: "Transaction", key: JobKey, row: JobRow, tally: Tally) -> JobRo
         tx.link.write_tuples(*_UPDATE, [(*_changing(changed), *key)])
         tx.memo[JobRow, key] = changed
     return changed
+
+
+def _packed_summary(job: Job, row: JobRow, tally: Tally, alike: _Alike) -> tuple[bytes, bytes]:
+    """With its demand. The jobs of one operation mostly go through the same change."""
+    queued = None if tally.queued is None else tuple(tally.queued.items())
+    own = [(at[1:], n) for at, n in tally.counts.items() if at[0] == job.create_index]
+    key = *map(id, job.groups), job.node_pool, row.summary, queued, *own
+    if (known := alike.get(key)) is None:
+        counts = _summary(job, row.summary, tally.counts, tally.queued)
+        known = alike[key] = pack_plain(counts), demand_of(job, counts), job
+    return known[:2]
 
 
 def _summary(

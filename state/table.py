@@ -24,7 +24,7 @@ from ..structs.footprint import (
     Usage,
 )
 from ..structs.frozen import EMPTY
-from .fleet import ALLOCS, Fleet, Ints
+from .fleet import ALLOCS, CPU, DISK, MEMORY, Fleet, Ints
 
 _LINES = {"device": 0, CARD_MEMORY: 1, HOLDERS: 2, TILE_HOLDERS: 3}
 _TILES = 4
@@ -225,9 +225,11 @@ class Ledger:
             booked[row] = old.booked, new.booked
             if new.releasing is not old.releasing:
                 releasing[row] = old.releasing, new.releasing
-            amounts = zip(*[each[:3] for each in (*old, *new)], strict=True)
-            for column, (was, was_releasing, now, now_releasing) in enumerate(amounts):
-                self._free[column, row] += was + was_releasing - now - now_releasing
+        for loads in (booked, releasing):
+            for row, (old, new) in loads.items():
+                self._free[CPU, row] += old.cpu - new.cpu
+                self._free[MEMORY, row] += old.memory - new.memory
+                self._free[DISK, row] += old.disk - new.disk
         table.booked.replace(table.fleet, booked, self._start.booked.cards)
         if releasing:
             table.releasing.replace(table.fleet, releasing, self._start.releasing.cards)

@@ -55,6 +55,8 @@ class Source:
     """Who may go, for one cause."""
 
     cause = ""
+    is_full = False
+    """Whether the free room is known to be too little in all."""
     gone: Collection[Tenant] = ()
     """Those that earlier plans of the pass have evicted."""
     exempt: Collection[Tenant] = ()
@@ -143,6 +145,10 @@ class Search:
         return False
 
     # What a placer asks
+
+    @property
+    def must_evict(self) -> bool:
+        return self._source.is_full and not self._victims and is_plain(self._parts)
 
     def domains(self, tier: Tier, part: Part, within: Mask) -> Iterator[int]:
         """Those with the slots already, and then each as the candidates would provide them."""

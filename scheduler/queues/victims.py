@@ -23,6 +23,7 @@ class Guests(Source):
 
     def __init__(self, contest: Contest, claim: Claim) -> None:
         self.contest, self.claim, self.gone = contest, claim, contest.gone
+        self.is_full = not contest.free.covers(claim.room)
         self.heeds_shields = True
         self.shield_ends: datetime | None = None
         """The soonest of those that it has passed over."""
@@ -91,10 +92,12 @@ class Reclaim(Guests):
         self._sides: dict[Account, Account] = {}
         """For each such rival, its sibling on the claimant's side."""
         for own in claim.leaf.path:
-            within = own.within_quota(claim.ask, self._asked)
-            for rival in own.above[0].children if own.above else self._books.tops:
+            siblings = own.above[0].children if own.above else self._books.tops
+            rivals = [each for each in siblings if each is not own and each.held != each.firm]
+            within = rivals and own.within_quota(claim.ask, self._asked)
+            for rival in rivals:
                 floor = rival.quota if within else [*map(max, rival.quota, rival.entitlement)]
-                if rival is not own and any(rival.held[at] > floor[at] for at in self._asked):
+                if any(rival.held[at] > floor[at] for at in self._asked):
                     self._floors[rival], self._sides[rival] = floor, own
         self._rivals = {leaf: rival for rival in self._floors for leaf in _leaves(rival)}
         """By leaf."""

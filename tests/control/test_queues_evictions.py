@@ -145,7 +145,10 @@ def test_a_claimant_that_is_evicted_waits_for_an_event_and_a_back_off(cluster, a
     assert counts(cluster, "low1", "low2", "mid", "top") == [0, 0, 1, 1]
 
 
-def test_a_job_that_is_reclaimed_on_restarting_rests_while_others_wait(cluster, advance):
+@pytest.mark.parametrize(("busy", "minutes"), [(0, 10), (1, 19), (6, 60)])
+def test_a_job_that_is_reclaimed_on_restarting_rests_while_others_wait(
+    cluster, advance, busy, minutes
+):
     add_nodes(cluster, 2)
     cluster.apply_queues([queue("low", weight=0), queue("main", -1, reserve_after=NEVER)])
     run(cluster, task("filler", "low"))
@@ -160,7 +163,13 @@ def test_a_job_that_is_reclaimed_on_restarting_rests_while_others_wait(cluster, 
         [1, 0],
         "backoff",
     )
-    advance(cluster, minutes=10)
+    for number in range(busy):
+        advance(cluster, minutes=9)
+        assert counts(cluster, "filler") == [0]
+        run(cluster, task(f"busy{number}", "main", 0))
+    advance(cluster, minutes=minutes - 9 * busy - 1)
+    assert counts(cluster, "filler") == [0]
+    advance(cluster, minutes=1)
     assert counts(cluster, "filler") == [1]
 
 
