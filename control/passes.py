@@ -22,12 +22,9 @@ from ..structs import Evaluation, Plan, Reservation, StoreError, Waiting
 from ..structs.alloc import Phase
 from ..structs.frozen import amended
 from .reserving import Reserving
+from .rounds import MOST_ALLOCS, MOST_EVALS
 from .simulated import is_playing
 from .worker import Worker, changes_nothing
-
-# These keep a transaction short, so that other writers get a turn.
-_MOST_PLANS = 128
-_MOST_ALLOCS = 2000
 
 
 class _Enough(Exception):
@@ -101,7 +98,7 @@ class Pass:
                 self._roster.list(self._context, entry, run.lacking, run.needed)
                 continue
             self.batches.append([run.pause() if run.wants() else run.close(None)])
-            if len(self.batches) >= _MOST_PLANS:
+            if len(self.batches) >= MOST_EVALS:
                 break
         return bool(self.batches)
 
@@ -185,7 +182,7 @@ class Pass:
                 raise _Enough
             self._claims_volumes = job.key
         if not self._view.has_read(job.key):
-            self._read_ahead(line.following(want, min(_MOST_PLANS, 2 * len(self._active) + 2)))
+            self._read_ahead(line.following(want, min(MOST_EVALS, 2 * len(self._active) + 2)))
         run = self._run(entry)
         is_behind = job.key not in self._active and run.draft.changes_stored
         if is_behind or not run.has_want(want.group):
@@ -199,7 +196,7 @@ class Pass:
             return served
         self._book(job.key, served)
         self._last_served = line
-        is_full = len(self._active) >= _MOST_PLANS or self._allocs >= _MOST_ALLOCS
+        is_full = len(self._active) >= MOST_EVALS or self._allocs >= MOST_ALLOCS
         grows = want.group == CORE and run.wants()
         if is_full or grows or stage is Stage.CONSOLIDATE or contest.is_holder(job):
             raise _Enough
@@ -240,7 +237,7 @@ class Pass:
 
     def _closing_plans(self, reasons: dict[Line, list[Waiting]]) -> Iterator[Plan]:
         """Once nothing can be placed: for each evaluation that is new, or has another reason."""
-        left = _MOST_PLANS
+        left = MOST_EVALS
         for line, found in reasons.items():
             first = line.wants[0]
             if not line.could_fit:
@@ -269,7 +266,8 @@ def _batched(plans: Sequence[Plan]) -> list[list[Plan]]:
     """A plan that moves a deployment on is applied alone."""
     batches: list[list[Plan]] = [[]]
     for plan in plans:
-        alone = bool(plan.deployment or plan.evaluation.deployment_id)
-        batches += [[plan], []] if alone else []
-        batches[-1] += [] if alone else [plan]
+        if plan.deployment or plan.evaluation.deployment_id:
+            batches += [[plan], []]
+        else:
+            batches[-1].append(plan)
     return [each for each in batches if each]

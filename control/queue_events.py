@@ -112,13 +112,14 @@ def _warnings(view: Snapshot, applied: set[str]) -> Iterator[str]:
     families = {(tree.queues[name].parent, tree.pools[name]) for name in applied}
     families |= {(name, tree.pools[name]) for name in applied if not tree.is_leaf(name)}
     for parent, pool in sorted(families):
-        children = tree.children[parent] if parent else tree.tops[pool]
-        for at, resource in enumerate(RESOURCES):
+        if parent:
+            children, whose = tree.children[parent], f'queue "{parent}"'
+            amounts = [each.quota for each in tree.queues[parent].allotments]
+        else:
+            children, whose = tree.tops[pool], f'node pool "{pool}"'
+            amounts = capacity_of(view, pool)
+        for at, (resource, has) in enumerate(zip(RESOURCES, amounts, strict=True)):
             asked = sum(max(each.allotments[at].quota, 0) for each in children)
-            if parent:
-                has, whose = tree.queues[parent].allotments[at].quota, f'queue "{parent}"'
-            else:
-                has, whose = capacity_of(view, pool)[at], f'node pool "{pool}"'
             if has != UNLIMITED and asked > has:
                 yield (
                     f"the {resource} quotas in {whose} add up to {asked:,}, but its "

@@ -18,8 +18,8 @@ from .wakeups import Sleeper, Wakeups
 from .worker import Worker, changes_nothing, handed_to_queue
 
 # These keep a round's transaction short, so that other writers get a turn.
-_MOST_EVALS = 128
-_MOST_ALLOCS = 2000
+MOST_EVALS = 128
+MOST_ALLOCS = 2000
 
 
 class Round:
@@ -48,7 +48,7 @@ class Round:
 
     def _plan_all(self) -> bool:
         """Highest priority first, then oldest, new or waiting. False if it had to end early."""
-        due = due_evals(self._snapshot, self._now, _MOST_EVALS)
+        due = due_evals(self._snapshot, self._now, MOST_EVALS)
         pending = {each.job_key for each in due}
         for item in self._in_order(due):
             evaluation = self._woken(item) if isinstance(item, Sleeper) else item
@@ -57,7 +57,7 @@ class Round:
             if evaluation.job_key not in self._plans and not self._plan(evaluation):
                 return False
             # Evaluations beyond the last one read may outrank the sleepers that are left.
-            if len(due) == _MOST_EVALS and item is due[-1]:
+            if len(due) == MOST_EVALS and item is due[-1]:
                 return False
         return True
 
@@ -102,7 +102,7 @@ class Round:
             self._lowest_priority = min(self._lowest_priority, plan.job.priority)
         if plan.job and self._outdates_typical_tasks(plan.job):
             return False
-        return len(self._plans) < _MOST_EVALS and self._allocs < _MOST_ALLOCS
+        return len(self._plans) < MOST_EVALS and self._allocs < MOST_ALLOCS
 
     def _add_to_batch(self, plan: Plan, shares: bool) -> None:
         if not (shares and self._batch_is_open):
