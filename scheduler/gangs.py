@@ -34,9 +34,14 @@ def shortfall(job: Job, rows: Sequence[AllocRow], gone: Collection[str] = ()) ->
     return required_live(job, rows) - Counter(row.group for row in staying)
 
 
+def ruling_version(live: Iterable[AllocRow]) -> Job:
+    """During an update, the newest version that runs says what may be evicted without the rest."""
+    return max((row.job for row in live), key=lambda job: job.job_modify_index)
+
+
 def split_gang(view: Snapshot, live: Sequence[AllocRow]) -> tuple[list[AllocRow], list[AllocRow]]:
     """Those with the lowest indexes that make up its minimum, and the extras."""
-    job = live[-1].job
+    job = ruling_version(live)
     if all(group.minimum == group.count for group in job.groups):
         return [*live], []
     required, core, extras = required_live(job, view.job_rows(job.key)), [], []
@@ -52,10 +57,12 @@ def left_behind(
     view: Snapshot, victims: Iterable[AllocRow], gone: Collection[str]
 ) -> list[AllocRow]:
     """The members that must go too, as these victims would take their gangs below the minimum."""
-    victims, others = [each for each in victims if each.job.gang], []
+    victims, others = [*victims], []
     going = {each.id for each in victims}
-    for job in {each.job.key: each.job for each in victims}.values():
-        rows = view.job_rows(job.key)
+    for key in dict.fromkeys(each.job.key for each in victims if each.job.gang):
+        rows = view.job_rows(key)
+        if not (job := ruling_version(r for r in rows if r.id in going or not r.terminal)).gang:
+            continue
         staying = [r for r in rows if not (r.terminal or r.id in gone or r.id in going)]
         short = shortfall(job, rows, {row.id for row in rows} - {row.id for row in staying})
         if any(each.group in short for each in victims if each.job.key == job.key):

@@ -5,7 +5,7 @@ from datetime import datetime
 from ...state.rows import AllocRow
 from ...state.snapshot import Snapshot
 from ...structs.queue_tree import lineage
-from ..gangs import split_gang
+from ..gangs import ruling_version, split_gang
 
 
 def shielded_until(view: Snapshot, row: AllocRow) -> datetime | None:
@@ -15,8 +15,9 @@ def shielded_until(view: Snapshot, row: AllocRow) -> datetime | None:
     span = next((q.preempt_min_runtime for q in line if q.preempt_min_runtime is not None), None)
     if not span:
         return None
-    if not row.job.gang:
+    live = [r for r in view.job_rows(row.job.key) if not r.terminal] if row.job.gang else [row]
+    if not ruling_version(live).gang:
         return row.create_time + span
-    core, _ = split_gang(view, [each for each in view.job_rows(row.job.key) if not each.terminal])
+    core, _ = split_gang(view, live)
     is_member = any(each.id == row.id for each in core)
     return max(each.create_time for each in core) + span if is_member else None

@@ -10,7 +10,7 @@ from ...state import passes
 from ...state.rows import BACKFILL, AllocRow
 from ...state.snapshot import JobKey, Snapshot
 from ...structs.charge import Charge
-from ..gangs import split_gang
+from ..gangs import ruling_version, split_gang
 
 _ORDER = attrgetter("order")
 
@@ -42,7 +42,7 @@ class Tenant:
 
 def tenants_of(view: Snapshot, rows: Sequence[AllocRow]) -> list[Tenant]:
     """From all the live allocations of one job."""
-    if not rows[-1].job.gang:
+    if not (ruling_version(rows) if rows[1:] else rows[0].job).gang:
         return [Tenant([row]) for row in rows]
     core, others = split_gang(view, rows)
     extras = [Tenant([row], extra=True) for row in others]

@@ -184,7 +184,10 @@ def play(connect, clock, seed):
     return world
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+EVICTS_FROM_A_GANG_THAT_IS_CEASING_TO_BE_ONE = 1046
+
+
+@pytest.mark.parametrize("seed", [*SEEDS, EVICTS_FROM_A_GANG_THAT_IS_CEASING_TO_BE_ONE])
 def test_a_random_history(connect, clock, caplog, seed):
     caplog.set_level("INFO", "steppe")
     world = play(connect, clock, seed)
