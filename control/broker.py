@@ -1,9 +1,10 @@
 """The broker: it decides what runs next. Its queues are the store's, so a restart loses nothing."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from datetime import datetime
+from itertools import islice
 
 from ..state import passes, waiting
 from ..state.evals import next_eval_due, save_evals
@@ -21,6 +22,7 @@ from .rounds import Round
 from .worker import Worker, log, refusals_after
 
 _MOST_ROUNDS = 16
+_ROUNDS_IN_PAUSE = 32
 
 
 class Broker:
@@ -37,20 +39,28 @@ class Broker:
         self, keep_going: Callable[[], bool] = lambda: True, until: datetime | None = None
     ) -> int:
         """Timers set during the call wait for the next, or short ones could keep it for ever."""
-        total, started, collected = 0, until or self._engine.clock.now(), False
+        rounds, total = self._rounds_until_quiet(keep_going, until or self._engine.clock.now()), 0
+        while True:
+            with collector_paused():
+                done = [*islice(rounds, _ROUNDS_IN_PAUSE)]
+            total += sum(done)
+            if len(done) < _ROUNDS_IN_PAUSE:
+                return total
+
+    def _rounds_until_quiet(self, keep_going: Callable[[], bool], until: datetime) -> Iterator[int]:
+        collected = False
         while keep_going():
             # Threads that planned at once would only collide. One in a batch has the store to
             # itself, and must not wait for another that is waiting for the store.
-            with nullcontext() if self._engine.in_transaction else self._turn, collector_paused():
-                done, to_collect = self._round(started)
+            with nullcontext() if self._engine.in_transaction else self._turn:
+                done, to_collect = self._round(until)
             if done is None:
                 if collected or not to_collect:
-                    break
+                    return
                 # Collecting can free room, so another round follows.
                 garbage.collect(self._engine, force=False)
                 collected = True
-            total += done or 0
-        return total
+            yield done or 0
 
     def collect_if_due(self) -> None:
         with self._engine.snapshot() as snapshot:

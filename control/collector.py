@@ -1,4 +1,4 @@
-"""Pausing Python's cycle collector for the length of one round of scheduling."""
+"""Pausing Python's cycle collector for the length of a write, or of some rounds of scheduling."""
 
 import gc
 from collections.abc import Iterator

@@ -189,7 +189,8 @@ class Pass:
             self._active.setdefault(job.key, len(self._active))
             raise _Enough  # its evaluation was out of date, and is put right
         shares = len(line.wants) > 1 and stage is not Stage.CONSOLIDATE
-        served = run.serve(contest, want.group, stage, self._active, line if shares else None)
+        alike = line if shares else None
+        served = run.serve(contest, want.group, stage, self._active, alike, on_ledger=True)
         if served is None:
             raise _Enough
         if isinstance(served, Waiting):

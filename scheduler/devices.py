@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
+from itertools import islice
 from typing import NamedTuple
 
 from ..structs import (
@@ -167,6 +168,8 @@ def pick_devices(
             "devices: invalid request of zero devices", describe(request), "no such ask"
         )
     found, most = offers(node, request), 0
+    if len(found) == 1 and (whole := _first_unused(found[0], request.count, taken, prefer)):
+        return whole
     for source in sources(found):
         free = free_in(source, taken)
         if len(free) >= request.count:
@@ -178,6 +181,22 @@ def pick_devices(
     nearly = max((_nearly(o, card, taken) for o in found for card in o.ids), default=0)
     shortfall = 1 - (most + nearly) / request.count
     return Shortage(shortage_rule(node), describe(request), have, shortfall)
+
+
+def _first_unused(
+    offer: Offer, count: int, taken: Taken, prefer: Sequence[str] | None
+) -> Picked | None:
+    """The commonest ask. Whole cards are all alike to a policy, so they need no ranking."""
+    if prefer or offer.share != WHOLE:
+        return None
+    key = offer.group.key
+    cards = [*islice((card for card in offer.ids if not taken["device", key, card]), count)]
+    if len(cards) < count:
+        return None
+    for card in cards:
+        taken.in_task.add((key, card))
+        taken.add(("device", key, card), WHOLE_DEVICE)
+    return (amended(offer.booking, ids=tuple(cards)),), float(offer.weight)
 
 
 def _nearly(offer: Offer, card: str, taken: Taken) -> float:

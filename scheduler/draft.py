@@ -120,8 +120,9 @@ class Draft:
         if group and group.volumes and stored.phase != Phase.GONE:
             self.claims.note(claims_of(stored.full), change)
         if (row := self.fleet.rows.get(stored.node_id)) is not None:
-            self.usage[row] = shifted(self.usage[row], stored.footprint, stored.phase, change)
-            self.touched.append(row)
+            if not self.floor.waits_for_ledger:
+                self.usage[row] = shifted(self.usage[row], stored.footprint, stored.phase, change)
+                self.touched.append(row)
             if stored.job.key == self.context.evaluation.job_key:
                 self._count_stored(stored, change)
 
@@ -174,9 +175,10 @@ class Draft:
 
     def book(self, row: int, alloc: Allocation, times: int, has_volumes: bool) -> None:
         """Give a new allocation its room, or with `times` -1, take that back."""
-        booked, releasing = self.usage[row]
-        self.usage[row] = Usage(booked.plus(alloc.resources.footprint, times), releasing)
-        self.touched.append(row)
+        if not self.floor.waits_for_ledger:
+            booked, releasing = self.usage[row]
+            self.usage[row] = Usage(booked.plus(alloc.resources.footprint, times), releasing)
+            self.touched.append(row)
         if alloc.job.key == self.context.evaluation.job_key:
             self._count(alloc.group, row, times, True)
         if has_volumes:

@@ -26,6 +26,8 @@ class Floor:
         """The row of each change so far, so that a ranking can catch up."""
         self.evicts = False
         """Whether releasing room is taken as free."""
+        self.waits_for_ledger = False
+        """Whether changes are left to a `Ledger` to book, so that they show only after `rebase`."""
         self._table_is_at, self._journal_is_at = 0, len(table.journal)
 
     @property
@@ -44,5 +46,5 @@ class Floor:
         journal = self._base.journal
         self.touched += [*self.usage, *journal[self._journal_is_at :]]
         self.usage.clear()
-        self._table = self._base
+        self._table, self.waits_for_ledger = self._base, False
         self._table_is_at, self._journal_is_at = len(self.touched), len(journal)

@@ -12,7 +12,7 @@ from .devices import Picked, pick_all, pick_devices
 from .items import Shortage, Taken
 from .ports import pick_group_ports, pick_task_network
 
-_MOST_KEPT = 4096
+_MOST_KEPT = 8192
 
 
 class Grant(NamedTuple):

@@ -118,10 +118,16 @@ class Placer:
 
         With a maker, or by Nomad's preemption, it evicts; but never for a preferred level.
         """
-        self._maker, self._preempts, job = maker, preempts, parts[0].stack.ask.job
-        if is_plain(parts):
-            return self._fill(parts[0], parts[0].slots, among, books=self._goes_on) == 1
-        within = self.draft.fleet.everywhere if among is None else among
+        self._maker, self._preempts = maker, preempts
+        try:
+            if is_plain(parts):
+                return self._fill(parts[0], parts[0].slots, among, books=self._goes_on) == 1
+            return self._place_unit(parts, self.draft.fleet.everywhere if among is None else among)
+        finally:
+            self._maker = None  # it refers to this placer, and a cycle would keep the whole pass
+
+    def _place_unit(self, parts: Sequence[Part], within: Mask) -> bool:
+        job = parts[0].stack.ask.job
         scope, mark = Scope.of(self.draft.snapshot, job.topology), self.trial.mark()
         for domain in self._domains(scope, within, parts, None):
             for order in _orders(parts):

@@ -144,10 +144,13 @@ class UnitRun(GenericRun):
         stage: Stage,
         spared: Collection[JobKey] = (),
         line: Line | None = None,
+        *,
+        on_ledger: bool = False,
     ) -> Served | Waiting | None:
         """Place one unit, or say why not. None if that would evict from a job that is `spared`.
 
-        The jobs of a `line` share what they can of the search.
+        The jobs of a `line` share what they can of the search. With `on_ledger`, the caller books
+        what is served.
         """
         parts, leaving = self.parts(want), self._leaving(want)
         placer, sought = (line and contest.scouts.finder(line, parts)) or (self._placer, parts)
@@ -172,6 +175,7 @@ class UnitRun(GenericRun):
             return None
         if sought is not parts:
             found = found._replace(spots=[found.spots[0]._replace(stack=parts[0].stack)])
+        self.draft.floor.waits_for_ledger = on_ledger
         served = self._accept(found, leaving, turn, contest.reservation)
         contest.accept(*served, found.victims)
         self.draft.victims_wait = contest.victims_wait

@@ -81,6 +81,9 @@ class Database:
         try:
             link.execute(f"PRAGMA synchronous = {'OFF' if self._folder else 'FULL'}")
             link.execute("PRAGMA cache_size = -32768")
+            link.execute("PRAGMA temp_store = MEMORY")
+            # The same pages are written again and again, and a checkpoint copies each only once.
+            link.execute("PRAGMA wal_autocheckpoint = 8192")
         except sqlite3.Error:
             link.close()
             raise

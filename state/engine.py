@@ -12,6 +12,9 @@ from .snapshot import Snapshot
 from .transaction import Transaction
 from .view import Columns, Memo
 
+_MEMO_FOR_JOB = 6
+"""What a commit wrote is read by the next round, so its entries stay."""
+
 
 class Engine:
     def __init__(self, location: Location, clock: Clock | None, *, create: bool) -> None:
@@ -62,7 +65,7 @@ class Engine:
             try:
                 yield tx
                 tx.commit()
-                tx.forget_oldest()
+                tx.forget_oldest(keep=_MEMO_FOR_JOB * tx.jobs_written)
                 self._memo = tx.index, tx.memo
             except BaseException:
                 self.shelf.clear()

@@ -23,7 +23,7 @@ from ..structs import (
 from ..structs.alloc import Phase, allocation_from, name_index
 from ..structs.charge import Charge
 from ..structs.footprint import NOTHING, Footprint, Usage
-from ..structs.frozen import EMPTY, amended, freeze, keep_newest
+from ..structs.frozen import EMPTY, amended, by_identity, freeze, keep_newest
 from ..structs.packing import converter, pack, pack_plain, unpack, unpack_plain
 from .schema import allocs, from_column
 
@@ -113,9 +113,14 @@ def _keep_resources(body: bytes, resources: AllocatedResources) -> AllocatedReso
     return _RESOURCES.setdefault(body, resources)
 
 
+@by_identity
+def _packed_resources(resources: AllocatedResources) -> bytes:
+    return pack(resources)
+
+
 def pack_queued(resources: AllocatedResources) -> bytes:
     """Queued work is often evicted, so its resources are kept, and need not be decoded then."""
-    _keep_resources(body := pack(resources), resources)
+    _keep_resources(body := _packed_resources(resources), resources)
     return body
 
 

@@ -34,6 +34,7 @@ class Transaction(Snapshot):
         self._log: dict[tuple[str, bool], dict[Any, Any]] | None = None
         self._broken = False
         self.tallies: defaultdict[JobKey, Tally] = defaultdict(Tally)
+        self.jobs_written = 0
         self.known_usage: dict[str, Usage] = {}
         """What it has read from the table `usage`, or written to it."""
 
@@ -79,6 +80,7 @@ class Transaction(Snapshot):
 
     def _finish(self, log: dict[tuple[str, bool], dict[Any, Any]], cause: str) -> None:
         refresh_jobs(self)
+        self.jobs_written += len(self.tallies)
         if ("job", False) in log:
             log.pop(("job_summary", False), None)  # whoever waits for that waits for jobs too
         index, when = self.index, (self.time, cause)

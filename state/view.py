@@ -70,10 +70,11 @@ class View:
             value = self.memo[key] = read(*arguments)
             return value
 
-    def forget_oldest(self, most: int = _MEMO_SIZE) -> None:
+    def forget_oldest(self, most: int = _MEMO_SIZE, keep: int = 0) -> None:
         """A large plan needs more, but each transaction copies what the last one leaves."""
-        if len(self.memo) >= most:
-            keep_newest(self.memo, _MEMO_SIZE // 2)
+        keep = min(max(keep, _MEMO_SIZE // 2), LARGEST_MEMO // 4)
+        if len(self.memo) >= max(most, 2 * keep):
+            keep_newest(self.memo, keep)
 
     @property
     def index(self) -> int:
