@@ -1,4 +1,4 @@
-"""The server's threads: one schedules, one writes, one watches the store, and some read.
+"""The server's threads: one schedules, one writes, one watches the store, one scales, some read.
 
 The event loop itself never touches the store, so nothing that is slow there can hold it up.
 """
@@ -13,11 +13,13 @@ from datetime import datetime
 from time import monotonic
 from typing import Any, TypeVar
 
+from ..capacity import Provider
 from ..control import Cluster, heartbeats
 from ..state import listing
 from ..state.snapshot import Snapshot
 from ..state.timers import next_timer_due
 from .metrics import Metrics
+from .scaling import Scaler
 from .waiters import Waiters
 from .writer import Writer
 
@@ -34,7 +36,7 @@ _PATIENCE_AT_EXIT = 10
 
 
 class Runtime:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, provider: Provider | None = None) -> None:
         self.cluster, self._engine = cluster, cluster._engine
         self.waiters = Waiters()
         self.metrics = Metrics(self._engine, self.waiters)
@@ -42,6 +44,7 @@ class Runtime:
         self._readers = ThreadPoolExecutor(8, "steppe-read")
         self._workers = ThreadPoolExecutor(4, "steppe-work")
         self._stopping = threading.Event()
+        self._scaler = None if provider is None else Scaler(cluster, provider, self._stopping)
         self._collect_at = float("-inf")
         self.index = cluster.index
         """The latest that waiters have been told of."""
@@ -60,6 +63,8 @@ class Runtime:
             "schedule": lambda: self._repeat(self._schedule),
             "watch": lambda: self._repeat(self._announce),
         }
+        if scaler := self._scaler:
+            tasks["scale"] = lambda: self._repeat(scaler.step)
         threads = [threading.Thread(None, t, f"steppe-{n}", daemon=True) for n, t in tasks.items()]
         for thread in threads:
             thread.start()
@@ -76,7 +81,7 @@ class Runtime:
         for pool in (self._readers, self._workers):
             pool.shutdown(wait=False, cancel_futures=True)
         deadline = monotonic() + _PATIENCE_AT_EXIT
-        for thread in threads:
+        for thread in [*threads, *(self._scaler.threads if self._scaler else ())]:
             thread.join(max(0, deadline - monotonic()))
 
     def _repeat(self, step: Callable[[], None]) -> None:

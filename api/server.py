@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import uvicorn
 
+from ..capacity import Provider
 from ..control import Cluster
 from ..structs import SteppeError
 from ..structs.faults import Faults
@@ -56,14 +57,17 @@ class Server:
         host, port = self._address
         return f"{'https' if self._tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
-    def serve(self, cluster: Cluster) -> None:
-        """Answer requests and schedule, until `stop` is called. It handles no signal itself."""
-        self._serve(Runtime(cluster))
+    def serve(self, cluster: Cluster, *, provider: Provider | None = None) -> None:
+        """Answer requests and schedule, until `stop` is called. It handles no signal itself.
+
+        With a provider, it also starts and stops the nodes of the cluster's arrays.
+        """
+        self._serve(Runtime(cluster, provider))
 
     @contextmanager
-    def serving(self, cluster: Cluster) -> Iterator[Self]:
+    def serving(self, cluster: Cluster, *, provider: Provider | None = None) -> Iterator[Self]:
         """`serve` on a thread of its own, for the length of a `with` block."""
-        thread = threading.Thread(None, self._serve, "steppe-server", [Runtime(cluster)])
+        thread = threading.Thread(None, self._serve, "steppe-server", [Runtime(cluster, provider)])
         thread.start()
         try:
             yield self

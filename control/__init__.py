@@ -1,6 +1,8 @@
 """The control plane: `Cluster`, what it returns, and the clocks that it can run on."""
 
 from ..structs.clock import Clock, ManualClock
+from .boots import SimulatedProvider
+from .capacity import Capacity
 from .cluster import Cluster
 from .deployments import DeploymentUpdate
 from .dry_run import JobPlan
@@ -10,6 +12,7 @@ from .placing import Placement
 from .subscription import Subscription
 
 __all__ = [
+    "Capacity",
     "Clock",
     "Cluster",
     "Collected",
@@ -17,6 +20,7 @@ __all__ = [
     "JobPlan",
     "ManualClock",
     "Placement",
+    "SimulatedProvider",
     "Submission",
     "Subscription",
 ]

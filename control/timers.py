@@ -13,6 +13,7 @@ from ..state.timers import Timer, due_timers, set_timers, take_timers
 from ..state.transaction import Transaction
 from ..structs import StoreError
 from . import (
+    boots,
     deployments,
     drains,
     heartbeats,
@@ -40,6 +41,7 @@ def _expire(tx: Transaction, timers: Sequence[Timer], new_id: NewId) -> None:
 # By kind: the cause to log, and the handler. A timer is gone by the time that its handler runs.
 _HANDLERS: dict[str, tuple[str, Callable[[Transaction, Sequence[Timer], NewId], None]]] = {
     simulated.TIMER: ("report", _end_simulated),
+    boots.TIMER: ("register", boots.finish_boots),
     heartbeats.TIMER: ("node-status", _expire),
     drains.TIMER: ("drain", drains.advance),
     deployment_rows.TIMER: ("deployment", deployments.check_deadlines),

@@ -9,7 +9,7 @@ from .ask import GroupQuery
 from .targets import target_column
 from .verdict import Verdict
 
-_OFF = ("0", "f", "F", "false", "False", "FALSE")
+OFF = ("0", "f", "F", "false", "False", "FALSE")
 
 
 def _rules(query: GroupQuery, operator: str) -> Iterator[tuple[Constraint, str | None]]:
@@ -21,7 +21,7 @@ def _rules(query: GroupQuery, operator: str) -> Iterator[tuple[Constraint, str |
 
 def distinct_hosts(query: GroupQuery) -> Iterator[Verdict]:
     for rule, scope in _rules(query, "distinct_hosts"):
-        if rule.value not in _OFF and not query.ask.job.type.on_every_node:
+        if rule.value not in OFF and not query.ask.job.type.on_every_node:
             yield from _host_verdicts(query, scope)
 
 
@@ -44,9 +44,13 @@ def distinct_property(query: GroupQuery) -> Iterator[Verdict]:
         yield from _property_verdicts(query, rule, scope)
 
 
+def limit_of(rule: Constraint) -> int:
+    return int(rule.value) if rule.value.isdecimal() else int(not rule.value)
+
+
 def _property_verdicts(query: GroupQuery, rule: Constraint, scope: str | None) -> Iterator[Verdict]:
     target, column = rule.attribute, target_column(query.draft.fleet, rule.attribute)
-    limit = int(rule.value) if rule.value.isdecimal() else int(not rule.value)
+    limit = limit_of(rule)
     is_set = query.draft.fleet.remember(
         ("set", target), lambda: column.where(lambda v: v is not None)
     )

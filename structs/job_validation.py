@@ -248,16 +248,17 @@ def _check_task(at: Faults, group: TaskGroup, task: Task) -> None:
         policies.check_task_restart(at.at("restart"), task.restart)
     if task.extra:
         check_task_settings(at, group, task)
-    _check_resources(at.at("resources"), task.resources)
+    check_resources(at.at("resources"), task.resources)
 
 
-def _check_resources(at: Faults, resources: Resources) -> None:
+def check_resources(at: Faults, resources: Resources, least: int = 10) -> None:
+    """`least` is of memory. With 0, it may also ask for no CPU."""
     at.between("cores", resources.cores, 0)
     if resources.cores:
         at.refuse(resources.cpu, "cpu", "a task asks for cpu or cores, not both")
     else:
-        at.between("cpu", resources.cpu, 1)
-    at.between("memory", resources.memory, 10)
+        at.between("cpu", resources.cpu, min(least, 1))
+    at.between("memory", resources.memory, least)
     at.between("memory_max", resources.memory_max, -1)
     if 0 < resources.memory_max < resources.memory:
         at.add("memory_max", f"must be at least memory ({resources.memory}), or -1 for no limit")

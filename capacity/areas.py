@@ -1,0 +1,73 @@
+"""The domains among which slots that must stay together have to choose."""
+
+from collections.abc import Hashable, Sequence
+
+from ..scheduler.topology import NOWHERE, tiers_of
+from ..structs import Level, Topology, UnmetReason
+from ..structs.array_nodes import PLACEMENT_GROUP
+from .buckets import Bucket
+from .demand import Refusal, Together, Want
+from .hosts import Area, Hosts
+from .site import Site
+
+
+class Areas:
+    """The same domain is always the same `Area`, so that what is known of it can be kept."""
+
+    def __init__(self, site: Site, hosts: Hosts) -> None:
+        self._site, self._hosts = site, hosts
+        self.everywhere = Area(site.fleet.everywhere)
+        self._known: dict[Hashable, Area] = {}
+
+    def choices(self, rule: Together, wants: Sequence[Want], outer: Area) -> list[Area]:
+        """Those in which nodes can be started. Allocations or claims tie it to their own."""
+        codes = self._codes(rule)
+        claimed = (host.row for want in wants for host in self._hosts.of_want.get(want.key, ()))
+        anchor = next((codes[row] for row in (*rule.rows, *claimed) if codes[row] != NOWHERE), None)
+        buckets = [
+            bucket
+            for bucket in self._site.buckets
+            if codes[bucket.row] != NOWHERE and outer.mask[bucket.row]
+            if anchor in (None, codes[bucket.row])
+            if any(bucket in slot.buckets for want in wants for slot in want.slots)
+        ]
+        if PLACEMENT_GROUP in rule.keys:
+            return [self._of_bucket(each, outer) for each in self._unalike(buckets, wants)]
+        found = dict.fromkeys([codes[each.row] for each in buckets] + ([anchor] if anchor else []))
+        return [self._of_domain(rule, code, outer) for code in found]
+
+    def _codes(self, rule: Together) -> Sequence[int]:
+        topology = Topology(name="", levels=[Level(key, key) for key in rule.keys])
+        fleet = self._site.fleet
+        return fleet.remember(
+            (Areas, rule.keys), lambda: tiers_of(fleet, topology)[-1].codes.tolist()
+        )
+
+    def _unalike(self, buckets: Sequence[Bucket], wants: Sequence[Want]) -> list[Bucket]:
+        """Empty buckets of one shape with the same room would all give the same answer."""
+        occupied, slots = self._hosts.occupied(), [slot for want in wants for slot in want.slots]
+        kinds: dict[Hashable, Bucket] = {}
+        for bucket in buckets:
+            suits = tuple([bucket in slot.buckets for slot in slots])
+            alike = *bucket.key[:2], bucket.room, bucket.backoff_until, suits
+            kinds.setdefault(bucket if bucket in occupied else alike, bucket)
+        return [*kinds.values()]
+
+    def _of_bucket(self, bucket: Bucket, outer: Area) -> Area:
+        if (area := self._known.get((bucket, outer))) is None:
+            mask = ~self.everywhere.mask
+            mask[self._hosts.rows_in(bucket)] = True
+            area = self._known[bucket, outer] = Area(mask & outer.mask, colocated=True)
+        return area
+
+    def _of_domain(self, rule: Together, code: int, outer: Area) -> Area:
+        if (area := self._known.get(key := (rule.keys, code, outer))) is None:
+            mask = [each == code for each in self._codes(rule)] & outer.mask
+            area = self._known[key] = Area(mask, outer.colocated)
+        return area
+
+
+def no_area(rule: Together) -> Refusal:
+    what = "a placement group" if PLACEMENT_GROUP in rule.keys else f'meta "{rule.keys[-1]}"'
+    near = " that its running allocations share" if rule.rows else ""
+    return Refusal(UnmetReason.NO_MATCH, f"no array that suits it has {what}{near}")

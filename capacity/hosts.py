@@ -1,0 +1,218 @@
+"""The nodes that a pass can use, present and planned, and the claims that it makes on them."""
+
+import heapq
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from functools import partial
+from itertools import count as counter
+
+import attrs
+import numpy as np
+
+from ..state.capacity import ClaimKey
+from ..state.fleet import Mask
+from ..structs import ManagedNode, NodeState
+from ..structs.footprint import Footprint
+from .buckets import Bucket, bucket_key, number_of
+from .demand import Apart, Want
+from .site import Site, Slot, fit
+
+_READY, _BOOTING, _PLANNED = range(3)
+_TIERS = {NodeState.READY: _READY, NodeState.BOOTING: _BOOTING, NodeState.PLANNED: _PLANNED}
+_UNMANAGED = -1
+_AFTER_ANY_NUMBER = 2**40
+
+Rank = tuple[int, int, int]
+"""Ready, booting or planned; then the array; then the number."""
+
+
+@attrs.define(eq=False)
+class Host:
+    rank: Rank
+    row: int
+    """Until it has registered, that of its template."""
+    held: Footprint
+    bucket: Bucket | None
+    id: str = ""
+    """What its claims are stored under. One that this pass planned has none yet."""
+    name: str = ""
+    busy: bool = False
+    claims: dict[ClaimKey, int] = attrs.Factory(dict)
+    closed: bool = False
+    """Whether an exclusive request has it."""
+
+    @property
+    def is_ready(self) -> bool:
+        return self.rank[0] == _READY
+
+    def place_in(self, apart: Apart) -> Hashable:
+        if apart.codes is not None:
+            return apart.codes.item(self.row)
+        return self.row if self.is_ready else self
+
+
+@attrs.frozen(eq=False)
+class Area:
+    """Where some slots must stay."""
+
+    mask: Mask
+    colocated: bool = False
+    """If so, it starts nodes only in placement groups. If not, it never does."""
+
+
+@attrs.define
+class _Reach:
+    """The hosts that may still have room for one kind of slot, as a heap."""
+
+    rows: list[bool]
+    heap: list[tuple[Rank, Host]]
+    seen: int
+
+
+class Hosts:
+    """Whatever is claimed or planned after a `mark` can be taken back."""
+
+    def __init__(self, site: Site, managed: Iterable[ManagedNode], busy: Collection[str]) -> None:
+        self._site, self._busy = site, busy
+        self._arrays = {name: n for n, name in enumerate({b.array.name: 0 for b in site.buckets})}
+        self.by_id: dict[str, Host] = {}
+        self.new: list[Host] = []
+        self.of_want: dict[ClaimKey, dict[Host, None]] = {}
+        self._ready: dict[int, Host] = {}
+        self._coming: dict[int, list[Host]] = {bucket.row: [] for bucket in site.buckets}
+        self._reaches: dict[Hashable, _Reach] = {}
+        self._undo: list[Callable[[], object]] = []
+        self._numbers = counter(_AFTER_ANY_NUMBER)
+        self._add_all(managed)
+
+    def _add_all(self, managed: Iterable[ManagedNode]) -> None:
+        site, buckets = self._site, {each.key: each for each in self._site.buckets}
+        unmanaged = {n.id: n for n in site.fleet.nodes[: site.first_template] if n.ready}
+        for node in managed:
+            real = unmanaged.pop(node.registered_id or node.id, None)
+            if (tier := _TIERS.get(node.state)) is None:
+                continue
+            bucket, rank = (
+                buckets[bucket_key(node)],
+                (tier, self._arrays[node.array], number_of(node)),
+            )
+            if tier != _READY:
+                host = self.by_id[node.id] = Host(rank, bucket.row, bucket.base, bucket, node.id)
+                host.name = node.name
+                self._coming[bucket.row].append(host)
+            elif real:
+                self._add_ready(rank, real.id, bucket, node.id)
+        # These go first, as they cost nothing more, and nodes of arrays can then fall idle.
+        for number, (_, key) in enumerate(sorted((n.name, n.id) for n in unmanaged.values())):
+            self._add_ready((_READY, _UNMANAGED, number), key, None, key)
+
+    def _add_ready(self, rank: Rank, node_id: str, bucket: Bucket | None, key: str) -> None:
+        site = self._site
+        row = site.fleet.rows[node_id]
+        held, name = site.table.usage[row].booked, site.fleet.nodes[row].name
+        host = Host(rank, row, held, bucket, key, name, node_id in self._busy)
+        self._ready[row] = self.by_id[key] = host
+
+    def rows_in(self, bucket: Bucket) -> list[int]:
+        return [bucket.row, *(row for row, host in self._ready.items() if host.bucket is bucket)]
+
+    def occupied(self) -> set[Bucket | None]:
+        coming = (hosts[0].bucket for hosts in self._coming.values() if hosts)
+        return {*coming, *(host.bucket for host in self._ready.values())}
+
+    # Changing
+
+    def mark(self) -> int:
+        return len(self._undo)
+
+    def take_back(self, mark: int) -> None:
+        while len(self._undo) > mark:
+            self._undo.pop()()
+
+    def plan(self, bucket: Bucket) -> Host:
+        rank = _PLANNED, self._arrays[bucket.array.name], next(self._numbers)
+        self.new.append(host := Host(rank, bucket.row, bucket.base, bucket))
+        self._coming[bucket.row].append(host)
+        bucket.charge(1)
+        self._undo.append(partial(self._unplan, bucket))
+        return host
+
+    def _unplan(self, bucket: Bucket) -> None:
+        self.new.pop()
+        self._coming[bucket.row].pop()
+        bucket.charge(-1)
+
+    def claim(self, host: Host, want: Want, count: int, held: Footprint) -> None:
+        """`held` is the host's use with these slots."""
+        self._undo.append(partial(self._shift, host, want, -count, host.held, host.closed))
+        self._shift(host, want, count, held, host.closed or want.exclusive)
+
+    def _shift(self, host: Host, want: Want, count: int, held: Footprint, closed: bool) -> None:
+        host.held, host.closed = held, closed
+        want.got += count
+        own = self.of_want.setdefault(want.key, {})
+        if total := host.claims.get(want.key, 0) + count:
+            host.claims[want.key], own[host] = total, None
+        else:
+            del host.claims[want.key], own[host]
+        for apart in want.apart:
+            apart.used[host.place_in(apart)] += count
+
+    def most_on(self, host: Host, want: Want, wanted: int) -> int:
+        """By the want's own rules, whatever room the host has."""
+        if want.scatter:
+            wanted = min(wanted, 1 - host.claims.get(want.key, 0))
+        for apart in want.apart:
+            wanted = min(wanted, apart.limit - apart.used[host.place_in(apart)])
+        return max(wanted, 0)
+
+    def fill(self, host: Host, want: Want, slot: Slot, most: int) -> int:
+        """Claim as many as fit, up to `most`."""
+        count, held = fit(slot.ask, self._site.fleet, host.row, host.held, most)
+        if count:
+            self.claim(host, want, count, held)
+        return count
+
+    # Finding room
+
+    def use_existing(self, want: Want, slot: Slot, area: Area, goal: int) -> None:
+        """Claim what is there already, until the want has `goal` slots."""
+        if want.exclusive:
+            for host in [*self.of_want.get(want.key, ())]:
+                if slot.allowed[host.row] and area.mask[host.row]:
+                    self.fill(host, want, slot, self.most_on(host, want, goal - want.got))
+        if want.got >= goal:
+            return
+        alone = want.exclusive or want.scatter
+        heap, passed = self._heap(slot, area, alone, want.allow_existing), []
+        while heap and want.got < goal:
+            host = heap[0][1]
+            if host.closed or (alone and (host.busy or host.claims)):
+                heapq.heappop(heap)
+            elif not (most := self.most_on(host, want, goal - want.got)):
+                passed.append(heapq.heappop(heap))
+            elif self.fill(host, want, slot, most) < most:
+                heapq.heappop(heap)
+        for entry in passed:
+            heapq.heappush(heap, entry)
+
+    def _heap(self, slot: Slot, area: Area, alone: bool, started: bool) -> list[tuple[Rank, Host]]:
+        """Hosts only fill up, so one that has left it stays out until something is taken back."""
+        key = slot, area, alone, started
+        if (reach := self._reaches.get(key)) is None:
+            mask = slot.has_room & area.mask
+            hosts = self._on(np.flatnonzero(mask).tolist())
+            heap = sorted((h.rank, h) for h in hosts if started or h.rank[0] == _PLANNED)
+            reach = self._reaches[key] = _Reach(mask.tolist(), heap, len(self.new))
+        for host in self.new[reach.seen :]:
+            if reach.rows[host.row]:
+                heapq.heappush(reach.heap, (host.rank, host))
+        reach.seen = len(self.new)
+        self._undo.append(partial(self._reaches.pop, key, None))
+        return reach.heap
+
+    def _on(self, rows: Sequence[int]) -> Iterable[Host]:
+        for row in rows:
+            if host := self._ready.get(row):
+                yield host
+            else:
+                yield from self._coming.get(row, ())

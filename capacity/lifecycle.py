@@ -1,0 +1,128 @@
+"""How a managed node goes from booting to ready or failed, and from idle to stopping."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from datetime import datetime, timedelta
+
+from ..state.capacity import Backoff, BucketKey, Inventory, last_work
+from ..state.fleet import Fleet
+from ..state.snapshot import Snapshot
+from ..structs import ManagedNode, Node, NodeArray, NodeState, NodeStatus
+from ..structs.duration import format_duration
+from ..structs.frozen import amended
+from ..structs.node import derived_id
+from .buckets import bucket_key, number_of
+
+_FIRST_BACKOFF, _LONGEST_BACKOFF = timedelta(seconds=300), timedelta(seconds=1800)
+LEAVING = (NodeState.FAILED, NodeState.STOPPING)
+
+
+def registered(fleet: Fleet, node: ManagedNode) -> Node | None:
+    """A machine that gives only its name is recognised too, once it has been started."""
+    if node.registered_id:
+        return fleet.get(node.registered_id)
+    if node.state is NodeState.PLANNED:
+        return fleet.get(node.id)
+    return fleet.get(node.id) or fleet.get(derived_id(node.name))
+
+
+def moved(node: ManagedNode, state: NodeState, now: datetime, reason: str = "") -> ManagedNode:
+    return amended(node, state=state, since=now, reason=reason, idle_since=None, stop_error="")
+
+
+def failed(
+    node: ManagedNode, reason: str, now: datetime, backoffs: dict[BucketKey, Backoff]
+) -> ManagedNode:
+    """Nodes that were started before their bucket last failed are part of that one failure."""
+    last = backoffs.get(key := bucket_key(node))
+    if last is None or node.since > last.since:
+        count = last.failures if last else 0
+        pause = min(_FIRST_BACKOFF * 2 ** min(count, 8), _LONGEST_BACKOFF)
+        backoffs[key] = Backoff(count + 1, now, now + pause)
+    return moved(node, NodeState.FAILED, now, reason)
+
+
+def observed(inventory: Inventory, fleet: Fleet, busy: Collection[str], now: datetime) -> Inventory:
+    """With the nodes that have registered, run out of time or left since the last pass."""
+    nodes, backoffs = dict(inventory.nodes), dict(inventory.backoffs)
+    arrays = {each.name: each for each in inventory.config.arrays}
+    for key, node in inventory.nodes.items():
+        real = registered(fleet, node)
+        if node.state is NodeState.READY:
+            if real is None and not node.keep_alive:
+                nodes[key] = moved(node, NodeState.STOPPING, now, "it was purged from the cluster")
+        elif real and (real.id in busy or (real.status == "ready" and node.state not in LEAVING)):
+            nodes[key] = amended(moved(node, NodeState.READY, now), registered_id=real.id)
+            backoffs.pop(bucket_key(node), None)
+    for key, node in nodes.items():
+        limit = arrays[node.array].boot_timeout
+        if node.state is NodeState.BOOTING and node.since + limit <= now:
+            reason = f"it did not register within {format_duration(limit)}"
+            nodes[key] = failed(node, reason, now, backoffs)
+    resting = {key for key, each in backoffs.items() if now < each.until}
+    for key, node in inventory.nodes.items() if resting else ():
+        if nodes[key].state is NodeState.PLANNED and bucket_key(node) in resting:
+            del nodes[key]
+    return inventory._replace(nodes=nodes, backoffs=backoffs)
+
+
+def counts_as_kept(node: ManagedNode, fleet: Fleet) -> bool:
+    """Towards `min_count`. One that is down does not, so it is replaced."""
+    if node.state is not NodeState.READY:
+        return node.state not in LEAVING
+    real = fleet.get(node.registered_id)
+    return real is not None and real.status is not NodeStatus.DOWN
+
+
+def with_idle_clocks(
+    view: Snapshot, before: Inventory, after: Inventory, busy: Collection[str], now: datetime
+) -> dict[str, ManagedNode]:
+    """Work that came and went between two passes resets a clock too."""
+    nodes, unsure = dict(after.nodes), []
+    timeouts = {each.name: each.idle_timeout for each in after.config.arrays}
+    for key, node in after.nodes.items():
+        if node.state is not NodeState.READY:
+            continue
+        if node.registered_id in busy or key in after.claims:
+            nodes[key] = amended(node, idle_since=None) if node.idle_since else node
+        elif key in before.claims:
+            nodes[key] = amended(node, idle_since=now)
+        elif node.idle_since is None or node.idle_since + timeouts[node.array] <= now:
+            unsure.append(node)
+    worked = last_work(view, [node.registered_id for node in unsure])
+    for node in unsure:
+        ended = worked.get(node.registered_id, node.idle_since or now)
+        if (since := max(ended, node.idle_since or node.since)) != node.idle_since:
+            nodes[node.id] = amended(node, idle_since=since)
+    return nodes
+
+
+def overdue(
+    nodes: Iterable[ManagedNode], arrays: Mapping[str, NodeArray], fleet: Fleet, now: datetime
+) -> Iterator[ManagedNode]:
+    """The idle nodes to stop: the longest idle first, and then the highest number."""
+    nodes = [*nodes]
+    due = [
+        (node.idle_since, -number_of(node), node.name, node)
+        for node in nodes
+        if node.idle_since and not node.keep_alive
+        if node.idle_since + arrays[node.array].idle_timeout <= now
+    ]
+    kept = Counter(node.array for node in nodes if due and counts_as_kept(node, fleet))
+    for *_, node in sorted(due):
+        array, counts = arrays[node.array], counts_as_kept(node, fleet)
+        if not counts or kept[node.array] > array.min_count:
+            kept[node.array] -= counts
+            reason = f"it was idle for {format_duration(array.idle_timeout)}"
+            yield moved(node, NodeState.STOPPING, now, reason)
+
+
+def next_deadline(inventory: Inventory, now: datetime) -> datetime | None:
+    arrays = {each.name: each for each in inventory.config.arrays}
+    times = [each.until for each in inventory.backoffs.values()]
+    for node in inventory.nodes.values():
+        if node.state is NodeState.BOOTING:
+            times.append(node.since + arrays[node.array].boot_timeout)
+        elif node.idle_since and not node.keep_alive:
+            times.append(node.idle_since + arrays[node.array].idle_timeout)
+    return min((each for each in times if each > now), default=None)

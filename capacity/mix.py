@@ -1,0 +1,152 @@
+"""The cheapest mix of new nodes for some slots. It packs first, and lets price decide.
+
+It never costs more than a plan of one bucket that grants as much, but it may miss the optimum.
+"""
+
+import math
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from itertools import accumulate
+from operator import or_
+from typing import NamedTuple
+
+from ..state.fleet import Fleet
+from ..structs.footprint import Footprint
+from .buckets import UNLIMITED, Bucket
+from .site import Slot, fit
+
+
+class Load(NamedTuple):
+    """What one new node would take."""
+
+    rating: tuple[bool, Fraction, int]
+    """The lower the better: its price over the worth that it takes, then its declaration."""
+    bucket: Bucket
+    taken: Mapping[int, int]
+    """By position among the slots."""
+    held: Footprint
+
+
+class Mix(NamedTuple):
+    granted: int
+    cost: Fraction
+    steps: Sequence[tuple[Load, int]]
+    """Each load, and how many nodes take it."""
+
+    @property
+    def rating(self) -> tuple[int, Fraction, int, list[int]]:
+        declared = sorted({load.bucket.number for load, _ in self.steps})
+        return -self.granted, self.cost, sum(times for _, times in self.steps), declared
+
+
+def _price(bucket: Bucket) -> Fraction:
+    assert bucket.price is not None
+    return bucket.price
+
+
+class Mixer:
+    """Sets of slots are the bits of a number, so that a node finds the next that fits at once."""
+
+    def __init__(
+        self, fleet: Fleet, choices: Mapping[Slot, Sequence[Bucket]], most_on_node: int = UNLIMITED
+    ) -> None:
+        """`choices` has the buckets of each slot, all of which have a price."""
+        self._fleet, self._most = fleet, most_on_node
+        worths = {
+            slot: min(_price(b) / min(slot.buckets[b], most_on_node) for b in buckets)
+            for slot, buckets in choices.items()
+        }
+        self.slots = sorted(choices, key=worths.__getitem__, reverse=True)
+        scale = math.lcm(*(each.denominator for each in worths.values()))
+        self._worths = [int(worths[slot] * scale) for slot in self.slots]
+        self._suits: dict[Bucket, int] = {}
+        for at, slot in enumerate(self.slots):
+            for bucket in choices[slot]:
+                self._suits[bucket] = self._suits.get(bucket, 0) | 1 << at
+        self._ladders = [self._ladder(name) for name in ("cpu", "memory", "disk")]
+
+    def _ladder(self, resource: str) -> tuple[list[int], list[int]]:
+        """The amounts that are asked for, rising; and the slots that need no more than each."""
+        pairs = sorted((getattr(slot.ask, resource), 1 << at) for at, slot in enumerate(self.slots))
+        return [amount for amount, _ in pairs], [0, *accumulate((bit for _, bit in pairs), or_)]
+
+    def cheapest(self, wanted: Mapping[Slot, int], *, any_whole: bool = False) -> Mix:
+        """With `any_whole`, the first plan that grants everything will do."""
+        counts = [wanted.get(slot, 0) for slot in self.slots]
+        buckets, total = [each for each in self._suits if each.is_open], sum(counts)
+        best = self._greedy(buckets, counts, None)
+        for bucket in buckets if buckets[1:] else ():
+            if any_whole and best.granted == total:
+                break
+            suits = self._suits[bucket]
+            if sum(n for at, n in enumerate(counts) if suits >> at & 1) >= best.granted:
+                own = self._greedy([bucket], counts, best.cost if best.granted == total else None)
+                best = min(best, own, key=lambda each: each.rating)
+        return best
+
+    def _greedy(self, buckets: Sequence[Bucket], counts: list[int], budget: Fraction | None) -> Mix:
+        """It gives up once it has spent more than the budget."""
+        left, steps, cost = counts.copy(), [], Fraction(0)
+        alive = sum(1 << at for at, count in enumerate(left) if count)
+        loads = {b: load for b in buckets if (load := self._fill(b, left, alive))}
+        while loads and (budget is None or cost <= budget):
+            best = min(loads.values(), key=lambda each: each.rating)
+            if not (room := best.bucket.room):
+                del loads[best.bucket]
+                continue
+            # The choice stands until some load needs more of a slot than is left.
+            times = min(room, _repeats(best, loads, left))
+            best.bucket.charge(times)
+            steps.append((best, times))
+            cost += _price(best.bucket) * times
+            for at, count in best.taken.items():
+                left[at] -= count * times
+                if not left[at]:
+                    alive &= ~(1 << at)
+            self._refill(loads, best, left, alive)
+        for load, times in steps:
+            load.bucket.charge(-times)
+        return Mix(sum(counts) - sum(left), cost, steps)
+
+    def _refill(self, loads: dict[Bucket, Load], chosen: Load, left: list[int], alive: int) -> None:
+        spoilt = {
+            bucket: None
+            for at in chosen.taken
+            for bucket, load in loads.items()
+            if load.taken.get(at, 0) > left[at]
+        }
+        for bucket in spoilt:
+            if load := self._fill(bucket, left, alive):
+                loads[bucket] = load
+            else:
+                del loads[bucket]
+
+    def _fill(self, bucket: Bucket, left: Sequence[int], alive: int) -> Load | None:
+        """One trial node, highest worth first."""
+        fleet, row, held = self._fleet, bucket.row, bucket.base
+        usable, untried = fleet.nodes[row].usable, alive & self._suits[bucket]
+        taken, worth = {}, 0
+        while untried:
+            at = (untried & -untried).bit_length() - 1
+            untried &= untried - 1
+            count, held = fit(self.slots[at].ask, fleet, row, held, min(left[at], self._most))
+            if count:
+                taken[at], worth = count, worth + count * self._worths[at]
+                for (amounts, within), has, used in zip(
+                    self._ladders, usable, held[:3], strict=True
+                ):
+                    untried &= within[bisect_right(amounts, has - used)]
+        if not taken:
+            return None
+        # Slots that a free bucket could take are worth nothing, even once it has no room.
+        price = _price(bucket)
+        ratio = Fraction(price.numerator, price.denominator * (worth or sum(taken.values())))
+        return Load((bool(price) and not worth, ratio, bucket.number), bucket, taken, held)
+
+
+def _repeats(chosen: Load, loads: Mapping[Bucket, Load], left: Sequence[int]) -> int:
+    return 1 + min(
+        (left[at] - max([load.taken.get(at, 0) for load in loads.values()])) // count
+        for at, count in chosen.taken.items()
+    )

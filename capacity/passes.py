@@ -1,0 +1,180 @@
+"""A capacity pass: a pure function from a snapshot and the time to the nodes to start and stop."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import count
+from typing import NamedTuple
+
+import attrs
+
+from ..scheduler.interface import Context
+from ..state.capacity import Inventory, blocked_jobs, busy_nodes, read_inventory
+from ..structs import (
+    CapacityPlan,
+    CapacityRequest,
+    Granted,
+    ManagedNode,
+    NodeArray,
+    NodeState,
+    Unmet,
+)
+from . import lifecycle
+from .allowance import Allowance
+from .buckets import Bucket, buckets_of, number_of
+from .demand import Demand, Want, creates_demand, of_job, of_request
+from .hosts import Hosts
+from .site import Site
+from .solver import Solver
+from .starting import have_prices, held_back
+
+
+class Outcome(NamedTuple):
+    before: Inventory
+    after: Inventory
+    plan: CapacityPlan
+
+
+def run_pass(context: Context) -> Outcome:
+    draft = _Draft(context)
+    unmet = draft.serve_all()
+    draft.drop_unneeded()
+    for array in draft.before.config.arrays:
+        unmet += draft.keep_minimum(array)
+    after = draft.scaled_down()
+    nodes = in_order(after)
+    plan = CapacityPlan(
+        start=[node for node in nodes if node.state is NodeState.PLANNED],
+        stop=[node for node in nodes if node.state in lifecycle.LEAVING],
+        unmet=unmet,
+        again_at=lifecycle.next_deadline(after, context.now),
+    )
+    return Outcome(draft.before, after, plan)
+
+
+def allocate(context: Context, request: CapacityRequest) -> tuple[Inventory, Inventory, Granted]:
+    """The store's inventory, what is to replace it, and what the request then holds."""
+    draft = _Draft(context)
+    want, granted = draft.serve_one(request)
+    if want.got < max(want.minimum, 1):
+        return draft.before, draft.before, granted
+    held = attrs.evolve(request, **{"node_count" if want.scatter else "slot_count": want.got})
+    after = draft.inventory()
+    return draft.before, after._replace(requests={**after.requests, request.id: held}), granted
+
+
+def in_order(inventory: Inventory) -> list[ManagedNode]:
+    """By array and number."""
+    arrays = {each.name: n for n, each in enumerate(inventory.config.arrays)}
+    return sorted(inventory.nodes.values(), key=lambda node: (arrays[node.array], number_of(node)))
+
+
+class _Draft:
+    def __init__(self, context: Context) -> None:
+        self._context, self._view, self._now = context, context.snapshot, context.now
+        self.before = read_inventory(self._view)
+        self._busy = busy_nodes(self._view)
+        self._seen = lifecycle.observed(self.before, self._view.fleet, self._busy, self._now)
+        self._buckets = buckets_of(self._seen, self._now)[0]
+        self._nodes = dict(self._seen.nodes)
+        self._claims: dict[str, dict] = {}
+        self._free_names: dict[str, Iterator[str]] = {}
+        self._blocked = [*filter(creates_demand, blocked_jobs(self._view))]
+
+    def _begin(self, requests: Sequence[CapacityRequest]) -> tuple[Hosts, Solver, list[Demand]]:
+        site = Site(self._context, self._seen.config, self._buckets)
+        hosts = Hosts(site, self._nodes.values(), self._busy)
+        demands = [of_request(site, each) for each in requests]
+        demands += [demand for each in self._blocked for demand in of_job(site, each)]
+        return hosts, Solver(site, hosts), sorted(demands, key=lambda each: -each.priority)
+
+    def serve_all(self) -> list[Unmet]:
+        if not (self._blocked or self._seen.requests):
+            return []
+        hosts, solver, demands = self._begin([*self._seen.requests.values()])
+
+        def serve(admitted: list[Demand]) -> None:
+            solver.restore(admitted, self._seen.claims)
+            solver.serve(admitted)
+
+        Allowance(self._view).serve(demands, serve)
+        self._keep(hosts)
+        return [_unmet(w) for demand in demands for w in demand.wants if w.got < w.count]
+
+    def serve_one(self, request: CapacityRequest) -> tuple[Want, Granted]:
+        """All other demand keeps its claims, and gets nothing more."""
+        others = [each for each in self._seen.requests.values() if each.id != request.id]
+        hosts, solver, demands = self._begin([request, *others])
+        solver.restore(demands, self._seen.claims)
+        solver.serve(demands[:1])
+        new, want = self._keep(hosts), demands[0].wants[0]
+        own = sorted(hosts.of_want.get(want.key, ()), key=lambda host: host.rank)
+        slots = {host.name: host.claims[want.key] for host in own}
+        unmet = _unmet(want) if want.got < want.count else None
+        return want, Granted(slots=slots, new=new, unmet=unmet)
+
+    def _keep(self, hosts: Hosts) -> list[ManagedNode]:
+        """Names are given only now, so that what was refused uses up none."""
+        new = []
+        for host in hosts.new:
+            assert host.bucket is not None
+            new.append(node := self._add(host.bucket))
+            host.id, host.name = node.id, node.name
+        self._claims = {h.id: h.claims for h in (*hosts.by_id.values(), *hosts.new) if h.claims}
+        return new
+
+    def _add(self, bucket: Bucket) -> ManagedNode:
+        if (array := bucket.array.name) not in self._free_names:
+            taken = {node.name for node in (*self._view.fleet.nodes, *self._nodes.values())}
+            names = (f"{array}-{number}" for number in count(1))
+            self._free_names[array] = (name for name in names if name not in taken)
+        node = bucket.new_node(self._context.new_id(), next(self._free_names[array]), self._now)
+        self._nodes[node.id] = node
+        return node
+
+    def _kept(self) -> Counter[str]:
+        fleet = self._view.fleet
+        return Counter(n.array for n in self._nodes.values() if lifecycle.counts_as_kept(n, fleet))
+
+    def drop_unneeded(self) -> None:
+        """A node that no provider has been asked for can simply be forgotten."""
+        planned = (n for n in self._nodes.values() if n.state is NodeState.PLANNED)
+        if spare := [n for n in planned if not (n.id in self._claims or n.keep_alive)]:
+            kept, least = self._kept(), {a.name: a.min_count for a in self._seen.config.arrays}
+            for node in sorted(spare, key=number_of, reverse=True):
+                if kept[node.array] > least[node.array]:
+                    kept[node.array] -= 1
+                    del self._nodes[node.id]
+
+    def keep_minimum(self, array: NodeArray) -> list[Unmet]:
+        if not array.min_count or (lacking := array.min_count - self._kept()[array.name]) <= 0:
+            return []
+        buckets = [each for each in self._buckets if each.array is array and not each.group]
+        for bucket in (
+            sorted(buckets, key=lambda b: b.price or 0) if have_prices(buckets) else buckets
+        ):
+            while lacking and bucket.is_open:
+                bucket.charge(1)
+                self._add(bucket)
+                lacking -= 1
+        if not lacking:
+            return []
+        reason, detail = held_back(buckets)
+        return [Unmet(count=lacking, reason=reason, detail=detail, array=array.name)]
+
+    def inventory(self) -> Inventory:
+        after = self._seen._replace(nodes=self._nodes, claims=self._claims)
+        nodes = lifecycle.with_idle_clocks(self._view, self.before, after, self._busy, self._now)
+        return after._replace(nodes=nodes)
+
+    def scaled_down(self) -> Inventory:
+        after = self.inventory()
+        arrays = {each.name: each for each in after.config.arrays}
+        going = lifecycle.overdue(after.nodes.values(), arrays, self._view.fleet, self._now)
+        return after._replace(nodes={**after.nodes, **{node.id: node for node in going}})
+
+
+def _unmet(want: Want) -> Unmet:
+    assert want.refusal is not None
+    (namespace, name, group), (reason, detail) = want.key, want.refusal
+    whose = {"namespace": namespace, "job_id": name, "group": group} if group else {"request": name}
+    return Unmet(count=want.count - want.got, reason=reason, detail=detail, **whose)

@@ -1,0 +1,146 @@
+"""Planning new nodes for what the present ones cannot take."""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Mapping, Sequence
+
+from ..structs import UnmetReason
+from .buckets import UNLIMITED, Bucket
+from .demand import Refusal, Want
+from .hosts import Area, Hosts
+from .mix import Mix, Mixer
+from .site import Site, Slot
+
+NO_ARRAYS = Refusal(UnmetReason.NO_MATCH, "there is no node array")
+
+
+def have_prices(buckets: Iterable[Bucket]) -> bool:
+    return all(each.price is not None for each in buckets)
+
+
+def held_back(buckets: Sequence[Bucket]) -> Refusal:
+    """Why none of these is open. A back-off is named first, as it ends by itself."""
+    if resting := [(b.backoff_until, b.number, b) for b in buckets if b.backoff_until and b.room]:
+        until, _, bucket = min(resting)
+        words = f"{bucket} failed, and starts no node until {until:%Y-%m-%d %H:%M:%S %Z}"
+        return Refusal(UnmetReason.BACKOFF, words)
+    limits = [*dict.fromkeys(bucket.tightest_first()[0] for bucket in buckets)]
+    words = [f"{each.name} allows {each.most:,} {each.unit}" for each in limits[:3]]
+    more = f", and {len(limits) - 3} more limits are reached" if limits[3:] else ""
+    return Refusal(UnmetReason.LIMIT, "; ".join(words) + more)
+
+
+class Starter:
+    def __init__(self, site: Site, hosts: Hosts, everywhere: Area) -> None:
+        self._site, self._hosts, self._everywhere = site, hosts, everywhere
+        self._choices: dict[tuple[Slot, Area], list[Bucket]] = {}
+        self._mismatches: dict[tuple[Slot, Area], Refusal] = {}
+
+    def choices(self, slot: Slot, area: Area) -> list[Bucket]:
+        if (known := self._choices.get((slot, area))) is None:
+            known = self._choices[slot, area] = _within(slot.buckets, area)
+        return known
+
+    def start(self, want: Want, slot: Slot, area: Area, goal: int) -> None:
+        """Plan nodes for one want by itself, until it has `goal` slots."""
+        buckets = self.choices(slot, area)
+        by_value = any(each.codes is not None for each in want.apart)
+        if not have_prices(buckets) or not buckets[1:]:
+            self._in_order(want, slot, buckets, goal)
+        elif by_value:
+            cheapest = sorted(buckets, key=lambda each: (each.price or 0) / slot.buckets[each])
+            self._in_order(want, slot, cheapest, goal)
+        elif want.got < goal and any(each.is_open for each in buckets):
+            most = 1 if want.scatter or want.apart else UNLIMITED
+            mixer = Mixer(self._site.fleet, {slot: buckets}, most)
+            while want.got < goal and (mix := mixer.cheapest({slot: goal - want.got})).granted:
+                self._carry_out(mixer, mix, {slot: deque([want])}, goal)
+
+    def _in_order(self, want: Want, slot: Slot, buckets: Sequence[Bucket], goal: int) -> None:
+        hosts = self._hosts
+        for bucket in buckets:
+            while want.got < goal and bucket.is_open:
+                mark, host = hosts.mark(), hosts.plan(bucket)
+                if not hosts.fill(host, want, slot, hosts.most_on(host, want, goal - want.got)):
+                    hosts.take_back(mark)
+                    break
+
+    def start_together(self, wants: Sequence[Want]) -> None:
+        """For plain wants whose buckets have prices. If limits bind, the earliest are served."""
+        hosts, area = self._hosts, self._everywhere
+        while wants := self._hopeful(wants):
+            lacking = _lacking(wants)
+            mixer = Mixer(self._site.fleet, {slot: self.choices(slot, area) for slot in lacking})
+            mix = mixer.cheapest(lacking)
+            if mix.granted < lacking.total() and lacking.keys() - {wants[0].slots[0]}:
+                mix = mixer.cheapest(_lacking(wants, _longest_whole(mixer, wants, mix.granted)))
+            lines: defaultdict[Slot, deque[Want]] = defaultdict(deque)
+            for want in wants:
+                lines[want.slots[0]].append(want)
+            self._carry_out(mixer, mix, lines)
+            for number, want in enumerate(wants := [w for w in wants if w.got < w.count]):
+                hosts.use_existing(want, want.slots[0], area, want.count)
+                if number == 0:
+                    self.start(want, want.slots[0], area, want.count)
+            wants = wants[1:]
+
+    def _hopeful(self, wants: Sequence[Want]) -> list[Want]:
+        slots = {want.slots[0] for want in wants}
+        able = {s for s in slots if any(b.is_open for b in self.choices(s, self._everywhere))}
+        return [want for want in wants if want.got < want.count and want.slots[0] in able]
+
+    def _carry_out(
+        self, mixer: Mixer, mix: Mix, lines: Mapping[Slot, deque[Want]], goal: int | None = None
+    ) -> None:
+        """Plan its nodes, and hand their slots to the wants in line for each."""
+        for load, times in mix.steps:
+            for _ in range(times):
+                host = self._hosts.plan(load.bucket)
+                for at, count in load.taken.items():
+                    line = lines[mixer.slots[at]]
+                    while count:
+                        lacks = (goal or line[0].count) - line[0].got
+                        self._hosts.claim(host, line[0], share := min(count, lacks), load.held)
+                        count -= share
+                        if share == lacks:
+                            line.popleft()
+
+    def refusal(self, want: Want, area: Area) -> Refusal:
+        """Why no further node could be planned for it."""
+        buckets = [bucket for slot in want.slots for bucket in self.choices(slot, area)]
+        if not buckets:
+            return self.mismatch(want.slots[0], area)
+        if closed := [each for each in buckets if not each.is_open]:
+            return held_back(closed)
+        rules = " and ".join(str(each.rule).strip() for each in want.apart)
+        return Refusal(UnmetReason.NO_MATCH, f"no new node would meet {rules or 'its needs'}")
+
+    def mismatch(self, slot: Slot, area: Area) -> Refusal:
+        if (known := self._mismatches.get((slot, area))) is None:
+            buckets = _within(self._site.buckets, area)
+            known = Refusal(UnmetReason.NO_MATCH, slot.mismatch(buckets)) if buckets else NO_ARRAYS
+            self._mismatches[slot, area] = known
+        return known
+
+
+def _within(buckets: Iterable[Bucket], area: Area) -> list[Bucket]:
+    return [each for each in buckets if bool(each.group) == area.colocated and area.mask[each.row]]
+
+
+def _lacking(wants: Sequence[Want], most: int = UNLIMITED) -> Counter[Slot]:
+    """The first `most` of the slots that they lack."""
+    counts = Counter[Slot]()
+    for want in wants:
+        counts[want.slots[0]] += (own := min(want.count - want.got, most))
+        if not (most := most - own):
+            break
+    return counts
+
+
+def _longest_whole(mixer: Mixer, wants: Sequence[Want], at_most: int) -> int:
+    """How many of the earliest slots can all be granted."""
+
+    def falls_short(count: int) -> bool:
+        return mixer.cheapest(_lacking(wants, count), any_whole=True).granted < count
+
+    return bisect_left(range(1, at_most + 1), True, key=falls_short)

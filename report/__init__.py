@@ -1,0 +1,1 @@
+"""Self-contained HTML pages, of a store and of simulations."""

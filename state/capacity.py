@@ -1,0 +1,201 @@
+"""What capacity passes keep in the store, and what they read of jobs and allocations."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from ..structs import CapacityConfig, CapacityRequest, Job, ManagedNode, Waiting
+from ..structs.alloc import Phase
+from ..structs.packing import converter, pack, pack_plain, unpack, unpack_plain
+from . import schema as s
+from .link import among, matching
+from .log import last_change
+from .snapshot import Snapshot
+from .transaction import Transaction
+
+CAPACITY = "capacity"
+"""The kind in the change log of all that is written here."""
+
+ClaimKey = tuple[str, str, str]
+"""A namespace, a job and a group; or a request's ID between two empty strings."""
+Claims = Mapping[ClaimKey, int]
+"""Slots on one node, in the order in which they were booked."""
+BucketKey = tuple[str, str, str]
+"""An array, a shape and a placement group."""
+
+_CONFIG, _NODE, _CLAIMS = "capacity_config", "managed_node", "capacity_claims"
+_REQUEST, _BACKOFFS = "capacity_request", "capacity_backoffs"
+
+_ROWS = sa.select(s.settings.c.name, s.settings.c.body).where(matching(s.settings, "kind"))
+_SOME_ROWS = _ROWS.where(among(s.settings.c.name))
+_SAVE = s.upsert(s.settings), ("kind", "name", "body")
+_DELETE = sa.delete(s.settings).where(matching(s.settings, "kind"), among(s.settings.c.name))
+_OF_JOB = (s.jobs.c.namespace == s.allocs.c.namespace) & (s.jobs.c.id == s.allocs.c.job_id)
+_OF_SYSTEM_JOB = _OF_JOB & (s.jobs.c.type == "system")
+_SYSTEM_ALLOCS = sa.select(s.allocs.c.node_id).where(
+    sa.tuple_(s.allocs.c.namespace, s.allocs.c.job_id).in_(
+        sa.select(s.jobs.c.namespace, s.jobs.c.id).where(s.jobs.c.type == "system")
+    ),
+    s.allocs.c.phase == int(Phase.BOOKED),
+)
+_LAST_WORK = (
+    sa.select(s.allocs.c.node_id, sa.func.max(s.allocs.c.modify_time))
+    .where(among(s.allocs.c.node_id), ~sa.exists().where(_OF_SYSTEM_JOB))
+    .group_by(s.allocs.c.node_id)
+)
+_BLOCKED = (
+    sa.select(s.jobs.c.spec, s.evals.c.body)
+    .where(s.jobs.c.namespace == s.evals.c.namespace, s.jobs.c.id == s.evals.c.job_id)
+    .where(s.evals.c.status == "blocked")
+    .order_by(s.evals.c.seq)
+)
+
+
+class Backoff(NamedTuple):
+    failures: int
+    since: datetime
+    until: datetime
+
+
+class Inventory(NamedTuple):
+    """All of it is by ID but the back-offs. A managed node's claims are under its own ID."""
+
+    config: CapacityConfig
+    nodes: Mapping[str, ManagedNode]
+    claims: Mapping[str, Claims]
+    requests: Mapping[str, CapacityRequest]
+    backoffs: Mapping[BucketKey, Backoff]
+
+
+class Blocked(NamedTuple):
+    job: Job
+    unplaced: Mapping[str, int]
+    """By group."""
+    waiting: Waiting | None
+
+
+def _bodies(view: Snapshot, kind: str) -> dict[str, bytes]:
+    return dict(view.link.rows(_ROWS, kind=kind))
+
+
+@lru_cache(maxsize=4)
+def _config(body: bytes | None) -> CapacityConfig:
+    return unpack(body, CapacityConfig) if body else CapacityConfig()
+
+
+@lru_cache(maxsize=16_384)
+def _node(body: bytes) -> ManagedNode:
+    """Each pass reads them all, and few have changed."""
+    return unpack(body, ManagedNode)
+
+
+def read_config(view: Snapshot) -> CapacityConfig:
+    return _config(_bodies(view, _CONFIG).get(""))
+
+
+def read_nodes(view: Snapshot, ids: Collection[str] | None = None) -> dict[str, ManagedNode]:
+    if ids is None:
+        return {key: _node(body) for key, body in _bodies(view, _NODE).items()}
+    return {key: _node(body) for key, body in view.link.rows_among(_SOME_ROWS, ids, kind=_NODE)}
+
+
+def read_backoffs(view: Snapshot) -> dict[BucketKey, Backoff]:
+    body = _bodies(view, _BACKOFFS).get("")
+    return {tuple(key): Backoff(*each) for key, each in (unpack_plain(body) if body else ())}
+
+
+def read_inventory(view: Snapshot) -> Inventory:
+    claims = {
+        key: {(namespace, job, group): n for namespace, job, group, n in unpack_plain(body)}
+        for key, body in _bodies(view, _CLAIMS).items()
+    }
+    requests = {
+        key: unpack(body, CapacityRequest) for key, body in sorted(_bodies(view, _REQUEST).items())
+    }
+    return Inventory(read_config(view), read_nodes(view), claims, requests, read_backoffs(view))
+
+
+def changed_since(view: Snapshot, index: int) -> bool:
+    return last_change(view, CAPACITY) > index
+
+
+def _write(tx: Transaction, kind: str, bodies: Mapping[str, bytes | None]) -> None:
+    """None deletes."""
+    if bodies:
+        tx.log(CAPACITY, {"": None})
+        tx.link.write_tuples(*_SAVE, [(kind, key, body) for key, body in bodies.items() if body])
+        tx.link.rows_among(_DELETE, [key for key, body in bodies.items() if not body], kind=kind)
+
+
+def save_config(tx: Transaction, config: CapacityConfig) -> None:
+    _write(tx, _CONFIG, {"": pack(config)})
+
+
+def save_managed(tx: Transaction, nodes: Sequence[ManagedNode]) -> None:
+    _write(tx, _NODE, {node.id: pack(node) for node in nodes})
+
+
+def forget_managed(tx: Transaction, ids: Collection[str]) -> None:
+    for kind in (_NODE, _CLAIMS):
+        _write(tx, kind, dict.fromkeys(ids))
+
+
+def save_backoffs(tx: Transaction, backoffs: Mapping[BucketKey, Backoff]) -> None:
+    _write(tx, _BACKOFFS, {"": pack_plain([*backoffs.items()]) if backoffs else None})
+
+
+def save_inventory(tx: Transaction, old: Inventory, new: Inventory) -> None:
+    """Write what differs. The configuration is not looked at."""
+    for kind, before, after, packed in (
+        (_NODE, old.nodes, new.nodes, pack),
+        (_CLAIMS, old.claims, new.claims, _pack_claims),
+        (_REQUEST, old.requests, new.requests, pack),
+    ):
+        _write(tx, kind, {key: each and packed(each) for key, each in _diff(before, after).items()})
+    if new.backoffs != old.backoffs:
+        save_backoffs(tx, new.backoffs)
+
+
+def _pack_claims(claims: Any) -> bytes:
+    return pack_plain([(*key, count) for key, count in claims.items()])
+
+
+def _diff(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    changed = {
+        k: each for k, each in new.items() if (was := old.get(k)) is not each and was != each
+    }
+    return changed | dict.fromkeys(key for key in old if key not in new)
+
+
+def blocked_jobs(view: Snapshot) -> list[Blocked]:
+    """Each job once, by its latest evaluation; the one that has been blocked longest first."""
+    latest: dict[bytes, Any] = {}
+    for spec, body in view.link.rows(_BLOCKED):
+        # Most of an evaluation is its metrics, which would be slow to turn into values.
+        if (plain := unpack_plain(body)).get("failed"):
+            latest[spec] = plain
+    jobs = view.specs(latest)
+    return [
+        Blocked(
+            jobs[spec],
+            {name: n for name, n in plain.get("queued", {}).items() if name in plain["failed"]},
+            converter.structure(plain["waiting"], Waiting) if plain.get("waiting") else None,
+        )
+        for spec, plain in latest.items()
+    ]
+
+
+def busy_nodes(view: Snapshot) -> set[str]:
+    """The IDs of those with a non-terminal allocation that is not a system job's."""
+    table, daemons = view.table, Counter(view.link.column(_SYSTEM_ALLOCS))
+    pairs = zip(table.fleet.rows, table.usage, strict=True)
+    return {key for key, use in pairs if use.booked.allocs > daemons.get(key, 0)}
+
+
+def last_work(view: Snapshot, node_ids: Collection[str]) -> dict[str, datetime]:
+    """When an allocation that is not a system job's last changed on each, as far as is kept."""
+    return {key: s.from_column(at) for key, at in view.link.rows_among(_LAST_WORK, node_ids)}

@@ -1,0 +1,101 @@
+"""What a simulation replays, and what it finds."""
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+
+import attrs
+
+from .frozen import map_field, tuple_field
+
+
+@attrs.frozen(kw_only=True)
+class Arrival:
+    """One row of a workload: a batch job of `count` allocations, each with these resources."""
+
+    name: str
+    submit: timedelta = timedelta(0)
+    """After the simulation starts."""
+    duration: timedelta
+    """How long each allocation runs. One that is evicted or lost starts again from nothing."""
+    count: int = 1
+    cpu: int = 100
+    """In MHz."""
+    memory: int = 300
+    """In MB."""
+    gpus: int = 0
+    millicores: int = 1000
+    """The part of each of those cards that it takes, in thousandths."""
+    models: Sequence[str] = tuple_field()
+    """The GPU models that it accepts. With none, any will do."""
+    queue: str = ""
+    priority: int = 50
+    gang: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class Waits:
+    """From a job's submission until all of its allocations have started.
+
+    The times are of the jobs that did start, and are None if none did.
+    """
+
+    jobs: int
+    started: int
+    median: timedelta | None = None
+    p95: timedelta | None = None
+    worst: timedelta | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Sample:
+    """The means over one stretch of a run. The stretches follow one another with no gap."""
+
+    start: timedelta
+    end: timedelta
+    utilisation: Mapping[str, float] = map_field()
+    """By `cpu`, `memory` and `gpu`: the booked part of what the ready nodes have, from 0 to 1."""
+    fragmentation: float = 0.0
+    """The part of all GPU capacity that is free, but of no use to the workload's typical task."""
+    running: float = 0.0
+    """Allocations."""
+    waiting: float = 0.0
+    """Jobs that have been submitted and have yet to start whole."""
+    nodes: float = 0.0
+    """Those that are ready."""
+    hourly_cost: float = 0.0
+    gpus_by_queue: Mapping[str, float] = map_field()
+
+
+@attrs.frozen(kw_only=True)
+class SimulationResult:
+    """One variant's. Means are over the whole `span`."""
+
+    variant: str
+    algorithm: str
+    seed: int
+    compress: float = 1.0
+    span: timedelta
+    """From the start until the last job ended and the last idle node was stopped."""
+    jobs: int
+    finished: int
+    stuck: Mapping[str, str] = map_field()
+    """Why, by name, for the first few of the jobs that never finished."""
+    utilisation: Mapping[str, float] = map_field()
+    """By `cpu`, `memory` and `gpu`, from 0 to 1. A resource that no node had is left out."""
+    peak_utilisation: Mapping[str, float] = map_field()
+    waits: Waits
+    waits_by_queue: Mapping[str, Waits] = map_field()
+    """Jobs with no queue are under the empty name."""
+    evictions: int = 0
+    """Allocations that were preempted, reclaimed or moved."""
+    node_failures: int = 0
+    lost: int = 0
+    """Allocations on the nodes that failed."""
+    fragmentation: float | None = None
+    """None if there were no GPUs."""
+    node_hours: float = 0.0
+    nodes_started: int = 0
+    cost: float | None = None
+    """Of the nodes that have a price, booting included. None if none had one."""
+    timeline: Sequence[Sample] = tuple_field()
+    """At most 256."""
