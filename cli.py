@@ -21,11 +21,14 @@ _NOUNS = {
     "deployment": "Follow rollouts; promote, pause, resume and fail them.",
     "queue": "Share a node pool between teams, and see who waits and why.",
     "topology": "Describe blocks and racks, so that a job's work stays together.",
+    "capacity": "Describe nodes that can be started, and see which to start and stop.",
     "volume": "Register CSI and host volumes, and see their claims.",
     "namespace": "Keep teams' jobs and volumes apart.",
     "operator": "Configure the scheduler, audit the store and collect its garbage.",
     "server": "Serve Nomad's HTTP API, and schedule as work falls due.",
     "events": "Show what has changed, or follow it.",
+    "simulate": "Replay a workload on a simulated clock.",
+    "report": "Write a page that shows the cluster.",
     "demo": "Watch a short tour, in a temporary store.",
 }
 _INTERRUPTED = 130

@@ -12,7 +12,7 @@ from .hcl.source import ParseError, Place, Source, did_you_mean, quote
 from .hcl.syntax import Attribute, Block, Body, JsonString, Reference
 from .hcl.values import Value
 from .locations import Located
-from .schema import Attr, Field, Free, Kind, Many, One, Pairs, Schema
+from .schema import Attr, Field, Free, Kind, Many, One, Pairs, Raw, Schema
 
 Item = Attribute | Block
 
@@ -64,7 +64,7 @@ def unknown(item: Item, within: str, known: list[str]) -> ParseError:
 
 
 def _label_count(field: Field | None) -> int | None:
-    if field is None or isinstance(field, Attr):
+    if field is None or isinstance(field, Attr | Raw):
         return None
     return int(isinstance(field, One | Many) and bool(field.schema.label))
 
@@ -142,6 +142,9 @@ class Decoder:
 
     def _add(self, result: Located, item: Item, field: Field, scope: Scope) -> None:
         key = field.key
+        if isinstance(field, Raw):
+            result.setdefault(key, []).append((item, scope))
+            return
         if key in result.places and not isinstance(field, Many):
             raise repeated(item, result.places[key])
         result.places.setdefault(key, item.at)

@@ -1,21 +1,22 @@
 """Node files. What an entry means, and whether it is valid, is decided in `structs`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from ..structs import Node, nodes_from_entries
 from .api_json import places_in, unwrap
-from .decoder import check_labels, repeated
+from .decoder import Decoder, Item, check_labels, note, repeated
+from .hcl.evaluator import Scope
 from .hcl.json_syntax import is_json, load_json
-from .hcl.source import Place, Source
+from .hcl.source import ParseError, Place, Source
 from .hcl.syntax import Attribute, Block
 from .hcl.values import to_plain
 from .locations import Located, pointing_into
 from .reading import Document, File, read_body, read_source
 
 _MAX_SIZE = 16 * 2**20  # a list of every node in a cluster is longer than any job
-_PLURALS = {"device": "devices", "host_volume": "host_volumes", "csi_plugin": "csi_plugins"}
+PLURALS = {"device": "devices", "host_volume": "host_volumes", "csi_plugin": "csi_plugins"}
 
 
 def load_nodes(source: File) -> list[Node]:
@@ -47,37 +48,52 @@ def _from_hcl(source: Source) -> tuple[list[Any], Callable[[], Any]]:
 
 
 def _named(block: Block, document: Document) -> Located:
-    fields = _fields(block, document)
+    fields = _fields(block, document.decoder, document.scope)
     if "name" in fields:
         raise fields.place("name").error("the block's label is already the name; remove this")
     fields["name"] = block.labels[0]
     return fields
 
 
-def _fields(block: Block, document: Document) -> Located:
-    result = Located(block.at)
-    repeatable = set()
-    for item in block.body.items:
-        key = _PLURALS.get(item.name, item.name) if isinstance(item, Block) else item.name
-        if key in result and not (isinstance(item, Block) and key in repeatable):
-            raise repeated(item, result.place(key))
-        result.places.setdefault(key, item.at)
-        if isinstance(item, Attribute):
-            result[key] = document.decoder.value(item, to_plain, document.scope)
-        elif key == "devices":
-            repeatable.add(key)
-            result.setdefault(key, []).append(_device(item, document))
-        elif item.labels:
-            repeatable.add(key)
-            _add_labelled(result.setdefault(key, Located(item.at)), item, document)
-        else:
-            result[key] = _fields(item, document)
+def node_fields(
+    at: Place,
+    items: Iterable[tuple[Item, Scope]],
+    decoder: Decoder,
+    errors: list[ParseError] | None = None,
+) -> Located:
+    """The items of a `node` block, as JSON has them. With `errors`, a faulty one is noted there."""
+    result, repeatable = Located(at), set[str]()
+    for item, scope in items:
+        try:
+            _add(result, repeatable, item, decoder, scope)
+        except ParseError as error:
+            note(error, errors)
     return result
 
 
-def _device(block: Block, document: Document) -> Located:
+def _fields(block: Block, decoder: Decoder, scope: Scope) -> Located:
+    return node_fields(block.at, ((item, scope) for item in block.body.items), decoder)
+
+
+def _add(result: Located, repeatable: set[str], item: Item, decoder: Decoder, scope: Scope) -> None:
+    key = PLURALS.get(item.name, item.name) if isinstance(item, Block) else item.name
+    if key in result and not (isinstance(item, Block) and key in repeatable):
+        raise repeated(item, result.place(key))
+    result.places.setdefault(key, item.at)
+    if isinstance(item, Attribute):
+        result[key] = decoder.value(item, to_plain, scope)
+    elif key == "devices":
+        repeatable.add(key)
+        result.setdefault(key, []).append(_device(item, _fields(item, decoder, scope)))
+    elif item.labels:
+        repeatable.add(key)
+        _add_labelled(result.setdefault(key, Located(item.at)), item, _fields(item, decoder, scope))
+    else:
+        result[key] = _fields(item, decoder, scope)
+
+
+def _device(block: Block, fields: Located) -> Located:
     """It may be labelled as a job asks for it: `device "nvidia/gpu/A100"`."""
-    fields = _fields(block, document)
     if not block.labels:
         return fields
     parts = "/".join(block.labels).split("/", 2)
@@ -89,9 +105,9 @@ def _device(block: Block, document: Document) -> Located:
     return fields
 
 
-def _add_labelled(mapping: Located, block: Block, document: Document) -> None:
+def _add_labelled(mapping: Located, block: Block, fields: Located) -> None:
     check_labels(block, 1)
     (label,) = block.labels
     if label in mapping:
         raise repeated(block._replace(name=label), mapping.place(label))
-    mapping.put(label, _fields(block, document), block.at)
+    mapping.put(label, fields, block.at)

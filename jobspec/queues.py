@@ -13,6 +13,7 @@ from .hcl.json_syntax import is_json, load_json
 from .hcl.source import ParseError, Place, Source
 from .hcl.values import Value, to_integer, to_plain
 from .locations import Located, follow, locate
+from .problems import Problem, refuse_if_any
 from .reading import Document, File, name_of, read_body, read_source
 from .schema import INT, SPAN, SPAN_OR_NEVER, TEXT, Kind, Many, One, Schema
 from .variables import BLOCKS
@@ -63,29 +64,13 @@ def load_queues(*sources: File) -> QueueSet:
     return files.found
 
 
-class _Problem(NamedTuple):
-    fault: Fault
-    file: str = ""
-    line: int = 0
-    column: int = 0
-
-    @classmethod
-    def at(cls, fault: Fault, place: Place | None) -> "_Problem":
-        return cls(fault, place.source.name, place.line, place.column) if place else cls(fault)
-
-    @property
-    def placed(self) -> Fault:
-        where = f" ({self.file}:{self.line}:{self.column})" if self.line else ""
-        return self.fault._replace(message=self.fault.message + where)
-
-
 class QueueFiles:
     """What could be read of some files, and the faults in the rest."""
 
     def __init__(self, *sources: File) -> None:
         self.found = QueueSet([], [])
         self._names = [name_of(each) for each in sources]
-        self._problems: list[_Problem] = []
+        self._problems: list[Problem] = []
         self._seen: set[tuple[type[Entry], str]] = set()
         self._blocks: dict[str, Located] = {}
         """By the label with which its faults begin, the places in each entry."""
@@ -102,16 +87,12 @@ class QueueFiles:
         except InvalidInput as error:
             known = {Fault(*map(printable, each.fault)) for each in self._problems}
             new = (each for each in error.faults if each not in known)
-            self._problems += [_Problem.at(each, self._place(each)) for each in new]
+            self._problems += [Problem.at(each, self._place(each)) for each in new]
         self.refuse_if_faulty()
         return warnings
 
     def refuse_if_faulty(self) -> None:
-        if self._problems:
-            order = {name: number for number, name in enumerate(self._names)}
-            problems = sorted(self._problems, key=lambda p: (order.get(p.file, -1), p[2:]))
-            subject = self._names[0] if len(self._names) == 1 else "the set of files"
-            raise InvalidInput(subject, dict.fromkeys(each.placed for each in problems))
+        refuse_if_any(self._problems, self._names)
 
     def _read(self, file: File) -> bool:
         """Whether the file could be read to its end."""
@@ -124,7 +105,7 @@ class QueueFiles:
         except ParseError as error:
             self._note([error])
         except SteppeError as error:
-            self._problems.append(_Problem(Fault("", str(error))))
+            self._problems.append(Problem(Fault("", str(error))))
         else:
             return True
         return False
@@ -141,9 +122,7 @@ class QueueFiles:
 
     def _note(self, errors: list[ParseError], path: str = "") -> None:
         """It empties the list."""
-        for each in errors:
-            fault = Fault(path, each.message)
-            self._problems.append(_Problem(fault, each.filename, each.line, each.column))
+        self._problems += [Problem.of(each, path) for each in errors]
         errors.clear()
 
     def _read_json(self, source: Source) -> None:
@@ -152,7 +131,7 @@ class QueueFiles:
         faults.refuse(not (listed or faults.found), "", "the file has no queue or topology")
         for fault in faults.found:
             place = locate(places, fault.path, {}) or Place(source, 0)
-            self._problems.append(_Problem.at(fault, place))
+            self._problems.append(Problem.at(fault, place))
         for kind, path, each in listed:
             inner, place = follow(places, path, {})
             nearest = Located(place or Place(source, 0))
@@ -170,7 +149,7 @@ class QueueFiles:
             same.append(entry)  # pyright: ignore[reportArgumentType]
         for fault in faults.found:
             place = locate(places, fault.path.removeprefix(prefix), {})
-            self._problems.append(_Problem.at(fault, place))
+            self._problems.append(Problem.at(fault, place))
 
     def _place(self, fault: Fault) -> Place | None:
         """A stored queue that cannot have a child is blamed where the child names it."""

@@ -97,7 +97,13 @@ class Free(NamedTuple):
     key: str = ""
 
 
-Field = Attr | One | Many | Pairs | Free
+class Raw(NamedTuple):
+    """An attribute or a block for another reader. Its key lists such items, each with its scope."""
+
+    key: str = ""
+
+
+Field = Attr | One | Many | Pairs | Free | Raw
 
 
 class Schema:

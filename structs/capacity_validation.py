@@ -1,13 +1,13 @@
 """Everything for which arrays, their limits or a request for capacity are refused."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
 from . import limits
 from .array_nodes import META, SET_BY_SHAPE, SET_BY_STEPPE, node_entry
-from .capacity import CapacityConfig, CapacityRequest, NodeArray, Region, Shape
+from .capacity import CapacityConfig, CapacityRequest, Family, NodeArray, Region, Shape
 from .errors import InvalidInput
 from .faults import Faults, brief
 from .job_validation import check_resources
@@ -32,8 +32,8 @@ def check_capacity(at: Faults, config: CapacityConfig) -> None:
         return
     if config.cluster:
         _check_caps(at.at("cluster"), config.cluster, "max_cores", "max_count")
-    at.distinct("regions", (each.name for each in config.regions), "the region")
-    at.distinct("arrays", (each.name for each in config.arrays), "the array")
+    _check_distinct(at, "regions", config.regions, "the region")
+    _check_distinct(at, "arrays", config.arrays, "the array")
     for here, region in at.each("regions", config.regions):
         _check_region(here, region)
     for here, array in at.each("arrays", config.arrays):
@@ -48,6 +48,16 @@ def check_size(at: Faults, config: CapacityConfig) -> bool:
     return count <= limits.BUCKETS
 
 
+def _check_distinct(
+    at: Faults, field: str, values: Sequence[NodeArray | Shape | Region | Family], what: str
+) -> None:
+    """The repeat is blamed, so that a file can give its line."""
+    seen = set()
+    for here, each in at.each(field, values):
+        here.refuse(each.name in seen, "", f'{what} "{brief(each.name)}" appears more than once')
+        seen.add(each.name)
+
+
 def _check_caps(at: Faults, value: object, *fields: str) -> None:
     for field in fields:
         if (cap := getattr(value, field)) is not None:
@@ -57,14 +67,13 @@ def _check_caps(at: Faults, value: object, *fields: str) -> None:
 def _check_region(at: Faults, region: Region) -> None:
     at.name("name", region.name)
     _check_caps(at, region, "max_cores", "used_cores", "max_spot_cores", "used_spot_cores")
-    at.distinct("families", (each.name for each in region.families), "the family")
+    _check_distinct(at, "families", region.families, "the family")
     for here, family in at.each("families", region.families):
         here.name("name", family.name)
         _check_caps(here, family, "max_cores", "used_cores")
 
 
 def _check_array(at: Faults, array: NodeArray) -> None:
-    known = len(at.found)
     check_short_name(at, "name", array.name)
     at.refuse(array.name.startswith("-"), "name", "must not start with a hyphen")
     if array.region:
@@ -79,13 +88,12 @@ def _check_array(at: Faults, array: NodeArray) -> None:
         check_short_name(here, "", name)
     at_least(at, "idle_timeout", array.idle_timeout)
     at.refuse(array.boot_timeout <= timedelta(0), "boot_timeout", "must be more than 0")
-    _check_fields(at.at("node"), array.node)
+    is_sound = _check_fields(at.at("node"), array.node)
     at.refuse(not array.shapes, "shapes", "at least one is required")
-    at.distinct("shapes", (each.name for each in array.shapes), "the shape")
+    _check_distinct(at, "shapes", array.shapes, "the shape")
     for here, shape in at.each("shapes", array.shapes):
         _check_shape(here, shape)
-    if len(at.found) == known:
-        for here, shape in at.each("shapes", array.shapes):
+        if _check_fields(here.at("node"), shape.node) and is_sound:
             _check_template(at, here, array, shape)
 
 
@@ -99,10 +107,11 @@ def _check_shape(at: Faults, shape: Shape) -> None:
         at.add("price", f"must be a number, 0 or more, got {shape.price}")
     elif shape.price is not None and shape.price > _MOST_PRICE:
         at.add("price", f"must be at most {_MOST_PRICE:,}, got {shape.price}")
-    _check_fields(at.at("node"), shape.node)
 
 
-def _check_fields(at: Faults, fields: Mapping[str, Any]) -> None:
+def _check_fields(at: Faults, fields: Mapping[str, Any]) -> bool:
+    """Whether they leave alone all that Steppe sets."""
+    known = len(at.found)
     at.distinct("", (key.lower() for key in fields), "the field")
     for key, value in fields.items():
         if key.lower() in SET_BY_STEPPE:
@@ -112,6 +121,7 @@ def _check_fields(at: Faults, fields: Mapping[str, Any]) -> None:
         elif key.lower() == "meta" and isinstance(value, Mapping):
             for own in (each for each in value if each.startswith(META)):
                 at.add(key, f'"{brief(own)}": Steppe sets the keys that start with "{META}"')
+    return len(at.found) == known
 
 
 def _check_template(array_at: Faults, shape_at: Faults, array: NodeArray, shape: Shape) -> None:
@@ -124,7 +134,7 @@ def _check_template(array_at: Faults, shape_at: Faults, array: NodeArray, shape:
             field = path.replace("[", ".").partition(".")[0].lower().removeprefix("node_")
             if field in SET_BY_SHAPE:
                 shape_at.add(path, message)
-            else:
+            elif field != "name":  # which is the array's, and is checked as that
                 own = any(field == key.lower() for key in shape.node)
                 (shape_at if own else array_at).at("node").add(path, message)
 

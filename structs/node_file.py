@@ -85,6 +85,9 @@ class _Entry:
     csi_plugins: Mapping[str, NodePlugin] = attrs.Factory(dict)
 
 
+ENTRY_FIELDS = tuple(each.name.removeprefix("node_") for each in attrs.fields(_Entry))
+
+
 def _reader(kind: type) -> Hook:
     structure = make_dict_structure_fn(kind, _converter)
     names = {each.name.removeprefix("node_"): each.name for each in attrs.fields(kind)}

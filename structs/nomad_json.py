@@ -12,6 +12,7 @@ from cattrs.gen import make_dict_structure_fn
 
 from . import job as j
 from . import limits
+from .capacity import Shape
 from .duration import NEVER, from_nanoseconds, to_nanoseconds
 from .errors import InvalidInput
 from .faults import Faults
@@ -50,6 +51,7 @@ _NAMES: dict[type, dict[str, str]] = {
         "idempotency_token": "DispatchIdempotencyToken",
     },
     Queue: {"cpu": "CPU", "gpu": "GPU"},
+    Shape: {"cpu": "CPU"},
     NodePool: {
         "algorithm": "SchedulerAlgorithm",
         "memory_oversubscription": "MemoryOversubscriptionEnabled",
