@@ -36,10 +36,15 @@ class Broker:
         self._refused: tuple[str, int] = "", 0
 
     def settle(
-        self, keep_going: Callable[[], bool] = lambda: True, until: datetime | None = None
+        self,
+        keep_going: Callable[[], bool] = lambda: True,
+        until: datetime | None = None,
+        *,
+        collect: bool = True,
     ) -> int:
         """Timers set during the call wait for the next, or short ones could keep it for ever."""
-        rounds, total = self._rounds_until_quiet(keep_going, until or self._engine.clock.now()), 0
+        until = until or self._engine.clock.now()
+        rounds, total = self._rounds_until_quiet(keep_going, until, not collect), 0
         while True:
             with collector_paused():
                 done = [*islice(rounds, _ROUNDS_IN_PAUSE)]
@@ -47,8 +52,9 @@ class Broker:
             if len(done) < _ROUNDS_IN_PAUSE:
                 return total
 
-    def _rounds_until_quiet(self, keep_going: Callable[[], bool], until: datetime) -> Iterator[int]:
-        collected = False
+    def _rounds_until_quiet(
+        self, keep_going: Callable[[], bool], until: datetime, collected: bool
+    ) -> Iterator[int]:
         while keep_going():
             # Threads that planned at once would only collide. One in a batch has the store to
             # itself, and must not wait for another that is waiting for the store.

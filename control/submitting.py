@@ -25,7 +25,12 @@ def submit_all(worker: Worker, given: Iterable[Job]) -> list[Submission]:
         faults.raise_any("the list of jobs", InvalidJob)
         with worker.engine.attempt() as tx:
             jobs = [with_default_queue(tx, job) for job in jobs]
-            return [done for some in _operations(jobs) for done in _submit(worker, some)]
+            return submit_prepared(worker, jobs)
+
+
+def submit_prepared(worker: Worker, jobs: Sequence[Job]) -> list[Submission]:
+    """For distinct jobs that have been through `prepare_job`."""
+    return [done for some in _operations(jobs) for done in _submit(worker, some)]
 
 
 def _operations(jobs: Sequence[Job]) -> Iterator[Sequence[Job]]:

@@ -10,7 +10,7 @@ from ..structs import Deployment, Evaluation, GroupSummary, Job
 from ..structs.packing import unpack, unpack_plain
 from . import schema as s
 from .rows import AllocRow
-from .snapshot import SELECT_JOBS, JobKey, Snapshot, narrowed
+from .snapshot import IS_OPEN, SELECT_JOBS, JobKey, Snapshot, narrowed
 from .view import SELECT_ALLOCS
 
 _PIECE = 500
@@ -118,3 +118,19 @@ def summary_totals(snapshot: Snapshot) -> Counter[str]:
         for counts in unpack_plain(summary).values():
             totals.update(counts)
     return totals
+
+
+_ALLOCS_WRITTEN = sa.select(s.changes.c["keys"]).where(
+    s.changes.c.kind == "allocation", s.changes.c.op_index > sa.bindparam("the_since")
+)
+_ANY_OPEN = sa.select(sa.exists().where(IS_OPEN))
+
+
+def allocs_written_after(snapshot: Snapshot, since: int) -> list[AllocRow]:
+    """As they are now, oldest first."""
+    logged = snapshot.link.column(_ALLOCS_WRITTEN, since=since)
+    return [*snapshot.rows_by_id({key for keys in logged for key in unpack_plain(keys)}).values()]
+
+
+def any_open_evaluation(snapshot: Snapshot) -> bool:
+    return bool(snapshot.link.value(_ANY_OPEN))

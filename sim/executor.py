@@ -1,0 +1,93 @@
+"""The executor of a workload: it ends each allocation when its time is up, and keeps the score."""
+
+import heapq
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import attrs
+
+from ..state.rows import AllocRow
+from ..structs import ClientStatus, DesiredStatus, Job, Report
+from ..structs.charge import Charge
+from .meter import Meter
+from .setting import NAMESPACE
+
+
+@attrs.define(eq=False)
+class Run:
+    """One job of the workload. Times are microseconds from the start."""
+
+    name: str
+    queue: str
+    job: Job
+    submit: int
+    duration: int
+    count: int
+    running: int = 0
+    complete: int = 0
+    wait: int | None = None
+
+
+class _Live(NamedTuple):
+    run: Run | None
+    """None for the work of the cluster that was copied."""
+    queue: str
+    charge: Charge
+
+
+class Executor:
+    def __init__(self, runs: Sequence[Run], meter: Meter) -> None:
+        self._runs, self._meter = {run.job.id: run for run in runs}, meter
+        self._live: dict[str, _Live] = {}
+        self._ends: list[tuple[int, int, str]] = []
+        self._unreported: list[Report] = []
+        self.finished = self.evictions = self.lost = 0
+
+    def observe(self, rows: Iterable[AllocRow], since: int) -> None:
+        """Take note of allocations that were written just now, after an index."""
+        for row in sorted(rows, key=lambda each: not each.terminal):
+            is_known = row.id in self._live
+            if not (row.terminal or is_known):
+                self._begin(row)
+            elif row.terminal and (is_known or row.create_index > since):
+                self.evictions += row.desired_status is DesiredStatus.EVICT
+                self.lost += row.client_status is ClientStatus.LOST
+                if is_known:
+                    self._end(row.id)
+
+    def _begin(self, row: AllocRow) -> None:
+        run = self._runs.get(row.job.id) if row.job.namespace == NAMESPACE else None
+        live = self._live[row.id] = _Live(run, run.queue if run else row.job.queue, row.charge)
+        meter = self._meter
+        meter.book(live.charge, live.queue, 1)
+        if run:
+            run.running += 1
+            heapq.heappush(self._ends, (meter.now + run.duration, row.seq, row.id))
+            if run.wait is None and run.running + run.complete >= run.count:
+                run.wait = meter.now - run.submit
+                meter.wait(-1)
+
+    def _end(self, alloc_id: str) -> Run | None:
+        run, queue, charge = self._live.pop(alloc_id)
+        self._meter.book(charge, queue, -1)
+        if run:
+            run.running -= 1
+        return run
+
+    def next_end(self) -> int | None:
+        ends = self._ends
+        while ends and ends[0][2] not in self._live:
+            heapq.heappop(ends)
+        return ends[0][0] if ends else None
+
+    def end_due(self) -> None:
+        while (due := self.next_end()) is not None and due <= self._meter.now:
+            alloc_id = heapq.heappop(self._ends)[2]
+            self._unreported.append(Report(alloc_id, ClientStatus.COMPLETE))
+            if run := self._end(alloc_id):
+                run.complete += 1
+                self.finished += run.complete == run.count
+
+    def take_reports(self) -> list[Report]:
+        reports, self._unreported = self._unreported, []
+        return reports

@@ -1,0 +1,125 @@
+"""Measuring a run: what is booked and offered over time, and how long jobs wait."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+
+from ..state.fleet import Fleet
+from ..structs import ManagedNode, NodeState, NodeStatus, Sample, Waits
+from ..structs.cards import WHOLE_DEVICE
+from ..structs.charge import Charge
+from ..structs.queues import RESOURCES
+from .timeline import Sums, Timeline
+
+_HOUR = 3_600_000_000
+_OFFERED = tuple(("offered", name) for name in RESOURCES)
+
+
+def span_of(microseconds: float) -> timedelta:
+    return timedelta(microseconds=microseconds)
+
+
+class Meter:
+    """Set `now` before each change. The timeline ends at the last of them."""
+
+    def __init__(self, expected: int) -> None:
+        self.now, self.timeline = 0, Timeline(expected)
+        self._levels: defaultdict[Hashable, float] = defaultdict(float)
+        self._peaks: dict[str, float] = {}
+        self._has_prices = False
+
+    def _catch_up(self) -> defaultdict[Hashable, float]:
+        levels = self._levels
+        if self.now > self.timeline.end:
+            self.timeline.extend(self.now, levels)
+            for name, part in _utilisation(levels).items():
+                self._peaks[name] = max(part, self._peaks.get(name, 0.0))
+        return levels
+
+    def book(self, charge: Charge, queue: str, times: int) -> None:
+        levels = self._catch_up()
+        levels["running"] += times
+        for name, amount in zip(RESOURCES, charge, strict=True):
+            levels[name] += amount * times
+        if charge.gpu:
+            levels["queue", queue] += charge.gpu * times
+
+    def wait(self, jobs: int) -> None:
+        self._catch_up()["waiting"] += jobs
+
+    def offer(self, fleet: Fleet) -> None:
+        levels, up = self._catch_up(), np.array([n.status is NodeStatus.READY for n in fleet.nodes])
+        levels["nodes"] = int(up.sum())
+        levels.update(zip(_OFFERED, (fleet.chargeable * up).sum(axis=1).tolist(), strict=True))
+
+    def pay_for(self, nodes: Collection[ManagedNode]) -> None:
+        prices = [
+            n.price for n in nodes if n.price is not None and n.state is not NodeState.PLANNED
+        ]
+        self._has_prices |= bool(prices)
+        if (cost := math.fsum(prices)) != self._levels["cost"]:
+            self._catch_up()["cost"] = cost
+
+    def note_fragments(self, part: float) -> None:
+        if (amount := part * self._levels["offered", "gpu"]) != self._levels["fragments"]:
+            self._catch_up()["fragments"] = amount
+
+    def totals(self) -> dict[str, Any]:
+        """Fields of a `SimulationResult`."""
+        means, hours = self.timeline.means(), self.timeline.end / _HOUR
+        return {
+            "span": span_of(self.timeline.end),
+            "utilisation": _utilisation(means),
+            "peak_utilisation": self._peaks,
+            "fragmentation": _fragmentation(means) if means["offered", "gpu"] else None,
+            "node_hours": means["nodes"] * hours,
+            "cost": means["cost"] * hours if self._has_prices else None,
+            "timeline": [_sample(*each) for each in self.timeline.stretches()],
+        }
+
+
+def _utilisation(levels: Mapping[Hashable, float]) -> dict[str, float]:
+    return {
+        key[1]: min(1.0, levels.get(key[1], 0) / offered)
+        for key in _OFFERED
+        if (offered := levels.get(key))
+    }
+
+
+def _fragmentation(means: Sums) -> float:
+    return min(1.0, means["fragments"] / offered) if (offered := means["offered", "gpu"]) else 0.0
+
+
+def _sample(start: int, end: int, means: Sums) -> Sample:
+    queues = (key for key in means if isinstance(key, tuple) and key[0] == "queue")
+    by_queue = {key[1]: means[key] / WHOLE_DEVICE for key in sorted(queues)}
+    return Sample(
+        start=span_of(start),
+        end=span_of(end),
+        utilisation=_utilisation(means),
+        fragmentation=_fragmentation(means),
+        running=means["running"],
+        waiting=means["waiting"],
+        nodes=means["nodes"],
+        hourly_cost=means["cost"],
+        gpus_by_queue=by_queue,
+    )
+
+
+def waits_of(waits: Sequence[int | None]) -> Waits:
+    """None stands for a job that never started. The 95th percentile is by nearest rank."""
+    known = sorted(each for each in waits if each is not None)
+    if not known:
+        return Waits(jobs=len(waits), started=0)
+    return Waits(
+        jobs=len(waits),
+        started=len(known),
+        median=span_of(statistics.median(known)),
+        p95=span_of(known[-(-len(known) * 95 // 100) - 1]),
+        worst=span_of(known[-1]),
+    )

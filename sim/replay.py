@@ -1,0 +1,226 @@
+"""Replaying a workload: the real scheduler on a copy of a cluster, from one event to the next."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
+
+from ..control import Cluster, ManualClock, garbage
+from ..control.collector import collector_paused
+from ..control.node_events import hear_reports
+from ..control.submitting import submit_prepared
+from ..state.listing import allocs_written_after, any_open_evaluation
+from ..structs import Arrival, SimulationResult
+from ..structs.faults import Faults
+from . import setting
+from .executor import Executor, Run
+from .failures import Failures
+from .fragments import Fragments
+from .meter import Meter, span_of, waits_of
+from .scaling import Scaling
+from .variant import Variant
+
+Progress = Callable[[int, int], None]
+
+_MICROSECOND = timedelta(microseconds=1)
+_PATIENCE = timedelta(days=1) // _MICROSECOND
+"""How long jobs that wait are given, once no other job of the workload runs or is to come."""
+_STEPS_IN_COMMIT = 256
+_JOBS_BETWEEN_COLLECTIONS = 20_000
+_MOST_STUCK = 10
+_MOST_FAILURES = 100_000
+_AS_IT_IS = Variant()
+
+
+def simulate(
+    cluster: Cluster,
+    workload: Sequence[Arrival],
+    variant: Variant = _AS_IT_IS,
+    *,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> SimulationResult:
+    """Replay a workload on a copy of a cluster, which itself stays untouched.
+
+    `progress` is told now and then how many jobs have finished, and how many there are.
+    """
+    setting.check(workload, variant, seed)
+    clock = ManualClock(cluster._engine.clock.now())
+    with setting.copy_of(cluster, variant, seed, clock) as copy:
+        replay = _Replay(copy, clock, workload, variant, seed)
+        replay.run(progress or (lambda *_: None))
+        return replay.result()
+
+
+def _runs(cluster: Cluster, workload: Sequence[Arrival], compress: float) -> list[Run]:
+    arrivals = sorted(workload, key=lambda each: each.submit)
+    return [
+        Run(
+            each.name,
+            job.queue or each.queue,
+            job,
+            round(each.submit // _MICROSECOND / compress),
+            each.duration // _MICROSECOND,
+            each.count,
+        )
+        for each, job in zip(arrivals, setting.jobs_for(cluster, arrivals), strict=True)
+    ]
+
+
+class _Replay:
+    """Times are microseconds from the start."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        clock: ManualClock,
+        workload: Sequence[Arrival],
+        variant: Variant,
+        seed: int,
+    ) -> None:
+        self._cluster, self._clock, self._variant, self._seed = cluster, clock, variant, seed
+        self._start, self._engine = clock.now(), cluster._engine
+        self._runs = _runs(cluster, workload, variant.compress)
+        self._to_come = deque(self._runs)
+        ideal_end = max((run.submit + run.duration for run in self._runs), default=0)
+        self._meter, self._fragments = Meter(ideal_end), Fragments(workload)
+        self._executor = Executor(self._runs, self._meter)
+        self._failures = _failures(variant, seed, ideal_end, len(cluster.nodes()))
+        has_arrays = cluster.capacity.config().arrays
+        self._scaling = Scaling(cluster, variant.boot_delay) if has_arrays else None
+        self._ends_matter = has_arrays or cluster.scheduler_config().usage is not None
+        self._index, self._nodes_index = 0, -1
+        self._store_due: int | None = 0
+        self._anything_waits = True
+        self._last_work = self._next_look = 0
+
+    def run(self, progress: Progress) -> None:
+        executor, collected, going = self._executor, 0, True
+        with self._engine.snapshot() as snapshot:
+            executor.observe(snapshot.holders(snapshot.fleet.rows), snapshot.index)
+            self._index = snapshot.index
+        self._do_what_is_due()
+        while going:
+            progress(executor.finished, len(self._runs))
+            with collector_paused(), self._cluster.batch():
+                going = all(self._step() for _ in range(_STEPS_IN_COMMIT))
+            # Every five simulated minutes, as in a server, it would take most of the time.
+            if executor.finished >= collected + _JOBS_BETWEEN_COLLECTIONS:
+                collected = executor.finished
+                garbage.collect(self._engine, force=False)
+        progress(executor.finished, len(self._runs))
+
+    def _since_start(self, moment: datetime | None) -> int | None:
+        return moment and (moment - self._start) // _MICROSECOND
+
+    def _next_time(self) -> int | None:
+        work = [self._executor.next_end(), self._to_come[0].submit if self._to_come else None]
+        scaling = self._since_start(self._scaling.due) if self._scaling else None
+        times = [*work, scaling, self._store_due, self._failures.next_due()]
+        soonest = min((each for each in times if each is not None), default=None)
+        if work != [None, None]:
+            self._last_work = soonest or 0
+            return soonest
+        if self._executor.finished == len(self._runs) and scaling is None:
+            return None
+        return soonest if soonest is not None and soonest <= self._last_work + _PATIENCE else None
+
+    def _step(self) -> bool:
+        """False at the end."""
+        if (time := self._next_time()) is None:
+            self._report()
+            return False
+        meter = self._meter
+        if time > self._next_look:
+            self._look_at_fragments(time)
+        self._clock.advance(span_of(time - meter.now))
+        meter.now = time
+        self._executor.end_due()
+        arrival = self._to_come[0].submit if self._to_come else None
+        # While nothing waits, an ending changes nothing until the next event, and is told then.
+        others = arrival, self._store_due, self._failures.next_due()
+        if self._anything_waits or self._ends_matter or time in others:
+            self._do_what_is_due()
+        return True
+
+    def _look_at_fragments(self, before: int) -> None:
+        """At even intervals, and so not only when something happens. It is too slow for each."""
+        self._report()
+        with self._engine.snapshot() as snapshot:
+            self._meter.note_fragments(self._fragments.part(snapshot.table))
+        interval = self._meter.timeline.width // 2
+        self._next_look = -(-before // interval) * interval
+
+    def _report(self) -> None:
+        if reports := self._executor.take_reports():
+            with self._cluster._writing("report") as (tx, new_id):
+                hear_reports(tx, reports, new_id)
+
+    def _do_what_is_due(self) -> None:
+        now, jobs = self._meter.now, []
+        self._report()
+        self._failures.fire_due(self._cluster, now)
+        while self._to_come and self._to_come[0].submit <= now:
+            jobs.append(self._to_come.popleft().job)
+        if jobs:
+            self._meter.wait(len(jobs))
+            submit_prepared(self._cluster._worker, jobs)
+        nodes_changed = self._settle()
+        while (scaling := self._scaling) and scaling.step(
+            self._clock.now(), has_demand=self._anything_waits, nodes_changed=nodes_changed
+        ):
+            self._meter.pay_for(scaling.nodes())
+            nodes_changed = self._settle()
+        if scaling and nodes_changed:
+            self._meter.pay_for(scaling.nodes())
+
+    def _settle(self) -> bool:
+        """Whether any node has changed."""
+        self._cluster._broker.settle(collect=False)
+        self._store_due = self._since_start(self._cluster.next_due())
+        with self._engine.snapshot() as snapshot:
+            self._executor.observe(allocs_written_after(snapshot, self._index), self._index)
+            self._index, self._anything_waits = snapshot.index, any_open_evaluation(snapshot)
+            if changed := snapshot.head["nodes_index"] != self._nodes_index:
+                self._nodes_index = snapshot.head["nodes_index"]
+                self._meter.offer(snapshot.fleet)
+                self._failures.watch(snapshot.fleet, self._meter.now)
+        return changed
+
+    def result(self) -> SimulationResult:
+        executor, variant, by_queue = self._executor, self._variant, defaultdict(list)
+        for run in self._runs:
+            by_queue[run.queue].append(run.wait)
+        stuck = [run for run in self._runs if run.complete < run.count][:_MOST_STUCK]
+        return SimulationResult(
+            variant=variant.name,
+            algorithm=str(self._cluster.scheduler_config().algorithm),
+            seed=self._seed,
+            compress=variant.compress,
+            jobs=len(self._runs),
+            finished=executor.finished,
+            stuck={run.name: self._why(run) for run in stuck},
+            waits=waits_of([run.wait for run in self._runs]),
+            waits_by_queue={name: waits_of(own) for name, own in sorted(by_queue.items())},
+            evictions=executor.evictions,
+            node_failures=self._failures.count,
+            lost=executor.lost,
+            nodes_started=self._scaling.started if self._scaling else 0,
+            **self._meter.totals(),
+        )
+
+    def _why(self, run: Run) -> str:
+        cluster, job = self._cluster, run.job
+        for unmet in cluster.capacity.plan().unmet if self._scaling else ():
+            if (unmet.namespace, unmet.job_id) == job.key:
+                return f"{unmet.reason}: {unmet.detail}"
+        return str(cluster.explain(job.id, namespace=job.namespace))
+
+
+def _failures(variant: Variant, seed: int, until: int, nodes: int) -> Failures:
+    mean = variant.mean_time_to_failure and variant.mean_time_to_failure // _MICROSECOND
+    repair, faults = variant.repair_time // _MICROSECOND, Faults()
+    if mean and (expected := max(nodes, 1) * until // (mean + repair)) > _MOST_FAILURES:
+        words = f"would make about {expected:,} failures; the most is {_MOST_FAILURES:,}"
+        faults.add("mean_time_to_failure", words)
+    faults.raise_any("the variant")
+    return Failures(seed, mean or None, repair, until)
