@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import click
 
 from ..structs import SteppeError
-from . import store, terminal
+from . import server_provider, store, terminal
 
 if TYPE_CHECKING:
     from ..api import Server
@@ -59,6 +59,7 @@ def _address(_: click.Context, __: click.Parameter, text: str) -> tuple[str, int
 @click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this PEM certificate.")
 @click.option("--tls-key", type=_FILE, help="Its key, unless that is in the same file.")
 @click.option("--tls-client-ca", type=_FILE, help="Ask clients for a certificate that this signed.")
+@server_provider.with_options
 def command(
     bind: tuple[str, int],
     token: str | None,
@@ -70,6 +71,7 @@ def command(
 
     Other commands may use the same store meanwhile. SIGTERM or Ctrl-C stops it cleanly.
     """
+    make_provider = server_provider.take_from(options)
     if token_file:
         token = token_file.read_text("utf-8-sig", "replace").strip()
     server = _server_class()(*bind, token=token, allowed_hosts=allowed_hosts, **options)
@@ -77,7 +79,9 @@ def command(
         terminal.note(f"Serving {store.location()} at {server.url}")
         if token and not (options["tls_cert"] or bind[0] in ("127.0.0.1", "::1", "localhost")):
             terminal.warn("without --tls-cert, the token crosses the network in the clear")
-        server.serve(cluster)
+        if (provider := make_provider(cluster)) is None and cluster.capacity.config().arrays:
+            terminal.note("With no --provider, this server starts and stops no node of the arrays.")
+        server.serve(cluster, provider=provider)
     terminal.note("Stopped.")
 
 

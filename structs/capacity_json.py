@@ -30,11 +30,16 @@ LISTS: dict[str, type] = {
 _STAND_INS = {"cores": 1} | dict.fromkeys(("cpu", "memory", "disk"), limits.AMOUNT)
 """For the required fields that could not be read. They bring no further fault."""
 _MILLISECOND = 10**6
+_MOST_FAULTS = 1000
+"""A request may hold millions, and other writes wait while it is read."""
 
 
 def read_capacity(plain: Any, faults: Faults) -> CapacityConfig:
     """Adds the faults of its types and of its values. It is of no use if there are any."""
     config = _object(plain, CapacityConfig, faults)
+    if len(faults.found) >= _MOST_FAULTS:
+        faults.add("", "the rest was not read, as there are so many problems")
+        return config
     if not faults.found and config == CapacityConfig():
         faults.add("", "there is no array, region or cluster in it")
     unread = {each.path for each in faults.found if each.path}
@@ -63,6 +68,14 @@ def _object(plain: Any, kind: type[T], at: Faults) -> T:
     return kind(**{name: value for name, value in values.items() if value is not None})
 
 
+def _objects(listed: list[Any], kind: type[T], at: Faults) -> list[T]:
+    if len(listed) > limits.BUCKETS:
+        at.add("", f"must be at most {limits.BUCKETS:,}, got {len(listed):,}")
+        return []
+    items = at.each("", listed)
+    return [_object(each, kind, here) for here, each in items if len(at.found) < _MOST_FAULTS]
+
+
 def _without_node_fields(plain: Any, own: Mapping[str, Any], at: Faults) -> Any:
     """HCL has them beside the other fields, so that is where people will put them."""
     if not isinstance(plain, Mapping):
@@ -75,7 +88,7 @@ def _without_node_fields(plain: Any, own: Mapping[str, Any], at: Faults) -> Any:
 
 def _value(plain: Any, field: attrs.Attribute, at: Faults) -> Any:
     if kind := LISTS.get(field.name):
-        return [_object(each, kind, here) for here, each in at.each("", as_list(plain, at))]
+        return _objects(as_list(plain, at), kind, at)
     if field.name == "cluster":
         return _object(plain, ClusterLimit, at)
     try:

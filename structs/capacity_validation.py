@@ -102,6 +102,8 @@ def _check_shape(at: Faults, shape: Shape) -> None:
     if shape.family:
         at.name("family", shape.family)
     at.between("cores", shape.cores, 1, limits.CORES_IN_NODE)
+    for field in ("cpu", "memory", "disk"):
+        at.between(field, getattr(shape, field), 1)
     _check_caps(at, shape, "max_count")
     if shape.price is not None and not (math.isfinite(shape.price) and shape.price >= 0):
         at.add("price", f"must be a number, 0 or more, got {shape.price}")

@@ -3,6 +3,7 @@
 from . import (
     absent,
     allocs,
+    capacity,
     deployments,
     executor,
     job_changes,
@@ -20,6 +21,7 @@ _MODULES = (
     allocs,
     scopes,
     queues,
+    capacity,
     nodes,
     executor,
     deployments,
