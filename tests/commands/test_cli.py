@@ -15,6 +15,12 @@ from steppe.control import Cluster
 from steppe.scheduler import GenericScheduler
 
 MANUAL = Path(__file__).parents[2] / "docs" / "command-line.md"
+OWN_PAGES = {
+    "server": "server.md",
+    "events": "server.md",
+    "simulate": "simulation.md",
+    "report": "reports.md",
+}
 
 
 def process(*words, before="", after="", **options):
@@ -56,8 +62,8 @@ def test_light_commands_import_little(steppe, words, unwanted):
 @pytest.mark.parametrize("noun", root.commands)
 def test_every_verb_has_help_and_is_in_the_manual(steppe, noun):
     manual = MANUAL.read_text()
-    if noun in ("server", "events"):
-        manual += MANUAL.with_name("server.md").read_text()
+    if page := OWN_PAGES.get(noun):
+        manual += MANUAL.with_name(page).read_text()
     for path, command in verbs(root.get_command(click.Context(root), noun), (noun,)):
         assert command.help.split()[0] in steppe.ok(*path, "--help")
         assert f"`{' '.join(path)}" in manual
