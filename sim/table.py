@@ -18,8 +18,22 @@ MAX_COLUMNS = 200
 _MOST_FAULTS = 20
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 100
-_HEADER_LENGTH = 65_536
+_MOST_LINES = 2**20 + 1
+"""A whole sheet, which a spreadsheet may save with its empty rows."""
+_LONGEST_LINE = 65_536
+_TOO_LONG = f"has more than {MAX_ROWS:,} rows; split it, or give alike jobs a count"
 _TOTALS = re.compile(r"((grand|sub) ?)?(totals?|sum):?", re.IGNORECASE)
+
+
+class _ManyFaults(InvalidInput):
+    """It lists only the first of them."""
+
+    total = 0
+
+    def __str__(self) -> str:
+        heading = f"{self.subject} has {self.total:,} problems"
+        rest = f"... and {self.total - len(self.faults):,} more"
+        return "\n  ".join([heading, *map(str, self.faults), rest])
 
 
 @attrs.define
@@ -39,6 +53,11 @@ class Table:
             column = self.columns.setdefault(header, {})
             if text:
                 column[row] = text
+        self.check_size()
+
+    def check_size(self) -> None:
+        if len(self.rows) > MAX_ROWS:
+            self.refuse(_TOO_LONG)
         if len(self.columns) > MAX_COLUMNS:
             self.refuse(f"has more than {MAX_COLUMNS} columns; remove those that are not needed")
 
@@ -53,8 +72,9 @@ class Table:
         faults = [fault for _, fault in sorted(self._faults, key=lambda each: each[0])]
         if len(faults) <= _MOST_FAULTS:
             raise InvalidInput(self.source, faults)
-        subject = f"{self.source} has {len(faults):,} problems; its first part"
-        raise InvalidInput(subject, faults[:_MOST_FAULTS])
+        error = _ManyFaults(self.source, faults[:_MOST_FAULTS])
+        error.total = len(faults)
+        raise error
 
     def refuse(self, reason: str) -> NoReturn:
         raise SteppeError(f"{self.source} {reason}")
@@ -65,18 +85,27 @@ def read_table(source: str, text: str, is_header: Callable[[str], bool]) -> Tabl
     table = Table(source)
     if re.match(r"\s*\[\s*[{\]]", text):
         table.refuse("is a JSON list; write JSON Lines, with one object on each line")
-    stream = io.StringIO(text, newline=None)
-    lines = list(islice(stream, MAX_ROWS + 1))
-    if len(lines) > MAX_ROWS:
-        table.refuse(f"has more than {MAX_ROWS:,} rows; split it, or give alike jobs a count")
-    if not text.strip():
-        table.refuse("is empty")
+    lines = _lines(table, text)
     first = next((line for line in lines if line.strip() and not _is_comment(line)), "")
     if first.lstrip().startswith("{"):
         _read_json_lines(table, lines)
     else:
         _read_csv(table, lines, is_header)
     return table
+
+
+def _lines(table: Table, text: str) -> list[str]:
+    """What is far past a limit is refused before any cell is read."""
+    lines = list(islice(io.StringIO(text, newline=None), _MOST_LINES + 1))
+    filled = sum(1 for line in lines if line.strip(_SEPARATORS + " \n"))
+    if not filled:
+        table.refuse("is empty")
+    if len(lines) > _MOST_LINES or filled > MAX_ROWS + _TITLE_LINES:
+        table.refuse(_TOO_LONG)
+    for row, line in enumerate(lines, 1):
+        if len(line) > _LONGEST_LINE:
+            table.refuse(f"has more than {_LONGEST_LINE:,} characters in row {row}")
+    return lines
 
 
 def _is_comment(line: str) -> bool:
@@ -91,6 +120,7 @@ def _read_csv(table: Table, lines: list[str], is_header: Callable[[str], bool]) 
         if header in table.columns:
             table.fault(first, header, "appears twice; remove one")
         table.columns[header] = {}
+    table.check_size()
     leading = ""
     for row, cells in records:
         # Joined files repeat their headers.
@@ -115,7 +145,7 @@ def _find_header(
     separators = declared[1] if declared and declared[1] not in '" ' else _SEPARATORS
 
     def headers(choice: tuple[int, str]) -> int:
-        line = lines[choice[0]][:_HEADER_LENGTH].replace("\0", "")
+        line = lines[choice[0]].replace("\0", "")
         cells = next(csv.reader([line], delimiter=choice[1], skipinitialspace=True), [])
         return sum(map(is_header, filter(None, cells[:MAX_COLUMNS])))
 

@@ -50,6 +50,7 @@ UNITS: dict[str, Units] = {
 }
 _UNUSED = {"qos", "podphase", "scheduledtime"}
 """The other columns of the Alibaba lists."""
+_NO_SLIPS = {"account", "country", "mode"}
 _CORES = {"cpus", "cores", "cpucores", "vcpu", "vcpus", "ncpus", "numcpu", "numcpus", "cpucount"}
 
 
@@ -62,16 +63,16 @@ def _key(text: str) -> str:
     return re.sub(r"[^\w%]|_", "", unicodedata.normalize("NFKC", text[:100]).casefold())
 
 
-_NAMES = {_key(name): (name, field) for field, own in _SPELLINGS.items() for name in own.split()}
+_NAMES = {_key(name): field for field, own in _SPELLINGS.items() for name in own.split()}
 _HEADERS = {
     key + _key(joint + unit): Header(field, unit)
-    for key, (_, field) in _NAMES.items()
+    for key, field in _NAMES.items()
     for unit in UNITS.get(field, ())
     for joint in ("", "in")
-    # "durations" is a plural, which means seconds anyway, but "memoryt" is a slip.
+    # "memoryt" is a slip, and not terabytes.
     if len(unit) > 1 or field != "memory"
-} | {key: Header(field) for key, (_, field) in _NAMES.items()}
-_HEADERS |= {f"{key}utc": Header(f) for key, (_, f) in _NAMES.items() if f in ("submit", "end")}
+} | {key: Header(field) for key, field in _NAMES.items()}
+_HEADERS |= {f"{key}utc": Header(f) for key, f in _NAMES.items() if f in ("submit", "end")}
 
 
 def is_header(text: str) -> bool:
@@ -79,37 +80,46 @@ def is_header(text: str) -> bool:
 
 
 def understand(table: Table) -> dict[str, Header]:
-    """The headers that mean something. A slip is a fault, as its column would get the default."""
+    """The headers that mean something. Of the others, a slip is a fault and the rest a warning."""
     known = {text: _HEADERS[_key(text)] for text in table.columns if is_header(text)}
-    fields = {header.field for header in known.values()}
-    unused, mistaken = [], set()
+    fields, unused = {header.field for header in known.values()}, []
     for text in table.columns:
         if text in known or _key(text) in _UNUSED:
             continue
-        if (slip := _slip(_key(text))) and slip[0] not in fields:
-            mistaken.add(slip[0])
-            table.fault(0, text, slip[1])
+        slip = _slip(_key(text))
+        if slip and (row := _first_default(table, known, text, slip[0])) is not None:
+            fields.add(slip[0])
+            table.fault(row, text, slip[1])
         else:
             unused.append(f'"{printable(brief(text))}"')
-    if not {"duration", "end"} & (fields | mistaken):
+    if not {"duration", "end"} & fields:
         table.fault(0, "", 'no column says how long the jobs run; add one named "duration"')
     if unused:
         _log.warning("%s: columns that are not used: %s", table.source, ", ".join(unused))
     return known
 
 
+def _first_default(table: Table, known: dict[str, Header], slip: str, field: str) -> int | None:
+    """The row that would get the field's default in place of its cell under `slip`. 0 is all."""
+    right = [table.columns[text] for text, header in known.items() if header.field == field]
+    if not right:
+        return 0
+    return next((row for row in table.columns[slip] if not any(row in c for c in right)), None)
+
+
 def _slip(key: str) -> tuple[str, str] | None:
     """The field that an unknown header seems to be meant for, and what to do about it."""
     if key in _CORES:
         return "cpu", 'CPU is in MHz, not cores; multiply by a core\'s MHz, and name it "cpu"'
+    if key in _NO_SLIPS:
+        return None
     swapped = (each for each in _NAMES if sorted(each) == sorted(key))
-    longer = (each for each in _NAMES if each in _SPELLINGS and each in UNITS and each != "end")
     close = [
         *swapped,
         *get_close_matches(key, _NAMES, n=1, cutoff=0.8 if len(key) > 4 else 0.74),
-        *(each for each in longer if key.startswith(each)),
+        *(each for each in ("submit", "duration", "cpu", "mem", "gpu") if key.startswith(each)),
     ]
     if not close:
         return None
-    name, field = _NAMES[close[0]]
-    return field, f'is unknown; did you mean "{name}"? If not, remove it or name it otherwise'
+    field = _NAMES[close[0]]
+    return field, f'is unknown; did you mean "{field}"? If not, remove it or name it otherwise'

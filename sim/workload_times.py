@@ -26,9 +26,9 @@ def read_times(cells: Cells) -> tuple[Spans, Spans]:
     else:
         submits, *ends = _from_spans(cells, fields)
     if ends:
-        _require(cells, "end", "is empty; every job needs an end or a duration")
+        _require(cells, "end", "has no value; every job needs an end or a duration")
         return submits, _until(cells, submits, ends[0])
-    _require(cells, "duration", "is empty; every job needs a duration")
+    _require(cells, "duration", "has no value; every job needs a duration")
     return submits, _spans(cells, "duration")
 
 
@@ -49,7 +49,7 @@ def _from_spans(cells: Cells, fields: tuple[str, ...]) -> list[Spans]:
     _refuse_day_numbers(cells, submits)
     if (start := min(submits.values(), default=timedelta(0))) < _UNIX_TIMES:
         return columns
-    _require(cells, "submit", "is empty, though other rows have Unix times")
+    _require(cells, "submit", "has no value, though other rows have Unix times")
     return [{row: span - start for row, span in each.items()} for each in columns]
 
 
@@ -83,7 +83,7 @@ def _from_dates(cells: Cells, fields: tuple[str, ...], day_first: bool | None) -
     columns = [cells.read(field, convert) for field in fields]
     if not cells.has("submit"):
         cells.table.fault(0, "", 'the ends are dates, so add a column named "submit"')
-    _require(cells, "submit", "is empty, though other rows have dates")
+    _require(cells, "submit", "has no value, though other rows have dates")
     if not columns[0]:
         return [{} for _ in columns]
     first, start = min(columns[0].items(), key=lambda each: each[1])
