@@ -1,0 +1,187 @@
+"""`steppe simulate`: replay a workload, once for each variant."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..structs import Algorithm, SimulationResult, SteppeError
+from . import inputs, simulate_views, store, terminal
+from .simulate_json import results_json
+from .simulate_progress import showing_progress
+
+if TYPE_CHECKING:
+    from ..control import Cluster
+    from ..sim import Variant
+    from ..structs import Arrival
+
+
+def _span(_: click.Context, __: click.Parameter, text: str | None) -> timedelta | None:
+    """As in a workload, since the time between failures is best said in days."""
+    if text is None:
+        return None
+    from ..sim.table_spans import read_span
+
+    try:
+        return read_span(text, "" if "," in text else ".", "")
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def _factors(_: click.Context, __: click.Parameter, given: Sequence[float]) -> Sequence[float]:
+    if bad := [each for each in given if not (math.isfinite(each) and each > 0)]:
+        raise click.BadParameter(f"must be a number above 0, got {bad[0]:g}")
+    return given
+
+
+def _one_file(_: click.Context, __: click.Parameter, given: Sequence[str]) -> str | None:
+    """Other options are repeated to compare, so the last must not silently win."""
+    if len(given) > 1:
+        raise click.BadParameter("give it once")
+    return given[0] if given else None
+
+
+def _files(flag: str, text: str, **more: Any) -> Callable[..., Any]:
+    kind = click.Path(readable=False)
+    return click.option(flag, metavar="FILE", multiple=True, type=kind, help=text, **more)
+
+
+def _duration(flag: str, text: str) -> Callable[..., Any]:
+    return click.option(flag, metavar="DURATION", callback=_span, help=text)
+
+
+@click.command("simulate")
+@_files("--workload", "The jobs, as CSV or JSON Lines.", required=True, callback=_one_file)
+@_files("--nodes", "A node file. Repeat it to compare.")
+@click.option("--from-store", is_flag=True, help="Start from a copy of the store.")
+@_files("--queues", "Queues and topologies. Repeat it to compare.")
+@_files("--capacity", "Node arrays to start nodes from. Repeat it to compare.")
+@click.option(
+    "--algorithm",
+    multiple=True,
+    type=click.Choice([each.value for each in Algorithm], case_sensitive=False),
+    help="For every pool. Repeat it to compare.",
+)
+@click.option(
+    "--compress",
+    metavar="FACTOR",
+    multiple=True,
+    type=float,
+    callback=_factors,
+    help="Divide submit times by it, but not durations. Repeat it to compare.",
+)
+@_duration("--boot-delay", "How long an array's node takes to start; else 2m.")
+@_duration("--node-mttf", "Each node's mean time to failure, such as 30d; else none fails.")
+@_duration("--repair-time", "How long a failed node is down; else 1h.")
+@click.option("--seed", metavar="N", default=0, help="The same seed gives the same output; else 0.")
+@_files("--report", "Also write an HTML page with plots.", callback=_one_file)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with figures over time.")
+def command(
+    workload: str,
+    from_store: bool,
+    boot_delay: timedelta | None,
+    node_mttf: timedelta | None,
+    repair_time: timedelta | None,
+    seed: int,
+    report: str | None,
+    as_json: bool,
+    **compared: Sequence[Any],
+) -> None:
+    """Replay a workload on a simulated clock, and print waiting times, use and cost.
+
+    The cluster is made of --nodes, --capacity, a copy of the store, or any of them together.
+    No store is changed or created. Repeated options are run in every combination, 12 at most.
+
+    A workload has a row for each job. Only its duration is required.
+
+    \b
+      name,submit,duration,count,cpu,memory,gpus,models,queue,priority,gang
+      train,0,1h30m,4,16000,64GB,8,A100|H100,vision,70,yes
+      notebook,10m,8h,1,2000,4096,0.25,,research,50,no
+    """
+    from ..sim import Variant
+    from ..sim.workload import load_workload
+    from .simulate_cluster import starting_cluster, store_files
+    from .simulate_variants import variants_of
+
+    if not (from_store or compared["nodes"] or compared["capacity"]):
+        raise click.UsageError("There is no cluster: give --nodes, --capacity or --from-store.")
+    if boot_delay is not None and not (from_store or compared["capacity"]):
+        raise click.UsageError("--boot-delay is for the nodes of arrays, so it needs --capacity.")
+    if repair_time is not None and node_mttf is None:
+        raise click.UsageError("--repair-time needs --node-mttf, as otherwise no node fails.")
+    files = [workload, *compared["nodes"], *compared["queues"], *compared["capacity"]]
+    source, *_ = inputs.sources(files)
+    write_report = None if report is None else _reporter(report, files, store_files())
+    times = {"boot_delay": boot_delay, "repair_time": repair_time}
+    given: dict[str, Any] = {name: span for name, span in times.items() if span is not None}
+    variants = variants_of(Variant(mean_time_to_failure=node_mttf, **given), compared)
+    with store.crashes_as_warnings(), starting_cluster(from_store, seed) as cluster:
+        results = _run(cluster, load_workload(source), variants, seed)
+    if as_json:
+        terminal.show_json(results_json(results))
+    else:
+        simulate_views.show(results)
+    if write_report:
+        write_report(results)
+
+
+def _run(
+    cluster: Cluster, workload: Sequence[Arrival], variants: Sequence[Variant], seed: int
+) -> list[SimulationResult]:
+    from ..sim import simulate
+    from .simulate_variants import rehearse
+
+    rehearse(cluster, workload, variants, seed)
+    results = []
+    for number, variant in enumerate(variants, 1):
+        label = f"{variant.name} ({number} of {len(variants)})" if variants[1:] else "Simulating"
+        with showing_progress(label, len(workload)) as progress:
+            results.append(simulate(cluster, workload, variant, seed=seed, progress=progress))
+    return results
+
+
+def _reporter(
+    name: str, files: Sequence[str], stored: Sequence[str]
+) -> Callable[[Sequence[SimulationResult]], None]:
+    """Whatever would stop the report is found now, and not after the runs."""
+    if reason := _unwritable(name, files, stored):
+        raise SteppeError(f'cannot write the report to "{name}": {reason}')
+    from ..report import simulation_page
+
+    def write(results: Sequence[SimulationResult]) -> None:
+        try:
+            Path(name).write_text(simulation_page(results), encoding="utf-8")
+        except OSError as error:
+            raise SteppeError(f'cannot write the report to "{name}": {error.strerror}') from None
+        terminal.note(f"The report is in {name}")
+
+    return write
+
+
+def _unwritable(name: str, files: Sequence[str], stored: Sequence[str]) -> str:
+    path = Path(os.path.realpath(name))
+    if name in ("", "-"):
+        return "name a file, such as report.html"
+    if any(_is_same(path, each) for each in files):
+        return "it is one of the inputs"
+    if any(_is_same(path, each) for each in stored):
+        return "it is the store"
+    if path.is_dir() or name.endswith(os.sep):
+        return "it is a folder"
+    if not path.parent.is_dir():
+        return "its folder does not exist"
+    return "" if os.access(path if path.exists() else path.parent, os.W_OK) else "it is read-only"
+
+
+def _is_same(path: Path, other: str) -> bool:
+    try:
+        return path.samefile(other)
+    except OSError:
+        return path == Path(os.path.realpath(other))
