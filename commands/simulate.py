@@ -40,6 +40,12 @@ def _factors(_: click.Context, __: click.Parameter, given: Sequence[float]) -> S
     return given
 
 
+def _seed(_: click.Context, __: click.Parameter, given: int) -> int:
+    if abs(given) >= 2**63:
+        raise click.BadParameter("must have at most 18 digits")
+    return given
+
+
 def _one_file(_: click.Context, __: click.Parameter, given: Sequence[str]) -> str | None:
     """Other options are repeated to compare, so the last must not silently win."""
     if len(given) > 1:
@@ -79,7 +85,13 @@ def _duration(flag: str, text: str) -> Callable[..., Any]:
 @_duration("--boot-delay", "How long an array's node takes to start; else 2m.")
 @_duration("--node-mttf", "Each node's mean time to failure, such as 30d; else none fails.")
 @_duration("--repair-time", "How long a failed node is down; else 1h.")
-@click.option("--seed", metavar="N", default=0, help="The same seed gives the same output; else 0.")
+@click.option(
+    "--seed",
+    metavar="N",
+    default=0,
+    callback=_seed,
+    help="The same seed gives the same output; else 0.",
+)
 @_files("--report", "Also write an HTML page with plots.", callback=_one_file)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with figures over time.")
 def command(
@@ -105,8 +117,7 @@ def command(
       train,0,1h30m,4,16000,64GB,8,A100|H100,vision,70,yes
       notebook,10m,8h,1,2000,4096,0.25,,research,50,no
     """
-    from ..sim import Variant
-    from ..sim.workload import load_workload
+    from ..sim import Variant, load_workload
     from .simulate_cluster import starting_cluster, store_files
     from .simulate_variants import variants_of
 

@@ -2,5 +2,6 @@
 
 from .replay import simulate
 from .variant import Variant
+from .workload import load_workload
 
-__all__ = ["Variant", "simulate"]
+__all__ = ["Variant", "load_workload", "simulate"]

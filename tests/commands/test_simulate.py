@@ -153,6 +153,7 @@ def test_the_report_is_one_page(steppe):
         ("--nodes - --queues -", "can be read only once"),
         ("--from-store", 'there is no store at "steppe.db"'),
         ("--compress 0", "must be a number above 0"),
+        (f"--seed {2**64}", "at most 18 digits"),
         ("--compress nan", "must be a number above 0"),
         ("--compress 1 --compress 1e-12", 'in the variant "x1e-12"'),
         ("--node-mttf often", "is not a length of time"),

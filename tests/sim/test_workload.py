@@ -8,7 +8,7 @@ import attrs
 import pytest
 
 from steppe.sim import table, workload
-from steppe.sim.workload import load_workload
+from steppe.sim import load_workload
 from steppe.structs import Arrival, InvalidInput, SteppeError
 
 CLEAN = """\
