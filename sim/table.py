@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import sys
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, NoReturn
@@ -52,7 +53,7 @@ class Table:
         for header, text in cells.items():
             column = self.columns.setdefault(header, {})
             if text:
-                column[row] = text
+                column[row] = sys.intern(text)  # most repeat
         self.check_size()
 
     def check_size(self) -> None:

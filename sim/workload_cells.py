@@ -49,12 +49,10 @@ class Cells:
 
     def _add(self, field: str, header: str, unit: str) -> None:
         own, clash = self._fields.setdefault(field, {}), None
-        for row, text in self.table.columns[header].items():
-            if field not in _TEXTS:
-                text = text if field == "models" else unicodedata.normalize("NFKC", text)
-                if text.lower() in _BLANKS:
-                    continue
-            if own.setdefault(row, Cell(text, header, unit)).header != header:
+        column = self.table.columns[header]
+        made = {text: Cell(_cleaned(field, text), header, unit) for text in set(column.values())}
+        for row, text in column.items():
+            if (cell := made[text]).text and own.setdefault(row, cell) is not cell:
                 clash = clash or row
         if clash:
             message = f'means the same as "{brief(own[clash].header)}"; remove one'
@@ -103,6 +101,14 @@ class Cells:
             return max(round(value * 1000), 1) if value else 0
 
         return self.read(field, convert)
+
+
+def _cleaned(field: str, text: str) -> str:
+    """Empty for a word that stands for no value. NFKC makes plain spaces of no-break ones."""
+    if field in _TEXTS:
+        return text
+    plain = text if field == "models" else unicodedata.normalize("NFKC", text)
+    return "" if plain.lower() in _BLANKS else plain
 
 
 def _is_base(field: str, cell: Cell) -> bool:
