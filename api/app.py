@@ -27,6 +27,7 @@ from .calls import Call, Refusal, Unchanged, require_region
 from .routes import ROUTES
 from .routing import Mode, Route
 from .runtime import Runtime
+from .ui import Page
 from .waiters import Waiter
 
 log = logging.getLogger("steppe")
@@ -44,7 +45,7 @@ Endpoint = Callable[[Request, Call], Awaitable[Response]]
 
 class App:
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+        self._runtime, page = runtime, Page(runtime)
         modes = {
             Mode.READ: self._read,
             Mode.WRITE: self._write,
@@ -56,6 +57,9 @@ class App:
             ("/v1/event/stream", ["GET"], self._events),
             ("/v1/metrics", ["GET"], self._metrics),
             ("/metrics", ["GET"], self._metrics),
+            ("/ui", ["GET"], page.show),
+            ("/ui/", ["GET"], page.show),
+            ("/", ["GET"], page.lead_there),
         ]
         routes = [
             StarletteRoute(path, partial(self._answer, path, endpoint), methods=list(methods))

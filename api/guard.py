@@ -6,17 +6,22 @@ too. So a request from another origin is refused, and with no token so is an unk
 
 import hmac
 import ipaddress
+from base64 import b64decode
 from collections.abc import Collection
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
-from starlette.responses import PlainTextResponse
+from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..structs.faults import brief
 
 _OPEN_PATHS = ("/v1/agent/health", "/v1/status/leader")
 """Load balancers ask these, and they tell nothing of the cluster."""
+_PAGE_PATHS = ("/", "/ui", "/ui/")
+"""For people. A browser sends a password unasked once it has it, so it opens only these."""
+_NO_TOKEN = "Permission denied: give the server's token as X-Nomad-Token or as a Bearer token"
+_NO_PASSWORD = "Permission denied: give the server's token as the password, with any user name"
 
 
 class Guard:
@@ -25,22 +30,26 @@ class Guard:
         self._hosts = {"localhost", *(each.lower().rstrip(".") for each in hosts)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        objection = self._objection(scope) if scope["type"] == "http" else None
-        app = PlainTextResponse(objection, 403) if objection else self._app
-        await app(scope, receive, send)
+        refusal = self._refusal(scope) if scope["type"] == "http" else None
+        await (refusal or self._app)(scope, receive, send)
 
-    def _objection(self, scope: Scope) -> str | None:
+    def _refusal(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
         host = headers.get("host", "")
-        if _is_cross_site(headers, host):
-            return "Permission denied: the request comes from a page of another origin"
+        is_page = scope["path"] in _PAGE_PATHS and scope["method"] in ("GET", "HEAD")
+        if _is_cross_site(headers, host) and not (is_page and _follows_a_link(headers)):
+            return _denied("Permission denied: the request comes from a page of another origin")
         if self._token is None:
             hint = "use the server's address, or start it with --allow-host"
-            known = self._is_known(host)
-            return None if known else f'Permission denied: unknown host "{brief(host)}"; {hint}'
+            unknown = f'Permission denied: unknown host "{brief(host)}"; {hint}'
+            return None if self._is_known(host) else _denied(unknown)
         if scope["path"] in _OPEN_PATHS or self._has_token(headers, self._token):
             return None
-        return "Permission denied: give the server's token as X-Nomad-Token or as a Bearer token"
+        if not is_page:
+            return _denied(_NO_TOKEN)
+        if hmac.compare_digest(_password(headers), self._token.encode()):
+            return None
+        return PlainTextResponse(_NO_PASSWORD, 401, {"WWW-Authenticate": 'Basic realm="Steppe"'})
 
     def _is_known(self, host: str) -> bool:
         """An address, unlike a name, cannot be pointed elsewhere. Browsers always send a host."""
@@ -55,6 +64,26 @@ class Guard:
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
         offered = [headers.get("x-nomad-token", ""), bearer if scheme.lower() == "bearer" else ""]
         return any(hmac.compare_digest(e.strip().encode(), token.encode()) for e in offered)
+
+
+def _denied(text: str) -> Response:
+    return PlainTextResponse(text, 403)
+
+
+def _password(headers: Headers) -> bytes:
+    scheme, _, encoded = headers.get("authorization", "").partition(" ")
+    try:
+        return b64decode(encoded).partition(b":")[2] if scheme.lower() == "basic" else b""
+    except ValueError:
+        return b""
+
+
+def _follows_a_link(headers: Headers) -> bool:
+    """To a page in a window of its own, not in a frame. The linking page cannot read that."""
+    return (headers.get("sec-fetch-mode"), headers.get("sec-fetch-dest")) == (
+        "navigate",
+        "document",
+    )
 
 
 def _is_cross_site(headers: Headers, host: str) -> bool:

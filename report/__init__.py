@@ -12,10 +12,11 @@ with needing_extra():
     import_module("jinja2")
 
 if TYPE_CHECKING:
+    from .cluster import cluster_page
     from .simulation import simulation_page
 
-__all__ = ["simulation_page"]
-_HOMES = {"simulation_page": ".simulation"}
+__all__ = ["cluster_page", "simulation_page"]
+_HOMES = {"cluster_page": ".cluster", "simulation_page": ".simulation"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,43 @@
+"""`/ui`: the page of the store, for a browser."""
+
+import asyncio
+from functools import partial
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from ..control import Cluster
+from ..structs import SteppeError
+from .calls import Call, Refusal
+from .runtime import Runtime
+
+
+class Page:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._drawing = asyncio.Lock()
+        """Reloads must not take all the threads that plans and explanations need."""
+
+    async def show(self, request: Request, call: Call) -> Response:
+        async with self._drawing:
+            if await request.is_disconnected():
+                raise Refusal("the request was given up")
+            return await self._runtime.work(partial(_reply, call.cluster))
+
+    @staticmethod
+    async def lead_there(_: Request, __: Call) -> Response:
+        """The address is relative, so it holds behind a proxy that adds a prefix."""
+        return RedirectResponse("ui")
+
+
+def _reply(cluster: Cluster) -> Response:
+    try:
+        from ..report.cluster import cluster_page, cluster_policy
+    except SteppeError as error:
+        raise Refusal(str(error), 501) from None
+    headers = {
+        "Content-Security-Policy": f"{cluster_policy()}; frame-ancestors 'none'",
+        "Cross-Origin-Opener-Policy": "same-origin",
+        "Cache-Control": "no-store",
+    }
+    return HTMLResponse(cluster_page(cluster), headers=headers)

@@ -1,0 +1,102 @@
+"""Draw docs/cluster.png from a made-up cluster. It needs the `test` extra and Chromium."""
+
+import io
+import random
+import shutil
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from PIL import Image
+from playwright.sync_api import sync_playwright
+
+from steppe.control import Cluster, ManualClock
+from steppe.report import cluster_page
+from steppe.structs import (
+    Allotment,
+    DeviceGroup,
+    DeviceInstance,
+    DeviceRequest,
+    Driver,
+    Gang,
+    Job,
+    Level,
+    Node,
+    Queue,
+    Resources,
+    Task,
+    TaskGroup,
+    Topology,
+)
+
+QUEUES = [
+    Queue(name="research", gpu=Allotment(quota=480, weight=2)),
+    Queue(name="language", parent="research", gpu=Allotment(quota=320, weight=2)),
+    Queue(name="vision", parent="research", gpu=Allotment(quota=160)),
+    Queue(name="serving", gpu=Allotment(quota=192)),
+    Queue(name="notebooks", gpu=Allotment(quota=32, limit=64)),
+]
+FABRIC = Topology(name="fabric", levels=[Level("block", "block"), Level("rack", "rack")])
+
+
+def node(number: int) -> Node:
+    cards = [DeviceInstance(f"gpu{at}", healthy=(8 * number + at) % 311 != 150) for at in range(8)]
+    return Node(
+        name=f"gpu-{number:03}",
+        cpu=192_000,
+        memory=1_048_576,
+        disk=1_000_000,
+        meta={"block": f"block-{number // 48 + 1}", "rack": f"rack-{number // 16 + 1}"},
+        devices=[DeviceGroup(vendor="nvidia", type="gpu", name="H100", instances=cards)],
+        drivers={"exec": Driver()},
+        simulated=True,
+    )
+
+
+def job(name: str, queue: str, count: int, gpus: float, *, gang: bool = False) -> Job:
+    ask = DeviceRequest("gpu", int(gpus) or 1, millicores=int(gpus * 1000) if gpus < 1 else None)
+    cpu, memory = (int(gpus * random.uniform(0.4, 1) * each) for each in (24_000, 128_000))
+    resources = Resources(cpu=cpu, memory=memory, devices=[ask])
+    task = Task(name="main", driver="exec", config={"run_for": "24h"}, resources=resources)
+    groups = [TaskGroup(name="worker", count=count, tasks=[task])]
+    return Job(id=name, type="batch", queue=queue, groups=groups, gang=Gang() if gang else None)
+
+
+def fill(cluster: Cluster, clock: ManualClock) -> None:
+    cluster.register_nodes(map(node, range(144)))
+    cluster.apply_queues(QUEUES, topologies=[FABRIC])
+    jobs = [
+        *(job(f"train-{n}", "language", 8, 8, gang=True) for n in range(7)),
+        *(job(f"tune-{n}", "vision", 2, random.choice([1, 2, 4])) for n in range(64)),
+        *(job(f"model-{n}", "serving", 4, random.choice([0.6, 0.7, 1])) for n in range(48)),
+        *(job(f"notebook-{n}", "notebooks", 3, random.choice([0.25, 0.5])) for n in range(36)),
+    ]
+    random.shuffle(jobs)
+    cluster.submit_all(jobs)
+    cluster.settle()
+    for each in jobs[::7]:
+        cluster.stop_job(each.id)
+    cluster.set_node_status("gpu-021", "down")
+    cluster.set_node_eligibility("gpu-140", False)
+    cluster.submit(job("pretrain", "language", 40, 8, gang=True))
+    cluster.submit(job("course", "notebooks", 48, 1, gang=True))
+    cluster.settle()
+    clock.advance(timedelta(minutes=12))
+    cluster.settle()
+
+
+def photograph(html: str) -> Image.Image:
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1060, "height": 600}, offline=True)
+        page.set_content(html)
+        return Image.open(io.BytesIO(page.screenshot(full_page=True)))
+
+
+if __name__ == "__main__":
+    random.seed(1)
+    clock = ManualClock(datetime(2026, 1, 5, 9, tzinfo=UTC))
+    with Cluster.open(":memory:", clock=clock, seed=1) as cluster:
+        fill(cluster, clock)
+        picture = photograph(cluster_page(cluster)).convert("RGB")
+    few_colours = picture.quantize(128, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE)
+    few_colours.save(Path(__file__).with_name("cluster.png"), optimize=True)

@@ -1,0 +1,75 @@
+"""Where each node goes on the map: in a box, such as a rack, under a heading, such as a block."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+from ..structs import Level, Node, Topology
+
+MOST_BOXES = 400
+_RACKS = (Level("rack", "rack"),)
+_ELSEWHERE = "all the others"
+
+
+class Place(NamedTuple):
+    heading: str
+    box: str
+
+
+class Layout(NamedTuple):
+    basis: str
+    """What the nodes are grouped by, in words."""
+    boxes: dict[Place, list[int]]
+    """The rows of their nodes. Both are in order of name."""
+
+
+def lay_out(nodes: Sequence[Node], topologies: Sequence[Topology]) -> Layout:
+    """By the narrowest level that leaves few enough boxes to read."""
+    topology = max(topologies, key=lambda each: _placed(nodes, each.levels), default=None)
+    if topology and _placed(nodes, topology.levels):
+        levels, source = topology.levels, f' of topology "{topology.name}"'
+    else:
+        levels, source = _RACKS if _placed(nodes, _RACKS) else (), ""
+    for depth in range(len(levels), 0, -1):
+        places = [_in_levels(node, levels[:depth]) for node in nodes]
+        if len(set(places)) <= MOST_BOXES:
+            return Layout(levels[depth - 1].name + source, _boxes(nodes, places))
+    places = [Place(node.datacenter, hardware(node)) for node in nodes]
+    return Layout("datacenter and hardware", _boxes(nodes, _only_the_largest(places)))
+
+
+def hardware(node: Node) -> str:
+    groups = (f"{len(g.instances)} \N{MULTIPLICATION SIGN} {g.name}" for g in node.devices)
+    return ", ".join(groups) or "no devices"
+
+
+def _placed(nodes: Sequence[Node], levels: Sequence[Level]) -> int:
+    return sum(bool(node.meta.get(levels[0].meta)) for node in nodes) if levels else 0
+
+
+def _in_levels(node: Node, levels: Sequence[Level]) -> Place:
+    """As for the scheduler, a node that lacks one level is in none below it."""
+    path = list(takewhile(bool, (node.meta.get(each.meta, "") for each in levels)))
+    if len(path) < len(levels):
+        path.append(f"no {levels[len(path)].name}")
+    return Place(" / ".join(path[:-1]) or node.datacenter, path[-1])
+
+
+def _only_the_largest(places: Sequence[Place]) -> list[Place]:
+    kept = {place for place, _ in Counter(places).most_common(MOST_BOXES)}
+    return [each if each in kept else Place("", _ELSEWHERE) for each in places]
+
+
+def _boxes(nodes: Sequence[Node], places: Sequence[Place]) -> dict[Place, list[int]]:
+    boxes: defaultdict[Place, list[int]] = defaultdict(list)
+    for row in sorted(range(len(nodes)), key=lambda row: _natural(nodes[row].name)):
+        boxes[places[row]].append(row)
+    order = sorted(boxes, key=lambda p: (not p.heading, _natural(p.heading), _natural(p.box)))
+    return {place: boxes[place] for place in order}
+
+
+def _natural(name: str) -> tuple[str, str]:
+    """A key by which `rack2` comes before `rack10`."""
+    return re.sub("[0-9]+", lambda digits: digits[0].zfill(12), name), name

@@ -1,0 +1,168 @@
+"""The map: a cell for each node or, in a very large cluster, for several alike."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from ..state.fleet import ALLOCS
+from ..state.snapshot import Snapshot
+from . import drawing, words
+from .drawing import HEIGHT, LOW_HEIGHT, MOST_BARS, Bar
+from .layout import Place, lay_out
+from .render import name
+from .use import STATES, Bookings, Card, Use
+
+MOST_CELLS = 2500
+MOST_NAMED = 64
+"""Up to so many nodes, cells are large and show their names."""
+MOST_TROUBLES = 25
+
+
+class Cell(NamedTuple):
+    label: str
+    state: str
+    hover: str
+    paths: Mapping[str, str]
+
+
+class Box(NamedTuple):
+    place: Place
+    nodes: int
+    use: Use
+    """Of its GPUs, or if it has none, of its CPU."""
+    height: int
+    cells: Sequence[Cell]
+
+
+class Trouble(NamedTuple):
+    node: str
+    place: Place
+    state: str
+    allocations: int
+    unhealthy: str
+
+
+class NodeMap:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._holders = {n: each.job_id for each in snapshot.reservations() for n in each.node_ids}
+        self._bookings = bookings = Bookings(snapshot.table, self._holders)
+        self._allocs: list[int] = snapshot.table.booked.amounts[ALLOCS].tolist()
+        self.nodes = len(bookings.nodes)
+        self.per_cell = -(-self.nodes // MOST_CELLS)
+        self.named = self.nodes <= MOST_NAMED
+        self.basis, self._boxes = lay_out(bookings.nodes, snapshot.topologies())
+        counts = Counter(bookings.states)
+        self.states = {state: counts[state] for state in STATES if counts[state]}
+        self.unhealthy = sum(bookings.unhealthy)
+        self.has_cards = bool(snapshot.fleet.cards.ids)
+        self.use = bookings.use(snapshot.fleet.ready.nonzero()[0].tolist())
+        """Of the nodes that take work."""
+
+    def sections(self) -> Iterator[tuple[str, list[Box]]]:
+        for heading, places in groupby(self._boxes, lambda place: place.heading):
+            yield heading, [self._box(place, self._boxes[place]) for place in places]
+
+    def troubles(self) -> tuple[list[Trouble], int]:
+        """The worst, and how many more there are."""
+        states, unhealthy = self._bookings.states, self._bookings.unhealthy
+        found = [
+            (row, place)
+            for place, rows in self._boxes.items()
+            for row in rows
+            if unhealthy[row] or states[row] not in ("ready", "reserved")
+        ]
+        found.sort(key=lambda each: STATES.index(states[each[0]]))
+        listed = [self._trouble(*each) for each in found[:MOST_TROUBLES]]
+        return listed, len(found) - len(listed)
+
+    def _trouble(self, row: int, place: Place) -> Trouble:
+        node, state = self._bookings.nodes[row], self._bookings.states[row]
+        unhealthy = "; ".join(_unhealthy(self._bookings.cards(row)))
+        return Trouble(node.name, place, state, self._allocs[row], unhealthy)
+
+    def _box(self, place: Place, rows: Sequence[int]) -> Box:
+        use = self._bookings.use(rows)
+        height = HEIGHT if any(map(self._bookings.parts, rows)) else LOW_HEIGHT
+        cells = [self._cell(own, height) for own in self._sharing_cells(rows)]
+        return Box(place, len(rows), use["gpu" if use["gpu"].capacity else "cpu"], height, cells)
+
+    def _sharing_cells(self, rows: Sequence[int]) -> list[Sequence[int]]:
+        """Only nodes in one state share a cell, so that its mark is true of them all."""
+        if self.per_cell == 1:
+            return [[row] for row in rows]
+        by_state = defaultdict(list)
+        for row in rows:
+            by_state[self._bookings.states[row]].append(row)
+        size = self.per_cell
+        return [own[at : at + size] for own in by_state.values() for at in range(0, len(own), size)]
+
+    def _cell(self, rows: Sequence[int], height: int) -> Cell:
+        first, use = rows[0], self._bookings.use(rows)
+        state = self._bookings.states[first]
+        about = self._about_one(first) if len(rows) == 1 else self._about_many(rows, use["gpu"])
+        allocs = words.count(sum(self._allocs[row] for row in rows), "allocation")
+        hover = "\n".join([*about, f"CPU: {use['cpu']}", f"Memory: {use['memory']}", allocs])
+        paths = drawing.draw(self._bars(rows), use["cpu"].part, use["memory"].part, state, height)
+        return Cell(self._bookings.nodes[first].name, state, hover, paths)
+
+    def _bars(self, rows: Sequence[int]) -> list[Bar]:
+        bookings = self._bookings
+        if len(rows) == 1 and len(cards := bookings.cards(rows[0])) <= MOST_BARS:
+            return [card.part if card.instance.healthy else None for card in cards]
+        parts = [part for row in rows for part in self._healthy_parts(row)]
+        return drawing.condensed(parts, any(bookings.unhealthy[row] for row in rows))
+
+    def _healthy_parts(self, row: int) -> list[float]:
+        if not self._bookings.unhealthy[row]:
+            return self._bookings.parts(row)
+        return [card.part for card in self._bookings.cards(row) if card.instance.healthy]
+
+    def _about_one(self, row: int) -> Iterator[str]:
+        node, state = self._bookings.nodes[row], self._bookings.states[row]
+        holder = f' for job "{name(self._holders[node.id])}"' if state == "reserved" else ""
+        pool = "" if node.pool == "default" else f', in pool "{name(node.pool)}"'
+        yield f"{name(node.name)}: {state}{holder}{pool}"
+        cards = self._bookings.cards(row)
+        for model, own in groupby(cards[:MOST_BARS], lambda card: card.group.name):
+            parts = (f"{100 * c.part:.4g}%" if c.instance.healthy else "!" for c in own)
+            yield f"{name(model)}: {' '.join(parts)}"
+        if len(cards) > MOST_BARS:
+            yield f"and {words.count(len(cards) - MOST_BARS, 'more card')}"
+        yield from (f"Unhealthy: {each}" for each in _unhealthy(cards))
+
+    def _about_many(self, rows: Sequence[int], gpus: Use) -> Iterator[str]:
+        first, last = (name(self._bookings.nodes[rows[at]].name) for at in (0, -1))
+        yield f"{len(rows):,} nodes, from {first} to {last}: {self._bookings.states[rows[0]]}"
+        if gpus.capacity:
+            yield str(gpus)
+        if unhealthy := sum(self._bookings.unhealthy[row] for row in rows):
+            yield words.count(unhealthy, "unhealthy card")
+
+
+def _unhealthy(cards: Sequence[Card], most: int = 3) -> Iterator[str]:
+    found = [card.instance for card in cards if not card.instance.healthy]
+    for each in found[:most]:
+        yield name(each.id) + (f" ({name(each.reason)})" if each.reason else "")
+    if len(found) > most:
+        yield f"{len(found) - most:,} more"
+
+
+def legend(has_cards: bool) -> dict[str, Cell]:
+    """A made-up cell for each thing that one can show."""
+
+    def cell(bars: Sequence[Bar], cpu: float = 0, memory: float = 0, state: str = "ready") -> Cell:
+        return Cell("", state, "", drawing.draw(bars, cpu, memory, state, HEIGHT))
+
+    cards = {
+        "cards: booked, free": cell([1, 1, 0, 0]),
+        "partly booked": cell([0.75, 0.5, 0.25, 0]),
+        "unhealthy": cell([0, None, 0, 0]),
+    }
+    return (cards if has_cards else {}) | {
+        "CPU, above memory": cell([], 0.8, 0.4),
+        "down or disconnected": cell([], state="down"),
+        "draining": cell([], state="draining"),
+        "ineligible or initializing": cell([], state="ineligible"),
+        "reserved for a job": cell([], state="reserved"),
+    }

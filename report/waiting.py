@@ -1,0 +1,88 @@
+"""The jobs that wait, and the scheduler's own explanation for the first of them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime
+from itertools import chain, islice, zip_longest
+from typing import NamedTuple
+
+from ..state.snapshot import JobKey, Snapshot
+from ..structs import Explanation, Job, QueueStatus, Reason, Waiting
+
+MOST_JOBS = 20
+"""Each explanation is a run of the scheduler."""
+_MOST_LINES, _LONGEST_LINE = 30, 400
+_UNTRIED = "not tried yet"
+
+
+class Waiter(NamedTuple):
+    key: JobKey
+    queue: str
+    turn: int
+    """In its pool's order of service. 0 with no queue."""
+    priority: int
+    since: datetime | None
+    reason: str
+
+
+class Backlog(NamedTuple):
+    jobs: int
+    reasons: Mapping[str, int]
+    """The commonest first."""
+    explained: Sequence[tuple[Waiter, str]]
+
+
+def backlog(
+    snapshot: Snapshot, queues: Sequence[QueueStatus], explain: Callable[[Job], Explanation]
+) -> Backlog:
+    lines = [_unqueued(snapshot), *sorted(_queued(queues), key=lambda line: line[0].turn)]
+    # From each line in turn, so that one long queue does not hide the others.
+    heads = islice(filter(None, chain.from_iterable(zip_longest(*lines))), MOST_JOBS)
+    explained = [
+        (each, _explanation(each, snapshot, explain))
+        for each in sorted(heads, key=lambda each: each.turn)
+    ]
+    reasons = Counter(each.reason for line in lines for each in line)
+    return Backlog(reasons.total(), dict(reasons.most_common()), explained)
+
+
+def _queued(queues: Sequence[QueueStatus]) -> Iterator[list[Waiter]]:
+    for status in filter(lambda each: each.jobs, queues):
+        yield [
+            Waiter(
+                (job.namespace, job.job_id),
+                status.queue.name,
+                job.position,
+                job.priority,
+                job.waiting.since if job.waiting else None,
+                _reason(job.waiting) if job.waiting else _UNTRIED,
+            )
+            for job in status.jobs
+        ]
+
+
+def _unqueued(snapshot: Snapshot) -> list[Waiter]:
+    found: dict[JobKey, Waiter] = {}
+    for each in snapshot.evaluations(namespace="*", status="blocked"):
+        if not each.queue:
+            hopeless = each.waits and all(wait.needs_node for wait in each.waits)
+            plain = Waiting(reason=Reason.NEVER_FITS if hopeless else Reason.NO_CAPACITY)
+            waiting = each.waiting or plain
+            since = waiting.since or each.create_time
+            found[each.job_key] = Waiter(
+                each.job_key, "", 0, each.priority, since, _reason(waiting)
+            )
+    return sorted(found.values(), key=lambda each: -each.priority)
+
+
+def _reason(waiting: Waiting) -> str:
+    return waiting.reason.replace("_", " ")
+
+
+def _explanation(waiter: Waiter, snapshot: Snapshot, explain: Callable[[Job], Explanation]) -> str:
+    if waiter.reason == _UNTRIED or (job := snapshot.find_job(waiter.key)) is None:
+        return "the scheduler has yet to look at it"
+    lines = str(explain(job)).split("\n")
+    shown = [e if len(e) <= _LONGEST_LINE else e[:_LONGEST_LINE] + "..." for e in lines]
+    more = len(lines) - _MOST_LINES
+    return "\n".join(shown[:_MOST_LINES] + [f"and {more:,} more lines"] * (more > 0))
