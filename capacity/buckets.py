@@ -64,12 +64,14 @@ class Limits:
         ]
 
     def _of_array(self, name: str, shape: str, group: str) -> Iterator[tuple]:
+        """A start that ends late can bring back a node whose array or shape is gone."""
         array, title = self._config.array(name), f'array "{name}"'
-        assert array is not None, "an array cannot be deleted while it has nodes"
+        if array is None:
+            return
         if group:
             size = array.max_placement_group_size
             yield f'placement group "{group}" of {title}', "nodes", size, 0
-        most = next(each.max_count for each in array.shapes if each.name == shape)
+        most = next((each.max_count for each in array.shapes if each.name == shape), None)
         yield f'shape "{shape}" of {title}', "nodes", most, 0
         yield title, "nodes", array.max_count, 0
         yield title, "cores", array.max_cores, 0
@@ -170,6 +172,10 @@ def _declared(config: CapacityConfig) -> Iterator[tuple[NodeArray, Shape, str]]:
     for array in config.arrays:
         for shape in array.shapes:
             yield from ((array, shape, group) for group in ("", *array.placement_groups))
+
+
+def bucket_keys(config: CapacityConfig) -> set[BucketKey]:
+    return {(array.name, shape.name, group) for array, shape, group in _declared(config)}
 
 
 def buckets_of(inventory: Inventory, now: datetime) -> tuple[list[Bucket], Limits]:

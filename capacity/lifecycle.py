@@ -11,7 +11,7 @@ from ..structs import ManagedNode, Node, NodeArray, NodeState, NodeStatus
 from ..structs.duration import format_duration
 from ..structs.frozen import amended
 from ..structs.node import derived_id
-from .buckets import bucket_key, number_of
+from .buckets import bucket_key, bucket_keys, number_of
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = timedelta(seconds=300), timedelta(seconds=1800)
 LEAVING = (NodeState.FAILED, NodeState.STOPPING)
@@ -42,6 +42,11 @@ def failed(
     return moved(node, NodeState.FAILED, now, reason)
 
 
+def _has_booted(node: Node) -> bool:
+    """It may have gone down again before any pass saw it."""
+    return node.status is not NodeStatus.INITIALIZING
+
+
 def observed(inventory: Inventory, fleet: Fleet, busy: Collection[str], now: datetime) -> Inventory:
     """With the nodes that have registered, run out of time or left since the last pass."""
     nodes, backoffs = dict(inventory.nodes), dict(inventory.backoffs)
@@ -51,17 +56,21 @@ def observed(inventory: Inventory, fleet: Fleet, busy: Collection[str], now: dat
         if node.state is NodeState.READY:
             if real is None and not node.keep_alive:
                 nodes[key] = moved(node, NodeState.STOPPING, now, "it was purged from the cluster")
-        elif real and (real.id in busy or (real.status == "ready" and node.state not in LEAVING)):
+        elif real and (real.id in busy or (_has_booted(real) and node.state not in LEAVING)):
             nodes[key] = amended(moved(node, NodeState.READY, now), registered_id=real.id)
             backoffs.pop(bucket_key(node), None)
+            # Its array went while its start hung, and it has work: it stays, unmanaged.
+            if node.state in LEAVING and bucket_key(node) not in bucket_keys(inventory.config):
+                del nodes[key]
     for key, node in nodes.items():
-        limit = arrays[node.array].boot_timeout
-        if node.state is NodeState.BOOTING and node.since + limit <= now:
+        if node.state is not NodeState.BOOTING:
+            continue
+        if node.since + (limit := arrays[node.array].boot_timeout) <= now:
             reason = f"it did not register within {format_duration(limit)}"
             nodes[key] = failed(node, reason, now, backoffs)
     resting = {key for key, each in backoffs.items() if now < each.until}
     for key, node in inventory.nodes.items() if resting else ():
-        if nodes[key].state is NodeState.PLANNED and bucket_key(node) in resting:
+        if key in nodes and nodes[key].state is NodeState.PLANNED and bucket_key(node) in resting:
             del nodes[key]
     return inventory._replace(nodes=nodes, backoffs=backoffs)
 

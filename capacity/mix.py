@@ -20,8 +20,11 @@ from .site import Slot, fit
 class Load(NamedTuple):
     """What one new node would take."""
 
-    rating: tuple[bool, Fraction, int]
-    """The lower the better: its price over the worth that it takes, then its declaration."""
+    rating: tuple[bool, float, Fraction, int]
+    """The lower the better: its price over the worth that it takes, then its declaration.
+
+    The float only spares most of the exact comparisons.
+    """
     bucket: Bucket
     taken: Mapping[int, int]
     """By position among the slots."""
@@ -38,6 +41,9 @@ class Mix(NamedTuple):
     def rating(self) -> tuple[int, Fraction, int, list[int]]:
         declared = sorted({load.bucket.number for load, _ in self.steps})
         return -self.granted, self.cost, sum(times for _, times in self.steps), declared
+
+
+NO_MIX = Mix(0, Fraction(0), ())
 
 
 def _price(bucket: Bucket) -> Fraction:
@@ -58,7 +64,7 @@ class Mixer:
             for slot, buckets in choices.items()
         }
         self.slots = sorted(choices, key=worths.__getitem__, reverse=True)
-        scale = math.lcm(*(each.denominator for each in worths.values()))
+        self._scale = scale = math.lcm(*(each.denominator for each in worths.values()))
         self._worths = [int(worths[slot] * scale) for slot in self.slots]
         self._suits: dict[Bucket, int] = {}
         for at, slot in enumerate(self.slots):
@@ -71,14 +77,11 @@ class Mixer:
         pairs = sorted((getattr(slot.ask, resource), 1 << at) for at, slot in enumerate(self.slots))
         return [amount for amount, _ in pairs], [0, *accumulate((bit for _, bit in pairs), or_)]
 
-    def cheapest(self, wanted: Mapping[Slot, int], *, any_whole: bool = False) -> Mix:
-        """With `any_whole`, the first plan that grants everything will do."""
+    def cheapest(self, wanted: Mapping[Slot, int]) -> Mix:
         counts = [wanted.get(slot, 0) for slot in self.slots]
         buckets, total = [each for each in self._suits if each.is_open], sum(counts)
         best = self._greedy(buckets, counts, None)
         for bucket in buckets if buckets[1:] else ():
-            if any_whole and best.granted == total:
-                break
             suits = self._suits[bucket]
             if sum(n for at, n in enumerate(counts) if suits >> at & 1) >= best.granted:
                 own = self._greedy([bucket], counts, best.cost if best.granted == total else None)
@@ -141,8 +144,11 @@ class Mixer:
             return None
         # Slots that a free bucket could take are worth nothing, even once it has no room.
         price = _price(bucket)
-        ratio = Fraction(price.numerator, price.denominator * (worth or sum(taken.values())))
-        return Load((bool(price) and not worth, ratio, bucket.number), bucket, taken, held)
+        above, below = price.numerator * self._scale, price.denominator * worth
+        if not worth:
+            above, below = price.numerator, price.denominator * sum(taken.values())
+        rating = bool(above) and not worth, above / below, Fraction(above, below), bucket.number
+        return Load(rating, bucket, taken, held)
 
 
 def _repeats(chosen: Load, loads: Mapping[Bucket, Load], left: Sequence[int]) -> int:

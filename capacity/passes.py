@@ -65,7 +65,7 @@ def allocate(context: Context, request: CapacityRequest) -> tuple[Inventory, Inv
 def in_order(inventory: Inventory) -> list[ManagedNode]:
     """By array and number."""
     arrays = {each.name: n for n, each in enumerate(inventory.config.arrays)}
-    return sorted(inventory.nodes.values(), key=lambda node: (arrays[node.array], number_of(node)))
+    return sorted(inventory.nodes.values(), key=lambda n: (arrays.get(n.array, -1), number_of(n)))
 
 
 class _Draft:

@@ -14,7 +14,7 @@ from .hosts import Area, Host, Hosts
 from .site import Site, Slot, fit
 from .starting import Starter, have_prices
 
-_MINIMUM, _COUNT = attrgetter("minimum"), attrgetter("count")
+_MINIMUM, _COUNT, _GOT = map(attrgetter, ("minimum", "count", "got"))
 Goal = Callable[[Want], int]
 
 
@@ -32,14 +32,22 @@ class Solver:
         kept = Counter[ClaimKey]()
         for host in hosts:
             kept.update(stored[host.id])
+        fresh = [demand for demand in demands if not all(want.got for want in demand.wants)]
         # A gang that has lost a part starts afresh, as another domain may suit it better.
-        wants = {
-            want.key: (want, demand.job is None)
-            for demand in demands
-            if not demand.job or all(kept[each.key] >= each.minimum for each in demand.wants)
-            for want in demand.wants
-            if not want.got
-        }
+        whole = [each for each in fresh if not _lacks(each, lambda want: kept[want.key])]
+        while whole:
+            mark = self._hosts.mark()
+            self._restore_all(whole, hosts, stored)
+            still = [each for each in whole if not _lacks(each, _GOT)]
+            if len(still) == len(whole):
+                return
+            self._hosts.take_back(mark)
+            whole = still
+
+    def _restore_all(
+        self, demands: Sequence[Demand], hosts: Sequence[Host], stored: Mapping[str, Claims]
+    ) -> None:
+        wants = {w.key: (w, d.job is None) for d in demands for w in d.wants if not w.got}
         for host in hosts:
             for key, count in stored[host.id].items():
                 if key in wants:
@@ -167,6 +175,11 @@ class Solver:
         preferred = [not self._starter.choices(slot, area) for slot in wants[0].slots]
         cost = sum(host.bucket.price or 0 for host in new if host.bucket)
         return -granted, bool(new), preferred, (cost, len(new)) if priced else on_new
+
+
+def _lacks(demand: Demand, held: Goal) -> bool:
+    """Whether it is a gang that holds less than its minimum."""
+    return demand.job is not None and any(held(want) < want.minimum for want in demand.wants)
 
 
 def _kind(demand: Demand) -> Hashable:

@@ -1,6 +1,5 @@
 """Planning new nodes for what the present ones cannot take."""
 
-from bisect import bisect_left
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -8,7 +7,7 @@ from ..structs import UnmetReason
 from .buckets import UNLIMITED, Bucket
 from .demand import Refusal, Want
 from .hosts import Area, Hosts
-from .mix import Mix, Mixer
+from .mix import NO_MIX, Mix, Mixer
 from .site import Site, Slot
 
 NO_ARRAYS = Refusal(UnmetReason.NO_MATCH, "there is no node array")
@@ -73,7 +72,7 @@ class Starter:
             mixer = Mixer(self._site.fleet, {slot: self.choices(slot, area) for slot in lacking})
             mix = mixer.cheapest(lacking)
             if mix.granted < lacking.total() and lacking.keys() - {wants[0].slots[0]}:
-                mix = mixer.cheapest(_lacking(wants, _longest_whole(mixer, wants, mix.granted)))
+                mix = _earliest(mixer, wants, mix.granted)
             lines: defaultdict[Slot, deque[Want]] = defaultdict(deque)
             for want in wants:
                 lines[want.slots[0]].append(want)
@@ -137,10 +136,16 @@ def _lacking(wants: Sequence[Want], most: int = UNLIMITED) -> Counter[Slot]:
     return counts
 
 
-def _longest_whole(mixer: Mixer, wants: Sequence[Want], at_most: int) -> int:
-    """How many of the earliest slots can all be granted."""
+def _earliest(mixer: Mixer, wants: Sequence[Want], at_most: int) -> Mix:
+    """A plan for all of the earliest slots, and nearly as many as any could grant.
 
-    def falls_short(count: int) -> bool:
-        return mixer.cheapest(_lacking(wants, count), any_whole=True).granted < count
-
-    return bisect_left(range(1, at_most + 1), True, key=falls_short)
+    Each try is a whole mix, so the last few are left to the next turn, which has less to do.
+    """
+    best, count, too_many = NO_MIX, at_most, at_most + 1
+    while too_many - best.granted > max(1, best.granted // 4):
+        if (mix := mixer.cheapest(_lacking(wants, count))).granted == count:
+            best = mix
+        else:
+            too_many = count
+        count = (best.granted + too_many) // 2
+    return best

@@ -6,10 +6,11 @@ from typing import TypeVar
 
 import attrs
 
-from ..capacity.buckets import bucket_key
+from ..capacity.buckets import bucket_key, bucket_keys, templates
 from ..state import capacity as store
+from ..state.settings import save_setting
 from ..state.transaction import Transaction
-from ..structs import CapacityConfig, Conflict, NodeArray, NotFound, Region
+from ..structs import CapacityConfig, Conflict, NodeArray, NodePool, NotFound, Region
 from ..structs.capacity_validation import check_size
 from ..structs.faults import Faults, brief, suggest
 
@@ -27,6 +28,10 @@ def apply(tx: Transaction, given: CapacityConfig) -> list[str]:
     faults.raise_any("the capacity configuration")
     if config != known:
         _save(tx, config)
+    # Jobs must be able to name a pool before its first node has been started.
+    for pool in sorted({node.pool for node in templates(config)}):
+        if tx.find_setting(NodePool, pool) is None:
+            save_setting(tx, NodePool(name=pool))
     return [*_warnings(config)]
 
 
@@ -46,24 +51,25 @@ def delete(tx: Transaction, field: str, name: str) -> None:
 
 def _save(tx: Transaction, config: CapacityConfig) -> None:
     """A node needs its bucket until it is gone."""
-    buckets = {
-        (array.name, shape.name, group)
-        for array in config.arrays
-        for shape in array.shapes
-        for group in ("", *array.placement_groups)
-    }
-    counts = Counter(map(bucket_key, store.read_nodes(tx).values()))
-    for (array, shape, group), count in sorted(counts.items()):
-        if (array, shape, group) not in buckets:
-            within = f' in placement group "{group}"' if group else ""
-            raise Conflict(
-                f'array "{array}" still has {count:,} node{"s" * (count > 1)} of shape "{shape}"'
-                f"{within}; set max_count and min_count to 0, and let a provider stop them first"
-            )
+    buckets, known = bucket_keys(config), bucket_keys(store.read_config(tx))
+    nodes = store.read_nodes(tx).values()
+    for key, count in sorted(Counter(map(bucket_key, nodes)).items()):
+        if key in known and key not in buckets:
+            raise _in_use(key, count)
     store.save_config(tx, config)
     backoffs = store.read_backoffs(tx)
     if backoffs.keys() - buckets:
         store.save_backoffs(tx, {key: each for key, each in backoffs.items() if key in buckets})
+
+
+def _in_use(key: store.BucketKey, count: int) -> Conflict:
+    array, shape, group = key
+    within = f' in placement group "{group}"' if group else ""
+    return Conflict(
+        f'array "{array}" still has {count:,} node{"s" * (count > 1)} of shape "{shape}"{within}; '
+        "set max_count and min_count to 0, and a provider will stop those that are idle and not "
+        "kept alive"
+    )
 
 
 def _warnings(config: CapacityConfig) -> Iterator[str]:
