@@ -26,6 +26,7 @@ bench: .venv/has-steppe
 	$(BIN)/python bench/rollout.py --max-parallel 50
 	$(BIN)/python bench/server.py
 	$(BIN)/python bench/queues.py
+	$(BIN)/python bench/capacity_pass.py
 	$(BIN)/python bench/startup.py
 
 clean:
