@@ -52,7 +52,7 @@ def test_a_failure_keeps_the_commands_last_words(cloud):
 
 def test_one_that_hangs_is_killed_with_its_children(cloud, tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
-    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as reader:
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as reader:
         start = ["sh", "-c", 'sleep 600 > "$0" & wait', str(pipe)]
         provider = CommandProvider(start, python(""), timeout=timedelta(milliseconds=300))
         assert reason_after(cloud, provider) == "sh was killed after 0.3s"
