@@ -1,0 +1,79 @@
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.results import parse
+
+
+def read(name):
+    return parse(Path(name).read_text(encoding="utf-8"))
+
+
+def test_it_writes_a_page_and_only_reads_the_store(steppe):
+    steppe.nodes("研究")
+    steppe.run(memory=9000, status=2)
+    before = steppe.index()
+    assert steppe.ok("report") == "Wrote steppe-report.html.\n"
+    page = read("steppe-report.html")
+    assert page.one("figcaption").text == "研究"
+    assert "could never fit (memory)" in page.one("#waiting").rows["web"][-1]
+    assert steppe.index() == before
+
+
+def test_a_dash_is_standard_output(steppe):
+    steppe.nodes("a")
+    assert parse(steppe.ok("report", "-")).one("figcaption").text == "a"
+    assert not Path("-").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("a.html", "old"), ("a", "<!DOCTYPE html>"), ("a", "")]
+)
+def test_an_earlier_page_is_replaced(steppe, name, content):
+    steppe.nodes("a")
+    Path(name).write_text(content)
+    steppe.ok("report", name)
+    assert read(name).one("h1").text == "Cluster"
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("steppe.db", "it is a database"),
+        ("steppe.db-wal", "it is a database"),
+        ("link.html", "it is a database"),
+        ("web.hcl", "it exists, and is not an HTML page"),
+        ("", "name a file"),
+        ("new/", "name a file"),
+        (".", "is a directory"),
+        ("absent/page.html", "No such file or directory"),
+    ],
+)
+def test_no_other_file_is_written_over(steppe, name, words):
+    steppe.nodes("a")
+    Path("link.html").symlink_to("steppe.db")
+    source = steppe.job_file().read_text()
+    assert words in steppe.refused("report", name)
+    assert Path("web.hcl").read_text() == source
+
+
+def test_with_no_store_nothing_is_created(steppe):
+    assert "there is no store" in steppe.refused("report")
+    assert list(Path().iterdir()) == []
+
+
+def test_overdue_scheduling_is_warned_of_and_not_done(steppe):
+    steppe.nodes("a")
+    steppe("job", "run", "--detach", steppe.job_file())
+    before, result = steppe.index(), steppe("report", "-")
+    assert (result.status, steppe.index()) == (0, before)
+    assert "steppe eval process" in result.err
+    assert "was due and not yet done" in parse(result.out).text
+
+
+def test_without_the_extra_it_says_what_to_install(steppe, monkeypatch):
+    steppe.nodes("a")
+    monkeypatch.setitem(sys.modules, "jinja2", None)
+    monkeypatch.delitem(sys.modules, "steppe.report", raising=False)
+    assert "pip install '.[report]'" in steppe.refused("report")
