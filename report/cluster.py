@@ -6,7 +6,7 @@ from ..control.dry_run import dry_run
 from ..control.queue_status import queue_status
 from . import drawing
 from .arrays import arrays
-from .node_map import NodeMap, legend
+from .node_map import NodeMap
 from .render import policy_for, render
 from .shares import divisions
 from .waiting import backlog
@@ -31,7 +31,6 @@ def cluster_page(cluster: Cluster) -> str:
         index=index,
         overdue=due is not None and due <= now,
         map=nodes,
-        legend=legend(nodes.has_cards),
         drawing=drawing,
         divisions=list(divisions(queues)),
         backlog=waiting,

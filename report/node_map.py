@@ -55,9 +55,21 @@ class NodeMap:
         counts = Counter(bookings.states)
         self.states = {state: counts[state] for state in STATES if counts[state]}
         self.unhealthy = sum(bookings.unhealthy)
-        self.has_cards = bool(snapshot.fleet.cards.ids)
+        self._has_cards = bool(snapshot.fleet.cards.ids)
+        self.has_gpus = bool(snapshot.fleet.gpus.any())
         self.use = bookings.use(snapshot.fleet.ready.nonzero()[0].tolist())
         """Of the nodes that take work."""
+
+    def legend(self) -> dict[str, Cell]:
+        """A made-up cell for each thing that this map can show."""
+        cells = {}
+        if self._has_cards:
+            cells["cards: booked, free"] = _sample([1, 1, 0, 0])
+            cells["partly booked"] = _sample([0.75, 0.5, 0.25, 0])
+        if self.unhealthy:
+            cells["unhealthy"] = _sample([0, None, 0, 0])
+        cells["CPU, above memory"] = _sample([], 0.8, 0.4)
+        return cells | {each: _sample([], state=each) for each in self.states if each != "ready"}
 
     def sections(self) -> Iterator[tuple[str, list[Box]]]:
         for heading, places in groupby(self._boxes, lambda place: place.heading):
@@ -148,21 +160,5 @@ def _unhealthy(cards: Sequence[Card], most: int = 3) -> Iterator[str]:
         yield f"{len(found) - most:,} more"
 
 
-def legend(has_cards: bool) -> dict[str, Cell]:
-    """A made-up cell for each thing that one can show."""
-
-    def cell(bars: Sequence[Bar], cpu: float = 0, memory: float = 0, state: str = "ready") -> Cell:
-        return Cell("", state, "", drawing.draw(bars, cpu, memory, state, HEIGHT))
-
-    cards = {
-        "cards: booked, free": cell([1, 1, 0, 0]),
-        "partly booked": cell([0.75, 0.5, 0.25, 0]),
-        "unhealthy": cell([0, None, 0, 0]),
-    }
-    return (cards if has_cards else {}) | {
-        "CPU, above memory": cell([], 0.8, 0.4),
-        "down or disconnected": cell([], state="down"),
-        "draining": cell([], state="draining"),
-        "ineligible or initializing": cell([], state="ineligible"),
-        "reserved for a job": cell([], state="reserved"),
-    }
+def _sample(bars: Sequence[Bar], cpu: float = 0, memory: float = 0, state: str = "ready") -> Cell:
+    return Cell("", state, "", drawing.draw(bars, cpu, memory, state, HEIGHT))

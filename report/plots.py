@@ -16,7 +16,7 @@ from markupsafe import Markup
 from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#999999")
 """Mostly Okabe and Ito's, which the colour-blind can tell apart."""
@@ -90,8 +90,8 @@ def _axes(frame: Frame, key: str) -> Iterator[tuple[Axes, int]]:
         axes.set(xlim=(0, (frame.seconds or 1) / _UNITS[name]), xlabel=name)
         axes.set_ylim(0, frame.top * 1.04 or 1)
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=frame.top >= 3))
-        plain = StrMethodFormatter("{x:,.10g}")
-        axes.yaxis.set_major_formatter(PercentFormatter(1) if frame.is_part else plain)
+        scale, sign = (100, "%") if frame.is_part else (1, "")
+        axes.yaxis.set_major_formatter(lambda value, _: f"{value * scale:,.10g}{sign}")
         yield axes, _UNITS[name]
 
 

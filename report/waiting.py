@@ -6,6 +6,8 @@ from datetime import datetime
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
+import attrs
+
 from ..state.snapshot import JobKey, Snapshot
 from ..structs import Explanation, Job, QueueStatus, Reason, Waiting
 
@@ -30,6 +32,10 @@ class Backlog(NamedTuple):
     reasons: Mapping[str, int]
     """The commonest first."""
     explained: Sequence[tuple[Waiter, str]]
+
+    @property
+    def has_queues(self) -> bool:
+        return any(waiter.queue for waiter, _ in self.explained)
 
 
 def backlog(
@@ -82,7 +88,16 @@ def _reason(waiting: Waiting) -> str:
 def _explanation(waiter: Waiter, snapshot: Snapshot, explain: Callable[[Job], Explanation]) -> str:
     if waiter.reason == _UNTRIED or (job := snapshot.find_job(waiter.key)) is None:
         return "the scheduler has yet to look at it"
-    lines = str(explain(job)).split("\n")
+    lines = _in_words(explain(job)).split("\n")
     shown = [e if len(e) <= _LONGEST_LINE else e[:_LONGEST_LINE] + "..." for e in lines]
     more = len(lines) - _MOST_LINES
     return "\n".join(shown[:_MOST_LINES] + [f"and {more:,} more lines"] * (more > 0))
+
+
+def _in_words(explanation: Explanation) -> str:
+    """Often only the first line is in view, so it must not be of a group that is all placed."""
+    lacking = [each for each in explanation.groups if each.unplaced or each.placeable]
+    text = str(attrs.evolve(explanation, groups=lacking or explanation.groups))
+    if waiting := explanation.waiting:
+        return text.replace(f"waiting, {waiting.reason}", _reason(waiting), 1)
+    return text
