@@ -1,6 +1,7 @@
 """The executor of a workload: it ends each allocation when its time is up, and keeps the score."""
 
 import heapq
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -40,6 +41,7 @@ class Executor:
         self._runs, self._meter = {run.job.id: run for run in runs}, meter
         self._live: dict[str, _Live] = {}
         self._ends: list[tuple[int, int, str]] = []
+        self._order = itertools.count()
         self._unreported: list[Report] = []
         self.finished = self.evictions = self.lost = 0
 
@@ -48,21 +50,21 @@ class Executor:
         for row in sorted(rows, key=lambda each: not each.terminal):
             is_known = row.id in self._live
             if not (row.terminal or is_known):
-                self._begin(row)
+                self.begin(row.id, row.job, row.charge)
             elif row.terminal and (is_known or row.create_index > since):
                 self.evictions += row.desired_status is DesiredStatus.EVICT
                 self.lost += row.client_status is ClientStatus.LOST
                 if is_known:
                     self._end(row.id)
 
-    def _begin(self, row: AllocRow) -> None:
-        run = self._runs.get(row.job.id) if row.job.namespace == NAMESPACE else None
-        live = self._live[row.id] = _Live(run, run.queue if run else row.job.queue, row.charge)
+    def begin(self, alloc_id: str, job: Job, charge: Charge) -> None:
+        run = self._runs.get(job.id) if job.namespace == NAMESPACE else None
+        live = self._live[alloc_id] = _Live(run, run.queue if run else job.queue, charge)
         meter = self._meter
         meter.book(live.charge, live.queue, 1)
         if run:
             run.running += 1
-            heapq.heappush(self._ends, (meter.now + run.duration, row.seq, row.id))
+            heapq.heappush(self._ends, (meter.now + run.duration, next(self._order), alloc_id))
             if run.wait is None and run.running + run.complete >= run.count:
                 run.wait = meter.now - run.submit
                 meter.wait(-1)

@@ -32,6 +32,10 @@ class Failures:
         if due < self._until:
             heapq.heappush(self._due, (due, node.name, node.id, NodeStatus.DOWN))
 
+    @property
+    def longest_outage(self) -> int:
+        return self._repair if self.count else 0
+
     def next_due(self) -> int | None:
         return self._due[0][0] if self._due else None
 

@@ -7,8 +7,6 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
-import numpy as np
-
 from ..state.fleet import Fleet
 from ..structs import ManagedNode, NodeState, NodeStatus, Sample, Waits
 from ..structs.cards import WHOLE_DEVICE
@@ -31,7 +29,7 @@ class Meter:
         self.now, self.timeline = 0, Timeline(expected)
         self._levels: defaultdict[Hashable, float] = defaultdict(float)
         self._peaks: dict[str, float] = {}
-        self._has_prices = False
+        self._fleet, self._has_prices = Fleet(), False
 
     def _catch_up(self) -> defaultdict[Hashable, float]:
         levels = self._levels
@@ -53,9 +51,14 @@ class Meter:
         self._catch_up()["waiting"] += jobs
 
     def offer(self, fleet: Fleet) -> None:
-        levels, up = self._catch_up(), np.array([n.status is NodeStatus.READY for n in fleet.nodes])
-        levels["nodes"] = int(up.sum())
-        levels.update(zip(_OFFERED, (fleet.chargeable * up).sum(axis=1).tolist(), strict=True))
+        """Only the nodes that changed are counted, as listing all of the cards is slow."""
+        levels, before, self._fleet = self._catch_up(), self._fleet, fleet
+        for times, own, other in ((-1, before, fleet), (1, fleet, before)):
+            changed = (node for node in own.nodes if other.get(node.id) is not node)
+            up = Fleet(node for node in changed if node.status is NodeStatus.READY)
+            levels["nodes"] += len(up) * times
+            for key, amount in zip(_OFFERED, up.chargeable.sum(axis=1).tolist(), strict=True):
+                levels[key] += amount * times
 
     def pay_for(self, nodes: Collection[ManagedNode]) -> None:
         prices = [

@@ -26,6 +26,7 @@ from ..structs import (
     limits,
 )
 from ..structs.cards import WHOLE_DEVICE
+from ..structs.duration import format_duration
 from ..structs.faults import Faults, brief, suggest
 from ..structs.frozen import amended
 from ..structs.job_validation import prepare_job
@@ -75,10 +76,21 @@ def copy_of(cluster: Cluster, variant: Variant, seed: int, clock: ManualClock) -
     try:
         copy._worker.seed = seed
         _vary(copy, variant)
+        _check_boot_delay(copy, variant.boot_delay)
     except BaseException:
         copy.close()
         raise
     return copy
+
+
+def _check_boot_delay(cluster: Cluster, delay: timedelta) -> None:
+    faults = Faults()
+    for array in cluster.capacity.config().arrays:
+        if delay > array.boot_timeout:
+            limit = f'the boot_timeout of array "{array.name}"'
+            words = f"is above {limit} ({format_duration(array.boot_timeout)})"
+            faults.add("boot_delay", f"{words}, so none of its nodes would ever start")
+    faults.raise_any("the variant")
 
 
 def _vary(cluster: Cluster, variant: Variant) -> None:

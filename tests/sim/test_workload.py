@@ -7,8 +7,7 @@ from pathlib import Path
 import attrs
 import pytest
 
-from steppe.sim import table, workload
-from steppe.sim import load_workload
+from steppe.sim import load_workload, table, workload
 from steppe.structs import Arrival, InvalidInput, SteppeError
 
 CLEAN = """\
