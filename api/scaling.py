@@ -1,12 +1,15 @@
 """The server's capacity loop. Each call to the provider has a thread, so that none holds it up."""
 
 import logging
+import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from heapq import nsmallest
 from time import monotonic
 
 from ..capacity import Provider
 from ..control import Cluster
+from ..state.capacity import read_config, read_nodes
 from ..structs import CapacityPlan, ManagedNode
 
 log = logging.getLogger("steppe")
@@ -21,46 +24,60 @@ _RETRY = 10
 """Seconds before a stop that failed is tried again."""
 
 
+class _Calls:
+    """The starts, or the stops. Nodes take turns, so that those whose calls hang starve none."""
+
+    def __init__(self, call: Callable[[ManagedNode], None], stopping: threading.Event) -> None:
+        self._call, self._stopping = call, stopping
+        self.threads: dict[str, threading.Thread] = {}
+        self._due: dict[str, float] = {}
+        """By node, when one that has had its call may have another."""
+
+    def make(self, nodes: Sequence[ManagedNode]) -> None:
+        now = monotonic()
+        for key in [key for key, thread in self.threads.items() if not thread.is_alive()]:
+            del self.threads[key]
+            self._due[key] = now + _RETRY
+        self._due = due = {node.id: self._due.get(node.id, -math.inf) for node in nodes}
+        waiting = (node for node in nodes if node.id not in self.threads and due[node.id] <= now)
+        for node in nsmallest(_MOST_CALLS - len(self.threads), waiting, lambda n: due[n.id]):
+            if self._stopping.is_set():
+                return
+            name = f"steppe-provider-{node.name}"
+            thread = threading.Thread(None, self._call, name, [node], daemon=True)
+            thread.start()
+            self.threads[node.id] = thread
+
+
 class Scaler:
     def __init__(self, cluster: Cluster, provider: Provider, stopping: threading.Event) -> None:
         self._cluster, self._provider, self._stopping = cluster, provider, stopping
         self._plan, self._index, self._next_pass = CapacityPlan(), -1, 0.0
-        self._starts: dict[str, threading.Thread] = {}
-        self._stops: dict[str, threading.Thread] = {}
-        self._called_at: dict[tuple[str, str], float] = {}
+        self._starts, self._stops = _Calls(self._call, stopping), _Calls(self._call, stopping)
 
     @property
     def threads(self) -> list[threading.Thread]:
-        return [*self._starts.values(), *self._stops.values()]
+        return [*self._starts.threads.values(), *self._stops.threads.values()]
 
     def step(self) -> None:
         if (started := monotonic()) >= self._next_pass and self._is_due():
             index, capacity = self._cluster.index, self._cluster.capacity
-            self._plan = capacity._store_plan() if capacity.config().arrays else CapacityPlan()
+            self._plan = capacity._store_plan() if self._has_work() else CapacityPlan()
             self._index = index
             self._next_pass = monotonic() + max(_PAUSE, _REST * (monotonic() - started))
-        self._called_at = {k: at for k, at in self._called_at.items() if started < at + _RETRY}
-        self._call_all(self._plan.stop, self._stops)
-        self._call_all(self._plan.start, self._starts)
+        self._stops.make(self._plan.stop)
+        self._starts.make(self._plan.start)
+
+    def _has_work(self) -> bool:
+        """A start that ends late can bring back a node of an array that is gone."""
+        with self._cluster._engine.snapshot() as snapshot:
+            return bool(read_config(snapshot).arrays or read_nodes(snapshot))
 
     def _is_due(self) -> bool:
         deadline, cluster = self._plan.again_at, self._cluster
         return cluster.index != self._index or bool(
             deadline and deadline <= cluster._engine.clock.now()
         )
-
-    def _call_all(self, nodes: Sequence[ManagedNode], calls: dict[str, threading.Thread]) -> None:
-        for key in [key for key, thread in calls.items() if not thread.is_alive()]:
-            del calls[key]
-        for node in nodes:
-            if len(calls) >= _MOST_CALLS or self._stopping.is_set():
-                return
-            if node.id not in calls and (node.id, node.state) not in self._called_at:
-                self._called_at[node.id, node.state] = monotonic()
-                name = f"steppe-provider-{node.name}"
-                thread = threading.Thread(None, self._call, name, [node], daemon=True)
-                thread.start()
-                calls[node.id] = thread
 
     def _call(self, node: ManagedNode) -> None:
         try:

@@ -104,6 +104,7 @@ class Bucket:
     base = NOTHING
     """What system jobs would take of a new node."""
     backoff_until: datetime | None = None
+    backoff_reason = ""
 
     def __init__(
         self, number: int, array: NodeArray, shape: Shape, group: str, limits: Limits
@@ -185,7 +186,7 @@ def buckets_of(inventory: Inventory, now: datetime) -> tuple[list[Bucket], Limit
     limits.charge(inventory.nodes.values())
     for bucket in buckets:
         if (backoff := inventory.backoffs.get(bucket.key)) and now < backoff.until:
-            bucket.backoff_until = backoff.until
+            bucket.backoff_until, bucket.backoff_reason = backoff.until, backoff.reason
     return buckets, limits
 
 

@@ -9,8 +9,7 @@ from ..state.fleet import Fleet
 from ..state.snapshot import Snapshot
 from ..structs import ManagedNode, Node, NodeArray, NodeState, NodeStatus
 from ..structs.duration import format_duration
-from ..structs.frozen import amended
-from ..structs.node import derived_id
+from ..structs.frozen import EMPTY, amended
 from .buckets import bucket_key, bucket_keys, number_of
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = timedelta(seconds=300), timedelta(seconds=1800)
@@ -19,11 +18,13 @@ LEAVING = (NodeState.FAILED, NodeState.STOPPING)
 
 def registered(fleet: Fleet, node: ManagedNode) -> Node | None:
     """A machine that gives only its name is recognised too, once it has been started."""
-    if node.registered_id:
-        return fleet.get(node.registered_id)
-    if node.state is NodeState.PLANNED:
-        return fleet.get(node.id)
-    return fleet.get(node.id) or fleet.get(derived_id(node.name))
+    if (own := fleet.get(node.id)) or node.state is NodeState.PLANNED:
+        return own
+    return fleet.get(node.registered_id) if node.registered_id else _by_name(fleet).get(node.name)
+
+
+def _by_name(fleet: Fleet) -> Mapping[str, Node]:
+    return fleet.remember(_by_name, lambda: {node.name: node for node in fleet.nodes})
 
 
 def moved(node: ManagedNode, state: NodeState, now: datetime, reason: str = "") -> ManagedNode:
@@ -33,13 +34,19 @@ def moved(node: ManagedNode, state: NodeState, now: datetime, reason: str = "") 
 def failed(
     node: ManagedNode, reason: str, now: datetime, backoffs: dict[BucketKey, Backoff]
 ) -> ManagedNode:
+    _back_off(node, reason, now, backoffs)
+    return moved(node, NodeState.FAILED, now, reason)
+
+
+def _back_off(
+    node: ManagedNode, reason: str, now: datetime, backoffs: dict[BucketKey, Backoff]
+) -> None:
     """Nodes that were started before their bucket last failed are part of that one failure."""
     last = backoffs.get(key := bucket_key(node))
     if last is None or node.since > last.since:
         count = last.failures if last else 0
         pause = min(_FIRST_BACKOFF * 2 ** min(count, 8), _LONGEST_BACKOFF)
-        backoffs[key] = Backoff(count + 1, now, now + pause)
-    return moved(node, NodeState.FAILED, now, reason)
+        backoffs[key] = Backoff(count + 1, now, now + pause, f'node "{node.name}": {reason}')
 
 
 def _has_booted(node: Node) -> bool:
@@ -47,8 +54,17 @@ def _has_booted(node: Node) -> bool:
     return node.status is not NodeStatus.INITIALIZING
 
 
-def observed(inventory: Inventory, fleet: Fleet, busy: Collection[str], now: datetime) -> Inventory:
-    """With the nodes that have registered, run out of time or left since the last pass."""
+def observed(
+    inventory: Inventory,
+    fleet: Fleet,
+    busy: Collection[str],
+    now: datetime,
+    misfits: Mapping[str, str] = EMPTY,
+) -> Inventory:
+    """With the nodes that have registered, run out of time or left since the last pass.
+
+    `misfits` has, by ID, why some that have registered count as failures of their buckets.
+    """
     nodes, backoffs = dict(inventory.nodes), dict(inventory.backoffs)
     arrays = {each.name: each for each in inventory.config.arrays}
     for key, node in inventory.nodes.items():
@@ -56,12 +72,17 @@ def observed(inventory: Inventory, fleet: Fleet, busy: Collection[str], now: dat
         if node.state is NodeState.READY:
             if real is None and not node.keep_alive:
                 nodes[key] = moved(node, NodeState.STOPPING, now, "it was purged from the cluster")
+            elif real and real.id != node.registered_id:
+                nodes[key] = amended(node, registered_id=real.id)
         elif real and (real.id in busy or (_has_booted(real) and node.state not in LEAVING)):
             nodes[key] = amended(moved(node, NodeState.READY, now), registered_id=real.id)
-            backoffs.pop(bucket_key(node), None)
+            if key not in misfits:
+                backoffs.pop(bucket_key(node), None)
             # Its array went while its start hung, and it has work: it stays, unmanaged.
             if node.state in LEAVING and bucket_key(node) not in bucket_keys(inventory.config):
                 del nodes[key]
+    for key, reason in misfits.items():
+        _back_off(inventory.nodes[key], reason, now, backoffs)
     for key, node in nodes.items():
         if node.state is not NodeState.BOOTING:
             continue
@@ -69,9 +90,10 @@ def observed(inventory: Inventory, fleet: Fleet, busy: Collection[str], now: dat
             reason = f"it did not register within {format_duration(limit)}"
             nodes[key] = failed(node, reason, now, backoffs)
     resting = {key for key, each in backoffs.items() if now < each.until}
-    for key, node in inventory.nodes.items() if resting else ():
-        if key in nodes and nodes[key].state is NodeState.PLANNED and bucket_key(node) in resting:
-            del nodes[key]
+    for node in [each for each in nodes.values() if each.state is NodeState.PLANNED]:
+        # Once it had been started, a stranger that has taken its name would pass for it.
+        if bucket_key(node) in resting or node.name in _by_name(fleet):
+            del nodes[node.id]
     return inventory._replace(nodes=nodes, backoffs=backoffs)
 
 

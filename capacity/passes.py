@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from .allowance import Allowance
 from .buckets import Bucket, buckets_of, number_of
 from .demand import Demand, Want, creates_demand, of_job, of_request
 from .hosts import Hosts
+from .misfits import find_misfits
 from .site import Site
 from .solver import Solver
 from .starting import have_prices, held_back
@@ -73,12 +75,18 @@ class _Draft:
         self._context, self._view, self._now = context, context.snapshot, context.now
         self.before = read_inventory(self._view)
         self._busy = busy_nodes(self._view)
-        self._seen = lifecycle.observed(self.before, self._view.fleet, self._busy, self._now)
+        self._blocked = [*filter(creates_demand, blocked_jobs(self._view))]
+        self._seen = self._observe()
         self._buckets = buckets_of(self._seen, self._now)[0]
         self._nodes = dict(self._seen.nodes)
         self._claims: dict[str, dict] = {}
         self._free_names: dict[str, Iterator[str]] = {}
-        self._blocked = [*filter(creates_demand, blocked_jobs(self._view))]
+
+    def _observe(self) -> Inventory:
+        observe = partial(lifecycle.observed, self.before, self._view.fleet, self._busy, self._now)
+        seen = observe()
+        misfits = find_misfits(self._context, self.before, seen, self._busy, self._blocked)
+        return observe(misfits) if misfits else seen
 
     def _begin(self, requests: Sequence[CapacityRequest]) -> tuple[Hosts, Solver, list[Demand]]:
         site = Site(self._context, self._seen.config, self._buckets)

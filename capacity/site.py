@@ -67,12 +67,21 @@ class Slot:
 
     def mismatch(self, buckets: Sequence[Bucket]) -> str:
         """Why it fits none of these, by the one that passes the most rules."""
-        draft = self._stack.draft
-        verdicts = [*self._verdicts, *judge_room(self.ask, draft.table, self.allowed).verdicts]
+        verdicts = self._all_verdicts
         passed = np.array([each.fits for each in verdicts]).cumprod(axis=0).sum(axis=0)
         closest = max(buckets, key=lambda each: (passed[each.row], each.shape.cores))
         rule = verdicts[min(passed[closest.row], len(verdicts) - 1)]
         return f"it needs {rule.wanted}; the closest is {closest}, with {rule.found(closest.row)}"
+
+    def lack_on(self, row: int) -> str:
+        """Why a node has no room for it."""
+        rule = next((each for each in self._all_verdicts if not each.fits[row]), None)
+        return f"needs {rule.wanted}, and finds {rule.found(row)}" if rule else "does not fit"
+
+    @cached_property
+    def _all_verdicts(self) -> list[Verdict]:
+        room = judge_room(self.ask, self._stack.draft.table, self.allowed)
+        return [*self._verdicts, *room.verdicts]
 
 
 class Site:

@@ -22,7 +22,7 @@ def held_back(buckets: Sequence[Bucket]) -> Refusal:
     if resting := [(b.backoff_until, b.number, b) for b in buckets if b.backoff_until and b.room]:
         until, _, bucket = min(resting)
         words = f"{bucket} failed, and starts no node until {until:%Y-%m-%d %H:%M:%S %Z}"
-        return Refusal(UnmetReason.BACKOFF, words)
+        return Refusal(UnmetReason.BACKOFF, "; ".join(filter(None, [words, bucket.backoff_reason])))
     limits = [*dict.fromkeys(bucket.tightest_first()[0] for bucket in buckets)]
     words = [f"{each.name} allows {each.most:,} {each.unit}" for each in limits[:3]]
     more = f", and {len(limits) - 3} more limits are reached" if limits[3:] else ""

@@ -59,6 +59,8 @@ class Backoff(NamedTuple):
     failures: int
     since: datetime
     until: datetime
+    reason: str = ""
+    """Which node failed last, and why."""
 
 
 class Inventory(NamedTuple):

@@ -6,8 +6,9 @@ import pytest
 
 from steppe.api import Server
 from steppe.control.capacity import Capacity
-from steppe.structs import nodes_from_entries
-from support.capacity import Recorder
+from steppe.state.capacity import save_managed
+from steppe.structs import CapacityConfig, ManagedNode, NodeState, nodes_from_entries
+from support.capacity import Recorder, array
 from support.http import PATIENCE, Client, column
 
 SHAPE = {"Name": "F4", "Cores": 4, "CPU": 4000, "Memory": 8192, "Disk": 100_000, "Price": 0.2}
@@ -150,3 +151,31 @@ def test_a_start_that_hangs_holds_up_no_other_node_and_no_request(cluster, monke
             released.set()
         until(lambda: len(api.live("web")) == 3)
     assert sorted(provider.started) == ["htc-1", "htc-2", "htc-3"]
+
+
+def leave_failed(cluster, count):
+    with cluster._engine.operation("capacity") as tx:
+        same = {"array": "a", "shape": "F4", "cores": 4, "state": NodeState.FAILED, "since": tx.now}
+        save_managed(tx, [ManagedNode(id=f"n{n}", name=f"a-{n}", **same) for n in range(count)])
+
+
+def test_stops_that_keep_failing_starve_no_other(cluster, monkeypatch):
+    monkeypatch.setattr("steppe.api.scaling._MOST_CALLS", 1)
+    monkeypatch.setattr("steppe.api.scaling._RETRY", 0)
+
+    def stop(node):
+        if node.name != "a-2":
+            raise TimeoutError
+
+    provider = Recorder()
+    provider.on_stop = stop
+    cluster.capacity.apply(CapacityConfig(arrays=[array("a")]))
+    leave_failed(cluster, 3)
+    with scaling(cluster, provider):
+        until(lambda: provider.stopped == ["a-2"])
+
+
+def test_a_node_that_outlasts_the_last_array_is_stopped(cluster):
+    leave_failed(cluster, 1)
+    with scaling(cluster, provider := Recorder()):
+        until(lambda: provider.stopped == ["a-0"])

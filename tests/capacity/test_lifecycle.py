@@ -15,7 +15,7 @@ from steppe.structs import (
     NotFound,
     nodes_from_entries,
 )
-from support.capacity import Cloud, Recorder, array, group, job, shape
+from support.capacity import Cloud, Recorder, array, group, job, of, shape
 
 
 def refuse(node):
@@ -173,11 +173,82 @@ def test_the_machine_of_a_purged_node_is_stopped(cloud):
     assert (cloud.stops(), cloud.provider.stopped, cloud.named()) == (["a-1"], ["a-1"], [])
 
 
-def test_a_machine_that_registers_by_name_alone_is_recognised(cloud):
+def register(cloud, name, **fields):
+    entry = {k: v for k, v in (cloud.provider.entries[name] | fields).items() if v is not None}
+    cloud.cluster.register_nodes(nodes_from_entries([entry]))
+    cloud.cluster.settle()
+
+
+@pytest.mark.parametrize(
+    ("unlike", "words"),
+    [
+        ({"memory": 7900}, "7,900 MB"),
+        ({"datacenter": "far"}, "far"),
+        ({"drivers": ["docker"]}, "exec"),
+    ],
+)
+def test_machines_unlike_their_shape_are_not_started_without_end(cloud, unlike, words):
+    cloud.has(array("a")).run(job("j", group(count=2, memory=8000), datacenters=["dc1"]))
+    now, pauses = 0, []
+    for _ in range(3):
+        first, second = cloud.at(now).starts()
+        for name in (first, second):
+            register(cloud, name, **unlike)
+            plan = cloud.scale()
+            assert (plan.start, plan.unmet[0].reason) == ((), "backoff")
+        assert f'node "{first}": it registered unlike its shape' in plan.unmet[0].detail
+        assert words in plan.unmet[0].detail
+        until = cloud.capacity.status().buckets[0].backoff_until
+        pauses.append((until - cloud.clock.now()).total_seconds())
+        now += pauses[-1] + 1
+    assert pauses == [300, 600, 1200]
+
+
+def test_demand_moves_on_from_a_machine_unlike_its_shape_which_others_may_use(f):
+    f.run(job("j", group(memory=8000)))
+    f.scale()
+    register(f, "htc-1", memory=7900, simulated=True)
+    assert f.starts() == ["hpc-1"]
+    f.run(job("k"))
+    assert f.running("k") == ["htc-1"]
+
+
+def test_a_request_starts_no_more_machines_that_miss_its_constraint(cloud):
+    cloud.has(array("a")).ask(of("a"), nodes=1)
+    cloud.scale()
+    register(cloud, "a-1", meta={})
+    plan = cloud.scale()
+    assert (plan.start, plan.unmet[0].reason) == ((), "backoff")
+
+
+def test_a_backoff_says_what_failed(cloud):
+    cloud.has(array("a")).run(job("j"))
+    cloud.provider.on_start = refuse
+    cloud.scale()
+    assert cloud.scale().unmet[0].detail.endswith('; node "a-1": no quota for a-1')
+
+
+def test_a_stranger_that_takes_a_planned_nodes_name_is_not_adopted(cloud):
+    cloud.has(array("a")).ask(slots=4)
+    entry = {"name": "a-1", "cpu": 100, "memory": 100, "disk": 100, "reserved": {"cpu": 50}}
+    cloud.cluster.register_nodes(nodes_from_entries([entry]))
+    assert (cloud.starts(), cloud.named()) == (["a-2"], ["a-2"])
+
+
+def test_a_machine_with_the_right_id_takes_the_place_of_a_namesake(cloud):
+    cloud.has(array("a")).ask(nodes=1)
+    (node,) = cloud.scale().start
+    register(cloud, "a-1", id="an-earlier-machine")
+    cloud.scale()
+    register(cloud, "a-1")
+    assert cloud.capacity.status().nodes[0].registered_id == node.id
+
+
+@pytest.mark.parametrize("own_id", [None, "i-0abc"])
+def test_a_machine_that_registers_by_name_alone_is_recognised(cloud, own_id):
     cloud.has(array("a")).ask(nodes=1, id="r")
     cloud.scale()
-    entry = {key: value for key, value in cloud.provider.entries["a-1"].items() if key != "id"}
-    cloud.cluster.register_nodes(nodes_from_entries([entry]))
+    register(cloud, "a-1", id=own_id)
     assert (cloud.at(5000).stops(), cloud.named("ready")) == ([], ["a-1"])
     cloud.capacity.release("r")
     assert (cloud.at(5300).stops(), cloud.cluster.nodes()) == (["a-1"], [])

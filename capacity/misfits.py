@@ -1,0 +1,48 @@
+"""Machines that register unlike their templates, and cannot run what they were started for.
+
+Unless that counts against their bucket, each would be replaced at once by another like it.
+"""
+
+from collections.abc import Collection, Sequence
+
+from ..scheduler.interface import Context
+from ..state.capacity import Blocked, Inventory
+from ..structs import NodeState, NodeStatus
+from .buckets import bucket_key, buckets_of
+from .demand import of_job, of_request, request_key
+from .site import Site
+
+
+def find_misfits(
+    context: Context,
+    before: Inventory,
+    seen: Inventory,
+    busy: Collection[str],
+    blocked: Sequence[Blocked],
+) -> dict[str, str]:
+    """By ID, those that have registered since `before`, each with what it lacks."""
+    arrived = [
+        node
+        for key in before.claims
+        if (node := seen.nodes.get(key)) and node.state is NodeState.READY
+        if before.nodes[key].state is NodeState.BOOTING and node.registered_id not in busy
+    ]
+    owners = {key[:2] for node in arrived for key in before.claims[node.id]}
+    jobs = [each for each in blocked if each.job.key in owners] if owners else []
+    requests = [each for each in seen.requests.values() if request_key(each.id)[:2] in owners]
+    if not (jobs or requests):
+        return {}
+    site = Site(context, seen.config, buckets_of(seen, context.now)[0])
+    demands = [of_request(site, each) for each in requests]
+    demands += [demand for each in jobs for demand in of_job(site, each)]
+    wants = {want.key: want for demand in demands for want in demand.wants}
+    buckets, found = {each.key: each for each in site.buckets}, {}
+    for node in arrived:
+        row, bucket = site.fleet.rows[node.registered_id], buckets[bucket_key(node)]
+        if site.fleet.nodes[row].status is not NodeStatus.READY:
+            continue
+        claimed = (slot for k in before.claims[node.id] if k in wants for slot in wants[k].slots)
+        slots = [each for each in claimed if bucket in each.buckets]
+        if slots and not any(each.has_room[row] for each in slots):
+            found[node.id] = f"it registered unlike its shape: the work {slots[0].lack_on(row)}"
+    return found
