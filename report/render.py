@@ -35,7 +35,7 @@ def name(text: str) -> str:
 
 
 def _source(file: str) -> str:
-    return files(__package__).joinpath("templates", file).read_text("utf-8")
+    return files("steppe.report").joinpath("templates", file).read_text("utf-8")
 
 
 @cache
