@@ -7,15 +7,20 @@ Storing them, their evaluations and their ends would take most of a run's time.
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
+import numpy as np
+
 from ..control import Cluster
 from ..control.worker import SCHEDULERS
 from ..state.jobs import next_version
 from ..state.listing import any_open_evaluation
 from ..state.snapshot import Snapshot
 from ..state.table import Ledger
-from ..structs import Algorithm, Allocation, EvalStatus, Job, Plan, Trigger
+from ..structs import Algorithm, Allocation, Arrival, EvalStatus, Job, Plan, Trigger
 from ..structs.evaluation import evaluation_for
 from ..structs.footprint import Usage
+
+_ROOMY = 2 / 3
+"""In a fuller cluster some job is likely to wait, for a whole node or for its model."""
 
 
 class NoHeadroom(Exception):
@@ -38,6 +43,19 @@ def only_room_matters(cluster: Cluster, jobs: Iterable[Job]) -> bool:
         or cluster.capacity.config().arrays
         or any(job.queue for job in jobs)
     )
+
+
+def looks_roomy(cluster: Cluster, workload: Sequence[Arrival], compress: float) -> bool:
+    """A guess that no job will wait. A wrong one costs only time."""
+    changes = []
+    for each in workload:
+        ask = np.array([each.cpu, each.memory, each.gpus * each.millicores], float) * each.count
+        start = each.submit.total_seconds() / compress
+        changes += [(start, ask), (start + each.duration.total_seconds(), -ask)]
+    in_order = [ask for _, ask in sorted(changes, key=lambda change: change[0])]
+    peak = np.reshape(in_order, (-1, 3)).cumsum(axis=0).max(axis=0, initial=0)
+    with cluster._engine.snapshot() as snapshot:
+        return bool((peak <= snapshot.fleet.chargeable.sum(axis=1) * _ROOMY).all())
 
 
 class Headroom:

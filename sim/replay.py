@@ -21,7 +21,7 @@ from . import setting
 from .executor import Executor, Run
 from .failures import Failures
 from .fragments import Fragments
-from .headroom import Headroom, NoHeadroom, only_room_matters
+from .headroom import Headroom, NoHeadroom, looks_roomy, only_room_matters
 from .meter import Meter, span_of, waits_of
 from .scaling import Scaling
 from .variant import Variant
@@ -55,7 +55,11 @@ def simulate(
     tell, fragments = _never_back(progress), Fragments(workload)
     with setting.copy_of(cluster, variant, seed, clock) as copy:
         runs = _runs(copy, workload, variant.compress)
-        if not variant.mean_time_to_failure and only_room_matters(copy, (r.job for r in runs)):
+        if (
+            not variant.mean_time_to_failure
+            and only_room_matters(copy, (run.job for run in runs))
+            and looks_roomy(copy, workload, variant.compress)
+        ):
             with suppress(NoHeadroom):
                 fresh = [attrs.evolve(each) for each in runs]
                 return _Unstored(copy, fresh, fragments, variant).run(seed, tell)

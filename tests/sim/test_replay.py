@@ -304,7 +304,9 @@ def test_sparing_the_store_changes_no_result(cluster, run, monkeypatch, algorith
     cluster.settle()
     jobs = mixed_jobs(60, gap)
     with monkeypatch.context() as patch:
-        if not some_wait:
+        if some_wait:
+            patch.setattr(replay, "looks_roomy", lambda *_: True)
+        else:
             patch.delattr(replay, "_Stored")
         quick = run(*jobs, algorithm=algorithm)
     monkeypatch.setattr(replay, "only_room_matters", lambda *_: False)
@@ -312,12 +314,17 @@ def test_sparing_the_store_changes_no_result(cluster, run, monkeypatch, algorith
     assert (quick.finished, bool(quick.waits.worst)) == (60, some_wait)
 
 
+def test_a_crowded_run_goes_straight_to_the_store(run, monkeypatch):
+    monkeypatch.delattr(replay, "_Unstored")
+    assert run(job(), job(at=120), nodes=nodes(2), compress=4).finished == 2
+
+
 def test_progress_never_goes_back(cluster, monkeypatch):
     monkeypatch.setattr(replay, "_STEPS_TOGETHER", 2)
-    jobs, told = [*(job(at=n, minutes=1) for n in range(10)), job(at=9)], []
-    simulate(cluster, jobs, Variant(nodes=nodes()), progress=lambda *both: told.append(both))
+    jobs, told = [*(job(at=n, minutes=1) for n in range(10)), job(at=9, cpu=5000)], []
+    simulate(cluster, jobs, Variant(nodes=nodes(5)), progress=lambda *both: told.append(both))
     assert told == sorted(told)
-    assert (told[0], told[-1]) == ((0, 11), (11, 11))
+    assert (told[0], told[-1]) == ((0, 11), (10, 11))
 
 
 def test_one_seed_gives_one_output_in_any_process(tmp_path):
