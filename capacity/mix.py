@@ -46,6 +46,16 @@ class Mix(NamedTuple):
 NO_MIX = Mix(0, Fraction(0), ())
 
 
+class _Trial(NamedTuple):
+    """A trial node part of the way to full. Most fills begin as some earlier one did."""
+
+    held: Footprint
+    may_fit: int
+    """The slots that its free amounts allow."""
+    after: dict[int, tuple[int, "_Trial | None"]]
+    """By slot, how many fit and what they leave. It is None if none does."""
+
+
 def _price(bucket: Bucket) -> Fraction:
     assert bucket.price is not None
     return bucket.price
@@ -71,6 +81,7 @@ class Mixer:
             for bucket in choices[slot]:
                 self._suits[bucket] = self._suits.get(bucket, 0) | 1 << at
         self._ladders = [self._ladder(name) for name in ("cpu", "memory", "disk")]
+        self._empty = {b: _Trial(b.base, suits, {}) for b, suits in self._suits.items()}
 
     def _ladder(self, resource: str) -> tuple[list[int], list[int]]:
         """The amounts that are asked for, rising; and the slots that need no more than each."""
@@ -127,19 +138,17 @@ class Mixer:
 
     def _fill(self, bucket: Bucket, left: Sequence[int], alive: int) -> Load | None:
         """One trial node, highest worth first."""
-        fleet, row, held = self._fleet, bucket.row, bucket.base
-        usable, untried = fleet.nodes[row].usable, alive & self._suits[bucket]
-        taken, worth = {}, 0
+        trial, taken, worth = self._empty[bucket], {}, 0
+        untried = alive & trial.may_fit
         while untried:
             at = (untried & -untried).bit_length() - 1
             untried &= untried - 1
-            count, held = fit(self.slots[at].ask, fleet, row, held, min(left[at], self._most))
-            if count:
-                taken[at], worth = count, worth + count * self._worths[at]
-                for (amounts, within), has, used in zip(
-                    self._ladders, usable, held[:3], strict=True
-                ):
-                    untried &= within[bisect_right(amounts, has - used)]
+            if (known := trial.after.get(at)) is None or known[0] > left[at]:
+                known = self._add(trial, bucket.row, at, left[at])
+            count, fuller = known
+            if fuller:
+                trial, taken[at], worth = fuller, count, worth + count * self._worths[at]
+                untried &= trial.may_fit
         if not taken:
             return None
         # Slots that a free bucket could take are worth nothing, even once it has no room.
@@ -148,7 +157,19 @@ class Mixer:
         if not worth:
             above, below = price.numerator, price.denominator * sum(taken.values())
         rating = bool(above) and not worth, above / below, Fraction(above, below), bucket.number
-        return Load(rating, bucket, taken, held)
+        return Load(rating, bucket, taken, trial.held)
+
+    def _add(self, trial: _Trial, row: int, at: int, left: int) -> tuple[int, _Trial | None]:
+        count, held = fit(self.slots[at].ask, self._fleet, row, trial.held, min(left, self._most))
+        fuller = None
+        if count:
+            may_fit, usable = trial.may_fit, self._fleet.nodes[row].usable
+            for (amounts, within), has, used in zip(self._ladders, usable, held, strict=False):
+                may_fit &= within[bisect_right(amounts, has - used)]
+            fuller = _Trial(held, may_fit, {})
+        if count < left:
+            trial.after[at] = count, fuller
+        return count, fuller
 
 
 def _repeats(chosen: Load, loads: Mapping[Bucket, Load], left: Sequence[int]) -> int:

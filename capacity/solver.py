@@ -29,6 +29,8 @@ class Solver:
         """Book the claims of earlier passes again, trimmed to the demand that remains."""
         by_id = self._hosts.by_id
         hosts = sorted((by_id[key] for key in stored if key in by_id), key=attrgetter("rank"))
+        if not hosts:
+            return
         kept = Counter[ClaimKey]()
         for host in hosts:
             kept.update(stored[host.id])
