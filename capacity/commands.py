@@ -1,5 +1,6 @@
 """The provider that runs an operator's own programs."""
 
+import errno
 import json
 import os
 import shutil
@@ -40,7 +41,9 @@ class CommandProvider:
             if not command or any("\0" in each for each in command):
                 faults.add(name, "must be a program and its arguments")
             elif shutil.which(command[0]) is None:
-                faults.add(name, f'there is no program "{brief(command[0])}" that can be run')
+                here = shutil.which(f"./{command[0]}")
+                hint = f'; did you mean "{brief(here)}"?' if here else ""
+                faults.add(name, f'there is no program "{brief(command[0])}" that can be run{hint}')
         require_type(timeout, timedelta, "the timeout")
         faults.refuse(timeout <= timedelta(0), "timeout", "must be more than 0")
         faults.raise_any("the provider")
@@ -57,14 +60,18 @@ class CommandProvider:
         with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as output:
             source.write(given)
             source.seek(0)
-            process = subprocess.Popen(
-                command,
-                stdin=source,
-                stdout=output,
-                stderr=output,
-                env=os.environ | _variables(node),
-                start_new_session=True,
-            )
+            try:
+                process = subprocess.Popen(
+                    command,
+                    stdin=source,
+                    stdout=output,
+                    stderr=output,
+                    env=os.environ | _variables(node),
+                    start_new_session=True,
+                )
+            except OSError as error:
+                hint = "; a script must begin with a #! line" * (error.errno == errno.ENOEXEC)
+                raise SteppeError(f"{command[0]} cannot be run: {error.strerror}{hint}") from error
             if fault := self._wait(process):
                 raise SteppeError(": ".join(filter(None, [f"{command[0]} {fault}", _tail(output)])))
 
@@ -78,6 +85,8 @@ class CommandProvider:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
+        if status < 0:
+            return f"was ended by signal {-status}"
         return f"exited with status {status}" if status else ""
 
 

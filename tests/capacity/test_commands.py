@@ -50,6 +50,22 @@ def test_a_failure_keeps_the_commands_last_words(cloud):
     assert (reason.endswith("x no \\x1b quota"), len(reason) < 700) == (True, True)
 
 
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        ("#!/bin/sh\nkill -9 $$", "./vm was ended by signal 9"),
+        ("exit 0", "./vm cannot be run: Exec format error; a script must begin with a #! line"),
+    ],
+)
+def test_a_script_that_gives_no_status_is_explained(cloud, tmp_path, monkeypatch, script, reason):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "vm").write_text(script)
+    (tmp_path / "vm").chmod(0o700)
+    assert reason_after(cloud, CommandProvider(["./vm"], ["true"])) == reason
+    with pytest.raises(InvalidInput, match=r'did you mean "\./vm"'):
+        CommandProvider(["vm"], ["true"])
+
+
 def test_one_that_hangs_is_killed_with_its_children(cloud, tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as reader:
