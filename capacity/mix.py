@@ -12,7 +12,7 @@ from operator import or_
 from typing import NamedTuple
 
 from ..state.fleet import Fleet
-from ..structs.footprint import Footprint
+from ..structs.footprint import AMOUNTS, Footprint
 from .buckets import UNLIMITED, Bucket
 from .site import Slot, fit
 
@@ -80,24 +80,36 @@ class Mixer:
         for at, slot in enumerate(self.slots):
             for bucket in choices[slot]:
                 self._suits[bucket] = self._suits.get(bucket, 0) | 1 << at
-        self._ladders = [self._ladder(name) for name in ("cpu", "memory", "disk")]
+        self._rising = [
+            sorted((getattr(slot.ask, name), at) for at, slot in enumerate(self.slots))
+            for name in AMOUNTS
+        ]
+        self._ladders = [*map(_ladder, self._rising)]
         self._empty = {b: _Trial(b.base, suits, {}) for b, suits in self._suits.items()}
 
-    def _ladder(self, resource: str) -> tuple[list[int], list[int]]:
-        """The amounts that are asked for, rising; and the slots that need no more than each."""
-        pairs = sorted((getattr(slot.ask, resource), 1 << at) for at, slot in enumerate(self.slots))
-        return [amount for amount, _ in pairs], [0, *accumulate((bit for _, bit in pairs), or_)]
-
-    def cheapest(self, wanted: Mapping[Slot, int]) -> Mix:
+    def cheapest(self, wanted: Mapping[Slot, int], *, only_whole: bool = False) -> Mix:
+        """With `only_whole`, a mix that falls short need not be the best of those that do."""
         counts = [wanted.get(slot, 0) for slot in self.slots]
         buckets, total = [each for each in self._suits if each.is_open], sum(counts)
         best = self._greedy(buckets, counts, None)
         for bucket in buckets if buckets[1:] else ():
-            suits = self._suits[bucket]
-            if sum(n for at, n in enumerate(counts) if suits >> at & 1) >= best.granted:
+            if self._could_grant(bucket, counts, total if only_whole else best.granted):
                 own = self._greedy([bucket], counts, best.cost if best.granted == total else None)
                 best = min(best, own, key=lambda each: each.rating)
         return best
+
+    def _could_grant(self, bucket: Bucket, counts: Sequence[int], goal: int) -> bool:
+        """Whether all of its room, as one node, would take so many of the smallest slots."""
+        suits, room = self._suits[bucket], bucket.room
+        for pairs, has in zip(self._rising, self._fleet.nodes[bucket.row].usable, strict=True):
+            lacking, free = goal, has * room
+            for amount, at in pairs:
+                if suits >> at & 1:
+                    count = min(counts[at], lacking)
+                    lacking, free = lacking - count, free - count * amount
+            if lacking or free < 0:
+                return False
+        return True
 
     def _greedy(self, buckets: Sequence[Bucket], counts: list[int], budget: Fraction | None) -> Mix:
         """It gives up once it has spent more than the budget."""
@@ -164,12 +176,17 @@ class Mixer:
         fuller = None
         if count:
             may_fit, usable = trial.may_fit, self._fleet.nodes[row].usable
-            for (amounts, within), has, used in zip(self._ladders, usable, held, strict=False):
+            for (amounts, within), has, used in zip(self._ladders, usable, held[:3], strict=True):
                 may_fit &= within[bisect_right(amounts, has - used)]
             fuller = _Trial(held, may_fit, {})
         if count < left:
             trial.after[at] = count, fuller
         return count, fuller
+
+
+def _ladder(pairs: Sequence[tuple[int, int]]) -> tuple[list[int], list[int]]:
+    """The amounts that are asked for, rising; and the slots that need no more than each."""
+    return [amount for amount, _ in pairs], [0, *accumulate((1 << at for _, at in pairs), or_)]
 
 
 def _repeats(chosen: Load, loads: Mapping[Bucket, Load], left: Sequence[int]) -> int:

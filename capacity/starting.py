@@ -143,7 +143,7 @@ def _earliest(mixer: Mixer, wants: Sequence[Want], at_most: int) -> Mix:
     """
     best, count, too_many = NO_MIX, at_most, at_most + 1
     while too_many - best.granted > max(1, best.granted // 4):
-        if (mix := mixer.cheapest(_lacking(wants, count))).granted == count:
+        if (mix := mixer.cheapest(_lacking(wants, count), only_whole=True)).granted == count:
             best = mix
         else:
             too_many = count
