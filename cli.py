@@ -24,7 +24,7 @@ _NOUNS = {
     "capacity": "Describe nodes that can be started, and see which to start and stop.",
     "volume": "Register CSI and host volumes, and see their claims.",
     "namespace": "Keep teams' jobs and volumes apart.",
-    "operator": "Configure the scheduler, audit the store and collect its garbage.",
+    "operator": "Configure the scheduler, and audit, back up and clean the store.",
     "server": "Serve Nomad's HTTP API, and schedule as work falls due.",
     "events": "Show what has changed, or follow it.",
     "simulate": "Replay a workload on a simulated clock.",
@@ -60,7 +60,7 @@ class _Root(click.Group):
     envvar="STEPPE_DB",
     default="steppe.db",
     metavar="PATH|URL",
-    help="The store. Else STEPPE_DB, else steppe.db.",
+    help="The store: a SQLite file, or postgresql://... Else STEPPE_DB, else steppe.db.",
 )
 @click.version_option(package_name="steppe", message="steppe %(version)s")
 def root(db: str) -> None:

@@ -78,6 +78,7 @@ class App:
             request.scope["server"],
             self._runtime.cluster,
         )
+        call.servers = self._runtime.leadership.servers
         try:
             require_region(call.text("region"))
             call.content = await _body(request)

@@ -11,6 +11,7 @@ import orjson
 from starlette.datastructures import QueryParams
 
 from ..control import Cluster
+from ..state.database import Servers
 from ..structs.duration import from_nanoseconds
 from ..structs.faults import brief, join_path
 from ..structs.nomad_json import fields_of
@@ -123,6 +124,8 @@ class Call:
         self.names, self.query, self.server = names, query, server
         self.cluster = cluster
         """For a read that needs the scheduler's rules beside its snapshot."""
+        self.servers: Servers | None = None
+        """Those that share the store, if they take turns to schedule."""
         self.content = b""
         self.headers: dict[str, str] = {}
         """For the reply."""

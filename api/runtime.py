@@ -18,6 +18,8 @@ from ..control import Cluster, heartbeats
 from ..state import listing
 from ..state.snapshot import Snapshot
 from ..state.timers import next_timer_due
+from ..structs import StoreError
+from .leadership import Leadership
 from .metrics import Metrics
 from .scaling import Scaler
 from .waiters import Waiters
@@ -36,7 +38,7 @@ _PATIENCE_AT_EXIT = 10
 
 
 class Runtime:
-    def __init__(self, cluster: Cluster, provider: Provider | None = None) -> None:
+    def __init__(self, cluster: Cluster, address: str, provider: Provider | None) -> None:
         self.cluster, self._engine = cluster, cluster._engine
         self.waiters = Waiters()
         self.metrics = Metrics(self._engine, self.waiters)
@@ -48,7 +50,9 @@ class Runtime:
         self._collect_at = float("-inf")
         self.index = cluster.index
         """The latest that waiters have been told of."""
-        self._writer.submit(self._grant_grace)
+        self.leadership = Leadership(
+            self._engine.database, address, lambda: self._writer.submit(self._grant_grace)
+        )
 
     def _grant_grace(self) -> None:
         with self._engine.operation() as tx:
@@ -60,11 +64,12 @@ class Runtime:
         self._loop = asyncio.get_running_loop()
         tasks = {
             "write": self._writer.run,
-            "schedule": lambda: self._repeat(self._schedule),
+            "schedule": lambda: self._repeat(self._as_leader(self._schedule)),
+            "lease": lambda: self.leadership.keep(self._stopping),
             "watch": lambda: self._repeat(self._announce),
         }
         if scaler := self._scaler:
-            tasks["scale"] = lambda: self._repeat(scaler.step)
+            tasks["scale"] = lambda: self._repeat(self._as_leader(scaler.step))
         threads = [threading.Thread(None, t, f"steppe-{n}", daemon=True) for n, t in tasks.items()]
         for thread in threads:
             thread.start()
@@ -90,11 +95,20 @@ class Runtime:
             while not self._stopping.is_set():
                 try:
                     step()
+                except StoreError as error:
+                    log.error("%s will try again: %s", threading.current_thread().name, error)
+                    self._stopping.wait(_AFTER_FAILURE)
                 except Exception:
                     log.exception("%s failed, and will try again", threading.current_thread().name)
                     self._stopping.wait(_AFTER_FAILURE)
                 stirred.wait(_POLL)
                 stirred.clear()
+
+    def _as_leader(self, step: Callable[[], None]) -> Callable[[], None]:
+        return lambda: step() if self.leadership.is_ours else None
+
+    def _may_go_on(self) -> bool:
+        return self.leadership.is_ours and not self._stopping.is_set()
 
     def _schedule(self) -> None:
         broker = self.cluster._broker
@@ -102,10 +116,10 @@ class Runtime:
             self._hear_out_writers(now)
             started = monotonic()
             count = broker.settle(
-                lambda: not self._stopping.is_set() and monotonic() < started + _LONGEST_TURN, now
+                lambda: self._may_go_on() and monotonic() < started + _LONGEST_TURN, now
             )
             self.metrics.note_settle(count, monotonic() - started)
-        if monotonic() >= self._collect_at and not self._stopping.is_set():
+        if monotonic() >= self._collect_at and self._may_go_on():
             self._collect_at = monotonic() + _GARBAGE_POLL
             broker.collect_if_due()
 

@@ -62,12 +62,13 @@ class Server:
 
         With a provider, it also starts and stops the nodes of the cluster's arrays.
         """
-        self._serve(Runtime(cluster, provider))
+        self._serve(self._runtime(cluster, provider))
 
     @contextmanager
     def serving(self, cluster: Cluster, *, provider: Provider | None = None) -> Iterator[Self]:
         """`serve` on a thread of its own, for the length of a `with` block."""
-        thread = threading.Thread(None, self._serve, "steppe-server", [Runtime(cluster, provider)])
+        runtime = self._runtime(cluster, provider)
+        thread = threading.Thread(None, self._serve, "steppe-server", [runtime])
         thread.start()
         try:
             yield self
@@ -84,6 +85,13 @@ class Server:
     def close(self) -> None:
         """Give up the port of a server that is not going to serve."""
         self._socket.close()
+
+    def _runtime(self, cluster: Cluster, provider: Provider | None) -> Runtime:
+        """Other servers know this one by its address, so that must not be "any"."""
+        host, port = self._address
+        is_any = ipaddress.ip_address(host).is_unspecified
+        address = f"{socket.gethostname()}:{port}" if is_any else self.url.partition("//")[2]
+        return Runtime(cluster, address, provider)
 
     def _serve(self, runtime: Runtime) -> None:
         config = uvicorn.Config(

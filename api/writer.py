@@ -7,6 +7,7 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from ..state.engine import Engine
+from ..state.link import InDoubt
 
 _LONGEST_COMMIT = 0.05
 """Seconds after which a commit takes on no more, so that the scheduler and others get a turn."""
@@ -43,6 +44,10 @@ class Writer:
             writes = [first]
             try:
                 outcomes = self._together(writes)
+            except InDoubt as error:
+                for write in writes:
+                    write.future.set_exception(error)
+                continue
             except Exception:
                 # One failed halfway, or the commit did. Nobody has been answered yet.
                 for write in writes:

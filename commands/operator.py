@@ -32,7 +32,7 @@ _USAGE = ("usage", "usage_window", "usage_half_life", "usage_k")
 
 @click.group("operator")
 def command() -> None:
-    """Configure the scheduler, audit the store and collect its garbage."""
+    """Configure the scheduler, and audit, back up and clean the store."""
 
 
 @command.command()
@@ -73,6 +73,35 @@ def gc(detach: bool) -> None:
         yield Done(f"Deleted {', '.join(gone)}" if gone else "There was nothing to delete")
 
     store.change(act, detach=detach)
+
+
+@command.group()
+def snapshot() -> None:
+    """Back the store up, or move it between SQLite and PostgreSQL."""
+
+
+@snapshot.command()
+@click.argument("file")
+def save(file: str) -> None:
+    """Write the store, as it is at one moment, to a new FILE. Servers and commands may go on.
+
+    The file is itself a SQLite store, which --db can open.
+    """
+    with store.opened(warn=False) as cluster, terminal.busy("Saving"):
+        index = cluster.save_snapshot(file)
+    terminal.say(f"Saved the store at index {index} to {file}.")
+
+
+@snapshot.command()
+@click.argument("file")
+def restore(file: str) -> None:
+    """Fill a new or empty store from FILE, whole or not at all."""
+    from ..state.backup import opened_snapshot
+
+    opened_snapshot(file).close()  # a wrong FILE must not leave an empty store
+    with store.open_cluster(create=True) as cluster, terminal.busy("Restoring"):
+        index = cluster.restore_snapshot(file)
+        terminal.say(f"Restored {cluster._engine.database.name} to index {index}.")
 
 
 @command.group()

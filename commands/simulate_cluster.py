@@ -8,7 +8,8 @@ from tempfile import TemporaryDirectory
 
 from ..control import Cluster, ManualClock
 from ..state import schema
-from ..state.database import _file_of
+from ..state.backup import save
+from ..state.location import open_database, parsed
 from ..structs import StoreError
 from . import store
 
@@ -16,7 +17,8 @@ from . import store
 def store_files() -> list[str]:
     """Whether or not they exist."""
     with suppress(StoreError):
-        return [_file_of(store.location()) + suffix for suffix in ("", "-wal", "-shm")]
+        if isinstance(name := parsed(store.location()), str):
+            return [name + suffix for suffix in ("", "-wal", "-shm")]
     return []
 
 
@@ -26,9 +28,11 @@ def starting_cluster(from_store: bool, seed: int) -> Iterator[Cluster]:
         with Cluster.open(":memory:", clock=ManualClock(), seed=seed) as cluster:
             yield cluster
         return
-    name = _file_of(store.location())
     with TemporaryDirectory(prefix="steppe-") as folder:
         copy = Path(folder, "store.db")
+        if not isinstance(name := parsed(store.location()), str):
+            with closing(open_database(store.location(), create=False)) as database:
+                save(database, name := str(Path(folder, "snapshot.db")))
         clock = _copy(name, copy)
         try:
             cluster = Cluster.open(copy, create=False, clock=clock, seed=seed)

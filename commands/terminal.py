@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -14,6 +15,7 @@ Columns = Mapping[str, Callable[[T], object]]
 """A table's headings, each with what it shows of an item."""
 
 ROWS = 50
+_PASSWORD = re.compile(r"(://[^\s:/@]*:(?=\S*@)|[?&](?:ssl)?password=)(?:\S*(?=@)|[^\s&]*)")
 _INDENTED_RECORDS = 100
 
 
@@ -36,7 +38,8 @@ def warn(text: str) -> None:
 
 
 def error(text: str) -> None:
-    _tell("Error: ", "red", text)
+    """It may quote a store's URL that was typed in the wrong place."""
+    _tell("Error: ", "red", _PASSWORD.sub(r"\1***", text))
 
 
 def show_json(value: Any) -> None:

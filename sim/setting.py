@@ -19,7 +19,6 @@ from ..structs import (
     Job,
     JobType,
     Namespace,
-    NodePool,
     Resources,
     Task,
     TaskGroup,
@@ -98,9 +97,6 @@ def _vary(cluster: Cluster, variant: Variant) -> None:
     cluster.register_nodes(amended(n, simulated=True, heartbeat_ttl=None) for n in variant.nodes)
     if variant.capacity:
         cluster.capacity.apply(variant.capacity)
-    pools = {pool.name for pool in cluster.node_pools()}
-    for name in {node.pool for node in templates(cluster.capacity.config())} - pools:
-        cluster.apply_node_pool(NodePool(name=name))
     if variant.queues or variant.topologies:
         cluster.apply_queues(variant.queues, topologies=variant.topologies)
     if variant.algorithm:

@@ -25,7 +25,7 @@ from .view import SELECT_ALLOCS
 
 
 def _dangling(name: sa.Column[Any], source: sa.Column[Any], target: sa.Column[Any]) -> Any:
-    return sa.select(name).where(sa.func.length(source) > 0, source.not_in(sa.select(target)))
+    return sa.select(name).where(sa.func.length(source) > 0, ~sa.exists().where(target == source))
 
 
 _ALLOC, _SPEC = s.allocs.c, s.specs.c.ref
@@ -75,9 +75,7 @@ def audit(snapshot: Snapshot) -> list[Fault]:
 
 
 def _file(snapshot: Snapshot) -> Iterator[Fault]:
-    for (finding,) in snapshot.link.sql("PRAGMA integrity_check"):
-        if finding != "ok":
-            yield Fault("database file", finding)
+    return (Fault("database file", finding) for finding in snapshot.link.damage())
 
 
 def _references(snapshot: Snapshot) -> Iterator[Fault]:

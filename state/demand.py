@@ -6,7 +6,6 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import sqlalchemy as sa
-from sqlalchemy.dialects.sqlite import insert
 
 from ..structs import Job, Resources, TaskGroup, TypicalTask
 from ..structs.frozen import by_identity
@@ -25,13 +24,7 @@ Demand = Counter[tuple[str, bytes]]
 _ALWAYS_FRESH = 32
 _WANTING = ("queued", "starting", "running", "unknown")
 _TASKS = s.demand.c.tasks
-_INSERT = insert(s.demand)
-_ADD = (
-    _INSERT.on_conflict_do_update(
-        index_elements=list(s.demand.primary_key), set_={"tasks": _TASKS + _INSERT.excluded.tasks}
-    ),
-    ("shape", "pool", "tasks"),
-)
+_ADD = s.upsert(s.demand, tasks="demand.tasks + excluded.tasks"), ("shape", "pool", "tasks")
 _DROP_UNWANTED = sa.delete(s.demand).where(matching(s.demand, "shape", "pool"), _TASKS == 0)
 _COMMONEST = (
     sa.select(s.demand.c.shape, _TASKS)

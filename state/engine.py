@@ -6,7 +6,8 @@ from contextlib import contextmanager, nullcontext
 
 from ..structs import Job
 from ..structs.clock import Clock, SystemClock
-from .database import Database, Location
+from .backup import copy_store
+from .location import Location, open_database
 from .shelf import Shelf
 from .snapshot import Snapshot
 from .transaction import Transaction
@@ -19,7 +20,7 @@ _MEMO_FOR_JOB = 6
 class Engine:
     def __init__(self, location: Location, clock: Clock | None, *, create: bool) -> None:
         self.clock = clock or SystemClock()
-        self._database = Database(location, create=create)
+        self.database = open_database(location, create=create)
         self._columns = Columns.empty()
         self._specs: dict[bytes, Job] = {}
         self._memo: tuple[int, Memo] = 0, {}
@@ -34,7 +35,7 @@ class Engine:
 
     def close(self) -> None:
         self.closed = True
-        self._database.close()
+        self.database.close()
         self.wake_listeners()
 
     @contextmanager
@@ -46,7 +47,7 @@ class Engine:
             return
         # Taken before the transaction begins, the columns cannot be newer than what it sees.
         columns = self._columns
-        with self._database.transaction(write=False) as (link, head):
+        with self.database.transaction(write=False) as (link, head):
             snapshot = Snapshot(link, head, columns, self._specs, self._memo_at(head))
             yield snapshot
             self._publish(snapshot.columns)
@@ -59,7 +60,7 @@ class Engine:
                 yield tx
             return
         # SQLite's own wait is by sleeping, which is slow between the threads of one process.
-        with self._writing, self._database.transaction(write=True) as (link, head):
+        with self._writing, self.database.transaction(write=True) as (link, head):
             memo = self._memo_at(head).copy()
             tx = self._local.tx = Transaction(link, head, self._columns, self._specs, memo)
             try:
@@ -96,7 +97,7 @@ class Engine:
         return getattr(self._local, "tx", None) is not None
 
     def copy_to(self, other: "Engine") -> None:
-        self._database.copy_to(other._database)
+        copy_store(self.database, other.database)
 
     @contextmanager
     def listening(self) -> Iterator[threading.Event]:

@@ -110,8 +110,14 @@ class Fleet:
         nodes = {node.id: node for node in self.nodes}
         for node_id in deleted:
             nodes.pop(node_id, None)
-        nodes.update((node.id, node) for node in changed)
-        return Fleet(nodes.values(), index)
+        same_cards = "cards" in vars(self) and len(nodes) == len(self.nodes)
+        for node in changed:
+            same_cards = same_cards and node.id in nodes and nodes[node.id].devices == node.devices
+            nodes[node.id] = node
+        fleet = Fleet(nodes.values(), index)
+        if same_cards:  # as after a change of status
+            fleet.cards = self.cards
+        return fleet
 
     @cached_property
     def capacity(self) -> Ints:

@@ -15,7 +15,8 @@ from .snapshot import IS_OPEN, JobKey, Snapshot
 from .transaction import Transaction
 
 _IS_ENDED = s.deployments.c.status.not_in(["running", "paused"])
-_EVALS_IN_USE = sa.select(s.allocs.c.eval_id)
+_EVALS_IN_USE = sa.select(s.allocs.c.eval_id).distinct()
+"""PostgreSQL hashes the list of a NOT IN only if it is short, so each such list is distinct."""
 
 
 def _older(table: sa.Table, time: datetime) -> sa.ColumnElement[bool]:
@@ -144,7 +145,7 @@ def trim_log(tx: Transaction, before: datetime) -> None:
     tx.link.run(sa.delete(s.past_allocs).where(s.past_allocs.c.replaced_index <= upto))
     in_use = {
         s.specs: sa.union(sa.select(s.versions.c.spec), sa.select(s.allocs.c.spec)),
-        s.metrics: sa.select(s.allocs.c.metrics),
+        s.metrics: sa.select(s.allocs.c.metrics).distinct(),
     }
     for table, refs in in_use.items():
         unused = table.c.unused_index

@@ -4,8 +4,11 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
+from ..structs import Conflict
+from . import backup
 from .audit import audit
 from .engine import Engine
+from .location import Location
 from .log import commits
 from .snapshot import Snapshot
 
@@ -42,6 +45,16 @@ class Reads:
         """The index of the latest write. It only rises."""
         with self._engine.snapshot() as snapshot:
             return snapshot.index
+
+    def save_snapshot(self, file: Location) -> int:
+        """Write what is committed to a new SQLite file, while others go on. Returns its index."""
+        return backup.save(self._engine.database, file)
+
+    def restore_snapshot(self, file: Location) -> int:
+        """Fill an empty store from a snapshot, whole or not at all. Returns its index."""
+        if self._engine.in_transaction:
+            raise Conflict("a snapshot cannot be restored inside a batch")
+        return backup.restore(file, self._engine.database)
 
     node = reading(Snapshot.node)
     nodes = reading(Snapshot.nodes)

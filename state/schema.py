@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects.sqlite import Insert, insert
+from sqlalchemy.ext.compiler import compiles
 
 from ..structs.alloc import Phase
 
@@ -13,7 +13,10 @@ metadata = sa.MetaData()
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-_TYPES = {str: sa.Text, int: sa.BigInteger, bool: sa.Boolean, bytes: sa.LargeBinary}
+# PostgreSQL is to sort text by its bytes too, and SQLite numbers only an INTEGER key by itself.
+_TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+_SEQ = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+_TYPES = {str: _TEXT, int: sa.BigInteger, bool: sa.Boolean, bytes: sa.LargeBinary}
 
 
 def to_column(moment: datetime) -> int:
@@ -27,7 +30,7 @@ def from_column(microseconds: int) -> datetime:
 
 def _table(title: str, key: str, /, *indexes: str, **columns: Any) -> sa.Table:
     """A key of `seq` numbers the rows in order of arrival, and makes `id` unique."""
-    items: list[Any] = [sa.Column("seq", sa.Integer)] if key == "seq" else []
+    items: list[Any] = [sa.Column("seq", _SEQ)] if key == "seq" else []
     for name, kind in columns.items():
         optional = kind == int | None
         unique = key == "seq" and name == "id"
@@ -41,16 +44,34 @@ def _table(title: str, key: str, /, *indexes: str, **columns: Any) -> sa.Table:
     return sa.Table(title, metadata, *items, primary, sqlite_with_rowid=numbered)
 
 
-def upsert(table: sa.Table) -> Insert:
-    """Insert a row, or replace the one with the same key."""
-    key = [table.c.id] if "seq" in table.c else list(table.primary_key)
-    statement = insert(table)
-    others = {
-        c.name: statement.excluded[c.name] for c in table.c if c not in key and c.name != "seq"
-    }
-    if not others:
-        return statement.on_conflict_do_nothing()
-    return statement.on_conflict_do_update(index_elements=key, set_=others)
+def _partial(name: str, where: sa.ColumnElement[bool], *columns: sa.Column[Any]) -> None:
+    # Naming `postgresql_where` here would import that dialect, which slows each start.
+    sa.Index(name, *columns, sqlite_where=where)
+
+
+class _Upsert(sa.Insert):
+    """Both databases spell it alike, but SQLAlchemy has a class for each."""
+
+    inherit_cache = False
+    ending = ""
+
+
+@compiles(_Upsert)
+def _compile_upsert(statement: _Upsert, compiler: Any, **options: Any) -> str:
+    return f"{compiler.visit_insert(statement, **options)} {statement.ending}"
+
+
+def upsert(table: sa.Table, **changes: str) -> sa.Insert:
+    """Insert a row, or replace the one with the same key; given `changes` in SQL, only those."""
+    key = ["id"] if "seq" in table.c else [each.name for each in table.primary_key]
+    others = (each.name for each in table.c if each.name not in (*key, "seq"))
+    changes = changes or {name: f'excluded."{name}"' for name in others}
+    action = ", ".join(f'"{name}" = {value}' for name, value in changes.items())
+    statement, target = _Upsert(table), ", ".join(f'"{name}"' for name in key)
+    statement.ending = (
+        f"ON CONFLICT ({target}) DO {f'UPDATE SET {action}' if action else 'NOTHING'}"
+    )
+    return statement
 
 
 # One row. Each operation takes the next `last_index`; the others say when something last changed.
@@ -140,9 +161,9 @@ jobs = _table(
 )
 IS_CHILD = jobs.c.parent_id != sa.literal_column("''")
 """Few are, so only those are indexed by their parent. A query must say this too."""
-sa.Index("jobs_by_parent_id", *jobs.c["parent_id", "namespace", "status"], sqlite_where=IS_CHILD)
+_partial("jobs_by_parent_id", IS_CHILD, *jobs.c["parent_id", "namespace", "status"])
 _TOKEN = jobs.c["idempotency_token", "parent_id", "namespace"]
-sa.Index("jobs_by_idempotency_token", *_TOKEN, sqlite_where=IS_CHILD)
+_partial("jobs_by_idempotency_token", IS_CHILD, *_TOKEN)
 # The live and waiting allocations that want GPUs, by what they ask for.
 demand = _table("demand", "shape pool", shape=bytes, pool=str, tasks=int)
 # For each pool: the sum of those, how many came since its commonest shapes were noted, and these.
@@ -211,7 +232,7 @@ past_allocs = sa.Table(
 )
 IS_HOLDING = allocs.c.phase < sa.literal_column(str(int(Phase.GONE)))
 """Booked or releasing. A literal, so that SQLite can see that the partial index applies."""
-sa.Index("holders_by_priority", allocs.c.priority, sqlite_where=IS_HOLDING)
+_partial("holders_by_priority", IS_HOLDING, allocs.c.priority)
 
 evals = _table(
     "evals",
@@ -229,10 +250,10 @@ evals = _table(
     modify_time=int,
     body=bytes,
 )
-sa.Index("evals_by_due_at", evals.c.due_at, sqlite_where=evals.c.due_at.is_not(None))
-IS_IN_LINE = evals.c.in_line == sa.literal_column("1")
+_partial("evals_by_due_at", evals.c.due_at.is_not(None), evals.c.due_at)
+IS_IN_LINE = evals.c.in_line == sa.true()
 """Open, and of a queued job. A pass serves it, so it has no `due_at` and no `waits`."""
-sa.Index("evals_in_line", evals.c.seq, sqlite_where=IS_IN_LINE)
+_partial("evals_in_line", IS_IN_LINE, evals.c.seq)
 waits = _table(
     "waits",
     "eval_id number",

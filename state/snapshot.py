@@ -38,7 +38,8 @@ from ..structs.settings import ALL_POOLS
 from ..structs.typecheck import require_type
 from ..structs.volume import Claim
 from . import schema as s
-from .link import Row, among, matching
+from .forms import Row
+from .link import among, matching
 from .rows import AllocRow, JobRow, marked
 from .table import NodeTable
 from .view import LARGEST_MEMO, SELECT_ALLOCS, Columns, View

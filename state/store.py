@@ -1,4 +1,4 @@
-"""The state store: one SQLite file, which several threads and processes may use at once."""
+"""The state store: one database, which several threads and processes may use at once."""
 
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
@@ -20,8 +20,8 @@ from ..structs import (
 from ..structs.clock import Clock
 from ..structs.typecheck import require_type
 from . import allocs, evals, jobs, nodes, settings, volumes
-from .database import Location
 from .engine import Engine
+from .location import Location
 from .reads import Reads
 
 T = TypeVar("T")

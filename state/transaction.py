@@ -141,4 +141,4 @@ class Transaction(Snapshot):
         self._require_whole()
         if self.head != self._head_before:
             self.link.write(_MOVE_HEAD, [self.head])
-        self.link.sql("COMMIT")
+        self.link.commit()

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import attrs
 import sqlalchemy as sa
-from sqlalchemy.dialects.sqlite import insert
 
 from ..structs import EvalStatus, Evaluation
 from ..structs.evaluation import Wait
@@ -22,10 +21,7 @@ EVERYWHERE = ""
 """An opening that is no one node's: a new volume, or another configuration."""
 
 _NODE_CHANGED = s.upsert(s.openings)
-_ROOM_FREED = insert(s.openings).on_conflict_do_update(
-    index_elements=[s.openings.c.node_id],
-    set_={"room_index": insert(s.openings).excluded.room_index},
-)
+_ROOM_FREED = s.upsert(s.openings, room_index="excluded.room_index")
 _SINCE = sa.bindparam("the_since")
 _OPENINGS = sa.select(s.openings).where(s.openings.c.room_index > _SINCE)
 _DROP_WAITS = sa.delete(s.waits).where(among(s.waits.c.eval_id))

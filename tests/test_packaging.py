@@ -48,6 +48,8 @@ def test_importing_starts_no_thread(tmp_path):
         ("docs/discovery.md", ""),
         ("docs/extending.md", ""),
         ("docs/queues.md", ""),
+        ("docs/capacity.md", ""),
+        ("docs/reports.md", ""),
         ("docs/server.md", ""),
     ],
 )

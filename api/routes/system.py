@@ -125,12 +125,12 @@ def _address(call: Call) -> str:
 
 @routes.constant("status/leader")
 def leader(call: Call) -> str:
-    return _address(call)
+    return call.servers.leader if call.servers else _address(call)
 
 
 @routes.constant("status/peers")
 def peers(call: Call) -> list[str]:
-    return [_address(call)]
+    return call.servers.peers if call.servers else [_address(call)]
 
 
 @routes.constant("regions")

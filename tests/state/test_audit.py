@@ -11,6 +11,8 @@ from steppe.state import StateStore
 from steppe.structs import CSIVolume, DeviceRequest, Network, Port
 from support.cluster import csi, gpus, job, live, node, run
 
+pytestmark = pytest.mark.sqlite
+
 
 @pytest.fixture
 def path(tmp_path):

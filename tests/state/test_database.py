@@ -65,7 +65,7 @@ def test_a_place_that_cannot_hold_a_store_is_named(tmp_path):
         (tmp_path, True, "is a folder"),
         (tmp_path / "absent" / "s.db", True, "cannot be opened"),
         (tmp_path / "s.db", False, "there is no store"),
-        ("mysql://user:secret@localhost/db", True, "must be SQLite, not mysql$"),
+        ("mysql://user:secret@localhost/db", True, "must be SQLite or PostgreSQL, not mysql$"),
         (f"sqlite:///{tmp_path}/s.db?mode=ro", True, "takes no options, got mode"),
     ]:
         with pytest.raises(StoreError, match=words):
@@ -150,6 +150,8 @@ RIVAL = """
 import sys
 from steppe.control import Cluster
 from support.cluster import compete
+
+pytestmark = pytest.mark.sqlite
 
 print(flush=True)
 sys.stdin.read()

@@ -47,6 +47,7 @@ def test_truth_is_a_bool_and_columns_have_names(link):
     assert (first.key, first.late is False, second.late is True) == ("0", True, True)
 
 
+@pytest.mark.sqlite  # PostgreSQL goes on only from a savepoint
 def test_a_broken_constraint_is_not_a_fault_of_the_store(link):
     link.write(sa.insert(TIMERS), [{"kind": "k", "key": "0", "due_at": 0}])
     with pytest.raises(ConstraintBroken):

@@ -2,10 +2,14 @@
 
 from datetime import timedelta
 
+import pytest
+
 from steppe.control import Cluster, ManualClock, garbage
-from steppe.state.link import Link
+from steppe.state.sqlite import SQLiteLink
 from steppe.structs import JobSource, Parameterized, Periodic, Report, SchedulerConfig
 from support.cluster import job, live, node, report, run
+
+pytestmark = pytest.mark.sqlite
 
 LARGE = ("allocs", "past_allocs", "evals", "deployments", "jobs", "versions", "sources")
 LARGE += ("scalings", "changes", "timers")
@@ -65,8 +69,8 @@ def test_no_everyday_statement_scans_a_large_table(monkeypatch):
         return record
 
     with Cluster.open(":memory:", clock=clock) as cluster:
-        monkeypatch.setattr(Link, "sql", recording(Link.sql, lambda values: values))
-        monkeypatch.setattr(Link, "_many", recording(Link._many, lambda rows: rows[0]))
+        monkeypatch.setattr(SQLiteLink, "sql", recording(SQLiteLink.sql, lambda values: values))
+        monkeypatch.setattr(SQLiteLink, "_many", recording(SQLiteLink._many, lambda rows: rows[0]))
         schedule(cluster)
         operate(cluster, clock)
         with cluster._engine.snapshot() as snapshot:

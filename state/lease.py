@@ -1,0 +1,51 @@
+"""Which of the servers that share a PostgreSQL store does the scheduling.
+
+The lease is a lock of one session, so it ends with its process. It only spares wasted work: the
+applier would refuse the stale plans of a second scheduler, or of one that has lost it.
+"""
+
+from time import monotonic
+
+from .database import Servers
+from .postgres import HOLDERS, SCHEDULING, SERVING, SILENCE, Connection, Postgres, PostgresLink
+
+_TITLE = "steppe server "
+_TRY = "SELECT pg_try_advisory_lock($1::int, $2::int)"
+_JOIN = "SELECT pg_advisory_lock_shared($1::int, $2::int)"
+_SERVERS = f"SELECT objid::int, application_name {HOLDERS} ORDER BY backend_start"
+
+
+class Lease:
+    def __init__(self, database: Postgres, address: str) -> None:
+        self._database, self._address = database, address
+        self._connection: Connection | None = None
+        self._is_ours = False
+        self.servers = Servers("", [])
+
+    def renew(self) -> float:
+        """Keep it or try for it. Returns the `monotonic` time until which it is ours, or 0."""
+        started = monotonic()
+        try:
+            link, key = self._link(), self._database.key
+            if not self._is_ours:
+                self._database.end_silent(link, SCHEDULING)
+                ((self._is_ours,),) = link.sql(_TRY, [key, SCHEDULING])
+            named = [(lock, name.removeprefix(_TITLE)) for lock, name in link.sql(_SERVERS, [key])]
+        except BaseException:
+            self.close()
+            raise
+        leader = next((name for lock, name in named if lock == SCHEDULING), "")
+        self.servers = Servers(leader, [name for lock, name in named if lock == SERVING])
+        return started + SILENCE if self._is_ours else 0
+
+    def _link(self) -> PostgresLink:
+        if self._connection is None:
+            self._connection = self._database.connect(application_name=_TITLE + self._address)
+            PostgresLink(self._connection, self._database).sql(_JOIN, [self._database.key, SERVING])
+        return PostgresLink(self._connection, self._database)
+
+    def close(self) -> None:
+        self._is_ours, self.servers = False, Servers("", [])
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None

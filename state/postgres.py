@@ -1,0 +1,263 @@
+"""A store in PostgreSQL. As in a file, one writes at a time, and each reader has a snapshot.
+
+A process that is paused or cut off would keep its locks. So whoever holds one speaks every
+second, and whoever waits for it ends a holder's session that has fallen silent.
+"""
+
+import logging
+import threading
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+import psycopg
+import sqlalchemy as sa
+from psycopg import errors
+from psycopg.pq import TransactionStatus
+from psycopg.sql import Identifier
+from psycopg.types.numeric import Int8BinaryDumper
+from sqlalchemy.dialects import postgresql
+
+from ..structs import StoreError
+from . import schema
+from .database import Database
+from .forms import Forms, Row
+from .link import Busy, ConstraintBroken, InDoubt, Link
+
+if TYPE_CHECKING:
+    from .lease import Lease
+
+log = logging.getLogger("steppe")
+Connection = psycopg.Connection[Any]
+
+BEAT, SILENCE = 1, 8
+"""In seconds."""
+WRITING, SCHEDULING, SERVING = 1, 2, 3
+"""The second halves of the keys of advisory locks. The first stands for the store's schema."""
+HOLDERS = """
+    FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'advisory' AND granted AND datname = current_database()
+    AND classid = $1::bigint::oid AND objsubid = 2
+"""
+_END_SILENT = f"""
+    SELECT pg_terminate_backend(pid) {HOLDERS} AND objid = $2::bigint::oid
+    AND wait_event_type = 'Client' AND query_start < clock_timestamp() - $3 * interval '1 second'
+"""
+_DEFAULTS = {
+    "connect_timeout": "10",
+    "keepalives_idle": "5",
+    "keepalives_interval": "2",
+    "tcp_user_timeout": "15000",
+    "fallback_application_name": "steppe",
+}
+# A plan that was made while a table was empty must still do once it has grown.
+_SETTINGS = """
+    SET enable_seqscan = off; SET jit = off; SET work_mem = '64MB'; SET lock_timeout = '1s';
+    SELECT set_config('synchronous_commit', 'on', false)
+    WHERE current_setting('synchronous_commit') = 'off'
+"""
+_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+# Its snapshot must be taken after the lock, and while it has that, nobody else commits.
+_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({}, {})"
+_LONGEST_NAME = 63
+
+for _table in schema.metadata.tables.values():
+    for _index in _table.indexes:
+        _index.dialect_options["postgresql"]["where"] = _index.dialect_options["sqlite"]["where"]
+
+
+class PostgresLink(Link):
+    forms = Forms(postgresql.base.PGDialect(paramstyle="numeric_dollar"))
+
+    def __init__(self, connection: Connection, database: "Postgres") -> None:
+        super().__init__()
+        self._connection, self._database = connection, database
+        self._cursor = psycopg.RawCursor(connection)
+        self._cursor_names = count()
+        self._guard, self._open = threading.Lock(), True
+
+    def close(self) -> None:
+        with self._guard:
+            self._open = False
+            self._cursor.close()
+
+    def beat(self) -> None:
+        """From another thread. A failure will show at the next statement."""
+        with self._guard, suppress(psycopg.Error):
+            if self._open and self._connection.info.transaction_status == TransactionStatus.INTRANS:
+                self._connection.execute("SELECT", prepare=False)
+
+    def sql(self, text: str, values: Sequence[Any] = ()) -> list[Row]:
+        if self._waiting:
+            self.flush()
+        # No stored name has a NUL, which PostgreSQL cannot take. Nor has any this in its place.
+        values = [v.replace("\0", "\1") if isinstance(v, str) else v for v in values]
+        try:
+            cursor = self._cursor.execute(text.encode(), values or None, binary=bool(values))
+            return [] if cursor.rownumber is None else cursor.fetchall()
+        except psycopg.Error as error:
+            raise self._database.failure(error) from None
+
+    def _many(self, text: str, rows: Sequence[Sequence[Any]]) -> None:
+        try:
+            if len(rows) == 1:
+                self._cursor.execute(text.encode(), rows[0])
+            else:
+                self._cursor.executemany(text.encode(), rows)
+        except psycopg.Error as error:
+            raise self._database.failure(error) from None
+
+    def _pieces(self, text: str, values: Sequence[Any], size: int) -> Iterator[list[Row]]:
+        name = f"pieces_{next(self._cursor_names)}"  # it ends with the transaction
+        self.sql(f"DECLARE {name} NO SCROLL CURSOR FOR {text}", values)
+        while rows := self.sql(f"FETCH {size} FROM {name}"):
+            yield rows
+
+    def commit(self) -> None:
+        self.flush()
+        try:
+            answer = self._cursor.execute(b"COMMIT", prepare=False).statusmessage
+        except psycopg.Error as error:
+            if not self._connection.broken:
+                raise self._database.failure(error) from None
+            cause = "the connection was lost during a commit, which may or may not have been made"
+            raise self._database.refusal(cause, InDoubt) from None
+        if answer != "COMMIT":
+            raise StoreError("nothing was stored, because a step in the same batch failed")
+
+
+class Postgres(Database):
+    most_idle = 16
+
+    def __init__(self, url: sa.URL, *, create: bool) -> None:
+        options = {key: values[-1] for key, values in url.normalized_query.items()}
+        self._schema = options.pop("schema", "steppe")
+        shown = {} if self._schema == "steppe" else {"schema": self._schema}
+        name = sa.URL.create(
+            "postgresql", url.username, None, url.host, url.port, url.database, shown
+        )
+        super().__init__(str(name))
+        parts = url.translate_connect_args(username="user", database="dbname")
+        self._options = {**_DEFAULTS, **parts, **options, "client_encoding": "UTF8"}
+        self.key = zlib.crc32(self._schema.encode(errors="replace")) >> 1
+        self._writer: PostgresLink | None = None
+        self._ended = threading.Event()
+        try:
+            self._open(create)
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self, create: bool) -> None:
+        if not (self._schema.isprintable() and 0 < len(self._schema.encode()) <= _LONGEST_NAME):
+            raise self.refusal(f"a schema's name is 1 to {_LONGEST_NAME} printable bytes")
+        threading.Thread(None, self._keep_speaking, "steppe-beat", daemon=True).start()
+        with self._linked(write=False) as link:
+            if link.sql("SHOW server_encoding") != [("UTF8",)]:
+                raise self.refusal("the database's encoding must be UTF8")
+            if self._is_ours(link):
+                return
+        if not create:
+            raise StoreError(f"there is no store at {self.name}")
+        with self._linked(write=True) as link:
+            if not self._is_ours(link):
+                if not link.sql("SELECT FROM pg_namespace WHERE nspname = $1", [self._schema]):
+                    link.sql(f"CREATE SCHEMA {Identifier(self._schema).as_string()}")
+                self._create(link)
+
+    def _is_ours(self, link: Link) -> bool:
+        """False for a schema that is empty or absent. One with others' tables is refused."""
+        query = """
+            SELECT relname::text, attname::text FROM pg_class
+            JOIN pg_namespace ON relnamespace = pg_namespace.oid
+            JOIN pg_attribute ON attrelid = pg_class.oid WHERE nspname = $1
+        """
+        if not (columns := link.sql(query, [self._schema])):
+            return False
+        rows = []
+        if ("steppe", "schema_version") in columns:
+            table = Identifier(self._schema, "steppe").as_string()
+            rows = link.sql(f"SELECT schema_version FROM {table}")
+        self._require_format(rows[0][0] if rows else None)
+        return True
+
+    def connect(self, **options: str) -> Connection:
+        try:
+            connection = psycopg.connect(**{**self._options, **options}, autocommit=True)
+        except psycopg.Error as error:
+            raise self.refusal(self._words(error)) from None
+        # One type for every number, or each size of value would prepare a statement of its own.
+        connection.adapters.register_dumper(int, Int8BinaryDumper)
+        connection.prepared_max = 512
+        path = f"SET search_path = {Identifier(self._schema).as_string()};"
+        try:
+            connection.execute((path + _SETTINGS).encode())
+        except psycopg.Error as error:
+            connection.close()
+            raise self.failure(error) from None
+        return connection
+
+    def _connect(self) -> Connection:
+        return self.connect()
+
+    def _begin(self, connection: Connection, write: bool) -> Link:
+        try:
+            begin = _WRITE.format(self.key, WRITING) if write else _READ
+            connection.execute(begin.encode(), prepare=False)
+        except errors.LockNotAvailable:
+            self._roll_back(connection)
+            self.end_silent(PostgresLink(connection, self), WRITING)
+            raise Busy from None
+        except psycopg.Error as error:
+            # One that lay idle over a restart. If the server is still away, a new one will say so.
+            raise (Busy() if connection.broken else self.failure(error)) from None
+        link = PostgresLink(connection, self)
+        if write:
+            self._writer = link
+        return link
+
+    def end_silent(self, link: Link, lock: int) -> None:
+        if link.sql(_END_SILENT, [self.key, lock, SILENCE]):
+            log.warning("ended the session of a process that held a lock and had fallen silent")
+
+    def _keep_speaking(self) -> None:
+        while not self._ended.wait(BEAT):
+            if writer := self._writer:
+                writer.beat()
+
+    def _roll_back(self, connection: Connection) -> bool:
+        try:
+            if connection.info.transaction_status != TransactionStatus.IDLE:
+                # `rollback()` would also forget every prepared statement.
+                connection.pgconn.exec_(b"ROLLBACK")
+        except psycopg.Error:
+            return False
+        return connection.info.transaction_status == TransactionStatus.IDLE
+
+    def lease(self, address: str) -> "Lease":
+        from .lease import Lease
+
+        return Lease(self, address)
+
+    def after_copy(self, link: Link) -> None:
+        for name in (each.name for each in schema.metadata.tables.values() if "seq" in each.c):
+            link.sql(
+                f"SELECT setval(pg_get_serial_sequence('{name}', 'seq'), max(seq)) FROM {name}"
+            )
+
+    def failure(self, error: psycopg.Error) -> Exception:
+        if isinstance(error, psycopg.IntegrityError | errors.ProgramLimitExceeded):
+            return ConstraintBroken(self._words(error))
+        if isinstance(error, errors.DiskFull):
+            return self.refusal("the disk is full; free some space and try again")
+        return self.refusal(self._words(error))
+
+    def _words(self, error: psycopg.Error) -> str:
+        """The driver's error is never chained, as it holds the connection and its password."""
+        return error.diag.message_primary or str(error).strip().partition("\n")[0]
+
+    def close(self) -> None:
+        super().close()
+        self._ended.set()

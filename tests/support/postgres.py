@@ -1,0 +1,61 @@
+"""A PostgreSQL server of the tests' own, on loopback."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from itertools import count
+from pathlib import Path
+
+PASSWORD = "s3cret-word"
+
+
+def programs():
+    """Debian keeps them off the path."""
+    if found := shutil.which("initdb"):
+        return Path(found).parent
+    folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"))
+    assert folders, "--postgres needs PostgreSQL's server programs, and found no initdb"
+    return folders[-1]
+
+
+class Server:
+    def __init__(self):
+        self._folder, self._schemas = Path(tempfile.mkdtemp(prefix="steppe-pg-")), count()
+        # It refuses to run as root.
+        self._user = "postgres" if os.geteuid() == 0 else None
+        if self._user:
+            shutil.chown(self._folder, self._user)
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        (self._folder / "password").write_text(PASSWORD)
+        login = ("--username=steppe", "--pwfile=password", "--auth=password")
+        # A locale whose order is not that of bytes, as on most real servers.
+        locale = ("--encoding=UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en")
+        self._run("initdb", "--no-sync", *login, *locale)
+        self.start()
+
+    def _run(self, program, *arguments):
+        command = [programs() / program, "--pgdata=data", *arguments]
+        done = subprocess.run(command, cwd=self._folder, user=self._user, capture_output=True)
+        assert done.returncode == 0, done.stderr
+
+    def start(self):
+        # No test cuts the power, and a killed server's writes still reach the disk.
+        options = f"-h 127.0.0.1 -p {self.port} -k '' -c fsync=off"
+        self._run("pg_ctl", "start", "--wait", "--log=log", "-o", options)
+
+    def stop(self):
+        """As a crash would: nothing is flushed, and the next start replays the log."""
+        self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
+
+    def close(self):
+        self.stop()
+        shutil.rmtree(self._folder)
+
+    def url(self, password=PASSWORD):
+        return f"postgresql://steppe:{password}@127.0.0.1:{self.port}/postgres"
+
+    def new_store(self):
+        return f"{self.url()}?schema=store{next(self._schemas)}"
