@@ -1,0 +1,172 @@
+"""Time a large cluster: a million allocations, and what a small change then costs.
+
+    python bench/scale.py                # all of it
+    python bench/scale.py lose blocked   # some of: million, lose, blocked, small
+
+Each part is a fresh process on a file, and is checked afterwards, outside the timing.
+"""
+
+import multiprocessing
+import resource
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from time import perf_counter
+from typing import Any
+
+import click
+
+from steppe.control import Cluster
+from steppe.structs import Job, JobType, Report, Resources, Task, TaskGroup, nodes_from_entries
+
+NODES, JOBS, COUNT = 10_000, 1000, 1000
+LOST, SYSTEM_JOBS, BLOCKED = 1000, 10, 10_000
+SMALL = 'job "{}" {{\n type = "batch"\n task "t" {{\n driver = "docker"\n }}\n}}\n'
+
+
+def job(name: str, count: int = 1, cpu: int = 500, kind: JobType = JobType.BATCH) -> Job:
+    task = Task(name="t", driver="docker", resources=Resources(cpu=cpu, memory=512))
+    return Job(id=name, type=kind, groups=[TaskGroup(name="g", count=count, tasks=[task])])
+
+
+def register(path: Path, count: int) -> None:
+    size = {"cpu": 64_000, "cores": 16, "memory": 262_144, "disk": 102_400}
+    with Cluster.open(path) as cluster:
+        cluster.register_nodes(nodes_from_entries([{"name": "n{i}", "count": count} | size]))
+
+
+@contextmanager
+def timed(times: list[float]) -> Iterator[None]:
+    started = perf_counter()
+    yield
+    times.append(perf_counter() - started)
+
+
+def peak() -> str:
+    size = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return f"peak {size / (2**20 if sys.platform == 'darwin' else 2**10):.0f} MB"
+
+
+def spread_of(times: list[float]) -> str:
+    middle, worst = median(times) * 1000, max(times) * 1000
+    return f"median {middle:.1f} ms, worst {worst:.1f} ms, of {len(times)}"
+
+
+def verify(path: Path, live: int, lost: int = 0, queued: int = 0) -> None:
+    with Cluster.open(path) as cluster:
+        groups = [g for each in cluster.jobs() for g in cluster.job_summary(each.id).values()]
+        found = [sum(getattr(g, name) for g in groups) for name in ("starting", "lost", "queued")]
+        if (faults := cluster.check()) or found != [live, lost, queued]:
+            raise click.ClickException(f"live, lost and queued are {found}; faults: {faults[:5]}")
+
+
+def fill(path: Path) -> str:
+    with timed(times := []), Cluster.open(path) as cluster:
+        for number in range(JOBS):
+            cluster.submit(job(f"j{number}", COUNT))
+        cluster.settle()
+    return f"{JOBS * COUNT:,} allocations on {NODES:,} nodes: {times[0]:.1f} s, {peak()}"
+
+
+def commands(path: Path) -> str:
+    """Whole processes, from their start to their exit."""
+    steppe, status, run = [Path(sys.executable).with_name("steppe"), "--db", path], [], []
+    for number in range(5):
+        (file := path.with_name("small.hcl")).write_text(SMALL.format(f"small{number}"))
+        for times, words in ((status, ["status", f"j{number}"]), (run, ["run", file])):
+            with timed(times):
+                subprocess.run([*steppe, "job", *words], check=True, capture_output=True)
+    return f"steppe job status: {spread_of(status)}\nsteppe job run: {spread_of(run)}"
+
+
+def small_jobs(path: Path) -> str:
+    times: list[float] = []
+    with Cluster.open(path) as cluster:
+        for number in range(501):
+            one = job(f"more{number}")
+            with timed(times):
+                cluster.submit(one)
+                cluster.settle()
+    return f"one more small job, submitted and settled: {spread_of(times[1:])}"
+
+
+def start_system_jobs(path: Path) -> None:
+    with Cluster.open(path) as cluster:
+        cluster.submit_all(job(f"s{n}", 1, 100, JobType.SYSTEM) for n in range(SYSTEM_JOBS))
+        cluster.settle()
+
+
+def lose_nodes(path: Path) -> tuple[str, int]:
+    """Every seventh, so that the loss reaches nearly every job."""
+    with Cluster.open(path) as cluster:
+        nodes = cluster.nodes()[::7][:LOST]
+        with timed(times := []):
+            with cluster.batch():
+                for node in nodes:
+                    cluster.set_node_status(node.id, "down")
+            cluster.settle()
+        text = f"{times[0]:.1f} s, {peak()}"
+        held = sum(len(cluster.node_allocations(node.id)) for node in nodes)
+    return f"losing {LOST:,} nodes that hold {held:,} allocations: {text}", held
+
+
+def free_slots(path: Path) -> str:
+    """Each job asks for its own amount, so that no two wait for the same shape."""
+    times: list[float] = []
+    with Cluster.open(path) as cluster:
+        cluster.submit(job("full", NODES * 2, 32_000))
+        cluster.settle()
+        cluster.submit_all(job(f"w{number}", 1, 20_000 + number) for number in range(BLOCKED))
+        cluster.settle()
+        for alloc in cluster.allocations("full")[::400]:
+            with timed(times):
+                cluster.report([Report(alloc.id, "complete")])
+                cluster.settle()
+    return f"one freed slot, with {BLOCKED:,} blocked jobs: {spread_of(times)}"
+
+
+def fresh(step: Callable[..., Any], *arguments: Any) -> Any:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(step, arguments)
+
+
+def on_a_million(folder: Path, parts: tuple[str, ...]) -> None:
+    fresh(register, path := folder / "million.db", NODES)
+    click.echo(fresh(fill, path))
+    if "small" in parts:
+        shutil.copyfile(path, copy := folder / "copy.db")
+        click.echo(commands(copy))
+        click.echo(fresh(small_jobs, copy))
+        fresh(verify, copy, JOBS * COUNT + 5 + 501)
+    elif "lose" not in parts:
+        fresh(verify, path, JOBS * COUNT)
+    if "lose" in parts:
+        fresh(start_system_jobs, path)
+        text, held = fresh(lose_nodes, path)
+        click.echo(text)
+        fresh(verify, path, JOBS * COUNT + SYSTEM_JOBS * (NODES - LOST), held)
+
+
+_PARTS = ("million", "small", "lose", "blocked")
+
+
+@click.command(help=__doc__)
+@click.argument("parts", nargs=-1, type=click.Choice(_PARTS))
+def main(parts: tuple[str, ...]) -> None:
+    # Not the system's temporary folder, which may be in memory.
+    with TemporaryDirectory(dir=".") as folder:
+        if (parts := parts or _PARTS) != ("blocked",):
+            on_a_million(Path(folder), parts)
+        if "blocked" in parts:
+            fresh(register, path := Path(folder, "blocked.db"), NODES)
+            click.echo(fresh(free_slots, path))
+            fresh(verify, path, NODES * 2, 0, BLOCKED - 50)
+
+
+if __name__ == "__main__":
+    main()

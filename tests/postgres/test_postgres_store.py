@@ -1,0 +1,151 @@
+"""What is particular to a store in PostgreSQL. These run only with `--postgres`."""
+
+import threading
+import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+
+from steppe.api.writer import Writer
+from steppe.cli import main
+from steppe.control import Cluster
+from steppe.state import postgres as driver
+from steppe.structs import NotFound, Parameterized, SteppeError, StoreError
+from support.cluster import compete, job, node, placed, run
+from support.postgres import PASSWORD
+
+
+@pytest.fixture
+def url(postgres):
+    return postgres.new_store()
+
+
+def sql(url, statement):
+    server, _, schema = url.partition("?schema=")
+    with psycopg.connect(server, autocommit=True, options=f"-csearch_path={schema}") as link:
+        cursor = link.execute(statement.format(schema=schema))
+        return cursor.fetchall() if cursor.description else None
+
+
+def test_rivals_create_and_fill_one_store_at_once(url):
+    def rival(name):
+        with Cluster.open(url) as own:
+            compete(own, name)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(rival, "wxyz"))
+    with Cluster.open(url, create=False) as cluster:
+        cluster.settle()
+        assert sum(placed(cluster, "shared").values()) == 2
+        assert sum(not each.terminal for each in cluster.allocations()) == 16
+        assert (len(cluster.jobs()), cluster.check()) == (21, [])
+
+
+def test_what_is_not_ours_is_refused_untouched(postgres):
+    absent, theirs, newer = (postgres.new_store() for _ in range(3))
+    sql(theirs, "CREATE SCHEMA {schema}; CREATE TABLE jobs (x int)")
+    Cluster.open(newer).close()
+    sql(newer, "UPDATE steppe SET schema_version = 99")
+    tables = sql(absent, "SELECT count(*) FROM pg_tables")
+    for url, create, words in [
+        (absent, False, "there is no store"),
+        (theirs, True, "not a Steppe store"),
+        (newer, True, "upgrade Steppe"),
+        (f"{postgres.url()}?schema={'x' * 64}", True, "1 to 63"),
+        (f"{postgres.url()}?colour=red", True, "colour"),
+    ]:
+        with pytest.raises(StoreError, match=words):
+            Cluster.open(url, create=create)
+    assert sql(absent, "SELECT count(*) FROM pg_tables") == tables
+
+
+def test_a_schema_s_name_is_only_a_name(postgres):
+    with Cluster.open(f"{postgres.url()}?schema=A%22;%20b%25s'") as cluster:
+        cluster.register_nodes([node("a")])
+        assert [each.name for each in cluster.nodes()] == ["a"]
+
+
+def test_lists_are_in_the_order_of_bytes_and_a_nul_finds_nothing(url):
+    with Cluster.open(url) as cluster:
+        cluster.submit_all(job(name) for name in ("b", "a", "B", "é", "_"))
+        assert [each.id for each in cluster.jobs()] == ["B", "_", "a", "b", "é"]
+        with pytest.raises(NotFound):
+            cluster.job("a\0")
+        cluster.submit(job("task", type="batch", parameterized=Parameterized()))
+        with pytest.raises(SteppeError, match="printable"):
+            cluster.dispatch("task", idempotency_token="a\0")
+
+
+def test_commits_are_durable_whatever_the_server_s_default(url):
+    lax = f"{url}&options=-csynchronous_commit%3Doff"
+    with Cluster.open(lax) as cluster, cluster._engine.snapshot() as snapshot:
+        assert snapshot.link.sql("SHOW synchronous_commit") == [("on",)]
+
+
+def test_a_slow_writer_that_is_alive_keeps_its_lock(url, monkeypatch):
+    monkeypatch.setattr(driver, "BEAT", 0.05)
+    monkeypatch.setattr(driver, "SILENCE", 1)
+    with Cluster.open(url) as slow, Cluster.open(url) as other, ThreadPoolExecutor() as pool:
+        with slow.batch():
+            slow.submit(job("first"))
+            waiting = pool.submit(other.submit, job("second"))
+            time.sleep(2.5)
+        assert waiting.result().job.create_index > other.job("first").create_index
+
+
+def test_a_restart_loses_nothing_and_needs_no_reopening(postgres, url):
+    with Cluster.open(url) as cluster:
+        cluster.register_nodes([node("a")])
+        run(cluster, job("before"))
+        postgres.stop()
+        try:
+            with pytest.raises(StoreError, match="cannot use the store"):
+                cluster.submit(job("during"))
+        finally:
+            postgres.start()
+        run(cluster, job("after"))
+        assert [each.job_id for each in cluster.allocations()] == ["before", "after"]
+        assert ([each.id for each in cluster.jobs()], cluster.check()) == (["after", "before"], [])
+
+
+def test_the_server_does_not_repeat_a_write_whose_commit_went_unanswered(url, monkeypatch):
+    def commit_cut_off(link, commit=driver.PostgresLink.commit):
+        ((pid,),) = link.sql("SELECT pg_backend_pid()")
+        sql(url, f"SELECT pg_terminate_backend({pid}, 10000)")
+        commit(link)
+
+    with Cluster.open(url) as cluster:
+        monkeypatch.setattr(driver.PostgresLink, "commit", commit_cut_off)
+        writer, tries = Writer(cluster._engine, lambda _: None), []
+        future = writer.submit(lambda: tries.append(cluster.submit(job("web"))))
+        writer.stop()
+        writer.run()
+        assert ("may or may not" in str(future.exception()), len(tries)) == (True, 1)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "postgresql://steppe:{secret}@127.0.0.1:{port}/postgres",
+        "postgresql://steppe@127.0.0.1:{port}/postgres?password={secret}",
+        "postgresql://steppe:{right}@127.0.0.1:{port}/absent",
+        "postgresql://steppe:{right}@127.0.0.1:{port}/postgres?schema=absent",
+    ],
+)
+def test_no_failure_shows_the_password(postgres, form, capsys):
+    url = form.format(secret=f"not-{PASSWORD}", right=PASSWORD, port=postgres.port)
+    with pytest.raises(StoreError) as caught:
+        Cluster.open(url, create=False)
+    assert main(["--db", url, "job", "status"]) == 1
+    shown = "".join([*traceback.format_exception(caught.value), *capsys.readouterr()])
+    assert (f"steppe@127.0.0.1:{postgres.port}" in shown, PASSWORD in shown) == (True, False)
+
+
+def test_closing_ends_its_thread(url):
+    before = set(threading.enumerate())
+    with Cluster.open(url):
+        (own,) = set(threading.enumerate()) - before
+    own.join(30)
+    assert not own.is_alive()
