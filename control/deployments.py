@@ -293,6 +293,13 @@ def check_deadlines(tx: Transaction, timers: Sequence[Timer], new_id: NewId) -> 
             _check_deadline(tx, deployment, new_id)
 
 
+def restart_deadlines(tx: Transaction, timers: Sequence[Timer]) -> None:
+    """Those that are running start again from the present."""
+    for deployment in filter(None, (tx.find_deployment(timer.key) for timer in timers)):
+        timed = [name for name, each in deployment.groups.items() if each.require_progress_by]
+        save_deployment(tx, _with_fresh_deadlines(tx, deployment, timed))
+
+
 def _check_deadline(tx: Transaction, deployment: Deployment, new_id: NewId) -> None:
     groups = deployment.groups
     found = standings(tx.job_rows(deployment.job_key), _job(tx, deployment))

@@ -21,12 +21,14 @@ from ..state.transaction import Transaction
 from ..structs import ClientStatus, Deployment, Job, JobStatus, JobType, StoreError
 from ..structs.alloc import Phase
 from ..structs.frozen import amended
-from . import drains
+from . import drains, timers
 
 log = logging.getLogger("steppe")
 EVERY = timedelta(minutes=5)
 LOG_AGE = timedelta(hours=24)
 """Not shortened by forcing, which would strand subscribers that are a moment behind."""
+_LONG_JUMP = timedelta(hours=3)
+"""A clock that is set back by less is waited for, so that no periodic launch is repeated."""
 _JOBS_IN_COMMIT = 200
 _MAY_STILL_RUN = (ClientStatus.RUNNING, ClientStatus.UNKNOWN)
 
@@ -38,7 +40,8 @@ class _Ages(NamedTuple):
     node: timedelta = timedelta(hours=24)
 
 
-_FORCED = _Ages(*[timedelta(0)] * 4)
+_FORCED = _Ages(*[timedelta(days=-365_000)] * 4)
+"""Below zero, as what ended before the clock was set back seems to end in the future."""
 
 
 @attrs.frozen(kw_only=True)
@@ -61,6 +64,10 @@ def collect(engine: Engine, *, force: bool) -> Collected:
     """In several commits, so that other writers get their turn."""
     ages, now, counts = _FORCED if force else _Ages(), engine.clock.now(), Counter[str]()
     with engine.transaction() as tx:
+        # The last collection is the store's record of what the time was.
+        if s.from_column(tx.head["collected_at"]) - now >= _LONG_JUMP:
+            with tx.operation(now, "clock"):
+                timers.follow_clock_back(tx)
         tx.head["collected_at"] = s.to_column(now)
     with engine.snapshot() as snapshot:
         times = (now - each for each in (ages.usual, ages.batch, ages.job))

@@ -32,6 +32,11 @@ def launch_due(tx: Transaction, timers: Sequence[Timer], new_id: NewId) -> None:
         schedules.schedule(tx, parent)
 
 
+def restart_schedules(tx: Transaction, timers: Sequence[Timer]) -> None:
+    for parent in filter(None, (tx.find_job(schedules.job_of(timer)) for timer in timers)):
+        schedules.schedule(tx, parent)
+
+
 def force(tx: Transaction, parent: Job, new_id: NewId) -> Submission:
     """Launch now, even beside a child that `prohibit_overlap` would wait for."""
     if parent.periodic is None:

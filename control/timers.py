@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import groupby
 
 from ..scheduler.interface import NewId
@@ -49,6 +49,21 @@ _HANDLERS: dict[str, tuple[str, Callable[[Transaction, Sequence[Timer], NewId], 
     MAX_RUNTIME: ("deregister", overruns.stop_overrunning),
     usage_history.TIMER: ("usage", usage_history.tick),
 }
+
+_END_OF_TIME = datetime.max.replace(tzinfo=UTC)
+
+
+def follow_clock_back(tx: Transaction) -> None:
+    """Count from the present again, or these would wait until the clock had caught up."""
+    timers = due_timers(tx, _END_OF_TIME)
+
+    def of(kind: str) -> list[Timer]:
+        return [each for each in timers if each.kind == kind]
+
+    heartbeats.restart(tx, tx.find_nodes("id", [each.key for each in of(heartbeats.TIMER)]))
+    deployments.restart_deadlines(tx, of(deployment_rows.TIMER))
+    launches.restart_schedules(tx, of(schedules.TIMER))
+    usage_history.tick(tx, (), None)
 
 
 def fire_due(worker: Worker, until: datetime) -> None:

@@ -45,7 +45,7 @@ def tick(tx: Transaction, _: Sequence[Timer], __: NewId | None) -> None:
 
 def _record(tx: Transaction, pool: str, used: Use, policy: UsagePolicy) -> None:
     now, window = tx.now.timestamp(), policy.window.total_seconds()
-    spans = use_history.spans_of(tx, pool)
+    spans = _ending_by(use_history.spans_of(tx, pool), now)
     start = min(spans[-1].end, now) if spans else now
     latest = Span(start, now, [has * (now - start) for has in Books(tx, pool).measure()], used)
     if spans and now - spans[-1].start <= window / _SPANS_IN_WINDOW:
@@ -56,6 +56,13 @@ def _record(tx: Transaction, pool: str, used: Use, policy: UsagePolicy) -> None:
         tx.log("usage", {pool: None})
         note_outside_event(tx)
     use_history.save_history(tx, pool, spans, recent)
+
+
+def _ending_by(spans: list[Span], now: float) -> list[Span]:
+    """When the clock is set back, the history moves back with it."""
+    if not spans or (ahead := spans[-1].end - now) <= 0:
+        return spans
+    return [each._replace(start=each.start - ahead, end=each.end - ahead) for each in spans]
 
 
 def _joined(first: Span, second: Span) -> Span:
