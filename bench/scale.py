@@ -13,6 +13,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -20,12 +21,14 @@ from time import perf_counter
 from typing import Any
 
 import click
+from attrs import evolve
 
-from steppe.control import Cluster
+from steppe.control import Cluster, ManualClock
 from steppe.structs import Job, JobType, Report, Resources, Task, TaskGroup, nodes_from_entries
 
 NODES, JOBS, COUNT = 10_000, 1000, 1000
 LOST, SYSTEM_JOBS, BLOCKED = 1000, 10, 10_000
+START, TTL = datetime(2030, 1, 1, tzinfo=UTC), timedelta(seconds=10)
 SMALL = 'job "{}" {{\n type = "batch"\n task "t" {{\n driver = "docker"\n }}\n}}\n'
 
 
@@ -68,7 +71,7 @@ def verify(path: Path, live: int, lost: int = 0, queued: int = 0) -> None:
 def fill(path: Path) -> str:
     with timed(times := []), Cluster.open(path) as cluster:
         for number in range(JOBS):
-            cluster.submit(job(f"j{number}", COUNT))
+            cluster.submit(job(f"j{number}", COUNT, 560))
         cluster.settle()
     return f"{JOBS * COUNT:,} allocations on {NODES:,} nodes: {times[0]:.1f} s, {peak()}"
 
@@ -95,24 +98,23 @@ def small_jobs(path: Path) -> str:
     return f"one more small job, submitted and settled: {spread_of(times[1:])}"
 
 
-def start_system_jobs(path: Path) -> None:
-    with Cluster.open(path) as cluster:
-        cluster.submit_all(job(f"s{n}", 1, 100, JobType.SYSTEM) for n in range(SYSTEM_JOBS))
+def prepare_loss(path: Path) -> None:
+    with Cluster.open(path, clock=ManualClock(START)) as cluster:
+        doomed = cluster.nodes()[:: NODES // LOST]
+        cluster.register_nodes(evolve(each, heartbeat_ttl=TTL) for each in doomed)
+        cluster.submit_all(job(f"s{n}", 1, 10, JobType.SYSTEM) for n in range(SYSTEM_JOBS))
         cluster.settle()
 
 
 def lose_nodes(path: Path) -> tuple[str, int]:
-    """Every seventh, so that the loss reaches nearly every job."""
+    """Every tenth misses its heartbeat, so that the loss reaches every job."""
+    with timed(times := []), Cluster.open(path, clock=ManualClock(START + TTL)) as cluster:
+        cluster.settle()
+    text = f"{times[0]:.1f} s, {peak()}"
     with Cluster.open(path) as cluster:
-        nodes = cluster.nodes()[::7][:LOST]
-        with timed(times := []):
-            with cluster.batch():
-                for node in nodes:
-                    cluster.set_node_status(node.id, "down")
-            cluster.settle()
-        text = f"{times[0]:.1f} s, {peak()}"
+        nodes = [each for each in cluster.nodes() if each.status == "down"]
         held = sum(len(cluster.node_allocations(node.id)) for node in nodes)
-    return f"losing {LOST:,} nodes that hold {held:,} allocations: {text}", held
+    return f"losing {len(nodes):,} nodes that hold {held:,} allocations: {text}", held
 
 
 def free_slots(path: Path) -> str:
@@ -146,7 +148,7 @@ def on_a_million(folder: Path, parts: tuple[str, ...]) -> None:
     elif "lose" not in parts:
         fresh(verify, path, JOBS * COUNT)
     if "lose" in parts:
-        fresh(start_system_jobs, path)
+        fresh(prepare_loss, path)
         text, held = fresh(lose_nodes, path)
         click.echo(text)
         fresh(verify, path, JOBS * COUNT + SYSTEM_JOBS * (NODES - LOST), held)

@@ -45,7 +45,9 @@ def status_when_heard(tx: Transaction, node: Node) -> NodeStatus:
 def expired(tx: Transaction, timers: Sequence[Timer]) -> list[Node]:
     """The nodes whose status changes, for the caller to save."""
     nodes = tx.find_nodes("id", [timer.key for timer in timers])
-    rows = tx.holders([node.id for node in nodes])
+    ids = [node.id for node in nodes]
+    may_wait = any(group.disconnect for job in tx.versions_on(ids) for group in job.groups)
+    rows = tx.holders(ids) if may_wait else ()
     awaited = {row.node_id for row in rows if _is_awaited(tx, row)}
     after = [
         attrs.evolve(node, status="disconnected" if node.id in awaited else "down")

@@ -171,7 +171,8 @@ def save(tx: Transaction, nodes: Sequence[Node], new_id: NewId) -> list[Node]:
 
 def _evaluate(tx: Transaction, nodes: Sequence[Node], new_id: NewId) -> None:
     """One for each job with unfinished work on these nodes, and each system job that covers one."""
-    held = {row.job.key: row.job for row in tx.holders([node.id for node in nodes])}
+    held = {job.key: job for job in tx.versions_on([node.id for node in nodes])}
+    tx.read_ahead(held if len(held) > 1 else ())
     jobs: dict[tuple[str, str], Job] = {key: tx.find_job(key) or job for key, job in held.items()}
     fleet = Fleet(nodes)
     for job in tx.jobs(namespace="*", type=JobType.SYSTEM):

@@ -5,7 +5,7 @@ from functools import cache
 
 import attrs
 
-from ..state.allocs import usage_after
+from ..state.allocs import shifted
 from ..state.rows import AllocRow
 from ..structs import Allocation, ClientStatus, Job, Node, NodeStatus, Plan
 from ..structs.alloc import Phase
@@ -13,7 +13,7 @@ from ..structs.footprint import Footprint, Item, Overage, Usage, overages, total
 from ..structs.frozen import by_identity
 
 
-@attrs.define
+@attrs.define(on_setattr=attrs.setters.NO_OP)
 class Part:
     """All that a plan does on one node. It is accepted or rejected whole."""
 
@@ -33,8 +33,12 @@ def review_node(
     """Why the part is rejected, or nothing. Constraints are not checked again."""
     if rejection := _status_rejection(plan.job, part, node):
         return rejection
-    after = usage_after({part.node_id: usage}, [*part.changed, *part.placed], before)
-    part.usage = usage = after.get(part.node_id, usage)
+    for alloc in part.changed:
+        old = before[alloc.id]
+        usage = shifted(usage, old.footprint, old.phase, -1)
+    for alloc in part.changed + part.placed:
+        usage = shifted(usage, alloc.resources.footprint, alloc.phase, 1)
+    part.usage = usage
     if node is None or not part.placed:
         return ""
     if usage.booked.items and (problem := _unavailable(node, part.placed)):

@@ -65,6 +65,7 @@ class Review:
             key: row for key in batch.stored_ids[id(plan)] if (row := batch.rows.get(key))
         }
         self._is_whole = plan.all_at_once or _involves_gangs_or_queues(plan)
+        self._is_wanted = plan.job is not None and not plan.job.stop
         self._player = batch.player
         self._waits: dict[str, list[str]] = {}
         self.parts = [self._part(key, fleet.get(key), usage[key]) for key in plan.node_ids]
@@ -87,16 +88,15 @@ class Review:
         return {part.node_id: part.rejection for part in self.parts if part.rejection}
 
     def _part(self, node_id: str, node: Node | None, usage: Usage) -> Part:
-        plan = self._plan
-        wanted = plan.job is not None and not plan.job.stop
-        listed = plan.node_allocation.get(node_id, ())
-        part = Part(
-            node_id, [each for each in listed if not each.create_index] if wanted else [], []
-        )
+        plan, part = self._plan, Part(node_id, [], [])
+        for each in plan.node_allocation.get(node_id, ()) if self._is_wanted else ():
+            if not each.create_index:
+                part.placed.append(each)
         if self.before:
             self._merge(part)
-        if [each for each in (*part.changed, *part.placed) if each.node_id != node_id]:
-            part.rejection = "an allocation is listed under another node"
+        for each in part.changed + part.placed:
+            if each.node_id != node_id:
+                part.rejection = "an allocation is listed under another node"
         if is_playing(node):
             part.changed = [self._player.play(each) for each in part.changed]
             part.placed = [self._player.play(each) for each in part.placed]

@@ -1,7 +1,7 @@
 """A round: the plans that can be made on one snapshot, and so can share one commit."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from heapq import merge
 
@@ -9,6 +9,7 @@ from ..scheduler.interface import Context
 from ..scheduler.preemption import PRIORITY_GAP
 from ..state.demand import shapes_of, typical
 from ..state.evals import due_evals
+from ..state.fleet import Fleet
 from ..state.snapshot import JobKey, Snapshot
 from ..state.table import Ledger
 from ..structs import Algorithm, Allocation, Evaluation, Job, Plan
@@ -19,7 +20,7 @@ from .worker import Worker, changes_nothing, handed_to_queue
 
 # These keep a round's transaction short, so that other writers get a turn.
 MOST_EVALS = 128
-MOST_ALLOCS = 2000
+MOST_ALLOCS = 10_000
 
 
 class Round:
@@ -94,7 +95,7 @@ class Round:
         self._plans[evaluation.job_key] = plan
         placed = plan.placed
         self._allocs += len(placed) + sum(map(len, plan.node_update.values()))
-        self._unseen_changes |= not _only_books_room(plan, placed)
+        self._unseen_changes |= not _only_books_room(plan, placed, self._snapshot.fleet)
         if not self._unseen_changes:
             self._unbooked += placed
         self._add_to_batch(plan, not (self._unseen_changes or self._may_raise_work(plan, placed)))
@@ -140,7 +141,16 @@ class Round:
         return not (self._unseen_changes or could_evict_unseen)
 
 
-def _only_books_room(plan: Plan, placed: list[Allocation]) -> bool:
+def _only_books_room(plan: Plan, placed: list[Allocation], fleet: Fleet) -> bool:
+    """What it stops on a node that is down frees nothing that another plan could use."""
     claims = plan.job is not None and any(group.volumes for group in plan.job.groups)
     updates = any(each.create_index for each in placed)
-    return not (plan.node_update or plan.node_preemptions or updates or (claims and not plan.empty))
+    frees = plan.node_update and (
+        any(node and node.status != "down" for node in map(fleet.get, plan.node_update))
+        or any(job.queue or any(g.volumes for g in job.groups) for job in _versions(plan.stopped))
+    )
+    return not (frees or plan.node_preemptions or updates or (claims and not plan.empty))
+
+
+def _versions(allocs: list[Allocation]) -> Iterable[Job]:
+    return {id(each.job): each.job for each in allocs}.values()

@@ -1,6 +1,6 @@
 """A plan in the making, and the cluster as it would be if that plan committed."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
@@ -24,7 +24,7 @@ from ..structs import (
     Waiting,
 )
 from ..structs.alloc import Phase
-from ..structs.footprint import Usage
+from ..structs.footprint import usage_from
 from ..structs.frozen import amended
 from ..structs.plan import plan_from
 from ..structs.volume import claims_of
@@ -32,6 +32,7 @@ from .changes import OVERRAN, tallies
 from .claims import ClaimBook
 from .floor import Floor
 from .interface import Context
+from .steady import Steady
 
 _EVICTED = {
     "preemption": "Preempted by",
@@ -44,7 +45,10 @@ _EVICTED = {
 class Draft:
     """`usage` holds each node's proposed allocations: what this plan stops is gone from it."""
 
-    def __init__(self, context: Context, host: "Draft | None" = None) -> None:
+    def __init__(
+        self, context: Context, host: "Draft | None" = None, steady: Steady | None = None
+    ) -> None:
+        """With `steady`, those allocations are counted on their nodes, but are not in `rows`."""
         self.context = context
         self.snapshot = snapshot = context.snapshot
         self.floor = host.floor if host else Floor(snapshot.table)
@@ -54,14 +58,16 @@ class Draft:
 
         pool = context.job and snapshot.find_setting(NodePool, context.job.node_pool)
         self.config = snapshot.scheduler_config().for_pool(pool)
-        self.rows = snapshot.job_rows(context.evaluation.job_key)
+        self.rows = steady.others if steady else snapshot.job_rows(context.evaluation.job_key)
         self.proposed = tallies()
         """The job's allocations that hold room, by group and row."""
         self._live = tallies()
         self._arrays: dict[tuple[str | None, bool], Ints] = {}
-        for stored in self.rows:
-            if stored.id not in self.released:
-                self._count_stored(stored, 1)
+        self._key = context.evaluation.job_key
+        for group, rows in steady.node_rows.items() if steady else ():
+            self.proposed[group].update(counts := Counter(rows))
+            self._live[group].update(counts)
+        self._count_all()
 
         self.look_again: datetime | None = None
         """When the first minimum runtime ends that has kept it from a victim."""
@@ -102,14 +108,24 @@ class Draft:
         return array
 
     def _count(self, group: str, row: int, change: int, live: bool) -> None:
-        for counts in (self.proposed[group], self._live[group])[: 1 + live]:
-            counts[row] = counts.get(row, 0) + change
+        self.proposed[group][row] += change
+        if live:
+            self._live[group][row] += change
         if self._arrays:
             for key in ((group, False), (None, False), (group, True), (None, True))[
                 : 4 if live else 2
             ]:
                 if key in self._arrays:
                     self._arrays[key][row] += change
+
+    def _count_all(self) -> None:
+        rows, released, booked, gone = self.fleet.rows, self.released, Phase.BOOKED, Phase.GONE
+        for stored in self.rows:
+            row = rows.get(stored.node_id)
+            if row is not None and stored.phase != gone and stored.id not in released:
+                self.proposed[stored.group][row] += 1
+                if stored.phase == booked:
+                    self._live[stored.group][row] += 1
 
     def _count_stored(self, stored: AllocRow, change: int) -> None:
         if stored.phase != Phase.GONE and (row := self.fleet.rows.get(stored.node_id)) is not None:
@@ -123,7 +139,7 @@ class Draft:
             if not self.floor.waits_for_ledger:
                 self.usage[row] = shifted(self.usage[row], stored.footprint, stored.phase, change)
                 self.touched.append(row)
-            if stored.job.key == self.context.evaluation.job_key:
+            if stored.job.key == self._key:
                 self._count_stored(stored, change)
 
     def release(self, stored: AllocRow) -> None:
@@ -177,9 +193,9 @@ class Draft:
         """Give a new allocation its room, or with `times` -1, take that back."""
         if not self.floor.waits_for_ledger:
             booked, releasing = self.usage[row]
-            self.usage[row] = Usage(booked.plus(alloc.resources.footprint, times), releasing)
+            self.usage[row] = usage_from((booked.plus(alloc.resources.footprint, times), releasing))
             self.touched.append(row)
-        if alloc.job.key == self.context.evaluation.job_key:
+        if alloc.job.key == self._key:
             self._count(alloc.group, row, times, True)
         if has_volumes:
             self.claims.note(claims_of(alloc), times)

@@ -5,6 +5,7 @@ from .alone import plan_alone
 from .generic_run import GenericRun
 from .interface import Context
 from .run import refusal
+from .steady import find_steady
 from .unit_run import UnitRun, comes_in_units
 
 
@@ -18,7 +19,7 @@ class GenericScheduler:
             return refused
         if comes_in_units(context.job):
             return plan_alone(UnitRun(context))
-        return GenericRun(context).plan()
+        return GenericRun(context, find_steady(context)).plan()
 
 
 class BatchScheduler(GenericScheduler):

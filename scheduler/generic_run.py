@@ -2,20 +2,24 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
-from itertools import groupby
+from itertools import groupby, takewhile
 from operator import attrgetter
 from typing import Any
 
 from ..state.rows import AllocRow
 from ..structs import (
     Allocation,
+    ClientStatus,
     Evaluation,
     Job,
     PlacementMetrics,
     Plan,
     RescheduleEvent,
+    TaskGroup,
     Trigger,
 )
+from ..structs.alloc import allocation_from
+from ..structs.frozen import EMPTY
 from .changes import UPDATING, Slot, Wake
 from .interface import Context
 from .judgement import Judgement
@@ -24,14 +28,27 @@ from .reconcile import first_placements, reconcile
 from .reschedule import events_after
 from .run import Run, salt_of
 from .stack import Stack
+from .steady import Steady
 
 _SHARING_WINDOW = timedelta(seconds=5)
 _VERSION = attrgetter("job")
+_SHORTEST_STREAK = 8
+
+
+def _is_plain(slot: Slot, group: TaskGroup) -> bool:
+    """Whether it frees no room, has no node to prefer or avoid, and is of the present version."""
+    if slot.canary or slot.job or slot.stop_previous:
+        return False
+    if (previous := slot.previous) is None:
+        return True
+    has_failed = previous.client_status is ClientStatus.FAILED or previous.full.reschedule_events
+    return not (has_failed or group.disk.sticky or group.disk.migrate)
 
 
 class GenericRun(Run):
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
+    def __init__(self, context: Context, steady: Steady | None = None) -> None:
+        super().__init__(context, steady)
+        self._steady = steady.numbers if steady else EMPTY
         self._metrics: dict[str, PlacementMetrics] = {}
         self._stuck: set[tuple[str, int]] = set()
 
@@ -53,8 +70,9 @@ class GenericRun(Run):
                 now=context.now,
                 canary_quotas=rollout.canary_quotas(),
                 held=rollout.held_groups(),
+                steady=self._steady,
             )
-            if draft.rows
+            if draft.rows or self._steady
             else first_placements(context.job)
         )
         replace = self.begin(changes)
@@ -95,12 +113,36 @@ class GenericRun(Run):
         if not hopeless and name not in self._metrics:
             self._metrics[name] = judgement.metrics()
         ranking = None if hopeless else Ranking(judgement)
-        for slot in slots:
+        done = self._place_streak(stack, ranking, slots) if ranking else 0
+        for slot in slots[done:]:
             if not (ranking and self._place_one(stack, ranking, slot)):
                 still_holds = slot is slots[0] and not slot.previous
                 self._give_up(stack, slot, judgement if still_holds else None)
                 self._stuck.add(kind)
                 return
+
+    def _place_streak(self, stack: Stack, ranking: Ranking, slots: Sequence[Slot]) -> int:
+        """Fill the first slots as `_place_one` would, but at less cost. Return how many."""
+        if len(slots) < _SHORTEST_STREAK or not ranking.can_streak:
+            return 0
+        ask, name, nodes = stack.ask, stack.ask.group.name, self.draft.fleet.nodes
+        plain = [*takewhile(lambda slot: _is_plain(slot, ask.group), slots)]
+        common = self.common_fields(stack, ask.amounts, self._metrics[name])
+        new_id, prefix, count = self.context.new_id, f"{ask.job.id}.{name}[", 0
+        for slot, (row, scores) in zip(plain, ranking.streak(len(plain)), strict=False):
+            fields, node = common.copy(), nodes[row]
+            fields["id"], fields["name"] = new_id(), f"{prefix}{slot.number}]"
+            fields["node_id"], fields["node_name"], fields["scores"] = node.id, node.name, scores
+            if not count:
+                common |= (joined := self.rollout.join(name))
+                fields |= joined
+            if previous := slot.previous:
+                fields["previous_allocation"] = previous.id
+                fields["reschedule_events"] = self._events(stack, slot, previous)
+            self.draft.place(row, allocation_from(fields), has_volumes=False)
+            count += 1
+        self.queued[name] -= count
+        return count
 
     def _place_one(self, stack: Stack, ranking: Ranking, slot: Slot) -> bool:
         alloc_id, previous = self.context.new_id(), slot.previous

@@ -1,12 +1,14 @@
 """Exact, incremental ranking: every feasible node is scored once, and again only if it changes."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Mapping
+from heapq import heappop, heapreplace
 from typing import NamedTuple
 
 import numpy as np
 
 from ..state.fleet import ALLOCS, CPU, MEMORY, Floats, Mask
 from ..structs import ClientStatus
+from ..structs.frozen import FrozenDict
 from .changes import Slot
 from .fitter import Fit, Fitter
 from .judgement import Judgement
@@ -195,6 +197,43 @@ class Ranking:
             if choice := self._best(board, extras, salt):
                 return choice
         return None
+
+    @property
+    def can_streak(self) -> bool:
+        """Whether a node's score follows from its own size and amounts alone."""
+        fitter, stack = self._fitter, self._stack
+        others = self._spreads or fitter.packing or fitter.fragmentation or self._ask.group.volumes
+        return not (self._ask.itemised or stack.varies or others)
+
+    def streak(self, most: int) -> Iterator[tuple[int, Mapping[str, float]]]:
+        """The rows and scores that `choose` would give to new allocations, while room is free.
+
+        Each must be booked before the next is asked for. Nodes that are alike are scored once.
+        """
+        self._catch_up()
+        final, known = self._free.final, {}
+        best = np.argsort(-final, kind="stable")[:most]
+        best = best[final[best] > CLOSED]
+        heap = [*zip((-final[best]).tolist(), best.tolist(), strict=True)]
+        nodes, held_on = self._draft.fleet.nodes, self._draft.floor.held_on
+        copies, wishes = self._fitter.repelled_by, [*self._preferences.values()]
+
+        def scores_at(row: int) -> Mapping[str, float]:
+            node, liked = nodes[row], wishes and tuple([each.item(row) for each in wishes])
+            key = node.usable, node.max_allocs, held_on(row)[:4], copies.get(row), liked or None
+            if (scores := known.get(key)) is None:
+                self._free.known.pop(row, None)
+                choice = self._at(self._free, row, None, 0)
+                scores = known[key] = FrozenDict(choice.scores if choice else ())
+            return scores
+
+        while heap:
+            row = heap[0][1]
+            yield row, scores_at(row)
+            if after := scores_at(row):
+                heapreplace(heap, (-after["normalized-score"], row))
+            else:
+                heappop(heap)
 
     def at(self, row: int, number: int, salt: int) -> Choice | None:
         """One given node, if the allocation fits there without preemption."""

@@ -7,6 +7,7 @@ import attrs
 
 from ..state.rows import AllocRow
 from ..structs import (
+    AllocatedResources,
     Allocation,
     EvalStatus,
     Evaluation,
@@ -28,6 +29,7 @@ from .interface import Context
 from .judgement import Judgement
 from .rollout import Rollout
 from .stack import Stack
+from .steady import Steady
 from .updates import UpdateKinds
 
 
@@ -45,9 +47,9 @@ class Run:
     changes: Changes
     """Set by `begin`."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, steady: Steady | None = None) -> None:
         self.context = context
-        self.draft = Draft(context)
+        self.draft = Draft(context, steady=steady)
         self.rollout = Rollout(context, self.draft.rows)
         job = context.job
         self.queued = {group.name: 0 for group in job.groups} if job and not job.stop else {}
@@ -111,6 +113,17 @@ class Run:
         self.draft.update(row, **fields | {"deployment_id": ""} | self.rollout.join(row.group))
         self.changes.counts[row.group]["in_place"] += 1
 
+    def common_fields(
+        self, stack: Stack, resources: AllocatedResources, metrics: PlacementMetrics
+    ) -> dict[str, Any]:
+        return {
+            "job": stack.ask.job,
+            "group": stack.ask.group.name,
+            "eval_id": self.context.evaluation.id,
+            "resources": resources,
+            "metrics": metrics,
+        }
+
     def place(
         self,
         stack: Stack,
@@ -124,19 +137,10 @@ class Run:
     ) -> Allocation:
         draft, group = self.draft, stack.ask.group
         node = draft.fleet.nodes[fit.row]
-        fields = {
-            "id": alloc_id,
-            "name": name,
-            "job": stack.ask.job,
-            "group": group.name,
-            "node_id": node.id,
-            "node_name": node.name,
-            "eval_id": self.context.evaluation.id,
-            "resources": fit.resources,
-            "metrics": metrics,
-            "scores": FrozenDict(scores),
-            **more,
-        }
+        fields = self.common_fields(stack, fit.resources, metrics)
+        fields |= {"id": alloc_id, "name": name, "node_id": node.id, "node_name": node.name}
+        fields["scores"] = FrozenDict(scores)
+        fields |= more
         if previous:
             fields["previous_allocation"] = previous.id
         if victims := fit.victims:
@@ -218,4 +222,4 @@ class Run:
 
 def salt_of(alloc_id: str) -> int:
     """Where the search for a dynamic port starts."""
-    return int.from_bytes(alloc_id[:7].encode()) % 1_000_003
+    return int.from_bytes(alloc_id[:8].encode()) % 1_000_003

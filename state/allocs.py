@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from ..structs import AllocatedResources, Allocation, Job, PlacementMetrics
 from ..structs.alloc import Phase
-from ..structs.footprint import UNUSED, Footprint, Usage
+from ..structs.footprint import UNUSED, Footprint, Usage, usage_from
 from ..structs.packing import pack, pack_plain
 from ..structs.volume import claims_of
 from . import schema as s
@@ -69,9 +69,9 @@ class _Once(Generic[T]):
 def shifted(usage: Usage, footprint: Footprint, phase: int, times: int) -> Usage:
     """A node's use with an allocation in some phase added, or with `times` -1, taken away."""
     if phase == _BOOKED:
-        return Usage(usage.booked.plus(footprint, times), usage.releasing)
+        return usage_from((usage.booked.plus(footprint, times), usage.releasing))
     if phase == _RELEASING:
-        return Usage(usage.booked, usage.releasing.plus(footprint, times))
+        return usage_from((usage.booked, usage.releasing.plus(footprint, times)))
     return usage
 
 

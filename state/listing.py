@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from ..structs import Deployment, Evaluation, GroupSummary, Job
+from ..structs.alloc import Phase
 from ..structs.packing import unpack, unpack_plain
 from . import schema as s
-from .rows import AllocRow
+from .forms import Row
+from .link import matching
+from .rows import DEPLOYED, HEALTHY, AllocRow
 from .snapshot import IS_OPEN, SELECT_JOBS, JobKey, Snapshot, narrowed
 from .view import SELECT_ALLOCS
 
@@ -134,3 +137,25 @@ def allocs_written_after(snapshot: Snapshot, since: int) -> list[AllocRow]:
 
 def any_open_evaluation(snapshot: Snapshot) -> bool:
     return bool(snapshot.link.value(_ANY_OPEN))
+
+
+_UNMARKED = sa.and_(
+    s.allocs.c.phase == int(Phase.BOOKED),
+    matching(s.allocs, "spec"),
+    s.allocs.c.flags.in_([0, DEPLOYED, DEPLOYED | HEALTHY, HEALTHY]),
+    s.allocs.c.client_status != "unknown",
+)
+_OUTLINE = sa.select(*s.allocs.c["seq", "name", "node_id"], sa.case((_UNMARKED, 1), else_=0)).where(
+    matching(s.allocs, "namespace", "job_id")
+)
+
+
+def outline(snapshot: Snapshot, job: Job) -> list[Row]:
+    """Each allocation's `seq`, name and node, and whether it is live, current and unmarked.
+
+    Empty for a version that is not the stored one.
+    """
+    row = None if snapshot.never_placed(job.key) else snapshot.job_row(job.key)
+    if row is None or snapshot.spec(row.spec).job_modify_index != job.job_modify_index:
+        return []
+    return snapshot.link.rows(_OUTLINE, namespace=job.namespace, job_id=job.id, spec=row.spec)

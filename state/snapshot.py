@@ -102,6 +102,10 @@ _PLACED_AMONG = sa.select(s.allocs.c.namespace, s.allocs.c.job_id).where(
     matching(s.allocs, "namespace"), among(s.allocs.c.job_id)
 )
 _ALLOCS_BY_ID = SELECT_ALLOCS.where(among(s.allocs.c.id))
+_ALLOCS_BY_SEQ = SELECT_ALLOCS.where(among(s.allocs.c.seq))
+_HELD_SPECS = sa.select(s.allocs.c.seq, s.allocs.c.spec).where(
+    among(s.allocs.c.node_id), s.IS_HOLDING
+)
 _HOLDERS = SELECT_ALLOCS.where(
     among(s.allocs.c.node_id),
     s.IS_HOLDING,
@@ -374,6 +378,16 @@ class Snapshot(View):
 
     def rows_by_id(self, ids: Collection[str]) -> dict[str, AllocRow]:
         return {row.id: row for row in self.alloc_rows(self.link.rows_among(_ALLOCS_BY_ID, ids))}
+
+    def rows_by_seq(self, seqs: Collection[int]) -> list[AllocRow]:
+        return self.alloc_rows(self.link.rows_among(_ALLOCS_BY_SEQ, seqs))
+
+    def versions_on(self, node_ids: Collection[str]) -> list[Job]:
+        """Those that hold room on these nodes, by their oldest allocation there."""
+        refs = dict.fromkeys(
+            [ref for _, ref in sorted(self.link.rows_among(_HELD_SPECS, node_ids))]
+        )
+        return [*map(self.specs(refs).__getitem__, refs)]
 
     def holders(self, node_ids: Collection[str], max_priority: int = 2**31) -> list[AllocRow]:
         """The allocations whose room on these nodes is booked or releasing."""

@@ -22,12 +22,15 @@ from ..structs.footprint import (
     Footprint,
     Item,
     Usage,
+    usage_from,
 )
 from ..structs.frozen import EMPTY
 from .fleet import ALLOCS, CPU, DISK, MEMORY, Fleet, Ints
 
 _LINES = {"device": 0, CARD_MEMORY: 1, HOLDERS: 2, TILE_HOLDERS: 3}
 _TILES = 4
+_MANY = 16
+"""From so many rows on, writing them in one step is quicker than one by one."""
 
 
 class CardLoad(NamedTuple):
@@ -77,6 +80,10 @@ class Load:
         """For a load that no one else has. A line that it has in common with `shared` is copied."""
         positions, by_row = fleet.cards.positions, self.amounts.T
         vars(self).pop("empty", None)
+        if len(changes) >= _MANY:
+            plain = {row: new[:4] for row, (old, new) in changes.items() if not (old[4] or new[4])}
+            by_row[[*plain], :4] = np.array([*plain.values()], np.int64).reshape(-1, 4)
+            changes = {row: each for row, each in changes.items() if row not in plain}
         for row, (old, new) in changes.items():
             by_row[row] = *_amounts(new), fleet.gpus_in(row, new)
             if (old.items or new.items) and row in positions:
@@ -215,7 +222,7 @@ class Ledger:
         for alloc in allocs:
             if (row := table.fleet.rows.get(alloc.node_id)) is not None:
                 booked, releasing = changed.get(row) or table.usage[row]
-                changed[row] = Usage(booked.plus(alloc.resources.footprint), releasing)
+                changed[row] = usage_from((booked.plus(alloc.resources.footprint), releasing))
         self._write(changed)
 
     def _write(self, changed: Mapping[int, Usage]) -> None:
@@ -225,15 +232,25 @@ class Ledger:
             booked[row] = old.booked, new.booked
             if new.releasing is not old.releasing:
                 releasing[row] = old.releasing, new.releasing
-        for loads in (booked, releasing):
-            for row, (old, new) in loads.items():
-                self._free[CPU, row] += old.cpu - new.cpu
-                self._free[MEMORY, row] += old.memory - new.memory
-                self._free[DISK, row] += old.disk - new.disk
         table.booked.replace(table.fleet, booked, self._start.booked.cards)
         if releasing:
             table.releasing.replace(table.fleet, releasing, self._start.releasing.cards)
+        for loads in (booked, releasing):
+            self._take_from_free(loads)
         table.journal.extend(changed)
+
+    def _take_from_free(self, changes: Mapping[int, tuple[Footprint, Footprint]]) -> None:
+        if len(changes) >= _MANY:
+            rows, table = [*changes], self.table
+            held = table.booked.amounts[:3, rows]
+            if table.counts_releasing:
+                held += table.releasing.amounts[:3, rows]
+            self._free[:, rows] = table.fleet.capacity[:3, rows] - held
+            return
+        for row, (old, new) in changes.items():
+            self._free[CPU, row] += old.cpu - new.cpu
+            self._free[MEMORY, row] += old.memory - new.memory
+            self._free[DISK, row] += old.disk - new.disk
 
 
 class Follower:

@@ -1,6 +1,7 @@
 """The one definition of fit: what allocations take up, and whether a node has that much."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from .cards import WHOLE_DEVICE
@@ -82,6 +83,8 @@ class Usage(NamedTuple):
 
 
 UNUSED = Usage()
+usage_from = partial(tuple.__new__, Usage)
+"""Of a pair. It is quicker than the constructor."""
 
 
 class Overage(NamedTuple):
@@ -102,11 +105,10 @@ class Overage(NamedTuple):
 
 def overages(node: Node, used: Footprint) -> list[Overage]:
     """Everything of which `used` takes more than the node has. Equality fits."""
-    found = [
-        Overage(name, amount, capacity)
-        for name, amount, capacity in zip(AMOUNTS, used[:3], node.usable, strict=True)
-        if amount > capacity
-    ]
+    found, (cpu, memory, disk) = [], node.usable
+    if used.cpu > cpu or used.memory > memory or used.disk > disk:
+        amounts = zip(AMOUNTS, used[:3], node.usable, strict=True)
+        found = [Overage(name, amount, most) for name, amount, most in amounts if amount > most]
     if 0 < node.max_allocs < used.allocs:
         found.append(Overage("allocs", used.allocs, node.max_allocs))
     for item, amount in used.items.items():

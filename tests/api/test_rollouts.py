@@ -1,5 +1,7 @@
 from datetime import timedelta
 
+import pytest
+
 from support.http import column
 
 CANARY = {"Update": {"Canary": 1, "MaxParallel": 2, "AutoRevert": True}}
@@ -73,6 +75,7 @@ def test_a_node_stays_up_while_it_sends_heartbeats(api, clock, cluster):
     assert api.get("node/a", index=seen)["Status"] == "down"
 
 
+@pytest.mark.sqlite  # on PostgreSQL it comes with the lease
 def test_a_starting_server_gives_silent_nodes_five_minutes(serve, clock, cluster):
     first = serve()
     first.nodes("a", heartbeat_ttl="30s")

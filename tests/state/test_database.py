@@ -15,6 +15,8 @@ from steppe.state import database
 from steppe.structs import StoreError
 from support.cluster import compete, job, node, placed
 
+pytestmark = pytest.mark.sqlite
+
 
 def sql(path, statement):
     with closing(sqlite3.connect(path)) as link, link:
@@ -150,8 +152,6 @@ RIVAL = """
 import sys
 from steppe.control import Cluster
 from support.cluster import compete
-
-pytestmark = pytest.mark.sqlite
 
 print(flush=True)
 sys.stdin.read()
