@@ -1,6 +1,6 @@
 """The lists of jobs, allocations, evaluations, deployments and nodes, which many routes give."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any
 
@@ -43,7 +43,7 @@ def jobs(call: Call, snapshot: Snapshot, keep: Callable[[Job], bool] = _everythi
     entries = ((".".join(job.key), (job, summary)) for job, summary in found if keep(job))
     with_meta = call.flag("meta")
 
-    def stub(entry: tuple[Job, dict[str, GroupSummary]]) -> Json:
+    def stub(entry: tuple[Job, Mapping[str, GroupSummary]]) -> Json:
         job, summary = entry
         plain = job_stub(job, summary, snapshot.children(job))
         return plain | {"Meta": job.meta or None} if with_meta else plain

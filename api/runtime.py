@@ -8,7 +8,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import datetime
 from time import monotonic
 from typing import Any, TypeVar
@@ -32,6 +32,8 @@ _POLL = 0.1
 """Seconds between looks for timers that are due, and for what other processes wrote."""
 _LONGEST_TURN = 1
 """Seconds after which scheduling looks at the clock again, so that a busy hour delays no timer."""
+_LINGER, _GLANCE = 0.2, 0.01
+"""The most seconds that scheduling waits for a burst of writes to end, and how often it looks."""
 _GARBAGE_POLL = 60
 _AFTER_FAILURE = 1
 _PATIENCE_AT_EXIT = 10
@@ -112,16 +114,24 @@ class Runtime:
 
     def _schedule(self) -> None:
         broker = self.cluster._broker
+        self._let_burst_pass()
         if (due := broker.next_due()) and due <= (now := self._engine.clock.now()):
             self._hear_out_writers(now)
             started = monotonic()
-            count = broker.settle(
-                lambda: self._may_go_on() and monotonic() < started + _LONGEST_TURN, now
-            )
+            with self._writer.held_back() if self._writer.in_burst else nullcontext():
+                count = broker.settle(
+                    lambda: self._may_go_on() and monotonic() < started + _LONGEST_TURN, now
+                )
             self.metrics.note_settle(count, monotonic() - started)
         if monotonic() >= self._collect_at and self._may_go_on():
             self._collect_at = monotonic() + _GARBAGE_POLL
             broker.collect_if_due()
+
+    def _let_burst_pass(self) -> None:
+        """One round of many evaluations costs far less than many of a few."""
+        deadline = monotonic() + _LINGER
+        while self._writer.in_burst and monotonic() < deadline and not self._stopping.wait(_GLANCE):
+            pass
 
     def _hear_out_writers(self, now: datetime) -> None:
         """A heartbeat or a verdict that came in time must count, however long it has queued."""
@@ -133,10 +143,14 @@ class Runtime:
                 pass
 
     def _announce(self) -> None:
+        """Whoever starts to wait later reads the store first, and so misses nothing."""
+        if not self.waiters and self._writer.in_burst:
+            return
         with self._engine.snapshot() as snapshot:
             if snapshot.index != self.index:
-                topics = listing.touched(snapshot, self.index)
-                self._loop.call_soon_threadsafe(self.waiters.announce, topics)
+                if self.waiters:
+                    topics = listing.touched(snapshot, self.index)
+                    self._loop.call_soon_threadsafe(self.waiters.announce, topics)
                 self.index = snapshot.index
 
     async def read(self, reader: Callable[[Snapshot], T]) -> T:

@@ -18,6 +18,7 @@ from ..structs import SteppeError
 from ..structs.faults import Faults
 from .app import App
 from .guard import Guard
+from .protocol import Protocol
 from .runtime import Runtime
 
 StrPath = str | os.PathLike[str]
@@ -96,6 +97,7 @@ class Server:
     def _serve(self, runtime: Runtime) -> None:
         config = uvicorn.Config(
             Guard(App(runtime), self._token, self._hosts),
+            http=Protocol,
             lifespan="off",
             ws="none",
             log_config=None,

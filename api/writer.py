@@ -1,8 +1,10 @@
 """The one thread that writes for the API, so that requests which arrive together share a commit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from queue import Empty, SimpleQueue
+from threading import Lock
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -11,6 +13,9 @@ from ..state.link import InDoubt
 
 _LONGEST_COMMIT = 0.05
 """Seconds after which a commit takes on no more, so that the scheduler and others get a turn."""
+_LULL = 0.025
+"""Seconds with no commit after which a burst of requests is over."""
+_LONGEST_HOLD = 0.25
 
 
 class _Write(NamedTuple):
@@ -23,6 +28,23 @@ class Writer:
         """`on_commit` is told how many requests each commit held."""
         self._engine, self._on_commit = engine, on_commit
         self._queue: SimpleQueue[_Write | None] = SimpleQueue()
+        self._busy_until = self._held_until = 0.0
+        self._hold = Lock()
+
+    @property
+    def in_burst(self) -> bool:
+        """Whether requests keep coming together."""
+        return monotonic() < self._busy_until
+
+    @contextmanager
+    def held_back(self) -> Iterator[None]:
+        """Begin no commit for a moment. Two threads that share the interpreter slow each other."""
+        self._held_until = monotonic() + _LONGEST_HOLD
+        try:
+            with self._hold:
+                yield
+        finally:
+            self._busy_until = monotonic() + _LULL
 
     def submit(self, act: Callable[[], Any]) -> Future[tuple[Any, int]]:
         """The future has the result and the store's index, once they are on disk.
@@ -39,6 +61,8 @@ class Writer:
 
     def run(self) -> None:
         while first := self._queue.get():
+            if self._hold.acquire(timeout=max(0, self._held_until - monotonic())):
+                self._hold.release()
             if not first.future.set_running_or_notify_cancel():
                 continue
             writes = [first]
@@ -54,6 +78,7 @@ class Writer:
                     self._alone(write)
                 continue
             self._on_commit(len(writes))
+            self._busy_until = monotonic() + _LULL if writes[1:] else self._busy_until
             for write, outcome in zip(writes, outcomes, strict=True):
                 if isinstance(outcome, Exception):
                     write.future.set_exception(outcome)
@@ -72,6 +97,7 @@ class Writer:
                     outcomes.append(error)
                 if monotonic() < deadline and (arrived := self._arrived()):
                     writes.append(arrived)
+                    self._busy_until = monotonic() + _LULL
         return outcomes
 
     def _arrived(self) -> _Write | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import signal
 import sys
@@ -19,7 +20,7 @@ from . import server_provider, store, terminal
 if TYPE_CHECKING:
     from ..api import Server
 
-_EXTRA = ("starlette", "uvicorn", "orjson", "prometheus_client")
+_EXTRA = ("starlette", "uvicorn", "httptools", "orjson", "prometheus_client")
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
@@ -106,9 +107,13 @@ def _as_a_service(server: Server) -> Iterator[None]:
     before = {each: signal.signal(each, lambda *_: server.stop()) for each in signals}
     # A read lets go of the interpreter at each query, and must then wait for the scheduler to.
     sys.setswitchinterval(0.0005)
+    # Each full collection would walk every module, and all that the store has cached.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(20_000)
     try:
         yield
     finally:
+        gc.set_threshold(*thresholds)
         sys.setswitchinterval(interval)
         for each, action in before.items():
             signal.signal(each, action)

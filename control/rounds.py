@@ -51,6 +51,7 @@ class Round:
         """Highest priority first, then oldest, new or waiting. False if it had to end early."""
         due = due_evals(self._snapshot, self._now, MOST_EVALS)
         pending = {each.job_key for each in due}
+        self._snapshot.read_ahead(pending if due[1:] else ())
         for item in self._in_order(due):
             evaluation = self._woken(item) if isinstance(item, Sleeper) else item
             if evaluation is None or (isinstance(item, Sleeper) and evaluation.job_key in pending):

@@ -12,7 +12,7 @@ from ..structs.frozen import FrozenDict
 from .changes import Slot
 from .fitter import Fit, Fitter
 from .judgement import Judgement
-from .scoring import SpreadScorer, fit_scores
+from .scoring import FitScores, SpreadScorer
 from .stack import Stack
 from .verdict import passing
 
@@ -85,7 +85,9 @@ class Ranking:
             total = fragmentation.everywhere(fits)
         else:
             cpu, memory = room.load.amounts[CPU] + room.cpu, room.load.amounts[MEMORY] + ask.memory
-            total = fit_scores(draft.config.algorithm, cpu, memory, draft.fleet.capacity)
+            fleet, algorithm = draft.fleet, draft.config.algorithm
+            scores = fleet.remember((FitScores, algorithm), FitScores, algorithm, fleet.capacity)
+            total = scores(cpu, memory)
         if room.device_scores is not None:
             total += room.device_scores
         own = self._fitter.repelled_by

@@ -16,6 +16,7 @@ OTHER_TERMS = (
     *("allocation-spread", "fragmentation", "gpu-pack", "normalized-score"),
 )
 """The names that no scorer may take."""
+_FEW = 8
 
 
 def fit_score(algorithm: Algorithm, cpu: int, memory: int, usable: Sequence[int]) -> float:
@@ -33,6 +34,29 @@ def fit_scores(algorithm: Algorithm, cpu: Ints, memory: Ints, capacity: Ints) ->
     used = np.stack([cpu, memory]) / np.maximum(capacity[:2], 1)
     free = np.float_power(10.0, 1 - used).sum(axis=0)
     return np.clip(20 - free if algorithm is Algorithm.BINPACK else free - 2, 0, 18) / 18
+
+
+class FitScores:
+    """`fit_scores` for one fleet. Few nodes differ from one job to the next of its size."""
+
+    def __init__(self, algorithm: Algorithm, capacity: Ints) -> None:
+        self._algorithm, self._capacity = algorithm, capacity
+        self._last: tuple[Ints, Ints, Floats] | None = None
+
+    def __call__(self, cpu: Ints, memory: Ints) -> Floats:
+        last = self._last  # other threads may replace it
+        rows = ((cpu != last[0]) | (memory != last[1])).nonzero()[0] if last else ()
+        if last is None or len(rows) > len(cpu) // 2:
+            scores = fit_scores(self._algorithm, cpu, memory, self._capacity)
+        else:
+            scores, sizes = last[2].copy(), self._capacity[:2, rows]
+            if len(rows) > _FEW:
+                scores[rows] = fit_scores(self._algorithm, cpu[rows], memory[rows], sizes)
+            else:
+                each = zip(cpu[rows].tolist(), memory[rows].tolist(), sizes.T.tolist(), strict=True)
+                scores[rows] = [fit_score(self._algorithm, *own) for own in each]
+        self._last = cpu, memory, scores
+        return scores.copy()
 
 
 def affinities(query: GroupQuery) -> Iterator[Score]:

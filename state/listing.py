@@ -1,13 +1,15 @@
 """Long lists, read a piece at a time, so that a page costs the same however long the list is."""
 
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from ..structs import Deployment, Evaluation, GroupSummary, Job
 from ..structs.alloc import Phase
+from ..structs.frozen import FrozenDict
 from ..structs.packing import unpack, unpack_plain
 from . import schema as s
 from .forms import Row
@@ -33,7 +35,7 @@ def _starting(column: sa.Column[str], prefix: str) -> list[sa.ColumnElement[bool
 
 def jobs(
     snapshot: Snapshot, window: Window, start: JobKey | None
-) -> Generator[tuple[Job, dict[str, GroupSummary]], None, None]:
+) -> Generator[tuple[Job, Mapping[str, GroupSummary]], None, None]:
     """By namespace and ID, each with its summary."""
     key = s.jobs.c.namespace, s.jobs.c.id
     query = narrowed(SELECT_JOBS.add_columns(s.jobs.c.summary), s.jobs, window.namespace)
@@ -45,7 +47,12 @@ def jobs(
     order = [each.desc() if window.reverse else each for each in key]
     for rows in snapshot.link.pieces(query.order_by(*order), _PIECE):
         for job, row in zip(snapshot.jobs_from(rows), rows, strict=True):
-            yield job, {name: GroupSummary(**n) for name, n in unpack_plain(row[-1]).items()}
+            yield job, _summary(row[-1])
+
+
+@lru_cache(maxsize=256)
+def _summary(packed: bytes) -> Mapping[str, GroupSummary]:
+    return FrozenDict({name: GroupSummary(**n) for name, n in unpack_plain(packed).items()})
 
 
 def _by_age(
@@ -102,14 +109,16 @@ def counts(snapshot: Snapshot, table: sa.Table, column: str = "status") -> dict[
     return dict(snapshot.link.rows(query))
 
 
+_CHANGE = s.changes.c
+_TOUCHED = sa.select(
+    _CHANGE.kind, sa.case((_CHANGE.kind == "node_allocations", _CHANGE["keys"]))
+).where(_CHANGE.op_index > sa.bindparam("the_since"))
+
+
 def touched(snapshot: Snapshot, since: int) -> set[tuple[str, str]]:
     """The kinds that changed after an index, each with "", and `node_allocations` by node too."""
-    change = s.changes.c
-    keys = sa.case((change.kind == "node_allocations", change["keys"]))
     found = set()
-    for kind, packed in snapshot.link.rows(
-        sa.select(change.kind, keys).where(change.op_index > since)
-    ):
+    for kind, packed in snapshot.link.rows(_TOUCHED, since=since):
         found.update((kind, key) for key in ["", *(unpack_plain(packed) if packed else ())])
     return found
 

@@ -4,6 +4,7 @@ A whole job is `nomad_json.write(job)`.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from .alloc import Allocation, PlacementMetrics
 from .api_allocs import Json, alloc_stub, failures_json, if_set, rfc3339, stamps, waiting_json
@@ -14,6 +15,9 @@ from .history import Children
 from .job import GroupSummary, Job
 from .nomad_json import unix_nanoseconds, write
 from .plan import GroupChanges
+
+_counts = lru_cache(maxsize=256)(write)
+"""Most jobs of a long list have the same."""
 
 
 def job_stub(job: Job, summary: Mapping[str, GroupSummary], children: Children) -> Json:
@@ -44,8 +48,8 @@ def summary_json(job: Job, summary: Mapping[str, GroupSummary], children: Childr
     return {
         "JobID": job.id,
         "Namespace": job.namespace,
-        "Summary": {group: write(counts) for group, counts in summary.items()},
-        "Children": write(children),
+        "Summary": {group: _counts(counts).copy() for group, counts in summary.items()},
+        "Children": _counts(children).copy(),
         "CreateIndex": job.create_index,
         "ModifyIndex": job.modify_index,
     }

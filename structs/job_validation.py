@@ -24,6 +24,9 @@ from .volume import ATTACHMENT_MODES, CSI_ACCESS_MODES, HOST_ACCESS_MODES
 
 _CARD_AMOUNTS = {"millicores": WHOLE_DEVICE, "memory": limits.AMOUNT, "tiles": limits.TILES_IN_CARD}
 _PREPARED: dict[Hashable, Sequence[TaskGroup]] = {}
+_Seen = tuple[Sequence[TaskGroup], bytes]
+_SEEN: dict[int, _Seen] = {}
+"""By identity, the groups that last came again, and their packed form. Their types are sound."""
 _MOST_PREPARED, _LARGEST_PREPARED = 1024, 16_384
 
 
@@ -34,24 +37,29 @@ def validate_job(job: Job) -> None:
 
 def prepare_job(job: Job) -> Job:
     """The job as registration stores it: valid, with defaults and implicit constraints."""
-    require_type(job, Job, f'job "{brief(str(getattr(job, "id", "")))}"', InvalidJob)
+    known = _SEEN.get(id(job.groups)) if type(job) is Job else None
+    subject = f'job "{brief(str(getattr(job, "id", "")))}"'
+    require_type(amended(job, groups=()) if known else job, Job, subject, InvalidJob)
     faults = Faults()
     if len(job.groups) > limits.GROUPS_IN_JOB:
         faults.add("groups", f"must be at most {limits.GROUPS_IN_JOB:,}, got {len(job.groups):,}")
         faults.raise_any(f'job "{brief(job.id)}"', InvalidJob)
     _check_job(faults, job)
-    job = amended(job, groups=_prepared_groups(faults, job), **SET_BY_STORE)
+    job = amended(job, groups=_prepared_groups(faults, job, known), **SET_BY_STORE)
     if not faults.found and len(pack(job)) > limits.JOB_BYTES:
         faults.add("", f"the job is larger than {limits.JOB_BYTES >> 20} MiB")
     faults.raise_any(f'job "{brief(job.id)}"', InvalidJob)
     return job
 
 
-def _prepared_groups(at: Faults, job: Job) -> Sequence[TaskGroup]:
+def _prepared_groups(at: Faults, job: Job, seen: _Seen | None) -> Sequence[TaskGroup]:
     """Jobs that are alike get the very same groups, and so share what is worked out from them."""
-    packed = pack_groups(job.groups)
+    packed = seen[1] if seen else pack_groups(job.groups)
     key = _key(job, packed) if len(packed) <= _LARGEST_PREPARED else None
     if known := _PREPARED.get(key):
+        if not seen:
+            _SEEN.clear()
+            _SEEN[id(job.groups)] = job.groups, packed
         return known
     groups = [with_proxies(here, job, each) for here, each in at.each("groups", job.groups)]
     job = with_defaults(amended(job, groups=tuple(groups)))

@@ -20,6 +20,7 @@ from ...structs.cron import next_launch
 from ...structs.nomad_json import write
 from .. import lists
 from ..calls import Call, Fields, Refusal, found, require_region
+from ..job_bodies import read_job
 from ..paging import window
 from ..routing import Routes
 
@@ -35,10 +36,10 @@ def given_job(call: Call) -> Job:
     plain = Fields(call.body.need("Job", dict), "Job")
     if "id" in call.names:
         plain.agree("ID", call.id)
-    job = job_from_api({"Job": plain.plain} if plain.plain else {})
+    job = read_job(plain.plain)
     require_region(job.region)
     namespace = call.text("namespace") or call.body.text("Namespace") or job.namespace
-    return attrs.evolve(job, namespace=namespace)
+    return job if namespace == job.namespace else attrs.evolve(job, namespace=namespace)
 
 
 @routes.read("jobs", "job", "job_summary")

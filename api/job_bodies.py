@@ -1,0 +1,36 @@
+"""Reading the job of a request. A burst of jobs that differ only in name is read once."""
+
+from functools import lru_cache
+from typing import Any
+
+import orjson
+
+from ..structs import InvalidJob, Job, job_from_api
+from ..structs.frozen import amended
+
+_NAMES = ("id", "name")
+_LARGEST_KEPT = 16_384
+
+
+def read_job(plain: dict[str, Any]) -> Job:
+    rest = {key: value for key, value in plain.items() if key.lower() not in _NAMES}
+    job_id, name = plain.get("ID"), plain.get("Name")
+    is_usual = len(plain) - len(rest) == ("ID" in plain) + ("Name" in plain)
+    is_named = is_usual and job_id and type(job_id) is str and isinstance(name, str | None)
+    if is_named and (job := _alike(rest)):
+        return amended(job, id=job_id, name=name or job_id)
+    return job_from_api({"Job": plain} if plain else {})
+
+
+def _alike(rest: dict[str, Any]) -> Job | None:
+    """None for a faulty one, which is read again so that the refusal names it."""
+    try:
+        text = orjson.dumps(rest)
+        return _nameless(text) if len(text) <= _LARGEST_KEPT else None
+    except (InvalidJob, orjson.JSONEncodeError):
+        return None
+
+
+@lru_cache(maxsize=256)
+def _nameless(text: bytes) -> Job:
+    return job_from_api({"Job": orjson.loads(text) | {"ID": "nameless"}})
