@@ -3,13 +3,17 @@ BIN := .venv/bin
 # setuptools warns at length about any editable install of this layout.
 INSTALL := PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-postgres lint bench clean
 
 demo: .venv/has-steppe
 	@$(BIN)/steppe demo
 
 test: .venv/has-test
 	$(BIN)/pytest -q -n auto
+
+test-postgres: .venv/has-test
+	$(BIN)/pytest -q -n auto --postgres tests/postgres tests/state tests/api/test_waiting.py \
+		$(patsubst %,tests/control/test_%.py,applier broker cluster fork garbage threads)
 
 lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .
@@ -27,6 +31,7 @@ bench: .venv/has-steppe
 	$(BIN)/python bench/server.py
 	$(BIN)/python bench/queues.py
 	$(BIN)/python bench/capacity_pass.py
+	$(BIN)/python bench/scale.py
 	$(BIN)/python bench/startup.py
 
 clean:

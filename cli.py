@@ -3,6 +3,7 @@
 It imports a noun's module only when that noun is used, so that `--help` is quick.
 """
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -68,8 +69,18 @@ def root(db: str) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run one command, and return its exit status."""
-    words = list(sys.argv[1:] if arguments is None else arguments)
+    """Run one command, and return its exit status. With no arguments, it is the whole process."""
+    if arguments is not None:
+        return _run(list(arguments))
+    # Imports make few cycles but many objects, and scanning those would take a quarter of the time.
+    gc.set_threshold(100_000)
+    try:
+        return _run(sys.argv[1:])
+    finally:
+        gc.freeze()  # nor need they be scanned on the way out
+
+
+def _run(words: list[str]) -> int:
     try:
         return root.main(words, prog_name="steppe", standalone_mode=False) or 0
     except (click.Abort, KeyboardInterrupt):

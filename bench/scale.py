@@ -12,7 +12,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from statistics import median
@@ -24,21 +24,34 @@ import click
 from attrs import evolve
 
 from steppe.control import Cluster, ManualClock
-from steppe.structs import Job, JobType, Report, Resources, Task, TaskGroup, nodes_from_entries
+from steppe.structs import (
+    DeviceRequest,
+    Job,
+    JobType,
+    Report,
+    Resources,
+    Task,
+    TaskGroup,
+    nodes_from_entries,
+)
 
 NODES, JOBS, COUNT = 10_000, 1000, 1000
-LOST, SYSTEM_JOBS, BLOCKED = 1000, 10, 10_000
+LOST, SYSTEM_JOBS, BLOCKED, FREED = 1000, 10, 10_000, 50
 START, TTL = datetime(2030, 1, 1, tzinfo=UTC), timedelta(seconds=10)
 SMALL = 'job "{}" {{\n type = "batch"\n task "t" {{\n driver = "docker"\n }}\n}}\n'
 
 
-def job(name: str, count: int = 1, cpu: int = 500, kind: JobType = JobType.BATCH) -> Job:
-    task = Task(name="t", driver="docker", resources=Resources(cpu=cpu, memory=512))
+def job(
+    name: str, count: int = 1, cpu: int = 500, kind: JobType = JobType.BATCH, gpus: int = 0
+) -> Job:
+    wants = Resources(cpu=cpu, memory=512, devices=[DeviceRequest("gpu")] * gpus)
+    task = Task(name="t", driver="docker", resources=wants)
     return Job(id=name, type=kind, groups=[TaskGroup(name="g", count=count, tasks=[task])])
 
 
-def register(path: Path, count: int) -> None:
-    size = {"cpu": 64_000, "cores": 16, "memory": 262_144, "disk": 102_400}
+def register(path: Path, count: int, gpus: int = 0) -> None:
+    cards = [{"vendor": "nvidia", "type": "gpu", "name": "A100", "count": 1}] * gpus
+    size = {"cpu": 64_000, "cores": 16, "memory": 262_144, "disk": 102_400, "devices": cards}
     with Cluster.open(path) as cluster:
         cluster.register_nodes(nodes_from_entries([{"name": "n{i}", "count": count} | size]))
 
@@ -88,14 +101,18 @@ def commands(path: Path) -> str:
 
 
 def small_jobs(path: Path) -> str:
-    times: list[float] = []
+    """The first of each kind reads the nodes, and is not counted."""
+    lines = []
     with Cluster.open(path) as cluster:
-        for number in range(501):
-            one = job(f"more{number}")
-            with timed(times):
-                cluster.submit(one)
-                cluster.settle()
-    return f"one more small job, submitted and settled: {spread_of(times[1:])}"
+        for way, within in (("one commit", cluster.batch), ("two commits", nullcontext)):
+            times: list[float] = []
+            for number in range(501):
+                one = job(f"more-{len(lines)}-{number}")
+                with timed(times), within():
+                    cluster.submit(one)
+                    cluster.settle()
+            lines.append(f"one more small job, in {way}: {spread_of(times[1:])}")
+    return "\n".join(lines)
 
 
 def prepare_loss(path: Path) -> None:
@@ -117,19 +134,21 @@ def lose_nodes(path: Path) -> tuple[str, int]:
     return f"losing {len(nodes):,} nodes that hold {held:,} allocations: {text}", held
 
 
-def free_slots(path: Path) -> str:
-    """Each job asks for its own amount, so that no two wait for the same shape."""
+def free_slots(path: Path, on_cards: bool) -> str:
+    """The jobs wait for one GPU each, or else each for an amount of cpu of its own."""
     times: list[float] = []
     with Cluster.open(path) as cluster:
-        cluster.submit(job("full", NODES * 2, 32_000))
+        cluster.submit(job("full", NODES, 100 if on_cards else 64_000, gpus=on_cards))
         cluster.settle()
-        cluster.submit_all(job(f"w{number}", 1, 20_000 + number) for number in range(BLOCKED))
+        sizes = [100] * BLOCKED if on_cards else range(40_000, 40_000 + BLOCKED)
+        cluster.submit_all(job(f"w{n}", 1, cpu, gpus=on_cards) for n, cpu in enumerate(sizes))
         cluster.settle()
-        for alloc in cluster.allocations("full")[::400]:
+        for alloc in cluster.allocations("full")[:: NODES // FREED]:
             with timed(times):
                 cluster.report([Report(alloc.id, "complete")])
                 cluster.settle()
-    return f"one freed slot, with {BLOCKED:,} blocked jobs: {spread_of(times)}"
+    kind = "for a GPU" if on_cards else "of different sizes"
+    return f"one freed slot, with {BLOCKED:,} blocked jobs {kind}: {spread_of(times)}"
 
 
 def fresh(step: Callable[..., Any], *arguments: Any) -> Any:
@@ -144,7 +163,7 @@ def on_a_million(folder: Path, parts: tuple[str, ...]) -> None:
         shutil.copyfile(path, copy := folder / "copy.db")
         click.echo(commands(copy))
         click.echo(fresh(small_jobs, copy))
-        fresh(verify, copy, JOBS * COUNT + 5 + 501)
+        fresh(verify, copy, JOBS * COUNT + 5 + 2 * 501)
     elif "lose" not in parts:
         fresh(verify, path, JOBS * COUNT)
     if "lose" in parts:
@@ -164,10 +183,10 @@ def main(parts: tuple[str, ...]) -> None:
     with TemporaryDirectory(dir=".") as folder:
         if (parts := parts or _PARTS) != ("blocked",):
             on_a_million(Path(folder), parts)
-        if "blocked" in parts:
-            fresh(register, path := Path(folder, "blocked.db"), NODES)
-            click.echo(fresh(free_slots, path))
-            fresh(verify, path, NODES * 2, 0, BLOCKED - 50)
+        for on_cards in (False, True) if "blocked" in parts else ():
+            fresh(register, path := Path(folder, f"blocked-{on_cards}.db"), NODES, on_cards)
+            click.echo(fresh(free_slots, path, on_cards))
+            fresh(verify, path, NODES, 0, BLOCKED - FREED)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import logging
 import signal
 import sys
@@ -107,13 +106,9 @@ def _as_a_service(server: Server) -> Iterator[None]:
     before = {each: signal.signal(each, lambda *_: server.stop()) for each in signals}
     # A read lets go of the interpreter at each query, and must then wait for the scheduler to.
     sys.setswitchinterval(0.0005)
-    # Each full collection would walk every module, and all that the store has cached.
-    thresholds = gc.get_threshold()
-    gc.set_threshold(20_000)
     try:
         yield
     finally:
-        gc.set_threshold(*thresholds)
         sys.setswitchinterval(interval)
         for each, action in before.items():
             signal.signal(each, action)

@@ -9,7 +9,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 
     Act = Callable[[Cluster, Snapshot], Iterable[Done]]
 
+T = TypeVar("T")
+_OVERDUE = "some scheduling is overdue; `steppe eval process` does it"
+
 
 def snapshot_of(cluster: Cluster) -> AbstractContextManager[Snapshot]:
     """One consistent view for many reads. Inside a batch it sees that batch's writes."""
@@ -35,7 +38,7 @@ def opened(*, warn: bool = True) -> Iterator[Cluster]:
     """The cluster, for a command that reads. One that does overdue work itself needs no warning."""
     with open_cluster(create=False) as cluster:
         if warn and is_overdue(cluster):
-            terminal.warn("some scheduling is overdue; `steppe eval process` does it")
+            terminal.warn(_OVERDUE)
         yield cluster
 
 
@@ -53,7 +56,13 @@ def catch_up(cluster: Cluster) -> None:
 
 @contextmanager
 def reading() -> Iterator[Snapshot]:
-    with opened() as cluster, snapshot_of(cluster) as snapshot:
+    """It imports no scheduler, which would take longer than most reads."""
+    from ..state import StateStore
+    from ..state.due import next_due
+
+    with _open(StateStore, create=False) as reads, reads._engine.snapshot() as snapshot:
+        if next_due(snapshot, now := SystemClock().now()) == now:
+            terminal.warn(_OVERDUE)
         yield snapshot
 
 
@@ -106,10 +115,14 @@ def _is_missing() -> bool:
 def open_cluster(*, create: bool) -> Cluster:
     from ..control import Cluster
 
+    return _open(Cluster.open, create=create)
+
+
+def _open(opener: Callable[..., T], *, create: bool) -> T:
     if not location():
         raise StoreError("the store's name is empty; give --db a path")
     try:
-        return Cluster.open(location(), create=create)
+        return opener(location(), create=create)
     except StoreError as error:
         if create or not _is_missing():
             raise

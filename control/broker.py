@@ -7,7 +7,8 @@ from datetime import datetime
 from itertools import islice
 
 from ..state import passes, waiting
-from ..state.evals import next_eval_due, save_evals
+from ..state.due import next_due
+from ..state.evals import save_evals
 from ..state.snapshot import Snapshot
 from ..state.timers import next_timer_due
 from ..state.transaction import Transaction
@@ -124,10 +125,7 @@ class Broker:
     def next_due(self) -> datetime | None:
         now = self._engine.clock.now()
         with self._engine.snapshot() as snapshot:
-            times = [next_eval_due(snapshot), next_timer_due(snapshot), passes.pass_due(snapshot)]
-            times.append(now if waiting.anyone_to_wake(snapshot) else None)
-        soonest = min(filter(None, times), default=None)
-        return soonest and max(soonest, now)
+            return next_due(snapshot, now)
 
     def _commit(
         self, found: Round | Pass, now: datetime, when_whole: Callable[[Transaction], None]

@@ -64,7 +64,10 @@ class Round:
         return True
 
     def _in_order(self, due: list[Evaluation]) -> Iterator[Evaluation | Sleeper]:
-        queues: list[list[Evaluation] | list[Sleeper]] = [due, self._wakeups.sleepers]
+        if not self._wakeups.due:
+            return iter(due)
+        sleepers = self._wakeups.sleepers(lambda: self._current().table)
+        queues: list[Iterable[Evaluation | Sleeper]] = [due, sleepers]
         return iter(merge(*queues, key=lambda each: (-each.priority, each.create_index)))
 
     def _current(self) -> Snapshot:

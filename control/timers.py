@@ -9,9 +9,11 @@ from ..scheduler.interface import NewId
 from ..state import deployments as deployment_rows
 from ..state import schedules
 from ..state.allocs import MAX_RUNTIME
+from ..state.evals import save_evals
 from ..state.timers import Timer, due_timers, set_timers, take_timers
 from ..state.transaction import Transaction
 from ..structs import StoreError
+from ..structs.frozen import amended
 from . import (
     boots,
     deployments,
@@ -64,6 +66,17 @@ def follow_clock_back(tx: Transaction) -> None:
     deployments.restart_deadlines(tx, of(deployment_rows.TIMER))
     launches.restart_schedules(tx, of(schedules.TIMER))
     usage_history.tick(tx, (), None)
+    _restart_delays(tx)
+
+
+def _restart_delays(tx: Transaction) -> None:
+    waiting = [e for s in ("pending", "blocked") for e in tx.evaluations(namespace="*", status=s)]
+    restarted = [
+        amended(each, wait_until=tx.now + max(each.wait_until - since, timedelta(0)))
+        for each in waiting
+        if each.wait_until and (since := each.modify_time) and since > tx.now
+    ]
+    save_evals(tx, restarted)
 
 
 def fire_due(worker: Worker, until: datetime) -> None:

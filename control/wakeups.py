@@ -1,6 +1,6 @@
 """Which blocked evaluations are worth another try, given the room that has appeared."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ from ..state.snapshot import Snapshot
 from ..state.table import NodeTable
 from ..structs.evaluation import Wait
 
+_FIRST_PAGE = 256
+
 
 class Sleeper(NamedTuple):
     priority: int
@@ -22,19 +24,32 @@ class Sleeper(NamedTuple):
 
 class Wakeups:
     def __init__(self, snapshot: Snapshot) -> None:
-        self.due = waiting.anyone_to_wake(snapshot)
-        self.sleepers: list[Sleeper] = []
-        """Best first."""
-        if not self.due:
-            return
-        self._openings = waiting.new_openings(snapshot)
-        self._failed: set[tuple[object, ...]] = set()
-        self._measured: tuple[NodeTable, int] | None = None
-        waiters = waiting.waiters(snapshot, *self._most_free(snapshot.table))
-        self.sleepers = [
-            Sleeper(priority, create_index, eval_id, [each.wait for each in rows])
-            for (eval_id, priority, create_index), rows in groupby(waiters, lambda each: each[:3])
-        ]
+        self._snapshot, self.due = snapshot, waiting.anyone_to_wake(snapshot)
+        if self.due:
+            self._openings = waiting.new_openings(snapshot)
+            self._failed: set[tuple[object, ...]] = set()
+            self._shapes: set[str] = set()
+            self._measured: tuple[NodeTable, int] | None = None
+
+    def sleepers(self, table: Callable[[], NodeTable]) -> Iterator[Sleeper]:
+        """Best first, a page at a time: the first few mostly take the room, or fail for all."""
+        size, seen, changed = _FIRST_PAGE, set(), self.due and self._openings.node_changed
+        while self.due:
+            free = self._most_free(table())
+            waiters = waiting.waiters(self._snapshot, free, changed, self._shapes, size)
+            page = [
+                Sleeper(priority, create_index, eval_id, [each.wait for each in rows])
+                for (eval_id, priority, create_index), rows in groupby(waiters, lambda w: w[:3])
+            ]
+            is_last = len(waiters) < size
+            # The end of the page may have cut off some of the last one's waits.
+            for sleeper in page if is_last else page[:-1]:
+                if sleeper.id not in seen:
+                    seen.add(sleeper.id)
+                    yield sleeper
+            if is_last:
+                return
+            size *= 8
 
     def _most_free(self, table: NodeTable) -> list[int]:
         """The most cpu, memory and disk that any of the opened nodes has free."""
@@ -60,7 +75,8 @@ class Wakeups:
             for wait in sleeper.waits
         )
 
-    def note_failures(self, waits: Iterable[Wait]) -> None:
+    def note_failures(self, waits: Sequence[Wait]) -> None:
         """Others that wait for exactly the same need not be tried."""
         if self.due:
             self._failed.update(attrs.astuple(each) for each in waits if each.shape)
+            self._shapes.update(each.shape for each in waits if each.shape)

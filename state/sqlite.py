@@ -129,6 +129,8 @@ class SQLite(Database):
             raise missing
         with self._linked(write=False) as link:
             exists = self._patiently(self._is_ours, link)
+            if self._is_cut_short(link):
+                raise self.refusal(DAMAGED)
             if not (exists or create):
                 raise missing
             link.commit()
@@ -138,6 +140,14 @@ class SQLite(Database):
             with self._linked(write=True) as link:
                 if not self._is_ours(link):
                     self._create(link)
+
+    def _is_cut_short(self, link: Link) -> bool:
+        """SQLite would read the rest of the last page as zeros. Only its log can make that good."""
+        ((page_size,),) = link.sql("PRAGMA page_size")
+        log = Path(f"{self._path.resolve()}-wal")
+        return bool(self._path.stat().st_size % page_size) and not (
+            log.exists() and log.stat().st_size
+        )
 
     def _is_ours(self, link: Link) -> bool:
         """False for an empty file. Anything else that is not this format is refused untouched."""

@@ -5,6 +5,7 @@ waiting work against those after `woken_index`, and then moves that index on.
 """
 
 from collections.abc import Collection, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import attrs
@@ -20,6 +21,8 @@ from .transaction import Transaction
 EVERYWHERE = ""
 """An opening that is no one node's: a new volume, or another configuration."""
 
+_NO_SHAPE, _MOST_LEFT_OUT = "-", 255
+"""The list must not be empty, nor so long that `rows_among` would split it."""
 _NODE_CHANGED = s.upsert(s.openings)
 _ROOM_FREED = s.upsert(s.openings, room_index="excluded.room_index")
 _SINCE = sa.bindparam("the_since")
@@ -34,7 +37,10 @@ _WAITERS = (
     sa.select(*(s.waits.c[name] for name in ("eval_id", "priority", "create_index")))
     .add_columns(*(s.waits.c[each.name] for each in attrs.fields(Wait)))
     .where(_BEHIND, *(s.waits.c[n] <= sa.bindparam(f"the_{n}") for n in ("cpu", "memory", "disk")))
+    .where(~s.waits.c.needs_node | sa.bindparam("the_node_changed", type_=sa.Boolean))
+    .where(~among(s.waits.c.shape))
     .order_by(s.waits.c.priority.desc(), s.waits.c.create_index, _ARRIVAL)
+    .limit(sa.bindparam("the_limit"))
 )
 
 
@@ -100,10 +106,17 @@ def new_openings(snapshot: Snapshot) -> Openings:
     return Openings({row.node_id for row in rows}, any(row.node_index > since for row in rows))
 
 
-def waiters(snapshot: Snapshot, cpu: int, memory: int, disk: int) -> list[Waiter]:
-    """Those that ask for no more than these amounts, best first."""
-    index = snapshot.head["opening_index"]
-    rows = snapshot.link.rows(_WAITERS, index=index, cpu=cpu, memory=memory, disk=disk)
+def waiters(
+    snapshot: Snapshot, free: Sequence[int], node_changed: bool, failed: Collection[str], limit: int
+) -> list[Waiter]:
+    """The best of those that ask for no more cpu, memory and disk than is free, best first.
+
+    It leaves out some or all of the shapes that have `failed`.
+    """
+    amounts = dict(zip(("cpu", "memory", "disk"), free, strict=True))
+    terms = {"index": snapshot.head["opening_index"], "node_changed": node_changed, "limit": limit}
+    shapes = [_NO_SHAPE, *islice(failed, _MOST_LEFT_OUT)]
+    rows = snapshot.link.rows_among(_WAITERS, shapes, **amounts, **terms)
     return [Waiter(row[0], row[1], row[2], row[3:]) for row in rows]
 
 

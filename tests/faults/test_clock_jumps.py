@@ -173,7 +173,6 @@ class TestAfterALongJumpBack:
         world.wait(1)
         assert [each.status for each in world.cluster.deployments("stalled")] == ["failed"]
 
-    @pytest.mark.xfail(strict=True, reason="the delay counts from a failure that is now to come")
     def test_a_failed_allocation_is_retried_after_its_delay(self, world, span):
         world.add_delayed_retry()
         world.jump(span)

@@ -13,7 +13,6 @@ from support.cluster import job, node, run
 pytestmark = pytest.mark.sqlite
 
 STORE, PAGE = Path("steppe.db"), 4096
-SIZE_UNCHECKED = pytest.mark.xfail(strict=True, reason="opening does not check the file's size")
 
 
 @pytest.fixture
@@ -60,14 +59,12 @@ def test_a_file_cut_inside_a_page_is_refused(site, whole, commands):
     assert_all_refused(site, whole, commands, [2, 15, 16, 99, 100, 101, PAGE - 1, *anywhere])
 
 
-@SIZE_UNCHECKED
 @pytest.mark.parametrize("missing", [1, 100, PAGE // 2, PAGE - 1])
 def test_a_file_cut_inside_its_last_page_is_refused(site, whole, commands, missing):
     """SQLite itself reads the missing bytes as zeros."""
     assert_all_refused(site, whole, commands, [len(whole) - missing])
 
 
-@SIZE_UNCHECKED
 def test_a_file_of_one_byte_is_refused(site, whole, commands):
     """SQLite itself takes it for an empty one."""
     assert_all_refused(site, whole, commands, [1])
