@@ -12,6 +12,7 @@ from ..structs.footprint import UNUSED, Footprint, Usage, usage_from
 from ..structs.packing import pack, pack_plain
 from ..structs.volume import claims_of
 from . import schema as s
+from .forms import Row
 from .holdings import net_charges, shift_holdings
 from .jobs import save_spec
 from .link import among, matching
@@ -26,14 +27,14 @@ T = TypeVar("T")
 MAX_RUNTIME = "max-runtime"
 """The kind of timer, by allocation ID."""
 _BATCH = 5000
-_BOOKED, _RELEASING = (
-    Phase.BOOKED,
-    Phase.RELEASING,
-)  # looking up an enum's member is slow enough to show
+_BOOKED, _RELEASING, _GONE = Phase.BOOKED, Phase.RELEASING, Phase.GONE
+"""Looking up an enum's member is slow enough to show."""
 
 _FIXED, _CHANGING = s.allocs.c.keys()[1:4], s.allocs.c.keys()[4:]
 _INSERT = sa.insert(s.allocs), (*_FIXED, *_CHANGING)
 _UPDATE = sa.update(s.allocs).where(matching(s.allocs, "seq")), (*_CHANGING, "the_seq")
+_STATE = ("desired_status", "client_status", "phase", "flags", "modify_index", "modify_time")
+_RESTATE = _UPDATE[0], (*_STATE, "body", "the_seq")
 _DELETE = sa.delete(s.allocs).where(among(s.allocs.c.seq))
 _INDEX = sa.bindparam("the_index", type_=sa.BigInteger)
 _KEEP_PAST = sa.insert(s.past_allocs).from_select(
@@ -175,48 +176,49 @@ def _save_metrics(tx: Transaction, metrics: PlacementMetrics | None) -> bytes:
 def _save_rows(
     tx: Transaction, allocs: Sequence[Allocation], before: Mapping[str, AllocRow]
 ) -> None:
-    spec = _Once[Job](lambda job: save_spec(tx, job))
-    metrics = _Once[PlacementMetrics | None](lambda each: _save_metrics(tx, each))
-    resources, queued, pack_body = _Once(pack), _Once(pack_queued), body_packer()
-    charge = _Once[AllocatedResources](lambda each: pack_plain(each.charge))
-    index, now, unqueued = tx.index, tx.time, bytearray()
+    make_row, pack_body, index, now = _row_maker(tx), body_packer(), tx.index, tx.time
     for start in range(0, len(allocs), _BATCH):
-        new, changed = [], []
+        new, rewritten, restated = [], [], []
         for alloc in allocs[start : start + _BATCH]:
-            job, old = alloc.job, before.get(alloc.id)
+            old = before.get(alloc.id)
             # With no task states, the time of an ended allocation is all that says when it ended.
-            ended_at = alloc.modify_time if old and old.phase == Phase.GONE else None
-            row = (
-                job.namespace,
-                job.id,
-                alloc.group,
-                alloc.name,
-                alloc.node_id,
-                alloc.eval_id,
-                job.priority,
+            ended_at = alloc.modify_time if old and old.phase == _GONE else None
+            state = (
                 str(alloc.desired_status),
                 str(alloc.client_status),
                 int(alloc.phase),
                 flags_of(alloc),
                 index,
                 s.to_column(ended_at) if ended_at else now,
-                *(
-                    (old and old.unchanged_by(alloc))
-                    or (
-                        spec(job),
-                        metrics(alloc.metrics),
-                        (queued if job.queue else resources)(alloc.resources),
-                        charge(alloc.resources) if job.queue else unqueued,
-                    )
-                ),
-                bytearray(pack_body(alloc)),
             )
-            if old:
-                changed.append((*row, old.seq))
+            body = bytearray(pack_body(alloc))
+            if old is None:
+                new.append((alloc.id, index, now, *make_row(alloc, state), body))
+            elif old.is_restated_by(alloc):
+                restated.append((*state, body, old.seq))
             else:
-                new.append((alloc.id, index, now, *row))
+                rewritten.append((*make_row(alloc, state), body, old.seq))
         tx.link.write_tuples(*_INSERT, new)
-        tx.link.write_tuples(*_UPDATE, changed)
+        tx.link.write_tuples(*_UPDATE, rewritten)
+        tx.link.write_tuples(*_RESTATE, restated)
+
+
+def _row_maker(tx: Transaction) -> Callable[[Allocation, Row], Row]:
+    """A function that gives the columns from `namespace` to `charge`."""
+    spec = _Once[Job](lambda job: save_spec(tx, job))
+    metrics = _Once[PlacementMetrics | None](lambda each: _save_metrics(tx, each))
+    resources, queued, unqueued = _Once(pack), _Once(pack_queued), bytearray()
+    charge = _Once[AllocatedResources](lambda each: pack_plain(each.charge))
+
+    def make_row(alloc: Allocation, state: Row) -> Row:
+        job, given = alloc.job, alloc.resources
+        return (
+            *(job.namespace, job.id, alloc.group, alloc.name, alloc.node_id, alloc.eval_id),
+            *(job.priority, *state, spec(job), metrics(alloc.metrics)),
+            *((queued(given), charge(given)) if job.queue else (resources(given), unqueued)),
+        )
+
+    return make_row
 
 
 def _changed_usage(

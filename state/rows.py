@@ -152,7 +152,6 @@ class AllocRow:
         *(
             "_full",
             "_metrics",
-            "_metrics_ref",
             "_resources",
             "_rest",
             "client_status",
@@ -175,7 +174,7 @@ class AllocRow:
         self.flags: int = row[10]
         self._resources: bytes = row[11]
         self._rest = row[12:]
-        self._metrics_ref, self._metrics = row[1], metrics
+        self._metrics = metrics
         self._full: Allocation | None = None
 
     @property
@@ -211,13 +210,17 @@ class AllocRow:
     def footprint(self) -> Footprint:
         return _resources(self._resources).footprint
 
-    def unchanged_by(self, alloc: Allocation) -> tuple[bytes, ...] | None:
-        """Its columns from `spec` to `charge`, if a change of it leaves them as they are."""
+    def is_restated_by(self, alloc: Allocation) -> bool:
+        """Whether a change of it is to its statuses and body alone."""
         own = self._full
-        same = own and alloc.job is own.job and alloc.resources is own.resources
-        if not (own and same and alloc.metrics is own.metrics):
-            return None
-        return self.spec, self._metrics_ref, self._resources, self._rest[6]
+        return (
+            own is not None
+            and alloc.job is own.job
+            and alloc.resources is own.resources
+            and alloc.metrics is own.metrics
+            and (alloc.group, alloc.name, alloc.node_id) == (own.group, own.name, own.node_id)
+            and alloc.eval_id == own.eval_id
+        )
 
     @property
     def full(self) -> Allocation:
