@@ -15,7 +15,11 @@ Columns = Mapping[str, Callable[[T], object]]
 """A table's headings, each with what it shows of an item."""
 
 ROWS = 50
-_PASSWORD = re.compile(r"(://[^\s:/@]*:(?=\S*@)|[?&](?:ssl)?password=)(?:\S*(?=@)|[^\s&]*)")
+_PASSWORDS = (
+    re.compile(r"(password=)(?:'[^']*'|\S*)", re.IGNORECASE),
+    # A URL that was taken for a path has lost one of its slashes.
+    re.compile(r"(:/+[^\s:/]*:)\S*(?=@)"),
+)
 _INDENTED_RECORDS = 100
 
 
@@ -39,7 +43,9 @@ def warn(text: str) -> None:
 
 def error(text: str) -> None:
     """It may quote a store's URL that was typed in the wrong place."""
-    _tell("Error: ", "red", _PASSWORD.sub(r"\1***", text))
+    for pattern in _PASSWORDS:
+        text = pattern.sub(r"\1***", text)
+    _tell("Error: ", "red", text)
 
 
 def show_json(value: Any) -> None:

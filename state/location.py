@@ -1,6 +1,7 @@
 """Where a store is: a path, `:memory:` or a URL. No message here repeats what may be a password."""
 
 import os
+import re
 
 import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError
@@ -13,6 +14,8 @@ Location = str | os.PathLike[str]
 
 _POSTGRES = ("postgresql", "postgres")
 _FORMS = "write sqlite:///PATH or postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
+_AMBIGUOUS = re.compile(r"://[^:/]*:(?:[^@]*@.*@|[^@]*\?\w+=[^@]*@)")
+"""An @ that may or may not be the one that ends the password."""
 
 
 def parsed(location: Location) -> str | sa.URL:
@@ -28,8 +31,7 @@ def parsed(location: Location) -> str | sa.URL:
         raise StoreError(f"the store's URL cannot be read; {_FORMS}") from None
     kind = url.get_backend_name().lower()
     if kind in _POSTGRES:
-        # Part of the password would be taken for the host or the database, and so be shown.
-        if "@" in f"{url.host}{url.database}" or ":" in (url.database or ""):
+        if _may_show_password(text, url):
             raise StoreError(f"the store's URL cannot be read; {_FORMS}, with %40 for any other @")
         return url
     if kind != "sqlite":
@@ -37,6 +39,19 @@ def parsed(location: Location) -> str | sa.URL:
     if url.query:
         raise StoreError(f"the store's URL takes no options, got {', '.join(url.query)}")
     return url.database or ":memory:"
+
+
+def _may_show_password(text: str, url: sa.URL) -> bool:
+    """Whether part of it may have been taken for something that messages name."""
+    options = url.normalized_query.items()
+    values = [value for key, each in options if not key.endswith("password") for value in each]
+    named = " ".join(filter(None, [url.username, url.host, url.database, *values]))
+    return bool(
+        "@" in f"{url.host}{url.database}"
+        or ":" in (url.database or "")
+        or "password=" in named.lower()
+        or _AMBIGUOUS.search(text)
+    )
 
 
 def open_database(location: Location, *, create: bool) -> Database:
