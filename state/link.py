@@ -66,6 +66,9 @@ class Link:
     def _many(self, text: str, rows: Sequence[Sequence[Any]]) -> None:
         raise NotImplementedError
 
+    def _send(self, table: str, text: str, rows: Sequence[Sequence[Any]]) -> None:
+        self._many(text, rows)
+
     def _pieces(self, text: str, values: Sequence[Any], size: int) -> Iterator[list[Row]]:
         raise NotImplementedError
 
@@ -139,7 +142,7 @@ class Link:
         waiting = self._waiting.get(table)
         if waiting is None or waiting[0] != text:
             if waiting:
-                self._many(*self._waiting.pop(table))
+                self._send(table, *self._waiting.pop(table))
             waiting = self._waiting[table] = text, []
         waiting[1].extend(rows)
         if len(waiting[1]) >= _MOST_WAITING:
@@ -147,8 +150,8 @@ class Link:
 
     def flush(self) -> None:
         waiting, self._waiting = self._waiting, {}
-        for text, rows in waiting.values():
-            self._many(text, rows)
+        for table, (text, rows) in waiting.items():
+            self._send(table, text, rows)
 
     def discard(self) -> None:
         """Drop the writes that wait, before a rollback."""

@@ -7,6 +7,7 @@ second, and whoever waits for it ends a holder's session that has fallen silent.
 import logging
 import threading
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import count
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import psycopg
 import sqlalchemy as sa
 from psycopg import errors
-from psycopg.pq import TransactionStatus
+from psycopg.pq import Conninfo, TransactionStatus
 from psycopg.sql import Identifier
 from psycopg.types.numeric import Int8BinaryDumper
 from sqlalchemy.dialects import postgresql
@@ -41,9 +42,10 @@ HOLDERS = """
     WHERE locktype = 'advisory' AND granted AND datname = current_database()
     AND classid = $1::bigint::oid AND objsubid = 2
 """
+# Silence counts from the end of the last statement, which may itself have been long.
 _END_SILENT = f"""
     SELECT pg_terminate_backend(pid) {HOLDERS} AND objid = $2::bigint::oid
-    AND wait_event_type = 'Client' AND query_start < clock_timestamp() - $3 * interval '1 second'
+    AND wait_event_type = 'Client' AND state_change < clock_timestamp() - $3 * interval '1 second'
 """
 _DEFAULTS = {
     "connect_timeout": "10",
@@ -55,6 +57,7 @@ _DEFAULTS = {
 # A plan that was made while a table was empty must still do once it has grown.
 _SETTINGS = """
     SET enable_seqscan = off; SET jit = off; SET work_mem = '64MB'; SET lock_timeout = '1s';
+    SET default_statistics_target = 10;
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off'
 """
@@ -62,6 +65,11 @@ _READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 # Its snapshot must be taken after the lock, and while it has that, nobody else commits.
 _WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({}, {})"
 _LONGEST_NAME = 63
+_HAS_DOUBLED = """
+    SELECT FROM pg_class WHERE oid = to_regclass($1)
+    AND pg_relation_size(oid) > 2 * relpages * current_setting('block_size')::bigint
+"""
+_ROWS_BETWEEN_LOOKS = 200
 
 for _table in schema.metadata.tables.values():
     for _index in _table.indexes:
@@ -94,6 +102,9 @@ class PostgresLink(Link):
             self.flush()
         # No stored name has a NUL, which PostgreSQL cannot take. Nor has any this in its place.
         values = [v.replace("\0", "\1") if isinstance(v, str) else v for v in values]
+        return self._execute(text, values)
+
+    def _execute(self, text: str, values: Sequence[Any]) -> list[Row]:
         try:
             cursor = self._cursor.execute(text.encode(), values or None, binary=bool(values))
             return [] if cursor.rownumber is None else cursor.fetchall()
@@ -108,6 +119,19 @@ class PostgresLink(Link):
                 self._cursor.executemany(text.encode(), rows)
         except psycopg.Error as error:
             raise self._database.failure(error) from None
+
+    def _send(self, table: str, text: str, rows: Sequence[Sequence[Any]]) -> None:
+        """With no figures for a table, PostgreSQL reads a whole namespace to find a few jobs.
+
+        Autovacuum gathers them up to a minute late, and sees nothing of an open transaction.
+        """
+        self._many(text, rows)
+        written = self._database.rows_written
+        written[table] += len(rows)
+        if written[table] >= _ROWS_BETWEEN_LOOKS:
+            del written[table]
+            if self._execute(_HAS_DOUBLED, [table]):
+                self._execute(f'ANALYZE (SKIP_LOCKED) "{table}"', [])
 
     def _pieces(self, text: str, values: Sequence[Any], size: int) -> Iterator[list[Row]]:
         name = f"pieces_{next(self._cursor_names)}"  # it ends with the transaction
@@ -141,8 +165,11 @@ class Postgres(Database):
         super().__init__(str(name))
         parts = url.translate_connect_args(username="user", database="dbname")
         self._options = {**_DEFAULTS, **parts, **options, "client_encoding": "UTF8"}
+        self._has_password_option = any(key.endswith("password") for key in options)
         self.key = zlib.crc32(self._schema.encode(errors="replace")) >> 1
         self._writer: PostgresLink | None = None
+        self.rows_written = Counter[str]()
+        """By table, since its size was last looked at. Only the writer touches it."""
         self._ended = threading.Event()
         try:
             self._open(create)
@@ -153,6 +180,11 @@ class Postgres(Database):
     def _open(self, create: bool) -> None:
         if not (self._schema.isprintable() and 0 < len(self._schema.encode()) <= _LONGEST_NAME):
             raise self.refusal(f"a schema's name is 1 to {_LONGEST_NAME} printable bytes")
+        known = {each.keyword.decode() for each in Conninfo.get_defaults()}
+        if unknown := sorted(self._options.keys() - known):
+            # What follows a bare & in a password is read as an option.
+            named = "" if self._has_password_option else f": {', '.join(unknown)}"
+            raise self.refusal(f"its URL has an option that libpq does not know{named}")
         threading.Thread(None, self._keep_speaking, "steppe-beat", daemon=True).start()
         with self._linked(write=False) as link:
             if link.sql("SHOW server_encoding") != [("UTF8",)]:
@@ -248,7 +280,9 @@ class Postgres(Database):
             )
 
     def failure(self, error: psycopg.Error) -> Exception:
-        if isinstance(error, psycopg.IntegrityError | errors.ProgramLimitExceeded):
+        """A value that is refused must not pass for an outage, which is retried for ever."""
+        refused = psycopg.IntegrityError | psycopg.DataError | errors.ProgramLimitExceeded
+        if isinstance(error, refused):
             return ConstraintBroken(self._words(error))
         if isinstance(error, errors.DiskFull):
             return self.refusal("the disk is full; free some space and try again")

@@ -1,5 +1,6 @@
 """What is particular to a store in PostgreSQL. These run only with `--postgres`."""
 
+import random
 import threading
 import time
 import traceback
@@ -12,6 +13,8 @@ from steppe.api.writer import Writer
 from steppe.cli import main
 from steppe.control import Cluster
 from steppe.state import postgres as driver
+from steppe.state import schema
+from steppe.state.link import ConstraintBroken
 from steppe.structs import NotFound, Parameterized, SteppeError, StoreError
 from support.cluster import compete, job, node, placed, run
 from support.postgres import PASSWORD
@@ -23,9 +26,9 @@ def url(postgres):
 
 
 def sql(url, statement):
-    server, _, schema = url.partition("?schema=")
-    with psycopg.connect(server, autocommit=True, options=f"-csearch_path={schema}") as link:
-        cursor = link.execute(statement.format(schema=schema))
+    server, _, name = url.partition("?schema=")
+    with psycopg.connect(server, autocommit=True, options=f"-csearch_path={name}") as link:
+        cursor = link.execute(statement.format(schema=name))
         return cursor.fetchall() if cursor.description else None
 
 
@@ -55,6 +58,7 @@ def test_what_is_not_ours_is_refused_untouched(postgres):
         (newer, True, "upgrade Steppe"),
         (f"{postgres.url()}?schema={'x' * 64}", True, "1 to 63"),
         (f"{postgres.url()}?colour=red", True, "colour"),
+        (f"{postgres.url()}?autocommit=off", True, "autocommit"),
     ]:
         with pytest.raises(StoreError, match=words):
             Cluster.open(url, create=create)
@@ -93,6 +97,46 @@ def test_a_slow_writer_that_is_alive_keeps_its_lock(url, monkeypatch):
             waiting = pool.submit(other.submit, job("second"))
             time.sleep(2.5)
         assert waiting.result().job.create_index > other.job("first").create_index
+
+
+def test_a_writer_is_not_silent_for_the_time_that_its_statement_took(url, monkeypatch):
+    monkeypatch.setattr(driver, "BEAT", 600)
+    monkeypatch.setattr(driver, "SILENCE", 2)
+    with Cluster.open(url) as cluster:
+        database = cluster._engine.database
+        with (
+            database.transaction(write=False) as (rival, _),
+            database.transaction(write=True) as (slow, _),
+        ):
+            slow.sql("SELECT pg_sleep(2.1)")
+            database.end_silent(rival, driver.WRITING)
+            assert slow.sql("SELECT 1 FROM pg_sleep(0.1)") == [(1,)]
+
+
+def test_a_few_jobs_are_found_by_their_keys_in_a_table_that_has_just_grown(url):
+    query = "EXPLAIN SELECT spec FROM jobs WHERE namespace = 'default' AND id IN ('a', 'b', 'c')"
+    with Cluster.open(url) as cluster, cluster.batch(), cluster._engine.snapshot() as snapshot:
+        cluster.submit_all(job(f"job{number}") for number in range(300))
+        plan = [line for (line,) in snapshot.link.sql(query)]
+    assert any("Index Cond" in line and "ANY" in line for line in plan), plan
+
+
+@pytest.mark.parametrize(
+    "key", ["a\0", random.Random(1).randbytes(4000).hex()], ids=["NUL", "long"]
+)
+def test_a_value_that_postgresql_refuses_is_the_fault_of_one_write(url, key):
+    with Cluster.open(url) as cluster, cluster._engine.transaction() as tx:
+        with pytest.raises(ConstraintBroken), tx.savepoint():  # noqa: PT012
+            tx.link.write(schema.upsert(schema.timers), [{"kind": "", "key": key, "due_at": 0}])
+            tx.link.flush()
+        assert cluster.submit(job("web")).job.id == "web"
+
+
+@pytest.mark.parametrize("slip", ["&password=", "?sslmode=require?password="])
+def test_a_password_after_the_wrong_separator_is_not_shown(postgres, slip):
+    with pytest.raises(StoreError, match="cannot be read") as caught:
+        Cluster.open(f"{postgres.url()}{slip}hunter2")
+    assert "hunter2" not in str(caught.value)
 
 
 def test_a_restart_loses_nothing_and_needs_no_reopening(postgres, url):
