@@ -52,13 +52,14 @@ class Runtime:
         self._collect_at = float("-inf")
         self.index = cluster.index
         """The latest that waiters have been told of."""
-        self.leadership = Leadership(
-            self._engine.database, address, lambda: self._writer.submit(self._grant_grace)
-        )
+        self.leadership = Leadership(self._engine.database, address, self._ask_for_grace)
 
-    def _grant_grace(self) -> None:
-        with self._engine.operation() as tx:
-            heartbeats.grant_grace(tx)
+    def _ask_for_grace(self) -> None:
+        def grant() -> None:
+            with self._engine.operation() as tx:
+                heartbeats.grant_grace(tx)
+
+        self._grace = self._writer.submit(grant)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -112,7 +113,17 @@ class Runtime:
     def _may_go_on(self) -> bool:
         return self.leadership.is_ours and not self._stopping.is_set()
 
+    def _has_granted_grace(self) -> bool:
+        """Until then nothing is scheduled, or every node that could not be heard would go down."""
+        grace = self._grace
+        if grace.done() and (error := grace.exception()):
+            self._ask_for_grace()
+            raise error
+        return grace.done() and not grace.exception()
+
     def _schedule(self) -> None:
+        if not self._has_granted_grace():
+            return
         broker = self.cluster._broker
         self._let_burst_pass()
         if (due := broker.next_due()) and due <= (now := self._engine.clock.now()):

@@ -9,7 +9,7 @@ from starlette.datastructures import QueryParams
 from steppe.api.calls import Call, Refusal
 from steppe.api.paging import page
 from steppe.api.writer import Writer
-from steppe.control import Cluster
+from steppe.control import Cluster, heartbeats
 from steppe.structs import NotFound, StoreError
 from support import cluster as build
 from support.http import PATIENCE, column, job
@@ -76,6 +76,54 @@ def test_a_heartbeat_that_queued_behind_another_writer_still_counts(
 def test_a_server_starts_and_answers_while_another_writer_holds_the_store(serve, tmp_path, clock):
     with Cluster.open(tmp_path / "steppe.db", clock=clock) as other, other.batch():
         assert serve().get("jobs") == []
+
+
+def until_placed(api, job_id):
+    """By the server's own scheduler."""
+    reply = api.send("GET", f"job/{job_id}/allocations")
+    while not reply.json:
+        reply = api.send("GET", f"job/{job_id}/allocations", index=reply.index)
+    return reply.json
+
+
+def test_no_node_goes_down_because_its_grace_could_not_be_written_at_first(
+    serve, cluster, clock, monkeypatch
+):
+    def grant(tx, proceed=heartbeats.grant_grace):
+        if next(failures, False):
+            raise StoreError("the disk is full")
+        proceed(tx)
+
+    failures = iter([True, True])  # the writer itself tries twice
+    monkeypatch.setattr(heartbeats, "grant_grace", grant)
+    monkeypatch.setattr("steppe.api.runtime._AFTER_FAILURE", 0)
+    cluster.register_nodes([build.node("a", heartbeat_ttl="30s")])
+    clock.advance(timedelta(minutes=1))
+    cluster.submit(build.job("web"))
+    assert column(until_placed(serve(), "web"), "NodeName") == ["a"]
+
+
+def test_scheduling_and_blocking_queries_go_on_during_an_endless_burst(serve, cluster, monkeypatch):
+    def burst(writer, run=Writer.run):
+        def write():
+            cluster.heartbeat(node.id)
+            if not over.is_set():
+                writer.submit(write)
+
+        writer.submit(write)
+        run(writer)
+
+    (node,), over = cluster.register_nodes([build.node("a", heartbeat_ttl="30s")]), Event()
+    monkeypatch.setattr(Writer, "run", burst)
+    monkeypatch.setattr(Writer, "in_burst", True)
+    api = serve()
+    try:
+        waiting = api.begin("GET", "allocations", index=api.send("GET", "allocations").index)
+        api.until_waiting(1)
+        api.send("PUT", "jobs", {"Job": job("web")})
+        assert column(api.finish(waiting).json, "JobID") == ["web"]
+    finally:
+        over.set()
 
 
 def test_a_list_stops_being_read_once_its_caller_has_gone(cluster):
