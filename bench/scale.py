@@ -38,6 +38,8 @@ from steppe.structs import (
 NODES, JOBS, COUNT = 10_000, 1000, 1000
 LOST, SYSTEM_JOBS, BLOCKED, FREED = 1000, 10, 10_000, 50
 START, TTL = datetime(2030, 1, 1, tzinfo=UTC), timedelta(seconds=10)
+_DOOMED = {"side by side": slice(LOST), "every tenth": slice(None, None, NODES // LOST)}
+"""The first holds whole jobs, and the second a part of every job."""
 SMALL = 'job "{}" {{\n type = "batch"\n task "t" {{\n driver = "docker"\n }}\n}}\n'
 
 
@@ -115,23 +117,23 @@ def small_jobs(path: Path) -> str:
     return "\n".join(lines)
 
 
-def prepare_loss(path: Path) -> None:
+def prepare_loss(path: Path, where: str) -> None:
     with Cluster.open(path, clock=ManualClock(START)) as cluster:
-        doomed = cluster.nodes()[:: NODES // LOST]
+        doomed = cluster.nodes()[_DOOMED[where]]
         cluster.register_nodes(evolve(each, heartbeat_ttl=TTL) for each in doomed)
         cluster.submit_all(job(f"s{n}", 1, 10, JobType.SYSTEM) for n in range(SYSTEM_JOBS))
         cluster.settle()
 
 
-def lose_nodes(path: Path) -> tuple[str, int]:
-    """Every tenth misses its heartbeat, so that the loss reaches every job."""
+def lose_nodes(path: Path, where: str) -> tuple[str, int]:
+    """They miss their heartbeats."""
     with timed(times := []), Cluster.open(path, clock=ManualClock(START + TTL)) as cluster:
         cluster.settle()
     text = f"{times[0]:.1f} s, {peak()}"
     with Cluster.open(path) as cluster:
         nodes = [each for each in cluster.nodes() if each.status == "down"]
         held = sum(len(cluster.node_allocations(node.id)) for node in nodes)
-    return f"losing {len(nodes):,} nodes that hold {held:,} allocations: {text}", held
+    return f"losing {len(nodes):,} nodes, {where}, that hold {held:,} allocations: {text}", held
 
 
 def free_slots(path: Path, on_cards: bool) -> str:
@@ -166,11 +168,12 @@ def on_a_million(folder: Path, parts: tuple[str, ...]) -> None:
         fresh(verify, copy, JOBS * COUNT + 5 + 2 * 501)
     elif "lose" not in parts:
         fresh(verify, path, JOBS * COUNT)
-    if "lose" in parts:
-        fresh(prepare_loss, path)
-        text, held = fresh(lose_nodes, path)
+    for where in _DOOMED if "lose" in parts else ():
+        shutil.copyfile(path, copy := folder / "copy.db")
+        fresh(prepare_loss, copy, where)
+        text, held = fresh(lose_nodes, copy, where)
         click.echo(text)
-        fresh(verify, path, JOBS * COUNT + SYSTEM_JOBS * (NODES - LOST), held)
+        fresh(verify, copy, JOBS * COUNT + SYSTEM_JOBS * (NODES - LOST), held)
 
 
 _PARTS = ("million", "small", "lose", "blocked")

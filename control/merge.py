@@ -6,12 +6,14 @@ from ..structs import Allocation, ClientStatus, DesiredStatus
 from ..structs.alloc import ENDED
 from ..structs.frozen import amended
 
-_NOTES = ("history", "next_allocation", "follow_up_eval_id")
-
 
 def merged(stored: Allocation, planned: Allocation) -> Allocation:
     """Its node and resources stay, and so does whatever was reported since the snapshot."""
-    fields: dict[str, Any] = {name: getattr(planned, name) for name in _NOTES}
+    fields: dict[str, Any] = {
+        "history": planned.history,
+        "next_allocation": planned.next_allocation,
+        "follow_up_eval_id": planned.follow_up_eval_id,
+    }
     if planned.desired_status == DesiredStatus.RUN:
         fields |= {"job": planned.job, "eval_id": planned.eval_id}
         if planned.job.job_modify_index != stored.job.job_modify_index:

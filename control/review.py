@@ -104,21 +104,19 @@ class Review:
         return part
 
     def _merge(self, part: Part) -> None:
-        plan, node_id = self._plan, part.node_id
-        victims = [
-            a
-            for a in plan.node_preemptions.get(node_id, ())
-            if (r := self.before.get(a.id)) and not r.terminal
-        ]
-        for planned in (
-            *plan.node_update.get(node_id, ()),
-            *victims,
-            *(a for a in plan.node_allocation.get(node_id, ()) if a.create_index),
-        ):
-            if row := self.before.get(planned.id):
+        plan, node_id, before = self._plan, part.node_id, self.before
+        changes = [*plan.node_update.get(node_id, ())]
+        for victim in plan.node_preemptions.get(node_id, ()):
+            if (row := before.get(victim.id)) and not row.terminal:
+                changes.append(victim)
+                if self._has_moved_on(victim):
+                    part.rejection = "a victim has changed since the snapshot"
+        for update in plan.node_allocation.get(node_id, ()):
+            if update.create_index:
+                changes.append(update)
+        for planned in changes:
+            if row := before.get(planned.id):
                 part.changed.append(merged(row.full, planned))
-        if any(self._has_moved_on(each) for each in victims):
-            part.rejection = "a victim has changed since the snapshot"
 
     def _has_moved_on(self, victim: Allocation) -> bool:
         """Its own job's plan may have raised its priority, or added to its history."""

@@ -18,6 +18,7 @@ from .jobs import save_spec
 from .link import among, matching
 from .passes import TENANTS, note_jobs, note_outside_event
 from .rows import AllocRow, body_packer, digest, flags_of, pack_queued, pack_usage
+from .snapshot import ROWS_READ
 from .summaries import summary_field
 from .timers import cancel_timers, set_timers
 from .transaction import Transaction
@@ -161,6 +162,8 @@ def delete_allocs(tx: Transaction, rows: Sequence[AllocRow]) -> None:
 
 
 def _keep_past(tx: Transaction, seqs: Sequence[int], written_by: int) -> None:
+    """It comes before any row is changed or deleted."""
+    tx.memo.pop(ROWS_READ, None)
     tx.link.rows_among(_KEEP_PAST, seqs, index=tx.index, written_by=written_by)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import groupby
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
@@ -31,6 +31,7 @@ from ..structs import (
 )
 from ..structs.alloc import Phase
 from ..structs.faults import brief
+from ..structs.frozen import EMPTY
 from ..structs.history import Children
 from ..structs.packing import unpack, unpack_plain
 from ..structs.queue_tree import QueueTree
@@ -47,6 +48,8 @@ from .view import LARGEST_MEMO, SELECT_ALLOCS, Columns, View
 T = TypeVar("T")
 S = TypeVar("S", Namespace, NodePool, SchedulerConfig, Queue, Topology, Reservation)
 JobKey = tuple[str, str]
+ROWS_READ = "allocations by ID"
+"""In the memo. It only grows, and whoever writes or deletes an allocation drops it."""
 
 SETTING_KINDS: dict[type, str] = {
     Namespace: "namespace",
@@ -103,8 +106,10 @@ _PLACED_AMONG = sa.select(s.allocs.c.namespace, s.allocs.c.job_id).where(
 )
 _ALLOCS_BY_ID = SELECT_ALLOCS.where(among(s.allocs.c.id))
 _ALLOCS_BY_SEQ = SELECT_ALLOCS.where(among(s.allocs.c.seq))
-_HELD_SPECS = sa.select(s.allocs.c.seq, s.allocs.c.spec).where(
-    among(s.allocs.c.node_id), s.IS_HOLDING
+_HELD_SPECS = (
+    sa.select(sa.func.min(s.allocs.c.seq), s.allocs.c.spec)
+    .where(among(s.allocs.c.node_id), s.IS_HOLDING)
+    .group_by(s.allocs.c.spec)
 )
 _HOLDERS = SELECT_ALLOCS.where(
     among(s.allocs.c.node_id),
@@ -377,10 +382,19 @@ class Snapshot(View):
         return self.alloc_rows(self.link.rows(_JOB_ALLOCS, namespace=key[0], job_id=key[1]))
 
     def rows_by_id(self, ids: Collection[str]) -> dict[str, AllocRow]:
-        return {row.id: row for row in self.alloc_rows(self.link.rows_among(_ALLOCS_BY_ID, ids))}
+        known: dict[str, AllocRow] = self.memo.get(ROWS_READ, EMPTY)
+        unread = [key for key in ids if key not in known] if known else ids
+        rows = self.alloc_rows(self.link.rows_among(_ALLOCS_BY_ID, unread))
+        if len(unread) < len(ids):
+            rows = sorted([*rows, *(known[k] for k in ids if k in known)], key=attrgetter("seq"))
+        return {row.id: row for row in rows}
 
     def rows_by_seq(self, seqs: Collection[int]) -> list[AllocRow]:
-        return self.alloc_rows(self.link.rows_among(_ALLOCS_BY_SEQ, seqs))
+        """They are kept until an allocation is next written, as the applier will want them too."""
+        rows = self.alloc_rows(self.link.rows_among(_ALLOCS_BY_SEQ, seqs))
+        if len(known := self.memo.setdefault(ROWS_READ, {})) < LARGEST_MEMO:
+            known.update({row.id: row for row in rows})
+        return rows
 
     def versions_on(self, node_ids: Collection[str]) -> list[Job]:
         """Those that hold room on these nodes, by their oldest allocation there."""

@@ -23,6 +23,7 @@ from steppe.structs import (
 )
 from steppe.structs.ids import Ids
 from support.cluster import job, live, node, placed, run
+from support.memo import assert_memo_is_true
 
 GROUPS = [
     {},
@@ -79,6 +80,8 @@ def history(seed):
             cluster.settle()
             clock.advance(timedelta(seconds=dice.choice([1, 100])))
             cluster.settle()
+            with cluster._engine.snapshot() as snapshot:
+                assert_memo_is_true(snapshot)
         assert cluster.check() == []
         return cluster.allocations(), cluster.evaluations(), cluster.deployments()
 

@@ -5,7 +5,7 @@ import numpy as np
 from steppe.state import demand
 from steppe.state.holdings import Holding, holdings
 from steppe.state.rows import AllocRow, JobRow
-from steppe.state.snapshot import Snapshot
+from steppe.state.snapshot import ROWS_READ, Snapshot
 from steppe.state.table import NodeTable
 from steppe.structs import Evaluation
 from steppe.structs.queue_tree import QueueTree
@@ -18,6 +18,9 @@ def assert_memo_is_true(snapshot):
     for key, kept in list(snapshot.memo.items()):
         if key == "typical":
             assert kept == demand.typical(fresh)
+        elif key == ROWS_READ:
+            stored = fresh.rows_by_id(kept)
+            assert {k: row.full for k, row in kept.items()} == {k: stored[k].full for k in kept}
         elif key is Holding:
             assert kept == holdings(fresh)
         elif key is QueueTree:
