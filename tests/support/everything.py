@@ -4,30 +4,42 @@ from datetime import timedelta
 
 from steppe.control import Cluster, ManualClock, SimulatedProvider
 from steppe.structs import (
+    Affinity,
     Capability,
     CapacityConfig,
     CapacityRequest,
+    Constraint,
     CSIVolume,
+    DeviceRequest,
+    DisconnectStrategy,
     HostVolume,
     JobSource,
     Namespace,
+    Network,
     NodePool,
     Parameterized,
     Periodic,
+    Port,
     Report,
+    Spread,
+    SpreadTarget,
+    TopologyRule,
+    UpdateStrategy,
     UsagePolicy,
     VolumeRequest,
 )
 
 from .capacity import array, of
-from .cluster import csi, job, live, node, report, run
+from .cluster import csi, gpus, job, live, node, report, run
 from .queues import FABRIC, configure, gang, gpu_node, queue, task
 
 
-def build(location, clock=None):
+def build(location, clock=None, *, large=False):
+    """A large one adds ports, tiles, a canary, an eviction, a reservation and a silent node."""
     clock = clock or ManualClock()
     cluster = Cluster.open(location, clock=clock, seed=1)
-    for step in (_fleet, _services, _launches, _queued, _arrays):
+    more = (_hardware, _rollout, _troubles) if large else ()
+    for step in (_fleet, _services, _launches, _queued, _arrays, *more):
         step(cluster)
         clock.advance(timedelta(seconds=10))
         cluster.settle()
@@ -76,3 +88,44 @@ def _arrays(cluster):
     cluster.capacity.apply(CapacityConfig(arrays=[array("htc", max_count=2)]))
     cluster.capacity.allocate(CapacityRequest(id="held", node_count=1, constraints=of("htc")))
     cluster.capacity.scale(SimulatedProvider(cluster, boot_delay=timedelta(minutes=5)))
+
+
+def _hardware(cluster):
+    cards = gpus(1, vendor="intel", name="Max", attributes={"memory": "48 GiB", "tiles": "2"})
+    cluster.register_nodes([node("tiled", datacenter="edge", pool="spare", devices=cards)])
+    ports = [Port(label="http", to=80), Port(label="admin", static=9000)]
+    group = {"networks": [Network(ports=ports)]}
+    rules = {
+        "constraints": [Constraint("${node.unique.name}", "!=", "old")],
+        "affinities": [Affinity("${node.datacenter}", "=", "edge")],
+        "spreads": [Spread(attribute="${node.datacenter}", targets=[SpreadTarget("edge", 100)])],
+    }
+    config = {"args": ["-n", 1, 0.5, True, None], "nested": {"a": {}}}
+    tile = [DeviceRequest("gpu", tiles=1)]
+    run(cluster, job("tile", devices=tile, config=config, group=group, node_pool="spare", **rules))
+
+
+def _rollout(cluster):
+    update = {"update": UpdateStrategy(canary=1, auto_revert=True)}
+    run(cluster, job("api", datacenters=["dc1"], group=update))
+    cluster.report([Report(each.id, "running", True) for each in live(cluster, "api")])
+    run(cluster, job("api", datacenters=["dc1"], group=update, config={"image": "2"}))
+
+
+def _troubles(cluster):
+    cluster.register_nodes([node(name, datacenter=name, pool="spare") for name in ("far", "tight")])
+    patient = {"disconnect": DisconnectStrategy(lost_after=timedelta(hours=2))}
+    run(cluster, job("remote", datacenters=["far"], node_pool="spare", group=patient))
+    report(cluster, live(cluster, "remote"), "running")
+    cluster.set_node_status("far", "disconnected")
+
+    tight = {"cpu": 3000, "datacenters": ["tight"], "node_pool": "spare"}
+    run(cluster, job("meek", priority=10, **tight))
+    run(cluster, job("urgent", type="system", priority=90, **tight))
+
+    cluster.apply_node_pool(NodePool(name="racks"))
+    cluster.register_nodes([gpu_node("pod", 2, pool="racks", meta={"block": "b", "rack": "r"})])
+    cluster.apply_queues([queue("c", 2, node_pool="racks", reserve_after=timedelta(seconds=5))])
+    run(cluster, task("first", "c", node_pool="racks", max_runtime=timedelta(hours=1)))
+    rack = {"topology": TopologyRule("fabric", required="rack")}
+    run(cluster, gang("starved", "c", 1, 2, node_pool="racks", group=rack))
