@@ -106,7 +106,7 @@ from .queues import (
     UsagePolicy,
     WaitingJob,
 )
-from .setting_json import (
+from .setting_json import (  # noqa: F401 (for Steppe's own packages)
     csi_volume_from_api,
     host_volume_from_api,
     namespace_from_api,
@@ -241,11 +241,7 @@ __all__ = [
     "Waiting",
     "WaitingJob",
     "Waits",
-    "csi_volume_from_api",
-    "host_volume_from_api",
     "job_from_api",
-    "namespace_from_api",
-    "node_pool_from_api",
     "nodes_from_entries",
     "validate_job",
 ]
