@@ -66,13 +66,15 @@ def gc(detach: bool) -> None:
 
     That is dead jobs, nodes that are down, and finished allocations, evaluations and deployments.
     """
-
-    def act(cluster: Cluster, _: Snapshot) -> Iterator[Done]:
-        counts = attrs.asdict(cluster.collect_garbage())
-        gone = [words.count(n, kind.removesuffix("s")) for kind, n in counts.items() if n]
-        yield Done(f"Deleted {', '.join(gone)}" if gone else "There was nothing to delete")
-
-    store.change(act, detach=detach)
+    # Not in `change`, whose one transaction would keep every other writer waiting to the end.
+    with store.opened(warn=False) as cluster, terminal.busy("Working"):
+        if not detach:
+            store.catch_up(cluster)
+        with store.crashes_as_warnings():
+            counts = attrs.asdict(cluster.collect_garbage())
+    gone = [words.count(n, kind.removesuffix("s")) for kind, n in counts.items() if n]
+    done = Done(f"Deleted {', '.join(gone)}" if gone else "There was nothing to delete")
+    store.change(lambda *_: [done], detach=detach)
 
 
 @command.group()

@@ -11,7 +11,7 @@ import pytest
 
 from steppe.api.writer import Writer
 from steppe.cli import main
-from steppe.control import Cluster
+from steppe.control import Cluster, garbage
 from steppe.state import postgres as driver
 from steppe.state import schema
 from steppe.state.link import ConstraintBroken
@@ -193,3 +193,20 @@ def test_closing_ends_its_thread(url):
         (own,) = set(threading.enumerate()) - before
     own.join(30)
     assert not own.is_alive()
+
+
+def test_the_gc_command_lets_others_write_between_its_commits(url, monkeypatch, capsys):
+    def collect_jobs(*arguments, proceed=garbage._collect_jobs):
+        jobs_seen.append(len(cluster.jobs()))
+        return proceed(*arguments)
+
+    with Cluster.open(url) as cluster:
+        for name in "abc":
+            cluster.submit(job(name))
+            cluster.stop_job(name)
+        cluster.settle()
+        jobs_seen = []
+        monkeypatch.setattr(garbage, "_JOBS_IN_COMMIT", 1)
+        monkeypatch.setattr(garbage, "_collect_jobs", collect_jobs)
+        assert main(["--db", url, "operator", "gc"]) == 0
+    assert (jobs_seen, "Deleted 3 jobs" in capsys.readouterr().out) == ([3, 2, 1], True)
