@@ -5,10 +5,12 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, closing
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from steppe.control import Cluster
+from steppe.state.timers import due_timers
 from support.cluster import live
 from support.http import PATIENCE, Client, job
 from support.postgres import PASSWORD
@@ -98,6 +100,22 @@ def test_all_serve_one_schedules_and_another_takes_over_when_it_dies(start, clus
     submit(second, "two", 2)
     until(lambda: len(live(cluster, "two")) == 2)
     assert (second.get("status/leader"), second.get("status/peers")) == (second.name, [second.name])
+
+
+def test_nodes_get_five_minutes_after_a_takeover(start, cluster):
+    first, second = start(), start()
+    second.nodes("a", heartbeat_ttl="2m")
+    submit(second, "one", 1)
+    until(lambda: live(cluster, "one"))
+    killed = datetime.now(UTC)
+    first.process.kill()
+    first.process.wait()
+    submit(second, "two", 1)
+    until(lambda: live(cluster, "two"))
+    with cluster._engine.snapshot() as snapshot:
+        timers = due_timers(snapshot, killed + timedelta(days=1))
+    (due,) = (each.due for each in timers if each.kind == "heartbeat")
+    assert killed <= due - timedelta(minutes=5) <= datetime.now(UTC)
 
 
 @pytest.mark.parametrize("moment", ["planned", "written"])
