@@ -16,14 +16,14 @@ _LEAST_MEMORY = 10
 _CARD = 1000
 
 
-def load_workload(path: File) -> list[Arrival]:
+def load_workload(source: File) -> list[Arrival]:
     """Read a workload from a path or a binary stream. The arrivals are in the order of its rows.
 
     Raises InvalidInput with the row of each fault, or SteppeError for a file that is no table.
     Columns that are not used are logged as a warning.
     """
-    source = read_source(path, MAX_BYTES)
-    table = read_table(source.name, source.text, is_header)
+    file = read_source(source, MAX_BYTES)
+    table = read_table(file.name, file.text, is_header)
     if not table.rows:
         table.raise_any()
         table.refuse("has no jobs; add a row for each under the headers")

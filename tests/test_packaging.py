@@ -71,3 +71,9 @@ def test_the_python_examples_run(page, output, tmp_path, monkeypatch, capsys):
 def test_links_between_pages_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [each for each in targets if not (page.parent / each).exists()] == []
+
+
+def test_no_pattern_has_a_possessive_group():
+    """Debian 12's Python matches those wrongly, and the one that runs the tests may not."""
+    sources = [path for path in ROOT.glob("*/**/*.py") if path.parts[len(ROOT.parts)][0] != "."]
+    assert [path for path in sources if re.search(r"\(\?.*\)[*+?]\+", path.read_text())] == []

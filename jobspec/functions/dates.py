@@ -9,7 +9,7 @@ from ..hcl.source import quote
 from ..hcl.values import Value, to_string
 
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)", re.ASCII)
-_PIECE = re.compile(r"''|'((?:[^']|'')*+)'|'|([A-Za-z])\2*+")
+_PIECE = re.compile(r"''|'((?>(?:[^']|'')*))'|'|([A-Za-z])\2*+")
 # Not from `calendar`, whose names follow the locale.
 _MONTHS = "January February March April May June July August September October November December"
 _DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"

@@ -15,9 +15,9 @@ from .syntax import Attribute, Block, Body, Expression, JsonString, Literal, Obj
 from .templates import TemplateParser
 from .values import normal
 
-_STRING = r'"(?:[^"\\]++|\\.)*+"?'
+_STRING = r'"(?>(?:[^"\\]++|\\.)*)"?'
 _TOKEN = re.compile(rf"{_STRING}|[\[\]{{}}]|[^\s,:\[\]{{}}\"]++", re.DOTALL)
-_NOT_A_BRACKET = re.compile(rf'(?:{_STRING}|[^\[\]{{}}"]++)++', re.DOTALL)
+_NOT_A_BRACKET = re.compile(rf'(?>(?:{_STRING}|[^\[\]{{}}"]++)+)', re.DOTALL)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _STRING_OR_BRACE = re.compile(rf"({_STRING})(\s*+:)?|[{{}}]", re.DOTALL)
 _HALF_PAIR = "this string has half of a \\uD800-style pair; complete or remove it"
@@ -37,7 +37,7 @@ _ADVICE = {
 
 def is_json(source: Source) -> bool:
     """No file in the native syntax has a bracket first, with or without comments before it."""
-    start = r"(?s:\s++|(?:#|//)[^\n]*+|/\*.*?\*/)*+[{\[]"
+    start = r"(?>(?s:\s++|(?:#|//)[^\n]*+|/\*.*?\*/)*)[{\[]"
     return re.match(start, source.text) is not None
 
 

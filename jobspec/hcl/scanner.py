@@ -17,8 +17,8 @@ _TOKEN = r"""(?:
   | (?P<symbol>==|!=|<=|>=|&&|\|\||=>|\.\.\.|~\}|/\*|.)
   | (?P<end>)
 )"""
-_ON_THIS_LINE = re.compile(rf"(?:[ \t]++|{_COMMENT})*+(?x:{_TOKEN})", re.DOTALL)
-_ON_ANY_LINE = re.compile(rf"(?:[ \t\n]++|\r\n|{_COMMENT})*+(?x:{_TOKEN})", re.DOTALL)
+_ON_THIS_LINE = re.compile(rf"(?>(?:[ \t]++|{_COMMENT})*)(?x:{_TOKEN})", re.DOTALL)
+_ON_ANY_LINE = re.compile(rf"(?>(?:[ \t\n]++|\r\n|{_COMMENT})*)(?x:{_TOKEN})", re.DOTALL)
 
 _STRAYS = {
     "'": "strings take double quotes",

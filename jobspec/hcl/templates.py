@@ -20,8 +20,10 @@ from .syntax import (
 from .values import normal
 
 _SIGNS = r"\$\$\{|%%\{|[$%](?!\{)"
-_QUOTED_TEXT = re.compile(rf'(?:[^"\\$%\r\n]++|\\[^\r\n]|{_SIGNS})*+')
-_BARE_TEXT = re.compile(rf"(?:[^$%]++|{_SIGNS})*+")
+# Here and in the other readers, a group is atomic and not possessive: up to Python 3.11.4, a
+# possessive group keeps what its last, failed repetition had consumed.
+_QUOTED_TEXT = re.compile(rf'(?>(?:[^"\\$%\r\n]++|\\[^\r\n]|{_SIGNS})*)')
+_BARE_TEXT = re.compile(rf"(?>(?:[^$%]++|{_SIGNS})*)")
 _ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)")
 _ESCAPES = {"\\n": "\n", "\\r": "\r", "\\t": "\t", '\\"': '"', "\\\\": "\\"}
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
@@ -86,7 +88,7 @@ class TemplateParser:
             scanner.heredoc_markers.add(marker)
             scanner.budget.spend(500, at)  # for compiling its patterns
         closer = rf"(?m:^[ \t]*+{re.escape(marker)}[ \t]*+(?=\r?$))"
-        pieces = self._pieces(re.compile(rf"(?:(?!{closer})(?:[^$%\n]++|\n|{_SIGNS}))*+"))
+        pieces = self._pieces(re.compile(rf"(?>(?:(?!{closer})(?:[^$%\n]++|\n|{_SIGNS}))*)"))
         closed = re.compile(closer).match(self._text, scanner.offset)
         if not closed:
             raise at.error(f"this heredoc is never closed; add a line with only {marker} on it")
