@@ -44,9 +44,8 @@ def show_table(snapshot: Snapshot, rows: Sequence[AllocRow], limit: int | None, 
 def unreported(snapshot: Snapshot, allocs: Iterable[Allocation | AllocRow]) -> int:
     """How many are yet to be started or stopped by an executor that is not Steppe."""
     due = [a for a in allocs if a.client_status == "pending" or a.phase == Phase.RELEASING]
-    nodes = snapshot.find_nodes("id", {each.node_id for each in due})
-    real = {each.id for each in nodes if not each.simulated}
-    return sum(each.node_id in real for each in due)
+    simulated = snapshot.simulated_among({each.node_id for each in due})
+    return sum(not simulated.get(each.node_id, True) for each in due)
 
 
 def say_unreported(number: int) -> None:

@@ -43,11 +43,12 @@ def review_node(
         return ""
     if usage.booked.items and (problem := _unavailable(node, part.placed)):
         return problem
-    if not ((found := overages(node, usage.held)) and (crowded := _caused(found, part.placed))):
+    held = usage.held if usage.releasing.allocs else usage.booked
+    if not ((found := overages(node, held)) and (crowded := _caused(found, part.placed))):
         return ""
     # An ordinary plan may use the room of what it stops itself, but no other releasing room.
     own = total(each.resources.footprint for each in part.changed if each.phase is Phase.RELEASING)
-    needed = usage.booked if node.id in plan.evicting_on else usage.held.minus(own)
+    needed = usage.booked if node.id in plan.evicting_on else held.minus(own)
     if over := _caused(overages(node, needed), part.placed):
         return f"{over[0].what} exhausted"
     part.crowded = [each.of for each in crowded]

@@ -24,7 +24,6 @@ from ..structs import (
     Waiting,
 )
 from ..structs.alloc import Phase
-from ..structs.footprint import usage_from
 from ..structs.frozen import amended
 from ..structs.plan import plan_from
 from ..structs.volume import claims_of
@@ -34,6 +33,7 @@ from .floor import Floor
 from .interface import Context
 from .steady import Steady
 
+_BOOKED = Phase.BOOKED
 _EVICTED = {
     "preemption": "Preempted by",
     "reclaim": "Reclaimed by",
@@ -192,8 +192,7 @@ class Draft:
     def book(self, row: int, alloc: Allocation, times: int, has_volumes: bool) -> None:
         """Give a new allocation its room, or with `times` -1, take that back."""
         if not self.floor.waits_for_ledger:
-            booked, releasing = self.usage[row]
-            self.usage[row] = usage_from((booked.plus(alloc.resources.footprint, times), releasing))
+            self.usage[row] = shifted(self.usage[row], alloc.resources.footprint, _BOOKED, times)
             self.touched.append(row)
         if alloc.job.key == self._key:
             self._count(alloc.group, row, times, True)

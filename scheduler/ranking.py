@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from heapq import heappop, heapreplace
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from ..state.fleet import ALLOCS, CPU, MEMORY, Floats, Mask
+from ..state.fleet import ALLOCS, CPU, MEMORY, Column, Floats, Mask
 from ..structs import ClientStatus
 from ..structs.frozen import FrozenDict
 from .changes import Slot
@@ -17,6 +18,7 @@ from .stack import Stack
 from .verdict import passing
 
 CLOSED = -np.inf
+_SIZE = attrgetter("usable", "max_allocs")
 
 
 class Choice(NamedTuple):
@@ -217,12 +219,13 @@ class Ranking:
         best = np.argsort(-final, kind="stable")[:most]
         best = best[final[best] > CLOSED]
         heap = [*zip((-final[best]).tolist(), best.tolist(), strict=True)]
-        nodes, held_on = self._draft.fleet.nodes, self._draft.floor.held_on
+        fleet, held_on = self._draft.fleet, self._draft.floor.held_on
+        sizes = fleet.remember("sizes", lambda: Column.of(map(_SIZE, fleet.nodes)).codes.tolist())
         copies, wishes = self._fitter.repelled_by, [*self._preferences.values()]
 
         def scores_at(row: int) -> Mapping[str, float]:
-            node, liked = nodes[row], wishes and tuple([each.item(row) for each in wishes])
-            key = node.usable, node.max_allocs, held_on(row)[:4], copies.get(row), liked or None
+            liked = tuple([each.item(row) for each in wishes]) if wishes else None
+            key = sizes[row], held_on(row)[:4], copies.get(row), liked
             if (scores := known.get(key)) is None:
                 self._free.known.pop(row, None)
                 choice = self._at(self._free, row, None, 0)

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from ..structs import AllocatedResources, Allocation, Job, PlacementMetrics
 from ..structs.alloc import Phase
-from ..structs.footprint import UNUSED, Footprint, Usage, usage_from
+from ..structs.footprint import UNUSED, Footprint, Usage, usage_from, with_booked
 from ..structs.packing import pack, pack_plain
 from ..structs.volume import claims_of
 from . import schema as s
@@ -70,6 +70,8 @@ class _Once(Generic[T]):
 
 def shifted(usage: Usage, footprint: Footprint, phase: int, times: int) -> Usage:
     """A node's use with an allocation in some phase added, or with `times` -1, taken away."""
+    if phase == _BOOKED and times == 1:
+        return with_booked(usage, footprint)
     if phase == _BOOKED:
         return usage_from((usage.booked.plus(footprint, times), usage.releasing))
     if phase == _RELEASING:
@@ -234,9 +236,9 @@ def _changed_usage(
 
 def _save_usage(tx: Transaction, usage: Mapping[str, Usage]) -> None:
     if usage:
-        index = tx.index
+        index, packed = tx.index, _Once(pack_usage)
         tx.link.write_tuples(
-            *_SAVE_USAGE, [(key, index, pack_usage(use)) for key, use in usage.items()]
+            *_SAVE_USAGE, [(key, index, packed(use)) for key, use in usage.items()]
         )
         tx.known_usage.update(usage)
         tx.head["usage_index"] = index

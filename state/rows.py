@@ -292,6 +292,7 @@ def _plain_footprint(footprint: Footprint) -> dict[str, Any]:
     return {"cpu": cpu, "memory": memory, "disk": disk, "allocs": count, "items": listed}
 
 
+@lru_cache(maxsize=256)
 def unpack_usage(body: bytes) -> Usage:
     plain = unpack_plain(body)
     return Usage(_footprint(plain.get("booked")), _footprint(plain.get("releasing")))

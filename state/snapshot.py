@@ -261,6 +261,11 @@ class Snapshot(View):
         rows = self.link.rows_among(_NODES_BY[column], values)
         return [unpack(body, Node) for (body,) in rows]
 
+    def simulated_among(self, node_ids: Collection[str]) -> dict[str, bool]:
+        """For those that exist. It decodes no node."""
+        found = (unpack_plain(body) for (body,) in self.link.rows_among(_NODES_BY["id"], node_ids))
+        return {each["id"]: each.get("simulated", False) for each in found}
+
     def node(self, id_or_name: str) -> Node:
         nodes = self.find_nodes("id", [_text(id_or_name)]) or self.find_nodes("name", [id_or_name])
         if len(nodes) > 1:

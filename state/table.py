@@ -22,7 +22,7 @@ from ..structs.footprint import (
     Footprint,
     Item,
     Usage,
-    usage_from,
+    with_booked,
 )
 from ..structs.frozen import EMPTY
 from .fleet import ALLOCS, CPU, DISK, MEMORY, Fleet, Ints
@@ -221,8 +221,8 @@ class Ledger:
         table, changed = self.table, dict(eased)
         for alloc in allocs:
             if (row := table.fleet.rows.get(alloc.node_id)) is not None:
-                booked, releasing = changed.get(row) or table.usage[row]
-                changed[row] = usage_from((booked.plus(alloc.resources.footprint), releasing))
+                usage = changed.get(row) or table.usage[row]
+                changed[row] = with_booked(usage, alloc.resources.footprint)
         self._write(changed)
 
     def _write(self, changed: Mapping[int, Usage]) -> None:

@@ -85,6 +85,17 @@ class Usage(NamedTuple):
 UNUSED = Usage()
 usage_from = partial(tuple.__new__, Usage)
 """Of a pair. It is quicker than the constructor."""
+_last_booking = UNUSED, NOTHING, UNUSED
+
+
+def with_booked(usage: Usage, footprint: Footprint) -> Usage:
+    """A large plan books the same on many nodes that are alike, which so share one result."""
+    global _last_booking
+    last = _last_booking
+    if usage is not last[0] or footprint is not last[1]:
+        after = usage_from((usage.booked.plus(footprint), usage.releasing))
+        last = _last_booking = usage, footprint, after
+    return last[2]
 
 
 class Overage(NamedTuple):
