@@ -153,6 +153,16 @@ class Link:
         for table, (text, rows) in waiting.items():
             self._send(table, text, rows)
 
+    def rows_ahead_of_writes(
+        self, statement: Any, keys: Collection[Any], /, **the: Any
+    ) -> list[Row]:
+        """`rows_among`, for a caller who knows that no write that waits could change the answer."""
+        waiting, self._waiting = self._waiting, {}
+        try:
+            return self.rows_among(statement, keys, **the)
+        finally:
+            self._waiting = waiting
+
     def discard(self) -> None:
         """Drop the writes that wait, before a rollback."""
         self._waiting = {}

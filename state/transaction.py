@@ -35,6 +35,8 @@ class Transaction(Snapshot):
         self._broken = False
         self.tallies: defaultdict[JobKey, Tally] = defaultdict(Tally)
         self.jobs_written = 0
+        self.new_jobs: set[JobKey] = set()
+        """Those that it has found not to exist. Their rows may still wait to be written."""
         self.known_usage: dict[str, Usage] = {}
         """What it has read from the table `usage`, or written to it."""
 
@@ -89,7 +91,14 @@ class Transaction(Snapshot):
             for (kind, deleted), each in log.items()
         ]
         self.link.write_tuples(*_LOG, rows)
-        self.link.flush()
+        # A run of new jobs reaches the driver in one call for each table.
+        if not (cause == "register" and self.tallies and self.tallies.keys() <= self.new_jobs):
+            self.link.flush()
+
+    @property
+    def has_just_begun(self) -> bool:
+        """Whether the present operation has written nothing yet."""
+        return self._log == {}
 
     def log(self, kind: str, bodies: Mapping[Any, Any], *, deleted: bool = False) -> None:
         """Note what is written, by key. Call it first, so that half a write cannot be committed."""

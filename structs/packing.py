@@ -5,18 +5,19 @@ default changes the store's format, while adding a field with a default does not
 """
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cache, lru_cache
 from typing import Any, TypeVar
 
+import attrs
 import cattrs
 import msgpack
 from cattrs.gen import make_dict_unstructure_fn, override
 
 from .errors import StoreError
-from .frozen import FrozenDict, by_identity, freeze
-from .job import TaskGroup
+from .frozen import FrozenDict, amended, by_identity, freeze
+from .job import Job, TaskGroup
 from .node import Driver, Node
 
 T = TypeVar("T")
@@ -75,6 +76,27 @@ def _read_group(plain: Any, _: object) -> TaskGroup:
 
 # They share them again when they are read back.
 converter.register_structure_hook(TaskGroup, _read_group)
+
+
+_BLANK_JOB = Job()
+
+
+@cache
+def _job_field(name: str) -> Callable[[Any], Any]:
+    field = attrs.fields_dict(Job)[name]
+    hook, kind, convert = converter.get_structure_hook(field.type), field.type, field.converter
+    if callable(convert):
+        return lambda plain: convert(hook(plain, kind))
+    return lambda plain: hook(plain, kind)
+
+
+def _read_job(plain: Any, _: object) -> Job:
+    """Few of its fields are stored, and its constructor would convert all the others too."""
+    fields = {name: _job_field(name)(plain[name]) for name in plain}
+    return amended(_BLANK_JOB, **{"name": fields.get("id", ""), **fields})
+
+
+converter.register_structure_hook(Job, _read_job)
 
 
 class _PerThread(threading.local):

@@ -67,3 +67,11 @@ def test_an_outdated_fleet_is_freed_without_the_cycle_collector(cluster):
         cluster.register_nodes([node("b")])
         run(cluster, job("next"))
         assert (placed(cluster, "fits"), old()) == ({"a": 1}, None)
+
+
+def test_a_job_whose_rows_still_wait_is_not_taken_for_a_new_one(cluster):
+    with cluster.batch(), cluster._engine.transaction() as tx:
+        for name, count in [("a", 1), ("b", 1), ("a", 2), ("c", 1), ("b", 2)]:
+            cluster.submit(job(name, count))
+            tx.memo.clear()  # as a long batch would
+    assert [(each.id, each.version) for each in cluster.jobs()] == [("a", 1), ("b", 1), ("c", 0)]
