@@ -8,9 +8,9 @@ import attrs
 
 from ..capacity.buckets import bucket_key, bucket_keys, templates
 from ..state import capacity as store
-from ..state.settings import save_setting
+from ..state.nodes import create_pools
 from ..state.transaction import Transaction
-from ..structs import CapacityConfig, Conflict, NodeArray, NodePool, NotFound, Region
+from ..structs import CapacityConfig, Conflict, NodeArray, NotFound, Region
 from ..structs.capacity_validation import check_size
 from ..structs.faults import Faults, brief, suggest
 
@@ -29,9 +29,7 @@ def apply(tx: Transaction, given: CapacityConfig) -> list[str]:
     if config != known:
         _save(tx, config)
     # Jobs must be able to name a pool before its first node has been started.
-    for pool in sorted({node.pool for node in templates(config)}):
-        if tx.find_setting(NodePool, pool) is None:
-            save_setting(tx, NodePool(name=pool))
+    create_pools(tx, sorted(node.pool for node in templates(config)))
     return [*_warnings(config)]
 
 

@@ -67,7 +67,9 @@ class Draft:
         for group, rows in steady.node_rows.items() if steady else ():
             self.proposed[group].update(counts := Counter(rows))
             self._live[group].update(counts)
-        self._count_all()
+        for stored in self.rows:
+            if stored.id not in self.released:
+                self._count_stored(stored, 1)
 
         self.look_again: datetime | None = None
         """When the first minimum runtime ends that has kept it from a victim."""
@@ -117,15 +119,6 @@ class Draft:
             ]:
                 if key in self._arrays:
                     self._arrays[key][row] += change
-
-    def _count_all(self) -> None:
-        rows, released, booked, gone = self.fleet.rows, self.released, Phase.BOOKED, Phase.GONE
-        for stored in self.rows:
-            row = rows.get(stored.node_id)
-            if row is not None and stored.phase != gone and stored.id not in released:
-                self.proposed[stored.group][row] += 1
-                if stored.phase == booked:
-                    self._live[stored.group][row] += 1
 
     def _count_stored(self, stored: AllocRow, change: int) -> None:
         if stored.phase != Phase.GONE and (row := self.fleet.rows.get(stored.node_id)) is not None:

@@ -114,17 +114,12 @@ class Database:
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[tuple[Link, dict[str, int]]]:
         """A connection and the head row. Whatever the caller does not commit is rolled back."""
-        connection, link = self._patiently(self._start, write)
-        try:
+        with self._linked(write=write) as link:
             heads = self._patiently(link.rows, _HEAD)
             if len(heads) != 1:
                 raise self.refusal(DAMAGED)
-            if heads[0][0] != schema.VERSION:
-                self._require_format(heads[0][0])  # a later Steppe has upgraded it meanwhile
+            self._require_format(heads[0][0])  # a later Steppe may have upgraded it meanwhile
             yield link, dict(zip(_HEAD_NAMES, heads[0], strict=True))
-        finally:
-            link.close()
-            self._give_back(connection)
 
     def _give_back(self, connection: Any) -> None:
         if not self._roll_back(connection):

@@ -1,6 +1,6 @@
 """Writing nodes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import attrs
 import sqlalchemy as sa
@@ -39,11 +39,16 @@ def save_nodes(tx: Transaction, nodes: Sequence[Node]) -> list[Node]:
     tx.log("node", {row["id"]: row["body"] for row in rows})
     tx.link.write(_SAVE, rows)
     _outdate_fleet(tx)
-    for pool in dict.fromkeys(node.pool for node in stored):
-        if tx.find_setting(NodePool, pool) is None:
-            save_setting(tx, NodePool(name=pool))
+    create_pools(tx, [node.pool for node in stored])
     note_openings(tx, [node.id for node in stored], node_changed=True)
     return stored
+
+
+def create_pools(tx: Transaction, names: Iterable[str]) -> None:
+    """Those that do not exist yet."""
+    for name in dict.fromkeys(names):
+        if tx.find_setting(NodePool, name) is None:
+            save_setting(tx, NodePool(name=name))
 
 
 def delete_nodes(tx: Transaction, nodes: Sequence[Node]) -> None:

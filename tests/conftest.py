@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from steppe.control import Cluster, ManualClock
 from steppe.state import engine
 from steppe.state.location import open_database
 from support.postgres import Server
@@ -25,6 +26,18 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[each for each in items if not applies(each)])
     items[:] = filter(applies, items)
+
+
+@pytest.fixture
+def clock():
+    return ManualClock()
+
+
+@pytest.fixture
+def cluster(clock):
+    with Cluster.open(":memory:", clock=clock, seed=1) as opened:
+        yield opened
+        assert opened.check() == []
 
 
 @pytest.fixture(scope="session")

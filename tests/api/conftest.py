@@ -3,13 +3,8 @@ from contextlib import ExitStack, closing
 import pytest
 
 from steppe.api import Server
-from steppe.control import Cluster, ManualClock
+from steppe.control import Cluster
 from support.http import Client
-
-
-@pytest.fixture
-def clock():
-    return ManualClock()
 
 
 @pytest.fixture

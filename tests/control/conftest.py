@@ -2,19 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from steppe.control import Cluster, ManualClock
-
-
-@pytest.fixture
-def clock():
-    return ManualClock()
-
-
-@pytest.fixture
-def cluster(clock):
-    with Cluster.open(":memory:", clock=clock, seed=1) as opened:
-        yield opened
-        assert opened.check() == []
+from steppe.control import Cluster
 
 
 @pytest.fixture
