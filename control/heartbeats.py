@@ -7,9 +7,9 @@ import attrs
 
 from ..scheduler.changes import unknown_since
 from ..state.rows import AllocRow
-from ..state.timers import Timer, cancel_timers, postpone_timers, set_timers
+from ..state.timers import cancel_timers, postpone_timers, set_timers
 from ..state.transaction import Transaction
-from ..structs import ClientStatus, Node, NodeStatus
+from ..structs import ClientStatus, Job, Node, NodeStatus
 
 TIMER = "heartbeat"
 GRACE = timedelta(minutes=5)
@@ -42,12 +42,10 @@ def status_when_heard(tx: Transaction, node: Node) -> NodeStatus:
     return NodeStatus.READY
 
 
-def expired(tx: Transaction, timers: Sequence[Timer]) -> list[Node]:
-    """The nodes whose status changes, for the caller to save."""
-    nodes = tx.find_nodes("id", [timer.key for timer in timers])
-    ids = [node.id for node in nodes]
-    may_wait = any(group.disconnect for job in tx.versions_on(ids) for group in job.groups)
-    rows = tx.holders(ids) if may_wait else ()
+def expired(tx: Transaction, nodes: Sequence[Node], held: Sequence[Job]) -> list[Node]:
+    """The nodes whose status changes, for the caller to save. `held` are the versions on them."""
+    may_wait = any(group.disconnect for job in held for group in job.groups)
+    rows = tx.holders([node.id for node in nodes]) if may_wait else ()
     awaited = {row.node_id for row in rows if _is_awaited(tx, row)}
     after = [
         attrs.evolve(node, status="disconnected" if node.id in awaited else "down")

@@ -10,6 +10,7 @@ from ..scheduler.verdict import passing
 from ..state.evals import save_evals
 from ..state.fleet import Fleet
 from ..state.nodes import delete_nodes, save_nodes
+from ..state.timers import Timer
 from ..state.transaction import Transaction
 from ..structs import Conflict, Evaluation, Job, JobType, Node, NodeStatus, Report, Trigger
 from ..structs.evaluation import evaluation_for
@@ -157,21 +158,35 @@ def purge(tx: Transaction, node: Node, new_id: NewId) -> None:
     delete_nodes(tx, [node])
     drains.watch(tx, [attrs.evolve(node, drain=None)])
     heartbeats.restart(tx, [attrs.evolve(node, status=NodeStatus.DOWN)])
-    _evaluate(tx, [node], new_id)
+    _evaluate(tx, [node], tx.versions_on([node.id]), new_id)
 
 
-def save(tx: Transaction, nodes: Sequence[Node], new_id: NewId) -> list[Node]:
+def expire(tx: Transaction, timers: Sequence[Timer], new_id: NewId) -> None:
+    """For nodes that have missed their heartbeats."""
+    nodes = tx.find_nodes("id", [timer.key for timer in timers])
+    held = tx.versions_on([node.id for node in nodes])
+    changed = heartbeats.expired(tx, nodes, held)
+    save(tx, changed, new_id, held if len(changed) == len(nodes) else None)
+
+
+def save(
+    tx: Transaction, nodes: Sequence[Node], new_id: NewId, held: Sequence[Job] | None = None
+) -> list[Node]:
+    """`held` are the versions on these nodes, if the caller has already read them."""
     stored = save_nodes(tx, nodes)
     if stored:
-        _evaluate(tx, stored, new_id)
+        held = tx.versions_on([node.id for node in nodes]) if held is None else held
+        _evaluate(tx, stored, held, new_id)
         apply_reports(tx, simulated.catch_up(tx, stored), new_id)
     drains.watch(tx, [node for node in stored if node.drain])
     return stored
 
 
-def _evaluate(tx: Transaction, nodes: Sequence[Node], new_id: NewId) -> None:
+def _evaluate(
+    tx: Transaction, nodes: Sequence[Node], versions: Sequence[Job], new_id: NewId
+) -> None:
     """One for each job with unfinished work on these nodes, and each system job that covers one."""
-    held = {job.key: job for job in tx.versions_on([node.id for node in nodes])}
+    held = {job.key: job for job in versions}
     tx.read_ahead(held if len(held) > 1 else ())
     jobs: dict[tuple[str, str], Job] = {key: tx.find_job(key) or job for key, job in held.items()}
     fleet = Fleet(nodes)

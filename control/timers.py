@@ -36,15 +36,11 @@ def _end_simulated(tx: Transaction, timers: Sequence[Timer], new_id: NewId) -> N
     reports.apply_reports(tx, simulated.endings_due(tx, timers), new_id)
 
 
-def _expire(tx: Transaction, timers: Sequence[Timer], new_id: NewId) -> None:
-    node_events.save(tx, heartbeats.expired(tx, timers), new_id)
-
-
 # By kind: the cause to log, and the handler. A timer is gone by the time that its handler runs.
 _HANDLERS: dict[str, tuple[str, Callable[[Transaction, Sequence[Timer], NewId], None]]] = {
     simulated.TIMER: ("report", _end_simulated),
     boots.TIMER: ("register", boots.finish_boots),
-    heartbeats.TIMER: ("node-status", _expire),
+    heartbeats.TIMER: ("node-status", node_events.expire),
     drains.TIMER: ("drain", drains.advance),
     deployment_rows.TIMER: ("deployment", deployments.check_deadlines),
     schedules.TIMER: ("register", launches.launch_due),

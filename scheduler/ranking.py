@@ -93,12 +93,15 @@ class Ranking:
         if room.device_scores is not None:
             total += room.device_scores
         own = self._fitter.repelled_by
-        if rows := [row for row, copies in own.items() if copies > 0]:
-            total[rows] += -(np.array([own[row] for row in rows]) + 1) / max(ask.group.count, 1)
+        rows = None
+        if own:
+            rows, copies = (np.fromiter(each, np.int64, len(own)) for each in (own, own.values()))
+            rows, copies = rows[copies > 0], copies[copies > 0]
+            total[rows] += -(copies + 1) / max(ask.group.count, 1)
         terms = self._preferences.values()
         total = np.where(fits, sum(terms, total), CLOSED)
         board = _Board(total, 1 + bool(ask.device_weight) + len(terms), self._fitter.fit)
-        if rows:
+        if rows is not None:
             board.count[rows] += 1
             board.final[rows] = total[rows] / board.count[rows]
         return board

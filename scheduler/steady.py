@@ -3,10 +3,13 @@
 Only their names and nodes are read, so losing a few of many costs little more than those few.
 """
 
-from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import count, repeat
 from typing import NamedTuple
 
-from ..state.fleet import Fleet
+import numpy as np
+
+from ..state.fleet import Fleet, Ints
 from ..state.listing import outline
 from ..state.rows import AllocRow
 from ..structs import Job, NodeStatus
@@ -33,20 +36,26 @@ def find_steady(context: Context) -> Steady | None:
     snapshot, job = context.snapshot, context.job
     if not (job and _is_worth_it(context, job) and (found := outline(snapshot, job))):
         return None
-    slots = {f"{job.id}.{g.name}[{n}]": (g.name, n) for g in job.groups for n in range(g.count)}
-    holders = Counter([name for _, name, _, _ in found])
-    if not holders.keys() <= slots.keys():
+    names = [f"{job.id}.{g.name}[{n}]" for g in job.groups for n in range(g.count)]
+    slots = _look_up(found.names, dict(zip(names, count(), strict=False)))
+    if (slots < 0).any():
         return None
-    up = snapshot.fleet.remember("up", _rows_that_are_up, snapshot.fleet)
-    numbers, node_rows, others = defaultdict(list), defaultdict(list), []
-    for seq, name, node_id, is_unmarked in found:
-        if is_unmarked and holders[name] == 1 and (row := up.get(node_id)) is not None:
-            group, number = slots[name]
-            numbers[group].append(number)
-            node_rows[group].append(row)
-        else:
-            others.append(seq)
+    rows = _look_up(found.node_ids, snapshot.fleet.remember("up", _rows_up, snapshot.fleet))
+    stays = (rows >= 0) & (np.bincount(slots)[slots] == 1)
+    numbers, node_rows, first = {}, {}, 0
+    for group in job.groups:
+        own = stays & (first <= slots) & (slots < first + group.count)
+        if own.any():
+            numbers[group.name] = (slots[own] - first).tolist()
+            node_rows[group.name] = rows[own].tolist()
+        first += group.count
+    others = [int(found.seqs[at]) for at in np.flatnonzero(~stays).tolist()]
     return Steady(numbers, node_rows, snapshot.rows_by_seq(others))
+
+
+def _look_up(keys: Sequence[str], numbers: Mapping[str, int]) -> Ints:
+    """-1 for a key that is not there."""
+    return np.fromiter(map(numbers.get, keys, repeat(-1)), np.int64, len(keys))
 
 
 def _is_worth_it(context: Context, job: Job) -> bool:
@@ -57,5 +66,5 @@ def _is_worth_it(context: Context, job: Job) -> bool:
     return not any(rollout.governs(group.name) for group in job.groups)
 
 
-def _rows_that_are_up(fleet: Fleet) -> dict[str, int]:
+def _rows_up(fleet: Fleet) -> dict[str, int]:
     return {node.id: row for row, node in enumerate(fleet.nodes) if node.status is NodeStatus.READY}

@@ -1,7 +1,7 @@
 """Writing allocations, and all that follows from them: use, summaries, claims and openings."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Generic, TypeVar
 
 import sqlalchemy as sa
@@ -25,6 +25,8 @@ from .transaction import Transaction
 from .waiting import note_openings
 
 T = TypeVar("T")
+_Olds = Sequence[AllocRow | None]
+"""For each allocation that is written, the row that it replaces."""
 MAX_RUNTIME = "max-runtime"
 """The kind of timer, by allocation ID."""
 _BATCH = 5000
@@ -103,33 +105,39 @@ def save_allocs(
 
     `usage` is the resulting use of their nodes, if the caller has already worked it out.
     """
-    tx.log("allocation", dict.fromkeys([alloc.id for alloc in allocs]))
+    ids = [alloc.id for alloc in allocs]
+    tx.log("allocation", dict.fromkeys(ids))
     tx.log("node_allocations", dict.fromkeys([alloc.node_id for alloc in allocs]))
-    replaced = [(alloc, old) for alloc in allocs if (old := before.get(alloc.id))] if before else []
+    olds = [*map(before.get, ids)]
+    replaced = [*filter(None, olds)]
     # A row that this same operation wrote was never seen by anyone.
-    _keep_past(tx, [old.seq for _, old in replaced], tx.index - 1)
-    _save_rows(tx, allocs, before)
+    _keep_past(tx, [old.seq for old in replaced], tx.index - 1)
+    _save_rows(tx, allocs, olds)
     _save_usage(tx, _changed_usage(tx, allocs, before) if usage is None else usage)
-    _save_claims(tx, allocs, before)
-    _tally(tx, allocs, before, [old for _, old in replaced])
-    _charge_queues(tx, allocs, [old for _, old in replaced])
-    _keep_deadlines(tx, allocs, before)
-    if any(_ended_by_itself(*each) for each in replaced):
-        note_outside_event(tx)
-    # A lower priority can make a victim, which is an opening to those who may preempt.
-    eased = (
-        old for new, old in replaced if new.phase > old.phase or new.job.priority < old.job.priority
-    )
-    note_openings(tx, {old.node_id for old in eased}, node_changed=False)
-
-
-def _charge_queues(
-    tx: Transaction, allocs: Sequence[Allocation], replaced: Sequence[AllocRow]
-) -> None:
-    jobs = {id(each.job): each.job for each in (*allocs, *replaced)}.values()
-    if keys := {(*job.key, job.queue) for job in jobs if job.queue}:
-        note_jobs(tx, TENANTS, sorted(keys))
+    jobs = _tally(tx, allocs, olds)
+    if any(group.volumes for job in jobs for group in job.groups):
+        _save_claims(tx, allocs, before)
+    if tenants := {(*job.key, job.queue) for job in jobs if job.queue}:
+        note_jobs(tx, TENANTS, sorted(tenants))
         shift_holdings(tx, net_charges(allocs, replaced))
+    if any(job.max_runtime for job in jobs):
+        _keep_deadlines(tx, allocs, before)
+    if replaced:
+        _note_easing(tx, allocs, olds)
+
+
+def _note_easing(tx: Transaction, allocs: Sequence[Allocation], olds: _Olds) -> None:
+    eased, by_itself = set(), False
+    for new, old in zip(allocs, olds, strict=True):
+        if old is None:
+            continue
+        # A lower priority can make a victim, which is an opening to those who may preempt.
+        if new.phase > old.phase or new.job.priority < old.job.priority:
+            eased.add(old.node_id)
+            by_itself |= new.desired_status == "run" and new.ended and not old.terminal
+    if by_itself:
+        note_outside_event(tx)
+    note_openings(tx, eased, node_changed=False)
 
 
 def _keep_deadlines(
@@ -143,10 +151,6 @@ def _keep_deadlines(
             over.append(alloc.id)
     set_timers(tx, MAX_RUNTIME, due)
     cancel_timers(tx, MAX_RUNTIME, over)
-
-
-def _ended_by_itself(new: Allocation, old: AllocRow) -> bool:
-    return new.ended and new.desired_status == "run" and not old.terminal
 
 
 def delete_allocs(tx: Transaction, rows: Sequence[AllocRow]) -> None:
@@ -178,14 +182,12 @@ def _save_metrics(tx: Transaction, metrics: PlacementMetrics | None) -> bytes:
     return ref
 
 
-def _save_rows(
-    tx: Transaction, allocs: Sequence[Allocation], before: Mapping[str, AllocRow]
-) -> None:
+def _save_rows(tx: Transaction, allocs: Sequence[Allocation], olds: _Olds) -> None:
     make_row, pack_body, index, now = _row_maker(tx), body_packer(), tx.index, tx.time
     for start in range(0, len(allocs), _BATCH):
         new, rewritten, restated = [], [], []
-        for alloc in allocs[start : start + _BATCH]:
-            old = before.get(alloc.id)
+        some = slice(start, start + _BATCH)
+        for alloc, old in zip(allocs[some], olds[some], strict=True):
             # With no task states, the time of an ended allocation is all that says when it ended.
             ended_at = alloc.modify_time if old and old.phase == _GONE else None
             state = (
@@ -247,9 +249,6 @@ def _save_usage(tx: Transaction, usage: Mapping[str, Usage]) -> None:
 def _save_claims(
     tx: Transaction, allocs: Sequence[Allocation], before: Mapping[str, AllocRow]
 ) -> None:
-    jobs = {id(each.job): each.job for each in (*allocs, *before.values())}
-    if not any(group.volumes for job in jobs.values() for group in job.groups):
-        return
     tx.link.rows_among(_DROP_CLAIMS, [alloc.id for alloc in allocs if alloc.id in before])
     claims, sticky = [], []
     for alloc in allocs:
@@ -264,23 +263,21 @@ def _save_claims(
     tx.link.write(_ADD_STICKY, sticky)
 
 
-def _tally(
-    tx: Transaction,
-    allocs: Sequence[Allocation],
-    before: Mapping[str, AllocRow],
-    replaced: Sequence[AllocRow],
-) -> None:
-    jobs = {id(each.job): each.job for each in (*allocs, *replaced)}
+def _tally(tx: Transaction, allocs: Sequence[Allocation], olds: _Olds) -> Collection[Job]:
+    """Return the versions that they run, or ran."""
+    jobs: dict[int, Job] = {}
     changes: defaultdict[tuple[int, str, str], int] = defaultdict(int)
     live = set()
-    for alloc in allocs:
-        changes[id(alloc.job), alloc.group, alloc.client_status] += 1
-        if alloc.id not in before:
-            changes[id(alloc.job), alloc.group, "queued"] -= 1
-        if id(alloc.job) not in live and alloc.phase is _BOOKED:
-            live.add(id(alloc.job))
-    for old in replaced:
-        changes[id(old.job), old.group, old.client_status] -= 1
+    for alloc, old in zip(allocs, olds, strict=True):
+        jobs[own := id(alloc.job)] = alloc.job
+        changes[own, alloc.group, alloc.client_status] += 1
+        if own not in live and alloc.phase is _BOOKED:
+            live.add(own)
+        if old is None:
+            changes[own, alloc.group, "queued"] -= 1
+        else:
+            jobs[own := id(old.job)] = old.job
+            changes[own, old.group, old.client_status] -= 1
     running = {jobs[each].key for each in live}
     for (job_id, group, status), change in changes.items():
         job = jobs[job_id]
@@ -288,3 +285,4 @@ def _tally(
         tx.memo.pop((AllocRow, key), None)
         tally.counts[job.create_index, group, summary_field(status)] += change
         tally.live = key in running or None
+    return jobs.values()

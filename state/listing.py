@@ -12,7 +12,6 @@ from ..structs.alloc import Phase
 from ..structs.frozen import FrozenDict
 from ..structs.packing import unpack, unpack_plain
 from . import schema as s
-from .forms import Row
 from .link import matching
 from .rows import DEPLOYED, HEALTHY, AllocRow
 from .snapshot import IS_OPEN, SELECT_JOBS, JobKey, Snapshot, narrowed
@@ -154,17 +153,32 @@ _UNMARKED = sa.and_(
     s.allocs.c.flags.in_([0, DEPLOYED, DEPLOYED | HEALTHY, HEALTHY]),
     s.allocs.c.client_status != "unknown",
 )
-_OUTLINE = sa.select(*s.allocs.c["seq", "name", "node_id"], sa.case((_UNMARKED, 1), else_=0)).where(
-    matching(s.allocs, "namespace", "job_id")
-)
+_BREAK = "\n"
+_OUTLINE = sa.select(
+    sa.func.count(),
+    sa.func.aggregate_strings(sa.cast(s.allocs.c.seq, sa.Text), _BREAK),
+    sa.func.aggregate_strings(s.allocs.c.name, _BREAK),
+    sa.func.aggregate_strings(sa.case((_UNMARKED, s.allocs.c.node_id), else_=""), _BREAK),
+).where(matching(s.allocs, "namespace", "job_id"))
+"""One row of long texts, as the driver takes longer over each row than SQLite does."""
 
 
-def outline(snapshot: Snapshot, job: Job) -> list[Row]:
-    """Each allocation's `seq`, name and node, and whether it is live, current and unmarked.
+class Outline(NamedTuple):
+    """Three lists, with an entry for each of a job's allocations."""
 
-    Empty for a version that is not the stored one.
-    """
+    seqs: list[str]
+    names: list[str]
+    node_ids: list[str]
+    """Empty unless it is live, current and unmarked."""
+
+
+def outline(snapshot: Snapshot, job: Job) -> Outline | None:
+    """None if it has no allocations, or for a version that is not the stored one."""
     row = None if snapshot.never_placed(job.key) else snapshot.job_row(job.key)
     if row is None or snapshot.spec(row.spec).job_modify_index != job.job_modify_index:
-        return []
-    return snapshot.link.rows(_OUTLINE, namespace=job.namespace, job_id=job.id, spec=row.spec)
+        return None
+    the = {"namespace": job.namespace, "job_id": job.id, "spec": row.spec}
+    ((count, *texts),) = snapshot.link.rows(_OUTLINE, **the)
+    lists = [(text or "").split(_BREAK) for text in texts]
+    # A name or an ID with a line break in it would put the lists out of step.
+    return Outline(*lists) if all(len(each) == count for each in lists) else None
