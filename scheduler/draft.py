@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 import attrs
@@ -33,7 +34,7 @@ from .floor import Floor
 from .interface import Context
 from .steady import Steady
 
-_BOOKED = Phase.BOOKED
+_BOOKED, _STOP, _LOST = Phase.BOOKED, DesiredStatus.STOP, ClientStatus.LOST
 _EVICTED = {
     "preemption": "Preempted by",
     "reclaim": "Reclaimed by",
@@ -64,8 +65,8 @@ class Draft:
         self._live = tallies()
         self._arrays: dict[tuple[str | None, bool], Ints] = {}
         self._key = context.evaluation.job_key
-        for group, rows in steady.node_rows.items() if steady else ():
-            self.proposed[group].update(counts := Counter(rows))
+        for group, members in steady.groups.items() if steady else ():
+            self.proposed[group].update(counts := Counter(members.node_rows))
             self._live[group].update(counts)
         for stored in self.rows:
             if stored.id not in self.released:
@@ -149,12 +150,12 @@ class Draft:
         self.release(stored)
         alloc = self._updates.pop(stored.id, None) or stored.full
         fields: dict[str, Any] = {}
-        if stored.desired_status is DesiredStatus.RUN:
+        if stored.desired_status == "run":
             description = OVERRAN if alloc.overran else description
-            fields |= {"desired_status": DesiredStatus.STOP, "desired_description": description}
+            fields = {"desired_status": _STOP, "desired_description": description}
         if lost:
-            change = StatusChange(ClientStatus.LOST, self.context.now)
-            fields |= {"client_status": ClientStatus.LOST, "history": (*alloc.history, change)}
+            fields["client_status"] = _LOST
+            fields["history"] = alloc.history + _loss_at(self.context.now)
         self._stopped[stored.id] = amended(alloc, **fields)
 
     def update(self, stored: AllocRow, **fields: Any) -> None:
@@ -209,6 +210,12 @@ class Draft:
             fields["victims_wait"] = self.victims_wait
         fields["follow_ups"] = tuple(self.follow_ups)
         return plan_from(fields)
+
+
+@lru_cache(maxsize=1)
+def _loss_at(now: datetime) -> tuple[StatusChange]:
+    """Those that are lost together share it, so it is encoded once."""
+    return (StatusChange(_LOST, now),)
 
 
 def _by_node(allocs: dict[str, Allocation]) -> dict[str, list[Allocation]]:

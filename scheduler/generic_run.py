@@ -48,7 +48,7 @@ def _is_plain(slot: Slot, group: TaskGroup) -> bool:
 class GenericRun(Run):
     def __init__(self, context: Context, steady: Steady | None = None) -> None:
         super().__init__(context, steady)
-        self._steady = steady.numbers if steady else EMPTY
+        self._steady = {name: m.numbers for name, m in steady.groups.items()} if steady else EMPTY
         self._metrics: dict[str, PlacementMetrics] = {}
         self._stuck: set[tuple[str, int]] = set()
 

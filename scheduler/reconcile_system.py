@@ -1,6 +1,6 @@
 """The reconciler for system and sysbatch jobs. It takes values, and has no store or clock."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 import attrs
@@ -8,8 +8,10 @@ import attrs
 from ..state.fleet import Fleet, Mask
 from ..state.rows import INTERRUPTED, MIGRATE, OUT_OF_CONTACT, AllocRow
 from ..structs import ClientStatus, DesiredStatus, Job, NodeStatus
+from ..structs.frozen import EMPTY
 from . import changes as why
 from .changes import Changes, is_outdated, node_status, unknown_since
+from .steady import Members
 from .updates import UpdateKinds
 
 
@@ -33,11 +35,24 @@ def wanted_names(job: Job | None) -> dict[str, tuple[str, int]]:
 
 
 def reconcile_system(
-    job: Job | None, rows: Sequence[AllocRow], fleet: Fleet, located: Mask, now: datetime
+    job: Job | None,
+    rows: Sequence[AllocRow],
+    fleet: Fleet,
+    located: Mask,
+    now: datetime,
+    steady: Mapping[str, Members] = EMPTY,
 ) -> tuple[Changes, dict[str, Coverage]]:
-    """`located` marks the nodes in the job's pool and datacenters."""
-    changes = Changes()
-    coverage = {name: Coverage() for name in wanted_names(job)}
+    """`located` marks the nodes in the job's pool and datacenters.
+
+    `steady` has, by group, those that are left out of `rows`, as they surely stay.
+    """
+    changes, names = Changes(), wanted_names(job)
+    coverage = {name: Coverage() for name in names}
+    for group, members in steady.items():
+        changes.counts[group]["ignore"] += len(members.numbers)
+        covered = {n: coverage[name].covered for name, (of, n) in names.items() if of == group}
+        for number, at in zip(members.numbers, members.node_rows, strict=True):
+            covered[number].add(fleet.nodes[at].id)
     for row in rows:
         changes.lose_if_stranded(row, fleet)
         cover = coverage.get(row.name)

@@ -18,6 +18,7 @@ from ..structs import (
     TaskGroup,
     UpdateStrategy,
 )
+from ..structs.frozen import EMPTY
 from .changes import UNNEEDED, Slot, is_outdated
 from .interface import Context
 
@@ -38,9 +39,17 @@ class Standing(NamedTuple):
         return settled and self.healthy >= progress.desired_total
 
 
-def standings(rows: Iterable[AllocRow], job: Job) -> Mapping[str, Standing]:
+_FlagCounts = Mapping[str, Mapping[int, int]]
+"""By group and flags, the steady allocations: live ones of this version, left out of the rows."""
+
+
+def standings(
+    rows: Iterable[AllocRow], job: Job, steady: _FlagCounts = EMPTY
+) -> Mapping[str, Standing]:
     """By group. A version has one deployment, so a row's flag and version say enough."""
     counts: defaultdict[str, Counter[int]] = defaultdict(Counter)
+    for group, by_flags in steady.items():
+        counts[group].update({f & HEALTHY: n for f, n in by_flags.items() if f & DEPLOYED})
     for row in rows:
         if _is_member(row, job) and (_awaits_retry(row) if row.terminal else not _is_excused(row)):
             counts[row.group][row.flags & (HEALTHY | UNHEALTHY | CANARY)] += 1
@@ -89,8 +98,10 @@ def _strategy(job: Job, group: TaskGroup) -> UpdateStrategy | None:
 class Rollout:
     """A group is *governed* if it rolls by deployment and that has not succeeded yet."""
 
-    def __init__(self, context: Context, rows: Sequence[AllocRow]) -> None:
-        self._context, self._rows = context, rows
+    def __init__(
+        self, context: Context, rows: Sequence[AllocRow], steady: _FlagCounts = EMPTY
+    ) -> None:
+        self._context, self._rows, self._steady = context, rows, steady
         job = context.job
         groups = job.groups if job and not job.stop else ()
         self._strategies = {g.name: s for g in groups if job and (s := _strategy(job, g))}
@@ -133,9 +144,11 @@ class Rollout:
         if not self._strategies:
             return
         job = self._job
-        if not (self._stored or updates or all(is_outdated(row, job) for row in self._rows)):
+        is_new = not self._steady and all(is_outdated(row, job) for row in self._rows)
+        if not (self._stored or updates or is_new):
             self._strategies = {}
-        self._standings = standings((row for row in self._rows if row.id not in leaving), job)
+        staying = (row for row in self._rows if row.id not in leaving)
+        self._standings = standings(staying, job, self._steady)
 
     def join(self, group: str) -> dict[str, Any]:
         """The fields that make an allocation part of the deployment, if there is one to join."""

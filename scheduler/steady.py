@@ -3,14 +3,16 @@
 Only their names and nodes are read, so losing a few of many costs little more than those few.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import count, repeat
+from functools import lru_cache
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 
-from ..state.fleet import Fleet, Ints
-from ..state.listing import outline
+from ..state.fleet import Fleet, Ints, Mask
+from ..state.outline import TERMINAL, Outline, outline
 from ..state.rows import AllocRow
 from ..structs import Job, NodeStatus
 from .interface import Context
@@ -20,12 +22,21 @@ FEWEST = 64
 """For a smaller job, one query for all is quicker."""
 
 
+class Members(NamedTuple):
+    """A group's steady allocations, each at the same place in every list."""
+
+    numbers: list[int]
+    node_rows: list[int]
+    flags: list[int]
+
+
 class Steady(NamedTuple):
-    numbers: dict[str, list[int]]
-    """By group, their indexes."""
-    node_rows: dict[str, list[int]]
+    groups: dict[str, Members]
     others: list[AllocRow]
     """The rest of the job's allocations."""
+
+    def flag_counts(self) -> dict[str, Counter[int]]:
+        return {name: Counter(each.flags) for name, each in self.groups.items()}
 
 
 def find_steady(context: Context) -> Steady | None:
@@ -33,24 +44,54 @@ def find_steady(context: Context) -> Steady | None:
 
     None unless every name is within the job's counts, for a surplus may cost any its slot.
     """
-    snapshot, job = context.snapshot, context.job
-    if not (job and _is_worth_it(context, job) and (found := outline(snapshot, job))):
+    job, fleet = context.job, context.snapshot.fleet
+    if job is None or sum([group.count for group in job.groups]) < FEWEST:
         return None
-    names = [f"{job.id}.{g.name}[{n}]" for g in job.groups for n in range(g.count)]
-    slots = _look_up(found.names, dict(zip(names, count(), strict=False)))
+    if _is_rolling(context, job) or not (found := _outline(context, job, job.id)):
+        return None
+    slots = _slots(found, job)
     if (slots < 0).any():
         return None
-    rows = _look_up(found.node_ids, snapshot.fleet.remember("up", _rows_up, snapshot.fleet))
-    stays = (rows >= 0) & (np.bincount(slots)[slots] == 1)
-    numbers, node_rows, first = {}, {}, 0
-    for group in job.groups:
-        own = stays & (first <= slots) & (slots < first + group.count)
-        if own.any():
-            numbers[group.name] = (slots[own] - first).tolist()
-            node_rows[group.name] = rows[own].tolist()
-        first += group.count
-    others = [int(found.seqs[at]) for at in np.flatnonzero(~stays).tolist()]
-    return Steady(numbers, node_rows, snapshot.rows_by_seq(others))
+    rows = _look_up(found.node_ids, fleet.rows)
+    stays = _is_unmarked_on(found, rows, fleet.remember("up", _up, fleet))
+    return _steady(context, job, found, slots, rows, stays & (np.bincount(slots)[slots] == 1))
+
+
+def find_steady_system(context: Context, located: Mask) -> Steady | None:
+    """Each is of this version, unmarked, and the only live one of its name on a node that wants it.
+
+    `located` marks the nodes in the job's pool and datacenters.
+    """
+    job, fleet = context.job, context.snapshot.fleet
+    if job is None or len(fleet) < FEWEST or not (found := _outline(context, job, job.name)):
+        return None
+    slots, rows = _slots(found, job), _look_up(found.node_ids, fleet.rows)
+    stays = (slots >= 0) & _is_unmarked_on(found, rows, located & fleet.ready)
+    places = np.where((found.states == TERMINAL) | (rows < 0), -1, slots * len(fleet) + rows)
+    _, which, holders = np.unique(places, return_inverse=True, return_counts=True)
+    return _steady(context, job, found, slots, rows, stays & (holders[which] == 1))
+
+
+def _is_rolling(context: Context, job: Job) -> bool:
+    """A service's deployment looks at every allocation."""
+    rollout = Rollout(context, ())
+    return any(rollout.governs(group.name) for group in job.groups)
+
+
+def _outline(context: Context, job: Job, name: str) -> Outline | None:
+    """An explanation looks at every allocation."""
+    return None if job.stop or context.witness else outline(context.snapshot, job, f"{name}.")
+
+
+def _slots(found: Outline, job: Job) -> Ints:
+    """Each one's place among the names that the job wants, group after group; or -1."""
+    return _look_up(found.names, _numbered(tuple([(g.name, g.count) for g in job.groups])))
+
+
+@lru_cache(maxsize=2)
+def _numbered(counts: tuple[tuple[str, int], ...]) -> Mapping[str, int]:
+    names = (f"{group}[{n}]" for group, count in counts for n in range(count))
+    return {name: slot for slot, name in enumerate(names)}
 
 
 def _look_up(keys: Sequence[str], numbers: Mapping[str, int]) -> Ints:
@@ -58,13 +99,22 @@ def _look_up(keys: Sequence[str], numbers: Mapping[str, int]) -> Ints:
     return np.fromiter(map(numbers.get, keys, repeat(-1)), np.int64, len(keys))
 
 
-def _is_worth_it(context: Context, job: Job) -> bool:
-    """An explanation and a deployment each look at every allocation."""
-    if job.stop or context.witness or sum([group.count for group in job.groups]) < FEWEST:
-        return False
-    rollout = Rollout(context, ())
-    return not any(rollout.governs(group.name) for group in job.groups)
+def _up(fleet: Fleet) -> Mask:
+    return np.array([node.status is NodeStatus.READY for node in fleet.nodes], bool)
 
 
-def _rows_up(fleet: Fleet) -> dict[str, int]:
-    return {node.id: row for row, node in enumerate(fleet.nodes) if node.status is NodeStatus.READY}
+def _is_unmarked_on(found: Outline, rows: Ints, nodes: Mask) -> Mask:
+    # The row of a node that is gone is -1, which reads the added entry.
+    return (found.states >= 0) & np.append(nodes, False)[rows]
+
+
+def _steady(
+    context: Context, job: Job, found: Outline, slots: Ints, rows: Ints, stays: Mask
+) -> Steady:
+    groups, first = {}, 0
+    for group in job.groups:
+        if (own := stays & (first <= slots) & (slots < first + group.count)).any():
+            columns = slots[own] - first, rows[own], found.states[own]
+            groups[group.name] = Members(*(each.tolist() for each in columns))
+        first += group.count
+    return Steady(groups, context.snapshot.rows_by_seq(found.seqs[~stays].tolist()))

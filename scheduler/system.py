@@ -8,6 +8,7 @@ import numpy as np
 from ..state.fleet import Ints, Mask
 from ..state.rows import AllocRow
 from ..structs import Plan, Trigger
+from ..structs.frozen import EMPTY
 from . import checks
 from .changes import UPDATING
 from .fitter import Fitter
@@ -16,6 +17,7 @@ from .judgement import Judgement
 from .reconcile_system import Coverage, reconcile_system, wanted_names
 from .run import Run, refusal, salt_of
 from .stack import Stack
+from .steady import find_steady_system
 from .verdict import passing
 
 _REFUSED = (
@@ -49,12 +51,17 @@ class _SystemRun(Run):
     _left_a_gap = False
     """Whether this plan stops, and may not replace, an allocation on a node that wants one."""
 
+    def __init__(self, context: Context) -> None:
+        fleet = context.snapshot.fleet
+        location = checks.location(fleet, context.job) if context.job else ()
+        self._located = passing(fleet.everywhere, location)
+        super().__init__(context, steady := find_steady_system(context, self._located))
+        self._steady = steady.groups if steady else EMPTY
+
     def plan(self) -> Plan:
         context, draft = self.context, self.draft
-        location = checks.location(draft.fleet, context.job) if context.job else ()
-        located = passing(draft.fleet.everywhere, location)
         changes, coverage = reconcile_system(
-            context.job, draft.rows, draft.fleet, located, context.now
+            context.job, draft.rows, draft.fleet, self._located, context.now, self._steady
         )
         replace = self.begin(changes, excused=changes.disconnected)
         names = wanted_names(context.job)

@@ -8,12 +8,10 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from ..structs import Deployment, Evaluation, GroupSummary, Job
-from ..structs.alloc import Phase
 from ..structs.frozen import FrozenDict
 from ..structs.packing import unpack, unpack_plain
 from . import schema as s
-from .link import matching
-from .rows import DEPLOYED, HEALTHY, AllocRow
+from .rows import AllocRow
 from .snapshot import IS_OPEN, SELECT_JOBS, JobKey, Snapshot, narrowed
 from .view import SELECT_ALLOCS
 
@@ -145,40 +143,3 @@ def allocs_written_after(snapshot: Snapshot, since: int) -> list[AllocRow]:
 
 def any_open_evaluation(snapshot: Snapshot) -> bool:
     return bool(snapshot.link.value(_ANY_OPEN))
-
-
-_UNMARKED = sa.and_(
-    s.allocs.c.phase == int(Phase.BOOKED),
-    matching(s.allocs, "spec"),
-    s.allocs.c.flags.in_([0, DEPLOYED, DEPLOYED | HEALTHY, HEALTHY]),
-    s.allocs.c.client_status != "unknown",
-)
-_BREAK = "\n"
-_OUTLINE = sa.select(
-    sa.func.count(),
-    sa.func.aggregate_strings(sa.cast(s.allocs.c.seq, sa.Text), _BREAK),
-    sa.func.aggregate_strings(s.allocs.c.name, _BREAK),
-    sa.func.aggregate_strings(sa.case((_UNMARKED, s.allocs.c.node_id), else_=""), _BREAK),
-).where(matching(s.allocs, "namespace", "job_id"))
-"""One row of long texts, as the driver takes longer over each row than SQLite does."""
-
-
-class Outline(NamedTuple):
-    """Three lists, with an entry for each of a job's allocations."""
-
-    seqs: list[str]
-    names: list[str]
-    node_ids: list[str]
-    """Empty unless it is live, current and unmarked."""
-
-
-def outline(snapshot: Snapshot, job: Job) -> Outline | None:
-    """None if it has no allocations, or for a version that is not the stored one."""
-    row = None if snapshot.never_placed(job.key) else snapshot.job_row(job.key)
-    if row is None or snapshot.spec(row.spec).job_modify_index != job.job_modify_index:
-        return None
-    the = {"namespace": job.namespace, "job_id": job.id, "spec": row.spec}
-    ((count, *texts),) = snapshot.link.rows(_OUTLINE, **the)
-    lists = [(text or "").split(_BREAK) for text in texts]
-    # A name or an ID with a line break in it would put the lists out of step.
-    return Outline(*lists) if all(len(each) == count for each in lists) else None

@@ -46,6 +46,7 @@ _body_of = make_dict_unstructure_fn(
     _cattrs_omit_if_default=True,
     scores=override(unstruct_hook=lambda scores: scores),
     task_states=override(omit=True),
+    history=override(omit=True),
     **{name: override(omit=True) for name in _IN_COLUMNS},  # pyright: ignore[reportArgumentType]
 )
 _BODY_TYPES = {each.name: each.type for each in attrs.fields(Allocation)}
@@ -74,15 +75,20 @@ def digest(body: bytes) -> bytes:
 
 
 def body_packer() -> Callable[[Allocation], bytes]:
-    """A function for one write. Allocations that start together share their task states."""
-    states: dict[int, Any] = {}
+    """A function for one write. Allocations that start or end together share these parts."""
+    known: dict[int, Any] = {}
+
+    def plain(name: str, value: object) -> Any:
+        if (found := known.get(id(value))) is None:
+            found = known[id(value)] = converter.unstructure(value, _BODY_TYPES[name])
+        return found
 
     def pack_body(alloc: Allocation) -> bytes:
         body = _body_of(alloc)
-        if shared := alloc.task_states:
-            if id(shared) not in states:
-                states[id(shared)] = converter.unstructure(shared, Mapping[str, TaskState])
-            body["task_states"] = states[id(shared)]
+        if alloc.task_states:
+            body["task_states"] = plain("task_states", alloc.task_states)
+        if alloc.history:
+            body["history"] = plain("history", alloc.history)
         return pack_plain(body)
 
     return pack_body
