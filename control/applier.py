@@ -116,12 +116,12 @@ def _save_allocs(tx: Transaction, checked: Sequence[_Checked], new_id: NewId) ->
     for review in filter(None, (each.review for each in checked)):
         before |= review.before
         usage |= review.usage
-    save_allocs(tx, allocs, before, usage)
-    for job in {id(each.job): each.job for each in allocs}.values():
+    for job in save_allocs(tx, allocs, before, usage):
         tx.tallies[job.key].planned = True
     fleet = tx.fleet
     simulated = {key for key in usage if (node := fleet.get(key)) and node.simulated}
-    keep_time(tx, (each for each in allocs if each.node_id in simulated))
+    if simulated:
+        keep_time(tx, (each for each in allocs if each.node_id in simulated))
     drains.note_allocs(tx, allocs)
     updates = deployments.note_allocs(tx, allocs, before, new_id)
     return [each.evaluation for each in updates if each.evaluation]

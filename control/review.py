@@ -89,10 +89,13 @@ class Review:
 
     def _part(self, node_id: str, node: Node | None, usage: Usage) -> Part:
         plan, part = self._plan, Part(node_id, [], [])
-        for each in plan.node_allocation.get(node_id, ()) if self._is_wanted else ():
-            if not each.create_index:
+        changes = node_id in plan.node_update or node_id in plan.node_preemptions
+        for each in plan.node_allocation.get(node_id, ()):
+            if each.create_index:
+                changes = True
+            elif self._is_wanted:
                 part.placed.append(each)
-        if self.before:
+        if changes:
             self._merge(part)
         for each in part.changed + part.placed:
             if each.node_id != node_id:

@@ -34,7 +34,7 @@ from .floor import Floor
 from .interface import Context
 from .steady import Steady
 
-_BOOKED, _STOP, _LOST = Phase.BOOKED, DesiredStatus.STOP, ClientStatus.LOST
+_BOOKED, _GONE, _STOP, _LOST = Phase.BOOKED, Phase.GONE, DesiredStatus.STOP, ClientStatus.LOST
 _EVICTED = {
     "preemption": "Preempted by",
     "reclaim": "Reclaimed by",
@@ -122,15 +122,16 @@ class Draft:
                     self._arrays[key][row] += change
 
     def _count_stored(self, stored: AllocRow, change: int) -> None:
-        if stored.phase != Phase.GONE and (row := self.fleet.rows.get(stored.node_id)) is not None:
-            self._count(stored.group, row, change, not stored.terminal)
+        if stored.phase != _GONE and (row := self.fleet.rows.get(stored.node_id)) is not None:
+            self._count(stored.group, row, change, stored.phase == _BOOKED)
 
     def _shift(self, stored: AllocRow, change: int) -> None:
         group = stored.job.group(stored.group)
-        if group and group.volumes and stored.phase != Phase.GONE:
+        if group and group.volumes and stored.phase != _GONE:
             self.claims.note(claims_of(stored.full), change)
         if (row := self.fleet.rows.get(stored.node_id)) is not None:
-            if not self.floor.waits_for_ledger:
+            # Room on a node that is down is of use to nobody.
+            if not (self.floor.waits_for_ledger or self.fleet.nodes[row].status == "down"):
                 self.usage[row] = shifted(self.usage[row], stored.footprint, stored.phase, change)
                 self.touched.append(row)
             if stored.job.key == self._key:

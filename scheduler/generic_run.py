@@ -138,7 +138,8 @@ class GenericRun(Run):
                 fields |= joined
             if previous := slot.previous:
                 fields["previous_allocation"] = previous.id
-                fields["reschedule_events"] = self._events(stack, slot, previous)
+                if slot.delay is not None:  # a plain one inherits no events
+                    fields["reschedule_events"] = self._events(stack, slot, previous)
             self.draft.place(row, allocation_from(fields), has_volumes=False)
             count += 1
         self.queued[name] -= count

@@ -248,9 +248,9 @@ class _Group:
         """The oldest is not always the first to leave: an original can outlive its stand-in."""
         if row.flags & REPLACED:
             return
-        earlier = self.vacated.get(row.index)
+        earlier = self.vacated.get(number := row.index)
         if earlier is None or _departure(row) >= _departure(earlier):
-            self.vacated[row.index] = row
+            self.vacated[number] = row
 
     def _may_still_run(self, row: AllocRow) -> bool:
         """Whether a lost allocation's node is yet to stop it. If so, wake when it has."""

@@ -100,10 +100,11 @@ def save_allocs(
     allocs: Sequence[Allocation],
     before: Mapping[str, AllocRow],
     usage: Mapping[str, Usage] | None = None,
-) -> None:
-    """Store allocations as they are. `before` has the stored row of each that is not new.
+) -> Collection[Job]:
+    """Store allocations as they are, and return the versions that they run or ran.
 
-    `usage` is the resulting use of their nodes, if the caller has already worked it out.
+    `before` has the stored row of each that is not new. `usage` is the resulting use of their
+    nodes, if the caller has already worked it out.
     """
     ids = [alloc.id for alloc in allocs]
     tx.log("allocation", dict.fromkeys(ids))
@@ -124,6 +125,7 @@ def save_allocs(
         _keep_deadlines(tx, allocs, before)
     if replaced:
         _note_easing(tx, allocs, olds)
+    return jobs
 
 
 def _note_easing(tx: Transaction, allocs: Sequence[Allocation], olds: _Olds) -> None:

@@ -33,6 +33,7 @@ DEPLOYED, CANARY, HEALTHY, UNHEALTHY, DRAINED, RESCHEDULE = 16, 32, 64, 128, 256
 BACKFILL = 1024
 _RESOURCES: dict[bytes, AllocatedResources] = {}
 _KEPT_RESOURCES = 8192
+_BOOKED = int(Phase.BOOKED)
 _VERDICTS = {None: 0, True: HEALTHY, False: UNHEALTHY}
 
 _IN_COLUMNS = (
@@ -189,7 +190,7 @@ class AllocRow:
 
     @property
     def terminal(self) -> bool:
-        return self.phase != Phase.BOOKED
+        return self.phase != _BOOKED
 
     @property
     def modify_index(self) -> int:

@@ -1,6 +1,7 @@
 """The tables. What is searched or summed is a column; the rest of a value is msgpack."""
 
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -24,6 +25,7 @@ def to_column(moment: datetime) -> int:
     return (moment - _EPOCH) // _MICROSECOND
 
 
+@lru_cache(maxsize=256)  # the rows of one operation share theirs
 def from_column(microseconds: int) -> datetime:
     return _EPOCH + microseconds * _MICROSECOND
 

@@ -104,7 +104,7 @@ class SQLite(Database):
 
     def _configure(self, link: Link) -> None:
         link.sql(f"PRAGMA synchronous = {'OFF' if self._folder else 'FULL'}")
-        link.sql("PRAGMA cache_size = -32768")
+        link.sql("PRAGMA cache_size = -65536")
         link.sql("PRAGMA temp_store = MEMORY")
         # The same pages are written again and again, and a checkpoint copies each only once.
         link.sql("PRAGMA wal_autocheckpoint = 8192")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from steppe.control import Cluster, ManualClock, rounds, wakeups
-from steppe.scheduler import generic, generic_run, steady
+from steppe.scheduler import generic, generic_run, steady, system
 from steppe.scheduler.ranking import Ranking
 from steppe.scheduler.scoring import FitScores, fit_scores
 from steppe.structs import (
@@ -20,6 +20,7 @@ from steppe.structs import (
     EphemeralDisk,
     Report,
     SchedulerConfig,
+    UpdateStrategy,
 )
 from steppe.structs.ids import Ids
 from support.cluster import job, live, node, placed, run
@@ -35,7 +36,18 @@ GROUPS = [
 ]
 
 
+def draw_system_job(dice, name, kind):
+    rolls = {"update": UpdateStrategy(max_parallel=2, health_check="manual")}
+    group = dice.choice([{}, GROUPS[3], *[rolls] * (kind == "system")])
+    where, cpu = dice.choice([["*"], ["dc0"]]), dice.choice([50, 60])
+    one = job(name, cpu=cpu, group=group, type=kind, datacenters=where)
+    second = attrs.evolve(one.groups[0], name="second")
+    return attrs.evolve(one, groups=[*one.groups, *[second] * dice.randint(0, 1)])
+
+
 def draw_job(dice, name, kind):
+    if kind.startswith("sys"):
+        return draw_system_job(dice, name, kind)
     group = dice.choice(GROUPS)
     count, cpu = dice.randint(1, 40), dice.choice([100, 300, 700])
     return job(name, count, cpu=cpu, group=group, type=kind, priority=dice.choice([30, 50]))
@@ -50,7 +62,9 @@ def disturb(cluster, dice, kinds):
         lambda: cluster.set_node_status(host, dice.choice(["ready", "disconnected"])),
         lambda: cluster.drain_node(host),
         lambda: cluster.submit(draw_job(dice, name, kinds[name])),
-        lambda: cluster.scale_job(name, "main", dice.randint(0, 40)),
+        lambda: cluster.scale_job(dice.choice("abc"), "main", dice.randint(0, 40)),
+        lambda: cluster.report(Report(a.id, "running", healthy=True) for a in some),
+        lambda: cluster.set_node_eligibility(host, False),
         lambda: cluster.report(Report(a.id, dice.choice(["failed", "complete"])) for a in some),
         lambda: [cluster.stop_allocation(each.id) for each in some],
         lambda: cluster.evaluate(name),
@@ -69,13 +83,15 @@ def history(seed):
                 cpu=dice.choice([2000, 4000]),
                 max_allocs=dice.choice([0, 0, 5]),
                 meta={"rack": str(n % 3)},
+                datacenter=f"dc{n % 2}",
                 simulated=True,
             )
             for n in range(12)
         )
         kinds = {"a": "service", "b": "batch", "c": "batch"}
+        kinds |= {"d": "system", "e": dice.choice(["system", "sysbatch"])}
         run(cluster, *(draw_job(dice, *each) for each in kinds.items()))
-        for _ in range(12):
+        for _ in range(16):
             disturb(cluster, dice, kinds)
             cluster.settle()
             clock.advance(timedelta(seconds=dice.choice([1, 100])))
@@ -99,13 +115,15 @@ def test_streaks_and_steady_allocations_change_nothing(seed, monkeypatch):
 
     monkeypatch.setattr(Ranking, "streak", counted("streak", Ranking.streak))
     monkeypatch.setattr(generic, "find_steady", counted("steady", steady.find_steady))
+    of_system = counted("system", steady.find_steady_system)
+    monkeypatch.setattr(system, "find_steady_system", of_system)
     outcomes = []
     for least in (10**9, 1):
         assert not +used
         monkeypatch.setattr(generic_run, "_SHORTEST_STREAK", least)
         monkeypatch.setattr(steady, "FEWEST", least)
         outcomes.append(history(seed))
-    assert (outcomes[0], set(+used)) == (outcomes[1], {"streak", "steady"})
+    assert (outcomes[0], set(+used)) == (outcomes[1], {"streak", "steady", "system"})
 
 
 def homes_after_a_loss():
