@@ -12,13 +12,13 @@ from ..structs.footprint import UNUSED, Footprint, Usage, usage_from, with_booke
 from ..structs.packing import pack, pack_plain
 from ..structs.volume import claims_of
 from . import schema as s
+from .alloc_reads import ROWS_READ
 from .forms import Row
 from .holdings import net_charges, shift_holdings
 from .jobs import save_spec
 from .link import among, matching
 from .passes import TENANTS, note_jobs, note_outside_event
 from .rows import AllocRow, body_packer, digest, flags_of, pack_queued, pack_usage
-from .snapshot import ROWS_READ
 from .summaries import summary_field
 from .timers import cancel_timers, set_timers
 from .transaction import Transaction
@@ -122,7 +122,7 @@ def save_allocs(
         note_jobs(tx, TENANTS, sorted(tenants))
         shift_holdings(tx, net_charges(allocs, replaced))
     if any(job.max_runtime for job in jobs):
-        _keep_deadlines(tx, allocs, before)
+        _keep_deadlines(tx, allocs, olds)
     if replaced:
         _note_easing(tx, allocs, olds)
     return jobs
@@ -142,14 +142,15 @@ def _note_easing(tx: Transaction, allocs: Sequence[Allocation], olds: _Olds) -> 
     note_openings(tx, eased, node_changed=False)
 
 
-def _keep_deadlines(
-    tx: Transaction, allocs: Sequence[Allocation], before: Mapping[str, AllocRow]
-) -> None:
+def _keep_deadlines(tx: Transaction, allocs: Sequence[Allocation], olds: _Olds) -> None:
+    """One is set only for a new version, since a jump of the clock may have moved it."""
     due, over = {}, []
-    for alloc in allocs:
+    for alloc, old in zip(allocs, olds, strict=True):
         if (longest := alloc.job.max_runtime) and not (alloc.terminal or alloc.overran):
-            due[alloc.id] = (alloc.create_time or tx.now) + longest
-        elif before and (old := before.get(alloc.id)) and old.job.max_runtime:
+            was = None if old is None or old.terminal else old.job.job_modify_index
+            if was != alloc.job.job_modify_index:
+                due[alloc.id] = min(alloc.create_time or tx.now, tx.now) + longest
+        elif old and old.job.max_runtime:
             over.append(alloc.id)
     set_timers(tx, MAX_RUNTIME, due)
     cancel_timers(tx, MAX_RUNTIME, over)

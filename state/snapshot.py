@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import groupby
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
@@ -29,9 +29,7 @@ from ..structs import (
     SchedulerConfig,
     Topology,
 )
-from ..structs.alloc import Phase
 from ..structs.faults import brief
-from ..structs.frozen import EMPTY
 from ..structs.history import Children
 from ..structs.packing import unpack, unpack_plain
 from ..structs.queue_tree import QueueTree
@@ -39,17 +37,16 @@ from ..structs.settings import ALL_POOLS
 from ..structs.typecheck import require_type
 from ..structs.volume import Claim
 from . import schema as s
+from .alloc_reads import AllocReads, JobKey
 from .forms import Row
 from .link import among, matching
 from .rows import AllocRow, JobRow, marked
 from .table import NodeTable
-from .view import LARGEST_MEMO, SELECT_ALLOCS, Columns, View
+from .view import LARGEST_MEMO, SELECT_ALLOCS, Columns
 
 T = TypeVar("T")
 S = TypeVar("S", Namespace, NodePool, SchedulerConfig, Queue, Topology, Reservation)
-JobKey = tuple[str, str]
-ROWS_READ = "allocations by ID"
-"""In the memo. It only grows, and whoever writes or deletes an allocation drops it."""
+
 
 SETTING_KINDS: dict[type, str] = {
     Namespace: "namespace",
@@ -100,26 +97,8 @@ _JOB = _JOB_ROWS.where(matching(s.jobs, "namespace", "id"))
 _JOBS_AMONG = _JOB_ROWS.add_columns(s.jobs.c.namespace, s.jobs.c.id).where(
     matching(s.jobs, "namespace"), among(s.jobs.c.id)
 )
-_JOB_ALLOCS = SELECT_ALLOCS.where(matching(s.allocs, "namespace", "job_id"))
 _PLACED_AMONG = sa.select(s.allocs.c.namespace, s.allocs.c.job_id).where(
     matching(s.allocs, "namespace"), among(s.allocs.c.job_id)
-)
-_ALLOCS_BY_ID = SELECT_ALLOCS.where(among(s.allocs.c.id))
-_ALLOCS_BY_SEQ = SELECT_ALLOCS.where(among(s.allocs.c.seq))
-_HELD_SPECS = (
-    sa.select(sa.func.min(s.allocs.c.seq), s.allocs.c.spec)
-    .where(among(s.allocs.c.node_id), s.IS_HOLDING)
-    .group_by(s.allocs.c.spec)
-)
-_HOLDERS = SELECT_ALLOCS.where(
-    among(s.allocs.c.node_id),
-    s.IS_HOLDING,
-    # The sum keeps SQLite on the index of nodes, and off that of priorities.
-    s.allocs.c.priority + 0 <= sa.bindparam("the_priority"),
-)
-_LOWEST_PRIORITY = sa.select(sa.func.min(s.allocs.c.priority)).where(s.IS_HOLDING)
-_RELEASING = SELECT_ALLOCS.where(
-    among(s.allocs.c.node_id), s.allocs.c.phase == int(Phase.RELEASING)
 )
 _EVALS = sa.select(s.evals.c.body).order_by(s.evals.c.seq)
 _EVAL = _EVALS.where(matching(s.evals, "id"))
@@ -171,7 +150,7 @@ def narrowed(query: Any, table: sa.Table, namespace: str = "*", **equal: str | N
     return query.where(*(table.c[k] == _text(v) for k, v in equal.items() if v is not None))
 
 
-class Snapshot(View):
+class Snapshot(AllocReads):
     """A method named for one thing raises NotFound; its `find_` twin returns None instead.
 
     Where lists take a namespace, `*` means all of them.
@@ -376,48 +355,6 @@ class Snapshot(View):
         }
 
     # Allocations
-
-    def never_placed(self, key: JobKey) -> bool:
-        """True only if the memo knows that the job has no allocations."""
-        return (AllocRow, key) in self.memo
-
-    def job_rows(self, key: JobKey) -> list[AllocRow]:
-        if self.never_placed(key):
-            return []
-        return self.alloc_rows(self.link.rows(_JOB_ALLOCS, namespace=key[0], job_id=key[1]))
-
-    def rows_by_id(self, ids: Collection[str]) -> dict[str, AllocRow]:
-        known: dict[str, AllocRow] = self.memo.get(ROWS_READ, EMPTY)
-        unread = [key for key in ids if key not in known] if known else ids
-        rows = self.alloc_rows(self.link.rows_among(_ALLOCS_BY_ID, unread))
-        if len(unread) < len(ids):
-            rows = sorted([*rows, *(known[k] for k in ids if k in known)], key=attrgetter("seq"))
-        return {row.id: row for row in rows}
-
-    def rows_by_seq(self, seqs: Collection[int]) -> list[AllocRow]:
-        """They are kept until an allocation is next written, as the applier will want them too."""
-        rows = self.alloc_rows(self.link.rows_among(_ALLOCS_BY_SEQ, seqs))
-        if len(known := self.memo.setdefault(ROWS_READ, {})) < LARGEST_MEMO:
-            known.update({row.id: row for row in rows})
-        return rows
-
-    def versions_on(self, node_ids: Collection[str]) -> list[Job]:
-        """Those that hold room on these nodes, by their oldest allocation there."""
-        refs = dict.fromkeys(
-            [ref for _, ref in sorted(self.link.rows_among(_HELD_SPECS, node_ids))]
-        )
-        return [*map(self.specs(refs).__getitem__, refs)]
-
-    def holders(self, node_ids: Collection[str], max_priority: int = 2**31) -> list[AllocRow]:
-        """The allocations whose room on these nodes is booked or releasing."""
-        return self.alloc_rows(self.link.rows_among(_HOLDERS, node_ids, priority=max_priority))
-
-    def lowest_priority(self) -> int | None:
-        """Among all the allocations that hold room."""
-        return self.link.value(_LOWEST_PRIORITY)
-
-    def releasing(self, node_ids: Collection[str]) -> list[AllocRow]:
-        return self.alloc_rows(self.link.rows_among(_RELEASING, node_ids))
 
     def rows_where(self, namespace: str = "*", **columns: str | None) -> list[AllocRow]:
         """The allocations whose columns have these values, oldest first. None matches anything."""

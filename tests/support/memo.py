@@ -3,9 +3,10 @@
 import numpy as np
 
 from steppe.state import demand
+from steppe.state.alloc_reads import ROWS_READ
 from steppe.state.holdings import Holding, holdings
 from steppe.state.rows import AllocRow, JobRow
-from steppe.state.snapshot import ROWS_READ, Snapshot
+from steppe.state.snapshot import Snapshot
 from steppe.state.table import NodeTable
 from steppe.structs import Evaluation
 from steppe.structs.queue_tree import QueueTree

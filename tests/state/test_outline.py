@@ -1,0 +1,48 @@
+"""The outline of a job's allocations, which each database joins into texts of its own."""
+
+import pytest
+
+from steppe import mock
+from steppe.state.outline import MARKED, TERMINAL, outline
+from steppe.state.rows import HEALTHY
+
+
+@pytest.fixture
+def store():
+    with mock.Harness() as harness:
+        yield harness.state
+
+
+def outline_of(store, *each_fields):
+    job = store.upsert_job(mock.job(id="a.b,c"))
+    usual = {"job": job, "name": "a.b,c.web[0]", "node_id": "n"}
+    store.upsert_allocs([mock.alloc(**usual | fields) for fields in each_fields])
+    with store._engine.snapshot() as snapshot:
+        return outline(snapshot, job, "a.b,c.")
+
+
+def test_its_fields_are_in_step(store):
+    found = outline_of(
+        store,
+        {"client_status": "complete"},
+        {"name": "a.b,c.web[1]", "node_id": "größe", "healthy": True},
+        {"name": "a.b,c.web[12]", "migrate": True},
+        {"client_status": "unknown"},
+    )
+    assert [each[1:] for each in sorted(zip(*found, strict=True))] == [
+        (TERMINAL, "web[0]", "n"),
+        (HEALTHY, "web[1]", "größe"),
+        (MARKED, "web[12]", "n"),
+        (MARKED, "web[0]", "n"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "odd", [{"name": "a.b,c.web[1]\na.b,c.web[2]"}, {"node_id": "n\nm"}, {"name": "other.web[1]"}]
+)
+def test_there_is_none_if_they_might_not_be(store, odd):
+    assert outline_of(store, {}, odd) is None
+
+
+def test_there_is_none_for_a_job_without_allocations(store):
+    assert outline_of(store) is None
