@@ -12,6 +12,7 @@ from ..structs.duration import format_duration
 from ..structs.frozen import EMPTY, amended
 from .buckets import bucket_key, bucket_keys, number_of
 
+_MOST_SKEW = timedelta(minutes=1)
 _FIRST_BACKOFF, _LONGEST_BACKOFF = timedelta(seconds=300), timedelta(seconds=1800)
 LEAVING = (NodeState.FAILED, NodeState.STOPPING)
 
@@ -122,7 +123,10 @@ def with_idle_clocks(
             unsure.append(node)
     worked = last_work(view, [node.registered_id for node in unsure])
     for node in unsure:
-        ended = worked.get(node.registered_id, node.idle_since or now)
+        ended = worked.get(node.registered_id)
+        # Work that ended far in the future dates from before the clock was set back.
+        if ended is None or ended - now > max(timeouts[node.array], _MOST_SKEW):
+            ended = node.idle_since or now
         if (since := max(ended, node.idle_since or node.since)) != node.idle_since:
             nodes[node.id] = amended(node, idle_since=since)
     return nodes

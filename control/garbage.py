@@ -21,7 +21,8 @@ from ..state.transaction import Transaction
 from ..structs import ClientStatus, Deployment, Job, JobStatus, JobType, StoreError
 from ..structs.alloc import Phase
 from ..structs.frozen import amended
-from . import drains, timers
+from . import drains
+from .clock_jumps import follow_clock_back
 
 log = logging.getLogger("steppe")
 EVERY = timedelta(minutes=5)
@@ -67,7 +68,7 @@ def collect(engine: Engine, *, force: bool) -> Collected:
         # The last collection is the store's record of what the time was.
         if s.from_column(tx.head["collected_at"]) - now >= _LONG_JUMP:
             with tx.operation(now, "clock"):
-                timers.follow_clock_back(tx)
+                follow_clock_back(tx)
         tx.head["collected_at"] = s.to_column(now)
     with engine.snapshot() as snapshot:
         times = (now - each for each in (ages.usual, ages.batch, ages.job))

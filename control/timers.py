@@ -2,18 +2,16 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from itertools import groupby
 
 from ..scheduler.interface import NewId
 from ..state import deployments as deployment_rows
 from ..state import schedules
 from ..state.allocs import MAX_RUNTIME
-from ..state.evals import save_evals
 from ..state.timers import Timer, due_timers, set_timers, take_timers
 from ..state.transaction import Transaction
 from ..structs import StoreError
-from ..structs.frozen import amended
 from . import (
     boots,
     deployments,
@@ -47,32 +45,6 @@ _HANDLERS: dict[str, tuple[str, Callable[[Transaction, Sequence[Timer], NewId], 
     MAX_RUNTIME: ("deregister", overruns.stop_overrunning),
     usage_history.TIMER: ("usage", usage_history.tick),
 }
-
-_END_OF_TIME = datetime.max.replace(tzinfo=UTC)
-
-
-def follow_clock_back(tx: Transaction) -> None:
-    """Count from the present again, or these would wait until the clock had caught up."""
-    timers = due_timers(tx, _END_OF_TIME)
-
-    def of(kind: str) -> list[Timer]:
-        return [each for each in timers if each.kind == kind]
-
-    heartbeats.restart(tx, tx.find_nodes("id", [each.key for each in of(heartbeats.TIMER)]))
-    deployments.restart_deadlines(tx, of(deployment_rows.TIMER))
-    launches.restart_schedules(tx, of(schedules.TIMER))
-    usage_history.tick(tx, (), None)
-    _restart_delays(tx)
-
-
-def _restart_delays(tx: Transaction) -> None:
-    waiting = [e for s in ("pending", "blocked") for e in tx.evaluations(namespace="*", status=s)]
-    restarted = [
-        amended(each, wait_until=tx.now + max(each.wait_until - since, timedelta(0)))
-        for each in waiting
-        if each.wait_until and (since := each.modify_time) and since > tx.now
-    ]
-    save_evals(tx, restarted)
 
 
 def fire_due(worker: Worker, until: datetime) -> None:

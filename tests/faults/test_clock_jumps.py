@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
@@ -89,8 +90,11 @@ class World:
         configure(self.cluster, usage=UsagePolicy(window=4 * MINUTE, half_life=MINUTE))
         run(self.cluster, task("holder", "one", 4), task("waiter", "two", 16))
 
-    def add_array(self):
-        self.cluster.capacity.apply(CapacityConfig(arrays=[array("htc")]))
+    def states(self):
+        return [each.state for each in self.cluster.capacity.status().nodes]
+
+    def add_array(self, **fields):
+        self.cluster.capacity.apply(CapacityConfig(arrays=[array("htc", **fields)]))
         run(self.cluster, job("elastic", cpu=3000, constraints=of("htc")))
 
 
@@ -178,6 +182,55 @@ class TestAfterALongJumpBack:
         world.jump(span)
         world.wait(6)
         assert placed(world.cluster, "retried") == {"retried": 1}
+
+    def test_a_drain_is_forced_after_its_deadline(self, world, span):
+        world.run_on("slow", type="batch")
+        world.cluster.drain_node("slow", deadline=5 * MINUTE)
+        world.jump(span)
+        world.wait(4)
+        assert placed(world.cluster, "slow") == {"slow": 1}
+        world.wait(1)
+        assert (placed(world.cluster, "slow"), world.cluster.node("slow").drain) == ({}, None)
+
+    def test_a_job_is_stopped_after_its_max_runtime_whatever_it_reports(self, world, span):
+        world.run_on("long", type="batch", max_runtime=5 * MINUTE)
+        world.jump(span)
+        world.wait(4)
+        report(world.cluster, live(world.cluster, "long"), "running")
+        assert not world.cluster.job("long").stop
+        world.wait(1)
+        assert world.cluster.job("long").stop
+
+    def test_an_idle_node_is_stopped_after_its_timeout(self, world, span):
+        world.add_array(idle_timeout=5 * MINUTE)
+        world.wait(2)
+        world.cluster.stop_job("elastic")
+        world.wait(1)
+        world.jump(span)
+        world.wait(4)
+        assert world.states() == ["ready"]
+        world.wait(2)
+        assert world.states() == []
+
+    def test_a_node_that_never_boots_fails_and_is_tried_again(self, world, span):
+        started = []
+        world.provider = SimpleNamespace(start=lambda *n: started.append(n), stop=lambda _: None)
+        world.add_array(boot_timeout=5 * MINUTE)
+        world.wait(1)
+        world.jump(span)
+        world.wait(4)
+        assert (world.states(), len(started)) == (["booting"], 1)
+        world.wait(1)
+        assert "booting" not in world.states()
+        world.jump(span)
+        world.wait(6)
+        assert len(started) == 2
+
+    def test_a_simulated_node_finishes_its_boot(self, world, span):
+        world.add_array()
+        world.cluster.capacity.scale(world.provider)
+        world.jump(span)
+        assert len(live(world.cluster, "elastic")) == 1
 
     def test_forced_collection_takes_what_ended_before_it(self, world, span):
         world.run_on("done", type="batch")
