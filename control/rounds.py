@@ -56,7 +56,10 @@ class Round:
             evaluation = self._woken(item) if isinstance(item, Sleeper) else item
             if evaluation is None or (isinstance(item, Sleeper) and evaluation.job_key in pending):
                 continue
-            if evaluation.job_key not in self._plans and not self._plan(evaluation):
+            # A job's second evaluation waits for the next round. If that might block it anew,
+            # later jobs must wait too, or they would get ahead of it in the line.
+            earlier = self._plans.get(evaluation.job_key)
+            if earlier.evaluation.waits if earlier else not self._plan(evaluation):
                 return False
             # Evaluations beyond the last one read may outrank the sleepers that are left.
             if len(due) == MOST_EVALS and item is due[-1]:

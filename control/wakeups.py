@@ -28,7 +28,7 @@ class Wakeups:
         if self.due:
             self._openings = waiting.new_openings(snapshot)
             self._failed: set[tuple[object, ...]] = set()
-            self._shapes: set[str] = set()
+            self._kinds: set[str] = set()
             self._measured: tuple[NodeTable, int] | None = None
 
     def sleepers(self, table: Callable[[], NodeTable]) -> Iterator[Sleeper]:
@@ -36,7 +36,7 @@ class Wakeups:
         size, seen, changed = _FIRST_PAGE, set(), self.due and self._openings.node_changed
         while self.due:
             free = self._most_free(table())
-            waiters = waiting.waiters(self._snapshot, free, changed, self._shapes, size)
+            waiters = waiting.waiters(self._snapshot, free, changed, self._kinds, size)
             page = [
                 Sleeper(priority, create_index, eval_id, [each.wait for each in rows])
                 for (eval_id, priority, create_index), rows in groupby(waiters, lambda w: w[:3])
@@ -79,4 +79,4 @@ class Wakeups:
         """Others that wait for exactly the same need not be tried."""
         if self.due:
             self._failed.update(attrs.astuple(each) for each in waits if each.shape)
-            self._shapes.update(each.shape for each in waits if each.shape)
+            self._kinds.update(waiting.kind_of(each) for each in waits if each.shape)

@@ -130,8 +130,9 @@ class Draft:
         if group and group.volumes and stored.phase != _GONE:
             self.claims.note(claims_of(stored.full), change)
         if (row := self.fleet.rows.get(stored.node_id)) is not None:
-            # Room on a node that is down is of use to nobody.
-            if not (self.floor.waits_for_ledger or self.fleet.nodes[row].status == "down"):
+            # Room on a node that is down matters only to an explanation.
+            is_moot = self.fleet.nodes[row].status == "down" and not self.context.witness
+            if not (self.floor.waits_for_ledger or is_moot):
                 self.usage[row] = shifted(self.usage[row], stored.footprint, stored.phase, change)
                 self.touched.append(row)
             if stored.job.key == self._key:

@@ -23,6 +23,7 @@ EVERYWHERE = ""
 
 _NO_SHAPE, _MOST_LEFT_OUT = "-", 255
 """The list must not be empty, nor so long that `rows_among` would split it."""
+_FOR_NODE = "+"
 _NODE_CHANGED = s.upsert(s.openings)
 _ROOM_FREED = s.upsert(s.openings, room_index="excluded.room_index")
 _SINCE = sa.bindparam("the_since")
@@ -33,12 +34,13 @@ _BEHIND = s.waits.c.seen_index < sa.bindparam("the_index")
 _ANY_BEHIND = sa.select(sa.exists().where(_BEHIND))
 _ARRIVAL = sa.select(s.evals.c.seq).where(s.evals.c.id == s.waits.c.eval_id).scalar_subquery()
 """The evaluations of one round share their index."""
+_KIND = s.waits.c.shape + sa.case((s.waits.c.needs_node, _FOR_NODE), else_="")
 _WAITERS = (
     sa.select(*(s.waits.c[name] for name in ("eval_id", "priority", "create_index")))
     .add_columns(*(s.waits.c[each.name] for each in attrs.fields(Wait)))
     .where(_BEHIND, *(s.waits.c[n] <= sa.bindparam(f"the_{n}") for n in ("cpu", "memory", "disk")))
     .where(~s.waits.c.needs_node | sa.bindparam("the_node_changed", type_=sa.Boolean))
-    .where(~among(s.waits.c.shape))
+    .where(~among(_KIND))
     .order_by(s.waits.c.priority.desc(), s.waits.c.create_index, _ARRIVAL)
     .limit(sa.bindparam("the_limit"))
 )
@@ -106,17 +108,22 @@ def new_openings(snapshot: Snapshot) -> Openings:
     return Openings({row.node_id for row in rows}, any(row.node_index > since for row in rows))
 
 
+def kind_of(wait: Wait) -> str:
+    """One that waits for a node must be tried again if its shape now lacks only room."""
+    return wait.shape + _FOR_NODE * wait.needs_node
+
+
 def waiters(
     snapshot: Snapshot, free: Sequence[int], node_changed: bool, failed: Collection[str], limit: int
 ) -> list[Waiter]:
     """The best of those that ask for no more cpu, memory and disk than is free, best first.
 
-    It leaves out some or all of the shapes that have `failed`.
+    It leaves out some or all of the kinds that have `failed`.
     """
     amounts = dict(zip(("cpu", "memory", "disk"), free, strict=True))
     terms = {"index": snapshot.head["opening_index"], "node_changed": node_changed, "limit": limit}
-    shapes = [_NO_SHAPE, *islice(failed, _MOST_LEFT_OUT)]
-    rows = snapshot.link.rows_among(_WAITERS, shapes, **amounts, **terms)
+    kinds = [_NO_SHAPE, *islice(failed, _MOST_LEFT_OUT)]
+    rows = snapshot.link.rows_among(_WAITERS, kinds, **amounts, **terms)
     return [Waiter(row[0], row[1], row[2], row[3:]) for row in rows]
 
 

@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from datetime import timedelta
+from functools import partial
 
 import attrs
 import numpy as np
@@ -12,18 +13,23 @@ from steppe.control import Cluster, ManualClock, rounds, wakeups
 from steppe.scheduler import generic, generic_run, steady, system
 from steppe.scheduler.ranking import Ranking
 from steppe.scheduler.scoring import FitScores, fit_scores
+from steppe.state.allocs import save_allocs
+from steppe.state.garbage import delete_deployments
 from steppe.structs import (
     Affinity,
     Algorithm,
+    Capability,
     Constraint,
+    CSIVolume,
     DisconnectStrategy,
     EphemeralDisk,
     Report,
     SchedulerConfig,
+    Spread,
     UpdateStrategy,
 )
 from steppe.structs.ids import Ids
-from support.cluster import job, live, node, placed, run
+from support.cluster import csi, job, live, node, placed, run
 from support.memo import assert_memo_is_true
 
 GROUPS = [
@@ -102,28 +108,135 @@ def history(seed):
         return cluster.allocations(), cluster.evaluations(), cluster.deployments()
 
 
-@pytest.mark.parametrize("seed", range(25))
-def test_streaks_and_steady_allocations_change_nothing(seed, monkeypatch):
-    used = Counter()
+def without_and_with(monkeypatch, story):
+    """Its two outcomes, and the short cuts that did something in the second."""
+    used, streak = set(), Ranking.streak
 
-    def counted(name, function):
+    def noted_streak(*arguments):
+        for each in streak(*arguments):
+            used.add("streak")
+            yield each
+
+    def noting(name, find):
         def call(*arguments):
-            used[name] += (result := function(*arguments)) is not None
-            return result
+            if (found := find(*arguments)) and found.groups:
+                used.add(name)
+            return found
 
         return call
 
-    monkeypatch.setattr(Ranking, "streak", counted("streak", Ranking.streak))
-    monkeypatch.setattr(generic, "find_steady", counted("steady", steady.find_steady))
-    of_system = counted("system", steady.find_steady_system)
-    monkeypatch.setattr(system, "find_steady_system", of_system)
+    monkeypatch.setattr(Ranking, "streak", noted_streak)
+    monkeypatch.setattr(generic, "find_steady", noting("steady", steady.find_steady))
+    monkeypatch.setattr(system, "find_steady_system", noting("system", steady.find_steady_system))
     outcomes = []
     for least in (10**9, 1):
-        assert not +used
+        assert not used
         monkeypatch.setattr(generic_run, "_SHORTEST_STREAK", least)
         monkeypatch.setattr(steady, "FEWEST", least)
-        outcomes.append(history(seed))
-    assert (outcomes[0], set(+used)) == (outcomes[1], {"streak", "steady", "system"})
+        outcomes.append(story())
+    return *outcomes, used
+
+
+def test_streaks_and_steady_allocations_change_nothing_in_random_histories(monkeypatch):
+    counts = Counter()
+    for seed in range(16):
+        with monkeypatch.context() as patches:
+            plain, quick, used = without_and_with(patches, partial(history, seed))
+        assert quick == plain, seed
+        counts.update(used)
+    assert min(counts[name] for name in ("streak", "steady", "system")) >= 8
+
+
+def with_a_twin(cluster, kind):
+    run(cluster, attrs.evolve(job("app", 1 if kind == "system" else 4, type=kind), name="shown"))
+    twin = attrs.evolve(live(cluster, "app")[0], id="twin", create_index=0)
+    with cluster._engine.operation() as tx:
+        save_allocs(tx, [twin], {})
+    cluster.evaluate("app")
+
+
+def on_a_purged_node(cluster, kind):
+    run(cluster, job("app", 1 if kind == "system" else 4, type=kind))
+    cluster.purge_node(live(cluster, "app")[0].node_id)
+
+
+def on_a_node_that_moves_away(cluster, kind):
+    run(cluster, job("app", type=kind, datacenters=["dc1"]))
+    cluster.register_nodes([node("n0", datacenter="far")])
+
+
+def spread_and_lost(cluster, kind):
+    run(cluster, job("app", 9, type=kind, group={"spreads": [Spread(attribute="${meta.rack}")]}))
+    cluster.set_node_status("n0", "down")
+
+
+def with_canaries(cluster, kind):
+    group = {"update": UpdateStrategy(max_parallel=2, canary=2)}
+    run(cluster, job("app", 6, type=kind, group=group))
+    run(cluster, job("app", 6, type=kind, group=group, config={"new": True}))
+    cluster.set_node_status("n0", "down")
+
+
+def half_rolled_out(cluster, kind):
+    group = {"update": UpdateStrategy(max_parallel=2, health_check="manual")}
+    run(cluster, job("app", 1 if kind == "system" else 4, type=kind, group=group))
+    first, *_ = live(cluster, "app")
+    cluster.set_deployment_health(first.deployment_id, {first.id: True})
+    cluster.set_node_status(live(cluster, "app")[-1].node_id, "down")
+
+
+def without_its_deployment(cluster, kind):
+    run(cluster, job("app", type=kind, group={"update": UpdateStrategy(max_parallel=2)}))
+    with cluster._engine.operation() as tx:
+        delete_deployments(tx, [each.id for each in cluster.deployments()])
+    cluster.register_nodes([node("late", simulated=True)])
+
+
+def with_a_volume(cluster, kind):
+    mode = "multi-node-multi-writer"
+    cluster.register_volume(CSIVolume(id="disk", plugin_id="ebs", capabilities=[Capability(mode)]))
+    run(cluster, job("app", 3, type=kind, group=csi("disk", mode)))
+
+
+@pytest.mark.parametrize(
+    ("story", "kind", "short_cut"),
+    [
+        (with_a_twin, "batch", "steady"),
+        (with_a_twin, "system", "system"),
+        (on_a_purged_node, "batch", "steady"),
+        (on_a_purged_node, "system", "system"),
+        (on_a_node_that_moves_away, "system", "system"),
+        (spread_and_lost, "batch", "steady"),
+        (with_canaries, "service", "streak"),
+        (half_rolled_out, "service", "streak"),
+        (half_rolled_out, "system", "system"),
+        (without_its_deployment, "system", "system"),
+        (with_a_volume, "batch", None),
+    ],
+)
+def test_streaks_and_steady_allocations_change_nothing(story, kind, short_cut, monkeypatch):
+    def outcome():
+        with Cluster.open(":memory:", clock=ManualClock(), seed=1) as cluster:
+            fields = {"simulated": True, "csi_plugins": {"ebs": {}}}
+            racks = enumerate("aaabbc")
+            cluster.register_nodes(node(f"n{n}", meta={"rack": r}, **fields) for n, r in racks)
+            story(cluster, kind)
+            cluster.settle()
+            return cluster.allocations(), cluster.evaluations(), cluster.deployments()
+
+    plain, quick, used = without_and_with(monkeypatch, outcome)
+    assert quick == plain
+    assert short_cut in used if short_cut else not used
+
+
+def test_an_explanation_sees_the_room_of_what_is_about_to_be_lost():
+    with Cluster.open(":memory:", clock=ManualClock()) as cluster:
+        cluster.register_nodes([node("a")])
+        run(cluster, job("app", 4))
+        cluster.set_node_status("a", "down")
+        before = cluster.explain("app", node="a").group("main").node
+        cluster.settle()
+        assert before == cluster.explain("app", node="a").group("main").node
 
 
 def homes_after_a_loss():
@@ -146,6 +259,27 @@ def test_plans_for_lost_nodes_share_a_round_and_place_as_single_ones_would(monke
     assert (together, shared_plans < single_plans) == (alone, True)
 
 
+def test_a_plan_that_frees_usable_room_ends_its_round():
+    with Cluster.open(":memory:", clock=ManualClock()) as cluster:
+        cluster.register_nodes([node("a", simulated=True)])
+        run(cluster, job("old", 4, type="batch"))
+        cluster.stop_job("old")
+        run(cluster, job("new", 4, type="batch"))
+        assert [each.status for each in cluster.evaluations("new")] == ["complete"]
+
+
+def test_a_job_with_two_due_evaluations_keeps_its_place_in_the_line():
+    with Cluster.open(":memory:", clock=ManualClock()) as cluster:
+        cluster.register_nodes([node("x", cpu=1000), node("y", cpu=2000)])
+        run(cluster, job("old", 2, type="batch"), job("new", type="batch"))
+        cluster.set_node_status("x", "down")
+        cluster.set_node_status("y", "down")
+        cluster.settle()
+        cluster.register_nodes([node("z", cpu=1000)])
+        cluster.settle()
+        assert (placed(cluster, "old"), placed(cluster, "new")) == ({"z": 1}, {})
+
+
 def woken(seed):
     dice = random.Random(seed)
     with Cluster.open(":memory:", clock=ManualClock(), seed=1) as cluster:
@@ -155,18 +289,32 @@ def woken(seed):
             where = {"constraints": [Constraint("${node.unique.name}", "=", dice.choice("abz"))]}
             one = job(f"w{number}", cpu=dice.choice([300, 900, 1500]), group=where, type="batch")
             second = attrs.evolve(job("", cpu=200).groups[0], name="second")
-            groups = [*one.groups, *[second] * (dice.random() < 0.3)]
+            groups = [*one.groups, *[second] * (dice.random() < 0.5)]
             run(cluster, attrs.evolve(one, groups=groups, priority=dice.choice([45, 50])))
-        for alloc in dice.sample(live(cluster, "full"), 6):
-            cluster.report([Report(alloc.id, "complete")])
+        for step in range(12):
+            alive = [each for each in cluster.allocations() if not each.terminal]
+            cluster.report(Report(each.id, "complete") for each in dice.sample(alive, 2))
+            cluster.register_nodes([node("z", cpu=2000)] * (step == 3))
             cluster.settle()
         return [(each.name, each.node_name) for each in cluster.allocations()]
 
 
-@pytest.mark.parametrize("seed", range(5))
+def test_jobs_beyond_the_first_page_learn_that_a_node_has_come(monkeypatch):
+    monkeypatch.setattr(wakeups, "_FIRST_PAGE", 4)
+    with Cluster.open(":memory:", clock=(clock := ManualClock())) as cluster:
+        short = {"cpu": 4000, "type": "batch", "config": {"run_for": "10s"}}
+        run(cluster, *(job(f"j{n}", **short) for n in range(12)))
+        cluster.register_nodes([node("a", simulated=True)])
+        for _ in range(13):
+            cluster.settle()
+            clock.advance(timedelta(seconds=10))
+        assert {each.status for each in cluster.jobs()} == {"dead"}
+
+
+@pytest.mark.parametrize("seed", range(6))
 def test_sleepers_wake_alike_however_small_the_pages(seed, monkeypatch):
     whole = woken(seed)
-    monkeypatch.setattr(wakeups, "_FIRST_PAGE", 1)
+    monkeypatch.setattr(wakeups, "_FIRST_PAGE", 1 + seed % 3)
     assert (woken(seed), len(whole) > 12) == (whole, True)
 
 
