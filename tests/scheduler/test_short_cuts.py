@@ -29,7 +29,7 @@ from steppe.structs import (
     UpdateStrategy,
 )
 from steppe.structs.ids import Ids
-from support.cluster import csi, job, live, node, placed, run
+from support.cluster import csi, job, live, node, placed, report, run
 from support.memo import assert_memo_is_true
 
 GROUPS = [
@@ -297,6 +297,21 @@ def woken(seed):
             cluster.register_nodes([node("z", cpu=2000)] * (step == 3))
             cluster.settle()
         return [(each.name, each.node_name) for each in cluster.allocations()]
+
+
+def test_a_job_whose_waits_straddle_two_pages_is_woken_by_the_last(monkeypatch):
+    monkeypatch.setattr(wakeups, "_FIRST_PAGE", 2)
+    with Cluster.open(":memory:", clock=ManualClock()) as cluster:
+        cluster.register_nodes([node("a", cpu=1000), node("b", cpu=1000)])
+        run(cluster, job("full", 2, type="batch"))
+        on_b = {"constraints": [Constraint("${node.unique.name}", "=", "b")]}
+        first = job("first", cpu=500, group=on_b, type="batch")
+        anywhere = attrs.evolve(job("", cpu=500).groups[0], name="anywhere")
+        run(cluster, first, attrs.evolve(first, id="second", groups=[*first.groups, anywhere]))
+        report(
+            cluster, [each for each in live(cluster, "full") if each.node_name == "a"], "complete"
+        )
+        assert placed(cluster, "second") == {"a": 1}
 
 
 def test_jobs_beyond_the_first_page_learn_that_a_node_has_come(monkeypatch):
