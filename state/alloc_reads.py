@@ -22,18 +22,18 @@ _ALLOCS_BY_ID = SELECT_ALLOCS.where(among(s.allocs.c.id))
 _ALLOCS_BY_SEQ = SELECT_ALLOCS.where(among(s.allocs.c.seq))
 _HELD_SPECS = (
     sa.select(sa.func.min(s.allocs.c.seq), s.allocs.c.spec)
-    .where(among(s.allocs.c.node_id), s.IS_HOLDING)
+    .where(among(s.allocs.c.node_key), s.IS_HOLDING)
     .group_by(s.allocs.c.spec)
 )
 _HOLDERS = SELECT_ALLOCS.where(
-    among(s.allocs.c.node_id),
+    among(s.allocs.c.node_key),
     s.IS_HOLDING,
     # The sum keeps SQLite on the index of nodes, and off that of priorities.
     s.allocs.c.priority + 0 <= sa.bindparam("the_priority"),
 )
 _LOWEST_PRIORITY = sa.select(sa.func.min(s.allocs.c.priority)).where(s.IS_HOLDING)
 _RELEASING = SELECT_ALLOCS.where(
-    among(s.allocs.c.node_id), s.allocs.c.phase == int(Phase.RELEASING)
+    among(s.allocs.c.node_key), s.allocs.c.phase == int(Phase.RELEASING)
 )
 
 
@@ -65,17 +65,19 @@ class AllocReads(View):
     def versions_on(self, node_ids: Collection[str]) -> list[Job]:
         """Those that hold room on these nodes, by their oldest allocation there."""
         refs = dict.fromkeys(
-            [ref for _, ref in sorted(self.link.rows_among(_HELD_SPECS, node_ids))]
+            [ref for _, ref in sorted(self.link.rows_among(_HELD_SPECS, s.node_keys(node_ids)))]
         )
         return [*map(self.specs(refs).__getitem__, refs)]
 
     def holders(self, node_ids: Collection[str], max_priority: int = 2**31) -> list[AllocRow]:
         """The allocations whose room on these nodes is booked or releasing."""
-        return self.alloc_rows(self.link.rows_among(_HOLDERS, node_ids, priority=max_priority))
+        return self.alloc_rows(
+            self.link.rows_among(_HOLDERS, s.node_keys(node_ids), priority=max_priority)
+        )
 
     def lowest_priority(self) -> int | None:
         """Among all the allocations that hold room."""
         return self.link.value(_LOWEST_PRIORITY)
 
     def releasing(self, node_ids: Collection[str]) -> list[AllocRow]:
-        return self.alloc_rows(self.link.rows_among(_RELEASING, node_ids))
+        return self.alloc_rows(self.link.rows_among(_RELEASING, s.node_keys(node_ids)))

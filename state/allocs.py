@@ -223,7 +223,8 @@ def _row_maker(tx: Transaction) -> Callable[[Allocation, Row], Row]:
     def make_row(alloc: Allocation, state: Row) -> Row:
         job, given = alloc.job, alloc.resources
         return (
-            *(job.namespace, job.id, alloc.group, alloc.name, alloc.node_id, alloc.eval_id),
+            *(job.namespace, job.id, alloc.group, alloc.name),
+            *(alloc.node_id, s.node_key(alloc.node_id), alloc.eval_id),
             *(job.priority, *state, spec(job), metrics(alloc.metrics)),
             *((queued(given), charge(given)) if job.queue else (resources(given), unqueued)),
         )

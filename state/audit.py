@@ -55,6 +55,7 @@ _BROKEN_ROWS = [
         "its evaluation is missing",
     ),
 ]
+_NODE_KEYS = sa.select(_ALLOC.node_id, _ALLOC.node_key).distinct()
 _HOLDERS = SELECT_ALLOCS.where(s.IS_HOLDING)
 _BY_STATUS = (_ALLOC.spec, _ALLOC.task_group, _ALLOC.client_status)
 _COUNTS = sa.select(*_BY_STATUS, sa.func.count()).group_by(*_BY_STATUS)
@@ -81,6 +82,9 @@ def _file(snapshot: Snapshot) -> Iterator[Fault]:
 def _references(snapshot: Snapshot) -> Iterator[Fault]:
     for kind, query, message in _BROKEN_ROWS:
         yield from (Fault(f"{kind} {each}", message) for each in snapshot.link.column(query))
+    for node_id, key in snapshot.link.rows(_NODE_KEYS):
+        if key != s.node_key(node_id):
+            yield Fault(f"node {node_id}", "an allocation on it is indexed under another node")
 
 
 def _nodes(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:

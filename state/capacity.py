@@ -44,7 +44,7 @@ _SYSTEM_ALLOCS = sa.select(s.allocs.c.node_id).where(
 )
 _LAST_WORK = (
     sa.select(s.allocs.c.node_id, sa.func.max(s.allocs.c.modify_time))
-    .where(among(s.allocs.c.node_id), ~sa.exists().where(_OF_SYSTEM_JOB))
+    .where(among(s.allocs.c.node_key), ~sa.exists().where(_OF_SYSTEM_JOB))
     .group_by(s.allocs.c.node_id)
 )
 _BLOCKED = (
@@ -200,4 +200,5 @@ def busy_nodes(view: Snapshot) -> set[str]:
 
 def last_work(view: Snapshot, node_ids: Collection[str]) -> dict[str, datetime]:
     """When an allocation that is not a system job's last changed on each, as far as is kept."""
-    return {key: s.from_column(at) for key, at in view.link.rows_among(_LAST_WORK, node_ids)}
+    rows = view.link.rows_among(_LAST_WORK, s.node_keys(node_ids))
+    return {key: s.from_column(at) for key, at in rows}

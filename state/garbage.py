@@ -15,6 +15,7 @@ from .snapshot import IS_OPEN, JobKey, Snapshot
 from .transaction import Transaction
 
 _IS_ENDED = s.deployments.c.status.not_in(["running", "paused"])
+_HELD_NODES = sa.select(s.allocs.c.node_id).where(among(s.allocs.c.node_key), s.IS_HOLDING)
 _EVALS_IN_USE = sa.select(s.allocs.c.eval_id).distinct()
 """PostgreSQL hashes the list of a NOT IN only if it is short, so each such list is distinct."""
 
@@ -127,10 +128,11 @@ def abandoned_nodes(snapshot: Snapshot, before: datetime) -> list[Node]:
     query = sa.select(s.nodes.c.body).where(
         s.nodes.c.status == "down",
         _older(s.nodes, before),
-        ~sa.exists().where(s.allocs.c.node_id == node_id, s.IS_HOLDING),
         node_id.not_in(sa.select(s.host_volumes.c.node_id)),
     )
-    return [unpack(body, Node) for body in snapshot.link.column(query)]
+    nodes = [unpack(body, Node) for body in snapshot.link.column(query)]
+    held = set(snapshot.link.rows_among(_HELD_NODES, s.node_keys(node.id for node in nodes)))
+    return [node for node in nodes if (node.id,) not in held]
 
 
 def trim_log(tx: Transaction, before: datetime) -> None:

@@ -1,7 +1,9 @@
 """The tables. What is searched or summed is a column; the rest of a value is msgpack."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from hashlib import blake2b
 from typing import Any
 
 import sqlalchemy as sa
@@ -9,7 +11,7 @@ from sqlalchemy.ext.compiler import compiles
 
 from ..structs.alloc import Phase
 
-VERSION = 4
+VERSION = 5
 metadata = sa.MetaData()
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -28,6 +30,19 @@ def to_column(moment: datetime) -> int:
 @lru_cache(maxsize=256)  # the rows of one operation share theirs
 def from_column(microseconds: int) -> datetime:
     return _EPOCH + microseconds * _MICROSECOND
+
+
+@lru_cache(maxsize=32_768)
+def node_key(node_id: str) -> int:
+    """What allocations are indexed by. A node's entries fill a third of the pages that IDs would.
+
+    Two of a million nodes have the same in fewer than one cluster in 30 million.
+    """
+    return int.from_bytes(blake2b(node_id.encode(), digest_size=8).digest(), signed=True)
+
+
+def node_keys(node_ids: Iterable[str]) -> list[int]:
+    return [*map(node_key, node_ids)]
 
 
 def _table(title: str, key: str, /, *indexes: str, **columns: Any) -> sa.Table:
@@ -200,7 +215,7 @@ allocs = _table(
     "allocs",
     "seq",
     "namespace job_id phase",
-    "node_id phase",
+    "node_key phase",
     id=str,
     create_index=int,
     create_time=int,
@@ -209,6 +224,7 @@ allocs = _table(
     task_group=str,
     name=str,
     node_id=str,
+    node_key=int,
     eval_id=str,
     priority=int,
     desired_status=str,

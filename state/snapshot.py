@@ -147,6 +147,8 @@ def narrowed(query: Any, table: sa.Table, namespace: str = "*", **equal: str | N
     equal["namespace"] = None if namespace == "*" else namespace
     if equal.get("parent_id"):
         query = query.where(s.IS_CHILD)
+    if table is s.allocs and (node_id := equal.get("node_id")) is not None:
+        query = query.where(table.c.node_key == s.node_key(_text(node_id)))
     return query.where(*(table.c[k] == _text(v) for k, v in equal.items() if v is not None))
 
 

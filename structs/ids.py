@@ -3,14 +3,14 @@
 from hashlib import blake2b
 
 _RUN = 4096
-_STRIDE = 0x9E3779
-"""Odd, so that no six digits come twice in a run, and golden, so that neighbours differ early."""
+_STRIDE = 0x9E377
+"""Odd, so that no five digits come twice in a run, and golden, so that neighbours differ early."""
 
 
 class Ids:
     """A stream of UUIDs that depends only on its seed.
 
-    Those of one run differ only in their third to eighth digits. They so fall into few pages of
+    Those of one run differ only in their fourth to eighth digits. They so fall into few pages of
     the store's index, where wholly random ones would each have another written.
     """
 
@@ -21,11 +21,11 @@ class Ids:
         if not self._left:
             self._begin_run()
         self._left -= 1
-        self._middle = middle = (self._middle + _STRIDE) & 0xFFFFFF
-        return f"{self._head}{middle:06x}{self._tail}"
+        self._middle = middle = (self._middle + _STRIDE) & 0xFFFFF
+        return f"{self._head}{middle:05x}{self._tail}"
 
     def _begin_run(self) -> None:
         self._last, self._left = blake2b(self._last, digest_size=32).digest(), _RUN
         digits = self._last.hex()
-        self._head, self._middle = digits[:2], int(digits[2:8], 16)
+        self._head, self._middle = digits[:3], int(digits[3:8], 16)
         self._tail = f"-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:32]}"

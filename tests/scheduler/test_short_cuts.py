@@ -349,4 +349,4 @@ def test_remembered_scores_equal_fresh_ones_to_the_last_bit(algorithm):
 def test_the_ids_of_a_large_plan_differ_in_their_short_form():
     new_id = Ids("seed")
     ids = [new_id() for _ in range(10_000)]
-    assert (len({each[:8] for each in ids}), len({each[:4] for each in ids[:50]})) == (10_000, 50)
+    assert (len({each[:8] for each in ids}), len({each[:5] for each in ids[:50]})) == (10_000, 50)

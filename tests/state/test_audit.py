@@ -56,6 +56,7 @@ def test_starting_on_releasing_room_without_waiting_is_a_fault(path):
         ("DELETE FROM usage", "recorded use is not the sum"),
         ("DELETE FROM claims", "claim on data is misrecorded"),
         ("UPDATE nodes SET body = x'c1'", "a row of the store is damaged"),
+        ("UPDATE allocs SET node_key = 0", "indexed under another node"),
         ("DELETE FROM specs", "job version is missing"),
         ("DELETE FROM metrics", "placement metrics are missing"),
         ("DELETE FROM evals", "evaluation is missing"),

@@ -16,7 +16,7 @@ from stores.record import differences, record
 from support.cluster import job, live, node, placed, report, run
 
 STORES = Path(__file__).parents[1] / "stores"
-FORMATS = range(4, schema.VERSION + 1)
+FORMATS = range(5, schema.VERSION + 1)
 
 
 def unpacked(version, folder):
