@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from ..state.fleet import Ints
 from ..state.rows import CANARY, DEPLOYED, HEALTHY, REPLACED, UNHEALTHY, AllocRow
 from ..structs import (
     ClientStatus,
@@ -39,17 +40,15 @@ class Standing(NamedTuple):
         return settled and self.healthy >= progress.desired_total
 
 
-_FlagCounts = Mapping[str, Mapping[int, int]]
-"""By group and flags, the steady allocations: live ones of this version, left out of the rows."""
+_Flags = Mapping[str, Ints]
+"""By group, those of the steady allocations: live ones of this version, left out of the rows."""
 
 
-def standings(
-    rows: Iterable[AllocRow], job: Job, steady: _FlagCounts = EMPTY
-) -> Mapping[str, Standing]:
+def standings(rows: Iterable[AllocRow], job: Job, steady: _Flags = EMPTY) -> Mapping[str, Standing]:
     """By group. A version has one deployment, so a row's flag and version say enough."""
     counts: defaultdict[str, Counter[int]] = defaultdict(Counter)
-    for group, by_flags in steady.items():
-        counts[group].update({f & HEALTHY: n for f, n in by_flags.items() if f & DEPLOYED})
+    for group, flags in steady.items():
+        counts[group].update((flags[flags & DEPLOYED > 0] & HEALTHY).tolist())
     for row in rows:
         if _is_member(row, job) and (_awaits_retry(row) if row.terminal else not _is_excused(row)):
             counts[row.group][row.flags & (HEALTHY | UNHEALTHY | CANARY)] += 1
@@ -98,9 +97,7 @@ def _strategy(job: Job, group: TaskGroup) -> UpdateStrategy | None:
 class Rollout:
     """A group is *governed* if it rolls by deployment and that has not succeeded yet."""
 
-    def __init__(
-        self, context: Context, rows: Sequence[AllocRow], steady: _FlagCounts = EMPTY
-    ) -> None:
+    def __init__(self, context: Context, rows: Sequence[AllocRow], steady: _Flags = EMPTY) -> None:
         self._context, self._rows, self._steady = context, rows, steady
         job = context.job
         groups = job.groups if job and not job.stop else ()

@@ -50,7 +50,8 @@ class Run:
     def __init__(self, context: Context, steady: Steady | None = None) -> None:
         self.context = context
         self.draft = Draft(context, steady=steady)
-        self.rollout = Rollout(context, self.draft.rows, steady.flag_counts() if steady else EMPTY)
+        flags = {name: each.flags for name, each in steady.groups.items()} if steady else EMPTY
+        self.rollout = Rollout(context, self.draft.rows, flags)
         job = context.job
         self.queued = {group.name: 0 for group in job.groups} if job and not job.stop else {}
         self.failed: dict[str, PlacementMetrics] = {}

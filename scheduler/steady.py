@@ -3,8 +3,7 @@
 Only their names and nodes are read, so losing a few of many costs little more than those few.
 """
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import lru_cache
 from itertools import repeat
 from typing import NamedTuple
@@ -23,20 +22,17 @@ FEWEST = 64
 
 
 class Members(NamedTuple):
-    """A group's steady allocations, each at the same place in every list."""
+    """A group's steady allocations, each at the same place in every field."""
 
     numbers: list[int]
     node_rows: list[int]
-    flags: list[int]
+    flags: Ints
 
 
 class Steady(NamedTuple):
     groups: dict[str, Members]
     others: list[AllocRow]
     """The rest of the job's allocations."""
-
-    def flag_counts(self) -> dict[str, Counter[int]]:
-        return {name: Counter(each.flags) for name, each in self.groups.items()}
 
 
 def find_steady(context: Context) -> Steady | None:
@@ -52,9 +48,8 @@ def find_steady(context: Context) -> Steady | None:
     slots = _slots(found, job)
     if (slots < 0).any():
         return None
-    rows = _look_up(found.node_ids, fleet.rows)
-    stays = _is_unmarked_on(found, rows, fleet.remember("up", _up, fleet))
-    return _steady(context, job, found, slots, rows, stays & (np.bincount(slots)[slots] == 1))
+    stays = _is_unmarked_on(found, fleet.remember("up", _up, fleet))
+    return _steady(context, job, found, slots, stays & (np.bincount(slots)[slots] == 1))
 
 
 def find_steady_system(context: Context, located: Mask) -> Steady | None:
@@ -65,11 +60,11 @@ def find_steady_system(context: Context, located: Mask) -> Steady | None:
     job, fleet = context.job, context.snapshot.fleet
     if job is None or len(fleet) < FEWEST or not (found := _outline(context, job, job.name)):
         return None
-    slots, rows = _slots(found, job), _look_up(found.node_ids, fleet.rows)
-    stays = (slots >= 0) & _is_unmarked_on(found, rows, located & fleet.ready)
+    slots, rows = _slots(found, job), found.node_rows
+    stays = (slots >= 0) & _is_unmarked_on(found, located & fleet.ready)
     places = np.where((found.states == TERMINAL) | (rows < 0), -1, slots * len(fleet) + rows)
     _, which, holders = np.unique(places, return_inverse=True, return_counts=True)
-    return _steady(context, job, found, slots, rows, stays & (holders[which] == 1))
+    return _steady(context, job, found, slots, stays & (holders[which] == 1))
 
 
 def _is_rolling(context: Context, job: Job) -> bool:
@@ -85,7 +80,8 @@ def _outline(context: Context, job: Job, name: str) -> Outline | None:
 
 def _slots(found: Outline, job: Job) -> Ints:
     """Each one's place among the names that the job wants, group after group; or -1."""
-    return _look_up(found.names, _numbered(tuple([(g.name, g.count) for g in job.groups])))
+    slots = _numbered(tuple([(group.name, group.count) for group in job.groups]))
+    return np.fromiter(map(slots.get, found.names, repeat(-1)), np.int64, len(found.names))
 
 
 @lru_cache(maxsize=2)
@@ -94,27 +90,20 @@ def _numbered(counts: tuple[tuple[str, int], ...]) -> Mapping[str, int]:
     return {name: slot for slot, name in enumerate(names)}
 
 
-def _look_up(keys: Sequence[str], numbers: Mapping[str, int]) -> Ints:
-    """-1 for a key that is not there."""
-    return np.fromiter(map(numbers.get, keys, repeat(-1)), np.int64, len(keys))
-
-
 def _up(fleet: Fleet) -> Mask:
     return np.array([node.status is NodeStatus.READY for node in fleet.nodes], bool)
 
 
-def _is_unmarked_on(found: Outline, rows: Ints, nodes: Mask) -> Mask:
+def _is_unmarked_on(found: Outline, nodes: Mask) -> Mask:
     # The row of a node that is gone is -1, which reads the added entry.
-    return (found.states >= 0) & np.append(nodes, False)[rows]
+    return (found.states >= 0) & np.append(nodes, False)[found.node_rows]
 
 
-def _steady(
-    context: Context, job: Job, found: Outline, slots: Ints, rows: Ints, stays: Mask
-) -> Steady:
+def _steady(context: Context, job: Job, found: Outline, slots: Ints, stays: Mask) -> Steady:
     groups, first = {}, 0
     for group in job.groups:
         if (own := stays & (first <= slots) & (slots < first + group.count)).any():
-            columns = slots[own] - first, rows[own], found.states[own]
-            groups[group.name] = Members(*(each.tolist() for each in columns))
+            numbers, rows = slots[own] - first, found.node_rows[own]
+            groups[group.name] = Members(numbers.tolist(), rows.tolist(), found.states[own])
         first += group.count
     return Steady(groups, context.snapshot.rows_by_seq(found.seqs[~stays].tolist()))

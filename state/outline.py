@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from ..structs import Job
 from ..structs.alloc import Phase
 from . import schema as s
-from .fleet import Ints
+from .fleet import Fleet, Ints
 from .link import matching
 from .rows import DEPLOYED, HEALTHY
 from .snapshot import Snapshot
@@ -26,9 +26,8 @@ _STATE = sa.case(
     else_=MARKED,
 )
 _COLUMNS = (
-    sa.cast(s.allocs.c.seq, sa.Text),
-    sa.cast(_STATE, sa.Text),
-    *s.allocs.c["name", "node_id"],
+    s.allocs.c.name,
+    *(sa.cast(each, sa.Text) for each in (s.allocs.c.seq, _STATE, s.allocs.c.node_key)),
 )
 # One row of long texts, since the driver takes longer over each row than the database does.
 _OUTLINE = sa.select(
@@ -44,7 +43,8 @@ class Outline(NamedTuple):
     """The flags of one that is live, of this version and untroubled; or MARKED, or TERMINAL."""
     names: list[str]
     """Without the job's prefix, as in `group[2]`."""
-    node_ids: list[str]
+    node_rows: Ints
+    """-1 for a node that is gone."""
 
 
 def outline(snapshot: Snapshot, job: Job, prefix: str) -> Outline | None:
@@ -53,13 +53,27 @@ def outline(snapshot: Snapshot, job: Job, prefix: str) -> Outline | None:
     if row is None or snapshot.spec(row.spec).job_modify_index != job.job_modify_index:
         return None
     the = {"namespace": job.namespace, "job_id": job.id, "spec": row.spec}
-    ((count, seqs, states, names, node_ids),) = snapshot.link.rows(_OUTLINE, **the)
-    # A line break in a name or an ID would put the fields out of step.
-    if not count or names.count(_BREAK) >= count or node_ids.count(_BREAK) >= count:
+    ((count, names, seqs, states, node_keys),) = snapshot.link.rows(_OUTLINE, **the)
+    # A line break in a name would put the fields out of step.
+    if not count or names.count(_BREAK) >= count:
         return None
     if len(tails := f"{_BREAK}{names}".split(_BREAK + prefix)[1:]) < count:
         return None
-    return Outline(_numbers(seqs), _numbers(states), tails, node_ids.split(_BREAK))
+    node_rows = _rows_of(snapshot.fleet, _numbers(node_keys))
+    return Outline(_numbers(seqs), _numbers(states), tails, node_rows)
+
+
+def _rows_of(fleet: Fleet, keys: Ints) -> Ints:
+    known, rows = fleet.remember(_by_key, _by_key, fleet)
+    at = np.searchsorted(known[:-1], keys)
+    return np.where(known[at] == keys, rows[at], -1)
+
+
+def _by_key(fleet: Fleet) -> tuple[Ints, Ints]:
+    """The nodes' keys in order, and their rows. A last entry is for a key beyond them all."""
+    keys = np.array(s.node_keys(fleet.rows), np.int64)
+    rows = np.argsort(keys)
+    return np.append(keys[rows], 0), np.append(rows, -1)
 
 
 def _numbers(text: str) -> Ints:

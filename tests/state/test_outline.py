@@ -14,6 +14,7 @@ def store():
 
 
 def outline_of(store, *each_fields):
+    store.upsert_nodes([mock.node(id="n"), mock.node(id="größe")])
     job = store.upsert_job(mock.job(id="a.b,c"))
     usual = {"job": job, "name": "a.b,c.web[0]", "node_id": "n"}
     store.upsert_allocs([mock.alloc(**usual | fields) for fields in each_fields])
@@ -26,20 +27,18 @@ def test_its_fields_are_in_step(store):
         store,
         {"client_status": "complete"},
         {"name": "a.b,c.web[1]", "node_id": "größe", "healthy": True},
-        {"name": "a.b,c.web[12]", "migrate": True},
+        {"name": "a.b,c.web[12]", "migrate": True, "node_id": "gone"},
         {"client_status": "unknown"},
     )
     assert [each[1:] for each in sorted(zip(*found, strict=True))] == [
-        (TERMINAL, "web[0]", "n"),
-        (HEALTHY, "web[1]", "größe"),
-        (MARKED, "web[12]", "n"),
-        (MARKED, "web[0]", "n"),
+        (TERMINAL, "web[0]", 0),
+        (HEALTHY, "web[1]", 1),
+        (MARKED, "web[12]", -1),
+        (MARKED, "web[0]", 0),
     ]
 
 
-@pytest.mark.parametrize(
-    "odd", [{"name": "a.b,c.web[1]\na.b,c.web[2]"}, {"node_id": "n\nm"}, {"name": "other.web[1]"}]
-)
+@pytest.mark.parametrize("odd", [{"name": "a.b,c.web[1]\na.b,c.web[2]"}, {"name": "other.web[1]"}])
 def test_there_is_none_if_they_might_not_be(store, odd):
     assert outline_of(store, {}, odd) is None
 
