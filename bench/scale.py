@@ -9,13 +9,14 @@ Each part is a fresh process on a file, and is checked afterwards, outside the t
 import multiprocessing
 import resource
 import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import Any
@@ -40,6 +41,7 @@ LOST, SYSTEM_JOBS, BLOCKED, FREED = 1000, 10, 10_000, 50
 START, TTL = datetime(2030, 1, 1, tzinfo=UTC), timedelta(seconds=10)
 _DOOMED = {"side by side": slice(LOST), "every tenth": slice(None, None, NODES // LOST)}
 """The first holds whole jobs, and the second a part of every job."""
+_LOOP = 5000
 SMALL = 'job "{}" {{\n type = "batch"\n task "t" {{\n driver = "docker"\n }}\n}}\n'
 
 
@@ -65,6 +67,26 @@ def timed(times: list[float]) -> Iterator[None]:
     times.append(perf_counter() - started)
 
 
+@contextmanager
+def paced(samples: list[float]) -> Iterator[None]:
+    """Time a fixed loop ten times a second, since a shared machine changes speed within a run."""
+
+    def sample(*_: object) -> None:
+        with timed(samples):
+            sum(n * n for n in range(_LOOP))
+
+    signal.signal(signal.SIGALRM, sample)
+    signal.setitimer(signal.ITIMER_REAL, 0.1, 0.1)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def pace(samples: list[float]) -> str:
+    return f"pace {mean(samples) / _LOOP * 1e9:.0f} ns"
+
+
 def peak() -> str:
     size = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return f"peak {size / (2**20 if sys.platform == 'darwin' else 2**10):.0f} MB"
@@ -84,11 +106,12 @@ def verify(path: Path, live: int, lost: int = 0, queued: int = 0) -> None:
 
 
 def fill(path: Path) -> str:
-    with timed(times := []), Cluster.open(path) as cluster:
+    with paced(samples := []), timed(times := []), Cluster.open(path) as cluster:
         for number in range(JOBS):
             cluster.submit(job(f"j{number}", COUNT, 560))
         cluster.settle()
-    return f"{JOBS * COUNT:,} allocations on {NODES:,} nodes: {times[0]:.1f} s, {peak()}"
+    text = f"{times[0]:.1f} s, {peak()}, {pace(samples)}"
+    return f"{JOBS * COUNT:,} allocations on {NODES:,} nodes: {text}"
 
 
 def commands(path: Path) -> str:
@@ -127,9 +150,10 @@ def prepare_loss(path: Path, where: str) -> None:
 
 def lose_nodes(path: Path, where: str) -> tuple[str, int]:
     """They miss their heartbeats."""
-    with timed(times := []), Cluster.open(path, clock=ManualClock(START + TTL)) as cluster:
+    clock = ManualClock(START + TTL)
+    with paced(samples := []), timed(times := []), Cluster.open(path, clock=clock) as cluster:
         cluster.settle()
-    text = f"{times[0]:.1f} s, {peak()}"
+    text = f"{times[0]:.1f} s, {peak()}, {pace(samples)}"
     with Cluster.open(path) as cluster:
         nodes = [each for each in cluster.nodes() if each.status == "down"]
         held = sum(len(cluster.node_allocations(node.id)) for node in nodes)
