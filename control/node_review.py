@@ -31,12 +31,12 @@ def review_node(
     plan: Plan, part: Part, node: Node | None, usage: Usage, before: Mapping[str, AllocRow]
 ) -> str:
     """Why the part is rejected, or nothing. Constraints are not checked again."""
-    if rejection := _status_rejection(plan.job, part, node):
+    if not (node and node.ready) and (rejection := _status_rejection(plan.job, part, node)):
         return rejection
-    for alloc in part.changed:
-        old = before[alloc.id]
-        usage = shifted(usage, old.footprint, old.phase, -1)
-    for alloc in part.changed + part.placed:
+    for alloc in part.changed:  # none has other resources than before
+        usage = shifted(usage, footprint := alloc.resources.footprint, before[alloc.id].phase, -1)
+        usage = shifted(usage, footprint, alloc.phase, 1)
+    for alloc in part.placed:
         usage = shifted(usage, alloc.resources.footprint, alloc.phase, 1)
     part.usage = usage
     if node is None or not part.placed:
@@ -56,8 +56,7 @@ def review_node(
 
 
 def _status_rejection(job: Job | None, part: Part, node: Node | None) -> str:
-    if node and node.ready:
-        return ""
+    """For a node that is not ready."""
     updates = [each for each in part.changed if not each.terminal]
     if not (updates or part.placed):
         return ""

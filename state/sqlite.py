@@ -11,6 +11,7 @@ from typing import Any
 from sqlalchemy.dialects import sqlite
 
 from ..structs import StoreError
+from .checkpoints import Checkpoints
 from .database import DAMAGED, NOT_OURS, Database
 from .forms import Forms, Row
 from .link import Busy, ConstraintBroken, Link
@@ -23,6 +24,10 @@ _CAUSES = {
     sqlite3.SQLITE_READONLY: "the file or its folder is read-only",
     sqlite3.SQLITE_CANTOPEN: "it cannot be opened; check its folder, permissions and disk space",
 }
+# The same pages are written again and again, and a checkpoint copies each only once.
+_AUTOCHECKPOINT = "PRAGMA wal_autocheckpoint = 8192"
+_LARGE_COMMIT = 8000
+"""After so many rows, the checkpoint is left to a thread."""
 _CLOSED = sqlite3.connect(":memory:", check_same_thread=False)
 _CLOSED.close()
 
@@ -38,9 +43,10 @@ def _failure(database: Database, error: sqlite3.Error) -> Exception:
 class SQLiteLink(Link):
     forms = Forms(sqlite.dialect())
 
-    def __init__(self, connection: sqlite3.Connection, database: Database) -> None:
+    def __init__(self, connection: sqlite3.Connection, database: "SQLite") -> None:
         super().__init__()
         self._connection, self._database = connection, database
+        self._written = 0
 
     def close(self) -> None:
         self._connection = _CLOSED
@@ -54,6 +60,7 @@ class SQLiteLink(Link):
             raise _failure(self._database, error) from error
 
     def _many(self, text: str, rows: Sequence[Sequence[Any]]) -> None:
+        self._written += len(rows)
         try:
             self._connection.executemany(text, rows)
         except sqlite3.Error as error:
@@ -67,6 +74,18 @@ class SQLiteLink(Link):
         except sqlite3.Error as error:
             raise _failure(self._database, error) from error
 
+    def commit(self) -> None:
+        self.flush()
+        if self._written < _LARGE_COMMIT:
+            super().commit()
+            return
+        self.sql("PRAGMA wal_autocheckpoint = 0")
+        try:
+            super().commit()
+        finally:
+            self.sql(_AUTOCHECKPOINT)
+        self._database.checkpoints.begin()
+
     def damage(self) -> list[str]:
         return [finding for (finding,) in self.sql("PRAGMA integrity_check") if finding != "ok"]
 
@@ -74,6 +93,7 @@ class SQLiteLink(Link):
 class SQLite(Database):
     def __init__(self, name: str, *, create: bool) -> None:
         super().__init__(name)
+        self.checkpoints = Checkpoints(self._checkpoint)
         # `:memory:` has no WAL, and so no snapshots; a temporary file stands in for it.
         self._folder = TemporaryDirectory(prefix="steppe-") if name == ":memory:" else None
         self._path = Path(self._folder.name, "store.db") if self._folder else Path(name).absolute()
@@ -106,10 +126,15 @@ class SQLite(Database):
         link.sql(f"PRAGMA synchronous = {'OFF' if self._folder else 'FULL'}")
         link.sql("PRAGMA cache_size = -65536")
         link.sql("PRAGMA temp_store = MEMORY")
-        # The same pages are written again and again, and a checkpoint copies each only once.
-        link.sql("PRAGMA wal_autocheckpoint = 8192")
+        link.sql(_AUTOCHECKPOINT)
+
+    def _checkpoint(self) -> None:
+        with closing(self._connect()) as connection:
+            SQLiteLink(connection, self).sql("PRAGMA wal_checkpoint(PASSIVE)")
 
     def _begin(self, connection: sqlite3.Connection, write: bool) -> Link:
+        if write:
+            self.checkpoints.wait()  # the log then starts over, and does not grow
         link = SQLiteLink(connection, self)
         link.sql("BEGIN IMMEDIATE" if write else "BEGIN")
         return link
@@ -170,6 +195,7 @@ class SQLite(Database):
                 raise _failure(other, error) from error
 
     def close(self) -> None:
+        self.checkpoints.wait()
         super().close()
         if self._folder:
             self._folder.cleanup()
