@@ -56,10 +56,7 @@ class Round:
             evaluation = self._woken(item) if isinstance(item, Sleeper) else item
             if evaluation is None or (isinstance(item, Sleeper) and evaluation.job_key in pending):
                 continue
-            # A job's second evaluation waits for the next round. If that might block it anew,
-            # later jobs must wait too, or they would get ahead of it in the line.
-            earlier = self._plans.get(evaluation.job_key)
-            if earlier.evaluation.waits if earlier else not self._plan(evaluation):
+            if not self._plan(evaluation):
                 return False
             # Evaluations beyond the last one read may outrank the sleepers that are left.
             if len(due) == MOST_EVALS and item is due[-1]:
@@ -90,6 +87,10 @@ class Round:
 
     def _plan(self, evaluation: Evaluation) -> bool:
         """Whether the round may go on."""
+        if earlier := self._plans.get(evaluation.job_key):
+            # A job's second evaluation waits for the next round. If that might block it anew,
+            # later jobs must wait too, or they would get ahead of it in the line.
+            return not earlier.evaluation.waits
         context = self._worker.context(self._current(), evaluation, self._now)
         if not self._can_see_enough(context):
             return False
