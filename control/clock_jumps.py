@@ -52,7 +52,7 @@ def _restart_drains(tx: Transaction, timers: Sequence[Timer]) -> None:
     restarted = []
     for node in tx.find_nodes("id", _keys(timers)):
         if (drain := node.drain) and drain.force_at and drain.deadline is not None:
-            force_at = min(drain.force_at, tx.now + max(drain.deadline, timedelta(0)))
+            force_at = min(drain.force_at, drains.forced_at(tx, drain.deadline))
             restarted.append(attrs.evolve(node, drain=attrs.evolve(drain, force_at=force_at)))
     drains.watch(tx, save_nodes(tx, restarted))
 

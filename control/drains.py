@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import attrs
 
@@ -32,7 +32,7 @@ def start(
 ) -> Node:
     """For a node that is already draining, this changes the terms; the deadline counts from now."""
     since = (node.drain and node.drain.started_at) or tx.now
-    force_at = None if deadline is None else tx.now + max(deadline, timedelta(0))
+    force_at = None if deadline is None else forced_at(tx, deadline)
     drain = Drain(
         deadline=deadline,
         ignore_system_jobs=ignore_system_jobs,
@@ -44,6 +44,11 @@ def start(
     (stored,) = save_nodes(tx, [attrs.evolve(node, drain=drain, last_drain=record)])
     watch(tx, [stored])
     return stored
+
+
+def forced_at(tx: Transaction, deadline: timedelta) -> datetime:
+    """For a deadline that counts from now. A negative one is due at once."""
+    return tx.now + max(deadline, timedelta(0))
 
 
 def watch(tx: Transaction, nodes: Sequence[Node]) -> None:
