@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # setuptools warns at length about any editable install of this layout.
-INSTALL := PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --disable-pip-version-check --editable
+PIP := PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --disable-pip-version-check
+INSTALL := $(PIP) --constraint constraints.txt --editable
 
-.PHONY: demo test test-postgres lint bench clean
+.PHONY: demo test test-postgres lint bench pins clean
 
 demo: .venv/has-steppe
 	@$(BIN)/steppe demo
@@ -34,6 +35,12 @@ bench: .venv/has-steppe
 	$(BIN)/python bench/scale.py
 	$(BIN)/python bench/startup.py
 
+# Moves every pin to the newest release that pyproject.toml allows.
+pins: clean
+	$(MAKE) $(BIN)/pip
+	$(PIP) --editable '.[test,lint]'
+	{ echo '# What `make` installs. `make pins` writes it.'; $(BIN)/pip freeze --exclude-editable; } > constraints.txt
+
 clean:
 	rm -rf .venv build *.egg-info
 
@@ -41,10 +48,10 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit("Steppe needs Python 3.11 or later; try: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv .venv
 
-.venv/has-steppe: pyproject.toml | $(BIN)/pip
+.venv/has-steppe: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) '.[server]'
 	@touch $@
 
-.venv/has-%: pyproject.toml | $(BIN)/pip
+.venv/has-%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) '.[$*]'
 	@touch $@

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cache, lru_cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import attrs
 import cattrs
@@ -84,8 +84,8 @@ _BLANK_JOB = Job()
 @cache
 def _job_field(name: str) -> Callable[[Any], Any]:
     field = attrs.fields_dict(Job)[name]
-    hook, kind, convert = converter.get_structure_hook(field.type), field.type, field.converter
-    if callable(convert):
+    hook, kind = converter.get_structure_hook(field.type), field.type
+    if convert := cast("Callable[[Any], Any] | None", field.converter):
         return lambda plain: convert(hook(plain, kind))
     return lambda plain: hook(plain, kind)
 

@@ -3,9 +3,12 @@ import re
 import subprocess
 import sys
 import tomllib
+from itertools import chain
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
@@ -77,3 +80,14 @@ def test_no_pattern_has_a_possessive_group():
     """Debian 12's Python matches those wrongly, and the one that runs the tests may not."""
     sources = [path for path in ROOT.glob("*/**/*.py") if path.parts[len(ROOT.parts)][0] != "."]
     assert [path for path in sources if re.search(r"\(\?.*\)[*+?]\+", path.read_text())] == []
+
+
+def test_every_library_that_make_installs_is_pinned_by_its_version():
+    pins = [Requirement(line) for line in (ROOT / "constraints.txt").read_text().splitlines()[1:]]
+    assert [str(each) for each in pins if not str(each.specifier).startswith("==")] == []
+    extras = PROJECT["project"]["optional-dependencies"].values()
+    wanted = map(Requirement, chain(PROJECT["project"]["dependencies"], *extras))
+    unpinned = {canonicalize_name(each.name) for each in wanted} - {
+        canonicalize_name(each.name) for each in pins
+    }
+    assert unpinned == {"steppe"}
