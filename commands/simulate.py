@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..structs import Algorithm, SimulationResult, SteppeError
+from ..structs import Algorithm, SimulationResult
 from . import inputs, simulate_views, store, terminal
 from .simulate_json import results_json
 from .simulate_progress import showing_progress
@@ -118,7 +116,7 @@ def command(
       notebook,10m,8h,1,2000,4096,0.25,,research,50,no
     """
     from ..sim import Variant, load_workload
-    from .simulate_cluster import starting_cluster, store_files
+    from .simulate_cluster import starting_cluster
     from .simulate_variants import variants_of
 
     if not (from_store or compared["nodes"] or compared["capacity"]):
@@ -129,7 +127,7 @@ def command(
         raise click.UsageError("--repair-time needs --node-mttf, as otherwise no node fails.")
     files = [workload, *compared["nodes"], *compared["queues"], *compared["capacity"]]
     source, *_ = inputs.sources(files)
-    write_report = None if report is None else _reporter(report, files, store_files())
+    write_report = None if report is None else _reporter(report, files, from_store)
     times = {"boot_delay": boot_delay, "repair_time": repair_time}
     given: dict[str, Any] = {name: span for name, span in times.items() if span is not None}
     variants = variants_of(Variant(mean_time_to_failure=node_mttf, **given), compared)
@@ -159,40 +157,16 @@ def _run(
 
 
 def _reporter(
-    name: str, files: Sequence[str], stored: Sequence[str]
+    name: str, files: Sequence[str], from_store: bool
 ) -> Callable[[Sequence[SimulationResult]], None]:
-    """Whatever would stop the report is found now, and not after the runs."""
-    if reason := _unwritable(name, files, stored):
-        raise SteppeError(f'cannot write the report to "{name}": {reason}')
+    """Return what writes the report. Whatever would stop it is found now, before the runs."""
+    from .report_file import ReportFile
+
+    file = ReportFile(name, private=from_store, inputs=files)
     from ..report import simulation_page
 
     def write(results: Sequence[SimulationResult]) -> None:
-        try:
-            Path(name).write_text(simulation_page(results), encoding="utf-8")
-        except OSError as error:
-            raise SteppeError(f'cannot write the report to "{name}": {error.strerror}') from None
+        file.write(simulation_page(results))
         terminal.note(f"The report is in {name}")
 
     return write
-
-
-def _unwritable(name: str, files: Sequence[str], stored: Sequence[str]) -> str:
-    path = Path(os.path.realpath(name))
-    if name in ("", "-"):
-        return "name a file, such as report.html"
-    if any(_is_same(path, each) for each in files):
-        return "it is one of the inputs"
-    if any(_is_same(path, each) for each in stored):
-        return "it is the store"
-    if path.is_dir() or name.endswith(os.sep):
-        return "it is a folder"
-    if not path.parent.is_dir():
-        return "its folder does not exist"
-    return "" if os.access(path if path.exists() else path.parent, os.W_OK) else "it is read-only"
-
-
-def _is_same(path: Path, other: str) -> bool:
-    try:
-        return path.samefile(other)
-    except OSError:
-        return path == Path(os.path.realpath(other))

@@ -14,14 +14,6 @@ from ..structs import StoreError
 from . import store
 
 
-def store_files() -> list[str]:
-    """Whether or not they exist."""
-    with suppress(StoreError):
-        if isinstance(name := parsed(store.location()), str):
-            return [name + suffix for suffix in ("", "-wal", "-shm")]
-    return []
-
-
 @contextmanager
 def starting_cluster(from_store: bool, seed: int) -> Iterator[Cluster]:
     if not from_store:

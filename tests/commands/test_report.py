@@ -1,8 +1,6 @@
 import sys
 from pathlib import Path
 
-import pytest
-
 from support.results import parse
 
 
@@ -25,37 +23,6 @@ def test_a_dash_is_standard_output(steppe):
     steppe.nodes("a")
     assert parse(steppe.ok("report", "-")).one("figcaption").text == "a"
     assert not Path("-").exists()
-
-
-@pytest.mark.parametrize(
-    ("name", "content"), [("a.html", "old"), ("a", "<!DOCTYPE html>"), ("a", "")]
-)
-def test_an_earlier_page_is_replaced(steppe, name, content):
-    steppe.nodes("a")
-    Path(name).write_text(content)
-    steppe.ok("report", name)
-    assert read(name).one("h1").text == "Cluster"
-
-
-@pytest.mark.parametrize(
-    ("name", "words"),
-    [
-        ("steppe.db", "it is a database"),
-        ("steppe.db-wal", "it is a database"),
-        ("link.html", "it is a database"),
-        ("web.hcl", "it exists, and is not an HTML page"),
-        ("", "name a file"),
-        ("new/", "name a file"),
-        (".", "is a directory"),
-        ("absent/page.html", "No such file or directory"),
-    ],
-)
-def test_no_other_file_is_written_over(steppe, name, words):
-    steppe.nodes("a")
-    Path("link.html").symlink_to("steppe.db")
-    source = steppe.job_file().read_text()
-    assert words in steppe.refused("report", name)
-    assert Path("web.hcl").read_text() == source
 
 
 def test_with_no_store_nothing_is_created(steppe):
