@@ -4,17 +4,19 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 
-from ..state.capacity import Backoff, BucketKey, Inventory, last_work
+from ..state.capacity import Inventory, last_work
 from ..state.fleet import Fleet
 from ..state.snapshot import Snapshot
 from ..structs import ManagedNode, Node, NodeArray, NodeState, NodeStatus
+from ..structs.capacity import LEAVING
 from ..structs.duration import format_duration
 from ..structs.frozen import EMPTY, amended
+from .backoffs import Backoffs, note_boot, note_deaths, note_failure
 from .buckets import bucket_key, bucket_keys, number_of
 
 _MOST_SKEW = timedelta(minutes=1)
-_FIRST_BACKOFF, _LONGEST_BACKOFF = timedelta(seconds=300), timedelta(seconds=1800)
-LEAVING = (NodeState.FAILED, NodeState.STOPPING)
+_DEATHS = {NodeStatus.DOWN: "it went down", NodeStatus.DISCONNECTED: "it was disconnected"}
+_PURGED = "it was purged from the cluster"
 
 
 def registered(fleet: Fleet, node: ManagedNode) -> Node | None:
@@ -32,22 +34,9 @@ def moved(node: ManagedNode, state: NodeState, now: datetime, reason: str = "") 
     return amended(node, state=state, since=now, reason=reason, idle_since=None, stop_error="")
 
 
-def failed(
-    node: ManagedNode, reason: str, now: datetime, backoffs: dict[BucketKey, Backoff]
-) -> ManagedNode:
-    _back_off(node, reason, now, backoffs)
+def failed(node: ManagedNode, reason: str, now: datetime, backoffs: Backoffs) -> ManagedNode:
+    note_failure(backoffs, node, reason, now)
     return moved(node, NodeState.FAILED, now, reason)
-
-
-def _back_off(
-    node: ManagedNode, reason: str, now: datetime, backoffs: dict[BucketKey, Backoff]
-) -> None:
-    """Nodes that were started before their bucket last failed are part of that one failure."""
-    last = backoffs.get(key := bucket_key(node))
-    if last is None or node.since > last.since:
-        count = last.failures if last else 0
-        pause = min(_FIRST_BACKOFF * 2 ** min(count, 8), _LONGEST_BACKOFF)
-        backoffs[key] = Backoff(count + 1, now, now + pause, f'node "{node.name}": {reason}')
 
 
 def _has_booted(node: Node) -> bool:
@@ -55,35 +44,43 @@ def _has_booted(node: Node) -> bool:
     return node.status is not NodeStatus.INITIALIZING
 
 
+def _death(node: Node | None) -> str:
+    return _DEATHS.get(node.status, "") if node else _PURGED
+
+
 def observed(
     inventory: Inventory,
     fleet: Fleet,
-    busy: Collection[str],
+    in_use: Collection[str],
     now: datetime,
     misfits: Mapping[str, str] = EMPTY,
 ) -> Inventory:
-    """With the nodes that have registered, run out of time or left since the last pass.
+    """With the nodes that have registered, run out of time, died or left since the last pass.
 
-    `misfits` has, by ID, why some that have registered count as failures of their buckets.
+    `in_use` has the IDs of the registered nodes that hold work or data. `misfits` has, by ID, why
+    some that have registered count as failures of their buckets.
     """
     nodes, backoffs = dict(inventory.nodes), dict(inventory.backoffs)
     arrays = {each.name: each for each in inventory.config.arrays}
     for key, node in inventory.nodes.items():
         real = registered(fleet, node)
         if node.state is NodeState.READY:
-            if real is None and not node.keep_alive:
-                nodes[key] = moved(node, NodeState.STOPPING, now, "it was purged from the cluster")
-            elif real and real.id != node.registered_id:
+            if real and real.id != node.registered_id:
                 nodes[key] = amended(node, registered_id=real.id)
-        elif real and (real.id in busy or (_has_booted(real) and node.state not in LEAVING)):
+        elif real and (real.id in in_use or (_has_booted(real) and node.state not in LEAVING)):
             nodes[key] = amended(moved(node, NodeState.READY, now), registered_id=real.id)
             if key not in misfits:
-                backoffs.pop(bucket_key(node), None)
+                note_boot(backoffs, node)
             # Its array went while its start hung, and it has work: it stays, unmanaged.
             if node.state in LEAVING and bucket_key(node) not in bucket_keys(inventory.config):
                 del nodes[key]
+    booted = [node for node in nodes.values() if node.state is NodeState.READY]
+    dead = {node.id: how for node in booted if (how := _death(fleet.get(node.registered_id)))}
+    note_deaths(backoffs, booted, dead, now)
+    for key in (key for key, how in dead.items() if how == _PURGED and not nodes[key].keep_alive):
+        nodes[key] = moved(nodes[key], NodeState.STOPPING, now, _PURGED)
     for key, reason in misfits.items():
-        _back_off(inventory.nodes[key], reason, now, backoffs)
+        note_failure(backoffs, inventory.nodes[key], reason, now)
     for key, node in nodes.items():
         if node.state is not NodeState.BOOTING:
             continue
@@ -99,26 +96,37 @@ def observed(
 
 
 def counts_as_kept(node: ManagedNode, fleet: Fleet) -> bool:
-    """Towards `min_count`. One that is down does not, so it is replaced."""
+    """Whether it counts towards `min_count`. One that takes no work does not, so it is replaced."""
     if node.state is not NodeState.READY:
         return node.state not in LEAVING
     real = fleet.get(node.registered_id)
-    return real is not None and real.status is not NodeStatus.DOWN
+    return real is not None and real.eligible and not _death(real)
 
 
 def with_idle_clocks(
-    view: Snapshot, before: Inventory, after: Inventory, busy: Collection[str], now: datetime
+    view: Snapshot,
+    before: Inventory,
+    after: Inventory,
+    busy: Collection[str],
+    volumes: Mapping[str, str],
+    now: datetime,
 ) -> dict[str, ManagedNode]:
-    """Work that came and went between two passes resets a clock too."""
+    """Start and stop the ready nodes' idle clocks. Work between two passes resets one too.
+
+    `volumes` names, by ID, a host volume that each of some registered nodes has.
+    """
     nodes, unsure = dict(after.nodes), []
     timeouts = {each.name: each.idle_timeout for each in after.config.arrays}
     for key, node in after.nodes.items():
         if node.state is not NodeState.READY:
             continue
-        if node.registered_id in busy or key in after.claims:
-            nodes[key] = amended(node, idle_since=None) if node.idle_since else node
-        elif key in before.claims:
-            nodes[key] = amended(node, idle_since=now)
+        name = volumes.get(node.registered_id)
+        reason = f'it has the host volume "{name}"' if name else ""
+        if reason or node.registered_id in busy or key in after.claims:
+            if node.idle_since or node.reason != reason:
+                nodes[key] = amended(node, idle_since=None, reason=reason)
+        elif node.reason or key in before.claims:
+            nodes[key] = amended(node, idle_since=now, reason="")
         elif node.idle_since is None or node.idle_since + timeouts[node.array] <= now:
             unsure.append(node)
     worked = last_work(view, [node.registered_id for node in unsure])

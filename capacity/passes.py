@@ -9,7 +9,7 @@ from typing import NamedTuple
 import attrs
 
 from ..scheduler.interface import Context
-from ..state.capacity import Inventory, blocked_jobs, busy_nodes, read_inventory
+from ..state.capacity import Inventory, blocked_jobs, busy_nodes, read_inventory, volume_nodes
 from ..structs import (
     CapacityPlan,
     CapacityRequest,
@@ -19,6 +19,7 @@ from ..structs import (
     NodeState,
     Unmet,
 )
+from ..structs.capacity import LEAVING
 from . import lifecycle
 from .allowance import Allowance
 from .buckets import Bucket, buckets_of, number_of
@@ -46,7 +47,7 @@ def run_pass(context: Context) -> Outcome:
     nodes = in_order(after)
     plan = CapacityPlan(
         start=[node for node in nodes if node.state is NodeState.PLANNED],
-        stop=[node for node in nodes if node.state in lifecycle.LEAVING],
+        stop=[node for node in nodes if node.state in LEAVING],
         unmet=unmet,
         again_at=lifecycle.next_deadline(after, context.now),
     )
@@ -74,7 +75,7 @@ class _Draft:
     def __init__(self, context: Context) -> None:
         self._context, self._view, self._now = context, context.snapshot, context.now
         self.before = read_inventory(self._view)
-        self._busy = busy_nodes(self._view)
+        self._busy, self._volumes = busy_nodes(self._view), volume_nodes(self._view)
         self._blocked = [*filter(creates_demand, blocked_jobs(self._view))]
         self._seen = self._observe()
         self._buckets = buckets_of(self._seen, self._now)[0]
@@ -83,7 +84,8 @@ class _Draft:
         self._free_names: dict[str, Iterator[str]] = {}
 
     def _observe(self) -> Inventory:
-        observe = partial(lifecycle.observed, self.before, self._view.fleet, self._busy, self._now)
+        in_use = self._busy.union(self._volumes)
+        observe = partial(lifecycle.observed, self.before, self._view.fleet, in_use, self._now)
         seen = observe()
         misfits = find_misfits(self._context, self.before, seen, self._busy, self._blocked)
         return observe(misfits) if misfits else seen
@@ -171,7 +173,9 @@ class _Draft:
 
     def inventory(self) -> Inventory:
         after = self._seen._replace(nodes=self._nodes, claims=self._claims)
-        nodes = lifecycle.with_idle_clocks(self._view, self.before, after, self._busy, self._now)
+        nodes = lifecycle.with_idle_clocks(
+            self._view, self.before, after, self._busy, self._volumes, self._now
+        )
         return after._replace(nodes=nodes)
 
     def scaled_down(self) -> Inventory:

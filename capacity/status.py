@@ -3,7 +3,7 @@
 from collections import Counter
 from datetime import datetime
 
-from ..state.capacity import busy_nodes, read_inventory
+from ..state.capacity import nodes_in_use, read_inventory
 from ..state.snapshot import Snapshot
 from ..structs import BucketStatus, CapacityStatus
 from .buckets import UNLIMITED, Bucket, bucket_key, buckets_of
@@ -12,7 +12,7 @@ from .passes import in_order
 
 
 def capacity_status(view: Snapshot, now: datetime) -> CapacityStatus:
-    inventory = observed(read_inventory(view), view.fleet, busy_nodes(view), now)
+    inventory = observed(read_inventory(view), view.fleet, nodes_in_use(view), now)
     buckets, limits = buckets_of(inventory, now)
     counts = Counter(map(bucket_key, inventory.nodes.values()))
     holders = (

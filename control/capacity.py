@@ -4,7 +4,6 @@ import attrs
 
 from ..capacity import Provider, passes
 from ..capacity.demand import request_key
-from ..capacity.lifecycle import LEAVING
 from ..capacity.status import capacity_status
 from ..scheduler.interface import Context
 from ..state import capacity as store
@@ -20,6 +19,7 @@ from ..structs import (
     ManagedNode,
     NotFound,
 )
+from ..structs.capacity import LEAVING
 from ..structs.capacity_validation import validate_capacity, validate_request
 from ..structs.faults import brief
 from ..structs.frozen import amended
@@ -159,7 +159,7 @@ class Capacity:
 
 
 def _save(tx: Transaction, outcome: passes.Outcome) -> bool:
-    """Unless a node that it stops has since been given work."""
+    """Unless a node that it stops has since been given work or a host volume."""
     if is_sound := close_if_idle(tx, outcome.plan.stop):
         store.save_inventory(tx, outcome.before, outcome.after)
     return is_sound

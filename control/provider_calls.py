@@ -9,12 +9,13 @@ from collections.abc import Sequence
 
 from ..capacity import Provider
 from ..capacity.buckets import bucket_key
-from ..capacity.lifecycle import LEAVING, failed, moved, registered
+from ..capacity.lifecycle import failed, moved, registered
 from ..state import capacity as store
 from ..state.nodes import save_nodes
 from ..state.transaction import Transaction
 from ..structs import ManagedNode, NodeState
 from ..structs.array_nodes import entry_of
+from ..structs.capacity import LEAVING
 from ..structs.errors import printable
 from ..structs.frozen import amended
 from . import node_events
@@ -26,9 +27,12 @@ _LONGEST_REASON = 1000
 
 
 def close_if_idle(tx: Transaction, nodes: Sequence[ManagedNode]) -> bool:
-    """Make these ineligible, unless one has work. The applier then refuses a plan that raced it."""
+    """Make these ineligible, unless one has work or a host volume.
+
+    The applier then refuses a plan that raced it.
+    """
     real = [found for node in nodes if (found := registered(tx.fleet, node))]
-    if real and not store.busy_nodes(tx).isdisjoint(each.id for each in real):
+    if real and not store.nodes_in_use(tx).isdisjoint(each.id for each in real):
         return False
     save_nodes(tx, [amended(each, eligible=False) for each in real if each.eligible])
     return True

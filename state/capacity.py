@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from ..structs import CapacityConfig, CapacityRequest, Job, ManagedNode, Waiting
 from ..structs.alloc import Phase
+from ..structs.capacity import LEAVING
 from ..structs.packing import converter, pack, pack_plain, unpack, unpack_plain
 from . import schema as s
 from .link import among, matching
@@ -40,8 +41,12 @@ _SYSTEM_ALLOCS = sa.select(s.allocs.c.node_id).where(
     sa.tuple_(s.allocs.c.namespace, s.allocs.c.job_id).in_(
         sa.select(s.jobs.c.namespace, s.jobs.c.id).where(s.jobs.c.type == "system")
     ),
-    s.allocs.c.phase == int(Phase.BOOKED),
+    s.allocs.c.phase != int(Phase.GONE),
 )
+_HOST_VOLUMES = sa.select(s.host_volumes.c.node_id, s.host_volumes.c.name).order_by(
+    s.host_volumes.c.seq
+)
+_STICKY = sa.select(s.sticky_claims.c.node_id, s.sticky_claims.c.source)
 _LAST_WORK = (
     sa.select(s.allocs.c.node_id, sa.func.max(s.allocs.c.modify_time))
     .where(among(s.allocs.c.node_key), ~sa.exists().where(_OF_SYSTEM_JOB))
@@ -61,6 +66,8 @@ class Backoff(NamedTuple):
     until: datetime
     reason: str = ""
     """Which node failed last, and why."""
+    dying: bool = False
+    """Whether a machine of this series died soon after it had booted."""
 
 
 class Inventory(NamedTuple):
@@ -103,6 +110,12 @@ def read_nodes(view: Snapshot, ids: Collection[str] | None = None) -> dict[str, 
     if ids is None:
         return {key: _node(body) for key, body in _bodies(view, _NODE).items()}
     return {key: _node(body) for key, body in view.link.rows_among(_SOME_ROWS, ids, kind=_NODE)}
+
+
+def is_being_stopped(view: Snapshot, node_id: str) -> bool:
+    """Whether a registered node is of an array, and its machine has been given up."""
+    own = (each for each in read_nodes(view).values() if node_id in (each.id, each.registered_id))
+    return any(each.state in LEAVING for each in own)
 
 
 def read_backoffs(view: Snapshot) -> dict[BucketKey, Backoff]:
@@ -192,10 +205,27 @@ def blocked_jobs(view: Snapshot) -> list[Blocked]:
 
 
 def busy_nodes(view: Snapshot) -> set[str]:
-    """The IDs of those with a non-terminal allocation that is not a system job's."""
+    """The IDs of those with an allocation that is not a system job's, and has not ended."""
     table, daemons = view.table, Counter(view.link.column(_SYSTEM_ALLOCS))
     pairs = zip(table.fleet.rows, table.usage, strict=True)
-    return {key for key, use in pairs if use.booked.allocs > daemons.get(key, 0)}
+    return {k for k, use in pairs if use.booked.allocs + use.releasing.allocs > daemons.get(k, 0)}
+
+
+def volume_nodes(view: Snapshot) -> dict[str, str]:
+    """By a node's ID, a host volume whose data would be lost with it.
+
+    That is one registered on it, or one that it declares and a sticky group has claimed.
+    """
+    claimed = sorted((key, name) for key, name in view.link.rows(_STICKY))
+    declared = (
+        (k, n) for k, n in claimed if (node := view.fleet.get(k)) and n in node.host_volumes
+    )
+    return dict(declared) | dict(view.link.rows(_HOST_VOLUMES))
+
+
+def nodes_in_use(view: Snapshot) -> set[str]:
+    """The IDs of those that must not be stopped, for their work or their data."""
+    return busy_nodes(view).union(volume_nodes(view))
 
 
 def last_work(view: Snapshot, node_ids: Collection[str]) -> dict[str, datetime]:

@@ -95,6 +95,9 @@ class NodeState(StrEnum):
     STOPPING = "stopping"
 
 
+LEAVING = (NodeState.FAILED, NodeState.STOPPING)
+
+
 @attrs.frozen(kw_only=True, slots=False)
 class ManagedNode:
     """A node of an array, from when it is planned until its provider says that it is gone."""
@@ -116,7 +119,7 @@ class ManagedNode:
     idle_since: datetime | None = None
     keep_alive: bool = False
     reason: str = ""
-    """Why it failed or is stopping."""
+    """Why it failed or is stopping, or which host volume keeps it."""
     stop_error: str = ""
     """Why the last attempt to stop it failed."""
     registered_id: str = ""
