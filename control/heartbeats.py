@@ -7,11 +7,11 @@ import attrs
 
 from ..scheduler.changes import unknown_since
 from ..state.rows import AllocRow
-from ..state.timers import cancel_timers, postpone_timers, set_timers
+from ..state.timers import HEARTBEAT, cancel_timers, postpone_timers, set_timers
 from ..state.transaction import Transaction
 from ..structs import ClientStatus, Job, Node, NodeStatus
 
-TIMER = "heartbeat"
+TIMER = HEARTBEAT
 GRACE = timedelta(minutes=5)
 
 

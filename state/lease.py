@@ -4,14 +4,17 @@ The lease is a lock of one session, so it ends with its process. It only spares 
 applier would refuse the stale plans of a second scheduler, or of one that has lost it.
 """
 
+from collections.abc import Collection
 from time import monotonic
 
 from .database import Servers
+from .link import Link
 from .postgres import HOLDERS, SCHEDULING, SERVING, SILENCE, Connection, Postgres, PostgresLink
 
 _TITLE = "steppe server "
 _TRY = "SELECT pg_try_advisory_lock($1::int, $2::int)"
 _JOIN = "SELECT pg_advisory_lock_shared($1::int, $2::int)"
+_HELD = f"SELECT objid::int {HOLDERS}"
 _SERVERS = f"SELECT objid::int, application_name {HOLDERS} ORDER BY backend_start"
 
 
@@ -49,3 +52,23 @@ class Lease:
         if self._connection is not None:
             self._connection.close()
             self._connection = None
+
+
+class AdvisoryLocks:
+    """A lock for each live server, on a session that no other server ends for being silent."""
+
+    def __init__(self, database: Postgres) -> None:
+        self._database = database
+        self._own: dict[int, Connection] = {}
+
+    def hold(self, number: int) -> None:
+        self.drop(number)
+        self._own[number] = connection = self._database.connect()
+        PostgresLink(connection, self._database).sql(_JOIN, [self._database.key, number])
+
+    def held(self, link: Link, numbers: Collection[int]) -> set[int]:
+        return {lock for (lock,) in link.sql(_HELD, [self._database.key])}.intersection(numbers)
+
+    def drop(self, number: int) -> None:
+        if connection := self._own.pop(number, None):
+            connection.close()

@@ -20,7 +20,15 @@ _DUE = (
 )
 _STILL_DUE = _DUE.where(matching(s.timers, "kind"), among(s.timers.c.key)).order_by(None)
 _NEXT_DUE = sa.select(sa.func.min(s.timers.c.due_at))
+_NEXT_AFTER = _NEXT_DUE.where(s.timers.c.due_at > sa.bindparam("the_now"))
+_ANY = sa.select(s.timers.c.due_at).where(matching(s.timers, "kind")).limit(1)
 
+HEARTBEAT = "heartbeat"
+"""The one kind that is not fired just because it is due. All the others are deadlines."""
+# Compared as an expression, so that the index of due times is used and not that of kinds.
+_IS_HEARTBEAT = s.timers.c.kind.concat("") == HEARTBEAT
+_DUE_OF = {None: _DUE, True: _DUE.where(_IS_HEARTBEAT), False: _DUE.where(~_IS_HEARTBEAT)}
+_FIRST_DEADLINE = _DUE_OF[False].with_only_columns(s.timers.c.due_at).limit(1)
 
 AT_ONCE = s.from_column(0)
 """A due time for work that the present `settle` is to do, even if it is already under way."""
@@ -56,12 +64,27 @@ def postpone_timers(tx: Transaction, kind: str, until: datetime) -> None:
     tx.link.run(sa.update(s.timers).where(early).values(due_at=s.to_column(until)))
 
 
-def due_timers(snapshot: Snapshot, now: datetime) -> list[Timer]:
-    """Earliest first."""
-    rows = snapshot.link.rows(_DUE, now=s.to_column(now))
+def due_timers(snapshot: Snapshot, now: datetime, *, heartbeats: bool | None = None) -> list[Timer]:
+    """List what is due, earliest first: all of it, only the heartbeats, or only the deadlines."""
+    rows = snapshot.link.rows(_DUE_OF[heartbeats], now=s.to_column(now))
     return [Timer(kind, key, s.from_column(due_at)) for kind, key, due_at in rows]
 
 
 def next_timer_due(snapshot: Snapshot) -> datetime | None:
-    due_at = snapshot.link.value(_NEXT_DUE)
+    return _time(snapshot.link.value(_NEXT_DUE))
+
+
+def next_timer_after(snapshot: Snapshot, now: datetime) -> datetime | None:
+    return _time(snapshot.link.value(_NEXT_AFTER, now=s.to_column(now)))
+
+
+def first_overdue_deadline(snapshot: Snapshot, now: datetime) -> datetime | None:
+    return _time(snapshot.link.value(_FIRST_DEADLINE, now=s.to_column(now)))
+
+
+def any_timer(snapshot: Snapshot, kind: str) -> bool:
+    return snapshot.link.value(_ANY, kind=kind) is not None
+
+
+def _time(due_at: int | None) -> datetime | None:
     return None if due_at is None else s.from_column(due_at)

@@ -1,0 +1,154 @@
+"""Gaps: spans of time in which a heartbeat could not be taken, and which count against no node.
+
+A process notes its own long writes, failed writes and pauses, and adds them to a row of the store
+with its next commit. Gaps that overlap are merged, so several processes may note the same one.
+"""
+
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from datetime import datetime, timedelta
+from typing import NamedTuple, TypeVar
+
+import sqlalchemy as sa
+
+from ..structs import StoreError
+from ..structs.clock import Clock, ManualClock
+from ..structs.packing import pack_plain, unpack_plain
+from . import schema as s
+from .link import matching
+from .pulse import Pulse
+from .snapshot import Snapshot
+from .timers import HEARTBEAT, any_timer
+from .transaction import Transaction
+
+T = TypeVar("T")
+EVER = s.from_column(0)
+"""The start of a gap whose length is not known. After it, each node has its whole TTL."""
+SKEW = timedelta(seconds=5)
+"""How far another machine's clock may be ahead. Beyond that, this clock was set back."""
+LONG_WRITE = timedelta(seconds=0.5)
+_MOST_GAPS = 256
+_KEY = {"kind": "gaps", "name": ""}
+_READ = sa.select(s.settings.c.body).where(matching(s.settings, "kind", "name"))
+_SAVE = s.upsert(s.settings)
+
+
+class Gap(NamedTuple):
+    start: datetime
+    end: datetime
+
+
+def merged(gaps: Iterable[Gap]) -> list[Gap]:
+    """Join those that overlap, and return the latest in order."""
+    result: list[Gap] = []
+    for gap in sorted(gaps):
+        if result and gap.start <= result[-1].end:
+            result[-1] = Gap(result[-1].start, max(gap.end, result[-1].end))
+        else:
+            result.append(gap)
+    return result[-_MOST_GAPS:]
+
+
+def after_listening(span: timedelta, start: datetime, gaps: Sequence[Gap]) -> datetime:
+    """When `span` will have passed since `start`, not counting the gaps, which must be merged."""
+    end = start + span
+    for gap in gaps:
+        if gap.start >= end:
+            break
+        if gap.end > start:
+            end += gap.end - max(gap.start, start)
+    return end
+
+
+def stored_gaps(snapshot: Snapshot) -> list[Gap]:
+    body = snapshot.link.value(_READ, **_KEY)
+    return [Gap(*map(s.from_column, each)) for each in unpack_plain(body)] if body else []
+
+
+def add_gaps(tx: Transaction, gaps: Iterable[Gap], now: datetime) -> None:
+    """Store these too, if any node has a TTL. After the clock was set back, all end by `now`."""
+    if any_timer(tx, HEARTBEAT):
+        past = (Gap(a, min(b, now)) for a, b in [*stored_gaps(tx), *gaps] if a < now)
+        body = pack_plain([[*map(s.to_column, each)] for each in merged(past)])
+        tx.link.write(_SAVE, [_KEY | {"body": body}])
+
+
+class Gaps:
+    """Notes the gaps of one process. What concerns the present write needs the write lock."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self.is_real = not isinstance(clock, ManualClock)
+        """Another thread may move a manual clock at any moment, which makes no write a long one."""
+        self._pulse = Pulse(self._note_pause)
+        self._guard = threading.Lock()
+        self._unstored: list[Gap] = []
+        self._in_commit: Sequence[Gap] = ()
+        self._asked: datetime | None = None
+        self._held_since: datetime | None = None
+        self._failing_since: datetime | None = None
+
+    def watch_for_pauses(self) -> None:
+        if self.is_real:
+            self._pulse.start()
+
+    def close(self) -> None:
+        self._pulse.stop()
+
+    @contextmanager
+    def timing(self, write: AbstractContextManager[T]) -> Iterator[T]:
+        """Enter a write transaction, and note a gap if it is long or if the store fails."""
+        self._asked = self._clock.now() if self.is_real else None
+        try:
+            with write as opened:
+                self._held_since = self._asked and self._clock.now()
+                yield opened
+        except StoreError:
+            self._failing_since = self._failing_since or self._asked or self._clock.now()
+            raise
+        else:
+            self._failing_since = None
+            if self._in_commit:
+                with self._guard:
+                    self._unstored = [gap for gap in self._unstored if gap not in self._in_commit]
+        finally:
+            self._note(self._of_this_write())
+            self._held_since, self._in_commit = None, ()
+
+    def count_batch(self) -> None:
+        """Time the present write on a manual clock too, since its own thread may move that."""
+        self._held_since = self._held_since or self._clock.now()
+
+    def count_wait(self) -> None:
+        """Also time the present write's wait for the lock, whose holder may not have committed."""
+        self._held_since = self._asked or self._held_since
+
+    def store(self, tx: Transaction) -> None:
+        """Add what has been noted to a transaction that is about to commit."""
+        if gaps := self.unstored(writing=True):
+            with tx.joined():
+                add_gaps(tx, gaps, self._clock.now())
+            self._in_commit = gaps
+
+    def unstored(self, *, writing: bool) -> list[Gap]:
+        """What has been noted and not yet committed. If `writing`, also the present write."""
+        self._pulse.feel()
+        if not writing:
+            return self._unstored
+        failing = [Gap(self._failing_since, self._clock.now())] if self._failing_since else []
+        return [*self._unstored, *self._of_this_write(), *failing]
+
+    def _of_this_write(self) -> list[Gap]:
+        since = self._held_since
+        return (
+            [Gap(since, now)] if since and (now := self._clock.now()) - since > LONG_WRITE else []
+        )
+
+    def _note_pause(self, length: timedelta) -> None:
+        self._note([Gap((now := self._clock.now()) - length, now)])
+
+    def _note(self, gaps: Sequence[Gap]) -> None:
+        if gaps:
+            with self._guard:
+                self._unstored = merged([*self._unstored, *gaps])

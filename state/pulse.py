@@ -1,0 +1,46 @@
+"""Noticing that this process has not run: it was stopped, its machine slept or the clock jumped."""
+
+import threading
+import weakref
+from collections.abc import Callable
+from datetime import timedelta
+
+from ..structs.clock import SystemClock
+
+_BEAT = 0.2
+"""Seconds between looks at the machine's clock."""
+_PAUSE = timedelta(seconds=0.5)
+_MACHINE = SystemClock()
+
+
+class Pulse:
+    """Tells `on_pause` how long it has been since the last beat, if that is far too long."""
+
+    def __init__(self, on_pause: Callable[[timedelta], None]) -> None:
+        self._on_pause, self._last = on_pause, _MACHINE.now()
+        self._guard, self._stopped = threading.Lock(), threading.Event()
+        self._thread: threading.Thread | None = None
+
+    def start(self) -> None:
+        if self._thread is None:
+            self._last, arguments = _MACHINE.now(), (weakref.WeakMethod(self.feel), self._stopped)
+            self._thread = threading.Thread(None, _beat, "steppe-pulse", arguments, daemon=True)
+            self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def feel(self) -> None:
+        """Beat at once. After a pause, any thread may be the first to run."""
+        if self._thread and self._thread.is_alive():
+            with self._guard:
+                before, self._last = self._last, _MACHINE.now()
+                if self._last - before > _PAUSE:
+                    self._on_pause(self._last - before)
+
+
+def _beat(feel: weakref.WeakMethod[Callable[[], None]], stopped: threading.Event) -> None:
+    """The reference is weak, so that a cluster which nobody closed can still be collected."""
+    while not stopped.wait(_BEAT) and (alive := feel()):
+        alive()
+        del alive
