@@ -16,6 +16,7 @@ from ..structs import StoreError
 from ..structs.clock import Clock, ManualClock
 from ..structs.packing import pack_plain, unpack_plain
 from . import schema as s
+from .capacity import read_config
 from .link import matching
 from .pulse import Pulse
 from .snapshot import Snapshot
@@ -66,9 +67,14 @@ def stored_gaps(snapshot: Snapshot) -> list[Gap]:
     return [Gap(*map(s.from_column, each)) for each in unpack_plain(body)] if body else []
 
 
+def past_gaps(snapshot: Snapshot, now: datetime, more: Iterable[Gap] = ()) -> list[Gap]:
+    """Merge the stored gaps with `more`, without those from before the clock was set back."""
+    return merged(gap for gap in [*stored_gaps(snapshot), *more] if gap.end <= now + SKEW)
+
+
 def add_gaps(tx: Transaction, gaps: Iterable[Gap], now: datetime) -> None:
-    """Store these too, if any node has a TTL. After the clock was set back, all end by `now`."""
-    if any_timer(tx, HEARTBEAT):
+    """Store these too, if any node may be waited for. All of them then end by `now`."""
+    if any_timer(tx, HEARTBEAT) or read_config(tx).arrays:
         past = (Gap(a, min(b, now)) for a, b in [*stored_gaps(tx), *gaps] if a < now)
         body = pack_plain([[*map(s.to_column, each)] for each in merged(past)])
         tx.link.write(_SAVE, [_KEY | {"body": body}])
