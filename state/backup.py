@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from ..structs import Conflict, StoreError
 from . import schema
 from .database import DAMAGED, EMPTY_INDEX, Database
+from .files import ENDINGS, Files
 from .link import Link
 from .location import Location, parsed
 from .sqlite import SQLite
@@ -52,30 +53,35 @@ def _file(location: Location) -> str:
 def save(source: Database, file: Location) -> int:
     """The file appears whole or not at all. Returns the index that it holds."""
     path = Path(_file(file))
-    taken = Conflict(f"{path} exists, and a snapshot overwrites nothing; give another name")
-    # A log that another store left under this name would be read as the snapshot's own.
-    if any(os.path.lexists(f"{path}{suffix}") for suffix in ("", "-wal")):
-        raise taken
     try:
+        _require_free(path)
         with TemporaryDirectory(prefix=".steppe-", dir=path.parent) as folder:
             index = _write(source, draft := Path(folder, "snapshot.db"))
-            draft.chmod(0o600)  # jobs may hold secrets
-            if os.path.lexists(path):
-                raise taken
-            draft.rename(path)
+            try:
+                path.hardlink_to(draft)  # unlike renaming, it cannot overwrite
+            except OSError:  # the name is taken by now, or the file system has no links
+                _require_free(path)
+                draft.rename(path)
         _sync(path.parent)
     except OSError as error:
         raise StoreError(f"cannot write {path}: {error.strerror}") from None
     return index
 
 
+def _require_free(path: Path) -> None:
+    """A log that another store left under this name would be read as the snapshot's own."""
+    for name in (f"{path}{ending}" for ending in ("", *ENDINGS)):
+        if os.path.lexists(name):
+            raise Conflict(f"{name} exists, and a snapshot overwrites nothing; give another name")
+    if obstacle := Files(path).obstacle():
+        raise Conflict(f"cannot write {path}: {obstacle}")
+
+
 def _write(source: Database, path: Path) -> int:
     with closing(SQLite(str(path), create=True)) as target:
         copy_store(source, target)
-        with target.transaction(write=False) as (link, head):
-            link.commit()
-            # Closing would do this too, but would not tell of a full disk.
-            link.sql("PRAGMA wal_checkpoint(TRUNCATE)")
+        target.empty_log()
+        with target.transaction(write=False) as (_, head):
             return head["last_index"]
 
 

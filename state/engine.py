@@ -1,16 +1,18 @@
 """Snapshots and transactions on one store, and the node table that they share."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
-from ..structs import Job
+from ..structs import Job, StoreError
 from ..structs.clock import Clock, SystemClock
 from .backup import copy_store
 from .location import Location, open_database
 from .shelf import Shelf
 from .snapshot import Snapshot
 from .transaction import Transaction
+from .turns import Turns
 from .view import Columns, Memo
 
 _MEMO_FOR_JOB = 6
@@ -27,9 +29,8 @@ class Engine:
         """With the index at which it holds. So another process's write makes it void."""
         # Re-entrant, as the cycle collector may end a forgotten listener while it is held.
         self._publishing = threading.RLock()
-        self._writing = threading.Lock()
+        self.turns = Turns(self.database.identity)
         self._listeners: frozenset[threading.Event] = frozenset()
-        self._local = threading.local()
         self.shelf = Shelf()
         self.closed = False
 
@@ -38,10 +39,14 @@ class Engine:
         self.database.close()
         self.wake_listeners()
 
+    def require_usable(self) -> None:
+        """Raise StoreError, with the cause, if the store cannot be used. It waits for no writer."""
+        self.database.require_usable()
+
     @contextmanager
     def snapshot(self) -> Iterator[Snapshot]:
-        """The store as it is now; inside a transaction, as that transaction has left it."""
-        if tx := getattr(self._local, "tx", None):
+        """The store as it is now; inside the caller's transaction, as that has left it."""
+        if tx := self.turns.own:
             with tx.joined():
                 yield tx
             return
@@ -54,27 +59,36 @@ class Engine:
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
-        """Take the write lock, and commit at the end. On one thread, inner ones join the outer."""
-        if tx := getattr(self._local, "tx", None):
+        """Take the write lock, and commit at the end. In one task, inner ones join the outer."""
+        if tx := self.turns.own:
             with tx.joined():
                 yield tx
             return
-        # SQLite's own wait is by sleeping, which is slow between the threads of one process.
-        with self._writing, self.database.transaction(write=True) as (link, head):
-            memo = self._memo_at(head).copy()
-            tx = self._local.tx = Transaction(link, head, self._columns, self._specs, memo)
+        with self.turns.writing(), self.database.transaction(write=True) as (link, head):
+            memo, before, pid = self._memo_at(head).copy(), head["last_index"], os.getpid()
+            tx = Transaction(link, head, self._columns, self._specs, memo)
             try:
-                yield tx
-                tx.commit()
-                tx.forget_oldest(keep=_MEMO_FOR_JOB * tx.jobs_written)
-                self._memo = tx.index, tx.memo
-            except BaseException:
+                with self.turns.holding(tx):
+                    yield tx
+                if pid != os.getpid():
+                    raise StoreError("a batch that was open at a fork is the parent's to commit")
+                self._commit(tx, before)
+            except BaseException as error:
                 self.shelf.clear()
+                if isinstance(error, GeneratorExit) and tx.index != before:
+                    cause = "a generator was dropped while it had a batch open"
+                    raise StoreError(f"the batch's writes were not stored: {cause}") from None
                 raise
-            finally:
-                self._local.tx = None
         self._publish(tx.columns)
         self.wake_listeners()
+
+    def _commit(self, tx: Transaction, index_before: int) -> None:
+        tx.commit()
+        if tx.index != index_before:
+            index, time = tx.last_logged or (0, None)
+            self.database.note_written(tx.index, time if index == tx.index else None)
+        tx.forget_oldest(keep=_MEMO_FOR_JOB * tx.jobs_written)
+        self._memo = tx.index, tx.memo
 
     @contextmanager
     def attempt(self) -> Iterator[Transaction]:
@@ -94,7 +108,7 @@ class Engine:
 
     @property
     def in_transaction(self) -> bool:
-        return getattr(self._local, "tx", None) is not None
+        return self.turns.own is not None
 
     def copy_to(self, other: "Engine") -> None:
         copy_store(self.database, other.database)

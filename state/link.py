@@ -27,6 +27,14 @@ class InDoubt(StoreError):
     """A commit went unanswered. Trying it again could do it twice."""
 
 
+class Replaced(StoreError):
+    """What is at the store's location is not what was opened. Only opening it again helps."""
+
+
+class Unwritable(StoreError):
+    """The disk is full, faulty or read-only."""
+
+
 class ConstraintBroken(Exception):
     """The fault of one write. The store can go on."""
 

@@ -25,7 +25,7 @@ from ..structs import StoreError
 from . import schema
 from .database import Database
 from .forms import Forms, Row
-from .link import Busy, ConstraintBroken, InDoubt, Link
+from .link import Busy, ConstraintBroken, InDoubt, Link, Unwritable
 
 if TYPE_CHECKING:
     from .lease import Lease
@@ -185,7 +185,7 @@ class Postgres(Database):
             # What follows a bare & in a password is read as an option.
             named = "" if self._has_password_option else f": {', '.join(unknown)}"
             raise self.refusal(f"its URL has an option that libpq does not know{named}")
-        threading.Thread(None, self._keep_speaking, "steppe-beat", daemon=True).start()
+        self._start_speaking()
         with self._linked(write=False) as link:
             if link.sql("SHOW server_encoding") != [("UTF8",)]:
                 raise self.refusal("the database's encoding must be UTF8")
@@ -232,7 +232,12 @@ class Postgres(Database):
         return connection
 
     def _connect(self) -> Connection:
-        return self.connect()
+        self._connections.add(connection := self.connect())
+        return connection
+
+    def _resume(self) -> None:
+        self._writer, self._ended = None, threading.Event()
+        self._start_speaking()
 
     def _begin(self, connection: Connection, write: bool) -> Link:
         try:
@@ -253,6 +258,9 @@ class Postgres(Database):
     def end_silent(self, link: Link, lock: int) -> None:
         if link.sql(_END_SILENT, [self.key, lock, SILENCE]):
             log.warning("ended the session of a process that held a lock and had fallen silent")
+
+    def _start_speaking(self) -> None:
+        threading.Thread(None, self._keep_speaking, "steppe-beat", daemon=True).start()
 
     def _keep_speaking(self) -> None:
         while not self._ended.wait(BEAT):
@@ -285,7 +293,11 @@ class Postgres(Database):
         if isinstance(error, refused):
             return ConstraintBroken(self._words(error))
         if isinstance(error, errors.DiskFull):
-            return self.refusal("the disk is full; free some space and try again")
+            return self.refusal("the disk is full; free some space and try again", Unwritable)
+        if isinstance(error, errors.ReadOnlySqlTransaction):
+            return self.refusal(f"the database is read-only: {self._words(error)}", Unwritable)
+        if isinstance(error, errors.UndefinedTable):
+            return self.refusal(f"its tables were dropped: {self._words(error)}")
         return self.refusal(self._words(error))
 
     def _words(self, error: psycopg.Error) -> str:

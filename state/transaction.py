@@ -35,6 +35,8 @@ class Transaction(Snapshot):
         self._broken = False
         self.tallies: defaultdict[JobKey, Tally] = defaultdict(Tally)
         self.jobs_written = 0
+        self.last_logged: tuple[int, int] | None = None
+        """The index and time of its latest entry in the change log."""
         self.new_jobs: set[JobKey] = set()
         """Those that it has found not to exist. Their rows may still wait to be written."""
         self.known_usage: dict[str, Usage] = {}
@@ -91,6 +93,8 @@ class Transaction(Snapshot):
             for (kind, deleted), each in log.items()
         ]
         self.link.write_tuples(*_LOG, rows)
+        if rows:
+            self.last_logged = index, self.time
         # A run of new jobs reaches the driver in one call for each table.
         if not (cause == "register" and self.tallies and self.tallies.keys() <= self.new_jobs):
             self.link.flush()
