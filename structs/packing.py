@@ -78,7 +78,8 @@ def _read_group(plain: Any, _: object) -> TaskGroup:
 converter.register_structure_hook(TaskGroup, _read_group)
 
 
-_BLANK_JOB = Job()
+_BLANK_JOB = Job(node_pool="default")
+"""A stored job has had its namespace's default pool, and so its pool counts as named."""
 
 
 @cache
