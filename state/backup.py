@@ -13,6 +13,7 @@ from .database import DAMAGED, EMPTY_INDEX, Database
 from .files import ENDINGS, Files
 from .link import Link
 from .location import Location, parsed
+from .servers import mark_as_copy
 from .sqlite import SQLite
 
 _PIECE = 2000
@@ -39,6 +40,7 @@ def _fill(target: Database, reading: Link) -> None:
             insert, names = sa.insert(table), tuple(table.c.keys())
             for rows in reading.pieces(sa.select(table), _PIECE):
                 writing.write_tuples(insert, names, rows)
+        mark_as_copy(writing)
         target.after_copy(writing)
         writing.commit()
 
@@ -80,9 +82,11 @@ def _require_free(path: Path) -> None:
 def _write(source: Database, path: Path) -> int:
     with closing(SQLite(str(path), create=True)) as target:
         copy_store(source, target)
+        with target.transaction(write=True) as (link, head):
+            mark_as_copy(link)
+            link.commit()
         target.empty_log()
-        with target.transaction(write=False) as (_, head):
-            return head["last_index"]
+        return head["last_index"]
 
 
 def _sync(folder: Path) -> None:

@@ -16,6 +16,7 @@ from .link import Busy, Link, Replaced, Unwritable
 
 if TYPE_CHECKING:
     from .lease import Lease
+    from .servers import Locks
 
 T = TypeVar("T")
 NOT_OURS = "it is not a Steppe store"
@@ -89,6 +90,9 @@ class Database:
     def lease(self, address: str) -> "Lease | None":
         """For a server at an address. None if the servers of this store need not take turns."""
         return None
+
+    def server_locks(self) -> "Locks":
+        raise NotImplementedError
 
     def refusal(self, cause: object, kind: type[StoreError] = StoreError) -> StoreError:
         if kind is Unwritable:

@@ -8,6 +8,7 @@ from contextlib import contextmanager, nullcontext
 from ..structs import Job, StoreError
 from ..structs.clock import Clock, SystemClock
 from .backup import copy_store
+from .gaps import Gaps
 from .location import Location, open_database
 from .shelf import Shelf
 from .snapshot import Snapshot
@@ -32,10 +33,12 @@ class Engine:
         self.turns = Turns(self.database.identity)
         self._listeners: frozenset[threading.Event] = frozenset()
         self.shelf = Shelf()
+        self.gaps = Gaps(self.clock)
         self.closed = False
 
     def close(self) -> None:
         self.closed = True
+        self.gaps.close()
         self.database.close()
         self.wake_listeners()
 
@@ -64,7 +67,10 @@ class Engine:
             with tx.joined():
                 yield tx
             return
-        with self.turns.writing(), self.database.transaction(write=True) as (link, head):
+        with (
+            self.turns.writing(),
+            self.gaps.timing(self.database.transaction(write=True)) as (link, head),
+        ):
             memo, before, pid = self._memo_at(head).copy(), head["last_index"], os.getpid()
             tx = Transaction(link, head, self._columns, self._specs, memo)
             try:
@@ -83,6 +89,7 @@ class Engine:
         self.wake_listeners()
 
     def _commit(self, tx: Transaction, index_before: int) -> None:
+        self.gaps.store(tx)
         tx.commit()
         if tx.index != index_before:
             index, time = tx.last_logged or (0, None)

@@ -28,7 +28,7 @@ from .forms import Forms, Row
 from .link import Busy, ConstraintBroken, InDoubt, Link, Unwritable
 
 if TYPE_CHECKING:
-    from .lease import Lease
+    from .lease import AdvisoryLocks, Lease
 
 log = logging.getLogger("steppe")
 Connection = psycopg.Connection[Any]
@@ -280,6 +280,11 @@ class Postgres(Database):
         from .lease import Lease
 
         return Lease(self, address)
+
+    def server_locks(self) -> "AdvisoryLocks":
+        from .lease import AdvisoryLocks
+
+        return AdvisoryLocks(self)
 
     def after_copy(self, link: Link) -> None:
         for name in (each.name for each in schema.metadata.tables.values() if "seq" in each.c):

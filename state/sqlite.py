@@ -17,6 +17,7 @@ from . import checkpoints
 from .database import DAMAGED, REOPEN, Database, disown_inherited, keep_for_ever, opened
 from .files import Files, size_of, stat_of
 from .link import Busy, InDoubt, Link, Replaced
+from .servers import FileLocks
 from .sqlite_link import CANNOT_OPEN, READ_ONLY, SQLiteLink, failure
 from .watch import Watch
 
@@ -231,6 +232,9 @@ class SQLite(Database):
         rows = link.sql("SELECT schema_version FROM steppe") if "schema_version" in columns else []
         self._require_format(rows[0][0] if rows else None)
         return True
+
+    def server_locks(self) -> FileLocks:
+        return FileLocks(self._files.path)
 
     def copy_pages_to(self, other: "SQLite") -> None:
         """Overwrite another store with what is committed in this one."""

@@ -190,9 +190,10 @@ def test_no_failure_shows_the_password(postgres, form, capsys):
 def test_closing_ends_its_thread(url):
     before = set(threading.enumerate())
     with Cluster.open(url):
-        (own,) = set(threading.enumerate()) - before
-    own.join(30)
-    assert not own.is_alive()
+        own = set(threading.enumerate()) - before
+    for each in own:
+        each.join(30)
+    assert {each.is_alive() for each in own} == {False}
 
 
 def test_the_gc_command_lets_others_write_between_its_commits(url, monkeypatch, capsys):
