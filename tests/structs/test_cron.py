@@ -1,6 +1,7 @@
 """When cron expressions match."""
 
-from datetime import datetime
+from datetime import date, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -38,10 +39,39 @@ def launches(crons, after, zone="UTC"):
         pytest.param("* * * * * 2020-2025", [], id="years that are over"),
         pytest.param("0 0 29 2 * 2027,2029", [], id="no leap year"),
         pytest.param("*/20 * * * * * *", ["2026-01-01 00:00:20", "2026-01-01 00:00:40"], id="secs"),
+        ("0 0 1 March,december *", ["2026-03-01 00:00", "2026-12-01 00:00"]),
+        ("0 0 1 june-July *", ["2026-06-01 00:00", "2026-07-01 00:00"]),
+        ("0 0 * * FRIL", ["2026-01-30 00:00", "2026-02-27 00:00"]),
+        ("0 0 * * Friday#2", ["2026-01-09 00:00", "2026-02-13 00:00"]),
+        pytest.param("0 0 9 * *,1", ["2026-01-09 00:00", "2026-02-09 00:00"], id="* in a list"),
+        pytest.param("0 0 30 2 */6", ["2026-02-01 00:00", "2026-02-07 00:00"], id="no 30th"),
     ],
 )
 def test_matches(cron, expected):
     assert launches([cron], "2026-01-01 00:00") == expected
+
+
+@pytest.mark.parametrize(
+    ("field", "days"),
+    [
+        ("1/2", "Mon Wed Fri"),
+        ("thursday/3", "Thu"),
+        ("*/3", "Sun Wed Sat"),
+        ("7/2", "Sun Tue Thu Sat"),
+        ("7-1", "Sun Mon"),
+        ("7-7", "Sun"),
+        ("5-7", "Sun Fri Sat"),
+        ("Sat-Sun", "Sun Sat"),
+        ("MON-SUN/2", "Sun Mon Wed Fri"),
+        ("Monday,,05,", "Mon Fri"),
+    ],
+)
+def test_weekdays(field, days):
+    week = {
+        day: launches([f"0 0 * * {field}"], f"2026-01-{day - 1:02} 12:00") for day in range(4, 11)
+    }
+    found = (day for day, (first, _) in week.items() if first == f"2026-01-{day:02} 00:00")
+    assert " ".join(f"{date(2026, 1, day):%a}" for day in found) == days
 
 
 def test_the_earliest_of_several_counts_once():
@@ -64,14 +94,52 @@ def test_daylight_saving(cron, after, expected):
     assert found == [f"2026-{each}" for each in expected]
 
 
-@pytest.mark.parametrize("zone", ["Australia/Lord_Howe", "America/Havana", "America/Santiago"])
-@pytest.mark.parametrize("cron", ["0 0 * * *", "15,45 0-2,23 * * *"])
-def test_launches_only_move_forward_where_clocks_change_oddly(zone, cron):
+@pytest.mark.parametrize(
+    ("zone", "day"),
+    [
+        ("Australia/Lord_Howe", "2026-04-03"),
+        ("Australia/Lord_Howe", "2026-10-02"),
+        ("America/Santiago", "2026-04-03"),
+        ("America/Santiago", "2026-09-04"),
+        ("America/Havana", "2026-10-30"),
+        ("Antarctica/Troll", "2026-10-23"),
+        ("Pacific/Apia", "2011-12-28"),
+    ],
+)
+@pytest.mark.parametrize(("minutes", "hours"), [([0], [0]), ([15, 45], [0, 1, 2, 23]), ([0], [12])])
+def test_launches_are_the_matches_of_the_wall_clock_where_it_changes_oddly(
+    zone, day, minutes, hours
+):
+    start = datetime.fromisoformat(f"{day}T00:00Z")
+    ticks = [start + timedelta(minutes=15 * n) for n in range(5 * 96)]
+    shown = ((each, each.astimezone(ZoneInfo(zone))) for each in ticks)
+    matches = [each for each, wall in shown if wall.minute in minutes and wall.hour in hours]
+    cron = " ".join(",".join(map(str, each)) for each in (minutes, hours)) + " * * *"
     periodic = Periodic(crons=[cron], time_zone=zone)
-    time = datetime.fromisoformat("2026-01-01T00:00Z")
-    while time.year == 2026:
-        time, before = next_launch(periodic, time), time
-        assert time > before
+    for time in ticks[96 : 3 * 96]:
+        assert next_launch(periodic, time) == min(each for each in matches if each > time)
+
+
+def test_a_day_whose_midnight_is_skipped_has_no_launch():
+    found = launches(["0 0 * * 0"], "2026-09-01 00:00", "America/Santiago")
+    assert found == ["2026-09-13 03:00", "2026-09-20 03:00"]
+
+
+def test_an_expression_that_matches_only_skipped_times_never_launches():
+    assert launches(["* * 2 * 3 0#2 *"], "2026-01-01 00:00", "America/New_York") == []
+
+
+@pytest.mark.parametrize(
+    ("cron", "expected"),
+    [
+        ("*/90 * * * *", ["2026-01-01 01:00", "2026-01-01 02:00"]),
+        ("0 0 L/2 * *", ["2026-01-31 00:00", "2026-02-28 00:00"]),
+    ],
+)
+def test_a_stored_expression_launches_though_it_would_be_refused(cron, expected):
+    assert launches([cron], "2026-01-01 00:00") == expected
+    with pytest.raises(ValueError, match="step"):
+        parse_cron(cron)
 
 
 def test_a_year_begins_in_the_jobs_zone():
@@ -83,6 +151,13 @@ def test_a_year_begins_in_the_jobs_zone():
     [
         ("@midnight", "5 to 7 fields"),
         ("0 22-2 * * *", "write 22-2 as 22-23,0-2"),
+        ("0 0 * * FRI-MON", "cannot wrap around"),
+        ("*/60 * * * *", "in the minute it is at most 59"),
+        ("0 5/24 * * *", "in the hour it is at most 23"),
+        ("0 0 * * *,1-5/7", "in the day-of-week it is at most 6"),
+        ("0 0 * * tues", "day-of-week"),
+        ("0 0 * * 1/MON", "day-of-week"),
+        ("0 0 * , *", "month"),
         ("0 0 30 2 *", "day-of-month"),
         ("0 0 32W * *", "day-of-month"),
         ("0 0 1-5W * *", "day-of-month"),
