@@ -9,7 +9,7 @@ from .api_json import places_in, unwrap
 from .decoder import Decoder, Item, check_labels, note, repeated
 from .hcl.evaluator import Scope
 from .hcl.json_syntax import is_json, load_json
-from .hcl.source import ParseError, Place, Source
+from .hcl.source import ParseError, Place, Source, quote
 from .hcl.syntax import Attribute, Block
 from .hcl.values import to_plain
 from .locations import Located, pointing_into
@@ -31,7 +31,11 @@ def load_nodes(source: File) -> list[Node]:
 
 
 def _from_json(source: Source) -> tuple[list[Any], Callable[[], Any]]:
-    entries = unwrap(load_json(source, unique_keys=True), "nodes")
+    entries = unwrap(plain := load_json(source, unique_keys=True), "nodes")
+    if entries is not plain and len(plain) > 1:
+        stray = max(reversed(plain), key=lambda key: key.lower() != "nodes")
+        at = Place(source, max(source.text.find(f'"{stray}"'), 0))
+        raise at.error(f'{quote(stray)} would have no effect beside "Nodes"; remove or move it')
     if not isinstance(entries, list):
         raise Place(source, 0).error(
             'expected a list of nodes; write [{...}] or {"Nodes": [{...}]}'

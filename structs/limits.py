@@ -13,6 +13,8 @@ PAYLOAD_BYTES = 16_384
 NOTE_BYTES = 16_384
 """Free text beside a change: a drain's meta, a tag's description, a scaling message."""
 NODES_IN_FILE = 100_000
+NODES_BYTES = 128 * 2**20
+"""The nodes of one registration, once every entry is expanded."""
 CORES_IN_NODE = 4096
 TILES_IN_CARD = 32
 NAMED_RESOURCES = 100

@@ -17,6 +17,7 @@ from .quantities import parse_quantity
 
 _NODE_IDS = uuid.UUID("6f1d3c52-7b0e-4d8a-9c41-5e2a8b7d0f13")
 MAX_PORT = 65535
+PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 
 
 def derived_id(name: str) -> str:
@@ -87,6 +88,8 @@ class DeviceInstance:
     """The device files that its holder needs, such as `/dev/dri/card0`."""
     mounts: Sequence[str] = tuple_field()
     """The paths that its holder gets read-only."""
+    pci_address: str = ""
+    """Such as `0000:3b:00.0`. Level Zero counts a task's cards in this order."""
 
 
 class CardPolicy(StrEnum):
@@ -220,10 +223,20 @@ class Node:
 def parse_ports(text: str) -> frozenset[int]:
     """Read a list such as `22,8000-8010`, or raise ValueError."""
     ports: set[int] = set()
+    end = 0
+    for span in sorted(port_spans(text), key=lambda each: each.start):
+        ports.update(range(max(span.start, end), span.stop))
+        end = max(end, span.stop)
+    return frozenset(ports)
+
+
+def port_spans(text: str) -> list[range]:
+    """The same list as ranges, which is quick however many ports they hold."""
+    spans = []
     for part in filter(None, (each.strip() for each in text.split(","))):
         match = re.fullmatch(r"([0-9]{1,5})(?:\s*-\s*([0-9]{1,5}))?", part)
         span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
         if not span or span.start < 1 or span[-1] > MAX_PORT:
             raise ValueError(f'"{part}" is not a port or a range of ports from 1 to {MAX_PORT}')
-        ports.update(span)
-    return frozenset(ports)
+        spans.append(span)
+    return spans

@@ -13,6 +13,7 @@ from .defaults import CNI_PLUGINS
 from .duration import parse_duration
 from .faults import Faults, brief, suggest
 from .node import (
+    PCI_ADDRESS,
     CardPolicy,
     DeviceGroup,
     DeviceInstance,
@@ -23,14 +24,16 @@ from .node import (
     NodeVolume,
     Reserved,
 )
-from .node_validation import check_node
+from .node_validation import check_node, check_nodes_size
 from .reading import Hook, WrongFields, expect, faults_in, read, register_enums, strict_converter
+from .sizes import PER_VALUE, Scales
 
 _ATTRIBUTES = {"kernel.name": "linux", "nomad.version": "1.11.3", "nomad.service_discovery": "true"}
 # A job in bridge mode asks for these, and a node that offers the mode has them.
 _BRIDGE_ATTRIBUTES = {f"plugins.cni.version.{name}": "0.4.0" for name in CNI_PLUGINS}
 _SUBJECT = "the node file"
 _PATH_BYTES = 4096
+_MOST_HINTS = 100
 
 
 class _Reasons(dict[str, str]):
@@ -47,6 +50,7 @@ class _Devices:
     unhealthy: _Reasons = attrs.Factory(_Reasons)
     files: Mapping[str, Sequence[str]] = attrs.Factory(dict)
     mounts: Mapping[str, Sequence[str]] = attrs.Factory(dict)
+    pci_addresses: Mapping[str, str] = attrs.Factory(dict)
     attributes: Mapping[str, Any] = attrs.Factory(dict)
     shares: int | None = None
     policy: CardPolicy = CardPolicy.PACKED
@@ -95,8 +99,9 @@ def _reader(kind: type) -> Hook:
     def hook(plain: Any, _: object) -> Any:
         faults, named = Faults(), {}
         for key, value in expect(plain, Mapping, "an object").items():
-            if (name := names.get(key.lower())) is None:
-                faults.add(key, f"unknown field{suggest(key.lower(), names)}")
+            if (name := names.get(word := str(key).lower())) is None:
+                hint = suggest(word, names) if len(faults.found) < _MOST_HINTS else ""
+                faults.add(brief(str(key)), f"unknown field{hint}")
             elif name in named:
                 faults.add(key, "is given twice")
             elif value is not None:
@@ -132,15 +137,7 @@ _converter.register_structure_hook(
 def nodes_from_entries(entries: Sequence[Mapping[str, Any]]) -> list[Node]:
     """Expand entries into nodes. Raises InvalidInput with every fault, at paths like `[3].cpu`."""
     faults = Faults()
-    sound = []
-    for at, plain in faults.each("", entries):
-        known = len(faults.found)
-        if entry := read(_converter, plain, _Entry, at):
-            _check_entry(at, entry)
-            if len(faults.found) == known:
-                sound.append((at, entry))
-    if not _within_limits(faults, [entry for _, entry in sound]):
-        faults.raise_any(_SUBJECT)
+    sound = _read_entries(faults, entries)
     nodes = [node for at, entry in sound for node in _expand(at, entry)]
     faults.distinct("", (node.name for node in nodes), "the name")
     if not faults.found:
@@ -149,11 +146,40 @@ def nodes_from_entries(entries: Sequence[Mapping[str, Any]]) -> list[Node]:
     return nodes
 
 
+def _read_entries(faults: Faults, entries: Sequence[object]) -> list[tuple[Faults, _Entry]]:
+    """Those that are sound. Raises InvalidInput if they would expand past a limit."""
+    sound, scales, size = [], Scales(), 0
+    for at, plain in faults.each("", entries):
+        # Entries may share their parts, so even reading them can be too much.
+        size += (written := scales.weigh(plain))
+        if size > limits.NODES_BYTES:
+            break
+        known = len(faults.found)
+        if entry := read(_converter, plain, _Entry, at):
+            _check_entry(at, entry)
+            if len(faults.found) == known:
+                sound.append((at, entry))
+                size += entry.count * (written + _made_up_bytes(entry)) - written
+    if not _within_limits(faults, [entry for _, entry in sound], size):
+        faults.raise_any(_SUBJECT)
+    return sound
+
+
+def _made_up_bytes(entry: _Entry) -> int:
+    """The size of the device IDs that are made up for one node."""
+    counted = (each for each in entry.devices if each.count and not each.ids)
+    stem = PER_VALUE + len(entry.name.encode())
+    return sum((each.count or 0) * (stem + len(each.name.encode())) for each in counted)
+
+
 def _check_entry(at: Faults, entry: _Entry) -> None:
     at.between("count", entry.count, 1, limits.NODES_IN_FILE)
     if entry.count > 1:
         at.refuse("{i}" not in entry.name, "name", 'needs "{i}" in it, as count is more than 1')
         at.refuse(entry.id, "id", "cannot be given when count is more than 1")
+    if entry.address != HostNetwork().address:
+        other = entry.host_networks.get("default", entry.address) != entry.address
+        at.refuse(other, "address", 'differs from that of "default" in host_networks; give one')
     for here, group in at.each("devices", entry.devices):
         if group.count is None:
             here.refuse(not group.ids, "count", "is required, unless ids are given")
@@ -171,6 +197,11 @@ def _check_cards(at: Faults, group: _Devices) -> None:
     for card, reason in group.unhealthy.items():
         too_long = f"must be at most {limits.NOTE_BYTES:,} characters"
         at.refuse(len(reason) > limits.NOTE_BYTES, f'unhealthy["{brief(card)}"]', too_long)
+    for card, address in group.pci_addresses.items():
+        wanted = f'must be such as 0000:3b:00.0, got "{brief(address)}"'
+        at.refuse(
+            not PCI_ADDRESS.fullmatch(address.lower()), f'pci_addresses["{brief(card)}"]', wanted
+        )
     for field in ("files", "mounts"):
         for card, paths in getattr(group, field).items():
             for here, path in at.each(f'{field}["{brief(card)}"]', paths):
@@ -183,7 +214,7 @@ def _is_plain_path(path: str) -> bool:
     return is_text and path.startswith("/") and ".." not in path.split("/")
 
 
-def _within_limits(faults: Faults, entries: list[_Entry]) -> bool:
+def _within_limits(faults: Faults, entries: list[_Entry], size: int) -> bool:
     nodes = sum(entry.count for entry in entries)
     devices = sum(e.count * (d.count or len(d.ids)) for e in entries for d in e.devices)
     known = len(faults.found)
@@ -192,6 +223,8 @@ def _within_limits(faults: Faults, entries: list[_Entry]) -> bool:
         (devices, limits.DEVICES_IN_FILE, "devices"),
     ]:
         faults.refuse(found > most, "", f"describes {found:,} {what}; the most is {most:,}")
+    if len(faults.found) == known:
+        check_nodes_size(faults, size)
     return len(faults.found) == known
 
 
@@ -224,7 +257,7 @@ def _expand(at: Faults, entry: _Entry) -> Iterator[Node]:
 
 
 def _check_ids(at: Faults, group: _Devices, node_names: Sequence[str]) -> None:
-    by_id = {"unhealthy": group.unhealthy, "files": group.files, "mounts": group.mounts}
+    by_id = {key: getattr(group, key) for key in ("unhealthy", "files", "mounts", "pci_addresses")}
     if any(by_id.values()):
         ids = {each for name in node_names for each in group.ids_on(name)}
         for field, given in by_id.items():
@@ -239,6 +272,7 @@ def _instance(group: _Devices, card: str) -> DeviceInstance:
         reason=group.unhealthy.get(card, ""),
         files=group.files.get(card, ()),
         mounts=group.mounts.get(card, ()),
+        pci_address=group.pci_addresses.get(card, "").lower(),
     )
 
 

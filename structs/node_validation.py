@@ -8,9 +8,10 @@ from . import limits
 from .cards import WHOLE_DEVICE
 from .faults import Faults, brief
 from .footprint import AMOUNTS
-from .node import MAX_PORT, Node, parse_ports
+from .node import MAX_PORT, Node, port_spans
 from .setting_validation import check_short_name
 from .settings import ALL_POOLS
+from .sizes import Scales
 from .typecheck import require_type
 
 _parse_address = lru_cache(maxsize=16)(ip_address)
@@ -18,11 +19,32 @@ _parse_address = lru_cache(maxsize=16)(ip_address)
 
 def validate_nodes(nodes: Sequence[Node]) -> None:
     require_type(nodes, Sequence[Node], "the list of nodes")
-    faults = Faults()
+    faults, scales = Faults(), Scales()
+    check_nodes_size(faults, sum(scales.weigh(part) for n in nodes for part in _free_form(n)))
+    faults.raise_any("the list of nodes")
     for at, node in faults.each("", nodes):
         check_node(at, node)
+    for mode in {mode for node in nodes for mode in node.network_modes} - {
+        "host",
+        "bridge",
+        "none",
+    }:
+        wanted = f'must hold host, bridge, none or cni/NAME, got "{brief(mode)}"'
+        faults.refuse(not mode.startswith("cni/"), "network_modes", wanted)
     faults.distinct("", (node.id for node in nodes), "the ID")
     faults.raise_any("the list of nodes")
+
+
+def _free_form(node: Node) -> list[object]:
+    """The parts that have no limit of their own, and that many nodes may share in memory."""
+    parts = [node.node_class, node.attributes, node.meta, node.host_volumes, node.csi_plugins]
+    return [each for each in (*parts, *(group.attributes for group in node.devices)) if each]
+
+
+def check_nodes_size(at: Faults, size: int) -> None:
+    if size > limits.NODES_BYTES:
+        most = f"{limits.NODES_BYTES >> 20} MiB"
+        at.add("", f"expands to {size:,} bytes of nodes or more; the most at one time is {most}")
 
 
 def check_node(at: Faults, node: Node) -> None:
@@ -57,7 +79,7 @@ def check_named(at: Faults, named: Mapping[str, int], *, least: int) -> None:
 
 
 def _check_networks(at: Faults, node: Node) -> None:
-    at.parses("reserved.ports", parse_ports, node.reserved.ports)
+    at.parses("reserved.ports", port_spans, node.reserved.ports)
     at.between("min_dynamic_port", node.min_dynamic_port, 1, MAX_PORT)
     at.between("max_dynamic_port", node.max_dynamic_port, node.min_dynamic_port, MAX_PORT)
     for network in node.networks:

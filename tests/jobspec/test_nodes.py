@@ -68,6 +68,8 @@ def test_a_fault_has_its_place(write, text, place):
         ("", "no node block"),
         ("[]", "no nodes"),
         ('{"name": "a"}', "expected a list of nodes"),
+        ('{"Nodes": [{}], "pool": "gpu"}', '"pool" would have no effect beside "Nodes"'),
+        ('{"Nodes": [{}], "nodes": [{}]}', '"nodes" would have no effect'),
         ('[{"cpu": 1, "cpu": 2}]', "given twice"),
         ('node "a" {\ncpu = 1\ncpu = 2\n}', "already given on line 2"),
         ('node "a" {\nhost_volume "v" {}\nhost_volume "v" {}\n}', "already given on line 2"),

@@ -6,6 +6,7 @@ import pytest
 
 from steppe import mock
 from steppe.structs import InvalidInput, nodes_from_entries
+from steppe.structs.node import parse_ports
 from steppe.structs.node_validation import validate_nodes
 
 PLAIN = {"name": "a", "cpu": 4000, "memory": 8192, "disk": 9000}
@@ -78,6 +79,9 @@ def test_id_follows_from_the_name_unless_given():
         ({"devices": [ONE | {"files": {"x": "/dev/x"}}]}, 'devices[0].files["x"]'),
         ({"devices": [ONE | {"files": {"x": ["dev/x"]}}]}, 'devices[0].files["x"][0]'),
         ({"devices": [ONE | {"mounts": {"x": ["/dev/../x"]}}]}, 'devices[0].mounts["x"][0]'),
+        ({"devices": [ONE | {"pci_addresses": {"x": "3b"}}]}, 'devices[0].pci_addresses["x"]'),
+        ({"devices": [ONE | {"pci_addresses": {"y": "0000:3B:00.0"}}]}, "devices[0].pci_addresses"),
+        ({"address": "10.0.0.1", "host_networks": {"default": "10.0.0.2"}}, "address"),
         ({"devices": [ONE | {"shares": 0}]}, "devices[0].shares"),
         ({"devices": [ONE | {"policy": "tight"}]}, "devices[0].policy"),
         ({"named": {"seats": -1}}, "named.seats"),
@@ -87,6 +91,48 @@ def test_id_follows_from_the_name_unless_given():
 )
 def test_fault_has_its_path(fields, path):
     assert paths(nodes_from_entries, [PLAIN | {"name": "ok"}, PLAIN | fields]) == [f"[1].{path}"]
+
+
+def nested(depth):
+    return [nested(depth - 1)] * 2 if depth else []
+
+
+MANY, LONG = {"name": "n{i}", "count": 20_000}, "x" * 10_000
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        pytest.param([MANY | {"meta": {"note": LONG}}], id="a value"),
+        pytest.param([MANY | {"meta": {"note": "語" * 3000}}], id="in bytes"),
+        pytest.param([MANY | {"attributes": dict.fromkeys(map(str, range(300)), "")}], id="keys"),
+        pytest.param([MANY | {"name": LONG + "{i}"}], id="a name"),
+        pytest.param([MANY | {"host_volumes": {"v": {"path": LONG}}}], id="a volume"),
+        pytest.param([MANY | {"devices": [ONE | {"unhealthy": {"x": LONG}}]}], id="a reason"),
+        pytest.param([{"devices": [GPU | {"name": LONG * 20, "count": 1000}]}], id="made-up IDs"),
+        pytest.param([MANY | {"count": 100, "meta": {"note": LONG}}] * 200, id="several entries"),
+        pytest.param([{"meta": {"note": LONG * 100}}] * 50_000, id="entries that share a value"),
+        pytest.param([{"devices": [ONE | {"attributes": {"a": nested(60)}}]}], id="shared lists"),
+    ],
+)
+def test_entries_that_expand_too_far_are_refused(entries):
+    with pytest.raises(InvalidInput, match="the most at one time is 128 MiB"):
+        nodes_from_entries([PLAIN | each for each in entries])
+
+
+def test_nodes_that_share_too_much_are_refused():
+    node = mock.node(meta={"note": LONG * 100})
+    with pytest.raises(InvalidInput, match="the most at one time is 128 MiB"):
+        validate_nodes([node] * 200)
+
+
+def test_a_network_mode_that_no_job_can_ask_for_is_refused():
+    nodes = [mock.node(network_modes=["host", "cni/mine", "brige"]) for _ in range(2)]
+    assert paths(validate_nodes, nodes) == ["network_modes"]
+
+
+def test_reserved_ports_may_overlap():
+    assert parse_ports("8-9,3,1-4,2-3,4-5") == {1, 2, 3, 4, 5, 8, 9}
 
 
 def test_name_or_id_is_used_once():
