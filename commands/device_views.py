@@ -129,10 +129,9 @@ def held(alloc: Allocation) -> str:
 
 
 def show_allocation(alloc: Allocation, handovers: Mapping[str, Handover]) -> None:
-    if not handovers:
-        return
-    terminal.heading("Devices")
-    _show_bookings(alloc)
+    if any(task.devices for task in alloc.resources.tasks.values()):
+        terminal.heading("Devices")
+        _show_bookings(alloc)
     for task, given in handovers.items():
         if given != Handover():
             terminal.heading(f'Handed to task "{task}"')

@@ -31,7 +31,7 @@ def _id_list(flag: str, text: str) -> Any:
 @_id_list("--allow", "Offer only these Intel models, such as 0x56c0.")
 @_id_list("--deny", "Offer all Intel models but these.")
 @click.option(
-    "--card-memory", type=int, metavar="MIB", help="For an Intel card that does not tell its own."
+    "--card-memory", type=int, metavar="MIB", help="For a model that does not tell its own."
 )
 @click.option(
     "--max-temperature", type=int, metavar="C", help="An Intel card above this is unhealthy."
@@ -42,18 +42,24 @@ def _id_list(flag: str, text: str) -> Any:
     metavar="PROGRAM",
     help="What lists NVIDIA cards. With --root, nothing is run unless this is given.",
 )
+@click.option(
+    "--timeout", type=float, default=10, metavar="SECONDS", help="For each run of nvidia-smi; 10."
+)
 @click.option("--cdi", is_flag=True, help="Print the CDI document for its Intel cards instead.")
 @click.option("--json", is_flag=True, expose_value=False, help="The output is JSON in any case.")
 def command(datacenter: str | None, pool: str | None, cdi: bool, **settings: Any) -> None:
     """Print a node file for this machine: its CPU, memory, disk and GPUs.
 
-    It needs no store. Register it again whenever the cards or their health may have changed:
+    It needs no store, and prints nothing if the cards cannot be listed. Register it again whenever
+    the cards or their health may have changed:
 
     \b
       steppe node discover | steppe node register -
     """
     from ..devices import cdi_document, discover
 
+    if cdi:
+        settings["nvidia_smi"] = ""
     with store.crashes_as_warnings():
         found = discover(**settings)
     place = {"datacenter": datacenter, "pool": pool}

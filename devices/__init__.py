@@ -2,6 +2,7 @@
 
 from .cdi import cdi_document
 from .discovery import discover
+from .found import DiscoveryError
 from .handover import Handover, hand_over
 
-__all__ = ["Handover", "cdi_document", "discover", "hand_over"]
+__all__ = ["DiscoveryError", "Handover", "cdi_document", "discover", "hand_over"]

@@ -11,11 +11,13 @@ FindNodes = Callable[[str, tuple[str]], Sequence[Node]]
 
 
 def handovers(alloc: Allocation, find: FindNodes) -> dict[str, Handover]:
-    """For each task that holds devices. The node is read only if there is one."""
-    holders = [name for name, task in alloc.resources.tasks.items() if task.devices]
-    nodes = find("id", (alloc.node_id,)) if holders else ()
-    groups = [group for node in nodes for group in node.devices]
-    return {name: hand_over_from(alloc, name, groups) for name in holders}
+    """For each task that holds devices, or that must be kept from those of its node."""
+    groups = [group for node in find("id", (alloc.node_id,)) for group in node.devices]
+    tasks = alloc.resources.tasks
+    given = {
+        name: hand_over_from(alloc, name, groups) for name in tasks if groups or tasks[name].devices
+    }
+    return {name: each for name, each in given.items() if each.env or tasks[name].devices}
 
 
 def handover_json(alloc: Allocation, find: FindNodes) -> Json:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..structs import DeviceInstance, Node
+from ..structs import DeviceInstance, Node, NotFound
 
 _KINDS = {("intel", "gpu"): "intel.cdi.k8s.io/gpu", ("nvidia", "gpu"): "nvidia.com/gpu"}
 
@@ -16,13 +16,13 @@ def cdi_document(node: Node) -> dict[str, Any]:
     """What a runtime needs to resolve the names of a node's Intel cards, ready for `json.dump`.
 
     Unhealthy cards are there, as their holders run on. Those with no device files are not.
+    Raises NotFound if that leaves none, as a document with no device is invalid.
     """
     groups = (each for each in node.devices if each.kind == "intel/gpu/")
-    return {
-        "cdiVersion": "0.5.0",
-        "kind": _KINDS["intel", "gpu"],
-        "devices": [_device(card) for each in groups for card in each.instances if card.files],
-    }
+    devices = [_device(card) for each in groups for card in each.instances if card.files]
+    if not devices:
+        raise NotFound(f'node "{node.name}" has no Intel card, and a CDI document must list one')
+    return {"cdiVersion": "0.5.0", "kind": _KINDS["intel", "gpu"], "devices": devices}
 
 
 def _device(card: DeviceInstance) -> dict[str, Any]:

@@ -9,8 +9,9 @@ from typing import Any
 from ..structs import CardPolicy, limits
 from ..structs.cards import WHOLE_DEVICE
 from ..structs.faults import Faults, brief
-from . import intel, machine, nvidia
+from . import intel, machine, nvidia, system
 from .found import Card, gpu_groups, log
+from .nvidia_smi import PROGRAM, NvidiaSmi, Runner
 
 Probe = Callable[[str, str], str | None]
 
@@ -27,40 +28,40 @@ def discover(
     card_memory: int | None = None,
     max_temperature: int | None = None,
     monitoring: bool = False,
-    nvidia_smi: str | nvidia.Runner | None = None,
+    nvidia_smi: str | Runner | None = None,
     timeout: float = 10,
 ) -> dict[str, Any]:
     """Describe this machine, or the tree under `root`, as an entry for `nodes_from_entries`.
 
     `probe(card ID, PCI address)` returns why a card is unhealthy, or None. `allow`, `deny` (PCI
-    IDs), `card_memory` (MiB, where sysfs gives none), `max_temperature` (C) and `monitoring` are
-    for Intel cards. `nvidia_smi` is the program, or a function of a command and `timeout` that
-    returns its output. With a `root`, it is run only if it is given.
+    IDs), `max_temperature` (C) and `monitoring` are for Intel cards. `card_memory` (MiB) is for a
+    model that does not tell its own. `nvidia_smi` is the program, or a function of a command and
+    `timeout` that returns its output. With a `root`, it is run only if it is given.
 
-    What cannot be read is left out, with a warning to the logger `steppe.devices`.
-    Raises InvalidInput for a wrong option.
+    A card that cannot be read is left out, with a warning to the logger `steppe.devices`. Raises
+    DiscoveryError if a vendor's cards cannot be listed at all, and InvalidInput for a wrong option.
     """
     faults, top = Faults(), Path("/" if root is None else root)
     scan = intel.Scan(
         root=top,
         allow=_pci_ids(faults, "allow", allow),
         deny=_pci_ids(faults, "deny", deny),
-        memory=card_memory,
         max_temperature=max_temperature,
     )
-    _check_scan(faults, scan)
+    _check_scan(faults, scan, card_memory)
     sharing = _sharing(faults, shares, policy)
     if name is not None:
         faults.name("name", name)
     faults.refuse(not timeout > 0, "timeout", f"must be more than 0, got {timeout}")
     faults.raise_any("discovery")
 
-    source = nvidia.PROGRAM if nvidia_smi is None and root is None else nvidia_smi
+    source = PROGRAM if nvidia_smi is None and root is None else nvidia_smi
     from_intel = scan.cards()
-    cards = from_intel + (nvidia.cards(source, timeout) if source else [])
-    groups = [each | sharing for each in gpu_groups(_probed(card, probe) for card in cards)]
+    cards = from_intel + (nvidia.cards(top, NvidiaSmi(source, timeout)) if source else [])
+    probed = (_probed(card, probe) for card in cards)
+    groups = [each | sharing for each in gpu_groups(probed, card_memory)]
     groups += intel.monitoring_groups(from_intel) if monitoring else []
-    return {"name": name or machine.host_name(top), **machine.describe(top), "devices": groups}
+    return {"name": name or system.host_name(top), **machine.describe(top), "devices": groups}
 
 
 def _pci_ids(faults: Faults, field: str, given: Collection[str]) -> frozenset[str]:
@@ -71,10 +72,10 @@ def _pci_ids(faults: Faults, field: str, given: Collection[str]) -> frozenset[st
     return frozenset(f"0x{each}" for each in digits.values())
 
 
-def _check_scan(faults: Faults, scan: intel.Scan) -> None:
+def _check_scan(faults: Faults, scan: intel.Scan, memory: int | None) -> None:
     faults.refuse(not scan.root.is_dir(), "root", f'"{scan.root}" is not a folder')
     faults.refuse(scan.allow and scan.deny, "deny", "cannot be given together with allow")
-    for field, value in [("card_memory", scan.memory), ("max_temperature", scan.max_temperature)]:
+    for field, value in [("card_memory", memory), ("max_temperature", scan.max_temperature)]:
         if value is not None:
             faults.between(field, value, 1)
 

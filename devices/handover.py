@@ -1,16 +1,17 @@
 """What an executor gives a task, so that it can use the cards that it holds and no others."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
-from math import inf
 
 import attrs
 
 from ..structs import AllocatedDevice, Allocation, DeviceGroup, DeviceInstance, Node, NotFound
 from ..structs.cards import WHOLE_DEVICE
 from ..structs.frozen import map_field, tuple_field
+from . import cuda, level_zero
 from .cdi import cdi_name
+
+_MONITORING = "intel/monitoring/"
 
 
 @attrs.frozen(kw_only=True)
@@ -38,9 +39,18 @@ class _Held:
     watched: bool = False
     """The task sees it through a monitoring resource, and holds none of it."""
 
+    def is_of(self, kind: str) -> bool:
+        return self.device.key.startswith(kind)
+
+    def as_seen(self) -> level_zero.Seen:
+        return level_zero.Seen(self.card, self.tile_count, self.tiles, self.watched)
+
 
 def hand_over(alloc: Allocation, task: str, node: Node) -> Handover:
-    """What the task of this name gets. A card that has left the node has no files or mounts."""
+    """What the task of this name gets. One that holds no card is told to use none of the node's.
+
+    A card that has left the node has no files or mounts.
+    """
     if task not in alloc.resources.tasks:
         raise NotFound(f'allocation "{alloc.name}" has no task "{task}"')
     if node.id != alloc.node_id:
@@ -51,15 +61,31 @@ def hand_over(alloc: Allocation, task: str, node: Node) -> Handover:
 def hand_over_from(alloc: Allocation, task: str, groups: Sequence[DeviceGroup]) -> Handover:
     held = _held(alloc.resources.tasks[task].devices, groups)
     tasks = alloc.task_group.tasks if alloc.task_group else ()
-    own_env = next((each.env for each in tasks if each.name == task), {})
+    driver, own_env = next(((t.driver, t.env) for t in tasks if t.name == task), ("", {}))
     seen = [*held, *_watched(held, groups)]
-    names = (cdi_name(each.device.vendor, each.device.type, each.card.id) for each in seen)
+    nvidia = cuda.card_names({e.card.id: e.device.name for e in held if e.is_of(cuda.KIND)}, groups)
+    intel = [each.as_seen() for each in seen if each.is_of(level_zero.KIND)]
+    kinds, env = {group.kind for group in groups}, {}
+    if cuda.KIND in kinds or any(each.is_of(cuda.KIND) for each in held):
+        env |= cuda.environment([*nvidia.values()], driver)
+    if intel or (level_zero.KIND in kinds and not any(e.is_of(_MONITORING) for e in held)):
+        env |= level_zero.environment(intel, own_env)
+    if portions := [each.portion for each in held if each.portion and each.device.type == "gpu"]:
+        # One number must serve for all its cards, and the least is safe on each.
+        env["GPU_PORTION"] = f"{min(portions) / WHOLE_DEVICE:g}"
     return Handover(
         files=_once(path for each in held for path in each.card.files),
         mounts=_once(path for each in held for path in each.card.mounts),
-        cdi_names=[each for each in names if each],
-        env=_environment([each for each in seen if each.device.type == "gpu"], own_env),
+        cdi_names=[*_cdi_names(seen, nvidia)],
+        env=env,
     )
+
+
+def _cdi_names(seen: Sequence[_Held], nvidia: Mapping[str, str]) -> Iterable[str]:
+    for each in seen:
+        card = nvidia.get(each.card.id) if each.is_of(cuda.KIND) else each.card.id
+        if card and (name := cdi_name(each.device.vendor, each.device.type, card)):
+            yield name
 
 
 def _once(paths: Iterable[str]) -> list[str]:
@@ -85,45 +111,8 @@ def _watched(held: Sequence[_Held], groups: Sequence[DeviceGroup]) -> Iterable[_
     if not (files := {path for each in monitors for path in each.card.files}):
         return
     own = {(each.device.key, each.card.id) for each in held}
-    for group in (each for each in groups if each.kind == "intel/gpu/"):
+    for group in (each for each in groups if each.kind == level_zero.KIND):
         device = AllocatedDevice(vendor=group.vendor, type=group.type, name=group.name, ids=())
         for card in group.instances:
             if (group.key, card.id) not in own and files.intersection(card.files):
                 yield _Held(device, card, group.tiles, watched=True)
-
-
-def _environment(gpus: Sequence[_Held], own_env: Mapping[str, str]) -> dict[str, str]:
-    env = {}
-    if uuids := ",".join(each.card.id for each in gpus if each.device.vendor == "nvidia"):
-        env |= {"NVIDIA_VISIBLE_DEVICES": uuids, "CUDA_VISIBLE_DEVICES": uuids}
-    intel = sorted((each for each in gpus if each.device.vendor == "intel"), key=_card_number)
-    if any(each.tiles and each.tile_count > 1 for each in intel):
-        composite = own_env.get("ZE_FLAT_DEVICE_HIERARCHY") == "COMPOSITE"
-        env["ZE_AFFINITY_MASK"] = ",".join((_composite_mask if composite else _flat_mask)(intel))
-    if portions := [each.portion for each in gpus if each.portion]:
-        # One number must serve for all its cards, and the least is safe on each.
-        env["GPU_PORTION"] = f"{min(portions) / WHOLE_DEVICE:g}"
-    return env
-
-
-def _card_number(held: _Held) -> float:
-    """A task sees its cards in the machine's order, not in that of its asks."""
-    match = re.search("[0-9]{1,9}$", held.card.id)
-    return int(match[0]) if match else inf
-
-
-def _flat_mask(cards: Sequence[_Held]) -> Iterable[str]:
-    """A mask hides what it does not name, so it names all of a card that is not held by tiles."""
-    first = 0
-    for each in cards:
-        if not each.watched:
-            yield from (str(first + tile) for tile in sorted(each.tiles or range(each.tile_count)))
-        first += each.tile_count
-
-
-def _composite_mask(cards: Sequence[_Held]) -> Iterable[str]:
-    for number, each in enumerate(cards):
-        if each.tiles and each.tile_count > 1:
-            yield from (f"{number}.{tile}" for tile in sorted(each.tiles))
-        elif not each.watched:
-            yield str(number)

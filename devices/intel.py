@@ -7,13 +7,15 @@ from pathlib import Path
 import attrs
 
 from ..structs import limits
-from .found import Amount, Card, Entry, log
+from ..structs.node import PCI_ADDRESS
+from .found import Amount, Card, DiscoveryError, Entry, log
 from .sysfs import link_parts, optional_count, read_matching, read_or_empty
 
 _VENDOR = "0x8086"
 _DRIVERS = ("i915", "xe")
 _HEX_ID = "0x[0-9a-f]{4}"
-_PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+_WITH_MEDIA_GT = re.compile("0x7d..|0xb640")
+"""Meteor Lake and Arrow Lake, whose second GT is a media engine and no tile."""
 
 
 @attrs.frozen(kw_only=True)
@@ -23,7 +25,6 @@ class Scan:
     root: Path
     allow: frozenset[str]
     deny: frozenset[str]
-    memory: int | None
     max_temperature: int | None
 
     def cards(self) -> list[Card]:
@@ -44,8 +45,9 @@ class Scan:
         except FileNotFoundError:
             return []  # as on any machine with no graphics driver
         except OSError as error:
-            log.warning("found no Intel cards: %s: %s", folder, error.strerror)
-            return []
+            raise DiscoveryError(
+                f"cannot list the Intel cards: {folder}: {error.strerror}"
+            ) from None
         return sorted(entries, key=lambda each: int(each.name.removeprefix("card")))
 
     def _card(self, entry: Path) -> Card | None:
@@ -63,18 +65,11 @@ class Scan:
             model=f"{driver}-{pci_id.removeprefix('0x')}",
             id=entry.name,
             pci_address=address,
-            attributes={"driver": driver, "pci_id": pci_id, **self._size(entry)},
+            attributes={"driver": driver, "pci_id": pci_id, **_size(entry, pci_id)},
             files=self._files(entry),
             mounts=self._mounts(address),
             fault=self._overheating(entry),
         )
-
-    def _size(self, entry: Path) -> dict[str, Amount]:
-        tiles = len([*entry.glob("gt/gt*"), *entry.glob("device/tile?")]) or 1
-        if tiles > limits.TILES_IN_CARD:
-            raise ValueError(f"it has {tiles:,} tiles; the most is {limits.TILES_IN_CARD}")
-        memory = optional_count(entry / "lmem_total_bytes") * tiles >> 20 or self.memory
-        return {"tiles": Amount(tiles)} | ({"memory": Amount(memory, "MiB")} if memory else {})
 
     def _files(self, entry: Path) -> list[str]:
         """As the machine itself names them, whatever the root."""
@@ -104,6 +99,23 @@ class Scan:
         return f"its temperature is above {self.max_temperature} C" if is_hot else ""
 
 
+def _size(entry: Path, pci_id: str) -> dict[str, Amount]:
+    gts = [] if _WITH_MEDIA_GT.fullmatch(pci_id) else entry.glob("gt/gt*")
+    tiles = len([*gts, *entry.glob("device/tile?")]) or 1
+    if tiles > limits.TILES_IN_CARD:
+        raise ValueError(f"it has {tiles:,} tiles; the most is {limits.TILES_IN_CARD}")
+    memory = (optional_count(entry / "lmem_total_bytes") * tiles or _xe_memory(entry)) >> 20
+    return {"tiles": Amount(tiles)} | ({"memory": Amount(memory, "MiB")} if memory else {})
+
+
+def _xe_memory(entry: Path) -> int:
+    """In bytes. Only some builds of the driver tell it."""
+    places = ("device/tile?", "device/tile?/memory")
+    files = (each for place in places for each in entry.glob(f"{place}/physical_vram_size_bytes"))
+    number = "0x[0-9a-f]{1,15}|0|[1-9][0-9]{0,17}"
+    return sum(int(read_matching(each, number, "a whole number"), 0) for each in files)
+
+
 def _is_intel(entry: Path) -> bool:
     # A firmware framebuffer or a virtual display has no vendor, and that is no fault.
     if link_parts(entry / "device/subsystem")[-1:] in [("platform",), ("faux",)]:
@@ -120,7 +132,7 @@ def _driver(entry: Path) -> str:
 
 def _pci_address(entry: Path) -> str:
     """The last in the link's target: those before it are bridges."""
-    return next(filter(_PCI_ADDRESS.fullmatch, reversed(link_parts(entry))), "")
+    return next(filter(PCI_ADDRESS.fullmatch, reversed(link_parts(entry))), "")
 
 
 def monitoring_groups(cards: Sequence[Card]) -> list[Entry]:

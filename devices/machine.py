@@ -1,72 +1,77 @@
-"""A machine's name, CPU, memory and disk. What the root does not tell is the running machine's."""
+"""A machine's CPU, memory and disk. What the root does not tell is the running machine's."""
 
+import math
 import os
-import platform
 import re
 import shutil
+from collections.abc import Collection
 from pathlib import Path
 
 from ..structs import limits
+from . import system
+from .cgroups import read_limits
 from .found import Entry, log
-from .sysfs import read_or_empty
+from .sysfs import first_match, read_or_empty
 
 _ASSUMED_MHZ = 2000
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}  # Jobs use Nomad's names.
-
-
-def host_name(root: Path) -> str:
-    return read_or_empty(root / "proc/sys/kernel/hostname") or platform.node() or "local"
 
 
 def describe(root: Path) -> Entry:
-    cpuinfo = read_or_empty(root / "proc/cpuinfo")
-    speeds = _core_speeds(root, cpuinfo)
-    attributes = {
-        "kernel.name": platform.system().lower(),
-        "cpu.arch": _ARCHITECTURES.get(platform.machine(), platform.machine()),
-        "cpu.modelname": _first(r"^model name\s*: *(.+)", cpuinfo),
-        "cpu.numcores": str(len(speeds)),
+    """The part of the machine that this process may use, and its attributes."""
+    allowed, cpuinfo = read_limits(root), read_or_empty(root / "proc/cpuinfo")
+    speeds = _core_speeds(root, cpuinfo, allowed.processors)
+    time = min(allowed.quota or len(speeds), len(speeds))
+    cpu, cores = max(1, sum(speeds) * time // len(speeds)), math.ceil(time)
+    memory = min(each for each in (_memory(root), allowed.memory) if each is not None)
+    # Its size and not what is free, which would make every scan a change to the node.
+    disk = shutil.disk_usage(root).total
+    attributes = system.attributes(root) | {
+        "cpu.modelname": first_match(r"^model name\s*: *(.+)", cpuinfo),
+        "cpu.frequency": max(speeds),
+        **dict.fromkeys(("cpu.numcores", "cpu.reservablecores"), cores),
+        **dict.fromkeys(("cpu.totalcompute", "cpu.usablecompute"), cpu),
+        "memory.totalbytes": memory,
+        "unique.storage.bytestotal": disk,
     }
     return {
-        "cpu": sum(speeds),
-        "cores": len(speeds),
-        "memory": _memory(root),
-        # Its size and not what is free, which would make every scan a change to the node.
-        "disk": max(1, min(shutil.disk_usage(root).total >> 20, limits.AMOUNT)),
-        "attributes": {key: value for key, value in attributes.items() if value},
+        "cpu": cpu,
+        "cores": cores,
+        "memory": max(1, memory >> 20),
+        "disk": max(1, min(disk >> 20, limits.AMOUNT)),
+        "attributes": {key: str(value) for key, value in sorted(attributes.items()) if value},
     }
 
 
-def _first(pattern: str, text: str) -> str:
-    match = re.search(pattern, text, re.MULTILINE)
-    return match[1].strip() if match else ""
-
-
-def _core_speeds(root: Path, cpuinfo: str) -> list[int]:
-    """In MHz, for each logical processor."""
-    listed = re.findall(r"^processor\s*: *([0-9]+)", cpuinfo, re.MULTILINE)
+def _core_speeds(root: Path, cpuinfo: str, allowed: Collection[int] | None) -> list[int]:
+    """In MHz, for each logical processor that is allowed."""
+    listed = re.findall(r"^processor\s*: *([0-9]{1,9})", cpuinfo, re.MULTILINE)
     if cpuinfo and not listed:
         log.warning("proc/cpuinfo lists no processors; counting those of this machine")
+    cores = [*map(int, listed or range(os.cpu_count() or 1))]
+    # LXCFS lists only a container's own processors, and numbers them afresh.
+    if allowed and len(allowed) != len(cores):
+        cores = [each for each in cores if each in allowed] or cores[: len(allowed)]
     usual = _usual_speed(cpuinfo)
-    return [_top_speed(root, str(n)) or usual for n in listed or range(os.cpu_count() or 1)]
+    return [_top_speed(root, each) or usual for each in cores]
 
 
-def _top_speed(root: Path, core: str) -> int:
+def _top_speed(root: Path, core: int) -> int:
     khz = read_or_empty(root / f"sys/devices/system/cpu/cpu{core}/cpufreq/cpuinfo_max_freq")
     return int(khz) // 1000 if re.fullmatch("[0-9]{1,8}", khz) else 0
 
 
 def _usual_speed(cpuinfo: str) -> int:
     """The rated speed goes first, as `cpu MHz` may follow the load."""
-    rated = _first(r"^model name.*@ *([0-9]{1,2}\.[0-9]+) *GHz", cpuinfo)
-    present = _first(r"^cpu MHz\s*: *([0-9]{1,5}(?:\.[0-9]+)?)\s*$", cpuinfo)
+    rated = first_match(r"^model name.*@ *([0-9]{1,2}\.[0-9]+) *GHz", cpuinfo)
+    present = first_match(r"^cpu MHz\s*: *([0-9]{1,5}(?:\.[0-9]+)?)\s*$", cpuinfo)
     return round(float(rated or 0) * 1000) or round(float(present or 0)) or _ASSUMED_MHZ
 
 
 def _memory(root: Path) -> int:
+    """In bytes."""
     meminfo = read_or_empty(root / "proc/meminfo")
-    if megabytes := int(_first(r"^MemTotal: *([0-9]{1,12}) kB", meminfo) or 0) >> 10:
-        return megabytes
+    if kibibytes := int(first_match(r"^MemTotal: *([0-9]{1,12}) kB", meminfo) or 0):
+        return kibibytes << 10
     if meminfo:
         log.warning("proc/meminfo gives no MemTotal; taking the memory of this machine")
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -1,121 +1,89 @@
-"""NVIDIA cards, as nvidia-smi lists them."""
+"""NVIDIA cards and their health, from nvidia-smi and, where that fails, from the driver."""
 
 import re
-import subprocess
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
 from decimal import Decimal
-from tempfile import TemporaryFile
+from pathlib import Path
 
 from ..structs import limits
-from ..structs.faults import brief
-from .found import Amount, Card, log
+from ..structs.errors import printable
+from .found import Amount, Card, DiscoveryError, log
+from .nvidia_smi import UUID, NvidiaSmi, Outcome, Row
+from .sysfs import first_match, read_or_empty
 
-Runner = Callable[[Sequence[str], float], str]
-"""Runs a command within so many seconds and returns its output, or raises."""
-
-PROGRAM = "nvidia-smi"
-_COLUMNS = (
-    *("index", "uuid", "name", "memory.total", "power.limit", "clocks.max.sm"),
-    *("clocks.max.memory", "driver_version", "pci.bus_id"),
-)
 _AMOUNTS = {
     "memory.total": ("memory", "MiB"),
     "power.limit": ("power", "W"),
     "clocks.max.sm": ("cores_clock", "MHz"),
     "clocks.max.memory": ("memory_clock", "MHz"),
 }
-_FORMS = {
-    "index": "[0-9]+",
-    "uuid": "GPU-[0-9A-Za-z-]{1,64}",
-    **dict.fromkeys(_AMOUNTS, r"[0-9]{1,12}(\.[0-9]{1,12})?"),
+_FAULTS = {
+    ("mig.mode.current", "Enabled"): "it is in MIG mode, where CUDA sees only its instances",
+    ("compute_mode", "Prohibited"): "its compute mode is Prohibited",
+    ("reset_status.reset_required", "Yes"): "it requires a reset",
 }
-_REQUIRED = ("index", "uuid", "name")
-_UNKNOWN = re.compile(r"\[.*\]|N/A")
+_BROKEN = ("GPU requires reset", "GPU is lost")
+_VITAL_READINGS = ("memory.total", "temperature.gpu", "pstate")
+"""Sound cards give errors in some of the other readings, such as a laptop's power limit."""
+_ERRORS = ("Unknown Error", "ERR!", "Insufficient Permissions")
 
 
-def cards(source: str | Runner, timeout: float) -> list[Card]:
-    """`source` is the program, or what stands in for it."""
-    program, runner = (source, run) if isinstance(source, str) else (PROGRAM, source)
-    command = [program, f"--query-gpu={','.join(_COLUMNS)}", "--format=csv,noheader,nounits"]
-    try:
-        output = runner(command, timeout)
-    except Exception as error:  # The runner may be an embedder's, and the rest of the node stands.
-        if not (isinstance(error, FileNotFoundError) and program == PROGRAM):
-            log.warning("found no NVIDIA cards: %s %s", program, _failure(error))
+def cards(root: Path, smi: NvidiaSmi) -> list[Card]:
+    """Every card that can be named. Raises DiscoveryError if there may be cards, but none can."""
+    answer = smi.ask()
+    rows = answer.rows
+    if answer.outcome is Outcome.WHOLE:
+        return [_card(row) for row in rows]
+    folders = sorted(root.glob("proc/driver/nvidia/gpus/*"))
+    if answer.outcome is Outcome.NO_CARDS and not (folders or any(root.glob("dev/nvidia[0-9]*"))):
         return []
-    return _parse(output)
-
-
-def run(command: Sequence[str], timeout: float) -> str:
-    """`subprocess.run` waits for what it kills, which never ends if a driver holds the process."""
-    with TemporaryFile() as out, TemporaryFile() as err:
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=out, stderr=err)
-        try:
-            status = process.wait(timeout)
-        finally:
-            process.kill()
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(1)
-        out.seek(0)
-        err.seek(0)
-        output, complaint = (each.read().decode("utf-8-sig", "replace") for each in (out, err))
-    if status:
-        raise subprocess.CalledProcessError(status, command, output, complaint)
-    return output
-
-
-def _failure(error: Exception) -> str:
-    if isinstance(error, subprocess.TimeoutExpired):
-        return f"did not answer within {error.timeout:g}s"
-    if isinstance(error, subprocess.CalledProcessError):
-        # It tells of most failures on standard output.
-        said = str(error.stderr or error.output or "").strip().partition("\n")[0]
-        return f"exited with {error.returncode}" + (f": {said[:200]}" if said else "")
-    if isinstance(error, OSError) and error.strerror:
-        return f"cannot be run: {error.strerror}"
-    return f"failed: {error!r}"
-
-
-def _parse(output: str) -> list[Card]:
-    found: dict[str, Card] = {}
-    for number, line in enumerate(output.splitlines(), 1):
-        if not line.strip():
-            continue
-        try:
-            card = _card(_row(line))
-            if found.setdefault(card.id, card) is not card:
-                raise ValueError("an earlier row has its UUID")
-        except ValueError as error:
-            log.warning("skipped row %d of %s, %r: %s", number, PROGRAM, brief(line), error)
+    if answer.outcome is Outcome.PARTIAL and not rows:
+        # Older drivers list no card while one is lost, but answer for each of the others.
+        rows = [row for each in folders for row in smi.ask(f"--id={each.name}").rows]
+    found = {card.id: card for card in map(_card, rows)}
+    reason = printable(answer.failure or "nvidia-smi does not list it")
+    for card in (card for each in folders for card in _unlisted(each, reason)):
+        found.setdefault(card.id, card)
+    if not found:
+        raise DiscoveryError(
+            f"cannot list the NVIDIA cards: {reason}\n"
+            'To describe this machine without them, give --nvidia-smi "" (in Python, nvidia_smi="")'
+        )
+    if answer.failure:
+        log.warning("%s; an NVIDIA card that did not answer is not offered", reason)
     return list(found.values())
 
 
-def _row(line: str) -> dict[str, str]:
-    """The values that are known, by column. The program quotes nothing."""
-    values = [each.strip() for each in line.split(",")]
-    if len(values) != len(_COLUMNS):
-        raise ValueError(f"expected {len(_COLUMNS)} values, got {len(values)}")
-    row = {
-        k: value for k, value in zip(_COLUMNS, values, strict=True) if not _UNKNOWN.fullmatch(value)
-    }
-    for column, value in row.items():
-        is_text = value.isprintable() and len(value.encode()) <= limits.NAME_BYTES
-        if not (is_text and re.fullmatch(_FORMS.get(column, ".+"), value)):
-            raise ValueError(f"its {column} is {brief(value)!r}")
-    if missing := [column for column in _REQUIRED if column not in row]:
-        raise ValueError(f"its {missing[0]} is not known")
-    return row
-
-
-def _card(row: dict[str, str]) -> Card:
+def _card(row: Row) -> Card:
+    values = row.values
     attributes: dict[str, Amount | str] = {
-        key: Amount(Decimal(row[column]), unit)
+        key: Amount(Decimal(values[column]), unit)
         for column, (key, unit) in _AMOUNTS.items()
-        if column in row
+        if column in values
     }
-    if "driver_version" in row:
-        attributes["driver_version"] = row["driver_version"]
+    if "driver_version" in values:
+        attributes["driver_version"] = values["driver_version"]
     # It writes eight digits for the domain, where sysfs writes four.
-    address = re.sub("^0000(?=[0-9a-f]{4}:)", "", row.get("pci.bus_id", "").lower())
-    return Card("nvidia", row["name"], row["uuid"], address, attributes)
+    address = re.sub("^0000(?=[0-9a-f]{4}:)", "", values.get("pci.bus_id", "").lower())
+    fault = next(_faults(row), "")
+    return Card("nvidia", values["name"], values["uuid"], address, attributes, fault=fault)
+
+
+def _faults(row: Row) -> Iterator[str]:
+    """The reasons for which a task cannot use the card as a whole one."""
+    yield from (f'nvidia-smi says "{mark}"' for mark in _BROKEN if mark in row.marks.values())
+    if (action := row.values.get("gpu_recovery_action", "None")) != "None":
+        yield f'its driver asks for the recovery action "{action}"'
+    yield from (why for (column, value), why in _FAULTS.items() if row.values.get(column) == value)
+    for column in _VITAL_READINGS:
+        if (mark := row.marks.get(column)) in _ERRORS:
+            yield f'nvidia-smi says "{mark}" of its {column}'
+
+
+def _unlisted(folder: Path, reason: str) -> Iterator[Card]:
+    """The card that the driver has at this PCI address, as unhealthy, if the driver can name it."""
+    text = read_or_empty(folder / "information")
+    model = first_match(rf"^Model:[ \t]*([ -~]{{1,{limits.NAME_BYTES}}})$", text)
+    uuid = first_match(rf"^GPU UUID:[ \t]*({UUID})[ \t]*$", text)
+    if uuid and model not in ("", "Unknown"):
+        yield Card("nvidia", model, uuid, folder.name, {}, fault=reason[: limits.NOTE_BYTES])

@@ -17,6 +17,12 @@ def read_or_empty(path: Path) -> str:
         return ""
 
 
+def first_match(pattern: str, text: str) -> str:
+    """The pattern's first group, on any line; empty if there is no match."""
+    match = re.search(pattern, text, re.MULTILINE)
+    return match[1].strip() if match else ""
+
+
 def read_matching(path: Path, pattern: str, what: str) -> str:
     """In lower case. Raises OSError, or ValueError if the file holds something else."""
     if not re.fullmatch(pattern, text := read(path).lower()):

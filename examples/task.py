@@ -37,7 +37,7 @@ class TaskProcess:
         if self.running and self._kill_at is None:
             self._kill_at = now + self.task.kill_timeout
             self.state = evolve(self.state, message=message, failed=failed)
-            self._signal(signal.SIGTERM)
+            self._signal(signal.Signals[self.task.extra.get("KillSignal") or "SIGTERM"])
 
     def poll(self, now: datetime) -> None:
         if self.running and self._process.poll() is not None:
@@ -111,9 +111,7 @@ def environment(alloc: Allocation, task: Task, node: Node, home: Path) -> dict[s
         facts[f"ADDR_{port.label}"] = f"{port.address}:{port.value}"
     env = {f"NOMAD_{key}": str(value) for key, value in facts.items()}
     env["PATH"] = os.environ.get("PATH", os.defpath)
-    # With no container around it, a task that was told nothing would see every NVIDIA card.
-    cards = {"CUDA_VISIBLE_DEVICES": ""} if any(g.vendor == "nvidia" for g in node.devices) else {}
-    cards |= hand_over(alloc, task.name, node).env
+    cards = dict(hand_over(alloc, task.name, node).env)
     return env | {key: expand(value, env | cards) for key, value in task.env.items()} | cards
 
 

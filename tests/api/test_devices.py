@@ -20,9 +20,11 @@ def test_an_executor_is_told_what_to_hand_over(api):
         "CDINames": ["intel.cdi.k8s.io/gpu=card0"],
         "Env": {"GPU_PORTION": "0.25"},
     }
-    assert (part["Handover"], plain["Handover"]) == ({"t": handed}, None)
+    hidden = dict.fromkeys(handed) | {"Env": {"ZE_AFFINITY_MASK": "9999"}}
+    assert (part["Handover"], plain["Handover"]) == ({"t": handed}, {"t": hidden})
     assert api.get(f"allocation/{part['ID']}") == part
-    assert [e["ID"] for e in api.get("allocations", filter="Handover is not nil")] == [part["ID"]]
+    found = api.get("allocations", filter="Handover.t.CDINames is not nil")
+    assert [each["ID"] for each in found] == [part["ID"]]
 
 
 def test_metrics_count_cards_on_nodes_that_are_up(api):

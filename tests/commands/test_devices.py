@@ -77,11 +77,38 @@ def test_health_arrives_by_registering_again(steppe, machine, rescan):
 def test_a_source_that_goes_away_leaves_its_holders(steppe, machine, rescan):
     rescan("--nvidia-smi", machine.nvidia_smi(T4))
     steppe.run(asks='device "gpu" { millicores = 300 }')
-    rescan("--nvidia-smi", machine.nvidia_smi("no driver", status=9))
+    rescan("--nvidia-smi", "")
     card = " ".join(steppe.line(steppe.ok("node", "status", "box"), "GPU-a"))
     assert card == "GPU-a Tesla T4 300/1000 4608 1 gone from the node"
     steppe.run("next", asks='device "gpu" { millicores = 300 }', status=2)
     assert "1 placed on box" in rescan("--nvidia-smi", machine.nvidia_smi(T4))
+
+
+def test_a_failed_nvidia_smi_gives_no_node_file(steppe, machine):
+    options = "--root", machine.root, "--nvidia-smi", machine.nvidia_smi("no driver", status=9)
+    result = steppe("node", "discover", *options)
+    assert (result.status, result.out) == (1, "")
+    assert "exited with 9: no driver" in result.err
+    machine.card(0)
+    assert steppe.json("node", "discover", *options, "--cdi")["devices"]
+
+
+def test_a_card_that_stops_answering_keeps_its_holder_and_takes_no_more(steppe, machine, rescan):
+    machine.nvidia_driver("GPU-a")
+    rescan("--nvidia-smi", machine.nvidia_smi(T4))
+    steppe.run(asks='device "gpu" { memory = 4096 }')
+    rescan("--nvidia-smi", machine.nvidia_smi("mismatch", status=18))
+    assert "exited with 18: mismatch" in steppe.ok("node", "status", "box")
+    steppe.run("next", asks='device "gpu" { millicores = 300 }', status=2)
+    assert len(steppe.live()) == 1
+    assert "1 placed on box" in rescan("--nvidia-smi", machine.nvidia_smi(T4))
+
+
+def test_a_task_with_no_card_is_told_to_use_none(steppe):
+    steppe.nodes("n", devices=[CARDS])
+    steppe.run()
+    text = steppe.ok("alloc", "status", steppe.live()[0]["ID"])
+    assert "NVIDIA_VISIBLE_DEVICES=void CUDA_VISIBLE_DEVICES=\n" in text
 
 
 def test_tiles_from_discovery_to_hand_over(steppe, machine, rescan):

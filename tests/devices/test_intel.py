@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from steppe.devices import discover
+from steppe.devices import DiscoveryError, discover
 from steppe.structs import nodes_from_entries
 
 GIB = 2**30
@@ -57,13 +57,27 @@ def test_an_entry_that_is_no_link_has_no_mounts(machine):
         ((None, None), None, 0),
         ((None, 0), 4096, 4096),
         ((GIB, GIB), 4096, 1024),
-        pytest.param((GIB, None), None, 0, id="nothing is promised that one card lacks"),
+        pytest.param((GIB, None), 512, 1024, id="one that does not tell costs the other nothing"),
     ],
 )
 def test_memory(machine, lmem, configured, memory):
     for number, each in enumerate(lmem):
         machine.card(number, lmem=each)
     assert groups(machine, card_memory=configured)["intel/gpu/i915-56c0"].memory == memory
+
+
+@pytest.mark.parametrize("folder", ["", "memory/"])
+def test_the_memory_of_an_xe_card_is_that_of_its_tiles(machine, folder):
+    entry = machine.card(0, driver="xe", tiles=2)
+    for tile, size in enumerate([GIB, hex(GIB)]):
+        machine.write(entry / f"device/tile{tile}/{folder}physical_vram_size_bytes", size)
+    assert groups(machine)["intel/gpu/xe-56c0"].memory == 2048
+
+
+@pytest.mark.parametrize(("pci_id", "tiles"), [("0x7d45", 1), ("0x7dd1", 1), ("0x0bda", 2)])
+def test_a_media_engine_is_no_tile(machine, pci_id, tiles):
+    machine.card(0, pci_id=pci_id, tiles=2)
+    assert [each.tiles for each in groups(machine).values()] == [tiles]
 
 
 def test_allow_and_deny(machine):
@@ -113,13 +127,12 @@ def test_other_entries_that_cannot_be_used(machine, caplog):
     assert (ids(machine), len(caplog.messages)) == ([], 4)
 
 
-def test_an_unreadable_source_leaves_the_rest_of_the_node(machine, caplog):
+def test_an_unreadable_source_does_not_pass_for_one_with_no_cards(machine):
     machine.card(0)
     shutil.rmtree(machine.root / "sys/class/drm")
     machine.write("sys/class/drm")
-    found = discover(machine.root)
-    assert (found["devices"], found["cores"]) == ([], 4)
-    assert "found no Intel cards" in caplog.text
+    with pytest.raises(DiscoveryError, match="cannot list the Intel cards"):
+        discover(machine.root)
 
 
 def test_monitoring_is_always_healthy_and_never_shared(machine):

@@ -25,6 +25,7 @@ from steppe.structs import (
 )
 
 NODE = {"name": "a", "cpu": 1000, "memory": 4096, "disk": 9000, "heartbeat_ttl": "60s"}
+NODE["attributes"] = {"os.signals": "SIGUSR1"}
 NODE["devices"] = [{"vendor": "nvidia", "type": "gpu", "name": "T4", "ids": ["GPU-a", "GPU-b"]}]
 DEAF = "signal.signal(signal.SIGTERM, signal.SIG_IGN)"
 
@@ -113,6 +114,16 @@ def test_a_task_sees_only_the_cards_that_it_holds(rig, children, devices, seen):
     alloc = rig.run(job(task, type="batch"))
     children.wait(alloc)
     assert json.loads(rig.output(alloc)) == seen
+
+
+def test_a_task_is_stopped_with_its_kill_signal(rig, children):
+    alloc = rig.run(job(children.task(extra={"KillSignal": "SIGUSR1"})))
+    children.pid(alloc)
+    rig.cluster.stop_job("work")
+    rig.step()
+    children.wait(alloc)
+    rig.step()
+    assert rig.state(alloc).exit_code == -signal.SIGUSR1
 
 
 def test_a_failure_is_rescheduled_after_its_delay(rig, children):
