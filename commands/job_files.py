@@ -15,6 +15,7 @@ from ..structs.api_allocs import rfc3339
 from ..structs.api_jobs import plan_json
 from ..structs.nomad_json import write
 from . import following, inputs, job_changes, job_views, lookup, options, store, terminal, words
+from .database_files import is_part_of_database
 from .outcome import Done, falls_short
 
 if TYPE_CHECKING:
@@ -213,6 +214,8 @@ def init(file: str) -> None:
 
 
 def _write_new(path: Path, text: str) -> None:
+    if is_part_of_database(path) and not path.exists():
+        raise Conflict(f"{path} is a name that SQLite keeps for its database; give another name")
     try:
         opened = path.open("x", encoding="utf-8")
     except FileExistsError:

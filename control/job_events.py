@@ -14,11 +14,9 @@ from ..state.transaction import Transaction
 from ..structs import (
     Conflict,
     Evaluation,
-    InvalidJob,
     Job,
     JobSource,
-    Namespace,
-    NodePool,
+    JobStatus,
     NotFound,
     ScalingEvent,
     TaskGroup,
@@ -26,9 +24,9 @@ from ..structs import (
     VersionTag,
 )
 from ..structs.evaluation import canceled, evaluation_for
-from ..structs.faults import Faults, brief, suggest
+from ..structs.faults import brief, suggest
 from ..structs.job_validation import prepare_job
-from . import queue_events
+from .admission import admit, completed
 
 
 @attrs.frozen(kw_only=True)
@@ -37,29 +35,6 @@ class Submission:
     """As stored."""
     evaluation: Evaluation | None
     """None for a periodic or parameterized job, which is never scheduled itself."""
-
-
-def admit(snapshot: Snapshot, job: Job) -> Job | None:
-    """Refuse a valid job that this cluster cannot take. Return its present version."""
-    faults, current = Faults(), snapshot.find_job(job.key)
-    if snapshot.find_setting(Namespace, job.namespace) is None:
-        known = (each.name for each in snapshot.namespaces())
-        faults.add(
-            "namespace", f'there is no namespace "{job.namespace}"{suggest(job.namespace, known)}'
-        )
-    if snapshot.find_setting(NodePool, job.node_pool) is None:
-        known = (each.name for each in snapshot.node_pools())
-        faults.add(
-            "node_pool", f'there is no node pool "{job.node_pool}"{suggest(job.node_pool, known)}'
-        )
-    queue_events.check_job(faults, snapshot, job)
-    if current and current.type is not job.type:
-        faults.add("type", f"cannot change from {current.type} to {job.type}; purge the job first")
-    for field in ("periodic", "parameterized") if current else ():
-        if (getattr(current, field) is None) != (getattr(job, field) is None):
-            faults.add(field, "cannot be added to or removed from a job; purge the job first")
-    faults.raise_any(f'job "{job.id}"', InvalidJob)
-    return current
 
 
 def register(
@@ -77,7 +52,7 @@ def register(
 def store(
     tx: Transaction, job: Job, check_index: int | None = None, source: JobSource | None = None
 ) -> Job:
-    """`job` has been through `prepare_job`. One that equals the stored one adds no version."""
+    """Store a job that is prepared and completed. One that equals the last adds no version."""
     current = admit(tx, job)
     found = current.job_modify_index if current else 0
     if check_index is not None and check_index != found:
@@ -121,8 +96,13 @@ def scale(
     if job.stop:
         raise Conflict(f'job "{job.id}" is stopped; start it before scaling it')
     groups = [attrs.evolve(g, count=count) if g is group else g for g in job.groups]
-    scaled = prepare_job(attrs.evolve(job, groups=groups))
-    done = register(tx, scaled, new_id, Trigger.JOB_SCALING, source=_source_of(tx, job))
+    scaled, source = prepare_job(attrs.evolve(job, groups=groups)), _source_of(tx, job)
+    # A service may always shrink, whatever rules have come since. Batch work would run again.
+    if count < group.count and not job.type.finishes and job.status is not JobStatus.DEAD:
+        stored = _save(tx, scaled, job, source)
+    else:
+        stored = store(tx, completed(tx, scaled), source=source)
+    done = _submitted(tx, stored, Trigger.JOB_SCALING, new_id)
     eval_id = done.evaluation.id if done.evaluation else ""
     note_scaling(tx, job, name, count, {**note, "eval_id": eval_id})
     return done
@@ -144,7 +124,8 @@ def _source_of(snapshot: Snapshot, job: Job) -> JobSource | None:
 def start(tx: Transaction, job: Job, new_id: NewId) -> Submission:
     if not job.stop:
         raise Conflict(f'job "{job.id}" is not stopped')
-    return register(tx, attrs.evolve(job, stop=False), new_id, source=_source_of(tx, job))
+    started = completed(tx, attrs.evolve(job, stop=False))
+    return register(tx, started, new_id, source=_source_of(tx, job))
 
 
 def stop(tx: Transaction, job: Job, new_id: NewId, *, purge: bool) -> Evaluation | None:
@@ -181,7 +162,8 @@ def revert(tx: Transaction, job: Job, version: int | str, new_id: NewId) -> Subm
 
 def restore(tx: Transaction, earlier: Job, new_id: NewId, trigger: Trigger) -> Submission:
     """Copy an earlier version forward, even if it equals the present one."""
-    stored = _save(tx, earlier.spec(), admit(tx, earlier), _source_of(tx, earlier))
+    job = completed(tx, earlier.spec())
+    stored = _save(tx, job, admit(tx, job), _source_of(tx, earlier))
     return _submitted(tx, stored, trigger, new_id)
 
 

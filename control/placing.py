@@ -10,15 +10,16 @@ from ..scheduler.reconcile import has_finished
 from ..state.rows import AllocRow
 from ..state.transaction import Transaction
 from ..structs import Allocation, Conflict, EvalStatus, Explanation, Job
+from ..structs.warning import collecting_warnings
 from . import job_events
+from .admission import received
 from .dry_run import plan_job
-from .queue_events import with_default_queue
 from .worker import Worker
 
 
 @attrs.frozen(kw_only=True)
 class Placement:
-    """It is true if the job was placed. If not, nothing was written."""
+    """It is true if the job was placed, and something of it runs. If not, nothing was written."""
 
     job: Job | None
     """As stored, or None if it was refused."""
@@ -32,7 +33,7 @@ class Placement:
 
 
 class _FallsShort(Exception):
-    """Takes the attempt back."""
+    """Takes the attempt back. Its text, if it has any, says why."""
 
 
 def place(worker: Worker, job: Job) -> Placement:
@@ -40,12 +41,15 @@ def place(worker: Worker, job: Job) -> Placement:
     if job.is_parent:
         raise Conflict(f'job "{job.id}" is periodic or parameterized, so it is never placed itself')
     with worker.engine.transaction() as tx:
-        job = with_default_queue(tx, job)
+        job = received(tx, job)
         try:
             with worker.engine.attempt():
                 return _placed(worker, tx, job)
-        except _FallsShort:
-            return Placement(job=None, refusal=plan_job(worker, tx, job).explanation)
+        except _FallsShort as short:
+            with collecting_warnings():  # they have been given
+                refusal = plan_job(worker, tx, job).explanation
+            note = refusal.note or str(short)
+            return Placement(job=None, refusal=attrs.evolve(refusal, note=note))
 
 
 def _placed(worker: Worker, tx: Transaction, job: Job) -> Placement:
@@ -62,10 +66,19 @@ def _placed(worker: Worker, tx: Transaction, job: Job) -> Placement:
         raise Conflict(f'a deployment would update job "{job.id}" in several steps; {advice}')
     if not (job.stop or job.type.on_every_node or _is_at_count(job, rows)):
         raise _FallsShort
-    live = [row.full for row in rows if not row.terminal]
+    if not (live := [row.full for row in rows if not row.terminal]):
+        raise _FallsShort(_why_nothing_runs(job, rows))
     new = (each for each in live if each.create_index > evaluation.create_index)
     victims = tx.rows_by_id([key for each in new for key in each.preempted_allocations])
     return Placement(job=job, allocations=live, preempted=[row.full for row in victims.values()])
+
+
+def _why_nothing_runs(job: Job, rows: Sequence[AllocRow]) -> str:
+    if job.stop or not any(group.count for group in job.groups):
+        return "the job asks for no allocations"
+    if job.type.finishes and rows:
+        return "this version of the job has run already; give it another ID, or purge it first"
+    return "no node takes the job"
 
 
 def _is_at_count(job: Job, rows: Sequence[AllocRow]) -> bool:

@@ -3,10 +3,27 @@
 import attrs
 
 from ..state import settings, volumes
+from ..state.capacity import is_being_stopped
 from ..state.snapshot import BUILT_IN
 from ..state.transaction import Transaction
 from ..structs import Conflict, CSIVolume, HostVolume, JobStatus, Namespace, NodePool, NotFound
-from ..structs.faults import brief, suggest
+from ..structs.errors import Fault
+from ..structs.faults import Faults, brief, suggest
+from ..structs.warning import warn
+from .restrictions import check_pool, check_restrictions
+
+
+def save_namespace(tx: Transaction, namespace: Namespace) -> Namespace:
+    """Store a namespace, and warn of the live jobs that its restrictions would have refused."""
+    breaking = []
+    for job in tx.jobs(namespace=namespace.name):
+        check_restrictions(faults := Faults(), namespace, job)
+        if faults.found and job.status is not JobStatus.DEAD:
+            breaking.append(job.id)
+    if breaking:
+        text = f"jobs that it forbids go on until they are stopped: {brief(', '.join(breaking))}"
+        warn(f'namespace "{namespace.name}"', [Fault("", text)])
+    return settings.save_setting(tx, namespace)
 
 
 def save_node_pool(tx: Transaction, pool: NodePool) -> NodePool:
@@ -28,9 +45,10 @@ def delete_scope(tx: Transaction, scope: Namespace | NodePool) -> None:
         others["queues"] = [each.name for each in tx.queue_tree().tops.get(name, ())]
     if name in BUILT_IN[type(scope)]:
         raise Conflict(f"{label} is built in, and cannot be deleted")
-    users = {"jobs": [job.id for job in jobs if job.status is not JobStatus.DEAD], **others}
-    if uses := [f"{kind} ({brief(', '.join(names))})" for kind, names in users.items() if names]:
-        raise Conflict(f"{label} is in use by {' and '.join(uses)}")
+    # Terraform tries a deletion again on "has non-terminal jobs" and on "has nodes".
+    users = {"non-terminal jobs": [j.id for j in jobs if j.status is not JobStatus.DEAD], **others}
+    if uses := [f"has {kind} ({brief(', '.join(own))})" for kind, own in users.items() if own]:
+        raise Conflict(f"{label} is in use: it {' and '.join(uses)}")
     settings.delete_setting(tx, scope)
 
 
@@ -50,8 +68,12 @@ def register_csi_volume(tx: Transaction, volume: CSIVolume) -> CSIVolume:
 
 
 def register_host_volume(tx: Transaction, volume: HostVolume) -> HostVolume:
-    tx.namespace(volume.namespace)
+    namespace = tx.namespace(volume.namespace)
     node, stored = tx.node(volume.node_id), tx.host_volumes(namespace="*")
+    if is_being_stopped(tx, node.id):
+        raise Conflict(f'node "{node.name}" is being stopped, so a volume on it would be lost')
+    check_pool(faults := Faults(), namespace, node.pool)
+    faults.raise_any(f'volume "{volume.name}"')
     known = next(
         (each for each in stored if (each.node_id, each.name) == (node.id, volume.name)), None
     )

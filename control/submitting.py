@@ -8,9 +8,9 @@ from ..structs import InvalidJob, Job, Trigger
 from ..structs.evaluation import evaluation_for
 from ..structs.faults import Faults
 from ..structs.job_validation import prepare_job
+from .admission import received
 from .collector import collector_paused
 from .job_events import Submission, store
-from .queue_events import with_default_queue
 from .worker import Worker
 
 _IN_OPERATION = 128
@@ -24,7 +24,7 @@ def submit_all(worker: Worker, given: Iterable[Job]) -> list[Submission]:
         faults.distinct("", ("/".join(job.key) for job in jobs), "job")
         faults.raise_any("the list of jobs", InvalidJob)
         with worker.engine.attempt() as tx:
-            jobs = [with_default_queue(tx, job) for job in jobs]
+            jobs = [received(tx, job) for job in jobs]
             return submit_prepared(worker, jobs)
 
 

@@ -4,14 +4,20 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from .alloc import Allocation
 from .api_allocs import Json, alloc_stub
-from .nomad_json import lookup, write
+from .nomad_json import api_name, lookup, without_unset, write
 from .queues import UsagePolicy
-from .settings import Namespace, NodePool, SchedulerConfig
+from .settings import ALLOW_LISTS, Namespace, NodePool, SchedulerConfig
 from .volume import Claim, CSIPlugin, CSIVolume, HostVolume, access_mode
 
 
 def namespace_json(namespace: Namespace) -> Json:
-    return write(namespace)
+    """Write a namespace, with only the restrictions that it has. `Allowed` may be `[]`."""
+    plain = write(namespace)
+    lists = {api_name(Namespace, each): getattr(namespace, each) for each in ALLOW_LISTS}
+    for key, choices in lists.items():
+        if choices and choices.allowed is not None:
+            plain[key]["Allowed"] = list(choices.allowed)
+    return without_unset(plain, ["Capabilities", *lists])
 
 
 def node_pool_json(pool: NodePool) -> Json:

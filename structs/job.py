@@ -300,6 +300,12 @@ class VersionTag:
     time: datetime | None = None
 
 
+class UnnamedPool(str):
+    """The pool of a job that names none. It reads `default`, until its namespace has had a say."""
+
+    __slots__ = ()
+
+
 @attrs.frozen(kw_only=True, slots=False)
 class Job:
     """The fields from `version` on are set by the store."""
@@ -311,7 +317,7 @@ class Job:
     region: str = "global"
     priority: int = 50
     datacenters: Sequence[str] = tuple_field(["*"])
-    node_pool: str = "default"
+    node_pool: str = UnnamedPool("default")
     all_at_once: bool = False
     groups: Sequence[TaskGroup] = tuple_field()
     constraints: Sequence[Constraint] = tuple_field()

@@ -19,7 +19,7 @@ from .faults import Faults
 from .frozen import thaw
 from .queues import Queue
 from .reading import Hook, expect, read, register_enums, strict_converter, whole_number
-from .settings import Algorithm, NodePool
+from .settings import Algorithm, Namespace, NodePool
 from .volume import CSIVolume, HostVolume
 
 T = TypeVar("T")
@@ -52,6 +52,11 @@ _NAMES: dict[type, dict[str, str]] = {
     },
     Queue: {"cpu": "CPU", "gpu": "GPU"},
     Shape: {"cpu": "CPU"},
+    Namespace: {
+        "node_pools": "NodePoolConfiguration",
+        "vault": "VaultConfiguration",
+        "consul": "ConsulConfiguration",
+    },
     NodePool: {
         "algorithm": "SchedulerAlgorithm",
         "memory_oversubscription": "MemoryOversubscriptionEnabled",
@@ -72,6 +77,7 @@ _KEPT: dict[type, list[str]] = {
     ],
     j.TaskGroup: ["Consul", "Scaling", "Services", "ShutdownDelay"],
     j.Job: ["ConsulNamespace", "Multiregion", "UI", "VaultNamespace"],
+    Namespace: ["OptionalExtraClaims", "RequiredExtraClaims"],
     CSIVolume: [
         *("Context", "MountOptions", "Parameters", "RequestedCapacityMax", "RequestedCapacityMin"),
     ],

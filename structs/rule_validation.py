@@ -18,6 +18,10 @@ _TARGET_HELP = {
 }
 
 
+def is_node_target(text: str) -> bool:
+    return _NODE_TARGET.fullmatch(text) is not None
+
+
 def check_constraint(at: Faults, rule: Constraint, level: str) -> None:
     """`level` is where it stands: on a `job`, `group`, `task` or `device`."""
     if rule.operator in operators.DISTINCT and level in ("task", "device"):

@@ -3,7 +3,7 @@
 import re
 
 from .faults import Faults, brief
-from .settings import Namespace, NodePool
+from .settings import ALLOW_LISTS, AllowList, Namespace, NodePool
 from .typecheck import require_type
 from .volume import ATTACHMENT_MODES, CSI_ACCESS_MODES, HOST_ACCESS_MODES, CSIVolume, HostVolume
 
@@ -19,7 +19,36 @@ def validate_scope(scope: Namespace | NodePool, kind: type[Namespace | NodePool]
     faults = Faults()
     check_short_name(faults, "name", scope.name)
     faults.refuse(len(scope.description) > 256, "description", "must be at most 256 characters")
+    if isinstance(scope, Namespace):
+        _check_restrictions(faults, scope)
     faults.raise_any(f'{label} "{brief(scope.name)}"')
+
+
+def _check_restrictions(at: Faults, namespace: Namespace) -> None:
+    if lists := namespace.capabilities:
+        for field in ("enabled_network_modes", "disabled_network_modes"):
+            for here, mode in at.each(f"capabilities.{field}", getattr(lists, field)):
+                check_network_mode(here, "", mode)
+    for field in ALLOW_LISTS:
+        if choices := getattr(namespace, field):
+            _check_allow_list(at.at(field), choices)
+
+
+def _check_allow_list(at: Faults, choices: AllowList) -> None:
+    if choices.allowed is not None and choices.denied:
+        at.add("", "give allowed or denied, not both")
+    if choices.default:
+        check_short_name(at, "default", choices.default)
+        at.refuse(not choices.allows(choices.default), "default", "is denied")
+    for field in ("allowed", "denied"):
+        for here, pattern in at.each(field, getattr(choices, field)):
+            if not re.fullmatch(r"[A-Za-z0-9_*-]{1,128}", pattern):
+                here.add("", f'must be a name, in which "*" is any text, got "{brief(pattern)}"')
+
+
+def check_network_mode(at: Faults, field: str, mode: str) -> None:
+    if mode not in ("host", "bridge", "none") and not mode.startswith("cni/"):
+        at.add(field, f'must be host, bridge, none or cni/NAME, got "{brief(mode)}"')
 
 
 def validate_volume(volume: CSIVolume | HostVolume) -> None:

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
+from fnmatch import fnmatchcase
 from functools import lru_cache
+from typing import Any
 
 import attrs
 
@@ -42,12 +44,58 @@ class TypicalTask:
 
 
 @attrs.frozen(kw_only=True)
+class NamespaceCapabilities:
+    """What a namespace's jobs may use: what is not disabled, and is enabled if anything is."""
+
+    enabled_task_drivers: Sequence[str] = tuple_field()
+    disabled_task_drivers: Sequence[str] = tuple_field()
+    enabled_network_modes: Sequence[str] = tuple_field()
+    disabled_network_modes: Sequence[str] = tuple_field()
+
+
+@attrs.frozen(kw_only=True)
+class AllowList:
+    """The node pools, or Vault or Consul clusters, of a namespace. In a name, `*` is any text."""
+
+    default: str = ""
+    """For a job that names none. If empty, that is the one called `default`."""
+    allowed: Sequence[str] | None = attrs.field(
+        default=None, converter=lambda names: tuple(names) if isinstance(names, list) else names
+    )
+    """Those besides the default. None is all, and an empty list none."""
+    denied: Sequence[str] = tuple_field()
+
+    def allows(self, name: str) -> bool:
+        if self.allowed is None:
+            return not _matches_any(name, self.denied)
+        if not self.allowed:
+            return name == (self.default or "default")
+        return name == self.default or _matches_any(name, self.allowed)
+
+
+def _matches_any(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, each) for each in patterns)
+
+
+@attrs.frozen(kw_only=True)
 class Namespace:
+    """A team's jobs and volumes, and the restrictions on them."""
+
     name: str
     description: str = ""
     meta: Mapping[str, str] = map_field()
+    capabilities: NamespaceCapabilities | None = None
+    node_pools: AllowList | None = None
+    vault: AllowList | None = None
+    consul: AllowList | None = None
+    extra: Mapping[str, Any] = map_field()
+    """What only an executor reads, in Nomad's JSON form."""
     create_index: int = 0
     modify_index: int = 0
+
+
+ALLOW_LISTS = ("node_pools", "vault", "consul")
+"""The fields of a namespace that hold an `AllowList`."""
 
 
 @attrs.frozen(kw_only=True)

@@ -20,7 +20,9 @@ def test_namespaces_and_pools_are_kept_while_they_are_in_use(api):
     assert column(api.get("node/pool/gpu/nodes"), "Name") == ["card"]
     assert len(api.get("node/pool/all/nodes")) == 2
     assert column(api.get("node/pool/gpu/jobs", namespace="ml")) == ["train"]
-    assert "jobs (train) and nodes (card)" in api.refused("DELETE", "node/pool/gpu")
+    assert "has non-terminal jobs (train) and has nodes (card)" in api.refused(
+        "DELETE", "node/pool/gpu"
+    )
     assert "jobs (train)" in api.refused("DELETE", "namespace/ml")
 
     api.delete("job/train", namespace="ml", purge="true")

@@ -73,9 +73,9 @@ REFUSALS = [
     (lambda c: c.set_node_status("a", "asleep"), InvalidInput, "must be one of"),
     (lambda c: c.apply_namespace(Namespace(name="a b")), InvalidInput, "letters, digits"),
     (lambda c: c.delete_namespace("default"), Conflict, "built in"),
-    (lambda c: c.delete_namespace("team"), Conflict, r"in use by jobs \(x\)"),
+    (lambda c: c.delete_namespace("team"), Conflict, r"has non-terminal jobs \(x\)"),
     (lambda c: c.apply_node_pool(NodePool(name="all")), Conflict, "built in"),
-    (lambda c: c.delete_node_pool("gpu"), Conflict, r"in use by nodes \(b\)"),
+    (lambda c: c.delete_node_pool("gpu"), Conflict, r"has nodes \(b\)"),
     (lambda c: c.register_volume(CSIVolume(id="v", plugin_id="efs")), NotFound, "no node runs"),
     (
         lambda c: c.register_volume(CSIVolume(id="v", plugin_id="ebs", namespace="absent")),

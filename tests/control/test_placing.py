@@ -29,7 +29,6 @@ def cluster(cluster):
         (job("new", type="batch", cpu=4000), {"b": 1}),
         (job("new", type="system"), {"a": 1, "b": 1}),
         (job("new", type="sysbatch", constraints=SSD), {"a": 1}),
-        (job("new", 0), {}),
     ],
 )
 def test_what_fits_is_placed_at_once(cluster, spec, homes):
@@ -107,10 +106,26 @@ def test_a_job_that_is_kept_short_by_more_than_room_is_refused(cluster):
     assert "will be rescheduled" in str(cluster.place(low).refusal)
 
 
-def test_finished_batch_work_counts_as_placed(cluster):
+@pytest.mark.parametrize(
+    ("spec", "note"),
+    [
+        (job("low", type="batch", cpu=3000, priority=10), "has run already"),
+        (job("new", 0), "asks for no allocations"),
+        (job("new", stop=True), "stopped"),
+        (job("new", type="system", datacenters=["moon"]), "no node takes"),
+    ],
+)
+def test_a_job_of_which_nothing_would_run_is_refused(cluster, spec, note):
     report(cluster, live(cluster, "low"), "complete")
-    done = cluster.place(cluster.job("low"))
-    assert (bool(done), done.allocations) == (True, [])
+    index, done = cluster.index, cluster.place(spec)
+    assert (bool(done), cluster.index) == (False, index)
+    assert note in str(done.refusal)
+
+
+def test_a_job_that_has_partly_finished_is_placed_while_the_rest_runs(cluster):
+    first, second = cluster.place(spec := job("two", 2, type="batch")).allocations
+    report(cluster, [first], "complete")
+    assert [each.id for each in cluster.place(spec).allocations] == [second.id]
 
 
 def test_an_update_is_placed_only_if_it_takes_one_step(cluster):

@@ -133,8 +133,8 @@ def test_the_default_queue_takes_the_jobs_that_it_can(cluster):
     assert "no queue" in faults(configure, cluster, default_queue="a")[0]
     cluster.apply_queues([queue("a")])
     configure(cluster, default_queue="a")
-    run(cluster, job("in"), job("system", type="system"), job("wide", node_pool="all"))
-    assert {each.id: each.queue for each in cluster.jobs()} == {"in": "a", "system": "", "wide": ""}
+    run(cluster, job("in"), job("system", type="system"))
+    assert {each.id: each.queue for each in cluster.jobs()} == {"in": "a", "system": ""}
     assert cluster.submit(job("in")).job.version == 0
     with pytest.raises(Conflict):
         cluster.delete_queue("a")
@@ -426,13 +426,6 @@ def test_stopping_and_starting_a_job_does_not_jump_the_line(cluster):
     add_nodes(cluster, 1)
     cluster.settle()
     assert [each.job_id for each in cluster.allocations()] == ["high"]
-
-
-def test_scaling_does_not_move_a_job_into_the_default_queue(cluster):
-    run(cluster, job("web"))
-    cluster.apply_queues([queue("a")])
-    configure(cluster, default_queue="a")
-    assert cluster.scale_job("web", "main", 2).job.queue == ""
 
 
 def test_periodic_children_run_in_their_parents_queue(cluster, advance):

@@ -89,7 +89,7 @@ def test_a_node_pool(write, text):
 @pytest.mark.parametrize(
     "text",
     [
-        'name = "lab"\nmeta { a = 1 }\ncapabilities { enabled_task_drivers = ["exec"] }',
+        'name = "lab"\nmeta { a = 1 }',
         '{"Name": "lab", "Meta": {"a": "1"}, "Hash": "", "CreateIndex": 4, "ModifyIndex": 5}',
     ],
 )
