@@ -12,10 +12,12 @@ from .errors import InvalidInput
 from .faults import Faults, brief
 from .job_validation import check_resources
 from .node_file import nodes_from_entries
+from .node_validation import check_nodes_size
 from .operators import DISTINCT
 from .policy_validation import at_least
 from .rule_validation import check_constraint
 from .setting_validation import check_short_name
+from .sizes import Scales
 from .typecheck import require_type
 
 _MOST_PRICE = 10**9
@@ -45,7 +47,19 @@ def check_size(at: Faults, config: CapacityConfig) -> bool:
     what = "buckets, one for each shape in and out of each placement group"
     if count > limits.BUCKETS:
         at.add("arrays", f"make {count:,} {what}; the most is {limits.BUCKETS:,}")
-    return count <= limits.BUCKETS
+        return False
+    scales = Scales()
+    size = sum(_node_bytes(each, scales) for each in config.arrays)
+    check_nodes_size(at.at("arrays"), size)
+    return size <= limits.NODES_BYTES
+
+
+def _node_bytes(array: NodeArray, scales: Scales) -> int:
+    """The size of its buckets' templates, and of the nodes that it always keeps."""
+    shared = scales.weigh(array.node)
+    sizes = [shared + scales.weigh(shape.node) for shape in array.shapes]
+    kept = max(0, min(array.min_count, limits.NODES_IN_FILE))
+    return sum(sizes) * (1 + len(array.placement_groups)) + kept * max(sizes, default=0)
 
 
 def _check_distinct(
