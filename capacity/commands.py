@@ -28,6 +28,9 @@ class CommandProvider:
     input. One that outlasts `timeout` is killed with its children, and has failed.
     """
 
+    _launcher: Sequence[str] = ()
+    """A program that runs each command, which `steppe server` uses to undo its own limits."""
+
     def __init__(
         self,
         start: Sequence[str],
@@ -62,7 +65,7 @@ class CommandProvider:
             source.seek(0)
             try:
                 process = subprocess.Popen(
-                    command,
+                    [*self._launcher, *command],
                     stdin=source,
                     stdout=output,
                     stderr=output,

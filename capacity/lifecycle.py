@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from ..state.capacity import Inventory, last_work
 from ..state.fleet import Fleet
+from ..state.gaps import after_listening, past_gaps
 from ..state.snapshot import Snapshot
 from ..structs import ManagedNode, Node, NodeArray, NodeState, NodeStatus
 from ..structs.capacity import LEAVING
@@ -48,9 +49,20 @@ def _death(node: Node | None) -> str:
     return _DEATHS.get(node.status, "") if node else _PURGED
 
 
+def _boot_deadlines(
+    inventory: Inventory, view: Snapshot, now: datetime
+) -> Iterator[tuple[ManagedNode, timedelta, datetime]]:
+    """Each booting node, its timeout, and when that ends. It runs only while Steppe listens."""
+    booting = [node for node in inventory.nodes.values() if node.state is NodeState.BOOTING]
+    limits = {each.name: each.boot_timeout for each in inventory.config.arrays}
+    gaps = past_gaps(view, now) if booting else []
+    for node in booting:
+        yield node, limits[node.array], after_listening(limits[node.array], node.since, gaps)
+
+
 def observed(
     inventory: Inventory,
-    fleet: Fleet,
+    view: Snapshot,
     in_use: Collection[str],
     now: datetime,
     misfits: Mapping[str, str] = EMPTY,
@@ -60,8 +72,7 @@ def observed(
     `in_use` has the IDs of the registered nodes that hold work or data. `misfits` has, by ID, why
     some that have registered count as failures of their buckets.
     """
-    nodes, backoffs = dict(inventory.nodes), dict(inventory.backoffs)
-    arrays = {each.name: each for each in inventory.config.arrays}
+    nodes, backoffs, fleet = dict(inventory.nodes), dict(inventory.backoffs), view.fleet
     for key, node in inventory.nodes.items():
         real = registered(fleet, node)
         if node.state is NodeState.READY:
@@ -81,12 +92,10 @@ def observed(
         nodes[key] = moved(nodes[key], NodeState.STOPPING, now, _PURGED)
     for key, reason in misfits.items():
         note_failure(backoffs, inventory.nodes[key], reason, now)
-    for key, node in nodes.items():
-        if node.state is not NodeState.BOOTING:
-            continue
-        if node.since + (limit := arrays[node.array].boot_timeout) <= now:
+    for node, limit, deadline in _boot_deadlines(inventory._replace(nodes=nodes), view, now):
+        if deadline <= now:
             reason = f"it did not register within {format_duration(limit)}"
-            nodes[key] = failed(node, reason, now, backoffs)
+            nodes[node.id] = failed(node, reason, now, backoffs)
     resting = {key for key, each in backoffs.items() if now < each.until}
     for node in [each for each in nodes.values() if each.state is NodeState.PLANNED]:
         # Once it had been started, a stranger that has taken its name would pass for it.
@@ -160,12 +169,11 @@ def overdue(
             yield moved(node, NodeState.STOPPING, now, reason)
 
 
-def next_deadline(inventory: Inventory, now: datetime) -> datetime | None:
+def next_deadline(inventory: Inventory, view: Snapshot, now: datetime) -> datetime | None:
     arrays = {each.name: each for each in inventory.config.arrays}
     times = [each.until for each in inventory.backoffs.values()]
+    times += [deadline for *_, deadline in _boot_deadlines(inventory, view, now)]
     for node in inventory.nodes.values():
-        if node.state is NodeState.BOOTING:
-            times.append(node.since + arrays[node.array].boot_timeout)
-        elif node.idle_since and not node.keep_alive:
+        if node.idle_since and not node.keep_alive:
             times.append(node.idle_since + arrays[node.array].idle_timeout)
     return min((each for each in times if each > now), default=None)

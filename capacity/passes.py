@@ -49,7 +49,7 @@ def run_pass(context: Context) -> Outcome:
         start=[node for node in nodes if node.state is NodeState.PLANNED],
         stop=[node for node in nodes if node.state in LEAVING],
         unmet=unmet,
-        again_at=lifecycle.next_deadline(after, context.now),
+        again_at=lifecycle.next_deadline(after, context.snapshot, context.now),
     )
     return Outcome(draft.before, after, plan)
 
@@ -85,7 +85,7 @@ class _Draft:
 
     def _observe(self) -> Inventory:
         in_use = self._busy.union(self._volumes)
-        observe = partial(lifecycle.observed, self.before, self._view.fleet, in_use, self._now)
+        observe = partial(lifecycle.observed, self.before, self._view, in_use, self._now)
         seen = observe()
         misfits = find_misfits(self._context, self.before, seen, self._busy, self._blocked)
         return observe(misfits) if misfits else seen

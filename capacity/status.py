@@ -12,7 +12,7 @@ from .passes import in_order
 
 
 def capacity_status(view: Snapshot, now: datetime) -> CapacityStatus:
-    inventory = observed(read_inventory(view), view.fleet, nodes_in_use(view), now)
+    inventory = observed(read_inventory(view), view, nodes_in_use(view), now)
     buckets, limits = buckets_of(inventory, now)
     counts = Counter(map(bucket_key, inventory.nodes.values()))
     holders = (

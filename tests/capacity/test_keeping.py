@@ -1,8 +1,11 @@
 """Which nodes are kept, which are replaced, and when dying machines rest their bucket."""
 
+from datetime import timedelta
+
 import pytest
 
 from steppe.capacity import passes
+from steppe.state.gaps import Gap, add_gaps
 from steppe.structs import HostVolume, Report, VolumeRequest, nodes_from_entries
 from support.capacity import array, group, job, shape
 
@@ -83,6 +86,16 @@ def test_a_node_that_takes_no_work_does_not_count_towards_the_minimum(cloud, clo
         cloud.boot()
     assert (cloud.provider.stopped, len(cloud.provider.started)) == (["a-1"], 2)
     assert [node.ready for node in cloud.cluster.nodes()] == [True]
+
+
+def test_time_in_which_no_machine_could_register_does_not_count_against_a_boot(cloud):
+    cloud.has(array("a")).run(job("j"))
+    cloud.scale()
+    with cloud.at(5000).cluster._engine.operation() as tx:
+        add_gaps(tx, [Gap(cloud.start + timedelta(seconds=100), tx.now)], tx.now)
+    plan = cloud.scale()
+    assert (plan.stop, plan.again_at) == ((), cloud.start + timedelta(seconds=6700))
+    assert cloud.at(6700).stops() == ["a-1"]
 
 
 def lose_each_node(cloud, minutes, kill, lasts=1, doomed="a"):
