@@ -1,5 +1,6 @@
 """Nodes that register, change status or leave, and the evaluations that follow."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import attrs
@@ -80,10 +81,17 @@ def _renamed(old: Node | None, new: Node, usage: Usage) -> str:
             return f"would lose the address {where}, on which port {which} is in use"
         if kind == "device" and item not in after:
             alike = [other for other, start in arrived.items() if where.startswith(start)]
+            alike = [other for other in alike if not _are_two_cards(item, other)]
             # While one stays away, others may come and go, but none in its place.
             if any(item in before or _place(new, other) == _place(new, item) for other in alike):
                 return f"would replace the device {which} of {where}, which is in use"
     return ""
+
+
+def _are_two_cards(one: Item, other: Item) -> bool:
+    """Whether they have different UUIDs, which no renaming would give to one NVIDIA card."""
+    ids = one[2], other[2]
+    return ids[0] != ids[1] and all(re.fullmatch("GPU-[0-9a-f-]+", each) for each in ids)
 
 
 def _place(node: Node, device: Item) -> str:
