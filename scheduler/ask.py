@@ -144,6 +144,11 @@ class Ask(Needs):
         self.affinities = (*job.affinities, *affinities)
         self.spreads = (*job.spreads, *group.spreads)
 
+    @property
+    def differs_by_index(self) -> bool:
+        """Whether each index has volumes of its own, so that one may fit where another does not."""
+        return any(each.per_alloc or each.sticky for each in self.group.volumes.values())
+
     def cpu_on(self, node: Node) -> int:
         return self.cpu + self.cores * node.core_mhz if self.cores else self.cpu
 
@@ -164,7 +169,6 @@ class GroupQuery(NamedTuple):
     ask: Ask
     number: int = 0
     """The index in the allocation's name."""
-    replacing: bool = False
 
     @property
     def job(self) -> Job:

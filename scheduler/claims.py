@@ -1,14 +1,16 @@
 """Who would hold each volume if a draft committed. It catches up, and never recounts."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable
+from collections import ChainMap, Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ..state.fleet import Ints
-from ..state.snapshot import Snapshot
-from ..structs.volume import Claim
+from ..state.snapshot import JobKey, Snapshot
+from ..state.sticky import sticky_nodes
+from ..structs import Allocation
+from ..structs.volume import Claim, claims_of, sticky_sources
 
 T = TypeVar("T")
 VolumeKey = tuple[str, str]
@@ -39,6 +41,7 @@ class ClaimBook:
         self._kinds: dict[tuple[str, str, str], tuple[Counter[Claim], int]] = {}
         self._plugins: dict[str, tuple[_Attachments, int]] = {}
         self._read: dict[Hashable, Any] = {}
+        self._newly_stuck: defaultdict[tuple[JobKey, str, str], dict[int, str]] = defaultdict(dict)
 
     def once(self, read: Callable[..., T], *arguments: Hashable) -> T:
         """Read something from the snapshot the first time that it is asked for."""
@@ -51,6 +54,21 @@ class ClaimBook:
         for claim in claims:
             self._changes.append((claim, change))
             self._by_volume[claim.type, claim.source].append((claim, change))
+
+    def note_new(self, alloc: Allocation, change: int) -> None:
+        """Add the claims of an allocation that the draft places, or with -1, take them back."""
+        self.note(claims_of(alloc), change)
+        for source in sticky_sources(alloc.job, alloc.group):
+            nodes = self._newly_stuck[alloc.job.key, alloc.group, source]
+            if change > 0:
+                nodes[alloc.index] = alloc.node_id
+            else:
+                nodes.pop(alloc.index, None)
+
+    def sticky_nodes(self, key: JobKey, group: str, source: str) -> Mapping[int, str]:
+        """By index, the ID of the node that has its sticky volume."""
+        stored = self.once(sticky_nodes, self._snapshot, key, group, source)
+        return ChainMap(self._newly_stuck[key, group, source], stored)
 
     def on(self, kind: str, source: str, namespace: str = "*") -> list[Claim]:
         """A volume's claims, oldest first. Those that are alike appear once, with no allocation."""

@@ -193,7 +193,7 @@ class Draft:
         if alloc.job.key == self._key:
             self._count(alloc.group, row, times, True)
         if has_volumes:
-            self.claims.note(claims_of(alloc), times)
+            self.claims.note_new(alloc, times)
 
     def place(self, row: int, alloc: Allocation, *, has_volumes: bool) -> None:
         self.book(row, alloc, 1, has_volumes)

@@ -104,7 +104,10 @@ class GenericRun(Run):
         return going
 
     def _place_all(self, name: str, slots: Sequence[Slot], version: Job | None = None) -> None:
-        """After a group's first failure, its other placements of that version are only counted."""
+        """After a group's first failure, its other placements of that version are only counted.
+
+        Indexes that have volumes of their own are each tried.
+        """
         if not slots or (kind := (name, (version or self.job).version)) in self._stuck:
             return
         stack = self.stack(name, version)
@@ -114,12 +117,16 @@ class GenericRun(Run):
             self._metrics[name] = judgement.metrics()
         ranking = None if hopeless else Ranking(judgement)
         done = self._place_streak(stack, ranking, slots) if ranking else 0
+        refused = None
         for slot in slots[done:]:
             if not (ranking and self._place_one(stack, ranking, slot)):
-                still_holds = slot is slots[0] and not slot.previous
-                self._give_up(stack, slot, judgement if still_holds else None)
-                self._stuck.add(kind)
-                return
+                refused = refused or slot
+                if not (ranking and stack.ask.differs_by_index):
+                    self._stuck.add(kind)
+                    break
+        if refused:
+            still_holds = kind in self._stuck and refused is slots[0] and not refused.previous
+            self._give_up(stack, refused, judgement if still_holds else None)
 
     def _place_streak(self, stack: Stack, ranking: Ranking, slots: Sequence[Slot]) -> int:
         """Fill the first slots as `_place_one` would, but at less cost. Return how many."""
@@ -152,6 +159,8 @@ class GenericRun(Run):
         choice = ranking.choose_for(slot, salt_of(alloc_id) if stack.ask.ports else 0)
         if choice is not None:
             self.seat(stack, slot, alloc_id, choice, self._metrics[stack.ask.group.name], {})
+        elif previous and slot.stop_previous:
+            self.draft.restore(previous)
         return choice is not None
 
     def seat(
@@ -188,7 +197,9 @@ class GenericRun(Run):
 
     def _give_up(self, stack: Stack, slot: Slot, judgement: Judgement | None) -> None:
         name, previous = stack.ask.group.name, slot.previous
-        judgement = judgement or Judgement(stack, slot.number, replacing=previous is not None)
+        if previous and slot.stop_previous:
+            self.draft.release(previous)
+        judgement = judgement or Judgement(stack, slot.number)
         self.fail(judgement, self.queued[name])
         self.waits.append(judgement.wait(frees_room=slot.stop_previous == UPDATING))
         if previous and slot.stop_previous:

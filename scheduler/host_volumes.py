@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from ..state.fleet import Mask
 from ..structs import HostVolume, VolumeRequest
-from ..structs.volume import SOLE_WRITER, host_capability
+from ..structs.volume import SOLE_WRITER, host_capability, sticky_sources
 from .ask import GroupQuery
 from .draft import Draft
 from .verdict import Verdict, having, listed
@@ -17,8 +17,8 @@ def host_volumes(query: GroupQuery) -> Iterator[Verdict]:
         yield _host_volume(query, request, source)
         if request.access_mode == SOLE_WRITER and not request.read_only:
             yield _sole_writer(query.draft, source)
-        if request.sticky:
-            yield from _sticky(query, source)
+    for source in sticky_sources(query.job, query.group.name):
+        yield _sticky(query, source)
 
 
 def _host_volume(query: GroupQuery, request: VolumeRequest, source: str) -> Verdict:
@@ -72,13 +72,18 @@ def _sole_writer(draft: Draft, source: str) -> Verdict:
     )
 
 
-def _sticky(query: GroupQuery, source: str) -> Iterator[Verdict]:
-    """An idle claim is taken up first. With none, only a new copy may start on another volume."""
-    draft, group = query.draft, query.ask.group.name
-    node_ids = draft.claims.once(draft.snapshot.sticky_nodes, query.ask.job.key, group, source)
-    claimed = draft.fleet.mask(node_ids)
-    idle = claimed & (draft.counts(group, live=True) == 0)
-    if idle.any() or (query.replacing and claimed.any()):
-        fits = idle if idle.any() else claimed
-        wanted = f'the volume "{source}" that this group has claimed'
-        yield Verdict(_HOST_RULE, fits, wanted, lambda row: "it" if fits[row] else "no such claim")
+def _sticky(query: GroupQuery, source: str) -> Verdict:
+    """An index keeps to the volume that it has. One that has none may take no other index's."""
+    fleet = query.draft.fleet
+    claimed = query.draft.claims.sticky_nodes(query.job.key, query.group.name, source)
+
+    def found(row: int) -> str:
+        owners = (index for index, key in claimed.items() if key == fleet.nodes[row].id)
+        return next((f"that of index {index}" for index in owners), "one that is not claimed")
+
+    if home := claimed.get(query.number):
+        name = fleet.nodes[fleet.rows[home]].name
+        wanted = f'the sticky volume "{source}" of index {query.number}, on {name}'
+        return Verdict(_HOST_RULE, fleet.mask([home]), wanted, found)
+    wanted = f'a sticky volume "{source}" that no other index has'
+    return Verdict(_HOST_RULE, ~fleet.mask(claimed.values()), wanted, found)

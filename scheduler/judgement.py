@@ -22,16 +22,14 @@ from .verdict import Verdict, passing
 class Judgement:
     """It describes the draft at the moment when it was made; use it before placing anything."""
 
-    def __init__(
-        self, stack: Stack, number: int = 0, *, replacing: bool = False, among: Mask | None = None
-    ) -> None:
+    def __init__(self, stack: Stack, number: int = 0, *, among: Mask | None = None) -> None:
         self.stack = stack
         self.number = number
         self._whole = among is None
         self.among = stack.draft.fleet.everywhere if among is None else among
         self.tried = stack.candidates if among is None else stack.candidates & among
         self._allowed = stack.allowed if among is None else stack.allowed & among
-        varying = stack.varying(number, replacing=replacing) if stack.varies else []
+        varying = stack.varying(number) if stack.varies else []
         self.filters = [*stack.fixed, *varying]
         self.room = judge_room(stack.ask, stack.draft.table, self._allowed)
         self.feasible = passing(self._allowed, varying)

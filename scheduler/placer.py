@@ -94,7 +94,7 @@ class RoomMaker(Protocol):
         ...
 
     def walk(self, part: Part, within: Mask) -> Iterator[bool]:
-        """Each step makes room for one more member."""
+        """Each step makes room for one more member like the first."""
         ...
 
 
@@ -189,11 +189,12 @@ class Placer:
         books: bool = True,
     ) -> int:
         """Place members in order until one does not fit, and return how many did."""
-        stack, everywhere = part.stack, self.draft.fleet.everywhere
-        maker = self._maker
-        walk = maker.walk(part, everywhere if within is None else within) if maker else iter(())
-        add = self.trial.book if books else self.trial.note
+        stack, maker = part.stack, self._maker
+        scope = self.draft.fleet.everywhere if within is None else within
+        add, walk = self.trial.book if books else self.trial.note, iter(())
         for placed, slot in enumerate(slots):
+            if maker and (not placed or stack.ask.differs_by_index):
+                walk = maker.walk(part._replace(slots=slots[placed:]), scope)
             if maker and maker.must_evict and not next(walk, False):
                 return placed
             alloc_id = self.draft.context.new_id()

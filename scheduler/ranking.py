@@ -10,6 +10,7 @@ import numpy as np
 from ..state.fleet import ALLOCS, CPU, MEMORY, Column, Floats, Mask
 from ..structs import ClientStatus
 from ..structs.frozen import FrozenDict
+from ..structs.volume import sticky_sources
 from .changes import Slot
 from .fitter import Fit, Fitter
 from .judgement import Judgement
@@ -130,7 +131,7 @@ class Ranking:
                 self._rescore(board, row)
         self._seen = len(touched)
 
-    def _extras(self, number: int, replacing: bool, avoid: Collection[int]) -> _Extras | None:
+    def _extras(self, number: int, avoid: Collection[int]) -> _Extras | None:
         stack, terms = self._stack, {}
         if not (stack.varies or avoid or self._spreads):
             return None
@@ -141,11 +142,7 @@ class Ranking:
             placed = self._draft.counts(self._ask.group.name, live=True)
             first, *others = (each.scores(placed) for each in self._spreads)
             terms["allocation-spread"] = sum(others, first)
-        passes = (
-            passing(stack.allowed, stack.varying(number, replacing=replacing))
-            if stack.varies
-            else None
-        )
+        passes = passing(stack.allowed, stack.varying(number)) if stack.varies else None
         return _Extras(passes, terms)
 
     @property
@@ -165,14 +162,12 @@ class Ranking:
             failed_on.add(previous.node_id)
         was = previous.job
         unmoved = (was.node_pool, was.datacenters) == (job.node_pool, job.datacenters)
+        has_data = disk.sticky or disk.migrate or sticky_sources(job, self._ask.group.name)
         return self.choose(
             slot.number,
             salt,
-            replacing=True,
             avoid=[rows[each] for each in failed_on if each in rows],
-            prefer=rows.get(previous.node_id)
-            if (disk.sticky or disk.migrate) and unmoved
-            else None,
+            prefer=rows.get(previous.node_id) if has_data and unmoved else None,
             among=among,
             preempts=preempts,
         )
@@ -182,7 +177,6 @@ class Ranking:
         number: int,
         salt: int,
         *,
-        replacing: bool = False,
         avoid: Collection[int] = (),
         prefer: int | None = None,
         among: Mask | None = None,
@@ -192,7 +186,7 @@ class Ranking:
         if not len(self._allowed):
             return None
         self._catch_up()
-        extras = self._extras(number, replacing, avoid)
+        extras = self._extras(number, avoid)
         if among is not None:
             passes, terms = extras or (None, {})
             extras = _Extras(among if passes is None else among & passes, terms)
@@ -245,11 +239,11 @@ class Ranking:
 
     def at(self, row: int, number: int, salt: int) -> Choice | None:
         """One given node, if the allocation fits there without preemption."""
-        return self._at(self._free, row, self._extras(number, False, ()), salt)
+        return self._at(self._free, row, self._extras(number, ()), salt)
 
     def top(self, limit: int, number: int) -> list[Choice]:
         """The best nodes on which it fits without preemption."""
-        extras = self._extras(number, False, ()) if len(self._allowed) else None
+        extras = self._extras(number, ()) if len(self._allowed) else None
         rows = np.argsort(-self._free.scores(extras), kind="stable")[:limit].tolist()
         return [choice for row in rows if (choice := self._at(self._free, row, extras, 0))]
 

@@ -113,8 +113,8 @@ class Stack:
             raise ValueError(f'two terms of the score are named "{clashes[0]}"')
         return {score.name: _as_term(score, query) for score in scores}
 
-    def varying(self, number: int = 0, *, replacing: bool = False) -> list[Verdict]:
-        query = GroupQuery(self.draft, self.ask, number, replacing)
+    def varying(self, number: int = 0) -> list[Verdict]:
+        query = GroupQuery(self.draft, self.ask, number)
         return [verdict for check in self._varying for verdict in check(query)]
 
     def may_stay(self, stored: AllocRow) -> bool:

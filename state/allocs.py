@@ -19,6 +19,7 @@ from .jobs import save_spec
 from .link import among, matching
 from .passes import TENANTS, note_jobs, note_outside_event
 from .rows import AllocRow, body_packer, digest, flags_of, pack_queued, pack_usage
+from .sticky import claim_volumes
 from .summaries import summary_field
 from .timers import cancel_timers, set_timers
 from .transaction import Transaction
@@ -50,7 +51,6 @@ _SAVE_METRICS = s.upsert(s.metrics), ("ref", "unused_index", "body")
 _SAVE_USAGE = s.upsert(s.usage), ("node_id", "modify_index", "body")
 _DROP_CLAIMS = sa.delete(s.claims).where(among(s.claims.c.alloc_id))
 _ADD_CLAIM = sa.insert(s.claims)
-_ADD_STICKY = s.upsert(s.sticky_claims)
 
 
 class _Once(Generic[T]):
@@ -254,17 +254,13 @@ def _save_claims(
     tx: Transaction, allocs: Sequence[Allocation], before: Mapping[str, AllocRow]
 ) -> None:
     tx.link.rows_among(_DROP_CLAIMS, [alloc.id for alloc in allocs if alloc.id in before])
-    claims, sticky = [], []
+    claims = []
     for alloc in allocs:
         if alloc.phase is not Phase.GONE:
             since = before[alloc.id].full.create_index if alloc.id in before else tx.index
             claims += [each._asdict() | {"create_index": since} for each in claims_of(alloc)]
-        if alloc.id not in before and (group := alloc.task_group):
-            owner = {"namespace": alloc.namespace, "job_id": alloc.job_id, "task_group": group.name}
-            sources = (each.source for each in group.volumes.values() if each.sticky)
-            sticky += [owner | {"source": each, "node_id": alloc.node_id} for each in sources]
     tx.link.write(_ADD_CLAIM, claims)
-    tx.link.write(_ADD_STICKY, sticky)
+    claim_volumes(tx, (each for each in allocs if each.id not in before))
 
 
 def _tally(tx: Transaction, allocs: Sequence[Allocation], olds: _Olds) -> Collection[Job]:

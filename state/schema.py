@@ -310,7 +310,7 @@ claims = _table(
     releasing=bool,
     create_index=int,
 )
-# The host volumes that a group with a sticky request has used. These outlive its allocations.
+# See `sticky.py`. These outlive the allocations.
 sticky_claims = _table(
     "sticky_claims",
     "namespace job_id task_group source node_id",

@@ -474,18 +474,6 @@ class Snapshot(AllocReads):
         query = query.where(claims.source == volumes.id, claims.namespace == volumes.namespace)
         return [Claim._make(row) for row in self.link.rows(query.order_by(claims.create_index))]
 
-    def sticky_nodes(self, key: JobKey, group: str, source: str) -> set[str]:
-        table = s.sticky_claims
-        query = narrowed(
-            sa.select(table.c.node_id),
-            table,
-            key[0],
-            job_id=key[1],
-            task_group=group,
-            source=source,
-        )
-        return set(self.link.column(query))
-
 
 def _plugins(nodes: Iterable[Node]) -> dict[str, CSIPlugin]:
     plugins: dict[str, CSIPlugin] = {}

@@ -7,7 +7,7 @@ import attrs
 
 from .alloc import Allocation
 from .frozen import freeze, map_field, tuple_field
-from .job import VolumeRequest
+from .job import Job, VolumeRequest
 
 SHARED = "multi-node-multi-writer"
 # The most permissive comes last.
@@ -115,6 +115,12 @@ def claims_of(alloc: Allocation) -> list[Claim]:
         )
         for (kind, source), r in by_volume.items()
     ]
+
+
+def sticky_sources(job: Job, group_name: str) -> list[str]:
+    """The host volumes that bind a group's indexes. A system job's stay on their nodes anyway."""
+    group = None if job.type.on_every_node else job.group(group_name)
+    return [each.source for each in group.volumes.values() if each.sticky] if group else []
 
 
 def access_mode(volume: CSIVolume, claims: Sequence[Claim], asked: str) -> str:

@@ -150,7 +150,7 @@ class Consolidation(Guests):
 def _kind(tenant: Tenant) -> Hashable:
     """Units of one kind would find the same homes."""
     job: Job = tenant.job
-    if tenant.rows[1:] or has_topology(job):
+    if tenant.rows[1:] or has_topology(job) or any(group.volumes for group in job.groups):
         return tenant
     return id(job.group(tenant.rows[0].group)), job.constraints, job.datacenters
 

@@ -194,9 +194,7 @@ class Search:
         usable = within & stack.allowed
         if not stack.varies:
             return usable
-        placed = sum(spot.stack is stack for spot in self._trial.spots)
-        slot = part.slots[min(placed, len(part.slots) - 1)]
-        return passing(usable, stack.varying(slot.number, replacing=slot.previous is not None))
+        return passing(usable, stack.varying(part.slots[0].number))
 
     def _fewest(
         self, part: Part, rows: Sequence[int], gathered: Mapping[int, list[Tenant]]
