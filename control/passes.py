@@ -127,7 +127,7 @@ class Pass:
         if (chosen := reserving.choose(lines)) != contest.reservation:
             self.reservations[contest.books.pool] = chosen
         else:
-            self.batches = _batched([*self._closing_plans(reasons)])
+            self.batches = _batched([*self._closing_plans(contest, reasons)])
         if contest.again_at:
             self.again_at = min(contest.again_at, self.again_at or contest.again_at)
 
@@ -236,16 +236,20 @@ class Pass:
             plans.append(run.pause() if run.wants() else run.close(None))
         self.batches = _batched(plans)
 
-    def _closing_plans(self, reasons: dict[Line, list[Waiting]]) -> Iterator[Plan]:
+    def _closing_plans(
+        self, contest: Contest, reasons: dict[Line, list[Waiting]]
+    ) -> Iterator[Plan]:
         """Once nothing can be placed: for each evaluation that is new, or has another reason."""
         left = MOST_EVALS
         for line, found in reasons.items():
             first = line.wants[0]
-            if not line.could_fit:
-                found = [self._run(first.entry).never_fits(first.group)]
-            if not found:
+            if line.could_fit and not found:
                 continue  # all of it came after the horizon
-            told = gist(waiting := most_telling(found))
+            if line.could_fit and not line.varies:
+                waiting = most_telling(found)
+            else:
+                waiting = self._run(first.entry).why_not(first.group, found, contest)
+            told = gist(waiting)
             if line.told[told] + line.told[SPOKEN_FOR] == len(line.wants):
                 continue
             for want in line.wants:

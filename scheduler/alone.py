@@ -6,7 +6,7 @@ from ..structs import Plan, Reason, Waiting
 from ..structs.charge import NO_CHARGE
 from .gangs import CORE
 from .placer import could_ever_fit
-from .queues.contest import Contest, Stage, most_telling
+from .queues.contest import Contest, Stage
 from .queues.roster import Roster, is_served
 from .slots import charge_for
 from .unit_run import UnitRun
@@ -55,7 +55,7 @@ def _serve_all(run: UnitRun, contest: Contest | None) -> Waiting | None:
 
 def _serve(run: UnitRun, contest: Contest | None, want: str) -> Waiting | None:
     if not could_ever_fit(run.parts(want)):
-        return run.never_fits(want)
+        return run.why_not(want, [], contest)
     refusals = []
     for stage in Stage if contest else [Stage.FREE]:
         while run.has_want(want):
@@ -63,4 +63,4 @@ def _serve(run: UnitRun, contest: Contest | None, want: str) -> Waiting | None:
             if isinstance(done, Waiting):
                 refusals.append(done)
                 break
-    return most_telling(refusals) if run.has_want(want) else None
+    return run.why_not(want, refusals, contest) if run.has_want(want) else None

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..structs import Constraint
+from ..state.fleet import Ints
+from ..structs import Constraint, Job
 from .ask import GroupQuery
 from .targets import target_column
 from .verdict import Verdict
@@ -25,6 +26,11 @@ def distinct_hosts(query: GroupQuery) -> Iterator[Verdict]:
             yield from _host_verdicts(query, scope)
 
 
+def is_one_to_a_node(job: Job) -> bool:
+    """Whether `distinct_hosts` keeps the members of all its groups apart."""
+    return any(r.operator == "distinct_hosts" and r.value not in OFF for r in job.constraints)
+
+
 def _host_verdicts(query: GroupQuery, scope: str | None) -> Iterator[Verdict]:
     live, proposed = (query.draft.counts(scope, live=each) for each in (True, False))
     wanted = f"no other allocation of this {'group' if scope else 'job'}"
@@ -42,6 +48,12 @@ def _host_verdicts(query: GroupQuery, scope: str | None) -> Iterator[Verdict]:
 def distinct_property(query: GroupQuery) -> Iterator[Verdict]:
     for rule, scope in _rules(query, "distinct_property"):
         yield from _property_verdicts(query, rule, scope)
+
+
+def property_codes(query: GroupQuery) -> Iterator[tuple[Ints, int]]:
+    """For each `distinct_property`: the code of each node's value, and the limit."""
+    for rule, _ in _rules(query, "distinct_property"):
+        yield target_column(query.draft.fleet, rule.attribute).codes, limit_of(rule)
 
 
 def limit_of(rule: Constraint) -> int:

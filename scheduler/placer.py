@@ -6,16 +6,20 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ..state.fleet import Ints, Mask
+from ..state.rows import AllocRow
 from ..state.table import NodeTable
 from ..structs import PlacementMetrics
 from ..structs.charge import NO_CHARGE, Charge
+from ..structs.footprint import UNUSED, Usage
+from .arrangement import Kind, Reach, arrange, is_small, kinds_of
 from .changes import Slot
 from .draft import Draft
+from .fitter import Fitter
 from .gangs import has_topology
 from .judgement import Judgement
 from .ranking import Choice, Ranking
 from .run import salt_of
-from .slots import charge_for, count_slots
+from .slots import charge_for, count_slots, most_members
 from .stack import Stack
 from .topology import NOWHERE, Need, Scope, Tier, next_domain
 from .trial import Spot, Trial
@@ -55,28 +59,39 @@ def could_ever_fit(parts: Sequence[Part]) -> bool:
     """False only if it surely would not fit, were the ready nodes empty."""
     stack = parts[0].stack
     fleet, view = stack.draft.fleet, stack.draft.snapshot
-    needs = [Need(_slots_if_empty(part.stack), len(part.slots), 0) for part in parts]
+    needs = [Need(slots_if_empty(part.stack), len(part.slots), 0) for part in parts]
     if is_plain(parts):
         return bool(needs[0].slots.any())
     usable, ask = np.any([need.slots > 0 for need in needs], axis=0), ask_of(parts)
-    scopes = [Scope.of(view, part.stack.ask.group.topology) for part in parts]
     return any(
         Charge(*(fleet.chargeable @ domain).tolist()).covers(ask)
-        and all(
-            any(True for _ in s.domains(domain, [n])) for s, n in zip(scopes, needs, strict=True)
-        )
+        and all(_fits_alone(part, need, domain) for part, need in zip(parts, needs, strict=True))
+        and _fit_together(parts, domain)
         for domain in Scope.of(view, stack.ask.job.topology).domains(usable, needs)
     )
 
 
-def _slots_if_empty(stack: Stack) -> Ints:
+def _fits_alone(part: Part, need: Need, within: Mask) -> bool:
+    scope = Scope.of(part.stack.draft.snapshot, part.stack.ask.group.topology)
+    slots = (need.slots * domain for domain in scope.domains(within, [need]))
+    return any(most_members(part.stack, each) >= need.members for each in slots)
+
+
+def _fit_together(parts: Sequence[Part], within: Mask) -> bool:
+    kinds = [Kind(part.stack, part.slots, within) for part in parts]
+    if len(kinds) == 1 or not is_small(kinds):
+        return True
+    return bool(Reach(kinds, NodeTable.unused(parts[0].stack.draft.fleet)))
+
+
+def slots_if_empty(stack: Stack) -> Ints:
     return stack.remember("slots", lambda: count_slots(stack, NodeTable.unused(stack.draft.fleet)))
 
 
 def _orders(parts: Sequence[Part]) -> Iterator[Sequence[Part]]:
     """Largest first can take the only nodes of a smaller group, so the choosiest first follows."""
     yield parts
-    choosiest = sorted(parts, key=lambda part: np.count_nonzero(_slots_if_empty(part.stack)))
+    choosiest = sorted(parts, key=lambda part: np.count_nonzero(slots_if_empty(part.stack)))
     if [each.stack for each in choosiest] != [each.stack for each in parts]:
         yield choosiest
 
@@ -95,6 +110,10 @@ class RoomMaker(Protocol):
 
     def walk(self, part: Part, within: Mask) -> Iterator[bool]:
         """Each step makes room for one more member like the first."""
+        ...
+
+    def evictable(self, part: Part, within: Mask) -> Iterable[AllocRow]:
+        """All that it might evict to make room there."""
         ...
 
 
@@ -134,7 +153,41 @@ class Placer:
                 if all(self._place_part(part, domain, scope) for part in order):
                     return True
                 self.trial.undo(mark)
+            if self._arrange(parts, domain):
+                return True
         return False
+
+    def _arrange(self, parts: Sequence[Part], within: Mask) -> bool:
+        """Try the arrangements that placing one member after another can miss."""
+        if not (parts[1:] or parts[0].stack.looks_elsewhere):
+            return False
+        kinds = [kind for part in parts for kind in kinds_of(part.stack, part.slots, within)]
+        fleet = self.draft.fleet
+
+        def put(stack: Stack, slots: Sequence[Slot], row: int) -> bool:
+            if self._preempts:
+                self._rankings.clear()  # they know what could be won beside members that have gone
+            node = fleet.mask([fleet.nodes[row].id])
+            return self._fill(Part(stack, slots), slots, node) == len(slots)
+
+        return is_small(kinds) and arrange(kinds, self._room_for(parts, within), self.trial, put)
+
+    def _room_for(self, parts: Sequence[Part], within: Mask) -> NodeTable:
+        """The nodes as they would be, were all gone that the unit may evict."""
+        draft, rows = self.draft, self.draft.fleet.rows
+        if self._maker:
+            victims = [row for part in parts for row in self._maker.evictable(part, within)]
+        elif self._preempts:
+            (fitter := Fitter(parts[0].stack)).survey(np.flatnonzero(within).tolist())
+            victims = [row for own in fitter.outranked.values() for row in own]
+        else:
+            return draft.table
+        eased: dict[int, Usage] = {}
+        for each in {each.id: each for each in victims if each.id not in draft.released}.values():
+            if not each.terminal and (row := rows.get(each.node_id)) is not None:
+                booked = eased.get(row, draft.usage[row]).booked.minus(each.footprint)
+                eased[row] = UNUSED._replace(booked=booked)
+        return draft.table.once_released().with_usage(eased)
 
     def _domains(
         self, scope: Scope, within: Mask, parts: Sequence[Part], group: str | None

@@ -10,7 +10,7 @@ from ..structs.charge import Charge
 from . import free_cards
 from .ask import GroupQuery
 from .devices import offers
-from .distinct import distinct_hosts
+from .distinct import distinct_hosts, property_codes
 from .room import core_mhz, hardware_column, judge_room
 from .stack import Stack
 from .verdict import passing
@@ -57,6 +57,13 @@ def count_slots(stack: Stack, table: NodeTable | None = None) -> Ints:
     for request in filter(free_cards.is_simple, ask.devices):
         slots = np.minimum(slots, _card_slots(on, request))
     return np.where(fits, slots, 0)
+
+
+def most_members(stack: Stack, slots: Ints) -> int:
+    """How many of these slots the group could fill, given each `distinct_property`."""
+    rules = property_codes(GroupQuery(stack.draft, stack.ask))
+    spread = (np.minimum(np.bincount(codes, slots), limit).sum() for codes, limit in rules)
+    return int(min([slots.sum(), *spread]))
 
 
 def _card_slots(table: NodeTable, request: DeviceRequest) -> Ints:

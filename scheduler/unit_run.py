@@ -4,15 +4,16 @@ A pass calls `serve` whenever the job has its turn. `alone.py` does without a pa
 """
 
 from collections import defaultdict, deque
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 from ..state.rows import AllocRow
 from ..state.setbacks import Setbacks
 from ..state.snapshot import JobKey
-from ..state.table import NodeTable
-from ..structs import Allocation, Job, Plan, Reason, Reservation, Waiting
+from ..structs import Allocation, Job, Plan, Reservation, Waiting
 from ..structs.charge import NO_CHARGE, Charge
 from ..structs.evaluation import Wait
 from ..structs.frozen import EMPTY, FrozenDict, amended
@@ -24,16 +25,15 @@ from .in_place import InPlace
 from .interface import Context
 from .judgement import Judgement
 from .placer import Part, Placer, ask_of, largest_first
-from .queues.contest import NO_CAPACITY, Claim, Contest, Stage
+from .queues.contest import NO_CAPACITY, Claim, Contest, Stage, most_telling
 from .queues.lines import Line
 from .queues.search import Found
 from .queues.starving import reserve
 from .queues.turn import Turn, on_free_room
+from .reasons import NEVER_FITS, by_filter, by_topology, never_fits
 from .stack import Stack
 from .trial import Spot, Trial
 from .updates import UpdateKinds
-
-_NEVER_FITS = Waiting(reason=Reason.NEVER_FITS)
 
 
 def comes_in_units(job: Job | None) -> bool:
@@ -55,15 +55,19 @@ class UnitRun(GenericRun):
         self._has_placed = False
         self._surplus: list[AllocRow] = []
         """Members that a gang's new version does not need, which go when it is replaced."""
-        self._todo: defaultdict[str, deque[Slot]] = defaultdict(deque)
+        self.todo: defaultdict[str, deque[Slot]] = defaultdict(deque)
+        """By group, the slots that are yet to be filled."""
         for name, slots in self.prepare():
-            self._todo[name] += slots
+            self.todo[name] += slots
         self._needed = self._shortfall() if self.job.gang else {}
         if self._needed and any(
-            count > len(self._todo[name]) for name, count in self._needed.items()
+            count > len(self.todo[name]) for name, count in self._needed.items()
         ):
-            self._todo.clear()  # a member may not be replaced yet, and the others wait for it
+            self.todo.clear()  # a member may not be replaced yet, and the others wait for it
             self.queued = dict.fromkeys(self.queued, 0)
+        for name, count in self._needed.items():
+            if count < len(self.todo[name]) and self.stack(name).ask.differs_by_index:
+                self.todo[name] = deque(sorted(self.todo[name], key=partial(self._odds, name)))
         row = context.snapshot.job_row(self.job.key)
         self._setbacks = Setbacks.of(row.setbacks if row else b"")
 
@@ -86,6 +90,31 @@ class UnitRun(GenericRun):
         self.in_place = self.in_place or InPlace(self.draft, self.job)
         return super().may_update(row) and self.in_place.admits(row)
 
+    def _odds(self, name: str, slot: Slot) -> tuple[bool, bool]:
+        """Orders the indexes for a gang's minimum: with room, with only a node, with neither."""
+        with self._set_aside([slot.previous] if slot.previous and slot.stop_previous else []):
+            judgement = Judgement(self.stack(name, slot.job), slot.number)
+        return not judgement.feasible.any(), not (judgement.feasible & judgement.roomy).any()
+
+    @contextmanager
+    def _set_aside(self, rows: Sequence[AllocRow]) -> Iterator[None]:
+        """Free their room and claims for the block, and take back all that it tries."""
+        self._placer.trial.release(self.draft, rows)
+        try:
+            yield
+        finally:
+            self._placer.trial.undo()
+
+    def _each_index(self, want: str) -> Iterator[None]:
+        """Bring each of a group's slots to the front in turn, if their volumes differ."""
+        todo = self.todo[want] if want != CORE else deque()
+        if not (todo and self.stack(want, todo[0].job).ask.differs_by_index):
+            yield
+            return
+        for _ in range(len(todo)):
+            yield
+            todo.rotate(-1)
+
     def _shortfall(self) -> dict[str, int]:
         """By group, how many members the gang lacks of its minimum."""
         changes = self.changes
@@ -93,13 +122,13 @@ class UnitRun(GenericRun):
             group.name: group.minimum - group.count + changes.absent.get(group.name, 0)
             for group in self.job.groups
         }
-        for name, slots in self._todo.items():
+        for name, slots in self.todo.items():
             short[name] += sum(slot.stop_previous == UPDATING for slot in slots)
         return {name: count for name, count in short.items() if count > 0}
 
     @property
     def lacking(self) -> Mapping[str, int]:
-        return {name: len(slots) for name, slots in self._todo.items() if slots}
+        return {name: len(slots) for name, slots in self.todo.items() if slots}
 
     @property
     def needed(self) -> Mapping[str, int]:
@@ -110,22 +139,20 @@ class UnitRun(GenericRun):
         return [CORE] if self.needed else [*self.lacking]
 
     def has_want(self, want: str) -> bool:
-        return bool(self.needed if want == CORE else self._todo[want] and not self._needed)
+        return bool(self.needed if want == CORE else self.todo[want] and not self._needed)
 
     def parts(self, want: str) -> list[Part]:
         counts = self._needed if want == CORE else {want: 1}
         parts = []
         for name, count in counts.items():
-            todo = self._todo[name]
+            todo = self.todo[name]
             slots = [todo[at] for at in range(count)]
             parts.append(Part(self.stack(name, slots[0].job), slots, len(todo) - count))
         return largest_first(parts) if parts[1:] else parts
 
-    def _leaving(self, want: str) -> list[AllocRow]:
+    def leaving(self, want: str) -> list[AllocRow]:
         """What the unit replaces while that still runs. A gang is replaced whole."""
-        slots = (
-            [self._todo[want][0]] if want != CORE else [s for t in self._todo.values() for s in t]
-        )
+        slots = [self.todo[want][0]] if want != CORE else [s for t in self.todo.values() for s in t]
         rows = [slot.previous for slot in slots if slot.stop_previous]
         rows += self._surplus if want == CORE else ()
         return [
@@ -133,9 +160,7 @@ class UnitRun(GenericRun):
         ]
 
     def claim(self, contest: Contest, want: str) -> Claim:
-        return contest.claim(
-            self.job, self._setbacks, ask_of(self.parts(want)), self._leaving(want)
-        )
+        return contest.claim(self.job, self._setbacks, ask_of(self.parts(want)), self.leaving(want))
 
     def serve(
         self,
@@ -152,7 +177,24 @@ class UnitRun(GenericRun):
         The jobs of a `line` share what they can of the search. With `on_ledger`, the caller books
         what is served.
         """
-        parts, leaving = self.parts(want), self._leaving(want)
+        refusals = []
+        for _ in self._each_index(want):
+            served = self._serve_first(contest, want, stage, spared, line, on_ledger)
+            if not isinstance(served, Waiting):
+                return served
+            refusals.append(served)
+        return most_telling(refusals)
+
+    def _serve_first(
+        self,
+        contest: Contest,
+        want: str,
+        stage: Stage,
+        spared: Collection[JobKey],
+        line: Line | None,
+        on_ledger: bool,
+    ) -> Served | Waiting | None:
+        parts, leaving = self.parts(want), self.leaving(want)
         placer, sought = (line and contest.scouts.finder(line, parts)) or (self._placer, parts)
         trial = placer.trial
         ask, job = ask_of(parts), parts[0].stack.ask.job
@@ -166,7 +208,7 @@ class UnitRun(GenericRun):
             found = (turn := Turn(contest, claim, placer, sought)).take(stage)
             trial.undo()
             if isinstance(found, Waiting):
-                return self._by_topology(parts) or found if stage is Stage.FREE else found
+                return by_topology(parts) or found if stage is Stage.FREE else found
             # On the nodes that it got, cores or shared cards may cost more than was thought.
             if ask.covers(actual := _charge(found)):
                 break
@@ -180,14 +222,6 @@ class UnitRun(GenericRun):
         contest.accept(*served, found.victims)
         self.draft.victims_wait = contest.victims_wait
         return served
-
-    def _by_topology(self, parts: Sequence[Part], on: NodeTable | None = None) -> Waiting | None:
-        """If the pool has the slots, but no required domain has."""
-        rules = [self.job.topology, *(part.stack.ask.group.topology for part in parts)]
-        level = next((rule.required for rule in rules if rule and rule.required), "")
-        if level and all(part.need(on).slots.sum() >= len(part.slots) for part in parts):
-            return Waiting(reason=Reason.TOPOLOGY, detail=level)
-        return None
 
     def _accept(
         self,
@@ -208,7 +242,7 @@ class UnitRun(GenericRun):
                 choice = choice._replace(fit=choice.fit._replace(victims=by_spot.get(at, ())))
             more = {"backfill": True} if draft.fleet.nodes[choice.fit.row].id in as_guest else {}
             placed.append(self.seat(stack, slot, alloc_id, choice, metrics, more))
-            self._todo[stack.ask.group.name].popleft()
+            self.todo[stack.ask.group.name].popleft()
         if source:
             for tenant in found.victims:
                 draft.give_cause(
@@ -228,28 +262,37 @@ class UnitRun(GenericRun):
         )
 
     def reserve(self, contest: Contest, want: str) -> Reservation | None:
-        trial, claim = self._placer.trial, self.claim(contest, want)
         self.draft.floor.evicts = True
-        trial.release(self.draft, self._leaving(want))
-        found = reserve(contest, claim, self._placer, self.parts(want))
-        trial.undo()
-        return found
-
-    def never_fits(self, want: str) -> Waiting:
-        if not self.has_want(want):
-            return _NEVER_FITS
-        return (
-            self._by_topology(self.parts(want), NodeTable.unused(self.draft.fleet)) or _NEVER_FITS
-        )
+        for _ in self._each_index(want):
+            claim = self.claim(contest, want)
+            with self._set_aside(self.leaving(want)):
+                if found := reserve(contest, claim, self._placer, self.parts(want)):
+                    return found
+        return None
 
     def serve_unqueued(self, want: str) -> Served | Waiting:
-        parts, leaving, placer = self.parts(want), self._leaving(want), self._placer
-        placer.trial.release(self.draft, leaving)
-        found = on_free_room(placer, parts)
-        if found is None and parts[0].stack.may_preempt:
-            found = on_free_room(placer, parts, preempts=True)
-        placer.trial.undo()
-        return self._accept(found, leaving) if found else self._by_topology(parts) or NO_CAPACITY
+        for _ in self._each_index(want):
+            parts, leaving = self.parts(want), self.leaving(want)
+            with self._set_aside(leaving):
+                found = on_free_room(self._placer, parts)
+                if found is None and parts[0].stack.may_preempt:
+                    found = on_free_room(self._placer, parts, preempts=True)
+            if found:
+                return self._accept(found, leaving)
+        return by_topology(self.parts(want)) or NO_CAPACITY
+
+    def why_not(self, want: str, refusals: Sequence[Waiting], contest: Contest | None) -> Waiting:
+        """The cause of a unit's wait, given each stage's refusal; none if it could never fit."""
+        if not self.has_want(want):
+            return most_telling(refusals or [NEVER_FITS])
+        if not refusals:
+            bound = contest and contest.books.refusal(self.claim(contest, want).net)
+            return bound if bound and bound.ask > bound.bound else never_fits(self.parts(want))
+        found = []
+        for _ in self._each_index(want):
+            with self._set_aside(self.leaving(want)):
+                found.append(by_filter(self.parts(want)))
+        return most_telling([*refusals, found[0]] if found[0] and all(found) else refusals)
 
     # Ending
 
@@ -261,7 +304,7 @@ class UnitRun(GenericRun):
         ):
             return self._finished()
         for name, count in self.lacking.items():
-            slot = self._todo[name][0]
+            slot = self.todo[name][0]
             judgement = Judgement(self.stack(name, slot.job), slot.number)
             self.fail(judgement, count)
             self.waits = [Wait()]
@@ -289,7 +332,7 @@ class UnitRun(GenericRun):
         return job.all_at_once or bool(self._has_placed and (job.gang or self.draft.evicting_on))
 
     def _is_update(self) -> bool:
-        return any(slot.stop_previous == UPDATING for todo in self._todo.values() for slot in todo)
+        return any(slot.stop_previous == UPDATING for todo in self.todo.values() for slot in todo)
 
     def _waiting_since(self) -> datetime:
         context = self.context

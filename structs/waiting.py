@@ -20,6 +20,7 @@ class Reason(StrEnum):
     RESERVED = "reserved"
     BACKOFF = "backoff"
     NEVER_FITS = "never_fits"
+    FILTERED = "filtered"
     SEARCH_BUDGET = "search_budget"
 
 
@@ -40,6 +41,7 @@ _WORDS = {
     Reason.RESERVED: 'the room that fits it is reserved for job "{detail}"',
     Reason.BACKOFF: "{detail}",
     Reason.NEVER_FITS: "it would not fit even if the pool's ready nodes were empty",
+    Reason.FILTERED: "a rule leaves it no node ({detail})",
     Reason.SEARCH_BUDGET: "the search for victims gave up; raise the scheduler's search_budget",
 }
 
@@ -57,7 +59,7 @@ class Waiting:
     bound: int = 0
     """The limit, quota or share."""
     detail: str = ""
-    """The required level, the job that holds the reservation, or the rule of a back-off."""
+    """The required level, the job that holds the reservation, or the rule that is in the way."""
     until: datetime | None = None
     """When a minimum runtime or a back-off ends."""
     since: datetime | None = None

@@ -47,7 +47,7 @@ class Claim(NamedTuple):
 
 NO_CAPACITY = Waiting(reason=Reason.NO_CAPACITY)
 _TELLING_FIRST = (
-    *(Reason.NEVER_FITS, Reason.OVER_LIMIT, Reason.NON_PREEMPTIBLE_OVER_QUOTA),
+    *(Reason.NEVER_FITS, Reason.OVER_LIMIT, Reason.NON_PREEMPTIBLE_OVER_QUOTA, Reason.FILTERED),
     *(Reason.SEARCH_BUDGET, Reason.RESERVED, Reason.MIN_RUNTIME, Reason.BACKOFF),
     *(Reason.TOPOLOGY, Reason.OVER_SHARE, Reason.NO_VICTIMS, Reason.NO_CAPACITY),
 )

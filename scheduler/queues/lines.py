@@ -72,6 +72,8 @@ class Line:
         self.told = Counter[Hashable]()
         self.charge, self.could_fit = NO_CHARGE, True
         """Of one unit, and whether it would fit in an empty pool. `measure` sets them."""
+        self.varies = False
+        """Whether volumes or distinct rules have a say. `measure` sets it too."""
         self.reserved_on: tuple[int, datetime, Reservation | None] | None = None
         """When nodes were last chosen for it: the fleet's index, the time, the reservation."""
         self._each: list[Charge] = []
@@ -102,6 +104,7 @@ class Line:
         self._each = [charge_for(part.stack) for part in parts]
         self.charge = self._sum([n for _, n in self.parts])
         self.could_fit = could_ever_fit([part for part in parts if part.slots])
+        self.varies = any(part.stack.varies for part in parts)
         self._measured_on = draft.fleet
 
     def _sum(self, counts: Sequence[int]) -> Charge:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...state.fleet import Mask
+from ...state.rows import AllocRow
 from ...structs.charge import NO_CHARGE, Charge
 from ...structs.frozen import EMPTY
 from ..gangs import has_topology
@@ -188,6 +189,11 @@ class Search:
                 yield True
                 usable = self._usable(part, within) if stack.varies else usable
                 own = [row for row in own if usable[row]]
+
+    def evictable(self, part: Part, within: Mask) -> Iterator[AllocRow]:
+        for tenant in self._source.candidates(self, part, within & part.stack.allowed):
+            self.spend(1 / _LOOKS_IN_STEP)
+            yield from (row for each in self._closed([tenant]) for row in each.rows)
 
     def _usable(self, part: Part, within: Mask) -> Mask:
         stack = part.stack

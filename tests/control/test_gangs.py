@@ -242,7 +242,7 @@ def test_the_worked_example(cluster, q, members, rule, racks):
     add_racks(cluster)
     run(cluster, gang("g", q, 1, members, topology=rule))
     assert racks_of(cluster, "g") == racks
-    assert racks or str(waiting(cluster, "g")) == "topology: no single block has room for it"
+    assert racks or str(waiting(cluster, "g")).startswith("never_fits: no single block could hold")
 
 
 @pytest.mark.parametrize(("count", "racks"), [(3, {"b2/r1": 3}), (9, {"b1/r1": 4})])
@@ -331,7 +331,7 @@ def test_a_gang_that_no_domain_could_hold_gets_one_reason_before_and_after(clust
     spec = gang("g", q, 1, 10, topology=BOTH)
     foreseen = cluster.plan(spec).explanation.waiting.reason
     run(cluster, spec)
-    assert foreseen == waiting(cluster, "g").reason == "topology"
+    assert foreseen == waiting(cluster, "g").reason == "never_fits"
 
 
 def test_a_topology_that_is_added_gathers_a_gang_only_if_it_is_scattered(cluster, q):
