@@ -129,8 +129,5 @@ class Fitter:
         return fit._replace(victims=found.victims)
 
     def _without(self, row: int, victims: Sequence[AllocRow]) -> Footprint:
-        """What stays booked. Preemption frees no cores."""
-        booked = self._draft.usage[row].booked
-        left = booked.minus(total(each.footprint for each in victims))
-        cores = {item: amount for item, amount in booked.items.items() if item[0] == "core"}
-        return left._replace(items={**left.items, **cores})
+        """What stays booked."""
+        return self._draft.usage[row].booked.minus(total(each.footprint for each in victims))

@@ -38,25 +38,17 @@ def find_victims(
     """None if no choice of the candidates makes room. Releasing room is taken as free."""
     search = _Search(ask, node, booked, candidates, preempted)
     found = search.eviction(salt)
-    if not (ask.named or _meets_sharing(ask, node, booked)):
-        return found
-    # The search takes one need after another, and with parts that can miss a way or overshoot.
-    if found is None and len(ask.devices) < 2:
-        return None
-    return _trimmed(ask, node, booked, found.victims if found else candidates, salt)
+    if found is None:
+        # It takes one need after another, and neither dynamic ports nor a node's cap.
+        return _trimmed(ask, node, booked, search.candidates, salt)
+    # With parts of things, it can overshoot.
+    overshoots = ask.named or _meets_sharing(ask, node, booked)
+    return _trimmed(ask, node, booked, found.victims, salt) if overshoots else found
 
 
 def _meets_sharing(ask: Ask, node: Node, booked: Footprint) -> bool:
     parts = any(offer.share != WHOLE for each in ask.devices for offer in offers(node, each))
     return parts or bool(ask.devices and any(item[0] == HOLDERS for item in booked.items))
-
-
-def _granted(
-    ask: Ask, node: Node, booked: Footprint, left: Mapping[Item, int], salt: int
-) -> Grant | Shortage:
-    """Preemption frees no cores."""
-    cores = {item: amount for item, amount in booked.items.items() if item[0] == "core"}
-    return grant(ask, node, {**left, **cores}, salt)
 
 
 def _trimmed(
@@ -72,7 +64,7 @@ def _trimmed(
         cpu, memory, disk = (sum(amounts[row.id][n] for row in gone) for n in range(3))
         if not ask.amounts_fit(node, booked.minus(Footprint(cpu, memory, disk, len(gone)))):
             return None
-        given = _granted(ask, node, booked, taken.own, salt)
+        given = grant(ask, node, taken.own, salt)
         return given if isinstance(given, Grant) else None
 
     if attempt(victims) is None:
@@ -93,19 +85,20 @@ class _Search:
     ) -> None:
         self.ask, self.node, self.held, self._preempted = ask, node, booked, preempted
         # Ties go to the newest allocation, as every choice below takes the first of equals.
-        self.left = sorted(candidates, key=lambda row: (row.job.priority, -row.seq))
+        self.candidates = sorted(candidates, key=lambda row: (row.job.priority, -row.seq))
+        self.left = self.candidates
         self.victims: list[AllocRow] = []
         self._own: dict[Item, int] = {}
         self._in_task: set[tuple[str, str]] = set()
 
     def eviction(self, salt: int) -> Eviction | None:
-        ask, node, booked = self.ask, self.node, self.held
+        ask, node = self.ask, self.node
         if ask.itemised and not self.free_items():
             return None
         scored = self.held
         if not self.free_amounts() or not ask.amounts_fit(node, self.held):
             return None
-        given = _granted(ask, node, booked, self.held.items, salt)
+        given = grant(ask, node, self.held.items, salt)
         return None if isinstance(given, Shortage) else Eviction(self.victims, given, scored)
 
     def _take(self, victims: Sequence[AllocRow]) -> None:
@@ -141,11 +134,12 @@ class _Search:
         return _PENALTY * (lost + 1 - allowed) if lost and 0 < allowed <= lost else 0
 
     def free_items(self) -> bool:
-        """Group ports, named resources, and each task's networks and devices, as `grant` goes."""
+        """Group ports, named resources, each task's networks and devices, and then cores."""
         return (
             all(self._free_port(port) for port in self.ask.group_ports if port.static)
             and all(self._free_named(*each) for each in self.ask.named.items())
             and all(self._free_task(task.resources) for task in self.ask.group.tasks)
+            and (not self.ask.cores or self._free_cores())
         )
 
     def _free_task(self, wants: Resources) -> bool:
@@ -153,6 +147,14 @@ class _Search:
         return all(map(self._free_link, wants.networks)) and all(
             map(self._free_devices, wants.devices)
         )
+
+    def _free_cores(self) -> bool:
+        def cores(row: AllocRow) -> int:
+            return _cores_in(row.footprint)
+
+        needed = self.ask.cores - (self.node.cores - _cores_in(self.held))
+        self._take(victims := _fewest(self.left, cores, needed))
+        return sum(map(cores, victims)) >= needed
 
     def _free_named(self, name: str, amount: int) -> bool:
         item = "resource", name, ""
@@ -246,6 +248,10 @@ class _Search:
             freed = _added(freed, kept[-1])
         self._take(kept)
         return True
+
+
+def _cores_in(footprint: Footprint) -> int:
+    return sum(item[0] == "core" for item in footprint.items)
 
 
 def _sum_of_priorities(victims: Sequence[AllocRow]) -> int:

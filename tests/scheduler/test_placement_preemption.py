@@ -8,6 +8,7 @@ from steppe.structs import (
     DeviceRequest,
     MigrateStrategy,
     Network,
+    Port,
     Reserved,
 )
 from support.placement import (
@@ -110,7 +111,13 @@ def test_victim_is_at_least_ten_lower_and_both_sides_record_it(preempting, kind)
             id="nobody if it would not help",
         ),
         pytest.param({"a": (10, {"disk": 102400})}, {}, "a", id="disk"),
-        pytest.param({"a": (10, {"cores": 3})}, {"cores": 2}, "", id="never for cores"),
+        pytest.param({"a": (10, {"cores": 3})}, {"cores": 2}, "a", id="cores"),
+        pytest.param(
+            {"a": (10, {"cpu": 100}), "b": (20, {"cores": 2}), "c": (30, {"cores": 1})},
+            {"cores": 2},
+            "b",
+            id="only the holders of cores",
+        ),
         pytest.param(
             {"a": (10, {}), "b": (40, {"ports": [static(80)]})},
             {"ports": [static(80)]},
@@ -243,3 +250,17 @@ def test_job_that_could_not_evict_its_way_in_waits_for_releasing_room(preempting
     residents(preempting, a=(50, {"cpu": 3900}), b=(priority, {"cpu": 100}))
     preempting.cluster.stop_job("a")
     assert refusals(preempting, job(type=kind)) == {"cpu": 1}
+
+
+@both_schedulers
+@pytest.mark.parametrize(
+    "limit",
+    [{"max_allocs": 2}, {"min_dynamic_port": 20000, "max_dynamic_port": 20001}],
+    ids=["the cap on allocations", "dynamic ports"],
+)
+def test_whatever_else_has_run_out_is_freed_too(preempting, kind, limit):
+    add_nodes(preempting, n=NODE | limit)
+    small = {"cpu": 100, "ports": [Port("http")]}
+    residents(preempting, a=(20, small), b=(10, small))
+    assert run(preempting, job(group(**small), type=kind, priority=90))
+    assert victims(preempting) == "b"

@@ -241,7 +241,8 @@ class Share:
                 self.take_link(network)
             for request in task.resources.devices:
                 self.take_devices(request)
-            self.take_cores(task.resources.cores)
+            if not self.penalty:
+                self.take_cores(task.resources.cores)
 
     def held(self, what):
         return [each for holder in (*self.others, self.own) for each in getattr(holder, what)]
@@ -350,11 +351,18 @@ class Share:
         self.first_that_works(alone + together or [[]], take, victims_for)
 
     def take_cores(self, count):
-        if not self.penalty:  # Nobody is evicted for cores either.
-            free = [each for each in range(self.node.cores) if each not in self.held("cores")]
-            if len(free) < count:
-                raise Exhausted("cores")
-            self.own.cores += free[:count]
+        free = [each for each in range(self.node.cores) if each not in self.held("cores")]
+        if len(free) < count:
+            raise Exhausted("cores")
+        self.own.cores += free[:count]
+
+    def evict_for_cores(self, count):
+        def enough(some):
+            freed = sum(len(each.cores) for each in some)
+            return self.node.cores - len(self.held("cores")) + freed >= count
+
+        chosen = shortest_prefix([each for each in self.left if each.cores], enough)
+        self.evict(shortest_prefix(sorted(chosen, key=lambda e: -len(e.cores)), enough))
 
     def evict_for_amounts(self, asked):
         def enough(some):
@@ -387,8 +395,8 @@ class Fit:
     victims: list = field(default_factory=list)
 
 
-def fit(node, group, others, cores_of=()):
-    share = Share(node, [*others, *(Holder(None, "", cores=each.cores) for each in cores_of)])
+def fit(node, group, others):
+    share = Share(node, others)
     share.take_all(group)
     if 0 < node.max_allocs <= len(others):
         raise Exhausted("max allocation exceeded")
@@ -401,11 +409,28 @@ def fit(node, group, others, cores_of=()):
 
 def fit_by_evicting(node, group, booked, outranked, penalty):
     newest_first = outranked[::-1]
-    search = Share(node, booked, sorted(newest_first, key=lambda each: each.job.priority), penalty)
+    ordered = sorted(newest_first, key=lambda each: each.job.priority)
+    found = attempt(fit_need_by_need, node, group, booked, ordered, penalty)
+    return found or fit_without_the_needed(node, group, booked, ordered)
+
+
+def fit_need_by_need(node, group, booked, candidates, penalty):
+    search = Share(node, booked, candidates, penalty)
     search.take_all(group)
+    search.evict_for_cores(sum(task.resources.cores for task in group.tasks))
     scored = search.others
     search.evict_for_amounts(amounts_on(node, group))
-    return Fit(fit(node, group, search.others, search.victims).share, scored, search.victims)
+    return Fit(fit(node, group, search.others).share, scored, search.victims)
+
+
+def fit_without_the_needed(node, group, booked, victims):
+    """All go, and then each comes back that can, the most important first."""
+    for each in victims[::-1]:
+        others = [other for other in victims if other is not each]
+        if attempt(fit, node, group, [stays for stays in booked if stays not in others]):
+            victims = others
+    left = [each for each in booked if each not in victims]
+    return Fit(fit(node, group, left).share, left, victims)
 
 
 def attempt(function, *arguments):
