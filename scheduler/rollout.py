@@ -89,6 +89,12 @@ def is_given_up(row: AllocRow, deployment: Deployment | None) -> bool:
     return broken and row.full.deployment_id == deployment.id
 
 
+def _rolls_back(job: Job, earlier: Deployment) -> bool:
+    """Whether a deployment's failure registered this version, which has proved itself before."""
+    failed = earlier.status is DeploymentStatus.FAILED
+    return failed and earlier.modify_index == job.job_modify_index
+
+
 def _strategy(job: Job, group: TaskGroup) -> UpdateStrategy | None:
     rolls = group.update and group.update.max_parallel > 0 and not job.type.finishes
     return group.update if rolls else None
@@ -104,6 +110,7 @@ class Rollout:
         self._strategies = {g.name: s for g in groups if job and (s := _strategy(job, g))}
         latest = context.snapshot.latest_deployment(job) if job and self._strategies else None
         self._stored = latest if latest and job and latest.job_version == job.version else None
+        self._rolls_back = bool(latest and job and _rolls_back(job, latest))
         self._status = self._stored.status if self._stored else DeploymentStatus.RUNNING
         self._id = self._stored.id if self._stored else ""
         self._groups = dict(self._stored.groups) if self._stored else {}
@@ -184,7 +191,7 @@ class Rollout:
         canary_numbers: Collection[int],
     ) -> tuple[list[Slot], list[AllocRow]]:
         """Of all that a group could place and replace, what it may now, with any new canaries."""
-        wanted = self._strategies[group].canary if outdated else 0
+        wanted = self._strategies[group].canary if outdated and not self._rolls_back else 0
         self._track(group, in_place + len(slots) + len(outdated), wanted)
         if slots or outdated:
             self._unfinished.add(group)
@@ -240,7 +247,8 @@ class Rollout:
     def pace_system(self, group: str, outdated: list[AllocRow], gaps: int) -> list[AllocRow]:
         """`gaps` counts the nodes whose old allocation has stopped, with no successor yet."""
         strategy, standing = self._strategies[group], self._standings[group]
-        share = math.ceil(strategy.canary * len(outdated) / 100) if self._job.version else 0
+        tries_first = self._job.version and not self._rolls_back
+        share = math.ceil(strategy.canary * len(outdated) / 100) if tries_first else 0
         self._track(group, len(outdated), min(strategy.max_parallel, share))
         if outdated or gaps:
             self._unfinished.add(group)
