@@ -36,6 +36,7 @@ from ..structs.evaluation import evaluation_for
 from ..structs.faults import brief, suggest
 from ..structs.frozen import amended
 from . import drains, job_events
+from .admission import admit, completed
 
 
 @attrs.frozen(kw_only=True)
@@ -346,10 +347,10 @@ def _rollback_target(tx: Transaction, job: Job) -> tuple[Job | None, str]:
     if stable is None:
         return None, "no stable job version to auto revert to"
     declined = f"not rolling back to stable job version {stable.version} as"
-    if stable.spec() == job.spec():
+    if completed(tx, stable).spec() == job.spec():
         return None, f"{declined} current job has same specification"
     try:
-        job_events.admit(tx, stable)
+        admit(tx, completed(tx, stable))
     except InvalidJob as error:
         return None, f"{declined} {error.faults[0].message}"
     return stable, f"rolling back to job version {stable.version}"

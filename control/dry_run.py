@@ -10,8 +10,7 @@ from ..state.snapshot import Snapshot
 from ..structs import Allocation, Explanation, GroupChanges, Job, PlacementMetrics, Plan, Trigger
 from ..structs.evaluation import evaluation_for
 from ..structs.ids import Ids
-from .job_events import admit
-from .queue_events import with_default_queue
+from .admission import admit, received
 from .worker import Worker
 
 
@@ -43,7 +42,7 @@ def dry_run(
 
 
 def plan_job(worker: Worker, snapshot: Snapshot, job: Job) -> JobPlan:
-    job = with_default_queue(snapshot, job)
+    job = received(snapshot, job)
     current, now = admit(snapshot, job), worker.engine.clock.now()
     unchanged = current is not None and current.spec() == job.spec()
     job = current if current and unchanged else next_version(current, job, snapshot.index + 1, now)

@@ -112,7 +112,15 @@ from .setting_json import (  # noqa: F401 (for Steppe's own packages)
     namespace_from_api,
     node_pool_from_api,
 )
-from .settings import Algorithm, Namespace, NodePool, SchedulerConfig, TypicalTask
+from .settings import (
+    Algorithm,
+    AllowList,
+    Namespace,
+    NamespaceCapabilities,
+    NodePool,
+    SchedulerConfig,
+    TypicalTask,
+)
 from .simulation import Arrival, Sample, SimulationResult, Waits
 from .topology import Domain, Level, Topology
 from .volume import Capability, CSIPlugin, CSIVolume, HostVolume
@@ -130,6 +138,7 @@ __all__ = [
     "AllocatedTask",
     "Allocation",
     "Allotment",
+    "AllowList",
     "Arrival",
     "BucketStatus",
     "CSIPlugin",
@@ -184,6 +193,7 @@ __all__ = [
     "ManagedNode",
     "MigrateStrategy",
     "Namespace",
+    "NamespaceCapabilities",
     "Network",
     "Node",
     "NodeArray",
