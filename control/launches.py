@@ -11,11 +11,13 @@ from ..state import schedules
 from ..state.jobs import save_job
 from ..state.timers import Timer
 from ..state.transaction import Transaction
-from ..structs import Conflict, Job, Parameterized, Trigger, limits
+from ..structs import Conflict, InvalidJob, Job, Parameterized, Trigger, limits
 from ..structs.cron import next_launch
 from ..structs.faults import Faults, brief
 from ..structs.job_validation import prepare_job
-from .job_events import Submission, admit, evaluate
+from ..structs.warning import warn
+from .admission import admit, completed
+from .job_events import Submission, evaluate
 
 
 def launch_due(tx: Transaction, timers: Sequence[Timer], new_id: NewId) -> None:
@@ -28,7 +30,10 @@ def launch_due(tx: Transaction, timers: Sequence[Timer], new_id: NewId) -> None:
         time = tx.now if following and following <= tx.now else timer.due
         children = tx.children(parent)
         if not (parent.periodic.prohibit_overlap and (children.pending or children.running)):
-            _launch(tx, parent, time, new_id)
+            try:
+                _launch(tx, parent, time, new_id)
+            except InvalidJob as error:
+                warn(f'job "{parent.id}" skipped a launch', error.faults)
         schedules.schedule(tx, parent)
 
 
@@ -60,6 +65,11 @@ def _launch(tx: Transaction, parent: Job, time: datetime, new_id: NewId) -> Subm
         parent_id=parent.id,
         payload=parent.payload,
     )
+    admit(tx, child := completed(tx, child))
+    # A sysbatch child waits for the nodes that it has missed only until this one takes over.
+    for earlier in tx.unfinished_children(parent) if parent.type.on_every_node else ():
+        if any(each.status == "blocked" for each in tx.open_evaluations(earlier.key)):
+            evaluate(tx, earlier, Trigger.QUEUED_ALLOCS, new_id)
     stored = save_job(tx, child)
     return Submission(job=stored, evaluation=evaluate(tx, stored, Trigger.PERIODIC_JOB, new_id))
 
@@ -86,7 +96,7 @@ def dispatch(tx: Transaction, parent: Job, order: Order, new_id: NewId) -> Submi
     stem = "-".join(filter(None, ["dispatch", order.id_prefix, str(int(tx.now.timestamp()))]))
     names = (f"{parent.id}/{stem}-{each[:8]}" for each in iter(new_id, None))
     name = next(each for each in names if tx.find_job((parent.namespace, each)) is None)
-    child = _child(parent, name, order)
+    child = completed(tx, _child(parent, name, order))
     admit(tx, child)
     stored = save_job(tx, child)
     if stored.is_parent:

@@ -1,6 +1,7 @@
 """What executors and operators say about allocations."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime, timedelta
 
 import attrs
 
@@ -31,6 +32,8 @@ from . import deployments, drains
 from .task_states import derive_states
 
 _REPORTABLE = ("pending", "running", "complete", "failed")
+_LEAST_LIFE = timedelta(seconds=30)
+"""One that exits by itself is replaced no sooner after its placement, so that none spins."""
 
 
 def apply_reports(tx: Transaction, reports: Sequence[Report], new_id: NewId) -> list[Evaluation]:
@@ -48,12 +51,35 @@ def apply_reports(tx: Transaction, reports: Sequence[Report], new_id: NewId) -> 
         if (job := jobs[alloc.job.key]) and (trigger := _trigger(tx, job, before[alloc.id], alloc)):
             triggers[job.key] = max(trigger, triggers.get(job.key, trigger), key=_is_reconnect)
     save_allocs(tx, list(after.values()), before)
-    created = save_evals(
-        tx, [evaluation_for(job, new_id(), t) for key, t in triggers.items() if (job := jobs[key])]
-    )
+    due = [evaluation_for(job, new_id(), t) for key, t in triggers.items() if (job := jobs[key])]
+    exited = (each for each in after.values() if _has_exited(before[each.id], each))
+    restarts = _restarts(tx, (each for each in exited if each.job.key not in triggers), new_id)
+    created = save_evals(tx, [*due, *restarts])
     drains.note_allocs(tx, after.values())
     updates = deployments.note_allocs(tx, after.values(), before, new_id)
     return created + [each.evaluation for each in updates if each.evaluation]
+
+
+def _has_exited(old: AllocRow, alloc: Allocation) -> bool:
+    """Whether it was meant to run for ever, and has ended in a way that no policy covers."""
+    if old.terminal or not alloc.ended or alloc.job.type.finishes:
+        return False
+    return alloc.job.type.on_every_node or alloc.client_status is ClientStatus.COMPLETE
+
+
+def _restarts(tx: Transaction, exited: Iterable[Allocation], new_id: NewId) -> Iterator[Evaluation]:
+    """An evaluation for each of their jobs, delayed for those that were placed only just now."""
+    due: dict[JobKey, datetime] = {}
+    for alloc in exited:
+        time = min(alloc.create_time or tx.now, tx.now) + _LEAST_LIFE
+        due[alloc.job.key] = min(time, due.get(alloc.job.key, time))
+    for key, time in due.items():
+        if (job := tx.find_job(key)) is None or job.stop:
+            continue
+        alarms = (e.wait_until for e in tx.open_evaluations(key) if e.triggered_by == "alloc-stop")
+        if not any(each and tx.now < each <= time for each in alarms):
+            evaluation = evaluation_for(job, new_id(), Trigger.ALLOC_STOP)
+            yield amended(evaluation, wait_until=time) if time > tx.now else evaluation
 
 
 def _is_reconnect(trigger: Trigger) -> bool:
@@ -98,8 +124,7 @@ def _trigger(tx: Transaction, job: Job, old: AllocRow, alloc: Allocation) -> Tri
     if old.client_status is ClientStatus.UNKNOWN:
         return Trigger.RECONNECT
     if job.gang and alloc.ended and not old.terminal:
-        finished = job.type.finishes and alloc.client_status is ClientStatus.COMPLETE
-        return None if finished else Trigger.ALLOC_FAILURE
+        return None if alloc.client_status is ClientStatus.COMPLETE else Trigger.ALLOC_FAILURE
     group = job.group(alloc.group)
     if (
         alloc.client_status is ClientStatus.FAILED

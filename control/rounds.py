@@ -49,7 +49,7 @@ class Round:
 
     def _plan_all(self) -> bool:
         """Highest priority first, then oldest, new or waiting. False if it had to end early."""
-        due = due_evals(self._snapshot, self._now, MOST_EVALS)
+        due = sorted(due_evals(self._snapshot, self._now, MOST_EVALS), key=_rank)
         pending = {each.job_key for each in due}
         self._snapshot.read_ahead(pending if due[1:] else ())
         for item in self._in_order(due):
@@ -68,7 +68,7 @@ class Round:
             return iter(due)
         sleepers = self._wakeups.sleepers(lambda: self._current().table)
         queues: list[Iterable[Evaluation | Sleeper]] = [due, sleepers]
-        return iter(merge(*queues, key=lambda each: (-each.priority, each.create_index)))
+        return iter(merge(*queues, key=lambda each: (*_rank(each), each.create_index)))
 
     def _current(self) -> Snapshot:
         """Booking a large plan is costly, so it waits until something else needs the result."""
@@ -145,8 +145,16 @@ class Round:
         job = context.job
         if job is None or job.stop:
             return True  # it only stops its own allocations
+        if job.type in context.foreign:
+            return not self._plans  # an embedder's scheduler may read anything
         could_evict_unseen = self._lowest_priority <= job.priority - PRIORITY_GAP
         return not (self._unseen_changes or could_evict_unseen)
+
+
+def _rank(item: Evaluation | Sleeper) -> tuple[int, bool]:
+    """By priority. Among equals, a node's system jobs go before the work that could fill it."""
+    cause = (item.type, item.triggered_by) if isinstance(item, Evaluation) else None
+    return -item.priority, cause != ("system", "node-update")
 
 
 def _only_books_room(plan: Plan, placed: list[Allocation], fleet: Fleet) -> bool:

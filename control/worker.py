@@ -246,10 +246,9 @@ def _failing(context: Context, reason: str, follow_up: Evaluation | None) -> Pla
 
 def _given_up(context: Context, attempts: int) -> Plan:
     evaluation, new_id = context.evaluation, context.new_id
-    follow_up = None
-    if not evaluation.type.on_every_node:
-        follow_up = evaluation.follow_up(
-            new_id(), Trigger.MAX_PLAN_ATTEMPTS, "created due to placement conflicts"
-        )
+    is_system = evaluation.type.on_every_node
+    trigger = Trigger.FAILED_FOLLOW_UP if is_system else Trigger.MAX_PLAN_ATTEMPTS
+    follow_up = evaluation.follow_up(new_id(), trigger, "created due to placement conflicts")
+    if not is_system:
         follow_up = attrs.evolve(follow_up, status=EvalStatus.BLOCKED)
     return _failing(context, f"maximum attempts reached ({attempts})", follow_up)

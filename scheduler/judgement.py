@@ -43,14 +43,23 @@ class Judgement:
         return self.feasible & ~self.roomy
 
     @property
+    def is_held_up(self) -> bool:
+        """Whether some node would do in time: it is full, or a claim or plugin is in the way."""
+        lasting = passing(self._large_enough(), (each for each in self.filters if each.lasting))
+        return bool((lasting & ~(self.feasible & self.roomy)).any())
+
+    @property
     def hopeless(self) -> bool:
         """No node has room, and none could be won by evicting."""
         return not (self.stack.may_preempt or np.count_nonzero(self.roomy))
 
-    def _could_fit(self) -> bool:
-        """Whether some node would do, if it were empty."""
+    def _large_enough(self) -> Mask:
+        """The nodes that would have room, were they empty."""
         empty = judge_room(self.stack.ask, NodeTable.unused(self.stack.draft.fleet), self._allowed)
-        return bool(passing(self._allowed, empty.verdicts).any())
+        return passing(self._allowed, empty.verdicts)
+
+    def _could_fit(self) -> bool:
+        return bool(self._large_enough().any())
 
     def _by_class(self, rows: Mask) -> dict[str, int]:
         classes = self.stack.draft.fleet.field("node_class")

@@ -367,7 +367,8 @@ class _Group:
         if (retry := next_retry(row.full, self.group.reschedule, since)) is None:
             self._given_up.add(row.id)
             return None
-        if retry.due <= self.now + _DUE_WINDOW or row.full.follow_up_eval_id == self.eval_id:
+        soon = self.now + min(_DUE_WINDOW, retry.delay / 2)
+        if retry.due <= soon or row.full.follow_up_eval_id == self.eval_id:
             return Slot(number, row, description, retry.delay)
         self.changes.wakes.append(Wake(retry.due, Trigger.ALLOC_RESCHEDULE, row))
         return None

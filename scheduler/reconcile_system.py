@@ -7,10 +7,10 @@ import attrs
 
 from ..state.fleet import Fleet, Mask
 from ..state.rows import INTERRUPTED, MIGRATE, OUT_OF_CONTACT, AllocRow
-from ..structs import ClientStatus, DesiredStatus, Job, NodeStatus
+from ..structs import ClientStatus, DesiredStatus, Job, NodeStatus, Trigger
 from ..structs.frozen import EMPTY
 from . import changes as why
-from .changes import Changes, is_outdated, node_status, unknown_since
+from .changes import Changes, Wake, is_outdated, node_status, unknown_since
 from .steady import Members
 from .updates import UpdateKinds
 
@@ -80,12 +80,12 @@ def _tend(
     if row.flags & MIGRATE:
         changes.stop(row, why.TAINTED, kind="migrate")
     elif row.client_status is ClientStatus.UNKNOWN:
-        group = job.group(row.group)
-        lost_after = group.disconnect.lost_after if group and group.disconnect else timedelta(0)
-        if node is None or unknown_since(row, now) + lost_after <= now:
+        expiry = unknown_since(row, now) + _lost_after(job, row)
+        if node is None or expiry <= now:
             changes.stop(row, why.LOST, lost=True)
         else:
             changes.ignore(row)
+            changes.wakes.append(Wake(expiry, Trigger.NODE_UPDATE, row))
     elif node is None or node.drain or node.status in (NodeStatus.DOWN, NodeStatus.DISCONNECTED):
         _tend_tainted(changes, job, row, node_status(fleet, row), now)
     elif (
@@ -101,6 +101,11 @@ def _tend(
         changes.stop(row, why.UNNEEDED)
     else:
         changes.ignore(row)
+
+
+def _lost_after(job: Job, row: AllocRow) -> timedelta:
+    group = job.group(row.group)
+    return group.disconnect.lost_after if group and group.disconnect else timedelta(0)
 
 
 def _update_or_ignore(changes: Changes, job: Job, row: AllocRow) -> None:
@@ -119,6 +124,8 @@ def _tend_tainted(
         changes.ignore(row)
     elif status is NodeStatus.DISCONNECTED and row.client_status is ClientStatus.RUNNING:
         changes.disconnect(row, now)
+        if patience := _lost_after(job, row):
+            changes.wakes.append(Wake(now + patience, Trigger.NODE_UPDATE, row))
     elif status is NodeStatus.DOWN:
         changes.stop(row, why.LOST, lost=True)
     else:

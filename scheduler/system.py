@@ -1,15 +1,17 @@
 """The scheduler for system and sysbatch jobs: an allocation on every node that can take one."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..state.fleet import Ints, Mask
 from ..state.rows import AllocRow
 from ..structs import Plan, Trigger
+from ..structs.evaluation import Wait
 from ..structs.frozen import EMPTY
-from . import checks
+from . import checks, sysbatch
 from .changes import UPDATING
 from .fitter import Fitter
 from .interface import Context
@@ -46,6 +48,15 @@ class SysbatchScheduler(SystemScheduler):
     _refused = _REFUSED
 
 
+class _Miss(NamedTuple):
+    """Of the nodes that suit a group by its constraints, and did not get it."""
+
+    wait: Wait
+    exhausted: int
+    held_up: bool
+    """Whether any would take it in time, as it is."""
+
+
 class _SystemRun(Run):
     _waiting_on = ""
     _left_a_gap = False
@@ -57,6 +68,8 @@ class _SystemRun(Run):
         self._located = passing(fleet.everywhere, location)
         super().__init__(context, steady := find_steady_system(context, self._located))
         self._steady = steady.groups if steady else EMPTY
+        self._open = sysbatch.open_nodes(self.draft)
+        self._misses: dict[str, _Miss] = {}
 
     def plan(self) -> Plan:
         context, draft = self.context, self.draft
@@ -74,6 +87,8 @@ class _SystemRun(Run):
         held_back = self._stop_outdated(replace, coverage)
         for name, own in by_group.items():
             self._cover_group(name, own)
+        self._choose_waits()
+        self._set_alarm([each.time for each in changes.wakes])
         next_eval = ""
         if held_back and self.job.update:
             next_eval = self.follow_up(
@@ -137,7 +152,7 @@ class _SystemRun(Run):
         for name, cover in coverage.items():
             covered, emptied = fleet.mask(cover.covered), fleet.mask(cover.emptied)
             # A node that had no room for one copy has none for the next.
-            targets = stack.candidates & ~covered
+            targets = stack.candidates & self._open & ~covered
             covered |= self._cover(stack, name, cover.ended, targets & (missed == 0))
             missed += ~covered
             present |= covered & ~emptied
@@ -147,25 +162,48 @@ class _SystemRun(Run):
             )
         if self.rollout.governs(group_name):
             self.rollout.resize(group_name, total)
-        self._report(stack, missed, present, wanted=bool(coverage))
+        self._report(stack, missed * self._open, present, wanted=bool(coverage))
 
     def _report(self, stack: Stack, missed: Ints, present: Mask, *, wanted: bool) -> None:
-        """Queue what found no room, and say why a group runs nowhere."""
+        """Note what found no place, and say why a group runs nowhere."""
         fleet, group = self.draft.fleet, stack.ask.group
         if not (stack.candidates & (missed > 0)).any():
             if wanted and self.context.witness:
                 self.context.witness(Judgement(stack, among=missed > 0))
             return
         judgement = Judgement(stack, among=missed > 0)
-        if exhausted := int(missed[judgement.exhausted].sum()):
-            self.queued[group.name] = exhausted
-            self.waits.append(judgement.wait())
+        exhausted = int(missed[judgement.exhausted].sum())
+        if (judgement.among & stack.allowed).any():
+            self._misses[group.name] = _Miss(judgement.wait(), exhausted, judgement.is_held_up)
+        if exhausted:
             self._waiting_on = self._waiting_on or fleet.nodes[int(judgement.exhausted.argmax())].id
+        if exhausted or not (present & checks.readiness(fleet).fits).any():
             self.fail(judgement, exhausted)
-        elif not (present & checks.readiness(fleet).fits).any():
-            self.fail(judgement, 0)
         elif self.context.witness:
             self.context.witness(judgement)
+
+    def _choose_waits(self) -> None:
+        """Queue the misses that are worth a wait. A new volume or node evaluates a system job."""
+        for name, (wait, exhausted, held_up) in self._misses.items():
+            job = self.job
+            if job.type.finishes:
+                waits = sysbatch.still_waits(self.draft, job, lasting=not held_up)
+            else:
+                waits = held_up or exhausted
+            if waits:
+                self.queued[name] = exhausted
+                # The end of a launch's last allocation ends its wait, whatever room that frees.
+                self.waits.append(Wait() if sysbatch.is_launch(job) else wait)
+
+    def _set_alarm(self, times: Sequence[datetime]) -> None:
+        """See that the job is evaluated when the first of its `unknown` allocations is lost."""
+        if not times:
+            return
+        current, time = self.context.evaluation, min(times)
+        others = self.draft.snapshot.open_evaluations(current.job_key)
+        if not any(e.wait_until == time and e.status == "pending" and e != current for e in others):
+            description = "created for delayed disconnect timeout"
+            self.follow_up(Trigger.NODE_UPDATE, description, wait_until=time)
 
     def _cover(self, stack: Stack, name: str, ended: Mapping[str, AllocRow], targets: Mask) -> Mask:
         """Place one allocation on each of these nodes that can take it, and say which could."""

@@ -133,8 +133,8 @@ def _note_easing(tx: Transaction, allocs: Sequence[Allocation], olds: _Olds) -> 
     for new, old in zip(allocs, olds, strict=True):
         if old is None:
             continue
-        # A lower priority can make a victim, which is an opening to those who may preempt.
-        if new.phase > old.phase or new.job.priority < old.job.priority:
+        # Another version may be an easier victim, which is an opening to those who may preempt.
+        if new.phase > old.phase or new.job.job_modify_index != old.job.job_modify_index:
             eased.add(old.node_id)
             by_itself |= new.desired_status == "run" and new.ended and not old.terminal
     if by_itself:

@@ -56,6 +56,8 @@ def delete_nodes(tx: Transaction, nodes: Sequence[Node]) -> None:
         tx.log("node", bodies, deleted=True)
         tx.link.rows_among(_DELETE, bodies)
         _outdate_fleet(tx, bodies)
+        # Its sticky volumes bind nobody any more, and its plugins count no longer.
+        note_openings(tx, bodies, node_changed=True)
 
 
 def _outdate_fleet(tx: Transaction, gone: Collection[str] = ()) -> None:

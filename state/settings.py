@@ -24,7 +24,7 @@ def save_setting(tx: Transaction, value: S) -> S:
     tx.log(kind, {name: pack(value)})
     _note_changed(tx, type(value), name)
     tx.link.write(_SAVE, [{"kind": kind, "name": name, "body": pack(value)}])
-    if kind in ("scheduler_config", "topology"):
+    if kind in ("scheduler_config", "topology", "queue"):
         note_openings(tx, [EVERYWHERE], node_changed=True)
     return value
 

@@ -85,6 +85,11 @@ _CHILDREN = (
     .where(matching(s.jobs, "namespace", "parent_id"), s.IS_CHILD)
     .group_by(s.jobs.c.status)
 )
+_ANY_LATER_CHILD = sa.select(
+    sa.exists().where(
+        matching(s.jobs, "namespace", "parent_id"), s.IS_CHILD, s.jobs.c.id > sa.bindparam("the_id")
+    )
+)
 _DEPLOYMENTS = sa.select(s.deployments.c.body)
 _DEPLOYMENT = _DEPLOYMENTS.where(matching(s.deployments, "id"))
 _LATEST_DEPLOYMENT = (
@@ -349,6 +354,15 @@ class Snapshot(AllocReads):
         return Children(
             **dict(self.link.rows(_CHILDREN, namespace=job.namespace, parent_id=job.id))
         )
+
+    def has_later_sibling(self, child: Job) -> bool:
+        """Whether its periodic parent has launched another since. Their IDs sort by time."""
+        of_parent = {"namespace": child.namespace, "parent_id": child.parent_id}
+        return bool(self.link.value(_ANY_LATER_CHILD, id=child.id, **of_parent))
+
+    def unfinished_children(self, parent: Job) -> list[Job]:
+        query = narrowed(SELECT_JOBS, s.jobs, parent.namespace, parent_id=parent.id)
+        return self.jobs_from(self.link.rows(query.where(s.jobs.c.status != "dead")))
 
     def job_summary(self, job_id: str, *, namespace: str = "default") -> dict[str, GroupSummary]:
         row = _found(self.job_row((_text(namespace), _text(job_id))), "job", job_id, namespace)

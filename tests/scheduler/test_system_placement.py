@@ -256,10 +256,13 @@ def test_refused_plans_fail_the_evaluation(harness, make, attempts):
     job = harness.state.upsert_job(make())
     harness.reject_plans = True
     done = harness.process(SCHEDULERS[job.type], mock.evaluation(job))
-    assert (harness.state.allocations(job.id), harness.created_evals) == ([], [])
+    assert harness.state.allocations(job.id) == []
     assert (len(harness.plans), harness.evals) == (attempts, [done])
     assert done.status == "failed"
     assert done.status_description == f"maximum attempts reached ({attempts})"
+    harness.reject_plans = False
+    harness.advance("1m")
+    assert len(harness.state.allocations(job.id)) == 10
 
 
 ALWAYS_REFUSED = [
