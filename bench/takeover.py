@@ -17,7 +17,6 @@ from typing import Any, NamedTuple
 from uuid import uuid4
 
 import click
-import sqlalchemy as sa
 
 from steppe.state.location import open_database, parsed
 from steppe.structs import StoreError
@@ -53,9 +52,9 @@ def until(condition: Callable[[], object]) -> None:
 
 
 @contextmanager
-def new_store(url: sa.URL) -> Iterator[str]:
+def new_store(url: str) -> Iterator[str]:
     schema = f"takeover_{uuid4().hex}"
-    store = url.update_query_dict({"schema": schema}).render_as_string(hide_password=False)
+    store = f"{url}{'&' if '?' in url else '?'}schema={schema}"
     with closing(open_database(store, create=True)) as database:
         try:
             yield store
@@ -81,7 +80,7 @@ def server(store: str) -> Iterator[Server]:
             process.kill()
 
 
-def takeover(url: sa.URL, blow: signal.Signals) -> float:
+def takeover(url: str, blow: signal.Signals) -> float:
     with new_store(url) as store, server(store) as leader, server(store) as other:
         node = {"name": "a", "cpu": 4000, "memory": 8192, "disk": 100_000}
         other.call("PUT", "nodes", {"Nodes": [node]})
@@ -99,10 +98,10 @@ def takeover(url: sa.URL, blow: signal.Signals) -> float:
 @click.argument("url")
 def main(url: str) -> None:
     try:
-        if isinstance(place := parsed(url), str):
+        if parsed(url) is not None:
             raise click.UsageError("URL must start with postgresql://")
         for name, blow in [("kill -9", signal.SIGKILL), ("SIGSTOP", signal.SIGSTOP)]:
-            print(f"{name} of the leader: placed after {takeover(place, blow):.1f} s", flush=True)
+            print(f"{name} of the leader: placed after {takeover(url, blow):.1f} s", flush=True)
     except StoreError as error:
         raise click.ClickException(str(error)) from None
 

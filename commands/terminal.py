@@ -5,7 +5,8 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import click
@@ -16,10 +17,12 @@ Columns = Mapping[str, Callable[[T], object]]
 
 ROWS = 50
 _PASSWORDS = (
-    re.compile(r"(password=)(?:'[^']*'|\S*)", re.IGNORECASE),
+    re.compile(r"((?:password|client_secret)\s*=\s*)(?:'[^']*'|\S*)", re.IGNORECASE),
+    re.compile(r"(postgres(?:ql)?(?:\+\w+)?:/+[^\s:/]*:).*(?=@)", re.IGNORECASE),
     # A URL that was taken for a path has lost one of its slashes.
     re.compile(r"(:/+[^\s:/]*:)\S*(?=@)"),
 )
+_HELD: ContextVar[list[tuple[str, bool]] | None] = ContextVar("held", default=None)
 _INDENTED_RECORDS = 100
 
 
@@ -38,14 +41,11 @@ def note(text: str) -> None:
 
 
 def warn(text: str) -> None:
-    _tell("Warning: ", "yellow", text)
+    _tell("Warning: ", "yellow", _without_passwords(text))
 
 
 def error(text: str) -> None:
-    """It may quote a store's URL that was typed in the wrong place."""
-    for pattern in _PASSWORDS:
-        text = pattern.sub(r"\1***", text)
-    _tell("Error: ", "red", text)
+    _tell("Error: ", "red", _without_passwords(text))
 
 
 def show_json(value: Any) -> None:
@@ -102,6 +102,27 @@ def busy(text: str) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def held_back() -> Iterator[None]:
+    """Write nothing until the block ends, so that it never waits for a reader, such as a pager."""
+    held: list[tuple[str, bool]] = []
+    token = _HELD.set(held)
+    try:
+        yield
+    finally:
+        _HELD.reset(token)
+        for text, err in held:
+            with suppress(OSError) if err else nullcontext():
+                _write(text, err=err)
+
+
+def _without_passwords(text: str) -> str:
+    """A message may quote a store's URL that was typed in the wrong place."""
+    for pattern in _PASSWORDS:
+        text = pattern.sub(r"\1***", text)
+    return text
+
+
 def _escaped(text: str, keep: str = "") -> str:
     if text.isprintable():
         return text
@@ -142,6 +163,9 @@ def _tell(label: str, colour: str | None, text: str) -> None:
 
 
 def _write(text: str, *, err: bool = False) -> bool:
+    if (held := _HELD.get()) is not None:
+        held.append((text, err))
+        return True
     stream = sys.stderr if err else sys.stdout
     encoding = getattr(stream, "encoding", None) or "utf-8"
     try:

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 import sqlalchemy as sa
 
 from ..structs import Conflict, StoreError
+from ..structs.errors import Damaged
 from . import schema
 from .database import DAMAGED, EMPTY_INDEX, Database
 from .files import ENDINGS, Files
@@ -47,7 +48,7 @@ def _fill(target: Database, reading: Link) -> None:
 
 def _file(location: Location) -> str:
     name = parsed(location)
-    if not isinstance(name, str) or name in ("", ":memory:"):
+    if not name or name == ":memory:":
         raise StoreError("a snapshot is a file; name one, such as backup.db")
     return name
 
@@ -108,6 +109,6 @@ def restore(file: Location, target: Database) -> int:
         source.transaction(write=False) as (reading, head),
     ):
         if reading.damage():
-            raise source.refusal(DAMAGED)
+            raise source.refusal(DAMAGED, Damaged)
         _fill(target, reading)
         return head["last_index"]

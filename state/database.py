@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy.schema import CreateIndex, CreateTable
 
 from ..structs import StoreError
+from ..structs.errors import Damaged
 from . import schema
 from .link import Busy, Link, Replaced, Unwritable
 
@@ -60,6 +61,7 @@ class Database:
         """The latest index that this process knows of, and the time of its operation."""
         self._unwritable = ""
         """Why the last write failed, if that was the disk's fault."""
+        self._is_damaged = False
         disown_inherited()
         _OPENED[id(self)] = self
 
@@ -168,14 +170,18 @@ class Database:
         with self._linked(write=write) as link:
             heads = self._patiently(link.rows, _HEAD)
             if len(heads) != 1:
-                raise self.refusal(DAMAGED)
+                raise self.refusal(DAMAGED, Damaged)
             *values, time = heads[0]
             self._require_format(values[0])  # a later Steppe may have upgraded it meanwhile
             head = dict(zip(_HEAD_NAMES, values, strict=True))
             if (head["last_index"], time) != seen:
                 self._require_history(link, head, *seen)
                 self._note_seen(head["last_index"], time)
-            yield link, head
+            try:
+                yield link, head
+            except Damaged:
+                self._is_damaged = True
+                raise
 
     def _require_history(
         self, link: Link, head: dict[str, int], index: int, time: int | None
@@ -196,7 +202,9 @@ class Database:
         self._note_seen(index, time)
 
     def require_usable(self) -> None:
-        """Raise StoreError unless it can be read, and takes a write if it refused the last."""
+        """Raise StoreError if it cannot be read, has shown damage, or still takes no write."""
+        if self._is_damaged:
+            raise self.refusal(DAMAGED, Damaged)
         with self.transaction(write=False):
             cause = self._unwritable
         if not cause:

@@ -84,6 +84,10 @@ class Link:
         """What the database itself finds wrong with how the tables are kept."""
         return []
 
+    def stored_bytes(self) -> int:
+        """About how much the tables take on disk. It reads none of them."""
+        raise NotImplementedError
+
     def commit(self) -> None:
         self.sql("COMMIT")
 

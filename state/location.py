@@ -14,55 +14,54 @@ Location = str | os.PathLike[str]
 
 _POSTGRES = ("postgresql", "postgres")
 _FORMS = "write sqlite:///PATH or postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
-_AMBIGUOUS = re.compile(r"://[^:/]*:(?:[^@]*@.*@|[^@]*\?\w+=[^@]*@)")
-"""An @ that may or may not be the one that ends the password."""
+_SCHEME = re.compile(r"\s*(\w+)(?:\+\w+)?://")
+_NO_PATH = re.compile(
+    r"^\s*postgres(ql)?:|password\s*=|(^|\s)(host|hostaddr|dbname|service)\s*=\s*\S+\s+\w+\s*=",
+    re.IGNORECASE,
+)
+"""A URL that has lost a slash, or libpq's other form: `host=db dbname=cluster`."""
+_LOGIN = re.compile(r".*:[^/]*@[^/]*")
 
 
-def parsed(location: Location) -> str | sa.URL:
-    """The name of a SQLite file, or the URL of a PostgreSQL database."""
+def unreadable(advice: str = "") -> StoreError:
+    return StoreError(f"the store's URL cannot be read; {_FORMS}{advice}")
+
+
+def parsed(location: Location) -> str | None:
+    """The name of a SQLite file, or None for the URL of a PostgreSQL database."""
     text = os.fspath(location)
     if "://" not in text:
-        if text.lower().startswith(("postgres:", "postgresql:")) or "password=" in text:
-            raise StoreError(f"the store's URL cannot be read; {_FORMS}")
+        login = _LOGIN.match(text)
+        if _NO_PATH.search(text) or (login and not os.path.lexists(login[0])):
+            raise unreadable()
         return text
+    if not (scheme := _SCHEME.match(text)):
+        raise unreadable()
+    if (kind := scheme[1].lower()) in _POSTGRES:
+        return None
+    if kind != "sqlite":
+        raise StoreError(f"a store must be SQLite or PostgreSQL, not {kind}")
     try:
         url = sa.make_url(text.strip())
     except (ArgumentError, ValueError):
-        raise StoreError(f"the store's URL cannot be read; {_FORMS}") from None
-    kind = url.get_backend_name().lower()
-    if kind in _POSTGRES:
-        if _may_show_password(text, url):
-            raise StoreError(f"the store's URL cannot be read; {_FORMS}, with %40 for any other @")
-        return url
-    if kind != "sqlite":
-        raise StoreError(f"a store must be SQLite or PostgreSQL, not {kind}")
+        raise unreadable() from None
     if url.query:
         raise StoreError(f"the store's URL takes no options, got {', '.join(url.query)}")
+    # With a slash too few, sqlite://steppe.db names a host, and must not pass for `:memory:`.
+    if url.host and not url.database:
+        raise unreadable()
     return url.database or ":memory:"
 
 
-def _may_show_password(text: str, url: sa.URL) -> bool:
-    """Whether part of it may have been taken for something that messages name."""
-    options = url.normalized_query.items()
-    values = [value for key, each in options if not key.endswith("password") for value in each]
-    named = " ".join(filter(None, [url.username, url.host, url.database, *values]))
-    return bool(
-        "@" in f"{url.host}{url.database}"
-        or ":" in (url.database or "")
-        or "password=" in named.lower()
-        or _AMBIGUOUS.search(text)
-    )
-
-
 def open_database(location: Location, *, create: bool) -> Database:
-    place = parsed(location)
-    if isinstance(place, str):
-        return SQLite(place, create=create)
+    if (file := parsed(location)) is not None:
+        return SQLite(file, create=create)
     try:
         from .postgres import Postgres
+        from .postgres_url import read_url
     except ModuleNotFoundError as error:
         if error.name != "psycopg":
             raise
         advice = "in Steppe's folder, run: pip install '.[postgres]'"
         raise StoreError(f"PostgreSQL needs psycopg; {advice}") from None
-    return Postgres(place, create=create)
+    return Postgres(read_url(os.fspath(location).strip()), create=create)

@@ -14,18 +14,20 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import psycopg
-import sqlalchemy as sa
 from psycopg import errors
-from psycopg.pq import Conninfo, TransactionStatus
+from psycopg.pq import TransactionStatus
 from psycopg.sql import Identifier
 from psycopg.types.numeric import Int8BinaryDumper
 from sqlalchemy.dialects import postgresql
 
 from ..structs import StoreError
+from ..structs.errors import Damaged
 from . import schema
 from .database import Database
 from .forms import Forms, Row
 from .link import Busy, ConstraintBroken, InDoubt, Link, Unwritable
+from .pooler import SHARED, shares_sessions
+from .postgres_url import Address
 
 if TYPE_CHECKING:
     from .lease import AdvisoryLocks, Lease
@@ -68,6 +70,11 @@ _LONGEST_NAME = 63
 _HAS_DOUBLED = """
     SELECT FROM pg_class WHERE oid = to_regclass($1)
     AND pg_relation_size(oid) > 2 * relpages * current_setting('block_size')::bigint
+"""
+_SIZE = """
+    SELECT sum(pg_total_relation_size(pg_class.oid)) FROM pg_class
+    JOIN pg_namespace ON relnamespace = pg_namespace.oid
+    WHERE nspname = current_schema() AND relkind = 'r'
 """
 _ROWS_BETWEEN_LOOKS = 200
 
@@ -139,6 +146,9 @@ class PostgresLink(Link):
         while rows := self.sql(f"FETCH {size} FROM {name}"):
             yield rows
 
+    def stored_bytes(self) -> int:
+        return int(self.sql(_SIZE)[0][0])
+
     def commit(self) -> None:
         self.flush()
         try:
@@ -155,17 +165,11 @@ class PostgresLink(Link):
 class Postgres(Database):
     most_idle = 16
 
-    def __init__(self, url: sa.URL, *, create: bool) -> None:
-        options = {key: values[-1] for key, values in url.normalized_query.items()}
-        self._schema = options.pop("schema", "steppe")
-        shown = {} if self._schema == "steppe" else {"schema": self._schema}
-        name = sa.URL.create(
-            "postgresql", url.username, None, url.host, url.port, url.database, shown
-        )
-        super().__init__(str(name))
-        parts = url.translate_connect_args(username="user", database="dbname")
-        self._options = {**_DEFAULTS, **parts, **options, "client_encoding": "UTF8"}
-        self._has_password_option = any(key.endswith("password") for key in options)
+    def __init__(self, address: Address, *, create: bool) -> None:
+        super().__init__(address.name)
+        self._schema = address.schema
+        self._options: dict[str, Any] = {**_DEFAULTS, **address.options, "client_encoding": "UTF8"}
+        self._has_own_sessions = False
         self.key = zlib.crc32(self._schema.encode(errors="replace")) >> 1
         self._writer: PostgresLink | None = None
         self.rows_written = Counter[str]()
@@ -180,11 +184,6 @@ class Postgres(Database):
     def _open(self, create: bool) -> None:
         if not (self._schema.isprintable() and 0 < len(self._schema.encode()) <= _LONGEST_NAME):
             raise self.refusal(f"a schema's name is 1 to {_LONGEST_NAME} printable bytes")
-        known = {each.keyword.decode() for each in Conninfo.get_defaults()}
-        if unknown := sorted(self._options.keys() - known):
-            # What follows a bare & in a password is read as an option.
-            named = "" if self._has_password_option else f": {', '.join(unknown)}"
-            raise self.refusal(f"its URL has an option that libpq does not know{named}")
         self._start_speaking()
         with self._linked(write=False) as link:
             if link.sql("SHOW server_encoding") != [("UTF8",)]:
@@ -216,20 +215,26 @@ class Postgres(Database):
         return True
 
     def connect(self, **options: str) -> Connection:
-        try:
-            connection = psycopg.connect(**{**self._options, **options}, autocommit=True)
-        except psycopg.Error as error:
-            raise self.refusal(self._words(error)) from None
+        connection = self._bare_connection(**options)
         # One type for every number, or each size of value would prepare a statement of its own.
         connection.adapters.register_dumper(int, Int8BinaryDumper)
         connection.prepared_max = 512
         path = f"SET search_path = {Identifier(self._schema).as_string()};"
         try:
+            if not self._has_own_sessions and shares_sessions(connection, self._bare_connection):
+                raise self.refusal(SHARED)
+            self._has_own_sessions = True
             connection.execute((path + _SETTINGS).encode())
-        except psycopg.Error as error:
+        except BaseException as error:
             connection.close()
-            raise self.failure(error) from None
+            raise (self.failure(error) if isinstance(error, psycopg.Error) else error) from None
         return connection
+
+    def _bare_connection(self, **options: Any) -> Connection:
+        try:
+            return psycopg.connect(**{**self._options, **options}, autocommit=True)
+        except psycopg.Error as error:
+            raise self.refusal(self._words(error)) from None
 
     def _connect(self) -> Connection:
         self._connections.add(connection := self.connect())
@@ -301,6 +306,10 @@ class Postgres(Database):
             return self.refusal("the disk is full; free some space and try again", Unwritable)
         if isinstance(error, errors.ReadOnlySqlTransaction):
             return self.refusal(f"the database is read-only: {self._words(error)}", Unwritable)
+        if isinstance(error, errors.DuplicatePreparedStatement | errors.InvalidSqlStatementName):
+            return self.refusal(SHARED)
+        if isinstance(error, errors.DataCorrupted | errors.IndexCorrupted):
+            return self.refusal(self._words(error), Damaged)
         if isinstance(error, errors.UndefinedTable):
             return self.refusal(f"its tables were dropped: {self._words(error)}")
         return self.refusal(self._words(error))

@@ -13,6 +13,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from ..structs import StoreError
+from ..structs.errors import Damaged
 from . import checkpoints
 from .database import DAMAGED, REOPEN, Database, disown_inherited, keep_for_ever, opened
 from .files import Files, size_of, stat_of
@@ -153,7 +154,7 @@ class SQLite(Database):
         with self._linked(write=False) as link:
             exists = self._patiently(self._is_ours, link)
             if self._is_cut_short(link):
-                raise self.refusal(DAMAGED)
+                raise self.refusal(DAMAGED, Damaged)
             if not (exists or create):
                 raise missing
             link.commit()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from sqlalchemy.dialects import sqlite
 
 from ..structs import StoreError
+from ..structs.errors import Damaged
 from .database import DAMAGED, NOT_OURS, Database
 from .forms import Forms, Row
 from .link import Busy, ConstraintBroken, Link, Unwritable
@@ -27,6 +28,7 @@ _CAUSES = {
 }
 _KINDS = {
     sqlite3.SQLITE_BUSY: Busy,
+    sqlite3.SQLITE_CORRUPT: Damaged,
     sqlite3.SQLITE_FULL: Unwritable,
     sqlite3.SQLITE_IOERR: Unwritable,
     sqlite3.SQLITE_READONLY: Unwritable,
@@ -81,6 +83,9 @@ class SQLiteLink(Link):
             super().commit()
         else:
             self._database.commit(self)
+
+    def stored_bytes(self) -> int:
+        return self.sql("PRAGMA page_count")[0][0] * self.sql("PRAGMA page_size")[0][0]
 
     def damage(self) -> list[str]:
         return [finding for (finding,) in self.sql("PRAGMA integrity_check") if finding != "ok"]

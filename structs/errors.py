@@ -20,6 +20,10 @@ class StoreError(SteppeError):
     """The store cannot be opened, read or written. It stays as it was."""
 
 
+class Damaged(StoreError):
+    """Part of the store cannot be read as what was written."""
+
+
 class Fault(NamedTuple):
     """One thing wrong with a value, and where: `groups[0].count`."""
 

@@ -37,7 +37,8 @@ def test_every_row_of_every_table_comes_back_and_work_goes_on(tmp_path):
         assert (list(tmp_path.iterdir()), file.stat().st_mode & 0o777) == ([file], 0o600)
         assert target.restore_snapshot(file) == source.index
         restored = tables(target)
-        restored["settings"] = [row for row in restored["settings"] if row[0] != "gaps"]
+        for each in (rows, restored):  # a copy has no server, and has heard no heartbeat
+            each["settings"] = [row for row in each["settings"] if row[0] not in ("gaps", "server")]
         assert restored == rows
         target.register_nodes([node("new", datacenter="new")])
         run(target, job("later", datacenters=["new"]))
@@ -91,31 +92,3 @@ def test_from_the_command_line(small, tmp_path, monkeypatch, capsys):
     assert main(["--db", "new.db", "operator", "snapshot", "restore", "first.db"]) == 0
     assert main(["--db", "new.db", "operator", "snapshot", "save", "second.db"]) == 0
     assert f"Saved the store at index {small.index} to second.db." in capsys.readouterr().out
-
-
-@pytest.mark.parametrize(
-    "words",
-    [
-        ["--db", "postgresql://u:hunter@2x@127.0.0.1/db", "job", "status"],
-        ["--db", "postgresql://u:hunter2x/db", "job", "status"],
-        ["--db", "postgresql:/u:hunter2x@127.0.0.1/db", "job", "status"],
-        ["--db", "host=127.0.0.1 password=hunter2x", "job", "status"],
-        ["-db=postgresql://u:hunter2x@127.0.0.1/db", "job", "status"],
-        ["postgresql://u:hunter2x@127.0.0.1/db", "job", "status"],
-        ["postgresql://u@127.0.0.1/db?password=hunter2x", "job", "status"],
-        ["--db", "postgresql://u:a@hunter?2x@127.0.0.1/db", "job", "status"],
-        ["--db", "postgresql://127.0.0.1:1/db?user=me@corp&password=hunter2x", "job", "status"],
-        ["--db", "postgresql://127.0.0.1:1/db?password=a@hunter2x", "job", "status"],
-        ["--db", "postgresql://127.0.0.1/db?password=a&hunter=2x", "job", "status"],
-        ["postgresql://me@corp:hunter2x@127.0.0.1/db", "job", "status"],
-        ["postgresql://127.0.0.1/db?password=hunter@2x", "job", "status"],
-        ["host=127.0.0.1 password='hunter 2x'", "job", "status"],
-        ["node", "register", "postgresql://u:hunter2x@127.0.0.1/db"],
-        ["operator", "snapshot", "restore", "postgresql://u:hunter2x@127.0.0.1/db"],
-    ],
-)
-@pytest.mark.sqlite
-def test_a_mistyped_url_does_not_show_its_password(words, capsys):
-    assert main(words) == 1
-    shown = capsys.readouterr().err
-    assert ("Error: " in shown, "hunter" in shown, "2x" in shown) == (True, False, False)

@@ -22,14 +22,14 @@ def programs():
 
 class Server:
     def __init__(self):
-        self._folder, self._schemas = Path(tempfile.mkdtemp(prefix="steppe-pg-")), count()
+        self.folder, self._schemas = Path(tempfile.mkdtemp(prefix="steppe-pg-")), count()
         # It refuses to run as root.
         self._user = "postgres" if os.geteuid() == 0 else None
         if self._user:
-            shutil.chown(self._folder, self._user)
+            shutil.chown(self.folder, self._user)
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
-        (self._folder / "password").write_text(PASSWORD)
+        (self.folder / "password").write_text(PASSWORD)
         login = ("--username=steppe", "--pwfile=password", "--auth=password")
         # A locale whose order is not that of bytes, as on most real servers.
         locale = ("--encoding=UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en")
@@ -38,12 +38,12 @@ class Server:
 
     def _run(self, program, *arguments):
         command = [programs() / program, "--pgdata=data", *arguments]
-        done = subprocess.run(command, cwd=self._folder, user=self._user, capture_output=True)
+        done = subprocess.run(command, cwd=self.folder, user=self._user, capture_output=True)
         assert done.returncode == 0, done.stderr
 
     def start(self):
         # No test cuts the power, and a killed server's writes still reach the disk.
-        options = f"-h 127.0.0.1 -p {self.port} -k '' -c fsync=off"
+        options = f"-h 127.0.0.1 -p {self.port} -k {self.folder} -c fsync=off"
         self._run("pg_ctl", "start", "--wait", "--log=log", "-o", options)
 
     def stop(self):
@@ -52,7 +52,7 @@ class Server:
 
     def close(self):
         self.stop()
-        shutil.rmtree(self._folder)
+        shutil.rmtree(self.folder)
 
     def url(self, password=PASSWORD):
         return f"postgresql://steppe:{password}@127.0.0.1:{self.port}/postgres"
