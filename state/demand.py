@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import sqlalchemy as sa
 
 from ..structs import Job, Resources, TaskGroup, TypicalTask
+from ..structs.caches import cached
 from ..structs.frozen import by_identity
 from ..structs.packing import pack, pack_plain, unpack, unpack_plain
 from ..structs.settings import ALL_POOLS, MOST_SHAPES, is_for_gpus
@@ -44,7 +44,7 @@ def shapes_of(group: TaskGroup) -> Sequence[bytes]:
     return _shapes(wants) if any(each.devices for each in wants) else ()
 
 
-@lru_cache(maxsize=2 * MOST_SHAPES)
+@cached(2 * MOST_SHAPES)
 def _shapes(wants: Sequence[Resources]) -> Sequence[bytes]:
     asks = [ask for each in wants for ask in each.devices if is_for_gpus(ask.name)]
     cpu, cores, memory = (
@@ -54,7 +54,7 @@ def _shapes(wants: Sequence[Resources]) -> Sequence[bytes]:
     return [pack(TypicalTask(cpu=cpu, cores=cores, memory=memory, device=ask)) for ask in asks]
 
 
-@lru_cache(maxsize=4 * MOST_SHAPES)
+@cached(4 * MOST_SHAPES)
 def task_of(shape: bytes) -> TypicalTask:
     return unpack(shape, TypicalTask)
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..structs import Node
+from ..structs.caches import MIB, size_of
 from ..structs.cards import WHOLE_DEVICE
 from ..structs.footprint import Footprint, Item
 from ..structs.settings import is_for_gpus
@@ -26,7 +27,8 @@ The last three count what is in use: ports and links, names, and the millicores 
 """
 CHARGED = [CPU, MEMORY, GPU]
 NO_LIMIT = 2**62
-_MEMO_SIZE = 2048
+_MEMO_SIZES, _MEMO_CELLS, _MEMO_KEY_BYTES = (256, 2048), 1 << 24, 4 * MIB
+"""An entry may have something for each node, so a larger fleet keeps fewer."""
 
 
 class Column(NamedTuple, Generic[T]):
@@ -92,6 +94,9 @@ class Fleet:
         self.index = index
         self.rows = {node.id: row for row, node in enumerate(self.nodes)}
         self._memo: dict[Hashable, Any] = {}
+        self._key_bytes = 0
+        least, most = _MEMO_SIZES
+        self._memo_size = max(least, min(most, _MEMO_CELLS // (len(self.nodes) or 1)))
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -167,8 +172,9 @@ class Fleet:
         """Work something out once for as long as no node changes. Callers must not alter it."""
         if (known := self._memo.get(key)) is None:
             known = compute(*arguments)
-            if len(self._memo) >= _MEMO_SIZE:
-                self._memo = {}
+            self._key_bytes += (size := size_of(key))
+            if len(self._memo) >= self._memo_size or self._key_bytes > _MEMO_KEY_BYTES:
+                self._memo, self._key_bytes = {}, size
             self._memo[key] = known
         return known
 

@@ -11,6 +11,7 @@ from ..structs.alloc import Phase
 from ..structs.packing import unpack
 from . import schema as s
 from .link import among, matching
+from .log_size import IN_USE, last_index_by
 from .snapshot import IS_OPEN, JobKey, Snapshot
 from .transaction import Transaction
 
@@ -135,21 +136,15 @@ def abandoned_nodes(snapshot: Snapshot, before: datetime) -> list[Node]:
     return [node for node in nodes if (node.id,) not in held]
 
 
-def trim_log(tx: Transaction, before: datetime) -> None:
-    """Drop the changes up to a time, and all that only they still needed."""
-    at = s.changes.c.op_index
-    first_kept = sa.select(at).where(s.changes.c.time > s.to_column(before)).order_by(at).limit(1)
-    upto = (tx.link.value(first_kept) or tx.index + 1) - 1
+def trim_log(tx: Transaction, before: datetime, at_least: int = 0) -> None:
+    """Drop the changes up to a time or an index, and all that only they still needed."""
+    at, upto = s.changes.c.op_index, max(last_index_by(tx, before), at_least)
     if not tx.link.value(sa.select(sa.exists().where(at <= upto))):
         return
     tx.link.run(sa.delete(s.changes).where(at <= upto))
     tx.head["trimmed_index"] = upto
     tx.link.run(sa.delete(s.past_allocs).where(s.past_allocs.c.replaced_index <= upto))
-    in_use = {
-        s.specs: sa.union(sa.select(s.versions.c.spec), sa.select(s.allocs.c.spec)),
-        s.metrics: sa.select(s.allocs.c.metrics).distinct(),
-    }
-    for table, refs in in_use.items():
+    for table, refs in IN_USE.items():
         unused = table.c.unused_index
         newly = sa.update(table).where(unused.is_(None), table.c.ref.not_in(refs))
         tx.link.run(newly.values(unused_index=tx.index))

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Generator, Mapping
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from ..structs import Deployment, Evaluation, GroupSummary, Job
+from ..structs.caches import cached
 from ..structs.frozen import FrozenDict
 from ..structs.packing import unpack, unpack_plain
 from . import schema as s
@@ -47,7 +47,7 @@ def jobs(
             yield job, _summary(row[-1])
 
 
-@lru_cache(maxsize=256)
+@cached(256)
 def _summary(packed: bytes) -> Mapping[str, GroupSummary]:
     return FrozenDict({name: GroupSummary(**n) for name, n in unpack_plain(packed).items()})
 

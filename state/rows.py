@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -21,9 +20,10 @@ from ..structs import (
     VersionTag,
 )
 from ..structs.alloc import Phase, allocation_from, name_index
+from ..structs.caches import MIB, Newest, cached
 from ..structs.charge import Charge
 from ..structs.footprint import NOTHING, Footprint, Usage
-from ..structs.frozen import EMPTY, amended, by_identity, freeze, keep_newest
+from ..structs.frozen import EMPTY, amended, by_identity, freeze
 from ..structs.packing import converter, pack, pack_plain, unpack, unpack_plain
 from .schema import allocs, from_column
 
@@ -31,8 +31,7 @@ from .schema import allocs, from_column
 MIGRATE, OUT_OF_CONTACT, REPLACED, INTERRUPTED = 1, 2, 4, 8
 DEPLOYED, CANARY, HEALTHY, UNHEALTHY, DRAINED, RESCHEDULE = 16, 32, 64, 128, 256, 512
 BACKFILL = 1024
-_RESOURCES: dict[bytes, AllocatedResources] = {}
-_KEPT_RESOURCES = 8192
+_RESOURCES = Newest[bytes, AllocatedResources](8192, 4 * MIB)
 _BOOKED = int(Phase.BOOKED)
 _VERDICTS = {None: 0, True: HEALTHY, False: UNHEALTHY}
 
@@ -59,7 +58,7 @@ _BODY_READERS = {
 _read_states = _BODY_READERS["task_states"]
 
 
-@lru_cache(maxsize=256)
+@cached(256)
 def _task_states(packed: bytes) -> Mapping[str, TaskState]:
     return freeze(_read_states(unpack_plain(packed), _BODY_TYPES["task_states"]))
 
@@ -111,13 +110,7 @@ def flags_of(alloc: Allocation) -> int:
 
 
 def _resources(body: bytes) -> AllocatedResources:
-    return _RESOURCES.get(body) or _keep_resources(body, unpack(body, AllocatedResources))
-
-
-def _keep_resources(body: bytes, resources: AllocatedResources) -> AllocatedResources:
-    if len(_RESOURCES) >= _KEPT_RESOURCES:
-        keep_newest(_RESOURCES, _KEPT_RESOURCES // 2)
-    return _RESOURCES.setdefault(body, resources)
+    return _RESOURCES.get(body) or _RESOURCES.add(body, unpack(body, AllocatedResources), len(body))
 
 
 @by_identity
@@ -127,16 +120,16 @@ def _packed_resources(resources: AllocatedResources) -> bytes:
 
 def pack_queued(resources: AllocatedResources) -> bytes:
     """Queued work is often evicted, so its resources are kept, and need not be decoded then."""
-    _keep_resources(body := _packed_resources(resources), resources)
+    _RESOURCES.add(body := _packed_resources(resources), resources, len(body))
     return body
 
 
-@lru_cache(maxsize=1024)
+@cached(1024)
 def _charge(body: bytes) -> Charge:
     return Charge(*unpack_plain(body))
 
 
-@lru_cache(maxsize=256)
+@cached(256)
 def _metrics(body: bytes) -> PlacementMetrics:
     return unpack(body, PlacementMetrics)
 
@@ -299,7 +292,7 @@ def _plain_footprint(footprint: Footprint) -> dict[str, Any]:
     return {"cpu": cpu, "memory": memory, "disk": disk, "allocs": count, "items": listed}
 
 
-@lru_cache(maxsize=256)
+@cached(256)
 def unpack_usage(body: bytes) -> Usage:
     plain = unpack_plain(body)
     return Usage(_footprint(plain.get("booked")), _footprint(plain.get("releasing")))

@@ -12,6 +12,13 @@ class Shelf:
 
     def __init__(self) -> None:
         self._kept: dict[object, tuple[int, Any]] = {}
+        self._lent: set[object] = set()
+
+    def drop_unused(self) -> None:
+        """Forget those that were not lent since the last call. They may hold collected jobs."""
+        lent, self._lent = self._lent, set()
+        for make in self._kept.copy().keys() - lent:
+            self._kept.pop(make, None)
 
     def clear(self) -> None:
         """After a rollback: a cache may have read what was never committed."""
@@ -21,6 +28,7 @@ class Shelf:
     def lend(self, make: Callable[[], T], index: int) -> Iterator[T]:
         """One that has read nothing after this index. It is kept unless the block raises."""
         kept = self._kept
+        self._lent.add(make)
         seen, cache = kept.pop(make, (0, None))
         if seen > index:
             kept[make] = seen, cache

@@ -3,12 +3,12 @@
 import operator
 import re
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 import re2
 
 from . import versions
+from .caches import cached, size_of
 
 EQUAL = ("=", "==", "is")
 UNEQUAL = ("!=", "not")
@@ -27,7 +27,7 @@ _FLOAT = re.compile(
 )
 
 
-@lru_cache(maxsize=1024)
+@cached(256, weigh=lambda key, compiled: size_of(key) + 16 * compiled.programsize)
 def compile_pattern(pattern: str) -> Any:
     """Compile with RE2, which matches in linear time, or raise ValueError."""
     options = re2.Options()

@@ -7,7 +7,7 @@ default changes the store's format, while adding a field with a default does not
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import attrs
@@ -15,7 +15,8 @@ import cattrs
 import msgpack
 from cattrs.gen import make_dict_unstructure_fn, override
 
-from .errors import StoreError
+from .caches import cached
+from .errors import Damaged
 from .frozen import FrozenDict, amended, by_identity, freeze
 from .job import Job, TaskGroup
 from .node import Driver, Node
@@ -41,7 +42,7 @@ converter.register_structure_hook_func(
 
 
 # Every node has a few drivers, and nearly all of them are alike.
-_driver = cache(Driver)
+_driver = cached(256)(Driver)
 converter.register_structure_hook_func(
     lambda kind: kind == Mapping[str, Driver],
     lambda plain, _: FrozenDict({name: _driver(**each) for name, each in plain.items()}),
@@ -64,7 +65,7 @@ _group_from = converter.get_structure_hook(TaskGroup)
 _LARGEST_SHARED = 16_384
 
 
-@lru_cache(maxsize=1024)
+@cached(1024)
 def _shared_group(packed: bytes) -> TaskGroup:
     return _group_from(unpack_plain(packed), TaskGroup)
 
@@ -121,8 +122,8 @@ def unpack_plain(data: bytes) -> Any:
         raise _damaged() from error
 
 
-def _damaged() -> StoreError:
-    return StoreError("a row of the store is damaged; restore the file from a backup")
+def _damaged() -> Damaged:
+    return Damaged("a row of the store is damaged; restore the file from a backup")
 
 
 def pack(value: Any) -> bytes:

@@ -2,10 +2,10 @@
 
 import re
 from fractions import Fraction
-from functools import lru_cache
 from typing import NamedTuple
 
 from . import operators
+from .caches import cached
 
 _BYTES = {
     **{f"{prefix}iB": 1024**power for power, prefix in enumerate("KMGTPE", 1)},
@@ -36,7 +36,7 @@ class Quantity(NamedTuple):
     value: Fraction | bool | str
 
 
-@lru_cache(maxsize=4096)
+@cached(4096)
 def parse_quantity(text: str) -> Quantity:
     if (match := _NUMBER.fullmatch(text)) and match[2] in _UNITS:
         dimension, size = _UNITS[match[2]]

@@ -3,8 +3,9 @@
 import operator
 import re
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, NamedTuple
+
+from .caches import cached
 
 _NUMBERS = r"v?(?P<numbers>[0-9]{1,18}(?:\.[0-9]{1,18})*)"
 _LABEL = r"[0-9A-Za-z~-]+(?:\.[0-9A-Za-z~-]+)*"
@@ -46,7 +47,7 @@ def _parse(text: str, strict: bool) -> _Version | None:
     return _Version(numbers, tuple(match["pre"].split(".")) if match["pre"] else ())
 
 
-@lru_cache(maxsize=1024)
+@cached(1024)
 def parse_clauses(text: str, strict: bool) -> tuple[tuple[str, _Version], ...]:
     """Read `>= 1.2, < 2`, or raise ValueError."""
     clauses = []
