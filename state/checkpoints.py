@@ -27,7 +27,7 @@ class Checkpoints:
     """They run on a thread, so that the next plans are made meanwhile. No commit needs one."""
 
     def __init__(self, log: Path) -> None:
-        self._log, self._stopped = log, False
+        self._log = log
         self._thread: threading.Thread | None = None
         self._size_before = 0
 
@@ -56,16 +56,11 @@ class Checkpoints:
         if thread := self._thread:
             thread.join()
 
-    def stop(self) -> None:
-        """Let the one under way end, without waiting for readers."""
-        self._stopped = True
-        self.wait()
-
     def _run(self, borrow: Borrow, patience: float) -> None:
         deadline = monotonic() + patience
 
         def keep_trying(step: Callable[[], object]) -> None:
-            while not self._stopped and monotonic() < deadline:
+            while monotonic() < deadline:
                 with suppress(Busy):
                     step()
                     return

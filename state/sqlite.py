@@ -298,7 +298,7 @@ class SQLite(Database):
 
     def close(self) -> None:
         disown_inherited()
-        self.checkpoints.stop()
+        self.checkpoints.wait()
         super().close()
         if self._remove:
             self._remove()

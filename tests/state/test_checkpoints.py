@@ -58,7 +58,8 @@ def test_small_commits_keep_it_near_its_limit(cluster):
     assert LIMIT // 2 < max(write(cluster) for _ in range(30)) < 2 * LIMIT
 
 
-def test_readers_that_overlap_do_not_grow_it(cluster, path, monkeypatch):
+@pytest.mark.parametrize("writer", ["one that stays", "a command for each write"])
+def test_readers_that_overlap_do_not_grow_it(cluster, path, monkeypatch, writer):
     """Each reader ends only after the next has begun, and only after a write or a wait."""
     readers = [reader(path)]
 
@@ -70,7 +71,12 @@ def test_readers_that_overlap_do_not_grow_it(cluster, path, monkeypatch):
     monkeypatch.setattr(checkpoints, "_FIRST_WAIT", 30)
     sizes = []
     for _ in range(30):
-        sizes.append(write(cluster))
+        if writer == "one that stays":
+            write(cluster)
+        else:
+            with Cluster.open(path) as own:
+                own.submit(job("big", 0, config={"text": f"{own.index}" * 10_000}))
+        sizes.append(path.with_name("store.db-wal").stat().st_size)
         relay()
     readers[0].close()
     assert max(sizes) < 2 * LIMIT
