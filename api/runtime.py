@@ -7,7 +7,7 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
 from datetime import datetime
 from time import monotonic
@@ -17,7 +17,7 @@ from ..capacity import Provider
 from ..control import Cluster, heartbeats
 from ..state import listing
 from ..state.snapshot import Snapshot
-from ..state.timers import next_timer_due
+from ..state.timers import first_overdue_deadline
 from ..structs import StoreError
 from .leadership import Leadership
 from .metrics import Metrics
@@ -34,6 +34,8 @@ _LONGEST_TURN = 1
 """Seconds after which scheduling looks at the clock again, so that a busy hour delays no timer."""
 _LINGER, _GLANCE = 0.2, 0.01
 """The most seconds that scheduling waits for a burst of writes to end, and how often it looks."""
+_TURNS_TO_ARRIVE = 12
+"""Of the event loop, which take a request from the listening socket to the writer's queue."""
 _GARBAGE_POLL = 60
 _AFTER_FAILURE = 1
 _PATIENCE_AT_EXIT = 10
@@ -48,6 +50,7 @@ class Runtime:
         self._readers = ThreadPoolExecutor(8, "steppe-read")
         self._workers = ThreadPoolExecutor(4, "steppe-work")
         self._stopping = threading.Event()
+        self._listener, self._is_listening = cluster._listener, True
         self._scaler = None if provider is None else Scaler(cluster, provider, self._stopping)
         self._collect_at = float("-inf")
         self.index = cluster.index
@@ -57,6 +60,7 @@ class Runtime:
     def _ask_for_grace(self) -> None:
         def grant() -> None:
             with self._engine.operation() as tx:
+                self._listener.join(tx)
                 heartbeats.grant_grace(tx)
 
         self._grace = self._writer.submit(grant)
@@ -70,19 +74,27 @@ class Runtime:
             "schedule": lambda: self._repeat(self._as_leader(self._schedule)),
             "lease": lambda: self.leadership.keep(self._stopping),
             "watch": lambda: self._repeat(self._announce),
+            "listen": lambda: self._repeat(self._answer_other_servers),
         }
         if scaler := self._scaler:
             tasks["scale"] = lambda: self._repeat(self._as_leader(scaler.step))
         threads = [threading.Thread(None, t, f"steppe-{n}", daemon=True) for n, t in tasks.items()]
-        for thread in threads:
-            thread.start()
-        try:
-            yield
-        finally:
-            self._stop(threads)
+        with self._listener.serving(self._flush):
+            for thread in threads:
+                thread.start()
+            try:
+                yield
+            finally:
+                self._stop(threads)
+
+    def stop_listening(self) -> None:
+        """Answer whoever waits for a change, and take no further node for silent."""
+        self._is_listening = False
+        self.waiters.release_all()
 
     def _stop(self, threads: list[threading.Thread]) -> None:
         """One that still waits for another's lock has promised nothing, and ends with the store."""
+        self._is_listening = False
         self._stopping.set()
         self._writer.stop()
         self._engine.wake_listeners()
@@ -145,13 +157,31 @@ class Runtime:
             pass
 
     def _hear_out_writers(self, now: datetime) -> None:
-        """A heartbeat or a verdict that came in time must count, however long it has queued."""
+        """A verdict that came in time must count, however long it has queued."""
         with self._engine.snapshot() as snapshot:
-            timer = next_timer_due(snapshot)
-        if timer and timer <= now:
-            last = self._writer.submit(lambda: None)
-            while not (wait([last], _POLL).done or self._stopping.is_set()):
-                pass
+            deadline = first_overdue_deadline(snapshot, now)
+        if deadline:
+            self._flush()
+
+    def _answer_other_servers(self) -> None:
+        if not self._stopping.wait(_POLL):
+            self._listener.answer_other_servers()
+
+    def _flush(self) -> bool:
+        """Wait until every request that has arrived is written. False if the server is stopping."""
+        last: Future[Any] = Future()
+
+        def pass_on(turns: int) -> None:
+            if turns:
+                self._loop.call_soon(pass_on, turns - 1)
+            else:
+                self._writer.submit(lambda: None).add_done_callback(last.set_result)
+
+        if self._is_listening:
+            self._loop.call_soon_threadsafe(pass_on, _TURNS_TO_ARRIVE)
+        while self._is_listening and not wait([last], _POLL).done:
+            pass
+        return self._is_listening
 
     def _announce(self) -> None:
         """Whoever starts to wait later reads the store first, and so misses nothing."""

@@ -128,7 +128,7 @@ class _Uvicorn(uvicorn.Server):
 
     async def shutdown(self, sockets: Any = None) -> None:
         """Uvicorn waits for every reply, so blocking queries and streams must end first."""
-        self._runtime.waiters.release_all()
+        self._runtime.stop_listening()
         await super().shutdown(sockets)
 
 

@@ -44,14 +44,17 @@ def create(job: str, force_reschedule: bool, namespace: str, detach: bool) -> No
 
 @command.command()
 def process() -> None:
-    """Do all the scheduling that is due."""
+    """Do all the scheduling that is due.
+
+    With no server, it also takes down the nodes that have missed their heartbeats.
+    """
 
     def act(cluster: Cluster, _: Snapshot) -> Iterator[Done]:
         text = f"Processed {words.count(cluster.settle(), 'evaluation')}"
         due = cluster.next_due()
         yield Done(f"{text}; more work is due {words.relative(due)}" if due else text)
 
-    store.change(act, detach=False, create=True)
+    store.change(act, detach=False, create=True, look_back=True)
 
 
 @command.command("list")

@@ -8,7 +8,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, TypeVar
 
 import click
@@ -66,22 +66,24 @@ def reading() -> Iterator[Snapshot]:
         yield snapshot
 
 
-def change(act: Act, *, detach: bool, create: bool = False) -> Outcome:
+def change(act: Act, *, detach: bool, create: bool = False, look_back: bool = False) -> Outcome:
     """Commit what `act` writes together with the scheduling that follows, and then tell of it.
 
-    `create` is for a command that can succeed on an empty store.
+    `create` is for a command that can succeed on an empty store. With `look_back`, it also looks
+    for silent nodes, and `act` does what is overdue.
     """
     with terminal.busy("Working"), crashes_as_warnings():
         if create and _is_missing():
             _rehearse(act)
         with (
             open_cluster(create=create) as cluster,
+            cluster._listener.looking_back() if look_back else nullcontext(),
             snapshot_of(cluster) as before,
             cluster.batch(),
             snapshot_of(cluster) as snapshot,
         ):
             since = snapshot.index
-            if not detach and _has_missed_a_timer(snapshot):
+            if not (detach or look_back) and _has_missed_a_timer(snapshot):
                 cluster.settle()
             done = list(act(cluster, snapshot))
             if not detach:
@@ -96,11 +98,10 @@ def change(act: Act, *, detach: bool, create: bool = False) -> Outcome:
 
 
 def _has_missed_a_timer(snapshot: Snapshot) -> bool:
-    """What fell due while no process ran happened first: a late heartbeat saves no node."""
-    from ..state.timers import next_timer_due
+    """What fell due while no process ran happened first: a late verdict saves no deployment."""
+    from ..state.timers import first_overdue_deadline
 
-    due = next_timer_due(snapshot)
-    return due is not None and due <= SystemClock().now()
+    return first_overdue_deadline(snapshot, SystemClock().now()) is not None
 
 
 def location() -> str:
@@ -113,9 +114,12 @@ def _is_missing() -> bool:
 
 
 def open_cluster(*, create: bool) -> Cluster:
+    """Open the store for a command, which takes no node for silent however long it runs."""
     from ..control import Cluster
 
-    return _open(Cluster.open, create=create)
+    cluster = _open(Cluster.open, create=create)
+    cluster._listener.looks = False
+    return cluster
 
 
 def _open(opener: Callable[..., T], *, create: bool) -> T:

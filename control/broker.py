@@ -1,8 +1,6 @@
 """The broker: it decides what runs next. Its queues are the store's, so a restart loses nothing."""
 
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from datetime import datetime
 from itertools import islice
 
@@ -10,13 +8,13 @@ from ..state import passes, waiting
 from ..state.due import next_due
 from ..state.evals import save_evals
 from ..state.snapshot import Snapshot
-from ..state.timers import next_timer_due
 from ..state.transaction import Transaction
 from ..structs import Evaluation, StoreError
 from ..structs.evaluation import canceled
 from . import garbage, timers
 from .applier import SUPERSEDED, Applied
 from .collector import collector_paused
+from .listener import Listener
 from .passes import Pass
 from .reserving import save_reservations
 from .rounds import Round
@@ -29,7 +27,7 @@ _ROUNDS_IN_PAUSE = 32
 class Broker:
     def __init__(self, worker: Worker) -> None:
         self._worker, self._engine = worker, worker.engine
-        self._turn = threading.RLock()
+        self.listener = Listener(worker.engine)
         self._rounds = 0
         """In a row, while a pass was due."""
         self._horizon = 0
@@ -44,8 +42,8 @@ class Broker:
         collect: bool = True,
     ) -> int:
         """Timers set during the call wait for the next, or short ones could keep it for ever."""
-        until = until or self._engine.clock.now()
-        rounds, total = self._rounds_until_quiet(keep_going, until, not collect), 0
+        due = timers.DueTimers(self._worker, self.listener, until or self._engine.clock.now())
+        rounds, total = self._rounds_until_quiet(keep_going, due, not collect), 0
         while True:
             with collector_paused():
                 done = [*islice(rounds, _ROUNDS_IN_PAUSE)]
@@ -54,13 +52,11 @@ class Broker:
                 return total
 
     def _rounds_until_quiet(
-        self, keep_going: Callable[[], bool], until: datetime, collected: bool
+        self, keep_going: Callable[[], bool], due: timers.DueTimers, collected: bool
     ) -> Iterator[int]:
         while keep_going():
-            # Threads that planned at once would only collide. One in a batch has the store to
-            # itself, and must not wait for another that is waiting for the store.
-            with nullcontext() if self._engine.in_transaction else self._turn:
-                done, to_collect = self._round(until)
+            with self._engine.turns.planning():
+                done, to_collect = self._round(due)
             if done is None:
                 if collected or not to_collect:
                     return
@@ -75,18 +71,18 @@ class Broker:
         if due:
             garbage.collect(self._engine, force=False)
 
-    def _round(self, timers_until: datetime) -> tuple[int | None, bool]:
+    def _round(self, due: timers.DueTimers) -> tuple[int | None, bool]:
         """How many evaluations it ran, or None if nothing was due, and whether garbage is due.
 
         Timers go first.
         """
         now = self._engine.clock.now()
         with self._engine.snapshot() as snapshot:
-            timer, to_collect = next_timer_due(snapshot), garbage.is_due(snapshot, now)
-            found = None if timer and timer <= timers_until else self._next_plans(snapshot, now)
+            to_collect = garbage.is_due(snapshot, now)
+            found = None if due.any_left(snapshot) else self._next_plans(snapshot, now)
             index = snapshot.index
         if found is None:
-            timers.fire_due(self._worker, timers_until)
+            due.fire()
             return 0, to_collect
         if isinstance(found, Pass):
             return self._commit_pass(found, index, now), to_collect
@@ -125,7 +121,7 @@ class Broker:
     def next_due(self) -> datetime | None:
         now = self._engine.clock.now()
         with self._engine.snapshot() as snapshot:
-            return next_due(snapshot, now)
+            return next_due(snapshot, now, self.listener.next_look)
 
     def _commit(
         self, found: Round | Pass, now: datetime, when_whole: Callable[[Transaction], None]

@@ -9,6 +9,8 @@ from ..scheduler.interface import NewId
 from ..state import deployments as deployment_rows
 from ..state import schedules
 from ..state.allocs import MAX_RUNTIME
+from ..state.due import NextLook, next_timer
+from ..state.snapshot import Snapshot
 from ..state.timers import Timer, due_timers, set_timers, take_timers
 from ..state.transaction import Transaction
 from ..structs import StoreError
@@ -24,6 +26,7 @@ from . import (
     simulated,
     usage_history,
 )
+from .listener import Listener
 from .worker import Worker
 
 log = logging.getLogger("steppe")
@@ -47,11 +50,29 @@ _HANDLERS: dict[str, tuple[str, Callable[[Transaction, Sequence[Timer], NewId], 
 }
 
 
-def fire_due(worker: Worker, until: datetime) -> None:
-    with worker.engine.snapshot() as snapshot:
-        due = due_timers(snapshot, until)
-    for _, alike in groupby(due, lambda timer: timer.kind):
-        _fire(worker, list(alike), until)
+class DueTimers:
+    """The timers that one `settle` fires. It looks for silent nodes at most once."""
+
+    def __init__(self, worker: Worker, listener: Listener, until: datetime) -> None:
+        self._worker, self._listener, self._until = worker, listener, until
+        self._next_look: NextLook | None = listener.next_look
+        listener.follow_clock_back(until)
+
+    def any_left(self, snapshot: Snapshot) -> bool:
+        first = next_timer(snapshot, self._until, self._next_look)
+        return first is not None and first <= self._until
+
+    def fire(self) -> None:
+        engine, until = self._worker.engine, self._until
+        with engine.snapshot() as snapshot:
+            due = due_timers(snapshot, until, heartbeats=False)
+            look = self._next_look and self._next_look(snapshot, until)
+        self._next_look = None
+        if look and look <= until:
+            due += self._listener.silent_nodes(until)
+            due.sort(key=lambda timer: (timer.due, timer.kind, timer.key))
+        for _, alike in groupby(due, lambda timer: timer.kind):
+            _fire(self._worker, list(alike), until)
 
 
 def _fire(worker: Worker, timers: Sequence[Timer], until: datetime) -> None:

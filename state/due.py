@@ -1,17 +1,36 @@
 """When the store next has work for a scheduler."""
 
+from collections.abc import Callable
 from datetime import datetime
 
 from .evals import next_eval_due
 from .passes import pass_due
 from .snapshot import Snapshot
-from .timers import next_timer_due
+from .timers import first_overdue_deadline, next_timer_after, next_timer_due
 from .waiting import anyone_to_wake
 
+NextLook = Callable[[Snapshot, datetime], datetime | None]
+"""Says when the heartbeats' timers that are due by a time may be fired, if at all."""
 
-def next_due(snapshot: Snapshot, now: datetime) -> datetime | None:
+
+def next_due(
+    snapshot: Snapshot, now: datetime, next_look: NextLook | None = None
+) -> datetime | None:
     """The present, if some is overdue."""
-    times = [next_eval_due(snapshot), next_timer_due(snapshot), pass_due(snapshot)]
+    times = [next_eval_due(snapshot), next_timer(snapshot, now, next_look), pass_due(snapshot)]
     times.append(now if anyone_to_wake(snapshot) else None)
     soonest = min(filter(None, times), default=None)
     return soonest and max(soonest, now)
+
+
+def next_timer(
+    snapshot: Snapshot, now: datetime, next_look: NextLook | None = None
+) -> datetime | None:
+    """When a timer may next be fired. With no `next_look`, no heartbeat's timer is overdue."""
+    first = next_timer_due(snapshot)
+    if first is None or first > now:
+        return first
+    if deadline := first_overdue_deadline(snapshot, now):
+        return deadline
+    times = next_look and next_look(snapshot, now), next_timer_after(snapshot, now)
+    return min(filter(None, times), default=None)

@@ -24,19 +24,24 @@ class Pulse:
     def start(self) -> None:
         if self._thread is None:
             self._last, arguments = _MACHINE.now(), (weakref.WeakMethod(self.feel), self._stopped)
-            self._thread = threading.Thread(None, _beat, "steppe-pulse", arguments, daemon=True)
-            self._thread.start()
+            thread = threading.Thread(None, _beat, "steppe-pulse", arguments, daemon=True)
+            thread.start()
+            self._thread = thread
 
     def stop(self) -> None:
         self._stopped.set()
 
     def feel(self) -> None:
         """Beat at once. After a pause, any thread may be the first to run."""
-        if self._thread and self._thread.is_alive():
-            with self._guard:
-                before, self._last = self._last, _MACHINE.now()
-                if self._last - before > _PAUSE:
-                    self._on_pause(self._last - before)
+        if self._thread is None or self._stopped.is_set():
+            return
+        if not self._thread.is_alive():  # this is a forked child
+            self._guard, self._stopped, self._thread = threading.Lock(), threading.Event(), None
+            self.start()
+        with self._guard:
+            before, self._last = self._last, _MACHINE.now()
+            if self._last - before > _PAUSE:
+                self._on_pause(self._last - before)
 
 
 def _beat(feel: weakref.WeakMethod[Callable[[], None]], stopped: threading.Event) -> None:

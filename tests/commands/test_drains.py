@@ -82,6 +82,8 @@ def test_a_dry_run_does_not_count_on_a_node_that_has_gone_silent(steppe, wait):
     steppe.nodes("b", simulated=False, heartbeat_ttl="30s")
     assert fates(steppe, "a") == {("web.main[0]", "moves", "b", False)}
     wait(minutes=1)
+    assert fates(steppe, "a") == {("web.main[0]", "moves", "b", False)}, "nor would the drain look"
+    steppe.ok("eval", "process")
     assert fates(steppe, "a", status=2) == {("web.main[0]", "no-room", None, False)}
 
 
@@ -173,9 +175,9 @@ def test_a_node_goes_silent_and_returns(steppe, wait):
     assert 'Node "a" is now ready' in steppe.ok("alloc", "report", alloc, "--status", "running")
 
 
-def test_a_heartbeat_that_comes_too_late_saves_nothing(steppe, wait):
+def test_a_late_heartbeat_saves_a_node_that_nobody_has_found_silent(steppe, wait):
     steppe.nodes("a", simulated=False, heartbeat_ttl="30s")
     steppe.run()
     wait(seconds=31)
-    assert "is now ready" in steppe.ok("node", "set-status", "a", "ready")
-    assert sorted(a["ClientStatus"] for a in steppe.json("alloc", "list")) == ["lost", "pending"]
+    assert "was already ready" in steppe.ok("node", "set-status", "a", "ready")
+    assert [each["ClientStatus"] for each in steppe.json("alloc", "list")] == ["pending"]

@@ -114,13 +114,15 @@ def test_a_returning_node_can_fall_silent_again(cluster, advance):
     assert status(cluster) == "disconnected"
 
 
-def test_an_expiry_survives_a_restart_and_opening_gives_no_grace(connect, clock):
+def test_a_cluster_that_is_opened_again_listens_for_a_whole_ttl(connect, clock, advance):
     with connect() as cluster:
         cluster.register_nodes([mortal("a")])
-    clock.advance(timedelta(seconds=30))
+    clock.advance(timedelta(hours=1))
     cluster = connect()
-    assert (status(cluster), cluster.next_due()) == ("ready", clock.now())
-    cluster.settle()
+    assert cluster.next_due() == clock.now() + timedelta(seconds=30)
+    advance(cluster, seconds=29)
+    assert status(cluster) == "ready"
+    advance(cluster, seconds=1)
     assert status(cluster) == "down"
 
 
