@@ -8,7 +8,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, TypeVar
 
 import click
@@ -20,6 +20,7 @@ from .outcome import Done, Outcome
 
 if TYPE_CHECKING:
     from ..control import Cluster
+    from ..state.reads import Reads
     from ..state.snapshot import Snapshot
 
     Act = Callable[[Cluster, Snapshot], Iterable[Done]]
@@ -28,9 +29,14 @@ T = TypeVar("T")
 _OVERDUE = "some scheduling is overdue; `steppe eval process` does it"
 
 
-def snapshot_of(cluster: Cluster) -> AbstractContextManager[Snapshot]:
-    """One consistent view for many reads. Inside a batch it sees that batch's writes."""
-    return cluster._engine.snapshot()
+@contextmanager
+def snapshot_of(cluster: Reads) -> Iterator[Snapshot]:
+    """One consistent view for many reads. Inside a batch it sees that batch's writes.
+
+    Output waits for its end: while a snapshot is open, SQLite's log can only grow.
+    """
+    with terminal.held_back(), cluster._engine.snapshot() as snapshot:
+        yield snapshot
 
 
 @contextmanager
@@ -60,7 +66,7 @@ def reading() -> Iterator[Snapshot]:
     from ..state import StateStore
     from ..state.due import next_due
 
-    with _open(StateStore, create=False) as reads, reads._engine.snapshot() as snapshot:
+    with _open(StateStore, create=False) as reads, snapshot_of(reads) as snapshot:
         if next_due(snapshot, now := SystemClock().now()) == now:
             terminal.warn(_OVERDUE)
         yield snapshot
