@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -19,10 +21,21 @@ if TYPE_CHECKING:
     from ..sim import Variant
     from ..structs import Arrival
 
+T = TypeVar("T")
 
-def _span(_: click.Context, __: click.Parameter, text: str | None) -> timedelta | None:
+
+def _once(context: click.Context, option: click.Parameter, given: Sequence[T]) -> T | None:
+    """Other options are repeated to compare, so the last must not silently win."""
+    if len(given) > 1:
+        raise click.BadParameter("give it once", context, option)
+    return given[0] if given else None
+
+
+def _span(
+    context: click.Context, option: click.Parameter, given: Sequence[str]
+) -> timedelta | None:
     """As in a workload, since the time between failures is best said in days."""
-    if text is None:
+    if (text := _once(context, option, given)) is None:
         return None
     from ..sim.table_spans import read_span
 
@@ -38,17 +51,21 @@ def _factors(_: click.Context, __: click.Parameter, given: Sequence[float]) -> S
     return given
 
 
-def _seed(_: click.Context, __: click.Parameter, given: int) -> int:
-    if abs(given) >= 2**63:
+def _seed(context: click.Context, option: click.Parameter, given: Sequence[int]) -> int:
+    if abs(seed := _once(context, option, given) or 0) >= 2**63:
         raise click.BadParameter("must have at most 18 digits")
-    return given
+    return seed
 
 
-def _one_file(_: click.Context, __: click.Parameter, given: Sequence[str]) -> str | None:
-    """Other options are repeated to compare, so the last must not silently win."""
-    if len(given) > 1:
-        raise click.BadParameter("give it once")
-    return given[0] if given else None
+def _columns(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    columns: dict[str, str] = {}
+    for text in given:
+        header, _equals, field = (each.strip() for each in text.rpartition("="))
+        if not header:
+            raise click.BadParameter(f'write HEADER=FIELD, or HEADER= to drop one, not "{text}"')
+        if columns.setdefault(header, field) != field:
+            raise click.BadParameter(f'"{header}" is given twice')
+    return columns
 
 
 def _files(flag: str, text: str, **more: Any) -> Callable[..., Any]:
@@ -57,11 +74,19 @@ def _files(flag: str, text: str, **more: Any) -> Callable[..., Any]:
 
 
 def _duration(flag: str, text: str) -> Callable[..., Any]:
-    return click.option(flag, metavar="DURATION", callback=_span, help=text)
+    return click.option(flag, metavar="DURATION", multiple=True, callback=_span, help=text)
 
 
 @click.command("simulate")
-@_files("--workload", "The jobs, as CSV or JSON Lines.", required=True, callback=_one_file)
+@_files("--workload", "The jobs: CSV, JSON Lines, sacct -P or SWF.", required=True, callback=_once)
+@click.option(
+    "--column",
+    "columns",
+    metavar="HEADER=FIELD",
+    multiple=True,
+    callback=_columns,
+    help="Read a column as that field, such as user=queue. With no FIELD, drop it. Repeat it.",
+)
 @_files("--nodes", "A node file. Repeat it to compare.")
 @click.option("--from-store", is_flag=True, help="Start from a copy of the store.")
 @_files("--queues", "Queues and topologies. Repeat it to compare.")
@@ -86,14 +111,16 @@ def _duration(flag: str, text: str) -> Callable[..., Any]:
 @click.option(
     "--seed",
     metavar="N",
-    default=0,
+    multiple=True,
+    type=int,
     callback=_seed,
     help="The same seed gives the same output; else 0.",
 )
-@_files("--report", "Also write an HTML page with plots.", callback=_one_file)
+@_files("--report", "Also write an HTML page with plots.", callback=_once)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with figures over time.")
 def command(
     workload: str,
+    columns: dict[str, str],
     from_store: bool,
     boot_delay: timedelta | None,
     node_mttf: timedelta | None,
@@ -108,7 +135,7 @@ def command(
     The cluster is made of --nodes, --capacity, a copy of the store, or any of them together.
     No store is changed or created. Repeated options are run in every combination, 12 at most.
 
-    A workload has a row for each job. Only its duration is required.
+    A workload has a row for each job. Only its duration is required, and cpu is in MHz.
 
     \b
       name,submit,duration,count,cpu,memory,gpus,models,queue,priority,gang
@@ -125,20 +152,44 @@ def command(
         raise click.UsageError("--boot-delay is for the nodes of arrays, so it needs --capacity.")
     if repair_time is not None and node_mttf is None:
         raise click.UsageError("--repair-time needs --node-mttf, as otherwise no node fails.")
+    if not from_store and _names_a_store():
+        terminal.warn("--db has no effect without --from-store")
     files = [workload, *compared["nodes"], *compared["queues"], *compared["capacity"]]
     source, *_ = inputs.sources(files)
     write_report = None if report is None else _reporter(report, files, from_store)
     times = {"boot_delay": boot_delay, "repair_time": repair_time}
     given: dict[str, Any] = {name: span for name, span in times.items() if span is not None}
     variants = variants_of(Variant(mean_time_to_failure=node_mttf, **given), compared)
-    with store.crashes_as_warnings(), starting_cluster(from_store, seed) as cluster:
-        results = _run(cluster, load_workload(source), variants, seed)
+    with store.crashes_as_warnings(), _each_once(), starting_cluster(from_store, seed) as cluster:
+        results = _run(cluster, load_workload(source, columns=columns), variants, seed)
     if as_json:
         terminal.show_json(results_json(results))
     else:
         simulate_views.show(results)
     if write_report:
         write_report(results)
+
+
+def _names_a_store() -> bool:
+    source = click.get_current_context().find_root().get_parameter_source("db")
+    return source is click.core.ParameterSource.COMMANDLINE
+
+
+@contextmanager
+def _each_once() -> Iterator[None]:
+    """Show a warning for only the first variant that gives it."""
+    log, seen = logging.getLogger("steppe.sim"), set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        was_seen = record.getMessage() in seen
+        seen.add(record.getMessage())
+        return not was_seen
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
 
 
 def _run(

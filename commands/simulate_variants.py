@@ -65,7 +65,7 @@ def rehearse(
             if _site(variant) not in tried:
                 tried.append(_site(variant))
                 with setting.copy_of(cluster, variant, seed, ManualClock()) as copy:
-                    setting.jobs_for(copy, workload)
+                    setting.prepare(copy, workload)
         except SteppeError as error:
             raise SteppeError(f'in the variant "{variant.name}", {error}') from None
 

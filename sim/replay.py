@@ -1,5 +1,6 @@
 """Replaying a workload: the real scheduler on a copy of a cluster, from one event to the next."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
@@ -22,11 +23,14 @@ from .executor import Executor, Run
 from .failures import Failures
 from .fragments import Fragments
 from .headroom import Headroom, NoHeadroom, looks_roomy, only_room_matters
+from .idle_settings import idle_settings
 from .meter import Meter, span_of, waits_of
 from .scaling import Scaling
 from .variant import Variant
 
 Progress = Callable[[int, int], None]
+
+_log = logging.getLogger("steppe.sim")
 
 _MICROSECOND = timedelta(microseconds=1)
 _PATIENCE = timedelta(days=1) // _MICROSECOND
@@ -48,17 +52,21 @@ def simulate(
 ) -> SimulationResult:
     """Replay a workload on a copy of a cluster, which itself stays untouched.
 
-    `progress` is told now and then how many jobs have finished, and how many there are.
+    `progress` is told now and then how many jobs have finished, and how many there are. What had
+    to be assumed, and any setting that has no effect, is logged as a warning.
     """
     setting.check(workload, variant, seed)
     clock = ManualClock(cluster._engine.clock.now())
-    tell, fragments = _never_back(progress), Fragments(workload)
+    tell = _never_back(progress)
     with setting.copy_of(cluster, variant, seed, clock) as copy:
-        runs = _runs(copy, workload, variant.compress)
+        arrivals, jobs, warnings = setting.prepare(copy, sorted(workload, key=lambda e: e.submit))
+        for warning in (*warnings, *idle_settings(copy, arrivals, jobs, variant)):
+            _log.warning("%s", warning)
+        runs, fragments = _runs(arrivals, jobs, variant.compress), Fragments(arrivals)
         if (
             not variant.mean_time_to_failure
             and only_room_matters(copy, (run.job for run in runs))
-            and looks_roomy(copy, workload, variant.compress)
+            and looks_roomy(copy, arrivals, variant.compress)
         ):
             with suppress(NoHeadroom):
                 fresh = [attrs.evolve(each) for each in runs]
@@ -80,8 +88,7 @@ def _never_back(progress: Progress | None) -> Progress:
     return tell
 
 
-def _runs(cluster: Cluster, workload: Sequence[Arrival], compress: float) -> list[Run]:
-    arrivals = sorted(workload, key=lambda each: each.submit)
+def _runs(arrivals: Sequence[Arrival], jobs: Sequence[Job], compress: float) -> list[Run]:
     return [
         Run(
             each.name,
@@ -91,7 +98,7 @@ def _runs(cluster: Cluster, workload: Sequence[Arrival], compress: float) -> lis
             each.duration // _MICROSECOND,
             each.count,
         )
-        for each, job in zip(arrivals, setting.jobs_for(cluster, arrivals), strict=True)
+        for each, job in zip(arrivals, jobs, strict=True)
     ]
 
 

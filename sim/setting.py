@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from datetime import timedelta
+from typing import NamedTuple
 
 import attrs
 
@@ -19,6 +20,7 @@ from ..structs import (
     Job,
     JobType,
     Namespace,
+    Node,
     Resources,
     Task,
     TaskGroup,
@@ -30,9 +32,12 @@ from ..structs.faults import Faults, brief, suggest
 from ..structs.frozen import amended
 from ..structs.job_validation import prepare_job
 from ..structs.policy_validation import at_least
+from ..structs.queue_tree import QueueTree
 from ..structs.settings import ALL_POOLS
 from ..structs.typecheck import require_type
+from .sizing import Sizing
 from .variant import Variant
+from .workload_resources import MOST_CORES
 
 NAMESPACE = "steppe-simulation"
 LONGEST = timedelta(days=36_500)
@@ -66,6 +71,9 @@ def _check_arrival(at: Faults, arrival: Arrival) -> None:
     at_least(at, "duration", arrival.duration)
     at.refuse(arrival.duration > LONGEST, "duration", f"must be at most {LONGEST.days:,} days")
     at.between("count", arrival.count, 1, limits.ALLOCS_IN_JOB)
+    at.refuse(not 0 <= arrival.cores <= MOST_CORES, "cores", f"must be from 0 to {MOST_CORES:,}")
+    at.between("cpu", arrival.cpu, 0)
+    at.between("memory", arrival.memory, 1)
     at.between("gpus", arrival.gpus, 0)
     at.between("millicores", arrival.millicores, 1, WHOLE_DEVICE)
 
@@ -106,35 +114,53 @@ def _vary(cluster: Cluster, variant: Variant) -> None:
             cluster.apply_node_pool(attrs.evolve(pool, algorithm=None))
 
 
-def jobs_for(cluster: Cluster, workload: Sequence[Arrival]) -> list[Job]:
-    """Ready to be stored. In a cluster with no queues, the name of one is only a label."""
+class Prepared(NamedTuple):
+    """A workload as one cluster runs it, in the same order."""
+
+    arrivals: list[Arrival]
+    """In the cluster's terms: see `Sizing`."""
+    jobs: list[Job]
+    """Ready to be stored."""
+    warnings: list[str]
+
+
+def prepare(cluster: Cluster, workload: Sequence[Arrival]) -> Prepared:
+    """Make a job of each arrival. In a cluster with no queues, the name of one is only a label."""
     with cluster._engine.snapshot() as snapshot:
         tree, default = snapshot.queue_tree(), snapshot.scheduler_config().default_queue
-    faults, driver = Faults(), _commonest_driver(cluster)
+    _check_queues(tree, workload)
+    nodes, startable = cluster.nodes(), templates(cluster.capacity.config())
+    sizing, driver = Sizing(nodes, startable), _commonest_driver([*nodes, *startable])
+    alike: dict[Hashable, tuple[Arrival, Job]] = {}
+    arrivals, jobs = [], []
+    for number, arrival in enumerate(workload):
+        if (kind := _kind(arrival)) not in alike:
+            queue = (arrival.queue or default) if tree.pools else ""
+            fitted = sizing.fit(arrival, pool := tree.pools.get(queue, ALL_POOLS))
+            alike[kind] = fitted, _job(fitted, driver, queue, pool)
+        fitted, job = alike[kind]
+        own = {"name": arrival.name, "submit": arrival.submit, "duration": arrival.duration}
+        arrivals.append(attrs.evolve(fitted, **own))
+        jobs.append(amended(job, id=(name := f"job-{number:07}"), name=name))
+    return Prepared(arrivals, jobs, [*sizing.warnings])
+
+
+def _check_queues(tree: QueueTree, workload: Sequence[Arrival]) -> None:
+    faults = Faults()
     for name in dict.fromkeys(each.queue for each in workload if each.queue and tree.pools):
         if name not in tree.pools and len(faults.found) < _MOST_FAULTS:
             faults.add("queue", f'there is no queue "{brief(name)}"{suggest(name, tree.pools)}')
         elif any(each.parent == name for each in tree.queues.values()):
             faults.add("queue", f'queue "{name}" has children, so it takes no jobs')
     faults.raise_any("the workload")
-    alike: dict[Hashable, Job] = {}
-    jobs = []
-    for number, arrival in enumerate(workload):
-        kind = _kind(arrival)
-        if kind not in alike:
-            queue = (arrival.queue or default) if tree.pools else ""
-            alike[kind] = _job(arrival, driver, queue, tree.pools.get(queue, ALL_POOLS))
-        jobs.append(amended(alike[kind], id=(name := f"job-{number:07}"), name=name))
-    return jobs
 
 
 def _kind(each: Arrival) -> Hashable:
-    asks = each.count, each.cpu, each.memory, each.gpus, each.millicores, each.models
-    return asks, each.queue, each.priority, each.gang
+    asks = each.count, each.cores, each.cpu, each.memory, each.gpus, each.millicores, each.models
+    return asks, each.exact_models, each.divisible, each.queue, each.priority, each.gang
 
 
-def _commonest_driver(cluster: Cluster) -> str:
-    nodes = [*cluster.nodes(), *templates(cluster.capacity.config())]
+def _commonest_driver(nodes: Sequence[Node]) -> str:
     counts = Counter(name for node in nodes for name, own in node.drivers.items() if own.healthy)
     return max(sorted(counts), key=counts.__getitem__, default="exec")
 
@@ -147,7 +173,8 @@ def gpu_request(arrival: Arrival) -> DeviceRequest:
 
 def _job(arrival: Arrival, driver: str, queue: str, pool: str) -> Job:
     devices = [gpu_request(arrival)] if arrival.gpus else []
-    resources = Resources(cpu=arrival.cpu, memory=arrival.memory, devices=devices)
+    cores, cpu = (round(arrival.cores), 0) if arrival.cores else (0, arrival.cpu)
+    resources = Resources(cores=cores, cpu=cpu, memory=arrival.memory, devices=devices)
     task = Task(name="task", driver=driver, resources=resources)
     group = TaskGroup(name="main", count=arrival.count, tasks=[task], disk=EphemeralDisk(size=10))
     # Until it is stored it bears the row's name, so that a fault names the row.

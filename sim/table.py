@@ -3,22 +3,26 @@
 import csv
 import io
 import json
+import logging
 import re
 import sys
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable, Collection, Iterator
+from itertools import islice, pairwise
 from typing import Any, NoReturn
 
 import attrs
 
 from ..structs import Fault, InvalidInput, SteppeError
+from ..structs.errors import printable
 from ..structs.faults import brief
+
+_log = logging.getLogger("steppe.sim")
 
 MAX_ROWS = 200_000
 MAX_COLUMNS = 200
 _MOST_FAULTS = 20
 _SEPARATORS = ",;\t|"
-_TITLE_LINES = 100
+TITLE_LINES = 100
 _MOST_LINES = 2**20 + 1
 """A whole sheet, which a spreadsheet may save with its empty rows."""
 _LONGEST_LINE = 65_536
@@ -46,7 +50,10 @@ class Table:
     rows: list[int] = attrs.Factory(list)
     columns: dict[str, dict[int, str]] = attrs.Factory(dict)
     """By header, the cells that are not empty."""
+    unused: list[str] = attrs.Factory(list)
+    """The headers of the columns that have no effect."""
     _faults: list[tuple[int, Fault]] = attrs.Factory(list)
+    _left_out: list[str] = attrs.Factory(list)
 
     def add_row(self, row: int, cells: dict[str, str]) -> None:
         self.rows.append(row)
@@ -67,6 +74,32 @@ class Table:
         place = [f"row {row}" if row else "", f'column "{brief(header)}"' if header else ""]
         self._faults.append((row, Fault(", ".join(filter(None, place)), message)))
 
+    def leave_out(self, rows: Collection[int], which: str, *, quietly: bool = False) -> None:
+        """Take away rows, and their faults. `which` goes on from "3 rows": "of job steps"."""
+        if not rows:
+            return
+        gone = set(rows)
+        self.rows = [row for row in self.rows if row not in gone]
+        self._faults = [each for each in self._faults if each[0] not in gone]
+        self._left_out.append(words := f"{len(gone):,} row{'s' * (len(gone) > 1)} {which}")
+        if self.rows and not quietly:
+            self.warn(f"left out {words}, from row {min(gone)}")
+
+    def warn(self, message: str) -> None:
+        _log.warning("%s: %s", self.source, message)
+
+    def warn_of_unused(self) -> None:
+        if names := [f'"{printable(brief(each))}"' for each in self.columns if each in self.unused]:
+            self.warn(f"columns that are not used: {', '.join(names)}")
+
+    def require_rows(self) -> None:
+        if self.rows:
+            return
+        self.raise_any()
+        if self._left_out:
+            self.refuse(f"has no job to replay, only {' and '.join(self._left_out)}")
+        self.refuse("has no jobs; add a row for each under the headers")
+
     def raise_any(self) -> None:
         if not self._faults:
             return
@@ -81,27 +114,24 @@ class Table:
         raise SteppeError(f"{self.source} {reason}")
 
 
-def read_table(source: str, text: str, is_header: Callable[[str], bool]) -> Table:
-    """`is_header` tells the row of headers from any title above it."""
-    table = Table(source)
-    if re.match(r"\s*\[\s*[{\]]", text):
-        table.refuse("is a JSON list; write JSON Lines, with one object on each line")
-    lines = _lines(table, text)
+def read_rows(table: Table, lines: list[str], is_header: Callable[[str], bool]) -> None:
+    """Fill a table from CSV or JSON Lines. `is_header` tells headers from a title above them."""
     first = next((line for line in lines if line.strip() and not _is_comment(line)), "")
     if first.lstrip().startswith("{"):
         _read_json_lines(table, lines)
     else:
         _read_csv(table, lines, is_header)
-    return table
 
 
-def _lines(table: Table, text: str) -> list[str]:
-    """What is far past a limit is refused before any cell is read."""
+def split_lines(table: Table, text: str) -> list[str]:
+    """Split a file into lines. What is far past a limit is refused before any cell is read."""
+    if re.match(r"\s*\[\s*[{\]]", text):
+        table.refuse("is a JSON list; write JSON Lines, with one object on each line")
     lines = list(islice(io.StringIO(text, newline=None), _MOST_LINES + 1))
     filled = sum(1 for line in lines if line.strip(_SEPARATORS + " \n"))
     if not filled:
         table.refuse("is empty")
-    if len(lines) > _MOST_LINES or filled > MAX_ROWS + _TITLE_LINES:
+    if len(lines) > _MOST_LINES or filled > MAX_ROWS + TITLE_LINES:
         table.refuse(_TOO_LONG)
     for row, line in enumerate(lines, 1):
         if len(line) > _LONGEST_LINE:
@@ -122,7 +152,7 @@ def _read_csv(table: Table, lines: list[str], is_header: Callable[[str], bool]) 
             table.fault(first, header, "appears twice; remove one")
         table.columns[header] = {}
     table.check_size()
-    leading = ""
+    leading, nameless = "", [n for n, header in enumerate(headers) if not header]
     for row, cells in records:
         # Joined files repeat their headers.
         if not cells or cells == headers or _is_comment(lines[row - 1]):
@@ -133,6 +163,11 @@ def _read_csv(table: Table, lines: list[str], is_header: Callable[[str], bool]) 
             continue
         table.add_row(row, {key: cell for key, cell in zip(headers, cells, strict=False) if key})
         leading = next(filter(None, cells))
+        # Spreadsheets and data frames number their rows in a first column with no header.
+        for n in [n for n in nameless if n < len(cells) and cells[n]]:
+            if n or not cells[n].isdecimal():
+                nameless.remove(n)
+                table.warn(f"column {n + 1} has no header, and is not used")
     if _TOTALS.fullmatch(leading):
         advice = "remove the row, or give the job another name"
         table.fault(table.rows.pop(), "", f'"{leading}" looks like a row of totals; {advice}')
@@ -150,13 +185,25 @@ def _find_header(
         cells = next(csv.reader([line], delimiter=choice[1], skipinitialspace=True), [])
         return sum(map(is_header, filter(None, cells[:MAX_COLUMNS])))
 
-    places = range(min(len(lines), _TITLE_LINES))
+    places = range(min(len(lines), TITLE_LINES))
     # Of two lines that are as good, a comment is more likely to describe the other.
     choices = [(n, each) for n in places for each in separators]
     best = max(choices, key=lambda choice: (headers(choice), not _is_comment(lines[choice[0]])))
     if not headers(best):
         table.refuse('has no row of headers; start it with one such as "name,submit,duration,gpus"')
+    _refuse_earlier_table(table, lines[: best[0]], best[1], is_header)
     return best
+
+
+def _refuse_earlier_table(
+    table: Table, above: list[str], separator: str, is_header: Callable[[str], bool]
+) -> None:
+    """Refuse rows with other headers, which would pass for a title."""
+    for row, (line, below) in enumerate(pairwise(above), 1):
+        known = [is_header(cell) for cell in line.split(separator)[:MAX_COLUMNS] if cell.strip()]
+        is_table = line.count(separator) == below.count(separator) and re.search("[0-9]", below)
+        if is_table and sum(known) > max(1, len(known) / 2) and not _is_comment(line):
+            table.refuse(f"has other headers in row {row} than in row {len(above) + 1}; split it")
 
 
 def _records(table: Table, lines: list[str], start: int) -> Iterator[tuple[int, list[str]]]:

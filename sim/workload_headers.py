@@ -1,19 +1,14 @@
-"""Which column of a workload a header means, and in which unit."""
+"""Which field of a workload a header stands for, and in which unit."""
 
-import logging
 import re
 import unicodedata
+from collections.abc import Mapping
 from decimal import Decimal
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from ..structs.errors import printable
-from ..structs.faults import brief
-from .table import Table
 from .table_numbers import Units
 from .table_spans import SECONDS
-
-_log = logging.getLogger("steppe.sim")
 
 _SPELLINGS = {
     "name": "name job job_name task task_name",
@@ -33,93 +28,111 @@ _SPELLINGS = {
     "priority": "priority prio",
     "gang": "gang is_gang",
 }
+"""A table may have only one of each field's."""
+_FALLBACKS = {
+    "id": "instance_sn",
+    "submit": "queued_at",
+    "start": "start started_at start_date start_time started begin begin_time scheduled_time "
+    "scheduled_at",
+    "wait": "wait wait_time waiting_time waited queue_time queue_wait queue_delay pending_time",
+    "end": "ended ended_at end_date finish finish_time finished finished_at completed_at "
+    "completion_time",
+    "nodes": "nodes node_num num_nodes n_nodes node_count",
+    "cores": "cores cpus cpu_cores vcpu vcpus n_cpus num_cpu num_cpus cpu_count cpu_num num_cores "
+    "processors procs cpu_request",
+    "cores_per_node": "cores_per_node cpus_per_node",
+    "memory_per_node": "memory_per_node mem_per_node mem_per_pod",
+    "memory_per_core": "memory_per_core mem_per_core memory_per_cpu mem_per_cpu",
+    "gpus": "gpu_request",
+    "gpus_per_node": "gpus_per_node",
+    "queue": "vc",
+}
+"""Each gives way to the spellings above, and to those before it."""
+FIELDS = tuple(_SPELLINGS | _FALLBACKS)
+MOMENTS = ("submit", "start", "end")
 # Steppe's MB, like Nomad's, is 2**20 bytes.
 _MEMORY = {
     prefix + suffix: Decimal(1024) ** power
-    for power, prefix in enumerate("kmgt", -1)
+    for power, prefix in enumerate("kmgtp", -1)
     for suffix in ("b", "ib", "", "i")
 }
-UNITS: dict[str, Units] = {
-    "submit": SECONDS,
-    "duration": SECONDS,
-    "end": SECONDS,
-    "cpu": {"mhz": Decimal(1), "ghz": Decimal(1000), "milli": Decimal(1)},
-    "memory": _MEMORY,
-    "gpus": {"%": Decimal("0.01")},
-    "fraction": {"%": Decimal("0.01")},
+_CORES = {
+    **dict.fromkeys(("core", "cores", "cpu", "cpus", "vcpu", "vcpus"), Decimal(1)),
+    **dict.fromkeys(("m", "milli", "millicores"), Decimal("0.001")),
 }
-_UNUSED = {"qos", "podphase", "scheduledtime"}
-"""The other columns of the Alibaba lists."""
-_NO_SLIPS = {"account", "country", "mode"}
-_CORES = {"cpus", "cores", "cpucores", "vcpu", "vcpus", "ncpus", "numcpu", "numcpus", "cpucount"}
+UNITS: dict[str, Units] = {
+    **dict.fromkeys((*MOMENTS, "wait", "duration"), SECONDS),
+    **dict.fromkeys(("memory", "memory_per_node", "memory_per_core"), _MEMORY),
+    **dict.fromkeys(("cores", "cores_per_node"), _CORES),
+    **{field: {"%": Decimal("0.01")} for field in ("gpus", "gpus_per_node", "fraction")},
+    "cpu": {"mhz": Decimal(1), "ghz": Decimal(1000)},
+}
 
 
 class Header(NamedTuple):
     field: str
     unit: str = ""
+    rank: int = 0
+    """Of the columns of one field, the lowest that has a row's cell gives its value."""
 
 
-def _key(text: str) -> str:
+Headers = Mapping[str, Header]
+
+
+def key_of(text: str) -> str:
+    """A header without its letter case, spaces and punctuation."""
     return re.sub(r"[^\w%]|_", "", unicodedata.normalize("NFKC", text[:100]).casefold())
 
 
-_NAMES = {_key(name): field for field, own in _SPELLINGS.items() for name in own.split()}
-_HEADERS = {
-    key + _key(joint + unit): Header(field, unit)
-    for key, field in _NAMES.items()
-    for unit in UNITS.get(field, ())
-    for joint in ("", "in")
-    # "memoryt" is a slip, and not terabytes.
-    if len(unit) > 1 or field != "memory"
-} | {key: Header(field) for key, field in _NAMES.items()}
-_HEADERS |= {f"{key}utc": Header(f) for key, f in _NAMES.items() if f in ("submit", "end")}
+def _with_units(plain: Headers) -> dict[str, Header]:
+    suffixed = {
+        key + key_of(joint + unit): header._replace(unit=unit)
+        for key, header in plain.items()
+        for unit in UNITS.get(header.field, ())
+        for joint in ("", "in")
+        # "memoryt" is a slip, and not terabytes.
+        if len(unit) > 1 or UNITS[header.field] not in (_MEMORY, _CORES)
+    }
+    in_utc = {f"{key}utc": header for key, header in plain.items() if header.field in MOMENTS}
+    return suffixed | in_utc | dict(plain)
 
 
-def is_header(text: str) -> bool:
-    return _key(text) in _HEADERS
+_NAMES = {key_of(name): field for field, own in _SPELLINGS.items() for name in own.split()}
+HEADERS = {
+    **_with_units(
+        {
+            key_of(name): Header(field, rank=rank)
+            for field, own in _FALLBACKS.items()
+            for rank, name in enumerate(own.split(), 1)
+        }
+    ),
+    **_with_units({key: Header(field) for key, field in _NAMES.items()}),
+    **dict.fromkeys(("cpumilli", "cpuinmilli", "cpumillicores"), Header("cores", "milli")),
+}
+"""By key."""
+
+_LIKELY = {key: field for key, field in _NAMES.items() if field != "id"}
+_LIKELY |= {"cores": "cores", "cpus": "cores", "gpuname": "models"}
+_NO_SLIPS = re.compile(
+    r"account|counter|country|codes|scores?|mode|mean|memo|members?|game|gain|lang|jobs|n?tasks"
+    r"|queued|submitter|\w+(?:ids?|sn|by|host|rate|arch|vendor)|cpumodel"
+)
+"""Words in their own right, and labels such as `instance_sn`."""
+_AMOUNTS = ("count", "cpu", "cores", "memory", "gpus", "models")
+_MEASURED = re.compile(
+    r"(?:type|time(?:raw)?|hours|seconds|freq|util\w*|usage|used|avg|eff\w*|gpumem\w*|gpuram)$"
+)
+"""How the header of something other than an amount asked for ends: `CPUTime`."""
 
 
-def understand(table: Table) -> dict[str, Header]:
-    """The headers that mean something. Of the others, a slip is a fault and the rest a warning."""
-    known = {text: _HEADERS[_key(text)] for text in table.columns if is_header(text)}
-    fields, unused = {header.field for header in known.values()}, []
-    for text in table.columns:
-        if text in known or _key(text) in _UNUSED:
-            continue
-        slip = _slip(_key(text))
-        if slip and (row := _first_default(table, known, text, slip[0])) is not None:
-            fields.add(slip[0])
-            table.fault(row, text, slip[1])
-        else:
-            unused.append(f'"{printable(brief(text))}"')
-    if not {"duration", "end"} & fields:
-        table.fault(0, "", 'no column says how long the jobs run; add one named "duration"')
-    if unused:
-        _log.warning("%s: columns that are not used: %s", table.source, ", ".join(unused))
-    return known
-
-
-def _first_default(table: Table, known: dict[str, Header], slip: str, field: str) -> int | None:
-    """The row that would get the field's default in place of its cell under `slip`. 0 is all."""
-    right = [table.columns[text] for text, header in known.items() if header.field == field]
-    if not right:
-        return 0
-    return next((row for row in table.columns[slip] if not any(row in c for c in right)), None)
-
-
-def _slip(key: str) -> tuple[str, str] | None:
-    """The field that an unknown header seems to be meant for, and what to do about it."""
-    if key in _CORES:
-        return "cpu", 'CPU is in MHz, not cores; multiply by a core\'s MHz, and name it "cpu"'
-    if key in _NO_SLIPS:
+def likely_field(key: str) -> str | None:
+    """The field that an unknown header seems to be meant for."""
+    if _NO_SLIPS.fullmatch(key):
         return None
-    swapped = (each for each in _NAMES if sorted(each) == sorted(key))
     close = [
-        *swapped,
-        *get_close_matches(key, _NAMES, n=1, cutoff=0.8 if len(key) > 4 else 0.74),
+        *(each for each in _LIKELY if sorted(each) == sorted(key)),
+        *get_close_matches(key, _LIKELY, n=1, cutoff=0.8 if len(key) > 4 else 0.74),
         *(each for each in ("submit", "duration", "cpu", "mem", "gpu") if key.startswith(each)),
     ]
-    if not close:
-        return None
-    field = _NAMES[close[0]]
-    return field, f'is unknown; did you mean "{field}"? If not, remove it or name it otherwise'
+    field = _LIKELY[close[0]] if close else None
+    return None if field in _AMOUNTS and _MEASURED.search(key) else field

@@ -1,100 +1,157 @@
-"""When each row of a workload is submitted, and how long it runs."""
+"""When each row of a workload is submitted, and how long it runs. No past wait is part of that."""
 
-from datetime import UTC, datetime, timedelta
+import re
+from datetime import timedelta
 
-from .table_dates import is_date, is_day_first, read_date
+from .table_dates import is_date
 from .table_numbers import is_bare_number
-from .table_spans import MAX_YEARS, read_span
-from .workload_cells import Cell, Cells
+from .table_spans import MAX_YEARS
+from .workload_cells import Cells, as_value
+from .workload_columns import option
+from .workload_headers import key_of
+from .workload_moments import Moments, Spans
 
-Spans = dict[int, timedelta]
-"""By row."""
-
-_UNIX_TIMES = timedelta(seconds=10**9)
-"""Since 2001. No workload means to start after 31 idle years."""
-_DAY_NUMBERS = (timedelta(seconds=40_000), timedelta(seconds=55_000))
-"""A spreadsheet keeps the dates from 2009 to 2050 as these numbers."""
+NEVER_STARTED = "of jobs that never started"
+_ZERO, _ROUNDING = timedelta(0), timedelta(seconds=1)
+_TELLS_OF_A_WAIT = re.compile(
+    "(?<!re)start|began|begin|launch|dispatch|schedul|wait|pending|queue|delay"
+)
+_CLOCK = re.compile(r"(?:[0-9]+(?:-| days?,? ))?[0-9]+:[0-9]{2}:[0-9.]+")
+_OF_RESEARCH_TRACES = {"vc", "gpunum", "cpunum", "nodenum"}
+"""Headers of Helios, Acme and their kin, whose `queue` is the seconds that a job waited."""
 
 
 def read_times(cells: Cells) -> tuple[Spans, Spans]:
-    """The submit times, from the start, and the durations."""
-    # With durations given, the end may be that of a job that waited first.
-    fields = ("submit",) if cells.has("duration") else ("submit", "end")
-    texts = {cell.text for field in fields for cell in cells.of(field).values()}
-    if any(map(is_date, texts)):
-        submits, *ends = _from_dates(cells, fields, is_day_first(texts))
-    else:
-        submits, *ends = _from_spans(cells, fields)
-    if ends:
-        _require(cells, "end", "has no value; every job needs an end or a duration")
-        return submits, _until(cells, submits, ends[0])
-    _require(cells, "duration", "has no value; every job needs a duration")
-    return submits, _spans(cells, "duration")
+    """The submit times, from the start, and the durations. Jobs that did not run are left out."""
+    if not (cells.has("duration") or cells.has("end")):
+        advice = f'add one named "duration", or name it with {option("HEADER", "duration")}'
+        cells.table.fault(0, "", f"no column says how long the jobs run; {advice}")
+        return {}, {}
+    lacks_durations = any(row not in cells.of("duration") for row in cells.table.rows)
+    moments = Moments(cells, all_needed=lacks_durations and cells.has("end"))
+    _tell_waits_from_queues(cells, moments)
+    past = _Past(cells, moments, lacks_durations)
+    durations = past.run_times()
+    return moments.from_start(past.submits), durations
 
 
-def _require(cells: Cells, field: str, message: str) -> None:
-    """A column that is missing altogether has its own fault."""
-    for row in cells.table.rows if cells.has(field) else ():
-        if row not in cells.of(field):
-            cells.fault(row, field, message)
+class _Past:
+    """What a table says of when its jobs waited and ran."""
+
+    def __init__(self, cells: Cells, moments: Moments, lacks_durations: bool) -> None:
+        self._cells, self._moments = cells, moments
+        self._given, self._ends = cells.spans("duration"), moments.ends
+        waits = cells.spans("wait", needed=lacks_durations and not cells.has("start"))
+        if cells.of("wait") and not waits:
+            cells.drop("wait")
+        self._knows_starts = cells.has("start") or cells.has("wait")
+        self.submits = moments.submits
+        if moments.arrival == "start":
+            self.submits = {row: at - waits.get(row, _ZERO) for row, at in moments.starts.items()}
+        self._starts = {row: self._submit(row) + wait for row, wait in waits.items()}
+        self._starts |= moments.starts
+
+    def _submit(self, row: int) -> timedelta:
+        return self.submits.get(row, _ZERO)
+
+    def run_times(self) -> Spans:
+        if self._knows_starts:
+            self._leave_out_what_did_not_run()
+        elif self._cells.has("duration"):
+            self._cells.drop("end")
+        else:
+            self._check_that_nothing_waited()
+        times = {row: self._run_time(row) for row in self._cells.table.rows}
+        return {row: time for row, time in times.items() if time is not None}
+
+    def _leave_out_what_did_not_run(self) -> None:
+        cells = self._cells
+        cells.leave_out([row for row in cells.table.rows if self._only_waited(row)], NEVER_STARTED)
+        if not cells.has("end"):
+            return
+        unended = [row for row in cells.table.rows if row not in cells.of("end")]
+        timed = cells.of("duration")
+        cells.leave_out([row for row in unended if row not in timed], "of jobs that had not ended")
+        if cut := [row for row in unended if row in timed and row in self._starts]:
+            jobs = f"{len(cut):,} job{'s' * (len(cut) > 1)}"
+            cells.table.warn(f"the time so far is used for {jobs} with no end, from row {cut[0]}")
+
+    def _only_waited(self, row: int) -> bool:
+        cells = self._cells
+        if row in cells.of("start") or (row in cells.of("wait") and not cells.has("start")):
+            return False
+        if row in cells.of("duration"):
+            return self._given.get(row) == _ZERO or self._is_whole_life(row)
+        # With neither time, it was there before the table's own start.
+        was_there = self._moments.arrival == "submit" and row not in cells.of("submit")
+        return self._moments.are_absolute or not was_there
+
+    def _is_whole_life(self, row: int) -> bool:
+        """Whether a duration is from the submission to the end, as in Acme's trace of Kalos."""
+        given, end = self._given.get(row), self._ends.get(row)
+        if given is None or end is None or self._moments.arrival != "submit":
+            return False
+        return abs(end - self._submit(row) - given) < _ROUNDING
+
+    def _check_that_nothing_waited(self) -> None:
+        cells, table = self._cells, self._cells.table
+        for header in (each for each in table.unused if _TELLS_OF_A_WAIT.search(key_of(each))):
+            if any(text[0].isdecimal() or is_date(text) for text in table.columns[header].values()):
+                ways = ", ".join(option(header, each) for each in ("start", "wait"))
+                words = "may tell how long a job waited, which is no part of its run"
+                table.fault(0, header, f"{words}; give {ways} or {option(header)}")
+        if cells.has("submit"):
+            table.warn('there is no "start", so each job is taken to run from its submission')
+
+    def _run_time(self, row: int) -> timedelta | None:
+        """None for a row with a fault."""
+        cells, start = self._cells, self._starts.get(row)
+        if row in cells.of("duration"):
+            waited = start is not None and start - self._submit(row) >= _ROUNDING
+            if not (waited and self._is_whole_life(row)):
+                return self._given.get(row)
+        elif not cells.has("end"):
+            return cells.fault(row, "duration", "has no value; every job needs a duration")
+        elif row not in cells.of("end"):
+            return cells.fault(row, "end", "has no value; every job needs an end or a duration")
+        return self._until_end(row, start) if row in self._ends else None
+
+    def _until_end(self, row: int, start: timedelta | None) -> timedelta:
+        cells, what = self._cells, "submit time" if start is None else "start"
+        time = self._ends[row] - (self._submit(row) if start is None else start)
+        if time < _ZERO:
+            cells.fault(row, "end", f'"{cells.text("end", row)}" is before the {what}')
+        elif time.days > MAX_YEARS * 365 and row in self.submits:
+            cells.fault(row, "end", f"is more than {MAX_YEARS} years after the {what}")
+        return time
 
 
-def _spans(cells: Cells, field: str) -> Spans:
-    return cells.read(field, lambda cell: read_span(cell.text, cells.mark, cell.unit))
+def _tell_waits_from_queues(cells: Cells, moments: Moments) -> None:
+    """Read a column `queue` of numbers as waits if the table shows them to be, or else ask."""
+    header = next((each for each in cells.headers("queue") if key_of(each) == "queue"), None)
+    if header is None or cells.is_chosen("queue"):
+        return
+    own = {r: as_value("wait", c.text) for r, c in cells.of("queue").items() if c.header == header}
+    numbers = [row for row, text in own.items() if is_bare_number(text) or _CLOCK.fullmatch(text)]
+    are_numbers = len(numbers) >= sum(map(bool, own.values())) / 2 > 0
+    is_of_a_trace = not _OF_RESEARCH_TRACES.isdisjoint(map(key_of, cells.table.columns))
+    agrees = _agree_with_starts(cells.spans("queue", needed=False), moments)
+    if agrees or (are_numbers and is_of_a_trace):
+        cells.reread(header, "wait")
+    elif are_numbers and agrees is None and (row := next((r for r in numbers if own[r][1:]), 0)):
+        ways = f"{option(header, 'queue')} or {option(header, 'wait')}"
+        cells.fault(row, "queue", f'"{own[row]}" could be a name or a time waited; give {ways}')
 
 
-def _from_spans(cells: Cells, fields: tuple[str, ...]) -> list[Spans]:
-    columns = [_spans(cells, field) for field in fields]
-    submits = columns[0]
-    _refuse_day_numbers(cells, submits)
-    if (start := min(submits.values(), default=timedelta(0))) < _UNIX_TIMES:
-        return columns
-    _require(cells, "submit", "has no value, though other rows have Unix times")
-    return [{row: span - start for row, span in each.items()} for each in columns]
+def _agree_with_starts(waits: Spans, moments: Moments) -> bool | None:
+    """Whether most are a start less a submit time, in some unit. None if nothing shows it."""
+    rows = waits.keys() & moments.starts.keys() & moments.submits.keys()
+    pairs = [(waits[row], moments.starts[row] - moments.submits[row]) for row in rows]
 
+    def agreeing(unit: int) -> int:
+        near = _ROUNDING * unit
+        return sum(
+            abs(wait * unit - waited) < min(near, waited / 2 + _ROUNDING) for wait, waited in pairs
+        )
 
-def _refuse_day_numbers(cells: Cells, submits: Spans) -> None:
-    low, high = _DAY_NUMBERS
-    given = cells.of("submit")
-
-    def could_be_one(row: int) -> bool:
-        cell = given[row]
-        return low < submits[row] < high and not cell.unit and is_bare_number(cell.text)
-
-    if all(map(could_be_one, submits)) and (
-        row := next((row for row, span in submits.items() if span.microseconds), None)
-    ):
-        advice = 'format the column as dates, or name it "submit_seconds"'
-        message = f'"{given[row].text}" could be seconds or a spreadsheet\'s day number; {advice}'
-        cells.fault(row, "submit", message)
-
-
-def _from_dates(cells: Cells, fields: tuple[str, ...], day_first: bool | None) -> list[Spans]:
-    zoned: list[bool] = []
-
-    def convert(cell: Cell) -> datetime:
-        moment = read_date(cell.text, day_first)
-        zoned.append(moment.tzinfo is not None)
-        if zoned[-1] != zoned[0]:
-            has = "has a time zone" if zoned[-1] else "has no time zone"
-            raise ValueError(f'"{cell.text}" {has}, unlike the first date; give all one, or none')
-        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-
-    columns = [cells.read(field, convert) for field in fields]
-    if not cells.has("submit"):
-        cells.table.fault(0, "", 'the ends are dates, so add a column named "submit"')
-    _require(cells, "submit", "has no value, though other rows have dates")
-    if not columns[0]:
-        return [{} for _ in columns]
-    first, start = min(columns[0].items(), key=lambda each: each[1])
-    if (max(max(c.values(), default=start) for c in columns) - start).days > MAX_YEARS * 365:
-        cells.fault(first, "submit", f"is more than {MAX_YEARS} years before another date")
-    return [{row: moment - start for row, moment in each.items()} for each in columns]
-
-
-def _until(cells: Cells, submits: Spans, ends: Spans) -> Spans:
-    durations = {row: end - submits.get(row, timedelta(0)) for row, end in ends.items()}
-    for row, duration in durations.items():
-        if duration < timedelta(0):
-            cells.fault(row, "end", f'"{cells.of("end")[row].text}" is before the submit time')
-    return durations
+    return any(agreeing(unit) > len(pairs) / 2 for unit in (1, 60, 3600)) if pairs else None

@@ -1,11 +1,21 @@
 """What a simulation replays, and what it finds."""
 
+import math
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
 import attrs
 
 from .frozen import map_field, tuple_field
+
+NOMINAL_CORE_MHZ = 1000
+"""What a core is worth on nodes that do not say how many they have."""
+
+
+def _usual_cpu(arrival: "Arrival") -> int:
+    cores = arrival.cores
+    is_given = isinstance(cores, int | float) and 0 < cores < math.inf
+    return max(1, round(cores * NOMINAL_CORE_MHZ)) if is_given else 100
 
 
 @attrs.frozen(kw_only=True)
@@ -18,8 +28,10 @@ class Arrival:
     duration: timedelta
     """How long each allocation runs. One that is evicted or lost starts again from nothing."""
     count: int = 1
-    cpu: int = 100
-    """In MHz."""
+    cores: float = 0.0
+    """Whole or not. Where the nodes say how many cores they have, they take the place of `cpu`."""
+    cpu: int = attrs.Factory(_usual_cpu, takes_self=True)
+    """In MHz: 100, or 1,000 for each of its `cores`."""
     memory: int = 300
     """In MB."""
     gpus: int = 0
@@ -27,9 +39,13 @@ class Arrival:
     """The part of each of those cards that it takes, in thousandths."""
     models: Sequence[str] = tuple_field()
     """The GPU models that it accepts. With none, any will do."""
+    exact_models: bool = True
+    """If not, `a100` stands for `NVIDIA A100-80GB`, and a model that no node has for any."""
     queue: str = ""
     priority: int = 50
     gang: bool = False
+    divisible: bool = False
+    """Whether it becomes a gang of smaller allocations, if no node could hold one of its own."""
 
 
 @attrs.frozen(kw_only=True)

@@ -1,4 +1,4 @@
-"""What `report` and `simulate --report` do to the file that they are given."""
+"""What `report`, `simulate --report` and `job init` do to the file that they are given."""
 
 import errno
 import json
@@ -108,3 +108,8 @@ def test_a_pipe_is_written_to_and_stays(steppe):
         steppe.ok("report", "pipe")
         assert reader.read().startswith(b"<!doctype html>")
     assert Path("pipe").is_fifo()
+
+
+def test_job_init_takes_no_name_that_sqlite_would_delete(steppe):
+    assert "SQLite keeps for its database" in steppe.refused("job", "init", "steppe.db-journal")
+    assert not Path("steppe.db-journal").exists()

@@ -150,6 +150,11 @@ def test_the_report_is_one_page(steppe):
         ("--report absent/page.html", "its folder does not exist"),
         (f"--report {'long' * 70}", "File name too long"),
         ("--workload jobs.csv", "give it once"),
+        ("--seed 1 --seed 2", "give it once"),
+        ("--node-mttf 1d --node-mttf 9d", "give it once"),
+        ("--column queue", "write HEADER=FIELD, or HEADER= to drop one"),
+        ("--column cpu= --column cpu=cores", '"cpu" is given twice'),
+        ("--column team=queue", "the table has none such"),
         ("--nodes absent.json", "cannot read absent.json"),
         ("--nodes - --queues -", "can be read only once"),
         ("--from-store", 'there is no store at "steppe.db"'),
@@ -173,6 +178,19 @@ def test_what_is_wrong_is_refused_before_any_run(steppe, more, words):
     before = contents()
     assert words in steppe.refused(*ON_ONE, *more.split())
     assert contents() == before
+
+
+def test_columns_are_mapped_and_dropped(steppe):
+    (result,) = steppe.json(*ON_ONE, "--column", "name=queue", "--column=cpu=", "--column=queue=")
+    assert ([*result["WaitsByQueue"]], result["Waits"]["Worst"] or 0) == (["a", "b"], 0)
+
+
+def test_what_has_no_effect_is_said_once(steppe):
+    Path("jobs.csv").write_text("duration,cores\n1h,2\n")
+    status, _, err = steppe("--db", "x.db", *ON_ONE, "--algorithm=spread", "--algorithm=binpack")
+    store, cores = err.splitlines()
+    assert (status, store) == (0, "Warning: --db has no effect without --from-store")
+    assert "a core is taken as 1,000 MHz" in cores
 
 
 def test_a_cluster_must_be_given(steppe):

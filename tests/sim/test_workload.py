@@ -9,6 +9,7 @@ import pytest
 
 from steppe.sim import load_workload, table, workload
 from steppe.structs import Arrival, InvalidInput, SteppeError
+from support.workloads import load, refusal
 
 CLEAN = """\
 name,submit,duration,count,cpu,memory,gpus,models,queue,priority,gang
@@ -38,16 +39,6 @@ EXPECTED = [
         millicores=250,
     ),
 ]
-
-
-def load(text):
-    return load_workload(io.BytesIO(text.encode()))
-
-
-def refusal(text):
-    with pytest.raises(SteppeError) as caught:
-        load(text)
-    return str(caught.value)
 
 
 def column(header, *cells, separator=";"):
@@ -118,13 +109,18 @@ def test_the_columns_of_the_alibaba_lists(caplog):
         "creation_time,deletion_time,scheduled_time\n"
         "part,6000,12000,1,460,V100|T4|T4,LS,Running,100,400,150\n"
         "many,9000,20000,8,1000,,BE,Failed,200,200,200\n"
-        "none,0,0,0,0,,BE,Pending,300,350,\n"
+        "none,0,0,0,0,,BE,Running,300,350,300\n"
+        "waits,1000,100,1,1000,,BE,Pending,300,350,\n"
     )
     facts = [(j.submit.seconds, j.duration.seconds, j.cpu, j.memory) for j in jobs]
-    assert facts == [(100, 300, 6000, 12000), (200, 0, 9000, 20000), (300, 50, 1, 10)]
+    assert facts == [(100, 250, 6000, 12000), (200, 0, 9000, 20000), (300, 50, 1, 10)]
     cards = [(j.gpus, j.millicores, j.models) for j in jobs]
     assert cards == [(1, 460, ("T4", "V100")), (8, 1000, ()), (0, 1000, ())]
-    assert caplog.messages == []
+    assert [(j.cores, j.divisible) for j in jobs] == [(6, False), (9, False), (0, False)]
+    assert caplog.messages == [
+        "<stdin>: left out 1 row of jobs that never started, from row 5",
+        '<stdin>: columns that are not used: "qos", "pod_phase"',
+    ]
 
 
 @pytest.mark.parametrize(
@@ -237,8 +233,9 @@ def test_parts_of_cards(headers, cells, cards):
         ("duration", [""], "every job needs a duration"),
         ("count", ["1,000"], "could be 1 or 1000"),
         ("count", ["0"], "must be from 1 to 100,000"),
-        ("cpu", ["0.5"], "whole number of MHz"),
-        ("cpu", ["4 cores"], "unknown unit"),
+        ("cpu", ["2000", "2000.5"], "whole number of MHz"),
+        ("cpu", ["4e92"], "must be from 0"),
+        ("cpu", ["4 sockets"], "unknown unit"),
         ("memory", ["#DIV/0!"], "is not a number"),
         ("memory", ["-1"], "must be from 0"),
         ("gpus", ["1.5"], "whole cards or a part of one"),
@@ -265,7 +262,10 @@ def test_a_bad_cell_is_named_with_its_cause(header, cells, words):
         ("name,cpu_milli,num_gpu\na,1,1\n", "no column says how long the jobs run"),
         ("duration,cpu,cpu\n1,2,3\n", 'row 1, column "cpu": appears twice'),
         ("duration,gpu,GPUs\n1,2,3\n", 'column "GPUs": means the same as "gpu"'),
-        ("duration,cores\n1,2\n", "CPU is in MHz, not cores"),
+        (
+            "name,duration\na,1\n\nname,duration,gpus\nb,1,1\n",
+            "other headers in row 1 than in row 4",
+        ),
         ("duration,gpus\n1,0,5\n", 'row 2: "5" is past the last header'),
         ('name,duration\n"a,1\nb,2\n', "row 2: cannot be split into cells"),
         ("name,duration\na,1\nTotal,1\n", 'row 3: "Total" looks like a row of totals'),

@@ -1,0 +1,175 @@
+"""What each row of a workload asks for, as a count of equal allocations."""
+
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from math import ceil, isqrt
+from typing import Any
+
+import attrs
+
+from ..structs import limits
+from ..structs.cards import WHOLE_DEVICE
+from ..structs.simulation import NOMINAL_CORE_MHZ
+from .table_numbers import is_bare_number
+from .workload_cells import Cells, as_models
+from .workload_columns import option
+from .workload_headers import UNITS, key_of
+
+LEAST_CPU, LEAST_MEMORY = 1, 10
+MOST_CORES = limits.AMOUNT // NOMINAL_CORE_MHZ
+_MOST_GPUS = limits.ALLOCS_IN_JOB
+_OF_WHOLE_JOBS = {"numgpu", "numgpus", "gpunum", "cpunum", "processors", "procs"}
+"""Headers under which traces give what a job has in all."""
+_IN_CORES = re.compile(rf"[0-9] *(?:{'|'.join(UNITS['cores'])})$", re.IGNORECASE)
+
+
+def divisors(number: int) -> list[int]:
+    """In rising order. Here 0 has only 1."""
+    small = [n for n in range(1, isqrt(number) + 1) if number % n == 0]
+    return sorted({1, *small, *(number // n for n in small)})
+
+
+@attrs.define
+class _Ask:
+    """One row's amounts. Those that it does not give are None."""
+
+    cpu: int | None
+    cores: Decimal | None
+    memory: int | None
+    gpus: int
+    millicores: int
+
+    def spread(self, nodes: int) -> int:
+        """Divide totals evenly over at least so many allocations, and return how many."""
+        count = next((n for n in divisors(self.gpus) if n >= nodes), nodes)
+        if 0 < self.gpus < count:
+            self.millicores = max(1, self.millicores * self.gpus // count)
+        self.gpus = -(-self.gpus // count)
+        self.cpu = self.cpu and self.cpu // count
+        self.cores = self.cores and self.cores / count
+        self.memory = self.memory and -(-self.memory // count)
+        return count
+
+    def fields(self) -> dict[str, Any]:
+        fields: dict[str, Any] = {"gpus": self.gpus, "millicores": self.millicores}
+        if self.cpu is not None or self.cores == 0:
+            fields["cpu"] = max(self.cpu or 0, LEAST_CPU)
+        elif self.cores:
+            fields["cores"] = float(self.cores)
+        if self.memory is not None:
+            fields["memory"] = max(self.memory, LEAST_MEMORY)
+        return fields
+
+
+def read_resources(cells: Cells, *, are_totals: bool) -> dict[int, dict[str, Any]]:
+    """By row, fields of an Arrival. With `are_totals`, amounts are those of whole jobs."""
+    _settle_columns(cells)
+    counts, nodes = (cells.whole(field, 1, limits.ALLOCS_IN_JOB) for field in ("count", "nodes"))
+    are_totals |= not _OF_WHOLE_JOBS.isdisjoint(map(key_of, cells.table.columns))
+    divisible = are_totals and not any(map(cells.has, ("count", "fraction", "millicores")))
+    asks, models = _asks(cells, nodes), _models(cells)
+    rows = {}
+    for row, ask in asks.items():
+        count = ask.spread(nodes[row]) if row in nodes else counts.get(row, 1)
+        own = rows[row] = ask.fields() | {"count": count, "gang": row in nodes and count > 1}
+        own["divisible"] = divisible and row not in nodes
+        own["models"] = models.get(row, ()) if ask.gpus else ()
+        if ask.gpus > limits.DEVICES_IN_GROUP and not own["divisible"]:
+            cells.fault(row, "gpus", f"must be at most {limits.DEVICES_IN_GROUP:,} for one node")
+    return rows
+
+
+def _settle_columns(cells: Cells) -> None:
+    """Decide, from their cells, what the columns with doubtful headers hold."""
+    nodes = {cell.text for cell in cells.of("nodes").values()}
+    are_names = nodes and not any(map(is_bare_number, nodes))
+    if not cells.is_chosen("nodes") and (cells.of("count") or are_names):
+        cells.drop("nodes")
+    elif cells.of("count") and nodes:
+        cells.drop("count")
+    for row in [row for row, cell in cells.of("cpu").items() if _IN_CORES.search(cell.text)]:
+        cells.fill("cores", row, cells.of("cpu").pop(row)._replace(unit=""))
+    if cells.of("cores") and cells.of("cores").keys() <= cells.of("cpu").keys():
+        cells.drop("cores")
+
+
+def _asks(cells: Cells, nodes: dict[int, int]) -> dict[int, _Ask]:
+    _refuse_other_unit(cells, "cpu", nodes, _is_like_cores, "cores", "MHz", ("cores", "cpu_mhz"))
+    _refuse_other_unit(cells, "memory", nodes, _is_like_gb, "GB", "MB", ("memory_gb", "memory_mb"))
+
+    def in_all(each: dict[int, Any]) -> dict[int, Any]:
+        return {row: amount * nodes.get(row, 1) for row, amount in each.items()}
+
+    cores = in_all(cells.amounts("cores_per_node", MOST_CORES)) | cells.amounts("cores", MOST_CORES)
+    per_core = cells.amounts("memory_per_core", limits.AMOUNT)
+    memory = {row: ceil(each * (cores.get(row) or 1)) for row, each in per_core.items()}
+    memory |= in_all(cells.whole("memory_per_node", 0)) | cells.whole("memory", 0)
+    cards = in_all(cells.cards("gpus_per_node", limits.DEVICES_IN_GROUP))
+    gpus, cpu = _gpus(cells, cards | cells.cards("gpus", _MOST_GPUS)), cells.whole("cpu", 0)
+    return {
+        row: _Ask(cpu.get(row), cores.get(row), memory.get(row), *gpus.get(row, (0, WHOLE_DEVICE)))
+        for row in cells.table.rows
+    }
+
+
+def _is_like_cores(amounts: list[Decimal]) -> list[bool]:
+    """MHz are mostly hundreds or thousands, and some of them round."""
+    small = [each < 250 and each % 50 != 0 for each in amounts]
+    return small if any(each % 50 == 0 for each in amounts) else [any(small)] * len(amounts)
+
+
+def _is_like_gb(amounts: list[Decimal]) -> list[bool]:
+    return [each < 64 for each in amounts]
+
+
+def _refuse_other_unit(
+    cells: Cells,
+    field: str,
+    nodes: dict[int, int],
+    is_like_other: Callable[[list[Decimal]], list[bool]],
+    other: str,
+    usual: str,
+    spellings: tuple[str, str],
+) -> None:
+    """Refuse a column with no unit if half of its numbers seem to be in another than the usual."""
+    read = cells.read(field, lambda cell: cells.amount(field, cell), needed=False)
+    plain = {row: n for row, (n, unit) in read.items() if 0 < n <= limits.AMOUNT and not unit}
+    bare = {row: n / nodes.get(row, 1) for row, n in plain.items()}
+    verdicts = is_like_other([*bare.values()])
+    if bare and sum(verdicts) >= len(bare) / 2:
+        row = next(row for row, verdict in zip(bare, verdicts, strict=True) if verdict)
+        cell = cells.of(field)[row]
+        ways = " or ".join(option(cell.header, each) for each in spellings)
+        cells.fault(row, field, f'"{cell.text}" could be {other} or {usual}; give {ways}')
+        cells.of(field).clear()
+
+
+def _gpus(cells: Cells, amounts: dict[int, int]) -> dict[int, tuple[int, int]]:
+    """For the rows that ask for any, how many cards, and how much of each."""
+    card = WHOLE_DEVICE
+    fractions, thousandths = cells.cards("fraction", 1), cells.whole("millicores", 0, card)
+    for row in fractions.keys() & thousandths.keys():
+        cells.fault(row, "fraction", "the part of a card is given twice; remove one")
+    shares, asks = fractions | thousandths, {}
+    for row in amounts.keys() | shares.keys():
+        amount, share = amounts.get(row), shares.get(row)
+        if amount is None:
+            amount = card if share else 0
+        if not amount:
+            if fractions.get(row, 0) % card:
+                cells.fault(row, "gpus", "is 0, but a fraction is given; write 1, or no fraction")
+            continue
+        if amount < card and share and share != amount:
+            cells.fault(row, "gpus", "the part of a card is given twice; write 1 here")
+        cards = -(-amount // card)
+        asks[row] = cards, share or amount // cards
+    return asks
+
+
+def _models(cells: Cells) -> dict[int, tuple[str, ...]]:
+    counted = [cells.of(field) for field in ("gpus", "gpus_per_node", "fraction", "millicores")]
+    for row in cells.of("models"):
+        if not any(row in each for each in counted):
+            cells.fault(row, "models", 'names a model, but no GPUs; say how many under "gpus"')
+    return cells.read("models", as_models)
