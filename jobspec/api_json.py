@@ -1,20 +1,21 @@
-"""Brings API JSON to the spelling that parsing HCL gives."""
+"""Checks the keys of API JSON in a file, and brings it to the spelling that parsing HCL gives."""
 
-from difflib import get_close_matches
+from collections.abc import Sequence
 from typing import Any
 
+import attrs
+
+from ..structs.errors import Fault, printable
+from ..structs.key_check import Key, Keys, keys
 from .hcl.json_syntax import parse_json
 from .hcl.limits import Budget
-from .hcl.source import ParseError, Place, Source, quote
-from .locations import outline
+from .hcl.source import ParseError, Place, Source
+from .locations import locate, outline
 from .schema import Many, One, Schema
 
 
-def respell(plain: Any, schema: Schema, source: Source, *, careful: bool = False) -> Any:
-    """Keys match in any case, and unknown ones are dropped. Wrong types are left to validation.
-
-    With `careful`, an unknown key that is close to a known one is an error.
-    """
+def respell(plain: Any, schema: Schema, source: Source) -> Any:
+    """Keys match in any case, and unknown ones are dropped. Wrong types are left to validation."""
     budget, start = Budget(), Place(source, 0)
 
     def block(plain: Any, schema: Schema) -> Any:
@@ -25,8 +26,6 @@ def respell(plain: Any, schema: Schema, source: Source, *, careful: bool = False
         for name, value in plain.items():
             if (known := schema.api_keys.get(name.lower())) and value is not None:
                 result[known[0]] = field(value, known[1])
-            elif careful and not known:
-                _refuse_near_miss(name, schema, source)
         return result
 
     def field(value: Any, kind: object) -> Any:
@@ -41,12 +40,24 @@ def respell(plain: Any, schema: Schema, source: Source, *, careful: bool = False
     return block(plain, schema)
 
 
-def _refuse_near_miss(name: str, schema: Schema, source: Source) -> None:
-    """HCL's spelling, such as `scheduler_config`, is one."""
-    if close := get_close_matches(name[:60].lower(), schema.api_keys, n=1):
-        at = Place(source, max(source.text.find(f'"{name}"'), 0))
-        meant = schema.api_keys[close[0]][0]
-        raise at.error(f"there is no key {quote(name)}; did you mean {quote(meant)}?")
+def keys_with(schema: Schema, own: Keys) -> Keys:
+    """Add a schema's keys to those of a class, down into what only an executor reads."""
+    known = dict(own.known)
+    for lower, (name, field) in schema.api_keys.items():
+        key = known.get(lower, Key(name))
+        if isinstance(field, One | Many):
+            inner = keys_with(field.schema, key.inner or keys())
+            key = attrs.evolve(key, inner=inner, by_label=getattr(field, "by_label", False))
+        known[lower] = key
+    words = {word: field.key for word, field in schema.fields.items() if field.key[0] != "_"}
+    return attrs.evolve(own, known=known, aliases={**own.aliases, **words})
+
+
+def refuse_keys(faults: Sequence[Fault], source: Source, wrapper: str = "") -> None:
+    """Raise ParseError at the first of these keys, as for a misspelt name in HCL."""
+    if faults:
+        place = locate(places_in(source, wrapper), faults[0].path, {}) or Place(source, 0)
+        raise place.error(printable(str(faults[0])))
 
 
 def unwrap(plain: Any, wrapper: str) -> Any:

@@ -89,6 +89,7 @@ IDENTITY = Schema(
         "change_mode": TEXT,
         "change_signal": TEXT,
         "env": BOOL,
+        "extra_claims": TEXTS,
         "file": BOOL,
         "filepath": TEXT,
         "service_name": TEXT,

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ..structs.errors import Fault
+from ..structs.warning import warn
 from .hcl import values
 from .hcl.evaluator import Evaluator, Scope, checked
 from .hcl.json_syntax import as_blocks
@@ -30,6 +32,13 @@ def split(body: Body, labels: Callable[[str], int | None]) -> Iterator[Item]:
 def repeated(item: Item, first: Place) -> ParseError:
     return item.at.error(
         f"{quote(item.name)} is already given on line {first.line}; merge the two, or remove one"
+    )
+
+
+def overrides(name: str, at: Place, first: Place) -> None:
+    """Warn of a repeat that Nomad takes, and of which the last stands."""
+    warn(
+        str(at), [Fault("", f"{quote(name)} overrides that of line {first.line}, which is ignored")]
     )
 
 
@@ -157,7 +166,10 @@ class Decoder:
             result[key] = self._single(item, field, scope)
         elif field.by_label:
             inner = self.block(item, field.schema, scope)
-            result.setdefault(key, Located(item.at))[item.labels[0]] = inner
+            labelled, (label,) = result.setdefault(key, Located(item.at)), item.labels
+            if label in labelled:
+                overrides(label, item.at, labelled[label].at)
+            labelled[label] = inner
         else:
             result.setdefault(key, []).append(self.block(item, field.schema, scope))
 
@@ -199,7 +211,7 @@ class Decoder:
         result: dict[str, Any] = {}
         simple = body._replace(items=tuple(i for i in body.items if isinstance(i, Attribute)))
         read = values.to_plain if body.loose else _listed
-        for name, item in attributes(simple).items():
+        for name, item in (assigned := attributes(simple)).items():
             if (value := self.value(item, read, scope)) is not None:
                 result[name] = value
         blocks: dict[str, list[Any]] = {}
@@ -208,6 +220,8 @@ class Decoder:
                 self._budget.produce(
                     sum(len(each) + 4 for each in (block.name, *block.labels)), block.at
                 )
+                if block.name in result:
+                    overrides(block.name, block.at, assigned[block.name].at)
                 inner = self._free(block.body, scope)
                 for label in reversed(block.labels):
                     inner = {label: [inner]}

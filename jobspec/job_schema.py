@@ -73,6 +73,7 @@ _CHANGE_SCRIPT = Schema(
         "args": TEXTS,
         "timeout": Attr(DURATION, default=5 * _SECOND),
         "fail_on_error": Attr(BOOL, default=False),
+        "run_on_first_render": BOOL,
     },
     finish=shapes.change_script,
 )
@@ -215,6 +216,7 @@ _GROUP = Schema(
     {
         "count": INT,
         "min_count": INT,
+        "max_run_duration": DURATION,
         "shutdown_delay": DURATION,
         "stop_after_client_disconnect": DURATION,
         "max_client_disconnect": DURATION,

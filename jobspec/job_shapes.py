@@ -1,5 +1,7 @@
 """Where a job's API JSON has another shape than its HCL. Each function edits one parsed block."""
 
+from ..structs.errors import Fault
+from ..structs.warning import warn
 from .hcl.limits import check_size
 from .hcl.source import quote
 from .locations import Located
@@ -8,27 +10,29 @@ SHORTHANDS = ("version", "semver", "regexp", "set_contains_any", "set_contains_a
 """Operators that can be written as attributes. If a block has several, the last here wins."""
 
 
-def _move(block: Located, old: str, new: str) -> None:
-    block.put(new, block.pop(old), block.place(old))
+def _set_rule(block: Located, shorthand: str, **keys: str) -> None:
+    """Give a rule what one of its shorthands stands for, and warn of what that overrides."""
+    at = block.place(f"_{shorthand}")
+    for key, value in keys.items():
+        if key in block.places and block[key] not in ("", value):
+            text = f"{shorthand} overrides {quote(block[key])} of line {block.place(key).line}"
+            warn(str(at), [Fault("", f"{text}, which is ignored")])
+        block.put(key, value, at)
 
 
 def affinity(block: Located) -> None:
     for operator in SHORTHANDS:
-        if block.get(f"_{operator}"):
-            _move(block, f"_{operator}", "RTarget")
-            block.put("Operand", operator, block.place("RTarget"))
-        block.pop(f"_{operator}", None)
+        if value := block.pop(f"_{operator}", None):
+            _set_rule(block, operator, RTarget=value, Operand=operator)
     block["Operand"] = block["Operand"] or "="
 
 
 def constraint(block: Located) -> None:
     affinity(block)
     if (distinct := block.pop("_distinct_hosts", None)) is not None:
-        block.update(Operand="distinct_hosts", RTarget=str(distinct).lower())
-    if block.get("_distinct_property"):
-        _move(block, "_distinct_property", "LTarget")
-        block["Operand"] = "distinct_property"
-    block.pop("_distinct_property", None)
+        _set_rule(block, "distinct_hosts", RTarget=str(distinct).lower(), Operand="distinct_hosts")
+    if target := block.pop("_distinct_property", None):
+        _set_rule(block, "distinct_property", LTarget=target, Operand="distinct_property")
 
 
 def network(block: Located) -> None:

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from ..structs.errors import Fault, InvalidInput
+from ..structs.warning import collecting_warnings, warn
 from .hcl import syntax
 from .hcl.json_syntax import key_text
 from .hcl.source import Place
@@ -86,14 +88,17 @@ def _keys(block: Located, name: str, aliases: Mapping[str, tuple[str, ...]]) -> 
 def pointing_into(
     filename: str, places: Callable[[], Any], aliases: Mapping[str, tuple[str, ...]]
 ) -> Iterator[None]:
-    """Add the file's name to an InvalidInput, and a place to each of its faults."""
+    """Add the file's name to an InvalidInput and to warnings, and a place to each fault."""
+    root = cache(places)
+
+    def placed(fault: Fault) -> Fault:
+        place = locate(root(), fault.path, aliases)
+        return fault._replace(message=f"{fault.message} ({place})") if place else fault
+
     try:
-        yield
+        with collecting_warnings() as notices:
+            yield
     except InvalidInput as error:
-        root = places()
-
-        def placed(fault: Fault) -> Fault:
-            place = locate(root, fault.path, aliases)
-            return fault._replace(message=f"{fault.message} ({place})") if place else fault
-
         raise type(error)(f"{filename}: {error.subject}", map(placed, error.faults)) from None
+    for subject, fault in notices:
+        warn(f"{filename}: {subject}", [placed(fault)])

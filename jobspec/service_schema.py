@@ -202,4 +202,5 @@ SERVICE = Schema(
         "tagged_addresses": Pairs(),
     },
     zeros=True,
+    api={"Namespace": None},
 )

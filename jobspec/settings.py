@@ -5,6 +5,8 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any, TypeVar
 
+import attrs
+
 from ..structs import (
     CSIVolume,
     HostVolume,
@@ -15,7 +17,9 @@ from ..structs import (
     namespace_from_api,
     node_pool_from_api,
 )
-from .api_json import places_in, respell
+from ..structs.api_keys import keys_of
+from ..structs.key_check import KeyCheck
+from .api_json import keys_with, places_in, refuse_keys
 from .common_schema import CONSTRAINT, MOUNT_OPTIONS
 from .decoder import Decoder
 from .functions import FUNCTIONS
@@ -30,12 +34,16 @@ from .reading import Document, File, read_body, read_source
 from .schema import BOOL, TEXT, TEXTS, Attr, Kind, Many, One, Pairs, Schema
 
 T = TypeVar("T")
+S = TypeVar("S", Namespace, NodePool)
 
 _SIZE = re.compile(r"([0-9]{1,30}(?:\.[0-9]{1,30})?) ?(?:([kmgtpe])(i?))?b?")
 _API_KEYS = {
     "algorithm": ("SchedulerConfiguration",),
-    "capabilities": ("RequestedCapabilities",),
+    "capabilities": ("RequestedCapabilities", "Capabilities"),
+    "consul": ("ConsulConfiguration",),
+    "node_pools": ("NodePoolConfiguration",),
     "path": ("HostPath",),
+    "vault": ("VaultConfiguration",),
 }
 
 
@@ -45,10 +53,6 @@ def _bytes(value: Value) -> int:
         raise ValueError(f'{quote(text)} is not a size; write one such as "10GiB" or "500MB"')
     power = "kmgtpe".index(found[2]) + 1 if found[2] else 0
     return int(Fraction(found[1]) * (1024 if found[3] else 1000) ** power)
-
-
-def _forget_secrets(volume: Located) -> None:
-    volume.pop("Secrets", None)
 
 
 def _lift_topologies(request: Located) -> None:
@@ -84,7 +88,6 @@ _CSI_VOLUME = Schema(
         "context": Pairs(),
         "secrets": Pairs(),
     },
-    finish=_forget_secrets,
 )
 _HOST_VOLUME = Schema(
     {
@@ -127,6 +130,8 @@ _NAMESPACE = Schema(
         "node_pool_config": One(_ALLOWED, "NodePoolConfiguration"),
         "vault": One(_ALLOWED, "VaultConfiguration"),
         "consul": One(_ALLOWED, "ConsulConfiguration"),
+        "required_extra_claims": Pairs(),
+        "optional_extra_claims": Pairs(),
     }
 )
 
@@ -147,7 +152,7 @@ def load_node_pool(source: File) -> NodePool:
     """Read a `node_pool "NAME" { ... }` block, or a pool in API JSON."""
     text = read_source(source)
     if is_json(text) and "node_pool" not in load_json(text):
-        return _from_api(text, _NODE_POOL, node_pool_from_api)
+        return _from_api(text, NodePool, _NODE_POOL, node_pool_from_api)
     document = Document(read_body(text, loose=True), {"node_pool": 1})
     pool = document.decoder.block(document.only_block(), _NODE_POOL, document.scope)
     return _build(pool, node_pool_from_api)
@@ -157,7 +162,7 @@ def load_namespace(source: File) -> Namespace:
     """Read a namespace specification, in HCL or API JSON."""
     text = read_source(source)
     if is_json(text):
-        return _from_api(text, _NAMESPACE, namespace_from_api)
+        return _from_api(text, Namespace, _NAMESPACE, namespace_from_api)
     return _build(
         _decode("a namespace", read_body(text, loose=True), _NAMESPACE), namespace_from_api
     )
@@ -187,9 +192,10 @@ def _build(block: Located, make: Callable[[dict[str, Any]], T]) -> T:
         return make(to_plain(block))
 
 
-def _from_api(source: Source, schema: Schema, make: Callable[[dict[str, Any]], T]) -> T:
+def _from_api(source: Source, kind: type[S], schema: Schema, make: Callable[[Any], S]) -> S:
     plain = load_json(source, unique_keys=True)
     if not isinstance(plain, dict):
         raise Place(source, 0).error('expected one object, such as {"Name": "prod"}')
+    refuse_keys(KeyCheck(plain, keys_with(schema, keys_of(kind))).faults, source)
     with pointing_into(source.name, lambda: places_in(source, ""), _API_KEYS):
-        return make(respell(plain, schema, source, careful=True))
+        return attrs.evolve(make(plain), create_index=0, modify_index=0)

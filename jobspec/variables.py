@@ -4,14 +4,15 @@ import graphlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from .decoder import attributes, check_labels, split, unknown
+from .decoder import attributes, check_labels, overrides, split, unknown
 from .hcl import syntax, values
 from .hcl.evaluator import Evaluator, Scope, checked
 from .hcl.parser import parse_expression
 from .hcl.source import Place, Source, did_you_mean, quote
 from .hcl.syntax import Attribute, Block, Body, Expression
-from .hcl.types import ANY, Type, convert, read_type, type_of
+from .hcl.types import ANY, Type, read_type, type_of
 from .hcl.values import Value
+from .optional import Fitter, check_defaults
 
 BLOCKS = {"variable": 1, "variables": 0, "locals": 0}
 """The blocks that are read here, and how many labels each has."""
@@ -54,6 +55,13 @@ def build_scope(blocks: Sequence[Block], inputs: Inputs, evaluator: Evaluator) -
     return scope
 
 
+def from_environ(scope: Scope, inputs: Inputs) -> dict[str, str]:
+    """The text that the environment gave each declared variable, unless a file overrode it."""
+    in_files = {item.name for body in inputs.files for item in body.items}
+    keys = {name: f"NOMAD_VAR_{name}" for name in scope["var"] if name not in in_files}
+    return {name: inputs.environ[key] for name, key in keys.items() if key in inputs.environ}
+
+
 def _declarations(blocks: Iterable[Block]) -> dict[str, _Variable]:
     declared: dict[str, _Variable] = {}
     for block in blocks:
@@ -79,7 +87,7 @@ def _variables_in(block: Block) -> Iterator[_Variable]:
             each for each in items if not (isinstance(each, Block) and each.name == "validation")
         ]
         given = _known(block._replace(body=Body(block.at, tuple(rest))), "default type description")
-        kind = read_type(given["type"], exact=True) if "type" in given else None
+        kind = read_type(given["type"], declared=True) if "type" in given else None
         yield _Variable(block.at, block.labels[0], given.get("default"), kind, tuple(rules))
 
 
@@ -96,10 +104,12 @@ def _value(
     constants = Evaluator(evaluator.budget)
     name, kind, about = variable.name, variable.type, f"var.{variable.name}"
     value = None
+    if kind:
+        check_defaults(kind, constants, about)
     if variable.default:
         value = constants.evaluate(variable.default, {})
         kind = kind or type_of(value)
-        value = checked(variable.default.at, convert, value, kind, about=about)
+        value = Fitter(constants, variable.default.at, about).fit(value, kind)
         about += "" if variable.type else " (which has no type, so takes that of its default)"
     given = from_file
     if name in inputs.arguments:
@@ -107,7 +117,7 @@ def _value(
     elif not given and (key := f"NOMAD_VAR_{name}") in inputs.environ:
         given = _from_text(Source(f"<{key}>", inputs.environ[key]), kind)
     if given:
-        value = checked(given.at, convert, constants.evaluate(given, {}), kind or ANY, about=about)
+        value = Fitter(constants, given.at, about).fit(constants.evaluate(given, {}), kind or ANY)
     elif not variable.default:
         raise variable.at.error(
             f"the variable {quote(name)} has no value; add a default, "
@@ -141,7 +151,11 @@ def _validate(
 
 def _evaluate_locals(blocks: list[Block], scope: Scope, evaluator: Evaluator) -> None:
     """In the order of their needs, so that a long chain of locals is not a deep recursion."""
-    defined = {name: item for block in blocks for name, item in attributes(block.body).items()}
+    defined: dict[str, Attribute] = {}
+    for item in (item for block in blocks for item in attributes(block.body).values()):
+        if item.name in defined:
+            overrides(item.name, item.at, defined[item.name].at)
+        defined[item.name] = item
     needs = {name: _locals_used(item, defined) for name, item in defined.items()}
     try:
         order = list(graphlib.TopologicalSorter(needs).static_order())

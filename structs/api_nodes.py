@@ -55,6 +55,9 @@ def node_json(node: Node) -> Json:
             "Devices": [_devices(each) for each in node.devices] or None,
             "Named": dict(node.named) or None,
         },
+        # Nomad's older form, which its exporters still read.
+        "Resources": {"CPU": node.cpu, "MemoryMB": node.memory, "DiskMB": node.disk, "IOPS": 0},
+        "Reserved": {"CPU": kept.cpu, "MemoryMB": kept.memory, "DiskMB": kept.disk, "IOPS": 0},
         "ReservedResources": {
             **_amounts(kept.cpu, kept.memory, kept.disk),
             "Networks": {"ReservedHostPorts": kept.ports},

@@ -9,6 +9,8 @@ from .queues import UsagePolicy
 from .settings import ALLOW_LISTS, Namespace, NodePool, SchedulerConfig
 from .volume import Claim, CSIPlugin, CSIVolume, HostVolume, access_mode
 
+REDACTED = "[REDACTED]"
+
 
 def namespace_json(namespace: Namespace) -> Json:
     """Write a namespace, with only the restrictions that it has. `Allowed` may be `[]`."""
@@ -87,7 +89,7 @@ def csi_volume_fields(volume: CSIVolume) -> Json:
     plain = write(volume)
     if isinstance(options := plain.get("MountOptions"), dict) and lookup(options, "MountFlags"):
         shown = {key: value for key, value in options.items() if key.lower() != "mountflags"}
-        plain["MountOptions"] = shown | {"MountFlags": ["[REDACTED]"]}
+        plain["MountOptions"] = shown | {"MountFlags": [REDACTED]}
     return plain
 
 

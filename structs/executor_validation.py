@@ -5,14 +5,16 @@ import re
 
 from .extra_validation import Block
 from .faults import Faults, brief
-from .job import Task, TaskGroup
+from .job import JobType, Task, TaskGroup
 
 _CHECKSUM_DIGITS = {"md5": 32, "sha1": 40, "sha256": 64, "sha512": 128}
 _SHORT_NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
 
 
-def check_group_settings(at: Faults, group: TaskGroup) -> None:
+def check_group_settings(at: Faults, kind: JobType, group: TaskGroup) -> None:
     block = Block(at, group.extra)
+    if block.duration("MaxRunDuration") and not kind.finishes:
+        block.refuse(True, "MaxRunDuration", "is only for batch and sysbatch jobs")
     block.duration("ShutdownDelay")
     block.one("Consul")
     if scaling := block.one("Scaling"):

@@ -1,26 +1,81 @@
 """Jobs to and from Nomad's API JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from . import defaults, nomad_json
-from .errors import InvalidJob
+from .api_keys import keys_of
+from .errors import Fault, InvalidJob
 from .faults import brief
 from .job import Gang, Job, JobType, Network, Periodic, TaskGroup
+from .key_check import KeyCheck, Keys, keys
 from .nomad_json import fields_of, lookup, read_never, read_value, without_unset, write, write_never
-from .reading import expect
+from .reading import describe, expect
+from .warning import warn
 
 Plain = dict[str, Any]
+_WRAPPER = keys("Job")
 
 
 def job_from_api(plain: Mapping[str, Any]) -> Job:
     """Read a job, with or without its `Job` wrapper, and fill in the defaults.
 
-    Raises InvalidJob if fields have the wrong type. `validate_job` judges their values.
+    Raises InvalidJob if fields have the wrong type or are likely misspelt, and warns of other
+    unknown ones. `validate_job` judges their values.
     """
-    body = lookup(plain, "Job") or plain
-    name = given if isinstance(given := lookup(body, "ID"), str) else ""
-    return defaults.with_defaults(read_value(body, Job, f'job "{brief(name)}"', InvalidJob))
+    check_job_keys(plain, keys_of(Job))
+    return read_job_fields(plain)
+
+
+def check_job_keys(plain: Mapping[str, Any], expected: Keys) -> None:
+    faults, warnings = job_key_faults(plain, expected)
+    if faults:
+        raise InvalidJob(job_subject(plain), faults)
+    if warnings:
+        warn(job_subject(plain), warnings)
+
+
+def read_job_fields(plain: Mapping[str, Any]) -> Job:
+    """`job_from_api` for JSON whose keys have been checked."""
+    return defaults.with_defaults(read_value(_body(plain), Job, job_subject(plain), InvalidJob))
+
+
+def job_subject(plain: Mapping[str, Any]) -> str:
+    name = lookup(_body(plain), "ID")
+    return f'job "{brief(name) if isinstance(name, str) else ""}"'
+
+
+def job_key_faults(plain: Mapping[str, Any], expected: Keys) -> tuple[list[Fault], list[Fault]]:
+    """The keys for which a job is refused, and those in it or its wrapper that have no effect."""
+    body = _body(plain)
+    found = KeyCheck(body, expected)
+    beside = [] if body is plain else KeyCheck(plain, _WRAPPER).warnings
+    return found.faults, [*beside, *found.warnings, *_without_effect(body)]
+
+
+def _body(plain: Mapping[str, Any]) -> Any:
+    return lookup(plain, "Job") or plain
+
+
+def _without_effect(body: Any) -> Iterator[Fault]:
+    job = fields_of(body) if isinstance(body, Mapping) else {}
+    update = job.get("update")
+    if _has_idle_update(job) and isinstance(update, Mapping) and any(update.values()):
+        yield Fault("Update", f"has no effect: a {job['type']} job has no deployments")
+    if not is_sent_back(job):
+        for key in ("Payload", "ParentID", "DispatchIdempotencyToken", "VersionTag", "Stable"):
+            if job.get(key.lower()):
+                yield Fault(key, "has no effect: Steppe sets it")
+
+
+def is_sent_back(fields: Plain) -> bool:
+    """Whether a job, with its keys in lower case, has what only a stored one has."""
+    return any(map(fields.get, ("createindex", "modifyindex", "jobmodifyindex", "submittime")))
+
+
+def _has_idle_update(job: Plain) -> bool:
+    """A stored job with no update block of its own is written with a `MaxParallel` of 0."""
+    return job.get("type") in ("batch", "sysbatch") and not lookup(job, "update", "MaxParallel")
 
 
 def _layered(*blocks: Any) -> Any:
@@ -43,8 +98,7 @@ def _each_object(items: Any, change: nomad_json.Reshape) -> Any:
 def _read_job(job: Plain) -> Plain:
     """A group's block overrides the job's, which overrides the defaults of the job's type."""
     kind = next((each for each in JobType if each == job.get("type")), JobType.SERVICE)
-    # A stored job with no update block of its own is written with a `MaxParallel` of 0.
-    if kind.finishes and not lookup(job, "update", "MaxParallel"):
+    if _has_idle_update(job):
         job.pop("update", None)
 
     def read_group(group: Plain) -> Plain:
@@ -72,6 +126,13 @@ def _read_group(group: Plain) -> Plain:
         group["count"] = least
     if isinstance(volumes := group.get("volumes"), Mapping):
         group["volumes"] = {key: _layered({"Name": key}, each) for key, each in volumes.items()}
+    older = {
+        "LostAfter": group.get("maxclientdisconnect") or None,
+        "StopOnClientAfter": group.get("stopafterclientdisconnect") or None,
+        "Replace": False if group.get("preventrescheduleonlost") else None,
+    }
+    if any(each is not None for each in older.values()):
+        group["disconnect"] = _layered(older, group.get("disconnect"))
     return group
 
 
@@ -90,6 +151,8 @@ def _write_network(network: Plain) -> Plain:
 
 
 def _read_periodic(periodic: Plain) -> Plain:
+    if periodic.get("spectype") not in (None, "", "cron"):
+        raise ValueError(f'SpecType must be "cron", got {describe(periodic["spectype"])}')
     if periodic.get("spec") and periodic.get("specs"):
         raise ValueError("give cron or crons, not both")
     return periodic | ({"specs": [periodic["spec"]]} if periodic.get("spec") else {})

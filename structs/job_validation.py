@@ -19,6 +19,7 @@ from .packing import pack, pack_groups
 from .rule_validation import check_affinity, check_constraint, check_spread
 from .run_for import task_ending
 from .service_validation import check_services
+from .setting_validation import check_network_mode
 from .typecheck import require_type
 from .volume import ATTACHMENT_MODES, CSI_ACCESS_MODES, HOST_ACCESS_MODES
 
@@ -146,7 +147,7 @@ def _check_group(at: Faults, job: Job, group: TaskGroup) -> None:
         at.between("count", group.count, 0, most)
     at.between("disk.size", group.disk.size, 10)
     if group.extra:
-        check_group_settings(at, group)
+        check_group_settings(at, job.type, group)
     _check_rules(at, job, group, "group")
     _check_policies(at, job, group)
     _check_networks(at, group.networks)
@@ -180,8 +181,7 @@ def _check_networks(at: Faults, networks: Sequence[Network]) -> None:
         return
     at.distinct("networks", (port.label for each in networks for port in each.ports), "port")
     for here, network in at.each("networks", networks):
-        if network.mode not in ("host", "bridge", "none") and not network.mode.startswith("cni/"):
-            here.add("mode", f'must be host, bridge, none or cni/NAME, got "{brief(network.mode)}"')
+        check_network_mode(here, "mode", network.mode)
         here.between("mbits", network.mbits, 0)
         for there, port in here.each("ports", network.ports):
             there.name("label", port.label)

@@ -65,8 +65,8 @@ _NAMES: dict[type, dict[str, str]] = {
     HostVolume: {"capabilities": "RequestedCapabilities", "path": "HostPath"},
 }
 
-# What only an executor reads. It goes to `extra` as it is; other unknown keys are ignored.
-_KEPT: dict[type, list[str]] = {
+# What only an executor reads. It goes to `extra` as it is.
+KEPT: dict[type, list[str]] = {
     j.Network: ["Hostname", "DNS", "CNI"],
     j.Resources: ["NUMA", "SecretsMB", "DiskMB"],
     j.VolumeRequest: ["MountOptions"],
@@ -75,13 +75,13 @@ _KEPT: dict[type, list[str]] = {
         *("Identity", "KillSignal", "Kind", "LogConfig", "ScalingPolicies", "Schedule"),
         *("Secrets", "Services", "ShutdownDelay", "Templates", "Vault", "VolumeMounts"),
     ],
-    j.TaskGroup: ["Consul", "Scaling", "Services", "ShutdownDelay"],
+    j.TaskGroup: ["Consul", "MaxRunDuration", "Scaling", "Services", "ShutdownDelay"],
     j.Job: ["ConsulNamespace", "Multiregion", "UI", "VaultNamespace"],
     Namespace: ["OptionalExtraClaims", "RequiredExtraClaims"],
     CSIVolume: [
         *("Context", "MountOptions", "Parameters", "RequestedCapacityMax", "RequestedCapacityMin"),
     ],
-    HostVolume: ["CapacityBytes", "Parameters", "PluginID"],
+    HostVolume: ["CapacityBytes", "NodePool", "Parameters", "PluginID"],
 }
 
 OPTIONAL_IN_JOB = ("Queue", "Preemptible", "MaxRuntime", "Gang", "Topology")
@@ -150,7 +150,7 @@ reshapers: dict[type, Reshape] = {}
 def _reader(kind: type) -> Hook:
     structure = make_dict_structure_fn(kind, converter)
     fields = {api_name(kind, each.name).lower(): each for each in attrs.fields(kind)}
-    kept = {name.lower(): name for name in _KEPT.get(kind, [])}
+    kept = {name.lower(): name for name in KEPT.get(kind, [])}
     ignored = j.SET_BY_STORE if kind is j.Job else ()
 
     def hook(plain: Any, _: object) -> Any:

@@ -43,7 +43,7 @@ def check_reschedule(at: Faults, policy: ReschedulePolicy) -> None:
     at.between("attempts", policy.attempts, 0)
     if not policy.enabled:
         return
-    at_least(at, "delay", policy.delay, timedelta(seconds=5))
+    at_least(at, "delay", policy.delay, timedelta(seconds=1))
     at.one_of("delay_function", policy.delay_function, ("constant", "exponential", "fibonacci"))
     if policy.delay_function != "constant":
         at_least(at, "max_delay", policy.max_delay, policy.delay)

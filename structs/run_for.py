@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import NamedTuple
 
-from .duration import parse_duration
+from .duration import from_nanoseconds, parse_duration
 from .job import Task, TaskGroup
 
 
@@ -23,7 +23,7 @@ def task_ending(task: Task) -> Ending | None:
 
 
 def group_ending(group: TaskGroup | None) -> Ending | None:
-    """The first failure, the leader's end, or the end of the last main task: whichever is first."""
+    """The first of a failure, the leader's end, the last main task's, and `max_run_duration`."""
     tasks = group.tasks if group else ()
     try:
         endings = [(task, task_ending(task)) for task in tasks]
@@ -33,4 +33,6 @@ def group_ending(group: TaskGroup | None) -> Ending | None:
     main = [end for task, end in endings if task.lifecycle is None]
     if main and all(main):
         found.append(max(end for end in main if end))
+    if group and tasks and (limit := group.extra.get("MaxRunDuration")):
+        found.append(Ending(from_nanoseconds(int(limit)), tasks[0].name, 0))
     return min(found, key=lambda end: (end.after, not end.exit_code), default=None)

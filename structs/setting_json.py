@@ -2,34 +2,45 @@
 
 from collections.abc import Mapping
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 from . import nomad_json
-from .nomad_json import fields_of, lookup, objects, read_value
+from .api_keys import keys_of
+from .errors import Fault
+from .key_check import check_keys
+from .nomad_json import fields_of, lookup, read_value
 from .queues import UsagePolicy
+from .reading import WrongFields, expect
 from .setting_validation import validate_scope, validate_volume
 from .settings import Namespace, NodePool
 from .volume import CSIVolume, HostVolume
 
+T = TypeVar("T")
+
 
 def namespace_from_api(plain: Mapping[str, Any]) -> Namespace:
-    validate_scope(namespace := read_value(plain, Namespace, "the namespace"), Namespace)
+    validate_scope(namespace := _read(plain, Namespace, "the namespace"), Namespace)
     return namespace
 
 
 def node_pool_from_api(plain: Mapping[str, Any]) -> NodePool:
-    validate_scope(pool := read_value(plain, NodePool, "the node pool"), NodePool)
+    validate_scope(pool := _read(plain, NodePool, "the node pool"), NodePool)
     return pool
 
 
 def csi_volume_from_api(plain: Mapping[str, Any]) -> CSIVolume:
-    validate_volume(volume := read_value(plain, CSIVolume, "the volume"))
+    validate_volume(volume := _read(plain, CSIVolume, "the volume"))
     return volume
 
 
 def host_volume_from_api(plain: Mapping[str, Any]) -> HostVolume:
-    validate_volume(volume := read_value(plain, HostVolume, "the volume"))
+    validate_volume(volume := _read(plain, HostVolume, "the volume"))
     return volume
+
+
+def _read(plain: Mapping[str, Any], kind: type[T], subject: str) -> T:
+    check_keys(plain, keys_of(kind), subject)
+    return read_value(plain, kind, subject)
 
 
 def changed_usage(
@@ -52,10 +63,22 @@ def changed_usage(
     )
 
 
+def _read_namespace(namespace: dict[str, Any]) -> dict[str, Any]:
+    if namespace.get("quota"):
+        raise WrongFields([Fault("quota", "Steppe has no quotas; a queue can limit a team")])
+    return namespace
+
+
 def _read_csi_volume(volume: dict[str, Any]) -> dict[str, Any]:
     def segments(*path: str) -> list[Any]:
-        return [lookup(each, "Segments") or {} for each in objects(volume, *path)]
+        listed = expect(lookup(volume, *path) or [], list, "given its topologies in lists")
+        return [fields_of(each).get("segments", {}) for each in listed if each is not None]
 
+    expect(volume.get("requestedtopologies", {}), Mapping, "given RequestedTopologies as an object")
+    # An older client gives the volume's one capability in its own fields.
+    if volume.get("accessmode") and not volume.get("requestedcapabilities"):
+        modes = {key: volume.get(key) for key in ("accessmode", "attachmentmode")}
+        volume["requestedcapabilities"] = [modes]
     return volume | {
         "requiredtopologies": segments("RequestedTopologies", "Required"),
         "preferredtopologies": segments("RequestedTopologies", "Preferred"),
@@ -64,6 +87,7 @@ def _read_csi_volume(volume: dict[str, Any]) -> dict[str, Any]:
 
 
 nomad_json.reshapers |= {
+    Namespace: _read_namespace,
     CSIVolume: _read_csi_volume,
     NodePool: lambda pool: pool | fields_of(pool.get("schedulerconfiguration", {})),
 }

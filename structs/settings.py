@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from fnmatch import fnmatchcase
-from functools import lru_cache
 from typing import Any
 
 import attrs
 
+from .caches import cached
 from .frozen import map_field, tuple_field
 from .job import DeviceRequest, JobType
 from .queues import UsagePolicy
@@ -26,7 +26,7 @@ class Algorithm(StrEnum):
     FRAGMENTATION = "fragmentation"
 
 
-@lru_cache(maxsize=1024)
+@cached(1024)
 def is_for_gpus(device_name: str) -> bool:
     return device_name.split("/", 2)[:2][-1] == GPU
 

@@ -19,32 +19,46 @@ class Type(NamedTuple):
 
     kind: str
     members: "Mapping[int | str, Type]" = MappingProxyType({})
+    optional: Mapping[str, Expression | None] = MappingProxyType({})
+    """The attributes that an object may leave out, each with its default if it has one."""
 
 
 ANY = Type("any")
 
 
-def read_type(node: Expression, *, exact: bool = False) -> Type:
-    """Read a constraint. An `exact` one cannot use `any`."""
+def read_type(node: Expression, *, declared: bool = False) -> Type:
+    """Read a constraint. Only one that is `declared`, for a variable, can use `optional()`."""
     match node:
-        case Reference(name="any", steps=()) if exact:
-            raise node.at.error('a variable cannot use "any"; name the type, or remove "type"')
         case Reference(name="string" | "number" | "bool" | "any", steps=()):
             return Type(node.name)
         case Call(name="list" | "set" | "map", arguments=(inner,)):
-            return Type(node.name, {0: read_type(inner, exact=exact)})
+            return Type(node.name, {0: read_type(inner, declared=declared)})
         case Call(name="tuple", arguments=(Tuple(items=items),)):
-            return Type("tuple", {n: read_type(each, exact=exact) for n, each in enumerate(items)})
+            return Type(
+                "tuple", {n: read_type(each, declared=declared) for n, each in enumerate(items)}
+            )
         case Call(name="object", arguments=(Object(pairs=pairs),)):
-            return Type("object", {_name(key): read_type(each, exact=exact) for key, each in pairs})
+            return _object({_name(key): each for key, each in pairs}, declared)
         case JsonString():
             inner = parse_expression(Source(node.at.source.name, node.text, node.at))
-            return read_type(inner, exact=exact)
+            return read_type(inner, declared=declared)
         case Literal(value=str()):
             raise node.at.error(f"write the type without quotes: {_TYPES}")
         case Call(name="optional"):
-            raise node.at.error("optional() is not supported; give the attribute in every value")
+            where = "for an attribute of an object in a variable's type"
+            raise node.at.error(f"write optional(TYPE) or optional(TYPE, DEFAULT), {where}")
     raise node.at.error(f"this is not a type; write {_TYPES}")
+
+
+def _object(attributes: Mapping[str, Expression], declared: bool) -> Type:
+    members: dict[int | str, Type] = {}
+    optional: dict[str, Expression | None] = {}
+    for name, node in attributes.items():
+        match node:
+            case Call(name="optional", arguments=(inner, *rest)) if declared and len(rest) < 2:
+                optional[name], node = next(iter(rest), None), inner
+        members[name] = read_type(node, declared=declared)
+    return Type("object", members, optional)
 
 
 def _name(key: Expression) -> str:

@@ -178,7 +178,7 @@ def limited(attempts, interval, function):
         ({"RestartPolicy": {"Mode": "retry"}}, "restart.mode"),
         ({"RestartPolicy": {"Attempts": 5, "Interval": MINUTE}}, "restart.interval"),
         ({"ReschedulePolicy": {"Attempts": 3}}, "reschedule.attempts"),
-        ({"ReschedulePolicy": {"Delay": S}}, "reschedule.delay"),
+        ({"ReschedulePolicy": {"Delay": S // 2}}, "reschedule.delay"),
         ({"ReschedulePolicy": {"MaxDelay": S}}, "reschedule.max_delay"),
         ({"ReschedulePolicy": {"DelayFunction": "linear"}}, "reschedule.delay_function"),
         (limited(3, 90, "constant"), None),
