@@ -13,8 +13,10 @@ from starlette.datastructures import QueryParams
 from ..control import Cluster
 from ..state.database import Servers
 from ..structs.duration import from_nanoseconds
+from ..structs.errors import Fault
 from ..structs.faults import brief, join_path
 from ..structs.nomad_json import fields_of
+from ..structs.warning import warn
 
 T = TypeVar("T")
 _FLAGS = dict.fromkeys(["", "1", "t", "true"], True) | dict.fromkeys(["0", "f", "false"], False)
@@ -61,7 +63,7 @@ def _typed(value: Any, kind: type[T], path: str) -> T:
 
 
 class Fields:
-    """A JSON object. Its keys match in any case, null is as if absent, and others are ignored."""
+    """A JSON object. Its keys match in any case, and null is as if absent."""
 
     def __init__(self, plain: Any, path: str = "") -> None:
         self.plain: dict[str, Any] = _typed(plain, dict, path)
@@ -143,6 +145,21 @@ class Call:
     @property
     def namespace(self) -> str:
         return self.query.get("namespace") or "default"
+
+    def namespace_of(self, subject: str, *own: str) -> str:
+        """The namespace that the query names, or else the body, or else the first of `own`.
+
+        It warns of one that is overruled.
+        """
+        named = [
+            each for each in (self.text("namespace"), self.body.text("Namespace"), *own) if each
+        ]
+        chosen = named[0] if named else "default"
+        for other in dict.fromkeys(named):
+            if other not in (chosen, "default"):
+                text = f'"{brief(other)}" is ignored, as the request names "{brief(chosen)}"'
+                warn(subject, [Fault("Namespace", text)])
+        return chosen
 
     @cached_property
     def body(self) -> Fields:

@@ -5,8 +5,10 @@ from typing import Any
 
 import orjson
 
-from ..structs import InvalidJob, Job, job_from_api
+from ..jobspec.jobs import JOB_KEYS
+from ..structs import InvalidJob, Job
 from ..structs.frozen import amended
+from ..structs.job_json import check_job_keys, job_key_faults, read_job_fields
 
 _NAMES = ("id", "name")
 _LARGEST_KEPT = 16_384
@@ -19,11 +21,12 @@ def read_job(plain: dict[str, Any]) -> Job:
     is_named = is_usual and job_id and type(job_id) is str and isinstance(name, str | None)
     if is_named and (job := _alike(rest)):
         return amended(job, id=job_id, name=name or job_id)
-    return job_from_api({"Job": plain} if plain else {})
+    check_job_keys(wrapped := {"Job": plain} if plain else {}, JOB_KEYS)
+    return read_job_fields(wrapped)
 
 
 def _alike(rest: dict[str, Any]) -> Job | None:
-    """None for a faulty one, which is read again so that the refusal names it."""
+    """None for one with faults or warnings, which is read again so that they name it."""
     try:
         text = orjson.dumps(rest)
         return _nameless(text) if len(text) <= _LARGEST_KEPT else None
@@ -32,5 +35,6 @@ def _alike(rest: dict[str, Any]) -> Job | None:
 
 
 @lru_cache(maxsize=256)
-def _nameless(text: bytes) -> Job:
-    return job_from_api({"Job": orjson.loads(text) | {"ID": "nameless"}})
+def _nameless(text: bytes) -> Job | None:
+    wrapped = {"Job": orjson.loads(text) | {"ID": "nameless"}}
+    return None if any(job_key_faults(wrapped, JOB_KEYS)) else read_job_fields(wrapped)

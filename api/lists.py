@@ -25,6 +25,11 @@ from ..structs.nomad_json import OPTIONAL_IN_JOB, write
 from .calls import Call, Refusal
 from .paging import in_order, page, start_of, window
 
+# The parameters that these lists take, beside those of every list.
+JOB_OPTIONS = ("meta",)
+ALLOC_OPTIONS = ("resources", "task_states")
+NODE_OPTIONS = ("resources", "os")
+
 
 def _everything(_: object) -> bool:
     return True

@@ -6,13 +6,16 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..control import Cluster
 from ..state.snapshot import Snapshot
+from ..structs.key_check import Keys
 from .calls import Call
+from .intake import IN_READS, body, checking
 
 Reader = TypeVar("Reader", bound=Callable[[Call, Snapshot], Any])
 Actor = TypeVar("Actor", bound=Callable[[Call, Cluster], Any])
 Key = Callable[[Call, Snapshot], str]
 Teller = TypeVar("Teller", bound=Callable[[Call], Any])
 PUT = ("PUT", "POST")
+_NOTHING = body()
 
 
 class Mode(Enum):
@@ -38,28 +41,47 @@ class Route(NamedTuple):
 
 
 class Routes(list[Route]):
-    """Paths are under `/v1/`, and are tried in order. `{id:path}` may hold slashes."""
+    """Paths are under `/v1/`, and are tried in order. `{id:path}` may hold slashes.
+
+    `query` names a route's own parameters, and `body` its keys, unless its handler checks those.
+    """
 
     def _adding(
-        self, path: str, methods: Sequence[str], mode: Mode, **more: Any
+        self,
+        path: str,
+        methods: Sequence[str],
+        mode: Mode,
+        query: Sequence[str] = (),
+        body: Keys | None = None,
+        **more: Any,
     ) -> Callable[[Any], Any]:
         def add(handler: Any) -> Any:
-            self.append(Route(path, methods, mode, handler, **more))
+            names = {*query, *(IN_READS if "GET" in methods else ())}
+            checked = handler if mode is Mode.CONSTANT else checking(handler, names, body)
+            self.append(Route(path, methods, mode, checked, **more))
             return handler
 
         return add
 
-    def read(self, path: str, *kinds: str, key: Key | None = None) -> Callable[[Reader], Reader]:
-        return self._adding(path, ["GET"], Mode.READ, kinds=kinds, key=key)
+    def read(
+        self, path: str, *kinds: str, key: Key | None = None, query: Sequence[str] = ()
+    ) -> Callable[[Reader], Reader]:
+        return self._adding(path, ["GET"], Mode.READ, query, kinds=kinds, key=key)
 
-    def write(self, path: str) -> Callable[[Actor], Actor]:
-        return self._adding(path, PUT, Mode.WRITE)
+    def write(
+        self, path: str, body: Keys | None = None, query: Sequence[str] = ()
+    ) -> Callable[[Actor], Actor]:
+        return self._adding(path, PUT, Mode.WRITE, query, body)
 
-    def delete(self, path: str) -> Callable[[Actor], Actor]:
-        return self._adding(path, ["DELETE"], Mode.WRITE)
+    def delete(self, path: str, query: Sequence[str] = ()) -> Callable[[Actor], Actor]:
+        return self._adding(path, ["DELETE"], Mode.WRITE, query, _NOTHING)
 
-    def work(self, path: str, methods: Sequence[str] = PUT) -> Callable[[Actor], Actor]:
-        return self._adding(path, methods, Mode.WORK)
+    def work(self, path: str, body: Keys) -> Callable[[Actor], Actor]:
+        return self._adding(path, PUT, Mode.WORK, (), body)
+
+    def work_out(self, path: str, query: Sequence[str] = ()) -> Callable[[Actor], Actor]:
+        """For a read that runs the scheduler."""
+        return self._adding(path, ["GET"], Mode.WORK, query)
 
     def constant(self, path: str, methods: Sequence[str] = ("GET",)) -> Callable[[Teller], Teller]:
         return self._adding(path, methods, Mode.CONSTANT)

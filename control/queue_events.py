@@ -22,11 +22,13 @@ from ..structs import (
     TopologyRule,
     limits,
 )
+from ..structs.errors import Fault
 from ..structs.faults import Faults, brief, suggest
-from ..structs.frozen import amended
 from ..structs.queue_tree import QueueTree, lineage
 from ..structs.queue_validation import check_queue, check_topology
 from ..structs.queues import RESOURCES
+from ..structs.settings import ALL_POOLS
+from ..structs.warning import warn
 
 
 def _live_jobs(view: Snapshot) -> list[Job]:
@@ -147,19 +149,20 @@ def delete_topology(tx: Transaction, topology: Topology) -> None:
 
 
 def check_default(view: Snapshot, config: SchedulerConfig) -> None:
-    if config.default_queue:
-        _check_leaf(faults := Faults(), "default_queue", view.queue_tree(), config.default_queue)
-        faults.raise_any("the configuration")
+    """Refuse a default queue that takes no jobs, and warn of the live jobs that stay outside it."""
+    if not (name := config.default_queue):
+        return
+    _check_leaf(faults := Faults(), "default_queue", tree := view.queue_tree(), name)
+    faults.raise_any("the configuration")
+    if name == view.scheduler_config().default_queue:
+        return
+    jobs = (job for job in _live_jobs(view) if job.node_pool in (tree.pools[name], ALL_POOLS))
+    if outside := [j.id for j in jobs if not (j.queue or j.type.on_every_node or j.is_parent)]:
+        text = f"these jobs stay outside it until they next change: {brief(', '.join(outside))}"
+        warn("the configuration", [Fault("default_queue", text)])
 
 
 # Jobs
-
-
-def with_default_queue(view: Snapshot, job: Job) -> Job:
-    if job.queue or not (name := view.scheduler_config().default_queue):
-        return job
-    suits = not job.type.on_every_node and view.queue_tree().pools.get(name) == job.node_pool
-    return amended(job, queue=name) if suits else job
 
 
 def check_job(at: Faults, view: Snapshot, job: Job) -> None:

@@ -7,8 +7,11 @@ from ..state.capacity import is_being_stopped
 from ..state.snapshot import BUILT_IN
 from ..state.transaction import Transaction
 from ..structs import Conflict, CSIVolume, HostVolume, JobStatus, Namespace, NodePool, NotFound
+from ..structs.api_settings import REDACTED
 from ..structs.errors import Fault
 from ..structs.faults import Faults, brief, suggest
+from ..structs.nomad_json import lookup
+from ..structs.settings import ALL_POOLS
 from ..structs.warning import warn
 from .restrictions import check_pool, check_restrictions
 
@@ -60,10 +63,23 @@ def register_csi_volume(tx: Transaction, volume: CSIVolume) -> CSIVolume:
     known = tx.find_csi_volume(volume.namespace, volume.id)
     if known and tx.volume_claims(known):
         _keep_terms(known, volume, known.plugin_id == volume.plugin_id)
+    volume = _with_hidden_flags(volume, known)
     topologies = volume.topologies or volume.required_topologies
     created = known.create_index if known else 0
     return volumes.save_volume(
         tx, attrs.evolve(volume, topologies=topologies, create_index=created)
+    )
+
+
+def _with_hidden_flags(volume: CSIVolume, known: CSIVolume | None) -> CSIVolume:
+    """A volume that was read and is sent back keeps the mount flags that it was not shown."""
+    if lookup(volume.extra, "MountOptions", "MountFlags") != [REDACTED]:
+        return volume
+    if not (flags := known and lookup(known.extra, "MountOptions", "MountFlags")):
+        raise Conflict(f'volume "{volume.name}" has the mount flag {REDACTED}; give the real ones')
+    options = {k: v for k, v in volume.extra["MountOptions"].items() if k.lower() != "mountflags"}
+    return attrs.evolve(
+        volume, extra={**volume.extra, "MountOptions": options | {"MountFlags": flags}}
     )
 
 
@@ -73,6 +89,9 @@ def register_host_volume(tx: Transaction, volume: HostVolume) -> HostVolume:
     if is_being_stopped(tx, node.id):
         raise Conflict(f'node "{node.name}" is being stopped, so a volume on it would be lost')
     check_pool(faults := Faults(), namespace, node.pool)
+    extra = dict(volume.extra)
+    if (pool := str(extra.pop("NodePool", ALL_POOLS))) not in (node.pool, ALL_POOLS):
+        faults.add("node_pool", f'is "{brief(pool)}", but its node is in "{node.pool}"')
     faults.raise_any(f'volume "{volume.name}"')
     known = next(
         (each for each in stored if (each.node_id, each.name) == (node.id, volume.name)), None
@@ -82,11 +101,15 @@ def register_host_volume(tx: Transaction, volume: HostVolume) -> HostVolume:
     if any(each.id == volume.id and each is not known for each in stored):
         raise Conflict(f'another host volume has the ID "{volume.id}"')
     if known:
+        if volume.id not in ("", known.id):
+            raise Conflict(f'volume "{known.name}" of node "{node.name}" has the ID "{known.id}"')
         volume = attrs.evolve(volume, id=known.id)
         if tx.volume_claims(known):
             _keep_terms(known, volume, known.path == volume.path)
     created = known.create_index if known else 0
-    return volumes.save_volume(tx, attrs.evolve(volume, node_id=node.id, create_index=created))
+    return volumes.save_volume(
+        tx, attrs.evolve(volume, node_id=node.id, extra=extra, create_index=created)
+    )
 
 
 def _keep_terms(

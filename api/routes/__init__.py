@@ -2,6 +2,7 @@
 
 from . import (
     absent,
+    agent,
     allocs,
     capacity,
     deployments,
@@ -9,6 +10,7 @@ from . import (
     job_changes,
     jobs,
     nodes,
+    policies,
     queues,
     scopes,
     system,
@@ -26,7 +28,9 @@ _MODULES = (
     executor,
     deployments,
     volumes,
+    policies,
     system,
+    agent,
     absent,
 )
 

@@ -18,11 +18,12 @@ def _refusing(text: str, status: int) -> Callable[[Call], NoReturn]:
     return refuse
 
 
+# Nothing changes these, so a blocking query waits out its time, and its caller does not spin.
 for _path in (
-    *("vars", "services", "scaling/policies", "allocation/{id}/services"),
+    *("vars", "services", "service/{id:path}", "allocation/{id}/services"),
     *("job/{id:path}/services", "job/{id:path}/actions"),
 ):
-    routes.constant(_path)(lambda _: [])
+    routes.read(_path, "nothing", query=["choose"])(lambda *_: [])
 
 # Nomad's command line shows a 404 of these as a warning, and goes on.
 for _path in ("client/stats", "client/allocation/{id}/stats", "client/allocation/{id}/checks"):

@@ -9,15 +9,16 @@ from ...structs.api_allocs import Json, alloc_json, eval_json
 from ...structs.faults import Faults
 from .. import lists
 from ..calls import Call, Refusal, found
+from ..intake import body
 from ..paging import window
 from ..routing import Routes
-from .job_changes import evaluation_reply
+from .job_changes import check_shutdown_delay, evaluation_reply
 
 routes = Routes()
 _MOST_RELATED = 100
 
 
-@routes.read("allocations", "allocation")
+@routes.read("allocations", "allocation", query=lists.ALLOC_OPTIONS)
 def allocations(call: Call, snapshot: Snapshot) -> list[Json]:
     return lists.allocations(call, snapshot, window(call))
 
@@ -29,12 +30,13 @@ def allocation(call: Call, snapshot: Snapshot) -> Json:
     return alloc_json(row.full) | handover_json(row.full, snapshot.find_nodes)
 
 
-@routes.write("allocation/{id}/stop")
+@routes.write("allocation/{id}/stop", body(), ["reschedule", "no_shutdown_delay"])
 def stop(call: Call, cluster: Cluster) -> Json:
+    check_shutdown_delay(call, [cluster.allocation(call.id).task_group])
     return evaluation_reply(cluster.stop_allocation(call.id, reschedule=call.flag("reschedule")))
 
 
-@routes.read("evaluations", "evaluation")
+@routes.read("evaluations", "evaluation", query=["job", "status"])
 def evaluations(call: Call, snapshot: Snapshot) -> list[Json]:
     if status := call.text("status"):
         (faults := Faults()).one_of("status", status, list(EvalStatus))
@@ -42,14 +44,14 @@ def evaluations(call: Call, snapshot: Snapshot) -> list[Json]:
     return lists.evaluations(call, snapshot, job_id=call.text("job") or None, status=status or None)
 
 
-@routes.read("evaluations/count", "evaluation")
+@routes.read("evaluations/count", "evaluation", query=["job", "status"])
 def count(call: Call, snapshot: Snapshot) -> Json:
     if "per_page" in call.query:
         raise Refusal("a count has no pages; leave out per_page")
     return {"Count": len(evaluations(call, snapshot))}
 
 
-@routes.read("evaluation/{id}", "evaluation")
+@routes.read("evaluation/{id}", "evaluation", query=["related"])
 def evaluation(call: Call, snapshot: Snapshot) -> Json:
     stored = found(snapshot.find_evaluation(call.id), "eval")
     call.at(stored.modify_index)
@@ -68,7 +70,7 @@ def _related(snapshot: Snapshot, first: Evaluation) -> list[Evaluation]:
     return reached[1:]
 
 
-@routes.read("evaluation/{id}/allocations", "allocation")
+@routes.read("evaluation/{id}/allocations", "allocation", query=lists.ALLOC_OPTIONS)
 def evaluation_allocations(call: Call, snapshot: Snapshot) -> list[Json]:
     if (stored := snapshot.find_evaluation(call.id)) is None:
         return []

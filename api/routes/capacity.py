@@ -9,6 +9,7 @@ from ...structs.api_capacity import capacity_plan_json, capacity_status_json, ma
 from ...structs.capacity_json import read_capacity
 from ...structs.faults import Faults
 from ..calls import Call
+from ..intake import body
 from ..routing import Routes
 
 routes = Routes()
@@ -28,7 +29,7 @@ def apply(call: Call, cluster: Cluster) -> Json:
     return {"Warnings": "\n".join(cluster.capacity.apply(config))}
 
 
-@routes.work("capacity/plan", ["GET"])
+@routes.work_out("capacity/plan")
 def plan(_: Call, cluster: Cluster) -> Json:
     return capacity_plan_json(cluster.capacity.plan())
 
@@ -43,7 +44,7 @@ def delete_region(call: Call, cluster: Cluster) -> None:
     cluster.capacity.delete_region(call.id)
 
 
-@routes.write("capacity/node/{id}/keep-alive")
+@routes.write("capacity/node/{id}/keep-alive", body("KeepAlive"))
 def keep_alive(call: Call, cluster: Cluster) -> Json:
     """A body must say which, or a misspelt `false` would keep the node."""
     keep = call.body.need("KeepAlive", bool) if call.body.plain else True

@@ -6,11 +6,13 @@ from ...structs.api_allocs import Json
 from ...structs.api_jobs import deployment_json
 from .. import lists
 from ..calls import Call, Refusal, found
+from ..intake import body
 from ..paging import window
 from ..routing import Routes
 from .job_changes import evaluation_reply
 
 routes = Routes()
+_VERDICTS = body("DeploymentID", "HealthyAllocationIDs", "UnhealthyAllocationIDs")
 
 
 def _reply(update: DeploymentUpdate) -> Json:
@@ -37,7 +39,7 @@ def deployment(call: Call, snapshot: Snapshot) -> Json:
     return deployment_json(stored)
 
 
-@routes.read("deployment/allocations/{id}", "allocation")
+@routes.read("deployment/allocations/{id}", "allocation", query=lists.ALLOC_OPTIONS)
 def allocations(call: Call, snapshot: Snapshot) -> list[Json]:
     if (stored := snapshot.find_deployment(call.id)) is None:
         return []
@@ -50,7 +52,7 @@ def allocations(call: Call, snapshot: Snapshot) -> list[Json]:
     )
 
 
-@routes.write("deployment/promote/{id}")
+@routes.write("deployment/promote/{id}", body("DeploymentID", "All", "Groups", "PromotedAt"))
 def promote(call: Call, cluster: Cluster) -> Json:
     everything, groups = call.body.flag("All"), call.body.texts("Groups")
     if not (everything or groups):
@@ -58,7 +60,7 @@ def promote(call: Call, cluster: Cluster) -> Json:
     return _reply(cluster.promote_deployment(_id(call), groups=None if everything else groups))
 
 
-@routes.write("deployment/pause/{id}")
+@routes.write("deployment/pause/{id}", body("DeploymentID", "Pause"))
 def pause(call: Call, cluster: Cluster) -> Json:
     steer = (
         cluster.pause_deployment if call.required_body.flag("Pause") else cluster.resume_deployment
@@ -66,12 +68,12 @@ def pause(call: Call, cluster: Cluster) -> Json:
     return _reply(steer(_id(call)))
 
 
-@routes.write("deployment/fail/{id}")
+@routes.write("deployment/fail/{id}", body("DeploymentID"))
 def fail(call: Call, cluster: Cluster) -> Json:
     return _reply(cluster.fail_deployment(_id(call)))
 
 
-@routes.write("deployment/allocation-health/{id}")
+@routes.write("deployment/allocation-health/{id}", _VERDICTS)
 def set_health(call: Call, cluster: Cluster) -> Json:
     healthy, unhealthy = (
         call.body.texts(f"{each}AllocationIDs") for each in ("Healthy", "Unhealthy")

@@ -1,7 +1,7 @@
 """Changing jobs."""
 
 from base64 import b64decode
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -10,19 +10,48 @@ from ...control import Cluster, Submission, job_events
 from ...state.jobs import mark_stable
 from ...structs import Evaluation, Job, JobSource, TaskGroup
 from ...structs.api_allocs import Json
+from ...structs.errors import Fault
+from ...structs.key_check import Key, Others, keys
 from ...structs.nomad_json import write
 from ...structs.note_validation import validate_note
-from ..calls import Call, Fields, Refusal
+from ...structs.warning import warn
+from ..calls import Call, Fields, Refusal, found
+from ..intake import POLICY_OVERRIDE, body
 from ..routing import Routes
-from .jobs import given_job, stored_job
+from .jobs import given_job
 
 routes = Routes()
+_IN_ORDER = "has no effect: an evaluation has its job's priority"
+_REGISTER = body(
+    *("Job", "EnforceIndex", "JobModifyIndex", "PreserveCounts", "PreserveResources"),
+    Key("Submission", keys("Source", "Format", "VariableFlags", "Variables", others=Others.PASSED)),
+    Key("EvalPriority", unused=_IN_ORDER),
+    POLICY_OVERRIDE,
+)
+_SCALE = body(
+    *("JobID", "Count", "Message", "Error", "Meta", "JobModifyIndex", POLICY_OVERRIDE),
+    Key("Target", keys("Namespace", "Job", "Group")),
+)
+_DISPATCH = body("JobID", "Payload", "Meta", "IdPrefixTemplate", "Priority", "IdempotencyToken")
 
 
-def _stored(call: Call, cluster: Cluster) -> Job:
+def _stored(call: Call, cluster: Cluster, *namespaces: str) -> Job:
     call.body.agree("JobID", call.id)
+    key = call.namespace_of("the request", *namespaces), call.id
     with cluster._engine.snapshot() as snapshot:
-        return stored_job(call, snapshot)
+        return found(snapshot.find_job(key), "job")
+
+
+def check_shutdown_delay(call: Call, groups: Iterable[TaskGroup | None]) -> None:
+    """Refuse `no_shutdown_delay` if there is a delay, as an executor would wait all the same."""
+    if not call.flag("no_shutdown_delay"):
+        return
+    parts = (part for group in groups if group for part in (group, *group.tasks))
+    if any(part.extra.get("ShutdownDelay") for part in parts):
+        raise Refusal(
+            "Steppe cannot make an executor skip a shutdown_delay; leave out no_shutdown_delay"
+        )
+    warn("the request", [Fault("no_shutdown_delay", "has no effect: there is no shutdown_delay")])
 
 
 def evaluation_reply(evaluation: Evaluation | None) -> Json:
@@ -40,18 +69,20 @@ def _submitted(done: Submission) -> Json:
     return _reply(done.job, done.evaluation)
 
 
-@routes.write("jobs")
-@routes.write("job/{id:path}")
+@routes.write("jobs", _REGISTER)
+@routes.write("job/{id:path}", _REGISTER)
 def register(call: Call, cluster: Cluster) -> Json:
-    body, job = call.body, given_job(call)
-    counts, resources = body.flag("PreserveCounts"), body.flag("PreserveResources")
+    given, job = call.body, given_job(call, cluster)
+    counts, resources = given.flag("PreserveCounts"), given.flag("PreserveResources")
     if counts or resources:
         with cluster._engine.snapshot() as snapshot:
             current = snapshot.find_job(job.key) or job
         groups = [_preserving(g, current.group(g.name), counts, resources) for g in job.groups]
         job = attrs.evolve(job, groups=groups)
-    index = body.get("JobModifyIndex", int) or 0 if body.flag("EnforceIndex") else None
-    source = _source(body.object("Submission"))
+    index = given.get("JobModifyIndex", int) or 0 if given.flag("EnforceIndex") else None
+    if index is None and given.get("JobModifyIndex", int):
+        warn("the request", [Fault("JobModifyIndex", "has no effect without EnforceIndex")])
+    source = _source(given.object("Submission"))
     return _submitted(cluster.submit(job, check_index=index, source=source))
 
 
@@ -74,32 +105,39 @@ def _source(given: Fields) -> JobSource | None:
     )
 
 
-@routes.delete("job/{id:path}")
+@routes.delete("job/{id:path}", ["purge", "global", "eval_priority", "no_shutdown_delay"])
 def stop(call: Call, cluster: Cluster) -> Json:
-    """As in Nomad, stopping a job that does not exist is no error."""
+    """As in Nomad, stopping a job that does not exist is no error. Every stop is `global`."""
     purge = call.flag("purge")
     with cluster._engine.snapshot() as snapshot:
         job = snapshot.find_job((call.namespace, call.id))
+    check_shutdown_delay(call, job.groups if job else ())
+    if call.number("eval_priority"):
+        warn("the request", [Fault("eval_priority", _IN_ORDER)])
     evaluation = job and cluster.stop_job(job.id, namespace=job.namespace, purge=purge)
     return evaluation_reply(evaluation) | {"JobModifyIndex": cluster.index if job else 0}
 
 
-@routes.write("job/{id:path}/evaluate")
+@routes.write("job/{id:path}/evaluate", body("JobID", Key("EvalOptions", keys("ForceReschedule"))))
 def evaluate(call: Call, cluster: Cluster) -> Json:
     job, force = _stored(call, cluster), call.body.object("EvalOptions").flag("ForceReschedule")
     return _reply(job, cluster.evaluate(job.id, namespace=job.namespace, force_reschedule=force))
 
 
-@routes.write("job/{id:path}/revert")
+@routes.write(
+    "job/{id:path}/revert", body("JobID", "JobVersion", "VersionTag", "EnforcePriorVersion")
+)
 def revert(call: Call, cluster: Cluster) -> Json:
     job, prior = _stored(call, cluster), call.body.get("EnforcePriorVersion", int)
     if prior is not None and prior != job.version:
         raise Refusal(f'job "{job.id}" is at version {job.version}, not {prior}')
+    if call.body.text("VersionTag") and call.body.get("JobVersion", int):
+        raise Refusal("give JobVersion or VersionTag, not both")
     version = call.body.text("VersionTag") or call.body.need("JobVersion", int)
     return _submitted(cluster.revert_job(job.id, version, namespace=job.namespace))
 
 
-@routes.write("job/{id:path}/stable")
+@routes.write("job/{id:path}/stable", body("JobID", "JobVersion", "Stable"))
 def set_stability(call: Call, cluster: Cluster) -> Json:
     job, number = _stored(call, cluster), call.body.need("JobVersion", int)
     with cluster._engine.operation("tag") as tx:
@@ -108,15 +146,15 @@ def set_stability(call: Call, cluster: Cluster) -> Json:
     return {"JobModifyIndex": job.job_modify_index}
 
 
-@routes.write("job/{id:path}/versions/{name}/tag")
+@routes.write("job/{id:path}/versions/{name}/tag", body("JobID", "Version", "Description"))
 def tag(call: Call, cluster: Cluster) -> Json:
-    job, body = _stored(call, cluster), call.body
+    job, given = _stored(call, cluster), call.body
     tagged = cluster.tag_version(
         job.id,
         call.names["name"],
         namespace=job.namespace,
-        version=body.get("Version", int),
-        description=body.text("Description"),
+        version=given.get("Version", int),
+        description=given.text("Description"),
     )
     return write(tagged.tag)
 
@@ -128,17 +166,19 @@ def untag(call: Call, cluster: Cluster) -> Json:
     return {}
 
 
-@routes.write("job/{id:path}/scale")
+@routes.write("job/{id:path}/scale", _SCALE)
 def scale(call: Call, cluster: Cluster) -> Json:
-    job, body = _stored(call, cluster), call.body
-    group, count = body.object("Target").need("Group", str), body.get("Count", int)
-    message, meta = body.text("Message"), body.mapping("Meta")
-    if (index := body.get("JobModifyIndex", int)) and index != job.job_modify_index:
+    given, target = call.body, call.body.object("Target")
+    target.agree("Job", call.id)
+    job = _stored(call, cluster, target.text("Namespace"))
+    group, count = target.need("Group", str), given.get("Count", int)
+    message, meta = given.text("Message"), given.mapping("Meta")
+    if (index := given.get("JobModifyIndex", int)) and index != job.job_modify_index:
         raise Refusal(f"Enforcing job modify index {index}: it is at index {job.job_modify_index}")
     if count is None:
-        _note(cluster, job, group, {"message": message, "meta": meta, "error": body.flag("Error")})
+        _note(cluster, job, group, {"message": message, "meta": meta, "error": given.flag("Error")})
         return _reply(job, None)
-    if body.flag("Error"):
+    if given.flag("Error"):
         raise Refusal("a scaling request that reports an Error cannot also give a Count")
     _refuse_during_deployment(cluster, job, group)
     return _submitted(
@@ -163,17 +203,20 @@ def _refuse_during_deployment(cluster: Cluster, job: Job, group: str) -> None:
         raise Refusal(f"job scaling blocked due to active deployment {deployment.id}")
 
 
-@routes.write("job/{id:path}/dispatch")
+@routes.write("job/{id:path}/dispatch", _DISPATCH, ["idempotency_token"])
 def dispatch(call: Call, cluster: Cluster) -> Json:
-    job, body = _stored(call, cluster), call.body
+    job, given = _stored(call, cluster), call.body
+    token = call.text("idempotency_token") or given.text("IdempotencyToken")
+    if given.text("IdempotencyToken") not in ("", token):
+        raise Refusal("IdempotencyToken and the parameter idempotency_token differ")
     done = cluster.dispatch(
         job.id,
         namespace=job.namespace,
-        meta=body.mapping("Meta"),
-        payload=_payload(body.text("Payload")),
-        idempotency_token=call.text("idempotency_token") or body.text("IdempotencyToken"),
-        priority=body.get("Priority", int) or None,
-        id_prefix=body.text("IdPrefixTemplate"),
+        meta=given.mapping("Meta"),
+        payload=_payload(given.text("Payload")),
+        idempotency_token=token,
+        priority=given.get("Priority", int) or None,
+        id_prefix=given.text("IdPrefixTemplate"),
     )
     child = {"DispatchedJobID": done.job.id, "JobCreateIndex": done.job.create_index}
     return evaluation_reply(done.evaluation) | child
@@ -187,7 +230,7 @@ def _payload(text: str) -> bytes:
         raise Refusal("Payload must be base64") from None
 
 
-@routes.write("job/{id:path}/periodic/force")
+@routes.write("job/{id:path}/periodic/force", body("JobID"))
 def force_launch(call: Call, cluster: Cluster) -> Json:
     job = _stored(call, cluster)
     return evaluation_reply(cluster.force_launch(job.id, namespace=job.namespace).evaluation)

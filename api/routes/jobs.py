@@ -7,19 +7,26 @@ from itertools import pairwise
 import attrs
 
 from ...control import Cluster
+from ...control.admission import check_rules, received
 from ...control.diff import diff_jobs
 from ...control.job_events import find_version
+from ...control.sent_back import may_lack_own_fields, mended
 from ...jobspec import parse_job
 from ...state.listing import last_alloc_change
 from ...state.rows import HEALTHY, UNHEALTHY
 from ...state.snapshot import Snapshot
-from ...structs import InvalidJob, Job, job_from_api, validate_job
+from ...structs import InvalidJob, Job, JobSource, SteppeError, job_from_api
 from ...structs.api_allocs import Json, rfc3339
 from ...structs.api_jobs import deployment_json, explanation_json, plan_json, summary_json
 from ...structs.cron import next_launch
+from ...structs.faults import Faults
+from ...structs.job_validation import prepare_job
 from ...structs.nomad_json import write
+from ...structs.sent_back import uses_own_fields
+from ...structs.warning import collecting_warnings
 from .. import lists
 from ..calls import Call, Fields, Refusal, found, require_region
+from ..intake import POLICY_OVERRIDE, body
 from ..job_bodies import read_job
 from ..paging import window
 from ..routing import Routes
@@ -31,18 +38,22 @@ def stored_job(call: Call, snapshot: Snapshot) -> Job:
     return found(snapshot.find_job((call.namespace, call.id)), "job")
 
 
-def given_job(call: Call) -> Job:
+def given_job(call: Call, cluster: Cluster) -> Job:
     """As in Nomad, the namespace of the query, and then of the body, overrides the job's own."""
-    plain = Fields(call.body.need("Job", dict), "Job")
+    given = Fields(call.body.need("Job", dict), "Job")
     if "id" in call.names:
-        plain.agree("ID", call.id)
-    job = read_job(plain.plain)
+        given.agree("ID", call.id)
+    job = read_job(plain := given.plain)
     require_region(job.region)
-    namespace = call.text("namespace") or call.body.text("Namespace") or job.namespace
-    return job if namespace == job.namespace else attrs.evolve(job, namespace=namespace)
+    if (namespace := call.namespace_of(f'job "{job.id}"', job.namespace)) != job.namespace:
+        job = attrs.evolve(job, namespace=namespace)
+    if not may_lack_own_fields(plain):
+        return job
+    with cluster._engine.snapshot() as snapshot:
+        return mended(snapshot, job, plain)
 
 
-@routes.read("jobs", "job", "job_summary")
+@routes.read("jobs", "job", "job_summary", query=lists.JOB_OPTIONS)
 def job_list(call: Call, snapshot: Snapshot) -> list[Json]:
     return lists.jobs(call, snapshot)
 
@@ -61,25 +72,47 @@ def summary(call: Call, snapshot: Snapshot) -> Json:
     return summary_json(job, counts, snapshot.children(job)) | {"ModifyIndex": call.index}
 
 
-@routes.read("job/{id:path}/versions", "job")
+@routes.read("job/{id:path}/versions", "job", query=["diffs", "diff_tag", "diff_version"])
 def versions(call: Call, snapshot: Snapshot) -> Json:
     job = stored_job(call, snapshot)
     call.at(job.modify_index)
     kept = snapshot.job_versions(job.id, namespace=job.namespace)
     pairs = [(older, newer) for newer, older in pairwise(kept)]
+    if call.text("diff_tag") and call.text("diff_version"):
+        raise Refusal("give diff_tag or diff_version, not both")
     if (base := call.text("diff_tag") or call.number("diff_version")) is not None:
         other = find_version(snapshot, job, base)
         pairs = [(other, each) for each in kept]
-    diffs = [diff_jobs(*pair) for pair in pairs] if call.flag("diffs") else []
+    diffs = [diff_jobs(*pair) for pair in pairs] if call.flag("diffs", base is not None) else []
     return {"Versions": write(kept), "Diffs": write(diffs)}
 
 
-@routes.read("job/{id:path}/submission", "job")
+@routes.read("job/{id:path}/submission", "job", query=["version"])
 def submission(call: Call, snapshot: Snapshot) -> Json:
     job, version = stored_job(call, snapshot), call.number("version")
     version = job.version if version is None else version
     source = found(snapshot.job_source(job.id, version, namespace=job.namespace), "job source")
+    # `nomad job start` fails on a file that it cannot parse, and does without one that is absent.
+    if job.stop and call.number("version") == job.version and not _is_nomads(source):
+        raise Refusal("job source not found for this stopped version; ask for the one before", 404)
     return write(source) | {"JobID": job.id, "Namespace": job.namespace, "Version": version}
+
+
+def _is_nomads(kept: JobSource) -> bool:
+    """Whether Nomad's command line can parse it, with no other file at hand."""
+    try:
+        with collecting_warnings():
+            return kept.format == "json" or not uses_own_fields(_parsed(kept))
+    except SteppeError:
+        return False
+
+
+def _parsed(given: JobSource) -> Json:
+    """With no folder and no environment, the text can read nothing on this machine."""
+    variables = BytesIO(given.variables.encode())
+    variables.name = "Variables"
+    files = [variables] if given.variables else []
+    return parse_job(given.source, variables=given.variable_flags, var_files=files)
 
 
 def _is_wanted(call: Call, snapshot: Snapshot) -> Callable[[int], bool]:
@@ -88,7 +121,7 @@ def _is_wanted(call: Call, snapshot: Snapshot) -> Callable[[int], bool]:
     return lambda create_index: job is None or create_index == job.create_index
 
 
-@routes.read("job/{id:path}/allocations", "allocation", "job")
+@routes.read("job/{id:path}/allocations", "allocation", "job", query=["all", *lists.ALLOC_OPTIONS])
 def allocations(call: Call, snapshot: Snapshot) -> list[Json]:
     if job := snapshot.find_job((call.namespace, call.id)):
         call.at(max(job.create_index, last_alloc_change(snapshot, job.namespace, job_id=job.id)))
@@ -103,7 +136,7 @@ def evaluations(call: Call, snapshot: Snapshot) -> list[Json]:
     return lists.evaluations(call, snapshot, job_id=call.id)
 
 
-@routes.read("job/{id:path}/deployments", "deployment")
+@routes.read("job/{id:path}/deployments", "deployment", query=["all"])
 def deployments(call: Call, snapshot: Snapshot) -> list[Json]:
     wanted = _is_wanted(call, snapshot)
     return lists.deployments(
@@ -151,15 +184,15 @@ def scale_status(call: Call, snapshot: Snapshot) -> Json:
     }
 
 
-@routes.work("job/{id:path}/explain", ["GET"])
+@routes.work_out("job/{id:path}/explain", ["node"])
 def explain(call: Call, cluster: Cluster) -> Json:
     node = call.text("node") or None
     return explanation_json(cluster.explain(call.id, namespace=call.namespace, node=node))
 
 
-@routes.work("job/{id:path}/plan")
+@routes.work("job/{id:path}/plan", body("Job", "Diff", POLICY_OVERRIDE))
 def plan(call: Call, cluster: Cluster) -> Json:
-    result = cluster.plan(given_job(call))
+    result = cluster.plan(given_job(call, cluster))
     wants_diff, periodic = call.body.flag("Diff"), result.job.periodic
     reply = plan_json(
         current=result.current,
@@ -174,23 +207,26 @@ def plan(call: Call, cluster: Cluster) -> Json:
     return reply | {"NextPeriodicLaunch": rfc3339(launch)}
 
 
-@routes.work("validate/job")
-def validate(call: Call, _: Cluster) -> Json:
+@routes.work("validate/job", body("Job"))
+def validate(call: Call, cluster: Cluster) -> Json:
     """An invalid job is an answer here, and no error."""
     reply = {"DriverConfigValidated": False, "ValidationErrors": None, "Error": "", "Warnings": ""}
     try:
-        validate_job(given_job(call))
+        job = prepare_job(given_job(call, cluster))
+        with cluster._engine.snapshot() as snapshot:
+            check_rules(faults := Faults(), snapshot, received(snapshot, job))
+        faults.raise_any(f'job "{job.id}"', InvalidJob)
     except InvalidJob as error:
         return reply | {"ValidationErrors": list(map(str, error.faults)), "Error": str(error)}
     return reply
 
 
-@routes.work("jobs/parse")
+@routes.work("jobs/parse", body("JobHCL", "Variables", "Canonicalize"))
 def parse(call: Call, _: Cluster) -> Json:
-    """With no folder and no environment, the text can read nothing on this machine."""
     if not (source := call.body.text("JobHCL")).strip():
         raise Refusal("JobHCL is required")
-    variables = BytesIO(call.body.text("Variables").encode())
-    variables.name = "Variables"
-    plain = parse_job(source, var_files=[variables] if variables.getvalue() else [])
-    return write(job_from_api(plain)) if call.body.flag("Canonicalize") else plain
+    plain = _parsed(JobSource(source=source, variables=call.body.text("Variables")))
+    if not call.body.flag("Canonicalize"):
+        return plain
+    # As in Nomad, the pool is left for the job's namespace to give.
+    return write(job_from_api(plain)) | {"NodePool": plain.get("NodePool", "")}

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import attrs
+
 from ...control import Cluster, node_events
 from ...state.listing import last_alloc_change
 from ...state.snapshot import Snapshot
@@ -10,12 +12,19 @@ from ...structs.api_allocs import Json
 from ...structs.api_nodes import node_json
 from ...structs.duration import from_nanoseconds
 from ...structs.faults import brief
+from ...structs.key_check import Key, Others, keys
 from .. import lists
 from ..calls import Call, Refusal, found
+from ..intake import body
 from ..paging import window
 from ..routing import Routes
 
 routes = Routes()
+_TERMS = keys("Deadline", "IgnoreSystemJobs", "ForceDeadline", "StartedAt", others=Others.REFUSED)
+# A body with no `DrainSpec` ends the drain, so no other key may pass for one that starts it.
+_DRAIN = attrs.evolve(
+    body("NodeID", Key("DrainSpec", _TERMS), "MarkEligible", "Meta"), others=Others.REFUSED
+)
 
 
 def find_node(snapshot: Snapshot, id_or_name: str) -> Node | None:
@@ -38,7 +47,7 @@ def changing_node(call: Call, cluster: Cluster, change: Callable[[Node], Json | 
         }
 
 
-@routes.read("nodes", "node")
+@routes.read("nodes", "node", query=lists.NODE_OPTIONS)
 def nodes(call: Call, snapshot: Snapshot) -> list[Json]:
     return lists.nodes(call, snapshot.nodes())
 
@@ -56,7 +65,7 @@ def _node_id(call: Call, snapshot: Snapshot) -> str:
     return stored.id if stored else call.id
 
 
-@routes.read("node/{id}/allocations", "node_allocations", key=_node_id)
+@routes.read("node/{id}/allocations", "node_allocations", key=_node_id, query=lists.ALLOC_OPTIONS)
 def allocations(call: Call, snapshot: Snapshot) -> list[Json]:
     """What an executor blocks on. It is woken only for its own node, and sees every namespace."""
     node_id = _node_id(call, snapshot)
@@ -64,7 +73,7 @@ def allocations(call: Call, snapshot: Snapshot) -> list[Json]:
     return lists.allocations(call, snapshot, window(call, "*"), whole=True, node_id=node_id)
 
 
-@routes.write("node/{id}/eligibility")
+@routes.write("node/{id}/eligibility", body("NodeID", "Eligibility"))
 def eligibility(call: Call, cluster: Cluster) -> Json:
     word = call.body.need("Eligibility", str)
     if word not in ("eligible", "ineligible"):
@@ -76,7 +85,7 @@ def eligibility(call: Call, cluster: Cluster) -> Json:
     return changing_node(call, cluster, change)
 
 
-@routes.write("node/{id}/drain")
+@routes.write("node/{id}/drain", _DRAIN)
 def drain(call: Call, cluster: Cluster) -> Json:
     body, terms = call.required_body, call.body.object("DrainSpec")
 
@@ -93,7 +102,7 @@ def drain(call: Call, cluster: Cluster) -> Json:
     return changing_node(call, cluster, change)
 
 
-@routes.write("node/{id}/evaluate")
+@routes.write("node/{id}/evaluate", body("NodeID"))
 def evaluate(call: Call, cluster: Cluster) -> Json:
     def change(node: Node) -> None:
         with cluster._writing("evaluate") as (tx, new_id):
@@ -102,6 +111,6 @@ def evaluate(call: Call, cluster: Cluster) -> Json:
     return changing_node(call, cluster, change)
 
 
-@routes.write("node/{id}/purge")
+@routes.write("node/{id}/purge", body("NodeID"))
 def purge(call: Call, cluster: Cluster) -> Json:
     return changing_node(call, cluster, lambda node: cluster.purge_node(node.id))

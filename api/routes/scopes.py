@@ -49,13 +49,13 @@ def pool(call: Call, snapshot: Snapshot) -> Json:
     return node_pool_json(_pool(call, snapshot))
 
 
-@routes.read("node/pool/{id}/nodes", "node")
+@routes.read("node/pool/{id}/nodes", "node", query=lists.NODE_OPTIONS)
 def pool_nodes(call: Call, snapshot: Snapshot) -> list[Json]:
     name = _pool(call, snapshot).name
     return lists.nodes(call, (n for n in snapshot.nodes() if name in (n.pool, ALL_POOLS)))
 
 
-@routes.read("node/pool/{id}/jobs", "job", "job_summary")
+@routes.read("node/pool/{id}/jobs", "job", "job_summary", query=lists.JOB_OPTIONS)
 def pool_jobs(call: Call, snapshot: Snapshot) -> list[Json]:
     name = _pool(call, snapshot).name
     return lists.jobs(call, snapshot, lambda job: job.node_pool == name)

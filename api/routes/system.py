@@ -1,7 +1,6 @@
-"""The cluster as a whole: its configuration, search, garbage, and who is answering."""
+"""The cluster as a whole: its configuration, search and garbage."""
 
 from collections.abc import Callable, Iterable
-from importlib.metadata import version
 from itertools import islice
 
 import attrs
@@ -13,14 +12,31 @@ from ...structs import Algorithm, SchedulerConfig
 from ...structs.api_allocs import Json
 from ...structs.api_settings import scheduler_config_json
 from ...structs.faults import Faults, brief
-from ...structs.nomad_json import write
+from ...structs.key_check import Key, keys
+from ...structs.nomad_json import lookup, write
 from ...structs.setting_json import changed_usage
 from ..calls import Call, Fields, Refusal
+from ..intake import body
 from ..routing import PUT, Routes
+from .policies import policies_in
 
 routes = Routes()
 _MOST_MATCHES = 20
+_QUERY_OPTIONS = ("AllowStale", "WaitIndex", "WaitTime", "Params", "Headers", "AuthToken")
+"""Nomad's clients put these in a search's body."""
 _CONFIGURATION = "operator/scheduler/configuration"
+_NOMADS = ("SchedulerAlgorithm", "MemoryOversubscriptionEnabled", "PreemptionConfig")
+_PREEMPTION = keys(
+    *(f"{kind}SchedulerEnabled" for kind in ("System", "SysBatch", "Service", "Batch"))
+)
+_SETTINGS = body(
+    *_NOMADS,
+    Key("PreemptionConfig", _PREEMPTION),
+    *("DefaultQueue", "ReclaimMargin", "MaxMoves", "SearchBudget"),
+    Key("Usage", keys("Enabled", "Window", "HalfLife", "K")),
+    Key("NodeLimitForFeasibilityChecks", unused="has no effect: Steppe ranks every node"),
+    *("PauseEvalBroker", "RejectJobRegistration", "SchedulerConfig", "CreateIndex", "ModifyIndex"),
+)
 
 
 @routes.read(_CONFIGURATION, "scheduler_config")
@@ -28,42 +44,48 @@ def configuration(call: Call, snapshot: Snapshot) -> Json:
     return scheduler_config_json(snapshot.scheduler_config()) | {"Index": call.index}
 
 
-@routes.write(_CONFIGURATION)
+@routes.write(_CONFIGURATION, _SETTINGS, ["cas"])
 def configure(call: Call, cluster: Cluster) -> Json:
-    body, current = call.required_body, cluster.scheduler_config()
-    config = _with_sharing(_with_nomads(current, body), body)
+    given, current = call.required_body, cluster.scheduler_config()
+    config = _with_sharing(_with_nomads(current, given), given)
     if updated := call.number("cas") in (None, current.modify_index or 1):
         cluster.set_scheduler_config(config)
     return {"Updated": updated}
 
 
-def _with_sharing(config: SchedulerConfig, body: Fields) -> SchedulerConfig:
+def _with_sharing(config: SchedulerConfig, given: Fields) -> SchedulerConfig:
     """Nomad's clients know none of these, so what is left out is kept."""
-    usage = body.object("Usage")
-    given = {
-        "default_queue": body.get("DefaultQueue", str),
-        "reclaim_margin": body.real("ReclaimMargin"),
-        "max_moves": body.get("MaxMoves", int),
-        "search_budget": body.get("SearchBudget", int),
+    usage = given.object("Usage")
+    settings = {
+        "default_queue": given.get("DefaultQueue", str),
+        "reclaim_margin": given.real("ReclaimMargin"),
+        "max_moves": given.get("MaxMoves", int),
+        "search_budget": given.get("SearchBudget", int),
     }
     times = usage.duration("Window"), usage.duration("HalfLife")
     policy = changed_usage(config.usage, usage.get("Enabled", bool), *times, usage.real("K"))
-    return attrs.evolve(config, usage=policy, **{k: v for k, v in given.items() if v is not None})
+    return attrs.evolve(
+        config, usage=policy, **{k: v for k, v in settings.items() if v is not None}
+    )
 
 
-def _with_nomads(config: SchedulerConfig, body: Fields) -> SchedulerConfig:
-    """As in Nomad these are all replaced, so what is left out is turned off."""
-    faults, preempt = Faults(), body.object("PreemptionConfig")
-    algorithm = body.text("SchedulerAlgorithm") or Algorithm.BINPACK
+def _with_nomads(config: SchedulerConfig, given: Fields) -> SchedulerConfig:
+    """As in Nomad, a request with any of these replaces all, so what is left out is turned off."""
+    faults, preempt = Faults(), given.object("PreemptionConfig")
+    algorithm = given.text("SchedulerAlgorithm") or Algorithm.BINPACK
     faults.one_of("SchedulerAlgorithm", algorithm, list(Algorithm))
     for name in ("PauseEvalBroker", "RejectJobRegistration"):
-        faults.refuse(body.flag(name), name, "is not supported")
-    faults.refuse("SchedulerConfig" in body.plain, "SchedulerConfig", "send what is inside it")
+        faults.refuse(given.flag(name), name, "is not supported")
+    faults.refuse(
+        lookup(given.plain, "SchedulerConfig"), "SchedulerConfig", "send what is inside it"
+    )
     faults.raise_any("the configuration")
+    if all(lookup(given.plain, name) is None for name in _NOMADS):
+        return config
     return attrs.evolve(
         config,
         algorithm=Algorithm(algorithm),
-        memory_oversubscription=body.flag("MemoryOversubscriptionEnabled"),
+        memory_oversubscription=given.flag("MemoryOversubscriptionEnabled"),
         preempt_system=preempt.flag("SystemSchedulerEnabled"),
         preempt_sysbatch=preempt.flag("SysBatchSchedulerEnabled"),
         preempt_service=preempt.flag("ServiceSchedulerEnabled"),
@@ -71,7 +93,7 @@ def _with_nomads(config: SchedulerConfig, body: Fields) -> SchedulerConfig:
     )
 
 
-@routes.work("system/gc")
+@routes.work("system/gc", body())
 def collect(_: Call, cluster: Cluster) -> Json:
     return write(cluster.collect_garbage())
 
@@ -95,16 +117,16 @@ def _finders(snapshot: Snapshot, at: listing.Window) -> dict[str, Callable[[], I
         "plugins": snapshot.csi_plugins,
         "volumes": lambda: (each.id for each in snapshot.csi_volumes(namespace=space)),
         "host_volumes": lambda: (each.id for each in snapshot.host_volumes(namespace=space)),
-        "scaling_policy": list,
+        "scaling_policy": lambda: (each["ID"] for each in policies_in(snapshot, space)),
         "vars": list,
     }
 
 
-@routes.work("search")
+@routes.work("search", body("Prefix", "Context", *_QUERY_OPTIONS))
 def search(call: Call, cluster: Cluster) -> Json:
     prefix, context = call.body.text("Prefix"), call.body.text("Context") or "all"
     with cluster._engine.snapshot() as snapshot:
-        finders = _finders(snapshot, listing.Window(call.namespace, prefix))
+        finders = _finders(snapshot, listing.Window(call.namespace_of("the search"), prefix))
         if context != "all" and context not in finders:
             raise Refusal(f'Context must be all, {", ".join(finders)}; got "{brief(context)}"')
         matches = {
@@ -118,39 +140,6 @@ def search(call: Call, cluster: Cluster) -> Json:
     }
 
 
-def _address(call: Call) -> str:
-    host, port = call.server
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-@routes.constant("status/leader")
-def leader(call: Call) -> str:
-    return call.servers.leader if call.servers else _address(call)
-
-
-@routes.constant("status/peers")
-def peers(call: Call) -> list[str]:
-    return call.servers.peers if call.servers else [_address(call)]
-
-
-@routes.constant("regions")
-def regions(_: Call) -> list[str]:
-    return ["global"]
-
-
 @routes.constant("agent/health")
 def health(_: Call) -> Json:
     return {"server": {"ok": True, "message": "ok"}}
-
-
-@routes.constant("agent/members")
-def members(call: Call) -> Json:
-    host, port = call.server
-    tags = {"role": "nomad", "region": "global", "dc": "dc1", "port": str(port), "rpc_addr": host}
-    member = {"Name": "steppe.global", "Addr": host, "Port": port, "Status": "alive"}
-    return {
-        "ServerName": "steppe",
-        "ServerRegion": "global",
-        "ServerDC": "dc1",
-        "Members": [member | {"Tags": tags | {"build": f"steppe-{version('steppe')}"}}],
-    }

@@ -22,9 +22,12 @@ from ...structs.api_settings import (
     host_volume_json,
     host_volume_stub,
 )
+from ...structs.errors import Fault
 from ...structs.faults import brief
 from ...structs.nomad_json import write
+from ...structs.warning import warn
 from ..calls import Call, Fields, Refusal, found
+from ..intake import POLICY_OVERRIDE, body
 from ..paging import in_order, page
 from ..routing import Routes
 
@@ -49,13 +52,19 @@ def _csi_json(snapshot: Snapshot, volume: CSIVolume) -> Json:
 
 def _placed_in_namespace(call: Call, given: Fields, volume: V) -> V:
     """Its own namespace stands, if it names one."""
-    return attrs.evolve(volume, namespace=given.text("Namespace") or call.namespace)
+    own, asked = given.text("Namespace"), call.namespace_of("the request")
+    if own and asked not in (own, "default"):
+        text = f'"{brief(asked)}" is ignored, as the volume names "{brief(own)}"'
+        warn("the request", [Fault("namespace", text)])
+    return attrs.evolve(volume, namespace=own or asked)
 
 
-@routes.read("volumes", *_CLAIMED)
+@routes.read("volumes", *_CLAIMED, query=["type", "node_id", "plugin_id", "node_pool"])
 def volumes(call: Call, snapshot: Snapshot) -> list[Json]:
     if (kind := call.text("type")) not in ("csi", "host"):
         raise Refusal(f'the parameter type must be csi or host, got "{brief(kind)}"')
+    if call.text(other := "node_pool" if kind == "csi" else "plugin_id"):
+        raise Refusal(f"the parameter {other} is not for {kind} volumes")
     return (_csi_volumes if kind == "csi" else _host_volumes)(call, snapshot)
 
 
@@ -93,7 +102,7 @@ def csi_volume(call: Call, snapshot: Snapshot) -> Json:
     return _csi_json(snapshot, found(snapshot.find_csi_volume(call.namespace, call.id), "volume"))
 
 
-@routes.write("volume/csi/{id:path}")
+@routes.write("volume/csi/{id:path}", body("Volumes", POLICY_OVERRIDE))
 def register_csi(call: Call, cluster: Cluster) -> Json:
     if not (listed := call.body.objects("Volumes")):
         raise Refusal("Volumes must list the volume")
@@ -104,13 +113,13 @@ def register_csi(call: Call, cluster: Cluster) -> Json:
         return {"Volumes": [_csi_json(snapshot, each) for each in stored], "Warnings": ""}
 
 
-@routes.delete("volume/csi/{id:path}")
+@routes.delete("volume/csi/{id:path}", ["force"])
 def deregister_csi(call: Call, cluster: Cluster) -> None:
     cluster.csi_volume(call.id, namespace=call.namespace)
     cluster.deregister_volume(call.id, namespace=call.namespace, force=call.flag("force"))
 
 
-@routes.write("volume/host/register")
+@routes.write("volume/host/register", body("Volume", POLICY_OVERRIDE))
 def register_host(call: Call, cluster: Cluster) -> Json:
     given = Fields(call.body.need("Volume", dict), "Volume")
     volume = _placed_in_namespace(call, given, host_volume_from_api(given.plain))
@@ -128,7 +137,7 @@ def host_volume(call: Call, snapshot: Snapshot) -> Json:
     return host_volume_json(volume, _holders(snapshot, volume)) | _pool_of(snapshot, volume)
 
 
-@routes.delete("volume/host/{id}")
+@routes.delete("volume/host/{id}", ["force"])
 def deregister_host(call: Call, cluster: Cluster) -> Json:
     with cluster._engine.snapshot() as snapshot:
         volume = _host_volume(call, snapshot)
@@ -136,8 +145,10 @@ def deregister_host(call: Call, cluster: Cluster) -> Json:
     return {}
 
 
-@routes.read("plugins", "node")
+@routes.read("plugins", "node", query=["type"])
 def plugins(call: Call, snapshot: Snapshot) -> list[Json]:
+    if call.text("type") not in ("", "csi"):
+        raise Refusal(f'the parameter type must be csi, got "{brief(call.text("type"))}"')
     return page(call, in_order(call, snapshot.csi_plugins().values(), lambda p: p.id), write)
 
 

@@ -72,7 +72,7 @@ def test_keep_alive_is_set_and_ended(api, cluster):
     cluster.capacity.scale(Recorder())
     path = "capacity/node/htc-1/keep-alive"
     assert api.put(path)["KeepAlive"] is True
-    assert "KeepAlive is required" in api.refused("PUT", path, {"keep_alive": False})
+    assert 'mean "KeepAlive"' in api.refused("PUT", path, {"keep_alive": False})
     assert column(api.get("capacity")["Status"]["Nodes"], "KeepAlive") == [True]
     assert api.put(path, {"KeepAlive": False})["KeepAlive"] is False
     assert "still has 1 node" in api.refused("DELETE", "capacity/array/htc")

@@ -109,7 +109,7 @@ def test_what_steppe_lacks_is_answered_so_that_clients_carry_on(api):
         ("GET", "client/fs/logs/abc", 400, "runs no tasks"),
         ("PUT", "client/allocation/abc/restart", 400, "runs no tasks"),
         ("GET", "acl/token/self", 400, "ACL support disabled"),
-        ("GET", "agent/self", 404, "no route"),
+        ("GET", "agent/servers", 404, "no route"),
         ("GET", "quotas", 501, "no quotas"),
         ("GET", "system/gc", 405, "Not Allowed"),
     ]:

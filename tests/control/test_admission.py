@@ -8,10 +8,12 @@ import pytest
 from steppe.structs import (
     Affinity,
     Allotment,
+    AllowList,
     Constraint,
     HostVolume,
     InvalidInput,
     Namespace,
+    NamespaceCapabilities,
     Network,
     NodePool,
     Parameterized,
@@ -23,7 +25,6 @@ from steppe.structs import (
     UpdateStrategy,
     job_from_api,
 )
-from steppe.structs.settings import AllowList, NamespaceCapabilities
 from support.cluster import job, live, node, run
 from support.queues import add_nodes, configure, queue, task
 
@@ -85,6 +86,14 @@ def test_the_default_queue_is_given_on_every_way_in(earlier, way):
     earlier.apply_queues([queue("rest")])
     configure(earlier, default_queue="rest")
     assert WAYS_IN[way](earlier).queue == "rest"
+
+
+def test_a_new_default_queue_names_the_jobs_that_are_outside_it(earlier, caplog):
+    earlier.apply_queues([queue("rest")])
+    for margin in (1, 2):
+        configure(earlier, default_queue="rest", reclaim_margin=margin)
+    (message,) = caplog.messages
+    assert message.endswith("until they next change: web")
 
 
 def test_a_forbidden_service_is_named_and_can_still_shrink_and_stop(earlier, caplog):

@@ -1,0 +1,128 @@
+"""The calls of Nomad's command line, its autoscaler, Terraform and the exporters."""
+
+import pytest
+
+from support.http import column, job
+from support.nomad_client import OWN, own_job, through_nomads_types
+
+
+@pytest.fixture
+def stored(api):
+    api.put("queue/team", {})
+    api.put("jobs", {"Job": own_job()})
+    return api.get("job/train")
+
+
+def test_a_job_that_is_sent_back_is_unchanged(api, stored):
+    request = {"Job": through_nomads_types(stored), "Diff": True}
+    assert api.put("job/train/plan", request)["Diff"]["Type"] == "None"
+    assert api.put("jobs", {"Job": request["Job"]})["Warnings"] == ""
+    assert api.get("job/train")["Version"] == 0
+
+
+def test_a_stopped_job_starts_whole(api, stored, cluster):
+    before = cluster.job("train")
+    api.delete("job/train")
+    api.put("jobs", {"Job": through_nomads_types(api.get("job/train")) | {"Stop": False}})
+    assert (cluster.job("train").version, cluster.job("train").spec()) == (2, before.spec())
+
+
+def test_edits_and_new_names_leave_the_rest_in_place(api, stored, cluster):
+    edited = through_nomads_types(stored) | {"Priority": 70, "Queue": ""}
+    (group,) = edited["TaskGroups"]
+    group["Name"], group["Tasks"][0]["Resources"]["Devices"][1]["Name"] = "h", "intel/gpu"
+    api.put("jobs", {"Job": edited})
+    now = cluster.job("train")
+    assert (now.priority, now.queue, now.preemptible, now.group("h").min_count) == (
+        70,
+        "",
+        False,
+        1,
+    )
+    cards = now.group("h").tasks[0].resources.devices
+    assert [(each.millicores, each.memory, each.tiles) for each in cards] == [
+        (250, 1024, None),
+        (None, None, 1),
+    ]
+
+
+def test_an_earlier_version_comes_back_with_its_own_fields(api, stored):
+    api.put("jobs", {"Job": own_job() | {"MaxRuntime": 60 * 10**9}})
+    api.put("jobs", {"Job": through_nomads_types(stored)})
+    assert api.get("job/train")["MaxRuntime"] == OWN["MaxRuntime"]
+
+
+def test_a_client_that_keeps_every_field_can_remove_one(api, stored):
+    del stored["Queue"]
+    assert api.put("jobs", {"Job": stored})["Warnings"] == ""
+    assert "Queue" not in api.get("job/train")
+
+
+def test_a_file_from_nomads_client_replaces_the_job_and_says_what_is_lost(api, stored):
+    reply = api.put("jobs", {"Job": through_nomads_types(own_job())})
+    assert (
+        "lacks the last one's Queue, Preemptible, MaxRuntime, Gang, MinCount" in reply["Warnings"]
+    )
+    assert "Queue" not in api.get("job/train")
+
+
+@pytest.mark.parametrize(
+    ("line", "status"), [("priority = 60", 200), ("gang {}", 404), ('name = file("x")', 404)]
+)
+def test_nomad_job_start_gets_no_file_that_it_cannot_parse(api, line, status):
+    source = f'job "web" {{\n{line}\n}}'
+    api.put("jobs", {"Job": job("web"), "Submission": {"Source": source}})
+    api.delete("job/web")
+    assert api.send("GET", "job/web/submission", version=1).status == status
+    assert api.get("job/web/submission", version=0)["Source"] == source
+
+
+def scaled(**block):
+    return {"Scaling": {"Min": 1, "Max": 4, "Policy": {"cooldown": "1m"}} | block}
+
+
+def test_a_scaling_block_is_a_policy_that_changes_only_with_the_block(api):
+    api.nodes("n1", simulated=True)
+    api.run("plain")
+    api.run("web", group=scaled())
+    (stub,) = api.get("scaling/policies")
+    assert (stub["Enabled"], stub["Type"]) == (True, "horizontal")
+    assert stub["Target"] == {"Namespace": "default", "Job": "web", "Group": "g"}
+    policy = api.get(f"scaling/policy/{stub['ID']}")
+    assert (policy["Min"], policy["Max"], policy["Policy"]) == (1, 4, {"cooldown": "1m"})
+    api.put("job/web/scale", {"Count": 3, "Target": stub["Target"]})
+    assert api.get("scaling/policies", job="web", type="horizontal") == [stub]
+    assert api.get("scaling/policies", job="plain") == api.get("scaling/policies", type="v") == []
+    api.run("web", group=scaled(Max=9))
+    (changed,) = api.get("scaling/policies")
+    assert (changed["ID"], changed["ModifyIndex"] > stub["ModifyIndex"]) == (stub["ID"], True)
+    api.delete("job/web")
+    assert column(api.get("scaling/policies"), "Enabled") == [False]
+    api.delete("job/web", purge="true")
+    api.refused("GET", f"scaling/policy/{stub['ID']}", status=404)
+
+
+def test_the_autoscalers_query_waits_for_a_policy(api):
+    index = api.send("GET", "scaling/policies").index
+    waiting = api.begin("GET", "scaling/policies", index=index)
+    api.until_waiting(1)
+    api.run("web", group=scaled())
+    assert len(api.finish(waiting).json) == 1
+
+
+@pytest.mark.parametrize("path", ["services", "service/db", "vars", "job/web/services"])
+def test_a_query_of_a_list_that_is_always_empty_waits(api, path):
+    first = api.send("GET", path)
+    api.run("web")
+    api.begin("GET", path, index=first.index)
+    api.until_waiting(1)
+    assert first.json == []
+
+
+def test_the_agent_and_a_node_have_what_terraform_and_exporters_read(api):
+    own = api.get("agent/self")
+    assert own["member"] == api.get("agent/members")["Members"][0]
+    assert (own["member"]["Tags"]["region"], own["stats"]["nomad"]["leader"]) == ("global", "true")
+    api.nodes("n1")
+    amounts = {"CPU": 4000, "MemoryMB": 8192, "DiskMB": 100_000, "IOPS": 0}
+    assert api.get("node/n1")["Resources"] == amounts
