@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ..devices.api_json import handover_json
-from ..structs import Allocation, ClientStatus, Report
+from ..structs import Allocation, ClientStatus, JobType, Report
 from ..structs.alloc import ENDED
 from ..structs.api_allocs import alloc_json, alloc_stub
 from . import alloc_views, lookup, options, store, terminal, words
@@ -81,6 +81,10 @@ def stop(alloc_id: str, reschedule: bool, detach: bool) -> None:
 
     def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
         alloc = lookup.allocation(snapshot, alloc_id)
+        if reschedule and alloc.job.type is not JobType.BATCH:
+            terminal.warn(
+                f"--reschedule is only for batch work, and this is of a {alloc.job.type} job"
+            )
         evaluation = cluster.stop_allocation(alloc.id, reschedule=reschedule)
         yield Done(f"{_label(alloc)} is told to stop", evaluation)
 

@@ -1,8 +1,8 @@
 """Reading the files that a command names. All are read before the store is opened."""
 
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
@@ -10,6 +10,8 @@ import attrs
 import click
 
 from ..structs import Conflict, CSIVolume, HostVolume, Job, SteppeError
+from ..structs.warning import Notice, collecting_warnings
+from . import store, terminal
 
 T = TypeVar("T")
 Scoped = TypeVar("Scoped", bound=Job | CSIVolume | HostVolume)
@@ -29,12 +31,22 @@ def sources(names: Sequence[str]) -> list[str | BinaryIO]:
     return [_standard_input() if name == "-" else name for name in names]
 
 
+@contextmanager
+def warning_once() -> Iterator[list[Notice]]:
+    """Print each of a block's warnings once, when it ends."""
+    with collecting_warnings() as notices:
+        yield notices
+    for text in dict.fromkeys(map(str, notices)):
+        terminal.warn(text)
+
+
 def load_all(names: Sequence[str], load: Callable[[str | BinaryIO], T]) -> list[T]:
     """The error tells of every file that is at fault."""
     values, problems = [], []
     for name, source in zip(names, sources(names), strict=True):
         try:
-            values.append(load(source))
+            with store.crashes_as_warnings():
+                values.append(load(source))
         except SteppeError as error:
             # A fault in a variable's value points at the value, not at the job that reads it.
             unnamed = len(names) > 1 and name not in str(error)
@@ -57,15 +69,20 @@ def read_bytes(name: str, what: str, most: int) -> bytes:
 
 
 def moved_to(namespace: str | None, value: Scoped) -> Scoped:
-    """Apply `--namespace`. If the file names another, neither is silently preferred."""
+    """Apply `--namespace`."""
     if namespace is None:
         return value
-    if value.namespace not in ("default", namespace):
+    require_free(namespace, value.name, value.namespace)
+    return attrs.evolve(value, namespace=namespace)
+
+
+def require_free(namespace: str, name: str, own: str) -> None:
+    """If a file names another namespace than `--namespace`, neither is silently preferred."""
+    if own not in ("default", namespace):
         raise Conflict(
-            f'"{value.name}" is in the namespace "{value.namespace}" by its file, '
+            f'"{name}" is in the namespace "{own}" by its file, '
             f'but --namespace is "{namespace}"; leave one out'
         )
-    return attrs.evolve(value, namespace=namespace)
 
 
 def _standard_input() -> BinaryIO:

@@ -10,16 +10,20 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
-from ..structs import Conflict, Job, SteppeError
+from ..structs import Conflict, InvalidInput, Job, JobSource, SteppeError
 from ..structs.api_allocs import rfc3339
 from ..structs.api_jobs import plan_json
+from ..structs.job_warnings import job_warnings
+from ..structs.nomad_json import lookup as lookup_key
 from ..structs.nomad_json import write
+from ..structs.warning import as_lines, warn
 from . import following, inputs, job_changes, job_views, lookup, options, store, terminal, words
 from .database_files import is_part_of_database
 from .outcome import Done, falls_short
 
 if TYPE_CHECKING:
     from ..control import Cluster
+    from ..jobspec.jobs import JobFile
     from ..state.snapshot import JobKey, Snapshot
 
 _CHANGES = 1
@@ -51,11 +55,22 @@ _namespace = click.option("--namespace", metavar="NAME", help="For jobs that nam
 
 def _loader(
     variables: Mapping[str, str], var_files: Sequence[str], namespace: str | None = None
-) -> Callable[[str | BinaryIO], Job]:
-    from ..jobspec import load_job
+) -> Callable[[str | BinaryIO], JobFile]:
+    from ..jobspec.jobs import load_job_file
 
-    load = partial(load_job, variables=variables, var_files=var_files)
-    return lambda file: inputs.moved_to(namespace, load(file))
+    def load(file: str | BinaryIO) -> JobFile:
+        read = load_job_file(file, variables=variables, var_files=var_files)
+        return read._replace(job=inputs.moved_to(namespace, read.job))
+
+    return load
+
+
+def _whole(snapshot: Snapshot, file: JobFile) -> Job:
+    """The job of a file, which `nomad job inspect` may have written without Steppe's own fields."""
+    from ..control.sent_back import may_lack_own_fields, mended
+
+    plain = lookup_key(file.given, "Job") or file.given
+    return mended(snapshot, file.job, plain) if may_lack_own_fields(plain) else file.job
 
 
 @click.command()
@@ -89,42 +104,68 @@ def run(
     """
     if wait and (detach or output):
         raise click.UsageError(f"--wait does not go with {'--detach' if detach else '--output'}.")
+    if output and (detach or check_index is not None):
+        other = "--detach" if detach else "--check-index"
+        raise click.UsageError(f"--output submits nothing, so it does not go with {other}.")
     if output:
         from ..jobspec import read_job
 
         read = partial(read_job, variables=variables, var_files=var_files)
-        for parsed in inputs.load_all(files, read):
+        for parsed in inputs.load_all(files, lambda file: _moved_to(namespace, read(file))):
             terminal.show_json({"Job": parsed})
         return 0
     if check_index is not None and len(files) > 1:
         raise click.UsageError("--check-index is about one job, so it takes one file.")
     jobs = inputs.load_all(files, _loader(variables, var_files, namespace))
-    for key, times in Counter(job.key for job in jobs).items():
+    for key, times in Counter(each.job.key for each in jobs).items():
         if times > 1:
             terminal.warn(f"job {words.scoped(*key)} is given {times} times; the last one stands")
-    return _submit({each.key: each for each in jobs}, check_index, wait=wait, detach=detach)
+    return _submit({each.job.key: each for each in jobs}, check_index, wait=wait, detach=detach)
+
+
+def _moved_to(namespace: str | None, parsed: dict[str, Any]) -> dict[str, Any]:
+    if namespace is None:
+        return parsed
+    inputs.require_free(namespace, str(parsed.get("ID")), parsed.get("Namespace") or "default")
+    return parsed | {"Namespace": namespace}
 
 
 def _submit(
-    jobs: Mapping[JobKey, Job], check_index: int | None, *, wait: bool, detach: bool
+    files: Mapping[JobKey, JobFile], check_index: int | None, *, wait: bool, detach: bool
 ) -> int:
     stored: dict[JobKey, Job] = {}
+    sources = {key: _source_to_keep(file) for key, file in files.items()}
 
     def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
-        for job in jobs.values():
-            lookup.check_namespace(snapshot, job)
-            before = snapshot.find_job(job.key)
-            submission = cluster.submit(job, check_index=check_index)
-            stored[job.key] = submission.job
+        for key, file in files.items():
+            lookup.check_namespace(snapshot, job := _whole(snapshot, file))
+            before = snapshot.find_job(key)
+            submission = cluster.submit(job, check_index=check_index, source=sources[key])
+            stored[key] = submission.job
             same = before and before.version == submission.job.version
             yield job_changes.submitted(submission, "unchanged at" if same else "registered as")
 
-    outcome = store.change(act, detach=detach, create=True)
+    with inputs.warning_once():
+        outcome = store.change(act, detach=detach, create=True)
+    for job in stored.values():
+        if wait and job.type.finishes:
+            terminal.warn(f"--wait follows deployments, and job {words.scoped(*job.key)} has none")
     deployed = following.wait_for(stored.values(), outcome.committed_at) if wait else {}
     if not all(deployed.values()):
         return _NOT_DEPLOYED
     # A deployment that succeeded has found the room that it lacked at first.
     return _NOT_PLACED if outcome.unplaced.keys() - deployed.keys() else 0
+
+
+def _source_to_keep(file: JobFile) -> JobSource | None:
+    from ..structs.note_validation import validate_source
+
+    try:
+        validate_source(file.source)
+    except InvalidInput as error:
+        terminal.warn(f'the file of job "{file.job.id}" is not kept with it: {error.faults[0]}')
+        return None
+    return file.source
 
 
 @click.command()
@@ -150,11 +191,14 @@ def plan(
     from ..control.diff import DiffType, diff_jobs
     from . import plan_views
 
-    (job,) = inputs.load_all([file], _loader(variables, var_files, namespace))
-    with store.opened() as cluster:
-        found = cluster.plan(job)
-        with store.snapshot_of(cluster) as snapshot:
-            short = bool(found.failed) or falls_short(snapshot, found.job, found.explanation)
+    with inputs.warning_once() as notices:
+        (read,) = inputs.load_all([file], _loader(variables, var_files, namespace))
+        with store.opened() as cluster:
+            with store.snapshot_of(cluster) as snapshot:
+                job = _whole(snapshot, read)
+            found = cluster.plan(job)
+            with store.snapshot_of(cluster) as snapshot:
+                short = bool(found.failed) or falls_short(snapshot, found.job, found.explanation)
     diff = diff_jobs(found.current, found.job, found.changes)
     if as_json:
         reply = plan_json(
@@ -167,7 +211,7 @@ def plan(
             explanation=found.explanation,
         )
         launch = rfc3339(job_views.coming_launch(found.job))
-        terminal.show_json(reply | {"NextPeriodicLaunch": launch})
+        terminal.show_json(reply | {"NextPeriodicLaunch": launch, "Warnings": as_lines(notices)})
     else:
         plan_views.show_plan(found, diff, short=short, limit=terminal.limit(show_all))
     if must_fit and short:
@@ -185,14 +229,17 @@ def validate(
 ) -> int:
     """Check job files. It needs no store."""
     try:
-        jobs = inputs.load_all(files, _loader(variables, var_files))
+        with inputs.warning_once() as notices:
+            jobs = [each.job for each in inputs.load_all(files, _loader(variables, var_files))]
+            for job in jobs:
+                warn(f'job "{job.id}"', job_warnings(job))
     except SteppeError as error:
         if not as_json:
             raise
         terminal.show_json({"ValidationErrors": [str(error)], "Error": str(error), "Warnings": ""})
         return 1
     if as_json:
-        terminal.show_json({"ValidationErrors": None, "Error": "", "Warnings": ""})
+        terminal.show_json({"ValidationErrors": None, "Error": "", "Warnings": as_lines(notices)})
     else:
         terminal.say("\n".join(f"Job {words.scoped(*job.key)} is valid." for job in jobs))
     return 0

@@ -12,6 +12,7 @@ import click
 
 from ..structs import Namespace
 from ..structs.api_settings import namespace_json
+from ..structs.settings import ALLOW_LISTS
 from . import inputs, lookup, options, store, terminal, words
 from .outcome import Done
 
@@ -83,10 +84,24 @@ def status(name: str, as_json: bool) -> None:
                 "Name": found.name,
                 "Description": found.description,
                 "Meta": words.settings(found.meta),
+                **_restrictions(found),
                 "Jobs": ", ".join(f"{number:,} {state}" for state, number in jobs.items()) or 0,
                 "Volumes": len(lookup.volumes(snapshot, name, None)),
             }
         )
+
+
+def _restrictions(namespace: Namespace) -> dict[str, str]:
+    lists = attrs.asdict(namespace.capabilities) if namespace.capabilities else {}
+    facts = {name.replace("_", " ").capitalize(): ", ".join(each) for name, each in lists.items()}
+    labels = ("node pool", "Vault cluster", "Consul cluster")
+    for label, field in zip(labels, ALLOW_LISTS, strict=True):
+        if choices := getattr(namespace, field):
+            allowed = "" if choices.allowed is None else ", ".join(choices.allowed) or "the default"
+            facts[f"Default {label}"] = choices.default
+            facts[f"Allowed {label}s"] = allowed
+            facts[f"Denied {label}s"] = ", ".join(choices.denied)
+    return facts
 
 
 @command.command()

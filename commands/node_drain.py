@@ -89,8 +89,9 @@ def _check(given: Mapping[str, bool]) -> None:
         raise click.UsageError(f"{wrong[0]} goes with --enable.")
     if given["keep_ineligible"] and not given["disable"]:
         raise click.UsageError("--keep-ineligible goes with --disable.")
-    if given["as_json"] and not given["dry_run"]:
-        raise click.UsageError("--json goes with --dry-run.")
+    for flag, name in (("--json", "as_json"), ("--all", "show_all")):
+        if given[name] and not given["dry_run"]:
+            raise click.UsageError(f"{flag} goes with --dry-run.")
 
 
 def _named(snapshot: Snapshot, typed: Sequence[str]) -> list[Node]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,9 @@ def register(files: Sequence[str], namespace: str | None, detach: bool) -> None:
 
     listed = inputs.load_all(files, load_volumes)
     volumes = [inputs.moved_to(namespace, each) for group in listed for each in group]
+    for label, times in Counter(map(_identity, volumes)).items():
+        if times > 1:
+            terminal.warn(f"{label} is given {times} times; the last one stands")
 
     def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
         for volume in volumes:
@@ -98,6 +102,12 @@ def deregister(volume: str, force: bool, namespace: str, detach: bool) -> None:
         yield Done(f"{_label(found)} deregistered")
 
     store.change(act, detach=detach)
+
+
+def _identity(volume: CSIVolume | HostVolume) -> str:
+    if isinstance(volume, CSIVolume):
+        return _label(volume)
+    return f'Host volume "{volume.name}" of node "{volume.node_id}"'
 
 
 def _label(volume: CSIVolume | HostVolume) -> str:
