@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
+from itertools import starmap
 
 import attrs
 
@@ -43,22 +44,23 @@ class Reserving:
         in_share = all(ask <= share for ask, share in zip(claim.ask, claim.leaf.share, strict=True))
         return claim if in_share and not contest.books.refusal(claim.net) else None
 
-    def _holder(self, held: Reservation) -> tuple[Want, Line] | None:
+    def _qualifying(self, held: Reservation) -> list[tuple[Want, Line]]:
+        """The units of the job that holds it, for any of which it may stand."""
         entry = self._roster.entries.get(held.job_key)
         if entry is None or entry.job.job_modify_index != held.job_modify_index:
-            return None
-        return next((each for each in entry.wants if self._claim(*each)), None)
+            return []
+        return [each for each in entry.wants if self._claim(*each)]
 
     def has_lapsed(self) -> bool:
         held = self._contest.reservation
-        return held is not None and self._holder(held) is None
+        return held is not None and not self._qualifying(held)
 
     def choose(self, lines: Sequence[Line]) -> Reservation | None:
         """Call it when nothing can be placed. The stored one is returned if it still stands."""
-        if (held := self._contest.reservation) and (holder := self._holder(held)):
-            if self._is_fresh(holder[1]):
+        if (held := self._contest.reservation) and (units := self._qualifying(held)):
+            if any(self._is_fresh(line) for _, line in units):
                 return held
-            found = self._reserve(*holder)
+            found = next(filter(None, starmap(self._reserve, units)), None)
             indexes = {"create_index": held.create_index, "modify_index": held.modify_index}
             return found and attrs.evolve(found, **indexes)
         for want, line in self._starving(lines):

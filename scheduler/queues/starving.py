@@ -67,7 +67,7 @@ def reserve(
         try:
             found = Search(placer, parts, waits, contest.config.search_budget).run(among)
         except OutOfSteps:
-            return None
+            continue
         if found:
             chosen = sorted({spot.choice.fit.row for spot in found.spots})
             return Reservation(

@@ -2,10 +2,11 @@
 
 from datetime import timedelta
 
+import attrs
 import pytest
 
 from steppe.state.settings import save_setting
-from steppe.structs import NEVER, Reservation
+from steppe.structs import NEVER, Network, Port, Reservation
 from support.cluster import commit, live, placed, planned, report, run
 from support.queues import add_nodes, counts, evicted, gang, queue, task, waiting
 
@@ -185,3 +186,19 @@ def test_nodes_are_chosen_again_once_an_obstacle_has_gone(cluster, advance):
     cluster.stop_job("web")
     advance(cluster, minutes=1)
     assert [each.job_id for each in cluster.reservations()] == ["big"]
+
+
+def test_a_job_with_two_waiting_groups_keeps_the_reservation_of_the_one_that_can_have_it(
+    cluster, advance, caplog
+):
+    add_nodes(cluster, 4)
+    cluster.apply_queues([queue("a", 8)])
+    run(cluster, task("first", "a", 3))
+    port = {"networks": [Network(ports=[Port("http", static=80)])]}
+    (blocks_itself,), (large,) = task("", "", 0, 2, group=port).groups, task("", "", 2).groups
+    groups = [blocks_itself, attrs.evolve(large, name="large")]
+    run(cluster, attrs.evolve(task("second", "a"), groups=groups))
+
+    advance(cluster, minutes=20)
+    (held,) = cluster.reservations()
+    assert (held.job_id, held.modify_index, caplog.records) == ("second", held.create_index, [])
