@@ -16,6 +16,7 @@ from ..gangs import has_topology, shortfall
 from ..placer import Part, Placer, largest_first
 from ..stack import Stack
 from ..trial import Spot
+from .books import Account
 from .contest import Claim, Contest
 from .search import STEPS_IN_TRIAL, Found, Loss, Search
 from .tenants import Tenant
@@ -59,6 +60,11 @@ def _moves(tenants: Sequence[Tenant]) -> int:
     return sum([len(each.rows) + len(each.extras) for each in tenants])
 
 
+def _apart(leaf: Account, other: Account) -> list[Account]:
+    """A leaf, and those of its ancestors that the other does not share."""
+    return [leaf, *(each for each in leaf.above if each not in other.above)]
+
+
 class Consolidation(Guests):
     cause = "consolidation"
 
@@ -67,24 +73,47 @@ class Consolidation(Guests):
         self.exempt, self._by_node = {}, contest.tenants().by_node
         self._stuck: set[Hashable] = set()
         """The kinds of unit for which no new home was found."""
+        self._movable: dict[Hashable, bool] = {}
         self._spans = {
             a.name: a.inherited("preempt_min_runtime") for a in contest.books.accounts.values()
         }
 
     def allows(self, loss: Loss) -> bool:
-        return loss.allocs <= self.contest.config.max_moves
+        return loss.allocs <= self.contest.config.max_moves and self._spares_quotas(loss)
+
+    def _spares_quotas(self, loss: Loss) -> bool:
+        """Whether it moves only borrowed work, or else the claimant is within its own quota.
+
+        Each side is judged from its leaf up to where the two paths part.
+        """
+        books, own, ask = self.contest.books, self.claim.leaf, self.claim.ask
+        lost = loss.by_account(books)
+        for name, (_, largest) in loss.by_leaf.items():
+            leaf = books.accounts[name]
+            if all(each.within_quota(ask, ask.asked) for each in _apart(own, leaf)):
+                continue
+            for each in _apart(leaf, own):
+                if each.within_quota(largest.plus(lost[each], -1), largest.asked):
+                    return False
+        return True
 
     def candidates(self, search: Search, part: Part, within: Mask) -> Iterator[Tenant]:
         return node_by_node(search, part, within, self._movable_on, _moves)
 
     def _movable_on(self, node_id: str) -> Iterator[Tenant]:
-        most, stuck = self.contest.config.max_moves, self._stuck
+        stuck = self._stuck
         for each in self._by_node.get(node_id, ()):
             is_stuck = stuck and not stuck.isdisjoint(
                 [each.job.key, *map(_kind, (each, *each.extras))]
             )
-            if each.job.queue in self._spans and _moves([each]) <= most and not is_stuck:
+            if each.job.queue in self._spans and not is_stuck and self._may_move(each):
                 yield from self.unshielded([each], self._spans[each.job.queue])
+
+    def _may_move(self, tenant: Tenant) -> bool:
+        key = tenant.job.queue, tenant.charge, _moves([tenant])
+        if key not in self._movable:
+            self._movable[key] = self.allows(Loss().plus([*tenant.extras, tenant]))
+        return self._movable[key]
 
     def rehoused(self, search: Search, placer: Placer, among: Mask | None) -> Found | None:
         """Search until each unit that gives way has a new home."""

@@ -22,6 +22,7 @@ from ..slots import charge_for, unused
 from ..topology import NOWHERE, Tier
 from ..trial import Spot
 from ..verdict import passing
+from .books import Account, Books
 from .margins import Margins, most_slots, slots_in
 from .tenants import Tenant
 
@@ -50,6 +51,14 @@ class Loss(NamedTuple):
             by_leaf[each.job.queue] = lost.plus(each.charge), largest
             allocs += len(each.rows)
         return Loss(by_leaf, allocs)
+
+    def by_account(self, books: Books) -> dict[Account, Charge]:
+        """The sum for each leaf, and for each of their ancestors."""
+        lost: dict[Account, Charge] = {}
+        for name, (charge, _) in self.by_leaf.items():
+            for each in books.accounts[name].path:
+                lost[each] = lost[each].plus(charge) if each in lost else charge
+        return lost
 
 
 class Source:

@@ -135,23 +135,16 @@ class Reclaim(Guests):
     def _served_last(self, leaves: Mapping[Account, object], loss: Loss) -> Account:
         if len(leaves) == 1:
             return next(iter(leaves))
-        lost, capacity = self._lost(loss), self._books.capacity
+        lost, capacity = loss.by_account(self._books), self._books.capacity
         ranks = {
             each: rank(each, each.held.plus(lost.get(each, NO_CHARGE), -1), NO_CHARGE, capacity)
             for each in {each for leaf in leaves for each in leaf.path}
         }
         return max(leaves, key=lambda leaf: [ranks[each] for each in reversed(leaf.path)])
 
-    def _lost(self, loss: Loss) -> dict[Account, Charge]:
-        lost: dict[Account, Charge] = {}
-        for name, (charge, _) in loss.by_leaf.items():
-            for each in self._books.accounts[name].path:
-                lost[each] = lost[each].plus(charge) if each in lost else charge
-        return lost
-
     def allows(self, loss: Loss) -> bool:
         """Victims go smallest first, so a rival need only be above its floor before its largest."""
-        lost, largest = self._lost(loss), dict[Account, Charge]()
+        lost, largest = loss.by_account(self._books), dict[Account, Charge]()
         for name, (_, charge) in loss.by_leaf.items():
             if (rival := self._rivals.get(self._books.accounts[name])) is None:
                 return False

@@ -289,7 +289,7 @@ def test_the_applier_refuses_to_evict_a_victim_that_has_ended_its_part_in_a_move
 def scatter(cluster, **fields):
     """Two nodes of 4 GPUs, with one job on the first and two on the second."""
     add_nodes(cluster, 4, 4)
-    cluster.apply_queues([queue("a", 8, **fields), queue("b", weight=0)])
+    cluster.apply_queues([queue("a", 4, **fields), queue("b", 4)])
     for name, where in (("one", "n1"), ("two", "n2"), ("three", "n2")):
         for each in ("n1", "n2"):
             cluster.set_node_eligibility(each, each == where)
@@ -310,6 +310,26 @@ def test_consolidation_makes_the_fewest_moves_and_only_for_a_claimant(cluster):
     assert figure(cluster, "held") == {"a": 3, "b": 4}
 
 
+@pytest.mark.parametrize(
+    ("queues", "moves"),
+    [
+        pytest.param([queue("b", 3)], False, id="the claimant would borrow"),
+        pytest.param([queue("a", 3), queue("b", 3)], False, id="the work is just within its quota"),
+        pytest.param([queue("a", 2), queue("b", 3)], True, id="both borrow"),
+        pytest.param([queue("t"), queue("b", 4, parent="t")], False, id="its team would borrow"),
+        pytest.param(
+            [queue("t", 4), queue("a", parent="t"), queue("b")], False, id="within a team's quota"
+        ),
+    ],
+)
+def test_work_within_its_quota_moves_only_for_a_claimant_within_its_own(cluster, queues, moves):
+    scatter(cluster)
+    cluster.apply_queues(queues)
+    run(cluster, task("big", "b", 4))
+    causes = [each.eviction_cause for each in cluster.allocations() if each.preempted_by]
+    assert causes == ["consolidation"] * moves
+
+
 def test_consolidation_passes_over_what_has_no_other_home(cluster):
     scatter(cluster)
     run(cluster, task("one", "a", priority=90, constraints=on("n1")))
@@ -319,7 +339,7 @@ def test_consolidation_passes_over_what_has_no_other_home(cluster):
 
 @pytest.mark.parametrize(
     ("fields", "moves", "reason"),
-    [({}, 0, "over_share"), ({"preempt_min_runtime": TEN_MINUTES}, 16, "min_runtime")],
+    [({}, 0, "no_victims"), ({"preempt_min_runtime": TEN_MINUTES}, 16, "min_runtime")],
 )
 def test_consolidation_can_be_held_back(cluster, fields, moves, reason):
     scatter(cluster, **fields)
