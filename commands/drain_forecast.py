@@ -51,12 +51,14 @@ class Forecast(NamedTuple):
 
 
 def forecast(cluster: Cluster, nodes: Sequence[Node], terms: Terms) -> Forecast:
-    """Time stands still: it supposes that every new allocation is healthy, and none finishes."""
+    """Time stands still: it supposes that every new allocation is healthy, and none finishes.
+
+    A gang that the drain breaks is taken to the end of its grace period.
+    """
     ids = [each.id for each in nodes]
-    with _settled_copy(cluster) as copy:
-        with store.snapshot_of(copy) as snapshot:
-            since, queued = snapshot.index, _queued(snapshot)
-            residents = [row.id for row in snapshot.holders(ids) if not row.terminal]
+    with _settled_copy(cluster) as copy, store.snapshot_of(copy) as before:
+        since, queued = before.index, _queued(before)
+        residents = [row.id for row in before.holders(ids) if not row.terminal]
         allocs = _drain(copy, ids, terms, since, residents)
         early = {key for key, alloc in allocs.items() if alloc.terminal}
         if terms.deadline > timedelta(0):
@@ -66,10 +68,11 @@ def forecast(cluster: Cluster, nodes: Sequence[Node], terms: Terms) -> Forecast:
         with store.snapshot_of(copy) as snapshot:
             short = [key for key, n in _queued(snapshot).items() if n > queued.get(key, 0)]
         no_room = [copy.explain(job_id, namespace=namespace) for namespace, job_id in short]
-    victims = [a.id for a in allocs.values() if a.preempted_by and a.create_index <= since]
+        ended = before.rows_by_id([each.id for each in allocs.values() if each.terminal])
+    elsewhere = [row.id for row in ended.values() if not row.terminal]
     prospects = [
         _prospect(allocs[each], allocs, early, short, terms)
-        for each in dict.fromkeys([*residents, *victims])
+        for each in dict.fromkeys([*residents, *elsewhere])
     ]
     return Forecast(nodes, terms, prospects, no_room)
 
@@ -91,11 +94,15 @@ def _drain(
     copy: Cluster, ids: Sequence[str], terms: Terms, since: int, residents: Sequence[str]
 ) -> dict[str, Allocation]:
     """Returns the residents, and every allocation written after the index `since`."""
+    from ..control.dry_run import end_grace_periods
+
     for each in ids:
         copy.drain_node(
             each, deadline=terms.deadline or None, ignore_system_jobs=terms.ignore_system_jobs
         )
     copy.settle()
+    while end_grace_periods(copy._engine, since):
+        copy.settle()
     with store.snapshot_of(copy) as snapshot:
         changes = (each for each in snapshot.changes(since) if each.kind == "allocation")
         rows = snapshot.rows_by_id({*residents, *(key for each in changes for key in each.keys)})

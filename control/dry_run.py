@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from ..scheduler.explain import schedule_and_explain
+from ..state.engine import Engine
+from ..state.evals import save_evals
 from ..state.jobs import next_version
 from ..state.snapshot import Snapshot
 from ..structs import Allocation, Explanation, GroupChanges, Job, PlacementMetrics, Plan, Trigger
@@ -58,3 +60,12 @@ def plan_job(worker: Worker, snapshot: Snapshot, job: Job) -> JobPlan:
         failed=plan.evaluation.failed,
         explanation=explanation,
     )
+
+
+def end_grace_periods(engine: Engine, since: int) -> bool:
+    """In a throwaway copy, end the grace of the gangs that broke after an index, if any did."""
+    with engine.operation("evaluate") as tx:
+        pending = tx.evaluations(namespace="*", status="pending")
+        graces = [e for e in pending if e.triggered_by == "gang-grace" and e.create_index > since]
+        running = [each for each in graces if each.wait_until and each.wait_until > tx.now]
+        return bool(save_evals(tx, [attrs.evolve(each, wait_until=tx.now) for each in running]))
