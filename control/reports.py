@@ -33,7 +33,7 @@ from .task_states import derive_states
 
 _REPORTABLE = ("pending", "running", "complete", "failed")
 _LEAST_LIFE = timedelta(seconds=30)
-"""One that exits by itself is replaced no sooner after its placement, so that none spins."""
+"""A replacement that exits too is replaced no sooner after its placement, so that none spins."""
 
 
 def apply_reports(tx: Transaction, reports: Sequence[Report], new_id: NewId) -> list[Evaluation]:
@@ -68,10 +68,11 @@ def _has_exited(old: AllocRow, alloc: Allocation) -> bool:
 
 
 def _restarts(tx: Transaction, exited: Iterable[Allocation], new_id: NewId) -> Iterator[Evaluation]:
-    """An evaluation for each of their jobs, delayed for those that were placed only just now."""
+    """An evaluation for each of their jobs, delayed for replacements placed only just now."""
     due: dict[JobKey, datetime] = {}
     for alloc in exited:
-        time = min(alloc.create_time or tx.now, tx.now) + _LEAST_LIFE
+        placed = min(alloc.create_time or tx.now, tx.now)
+        time = placed + _LEAST_LIFE if alloc.previous_allocation else tx.now
         due[alloc.job.key] = min(time, due.get(alloc.job.key, time))
     for key, time in due.items():
         if (job := tx.find_job(key)) is None or job.stop:

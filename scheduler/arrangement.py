@@ -93,7 +93,7 @@ class Reach:
         return sorted(map(tuple, fitting.tolist()), key=sum, reverse=True)
 
     def _fitting(self, row: int) -> Mask:
-        return (self._needs <= self._free[:, row]).all(axis=1)
+        return np.logical_and.reduce(self._needs <= self._free[:, row], axis=1)
 
     def _reaches(self) -> list[Mask]:
         reach = np.zeros(self._shape, bool)

@@ -24,6 +24,7 @@ from support.rollout import (
     PAUSED,
     RUNNING,
     SUCCESSFUL,
+    agent,
     canaries,
     establish,
     finish,
@@ -304,3 +305,20 @@ def test_losing_a_canary_that_had_waited_past_the_deadline_starts_another(harnes
     assert state(harness) == MANUAL
     harness.advance("1s")
     assert state(harness) == LATE
+
+
+@pytest.mark.parametrize("make", [web, agent], ids=["service", "system"])
+def test_an_automatic_revert_needs_no_promotion(harness, make):
+    terms = {"canary": 1, "auto_revert": True}
+    establish(harness, make(**terms))
+    start(harness, make(image=1, **terms))
+    finish(harness)
+    steer(harness, "promote")
+
+    assert steer(harness, "fail").reverted_to == 0
+    finish(harness)
+    assert (state(harness), set(versions(harness).split())) == (SUCCESSFUL, {"2"})
+
+    harness.cluster.revert_job("app", 1)
+    harness.settle()
+    assert state(harness) == MANUAL

@@ -354,3 +354,18 @@ def test_a_scheduler_cannot_keep_settling_going_with_follow_ups(open_with, caplo
     run(cluster, job("web"))
     assert (len(cluster.evaluations()), "followed up at once" in caplog.text) == (1, True)
     assert not cluster.place(job("idle"))
+
+
+def test_a_scheduler_sees_what_the_same_settle_has_placed(open_with):
+    class OnlyOnEmptyNodes:
+        attempts = 2
+
+        def schedule(self, context):
+            planner, there = Planner(context), context.snapshot.node_allocations
+            empty = [each for each in planner.candidates("main") if not there(each.id)]
+            planner.place("main", 0, empty[0])
+            return planner.finish()
+
+    cluster = open_with(schedulers={"batch": OnlyOnEmptyNodes()})
+    run(cluster, job("built in"), job("own", type="batch"))
+    assert (placed(cluster, "built in"), placed(cluster, "own")) == ({"a": 1}, {"b": 1})

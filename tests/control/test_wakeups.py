@@ -1,0 +1,155 @@
+"""Whatever waits is woken by whatever could unblock it, and whatever exits is replaced."""
+
+from datetime import timedelta
+
+import attrs
+import pytest
+
+from steppe.structs import CSIVolume as Volume
+from steppe.structs import (
+    DisconnectStrategy,
+    Gang,
+    HostVolume,
+    Namespace,
+    ReschedulePolicy,
+    VolumeRequest,
+)
+from support.cluster import csi, job, live, node, placed, report, run
+from support.queues import configure, queue
+
+EVERYWHERE = pytest.mark.parametrize("kind", ["system", "sysbatch"])
+ANY_TYPE = pytest.mark.parametrize("kind", ["service", "batch", "system", "sysbatch"])
+SCRATCH = {"volumes": {"v": VolumeRequest(source="scratch")}}
+
+
+def storage_node(name, **plugin):
+    return node(name, csi_plugins={"ebs": plugin})
+
+
+@ANY_TYPE
+def test_by_its_csi_volume_in_its_own_namespace(cluster, kind):
+    cluster.apply_namespace(Namespace(name="lab"))
+    cluster.register_nodes([storage_node("a")])
+    run(cluster, job("j", type=kind, namespace="lab", group=csi("data")))
+    for namespace, count in (("default", 0), ("lab", 1)):
+        cluster.register_volume(Volume(id="data", plugin_id="ebs", namespace=namespace))
+        cluster.settle()
+        assert len(cluster.allocations("j", namespace="lab")) == count
+
+
+@EVERYWHERE
+def test_by_a_host_volume_on_one_more_node(cluster, kind):
+    cluster.register_nodes([node("a"), node("b")])
+    cluster.register_volume(HostVolume(name="scratch", node_id="a"))
+    run(cluster, job("j", type=kind, group=SCRATCH))
+    assert cluster.evaluations(status="blocked") == []
+
+    cluster.register_volume(HostVolume(name="scratch", node_id="b"))
+    cluster.settle()
+    assert placed(cluster, "j") == {"a": 1, "b": 1}
+
+
+@ANY_TYPE
+@pytest.mark.parametrize("source", ["data", "other"], ids=["a writer", "the last attachment"])
+def test_by_the_end_of_a_claim(cluster, kind, source):
+    cluster.register_nodes([storage_node("a", max_volumes=1)])
+    for name in ("data", "other"):
+        cluster.register_volume(Volume(id=name, plugin_id="ebs"))
+    run(cluster, job("first", type="batch", group=csi(source)))
+    run(cluster, job("j", type=kind, group=csi("data")))
+    assert not live(cluster, "j")
+
+    report(cluster, live(cluster, "first"), "complete")
+    assert placed(cluster, "j") == {"a": 1}
+
+
+@ANY_TYPE
+def test_by_a_controller_in_another_pool(cluster, kind):
+    cluster.register_nodes([storage_node("a", requires_controller=True)])
+    cluster.register_volume(Volume(id="data", plugin_id="ebs"))
+    run(cluster, job("j", type=kind, group=csi("data")))
+    assert not live(cluster, "j")
+
+    cluster.register_nodes([attrs.evolve(storage_node("b", controller=True), pool="storage")])
+    cluster.settle()
+    assert placed(cluster, "j") == {"a": 1}
+
+
+@ANY_TYPE
+@pytest.mark.parametrize("change", ["queue", "job"])
+def test_by_a_victim_that_is_no_longer_protected(cluster, kind, change):
+    cluster.register_nodes([node("a", simulated=True)])
+    configure(cluster, preempt_service=True, preempt_batch=True, preempt_sysbatch=True)
+    shield = timedelta(days=1) if change == "queue" else None
+    cluster.apply_queues([queue("q", -1, preempt_min_runtime=shield)])
+    resident = job("low", cpu=4000, queue="q", priority=10, preemptible=change == "queue")
+    run(cluster, resident)
+    run(cluster, job("j", type=kind, priority=90))
+    assert not live(cluster, "j")
+
+    if change == "queue":
+        cluster.apply_queues([queue("q", -1)])
+    else:
+        cluster.submit(attrs.evolve(resident, preemptible=True))
+    cluster.settle()
+    assert placed(cluster, "j") == {"a": 1}
+
+
+def test_a_new_nodes_system_job_goes_before_the_work_that_waited_for_it(cluster):
+    run(cluster, job("work", 4, type="batch"), job("agent", type="system"))
+    cluster.register_nodes([node("a")])
+    cluster.settle()
+    assert (len(live(cluster, "agent")), len(live(cluster, "work"))) == (1, 3)
+
+
+ENDINGS = [
+    pytest.param({}, "complete", id="service"),
+    pytest.param({"gang": Gang()}, "complete", id="gang"),
+    pytest.param({"queue": "q"}, "complete", id="queued"),
+    pytest.param({"group": {"reschedule": ReschedulePolicy()}}, "complete", id="no rescheduling"),
+    pytest.param({"type": "system"}, "complete", id="system"),
+    pytest.param({"type": "system"}, "failed", id="system that fails"),
+]
+
+
+@pytest.mark.parametrize(("fields", "status"), ENDINGS)
+@pytest.mark.parametrize(("ran", "delay"), [(3600, 0), (10, 20)], ids=["old", "new"])
+def test_what_should_run_for_ever_is_replaced_but_does_not_spin(
+    cluster, clock, fields, status, ran, delay
+):
+    cluster.register_nodes([node("a", simulated=True)])
+    cluster.apply_queues([queue("q", -1)])
+    run(cluster, job("j", **fields))
+    report(cluster, live(cluster, "j"), status)
+    (first,) = live(cluster, "j")
+    clock.advance(timedelta(seconds=ran))
+
+    report(cluster, [first], status)
+    assert len(live(cluster, "j")) == (not delay)
+    clock.advance(timedelta(seconds=delay))
+    cluster.settle()
+    assert [each.name for each in live(cluster, "j")] == [first.name]
+
+
+def test_many_that_exit_early_share_one_evaluation(cluster):
+    cluster.register_nodes(node(name, simulated=True) for name in "abc")
+    run(cluster, job("agent", type="system"))
+    report(cluster, live(cluster, "agent"), "failed")
+    for each in live(cluster, "agent"):
+        report(cluster, [each], "failed")
+    assert len(cluster.evaluations(status="pending")) == 1
+
+
+@EVERYWHERE
+def test_an_unknown_allocation_is_lost_on_time_and_frees_its_claim(cluster, advance, kind):
+    cluster.register_nodes([attrs.evolve(storage_node("a"), simulated=True)])
+    cluster.register_volume(Volume(id="data", plugin_id="ebs"))
+    patient = {"disconnect": DisconnectStrategy(lost_after=timedelta(minutes=5))}
+    run(cluster, job("j", type=kind, group=patient | csi("data")))
+    cluster.set_node_status("a", "disconnected")
+
+    advance(cluster, minutes=4)
+    assert [each.client_status for each in cluster.allocations()] == ["unknown"]
+    advance(cluster, minutes=1)
+    assert [each.client_status for each in cluster.allocations()] == ["lost"]
+    cluster.deregister_volume("data")  # which a claim would forbid
