@@ -9,7 +9,7 @@ from typing import NamedTuple
 import attrs
 
 from ..scheduler.changes import UNNEEDED, is_outdated
-from ..state import garbage
+from ..state import garbage, log_size
 from ..state import schema as s
 from ..state.allocs import delete_allocs, save_allocs
 from ..state.engine import Engine
@@ -78,8 +78,11 @@ def collect(engine: Engine, *, force: bool) -> Collected:
     with engine.operation("gc") as tx:
         delete_nodes(tx, nodes := garbage.abandoned_nodes(tx, tx.now - ages.node))
         counts["nodes"] = len(nodes)
+    with engine.snapshot() as snapshot:
+        excess = log_size.excess(snapshot, now - EVERY)
     with engine.transaction() as tx:
-        garbage.trim_log(tx, now - LOG_AGE)
+        garbage.trim_log(tx, now - LOG_AGE, excess)
+    engine.shelf.drop_unused()
     return Collected(**counts)
 
 

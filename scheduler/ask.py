@@ -1,7 +1,6 @@
 """What one allocation of a group asks of a node."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +21,7 @@ from ..structs import (
     VolumeRequest,
 )
 from ..structs.alloc import peak
+from ..structs.caches import cached, size_of
 from ..structs.footprint import Footprint
 from ..structs.frozen import by_identity
 from ..structs.operators import DISTINCT
@@ -66,6 +66,8 @@ class Needs:
         rules, nameless = [*job_constraints, *constraints], [[*each[1:]] for each in shapes]
         self.decisive = [*location, rules, networks, disk, nameless]
         """All that decides whether it fits somewhere."""
+        self.nbytes = size_of((location, *rules, *networks, *shapes))
+        """What it counts as in a cache."""
         wants = [each.resources for each in shapes]
         tasks = {
             name: AllocatedTask(
@@ -102,7 +104,7 @@ class Needs:
         self.distinct = any(r.operator in DISTINCT for r in rules)
 
 
-_needs = lru_cache(maxsize=1024)(Needs)
+_needs = cached(1024, weigh=lambda _, needs: needs.nbytes)(Needs)
 
 
 def _shared_needs(job: Job, group: TaskGroup, config: SchedulerConfig) -> Needs:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from ..structs import (
     Node,
 )
 from ..structs.alloc import device_items
+from ..structs.caches import cached
 from ..structs.cards import WHOLE, WHOLE_DEVICE, Share, card_share
 from ..structs.footprint import CARD_MEMORY, HOLDERS, TILE_HOLDERS, tile_kind
 from ..structs.frozen import amended
@@ -61,7 +62,7 @@ def _meets(group: DeviceGroup, rule: Constraint | Affinity) -> bool:
     return compare(_resolve(group, rule.attribute), rule.operator, _resolve(group, rule.value))
 
 
-@lru_cache(maxsize=1024)
+@cached(1024)
 def _is_named(vendor: str, kind: str, model: str, name: str) -> bool:
     parts = name.split("/", 2)
     return parts == ([kind] if len(parts) == 1 else [vendor, kind, model][: len(parts)])
@@ -117,7 +118,7 @@ def _terms(group: DeviceGroup, request: DeviceRequest) -> tuple[int, Share, Allo
     return weight, share, _blank(group.vendor, group.type, group.name, share)
 
 
-@lru_cache(maxsize=1024)
+@cached(1024)
 def _blank(vendor: str, kind: str, name: str, share: Share) -> AllocatedDevice:
     return AllocatedDevice(
         vendor=vendor, type=kind, name=name, millicores=share.millicores, memory=share.memory

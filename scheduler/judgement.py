@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from functools import lru_cache
 from hashlib import blake2b
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from ..state.fleet import Mask
 from ..state.table import NodeTable
 from ..structs import PlacementMetrics
+from ..structs.caches import cached
 from ..structs.evaluation import Wait
 from ..structs.frozen import EMPTY, FrozenDict, amended, freeze
 from ..structs.packing import pack
@@ -146,6 +146,6 @@ def _shape(stack: Stack) -> str:
     return _digest(stack.ask.needs, preempts)
 
 
-@lru_cache(maxsize=1024)
+@cached(1024)
 def _digest(needs: Needs, preempts: Hashable) -> str:
     return blake2b(pack([needs.decisive, preempts]), digest_size=12).hexdigest()

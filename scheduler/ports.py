@@ -1,16 +1,16 @@
 """Picking ports and bandwidth on one node."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 from ..structs import AllocatedNetwork, AllocatedPort, HostNetwork, Network, Node, Port
+from ..structs.caches import MIB, cached, weigh_ports
 from ..structs.node import MAX_PORT, parse_ports
 from .items import Shortage, Taken
 from .targets import reader
 from .verdict import listed
 
 
-@lru_cache(maxsize=256)
+@cached(256, budget=16 * MIB, weigh=weigh_ports)
 def _reserved(text: str) -> frozenset[int] | None:
     """None if it cannot be read, on a node that was written straight to the store."""
     try:
@@ -19,7 +19,7 @@ def _reserved(text: str) -> frozenset[int] | None:
         return None
 
 
-@lru_cache(maxsize=64)
+@cached(64, budget=16 * MIB, weigh=weigh_ports)
 def _unreserved(low: int, high: int, reserved: str) -> Sequence[int]:
     kept, span = _reserved(reserved), range(low, high + 1)
     if kept is None:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
-from ..structs import Job, StoreError
+from ..structs import StoreError
 from ..structs.clock import Clock, SystemClock
 from .backup import copy_store
 from .gaps import Gaps
@@ -14,7 +14,7 @@ from .shelf import Shelf
 from .snapshot import Snapshot
 from .transaction import Transaction
 from .turns import Turns
-from .view import Columns, Memo
+from .view import SPEC_BYTES, SPECS_KEPT, Columns, Memo, Specs
 
 _MEMO_FOR_JOB = 6
 """What a commit wrote is read by the next round, so its entries stay."""
@@ -25,7 +25,7 @@ class Engine:
         self.clock = clock or SystemClock()
         self.database = open_database(location, create=create)
         self._columns = Columns.empty()
-        self._specs: dict[bytes, Job] = {}
+        self._specs = Specs(SPECS_KEPT, SPEC_BYTES)
         self._memo: tuple[int, Memo] = 0, {}
         """With the index at which it holds. So another process's write makes it void."""
         # Re-entrant, as the cycle collector may end a forgotten listener while it is held.

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 
 from ..structs.alloc import Phase
+from ..structs.caches import cached
 
 VERSION = 5
 metadata = sa.MetaData()
@@ -32,7 +33,7 @@ def from_column(microseconds: int) -> datetime:
     return _EPOCH + microseconds * _MICROSECOND
 
 
-@lru_cache(maxsize=32_768)
+@cached(32_768)
 def node_key(node_id: str) -> int:
     """What allocations are indexed by. A node's entries fill a third of the pages that IDs would.
 

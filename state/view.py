@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, TypeVar
 import sqlalchemy as sa
 
 from ..structs import Job, Node
+from ..structs.caches import MIB, Newest, size_of
 from ..structs.footprint import Usage
 from ..structs.frozen import keep_newest
-from ..structs.packing import unpack, unpack_plain
+from ..structs.packing import pack, unpack, unpack_plain
 from . import schema as s
 from .fleet import Fleet
 from .link import Link, among
@@ -19,7 +20,10 @@ T = TypeVar("T")
 Memo = dict[Hashable, Any]
 """Small values at one index that the next steps will read again. Replace one; never alter it."""
 _MEMO_SIZE, LARGEST_MEMO = 1024, 16_384
-_SPEC_CACHE_SIZE = 16_384
+Specs = Newest[bytes, Job]
+SPECS_KEPT, SPEC_BYTES = 16_384, 16 * MIB
+_LONGEST_KEY = 1024
+"""Nothing that is stored has a longer name, but a caller may ask for one."""
 
 SELECT_ALLOCS = sa.select(*ALLOC_COLUMNS)
 _SPECS = sa.select(s.specs.c.ref, s.specs.c.body).where(among(s.specs.c.ref))
@@ -52,7 +56,7 @@ class View:
         link: Link,
         head: dict[str, int],
         columns: Columns,
-        specs: dict[bytes, Job],
+        specs: Specs,
         memo: Memo,
     ) -> None:
         self.link = link
@@ -67,7 +71,9 @@ class View:
             return self.memo[key]
         except KeyError:
             self.forget_oldest(LARGEST_MEMO)
-            value = self.memo[key] = read(*arguments)
+            value = read(*arguments)
+            if value or size_of(key) <= _LONGEST_KEY:
+                self.memo[key] = value
             return value
 
     def forget_oldest(self, most: int = _MEMO_SIZE, keep: int = 0) -> None:
@@ -86,16 +92,19 @@ class View:
         found = {ref: job for ref in refs if (job := self._specs.get(ref))}
         if len(found) < len(refs):
             for ref, body in self.link.rows_among(_SPECS, set(refs) - found.keys()):
-                found[ref] = self.remember_spec(ref, unpack(body, Job))
+                found[ref] = self.remember_spec(ref, unpack(body, Job), len(body))
         return found
 
     def spec(self, ref: bytes) -> Job:
         return self._specs.get(ref) or self.specs([ref])[ref]
 
-    def remember_spec(self, ref: bytes, job: Job) -> Job:
-        if len(self._specs) >= _SPEC_CACHE_SIZE:
-            keep_newest(self._specs, _SPEC_CACHE_SIZE // 2)
-        return self._specs.setdefault(ref, job)
+    def remember_spec(self, ref: bytes, job: Job, size: int = 0) -> Job:
+        """`size` is that of its packed form, if the caller has it."""
+        if known := self._specs.get(ref):
+            return known
+        if not self._specs.has_room(size := size or len(pack(job))):
+            self.memo.clear()  # what it has of jobs grows with their size
+        return self._specs.add(ref, job, size)
 
     def alloc_rows(self, rows: Sequence[Any]) -> list[AllocRow]:
         """Wrap rows of `SELECT_ALLOCS`, oldest first."""

@@ -13,6 +13,7 @@ from ...structs.charge import Charge
 from ..gangs import ruling_version, split_gang
 
 _ORDER = attrgetter("order")
+_MOST_STALE = 20_000
 
 
 class Tenant:
@@ -80,6 +81,8 @@ class Tenants:
         else:
             for namespace, job_id, queue in passes.changed_jobs(view, passes.TENANTS, self._index):
                 self._stale[queue].add((namespace, job_id))
+            if sum(map(len, self._stale.values())) > _MOST_STALE:
+                self.refresh(view)
         self._index = view.index
 
     def refresh(self, view: Snapshot, queue: str | None = None) -> "Tenants":
