@@ -29,6 +29,7 @@ from support.rollout import (
     establish,
     finish,
     judge,
+    latest,
     notes,
     progress,
     start,
@@ -313,7 +314,7 @@ def test_an_automatic_revert_needs_no_promotion(harness, make):
     establish(harness, make(**terms))
     start(harness, make(image=1, **terms))
     finish(harness)
-    steer(harness, "promote")
+    harness.cluster.promote_deployment(latest(harness).id)
 
     assert steer(harness, "fail").reverted_to == 0
     finish(harness)

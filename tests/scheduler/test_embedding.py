@@ -367,5 +367,5 @@ def test_a_scheduler_sees_what_the_same_settle_has_placed(open_with):
             return planner.finish()
 
     cluster = open_with(schedulers={"batch": OnlyOnEmptyNodes()})
-    run(cluster, job("built in"), job("own", type="batch"))
-    assert (placed(cluster, "built in"), placed(cluster, "own")) == ({"a": 1}, {"b": 1})
+    run(cluster, job("plain"), job("own", type="batch"))
+    assert (placed(cluster, "plain"), placed(cluster, "own")) == ({"a": 1}, {"b": 1})
