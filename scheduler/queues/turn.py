@@ -98,7 +98,8 @@ class Turn:
             if self._anywhere():
                 self._contest.look_again(until)
                 return Waiting(reason=Reason.MIN_RUNTIME, until=until)
-        elif held and self._access is Access.NONE and self._among(None):
+        # With the shields still lifted, so that the answer does not change as they end.
+        if held and self._access is Access.NONE and self._among(None):
             return Waiting(reason=Reason.RESERVED, detail=held.job_id)
         return self._failure(stage)
 
