@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from enum import StrEnum
 from fractions import Fraction
-from functools import cached_property, lru_cache
+from functools import cached_property
 from hashlib import blake2b
 
 import attrs
 
 from . import limits
+from .caches import MIB, cached, weigh_ports
 from .frozen import map_field, tuple_field
 from .quantities import parse_quantity
 
@@ -132,7 +133,7 @@ class DeviceGroup:
         return f"{self.vendor}/{self.type}/{self.name}"
 
 
-@lru_cache(maxsize=1024)
+@cached(1024)
 def _whole(text: str, dimension: str, unit: int) -> int:
     found = parse_quantity(text)
     is_amount = found.dimension == dimension and isinstance(found.value, Fraction)
@@ -219,7 +220,7 @@ class Node:
         return "v1:" + blake2b(repr(facts).encode(), digest_size=8).hexdigest()
 
 
-@lru_cache(maxsize=256)
+@cached(256, budget=16 * MIB, weigh=weigh_ports)
 def parse_ports(text: str) -> frozenset[int]:
     """Read a list such as `22,8000-8010`, or raise ValueError."""
     ports: set[int] = set()
