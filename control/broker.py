@@ -16,6 +16,7 @@ from .applier import SUPERSEDED, Applied
 from .collector import collector_paused
 from .listener import Listener
 from .passes import Pass
+from .progress import REST, Progress, effects_of, put_off_jobs, put_off_timers
 from .reserving import save_reservations
 from .rounds import Round
 from .worker import Worker, log, refusals_after
@@ -54,9 +55,10 @@ class Broker:
     def _rounds_until_quiet(
         self, keep_going: Callable[[], bool], due: timers.DueTimers, collected: bool
     ) -> Iterator[int]:
+        progress = Progress()
         while keep_going():
             with self._engine.turns.planning():
-                done, to_collect = self._round(due)
+                done, to_collect = self._round(due, progress)
             if done is None:
                 if collected or not to_collect:
                     return
@@ -71,7 +73,7 @@ class Broker:
         if due:
             garbage.collect(self._engine, force=False)
 
-    def _round(self, due: timers.DueTimers) -> tuple[int | None, bool]:
+    def _round(self, due: timers.DueTimers, progress: Progress) -> tuple[int | None, bool]:
         """How many evaluations it ran, or None if nothing was due, and whether garbage is due.
 
         Timers go first.
@@ -79,19 +81,36 @@ class Broker:
         now = self._engine.clock.now()
         with self._engine.snapshot() as snapshot:
             to_collect = garbage.is_due(snapshot, now)
-            found = None if due.any_left(snapshot) else self._next_plans(snapshot, now)
-            index = snapshot.index
+            has_timers, index = due.any_left(snapshot), snapshot.index
+            found = None if has_timers else self._next_plans(snapshot, now, progress.reserves)
         if found is None:
-            due.fire()
-            return 0, to_collect
+            return self._fire(due, progress), to_collect
+        if found.plans:
+            return self._commit_plans(found, now, progress), to_collect
+        if isinstance(found, Pass) and found.reservations:
+            return self._reserve(found, progress), to_collect
         if isinstance(found, Pass):
-            return self._commit_pass(found, index, now), to_collect
-        if not (found.plans or found.woken_to):
+            return self._end_pass(found, index, now, progress), to_collect
+        if not found.woken_to:
             return None, to_collect
-        done = self._commit(found, now, lambda tx: waiting.mark_woken(tx, found.woken_to))
-        return done, to_collect
+        return self._commit(found, now), to_collect
 
-    def _next_plans(self, snapshot: Snapshot, now: datetime) -> Round | Pass:
+    def _fire(self, due: timers.DueTimers, progress: Progress) -> int:
+        if progress.is_stuck("timers", ["timers"]):
+            with self._engine.operation() as tx:
+                put_off_timers(tx)
+        else:
+            due.fire()
+        return 0
+
+    def _commit_plans(self, found: Round | Pass, now: datetime, progress: Progress) -> int:
+        if not progress.is_stuck(type(found).__name__, effects_of(found.plans)):
+            return self._commit(found, now)
+        with self._engine.operation("evaluate") as tx:
+            put_off_jobs(tx, found.plans)
+        return 0
+
+    def _next_plans(self, snapshot: Snapshot, now: datetime, reserves: bool) -> Round | Pass:
         """Jobs outside the queues go first, but a stream of them keeps no pass waiting."""
         due = passes.pass_due(snapshot)
         if due is None or due > now:
@@ -103,19 +122,25 @@ class Broker:
                 self._rounds += 1
                 return found
         self._rounds, self._horizon = 0, self._horizon or snapshot.index
-        return Pass(self._worker, snapshot, now, self._horizon)
+        return Pass(self._worker, snapshot, now, self._horizon, reserves=reserves)
 
-    def _commit_pass(self, found: Pass, index: int, now: datetime) -> int:
-        if found.plans:
-            return self._commit(found, now, lambda _: None)
-        if found.reservations:
+    def _reserve(self, found: Pass, progress: Progress) -> int:
+        chosen = [(pool, each and each.job_key) for pool, each in found.reservations.items()]
+        if progress.is_stuck("reservations", chosen):
+            log.error("reservations are put off, as they went round in circles")
+            progress.reserves = False
+        else:
             with self._engine.operation("reserve") as tx:
                 save_reservations(tx, found.reservations)
-            return 0
+        return 0
+
+    def _end_pass(self, found: Pass, index: int, now: datetime, progress: Progress) -> int:
+        """Record that nothing more can be done for the queues, and when to look again."""
         self._horizon = 0
         if not found.left_some:
+            rests = progress.is_stuck("endings", [index]) or not progress.reserves
             with self._engine.transaction() as tx:
-                passes.mark_passed(tx, index, found.again_at)
+                passes.mark_passed(tx, index, now + REST if rests else found.again_at)
         return 0
 
     def next_due(self) -> datetime | None:
@@ -123,9 +148,7 @@ class Broker:
         with self._engine.snapshot() as snapshot:
             return next_due(snapshot, now, self.listener.next_look)
 
-    def _commit(
-        self, found: Round | Pass, now: datetime, when_whole: Callable[[Transaction], None]
-    ) -> int:
+    def _commit(self, found: Round | Pass, now: datetime) -> int:
         """Plans after a refused one counted on its bookings, so they wait for the next round."""
         plans, outcomes, tried = found.plans, [], 0
         try:
@@ -138,7 +161,8 @@ class Broker:
                     if outcomes[-1].evaluation is None:
                         break
                 else:
-                    when_whole(tx)
+                    if isinstance(found, Round):
+                        waiting.mark_woken(tx, found.woken_to)
         except Exception as error:
             if not tried or isinstance(error, StoreError):
                 raise

@@ -32,9 +32,14 @@ class _Enough(Exception):
 
 
 class Pass:
-    def __init__(self, worker: Worker, snapshot: Snapshot, now: datetime, horizon: int) -> None:
-        """Evaluations that came after the index `horizon` are left to the next pass."""
-        self._worker, self._now, self._horizon = worker, now, horizon
+    def __init__(
+        self, worker: Worker, snapshot: Snapshot, now: datetime, horizon: int, *, reserves: bool
+    ) -> None:
+        """Evaluations that came after the index `horizon` are left to the next pass.
+
+        Unless it `reserves`, it leaves the reservations as they are.
+        """
+        self._worker, self._now, self._horizon, self._reserves = worker, now, horizon, reserves
         self._ledger = Ledger(snapshot.table)
         self._view = snapshot.with_table(self._ledger.table)
         self._context = worker.bare_context(self._view, now)
@@ -116,7 +121,7 @@ class Pass:
         contest.divide(lines := self._roster.lines_of(contest.books.pool))
         reasons: dict[Line, list[Waiting]] = {line: [] for line in lines}
         reserving = Reserving(contest, self._roster, self._run)
-        if reserving.has_lapsed():
+        if self._reserves and reserving.has_lapsed():
             self.reservations[contest.books.pool] = None
             return
         for stage in Stage:
@@ -124,7 +129,7 @@ class Pass:
             if self._active:
                 self._end_runs()
                 return
-        if (chosen := reserving.choose(lines)) != contest.reservation:
+        if self._reserves and (chosen := reserving.choose(lines)) != contest.reservation:
             self.reservations[contest.books.pool] = chosen
         else:
             self.batches = _batched([*self._closing_plans(contest, reasons)])

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
+from itertools import count
 from typing import Any, NamedTuple
 
 import attrs
@@ -46,6 +47,7 @@ SCHEDULERS: dict[JobType, Scheduler] = {
     JobType.SYSBATCH: SysbatchScheduler(),
 }
 _CRASH_DELAYS = (timedelta(seconds=1), timedelta(seconds=20))
+_MOST_TRIES = 100
 _NO_EVALUATION = Evaluation(id="", job_id="")
 _FOLLOW_UP_DELAY = timedelta(minutes=1)
 
@@ -151,8 +153,11 @@ class Worker:
             raise ValueError(f"all that a plan adds needs an ID of its own ({error})") from error
 
     def process(self, eval_id: str, scheduler: Scheduler | None = None, refused: int = 0) -> None:
-        """Try on fresh state until a plan commits whole. One that commits anything is free."""
-        while True:
+        """Schedule one evaluation, on fresh state each time, until its plan commits whole.
+
+        A plan that commits in part uses up no attempt, but the tries are bounded all the same.
+        """
+        for tries in count():
             with self.engine.snapshot() as snapshot:
                 evaluation = snapshot.find_evaluation(eval_id)
                 if evaluation is None or evaluation.terminal:
@@ -161,8 +166,8 @@ class Worker:
                 chosen = scheduler or self.scheduler_for(context)
                 plan = (
                     self.propose(context, chosen)
-                    if refused < chosen.attempts
-                    else _given_up(context, refused)
+                    if refused < chosen.attempts and tries < _MOST_TRIES
+                    else _given_up(context, refused if tries < _MOST_TRIES else tries)
                 )
                 if changes_nothing(evaluation, plan):
                     return
