@@ -42,6 +42,10 @@ class Unchanged(Exception):
     """A blocking query's data is no newer than what its caller has."""
 
 
+class LongList(Exception):
+    """A list is longer than its call allows."""
+
+
 def found(value: T | None, kind: str) -> T:
     """Nomad's own words, which some clients look for."""
     if value is None:
@@ -135,6 +139,8 @@ class Call:
         """The reply's `X-Nomad-Index`."""
         self.newer_than = 0
         """While a blocking query has time left, the index that its data must pass."""
+        self.longest_list: int | None = None
+        """Set while it runs beside other reads. Longer lists are built one at a time."""
         self.abandoned = False
         """Nobody waits for the reply any longer, so long work should stop."""
 

@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 
 from ..state.listing import Window
 from ..structs.api_allocs import Json
-from .calls import Call, Refusal
+from .calls import Call, LongList, Refusal
 from .filters import compile_filter
 
 T = TypeVar("T")
@@ -39,7 +39,10 @@ def page(
         if text:
             test, record = compile_filter(text, optional=optional), whole or shape
             wanted = (entry for entry in wanted if test(record(entry[1])))
-        listed = [shape(value) for _, value in islice(wanted, size)]
+        shaped = (shape(value) for _, value in islice(wanted, size))
+        listed = [*islice(shaped, call.longest_list)]
+        if call.longest_list and next(shaped, None) is not None:
+            raise LongList
         if following := next(wanted, None):
             call.headers["X-Nomad-NextToken"] = quote(str(following[0]), safe="")
     if call.abandoned:

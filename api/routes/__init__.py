@@ -18,14 +18,14 @@ from . import (
 )
 
 _MODULES = (
+    executor,  # routes are tried in order, and these are asked for most
+    nodes,
     jobs,
     job_changes,
     allocs,
     scopes,
     queues,
     capacity,
-    nodes,
-    executor,
     deployments,
     volumes,
     policies,

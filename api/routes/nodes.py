@@ -39,7 +39,8 @@ def changing_node(call: Call, cluster: Cluster, change: Callable[[Node], Json | 
         node, since = found(find_node(snapshot, call.id), "node"), snapshot.index
         call.body.agree("NodeID", node.id)
         more = change(node) or {}
-        created = [k for c in snapshot.changes(since) if c.kind == "evaluation" for k in c.keys]
+        changes = snapshot.changes(since) if snapshot.index > since else ()
+        created = [key for each in changes if each.kind == "evaluation" for key in each.keys]
         return more | {
             "NodeModifyIndex": snapshot.index if snapshot.index > since else node.modify_index,
             "EvalIDs": created or None,
