@@ -71,7 +71,11 @@ def _check_capabilities(
 
 
 def _permits(enabled: Sequence[str], disabled: Sequence[str], name: str) -> bool:
-    return name not in disabled and (not enabled or name in enabled)
+    """`Raw-Exec` in a list stands for `raw_exec`, or disabling it would disable nothing."""
+    yes, no, (own,) = (
+        {each.lower().replace("-", "_") for each in names} for names in (enabled, disabled, [name])
+    )
+    return own not in no and (not yes or own in yes)
 
 
 class _ClusterUse(NamedTuple):

@@ -26,6 +26,9 @@ def validate_scope(scope: Namespace | NodePool, kind: type[Namespace | NodePool]
 
 def _check_restrictions(at: Faults, namespace: Namespace) -> None:
     if lists := namespace.capabilities:
+        for field in ("enabled_task_drivers", "disabled_task_drivers"):
+            for here, driver in at.each(f"capabilities.{field}", getattr(lists, field)):
+                check_short_name(here, "", driver)
         for field in ("enabled_network_modes", "disabled_network_modes"):
             for here, mode in at.each(f"capabilities.{field}", getattr(lists, field)):
                 check_network_mode(here, "", mode)

@@ -143,6 +143,7 @@ def test_an_automatic_revert_does_not_bring_back_what_is_forbidden(cluster, adva
     [
         ({"enabled_task_drivers": ["docker"]}, job("j"), 'driver "exec"'),
         ({"enabled_task_drivers": ["exec"]}, job("j"), None),
+        ({"disabled_task_drivers": ["Raw-Exec"]}, with_task(job("j"), driver="raw_exec"), "raw"),
         ({"enabled_task_drivers": ["exec"], "disabled_task_drivers": ["exec"]}, job("j"), "exec"),
         ({"disabled_network_modes": ["host"]}, job("j"), None),
         ({"disabled_network_modes": ["host"]}, job("j", group={"networks": [Network()]}), "host"),
@@ -234,6 +235,7 @@ def test_vault_and_consul_clusters_are_given_and_restricted(cluster):
         ({"node_pools": AllowList(allowed=["a"], denied=["b"])}, "not both"),
         ({"vault": AllowList(default="a", denied=["*"])}, "vault.default: is denied"),
         ({"node_pools": AllowList(denied=["a, b"])}, "must be a name"),
+        ({"capabilities": NamespaceCapabilities(disabled_task_drivers=["exec "])}, "letters"),
         ({"node_pools": AllowList(allowed="gpu")}, "must be a sequence"),
         ({"capabilities": NamespaceCapabilities(disabled_network_modes=["hots"])}, "must be host"),
     ],
