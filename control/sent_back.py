@@ -9,7 +9,7 @@ from ..state.snapshot import Snapshot
 from ..structs import Job
 from ..structs.errors import Fault
 from ..structs.job_json import is_sent_back, read_job_fields
-from ..structs.nomad_json import fields_of, lookup
+from ..structs.nomad_json import fields_of, lookup, unix_nanoseconds
 from ..structs.sent_back import knows_own_fields, with_own_fields
 from ..structs.warning import warn
 
@@ -25,20 +25,41 @@ def mended(view: Snapshot, job: Job, plain: Mapping[str, Any]) -> Job:
 
     One that Nomad's client made from a file replaces the stored job whole, with a warning.
     """
-    if (current := view.find_job(job.key)) is None:
-        return job
+    current = view.find_job(job.key)
     if not is_sent_back(fields_of(plain)):
-        _warn_of_losses(view, current, plain)
+        if current:
+            _warn_of_losses(view, current, plain)
         return job
-    whole, names = with_own_fields(plain, _original(view, current, plain))
+    if (original := _original(view, job, current, plain) or current) is None:
+        return job
+    whole, names = with_own_fields(plain, original)
     return attrs.evolve(read_job_fields(whole), namespace=job.namespace) if names else job
 
 
-def _original(view: Snapshot, current: Job, plain: Mapping[str, Any]) -> Job:
-    """The version that the JSON names, if that is kept, and else the latest."""
-    named = lookup(plain, "CreateIndex"), lookup(plain, "Version")
-    kept = view.job_versions(current.id, namespace=current.namespace)
-    return next((each for each in kept if (each.create_index, each.version) == named), current)
+def _original(
+    view: Snapshot, job: Job, current: Job | None, plain: Mapping[str, Any]
+) -> Job | None:
+    """The version that the JSON was read from, if it is kept. A copy has another ID than that."""
+    created, time = lookup(plain, "CreateIndex"), lookup(plain, "SubmitTime")
+    if current and current.create_index == created:
+        return _version(view, current, plain)
+    if not isinstance(time, int | float):
+        return None
+    versions = (
+        _version(view, each, plain)
+        for each in view.jobs(namespace="*")
+        if each.create_index == created
+    )
+    # Another cluster has the same indexes, but not the same times. A JSON tool may round those.
+    found = [v for v in versions if v and abs(unix_nanoseconds(v.submit_time) - time) < 10**6]
+    if len(found) > 1:
+        found = [each for each in found if each.id == job.id or each.name == job.name]
+    return found[0] if len(found) == 1 else None
+
+
+def _version(view: Snapshot, job: Job, plain: Mapping[str, Any]) -> Job | None:
+    kept, number = view.job_versions(job.id, namespace=job.namespace), lookup(plain, "Version")
+    return next((each for each in kept if each.version == number), None)
 
 
 def _warn_of_losses(view: Snapshot, current: Job, plain: Mapping[str, Any]) -> None:

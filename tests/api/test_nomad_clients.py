@@ -52,6 +52,13 @@ def test_an_earlier_version_comes_back_with_its_own_fields(api, stored):
     assert api.get("job/train")["MaxRuntime"] == OWN["MaxRuntime"]
 
 
+def test_a_copy_has_the_originals_own_fields_unless_it_is_from_another_cluster(api, stored):
+    copy = through_nomads_types(stored) | {"ID": "copy", "Name": "copy"}
+    api.put("jobs", {"Job": copy})
+    api.put("jobs", {"Job": copy | {"ID": "foreign", "SubmitTime": 10**18}})
+    assert [api.get(f"job/{each}").get("Queue") for each in ("copy", "foreign")] == ["team", None]
+
+
 def test_a_client_that_keeps_every_field_can_remove_one(api, stored):
     del stored["Queue"]
     assert api.put("jobs", {"Job": stored})["Warnings"] == ""
