@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy.dialects import sqlite
@@ -51,9 +51,14 @@ class SQLiteLink(Link):
         super().__init__()
         self._connection, self._database = connection, database
         self._changes_before = connection.total_changes
+        self._cursors: list[sqlite3.Cursor] = []
 
     def close(self) -> None:
+        """A list that was left half read would keep its snapshot on the connection."""
         self._connection = _CLOSED
+        while self._cursors:
+            with suppress(sqlite3.Error):
+                self._cursors.pop().close()
 
     def sql(self, text: str, values: Sequence[Any] = ()) -> list[Row]:
         if self._waiting:
@@ -71,9 +76,9 @@ class SQLiteLink(Link):
 
     def _pieces(self, text: str, values: Sequence[Any], size: int) -> Iterator[list[Row]]:
         try:
-            with closing(self._connection.execute(text, values)) as cursor:
-                while rows := cursor.fetchmany(size):
-                    yield rows
+            self._cursors.append(cursor := self._connection.execute(text, values))
+            while rows := cursor.fetchmany(size):
+                yield rows
         except sqlite3.Error as error:
             raise failure(self._database, error) from error
 

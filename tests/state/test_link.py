@@ -11,6 +11,7 @@ from steppe.control import Cluster
 from steppe.state import schema
 from steppe.state.link import ConstraintBroken, among, matching
 from steppe.structs import StoreError
+from support.cluster import node
 
 TIMERS = schema.timers
 
@@ -94,3 +95,13 @@ def test_keys_can_go_in_several_places(link):
     late = sa.select(-TIMERS.c.due_at).where(matching(TIMERS, "kind"), among(TIMERS.c.key))
     found = link.rows_among(sa.union(early, late), ["1", "5", "7"], kind="k")
     assert sorted(found) == [(-7,), (-5,), (-1,), (1,)]
+
+
+def test_a_list_that_is_left_half_read_keeps_no_snapshot(tmp_path):
+    with Cluster.open(tmp_path / "s.db") as one, Cluster.open(tmp_path / "s.db") as other:
+        one.register_nodes(node(name) for name in "abc")
+        with one._engine.snapshot() as snapshot:
+            next(rest := snapshot.link.pieces(sa.select(schema.nodes), 1))
+        other.purge_node("a")
+        assert one.index == other.index
+        rest.close()
