@@ -8,12 +8,13 @@ from steppe.state.holdings import Holding, holdings
 from steppe.state.rows import AllocRow, JobRow
 from steppe.state.snapshot import Snapshot
 from steppe.state.table import NodeTable
+from steppe.state.view import Specs
 from steppe.structs import Evaluation
 from steppe.structs.queue_tree import QueueTree
 
 
 def assert_memo_is_true(snapshot):
-    fresh = Snapshot(snapshot.link, snapshot.head, snapshot.columns, {}, {})
+    fresh = Snapshot(snapshot.link, snapshot.head, snapshot.columns, Specs(1000, 1 << 30), {})
     readers = {JobRow: fresh.job_row, Evaluation: fresh.open_evaluations}
     readers[AllocRow] = lambda key: tuple(fresh.job_rows(key))
     for key, kept in list(snapshot.memo.items()):
