@@ -19,11 +19,11 @@ from . import (
 
 _MODULES = (
     executor,  # routes are tried in order, and these are asked for most
+    scopes,  # `node/pools` must come before `node/ID`
     nodes,
     jobs,
     job_changes,
     allocs,
-    scopes,
     queues,
     capacity,
     deployments,
