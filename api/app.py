@@ -23,29 +23,35 @@ from ..structs.api_events import EventFilter
 from ..structs.duration import parse_duration
 from ..structs.faults import brief
 from . import stream
-from .calls import Call, Refusal, Unchanged, require_region
+from .bodies import Bodies
+from .calls import Call, LongList, Refusal, Unchanged, require_region
+from .intake import check_query
 from .routes import ROUTES
 from .routing import Mode, Route
 from .runtime import Runtime
+from .spool import Overloaded
 from .ui import Page
 from .waiters import Waiter
 
 log = logging.getLogger("steppe")
 
-BODY_BYTES = 16 * 2**20
 _USUAL_WAIT, _LONGEST_WAIT = 300.0, 600.0
+_SHORT_LIST = 500
 _ALWAYS = {
     "X-Nomad-LastContact": "0",
     "X-Nomad-KnownLeader": "true",
     # Replies quote users' text, which no browser may take for a page.
     "X-Content-Type-Options": "nosniff",
 }
+_WHEN_OVERLOADED = {"Retry-After": "5", "Connection": "close"}
+_NO_ROOM = "it has no room for another request that waits"
 Endpoint = Callable[[Request, Call], Awaitable[Response]]
 
 
 class App:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, page = runtime, Page(runtime)
+        self._bodies = Bodies(runtime.spools)
         modes = {
             Mode.READ: self._read,
             Mode.WRITE: self._write,
@@ -53,6 +59,7 @@ class App:
             Mode.CONSTANT: self._constant,
         }
         endpoints = [
+            ("/v1/agent/health", ["GET"], self._health),
             *((f"/v1/{r.path}", r.methods, partial(modes[r.mode], r)) for r in ROUTES),
             ("/v1/event/stream", ["GET"], self._events),
             ("/v1/metrics", ["GET"], self._metrics),
@@ -81,14 +88,17 @@ class App:
         call.servers = self._runtime.leadership.servers
         try:
             require_region(call.text("region"))
-            call.content = await _body(request)
-            response = await endpoint(request, call)
+            async with self._bodies.received(request) as call.content:
+                response = await endpoint(request, call)
+            response = await self._runtime.spools.holding(response)
         except asyncio.CancelledError:
             # Only a stopping server that has run out of patience does this.
             text = "the server stopped first; a write that had begun may or may not be stored"
             response = PlainTextResponse(text, 503)
         except Exception as error:
-            response = _error_reply(error, request)
+            response = _error_reply(error, request.method, path)
+            # Its frames hold the request, in a cycle that the collector may not reach for long.
+            error.__traceback__ = error.__context__ = error.__cause__ = None
         index = {"X-Nomad-Index": str(call.index or self._runtime.index)}
         response.headers.update(_ALWAYS | index | call.headers)
         seconds = None if "index" in call.query else monotonic() - started
@@ -97,10 +107,9 @@ class App:
 
     async def _read(self, route: Route, request: Request, call: Call) -> Response:
         seen, deadline = call.number("index") or 0, monotonic() + _wait(call)
-        attempt = partial(_attempt, route, call)
         if not (seen and route.kinds):
             with _minding_departure(request, call):
-                return await self._runtime.read(attempt)
+                return await self._attempt(route, call)
         call.newer_than = seen
         key = await self._runtime.read(partial(route.key, call)) if route.key else ""
         with (
@@ -109,10 +118,20 @@ class App:
         ):
             while True:
                 with suppress(Unchanged):
-                    return await self._runtime.read(attempt)
+                    return await self._attempt(route, call)
                 await waiter.wait(deadline - monotonic())
+                if waiter.is_shed:
+                    raise Overloaded(_NO_ROOM)
                 if waiter.released or monotonic() >= deadline:
                     call.newer_than = 0
+
+    async def _attempt(self, route: Route, call: Call) -> Response:
+        """Read once. A list that turns out to be long starts again, and goes alone."""
+        call.longest_list = _SHORT_LIST
+        with suppress(LongList):
+            return await self._runtime.read(partial(_reply, route, call))
+        call.longest_list = None
+        return await self._runtime.read(partial(_reply, route, call), alone=True)
 
     async def _constant(self, route: Route, _: Request, call: Call) -> Response:
         return _json(route.handler(call), call.flag("pretty"))
@@ -132,14 +151,26 @@ class App:
         return await self._runtime.work(work)
 
     async def _events(self, request: Request, call: Call) -> Response:
+        check_query(call, ["topic"])
         wanted, first = (
             EventFilter(call.query.getlist("topic"), call.namespace),
             call.number("index"),
         )
+        if self._runtime.waiters.is_full:
+            raise Overloaded(_NO_ROOM)
         lines = stream.lines(self._runtime, wanted, first or 0) if request.method == "GET" else ()
         return StreamingResponse(lines, media_type="application/json")
 
+    async def _health(self, _: Request, call: Call) -> Response:
+        fault = await self._runtime.health.fault()
+        reply = _json({"server": {"ok": not fault, "message": fault or "ok"}}, call.flag("pretty"))
+        reply.status_code = 500 if fault else 200
+        return reply
+
     async def _metrics(self, request: Request, call: Call) -> Response:
+        check_query(call, ["format"])
+        if call.text("format") not in ("", "json", "prometheus"):
+            raise Refusal("the parameter format must be json or prometheus")
         metrics = self._runtime.metrics
         if request.scope["path"] == "/metrics" or call.text("format") == "prometheus":
             text = await self._runtime.read(lambda _: metrics.text())
@@ -152,7 +183,7 @@ class App:
         await reply(scope, receive, send)
 
 
-def _attempt(route: Route, call: Call, snapshot: Snapshot) -> Response:
+def _reply(route: Route, call: Call, snapshot: Snapshot) -> Response:
     """The index is that of the route's kinds, until its handler gives a closer one."""
     call.at(max((last_change(snapshot, kind) for kind in route.kinds), default=snapshot.index))
     return _json(route.handler(call, snapshot), call.flag("pretty"))
@@ -186,24 +217,15 @@ def _wait(call: Call) -> float:
     return min(seconds or _USUAL_WAIT, _LONGEST_WAIT)
 
 
-async def _body(request: Request) -> bytes:
-    too_large = Refusal(f"the request is larger than {BODY_BYTES >> 20} MiB", 413)
-    if int(request.headers.get("content-length", 0)) > BODY_BYTES:
-        raise too_large
-    content = bytearray()
-    async for chunk in request.stream():
-        content += chunk
-        if len(content) > BODY_BYTES:
-            raise too_large
-    return bytes(content)
-
-
 def _json(value: Any, pretty: bool) -> Response:
     text = orjson.dumps(value, option=orjson.OPT_INDENT_2 if pretty else None)
     return Response(text, media_type="application/json")
 
 
-def _error_reply(error: Exception, request: Request) -> Response:
+def _error_reply(error: Exception, method: str, route: str) -> Response:
+    if isinstance(error, Overloaded):
+        log.warning("%s", error)
+        return PlainTextResponse(str(error), error.status, _WHEN_OVERLOADED)
     if isinstance(error, Refusal):
         return PlainTextResponse(str(error), error.status)
     if isinstance(error, ClientDisconnect):
@@ -211,9 +233,7 @@ def _error_reply(error: Exception, request: Request) -> Response:
     if isinstance(error, SteppeError) and not isinstance(error, StoreError):
         return PlainTextResponse(str(error), 404 if isinstance(error, NotFound) else 400)
     known = isinstance(error, StoreError)
-    log.error(
-        "%s %r: %s", request.method, request.scope["path"], error, exc_info=None if known else error
-    )
+    log.error("%s %s: %s", method, route, error, exc_info=None if known else error)
     return PlainTextResponse(
         str(error) if known else "Steppe failed; the server's log says why", 500
     )

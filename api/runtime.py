@@ -7,7 +7,7 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
 from datetime import datetime
 from time import monotonic
@@ -19,9 +19,13 @@ from ..state import listing
 from ..state.snapshot import Snapshot
 from ..state.timers import first_overdue_deadline
 from ..structs import StoreError
+from .door import Door
+from .health import Health
 from .leadership import Leadership
 from .metrics import Metrics
+from .repeats import Repeats
 from .scaling import Scaler
+from .spool import Spools
 from .waiters import Waiters
 from .writer import Writer
 
@@ -35,7 +39,7 @@ _LONGEST_TURN = 1
 _LINGER, _GLANCE = 0.2, 0.01
 """The most seconds that scheduling waits for a burst of writes to end, and how often it looks."""
 _TURNS_TO_ARRIVE = 12
-"""Of the event loop, which take a request from the listening socket to the writer's queue."""
+"""Of the event loop, which take a request from a new connection to the writer's queue."""
 _GARBAGE_POLL = 60
 _AFTER_FAILURE = 1
 _PATIENCE_AT_EXIT = 10
@@ -44,10 +48,13 @@ _PATIENCE_AT_EXIT = 10
 class Runtime:
     def __init__(self, cluster: Cluster, address: str, provider: Provider | None) -> None:
         self.cluster, self._engine = cluster, cluster._engine
-        self.waiters = Waiters()
+        self.waiters, self.spools = Waiters(), Spools()
+        self.door = Door(self.waiters)
         self.metrics = Metrics(self._engine, self.waiters)
         self._writer = Writer(self._engine, self.metrics.note_commit)
+        self.health = Health(self._engine, self._writer)
         self._readers = ThreadPoolExecutor(8, "steppe-read")
+        self._lone_reader = ThreadPoolExecutor(1, "steppe-list")
         self._workers = ThreadPoolExecutor(4, "steppe-work")
         self._stopping = threading.Event()
         self._listener, self._is_listening = cluster._listener, True
@@ -76,12 +83,15 @@ class Runtime:
             "watch": lambda: self._repeat(self._announce),
             "listen": lambda: self._repeat(self._answer_other_servers),
         }
-        if scaler := self._scaler:
-            tasks["scale"] = lambda: self._repeat(self._as_leader(scaler.step))
+        if self.leadership.servers is None:
+            del tasks["lease"]
+        if self._scaler:
+            tasks["scale"] = lambda: self._repeat(self._as_leader(self._scale))
         threads = [threading.Thread(None, t, f"steppe-{n}", daemon=True) for n, t in tasks.items()]
-        with self._listener.serving(self._flush):
+        with Repeats().thinning(), self._listener.serving(self._flush):
             for thread in threads:
                 thread.start()
+            self.health.threads = threads
             try:
                 yield
             finally:
@@ -90,6 +100,7 @@ class Runtime:
     def stop_listening(self) -> None:
         """Answer whoever waits for a change, and take no further node for silent."""
         self._is_listening = False
+        self.door.close()
         self.waiters.release_all()
 
     def _stop(self, threads: list[threading.Thread]) -> None:
@@ -98,7 +109,7 @@ class Runtime:
         self._stopping.set()
         self._writer.stop()
         self._engine.wake_listeners()
-        for pool in (self._readers, self._workers):
+        for pool in (self._readers, self._lone_reader, self._workers):
             pool.shutdown(wait=False, cancel_futures=True)
         deadline = monotonic() + _PATIENCE_AT_EXIT
         for thread in [*threads, *(self._scaler.threads if self._scaler else ())]:
@@ -108,13 +119,8 @@ class Runtime:
         """After each commit of this process, and at each poll. A full disk is outlasted."""
         with self._engine.listening() as stirred:
             while not self._stopping.is_set():
-                try:
-                    step()
-                except StoreError as error:
-                    log.error("%s will try again: %s", threading.current_thread().name, error)
-                    self._stopping.wait(_AFTER_FAILURE)
-                except Exception:
-                    log.exception("%s failed, and will try again", threading.current_thread().name)
+                self.health.note_step(failed=(failed := not _try(step)))
+                if failed:
                     self._stopping.wait(_AFTER_FAILURE)
                 stirred.wait(_POLL)
                 stirred.clear()
@@ -150,6 +156,13 @@ class Runtime:
             self._collect_at = monotonic() + _GARBAGE_POLL
             broker.collect_if_due()
 
+    def _scale(self) -> None:
+        """A machine's boot is timed by the stored gaps, so this process's are stored first."""
+        if self._scaler and self._has_granted_grace():
+            if self._engine.gaps.unstored(writing=False):
+                self._flush()
+            self._scaler.step()
+
     def _let_burst_pass(self) -> None:
         """One round of many evaluations costs far less than many of a few."""
         deadline = monotonic() + _LINGER
@@ -169,19 +182,17 @@ class Runtime:
 
     def _flush(self) -> bool:
         """Wait until every request that has arrived is written. False if the server is stopping."""
-        last: Future[Any] = Future()
-
-        def pass_on(turns: int) -> None:
-            if turns:
-                self._loop.call_soon(pass_on, turns - 1)
-            else:
-                self._writer.submit(lambda: None).add_done_callback(last.set_result)
-
         if self._is_listening:
-            self._loop.call_soon_threadsafe(pass_on, _TURNS_TO_ARRIVE)
-        while self._is_listening and not wait([last], _POLL).done:
-            pass
+            last = asyncio.run_coroutine_threadsafe(self._write_after_all(), self._loop)
+            while self._is_listening and not wait([last], _POLL).done:
+                pass
         return self._is_listening
+
+    async def _write_after_all(self) -> None:
+        await self.door.admit_all()
+        for _ in range(_TURNS_TO_ARRIVE):
+            await asyncio.sleep(0)
+        await self.write(lambda: None)
 
     def _announce(self) -> None:
         """Whoever starts to wait later reads the store first, and so misses nothing."""
@@ -194,15 +205,31 @@ class Runtime:
                     self._loop.call_soon_threadsafe(self.waiters.announce, topics)
                 self.index = snapshot.index
 
-    async def read(self, reader: Callable[[Snapshot], T]) -> T:
+    async def read(self, reader: Callable[[Snapshot], T], *, alone: bool = False) -> T:
+        """Run it in a snapshot. Those that take much memory go `alone`, one after another."""
+
         def in_snapshot() -> T:
             with self._engine.snapshot() as snapshot:
                 return reader(snapshot)
 
-        return await self._loop.run_in_executor(self._readers, in_snapshot)
+        pool = self._lone_reader if alone else self._readers
+        return await self._loop.run_in_executor(pool, in_snapshot)
 
     async def work(self, worker: Callable[[], T]) -> T:
         return await self._loop.run_in_executor(self._workers, worker)
 
     async def write(self, act: Callable[[], Any]) -> tuple[Any, int]:
         return await asyncio.wrap_future(self._writer.submit(act))
+
+
+def _try(step: Callable[[], None]) -> bool:
+    """Take a thread's step, log its failure, and say whether it succeeded."""
+    try:
+        step()
+    except StoreError as error:
+        log.error("%s will try again: %s", threading.current_thread().name, error)
+    except Exception:
+        log.exception("%s failed, and will try again", threading.current_thread().name)
+    else:
+        return True
+    return False

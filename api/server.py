@@ -8,6 +8,7 @@ import ssl
 import threading
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Self
 
 import uvicorn
@@ -17,6 +18,7 @@ from ..control import Cluster
 from ..structs import SteppeError
 from ..structs.faults import Faults
 from .app import App
+from .door import BACKLOG
 from .guard import Guard
 from .protocol import Protocol
 from .runtime import Runtime
@@ -107,18 +109,31 @@ class Server:
             timeout_keep_alive=120,
             timeout_graceful_shutdown=_PATIENCE,
         )
-        config.load()
-        config.ssl = self._tls
-        self._uvicorn = _Uvicorn(config, runtime)
+        self._uvicorn = _Uvicorn(config, runtime, self._socket, self._tls)
         self._uvicorn.should_exit = self._stopping
         with self._socket:
-            asyncio.run(self._uvicorn.serve([self._socket]))
+            asyncio.run(self._uvicorn.serve([]))
 
 
 class _Uvicorn(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, runtime: Runtime) -> None:
+    """It is given no socket to listen on, since it would accept without limit."""
+
+    def __init__(
+        self,
+        config: uvicorn.Config,
+        runtime: Runtime,
+        listener: socket.socket,
+        tls: ssl.SSLContext | None,
+    ) -> None:
         super().__init__(config)
-        self._runtime = runtime
+        self._runtime, self._listener, self._tls = runtime, listener, tls
+
+    async def startup(self, sockets: Any = None) -> None:
+        await super().startup(sockets)
+        connect = partial(
+            Protocol, config=self.config, server_state=self.server_state, app_state={}
+        )
+        self._runtime.door.open(self._listener, self._tls, connect)
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -167,7 +182,7 @@ def _bind(host: str, port: int, *, may_expose: bool) -> socket.socket:
                 f"{host} is not loopback, so whoever reaches it could run anything on your nodes; "
                 "give a token, or say that you mean it with --insecure"
             )
-        listener = socket.create_server(address, family=family, backlog=2048)
+        listener = socket.create_server(address, family=family, backlog=BACKLOG)
     except (OSError, UnicodeError) as error:
         cause = os.strerror(code) if (code := getattr(error, "errno", 0) or 0) > 0 else error
         raise SteppeError(f"cannot listen on {host}:{port}: {cause}") from None

@@ -1,9 +1,11 @@
 """The requests that wait for a change. Use it only on the event loop."""
 
 import asyncio
+import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 
 Topic = tuple[str, str]
 """A kind of the change log, with a key or with "" for any."""
@@ -13,7 +15,9 @@ class Waiter:
     def __init__(self) -> None:
         self._stirred = asyncio.Event()
         self.released = False
-        """Set once there is no point in waiting: the server is stopping, or the caller has left."""
+        """Set once it must not wait: the server is stopping or full, or the caller has left."""
+        self.is_shed = False
+        """Whether the server has no room for it."""
 
     def stir(self) -> None:
         self._stirred.set()
@@ -21,6 +25,10 @@ class Waiter:
     def release(self) -> None:
         self.released = True
         self.stir()
+
+    def shed(self) -> None:
+        self.is_shed = True
+        self.release()
 
     async def wait(self, seconds: float) -> bool:
         """Whether anything has happened since the last call, or does within the time."""
@@ -35,16 +43,32 @@ class Waiter:
 class Waiters:
     def __init__(self) -> None:
         self._by_topic: defaultdict[Topic, set[Waiter]] = defaultdict(set)
-        self._all: set[Waiter] = set()
+        self._all: dict[Waiter, None] = {}
+        """Oldest first."""
+        self._most = sys.maxsize
         self._stopping = False
 
     def __len__(self) -> int:
         return len(self._all)
 
+    @property
+    def is_full(self) -> bool:
+        return len(self._all) >= self._most
+
+    def keep_at_most(self, most: int) -> None:
+        self._most = most
+        for waiter in islice(self._all, most, None):
+            waiter.shed()
+
     @contextmanager
     def waiting(self, topics: Collection[Topic]) -> Iterator[Waiter]:
         """Enter it before reading the data, so that no change can fall between the two."""
-        self._all.add(waiter := Waiter())
+        waiter = Waiter()
+        if self.is_full:
+            waiter.shed()
+            yield waiter
+            return
+        self._all[waiter] = None
         for topic in topics:
             self._by_topic[topic].add(waiter)
         if self._stopping:
@@ -52,7 +76,7 @@ class Waiters:
         try:
             yield waiter
         finally:
-            self._all.remove(waiter)
+            del self._all[waiter]
             for topic in topics:
                 self._by_topic[topic].discard(waiter)
                 if not self._by_topic[topic]:

@@ -30,6 +30,13 @@ class Writer:
         self._queue: SimpleQueue[_Write | None] = SimpleQueue()
         self._busy_until = self._held_until = 0.0
         self._hold = Lock()
+        self._began: float | None = None
+
+    @property
+    def seconds_on_commit(self) -> float:
+        """For how long it has been at the present commit, waiting for the lock included."""
+        began = self._began
+        return 0 if began is None else monotonic() - began
 
     @property
     def in_burst(self) -> bool:
@@ -63,27 +70,31 @@ class Writer:
         while first := self._queue.get():
             if self._hold.acquire(timeout=max(0, self._held_until - monotonic())):
                 self._hold.release()
-            if not first.future.set_running_or_notify_cancel():
-                continue
-            writes = [first]
-            try:
-                outcomes = self._together(writes)
-            except InDoubt as error:
-                for write in writes:
-                    write.future.set_exception(error)
-                continue
-            except Exception:
-                # One failed halfway, or the commit did. Nobody has been answered yet.
-                for write in writes:
-                    self._alone(write)
-                continue
-            self._on_commit(len(writes))
-            self._busy_until = monotonic() + _LULL if writes[1:] else self._busy_until
-            for write, outcome in zip(writes, outcomes, strict=True):
-                if isinstance(outcome, Exception):
-                    write.future.set_exception(outcome)
-                else:
-                    write.future.set_result(outcome)
+            if first.future.set_running_or_notify_cancel():
+                self._began = monotonic()
+                self._commit([first])
+                self._began = None
+            del first  # its request may be large
+
+    def _commit(self, writes: list[_Write]) -> None:
+        try:
+            outcomes = self._together(writes)
+        except InDoubt as error:
+            for write in writes:
+                write.future.set_exception(error)
+            return
+        except Exception:
+            # One failed halfway, or the commit did. Nobody has been answered yet.
+            for write in writes:
+                self._alone(write)
+            return
+        self._on_commit(len(writes))
+        self._busy_until = monotonic() + _LULL if writes[1:] else self._busy_until
+        for write, outcome in zip(writes, outcomes, strict=True):
+            if isinstance(outcome, Exception):
+                write.future.set_exception(outcome)
+            else:
+                write.future.set_result(outcome)
 
     def _together(self, writes: list[_Write]) -> list[tuple[Any, int] | Exception]:
         """It adds to `writes` those that arrive meanwhile. A refusal harms none of the others."""

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import click
 
 from ..structs import SteppeError
-from . import server_provider, store, terminal
+from . import open_files, server_provider, store, terminal
 
 if TYPE_CHECKING:
     from ..api import Server
@@ -79,6 +79,8 @@ def command(
         terminal.note(f"Serving {cluster._engine.database.name} at {server.url}")
         if token and not (options["tls_cert"] or bind[0] in ("127.0.0.1", "::1", "localhost")):
             terminal.warn("without --tls-cert, the token crosses the network in the clear")
+        if token and allowed_hosts:
+            terminal.warn("--allow-host has no effect: with a token, any host name is allowed")
         if (provider := make_provider(cluster)) is None and cluster.capacity.config().arrays:
             terminal.note("With no --provider, this server starts and stops no node of the arrays.")
         server.serve(cluster, provider=provider)
@@ -98,7 +100,9 @@ def _server_class() -> type[Server]:
 
 @contextmanager
 def _as_a_service(server: Server) -> Iterator[None]:
-    """Take over this process's signals, log and threads, and give them back."""
+    """Take over this process's signals, log, threads and limit of files, and give them back."""
+    from ..api.door import MOST_FILES
+
     handler, interval = logging.StreamHandler(), sys.getswitchinterval()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     logging.getLogger().addHandler(handler)
@@ -107,7 +111,8 @@ def _as_a_service(server: Server) -> Iterator[None]:
     # A read lets go of the interpreter at each query, and must then wait for the scheduler to.
     sys.setswitchinterval(0.0005)
     try:
-        yield
+        with open_files.allowing(MOST_FILES):
+            yield
     finally:
         sys.setswitchinterval(interval)
         for each, action in before.items():

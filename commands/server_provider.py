@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from ..structs.duration import NEVER
-from . import options
+from . import open_files, options
 
 if TYPE_CHECKING:
     from ..capacity import Provider
@@ -114,7 +114,9 @@ def _of_commands(own: dict[str, Any]) -> Provider:
     if missing := [_flag(name) for name in ("start_command", "stop_command") if name not in own]:
         raise click.UsageError(f"--provider command needs {' and '.join(missing)}.")
     timeout = {"timeout": own["command_timeout"]} if "command_timeout" in own else {}
-    return CommandProvider(own["start_command"], own["stop_command"], **timeout)
+    provider = CommandProvider(own["start_command"], own["stop_command"], **timeout)
+    provider._launcher = open_files.launcher()
+    return provider
 
 
 def _flag(name: str) -> str:

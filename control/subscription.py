@@ -7,12 +7,14 @@ from time import monotonic
 from typing import Self
 
 from ..state.engine import Engine
-from ..state.log import check_start, commits
+from ..state.log import check_start, entries
+from ..state.snapshot import Snapshot
 from ..structs import Commit, Conflict, StoreError
 
 POLL = 0.05
 """Seconds between looks for what other processes wrote. This one's commits are seen at once."""
-_PAGE = 20
+_PAGE, _EVENTS_IN_PAGE = 20, 1000
+"""The most commits that are read ahead, and the events after which no further one is."""
 
 
 class Subscription:
@@ -63,18 +65,25 @@ class Subscription:
     def _read(self) -> bool:
         try:
             with self._engine.snapshot() as snapshot:
-                found = commits(snapshot, self._read_to, kinds=self._kinds, limit=_PAGE)
-                latest = snapshot.index
+                found, self._read_to = self._page(snapshot)
         except StoreError:
             if self._ended:
                 return False
             raise
         self._ready.extend(found)
-        # Passing over what is of other kinds keeps a quiet subscriber within the log.
-        self._read_to = found[-1].index if len(found) == _PAGE else max(latest, self._read_to)
         if not found:
             self._index = self._read_to
         return bool(found)
+
+    def _page(self, snapshot: Snapshot) -> tuple[list[Commit], int]:
+        """Read the next commits, and return them with the index up to which it has read."""
+        found, events = [], 0
+        for entry in entries(snapshot, self._read_to, self._kinds, _PAGE):
+            found.append(entry.commit())
+            if (events := events + entry.size) >= _EVENTS_IN_PAGE or len(found) == _PAGE:
+                return found, entry.index
+        # Passing over what is of other kinds keeps a quiet subscriber within the log.
+        return found, max(snapshot.index, self._read_to)
 
     def __iter__(self) -> Self:
         return self

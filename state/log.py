@@ -1,9 +1,9 @@
 """Reading the change log: what each operation wrote, as it was then."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -66,18 +66,25 @@ def commits(
     From 0 it starts at the oldest that is kept. From any other index it leaves nothing out, and
     raises Conflict if it would have to.
     """
+    return [each.commit() for each in entries(snapshot, since, kinds, limit)]
+
+
+def entries(
+    snapshot: Snapshot, since: int, kinds: Collection[str] | None, limit: int
+) -> Iterator["Entry"]:
+    """Give the same writes as `commits`, but read each only when it is wanted."""
     check_start(snapshot, since, kinds, limit)
-    query = _commits_of(frozenset(KINDS if kinds is None else kinds))
-    rows = snapshot.link.records(query, since=since, limit=limit)
-    return [_commit(snapshot, list(own)) for _, own in groupby(rows, lambda row: row.op_index)]
+    indexes, rows = _queries(frozenset(KINDS if kinds is None else kinds))
+    for index in snapshot.link.column(indexes, since=since, limit=limit):
+        yield Entry(snapshot, snapshot.link.records(rows, op_index=index))
 
 
 @lru_cache(maxsize=64)
-def _commits_of(kinds: frozenset[str]) -> sa.Select[Any]:
+def _queries(kinds: frozenset[str]) -> tuple[sa.Select[Any], sa.Select[Any]]:
     wanted, since = s.changes.c.kind.in_(sorted(kinds)), sa.bindparam("the_since")
     indexes = sa.select(_AT).where(since < _AT, wanted).distinct().order_by(_AT)
-    chosen = _AT.in_(indexes.limit(sa.bindparam("the_limit")))
-    return sa.select(s.changes).where(chosen, wanted).order_by(_AT)
+    rows = sa.select(s.changes).where(matching(s.changes, "op_index"), wanted)
+    return indexes.limit(sa.bindparam("the_limit")), rows
 
 
 def check_start(
@@ -102,27 +109,52 @@ def check_start(
         )
 
 
-def _commit(snapshot: Snapshot, rows: Sequence[Any]) -> Commit:
-    events = [
-        Event(kind=row.kind, key=key, value=value, deleted=row.deleted)
-        for row in sorted(rows, key=lambda row: (_RANK[row.kind], row.deleted))
-        for key, value in _values(snapshot, row)
-    ]
-    first = rows[0]
-    time = s.from_column(first.time)
-    return Commit(index=first.op_index, time=time, cause=first.cause, events=events)
+class _Part(NamedTuple):
+    """What one write did to one kind."""
+
+    kind: str
+    deleted: bool
+    keys: list[Any]
+    bodies: list[Any]
 
 
-def _values(snapshot: Snapshot, row: Any) -> list[tuple[str, Any]]:
-    keys, bodies = unpack_plain(row.keys), unpack_plain(row.bodies)
-    if row.kind == "allocation":
-        values = _allocations(snapshot, keys, [each or row.op_index for each in bodies])
-    elif row.kind == "job":
-        values = snapshot.jobs_from(bodies)
-    else:
-        values = [unpack(body, KINDS[row.kind]) for body in bodies]
-    names = (key if isinstance(key, str) else key[1] for key in keys)
-    return list(zip(names, values, strict=True))
+class Entry:
+    """One write in the log. Its events are decoded on demand, so it can be read in slices."""
+
+    def __init__(self, snapshot: Snapshot, rows: Sequence[Any]) -> None:
+        self._snapshot, self._cause, self._time = snapshot, rows[0].cause, rows[0].time
+        self.index: int = rows[0].op_index
+        self._parts = [
+            _Part(row.kind, row.deleted, unpack_plain(row.keys), unpack_plain(row.bodies))
+            for row in sorted(rows, key=lambda row: (_RANK[row.kind], row.deleted))
+        ]
+        self.size = sum(len(each.keys) for each in self._parts)
+        """How many events it has."""
+
+    def commit(self, start: int = 0, stop: int | None = None) -> Commit:
+        """Decode a slice of its events, or all of them."""
+        events, stop = [], self.size if stop is None else stop
+        for part in self._parts:
+            own = slice(max(start, 0), max(stop, 0))
+            events += self._events(part._replace(keys=part.keys[own], bodies=part.bodies[own]))
+            start, stop = start - len(part.keys), stop - len(part.keys)
+        time = s.from_column(self._time)
+        return Commit(index=self.index, time=time, cause=self._cause, events=events)
+
+    def _events(self, part: _Part) -> list[Event]:
+        kind, deleted, keys, bodies = part
+        if kind == "allocation":
+            values = _allocations(self._snapshot, keys, [each or self.index for each in bodies])
+        elif kind == "job":
+            values = self._snapshot.jobs_from(bodies)
+        else:
+            values = [unpack(body, KINDS[kind]) for body in bodies]
+        return [
+            Event(
+                kind=kind, key=key if isinstance(key, str) else key[1], value=value, deleted=deleted
+            )
+            for key, value in zip(keys, values, strict=True)
+        ]
 
 
 def _allocations(snapshot: Snapshot, ids: list[str], indexes: list[int]) -> list[Allocation]:

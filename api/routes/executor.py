@@ -6,21 +6,34 @@ from ...control import Cluster
 from ...structs import Node, Report, TaskState, limits, nodes_from_entries
 from ...structs.api_allocs import Json
 from ...structs.faults import brief
+from ...structs.key_check import Key, Others, keys
 from ...structs.nomad_json import write
 from ..calls import Call, Fields, Refusal
+from ..intake import body
 from ..routing import Routes
 from .nodes import changing_node
 
 routes = Routes()
+# A report may be a whole allocation, so of its other keys only the likely misspellings are refused.
+_TASK_STATE = keys(
+    *("State", "Failed", "StartedAt", "FinishedAt", "ExitCode", "Message", "DisplayMessage"),
+    "Events",
+    others=Others.PASSED,
+)
+_REPORT = keys(
+    *("ID", "ClientStatus", "Healthy", Key("TaskStates", _TASK_STATE, by_label=True)),
+    Key("DeploymentStatus", keys("Healthy", others=Others.PASSED)),
+    others=Others.PASSED,
+)
 
 
-@routes.write("nodes")
+@routes.write("nodes", body("Nodes"))
 def register(call: Call, cluster: Cluster) -> Json:
     stored = cluster.register_nodes(nodes_from_entries(call.body.need("Nodes", list)))
     return {"Nodes": [{"ID": n.id, "Name": n.name, "Status": n.status.value} for n in stored]}
 
 
-@routes.write("node/{id}/status")
+@routes.write("node/{id}/status", body("NodeID", "Status"))
 def set_status(call: Call, cluster: Cluster) -> Json:
     def change(node: Node) -> Json:
         node = cluster.set_node_status(node.id, call.body.need("Status", str))
@@ -29,7 +42,7 @@ def set_status(call: Call, cluster: Cluster) -> Json:
     return changing_node(call, cluster, change)
 
 
-@routes.write("allocations/status")
+@routes.write("allocations/status", body(Key("Allocs", _REPORT)))
 def report(call: Call, cluster: Cluster) -> Json:
     if len(call.body.need("Allocs", list)) > limits.ALLOCS_IN_JOB:
         raise Refusal(f"Allocs must be at most {limits.ALLOCS_IN_JOB:,}")

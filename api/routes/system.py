@@ -138,8 +138,3 @@ def search(call: Call, cluster: Cluster) -> Json:
         "Matches": {kind: ids[:_MOST_MATCHES] or None for kind, ids in matches.items()},
         "Truncations": {kind: len(ids) > _MOST_MATCHES for kind, ids in matches.items()},
     }
-
-
-@routes.constant("agent/health")
-def health(_: Call) -> Json:
-    return {"server": {"ok": True, "message": "ok"}}

@@ -188,3 +188,15 @@ def test_a_host_volume_does_not_take_a_new_id_in_silence(api):
     api.put("volume/host/register", {"Volume": given})
     refusal = api.refused("PUT", "volume/host/register", {"Volume": given | {"ID": "second"}})
     assert 'has the ID "first"' in refusal
+
+
+def test_an_executors_misspelt_verdict_is_refused_and_a_whole_allocation_passes(api):
+    (alloc,) = api.get("node/n1/allocations", filter='Namespace == "lab"')
+    report = {"ID": alloc["ID"], "ClientStatus": "running", "Health": True}
+    assert '"Healthy"?' in api.refused("PUT", "allocations/status", {"Allocs": [report]})
+    assert "Warnings" not in api.put("allocations/status", {"Allocs": [alloc]})
+
+
+def test_the_stream_and_the_metrics_check_their_parameters(api):
+    assert '"topic"?' in api.refused("GET", "event/stream", topics="Job")
+    assert "json or prometheus" in api.refused("GET", "metrics", format="prom")

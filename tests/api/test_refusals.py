@@ -2,7 +2,7 @@
 
 import json
 
-from steppe.api.app import BODY_BYTES
+from steppe.api.bodies import BODY_BYTES
 from steppe.api.routes import ROUTES
 from support.http import job
 

@@ -184,3 +184,13 @@ def test_an_index_that_was_never_committed_is_a_conflict(cluster):
             follow(cluster.index + 1)
     with cluster.batch(), pytest.raises(Conflict, match="outside the batch"):
         cluster.subscribe()
+
+
+def test_it_reads_no_further_ahead_than_one_large_commit(cluster, monkeypatch):
+    monkeypatch.setattr("steppe.control.subscription._EVENTS_IN_PAGE", 5)
+    with cluster.subscribe() as subscription:
+        for batch in range(3):
+            cluster.register_nodes(node(f"n{batch}-{number}") for number in range(5))
+        for _ in range(3):
+            assert (len(subscription.get(0).events), len(subscription._ready)) == (5, 0)
+        assert (subscription.get(0), subscription.index) == (None, cluster.index)
