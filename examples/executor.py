@@ -1,7 +1,7 @@
 """An executor: it makes this machine's processes match one node's allocations, and reports back."""
 
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from task import TaskProcess, failure
@@ -67,9 +67,18 @@ class Executor:
         if over or alloc is None or alloc.desired_status != "run":
             for task in run:
                 task.stop(self._now())
+        elif self._is_out_of_time(alloc):
+            for task in run:
+                task.stop(self._now(), message="its max_run_duration is up")
         if alloc is None and not any(task.running for task in run):
             del self._runs[alloc_id]
             self._watched.pop(alloc_id, None)
+
+    def _is_out_of_time(self, alloc: Allocation) -> bool:
+        nanoseconds = alloc.task_group and alloc.task_group.extra.get("MaxRunDuration")
+        starts = filter(None, (each.state.started_at for each in self._runs[alloc.id]))
+        ran = self._now() - min(starts, default=self._now())
+        return bool(nanoseconds) and ran >= timedelta(microseconds=nanoseconds // 1000)
 
     def _advance(self, alloc: Allocation, clear: bool) -> Report | None:
         """Start it if its turn has come, and return whatever the cluster has yet to hear."""

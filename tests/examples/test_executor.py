@@ -126,6 +126,17 @@ def test_a_task_is_stopped_with_its_kill_signal(rig, children):
     assert rig.state(alloc).exit_code == -signal.SIGUSR1
 
 
+def test_work_is_complete_once_its_max_run_duration_is_up(rig, children):
+    alloc = rig.run(job(children.task(), type="batch", extra={"MaxRunDuration": 20 * 10**9}))
+    children.pid(alloc)
+    rig.step(19)
+    assert rig.state(alloc).message == ""
+    rig.step(1)
+    children.wait(alloc)
+    rig.step()
+    assert (rig.status(alloc), rig.state(alloc).exit_code) == ("complete", -signal.SIGTERM)
+
+
 def test_a_failure_is_rescheduled_after_its_delay(rig, children):
     first = rig.run(job(children.task("sys.exit(3)"), type="batch"))
     children.wait(first)
