@@ -1,6 +1,6 @@
 """`steppe node discover`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
@@ -15,6 +15,13 @@ def _ids(_: click.Context, __: click.Parameter, given: Sequence[str]) -> list[st
 
 def _id_list(flag: str, text: str) -> Any:
     return click.option(flag, metavar="PCI_ID,...", multiple=True, callback=_ids, help=text)
+
+
+def _warn_of_unused(given: Mapping[str, object]) -> None:
+    """Warn of each option that does not change a CDI document."""
+    for name, value in given.items():
+        if value and name not in ("root", "allow", "deny", "timeout"):
+            terminal.warn(f"--{name.replace('_', '-')} has no effect with --cdi")
 
 
 @click.command("discover")
@@ -59,6 +66,7 @@ def command(datacenter: str | None, pool: str | None, cdi: bool, **settings: Any
     from ..devices import cdi_document, discover
 
     if cdi:
+        _warn_of_unused({"datacenter": datacenter, "pool": pool} | settings)
         settings["nvidia_smi"] = ""
     with store.crashes_as_warnings():
         found = discover(**settings)

@@ -90,7 +90,9 @@ def test_a_failed_nvidia_smi_gives_no_node_file(steppe, machine):
     assert (result.status, result.out) == (1, "")
     assert "exited with 9: no driver" in result.err
     machine.card(0)
-    assert steppe.json("node", "discover", *options, "--cdi")["devices"]
+    result = steppe("node", "discover", *options, "--cdi")
+    assert json.loads(result.out)["devices"]
+    assert result.err == "Warning: --nvidia-smi has no effect with --cdi\n"
 
 
 def test_a_card_that_stops_answering_keeps_its_holder_and_takes_no_more(steppe, machine, rescan):
