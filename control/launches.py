@@ -67,7 +67,8 @@ def _launch(tx: Transaction, parent: Job, time: datetime, new_id: NewId) -> Subm
     )
     admit(tx, child := completed(tx, child))
     # A sysbatch child waits for the nodes that it has missed only until this one takes over.
-    for earlier in tx.unfinished_children(parent) if parent.type.on_every_node else ():
+    is_sysbatch = parent.type.on_every_node
+    for earlier in tx.live_jobs(parent.namespace, parent_id=parent.id) if is_sysbatch else ():
         if any(each.status == "blocked" for each in tx.open_evaluations(earlier.key)):
             evaluate(tx, earlier, Trigger.QUEUED_ALLOCS, new_id)
     stored = save_job(tx, child)

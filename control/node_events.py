@@ -13,7 +13,7 @@ from ..state.fleet import Fleet
 from ..state.nodes import delete_nodes, save_nodes
 from ..state.timers import Timer
 from ..state.transaction import Transaction
-from ..structs import Conflict, Evaluation, Job, JobType, Node, NodeStatus, Report, Trigger
+from ..structs import Conflict, Evaluation, Job, Node, NodeStatus, Report, Trigger
 from ..structs.evaluation import evaluation_for
 from ..structs.footprint import Item, Overage, Usage, overages
 from ..structs.node import derived_id
@@ -193,13 +193,13 @@ def save(
 def _evaluate(
     tx: Transaction, nodes: Sequence[Node], versions: Sequence[Job], new_id: NewId
 ) -> None:
-    """One for each job with unfinished work on these nodes, and each system job that covers one."""
+    """One for each job with unfinished work on these nodes, and each that takes every node."""
     held = {job.key: job for job in versions}
     tx.read_ahead(held if len(held) > 1 else ())
     jobs: dict[tuple[str, str], Job] = {key: tx.find_job(key) or job for key, job in held.items()}
     fleet = Fleet(nodes)
-    for job in tx.jobs(namespace="*", type=JobType.SYSTEM):
-        if not job.stop and passing(fleet.everywhere, location(fleet, job)).any():
+    for job in tx.jobs_on_every_node():
+        if passing(fleet.everywhere, location(fleet, job)).any():
             jobs[job.key] = job
     node_id = nodes[0].id if len(nodes) == 1 else ""
     save_evals(

@@ -144,7 +144,7 @@ class Pass:
             in_turn = stage is not Stage.RESERVED or contest.is_holder(want.entry.job)
             return in_turn and self._admits(want.entry.evaluation)
 
-        lines = [line for line in reasons if line.could_fit]
+        lines = [line for line in reasons if line.could_fit or self._has_older_work(line)]
         if stage is Stage.RECLAIM:
             lines = [line for line in lines if not self._is_beyond_share(contest, line, reasons)]
         order = Order(contest.books, lines, admits)
@@ -158,6 +158,13 @@ class Pass:
                     order.advance(line)
         except _Enough:
             pass
+
+    def _has_older_work(self, line: Line) -> bool:
+        """Whether a job whose version never fits has an earlier one to repair that could."""
+        entry, group = line.wants[0].entry, line.wants[0].group
+        if not (line.replaces and self._admits(entry.evaluation)):
+            return False
+        return (run := self._run(entry)).has_want(group) and run.could_ever_fit(group)
 
     def _is_beyond_share(
         self, contest: Contest, line: Line, reasons: dict[Line, list[Waiting]]
@@ -250,7 +257,7 @@ class Pass:
             first = line.wants[0]
             if line.could_fit and not found:
                 continue  # all of it came after the horizon
-            if line.could_fit and not line.varies:
+            if line.could_fit and not (line.varies or line.replaces):
                 waiting = most_telling(found)
             else:
                 waiting = self._run(first.entry).why_not(first.group, found, contest)

@@ -3,7 +3,7 @@
 from ..scheduler.interface import NewId
 from ..state.evals import save_evals
 from ..state.transaction import Transaction
-from ..structs import CSIVolume, HostVolume, Job, JobStatus, JobType, Trigger
+from ..structs import CSIVolume, HostVolume, Job, Trigger
 from ..structs.evaluation import evaluation_for
 
 
@@ -13,12 +13,7 @@ def evaluate_users(tx: Transaction, volume: CSIVolume | HostVolume, new_id: NewI
     They skip the nodes that lack a volume, and so have no blocked evaluation to wake.
     """
     wanted = ("csi", volume.id) if isinstance(volume, CSIVolume) else ("host", volume.name)
-    jobs = [
-        job
-        for kind in (JobType.SYSTEM, JobType.SYSBATCH)
-        for job in tx.jobs(namespace=volume.namespace, type=kind)
-        if job.status is not JobStatus.DEAD and not job.is_parent and _asks_for(job, wanted)
-    ]
+    jobs = [job for job in tx.jobs_on_every_node(volume.namespace) if _asks_for(job, wanted)]
     save_evals(tx, [evaluation_for(job, new_id(), Trigger.NODE_UPDATE) for job in jobs])
 
 

@@ -54,7 +54,7 @@ def _serve_all(run: UnitRun, contest: Contest | None) -> Waiting | None:
 
 
 def _serve(run: UnitRun, contest: Contest | None, want: str) -> Waiting | None:
-    if not could_ever_fit(run.parts(want)):
+    if not run.could_ever_fit(want):
         return run.why_not(want, [], contest)
     refusals = []
     for stage in Stage if contest else [Stage.FREE]:

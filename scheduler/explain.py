@@ -10,7 +10,7 @@ import numpy as np
 
 from ..state.fleet import Mask
 from ..state.table import NodeTable
-from ..structs import Job, Plan, Reason, Reservation, Waiting
+from ..structs import Job, Plan, Reservation
 from ..structs.explanation import (
     Explanation,
     Finding,
@@ -78,7 +78,6 @@ def schedule_and_explain(
         )
         for group in job.groups
     ]
-    groups = [_with_its_gang(each, plan.evaluation.waiting) for each in groups]
     held = context.snapshot.find_setting(Reservation, job.node_pool)
     return plan, Explanation(
         namespace=job.namespace,
@@ -89,14 +88,6 @@ def schedule_and_explain(
         victims=() if job.is_parent else _victims(plan),
         reservation=held if held and held.job_key == job.key else None,
     )
-
-
-def _with_its_gang(group: GroupExplanation, waiting: Waiting | None) -> GroupExplanation:
-    """The outlook is that of one member, but waiting for room cures no gang that never fits."""
-    if not (waiting and waiting.reason is Reason.NEVER_FITS and group.group in waiting.needed):
-        return group
-    unready = any(each.outlook is Outlook.UNAVAILABLE for each in group.refusals) or not group.nodes
-    return attrs.evolve(group, outlook=Outlook.UNAVAILABLE if unready else Outlook.NEVER)
 
 
 def _victims(plan: Plan) -> list[Victim]:

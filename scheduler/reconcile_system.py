@@ -7,7 +7,7 @@ import attrs
 
 from ..state.fleet import Fleet, Mask
 from ..state.rows import INTERRUPTED, MIGRATE, OUT_OF_CONTACT, AllocRow
-from ..structs import ClientStatus, DesiredStatus, Job, NodeStatus, Trigger
+from ..structs import ClientStatus, DesiredStatus, Job, Node, NodeStatus, Trigger
 from ..structs.frozen import EMPTY
 from . import changes as why
 from .changes import Changes, Wake, is_outdated, node_status, unknown_since
@@ -80,12 +80,7 @@ def _tend(
     if row.flags & MIGRATE:
         changes.stop(row, why.TAINTED, kind="migrate")
     elif row.client_status is ClientStatus.UNKNOWN:
-        expiry = unknown_since(row, now) + _lost_after(job, row)
-        if node is None or expiry <= now:
-            changes.stop(row, why.LOST, lost=True)
-        else:
-            changes.ignore(row)
-            changes.wakes.append(Wake(expiry, Trigger.NODE_UPDATE, row))
+        _await_return(changes, job, row, node, now)
     elif node is None or node.drain or node.status in (NodeStatus.DOWN, NodeStatus.DISCONNECTED):
         _tend_tainted(changes, job, row, node_status(fleet, row), now)
     elif (
@@ -101,6 +96,20 @@ def _tend(
         changes.stop(row, why.UNNEEDED)
     else:
         changes.ignore(row)
+
+
+def _await_return(
+    changes: Changes, job: Job, row: AllocRow, node: Node | None, now: datetime
+) -> None:
+    """Keep an `unknown` one for its `lost_after`, or with none, until its node is down."""
+    patience = _lost_after(job, row)
+    expiry = unknown_since(row, now) + patience
+    if node is None or (expiry <= now if patience else node.status is NodeStatus.DOWN):
+        changes.stop(row, why.LOST, lost=True)
+        return
+    changes.ignore(row)
+    if patience:
+        changes.wakes.append(Wake(expiry, Trigger.NODE_UPDATE, row))
 
 
 def _lost_after(job: Job, row: AllocRow) -> timedelta:

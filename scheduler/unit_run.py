@@ -24,7 +24,7 @@ from .generic_run import GenericRun
 from .in_place import InPlace
 from .interface import Context
 from .judgement import Judgement
-from .placer import Part, Placer, ask_of, largest_first
+from .placer import Part, Placer, ask_of, could_ever_fit, largest_first
 from .queues.contest import NO_CAPACITY, Claim, Contest, Stage, most_telling
 from .queues.lines import Line
 from .queues.search import Found
@@ -66,7 +66,7 @@ class UnitRun(GenericRun):
             self.todo.clear()  # a member may not be replaced yet, and the others wait for it
             self.queued = dict.fromkeys(self.queued, 0)
         for name, count in self._needed.items():
-            if count < len(self.todo[name]) and self.stack(name).ask.differs_by_index:
+            if count < len(self.todo[name]) and self._has_own_volumes(name):
                 self.todo[name] = deque(sorted(self.todo[name], key=partial(self._odds, name)))
         row = context.snapshot.job_row(self.job.key)
         self._setbacks = Setbacks.of(row.setbacks if row else b"")
@@ -105,15 +105,30 @@ class UnitRun(GenericRun):
         finally:
             self._placer.trial.undo()
 
-    def _each_index(self, want: str) -> Iterator[None]:
-        """Bring each of a group's slots to the front in turn, if their volumes differ."""
-        todo = self.todo[want] if want != CORE else deque()
-        if not (todo and self.stack(want, todo[0].job).ask.differs_by_index):
+    def _each_unlike(self, want: str) -> Iterator[None]:
+        """Bring to the front in turn each slot of a group that may fit where the others do not.
+
+        Slots differ by their own volumes, or by version while canaries await promotion.
+        """
+        todo = self.todo[want] if want != CORE else deque[Slot]()
+        if not (todo and (self.rollout.awaits_promotion(want) or self._has_own_volumes(want))):
             yield
             return
+        tried = set()
         for _ in range(len(todo)):
-            yield
+            key = todo[0].job is None, todo[0].number if self._has_own_volumes(want) else None
+            if key not in tried:
+                tried.add(key)
+                yield
             todo.rotate(-1)
+
+    def _has_own_volumes(self, name: str) -> bool:
+        return self.stack(name, self.todo[name][0].job).ask.differs_by_index
+
+    def could_ever_fit(self, want: str) -> bool:
+        """Whether any of the units that it could place next would fit on the empty pool."""
+        # All are looked at, which leaves them in their order.
+        return sum(could_ever_fit(self.parts(want)) for _ in self._each_unlike(want)) > 0
 
     def _shortfall(self) -> dict[str, int]:
         """By group, how many members the gang lacks of its minimum."""
@@ -178,7 +193,7 @@ class UnitRun(GenericRun):
         what is served.
         """
         refusals = []
-        for _ in self._each_index(want):
+        for _ in self._each_unlike(want):
             served = self._serve_first(contest, want, stage, spared, line, on_ledger)
             if not isinstance(served, Waiting):
                 return served
@@ -263,7 +278,7 @@ class UnitRun(GenericRun):
 
     def reserve(self, contest: Contest, want: str) -> Reservation | None:
         self.draft.floor.evicts = True
-        for _ in self._each_index(want):
+        for _ in self._each_unlike(want):
             claim = self.claim(contest, want)
             with self._set_aside(self.leaving(want)):
                 if found := reserve(contest, claim, self._placer, self.parts(want)):
@@ -271,7 +286,7 @@ class UnitRun(GenericRun):
         return None
 
     def serve_unqueued(self, want: str) -> Served | Waiting:
-        for _ in self._each_index(want):
+        for _ in self._each_unlike(want):
             parts, leaving = self.parts(want), self.leaving(want)
             with self._set_aside(leaving):
                 found = on_free_room(self._placer, parts)
@@ -282,14 +297,14 @@ class UnitRun(GenericRun):
         return by_topology(self.parts(want)) or NO_CAPACITY
 
     def why_not(self, want: str, refusals: Sequence[Waiting], contest: Contest | None) -> Waiting:
-        """The cause of a unit's wait, given each stage's refusal; none if it could never fit."""
+        """The cause of a unit's wait, given the refusal of each stage that tried it."""
         if not self.has_want(want):
             return most_telling(refusals or [NEVER_FITS])
-        if not refusals:
+        if not self.could_ever_fit(want):
             bound = contest and contest.books.refusal(self.claim(contest, want).net)
             return bound if bound and bound.ask > bound.bound else never_fits(self.parts(want))
         found = []
-        for _ in self._each_index(want):
+        for _ in self._each_unlike(want):
             with self._set_aside(self.leaving(want)):
                 found.append(by_filter(self.parts(want)))
         return most_telling([*refusals, found[0]] if found[0] and all(found) else refusals)

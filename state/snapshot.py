@@ -360,9 +360,16 @@ class Snapshot(AllocReads):
         of_parent = {"namespace": child.namespace, "parent_id": child.parent_id}
         return bool(self.link.value(_ANY_LATER_CHILD, id=child.id, **of_parent))
 
-    def unfinished_children(self, parent: Job) -> list[Job]:
-        query = narrowed(SELECT_JOBS, s.jobs, parent.namespace, parent_id=parent.id)
-        return self.jobs_from(self.link.rows(query.where(s.jobs.c.status != "dead")))
+    def live_jobs(self, namespace: str = "*", **columns: str) -> list[Job]:
+        """Those that are not dead, and whose columns have these values."""
+        query = narrowed(SELECT_JOBS, s.jobs, namespace, **columns)
+        query = query.where(s.jobs.c.status != "dead").order_by(*s.jobs.primary_key)
+        return self.jobs_from(self.link.rows(query))
+
+    def jobs_on_every_node(self, namespace: str = "*") -> list[Job]:
+        """The system and sysbatch jobs that would take one more node."""
+        jobs = self.live_jobs(namespace, type="system") + self.live_jobs(namespace, type="sysbatch")
+        return [job for job in jobs if not (job.stop or job.is_parent)]
 
     def job_summary(self, job_id: str, *, namespace: str = "default") -> dict[str, GroupSummary]:
         row = _found(self.job_row((_text(namespace), _text(job_id))), "job", job_id, namespace)

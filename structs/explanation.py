@@ -134,8 +134,7 @@ class GroupExplanation:
         parts = [f"{self.live:,} placed"]
         parts += [f"{self.placeable:,} more would be placed now"] * bool(self.placeable)
         if self.unplaced:
-            why = "though a node has room" if self.outlook is Outlook.FITS else self.outlook.words
-            parts.append(f"{self.unplaced:,} cannot be placed ({why})")
+            parts.append(f"{self.unplaced:,} cannot be placed ({self.outlook.words})")
         elif self._runs_nowhere:
             parts.append(f"and no node can take one ({self.outlook.words})")
         elif not self.notes:

@@ -181,3 +181,14 @@ def test_a_late_heartbeat_saves_a_node_that_nobody_has_found_silent(steppe, wait
     wait(seconds=31)
     assert "was already ready" in steppe.ok("node", "set-status", "a", "ready")
     assert [each["ClientStatus"] for each in steppe.json("alloc", "list")] == ["pending"]
+
+
+@pytest.mark.parametrize("flags", ["", "--force"])
+def test_a_dry_run_tells_of_the_gang_members_that_would_stop_elsewhere(steppe, flags):
+    steppe.nodes("a", "b")
+    steppe.run("train", count=2, memory=5000, job=f"{BATCH}\ngang {{}}")
+    late = not flags
+    assert fates(steppe, "a", *flags.split(), status=2) == {
+        ("train.main[0]", "no-room", None, late),
+        ("train.main[1]", "no-room", None, late),
+    }

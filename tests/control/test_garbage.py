@@ -111,7 +111,9 @@ def failed(cluster, policy=None):
 
 
 def exited(cluster):
+    """Its successor is to inherit its name, and has no node yet."""
     run(cluster, job("web", update=AT_ONCE))
+    cluster.set_node_eligibility("a", False)
     report(cluster, live(cluster, "web"), "complete")
 
 
