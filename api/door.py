@@ -115,10 +115,11 @@ class Door:
         task.add_done_callback(self._connecting.discard)
 
     async def _connect(self, protocol: Protocol, link: socket.socket) -> None:
-        try:
+        with suppress(OSError):
             await self._loop.connect_accepted_socket(lambda: protocol, link, ssl=self._tls)
-        except OSError:  # the TLS handshake failed
+        if not protocol.transport:  # the TLS handshake failed
             self._crowd.leave(protocol)
+            link.close()
 
     def _make_room(self) -> None:
         """Close the connections whose clients have done nothing for longest, and try again soon."""

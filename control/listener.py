@@ -9,7 +9,7 @@ While a server is alive, only servers look.
 """
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from time import sleep
@@ -59,9 +59,16 @@ class Listener:
         if others and not self._flushes:
             return now + _AGAIN
         first = self._first_silence(snapshot, now)
-        if first and others and min(others.values()) < first <= self._heard <= now < first + GRACE:
+        if first and first <= now and self._must_wait(first, others, now):
             return now + _AGAIN
         return first
+
+    def _must_wait(self, silence: datetime, others: Mapping[int, datetime], now: datetime) -> bool:
+        """Whether a server can do no more about it: it is in a batch, or others must speak."""
+        if self._flushes and self._engine.in_transaction:
+            return True
+        slowest = min(others.values(), default=silence)
+        return slowest < silence <= self._heard <= now < silence + GRACE
 
     def silent_nodes(self, now: datetime) -> list[Timer]:
         """Hear out whoever is waiting, and return the timers of the nodes that are still silent."""

@@ -1,6 +1,8 @@
 """Who may use a server. Every request here goes to the test's own, on loopback."""
 
+import socket
 import ssl
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 
@@ -128,3 +130,14 @@ def test_a_client_authority_shuts_out_clients_with_no_certificate(serve, pem):
         api.get("regions")
     context.load_cert_chain(pem)
     assert api.get("regions") == ["global"]
+
+
+def test_handshakes_that_fail_or_never_end_use_up_no_room(serve, pem, monkeypatch):
+    monkeypatch.setattr("steppe.api.door.room_for_connections", lambda _: 8)
+    monkeypatch.setattr("steppe.api.door._SLOW", 0.5)
+    api = serve(context=trusting(pem), tls_cert=pem, tls_key=pem)
+    with ExitStack() as stack:
+        for sent in [b"GET / HTTP/1.1\r\n\r\n"] * 10 + [b""] * 10:
+            link = socket.create_connection((api.address.hostname, api.address.port))
+            stack.enter_context(link).sendall(sent)
+        assert api.get("regions") == ["global"]

@@ -154,9 +154,10 @@ def test_beside_a_server_nobody_else_looks_and_no_loop_spins(cluster, connect, c
 def test_a_server_first_stores_the_heartbeats_that_wait_in_it(cluster, clock):
     with as_server(cluster, lambda: bool(cluster.set_node_status("a", "ready"))):
         clock.advance(HOUR)
-        cluster.settle()
         with cluster.batch():
             cluster.settle()
+            assert cluster.next_due() > clock.now()
+        cluster.settle()
         assert (status(cluster), cluster.next_due()) == ("ready", clock.now() + 30 * SECOND)
 
 

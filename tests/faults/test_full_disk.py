@@ -80,6 +80,7 @@ def test_a_server_refuses_writes_answers_reads_and_goes_on_once_there_is_room(si
     reply = api.send("PUT", "jobs", {"Job": job("refused")})
     assert (reply.status >= 500, "disk" in reply.text) == (True, True), reply
     assert (len(api.live("old")), contents()) == (200, before)
+    assert api.send("GET", "agent/health").status == 500
 
     # Another process has room for a job, which the server then fails to place.
     assert site.run("job", "run", "--detach", site.job_file("waits", 3)).status == 0
@@ -91,4 +92,5 @@ def test_a_server_refuses_writes_answers_reads_and_goes_on_once_there_is_room(si
     until_placed(api, "waits", 3)
     until_placed(api, "later", 1)
     assert api.send("GET", "job/refused").status == 404
+    assert api.get("agent/health")["server"]["ok"]
     site.assert_sound()
