@@ -1,21 +1,29 @@
 """Cutting demand down to what queues would let run: more nodes would not help the rest."""
 
-import math
-from collections.abc import Callable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 
+from ..scheduler.interface import Context
 from ..scheduler.queues.books import Books
-from ..state.snapshot import Snapshot
-from ..structs import Job, Reason
+from ..scheduler.queues.shields import shielded_until
+from ..state.holdings import net_charges
+from ..state.rows import AllocRow
+from ..structs import Job
 from ..structs.charge import NO_CHARGE, Charge
 from .demand import Demand, Want
 from .site import Slot
 
+Net = dict[tuple[str, bool], Charge]
+"""What `net_charges` returns."""
+
 
 class Allowance:
-    def __init__(self, view: Snapshot) -> None:
-        self._view = view
+    def __init__(self, context: Context) -> None:
+        self._view, self._now = context.snapshot, context.now
         self._books: dict[str, Books] = {}
         self._unmet: set[tuple[Slot, int]] = set()
+        self._outranked: dict[str, list[AllocRow]] = {}
 
     def serve(self, demands: Sequence[Demand], serve: Callable[[list[Demand]], None]) -> None:
         """Lower each want's count to what is allowed, and serve it.
@@ -32,56 +40,83 @@ class Allowance:
             demands = [
                 each
                 for each in (demands if unmet else ())
-                if _job(each) and each not in unmet
-                if any(w.count < wanted[w] and _kind(w) not in self._unmet for w in each.wants)
+                if _job(each) and each not in unmet and _kind(each) not in self._unmet
+                if any(want.count < wanted[want] for want in each.wants)
             ]
 
     def _admit(self, demand: Demand, wanted: dict[Want, int]) -> bool:
         job, before = _job(demand), [want.count for want in demand.wants]
         assert job is not None
-        least = NO_CHARGE
+        if not any(before) and (least := _minimum(demand, wanted)):
+            nets = [_net(want, 0, count) for want, count in least.items()]
+            if not self._take(job, _sum([net_charges((), demand.leaving), *nets])):
+                return False
+            for want, count in least.items():
+                want.count = count
         for want in demand.wants:
-            least = least.plus(want.slots[0].charge, max(0, want.minimum - want.count))
-        if self._headroom(job, least) < 1:
-            return False
-        self._shift(job, least)
-        for want in demand.wants:
-            want.count, charge = max(want.count, want.minimum), want.slots[0].charge
-            more = int(min(wanted[want] - want.count, self._headroom(job, charge)))
-            self._shift(job, NO_CHARGE.plus(charge, more))
-            want.count += more
+            self._raise_count(job, want, wanted[want])
         return before != [want.count for want in demand.wants]
 
+    def _raise_count(self, job: Job, want: Want, wanted: int) -> None:
+        books = self._books_of(job)
+
+        def is_refused(count: int) -> bool:
+            return books.refusal(_net(want, want.count, count)) is not None
+
+        while want.count < wanted:
+            # A slot that replaces another is judged before the next frees anything.
+            count = want.count + 1 if want.leaving else wanted
+            if count > want.count + 1 and is_refused(count):
+                allowed = bisect_left(range(want.count + 1, count), True, key=is_refused)
+                count = want.count + max(allowed, 1)
+            if not self._take(job, _net(want, want.count, count)):
+                return
+            want.count = count
+
+    def _take(self, job: Job, net: Net) -> bool:
+        """Book a unit if its queues allow it, once it has preempted what it may in its own."""
+        books, victims = self._books_of(job), []
+        while books.refusal(net):
+            line = self._evictable_in(job.queue) if job.priority > self._lowest_priority else []
+            if not line or line[-1].job.priority >= job.priority:
+                line += reversed(victims)
+                return False
+            victims.append(line.pop())
+            net = _sum([net, net_charges((), victims[-1:])])
+        books.shift_all(net)
+        return True
+
+    @cached_property
+    def _lowest_priority(self) -> int:
+        return self._view.lowest_priority() or 2**31
+
+    def _evictable_in(self, queue: str) -> list[AllocRow]:
+        """The running work that could be preempted there, with the lowest priority last."""
+        if (known := self._outranked.get(queue)) is None:
+            own = (row for row in self._preemptible if row.job.queue == queue)
+            free = (r for r in own if (shielded_until(self._view, r) or self._now) <= self._now)
+            known = self._outranked[queue] = sorted(free, key=lambda row: -row.job.priority)
+        return known
+
+    @cached_property
+    def _preemptible(self) -> list[AllocRow]:
+        rows = self._view.holders([*self._view.fleet.rows])
+        return [row for row in rows if row.job.queue and row.job.evictable and not row.terminal]
+
     def _hand_back(self, demand: Demand) -> bool:
+        assert demand.job is not None
         short = [want for want in demand.wants if want.got < want.count]
-        for want in short:
-            assert demand.job is not None
-            self._shift(demand.job, NO_CHARGE.plus(want.slots[0].charge, want.got - want.count))
-            if not (want.apart or want.together or demand.together or demand.wants[1:]):
-                self._unmet.add(_kind(want))
+        nets = [_net(want, want.got, want.count) for want in short]
+        if demand.short_part:
+            nets.append(net_charges((), demand.leaving))
+        self._books_of(demand.job).shift_all(_sum(nets, -1))
+        if short and (kind := _kind(demand)):
+            self._unmet.add(kind)
         return bool(short)
 
     def _books_of(self, job: Job) -> Books:
-        pool = self._view.queue_tree().pools.get(job.queue, "")
+        pool = job.node_pool
         return self._books.get(pool) or self._books.setdefault(pool, Books(self._view, pool))
-
-    def _shift(self, job: Job, charge: Charge) -> None:
-        if any(charge):
-            self._books_of(job).shift(job.queue, charge, NO_CHARGE if job.evictable else charge)
-
-    def _headroom(self, job: Job, charge: Charge) -> float:
-        """How many times over its queue could take this charge."""
-        leaf, room = self._books_of(job).leaf(job.queue), math.inf
-        if leaf is None or not any(charge) or (job.evictable and not leaf.is_limited):
-            return room
-        for account in leaf.path:
-            for reason in (Reason.OVER_LIMIT, Reason.NON_PREEMPTIBLE_OVER_QUOTA)[
-                : 2 - job.evictable
-            ]:
-                for asked, held, bound in zip(charge, *account.standing(reason), strict=True):
-                    if asked and bound < math.inf:
-                        room = min(room, max(0, bound - held) // asked)
-        return room
 
 
 def _job(demand: Demand) -> Job | None:
@@ -89,5 +124,36 @@ def _job(demand: Demand) -> Job | None:
     return demand.job if demand.job and demand.job.queue else None
 
 
-def _kind(want: Want) -> tuple[Slot, int]:
-    return want.slots[0], want.minimum
+def _minimum(demand: Demand, wanted: dict[Want, int]) -> dict[Want, int]:
+    """How many slots of each want make up a gang's minimum."""
+    counts = {}
+    for part in (each for each in demand.parts if each.minimum):
+        left = part.minimum
+        for want in part.wants:
+            counts[want] = min(wanted[want], left)
+            left -= counts[want]
+    return counts
+
+
+def _net(want: Want, start: int, end: int) -> Net:
+    """What some of a want's slots would add to their queues, less what they replace."""
+    assert want.job is not None
+    own = {
+        (want.job.queue, not want.job.evictable): NO_CHARGE.plus(want.slots[0].charge, end - start)
+    }
+    return _sum([own, net_charges((), want.leaving[start:end])]) if want.leaving else own
+
+
+def _sum(nets: Iterable[Net], sign: int = 1) -> Net:
+    found: Net = {}
+    for net in nets:
+        for key, charge in net.items():
+            found[key] = found.get(key, NO_CHARGE).plus(charge, sign)
+    return found
+
+
+def _kind(demand: Demand) -> tuple[Slot, int] | None:
+    """What it shares with others that would get no node if it gets none."""
+    (part, *others), want = demand.parts, demand.wants[0]
+    is_ruled = others or demand.wants[1:] or demand.together or part.together or demand.leaving
+    return (want.slots[0], part.minimum) if want.is_plain and not is_ruled else None

@@ -1,6 +1,6 @@
 """The domains among which slots that must stay together have to choose."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from ..scheduler.topology import NOWHERE, tiers_of
 from ..structs import Level, Topology, UnmetReason
@@ -31,9 +31,16 @@ class Areas:
             if anchor in (None, codes[bucket.row])
             if any(bucket in slot.buckets for want in wants for slot in want.slots)
         ]
+        if rule.one_shape:
+            alone = self._unalike([[each] for each in buckets], wants)
+            return [self._of_bucket(each, outer) for (each,) in alone]
+        domains: dict[int, list[Bucket]] = {}
+        for bucket in buckets:
+            domains.setdefault(codes[bucket.row], []).append(bucket)
         if PLACEMENT_GROUP in rule.keys:
-            return [self._of_bucket(each, outer) for each in self._unalike(buckets, wants)]
-        found = dict.fromkeys([codes[each.row] for each in buckets] + ([anchor] if anchor else []))
+            found = [codes[own[0].row] for own in self._unalike(domains.values(), wants)]
+        else:
+            found = [*dict.fromkeys([*domains, *filter(None, [anchor])])]
         return [self._of_domain(rule, code, outer) for code in found]
 
     def _codes(self, rule: Together) -> Sequence[int]:
@@ -43,14 +50,20 @@ class Areas:
             (Areas, rule.keys), lambda: tiers_of(fleet, topology)[-1].codes.tolist()
         )
 
-    def _unalike(self, buckets: Sequence[Bucket], wants: Sequence[Want]) -> list[Bucket]:
-        """Empty buckets of one shape with the same room would all give the same answer."""
-        occupied, slots = self._hosts.occupied(), [slot for want in wants for slot in want.slots]
-        kinds: dict[Hashable, Bucket] = {}
-        for bucket in buckets:
+    def _unalike(
+        self, domains: Iterable[list[Bucket]], wants: Sequence[Want]
+    ) -> list[list[Bucket]]:
+        """Empty domains of the same shapes with the same room would all give the same answer."""
+        occupied, slots = self._hosts.occupied(), {s: None for want in wants for s in want.slots}
+
+        def kind_of(bucket: Bucket) -> Hashable:
             suits = tuple([bucket in slot.buckets for slot in slots])
             alike = *bucket.key[:2], bucket.room, bucket.backoff_until, suits
-            kinds.setdefault(bucket if bucket in occupied else alike, bucket)
+            return bucket if bucket in occupied else alike
+
+        kinds: dict[Hashable, list[Bucket]] = {}
+        for buckets in domains:
+            kinds.setdefault(tuple(map(kind_of, buckets)), buckets)
         return [*kinds.values()]
 
     def _of_bucket(self, bucket: Bucket, outer: Area) -> Area:
@@ -63,7 +76,7 @@ class Areas:
     def _of_domain(self, rule: Together, code: int, outer: Area) -> Area:
         if (area := self._known.get(key := (rule.keys, code, outer))) is None:
             mask = [each == code for each in self._codes(rule)] & outer.mask
-            area = self._known[key] = Area(mask, outer.colocated)
+            area = self._known[key] = Area(mask, outer.colocated or PLACEMENT_GROUP in rule.keys)
         return area
 
 

@@ -1,6 +1,7 @@
 """Buckets, and the limits that their nodes are charged to."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from fractions import Fraction
 from functools import lru_cache
@@ -159,6 +160,24 @@ class Bucket:
 def _exact(price: float) -> Fraction:
     """As it was written: 0.1 is a tenth."""
     return Fraction(str(price))
+
+
+@contextmanager
+def unbounded(buckets: Collection[Bucket]) -> Iterator[None]:
+    """Lift the limits and back-offs of these buckets for the block."""
+    limits = {limit: limit.most for bucket in buckets for limit in bucket.limits}
+    rests = {bucket: bucket.backoff_until for bucket in buckets}
+    for limit in limits:
+        limit.most = UNLIMITED
+    for bucket in buckets:
+        bucket.backoff_until = None
+    try:
+        yield
+    finally:
+        for limit, most in limits.items():
+            limit.most = most
+        for bucket, until in rests.items():
+            bucket.backoff_until = until
 
 
 def bucket_key(node: ManagedNode) -> BucketKey:

@@ -1,33 +1,25 @@
 """Demand: what blocked jobs and requests want of nodes."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import attrs
-import numpy as np
 
-from ..scheduler.distinct import OFF, limit_of
-from ..scheduler.draft import Draft
-from ..scheduler.targets import target_column
-from ..state.capacity import Blocked, ClaimKey
-from ..state.fleet import Ints
+from ..scheduler.changes import Slot as Member
+from ..state.capacity import ClaimKey
+from ..state.rows import AllocRow
 from ..structs import (
     CapacityRequest,
-    Constraint,
     EphemeralDisk,
     Job,
-    Reason,
-    Reservation,
     Resources,
     Task,
     TaskGroup,
-    Topology,
-    TopologyRule,
     UnmetReason,
 )
 from ..structs.array_nodes import PLACEMENT_GROUP
 from ..structs.settings import ALL_POOLS
+from .rules import Apart, Mount
 from .site import Site, Slot
 
 _BEFORE_ANY_JOB = 2**31
@@ -39,36 +31,33 @@ class Refusal(NamedTuple):
     detail: str
 
 
-class Apart(NamedTuple):
-    """A distinct rule: at most `limit` on each node or, with `codes`, for each value."""
-
-    rule: Constraint
-    limit: int
-    codes: Ints | None
-    used: Counter[Hashable]
-
-
 class Together(NamedTuple):
     """A rule that keeps slots in one domain."""
 
     keys: tuple[str, ...]
     """The keys in a node's `meta` that make the domain's path."""
     rows: Sequence[int] = ()
-    """Where allocations that it covers already run."""
+    """Nodes of the domain in which allocations that it covers already run."""
+    one_shape: bool = False
 
 
 @attrs.define(eq=False)
 class Want:
-    """One group of a job, or one request."""
+    """Slots that are interchangeable: those of a request, or some of one group of a job."""
 
     key: ClaimKey
     slots: Sequence[Slot]
     """Its alternatives, in order of preference."""
     count: int
-    minimum: int = 0
-    """So many are granted together with the minimum of the demand's other wants, or none is."""
+    job: Job | None = None
+    """The version that it would run."""
+    group: str = ""
+    members: Sequence[Member] = ()
+    """The allocations that it stands for, if the job was reconciled."""
+    leaving: Sequence[AllocRow] = ()
+    """For each slot in turn, the running allocation whose place it takes."""
     apart: Sequence[Apart] = ()
-    together: Together | None = None
+    mount: Mount | None = None
     exclusive: bool = False
     scatter: bool = False
     allow_existing: bool = True
@@ -76,23 +65,56 @@ class Want:
     refusal: Refusal | None = None
     """Why it last fell short."""
 
-
-@attrs.define(eq=False)
-class Demand:
-    """Wants that are served as one."""
-
-    wants: Sequence[Want]
-    priority: int
-    job: Job | None = None
-    together: Together | None = None
-
     @property
     def is_plain(self) -> bool:
         """Whether it only packs, with no other option."""
-        want = self.wants[0]
-        if self.together or self.wants[1:] or want.slots[1:] or not want.allow_existing:
-            return False
-        return not (want.minimum or want.apart or want.together or want.exclusive or want.scatter)
+        is_ruled = self.apart or self.mount or self.leaving or self.exclusive or self.scatter
+        return self.allow_existing and not (is_ruled or self.slots[1:])
+
+
+class Part(NamedTuple):
+    """The wants of one group, or the one of a request."""
+
+    wants: Sequence[Want]
+    minimum: int = 0
+    """So many are granted together with the minimum of the demand's other parts, or none is."""
+    together: Together | None = None
+
+    @property
+    def got(self) -> int:
+        return sum([want.got for want in self.wants])
+
+    @property
+    def wanted(self) -> int:
+        return sum([want.count for want in self.wants])
+
+
+@attrs.define(eq=False)
+class Demand:
+    """Parts that are served as one."""
+
+    parts: Sequence[Part]
+    priority: int
+    job: Job | None = None
+    together: Together | None = None
+    leaving: Sequence[AllocRow] = ()
+    """The running allocations that a gang's minimum replaces."""
+    wants: Sequence[Want] = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.wants = [want for part in self.parts for want in part.wants]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is one want that only packs."""
+        part = self.parts[0]
+        is_whole = self.together or self.wants[1:] or part.minimum or part.together
+        return not is_whole and self.wants[0].is_plain
+
+    @property
+    def short_part(self) -> Part | None:
+        """The first that holds less than its minimum."""
+        return next((part for part in self.parts if part.minimum > part.got), None)
 
 
 def request_key(request_id: str) -> ClaimKey:
@@ -112,85 +134,10 @@ def of_request(site: Site, request: CapacityRequest) -> Demand:
         request_key(request.id),
         [*map(site.driverless_slot, jobs)],
         count,
-        minimum=count if request.all_or_nothing or request.colocated else 0,
-        together=Together((PLACEMENT_GROUP,)) if request.colocated else None,
         exclusive=request.exclusive,
         scatter=request.node_count is not None,
         allow_existing=request.allow_existing,
     )
-    return Demand([want], _BEFORE_ANY_JOB)
-
-
-def creates_demand(blocked: Blocked) -> bool:
-    job, unplaced, waiting = blocked
-    if job.stop or job.type.on_every_node or (waiting and waiting.is_bound):
-        return False
-    return any(unplaced.values())
-
-
-def of_job(site: Site, blocked: Blocked) -> list[Demand]:
-    job, unplaced, waiting = blocked
-    rules, closed = _Rules(site, job), _reserved_for_others(site, blocked)
-    wants = []
-    for group in job.groups:
-        # The job may have shrunk since it was last evaluated.
-        if count := min(unplaced.get(group.name, 0), group.count):
-            slot = site.slot(job, group, closed)
-            want = Want((job.namespace, job.id, group.name), [slot], count)
-            if waiting and job.gang:
-                want.minimum = min(waiting.needed.get(group.name, 0), count)
-            if slot.ask.distinct:
-                want.apart = rules.apart(group)
-            if group.topology:
-                want.together = rules.together(group.topology, group.name)
-            wants.append(want)
-    together = job.topology and rules.together(job.topology, None)
-    if wants and (together or any(each.minimum for each in wants)):
-        wants.sort(key=lambda each: each.slots[0].charge.size, reverse=True)
-        return [Demand(wants, job.priority, job, together)]
-    return [Demand([want], job.priority, job) for want in wants]
-
-
-def _reserved_for_others(site: Site, blocked: Blocked) -> Sequence[str]:
-    if not (blocked.waiting and blocked.waiting.reason is Reason.RESERVED):
-        return ()
-    held = site.view.find_setting(Reservation, blocked.job.node_pool)
-    return held.node_ids if held and held.job_key != blocked.job.key else ()
-
-
-class _Rules:
-    """A job's rules that depend on where its allocations are. Few jobs have any."""
-
-    def __init__(self, site: Site, job: Job) -> None:
-        self._site, self._job = site, job
-        self._draft: Draft | None = None
-        self._of_job: list[Apart] | None = None
-
-    def _live(self, group: str | None) -> Ints:
-        self._draft = self._draft or self._site.draft(self._job, placed=True)
-        return self._draft.counts(group, live=True)
-
-    def apart(self, group: TaskGroup) -> list[Apart]:
-        if self._of_job is None:
-            self._of_job = [*self._apart(self._job.constraints, None)]
-        return [*self._of_job, *self._apart(group.constraints, group.name)]
-
-    def _apart(self, rules: Sequence[Constraint], group: str | None) -> Iterator[Apart]:
-        for rule in rules:
-            if rule.operator == "distinct_hosts" and rule.value not in OFF:
-                limit, codes = 1, None
-            elif rule.operator == "distinct_property":
-                limit, codes = limit_of(rule), target_column(self._site.fleet, rule.attribute).codes
-            else:
-                continue
-            live, used = self._live(group), Counter[Hashable]()
-            for row in np.flatnonzero(live).tolist():
-                used[row if codes is None else codes.item(row)] += live.item(row)
-            yield Apart(rule, limit, codes, used)
-
-    def together(self, rule: TopologyRule, group: str | None) -> Together | None:
-        topology = self._site.view.find_setting(Topology, rule.name)
-        if not (topology and (depth := topology.depth(rule.required))):
-            return None
-        keys = tuple(level.meta for level in topology.levels[:depth])
-        return Together(keys, np.flatnonzero(self._live(group)).tolist())
+    minimum = count if request.all_or_nothing or request.colocated else 0
+    together = Together((PLACEMENT_GROUP,), one_shape=True) if request.colocated else None
+    return Demand([Part([want], minimum, together)], _BEFORE_ANY_JOB)

@@ -10,11 +10,15 @@ import numpy as np
 
 from ..state.capacity import ClaimKey
 from ..state.fleet import Mask
+from ..state.rows import AllocRow
 from ..structs import ManagedNode, NodeState
 from ..structs.footprint import Footprint
 from .buckets import Bucket, bucket_key, number_of
-from .demand import Apart, Want
-from .site import Site, Slot, fit
+from .daemons import Scarce
+from .demand import Want
+from .fitting import fit
+from .rules import Apart, Mount, Place
+from .site import Site, Slot
 
 _READY, _BOOTING, _PLANNED = range(3)
 _TIERS = {NodeState.READY: _READY, NodeState.BOOTING: _BOOTING, NodeState.PLANNED: _PLANNED}
@@ -28,8 +32,7 @@ Rank = tuple[int, int, int]
 @attrs.define(eq=False)
 class Host:
     rank: Rank
-    row: int
-    """Until it has registered, that of its template."""
+    place: Place
     held: Footprint
     bucket: Bucket | None
     id: str = ""
@@ -39,15 +42,16 @@ class Host:
     claims: dict[ClaimKey, int] = attrs.Factory(dict)
     closed: bool = False
     """Whether an exclusive request has it."""
+    shields: bool = False
+    """Whether it is started to take a system job that would leave the next node too little."""
+
+    @property
+    def row(self) -> int:
+        return self.place.row
 
     @property
     def is_ready(self) -> bool:
         return self.rank[0] == _READY
-
-    def place_in(self, apart: Apart) -> Hashable:
-        if apart.codes is not None:
-            return apart.codes.item(self.row)
-        return self.row if self.is_ready else self
 
 
 @attrs.frozen(eq=False)
@@ -66,6 +70,8 @@ class _Reach:
     rows: list[bool]
     heap: list[tuple[Rank, Host]]
     seen: int
+    """How many of the new hosts it has been given."""
+    seen_eased: int = 0
 
 
 class Hosts:
@@ -80,9 +86,17 @@ class Hosts:
         self._ready: dict[int, Host] = {}
         self._coming: dict[int, list[Host]] = {bucket.row: [] for bucket in site.buckets}
         self._reaches: dict[Hashable, _Reach] = {}
+        self._vacated: set[str] = set()
+        self._eased: list[Host] = []
+        """The host of each allocation that has been vacated."""
         self._undo: list[Callable[[], object]] = []
         self._numbers = counter(_AFTER_ANY_NUMBER)
         self._add_all(managed)
+        for host in (
+            sorted(self.by_id.values(), key=lambda h: h.rank) if site.daemons.scarce else ()
+        ):
+            if not host.is_ready:
+                self._land_scarce(host)
 
     def _add_all(self, managed: Iterable[ManagedNode]) -> None:
         site, buckets = self._site, {each.key: each for each in self._site.buckets}
@@ -96,8 +110,10 @@ class Hosts:
                 (tier, self._arrays[node.array], number_of(node)),
             )
             if tier != _READY:
-                host = self.by_id[node.id] = Host(rank, bucket.row, bucket.base, bucket, node.id)
-                host.name = node.name
+                place = Place(bucket.row, node.id)
+                host = self.by_id[node.id] = Host(
+                    rank, place, bucket.base, bucket, node.id, node.name
+                )
                 self._coming[bucket.row].append(host)
             elif real:
                 self._add_ready(rank, real.id, bucket, node.id)
@@ -109,8 +125,12 @@ class Hosts:
         site = self._site
         row = site.fleet.rows[node_id]
         held, name = site.table.usage[row].booked, site.fleet.nodes[row].name
-        host = Host(rank, row, held, bucket, key, name, node_id in self._busy)
+        host = Host(rank, Place(row, node_id), held, bucket, key, name, node_id in self._busy)
         self._ready[row] = self.by_id[key] = host
+
+    @property
+    def ready(self) -> Iterable[Host]:
+        return self._ready.values()
 
     def rows_in(self, bucket: Bucket) -> list[int]:
         return [bucket.row, *(row for row, host in self._ready.items() if host.bucket is bucket)]
@@ -130,11 +150,46 @@ class Hosts:
 
     def plan(self, bucket: Bucket) -> Host:
         rank = _PLANNED, self._arrays[bucket.array.name], next(self._numbers)
-        self.new.append(host := Host(rank, bucket.row, bucket.base, bucket))
+        self.new.append(host := Host(rank, Place(bucket.row, f"\0{rank[2]}"), bucket.base, bucket))
         self._coming[bucket.row].append(host)
         bucket.charge(1)
         self._undo.append(partial(self._unplan, bucket))
+        self._land_scarce(host)
         return host
+
+    def plan_again(self, host: Host) -> Host:
+        """Plan an empty node like one that has been taken back."""
+        assert host.bucket is not None
+        (again := self.plan(host.bucket)).shields = host.shields
+        return again
+
+    def scarce_in(self, bucket: Bucket) -> list[Scarce]:
+        """The system jobs that the bucket's next node would run, and later ones might not."""
+        return [each for each in self._site.daemons.scarce if each.most(Place(bucket.row, ""))]
+
+    def _land_scarce(self, host: Host) -> None:
+        for each in self._site.daemons.scarce:
+            most = each.most(host.place)
+            count, host.held = fit(each.ask, self._site.fleet, host.row, host.held, most)
+            self._count(each.rules, host.place, count)
+
+    def _count(self, rules: Iterable[Apart | Mount], place: Place, count: int) -> None:
+        for rule in rules:
+            rule.shift(place, count)
+            self._undo.append(partial(rule.shift, place, -count))
+
+    def vacate(self, rows: Iterable[AllocRow], rules: Sequence[Apart] = ()) -> None:
+        """Free the room of allocations that are replaced, and their places under these rules."""
+        for each in (row for row in rows if row.id not in self._vacated):
+            self._vacated.add(each.id)
+            self._undo.append(partial(self._vacated.remove, each.id))
+            if (row := self._site.fleet.rows.get(each.node_id)) is None:
+                continue
+            self._count(rules, Place(row, each.node_id), -1)
+            if host := self._ready.get(row):
+                self._eased.append(host)
+                self._undo += self._eased.pop, partial(setattr, host, "held", host.held)
+                host.held = host.held.minus(each.footprint)
 
     def _unplan(self, bucket: Bucket) -> None:
         self.new.pop()
@@ -145,6 +200,8 @@ class Hosts:
         """`held` is the host's use with these slots."""
         self._undo.append(partial(self._shift, host, want, -count, host.held, host.closed))
         self._shift(host, want, count, held, host.closed or want.exclusive)
+        if want.leaving:
+            self.vacate(want.leaving[want.got - count : want.got], want.apart)
 
     def _shift(self, host: Host, want: Want, count: int, held: Footprint, closed: bool) -> None:
         host.held, host.closed = held, closed
@@ -155,14 +212,18 @@ class Hosts:
         else:
             del host.claims[want.key], own[host]
         for apart in want.apart:
-            apart.used[host.place_in(apart)] += count
+            apart.shift(host.place, count)
+        if want.mount:
+            want.mount.shift(host.place, count)
 
     def most_on(self, host: Host, want: Want, wanted: int) -> int:
         """By the want's own rules, whatever room the host has."""
         if want.scatter:
             wanted = min(wanted, 1 - host.claims.get(want.key, 0))
         for apart in want.apart:
-            wanted = min(wanted, apart.limit - apart.used[host.place_in(apart)])
+            wanted = min(wanted, apart.most(host.place))
+        if want.mount and wanted > 0:
+            wanted = min(wanted, want.mount.most(host.place))
         return max(wanted, 0)
 
     def fill(self, host: Host, want: Want, slot: Slot, most: int) -> int:
@@ -196,7 +257,7 @@ class Hosts:
             heapq.heappush(heap, entry)
 
     def _heap(self, slot: Slot, area: Area, alone: bool, started: bool) -> list[tuple[Rank, Host]]:
-        """Hosts only fill up, so one that has left it stays out until something is taken back."""
+        """A host that has left it stays out until room there is vacated or taken back."""
         key = slot, area, alone, started
         if (reach := self._reaches.get(key)) is None:
             mask = slot.has_room & area.mask
@@ -206,7 +267,10 @@ class Hosts:
         for host in self.new[reach.seen :]:
             if reach.rows[host.row]:
                 heapq.heappush(reach.heap, (host.rank, host))
-        reach.seen = len(self.new)
+        for host in self._eased[reach.seen_eased :] if started else ():
+            if slot.allowed[host.row] and area.mask[host.row]:
+                heapq.heappush(reach.heap, (host.rank, host))
+        reach.seen, reach.seen_eased = len(self.new), len(self._eased)
         self._undo.append(partial(self._reaches.pop, key, None))
         return reach.heap
 

@@ -1,14 +1,14 @@
 """How a managed node goes from booting to ready or failed, and from idle to stopping."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime, timedelta
 
 from ..state.capacity import Inventory, last_work
 from ..state.fleet import Fleet
 from ..state.gaps import after_listening, past_gaps
 from ..state.snapshot import Snapshot
-from ..structs import ManagedNode, Node, NodeArray, NodeState, NodeStatus
+from ..structs import ManagedNode, Node, NodeState, NodeStatus
 from ..structs.capacity import LEAVING
 from ..structs.duration import format_duration
 from ..structs.frozen import EMPTY, amended
@@ -149,19 +149,23 @@ def with_idle_clocks(
     return nodes
 
 
-def overdue(
-    nodes: Iterable[ManagedNode], arrays: Mapping[str, NodeArray], fleet: Fleet, now: datetime
-) -> Iterator[ManagedNode]:
-    """The idle nodes to stop: the longest idle first, and then the highest number."""
-    nodes = [*nodes]
+def long_idle(inventory: Inventory, now: datetime) -> list[ManagedNode]:
+    """Those whose idle timeout has passed: the longest idle first, and then the highest number."""
+    timeouts = {each.name: each.idle_timeout for each in inventory.config.arrays}
     due = [
         (node.idle_since, -number_of(node), node.name, node)
-        for node in nodes
+        for node in inventory.nodes.values()
         if node.idle_since and not node.keep_alive
-        if node.idle_since + arrays[node.array].idle_timeout <= now
+        if node.idle_since + timeouts[node.array] <= now
     ]
-    kept = Counter(node.array for node in nodes if due and counts_as_kept(node, fleet))
-    for *_, node in sorted(due):
+    return [node for *_, node in sorted(due)]
+
+
+def overdue(inventory: Inventory, fleet: Fleet, now: datetime) -> Iterator[ManagedNode]:
+    """Stop the nodes that have long been idle, but for those that a `min_count` keeps."""
+    due, arrays = long_idle(inventory, now), {each.name: each for each in inventory.config.arrays}
+    kept = Counter(n.array for n in inventory.nodes.values() if due and counts_as_kept(n, fleet))
+    for node in due:
         array, counts = arrays[node.array], counts_as_kept(node, fleet)
         if not counts or kept[node.array] > array.min_count:
             kept[node.array] -= counts

@@ -7,9 +7,10 @@ from collections.abc import Collection, Sequence
 
 from ..scheduler.interface import Context
 from ..state.capacity import Blocked, Inventory
-from ..structs import NodeState, NodeStatus
+from ..structs import ManagedNode, NodeState
 from .buckets import bucket_key, buckets_of
-from .demand import of_job, of_request, request_key
+from .demand import of_request, request_key
+from .job_demand import creates_demand, of_jobs
 from .site import Site
 
 
@@ -23,23 +24,43 @@ def find_misfits(
     """By ID, those that have registered since `before`, each with what it lacks."""
     arrived = [
         node
-        for key in before.claims
-        if (node := seen.nodes.get(key)) and node.state is NodeState.READY
-        if before.nodes[key].state is NodeState.BOOTING and node.registered_id not in busy
+        for key, node in seen.nodes.items()
+        if node.state is NodeState.READY and node.registered_id not in busy
+        if before.nodes[key].state is NodeState.BOOTING
     ]
+    fleet = context.snapshot.fleet
+    closed = {
+        node.id: "it registered as ineligible"
+        for node in arrived
+        if (real := fleet.get(node.registered_id))
+        if not (real.eligible or real.drain or real.last_drain)
+    }
+    claimed = [node for node in arrived if node.id in before.claims]
+    return _too_little(context, before, seen, claimed, blocked) | closed
+
+
+def _too_little(
+    context: Context,
+    before: Inventory,
+    seen: Inventory,
+    arrived: Sequence[ManagedNode],
+    blocked: Sequence[Blocked],
+) -> dict[str, str]:
+    """Those on which none of the work that claimed them fits."""
     owners = {key[:2] for node in arrived for key in before.claims[node.id]}
     jobs = [each for each in blocked if each.job.key in owners] if owners else []
+    jobs = [each for each in jobs if creates_demand(context.snapshot, each.job)]
     requests = [each for each in seen.requests.values() if request_key(each.id)[:2] in owners]
     if not (jobs or requests):
         return {}
-    site = Site(context, seen.config, buckets_of(seen, context.now)[0])
+    site = Site(context, seen.config, buckets_of(seen, context.now)[0], blocked)
     demands = [of_request(site, each) for each in requests]
-    demands += [demand for each in jobs for demand in of_job(site, each)]
+    demands += of_jobs(site, jobs, reservations=False)
     wants = {want.key: want for demand in demands for want in demand.wants}
     buckets, found = {each.key: each for each in site.buckets}, {}
     for node in arrived:
         row, bucket = site.fleet.rows[node.registered_id], buckets[bucket_key(node)]
-        if site.fleet.nodes[row].status is not NodeStatus.READY:
+        if not site.fleet.ready[row]:
             continue
         claimed = (slot for k in before.claims[node.id] if k in wants for slot in wants[k].slots)
         slots = [each for each in claimed if bucket in each.buckets]

@@ -14,7 +14,8 @@ from typing import NamedTuple
 from ..state.fleet import Fleet
 from ..structs.footprint import AMOUNTS, Footprint
 from .buckets import UNLIMITED, Bucket
-from .site import Slot, fit
+from .fitting import fit
+from .site import Slot
 
 
 class Load(NamedTuple):

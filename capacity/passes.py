@@ -1,7 +1,7 @@
 """A capacity pass: a pure function from a snapshot and the time to the nodes to start and stop."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import count
 from typing import NamedTuple
@@ -18,17 +18,22 @@ from ..structs import (
     NodeArray,
     NodeState,
     Unmet,
+    UnmetReason,
 )
 from ..structs.capacity import LEAVING
+from ..structs.frozen import EMPTY
 from . import lifecycle
 from .allowance import Allowance
 from .buckets import Bucket, buckets_of, number_of
-from .demand import Demand, Want, creates_demand, of_job, of_request
+from .demand import Demand, Want, of_request
 from .hosts import Hosts
+from .job_demand import creates_demand, of_jobs
 from .misfits import find_misfits
 from .site import Site
 from .solver import Solver
 from .starting import have_prices, held_back
+
+_IN_THE_WAY = "it was idle, and a limit leaves no room for the node that work needs in its place"
 
 
 class Outcome(NamedTuple):
@@ -39,11 +44,8 @@ class Outcome(NamedTuple):
 
 def run_pass(context: Context) -> Outcome:
     draft = _Draft(context)
-    unmet = draft.serve_all()
-    draft.drop_unneeded()
-    for array in draft.before.config.arrays:
-        unmet += draft.keep_minimum(array)
-    after = draft.scaled_down()
+    unmet = draft.serve_everything()
+    after = _with_way_made(context, draft.scaled_down(), unmet)
     nodes = in_order(after)
     plan = CapacityPlan(
         start=[node for node in nodes if node.state is NodeState.PLANNED],
@@ -54,11 +56,39 @@ def run_pass(context: Context) -> Outcome:
     return Outcome(draft.before, after, plan)
 
 
+def _with_way_made(context: Context, after: Inventory, unmet: Sequence[Unmet]) -> Inventory:
+    """Stop the idle nodes of a `min_count`, if work could use others of their array instead.
+
+    They would otherwise keep the work under a limit for good, though they are of no use to it.
+    """
+    is_limited = any(each.reason is UnmetReason.LIMIT and not each.array for each in unmet)
+    if not (spare := lifecycle.long_idle(after, context.now) if is_limited else []):
+        return after
+    leaving = {
+        n.id: lifecycle.moved(n, NodeState.STOPPING, context.now, _IN_THE_WAY) for n in spare
+    }
+    trial = _Draft(context, gone=leaving)
+    (work, nodes), (work_now, nodes_now) = map(_totals, (trial.serve_everything(), unmet))
+    if work >= work_now or nodes > nodes_now:
+        return after
+    found = trial.inventory()
+    arrays = {n.array for k, n in found.nodes.items() if k in found.claims and k not in after.nodes}
+    return after._replace(
+        nodes={**after.nodes, **{key: n for key, n in leaving.items() if n.array in arrays}}
+    )
+
+
+def _totals(unmet: Sequence[Unmet]) -> tuple[int, int]:
+    """The slots that work lacks, and the nodes that the arrays' minimums lack."""
+    nodes = sum(each.count for each in unmet if each.array)
+    return sum(each.count for each in unmet) - nodes, nodes
+
+
 def allocate(context: Context, request: CapacityRequest) -> tuple[Inventory, Inventory, Granted]:
     """The store's inventory, what is to replace it, and what the request then holds."""
     draft = _Draft(context)
     want, granted = draft.serve_one(request)
-    if want.got < max(want.minimum, 1):
+    if not want.got or (want.got < want.count and (request.all_or_nothing or request.colocated)):
         return draft.before, draft.before, granted
     held = attrs.evolve(request, **{"node_count" if want.scatter else "slot_count": want.got})
     after = draft.inventory()
@@ -72,15 +102,19 @@ def in_order(inventory: Inventory) -> list[ManagedNode]:
 
 
 class _Draft:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, gone: Mapping[str, ManagedNode] = EMPTY) -> None:
+        """`gone` has, by ID, stopping nodes that are taken to have left, and are not charged."""
         self._context, self._view, self._now = context, context.snapshot, context.now
         self.before = read_inventory(self._view)
         self._busy, self._volumes = busy_nodes(self._view), volume_nodes(self._view)
-        self._blocked = [*filter(creates_demand, blocked_jobs(self._view))]
+        self._blocked = blocked_jobs(self._view)
+        self._wanting = [each for each in self._blocked if creates_demand(self._view, each.job)]
         self._seen = self._observe()
-        self._buckets = buckets_of(self._seen, self._now)[0]
-        self._nodes = dict(self._seen.nodes)
+        self._gone, self._nodes = gone, {**self._seen.nodes, **gone}
+        charged = {key: node for key, node in self._nodes.items() if key not in gone}
+        self._buckets = buckets_of(self._seen._replace(nodes=charged), self._now)[0]
         self._claims: dict[str, dict] = {}
+        self._shields: set[str] = set()
         self._free_names: dict[str, Iterator[str]] = {}
 
     def _observe(self) -> Inventory:
@@ -91,14 +125,22 @@ class _Draft:
         return observe(misfits) if misfits else seen
 
     def _begin(self, requests: Sequence[CapacityRequest]) -> tuple[Hosts, Solver, list[Demand]]:
-        site = Site(self._context, self._seen.config, self._buckets)
+        site = Site(self._context, self._seen.config, self._buckets, self._blocked)
         hosts = Hosts(site, self._nodes.values(), self._busy)
         demands = [of_request(site, each) for each in requests]
-        demands += [demand for each in self._blocked for demand in of_job(site, each)]
+        demands += of_jobs(site, self._wanting)
         return hosts, Solver(site, hosts), sorted(demands, key=lambda each: -each.priority)
 
-    def serve_all(self) -> list[Unmet]:
-        if not (self._blocked or self._seen.requests):
+    def serve_everything(self) -> list[Unmet]:
+        """Serve the demand, and then each array's minimum."""
+        unmet = self._serve_all()
+        self._drop_unneeded()
+        for array in self.before.config.arrays:
+            unmet += self._keep_minimum(array)
+        return unmet
+
+    def _serve_all(self) -> list[Unmet]:
+        if not (self._wanting or self._seen.requests):
             return []
         hosts, solver, demands = self._begin([*self._seen.requests.values()])
 
@@ -106,9 +148,9 @@ class _Draft:
             solver.restore(admitted, self._seen.claims)
             solver.serve(admitted)
 
-        Allowance(self._view).serve(demands, serve)
+        Allowance(self._context).serve(demands, serve)
         self._keep(hosts)
-        return [_unmet(w) for demand in demands for w in demand.wants if w.got < w.count]
+        return _merged(_unmet(w) for demand in demands for w in demand.wants if w.got < w.count)
 
     def serve_one(self, request: CapacityRequest) -> tuple[Want, Granted]:
         """All other demand keeps its claims, and gets nothing more."""
@@ -129,6 +171,7 @@ class _Draft:
             assert host.bucket is not None
             new.append(node := self._add(host.bucket))
             host.id, host.name = node.id, node.name
+        self._shields = {host.id for host in hosts.new if host.shields}
         self._claims = {h.id: h.claims for h in (*hosts.by_id.values(), *hosts.new) if h.claims}
         return new
 
@@ -145,18 +188,23 @@ class _Draft:
         fleet = self._view.fleet
         return Counter(n.array for n in self._nodes.values() if lifecycle.counts_as_kept(n, fleet))
 
-    def drop_unneeded(self) -> None:
+    def _drop_unneeded(self) -> None:
         """A node that no provider has been asked for can simply be forgotten."""
         planned = (n for n in self._nodes.values() if n.state is NodeState.PLANNED)
-        if spare := [n for n in planned if not (n.id in self._claims or n.keep_alive)]:
+        needed = self._shields.union(self._claims)
+        if spare := [n for n in planned if not (n.id in needed or n.keep_alive)]:
             kept, least = self._kept(), {a.name: a.min_count for a in self._seen.config.arrays}
             for node in sorted(spare, key=number_of, reverse=True):
                 if kept[node.array] > least[node.array]:
                     kept[node.array] -= 1
                     del self._nodes[node.id]
 
-    def keep_minimum(self, array: NodeArray) -> list[Unmet]:
+    def _keep_minimum(self, array: NodeArray) -> list[Unmet]:
         if not array.min_count or (lacking := array.min_count - self._kept()[array.name]) <= 0:
+            return []
+        # A node started now would take the room that those are making.
+        stopping = (n for n in self._nodes.values() if n.reason == _IN_THE_WAY)
+        if any(node.array == array.name and node.id not in self._gone for node in stopping):
             return []
         buckets = [each for each in self._buckets if each.array is array and not each.group]
         for bucket in (
@@ -180,13 +228,22 @@ class _Draft:
 
     def scaled_down(self) -> Inventory:
         after = self.inventory()
-        arrays = {each.name: each for each in after.config.arrays}
-        going = lifecycle.overdue(after.nodes.values(), arrays, self._view.fleet, self._now)
+        going = lifecycle.overdue(after, self._view.fleet, self._now)
         return after._replace(nodes={**after.nodes, **{node.id: node for node in going}})
 
 
 def _unmet(want: Want) -> Unmet:
     assert want.refusal is not None
-    (namespace, name, group), (reason, detail) = want.key, want.refusal
+    (namespace, name, _), group, (reason, detail) = want.key, want.group, want.refusal
     whose = {"namespace": namespace, "job_id": name, "group": group} if group else {"request": name}
     return Unmet(count=want.count - want.got, reason=reason, detail=detail, **whose)
+
+
+def _merged(unmet: Iterable[Unmet]) -> list[Unmet]:
+    """Add up the slots of a group that wait for the same cause."""
+    found: dict[tuple, Unmet] = {}
+    for each in unmet:
+        key = each.namespace, each.job_id, each.group, each.request, each.detail
+        known = found.get(key)
+        found[key] = attrs.evolve(known, count=known.count + each.count) if known else each
+    return [*found.values()]

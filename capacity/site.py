@@ -6,52 +6,37 @@ from functools import cached_property
 import attrs
 import numpy as np
 
-from ..scheduler.ask import Ask
+from ..scheduler.ask import GroupQuery
+from ..scheduler.csi_volumes import csi_volumes
+from ..scheduler.distinct import distinct_property
 from ..scheduler.draft import Draft
-from ..scheduler.grant import Grant, grant_on
+from ..scheduler.host_volumes import host_volumes
 from ..scheduler.interface import Context
 from ..scheduler.room import judge_room
 from ..scheduler.slots import charge_for, count_slots
 from ..scheduler.stack import Stack
 from ..scheduler.verdict import Verdict, passing
+from ..state.capacity import Blocked
 from ..state.fleet import Fleet, Mask
 from ..state.table import NodeTable
-from ..structs import CapacityConfig, Job, JobType, TaskGroup
+from ..structs import CapacityConfig, CSIPlugin, Job, NodePlugin, TaskGroup
 from ..structs.charge import Charge
-from ..structs.footprint import Footprint, Usage
+from ..structs.footprint import Usage
 from ..structs.frozen import amended
+from ..structs.operators import DISTINCT
 from .buckets import Bucket, templates
+from .daemons import Daemons, lasting_use
+from .rules import Mounts
 
 _UNIQUE = ("${node.unique.", "${attr.unique.", "${meta.unique.")
-
-
-def fit(ask: Ask, fleet: Fleet, row: int, held: Footprint, most: int) -> tuple[int, Footprint]:
-    """How many allocations, up to `most`, a node has room for; and its use with them."""
-    node = fleet.nodes[row]
-    cpu, memory, disk = node.usable
-    for free, wanted in (
-        (cpu - held.cpu, ask.cpu_on(node)),
-        (memory - held.memory, ask.memory),
-        (disk - held.disk, ask.disk),
-        (node.max_allocs - held.allocs, node.max_allocs > 0),
-    ):
-        if wanted and free < wanted * most:
-            most = free // wanted
-    if most <= 0:
-        return 0, held
-    if not ask.itemised:
-        return most, held.plus(ask.amounts.footprint, most)
-    for count in range(most):
-        if not isinstance(granted := grant_on(ask, fleet, row, held), Grant):
-            return count, held
-        held = held.plus(granted.resources.footprint)
-    return most, held
 
 
 class Slot:
     """One allocation's needs, and where they can be met. Groups that are alike share one."""
 
-    def __init__(self, site: "Site", stack: Stack, verdicts: Sequence[Verdict]) -> None:
+    def __init__(
+        self, site: "Site", stack: Stack, verdicts: Sequence[Verdict], *, is_request: bool = False
+    ) -> None:
         self.ask, self._stack, self._verdicts = stack.ask, stack, verdicts
         self.allowed = stack.allowed = passing(site.fleet.everywhere, verdicts)
         counts = count_slots(stack, site.table)
@@ -59,11 +44,19 @@ class Slot:
         by_bucket = zip(site.buckets, counts[site.first_template :].tolist(), strict=True)
         self.buckets = {bucket: count for bucket, count in by_bucket if count}
         """With about how many fit a new node."""
-        self.is_priced = all(each.price is not None for each in self.buckets if not each.group)
+        loose = [each for each in self.buckets if not each.group]
+        self.needs_group = bool(self.buckets) and not (loose or is_request)
+        """Whether it is a job's, and fits only in placement groups."""
+        self.is_priced = all(each.price is not None for each in loose or self.buckets)
 
     @cached_property
     def charge(self) -> Charge:
         return charge_for(self._stack)
+
+    @cached_property
+    def usable(self) -> Mask:
+        """The nodes that it would fit if they were empty."""
+        return count_slots(self._stack, NodeTable.unused(self._stack.draft.fleet)) > 0
 
     def mismatch(self, buckets: Sequence[Bucket]) -> str:
         """Why it fits none of these, by the one that passes the most rules."""
@@ -71,7 +64,10 @@ class Slot:
         passed = np.array([each.fits for each in verdicts]).cumprod(axis=0).sum(axis=0)
         closest = max(buckets, key=lambda each: (passed[each.row], each.shape.cores))
         rule = verdicts[min(passed[closest.row], len(verdicts) - 1)]
-        return f"it needs {rule.wanted}; the closest is {closest}, with {rule.found(closest.row)}"
+        found = rule.found(closest.row)
+        if closest.base.allocs and all(each.fits[closest.row] for each in self._verdicts):
+            found += " beside its system jobs"
+        return f"it needs {rule.wanted}; the closest is {closest}, with {found}"
 
     def lack_on(self, row: int) -> str:
         """Why a node has no room for it."""
@@ -87,8 +83,15 @@ class Slot:
 class Site:
     """Real nodes keep their rows, and the templates follow. Releasing room counts as free."""
 
-    def __init__(self, context: Context, config: CapacityConfig, buckets: Sequence[Bucket]) -> None:
-        self._context, self.buckets, view = context, buckets, context.snapshot
+    def __init__(
+        self,
+        context: Context,
+        config: CapacityConfig,
+        buckets: Sequence[Bucket],
+        blocked: Sequence[Blocked],
+    ) -> None:
+        self._context, self.buckets, self.now = context, buckets, context.now
+        view = context.snapshot
         real = view.fleet
         self.first_template = len(real)
         self.fleet = real.remember(
@@ -97,53 +100,86 @@ class Site:
         for bucket in buckets:
             bucket.row = self.first_template + bucket.number
         self._slots: dict[Hashable, Slot] = {}
+        self.mounts = Mounts()
         self._set_table(attrs.evolve(NodeTable.unused(self.fleet), index=view.index))
-        self._land_system_jobs()
-        held = [use.booked for use in view.table.usage] + [each.base for each in buckets]
+        self.daemons = Daemons(self.view, buckets, self.mounts, self._system_stack)
+        held = [*lasting_use(view, blocked), *(each.base for each in buckets)]
         usage = {row: Usage(each) for row, each in enumerate(held) if each.allocs}
         self._set_table(self.table.with_usage(usage))
 
     def _set_table(self, table: NodeTable) -> None:
         self.table, self.view = table, self._context.snapshot.with_table(table)
 
-    def _land_system_jobs(self) -> None:
-        jobs = self.view.jobs(namespace="*", type=JobType.SYSTEM)
-        for job in sorted((each for each in jobs if not each.stop), key=lambda j: -j.priority):
-            for group in job.groups:
-                stack = Stack(self.draft(job, placed=False), job, group)
-                for bucket in (each for each in self.buckets if stack.allowed[each.row]):
-                    bucket.base = fit(stack.ask, self.fleet, bucket.row, bucket.base, group.count)[
-                        1
-                    ]
+    def context_of(self, job: Job) -> Context:
+        """The context in which a job's scheduler would see the templates as nodes."""
+        own = {"id": "capacity", "namespace": job.namespace, "job_id": job.id}
+        evaluation = amended(self._context.evaluation, **own)
+        return attrs.evolve(self._context, snapshot=self.view, evaluation=evaluation, job=job)
 
-    def draft(self, job: Job, *, placed: bool) -> Draft:
-        """Unless it is `placed`, the job's allocations are not read."""
-        evaluation = self._context.evaluation
-        if placed:
-            evaluation = amended(evaluation, namespace=job.namespace, job_id=job.id)
-        return Draft(
-            attrs.evolve(self._context, snapshot=self.view, evaluation=evaluation, job=job)
-        )
+    def _bare_stack(self, job: Job, group: TaskGroup) -> Stack:
+        """A stack that does not read the job's allocations."""
+        return Stack(Draft(attrs.evolve(self._context, snapshot=self.view, job=job)), job, group)
 
-    def slot(self, job: Job, group: TaskGroup, closed: Sequence[str] = ()) -> Slot:
-        """`closed` has the IDs of nodes that it may not use."""
+    def _system_stack(self, job: Job, group: TaskGroup) -> Stack:
+        stack = self._bare_stack(job, group)
+        return Stack(Draft(self.context_of(job)), job, group) if stack.ask.distinct else stack
+
+    def slot(
+        self,
+        job: Job,
+        group: TaskGroup,
+        closed: Sequence[str] = (),
+        draft: Draft | None = None,
+        index: int = 0,
+    ) -> Slot:
+        """Judge one allocation of a group. `closed` has the IDs of nodes that it may not use.
+
+        Its volumes are those of `index`, with the claims that they have in `draft`.
+        """
         kind = _kind(job, group)
         is_special = closed or group.volumes or self._context.checks
         if not is_special and (known := self._slots.get(kind)):
             return known
-        stack = Stack(self.draft(job, placed=bool(group.volumes)), job, group)
-        verdicts = [*stack.candidacy, *stack.fixed, *self._unique(stack), *stack.varying()]
+        stack = self._bare_stack(job, group)
+        verdicts = [*stack.candidacy, *stack.fixed, *self._unique(stack)]
+        if group.volumes:
+            verdicts += self._volumes(GroupQuery(draft or stack.draft, stack.ask, index))
+        verdicts += distinct_property(GroupQuery(stack.draft, stack.ask))
         if closed:
             verdicts.append(Verdict("reserved", ~self.fleet.mask(closed), "", str))
         if is_special:
-            kind = kind, passing(self.fleet.everywhere, verdicts).tobytes()
+            # Groups that are kept from the same nodes by different rules are each told theirs.
+            causes = (
+                each.wanted for each in verdicts if not each.fits[self.first_template :].all()
+            )
+            kind = kind, passing(self.fleet.everywhere, verdicts).tobytes(), *causes
         return self._slots.get(kind) or self._slots.setdefault(kind, Slot(self, stack, verdicts))
+
+    def _volumes(self, query: GroupQuery) -> list[Verdict]:
+        draft, find = query.draft, self.view.find_csi_volume
+        self.daemons.claim_volumes(draft)
+        sources = (source for _, source in query.volumes("csi"))
+        found = (draft.claims.once(find, query.job.namespace, each) for each in sources)
+        plugins = dict.fromkeys(each.plugin_id for each in found if each)
+        return [*host_volumes(query), *csi_volumes(query), *map(self._controller, plugins)]
+
+    def _controller(self, name: str) -> Verdict:
+        """The stack takes every template for a running node, and so for a plugin's controller."""
+        real = self._context.snapshot.csi_plugins().get(name) or CSIPlugin(id=name)
+
+        def is_served(own: NodePlugin | None) -> bool:
+            needs_one = real.controller_required or (own and own.requires_controller)
+            return bool(not needs_one or real.controllers_healthy or (own and own.controller))
+
+        plugins = self.fleet.column(("plugin", name), lambda node: node.csi_plugins.get(name))
+        wanted = f"a controller of the CSI plugin {name}"
+        return Verdict(wanted, plugins.where(is_served), wanted, lambda _: "none running")
 
     def driverless_slot(self, job: Job) -> Slot:
         """For a job that stands for a request, which runs nothing."""
-        stack = Stack(self.draft(job, placed=False), job, job.groups[0])
+        stack = self._bare_stack(job, job.groups[0])
         fixed = [each for each in stack.fixed if each.rule != "missing drivers"]
-        return Slot(self, stack, [*stack.candidacy, *fixed, *self._unique(stack)])
+        return Slot(self, stack, [*stack.candidacy, *fixed, *self._unique(stack)], is_request=True)
 
     def _unique(self, stack: Stack) -> list[Verdict]:
         """No one can say what a node that does not exist will have under such a key."""
@@ -152,6 +188,7 @@ class Site:
         return [
             Verdict(str(rule), is_real, str(rule).strip(), lambda _: "no unique values yet")
             for rule in rules
+            if rule.operator not in DISTINCT
             if rule.attribute.startswith(_UNIQUE) or rule.value.startswith(_UNIQUE)
         ]
 

@@ -7,23 +7,27 @@ from operator import attrgetter
 
 from ..state.capacity import ClaimKey, Claims
 from ..structs import UnmetReason
-from .areas import Areas, no_area
-from .buckets import Bucket
-from .demand import Demand, Refusal, Together, Want
-from .hosts import Area, Host, Hosts
-from .site import Site, Slot, fit
-from .starting import Starter, have_prices
+from .areas import Areas
+from .demand import Demand, Refusal, Want
+from .fitting import fit
+from .gangs import Gangs, is_intricate
+from .granting import ALL, Granter
+from .hosts import Host, Hosts
+from .site import Site, Slot
+from .starting import Starter
 
-_MINIMUM, _COUNT, _GOT = map(attrgetter, ("minimum", "count", "got"))
-Goal = Callable[[Want], int]
+_GOT = attrgetter("got")
 
 
 class Solver:
     def __init__(self, site: Site, hosts: Hosts) -> None:
-        self._site, self._hosts, self._areas = site, hosts, Areas(site, hosts)
-        self._everywhere = self._areas.everywhere
+        self._site, self._hosts, areas = site, hosts, Areas(site, hosts)
+        self._everywhere = areas.everywhere
         self._starter = Starter(site, hosts, self._everywhere)
-        self._refused: dict[Hashable, Refusal] = {}
+        self._granter = Granter(site, hosts, areas, self._starter)
+        self._gangs = Gangs(site, hosts, self._granter)
+        self._refused: dict[Hashable, tuple[int, Refusal]] = {}
+        """By kind of demand: which of its parts fell short of its minimum, and why."""
 
     def restore(self, demands: Sequence[Demand], stored: Mapping[str, Claims]) -> None:
         """Book the claims of earlier passes again, trimmed to the demand that remains."""
@@ -31,12 +35,19 @@ class Solver:
         hosts = sorted((by_id[key] for key in stored if key in by_id), key=attrgetter("rank"))
         if not hosts:
             return
-        kept = Counter[ClaimKey]()
+        kept, coming = Counter[ClaimKey](), set[ClaimKey]()
         for host in hosts:
             kept.update(stored[host.id])
-        fresh = [demand for demand in demands if not all(want.got for want in demand.wants)]
-        # A gang that has lost a part starts afresh, as another domain may suit it better.
-        whole = [each for each in fresh if not _lacks(each, lambda want: kept[want.key])]
+            coming.update(() if host.is_ready else stored[host.id])
+        # A gang that has lost a part starts afresh, as another domain may suit it better. So does
+        # one that still waits with all of its nodes ready, as the scheduler may need others.
+        whole = [
+            each
+            for each in demands
+            if not all(want.got for want in each.wants)
+            if not _lacks(each, lambda want: kept[want.key])
+            if not is_intricate(each) or any(want.key in coming for want in each.wants)
+        ]
         while whole:
             mark = self._hosts.mark()
             self._restore_all(whole, hosts, stored)
@@ -50,20 +61,24 @@ class Solver:
         self, demands: Sequence[Demand], hosts: Sequence[Host], stored: Mapping[str, Claims]
     ) -> None:
         wants = {w.key: (w, d.job is None) for d in demands for w in d.wants if not w.got}
-        for host in hosts:
+        self._hosts.vacate(row for each in demands for row in each.leaving)
+        # Replacements on new nodes vacate the room that claims on ready ones may count on.
+        for host in sorted(hosts, key=attrgetter("is_ready")) if _replace(demands) else hosts:
             for key, count in stored[host.id].items():
                 if key in wants:
                     self._restore(host, count, *wants[key])
 
     def _restore(self, host: Host, count: int, want: Want, is_request: bool) -> None:
         slot = next((each for each in want.slots if each.allowed[host.row]), None)
-        most = self._hosts.most_on(host, want, min(count, want.count - want.got))
-        if not (slot and most):
-            return
-        count, held = fit(slot.ask, self._site.fleet, host.row, host.held, most)
+        mark = self._hosts.mark()
+        self._hosts.vacate(want.leaving[want.got : want.got + 1], want.apart)
+        most = self._hosts.most_on(host, want, min(count, want.count - want.got)) if slot else 0
+        count, held = fit((slot or want.slots[0]).ask, self._site.fleet, host.row, host.held, most)
         # The work on a request's node may be the very work that it asked for.
         if count := most if is_request and host.busy else count:
             self._hosts.claim(host, want, count, held)
+        else:
+            self._hosts.take_back(mark)
 
     def serve(self, demands: Sequence[Demand]) -> None:
         """They come in order of priority, and then of age."""
@@ -75,7 +90,7 @@ class Solver:
                     self._serve_run(mixes, run)
 
     def _mixes(self, demand: Demand) -> bool:
-        return demand.is_plain and demand.wants[0].slots[0].is_priced
+        return demand.is_plain and self._starter.can_mix(demand.wants[0].slots[0])
 
     def _serve_as_one(self, runs: Sequence[tuple[bool, list[Demand]]]) -> bool:
         """Mix all the plain ones together, unless there is too little for them to jump the line."""
@@ -106,88 +121,41 @@ class Solver:
             want.refusal = refusals[slot]
 
     def _serve_alone(self, demand: Demand) -> None:
-        if short := [want for want in demand.wants if want.got < want.minimum]:
+        if demand.short_part:
             kind = _kind(demand)
-            if refusal := self._refused.get(kind) or self._grant_minimum(demand, short):
-                self._refused[kind] = refusal
-                for want in demand.wants:
-                    want.refusal = refusal
+            if refused := self._refused.get(kind) or self._gangs.grant_minimum(demand):
+                self._refused[kind] = refused
+                _refuse(demand, *refused)
                 return
-        self._grant(demand, _COUNT)
-
-    def _grant_minimum(self, demand: Demand, short: Sequence[Want]) -> Refusal | None:
-        mark = self._hosts.mark()
-        self._grant(demand, _MINIMUM)
-        if failed := next((want for want in short if want.got < want.minimum), None):
-            self._hosts.take_back(mark)
-        return failed and failed.refusal
-
-    def _grant(self, demand: Demand, goal: Goal) -> None:
-        def in_area(area: Area) -> None:
-            for want in (each for each in demand.wants if each.got < goal(each)):
-                fill = self._filler(want, goal(want))
-                self._in_best(want.together, [want], area, fill)
-
-        if any(want.got < goal(want) for want in demand.wants):
-            self._in_best(demand.together, demand.wants, self._everywhere, in_area)
-
-    def _filler(self, want: Want, goal: int) -> Callable[[Area], None]:
-        def fill(area: Area) -> None:
-            for slot in want.slots:
-                self._hosts.use_existing(want, slot, area, goal)
-            for slot in want.slots:
-                if want.got < goal:
-                    self._starter.start(want, slot, area, goal)
-            if want.got < goal:
-                want.refusal = self._starter.refusal(want, area)
-
-        return fill
-
-    def _in_best(
-        self, rule: Together | None, wants: Sequence[Want], outer: Area, act: Callable[[Area], None]
-    ) -> None:
-        """Try each domain that the rule leaves, and act in the best."""
-        areas = self._areas.choices(rule, wants, outer) if rule else [outer]
-        if areas[1:]:
-            priced = have_prices(b for area in areas for b in self._buckets(wants, area))
-            act(min(areas, key=lambda area: self._rate(wants, area, act, priced)))
-        elif areas:
-            act(areas[0])
-        elif rule:
-            for want in wants:
-                slot = want.slots[0]
-                unfit = self._site.buckets and not any(each.buckets for each in want.slots)
-                want.refusal = self._starter.mismatch(slot, outer) if unfit else no_area(rule)
-
-    def _buckets(self, wants: Sequence[Want], area: Area) -> list[Bucket]:
-        return [
-            b for want in wants for slot in want.slots for b in self._starter.choices(slot, area)
-        ]
-
-    def _rate(
-        self, wants: Sequence[Want], area: Area, act: Callable[[Area], None], priced: bool
-    ) -> tuple:
-        """The lower the better. Ties go to the first, which is by order of declaration."""
-        hosts = self._hosts
-        mark, known = hosts.mark(), len(hosts.new)
-        act(area)
-        granted, new = sum(want.got for want in wants), hosts.new[known:]
-        on_new = sum(sum(host.claims.values()) for host in new)
-        hosts.take_back(mark)
-        preferred = [not self._starter.choices(slot, area) for slot in wants[0].slots]
-        cost = sum(host.bucket.price or 0 for host in new if host.bucket)
-        return -granted, bool(new), preferred, (cost, len(new)) if priced else on_new
+        self._granter.grant(demand, ALL)
+        if _replace([demand]):
+            self._refused = {}
 
 
-def _lacks(demand: Demand, held: Goal) -> bool:
+def _refuse(demand: Demand, at: int, refusal: Refusal) -> None:
+    """Tell all of a demand's wants why its part at some place got too little."""
+    name = demand.parts[at].wants[0].group
+    for_others = refusal._replace(detail=f'it waits for group "{name}": {refusal.detail}')
+    for want in demand.wants:
+        want.refusal = refusal if want.group == name else for_others
+
+
+def _replace(demands: Sequence[Demand]) -> bool:
+    """Whether any of them takes the place of a running allocation."""
+    return any(each.leaving or any(want.leaving for want in each.wants) for each in demands)
+
+
+def _lacks(demand: Demand, held: Callable[[Want], int]) -> bool:
     """Whether it is a gang that holds less than its minimum."""
-    return demand.job is not None and any(held(want) < want.minimum for want in demand.wants)
+    parts = demand.parts if demand.job else ()
+    return any(part.minimum and sum(map(held, part.wants)) < part.minimum for part in parts)
 
 
 def _kind(demand: Demand) -> Hashable:
-    """Room only shrinks during a pass, so what was refused once is refused to its like."""
-    wants = demand.wants
-    rules = [demand.together, *(want.together for want in wants)]
-    if not demand.job or any(w.got or w.apart for w in wants) or any(r and r.rows for r in rules):
+    """Until room is vacated it only shrinks, so what was refused once is refused to its like."""
+    rules = [demand.together, *(part.together for part in demand.parts)]
+    is_unique = any(want.got or want.apart or want.mount for want in demand.wants)
+    if not demand.job or demand.leaving or is_unique or any(r and r.rows for r in rules):
         return demand
-    return *[rule and rule.keys for rule in rules], *[(w.slots[0], w.minimum) for w in wants]
+    parts = [(p.minimum, *[(w.slots[0], w.count) for w in p.wants]) for p in demand.parts]
+    return *[rule and rule.keys for rule in rules], *parts

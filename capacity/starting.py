@@ -1,16 +1,21 @@
 """Planning new nodes for what the present ones cannot take."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from ..scheduler.preemption import PRIORITY_GAP
 from ..structs import UnmetReason
 from .buckets import UNLIMITED, Bucket
 from .demand import Refusal, Want
 from .hosts import Area, Hosts
 from .mix import NO_MIX, Mix, Mixer
+from .rules import Place
 from .site import Site, Slot
 
 NO_ARRAYS = Refusal(UnmetReason.NO_MATCH, "there is no node array")
+
+Preference = Callable[[Slot, Bucket], float]
+"""How well a bucket suits a slot, whatever its price. The higher the better."""
 
 
 def have_prices(buckets: Iterable[Bucket]) -> bool:
@@ -37,32 +42,67 @@ class Starter:
 
     def choices(self, slot: Slot, area: Area) -> list[Bucket]:
         if (known := self._choices.get((slot, area))) is None:
-            known = self._choices[slot, area] = _within(slot.buckets, area)
+            known = self._choices[slot, area] = _within(slot.buckets, area, slot.needs_group)
         return known
 
-    def start(self, want: Want, slot: Slot, area: Area, goal: int) -> None:
+    def can_mix(self, slot: Slot) -> bool:
+        """Whether its buckets have prices, and each one's new nodes all have the same room."""
+        scarce = self._site.daemons.scarce
+        return slot.is_priced and not (scarce and any(map(self._hosts.scarce_in, slot.buckets)))
+
+    def start(
+        self, want: Want, slot: Slot, area: Area, goal: int, prefer: Preference | None = None
+    ) -> None:
         """Plan nodes for one want by itself, until it has `goal` slots."""
-        buckets = self.choices(slot, area)
-        by_value = any(each.codes is not None for each in want.apart)
-        if not have_prices(buckets) or not buckets[1:]:
+        buckets, lacking = self.choices(slot, area), goal - want.got
+        most = min([1 if want.scatter else UNLIMITED, *(each.limit for each in want.apart)])
+        is_ruled = want.mount or any(each.codes is not None for each in want.apart)
+        if lacking <= 0 or not any(each.is_open for each in buckets):
+            return
+        if prefer:
+            self._in_order(want, slot, sorted(buckets, key=lambda b: -prefer(slot, b)), goal)
+        elif not have_prices(buckets) or not buckets[1:]:
             self._in_order(want, slot, buckets, goal)
-        elif by_value:
-            cheapest = sorted(buckets, key=lambda each: (each.price or 0) / slot.buckets[each])
-            self._in_order(want, slot, cheapest, goal)
-        elif want.got < goal and any(each.is_open for each in buckets):
-            most = 1 if want.scatter or want.apart else UNLIMITED
+        elif is_ruled or any(map(self._hosts.scarce_in, buckets)):
+            cost = {b: (b.price or 0) / min(slot.buckets[b], most, lacking) for b in buckets}
+            self._in_order(want, slot, sorted(buckets, key=cost.__getitem__), goal)
+        else:
             mixer = Mixer(self._site.fleet, {slot: buckets}, most)
             while want.got < goal and (mix := mixer.cheapest({slot: goal - want.got})).granted:
                 self._carry_out(mixer, mix, {slot: deque([want])}, goal)
 
     def _in_order(self, want: Want, slot: Slot, buckets: Sequence[Bucket], goal: int) -> None:
-        hosts = self._hosts
         for bucket in buckets:
-            while want.got < goal and bucket.is_open:
-                mark, host = hosts.mark(), hosts.plan(bucket)
-                if not hosts.fill(host, want, slot, hosts.most_on(host, want, goal - want.got)):
-                    hosts.take_back(mark)
-                    break
+            while want.got < goal and self._add(want, slot, bucket, goal):
+                pass
+        for bucket in buckets if self._site.daemons.scarce else ():
+            if want.got < goal and self._add_behind_shield(want, slot, bucket, goal):
+                self._in_order(want, slot, buckets, goal)
+
+    def _add(self, want: Want, slot: Slot, bucket: Bucket, goal: int) -> bool:
+        """Plan one node, unless the want could have nothing on it."""
+        if not bucket.is_open:
+            return False
+        hosts = self._hosts
+        mark, host = hosts.mark(), hosts.plan(bucket)
+        if not (count := hosts.fill(host, want, slot, hosts.most_on(host, want, goal - want.got))):
+            hosts.take_back(mark)
+        return count > 0
+
+    def _add_behind_shield(self, want: Want, slot: Slot, bucket: Bucket, goal: int) -> bool:
+        """Plan two nodes, if a system job would land on the first alone, and leave too little.
+
+        One that outranks the work would evict it as soon as the first node had been stopped.
+        """
+        hosts, scarce = self._hosts, self._hosts.scarce_in(bucket)
+        highest = max((each.ask.job.priority for each in scarce), default=UNLIMITED)
+        if not (want.job and bucket.is_open) or highest >= want.job.priority + PRIORITY_GAP:
+            return False
+        mark = hosts.mark()
+        hosts.plan(bucket).shields = True
+        if not (is_added := self._add(want, slot, bucket, goal)):
+            hosts.take_back(mark)
+        return is_added
 
     def start_together(self, wants: Sequence[Want]) -> None:
         """For plain wants whose buckets have prices. If limits bind, the earliest are served."""
@@ -109,10 +149,23 @@ class Starter:
         buckets = [bucket for slot in want.slots for bucket in self.choices(slot, area)]
         if not buckets:
             return self.mismatch(want.slots[0], area)
-        if closed := [each for each in buckets if not each.is_open]:
+        obstacles = {bucket: self._obstacle(want, bucket) for bucket in buckets}
+        if closed := [each for each in buckets if not (each.is_open or obstacles[each])]:
             return held_back(closed)
-        rules = " and ".join(str(each.rule).strip() for each in want.apart)
-        return Refusal(UnmetReason.NO_MATCH, f"no new node would meet {rules or 'its needs'}")
+        words = next(filter(None, obstacles.values()), "")
+        return Refusal(UnmetReason.NO_MATCH, words or self._crowded_out(buckets))
+
+    def _obstacle(self, want: Want, bucket: Bucket) -> str:
+        """Which of the want's own rules would keep it from the bucket's next node, if any."""
+        place = Place(bucket.row, "")
+        if rules := [each.words for each in want.apart if each.most(place) <= 0]:
+            return f"no new node would meet {' and '.join(rules)}"
+        return want.mount.obstacle(place) if want.mount else ""
+
+    def _crowded_out(self, buckets: Sequence[Bucket]) -> str:
+        jobs = (each.ask.job.id for bucket in buckets for each in self._hosts.scarce_in(bucket))
+        words = (f'system job "{name}" would land on a new node first, and bar it' for name in jobs)
+        return next(words, "no new node would meet its needs")
 
     def mismatch(self, slot: Slot, area: Area) -> Refusal:
         if (known := self._mismatches.get((slot, area))) is None:
@@ -122,8 +175,9 @@ class Starter:
         return known
 
 
-def _within(buckets: Iterable[Bucket], area: Area) -> list[Bucket]:
-    return [each for each in buckets if bool(each.group) == area.colocated and area.mask[each.row]]
+def _within(buckets: Iterable[Bucket], area: Area, needs_group: bool = False) -> list[Bucket]:
+    grouped = area.colocated or needs_group
+    return [each for each in buckets if bool(each.group) == grouped and area.mask[each.row]]
 
 
 def _lacking(wants: Sequence[Want], most: int = UNLIMITED) -> Counter[Slot]:

@@ -10,7 +10,9 @@ import sqlalchemy as sa
 
 from ..structs import CapacityConfig, CapacityRequest, Job, ManagedNode, Waiting
 from ..structs.alloc import Phase
+from ..structs.caches import MIB, cached
 from ..structs.capacity import LEAVING
+from ..structs.frozen import EMPTY
 from ..structs.packing import converter, pack, pack_plain, unpack, unpack_plain
 from . import schema as s
 from .link import among, matching
@@ -22,7 +24,10 @@ CAPACITY = "capacity"
 """The kind in the change log of all that is written here."""
 
 ClaimKey = tuple[str, str, str]
-"""A namespace, a job and a group; or a request's ID between two empty strings."""
+"""A namespace, a job and a group; or a request's ID between two empty strings.
+
+Where a group's slots differ, a null character and a label follow its name.
+"""
 Claims = Mapping[ClaimKey, int]
 """Slots on one node, in the order in which they were booked."""
 BucketKey = tuple[str, str, str]
@@ -52,8 +57,18 @@ _LAST_WORK = (
     .where(among(s.allocs.c.node_key), ~sa.exists().where(_OF_SYSTEM_JOB))
     .group_by(s.allocs.c.node_id)
 )
+_OF_OTHER_VERSION = sa.exists().where(
+    _OF_JOB,
+    (s.allocs.c.phase == int(Phase.BOOKED)) | (s.jobs.c.type == "service"),
+    s.allocs.c.spec != s.jobs.c.spec,
+)
+_HALTED = sa.exists().where(
+    s.deployments.c.namespace == s.jobs.c.namespace,
+    s.deployments.c.job_id == s.jobs.c.id,
+    (s.deployments.c.status == "paused") | (s.deployments.c.status == "failed"),
+)
 _BLOCKED = (
-    sa.select(s.jobs.c.spec, s.evals.c.body)
+    sa.select(s.jobs.c.spec, s.evals.c.body, _OF_OTHER_VERSION | _HALTED)
     .where(s.jobs.c.namespace == s.evals.c.namespace, s.jobs.c.id == s.evals.c.job_id)
     .where(s.evals.c.status == "blocked")
     .order_by(s.evals.c.seq)
@@ -85,6 +100,13 @@ class Blocked(NamedTuple):
     unplaced: Mapping[str, int]
     """By group."""
     waiting: Waiting | None
+    has_history: bool
+    """Whether allocations of another version, or a halted deployment, may bear on what it lacks."""
+
+    @property
+    def needed(self) -> Mapping[str, int]:
+        """By group, the members of a gang that must be placed together."""
+        return self.waiting.needed if self.waiting and self.job.gang else EMPTY
 
 
 def _bodies(view: Snapshot, kind: str) -> dict[str, bytes]:
@@ -96,7 +118,7 @@ def _config(body: bytes | None) -> CapacityConfig:
     return unpack(body, CapacityConfig) if body else CapacityConfig()
 
 
-@lru_cache(maxsize=16_384)
+@cached(16_384, budget=16 * MIB)
 def _node(body: bytes) -> ManagedNode:
     """Each pass reads them all, and few have changed."""
     return unpack(body, ManagedNode)
@@ -188,27 +210,34 @@ def _diff(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
 
 def blocked_jobs(view: Snapshot) -> list[Blocked]:
     """Each job once, by its latest evaluation; the one that has been blocked longest first."""
-    latest: dict[bytes, Any] = {}
-    for spec, body in view.link.rows(_BLOCKED):
+    latest: dict[bytes, tuple[Any, bool]] = {}
+    for spec, body, has_history in view.link.rows(_BLOCKED):
         # Most of an evaluation is its metrics, which would be slow to turn into values.
-        if (plain := unpack_plain(body)).get("failed"):
-            latest[spec] = plain
+        if any((plain := unpack_plain(body)).get("queued", EMPTY).values()):
+            latest[spec] = plain, bool(has_history)
     jobs = view.specs(latest)
     return [
         Blocked(
             jobs[spec],
-            {name: n for name, n in plain.get("queued", {}).items() if name in plain["failed"]},
+            plain["queued"],
             converter.structure(plain["waiting"], Waiting) if plain.get("waiting") else None,
+            has_history,
         )
-        for spec, plain in latest.items()
+        for spec, (plain, has_history) in latest.items()
     ]
+
+
+def work_counts(view: Snapshot) -> dict[str, int]:
+    """By a node's ID, how many allocations that are not a system job's have not ended there."""
+    table, daemons = view.table, Counter(view.link.column(_SYSTEM_ALLOCS))
+    pairs = zip(table.fleet.rows, table.usage, strict=True)
+    counts = ((key, use.booked.allocs + use.releasing.allocs) for key, use in pairs)
+    return {key: own for key, count in counts if (own := count - daemons.get(key, 0)) > 0}
 
 
 def busy_nodes(view: Snapshot) -> set[str]:
     """The IDs of those with an allocation that is not a system job's, and has not ended."""
-    table, daemons = view.table, Counter(view.link.column(_SYSTEM_ALLOCS))
-    pairs = zip(table.fleet.rows, table.usage, strict=True)
-    return {k for k, use in pairs if use.booked.allocs + use.releasing.allocs > daemons.get(k, 0)}
+    return set(work_counts(view))
 
 
 def volume_nodes(view: Snapshot) -> dict[str, str]:

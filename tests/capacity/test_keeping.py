@@ -3,10 +3,11 @@
 from datetime import timedelta
 
 import pytest
+from attrs import evolve
 
 from steppe.capacity import passes
 from steppe.state.gaps import Gap, add_gaps
-from steppe.structs import HostVolume, Report, VolumeRequest, nodes_from_entries
+from steppe.structs import Conflict, HostVolume, Report, VolumeRequest, nodes_from_entries
 from support.capacity import array, group, job, shape
 
 
@@ -58,6 +59,16 @@ def test_a_volume_that_is_registered_while_a_pass_is_made_keeps_its_node(cloud, 
     assert (cloud.at(300).stops(), len(raced), cloud.cluster.node("a-1").ready) == ([], 1, True)
 
 
+def test_a_node_that_is_being_stopped_takes_no_volume(cloud):
+    def register(node):
+        with pytest.raises(Conflict, match="is being stopped"):
+            cloud.cluster.register_volume(HostVolume(name="pg", node_id=node.name))
+
+    ready(cloud)
+    cloud.provider.on_stop = register
+    assert (cloud.at(300).stops(), cloud.cluster.host_volumes(), cloud.named()) == (["a-1"], [], [])
+
+
 def test_a_node_is_kept_until_its_stopped_work_has_ended(cloud):
     cloud.has(array("a")).run(job("j"))
     cloud.scale()
@@ -86,6 +97,14 @@ def test_a_node_that_takes_no_work_does_not_count_towards_the_minimum(cloud, clo
         cloud.boot()
     assert (cloud.provider.stopped, len(cloud.provider.started)) == (["a-1"], 2)
     assert [node.ready for node in cloud.cluster.nodes()] == [True]
+
+
+def test_machines_that_register_as_ineligible_are_not_started_without_end(cloud):
+    cloud.has(array("a", min_count=1)).scale()
+    (node,) = nodes_from_entries([cloud.provider.entries["a-1"]])
+    cloud.cluster.register_nodes([evolve(node, eligible=False)])
+    plan = cloud.scale()
+    assert (plan.start, plan.unmet[0].detail.endswith("registered as ineligible")) == ((), True)
 
 
 def test_time_in_which_no_machine_could_register_does_not_count_against_a_boot(cloud):

@@ -1,0 +1,94 @@
+"""The system and sysbatch jobs that land on a new node, before or beside what it is started for."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+from weakref import WeakSet
+
+from ..scheduler.ask import Ask
+from ..scheduler.draft import Draft
+from ..scheduler.stack import Stack
+from ..scheduler.verdict import passing
+from ..state.capacity import Blocked, work_counts
+from ..state.fleet import Mask
+from ..state.rows import AllocRow
+from ..state.snapshot import Snapshot
+from ..structs import Job, JobType, TaskGroup
+from ..structs.footprint import Footprint, total
+from ..structs.volume import Claim
+from .buckets import Bucket
+from .fitting import fit
+from .rules import Apart, Mount, Mounts, Place, apart_for, distinct_rules, volume_claims
+
+
+class Scarce(NamedTuple):
+    """A system job's group that lands on only the first few new nodes that could take it."""
+
+    ask: Ask
+    lands: Mask
+    rules: Sequence[Apart | Mount]
+
+    def most(self, place: Place) -> int:
+        """How many copies the next such node would get, if it had the room."""
+        most = min(self.ask.group.count, *(each.most(place) for each in self.rules))
+        return max(most, 0) if self.lands[place.row] else 0
+
+
+class Daemons:
+    """It adds to each bucket's `base` the system jobs that all of its nodes would run."""
+
+    def __init__(
+        self,
+        view: Snapshot,
+        buckets: Sequence[Bucket],
+        mounts: Mounts,
+        stack_of: Callable[[Job, TaskGroup], Stack],
+    ) -> None:
+        self.scarce: list[Scarce] = []
+        self._claims: list[Claim] = []
+        self._told = WeakSet[Draft]()
+        jobs = view.jobs(namespace="*", type=JobType.SYSTEM)
+        for job in sorted((each for each in jobs if not each.stop), key=lambda j: -j.priority):
+            for group in job.groups:
+                self._land(stack_of(job, group), buckets, mounts)
+
+    def _land(self, stack: Stack, buckets: Sequence[Bucket], mounts: Mounts) -> None:
+        ask, fleet = stack.ask, stack.draft.fleet
+        lands = passing(stack.allowed, stack.varying())
+        if not (buckets := [each for each in buckets if lands[each.row]]):
+            return
+        mount = Mount(mounts, stack.draft, claims := volume_claims(*ask.owner))
+        apart = [apart_for(stack.draft, *rule) for rule in distinct_rules(*ask.owner)]
+        if apart or mount.has_one_writer:
+            self.scarce.append(Scarce(ask, lands, [*apart, mount]))
+            mounts.expect(claims, len(buckets))
+            return
+        for bucket in buckets:
+            count, bucket.base = fit(ask, fleet, bucket.row, bucket.base, ask.group.count)
+            node_id = fleet.nodes[bucket.row].id
+            self._claims += [each._replace(node_id=node_id) for each in claims if count]
+
+    def claim_volumes(self, draft: Draft) -> None:
+        """Add to a draft, once, the claims that they would have on the templates."""
+        if self._claims and draft not in self._told:
+            self._told.add(draft)
+            draft.claims.note(self._claims, 1)
+
+
+def lasting_use(view: Snapshot, blocked: Sequence[Blocked]) -> list[Footprint]:
+    """By row, what is booked, but for the sysbatch work on nodes that are as good as new.
+
+    A blocked sysbatch job that is no child lands on each new node, so none would be better than
+    one that runs nothing else. What does not fit beside it waits there for it to end.
+    """
+    held, passing_by = [use.booked for use in view.table.usage], defaultdict(list[AllocRow])
+    once = (each.job for each in blocked if each.job.type is JobType.SYSBATCH)
+    for job in (each for each in once if not each.parent_id):
+        for row in (each for each in view.job_rows(job.key) if not each.terminal):
+            passing_by[row.node_id].append(row)
+    counts = work_counts(view) if passing_by else {}
+    for node_id, rows in passing_by.items():
+        if counts.get(node_id) == len(rows):
+            at = view.fleet.rows[node_id]
+            held[at] = held[at].minus(total(each.footprint for each in rows))
+    return held

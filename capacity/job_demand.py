@@ -1,0 +1,172 @@
+"""From blocked jobs to demand."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+
+import numpy as np
+
+from ..scheduler.changes import Slot as Member
+from ..scheduler.queues.reservations import Access, access
+from ..scheduler.queues.roster import is_served
+from ..scheduler.topology import Scope
+from ..state.capacity import Blocked
+from ..state.snapshot import Snapshot
+from ..structs import Job, Reason, Reservation, TaskGroup, Topology, TopologyRule
+from ..structs.volume import sticky_sources
+from .demand import Demand, Part, Together, Want
+from .lacking import lack_of, recorded, replaced_by
+from .rules import Apart, Mount, apart_for, distinct_rules, volume_claims
+from .site import Site
+
+
+def creates_demand(view: Snapshot, job: Job) -> bool:
+    return not (job.stop or job.type.on_every_node) and (not job.queue or is_served(view, job))
+
+
+def of_jobs(site: Site, jobs: Sequence[Blocked], *, reservations: bool = True) -> list[Demand]:
+    """The jobs' demand, in their order. Without `reservations`, reserved nodes are open to all."""
+    demands = []
+    for blocked in jobs:
+        closed = _reserved_for_others(site, blocked) if reservations and blocked.job.queue else ()
+        if blocked.has_history or _has_rules(blocked.job):
+            demands += _Reconciled(site, blocked, closed).demands()
+        else:
+            demands += _as_recorded(site, blocked, closed)
+    # Those whose volumes are in nobody's way can be packed as plain ones.
+    for want in (want for each in demands for want in each.wants):
+        if want.mount and not want.mount.is_contested:
+            want.mount = None
+    return demands
+
+
+def _has_rules(job: Job) -> bool:
+    """Whether its slots depend on each other, or on its allocations."""
+    if job.topology or (job.gang and job.groups[1:]):
+        return True
+    return any(g.volumes or g.topology or any(distinct_rules(job, g)) for g in job.groups)
+
+
+def _as_recorded(site: Site, blocked: Blocked, closed: Sequence[str]) -> Iterator[Demand]:
+    """The demand of a plain job, for which its evaluation's counts say all."""
+    job, counts = blocked.job, recorded(blocked)
+    for group in (each for each in job.groups if each.name in counts):
+        name, slot = group.name, site.slot(job, group, closed)
+        want = Want((job.namespace, job.id, name), [slot], counts[name], job, name)
+        minimum = min(blocked.needed.get(name, 0), want.count)
+        yield Demand([Part([want], minimum)], job.priority, job)
+
+
+def _reserved_for_others(site: Site, blocked: Blocked) -> Sequence[str]:
+    """The IDs of the nodes from which another job's reservation keeps it."""
+    job, waiting = blocked.job, blocked.waiting
+    held = site.view.find_setting(Reservation, job.node_pool)
+    if held is None or held.job_key == job.key:
+        return ()
+    # Whether its queue stays within its quota depends on the unit, so that is left to its reason.
+    is_barred = access(held, job, True, site.now) is Access.NONE
+    return held.node_ids if is_barred or (waiting and waiting.reason is Reason.RESERVED) else ()
+
+
+class _Reconciled:
+    """One job's demand, from what its reconciler would place and stop."""
+
+    def __init__(self, site: Site, blocked: Blocked, closed: Sequence[str]) -> None:
+        self._site, self._job, self._closed = site, blocked.job, closed
+        self._lack = lack_of(site.context_of(blocked.job), blocked)
+        self._draft = self._lack.draft
+        self._aparts: dict[Hashable, Apart] = {}
+
+    def demands(self) -> list[Demand]:
+        job, lack = self._job, self._lack
+        for row in lack.leaving:
+            self._draft.release(row)
+        groups = [group for group in job.groups if lack.members.get(group.name)]
+        # These count an allocation until the slot that replaces it is served.
+        together = self._together(job.topology, None)
+        domains = [self._together(group.topology, group.name) for group in groups]
+        for group in groups:
+            for version in {
+                m.job and m.job.version: m.job for m in lack.members[group.name]
+            }.values():
+                self._apart(version or job, group.name)
+        for members in lack.members.values():
+            for row in filter(None, map(replaced_by, members)):
+                self._draft.release(row)
+        parts = [
+            Part(
+                sorted(self._wants(group.name), key=_choosiest),
+                lack.needed.get(group.name, 0),
+                domain,
+            )
+            for group, domain in zip(groups, domains, strict=True)
+        ]
+        if parts and (together or lack.needed):
+            parts.sort(key=lambda part: part.wants[0].slots[0].charge.size, reverse=True)
+            return [Demand(parts, job.priority, job, together, lack.leaving)]
+        split = ([p] if p.together else [Part([want]) for want in p.wants] for p in parts)
+        return [Demand([part], job.priority, job) for own in split for part in own]
+
+    def _wants(self, name: str) -> Iterator[Want]:
+        """Tell a group's members apart by their version, their volumes and what they replace."""
+        alike: defaultdict[str, list[Member]] = defaultdict(list)
+        for member in self._lack.members[name]:
+            alike[self._label(name, member)].append(member)
+        for label, members in alike.items():
+            job, number = members[0].job or self._job, members[0].number
+            group = _group(job, name)
+            slot = self._site.slot(job, group, self._closed, self._draft, number)
+            want = Want((job.namespace, job.id, name + label), [slot], len(members), job, name)
+            want.members, want.apart = members, self._apart(job, name)
+            if not self._lack.needed:
+                want.leaving = [*filter(None, map(replaced_by, members))]
+            if group.volumes:
+                claims = volume_claims(job, group, number)
+                want.mount = Mount(self._site.mounts, self._draft, claims)
+                self._site.mounts.expect(claims, want.count)
+            yield want
+
+    def _label(self, name: str, member: Member) -> str:
+        """What follows the group's name in a claim's key. No name has a null character."""
+        requests = _group(member.job or self._job, name).volumes.values()
+        label = f"\0v{member.job.version}" if member.job else ""
+        if any(each.per_alloc or each.sticky for each in requests):
+            label += f"\0{member.number}"
+        return label + "\0replacing" * bool(replaced_by(member) and not self._lack.needed)
+
+    def _apart(self, job: Job, name: str) -> list[Apart]:
+        """A group's distinct rules. Wants that have the same rule share its counts."""
+        keys: list[Hashable] = []
+        for rule, scope in distinct_rules(job, _group(job, name)):
+            keys.append(key := (rule, scope))
+            if key not in self._aparts:
+                self._aparts[key] = apart_for(self._draft, rule, scope)
+        if sticky_sources(job, name):
+            keys.append(name)
+            self._aparts.setdefault(name, Apart("a sticky volume of its own", 1, None, Counter()))
+        return [self._aparts[key] for key in dict.fromkeys(keys)]
+
+    def _together(self, rule: TopologyRule | None, group: str | None) -> Together | None:
+        view = self._site.view
+        topology = rule and view.find_setting(Topology, rule.name)
+        if not (rule and topology and (depth := topology.depth(rule.required))):
+            return None
+        live = self._draft.counts(group, live=True)
+        own = (
+            m for name, all_ in self._lack.members.items() if group in (name, None) for m in all_
+        )
+        # The only one that runs is set aside for its successor, which may then go anywhere.
+        is_free = live.sum() == 1 and not self._lack.needed and any(map(replaced_by, own))
+        home = None if is_free else Scope.of(view, rule).anchored(view.fleet.everywhere, live)
+        keys = tuple(level.meta for level in topology.levels[:depth])
+        return Together(keys, () if home is None else np.flatnonzero(home)[:1].tolist())
+
+
+def _choosiest(want: Want) -> tuple[bool, int]:
+    """Orders a group's wants, so that those with more choice can use the nodes of the others."""
+    return not want.slots[0].has_room.any(), len(want.slots[0].buckets)
+
+
+def _group(job: Job, name: str) -> TaskGroup:
+    group = job.group(name)
+    assert group is not None
+    return group

@@ -1,0 +1,54 @@
+"""What a blocked job lacks, as its scheduler's own reconciler sees it."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ..scheduler.changes import Slot as Member
+from ..scheduler.draft import Draft
+from ..scheduler.gangs import CORE
+from ..scheduler.generic_run import GenericRun
+from ..scheduler.interface import Context
+from ..scheduler.steady import find_steady
+from ..scheduler.unit_run import UnitRun, comes_in_units
+from ..state.capacity import Blocked
+from ..state.rows import AllocRow
+from ..structs.frozen import EMPTY
+
+
+class Lack(NamedTuple):
+    draft: Draft
+    """The job's allocations, less those that it would stop whether or not anything is placed."""
+    members: Mapping[str, Sequence[Member]]
+    """By group, the allocations to place, in the scheduler's order."""
+    needed: Mapping[str, int] = EMPTY
+    """By group, how many of them a gang must place together."""
+    leaving: Sequence[AllocRow] = ()
+    """The running allocations that those replace, all at once."""
+
+
+def lack_of(context: Context, blocked: Blocked) -> Lack:
+    """Reconcile the context's job. An embedder's scheduler is taken at its evaluation's word."""
+    if blocked.job.type in context.foreign:
+        members = {name: [*map(Member, range(n))] for name, n in recorded(blocked).items()}
+        return Lack(Draft(context), members, blocked.needed)
+    if comes_in_units(context.job):
+        run = UnitRun(context)
+        todo = {name: [*run.todo[name]] for name in run.lacking}
+        return Lack(run.draft, todo, run.needed, run.leaving(CORE) if run.needed else ())
+    run, todo = GenericRun(context, find_steady(context)), defaultdict(list)
+    for name, slots in run.prepare():
+        todo[name] += slots
+    return Lack(run.draft, todo)
+
+
+def recorded(blocked: Blocked) -> dict[str, int]:
+    """By group, what its evaluation left unplaced. The job may have shrunk since."""
+    groups, unplaced = blocked.job.groups, blocked.unplaced
+    return {g.name: n for g in groups if (n := min(unplaced.get(g.name, 0), g.count))}
+
+
+def replaced_by(member: Member) -> AllocRow | None:
+    """The allocation that runs on until this one has a node, and then gives up its room."""
+    previous = member.previous
+    return previous if previous and member.stop_previous and not previous.terminal else None

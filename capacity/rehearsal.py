@@ -1,0 +1,110 @@
+"""Running the scheduler's own search for a gang, on nodes that do not exist yet."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+
+from ..scheduler.changes import Slot as Member
+from ..scheduler.draft import Draft
+from ..scheduler.placer import Part, Placer, largest_first
+from ..scheduler.stack import Stack
+from ..scheduler.trial import Trial
+from ..state.fleet import Fleet, Mask
+from ..state.table import NodeTable
+from ..structs import Node, nodes_from_entries
+from ..structs.array_nodes import node_entry
+from ..structs.footprint import Footprint, Usage
+from .buckets import Bucket
+from .demand import Demand, Want
+from .hosts import Host, Hosts
+from .site import Site
+
+
+class Seat(NamedTuple):
+    """Where the scheduler would put one member, and what that would take there."""
+
+    want: Want
+    host: Host
+    footprint: Footprint
+
+
+class Rehearsal:
+    """Its fleet has the real nodes, and then stand-ins that each gang of a pass uses in turn."""
+
+    def __init__(self, site: Site, hosts: Hosts) -> None:
+        self._site, self._hosts = site, hosts
+        self._stand_ins: dict[Bucket, list[int]] = {}
+        """The rows of each bucket's."""
+        self._table: NodeTable | None = None
+
+    def seats(self, demand: Demand, coming: Sequence[Host]) -> list[Seat]:
+        """Place a gang's minimum on the ready nodes and these, or return nothing."""
+        assert demand.job is not None
+        table = self._with_stand_ins(Counter(host.bucket for host in coming if host.bucket))
+        free = {bucket: iter(rows) for bucket, rows in self._stand_ins.items()}
+        hosts = {next(free[host.bucket]): host for host in coming if host.bucket}
+        hosts |= {host.row: host for host in self._hosts.ready if not host.closed}
+        held = {r: Usage(h.held) for r, h in hosts.items() if h.held is not table.usage[r].booked}
+        view = self._site.view.with_table(table.with_usage(held))
+        draft = Draft(attrs.evolve(self._site.context_of(demand.job), snapshot=view))
+        for row in demand.leaving:
+            draft.release(row)
+        chosen = [*self._members(demand, hosts.values())]
+        trial, wants = Trial(), {id(member): want for own in chosen for want, member in own}
+        parts = largest_first(_part(draft, own) for own in chosen)
+        if not Placer(draft, trial).attempt(parts, _among(demand, hosts, len(table.fleet))):
+            return []
+        fits = ((spot.slot, spot.choice.fit) for spot in trial.spots)
+        return [Seat(wants[id(m)], hosts[fit.row], fit.resources.footprint) for m, fit in fits]
+
+    def _members(
+        self, demand: Demand, hosts: Iterable[Host]
+    ) -> Iterator[list[tuple[Want, Member]]]:
+        """For each part, the members of its minimum: first those that some node could take."""
+        rows = [host.row for host in hosts]
+        for part in (each for each in demand.parts if each.minimum):
+            wants = sorted(part.wants, key=lambda want: not want.slots[0].allowed[rows].any())
+            yield [(w, member) for w in wants for member in w.members[: w.count]][: part.minimum]
+
+    def _with_stand_ins(self, wanted: Counter[Bucket]) -> NodeTable:
+        """The table, with at least so many stand-ins for each bucket. It grows by doubling."""
+        site, known = self._site, self._stand_ins
+        if self._table and all(len(known.get(b, ())) >= n for b, n in wanted.items()):
+            return self._table
+        nodes = [*(self._table.fleet if self._table else site.fleet).nodes]
+        del nodes[len(nodes) if self._table else site.first_template :]
+        for bucket, count in wanted.items():
+            rows = known.setdefault(bucket, [])
+            more = range(len(nodes), len(nodes) + max(count, 2 * len(rows)) - len(rows))
+            if count > len(rows):
+                nodes += _stand_ins(bucket, more)
+                rows += more
+        real = enumerate(site.table.usage[: site.first_template])
+        unused = attrs.evolve(NodeTable.unused(Fleet(nodes)), index=site.table.index)
+        self._table = unused.with_usage({row: use for row, use in real if use.booked.allocs})
+        return self._table
+
+
+def _stand_ins(bucket: Bucket, rows: range) -> Sequence[Node]:
+    array, names = bucket.array, (f"{bucket.array.name}-new-{row}" for row in rows)
+    entries = [node_entry(array, bucket.shape, bucket.group, name, name) for name in names]
+    return nodes_from_entries(entries)
+
+
+def _part(draft: Draft, members: Sequence[tuple[Want, Member]]) -> Part:
+    want = members[0][0]
+    assert want.job is not None
+    group = want.job.group(want.group)
+    assert group is not None
+    return Part(Stack(draft, want.job, group), [member for _, member in members])
+
+
+def _among(demand: Demand, hosts: dict[int, Host], size: int) -> Mask:
+    """The rows of the hosts that the pass allows to any member."""
+    allowed = np.any([slot.allowed for slot in {w.slots[0] for w in demand.wants}], axis=0)
+    among = np.zeros(size, bool)
+    among[[*hosts]] = allowed[[host.row for host in hosts.values()]]
+    return among

@@ -1,0 +1,184 @@
+"""The rules under which one claim changes where the next may go.
+
+The scheduler's checks cannot judge these in a pass, as all new nodes of a bucket share one row.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..scheduler.distinct import OFF, limit_of
+from ..scheduler.draft import Draft
+from ..scheduler.targets import target_column
+from ..state.fleet import Ints
+from ..structs import Constraint, CSIVolume, Job, TaskGroup
+from ..structs.alloc import allocation_from
+from ..structs.operators import DISTINCT
+from ..structs.volume import (
+    SHARED,
+    SOLE_WRITER,
+    Claim,
+    access_mode,
+    claims_of,
+    is_writable,
+    rival_writers,
+)
+from .buckets import UNLIMITED
+
+_PER_NODE = "${node.unique."
+
+
+class Place(NamedTuple):
+    """A node. Until it has registered, it has its template's row and a made-up ID."""
+
+    row: int
+    node_id: str
+
+
+class Apart(NamedTuple):
+    """A distinct rule: at most `limit` on each node or, with `codes`, for each value."""
+
+    words: str
+    limit: int
+    codes: Ints | None
+    used: Counter[Hashable]
+
+    def _key(self, place: Place) -> Hashable:
+        return place.node_id if self.codes is None else self.codes.item(place.row)
+
+    def most(self, place: Place) -> int:
+        return self.limit - self.used[self._key(place)]
+
+    def shift(self, place: Place, count: int) -> None:
+        self.used[self._key(place)] += count
+
+
+def distinct_rules(job: Job, group: TaskGroup) -> Iterator[tuple[Constraint, str | None]]:
+    """Each rule that is on, with the group whose allocations it counts; None is the whole job."""
+    for rules, scope in ((job.constraints, None), (group.constraints, group.name)):
+        for rule in (each for each in rules if each.operator in DISTINCT):
+            is_off = rule.value in OFF or job.type.on_every_node
+            if rule.operator == "distinct_property" or not is_off:
+                yield rule, scope
+
+
+def apart_for(draft: Draft, rule: Constraint, scope: str | None) -> Apart:
+    """Make a distinct rule that counts the draft's live allocations."""
+    by_value, fleet = rule.operator == "distinct_property", draft.fleet
+    is_shared = by_value and not rule.attribute.startswith(_PER_NODE)
+    codes = target_column(fleet, rule.attribute).codes if is_shared else None
+    apart = Apart(str(rule).strip(), limit_of(rule) if by_value else 1, codes, Counter())
+    live = draft.counts(scope, live=True)
+    for row in np.flatnonzero(live).tolist():
+        apart.shift(Place(row, fleet.nodes[row].id), live.item(row))
+    return apart
+
+
+def volume_claims(job: Job, group: TaskGroup, index: int = 0) -> list[Claim]:
+    """Those that an allocation would make, with no node yet."""
+    name = f"{job.id}.{group.name}[{index}]"
+    fields = {"id": "", "name": name, "job": job, "group": group.name, "node_id": ""}
+    return claims_of(allocation_from(fields))
+
+
+class Mounts:
+    """The volumes that the slots of a pass would claim."""
+
+    def __init__(self) -> None:
+        self.by_volume: defaultdict[Hashable, Counter[Claim]] = defaultdict(Counter)
+        self.by_node: defaultdict[str, Counter[tuple[Claim, str]]] = defaultdict(Counter)
+        """Each claim with its CSI plugin, or with none."""
+        self.expected: defaultdict[Hashable, Counter[Claim]] = defaultdict(Counter)
+        """By volume, all the claims that may come, whichever job's."""
+
+    def expect(self, claims: Iterable[Claim], count: int) -> None:
+        for claim in claims:
+            self.expected[_volume_key(claim)][claim._replace(job_id="")] += count
+
+
+class Mount:
+    """One slot's volumes. The stack has judged the stored claims, and this adds the pass's own."""
+
+    def __init__(self, mounts: Mounts, draft: Draft, claims: Sequence[Claim]) -> None:
+        self._mounts, self._draft, self.claims = mounts, draft, claims
+        find = draft.snapshot.find_csi_volume
+        self._csi = {
+            claim: volume
+            for claim in claims
+            if claim.type == "csi"
+            if (volume := draft.claims.once(find, claim.namespace, claim.source))
+        }
+
+    def shift(self, place: Place, count: int) -> None:
+        for claim in self.claims:
+            plugin = self._csi[claim].plugin_id if claim in self._csi else ""
+            self._mounts.by_volume[_volume_key(claim)][claim] += count
+            self._mounts.by_node[place.node_id][claim, plugin] += count
+
+    def most(self, place: Place) -> int:
+        return min((most for most, _ in self._bounds(place)), default=UNLIMITED)
+
+    def obstacle(self, place: Place) -> str:
+        """What keeps any more from this node, if anything does."""
+        return next((words for most, words in self._bounds(place) if most <= 0), "")
+
+    def _bounds(self, place: Place) -> Iterator[tuple[int, str]]:
+        there = [*+self._mounts.by_node[place.node_id]]
+        for claim in self.claims:
+            if volume := self._csi.get(claim):
+                yield self._writers(claim, volume), f'CSI volume "{volume.id}" has its one writer'
+                if not self._attaches(volume.plugin_id, place, there):
+                    yield 0, f"the CSI plugin {volume.plugin_id} has no room for its volumes"
+            elif _is_sole_writer(claim):
+                is_taken = any(c.write and _volume_key(c) == _volume_key(claim) for c, _ in there)
+                yield int(not is_taken), f'host volume "{claim.source}" has its one writer'
+
+    def _writers(self, claim: Claim, volume: CSIVolume) -> int:
+        if not claim.write:
+            return UNLIMITED
+        claims = self._draft.claims.on("csi", volume.id, volume.namespace)
+        claims += +self._mounts.by_volume[_volume_key(claim)]
+        if (mode := access_mode(volume, claims, claim.access_mode)) == SHARED:
+            return UNLIMITED
+        return int(is_writable(mode) and not rival_writers(mode, claims, claim.job_id))
+
+    def _attaches(self, plugin: str, place: Place, there: Iterable[tuple[Claim, str]]) -> bool:
+        offered = self._draft.fleet.nodes[place.row].csi_plugins.get(plugin)
+        if not (offered and offered.max_volumes):
+            return True
+        keys = {(v.namespace, v.id) for v in self._csi.values() if v.plugin_id == plugin}
+        keys.update((claim.namespace, claim.source) for claim, own in there if own == plugin)
+        others = self._draft.claims.other_volumes(plugin, keys)[place.row]
+        return others + len(keys) <= offered.max_volumes
+
+    @property
+    def has_one_writer(self) -> bool:
+        """Whether it writes to a CSI volume that no other node could then write to."""
+        return any(self._writers(*each) < UNLIMITED for each in self._csi.items())
+
+    @property
+    def is_contested(self) -> bool:
+        """Whether any of its claims could bar one that is expected, or be barred by it."""
+        expected = self._mounts.expected
+        return any(self._clash(self._csi.get(c), expected[_volume_key(c)]) for c in self.claims)
+
+    def _clash(self, volume: CSIVolume | None, claims: Counter[Claim]) -> bool:
+        if volume is None:
+            return claims.total() > 1 and any(map(_is_sole_writer, claims))
+        fleet, name = self._draft.fleet, volume.plugin_id
+        plugins = fleet.column(("plugin", name), lambda node: node.csi_plugins.get(name))
+        if any(each and each.max_volumes for each in plugins.values):
+            return True
+        is_shared = all(access_mode(volume, (), each.access_mode) == SHARED for each in claims)
+        return claims.total() > 1 and any(each.write for each in claims) and not is_shared
+
+
+def _volume_key(claim: Claim) -> Hashable:
+    """A host volume is claimed by its name on a node, in whatever namespace."""
+    return claim.source if claim.type == "host" else (claim.namespace, claim.source)
+
+
+def _is_sole_writer(claim: Claim) -> bool:
+    return claim.type == "host" and claim.write and claim.access_mode == SOLE_WRITER
