@@ -1,8 +1,11 @@
 """Cutting demand down to what queues would let run: more nodes would not help the rest."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import takewhile
+from operator import attrgetter
 
 from ..scheduler.interface import Context
 from ..scheduler.queues.books import Books
@@ -16,6 +19,7 @@ from .site import Slot
 
 Net = dict[tuple[str, bool], Charge]
 """What `net_charges` returns."""
+_PRIORITY = attrgetter("job.priority")
 
 
 class Allowance:
@@ -23,7 +27,7 @@ class Allowance:
         self._view, self._now = context.snapshot, context.now
         self._books: dict[str, Books] = {}
         self._unmet: set[tuple[Slot, int]] = set()
-        self._outranked: dict[str, list[AllocRow]] = {}
+        self._evicted: set[str] = set()
 
     def serve(self, demands: Sequence[Demand], serve: Callable[[list[Demand]], None]) -> None:
         """Lower each want's count to what is allowed, and serve it.
@@ -76,32 +80,37 @@ class Allowance:
     def _take(self, job: Job, net: Net) -> bool:
         """Book a unit if its queues allow it, once it has preempted what it may in its own."""
         books, victims = self._books_of(job), []
-        while books.refusal(net):
-            line = self._evictable_in(job.queue) if job.priority > self._lowest_priority else []
-            if not line or line[-1].job.priority >= job.priority:
-                line += reversed(victims)
+        if books.refusal(net):
+            for row in self._outranked_by(job):
+                victims.append(row.id)
+                if not books.refusal(net := _sum([net, net_charges((), [row])])):
+                    break
+            else:
                 return False
-            victims.append(line.pop())
-            net = _sum([net, net_charges((), victims[-1:])])
+        self._evicted.update(victims)
         books.shift_all(net)
         return True
+
+    def _outranked_by(self, job: Job) -> Iterator[AllocRow]:
+        """The running work that a job could preempt in its queue, the lowest priority first."""
+        line = self._preemptible.get(job.queue, ()) if job.priority > self._lowest_priority else ()
+        for row in takewhile(lambda each: each.job.priority < job.priority, line):
+            may_go = row.job.key != job.key and row.id not in self._evicted
+            if may_go and (shielded_until(self._view, row) or self._now) <= self._now:
+                yield row
 
     @cached_property
     def _lowest_priority(self) -> int:
         return self._view.lowest_priority() or 2**31
 
-    def _evictable_in(self, queue: str) -> list[AllocRow]:
-        """The running work that could be preempted there, with the lowest priority last."""
-        if (known := self._outranked.get(queue)) is None:
-            own = (row for row in self._preemptible if row.job.queue == queue)
-            free = (r for r in own if (shielded_until(self._view, r) or self._now) <= self._now)
-            known = self._outranked[queue] = sorted(free, key=lambda row: -row.job.priority)
-        return known
-
     @cached_property
-    def _preemptible(self) -> list[AllocRow]:
-        rows = self._view.holders([*self._view.fleet.rows])
-        return [row for row in rows if row.job.queue and row.job.evictable and not row.terminal]
+    def _preemptible(self) -> Mapping[str, list[AllocRow]]:
+        """By queue, in order of priority."""
+        found = defaultdict(list)
+        for row in sorted(self._view.holders([*self._view.fleet.rows]), key=_PRIORITY):
+            if row.job.queue and row.job.evictable and not row.terminal:
+                found[row.job.queue].append(row)
+        return found
 
     def _hand_back(self, demand: Demand) -> bool:
         assert demand.job is not None

@@ -14,7 +14,7 @@ from ..state.fleet import Mask
 from ..state.rows import AllocRow
 from ..state.snapshot import Snapshot
 from ..structs import Job, JobType, TaskGroup
-from ..structs.footprint import Footprint, total
+from ..structs.footprint import NOTHING, Footprint, total
 from ..structs.volume import Claim
 from .buckets import Bucket
 from .fitting import fit
@@ -45,6 +45,8 @@ class Daemons:
         stack_of: Callable[[Job, TaskGroup], Stack],
     ) -> None:
         self.scarce: list[Scarce] = []
+        self._landed: defaultdict[Bucket, list[tuple[int, Footprint]]] = defaultdict(list)
+        """The priority of each, highest first, and the base once it has landed."""
         self._claims: list[Claim] = []
         self._told = WeakSet[Draft]()
         jobs = view.jobs(namespace="*", type=JobType.SYSTEM)
@@ -65,8 +67,17 @@ class Daemons:
             return
         for bucket in buckets:
             count, bucket.base = fit(ask, fleet, bucket.row, bucket.base, ask.group.count)
+            self._landed[bucket].append((ask.job.priority, bucket.base))
             node_id = fleet.nodes[bucket.row].id
             self._claims += [each._replace(node_id=node_id) for each in claims if count]
+
+    def bases_before(self, priority: int) -> dict[Bucket, Footprint]:
+        """What a new node would hold when work of some priority has its turn, if that is less."""
+        return {
+            bucket: next((base for own, base in reversed(landed) if own >= priority), NOTHING)
+            for bucket, landed in self._landed.items()
+            if landed[-1][0] < priority
+        }
 
     def claim_volumes(self, draft: Draft) -> None:
         """Add to a draft, once, the claims that they would have on the templates."""

@@ -117,11 +117,14 @@ def _buckets(demand: Demand) -> set[Bucket]:
 
 
 def _refusals(demand: Demand) -> Iterator[tuple[int, Refusal]]:
-    """For each part that is below its minimum, its place and the mildest cause."""
+    """For each part below its minimum: its place, and the worst cause that it cannot get round."""
     for at, part in enumerate(demand.parts):
-        if part.got < part.minimum:
-            own = ((at, w.refusal) for w in part.wants if w.got < w.count and w.refusal)
-            yield min(own, key=_severity)
+        if (lacking := part.minimum - part.got) > 0:
+            short = [((at, w.refusal), w.count - w.got) for w in part.wants if w.refusal]
+            for refused, count in sorted(short, key=lambda each: _severity(each[0])):
+                if (lacking := lacking - count) <= 0:
+                    yield refused
+                    break
 
 
 def _severity(refused: tuple[int, Refusal]) -> int:

@@ -226,9 +226,16 @@ class Hosts:
             wanted = min(wanted, want.mount.most(host.place))
         return max(wanted, 0)
 
+    def room_on(self, host: Host, slot: Slot, most: int) -> tuple[int, Footprint]:
+        """How many slots fit, up to `most`, and the host's use with them."""
+        held = host.held
+        if slot.bases and host.bucket and not (host.is_ready or host.claims):
+            held = slot.bases.get(host.bucket, held)
+        return fit(slot.ask, self._site.fleet, host.row, held, most)
+
     def fill(self, host: Host, want: Want, slot: Slot, most: int) -> int:
         """Claim as many as fit, up to `most`."""
-        count, held = fit(slot.ask, self._site.fleet, host.row, host.held, most)
+        count, held = self.room_on(host, slot, most)
         if count:
             self.claim(host, want, count, held)
         return count

@@ -9,10 +9,11 @@ from ..scheduler.changes import Slot as Member
 from ..scheduler.queues.reservations import Access, access
 from ..scheduler.queues.roster import is_served
 from ..scheduler.topology import Scope
+from ..scheduler.trial import Trial
 from ..state.capacity import Blocked
 from ..state.snapshot import Snapshot
 from ..structs import Job, Reason, Reservation, TaskGroup, Topology, TopologyRule
-from ..structs.volume import sticky_sources
+from ..structs.volume import SOLE_WRITER, sticky_sources
 from .demand import Demand, Part, Together, Want
 from .lacking import lack_of, recorded, replaced_by
 from .rules import Apart, Mount, apart_for, distinct_rules, volume_claims
@@ -81,57 +82,47 @@ class _Reconciled:
         for row in lack.leaving:
             self._draft.release(row)
         groups = [group for group in job.groups if lack.members.get(group.name)]
-        # These count an allocation until the slot that replaces it is served.
-        together = self._together(job.topology, None)
-        domains = [self._together(group.topology, group.name) for group in groups]
-        for group in groups:
-            for version in {
-                m.job and m.job.version: m.job for m in lack.members[group.name]
-            }.values():
-                self._apart(version or job, group.name)
-        for members in lack.members.values():
-            for row in filter(None, map(replaced_by, members)):
-                self._draft.release(row)
-        parts = [
-            Part(
-                sorted(self._wants(group.name), key=_choosiest),
-                lack.needed.get(group.name, 0),
-                domain,
-            )
-            for group, domain in zip(groups, domains, strict=True)
-        ]
+        together, parts = self._together(job.topology, None), [*map(self._part, groups)]
+        # A `Mount` reads the draft's claims later, and must not be barred by what it replaces.
+        for row in (row for part in parts for want in part.wants for row in want.leaving):
+            self._draft.release(row)
         if parts and (together or lack.needed):
             parts.sort(key=lambda part: part.wants[0].slots[0].charge.size, reverse=True)
             return [Demand(parts, job.priority, job, together, lack.leaving)]
         split = ([p] if p.together else [Part([want]) for want in p.wants] for p in parts)
         return [Demand([part], job.priority, job) for own in split for part in own]
 
-    def _wants(self, name: str) -> Iterator[Want]:
+    def _part(self, group: TaskGroup) -> Part:
         """Tell a group's members apart by their version, their volumes and what they replace."""
-        alike: defaultdict[str, list[Member]] = defaultdict(list)
+        name, alike = group.name, defaultdict(list[Member])
         for member in self._lack.members[name]:
             alike[self._label(name, member)].append(member)
-        for label, members in alike.items():
-            job, number = members[0].job or self._job, members[0].number
-            group = _group(job, name)
-            slot = self._site.slot(job, group, self._closed, self._draft, number)
-            want = Want((job.namespace, job.id, name + label), [slot], len(members), job, name)
-            want.members, want.apart = members, self._apart(job, name)
-            if not self._lack.needed:
-                want.leaving = [*filter(None, map(replaced_by, members))]
-            if group.volumes:
-                claims = volume_claims(job, group, number)
-                want.mount = Mount(self._site.mounts, self._draft, claims)
-                self._site.mounts.expect(claims, want.count)
-            yield want
+        wants = sorted((self._want(name, *each) for each in alike.items()), key=_choosiest)
+        return Part(wants, self._lack.needed.get(name, 0), self._together(group.topology, name))
 
     def _label(self, name: str, member: Member) -> str:
-        """What follows the group's name in a claim's key. No name has a null character."""
-        requests = _group(member.job or self._job, name).volumes.values()
-        label = f"\0v{member.job.version}" if member.job else ""
-        if any(each.per_alloc or each.sticky for each in requests):
-            label += f"\0{member.number}"
-        return label + "\0replacing" * bool(replaced_by(member) and not self._lack.needed)
+        """What follows the group's name in a claim's key."""
+        job, replaces = member.job or self._job, bool(replaced_by(member)) and not self._lack.needed
+        label = f"\0v{job.version}" * bool(member.job) + "\0replacing" * replaces
+        is_alone = any(
+            each.per_alloc or each.sticky or (replaces and each.access_mode == SOLE_WRITER)
+            for each in _group(job, name).volumes.values()
+        )
+        return f"{label}\0{member.number}" if is_alone else label
+
+    def _want(self, name: str, label: str, members: Sequence[Member]) -> Want:
+        job, number, draft = members[0].job or self._job, members[0].number, self._draft
+        group, trial = _group(job, name), Trial()
+        leaving = [] if self._lack.needed else [*filter(None, map(replaced_by, members))]
+        trial.release(draft, leaving if group.volumes else ())
+        slot = self._site.slot(job, group, self._closed, draft, number)
+        trial.undo()
+        want = Want((job.namespace, job.id, name + label), [slot], len(members), job, name)
+        want.members, want.leaving, want.apart = members, leaving, self._apart(job, name)
+        if group.volumes:
+            want.mount = Mount(self._site.mounts, draft, volume_claims(job, group, number))
+            self._site.mounts.expect(want.mount.claims, want.count)
+        return want
 
     def _apart(self, job: Job, name: str) -> list[Apart]:
         """A group's distinct rules. Wants that have the same rule share its counts."""

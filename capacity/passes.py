@@ -45,6 +45,10 @@ class Outcome(NamedTuple):
 def run_pass(context: Context) -> Outcome:
     draft = _Draft(context)
     unmet = draft.serve_everything()
+    if draft.for_minimum and draft.for_demand:
+        # The nodes that the minimums need in any case may spare demand some of its own.
+        draft = _Draft(context, first=draft.for_minimum)
+        unmet = draft.serve_everything()
     after = _with_way_made(context, draft.scaled_down(), unmet)
     nodes = in_order(after)
     plan = CapacityPlan(
@@ -67,15 +71,21 @@ def _with_way_made(context: Context, after: Inventory, unmet: Sequence[Unmet]) -
     leaving = {
         n.id: lifecycle.moved(n, NodeState.STOPPING, context.now, _IN_THE_WAY) for n in spare
     }
-    trial = _Draft(context, gone=leaving)
+    if not (arrays := _gaining(context, leaving, unmet)):
+        return after
+    fewer = {key: node for key, node in leaving.items() if node.array in arrays}
+    if fewer and (fewer == leaving or _gaining(context, fewer, unmet)):
+        leaving = fewer
+    return after._replace(nodes={**after.nodes, **leaving})
+
+
+def _gaining(context: Context, gone: Mapping[str, ManagedNode], unmet: Sequence[Unmet]) -> set[str]:
+    """The arrays that work would get nodes of were these gone, if it gains and no minimum loses."""
+    trial = _Draft(context, gone)
     (work, nodes), (work_now, nodes_now) = map(_totals, (trial.serve_everything(), unmet))
     if work >= work_now or nodes > nodes_now:
-        return after
-    found = trial.inventory()
-    arrays = {n.array for k, n in found.nodes.items() if k in found.claims and k not in after.nodes}
-    return after._replace(
-        nodes={**after.nodes, **{key: n for key, n in leaving.items() if n.array in arrays}}
-    )
+        return set()
+    return {node.array for node in trial.for_demand}
 
 
 def _totals(unmet: Sequence[Unmet]) -> tuple[int, int]:
@@ -102,8 +112,13 @@ def in_order(inventory: Inventory) -> list[ManagedNode]:
 
 
 class _Draft:
-    def __init__(self, context: Context, gone: Mapping[str, ManagedNode] = EMPTY) -> None:
-        """`gone` has, by ID, stopping nodes that are taken to have left, and are not charged."""
+    def __init__(
+        self, context: Context, gone: Mapping[str, ManagedNode] = EMPTY, first: Sequence[int] = ()
+    ) -> None:
+        """`gone` has, by ID, stopping nodes that are taken to have left, and are not charged.
+
+        A node of each bucket in `first` is planned before any demand is served.
+        """
         self._context, self._view, self._now = context, context.snapshot, context.now
         self.before = read_inventory(self._view)
         self._busy, self._volumes = busy_nodes(self._view), volume_nodes(self._view)
@@ -116,6 +131,12 @@ class _Draft:
         self._claims: dict[str, dict] = {}
         self._shields: set[str] = set()
         self._free_names: dict[str, Iterator[str]] = {}
+        self.for_demand: list[ManagedNode] = []
+        """The nodes that it has planned for demand."""
+        self.for_minimum: list[int] = []
+        """The bucket of each that it has planned for a minimum."""
+        for number in first:
+            self._add_for_minimum(self._buckets[number])
 
     def _observe(self) -> Inventory:
         in_use = self._busy.union(self._volumes)
@@ -171,6 +192,7 @@ class _Draft:
             assert host.bucket is not None
             new.append(node := self._add(host.bucket))
             host.id, host.name = node.id, node.name
+        self.for_demand = new
         self._shields = {host.id for host in hosts.new if host.shields}
         self._claims = {h.id: h.claims for h in (*hosts.by_id.values(), *hosts.new) if h.claims}
         return new
@@ -204,20 +226,24 @@ class _Draft:
             return []
         # A node started now would take the room that those are making.
         stopping = (n for n in self._nodes.values() if n.reason == _IN_THE_WAY)
-        if any(node.array == array.name and node.id not in self._gone for node in stopping):
+        if any(not (node.stop_error or node.id in self._gone) for node in stopping):
             return []
         buckets = [each for each in self._buckets if each.array is array and not each.group]
         for bucket in (
             sorted(buckets, key=lambda b: b.price or 0) if have_prices(buckets) else buckets
         ):
             while lacking and bucket.is_open:
-                bucket.charge(1)
-                self._add(bucket)
+                self._add_for_minimum(bucket)
                 lacking -= 1
         if not lacking:
             return []
         reason, detail = held_back(buckets)
         return [Unmet(count=lacking, reason=reason, detail=detail, array=array.name)]
+
+    def _add_for_minimum(self, bucket: Bucket) -> None:
+        bucket.charge(1)
+        self._add(bucket)
+        self.for_minimum.append(bucket.number)
 
     def inventory(self) -> Inventory:
         after = self._seen._replace(nodes=self._nodes, claims=self._claims)

@@ -1,6 +1,6 @@
 """The cluster with a template node for each bucket, as the scheduler's own stack judges it."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 
 import attrs
@@ -21,8 +21,8 @@ from ..state.fleet import Fleet, Mask
 from ..state.table import NodeTable
 from ..structs import CapacityConfig, CSIPlugin, Job, NodePlugin, TaskGroup
 from ..structs.charge import Charge
-from ..structs.footprint import Usage
-from ..structs.frozen import amended
+from ..structs.footprint import Footprint, Usage
+from ..structs.frozen import EMPTY, amended
 from ..structs.operators import DISTINCT
 from .buckets import Bucket, templates
 from .daemons import Daemons, lasting_use
@@ -35,11 +35,20 @@ class Slot:
     """One allocation's needs, and where they can be met. Groups that are alike share one."""
 
     def __init__(
-        self, site: "Site", stack: Stack, verdicts: Sequence[Verdict], *, is_request: bool = False
+        self,
+        site: "Site",
+        stack: Stack,
+        verdicts: Sequence[Verdict],
+        bases: Mapping[Bucket, Footprint] = EMPTY,
+        *,
+        is_request: bool = False,
     ) -> None:
         self.ask, self._stack, self._verdicts = stack.ask, stack, verdicts
+        self.bases = bases
+        """What it would find on a new node, where it would come before some system jobs."""
         self.allowed = stack.allowed = passing(site.fleet.everywhere, verdicts)
-        counts = count_slots(stack, site.table)
+        eased = {bucket.row: Usage(base) for bucket, base in bases.items()}
+        counts = count_slots(stack, site.table.with_usage(eased) if eased else site.table)
         self.has_room: Mask = counts > 0
         by_bucket = zip(site.buckets, counts[site.first_template :].tolist(), strict=True)
         self.buckets = {bucket: count for bucket, count in by_bucket if count}
@@ -57,6 +66,10 @@ class Slot:
     def usable(self) -> Mask:
         """The nodes that it would fit if they were empty."""
         return count_slots(self._stack, NodeTable.unused(self._stack.draft.fleet)) > 0
+
+    def ahead_of(self, site: "Site", bases: Mapping[Bucket, Footprint]) -> "Slot":
+        """The same, for work that would find only these system jobs on a new node."""
+        return Slot(site, self._stack, self._verdicts, bases)
 
     def mismatch(self, buckets: Sequence[Bucket]) -> str:
         """Why it fits none of these, by the one that passes the most rules."""
@@ -136,6 +149,18 @@ class Site:
 
         Its volumes are those of `index`, with the claims that they have in `draft`.
         """
+        slot = self._judge(job, group, closed, draft, index)
+        # Other work waits for a pass or for further nodes, and system jobs land meanwhile.
+        if slot.buckets or job.queue or job.gang or not slot.usable[self.first_template :].any():
+            return slot
+        if (known := self._slots.get(key := (slot, job.priority))) is None:
+            ahead = slot.ahead_of(self, self.daemons.bases_before(job.priority))
+            known = self._slots[key] = ahead if ahead.buckets else slot
+        return known
+
+    def _judge(
+        self, job: Job, group: TaskGroup, closed: Sequence[str], draft: Draft | None, index: int
+    ) -> Slot:
         kind = _kind(job, group)
         is_special = closed or group.volumes or self._context.checks
         if not is_special and (known := self._slots.get(kind)):

@@ -9,7 +9,6 @@ from ..state.capacity import ClaimKey, Claims
 from ..structs import UnmetReason
 from .areas import Areas
 from .demand import Demand, Refusal, Want
-from .fitting import fit
 from .gangs import Gangs, is_intricate
 from .granting import ALL, Granter
 from .hosts import Host, Hosts
@@ -73,7 +72,7 @@ class Solver:
         mark = self._hosts.mark()
         self._hosts.vacate(want.leaving[want.got : want.got + 1], want.apart)
         most = self._hosts.most_on(host, want, min(count, want.count - want.got)) if slot else 0
-        count, held = fit((slot or want.slots[0]).ask, self._site.fleet, host.row, host.held, most)
+        count, held = self._hosts.room_on(host, slot or want.slots[0], most)
         # The work on a request's node may be the very work that it asked for.
         if count := most if is_request and host.busy else count:
             self._hosts.claim(host, want, count, held)

@@ -47,8 +47,11 @@ class Starter:
 
     def can_mix(self, slot: Slot) -> bool:
         """Whether its buckets have prices, and each one's new nodes all have the same room."""
+        return slot.is_priced and not self._bases_vary(slot)
+
+    def _bases_vary(self, slot: Slot) -> bool:
         scarce = self._site.daemons.scarce
-        return slot.is_priced and not (scarce and any(map(self._hosts.scarce_in, slot.buckets)))
+        return bool(slot.bases or (scarce and any(map(self._hosts.scarce_in, slot.buckets))))
 
     def start(
         self, want: Want, slot: Slot, area: Area, goal: int, prefer: Preference | None = None
@@ -63,7 +66,7 @@ class Starter:
             self._in_order(want, slot, sorted(buckets, key=lambda b: -prefer(slot, b)), goal)
         elif not have_prices(buckets) or not buckets[1:]:
             self._in_order(want, slot, buckets, goal)
-        elif is_ruled or any(map(self._hosts.scarce_in, buckets)):
+        elif is_ruled or self._bases_vary(slot):
             cost = {b: (b.price or 0) / min(slot.buckets[b], most, lacking) for b in buckets}
             self._in_order(want, slot, sorted(buckets, key=cost.__getitem__), goal)
         else:

@@ -193,6 +193,21 @@ def test_each_slot_of_an_update_frees_room_for_the_next(cloud):
     assert (grow(cloud), where(cloud, "j")) == (([["a-2"]], []), ["a-1", "a-2"])
 
 
+def test_a_slot_does_not_count_on_the_volume_that_a_later_one_frees(cloud):
+    cloud.has(array("a", node={"host_volumes": {"d": {"path": "/d"}}}))
+    volumes, update = (
+        mounting("d", access_mode="single-node-single-writer"),
+        UpdateStrategy(max_parallel=2),
+    )
+    for name, cpu in (("small", 1000), ("large", 4000)):
+        add_node(cloud, name, cpu, host_volumes={"d": {"path": "/d"}})
+    cloud.cluster.apply_queues([Queue(name="q", cpu=Allotment(quota=4000))])
+    for cpu in (1000, 3000):
+        work = group(count=2, cpu=cpu, volumes=volumes, update=update)
+        cloud.run(job("j", work, type="service", queue="q"))
+    assert (grow(cloud), where(cloud, "j")) == (([["a-1"]], []), ["a-1", "large"])
+
+
 def test_an_update_keeps_its_value_of_a_distinct_property(cloud):
     cloud.has(zone("a", shape("small", 2, 1), shape("large", 8, 4)))
     for cpu in (2000, 6000):
@@ -268,6 +283,15 @@ def test_work_that_may_preempt_to_stay_under_a_limit_gets_a_node(cloud, shield, 
     assert (grow(cloud), len(cloud.running("high"))) == ((nodes, []), len(nodes))
 
 
+def test_a_job_does_not_count_on_preempting_its_own_earlier_version(cloud):
+    cloud.cluster.apply_queues([Queue(name="q", cpu=Allotment(limit=4000))])
+    cloud.has(array("a"), array("b")).run(job("j", group(cpu=4000), queue="q", gang=Gang()))
+    grow(cloud)
+    work = group(count=2, min_count=1, cpu=3000, constraints=of("b"))
+    cloud.run(job("j", work, queue="q", gang=Gang(), priority=90))
+    assert grow(cloud) == ([["b-1"]], [])
+
+
 # System jobs
 
 
@@ -318,11 +342,22 @@ def test_no_node_is_started_for_work_that_a_system_job_would_bar(cloud, daemon, 
     assert words in cloud.scale().unmet[0].detail
 
 
+@pytest.mark.parametrize("price", [None, 1])
+def test_work_that_comes_before_a_system_job_gets_the_room_that_it_would_take(cloud, price):
+    cloud.has(array("a", shape("s", 4, price), shape("t", 4, price)))
+    for name, priority in (("low", 50), ("high", 70)):
+        cloud.run(job(name, group(cpu=1000), type="system", priority=priority))
+    cloud.run(job("j", group(count=2, cpu=3000), priority=60))
+    cloud.run(job("k", group(cpu=4000), priority=60))
+    assert grow(cloud) == ([["a-1", "a-2"]], [("g", 1, "no_match")])
+    assert where(cloud, "j") == where(cloud, "high") == ["a-1", "a-2"]
+
+
 def test_work_waits_on_its_node_for_a_sysbatch_job_that_each_new_node_would_run(cloud):
     cloud.has(array("a"))
     add_node(cloud)
     cloud.run(job("full", group(cpu=4000)))
-    cloud.run(job("once", group(cpu=2000, run_for="1h"), type="sysbatch"))
+    cloud.run(job("once", group(cpu=2000, run_for="1h"), type="sysbatch", priority=60))
     cloud.run(job("j", group(cpu=3000)))
     assert cloud.starts() == ["a-1"]
     cloud.boot()
@@ -385,7 +420,27 @@ def test_a_gang_is_told_the_cause_that_no_higher_limit_would_end(cloud):
     assert details["cards"][0] == "no_match"
 
 
+def test_a_gang_is_not_told_of_a_limit_beyond_which_a_rule_would_stop_it(cloud):
+    cloud.has(zone("a", max_count=0))
+    cloud.run(job("j", group(count=2, constraints=[ONE_PER_ZONE]), gang=Gang()))
+    assert grow(cloud) == ([], [("g", 2, "no_match")])
+
+
 # Rules and limits
+
+
+def test_work_uses_the_nodes_that_are_started_for_a_minimum(cloud):
+    cloud.has(array("a"), array("b", min_count=1)).run(job("j", group(count=6)))
+    assert grow(cloud) == ([["a-1", "b-1"]], [])
+
+
+def test_idle_nodes_of_two_minimums_make_way_together_if_one_would_not_do(cloud):
+    shapes = shape("first", 4), shape("small", 1), shape("large", 8)
+    cloud.has(*(array(n, *shapes, min_count=1) for n in "ab"), cluster=ClusterLimit(max_cores=9))
+    grow(cloud)
+    cloud.run(job("j", group(cpu=8000)))
+    assert cloud.at(300).stops() == ["a-1", "b-1"]
+    assert (grow(cloud)[1], cloud.shapes()) == ([], {"large": 1, "small": 1})
 
 
 def test_a_job_that_names_a_placement_group_gets_a_node_in_it(cloud):
