@@ -9,6 +9,7 @@ from typing import NamedTuple
 import attrs
 
 from ..scheduler.changes import UNNEEDED, is_outdated
+from ..scheduler.sysbatch import is_launch
 from ..state import garbage, log_size
 from ..state import schema as s
 from ..state.allocs import delete_allocs, save_allocs
@@ -127,7 +128,14 @@ def _job_can_go(tx: Transaction, job: Job, rows: Sequence[AllocRow], ages: _Ages
         and all(_is_over(tx, row, _Ages(ages.job, ages.job)) for row in rows)
         and garbage.is_idle_since(tx, job.key, tx.now - ages.job)
         and not any(each.tag for each in tx.job_versions(job.id, namespace=job.namespace))
+        and not _supersedes(tx, job)
     )
+
+
+def _supersedes(tx: Transaction, job: Job) -> bool:
+    """Whether it is the latest launch of a sysbatch job, which keeps older ones from more nodes."""
+    is_latest = job.type.on_every_node and is_launch(job) and not tx.has_later_sibling(job)
+    return is_latest and bool(tx.live_jobs(job.namespace, parent_id=job.parent_id))
 
 
 def _is_over(tx: Transaction, row: AllocRow, ages: _Ages) -> bool:

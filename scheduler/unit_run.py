@@ -143,7 +143,8 @@ class UnitRun(GenericRun):
 
     @property
     def lacking(self) -> Mapping[str, int]:
-        return {name: len(slots) for name, slots in self.todo.items() if slots}
+        """In the order of the job's groups."""
+        return {g.name: len(slots) for g in self.job.groups if (slots := self.todo.get(g.name))}
 
     @property
     def needed(self) -> Mapping[str, int]:
