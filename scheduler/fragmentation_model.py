@@ -14,6 +14,7 @@ from ..structs import DeviceRequest
 from ..structs.cards import WHOLE_DEVICE
 from .banks import FREE_CARDS, FREE_CPU, FREE_MEMORY, KIND, State, banks_of
 from .devices import IDS, suits
+from .room import core_mhz
 
 Singles = NDArray[np.float32]
 """Half as wide as `Floats`, which nearly halves the time."""
@@ -124,7 +125,7 @@ def _rows(fleet: Fleet, shapes: Collection[bytes]) -> list[Ints]:
 
 def _row(fleet: Fleet, shape: bytes) -> Ints:
     task = task_of(shape)
-    mhz = fleet.remember("mean core mhz", lambda: int(np.mean([n.core_mhz for n in fleet.nodes])))
+    mhz = fleet.remember("mean core mhz", lambda: int(core_mhz(fleet).sum()) // (len(fleet) or 1))
     amounts = [task.cpu + task.cores * mhz, task.memory, task.device.count]
     return np.concatenate([amounts, millicores_by_kind(fleet, task.device)])
 

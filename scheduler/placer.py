@@ -165,8 +165,6 @@ class Placer:
         fleet = self.draft.fleet
 
         def put(stack: Stack, slots: Sequence[Slot], row: int) -> bool:
-            if self._preempts:
-                self._rankings.clear()  # they know what could be won beside members that have gone
             node = fleet.mask([fleet.nodes[row].id])
             return self._fill(Part(stack, slots), slots, node) == len(slots)
 

@@ -273,10 +273,13 @@ class Ranking:
         return Choice(fit, scores)
 
     def _evicting_boards(self, extras: _Extras | None) -> list[_Board]:
-        """Releasing room is used before new victims, but only by a job that could take some."""
+        """Releasing room is used before new victims, but only by a job that could take some.
+
+        A gang always may, as what one member could take depends on where the others went.
+        """
         if self._evicting is None:
             self._evicting = self._survey()
-        passes = extras.passes if extras else None
+        passes = extras.passes if extras and not self._ask.job.gang else None
         return self._evicting if passes is None or passes[self._winnable].any() else []
 
     def _survey(self) -> list[_Board]:
@@ -284,7 +287,7 @@ class Ranking:
         stopping = allowed & (table.releasing.amounts[ALLOCS] > 0)
         used = stopping | (allowed & (table.booked.amounts[ALLOCS] > 0))
         self._winnable = self._fitter.survey(np.flatnonzero(used).tolist())
-        if not self._winnable:
+        if not (self._winnable or self._ask.job.gang):
             return []
         return [
             self._board(np.flatnonzero(stopping).tolist(), self._without_victims),
