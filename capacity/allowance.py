@@ -27,42 +27,45 @@ class Allowance:
         self._view, self._now = context.snapshot, context.now
         self._books: dict[str, Books] = {}
         self._unmet: set[tuple[Slot, int]] = set()
+        self._victims: defaultdict[Demand, list[AllocRow]] = defaultdict(list)
         self._evicted: set[str] = set()
+        """The IDs of all of those."""
 
     def serve(self, demands: Sequence[Demand], serve: Callable[[list[Demand]], None]) -> None:
         """Lower each want's count to what is allowed, and serve it.
 
         What gets no nodes hands its allowance on, or one job could starve all of its queue.
         """
-        wanted = {want: want.count for each in demands if _job(each) for want in each.wants}
+        wanted = {want: want.count for each in demands if _is_queued(each) for want in each.wants}
         for want in wanted:
             want.count = 0
         while demands:
-            admitted = [each for each in demands if not _job(each) or self._admit(each, wanted)]
+            admitted = [
+                each for each in demands if not _is_queued(each) or self._admit(each, wanted)
+            ]
             serve(admitted)
-            unmet = {each: None for each in admitted if _job(each) and self._hand_back(each)}
+            unmet = {each: None for each in admitted if _is_queued(each) and self._hand_back(each)}
             demands = [
                 each
                 for each in (demands if unmet else ())
-                if _job(each) and each not in unmet and _kind(each) not in self._unmet
+                if _is_queued(each) and each not in unmet and _kind(each) not in self._unmet
                 if any(want.count < wanted[want] for want in each.wants)
             ]
 
     def _admit(self, demand: Demand, wanted: dict[Want, int]) -> bool:
-        job, before = _job(demand), [want.count for want in demand.wants]
-        assert job is not None
+        before = [want.count for want in demand.wants]
         if not any(before) and (least := _minimum(demand, wanted)):
             nets = [_net(want, 0, count) for want, count in least.items()]
-            if not self._take(job, _sum([net_charges((), demand.leaving), *nets])):
+            if not self._take(demand, _sum([net_charges((), demand.leaving), *nets])):
                 return False
             for want, count in least.items():
                 want.count = count
         for want in demand.wants:
-            self._raise_count(job, want, wanted[want])
+            self._raise_count(demand, want, wanted[want])
         return before != [want.count for want in demand.wants]
 
-    def _raise_count(self, job: Job, want: Want, wanted: int) -> None:
-        books = self._books_of(job)
+    def _raise_count(self, demand: Demand, want: Want, wanted: int) -> None:
+        books = self._books_of(demand)
 
         def is_refused(count: int) -> bool:
             return books.refusal(_net(want, want.count, count)) is not None
@@ -73,21 +76,22 @@ class Allowance:
             if count > want.count + 1 and is_refused(count):
                 allowed = bisect_left(range(want.count + 1, count), True, key=is_refused)
                 count = want.count + max(allowed, 1)
-            if not self._take(job, _net(want, want.count, count)):
+            if not self._take(demand, _net(want, want.count, count)):
                 return
             want.count = count
 
-    def _take(self, job: Job, net: Net) -> bool:
+    def _take(self, demand: Demand, net: Net) -> bool:
         """Book a unit if its queues allow it, once it has preempted what it may in its own."""
-        books, victims = self._books_of(job), []
+        books, victims = self._books_of(demand), list[AllocRow]()
         if books.refusal(net):
-            for row in self._outranked_by(job):
-                victims.append(row.id)
+            for row in self._outranked_by(_job(demand)):
+                victims.append(row)
                 if not books.refusal(net := _sum([net, net_charges((), [row])])):
                     break
             else:
                 return False
-        self._evicted.update(victims)
+            self._victims[demand] += victims
+            self._evicted.update(row.id for row in victims)
         books.shift_all(net)
         return True
 
@@ -113,24 +117,30 @@ class Allowance:
         return found
 
     def _hand_back(self, demand: Demand) -> bool:
-        assert demand.job is not None
         short = [want for want in demand.wants if want.got < want.count]
         nets = [_net(want, want.got, want.count) for want in short]
         if demand.short_part:
             nets.append(net_charges((), demand.leaving))
-        self._books_of(demand.job).shift_all(_sum(nets, -1))
+        if short and (victims := self._victims.pop(demand, None)):
+            nets.append(net_charges((), victims))
+            self._evicted.difference_update(row.id for row in victims)
+        self._books_of(demand).shift_all(_sum(nets, -1))
         if short and (kind := _kind(demand)):
             self._unmet.add(kind)
         return bool(short)
 
-    def _books_of(self, job: Job) -> Books:
-        pool = job.node_pool
+    def _books_of(self, demand: Demand) -> Books:
+        pool = _job(demand).node_pool
         return self._books.get(pool) or self._books.setdefault(pool, Books(self._view, pool))
 
 
-def _job(demand: Demand) -> Job | None:
-    """If it is in a queue."""
-    return demand.job if demand.job and demand.job.queue else None
+def _is_queued(demand: Demand) -> bool:
+    return bool(demand.job and demand.job.queue)
+
+
+def _job(demand: Demand) -> Job:
+    assert demand.job is not None
+    return demand.job
 
 
 def _minimum(demand: Demand, wanted: dict[Want, int]) -> dict[Want, int]:

@@ -1,15 +1,17 @@
 """The system and sysbatch jobs that land on a new node, before or beside what it is started for."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 from weakref import WeakSet
 
 from ..scheduler.ask import Ask
 from ..scheduler.draft import Draft
+from ..scheduler.interface import Context
 from ..scheduler.stack import Stack
+from ..scheduler.system import SystemScheduler
 from ..scheduler.verdict import passing
-from ..state.capacity import Blocked, work_counts
+from ..state.capacity import work_counts
 from ..state.fleet import Mask
 from ..state.rows import AllocRow
 from ..state.snapshot import Snapshot
@@ -18,6 +20,7 @@ from ..structs.footprint import NOTHING, Footprint, total
 from ..structs.volume import Claim
 from .buckets import Bucket
 from .fitting import fit
+from .lacking import context_for
 from .rules import Apart, Mount, Mounts, Place, apart_for, distinct_rules, volume_claims
 
 
@@ -86,14 +89,14 @@ class Daemons:
             draft.claims.note(self._claims, 1)
 
 
-def lasting_use(view: Snapshot, blocked: Sequence[Blocked]) -> list[Footprint]:
+def lasting_use(view: Snapshot) -> list[Footprint]:
     """By row, what is booked, but for the sysbatch work on nodes that are as good as new.
 
-    A blocked sysbatch job that is no child lands on each new node, so none would be better than
+    A live sysbatch job that is no child lands on each new node, so none would be better than
     one that runs nothing else. What does not fit beside it waits there for it to end.
     """
     held, passing_by = [use.booked for use in view.table.usage], defaultdict(list[AllocRow])
-    once = (each.job for each in blocked if each.job.type is JobType.SYSBATCH)
+    once = view.live_jobs("*", type=JobType.SYSBATCH)
     for job in (each for each in once if not each.parent_id):
         for row in (each for each in view.job_rows(job.key) if not each.terminal):
             passing_by[row.node_id].append(row)
@@ -103,3 +106,20 @@ def lasting_use(view: Snapshot, blocked: Sequence[Blocked]) -> list[Footprint]:
             at = view.fleet.rows[node_id]
             held[at] = held[at].minus(total(each.footprint for each in rows))
     return held
+
+
+def anchors(context: Context, node_ids: Collection[str]) -> set[str]:
+    """Of some nodes, those that run a system job which would evict work if they were gone.
+
+    Only one with a distinct rule or a volume can move to another node.
+    """
+    view, found = context.snapshot, set()
+    for job in view.live_jobs("*", type=JobType.SYSTEM) if node_ids else ():
+        if not any(group.volumes or any(distinct_rules(job, group)) for group in job.groups):
+            continue
+        own = {row.node_id for row in view.job_rows(job.key) if not row.terminal}
+        if gone := own.intersection(node_ids):
+            table = view.table.updated(view.fleet.updated((), gone, view.index), {}, view.index)
+            plan = SystemScheduler().schedule(context_for(context, view.with_table(table), job))
+            found |= gone if plan.node_preemptions else set()
+    return found

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -90,7 +91,10 @@ class _Reconciled:
             parts.sort(key=lambda part: part.wants[0].slots[0].charge.size, reverse=True)
             return [Demand(parts, job.priority, job, together, lack.leaving)]
         split = ([p] if p.together else [Part([want]) for want in p.wants] for p in parts)
-        return [Demand([part], job.priority, job) for own in split for part in own]
+        alone = sorted(
+            (part for own in split for part in own), key=lambda p: _choosiest(p.wants[0])
+        )
+        return [Demand([part], job.priority, job) for part in alone]
 
     def _part(self, group: TaskGroup) -> Part:
         """Tell a group's members apart by their version, their volumes and what they replace."""
@@ -141,20 +145,22 @@ class _Reconciled:
         topology = rule and view.find_setting(Topology, rule.name)
         if not (rule and topology and (depth := topology.depth(rule.required))):
             return None
-        live = self._draft.counts(group, live=True)
+        # What the next slot replaces is set aside before the domain is chosen.
         own = (
-            m for name, all_ in self._lack.members.items() if group in (name, None) for m in all_
+            each[0] for name, each in self._lack.members.items() if each and group in (name, None)
         )
-        # The only one that runs is set aside for its successor, which may then go anywhere.
-        is_free = live.sum() == 1 and not self._lack.needed and any(map(replaced_by, own))
-        home = None if is_free else Scope.of(view, rule).anchored(view.fleet.everywhere, live)
+        (trial := Trial()).release(self._draft, filter(None, map(replaced_by, islice(own, 1))))
+        live = self._draft.counts(group, live=True)
+        home = Scope.of(view, rule).anchored(view.fleet.everywhere, live)
+        trial.undo()
         keys = tuple(level.meta for level in topology.levels[:depth])
         return Together(keys, () if home is None else np.flatnonzero(home)[:1].tolist())
 
 
-def _choosiest(want: Want) -> tuple[bool, int]:
-    """Orders a group's wants, so that those with more choice can use the nodes of the others."""
-    return not want.slots[0].has_room.any(), len(want.slots[0].buckets)
+def _choosiest(want: Want) -> tuple[bool, int, int]:
+    """Orders a job's wants, so that the smaller and less choosy can use the others' nodes."""
+    slot = want.slots[0]
+    return not slot.has_room.any(), len(slot.buckets), max(slot.buckets.values(), default=0)
 
 
 def _group(job: Job, name: str) -> TaskGroup:

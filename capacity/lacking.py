@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import attrs
+
 from ..scheduler.changes import Slot as Member
 from ..scheduler.draft import Draft
 from ..scheduler.gangs import CORE
@@ -13,7 +15,9 @@ from ..scheduler.steady import find_steady
 from ..scheduler.unit_run import UnitRun, comes_in_units
 from ..state.capacity import Blocked
 from ..state.rows import AllocRow
-from ..structs.frozen import EMPTY
+from ..state.snapshot import Snapshot
+from ..structs import Job
+from ..structs.frozen import EMPTY, amended
 
 
 class Lack(NamedTuple):
@@ -25,6 +29,12 @@ class Lack(NamedTuple):
     """By group, how many of them a gang must place together."""
     leaving: Sequence[AllocRow] = ()
     """The running allocations that those replace, all at once."""
+
+
+def context_for(context: Context, view: Snapshot, job: Job) -> Context:
+    """The context in which a job's scheduler would run on some view of the cluster."""
+    evaluation = amended(context.evaluation, id="capacity", namespace=job.namespace, job_id=job.id)
+    return attrs.evolve(context, snapshot=view, evaluation=evaluation, job=job)
 
 
 def lack_of(context: Context, blocked: Blocked) -> Lack:

@@ -10,7 +10,7 @@ from ..state.capacity import Blocked, Inventory
 from ..structs import ManagedNode, NodeState
 from .buckets import bucket_key, buckets_of
 from .demand import of_request, request_key
-from .job_demand import creates_demand, of_jobs
+from .job_demand import of_jobs
 from .site import Site
 
 
@@ -49,11 +49,10 @@ def _too_little(
     """Those on which none of the work that claimed them fits."""
     owners = {key[:2] for node in arrived for key in before.claims[node.id]}
     jobs = [each for each in blocked if each.job.key in owners] if owners else []
-    jobs = [each for each in jobs if creates_demand(context.snapshot, each.job)]
     requests = [each for each in seen.requests.values() if request_key(each.id)[:2] in owners]
     if not (jobs or requests):
         return {}
-    site = Site(context, seen.config, buckets_of(seen, context.now)[0], blocked)
+    site = Site(context, seen.config, buckets_of(seen, context.now)[0])
     demands = [of_request(site, each) for each in requests]
     demands += of_jobs(site, jobs, reservations=False)
     wants = {want.key: want for demand in demands for want in demand.wants}

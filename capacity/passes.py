@@ -21,10 +21,11 @@ from ..structs import (
     UnmetReason,
 )
 from ..structs.capacity import LEAVING
-from ..structs.frozen import EMPTY
+from ..structs.frozen import EMPTY, amended
 from . import lifecycle
 from .allowance import Allowance
 from .buckets import Bucket, buckets_of, number_of
+from .daemons import anchors
 from .demand import Demand, Want, of_request
 from .hosts import Hosts
 from .job_demand import creates_demand, of_jobs
@@ -122,8 +123,7 @@ class _Draft:
         self._context, self._view, self._now = context, context.snapshot, context.now
         self.before = read_inventory(self._view)
         self._busy, self._volumes = busy_nodes(self._view), volume_nodes(self._view)
-        self._blocked = blocked_jobs(self._view)
-        self._wanting = [each for each in self._blocked if creates_demand(self._view, each.job)]
+        self._blocked = [b for b in blocked_jobs(self._view) if creates_demand(self._view, b.job)]
         self._seen = self._observe()
         self._gone, self._nodes = gone, {**self._seen.nodes, **gone}
         charged = {key: node for key, node in self._nodes.items() if key not in gone}
@@ -146,10 +146,10 @@ class _Draft:
         return observe(misfits) if misfits else seen
 
     def _begin(self, requests: Sequence[CapacityRequest]) -> tuple[Hosts, Solver, list[Demand]]:
-        site = Site(self._context, self._seen.config, self._buckets, self._blocked)
+        site = Site(self._context, self._seen.config, self._buckets)
         hosts = Hosts(site, self._nodes.values(), self._busy)
         demands = [of_request(site, each) for each in requests]
-        demands += of_jobs(site, self._wanting)
+        demands += of_jobs(site, self._blocked)
         return hosts, Solver(site, hosts), sorted(demands, key=lambda each: -each.priority)
 
     def serve_everything(self) -> list[Unmet]:
@@ -161,7 +161,7 @@ class _Draft:
         return unmet
 
     def _serve_all(self) -> list[Unmet]:
-        if not (self._wanting or self._seen.requests):
+        if not (self._blocked or self._seen.requests):
             return []
         hosts, solver, demands = self._begin([*self._seen.requests.values()])
 
@@ -254,8 +254,13 @@ class _Draft:
 
     def scaled_down(self) -> Inventory:
         after = self.inventory()
-        going = lifecycle.overdue(after, self._view.fleet, self._now)
-        return after._replace(nodes={**after.nodes, **{node.id: node for node in going}})
+        going = [*lifecycle.overdue(after, self._view.fleet, self._now)]
+        kept = anchors(self._context, {node.registered_id for node in going})
+        changed = {
+            n.id: amended(after.nodes[n.id], idle_since=self._now) if n.registered_id in kept else n
+            for n in going
+        }
+        return after._replace(nodes={**after.nodes, **changed})
 
 
 def _unmet(want: Want) -> Unmet:

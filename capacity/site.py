@@ -16,16 +16,16 @@ from ..scheduler.room import judge_room
 from ..scheduler.slots import charge_for, count_slots
 from ..scheduler.stack import Stack
 from ..scheduler.verdict import Verdict, passing
-from ..state.capacity import Blocked
 from ..state.fleet import Fleet, Mask
 from ..state.table import NodeTable
 from ..structs import CapacityConfig, CSIPlugin, Job, NodePlugin, TaskGroup
 from ..structs.charge import Charge
 from ..structs.footprint import Footprint, Usage
-from ..structs.frozen import EMPTY, amended
+from ..structs.frozen import EMPTY
 from ..structs.operators import DISTINCT
 from .buckets import Bucket, templates
 from .daemons import Daemons, lasting_use
+from .lacking import context_for
 from .rules import Mounts
 
 _UNIQUE = ("${node.unique.", "${attr.unique.", "${meta.unique.")
@@ -96,13 +96,7 @@ class Slot:
 class Site:
     """Real nodes keep their rows, and the templates follow. Releasing room counts as free."""
 
-    def __init__(
-        self,
-        context: Context,
-        config: CapacityConfig,
-        buckets: Sequence[Bucket],
-        blocked: Sequence[Blocked],
-    ) -> None:
+    def __init__(self, context: Context, config: CapacityConfig, buckets: Sequence[Bucket]) -> None:
         self._context, self.buckets, self.now = context, buckets, context.now
         view = context.snapshot
         real = view.fleet
@@ -116,7 +110,7 @@ class Site:
         self.mounts = Mounts()
         self._set_table(attrs.evolve(NodeTable.unused(self.fleet), index=view.index))
         self.daemons = Daemons(self.view, buckets, self.mounts, self._system_stack)
-        held = [*lasting_use(view, blocked), *(each.base for each in buckets)]
+        held = [*lasting_use(view), *(each.base for each in buckets)]
         usage = {row: Usage(each) for row, each in enumerate(held) if each.allocs}
         self._set_table(self.table.with_usage(usage))
 
@@ -125,9 +119,7 @@ class Site:
 
     def context_of(self, job: Job) -> Context:
         """The context in which a job's scheduler would see the templates as nodes."""
-        own = {"id": "capacity", "namespace": job.namespace, "job_id": job.id}
-        evaluation = amended(self._context.evaluation, **own)
-        return attrs.evolve(self._context, snapshot=self.view, evaluation=evaluation, job=job)
+        return context_for(self._context, self.view, job)
 
     def _bare_stack(self, job: Job, group: TaskGroup) -> Stack:
         """A stack that does not read the job's allocations."""

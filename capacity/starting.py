@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from ..scheduler.preemption import PRIORITY_GAP
 from ..structs import UnmetReason
 from .buckets import UNLIMITED, Bucket
 from .demand import Refusal, Want
@@ -93,13 +92,9 @@ class Starter:
         return count > 0
 
     def _add_behind_shield(self, want: Want, slot: Slot, bucket: Bucket, goal: int) -> bool:
-        """Plan two nodes, if a system job would land on the first alone, and leave too little.
-
-        One that outranks the work would evict it as soon as the first node had been stopped.
-        """
-        hosts, scarce = self._hosts, self._hosts.scarce_in(bucket)
-        highest = max((each.ask.job.priority for each in scarce), default=UNLIMITED)
-        if not (want.job and bucket.is_open) or highest >= want.job.priority + PRIORITY_GAP:
+        """Plan two nodes, if a system job would land on the first alone, and leave too little."""
+        hosts = self._hosts
+        if not (want.job and bucket.is_open and hosts.scarce_in(bucket)):
             return False
         mark = hosts.mark()
         hosts.plan(bucket).shields = True

@@ -26,6 +26,7 @@ from steppe.structs import (
 from support.capacity import array, group, job, of, shape
 
 ONE_PER_ZONE = Constraint("${meta.zone}", "distinct_property")
+TWO_PER_ZONE = evolve(ONE_PER_ZONE, value="2")
 APART = Constraint(operator="distinct_hosts")
 WRITER = {"type": "csi", "access_mode": "single-node-writer", "attachment_mode": "file-system"}
 
@@ -236,6 +237,16 @@ def test_a_gang_that_is_replaced_whole_may_leave_its_domain(cloud):
     assert (rounds, where(cloud, "j")) == (([["b-1", "b-2"]], []), ["b-1", "b-2"])
 
 
+def test_a_slot_is_drawn_to_the_domain_of_the_allocations_that_it_does_not_replace(cloud):
+    cloud.cluster.apply_queues(topologies=[Topology(name="t", levels=[Level("zone", "zone")])])
+    cloud.has(zone("a", max_count=1), zone("b")).run(job("j", group(count=2, cpu=3000)))
+    grow(cloud)
+    assert cloud.running("j") == ["a-1", "b-1"]
+    work = group(count=2, cpu=3000, topology=TopologyRule("t", required="zone"))
+    cloud.run(job("j", changed(work)))
+    assert (grow(cloud), where(cloud, "j")) == (([["b-2"]], []), ["b-1", "b-2"])
+
+
 def test_a_repair_during_a_canary_gets_a_node_for_the_earlier_version(cloud):
     cloud.has(array("a"), array("b"))
     for name in "ab":
@@ -292,6 +303,15 @@ def test_a_job_does_not_count_on_preempting_its_own_earlier_version(cloud):
     assert grow(cloud) == ([["b-1"]], [])
 
 
+def test_work_that_gets_no_node_is_not_taken_to_have_preempted(cloud):
+    cloud.cluster.apply_queues([Queue(name="q", cpu=Allotment(limit=3000))])
+    cloud.has(array("a"), array("b", max_count=0))
+    cloud.run(job("low", group(count=2, cpu=3000), queue="q"))
+    grow(cloud)
+    cloud.run(job("high", group(cpu=3000), queue="q", priority=90, constraints=of("b")))
+    assert grow(cloud) == ([], [("g", 1, "limit")])
+
+
 # System jobs
 
 
@@ -325,7 +345,7 @@ def test_a_system_job_that_lands_once_is_charged_once(cloud, count, cpu, nodes):
     ("daemon", "work", "words"),
     [
         ({"cpu": 2000}, {"cpu": 3000}, "2,000 of 4,000 MHz free beside its system jobs"),
-        ({"cpu": 2000, "constraints": [ONE_PER_ZONE]}, {"cpu": 3000}, 'system job "s"'),
+        ({"cpu": 2000, "constraints": [TWO_PER_ZONE]}, {"cpu": 3000}, 'system job "s"'),
         ({"volumes": mounting("d", **WRITER)}, {"volumes": mounting("d", **WRITER)}, 'job "s"'),
         (
             {"volumes": mounting("h")},
@@ -353,15 +373,23 @@ def test_work_that_comes_before_a_system_job_gets_the_room_that_it_would_take(cl
     assert where(cloud, "j") == where(cloud, "high") == ["a-1", "a-2"]
 
 
+@pytest.mark.parametrize(("priority", "stopped"), [(50, ["a-1"]), (90, [])])
+def test_an_idle_node_is_kept_if_its_system_job_would_move_and_evict(cloud, priority, stopped):
+    relay = job("s", group(cpu=2000, constraints=[ONE_PER_ZONE]), type="system", priority=priority)
+    cloud.has(zone("a")).run(relay, job("j", group(cpu=3000)))
+    grow(cloud)
+    assert (cloud.at(300).stops(), cloud.at(900).starts()) == (stopped, [])
+    assert [each.node_name for each in cloud.cluster.allocations("j")] == ["a-2"]
+
+
 def test_work_waits_on_its_node_for_a_sysbatch_job_that_each_new_node_would_run(cloud):
     cloud.has(array("a"))
-    add_node(cloud)
-    cloud.run(job("full", group(cpu=4000)))
+    add_node(cloud, cpu=2000)
     cloud.run(job("once", group(cpu=2000, run_for="1h"), type="sysbatch", priority=60))
     cloud.run(job("j", group(cpu=3000)))
     assert cloud.starts() == ["a-1"]
     cloud.boot()
-    assert (where(cloud, "once"), cloud.starts()) == (["a-1"], [])
+    assert (where(cloud, "once"), cloud.starts()) == (["a-1", "own"], [])
     assert where(cloud.at(3600), "j") == ["a-1"]
 
 
@@ -441,6 +469,12 @@ def test_idle_nodes_of_two_minimums_make_way_together_if_one_would_not_do(cloud)
     cloud.run(job("j", group(cpu=8000)))
     assert cloud.at(300).stops() == ["a-1", "b-1"]
     assert (grow(cloud)[1], cloud.shapes()) == ([], {"large": 1, "small": 1})
+
+
+def test_a_group_that_may_go_anywhere_shares_the_node_of_a_choosier_one(cloud):
+    cloud.has(array("a"), array("b", node={"host_volumes": {"d": {"path": "/d"}}}))
+    cloud.run(job("j", group("any"), group("choosy", volumes=mounting("d"))))
+    assert grow(cloud) == ([["b-1"]], [])
 
 
 def test_a_job_that_names_a_placement_group_gets_a_node_in_it(cloud):
