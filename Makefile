@@ -4,7 +4,7 @@ BIN := .venv/bin
 PIP := PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --disable-pip-version-check
 INSTALL := $(PIP) --constraint constraints.txt --editable
 
-.PHONY: demo test test-postgres lint bench pins clean
+.PHONY: demo test soak test-postgres lint bench pins clean
 
 demo: .venv/has-steppe
 	@$(BIN)/steppe demo
@@ -12,9 +12,12 @@ demo: .venv/has-steppe
 test: .venv/has-test
 	$(BIN)/pytest -q -n auto
 
+soak: .venv/has-test
+	cd tests && ../$(BIN)/python -m soak $(SOAK)
+
 test-postgres: .venv/has-test
 	$(BIN)/pytest -q -n auto --postgres tests/postgres tests/state tests/api/test_waiting.py \
-		$(patsubst %,tests/control/test_%.py,applier broker cluster fork garbage threads)
+		$(patsubst %,tests/control/test_%.py,applier broker cluster fork garbage listener threads)
 
 lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .

@@ -159,7 +159,23 @@ def set_eligibility(tx: Transaction, node: Node, eligible: bool, new_id: NewId) 
     if node.drain:
         raise Conflict(f'node "{node.name}" is draining, so it cannot be made eligible')
     changed = [attrs.evolve(node, eligible=eligible)]
-    return (save(tx, changed, new_id) if eligible else save_nodes(tx, changed))[0]
+    if eligible:
+        return save(tx, changed, new_id)[0]
+    note_closed(tx, [node], new_id)
+    return save_nodes(tx, changed)[0]
+
+
+def note_closed(tx: Transaction, nodes: Sequence[Node], new_id: NewId) -> None:
+    """Evaluate the system jobs whose unfinished deployments may have been waiting for these."""
+    latest = ((job, tx.latest_deployment(job)) for job in _covering(tx, nodes))
+    jobs = [job for job, each in latest if each and each.status != "successful"]
+    save_evals(tx, [evaluation_for(job, new_id(), Trigger.NODE_UPDATE) for job in jobs])
+
+
+def _covering(tx: Transaction, nodes: Sequence[Node]) -> list[Job]:
+    """The system and sysbatch jobs in whose pool and datacenters any of these is."""
+    fleet, jobs = Fleet(nodes), tx.jobs_on_every_node()
+    return [job for job in jobs if passing(fleet.everywhere, location(fleet, job)).any()]
 
 
 def purge(tx: Transaction, node: Node, new_id: NewId) -> None:
@@ -197,10 +213,7 @@ def _evaluate(
     held = {job.key: job for job in versions}
     tx.read_ahead(held if len(held) > 1 else ())
     jobs: dict[tuple[str, str], Job] = {key: tx.find_job(key) or job for key, job in held.items()}
-    fleet = Fleet(nodes)
-    for job in tx.jobs_on_every_node():
-        if passing(fleet.everywhere, location(fleet, job)).any():
-            jobs[job.key] = job
+    jobs |= {job.key: job for job in _covering(tx, nodes)}
     node_id = nodes[0].id if len(nodes) == 1 else ""
     save_evals(
         tx, [evaluation_for(job, new_id(), Trigger.NODE_UPDATE, node_id) for job in jobs.values()]

@@ -106,7 +106,7 @@ class GenericRun(Run):
     def _place_all(self, name: str, slots: Sequence[Slot], version: Job | None = None) -> None:
         """After a group's first failure, its other placements of that version are only counted.
 
-        Indexes that have volumes of their own are each tried.
+        Each is tried all the same if it has volumes of its own, or frees room of its own.
         """
         if not slots or (kind := (name, (version or self.job).version)) in self._stuck:
             return
@@ -121,7 +121,7 @@ class GenericRun(Run):
         for slot in slots[done:]:
             if not (ranking and self._place_one(stack, ranking, slot)):
                 refused = refused or slot
-                if not (ranking and stack.ask.differs_by_index):
+                if not (ranking and (stack.ask.differs_by_index or slot.stop_previous == UPDATING)):
                     self._stuck.add(kind)
                     break
         if refused:

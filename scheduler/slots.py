@@ -4,7 +4,7 @@ import numpy as np
 
 from ..state.fleet import ALLOCS, CHARGED, CPU, Ints
 from ..state.table import NodeTable
-from ..structs import DeviceRequest
+from ..structs import DeviceRequest, Node
 from ..structs.cards import WHOLE_DEVICE
 from ..structs.charge import Charge
 from . import free_cards
@@ -22,17 +22,26 @@ def charge_for(stack: Stack) -> Charge:
 
 
 def _least_charge(stack: Stack) -> Charge:
+    ask = stack.ask
+    if stack.allowed.any() and (ask.cores or ask.gpus):
+        return Charge(*charges_on(stack)[:, stack.allowed].min(axis=1).tolist())
+    gpu = sum(each.count * (each.millicores or WHOLE_DEVICE) for each in ask.gpus)
+    return Charge(ask.cpu, ask.memory, gpu)
+
+
+def charges_on(stack: Stack) -> Ints:
+    """The least that it could be charged on each node, by part of a `Charge` and row."""
     ask, fleet = stack.ask, stack.draft.fleet
-    mhz = core_mhz(fleet)[stack.allowed] if ask.cores else ()
-    gpu = sum(each.count * _least_millicores(stack, each) for each in ask.gpus)
-    return Charge(ask.cpu + ask.cores * int(min(mhz, default=0)), ask.memory, gpu)
+    hardware = hardware_column(fleet).codes
+    _, first, kinds = np.unique(hardware, return_index=True, return_inverse=True)
+    gpu = [sum(_least_millicores(fleet.nodes[row], each) for each in ask.gpus) for row in first]
+    cpu = ask.cpu + ask.cores * core_mhz(fleet)
+    return np.array([cpu, np.full_like(cpu, ask.memory), np.array(gpu, np.int64)[kinds]])
 
 
-def _least_millicores(stack: Stack, request: DeviceRequest) -> int:
-    fleet, rows = stack.draft.fleet, np.flatnonzero(stack.allowed)
-    kinds = rows[np.unique(hardware_column(fleet).codes[rows], return_index=True)[1]]
-    parts = (each.share.millicores for row in kinds for each in offers(fleet.nodes[row], request))
-    return min(parts, default=request.millicores or WHOLE_DEVICE)
+def _least_millicores(node: Node, request: DeviceRequest) -> int:
+    parts = (each.share.millicores for each in offers(node, request))
+    return request.count * min(parts, default=request.millicores or WHOLE_DEVICE)
 
 
 def unused(table: NodeTable) -> Ints:

@@ -14,7 +14,6 @@ from ..state.rows import AllocRow
 from ..state.setbacks import Setbacks
 from ..state.snapshot import JobKey
 from ..structs import Allocation, Job, Plan, Reservation, Waiting
-from ..structs.charge import NO_CHARGE, Charge
 from ..structs.evaluation import Wait
 from ..structs.frozen import EMPTY, FrozenDict, amended
 from .changes import UNNEEDED, UPDATING, Changes, Slot
@@ -29,7 +28,7 @@ from .queues.contest import NO_CAPACITY, Claim, Contest, Stage, most_telling
 from .queues.lines import Line
 from .queues.search import Found
 from .queues.starving import reserve
-from .queues.turn import Turn, on_free_room
+from .queues.turn import Turn, on_free_room, seek
 from .reasons import NEVER_FITS, by_filter, by_topology, never_fits
 from .stack import Stack
 from .trial import Spot, Trial
@@ -212,23 +211,17 @@ class UnitRun(GenericRun):
     ) -> Served | Waiting | None:
         parts, leaving = self.parts(want), self.leaving(want)
         placer, sought = (line and contest.scouts.finder(line, parts)) or (self._placer, parts)
-        trial = placer.trial
-        ask, job = ask_of(parts), parts[0].stack.ask.job
+        job = parts[0].stack.ask.job
         # While canaries wait, a repair runs the earlier version, and is charged to its queue.
         job = job if contest.books.leaf(job.queue) else self.job
-        while True:
-            claim = contest.claim(job, self._setbacks, ask, leaving)
-            if refusal := contest.refusal(claim, stage):
-                return refusal
-            trial.release(self.draft, leaving)
-            found = (turn := Turn(contest, claim, placer, sought)).take(stage)
-            trial.undo()
-            if isinstance(found, Waiting):
-                return by_topology(parts) or found if stage is Stage.FREE else found
-            # On the nodes that it got, cores or shared cards may cost more than was thought.
-            if ask.covers(actual := _charge(found)):
-                break
-            ask = Charge(*map(max, ask, actual))
+        claim = partial(contest.claim, job, self._setbacks, leaving=leaving)
+        if refusal := contest.refusal(claim(ask_of(parts)), stage):
+            return refusal
+        with self._set_aside(leaving):
+            outcome = seek(contest, stage, claim, placer, sought)
+        if isinstance(outcome, Waiting):
+            return (stage is Stage.FREE and by_topology(parts)) or outcome
+        found, turn = outcome
         if any(each.job.key in spared for each in found.victims):
             return None
         if sought is not parts:
@@ -355,13 +348,6 @@ class UnitRun(GenericRun):
         others = context.snapshot.open_evaluations(self.job.key)
         known = (each.waiting.since for each in others if each.waiting)
         return next(filter(None, known), context.evaluation.create_time or context.now)
-
-
-def _charge(found: Found) -> Charge:
-    total = NO_CHARGE
-    for spot in found.spots:
-        total = total.plus(spot.choice.fit.resources.charge)
-    return total
 
 
 def _by_spot(

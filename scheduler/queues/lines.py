@@ -119,4 +119,6 @@ class Line:
 
 
 def may_replace(job: Job) -> bool:
-    return job.version > 0 and job.status == "running"
+    """Whether it may replace what runs, or while canaries wait, repair an earlier version."""
+    has_canaries = (group.update and group.update.canary for group in job.groups)
+    return job.version > 0 and (job.status == "running" or any(has_canaries))

@@ -1,11 +1,16 @@
 """One unit's try at one stage."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+import numpy as np
 
 from ...state.fleet import Mask
 from ...structs import Reason, Reservation, Waiting
 from ...structs.charge import NO_CHARGE, Charge
-from ..placer import Part, Placer
+from ..placer import Part, Placer, ask_of
+from ..slots import charge_for, charges_on
+from ..trial import Spot
 from .consolidation import Consolidation
 from .contest import NO_CAPACITY, Claim, Contest, Stage
 from .reservations import Access, access
@@ -32,13 +37,59 @@ def on_free_room(
     return Found(spots) if spots else None
 
 
+def seek(
+    contest: Contest,
+    stage: Stage,
+    claim_for: Callable[[Charge], Claim],
+    placer: Placer,
+    parts: Sequence[Part],
+) -> tuple[Found, "Turn"] | Waiting:
+    """Find places that a unit can afford. It leaves the draft as it was.
+
+    Cores and shared cards cost more on some nodes. The dearer claim is judged in turn, and if it
+    is refused, cheaper nodes are tried.
+    """
+    ask = least = ask_of(parts)
+    among, dear, first = None, None, None
+    while True:
+        turn = Turn(contest, claim := claim_for(ask), placer, parts, among)
+        found = (dear and contest.refusal(claim, stage)) or turn.take(stage)
+        if isinstance(found, Found):
+            charges = (spot.choice.fit.resources.charge for spot in found.spots)
+            if ask.covers(actual := reduce(Charge.plus, charges)):
+                return found, turn
+            ask, dear = Charge(*map(max, ask, actual)), found
+        elif dear:
+            ask, among, first = least, _cheaper(dear.spots, among), first or found
+            dear = None
+        else:
+            return first or found
+
+
+def _cheaper(spots: Sequence[Spot], among: Mask | None) -> Mask:
+    """Without the nodes that cost as much as one of these did, where that is not the least."""
+    nodes = np.array(spots[0].stack.draft.fleet.everywhere if among is None else among)
+    for stack, _, _, (fit, _), _ in spots:
+        paid = np.array(fit.resources.charge)
+        if (over := paid > charge_for(stack)).any():
+            nodes &= (charges_on(stack)[over] < paid[over, None]).all(axis=0)
+            nodes[fit.row] = False
+    return nodes
+
+
 class Turn:
     """The stage has passed `Contest.refusal`."""
 
     def __init__(
-        self, contest: Contest, claim: Claim, placer: Placer, parts: Sequence[Part]
+        self,
+        contest: Contest,
+        claim: Claim,
+        placer: Placer,
+        parts: Sequence[Part],
+        among: Mask | None,
     ) -> None:
         self._contest, self._claim, self._placer, self._parts = contest, claim, placer, parts
+        self._within = among
         self.source: Guests | None = None
         self.is_guest = False
         self._access, self._outside = Access.FREE, None
@@ -82,6 +133,8 @@ class Turn:
         return self._among(None)
 
     def _among(self, among: Mask | None) -> Found | None:
+        if self._within is not None:
+            among = self._within if among is None else among & self._within
         if self.source is None:
             return on_free_room(self._placer, self._parts, among)
         steps = self._contest.config.search_budget

@@ -61,7 +61,8 @@ def draw_job(dice, name, kind):
 
 def disturb(cluster, dice, kinds):
     name, host = dice.choice([*kinds]), dice.choice(cluster.nodes()).name
-    allocs = live(cluster, name)
+    up = {each.id for each in cluster.nodes() if each.status == "ready"}
+    allocs = [each for each in live(cluster, name) if each.node_id in up]
     some = dice.sample(allocs, min(len(allocs), dice.randint(1, 3)))
     acts = [
         lambda: cluster.set_node_status(host, "down"),

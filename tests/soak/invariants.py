@@ -1,0 +1,306 @@
+"""What must hold after every step. Most of it is worked out afresh from the public values."""
+
+from collections import Counter, defaultdict
+from functools import partial
+
+from soak.history import PARENTS
+from steppe.scheduler.changes import UPDATING
+from steppe.structs import Trigger
+from steppe.structs.evaluation import evaluation_for
+from support.memo import assert_memo_is_true, assert_table_is_true
+
+MOST_ROUNDS = 400
+_MAY_RUN = ("pending", "running", "unknown")
+
+
+class Finding(Exception):
+    """Its `kind` tells whether a shorter history shows the same."""
+
+    def __init__(self, kind, detail=""):
+        super().__init__(f"{kind}: {detail}" if detail else kind)
+        self.kind = kind
+
+
+def require(holds, kind, *details):
+    if not holds:
+        raise Finding(kind, ", ".join(map(str, details)))
+
+
+def settle(world):
+    """It ends within a bound, and leaves nothing to do for either process."""
+    # One that has been open for longer may be the first to miss a silent node.
+    for each in (world.other, world.cluster) if world.silent else (world.cluster,):
+        rounds = iter(range(MOST_ROUNDS, 0, -1))
+        each._broker.settle(partial(next, rounds, 0))
+        require(next(rounds, 0), "settle did not end")
+    due, index = world.cluster.next_due(), world.cluster.index
+    require(due is None or due > world.clock.now(), "work is still due after settle")
+    require(world.other.settle() == 0 and world.other.index == index, "another process found work")
+
+
+def check_store(world):
+    faults = world.other.check()
+    require(not faults, "the audit", *faults)
+    with world.cluster._engine.snapshot() as snapshot:
+        assert_memo_is_true(snapshot)
+        assert_table_is_true(snapshot.table)
+
+
+def check_waiting(world):
+    """A fresh evaluation of any job would change nothing, and gives the reason on record."""
+    worker, now = world.other._worker, world.clock.now()
+    with worker.engine.snapshot() as snapshot:
+        for job in snapshot.jobs(namespace="*"):
+            waiting = snapshot.open_evaluations(job.key)
+            if job.is_parent or _is_excused(job, waiting):
+                continue
+            evaluation = evaluation_for(job, "fresh", Trigger.JOB_REGISTER)
+            plan = worker.propose(worker.context(snapshot, evaluation, now))
+            new = [each.name for each in plan.placed if not each.create_index]
+            require(not new, f"a {job.type} job waits though it fits", *new)
+            ended = [each.name for each in plan.stopped if each.desired_description != "lost"]
+            require(plan.empty or not _alters(snapshot, plan), "a second look acts", job.id, *ended)
+            _check_block(job, [each for each in waiting if each.status == "blocked"], plan)
+
+
+def _is_excused(job, waiting):
+    """A sysbatch job that has ended takes no more nodes, and what exits too soon waits its turn."""
+    pauses = any(each.triggered_by == "alloc-stop" and each.wait_until for each in waiting)
+    return pauses or (job.type == "sysbatch" and job.status == "dead" and not job.stop)
+
+
+def _alters(snapshot, plan):
+    """Whether it stops or updates anything that is live."""
+    rows = snapshot.rows_by_id([each.id for each in (*plan.stopped, *plan.placed)])
+    return any(not row.terminal for row in rows.values())
+
+
+def _check_block(job, blocked, plan):
+    require(len(blocked) <= 1, "a job has two blocked evaluations", job.id)
+    lacks = any(plan.evaluation.queued.values())
+    require(blocked or not lacks, f"a {job.type} job lacks something and does not wait", job.id)
+    if job.queue and blocked and plan.evaluation.waiting:
+        told, found = blocked[0].waiting, plan.evaluation.waiting
+        require(told and told.reason == found.reason, "the reason is stale", job.id, told, found)
+
+
+class Ledger:
+    """Follows the commits, and checks each against those before it."""
+
+    def __init__(self):
+        self._index, self.allocs, self._live, self._queues, self._nodes = 0, {}, {}, {}, {}
+        self._sticky = {}
+        self.seen = Counter()
+        """What has happened, to show that the histories reach it."""
+
+    def follow(self, world):
+        for commit in world.cluster.commits(self._index, limit=100_000):
+            by_kind = defaultdict(list)
+            for event in commit.events:
+                by_kind[event.kind, event.deleted].append(event.value)
+            self._note(world, commit, by_kind)
+            self._index = commit.index
+        self._index = world.cluster.index
+        _check_room([a for a in self.allocs.values() if a.client_status in _MAY_RUN], self._nodes)
+
+    def _note(self, world, commit, by_kind):
+        self._queues |= {each.name: each for each in by_kind["queue", False]}
+        for each in by_kind["evaluation", False]:
+            failed = each.status == "failed" and each.triggered_by != "max-runtime"
+            require(not (failed or each.crashes), "an evaluation failed", each.status_description)
+        for each in by_kind["node", False]:
+            self._note_node(world, commit, each)
+        self._forget_sticky(by_kind)
+        if written := by_kind["allocation", False]:
+            self._note_allocs(written)
+        for each in by_kind["allocation", True]:
+            require(self.allocs.pop(each.id).terminal, "a live allocation was collected", each.name)
+            self.seen["collected"] += 1
+
+    def _note_node(self, world, commit, node):
+        before = self._nodes.get(node.id)
+        if before and before.status == "ready" != node.status and node.id not in world.ordered:
+            require(node.id in world.silent, "a node that beats went down", node.name)
+            self.seen["silent node"] += 1
+        self.seen["started node"] += not before and "capacity.array" in node.meta
+        self._nodes[node.id] = node
+
+    def _forget_sticky(self, by_kind):
+        gone = {v.node_id for v in by_kind["host_volume", True] if v.name == "pg"}
+        gone |= {each.id for each in by_kind["node", True]}
+        jobs = {each.key for each in by_kind["job", True]}
+        kept = (each for each in self._sticky.items() if each[1] not in gone)
+        self._sticky = {owner: node_id for owner, node_id in kept if owner[0] not in jobs}
+
+    def _note_allocs(self, written):
+        before, new = [*self._live.values()], [a for a in written if a.id not in self.allocs]
+        victims = [a for a in written if a.desired_status == "evict" and a.id in self._live]
+        for each in written:
+            known = self.allocs.get(each.id, each)
+            stays = (known.node_id, known.resources) == (each.node_id, each.resources)
+            require(stays, "an allocation moved", each.name)
+            self.allocs[each.id] = each
+        self._live = {key: each for key, each in self.allocs.items() if not each.terminal}
+        self._check_queues(before, [*self._live.values()])
+        for each in new:
+            self._check_new(each)
+        for each in (*new, *victims):
+            _check_gang(each, self.allocs.values())
+        for each in victims:
+            # Plans can share a commit, so an earlier one may have raised the victim's queue.
+            self._check_victim(each, self.allocs[each.preempted_by], _held([*before, *new]))
+
+    def _check_queues(self, before, after):
+        for firm, bound in ((False, "limit"), (True, "quota")):
+            earlier = _held(before, firm)
+            for (name, resource), held in _held(after, firm).items():
+                most = self._bound(name, resource, bound)
+                grew = held > earlier[name, resource]
+                require(held <= most or not grew, f"a queue passed its {bound}", name, resource)
+
+    def _bound(self, name, resource, field):
+        allotment = getattr(self._queues[name], resource)
+        amount = getattr(allotment, field) if allotment else -1
+        return float("inf") if amount < 0 else amount * (1000 if resource == "gpu" else 1)
+
+    def _check_new(self, alloc):
+        node, group = self._nodes[alloc.node_id], alloc.task_group
+        require(node.ready, "work was placed on a node that is not ready", alloc.name)
+        sound = {each.id for own in node.devices for each in own.instances if each.healthy}
+        cards = {card for each in alloc.resources.tasks["app"].devices for card in each.ids}
+        require(cards <= sound, "a sick card was handed out", alloc.name)
+        if any(each.sticky for each in group.volumes.values()):
+            owner = alloc.job.key, group.name, alloc.index
+            home = self._sticky.setdefault(owner, node.id)
+            owners = [
+                each for each, at in self._sticky.items() if (*each[:2], at) == (*owner[:2], home)
+            ]
+            require(
+                (home, owners) == (node.id, [owner]), "a sticky volume changed hands", alloc.name
+            )
+        previous = self.allocs.get(alloc.previous_allocation)
+        marks = {"gang": alloc.job.gang, "canary": alloc.canary, "backfill": alloc.backfill}
+        marks |= {"update": previous and previous.desired_description == UPDATING}
+        marks |= {"drained": previous and previous.migrate, "child": alloc.job.parent_id}
+        marks |= {"lost": previous and previous.client_status == "lost"}
+        marks |= {"part of a card": alloc.charge.gpu % 1000 > 0}
+        self.seen.update([alloc.job.type, *(each.source for each in group.volumes.values())])
+        self.seen.update(name for name, holds in marks.items() if holds)
+
+    def _check_victim(self, victim, claimant, held):
+        cause, own = victim.eviction_cause, claimant.job.queue
+        self.seen[cause] += 1
+        require(victim.job.evictable, "a victim is not preemptible", victim.name)
+        if cause == "reclaim":
+            rival = [name for name in _path(victim.job.queue) if name not in _path(own)][-1]
+            over = any(held[rival, r] > self._bound(rival, r, "quota") for r in ("cpu", "gpu"))
+            require(over, "work within its quota was reclaimed", victim.name)
+        elif cause == "preemption":
+            lawful = victim.job.priority < claimant.job.priority and own in ("", victim.job.queue)
+            require(lawful, "work was preempted unlawfully", victim.name)
+        elif cause == "consolidation":
+            require(victim.next_allocation, "work was moved to nowhere", victim.name)
+
+
+def _path(name):
+    return [name, *_path(PARENTS[name])] if name else []
+
+
+def _held(allocs, firm=False):
+    held = Counter()
+    for each in (a for a in allocs if a.job.queue and not (firm and a.job.evictable)):
+        for name in _path(each.job.queue):
+            held[name, "cpu"] += each.charge.cpu
+            held[name, "gpu"] += each.charge.gpu
+    return held
+
+
+def _check_gang(member, allocs):
+    """What places or evicts a member leaves its gang whole, or with nothing."""
+    job = member.job
+    if not job.gang:
+        return
+    own = [a for a in allocs if (a.job.key, a.job.create_index) == (job.key, job.create_index)]
+    live = [each for each in own if not each.terminal]
+    ended = (a for a in own if a.client_status == "complete" and not a.interrupted)
+    counted = Counter(a.group for a in (*live, *(ended if job.type.finishes else ())))
+    if live and all(each.job.version == job.version for each in live):
+        short = [each for each in job.groups if counted[each.name] < each.minimum]
+        harmed = member.task_group in short or (short and member.desired_status == "run")
+        require(not harmed, "part of a gang runs", member.name)
+
+
+def _check_room(present, nodes):
+    """Neither what is booked, nor what may run at once, is more than there is."""
+    ids = {each.id for each in present}
+    booked = [each for each in present if not each.terminal]
+    for allocs in (booked, [each for each in present if ids.isdisjoint(each.waits_for)]):
+        held = Counter()
+        for each in allocs:
+            held.update(_things_held(each))
+        for (node_id, kind, *which), amount in held.items():
+            if kind == "tiled":
+                require(not held[node_id, "untiled", *which], "a card serves both kinds of ask")
+            elif kind != "untiled":
+                most = _limits(nodes[node_id]).get(kind, 1) if node_id else 1
+                require(amount <= most, "something is overbooked", kind, *which)
+    per_node = (
+        (
+            a.job.key,
+            a.job.create_index,
+            a.name,
+            a.job.type.on_every_node and a.node_id,
+            a.canary,
+            a.job.version,
+        )
+        for a in booked
+        if not a.out_of_contact_since
+    )
+    twice = [key[2] for key, count in Counter(per_node).items() if count > 1]
+    require(not twice, "an allocation is placed twice", *twice)
+
+
+def _limits(node):
+    shares = next((each.shares for each in node.devices), None)
+    sizes = {"cpu": node.cpu, "allocs": node.max_allocs or 1000, "holders": shares or 1000}
+    return sizes | {"millicores": 1000, "card memory": 1024, "licences": 3}
+
+
+def _things_held(alloc):
+    """Its cpu, cores, ports, cards and single-writer volumes, each with its amount."""
+    task, where = alloc.resources.tasks["app"], alloc.node_id
+    held = Counter({(where, "cpu"): task.cpu, (where, "licences"): task.named.get("cad", 0)})
+    held.update([(where, "allocs"), *((where, "core", each) for each in task.cores)])
+    for device in task.devices:
+        for number, card in enumerate(device.ids):
+            tiles = device.tiles[number] if device.tiles else ()
+            held[where, "millicores", card] += device.millicores
+            held[where, "card memory", card] += device.memory
+            held.update([(where, "holders", card), (where, "tiled" if tiles else "untiled", card)])
+            held.update((where, "tile", card, each) for each in tiles)
+    held.update((where, "port", port.value) for port in alloc.resources.ports)
+    for volume in alloc.task_group.volumes.values():
+        if volume.source in ("solo", "shard"):
+            held["", "volume", alloc.namespace, volume.source_for(alloc.index)] += 1
+        elif volume.source == "scratch":
+            held[where, "volume"] += 1
+    return held
+
+
+def check_whole(cluster):
+    """After a calm, a service is whole and of one version, unless something says why not."""
+    for job in cluster.jobs(namespace="*", type="service"):
+        of_job = {"job_id": job.id, "namespace": job.namespace}
+        held_up = any(not each.terminal for each in cluster.evaluations(**of_job))
+        own = [
+            d for d in cluster.deployments(**of_job) if d.job_modify_index == job.job_modify_index
+        ]
+        allocs = [a for a in cluster.allocations(**of_job) if a.desired_status == "run"]
+        spent = any(a.client_status == "failed" and not a.next_allocation for a in allocs)
+        sick = any(a.healthy is False and not a.terminal for a in allocs)
+        if job.stop or held_up or spent or sick or any(each.status == "failed" for each in own):
+            continue
+        live = Counter((a.group, a.job.version, a.canary) for a in allocs if not a.terminal)
+        wanted = Counter({(each.name, job.version, False): each.count for each in job.groups})
+        require(live == wanted, "a service is not whole", job.id, dict(live))
+        require(not any(each.active for each in own), "a deployment hangs", job.id)
