@@ -2,24 +2,22 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import takewhile
-from operator import attrgetter
 
 from ..scheduler.interface import Context
 from ..scheduler.queues.books import Books
 from ..scheduler.queues.shields import shielded_until
 from ..state.holdings import net_charges
 from ..state.rows import AllocRow
+from ..state.snapshot import JobKey
 from ..structs import Job
 from ..structs.charge import NO_CHARGE, Charge
 from .demand import Demand, Want
-from .site import Slot
+from .slot import Slot
 
 Net = dict[tuple[str, bool], Charge]
 """What `net_charges` returns."""
-_PRIORITY = attrgetter("job.priority")
 
 
 class Allowance:
@@ -27,9 +25,7 @@ class Allowance:
         self._view, self._now = context.snapshot, context.now
         self._books: dict[str, Books] = {}
         self._unmet: set[tuple[Slot, int]] = set()
-        self._victims: defaultdict[Demand, list[AllocRow]] = defaultdict(list)
-        self._evicted: set[str] = set()
-        """The IDs of all of those."""
+        self._held_below: dict[tuple[str, int], dict[JobKey | None, Charge]] = {}
 
     def serve(self, demands: Sequence[Demand], serve: Callable[[list[Demand]], None]) -> None:
         """Lower each want's count to what is allowed, and serve it.
@@ -54,65 +50,72 @@ class Allowance:
 
     def _admit(self, demand: Demand, wanted: dict[Want, int]) -> bool:
         before = [want.count for want in demand.wants]
+        if not any(before):
+            self._keep_to_cheapest(demand, wanted)
         if not any(before) and (least := _minimum(demand, wanted)):
-            nets = [_net(want, 0, count) for want, count in least.items()]
-            if not self._take(demand, _sum([net_charges((), demand.leaving), *nets])):
+            if self._refuses(demand, net := _total(demand, least)):
                 return False
+            self._books_of(demand).shift_all(net)
             for want, count in least.items():
                 want.count = count
         for want in demand.wants:
             self._raise_count(demand, want, wanted[want])
         return before != [want.count for want in demand.wants]
 
-    def _raise_count(self, demand: Demand, want: Want, wanted: int) -> None:
-        books = self._books_of(demand)
+    def _keep_to_cheapest(self, demand: Demand, wanted: dict[Want, int]) -> None:
+        """Close the nodes where cores or shared cards cost more, unless all could run there."""
+        varying = [want for want in demand.wants if want.slots[0].charge_varies]
+        if varying and self._refuses(demand, _total(demand, {w: wanted[w] for w in demand.wants})):
+            for want in varying:
+                want.slots = [want.slots[0].at_least_charge]
 
+    def _raise_count(self, demand: Demand, want: Want, wanted: int) -> None:
         def is_refused(count: int) -> bool:
-            return books.refusal(_net(want, want.count, count)) is not None
+            return self._refuses(demand, _net(want, want.count, count))
 
         while want.count < wanted:
             # A slot that replaces another is judged before the next frees anything.
-            count = want.count + 1 if want.leaving else wanted
-            if count > want.count + 1 and is_refused(count):
-                allowed = bisect_left(range(want.count + 1, count), True, key=is_refused)
-                count = want.count + max(allowed, 1)
-            if not self._take(demand, _net(want, want.count, count)):
-                return
+            goal = count = want.count + 1 if want.leaving else wanted
+            if is_refused(goal):
+                count = want.count + bisect_left(range(want.count + 1, goal), True, key=is_refused)
+            self._books_of(demand).shift_all(_net(want, want.count, count))
             want.count = count
+            if count < goal:
+                return
 
-    def _take(self, demand: Demand, net: Net) -> bool:
-        """Book a unit if its queues allow it, once it has preempted what it may in its own."""
-        books, victims = self._books_of(demand), list[AllocRow]()
-        if books.refusal(net):
-            for row in self._outranked_by(_job(demand)):
-                victims.append(row)
-                if not books.refusal(net := _sum([net, net_charges((), [row])])):
-                    break
-            else:
-                return False
-            self._victims[demand] += victims
-            self._evicted.update(row.id for row in victims)
-        books.shift_all(net)
-        return True
-
-    def _outranked_by(self, job: Job) -> Iterator[AllocRow]:
-        """The running work that a job could preempt in its queue, the lowest priority first."""
-        line = self._preemptible.get(job.queue, ()) if job.priority > self._lowest_priority else ()
-        for row in takewhile(lambda each: each.job.priority < job.priority, line):
-            may_go = row.job.key != job.key and row.id not in self._evicted
-            if may_go and (shielded_until(self._view, row) or self._now) <= self._now:
-                yield row
+    def _refuses(self, demand: Demand, net: Net) -> bool:
+        """Whether its queues would refuse this, even once it had preempted all that it may."""
+        books, job = self._books_of(demand), _job(demand)
+        if books.refusal(net) is None:
+            return False
+        if job.priority <= self._lowest_priority:
+            return True
+        held = self._outranked(job.queue, job.priority)
+        freed = held[None].plus(held.get(job.key, NO_CHARGE), -1)
+        return (
+            books.refusal(_sum([net, {(job.queue, False): NO_CHARGE.plus(freed, -1)}])) is not None
+        )
 
     @cached_property
     def _lowest_priority(self) -> int:
         return self._view.lowest_priority() or 2**31
 
+    def _outranked(self, queue: str, priority: int) -> Mapping[JobKey | None, Charge]:
+        """What a priority could preempt in a queue: by job, and under None, in all."""
+        if (held := self._held_below.get((queue, priority))) is None:
+            held = self._held_below[queue, priority] = {None: NO_CHARGE}
+            for row in self._preemptible.get(queue, ()):
+                for key in (None, row.job.key) if row.job.priority < priority else ():
+                    held[key] = held.get(key, NO_CHARGE).plus(row.charge)
+        return held
+
     @cached_property
     def _preemptible(self) -> Mapping[str, list[AllocRow]]:
-        """By queue, in order of priority."""
-        found = defaultdict(list)
-        for row in sorted(self._view.holders([*self._view.fleet.rows]), key=_PRIORITY):
-            if row.job.queue and row.job.evictable and not row.terminal:
+        """By queue, the running work that no minimum runtime shields."""
+        view, found = self._view, defaultdict(list)
+        for row in view.holders([*view.fleet.rows]):
+            may_go = row.job.queue and row.job.evictable and not row.terminal
+            if may_go and (shielded_until(view, row) or self._now) <= self._now:
                 found[row.job.queue].append(row)
         return found
 
@@ -121,9 +124,6 @@ class Allowance:
         nets = [_net(want, want.got, want.count) for want in short]
         if demand.short_part:
             nets.append(net_charges((), demand.leaving))
-        if short and (victims := self._victims.pop(demand, None)):
-            nets.append(net_charges((), victims))
-            self._evicted.difference_update(row.id for row in victims)
         self._books_of(demand).shift_all(_sum(nets, -1))
         if short and (kind := _kind(demand)):
             self._unmet.add(kind)
@@ -152,6 +152,12 @@ def _minimum(demand: Demand, wanted: dict[Want, int]) -> dict[Want, int]:
             counts[want] = min(wanted[want], left)
             left -= counts[want]
     return counts
+
+
+def _total(demand: Demand, counts: Mapping[Want, int]) -> Net:
+    """What the first slots of these wants would add, less all that they replace."""
+    nets = [_net(want, 0, count) for want, count in counts.items()]
+    return _sum([net_charges((), demand.leaving), *nets])
 
 
 def _net(want: Want, start: int, end: int) -> Net:

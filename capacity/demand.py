@@ -20,7 +20,8 @@ from ..structs import (
 from ..structs.array_nodes import PLACEMENT_GROUP
 from ..structs.settings import ALL_POOLS
 from .rules import Apart, Mount
-from .site import Site, Slot
+from .site import Site
+from .slot import Slot
 
 _BEFORE_ANY_JOB = 2**31
 _NO_RESOURCES = Resources(cpu=0, memory=0)

@@ -3,7 +3,8 @@
 from ..scheduler.ask import Ask
 from ..scheduler.grant import Grant, grant_on
 from ..state.fleet import Fleet
-from ..structs.footprint import Footprint
+from ..structs.charge import Charge
+from ..structs.footprint import NOTHING, Footprint
 
 
 def fit(ask: Ask, fleet: Fleet, row: int, held: Footprint, most: int) -> tuple[int, Footprint]:
@@ -27,3 +28,10 @@ def fit(ask: Ask, fleet: Fleet, row: int, held: Footprint, most: int) -> tuple[i
             return count, held
         held = held.plus(granted.resources.footprint)
     return most, held
+
+
+def charge_on(ask: Ask, fleet: Fleet, row: int) -> Charge:
+    """What one allocation would cost its queue on an empty node that it fits."""
+    granted = grant_on(ask, fleet, row, NOTHING)
+    assert isinstance(granted, Grant)
+    return granted.resources.charge

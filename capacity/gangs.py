@@ -9,7 +9,8 @@ from .demand import Demand, Part, Refusal
 from .granting import MINIMUM, Granter, Tactic
 from .hosts import Host, Hosts
 from .rehearsal import Rehearsal
-from .site import Site, Slot
+from .site import Site
+from .slot import Slot
 
 _MILDEST_FIRST = UnmetReason.BACKOFF, UnmetReason.LIMIT, UnmetReason.NO_MATCH
 _NO_ARRANGEMENT = Refusal(

@@ -18,7 +18,8 @@ from .daemons import Scarce
 from .demand import Want
 from .fitting import fit
 from .rules import Apart, Mount, Place
-from .site import Site, Slot
+from .site import Site
+from .slot import Slot
 
 _READY, _BOOTING, _PLANNED = range(3)
 _TIERS = {NodeState.READY: _READY, NodeState.BOOTING: _BOOTING, NodeState.PLANNED: _PLANNED}
@@ -128,9 +129,10 @@ class Hosts:
         host = Host(rank, Place(row, node_id), held, bucket, key, name, node_id in self._busy)
         self._ready[row] = self.by_id[key] = host
 
-    @property
-    def ready(self) -> Iterable[Host]:
-        return self._ready.values()
+    def ready_among(self, mask: Mask) -> list[Host]:
+        """The ready hosts that are marked, and those on which room has been vacated."""
+        marked = (self._ready.get(row) for row in np.flatnonzero(mask).tolist())
+        return [*filter(None, marked), *self._eased]
 
     def rows_in(self, bucket: Bucket) -> list[int]:
         return [bucket.row, *(row for row, host in self._ready.items() if host.bucket is bucket)]
@@ -251,21 +253,23 @@ class Hosts:
         if want.got >= goal:
             return
         alone = want.exclusive or want.scatter
-        heap, passed = self._heap(slot, area, alone, want.allow_existing), []
+        heap, passed = self._heap(want, slot, area), []
         while heap and want.got < goal:
             host = heap[0][1]
             if host.closed or (alone and (host.busy or host.claims)):
                 heapq.heappop(heap)
             elif not (most := self.most_on(host, want, goal - want.got)):
-                passed.append(heapq.heappop(heap))
+                entry = heapq.heappop(heap)
+                passed += [] if want.mount and want.mount.is_full(host.place) else [entry]
             elif self.fill(host, want, slot, most) < most:
                 heapq.heappop(heap)
         for entry in passed:
             heapq.heappush(heap, entry)
 
-    def _heap(self, slot: Slot, area: Area, alone: bool, started: bool) -> list[tuple[Rank, Host]]:
+    def _heap(self, want: Want, slot: Slot, area: Area) -> list[tuple[Rank, Host]]:
         """A host that has left it stays out until room there is vacated or taken back."""
-        key = slot, area, alone, started
+        started, volumes = want.allow_existing, want.mount and want.mount.kind
+        key = slot, area, want.exclusive or want.scatter, started, volumes
         if (reach := self._reaches.get(key)) is None:
             mask = slot.has_room & area.mask
             hosts = self._on(np.flatnonzero(mask).tolist())

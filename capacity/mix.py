@@ -15,7 +15,7 @@ from ..state.fleet import Fleet
 from ..structs.footprint import AMOUNTS, Footprint
 from .buckets import UNLIMITED, Bucket
 from .fitting import fit
-from .site import Slot
+from .slot import Slot
 
 
 class Load(NamedTuple):

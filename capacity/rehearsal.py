@@ -46,7 +46,9 @@ class Rehearsal:
         table = self._with_stand_ins(Counter(host.bucket for host in coming if host.bucket))
         free = {bucket: iter(rows) for bucket, rows in self._stand_ins.items()}
         hosts = {next(free[host.bucket]): host for host in coming if host.bucket}
-        hosts |= {host.row: host for host in self._hosts.ready if not host.closed}
+        slots, freed = {w.slots[0] for w in demand.wants}, (row.node_id for row in demand.leaving)
+        roomy = np.any([self._site.fleet.mask(freed), *(each.has_room for each in slots)], axis=0)
+        hosts |= {host.row: host for host in self._hosts.ready_among(roomy) if not host.closed}
         held = {r: Usage(h.held) for r, h in hosts.items() if h.held is not table.usage[r].booked}
         view = self._site.view.with_table(table.with_usage(held))
         draft = Draft(attrs.evolve(self._site.context_of(demand.job), snapshot=view))
@@ -83,7 +85,9 @@ class Rehearsal:
                 nodes += _stand_ins(bucket, more)
                 rows += more
         real = enumerate(site.table.usage[: site.first_template])
-        unused = attrs.evolve(NodeTable.unused(Fleet(nodes)), index=site.table.index)
+        unused = attrs.evolve(
+            NodeTable.unused(Fleet(nodes, site.fleet.index)), index=site.table.index
+        )
         self._table = unused.with_usage({row: use for row, use in real if use.booked.allocs})
         return self._table
 

@@ -5,6 +5,7 @@ The scheduler's checks cannot judge these in a pass, as all new nodes of a bucke
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -111,6 +112,18 @@ class Mount:
             if (volume := draft.claims.once(find, claim.namespace, claim.source))
         }
 
+    @cached_property
+    def kind(self) -> Hashable:
+        """What it shares with all others for which the same nodes are full."""
+        return tuple(
+            volume.plugin_id if self._has_one_writer(claim) else (volume.namespace, volume.id)
+            for claim, volume in self._csi.items()
+        )
+
+    def is_full(self, place: Place) -> bool:
+        """Whether a plugin there has too many volumes to attach its own."""
+        return not all(self._attaches(each.plugin_id, place) for each in self._csi.values())
+
     def shift(self, place: Place, count: int) -> None:
         for claim in self.claims:
             plugin = self._csi[claim].plugin_id if claim in self._csi else ""
@@ -125,12 +138,12 @@ class Mount:
         return next((words for most, words in self._bounds(place) if most <= 0), "")
 
     def _bounds(self, place: Place) -> Iterator[tuple[int, str]]:
-        there = [*+self._mounts.by_node[place.node_id]]
+        if self.is_full(place):
+            yield 0, "a new node's CSI plugin could not attach all of its volumes"
+        there = +self._mounts.by_node[place.node_id]
         for claim in self.claims:
             if volume := self._csi.get(claim):
                 yield self._writers(claim, volume), f'CSI volume "{volume.id}" has its one writer'
-                if not self._attaches(volume.plugin_id, place, there):
-                    yield 0, f"the CSI plugin {volume.plugin_id} has no room for its volumes"
             elif _is_sole_writer(claim):
                 is_taken = any(c.write and _volume_key(c) == _volume_key(claim) for c, _ in there)
                 yield int(not is_taken), f'host volume "{claim.source}" has its one writer'
@@ -144,11 +157,12 @@ class Mount:
             return UNLIMITED
         return int(is_writable(mode) and not rival_writers(mode, claims, claim.job_id))
 
-    def _attaches(self, plugin: str, place: Place, there: Iterable[tuple[Claim, str]]) -> bool:
+    def _attaches(self, plugin: str, place: Place) -> bool:
         offered = self._draft.fleet.nodes[place.row].csi_plugins.get(plugin)
         if not (offered and offered.max_volumes):
             return True
         keys = {(v.namespace, v.id) for v in self._csi.values() if v.plugin_id == plugin}
+        there = +self._mounts.by_node[place.node_id]
         keys.update((claim.namespace, claim.source) for claim, own in there if own == plugin)
         others = self._draft.claims.other_volumes(plugin, keys)[place.row]
         return others + len(keys) <= offered.max_volumes
@@ -156,7 +170,10 @@ class Mount:
     @property
     def has_one_writer(self) -> bool:
         """Whether it writes to a CSI volume that no other node could then write to."""
-        return any(self._writers(*each) < UNLIMITED for each in self._csi.items())
+        return any(map(self._has_one_writer, self._csi))
+
+    def _has_one_writer(self, claim: Claim) -> bool:
+        return claim.write and access_mode(self._csi[claim], (), claim.access_mode) != SHARED
 
     @property
     def is_contested(self) -> bool:

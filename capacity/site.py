@@ -1,7 +1,6 @@
 """The cluster with a template node for each bucket, as the scheduler's own stack judges it."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Hashable, Sequence
 
 import attrs
 import numpy as np
@@ -12,85 +11,20 @@ from ..scheduler.distinct import distinct_property
 from ..scheduler.draft import Draft
 from ..scheduler.host_volumes import host_volumes
 from ..scheduler.interface import Context
-from ..scheduler.room import judge_room
-from ..scheduler.slots import charge_for, count_slots
 from ..scheduler.stack import Stack
 from ..scheduler.verdict import Verdict, passing
-from ..state.fleet import Fleet, Mask
+from ..state.fleet import Fleet
 from ..state.table import NodeTable
 from ..structs import CapacityConfig, CSIPlugin, Job, NodePlugin, TaskGroup
-from ..structs.charge import Charge
-from ..structs.footprint import Footprint, Usage
-from ..structs.frozen import EMPTY
+from ..structs.footprint import Usage
 from ..structs.operators import DISTINCT
 from .buckets import Bucket, templates
 from .daemons import Daemons, lasting_use
 from .lacking import context_for
 from .rules import Mounts
+from .slot import Slot
 
 _UNIQUE = ("${node.unique.", "${attr.unique.", "${meta.unique.")
-
-
-class Slot:
-    """One allocation's needs, and where they can be met. Groups that are alike share one."""
-
-    def __init__(
-        self,
-        site: "Site",
-        stack: Stack,
-        verdicts: Sequence[Verdict],
-        bases: Mapping[Bucket, Footprint] = EMPTY,
-        *,
-        is_request: bool = False,
-    ) -> None:
-        self.ask, self._stack, self._verdicts = stack.ask, stack, verdicts
-        self.bases = bases
-        """What it would find on a new node, where it would come before some system jobs."""
-        self.allowed = stack.allowed = passing(site.fleet.everywhere, verdicts)
-        eased = {bucket.row: Usage(base) for bucket, base in bases.items()}
-        counts = count_slots(stack, site.table.with_usage(eased) if eased else site.table)
-        self.has_room: Mask = counts > 0
-        by_bucket = zip(site.buckets, counts[site.first_template :].tolist(), strict=True)
-        self.buckets = {bucket: count for bucket, count in by_bucket if count}
-        """With about how many fit a new node."""
-        loose = [each for each in self.buckets if not each.group]
-        self.needs_group = bool(self.buckets) and not (loose or is_request)
-        """Whether it is a job's, and fits only in placement groups."""
-        self.is_priced = all(each.price is not None for each in loose or self.buckets)
-
-    @cached_property
-    def charge(self) -> Charge:
-        return charge_for(self._stack)
-
-    @cached_property
-    def usable(self) -> Mask:
-        """The nodes that it would fit if they were empty."""
-        return count_slots(self._stack, NodeTable.unused(self._stack.draft.fleet)) > 0
-
-    def ahead_of(self, site: "Site", bases: Mapping[Bucket, Footprint]) -> "Slot":
-        """The same, for work that would find only these system jobs on a new node."""
-        return Slot(site, self._stack, self._verdicts, bases)
-
-    def mismatch(self, buckets: Sequence[Bucket]) -> str:
-        """Why it fits none of these, by the one that passes the most rules."""
-        verdicts = self._all_verdicts
-        passed = np.array([each.fits for each in verdicts]).cumprod(axis=0).sum(axis=0)
-        closest = max(buckets, key=lambda each: (passed[each.row], each.shape.cores))
-        rule = verdicts[min(passed[closest.row], len(verdicts) - 1)]
-        found = rule.found(closest.row)
-        if closest.base.allocs and all(each.fits[closest.row] for each in self._verdicts):
-            found += " beside its system jobs"
-        return f"it needs {rule.wanted}; the closest is {closest}, with {found}"
-
-    def lack_on(self, row: int) -> str:
-        """Why a node has no room for it."""
-        rule = next((each for each in self._all_verdicts if not each.fits[row]), None)
-        return f"needs {rule.wanted}, and finds {rule.found(row)}" if rule else "does not fit"
-
-    @cached_property
-    def _all_verdicts(self) -> list[Verdict]:
-        room = judge_room(self.ask, self._stack.draft.table, self.allowed)
-        return [*self._verdicts, *room.verdicts]
 
 
 class Site:
@@ -142,11 +76,12 @@ class Site:
         Its volumes are those of `index`, with the claims that they have in `draft`.
         """
         slot = self._judge(job, group, closed, draft, index)
-        # Other work waits for a pass or for further nodes, and system jobs land meanwhile.
+        # If system jobs leave it too little, it may yet be placed before those that it outranks.
+        # Not so in a queue or a gang, which waits for a pass or for further nodes while they land.
         if slot.buckets or job.queue or job.gang or not slot.usable[self.first_template :].any():
             return slot
         if (known := self._slots.get(key := (slot, job.priority))) is None:
-            ahead = slot.ahead_of(self, self.daemons.bases_before(job.priority))
+            ahead = slot.with_bases(self.daemons.bases_before(job.priority))
             known = self._slots[key] = ahead if ahead.buckets else slot
         return known
 
@@ -170,7 +105,9 @@ class Site:
                 each.wanted for each in verdicts if not each.fits[self.first_template :].all()
             )
             kind = kind, passing(self.fleet.everywhere, verdicts).tobytes(), *causes
-        return self._slots.get(kind) or self._slots.setdefault(kind, Slot(self, stack, verdicts))
+        if kind not in self._slots:
+            self._slots[kind] = Slot(stack, verdicts, self.buckets)
+        return self._slots[kind]
 
     def _volumes(self, query: GroupQuery) -> list[Verdict]:
         draft, find = query.draft, self.view.find_csi_volume
@@ -196,7 +133,8 @@ class Site:
         """For a job that stands for a request, which runs nothing."""
         stack = self._bare_stack(job, job.groups[0])
         fixed = [each for each in stack.fixed if each.rule != "missing drivers"]
-        return Slot(self, stack, [*stack.candidacy, *fixed, *self._unique(stack)], is_request=True)
+        verdicts = [*stack.candidacy, *fixed, *self._unique(stack)]
+        return Slot(stack, verdicts, self.buckets, is_request=True)
 
     def _unique(self, stack: Stack) -> list[Verdict]:
         """No one can say what a node that does not exist will have under such a key."""

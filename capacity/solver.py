@@ -12,7 +12,8 @@ from .demand import Demand, Refusal, Want
 from .gangs import Gangs, is_intricate
 from .granting import ALL, Granter
 from .hosts import Host, Hosts
-from .site import Site, Slot
+from .site import Site
+from .slot import Slot
 from .starting import Starter
 
 _GOT = attrgetter("got")

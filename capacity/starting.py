@@ -9,7 +9,8 @@ from .demand import Refusal, Want
 from .hosts import Area, Hosts
 from .mix import NO_MIX, Mix, Mixer
 from .rules import Place
-from .site import Site, Slot
+from .site import Site
+from .slot import Slot
 
 NO_ARRAYS = Refusal(UnmetReason.NO_MATCH, "there is no node array")
 
@@ -58,7 +59,14 @@ class Starter:
         """Plan nodes for one want by itself, until it has `goal` slots."""
         buckets, lacking = self.choices(slot, area), goal - want.got
         most = min([1 if want.scatter else UNLIMITED, *(each.limit for each in want.apart)])
-        is_ruled = want.mount or any(each.codes is not None for each in want.apart)
+        if want.leaving and lacking == 1:
+            # Of the slots that follow, some will fit in the room that this one frees.
+            lacking = (want.count - want.got + 1) // 2
+        is_ruled = (
+            lacking > goal - want.got
+            or want.mount
+            or any(each.codes is not None for each in want.apart)
+        )
         if lacking <= 0 or not any(each.is_open for each in buckets):
             return
         if prefer:

@@ -16,6 +16,7 @@ from steppe.structs import (
     Network,
     Port,
     Queue,
+    Resources,
     SchedulerConfig,
     Topology,
     TopologyRule,
@@ -310,6 +311,15 @@ def test_work_that_gets_no_node_is_not_taken_to_have_preempted(cloud):
     grow(cloud)
     cloud.run(job("high", group(cpu=3000), queue="q", priority=90, constraints=of("b")))
     assert grow(cloud) == ([], [("g", 1, "limit")])
+
+
+@pytest.mark.parametrize(("limit", "started"), [(4000, ["fast-1"]), (2000, ["slow-1"]), (1999, [])])
+def test_whole_cores_get_a_node_on_which_their_queue_can_pay_for_them(cloud, limit, started):
+    cloud.cluster.apply_queues([Queue(name="q", cpu=Allotment(limit=limit))])
+    cloud.has(array("fast", shape("s", 4, cpu=8000)), array("slow"))
+    task = evolve(group().tasks[0], resources=Resources(cores=2))
+    cloud.run(job("j", evolve(group(), tasks=[task]), queue="q"))
+    assert (grow(cloud)[1], cloud.provider.started, cloud.running("j")) == ([], started, started)
 
 
 # System jobs

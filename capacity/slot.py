@@ -1,0 +1,115 @@
+"""What one allocation needs, and the nodes and buckets that can meet it."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ..scheduler.room import core_mhz, hardware_column, judge_room
+from ..scheduler.slots import charge_for, count_slots
+from ..scheduler.stack import Stack
+from ..scheduler.verdict import Verdict, passing
+from ..state.fleet import Mask
+from ..state.table import NodeTable
+from ..structs.charge import Charge
+from ..structs.footprint import Footprint, Usage
+from ..structs.frozen import EMPTY
+from .buckets import Bucket
+from .fitting import charge_on
+
+
+class Slot:
+    """One allocation's needs, and where they can be met. Groups that are alike share one."""
+
+    def __init__(
+        self,
+        stack: Stack,
+        verdicts: Sequence[Verdict],
+        buckets: Sequence[Bucket],
+        bases: Mapping[Bucket, Footprint] = EMPTY,
+        *,
+        is_request: bool = False,
+    ) -> None:
+        """The stack's table has a row for each of `buckets`, after those of the real nodes."""
+        self.ask, self._stack, self._verdicts, self._all = stack.ask, stack, verdicts, buckets
+        self.bases = bases
+        """What it would find on a new node, where it would come before some system jobs."""
+        table = stack.draft.table
+        self.allowed = stack.allowed = passing(table.fleet.everywhere, verdicts)
+        eased = {bucket.row: Usage(base) for bucket, base in bases.items()}
+        counts = count_slots(stack, table.with_usage(eased) if eased else table)
+        self.has_room: Mask = counts > 0
+        by_bucket = zip(buckets, counts[len(counts) - len(buckets) :].tolist(), strict=True)
+        self.buckets = {bucket: count for bucket, count in by_bucket if count}
+        """With about how many fit a new node."""
+        loose = [each for each in self.buckets if not each.group]
+        self.needs_group = bool(self.buckets) and not (loose or is_request)
+        """Whether it is a job's, and fits only in placement groups."""
+        self.is_priced = all(each.price is not None for each in loose or self.buckets)
+
+    @cached_property
+    def usable(self) -> Mask:
+        """The nodes that it would fit if they were empty."""
+        return count_slots(self._stack, NodeTable.unused(self._stack.draft.fleet)) > 0
+
+    def with_bases(self, bases: Mapping[Bucket, Footprint]) -> "Slot":
+        """The same, for work that would find only these system jobs on a new node."""
+        return Slot(self._stack, self._verdicts, self._all, bases)
+
+    # What it costs a queue
+
+    @cached_property
+    def _charges(self) -> Mapping[Charge, list[int]]:
+        """The rows with room, by what it costs there. Only cores and cards can differ."""
+        fleet, found, known = self._stack.draft.fleet, defaultdict(list), {}
+        if not (self.ask.cores or self.ask.gpus):
+            return found
+        kinds, speeds = hardware_column(fleet).codes, core_mhz(fleet)
+        for row in np.flatnonzero(self.has_room).tolist():
+            if (kind := (kinds.item(row), speeds.item(row))) not in known:
+                known[kind] = charge_on(self.ask, fleet, row)
+            found[known[kind]].append(row)
+        return found
+
+    @cached_property
+    def charge(self) -> Charge:
+        """The most on any node that has room for it."""
+        known = self._charges
+        return Charge(*map(max, zip(*known, strict=True))) if known else charge_for(self._stack)
+
+    @property
+    def charge_varies(self) -> bool:
+        return len(self._charges) > 1
+
+    @cached_property
+    def at_least_charge(self) -> "Slot":
+        """The same, on only the nodes where it costs least."""
+        fits = self.allowed.copy()
+        for dearer in sorted(self._charges, key=lambda each: each.size)[1:]:
+            fits[self._charges[dearer]] = False
+        rule = Verdict("charge", fits, "to cost its queue less", lambda _: "dearer cores or cards")
+        return Slot(self._stack, [*self._verdicts, rule], self._all, self.bases)
+
+    # Why it does not fit
+
+    def mismatch(self, buckets: Sequence[Bucket]) -> str:
+        """Why it fits none of these, by the one that passes the most rules."""
+        verdicts = self._all_verdicts
+        passed = np.array([each.fits for each in verdicts]).cumprod(axis=0).sum(axis=0)
+        closest = max(buckets, key=lambda each: (passed[each.row], each.shape.cores))
+        rule = verdicts[min(passed[closest.row], len(verdicts) - 1)]
+        found = rule.found(closest.row)
+        if closest.base.allocs and all(each.fits[closest.row] for each in self._verdicts):
+            found += " beside its system jobs"
+        return f"it needs {rule.wanted}; the closest is {closest}, with {found}"
+
+    def lack_on(self, row: int) -> str:
+        """Why a node has no room for it."""
+        rule = next((each for each in self._all_verdicts if not each.fits[row]), None)
+        return f"needs {rule.wanted}, and finds {rule.found(row)}" if rule else "does not fit"
+
+    @cached_property
+    def _all_verdicts(self) -> list[Verdict]:
+        room = judge_room(self.ask, self._stack.draft.table, self.allowed)
+        return [*self._verdicts, *room.verdicts]
