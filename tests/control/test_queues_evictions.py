@@ -1,5 +1,7 @@
 """Reclaim, preemption in a queue, minimum runtimes and consolidation."""
 
+import random
+from collections import Counter
 from datetime import timedelta
 
 import attrs
@@ -381,3 +383,27 @@ def test_a_member_that_is_out_of_contact_and_replaced_is_not_part_of_the_minimum
     advance(cluster, seconds=20)
     run(cluster, task("x", "b", count=2))
     assert [each for each in live(cluster, "g") if each.client_status == "running"] == []
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_no_victim_could_be_put_back(cluster, seed):
+    dice = random.Random(seed)
+    sizes = [dice.choice([2, 4, 8]) for _ in range(6)]
+    cluster.register_nodes(gpu_node(f"n{n}", cards) for n, cards in enumerate(sizes))
+    cluster.apply_queues([queue("low", weight=0), queue("main", -1)])
+    configure(cluster, max_moves=0)
+    for n in range(20):
+        cluster.submit(gang(f"j{n}", "low", dice.randint(1, 3), dice.randint(1, 3)))
+        cluster.settle()
+    cards, members = dice.randint(1, 4), dice.randint(1, 4)
+    plan = cluster.plan(gang("claim", "main", cards, members))
+    victims = {each.job_id for each in plan.preempted}
+
+    def fits_without(gone):
+        free = Counter({f"n{n}": size for n, size in enumerate(sizes)})
+        for each in cluster.allocations():
+            free[each.node_name] -= (each.job_id not in gone) * each.charge.gpu // 1000
+        return sum(left // cards for left in free.values()) >= members
+
+    assert bool(plan.placed) == fits_without({each.id for each in cluster.jobs()})
+    assert not any(fits_without(victims - {each}) for each in victims)

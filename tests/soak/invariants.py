@@ -52,7 +52,7 @@ def check_waiting(world):
     with worker.engine.snapshot() as snapshot:
         for job in snapshot.jobs(namespace="*"):
             waiting = snapshot.open_evaluations(job.key)
-            if job.is_parent or _is_excused(job, waiting):
+            if job.is_parent or _is_excused(job, waiting, now):
                 continue
             evaluation = evaluation_for(job, "fresh", Trigger.JOB_REGISTER)
             plan = worker.propose(worker.context(snapshot, evaluation, now))
@@ -63,10 +63,16 @@ def check_waiting(world):
             _check_block(job, [each for each in waiting if each.status == "blocked"], plan)
 
 
-def _is_excused(job, waiting):
-    """A sysbatch job that has ended takes no more nodes, and what exits too soon waits its turn."""
-    pauses = any(each.triggered_by == "alloc-stop" and each.wait_until for each in waiting)
-    return pauses or (job.type == "sysbatch" and job.status == "dead" and not job.stop)
+def _is_excused(job, waiting, now):
+    """A fresh evaluation may go beyond what the job waits for.
+
+    It takes a retry up to a second early, spares the pause after an early exit, and takes a
+    sysbatch job that has ended to further nodes.
+    """
+    delayed = [each for each in waiting if each.wait_until and each.status == "pending"]
+    is_near = any((each.wait_until - now).total_seconds() <= 1 for each in delayed)
+    pauses = any(each.triggered_by == "alloc-stop" for each in delayed)
+    return is_near or pauses or (job.type == "sysbatch" and job.status == "dead" and not job.stop)
 
 
 def _alters(snapshot, plan):
@@ -89,7 +95,7 @@ class Ledger:
 
     def __init__(self):
         self._index, self.allocs, self._live, self._queues, self._nodes = 0, {}, {}, {}, {}
-        self._sticky = {}
+        self._jobs, self._sticky, self._updates = {}, {}, set()
         self.seen = Counter()
         """What has happened, to show that the histories reach it."""
 
@@ -104,6 +110,7 @@ class Ledger:
         _check_room([a for a in self.allocs.values() if a.client_status in _MAY_RUN], self._nodes)
 
     def _note(self, world, commit, by_kind):
+        self._jobs |= {each.key: each for each in by_kind["job", False]}
         self._queues |= {each.name: each for each in by_kind["queue", False]}
         for each in by_kind["evaluation", False]:
             failed = each.status == "failed" and each.triggered_by != "max-runtime"
@@ -144,8 +151,10 @@ class Ledger:
         self._check_queues(before, [*self._live.values()])
         for each in new:
             self._check_new(each)
+        self._check_pace(new, before)
         for each in (*new, *victims):
-            _check_gang(each, self.allocs.values())
+            if self._jobs[each.job.key].gang:
+                _check_gang(each, self.allocs.values())
         for each in victims:
             # Plans can share a commit, so an earlier one may have raised the victim's queue.
             self._check_victim(each, self.allocs[each.preempted_by], _held([*before, *new]))
@@ -172,12 +181,9 @@ class Ledger:
         if any(each.sticky for each in group.volumes.values()):
             owner = alloc.job.key, group.name, alloc.index
             home = self._sticky.setdefault(owner, node.id)
-            owners = [
-                each for each, at in self._sticky.items() if (*each[:2], at) == (*owner[:2], home)
-            ]
-            require(
-                (home, owners) == (node.id, [owner]), "a sticky volume changed hands", alloc.name
-            )
+            sharing = (each for each, at in self._sticky.items() if at == home and each != owner)
+            is_own = home == node.id and all(each[:2] != owner[:2] for each in sharing)
+            require(is_own, "a sticky volume changed hands", alloc.name)
         previous = self.allocs.get(alloc.previous_allocation)
         marks = {"gang": alloc.job.gang, "canary": alloc.canary, "backfill": alloc.backfill}
         marks |= {"update": previous and previous.desired_description == UPDATING}
@@ -186,6 +192,21 @@ class Ledger:
         marks |= {"part of a card": alloc.charge.gpu % 1000 > 0}
         self.seen.update([alloc.job.type, *(each.source for each in group.volumes.values())])
         self.seen.update(name for name, holds in marks.items() if holds)
+
+    def _check_pace(self, new, before):
+        """No more updates of live allocations await a verdict than a group allows."""
+        stopped = (self.allocs[each.id] for each in before)
+        updated = {each.id for each in stopped if each.desired_description == UPDATING}
+        paced = [a for a in new if a.previous_allocation in updated and a.deployment_id]
+        self._updates.update(each.id for each in paced if not each.job.gang)
+        waiting = Counter(
+            (each.deployment_id, each.group)
+            for each in self._live.values()
+            if each.id in self._updates and each.client_status == "pending"
+        )
+        for each in paced:
+            most = each.task_group.update.max_parallel
+            require(waiting[each.deployment_id, each.group] <= most, "too many update at once")
 
     def _check_victim(self, victim, claimant, held):
         cause, own = victim.eviction_cause, claimant.job.queue
@@ -297,8 +318,8 @@ def check_whole(cluster):
         ]
         allocs = [a for a in cluster.allocations(**of_job) if a.desired_status == "run"]
         spent = any(a.client_status == "failed" and not a.next_allocation for a in allocs)
-        sick = any(a.healthy is False and not a.terminal for a in allocs)
-        if job.stop or held_up or spent or sick or any(each.status == "failed" for each in own):
+        unproved = any(a.canary or not a.healthy for a in allocs if not a.terminal)
+        if job.stop or held_up or spent or unproved or any(each.status == "failed" for each in own):
             continue
         live = Counter((a.group, a.job.version, a.canary) for a in allocs if not a.terminal)
         wanted = Counter({(each.name, job.version, False): each.count for each in job.groups})

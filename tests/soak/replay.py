@@ -56,7 +56,7 @@ def play(history, *, only_last=False):
 def _crash(error):
     place = traceback.extract_tb(error.__traceback__)[-1]
     kind = f"{type(error).__name__} in {place.name}"
-    return Finding(kind, "".join(traceback.format_exception(error)))
+    return Finding(kind, "".join(traceback.format_exception(error, limit=-6)))
 
 
 def _step(world, ledger, actions, played, complaints):
