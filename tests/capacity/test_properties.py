@@ -9,6 +9,7 @@ from attrs import evolve
 
 from steppe.structs import ClusterLimit, Family, Gang, Region, Resources, nodes_from_entries
 from support.capacity import Cloud, array, group, job, shape
+from support.forecasts import World
 
 
 def draw_arrays(dice):
@@ -124,6 +125,15 @@ def test_the_order_in_which_nodes_registered_changes_nothing(seed):
             return [[*cloud.ask(slots=n, cores=size).slots.items()] for n, size in asks]
 
     assert outcome(random.Random(1)) == outcome(random.Random(2))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_after_random_events_nothing_waits_that_an_array_could_run_and_no_node_churns(seed):
+    with (world := World(seed)).cluster:
+        for _ in range(world.dice.randint(2, 9)):
+            world.step()
+            world.run(world.dice.choice([0, 0.3, 3, 8]))
+        assert ([*world.faults()], world.cluster.check()) == ([], []), world.history
 
 
 def reference_cost(shapes, sizes):
