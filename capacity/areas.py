@@ -43,6 +43,10 @@ class Areas:
             found = [*dict.fromkeys([*domains, *filter(None, [anchor])])]
         return [self._of_domain(rule, code, outer) for code in found]
 
+    def admits(self, rule: Together | None, row: int) -> bool:
+        """Whether a node is in the domain of the allocations that a rule covers, if any run."""
+        return not (rule and rule.rows) or (codes := self._codes(rule))[row] == codes[rule.rows[0]]
+
     def _codes(self, rule: Together) -> Sequence[int]:
         topology = Topology(name="", levels=[Level(key, key) for key in rule.keys])
         fleet = self._site.fleet

@@ -59,6 +59,7 @@ class Daemons:
 
     def _land(self, stack: Stack, buckets: Sequence[Bucket], mounts: Mounts) -> None:
         ask, fleet = stack.ask, stack.draft.fleet
+        self.claim_volumes(stack.draft)
         lands = passing(stack.allowed, stack.varying())
         if not (buckets := [each for each in buckets if lands[each.row]]):
             return

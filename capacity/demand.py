@@ -31,6 +31,11 @@ class Refusal(NamedTuple):
     reason: UnmetReason
     detail: str
 
+    @property
+    def severity(self) -> int:
+        """A back-off ends by itself, and a limit can be raised."""
+        return (UnmetReason.BACKOFF, UnmetReason.LIMIT, UnmetReason.NO_MATCH).index(self.reason)
+
 
 class Together(NamedTuple):
     """A rule that keeps slots in one domain."""
@@ -88,6 +93,17 @@ class Part(NamedTuple):
     @property
     def wanted(self) -> int:
         return sum([want.count for want in self.wants])
+
+    @property
+    def obstacle(self) -> Refusal | None:
+        """If it is below its minimum, the worst cause that it could not get round."""
+        if (lacking := self.minimum - self.got) <= 0:
+            return None
+        short = [(want.refusal, want.count - want.got) for want in self.wants if want.refusal]
+        for refusal, count in sorted(short, key=lambda each: each[0].severity):
+            if (lacking := lacking - count) <= 0:
+                return refusal
+        return None
 
 
 @attrs.define(eq=False)

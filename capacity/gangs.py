@@ -1,21 +1,38 @@
 """Granting a minimum whole, on nodes where the scheduler would find it."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from ..structs import UnmetReason
 from .buckets import Bucket, unbounded
 from .demand import Demand, Part, Refusal
 from .granting import MINIMUM, Granter, Tactic
 from .hosts import Host, Hosts
-from .rehearsal import Rehearsal
+from .rehearsal import Rehearsal, Seat
 from .site import Site
 from .slot import Slot
 
-_MILDEST_FIRST = UnmetReason.BACKOFF, UnmetReason.LIMIT, UnmetReason.NO_MATCH
+Refused = tuple[int, Refusal]
+"""The place of a part that fell short of its minimum, and why it did."""
+_Seating = Callable[[Demand, Sequence[Host]], list[Seat]]
+
+_MOST_EVICTIONS = 8
+"""In one pass, the rehearsals that may evict. Each costs as much as a pass over the queues."""
 _NO_ARRANGEMENT = Refusal(
     UnmetReason.NO_MATCH, "the scheduler finds no place for all of its members on new nodes"
 )
+
+
+class _Offer(NamedTuple):
+    """The nodes on their way that a try claimed, and those that it planned and then took back."""
+
+    coming: Sequence[Host]
+    new: Sequence[Host]
+
+    @property
+    def kind(self) -> frozenset[Hashable]:
+        return frozenset(Counter([*self.coming, *(host.bucket for host in self.new)]).items())
 
 
 def _roomiest(slot: Slot, bucket: Bucket) -> float:
@@ -39,38 +56,55 @@ def is_intricate(demand: Demand) -> bool:
 class Gangs:
     def __init__(self, site: Site, hosts: Hosts, granter: Granter) -> None:
         self._hosts, self._granter, self._rehearsal = hosts, granter, Rehearsal(site, hosts)
+        self._evictions = _MOST_EVICTIONS
 
-    def grant_minimum(self, demand: Demand) -> tuple[int, Refusal] | None:
+    def grant_minimum(self, demand: Demand) -> Refused | None:
         """Claim every part's minimum. Or claim nothing, and say which part fell short, and why."""
-        refused = self._try_all(demand)
+        offers: dict[Hashable, _Offer] = {}
+        if not (refused := self._try_all(demand, offers)):
+            return None
+        if any(self._evicts_for(demand, offer) for offer in offers.values()):
+            return None
         is_ruled = any(w.mount or any(r.codes is not None for r in w.apart) for w in demand.wants)
-        if not (refused and is_ruled) or refused[1].reason is UnmetReason.NO_MATCH:
+        if not is_ruled or refused[1].reason is UnmetReason.NO_MATCH:
             return refused
         # A limit that it meets first is not the cause, if a rule would stop it further on.
         mark = self._hosts.mark()
         with unbounded(_buckets(demand)):
-            beyond = self._try_all(demand)
+            beyond = self._try_all(demand, {})
         self._hosts.take_back(mark)
         return beyond or refused
 
-    def _try_all(self, demand: Demand) -> tuple[int, Refusal] | None:
-        hosts, refusals, tried = self._hosts, [], set[Hashable]()
+    def _try_all(self, demand: Demand, offers: dict[Hashable, _Offer]) -> Refused | None:
+        """Try each tactic until one grants it. `offers` gets the nodes that each came to."""
+        hosts, refusals = self._hosts, list[Refused]()
         for tactic in self._tactics(demand):
             mark, known = hosts.mark(), len(hosts.new)
             hosts.vacate(demand.leaving)
             self._granter.grant(demand, tactic)
-            is_short = demand.short_part is not None
-            if not (is_short or is_intricate(demand)):
+            if not (demand.short_part or is_intricate(demand)):
                 return None
-            refusals += [max(_refusals(demand), key=_severity)] if is_short else []
-            new, coming = hosts.new[known:], self._coming(demand, hosts.new[known:])
+            short = [(at, why) for at, part in enumerate(demand.parts) if (why := part.obstacle)]
+            refusals += [max(short, key=_severity)] if short else []
+            offer = _Offer(self._coming(demand, hosts.new[known:]), hosts.new[known:])
             hosts.take_back(mark)
-            offer = frozenset(Counter([*(host.bucket for host in new), *coming]).items())
-            if is_intricate(demand) and offer not in tried and (offer or not is_short):
-                tried.add(offer)
-                if self._rehearse(demand, coming, new):
-                    return None
+            is_new = (offer.kind or not short) and offers.setdefault(offer.kind, offer) is offer
+            if (
+                is_new
+                and is_intricate(demand)
+                and self._rehearse(demand, offer, self._rehearsal.seats)
+            ):
+                return None
         return min(refusals, key=_severity, default=(0, _NO_ARRANGEMENT))
+
+    def _evicts_for(self, demand: Demand, offer: _Offer) -> bool:
+        """Grant a gang these nodes, if it would win the rest of its room from other work."""
+        if not (
+            offer.kind and self._evictions and demand.job and self._rehearsal.may_evict(demand.job)
+        ):
+            return False
+        self._evictions -= 1
+        return self._rehearse(demand, offer, self._rehearsal.seats_by_evicting)
 
     def _tactics(self, demand: Demand) -> Iterator[Tactic]:
         """The cheapest way first, and then those that may get round a limit or a rival part."""
@@ -93,18 +127,15 @@ class Gangs:
         planned = set(new)
         return [host for host in own if not (host.is_ready or host in planned)]
 
-    def _rehearse(self, demand: Demand, coming: Sequence[Host], new: Sequence[Host]) -> bool:
-        """Offer the scheduler these nodes, and claim what it would take.
-
-        The `new` ones have been taken back. Only those that it uses are planned again.
-        """
+    def _rehearse(self, demand: Demand, offer: _Offer, seat: _Seating) -> bool:
+        """Offer the scheduler these nodes, and plan and claim only what it would take."""
         hosts, mark = self._hosts, self._hosts.mark()
-        offered = [*map(hosts.plan_again, new)]
-        seats = self._rehearsal.seats(demand, [*coming, *offered])
+        offered = [*map(hosts.plan_again, offer.new)]
+        seats = seat(demand, [*offer.coming, *offered])
         hosts.take_back(mark)
         if not seats:
             return False
-        used = {seat.host for seat in seats}
+        used = {each.host for each in seats}
         planned = {host: hosts.plan_again(host) for host in offered if host in used or host.shields}
         hosts.vacate(demand.leaving)
         for want, host, footprint in seats:
@@ -117,19 +148,8 @@ def _buckets(demand: Demand) -> set[Bucket]:
     return {bucket for want in demand.wants for slot in want.slots for bucket in slot.buckets}
 
 
-def _refusals(demand: Demand) -> Iterator[tuple[int, Refusal]]:
-    """For each part below its minimum: its place, and the worst cause that it cannot get round."""
-    for at, part in enumerate(demand.parts):
-        if (lacking := part.minimum - part.got) > 0:
-            short = [((at, w.refusal), w.count - w.got) for w in part.wants if w.refusal]
-            for refused, count in sorted(short, key=lambda each: _severity(each[0])):
-                if (lacking := lacking - count) <= 0:
-                    yield refused
-                    break
-
-
-def _severity(refused: tuple[int, Refusal]) -> int:
-    return _MILDEST_FIRST.index(refused[1].reason)
+def _severity(refused: Refused) -> int:
+    return refused[1].severity
 
 
 def _is_hopeless(part: Part) -> bool:

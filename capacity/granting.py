@@ -41,10 +41,10 @@ class Granter:
 
         def in_area(area: Area) -> None:
             for part in parts:
-                self._in_best(part.together, part.wants, area, self._filler(part, tactic))
+                self._in_best(part.together, [part], area, self._filler(part, tactic))
 
         if parts:
-            self._in_best(demand.together, demand.wants, self._areas.everywhere, in_area)
+            self._in_best(demand.together, demand.parts, self._areas.everywhere, in_area)
 
     def _filler(self, part: Part, tactic: Tactic) -> Callable[[Area], None]:
         def fill(area: Area) -> None:
@@ -78,20 +78,19 @@ class Granter:
 
     def _unrelated(self, want: Want, goal: int) -> int:
         """How many of the next slots free nothing that the want could use, and so can be packed."""
-        if any(each.codes is not None for each in want.apart):
-            return 0
         rows, usable = self._site.fleet.rows, want.slots[0].usable
         nodes = (rows.get(want.leaving[at].node_id) for at in range(want.got, goal))
         return sum(1 for _ in takewhile(lambda row: row is None or not usable[row], nodes))
 
     def _in_best(
-        self, rule: Together | None, wants: Sequence[Want], outer: Area, act: Callable[[Area], None]
+        self, rule: Together | None, parts: Sequence[Part], outer: Area, act: Callable[[Area], None]
     ) -> None:
         """Try each domain that the rule leaves, and act in the best."""
+        wants = [want for part in parts for want in part.wants]
         areas = self._areas.choices(rule, wants, outer) if rule else [outer]
         if areas[1:]:
             priced = have_prices(b for area in areas for b in self._buckets(wants, area))
-            act(min(areas, key=lambda area: self._rate(wants, area, act, priced)))
+            act(min(areas, key=lambda area: self._rate(parts, area, act, priced)))
         elif areas:
             act(areas[0])
         elif rule:
@@ -105,18 +104,19 @@ class Granter:
         return [bucket for slot in slots for bucket in self._starter.choices(slot, area)]
 
     def _rate(
-        self, wants: Sequence[Want], area: Area, act: Callable[[Area], None], priced: bool
+        self, parts: Sequence[Part], area: Area, act: Callable[[Area], None], priced: bool
     ) -> tuple:
         """The lower the better. Ties go to the first, which is by order of declaration."""
         hosts = self._hosts
         mark, known = hosts.mark(), len(hosts.new)
         act(area)
-        granted, new = sum(want.got for want in wants), hosts.new[known:]
+        granted, new = sum(part.got for part in parts), hosts.new[known:]
+        worst = max((each.severity for part in parts if (each := part.obstacle)), default=-1)
         on_new = sum(sum(host.claims.values()) for host in new)
         hosts.take_back(mark)
-        preferred = [not self._starter.choices(slot, area) for slot in wants[0].slots]
+        preferred = [not self._starter.choices(slot, area) for slot in parts[0].wants[0].slots]
         cost = sum(host.bucket.price or 0 for host in new if host.bucket)
-        return -granted, bool(new), preferred, (cost, len(new)) if priced else on_new
+        return worst, -granted, bool(new), preferred, (cost, len(new)) if priced else on_new
 
 
 def _choice(want: Want) -> int:

@@ -108,11 +108,9 @@ class _Reconciled:
         """What follows the group's name in a claim's key."""
         job, replaces = member.job or self._job, bool(replaced_by(member)) and not self._lack.needed
         label = f"\0v{job.version}" * bool(member.job) + "\0replacing" * replaces
-        is_alone = any(
-            each.per_alloc or each.sticky or (replaces and each.access_mode == SOLE_WRITER)
-            for each in _group(job, name).volumes.values()
-        )
-        return f"{label}\0{member.number}" if is_alone else label
+        if _stands_alone(job, _group(job, name), replaces=replaces):
+            return f"{label}\0{member.number}"
+        return label
 
     def _want(self, name: str, label: str, members: Sequence[Member]) -> Want:
         job, number, draft = members[0].job or self._job, members[0].number, self._draft
@@ -155,6 +153,15 @@ class _Reconciled:
         trial.undo()
         keys = tuple(level.meta for level in topology.levels[:depth])
         return Together(keys, () if home is None else np.flatnonzero(home)[:1].tolist())
+
+
+def _stands_alone(job: Job, group: TaskGroup, *, replaces: bool) -> bool:
+    """Whether each member has nodes of its own to choose from, by its index or what it frees."""
+    requests = group.volumes.values()
+    if any(each.per_alloc or each.sticky for each in requests):
+        return True
+    by_value = (rule.operator == "distinct_property" for rule, _ in distinct_rules(job, group))
+    return replaces and (any(by_value) or any(r.access_mode == SOLE_WRITER for r in requests))
 
 
 def _choosiest(want: Want) -> tuple[bool, int, int]:

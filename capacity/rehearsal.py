@@ -9,12 +9,15 @@ import numpy as np
 
 from ..scheduler.changes import Slot as Member
 from ..scheduler.draft import Draft
+from ..scheduler.generic import GenericScheduler
 from ..scheduler.placer import Part, Placer, largest_first
 from ..scheduler.stack import Stack
 from ..scheduler.trial import Trial
 from ..state.fleet import Fleet, Mask
+from ..state.holdings import holdings
+from ..state.shelf import Shelf
 from ..state.table import NodeTable
-from ..structs import Node, nodes_from_entries
+from ..structs import Allocation, Job, Node, nodes_from_entries
 from ..structs.array_nodes import node_entry
 from ..structs.footprint import Footprint, Usage
 from .buckets import Bucket
@@ -62,6 +65,34 @@ class Rehearsal:
         fits = ((spot.slot, spot.choice.fit) for spot in trial.spots)
         return [Seat(wants[id(m)], hosts[fit.row], fit.resources.footprint) for m, fit in fits]
 
+    def may_evict(self, job: Job) -> bool:
+        """Whether there is running work that the job's scheduler might evict."""
+        view = self._site.view
+        outranks = job.priority > (view.lowest_priority() or job.priority)
+        if not job.queue:
+            return outranks and view.scheduler_config().preempts(job.type)
+        return outranks or any(own.held != own.firm for own in holdings(view).values())
+
+    def seats_by_evicting(self, demand: Demand, coming: Sequence[Host]) -> list[Seat]:
+        """Run the job's whole scheduler, on the cluster as it will be once these have come."""
+        assert demand.job is not None
+        site, first = self._site, self._site.first_template
+        hosts = dict(enumerate(coming, first))
+        added = (_stand_ins(h.bucket, range(r, r + 1))[0] for r, h in hosts.items() if h.bucket)
+        table = self._table_of([*site.fleet.nodes[:first], *added])
+        view = site.view.with_table(table.with_usage({r: Usage(h.held) for r, h in hosts.items()}))
+        context = attrs.evolve(site.context_of(demand.job), snapshot=view, shelf=Shelf())
+        hosts |= {host.row: host for host in self._hosts.ready_among(site.fleet.everywhere)}
+        placed = GenericScheduler().schedule(context).placed
+        own = (each for each in placed if each.job.key == demand.job.key and not each.create_index)
+        seats = [
+            Seat(want, host, each.resources.footprint)
+            for each, want in _with_wants(own, demand)
+            if (host := hosts.get(table.fleet.rows[each.node_id]))
+        ]
+        counts = Counter(seat.want.group for seat in seats)
+        return seats if all(counts[p.wants[0].group] >= p.minimum for p in demand.parts) else []
+
     def _members(
         self, demand: Demand, hosts: Iterable[Host]
     ) -> Iterator[list[tuple[Want, Member]]]:
@@ -84,12 +115,28 @@ class Rehearsal:
             if count > len(rows):
                 nodes += _stand_ins(bucket, more)
                 rows += more
+        self._table = self._table_of(nodes)
+        return self._table
+
+    def _table_of(self, nodes: Sequence[Node]) -> NodeTable:
+        """The table for the real nodes, and for empty ones after them."""
+        site = self._site
         real = enumerate(site.table.usage[: site.first_template])
         unused = attrs.evolve(
             NodeTable.unused(Fleet(nodes, site.fleet.index)), index=site.table.index
         )
-        self._table = unused.with_usage({row: use for row, use in real if use.booked.allocs})
-        return self._table
+        return unused.with_usage({row: use for row, use in real if use.booked.allocs})
+
+
+def _with_wants(allocs: Iterable[Allocation], demand: Demand) -> Iterator[tuple[Allocation, Want]]:
+    """Pair new allocations with the wants that they meet, as far as the counts of those go."""
+    by_index = {(w.group, member.number): w for w in demand.wants for member in w.members}
+    by_group, met = {want.group: want for want in demand.wants}, Counter[Want]()
+    for each in allocs:
+        want = by_index.get((each.group, each.index)) or by_group.get(each.group)
+        if want and met[want] < want.count:
+            met[want] += 1
+            yield each, want
 
 
 def _stand_ins(bucket: Bucket, rows: range) -> Sequence[Node]:

@@ -8,8 +8,8 @@ from operator import attrgetter
 from ..state.capacity import ClaimKey, Claims
 from ..structs import UnmetReason
 from .areas import Areas
-from .demand import Demand, Refusal, Want
-from .gangs import Gangs, is_intricate
+from .demand import Demand, Part, Refusal, Want
+from .gangs import Gangs, Refused, is_intricate
 from .granting import ALL, Granter
 from .hosts import Host, Hosts
 from .site import Site
@@ -21,13 +21,13 @@ _GOT = attrgetter("got")
 
 class Solver:
     def __init__(self, site: Site, hosts: Hosts) -> None:
-        self._site, self._hosts, areas = site, hosts, Areas(site, hosts)
+        self._hosts, self._areas = hosts, (areas := Areas(site, hosts))
         self._everywhere = areas.everywhere
         self._starter = Starter(site, hosts, self._everywhere)
         self._granter = Granter(site, hosts, areas, self._starter)
         self._gangs = Gangs(site, hosts, self._granter)
-        self._refused: dict[Hashable, tuple[int, Refusal]] = {}
-        """By kind of demand: which of its parts fell short of its minimum, and why."""
+        self._refused: dict[Hashable, Refused] = {}
+        """By kind of demand."""
 
     def restore(self, demands: Sequence[Demand], stored: Mapping[str, Claims]) -> None:
         """Book the claims of earlier passes again, trimmed to the demand that remains."""
@@ -60,7 +60,13 @@ class Solver:
     def _restore_all(
         self, demands: Sequence[Demand], hosts: Sequence[Host], stored: Mapping[str, Claims]
     ) -> None:
-        wants = {w.key: (w, d.job is None) for d in demands for w in d.wants if not w.got}
+        wants = {
+            want.key: (want, demand, part)
+            for demand in demands
+            for part in demand.parts
+            for want in part.wants
+            if not want.got
+        }
         self._hosts.vacate(row for each in demands for row in each.leaving)
         # Replacements on new nodes vacate the room that claims on ready ones may count on.
         for host in sorted(hosts, key=attrgetter("is_ready")) if _replace(demands) else hosts:
@@ -68,14 +74,17 @@ class Solver:
                 if key in wants:
                     self._restore(host, count, *wants[key])
 
-    def _restore(self, host: Host, count: int, want: Want, is_request: bool) -> None:
+    def _restore(self, host: Host, count: int, want: Want, demand: Demand, part: Part) -> None:
+        # Its first allocation may have been placed in another domain than was forecast.
+        if not all(self._areas.admits(rule, host.row) for rule in (demand.together, part.together)):
+            return
         slot = next((each for each in want.slots if each.allowed[host.row]), None)
         mark = self._hosts.mark()
         self._hosts.vacate(want.leaving[want.got : want.got + 1], want.apart)
         most = self._hosts.most_on(host, want, min(count, want.count - want.got)) if slot else 0
         count, held = self._hosts.room_on(host, slot or want.slots[0], most)
         # The work on a request's node may be the very work that it asked for.
-        if count := most if is_request and host.busy else count:
+        if count := most if demand.job is None and host.busy else count:
             self._hosts.claim(host, want, count, held)
         else:
             self._hosts.take_back(mark)
@@ -158,4 +167,5 @@ def _kind(demand: Demand) -> Hashable:
     if not demand.job or demand.leaving or is_unique or any(r and r.rows for r in rules):
         return demand
     parts = [(p.minimum, *[(w.slots[0], w.count) for w in p.wants]) for p in demand.parts]
-    return *[rule and rule.keys for rule in rules], *parts
+    # One that may evict more could succeed where the other failed.
+    return demand.priority, demand.job.queue, *[rule and rule.keys for rule in rules], *parts

@@ -28,6 +28,8 @@ from support.capacity import array, group, job, of, shape
 
 ONE_PER_ZONE = Constraint("${meta.zone}", "distinct_property")
 TWO_PER_ZONE = evolve(ONE_PER_ZONE, value="2")
+BY_ZONE = Topology(name="t", levels=[Level("zone", "zone")])
+IN_ONE_ZONE = TopologyRule("t", required="zone")
 APART = Constraint(operator="distinct_hosts")
 WRITER = {"type": "csi", "access_mode": "single-node-writer", "attachment_mode": "file-system"}
 
@@ -229,9 +231,9 @@ def test_an_update_is_charged_to_its_queue_less_what_it_replaces(cloud, gang):
 
 
 def test_a_gang_that_is_replaced_whole_may_leave_its_domain(cloud):
-    cloud.cluster.apply_queues(topologies=[Topology(name="t", levels=[Level("zone", "zone")])])
+    cloud.cluster.apply_queues(topologies=[BY_ZONE])
     cloud.has(zone("a", max_count=1), zone("b", max_count=2))
-    fields = {"gang": Gang(), "topology": TopologyRule("t", required="zone")}
+    fields = {"gang": Gang(), "topology": IN_ONE_ZONE}
     for work in (group(cpu=3000), changed(group(count=2, cpu=3000))):
         cloud.run(job("j", work, **fields))
         rounds = grow(cloud)
@@ -239,13 +241,22 @@ def test_a_gang_that_is_replaced_whole_may_leave_its_domain(cloud):
 
 
 def test_a_slot_is_drawn_to_the_domain_of_the_allocations_that_it_does_not_replace(cloud):
-    cloud.cluster.apply_queues(topologies=[Topology(name="t", levels=[Level("zone", "zone")])])
+    cloud.cluster.apply_queues(topologies=[BY_ZONE])
     cloud.has(zone("a", max_count=1), zone("b")).run(job("j", group(count=2, cpu=3000)))
     grow(cloud)
     assert cloud.running("j") == ["a-1", "b-1"]
-    work = group(count=2, cpu=3000, topology=TopologyRule("t", required="zone"))
+    work = group(count=2, cpu=3000, topology=IN_ONE_ZONE)
     cloud.run(job("j", changed(work)))
     assert (grow(cloud), where(cloud, "j")) == (([["b-2"]], []), ["b-1", "b-2"])
+
+
+def test_a_slot_whose_zone_has_no_array_does_not_hold_up_the_next(cloud):
+    cloud.has(zone("b"))
+    for name in "ab":
+        add_node(cloud, f"in-{name}", 1000, meta={"zone": name})
+    for cpu in (1000, 3000):
+        cloud.run(job("j", group(count=2, cpu=cpu, constraints=[ONE_PER_ZONE])))
+    assert (grow(cloud)[0], where(cloud, "j")) == ([["b-1"]], ["b-1", "in-a"])
 
 
 def test_a_repair_during_a_canary_gets_a_node_for_the_earlier_version(cloud):
@@ -392,6 +403,13 @@ def test_an_idle_node_is_kept_if_its_system_job_would_move_and_evict(cloud, prio
     assert [each.node_name for each in cloud.cluster.allocations("j")] == ["a-2"]
 
 
+def test_of_two_system_jobs_that_would_be_a_volumes_only_writer_one_is_charged(cloud):
+    cloud.has(array("a", node={"host_volumes": {"h": {"path": "/h"}}}))
+    writer = group(volumes=mounting("h", access_mode="single-node-single-writer"))
+    cloud.run(*(job(name, writer, type="system") for name in "st"), job("j", group(cpu=3000)))
+    assert (grow(cloud), where(cloud, "j")) == (([["a-1"]], []), ["a-1"])
+
+
 def test_work_waits_on_its_node_for_a_sysbatch_job_that_each_new_node_would_run(cloud):
     cloud.has(array("a"))
     add_node(cloud, cpu=2000)
@@ -450,6 +468,33 @@ def test_a_gangs_groups_may_take_different_shapes_in_one_placement_group(cloud):
     assert cloud.shapes() == {"cpus": 1, "gpus": 2}
 
 
+@pytest.mark.parametrize(
+    ("terms", "rounds"),
+    [
+        ({"queue": "q", "priority": 90}, [["a-3"]]),
+        ({"queue": "owner"}, [["a-3"]]),
+        ({"priority": 90}, [["a-3"]]),
+        ({"queue": "q"}, []),
+    ],
+    ids=["preempts", "reclaims", "no queue", "may not"],
+)
+def test_a_gang_gets_the_last_node_if_it_could_evict_for_the_others(cloud, terms, rounds):
+    cloud.cluster.set_scheduler_config(SchedulerConfig(preempt_batch=True))
+    quotas = {"q": 0, "owner": 12_000}
+    cloud.cluster.apply_queues(Queue(name=k, cpu=Allotment(quota=n)) for k, n in quotas.items())
+    cloud.has(array("a", max_count=3)).run(job("low", group(count=2, cpu=4000), queue="q"))
+    grow(cloud)
+    cloud.run(job("j", group(count=3, cpu=4000), gang=Gang(), **terms))
+    assert (grow(cloud)[0], len(cloud.running("j"))) == (rounds, 3 * len(rounds))
+
+
+def test_a_gang_is_told_of_the_domain_in_which_only_a_limit_is_in_its_way(cloud):
+    cloud.cluster.apply_queues(topologies=[BY_ZONE])
+    cloud.has(zone("a"), zone("b", shape("g", 4, gpus=1), max_count=0))
+    cloud.run(job("j", group("head"), group("cards", gpus=1), gang=Gang(), topology=IN_ONE_ZONE))
+    assert {reason for *_, reason in grow(cloud)[1]} == {"limit"}
+
+
 def test_a_gang_is_told_the_cause_that_no_higher_limit_would_end(cloud):
     cloud.has(array("a", max_count=1))
     cloud.run(job("j", group("many", 2, cpu=4000), group("cards", gpus=1), gang=Gang()))
@@ -485,6 +530,14 @@ def test_a_group_that_may_go_anywhere_shares_the_node_of_a_choosier_one(cloud):
     cloud.has(array("a"), array("b", node={"host_volumes": {"d": {"path": "/d"}}}))
     cloud.run(job("j", group("any"), group("choosy", volumes=mounting("d"))))
     assert grow(cloud) == ([["b-1"]], [])
+
+
+def test_claims_follow_a_group_whose_first_allocation_lands_in_another_domain(cloud):
+    cloud.cluster.apply_queues(topologies=[BY_ZONE])
+    cloud.has(zone("a"), zone("b")).run(job("j", group(count=2, cpu=4000, topology=IN_ONE_ZONE)))
+    assert cloud.starts() == ["a-1", "a-2"]
+    add_node(cloud, meta={"zone": "b"})
+    assert (grow(cloud), where(cloud, "j")) == (([["b-1"]], []), ["b-1", "own"])
 
 
 def test_a_job_that_names_a_placement_group_gets_a_node_in_it(cloud):

@@ -62,7 +62,8 @@ class Draws(random.Random):
 
     def _shape(self, cores):
         price = None if self.maybe("no prices", 1) else round(cores * self.uniform(0.8, 1.2), 2)
-        return shape(f"c{cores}", cores, price, self.randint(1, 2) * self.maybe("gpus", 0.7))
+        gpus, speed = self.randint(1, 2) * self.maybe("gpus", 0.7), 1 + self.maybe("whole cores")
+        return shape(f"c{cores}", cores, price, gpus, cpu=1000 * cores * speed)
 
     def _node_fields(self):
         zone = {"zone": self.choice(ZONES)}
@@ -164,7 +165,11 @@ class Draws(random.Random):
             more["min_count"] = self.randint(1, count)
         if kind == "service":
             more["update"] = self._update(canary=not (gang or volume) and self.maybe("canaries"))
-        return group(name, count, **more, **self._work())
+        made = group(name, count, **more, **self._work())
+        if not self.maybe("whole cores", 0.3):
+            return made
+        resources = evolve(made.tasks[0].resources, cpu=0, cores=self.randint(1, 3))
+        return evolve(made, tasks=[evolve(made.tasks[0], resources=resources)])
 
     def _work(self):
         more = {"cpu": self.choice([1000, 2000, 2000, 3000, 3000, 4000, 6000])}
@@ -190,7 +195,7 @@ class Draws(random.Random):
         if self.random() < 0.3:
             return self.job(old.id, str(old.type))
         first, task = old.groups[0], old.groups[0].tasks[0]
-        cpu = max(500, task.resources.cpu + self.choice([-1000, 0, 1000]))
+        cpu = task.resources.cpu and max(500, task.resources.cpu + self.choice([-1000, 0, 1000]))
         task = evolve(
             task, env={"v": str(self.random())}, resources=evolve(task.resources, cpu=cpu)
         )
