@@ -51,7 +51,7 @@ class Allowance:
     def _admit(self, demand: Demand, wanted: dict[Want, int]) -> bool:
         before = [want.count for want in demand.wants]
         if not any(before):
-            self._keep_to_cheapest(demand, wanted)
+            self._keep_affordable(demand, wanted)
         if not any(before) and (least := _minimum(demand, wanted)):
             if self._refuses(demand, net := _total(demand, least)):
                 return False
@@ -62,12 +62,14 @@ class Allowance:
             self._raise_count(demand, want, wanted[want])
         return before != [want.count for want in demand.wants]
 
-    def _keep_to_cheapest(self, demand: Demand, wanted: dict[Want, int]) -> None:
-        """Close the nodes where cores or shared cards cost more, unless all could run there."""
-        varying = [want for want in demand.wants if want.slots[0].charge_varies]
-        if varying and self._refuses(demand, _total(demand, {w: wanted[w] for w in demand.wants})):
-            for want in varying:
-                want.slots = [want.slots[0].at_least_charge]
+    def _keep_affordable(self, demand: Demand, wanted: dict[Want, int]) -> None:
+        """Close the nodes on which cores or shared cards would cost too much for its first unit."""
+        least = _minimum(demand, wanted)
+        for want in demand.wants:
+            while want.slots[0].charge_varies and self._refuses(
+                demand, _total(demand, least or {want: 1})
+            ):
+                want.slots = [want.slots[0].cheaper]
 
     def _raise_count(self, demand: Demand, want: Want, wanted: int) -> None:
         def is_refused(count: int) -> bool:

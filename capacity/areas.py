@@ -1,6 +1,7 @@
 """The domains among which slots that must stay together have to choose."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import chain
 
 from ..scheduler.topology import NOWHERE, tiers_of
 from ..structs import Level, Topology, UnmetReason
@@ -21,9 +22,7 @@ class Areas:
 
     def choices(self, rule: Together, wants: Sequence[Want], outer: Area) -> list[Area]:
         """Those in which nodes can be started. Allocations or claims tie it to their own."""
-        codes = self._codes(rule)
-        claimed = (host.row for want in wants for host in self._hosts.of_want.get(want.key, ()))
-        anchor = next((codes[row] for row in (*rule.rows, *claimed) if codes[row] != NOWHERE), None)
+        codes, anchor = self._codes(rule), self._anchor(rule, wants)
         buckets = [
             bucket
             for bucket in self._site.buckets
@@ -43,9 +42,18 @@ class Areas:
             found = [*dict.fromkeys([*domains, *filter(None, [anchor])])]
         return [self._of_domain(rule, code, outer) for code in found]
 
-    def admits(self, rule: Together | None, row: int) -> bool:
-        """Whether a node is in the domain of the allocations that a rule covers, if any run."""
-        return not (rule and rule.rows) or (codes := self._codes(rule))[row] == codes[rule.rows[0]]
+    def admits(self, rule: Together | None, wants: Sequence[Want], row: int) -> bool:
+        """Whether a node is in a domain of the rule, and in the one that these are tied to."""
+        if rule is None:
+            return True
+        code = self._codes(rule)[row]
+        return code != NOWHERE and self._anchor(rule, wants) in (None, code)
+
+    def _anchor(self, rule: Together, wants: Sequence[Want]) -> int | None:
+        """The domain of the allocations that the rule covers, or else of the wants' claims."""
+        codes = self._codes(rule)
+        claimed = (host.row for want in wants for host in self._hosts.of_want.get(want.key, ()))
+        return next((codes[r] for r in chain(rule.rows, claimed) if codes[r] != NOWHERE), None)
 
     def _codes(self, rule: Together) -> Sequence[int]:
         topology = Topology(name="", levels=[Level(key, key) for key in rule.keys])

@@ -83,11 +83,10 @@ class Slot:
         return len(self._charges) > 1
 
     @cached_property
-    def at_least_charge(self) -> "Slot":
-        """The same, on only the nodes where it costs least."""
+    def cheaper(self) -> "Slot":
+        """The same, without the nodes on which it costs most."""
         fits = self.allowed.copy()
-        for dearer in sorted(self._charges, key=lambda each: each.size)[1:]:
-            fits[self._charges[dearer]] = False
+        fits[self._charges[max(self._charges, key=lambda each: each.size)]] = False
         rule = Verdict("charge", fits, "to cost its queue less", lambda _: "dearer cores or cards")
         return Slot(self._stack, [*self._verdicts, rule], self._all, self.bases)
 

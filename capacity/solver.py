@@ -75,9 +75,10 @@ class Solver:
                     self._restore(host, count, *wants[key])
 
     def _restore(self, host: Host, count: int, want: Want, demand: Demand, part: Part) -> None:
-        # Its first allocation may have been placed in another domain than was forecast.
-        if not all(self._areas.admits(rule, host.row) for rule in (demand.together, part.together)):
-            return
+        # Its rule may be new, or its first allocation may have gone to another domain.
+        for rule, wants in ((demand.together, demand.wants), (part.together, part.wants)):
+            if not self._areas.admits(rule, wants, host.row):
+                return
         slot = next((each for each in want.slots if each.allowed[host.row]), None)
         mark = self._hosts.mark()
         self._hosts.vacate(want.leaving[want.got : want.got + 1], want.apart)

@@ -540,6 +540,14 @@ def test_claims_follow_a_group_whose_first_allocation_lands_in_another_domain(cl
     assert (grow(cloud), where(cloud, "j")) == (([["b-1"]], []), ["b-1", "own"])
 
 
+def test_a_job_that_gains_a_topology_gives_up_its_claims_outside_every_domain(cloud):
+    cloud.cluster.apply_queues(topologies=[BY_ZONE])
+    cloud.has(array("a"), zone("b")).run(job("j"))
+    assert cloud.starts() == ["a-1"]
+    cloud.run(job("j", group(topology=IN_ONE_ZONE)))
+    assert (grow(cloud), where(cloud, "j")) == (([["b-1"]], []), ["b-1"])
+
+
 def test_a_job_that_names_a_placement_group_gets_a_node_in_it(cloud):
     cloud.has(array("a", placement_groups=["x", "y"]))
     cloud.run(job("j", constraints=of("a/y", "placement_group")))
