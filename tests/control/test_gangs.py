@@ -341,3 +341,13 @@ def test_a_topology_that_is_added_gathers_a_gang_only_if_it_is_scattered(cluster
     assert len(cluster.allocations("g")) == 2
     run(cluster, gang("g", q, 1, 2, topology=TopologyRule("fabric", required="rack")))
     assert racks_of(cluster, "g") == {"b1/r2": 2}
+
+
+def test_a_gang_that_may_preempt_uses_room_that_is_being_released(cluster):
+    add_nodes(cluster, 1, 1, simulated=False)
+    configure(cluster, preempt_batch=True)
+    run(cluster, task("leaving", ""))
+    (leaving,) = live(cluster, "leaving")
+    cluster.stop_job("leaving")
+    run(cluster, gang("g", "", 1, 2))
+    assert sorted(each.waits_for for each in live(cluster, "g")) == [(), (leaving.id,)]

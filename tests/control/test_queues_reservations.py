@@ -6,9 +6,9 @@ import attrs
 import pytest
 
 from steppe.state.settings import save_setting
-from steppe.structs import NEVER, Network, Port, Reservation
+from steppe.structs import NEVER, Constraint, Network, Port, Reservation
 from support.cluster import commit, live, placed, planned, report, run
-from support.queues import add_nodes, counts, evicted, gang, queue, task, waiting
+from support.queues import add_nodes, counts, evicted, gang, gpu_node, queue, task, waiting
 
 MINUTE, HOUR = timedelta(minutes=1), timedelta(hours=1)
 
@@ -202,3 +202,18 @@ def test_a_job_with_two_waiting_groups_keeps_the_reservation_of_the_one_that_can
     advance(cluster, minutes=20)
     (held,) = cluster.reservations()
     assert (held.job_id, held.modify_index, caplog.records) == ("second", held.create_index, [])
+
+
+def test_the_reason_does_not_change_unseen_when_a_minimum_runtime_ends(cluster, advance):
+    """Only a move could make room, on a node that is reserved, and of work that is shielded."""
+    add_nodes(cluster, 4, 4)
+    cluster.apply_queues([queue("a", 16, preempt_min_runtime=HOUR)])
+    run(cluster, task("spread", "a", 1, 2, constraints=[Constraint(operator="distinct_hosts")]))
+    cluster.register_nodes([gpu_node("small", 1)])
+    run(cluster, gang("big", "a", 4, 2))
+    advance(cluster, minutes=15)
+    run(cluster, task("firm", "a", 4, preemptible=False))
+    for _ in range(2):
+        assert waiting(cluster, "firm").reason == cluster.explain("firm").waiting.reason
+        advance(cluster, hours=1)
+    assert waiting(cluster, "firm").reason == "reserved"

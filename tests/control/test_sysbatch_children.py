@@ -3,7 +3,7 @@
 import pytest
 
 from steppe.structs import Parameterized, Periodic
-from support.cluster import job, live, node, run
+from support.cluster import job, live, node, report, run
 
 QUICK = {"type": "sysbatch", "cpu": 300, "config": {"run_for": "5s"}}
 
@@ -86,3 +86,17 @@ def test_a_plain_job_waits_for_a_larger_node_only_if_it_has_run_nowhere(cluster,
 
     advance(cluster, minutes=1)
     assert cluster.job("patch").status == "dead"
+
+
+def test_the_latest_launch_is_kept_while_it_supersedes_an_older_one(cluster):
+    cluster.register_nodes([node("a"), node("late")])
+    cluster.set_node_eligibility("late", False)
+    every_minute(cluster)
+    older, latest = (cluster.force_launch("tidy").job for _ in range(2))
+    cluster.settle()
+    report(cluster, live(cluster, latest.id), "complete")
+    assert cluster.collect_garbage().jobs == 0
+
+    cluster.set_node_eligibility("late", True)
+    report(cluster, live(cluster, older.id), "running")
+    assert runs(cluster, "late") == 0

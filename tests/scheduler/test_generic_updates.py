@@ -21,6 +21,7 @@ from steppe.structs import (
     UpdateStrategy,
     VolumeRequest,
 )
+from support import cluster as plain
 from support.lifecycle import (
     AT_ONCE,
     UNNEEDED,
@@ -315,3 +316,15 @@ def test_annotations_count_migrations(harness):
     harness.state.upsert_alloc(evolve(first, migrate=True))
     process(harness, first.job, annotate=True)
     assert harness.plans[-1].annotations == {"web": GroupChanges(migrate=1, ignore=1)}
+
+
+def test_an_update_that_finds_no_node_holds_up_none_that_has_its_own_room(cluster):
+    def version(image):
+        at_once = {"update": UpdateStrategy(max_parallel=0)}
+        return plain.job("web", 2, cpu=3000, config={"image": image}, group=at_once)
+
+    cluster.register_nodes(plain.node(name, simulated=True) for name in "ab")
+    plain.run(cluster, version(1))
+    cluster.set_node_eligibility("a", False)
+    plain.run(cluster, version(2))
+    assert {a.node_name: a.job.version for a in plain.live(cluster, "web")} == {"a": 0, "b": 1}

@@ -190,7 +190,7 @@ class Ledger:
         marks |= {"drained": previous and previous.migrate, "child": alloc.job.parent_id}
         marks |= {"lost": previous and previous.client_status == "lost"}
         marks |= {"part of a card": alloc.charge.gpu % 1000 > 0}
-        self.seen.update([alloc.job.type, *(each.source for each in group.volumes.values())])
+        self.seen.update([alloc.job.type.value, *(each.source for each in group.volumes.values())])
         self.seen.update(name for name, holds in marks.items() if holds)
 
     def _check_pace(self, new, before):

@@ -74,7 +74,7 @@ def _step(world, ledger, actions, played, complaints):
         world.ordered.clear()
     invariants.settle(world)
     for each in complaints:
-        raise Finding(f"it logged: {each.msg}", logging.Formatter().format(each))
+        raise Finding("it logged an error", logging.Formatter().format(each))
     ledger.follow(world)
     ledger.seen["reservation held"] += len(world.cluster.reservations())
 

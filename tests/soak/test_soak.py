@@ -1,13 +1,128 @@
-"""A quick run of the soak, and the proof that it finds what it is for."""
+"""A quick run of the soak, the histories that once failed, and the proof that it finds faults."""
+
+from collections import Counter
 
 import pytest
 
-from soak.replay import report
+from soak.replay import play, report, shrink
+from steppe.control import volume_events
+from steppe.control.reserving import Reserving
+from steppe.scheduler.judgement import Judgement
 
-SEEDS = range(4)
+REACHED = {
+    *("service", "batch", "system", "sysbatch", "child", "gang", "part of a card", "canary"),
+    *("update", "drained", "lost", "silent node", "started node", "collected", "solo", "pg"),
+    *("preemption", "reclaim", "consolidation", "reservation"),
+}
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_a_history_has_no_finding(seed):
-    words, _ = report(seed)
-    assert words is None, words
+def test_a_few_histories_reach_every_feature_with_no_finding():
+    seen = Counter()
+    for seed in (5, 19, 23, 74):
+        words, happened = report(seed)
+        assert words is None, words
+        seen += happened
+    assert REACHED.difference(seen) == set()
+
+
+def submit(name, *groups, **fields):
+    return "submit", {"name": name, "groups": [*groups] or [{}], **fields}
+
+
+def nodes(*names, **fields):
+    return [("node", {"name": name, **fields}) for name in names]
+
+
+QUEUES = [("queue", {"name": "y", "quota": 8, "reserve_after": 60}), ("queue", {"name": "z"})]
+CANARY = {"update": {"canary": 1}}
+HISTORIES = {
+    "two waiting groups and a reservation": [
+        [*nodes("a"), *QUEUES, submit("etl1", {"cpu": 2500}, queue="y")],
+        [submit("etl2", {"volume": "pg"}, {"cpu": 2500}, queue="y")],
+        [("wait", {"seconds": 150})],
+    ],
+    "a system job and its volume": [
+        [*nodes("a", attachments=0), submit("agent1", {"volume": "solo"}, namespace="lab")],
+        [("volume", {"name": "solo", "namespace": "lab"})],
+    ],
+    "a system job and the end of a writer": [
+        [*nodes("a"), ("volume", {"name": "scratch"}), submit("etl1", {"volume": "scratch"})],
+        [submit("agent1", {"volume": "scratch"})],
+        [("stop", {"pick": "etl1"})],
+    ],
+    "a node joins a running sysbatch job": [[*nodes("a"), submit("patch1")], nodes("b")],
+    "a second look at a disconnected node": [
+        [*nodes("a"), submit("patch1"), submit("agent1")],
+        [("mishap", {"pick": "a", "status": "disconnected"})],
+    ],
+    "a rollout waits for a node that then closes": [
+        [*nodes("a", "b"), submit("agent1")],
+        [submit("agent1", {"volume": "scratch"})],
+        [("close", {"pick": "a"})],
+    ],
+    "a repair beside a canary that its queue refuses": [
+        [*nodes("a"), *QUEUES, submit("web1", {"count": 2}, queue="y")],
+        [submit("web1", {"count": 2, "image": 1, **CANARY}, queue="z")],
+        [("mishap", {"pick": "a", "status": "down"})],
+        nodes("b"),
+    ],
+    "a repair beside a canary that never fits": [
+        [*nodes("a", "b"), *QUEUES, submit("web1", {"count": 2}, queue="y")],
+        [submit("web1", {"count": 2, "rule": "zone", **CANARY}, queue="y")],
+        [("mishap", {"pick": "a", "status": "down"})],
+    ],
+    "groups that wait for different reasons": [
+        [*nodes("a"), *QUEUES, submit("etl1", {"run_for": 0}, {})],
+        [submit("etl1", {"rule": "zone"}, {"volume": "part"}, queue="y")],
+    ],
+    "cores and cards by fragmentation, with no node left": [
+        [*nodes("a", cards=2), ("configure", {"algorithm": "fragmentation"})],
+        [submit("etl1", {"cards": {"count": 1}})],
+        [("mishap", {"pick": "a", "status": "purged"})],
+    ],
+}
+
+
+@pytest.mark.parametrize("name", HISTORIES)
+def test_a_history_has_no_finding(name):
+    finding, _ = play(HISTORIES[name])
+    assert finding is None, finding
+
+
+QUALIFYING = Reserving._qualifying
+
+
+@pytest.mark.parametrize(
+    ("name", "fault", "kind"),
+    [
+        pytest.param(
+            "two waiting groups and a reservation",
+            (Reserving, "_qualifying", lambda *given: QUALIFYING(*given)[:1]),
+            "it logged an error",
+            id="the reservation loop",
+        ),
+        pytest.param(
+            "a system job and its volume",
+            (volume_events, "evaluate_users", lambda *_: None),
+            "a system job waits though it fits",
+            id="a missed volume",
+        ),
+        pytest.param(
+            "a system job and the end of a writer",
+            (Judgement, "is_held_up", False),
+            "a system job waits though it fits",
+            id="a missed claim",
+        ),
+    ],
+)
+def test_a_fault_that_is_put_back_is_found(monkeypatch, name, fault, kind):
+    monkeypatch.setattr(*fault)
+    assert play(HISTORIES[name])[0].kind == kind
+
+
+def test_a_finding_is_shrunk_to_what_it_needs(monkeypatch):
+    monkeypatch.setattr(volume_events, "evaluate_users", lambda *_: None)
+    noise = [*nodes("b", cpu=2000), submit("web1", {"count": 2})]
+    first, last = HISTORIES["a system job and its volume"]
+    finding, _ = play([noise, first, [("stop", {"pick": 0})], last, noise])
+    assert shrink(finding).history == [first, last]
