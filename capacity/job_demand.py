@@ -11,6 +11,7 @@ from ..scheduler.queues.reservations import Access, access
 from ..scheduler.queues.roster import is_served
 from ..scheduler.topology import Scope
 from ..scheduler.trial import Trial
+from ..scheduler.unit_run import comes_in_units
 from ..state.capacity import Blocked
 from ..state.snapshot import Snapshot
 from ..structs import Job, Reason, Reservation, TaskGroup, Topology, TopologyRule
@@ -82,8 +83,9 @@ class _Reconciled:
         job, lack = self._job, self._lack
         for row in lack.leaving:
             self._draft.release(row)
-        groups = [group for group in job.groups if lack.members.get(group.name)]
-        together, parts = self._together(job.topology, None), [*map(self._part, groups)]
+        names = [group.name for group in job.groups if lack.members.get(group.name)]
+        parts = [part for name in names for part in self._parts(name)]
+        together = self._together(job.topology, None)
         # A `Mount` reads the draft's claims later, and must not be barred by what it replaces.
         for row in (row for part in parts for want in part.wants for row in want.leaving):
             self._draft.release(row)
@@ -96,13 +98,16 @@ class _Reconciled:
         )
         return [Demand([part], job.priority, job) for part in alone]
 
-    def _part(self, group: TaskGroup) -> Part:
+    def _parts(self, name: str) -> Iterator[Part]:
         """Tell a group's members apart by their version, their volumes and what they replace."""
-        name, alike = group.name, defaultdict(list[Member])
+        by_version = defaultdict(lambda: defaultdict(list[Member]))
         for member in self._lack.members[name]:
-            alike[self._label(name, member)].append(member)
-        wants = sorted((self._want(name, *each) for each in alike.items()), key=_choosiest)
-        return Part(wants, self._lack.needed.get(name, 0), self._together(group.topology, name))
+            by_version[(member.job or self._job).version][self._label(name, member)].append(member)
+        for alike in by_version.values():
+            wants = sorted((self._want(name, *each) for each in alike.items()), key=_choosiest)
+            rule = _group(wants[0].members[0].job or self._job, name).topology
+            together = self._together(rule, name) if comes_in_units(self._job) else None
+            yield Part(wants, self._lack.needed.get(name, 0), together)
 
     def _label(self, name: str, member: Member) -> str:
         """What follows the group's name in a claim's key."""

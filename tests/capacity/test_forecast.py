@@ -259,10 +259,12 @@ def test_a_slot_whose_zone_has_no_array_does_not_hold_up_the_next(cloud):
     assert (grow(cloud)[0], where(cloud, "j")) == ([["b-1"]], ["b-1", "in-a"])
 
 
-def test_a_repair_during_a_canary_gets_a_node_for_the_earlier_version(cloud):
-    cloud.has(array("a"), array("b"))
-    for name in "ab":
-        work = group(cpu=3000, update=UpdateStrategy(canary=1), constraints=of(name))
+@pytest.mark.parametrize("rule", [None, IN_ONE_ZONE], ids=["plain", "new topology"])
+def test_a_repair_during_a_canary_gets_a_node_for_the_earlier_version(cloud, rule):
+    cloud.cluster.apply_queues(topologies=[BY_ZONE])
+    cloud.has(array("a"), zone("b"))
+    for name, own in (("a", None), ("b", rule)):
+        work = group(cpu=3000, update=UpdateStrategy(canary=1), constraints=of(name), topology=own)
         cloud.run(job("j", work, type="service"))
         grow(cloud)
     cloud.cluster.set_node_status("a-1", "down")
