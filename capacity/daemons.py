@@ -50,7 +50,8 @@ class Daemons:
         self.scarce: list[Scarce] = []
         self._landed: defaultdict[Bucket, list[tuple[int, Footprint]]] = defaultdict(list)
         """The priority of each, highest first, and the base once it has landed."""
-        self._claims: list[Claim] = []
+        self._claims: defaultdict[str, list[Claim]] = defaultdict(list)
+        """By the ID of a template."""
         self._told = WeakSet[Draft]()
         jobs = view.jobs(namespace="*", type=JobType.SYSTEM)
         for job in sorted((each for each in jobs if not each.stop), key=lambda j: -j.priority):
@@ -73,7 +74,8 @@ class Daemons:
             count, bucket.base = fit(ask, fleet, bucket.row, bucket.base, ask.group.count)
             self._landed[bucket].append((ask.job.priority, bucket.base))
             node_id = fleet.nodes[bucket.row].id
-            self._claims += [each._replace(node_id=node_id) for each in claims if count]
+            for claim in claims if count else ():
+                self._claims[node_id].append(claim._replace(node_id=node_id))
 
     def bases_before(self, priority: int) -> dict[Bucket, Footprint]:
         """What a new node would hold when work of some priority has its turn, if that is less."""
@@ -87,7 +89,11 @@ class Daemons:
         """Add to a draft, once, the claims that they would have on the templates."""
         if self._claims and draft not in self._told:
             self._told.add(draft)
-            draft.claims.note(self._claims, 1)
+            draft.claims.note([each for own in self._claims.values() for each in own], 1)
+
+    def claims_on(self, template_id: str, node_id: str) -> list[Claim]:
+        """The claims that they would have on a node that is made from a template."""
+        return [each._replace(node_id=node_id) for each in self._claims.get(template_id, ())]
 
 
 def lasting_use(view: Snapshot) -> list[Footprint]:

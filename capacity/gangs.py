@@ -133,7 +133,8 @@ class Gangs:
         offered = [*map(hosts.plan_again, offer.new)]
         seats = seat(demand, [*offer.coming, *offered])
         hosts.take_back(mark)
-        if not seats:
+        # A stand-in has a name and an ID, so it can meet rules that no template is taken to meet.
+        if not (seats and all(each.want.slots[0].allowed[each.host.row] for each in seats)):
             return False
         used = {each.host for each in seats}
         planned = {host: hosts.plan_again(host) for host in offered if host in used or host.shields}

@@ -57,6 +57,9 @@ class Rehearsal:
         draft = Draft(attrs.evolve(self._site.context_of(demand.job), snapshot=view))
         for row in demand.leaving:
             draft.release(row)
+        for row, host in (each for each in hosts.items() if not each[1].is_ready):
+            ids = self._site.fleet.nodes[host.row].id, table.fleet.nodes[row].id
+            draft.claims.note(self._site.daemons.claims_on(*ids), 1)
         chosen = [*self._members(demand, hosts.values())]
         trial, wants = Trial(), {id(member): want for own in chosen for want, member in own}
         parts = largest_first(_part(draft, own) for own in chosen)

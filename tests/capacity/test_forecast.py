@@ -497,6 +497,15 @@ def test_a_gang_is_told_of_the_domain_in_which_only_a_limit_is_in_its_way(cloud)
     assert {reason for *_, reason in grow(cloud)[1]} == {"limit"}
 
 
+@pytest.mark.parametrize(("arrays", "rounds"), [("a", []), ("ab", [["a-1", "b-1"]])])
+def test_a_member_gets_no_node_whose_volume_a_system_job_would_write_to(cloud, arrays, rounds):
+    cloud.has(*(array(name, node={"host_volumes": {"h": {"path": "/h"}}}) for name in arrays))
+    cloud.run(job("s", group(volumes=mounting("h")), type="system", constraints=of("a")))
+    writer = group("writer", volumes=mounting("h", access_mode="single-node-single-writer"))
+    cloud.run(job("j", writer, group("other", cpu=2000, constraints=of("a")), gang=Gang()))
+    assert (grow(cloud)[0], len(cloud.running("j"))) == (rounds, 2 * len(rounds))
+
+
 def test_a_gang_is_told_the_cause_that_no_higher_limit_would_end(cloud):
     cloud.has(array("a", max_count=1))
     cloud.run(job("j", group("many", 2, cpu=4000), group("cards", gpus=1), gang=Gang()))
