@@ -146,12 +146,12 @@ class Turn:
     def _why_not(self, stage: Stage) -> Waiting:
         """Ask again without the rule that may be in the way."""
         source, held = self.source, self._contest.reservation
-        if source and (until := source.shield_ends):
+        if source:
+            # For the second question too, so that its answer does not change as shields end.
             source.heeds_shields = False
-            if self._anywhere():
-                self._contest.look_again(until)
-                return Waiting(reason=Reason.MIN_RUNTIME, until=until)
-        # With the shields still lifted, so that the answer does not change as they end.
+        if source and (until := source.shield_ends) and self._anywhere():
+            self._contest.look_again(until)
+            return Waiting(reason=Reason.MIN_RUNTIME, until=until)
         if held and self._access is Access.NONE and self._among(None):
             return Waiting(reason=Reason.RESERVED, detail=held.job_id)
         return self._failure(stage)
