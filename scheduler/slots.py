@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..state.fleet import ALLOCS, CHARGED, CPU, Ints
+from ..state.fleet import ALLOCS, CHARGED, CPU, Fleet, Ints
 from ..state.table import NodeTable
 from ..structs import DeviceRequest, Node
 from ..structs.cards import WHOLE_DEVICE
@@ -50,7 +50,7 @@ def unused(table: NodeTable) -> Ints:
 
 
 def count_slots(stack: Stack, table: NodeTable | None = None) -> Ints:
-    """Never too few, though ports and mixed devices can make it too many.
+    """Never too few, though ports, named resources and mixed devices can make it too many.
 
     It counts on the draft, or else on a table that has none of the job's allocations.
     """
@@ -63,9 +63,15 @@ def count_slots(stack: Stack, table: NodeTable | None = None) -> Ints:
     slots = on.free // np.maximum(ask.column, 1)
     slots[CPU] = on.free[CPU] // np.maximum(room.cpu, 1)
     slots = np.minimum(slots.min(axis=0), fleet.capacity[ALLOCS] - room.load.amounts[ALLOCS])
+    for name, amount in ask.named.items():
+        slots = np.minimum(slots, fleet.remember(("named", name), _named, fleet, name) // amount)
     for request in filter(free_cards.is_simple, ask.devices):
         slots = np.minimum(slots, _card_slots(on, request))
     return np.where(fits, slots, 0)
+
+
+def _named(fleet: Fleet, name: str) -> Ints:
+    return np.array([node.named.get(name, 0) for node in fleet.nodes], np.int64)
 
 
 def most_members(stack: Stack, slots: Ints) -> int:

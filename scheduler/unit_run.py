@@ -52,6 +52,8 @@ class UnitRun(GenericRun):
         self._placer = Placer(self.draft, Trial())
         self.in_place: InPlace | None = None
         self._has_placed = False
+        self._is_update = False
+        """Whether members are to be replaced, even if a halted deployment holds that back."""
         self._surplus: list[AllocRow] = []
         """Members that a gang's new version does not need, which go when it is replaced."""
         self.todo: defaultdict[str, deque[Slot]] = defaultdict(deque)
@@ -83,7 +85,9 @@ class UnitRun(GenericRun):
             self._surplus = [stop.row for stop in unneeded if not stop.row.terminal]
             kept = {row.id for row in self._surplus}
             changes.stops = [stop for stop in changes.stops if stop.row.id not in kept]
-        return super().begin(changes, excused)
+        replace = super().begin(changes, excused)
+        self._is_update = bool(replace)
+        return replace
 
     def may_update(self, row: AllocRow) -> bool:
         self.in_place = self.in_place or InPlace(self.draft, self.job)
@@ -308,9 +312,7 @@ class UnitRun(GenericRun):
     def close(self, waiting: Waiting | None) -> Plan:
         """End the evaluation, leaving a blocked one with this reason if anything is lacking."""
         self.draft.floor.evicts = False
-        if self.job.gang and watch_gang(
-            self, broken=bool(self._needed), replaced=self._is_update()
-        ):
+        if self.job.gang and watch_gang(self, broken=bool(self._needed), replaced=self._is_update):
             return self._finished()
         for name, count in self.lacking.items():
             slot = self.todo[name][0]
@@ -339,9 +341,6 @@ class UnitRun(GenericRun):
     def _is_whole(self) -> bool:
         job = self.job
         return job.all_at_once or bool(self._has_placed and (job.gang or self.draft.evicting_on))
-
-    def _is_update(self) -> bool:
-        return any(slot.stop_previous == UPDATING for todo in self.todo.values() for slot in todo)
 
     def _waiting_since(self) -> datetime:
         context = self.context

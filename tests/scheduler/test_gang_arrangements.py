@@ -6,6 +6,7 @@ from itertools import combinations_with_replacement, product
 
 import pytest
 
+from steppe import mock
 from steppe.structs import (
     Constraint,
     DeviceRequest,
@@ -138,3 +139,9 @@ def test_one_that_no_arrangement_could_hold_never_fits(cluster, groups, in_queue
     assert waiting(cluster, "g").reason == "never_fits"
     assert "full now" not in str(cluster.explain("g"))
     assert cluster.queue_status("own")[0].resources["cpu"].demand == 0
+
+
+def test_one_that_needs_more_licences_than_there_are_never_fits(cluster):
+    cluster.register_nodes(gpu_node(name, named={"cad": 3}) for name in "ab")
+    run(cluster, mock.with_resources(gang_of(members("x", 3, 100)), named={"cad": 2}))
+    assert waiting(cluster, "g").reason == "never_fits"

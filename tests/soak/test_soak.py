@@ -71,6 +71,11 @@ HISTORIES = {
         [submit("web1", {"count": 2, "rule": "zone", **CANARY}, queue="y")],
         [("mishap", {"pick": "a", "status": "down"})],
     ],
+    "a gang whose update does not fit is paused": [
+        [*nodes("a"), submit("web1")],
+        [submit("web1", {"count": 5, "cpu": 1000}, grace=0)],
+        [("steer", {"pick": "web1", "action": "pause"})],
+    ],
     "groups that wait for different reasons": [
         [*nodes("a"), *QUEUES, submit("etl1", {"run_for": 0}, {})],
         [submit("etl1", {"rule": "zone"}, {"volume": "part"}, queue="y")],
