@@ -25,6 +25,8 @@ class Allowance:
         self._view, self._now = context.snapshot, context.now
         self._books: dict[str, Books] = {}
         self._unmet: set[tuple[Slot, int]] = set()
+        self._short: set[Want] = set()
+        """Those that have handed their allowance back, and get no more."""
         self._held_below: dict[tuple[str, int], dict[JobKey | None, Charge]] = {}
 
     def serve(self, demands: Sequence[Demand], serve: Callable[[list[Demand]], None]) -> None:
@@ -40,12 +42,12 @@ class Allowance:
                 each for each in demands if not _is_queued(each) or self._admit(each, wanted)
             ]
             serve(admitted)
-            unmet = {each: None for each in admitted if _is_queued(each) and self._hand_back(each)}
+            unmet = [each for each in admitted if _is_queued(each) and self._hand_back(each)]
             demands = [
                 each
                 for each in (demands if unmet else ())
-                if _is_queued(each) and each not in unmet and _kind(each) not in self._unmet
-                if any(want.count < wanted[want] for want in each.wants)
+                if _is_queued(each) and _kind(each) not in self._unmet
+                if any(w.count < wanted[w] and w not in self._short for w in each.wants)
             ]
 
     def _admit(self, demand: Demand, wanted: dict[Want, int]) -> bool:
@@ -58,7 +60,7 @@ class Allowance:
             self._books_of(demand).shift_all(net)
             for want, count in least.items():
                 want.count = count
-        for want in demand.wants:
+        for want in (each for each in demand.wants if each not in self._short):
             self._raise_count(demand, want, wanted[want])
         return before != [want.count for want in demand.wants]
 
@@ -122,7 +124,8 @@ class Allowance:
         return found
 
     def _hand_back(self, demand: Demand) -> bool:
-        short = [want for want in demand.wants if want.got < want.count]
+        short = [want for want in demand.wants if want.got < want.count and want not in self._short]
+        self._short.update(demand.wants if demand.short_part else short)
         nets = [_net(want, want.got, want.count) for want in short]
         if demand.short_part:
             nets.append(net_charges((), demand.leaving))

@@ -99,11 +99,12 @@ class Rehearsal:
     def _members(
         self, demand: Demand, hosts: Iterable[Host]
     ) -> Iterator[list[tuple[Want, Member]]]:
-        """For each part, the members of its minimum: first those that some node could take."""
+        """For each part, the members of its minimum: the lowest that some node could take."""
         rows = [host.row for host in hosts]
         for part in (each for each in demand.parts if each.minimum):
-            wants = sorted(part.wants, key=lambda want: not want.slots[0].allowed[rows].any())
-            yield [(w, member) for w in wants for member in w.members[: w.count]][: part.minimum]
+            closed = {want for want in part.wants if not want.slots[0].allowed[rows].any()}
+            own = [(want, member) for want in part.wants for member in want.members[: want.count]]
+            yield sorted(own, key=lambda each: (each[0] in closed, each[1].number))[: part.minimum]
 
     def _with_stand_ins(self, wanted: Counter[Bucket]) -> NodeTable:
         """The table, with at least so many stand-ins for each bucket. It grows by doubling."""

@@ -335,6 +335,15 @@ def test_whole_cores_get_a_node_on_which_their_queue_can_pay_for_them(cloud, lim
     assert (grow(cloud)[1], cloud.provider.started, cloud.running("j")) == ([], started, started)
 
 
+def test_an_index_that_gets_no_node_leaves_its_queues_limit_to_the_next(cloud):
+    cloud.cluster.apply_queues([Queue(name="q", cpu=Allotment(limit=6000))], topologies=[BY_ZONE])
+    cloud.has(zone("a"), zone("b"))
+    add_volumes(cloud, {"d[0]": "a", "d[1]": "b", "d[2]": "a"})
+    volumes = mounting("d", per_alloc=True, **WRITER)
+    cloud.run(job("j", group(count=3, cpu=3000, volumes=volumes, topology=IN_ONE_ZONE), queue="q"))
+    assert (grow(cloud), where(cloud, "j")) == (([["a-1", "a-2"]], []), ["a-1", "a-2"])
+
+
 # System jobs
 
 
@@ -504,6 +513,15 @@ def test_a_member_gets_no_node_whose_volume_a_system_job_would_write_to(cloud, a
     writer = group("writer", volumes=mounting("h", access_mode="single-node-single-writer"))
     cloud.run(job("j", writer, group("other", cpu=2000, constraints=of("a")), gang=Gang()))
     assert (grow(cloud)[0], len(cloud.running("j"))) == (rounds, 2 * len(rounds))
+
+
+def test_an_elastic_gang_is_rehearsed_with_the_indexes_that_the_scheduler_would_take(cloud):
+    cloud.has(zone("a"), zone("b"))
+    add_volumes(cloud, {"d[0]": "a", "d[1]": None, "d[2]": "a"})
+    volumes = mounting("d", per_alloc=True, **WRITER)
+    work = group(count=3, min_count=2, volumes=volumes, constraints=[ONE_PER_ZONE])
+    cloud.run(job("j", work, gang=Gang()))
+    assert (grow(cloud)[0], where(cloud, "j")) == ([["a-1", "b-1"]], ["a-1", "b-1"])
 
 
 def test_a_gang_is_told_the_cause_that_no_higher_limit_would_end(cloud):
