@@ -4,7 +4,7 @@ A pass calls `serve` whenever the job has its turn. `alone.py` does without a pa
 """
 
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
@@ -109,21 +109,27 @@ class UnitRun(GenericRun):
             self._placer.trial.undo()
 
     def _each_unlike(self, want: str) -> Iterator[None]:
-        """Bring to the front in turn each slot of a group that may fit where the others do not.
-
-        Slots differ by their own volumes, or by version while canaries await promotion.
-        """
+        """Bring to the front in turn each slot of a group that may fit where the others do not."""
         todo = self.todo[want] if want != CORE else deque[Slot]()
-        if not (todo and (self.rollout.awaits_promotion(want) or self._has_own_volumes(want))):
+        is_changing = self._is_update or self.rollout.awaits_promotion(want)
+        if not (todo and (is_changing or self._has_own_volumes(want))):
             yield
             return
         tried = set()
         for _ in range(len(todo)):
-            key = todo[0].job is None, todo[0].number if self._has_own_volumes(want) else None
-            if key not in tried:
+            if (key := self._kind_of(want, todo[0])) not in tried:
                 tried.add(key)
                 yield
             todo.rotate(-1)
+
+    def _kind_of(self, name: str, slot: Slot) -> Hashable:
+        """What sets a slot apart: its version, volumes of its own, or a place that it frees."""
+        stack, freed = self.stack(name, slot.job), None
+        if (previous := slot.previous) and slot.stop_previous == UPDATING:
+            row = self.draft.fleet.rows.get(previous.node_id)
+            helps = stack.varies or (row is not None and stack.allowed[row])
+            freed = helps and previous.node_id
+        return slot.job is None, slot.number if stack.ask.differs_by_index else None, freed
 
     def _has_own_volumes(self, name: str) -> bool:
         return self.stack(name, self.todo[name][0].job).ask.differs_by_index

@@ -122,7 +122,7 @@ def test_a_failure_dates_from_the_last_task_to_finish_or_else_the_last_write():
 @pytest.mark.parametrize(
     ("policy", "field"),
     [
-        (retries(1, delay=4), "delay"),
+        (retries(1, delay=0.5), "delay"),
         (retries(1, interval=14), "interval"),
         (retries(5, delay=10, interval=45), "interval"),
         (unlimited("exponential", 30, 29), "max_delay"),

@@ -15,6 +15,7 @@ from steppe.structs import (
     MigrateStrategy,
     Network,
     Port,
+    Queue,
     Resources,
     RestartPolicy,
     Spread,
@@ -318,12 +319,14 @@ def test_annotations_count_migrations(harness):
     assert harness.plans[-1].annotations == {"web": GroupChanges(migrate=1, ignore=1)}
 
 
-def test_an_update_that_finds_no_node_holds_up_none_that_has_its_own_room(cluster):
+@pytest.mark.parametrize("queue", ["", "q"])
+def test_an_update_that_finds_no_node_holds_up_none_that_has_its_own_room(cluster, queue):
     def version(image):
         at_once = {"update": UpdateStrategy(max_parallel=0)}
-        return plain.job("web", 2, cpu=3000, config={"image": image}, group=at_once)
+        return plain.job("web", 2, cpu=3000, config={"image": image}, group=at_once, queue=queue)
 
     cluster.register_nodes(plain.node(name, simulated=True) for name in "ab")
+    cluster.apply_queues([Queue(name="q")])
     plain.run(cluster, version(1))
     cluster.set_node_eligibility("a", False)
     plain.run(cluster, version(2))
