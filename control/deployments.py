@@ -248,10 +248,14 @@ def _with_fresh_deadlines(
     return deployment
 
 
-def pause(tx: Transaction, deployment: Deployment) -> DeploymentUpdate:
+def pause(tx: Transaction, deployment: Deployment, new_id: NewId) -> DeploymentUpdate:
+    """Hold it. If its job waits, an evaluation withdraws what the pause forbids."""
     require_active(deployment)
     paused = {"status": DeploymentStatus.PAUSED, "status_description": "Deployment is paused"}
-    return DeploymentUpdate(deployment=_save_and_void_plans(tx, attrs.evolve(deployment, **paused)))
+    deployment = _save_and_void_plans(tx, attrs.evolve(deployment, **paused))
+    if any(each.status == "blocked" for each in tx.open_evaluations(deployment.job_key)):
+        return _with_evaluation(tx, deployment, new_id)
+    return DeploymentUpdate(deployment=deployment)
 
 
 def resume(tx: Transaction, deployment: Deployment, new_id: NewId) -> DeploymentUpdate:

@@ -153,3 +153,14 @@ def test_an_unknown_allocation_is_lost_on_time_and_frees_its_claim(cluster, adva
     advance(cluster, minutes=1)
     assert [each.client_status for each in cluster.allocations()] == ["lost"]
     cluster.deregister_volume("data")  # which a claim would forbid
+
+
+def test_a_paused_deployment_withdraws_its_demand_until_it_resumes(cluster):
+    cluster.register_nodes([node("a")])
+    cluster.apply_queues([queue("q")])
+    run(cluster, job("web", 6, queue="q"))
+    (deployment,) = cluster.deployments()
+    for steer, demand in ((cluster.pause_deployment, 4000), (cluster.resume_deployment, 6000)):
+        steer(deployment.id)
+        cluster.settle()
+        assert cluster.queue_status()[0].resources["cpu"].demand == demand
