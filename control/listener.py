@@ -9,7 +9,7 @@ While a server is alive, only servers look.
 """
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from time import sleep
@@ -19,6 +19,7 @@ from ..state.gaps import EVER, Gap, add_gaps, after_listening, past_gaps
 from ..state.snapshot import Snapshot
 from ..state.timers import HEARTBEAT, Timer, due_timers, next_timer_after
 from ..state.transaction import Transaction
+from ..structs import Node
 from .heartbeats import GRACE
 from .peers import Peers
 
@@ -97,7 +98,7 @@ class Listener:
 
     def _silences(self, snapshot: Snapshot, now: datetime) -> list[Timer]:
         """The heartbeats' timers that are due, each put off by the time that does not count."""
-        own = self._engine.gaps.unstored(writing=self._engine.in_transaction)
+        own = self._engine.gaps.known(writing=self._engine.in_transaction)
         closed = [] if self._looking_back else [Gap(EVER, self._opened)]
         gaps, timers = past_gaps(snapshot, self._engine.clock.now(), [*closed, *own]), []
         for each in due_timers(snapshot, now, heartbeats=True):
@@ -118,8 +119,10 @@ class Listener:
 
     # Hearing
 
-    def hear(self, tx: Transaction) -> None:
-        """Call it in a write that takes a heartbeat."""
+    def hear(self, tx: Transaction, nodes: Iterable[Node]) -> None:
+        """Call it in a write that is a heartbeat for those of these nodes that have a TTL."""
+        if any(node.heartbeat_ttl for node in nodes):
+            self._engine.gaps.takes_heartbeats = True
         self._engine.gaps.count_wait()
         if self._peers.stopped:
             self._peers.forget_stopped(tx)
@@ -166,6 +169,7 @@ class Listener:
     @contextmanager
     def serving(self, flush: Flush) -> Iterator[None]:
         """Listen as a server does, which must also `join` and often `answer_other_servers`."""
+        self._engine.gaps.takes_heartbeats = True
         with self._guard:
             self._flushes.append(flush)
         try:

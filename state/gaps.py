@@ -2,6 +2,7 @@
 
 A process notes its own long writes, failed writes and pauses, and adds them to a row of the store
 with its next commit. Gaps that overlap are merged, so several processes may note the same one.
+One that takes no heartbeats keeps its pauses to itself, since they held up none.
 """
 
 import threading
@@ -87,7 +88,9 @@ class Gaps:
         self._clock = clock
         self.is_real = not isinstance(clock, ManualClock)
         """Another thread may move a manual clock at any moment, which makes no write a long one."""
+        self.takes_heartbeats = False
         self._pulse = Pulse(self._note_pause)
+        self._private: list[Gap] = []
         self._guard = threading.Lock()
         self._unstored: list[Gap] = []
         self._in_commit: Sequence[Gap] = ()
@@ -145,6 +148,10 @@ class Gaps:
         failing = [Gap(self._failing_since, self._clock.now())] if self._failing_since else []
         return [*self._unstored, *self._of_this_write(), *failing]
 
+    def known(self, *, writing: bool) -> list[Gap]:
+        """Those, and the pauses that this process keeps to itself."""
+        return [*self.unstored(writing=writing), *self._private]
+
     def _of_this_write(self) -> list[Gap]:
         since = self._held_since
         return (
@@ -152,7 +159,11 @@ class Gaps:
         )
 
     def _note_pause(self, length: timedelta) -> None:
-        self._note([Gap((now := self._clock.now()) - length, now)])
+        pause = Gap((now := self._clock.now()) - length, now)
+        if self.takes_heartbeats:
+            self._note([pause])
+        else:  # those from before the clock was set back would swallow it
+            self._private = merged([*(gap for gap in self._private if gap.end <= now), pause])
 
     def _note(self, gaps: Sequence[Gap]) -> None:
         if gaps:

@@ -1,6 +1,6 @@
 """Which time counts against a node, and which process may say that it is silent."""
 
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 
 import pytest
@@ -226,13 +226,19 @@ def test_a_server_whose_lock_was_deleted_takes_it_again(cluster, connect, clock,
 
 class TestOnTheMachinesClock:
     @pytest.fixture
-    def cluster(self, clock, monkeypatch):
+    def cluster(self, clock, monkeypatch, open_real):
         """The test moves the machine's clock, and a step of a second is a pause."""
         monkeypatch.setattr(SystemClock, "now", lambda _: clock.now())
         monkeypatch.setattr("steppe.control.listener._YIELD", 0)
-        with Cluster.open(":memory:") as cluster:
-            cluster.register_nodes([node("a", heartbeat_ttl="3s")])
-            yield cluster
+        (cluster := open_real()).register_nodes([node("a", heartbeat_ttl="3s")])
+        return cluster
+
+    @pytest.fixture
+    def open_real(self, tmp_path, monkeypatch):
+        """Its pulse beats only when the test says so."""
+        monkeypatch.setattr("steppe.state.pulse._BEAT", 3600)
+        with ExitStack() as stack:
+            yield lambda: stack.enter_context(Cluster.open(tmp_path / "real.db"))
 
     @staticmethod
     def run_for(cluster, clock, seconds):
@@ -250,6 +256,21 @@ class TestOnTheMachinesClock:
             cluster.settle()
             seen.append(self.run_for(cluster, clock, 1))
         assert seen == ["ready", "ready", "down"]
+
+    def test_the_pause_of_a_process_that_takes_no_heartbeats_excuses_nobody(
+        self, cluster, clock, open_real
+    ):
+        (side := open_real()).register_nodes([node("b")])
+        assert self.run_for(cluster, clock, 2) == "ready"
+        run(side, job("web"))
+        assert self.run_for(cluster, clock, 1) == "down"
+
+    def test_but_that_process_blames_nobody_for_it(self, cluster, clock, open_real):
+        cluster.close()
+        reopened = open_real()
+        clock.advance(HOUR)
+        run(reopened, job("web"))
+        assert [self.run_for(reopened, clock, each) for each in (2, 1)] == ["ready", "down"]
 
     def test_a_jump_that_is_taken_back_excuses_nothing_later(self, cluster, clock):
         for span in (2 * HOUR, -2 * HOUR):
