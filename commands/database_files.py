@@ -6,20 +6,24 @@ Look at a file only while the store is closed: closing it drops this process's l
 import os
 from pathlib import Path
 
-_COMPANIONS = ("-wal", "-shm", "-journal")
-"""SQLite reads, overwrites and deletes whatever has a database's name and one of these."""
 _SIGNATURE = b"SQLite format 3\0"
+
+
+def _suffixes() -> tuple[str, ...]:
+    from ..state.files import ENDINGS  # the store's package is too slow to import for `--help`
+
+    return "", *ENDINGS
 
 
 def files_of(database: str) -> list[str]:
     """A database's own file and its companions, whether or not they exist."""
-    return [os.path.realpath(database) + suffix for suffix in ("", *_COMPANIONS)]
+    return [os.path.realpath(database) + suffix for suffix in _suffixes()]
 
 
 def is_part_of_database(name: str | os.PathLike[str]) -> bool:
     """Whether a path leads to a database, or to a name that one keeps for a companion."""
     path = os.path.realpath(name)
-    owners = {path.removesuffix(suffix) for suffix in ("", *_COMPANIONS)}
+    owners = {path.removesuffix(suffix) for suffix in _suffixes()}
     return any(first_bytes(each, len(_SIGNATURE)) == _SIGNATURE for each in owners)
 
 
