@@ -4,7 +4,6 @@ Each has a row, and holds a lock that ends with its process but outlasts a pause
 lock is that of a server which has stopped.
 """
 
-import fcntl
 import secrets
 from collections.abc import Collection
 from contextlib import suppress
@@ -18,6 +17,7 @@ from ..structs import StoreError
 from ..structs.packing import pack_plain, unpack_plain
 from . import schema as s
 from .link import Link, among, matching
+from .lock_files import is_held, new_lock
 
 _KIND = "server"
 _ROWS = sa.select(s.settings.c.name, s.settings.c.body).where(matching(s.settings, "kind"))
@@ -81,22 +81,12 @@ class FileLocks:
             return
         self.drop(number)
         try:
-            path.touch(self._store.stat().st_mode & 0o666)
-            self._own[number] = path.open("rb")
-            fcntl.flock(self._own[number], fcntl.LOCK_EX)
+            self._own[number] = new_lock(path, self._store)
         except OSError as error:
             raise StoreError(f"cannot write {path}: {error.strerror}") from None
 
     def held(self, link: Link, numbers: Collection[int]) -> set[int]:
-        return set(filter(self._is_held, numbers))
-
-    def _is_held(self, number: int) -> bool:
-        try:
-            with self._path(number).open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return not isinstance(error, FileNotFoundError)
-        return False
+        return {each for each in numbers if is_held(self._path(each))}
 
     def drop(self, number: int) -> None:
         with suppress(OSError):
