@@ -7,6 +7,7 @@ one on could still hold. Only a choice that leaves the rest possible is really b
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 from operator import le
 from typing import NamedTuple
 
@@ -29,6 +30,13 @@ _MOST_BOOKINGS = 2000
 
 Counts = tuple[int, ...]
 """Members, by kind."""
+
+
+class Step(NamedTuple):
+    """A point in the search: a place in `Reach.rows`, and the members that are yet to be booked."""
+
+    at: int
+    left: Counts
 
 
 class Kind(NamedTuple):
@@ -150,7 +158,20 @@ def arrange(kinds: Sequence[Kind], table: NodeTable, trial: Trial, put: Put) -> 
         if most_members(kind.stack, count_slots(kind.stack, table) * kind.nodes) < len(kind.slots):
             return False
     reach = Reach(kinds, table)
-    return bool(reach) and _Search(kinds, reach, trial, put).place(0, reach.all)
+    return bool(reach) and _Search(kinds, reach, trial, put).run()
+
+
+def _depth_first(start: Step, steps: Callable[[Step], Iterator[Step]]) -> bool:
+    """Take steps until no member is left. A step is taken back when the next one is asked for."""
+    path = [iter([start])]
+    while path:
+        if (step := next(path[-1], None)) is None:
+            path.pop()
+        elif any(step.left):
+            path.append(steps(step))
+        else:
+            return True
+    return False
 
 
 class _Search:
@@ -159,22 +180,21 @@ class _Search:
         self._bookings = _MOST_BOOKINGS
         self._traits = [codes for kind in kinds for codes in _traits(kind.stack)]
 
-    def place(self, start: int, left: Counts) -> bool:
-        """Book those that are left, on the nodes from a place in `Reach.rows` on."""
-        if not any(left):
-            return True
+    def run(self) -> bool:
+        return _depth_first(Step(0, self._reach.all), self._next_nodes)
+
+    def _next_nodes(self, step: Step) -> Iterator[Step]:
+        """Book each load in turn that one of the nodes from the step's on could take."""
         tried: set[Hashable] = set()
-        for at, load, rest in self._choices(start, left):
+        for at, load, rest in self._choices(*step):
             row, mark = self._reach.rows[at], self._trial.mark()
             # What failed after this load on one node would fail after it on any other like it.
             if (key := (load, *(codes[row] for codes in self._traits))) in tried:
                 continue
-            if self._book(row, load, left):
-                if self.place(at + 1, rest):
-                    return True
+            if _depth_first(Step(at, load), partial(self._next_members, rest, set())):
+                yield Step(at + 1, rest)
                 tried.add(key)
             self._trial.undo(mark)
-        return False
 
     def _choices(self, start: int, left: Counts) -> Iterator[tuple[int, Counts, Counts]]:
         """Each next node with a load for it, and what would then be left for the later nodes."""
@@ -190,13 +210,26 @@ class _Search:
                 if all(map(le, load, most)) and reach.holds(at + 1, rest):
                     yield at, load, rest
 
-    def _book(self, row: int, load: Counts, left: Counts) -> bool:
-        self._bookings -= sum(load)
-        return self._bookings >= 0 and all(
-            self._put(kind.stack, kind.slots[-n:][:count], row)
-            for kind, n, count in zip(self._kinds, left, load, strict=True)
-            if count
-        )
+    def _next_members(self, rest: Counts, seen: set[Hashable], step: Step) -> Iterator[Step]:
+        """Book the next of one node's load. Their order matters only to which cards they get.
+
+        `rest` is for later nodes, and `seen` has the ways in which the node has been filled.
+        """
+        row, due = self._reach.rows[step.at], [k for k, n in enumerate(step.left) if n]
+        rivals = [k for k in due if self._kinds[k].stack.ask.devices]
+        takes_turns = len(rivals) > 1 and due[0] in rivals
+        for k in rivals if takes_turns else due[:1]:
+            (stack, slots, _), mark = self._kinds[k], self._trial.mark()
+            own = slots[-(rest[k] + step.left[k]) :][: 1 if takes_turns else step.left[k]]
+            self._bookings -= len(own)
+            if self._bookings >= 0 and self._put(stack, own, row):
+                left = (*step.left[:k], step.left[k] - len(own), *step.left[k + 1 :])
+                if (
+                    key := (left, frozenset(stack.draft.usage[row].booked.items.items()))
+                ) not in seen:
+                    seen.add(key)
+                    yield Step(step.at, left)
+            self._trial.undo(mark)
 
 
 def _traits(stack: Stack) -> list[Ints]:

@@ -8,6 +8,7 @@ import pytest
 
 from steppe import mock
 from steppe.structs import (
+    CardPolicy,
     Constraint,
     DeviceRequest,
     Gang,
@@ -19,7 +20,7 @@ from steppe.structs import (
     TaskGroup,
     TopologyRule,
 )
-from support.cluster import live, placed, run
+from support.cluster import gpus, live, node, placed, run
 from support.queues import FABRIC, configure, evicted, gpu_node, queue, task, waiting
 
 ONE_TO_A_RACK = Constraint("${meta.rack}", "distinct_property")
@@ -115,6 +116,46 @@ def test_the_largest_first_would_take_the_room_of_the_others(cluster):
     add_nodes(cluster, (7000, 0), (7000, 0))
     run(cluster, gang_of(members("big", 2, 3000), members("small", 4, 2000)))
     assert placed(cluster, "g") == {"n0": 3, "n1": 3}
+
+
+def asking(name, count, cpu, device):
+    resources = Resources(cpu=cpu, devices=[device])
+    tasks = [Task(name="app", driver="exec", resources=resources)]
+    return TaskGroup(name=name, count=count, tasks=tasks)
+
+
+@pytest.mark.parametrize("in_queue", ["", "own"])
+@pytest.mark.parametrize("policy", list(CardPolicy))
+def test_parts_of_cards_are_arranged_on_one_node(cluster, policy, in_queue):
+    cluster.register_nodes([node("a", devices=gpus(2, policy=policy))])
+    cluster.apply_queues([queue("own", -1)])
+    big = asking("big", 2, 100, DeviceRequest("gpu", millicores=400))
+    small = asking("small", 4, 100, DeviceRequest("gpu", millicores=300))
+    run(cluster, gang_of(big, small, queue=in_queue))
+    assert placed(cluster, "g") == {"a": 6}
+
+
+@pytest.mark.parametrize("model", "AB")
+def test_a_member_that_takes_any_card_leaves_the_model_that_another_needs(cluster, model):
+    cluster.register_nodes([node("a", devices=[*gpus(1, name="A"), *gpus(1, name="B")])])
+    choosy = asking("choosy", 1, 100, DeviceRequest(f"nvidia/gpu/{model}"))
+    run(cluster, gang_of(asking("any", 1, 1000, DeviceRequest("gpu")), choosy))
+    assert placed(cluster, "g") == {"a": 2}
+
+
+def test_an_arrangement_may_span_a_thousand_nodes(cluster):
+    workers = [node(f"w{at}", cpu=2000, memory=6500) for at in range(1049)]
+    both, lead = node("both", cpu=4000, memory=6500), node("lead", cpu=16000, memory=5900)
+    cluster.register_nodes([*workers, both, lead])
+    groups = [
+        TaskGroup(name=name, count=count, tasks=[Task(name="app", driver="exec", resources=needs)])
+        for name, count, needs in (
+            ("lead", 1, Resources(cpu=3900, memory=1000)),
+            ("work", 1050, Resources(cpu=1500, memory=6000)),
+        )
+    ]
+    run(cluster, gang_of(*groups))
+    assert len(live(cluster, "g")) == 1051
 
 
 def test_the_arrangement_is_found_among_many_nodes_that_are_no_help(cluster):
