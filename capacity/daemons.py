@@ -96,11 +96,11 @@ class Daemons:
         return [each._replace(node_id=node_id) for each in self._claims.get(template_id, ())]
 
 
-def lasting_use(view: Snapshot) -> list[Footprint]:
+def lasting_use(view: Snapshot, managed: Collection[str]) -> list[Footprint]:
     """By row, what is booked, but for the sysbatch work on nodes that are as good as new.
 
     A live sysbatch job that is no child lands on each new node, so none would be better than
-    one that runs nothing else. What does not fit beside it waits there for it to end.
+    a `managed` one that runs nothing else. What does not fit beside it waits there for it to end.
     """
     held, passing_by = [use.booked for use in view.table.usage], defaultdict(list[AllocRow])
     once = view.live_jobs("*", type=JobType.SYSBATCH)
@@ -109,7 +109,7 @@ def lasting_use(view: Snapshot) -> list[Footprint]:
             passing_by[row.node_id].append(row)
     counts = work_counts(view) if passing_by else {}
     for node_id, rows in passing_by.items():
-        if counts.get(node_id) == len(rows):
+        if node_id in managed and counts.get(node_id) == len(rows):
             at = view.fleet.rows[node_id]
             held[at] = held[at].minus(total(each.footprint for each in rows))
     return held

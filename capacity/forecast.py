@@ -69,7 +69,7 @@ class Forecast:
         return observe(misfits) if misfits else seen
 
     def _begin(self, requests: Sequence[CapacityRequest]) -> tuple[Hosts, Solver, list[Demand]]:
-        site = Site(self._context, self._seen.config, self._buckets)
+        site = Site(self._context, self._seen, self._buckets)
         hosts = Hosts(site, self._nodes.values(), self._busy)
         demands = [of_request(site, each) for each in requests]
         demands += of_jobs(site, self._blocked)

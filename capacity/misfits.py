@@ -52,7 +52,7 @@ def _too_little(
     requests = [each for each in seen.requests.values() if request_key(each.id)[:2] in owners]
     if not (jobs or requests):
         return {}
-    site = Site(context, seen.config, buckets_of(seen, context.now)[0])
+    site = Site(context, seen, buckets_of(seen, context.now)[0])
     demands = [of_request(site, each) for each in requests]
     demands += of_jobs(site, jobs, reservations=False)
     wants = {want.key: want for demand in demands for want in demand.wants}

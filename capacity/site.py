@@ -13,9 +13,10 @@ from ..scheduler.host_volumes import host_volumes
 from ..scheduler.interface import Context
 from ..scheduler.stack import Stack
 from ..scheduler.verdict import Verdict, passing
+from ..state.capacity import Inventory
 from ..state.fleet import Fleet
 from ..state.table import NodeTable
-from ..structs import CapacityConfig, CSIPlugin, Job, NodePlugin, TaskGroup
+from ..structs import CSIPlugin, Job, NodePlugin, TaskGroup
 from ..structs.footprint import Usage
 from ..structs.operators import DISTINCT
 from .buckets import Bucket, templates
@@ -30,9 +31,9 @@ _UNIQUE = ("${node.unique.", "${attr.unique.", "${meta.unique.")
 class Site:
     """Real nodes keep their rows, and the templates follow. Releasing room counts as free."""
 
-    def __init__(self, context: Context, config: CapacityConfig, buckets: Sequence[Bucket]) -> None:
+    def __init__(self, context: Context, inventory: Inventory, buckets: Sequence[Bucket]) -> None:
         self._context, self.buckets, self.now = context, buckets, context.now
-        view = context.snapshot
+        view, config = context.snapshot, inventory.config
         real = view.fleet
         self.first_template = len(real)
         self.fleet = real.remember(
@@ -44,7 +45,8 @@ class Site:
         self.mounts = Mounts()
         self._set_table(attrs.evolve(NodeTable.unused(self.fleet), index=view.index))
         self.daemons = Daemons(self.view, buckets, self.mounts, self._system_stack)
-        held = [*lasting_use(view), *(each.base for each in buckets)]
+        managed = {node.registered_id for node in inventory.nodes.values()}
+        held = [*lasting_use(view, managed), *(each.base for each in buckets)]
         usage = {row: Usage(each) for row, each in enumerate(held) if each.allocs}
         self._set_table(self.table.with_usage(usage))
 

@@ -197,7 +197,11 @@ def test_each_slot_of_an_update_frees_room_for_the_next(cloud):
     assert (grow(cloud), where(cloud, "j")) == (([["a-2"]], []), ["a-1", "a-2"])
 
 
-def test_a_slot_does_not_count_on_the_volume_that_a_later_one_frees(cloud):
+@pytest.mark.parametrize(
+    ("quota", "rounds", "nodes"),
+    [(6000, [["a-1"]], ["a-1", "large"]), (4000, [], ["large", "small"])],
+)
+def test_a_slot_does_not_count_on_the_volume_that_another_keeps(cloud, quota, rounds, nodes):
     cloud.has(array("a", node={"host_volumes": {"d": {"path": "/d"}}}))
     volumes, update = (
         mounting("d", access_mode="single-node-single-writer"),
@@ -205,11 +209,11 @@ def test_a_slot_does_not_count_on_the_volume_that_a_later_one_frees(cloud):
     )
     for name, cpu in (("small", 1000), ("large", 4000)):
         add_node(cloud, name, cpu, host_volumes={"d": {"path": "/d"}})
-    cloud.cluster.apply_queues([Queue(name="q", cpu=Allotment(quota=4000))])
+    cloud.cluster.apply_queues([Queue(name="q", cpu=Allotment(quota=quota))])
     for cpu in (1000, 3000):
         work = group(count=2, cpu=cpu, volumes=volumes, update=update)
         cloud.run(job("j", work, type="service", queue="q"))
-    assert (grow(cloud), where(cloud, "j")) == (([["a-1"]], []), ["a-1", "large"])
+    assert (grow(cloud), where(cloud, "j")) == ((rounds, []), nodes)
 
 
 def test_an_update_keeps_its_value_of_a_distinct_property(cloud):
@@ -430,6 +434,14 @@ def test_work_waits_on_its_node_for_a_sysbatch_job_that_each_new_node_would_run(
     cloud.boot()
     assert (where(cloud, "once"), cloud.starts()) == (["a-1", "own"], [])
     assert where(cloud.at(3600), "j") == ["a-1"]
+
+
+def test_work_does_not_wait_for_a_sysbatch_job_on_a_node_of_ones_own(cloud):
+    cloud.has(array("a", shape("large", 16)))
+    add_node(cloud)
+    cloud.run(job("once", group(cpu=2000, run_for="6h"), type="sysbatch"))
+    cloud.run(job("j", group(cpu=3000)))
+    assert (grow(cloud), where(cloud, "j")) == (([["a-1"]], []), ["a-1"])
 
 
 # Gangs
