@@ -31,9 +31,16 @@ def _host_volume(query: GroupQuery, request: VolumeRequest, source: str) -> Verd
                 by_name.setdefault(name, {})[node.id] = volume.read_only
         return by_name
 
+    def registered(namespace: str, name: str | None) -> Mapping[str, list[HostVolume]]:
+        by_name: dict[str, list[HostVolume]] = {}
+        for each in draft.snapshot.host_volumes(namespace=namespace, name=name):
+            by_name.setdefault(each.name, []).append(each)
+        return by_name
+
     def offering(*_: object) -> Mask:
         static = fleet.remember("host volumes", declared).get(source, {})
-        dynamic = draft.snapshot.host_volumes(namespace=query.ask.job.namespace, name=source)
+        name = None if request.per_alloc else source  # one read serves all the indexes
+        dynamic = draft.claims.once(registered, query.ask.job.namespace, name).get(source, ())
         writable = (
             node for node, read_only in static.items() if request.read_only or not read_only
         )

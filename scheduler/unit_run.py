@@ -10,6 +10,7 @@ from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
+from ..state.fleet import Mask
 from ..state.rows import AllocRow
 from ..state.setbacks import Setbacks
 from ..state.snapshot import JobKey
@@ -33,6 +34,7 @@ from .reasons import NEVER_FITS, by_filter, by_topology, never_fits
 from .stack import Stack
 from .trial import Spot, Trial
 from .updates import UpdateKinds
+from .verdict import passing
 
 
 def comes_in_units(job: Job | None) -> bool:
@@ -108,28 +110,41 @@ class UnitRun(GenericRun):
         finally:
             self._placer.trial.undo()
 
-    def _each_unlike(self, want: str) -> Iterator[None]:
-        """Bring to the front in turn each slot of a group that may fit where the others do not."""
+    def _each_unlike(self, want: str) -> Iterator[Mask | None]:
+        """Bring to the front in turn each slot of a group that may fit where the others do not.
+
+        After the first of its kind, a slot comes with the only nodes that are worth a look: those
+        that were closed to the others, and the one on which it frees room.
+        """
         todo = self.todo[want] if want != CORE else deque[Slot]()
         is_changing = self._is_update or self.rollout.awaits_promotion(want)
-        if not (todo and (is_changing or self._has_own_volumes(want))):
-            yield
+        if not (len(todo) > 1 and (is_changing or self._has_own_volumes(want))):
+            yield None
             return
-        tried = set()
+        tried: dict[Hashable, Mask] = {}
         for _ in range(len(todo)):
-            if (key := self._kind_of(want, todo[0])) not in tried:
-                tried.add(key)
-                yield
+            kind, (nodes, freed) = self._kind_of(want), self._places_for(want)
+            if kind not in tried:
+                tried[kind] = nodes
+                yield None
+            elif (new := nodes & (freed | ~tried[kind])).any():
+                tried[kind] = tried[kind] | nodes
+                yield new
             todo.rotate(-1)
 
-    def _kind_of(self, name: str, slot: Slot) -> Hashable:
-        """What sets a slot apart: its version, volumes of its own, or a place that it frees."""
-        stack, freed = self.stack(name, slot.job), None
-        if (previous := slot.previous) and slot.stop_previous == UPDATING:
-            row = self.draft.fleet.rows.get(previous.node_id)
-            helps = stack.varies or (row is not None and stack.allowed[row])
-            freed = helps and previous.node_id
-        return slot.job is None, slot.number if stack.ask.differs_by_index else None, freed
+    def _kind_of(self, name: str) -> Hashable:
+        """What sets the first slot apart on every node: its version, and what it gives back."""
+        anchors = has_topology(self.job)
+        given = ((r.job.version, r.charge, anchors and r.node_id) for r in self.leaving(name))
+        return self.todo[name][0].job is None, *given
+
+    def _places_for(self, name: str) -> tuple[Mask, Mask]:
+        """The nodes that the first slot's filters allow, and those on which it frees room."""
+        slot, leaving = self.todo[name][0], self.leaving(name)
+        stack = self.stack(name, slot.job)
+        with self._set_aside(leaving if stack.varies else ()):
+            nodes = passing(stack.allowed, stack.varying(slot.number))
+        return nodes, self.draft.fleet.mask(row.node_id for row in leaving)
 
     def _has_own_volumes(self, name: str) -> bool:
         return self.stack(name, self.todo[name][0].job).ask.differs_by_index
@@ -203,8 +218,8 @@ class UnitRun(GenericRun):
         what is served.
         """
         refusals = []
-        for _ in self._each_unlike(want):
-            served = self._serve_first(contest, want, stage, spared, line, on_ledger)
+        for among in self._each_unlike(want):
+            served = self._serve_first(contest, want, stage, spared, line, on_ledger, among)
             if not isinstance(served, Waiting):
                 return served
             refusals.append(served)
@@ -218,6 +233,7 @@ class UnitRun(GenericRun):
         spared: Collection[JobKey],
         line: Line | None,
         on_ledger: bool,
+        among: Mask | None,
     ) -> Served | Waiting | None:
         parts, leaving = self.parts(want), self.leaving(want)
         placer, sought = (line and contest.scouts.finder(line, parts)) or (self._placer, parts)
@@ -228,7 +244,7 @@ class UnitRun(GenericRun):
         if refusal := contest.refusal(claim(ask_of(parts)), stage):
             return refusal
         with self._set_aside(leaving):
-            outcome = seek(contest, stage, claim, placer, sought)
+            outcome = seek(contest, stage, claim, placer, sought, among)
         if isinstance(outcome, Waiting):
             return (stage is Stage.FREE and by_topology(parts)) or outcome
         found, turn = outcome
@@ -282,20 +298,20 @@ class UnitRun(GenericRun):
 
     def reserve(self, contest: Contest, want: str) -> Reservation | None:
         self.draft.floor.evicts = True
-        for _ in self._each_unlike(want):
+        for among in self._each_unlike(want):
             claim = self.claim(contest, want)
             with self._set_aside(self.leaving(want)):
-                if found := reserve(contest, claim, self._placer, self.parts(want)):
+                if found := reserve(contest, claim, self._placer, self.parts(want), among):
                     return found
         return None
 
     def serve_unqueued(self, want: str) -> Served | Waiting:
-        for _ in self._each_unlike(want):
+        for among in self._each_unlike(want):
             parts, leaving = self.parts(want), self.leaving(want)
             with self._set_aside(leaving):
-                found = on_free_room(self._placer, parts)
+                found = on_free_room(self._placer, parts, among)
                 if found is None and parts[0].stack.may_preempt:
-                    found = on_free_room(self._placer, parts, preempts=True)
+                    found = on_free_room(self._placer, parts, among, preempts=True)
             if found:
                 return self._accept(found, leaving)
         return by_topology(self.parts(want)) or NO_CAPACITY

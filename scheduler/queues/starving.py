@@ -55,12 +55,12 @@ class _Waits(Source):
 
 
 def reserve(
-    contest: Contest, claim: Claim, placer: Placer, parts: Sequence[Part]
+    contest: Contest, claim: Claim, placer: Placer, parts: Sequence[Part], within: Mask | None
 ) -> Reservation | None:
     """The holder keeps its nodes for as long as they would do."""
     job, fleet = claim.job, placer.draft.fleet
     held = contest.reservation if contest.is_holder(job) else None
-    ready = nodes_of(fleet, job.node_pool)[1]
+    ready = nodes_of(fleet, job.node_pool)[1] & (fleet.everywhere if within is None else within)
     for among in [ready & fleet.mask(held.node_ids), ready] if held else [ready]:
         rows = contest.view.holders([fleet.nodes[row].id for row in np.flatnonzero(among)])
         waits = _Waits(contest, claim, rows)

@@ -43,6 +43,7 @@ def seek(
     claim_for: Callable[[Charge], Claim],
     placer: Placer,
     parts: Sequence[Part],
+    among: Mask | None,
 ) -> tuple[Found, "Turn"] | Waiting:
     """Find places that a unit can afford. It leaves the draft as it was.
 
@@ -50,7 +51,7 @@ def seek(
     is refused, cheaper nodes are tried.
     """
     ask = least = ask_of(parts)
-    among, dear, first = None, None, None
+    dear, first = None, None
     while True:
         turn = Turn(contest, claim := claim_for(ask), placer, parts, among)
         found = (dear and contest.refusal(claim, stage)) or turn.take(stage)
