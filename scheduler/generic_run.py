@@ -1,6 +1,6 @@
 """One run over an evaluation of a service or batch job."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from itertools import groupby, takewhile
 from operator import attrgetter
@@ -29,6 +29,7 @@ from .reschedule import events_after
 from .run import Run, salt_of
 from .stack import Stack
 from .steady import Steady
+from .trial import Trial
 
 _SHARING_WINDOW = timedelta(seconds=5)
 _VERSION = attrgetter("job")
@@ -96,12 +97,31 @@ class GenericRun(Run):
         """Cut a group's work down to what its deployment allows. Return what it may replace."""
         changes, counts = self.changes, self.changes.counts[name]
         wanted, taken = changes.slots[name], changes.canaries.get(name, ())
-        slots, going = self.rollout.pace(name, wanted, outdated, counts["in_place"], taken)
+        slots, going = self.rollout.pace(
+            name, wanted, outdated, counts["in_place"], taken, self._in_turn
+        )
         changes.slots[name] = slots
         counts["canary"] = sum(slot.canary and not slot.previous for slot in slots)
         counts["place"] -= len(wanted) - (len(slots) - counts["canary"])
         counts["ignore"] += len(outdated) - len(going)
         return going
+
+    def _in_turn(self, outdated: list[AllocRow]) -> Iterator[AllocRow]:
+        """An index that its own volumes keep from any room lets the others go first."""
+        later = []
+        for row in outdated:
+            stack = self.stack(row.group)
+            if stack.ask.differs_by_index and not self._has_room_instead_of(stack, row):
+                later.append(row)
+            else:
+                yield row
+        yield from later
+
+    def _has_room_instead_of(self, stack: Stack, row: AllocRow) -> bool:
+        (trial := Trial()).release(self.draft, [row])
+        judgement = Judgement(stack, row.index)
+        trial.undo()
+        return bool((judgement.feasible & judgement.roomy).any())
 
     def _place_all(self, name: str, slots: Sequence[Slot], version: Job | None = None) -> None:
         """After a group's first failure, its other placements of that version are only counted.

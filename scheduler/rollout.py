@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import chain, count, islice
 from typing import Any, NamedTuple
 
@@ -116,6 +116,7 @@ class Rollout:
         self._groups = dict(self._stored.groups) if self._stored else {}
         self._standings: Mapping[str, Standing] = defaultdict(Standing)
         self._unfinished: set[str] = set()
+        self._carried = Counter[str]()
         self._halted = self._status in _HALTED
         if self._status is DeploymentStatus.SUCCESSFUL:
             self._strategies = {}
@@ -162,6 +163,10 @@ class Rollout:
         self._unfinished.add(group)
         return {"deployment_id": self._id}
 
+    def carry_over(self, row: AllocRow) -> None:
+        """Note an update in place. If it had not proved healthy, it is still under way."""
+        self._carried[row.group] += not (row.flags & HEALTHY or _is_excused(row))
+
     def _track(self, group: str, total: int, canaries: int) -> None:
         if group not in self._groups and total and self._active:
             strategy = self._strategies[group]
@@ -177,8 +182,8 @@ class Rollout:
         if self._job.gang:
             return len(self._rows)
         standing = self._standings[group]
-        room = self._strategies[group].max_parallel - standing.undecided - under_way
-        return 0 if standing.unhealthy else max(0, room)
+        under_way += standing.undecided + self._carried[group]
+        return 0 if standing.unhealthy else max(0, self._strategies[group].max_parallel - under_way)
 
     # Service jobs
 
@@ -189,8 +194,12 @@ class Rollout:
         outdated: list[AllocRow],
         in_place: int,
         canary_numbers: Collection[int],
+        in_turn: Callable[[list[AllocRow]], Iterable[AllocRow]],
     ) -> tuple[list[Slot], list[AllocRow]]:
-        """Of all that a group could place and replace, what it may now, with any new canaries."""
+        """Of all that a group could place and replace, what it may now, with any new canaries.
+
+        `in_turn` gives the order in which live allocations are replaced.
+        """
         wanted = self._strategies[group].canary if outdated and not self._rolls_back else 0
         self._track(group, in_place + len(slots) + len(outdated), wanted)
         if slots or outdated:
@@ -200,7 +209,7 @@ class Rollout:
             return repairs + self._new_canaries(group, outdated, canary_numbers), []
         # Replacing one that has failed takes nothing out of service.
         failed = [row for row in outdated if row.terminal]
-        live = (row for row in outdated if not row.terminal)
+        live = in_turn([row for row in outdated if not row.terminal])
         going = [*failed, *islice(live, self._allowance(group, len(slots) + len(failed)))]
         return slots, sorted(going, key=lambda row: row.index)
 

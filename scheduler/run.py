@@ -102,6 +102,8 @@ class Run:
         for row in outdated:
             if stays(row) if as_one is None else as_one:
                 self._update_in_place(row)
+                if row.id not in excused:
+                    self.rollout.carry_over(row)
             else:
                 replace.setdefault(row.group, []).append(row)
         return replace

@@ -10,6 +10,7 @@ from ..structs import Deployment, Node
 from ..structs.alloc import Phase
 from ..structs.packing import unpack
 from . import schema as s
+from .capacity import volume_nodes
 from .link import among, matching
 from .log_size import IN_USE, last_index_by
 from .snapshot import IS_OPEN, JobKey, Snapshot
@@ -124,14 +125,11 @@ def _delete(tx: Transaction, table: sa.Table, kind: str, rows: Sequence[Any]) ->
 
 
 def abandoned_nodes(snapshot: Snapshot, before: datetime) -> list[Node]:
-    """Down since a time, and with no allocation that holds room and no registered volume."""
-    node_id = s.nodes.c.id
-    query = sa.select(s.nodes.c.body).where(
-        s.nodes.c.status == "down",
-        _older(s.nodes, before),
-        node_id.not_in(sa.select(s.host_volumes.c.node_id)),
-    )
+    """Down since a time, and with no allocation that holds room and no volume with data."""
+    query = sa.select(s.nodes.c.body).where(s.nodes.c.status == "down", _older(s.nodes, before))
     nodes = [unpack(body, Node) for body in snapshot.link.column(query)]
+    with_data = volume_nodes(snapshot) if nodes else {}
+    nodes = [node for node in nodes if node.id not in with_data]
     held = set(snapshot.link.rows_among(_HELD_NODES, s.node_keys(node.id for node in nodes)))
     return [node for node in nodes if (node.id,) not in held]
 

@@ -148,6 +148,15 @@ def test_each_step_waits_for_the_verdicts_on_the_last(harness, max_parallel, ste
     assert (state(harness), counts(harness)) == (SUCCESSFUL, (3, 3, 3, 0))
 
 
+def test_an_update_in_place_does_not_cut_short_the_wait_for_a_verdict(harness):
+    establish(harness, web(3))
+    start(harness, web(3, 1))
+    start(harness, touched(web(3, 1)))
+    assert versions(harness) == "2 0 0"
+    judge(harness)
+    assert versions(harness) == "2 2 0"
+
+
 def test_each_healthy_allocation_lets_one_more_go(harness):
     establish(harness, web(6))
     start(harness, web(6, 1, max_parallel=3))

@@ -50,6 +50,28 @@ def test_an_index_whose_node_is_full_holds_up_no_other(cluster, in_queue):
 
 
 @pytest.mark.parametrize("in_queue", ["", "own"])
+def test_an_index_with_no_room_for_its_update_holds_up_no_other(cluster, in_queue):
+    cluster.apply_queues([queue("own", -1)])
+    for at, cpu in enumerate((1000, 4000, 4000)):
+        volumes = {f"data[{at}]": {"path": "/data"}}
+        cluster.register_nodes([node(f"n{at}", cpu=cpu, host_volumes=volumes, simulated=True)])
+    for cpu in (1000, 2000):
+        run(cluster, job("db", 3, cpu=cpu, queue=in_queue, group=SHARDS))
+    assert {each.index: each.job.version for each in live(cluster, "db")} == {0: 0, 1: 1, 2: 1}
+
+
+def test_a_down_node_is_not_collected_from_under_a_sticky_volume(cluster):
+    cluster.register_nodes(node(name, host_volumes={"pg": {"path": "/pg"}}) for name in "ab")
+    run(cluster, job("db", group=STICKY))
+    (home,) = placed(cluster, "db")
+    for name in "ab":
+        cluster.set_node_status(name, "down")
+    cluster.settle()
+    cluster.collect_garbage()
+    assert [each.name for each in cluster.nodes()] == [home]
+
+
+@pytest.mark.parametrize("in_queue", ["", "own"])
 def test_a_gangs_minimum_is_made_of_the_indexes_that_can_run(cluster, in_queue):
     shard_nodes(cluster, 1, 2)
     run(cluster, task("db", in_queue, 1, 3, gang=Gang(), group=SHARDS | {"min_count": 2}))
