@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import reduce
 
 from ..scheduler.gangs import left_behind, shortfall
 from ..scheduler.queues.books import Books
@@ -10,7 +11,7 @@ from ..state.holdings import net_charges
 from ..state.rows import AllocRow
 from ..state.transaction import Transaction
 from ..structs import Allocation, Job, Plan, Reservation
-from ..structs.charge import NO_CHARGE
+from ..structs.charge import NO_CHARGE, Charge
 from .node_review import Part
 
 
@@ -89,8 +90,9 @@ class QueueReview:
         if refusal := books.refusal(net):
             return str(refusal)
         if placed and held:
-            # The plan's first unit may have been within the quota, if its last is not.
-            within = books.accounts[job.queue].within_quota(NO_CHARGE)
+            # A unit may have been within the quota once others had gone, if the last is not.
+            freed = (c for key, c in net_charges(changed, before).items() if key[0] == job.queue)
+            within = books.accounts[job.queue].within_quota(reduce(Charge.plus, freed, NO_CHARGE))
             if not self._respects(held, placed, within):
                 return f'a node is reserved for job "{held.job_id}"'
         books.shift_all(net)

@@ -224,9 +224,8 @@ class _Search:
             self._bookings -= len(own)
             if self._bookings >= 0 and self._put(stack, own, row):
                 left = (*step.left[:k], step.left[k] - len(own), *step.left[k + 1 :])
-                if (
-                    key := (left, frozenset(stack.draft.usage[row].booked.items.items()))
-                ) not in seen:
+                key = left, frozenset(stack.draft.usage[row].booked.items.items())
+                if key not in seen:
                     seen.add(key)
                     yield Step(step.at, left)
             self._trial.undo(mark)

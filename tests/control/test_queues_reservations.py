@@ -85,6 +85,15 @@ def test_a_queue_within_its_quota_is_exempt_from_a_holder_that_is_not(reserved):
     assert placed(reserved, "j") == {"n1": 1}
 
 
+def test_a_queue_is_exempt_once_its_own_preemptions_bring_it_within_its_quota(reserved):
+    reserved.register_nodes([gpu_node("n3", 3)])
+    reserved.apply_queues([queue("a", 6), queue("b", 2)])
+    run(reserved, task("low", "b", 3, priority=10), task("idle", "b", 0, priority=10))
+    apart = {"constraints": [Constraint(operator="distinct_hosts")]}
+    run(reserved, task("j", "b", 1, 2, priority=90, preemptible=False, group=apart))
+    assert placed(reserved, "j") == {"n1": 1, "n3": 1}
+
+
 def test_a_reserved_node_that_goes_down_is_replaced(reserved):
     reserved.set_node_status("n1", "down")
     reserved.settle()
