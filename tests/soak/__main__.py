@@ -1,5 +1,6 @@
 """The long run: `make soak`, or `python -m soak --help` in tests/."""
 
+import gc
 import sys
 import time
 from collections import Counter
@@ -21,12 +22,15 @@ def main(steps, first, processes, shrink):
     """Simulate whole clusters, one seed after another, and check them after every step."""
     seeds, began, findings = range(first, first + -(-steps // STEPS)), time.monotonic(), 0
     seen = Counter()
-    with ProcessPoolExecutor(processes) as pool:
-        for words, happened in pool.map(partial(report, shrinks=shrink), seeds):
+    with ProcessPoolExecutor(processes, initializer=gc.set_threshold, initargs=(50_000,)) as pool:
+        reports = pool.map(partial(report, shrinks=shrink), seeds)
+        for done, (words, happened) in enumerate(reports, 1):
             seen += happened
             if words:
                 findings += 1
                 click.echo(words)
+            if done % 100 == 0:
+                click.echo(f"{done * STEPS:,} steps in {time.monotonic() - began:,.0f} s", err=True)
     click.echo(", ".join(f"{name} {count:,}" for name, count in sorted(seen.items())))
     took = f"{time.monotonic() - began:,.0f} s"
     click.echo(f"{len(seeds) * STEPS:,} steps, seeds {first} to {seeds[-1]}, {took}")
