@@ -5,7 +5,8 @@ A heartbeat's timer only says when to look. The node is silent once both of thes
 1. Its TTL has passed, not counting the gaps, nor the time before this process opened the store.
 2. Every heartbeat that had arrived by then, in this process or in any live server, is stored.
 
-While a server is alive, only servers look.
+While a server is alive, only servers look. Any other process that takes heartbeats has a beacon,
+which shows its pauses before it can store them.
 """
 
 import threading
@@ -100,12 +101,20 @@ class Listener:
         """The heartbeats' timers that are due, each put off by the time that does not count."""
         own = self._engine.gaps.known(writing=self._engine.in_transaction)
         closed = [] if self._looking_back else [Gap(EVER, self._opened)]
-        gaps, timers = past_gaps(snapshot, self._engine.clock.now(), [*closed, *own]), []
+        more = [*closed, *own, *self._pauses_of_others(snapshot)]
+        gaps, timers = past_gaps(snapshot, self._engine.clock.now(), more), []
         for each in due_timers(snapshot, now, heartbeats=True):
             node = snapshot.fleet.get(each.key)
             ttl = (node and node.heartbeat_ttl) or timedelta(0)
             timers.append(Timer(HEARTBEAT, each.key, after_listening(ttl, each.due - ttl, gaps)))
         return timers
+
+    def _pauses_of_others(self, snapshot: Snapshot) -> list[Gap]:
+        """A process that takes heartbeats itself waits only so long for another."""
+        pauses = self._engine.gaps.of_others(snapshot)
+        if self._engine.gaps.takes_heartbeats:
+            return [Gap(start, min(end, start + GRACE)) for start, end in pauses]
+        return pauses
 
     def _first_silence(self, snapshot: Snapshot, now: datetime) -> datetime | None:
         """After a gap every timer may be due, so a result is kept until it could change."""
@@ -123,6 +132,8 @@ class Listener:
         """Call it in a write that is a heartbeat for those of these nodes that have a TTL."""
         if any(node.heartbeat_ttl for node in nodes):
             self._engine.gaps.takes_heartbeats = True
+            if self.looks and not self._flushes:  # a command is too brief, and a server has a row
+                self._engine.gaps.light_beacon()
         self._engine.gaps.count_wait()
         if self._peers.stopped:
             self._peers.forget_stopped(tx)
@@ -172,6 +183,7 @@ class Listener:
         self._engine.gaps.takes_heartbeats = True
         with self._guard:
             self._flushes.append(flush)
+        self._engine.gaps.beacon.put_out()
         try:
             yield
         finally:

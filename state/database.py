@@ -16,6 +16,7 @@ from . import schema
 from .link import Busy, Link, Replaced, Unwritable
 
 if TYPE_CHECKING:
+    from .beacon import Beacon
     from .lease import Lease
     from .servers import Locks
 
@@ -94,6 +95,9 @@ class Database:
         return None
 
     def server_locks(self) -> "Locks":
+        raise NotImplementedError
+
+    def beacon(self) -> "Beacon[Any]":
         raise NotImplementedError
 
     def refusal(self, cause: object, kind: type[StoreError] = StoreError) -> StoreError:

@@ -33,7 +33,7 @@ class Engine:
         self.turns = Turns(self.database.identity)
         self._listeners: frozenset[threading.Event] = frozenset()
         self.shelf = Shelf()
-        self.gaps = Gaps(self.clock)
+        self.gaps = Gaps(self.clock, self.database.beacon())
         self.closed = False
 
     def close(self) -> None:

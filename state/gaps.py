@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime, timedelta
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
@@ -17,9 +17,10 @@ from ..structs import StoreError
 from ..structs.clock import Clock, ManualClock
 from ..structs.packing import pack_plain, unpack_plain
 from . import schema as s
+from .beacon import Beacon, Sign
 from .capacity import read_config
 from .link import matching
-from .pulse import Pulse
+from .pulse import PAUSE, Pulse
 from .snapshot import Snapshot
 from .timers import HEARTBEAT, any_timer
 from .transaction import Transaction
@@ -84,12 +85,14 @@ def add_gaps(tx: Transaction, gaps: Iterable[Gap], now: datetime) -> None:
 class Gaps:
     """Notes the gaps of one process. What concerns the present write needs the write lock."""
 
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
+    def __init__(self, clock: Clock, beacon: Beacon[Any]) -> None:
+        self._clock, self.beacon = clock, beacon
         self.is_real = not isinstance(clock, ManualClock)
         """Another thread may move a manual clock at any moment, which makes no write a long one."""
         self.takes_heartbeats = False
-        self._pulse = Pulse(self._note_pause)
+        self._pulse = Pulse(self._note_pause, self._renew_beacon)
+        self._shown = Gap(EVER, EVER)
+        """It stays once it is stored, since another process may still read an older snapshot."""
         self._private: list[Gap] = []
         self._guard = threading.Lock()
         self._unstored: list[Gap] = []
@@ -104,6 +107,28 @@ class Gaps:
 
     def close(self) -> None:
         self._pulse.stop()
+        self.beacon.put_out()
+
+    def light_beacon(self) -> None:
+        """From now on, let other processes see when this one is paused."""
+        if self.is_real and not self.beacon.is_lit:
+            self.beacon.light(self._sign())
+
+    def _renew_beacon(self) -> None:
+        if self.beacon.is_lit:
+            self.beacon.renew(self._sign())
+
+    def _sign(self) -> Sign:
+        now = self._clock.now()
+        self._pulse.feel()  # so that no pause before `now` is left out
+        return Sign(now, *self._shown)
+
+    def of_others(self, snapshot: Snapshot) -> list[Gap]:
+        """The pauses that others' beacons show. One that goes on is taken to last a little more."""
+        now, signs = self._clock.now(), self.beacon.others(snapshot.link) if self.is_real else []
+        paused = [each.running_at for each in signs if now - each.running_at > PAUSE]
+        over = [Gap(each.paused_from, each.paused_until) for each in signs]
+        return [*over, *(Gap(since, now + PAUSE) for since in paused)]
 
     @contextmanager
     def timing(self, write: AbstractContextManager[T]) -> Iterator[T]:
@@ -161,6 +186,8 @@ class Gaps:
     def _note_pause(self, length: timedelta) -> None:
         pause = Gap((now := self._clock.now()) - length, now)
         if self.takes_heartbeats:
+            is_pending = any(gap.start < self._shown.end <= gap.end for gap in self._unstored)
+            self._shown = Gap(min(self._shown.start, pause.start), now) if is_pending else pause
             self._note([pause])
         else:  # those from before the clock was set back would swallow it
             self._private = merged([*(gap for gap in self._private if gap.end <= now), pause])

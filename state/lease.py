@@ -4,9 +4,11 @@ The lease is a lock of one session, so it ends with its process. It only spares 
 applier would refuse the stale plans of a second scheduler, or of one that has lost it.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, closing
 from time import monotonic
 
+from .beacon import Beacon
 from .database import Servers
 from .link import Link
 from .postgres import HOLDERS, SCHEDULING, SERVING, SILENCE, Connection, Postgres, PostgresLink
@@ -15,7 +17,9 @@ _TITLE = "steppe server "
 _TRY = "SELECT pg_try_advisory_lock($1::int, $2::int)"
 _JOIN = "SELECT pg_advisory_lock_shared($1::int, $2::int)"
 _HELD = f"SELECT objid::int {HOLDERS}"
-_SERVERS = f"SELECT objid::int, application_name {HOLDERS} ORDER BY backend_start"
+_NAMED = f"SELECT objid::int, application_name {HOLDERS}"
+_RENAME = "SELECT set_config('application_name', $1, false)"
+_SERVERS = f"{_NAMED} ORDER BY backend_start"
 
 
 class Lease:
@@ -72,3 +76,22 @@ class AdvisoryLocks:
     def drop(self, number: int) -> None:
         if connection := self._own.pop(number, None):
             connection.close()
+
+
+class SessionBeacon(Beacon[Connection]):
+    """The name of a session, which its lock ties to the store."""
+
+    def __init__(self, database: Postgres) -> None:
+        super().__init__()
+        self._database = database
+
+    def _open(self, ending: ExitStack) -> Connection:
+        connection = ending.enter_context(closing(self._database.connect()))
+        PostgresLink(connection, self._database).sql(_JOIN, [self._database.key, self._number])
+        return connection
+
+    def _write(self, handle: Connection, text: str) -> None:
+        PostgresLink(handle, self._database).sql(_RENAME, [text])
+
+    def _read(self, link: Link) -> Iterator[tuple[int, str]]:
+        yield from link.sql(_NAMED, [self._database.key])

@@ -30,7 +30,7 @@ from .pooler import SHARED, shares_sessions
 from .postgres_url import Address
 
 if TYPE_CHECKING:
-    from .lease import AdvisoryLocks, Lease
+    from .lease import AdvisoryLocks, Lease, SessionBeacon
 
 log = logging.getLogger("steppe")
 Connection = psycopg.Connection[Any]
@@ -290,6 +290,11 @@ class Postgres(Database):
         from .lease import AdvisoryLocks
 
         return AdvisoryLocks(self)
+
+    def beacon(self) -> "SessionBeacon":
+        from .lease import SessionBeacon
+
+        return SessionBeacon(self)
 
     def after_copy(self, link: Link) -> None:
         for name in (each.name for each in schema.metadata.tables.values() if "seq" in each.c):

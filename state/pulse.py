@@ -9,21 +9,21 @@ from ..structs.clock import SystemClock
 
 _BEAT = 0.2
 """Seconds between looks at the machine's clock."""
-_PAUSE = timedelta(seconds=0.5)
+PAUSE = timedelta(seconds=0.5)
 _MACHINE = SystemClock()
 
 
 class Pulse:
     """Tells `on_pause` how long it has been since the last beat, if that is far too long."""
 
-    def __init__(self, on_pause: Callable[[timedelta], None]) -> None:
-        self._on_pause, self._last = on_pause, _MACHINE.now()
+    def __init__(self, on_pause: Callable[[timedelta], None], on_beat: Callable[[], None]) -> None:
+        self._on_pause, self._on_beat, self._last = on_pause, on_beat, _MACHINE.now()
         self._guard, self._stopped = threading.Lock(), threading.Event()
         self._thread: threading.Thread | None = None
 
     def start(self) -> None:
         if self._thread is None:
-            self._last, arguments = _MACHINE.now(), (weakref.WeakMethod(self.feel), self._stopped)
+            self._last, arguments = _MACHINE.now(), (weakref.WeakMethod(self.beat), self._stopped)
             thread = threading.Thread(None, _beat, "steppe-pulse", arguments, daemon=True)
             thread.start()
             self._thread = thread
@@ -31,8 +31,13 @@ class Pulse:
     def stop(self) -> None:
         self._stopped.set()
 
+    def beat(self) -> None:
+        """What its thread does, again and again."""
+        self.feel()
+        self._on_beat()
+
     def feel(self) -> None:
-        """Beat at once. After a pause, any thread may be the first to run."""
+        """Look at once. After a pause, any thread may be the first to run."""
         if self._thread is None or self._stopped.is_set():
             return
         if not self._thread.is_alive():  # this is a forked child
@@ -40,12 +45,12 @@ class Pulse:
             self.start()
         with self._guard:
             before, self._last = self._last, _MACHINE.now()
-            if self._last - before > _PAUSE:
+            if self._last - before > PAUSE:
                 self._on_pause(self._last - before)
 
 
-def _beat(feel: weakref.WeakMethod[Callable[[], None]], stopped: threading.Event) -> None:
+def _beat(beat: weakref.WeakMethod[Callable[[], None]], stopped: threading.Event) -> None:
     """The reference is weak, so that a cluster which nobody closed can still be collected."""
-    while not stopped.wait(_BEAT) and (alive := feel()):
+    while not stopped.wait(_BEAT) and (alive := beat()):
         alive()
         del alive

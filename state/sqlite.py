@@ -15,6 +15,7 @@ from tempfile import mkdtemp
 from ..structs import StoreError
 from ..structs.errors import Damaged
 from . import checkpoints
+from .beacon import FileBeacon
 from .database import DAMAGED, REOPEN, Database, disown_inherited, keep_for_ever, opened
 from .files import Files, size_of, stat_of
 from .link import Busy, InDoubt, Link, Replaced
@@ -236,6 +237,9 @@ class SQLite(Database):
 
     def server_locks(self) -> FileLocks:
         return FileLocks(self._files.path)
+
+    def beacon(self) -> FileBeacon:
+        return FileBeacon(self._files.file)
 
     def copy_pages_to(self, other: "SQLite") -> None:
         """Overwrite another store with what is committed in this one."""

@@ -241,10 +241,12 @@ class TestOnTheMachinesClock:
             yield lambda: stack.enter_context(Cluster.open(tmp_path / "real.db"))
 
     @staticmethod
-    def run_for(cluster, clock, seconds):
+    def run_for(cluster, clock, seconds, *beside):
+        """Every cluster but these is paused meanwhile."""
         for _ in range(seconds * 4):
             clock.advance(SECOND / 4)
-            cluster._engine.gaps.unstored(writing=False)  # as its thread would
+            for each in (cluster, *beside):
+                each._engine.gaps._pulse.beat()
         cluster.settle()
         return status(cluster)
 
@@ -271,6 +273,36 @@ class TestOnTheMachinesClock:
         clock.advance(HOUR)
         run(reopened, job("web"))
         assert [self.run_for(reopened, clock, each) for each in (2, 1)] == ["ready", "down"]
+
+    @pytest.mark.parametrize("writes", [False, True])
+    def test_nobody_blames_a_node_for_the_pause_of_another_that_takes_heartbeats(
+        self, cluster, clock, open_real, writes
+    ):
+        other = open_real()
+        assert self.run_for(other, clock, 1, cluster) == "ready"
+        assert self.run_for(other, clock, 400) == "ready"
+        assert other.next_due() > clock.now() + SECOND
+        open_real().settle(look_back=True)
+        cluster._engine.gaps._pulse.beat()
+        assert self.run_for(other, clock, 1) == "ready"  # a second pause
+        if writes:
+            run(cluster, job("web"))
+        cluster._engine.gaps._pulse.beat()
+        assert [self.run_for(other, clock, 1, cluster) for _ in "12"] == ["ready", "down"]
+
+    def test_one_that_runs_and_never_writes_again_holds_nobody_up(self, cluster, clock, open_real):
+        self.run_for(other := open_real(), clock, 2, cluster)
+        assert self.run_for(other, clock, 1, cluster) == "down"
+
+    def test_nor_does_one_that_has_closed(self, cluster, clock, open_real, tmp_path):
+        cluster.close()
+        clock.advance(3 * SECOND)
+        (other := open_real()).settle(look_back=True)
+        assert (status(other), list(tmp_path.glob("*-listener-*"))) == ("down", [])
+
+    def test_one_that_takes_heartbeats_too_waits_five_minutes(self, cluster, clock, open_real):
+        (other := open_real()).set_node_status("a", "ready")
+        assert [self.run_for(other, clock, each) for each in (302, 1)] == ["ready", "down"]
 
     def test_a_jump_that_is_taken_back_excuses_nothing_later(self, cluster, clock):
         for span in (2 * HOUR, -2 * HOUR):
