@@ -99,7 +99,7 @@ def _sync(folder: Path) -> None:
 
 
 def opened_snapshot(file: Location) -> SQLite:
-    return SQLite(_file(file), create=False)
+    return SQLite(_file(file), create=False, is_snapshot=True)
 
 
 def restore(file: Location, target: Database) -> int:

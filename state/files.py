@@ -5,6 +5,7 @@ they are in use they are opened only through SQLite.
 """
 
 import os
+import secrets
 import sqlite3
 import stat
 import threading
@@ -23,9 +24,13 @@ class Marks(NamedTuple):
     """What tells one store from another, and from an earlier copy of itself."""
 
     id: int | None
-    """Random, and kept as SQLite's `user_version`. Some stores have 0; what is no store, None."""
+    """Random, and kept as SQLite's `user_version`. 0 until it is given one; for no store, None."""
     last_index: int
     """0 if it cannot be read."""
+
+
+def new_id() -> int:
+    return secrets.randbelow(2**31 - 1) + 1
 
 
 def marks_of(connection: sqlite3.Connection) -> Marks:
@@ -104,6 +109,20 @@ class Files:
         with _CREATING, suppress(FileExistsError):
             self.file.touch(0o600, exist_ok=False)
 
+    def give_id(self) -> None:
+        """Give a store an ID if it has none. While another has it open, it waits for a later call.
+
+        It is written past the log, or a crash could leave a file and a log whose IDs differ.
+        """
+        with suppress(sqlite3.Error), closing(self.connect("mode=rw")) as connection:
+            connection.execute("PRAGMA busy_timeout = 0")
+            connection.execute("PRAGMA fullfsync = ON")
+            connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+            if connection.execute("PRAGMA journal_mode = DELETE").fetchall() == [("delete",)]:
+                if marks_of(connection).id == 0:
+                    connection.execute(f"PRAGMA user_version = {new_id()}")
+                connection.execute("PRAGMA journal_mode = WAL").fetchall()
+
     def place_for_lost(self, log: os.stat_result) -> Path:
         """Where to keep a log whose file has gone."""
         return Path(f"{self.log}.lost-{log.st_ino}")
@@ -131,12 +150,16 @@ class Files:
 
     def has_foreign_log(self, options: str) -> bool:
         """Whether the log was left by a file that this one has replaced."""
+        # The file may be given its ID in the middle of one look, but not of two.
+        return not (self._fits_log(options) or self._fits_log(options))
+
+    def _fits_log(self, options: str) -> bool:
         if not (size_of(self.log) and size_of(self.file)):
-            return False
+            return True
         alone = self.marks_without_log()
         with closing(self.connect(options)) as connection:
             connection.execute("PRAGMA writable_schema = ON")
-            return not belong_together(alone, marks_of(connection))
+            return belong_together(alone, marks_of(connection))
 
 
 def belong_together(alone: Marks, with_log: Marks) -> bool:

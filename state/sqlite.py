@@ -1,7 +1,6 @@
 """A store in a SQLite file: opening it, its connections, and closing it."""
 
 import os
-import secrets
 import shutil
 import sqlite3
 import stat
@@ -17,7 +16,7 @@ from ..structs.errors import Damaged
 from . import checkpoints
 from .beacon import FileBeacon
 from .database import DAMAGED, REOPEN, Database, disown_inherited, keep_for_ever, opened
-from .files import Files, size_of, stat_of
+from .files import Files, new_id, size_of, stat_of
 from .link import Busy, InDoubt, Link, Replaced
 from .servers import FileLocks
 from .sqlite_link import CANNOT_OPEN, READ_ONLY, SQLiteLink, failure
@@ -28,7 +27,9 @@ _BUSY_AT_FORK: set[str] = set()
 
 
 class SQLite(Database):
-    def __init__(self, name: str, *, create: bool) -> None:
+    def __init__(self, name: str, *, create: bool, is_snapshot: bool = False) -> None:
+        self._is_snapshot = is_snapshot
+        """A backup that is only read is given no ID."""
         self._watch: Watch | None = None
         """None for a temporary store, which nobody else can find."""
         self._ending, self._just_wrote = threading.RLock(), False
@@ -161,9 +162,15 @@ class SQLite(Database):
             link.commit()
             if not exists:
                 self._patiently(self._start_file, link)
-            if self._read_only:
-                self._unwritable = READ_ONLY
-            else:
+            ((has_id,),) = self._patiently(link.sql, "PRAGMA user_version")
+        if self._read_only:
+            self._unwritable = READ_ONLY
+        else:
+            if exists and not (has_id or self._is_snapshot):
+                self._close_idle(0)
+                self._files.give_id()
+            with self._linked(write=False) as link:
+                link.commit()
                 # Also for one that exists: a copy made by VACUUM INTO is in another mode.
                 self._patiently(link.sql, "PRAGMA journal_mode = WAL")
         self._patiently(self._start_watch)
@@ -201,7 +208,7 @@ class SQLite(Database):
                 self._make_private()
             if not size_of(self._files.file):
                 self._files.index.unlink(missing_ok=True)  # that of a store which was deleted
-                link.sql(f"PRAGMA user_version = {secrets.randbelow(2**31 - 1) + 1}")
+                link.sql(f"PRAGMA user_version = {new_id()}")
             link.commit()
         except Busy:
             link.sql("ROLLBACK")

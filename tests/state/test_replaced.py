@@ -217,6 +217,41 @@ def test_a_file_is_not_opened_with_the_log_that_another_left_behind():
     assert jobs_in(STORE) == ["a", "b", "c"]
 
 
+def without_id(path):
+    with closing(sqlite3.connect(path)) as link:
+        link.execute("PRAGMA user_version = 0")
+    return Path(path)
+
+
+def test_a_store_that_had_no_id_is_told_from_another_that_has_none():
+    with Cluster.open(without_id(make(STORE, "old"))) as cluster:
+        for number in range(10):
+            cluster.submit(job(f"new-{number}"))
+        shutil.copyfile(without_id(another_store()), STORE)
+        assert_refuses_all(cluster, "it was overwritten")
+    assert jobs_in(STORE) == ["a", "b", "c"]
+
+
+def test_and_so_is_the_log_that_it_left_behind():
+    elsewhere(KILLED, without_id(make(STORE, "old")))
+    STORE.rename("own.db")
+    without_id(make("other.db", "a")).replace(STORE)
+    with pytest.raises(StoreError, match="is the log of a file that this one has replaced"):
+        Cluster.open(STORE)
+    Path("own.db").replace(STORE)
+    assert jobs_in(STORE) == ["old"]
+
+
+def test_one_with_no_id_is_left_so_while_it_is_in_use_or_restored_from():
+    with closing(sqlite3.connect(without_id(make(STORE, "old")))) as link:
+        link.execute("SELECT * FROM steppe").fetchall()
+        assert jobs_in(make(STORE, "new")) == ["new", "old"]
+    before = STORE.read_bytes()
+    with Cluster.open(":memory:") as restored:
+        restored.restore_snapshot(STORE)
+    assert STORE.read_bytes() == before
+
+
 def test_a_new_store_keeps_the_log_of_the_one_that_was_moved_away():
     elsewhere(KILLED, make(STORE, "old"))
     STORE.rename("moved.db")
