@@ -1,7 +1,7 @@
 """A SQLite store's files: the file itself, its log (`-wal`) and the log's index (`-shm`).
 
 Closing any descriptor of the file or the index would release this process's locks on it. So once
-they are in use they are opened only through SQLite.
+they are in use they are opened only through SQLite, or never closed.
 """
 
 import os

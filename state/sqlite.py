@@ -18,6 +18,7 @@ from .beacon import FileBeacon
 from .database import DAMAGED, REOPEN, Database, disown_inherited, keep_for_ever, opened
 from .files import Files, new_id, size_of, stat_of
 from .link import Busy, InDoubt, Link, Replaced
+from .log_headers import forget_deleted_indexes
 from .servers import FileLocks
 from .sqlite_link import CANNOT_OPEN, READ_ONLY, SQLiteLink, failure
 from .watch import Watch
@@ -306,6 +307,7 @@ class SQLite(Database):
         self._close_idle(0)
         if not self._connections:
             watch.close()
+        forget_deleted_indexes()
 
     def close(self) -> None:
         disown_inherited()

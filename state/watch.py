@@ -1,4 +1,4 @@
-"""Noticing that the files of an open SQLite store were deleted, moved or replaced.
+"""Noticing that the files of an open SQLite store were deleted, moved, replaced or cut short.
 
 SQLite would go on with those that it has open, and acknowledge writes that nobody can find again.
 """
@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .files import Files, belong_together, marks_of, size_of, stat_of
+from .log_headers import LogHeaders
 
 _Identity = tuple[int, int] | None
 _OVERWRITTEN = "it was overwritten"
@@ -40,11 +41,13 @@ class Watch:
         self._witness = files.connect(read_only or "mode=ro")
         try:
             self.id = marks_of(self._witness).id
-        except sqlite3.Error:
+            self._headers = None if read_only or not files.index.exists() else LogHeaders(files)
+        except (sqlite3.Error, OSError):
             self._witness.close()
             raise
         self._ours = [*map(_identity, [file, stat_of(files.log), stat_of(files.index)])]
         self.reading = threading.Lock()
+        self._log_is_damaged = f"{files.log.name} was cut short or overwritten"
         self.lost = ""
         """What has happened to the store, if anything. It is final."""
         self.log_is_marked = False
@@ -64,6 +67,8 @@ class Watch:
                 if _identity(each) != ours:
                     fate = "deleted or moved" if each is None else "replaced" if ours else "made"
                     return f"{name} was {fate}"
+        if (headers := self._headers) and not headers.agree():
+            return self._log_is_damaged
         if (version := _version(found[0])) != self._version:
             # A checkpoint changes the file too. If it cannot be read now, the next look tells.
             with self.reading, suppress(sqlite3.Error):
@@ -82,6 +87,8 @@ class Watch:
 
     def salvage(self, connection: sqlite3.Connection, *, just_wrote: bool) -> None:
         """Keep a lost store's last commits, and keep its log from harming a file in its place."""
+        if self.lost == self._log_is_damaged:
+            return  # the next to open the store finds what is whole in it
         files, (ours, our_log, our_index) = self._files, self._ours
         file, log = stat_of(files.file), stat_of(files.log)
         in_place, has_log = _identity(file) == ours, _identity(log) == our_log
@@ -99,6 +106,7 @@ class Watch:
             files.index.unlink()
 
     def close(self) -> None:
+        self._headers = None
         self._witness.close()
 
 

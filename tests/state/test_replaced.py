@@ -140,6 +140,20 @@ def test_a_file_that_is_emptied_is_noticed(cluster):
     assert_refuses_all(cluster, "it was overwritten")
 
 
+@pytest.mark.parametrize("noticed_by", ["a call", "closing"])
+@pytest.mark.parametrize("harm", ["emptied", "a byte short", "zeroed"])
+def test_a_damaged_log_takes_no_more_writes_and_spares_the_file(cluster, harm, noticed_by):
+    cluster.submit(job("last"))
+    size = LOG.stat().st_size
+    os.truncate(LOG, size - 1 if harm == "a byte short" else 0)
+    if harm == "zeroed":
+        os.truncate(LOG, size)
+    if noticed_by == "a call":
+        assert_refuses_all(cluster, "s.db-wal was cut short")
+    cluster.close()
+    assert jobs_in(STORE) == (["new", "old"] if harm == "a byte short" else ["old"])
+
+
 def test_a_link_that_is_pointed_elsewhere_leaves_both_stores_whole():
     (link := Path("link.db")).symlink_to(make(STORE, "old"))
     with Cluster.open(link) as cluster:
