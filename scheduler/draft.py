@@ -138,6 +138,16 @@ class Draft:
             if stored.job.key == self._key:
                 self._count_stored(stored, change)
 
+    def with_nodes_emptied(self) -> "Draft":
+        """A draft in which all room is free, with the claims that this one's stops leave."""
+        unused = attrs.evolve(NodeTable.unused(self.fleet), index=self.snapshot.index)
+        draft = Draft(attrs.evolve(self.context, snapshot=self.snapshot.with_table(unused)))
+        draft.floor.waits_for_ledger = True  # which keeps their room from being freed twice
+        for row in (each for each in draft.rows if each.id in self.released):
+            draft.release(row)
+        draft.floor.waits_for_ledger = False
+        return draft
+
     def release(self, stored: AllocRow) -> None:
         """Set an allocation aside, so that its room and claims are free."""
         if stored.id not in self.released:

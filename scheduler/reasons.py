@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from ..state.table import NodeTable
 from ..structs import Reason, Waiting
-from .placer import Part, slots_if_empty
+from .placer import Part, Placer, is_plain, slots_if_empty
+from .stack import Stack
+from .trial import Trial
 
 NEVER_FITS = Waiting(reason=Reason.NEVER_FITS)
 
@@ -36,3 +38,14 @@ def by_filter(parts: Sequence[Part]) -> Waiting | None:
                     detail = f"{verdict.rule}: it wants {verdict.wanted}"
                     return Waiting(reason=Reason.FILTERED, detail=detail)
     return None
+
+
+def by_rival_claims(parts: Sequence[Part]) -> Waiting | None:
+    """Whether members that could each have their volumes cannot all have them, even with room."""
+    if is_plain(parts) or not any(part.stack.ask.group.volumes for part in parts):
+        return None
+    draft = parts[0].stack.draft.with_nodes_emptied()
+    anew = [part._replace(stack=Stack(draft, *part.stack.ask.owner)) for part in parts]
+    if Placer(draft, Trial()).attempt(anew):
+        return None
+    return Waiting(reason=Reason.FILTERED, detail="its members cannot all have their volumes")

@@ -30,7 +30,7 @@ from .queues.lines import Line
 from .queues.search import Found
 from .queues.starving import reserve
 from .queues.turn import Turn, on_free_room, seek
-from .reasons import NEVER_FITS, by_filter, by_topology, never_fits
+from .reasons import NEVER_FITS, by_filter, by_rival_claims, by_topology, never_fits
 from .stack import Stack
 from .trial import Spot, Trial
 from .updates import UpdateKinds
@@ -326,7 +326,7 @@ class UnitRun(GenericRun):
         found = []
         for _ in self._each_unlike(want):
             with self._set_aside(self.leaving(want)):
-                found.append(by_filter(self.parts(want)))
+                found.append(by_filter(parts := self.parts(want)) or by_rival_claims(parts))
         return most_telling([*refusals, found[0]] if found[0] and all(found) else refusals)
 
     # Ending

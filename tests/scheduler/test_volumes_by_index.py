@@ -101,6 +101,17 @@ def test_a_missing_volume_is_given_as_the_reason(cluster, fields):
         assert 'the host volume "data[0]"' in str(told)
 
 
+@pytest.mark.parametrize("in_queue", ["", "own"])
+@pytest.mark.parametrize(("holders", "reason"), [(1, "filtered"), (2, "no_capacity")])
+def test_a_gang_with_too_few_volumes_for_its_members_is_told_so(cluster, in_queue, holders, reason):
+    shard_nodes(cluster)
+    for at in range(holders):
+        add_volume(cluster, "pg", f"n{at}")
+    run(cluster, task("filler", "", 1, 3))
+    run(cluster, task("db", in_queue, 1, 2, gang=Gang(), group=STICKY))
+    assert waiting(cluster, "db").reason == reason
+
+
 @pytest.fixture
 def volumes(cluster):
     """A group of two, whose indexes have the volumes on a and b. That on c is free."""
