@@ -6,34 +6,48 @@ from typing import Any
 import attrs
 
 from ..state.snapshot import Snapshot
-from ..structs import Job
+from ..structs import InvalidJob, Job
 from ..structs.errors import Fault
-from ..structs.job_json import is_sent_back, read_job_fields
+from ..structs.job_json import is_sent_back, job_subject, read_job_fields
 from ..structs.nomad_json import fields_of, lookup, unix_nanoseconds
-from ..structs.sent_back import knows_own_fields, with_own_fields
+from ..structs.sent_back import Mending, knows_own_fields
 from ..structs.warning import warn
+
+_NO_ORIGINAL = Fault(
+    "",
+    "was read from a job that is not stored here, so if Nomad's client dropped a queue, a gang "
+    "or a share of a card, it is not put back",
+)
 
 
 def may_lack_own_fields(plain: Mapping[str, Any]) -> bool:
-    """Whether a job's JSON was read from a store, or is in the shape of Nomad's own client."""
-    suspect = "NomadTokenID" in plain or is_sent_back(fields_of(plain))
-    return suspect and not knows_own_fields(plain)
+    """Whether a job's JSON has been through Nomad's types, whatever was added to it since."""
+    if "NomadTokenID" in plain:
+        return True
+    return is_sent_back(fields_of(plain)) and not knows_own_fields(plain)
 
 
 def mended(view: Snapshot, job: Job, plain: Mapping[str, Any]) -> Job:
     """Give a job that `may_lack_own_fields` those of the version that it was read from.
 
+    Raises InvalidJob if it is unclear which of its parts they belong to.
     One that Nomad's client made from a file replaces the stored job whole, with a warning.
     """
-    current = view.find_job(job.key)
+    current, subject = view.find_job(job.key), job_subject(plain)
     if not is_sent_back(fields_of(plain)):
         if current:
-            _warn_of_losses(view, current, plain)
+            warn(subject, _losses(view, current, plain))
         return job
     if (original := _original(view, job, current, plain) or current) is None:
+        warn(subject, [_NO_ORIGINAL])
         return job
-    whole, names = with_own_fields(plain, original)
-    return attrs.evolve(read_job_fields(whole), namespace=job.namespace) if names else job
+    mending = Mending(plain, original)
+    if faults := mending.maybe_moved():
+        raise InvalidJob(subject, faults)
+    warn(subject, mending.maybe_copied())
+    if not mending.restored:
+        return job
+    return attrs.evolve(read_job_fields(mending.plain), namespace=job.namespace)
 
 
 def _original(
@@ -62,10 +76,10 @@ def _version(view: Snapshot, job: Job, plain: Mapping[str, Any]) -> Job | None:
     return next((each for each in kept if each.version == number), None)
 
 
-def _warn_of_losses(view: Snapshot, current: Job, plain: Mapping[str, Any]) -> None:
-    lost = with_own_fields(plain, current)[1]
+def _losses(view: Snapshot, current: Job, plain: Mapping[str, Any]) -> list[Fault]:
+    mending = Mending(plain, current)
+    lost = mending.restored
     if current.queue == view.scheduler_config().default_queue:
         lost = [each for each in lost if each != "Queue"]
-    if lost:
-        text = f"this version lacks the last one's {', '.join(lost)}, which only steppe's files set"
-        warn(f'job "{current.id}"', [Fault("", text)])
+    text = f"this version lacks the last one's {', '.join(lost)}, which only steppe's files set"
+    return ([Fault("", text)] if lost else []) + mending.maybe_moved()

@@ -46,6 +46,50 @@ def test_edits_and_new_names_leave_the_rest_in_place(api, stored, cluster):
     ]
 
 
+def test_a_named_resource_that_is_added_by_hand_does_not_lose_the_rest(api, stored, cluster):
+    edited = through_nomads_types(stored)
+    edited["TaskGroups"][0]["Tasks"][0]["Resources"]["Named"] = {"cad": 2}
+    api.put("jobs", {"Job": edited})
+    now = cluster.job("train")
+    resources = now.group("g").tasks[0].resources
+    assert (now.queue, now.gang is not None) == ("team", True)
+    assert (resources.named, resources.devices[0].millicores) == ({"cad": 2}, 250)
+
+
+def rename_beside_a_sidecar(tasks):
+    tasks[0]["Name"] = "fit"
+    tasks.insert(0, {"Name": "logs", "Driver": "exec"})
+
+
+def drop_one_of_two_namesakes(tasks):
+    del tasks[0]["Resources"]["Devices"][0]
+
+
+def ask_for_another_type(tasks):
+    tasks[0]["Resources"]["Devices"][0]["Name"] = "xilinx/fpga"
+
+
+@pytest.mark.parametrize(
+    "edit", [rename_beside_a_sidecar, drop_one_of_two_namesakes, ask_for_another_type]
+)
+def test_an_edit_that_hides_whose_share_of_a_card_it_was_is_refused(api, stored, edit):
+    edited = through_nomads_types(stored)
+    edit(edited["TaskGroups"][0]["Tasks"])
+    assert "Millicores" in api.refused("PUT", "jobs", {"Job": edited})
+
+
+def test_a_new_part_gets_no_other_parts_fields_and_a_warning_says_so(api, stored, cluster):
+    edited = through_nomads_types(stored)
+    edited["TaskGroups"].insert(0, edited["TaskGroups"][0] | {"Name": "h"})
+    assert "TaskGroups[0]: is new" in api.put("jobs", {"Job": edited})["Warnings"]
+    assert [each.min_count for each in cluster.job("train").groups] == [None, 1]
+
+
+def test_a_job_whose_original_has_gone_comes_with_a_warning(api, stored):
+    api.delete("job/train", purge="true")
+    assert "not put back" in api.put("jobs", {"Job": through_nomads_types(stored)})["Warnings"]
+
+
 def test_an_earlier_version_comes_back_with_its_own_fields(api, stored):
     api.put("jobs", {"Job": own_job() | {"MaxRuntime": 60 * 10**9}})
     api.put("jobs", {"Job": through_nomads_types(stored)})
@@ -60,6 +104,8 @@ def test_a_copy_has_the_originals_own_fields_unless_it_is_from_another_cluster(a
 
 
 def test_a_client_that_keeps_every_field_can_remove_one(api, stored):
+    api.put("jobs", {"Job": through_nomads_types(stored) | {"NomadTokenID": "", "Priority": 70}})
+    stored = api.get("job/train")
     del stored["Queue"]
     assert api.put("jobs", {"Job": stored})["Warnings"] == ""
     assert "Queue" not in api.get("job/train")
