@@ -33,6 +33,7 @@ HEADERS = _ITS_ALONE | {
     **{key: Header(key, rank=1) for key in ("state", "nodelist", "cluster")},
 }
 _NAMED_STEP = re.compile(r"[0-9_+]+\.(?:batch|extern|interactive)", re.IGNORECASE)
+_NUMBERED_STEP = re.compile(r"[0-9_+]+\.[0-9+]+")
 _RULE = re.compile(r"-+(?: -+)+\s*")
 _TIMES = ("start", "end", "elapsed", "elapsedraw")
 _UNSTARTED_STATES = ("PENDING", "CANCELLED", "DEADLINE", "REVOKED")
@@ -109,11 +110,10 @@ def _rejoined(cells: list[str], keys: list[str]) -> Iterator[list[str]]:
 
 def translate(cells: Cells) -> None:
     """Leave one row for each run of a job, with its amounts in the fields of any workload."""
-    if not (cells.has("duration") or (cells.has("end") and any(map(cells.has, ("start", "wait"))))):
-        cells.table.raise_any()
-        cells.table.refuse(f"needs Elapsed, or Start and End, to tell how long jobs ran; {_EXPORT}")
+    if not cells.has("duration"):
+        _require_starts_and_ends(cells)
     cells.mark = cells.mark or "."
-    cells.leave_out(_steps(cells), "of job steps", quietly=True)
+    _leave_out_steps(cells)
     cells.leave_out(_repeats(cells), "that later rows repeat")
     cells.leave_out([row for row in cells.table.rows if _never_ran(cells, row)], NEVER_STARTED)
     _read_amounts(cells)
@@ -124,6 +124,15 @@ def translate(cells: Cells) -> None:
     ranks = cells.read("priority", lambda cell: 1 <= int(cell.text) <= 100, needed=False)
     if not (cells.is_chosen("priority") or (ranks and all(ranks.values()))):
         cells.drop("priority")
+
+
+def _require_starts_and_ends(cells: Cells) -> None:
+    if not (cells.has("end") and any(map(cells.has, ("start", "wait")))):
+        cells.table.raise_any()
+        cells.table.refuse(f"needs Elapsed, or Start and End, to tell how long jobs ran; {_EXPORT}")
+    for row, text in _column(cells, "suspended").items():
+        if re.search("[1-9]", text) and "suspended" in map(key_of, cells.table.unused):
+            cells.table.refuse(f"needs Elapsed, as the job of row {row} was suspended; {_EXPORT}")
 
 
 def _rewrite(cells: Cells, field: str, shape: str, to: Callable[[re.Match[str]], str]) -> None:
@@ -139,16 +148,29 @@ def _column(cells: Cells, *keys: str) -> dict[int, str]:
     return next((columns[key] for key in keys if key in columns), {})
 
 
-def _steps(cells: Cells) -> list[int]:
+def _leave_out_steps(cells: Cells) -> None:
     ids = _column(cells, "jobid", "jobidraw") or {r: c.text for r, c in cells.of("id").items()}
     if not ids:
         _refuse_unmarked_steps(cells)
     jobs = set(ids.values())
-    return [
+    parents = {row: text.partition(".")[0] for row, text in ids.items() if "." in text}
+    # Another program may have saved every job's number as a decimal: `7.0`.
+    are_decimals = (
+        cells.table.separator != "|"
+        and len(parents) == len(ids)
+        and all(map(str.isdecimal, parents.values()))
+        and not any(map(_NAMED_STEP.fullmatch, jobs))
+    )
+    orphans = [
         row
-        for row, text in ids.items()
-        if "." in text and (text.partition(".")[0] in jobs or _NAMED_STEP.fullmatch(text))
+        for row, job in parents.items()
+        if job not in jobs
+        and not are_decimals
+        and (_NAMED_STEP.fullmatch(ids[row]) or _NUMBERED_STEP.fullmatch(ids[row]))
     ]
+    steps = [row for row, job in parents.items() if job in jobs]
+    cells.leave_out(steps, "of job steps", quietly=True)
+    cells.leave_out(orphans, "of job steps whose job has no row")
 
 
 def _refuse_unmarked_steps(cells: Cells) -> None:

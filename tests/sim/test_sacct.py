@@ -145,6 +145,19 @@ def test_its_other_fields_are_no_slips(caplog):
     assert 'not used: "SubmitLine", "NTasks", "UID", "MinCPU"' in caplog.text
 
 
+@pytest.mark.parametrize("step", ["11_3.0", "11.12", "11+0.0+1", "11.batch"])
+def test_a_step_whose_job_has_no_row_is_left_out_with_a_word(step, caplog):
+    jobs = load("JobID|Elapsed|NCPUS", "10|00:01:00|4", f"{step}|00:01:00|4")
+    assert [job.name for job in jobs] == ["10"]
+    assert "1 row of job steps whose job has no row, from row 3" in caplog.text
+
+
+def test_time_that_a_job_was_suspended_is_not_taken_for_its_run():
+    headers, cells = "JobID|Start|End|Suspended|NCPUS", "1|2026-05-04T01:00|2026-05-04T02:00"
+    assert "row 2 was suspended" in refusal(headers, f"{cells}|00:50:00|4")
+    assert times(load(headers, f"{cells}|00:00:00|4")) == [("1", 0, 3600)]
+
+
 def test_ids_with_dots_are_not_all_steps():
     assert len(load("JobID,Elapsed", "7.0,60", "8.0,60", "9.server,60")) == 3
 
