@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from decimal import Decimal
 from math import ceil, isqrt
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -95,8 +95,8 @@ def _settle_columns(cells: Cells) -> None:
 
 
 def _asks(cells: Cells, nodes: dict[int, int]) -> dict[int, _Ask]:
-    _refuse_other_unit(cells, "cpu", nodes, _is_like_cores, "cores", "MHz", ("cores", "cpu_mhz"))
-    _refuse_other_unit(cells, "memory", nodes, _is_like_gb, "GB", "MB", ("memory_gb", "memory_mb"))
+    for doubt in _DOUBTS:
+        _check_unit(cells, doubt, nodes)
 
     def in_all(each: dict[int, Any]) -> dict[int, Any]:
         return {row: amount * nodes.get(row, 1) for row, amount in each.items()}
@@ -113,36 +113,61 @@ def _asks(cells: Cells, nodes: dict[int, int]) -> dict[int, _Ask]:
     }
 
 
-def _is_like_cores(amounts: list[Decimal]) -> list[bool]:
-    """MHz are mostly hundreds or thousands, and some of them round."""
-    small = [each < 250 and each % 50 != 0 for each in amounts]
-    return small if any(each % 50 == 0 for each in amounts) else [any(small)] * len(amounts)
+class _Doubt(NamedTuple):
+    """A field whose bare numbers may be in another unit than its usual one."""
+
+    field: str
+    usual: str
+    other: str
+    spellings: tuple[str, str]
+    could_be: Callable[[Decimal], bool]
+    """Whether one number could be in the other unit."""
+    likely: Callable[[list[Decimal]], int]
+    """How many of a column's numbers seem to be."""
 
 
-def _is_like_gb(amounts: list[Decimal]) -> list[bool]:
-    return [each < 64 for each in amounts]
+def _could_be_cores(amount: Decimal) -> bool:
+    """MHz are mostly round, while many cores come in fours, and very many in whole nodes."""
+    return amount % 50 != 0 and (amount < 250 or amount % (4 if amount < 1000 else 128) == 0)
 
 
-def _refuse_other_unit(
-    cells: Cells,
-    field: str,
-    nodes: dict[int, int],
-    is_like_other: Callable[[list[Decimal]], list[bool]],
-    other: str,
-    usual: str,
-    spellings: tuple[str, str],
-) -> None:
-    """Refuse a column with no unit if half of its numbers seem to be in another than the usual."""
+def _likely_cores(amounts: list[Decimal]) -> int:
+    """With no round number to speak for MHz, one that could be a node's cores speaks for all."""
+    likely = sum(each < 1000 and _could_be_cores(each) for each in amounts)
+    return len(amounts) if likely and all(each % 50 for each in amounts) else likely
+
+
+def _could_be_gb(amount: Decimal) -> bool:
+    return amount < 64
+
+
+def _likely_gb(amounts: list[Decimal]) -> int:
+    return sum(map(_could_be_gb, amounts))
+
+
+_DOUBTS = (
+    _Doubt("cpu", "MHz", "cores", ("cores", "cpu_mhz"), _could_be_cores, _likely_cores),
+    _Doubt("memory", "MB", "GB", ("memory_gb", "memory_mb"), _could_be_gb, _likely_gb),
+)
+
+
+def _check_unit(cells: Cells, doubt: _Doubt, nodes: dict[int, int]) -> None:
+    """Refuse a column if half of its bare numbers seem to be in the other unit. Warn of fewer."""
+    field = doubt.field
     read = cells.read(field, lambda cell: cells.amount(field, cell), needed=False)
     plain = {row: n for row, (n, unit) in read.items() if 0 < n <= limits.AMOUNT and not unit}
     bare = {row: n / nodes.get(row, 1) for row, n in plain.items()}
-    verdicts = is_like_other([*bare.values()])
-    if bare and sum(verdicts) >= len(bare) / 2:
-        row = next(row for row, verdict in zip(bare, verdicts, strict=True) if verdict)
-        cell = cells.of(field)[row]
-        ways = " or ".join(option(cell.header, each) for each in spellings)
-        cells.fault(row, field, f'"{cell.text}" could be {other} or {usual}; give {ways}')
+    if (row := next((row for row, n in bare.items() if doubt.could_be(n)), None)) is None:
+        return
+    cell = cells.of(field)[row]
+    ways = " or ".join(option(cell.header, each) for each in doubt.spellings)
+    if doubt.likely([*bare.values()]) >= len(bare) / 2:
+        text = f'"{cell.text}" could be {doubt.other} or {doubt.usual}; give {ways}'
+        cells.fault(row, field, text)
         cells.of(field).clear()
+    else:
+        text = f'"{cell.text}" in row {row} could be {doubt.other}; {ways} settles it'
+        cells.table.warn(f"{field} is read as {doubt.usual}, though {text}")
 
 
 def _gpus(cells: Cells, amounts: dict[int, int]) -> dict[int, tuple[int, int]]:

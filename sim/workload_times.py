@@ -15,8 +15,9 @@ NEVER_STARTED = "of jobs that never started"
 _ZERO, _ROUNDING = timedelta(0), timedelta(seconds=1)
 _TELLS_OF_A_WAIT = re.compile(
     "(?<!re)start|began|begin|launch|dispatch|schedul|wait|pending|queue|delay"
+    "|(?:allocat|admi|assign|place|deploy|exec|run).*(?:at|date|time)$"
 )
-_CLOCK = re.compile(r"(?:[0-9]+(?:-| days?,? ))?[0-9]+:[0-9]{2}:[0-9.]+")
+_SHORT_CLOCK = re.compile("[0-9]+:[0-9]{2}")
 _OF_RESEARCH_TRACES = {"vc", "gpunum", "cpunum", "nodenum"}
 """Headers of Helios, Acme and their kin, whose `queue` is the seconds that a job waited."""
 
@@ -58,9 +59,14 @@ class _Past:
         if self._knows_starts:
             self._leave_out_what_did_not_run()
         elif self._cells.has("duration"):
+            if self._ends and all(map(self._is_whole_life, self._ends)):
+                self._refuse_unread_waits()
             self._cells.drop("end")
         else:
-            self._check_that_nothing_waited()
+            self._refuse_unread_waits()
+            if self._cells.has("submit"):
+                assumed = "each job is taken to run from its submission"
+                self._cells.table.warn(f'there is no "start", so {assumed}')
         times = {row: self._run_time(row) for row in self._cells.table.rows}
         return {row: time for row, time in times.items() if time is not None}
 
@@ -93,15 +99,13 @@ class _Past:
             return False
         return abs(end - self._submit(row) - given) < _ROUNDING
 
-    def _check_that_nothing_waited(self) -> None:
-        cells, table = self._cells, self._cells.table
+    def _refuse_unread_waits(self) -> None:
+        table = self._cells.table
         for header in (each for each in table.unused if _TELLS_OF_A_WAIT.search(key_of(each))):
             if any(text[0].isdecimal() or is_date(text) for text in table.columns[header].values()):
                 ways = ", ".join(option(header, each) for each in ("start", "wait"))
                 words = "may tell how long a job waited, which is no part of its run"
                 table.fault(0, header, f"{words}; give {ways} or {option(header)}")
-        if cells.has("submit"):
-            table.warn('there is no "start", so each job is taken to run from its submission')
 
     def _run_time(self, row: int) -> timedelta | None:
         """None for a row with a fault."""
@@ -127,20 +131,36 @@ class _Past:
 
 
 def _tell_waits_from_queues(cells: Cells, moments: Moments) -> None:
-    """Read a column `queue` of numbers as waits if the table shows them to be, or else ask."""
+    """Read a column `queue` of numbers or times as waits if the table shows that, or else ask."""
     header = next((each for each in cells.headers("queue") if key_of(each) == "queue"), None)
     if header is None or cells.is_chosen("queue"):
         return
     own = {r: as_value("wait", c.text) for r, c in cells.of("queue").items() if c.header == header}
-    numbers = [row for row, text in own.items() if is_bare_number(text) or _CLOCK.fullmatch(text)]
-    are_numbers = len(numbers) >= sum(map(bool, own.values())) / 2 > 0
+    waits = cells.spans("queue", needed=False)
+    times = {
+        row: text
+        for row, text in own.items()
+        if row in waits or is_bare_number(text) or _SHORT_CLOCK.fullmatch(text)
+    }
+    are_times = len(times) >= sum(map(bool, own.values())) / 2 > 0
     is_of_a_trace = not _OF_RESEARCH_TRACES.isdisjoint(map(key_of, cells.table.columns))
-    agrees = _agree_with_starts(cells.spans("queue", needed=False), moments)
-    if agrees or (are_numbers and is_of_a_trace):
+    agrees = _agree_with_starts(waits, moments)
+    if agrees or (are_times and is_of_a_trace):
         cells.reread(header, "wait")
-    elif are_numbers and agrees is None and (row := next((r for r in numbers if own[r][1:]), 0)):
+    elif are_times and (row := _first_in_doubt(cells, times, disagrees=agrees is False)):
         ways = f"{option(header, 'queue')} or {option(header, 'wait')}"
         cells.fault(row, "queue", f'"{own[row]}" could be a name or a time waited; give {ways}')
+
+
+def _first_in_doubt(cells: Cells, times: dict[int, str], *, disagrees: bool) -> int | None:
+    """The first row whose number or time cannot pass for a queue's name."""
+    if cells.has("wait"):
+        return None
+    if disagrees:
+        # A time with a unit may only have been rounded.
+        return next((row for row, text in times.items() if not is_bare_number(text)), None)
+    could_be_run_time = cells.has("end") and not cells.has("start")
+    return next((row for row, text in times.items() if text[1:] or could_be_run_time), None)
 
 
 def _agree_with_starts(waits: Spans, moments: Moments) -> bool | None:

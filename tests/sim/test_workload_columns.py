@@ -24,7 +24,13 @@ def test_cores_are_read_as_cores(header, cell, cores):
     assert (job.cores, job.cpu) == (cores, cores * 1000)
 
 
-@pytest.mark.parametrize("cells", [[8, 32, 64], [0, 0, 1], [128, 192], [4, 512, 1024], [0.5, 200]])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        *([8, 32, 64], [0, 0, 1], [128, 192], [4, 512, 1024], [0.5, 200]),
+        *([256, 512], [8, 64, 256, 512, 1000]),
+    ],
+)
 def test_a_cpu_that_could_be_cores_is_refused_until_it_is_settled(cells):
     lines = ["duration,cpu", *(f"1,{each}" for each in cells)]
     assert "--column cpu=cores or --column cpu=cpu_mhz" in refusal(*lines)
@@ -32,10 +38,23 @@ def test_a_cpu_that_could_be_cores_is_refused_until_it_is_settled(cells):
     assert not any(job.cores for job in load(*lines, cpu="cpu_mhz"))
 
 
-@pytest.mark.parametrize("cells", [[100], [50, 200], [256, 1024], [20, 500, 4000]])
-def test_megahertz_stay_megahertz(cells):
+@pytest.mark.parametrize("cells", [[100], [50, 200], [333, 2499], [500, 16_000, 64_000]])
+def test_megahertz_stay_megahertz(cells, caplog):
     jobs = load("duration,cpu", *(f"1,{each}" for each in cells))
     assert [(job.cpu, job.cores) for job in jobs] == [(each, 0) for each in cells]
+    assert caplog.messages == []
+
+
+@pytest.mark.parametrize(
+    ("field", "unit", "cells"),
+    [("cpu", "MHz", [20, 500, 4000]), ("cpu", "MHz", [1024, 2048]), ("memory", "MB", [32, 64, 99])],
+)
+def test_a_slight_doubt_of_the_unit_is_a_warning_until_it_is_settled(field, unit, cells, caplog):
+    lines = [f"duration,{field}", *(f"1,{each}" for each in cells)]
+    load(*lines, **{field: f"{field}_{unit.lower()}"})
+    assert caplog.messages == []
+    assert [getattr(job, field) for job in load(*lines)] == cells
+    assert f'{field} is read as {unit}, though "{cells[0]}" in row 2' in caplog.text
 
 
 def test_megahertz_go_before_cores(caplog):

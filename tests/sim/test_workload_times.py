@@ -82,6 +82,11 @@ def test_an_end_that_is_not_read_is_named(caplog):
         (["submit,start,end", "1,,5"], "has no job to replay, only 1 row of jobs that never"),
         (["duration,queue", "60,0", "60,32"], "--column queue=queue or --column queue=wait"),
         (["duration,queue", "60,00:05:00"], "could be a name or a time waited"),
+        (["duration,queue", "60,32s", "60,2h5m"], '"32s" could be a name or a time waited'),
+        (["duration,queue", "60,PT32S"], "could be a name or a time waited"),
+        (["submit,end,queue", "0,605,5"], "could be a name or a time waited"),
+        (["submit,allocated_at,end", "1,5,9"], "--column allocated_at=start"),
+        (["submit,duration,end,dispatched", "1,8,9,5"], "--column dispatched=start"),
         (["start,end", "0226-05-04,2026-05-04"], "more than 100 years after the start"),
     ],
 )
@@ -100,7 +105,9 @@ def test_what_is_in_doubt_is_refused(lines, words):
         (["submit,start,end,queue", "0,32,99,101", "9,9,99,102"], ["101", "102"]),
         (["submit,start,end,queue", "0,0,99,1", "9,9,99,2"], ["1", "2"]),
         (["duration,queue", "60,1", "60,2"], ["1", "2"]),
-        (["duration,queue", "60,24h", "60,7d"], ["24h", "7d"]),
+        (["duration,wait,queue", "60,5,24h", "60,9,7d"], ["24h", "7d"]),
+        (["duration,queue", "60,24h", "60,short", "60,long"], ["24h", "short", "long"]),
+        (["vc,duration,queue", "red,60,32s"], ["red"]),
         (["vc,duration,queue", "red,60,short"], ["short"]),
     ],
 )
