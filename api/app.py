@@ -134,7 +134,9 @@ class App:
         return await self._runtime.read(partial(_reply, route, call), alone=True)
 
     async def _constant(self, route: Route, _: Request, call: Call) -> Response:
-        return _json(route.handler(call), call.flag("pretty"))
+        reply = route.handler(call)  # that a route is absent matters more than its parameters
+        check_query(call, ())
+        return _json(reply, call.flag("pretty"))
 
     async def _write(self, route: Route, _: Request, call: Call) -> Response:
         pretty = call.flag("pretty")

@@ -5,26 +5,26 @@ from functools import wraps
 from typing import Any
 
 from ..structs.faults import brief, suggest
-from ..structs.key_check import Key, Keys, check_keys, keys
+from ..structs.key_check import Key, Keys, Others, check_keys, keys
 from ..structs.warning import as_lines, collecting_warnings
 from .calls import Call, Refusal, require_region
 
 # Nomad's clients send the same options to every route. `_` keeps a browser from using its cache.
 _ANYWHERE = ("namespace", "region", "pretty", "stale", "consistent", "index", "wait", "_")
-IN_READS = ("prefix", "filter", "per_page", "next_token", "reverse")
+IN_LISTS = ("prefix", "filter", "per_page", "next_token", "reverse")
 POLICY_OVERRIDE = Key("PolicyOverride", unused="has no effect: Steppe has no Sentinel policies")
 
 
-def body(*known: Key | str) -> Keys:
+def body(*known: Key | str, others: Others = Others.WARNED) -> Keys:
     """The keys of a request's body, with those that Nomad's clients add to every write."""
-    return keys("Region", "Namespace", "SecretID", *known)
+    return keys("Region", "Namespace", "SecretID", *known, others=others)
 
 
 def check_query(call: Call, own: Collection[str]) -> None:
     """Refuse a parameter that the route would ignore, as most replies have no room for warnings."""
     for name, value in call.query.multi_items():
         if name not in own and name not in _ANYWHERE:
-            hint = suggest(name.lower(), [*own, *_ANYWHERE])
+            hint = "" if name in IN_LISTS else suggest(name.lower(), [*own, *_ANYWHERE])
             if hint or value.lower() not in ("", "0", "false"):
                 raise Refusal(f'this route has no parameter "{brief(name)}"{hint}')
         elif name != "topic" and value != call.query[name]:

@@ -8,7 +8,7 @@ from ..control import Cluster
 from ..state.snapshot import Snapshot
 from ..structs.key_check import Keys
 from .calls import Call
-from .intake import IN_READS, body, checking
+from .intake import IN_LISTS, body, checking
 
 Reader = TypeVar("Reader", bound=Callable[[Call, Snapshot], Any])
 Actor = TypeVar("Actor", bound=Callable[[Call, Cluster], Any])
@@ -56,8 +56,7 @@ class Routes(list[Route]):
         **more: Any,
     ) -> Callable[[Any], Any]:
         def add(handler: Any) -> Any:
-            names = {*query, *(IN_READS if "GET" in methods else ())}
-            checked = handler if mode is Mode.CONSTANT else checking(handler, names, body)
+            checked = handler if mode is Mode.CONSTANT else checking(handler, query, body)
             self.append(Route(path, methods, mode, checked, **more))
             return handler
 
@@ -67,6 +66,12 @@ class Routes(list[Route]):
         self, path: str, *kinds: str, key: Key | None = None, query: Sequence[str] = ()
     ) -> Callable[[Reader], Reader]:
         return self._adding(path, ["GET"], Mode.READ, query, kinds=kinds, key=key)
+
+    def listing(
+        self, path: str, *kinds: str, key: Key | None = None, query: Sequence[str] = ()
+    ) -> Callable[[Reader], Reader]:
+        """For a read whose handler gives a `page`."""
+        return self.read(path, *kinds, key=key, query=[*query, *IN_LISTS])
 
     def write(
         self, path: str, body: Keys | None = None, query: Sequence[str] = ()

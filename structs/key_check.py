@@ -29,6 +29,8 @@ class Others(Enum):
     """For a restriction, which would be looser without it."""
     PASSED = auto()
     """For a few fields of a record that may be sent whole."""
+    TOLERATED = auto()
+    """For news that a refusal would lose. Every key gets a warning, even a likely misspelling."""
 
 
 @attrs.frozen
@@ -95,7 +97,7 @@ class KeyCheck:
             if (key := expected.known.get(lower)) is None:
                 self._unknown(plain, str(name), value, expected, path)
             elif (first := seen.setdefault(lower, value)) is not value and first != value:
-                self._tell(self.faults, expected, path, name, "is given twice")
+                self._fault(expected, path, name, "is given twice")
             elif key.unused and value:
                 self._tell(self.warnings, expected, path, name, key.unused)
             elif key.inner and value:
@@ -116,20 +118,24 @@ class KeyCheck:
     ) -> None:
         if (expected, name) not in self._likely:
             if len(self._likely) >= _MOST_UNKNOWN:
-                self._tell(self.faults, expected, path, "", "has too many unknown keys")
+                self._fault(expected, path, "", "has too many unknown keys")
                 return
             self._likely[expected, name] = expected.closest(name, _LIKELY)
         meant = self._likely[expected, name]
         # A newer client's empty field stands beside the one that it resembles.
         if meant and (value or meant not in plain):
-            self._tell(self.faults, expected, path, name, f'unknown field; did you mean "{meant}"?')
+            self._fault(expected, path, name, f'unknown field; did you mean "{meant}"?')
         elif value and expected.others is not Others.PASSED and (expected, name) not in self._told:
             close = expected.closest(name, _POSSIBLE)
             hint = f'; did you mean "{close}"?' if close else ""
             if expected.others is Others.REFUSED:
-                self._tell(self.faults, expected, path, name, f"unknown field{hint}")
+                self._fault(expected, path, name, f"unknown field{hint}")
             else:
                 self._tell(self.warnings, expected, path, name, f"unknown field, ignored{hint}")
+
+    def _fault(self, expected: Keys, path: str, name: str, text: str) -> None:
+        found = self.warnings if expected.others is Others.TOLERATED else self.faults
+        self._tell(found, expected, path, name, text)
 
     def _tell(self, found: list[Fault], expected: Keys, path: str, name: str, text: str) -> None:
         """A key that many objects of a kind have is named at the first."""

@@ -23,7 +23,7 @@ for _path in (
     *("vars", "services", "service/{id:path}", "allocation/{id}/services"),
     *("job/{id:path}/services", "job/{id:path}/actions"),
 ):
-    routes.read(_path, "nothing", query=["choose"])(lambda *_: [])
+    routes.listing(_path, "nothing", query=["choose"])(lambda *_: [])
 
 # Nomad's command line shows a 404 of these as a warning, and goes on.
 for _path in ("client/stats", "client/allocation/{id}/stats", "client/allocation/{id}/checks"):

@@ -8,7 +8,7 @@ from ...structs import EvalStatus, Evaluation
 from ...structs.api_allocs import Json, alloc_json, eval_json
 from ...structs.faults import Faults
 from .. import lists
-from ..calls import Call, Refusal, found
+from ..calls import Call, found
 from ..intake import body
 from ..paging import window
 from ..routing import Routes
@@ -18,7 +18,7 @@ routes = Routes()
 _MOST_RELATED = 100
 
 
-@routes.read("allocations", "allocation", query=lists.ALLOC_OPTIONS)
+@routes.listing("allocations", "allocation", query=lists.ALLOC_OPTIONS)
 def allocations(call: Call, snapshot: Snapshot) -> list[Json]:
     return lists.allocations(call, snapshot, window(call))
 
@@ -36,7 +36,7 @@ def stop(call: Call, cluster: Cluster) -> Json:
     return evaluation_reply(cluster.stop_allocation(call.id, reschedule=call.flag("reschedule")))
 
 
-@routes.read("evaluations", "evaluation", query=["job", "status"])
+@routes.listing("evaluations", "evaluation", query=["job", "status"])
 def evaluations(call: Call, snapshot: Snapshot) -> list[Json]:
     if status := call.text("status"):
         (faults := Faults()).one_of("status", status, list(EvalStatus))
@@ -44,10 +44,8 @@ def evaluations(call: Call, snapshot: Snapshot) -> list[Json]:
     return lists.evaluations(call, snapshot, job_id=call.text("job") or None, status=status or None)
 
 
-@routes.read("evaluations/count", "evaluation", query=["job", "status"])
+@routes.read("evaluations/count", "evaluation", query=["job", "status", "prefix", "filter"])
 def count(call: Call, snapshot: Snapshot) -> Json:
-    if "per_page" in call.query:
-        raise Refusal("a count has no pages; leave out per_page")
     return {"Count": len(evaluations(call, snapshot))}
 
 
@@ -70,7 +68,7 @@ def _related(snapshot: Snapshot, first: Evaluation) -> list[Evaluation]:
     return reached[1:]
 
 
-@routes.read("evaluation/{id}/allocations", "allocation", query=lists.ALLOC_OPTIONS)
+@routes.listing("evaluation/{id}/allocations", "allocation", query=lists.ALLOC_OPTIONS)
 def evaluation_allocations(call: Call, snapshot: Snapshot) -> list[Json]:
     if (stored := snapshot.find_evaluation(call.id)) is None:
         return []

@@ -27,7 +27,7 @@ def _id(call: Call) -> str:
     return call.id
 
 
-@routes.read("deployments", "deployment")
+@routes.listing("deployments", "deployment")
 def deployments(call: Call, snapshot: Snapshot) -> list[Json]:
     return lists.deployments(call, snapshot)
 
@@ -39,7 +39,7 @@ def deployment(call: Call, snapshot: Snapshot) -> Json:
     return deployment_json(stored)
 
 
-@routes.read("deployment/allocations/{id}", "allocation", query=lists.ALLOC_OPTIONS)
+@routes.listing("deployment/allocations/{id}", "allocation", query=lists.ALLOC_OPTIONS)
 def allocations(call: Call, snapshot: Snapshot) -> list[Json]:
     if (stored := snapshot.find_deployment(call.id)) is None:
         return []

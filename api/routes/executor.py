@@ -1,12 +1,14 @@
 """What an executor needs, and Nomad keeps on its private port."""
 
 from datetime import datetime
+from functools import partial
+from typing import Any
 
 from ...control import Cluster
 from ...structs import Node, Report, TaskState, limits, nodes_from_entries
-from ...structs.api_allocs import Json
+from ...structs.api_allocs import OPTIONAL_IN_ALLOC, Json
 from ...structs.faults import brief
-from ...structs.key_check import Key, Others, keys
+from ...structs.key_check import Key, Others, check_keys, keys
 from ...structs.nomad_json import write
 from ..calls import Call, Fields, Refusal
 from ..intake import body
@@ -14,17 +16,32 @@ from ..routing import Routes
 from .nodes import changing_node
 
 routes = Routes()
-# A report may be a whole allocation, so of its other keys only the likely misspellings are refused.
-_TASK_STATE = keys(
+# No key is a reason to refuse: that would lose a heartbeat, or every report in the request.
+_keys = partial(keys, others=Others.TOLERATED)
+_body = partial(body, others=Others.TOLERATED)
+_TASK_STATE = _keys(
     *("State", "Failed", "StartedAt", "FinishedAt", "ExitCode", "Message", "DisplayMessage"),
-    "Events",
-    others=Others.PASSED,
+    Key("Events", _keys("Type", "Time", "ExitCode", "Message", "DisplayMessage")),
 )
-_REPORT = keys(
+_REPORT = _keys(
     *("ID", "ClientStatus", "Healthy", Key("TaskStates", _TASK_STATE, by_label=True)),
-    Key("DeploymentStatus", keys("Healthy", others=Others.PASSED)),
-    others=Others.PASSED,
+    Key("DeploymentStatus", _keys("Healthy", "Canary")),
+    *(
+        Key(name, unused="has no effect here: give it for a task, in TaskStates")
+        for name in ("ExitCode", "Failed", "Message", "StartedAt", "FinishedAt")
+    ),
+    Key("ClientDescription", unused="has no effect: give a task's Message, in TaskStates"),
 )
+_REPORTS = _keys(Key("Allocs", _REPORT))
+_OF_THE_RECORD = frozenset({
+    "Name", "Namespace", "JobID", "JobType", "JobVersion", "TaskGroup", "NodeID", "NodeName",
+    "EvalID", "DesiredStatus", "DesiredDescription", "DesiredTransition", "DeploymentID",
+    "NextAllocation", "FollowupEvalID", "RescheduleTracker", "PreemptedAllocations",
+    "PreemptedByAllocation", "WaitsFor", "CreateIndex", "ModifyIndex", "CreateTime", "ModifyTime",
+    "PreviousAllocation", "AllocStates", "AllocatedResources", "Resources", "TaskResources",
+    "Metrics", "Job", "Handover", *OPTIONAL_IN_ALLOC,
+})  # fmt: skip
+"""What an allocation that is sent back whole has beside its report."""
 
 
 @routes.write("nodes", body("Nodes"))
@@ -33,7 +50,7 @@ def register(call: Call, cluster: Cluster) -> Json:
     return {"Nodes": [{"ID": n.id, "Name": n.name, "Status": n.status.value} for n in stored]}
 
 
-@routes.write("node/{id}/status", body("NodeID", "Status"))
+@routes.write("node/{id}/status", _body("NodeID", "Status"))
 def set_status(call: Call, cluster: Cluster) -> Json:
     def change(node: Node) -> Json:
         node = cluster.set_node_status(node.id, call.body.need("Status", str))
@@ -42,12 +59,20 @@ def set_status(call: Call, cluster: Cluster) -> Json:
     return changing_node(call, cluster, change)
 
 
-@routes.write("allocations/status", body(Key("Allocs", _REPORT)))
+@routes.write("allocations/status", _body("Allocs"))
 def report(call: Call, cluster: Cluster) -> Json:
     if len(call.body.need("Allocs", list)) > limits.ALLOCS_IN_JOB:
         raise Refusal(f"Allocs must be at most {limits.ALLOCS_IN_JOB:,}")
-    created = cluster.report([_report(each) for each in call.body.objects("Allocs")])
+    given = call.body.objects("Allocs")
+    check_keys({"Allocs": [_without_record(each.plain) for each in given]}, _REPORTS, "the request")
+    created = cluster.report([_report(each) for each in given])
     return {"EvalIDs": [each.id for each in created] or None}
+
+
+def _without_record(plain: dict[str, Any]) -> dict[str, Any]:
+    if "CreateIndex" not in plain:
+        return plain
+    return {key: value for key, value in plain.items() if key not in _OF_THE_RECORD}
 
 
 def _one_of(given: Fields, name: str, *choices: str) -> str:

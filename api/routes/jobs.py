@@ -53,7 +53,7 @@ def given_job(call: Call, cluster: Cluster) -> Job:
         return mended(snapshot, job, plain)
 
 
-@routes.read("jobs", "job", "job_summary", query=lists.JOB_OPTIONS)
+@routes.listing("jobs", "job", "job_summary", query=lists.JOB_OPTIONS)
 def job_list(call: Call, snapshot: Snapshot) -> list[Json]:
     return lists.jobs(call, snapshot)
 
@@ -121,7 +121,9 @@ def _is_wanted(call: Call, snapshot: Snapshot) -> Callable[[int], bool]:
     return lambda create_index: job is None or create_index == job.create_index
 
 
-@routes.read("job/{id:path}/allocations", "allocation", "job", query=["all", *lists.ALLOC_OPTIONS])
+@routes.listing(
+    "job/{id:path}/allocations", "allocation", "job", query=["all", *lists.ALLOC_OPTIONS]
+)
 def allocations(call: Call, snapshot: Snapshot) -> list[Json]:
     if job := snapshot.find_job((call.namespace, call.id)):
         call.at(max(job.create_index, last_alloc_change(snapshot, job.namespace, job_id=job.id)))
@@ -131,12 +133,12 @@ def allocations(call: Call, snapshot: Snapshot) -> list[Json]:
     )
 
 
-@routes.read("job/{id:path}/evaluations", "evaluation")
+@routes.listing("job/{id:path}/evaluations", "evaluation")
 def evaluations(call: Call, snapshot: Snapshot) -> list[Json]:
     return lists.evaluations(call, snapshot, job_id=call.id)
 
 
-@routes.read("job/{id:path}/deployments", "deployment", query=["all"])
+@routes.listing("job/{id:path}/deployments", "deployment", query=["all"])
 def deployments(call: Call, snapshot: Snapshot) -> list[Json]:
     wanted = _is_wanted(call, snapshot)
     return lists.deployments(

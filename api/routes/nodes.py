@@ -48,7 +48,7 @@ def changing_node(call: Call, cluster: Cluster, change: Callable[[Node], Json | 
         }
 
 
-@routes.read("nodes", "node", query=lists.NODE_OPTIONS)
+@routes.listing("nodes", "node", query=lists.NODE_OPTIONS)
 def nodes(call: Call, snapshot: Snapshot) -> list[Json]:
     return lists.nodes(call, snapshot.nodes())
 
@@ -66,7 +66,9 @@ def _node_id(call: Call, snapshot: Snapshot) -> str:
     return stored.id if stored else call.id
 
 
-@routes.read("node/{id}/allocations", "node_allocations", key=_node_id, query=lists.ALLOC_OPTIONS)
+@routes.listing(
+    "node/{id}/allocations", "node_allocations", key=_node_id, query=lists.ALLOC_OPTIONS
+)
 def allocations(call: Call, snapshot: Snapshot) -> list[Json]:
     """What an executor blocks on. It is woken only for its own node, and sees every namespace."""
     node_id = _node_id(call, snapshot)

@@ -17,7 +17,7 @@ def policies_in(snapshot: Snapshot, namespace: str) -> Iterator[Json]:
         yield from policies_json(snapshot.job_versions(job.id, namespace=job.namespace))
 
 
-@routes.read("scaling/policies", "job", query=["job", "type"])
+@routes.listing("scaling/policies", "job", query=["job", "type"])
 def policies(call: Call, snapshot: Snapshot) -> list[Json]:
     """The type `vertical` stands for `vertical_cpu` and `vertical_mem`."""
     job_id, kind = call.text("job"), call.text("type")

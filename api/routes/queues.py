@@ -20,7 +20,7 @@ _STANDING = ("queue", "reservation", "job", "evaluation", "allocation", "node", 
 """All that a queue's status is worked out from."""
 
 
-@routes.read("queues", *_STANDING)
+@routes.listing("queues", *_STANDING)
 def queues(call: Call, snapshot: Snapshot) -> list[Json]:
     statuses = queue_status.queue_status(call.cluster._worker, snapshot, None)
     return page(call, in_order(call, statuses, lambda each: each.queue.name), queue_status_json)
@@ -32,7 +32,7 @@ def queue(call: Call, snapshot: Snapshot) -> Json:
     return queue_status_json(queue_status.queue_status(call.cluster._worker, snapshot, name)[0])
 
 
-@routes.read("topologies", "topology")
+@routes.listing("topologies", "topology")
 def topologies(call: Call, snapshot: Snapshot) -> list[Json]:
     return page(call, in_order(call, snapshot.topologies(), lambda each: each.name), write)
 

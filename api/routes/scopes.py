@@ -14,7 +14,7 @@ from ..routing import Routes
 routes = Routes()
 
 
-@routes.read("namespaces", "namespace")
+@routes.listing("namespaces", "namespace")
 def namespaces(call: Call, snapshot: Snapshot) -> list[Json]:
     return page(call, in_order(call, snapshot.namespaces(), lambda n: n.name), namespace_json)
 
@@ -39,7 +39,7 @@ def _pool(call: Call, snapshot: Snapshot) -> NodePool:
     return found(snapshot.find_setting(NodePool, call.id), "node pool")
 
 
-@routes.read("node/pools", "node_pool")
+@routes.listing("node/pools", "node_pool")
 def pools(call: Call, snapshot: Snapshot) -> list[Json]:
     return page(call, in_order(call, snapshot.node_pools(), lambda p: p.name), node_pool_json)
 
@@ -49,13 +49,13 @@ def pool(call: Call, snapshot: Snapshot) -> Json:
     return node_pool_json(_pool(call, snapshot))
 
 
-@routes.read("node/pool/{id}/nodes", "node", query=lists.NODE_OPTIONS)
+@routes.listing("node/pool/{id}/nodes", "node", query=lists.NODE_OPTIONS)
 def pool_nodes(call: Call, snapshot: Snapshot) -> list[Json]:
     name = _pool(call, snapshot).name
     return lists.nodes(call, (n for n in snapshot.nodes() if name in (n.pool, ALL_POOLS)))
 
 
-@routes.read("node/pool/{id}/jobs", "job", "job_summary", query=lists.JOB_OPTIONS)
+@routes.listing("node/pool/{id}/jobs", "job", "job_summary", query=lists.JOB_OPTIONS)
 def pool_jobs(call: Call, snapshot: Snapshot) -> list[Json]:
     name = _pool(call, snapshot).name
     return lists.jobs(call, snapshot, lambda job: job.node_pool == name)

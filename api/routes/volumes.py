@@ -59,7 +59,7 @@ def _placed_in_namespace(call: Call, given: Fields, volume: V) -> V:
     return attrs.evolve(volume, namespace=own or asked)
 
 
-@routes.read("volumes", *_CLAIMED, query=["type", "node_id", "plugin_id", "node_pool"])
+@routes.listing("volumes", *_CLAIMED, query=["type", "node_id", "plugin_id", "node_pool"])
 def volumes(call: Call, snapshot: Snapshot) -> list[Json]:
     if (kind := call.text("type")) not in ("csi", "host"):
         raise Refusal(f'the parameter type must be csi or host, got "{brief(kind)}"')
@@ -145,7 +145,7 @@ def deregister_host(call: Call, cluster: Cluster) -> Json:
     return {}
 
 
-@routes.read("plugins", "node", query=["type"])
+@routes.listing("plugins", "node", query=["type"])
 def plugins(call: Call, snapshot: Snapshot) -> list[Json]:
     if call.text("type") not in ("", "csi"):
         raise Refusal(f'the parameter type must be csi, got "{brief(call.text("type"))}"')

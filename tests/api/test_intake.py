@@ -54,6 +54,7 @@ def test_a_likely_misspelling_is_refused(api, path, body, meant):
         ("jobs", {"Job": job("a"), "JobModifyIndex": 3}, "without EnforceIndex"),
         ("jobs", {"Job": job("a", Owner="ann")}, "Owner: unknown field"),
         ("jobs", {"Job": job("a", Namespace="b"), "Namespace": "lab"}, '"b" is ignored'),
+        ("jobs", {"Job": job("a", Multiregion={"Regions": [{"Name": "eu"}]})}, "one region"),
         ("job/a/plan", {"Job": job("a", Payload="aGk=")}, "Payload"),
         ("validate/job", {"Job": job("a", Type="batch", Update={"Canary": 1})}, "Update"),
         ("node/pools", {"Name": "a", "NodeIdentityTTL": "1h"}, "node_identity_ttl"),
@@ -92,6 +93,9 @@ def test_empty_fields_and_records_that_are_sent_back_pass_in_silence(api):
         ("DELETE", "job/web", {"Namespace": "lab"}, 'did you mean "namespace"?'),
         ("DELETE", "job/web", {"namespace": ["lab", "default"]}, "given twice"),
         ("GET", "jobs", {"type": "batch"}, 'no parameter "type"'),
+        ("GET", "job/web", {"prefix": "w"}, 'no parameter "prefix"'),
+        ("GET", "job/web/versions", {"filter": "Stable == true"}, 'no parameter "filter"'),
+        ("GET", "regions", {"filter": "x"}, 'no parameter "filter"'),
         ("GET", "volumes", {"type": "csi", "node_pool": "gpu"}, "not for csi volumes"),
         ("GET", "job/web/versions", {"diff_tag": "a", "diff_version": 0}, "not both"),
     ],
@@ -119,6 +123,7 @@ def test_a_body_names_the_namespace_of_the_job_to_change(api, more):
     ("path", "body", "text"),
     [
         ("job/web/scale", {"Count": 2, "Target": {"Group": "g", "Job": "db"}}, "path names"),
+        ("jobs", {"Job": job("a", Region="eu")}, 'no region "eu"'),
         ("job/web/evaluate", {"Region": "eu"}, 'no region "eu"'),
         ("job/web/revert", {"JobVersion": 1, "VersionTag": "a"}, "not both"),
         ("jobs", {"Job": job("a", Priority=10, priority=90)}, "is given twice"),
@@ -190,11 +195,57 @@ def test_a_host_volume_does_not_take_a_new_id_in_silence(api):
     assert 'has the ID "first"' in refusal
 
 
-def test_an_executors_misspelt_verdict_is_refused_and_a_whole_allocation_passes(api):
-    (alloc,) = api.get("node/n1/allocations", filter='Namespace == "lab"')
-    report = {"ID": alloc["ID"], "ClientStatus": "running", "Health": True}
-    assert '"Healthy"?' in api.refused("PUT", "allocations/status", {"Allocs": [report]})
-    assert "Warnings" not in api.put("allocations/status", {"Allocs": [alloc]})
+@pytest.mark.parametrize(
+    ("more", "words"),
+    [
+        ({"ExitCode": 3}, "ExitCode: has no effect here"),
+        ({"Failed": True}, "Failed: has no effect here"),
+        ({"ClientDescription": "oom"}, "give a task's Message"),
+        ({"Error": "oom"}, "Error: unknown field"),
+        ({"DesiredStatus": "stop"}, "DesiredStatus: unknown field"),
+        ({"Health": False}, 'did you mean "Healthy"?'),
+        ({"DeploymentStatus": {"Verdict": "bad"}}, "Verdict: unknown field"),
+        ({"TaskStates": {"t": {"State": "dead", "exit_code": 3}}}, 'did you mean "ExitCode"?'),
+        ({"TaskStates": {"t": {"State": "dead", "Events": [{"Signal": 9}]}}}, "Signal: unknown"),
+        ({f"Note{n}": n for n in range(300)}, "Note1: unknown field"),
+    ],
+)
+def test_a_report_is_taken_whatever_its_other_keys_and_they_are_named(api, more, words):
+    (alloc,) = api.live("web")
+    report = {"ID": alloc["ID"], "ClientStatus": "failed"} | more
+    assert words in api.put("allocations/status", {"Allocs": [report]})["Warnings"]
+    assert api.get(f"allocation/{alloc['ID']}")["ClientStatus"] == "failed"
+
+
+def test_a_heartbeat_is_taken_whatever_its_other_keys(api):
+    reply = api.put("node/n1/status", {"Status": "ready", "Node": "n1"})
+    assert (reply["Status"], '"NodeID"?' in reply["Warnings"]) == ("ready", True)
+
+
+def test_a_whole_allocation_is_a_report_with_no_warning_but_for_what_was_added(api):
+    api.run("port", group={"Networks": [{"DynamicPorts": [{"Label": "http"}]}]})
+    allocs = api.get("node/n1/allocations")
+    assert "Warnings" not in api.put("allocations/status", {"Allocs": allocs})
+    added = {"Allocs": [allocs[0] | {"Error": "oom"}]}
+    assert "Error: unknown field" in api.put("allocations/status", added)["Warnings"]
+
+
+def test_only_lists_take_the_parameters_of_lists(api):
+    (alloc,) = api.live("web")
+    ids = {"job": "web", "node/pool": "default", "node": "n1"}
+    ids |= {"evaluation": alloc["EvalID"], "deployment": alloc["DeploymentID"]}
+    lists = []
+    for route in (each for each in ROUTES if each.mode.name == "READ"):
+        known = next((ids[kind] for kind in ids if route.path.startswith(f"{kind}/")), "x")
+        path = route.path.replace(":path", "").format(id=known)
+        own = {"type": "csi"} if path == "volumes" else {}
+        if (plain := api.send("GET", path, **own)).status == 200 and isinstance(plain.json, list):
+            paged = {"per_page": 1, "reverse": "true", "next_token": "0", "filter": '"x" in ID'}
+            assert api.get(path, prefix="zz", **paged, **own) == [], path
+            lists.append(path)
+        else:
+            assert '"per_page"' in api.refused("GET", path, per_page=1), path
+    assert {"jobs", "queues", "job/web/deployments", "node/n1/allocations"} <= set(lists)
 
 
 def test_the_stream_and_the_metrics_check_their_parameters(api):
