@@ -61,10 +61,12 @@ def is_export(table: Table) -> bool:
         return True
     if "jobid" not in keys:
         return {"submit", "elapsed", "jobname"} <= keys.keys() and table.separator == "|"
-    has_its_spelling = keys["jobid"].lower() == "jobid"
-    return (has_its_spelling and (table.separator == "|" or "elapsed" in keys)) or any(
-        map(_NAMED_STEP.fullmatch, table.columns[keys["jobid"]].values())
-    )
+    if keys["jobid"].lower() == "jobid" and (table.separator == "|" or "elapsed" in keys):
+        return True
+    ids = set(table.columns[keys["jobid"]].values())
+    parents = (each.partition(".")[0] for each in ids if _NUMBERED_STEP.fullmatch(each))
+    has_numbered_steps = "elapsed" in keys and not ids.isdisjoint(parents)
+    return has_numbered_steps or any(map(_NAMED_STEP.fullmatch, ids))
 
 
 def with_quotes(table: Table, lines: list[str]) -> list[str]:

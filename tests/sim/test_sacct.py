@@ -158,6 +158,11 @@ def test_time_that_a_job_was_suspended_is_not_taken_for_its_run():
     assert times(load(headers, f"{cells}|00:00:00|4")) == [("1", 0, 3600)]
 
 
+def test_steps_show_an_export_whose_headers_were_retyped():
+    jobs = load("Job Id,Elapsed", "12,00:10:00", "12.0,00:09:00")
+    assert times(jobs) == [("12", 0, 600)]
+
+
 def test_ids_with_dots_are_not_all_steps():
     assert len(load("JobID,Elapsed", "7.0,60", "8.0,60", "9.server,60")) == 3
 
