@@ -90,7 +90,7 @@ class QueueReview:
         if refusal := books.refusal(net):
             return str(refusal)
         if placed and held:
-            # A unit may have been within the quota once others had gone, if the last is not.
+            # The queue is judged at its lowest: with the plan's stops made, and nothing placed.
             freed = (c for key, c in net_charges(changed, before).items() if key[0] == job.queue)
             within = books.accounts[job.queue].within_quota(reduce(Charge.plus, freed, NO_CHARGE))
             if not self._respects(held, placed, within):

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from enum import IntEnum
 from itertools import groupby, takewhile
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from ..state.rows import AllocRow
@@ -23,6 +24,7 @@ from ..structs.frozen import EMPTY
 from .changes import UPDATING, Slot, Wake
 from .interface import Context
 from .judgement import Judgement
+from .placer import slots_if_empty
 from .ranking import Choice, Ranking
 from .reconcile import first_placements, reconcile
 from .reschedule import events_after
@@ -44,6 +46,14 @@ def _is_plain(slot: Slot, group: TaskGroup) -> bool:
         return True
     has_failed = previous.client_status is ClientStatus.FAILED or previous.full.reschedule_events
     return not (has_failed or group.disk.sticky or group.disk.migrate)
+
+
+class Odds(IntEnum):
+    """Whether an index has a node with room, only nodes that are full, or none that could do."""
+
+    ROOM = 0
+    FULL = 1
+    NONE = 2
 
 
 class GenericRun(Run):
@@ -97,8 +107,10 @@ class GenericRun(Run):
         """Cut a group's work down to what its deployment allows. Return what it may replace."""
         changes, counts = self.changes, self.changes.counts[name]
         wanted, taken = changes.slots[name], changes.canaries.get(name, ())
+        # One that has never run, and has no node for its volumes, takes nothing out of service.
+        idle = sum(not s.previous and self.odds(name, s) is Odds.NONE for s in outdated and wanted)
         slots, going = self.rollout.pace(
-            name, wanted, outdated, counts["in_place"], taken, self._in_turn
+            name, wanted, outdated, counts["in_place"], taken, self._in_turn, idle
         )
         changes.slots[name] = slots
         counts["canary"] = sum(slot.canary and not slot.previous for slot in slots)
@@ -107,21 +119,27 @@ class GenericRun(Run):
         return going
 
     def _in_turn(self, outdated: list[AllocRow]) -> Iterator[AllocRow]:
-        """An index that its own volumes keep from any room lets the others go first."""
+        """Order a group's updates, so that no index waits behind one with worse odds."""
         later = []
         for row in outdated:
-            stack = self.stack(row.group)
-            if stack.ask.differs_by_index and not self._has_room_instead_of(stack, row):
-                later.append(row)
+            if odds := self.odds(row.group, Slot(row.index, row, UPDATING)):
+                later.append((odds, row))
             else:
                 yield row
-        yield from later
+        yield from (row for _, row in sorted(later, key=itemgetter(0)))
 
-    def _has_room_instead_of(self, stack: Stack, row: AllocRow) -> bool:
-        (trial := Trial()).release(self.draft, [row])
-        judgement = Judgement(stack, row.index)
+    def odds(self, name: str, slot: Slot) -> Odds:
+        """What a slot's own volumes leave it. With none, it is no worse off than the others."""
+        stack = self.stack(name, slot.job)
+        if not stack.ask.differs_by_index:
+            return Odds.ROOM
+        leaving = [slot.previous] if slot.previous and slot.stop_previous else []
+        (trial := Trial()).release(self.draft, leaving)
+        judgement = Judgement(stack, slot.number)
         trial.undo()
-        return bool((judgement.feasible & judgement.roomy).any())
+        if (judgement.feasible & judgement.roomy).any():
+            return Odds.ROOM
+        return Odds.FULL if (judgement.feasible & (slots_if_empty(stack) > 0)).any() else Odds.NONE
 
     def _place_all(self, name: str, slots: Sequence[Slot], version: Job | None = None) -> None:
         """After a group's first failure, its other placements of that version are only counted.

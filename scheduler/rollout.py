@@ -195,10 +195,12 @@ class Rollout:
         in_place: int,
         canary_numbers: Collection[int],
         in_turn: Callable[[list[AllocRow]], Iterable[AllocRow]],
+        idle: int,
     ) -> tuple[list[Slot], list[AllocRow]]:
         """Of all that a group could place and replace, what it may now, with any new canaries.
 
-        `in_turn` gives the order in which live allocations are replaced.
+        `in_turn` gives the order in which live allocations are replaced. So many of the slots as
+        are `idle` do not count towards `max_parallel`.
         """
         wanted = self._strategies[group].canary if outdated and not self._rolls_back else 0
         self._track(group, in_place + len(slots) + len(outdated), wanted)
@@ -210,7 +212,7 @@ class Rollout:
         # Replacing one that has failed takes nothing out of service.
         failed = [row for row in outdated if row.terminal]
         live = in_turn([row for row in outdated if not row.terminal])
-        going = [*failed, *islice(live, self._allowance(group, len(slots) + len(failed)))]
+        going = [*failed, *islice(live, self._allowance(group, len(slots) - idle + len(failed)))]
         return slots, sorted(going, key=lambda row: row.index)
 
     def _is_repair(self, slot: Slot) -> bool:

@@ -8,6 +8,8 @@ from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
+from itertools import chain, combinations, islice, product
+from operator import itemgetter
 from typing import NamedTuple
 
 from ..state.fleet import Mask
@@ -20,7 +22,7 @@ from ..structs.frozen import EMPTY, FrozenDict, amended
 from .changes import UNNEEDED, UPDATING, Changes, Slot
 from .gang_watch import watch_gang
 from .gangs import CORE, has_topology
-from .generic_run import GenericRun
+from .generic_run import GenericRun, Odds
 from .in_place import InPlace
 from .interface import Context
 from .judgement import Judgement
@@ -35,6 +37,10 @@ from .stack import Stack
 from .trial import Spot, Trial
 from .updates import UpdateKinds
 from .verdict import passing
+
+_MOST_MINIMUMS, _MOST_MEMBERS = 64, 1024
+"""How many sets of indexes are tried for a gang's minimum, and how many members in all."""
+_WHOLE_SEARCHES = 8
 
 
 def comes_in_units(job: Job | None) -> bool:
@@ -68,9 +74,13 @@ class UnitRun(GenericRun):
         ):
             self.todo.clear()  # a member may not be replaced yet, and the others wait for it
             self.queued = dict.fromkeys(self.queued, 0)
+        self._choices: dict[str, int] = {}
+        """For each group whose minimum can be made of several sets of indexes, among how many."""
         for name, count in self._needed.items():
             if count < len(self.todo[name]) and self._has_own_volumes(name):
-                self.todo[name] = deque(sorted(self.todo[name], key=partial(self._odds, name)))
+                odds = sorted(((self.odds(name, s), s) for s in self.todo[name]), key=itemgetter(0))
+                self.todo[name] = deque(slot for _, slot in odds)
+                self._choices[name] = max(count, sum(each is not Odds.NONE for each, _ in odds))
         row = context.snapshot.job_row(self.job.key)
         self._setbacks = Setbacks.of(row.setbacks if row else b"")
 
@@ -95,12 +105,6 @@ class UnitRun(GenericRun):
         self.in_place = self.in_place or InPlace(self.draft, self.job)
         return super().may_update(row) and self.in_place.admits(row)
 
-    def _odds(self, name: str, slot: Slot) -> tuple[bool, bool]:
-        """Orders the indexes for a gang's minimum: with room, with only a node, with neither."""
-        with self._set_aside([slot.previous] if slot.previous and slot.stop_previous else []):
-            judgement = Judgement(self.stack(name, slot.job), slot.number)
-        return not judgement.feasible.any(), not (judgement.feasible & judgement.roomy).any()
-
     @contextmanager
     def _set_aside(self, rows: Sequence[AllocRow]) -> Iterator[None]:
         """Free their room and claims for the block, and take back all that it tries."""
@@ -111,29 +115,49 @@ class UnitRun(GenericRun):
             self._placer.trial.undo()
 
     def _each_unlike(self, want: str) -> Iterator[Mask | None]:
-        """Bring to the front in turn each slot of a group that may fit where the others do not.
+        """Bring to the front in turn each choice of slots that may fit where the others do not.
 
-        After the first of its kind, a slot comes with the only nodes that are worth a look: those
-        that were closed to the others, and the one on which it frees room.
+        Each comes with the only nodes that are worth a look, or with None for all.
         """
-        todo = self.todo[want] if want != CORE else deque[Slot]()
+        if want == CORE:
+            return self._each_minimum() if self._choices else iter([None])
         is_changing = self._is_update or self.rollout.awaits_promotion(want)
-        if not (len(todo) > 1 and (is_changing or self._has_own_volumes(want))):
+        if len(self.todo[want]) > 1 and (is_changing or self._has_own_volumes(want)):
+            return self._each_slot(want)
+        return iter([None])
+
+    def _each_minimum(self) -> Iterator[None]:
+        """Bring to the front each set of indexes that could make up the gang's minimum."""
+        slots = {name: [*self.todo[name]] for name in self._choices}
+        most = max(1, min(_MOST_MINIMUMS, _MOST_MEMBERS // sum(self._needed.values())))
+        sets = (islice(_subsets(n, self._needed[name]), most) for name, n in self._choices.items())
+        for chosen in islice(product(*sets), most):
+            for (name, own), first in zip(slots.items(), chosen, strict=True):
+                order = sorted(range(len(own)), key=lambda at, first=first: at not in first)
+                self.todo[name] = deque(own[at] for at in order)
             yield None
-            return
+        self.todo.update({name: deque(own) for name, own in slots.items()})
+
+    def _each_slot(self, name: str) -> Iterator[Mask | None]:
+        """Bring a group's slots to the front in turn.
+
+        After the first of its kind, a slot gets only the nodes that were closed to the others, and
+        the one on which it frees room. The first few that free room get all, as work that is moved
+        out of their way could use it.
+        """
         tried: dict[Hashable, Mask] = {}
-        for _ in range(len(todo)):
-            kind, (nodes, freed) = self._kind_of(want), self._places_for(want)
-            if kind not in tried:
-                tried[kind] = nodes
+        for turn in range(len(self.todo[name])):
+            kind, (nodes, freed) = self._kind_of(name), self._places_for(name)
+            known = tried.get(kind)
+            tried[kind] = nodes if known is None else known | nodes
+            if known is None or (turn < _WHOLE_SEARCHES and freed.any()):
                 yield None
-            elif (new := nodes & (freed | ~tried[kind])).any():
-                tried[kind] = tried[kind] | nodes
+            elif (new := nodes & (freed | ~known)).any():
                 yield new
-            todo.rotate(-1)
+            self.todo[name].rotate(-1)
 
     def _kind_of(self, name: str) -> Hashable:
-        """What sets the first slot apart on every node: its version, and what it gives back."""
+        """A key for the first slot's version, and for what it gives back to its queue."""
         anchors = has_topology(self.job)
         given = ((r.job.version, r.charge, anchors and r.node_id) for r in self.leaving(name))
         return self.todo[name][0].job is None, *given
@@ -369,6 +393,16 @@ class UnitRun(GenericRun):
         others = context.snapshot.open_evaluations(self.job.key)
         known = (each.waiting.since for each in others if each.waiting)
         return next(filter(None, known), context.evaluation.create_time or context.now)
+
+
+def _subsets(size: int, count: int) -> Iterator[frozenset[int]]:
+    """Each way to take so many of `range(size)`. Runs of neighbours come first."""
+    runs = (((start + at) % size for at in range(count)) for start in range(size))
+    seen = set()
+    for each in map(frozenset, chain(runs, combinations(range(size), count))):
+        if each not in seen:
+            seen.add(each)
+            yield each
 
 
 def _by_spot(

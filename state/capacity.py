@@ -18,6 +18,7 @@ from . import schema as s
 from .link import among, matching
 from .log import last_change
 from .snapshot import Snapshot
+from .sticky import claims_in_force
 from .transaction import Transaction
 
 CAPACITY = "capacity"
@@ -51,7 +52,6 @@ _SYSTEM_ALLOCS = sa.select(s.allocs.c.node_id).where(
 _HOST_VOLUMES = sa.select(s.host_volumes.c.node_id, s.host_volumes.c.name).order_by(
     s.host_volumes.c.seq
 )
-_STICKY = sa.select(s.sticky_claims.c.node_id, s.sticky_claims.c.source)
 _LAST_WORK = (
     sa.select(s.allocs.c.node_id, sa.func.max(s.allocs.c.modify_time))
     .where(among(s.allocs.c.node_key), ~sa.exists().where(_OF_SYSTEM_JOB))
@@ -245,7 +245,7 @@ def volume_nodes(view: Snapshot) -> dict[str, str]:
 
     That is one registered on it, or one that it declares and a sticky group has claimed.
     """
-    claimed = sorted((key, name) for key, name in view.link.rows(_STICKY))
+    claimed = sorted(claims_in_force(view))
     declared = (
         (k, n) for k, n in claimed if (node := view.fleet.get(k)) and n in node.host_volumes
     )

@@ -4,7 +4,7 @@ A row names its owner as `group[index]`. One that names only the group is given 
 it is read.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import count
 
 import sqlalchemy as sa
@@ -20,6 +20,7 @@ _TABLE = s.sticky_claims
 _OF_SOURCE = sa.select(_TABLE.c.task_group, _TABLE.c.node_id).where(
     matching(_TABLE, "namespace", "job_id", "source")
 )
+_ALL = sa.select(_TABLE.c["namespace", "job_id", "task_group", "source", "node_id"])
 _DROP = sa.delete(_TABLE).where(matching(_TABLE, "namespace", "job_id", "task_group", "source"))
 _ADD = s.upsert(_TABLE)
 
@@ -52,6 +53,15 @@ def sticky_nodes(view: Snapshot, key: JobKey, group: str, source: str) -> dict[i
         elif name == group and index.isdecimal():
             claimed[int(index)] = node_id
     return _numbered(view, key, group, claimed, unnumbered) if unnumbered else claimed
+
+
+def claims_in_force(view: Snapshot) -> Iterator[tuple[str, str]]:
+    """The node's ID and the volume of each claim that its job's present version still makes."""
+    for namespace, job_id, owner, source, node_id in view.link.rows(_ALL):
+        job = view.find_job((namespace, job_id))
+        groups = owner, owner.rpartition("[")[0]
+        if job and any(source in sticky_sources(job, group) for group in groups):
+            yield node_id, source
 
 
 def _numbered(

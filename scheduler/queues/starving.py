@@ -57,7 +57,7 @@ class _Waits(Source):
 def reserve(
     contest: Contest, claim: Claim, placer: Placer, parts: Sequence[Part], within: Mask | None
 ) -> Reservation | None:
-    """The holder keeps its nodes for as long as they would do."""
+    """Choose nodes for a unit, among those `within`. The holder keeps its own while they do."""
     job, fleet = claim.job, placer.draft.fleet
     held = contest.reservation if contest.is_holder(job) else None
     ready = nodes_of(fleet, job.node_pool)[1] & (fleet.everywhere if within is None else within)
