@@ -170,14 +170,12 @@ class Forecast:
 
     def inventory(self) -> Inventory:
         after = self._seen._replace(nodes=self._nodes, claims=self._claims)
-        nodes = lifecycle.with_idle_clocks(
-            self._view, self.before, after, self._busy, self._volumes, self._now
-        )
+        nodes = lifecycle.with_idle_clocks(self._view, self.before, after, self._volumes, self._now)
         return after._replace(nodes=nodes)
 
     def scaled_down(self) -> Inventory:
         after = self.inventory()
-        going = [*lifecycle.overdue(after, self._view.fleet, self._now)]
+        going = [*lifecycle.overdue(after, self._view.fleet, self._busy, self._now)]
         kept = anchors(self._context, {node.registered_id for node in going})
         changed = {
             n.id: amended(after.nodes[n.id], idle_since=self._now) if n.registered_id in kept else n

@@ -15,7 +15,7 @@ from ..scheduler.unit_run import comes_in_units
 from ..state.capacity import Blocked
 from ..state.snapshot import Snapshot
 from ..structs import Job, Reason, Reservation, TaskGroup, Topology, TopologyRule
-from ..structs.volume import SOLE_WRITER, sticky_sources
+from ..structs.volume import SOLE_WRITER, has_own_volumes, sticky_sources
 from .demand import Demand, Part, Together, Want
 from .lacking import lack_of, recorded, replaced_by
 from .rules import Apart, Mount, apart_for, distinct_rules, volume_claims
@@ -163,7 +163,7 @@ class _Reconciled:
 def _stands_alone(job: Job, group: TaskGroup, *, replaces: bool) -> bool:
     """Whether each member has nodes of its own to choose from, by its index or what it frees."""
     requests = group.volumes.values()
-    if any(each.per_alloc or each.sticky for each in requests):
+    if has_own_volumes(group):
         return True
     by_value = (rule.operator == "distinct_property" for rule, _ in distinct_rules(job, group))
     return replaces and (any(by_value) or any(r.access_mode == SOLE_WRITER for r in requests))

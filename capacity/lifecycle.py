@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime, timedelta
 
-from ..state.capacity import Inventory, last_work
+from ..state.capacity import Inventory, last_work, working_nodes
 from ..state.fleet import Fleet
 from ..state.gaps import after_listening, past_gaps
 from ..state.snapshot import Snapshot
@@ -116,7 +116,6 @@ def with_idle_clocks(
     view: Snapshot,
     before: Inventory,
     after: Inventory,
-    busy: Collection[str],
     volumes: Mapping[str, str],
     now: datetime,
 ) -> dict[str, ManagedNode]:
@@ -124,14 +123,14 @@ def with_idle_clocks(
 
     `volumes` names, by ID, a host volume that each of some registered nodes has.
     """
-    nodes, unsure = dict(after.nodes), []
+    nodes, unsure, working = dict(after.nodes), [], working_nodes(view)
     timeouts = {each.name: each.idle_timeout for each in after.config.arrays}
     for key, node in after.nodes.items():
         if node.state is not NodeState.READY:
             continue
         name = volumes.get(node.registered_id)
         reason = f'it has the host volume "{name}"' if name else ""
-        if reason or node.registered_id in busy or key in after.claims:
+        if reason or node.registered_id in working or key in after.claims:
             if node.idle_since or node.reason != reason:
                 nodes[key] = amended(node, idle_since=None, reason=reason)
         elif node.reason or key in before.claims:
@@ -149,21 +148,26 @@ def with_idle_clocks(
     return nodes
 
 
-def long_idle(inventory: Inventory, now: datetime) -> list[ManagedNode]:
-    """Those whose idle timeout has passed: the longest idle first, and then the highest number."""
+def long_idle(inventory: Inventory, busy: Collection[str], now: datetime) -> list[ManagedNode]:
+    """Those whose idle timeout has passed: the longest idle first, and then the highest number.
+
+    One that is `busy` with sysbatch work is left until that has ended.
+    """
     timeouts = {each.name: each.idle_timeout for each in inventory.config.arrays}
     due = [
         (node.idle_since, -number_of(node), node.name, node)
         for node in inventory.nodes.values()
-        if node.idle_since and not node.keep_alive
+        if node.idle_since and not (node.keep_alive or node.registered_id in busy)
         if node.idle_since + timeouts[node.array] <= now
     ]
     return [node for *_, node in sorted(due)]
 
 
-def overdue(inventory: Inventory, fleet: Fleet, now: datetime) -> Iterator[ManagedNode]:
+def overdue(
+    inventory: Inventory, fleet: Fleet, busy: Collection[str], now: datetime
+) -> Iterator[ManagedNode]:
     """Stop the nodes that have long been idle, but for those that a `min_count` keeps."""
-    due, arrays = long_idle(inventory, now), {each.name: each for each in inventory.config.arrays}
+    due, arrays = long_idle(inventory, busy, now), {a.name: a for a in inventory.config.arrays}
     kept = Counter(n.array for n in inventory.nodes.values() if due and counts_as_kept(n, fleet))
     for node in due:
         array, counts = arrays[node.array], counts_as_kept(node, fleet)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import attrs
 
 from ..scheduler.interface import Context
-from ..state.capacity import Inventory
+from ..state.capacity import Inventory, busy_nodes
 from ..structs import (
     CapacityPlan,
     CapacityRequest,
@@ -55,7 +55,7 @@ def _with_way_made(context: Context, after: Inventory, unmet: Sequence[Unmet]) -
     # A node that is leaving anyway may make the room.
     if not is_limited or any(n.state in LEAVING and not n.stop_error for n in after.nodes.values()):
         return after
-    if not (spare := lifecycle.long_idle(after, context.now)):
+    if not (spare := lifecycle.long_idle(after, busy_nodes(context.snapshot), context.now)):
         return after
     leaving = {n.id: lifecycle.moved(n, NodeState.STOPPING, context.now, IN_THE_WAY) for n in spare}
     if not (arrays := _gaining(context, leaving, unmet)):

@@ -26,6 +26,7 @@ from ..structs.footprint import Footprint
 from ..structs.frozen import by_identity
 from ..structs.operators import DISTINCT
 from ..structs.settings import is_for_gpus
+from ..structs.volume import has_own_volumes
 from .devices import describe
 from .draft import Draft
 from .rules import T
@@ -149,7 +150,7 @@ class Ask(Needs):
     @property
     def differs_by_index(self) -> bool:
         """Whether each index has volumes of its own, so that one may fit where another does not."""
-        return any(each.per_alloc or each.sticky for each in self.group.volumes.values())
+        return has_own_volumes(self.group)
 
     def cpu_on(self, node: Node) -> int:
         return self.cpu + self.cores * node.core_mhz if self.cores else self.cpu

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from datetime import datetime, timedelta
+from enum import IntEnum
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -27,6 +28,14 @@ class Stop(NamedTuple):
     row: AllocRow
     description: str
     lost: bool = False
+
+
+class Odds(IntEnum):
+    """Whether an index has a node with room, only nodes that are full, or none that could do."""
+
+    ROOM = 0
+    FULL = 1
+    NONE = 2
 
 
 class Slot(NamedTuple):

@@ -105,6 +105,7 @@ def _claim_verdicts(
     mode = access_mode(volume, claims, request.access_mode)
     ending = "has exhausted its available reader claims" if request.read_only else "is read-only"
     unusable = f"{label} is unschedulable or {ending}"
+    to_write = f'to write to the CSI volume "{volume.id}"'
     if not (plugin and plugin.schedulable):
         yield _nowhere(
             draft,
@@ -116,13 +117,13 @@ def _claim_verdicts(
     elif request.read_only:
         return
     elif not is_writable(mode):
-        yield _nowhere(draft, unusable, "to write to it", f"the access mode {mode}", not claims)
+        yield _nowhere(draft, unusable, to_write, f"the access mode {mode}", not claims)
     elif rivals := rival_writers(mode, claims, query.ask.job.id):
         found = f'a writer of job "{rivals[0].job_id}", in the access mode {mode}'
         yield _nowhere(
             draft,
             f"{label} has exhausted its available writer claims",
-            "to write to it",
+            to_write,
             found,
             False,
         )

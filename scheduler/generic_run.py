@@ -1,10 +1,10 @@
 """One run over an evaluation of a service or batch job."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
-from enum import IntEnum
+from functools import partial
 from itertools import groupby, takewhile
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import Any
 
 from ..state.rows import AllocRow
@@ -21,7 +21,8 @@ from ..structs import (
 )
 from ..structs.alloc import allocation_from
 from ..structs.frozen import EMPTY
-from .changes import UPDATING, Slot, Wake
+from ..structs.volume import has_own_volumes
+from .changes import UPDATING, Odds, Slot, Wake
 from .interface import Context
 from .judgement import Judgement
 from .placer import slots_if_empty
@@ -46,14 +47,6 @@ def _is_plain(slot: Slot, group: TaskGroup) -> bool:
         return True
     has_failed = previous.client_status is ClientStatus.FAILED or previous.full.reschedule_events
     return not (has_failed or group.disk.sticky or group.disk.migrate)
-
-
-class Odds(IntEnum):
-    """Whether an index has a node with room, only nodes that are full, or none that could do."""
-
-    ROOM = 0
-    FULL = 1
-    NONE = 2
 
 
 class GenericRun(Run):
@@ -107,32 +100,19 @@ class GenericRun(Run):
         """Cut a group's work down to what its deployment allows. Return what it may replace."""
         changes, counts = self.changes, self.changes.counts[name]
         wanted, taken = changes.slots[name], changes.canaries.get(name, ())
-        # One that has never run, and has no node for its volumes, takes nothing out of service.
-        idle = sum(not s.previous and self.odds(name, s) is Odds.NONE for s in outdated and wanted)
-        slots, going = self.rollout.pace(
-            name, wanted, outdated, counts["in_place"], taken, self._in_turn, idle
-        )
+        odds = partial(self.odds, name)
+        slots, going = self.rollout.pace(name, wanted, outdated, counts["in_place"], taken, odds)
         changes.slots[name] = slots
         counts["canary"] = sum(slot.canary and not slot.previous for slot in slots)
         counts["place"] -= len(wanted) - (len(slots) - counts["canary"])
         counts["ignore"] += len(outdated) - len(going)
         return going
 
-    def _in_turn(self, outdated: list[AllocRow]) -> Iterator[AllocRow]:
-        """Order a group's updates, so that no index waits behind one with worse odds."""
-        later = []
-        for row in outdated:
-            if odds := self.odds(row.group, Slot(row.index, row, UPDATING)):
-                later.append((odds, row))
-            else:
-                yield row
-        yield from (row for _, row in sorted(later, key=itemgetter(0)))
-
     def odds(self, name: str, slot: Slot) -> Odds:
         """What a slot's own volumes leave it. With none, it is no worse off than the others."""
-        stack = self.stack(name, slot.job)
-        if not stack.ask.differs_by_index:
+        if not ((group := (slot.job or self.job).group(name)) and has_own_volumes(group)):
             return Odds.ROOM
+        stack = self.stack(name, slot.job)
         leaving = [slot.previous] if slot.previous and slot.stop_previous else []
         (trial := Trial()).release(self.draft, leaving)
         judgement = Judgement(stack, slot.number)

@@ -1,5 +1,6 @@
 """The reconciler for service and batch jobs. It takes values, and has no store or clock."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
@@ -30,6 +31,7 @@ from ..structs import (
     Trigger,
 )
 from ..structs.frozen import EMPTY
+from ..structs.volume import has_own_volumes
 from . import changes as why
 from .changes import Changes, Slot, Wake, is_outdated, node_status, unknown_since
 from .reconnect import original_survives
@@ -164,6 +166,9 @@ class _Group:
         self.holders: list[_Holder] = []
         self._given_up: set[str] = set()
         self._goes_on = goes_on
+        is_whole = job.group(group.name) is group  # and not only its canaries
+        self._end = group.count if is_whole and has_own_volumes(group) else math.inf
+        """No index from here on is kept in place of a lower one, which has other data."""
         self.idle = self.spent = 0
         """How many hold a slot in which nothing runs, and how many of them for good."""
         self.returning: list[AllocRow] = []
@@ -314,7 +319,7 @@ class _Group:
         )
         for holder in best_first:
             namesake = kept.get(holder.number)
-            if namesake is None and len(kept) < self.group.count:
+            if namesake is None and len(kept) < self.group.count and holder.number < self._end:
                 kept[holder.number] = holder
             elif _Fate.UNKNOWN < holder.fate < _Fate.FINISHED:
                 self._stop_surplus(holder.row, namesake)
@@ -379,7 +384,7 @@ class _Group:
             return
         vacated = self.vacated
         owed = (n for n, row in vacated.items() if self._is_owed_a_successor(row, held))
-        numbers = sorted(n for n in owed if n not in taken)[:missing]
+        numbers = sorted(n for n in owed if n not in taken and n < self._end)[:missing]
         taken = taken.union(numbers)
         numbers += islice((n for n in count() if n not in taken), missing - len(numbers))
         self.changes.slots[self.group.name] += [Slot(n, vacated.get(n)) for n in numbers]

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, count, islice
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from ..structs import (
     UpdateStrategy,
 )
 from ..structs.frozen import EMPTY
-from .changes import UNNEEDED, Slot, is_outdated
+from .changes import UNNEEDED, UPDATING, Odds, Slot, is_outdated
 from .interface import Context
 
 _HALTED = (DeploymentStatus.PAUSED, DeploymentStatus.FAILED)
@@ -93,6 +93,17 @@ def _rolls_back(job: Job, earlier: Deployment) -> bool:
     """Whether a deployment's failure registered this version, which has proved itself before."""
     failed = earlier.status is DeploymentStatus.FAILED
     return failed and earlier.modify_index == job.job_modify_index
+
+
+def _best_first(slots: Iterable[Slot], odds: Callable[[Slot], Odds]) -> Iterator[Slot]:
+    """Sort slots by their odds, without judging more of them than are taken."""
+    later = []
+    for slot in slots:
+        if own := odds(slot):
+            later.append((own, slot))
+        else:
+            yield slot
+    yield from (slot for _, slot in sorted(later, key=lambda each: each[0]))
 
 
 def _strategy(job: Job, group: TaskGroup) -> UpdateStrategy | None:
@@ -194,13 +205,11 @@ class Rollout:
         outdated: list[AllocRow],
         in_place: int,
         canary_numbers: Collection[int],
-        in_turn: Callable[[list[AllocRow]], Iterable[AllocRow]],
-        idle: int,
+        odds: Callable[[Slot], Odds],
     ) -> tuple[list[Slot], list[AllocRow]]:
         """Of all that a group could place and replace, what it may now, with any new canaries.
 
-        `in_turn` gives the order in which live allocations are replaced. So many of the slots as
-        are `idle` do not count towards `max_parallel`.
+        An index whose `odds` are bad holds up no other.
         """
         wanted = self._strategies[group].canary if outdated and not self._rolls_back else 0
         self._track(group, in_place + len(slots) + len(outdated), wanted)
@@ -208,11 +217,14 @@ class Rollout:
             self._unfinished.add(group)
         if self._halted or self.awaits_promotion(group):
             repairs = [self._repair(group, slot) for slot in slots if self._is_repair(slot)]
-            return repairs + self._new_canaries(group, outdated, canary_numbers), []
+            return repairs + self._new_canaries(group, outdated, canary_numbers, odds), []
         # Replacing one that has failed takes nothing out of service.
-        failed = [row for row in outdated if row.terminal]
-        live = in_turn([row for row in outdated if not row.terminal])
-        going = [*failed, *islice(live, self._allowance(group, len(slots) - idle + len(failed)))]
+        going = [row for row in outdated if row.terminal]
+        if len(going) < len(outdated):
+            live = (Slot(row.index, row, UPDATING) for row in outdated if not row.terminal)
+            under_way = len(going) + sum(odds(slot) is Odds.ROOM for slot in slots)
+            updates = islice(_best_first(live, odds), self._allowance(group, under_way))
+            going += filter(None, (slot.previous for slot in updates))
         return slots, sorted(going, key=lambda row: row.index)
 
     def _is_repair(self, slot: Slot) -> bool:
@@ -242,14 +254,20 @@ class Rollout:
         return earlier[max(earlier)] if earlier else None
 
     def _new_canaries(
-        self, group: str, outdated: Sequence[AllocRow], taken: Collection[int]
+        self,
+        group: str,
+        outdated: Sequence[AllocRow],
+        taken: Collection[int],
+        odds: Callable[[Slot], Odds],
     ) -> list[Slot]:
         """They take the lowest names that are due for an update, and then the lowest free."""
         if self._halted:
             return []
         used = {row.index for row in self._rows if row.group == group and not row.terminal}
         used.update(due := [row.index for row in outdated])
-        numbers = (n for n in chain(due, (n for n in count() if n not in used)) if n not in taken)
+        likeliest = (slot.number for slot in _best_first(map(Slot, due), odds))
+        free = (n for n in count() if n not in used)
+        numbers = (n for n in chain(likeliest, free) if n not in taken)
         missing = max(0, self._groups[group].desired_canaries - len(taken))
         return [Slot(number, canary=True) for number in islice(numbers, missing)]
 

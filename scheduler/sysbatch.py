@@ -34,3 +34,11 @@ def still_waits(draft: Draft, job: Job, *, lasting: bool) -> bool:
     if lasting:
         return not (has_begun or is_launch(job))
     return is_running or not (has_begun and is_launch(job))
+
+
+def awaits_first_node(draft: Draft) -> bool:
+    """Whether it is a sysbatch job that has work, and has yet to run anywhere."""
+    job = draft.context.job
+    if job is None or job.stop or not job.type.finishes:
+        return False
+    return any(group.count for group in job.groups) and still_waits(draft, job, lasting=True)

@@ -194,6 +194,8 @@ class _SystemRun(Run):
                 self.queued[name] = exhausted
                 # The end of a launch's last allocation ends its wait, whatever room that frees.
                 self.waits.append(Wait() if sysbatch.is_launch(job) else wait)
+        if not self.waits and sysbatch.awaits_first_node(self.draft):
+            self.waits.append(Wait(needs_node=True))
 
     def _set_alarm(self, times: Sequence[datetime]) -> None:
         """See that the job is evaluated when the first of its `unknown` allocations is lost."""

@@ -19,10 +19,10 @@ from ..state.snapshot import JobKey
 from ..structs import Allocation, Job, Plan, Reservation, Waiting
 from ..structs.evaluation import Wait
 from ..structs.frozen import EMPTY, FrozenDict, amended
-from .changes import UNNEEDED, UPDATING, Changes, Slot
+from .changes import UNNEEDED, UPDATING, Changes, Odds, Slot
 from .gang_watch import watch_gang
 from .gangs import CORE, has_topology
-from .generic_run import GenericRun, Odds
+from .generic_run import GenericRun
 from .in_place import InPlace
 from .interface import Context
 from .judgement import Judgement

@@ -42,10 +42,10 @@ _SOME_ROWS = _ROWS.where(among(s.settings.c.name))
 _SAVE = s.upsert(s.settings), ("kind", "name", "body")
 _DELETE = sa.delete(s.settings).where(matching(s.settings, "kind"), among(s.settings.c.name))
 _OF_JOB = (s.jobs.c.namespace == s.allocs.c.namespace) & (s.jobs.c.id == s.allocs.c.job_id)
-_OF_SYSTEM_JOB = _OF_JOB & (s.jobs.c.type == "system")
-_SYSTEM_ALLOCS = sa.select(s.allocs.c.node_id).where(
+_OF_DAEMON = _OF_JOB & s.jobs.c.type.in_(["system", "sysbatch"])
+_ALLOCS_OF_TYPE = sa.select(s.allocs.c.node_id).where(
     sa.tuple_(s.allocs.c.namespace, s.allocs.c.job_id).in_(
-        sa.select(s.jobs.c.namespace, s.jobs.c.id).where(s.jobs.c.type == "system")
+        sa.select(s.jobs.c.namespace, s.jobs.c.id).where(matching(s.jobs, "type"))
     ),
     s.allocs.c.phase != int(Phase.GONE),
 )
@@ -54,7 +54,7 @@ _HOST_VOLUMES = sa.select(s.host_volumes.c.node_id, s.host_volumes.c.name).order
 )
 _LAST_WORK = (
     sa.select(s.allocs.c.node_id, sa.func.max(s.allocs.c.modify_time))
-    .where(among(s.allocs.c.node_key), ~sa.exists().where(_OF_SYSTEM_JOB))
+    .where(among(s.allocs.c.node_key), ~sa.exists().where(_OF_DAEMON))
     .group_by(s.allocs.c.node_id)
 )
 _OF_OTHER_VERSION = sa.exists().where(
@@ -229,7 +229,7 @@ def blocked_jobs(view: Snapshot) -> list[Blocked]:
 
 def work_counts(view: Snapshot) -> dict[str, int]:
     """By a node's ID, how many allocations that are not a system job's have not ended there."""
-    table, daemons = view.table, Counter(view.link.column(_SYSTEM_ALLOCS))
+    table, daemons = view.table, Counter(view.link.column(_ALLOCS_OF_TYPE, type="system"))
     pairs = zip(table.fleet.rows, table.usage, strict=True)
     counts = ((key, use.booked.allocs + use.releasing.allocs) for key, use in pairs)
     return {key: own for key, count in counts if (own := count - daemons.get(key, 0)) > 0}
@@ -238,6 +238,12 @@ def work_counts(view: Snapshot) -> dict[str, int]:
 def busy_nodes(view: Snapshot) -> set[str]:
     """The IDs of those with an allocation that is not a system job's, and has not ended."""
     return set(work_counts(view))
+
+
+def working_nodes(view: Snapshot) -> set[str]:
+    """The busy ones, without those that run only sysbatch work, which comes to every node."""
+    passing = Counter(view.link.column(_ALLOCS_OF_TYPE, type="sysbatch"))
+    return {key for key, count in work_counts(view).items() if count > passing[key]}
 
 
 def volume_nodes(view: Snapshot) -> dict[str, str]:
@@ -258,6 +264,6 @@ def nodes_in_use(view: Snapshot) -> set[str]:
 
 
 def last_work(view: Snapshot, node_ids: Collection[str]) -> dict[str, datetime]:
-    """When an allocation that is not a system job's last changed on each, as far as is kept."""
+    """When an allocation of a service or batch job last changed on each, as far as is kept."""
     rows = view.link.rows_among(_LAST_WORK, s.node_keys(node_ids))
     return {key: s.from_column(at) for key, at in rows}

@@ -2,6 +2,8 @@
 
 from ..structs import Job
 from ..structs.cron import next_launch
+from ..structs.errors import Fault
+from ..structs.warning import warn
 from .snapshot import JobKey
 from .timers import Timer, cancel_timers, set_timers
 from .transaction import Transaction
@@ -14,8 +16,10 @@ def schedule(tx: Transaction, job: Job) -> None:
     launches = job.periodic and not (job.stop or job.parameterized)
     if launches and job.periodic and (due := next_launch(job.periodic, tx.now)):
         set_timers(tx, TIMER, {"/".join(job.key): due})
-    else:
-        unschedule(tx, job)
+        return
+    unschedule(tx, job)
+    if launches and job.periodic and job.periodic.enabled:
+        warn(f'job "{job.id}"', [Fault("periodic", "will never launch: all its times have passed")])
 
 
 def unschedule(tx: Transaction, job: Job) -> None:

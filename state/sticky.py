@@ -20,7 +20,7 @@ _TABLE = s.sticky_claims
 _OF_SOURCE = sa.select(_TABLE.c.task_group, _TABLE.c.node_id).where(
     matching(_TABLE, "namespace", "job_id", "source")
 )
-_ALL = sa.select(_TABLE.c["namespace", "job_id", "task_group", "source", "node_id"])
+_ALL = sa.select(*_TABLE.c["namespace", "job_id", "task_group", "source", "node_id"])
 _DROP = sa.delete(_TABLE).where(matching(_TABLE, "namespace", "job_id", "task_group", "source"))
 _ADD = s.upsert(_TABLE)
 

@@ -47,6 +47,10 @@ def _check_rules(at: Faults, job: Job, part: Job | TaskGroup | Task) -> None:
         if not is_node_target(spread.attribute):
             here.add("attribute", _same_everywhere(spread.attribute))
     for here, rule in at.each("constraints", part.constraints):
+        is_bare = rule.attribute.startswith(("attr.", "meta.", "node."))
+        if is_bare and not is_node_target(rule.value):
+            advice = f"write ${{{brief(rule.attribute)}}} for the node's property"
+            here.add("attribute", f'"{brief(rule.attribute)}" is compared as text; {advice}')
         if rule.operator == "distinct_hosts" and job.type.on_every_node and _copies(part) > 1:
             here.add("", f"distinct_hosts has no effect: a {job.type} job runs whole on each node")
 

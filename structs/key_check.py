@@ -122,6 +122,7 @@ class KeyCheck:
                 return
             self._likely[expected, name] = expected.closest(name, _LIKELY)
         meant = self._likely[expected, name]
+        value = value or (value == {} and name.lower() == "gang")  # `gang {}` says much
         # A newer client's empty field stands beside the one that it resembles.
         if meant and (value or meant not in plain):
             self._fault(expected, path, name, f'unknown field; did you mean "{meant}"?')

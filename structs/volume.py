@@ -7,7 +7,7 @@ import attrs
 
 from .alloc import Allocation
 from .frozen import freeze, map_field, tuple_field
-from .job import Job, VolumeRequest
+from .job import Job, TaskGroup, VolumeRequest
 
 SHARED = "multi-node-multi-writer"
 # The most permissive comes last.
@@ -115,6 +115,11 @@ def claims_of(alloc: Allocation) -> list[Claim]:
         )
         for (kind, source), r in by_volume.items()
     ]
+
+
+def has_own_volumes(group: TaskGroup) -> bool:
+    """Whether each index of a group has a volume to itself."""
+    return any(each.per_alloc or each.sticky for each in group.volumes.values())
 
 
 def sticky_sources(job: Job, group_name: str) -> list[str]:

@@ -40,7 +40,7 @@ _WORDS = {
     Reason.TOPOLOGY: "no single {detail} has room for it",
     Reason.RESERVED: 'the room that fits it is reserved for job "{detail}"',
     Reason.BACKOFF: "{detail}",
-    Reason.NEVER_FITS: "it would not fit even if the pool's ready nodes were empty",
+    Reason.NEVER_FITS: "it would not fit even if the pool's ready and eligible nodes were empty",
     Reason.FILTERED: "a rule leaves it no node ({detail})",
     Reason.SEARCH_BUDGET: "the search for victims gave up; raise the scheduler's search_budget",
 }

@@ -444,6 +444,14 @@ def test_work_does_not_wait_for_a_sysbatch_job_on_a_node_of_ones_own(cloud):
     assert (grow(cloud), where(cloud, "j")) == (([["a-1"]], []), ["a-1"])
 
 
+def test_sysbatch_work_keeps_an_idle_node_only_while_it_runs(cloud):
+    cloud.has(array("a")).run(job("j", group(run_for="10s")))
+    grow(cloud)
+    cloud.at(10).scale()
+    cloud.at(300).run(job("once", group(run_for="60s"), type="sysbatch"))
+    assert (cloud.at(359).stops(), cloud.at(360).stops()) == ([], ["a-1"])
+
+
 # Gangs
 
 

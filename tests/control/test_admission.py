@@ -291,3 +291,16 @@ def test_a_setting_with_no_effect_is_named_once(cluster, caplog, spec, path):
     (message,) = caplog.messages
     assert message.startswith(f'job "j": {path}: ')
     assert "no effect" in message
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"constraints": [Constraint("attr.kernel.name", "!=", "linux")]}, "${attr.kernel.name}"),
+        ({"type": "batch", "periodic": Periodic(crons=["0 0 1 1 * 2020"])}, "will never launch"),
+    ],
+)
+def test_a_setting_that_cannot_do_what_it_seems_to_is_named(cluster, caplog, fields, words):
+    cluster.submit(job("j", **fields))
+    (message,) = caplog.messages
+    assert words in message

@@ -164,3 +164,20 @@ def test_a_paused_deployment_withdraws_its_demand_until_it_resumes(cluster):
         steer(deployment.id)
         cluster.settle()
         assert cluster.queue_status()[0].resources["cpu"].demand == demand
+
+
+@pytest.mark.parametrize(
+    "switch",
+    [
+        pytest.param(lambda c, on: c.set_node_status("a", "ready" if on else "down"), id="down"),
+        pytest.param(lambda c, on: c.set_node_eligibility("a", on), id="ineligible"),
+    ],
+)
+def test_a_sysbatch_job_that_has_run_nowhere_waits_for_a_node(cluster, switch):
+    cluster.register_nodes([node("a")])
+    switch(cluster, False)
+    run(cluster, job("j", type="sysbatch"))
+    assert cluster.job("j").status == "pending"
+    switch(cluster, True)
+    cluster.settle()
+    assert placed(cluster, "j") == {"a": 1}

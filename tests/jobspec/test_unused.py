@@ -157,3 +157,9 @@ def test_a_setting_of_a_volume_or_a_pool_with_no_effect_is_named(write, caplog, 
     (message,) = caplog.messages
     assert f"{word} has no effect" in message
     assert message.endswith("(f:4:1)")
+
+
+def test_an_empty_gang_in_the_wrong_place_is_named(caplog):
+    tasks = [{"Name": "t", "Driver": "exec"}]
+    job_from_api({"ID": "j", "TaskGroups": [{"Name": "g", "Gang": {}, "Tasks": tasks}]})
+    assert "TaskGroups[0].Gang: unknown field" in caplog.text

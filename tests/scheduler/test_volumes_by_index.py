@@ -2,11 +2,12 @@
 
 from datetime import timedelta
 
+import attrs
 import pytest
 import sqlalchemy as sa
 
 from steppe.state import schema
-from steppe.structs import Gang, HostVolume, VolumeRequest
+from steppe.structs import Gang, HostVolume, UpdateStrategy, VolumeRequest
 from support.cluster import job, live, node, placed, run
 from support.queues import configure, evicted, gpu_node, queue, task, waiting
 
@@ -58,6 +59,82 @@ def test_an_index_with_no_room_for_its_update_holds_up_no_other(cluster, in_queu
     for cpu in (1000, 2000):
         run(cluster, job("db", 3, cpu=cpu, queue=in_queue, group=SHARDS))
     assert {each.index: each.job.version for each in live(cluster, "db")} == {0: 0, 1: 1, 2: 1}
+
+
+@pytest.fixture
+def shards(cluster):
+    """A service of three indexes, each with its volume on a node of its own."""
+    for at in range(3):
+        volumes = {f"data[{at}]": {"path": "/data"}}
+        cluster.register_nodes([node(f"n{at}", host_volumes=volumes, simulated=True)])
+    run(cluster, job("db", 3, group=SHARDS))
+    return cluster
+
+
+def versions(cluster):
+    return {each.index: each.job.version for each in live(cluster, "db")}
+
+
+def test_an_index_whose_node_is_down_holds_up_no_update(shards):
+    shards.set_node_status("n0", "down")
+    run(shards, job("db", 3, cpu=2000, group=SHARDS))
+    assert versions(shards) == {1: 1, 2: 1}
+
+
+def test_an_index_that_could_evict_is_updated_before_one_that_never_fits(shards):
+    configure(shards, preempt_service=True)
+    run(shards, job("low", 3, cpu=3000, priority=10))
+    shards.register_nodes([attrs.evolve(shards.node("n0"), host_volumes={})])
+    run(shards, job("db", 3, cpu=2000, group=SHARDS))
+    assert (versions(shards)[1], versions(shards)[2]) == (1, 1)
+
+
+def test_scaling_down_keeps_the_lowest_indexes_though_one_is_missing(shards):
+    shards.set_node_status("n0", "down")
+    shards.settle()
+    shards.scale_job("db", "main", 2)
+    shards.settle()
+    assert homes(shards) == {1: "n1"}
+    shards.set_node_status("n0", "ready")
+    shards.settle()
+    assert homes(shards) == {0: "n0", 1: "n1"}
+
+
+def test_a_canary_goes_to_an_index_that_has_room(cluster):
+    for name, cpu in (("a", 1000), ("b", 4000)):
+        cluster.register_nodes([node(name, cpu=cpu, host_volumes={"pg": {"path": "/pg"}})])
+    for version in "01":
+        group = STICKY | {"update": UpdateStrategy(canary=1)}
+        run(cluster, job("db", 2, config={"v": version}, group=group))
+    assert [(a.index, a.node_name) for a in live(cluster, "db") if a.canary] == [(1, "b")]
+
+
+@pytest.mark.parametrize("in_queue", ["", "own"])
+def test_a_gangs_minimum_is_a_set_of_indexes_that_fit_together(cluster, in_queue):
+    shard_nodes(cluster, 0, 2)
+    add_volume(cluster, "data[1]", "n0")
+    run(cluster, task("db", in_queue, 1, 3, gang=Gang(), group=SHARDS | {"min_count": 2}))
+    assert sorted(homes(cluster).values()) == ["n0", "n2"]
+
+
+@pytest.mark.parametrize("stuck", range(3))
+def test_a_gangs_minimum_is_a_set_of_indexes_that_can_evict(cluster, stuck):
+    shard_nodes(cluster, 0, 1, 2)
+    configure(cluster, preempt_batch=True)
+    for at in range(3):
+        run(cluster, task(f"filler{at}", "", priority=90 if at == stuck else 10))
+    run(cluster, task("db", "", 1, 3, gang=Gang(), group=SHARDS | {"min_count": 2}))
+    assert set(homes(cluster)) == {0, 1, 2} - {stuck}
+
+
+def test_a_claim_that_the_job_no_longer_makes_keeps_no_node(cluster):
+    cluster.register_nodes([node("a", host_volumes={"pg": {"path": "/pg"}})])
+    run(cluster, job("db", group=STICKY))
+    run(cluster, job("db"))
+    cluster.set_node_status("a", "down")
+    cluster.settle()
+    cluster.collect_garbage()
+    assert cluster.nodes() == []
 
 
 def test_a_down_node_is_not_collected_from_under_a_sticky_volume(cluster):
