@@ -13,6 +13,7 @@ from steppe.api.spool import Spool
 from steppe.structs import StoreError
 from support import cluster as build
 from support.http import PATIENCE, column, job
+from support.memory import traced_bytes
 
 LARGE = {"Job": job("large", Meta={"filler": "x" * 2**20})}
 
@@ -53,7 +54,7 @@ def test_stalled_readers_hold_little_and_lose_nothing(api, stall, monkeypatch, p
     tracemalloc.start()
     try:
         stalled = [stall(path) for _ in range(20)]
-        held = tracemalloc.get_traced_memory()[0]
+        held = traced_bytes()
     finally:
         tracemalloc.stop()
     assert held < 12 * 2**20

@@ -12,6 +12,7 @@ from steppe.state import engine
 from steppe.state.shelf import Shelf
 from steppe.structs import Constraint, DeviceRequest, NotFound, Queue
 from support.cluster import gpus, job, node, run
+from support.memory import traced_bytes
 
 pytestmark = pytest.mark.sqlite
 MIB, ROUNDS = 1 << 20, 20
@@ -73,7 +74,7 @@ def test_it_is_not_kept(large, clock, monkeypatch):
                 clock.advance(timedelta(seconds=1))
                 cluster.settle()
             gc.collect()
-            kept = tracemalloc.get_traced_memory()[0] // MIB
+            kept = traced_bytes() // MIB
         finally:
             tracemalloc.stop()
     assert kept < ROUNDS * 3 // 4
