@@ -60,7 +60,7 @@ def check_waiting(world):
             require(not new, f"a {job.type} job waits though it fits", *new)
             ended = [each.name for each in plan.stopped if each.desired_description != "lost"]
             require(plan.empty or not _alters(snapshot, plan), "a second look acts", job.id, *ended)
-            _check_block(job, [each for each in waiting if each.status == "blocked"], plan)
+            _check_block(world, job, [each for each in waiting if each.status == "blocked"], plan)
 
 
 def _is_excused(job, waiting, now):
@@ -81,9 +81,13 @@ def _alters(snapshot, plan):
     return any(not row.terminal for row in rows.values())
 
 
-def _check_block(job, blocked, plan):
+def _check_block(world, job, blocked, plan):
     require(len(blocked) <= 1, "a job has two blocked evaluations", job.id)
     lacks = any(plan.evaluation.queued.values())
+    if lacks and not blocked and job.type == "system":
+        # What no node could ever fit needs a change of nodes, which evaluates it in any case.
+        groups = world.cluster.explain(job.id, namespace=job.namespace).groups
+        lacks = any(each.unplaced and each.outlook != "never" for each in groups)
     require(blocked or not lacks, f"a {job.type} job lacks something and does not wait", job.id)
     if job.queue and blocked and plan.evaluation.waiting:
         told, found = blocked[0].waiting, plan.evaluation.waiting
