@@ -4,11 +4,10 @@ A pass calls `serve` whenever the job has its turn. `alone.py` does without a pa
 """
 
 from collections import defaultdict, deque
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
-from itertools import chain, combinations, islice, product
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -19,6 +18,7 @@ from ..state.snapshot import JobKey
 from ..structs import Allocation, Job, Plan, Reservation, Waiting
 from ..structs.evaluation import Wait
 from ..structs.frozen import EMPTY, FrozenDict, amended
+from .alternatives import Prospect, each_minimum, each_slot
 from .changes import UNNEEDED, UPDATING, Changes, Odds, Slot
 from .gang_watch import watch_gang
 from .gangs import CORE, has_topology
@@ -37,10 +37,6 @@ from .stack import Stack
 from .trial import Spot, Trial
 from .updates import UpdateKinds
 from .verdict import passing
-
-_MOST_MINIMUMS, _MOST_MEMBERS = 64, 1024
-"""How many sets of indexes are tried for a gang's minimum, and how many members in all."""
-_WHOLE_SEARCHES = 8
 
 
 def comes_in_units(job: Job | None) -> bool:
@@ -120,55 +116,24 @@ class UnitRun(GenericRun):
         Each comes with the only nodes that are worth a look, or with None for all.
         """
         if want == CORE:
-            return self._each_minimum() if self._choices else iter([None])
+            return (
+                each_minimum(self.todo, self._needed, self._choices)
+                if self._choices
+                else iter([None])
+            )
         is_changing = self._is_update or self.rollout.awaits_promotion(want)
         if len(self.todo[want]) > 1 and (is_changing or self._has_own_volumes(want)):
-            return self._each_slot(want)
+            return each_slot(self.todo[want], partial(self._prospect, want))
         return iter([None])
 
-    def _each_minimum(self) -> Iterator[None]:
-        """Bring to the front each set of indexes that could make up the gang's minimum."""
-        slots = {name: [*self.todo[name]] for name in self._choices}
-        most = max(1, min(_MOST_MINIMUMS, _MOST_MEMBERS // sum(self._needed.values())))
-        sets = (islice(_subsets(n, self._needed[name]), most) for name, n in self._choices.items())
-        for chosen in islice(product(*sets), most):
-            for (name, own), first in zip(slots.items(), chosen, strict=True):
-                order = sorted(range(len(own)), key=lambda at, first=first: at not in first)
-                self.todo[name] = deque(own[at] for at in order)
-            yield None
-        self.todo.update({name: deque(own) for name, own in slots.items()})
-
-    def _each_slot(self, name: str) -> Iterator[Mask | None]:
-        """Bring a group's slots to the front in turn.
-
-        After the first of its kind, a slot gets only the nodes that were closed to the others, and
-        the one on which it frees room. The first few that free room get all, as work that is moved
-        out of their way could use it.
-        """
-        tried: dict[Hashable, Mask] = {}
-        for turn in range(len(self.todo[name])):
-            kind, (nodes, freed) = self._kind_of(name), self._places_for(name)
-            known = tried.get(kind)
-            tried[kind] = nodes if known is None else known | nodes
-            if known is None or (turn < _WHOLE_SEARCHES and freed.any()):
-                yield None
-            elif (new := nodes & (freed | ~known)).any():
-                yield new
-            self.todo[name].rotate(-1)
-
-    def _kind_of(self, name: str) -> Hashable:
-        """A key for the first slot's version, and for what it gives back to its queue."""
-        anchors = has_topology(self.job)
-        given = ((r.job.version, r.charge, anchors and r.node_id) for r in self.leaving(name))
-        return self.todo[name][0].job is None, *given
-
-    def _places_for(self, name: str) -> tuple[Mask, Mask]:
-        """The nodes that the first slot's filters allow, and those on which it frees room."""
-        slot, leaving = self.todo[name][0], self.leaving(name)
+    def _prospect(self, name: str) -> Prospect:
+        slot, leaving, anchors = self.todo[name][0], self.leaving(name), has_topology(self.job)
+        given = ((row.job.version, row.charge, anchors and row.node_id) for row in leaving)
         stack = self.stack(name, slot.job)
         with self._set_aside(leaving if stack.varies else ()):
             nodes = passing(stack.allowed, stack.varying(slot.number))
-        return nodes, self.draft.fleet.mask(row.node_id for row in leaving)
+        freed = self.draft.fleet.mask(row.node_id for row in leaving)
+        return Prospect((slot.job is None, *given), nodes, freed)
 
     def _has_own_volumes(self, name: str) -> bool:
         return self.stack(name, self.todo[name][0].job).ask.differs_by_index
@@ -393,16 +358,6 @@ class UnitRun(GenericRun):
         others = context.snapshot.open_evaluations(self.job.key)
         known = (each.waiting.since for each in others if each.waiting)
         return next(filter(None, known), context.evaluation.create_time or context.now)
-
-
-def _subsets(size: int, count: int) -> Iterator[frozenset[int]]:
-    """Each way to take so many of `range(size)`. Runs of neighbours come first."""
-    runs = (((start + at) % size for at in range(count)) for start in range(size))
-    seen = set()
-    for each in map(frozenset, chain(runs, combinations(range(size), count))):
-        if each not in seen:
-            seen.add(each)
-            yield each
 
 
 def _by_spot(
