@@ -107,8 +107,8 @@ class Round:
         if not self._unseen_changes:
             self._unbooked += placed
         self._add_to_batch(plan, not (self._unseen_changes or self._may_raise_work(plan, placed)))
-        if placed and plan.job:
-            self._lowest_priority = min(self._lowest_priority, plan.job.priority)
+        for version in _versions(placed):  # a repair may run an earlier one
+            self._lowest_priority = min(self._lowest_priority, version.priority)
         if plan.job and self._outdates_typical_tasks(plan.job):
             return False
         return len(self._plans) < MOST_EVALS and self._allocs < MOST_ALLOCS
@@ -159,7 +159,8 @@ def _rank(item: Evaluation | Sleeper) -> tuple[int, bool]:
 
 def _only_books_room(plan: Plan, placed: list[Allocation], fleet: Fleet) -> bool:
     """What it stops on a node that is down frees nothing that another plan could use."""
-    claims = plan.job is not None and any(group.volumes for group in plan.job.groups)
+    jobs = filter(None, (plan.job, *_versions(placed)))
+    claims = any(group.volumes for job in jobs for group in job.groups)
     updates = any(each.create_index for each in placed)
     frees = plan.node_update and (
         any(node and node.status != "down" for node in map(fleet.get, plan.node_update))

@@ -323,7 +323,8 @@ class UnitRun(GenericRun):
     def close(self, waiting: Waiting | None) -> Plan:
         """End the evaluation, leaving a blocked one with this reason if anything is lacking."""
         self.draft.floor.evicts = False
-        if self.job.gang and watch_gang(self, broken=bool(self._needed), replaced=self._is_update):
+        replaced = self._is_update and not self._has_placed
+        if self.job.gang and watch_gang(self, broken=bool(self._needed), replaced=replaced):
             return self._finished()
         for name, count in self.lacking.items():
             slot = self.todo[name][0]

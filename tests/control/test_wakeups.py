@@ -12,6 +12,7 @@ from steppe.structs import (
     HostVolume,
     Namespace,
     ReschedulePolicy,
+    UpdateStrategy,
     VolumeRequest,
 )
 from support.cluster import csi, job, live, node, placed, report, run
@@ -181,3 +182,28 @@ def test_a_sysbatch_job_that_has_run_nowhere_waits_for_a_node(cluster, switch):
     switch(cluster, True)
     cluster.settle()
     assert placed(cluster, "j") == {"a": 1}
+
+
+def test_by_a_repair_of_lower_priority_that_is_placed_just_before_its_turn(cluster):
+    configure(cluster, preempt_batch=True)
+    cluster.register_nodes(node(name, cpu=1000) for name in "ab")
+    for priority in (20, 50):
+        rules = {"update": UpdateStrategy(canary=1)}
+        run(cluster, job("web", config={"v": priority}, priority=priority, group=rules))
+    cluster.set_node_status(live(cluster, "web")[0].node_id, "down")
+    cluster.settle()
+    run(cluster, job("j", type="batch"))
+    cluster.register_nodes([node("c", cpu=1000)])
+    cluster.settle()
+    assert placed(cluster, "j") == {"c": 1}
+
+
+def test_a_gang_that_is_mended_during_a_failed_update_keeps_its_survivors(cluster):
+    cluster.register_nodes([node("a", cpu=3000)])
+    for count, cpu in ((3, 1000), (2, 2000)):
+        run(cluster, job("g", count, cpu=cpu, gang=Gang(grace=timedelta(0))))
+    cluster.fail_deployment(next(each.id for each in cluster.deployments() if each.active))
+    cluster.settle()
+    report(cluster, [each for each in live(cluster, "g") if each.index != 1], "complete")
+    cluster.settle()
+    assert {each.index: each.job.version for each in live(cluster, "g")} == {0: 1, 1: 0}
