@@ -23,6 +23,11 @@ from .snapshot import Snapshot
 from .summaries import Tally, job_status, summary_field
 from .view import SELECT_ALLOCS
 
+_USAGE = sa.select(s.usage.c.node_id, s.usage.c.body)
+_CLAIMS = sa.select(*(s.claims.c[name] for name in Claim._fields))
+_JOBS = sa.select(s.jobs.c.spec, s.jobs.c.summary, s.jobs.c.demand)
+_DEMAND, _TYPICAL = sa.select(s.demand), sa.select(s.typical)
+
 
 def _dangling(name: sa.Column[Any], source: sa.Column[Any], target: sa.Column[Any]) -> Any:
     return sa.select(name).where(sa.func.length(source) > 0, ~sa.exists().where(target == source))
@@ -91,7 +96,7 @@ def _nodes(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
     by_node: dict[str, list[AllocRow]] = defaultdict(list)
     for row in holders:
         by_node[row.node_id].append(row)
-    rows = snapshot.link.rows(sa.select(s.usage.c.node_id, s.usage.c.body))
+    rows = snapshot.link.rows(_USAGE)
     recorded = {node_id: unpack_usage(body) for node_id, body in rows}
     table = snapshot.table
     for node_id in sorted(by_node.keys() | recorded.keys()):
@@ -122,7 +127,7 @@ def _capacity(label: str, node: Node, usage: Usage, rows: list[AllocRow]) -> Ite
 def _volumes(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
     users = (row for row in holders if (group := row.job.group(row.group)) and group.volumes)
     claims = {claim for row in users for claim in claims_of(row.full)}
-    rows = snapshot.link.rows(sa.select(*(s.claims.c[name] for name in Claim._fields)))
+    rows = snapshot.link.rows(_CLAIMS)
     for claim in sorted(claims ^ set(map(Claim._make, rows))):
         yield Fault(f"allocation {claim.alloc_id}", f"its claim on {claim.source} is misrecorded")
     writers = Counter(
@@ -190,7 +195,7 @@ def _jobs(snapshot: Snapshot) -> Iterator[Fault]:
 
 
 def _demand(snapshot: Snapshot) -> Iterator[Fault]:
-    rows = snapshot.link.rows(sa.select(s.jobs.c.spec, s.jobs.c.summary, s.jobs.c.demand))
+    rows = snapshot.link.rows(_JOBS)
     specs = snapshot.specs({row[0] for row in rows})
     counted = Counter[tuple[str, bytes]]()
     for ref, summary, recorded in rows:
@@ -198,11 +203,9 @@ def _demand(snapshot: Snapshot) -> Iterator[Fault]:
         counted.update(unpack_demand(demand := demand_of(job, unpack_plain(summary))))
         if demand != recorded:
             yield Fault(f"job {job.id} in {job.namespace}", "its demand for GPUs is misrecorded")
-    stored = {
-        (row.pool, row.shape): row.tasks for row in snapshot.link.records(sa.select(s.demand))
-    }
+    stored = {(row.pool, row.shape): row.tasks for row in snapshot.link.records(_DEMAND)}
     wrong = {pool for (pool, _), _ in stored.items() ^ counted.items()}
-    sums = Counter({row.pool: row.tasks for row in snapshot.link.records(sa.select(s.typical))})
+    sums = Counter({row.pool: row.tasks for row in snapshot.link.records(_TYPICAL)})
     for (pool, _), tasks in counted.items():
         sums[pool] -= tasks
     for pool in sorted(wrong.union(pool for pool, left in sums.items() if left)):

@@ -29,6 +29,7 @@ from ..structs import (
     SchedulerConfig,
     Topology,
 )
+from ..structs.caches import cached
 from ..structs.faults import brief
 from ..structs.history import Children
 from ..structs.packing import unpack, unpack_plain
@@ -134,6 +135,10 @@ class Change(NamedTuple):
     keys: Sequence[Any]
 
 
+_JOBS_IN_ORDER = SELECT_JOBS.order_by(*s.jobs.primary_key)
+_HOST_VOLUMES = sa.select(s.host_volumes.c.body).order_by(s.host_volumes.c.seq)
+
+
 def _found(value: T | None, kind: str, name: str, namespace: str = "default") -> T:
     if value is None:
         where = "" if namespace == "default" else f' in namespace "{brief(namespace)}"'
@@ -155,6 +160,15 @@ def narrowed(query: Any, table: sa.Table, namespace: str = "*", **equal: str | N
     if table is s.allocs and (node_id := equal.get("node_id")) is not None:
         query = query.where(table.c.node_key == s.node_key(_text(node_id)))
     return query.where(*(table.c[k] == _text(v) for k, v in equal.items() if v is not None))
+
+
+_narrowed_once = cached(256)(narrowed)
+
+
+def _of_few(query: Any, table: sa.Table, namespace: str, **equal: str | None) -> Any:
+    """Narrow a query by values that recur, so that it is compiled only once for each."""
+    checked = {name: each if each is None else _text(each) for name, each in equal.items()}
+    return _narrowed_once(query, table, _text(namespace), **checked)
 
 
 class Snapshot(AllocReads):
@@ -317,8 +331,8 @@ class Snapshot(AllocReads):
     def jobs(
         self, *, namespace: str = "default", type: str | None = None, parent_id: str | None = None
     ) -> list[Job]:
-        query = narrowed(SELECT_JOBS, s.jobs, namespace, type=type, parent_id=parent_id)
-        return self.jobs_from(self.link.rows(query.order_by(*s.jobs.primary_key)))
+        query = _of_few(_JOBS_IN_ORDER, s.jobs, namespace, type=type, parent_id=parent_id)
+        return self.jobs_from(self.link.rows(query))
 
     def job_versions(self, job_id: str, *, namespace: str = "default") -> list[Job]:
         """The versions that are kept, newest first."""
@@ -468,8 +482,7 @@ class Snapshot(AllocReads):
         self, *, namespace: str = "default", name: str | None = None
     ) -> list[HostVolume]:
         """The registered ones. Those that a node declares itself are fields of the node."""
-        query = sa.select(s.host_volumes.c.body).order_by(s.host_volumes.c.seq)
-        return self._all(narrowed(query, s.host_volumes, namespace, name=name), HostVolume)
+        return self._all(_of_few(_HOST_VOLUMES, s.host_volumes, namespace, name=name), HostVolume)
 
     def csi_plugins(self) -> Mapping[str, CSIPlugin]:
         """By ID. They are derived from the nodes, so storing a node creates or updates them."""

@@ -37,11 +37,13 @@ def play(history, *, only_last=False):
     """
     with tempfile.TemporaryDirectory(dir=_IN_MEMORY) as folder, _complaints() as complaints:
         world, ledger, played = World(Path(folder, "steppe.db")), Ledger(), []
+        state = None
         try:
             for step in history:
                 played.append([])
                 _step(world, ledger, step, played[-1], complaints)
-                if len(played) == len(history) or not only_last:
+                before, state = state, (world.cluster, world.cluster.index, world.clock.now())
+                if len(played) == len(history) or not (only_last or state == before):
                     invariants.check_store(world)
                     invariants.check_waiting(world)
         except Exception as error:
