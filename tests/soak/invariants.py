@@ -221,7 +221,10 @@ class Ledger:
             over = any(held[rival, r] > self._bound(rival, r, "quota") for r in ("cpu", "gpu"))
             require(over, "work within its quota was reclaimed", victim.name)
         elif cause == "preemption":
-            lawful = victim.job.priority < claimant.job.priority and own in ("", victim.job.queue)
+            # A gang goes whole, with any member that has yet to take its job's lower priority.
+            latest = self._jobs[victim.job.key] if victim.job.gang else victim.job
+            priority = min(victim.job.priority, latest.priority)
+            lawful = priority < claimant.job.priority and own in ("", victim.job.queue)
             require(lawful, "work was preempted unlawfully", victim.name)
         elif cause == "consolidation":
             require(victim.next_allocation, "work was moved to nowhere", victim.name)
