@@ -3,7 +3,7 @@
     python bench/simulation.py FOLDER
 
 The folder holds openb_node_list_all_node.csv and openb_pod_list_default.csv. The list is run at
-its real pace, and then with its arrivals compressed so that work has to wait. Each run is the whole
+its real pace, and then with its arrivals compressed to crowd the cluster. Each run is the whole
 command, in a process of its own. Further options, after `--`, go to that command.
 """
 
