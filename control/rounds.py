@@ -1,5 +1,6 @@
 """A round: the plans that can be made on one snapshot, and so can share one commit."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -147,7 +148,10 @@ class Round:
             return True  # it only stops its own allocations
         if job.type in context.foreign:
             return not self._plans  # an embedder's scheduler may read anything
-        could_evict_unseen = self._lowest_priority <= job.priority - PRIORITY_GAP
+        # While canaries wait, a repair runs an earlier version, whose priority may be any.
+        repairs = job.version and any(each.update and each.update.canary for each in job.groups)
+        priority = sys.maxsize if repairs else job.priority
+        could_evict_unseen = self._lowest_priority <= priority - PRIORITY_GAP
         return not (self._unseen_changes or could_evict_unseen)
 
 
@@ -159,8 +163,8 @@ def _rank(item: Evaluation | Sleeper) -> tuple[int, bool]:
 
 def _only_books_room(plan: Plan, placed: list[Allocation], fleet: Fleet) -> bool:
     """What it stops on a node that is down frees nothing that another plan could use."""
-    jobs = filter(None, (plan.job, *_versions(placed)))
-    claims = any(group.volumes for job in jobs for group in job.groups)
+    jobs = filter(None, (plan.job, *_versions(placed)))  # an earlier one may be in a queue
+    claims = any(job.queue or any(group.volumes for group in job.groups) for job in jobs)
     updates = any(each.create_index for each in placed)
     frees = plan.node_update and (
         any(node and node.status != "down" for node in map(fleet.get, plan.node_update))

@@ -7,6 +7,7 @@ from itertools import groupby, takewhile
 from operator import attrgetter
 from typing import Any
 
+from ..state.holdings import net_charges
 from ..state.rows import AllocRow
 from ..structs import (
     Allocation,
@@ -20,16 +21,20 @@ from ..structs import (
     Trigger,
 )
 from ..structs.alloc import allocation_from
+from ..structs.charge import NO_CHARGE, Charge
+from ..structs.evaluation import Wait
 from ..structs.frozen import EMPTY
 from ..structs.volume import has_own_volumes
 from .changes import UPDATING, Odds, Slot, Wake
 from .interface import Context
 from .judgement import Judgement
 from .placer import slots_if_empty
+from .queues.books import Books
 from .ranking import Choice, Ranking
 from .reconcile import first_placements, reconcile
 from .reschedule import events_after
 from .run import Run, salt_of
+from .slots import charge_for
 from .stack import Stack
 from .steady import Steady
 from .trial import Trial
@@ -54,6 +59,7 @@ class GenericRun(Run):
         super().__init__(context, steady)
         self._steady = {name: m.numbers for name, m in steady.groups.items()} if steady else EMPTY
         self._metrics: dict[str, PlacementMetrics] = {}
+        self._net: dict[tuple[str, bool], Charge] = {}
         self._stuck: set[tuple[str, int]] = set()
 
     def plan(self) -> Plan:
@@ -102,11 +108,31 @@ class GenericRun(Run):
         wanted, taken = changes.slots[name], changes.canaries.get(name, ())
         odds = partial(self.odds, name)
         slots, going = self.rollout.pace(name, wanted, outdated, counts["in_place"], taken, odds)
-        changes.slots[name] = slots
+        changes.slots[name] = slots = self._within_queues(name, slots)
         counts["canary"] = sum(slot.canary and not slot.previous for slot in slots)
         counts["place"] -= len(wanted) - (len(slots) - counts["canary"])
         counts["ignore"] += len(outdated) - len(going)
         return going
+
+    def _within_queues(self, name: str, slots: list[Slot]) -> list[Slot]:
+        """Hold back the repairs that an earlier version's queue cannot afford.
+
+        That is for a job which has left its queue. A pass judges those of any other.
+        """
+        if self.job.queue or not any(slot.job and slot.job.queue for slot in slots):
+            return slots
+        draft, allowed = self.draft, []
+        self._net = self._net or net_charges((), [r for r in draft.rows if r.id in draft.released])
+        for slot in slots:
+            if (job := slot.job) and job.queue:
+                key, charge = (job.queue, not job.evictable), charge_for(self.stack(name, job))
+                net = self._net | {key: self._net.get(key, NO_CHARGE).plus(charge)}
+                if Books(draft.snapshot, job.node_pool).refusal(net):
+                    self.waits.append(Wait())
+                    continue
+                self._net = net
+            allowed.append(slot)
+        return allowed
 
     def odds(self, name: str, slot: Slot) -> Odds:
         """What a slot's own volumes leave it. With none, it is no worse off than the others."""

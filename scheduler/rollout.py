@@ -289,7 +289,7 @@ class Rollout:
         made = standing.canaries + gaps
         wanted = min(self._groups[group].desired_canaries, made + len(outdated))
         self._groups[group] = attrs.evolve(self._groups[group], desired_canaries=wanted)
-        return outdated[: max(0, wanted - made)]
+        return outdated[: max(0, min(wanted - made, self._allowance(group, gaps)))]
 
     def resize(self, group: str, total: int) -> None:
         """A system group's total follows the nodes that can run it."""

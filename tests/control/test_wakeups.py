@@ -5,16 +5,18 @@ from datetime import timedelta
 import attrs
 import pytest
 
-from steppe.structs import CSIVolume as Volume
 from steppe.structs import (
+    Allotment,
     DisconnectStrategy,
     Gang,
     HostVolume,
     Namespace,
+    Queue,
     ReschedulePolicy,
     UpdateStrategy,
     VolumeRequest,
 )
+from steppe.structs import CSIVolume as Volume
 from support.cluster import csi, job, live, node, placed, report, run
 from support.queues import configure, queue
 
@@ -207,3 +209,25 @@ def test_a_gang_that_is_mended_during_a_failed_update_keeps_its_survivors(cluste
     report(cluster, [each for each in live(cluster, "g") if each.index != 1], "complete")
     cluster.settle()
     assert {each.index: each.job.version for each in live(cluster, "g")} == {0: 1, 1: 0}
+
+
+@pytest.mark.parametrize("how", ["stop", "raise"])
+def test_a_repair_waits_for_the_limit_of_the_queue_that_its_job_has_left(cluster, advance, how):
+    def limit(cpu):
+        cluster.apply_queues([Queue(name="q", cpu=Allotment(quota=cpu, limit=cpu))])
+        cluster.settle()
+
+    cluster.register_nodes([node("a", cpu=8000)])
+    limit(2000)
+    rules = {"update": UpdateStrategy(canary=1)}
+    run(cluster, job("web", queue="q", group=rules), job("other", type="batch", queue="q"))
+    run(cluster, job("web", config={"v": 2}, group=rules))
+    limit(1000)
+    report(cluster, live(cluster, "web")[:1], "complete")
+    advance(cluster, minutes=1)
+    assert [each.job.version for each in live(cluster, "web")] == [1]
+
+    cluster.stop_job("other") if how == "stop" else limit(2000)
+    cluster.settle()
+    report(cluster, [each for each in cluster.allocations("other") if each.terminal], "complete")
+    assert [each.job.version for each in live(cluster, "web")] == [1, 0]

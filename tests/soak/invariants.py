@@ -85,9 +85,9 @@ def _check_block(world, job, blocked, plan):
     require(len(blocked) <= 1, "a job has two blocked evaluations", job.id)
     lacks = any(plan.evaluation.queued.values())
     if lacks and not blocked and job.type == "system":
-        # What no node could ever fit needs a change of nodes, which evaluates it in any case.
+        # What no ready node could ever fit needs a change of nodes, which evaluates it in any case.
         groups = world.cluster.explain(job.id, namespace=job.namespace).groups
-        lacks = any(each.unplaced and each.outlook != "never" for each in groups)
+        lacks = any(each.unplaced and each.outlook in ("fits", "full") for each in groups)
     require(blocked or not lacks, f"a {job.type} job lacks something and does not wait", job.id)
     if job.queue and blocked and plan.evaluation.waiting:
         told, found = blocked[0].waiting, plan.evaluation.waiting

@@ -36,6 +36,28 @@ def nodes(*names, **fields):
 QUEUES = [("queue", {"name": "y", "quota": 8, "reserve_after": 60}), ("queue", {"name": "z"})]
 CANARY = {"update": {"canary": 1}}
 HISTORIES = {
+    "a canary beside an update that has no verdict": [
+        [*nodes("a", real=True), *nodes("b", real=True), submit("agent2", {"rule": "ports"})],
+        [submit("agent2", {"update": {"canary": 50}})],
+        [("change", {"pick": "agent2", "priority": 80})],
+    ],
+    "a repair that outranks its job": [
+        [*nodes("a"), *nodes("c", cpu=8000), ("configure", {"preempt": True})],
+        [submit("web1", {"cpu": 1500, "count": 3}, priority=20)],
+        [submit("web2", {"cpu": 1500})],
+        [submit("etl5", {})],
+        [submit("web2", {"cpu": 2500, "rule": "racks"} | CANARY, priority=20)],
+        [submit("etl1", {"count": 3})],
+        [
+            submit(
+                "etl5",
+                {"cpu": 1500, "run_for": 0},
+                {"cpu": 1500, "count": 2},
+                {"cpu": 1500, "count": 3},
+                priority=80,
+            )
+        ],
+    ],
     "two waiting groups and a reservation": [
         [*nodes("a"), *QUEUES, submit("etl1", {"cpu": 2500}, queue="y")],
         [submit("etl2", {"volume": "pg"}, {"cpu": 2500}, queue="y")],
