@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 from heapq import merge
 
@@ -103,12 +103,13 @@ class Round:
             return True
         self._plans[evaluation.job_key] = plan
         placed = plan.placed
+        versions = _versions(placed)  # a repair may run an earlier one
         self._allocs += len(placed) + sum(map(len, plan.node_update.values()))
-        self._unseen_changes |= not _only_books_room(plan, placed, self._snapshot.fleet)
+        self._unseen_changes |= not _only_books_room(plan, placed, versions, self._snapshot.fleet)
         if not self._unseen_changes:
             self._unbooked += placed
         self._add_to_batch(plan, not (self._unseen_changes or self._may_raise_work(plan, placed)))
-        for version in _versions(placed):  # a repair may run an earlier one
+        for version in versions:
             self._lowest_priority = min(self._lowest_priority, version.priority)
         if plan.job and self._outdates_typical_tasks(plan.job):
             return False
@@ -161,9 +162,11 @@ def _rank(item: Evaluation | Sleeper) -> tuple[int, bool]:
     return -item.priority, cause != ("system", "node-update")
 
 
-def _only_books_room(plan: Plan, placed: list[Allocation], fleet: Fleet) -> bool:
+def _only_books_room(
+    plan: Plan, placed: list[Allocation], versions: Collection[Job], fleet: Fleet
+) -> bool:
     """What it stops on a node that is down frees nothing that another plan could use."""
-    jobs = filter(None, (plan.job, *_versions(placed)))  # an earlier one may be in a queue
+    jobs = filter(None, (plan.job, *versions))  # an earlier one may be in a queue
     claims = any(job.queue or any(group.volumes for group in job.groups) for job in jobs)
     updates = any(each.create_index for each in placed)
     frees = plan.node_update and (
@@ -173,5 +176,5 @@ def _only_books_room(plan: Plan, placed: list[Allocation], fleet: Fleet) -> bool
     return not (frees or plan.node_preemptions or updates or (claims and not plan.empty))
 
 
-def _versions(allocs: list[Allocation]) -> Iterable[Job]:
+def _versions(allocs: list[Allocation]) -> Collection[Job]:
     return {id(each.job): each.job for each in allocs}.values()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 from itertools import groupby, takewhile
 from operator import attrgetter
 from typing import Any
@@ -122,12 +122,13 @@ class GenericRun(Run):
         if self.job.queue or not any(slot.job and slot.job.queue for slot in slots):
             return slots
         draft, allowed = self.draft, []
+        books_of = cache(partial(Books, draft.snapshot))
         self._net = self._net or net_charges((), [r for r in draft.rows if r.id in draft.released])
         for slot in slots:
             if (job := slot.job) and job.queue:
                 key, charge = (job.queue, not job.evictable), charge_for(self.stack(name, job))
                 net = self._net | {key: self._net.get(key, NO_CHARGE).plus(charge)}
-                if Books(draft.snapshot, job.node_pool).refusal(net):
+                if books_of(job.node_pool).refusal(net):
                     self.waits.append(Wait())
                     continue
                 self._net = net
