@@ -17,7 +17,9 @@ soak: .venv/has-test
 
 test-postgres: .venv/has-test
 	$(BIN)/pytest -q -n auto --postgres tests/postgres tests/state tests/api/test_waiting.py \
-		$(patsubst %,tests/control/test_%.py,applier broker cluster fork garbage listener threads)
+		tests/control/applier tests/control/broker/test_broker.py \
+		$(patsubst %,tests/control/watchers/test_%.py,garbage listener) \
+		$(patsubst %,tests/control/test_%.py,cluster fork threads)
 
 lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .

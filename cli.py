@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import click
 
-from .commands import terminal
+from .commands.common import terminal
 
 _NOUNS = {
     "job": "Run, plan, explain, dispatch, revert and stop jobs.",
@@ -42,7 +42,9 @@ class _Root(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _NOUNS:
             return None
-        return import_module(f".commands.{cmd_name}", __package__).command
+        noun = import_module(f".commands.{cmd_name}", __package__)
+        is_package = hasattr(noun, "__path__")
+        return (import_module(".verbs", noun.__name__) if is_package else noun).command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

@@ -19,9 +19,9 @@ from starlette.types import Receive, Scope, Send
 from ..state.log import last_change
 from ..state.snapshot import Snapshot
 from ..structs import NotFound, SteppeError, StoreError
-from ..structs.api_events import EventFilter
-from ..structs.duration import parse_duration
-from ..structs.faults import brief
+from ..structs.codec.nomad.api_events import EventFilter
+from ..structs.syntax.duration import parse_duration
+from ..structs.validation.faults import brief
 from . import stream
 from .bodies import Bodies
 from .calls import Call, LongList, Refusal, Unchanged, require_region

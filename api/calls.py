@@ -11,11 +11,11 @@ import orjson
 from starlette.datastructures import QueryParams
 
 from ..control import Cluster
-from ..state.database import Servers
-from ..structs.duration import from_nanoseconds
+from ..state.db.database import Servers
+from ..structs.codec.nomad.nomad_json import fields_of
 from ..structs.errors import Fault
-from ..structs.faults import brief, join_path
-from ..structs.nomad_json import fields_of
+from ..structs.syntax.duration import from_nanoseconds
+from ..structs.validation.faults import brief, join_path
 from ..structs.warning import warn
 
 T = TypeVar("T")

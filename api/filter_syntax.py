@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from ..structs.errors import SteppeError, printable
-from ..structs.faults import brief
+from ..structs.validation.faults import brief
 
 LENGTH = 4096
 NESTING = 32

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from ..structs.faults import brief, suggest
-from ..structs.operators import compile_pattern
+from ..structs.syntax.operators import compile_pattern
+from ..structs.validation.faults import brief, suggest
 from .filter_syntax import Condition, Expression, FilterError, Joined, Loop, Not, Selector, parse
 
 __all__ = ["FilterError", "compile_filter"]

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection
 from functools import wraps
 from typing import Any
 
-from ..structs.faults import brief, suggest
-from ..structs.key_check import Key, Keys, Others, check_keys, keys
+from ..structs.codec.key_check import Key, Keys, Others, check_keys, keys
+from ..structs.validation.faults import brief, suggest
 from ..structs.warning import as_lines, collecting_warnings
 from .calls import Call, Refusal, require_region
 

@@ -7,8 +7,8 @@ import orjson
 
 from ..jobspec.jobs import JOB_KEYS
 from ..structs import InvalidJob, Job
+from ..structs.codec.nomad.job_json import check_job_keys, job_key_faults, read_job_fields
 from ..structs.frozen import amended
-from ..structs.job_json import check_job_keys, job_key_faults, read_job_fields
 
 _NAMES = ("id", "name")
 _LARGEST_KEPT = 16_384

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from time import monotonic
 
-from ..state.database import Database, Servers
+from ..state.db.database import Database, Servers
 from ..structs import StoreError
 
 log = logging.getLogger("steppe")

@@ -5,12 +5,12 @@ from functools import cache
 from typing import Any
 
 from ..devices.api_json import handover_json
-from ..state import listing
-from ..state.listing import Window
-from ..state.rows import AllocRow
 from ..state.snapshot import Snapshot
+from ..state.tables import listing
+from ..state.tables.listing import Window
+from ..state.tables.rows import AllocRow
 from ..structs import Deployment, GroupSummary, Job, Node
-from ..structs.api_allocs import (
+from ..structs.codec.nomad.api_allocs import (
     OPTIONAL_IN_ALLOC,
     OPTIONAL_IN_EVAL,
     Json,
@@ -19,9 +19,9 @@ from ..structs.api_allocs import (
     eval_json,
     granted_json,
 )
-from ..structs.api_jobs import deployment_json, job_stub
-from ..structs.api_nodes import node_json, node_stub
-from ..structs.nomad_json import OPTIONAL_IN_JOB, write
+from ..structs.codec.nomad.api_jobs import deployment_json, job_stub
+from ..structs.codec.nomad.api_nodes import node_json, node_stub
+from ..structs.codec.nomad.nomad_json import OPTIONAL_IN_JOB, write
 from .calls import Call, Refusal
 from .paging import in_order, page, start_of, window
 

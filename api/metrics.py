@@ -16,14 +16,14 @@ from prometheus_client import (
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from ..state import listing
-from ..state import schema as s
+from ..state.columns.fleet import CPU, DISK, MEMORY, Fleet, Mask
+from ..state.db import schema as s
 from ..state.engine import Engine
-from ..state.fleet import CPU, DISK, MEMORY, Fleet, Mask
 from ..state.snapshot import Snapshot
+from ..state.tables import listing
 from ..structs import ClientStatus, DeploymentStatus, EvalStatus, JobStatus, NodeStatus
 from ..structs.alloc import ENDED
-from ..structs.cards import WHOLE_DEVICE
+from ..structs.resources import WHOLE_DEVICE
 
 
 class Metrics:

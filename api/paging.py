@@ -6,8 +6,8 @@ from itertools import islice, takewhile
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
-from ..state.listing import Window
-from ..structs.api_allocs import Json
+from ..state.tables.listing import Window
+from ..structs.codec.nomad.api_allocs import Json
 from .calls import Call, LongList, Refusal
 from .filters import compile_filter
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..control import Cluster
 from ..state.snapshot import Snapshot
-from ..structs.key_check import Keys
+from ..structs.codec.key_check import Keys
 from .calls import Call
 from .intake import IN_LISTS, body, checking
 

@@ -14,10 +14,11 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from ..capacity import Provider
-from ..control import Cluster, heartbeats
-from ..state import listing
+from ..control import Cluster
+from ..control.watchers import heartbeats
 from ..state.snapshot import Snapshot
-from ..state.timers import first_overdue_deadline
+from ..state.tables import listing
+from ..state.tables.timers import first_overdue_deadline
 from ..structs import StoreError
 from .door import Door
 from .health import Health

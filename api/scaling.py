@@ -9,7 +9,7 @@ from time import monotonic
 
 from ..capacity import Provider
 from ..control import Cluster
-from ..state.capacity import read_config, read_nodes
+from ..state.tables.capacity import read_config, read_nodes
 from ..structs import CapacityPlan, ManagedNode
 
 log = logging.getLogger("steppe")

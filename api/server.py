@@ -16,7 +16,7 @@ import uvicorn
 from ..capacity import Provider
 from ..control import Cluster
 from ..structs import SteppeError
-from ..structs.faults import Faults
+from ..structs.validation.faults import Faults
 from .app import App
 from .door import BACKLOG
 from .guard import Guard

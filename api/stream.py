@@ -12,7 +12,7 @@ import orjson
 from ..state.log import Entry, entries
 from ..state.snapshot import Snapshot
 from ..structs import Conflict
-from ..structs.api_events import EventFilter
+from ..structs.codec.nomad.api_events import EventFilter
 from .runtime import Runtime
 from .spool import SMALL, Overloaded, Spool
 

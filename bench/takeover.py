@@ -18,7 +18,7 @@ from uuid import uuid4
 
 import click
 
-from steppe.state.location import open_database, parsed
+from steppe.state.db.location import open_database, parsed
 from steppe.structs import StoreError
 
 PATIENCE = 60

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from ..scheduler.interface import Context
-from ..scheduler.queues.books import Books
-from ..scheduler.queues.shields import shielded_until
-from ..state.holdings import net_charges
-from ..state.rows import AllocRow
-from ..state.snapshot import JobKey
+from ..scheduler.preemption.min_runtime import shielded_until
+from ..scheduler.queues.usage import Books
+from ..state.tables.alloc_reads import JobKey
+from ..state.tables.holdings import net_charges
+from ..state.tables.rows import AllocRow
 from ..structs import Job
-from ..structs.charge import NO_CHARGE, Charge
+from ..structs.resources import NO_CHARGE, Charge
 from .demand import Demand, Want
 from .slot import Slot
 

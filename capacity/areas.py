@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import chain
 
-from ..scheduler.topology import NOWHERE, tiers_of
+from ..scheduler.placement.topology import NOWHERE, tiers_of
 from ..structs import Level, Topology, UnmetReason
 from ..structs.array_nodes import PLACEMENT_GROUP
 from .buckets import Bucket

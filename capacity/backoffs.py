@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
-from ..state.capacity import Backoff, BucketKey
+from ..state.tables.capacity import Backoff, BucketKey
 from ..structs import ManagedNode
 from .buckets import bucket_key
 

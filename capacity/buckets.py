@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import attrs
 
-from ..state.capacity import BucketKey, Inventory
+from ..state.tables.capacity import BucketKey, Inventory
 from ..structs import (
     CapacityConfig,
     Family,
@@ -21,7 +21,7 @@ from ..structs import (
     nodes_from_entries,
 )
 from ..structs.array_nodes import node_entry
-from ..structs.footprint import NOTHING
+from ..structs.resources import NOTHING
 
 UNLIMITED = 2**62
 

@@ -13,9 +13,9 @@ from datetime import timedelta
 from typing import IO, Any
 
 from ..structs import ManagedNode, SteppeError
-from ..structs.duration import format_duration
-from ..structs.faults import Faults, brief
-from ..structs.typecheck import require_type
+from ..structs.syntax.duration import format_duration
+from ..structs.validation.faults import Faults, brief
+from ..structs.validation.typecheck import require_type
 
 _LAST_WORDS = 500
 """How many bytes of a failed command's output are kept as its reason."""

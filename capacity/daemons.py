@@ -5,18 +5,17 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 from weakref import WeakSet
 
-from ..scheduler.ask import Ask
-from ..scheduler.draft import Draft
-from ..scheduler.interface import Context
-from ..scheduler.stack import Stack
+from ..scheduler.feasibility.stack import Stack
+from ..scheduler.interface import Context, passing
+from ..scheduler.plan.builder import Draft
+from ..scheduler.resources.ask import Ask
 from ..scheduler.system import SystemScheduler
-from ..scheduler.verdict import passing
-from ..state.capacity import work_counts
-from ..state.fleet import Mask
-from ..state.rows import AllocRow
+from ..state.columns.fleet import Mask
 from ..state.snapshot import Snapshot
+from ..state.tables.capacity import work_counts
+from ..state.tables.rows import AllocRow
 from ..structs import Job, JobType, TaskGroup
-from ..structs.footprint import NOTHING, Footprint, total
+from ..structs.resources import NOTHING, Footprint, total
 from ..structs.volume import Claim
 from .buckets import Bucket
 from .fitting import fit

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import attrs
 
-from ..scheduler.changes import Slot as Member
-from ..state.capacity import ClaimKey
-from ..state.rows import AllocRow
+from ..scheduler.reconcile.changes import Slot as Member
+from ..state.tables.capacity import ClaimKey
+from ..state.tables.rows import AllocRow
 from ..structs import (
     CapacityRequest,
     EphemeralDisk,

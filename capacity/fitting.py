@@ -1,10 +1,9 @@
 """How many allocations fit on one node, beside what it holds."""
 
-from ..scheduler.ask import Ask
-from ..scheduler.grant import Grant, grant_on
-from ..state.fleet import Fleet
-from ..structs.charge import Charge
-from ..structs.footprint import NOTHING, Footprint
+from ..scheduler.resources.ask import Ask
+from ..scheduler.resources.grant import Grant, grant_on
+from ..state.columns.fleet import Fleet
+from ..structs.resources import NOTHING, Charge, Footprint
 
 
 def fit(ask: Ask, fleet: Fleet, row: int, held: Footprint, most: int) -> tuple[int, Footprint]:

@@ -8,7 +8,13 @@ from itertools import count
 import attrs
 
 from ..scheduler.interface import Context
-from ..state.capacity import Inventory, blocked_jobs, busy_nodes, read_inventory, volume_nodes
+from ..state.tables.capacity import (
+    Inventory,
+    blocked_jobs,
+    busy_nodes,
+    read_inventory,
+    volume_nodes,
+)
 from ..structs import (
     CapacityRequest,
     Granted,

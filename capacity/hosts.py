@@ -8,11 +8,11 @@ from itertools import count as counter
 import attrs
 import numpy as np
 
-from ..state.capacity import ClaimKey
-from ..state.fleet import Mask
-from ..state.rows import AllocRow
+from ..state.columns.fleet import Mask
+from ..state.tables.capacity import ClaimKey
+from ..state.tables.rows import AllocRow
 from ..structs import ManagedNode, NodeState
-from ..structs.footprint import Footprint
+from ..structs.resources import Footprint
 from .buckets import Bucket, bucket_key, number_of
 from .daemons import Scarce
 from .demand import Want

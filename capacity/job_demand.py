@@ -6,14 +6,14 @@ from itertools import islice
 
 import numpy as np
 
-from ..scheduler.changes import Slot as Member
+from ..scheduler.placement.topology import Scope
+from ..scheduler.placement.trial import Trial
+from ..scheduler.placement.units import comes_in_units
+from ..scheduler.queues.pending import is_served
 from ..scheduler.queues.reservations import Access, access
-from ..scheduler.queues.roster import is_served
-from ..scheduler.topology import Scope
-from ..scheduler.trial import Trial
-from ..scheduler.unit_run import comes_in_units
-from ..state.capacity import Blocked
+from ..scheduler.reconcile.changes import Slot as Member
 from ..state.snapshot import Snapshot
+from ..state.tables.capacity import Blocked
 from ..structs import Job, Reason, Reservation, TaskGroup, Topology, TopologyRule
 from ..structs.volume import SOLE_WRITER, has_own_volumes, sticky_sources
 from .demand import Demand, Part, Together, Want

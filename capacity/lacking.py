@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import attrs
 
-from ..scheduler.changes import Slot as Member
-from ..scheduler.draft import Draft
-from ..scheduler.gangs import CORE
-from ..scheduler.generic_run import GenericRun
 from ..scheduler.interface import Context
-from ..scheduler.steady import find_steady
-from ..scheduler.unit_run import UnitRun, comes_in_units
-from ..state.capacity import Blocked
-from ..state.rows import AllocRow
+from ..scheduler.placement.generic import GenericRun
+from ..scheduler.placement.units import UnitRun, comes_in_units
+from ..scheduler.plan.builder import Draft
+from ..scheduler.reconcile.changes import Slot as Member
+from ..scheduler.reconcile.gangs import CORE
+from ..scheduler.reconcile.unchanged import find_steady
 from ..state.snapshot import Snapshot
+from ..state.tables.capacity import Blocked
+from ..state.tables.rows import AllocRow
 from ..structs import Job
 from ..structs.frozen import EMPTY, amended
 

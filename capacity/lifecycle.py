@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime, timedelta
 
-from ..state.capacity import Inventory, last_work, working_nodes
-from ..state.fleet import Fleet
-from ..state.gaps import after_listening, past_gaps
+from ..state.columns.fleet import Fleet
 from ..state.snapshot import Snapshot
+from ..state.tables.capacity import Inventory, last_work, working_nodes
+from ..state.tables.gaps import after_listening, past_gaps
 from ..structs import ManagedNode, Node, NodeState, NodeStatus
 from ..structs.capacity import LEAVING
-from ..structs.duration import format_duration
 from ..structs.frozen import EMPTY, amended
+from ..structs.syntax.duration import format_duration
 from .backoffs import Backoffs, note_boot, note_deaths, note_failure
 from .buckets import bucket_key, bucket_keys, number_of
 

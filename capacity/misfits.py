@@ -6,7 +6,7 @@ Unless that counts against their bucket, each would be replaced at once by anoth
 from collections.abc import Collection, Sequence
 
 from ..scheduler.interface import Context
-from ..state.capacity import Blocked, Inventory
+from ..state.tables.capacity import Blocked, Inventory
 from ..structs import ManagedNode, NodeState
 from .buckets import bucket_key, buckets_of
 from .demand import of_request, request_key

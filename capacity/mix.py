@@ -11,8 +11,8 @@ from itertools import accumulate
 from operator import or_
 from typing import NamedTuple
 
-from ..state.fleet import Fleet
-from ..structs.footprint import AMOUNTS, Footprint
+from ..state.columns.fleet import Fleet
+from ..structs.resources import AMOUNTS, Footprint
 from .buckets import UNLIMITED, Bucket
 from .fitting import fit
 from .slot import Slot

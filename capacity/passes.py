@@ -6,7 +6,7 @@ from typing import NamedTuple
 import attrs
 
 from ..scheduler.interface import Context
-from ..state.capacity import Inventory, busy_nodes
+from ..state.tables.capacity import Inventory, busy_nodes
 from ..structs import (
     CapacityPlan,
     CapacityRequest,

@@ -7,19 +7,19 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
-from ..scheduler.changes import Slot as Member
-from ..scheduler.draft import Draft
+from ..scheduler.feasibility.stack import Stack
 from ..scheduler.generic import GenericScheduler
-from ..scheduler.placer import Part, Placer, largest_first
-from ..scheduler.stack import Stack
-from ..scheduler.trial import Trial
-from ..state.fleet import Fleet, Mask
-from ..state.holdings import holdings
+from ..scheduler.placement.placer import Part, Placer, largest_first
+from ..scheduler.placement.trial import Trial
+from ..scheduler.plan.builder import Draft
+from ..scheduler.reconcile.changes import Slot as Member
+from ..state.columns.fleet import Fleet, Mask
+from ..state.columns.table import NodeTable
 from ..state.shelf import Shelf
-from ..state.table import NodeTable
+from ..state.tables.holdings import holdings
 from ..structs import Allocation, Job, Node, nodes_from_entries
 from ..structs.array_nodes import node_entry
-from ..structs.footprint import Footprint, Usage
+from ..structs.resources import Footprint, Usage
 from .buckets import Bucket
 from .demand import Demand, Want
 from .hosts import Host, Hosts

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..scheduler.distinct import OFF, limit_of
-from ..scheduler.draft import Draft
-from ..scheduler.targets import target_column
-from ..state.fleet import Ints
+from ..scheduler.feasibility.distinct import OFF, limit_of
+from ..scheduler.plan.builder import Draft
+from ..scheduler.resources.targets import target_column
+from ..state.columns.fleet import Ints
 from ..structs import Constraint, CSIVolume, Job, TaskGroup
 from ..structs.alloc import allocation_from
-from ..structs.operators import DISTINCT
+from ..structs.syntax.operators import DISTINCT
 from ..structs.volume import (
     SHARED,
     SOLE_WRITER,

@@ -5,20 +5,19 @@ from collections.abc import Hashable, Sequence
 import attrs
 import numpy as np
 
-from ..scheduler.ask import GroupQuery
-from ..scheduler.csi_volumes import csi_volumes
-from ..scheduler.distinct import distinct_property
-from ..scheduler.draft import Draft
-from ..scheduler.host_volumes import host_volumes
-from ..scheduler.interface import Context
-from ..scheduler.stack import Stack
-from ..scheduler.verdict import Verdict, passing
-from ..state.capacity import Inventory
-from ..state.fleet import Fleet
-from ..state.table import NodeTable
+from ..scheduler.feasibility.csi_volumes import csi_volumes
+from ..scheduler.feasibility.distinct import distinct_property
+from ..scheduler.feasibility.host_volumes import host_volumes
+from ..scheduler.feasibility.stack import Stack
+from ..scheduler.interface import Context, Verdict, passing
+from ..scheduler.plan.builder import Draft
+from ..scheduler.resources.ask import GroupQuery
+from ..state.columns.fleet import Fleet
+from ..state.columns.table import NodeTable
+from ..state.tables.capacity import Inventory
 from ..structs import CSIPlugin, Job, NodePlugin, TaskGroup
-from ..structs.footprint import Usage
-from ..structs.operators import DISTINCT
+from ..structs.resources import Usage
+from ..structs.syntax.operators import DISTINCT
 from .buckets import Bucket, templates
 from .daemons import Daemons, lasting_use
 from .lacking import context_for

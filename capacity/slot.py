@@ -6,15 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from ..scheduler.room import core_mhz, hardware_column, judge_room
-from ..scheduler.slots import charge_for, count_slots
-from ..scheduler.stack import Stack
-from ..scheduler.verdict import Verdict, passing
-from ..state.fleet import Mask
-from ..state.table import NodeTable
-from ..structs.charge import Charge
-from ..structs.footprint import Footprint, Usage
+from ..scheduler.feasibility.counts import charge_for, count_slots
+from ..scheduler.feasibility.room import core_mhz, hardware_column, judge_room
+from ..scheduler.feasibility.stack import Stack
+from ..scheduler.interface import Verdict, passing
+from ..state.columns.fleet import Mask
+from ..state.columns.table import NodeTable
 from ..structs.frozen import EMPTY
+from ..structs.resources import Charge, Footprint, Usage
 from .buckets import Bucket
 from .fitting import charge_on
 

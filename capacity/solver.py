@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import groupby
 from operator import attrgetter
 
-from ..state.capacity import ClaimKey, Claims
+from ..state.tables.capacity import ClaimKey, Claims
 from ..structs import UnmetReason
 from .areas import Areas
 from .demand import Demand, Part, Refusal, Want

@@ -3,8 +3,8 @@
 from collections import Counter
 from datetime import datetime
 
-from ..state.capacity import nodes_in_use, read_inventory
 from ..state.snapshot import Snapshot
+from ..state.tables.capacity import nodes_in_use, read_inventory
 from ..structs import BucketStatus, CapacityStatus
 from .buckets import UNLIMITED, Bucket, bucket_key, buckets_of
 from .lifecycle import observed

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import click
 
 from ..structs import SteppeError
-from . import inputs, terminal
+from .common import inputs, terminal
 
 
 class _Step(NamedTuple):

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from ..structs.api_events import EventFilter
-from . import lookup, options, store, terminal, words
+from ..structs.codec.nomad.api_events import EventFilter
+from .common import lookup, options, store, terminal, words
 
 _ABOUT: dict[str, Callable[[Mapping[str, Any]], str]] = {
     "Job": lambda job: f"version {job['Version']}, {job['Status']}",

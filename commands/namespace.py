@@ -11,10 +11,10 @@ import attrs
 import click
 
 from ..structs import Namespace
-from ..structs.api_settings import namespace_json
+from ..structs.codec.nomad.api_settings import namespace_json
 from ..structs.settings import ALLOW_LISTS
-from . import inputs, lookup, options, store, terminal, words
-from .outcome import Done
+from .common import inputs, lookup, options, store, terminal, words
+from .common.outcome import Done
 
 if TYPE_CHECKING:
     from ..control import Cluster

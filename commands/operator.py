@@ -9,10 +9,10 @@ import attrs
 import click
 
 from ..structs import Algorithm, Conflict, SchedulerConfig
-from ..structs.api_settings import scheduler_config_json
-from ..structs.setting_json import changed_usage
-from . import options, store, terminal, words
-from .outcome import Done
+from ..structs.codec.nomad.api_settings import scheduler_config_json
+from ..structs.codec.nomad.setting_json import changed_usage
+from .common import options, store, terminal, words
+from .common.outcome import Done
 
 if TYPE_CHECKING:
     from ..control import Cluster
@@ -98,7 +98,7 @@ def save(file: str) -> None:
 @click.argument("file")
 def restore(file: str) -> None:
     """Fill a new or empty store from FILE, whole or not at all."""
-    from ..state.backup import opened_snapshot
+    from ..state.db.backup import opened_snapshot
 
     opened_snapshot(file).close()  # a wrong FILE must not leave an empty store
     with store.open_cluster(create=True) as cluster, terminal.busy("Restoring"):

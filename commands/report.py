@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from . import store, terminal
+from .common import store, terminal
 
 
 @click.command("report")
@@ -20,7 +20,7 @@ def command(file: str) -> None:
     earlier report. The page needs no network, and the store is only read.
     """
     from ..report import cluster_page
-    from .report_file import ReportFile
+    from .common.report_file import ReportFile
 
     target = None if file == "-" else ReportFile(file, private=True)
     with store.opened() as cluster, terminal.busy("Drawing"):

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 import click
 
 from ..structs import Domain, Topology
-from ..structs.api_queues import lacking_keys, topology_status_json
-from ..structs.nomad_json import write
-from . import lookup, options, queue_files, store, terminal, words
-from .outcome import Done
+from ..structs.codec.nomad.api_queues import lacking_keys, topology_status_json
+from ..structs.codec.nomad.nomad_json import write
+from .common import lookup, options, store, terminal, words
+from .common.outcome import Done
+from .queue import files as queue_files
 
 if TYPE_CHECKING:
     from ..control import Cluster
@@ -29,7 +30,7 @@ def command() -> None:
 @options.as_json
 def status(name: str | None, show_all: bool, as_json: bool) -> None:
     """List the topologies, or show one's domains with their ready nodes and free GPUs."""
-    from ..control.queue_status import topology_status
+    from ..control.operations.queue_status import topology_status
 
     with store.reading() as snapshot:
         if name is None:

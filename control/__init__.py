@@ -1,15 +1,15 @@
 """The control plane: `Cluster`, what it returns, and the clocks that it can run on."""
 
 from ..structs.clock import Clock, ManualClock
-from .boots import SimulatedProvider
-from .capacity import Capacity
+from .autoscaling.boots import SimulatedProvider
+from .autoscaling.capacity import Capacity
 from .cluster import Cluster
-from .deployments import DeploymentUpdate
-from .dry_run import JobPlan
-from .garbage import Collected
-from .job_events import Submission
-from .placing import Placement
+from .operations.dry_run import JobPlan
+from .operations.job_events import Submission
+from .operations.placing import Placement
 from .subscription import Subscription
+from .watchers.deployments import DeploymentUpdate
+from .watchers.garbage import Collected
 
 __all__ = [
     "Capacity",

@@ -5,13 +5,13 @@ from datetime import datetime, timedelta
 
 import attrs
 
-from ..state.timers import Timer, cancel_timers, set_timers
+from ..state.tables.timers import Timer, cancel_timers, set_timers
 from ..state.transaction import Transaction
 from ..structs import Allocation, ClientStatus, Node, NodeStatus, Report, TaskState
 from ..structs.alloc import Phase
 from ..structs.frozen import FrozenDict, amended
-from ..structs.run_for import Ending, group_ending
-from .task_states import derive_states
+from ..structs.syntax.run_for import Ending, group_ending
+from .operations.task_states import derive_states
 
 TIMER = "simulated"
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ..structs import Allocation, Node
-from ..structs.api_allocs import Json
+from ..structs.codec.nomad.api_allocs import Json
 from .handover import Handover, hand_over_from
 
 FindNodes = Callable[[str, tuple[str]], Sequence[Node]]

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ..structs import CardPolicy, limits
-from ..structs.cards import WHOLE_DEVICE
-from ..structs.faults import Faults, brief
+from ..structs.resources import WHOLE_DEVICE
+from ..structs.validation.faults import Faults, brief
 from . import intel, machine, nvidia, system
 from .found import Card, gpu_groups, log
 from .nvidia_smi import PROGRAM, NvidiaSmi, Runner

@@ -6,8 +6,8 @@ from itertools import repeat
 import attrs
 
 from ..structs import AllocatedDevice, Allocation, DeviceGroup, DeviceInstance, Node, NotFound
-from ..structs.cards import WHOLE_DEVICE
 from ..structs.frozen import map_field, tuple_field
+from ..structs.resources import WHOLE_DEVICE
 from . import cuda, level_zero
 from .cdi import cdi_name
 

@@ -10,7 +10,7 @@ from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from ..structs import limits
-from ..structs.faults import brief
+from ..structs.validation.faults import brief
 from .cuda import BARE_UUID
 from .found import log
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from ..structs.faults import brief
+from ..structs.validation.faults import brief
 
 
 def read(path: Path) -> str:

@@ -5,8 +5,8 @@ from typing import Any
 
 import attrs
 
+from ..structs.codec.key_check import Key, Keys, keys
 from ..structs.errors import Fault, printable
-from ..structs.key_check import Key, Keys, keys
 from .hcl.json_syntax import parse_json
 from .hcl.limits import Budget
 from .hcl.source import ParseError, Place, Source

@@ -6,10 +6,10 @@ from typing import Any
 
 from ..structs import CapacityConfig, Fault, SteppeError
 from ..structs.array_nodes import SET_BY_STEPPE
-from ..structs.capacity_json import LISTS, read_capacity
-from ..structs.faults import Faults, brief
-from ..structs.node_file import ENTRY_FIELDS
-from ..structs.nomad_json import lookup
+from ..structs.codec.node_file import ENTRY_FIELDS
+from ..structs.codec.nomad.capacity_json import LISTS, read_capacity
+from ..structs.codec.nomad.nomad_json import lookup
+from ..structs.validation.faults import Faults, brief
 from .api_json import places_in
 from .decoder import repeated
 from .hcl.json_syntax import is_json, load_json

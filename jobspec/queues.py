@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from ..structs import UNLIMITED, Fault, InvalidInput, Queue, SteppeError, Topology
+from ..structs.codec.nomad.nomad_json import lookup
+from ..structs.codec.nomad.queue_json import LISTS, Entry, entries, label, read_entry
 from ..structs.errors import printable
-from ..structs.faults import Faults
-from ..structs.nomad_json import lookup
-from ..structs.queue_json import LISTS, Entry, entries, label, read_entry
+from ..structs.validation.faults import Faults
 from .api_json import places_in
 from .hcl.json_syntax import is_json, load_json
 from .hcl.source import ParseError, Place, Source

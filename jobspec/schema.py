@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from ..structs.duration import parse_nanoseconds
-from ..structs.nomad_json import ENDLESS
+from ..structs.codec.nomad.nomad_json import ENDLESS
+from ..structs.syntax.duration import parse_nanoseconds
 from .hcl import values
 from .hcl.values import Value
 from .locations import Located

@@ -7,18 +7,15 @@ from typing import Any, TypeVar
 
 import attrs
 
-from ..structs import (
-    CSIVolume,
-    HostVolume,
-    Namespace,
-    NodePool,
+from ..structs import CSIVolume, HostVolume, Namespace, NodePool
+from ..structs.codec.key_check import KeyCheck
+from ..structs.codec.nomad.api_keys import keys_of
+from ..structs.codec.nomad.setting_json import (
     csi_volume_from_api,
     host_volume_from_api,
     namespace_from_api,
     node_pool_from_api,
 )
-from ..structs.api_keys import keys_of
-from ..structs.key_check import KeyCheck
 from .api_json import keys_with, places_in, refuse_keys
 from .common_schema import CONSTRAINT, MOUNT_OPTIONS
 from .decoder import Decoder

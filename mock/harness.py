@@ -8,13 +8,13 @@ from itertools import compress
 from typing import Any, Self
 
 from ..control import Cluster, ManualClock
-from ..control.applier import Applied
-from ..control.worker import Worker
+from ..control.applier.applier import Applied
+from ..control.broker.worker import Worker
 from ..scheduler.interface import Context, Scheduler
 from ..state import StateStore
 from ..state.transaction import Transaction
 from ..structs import Allocation, ClientStatus, Evaluation, Fault, Job, Node, Plan, Report
-from ..structs.duration import format_duration, parse_duration
+from ..structs.syntax.duration import format_duration, parse_duration
 from . import fixtures
 
 

@@ -2,8 +2,8 @@
 
 from ..capacity.status import capacity_status
 from ..control import Cluster
-from ..control.dry_run import dry_run
-from ..control.queue_status import queue_status
+from ..control.operations.dry_run import dry_run
+from ..control.operations.queue_status import queue_status
 from . import drawing
 from .arrays import arrays
 from .node_map import NodeMap

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from ..state.fleet import ALLOCS
+from ..state.columns.fleet import ALLOCS
 from ..state.snapshot import Snapshot
 from . import drawing, words
 from .drawing import HEIGHT, LOW_HEIGHT, MOST_BARS, Bar

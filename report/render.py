@@ -10,7 +10,7 @@ import jinja2
 from markupsafe import Markup
 
 from ..structs.errors import printable
-from ..structs.faults import brief
+from ..structs.validation.faults import brief
 from . import words
 
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..state.fleet import CHARGED, Ints
-from ..state.table import NodeTable
+from ..state.columns.fleet import CHARGED, Ints
+from ..state.columns.table import NodeTable
 from ..structs import DeviceGroup, DeviceInstance, Node, NodeStatus
-from ..structs.cards import WHOLE_DEVICE
 from ..structs.queues import RESOURCES
+from ..structs.resources import WHOLE_DEVICE
 from . import words
 
 STATES = ("down", "disconnected", "draining", "ineligible", "initializing", "reserved", "ready")

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import attrs
 
-from ..state.snapshot import JobKey, Snapshot
+from ..state.snapshot import Snapshot
+from ..state.tables.alloc_reads import JobKey
 from ..structs import Explanation, Job, QueueStatus, Reason, Waiting
 
 MOST_JOBS = 20

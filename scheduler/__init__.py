@@ -1,11 +1,9 @@
 """The schedulers: pure functions from a snapshot of the cluster to a plan."""
 
 from .generic import BatchScheduler, GenericScheduler
-from .interface import Context, Scheduler
+from .interface import Check, Context, Query, Scheduler, Score, Scorer, Verdict
 from .planner import Planner
-from .rules import Check, Query, Score, Scorer
 from .system import SysbatchScheduler, SystemScheduler
-from .verdict import Verdict
 
 __all__ = [
     "BatchScheduler",

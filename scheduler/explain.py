@@ -8,8 +8,8 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
-from ..state.fleet import Mask
-from ..state.table import NodeTable
+from ..state.columns.fleet import Mask
+from ..state.columns.table import NodeTable
 from ..structs import Job, Plan, Reservation
 from ..structs.explanation import (
     Explanation,
@@ -21,15 +21,14 @@ from ..structs.explanation import (
     Refusal,
     Victim,
 )
-from ..structs.footprint import AMOUNTS
-from .draft import Draft
-from .interface import Context, Scheduler
-from .judgement import Judgement
+from ..structs.resources import AMOUNTS
+from .feasibility.result import Judgement
+from .feasibility.room import judge_room
+from .feasibility.stack import Stack
+from .interface import Context, Scheduler, Verdict, passing
 from .notes import deployment_notes, drain_notes, ended_notes
-from .ranking import Ranking
-from .room import judge_room
-from .stack import Stack
-from .verdict import Verdict, passing
+from .plan.builder import Draft
+from .ranking.ranking import Ranking
 
 _BEST = 5
 _ALL_FREE = re.compile(r"^([0-9,]+) of \1(.*) free$")

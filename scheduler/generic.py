@@ -1,12 +1,12 @@
 """The scheduler for service and batch jobs."""
 
 from ..structs import Plan, Trigger
-from .alone import plan_alone
-from .generic_run import GenericRun
 from .interface import Context
-from .run import refusal
-from .steady import find_steady
-from .unit_run import UnitRun, comes_in_units
+from .placement.evaluation import refusal
+from .placement.generic import GenericRun
+from .placement.units import UnitRun, comes_in_units
+from .queues.alone import plan_alone
+from .reconcile.unchanged import find_steady
 
 
 class GenericScheduler:

@@ -1,18 +1,96 @@
-"""What a scheduler is: a function from a snapshot, a time and some IDs to a plan."""
+"""The forms of a scheduler, a check and a scorer. An embedder's have them too."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 import attrs
+from numpy.typing import ArrayLike
 
+from ..state.columns.fleet import Floats, Mask
 from ..state.shelf import Shelf
 from ..state.snapshot import Snapshot
-from ..structs import Evaluation, Job, JobType, Plan
-from .rules import Check, Scorer
+from ..structs import Evaluation, Job, JobType, Node, Plan, TaskGroup
+
+
+class Verdict(NamedTuple):
+    rule: str
+    """As the metrics name it."""
+    fits: Mask
+    wanted: str
+    found: Callable[[int], str]
+    """What the node in some row has."""
+    lasting: bool = True
+    """Whether the refusal would stand however long the job waited for room."""
+    shortfall: Floats | None = None
+    """The part of the ask, from 0 to 1, that each node is short of."""
+    rule_at: Callable[[int], str] | None = None
+    """For a rule whose name in the metrics differs from node to node."""
+
+    def name(self, row: int) -> str:
+        return self.rule_at(row) if self.rule_at else self.rule
+
+
+def passing(rows: Mask, verdicts: Iterable[Verdict]) -> Mask:
+    for verdict in verdicts:
+        rows = rows & verdict.fits
+    return rows
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(names) or "none"
+
+
+def having(plural: str, names: Iterable[str]) -> str:
+    """What a node has: `drivers docker, exec`, or `no drivers`."""
+    return f"{plural} {joined}" if (joined := ", ".join(names)) else f"no {plural}"
+
+
+T = TypeVar("T", bound=Hashable)
+
+
+class Query(Protocol):
+    """What a check or a scorer is asked: how does each node suit this group of this job?"""
+
+    @property
+    def job(self) -> Job: ...
+
+    @property
+    def group(self) -> TaskGroup: ...
+
+    @property
+    def nodes(self) -> Sequence[Node]:
+        """Every node of the cluster, in the order of the answers."""
+        ...
+
+    def verdict(
+        self, rule: str, *, wanted: str, read: Callable[[Node], T], test: Callable[[T], bool]
+    ) -> Verdict:
+        """Read one property of each node, and test each distinct value of it once."""
+        ...
+
+
+class Score(NamedTuple):
+    """One term of every node's score, from -1 to 1. The final score is the mean of the terms."""
+
+    name: str
+    values: ArrayLike
+
+
+class Check(Protocol):
+    def __call__(self, query: Query, /) -> Iterable[Verdict]:
+        """A verdict for each rule that applies. It may depend only on the query."""
+        ...
+
+
+class Scorer(Protocol):
+    def __call__(self, query: Query, /) -> Iterable[Score]:
+        """A score for each preference that applies. It may depend only on the query."""
+        ...
+
 
 if TYPE_CHECKING:
-    from .judgement import Judgement
+    from .feasibility.result import Judgement
 
 NewId = Callable[[], str]
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
-from ..state.rows import DRAINED, INTERRUPTED, REPLACED, RESCHEDULE, AllocRow
+from ..state.tables.rows import DRAINED, INTERRUPTED, REPLACED, RESCHEDULE, AllocRow
 from ..structs import Deployment, DeploymentStatus, Job, TaskGroup
-from ..structs.duration import format_duration
-from .changes import is_outdated
-from .reschedule import failure_time, next_retry
-from .rollout import is_given_up, standings
+from ..structs.syntax.duration import format_duration
+from .reconcile.changes import is_outdated
+from .reconcile.reschedule import failure_time, next_retry
+from .reconcile.rollout import is_given_up, standings
 
 
 def ended_notes(

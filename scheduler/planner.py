@@ -3,16 +3,16 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ..state.rows import OUT_OF_CONTACT
+from ..state.tables.rows import OUT_OF_CONTACT
 from ..structs import Allocation, Node, NotFound, Plan
 from ..structs.alloc import Phase
 from ..structs.evaluation import Wait
-from .changes import UNNEEDED, Changes, node_status
+from .feasibility.result import Judgement
+from .feasibility.stack import Stack
 from .interface import Context
-from .judgement import Judgement
-from .ranking import Ranking
-from .run import Run, salt_of
-from .stack import Stack
+from .placement.evaluation import Run, salt_of
+from .ranking.ranking import Ranking
+from .reconcile.changes import UNNEEDED, Changes, node_status
 
 
 class Planner:

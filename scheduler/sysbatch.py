@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..state.fleet import Mask
+from ..state.columns.fleet import Mask
 from ..structs import Job, Trigger
-from .draft import Draft
+from .plan.builder import Draft
 
 
 def is_launch(job: Job) -> bool:

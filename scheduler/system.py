@@ -6,21 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..state.fleet import Ints, Mask
-from ..state.rows import AllocRow
+from ..state.columns.fleet import Ints, Mask
+from ..state.tables.rows import AllocRow
 from ..structs import Plan, Trigger
 from ..structs.evaluation import Wait
 from ..structs.frozen import EMPTY
-from . import checks, sysbatch
-from .changes import UPDATING
-from .fitter import Fitter
-from .interface import Context
-from .judgement import Judgement
-from .reconcile_system import Coverage, reconcile_system, wanted_names
-from .run import Run, refusal, salt_of
-from .stack import Stack
-from .steady import find_steady_system
-from .verdict import passing
+from . import sysbatch
+from .feasibility import checks
+from .feasibility.result import Judgement
+from .feasibility.stack import Stack
+from .interface import Context, passing
+from .placement.evaluation import Run, refusal, salt_of
+from .ranking.node_fit import Fitter
+from .reconcile.changes import UPDATING
+from .reconcile.system import Coverage, reconcile_system, wanted_names
+from .reconcile.unchanged import find_steady_system
 
 _REFUSED = (
     Trigger.SCHEDULED,

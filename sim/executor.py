@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import attrs
 
-from ..state.rows import AllocRow
+from ..state.tables.rows import AllocRow
 from ..structs import ClientStatus, DesiredStatus, Job, Report
-from ..structs.charge import Charge
+from ..structs.resources import Charge
 from .meter import Meter
 from .setting import NAMESPACE
 

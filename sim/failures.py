@@ -4,7 +4,7 @@ import heapq
 import random
 
 from ..control import Cluster
-from ..state.fleet import Fleet
+from ..state.columns.fleet import Fleet
 from ..structs import Node, NodeStatus, NotFound
 
 

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..scheduler.fragmentation_model import millicores_by_kind
-from ..state.fleet import CPU, MEMORY
-from ..state.table import NodeTable
+from ..scheduler.ranking.fragmentation.model import millicores_by_kind
+from ..state.columns.fleet import CPU, MEMORY
+from ..state.columns.table import NodeTable
 from ..structs import Arrival, DeviceRequest
-from ..structs.cards import WHOLE_DEVICE
+from ..structs.resources import WHOLE_DEVICE
 from .setting import gpu_request
 
 _MOST_SHAPES = 64

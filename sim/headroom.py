@@ -10,14 +10,14 @@ from datetime import datetime
 import numpy as np
 
 from ..control import Cluster
-from ..control.worker import SCHEDULERS
-from ..state.jobs import next_version
-from ..state.listing import any_open_evaluation
+from ..control.broker.worker import SCHEDULERS
+from ..state.columns.table import Ledger
 from ..state.snapshot import Snapshot
-from ..state.table import Ledger
+from ..state.tables.jobs import next_version
+from ..state.tables.listing import any_open_evaluation
 from ..structs import Algorithm, Allocation, Arrival, EvalStatus, Job, Plan, Trigger
 from ..structs.evaluation import evaluation_for
-from ..structs.footprint import Usage
+from ..structs.resources import Usage
 
 _ROOMY = 2 / 3
 """In a fuller cluster some job is likely to wait, for a whole node or for its model."""

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from ..control import Cluster
 from ..structs import Arrival, Job
-from ..structs.cards import WHOLE_DEVICE
-from ..structs.faults import brief
+from ..structs.resources import WHOLE_DEVICE
+from ..structs.validation.faults import brief
 from .variant import Variant
 
 _USUAL = Variant()

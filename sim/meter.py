@@ -7,11 +7,10 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
-from ..state.fleet import Fleet
+from ..state.columns.fleet import Fleet
 from ..structs import ManagedNode, NodeState, NodeStatus, Sample, Waits
-from ..structs.cards import WHOLE_DEVICE
-from ..structs.charge import Charge
 from ..structs.queues import RESOURCES
+from ..structs.resources import WHOLE_DEVICE, Charge
 from .timeline import Sums, Timeline
 
 _HOUR = 3_600_000_000

@@ -9,15 +9,16 @@ from datetime import datetime, timedelta
 
 import attrs
 
-from ..control import Cluster, ManualClock, garbage
+from ..control import Cluster, ManualClock
 from ..control.collector import collector_paused
-from ..control.node_events import hear_reports
-from ..control.submitting import submit_prepared
-from ..state.listing import allocs_written_after, any_open_evaluation
+from ..control.operations.node_events import hear_reports
+from ..control.operations.submitting import submit_prepared
+from ..control.watchers import garbage
+from ..state.columns.table import NodeTable
 from ..state.snapshot import Snapshot
-from ..state.table import NodeTable
+from ..state.tables.listing import allocs_written_after, any_open_evaluation
 from ..structs import Arrival, Job, SimulationResult
-from ..structs.faults import Faults
+from ..structs.validation.faults import Faults
 from . import setting
 from .executor import Executor, Run
 from .failures import Failures

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import pairwise
 
-from ..structs.faults import brief
+from ..structs.validation.faults import brief
 from .table import TITLE_LINES, Table
 from .workload_cells import Cell, Cells
 from .workload_headers import Header, key_of

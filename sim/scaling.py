@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from ..control import Cluster, SimulatedProvider
-from ..state.capacity import read_nodes
+from ..state.tables.capacity import read_nodes
 from ..structs import ManagedNode, NodeState
 
 

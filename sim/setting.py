@@ -26,15 +26,15 @@ from ..structs import (
     TaskGroup,
     limits,
 )
-from ..structs.cards import WHOLE_DEVICE
-from ..structs.duration import format_duration
-from ..structs.faults import Faults, brief, suggest
 from ..structs.frozen import amended
-from ..structs.job_validation import prepare_job
-from ..structs.policy_validation import at_least
 from ..structs.queue_tree import QueueTree
+from ..structs.resources import WHOLE_DEVICE
 from ..structs.settings import ALL_POOLS
-from ..structs.typecheck import require_type
+from ..structs.syntax.duration import format_duration
+from ..structs.validation.faults import Faults, brief, suggest
+from ..structs.validation.job import prepare_job
+from ..structs.validation.policies import at_least
+from ..structs.validation.typecheck import require_type
 from .sizing import Sizing
 from .variant import Variant
 from .workload_resources import MOST_CORES

@@ -10,9 +10,9 @@ import attrs
 
 from ..structs import Arrival, Node, SteppeError, limits
 from ..structs.array_nodes import META
-from ..structs.faults import brief
 from ..structs.settings import ALL_POOLS, GPU
 from ..structs.simulation import NOMINAL_CORE_MHZ
+from ..structs.validation.faults import brief
 from .workload_resources import LEAST_CPU, LEAST_MEMORY, divisors
 
 _NO_SINGLE_CORE = 4000

@@ -14,7 +14,7 @@ import attrs
 
 from ..structs import Fault, InvalidInput, SteppeError
 from ..structs.errors import printable
-from ..structs.faults import brief
+from ..structs.validation.faults import brief
 
 _log = logging.getLogger("steppe.sim")
 

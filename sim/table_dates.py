@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone
 
-from ..structs.faults import brief
+from ..structs.validation.faults import brief
 from .table_numbers import LONGEST_CELL
 
 _MONTHS = (

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from decimal import Decimal
 
-from ..structs.faults import brief
+from ..structs.validation.faults import brief
 
 NUMBER = r"[+-]?[0-9.,](?:[0-9.,]|[ '\u2019](?=[0-9]{3}))*(?:e[+-]?[0-9]{1,2})?"
 Units = Mapping[str, Decimal]

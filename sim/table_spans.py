@@ -4,7 +4,7 @@ import re
 from datetime import timedelta
 from decimal import Decimal
 
-from ..structs.faults import brief
+from ..structs.validation.faults import brief
 from .table_numbers import LONGEST_CELL, NUMBER, is_bare_number, read_number
 
 SECONDS = {

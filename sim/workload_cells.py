@@ -9,7 +9,7 @@ from math import ceil
 from typing import NamedTuple, TypeVar
 
 from ..structs import limits
-from ..structs.faults import brief
+from ..structs.validation.faults import brief
 from .table import Table
 from .table_numbers import decimal_mark, is_whole, read_amount
 from .table_spans import read_span

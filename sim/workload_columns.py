@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import attrs
 
-from ..structs.faults import Faults, brief, suggest
-from ..structs.typecheck import require_type
+from ..structs.validation.faults import Faults, brief, suggest
+from ..structs.validation.typecheck import require_type
 from .table import Table
 from .workload_headers import FIELDS, HEADERS, Header, Headers, key_of, likely_field
 

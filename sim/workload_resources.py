@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from ..structs import limits
-from ..structs.cards import WHOLE_DEVICE
+from ..structs.resources import WHOLE_DEVICE
 from ..structs.simulation import NOMINAL_CORE_MHZ
 from .table_numbers import is_bare_number
 from .workload_cells import Cells, as_models

@@ -10,17 +10,16 @@ import sqlalchemy as sa
 
 from ..structs import Fault, GroupSummary, Node, StoreError
 from ..structs.alloc import ENDED, Phase
-from ..structs.charge import NO_CHARGE
-from ..structs.footprint import UNUSED, Usage, overages, total
-from ..structs.packing import unpack_plain
+from ..structs.codec.packing import unpack_plain
+from ..structs.resources import NO_CHARGE, UNUSED, Usage, overages, total
 from ..structs.volume import SHARED, SOLE_WRITER, Claim, access_mode, claims_of
-from . import schema as s
-from .allocs import shifted
-from .demand import demand_of, unpack_demand
-from .holdings import holdings, net_charges
-from .rows import OUT_OF_CONTACT, AllocRow, unpack_usage
+from .db import schema as s
 from .snapshot import Snapshot
-from .summaries import Tally, job_status, summary_field
+from .tables.allocs import shifted
+from .tables.demand import demand_of, unpack_demand
+from .tables.holdings import holdings, net_charges
+from .tables.rows import OUT_OF_CONTACT, AllocRow, unpack_usage
+from .tables.summaries import Tally, job_status, summary_field
 from .view import SELECT_ALLOCS
 
 _USAGE = sa.select(s.usage.c.node_id, s.usage.c.body)

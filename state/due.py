@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from datetime import datetime
 
-from .evals import next_eval_due
-from .passes import pass_due
 from .snapshot import Snapshot
-from .timers import first_overdue_deadline, next_timer_after, next_timer_due
-from .waiting import anyone_to_wake
+from .tables.evals import next_eval_due
+from .tables.queued import pass_due
+from .tables.timers import first_overdue_deadline, next_timer_after, next_timer_due
+from .tables.waiting import anyone_to_wake
 
 NextLook = Callable[[Snapshot, datetime], datetime | None]
 """Says when the heartbeats' timers that are due by a time may be fired, if at all."""

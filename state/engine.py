@@ -7,11 +7,11 @@ from contextlib import contextmanager, nullcontext
 
 from ..structs import StoreError
 from ..structs.clock import Clock, SystemClock
-from .backup import copy_store
-from .gaps import Gaps
-from .location import Location, open_database
+from .db.backup import copy_store
+from .db.location import Location, open_database
 from .shelf import Shelf
 from .snapshot import Snapshot
+from .tables.gaps import Gaps
 from .transaction import Transaction
 from .turns import Turns
 from .view import SPEC_BYTES, SPECS_KEPT, Columns, Memo, Specs

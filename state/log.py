@@ -25,12 +25,12 @@ from ..structs import (
     SchedulerConfig,
     Topology,
 )
-from ..structs.faults import Faults, brief
-from ..structs.packing import unpack, unpack_plain
-from . import schema as s
-from .link import among, matching
-from .rows import ALLOC_COLUMNS
+from ..structs.codec.packing import unpack, unpack_plain
+from ..structs.validation.faults import Faults, brief
+from .db import schema as s
+from .db.link import among, matching
 from .snapshot import Snapshot
+from .tables.rows import ALLOC_COLUMNS
 from .view import SELECT_ALLOCS
 
 KINDS: dict[str, type] = {

@@ -5,10 +5,10 @@ from functools import wraps
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
 from ..structs import Conflict
-from . import backup
 from .audit import audit
+from .db import backup
+from .db.location import Location
 from .engine import Engine
-from .location import Location
 from .log import commits
 from .snapshot import Snapshot
 

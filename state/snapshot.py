@@ -30,19 +30,19 @@ from ..structs import (
     Topology,
 )
 from ..structs.caches import cached
-from ..structs.faults import brief
+from ..structs.codec.packing import unpack, unpack_plain
 from ..structs.history import Children
-from ..structs.packing import unpack, unpack_plain
 from ..structs.queue_tree import QueueTree
 from ..structs.settings import ALL_POOLS
-from ..structs.typecheck import require_type
+from ..structs.validation.faults import brief
+from ..structs.validation.typecheck import require_type
 from ..structs.volume import Claim
-from . import schema as s
-from .alloc_reads import AllocReads, JobKey
-from .forms import Row
-from .link import among, matching
-from .rows import AllocRow, JobRow, marked
-from .table import NodeTable
+from .columns.table import NodeTable
+from .db import schema as s
+from .db.forms import Row
+from .db.link import among, matching
+from .tables.alloc_reads import AllocReads, JobKey
+from .tables.rows import AllocRow, JobRow, marked
 from .view import LARGEST_MEMO, SELECT_ALLOCS, Columns
 
 T = TypeVar("T")

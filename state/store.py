@@ -18,11 +18,11 @@ from ..structs import (
     SchedulerConfig,
 )
 from ..structs.clock import Clock
-from ..structs.typecheck import require_type
-from . import allocs, evals, jobs, nodes, settings, volumes
+from ..structs.validation.typecheck import require_type
+from .db.location import Location
 from .engine import Engine
-from .location import Location
 from .reads import Reads
+from .tables import allocs, evals, jobs, nodes, settings, volumes
 
 T = TypeVar("T")
 

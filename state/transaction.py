@@ -9,12 +9,13 @@ from typing import Any
 import sqlalchemy as sa
 
 from ..structs import StoreError
-from ..structs.footprint import UNUSED, Usage
-from ..structs.packing import pack_plain
-from . import schema as s
-from .rows import JobRow, unpack_usage
-from .snapshot import JobKey, Snapshot
-from .summaries import Tally, refresh_jobs
+from ..structs.codec.packing import pack_plain
+from ..structs.resources import UNUSED, Usage
+from .db import schema as s
+from .snapshot import Snapshot
+from .tables.alloc_reads import JobKey
+from .tables.rows import JobRow, unpack_usage
+from .tables.summaries import Tally, refresh_jobs
 
 _LOG = sa.insert(s.changes), tuple(s.changes.c.keys())
 _MOVE_HEAD = sa.update(s.head)

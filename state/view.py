@@ -7,14 +7,14 @@ import sqlalchemy as sa
 
 from ..structs import Job, Node
 from ..structs.caches import MIB, Newest, size_of
-from ..structs.footprint import Usage
+from ..structs.codec.packing import pack, unpack, unpack_plain
 from ..structs.frozen import keep_newest
-from ..structs.packing import pack, unpack, unpack_plain
-from . import schema as s
-from .fleet import Fleet
-from .link import Link, among
-from .rows import ALLOC_COLUMNS, AllocRow, unpack_usage
-from .table import NodeTable
+from ..structs.resources import Usage
+from .columns.fleet import Fleet
+from .columns.table import NodeTable
+from .db import schema as s
+from .db.link import Link, among
+from .tables.rows import ALLOC_COLUMNS, AllocRow, unpack_usage
 
 T = TypeVar("T")
 Memo = dict[Hashable, Any]

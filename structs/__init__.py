@@ -33,8 +33,9 @@ from .capacity import (
     Unmet,
     UnmetReason,
 )
+from .codec.node_file import nodes_from_entries
+from .codec.nomad.job_json import job_from_api
 from .deployment import Deployment, DeploymentStatus, GroupProgress
-from .duration import NEVER
 from .errors import Conflict, Fault, InvalidInput, InvalidJob, NotFound, SteppeError, StoreError
 from .evaluation import EvalStatus, Evaluation, Trigger
 from .events import Commit, Event
@@ -78,8 +79,6 @@ from .job import (
     VersionTag,
     VolumeRequest,
 )
-from .job_json import job_from_api
-from .job_validation import validate_job
 from .node import (
     CardPolicy,
     DeviceGroup,
@@ -94,7 +93,6 @@ from .node import (
     NodeVolume,
     Reserved,
 )
-from .node_file import nodes_from_entries
 from .plan import GroupChanges, Plan
 from .queues import (
     UNLIMITED,
@@ -106,12 +104,6 @@ from .queues import (
     UsagePolicy,
     WaitingJob,
 )
-from .setting_json import (  # noqa: F401 (for Steppe's own packages)
-    csi_volume_from_api,
-    host_volume_from_api,
-    namespace_from_api,
-    node_pool_from_api,
-)
 from .settings import (
     Algorithm,
     AllowList,
@@ -122,7 +114,9 @@ from .settings import (
     TypicalTask,
 )
 from .simulation import Arrival, Sample, SimulationResult, Waits
+from .syntax.duration import NEVER
 from .topology import Domain, Level, Topology
+from .validation.job import validate_job
 from .volume import Capability, CSIPlugin, CSIVolume, HostVolume
 from .waiting import Reason, Waiting
 

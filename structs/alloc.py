@@ -9,11 +9,19 @@ from itertools import repeat
 
 import attrs
 
-from .cards import WHOLE_DEVICE
-from .charge import Charge, charge_of
-from .footprint import CARD_MEMORY, HOLDERS, TILE_HOLDERS, Footprint, Item, tile_kind
 from .frozen import EMPTY, FrozenDict, amended, map_field, sparse, tuple_field
 from .job import Job, TaskGroup
+from .resources import (
+    CARD_MEMORY,
+    HOLDERS,
+    TILE_HOLDERS,
+    WHOLE_DEVICE,
+    Charge,
+    Footprint,
+    Item,
+    charge_of,
+    tile_kind,
+)
 
 
 class DesiredStatus(StrEnum):

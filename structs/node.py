@@ -14,7 +14,7 @@ import attrs
 from . import limits
 from .caches import MIB, cached, weigh_ports
 from .frozen import map_field, tuple_field
-from .quantities import parse_quantity
+from .syntax.quantities import parse_quantity
 
 _NODE_IDS = uuid.UUID("6f1d3c52-7b0e-4d8a-9c41-5e2a8b7d0f13")
 MAX_PORT = 65535

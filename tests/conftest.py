@@ -3,12 +3,13 @@
 import os
 from collections import defaultdict
 from contextlib import closing
+from datetime import timedelta
 
 import pytest
 
 from steppe.control import Cluster, ManualClock
 from steppe.state import engine
-from steppe.state.location import open_database
+from steppe.state.db.location import open_database
 from support.postgres import Server
 
 
@@ -59,3 +60,34 @@ def _stores(request, monkeypatch):
         return open_database(name if "://" in name else url, create=create)
 
     monkeypatch.setattr(engine, "open_database", open_schema)
+
+
+@pytest.fixture
+def connect(tmp_path, clock):
+    """Each call opens the same file anew, as another process or a restart would."""
+    opened = []
+
+    def connect(**options):
+        opened.append(Cluster.open(tmp_path / "steppe.db", clock=clock, **options))
+        return opened[-1]
+
+    yield connect
+    faults = connect().check()
+    for each in opened:
+        each.close()
+    assert faults == []
+
+
+@pytest.fixture
+def advance(clock):
+    """Move the clock on, settling whenever something is due on the way, and at the end."""
+
+    def advance(cluster, **span):
+        end = clock.now() + timedelta(**span)
+        while (due := cluster.next_due()) and due <= end:
+            clock.advance(due - clock.now())
+            cluster.settle()
+        clock.advance(end - clock.now())
+        cluster.settle()
+
+    return advance

@@ -2,11 +2,11 @@
 
 from ...control import Cluster
 from ...devices.api_json import handover_json
-from ...state.listing import last_alloc_change
 from ...state.snapshot import Snapshot
+from ...state.tables.listing import last_alloc_change
 from ...structs import EvalStatus, Evaluation
-from ...structs.api_allocs import Json, alloc_json, eval_json
-from ...structs.faults import Faults
+from ...structs.codec.nomad.api_allocs import Json, alloc_json, eval_json
+from ...structs.validation.faults import Faults
 from .. import lists
 from ..calls import Call, found
 from ..intake import body

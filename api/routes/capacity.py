@@ -2,12 +2,16 @@
 
 from ...capacity.status import capacity_status
 from ...control import Cluster
-from ...state.capacity import CAPACITY, read_config
 from ...state.snapshot import Snapshot
-from ...structs.api_allocs import Json
-from ...structs.api_capacity import capacity_plan_json, capacity_status_json, managed_node_json
-from ...structs.capacity_json import read_capacity
-from ...structs.faults import Faults
+from ...state.tables.capacity import CAPACITY, read_config
+from ...structs.codec.nomad.api_allocs import Json
+from ...structs.codec.nomad.api_capacity import (
+    capacity_plan_json,
+    capacity_status_json,
+    managed_node_json,
+)
+from ...structs.codec.nomad.capacity_json import read_capacity
+from ...structs.validation.faults import Faults
 from ..calls import Call
 from ..intake import body
 from ..routing import Routes

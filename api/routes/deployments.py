@@ -2,8 +2,8 @@
 
 from ...control import Cluster, DeploymentUpdate
 from ...state.snapshot import Snapshot
-from ...structs.api_allocs import Json
-from ...structs.api_jobs import deployment_json
+from ...structs.codec.nomad.api_allocs import Json
+from ...structs.codec.nomad.api_jobs import deployment_json
 from .. import lists
 from ..calls import Call, Refusal, found
 from ..intake import body

@@ -6,10 +6,10 @@ from typing import Any
 
 from ...control import Cluster
 from ...structs import Node, Report, TaskState, limits, nodes_from_entries
-from ...structs.api_allocs import OPTIONAL_IN_ALLOC, Json
-from ...structs.faults import brief
-from ...structs.key_check import Key, Others, check_keys, keys
-from ...structs.nomad_json import write
+from ...structs.codec.key_check import Key, Others, check_keys, keys
+from ...structs.codec.nomad.api_allocs import OPTIONAL_IN_ALLOC, Json
+from ...structs.codec.nomad.nomad_json import write
+from ...structs.validation.faults import brief
 from ..calls import Call, Fields, Refusal
 from ..intake import body
 from ..routing import Routes

@@ -6,14 +6,15 @@ from typing import Any
 
 import attrs
 
-from ...control import Cluster, Submission, job_events
-from ...state.jobs import mark_stable
+from ...control import Cluster, Submission
+from ...control.operations import job_events
+from ...state.tables.jobs import mark_stable
 from ...structs import Evaluation, Job, JobSource, TaskGroup
-from ...structs.api_allocs import Json
+from ...structs.codec.key_check import Key, Others, keys
+from ...structs.codec.nomad.api_allocs import Json
+from ...structs.codec.nomad.nomad_json import write
 from ...structs.errors import Fault
-from ...structs.key_check import Key, Others, keys
-from ...structs.nomad_json import write
-from ...structs.note_validation import validate_note
+from ...structs.validation.notes import validate_note
 from ...structs.warning import warn
 from ..calls import Call, Fields, Refusal, found
 from ..intake import POLICY_OVERRIDE, body

@@ -7,22 +7,27 @@ from itertools import pairwise
 import attrs
 
 from ...control import Cluster
-from ...control.admission import check_rules, received
-from ...control.diff import diff_jobs
-from ...control.job_events import find_version
-from ...control.sent_back import may_lack_own_fields, mended
+from ...control.operations.admission import check_rules, received
+from ...control.operations.diff import diff_jobs
+from ...control.operations.job_events import find_version
+from ...control.operations.sent_back import may_lack_own_fields, mended
 from ...jobspec import parse_job
-from ...state.listing import last_alloc_change
-from ...state.rows import HEALTHY, UNHEALTHY
 from ...state.snapshot import Snapshot
+from ...state.tables.listing import last_alloc_change
+from ...state.tables.rows import HEALTHY, UNHEALTHY
 from ...structs import InvalidJob, Job, JobSource, SteppeError, job_from_api
-from ...structs.api_allocs import Json, rfc3339
-from ...structs.api_jobs import deployment_json, explanation_json, plan_json, summary_json
-from ...structs.cron import next_launch
-from ...structs.faults import Faults
-from ...structs.job_validation import prepare_job
-from ...structs.nomad_json import write
-from ...structs.sent_back import uses_own_fields
+from ...structs.codec.nomad.api_allocs import Json, rfc3339
+from ...structs.codec.nomad.api_jobs import (
+    deployment_json,
+    explanation_json,
+    plan_json,
+    summary_json,
+)
+from ...structs.codec.nomad.nomad_json import write
+from ...structs.codec.nomad.sent_back import uses_own_fields
+from ...structs.syntax.cron import next_launch
+from ...structs.validation.faults import Faults
+from ...structs.validation.job import prepare_job
 from ...structs.warning import collecting_warnings
 from .. import lists
 from ..calls import Call, Fields, Refusal, found, require_region

@@ -4,15 +4,16 @@ from collections.abc import Callable
 
 import attrs
 
-from ...control import Cluster, node_events
-from ...state.listing import last_alloc_change
+from ...control import Cluster
+from ...control.operations import node_events
 from ...state.snapshot import Snapshot
+from ...state.tables.listing import last_alloc_change
 from ...structs import Node
-from ...structs.api_allocs import Json
-from ...structs.api_nodes import node_json
-from ...structs.duration import from_nanoseconds
-from ...structs.faults import brief
-from ...structs.key_check import Key, Others, keys
+from ...structs.codec.key_check import Key, Others, keys
+from ...structs.codec.nomad.api_allocs import Json
+from ...structs.codec.nomad.api_nodes import node_json
+from ...structs.syntax.duration import from_nanoseconds
+from ...structs.validation.faults import brief
 from .. import lists
 from ..calls import Call, Refusal, found
 from ..intake import body

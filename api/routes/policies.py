@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from ...state.snapshot import Snapshot
-from ...structs.api_allocs import Json
-from ...structs.api_scaling import STUB, has_policies, policies_json
+from ...structs.codec.nomad.api_allocs import Json
+from ...structs.codec.nomad.api_scaling import STUB, has_policies, policies_json
 from ..calls import Call, found
 from ..paging import in_order, page
 from ..routing import Routes

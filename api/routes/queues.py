@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 from typing import Any
 
-from ...control import Cluster, queue_status
+from ...control import Cluster
+from ...control.operations import queue_status
 from ...state.snapshot import Snapshot
 from ...structs import InvalidInput, Queue, Topology
-from ...structs.api_allocs import Json
-from ...structs.api_queues import queue_status_json, topology_status_json
-from ...structs.faults import Faults
-from ...structs.nomad_json import write
-from ...structs.queue_json import Entry, entries, read_entry
+from ...structs.codec.nomad.api_allocs import Json
+from ...structs.codec.nomad.api_queues import queue_status_json, topology_status_json
+from ...structs.codec.nomad.nomad_json import write
+from ...structs.codec.nomad.queue_json import Entry, entries, read_entry
+from ...structs.validation.faults import Faults
 from ..calls import Call, found
 from ..paging import in_order, page
 from ..routing import Routes

@@ -2,9 +2,10 @@
 
 from ...control import Cluster
 from ...state.snapshot import Snapshot
-from ...structs import Namespace, NodePool, namespace_from_api, node_pool_from_api
-from ...structs.api_allocs import Json
-from ...structs.api_settings import namespace_json, node_pool_json
+from ...structs import Namespace, NodePool
+from ...structs.codec.nomad.api_allocs import Json
+from ...structs.codec.nomad.api_settings import namespace_json, node_pool_json
+from ...structs.codec.nomad.setting_json import namespace_from_api, node_pool_from_api
 from ...structs.settings import ALL_POOLS
 from .. import lists
 from ..calls import Call, found

@@ -6,15 +6,15 @@ from itertools import islice
 import attrs
 
 from ...control import Cluster
-from ...state import listing
 from ...state.snapshot import Snapshot
+from ...state.tables import listing
 from ...structs import Algorithm, SchedulerConfig
-from ...structs.api_allocs import Json
-from ...structs.api_settings import scheduler_config_json
-from ...structs.faults import Faults, brief
-from ...structs.key_check import Key, keys
-from ...structs.nomad_json import lookup, write
-from ...structs.setting_json import changed_usage
+from ...structs.codec.key_check import Key, keys
+from ...structs.codec.nomad.api_allocs import Json
+from ...structs.codec.nomad.api_settings import scheduler_config_json
+from ...structs.codec.nomad.nomad_json import lookup, write
+from ...structs.codec.nomad.setting_json import changed_usage
+from ...structs.validation.faults import Faults, brief
 from ..calls import Call, Fields, Refusal
 from ..intake import body
 from ..routing import PUT, Routes

@@ -6,25 +6,19 @@ import attrs
 
 from ...control import Cluster
 from ...state.snapshot import Snapshot
-from ...structs import (
-    Allocation,
-    CSIPlugin,
-    CSIVolume,
-    HostVolume,
-    csi_volume_from_api,
-    host_volume_from_api,
-)
-from ...structs.api_allocs import Json
-from ...structs.api_nodes import node_json
-from ...structs.api_settings import (
+from ...structs import Allocation, CSIPlugin, CSIVolume, HostVolume
+from ...structs.codec.nomad.api_allocs import Json
+from ...structs.codec.nomad.api_nodes import node_json
+from ...structs.codec.nomad.api_settings import (
     csi_volume_json,
     csi_volume_stub,
     host_volume_json,
     host_volume_stub,
 )
+from ...structs.codec.nomad.nomad_json import write
+from ...structs.codec.nomad.setting_json import csi_volume_from_api, host_volume_from_api
 from ...structs.errors import Fault
-from ...structs.faults import brief
-from ...structs.nomad_json import write
+from ...structs.validation.faults import brief
 from ...structs.warning import warn
 from ..calls import Call, Fields, Refusal, found
 from ..intake import POLICY_OVERRIDE, body

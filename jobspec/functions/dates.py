@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 
-from ...structs.duration import parse_duration
+from ...structs.syntax.duration import parse_duration
 from ..hcl.calls import Caller, Function
 from ..hcl.source import quote
 from ..hcl.values import Value, to_string

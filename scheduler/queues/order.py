@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from heapq import heapify, heappop, heapreplace
 from typing import Any
 
-from ...structs.cards import WHOLE_DEVICE
-from ...structs.charge import Charge
-from .books import Account, Books
-from .lines import Line, Want
+from ...structs.resources import WHOLE_DEVICE, Charge
+from .equivalence import Line, Want
+from .usage import Account, Books
 
 _Head = tuple[Any, Want, Line, Iterator[Want]]
 

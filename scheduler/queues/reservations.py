@@ -3,9 +3,9 @@
 from datetime import datetime
 from enum import Enum
 
-from ...state.rows import BACKFILL
+from ...state.tables.rows import BACKFILL
 from ...structs import Job, Reservation
-from .tenants import Tenant, Tenants
+from .victims.candidates import Tenant, Tenants
 
 
 class Access(Enum):

@@ -2,10 +2,10 @@
 
 from collections.abc import Hashable, Sequence
 
-from ..draft import Draft
-from ..placer import Part, Placer, is_plain
-from ..stack import Stack
-from ..trial import Trial
+from ..feasibility.stack import Stack
+from ..placement.placer import Part, Placer, is_plain
+from ..placement.trial import Trial
+from ..plan.builder import Draft
 
 
 class Scouts:

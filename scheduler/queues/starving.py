@@ -6,16 +6,16 @@ from datetime import datetime
 
 import numpy as np
 
-from ...state.fleet import Mask
-from ...state.rows import AllocRow
+from ...state.columns.fleet import Mask
+from ...state.tables.rows import AllocRow
 from ...structs import Reservation
-from ..placer import Part, Placer
-from .books import nodes_of
-from .consolidation import node_by_node
-from .contest import Claim, Contest
+from ..placement.placer import Part, Placer
+from .pool import Claim, Contest
 from .reservations import guests_of
-from .search import OutOfSteps, Search, Source
-from .tenants import Tenant
+from .usage import nodes_of
+from .victims.candidates import Tenant
+from .victims.consolidation import node_by_node
+from .victims.search import OutOfSteps, Search, Source
 
 
 def _will_end(row: AllocRow) -> bool:

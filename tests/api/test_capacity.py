@@ -5,8 +5,8 @@ from time import monotonic, sleep
 import pytest
 
 from steppe.api import Server
-from steppe.control.capacity import Capacity
-from steppe.state.capacity import save_managed
+from steppe.control.autoscaling.capacity import Capacity
+from steppe.state.tables.capacity import save_managed
 from steppe.structs import CapacityConfig, ManagedNode, NodeState, nodes_from_entries
 from support.capacity import Recorder, array
 from support.http import PATIENCE, Client, column

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from steppe.api.filter_syntax import LENGTH, NESTING
-from steppe.api.filters import FilterError, compile_filter
+from steppe.api.filter_syntax import LENGTH, NESTING, FilterError
+from steppe.api.filters import compile_filter
 
 RECORD = {
     "ID": "web",

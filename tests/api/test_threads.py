@@ -9,7 +9,8 @@ from starlette.datastructures import QueryParams
 from steppe.api.calls import Call, Refusal
 from steppe.api.paging import page
 from steppe.api.writer import Writer
-from steppe.control import Cluster, heartbeats
+from steppe.control import Cluster
+from steppe.control.watchers import heartbeats
 from steppe.structs import NotFound, StoreError
 from support import cluster as build
 from support.http import PATIENCE, column, job

@@ -6,7 +6,7 @@ import pytest
 from attrs import evolve
 
 from steppe.capacity import passes
-from steppe.state.gaps import Gap, add_gaps
+from steppe.state.tables.gaps import Gap, add_gaps
 from steppe.structs import Conflict, HostVolume, Report, VolumeRequest, nodes_from_entries
 from support.capacity import array, group, job, shape
 

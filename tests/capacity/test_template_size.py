@@ -1,7 +1,7 @@
 import pytest
 
 from steppe.structs import CapacityConfig, InvalidInput, NodeArray, Shape
-from steppe.structs.capacity_validation import validate_capacity
+from steppe.structs.validation.capacity import validate_capacity
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ import click
 import pytest
 
 from steppe.cli import main
-from steppe.commands import terminal
+from steppe.commands.common import terminal
 from steppe.control import Cluster
-from steppe.state.database import opened
+from steppe.state.db.database import opened
 from steppe.structs import Queue
 from support.cluster import job, node, run
 

@@ -16,7 +16,7 @@ MAIN = "import sys; from steppe.cli import main; sys.exit(main())"
 # Importing takes a second or more, so children are forked from a process that has done it once.
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
-    ["pytest", "steppe.api", "steppe.cli", "steppe.commands.job", "steppe.commands.operator"]
+    ["pytest", "steppe.api", "steppe.cli", "steppe.commands.job.verbs", "steppe.commands.operator"]
 )
 PRELUDE = """
 import os, sys

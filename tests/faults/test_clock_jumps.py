@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from steppe.control import Cluster, ManualClock, SimulatedProvider
-from steppe.state import use_history
+from steppe.state.tables import use_history
 from steppe.structs import (
     CapacityConfig,
     Periodic,

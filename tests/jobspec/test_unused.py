@@ -24,7 +24,7 @@ from steppe.structs import (
     NamespaceCapabilities,
     job_from_api,
 )
-from steppe.structs.api_keys import keys_of
+from steppe.structs.codec.nomad.api_keys import keys_of
 from support.http import job
 
 

@@ -11,10 +11,11 @@ import pytest
 
 from steppe.api.writer import Writer
 from steppe.cli import main
-from steppe.control import Cluster, garbage
-from steppe.state import postgres as driver
-from steppe.state import schema
-from steppe.state.link import ConstraintBroken
+from steppe.control import Cluster
+from steppe.control.watchers import garbage
+from steppe.state.db import postgres as driver
+from steppe.state.db import schema
+from steppe.state.db.link import ConstraintBroken
 from steppe.structs import NotFound, Parameterized, SteppeError, StoreError
 from support.cluster import compete, job, node, placed, run
 from support.postgres import PASSWORD

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from steppe.control import Cluster
-from steppe.state.timers import due_timers
+from steppe.state.tables.timers import due_timers
 from support.cluster import live
 from support.http import PATIENCE, Client, job
 from support.postgres import PASSWORD

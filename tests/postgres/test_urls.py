@@ -9,8 +9,8 @@ from urllib.parse import quote
 import pytest
 
 from steppe.control import Cluster
-from steppe.state import postgres as driver
-from steppe.state.pooler import shares_sessions
+from steppe.state.db import postgres as driver
+from steppe.state.db.pooler import shares_sessions
 from steppe.structs import StoreError
 from support.cluster import job
 from support.postgres import PASSWORD

@@ -9,12 +9,15 @@ import attrs
 import numpy as np
 import pytest
 
-from steppe.control import Cluster, ManualClock, rounds, wakeups
-from steppe.scheduler import generic, generic_run, steady, system
-from steppe.scheduler.ranking import Ranking
-from steppe.scheduler.scoring import FitScores, fit_scores
-from steppe.state.allocs import save_allocs
-from steppe.state.garbage import delete_deployments
+from steppe.control import Cluster, ManualClock
+from steppe.control.broker import batch, wakeups
+from steppe.scheduler import generic, system
+from steppe.scheduler.placement import generic as generic_run
+from steppe.scheduler.ranking.ranking import Ranking
+from steppe.scheduler.ranking.scoring import FitScores, fit_scores
+from steppe.scheduler.reconcile import unchanged
+from steppe.state.tables.allocs import save_allocs
+from steppe.state.tables.garbage import delete_deployments
 from steppe.structs import (
     Affinity,
     Algorithm,
@@ -127,13 +130,15 @@ def without_and_with(monkeypatch, story):
         return call
 
     monkeypatch.setattr(Ranking, "streak", noted_streak)
-    monkeypatch.setattr(generic, "find_steady", noting("steady", steady.find_steady))
-    monkeypatch.setattr(system, "find_steady_system", noting("system", steady.find_steady_system))
+    monkeypatch.setattr(generic, "find_steady", noting("steady", unchanged.find_steady))
+    monkeypatch.setattr(
+        system, "find_steady_system", noting("system", unchanged.find_steady_system)
+    )
     outcomes = []
     for least in (10**9, 1):
         assert not used
         monkeypatch.setattr(generic_run, "_SHORTEST_STREAK", least)
-        monkeypatch.setattr(steady, "FEWEST", least)
+        monkeypatch.setattr(unchanged, "FEWEST", least)
         outcomes.append(story())
     return *outcomes, used
 
@@ -255,7 +260,7 @@ def homes_after_a_loss():
 
 def test_plans_for_lost_nodes_share_a_round_and_place_as_single_ones_would(monkeypatch):
     together, shared_plans = homes_after_a_loss()
-    monkeypatch.setattr(rounds, "MOST_ALLOCS", 1)
+    monkeypatch.setattr(batch, "MOST_ALLOCS", 1)
     alone, single_plans = homes_after_a_loss()
     assert (together, shared_plans < single_plans) == (alone, True)
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from functools import partial
 
 from soak.history import PARENTS
-from steppe.scheduler.changes import UPDATING
+from steppe.scheduler.reconcile.changes import UPDATING
 from steppe.structs import Trigger
 from steppe.structs.evaluation import evaluation_for
 from support.memo import assert_memo_is_true, assert_table_is_true

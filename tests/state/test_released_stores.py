@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from steppe.control import Cluster, ManualClock
-from steppe.state import schema
+from steppe.state.db import schema
 from stores.record import differences, record
 from support.cluster import job, live, node, placed, report, run
 

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from steppe.cli import main
 from steppe.control import Cluster
-from steppe.state import schema
+from steppe.state.db import schema
 from steppe.structs import Conflict, StoreError
 from support.cluster import job, node, placed, run
 from support.everything import build

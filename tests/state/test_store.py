@@ -5,9 +5,10 @@ import pytest
 import sqlalchemy as sa
 
 from steppe import mock
-from steppe.state import StateStore, schema
-from steppe.state.garbage import trim_log
-from steppe.state.nodes import delete_nodes, save_nodes
+from steppe.state import StateStore
+from steppe.state.db import schema
+from steppe.state.tables.garbage import trim_log
+from steppe.state.tables.nodes import delete_nodes, save_nodes
 from steppe.structs import (
     ClientStatus,
     DesiredStatus,

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from steppe.control import ManualClock
-from steppe.state import schema
+from steppe.state.db import schema
 from stores.record import record
 from support.everything import build
 

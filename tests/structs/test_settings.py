@@ -2,10 +2,8 @@
 
 import pytest
 
-from steppe.structs import (
-    Capability,
-    InvalidInput,
-    NodePool,
+from steppe.structs import Capability, InvalidInput, NodePool
+from steppe.structs.codec.nomad.setting_json import (
     csi_volume_from_api,
     host_volume_from_api,
     namespace_from_api,

@@ -9,8 +9,8 @@ import pytest
 
 from steppe import mock, structs
 from steppe.structs import HostVolume, NodePlugin, NodePool, PlacementMetrics, SchedulerConfig
-from steppe.structs.duration import format_duration, parse_duration
-from steppe.structs.packing import pack, unpack, unpack_plain
+from steppe.structs.codec.packing import pack, unpack, unpack_plain
+from steppe.structs.syntax.duration import format_duration, parse_duration
 
 NOW = datetime(2030, 1, 2, 3, 4, 5, 678, tzinfo=UTC)
 FAILED = {"web": PlacementMetrics(resources_exhausted={"web": {"cpu": 500}})}

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from steppe.state import demand
-from steppe.state.alloc_reads import ROWS_READ
-from steppe.state.holdings import Holding, holdings
-from steppe.state.rows import AllocRow, JobRow
+from steppe.state.columns.table import NodeTable
 from steppe.state.snapshot import Snapshot
-from steppe.state.table import NodeTable
+from steppe.state.tables import demand
+from steppe.state.tables.alloc_reads import ROWS_READ
+from steppe.state.tables.holdings import Holding, holdings
+from steppe.state.tables.rows import AllocRow, JobRow
 from steppe.state.view import Specs
 from steppe.structs import Evaluation
 from steppe.structs.queue_tree import QueueTree

@@ -1,0 +1,1 @@
+"""`steppe alloc`: its verbs, and how their results are shown."""

@@ -1,0 +1,129 @@
+"""`steppe alloc`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from ...devices.api_json import handover_json
+from ...structs import Allocation, ClientStatus, JobType, Report
+from ...structs.alloc import ENDED
+from ...structs.codec.nomad.api_allocs import alloc_json, alloc_stub
+from ..common import lookup, options, store, terminal, words
+from ..common.outcome import Done
+from . import views
+
+if TYPE_CHECKING:
+    from ...control import Cluster
+    from ...state.snapshot import Snapshot
+
+
+@click.group("alloc")
+def command() -> None:
+    """An allocation is one copy of a job's task group, placed on one node."""
+
+
+@command.command("list")
+@options.job_filter
+@options.node_filter
+@options.status_filter(ClientStatus)
+@options.namespace
+@options.show_all
+@options.as_json
+def list_allocations(
+    job: str | None,
+    node: str | None,
+    status: str | None,
+    namespace: str,
+    show_all: bool,
+    as_json: bool,
+) -> None:
+    """List allocations."""
+    with store.reading() as snapshot:
+        job_id = lookup.job_filter(snapshot, job, lookup.scope(snapshot, namespace))
+        node_id = None if node is None else lookup.node(snapshot, node).id
+        rows = snapshot.rows_where(
+            namespace=namespace, job_id=job_id, node_id=node_id, client_status=status
+        )
+        if as_json:
+            terminal.show_json([alloc_stub(each.full) for each in rows])
+        elif rows:
+            more = "narrow with --node or --status, or show all with --all"
+            views.show_table(snapshot, rows, terminal.limit(show_all), more)
+        else:
+            terminal.say(lookup.nothing(snapshot, "allocations", namespace))
+
+
+@command.command()
+@click.argument("alloc_id", metavar="ID")
+@options.as_json
+def status(alloc_id: str, as_json: bool) -> None:
+    """Show an allocation: its node, what it was given, and its tasks."""
+    with store.reading() as snapshot:
+        alloc = lookup.allocation(snapshot, alloc_id)
+        if as_json:
+            terminal.show_json(alloc_json(alloc) | handover_json(alloc, snapshot.find_nodes))
+        else:
+            views.show_detail(snapshot, alloc)
+
+
+@command.command()
+@click.argument("alloc_id", metavar="ID")
+@click.option(
+    "--reschedule",
+    is_flag=True,
+    help="Replace batch work as if it had failed, by its policy.",
+)
+@options.detach
+def stop(alloc_id: str, reschedule: bool, detach: bool) -> None:
+    """Stop an allocation, and place a new one in its stead."""
+
+    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
+        alloc = lookup.allocation(snapshot, alloc_id)
+        if reschedule and alloc.job.type is not JobType.BATCH:
+            terminal.warn(
+                f"--reschedule is only for batch work, and this is of a {alloc.job.type} job"
+            )
+        evaluation = cluster.stop_allocation(alloc.id, reschedule=reschedule)
+        yield Done(f"{_label(alloc)} is told to stop", evaluation)
+
+    store.change(act, detach=detach)
+
+
+@command.command()
+@click.argument("alloc_ids", metavar="ID...", nargs=-1, required=True)
+@click.option(
+    "--status",
+    type=click.Choice(["running", "complete", "failed"]),
+    help="With --healthy or --unhealthy, running if not given.",
+)
+@click.option("--healthy/--unhealthy", default=None, help="The result of its health checks.")
+@options.detach
+def report(
+    alloc_ids: Sequence[str], status: str | None, healthy: bool | None, detach: bool
+) -> None:
+    """Say, as an executor would, what became of allocations.
+
+    Deployments and drains move on as allocations are reported healthy.
+    """
+    if status is None and healthy is None:
+        raise click.UsageError("Give --status, --healthy or --unhealthy.")
+    state = status or "running"
+    verdict = {None: "", True: " and healthy", False: " and unhealthy"}[healthy]
+
+    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
+        allocs = {a.id: a for a in (lookup.allocation(snapshot, each) for each in alloc_ids)}
+        cluster.report(Report(each, state, healthy) for each in allocs)
+        ended = [each for each in allocs.values() if each.client_status in ENDED]
+        for each in ended:
+            yield Done(f"{_label(each)} is already {each.client_status}, and stays so")
+        if taken := len(allocs) - len(ended):
+            yield Done(f"Reported {words.count(taken, 'allocation')} as {state}{verdict}")
+
+    store.change(act, detach=detach)
+
+
+def _label(alloc: Allocation) -> str:
+    return f"Allocation {words.short(alloc.id)} ({alloc.name} on {alloc.node_name})"

@@ -1,0 +1,1 @@
+"""`steppe capacity`: its verbs, and how their results are shown."""

@@ -1,0 +1,170 @@
+"""`steppe capacity`."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from ...structs import CapacityConfig, NodeArray, Region
+from ...structs.codec.nomad.api_capacity import capacity_plan_json, capacity_status_json
+from ..common import inputs, options, store, terminal, words
+from ..common.outcome import Done
+from . import views
+
+if TYPE_CHECKING:
+    from ...control import Cluster
+    from ...state.snapshot import Snapshot
+
+_NO_ARRAYS = "No node arrays; `steppe capacity apply FILE` adds some."
+
+
+@click.group("capacity")
+def command() -> None:
+    """Node arrays are templates for machines that are started on demand and stopped when idle.
+
+    These commands start and stop nothing: `steppe server --provider` does.
+    """
+
+
+@command.command()
+@inputs.files
+@options.detach
+def apply(files: Sequence[str], detach: bool) -> None:
+    """Create or replace the arrays, regions and cluster limit in files: all of them, or none.
+
+    A FILE is HCL or JSON, and "-" is standard input. Those that it does not name are kept.
+
+    \b
+      region "west" { max_cores = 80 }
+      array "htc" {
+        region    = "west"
+        max_count = 10
+        shape "F4" {
+          cores  = 4
+          cpu    = 4000
+          memory = 8192
+          disk   = 100000
+          price  = 0.20
+        }
+      }
+    """
+    from ...jobspec import load_capacity
+
+    given, warnings = load_capacity(*inputs.sources(files)), list[str]()
+
+    def act(cluster: Cluster, _: Snapshot) -> Iterator[Done]:
+        known = cluster.capacity.config()
+        warnings[:] = cluster.capacity.apply(given)
+        if given.cluster:
+            yield Done(f"Cluster limit {_change(known.cluster, given.cluster)}")
+        yield from _news(known.regions, given.regions, "Region")
+        yield from _news(known.arrays, given.arrays, "Array")
+
+    store.change(act, detach=detach, create=True)
+    for each in warnings:
+        terminal.warn(each)
+
+
+def _change(known: object, given: object) -> str:
+    return "created" if known is None else "unchanged" if known == given else "updated"
+
+
+def _news(
+    known: Sequence[NodeArray | Region], given: Sequence[NodeArray | Region], noun: str
+) -> Iterator[Done]:
+    before = {each.name: each for each in known}
+    names: defaultdict[str, list[str]] = defaultdict(list)
+    for each in given:
+        names[_change(before.get(each.name), each)].append(f'"{each.name}"')
+    for what, own in names.items():
+        yield Done(f"{noun}{'s' * (len(own) > 1)} {words.some(own)} {what}")
+
+
+@command.command()
+@options.show_all
+@options.as_json
+def status(show_all: bool, as_json: bool) -> None:
+    """Show each array's room and limits, and the state of its nodes."""
+    from ...capacity.status import capacity_status
+    from ...state.tables.capacity import read_config
+
+    with store.opened() as cluster, store.snapshot_of(cluster) as snapshot:
+        config = read_config(snapshot)
+        standing = capacity_status(snapshot, cluster._engine.clock.now())
+    if as_json:
+        terminal.show_json(capacity_status_json(config, standing))
+    elif config == CapacityConfig():
+        terminal.say(_NO_ARRAYS)
+    else:
+        views.show_status(config, standing, terminal.limit(show_all))
+
+
+@command.command()
+@options.show_all
+@options.as_json
+def plan(show_all: bool, as_json: bool) -> None:
+    """Show which nodes a provider would start and stop now, and what demand it would not meet.
+
+    It changes nothing. Demand is the work that the scheduler has tried and failed to place.
+    """
+    with store.opened(warn=False) as cluster:
+        if store.is_overdue(cluster):
+            missed = "so the plan may miss work that has not been tried"
+            terminal.warn(f"some scheduling is overdue, {missed}; `steppe eval process` does it")
+        planned, config = cluster.capacity.plan(), cluster.capacity.config()
+    if as_json:
+        terminal.show_json(capacity_plan_json(planned))
+    elif config.arrays:
+        views.show_plan(planned, terminal.limit(show_all))
+    else:
+        terminal.say(_NO_ARRAYS)
+
+
+@command.command()
+@click.argument("name")
+@click.option("--region", is_flag=True, help="Lift that region's limits instead. Its arrays stay.")
+@options.detach
+def delete(name: str, region: bool, detach: bool) -> None:
+    """Delete an array that has no nodes."""
+
+    def act(cluster: Cluster, _: Snapshot) -> Iterator[Done]:
+        config = cluster.capacity.config()
+        if region:
+            cluster.capacity.delete_region(name)
+        elif config.array(name) is None and any(name == each.name for each in config.regions):
+            raise click.UsageError(f'"{name}" is a region, not an array; add --region.')
+        else:
+            cluster.capacity.delete_array(name)
+        yield Done(f'{"Region" if region else "Array"} "{name}" deleted')
+
+    store.change(act, detach=detach)
+
+
+@command.command("keep-alive")
+@click.argument("node")
+@click.option("--off", is_flag=True, help="Let it be stopped again.")
+@options.detach
+def keep_alive(node: str, off: bool, detach: bool) -> None:
+    """Keep a node of an array from being stopped for being idle."""
+
+    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
+        name = cluster.capacity.keep_alive(_in_full(snapshot, node), not off).name
+        yield Done(f'Node "{name}" {"may be stopped when idle" if off else "is kept alive"}')
+
+    store.change(act, detach=detach)
+
+
+def _in_full(snapshot: Snapshot, given: str) -> str:
+    """A name, or the start of one ID. A node that is still booting is in no other list."""
+    from ...state.tables.capacity import read_nodes
+
+    nodes = read_nodes(snapshot).values()
+    if len(given) < 4 or any(each.name == given for each in nodes):
+        return given
+    found = [n.id for n in nodes if n.id.startswith(given) or n.registered_id.startswith(given)]
+    if len(found) > 1:
+        raise click.UsageError(f'"{given}" is the start of {len(found):,} IDs; give more of it.')
+    return found[0] if found else given

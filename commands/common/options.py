@@ -1,0 +1,51 @@
+"""The options that several commands share."""
+
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from enum import StrEnum
+from typing import Any
+
+import click
+
+from ...structs.syntax.duration import parse_duration
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the HTTP API's JSON.")
+show_all = click.option("--all", "show_all", is_flag=True, help="Do not cut long lists.")
+detach = click.option(
+    "--detach", is_flag=True, help="Store the change, and leave scheduling for later."
+)
+namespace = click.option(
+    "--namespace",
+    default="default",
+    metavar="NAME",
+    help="Where to look, if not in \"default\"; '*' is everywhere.",
+)
+job_filter = click.option("--job", metavar="JOB", help="Only this job's.")
+node_filter = click.option("--node", metavar="NODE", help="Only those on this node.")
+groups = click.option(
+    "--group", "groups", metavar="NAME", multiple=True, help="Only this group; may be repeated."
+)
+
+
+def assignments(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    if bad := [each for each in given if "=" not in each[1:]]:
+        raise click.BadParameter(f'write NAME=VALUE, not "{bad[0]}"')
+    return {name: value for name, _, value in (each.partition("=") for each in given)}
+
+
+def duration(_: click.Context, __: click.Parameter, text: str | None) -> timedelta | None:
+    try:
+        return None if text is None else parse_duration(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def meta(text: str) -> Callable[..., Any]:
+    return click.option(
+        "--meta", metavar="NAME=VALUE", multiple=True, callback=assignments, help=text
+    )
+
+
+def status_filter(statuses: type[StrEnum]) -> Callable[..., Any]:
+    choices = click.Choice([each.value for each in statuses])
+    return click.option("--status", type=choices, help="List only those with this status.")

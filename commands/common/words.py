@@ -1,0 +1,70 @@
+"""Values as short pieces of text."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+
+from ...structs.clock import SystemClock
+from ...structs.syntax.duration import NEVER, format_duration
+
+_UUID_LENGTH = 36
+
+
+def short(full_id: str) -> str:
+    """The start of a UUID, which commands take in its place. A chosen ID stays whole."""
+    return full_id[:8] if len(full_id) == _UUID_LENGTH and full_id.count("-") == 4 else full_id
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def amount(number: float) -> str:
+    """`1,200` or `2.25`: cards are booked in thousandths."""
+    return f"{number:,.3f}".rstrip("0").removesuffix(".")
+
+
+def some(names: Iterable[str], most: int = 6) -> str:
+    """`a (3), b and 12 more`."""
+    listed = [name if n == 1 else f"{name} ({n:,})" for name, n in Counter(names).items()]
+    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest
+
+
+def settings(values: Mapping[str, object]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in values.items())
+
+
+def span(length: timedelta | None) -> str:
+    return "" if length is None else "never" if length == NEVER else format_duration(length)
+
+
+def relative(moment: datetime | None) -> str:
+    """`30s ago` or `in 2h5m`."""
+    if moment is None:
+        return ""
+    seconds = (SystemClock().now() - moment).total_seconds()
+    step = 1 if abs(seconds) < 600 else 60 if abs(seconds) < 86400 else 3600
+    span = format_duration(timedelta(seconds=round(abs(seconds) / step) * step))
+    return f"{span} ago" if seconds >= 0 else f"in {span}"
+
+
+def when(moment: datetime | None) -> str:
+    if moment is None:
+        return ""
+    return f"{moment.astimezone().isoformat(timespec='seconds')} ({relative(moment)})"
+
+
+def scoped(namespace: str, name: str) -> str:
+    return f'"{name}"' + ("" if namespace == "default" else f' in namespace "{namespace}"')
+
+
+def command(*arguments: str) -> str:
+    """A command that can be pasted."""
+    return f"`{shlex.join(['steppe', *arguments])}`"
+
+
+def job_command(verb: str, namespace: str, job_id: str, *more: str) -> str:
+    scope = [] if namespace == "default" else ["--namespace", namespace]
+    return command("job", *verb.split(), *scope, job_id, *more)

@@ -1,0 +1,1 @@
+"""`steppe deployment`: its verbs, and how their results are shown."""

@@ -1,0 +1,1 @@
+"""`steppe eval`: its verbs, and how their results are shown."""

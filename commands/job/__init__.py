@@ -1,0 +1,1 @@
+"""`steppe job`: its verbs, and how their results are shown."""

@@ -1,0 +1,280 @@
+"""The verbs of `steppe job` that take a job file."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import click
+
+from ...structs import Conflict, InvalidInput, Job, JobSource, SteppeError
+from ...structs.codec.nomad.api_allocs import rfc3339
+from ...structs.codec.nomad.api_jobs import plan_json
+from ...structs.codec.nomad.nomad_json import lookup as lookup_key
+from ...structs.codec.nomad.nomad_json import write
+from ...structs.validation.job_warnings import job_warnings
+from ...structs.warning import as_lines, warn
+from ..common import following, inputs, lookup, options, store, terminal, words
+from ..common.database_files import is_part_of_database
+from ..common.outcome import Done, falls_short
+from . import changes, views
+
+if TYPE_CHECKING:
+    from ...control import Cluster
+    from ...jobspec.jobs import JobFile
+    from ...state.snapshot import Snapshot
+    from ...state.tables.alloc_reads import JobKey
+
+_CHANGES = 1
+_NOT_DEPLOYED = 1
+_NOT_PLACED = 2
+
+
+def _variables(verb: Callable[..., Any]) -> Callable[..., Any]:
+    var_file = click.option(
+        "--var-file",
+        "var_files",
+        metavar="FILE",
+        multiple=True,
+        help="Set variables from a file; may be repeated.",
+    )
+    var = click.option(
+        "--var",
+        "variables",
+        metavar="NAME=VALUE",
+        multiple=True,
+        callback=options.assignments,
+        help="Set a variable; may be repeated.",
+    )
+    return var(var_file(verb))
+
+
+_namespace = click.option("--namespace", metavar="NAME", help="For jobs that name no other.")
+
+
+def _loader(
+    variables: Mapping[str, str], var_files: Sequence[str], namespace: str | None = None
+) -> Callable[[str | BinaryIO], JobFile]:
+    from ...jobspec.jobs import load_job_file
+
+    def load(file: str | BinaryIO) -> JobFile:
+        read = load_job_file(file, variables=variables, var_files=var_files)
+        return read._replace(job=inputs.moved_to(namespace, read.job))
+
+    return load
+
+
+def _whole(snapshot: Snapshot, file: JobFile) -> Job:
+    """The job of a file, which `nomad job inspect` may have written without Steppe's own fields."""
+    from ...control.operations.sent_back import may_lack_own_fields, mended
+
+    plain = lookup_key(file.given, "Job") or file.given
+    return mended(snapshot, file.job, plain) if may_lack_own_fields(plain) else file.job
+
+
+@click.command()
+@inputs.files
+@_variables
+@_namespace
+@click.option("--output", is_flag=True, help="Only print the job as parsed, in JSON.")
+@click.option(
+    "--check-index",
+    type=click.IntRange(min=0),
+    metavar="INDEX",
+    help="Only if the stored job is still at the index that `job plan` gave; 0 if new.",
+)
+@click.option("--wait", is_flag=True, help="Follow each job's deployment until it ends.")
+@options.detach
+def run(
+    files: Sequence[str],
+    variables: Mapping[str, str],
+    var_files: Sequence[str],
+    namespace: str | None,
+    output: bool,
+    check_index: int | None,
+    wait: bool,
+    detach: bool,
+) -> int:
+    """Submit jobs, and show where their work went or why it did not.
+
+    A FILE is HCL or JSON, and "-" is standard input. Either all the jobs are stored or none is.
+    The exit status is 2 if they were stored but something could not be placed. With --wait it
+    is 0 if every deployment succeeds, and 1 if one fails or is cancelled.
+    """
+    if wait and (detach or output):
+        raise click.UsageError(f"--wait does not go with {'--detach' if detach else '--output'}.")
+    if output and (detach or check_index is not None):
+        other = "--detach" if detach else "--check-index"
+        raise click.UsageError(f"--output submits nothing, so it does not go with {other}.")
+    if output:
+        from ...jobspec import read_job
+
+        read = partial(read_job, variables=variables, var_files=var_files)
+        for parsed in inputs.load_all(files, lambda file: _moved_to(namespace, read(file))):
+            terminal.show_json({"Job": parsed})
+        return 0
+    if check_index is not None and len(files) > 1:
+        raise click.UsageError("--check-index is about one job, so it takes one file.")
+    jobs = inputs.load_all(files, _loader(variables, var_files, namespace))
+    for key, times in Counter(each.job.key for each in jobs).items():
+        if times > 1:
+            terminal.warn(f"job {words.scoped(*key)} is given {times} times; the last one stands")
+    return _submit({each.job.key: each for each in jobs}, check_index, wait=wait, detach=detach)
+
+
+def _moved_to(namespace: str | None, parsed: dict[str, Any]) -> dict[str, Any]:
+    if namespace is None:
+        return parsed
+    inputs.require_free(namespace, str(parsed.get("ID")), parsed.get("Namespace") or "default")
+    return parsed | {"Namespace": namespace}
+
+
+def _submit(
+    files: Mapping[JobKey, JobFile], check_index: int | None, *, wait: bool, detach: bool
+) -> int:
+    stored: dict[JobKey, Job] = {}
+    sources = {key: _source_to_keep(file) for key, file in files.items()}
+
+    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
+        for key, file in files.items():
+            lookup.check_namespace(snapshot, job := _whole(snapshot, file))
+            before = snapshot.find_job(key)
+            submission = cluster.submit(job, check_index=check_index, source=sources[key])
+            stored[key] = submission.job
+            same = before and before.version == submission.job.version
+            yield changes.submitted(submission, "unchanged at" if same else "registered as")
+
+    with inputs.warning_once():
+        outcome = store.change(act, detach=detach, create=True)
+    for job in stored.values():
+        if wait and job.type.finishes:
+            terminal.warn(f"--wait follows deployments, and job {words.scoped(*job.key)} has none")
+    deployed = following.wait_for(stored.values(), outcome.committed_at) if wait else {}
+    if not all(deployed.values()):
+        return _NOT_DEPLOYED
+    # A deployment that succeeded has found the room that it lacked at first.
+    return _NOT_PLACED if outcome.unplaced.keys() - deployed.keys() else 0
+
+
+def _source_to_keep(file: JobFile) -> JobSource | None:
+    from ...structs.validation.notes import validate_source
+
+    try:
+        validate_source(file.source)
+    except InvalidInput as error:
+        terminal.warn(f'the file of job "{file.job.id}" is not kept with it: {error.faults[0]}')
+        return None
+    return file.source
+
+
+@click.command()
+@click.argument("file", type=click.Path(readable=False))
+@_variables
+@_namespace
+@click.option("--must-fit", is_flag=True, help="Exit with 2 if something would not be placed.")
+@options.show_all
+@options.as_json
+def plan(
+    file: str,
+    variables: Mapping[str, str],
+    var_files: Sequence[str],
+    namespace: str | None,
+    must_fit: bool,
+    show_all: bool,
+    as_json: bool,
+) -> int:
+    """Show what running a job would change, and write nothing.
+
+    The exit status is 0 for no change, 1 for changes and 255 for an error.
+    """
+    from ...control.operations.diff import DiffType, diff_jobs
+    from . import plan_views
+
+    with inputs.warning_once() as notices:
+        (read,) = inputs.load_all([file], _loader(variables, var_files, namespace))
+        with store.opened() as cluster:
+            with store.snapshot_of(cluster) as snapshot:
+                job = _whole(snapshot, read)
+            found = cluster.plan(job)
+            with store.snapshot_of(cluster) as snapshot:
+                short = bool(found.failed) or falls_short(snapshot, found.job, found.explanation)
+    diff = diff_jobs(found.current, found.job, found.changes)
+    if as_json:
+        reply = plan_json(
+            current=found.current,
+            diff=write(diff),
+            changes=found.changes,
+            placed=found.placed,
+            preempted=found.preempted,
+            failed=found.failed,
+            explanation=found.explanation,
+        )
+        launch = rfc3339(views.coming_launch(found.job))
+        terminal.show_json(reply | {"NextPeriodicLaunch": launch, "Warnings": as_lines(notices)})
+    else:
+        plan_views.show_plan(found, diff, short=short, limit=terminal.limit(show_all))
+    if must_fit and short:
+        return _NOT_PLACED
+    moves = any(group.updates.keys() - {"ignore"} for group in diff.task_groups)
+    return _CHANGES if moves or diff.type is not DiffType.NONE else 0
+
+
+@click.command()
+@inputs.files
+@_variables
+@options.as_json
+def validate(
+    files: Sequence[str], variables: Mapping[str, str], var_files: Sequence[str], as_json: bool
+) -> int:
+    """Check job files. It needs no store."""
+    try:
+        with inputs.warning_once() as notices:
+            jobs = [each.job for each in inputs.load_all(files, _loader(variables, var_files))]
+            for job in jobs:
+                warn(f'job "{job.id}"', job_warnings(job))
+    except SteppeError as error:
+        if not as_json:
+            raise
+        terminal.show_json({"ValidationErrors": [str(error)], "Error": str(error), "Warnings": ""})
+        return 1
+    if as_json:
+        terminal.show_json({"ValidationErrors": None, "Error": "", "Warnings": as_lines(notices)})
+    else:
+        terminal.say("\n".join(f"Job {words.scoped(*job.key)} is valid." for job in jobs))
+    return 0
+
+
+@click.command()
+@click.argument("file", default="example.nomad.hcl", type=click.Path(readable=False))
+def init(file: str) -> None:
+    """Write an example job file to start from.
+
+    FILE is example.nomad.hcl unless you name another; "-" is standard output.
+    """
+    example = (inputs.SAMPLES / "example.nomad.hcl").read_text("utf-8")
+    if file == "-":
+        terminal.say(example.rstrip("\n"))
+        return
+    _write_new(Path(file), example)
+    terminal.say(f"Wrote {file}.")
+
+
+def _write_new(path: Path, text: str) -> None:
+    if is_part_of_database(path) and not path.exists():
+        raise Conflict(f"{path} is a name that SQLite keeps for its database; give another name")
+    try:
+        opened = path.open("x", encoding="utf-8")
+    except FileExistsError:
+        raise Conflict(f"{path} already exists; give another name") from None
+    try:
+        with opened:
+            opened.write(text)
+    except OSError as error:
+        path.unlink()
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+VERBS = (run, plan, validate, init)

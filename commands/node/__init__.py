@@ -1,0 +1,1 @@
+"""`steppe node`: its verbs, and how their results are shown."""

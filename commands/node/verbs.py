@@ -1,0 +1,171 @@
+"""`steppe node`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from ...structs import NodeStatus
+from ...structs.codec.nomad.api_nodes import booked_json, node_json, node_stub
+from ...structs.codec.nomad.api_queues import reservation_json
+from ...structs.settings import ALL_POOLS
+from ...structs.syntax.duration import format_duration
+from ..common import inputs, lookup, options, store, terminal, words
+from ..common.outcome import Done
+from . import discover, drain, views
+from . import pool as node_pool
+
+if TYPE_CHECKING:
+    from ...control import Cluster
+    from ...state.snapshot import Snapshot
+
+
+@click.group("node", commands=[discover.command, drain.command, node_pool.command])
+def command() -> None:
+    """A node is a machine that offers resources. NODE is its name, or the start of its ID."""
+
+
+@command.command()
+@inputs.files
+@options.detach
+def register(files: Sequence[str], detach: bool) -> None:
+    """Add nodes from files, or update those that are known.
+
+    A FILE is JSON or HCL, and "-" is standard input. The smallest is:
+
+    \b
+      [{"name": "n-{i}", "count": 3, "simulated": true,
+        "cpu": 4000, "memory": 8192, "disk": 100000}]
+    """
+    from ...jobspec import load_nodes
+
+    nodes = [node for listed in inputs.load_all(files, load_nodes) for node in listed]
+
+    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
+        since, stored = snapshot.index, cluster.register_nodes(nodes)
+        kinds = Counter(
+            "new"
+            if n.create_index > since
+            else "updated"
+            if n.modify_index > since
+            else "unchanged"
+            for n in stored
+        )
+        counts = ", ".join(f"{number:,} {kind}" for kind, number in kinds.items())
+        names = words.some(each.name for each in stored)
+        yield Done(f"Registered {words.count(len(stored), 'node')} ({counts}): {names}")
+
+    store.change(act, detach=detach, create=True)
+
+
+@command.command()
+@click.argument("node", required=False)
+@options.status_filter(NodeStatus)
+@click.option("--pool", metavar="NAME", help="List only the nodes in this pool.")
+@click.option("--datacenter", metavar="NAME", help="List only the nodes in this datacenter.")
+@options.show_all
+@options.as_json
+def status(
+    node: str | None,
+    status: str | None,
+    pool: str | None,
+    datacenter: str | None,
+    show_all: bool,
+    as_json: bool,
+) -> None:
+    """List the nodes, or show one with all that is booked on it."""
+    if node is not None and (status or pool or datacenter):
+        raise click.UsageError("--status, --pool and --datacenter narrow the list; leave out NODE.")
+    limit = terminal.limit(show_all)
+    with store.reading() as snapshot:
+        if node is not None:
+            _show_one(snapshot, node, limit, as_json)
+            return
+        within = ALL_POOLS if pool is None else lookup.node_pool(snapshot, pool).name
+        nodes = [
+            each
+            for each in snapshot.nodes()
+            if status in (None, each.status)
+            and datacenter in (None, each.datacenter)
+            and within in (ALL_POOLS, each.pool)
+        ]
+        if as_json:
+            terminal.show_json([node_stub(each) for each in nodes])
+        elif nodes:
+            views.show_table(snapshot, nodes, limit)
+        else:
+            terminal.say("No nodes.")
+
+
+def _show_one(snapshot: Snapshot, typed: str, limit: int | None, as_json: bool) -> None:
+    node = lookup.node(snapshot, typed)
+    if as_json:
+        booked = views.usage_of(snapshot, node).booked
+        plain = node_json(node) | {"Booked": booked_json(node, booked)}
+        held = views.reservations(snapshot).get(node.id)
+        terminal.show_json(plain | ({"Reservation": reservation_json(held)} if held else {}))
+    else:
+        views.show_detail(snapshot, node, limit)
+
+
+@command.command("set-status")
+@click.argument("node")
+@click.argument("status", type=click.Choice(["ready", "down", "disconnected"]))
+@options.detach
+def set_status(node: str, status: str, detach: bool) -> None:
+    """Say that a node is ready, down or out of contact.
+
+    Saying "ready" is also the heartbeat of a node that has a heartbeat_ttl.
+    """
+
+    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
+        found = lookup.node(snapshot, node)
+        after = cluster.set_node_status(found.id, status)
+        text = f'Node "{found.name}" {_now(found.status is after.status)} {after.status}'
+        if after.status is NodeStatus.INITIALIZING:
+            text += ", and is ready once `steppe alloc report` has told of its unknown allocations"
+        if status == "ready" and after.heartbeat_ttl:
+            text += f"; its next heartbeat is due within {format_duration(after.heartbeat_ttl)}"
+        yield Done(text, node_id=after.id)
+
+    store.change(act, detach=detach)
+
+
+@command.command()
+@click.argument("node")
+@click.option("--enable", is_flag=True, help="It may be given new work.")
+@click.option("--disable", is_flag=True, help="It keeps its work, and is given no more.")
+@options.detach
+def eligibility(node: str, enable: bool, disable: bool, detach: bool) -> None:
+    """Open or close a node to new work."""
+    if enable == disable:
+        raise click.UsageError("Give either --enable or --disable.")
+
+    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
+        found = lookup.node(snapshot, node)
+        cluster.set_node_eligibility(found.id, enable)
+        state = "eligible" if enable else "ineligible"
+        yield Done(f'Node "{found.name}" {_now(found.eligible == enable)} {state} for new work')
+
+    store.change(act, detach=detach)
+
+
+@command.command()
+@click.argument("node")
+@options.detach
+def purge(node: str, detach: bool) -> None:
+    """Forget a node. Its allocations are lost, and replaced."""
+
+    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
+        found = lookup.node(snapshot, node)
+        cluster.purge_node(found.id)
+        yield Done(f'Node "{found.name}" purged')
+
+    store.change(act, detach=detach)
+
+
+def _now(already: bool) -> str:
+    return "was already" if already else "is now"

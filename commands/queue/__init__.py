@@ -1,0 +1,1 @@
+"""`steppe queue`: its verbs, and how their results are shown."""

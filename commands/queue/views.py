@@ -1,0 +1,118 @@
+"""Queues, and the jobs that wait in them, as text."""
+
+import textwrap
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+from ...structs import UNLIMITED, QueueStatus, Reservation, SchedulerConfig, WaitingJob
+from ..common import terminal, words
+
+_TITLES = {"gpu": "GPUs", "cpu": "CPU MHz", "memory": "Memory MB"}
+_WIDTH = 100
+_DEEPEST_INDENT = 10
+
+
+def show_pools(statuses: Sequence[QueueStatus], config: SchedulerConfig, limit: int | None) -> None:
+    for number, (pool, own) in enumerate(groupby(statuses, lambda each: each.node_pool)):
+        terminal.say("\n" * bool(number) + f'Node pool "{pool}"', bold=True)
+        _show_tree(list(own), config, limit)
+
+
+def show_detail(
+    statuses: Sequence[QueueStatus], config: SchedulerConfig, limit: int | None
+) -> None:
+    """Of the first, which the others descend from."""
+    queue = statuses[0].queue
+    terminal.pairs(
+        {
+            "Name": queue.name,
+            "Description": queue.description,
+            "Parent": queue.parent,
+            "Node pool": statuses[0].node_pool,
+            "Priority": queue.priority,
+            "Default queue": queue.name == config.default_queue or None,
+            "Reclaim min runtime": words.span(queue.reclaim_min_runtime),
+            "Preempt min runtime": words.span(queue.preempt_min_runtime),
+            "Reserve after": words.span(queue.reserve_after),
+        }
+    )
+    _show_tree(statuses, config, limit)
+
+
+def _show_tree(statuses: Sequence[QueueStatus], config: SchedulerConfig, limit: int | None) -> None:
+    governed = [name for name in _TITLES if any(getattr(s.queue, name) for s in statuses)]
+    for name in dict.fromkeys([*governed, *_TITLES]):
+        if (capacity := statuses[0].resources[name].capacity) or name in governed:
+            note = "" if name in governed else ", not governed"
+            terminal.heading(f"{_TITLES[name]} ({capacity:,} in the pool{note})")
+            columns = _columns(statuses, name, name in governed, config.usage is not None)
+            terminal.table(statuses, columns, limit=limit, more="name one, or --all shows them")
+    if held := next((each.reservation for each in statuses if each.reservation), None):
+        terminal.heading("Reservation")
+        terminal.say(f"Job {words.scoped(*held.job_key)} holds {reserved(held)}.")
+    waiting = [(job, each.queue.name) for each in statuses for job in each.jobs]
+    _show_waiting(sorted(waiting, key=lambda each: each[0].position), limit)
+
+
+def _columns(
+    statuses: Sequence[QueueStatus], resource: str, governed: bool, usage: bool
+) -> terminal.Columns[QueueStatus]:
+    top = statuses[0].depth
+    ranked = len({each.queue.priority for each in statuses}) > 1
+
+    def figure(field: str, shown: bool = True) -> Callable[[QueueStatus], object]:
+        return lambda each: _amount(getattr(each.resources[resource], field)) if shown else None
+
+    return {
+        "Queue": lambda each: "  " * min(each.depth - top, _DEEPEST_INDENT) + each.queue.name,
+        "Priority": lambda each: each.queue.priority if ranked else None,
+        **{field.title(): figure(field, governed) for field in ("quota", "limit", "weight")},
+        **{field.title(): figure(field) for field in ("demand", "share", "held")},
+        "Non-preemptible": figure("non_preemptible"),
+        "Usage": lambda each: f"{each.resources[resource].usage:.0%}" if usage else None,
+    }
+
+
+def _amount(number: int) -> str:
+    return "unlimited" if number == UNLIMITED else f"{number:,}"
+
+
+def reserved(held: Reservation) -> str:
+    start = held.expected_start
+    when = f", and should start {words.relative(start)}" if start else ""
+    return words.count(len(held.node_ids), "node") + when
+
+
+def _show_waiting(rows: Sequence[tuple[WaitingJob, str]], limit: int | None) -> None:
+    """Each job comes with its queue."""
+    if not rows:
+        terminal.say("\nNo job waits.")
+        return
+    mixed = any(job.namespace != "default" for job, _ in rows)
+    columns: terminal.Columns[tuple[WaitingJob, str]] = {
+        "Turn": lambda row: row[0].position,
+        "Job": lambda row: row[0].job_id,
+        "Namespace": lambda row: row[0].namespace if mixed else "",
+        "Queue": lambda row: row[1],
+        "Priority": lambda row: row[0].priority,
+        "Unplaced": lambda row: row[0].allocations,
+        "Since": lambda row: row[0].waiting and words.relative(row[0].waiting.since),
+        "Reason": lambda row: row[0].waiting.reason if row[0].waiting else "not tried yet",
+    }
+    terminal.heading(f"Waiting, in order of service ({words.count(len(rows), 'job')})")
+    terminal.table(rows, columns, limit=limit, more="--all shows them")
+    _show_reasons([job for job, _ in rows[:limit]])
+
+
+def _show_reasons(jobs: Sequence[WaitingJob]) -> None:
+    """Hundreds may wait for the same reason, which is too long for a column."""
+    names: defaultdict[str, list[str]] = defaultdict(list)
+    for job in jobs:
+        if job.waiting:
+            names[str(job.waiting)].append(job.job_id)
+    if names:
+        terminal.heading("Why")
+    for why, own in names.items():
+        terminal.say(words.some(own))
+        terminal.say(textwrap.indent(textwrap.fill(why, _WIDTH - 2, break_on_hyphens=False), "  "))

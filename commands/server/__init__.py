@@ -1,0 +1,1 @@
+"""`steppe server`: its verbs, and how their results are shown."""

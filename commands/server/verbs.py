@@ -1,0 +1,127 @@
+"""`steppe server`."""
+
+from __future__ import annotations
+
+import logging
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+import click
+
+from ...structs import SteppeError
+from ..common import store, terminal
+from . import open_files
+from . import provider as server_provider
+
+if TYPE_CHECKING:
+    from ...api import Server
+
+_EXTRA = ("starlette", "uvicorn", "httptools", "orjson", "prometheus_client")
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def _address(_: click.Context, __: click.Parameter, text: str) -> tuple[str, int]:
+    try:
+        parts = urlsplit(f"//{text}")
+        if parts.hostname and parts.netloc == text and not text.isdecimal():
+            return parts.hostname, 4646 if parts.port is None else parts.port
+    except ValueError:
+        pass
+    raise click.BadParameter(f'write HOST:PORT, such as 127.0.0.1:4646 or [::1]:4646, not "{text}"')
+
+
+@click.command("server")
+@click.option(
+    "--bind",
+    default="127.0.0.1:4646",
+    show_default=True,
+    metavar="HOST:PORT",
+    callback=_address,
+    help="Where to listen. Any address but loopback needs a token.",
+)
+@click.option(
+    "--token",
+    envvar="STEPPE_TOKEN",
+    help="What every request must carry. Prefer STEPPE_TOKEN or a file: `ps` shows this.",
+)
+@click.option("--token-file", type=_FILE, help="Read the token from a file.")
+@click.option("--insecure", is_flag=True, help="Serve another address with no token.")
+@click.option(
+    "--allow-host",
+    "allowed_hosts",
+    metavar="NAME",
+    multiple=True,
+    help="With no token, a further host name that clients may use; may be repeated.",
+)
+@click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this PEM certificate.")
+@click.option("--tls-key", type=_FILE, help="Its key, unless that is in the same file.")
+@click.option("--tls-client-ca", type=_FILE, help="Ask clients for a certificate that this signed.")
+@server_provider.with_options
+def command(
+    bind: tuple[str, int],
+    token: str | None,
+    token_file: Path | None,
+    allowed_hosts: Sequence[str],
+    **options: Any,
+) -> None:
+    """Serve Nomad's HTTP API, and schedule as work falls due.
+
+    Other commands may use the same store meanwhile. SIGTERM or Ctrl-C stops it cleanly.
+    """
+    make_provider = server_provider.take_from(options)
+    if token_file:
+        token = token_file.read_text("utf-8-sig", "replace").strip()
+    server = _server_class()(*bind, token=token, allowed_hosts=allowed_hosts, **options)
+    with closing(server), store.open_cluster(create=True) as cluster, _as_a_service(server):
+        terminal.note(f"Serving {cluster._engine.database.name} at {server.url}")
+        if token and not (options["tls_cert"] or bind[0] in ("127.0.0.1", "::1", "localhost")):
+            terminal.warn("without --tls-cert, the token crosses the network in the clear")
+        if token and allowed_hosts:
+            terminal.warn("--allow-host has no effect: with a token, any host name is allowed")
+        if (provider := make_provider(cluster)) is None and cluster.capacity.config().arrays:
+            terminal.note("With no --provider, this server starts and stops no node of the arrays.")
+        server.serve(cluster, provider=provider)
+    terminal.note("Stopped.")
+
+
+def _server_class() -> type[Server]:
+    try:
+        from ...api import Server
+    except ModuleNotFoundError as error:
+        if error.name not in _EXTRA:
+            raise
+        advice = "in Steppe's folder, run: pip install '.[server]'"
+        raise SteppeError(f"the server needs {error.name}; {advice}") from None
+    return Server
+
+
+@contextmanager
+def _as_a_service(server: Server) -> Iterator[None]:
+    """Take over this process's signals, log, threads and limit of files, and give them back."""
+    from asyncio.sslproto import SSLProtocol
+
+    from ...api.door import MOST_FILES
+
+    handler, interval = logging.StreamHandler(), sys.getswitchinterval()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.getLogger().addHandler(handler)
+    signals = (signal.SIGTERM, signal.SIGINT)
+    before = {each: signal.signal(each, lambda *_: server.stop()) for each in signals}
+    # A read lets go of the interpreter at each query, and must then wait for the scheduler to.
+    sys.setswitchinterval(0.0005)
+    # Each TLS connection keeps a buffer of this size, which is 256 KiB unless set.
+    buffer, SSLProtocol.max_size = SSLProtocol.max_size, 2**15
+    try:
+        with open_files.allowing(MOST_FILES):
+            yield
+    finally:
+        SSLProtocol.max_size = buffer
+        sys.setswitchinterval(interval)
+        for each, action in before.items():
+            signal.signal(each, action)
+        logging.getLogger().removeHandler(handler)

@@ -1,0 +1,1 @@
+"""`steppe simulate`: its verbs, and how their results are shown."""

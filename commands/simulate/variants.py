@@ -1,0 +1,74 @@
+"""From repeated options to the variants that a simulation compares."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import attrs
+
+from ...control import Cluster, ManualClock
+from ...jobspec import load_capacity, load_nodes, load_queues
+from ...sim import Variant, setting
+from ...structs import Arrival, SteppeError
+from ..common import inputs
+
+MOST_VARIANTS = 12
+_Fields = dict[str, Any]
+_LOADERS: dict[str, Callable[[str | BinaryIO], _Fields]] = {
+    "nodes": lambda file: {"nodes": load_nodes(file)},
+    "capacity": lambda file: {"capacity": load_capacity(file)},
+    "queues": lambda file: load_queues(file)._asdict(),
+}
+
+
+class _Choice(NamedTuple):
+    name: str
+    fields: _Fields
+
+
+def variants_of(base: Variant, options: Mapping[str, Sequence[Any]]) -> list[Variant]:
+    """Every combination of the options' values, each named by those in which it differs."""
+    order = (*_LOADERS, "compress", "algorithm")
+    given = {key: list(dict.fromkeys(options[key])) for key in order if options[key]}
+    if (total := prod(map(len, given.values()))) > MOST_VARIANTS:
+        counts = " x ".join(f"{len(own)} --{key}" for key, own in given.items() if own[1:])
+        raise SteppeError(f"{counts} make {total} variants; the most is {MOST_VARIANTS}")
+    axes = [_choices(option, values) for option, values in given.items()]
+    variants = []
+    for chosen in product(*axes):
+        name = ", ".join(one.name for one, axis in zip(chosen, axes, strict=True) if axis[1:])
+        fields = {key: value for one in chosen for key, value in one.fields.items()}
+        variants.append(attrs.evolve(base, name=name or base.name, **fields))
+    return variants
+
+
+def _choices(option: str, values: Sequence[Any]) -> list[_Choice]:
+    if option == "algorithm":
+        return [_Choice(each, {option: each}) for each in values]
+    if option == "compress":
+        return [_Choice(f"x{each!r}".removesuffix(".0"), {option: each}) for each in values]
+    stems = [Path(each).stem for each in values]
+    names = stems if len(set(stems)) == len(stems) else values
+    return list(map(_Choice, names, inputs.load_all(values, _LOADERS[option])))
+
+
+def rehearse(
+    cluster: Cluster, workload: Sequence[Arrival], variants: Sequence[Variant], seed: int
+) -> None:
+    """Refuse a later variant now, and not after those before it have run."""
+    tried = [_site(variants[0])]
+    for variant in variants[1:]:
+        try:
+            setting.check(workload, variant, seed)
+            if _site(variant) not in tried:
+                tried.append(_site(variant))
+                with setting.copy_of(cluster, variant, seed, ManualClock()) as copy:
+                    setting.prepare(copy, workload)
+        except SteppeError as error:
+            raise SteppeError(f'in the variant "{variant.name}", {error}') from None
+
+
+def _site(variant: Variant) -> tuple[object, ...]:
+    return variant.nodes, variant.queues, variant.topologies, variant.capacity

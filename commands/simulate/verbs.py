@@ -1,0 +1,224 @@
+"""`steppe simulate`: replay a workload, once for each variant."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from ...structs import Algorithm, SimulationResult
+from ..common import inputs, store, terminal
+from . import views
+from .as_json import results_json
+from .progress import showing_progress
+
+if TYPE_CHECKING:
+    from ...control import Cluster
+    from ...sim import Variant
+    from ...structs import Arrival
+
+T = TypeVar("T")
+
+
+def _once(context: click.Context, option: click.Parameter, given: Sequence[T]) -> T | None:
+    """Other options are repeated to compare, so the last must not silently win."""
+    if len(given) > 1:
+        raise click.BadParameter("give it once", context, option)
+    return given[0] if given else None
+
+
+def _span(
+    context: click.Context, option: click.Parameter, given: Sequence[str]
+) -> timedelta | None:
+    """As in a workload, since the time between failures is best said in days."""
+    if (text := _once(context, option, given)) is None:
+        return None
+    from ...sim.table_spans import read_span
+
+    try:
+        return read_span(text, "" if "," in text else ".", "")
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def _factors(_: click.Context, __: click.Parameter, given: Sequence[float]) -> Sequence[float]:
+    if bad := [each for each in given if not (math.isfinite(each) and each > 0)]:
+        raise click.BadParameter(f"must be a number above 0, got {bad[0]:g}")
+    return given
+
+
+def _seed(context: click.Context, option: click.Parameter, given: Sequence[int]) -> int:
+    if abs(seed := _once(context, option, given) or 0) >= 2**63:
+        raise click.BadParameter("must have at most 18 digits")
+    return seed
+
+
+def _columns(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    columns: dict[str, str] = {}
+    for text in given:
+        header, _equals, field = (each.strip() for each in text.rpartition("="))
+        if not header:
+            raise click.BadParameter(f'write HEADER=FIELD, or HEADER= to drop one, not "{text}"')
+        if columns.setdefault(header, field) != field:
+            raise click.BadParameter(f'"{header}" is given twice')
+    return columns
+
+
+def _files(flag: str, text: str, **more: Any) -> Callable[..., Any]:
+    kind = click.Path(readable=False)
+    return click.option(flag, metavar="FILE", multiple=True, type=kind, help=text, **more)
+
+
+def _duration(flag: str, text: str) -> Callable[..., Any]:
+    return click.option(flag, metavar="DURATION", multiple=True, callback=_span, help=text)
+
+
+@click.command("simulate")
+@_files("--workload", "The jobs: CSV, JSON Lines, sacct -P or SWF.", required=True, callback=_once)
+@click.option(
+    "--column",
+    "columns",
+    metavar="HEADER=FIELD",
+    multiple=True,
+    callback=_columns,
+    help="Read a column as that field, such as user=queue. With no FIELD, drop it. Repeat it.",
+)
+@_files("--nodes", "A node file. Repeat it to compare.")
+@click.option("--from-store", is_flag=True, help="Start from a copy of the store.")
+@_files("--queues", "Queues and topologies. Repeat it to compare.")
+@_files("--capacity", "Node arrays to start nodes from. Repeat it to compare.")
+@click.option(
+    "--algorithm",
+    multiple=True,
+    type=click.Choice([each.value for each in Algorithm], case_sensitive=False),
+    help="For every pool. Repeat it to compare.",
+)
+@click.option(
+    "--compress",
+    metavar="FACTOR",
+    multiple=True,
+    type=float,
+    callback=_factors,
+    help="Divide submit times by it, but not durations. Repeat it to compare.",
+)
+@_duration("--boot-delay", "How long an array's node takes to start; else 2m.")
+@_duration("--node-mttf", "Each node's mean time to failure, such as 30d; else none fails.")
+@_duration("--repair-time", "How long a failed node is down; else 1h.")
+@click.option(
+    "--seed",
+    metavar="N",
+    multiple=True,
+    type=int,
+    callback=_seed,
+    help="The same seed gives the same output; else 0.",
+)
+@_files("--report", "Also write an HTML page with plots.", callback=_once)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with figures over time.")
+def command(
+    workload: str,
+    columns: dict[str, str],
+    from_store: bool,
+    boot_delay: timedelta | None,
+    node_mttf: timedelta | None,
+    repair_time: timedelta | None,
+    seed: int,
+    report: str | None,
+    as_json: bool,
+    **compared: Sequence[Any],
+) -> None:
+    """Replay a workload on a simulated clock, and print waiting times, use and cost.
+
+    The cluster is made of --nodes, --capacity, a copy of the store, or any of them together.
+    No store is changed or created. Repeated options are run in every combination, 12 at most.
+
+    A workload has a row for each job. Only its duration is required, and cpu is in MHz.
+
+    \b
+      name,submit,duration,count,cpu,memory,gpus,models,queue,priority,gang
+      train,0,1h30m,4,16000,64GB,8,A100|H100,vision,70,yes
+      notebook,10m,8h,1,2000,4096,0.25,,research,50,no
+    """
+    from ...sim import Variant, load_workload
+    from .cluster import starting_cluster
+    from .variants import variants_of
+
+    if not (from_store or compared["nodes"] or compared["capacity"]):
+        raise click.UsageError("There is no cluster: give --nodes, --capacity or --from-store.")
+    if boot_delay is not None and not (from_store or compared["capacity"]):
+        raise click.UsageError("--boot-delay is for the nodes of arrays, so it needs --capacity.")
+    if repair_time is not None and node_mttf is None:
+        raise click.UsageError("--repair-time needs --node-mttf, as otherwise no node fails.")
+    if not from_store and _names_a_store():
+        terminal.warn("--db has no effect without --from-store")
+    files = [workload, *compared["nodes"], *compared["queues"], *compared["capacity"]]
+    source, *_ = inputs.sources(files)
+    write_report = None if report is None else _reporter(report, files, from_store)
+    times = {"boot_delay": boot_delay, "repair_time": repair_time}
+    given: dict[str, Any] = {name: span for name, span in times.items() if span is not None}
+    variants = variants_of(Variant(mean_time_to_failure=node_mttf, **given), compared)
+    with store.crashes_as_warnings(), _each_once(), starting_cluster(from_store, seed) as cluster:
+        results = _run(cluster, load_workload(source, columns=columns), variants, seed)
+    if as_json:
+        terminal.show_json(results_json(results))
+    else:
+        views.show(results)
+    if write_report:
+        write_report(results)
+
+
+def _names_a_store() -> bool:
+    source = click.get_current_context().find_root().get_parameter_source("db")
+    return source is click.core.ParameterSource.COMMANDLINE
+
+
+@contextmanager
+def _each_once() -> Iterator[None]:
+    """Show a warning for only the first variant that gives it."""
+    log, seen = logging.getLogger("steppe.sim"), set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        was_seen = record.getMessage() in seen
+        seen.add(record.getMessage())
+        return not was_seen
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
+
+
+def _run(
+    cluster: Cluster, workload: Sequence[Arrival], variants: Sequence[Variant], seed: int
+) -> list[SimulationResult]:
+    from ...sim import simulate
+    from .variants import rehearse
+
+    rehearse(cluster, workload, variants, seed)
+    results = []
+    for number, variant in enumerate(variants, 1):
+        label = f"{variant.name} ({number} of {len(variants)})" if variants[1:] else "Simulating"
+        with showing_progress(label, len(workload)) as progress:
+            results.append(simulate(cluster, workload, variant, seed=seed, progress=progress))
+    return results
+
+
+def _reporter(
+    name: str, files: Sequence[str], from_store: bool
+) -> Callable[[Sequence[SimulationResult]], None]:
+    """Return what writes the report. Whatever would stop it is found now, before the runs."""
+    from ..common.report_file import ReportFile
+
+    file = ReportFile(name, private=from_store, inputs=files)
+    from ...report import simulation_page
+
+    def write(results: Sequence[SimulationResult]) -> None:
+        file.write(simulation_page(results))
+        terminal.note(f"The report is in {name}")
+
+    return write

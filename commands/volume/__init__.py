@@ -1,0 +1,1 @@
+"""`steppe volume`: its verbs, and how their results are shown."""

@@ -1,0 +1,216 @@
+"""The applier: the only way in which a plan reaches the store. It trusts no scheduler."""
+
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from ...scheduler.interface import NewId
+from ...state.tables.allocs import save_allocs
+from ...state.tables.evals import save_evals
+from ...state.tables.settings import delete_setting
+from ...state.transaction import Transaction
+from ...structs import (
+    Allocation,
+    Deployment,
+    DesiredStatus,
+    EvalStatus,
+    Evaluation,
+    Plan,
+    Reservation,
+)
+from ...structs.evaluation import canceled
+from ...structs.frozen import EMPTY
+from ..simulated import keep_time
+from ..watchers import deployments, drains
+from . import evictions
+from .plan_check import Batch, Review
+
+SUPERSEDED = "canceled after more recent eval was processed"
+_TELL_QUEUED = (EvalStatus.COMPLETE, EvalStatus.BLOCKED)
+
+
+class Applied(NamedTuple):
+    evaluation: Evaluation | None = None
+    """As stored, if the whole plan committed."""
+    stale: bool = False
+    """Nothing committed, because the job or the evaluation moved on after the snapshot."""
+    rejections: Mapping[str, str] = EMPTY
+    """By node ID."""
+    written: int = 0
+    created: Sequence[Evaluation] = ()
+    pending: Sequence[Evaluation] = ()
+    """The job's other pending evaluations."""
+
+
+class _Checked(NamedTuple):
+    plan: Plan
+    others: list[Evaluation]
+    """The job's other open evaluations."""
+    review: Review | None
+    allocs: list[Allocation]
+    rejections: Mapping[str, str]
+
+    @property
+    def deployment(self) -> Deployment | None:
+        return self.plan.deployment if self.allocs or not self.rejections else None
+
+
+def apply_plans(tx: Transaction, plans: Sequence[Plan], new_id: NewId) -> list[Applied]:
+    """Commit what still fits, and stop after the first plan that does not commit whole.
+
+    A plan is checked against the room and the queues as those before it leave them, but not their
+    volumes or deployments. Each must be for a job of its own, which none of the others evicts from.
+    """
+    batch = Batch(tx, plans)
+    checked, ending = [], []
+    for plan in plans:
+        if (each := _check(tx, plan, batch)) is None:
+            ending = [Applied(stale=True)]
+            break
+        checked.append(each)
+        if each.rejections:
+            break
+    for each in checked:
+        if each.deployment:
+            deployments.save_planned(tx, each.deployment, each.plan.job, whole=not each.rejections)
+    watching = _save_allocs(tx, checked, new_id)
+    for each in checked:
+        if each.deployment:
+            watching += deployments.promote_if_ready(tx, each.deployment.id, new_id)
+    _end_reservations(tx, checked)
+    return _close(tx, checked, watching, new_id) + ending
+
+
+def _check(tx: Transaction, plan: Plan, batch: Batch) -> _Checked | None:
+    """None if it is stale. It adds what the plan would do to the batch."""
+    others = {each.id: each for each in tx.open_evaluations(plan.evaluation.job_key)}
+    if _is_stale(tx, plan, others.pop(plan.evaluation.id, None)):
+        return None
+    if batch.ids and (
+        plan.evaluation.job_key in batch.jobs or batch.ids & batch.stored_ids[id(plan)]
+    ):
+        return None
+    if plan.empty:
+        return _Checked(plan, [*others.values()], None, [], {})
+    review = Review(tx, plan, batch)
+    allocs = review.allocations()
+    batch.add(review)
+    return _Checked(plan, [*others.values()], review, allocs, review.rejections)
+
+
+def _is_stale(tx: Transaction, plan: Plan, stored: Evaluation | None) -> bool:
+    """So two processes that take the same evaluation, or the same job, cannot both place it."""
+    if stored is None or stored.modify_index > plan.snapshot_index:
+        return True
+    job = tx.find_job(stored.job_key)
+    if (job and job.job_modify_index) != (plan.job and plan.job.job_modify_index):
+        return True
+    row = tx.job_row(stored.job_key)
+    return row is not None and row.plan_index > plan.snapshot_index
+
+
+def _save_allocs(tx: Transaction, checked: Sequence[_Checked], new_id: NewId) -> list[Evaluation]:
+    """Return the evaluations that deployments ask for, as simulated nodes are healthy at once."""
+    if not (allocs := [alloc for each in checked for alloc in each.allocs]):
+        return []
+    before, usage = {}, {}
+    for review in filter(None, (each.review for each in checked)):
+        before |= review.before
+        usage |= review.usage
+    for job in save_allocs(tx, allocs, before, usage):
+        tx.tallies[job.key].planned = True
+    fleet = tx.fleet
+    simulated = {key for key in usage if (node := fleet.get(key)) and node.simulated}
+    if simulated:
+        keep_time(tx, (each for each in allocs if each.node_id in simulated))
+    drains.note_allocs(tx, allocs)
+    updates = deployments.note_allocs(tx, allocs, before, new_id)
+    return [each.evaluation for each in updates if each.evaluation]
+
+
+def _close(
+    tx: Transaction, checked: Sequence[_Checked], watching: list[Evaluation], new_id: NewId
+) -> list[Applied]:
+    """An evaluation's new status goes in only with its whole plan."""
+    created = _created_by(tx, checked, new_id)
+    saving = []
+    for each, own in zip(checked, created, strict=True):
+        if each.rejections:
+            saving += own
+            continue
+        evaluation = each.plan.evaluation
+        saving += [evaluation, *own, *_outdated_blocks(each.plan, each.others)]
+        if evaluation.status in _TELL_QUEUED:
+            tx.tallies[evaluation.job_key].queued = evaluation.queued
+    stored = {each.id: each for each in save_evals(tx, saving)}
+    return [
+        _outcome(each, stored, [stored[new.id] for new in own], watching)
+        for each, own in zip(checked, created, strict=True)
+    ]
+
+
+def _created_by(
+    tx: Transaction, checked: Sequence[_Checked], new_id: NewId
+) -> list[list[Evaluation]]:
+    """For each plan. A job that several evict from gets one evaluation, with the first."""
+    victims = [_victims(each) if each.plan.node_preemptions else [] for each in checked]
+    created = [[] if each.rejections else [*each.plan.follow_ups] for each in checked]
+    if any(victims):
+        reasons = {name: why for each in checked for name, why in each.plan.victims_wait.items()}
+        by_job = evictions.follow_ups(tx, [*chain(*victims)], reasons, new_id)
+        for each, evicted, own in zip(checked, victims, created, strict=True):
+            own += [new for alloc in evicted for new in by_job.pop(alloc.job.key, ())]
+            if evicted and each.plan.job and each.plan.job.queue:
+                evictions.note_claimant(tx, each.plan.job)
+    return created
+
+
+def _victims(checked: _Checked) -> list[Allocation]:
+    ids = {each.id for each in checked.plan.preempted}
+    return [a for a in checked.allocs if a.id in ids and a.desired_status is DesiredStatus.EVICT]
+
+
+def _end_reservations(tx: Transaction, checked: Sequence[_Checked]) -> None:
+    """Of the jobs that have started."""
+    for each in checked:
+        job = each.plan.job
+        held = job and job.queue and tx.find_setting(Reservation, job.node_pool)
+        if (
+            held
+            and job
+            and held.job_key == job.key
+            and any(not a.create_index for a in each.allocs)
+        ):
+            delete_setting(tx, held)
+
+
+def _outcome(
+    checked: _Checked,
+    stored: Mapping[str, Evaluation],
+    created: list[Evaluation],
+    watching: Sequence[Evaluation],
+) -> Applied:
+    evaluation, written = checked.plan.evaluation, len(checked.allocs)
+    created += [each for each in watching if each.job_key == evaluation.job_key]
+    if checked.rejections:
+        return Applied(rejections=checked.rejections, written=written, created=created)
+    others = () if evaluation.status is EvalStatus.PENDING else checked.others
+    ended = {each.id for each in created}
+    pending = [e for e in others if e.status is EvalStatus.PENDING and e.id not in ended]
+    return Applied(stored[evaluation.id], written=written, created=created, pending=pending)
+
+
+def _outdated_blocks(plan: Plan, others: Sequence[Evaluation]) -> list[Evaluation]:
+    """A job keeps only its newest blocked evaluation, and none once nothing waits."""
+    if not others:
+        return []
+    evaluation = plan.evaluation
+    blocks = any(each.status is EvalStatus.BLOCKED for each in (evaluation, *plan.follow_ups))
+    if not blocks and evaluation.status is not EvalStatus.COMPLETE:
+        return []
+    reason = (
+        f'existing blocked evaluation exists for job "{evaluation.job_id}"'
+        if blocks
+        else SUPERSEDED
+    )
+    return [canceled(each, reason) for each in others if each.status is EvalStatus.BLOCKED]

@@ -1,0 +1,90 @@
+"""Calling a provider so that no node is started twice, and none is lost.
+
+A node is stored as booting before its one start. It is forgotten only when a stop has returned,
+and no start for it has been heard from since that stop began.
+"""
+
+import logging
+from collections.abc import Sequence
+
+from ...capacity import Provider
+from ...capacity.buckets import bucket_key
+from ...capacity.lifecycle import failed, moved, registered
+from ...state.tables import capacity as store
+from ...state.tables.nodes import save_nodes
+from ...state.transaction import Transaction
+from ...structs import ManagedNode, NodeState
+from ...structs.array_nodes import entry_of
+from ...structs.capacity import LEAVING
+from ...structs.errors import printable
+from ...structs.frozen import amended
+from ..broker.worker import Worker
+from ..operations import node_events
+
+log = logging.getLogger("steppe")
+_LATE = "its start ended after it had been given up"
+_LONGEST_REASON = 1000
+
+
+def close_if_idle(tx: Transaction, nodes: Sequence[ManagedNode]) -> bool:
+    """Make these ineligible, unless one has work or a host volume.
+
+    The applier then refuses a plan that raced it.
+    """
+    real = [found for node in nodes if (found := registered(tx.fleet, node))]
+    if real and not store.nodes_in_use(tx).isdisjoint(each.id for each in real):
+        return False
+    save_nodes(tx, [amended(each, eligible=False) for each in real if each.eligible])
+    return True
+
+
+def start_node(worker: Worker, provider: Provider, node_id: str) -> None:
+    with worker.engine.operation("capacity") as tx:
+        node = store.read_nodes(tx, [node_id]).get(node_id)
+        if node is None or node.state is not NodeState.PLANNED:
+            return
+        if (backoff := store.read_backoffs(tx).get(bucket_key(node))) and tx.now < backoff.until:
+            return
+        store.save_managed(tx, [node := moved(node, NodeState.BOOTING, tx.now)])
+        config = store.read_config(tx)
+    refusal = ""
+    try:
+        provider.start(node, entry_of(config, node))
+    except Exception as error:
+        refusal = _reason(error)
+        log.warning("node %s could not be started: %s", node.name, refusal)
+    with worker.engine.operation("capacity") as tx:
+        current = store.read_nodes(tx, [node_id]).get(node_id)
+        if current is None or current.state in LEAVING:
+            store.save_managed(tx, [moved(current or node, NodeState.FAILED, tx.now, _LATE)])
+        elif refusal and current.state is NodeState.BOOTING:
+            backoffs = store.read_backoffs(tx)
+            store.save_managed(tx, [failed(current, refusal, tx.now, backoffs)])
+            store.save_backoffs(tx, backoffs)
+
+
+def stop_node(worker: Worker, provider: Provider, node_id: str) -> None:
+    with worker.engine.operation("capacity") as tx:
+        node = store.read_nodes(tx, [node_id]).get(node_id)
+        if node is None or node.state not in LEAVING or not close_if_idle(tx, [node]):
+            return
+    refusal = ""
+    try:
+        provider.stop(node)
+    except Exception as error:
+        refusal = _reason(error)
+    with worker.engine.operation("capacity") as tx:
+        current = store.read_nodes(tx, [node_id]).get(node_id)
+        if current is None or (current.reason == _LATE and node.reason != _LATE):
+            return
+        if not refusal:
+            store.forget_managed(tx, [node_id])
+            if real := registered(tx.fleet, current):
+                node_events.purge(tx, real, worker.ids(tx.index))
+        elif refusal != current.stop_error:
+            log.warning("node %s could not be stopped: %s", node.name, refusal)
+            store.save_managed(tx, [amended(current, stop_error=refusal)])
+
+
+def _reason(error: Exception) -> str:
+    return printable(str(error) or type(error).__name__)[:_LONGEST_REASON]

@@ -1,0 +1,1 @@
+"""The broker: it finds the evaluations that are due, has them planned, and commits the plans."""

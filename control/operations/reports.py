@@ -1,0 +1,163 @@
+"""What executors and operators say about allocations."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime, timedelta
+
+import attrs
+
+from ...scheduler.interface import NewId
+from ...scheduler.reconcile.reschedule import failure_time, next_retry
+from ...state.tables.alloc_reads import JobKey
+from ...state.tables.allocs import save_allocs
+from ...state.tables.evals import save_evals
+from ...state.tables.rows import REPLACED, AllocRow
+from ...state.transaction import Transaction
+from ...structs import (
+    Allocation,
+    ClientStatus,
+    Conflict,
+    Evaluation,
+    Job,
+    JobType,
+    NodeStatus,
+    NotFound,
+    Report,
+    Trigger,
+)
+from ...structs.alloc import ENDED
+from ...structs.evaluation import evaluation_for
+from ...structs.frozen import amended
+from ...structs.validation.faults import Faults, brief
+from ..watchers import deployments, drains
+from .task_states import derive_states
+
+_REPORTABLE = ("pending", "running", "complete", "failed")
+_LEAST_LIFE = timedelta(seconds=30)
+"""A replacement that exits too is replaced no sooner after its placement, so that none spins."""
+
+
+def apply_reports(tx: Transaction, reports: Sequence[Report], new_id: NewId) -> list[Evaluation]:
+    """A report on an allocation that has already ended changes nothing."""
+    before = tx.rows_by_id({each.alloc_id for each in reports})
+    _check(tx, reports, before)
+    after: dict[str, Allocation] = {}
+    for report in reports:
+        alloc = after.get(report.alloc_id) or before[report.alloc_id].full
+        if alloc.client_status not in ENDED and (new := _reported(tx, alloc, report)) != alloc:
+            after[alloc.id] = new
+    jobs = {key: tx.find_job(key) for key in {each.job.key for each in after.values()}}
+    triggers: dict[JobKey, Trigger] = {}
+    for alloc in after.values():
+        if (job := jobs[alloc.job.key]) and (trigger := _trigger(tx, job, before[alloc.id], alloc)):
+            triggers[job.key] = max(trigger, triggers.get(job.key, trigger), key=_is_reconnect)
+    save_allocs(tx, list(after.values()), before)
+    due = [evaluation_for(job, new_id(), t) for key, t in triggers.items() if (job := jobs[key])]
+    exited = (each for each in after.values() if _has_exited(before[each.id], each))
+    restarts = _restarts(tx, (each for each in exited if each.job.key not in triggers), new_id)
+    created = save_evals(tx, [*due, *restarts])
+    drains.note_allocs(tx, after.values())
+    updates = deployments.note_allocs(tx, after.values(), before, new_id)
+    return created + [each.evaluation for each in updates if each.evaluation]
+
+
+def _has_exited(old: AllocRow, alloc: Allocation) -> bool:
+    """Whether it was meant to run for ever, and has ended in a way that no policy covers."""
+    if old.terminal or not alloc.ended or alloc.job.type.finishes:
+        return False
+    return alloc.job.type.on_every_node or alloc.client_status is ClientStatus.COMPLETE
+
+
+def _restarts(tx: Transaction, exited: Iterable[Allocation], new_id: NewId) -> Iterator[Evaluation]:
+    """An evaluation for each of their jobs, delayed for replacements placed only just now."""
+    due: dict[JobKey, datetime] = {}
+    for alloc in exited:
+        placed = min(alloc.create_time or tx.now, tx.now)
+        time = placed + _LEAST_LIFE if alloc.previous_allocation else tx.now
+        due[alloc.job.key] = min(time, due.get(alloc.job.key, time))
+    for key, time in due.items():
+        if (job := tx.find_job(key)) is None or job.stop:
+            continue
+        alarms = (e.wait_until for e in tx.open_evaluations(key) if e.triggered_by == "alloc-stop")
+        if not any(each and tx.now < each <= time for each in alarms):
+            evaluation = evaluation_for(job, new_id(), Trigger.ALLOC_STOP)
+            yield amended(evaluation, wait_until=time) if time > tx.now else evaluation
+
+
+def _is_reconnect(trigger: Trigger) -> bool:
+    return trigger is Trigger.RECONNECT
+
+
+def _check(tx: Transaction, reports: Sequence[Report], before: dict[str, AllocRow]) -> None:
+    faults = Faults()
+    for at, report in faults.each("", reports):
+        at.one_of("status", report.status, _REPORTABLE)
+        if report.alloc_id not in before:
+            raise NotFound(f'there is no allocation "{brief(report.alloc_id)}"')
+    faults.raise_any("the report")
+    for node in filter(None, map(tx.fleet.get, dict.fromkeys(r.node_id for r in before.values()))):
+        if node.status in (NodeStatus.DOWN, NodeStatus.DISCONNECTED):
+            raise Conflict(f'node "{node.name}" is {node.status}; set it ready before it reports')
+
+
+def _reported(tx: Transaction, alloc: Allocation, report: Report) -> Allocation:
+    if alloc.overran and report.status is ClientStatus.COMPLETE:
+        report = attrs.evolve(report, status=ClientStatus.FAILED)
+    return amended(
+        alloc,
+        client_status=report.status,
+        client_description="",
+        task_states=report.task_states or derive_states(alloc, report.status, tx.now),
+        healthy=_verdict(tx, alloc, report),
+    )
+
+
+def _verdict(tx: Transaction, alloc: Allocation, report: Report) -> bool | None:
+    """To a deployment, a failure is a verdict. What it has itself stopped gets none."""
+    if alloc.terminal:
+        return alloc.healthy
+    if report.status is ClientStatus.FAILED and alloc.deployment_id:
+        deployment = tx.find_deployment(alloc.deployment_id)
+        return bool(alloc.healthy) and not (deployment and deployment.active)
+    return alloc.healthy if report.healthy is None else report.healthy
+
+
+def _trigger(tx: Transaction, job: Job, old: AllocRow, alloc: Allocation) -> Trigger | None:
+    if old.client_status is ClientStatus.UNKNOWN:
+        return Trigger.RECONNECT
+    if job.gang and alloc.ended and not old.terminal:
+        return None if alloc.client_status is ClientStatus.COMPLETE else Trigger.ALLOC_FAILURE
+    group = job.group(alloc.group)
+    if (
+        alloc.client_status is ClientStatus.FAILED
+        and not old.terminal
+        and group
+        and not job.type.on_every_node
+    ):
+        retry = next_retry(alloc, group.reschedule, failure_time(alloc, tx.now))
+        return Trigger.ALLOC_FAILURE if retry else None
+    return None
+
+
+def stop_allocation(
+    tx: Transaction, alloc_id: str, new_id: NewId, *, reschedule: bool
+) -> Evaluation:
+    alloc = tx.allocation(alloc_id)
+    if alloc.terminal:
+        state = f"desired {alloc.desired_status}, client {alloc.client_status}"
+        raise Conflict(f'allocation "{alloc_id}" has already stopped ({state})')
+    by_policy = reschedule and alloc.job.type is JobType.BATCH
+    save_allocs(tx, [amended(alloc, migrate=True, reschedule=by_policy)], tx.rows_by_id([alloc_id]))
+    job = tx.find_job(alloc.job.key) or alloc.job
+    return save_evals(tx, [evaluation_for(job, new_id(), Trigger.ALLOC_STOP)])[0]
+
+
+def force_reschedule(tx: Transaction, job: Job) -> None:
+    """Mark the failed allocations that still hold a slot."""
+    rows = {
+        row.id: row
+        for row in tx.job_rows(job.key)
+        if row.client_status is ClientStatus.FAILED
+        and row.desired_status == "run"
+        and not row.flags & REPLACED
+    }
+    save_allocs(tx, [amended(row.full, force_reschedule=True) for row in rows.values()], rows)

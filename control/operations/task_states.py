@@ -1,0 +1,25 @@
+"""Task states for a report that gives only a status."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from ...structs import Allocation, ClientStatus, TaskState
+from ...structs.frozen import FrozenDict, amended
+
+_NEW = TaskState()
+
+
+def derive_states(
+    alloc: Allocation, status: ClientStatus, now: datetime
+) -> Mapping[str, TaskState]:
+    names = [task.name for task in alloc.task_group.tasks] if alloc.task_group else []
+    return FrozenDict({name: _moved(alloc.task_states.get(name), status, now) for name in names})
+
+
+def _moved(state: TaskState | None, status: ClientStatus, now: datetime) -> TaskState:
+    state = state or _NEW
+    if state.state == "dead" or status is ClientStatus.PENDING:
+        return state
+    if status is ClientStatus.RUNNING:
+        return amended(state, state="running", started_at=state.started_at or now)
+    return amended(state, state="dead", failed=status is ClientStatus.FAILED, finished_at=now)

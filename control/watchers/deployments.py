@@ -1,0 +1,361 @@
+"""The deployment watcher: health, promotion, pausing, deadlines and rolling back.
+
+Schedulers start deployments and complete them. All else happens here, in the operation that
+causes it, so nothing can be missed between a report and its consequences.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+import attrs
+
+from ...scheduler.interface import NewId
+from ...scheduler.reconcile.reschedule import failure_time, next_retry
+from ...scheduler.reconcile.rollout import Standing, standings
+from ...state.tables.allocs import save_allocs
+from ...state.tables.deployments import save_deployment
+from ...state.tables.evals import save_evals
+from ...state.tables.jobs import mark_stable
+from ...state.tables.rows import AllocRow
+from ...state.tables.timers import Timer
+from ...state.transaction import Transaction
+from ...structs import (
+    Allocation,
+    Conflict,
+    Deployment,
+    DeploymentStatus,
+    Evaluation,
+    GroupProgress,
+    InvalidJob,
+    Job,
+    NotFound,
+    Trigger,
+)
+from ...structs.deployment import promotes_itself, with_progress
+from ...structs.evaluation import evaluation_for
+from ...structs.frozen import amended
+from ...structs.validation.faults import brief, suggest
+from ..operations import job_events
+from ..operations.admission import admit, completed
+from . import drains
+
+
+@attrs.frozen(kw_only=True)
+class DeploymentUpdate:
+    deployment: Deployment
+    """As stored."""
+    evaluation: Evaluation | None = None
+    reverted_to: int | None = None
+    """The stable version that was registered again, after a failure with `auto_revert`."""
+
+
+def save_planned(tx: Transaction, planned: Deployment, job: Job | None, *, whole: bool) -> None:
+    """Take from a plan only what schedulers decide: verdicts may have come since its snapshot."""
+    stored = tx.find_deployment(planned.id) or planned
+    subjects = {(d.job_key, d.job_create_index, d.job_version) for d in (planned, stored)}
+    if not (job and stored.active and subjects == {(job.key, job.create_index, job.version)}):
+        raise ValueError("a plan's deployment must be an active one of the version that it places")
+    groups = {
+        name: attrs.evolve(
+            stored.groups.get(name, each),
+            desired_total=each.desired_total,
+            desired_canaries=each.desired_canaries,
+        )
+        for name, each in planned.groups.items()
+    }
+    deployment = attrs.evolve(stored, groups=groups)
+    if whole and planned.status is DeploymentStatus.SUCCESSFUL:
+        ending = {"status": planned.status, "status_description": planned.status_description}
+        deployment = attrs.evolve(deployment, **ending)
+        mark_stable(tx, planned.job_key, planned.job_version)
+    _save_and_void_plans(tx, deployment)
+
+
+def promote_if_ready(tx: Transaction, deployment_id: str, new_id: NewId) -> list[Evaluation]:
+    """For a plan that wants fewer canaries, as nodes have left. No verdict may be left to come."""
+    deployment = tx.deployment(deployment_id)
+    if deployment.status is not DeploymentStatus.RUNNING or not _ripe_groups(tx, deployment):
+        return []
+    return list(filter(None, [_advance(tx, deployment, new_id).evaluation]))
+
+
+def _save_and_void_plans(tx: Transaction, deployment: Deployment) -> Deployment:
+    tx.tallies[deployment.job_key].planned = True
+    return save_deployment(tx, deployment)
+
+
+# What happens to allocations
+
+
+@attrs.define
+class _News:
+    """What one operation did to one group of a deployment."""
+
+    joined: list[Allocation] = attrs.Factory(list)
+    healthy: list[Allocation] = attrs.Factory(list)
+    unhealthy: list[Allocation] = attrs.Factory(list)
+    retracted: list[bool] = attrs.Factory(list)
+    """The earlier verdicts that those replace."""
+    departed: int = 0
+    """A loss is a setback too, and starts a deadline if none is running."""
+
+
+def note_allocs(
+    tx: Transaction, allocs: Iterable[Allocation], before: Mapping[str, AllocRow], new_id: NewId
+) -> list[DeploymentUpdate]:
+    """Call it once the allocations are saved."""
+    news: defaultdict[str, defaultdict[str, _News]] = defaultdict(lambda: defaultdict(_News))
+    for alloc in (each for each in allocs if each.deployment_id):
+        old = row.full if (row := before.get(alloc.id)) else None
+        was = None
+        if old and old.deployment_id == alloc.deployment_id:
+            was = old.healthy
+            if alloc.terminal and not old.terminal:
+                news[alloc.deployment_id][alloc.group].departed += 1
+        else:
+            news[alloc.deployment_id][alloc.group].joined.append(alloc)
+        if alloc.healthy not in (None, was):
+            own = news[alloc.deployment_id][alloc.group]
+            (own.healthy if alloc.healthy else own.unhealthy).append(alloc)
+            own.retracted += [] if was is None else [was]
+    found = ((tx.find_deployment(key), by_group) for key, by_group in news.items())
+    return [_react(tx, each, by_group, new_id) for each, by_group in found if each and each.active]
+
+
+def _react(
+    tx: Transaction, deployment: Deployment, news: Mapping[str, _News], new_id: NewId
+) -> DeploymentUpdate:
+    groups = {
+        name: _counted(tx, each, news[name]) if name in news else each
+        for name, each in deployment.groups.items()
+    }
+    if groups == deployment.groups and not any(n.healthy or n.unhealthy for n in news.values()):
+        return DeploymentUpdate(deployment=deployment)
+    deployment = attrs.evolve(deployment, groups=groups)
+    unhealthy = [alloc for each in news.values() for alloc in each.unhealthy]
+    if fatal := {a.group for a in unhealthy if _is_fatal(tx, a, groups.get(a.group))}:
+        return _fail(tx, deployment, "Failed due to unhealthy allocations", fatal, new_id)
+    deployment = (_save_and_void_plans if unhealthy else save_deployment)(tx, deployment)
+    if any(each.healthy for each in news.values()):
+        return _advance(tx, deployment, new_id)
+    return DeploymentUpdate(deployment=deployment)
+
+
+def _counted(tx: Transaction, progress: GroupProgress, news: _News) -> GroupProgress:
+    by = progress.require_progress_by
+    if progress.progress_deadline and (news.healthy or by is None):
+        by = tx.now + progress.progress_deadline
+    return attrs.evolve(
+        progress,
+        placed=progress.placed + len(news.joined),
+        placed_canaries=[*progress.placed_canaries, *(a.id for a in news.joined if a.canary)],
+        healthy=progress.healthy + len(news.healthy) - news.retracted.count(True),
+        unhealthy=progress.unhealthy + len(news.unhealthy) - news.retracted.count(False),
+        require_progress_by=by,
+    )
+
+
+def _is_fatal(tx: Transaction, alloc: Allocation, progress: GroupProgress | None) -> bool:
+    """Whether there is neither a deadline to wait for nor an attempt left to try."""
+    policy = alloc.task_group.reschedule if alloc.task_group else None
+    retry = next_retry(alloc, policy, failure_time(alloc, tx.now))
+    return progress is not None and not (progress.progress_deadline and retry)
+
+
+def _advance(tx: Transaction, deployment: Deployment, new_id: NewId) -> DeploymentUpdate:
+    """Have the scheduler take the next step, after promoting what promotes itself."""
+    if deployment.status is not DeploymentStatus.RUNNING:
+        return DeploymentUpdate(deployment=deployment)
+    if ripe := _ripe_groups(tx, deployment):
+        deployment = _promoted(tx, deployment, ripe)
+    return _with_evaluation(tx, deployment, new_id)
+
+
+def _ripe_groups(tx: Transaction, deployment: Deployment) -> list[str]:
+    """Those to promote automatically now, which is all that wait or none."""
+    waiting = _waiting_groups(deployment) if promotes_itself(deployment) else []
+    return [] if not waiting or _shortfalls(tx, deployment, waiting) else waiting
+
+
+def _job(tx: Transaction, deployment: Deployment) -> Job:
+    """An active deployment's, which is the stored version: a new one would have cancelled it."""
+    return tx.job(deployment.job_id, namespace=deployment.namespace)
+
+
+def _with_evaluation(tx: Transaction, deployment: Deployment, new_id: NewId) -> DeploymentUpdate:
+    evaluation = evaluation_for(_job(tx, deployment), new_id(), Trigger.DEPLOYMENT_WATCHER)
+    (stored,) = save_evals(tx, [attrs.evolve(evaluation, deployment_id=deployment.id)])
+    return DeploymentUpdate(deployment=deployment, evaluation=stored)
+
+
+# What operators ask for
+
+
+def require_active(deployment: Deployment) -> None:
+    if not deployment.active:
+        raise Conflict(f"deployment {deployment.id} has ended: {deployment.status_description}")
+
+
+def promote(
+    tx: Transaction, deployment: Deployment, groups: Sequence[str] | None, new_id: NewId
+) -> DeploymentUpdate:
+    require_active(deployment)
+    for name in (each for each in groups or () if each not in deployment.groups):
+        hint = suggest(name, deployment.groups)
+        raise NotFound(f'deployment {deployment.id} has no group "{brief(name)}"{hint}')
+    chosen = [name for name in _waiting_groups(deployment) if groups is None or name in groups]
+    if not chosen:
+        raise Conflict(f"deployment {deployment.id} has no canaries to promote")
+    if shortfalls := _shortfalls(tx, deployment, chosen):
+        raise Conflict("\n".join(shortfalls))
+    # Even during a pause, or the canaries' namesakes would stop at whichever evaluation came next.
+    return _with_evaluation(tx, _promoted(tx, deployment, chosen), new_id)
+
+
+def _waiting_groups(deployment: Deployment) -> list[str]:
+    return [name for name, each in deployment.groups.items() if each.awaits_promotion]
+
+
+def _canaries(tx: Transaction, deployment: Deployment, groups: Iterable[str]) -> list[AllocRow]:
+    ids = [each for name in groups for each in deployment.groups[name].placed_canaries]
+    return [row for row in tx.rows_by_id(ids).values() if not row.terminal]
+
+
+def _shortfalls(tx: Transaction, deployment: Deployment, groups: Sequence[str]) -> list[str]:
+    found = standings(_canaries(tx, deployment, groups), _job(tx, deployment))
+    return [
+        f'Task group "{name}" has {healthy}/{wanted} healthy allocations'
+        for name in groups
+        if (healthy := found[name].healthy_canaries)
+        < (wanted := deployment.groups[name].desired_canaries)
+    ]
+
+
+def _promoted(tx: Transaction, deployment: Deployment, groups: Sequence[str]) -> Deployment:
+    rows = {row.id: row for row in _canaries(tx, deployment, groups)}
+    save_allocs(tx, [amended(row.full, canary=False) for row in rows.values()], rows)
+    for name in groups:
+        deployment = with_progress(deployment, name, promoted=True)
+    return _save_and_void_plans(tx, _with_fresh_deadlines(tx, deployment, groups))
+
+
+def _with_fresh_deadlines(
+    tx: Transaction, deployment: Deployment, groups: Iterable[str]
+) -> Deployment:
+    for name in groups:
+        if (progress := deployment.groups[name]).placed and progress.progress_deadline:
+            by = tx.now + progress.progress_deadline
+            deployment = with_progress(deployment, name, require_progress_by=by)
+    return deployment
+
+
+def pause(tx: Transaction, deployment: Deployment, new_id: NewId) -> DeploymentUpdate:
+    """Hold it. If its job waits, an evaluation withdraws what the pause forbids."""
+    require_active(deployment)
+    paused = {"status": DeploymentStatus.PAUSED, "status_description": "Deployment is paused"}
+    deployment = _save_and_void_plans(tx, attrs.evolve(deployment, **paused))
+    if any(each.status == "blocked" for each in tx.open_evaluations(deployment.job_key)):
+        return _with_evaluation(tx, deployment, new_id)
+    return DeploymentUpdate(deployment=deployment)
+
+
+def resume(tx: Transaction, deployment: Deployment, new_id: NewId) -> DeploymentUpdate:
+    """The pause does not count against the progress deadline."""
+    require_active(deployment)
+    if deployment.status is DeploymentStatus.PAUSED:
+        deployment = _with_fresh_deadlines(tx, deployment, deployment.groups)
+        deployment = _save_and_void_plans(tx, attrs.evolve(deployment, status="running"))
+    return _advance(tx, deployment, new_id)
+
+
+def fail(tx: Transaction, deployment: Deployment, new_id: NewId) -> DeploymentUpdate:
+    require_active(deployment)
+    return _fail(tx, deployment, "Deployment marked as failed", deployment.groups, new_id)
+
+
+def set_health(
+    tx: Transaction, deployment: Deployment, verdicts: Mapping[str, bool], new_id: NewId
+) -> DeploymentUpdate:
+    require_active(deployment)
+    rows = tx.rows_by_id(verdicts)
+    for alloc_id in verdicts:
+        if alloc_id not in rows or rows[alloc_id].full.deployment_id != deployment.id:
+            raise NotFound(f'deployment {deployment.id} has no allocation "{brief(alloc_id)}"')
+        if rows[alloc_id].terminal:
+            raise Conflict(f'allocation "{alloc_id}" has already stopped')
+    judged = [amended(rows[key].full, healthy=healthy) for key, healthy in verdicts.items()]
+    save_allocs(tx, judged, rows)
+    drains.note_allocs(tx, judged)
+    updates = note_allocs(tx, judged, rows, new_id)
+    return updates[0] if updates else DeploymentUpdate(deployment=deployment)
+
+
+# Failure
+
+
+def check_deadlines(tx: Transaction, timers: Sequence[Timer], new_id: NewId) -> None:
+    for deployment in filter(None, (tx.find_deployment(timer.key) for timer in timers)):
+        if deployment.status is DeploymentStatus.RUNNING:
+            _check_deadline(tx, deployment, new_id)
+
+
+def restart_deadlines(tx: Transaction, timers: Sequence[Timer]) -> None:
+    """Those that are running start again from the present."""
+    for deployment in filter(None, (tx.find_deployment(timer.key) for timer in timers)):
+        timed = [name for name, each in deployment.groups.items() if each.require_progress_by]
+        save_deployment(tx, _with_fresh_deadlines(tx, deployment, timed))
+
+
+def _check_deadline(tx: Transaction, deployment: Deployment, new_id: NewId) -> None:
+    groups = deployment.groups
+    found = standings(tx.job_rows(deployment.job_key), _job(tx, deployment))
+    due = [n for n, each in groups.items() if (by := each.require_progress_by) and by <= tx.now]
+    late = [name for name in due if not _lacks_nothing(found[name], groups[name])]
+    if any(each.waiting for each in tx.open_evaluations(deployment.job_key)):
+        # To wait in a queue, or for a gang's extras, is no failure of the version.
+        late = [name for name in late if found[name].unhealthy or found[name].undecided]
+    if late:
+        _fail(tx, deployment, "Failed due to progress deadline", late, new_id)
+        return
+    # A setback that comes later gets a whole deadline of its own.
+    for name in due:
+        deployment = with_progress(deployment, name, require_progress_by=None)
+    save_deployment(tx, deployment)
+
+
+def _lacks_nothing(standing: Standing, progress: GroupProgress) -> bool:
+    if progress.awaits_promotion:
+        return standing.healthy_canaries >= progress.desired_canaries
+    return standing.completes(progress)
+
+
+def _fail(
+    tx: Transaction, deployment: Deployment, reason: str, groups: Collection[str], new_id: NewId
+) -> DeploymentUpdate:
+    job, target = _job(tx, deployment), None
+    if any(deployment.groups[name].auto_revert for name in groups):
+        target, outcome = _rollback_target(tx, job)
+        reason += f" - {outcome}"
+    failed = attrs.evolve(deployment, status=DeploymentStatus.FAILED, status_description=reason)
+    deployment = _save_and_void_plans(tx, failed)
+    if target is None:
+        return _with_evaluation(tx, deployment, new_id)
+    evaluation = job_events.restore(tx, target, new_id, Trigger.DEPLOYMENT_WATCHER).evaluation
+    return DeploymentUpdate(
+        deployment=deployment, evaluation=evaluation, reverted_to=target.version
+    )
+
+
+def _rollback_target(tx: Transaction, job: Job) -> tuple[Job | None, str]:
+    versions = tx.job_versions(job.id, namespace=job.namespace)
+    stable = next((each for each in versions if each.stable), None)
+    if stable is None:
+        return None, "no stable job version to auto revert to"
+    declined = f"not rolling back to stable job version {stable.version} as"
+    if completed(tx, stable).spec() == job.spec():
+        return None, f"{declined} current job has same specification"
+    try:
+        admit(tx, completed(tx, stable))
+    except InvalidJob as error:
+        return None, f"{declined} {error.faults[0].message}"
+    return stable, f"rolling back to job version {stable.version}"

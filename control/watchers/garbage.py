@@ -1,0 +1,198 @@
+"""Garbage collection. Forcing it ignores the ages here, and never the conditions."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import attrs
+
+from ...scheduler.reconcile.changes import UNNEEDED, is_outdated
+from ...scheduler.sysbatch import is_launch
+from ...state.db import schema as s
+from ...state.engine import Engine
+from ...state.snapshot import Snapshot
+from ...state.tables import garbage, log_size
+from ...state.tables.alloc_reads import JobKey
+from ...state.tables.allocs import delete_allocs, save_allocs
+from ...state.tables.jobs import delete_job
+from ...state.tables.nodes import delete_nodes
+from ...state.tables.rows import CANARY, REPLACED, AllocRow
+from ...state.transaction import Transaction
+from ...structs import ClientStatus, Deployment, Job, JobStatus, JobType, StoreError
+from ...structs.alloc import Phase
+from ...structs.frozen import amended
+from . import drains
+from .clock_jumps import follow_clock_back
+
+log = logging.getLogger("steppe")
+EVERY = timedelta(minutes=5)
+LOG_AGE = timedelta(hours=24)
+"""Not shortened by forcing, which would strand subscribers that are a moment behind."""
+_LONG_JUMP = timedelta(hours=3)
+"""A clock that is set back by less is waited for, so that no periodic launch is repeated."""
+_JOBS_IN_COMMIT = 200
+_MAY_STILL_RUN = (ClientStatus.RUNNING, ClientStatus.UNKNOWN)
+
+
+class _Ages(NamedTuple):
+    usual: timedelta = timedelta(hours=1)
+    batch: timedelta = timedelta(hours=24)
+    job: timedelta = timedelta(hours=4)
+    node: timedelta = timedelta(hours=24)
+
+
+_FORCED = _Ages(*[timedelta(days=-365_000)] * 4)
+"""Below zero, as what ended before the clock was set back seems to end in the future."""
+
+
+@attrs.frozen(kw_only=True)
+class Collected:
+    """How many of each were deleted."""
+
+    jobs: int = 0
+    allocations: int = 0
+    evaluations: int = 0
+    deployments: int = 0
+    nodes: int = 0
+
+
+def is_due(snapshot: Snapshot, now: datetime) -> bool:
+    """Also after the clock was set back."""
+    return abs(now - s.from_column(snapshot.head["collected_at"])) >= EVERY
+
+
+def collect(engine: Engine, *, force: bool) -> Collected:
+    """In several commits, so that other writers get their turn."""
+    ages, now, counts = _FORCED if force else _Ages(), engine.clock.now(), Counter[str]()
+    with engine.transaction() as tx:
+        # The last collection is the store's record of what the time was.
+        if s.from_column(tx.head["collected_at"]) - now >= _LONG_JUMP:
+            with tx.operation(now, "clock"):
+                follow_clock_back(tx)
+        tx.head["collected_at"] = s.to_column(now)
+    with engine.snapshot() as snapshot:
+        times = (now - each for each in (ages.usual, ages.batch, ages.job))
+        keys = garbage.jobs_with_old_parts(snapshot, *times)
+    for start in range(0, len(keys), _JOBS_IN_COMMIT):
+        counts += _collect_jobs(engine, keys[start : start + _JOBS_IN_COMMIT], ages)
+    with engine.operation("gc") as tx:
+        delete_nodes(tx, nodes := garbage.abandoned_nodes(tx, tx.now - ages.node))
+        counts["nodes"] = len(nodes)
+    with engine.snapshot() as snapshot:
+        excess = log_size.excess(snapshot, now - EVERY)
+    with engine.transaction() as tx:
+        garbage.trim_log(tx, now - LOG_AGE, excess)
+    engine.shelf.drop_unused()
+    return Collected(**counts)
+
+
+def _collect_jobs(engine: Engine, keys: Sequence[JobKey], ages: _Ages) -> Counter[str]:
+    """One that raises is passed over, and does not hold up the others."""
+    try:
+        with engine.attempt(), engine.operation("gc") as tx:
+            return sum((Counter(_collect_job(tx, key, ages)) for key in keys), Counter[str]())
+    except StoreError:
+        raise
+    except Exception as error:
+        if len(keys) > 1:
+            return sum((_collect_jobs(engine, [key], ages) for key in keys), Counter[str]())
+        log.error('collecting the garbage of job "%s" raised', keys[0][1], exc_info=error)
+        return Counter()
+
+
+def _collect_job(tx: Transaction, key: JobKey, ages: _Ages) -> dict[str, int]:
+    job, rows = tx.find_job(key), tx.job_rows(key)
+    waiting = bool(tx.open_evaluations(key))
+    whole = job is not None and not waiting and _job_can_go(tx, job, rows, ages)
+    if job and whole:
+        delete_job(tx, job)
+        job, ages = None, _FORCED
+    unsettled = waiting or (job is not None and _is_mid_deployment(tx, job))
+    going = [r for r in rows if _is_over(tx, r, ages) and not _is_needed(r, job, unsettled)]
+    _delete(tx, going)
+    deployments = garbage.old_deployments(tx, key, tx.now - ages.usual)
+    ended = [each.id for each in deployments if not _still_matters(each, job, rows)]
+    return {
+        "jobs": int(whole),
+        "allocations": len(going),
+        "evaluations": garbage.delete_old_evals(tx, key, tx.now - ages.usual, tx.now - ages.batch),
+        "deployments": garbage.delete_deployments(tx, ended),
+    }
+
+
+def _job_can_go(tx: Transaction, job: Job, rows: Sequence[AllocRow], ages: _Ages) -> bool:
+    return (
+        job.status is JobStatus.DEAD
+        and (job.stop or job.type.finishes)
+        and all(_is_over(tx, row, _Ages(ages.job, ages.job)) for row in rows)
+        and garbage.is_idle_since(tx, job.key, tx.now - ages.job)
+        and not any(each.tag for each in tx.job_versions(job.id, namespace=job.namespace))
+        and not _supersedes(tx, job)
+    )
+
+
+def _supersedes(tx: Transaction, job: Job) -> bool:
+    """Whether it is the latest launch of a sysbatch job, which keeps older ones from more nodes."""
+    is_latest = job.type.on_every_node and is_launch(job) and not tx.has_later_sibling(job)
+    return is_latest and bool(tx.live_jobs(job.namespace, parent_id=job.parent_id))
+
+
+def _is_over(tx: Transaction, row: AllocRow, ages: _Ages) -> bool:
+    age = ages.batch if row.job.type.finishes else ages.usual
+    ended = row.terminal and row.client_status not in _MAY_STILL_RUN
+    return ended and row.modify_time <= tx.now - age
+
+
+def _is_mid_deployment(tx: Transaction, job: Job) -> bool:
+    """Then it may be allowed to replace only what it can be seen to have lost."""
+    latest = None if job.type.finishes else tx.latest_deployment(job)
+    return bool(latest and latest.job_version == job.version and latest.status != "successful")
+
+
+def _is_needed(row: AllocRow, job: Job | None, unsettled: bool) -> bool:
+    """Whether the job's next evaluation would decide otherwise without this ended allocation."""
+    if job is None or row.job.create_index != job.create_index or job.stop:
+        return False
+    if job.type.finishes and not is_outdated(row, job):
+        return True
+    if row.flags & REPLACED:
+        return False
+    # A sysbatch job stays done with a node across versions that change nothing for its tasks.
+    if job.type is JobType.SYSBATCH:
+        return True
+    # Its successor has yet to be placed, and is to inherit its name and its record.
+    if unsettled and row.full.desired_description != UNNEEDED:
+        return True
+    return job.type is JobType.SERVICE and _ended_by_itself(row, job)
+
+
+def _ended_by_itself(row: AllocRow, job: Job) -> bool:
+    """Whether it still stands for its slot.
+
+    A failure with no attempt left does too: the slot would be filled, and get fresh attempts.
+    """
+    if row.desired_status != "run":
+        return False
+    failed = row.client_status is ClientStatus.FAILED and not row.flags & CANARY
+    return failed or not is_outdated(row, job)
+
+
+def _delete(tx: Transaction, rows: Sequence[AllocRow]) -> None:
+    """One that was stopped before it ever started gives up its room first."""
+    unconfirmed = {row.id: row for row in rows if row.phase != Phase.GONE}
+    lost = [amended(row.full, client_status=ClientStatus.LOST) for row in unconfirmed.values()]
+    save_allocs(tx, lost, unconfirmed)
+    drains.note_allocs(tx, lost)
+    now_ended = tx.rows_by_id(unconfirmed)
+    delete_allocs(tx, [now_ended.get(row.id, row) for row in rows])
+
+
+def _still_matters(deployment: Deployment, job: Job | None, rows: Sequence[AllocRow]) -> bool:
+    """Without its failed deployment, a version would be rolled out again."""
+    made_for = deployment.job_create_index, deployment.job_version
+    if job and made_for == (job.create_index, job.version) and deployment.status == "failed":
+        return True
+    live = (r for r in rows if not r.terminal and (r.job.create_index, r.job.version) == made_for)
+    return any(row.full.deployment_id == deployment.id for row in live)

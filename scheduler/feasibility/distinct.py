@@ -1,0 +1,86 @@
+"""The filters that keep a job's allocations apart."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...state.columns.fleet import Ints
+from ...structs import Constraint, Job
+from ..interface import Verdict
+from ..resources.ask import GroupQuery
+from ..resources.targets import target_column
+
+OFF = ("0", "f", "F", "false", "False", "FALSE")
+
+
+def _rules(query: GroupQuery, operator: str) -> Iterator[tuple[Constraint, str | None]]:
+    """Each rule, with the group whose allocations it counts; None means the whole job."""
+    ask = query.ask
+    for rules, scope in ((ask.job.constraints, None), (ask.group.constraints, ask.group.name)):
+        yield from ((rule, scope) for rule in rules if rule.operator == operator)
+
+
+def distinct_hosts(query: GroupQuery) -> Iterator[Verdict]:
+    for rule, scope in _rules(query, "distinct_hosts"):
+        if rule.value not in OFF and not query.ask.job.type.on_every_node:
+            yield from _host_verdicts(query, scope)
+
+
+def is_one_to_a_node(job: Job) -> bool:
+    """Whether `distinct_hosts` keeps the members of all its groups apart."""
+    return any(r.operator == "distinct_hosts" and r.value not in OFF for r in job.constraints)
+
+
+def _host_verdicts(query: GroupQuery, scope: str | None) -> Iterator[Verdict]:
+    live, proposed = (query.draft.counts(scope, live=each) for each in (True, False))
+    wanted = f"no other allocation of this {'group' if scope else 'job'}"
+    yield Verdict("distinct_hosts", live == 0, wanted, lambda row: f"{live[row]} there")
+    if not (clear := (proposed == 0) | (live > 0)).all():
+        yield Verdict(
+            "distinct_hosts",
+            clear,
+            wanted,
+            lambda row: f"{proposed[row] - live[row]} still stopping",
+            False,
+        )
+
+
+def distinct_property(query: GroupQuery) -> Iterator[Verdict]:
+    for rule, scope in _rules(query, "distinct_property"):
+        yield from _property_verdicts(query, rule, scope)
+
+
+def property_codes(query: GroupQuery) -> Iterator[tuple[Ints, int]]:
+    """For each `distinct_property`: the code of each node's value, and the limit."""
+    for rule, _ in _rules(query, "distinct_property"):
+        yield target_column(query.draft.fleet, rule.attribute).codes, limit_of(rule)
+
+
+def limit_of(rule: Constraint) -> int:
+    return int(rule.value) if rule.value.isdecimal() else int(not rule.value)
+
+
+def _property_verdicts(query: GroupQuery, rule: Constraint, scope: str | None) -> Iterator[Verdict]:
+    target, column = rule.attribute, target_column(query.draft.fleet, rule.attribute)
+    limit = limit_of(rule)
+    is_set = query.draft.fleet.remember(
+        ("set", target), lambda: column.where(lambda v: v is not None)
+    )
+    yield Verdict(
+        f'missing property "{target}"',
+        is_set,
+        f"{target} to be set",
+        lambda row: f"{target} set" if is_set[row] else f"no {target}",
+    )
+    used = np.bincount(column.codes, query.draft.counts(scope, live=True))[column.codes]
+
+    def found(row: int) -> str:
+        return f"{target}={column.at(row)} used by {int(used[row])} allocs"
+
+    yield Verdict(
+        "distinct_property",
+        (used < limit) | ~is_set,
+        f"at most {limit} for each value of {target}",
+        found,
+        rule_at=lambda row: f"distinct_property: {found(row)}",
+    )

@@ -1,0 +1,151 @@
+"""All of the stack's verdicts on one allocation, and the metrics and the wait that follow."""
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from hashlib import blake2b
+
+import numpy as np
+
+from ...state.columns.fleet import Mask
+from ...state.columns.table import NodeTable
+from ...structs import PlacementMetrics
+from ...structs.caches import cached
+from ...structs.codec.packing import pack
+from ...structs.evaluation import Wait
+from ...structs.frozen import EMPTY, FrozenDict, amended, freeze
+from ..interface import Verdict, passing
+from ..resources.ask import Needs
+from .room import judge_room
+from .stack import Stack
+
+
+class Judgement:
+    """It describes the draft at the moment when it was made; use it before placing anything."""
+
+    def __init__(self, stack: Stack, number: int = 0, *, among: Mask | None = None) -> None:
+        self.stack = stack
+        self.number = number
+        self._whole = among is None
+        self.among = stack.draft.fleet.everywhere if among is None else among
+        self.tried = stack.candidates if among is None else stack.candidates & among
+        self._allowed = stack.allowed if among is None else stack.allowed & among
+        varying = stack.varying(number) if stack.varies else []
+        self.filters = [*stack.fixed, *varying]
+        self.room = judge_room(stack.ask, stack.draft.table, self._allowed)
+        self.feasible = passing(self._allowed, varying)
+        self.roomy, self._dimensions = _sift(self._allowed, self.room.verdicts)
+        """Those that the fixed checks allow, and that have room; and what the others lack."""
+        if varying:
+            self._dimensions = _sift(self.feasible, self.room.verdicts)[1]
+
+    @property
+    def exhausted(self) -> Mask:
+        return self.feasible & ~self.roomy
+
+    @property
+    def is_held_up(self) -> bool:
+        """Whether some node would do in time: it is full, or a claim or plugin is in the way."""
+        lasting = passing(self._large_enough(), (each for each in self.filters if each.lasting))
+        return bool((lasting & ~(self.feasible & self.roomy)).any())
+
+    @property
+    def hopeless(self) -> bool:
+        """No node has room, and none could be won by evicting."""
+        return not (self.stack.may_preempt or np.count_nonzero(self.roomy))
+
+    def _large_enough(self) -> Mask:
+        """The nodes that would have room, were they empty."""
+        empty = judge_room(self.stack.ask, NodeTable.unused(self.stack.draft.fleet), self._allowed)
+        return passing(self._allowed, empty.verdicts)
+
+    def _could_fit(self) -> bool:
+        return bool(self._large_enough().any())
+
+    def _by_class(self, rows: Mask) -> dict[str, int]:
+        classes = self.stack.draft.fleet.field("node_class")
+        return {name: n for name, n in classes.tally(rows).items() if name}
+
+    def _filter_metrics(self) -> PlacementMetrics:
+        stack, filtered = self.stack, self.tried & ~self.feasible
+        return PlacementMetrics(
+            node_pool=stack.ask.job.node_pool,
+            nodes_in_pool=_count(stack.candidates),
+            nodes_available=stack.draft.fleet.field("datacenter").tally(stack.candidates),
+            nodes_evaluated=_count(self.tried),
+            nodes_filtered=_count(filtered),
+            class_filtered=self._by_class(filtered),
+            constraint_filtered=_sift(self.tried, self.filters)[1],
+        )
+
+    def metrics(self, failures: int = 0) -> PlacementMetrics:
+        stack, filters = self.stack, self._filter_metrics
+        known = (
+            stack.remember("metrics", filters) if self._whole and not stack.varies else filters()
+        )
+        dimensions = self._dimensions
+        classed = any(stack.draft.fleet.field("node_class").values)
+        return amended(
+            known,
+            nodes_exhausted=sum(dimensions.values()),
+            class_exhausted=FrozenDict(self._by_class(self.exhausted)) if classed else EMPTY,
+            dimension_exhausted=FrozenDict(dimensions),
+            resources_exhausted=self._asked(dimensions, failures) if failures else EMPTY,
+            coalesced_failures=max(0, failures - 1),
+        )
+
+    def _asked(self, dimensions: Collection[str], failures: int) -> Mapping[str, Mapping[str, int]]:
+        short = [name for name in ("cpu", "memory") if name in dimensions]
+        asked = {
+            task.name: {name: getattr(task.resources, name) * failures for name in short}
+            for task in (self.stack.ask.group.tasks if short else ())
+        }
+        return freeze(asked)
+
+    def wait(self, *, frees_room: bool = False) -> Wait:
+        """`frees_room` says that the allocation would take over the room of one that it stops."""
+        stack, ask = self.stack, self.stack.ask
+        shared = not (frees_room or stack.varies or stack.own or ask.job.type.on_every_node)
+        shape = _shape(stack) if shared else ""
+        if not (stack.remember("could fit", self._could_fit) if self._whole else self._could_fit()):
+            return Wait(needs_node=True, shape=shape)
+        # Free room is not all there is to it: a victim or a claim elsewhere may decide.
+        if frees_room or stack.looks_elsewhere or stack.may_preempt:
+            return Wait(shape=shape)
+        return Wait(cpu=ask.cpu, memory=ask.memory, disk=ask.disk, shape=shape)
+
+
+def _count(rows: Mask) -> int:
+    return int(np.count_nonzero(rows))
+
+
+def _sift(rows: Mask, verdicts: Sequence[Verdict]) -> tuple[Mask, dict[str, int]]:
+    """The rows that pass, and how many each rule is the first to refuse."""
+    counts: dict[str, int] = {}
+    left = _count(rows)
+    for verdict in verdicts:
+        if not left:
+            break
+        passed = rows & verdict.fits
+        if refused := left - int(np.count_nonzero(passed)):
+            named = {verdict.rule: refused}
+            if verdict.rule_at:
+                named = Counter(map(verdict.rule_at, np.flatnonzero(rows & ~passed).tolist()))
+            for rule, count in named.items():
+                counts[rule] = counts.get(rule, 0) + count
+        rows, left = passed, left - refused
+    return rows, counts
+
+
+def _shape(stack: Stack) -> str:
+    """A digest of everything that decides whether the group fits somewhere."""
+    job = stack.ask.job
+    # A job cannot preempt itself, so jobs that may preempt each have a shape of their own
+    # if any of their allocations, from a version of lower priority, could be another's victims.
+    own_victims = any(row.job.priority < job.priority for row in stack.draft.rows)
+    preempts = (job.priority, own_victims and job.key) if stack.may_preempt else None
+    return _digest(stack.ask.needs, preempts)
+
+
+@cached(1024)
+def _digest(needs: Needs, preempts: Hashable) -> str:
+    return blake2b(pack([needs.decisive, preempts]), digest_size=12).hexdigest()

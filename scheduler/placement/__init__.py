@@ -1,0 +1,1 @@
+"""Placing what the reconciler asks for: single allocations, gangs and topologies."""

@@ -1,0 +1,284 @@
+"""One run over an evaluation of a service or batch job."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from functools import cache, partial
+from itertools import groupby, takewhile
+from operator import attrgetter
+from typing import Any
+
+from ...state.tables.holdings import net_charges
+from ...state.tables.rows import AllocRow
+from ...structs import (
+    Allocation,
+    ClientStatus,
+    Evaluation,
+    Job,
+    PlacementMetrics,
+    Plan,
+    RescheduleEvent,
+    TaskGroup,
+    Trigger,
+)
+from ...structs.alloc import allocation_from
+from ...structs.evaluation import Wait
+from ...structs.frozen import EMPTY
+from ...structs.resources import NO_CHARGE, Charge
+from ...structs.volume import has_own_volumes
+from ..feasibility.counts import charge_for
+from ..feasibility.result import Judgement
+from ..feasibility.stack import Stack
+from ..interface import Context
+from ..queues.usage import Books
+from ..ranking.ranking import Choice, Ranking
+from ..reconcile.changes import UPDATING, Odds, Slot, Wake
+from ..reconcile.generic import first_placements, reconcile
+from ..reconcile.reschedule import events_after
+from ..reconcile.unchanged import Steady
+from .evaluation import Run, salt_of
+from .placer import slots_if_empty
+from .trial import Trial
+
+_SHARING_WINDOW = timedelta(seconds=5)
+_VERSION = attrgetter("job")
+_SHORTEST_STREAK = 8
+
+
+def _is_plain(slot: Slot, group: TaskGroup) -> bool:
+    """Whether it frees no room, has no node to prefer or avoid, and is of the present version."""
+    if slot.canary or slot.job or slot.stop_previous:
+        return False
+    if (previous := slot.previous) is None:
+        return True
+    has_failed = previous.client_status is ClientStatus.FAILED or previous.full.reschedule_events
+    return not (has_failed or group.disk.sticky or group.disk.migrate)
+
+
+class GenericRun(Run):
+    def __init__(self, context: Context, steady: Steady | None = None) -> None:
+        super().__init__(context, steady)
+        self._steady = {name: m.numbers for name, m in steady.groups.items()} if steady else EMPTY
+        self._metrics: dict[str, PlacementMetrics] = {}
+        self._net: dict[tuple[str, bool], Charge] = {}
+        self._stuck: set[tuple[str, int]] = set()
+
+    def plan(self) -> Plan:
+        for name, slots in self.prepare():
+            for version, alike in groupby(slots, _VERSION):
+                self._place_all(name, list(alike), version)
+        return self.finish(link=True)
+
+    def prepare(self) -> list[tuple[str, list[Slot]]]:
+        """Do all that needs no new node. Return what is to be placed, replacements first."""
+        context, draft, rollout = self.context, self.draft, self.rollout
+        changes = (
+            reconcile(
+                context.job,
+                draft.rows,
+                draft.fleet,
+                eval_id=context.evaluation.id,
+                now=context.now,
+                canary_quotas=rollout.canary_quotas(),
+                held=rollout.held_groups(),
+                steady=self._steady,
+            )
+            if draft.rows or self._steady
+            else first_placements(context.job)
+        )
+        replace = self.begin(changes)
+        for name in filter(rollout.governs, self.queued):
+            replace[name] = self._pace(name, replace.get(name, []))
+        if changes.wakes:
+            replaced = {row.id for rows in replace.values() for row in rows}
+            self._set_alarms([each for each in changes.wakes if each.row.id not in replaced])
+        for name, slots in changes.slots.items():
+            self.queued[name] = len(slots)
+        for name, rows in replace.items():
+            changes.counts[name]["destructive"] += len(rows)
+            self.queued[name] += len(rows)
+        updates = [
+            (name, [Slot(row.index, row, UPDATING) for row in replace[name]])
+            for name in filter(replace.__contains__, self.queued)
+        ]
+        return [*updates, *changes.slots.items()]
+
+    def _pace(self, name: str, outdated: list[AllocRow]) -> list[AllocRow]:
+        """Cut a group's work down to what its deployment allows. Return what it may replace."""
+        changes, counts = self.changes, self.changes.counts[name]
+        wanted, taken = changes.slots[name], changes.canaries.get(name, ())
+        odds = partial(self.odds, name)
+        slots, going = self.rollout.pace(name, wanted, outdated, counts["in_place"], taken, odds)
+        changes.slots[name] = slots = self._within_queues(name, slots)
+        counts["canary"] = sum(slot.canary and not slot.previous for slot in slots)
+        counts["place"] -= len(wanted) - (len(slots) - counts["canary"])
+        counts["ignore"] += len(outdated) - len(going)
+        return going
+
+    def _within_queues(self, name: str, slots: list[Slot]) -> list[Slot]:
+        """Hold back the repairs that an earlier version's queue cannot afford.
+
+        That is for a job which has left its queue. A pass judges those of any other.
+        """
+        if self.job.queue or not any(slot.job and slot.job.queue for slot in slots):
+            return slots
+        draft, allowed = self.draft, []
+        books_of = cache(partial(Books, draft.snapshot))
+        self._net = self._net or net_charges((), [r for r in draft.rows if r.id in draft.released])
+        for slot in slots:
+            if (job := slot.job) and job.queue:
+                key, charge = (job.queue, not job.evictable), charge_for(self.stack(name, job))
+                net = self._net | {key: self._net.get(key, NO_CHARGE).plus(charge)}
+                if books_of(job.node_pool).refusal(net):
+                    self.waits.append(Wait())
+                    continue
+                self._net = net
+            allowed.append(slot)
+        return allowed
+
+    def odds(self, name: str, slot: Slot) -> Odds:
+        """What a slot's own volumes leave it. With none, it is no worse off than the others."""
+        if not ((group := (slot.job or self.job).group(name)) and has_own_volumes(group)):
+            return Odds.ROOM
+        stack = self.stack(name, slot.job)
+        leaving = [slot.previous] if slot.previous and slot.stop_previous else []
+        (trial := Trial()).release(self.draft, leaving)
+        judgement = Judgement(stack, slot.number)
+        trial.undo()
+        if (judgement.feasible & judgement.roomy).any():
+            return Odds.ROOM
+        return Odds.FULL if (judgement.feasible & (slots_if_empty(stack) > 0)).any() else Odds.NONE
+
+    def _place_all(self, name: str, slots: Sequence[Slot], version: Job | None = None) -> None:
+        """After a group's first failure, its other placements of that version are only counted.
+
+        Each is tried all the same if it has volumes of its own, or frees room of its own.
+        """
+        if not slots or (kind := (name, (version or self.job).version)) in self._stuck:
+            return
+        stack = self.stack(name, version)
+        judgement = Judgement(stack, slots[0].number)
+        hopeless = judgement.hopeless and not slots[0].previous
+        if not hopeless and name not in self._metrics:
+            self._metrics[name] = judgement.metrics()
+        ranking = None if hopeless else Ranking(judgement)
+        done = self._place_streak(stack, ranking, slots) if ranking else 0
+        refused = None
+        for slot in slots[done:]:
+            if not (ranking and self._place_one(stack, ranking, slot)):
+                refused = refused or slot
+                if not (ranking and (stack.ask.differs_by_index or slot.stop_previous == UPDATING)):
+                    self._stuck.add(kind)
+                    break
+        if refused:
+            still_holds = kind in self._stuck and refused is slots[0] and not refused.previous
+            self._give_up(stack, refused, judgement if still_holds else None)
+
+    def _place_streak(self, stack: Stack, ranking: Ranking, slots: Sequence[Slot]) -> int:
+        """Fill the first slots as `_place_one` would, but at less cost. Return how many."""
+        if len(slots) < _SHORTEST_STREAK or not ranking.can_streak:
+            return 0
+        ask, name, nodes = stack.ask, stack.ask.group.name, self.draft.fleet.nodes
+        plain = [*takewhile(lambda slot: _is_plain(slot, ask.group), slots)]
+        common = self.common_fields(stack, ask.amounts, self._metrics[name])
+        new_id, prefix, count = self.context.new_id, f"{ask.job.id}.{name}[", 0
+        for slot, (row, scores) in zip(plain, ranking.streak(len(plain)), strict=False):
+            fields, node = common.copy(), nodes[row]
+            fields["id"], fields["name"] = new_id(), f"{prefix}{slot.number}]"
+            fields["node_id"], fields["node_name"], fields["scores"] = node.id, node.name, scores
+            if not count:
+                common |= (joined := self.rollout.join(name))
+                fields |= joined
+            if previous := slot.previous:
+                fields["previous_allocation"] = previous.id
+                if slot.delay is not None:  # a plain one inherits no events
+                    fields["reschedule_events"] = self._events(stack, slot, previous)
+            self.draft.place(row, allocation_from(fields), has_volumes=False)
+            count += 1
+        self.queued[name] -= count
+        return count
+
+    def _place_one(self, stack: Stack, ranking: Ranking, slot: Slot) -> bool:
+        alloc_id, previous = self.context.new_id(), slot.previous
+        if previous and slot.stop_previous:
+            self.draft.release(previous)
+        choice = ranking.choose_for(slot, salt_of(alloc_id) if stack.ask.ports else 0)
+        if choice is not None:
+            self.seat(stack, slot, alloc_id, choice, self._metrics[stack.ask.group.name], {})
+        elif previous and slot.stop_previous:
+            self.draft.restore(previous)
+        return choice is not None
+
+    def seat(
+        self,
+        stack: Stack,
+        slot: Slot,
+        alloc_id: str,
+        choice: Choice,
+        metrics: PlacementMetrics,
+        more: dict[str, Any],
+    ) -> Allocation:
+        """Fill a slot. `more` has further fields of the allocation."""
+        group, previous = stack.ask.group.name, slot.previous
+        if previous and slot.stop_previous:
+            self.draft.stop(previous, slot.stop_previous)
+        name = f"{stack.ask.job.id}.{group}[{slot.number}]"
+        if not slot.job:
+            more |= self.rollout.join(group)
+        if previous:
+            more["reschedule_events"] = self._events(stack, slot, previous)
+        if slot.canary:
+            more["canary"] = True
+        self.queued[group] -= 1
+        return self.place(stack, choice.fit, choice.scores, metrics, alloc_id, name, previous, more)
+
+    def _events(self, stack: Stack, slot: Slot, previous: AllocRow) -> tuple[RescheduleEvent, ...]:
+        """A new version starts with a clean record; losing a node does not clear it."""
+        if slot.delay is not None:
+            return events_after(
+                previous.full, stack.ask.group.reschedule, slot.delay, self.context.now
+            )
+        same_version = previous.job.version == stack.ask.job.version
+        return previous.full.reschedule_events if same_version else ()
+
+    def _give_up(self, stack: Stack, slot: Slot, judgement: Judgement | None) -> None:
+        name, previous = stack.ask.group.name, slot.previous
+        if previous and slot.stop_previous:
+            self.draft.release(previous)
+        judgement = judgement or Judgement(stack, slot.number)
+        self.fail(judgement, self.queued[name])
+        self.waits.append(judgement.wait(frees_room=slot.stop_previous == UPDATING))
+        if previous and slot.stop_previous:
+            self.draft.restore(previous)
+
+    def _set_alarms(self, wakes: Sequence[Wake]) -> None:
+        """See that an evaluation waits for each wake. Those that already do are left alone."""
+        if not wakes:
+            return
+        current = self.context.evaluation
+        waiting = {
+            each.id: each
+            for each in self.draft.snapshot.open_evaluations(current.job_key)
+            if each.wait_until and each.id != current.id
+        }
+        timeouts = {
+            each.wait_until
+            for each in waiting.values()
+            if each.triggered_by is Trigger.MAX_DISCONNECT_TIMEOUT
+        }
+        shared: Evaluation | None = None
+        for time, trigger, row in sorted(wakes, key=lambda each: each.time):
+            if trigger is Trigger.MAX_DISCONNECT_TIMEOUT:
+                if time not in timeouts:
+                    timeouts.add(time)
+                    self.follow_up(
+                        trigger, "created for delayed disconnect timeout", wait_until=time
+                    )
+                continue
+            known = waiting.get(row.full.follow_up_eval_id)
+            if known and known.wait_until and known.wait_until <= time:
+                continue
+            if not (shared and shared.wait_until and time - shared.wait_until < _SHARING_WINDOW):
+                shared = self.follow_up(
+                    trigger, "created for delayed rescheduling", wait_until=time
+                )
+            self.draft.update(row, follow_up_eval_id=shared.id)

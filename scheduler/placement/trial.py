@@ -1,0 +1,65 @@
+"""Changes to a draft that can be taken back."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from ...state.tables.rows import AllocRow
+from ...structs import Allocation, PlacementMetrics
+from ...structs.alloc import allocation_from
+from ..feasibility.stack import Stack
+from ..plan.builder import Draft
+from ..ranking.ranking import Choice
+from ..reconcile.changes import Slot
+
+
+class Spot(NamedTuple):
+    """Where one allocation would go."""
+
+    stack: Stack
+    slot: Slot
+    alloc_id: str
+    choice: Choice
+    metrics: PlacementMetrics
+
+    def sketch(self) -> Allocation:
+        """With all that its room and its claims depend on."""
+        (job, group), fit = self.stack.ask.owner, self.choice.fit
+        fields = {"id": self.alloc_id, "name": f"{job.id}.{group.name}[{self.slot.number}]"}
+        fields |= {"job": job, "group": group.name, "resources": fit.resources}
+        return allocation_from(fields | {"node_id": self.stack.draft.fleet.nodes[fit.row].id})
+
+
+class Trial:
+    """It only books and frees room. Nothing that it does goes into a plan."""
+
+    def __init__(self) -> None:
+        self.spots: list[Spot] = []
+        self._undo: list[Callable[[], object]] = []
+
+    def mark(self) -> int:
+        return len(self._undo)
+
+    def undo(self, mark: int = 0) -> None:
+        while len(self._undo) > mark:
+            self._undo.pop()()
+
+    def on_undo(self, step: Callable[[], object]) -> None:
+        self._undo.append(step)
+
+    def release(self, draft: Draft, rows: Iterable[AllocRow]) -> None:
+        for row in rows:
+            if row.id not in draft.released:
+                draft.release(row)
+                self._undo.append(lambda row=row: draft.restore(row))
+
+    def note(self, spot: Spot) -> None:
+        self.spots.append(spot)
+        self._undo.append(self.spots.pop)
+
+    def book(self, spot: Spot) -> None:
+        draft, fit, alloc = spot.stack.draft, spot.choice.fit, spot.sketch()
+        self.release(draft, fit.victims or ())
+        self.note(spot)
+        has_volumes = bool(spot.stack.ask.group.volumes)
+        draft.book(fit.row, alloc, 1, has_volumes)
+        self._undo.append(lambda: draft.book(fit.row, alloc, -1, has_volumes))

@@ -1,0 +1,1 @@
+"""Building a plan, and seeing the cluster as it would be once that plan commits."""

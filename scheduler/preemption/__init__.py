@@ -1,0 +1,1 @@
+"""Nomad's preemption: choosing allocations of lower priority to evict from one node."""

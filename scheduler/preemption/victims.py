@@ -1,0 +1,292 @@
+"""Choosing the victims that would make room for an allocation on one node."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from ...state.tables.rows import AllocRow
+from ...structs import DeviceRequest, HostNetwork, Network, Node, Port, Resources
+from ...structs.resources import HOLDERS, WHOLE, Footprint, Item, total
+from ..resources.ask import Ask
+from ..resources.devices import Offer, free_in, offers, pick_devices, sources
+from ..resources.grant import Grant, grant, lacking
+from ..resources.items import Shortage, Taken
+from ..resources.ports import networks_for, pick_group_ports, pick_task_network
+from .shared_devices import needed_of, sharers, shift
+
+PRIORITY_GAP = 10
+_PENALTY = 50
+Preempted = Mapping[tuple[str, str, str], int]
+
+
+class Eviction(NamedTuple):
+    victims: Sequence[AllocRow]
+    grant: Grant
+    scored: Footprint
+    """The use that the bin-pack term sees: those evicted for cpu, memory or disk still count."""
+
+
+def find_victims(
+    ask: Ask,
+    node: Node,
+    booked: Footprint,
+    candidates: Sequence[AllocRow],
+    preempted: Preempted,
+    salt: int = 0,
+) -> Eviction | None:
+    """None if no choice of the candidates makes room. Releasing room is taken as free."""
+    search = _Search(ask, node, booked, candidates, preempted)
+    found = search.eviction(salt)
+    if found is None:
+        # It takes one need after another, and neither dynamic ports nor a node's cap.
+        return _trimmed(ask, node, booked, search.candidates, salt)
+    # With parts of things, it can overshoot.
+    overshoots = ask.named or _meets_sharing(ask, node, booked)
+    return _trimmed(ask, node, booked, found.victims, salt) if overshoots else found
+
+
+def _meets_sharing(ask: Ask, node: Node, booked: Footprint) -> bool:
+    parts = any(offer.share != WHOLE for each in ask.devices for offer in offers(node, each))
+    return parts or bool(ask.devices and any(item[0] == HOLDERS for item in booked.items))
+
+
+def _trimmed(
+    ask: Ask, node: Node, booked: Footprint, victims: Sequence[AllocRow], salt: int
+) -> Eviction | None:
+    """Those of the victims that are needed, if all of them together are enough."""
+    taken = Taken({})
+    taken.own = dict(booked.items)
+    shift(taken, victims, -1)
+    amounts = {row.id: row.footprint[:3] for row in victims}
+
+    def attempt(gone: Sequence[AllocRow]) -> Grant | None:
+        cpu, memory, disk = (sum(amounts[row.id][n] for row in gone) for n in range(3))
+        if not ask.amounts_fit(node, booked.minus(Footprint(cpu, memory, disk, len(gone)))):
+            return None
+        given = grant(ask, node, taken.own, salt)
+        return given if isinstance(given, Grant) else None
+
+    if attempt(victims) is None:
+        return None
+    needed = needed_of(victims, taken, lambda gone: attempt(gone) is not None)
+    given = attempt(needed)
+    return given and Eviction(needed, given, booked.minus(total(row.footprint for row in needed)))
+
+
+class _Search:
+    def __init__(
+        self,
+        ask: Ask,
+        node: Node,
+        booked: Footprint,
+        candidates: Sequence[AllocRow],
+        preempted: Preempted,
+    ) -> None:
+        self.ask, self.node, self.held, self._preempted = ask, node, booked, preempted
+        # Ties go to the newest allocation, as every choice below takes the first of equals.
+        self.candidates = sorted(candidates, key=lambda row: (row.job.priority, -row.seq))
+        self.left = self.candidates
+        self.victims: list[AllocRow] = []
+        self._own: dict[Item, int] = {}
+        self._in_task: set[tuple[str, str]] = set()
+
+    def eviction(self, salt: int) -> Eviction | None:
+        ask, node = self.ask, self.node
+        if ask.itemised and not self.free_items():
+            return None
+        scored = self.held
+        if not self.free_amounts() or not ask.amounts_fit(node, self.held):
+            return None
+        given = grant(ask, node, self.held.items, salt)
+        return None if isinstance(given, Shortage) else Eviction(self.victims, given, scored)
+
+    def _take(self, victims: Sequence[AllocRow]) -> None:
+        self.victims += victims
+        self.left = [row for row in self.left if row not in victims]
+        self.held = self.held.minus(total(row.footprint for row in victims))
+
+    def _taken(self, without: Sequence[AllocRow] = ()) -> Taken:
+        held = self.held.minus(total(row.footprint for row in without))
+        taken = Taken(held.items, self.ask.ports)
+        taken.own, taken.in_task = dict(self._own), set(self._in_task)
+        return taken
+
+    def _secure(
+        self, pick: Callable[[Taken], object], options: Callable[[], Sequence[Sequence[AllocRow]]]
+    ) -> bool:
+        """Pick something as things stand, or else after the first option that allows it."""
+        return self._try(pick, ()) or any(self._try(pick, each) for each in options())
+
+    def _try(self, pick: Callable[[Taken], object], victims: Sequence[AllocRow]) -> bool:
+        taken = self._taken(without=victims)
+        if isinstance(pick(taken), Shortage):
+            return False
+        self._own, self._in_task = taken.own, taken.in_task
+        self._take(victims)
+        return True
+
+    def _penalty(self, row: AllocRow) -> int:
+        """Spare a group that has already lost as many as it may migrate at once."""
+        lost = self._preempted.get((*row.job.key, row.group))
+        group = row.job.group(row.group) if lost else None
+        allowed = group.migrate.max_parallel if group and group.migrate else 0
+        return _PENALTY * (lost + 1 - allowed) if lost and 0 < allowed <= lost else 0
+
+    def free_items(self) -> bool:
+        """Group ports, named resources, each task's networks and devices, and then cores."""
+        return (
+            all(self._free_port(port) for port in self.ask.group_ports if port.static)
+            and all(self._free_named(*each) for each in self.ask.named.items())
+            and all(self._free_task(task.resources) for task in self.ask.group.tasks)
+            and (not self.ask.cores or self._free_cores())
+        )
+
+    def _free_task(self, wants: Resources) -> bool:
+        self._in_task = set()
+        return all(map(self._free_link, wants.networks)) and all(
+            map(self._free_devices, wants.devices)
+        )
+
+    def _free_cores(self) -> bool:
+        def cores(row: AllocRow) -> int:
+            return _cores_in(row.footprint)
+
+        needed = self.ask.cores - (self.node.cores - _cores_in(self.held))
+        self._take(victims := _fewest(self.left, cores, needed))
+        return sum(map(cores, victims)) >= needed
+
+    def _free_named(self, name: str, amount: int) -> bool:
+        item = "resource", name, ""
+        needed = self.held.amount(item) + amount - self.node.named.get(name, 0)
+        return self._secure(
+            lambda taken: lacking(self.node, name, amount, taken),
+            lambda: [_fewest(self.left, lambda row: row.footprint.amount(item), needed)],
+        )
+
+    def _free_port(self, port: Port) -> bool:
+        return self._secure(
+            lambda taken: pick_group_ports(self.node, [port], taken, 0),
+            lambda: [self._port_holders(each, [port]) for each in networks_for(self.node, port)],
+        )
+
+    def _free_link(self, ask: Network) -> bool:
+        return self._secure(
+            lambda taken: pick_task_network(self.node, ask, taken, 0),
+            lambda: [self._link_holders(each, ask) for each in self.node.networks],
+        )
+
+    def _free_devices(self, request: DeviceRequest) -> bool:
+        return self._secure(
+            lambda taken: pick_devices(self.node, request, taken),
+            lambda: self._device_options(request),
+        )
+
+    def _port_holders(self, network: HostNetwork, ports: Sequence[Port]) -> list[AllocRow]:
+        wanted = {("port", network.address, p.static) for p in ports if not p.ignore_collision}
+        return [row for row in self.left if not wanted.isdisjoint(row.footprint.items)]
+
+    def _link_holders(self, network: HostNetwork, ask: Network) -> list[AllocRow]:
+        link, certain = ("bandwidth", network.device, ""), self._port_holders(network, ask.ports)
+        needed = ask.mbits - (network.mbits - self._taken(without=certain)[link])
+        if not ask.mbits:
+            return certain
+
+        def held(row: AllocRow) -> int:
+            return row.footprint.amount(link)
+
+        def distance(row: AllocRow) -> float:
+            return abs(ask.mbits - held(row)) / ask.mbits
+
+        others = [row for row in self.left if held(row) and row not in certain]
+        others.sort(key=lambda row: (row.job.priority, distance(row) + self._penalty(row)))
+        chosen = sorted(_prefix(others, held, needed), key=distance, reverse=True)
+        return certain + _prefix(chosen, held, needed)
+
+    def _device_options(self, request: DeviceRequest) -> list[list[AllocRow]]:
+        """The victims in each source of devices: one group before several, then cheapest first."""
+        found = offers(self.node, request)
+        options = [(len(each) > 1, self._device_holders(each, request)) for each in sources(found)]
+        cost = self._cost if self._is_shared(found) else _sum_of_priorities
+        options.sort(key=lambda option: (option[0], cost(option[1])))
+        return [victims for _, victims in options]
+
+    def _device_holders(self, source: list[Offer], request: DeviceRequest) -> list[AllocRow]:
+        items = {("device", offer.group.key, each) for offer in source for each in offer.ids}
+        needed = request.count - len(free_in(source, self._taken()))
+
+        if self._is_shared(source):
+            return sharers(source, request.count, self._taken(), self.left, self._cost)
+        return _fewest(self.left, lambda row: len(items.intersection(row.footprint.items)), needed)
+
+    def _is_shared(self, source: list[Offer]) -> bool:
+        holders = ((HOLDERS, offer.group.key, card) for offer in source for card in offer.ids)
+        return any(offer.share != WHOLE for offer in source) or any(map(self.held.amount, holders))
+
+    def _cost(self, victims: Sequence[AllocRow]) -> tuple[int, int, int]:
+        highest = max((row.job.priority for row in victims), default=0)
+        return highest, len(victims), sum(map(self._penalty, victims))
+
+    def free_amounts(self) -> bool:
+        asked = (self.ask.cpu_on(self.node), self.ask.memory, self.ask.disk)
+        short = [a + h - u for a, h, u in zip(asked, self.held[:3], self.node.usable, strict=True)]
+        chosen: list[AllocRow] = []
+        left, freed = list(self.left), (0, 0, 0)
+        while not _covers(freed, short):
+            if not left:
+                return False
+            need = [a - f for a, f in zip(asked, freed, strict=True)]
+            lowest = [row for row in left if row.job.priority == left[0].job.priority]
+            best = min(lowest, key=lambda row, need=need: _distance(need, row) + self._penalty(row))
+            left.remove(best)
+            chosen.append(best)
+            freed = _added(freed, best)
+        chosen.sort(key=lambda row: _distance(asked, row), reverse=True)
+        kept, freed = [], (0, 0, 0)
+        while not _covers(freed, short):
+            kept.append(chosen[len(kept)])
+            freed = _added(freed, kept[-1])
+        self._take(kept)
+        return True
+
+
+def _cores_in(footprint: Footprint) -> int:
+    return sum(item[0] == "core" for item in footprint.items)
+
+
+def _sum_of_priorities(victims: Sequence[AllocRow]) -> int:
+    return sum({row.job.priority for row in victims})
+
+
+def _fewest(
+    rows: Sequence[AllocRow], held: Callable[[AllocRow], int], needed: int
+) -> list[AllocRow]:
+    """Those from the front that hold what is needed, less any that the larger make needless."""
+    chosen = _prefix([row for row in rows if held(row)], held, needed)
+    return _prefix(sorted(chosen, key=held, reverse=True), held, needed)
+
+
+def _prefix(
+    rows: Sequence[AllocRow], held: Callable[[AllocRow], int], needed: int
+) -> list[AllocRow]:
+    """The fewest from the front that hold what is needed; all of them if that is too little."""
+    chosen = []
+    for row in rows:
+        if needed <= 0:
+            break
+        chosen.append(row)
+        needed -= held(row)
+    return chosen
+
+
+def _added(freed: Sequence[int], row: AllocRow) -> tuple[int, int, int]:
+    cpu, memory, disk = row.footprint[:3]
+    return freed[0] + cpu, freed[1] + memory, freed[2] + disk
+
+
+def _covers(freed: Sequence[int], short: Sequence[int]) -> bool:
+    return freed[0] >= short[0] and freed[1] >= short[1] and freed[2] >= short[2]
+
+
+def _distance(need: Sequence[int], row: AllocRow) -> float:
+    pairs = zip(need, row.footprint[:3], strict=True)
+    return math.sqrt(sum(((wanted - held) / wanted) ** 2 for wanted, held in pairs if wanted > 0))

@@ -1,0 +1,66 @@
+"""Taking one job through every stage, outside any pass: to plan, to place, or with no queue."""
+
+from contextlib import ExitStack
+
+from ...structs import Plan, Reason, Waiting
+from ...structs.resources import NO_CHARGE
+from ..feasibility.counts import charge_for
+from ..placement.placer import could_ever_fit
+from ..placement.units import UnitRun
+from ..reconcile.gangs import CORE
+from .pending import Roster, is_served
+from .pool import Contest, Stage
+
+
+def plan_alone(run: UnitRun) -> Plan:
+    job = run.job
+    if not job.queue:
+        return run.close(_serve_all(run, None))
+    if not is_served(run.context.snapshot, job):
+        detail = f'its pool has no queue "{job.queue}" that takes jobs'
+        return run.close(Waiting(reason=Reason.NEVER_FITS, detail=detail))
+    with ExitStack() as borrowed:
+        return run.close(_serve_all(run, _contest_of(run, borrowed)))
+
+
+def _contest_of(run: UnitRun, borrowed: ExitStack) -> Contest:
+    """The job's demand is what it wants now, whatever the roster has for it."""
+    context, job, lacking = run.context, run.job, run.lacking
+    roster = borrowed.enter_context(context.shelf.lend(Roster, context.snapshot.index))
+    roster.catch_up(context)
+    more = {job.queue: NO_CHARGE}
+    for want in run.wants():
+        for name in (
+            (lacking if want == CORE else [want]) if could_ever_fit(run.parts(want)) else ()
+        ):
+            more[job.queue] = more[job.queue].plus(charge_for(run.stack(name)), lacking[name])
+    for want, line in entry.wants if (entry := roster.entries.get(job.key)) else ():
+        line.measure(context)
+        more[line.queue] = more.get(line.queue, NO_CHARGE).plus(line.demand(want), -1)
+    contest = Contest(context, job.node_pool, borrowed)
+    for net in run.in_place.shifts if run.in_place else ():
+        contest.books.shift_all(net)
+    contest.divide(roster.lines_of(job.node_pool), more)
+    return contest
+
+
+def _serve_all(run: UnitRun, contest: Contest | None) -> Waiting | None:
+    """Each want until it fails. Returns the first reason."""
+    reasons: dict[str, Waiting] = {}
+    while (want := next((each for each in run.wants() if each not in reasons), None)) is not None:
+        if reason := _serve(run, contest, want):
+            reasons[want] = reason
+    return next(iter(reasons.values()), None)
+
+
+def _serve(run: UnitRun, contest: Contest | None, want: str) -> Waiting | None:
+    if not run.could_ever_fit(want):
+        return run.why_not(want, [], contest)
+    refusals = []
+    for stage in Stage if contest else [Stage.FREE]:
+        while run.has_want(want):
+            done = run.serve(contest, want, stage) if contest else run.serve_unqueued(want)
+            if isinstance(done, Waiting):
+                refusals.append(done)
+                break
+    return run.why_not(want, refusals, contest) if run.has_want(want) else None

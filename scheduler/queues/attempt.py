@@ -1,0 +1,163 @@
+"""One unit's try at one stage."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+import numpy as np
+
+from ...state.columns.fleet import Mask
+from ...structs import Reason, Reservation, Waiting
+from ...structs.resources import NO_CHARGE, Charge
+from ..feasibility.counts import charge_for, charges_on
+from ..placement.placer import Part, Placer, ask_of
+from ..placement.trial import Spot
+from .pool import NO_CAPACITY, Claim, Contest, Stage
+from .reservations import Access, access
+from .victims.consolidation import Consolidation
+from .victims.search import Found, Loss, OutOfSteps, Search
+from .victims.sources import Guests, Preemption, Reclaim
+
+_SOURCES = {
+    Stage.RESERVED: Guests,
+    Stage.CONSOLIDATE: Consolidation,
+    Stage.RECLAIM: Reclaim,
+    Stage.PREEMPT: Preemption,
+}
+_NO_VICTIMS = Waiting(reason=Reason.NO_VICTIMS)
+
+
+def on_free_room(
+    placer: Placer, parts: Sequence[Part], among: Mask | None = None, *, preempts: bool = False
+) -> Found | None:
+    """It leaves the draft as it was."""
+    trial = placer.trial
+    mark = trial.mark()
+    spots = [*trial.spots] if placer.attempt(parts, among, preempts=preempts) else None
+    trial.undo(mark)
+    return Found(spots) if spots else None
+
+
+def seek(
+    contest: Contest,
+    stage: Stage,
+    claim_for: Callable[[Charge], Claim],
+    placer: Placer,
+    parts: Sequence[Part],
+    among: Mask | None,
+) -> tuple[Found, "Turn"] | Waiting:
+    """Find places that a unit can afford. It leaves the draft as it was.
+
+    Cores and shared cards cost more on some nodes. The dearer claim is judged in turn, and if it
+    is refused, cheaper nodes are tried.
+    """
+    ask = least = ask_of(parts)
+    dear, first = None, None
+    while True:
+        turn = Turn(contest, claim := claim_for(ask), placer, parts, among)
+        found = (dear and contest.refusal(claim, stage)) or turn.take(stage)
+        if isinstance(found, Found):
+            charges = (spot.choice.fit.resources.charge for spot in found.spots)
+            if ask.covers(actual := reduce(Charge.plus, charges)):
+                return found, turn
+            ask, dear = Charge(*map(max, ask, actual)), found
+        elif dear:
+            ask, among, first = least, _cheaper(dear.spots, among), first or found
+            dear = None
+        else:
+            return first or found
+
+
+def _cheaper(spots: Sequence[Spot], among: Mask | None) -> Mask:
+    """Without the nodes that cost as much as one of these did, where that is not the least."""
+    nodes = np.array(spots[0].stack.draft.fleet.everywhere if among is None else among)
+    for stack, _, _, (fit, _), _ in spots:
+        paid = np.array(fit.resources.charge)
+        if (over := paid > charge_for(stack)).any():
+            nodes &= (charges_on(stack)[over] < paid[over, None]).all(axis=0)
+            nodes[fit.row] = False
+    return nodes
+
+
+class Turn:
+    """The stage has passed `Contest.refusal`."""
+
+    def __init__(
+        self,
+        contest: Contest,
+        claim: Claim,
+        placer: Placer,
+        parts: Sequence[Part],
+        among: Mask | None,
+    ) -> None:
+        self._contest, self._claim, self._placer, self._parts = contest, claim, placer, parts
+        self._within = among
+        self.source: Guests | None = None
+        self.is_guest = False
+        self._access, self._outside = Access.FREE, None
+        if held := contest.reservation:
+            self._access = access(held, claim.job, claim.leaf.within_quota(claim.ask), contest.now)
+            if self._access is Access.GUEST and self._would_shut_out(held):
+                self._access = Access.NONE
+            if self._access is not Access.FREE:
+                self._outside = ~placer.draft.fleet.mask(held.node_ids)
+
+    def _would_shut_out(self, held: Reservation) -> bool:
+        """A guest that took the holder past a limit would end the reservation, and so stay."""
+        net, key = dict(self._claim.net), (held.queue, False)
+        net[key] = net.get(key, NO_CHARGE).plus(Charge(*held.ask))
+        return self._contest.books.refusal(net) is not None
+
+    def take(self, stage: Stage) -> Found | Waiting:
+        self._placer.draft.floor.evicts = stage is not Stage.FREE
+        source = self.source = (
+            _SOURCES[stage](self._contest, self._claim) if stage in _SOURCES else None
+        )
+        if source and not self._is_worth_a_search(stage, source):
+            return self._failure(stage)
+        try:
+            return self._anywhere() or self._why_not(stage)
+        except OutOfSteps:
+            return Waiting(reason=Reason.SEARCH_BUDGET)
+
+    def _is_worth_a_search(self, stage: Stage, source: Guests) -> bool:
+        if stage is Stage.CONSOLIDATE:
+            return True
+        most = source.most()
+        # Only a unit that could evict may take room that is still being released.
+        could_evict = any(most) or stage is not Stage.PREEMPT
+        return could_evict and self._contest.free.plus(most).covers(self._claim.room)
+
+    def _anywhere(self) -> Found | None:
+        if (found := self._among(self._outside)) or self._access is not Access.GUEST:
+            return found
+        self.is_guest = True
+        return self._among(None)
+
+    def _among(self, among: Mask | None) -> Found | None:
+        if self._within is not None:
+            among = self._within if among is None else among & self._within
+        if self.source is None:
+            return on_free_room(self._placer, self._parts, among)
+        steps = self._contest.config.search_budget
+        search = Search(self._placer, self._parts, self.source, steps)
+        if isinstance(self.source, Consolidation):
+            return self.source.rehoused(search, self._placer, among)
+        return search.run(among)
+
+    def _why_not(self, stage: Stage) -> Waiting:
+        """Ask again without the rule that may be in the way."""
+        source, held = self.source, self._contest.reservation
+        if source:
+            # For the second question too, so that its answer does not change as shields end.
+            source.heeds_shields = False
+        if source and (until := source.shield_ends) and self._anywhere():
+            self._contest.look_again(until)
+            return Waiting(reason=Reason.MIN_RUNTIME, until=until)
+        if held and self._access is Access.NONE and self._among(None):
+            return Waiting(reason=Reason.RESERVED, detail=held.job_id)
+        return self._failure(stage)
+
+    def _failure(self, stage: Stage) -> Waiting:
+        if stage is Stage.PREEMPT and self.source and not self.source.suffices(Loss()):
+            return self._contest.books.refusal(self._claim.net) or NO_CAPACITY
+        return _NO_VICTIMS if stage is Stage.RECLAIM else NO_CAPACITY

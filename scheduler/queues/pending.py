@@ -1,0 +1,160 @@
+"""The queued jobs that wait, and the lines in which they stand."""
+
+from bisect import bisect_left, insort
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from datetime import datetime
+
+from ...state.snapshot import Snapshot
+from ...state.tables import queued
+from ...state.tables.alloc_reads import JobKey
+from ...state.tables.backoff import Setbacks
+from ...structs import Evaluation, Job, NodePool, Queue, SchedulerConfig, Topology
+from ...structs.frozen import EMPTY
+from ..interface import Context
+from ..reconcile.gangs import CORE, has_topology
+from ..resources.ask import needs_of
+from .equivalence import ORDER, SPOKEN_FOR, Entry, Line, Want, gist, may_replace
+
+_READ_AHEAD = 256
+
+
+class Roster:
+    """It stays in memory from pass to pass, and reads only the jobs that have changed."""
+
+    def __init__(self) -> None:
+        self._index, self._terms = 0, None
+        self._holders: set[JobKey] = set()
+        """Of reservations. Each has rights that its equals lack, and so a line of its own."""
+        self._clear()
+
+    def _clear(self) -> None:
+        self.entries: dict[JobKey, Entry] = {}
+        self._configs: dict[str, SchedulerConfig] = {}
+        self.lines: dict[Hashable, Line] = {}
+        self.unreviewed: dict[JobKey, Entry] = {}
+        """Only a scheduler can tell what these want."""
+        self.strays: dict[JobKey, Evaluation] = {}
+        """Their jobs are in no queue that takes jobs, or have a scheduler of an embedder's."""
+        self.asleep: dict[JobKey, datetime] = {}
+        """When each job's next evaluation is due."""
+
+    def catch_up(self, context: Context) -> None:
+        """Of the context, it reads neither the evaluation nor the job."""
+        view = context.snapshot
+        settings = view.named(Queue), view.named(NodePool), view.named(Topology)
+        terms = *settings, view.scheduler_config(), bool(context.checks), context.foreign
+        if terms != self._terms or self._index < view.head["trimmed_index"]:
+            self._clear()
+            keys = queued.jobs_in_line(view)
+        else:
+            keys = queued.changed_jobs(view, queued.LINE, self._index)
+            keys.update(key for key, time in self.asleep.items() if time <= context.now)
+        holders = {each.job_key for each in view.reservations()}
+        listed = sorted(keys | (holders ^ self._holders))
+        self._index, self._terms, self._holders = view.index, terms, holders
+        for start in range(0, len(listed), _READ_AHEAD):
+            view.read_ahead(some := listed[start : start + _READ_AHEAD])
+            for key in some:
+                self._forget(key)
+                self._read(context, key)
+
+    def _forget(self, key: JobKey) -> None:
+        for kept in (self.unreviewed, self.strays, self.asleep):
+            kept.pop(key, None)
+        if entry := self.entries.pop(key, None):
+            self._unlist(entry)
+
+    def _unlist(self, entry: Entry) -> None:
+        for want, line in entry.wants:
+            del line.wants[bisect_left(line.wants, want.order, key=ORDER)]
+            line.count(want, -1)
+            if not line.wants:
+                del self.lines[line.key]
+        entry.wants = []
+
+    def _read(self, context: Context, key: JobKey) -> None:
+        view, due = context.snapshot, []
+        for each in view.open_evaluations(key):
+            if each.queue and each.wait_until and each.wait_until > context.now:
+                self.asleep[key] = min(each.wait_until, self.asleep.get(key, each.wait_until))
+            elif each.queue:
+                due.append(each)
+        if not due:
+            return
+        evaluation = next((each for each in due if each.status == "pending"), due[-1])
+        job, row = view.find_job(key), view.job_row(key)
+        if not (job and row and is_served(view, job)) or job.type in context.foreign:
+            self.strays[key] = evaluation
+            return
+        blocked = next((each for each in due if each.status == "blocked" and each.waiting), None)
+        waiting = blocked and blocked.waiting
+        since = (waiting and waiting.since) or evaluation.create_time or context.now
+        entry = self.entries[key] = Entry(
+            job,
+            evaluation,
+            Setbacks.of(row.setbacks),
+            since,
+            (row.spec, view.spec(row.spec)),
+        )
+        if not (row.plan_index or job.version):
+            needed = {group.name: group.minimum for group in job.groups} if job.gang else EMPTY
+            self.list(context, entry, {group.name: group.count for group in job.groups}, needed)
+        elif blocked and waiting:
+            self.list(context, entry, blocked.queued, waiting.needed)
+        if not entry.wants or (evaluation is not blocked and (row.plan_index or job.version)):
+            self.unreviewed[key] = entry
+
+    def list(
+        self, context: Context, entry: Entry, lacking: Mapping[str, int], needed: Mapping[str, int]
+    ) -> None:
+        """Put an entry in its lines, given what each group lacks and what its gang needs."""
+        self._unlist(entry)
+        job, evaluation, view = entry.job, entry.evaluation, context.snapshot
+        self.unreviewed.pop(job.key, None)
+        if (config := self._configs.get(pool := job.node_pool)) is None:
+            config = view.scheduler_config().for_pool(view.find_setting(NodePool, pool))
+            self._configs[pool] = config
+        told = gist(evaluation.waiting) if evaluation.status == "blocked" else None
+        for name, parts in _units(job, lacking, needed):
+            groups = [job.groups[at] for at, _ in parts]
+            shapes = [(needs_of(job, group, config), group.topology) for group in groups]
+            varies = any(g.volumes for g in groups) or any(needs.distinct for needs, _ in shapes)
+            own = context.checks or varies or job.key in self._holders or _stands_alone(job)
+            growing = bool(job.gang) and name != CORE
+            key = (job.key, name) if own else (*_terms_of(entry), growing, *parts, *shapes)
+            line = self.lines.get(key) or self.lines.setdefault(key, Line(key, job, parts))
+            order = (-job.priority, growing, job.job_modify_index, job.id, job.namespace, parts[0])
+            want = Want(order, entry, name, tuple([lacking.get(g.name, 0) for g in groups]), told)
+            insort(line.wants, want, key=ORDER)
+            line.count(want, 1)
+            entry.wants.append((want, line))
+            told = SPOKEN_FOR
+
+    def lines_of(self, pool: str) -> Sequence[Line]:
+        return [line for line in self.lines.values() if line.pool == pool]
+
+
+def is_served(view: Snapshot, job: Job) -> bool:
+    tree = view.queue_tree()
+    return not job.stop and tree.is_leaf(job.queue) and tree.pools[job.queue] == job.node_pool
+
+
+def _units(
+    job: Job, lacking: Mapping[str, int], needed: Mapping[str, int]
+) -> Iterator[tuple[str, list[tuple[int, int]]]]:
+    short = [(at, group.name) for at, group in enumerate(job.groups) if lacking.get(group.name)]
+    if any(needed.get(name) for _, name in short):
+        yield CORE, [(at, needed.get(name, 0)) for at, name in short]
+    else:
+        yield from ((name, [(at, 1)]) for at, name in short)
+
+
+def _stands_alone(job: Job) -> bool:
+    """What it runs already may be replaced, or tie it to a domain."""
+    return may_replace(job) or (job.status == "running" and has_topology(job))
+
+
+def _terms_of(entry: Entry) -> tuple[Hashable, ...]:
+    job, setbacks = entry.job, entry.setbacks
+    waits = setbacks.barred_index, setbacks.barred_until, setbacks.rests_until
+    return job.queue, job.priority, job.evictable, job.max_runtime, job.topology, *waits

@@ -1,0 +1,1 @@
+"""Making room for queued work: by reclaim, preemption and consolidation."""

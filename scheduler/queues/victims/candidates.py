@@ -1,0 +1,132 @@
+"""Running work as it can be evicted: single allocations, and gangs' minimums."""
+
+from bisect import bisect_left, insort
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from operator import attrgetter
+
+from ....state.snapshot import Snapshot
+from ....state.tables import queued
+from ....state.tables.alloc_reads import JobKey
+from ....state.tables.rows import BACKFILL, AllocRow
+from ....structs.resources import Charge
+from ...reconcile.gangs import ruling_version, split_gang
+
+_ORDER = attrgetter("order")
+_MOST_STALE = 20_000
+
+
+class Tenant:
+    """A unit that runs. In `order`, the lowest goes first."""
+
+    __slots__ = ("_latest", "charge", "extra", "extras", "job", "on", "order", "rows")
+
+    def __init__(self, rows: Sequence[AllocRow], *, extra: bool = False) -> None:
+        latest = max(rows, key=attrgetter("seq")) if rows[1:] else rows[0]
+        self.rows, self.job, self.extra = rows, latest.job, extra
+        self._latest = latest
+        self.order: tuple[int, ...] = self.job.priority, not extra, -latest.seq
+        self.extras: Sequence[Tenant] = ()
+        """Those that go when it does."""
+        self.charge = rows[0].charge
+        self.on = {rows[0].node_id: self.charge}
+        """By node ID."""
+        for row in rows[1:]:
+            own = row.charge
+            self.on[row.node_id] = own.plus(self.on[row.node_id]) if row.node_id in self.on else own
+            self.charge = self.charge.plus(own)
+
+    @property
+    def started(self) -> datetime:
+        return self._latest.create_time
+
+
+def tenants_of(view: Snapshot, rows: Sequence[AllocRow]) -> list[Tenant]:
+    """From all the live allocations of one job."""
+    if not (ruling_version(rows) if rows[1:] else rows[0].job).gang:
+        return [Tenant([row]) for row in rows]
+    core, others = split_gang(view, rows)
+    extras = [Tenant([row], extra=True) for row in others]
+    latest = max([row.seq for row in others], default=0)
+    for each in extras:
+        each.order = each.job.priority, False, -latest, -each.rows[0].index, -each.rows[0].seq
+    if not core:
+        return extras
+    whole = Tenant(core)
+    whole.extras = extras
+    return [*extras, whole]
+
+
+class Tenants:
+    """The preemptible ones of every queue. It is read only once something may have to go."""
+
+    def __init__(self) -> None:
+        self._index = 0
+        self._clear()
+
+    def _clear(self) -> None:
+        self._by_job: dict[JobKey, list[Tenant]] = {}
+        self._stale: defaultdict[str, set[JobKey]] = defaultdict(set)
+        self.by_queue: defaultdict[str, list[Tenant]] = defaultdict(list)
+        """In the order in which they would go."""
+        self.by_node: defaultdict[str, dict[Tenant, None]] = defaultdict(dict)
+        self.backfill: dict[Tenant, None] = {}
+        self._charges: defaultdict[str, Counter[Charge]] = defaultdict(Counter)
+
+    def catch_up(self, view: Snapshot) -> None:
+        """Note which jobs have changed. `refresh` reads them."""
+        if not self._index or self._index < view.head["trimmed_index"]:
+            self._clear()
+            self._add_all(view, queued.live_rows(view, None))
+        else:
+            for namespace, job_id, queue in queued.changed_jobs(view, queued.TENANTS, self._index):
+                self._stale[queue].add((namespace, job_id))
+            if sum(map(len, self._stale.values())) > _MOST_STALE:
+                self.refresh(view)
+        self._index = view.index
+
+    def refresh(self, view: Snapshot, queue: str | None = None) -> "Tenants":
+        """One queue, or all. A reclaim need not read the claimant's own, which may be busy."""
+        names = [*self._stale] if queue is None else [queue]
+        if keys := {key for name in names for key in self._stale.pop(name, ())}:
+            for key in keys:
+                for tenant in self._by_job.pop(key, ()):
+                    self._remove(tenant)
+            self._add_all(view, queued.live_rows(view, keys))
+        return self
+
+    def _add_all(self, view: Snapshot, rows: Sequence[AllocRow]) -> None:
+        for tenant in sorted(self._read(view, rows), key=_ORDER):
+            self._add(tenant)
+
+    def _read(self, view: Snapshot, rows: Sequence[AllocRow]) -> Iterator[Tenant]:
+        by_job: defaultdict[JobKey, list[AllocRow]] = defaultdict(list)
+        for row in rows:
+            by_job[row.job.key].append(row)
+        for key, own in by_job.items():
+            evictable = [each for each in tenants_of(view, own) if each.job.evictable]
+            self._by_job[key] = evictable
+            yield from evictable
+
+    def _add(self, tenant: Tenant) -> None:
+        insort(self.by_queue[tenant.job.queue], tenant, key=_ORDER)
+        self._charges[tenant.job.queue][tenant.charge] += 1
+        for node_id in tenant.on:
+            self.by_node[node_id][tenant] = None
+        if any(row.flags & BACKFILL for row in tenant.rows):
+            self.backfill[tenant] = None
+
+    def _remove(self, tenant: Tenant) -> None:
+        listed, charges = self.by_queue[tenant.job.queue], self._charges[tenant.job.queue]
+        del listed[bisect_left(listed, tenant.order, key=_ORDER)]
+        charges[tenant.charge] -= 1
+        if not charges[tenant.charge]:
+            del charges[tenant.charge]
+        for node_id in tenant.on:
+            del self.by_node[node_id][tenant]
+        self.backfill.pop(tenant, None)
+
+    def largest(self, queue: str, at: int) -> int:
+        """The most of one resource that any one of a queue's holds."""
+        return max([charge[at] for charge in self._charges[queue]], default=0)

@@ -1,0 +1,53 @@
+"""Upper bounds on slots, from the sums of cpu, memory and GPUs alone."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from ....state.columns.fleet import Ints, Mask
+from ....structs.resources import Charge
+from ...feasibility.counts import charge_for, unused
+from ...placement.placer import Part
+from ...placement.topology import Scope
+from .candidates import Tenant
+
+
+def most_slots(free: Ints, ask: Charge) -> Ints:
+    asked = ask.asked or [0]
+    return np.maximum(free[asked] // np.maximum(np.array(ask)[asked, None], 1), 0).min(axis=0)
+
+
+def slots_in(free: Sequence[int], ask: Charge) -> int:
+    return max(
+        0, min([has // each for has, each in zip(free, ask, strict=True) if each], default=1)
+    )
+
+
+class Margins:
+    """How many slots each group has to spare, by sums alone. That shows most victims needed."""
+
+    def __init__(self, parts: Sequence[Part], among: Mask | None) -> None:
+        draft = parts[0].stack.draft
+        self._rows, self._free, self._parts = draft.fleet.rows, unused(draft.table), []
+        for stack, slots, _ in parts:
+            (job, group), ask = stack.ask.owner, charge_for(stack)
+            rule = group.topology if group.topology and group.topology.required else job.topology
+            tier = Scope.of(draft.snapshot, rule).tiers[-1]
+            by_node = most_slots(self._free, ask) * stack.allowed
+            by_node = by_node if among is None else by_node * among
+            spare = (tier.sums(by_node) - len(slots)).tolist()
+            enough = {code: n for code, n in enumerate(spare) if n >= 0}
+            self._parts.append((ask, by_node.tolist(), tier.codes.tolist(), enough))
+
+    def rule_out(self, tenant: Tenant) -> bool:
+        """Whether the unit surely would not fit with this one put back."""
+        for ask, by_node, codes, enough in self._parts:
+            lost: defaultdict[int, int] = defaultdict(int)
+            for node_id, charge in tenant.on.items():
+                if (row := self._rows.get(node_id)) is not None and by_node[row]:
+                    left = Charge(*self._free[:, row].tolist()).plus(charge, -1)
+                    lost[codes[row]] += by_node[row] - slots_in(left, ask)
+            if all(lost[code] > spare for code, spare in enough.items()):
+                return True
+        return False

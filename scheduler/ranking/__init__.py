@@ -1,0 +1,1 @@
+"""Ranking: scoring the feasible nodes, and choosing the best for each allocation."""

@@ -1,0 +1,136 @@
+"""How much of a node's free GPU capacity the typical task could use. The rest is fragments."""
+
+from array import array
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import chain
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from ....state.columns.fleet import Fleet, Floats, Ints
+from ....state.tables.demand import task_of
+from ....structs import DeviceRequest
+from ....structs.resources import WHOLE_DEVICE
+from ...feasibility.room import core_mhz
+from ...resources.devices import IDS, suits
+from .gpu_groups import FREE_CARDS, FREE_CPU, FREE_MEMORY, KIND, State, banks_of
+
+Singles = NDArray[np.float32]
+"""Half as wide as `Floats`, which nearly halves the time."""
+
+_NEXT_TO_NOTHING = 1e-9
+_HALF, _ONE = np.float32(0.5), np.float32(1)
+_MOST_PRESENT = 50_000
+_AT_A_TIME = 128
+"""So many states keep the arrays in the processor's cache."""
+
+
+def millicores_by_kind(fleet: Fleet, request: DeviceRequest) -> Ints:
+    """What the request books on a card of each kind, or 0 where it does not suit."""
+
+    def judge() -> Ints:
+        # A kind stands for many groups, so it has no IDs to test.
+        rules = [each for each in request.constraints if IDS not in (each.attribute, each.value)]
+        general = attrs.evolve(request, constraints=rules)
+        shares = [suits(group, general) for group in fleet.cards.groups.values]
+        return np.array([each.millicores if each else 0 for each in shares], np.int64)
+
+    return fleet.remember(("millicores by kind", request), judge)
+
+
+class Workload:
+    """The typical tasks as columns. Those that differ only in the models they allow are a class."""
+
+    def __init__(self, fleet: Fleet, counts: Mapping[bytes, int]) -> None:
+        kinds = len(fleet.cards.groups.values)
+        wants = np.array(_rows(fleet, counts), np.int64).reshape(-1, 3 + kinds)
+        shape, kind = np.nonzero(wants[:, 3:])
+        pairs = np.column_stack([wants[shape, :3], wants[shape, 3 + kind]])
+        first, of_pair = _distinct_rows(pairs)
+        needs = np.maximum(pairs[first, :2].T, _NEXT_TO_NOTHING)
+        self._cpu, self._memory = needs.astype(np.float32, order="C")
+        parts = _parts(wants, list(counts.values()))[shape]
+        weights = np.bincount(kind * len(first) + of_pair, parts, kinds * len(first))
+        self._weights = weights.reshape(kinds, len(first)).astype(np.float32)
+        asks = pairs[first, 2:]
+        first, self._ask = _distinct_rows(asks)
+        count, millicores = asks[first].T
+        self._count = count.astype(np.float32)
+        free, width = np.arange(WHOLE_DEVICE + 1)[:, None], banks_of(fleet).width
+        fits = free >= millicores
+        narrowest = np.min_scalar_type(width * WHOLE_DEVICE)
+        self._by_free = np.stack([fits, fits * free, free // millicores], 1).astype(narrowest)
+        """By a card's free millicores, for each ask: 1 if it fits, on how much, and how often."""
+        self._present: dict[State, float] = {}
+        self._columns = FREE_CARDS.start + width
+
+    def judge(
+        self, present: Iterable[State], possible: list[int]
+    ) -> tuple[Mapping[State, float], list[float]]:
+        """`usable`, of some states that banks are in and of others that are written end to end.
+
+        The first kind is remembered, as every ask meets them.
+        """
+        if len(self._present) > _MOST_PRESENT:
+            self._present = {}
+        known = self._present
+        new = [each for each in present if each not in known]
+        numbers = array("q", [*possible, *chain.from_iterable(new)])
+        states = np.frombuffer(numbers, np.int64).reshape(-1, self._columns)
+        usable = []
+        for start in range(0, len(states), _AT_A_TIME):
+            usable += self.usable(states[start : start + _AT_A_TIME]).tolist()
+        known.update(zip(new, usable[len(usable) - len(new) :], strict=True))
+        return known, usable
+
+    def usable(self, states: Ints) -> Singles:
+        """For each state of a bank, the free millicores that the next task's class could use.
+
+        Those are the millicores on the cards that fit it. They have room for some number of such
+        tasks, and lose value if the free CPU and memory could not feed that number. The square
+        root makes the last task that they could feed worth the most. No amount may be negative.
+        """
+        each = self._by_free.take(states[:, FREE_CARDS].T, axis=0)
+        totals = np.add.reduce(each, dtype=each.dtype).transpose(1, 0, 2)
+        cards, millicores, room = totals.astype(np.float32, order="C")
+        millicores *= cards >= self._count
+        room /= self._count
+        room = np.maximum(np.floor(room, out=room), _ONE, out=room).take(self._ask, axis=1)
+        free = states.astype(np.float32)
+        free += _HALF  # so that a node with none left can feed tasks that need none
+        fed = free[:, FREE_CPU, None] / self._cpu
+        np.minimum(fed, free[:, FREE_MEMORY, None] / self._memory, out=fed)
+        np.minimum(np.floor(fed, out=fed), room, out=fed)
+        fed /= room
+        np.sqrt(fed, out=fed)
+        fed *= millicores.take(self._ask, axis=1)
+        fed *= self._weights.take(states[:, KIND], axis=0)
+        return np.add.reduce(fed, axis=1)
+
+
+def _parts(wants: Ints, counts: Sequence[int]) -> Floats:
+    """Each shape's weight. Small tasks count for more, as it is they that fill the last gaps."""
+    size = wants[:, 2] * wants[:, 3:].max(axis=1, initial=0)
+    tasks = np.where(size > 0, counts / np.sqrt(np.maximum(size, 1)), 0)
+    return tasks / (tasks.sum() or 1)
+
+
+def _rows(fleet: Fleet, shapes: Collection[bytes]) -> list[Ints]:
+    known: dict[bytes, Ints] = fleet.remember("gpu task shapes", dict)
+    if len(known) > 8 * len(shapes) + 1024:
+        known.clear()
+    return [known[k] if k in known else known.setdefault(k, _row(fleet, k)) for k in shapes]
+
+
+def _row(fleet: Fleet, shape: bytes) -> Ints:
+    task = task_of(shape)
+    mhz = fleet.remember("mean core mhz", lambda: int(core_mhz(fleet).sum()) // (len(fleet) or 1))
+    amounts = [task.cpu + task.cores * mhz, task.memory, task.device.count]
+    return np.concatenate([amounts, millicores_by_kind(fleet, task.device)])
+
+
+def _distinct_rows(matrix: Ints) -> tuple[Ints, Ints]:
+    """One position for each distinct row, and which of them each row equals."""
+    _, first, inverse = np.unique(matrix, axis=0, return_index=True, return_inverse=True)
+    return first, inverse.reshape(-1)

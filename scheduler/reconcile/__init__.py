@@ -1,0 +1,1 @@
+"""Reconciling: comparing a job with its allocations, to say what to place, update and stop."""

@@ -1,0 +1,126 @@
+"""What a reconciler returns: the changes that would bring a job's allocations in line with it."""
+
+from collections import defaultdict
+from datetime import datetime, timedelta
+from enum import IntEnum
+from functools import partial
+from typing import Any, NamedTuple
+
+import attrs
+
+from ...state.columns.fleet import Fleet
+from ...state.tables.rows import AllocRow
+from ...structs import ClientStatus, Job, NodeStatus, StatusChange, Trigger
+from ...structs.alloc import Phase
+
+UNNEEDED = "alloc not needed due to job update"
+UPDATING = "alloc is being updated due to job update"
+TAINTED = "alloc not needed as node is tainted"
+LOST = "alloc is lost since its node is down"
+MIGRATING = "alloc is being migrated"
+RESCHEDULED = "alloc was rescheduled because it failed"
+RECONNECTED = "alloc not needed due to disconnected client reconnect"
+OVERRAN = "alloc is stopped as its job reached its max_runtime"
+DISCONNECTED = "alloc is unknown since its node is disconnected"
+
+
+class Stop(NamedTuple):
+    row: AllocRow
+    description: str
+    lost: bool = False
+
+
+class Odds(IntEnum):
+    """Whether an index has a node with room, only nodes that are full, or none that could do."""
+
+    ROOM = 0
+    FULL = 1
+    NONE = 2
+
+
+class Slot(NamedTuple):
+    """An allocation to place."""
+
+    number: int
+    previous: AllocRow | None = None
+    stop_previous: str = ""
+    """If set, the previous one stops with this description once this one has a node."""
+    delay: timedelta | None = None
+    """If set, this is a reschedule, and that is how long it waited."""
+    canary: bool = False
+    job: Job | None = None
+    """An earlier version to run, while the present one awaits promotion."""
+
+
+class Wake(NamedTuple):
+    """A time at which the job must be looked at again, for the sake of one allocation."""
+
+    time: datetime
+    trigger: Trigger
+    row: AllocRow
+
+
+def tallies() -> defaultdict[str, defaultdict[Any, int]]:
+    """Counts by group. A `Counter` takes several times as long to make."""
+    return defaultdict(partial(defaultdict, int))
+
+
+@attrs.define
+class Changes:
+    stops: list[Stop] = attrs.Factory(list)
+    notes: list[tuple[AllocRow, dict[str, Any]]] = attrs.Factory(list)
+    """New values for fields of allocations that stay."""
+    outdated: list[AllocRow] = attrs.Factory(list)
+    """To update in place if that is possible, and otherwise to replace."""
+    slots: defaultdict[str, list[Slot]] = attrs.Factory(lambda: defaultdict(list))
+    wakes: list[Wake] = attrs.Factory(list)
+    canaries: dict[str, set[int]] = attrs.Factory(dict)
+    """By group, the indexes of the canaries that hold a slot."""
+    disconnected: set[str] = attrs.Factory(set)
+    """The IDs of those that turn `unknown`."""
+    absent: dict[str, int] = attrs.Factory(dict)
+    """By group, how many of its count neither run nor have finished."""
+    spent: dict[str, int] = attrs.Factory(dict)
+    """By group, how many of those have failed with no attempt left."""
+    counts: defaultdict[str, defaultdict[str, int]] = attrs.Factory(tallies)
+    """By group, the fields of `GroupChanges`."""
+
+    def stop(
+        self, row: AllocRow, description: str, *, lost: bool = False, kind: str = "stop"
+    ) -> None:
+        self.stops.append(Stop(row, description, lost))
+        self.counts[row.group][kind] += 1
+
+    def ignore(self, row: AllocRow) -> None:
+        self.counts[row.group]["ignore"] += 1
+
+    def disconnect(self, row: AllocRow, now: datetime) -> None:
+        history = (*row.full.history, StatusChange(ClientStatus.UNKNOWN, now))
+        fields = {"client_status": ClientStatus.UNKNOWN, "client_description": DISCONNECTED}
+        self.notes.append((row, fields | {"history": history}))
+        self.disconnected.add(row.id)
+
+    def reconnect(self, row: AllocRow, now: datetime) -> None:
+        history = (*row.full.history, StatusChange(ClientStatus.RUNNING, now))
+        self.notes.append(
+            (row, {"history": history, "next_allocation": "", "follow_up_eval_id": ""})
+        )
+
+    def lose_if_stranded(self, row: AllocRow, fleet: Fleet) -> None:
+        """A stopped allocation on a dead node will never be confirmed."""
+        if row.phase == Phase.RELEASING and node_status(fleet, row) is NodeStatus.DOWN:
+            self.stops.append(Stop(row, LOST, lost=True))
+
+
+def node_status(fleet: Fleet, row: AllocRow) -> NodeStatus:
+    """A deleted node counts as down."""
+    node = fleet.get(row.node_id)
+    return node.status if node else NodeStatus.DOWN
+
+
+def is_outdated(row: AllocRow, job: Job) -> bool:
+    return row.job.version != job.version or row.job.create_index != job.create_index
+
+
+def unknown_since(row: AllocRow, now: datetime) -> datetime:
+    return row.full.out_of_contact_since or row.full.modify_time or now

@@ -1,0 +1,330 @@
+"""How far a job's deployment lets one evaluation go."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, count, islice
+from typing import Any, NamedTuple
+
+import attrs
+
+from ...state.columns.fleet import Ints
+from ...state.tables.rows import CANARY, DEPLOYED, HEALTHY, REPLACED, UNHEALTHY, AllocRow
+from ...structs import (
+    ClientStatus,
+    Deployment,
+    DeploymentStatus,
+    GroupProgress,
+    Job,
+    TaskGroup,
+    UpdateStrategy,
+)
+from ...structs.frozen import EMPTY
+from ..interface import Context
+from .changes import UNNEEDED, UPDATING, Odds, Slot, is_outdated
+
+_HALTED = (DeploymentStatus.PAUSED, DeploymentStatus.FAILED)
+
+
+class Standing(NamedTuple):
+    """A group's allocations that hold a slot in a deployment: the live, and the failed."""
+
+    healthy: int = 0
+    unhealthy: int = 0
+    undecided: int = 0
+    canaries: int = 0
+    healthy_canaries: int = 0
+
+    def completes(self, progress: GroupProgress) -> bool:
+        settled = not (self.unhealthy or self.undecided or progress.awaits_promotion)
+        return settled and self.healthy >= progress.desired_total
+
+
+_Flags = Mapping[str, Ints]
+"""By group, those of the steady allocations: live ones of this version, left out of the rows."""
+
+
+def standings(rows: Iterable[AllocRow], job: Job, steady: _Flags = EMPTY) -> Mapping[str, Standing]:
+    """By group. A version has one deployment, so a row's flag and version say enough."""
+    counts: defaultdict[str, Counter[int]] = defaultdict(Counter)
+    for group, flags in steady.items():
+        counts[group].update((flags[flags & DEPLOYED > 0] & HEALTHY).tolist())
+    for row in rows:
+        if _is_member(row, job) and (_awaits_retry(row) if row.terminal else not _is_excused(row)):
+            counts[row.group][row.flags & (HEALTHY | UNHEALTHY | CANARY)] += 1
+    found = {
+        group: Standing(
+            healthy=n[HEALTHY] + n[HEALTHY | CANARY],
+            unhealthy=n[UNHEALTHY] + n[UNHEALTHY | CANARY],
+            undecided=n[0] + n[CANARY],
+            canaries=n[CANARY] + n[HEALTHY | CANARY] + n[UNHEALTHY | CANARY],
+            healthy_canaries=n[HEALTHY | CANARY],
+        )
+        for group, n in counts.items()
+    }
+    return defaultdict(Standing, found)
+
+
+def _is_member(row: AllocRow, job: Job) -> bool:
+    return bool(row.flags & DEPLOYED) and not is_outdated(row, job)
+
+
+def _awaits_retry(row: AllocRow) -> bool:
+    """Were it not counted, a release that crashes would go on to replace every good allocation."""
+    failed = row.client_status is ClientStatus.FAILED and row.desired_status == "run"
+    return failed and row.flags & (UNHEALTHY | REPLACED) == UNHEALTHY
+
+
+def _is_excused(row: AllocRow) -> bool:
+    """Out of contact, so no verdict can come, and the job does not depend on it."""
+    dispensable = bool(row.flags & REPLACED) or row.job.type.on_every_node
+    return dispensable and row.client_status is ClientStatus.UNKNOWN
+
+
+def is_given_up(row: AllocRow, deployment: Deployment | None) -> bool:
+    """Whether it failed as part of a deployment that has failed, and so is not tried again."""
+    if deployment is None or deployment.status is not DeploymentStatus.FAILED:
+        return False
+    broken = row.client_status is ClientStatus.FAILED and bool(row.flags & UNHEALTHY)
+    return broken and row.full.deployment_id == deployment.id
+
+
+def _rolls_back(job: Job, earlier: Deployment) -> bool:
+    """Whether a deployment's failure registered this version, which has proved itself before."""
+    failed = earlier.status is DeploymentStatus.FAILED
+    return failed and earlier.modify_index == job.job_modify_index
+
+
+def _best_first(slots: Iterable[Slot], odds: Callable[[Slot], Odds]) -> Iterator[Slot]:
+    """Sort slots by their odds, without judging more of them than are taken."""
+    later = []
+    for slot in slots:
+        if own := odds(slot):
+            later.append((own, slot))
+        else:
+            yield slot
+    yield from (slot for _, slot in sorted(later, key=lambda each: each[0]))
+
+
+def _strategy(job: Job, group: TaskGroup) -> UpdateStrategy | None:
+    rolls = group.update and group.update.max_parallel > 0 and not job.type.finishes
+    return group.update if rolls else None
+
+
+class Rollout:
+    """A group is *governed* if it rolls by deployment and that has not succeeded yet."""
+
+    def __init__(self, context: Context, rows: Sequence[AllocRow], steady: _Flags = EMPTY) -> None:
+        self._context, self._rows, self._steady = context, rows, steady
+        job = context.job
+        groups = job.groups if job and not job.stop else ()
+        self._strategies = {g.name: s for g in groups if job and (s := _strategy(job, g))}
+        latest = context.snapshot.latest_deployment(job) if job and self._strategies else None
+        self._stored = latest if latest and job and latest.job_version == job.version else None
+        self._rolls_back = bool(latest and job and _rolls_back(job, latest))
+        self._status = self._stored.status if self._stored else DeploymentStatus.RUNNING
+        self._id = self._stored.id if self._stored else ""
+        self._groups = dict(self._stored.groups) if self._stored else {}
+        self._standings: Mapping[str, Standing] = defaultdict(Standing)
+        self._unfinished: set[str] = set()
+        self._carried = Counter[str]()
+        self._halted = self._status in _HALTED
+        if self._status is DeploymentStatus.SUCCESSFUL:
+            self._strategies = {}
+
+    @property
+    def _job(self) -> Job:
+        assert self._context.job is not None
+        return self._context.job
+
+    @property
+    def _active(self) -> bool:
+        return self._stored is None or self._stored.active
+
+    def governs(self, group: str) -> bool:
+        return group in self._strategies
+
+    def awaits_promotion(self, group: str) -> bool:
+        return group in self._groups and self._groups[group].awaits_promotion
+
+    def held_groups(self) -> set[str]:
+        """Those that may only replace what they lose."""
+        return {name for name in self._strategies if self._halted or self.awaits_promotion(name)}
+
+    def canary_quotas(self) -> dict[str, int]:
+        waiting = filter(self.awaits_promotion, self._groups if self._active else ())
+        return {name: self._groups[name].desired_canaries for name in waiting}
+
+    def begin(self, leaving: Collection[str], *, updates: bool) -> None:
+        """`leaving` are the IDs that no longer count. Mending a version starts no deployment."""
+        if not self._strategies:
+            return
+        job = self._job
+        is_new = not self._steady and all(is_outdated(row, job) for row in self._rows)
+        if not (self._stored or updates or is_new):
+            self._strategies = {}
+        staying = (row for row in self._rows if row.id not in leaving)
+        self._standings = standings(staying, job, self._steady)
+
+    def join(self, group: str) -> dict[str, Any]:
+        """The fields that make an allocation part of the deployment, if there is one to join."""
+        if not (self.governs(group) and self._active):
+            return {}
+        self._id = self._id or self._context.new_id()
+        self._unfinished.add(group)
+        return {"deployment_id": self._id}
+
+    def carry_over(self, row: AllocRow) -> None:
+        """Note an update in place. If it had not proved healthy, it is still under way."""
+        self._carried[row.group] += not (row.flags & HEALTHY or _is_excused(row))
+
+    def _track(self, group: str, total: int, canaries: int) -> None:
+        if group not in self._groups and total and self._active:
+            strategy = self._strategies[group]
+            self._groups[group] = GroupProgress(
+                desired_total=total,
+                desired_canaries=canaries,
+                auto_promote=strategy.auto_promote,
+                auto_revert=strategy.auto_revert,
+                progress_deadline=strategy.progress_deadline,
+            )
+
+    def _allowance(self, group: str, under_way: int) -> int:
+        if self._job.gang:
+            return len(self._rows)
+        standing = self._standings[group]
+        under_way += standing.undecided + self._carried[group]
+        return 0 if standing.unhealthy else max(0, self._strategies[group].max_parallel - under_way)
+
+    # Service jobs
+
+    def pace(
+        self,
+        group: str,
+        slots: list[Slot],
+        outdated: list[AllocRow],
+        in_place: int,
+        canary_numbers: Collection[int],
+        odds: Callable[[Slot], Odds],
+    ) -> tuple[list[Slot], list[AllocRow]]:
+        """Of all that a group could place and replace, what it may now, with any new canaries.
+
+        An index whose `odds` are bad holds up no other.
+        """
+        wanted = self._strategies[group].canary if outdated and not self._rolls_back else 0
+        self._track(group, in_place + len(slots) + len(outdated), wanted)
+        if slots or outdated:
+            self._unfinished.add(group)
+        if self._halted or self.awaits_promotion(group):
+            repairs = [self._repair(group, slot) for slot in slots if self._is_repair(slot)]
+            return repairs + self._new_canaries(group, outdated, canary_numbers, odds), []
+        # Replacing one that has failed takes nothing out of service.
+        going = [row for row in outdated if row.terminal]
+        if len(going) < len(outdated):
+            live = (Slot(row.index, row, UPDATING) for row in outdated if not row.terminal)
+            under_way = len(going) + sum(odds(slot) is Odds.ROOM for slot in slots)
+            updates = islice(_best_first(live, odds), self._allowance(group, under_way))
+            going += filter(None, (slot.previous for slot in updates))
+        return slots, sorted(going, key=lambda row: row.index)
+
+    def _is_repair(self, slot: Slot) -> bool:
+        previous = slot.previous
+        if previous is None or previous.full.desired_description == UNNEEDED:
+            return False
+        return not is_given_up(previous, self._stored)
+
+    def _repair(self, group: str, slot: Slot) -> Slot:
+        if slot.previous and slot.previous.flags & CANARY:
+            return slot._replace(canary=True)
+        return (
+            slot._replace(job=self._last_promoted(group)) if self.awaits_promotion(group) else slot
+        )
+
+    def _last_promoted(self, group: str) -> Job | None:
+        """The newest earlier version that the group has run, other than as a canary."""
+        job = self._job
+        earlier = {
+            row.job.version: row.job
+            for row in self._rows
+            if row.group == group
+            and not row.flags & CANARY
+            and row.job.create_index == job.create_index
+            and row.job.version < job.version
+        }
+        return earlier[max(earlier)] if earlier else None
+
+    def _new_canaries(
+        self,
+        group: str,
+        outdated: Sequence[AllocRow],
+        taken: Collection[int],
+        odds: Callable[[Slot], Odds],
+    ) -> list[Slot]:
+        """They take the lowest names that are due for an update, and then the lowest free."""
+        if self._halted:
+            return []
+        used = {row.index for row in self._rows if row.group == group and not row.terminal}
+        used.update(due := [row.index for row in outdated])
+        likeliest = (slot.number for slot in _best_first(map(Slot, due), odds))
+        free = (n for n in count() if n not in used)
+        numbers = (n for n in chain(likeliest, free) if n not in taken)
+        missing = max(0, self._groups[group].desired_canaries - len(taken))
+        return [Slot(number, canary=True) for number in islice(numbers, missing)]
+
+    # System jobs, whose canaries replace their nodes' allocations
+
+    def pace_system(self, group: str, outdated: list[AllocRow], gaps: int) -> list[AllocRow]:
+        """`gaps` counts the nodes whose old allocation has stopped, with no successor yet."""
+        strategy, standing = self._strategies[group], self._standings[group]
+        tries_first = self._job.version and not self._rolls_back
+        share = math.ceil(strategy.canary * len(outdated) / 100) if tries_first else 0
+        self._track(group, len(outdated), min(strategy.max_parallel, share))
+        if outdated or gaps:
+            self._unfinished.add(group)
+        if self._halted:
+            return []
+        if not self.awaits_promotion(group):
+            return outdated[: self._allowance(group, gaps)]
+        # Nodes can leave, and promotion must not wait for more canaries than there can be.
+        made = standing.canaries + gaps
+        wanted = min(self._groups[group].desired_canaries, made + len(outdated))
+        self._groups[group] = attrs.evolve(self._groups[group], desired_canaries=wanted)
+        return outdated[: max(0, min(wanted - made, self._allowance(group, gaps)))]
+
+    def resize(self, group: str, total: int) -> None:
+        """A system group's total follows the nodes that can run it."""
+        self._track(group, max(total, group in self._unfinished), 0)
+        if group in self._groups and self._active:
+            self._groups[group] = attrs.evolve(self._groups[group], desired_total=total)
+
+    # The result
+
+    def outcome(self) -> tuple[str, Deployment | None]:
+        """The ID of the active deployment, and that deployment if this evaluation changes it."""
+        if not (self._groups and self._active):
+            return "", None
+        deployment = attrs.evolve(self._stored or self._new(), groups=self._groups)
+        if self._stored and not (self._halted or self._unfinished) and self._is_done():
+            deployment = attrs.evolve(
+                deployment,
+                status=DeploymentStatus.SUCCESSFUL,
+                status_description="Deployment completed successfully",
+            )
+        return deployment.id, None if deployment == self._stored else deployment
+
+    def _is_done(self) -> bool:
+        """A system job that has lost all its nodes lacks nothing, but has proved nothing."""
+        pairs = [(self._standings[name], progress) for name, progress in self._groups.items()]
+        proven = any(standing.healthy for standing, _ in pairs)
+        return proven and all(standing.completes(progress) for standing, progress in pairs)
+
+    def _new(self) -> Deployment:
+        job = self._job
+        return Deployment(
+            id=self._id or self._context.new_id(),
+            namespace=job.namespace,
+            job_id=job.id,
+            job_version=job.version,
+            job_create_index=job.create_index,
+            job_modify_index=job.job_modify_index,
+        )

@@ -1,0 +1,86 @@
+"""Which cards suit an ask and have room for it, for the whole fleet at once."""
+
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...state.columns.fleet import Fleet, Floats, Ints, Mask
+from ...state.columns.table import Load
+from ...structs import DeviceRequest
+from ...structs.resources import WHOLE_DEVICE
+from .devices import NEARLY, reads_ids, suits
+
+
+class Terms(NamedTuple):
+    """By position among the fleet's cards: the most that may be booked if the ask is to fit."""
+
+    millicores: NDArray[np.int32]
+    """-1 unless the card is healthy, matches and is large enough."""
+    memory: Ints
+
+
+def is_simple(request: DeviceRequest) -> bool:
+    """Whether the count of cards with room says all: no card is named, and none preferred."""
+    return request.count > 0 and not (request.affinities or reads_ids(request))
+
+
+def terms_of(fleet: Fleet, request: DeviceRequest) -> Terms:
+    """For a request that does not read the cards' IDs."""
+    return fleet.remember(("card terms", request), _judge_terms, fleet, request)
+
+
+def _judge_terms(fleet: Fleet, request: DeviceRequest) -> Terms:
+    groups = fleet.cards.groups
+    left = [
+        (WHOLE_DEVICE - share.millicores, group.memory - share.memory) if share else (-1, 0)
+        for group in groups.values
+        for share in [suits(group, request)]
+    ]
+    millicores, memory = np.array(left, np.int64).reshape(-1, 2)[groups.codes].T
+    return Terms(np.where(fleet.cards.healthy, millicores, -1).astype(np.int32), memory.copy())
+
+
+def _sizes(fleet: Fleet) -> Ints:
+    """Each card's most holders and tiles."""
+
+    def measure() -> Ints:
+        groups = fleet.cards.groups
+        sizes = [(g.shares or WHOLE_DEVICE, g.tiles) for g in groups.values]
+        return np.array(sizes, np.int64).reshape(-1, 2)[groups.codes].T.copy()
+
+    return fleet.remember("card sizes", measure)
+
+
+def with_room(fleet: Fleet, load: Load, request: DeviceRequest) -> Mask:
+    """`devices.has_room`, of every card that suits."""
+    terms, used = terms_of(fleet, request), load.cards
+    fits = used.millicores <= terms.millicores
+    if "memory" in load.touched:
+        fits &= used.memory <= terms.memory
+    if fleet.cards.limits_shares:
+        fits &= used.holders < _sizes(fleet)[0]
+    if not request.tiles:
+        return fits & (used.tile_holders == 0) if "tile_holders" in load.touched else fits
+    fits &= used.tile_holders == used.holders
+    return fits & (np.bitwise_count(used.tiles) + request.tiles <= _sizes(fleet)[1])
+
+
+def most_with_room(fleet: Fleet, fits: Mask) -> Ints:
+    """For each node, the most of these cards that are of one vendor."""
+    cards = fleet.cards
+    vendors = cards.by_vendor
+    if len(vendors) < 2:
+        return cards.by_node(fits)
+    return reduce(np.maximum, [cards.by_node(fits & own) for own in vendors])
+
+
+def shortfall(fleet: Fleet, load: Load, request: DeviceRequest) -> Floats:
+    """For each node, what `devices.pick_devices` would be short of: 0 where the request fits."""
+    limit, used = terms_of(fleet, request).millicores, load.cards.millicores
+    fits, nearly = with_room(fleet, load, request), np.zeros(len(fleet))
+    partly = np.flatnonzero((limit >= 0) & ~fits & (used < WHOLE_DEVICE))
+    parts = (WHOLE_DEVICE - used[partly]) / (WHOLE_DEVICE - limit[partly])
+    np.maximum.at(nearly, fleet.cards.row[partly], np.minimum(parts, NEARLY))
+    return np.maximum(0, 1 - (most_with_room(fleet, fits) + nearly) / request.count)

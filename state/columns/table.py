@@ -1,0 +1,271 @@
+"""The node table: the fleet and what is in use on it, at one index.
+
+Only a `Ledger` ever changes one, and then only its own.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import compress, count
+from operator import is_not
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+
+from ...structs import Allocation
+from ...structs.frozen import EMPTY
+from ...structs.resources import (
+    CARD_MEMORY,
+    HOLDERS,
+    TILE,
+    TILE_HOLDERS,
+    UNUSED,
+    Footprint,
+    Item,
+    Usage,
+    with_booked,
+)
+from .fleet import ALLOCS, CPU, DISK, MEMORY, Fleet, Ints
+
+_LINES = {"device": 0, CARD_MEMORY: 1, HOLDERS: 2, TILE_HOLDERS: 3}
+_TILES = 4
+_MANY = 16
+"""From so many rows on, writing them in one step is quicker than one by one."""
+
+
+class CardLoad(NamedTuple):
+    """By position among the fleet's cards."""
+
+    millicores: Ints
+    memory: Ints
+    holders: Ints
+    tile_holders: Ints
+    tiles: Ints
+    """A bit for each that is taken."""
+
+
+@attrs.define(eq=False, slots=False)
+class Load:
+    """Footprints as arrays. `amounts` is by column and row."""
+
+    amounts: Ints
+    cards: CardLoad
+    touched: frozenset[str] = frozenset()
+    """The fields of `cards` that may hold anything but zeros."""
+
+    @cached_property
+    def empty(self) -> bool:
+        return not self.amounts[ALLOCS].any()
+
+    def __add__(self, other: "Load") -> "Load":
+        sums = [own + added for own, added in zip(self.cards, other.cards, strict=True)]
+        # A successor may be given the tile of the allocation that it waits for.
+        sums[_TILES] = self.cards.tiles | other.cards.tiles
+        return Load(self.amounts + other.amounts, CardLoad(*sums), self.touched | other.touched)
+
+    def replacing(self, fleet: Fleet, changes: Mapping[int, tuple[Footprint, Footprint]]) -> "Load":
+        """`changes` has the old and the new footprint of some rows."""
+        if not changes:
+            return self
+        copy = Load(self.amounts.copy(), self.cards, self.touched)
+        copy.replace(fleet, changes, shared=self.cards)
+        return copy
+
+    def replace(
+        self,
+        fleet: Fleet,
+        changes: Mapping[int, tuple[Footprint, Footprint]],
+        shared: CardLoad,
+    ) -> None:
+        """For a load that no one else has. A line that it has in common with `shared` is copied."""
+        positions, by_row = fleet.cards.positions, self.amounts.T
+        vars(self).pop("empty", None)
+        if len(changes) >= _MANY:
+            plain = {row: new[:4] for row, (old, new) in changes.items() if not (old[4] or new[4])}
+            by_row[[*plain], :4] = np.array([*plain.values()], np.int64).reshape(-1, 4)
+            changes = {row: each for row, each in changes.items() if row not in plain}
+        for row, (old, new) in changes.items():
+            by_row[row] = *_amounts(new), fleet.gpus_in(row, new)
+            if (old.items or new.items) and row in positions:
+                if self._wrote_whole(positions[row], old.items, new.items, shared):
+                    continue
+                for line, position, change in _card_changes(old.items, new.items, positions[row]):
+                    self._own(line, shared)[position] += change
+
+    def _wrote_whole(
+        self,
+        positions: Mapping[Item, int],
+        old: Mapping[Item, int],
+        new: Mapping[Item, int],
+        shared: CardLoad,
+    ) -> bool:
+        """A node's cards are side by side, so if nothing else is booked, one step writes all."""
+        cards = positions.keys()
+        if not (cards >= old.keys() and cards >= new.keys()):
+            return False
+        first = next(iter(positions.values()))
+        self._own(0, shared)[first : first + len(cards)] = [new.get(each, 0) for each in cards]
+        return True
+
+    def _own(self, line: int, shared: CardLoad) -> Ints:
+        if self.cards[line] is shared[line]:
+            name = CardLoad._fields[line]
+            self.cards = self.cards._replace(**{name: shared[line].copy()})
+            self.touched |= {name}
+        return self.cards[line]
+
+
+def _card_changes(
+    old: Mapping[Item, int], new: Mapping[Item, int], positions: Mapping[Item, int]
+) -> Iterator[tuple[int, int, int]]:
+    """Each as the line of a `CardLoad`, the card's position, and what to add."""
+    for item in {item for item, _ in old.items() ^ new.items()}:
+        kind, key, card = item
+        if (position := positions.get(("device", key, card))) is None:
+            continue
+        if kind in _LINES:
+            yield _LINES[kind], position, new.get(item, 0) - old.get(item, 0)
+        elif kind.startswith(TILE):
+            yield _TILES, position, ((item in new) - (item in old)) << int(kind[len(TILE) :])
+
+
+def _amounts(footprint: Footprint) -> tuple[int, ...]:
+    if not footprint.items:
+        return *footprint[:4], 0, 0, 0
+    kinds = [item[0] for item in footprint.items]
+    network = kinds.count("port") + kinds.count("bandwidth")
+    return *footprint[:4], kinds.count("core"), network, kinds.count("resource")
+
+
+@attrs.frozen(eq=False, slots=False)
+class NodeTable:
+    fleet: Fleet
+    usage: list[Usage]
+    booked: Load
+    releasing: Load
+    index: int = 0
+    journal: list[int] = attrs.Factory(list)
+    """The rows that its `Ledger` has booked on, if it has one."""
+    counts_releasing: bool = True
+    """If False, releasing room is taken as free, as it is by a plan that evicts."""
+
+    @classmethod
+    def unused(cls, fleet: Fleet) -> "NodeTable":
+        wide = np.zeros(len(fleet.cards.row), np.int64)
+        narrow: Any = wide.astype(np.int32)  # for the lines that each placement reads
+        cards = CardLoad(narrow, wide, narrow, narrow, wide)
+        zeros = Load(np.zeros((8, len(fleet)), np.int64), cards)
+        return cls(fleet, [UNUSED] * len(fleet), zeros, zeros)
+
+    @property
+    def held(self) -> Load:
+        if not self.counts_releasing or self.releasing.empty:
+            return self.booked
+        return self.booked + self.releasing
+
+    def held_on(self, row: int) -> Footprint:
+        return self.usage[row].held if self.counts_releasing else self.usage[row].booked
+
+    def once_released(self) -> "NodeTable":
+        same = self.releasing.empty or not self.counts_releasing
+        return self if same else attrs.evolve(self, counts_releasing=False)
+
+    @cached_property
+    def free(self) -> Ints:
+        """The cpu, memory and disk that is neither booked nor releasing, by column and row."""
+        return self.fleet.capacity[:3] - self.held.amounts[:3]
+
+    def with_usage(self, changed: Mapping[int, Usage], index: int = 0) -> "NodeTable":
+        """A copy in which these rows have this use."""
+        usage = self.usage.copy()
+        booked, releasing = {}, {}
+        for row, new in changed.items():
+            old, usage[row] = usage[row], new
+            if new.booked != old.booked:
+                booked[row] = old.booked, new.booked
+            if new.releasing != old.releasing:
+                releasing[row] = old.releasing, new.releasing
+        return NodeTable(
+            self.fleet,
+            usage,
+            self.booked.replacing(self.fleet, booked),
+            self.releasing.replacing(self.fleet, releasing),
+            index or self.index,
+        )
+
+    def updated(self, fleet: Fleet, changed: Mapping[str, Usage], index: int) -> "NodeTable":
+        """A copy for a later fleet, with new use by node ID."""
+        table = self
+        if fleet is not self.fleet:
+            table = NodeTable.unused(fleet)
+            changed = {**dict(zip(self.fleet.rows, self.usage, strict=True)), **changed}
+        rows = fleet.rows
+        return table.with_usage({rows[k]: use for k, use in changed.items() if k in rows}, index)
+
+
+class Ledger:
+    """A table for one round, which alone books on it in place: a copy costs more than a plan."""
+
+    def __init__(self, start: NodeTable) -> None:
+        self._start = start
+        booked, releasing = (
+            Load(each.amounts.copy(), each.cards, each.touched)
+            for each in (start.booked, start.releasing)
+        )
+        own = {"usage": start.usage.copy(), "booked": booked, "releasing": releasing}
+        self.table = attrs.evolve(start, **own, journal=[])
+        self._free = self.table.free
+
+    def book(self, allocs: Iterable[Allocation], eased: Mapping[int, Usage] = EMPTY) -> None:
+        """Give these new allocations their room, once some rows have taken another use."""
+        table, changed = self.table, dict(eased)
+        for alloc in allocs:
+            if (row := table.fleet.rows.get(alloc.node_id)) is not None:
+                usage = changed.get(row) or table.usage[row]
+                changed[row] = with_booked(usage, alloc.resources.footprint)
+        self._write(changed)
+
+    def _write(self, changed: Mapping[int, Usage]) -> None:
+        table, booked, releasing = self.table, {}, {}
+        for row, new in changed.items():
+            old, table.usage[row] = table.usage[row], new
+            booked[row] = old.booked, new.booked
+            if new.releasing is not old.releasing:
+                releasing[row] = old.releasing, new.releasing
+        table.booked.replace(table.fleet, booked, self._start.booked.cards)
+        if releasing:
+            table.releasing.replace(table.fleet, releasing, self._start.releasing.cards)
+        for loads in (booked, releasing):
+            self._take_from_free(loads)
+        table.journal.extend(changed)
+
+    def _take_from_free(self, changes: Mapping[int, tuple[Footprint, Footprint]]) -> None:
+        if len(changes) >= _MANY:
+            rows, table = [*changes], self.table
+            held = table.booked.amounts[:3, rows]
+            if table.counts_releasing:
+                held += table.releasing.amounts[:3, rows]
+            self._free[:, rows] = table.fleet.capacity[:3, rows] - held
+            return
+        for row, (old, new) in changes.items():
+            self._free[CPU, row] += old.cpu - new.cpu
+            self._free[MEMORY, row] += old.memory - new.memory
+            self._free[DISK, row] += old.disk - new.disk
+
+
+class Follower:
+    """Tells which rows differ between the tables of one fleet that it is shown."""
+
+    def __init__(self, rows: int) -> None:
+        self._seen: list[Usage | None] = [None] * rows
+        self._last: tuple[list[int] | None, int] = None, 0
+
+    def changed(self, table: NodeTable) -> Sequence[int]:
+        (journal, read), self._last = self._last, (table.journal, len(table.journal))
+        if journal is table.journal:
+            rows = table.journal[read:]
+        else:
+            rows = list(compress(count(), map(is_not, self._seen, table.usage)))
+        for row in rows:
+            self._seen[row] = table.usage[row]
+        return rows

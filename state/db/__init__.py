@@ -1,0 +1,1 @@
+"""The databases: opening SQLite and PostgreSQL, their schema, and running statements."""

@@ -1,0 +1,114 @@
+"""Copying a whole store as it is at one moment, between any two kinds of database."""
+
+import os
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import sqlalchemy as sa
+
+from ...structs import Conflict, StoreError
+from ...structs.errors import Damaged
+from . import schema
+from .database import DAMAGED, EMPTY_INDEX, Database
+from .files import ENDINGS, Files
+from .link import Link
+from .location import Location, parsed
+from .servers import mark_as_copy
+from .sqlite import SQLite
+
+_PIECE = 2000
+
+
+def copy_store(source: Database, target: Database) -> None:
+    """Into a new store that nobody else has open."""
+    if isinstance(source, SQLite) and isinstance(target, SQLite):
+        source.copy_pages_to(target)
+    else:
+        with source.transaction(write=False) as (reading, _):
+            _fill(target, reading)
+
+
+def _fill(target: Database, reading: Link) -> None:
+    with target.transaction(write=True) as (writing, head):
+        if head["last_index"] != EMPTY_INDEX:
+            raise Conflict(
+                f"the store {target.name} is not empty, and nothing in it is overwritten; "
+                "restore into a new one"
+            )
+        writing.run(sa.delete(schema.head))
+        for table in schema.metadata.tables.values():
+            insert, names = sa.insert(table), tuple(table.c.keys())
+            for rows in reading.pieces(sa.select(table), _PIECE):
+                writing.write_tuples(insert, names, rows)
+        mark_as_copy(writing)
+        target.after_copy(writing)
+        writing.commit()
+
+
+def _file(location: Location) -> str:
+    name = parsed(location)
+    if not name or name == ":memory:":
+        raise StoreError("a snapshot is a file; name one, such as backup.db")
+    return name
+
+
+def save(source: Database, file: Location) -> int:
+    """The file appears whole or not at all. Returns the index that it holds."""
+    path = Path(_file(file))
+    try:
+        _require_free(path)
+        with TemporaryDirectory(prefix=".steppe-", dir=path.parent) as folder:
+            index = _write(source, draft := Path(folder, "snapshot.db"))
+            try:
+                path.hardlink_to(draft)  # unlike renaming, it cannot overwrite
+            except OSError:  # the name is taken by now, or the file system has no links
+                _require_free(path)
+                draft.rename(path)
+        _sync(path.parent)
+    except OSError as error:
+        raise StoreError(f"cannot write {path}: {error.strerror}") from None
+    return index
+
+
+def _require_free(path: Path) -> None:
+    """A log that another store left under this name would be read as the snapshot's own."""
+    for name in (f"{path}{ending}" for ending in ("", *ENDINGS)):
+        if os.path.lexists(name):
+            raise Conflict(f"{name} exists, and a snapshot overwrites nothing; give another name")
+    if obstacle := Files(path).obstacle():
+        raise Conflict(f"cannot write {path}: {obstacle}")
+
+
+def _write(source: Database, path: Path) -> int:
+    with closing(SQLite(str(path), create=True)) as target:
+        copy_store(source, target)
+        with target.transaction(write=True) as (link, head):
+            mark_as_copy(link)
+            link.commit()
+        target.empty_log()
+        return head["last_index"]
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def opened_snapshot(file: Location) -> SQLite:
+    return SQLite(_file(file), create=False, is_snapshot=True)
+
+
+def restore(file: Location, target: Database) -> int:
+    """All of it or none, into an empty store. Returns the index that it holds."""
+    with (
+        closing(opened_snapshot(file)) as source,
+        source.transaction(write=False) as (reading, head),
+    ):
+        if reading.damage():
+            raise source.refusal(DAMAGED, Damaged)
+        _fill(target, reading)
+        return head["last_index"]

@@ -1,0 +1,270 @@
+"""What SQLite and PostgreSQL stores share: their format, their connections and taking turns."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from time import sleep
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
+
+import sqlalchemy as sa
+from sqlalchemy.schema import CreateIndex, CreateTable
+
+from ...structs import StoreError
+from ...structs.errors import Damaged
+from . import schema
+from .link import Busy, Link, Replaced, Unwritable
+
+if TYPE_CHECKING:
+    from .beacon import Beacon
+    from .lease import Lease
+    from .servers import Locks
+
+T = TypeVar("T")
+NOT_OURS = "it is not a Steppe store"
+DAMAGED = "it is damaged or cut short; restore it from a backup"
+EMPTY_INDEX = 1
+"""To a blocking query the index 0 means "do not wait", so an empty store is at 1."""
+REOPEN = "restart this process, or open the store again"
+_OPENED: "WeakValueDictionary[int, Database]" = WeakValueDictionary()
+
+
+def _time_of(index: sa.ColumnElement[Any]) -> sa.Select[Any]:
+    return sa.select(sa.func.max(schema.changes.c.time)).where(schema.changes.c.op_index == index)
+
+
+_HEAD = sa.select(schema.head, _time_of(schema.head.c.last_index).scalar_subquery())
+_HEAD_NAMES, _TIME = schema.head.c.keys(), _time_of(sa.bindparam("the_index"))
+_NUDGE = sa.update(schema.head).values(last_index=schema.head.c.last_index + sa.bindparam("the_by"))
+
+
+class Servers(NamedTuple):
+    """By address. The leader is empty while nobody has the lease."""
+
+    leader: str
+    peers: list[str]
+
+
+class Database:
+    name: str
+    """Fit to show: it has no password."""
+    identity: str
+    """The same for each that is open on one store."""
+    most_idle = 5
+
+    def __init__(self, name: str) -> None:
+        self.name, self.identity, self._closed = name, name, False
+        self._connections: set[Any] = set()
+        self._idle: list[Any] = []
+        """The driver's connections. Taking one from SQLAlchemy's pool costs more than a read."""
+        self._pid, self._inherited = os.getpid(), False
+        self._seen: tuple[int, int | None] = 0, None
+        """The latest index that this process knows of, and the time of its operation."""
+        self._unwritable = ""
+        """Why the last write failed, if that was the disk's fault."""
+        self._is_damaged = False
+        disown_inherited()
+        _OPENED[id(self)] = self
+
+    def _connect(self) -> Any:
+        """It must add the connection to `_connections`."""
+        raise NotImplementedError
+
+    def _begin(self, connection: Any, write: bool) -> Link:
+        """Raises `Busy` if it is worth trying again."""
+        raise NotImplementedError
+
+    def _roll_back(self, connection: Any) -> bool:
+        """Whether the connection can be used again."""
+        raise NotImplementedError
+
+    def _disown(self) -> None:
+        """Give up the parent's connections in a forked child, without disturbing the parent."""
+        for connection in self._connections:
+            keep_for_ever(connection)
+        self._connections, self._idle = set(), []
+
+    def _resume(self) -> None:
+        """Get ready for connections of a forked child's own."""
+
+    def after_copy(self, link: Link) -> None:
+        """The tables have been filled with rows that came with their own `seq`."""
+
+    def lease(self, address: str) -> "Lease | None":
+        """For a server at an address. None if the servers of this store need not take turns."""
+        return None
+
+    def server_locks(self) -> "Locks":
+        raise NotImplementedError
+
+    def beacon(self) -> "Beacon[Any]":
+        raise NotImplementedError
+
+    def refusal(self, cause: object, kind: type[StoreError] = StoreError) -> StoreError:
+        if kind is Unwritable:
+            self._unwritable = str(cause)
+        return kind(f"cannot use the store {self.name}: {cause}")
+
+    def _require_format(self, version: object) -> None:
+        if not isinstance(version, int):
+            raise self.refusal(NOT_OURS)
+        if version > schema.VERSION:
+            cause = f"its format ({version}) is newer than {schema.VERSION}; upgrade Steppe"
+            raise self.refusal(cause)
+        if version < schema.VERSION:
+            cause = f"its format ({version}) is older than {schema.VERSION}; start a new store"
+            raise self.refusal(cause)
+
+    def _create(self, link: Link) -> None:
+        dialect = link.forms.dialect
+        for table in schema.metadata.tables.values():
+            indexes = sorted(table.indexes, key=lambda each: str(each.name))
+            for statement in (CreateTable(table), *map(CreateIndex, indexes)):
+                link.sql(str(statement.compile(dialect=dialect)))
+        row = dict.fromkeys(_HEAD_NAMES, 0)
+        row |= {"schema_version": schema.VERSION, "last_index": EMPTY_INDEX}
+        link.write(sa.insert(schema.head), [row])
+        link.commit()
+
+    def _patiently(self, step: Callable[..., T], *arguments: Any) -> T:
+        """Wait for a lock until closed. The database's own wait is short, so Ctrl-C works."""
+        while not self._closed:
+            try:
+                return step(*arguments)
+            except Busy:
+                sleep(0.002)
+        raise StoreError(f"the store {self.name} is closed")
+
+    def _take(self) -> Any:
+        if self._pid != os.getpid():
+            disown_inherited()
+        if self._inherited:
+            self._resume()
+            self._inherited = False
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self._connect()
+
+    def _start(self, write: bool) -> tuple[Any, Link]:
+        connection = self._take()
+        try:
+            return connection, self._begin(connection, write)
+        except BaseException:
+            self._give_back(connection)
+            raise
+
+    @contextmanager
+    def _linked(self, *, write: bool, wait: bool = True) -> Iterator[Link]:
+        connection, link = self._patiently(self._start, write) if wait else self._start(write)
+        pid = self._pid
+        try:
+            yield link
+        finally:
+            if pid == os.getpid():
+                link.close()
+                self._give_back(connection)
+            else:
+                disown_inherited()
+
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[tuple[Link, dict[str, int]]]:
+        """A connection and the head row. Whatever the caller does not commit is rolled back."""
+        seen = self._seen  # taken first, it cannot be newer than what the transaction sees
+        with self._linked(write=write) as link:
+            heads = self._patiently(link.rows, _HEAD)
+            if len(heads) != 1:
+                raise self.refusal(DAMAGED, Damaged)
+            *values, time = heads[0]
+            self._require_format(values[0])  # a later Steppe may have upgraded it meanwhile
+            head = dict(zip(_HEAD_NAMES, values, strict=True))
+            if (head["last_index"], time) != seen:
+                self._require_history(link, head, *seen)
+                self._note_seen(head["last_index"], time)
+            try:
+                yield link, head
+            except Damaged:
+                self._is_damaged = True
+                raise
+
+    def _require_history(
+        self, link: Link, head: dict[str, int], index: int, time: int | None
+    ) -> None:
+        """Refuse a store that lacks an operation which this process saw, and may have in memory."""
+        is_logged = time is not None and index > head["trimmed_index"]
+        if head["last_index"] < index or (is_logged and link.value(_TIME, index=index) != time):
+            cause = f"it was replaced by another store or an earlier copy; {REOPEN}"
+            raise self.refusal(cause, Replaced)
+
+    def _note_seen(self, index: int, time: int | None) -> None:
+        if index >= self._seen[0]:
+            self._seen = index, time
+
+    def note_written(self, index: int, time: int | None) -> None:
+        """This process has committed up to an index. `time` is that of its operation, if known."""
+        self._unwritable = ""
+        self._note_seen(index, time)
+
+    def require_usable(self) -> None:
+        """Raise StoreError if it cannot be read, has shown damage, or still takes no write."""
+        if self._is_damaged:
+            raise self.refusal(DAMAGED, Damaged)
+        with self.transaction(write=False):
+            cause = self._unwritable
+        if not cause:
+            return
+        try:
+            with self._linked(write=True, wait=False) as link:
+                for step in (1, -1):
+                    link.run(_NUDGE, by=step)
+                link.commit()
+        except Busy:
+            raise self.refusal(cause) from None
+        self._unwritable = ""
+
+    def _give_back(self, connection: Any) -> None:
+        if self._roll_back(connection):
+            self._idle.append(connection)
+        else:
+            self._discard(connection)
+        self._tidy()
+
+    def _discard(self, connection: Any) -> None:
+        connection.close()
+        self._connections.discard(connection)
+
+    def _tidy(self) -> None:
+        self._close_idle(0 if self._closed else self.most_idle)
+
+    def _close_idle(self, keep: int) -> None:
+        with suppress(IndexError):  # another thread took the last
+            while len(self._idle) > keep:
+                self._discard(self._idle.pop(0))
+
+    def close(self) -> None:
+        disown_inherited()
+        self._closed = True
+        self._tidy()
+
+
+def opened() -> list[Database]:
+    """All that this process has, or had and still refers to."""
+    return [each for ref in _OPENED.valuerefs() if (each := ref())]
+
+
+def disown_inherited() -> None:
+    """In a forked child, give up the connections of every store that the parent had open.
+
+    It is not done at the fork itself, which may be only the first half of starting a program.
+    """
+    for each in opened():
+        if each._pid != os.getpid():
+            each._pid, each._inherited = os.getpid(), True
+            each._disown()
+
+
+def keep_for_ever(connection: object) -> None:
+    """Keep it from being closed, even as Python exits: that would end the parent's transaction."""
+    import ctypes
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection))

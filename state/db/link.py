@@ -1,0 +1,180 @@
+"""Running SQLAlchemy's statements on the driver's own connection.
+
+SQLAlchemy's `execute` takes longer than SQLite needs for a small statement, and a job takes
+dozens. So a statement is compiled once, for as long as it lives, and then bound here. Writes wait
+until the next read, so that those of many jobs reach the driver in one call for each table.
+"""
+
+from collections import namedtuple
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any, ClassVar
+
+import sqlalchemy as sa
+
+from ...structs import StoreError
+from .forms import Forms, Row
+
+_MOST_KEYS = 512
+_MOST_WAITING = 2000
+
+
+class Busy(StoreError):
+    """Another connection has the lock."""
+
+
+class InDoubt(StoreError):
+    """A commit went unanswered. Trying it again could do it twice."""
+
+
+class Replaced(StoreError):
+    """What is at the store's location is not what was opened. Only opening it again helps."""
+
+
+class Unwritable(StoreError):
+    """The disk is full, faulty or read-only."""
+
+
+class ConstraintBroken(Exception):
+    """The fault of one write. The store can go on."""
+
+
+def among(column: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
+    """The condition for a statement that goes to `rows_among`."""
+    return column.in_(sa.bindparam("among", expanding=True))
+
+
+def matching(table: sa.Table, *names: str) -> sa.ColumnElement[bool]:
+    """Each named column equals the parameter of that name with `the_` in front."""
+    return sa.and_(*(table.c[name] == sa.bindparam(f"the_{name}") for name in names))
+
+
+@cache
+def _record_type(names: tuple[str, ...]) -> Any:
+    return namedtuple("Record", names, rename=True)
+
+
+class Link:
+    """One connection. Keyword arguments are the parameters, without their `the_`."""
+
+    forms: ClassVar[Forms]
+
+    def __init__(self) -> None:
+        self._waiting: dict[str, tuple[str, list[Sequence[Any]]]] = {}
+        """By table: one statement's text, and its rows. No table has a trigger or foreign key."""
+
+    def close(self) -> None:
+        """The connection goes to other threads, so a snapshot that is kept must not reach it."""
+        raise NotImplementedError
+
+    def sql(self, text: str, values: Sequence[Any] = ()) -> list[Row]:
+        """It must `flush` first."""
+        raise NotImplementedError
+
+    def _many(self, text: str, rows: Sequence[Sequence[Any]]) -> None:
+        raise NotImplementedError
+
+    def _send(self, table: str, text: str, rows: Sequence[Sequence[Any]]) -> None:
+        self._many(text, rows)
+
+    def _pieces(self, text: str, values: Sequence[Any], size: int) -> Iterator[list[Row]]:
+        raise NotImplementedError
+
+    def damage(self) -> list[str]:
+        """What the database itself finds wrong with how the tables are kept."""
+        return []
+
+    def stored_bytes(self) -> int:
+        """About how much the tables take on disk. It reads none of them."""
+        raise NotImplementedError
+
+    def commit(self) -> None:
+        self.sql("COMMIT")
+
+    def rows(self, statement: Any, /, **the: Any) -> list[Row]:
+        form = self.forms.of(statement)
+        return form.typed(self.sql(form.text, form.bind(the)))
+
+    def run(self, statement: Any, /, **the: Any) -> None:
+        self.rows(statement, **the)
+
+    def records(self, statement: Any, /, **the: Any) -> list[Any]:
+        """Rows whose columns can be read by name."""
+        make = _record_type(tuple(statement.selected_columns.keys()))._make
+        return list(map(make, self.rows(statement, **the)))
+
+    def column(self, statement: Any, /, **the: Any) -> list[Any]:
+        return [row[0] for row in self.rows(statement, **the)]
+
+    def value(self, statement: Any, /, **the: Any) -> Any:
+        """The first of the first row, or None."""
+        rows = self.rows(statement, **the)
+        return rows[0][0] if rows else None
+
+    def rows_among(self, statement: Any, keys: Collection[Any], /, **the: Any) -> list[Row]:
+        """Execute a statement for any number of keys, some hundreds at a time."""
+        if not keys:
+            return []
+        listed, rows = list(keys), []
+        for start in range(0, len(listed), _MOST_KEYS):
+            some = listed[start : start + _MOST_KEYS]
+            # Each length is another statement, so a key is repeated up to a power of two.
+            size = 1 << (len(some) - 1).bit_length()
+            form = self.forms.of(statement, (), size)
+            values = form.bind(the)
+            for at in form.keys_at:
+                values[at:at] = some + some[:1] * (size - len(some))
+            rows += form.typed(self.sql(form.text, values))
+        return rows
+
+    def pieces(self, statement: Any, size: int) -> Iterator[list[Row]]:
+        """Rows that are read only as they are wanted."""
+        form = self.forms.of(statement)
+        self.flush()
+        for rows in self._pieces(form.text, form.bind({}), size):
+            yield form.typed(rows)
+
+    def write(self, statement: Any, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Execute a statement for each row. All have the same keys.
+
+        It must read no other table. Its failure may be raised by any later call, up to `flush`.
+        """
+        if rows:
+            form = self.forms.of(statement, tuple(rows[0]))
+            self._add(statement.table.name, form.text, [*map(form.bind, rows)])
+
+    def write_tuples(self, statement: Any, names: tuple[str, ...], rows: Sequence[Row]) -> None:
+        """`write`, at less cost for each row. `names` must be in the statement's own order."""
+        if rows:
+            form = self.forms.of(statement, names)
+            assert form.names == names, form.names
+            self._add(statement.table.name, form.text, rows)
+
+    def _add(self, table: str, text: str, rows: Sequence[Sequence[Any]]) -> None:
+        waiting = self._waiting.get(table)
+        if waiting is None or waiting[0] != text:
+            if waiting:
+                self._send(table, *self._waiting.pop(table))
+            waiting = self._waiting[table] = text, []
+        waiting[1].extend(rows)
+        if len(waiting[1]) >= _MOST_WAITING:
+            self.flush()
+
+    def flush(self) -> None:
+        waiting, self._waiting = self._waiting, {}
+        for table, (text, rows) in waiting.items():
+            self._send(table, text, rows)
+
+    def rows_ahead_of_writes(
+        self, statement: Any, keys: Collection[Any], /, **the: Any
+    ) -> list[Row]:
+        """`rows_among`, for a caller who knows that no write that waits could change the answer."""
+        waiting, self._waiting = self._waiting, {}
+        try:
+            return self.rows_among(statement, keys, **the)
+        finally:
+            self._waiting = waiting
+
+    def discard(self) -> None:
+        """Drop the writes that wait, before a rollback."""
+        self._waiting = {}

@@ -1,0 +1,67 @@
+"""Where a store is: a path, `:memory:` or a URL. No message here repeats what may be a password."""
+
+import os
+import re
+
+import sqlalchemy as sa
+from sqlalchemy.exc import ArgumentError
+
+from ...structs import StoreError
+from .database import Database
+from .sqlite import SQLite
+
+Location = str | os.PathLike[str]
+
+_POSTGRES = ("postgresql", "postgres")
+_FORMS = "write sqlite:///PATH or postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
+_SCHEME = re.compile(r"\s*(\w+)(?:\+\w+)?://")
+_NO_PATH = re.compile(
+    r"^\s*postgres(ql)?:|password\s*=|(^|\s)(host|hostaddr|dbname|service)\s*=\s*\S+\s+\w+\s*=",
+    re.IGNORECASE,
+)
+"""A URL that has lost a slash, or libpq's other form: `host=db dbname=cluster`."""
+_LOGIN = re.compile(r".*:[^/]*@[^/]*")
+
+
+def unreadable(advice: str = "") -> StoreError:
+    return StoreError(f"the store's URL cannot be read; {_FORMS}{advice}")
+
+
+def parsed(location: Location) -> str | None:
+    """The name of a SQLite file, or None for the URL of a PostgreSQL database."""
+    text = os.fspath(location)
+    if "://" not in text:
+        login = _LOGIN.match(text)
+        if _NO_PATH.search(text) or (login and not os.path.lexists(login[0])):
+            raise unreadable()
+        return text
+    if not (scheme := _SCHEME.match(text)):
+        raise unreadable()
+    if (kind := scheme[1].lower()) in _POSTGRES:
+        return None
+    if kind != "sqlite":
+        raise StoreError(f"a store must be SQLite or PostgreSQL, not {kind}")
+    try:
+        url = sa.make_url(text.strip())
+    except (ArgumentError, ValueError):
+        raise unreadable() from None
+    if url.query:
+        raise StoreError(f"the store's URL takes no options, got {', '.join(url.query)}")
+    # With a slash too few, sqlite://steppe.db names a host, and must not pass for `:memory:`.
+    if url.host and not url.database:
+        raise unreadable()
+    return url.database or ":memory:"
+
+
+def open_database(location: Location, *, create: bool) -> Database:
+    if (file := parsed(location)) is not None:
+        return SQLite(file, create=create)
+    try:
+        from .postgres import Postgres
+        from .postgres_url import read_url
+    except ModuleNotFoundError as error:
+        if error.name != "psycopg":
+            raise
+        advice = "in Steppe's folder, run: pip install '.[postgres]'"
+        raise StoreError(f"PostgreSQL needs psycopg; {advice}") from None
+    return Postgres(read_url(os.fspath(location).strip()), create=create)

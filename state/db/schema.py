@@ -1,0 +1,323 @@
+"""The tables. What is searched or summed is a column; the rest of a value is msgpack."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from hashlib import blake2b
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
+
+from ...structs.alloc import Phase
+from ...structs.caches import cached
+
+VERSION = 5
+metadata = sa.MetaData()
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+# PostgreSQL is to sort text by its bytes too, and SQLite numbers only an INTEGER key by itself.
+_TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+_SEQ = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+_TYPES = {str: _TEXT, int: sa.BigInteger, bool: sa.Boolean, bytes: sa.LargeBinary}
+
+
+def to_column(moment: datetime) -> int:
+    """Times are kept as microseconds since 1970."""
+    return (moment - _EPOCH) // _MICROSECOND
+
+
+@lru_cache(maxsize=256)  # the rows of one operation share theirs
+def from_column(microseconds: int) -> datetime:
+    return _EPOCH + microseconds * _MICROSECOND
+
+
+@cached(32_768)
+def node_key(node_id: str) -> int:
+    """What allocations are indexed by. A node's entries fill a third of the pages that IDs would.
+
+    Two of a million nodes have the same in fewer than one cluster in 30 million.
+    """
+    return int.from_bytes(blake2b(node_id.encode(), digest_size=8).digest(), signed=True)
+
+
+def node_keys(node_ids: Iterable[str]) -> list[int]:
+    return [*map(node_key, node_ids)]
+
+
+def _table(title: str, key: str, /, *indexes: str, **columns: Any) -> sa.Table:
+    """A key of `seq` numbers the rows in order of arrival, and makes `id` unique."""
+    items: list[Any] = [sa.Column("seq", _SEQ)] if key == "seq" else []
+    for name, kind in columns.items():
+        optional = kind == int | None
+        unique = key == "seq" and name == "id"
+        items.append(
+            sa.Column(name, _TYPES[int if optional else kind], nullable=optional, unique=unique)
+        )
+    items += [sa.Index(f"{title}_by_{each.split()[0]}", *each.split()) for each in indexes]
+    # Small rows that are only found by their key are kept in its order, which saves an index.
+    numbered = bool(indexes) or "body" in columns
+    primary = sa.PrimaryKeyConstraint(*key.split())
+    return sa.Table(title, metadata, *items, primary, sqlite_with_rowid=numbered)
+
+
+def _partial(name: str, where: sa.ColumnElement[bool], *columns: sa.Column[Any]) -> None:
+    # Naming `postgresql_where` here would import that dialect, which slows each start.
+    sa.Index(name, *columns, sqlite_where=where)
+
+
+class _Upsert(sa.Insert):
+    """Both databases spell it alike, but SQLAlchemy has a class for each."""
+
+    inherit_cache = False
+    ending = ""
+
+
+@compiles(_Upsert)
+def _compile_upsert(statement: _Upsert, compiler: Any, **options: Any) -> str:
+    return f"{compiler.visit_insert(statement, **options)} {statement.ending}"
+
+
+def upsert(table: sa.Table, **changes: str) -> sa.Insert:
+    """Insert a row, or replace the one with the same key; given `changes` in SQL, only those."""
+    key = ["id"] if "seq" in table.c else [each.name for each in table.primary_key]
+    others = (each.name for each in table.c if each.name not in (*key, "seq"))
+    changes = changes or {name: f'excluded."{name}"' for name in others}
+    action = ", ".join(f'"{name}" = {value}' for name, value in changes.items())
+    statement, target = _Upsert(table), ", ".join(f'"{name}"' for name in key)
+    statement.ending = (
+        f"ON CONFLICT ({target}) DO {f'UPDATE SET {action}' if action else 'NOTHING'}"
+    )
+    return statement
+
+
+# One row. Each operation takes the next `last_index`; the others say when something last changed.
+head = _table(
+    "steppe",
+    "schema_version",
+    schema_version=int,
+    last_index=int,
+    nodes_index=int,
+    usage_index=int,
+    opening_index=int,
+    woken_index=int,
+    trimmed_index=int,
+    collected_index=int,
+    collected_at=int,
+    # See `passes.py`.
+    queue_index=int,
+    outside_index=int,
+    passed_index=int,
+    pass_at=int,
+)
+# What each operation after `trimmed_index` wrote. `bodies` are the values, in the order of `keys`.
+changes = _table(
+    "changes",
+    "op_index kind deleted",
+    "kind op_index",
+    op_index=int,
+    kind=str,
+    deleted=bool,
+    time=int,
+    cause=str,
+    keys=bytes,
+    bodies=bytes,
+)
+
+# Namespaces, node pools, queues, topologies, reservations and the scheduler's configuration.
+settings = _table("settings", "kind name", kind=str, name=str, body=bytes)
+holdings = _table("holdings", "queue", queue=str, body=bytes)
+# For time-based fair share: what each pool's queues held in the window.
+use_history = _table("use_history", "pool", pool=str, spans=bytes, recent=bytes)
+
+nodes = _table(
+    "nodes",
+    "seq",
+    "name",
+    "modify_index",
+    id=str,
+    name=str,
+    pool=str,
+    status=str,
+    modify_index=int,
+    modify_time=int,
+    body=bytes,
+)
+# The sum of each node's allocations, so that scheduling never has to read them all.
+usage = _table("usage", "node_id", "modify_index", node_id=str, modify_index=int, body=bytes)
+# When each node last gained room, and when it last changed. The node "" stands for all of them.
+openings = _table("openings", "node_id", "room_index", node_id=str, room_index=int, node_index=int)
+
+# Values that many rows share are stored once, under a digest of their content. One that has
+# been unused since some index is kept until the change log, which may name it, starts after that.
+specs = _table("specs", "ref", ref=bytes, unused_index=int | None, body=bytes)
+metrics = _table("metrics", "ref", ref=bytes, unused_index=int | None, body=bytes)
+
+jobs = _table(
+    "jobs",
+    "namespace id",
+    "type",
+    namespace=str,
+    id=str,
+    type=str,
+    parent_id=str,
+    idempotency_token=str,
+    version=int,
+    status=str,
+    spec=bytes,
+    summary=bytes,
+    modify_index=int,
+    modify_time=int,
+    plan_index=int,
+    # What outlives garbage collection: that it had an evaluation, and the summary's ended counts.
+    evaluated=bool,
+    collected=bytes,
+    # Its part of the table `demand`.
+    demand=bytes,
+    setbacks=bytes,
+)
+IS_CHILD = jobs.c.parent_id != sa.literal_column("''")
+"""Few are, so only those are indexed by their parent. A query must say this too."""
+_partial("jobs_by_parent_id", IS_CHILD, *jobs.c["parent_id", "namespace", "status"])
+_TOKEN = jobs.c["idempotency_token", "parent_id", "namespace"]
+_partial("jobs_by_idempotency_token", IS_CHILD, *_TOKEN)
+# The live and waiting allocations that want GPUs, by what they ask for.
+demand = _table("demand", "shape pool", shape=bytes, pool=str, tasks=int)
+# For each pool: the sum of those, how many came since its commonest shapes were noted, and these.
+typical = _table("typical", "pool", pool=str, tasks=int, arrived=int, shapes=bytes)
+versions = _table(
+    "versions",
+    "namespace job_id version",
+    namespace=str,
+    job_id=str,
+    version=int,
+    spec=bytes,
+    stable=bool,
+    tag=bytes,
+)
+sources = _table(
+    "sources", "namespace job_id version", namespace=str, job_id=str, version=int, body=bytes
+)
+scalings = _table("scalings", "seq", "job_id namespace", namespace=str, job_id=str, body=bytes)
+deployments = _table(
+    "deployments",
+    "seq",
+    "namespace job_id",
+    id=str,
+    namespace=str,
+    job_id=str,
+    status=str,
+    modify_time=int,
+    body=bytes,
+)
+
+allocs = _table(
+    "allocs",
+    "seq",
+    "namespace job_id phase",
+    "node_key phase",
+    id=str,
+    create_index=int,
+    create_time=int,
+    namespace=str,
+    job_id=str,
+    task_group=str,
+    name=str,
+    node_id=str,
+    node_key=int,
+    eval_id=str,
+    priority=int,
+    desired_status=str,
+    client_status=str,
+    phase=int,
+    flags=int,
+    modify_index=int,
+    modify_time=int,
+    spec=bytes,
+    metrics=bytes,
+    resources=bytes,
+    # What its queue is charged, if it has one. Choosing victims then decodes no resources.
+    charge=bytes,
+    body=bytes,
+)
+# The rows that later writes replaced, for the change log. So placing an allocation writes it once.
+past_allocs = sa.Table(
+    "past_allocs",
+    metadata,
+    *(sa.Column(each.name, each.type, nullable=False) for each in allocs.c),
+    sa.Column("replaced_index", sa.BigInteger, nullable=False, index=True),
+    sa.PrimaryKeyConstraint("modify_index", "id"),
+)
+IS_HOLDING = allocs.c.phase < sa.literal_column(str(int(Phase.GONE)))
+"""Booked or releasing. A literal, so that SQLite can see that the partial index applies."""
+_partial("holders_by_priority", IS_HOLDING, allocs.c.priority)
+
+evals = _table(
+    "evals",
+    "seq",
+    "namespace job_id status",
+    "status",
+    id=str,
+    namespace=str,
+    job_id=str,
+    status=str,
+    priority=int,
+    due_at=int | None,
+    batch=bool,
+    in_line=bool,
+    modify_time=int,
+    body=bytes,
+)
+_partial("evals_by_due_at", evals.c.due_at.is_not(None), evals.c.due_at)
+IS_IN_LINE = evals.c.in_line == sa.true()
+"""Open, and of a queued job. A pass serves it, so it has no `due_at` and no `waits`."""
+_partial("evals_in_line", IS_IN_LINE, evals.c.seq)
+waits = _table(
+    "waits",
+    "eval_id number",
+    "cpu memory",
+    eval_id=str,
+    number=int,
+    priority=int,
+    create_index=int,
+    seen_index=int,
+    cpu=int,
+    memory=int,
+    disk=int,
+    needs_node=bool,
+    shape=str,
+)
+timers = _table("timers", "kind key", "due_at", kind=str, key=str, due_at=int)
+
+csi_volumes = _table(
+    "csi_volumes", "namespace id", namespace=str, id=str, plugin_id=str, body=bytes
+)
+host_volumes = _table(
+    "host_volumes", "seq", "name", id=str, namespace=str, name=str, node_id=str, body=bytes
+)
+claims = _table(
+    "claims",
+    "alloc_id type source",
+    "source",
+    type=str,
+    namespace=str,
+    source=str,
+    alloc_id=str,
+    job_id=str,
+    node_id=str,
+    write=bool,
+    access_mode=str,
+    releasing=bool,
+    create_index=int,
+)
+# See `sticky.py`. These outlive the allocations.
+sticky_claims = _table(
+    "sticky_claims",
+    "namespace job_id task_group source node_id",
+    namespace=str,
+    job_id=str,
+    task_group=str,
+    source=str,
+    node_id=str,
+)

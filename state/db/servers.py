@@ -1,0 +1,95 @@
+"""The servers of a store: which of them are alive, and up to when each has stored what it heard.
+
+Each has a row, and holds a lock that ends with its process but outlasts a pause. So a row with no
+lock is that of a server which has stopped.
+"""
+
+import secrets
+from collections.abc import Collection
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import BinaryIO, Protocol
+
+import sqlalchemy as sa
+
+from ...structs import StoreError
+from ...structs.codec.packing import pack_plain, unpack_plain
+from . import schema as s
+from .link import Link, among, matching
+from .lock_files import is_held, new_lock
+
+_KIND = "server"
+_ROWS = sa.select(s.settings.c.name, s.settings.c.body).where(matching(s.settings, "kind"))
+_SAVE = s.upsert(s.settings)
+_DELETE = sa.delete(s.settings).where(matching(s.settings, "kind"), among(s.settings.c.name))
+_NOBODY = 0
+
+
+class Locks(Protocol):
+    """The locks by which servers show that they are alive. A server is known by a number."""
+
+    def hold(self, number: int) -> None:
+        """Take a server's lock, unless it has it."""
+
+    def held(self, link: Link, numbers: Collection[int]) -> set[int]:
+        """Those of these servers that are alive."""
+        ...
+
+    def drop(self, number: int) -> None:
+        """Give up a lock, or clear away that of a server which has stopped."""
+
+
+def new_number() -> int:
+    """It fits in half of an advisory lock's key, clear of the small numbers that others have."""
+    return 2**30 + secrets.randbits(30)
+
+
+def heard_until(link: Link) -> dict[int, datetime]:
+    """For each server, a time by which every heartbeat that had reached it was stored."""
+    rows = link.rows(_ROWS, kind=_KIND)
+    return {int(name): s.from_column(unpack_plain(body)) for name, body in rows}
+
+
+def save_server(link: Link, number: int, heard: datetime) -> None:
+    row = {"kind": _KIND, "name": str(number), "body": pack_plain(s.to_column(heard))}
+    link.write(_SAVE, [row])
+
+
+def delete_servers(link: Link, numbers: Collection[int]) -> None:
+    link.rows_among(_DELETE, [str(each) for each in numbers], kind=_KIND)
+
+
+def mark_as_copy(link: Link) -> None:
+    """No heartbeat reaches a copy, so it is a store whose only server has stopped."""
+    delete_servers(link, heard_until(link))
+    save_server(link, _NOBODY, s.from_column(0))
+
+
+class FileLocks:
+    """An empty file beside the store for each server. A lock on the store would upset SQLite's."""
+
+    def __init__(self, store: Path) -> None:
+        self._store = store
+        self._own: dict[int, BinaryIO] = {}
+
+    def _path(self, number: int) -> Path:
+        return Path(f"{self._store.resolve()}-server-{number}")
+
+    def hold(self, number: int) -> None:
+        if (path := self._path(number)).exists():
+            return
+        self.drop(number)
+        try:
+            self._own[number] = new_lock(path, self._store)
+        except OSError as error:
+            raise StoreError(f"cannot write {path}: {error.strerror}") from None
+
+    def held(self, link: Link, numbers: Collection[int]) -> set[int]:
+        return {each for each in numbers if is_held(self._path(each))}
+
+    def drop(self, number: int) -> None:
+        with suppress(OSError):
+            self._path(number).unlink()
+        if file := self._own.pop(number, None):
+            file.close()

@@ -1,0 +1,96 @@
+"""Running statements on a SQLite connection, and wording what goes wrong."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy.dialects import sqlite
+
+from ...structs import StoreError
+from ...structs.errors import Damaged
+from .database import DAMAGED, NOT_OURS, Database
+from .forms import Forms, Row
+from .link import Busy, ConstraintBroken, Link, Unwritable
+
+if TYPE_CHECKING:
+    from .sqlite import SQLite
+
+READ_ONLY = "the file or its folder is read-only"
+CANNOT_OPEN = "it cannot be opened; check its folder, permissions and disk space"
+_CAUSES = {
+    sqlite3.SQLITE_FULL: "the disk is full; free some space and try again",
+    sqlite3.SQLITE_IOERR: "a read or write failed; the disk may be full or faulty",
+    sqlite3.SQLITE_NOTADB: NOT_OURS,
+    sqlite3.SQLITE_CORRUPT: DAMAGED,
+    sqlite3.SQLITE_READONLY: READ_ONLY,
+    sqlite3.SQLITE_CANTOPEN: CANNOT_OPEN,
+}
+_KINDS = {
+    sqlite3.SQLITE_BUSY: Busy,
+    sqlite3.SQLITE_CORRUPT: Damaged,
+    sqlite3.SQLITE_FULL: Unwritable,
+    sqlite3.SQLITE_IOERR: Unwritable,
+    sqlite3.SQLITE_READONLY: Unwritable,
+}
+_CLOSED = sqlite3.connect(":memory:", check_same_thread=False)
+_CLOSED.close()
+
+
+def failure(database: Database, error: sqlite3.Error) -> Exception:
+    if isinstance(error, sqlite3.IntegrityError):
+        return ConstraintBroken(error)
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return database.refusal(_CAUSES.get(code, error), _KINDS.get(code, StoreError))
+
+
+class SQLiteLink(Link):
+    forms = Forms(sqlite.dialect())
+
+    def __init__(self, connection: sqlite3.Connection, database: "SQLite") -> None:
+        super().__init__()
+        self._connection, self._database = connection, database
+        self._changes_before = connection.total_changes
+        self._cursors: list[sqlite3.Cursor] = []
+
+    def close(self) -> None:
+        """A list that was left half read would keep its snapshot on the connection."""
+        self._connection = _CLOSED
+        while self._cursors:
+            with suppress(sqlite3.Error):
+                self._cursors.pop().close()
+
+    def sql(self, text: str, values: Sequence[Any] = ()) -> list[Row]:
+        if self._waiting:
+            self.flush()
+        try:
+            return self._connection.execute(text, values).fetchall()
+        except sqlite3.Error as error:
+            raise failure(self._database, error) from error
+
+    def _many(self, text: str, rows: Sequence[Sequence[Any]]) -> None:
+        try:
+            self._connection.executemany(text, rows)
+        except sqlite3.Error as error:
+            raise failure(self._database, error) from error
+
+    def _pieces(self, text: str, values: Sequence[Any], size: int) -> Iterator[list[Row]]:
+        try:
+            self._cursors.append(cursor := self._connection.execute(text, values))
+            while rows := cursor.fetchmany(size):
+                yield rows
+        except sqlite3.Error as error:
+            raise failure(self._database, error) from error
+
+    def commit(self) -> None:
+        self.flush()
+        if self._connection is _CLOSED or self._connection.total_changes == self._changes_before:
+            super().commit()
+        else:
+            self._database.commit(self)
+
+    def stored_bytes(self) -> int:
+        return self.sql("PRAGMA page_count")[0][0] * self.sql("PRAGMA page_size")[0][0]
+
+    def damage(self) -> list[str]:
+        return [finding for (finding,) in self.sql("PRAGMA integrity_check") if finding != "ok"]

@@ -1,0 +1,198 @@
+"""Gaps: spans of time in which a heartbeat could not be taken, and which count against no node.
+
+A process notes its own long writes, failed writes and pauses, and adds them to a row of the store
+with its next commit. Gaps that overlap are merged, so several processes may note the same one.
+One that takes no heartbeats keeps its pauses to itself, since they held up none.
+"""
+
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple, TypeVar
+
+import sqlalchemy as sa
+
+from ...structs import StoreError
+from ...structs.clock import Clock, ManualClock
+from ...structs.codec.packing import pack_plain, unpack_plain
+from ..db import schema as s
+from ..db.beacon import Beacon, Sign
+from ..db.link import matching
+from ..pulse import PAUSE, Pulse
+from ..snapshot import Snapshot
+from ..transaction import Transaction
+from .capacity import read_config
+from .timers import HEARTBEAT, any_timer
+
+T = TypeVar("T")
+EVER = s.from_column(0)
+"""The start of a gap whose length is not known. After it, each node has its whole TTL."""
+SKEW = timedelta(seconds=5)
+"""How far another machine's clock may be ahead. Beyond that, this clock was set back."""
+LONG_WRITE = timedelta(seconds=0.5)
+_MOST_GAPS = 256
+_KEY = {"kind": "gaps", "name": ""}
+_READ = sa.select(s.settings.c.body).where(matching(s.settings, "kind", "name"))
+_SAVE = s.upsert(s.settings)
+
+
+class Gap(NamedTuple):
+    start: datetime
+    end: datetime
+
+
+def merged(gaps: Iterable[Gap]) -> list[Gap]:
+    """Join those that overlap, and return the latest in order."""
+    result: list[Gap] = []
+    for gap in sorted(gaps):
+        if result and gap.start <= result[-1].end:
+            result[-1] = Gap(result[-1].start, max(gap.end, result[-1].end))
+        else:
+            result.append(gap)
+    return result[-_MOST_GAPS:]
+
+
+def after_listening(span: timedelta, start: datetime, gaps: Sequence[Gap]) -> datetime:
+    """When `span` will have passed since `start`, not counting the gaps, which must be merged."""
+    end = start + span
+    for gap in gaps:
+        if gap.start >= end:
+            break
+        if gap.end > start:
+            end += gap.end - max(gap.start, start)
+    return end
+
+
+def stored_gaps(snapshot: Snapshot) -> list[Gap]:
+    body = snapshot.link.value(_READ, **_KEY)
+    return [Gap(*map(s.from_column, each)) for each in unpack_plain(body)] if body else []
+
+
+def past_gaps(snapshot: Snapshot, now: datetime, more: Iterable[Gap] = ()) -> list[Gap]:
+    """Merge the stored gaps with `more`, without those from before the clock was set back."""
+    return merged(gap for gap in [*stored_gaps(snapshot), *more] if gap.end <= now + SKEW)
+
+
+def add_gaps(tx: Transaction, gaps: Iterable[Gap], now: datetime) -> None:
+    """Store these too, if any node may be waited for. All of them then end by `now`."""
+    if any_timer(tx, HEARTBEAT) or read_config(tx).arrays:
+        past = (Gap(a, min(b, now)) for a, b in [*stored_gaps(tx), *gaps] if a < now)
+        body = pack_plain([[*map(s.to_column, each)] for each in merged(past)])
+        tx.link.write(_SAVE, [_KEY | {"body": body}])
+
+
+class Gaps:
+    """Notes the gaps of one process. What concerns the present write needs the write lock."""
+
+    def __init__(self, clock: Clock, beacon: Beacon[Any]) -> None:
+        self._clock, self.beacon = clock, beacon
+        self.is_real = not isinstance(clock, ManualClock)
+        """Another thread may move a manual clock at any moment, which makes no write a long one."""
+        self.takes_heartbeats = False
+        self._pulse = Pulse(self._note_pause, self._renew_beacon)
+        self._shown = Gap(EVER, EVER)
+        """It stays once it is stored, since another process may still read an older snapshot."""
+        self._private: list[Gap] = []
+        self._guard = threading.Lock()
+        self._unstored: list[Gap] = []
+        self._in_commit: Sequence[Gap] = ()
+        self._asked: datetime | None = None
+        self._held_since: datetime | None = None
+        self._failing_since: datetime | None = None
+
+    def watch_for_pauses(self) -> None:
+        if self.is_real:
+            self._pulse.start()
+
+    def close(self) -> None:
+        self._pulse.stop()
+        self.beacon.put_out()
+
+    def light_beacon(self) -> None:
+        """From now on, let other processes see when this one is paused."""
+        if self.is_real and not self.beacon.is_lit:
+            self.beacon.light(self._sign())
+
+    def _renew_beacon(self) -> None:
+        if self.beacon.is_lit:
+            self.beacon.renew(self._sign())
+
+    def _sign(self) -> Sign:
+        now = self._clock.now()
+        self._pulse.feel()  # so that no pause before `now` is left out
+        return Sign(now, *self._shown)
+
+    def of_others(self, snapshot: Snapshot) -> list[Gap]:
+        """The pauses that others' beacons show. One that goes on is taken to last a little more."""
+        now, signs = self._clock.now(), self.beacon.others(snapshot.link) if self.is_real else []
+        paused = [each.running_at for each in signs if now - each.running_at > PAUSE]
+        over = [Gap(each.paused_from, each.paused_until) for each in signs]
+        return [*over, *(Gap(since, now + PAUSE) for since in paused)]
+
+    @contextmanager
+    def timing(self, write: AbstractContextManager[T]) -> Iterator[T]:
+        """Enter a write transaction, and note a gap if it is long or if the store fails."""
+        self._asked = self._clock.now() if self.is_real else None
+        try:
+            with write as opened:
+                self._held_since = self._asked and self._clock.now()
+                yield opened
+        except StoreError:
+            self._failing_since = self._failing_since or self._asked or self._clock.now()
+            raise
+        else:
+            self._failing_since = None
+            if self._in_commit:
+                with self._guard:
+                    self._unstored = [gap for gap in self._unstored if gap not in self._in_commit]
+        finally:
+            self._note(self._of_this_write())
+            self._held_since, self._in_commit = None, ()
+
+    def count_batch(self) -> None:
+        """Time the present write on a manual clock too, since its own thread may move that."""
+        self._held_since = self._held_since or self._clock.now()
+
+    def count_wait(self) -> None:
+        """Also time the present write's wait for the lock, whose holder may not have committed."""
+        self._held_since = self._asked or self._held_since
+
+    def store(self, tx: Transaction) -> None:
+        """Add what has been noted to a transaction that is about to commit."""
+        if gaps := self.unstored(writing=True):
+            with tx.joined():
+                add_gaps(tx, gaps, self._clock.now())
+            self._in_commit = gaps
+
+    def unstored(self, *, writing: bool) -> list[Gap]:
+        """What has been noted and not yet committed. If `writing`, also the present write."""
+        self._pulse.feel()
+        if not writing:
+            return self._unstored
+        failing = [Gap(self._failing_since, self._clock.now())] if self._failing_since else []
+        return [*self._unstored, *self._of_this_write(), *failing]
+
+    def known(self, *, writing: bool) -> list[Gap]:
+        """Those, and the pauses that this process keeps to itself."""
+        return [*self.unstored(writing=writing), *self._private]
+
+    def _of_this_write(self) -> list[Gap]:
+        since = self._held_since
+        return (
+            [Gap(since, now)] if since and (now := self._clock.now()) - since > LONG_WRITE else []
+        )
+
+    def _note_pause(self, length: timedelta) -> None:
+        pause = Gap((now := self._clock.now()) - length, now)
+        if self.takes_heartbeats:
+            is_pending = any(gap.start < self._shown.end <= gap.end for gap in self._unstored)
+            self._shown = Gap(min(self._shown.start, pause.start), now) if is_pending else pause
+            self._note([pause])
+        else:  # those from before the clock was set back would swallow it
+            self._private = merged([*(gap for gap in self._private if gap.end <= now), pause])
+
+    def _note(self, gaps: Sequence[Gap]) -> None:
+        if gaps:
+            with self._guard:
+                self._unstored = merged([*self._unstored, *gaps])

@@ -1,0 +1,92 @@
+"""What each leaf queue's live allocations hold, so that no pass has to add them up."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from ...structs import Allocation
+from ...structs.codec.packing import pack_plain, unpack_plain
+from ...structs.resources import NO_CHARGE, Charge
+from ..db import schema as s
+from ..db.link import matching
+from ..snapshot import Snapshot
+from ..transaction import Transaction
+from .rows import AllocRow
+
+_ALL = sa.select(s.holdings)
+_SAVE = s.upsert(s.holdings), ("queue", "body")
+_DELETE = sa.delete(s.holdings).where(matching(s.holdings, "queue"))
+_NO_USE = (0.0, 0.0, 0.0)
+
+
+class Holding(NamedTuple):
+    held: Charge = NO_CHARGE
+    firm: Charge = NO_CHARGE
+    """The part of it that is not preemptible."""
+    used: tuple[float, ...] = _NO_USE
+    """Resource-seconds from the last `take_use` up to `since`."""
+    since: int = 0
+    grown: int = 0
+    """When it last took more."""
+
+    def at(self, time: int) -> "Holding":
+        seconds = max(0, time - self.since) / 1e6
+        used = tuple([u + h * seconds for u, h in zip(self.used, self.held, strict=True)])
+        return Holding(self.held, self.firm, used, time, self.grown)
+
+
+def holdings(view: Snapshot) -> Mapping[str, Holding]:
+    return view.recall(Holding, _read, view)
+
+
+def _read(view: Snapshot) -> Mapping[str, Holding]:
+    plain = ((queue, unpack_plain(body)) for queue, body in view.link.rows(_ALL))
+    return {
+        queue: Holding(Charge(*held), Charge(*firm), tuple(used), *times)
+        for queue, (held, firm, used, *times) in plain
+    }
+
+
+def net_charges(
+    added: Iterable[Allocation | AllocRow], removed: Iterable[AllocRow] = ()
+) -> dict[tuple[str, bool], Charge]:
+    """By queue, and by whether the work is not preemptible. Terminal allocations hold nothing."""
+    net: dict[tuple[str, bool], Charge] = {}
+    for allocs, sign in ((added, 1), (removed, -1)):
+        for each in allocs:
+            if (job := each.job).queue and not each.terminal:
+                key = job.queue, not job.evictable
+                net[key] = net.get(key, NO_CHARGE).plus(each.charge, sign)
+    return net
+
+
+def shift_holdings(tx: Transaction, net: Mapping[tuple[str, bool], Charge]) -> None:
+    changed: dict[str, Holding] = {}
+    for (queue, firm), charge in net.items():
+        if any(charge):
+            own = changed.get(queue) or holdings(tx).get(queue, Holding()).at(tx.time)
+            changed[queue] = own._replace(
+                held=own.held.plus(charge),
+                firm=own.firm.plus(charge) if firm else own.firm,
+                grown=tx.time if max(charge) > 0 else own.grown,
+            )
+    _save(tx, changed)
+
+
+def take_use(tx: Transaction) -> dict[str, tuple[float, ...]]:
+    """Each leaf's resource-seconds since the last call."""
+    current = {queue: own.at(tx.time) for queue, own in holdings(tx).items()}
+    _save(tx, {queue: own._replace(used=_NO_USE) for queue, own in current.items()})
+    return {queue: own.used for queue, own in current.items() if any(own.used)}
+
+
+def drop_holding(tx: Transaction, queue: str) -> None:
+    tx.link.run(_DELETE, queue=queue)
+    tx.memo.pop(Holding, None)
+
+
+def _save(tx: Transaction, changed: Mapping[str, Holding]) -> None:
+    if changed:
+        tx.memo[Holding] = {**holdings(tx), **changed}
+        tx.link.write_tuples(*_SAVE, [(queue, pack_plain(own)) for queue, own in changed.items()])

@@ -1,0 +1,82 @@
+"""What passes keep in the store: when one is due, and which jobs changed since the last."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from ...structs.alloc import Phase
+from ...structs.codec.packing import unpack_plain
+from ..db import schema as s
+from ..db.link import among, matching
+from ..snapshot import Snapshot
+from ..transaction import Transaction
+from ..view import SELECT_ALLOCS
+from .alloc_reads import JobKey
+from .rows import AllocRow
+
+LINE, TENANTS = "line", "tenants"
+"""Kinds in the change log: the queued jobs whose evaluations, or allocations, were written.
+
+A key of the second has the queue too, after the namespace and the ID.
+"""
+
+_IN_LINE = sa.select(s.evals.c.namespace, s.evals.c.job_id).where(s.IS_IN_LINE)
+_ANY_IN_LINE = sa.select(sa.exists().where(s.IS_IN_LINE))
+_CHANGED = sa.select(s.changes.c["keys"]).where(
+    matching(s.changes, "kind"), s.changes.c.op_index > sa.bindparam("the_since")
+)
+_LIVE = SELECT_ALLOCS.where(s.allocs.c.phase == int(Phase.BOOKED))
+_ALL_LIVE = _LIVE.where(s.IS_HOLDING, sa.func.length(s.allocs.c.charge) > 0)
+_LIVE_OF = _LIVE.where(matching(s.allocs, "namespace"), among(s.allocs.c.job_id))
+
+
+def note_jobs(tx: Transaction, kind: str, keys: Collection[tuple[str, ...]]) -> None:
+    if keys:
+        tx.log(kind, dict.fromkeys(keys))
+        tx.head["queue_index"] = tx.index
+
+
+def note_outside_event(tx: Transaction) -> None:
+    """Something that no pass caused. It lets a job that backs off evict again."""
+    tx.head["outside_index"] = tx.index
+
+
+def last_outside_event(view: Snapshot) -> int:
+    return max(view.head["outside_index"], view.head["nodes_index"])
+
+
+def pass_due(view: Snapshot) -> datetime | None:
+    """A time long past, if something has changed since the last pass."""
+    head = view.head
+    if not head["queue_index"]:
+        return None
+    changed = max(head["queue_index"], head["opening_index"], last_outside_event(view))
+    if changed > head["passed_index"]:
+        if view.link.value(_ANY_IN_LINE) or view.reservations():
+            return s.from_column(0)
+        return None
+    return s.from_column(head["pass_at"]) if head["pass_at"] else None
+
+
+def mark_passed(tx: Transaction, index: int, again_at: datetime | None) -> None:
+    """Record that nothing could be done at an index, and would not be before a time."""
+    tx.head["passed_index"] = index
+    tx.head["pass_at"] = s.to_column(again_at) if again_at else 0
+
+
+def changed_jobs(view: Snapshot, kind: str, since: int) -> set[Any]:
+    packed = view.link.column(_CHANGED, kind=kind, since=since)
+    return {tuple(key) for keys in packed for key in unpack_plain(keys)}
+
+
+def jobs_in_line(view: Snapshot) -> set[JobKey]:
+    """The queued jobs that have an open evaluation."""
+    return set(view.link.rows(_IN_LINE))
+
+
+def live_rows(view: Snapshot, keys: Collection[JobKey] | None) -> list[AllocRow]:
+    """The allocations that queues are charged for: of these jobs, or with None, of all."""
+    rows = view.link.rows(_ALL_LIVE) if keys is None else view.rows_of_jobs(_LIVE_OF, keys)
+    return [row for row in view.alloc_rows(rows) if row.job.queue]

@@ -1,0 +1,33 @@
+"""The timer for each periodic job's next launch."""
+
+from ...structs import Job
+from ...structs.errors import Fault
+from ...structs.syntax.cron import next_launch
+from ...structs.warning import warn
+from ..transaction import Transaction
+from .alloc_reads import JobKey
+from .timers import Timer, cancel_timers, set_timers
+
+TIMER = "periodic"
+
+
+def schedule(tx: Transaction, job: Job) -> None:
+    """Set it from now. A job that is parameterized too launches nothing until it is dispatched."""
+    launches = job.periodic and not (job.stop or job.parameterized)
+    if launches and job.periodic and (due := next_launch(job.periodic, tx.now)):
+        set_timers(tx, TIMER, {"/".join(job.key): due})
+        return
+    unschedule(tx, job)
+    if launches and job.periodic and job.periodic.enabled:
+        warn(f'job "{job.id}"', [Fault("periodic", "will never launch: all its times have passed")])
+
+
+def unschedule(tx: Transaction, job: Job) -> None:
+    if job.periodic:
+        cancel_timers(tx, TIMER, ["/".join(job.key)])
+
+
+def job_of(timer: Timer) -> JobKey:
+    """A namespace's name holds no slash."""
+    namespace, _, job_id = timer.key.partition("/")
+    return namespace, job_id

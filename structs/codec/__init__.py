@@ -1,0 +1,1 @@
+"""Turning values into bytes and JSON, and back."""

@@ -1,0 +1,1 @@
+"""Values in the JSON of Nomad's HTTP API."""

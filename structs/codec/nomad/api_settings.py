@@ -1,0 +1,127 @@
+"""Namespaces, node pools, the scheduler's configuration and volumes in the HTTP API's shapes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from ...alloc import Allocation
+from ...queues import UsagePolicy
+from ...settings import ALLOW_LISTS, Namespace, NodePool, SchedulerConfig
+from ...volume import Claim, CSIPlugin, CSIVolume, HostVolume, access_mode
+from .api_allocs import Json, alloc_stub
+from .nomad_json import api_name, lookup, without_unset, write
+
+REDACTED = "[REDACTED]"
+
+
+def namespace_json(namespace: Namespace) -> Json:
+    """Write a namespace, with only the restrictions that it has. `Allowed` may be `[]`."""
+    plain = write(namespace)
+    lists = {api_name(Namespace, each): getattr(namespace, each) for each in ALLOW_LISTS}
+    for key, choices in lists.items():
+        if choices and choices.allowed is not None:
+            plain[key]["Allowed"] = list(choices.allowed)
+    return without_unset(plain, ["Capabilities", *lists])
+
+
+def node_pool_json(pool: NodePool) -> Json:
+    plain = write(pool)
+    own = {key: plain.pop(key) for key in ("SchedulerAlgorithm", "MemoryOversubscriptionEnabled")}
+    overrides = any(each is not None for each in own.values())
+    return plain | {"SchedulerConfiguration": own if overrides else None}
+
+
+def scheduler_config_json(config: SchedulerConfig) -> Json:
+    return {
+        "SchedulerConfig": {
+            "SchedulerAlgorithm": config.algorithm.value,
+            "MemoryOversubscriptionEnabled": config.memory_oversubscription,
+            "PreemptionConfig": {
+                "SystemSchedulerEnabled": config.preempt_system,
+                "SysBatchSchedulerEnabled": config.preempt_sysbatch,
+                "ServiceSchedulerEnabled": config.preempt_service,
+                "BatchSchedulerEnabled": config.preempt_batch,
+            },
+            "DefaultQueue": config.default_queue,
+            "ReclaimMargin": config.reclaim_margin,
+            "MaxMoves": config.max_moves,
+            "SearchBudget": config.search_budget,
+            "Usage": _usage(config.usage),
+            # The defaults date from a new store's index. Clients take 0 for "do not check".
+            "CreateIndex": config.create_index or 1,
+            "ModifyIndex": config.modify_index or 1,
+        }
+    }
+
+
+def _usage(policy: UsagePolicy | None) -> Json:
+    """In a request null keeps a setting, so neither "off" nor "no half-life" can be null."""
+    plain = write(policy or UsagePolicy())
+    return {"Enabled": policy is not None} | plain | {"HalfLife": plain["HalfLife"] or 0}
+
+
+def csi_volume_stub(volume: CSIVolume, plugin: CSIPlugin, claims: Sequence[Claim]) -> Json:
+    writers = sum(each.write for each in claims)
+    return {
+        "ID": volume.id,
+        "Name": volume.name,
+        "Namespace": volume.namespace,
+        "ExternalID": volume.external_id,
+        "PluginID": volume.plugin_id,
+        "Topologies": _topologies(volume.topologies),
+        # The first claim fixes the mode.
+        "AccessMode": access_mode(volume, claims, "") if claims else "",
+        "AttachmentMode": volume.capabilities[0].attachment_mode
+        if claims and volume.capabilities
+        else "",
+        "CurrentReaders": len(claims) - writers,
+        "CurrentWriters": writers,
+        "Schedulable": plugin.schedulable,
+        "NodesExpected": plugin.nodes_expected,
+        "NodesHealthy": plugin.nodes_healthy,
+        "ControllerRequired": plugin.controller_required,
+        "ControllersHealthy": plugin.controllers_healthy,
+        "CreateIndex": volume.create_index,
+        "ModifyIndex": volume.modify_index,
+    }
+
+
+def csi_volume_fields(volume: CSIVolume) -> Json:
+    """Mount flags often hold a password, and Nomad does not show them either."""
+    plain = write(volume)
+    if isinstance(options := plain.get("MountOptions"), dict) and lookup(options, "MountFlags"):
+        shown = {key: value for key, value in options.items() if key.lower() != "mountflags"}
+        plain["MountOptions"] = shown | {"MountFlags": [REDACTED]}
+    return plain
+
+
+def csi_volume_json(
+    volume: CSIVolume, plugin: CSIPlugin, claims: Sequence[Claim], allocs: Iterable[Allocation]
+) -> Json:
+    """`allocs` are those that hold the claims."""
+    requested = {
+        "Required": _topologies(volume.required_topologies),
+        "Preferred": _topologies(volume.preferred_topologies),
+    }
+    plain = csi_volume_fields(volume)
+    del plain["RequiredTopologies"], plain["PreferredTopologies"]
+    return {
+        **plain,
+        **csi_volume_stub(volume, plugin, claims),
+        "RequestedTopologies": requested if any(requested.values()) else None,
+        "ReadAllocs": {each.alloc_id: None for each in claims if not each.write},
+        "WriteAllocs": {each.alloc_id: None for each in claims if each.write},
+        "Allocations": [alloc_stub(each) for each in allocs],
+    }
+
+
+def host_volume_stub(volume: HostVolume) -> Json:
+    plain = write(volume)
+    del plain["RequestedCapabilities"]
+    return plain
+
+
+def host_volume_json(volume: HostVolume, allocs: Iterable[Allocation]) -> Json:
+    return write(volume) | {"Allocations": [alloc_stub(each) for each in allocs]}
+
+
+def _topologies(topologies: Iterable[Mapping[str, str]]) -> list[Json]:
+    return [{"Segments": dict(each)} for each in topologies]

@@ -1,0 +1,180 @@
+"""Jobs to and from Nomad's API JSON."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ...errors import Fault, InvalidJob
+from ...job import Gang, Job, JobType, Network, Periodic, TaskGroup
+from ...validation import defaults
+from ...validation.faults import brief
+from ...warning import warn
+from ..key_check import KeyCheck, Keys, keys
+from ..reading import describe, expect
+from . import nomad_json
+from .api_keys import keys_of
+from .nomad_json import fields_of, lookup, read_never, read_value, without_unset, write, write_never
+
+Plain = dict[str, Any]
+_WRAPPER = keys("Job")
+
+
+def job_from_api(plain: Mapping[str, Any]) -> Job:
+    """Read a job, with or without its `Job` wrapper, and fill in the defaults.
+
+    Raises InvalidJob if fields have the wrong type or are likely misspelt, and warns of other
+    unknown ones. `validate_job` judges their values.
+    """
+    check_job_keys(plain, keys_of(Job))
+    return read_job_fields(plain)
+
+
+def check_job_keys(plain: Mapping[str, Any], expected: Keys) -> None:
+    faults, warnings = job_key_faults(plain, expected)
+    if faults:
+        raise InvalidJob(job_subject(plain), faults)
+    if warnings:
+        warn(job_subject(plain), warnings)
+
+
+def read_job_fields(plain: Mapping[str, Any]) -> Job:
+    """`job_from_api` for JSON whose keys have been checked."""
+    return defaults.with_defaults(read_value(_body(plain), Job, job_subject(plain), InvalidJob))
+
+
+def job_subject(plain: Mapping[str, Any]) -> str:
+    name = lookup(_body(plain), "ID")
+    return f'job "{brief(name) if isinstance(name, str) else ""}"'
+
+
+def job_key_faults(plain: Mapping[str, Any], expected: Keys) -> tuple[list[Fault], list[Fault]]:
+    """The keys for which a job is refused, and those in it or its wrapper that have no effect."""
+    body = _body(plain)
+    found = KeyCheck(body, expected)
+    beside = [] if body is plain else KeyCheck(plain, _WRAPPER).warnings
+    return found.faults, [*beside, *found.warnings, *_without_effect(body)]
+
+
+def _body(plain: Mapping[str, Any]) -> Any:
+    return lookup(plain, "Job") or plain
+
+
+def _without_effect(body: Any) -> Iterator[Fault]:
+    job = fields_of(body) if isinstance(body, Mapping) else {}
+    update = job.get("update")
+    if _has_idle_update(job) and isinstance(update, Mapping) and any(update.values()):
+        yield Fault("Update", f"has no effect: a {job['type']} job has no deployments")
+    if not is_sent_back(job):
+        for key in ("Payload", "ParentID", "DispatchIdempotencyToken", "VersionTag", "Stable"):
+            if job.get(key.lower()):
+                yield Fault(key, "has no effect: Steppe sets it")
+
+
+def is_sent_back(fields: Plain) -> bool:
+    """Whether a job, with its keys in lower case, has what only a stored one has."""
+    return any(map(fields.get, ("createindex", "modifyindex", "jobmodifyindex", "submittime")))
+
+
+def _has_idle_update(job: Plain) -> bool:
+    """A stored job with no update block of its own is written with a `MaxParallel` of 0."""
+    return job.get("type") in ("batch", "sysbatch") and not lookup(job, "update", "MaxParallel")
+
+
+def _layered(*blocks: Any) -> Any:
+    """Merge blocks field by field, the last winning. A non-object is left for the reader."""
+    merged: Plain = {}
+    for block in blocks:
+        if isinstance(block, Mapping):
+            merged |= {key: value for key, value in fields_of(block).items() if value != ""}
+        elif block is not None:
+            return block
+    return merged
+
+
+def _each_object(items: Any, change: nomad_json.Reshape) -> Any:
+    if not isinstance(items, list):
+        return items
+    return [change(fields_of(each)) if isinstance(each, Mapping) else each for each in items]
+
+
+def _read_job(job: Plain) -> Plain:
+    """A group's block overrides the job's, which overrides the defaults of the job's type."""
+    kind = next((each for each in JobType if each == job.get("type")), JobType.SERVICE)
+    if _has_idle_update(job):
+        job.pop("update", None)
+
+    def read_group(group: Plain) -> Plain:
+        for key, inherited, default in [
+            ("update", job.get("update"), None),
+            ("migrate", job.get("migrate"), None),
+            ("reschedulepolicy", job.get("reschedule"), defaults.reschedule_policy(kind)),
+        ]:
+            if inherited is not None or key in group:
+                group[key] = _layered(write(default), inherited, group.get(key))
+        restart = _layered(write(defaults.restart_policy(kind)), group.get("restartpolicy"))
+        tasks = _each_object(group.get("tasks", []), lambda task: read_task(task, restart))
+        return group | {"restartpolicy": restart, "tasks": tasks}
+
+    def read_task(task: Plain, restart: Any) -> Plain:
+        return task | {"restartpolicy": _layered(restart, task.get("restartpolicy"))}
+
+    if not job.get("datacenters"):
+        job.pop("datacenters", None)
+    return job | {"taskgroups": _each_object(job.get("taskgroups", []), read_group)}
+
+
+def _read_group(group: Plain) -> Plain:
+    if "count" not in group and (least := lookup(group, "scaling", "Min")) is not None:
+        group["count"] = least
+    if isinstance(volumes := group.get("volumes"), Mapping):
+        group["volumes"] = {key: _layered({"Name": key}, each) for key, each in volumes.items()}
+    older = {
+        "LostAfter": group.get("maxclientdisconnect") or None,
+        "StopOnClientAfter": group.get("stopafterclientdisconnect") or None,
+        "Replace": False if group.get("preventrescheduleonlost") else None,
+    }
+    if any(each is not None for each in older.values()):
+        group["disconnect"] = _layered(older, group.get("disconnect"))
+    return group
+
+
+def _read_network(network: Plain) -> Plain:
+    lists = (network.get(key, []) for key in ("reservedports", "dynamicports"))
+    static, dynamic = (expect(each, list, "given its ports in lists") for each in lists)
+    return network | {"ports": static + _each_object(dynamic, lambda port: port | {"value": 0})}
+
+
+def _write_network(network: Plain) -> Plain:
+    ports = network.pop("Ports") or []
+    return network | {
+        "ReservedPorts": [port for port in ports if port["Value"]] or None,
+        "DynamicPorts": [port for port in ports if not port["Value"]] or None,
+    }
+
+
+def _read_periodic(periodic: Plain) -> Plain:
+    if periodic.get("spectype") not in (None, "", "cron"):
+        raise ValueError(f'SpecType must be "cron", got {describe(periodic["spectype"])}')
+    if periodic.get("spec") and periodic.get("specs"):
+        raise ValueError("give cron or crons, not both")
+    return periodic | ({"specs": [periodic["spec"]]} if periodic.get("spec") else {})
+
+
+def _write_job(job: Plain) -> Plain:
+    job = without_unset(job, nomad_json.OPTIONAL_IN_JOB)
+    return job | {"SubmitTime": job["SubmitTime"] or 0, "StatusDescription": ""}
+
+
+nomad_json.reshapers |= {
+    Job: _read_job,
+    TaskGroup: _read_group,
+    Network: _read_network,
+    Periodic: _read_periodic,
+    Gang: lambda gang: {key: read_never(value) for key, value in gang.items()},
+}
+nomad_json.writers |= {
+    Job: _write_job,
+    TaskGroup: lambda group: without_unset(group, nomad_json.OPTIONAL_IN_GROUP),
+    Gang: lambda gang: {"Grace": write_never(gang["Grace"])},
+    Network: _write_network,
+    Periodic: lambda periodic: periodic | {"Spec": "", "SpecType": "cron"},
+}

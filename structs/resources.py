@@ -1,0 +1,229 @@
+"""What allocations take up on a node, whether that fits, and what a queue is charged for it."""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from .frozen import EMPTY
+from .job import DeviceRequest
+from .node import DeviceGroup, Node, parse_ports
+from .settings import is_for_gpus
+
+WHOLE_DEVICE = 1000
+"""A card is booked in thousandths, called millicores."""
+
+
+class Share(NamedTuple):
+    """What an ask books on one card. Amounts are for each card, and never pool."""
+
+    millicores: int = WHOLE_DEVICE
+    memory: int = 0
+    """In MiB; 0 on a card that does not say how much it has."""
+    tiles: int = 0
+
+
+WHOLE = Share()
+
+
+def card_share(group: DeviceGroup, request: DeviceRequest) -> Share | None:
+    """None if the group's cards are too small for it."""
+    memory, tiles = request.memory or 0, request.tiles or 0
+    if memory > group.memory or tiles > group.tiles:
+        return None
+    millicores = request.millicores or WHOLE_DEVICE // (group.shares or 1)
+    if (memory or tiles) and not request.millicores:
+        parts = (WHOLE_DEVICE * memory // (group.memory or 1), WHOLE_DEVICE * tiles // group.tiles)
+        millicores = max(1, *parts)
+    if millicores == WHOLE_DEVICE and not (memory or tiles):
+        return WHOLE
+    return Share(millicores, memory or group.memory * millicores // WHOLE_DEVICE, tiles)
+
+
+Item = tuple[str, str, Any]
+"""A thing on a node that is booked by name:
+
+    ("port", address, number)      ("core", "", number)
+    ("device", group key, ID)      ("bandwidth", network device, "")
+    ("resource", name, "")
+
+A device is booked in millicores. A shared card also has items of the kinds below, and one for each
+tile that is taken, all with its group key and ID.
+"""
+CARD_MEMORY, HOLDERS, TILE_HOLDERS = "device memory", "device holders", "device tile holders"
+TILE = "device tile #"
+_UNLIMITED = 2**62
+
+
+def tile_kind(number: int) -> str:
+    return f"{TILE}{number}"
+
+
+AMOUNTS = ("cpu", "memory", "disk")
+
+
+class Footprint(NamedTuple):
+    """What one allocation, or the sum of several, takes up on a node."""
+
+    cpu: int = 0
+    memory: int = 0
+    disk: int = 0
+    allocs: int = 0
+    items: Mapping[Item, int] = EMPTY
+
+    def plus(self, other: "Footprint", times: int = 1) -> "Footprint":
+        if not other.allocs:
+            return self
+        cpu, memory, disk, allocs, items = self
+        if other.items:
+            items = dict(items)
+            for item, amount in other.items.items():
+                if left := items.get(item, 0) + amount * times:
+                    items[item] = left
+                else:
+                    items.pop(item, None)
+        cpu, memory = cpu + other[0] * times, memory + other[1] * times
+        sums = cpu, memory, disk + other[2] * times, allocs + other[3] * times, items
+        return tuple.__new__(Footprint, sums)  # quicker than the constructor
+
+    def minus(self, other: "Footprint") -> "Footprint":
+        return self.plus(other, -1)
+
+    def amount(self, of: "str | Item") -> int:
+        return getattr(self, of) if isinstance(of, str) else self.items.get(of, 0)
+
+
+NOTHING = Footprint()
+
+
+def total(footprints: Iterable[Footprint]) -> Footprint:
+    result = NOTHING
+    for each in footprints:
+        result = result.plus(each)
+    return result
+
+
+class Usage(NamedTuple):
+    """A node's use. Room is releasing while a stopped allocation awaits confirmation."""
+
+    booked: Footprint = NOTHING
+    releasing: Footprint = NOTHING
+
+    @property
+    def held(self) -> Footprint:
+        return self.booked.plus(self.releasing)
+
+
+UNUSED = Usage()
+usage_from = partial(tuple.__new__, Usage)
+"""Of a pair. It is quicker than the constructor."""
+_last_booking = UNUSED, NOTHING, UNUSED
+
+
+def with_booked(usage: Usage, footprint: Footprint) -> Usage:
+    """A large plan books the same on many nodes that are alike, which so share one result."""
+    global _last_booking
+    last = _last_booking
+    if usage is not last[0] or footprint is not last[1]:
+        after = usage_from((usage.booked.plus(footprint), usage.releasing))
+        last = _last_booking = usage, footprint, after
+    return last[2]
+
+
+class Overage(NamedTuple):
+    """One way in which a footprint is too large for a node."""
+
+    of: str | Item
+    used: int
+    capacity: int
+    mixed: bool = False
+    """It is no want of room: a card has holders both of tiles and of other parts."""
+
+    @property
+    def what(self) -> str:
+        if isinstance(self.of, str):
+            return self.of
+        return " ".join(str(part) for part in self.of if part != "")
+
+
+def overages(node: Node, used: Footprint) -> list[Overage]:
+    """Everything of which `used` takes more than the node has. Equality fits."""
+    found, (cpu, memory, disk) = [], node.usable
+    if used.cpu > cpu or used.memory > memory or used.disk > disk:
+        amounts = zip(AMOUNTS, used[:3], node.usable, strict=True)
+        found = [Overage(name, amount, most) for name, amount, most in amounts if amount > most]
+    if 0 < node.max_allocs < used.allocs:
+        found.append(Overage("allocs", used.allocs, node.max_allocs))
+    for item, amount in used.items.items():
+        if amount > (capacity := _capacity(node, item)):
+            found.append(Overage(item, amount, capacity))
+        elif item[0] == HOLDERS and 0 < (tiled := used.amount((TILE_HOLDERS, *item[1:]))) < amount:
+            found.append(Overage(item, amount, tiled, mixed=True))
+    return found
+
+
+def _capacity(node: Node, item: Item) -> int:
+    kind, where, which = item
+    if kind == "port":
+        return int(which not in parse_ports(node.reserved.ports))
+    if kind == "core":
+        return int(0 <= which < node.cores)
+    if kind == "bandwidth":
+        return max((each.mbits for each in node.networks if each.device == where), default=0)
+    if kind == "resource":
+        return node.named.get(where, 0)
+    return WHOLE_DEVICE if kind == "device" else _card_capacity(node, kind, where)
+
+
+def _card_capacity(node: Node, kind: str, key: str) -> int:
+    """A card that fails or vanishes keeps its holders, so neither is a matter of fit."""
+    group = next((each for each in node.devices if each.key == key), None)
+    if kind.startswith(TILE):
+        return int(group is None or int(kind.removeprefix(TILE)) < group.tiles)
+    limits = {CARD_MEMORY: group.memory, HOLDERS: group.shares} if group else {}
+    return limits.get(kind) or _UNLIMITED
+
+
+UNITS = (1, 1, WHOLE_DEVICE)
+"""How much of each part of a charge makes one unit of a quota."""
+
+
+class Charge(NamedTuple):
+    """In the order of `RESOURCES`: MHz, MB and millicores."""
+
+    cpu: int = 0
+    memory: int = 0
+    gpu: int = 0
+
+    def plus(self, other: "Charge", times: int = 1) -> "Charge":
+        cpu, memory, gpu = other
+        return _new(
+            Charge, (self[0] + cpu * times, self[1] + memory * times, self[2] + gpu * times)
+        )
+
+    def covers(self, other: "Charge") -> bool:
+        return self[0] >= other[0] and self[1] >= other[1] and self[2] >= other[2]
+
+    @property
+    def whole(self) -> tuple[int, int, int]:
+        """In the units of a quota. Parts of GPUs are rounded up."""
+        return self[0], self[1], -(-self[2] // WHOLE_DEVICE)
+
+    @property
+    def asked(self) -> list[int]:
+        """The positions of its resources."""
+        return [at for at in range(3) if self[at] > 0]
+
+    @property
+    def size(self) -> tuple[int, int, int]:
+        """Orders charges from small to large."""
+        return self[2], self[0], self[1]
+
+
+_new = tuple.__new__  # quicker than the constructor
+NO_CHARGE = Charge()
+
+
+def charge_of(footprint: Footprint) -> Charge:
+    items = footprint.items.items()
+    gpu = sum([n for (kind, key, _), n in items if kind == "device" and is_for_gpus(key)])
+    return Charge(footprint.cpu, footprint.memory, gpu)

@@ -1,0 +1,104 @@
+"""What registration adds to a job: the defaults of its type, and implicit constraints."""
+
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
+from functools import cache
+from typing import Any
+
+from ..codec.nomad.nomad_json import lookup, objects
+from ..frozen import amended
+from ..job import (
+    Constraint,
+    Job,
+    JobType,
+    MigrateStrategy,
+    ReschedulePolicy,
+    RestartPolicy,
+    TaskGroup,
+    UpdateStrategy,
+)
+
+CNI_PLUGINS = ("bridge", "firewall", "host-local", "loopback", "portmap")
+
+
+@cache
+def restart_policy(kind: JobType) -> RestartPolicy:
+    if kind.finishes:
+        return RestartPolicy(attempts=3, interval=timedelta(hours=24))
+    return RestartPolicy()
+
+
+@cache
+def reschedule_policy(kind: JobType) -> ReschedulePolicy | None:
+    if kind is JobType.SERVICE:
+        return ReschedulePolicy(
+            unlimited=True,
+            delay=timedelta(seconds=30),
+            delay_function="exponential",
+            max_delay=timedelta(hours=1),
+        )
+    if kind is JobType.BATCH:
+        return ReschedulePolicy(attempts=1, interval=timedelta(hours=24))
+    return None
+
+
+def with_defaults(job: Job) -> Job:
+    """Give every group the blocks that it left out."""
+    return amended(job, groups=tuple(_group_with_defaults(job, group) for group in job.groups))
+
+
+def _group_with_defaults(job: Job, group: TaskGroup) -> TaskGroup:
+    restart = group.restart or restart_policy(job.type)
+    return amended(
+        group,
+        restart=restart,
+        tasks=tuple(amended(task, restart=task.restart or restart) for task in group.tasks),
+        reschedule=group.reschedule or reschedule_policy(job.type),
+        update=group.update or job.update or (None if job.type.finishes else UpdateStrategy()),
+        migrate=group.migrate or (MigrateStrategy() if job.type is JobType.SERVICE else None),
+    )
+
+
+def with_implicit_constraints(job: Job) -> Job:
+    """Keep each group to nodes that have what its services, secrets and networks need."""
+    groups = []
+    for group in job.groups:
+        added = [each for each in dict.fromkeys(_implied(group)) if each not in group.constraints]
+        groups.append(amended(group, constraints=(*group.constraints, *added)) if added else group)
+    return amended(job, groups=tuple(groups))
+
+
+def services_of(group: TaskGroup) -> list[Mapping[str, Any]]:
+    return [each for part in (group, *group.tasks) for each in objects(part.extra, "Services")]
+
+
+def _implied(group: TaskGroup) -> Iterator[Constraint]:
+    def unless_constrained(attribute: str, clause: str) -> Iterator[Constraint]:
+        if all(each.attribute != attribute for each in group.constraints):
+            yield Constraint(attribute, "semver", clause)
+
+    if not (group.extra or group.networks or any(task.extra for task in group.tasks)):
+        return
+    if any("Vault" in task.extra for task in group.tasks):
+        yield from unless_constrained("${attr.vault.version}", ">= 0.6.1")
+    if signals := sorted(set(_signals(group))):
+        yield Constraint("${attr.os.signals}", "set_contains", ",".join(signals))
+    for service in services_of(group):
+        if lookup(service, "Provider") != "nomad":
+            yield from unless_constrained("${attr.consul.version}", ">= 1.8.0")
+            continue
+        yield Constraint("${attr.nomad.service_discovery}", "=", "true")
+        if lookup(service, "Checks"):
+            yield Constraint("${attr.nomad.version}", "semver", ">= 1.4.0")
+    if any(network.mode == "bridge" for network in group.networks):
+        for plugin in CNI_PLUGINS:
+            yield Constraint(f"${{attr.plugins.cni.version.{plugin}}}", "semver", ">= 0.4.0")
+
+
+def _signals(group: TaskGroup) -> Iterator[str]:
+    for task in group.tasks:
+        if signal := task.extra.get("KillSignal"):
+            yield str(signal)
+        for block in (task.extra.get("Vault"), *objects(task.extra, "Templates")):
+            if lookup(block, "ChangeMode") == "signal":
+                yield str(lookup(block, "ChangeSignal") or "SIGHUP").upper()

@@ -1,0 +1,81 @@
+"""The faults of constraints, affinities and spreads."""
+
+import re
+
+from ..job import Affinity, Constraint, Spread
+from ..syntax import operators, versions
+from .faults import Faults, brief, suggest
+
+_NODE_TARGET = re.compile(
+    r"\$\{(node\.(unique\.id|unique\.name|datacenter|class|pool)|(attr|meta)\..+)\}"
+)
+_DEVICE_TARGET = re.compile(r"\$\{device\.(vendor|type|model|ids|attr\..+)\}")
+_TARGET_HELP = {
+    _NODE_TARGET: "${attr.KEY}, ${meta.KEY}, ${node.datacenter}, ${node.class}, ${node.pool}, "
+    "${node.unique.name} or ${node.unique.id}",
+    _DEVICE_TARGET: "${device.attr.KEY}, ${device.vendor}, ${device.type}, ${device.model} "
+    "or ${device.ids}",
+}
+
+
+def is_node_target(text: str) -> bool:
+    return _NODE_TARGET.fullmatch(text) is not None
+
+
+def check_constraint(at: Faults, rule: Constraint, level: str) -> None:
+    """`level` is where it stands: on a `job`, `group`, `task` or `device`."""
+    if rule.operator in operators.DISTINCT and level in ("task", "device"):
+        at.add("operator", f"{rule.operator} belongs on a job or a group, not on a {level}")
+    elif rule.operator == "distinct_property":
+        _check_attribute(at, rule.attribute, level)
+        if rule.value and not re.fullmatch(r"0*[1-9][0-9]{0,8}", rule.value):
+            at.add("value", f'must be a limit of 1 or more, got "{brief(rule.value)}"')
+    elif rule.operator in operators.PRESENCE:
+        _check_attribute(at, rule.attribute, level)
+        at.refuse(rule.value, "value", f"{rule.operator} takes no value")
+    elif rule.operator != "distinct_hosts":
+        _check_attribute(at, rule.attribute, level)
+        _check_comparison(at, rule)
+
+
+def check_affinity(at: Faults, rule: Affinity) -> None:
+    """An unknown target keeps no job from running, and so is allowed, as in Nomad."""
+    at.refuse(not rule.attribute, "attribute", "is required")
+    if rule.operator in (*operators.DISTINCT, *operators.PRESENCE):
+        at.add("operator", f"{rule.operator} works only in a constraint")
+    else:
+        _check_comparison(at, rule)
+    at.between("weight", rule.weight, -100, 100)
+    at.refuse(rule.weight == 0, "weight", "must not be 0")
+
+
+def check_spread(at: Faults, spread: Spread) -> None:
+    at.refuse(not spread.attribute, "attribute", "is required")
+    at.between("weight", spread.weight, 1, 100)
+    at.distinct("targets", (target.value for target in spread.targets), "target")
+    for here, target in at.each("targets", spread.targets):
+        here.between("percent", target.percent, 0, 100)
+    percent = sum(target.percent for target in spread.targets)
+    at.refuse(percent > 100, "targets", f"must add up to at most 100%, got {percent}%")
+
+
+def _check_attribute(at: Faults, attribute: str, level: str) -> None:
+    targets = _DEVICE_TARGET if level == "device" else _NODE_TARGET
+    if not attribute:
+        at.add("attribute", "is required")
+    elif attribute.startswith("${") and not targets.fullmatch(attribute):
+        at.add("attribute", f"{brief(attribute)} is unknown; use {_TARGET_HELP[targets]}")
+
+
+def _check_comparison(at: Faults, rule: Constraint | Affinity) -> None:
+    if rule.operator not in operators.COMPARISONS:
+        known = (*operators.COMPARISONS, *operators.PRESENCE, *operators.DISTINCT)
+        at.add("operator", f'"{brief(rule.operator)}" is unknown{suggest(rule.operator, known)}')
+    elif not rule.value and rule.operator != "regexp":
+        at.add("value", f'is required with the operator "{rule.operator}"')
+    elif rule.value.startswith("${"):
+        pass  # a target, which each node resolves for itself
+    elif rule.operator == "regexp":
+        at.parses("value", operators.compile_pattern, rule.value)
+    elif rule.operator in ("version", "semver"):
+        at.parses("value", versions.parse_clauses, rule.value, rule.operator == "semver")

@@ -1,0 +1,107 @@
+"""Statements that are compiled once."""
+
+import gc
+import weakref
+from contextlib import suppress
+
+import pytest
+import sqlalchemy as sa
+
+from steppe.control import Cluster
+from steppe.state.db import schema
+from steppe.state.db.link import ConstraintBroken, among, matching
+from steppe.structs import StoreError
+from support.cluster import node
+
+TIMERS = schema.timers
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster.open(tmp_path / "s.db") as opened:
+        yield opened
+
+
+@pytest.fixture
+def link(cluster):
+    with cluster._engine.transaction() as tx:
+        rows = [{"kind": "k", "key": str(n), "due_at": n} for n in range(1200)]
+        tx.link.write(sa.insert(TIMERS), rows)
+        yield tx.link
+
+
+@pytest.mark.parametrize("count", [0, 1, 3, 512, 513, 1100])
+def test_each_key_gives_its_row_once_whatever_stands_around_the_list(link, count):
+    query = sa.select(TIMERS.c.due_at).where(
+        matching(TIMERS, "kind"),
+        TIMERS.c.due_at.not_in([1, 2]),
+        among(TIMERS.c.key),
+        TIMERS.c.due_at < sa.bindparam("the_end"),
+    )
+    rows = link.rows_among(query, map(str, range(count)), kind="k", end=1000)
+    assert sorted(rows) == [(n,) for n in range(min(count, 1000)) if n not in (1, 2)]
+
+
+def test_truth_is_a_bool_and_columns_have_names(link):
+    query = sa.select(TIMERS.c.key, (TIMERS.c.due_at > 0).label("late")).order_by(TIMERS.c.due_at)
+    first, second = link.records(query.limit(2))
+    assert (first.key, first.late is False, second.late is True) == ("0", True, True)
+
+
+@pytest.mark.sqlite  # PostgreSQL goes on only from a savepoint
+def test_a_broken_constraint_is_not_a_fault_of_the_store(link):
+    link.write(sa.insert(TIMERS), [{"kind": "k", "key": "0", "due_at": 0}])
+    with pytest.raises(ConstraintBroken):
+        link.flush()
+    assert link.value(sa.select(sa.func.count()).select_from(TIMERS)) == 1200
+
+
+def test_a_statement_that_is_used_once_is_not_kept(link):
+    query = sa.select(TIMERS.c.key).where(TIMERS.c.due_at == 7)
+    assert link.column(query) == ["7"]
+    kept = weakref.ref(query)
+    del query
+    gc.collect()
+    assert kept() is None
+
+
+def test_a_snapshot_that_outlives_its_block_reads_nothing(cluster):
+    with cluster._engine.snapshot() as snapshot:
+        pass
+    with pytest.raises(StoreError, match="closed"):
+        snapshot.jobs()
+
+
+def test_writes_to_one_table_keep_their_order(link):
+    move = sa.update(TIMERS).where(matching(TIMERS, "key"))
+    link.write(move, [{"the_key": "0", "due_at": -1}])
+    link.write(sa.insert(TIMERS), [{"kind": "k", "key": "new", "due_at": 5000}])
+    link.write(move, [{"the_key": "new", "due_at": -2}])
+    early = sa.select(TIMERS.c.key).where(TIMERS.c.due_at < 0).order_by(TIMERS.c.due_at)
+    assert link.column(early) == ["new", "0"]
+
+
+def test_a_savepoint_takes_back_the_writes_that_wait(cluster):
+    with cluster._engine.transaction() as tx:
+        tx.link.write(sa.insert(TIMERS), [{"kind": "k", "key": "kept", "due_at": 0}])
+        with suppress(ZeroDivisionError), tx.savepoint():
+            tx.link.write(sa.insert(TIMERS), [{"kind": "k", "key": "kept", "due_at": 1}])
+            raise ZeroDivisionError
+        assert tx.link.rows(sa.select(TIMERS)) == [("k", "kept", 0)]
+
+
+def test_keys_can_go_in_several_places(link):
+    early = sa.select(TIMERS.c.due_at).where(among(TIMERS.c.key), TIMERS.c.due_at < 2)
+    late = sa.select(-TIMERS.c.due_at).where(matching(TIMERS, "kind"), among(TIMERS.c.key))
+    found = link.rows_among(sa.union(early, late), ["1", "5", "7"], kind="k")
+    assert sorted(found) == [(-7,), (-5,), (-1,), (1,)]
+
+
+def test_a_list_that_is_left_half_read_keeps_no_snapshot(tmp_path):
+    with Cluster.open(tmp_path / "s.db") as one, Cluster.open(tmp_path / "s.db") as other:
+        one.register_nodes(node(name) for name in "abc")
+        with one._engine.snapshot() as snapshot:
+            next(rest := snapshot.link.pieces(sa.select(schema.nodes), 1))
+        other.purge_node("a")
+        assert one.index == other.index
+        rest.close()
