@@ -7,7 +7,7 @@ from functools import cached_property
 
 from ..scheduler.interface import Context
 from ..scheduler.preemption.min_runtime import shielded_until
-from ..scheduler.queues.usage import Books
+from ..scheduler.queues.usage import QueueUsage
 from ..state.tables.alloc_reads import JobKey
 from ..state.tables.holdings import net_charges
 from ..state.tables.rows import AllocRow
@@ -23,7 +23,7 @@ Net = dict[tuple[str, bool], Charge]
 class Allowance:
     def __init__(self, context: Context) -> None:
         self._view, self._now = context.snapshot, context.now
-        self._books: dict[str, Books] = {}
+        self._queues: dict[str, QueueUsage] = {}
         self._unmet: set[tuple[Slot, int]] = set()
         self._short: set[Want] = set()
         """Those that have handed their allowance back, and get no more."""
@@ -57,7 +57,7 @@ class Allowance:
         if not any(before) and (least := _minimum(demand, wanted)):
             if self._refuses(demand, net := _total(demand, least)):
                 return False
-            self._books_of(demand).shift_all(net)
+            self._queues_of(demand).shift_all(net)
             for want, count in least.items():
                 want.count = count
         for want in (each for each in demand.wants if each not in self._short):
@@ -82,22 +82,22 @@ class Allowance:
             goal = count = want.count + 1 if want.leaving else wanted
             if is_refused(goal):
                 count = want.count + bisect_left(range(want.count + 1, goal), True, key=is_refused)
-            self._books_of(demand).shift_all(_net(want, want.count, count))
+            self._queues_of(demand).shift_all(_net(want, want.count, count))
             want.count = count
             if count < goal:
                 return
 
     def _refuses(self, demand: Demand, net: Net) -> bool:
         """Whether its queues would refuse this, even once it had preempted all that it may."""
-        books, job = self._books_of(demand), _job(demand)
-        if books.refusal(net) is None:
+        queues, job = self._queues_of(demand), _job(demand)
+        if queues.refusal(net) is None:
             return False
         if job.priority <= self._lowest_priority:
             return True
         held = self._outranked(job.queue, job.priority)
         freed = held[None].plus(held.get(job.key, NO_CHARGE), -1)
         return (
-            books.refusal(_sum([net, {(job.queue, False): NO_CHARGE.plus(freed, -1)}])) is not None
+            queues.refusal(_sum([net, {(job.queue, False): NO_CHARGE.plus(freed, -1)}])) is not None
         )
 
     @cached_property
@@ -129,14 +129,14 @@ class Allowance:
         nets = [_net(want, want.got, want.count) for want in short]
         if demand.short_part:
             nets.append(net_charges((), demand.leaving))
-        self._books_of(demand).shift_all(_sum(nets, -1))
+        self._queues_of(demand).shift_all(_sum(nets, -1))
         if short and (kind := _kind(demand)):
             self._unmet.add(kind)
         return bool(short)
 
-    def _books_of(self, demand: Demand) -> Books:
+    def _queues_of(self, demand: Demand) -> QueueUsage:
         pool = _job(demand).node_pool
-        return self._books.get(pool) or self._books.setdefault(pool, Books(self._view, pool))
+        return self._queues.get(pool) or self._queues.setdefault(pool, QueueUsage(self._view, pool))
 
 
 def _is_queued(demand: Demand) -> bool:

@@ -7,7 +7,7 @@ from weakref import WeakSet
 
 from ..scheduler.feasibility.stack import Stack
 from ..scheduler.interface import Context, passing
-from ..scheduler.plan.builder import Draft
+from ..scheduler.plan.builder import PlanBuilder
 from ..scheduler.resources.ask import Ask
 from ..scheduler.system import SystemScheduler
 from ..state.columns.fleet import Mask
@@ -51,20 +51,20 @@ class Daemons:
         """The priority of each, highest first, and the base once it has landed."""
         self._claims: defaultdict[str, list[Claim]] = defaultdict(list)
         """By the ID of a template."""
-        self._told = WeakSet[Draft]()
+        self._told = WeakSet[PlanBuilder]()
         jobs = view.jobs(namespace="*", type=JobType.SYSTEM)
         for job in sorted((each for each in jobs if not each.stop), key=lambda j: -j.priority):
             for group in job.groups:
                 self._land(stack_of(job, group), buckets, mounts)
 
     def _land(self, stack: Stack, buckets: Sequence[Bucket], mounts: Mounts) -> None:
-        ask, fleet = stack.ask, stack.draft.fleet
-        self.claim_volumes(stack.draft)
+        ask, fleet = stack.ask, stack.builder.fleet
+        self.claim_volumes(stack.builder)
         lands = passing(stack.allowed, stack.varying())
         if not (buckets := [each for each in buckets if lands[each.row]]):
             return
-        mount = Mount(mounts, stack.draft, claims := volume_claims(*ask.owner))
-        apart = [apart_for(stack.draft, *rule) for rule in distinct_rules(*ask.owner)]
+        mount = Mount(mounts, stack.builder, claims := volume_claims(*ask.owner))
+        apart = [apart_for(stack.builder, *rule) for rule in distinct_rules(*ask.owner)]
         if apart or mount.has_one_writer:
             self.scarce.append(Scarce(ask, lands, [*apart, mount]))
             mounts.expect(claims, len(buckets))
@@ -84,11 +84,11 @@ class Daemons:
             if landed[-1][0] < priority
         }
 
-    def claim_volumes(self, draft: Draft) -> None:
+    def claim_volumes(self, builder: PlanBuilder) -> None:
         """Add to a draft, once, the claims that they would have on the templates."""
-        if self._claims and draft not in self._told:
-            self._told.add(draft)
-            draft.claims.note([each for own in self._claims.values() for each in own], 1)
+        if self._claims and builder not in self._told:
+            self._told.add(builder)
+            builder.claims.note([each for own in self._claims.values() for each in own], 1)
 
     def claims_on(self, template_id: str, node_id: str) -> list[Claim]:
         """The claims that they would have on a node that is made from a template."""

@@ -76,19 +76,19 @@ class _Reconciled:
     def __init__(self, site: Site, blocked: Blocked, closed: Sequence[str]) -> None:
         self._site, self._job, self._closed = site, blocked.job, closed
         self._lack = lack_of(site.context_of(blocked.job), blocked)
-        self._draft = self._lack.draft
+        self._builder = self._lack.builder
         self._aparts: dict[Hashable, Apart] = {}
 
     def demands(self) -> list[Demand]:
         job, lack = self._job, self._lack
         for row in lack.leaving:
-            self._draft.release(row)
+            self._builder.release(row)
         names = [group.name for group in job.groups if lack.members.get(group.name)]
         parts = [part for name in names for part in self._parts(name)]
         together = self._together(job.topology, None)
         # A `Mount` reads the draft's claims later, and must not be barred by what it replaces.
         for row in (row for part in parts for want in part.wants for row in want.leaving):
-            self._draft.release(row)
+            self._builder.release(row)
         if parts and (together or lack.needed):
             parts.sort(key=lambda part: part.wants[0].slots[0].charge.size, reverse=True)
             return [Demand(parts, job.priority, job, together, lack.leaving)]
@@ -118,16 +118,16 @@ class _Reconciled:
         return label
 
     def _want(self, name: str, label: str, members: Sequence[Member]) -> Want:
-        job, number, draft = members[0].job or self._job, members[0].number, self._draft
+        job, number, builder = members[0].job or self._job, members[0].number, self._builder
         group, trial = _group(job, name), Trial()
         leaving = [] if self._lack.needed else [*filter(None, map(replaced_by, members))]
-        trial.release(draft, leaving if group.volumes else ())
-        slot = self._site.slot(job, group, self._closed, draft, number)
+        trial.release(builder, leaving if group.volumes else ())
+        slot = self._site.slot(job, group, self._closed, builder, number)
         trial.undo()
         want = Want((job.namespace, job.id, name + label), [slot], len(members), job, name)
         want.members, want.leaving, want.apart = members, leaving, self._apart(job, name)
         if group.volumes:
-            want.mount = Mount(self._site.mounts, draft, volume_claims(job, group, number))
+            want.mount = Mount(self._site.mounts, builder, volume_claims(job, group, number))
             self._site.mounts.expect(want.mount.claims, want.count)
         return want
 
@@ -137,7 +137,7 @@ class _Reconciled:
         for rule, scope in distinct_rules(job, _group(job, name)):
             keys.append(key := (rule, scope))
             if key not in self._aparts:
-                self._aparts[key] = apart_for(self._draft, rule, scope)
+                self._aparts[key] = apart_for(self._builder, rule, scope)
         if sticky_sources(job, name):
             keys.append(name)
             self._aparts.setdefault(name, Apart("a sticky volume of its own", 1, None, Counter()))
@@ -152,8 +152,8 @@ class _Reconciled:
         own = (
             each[0] for name, each in self._lack.members.items() if each and group in (name, None)
         )
-        (trial := Trial()).release(self._draft, filter(None, map(replaced_by, islice(own, 1))))
-        live = self._draft.counts(group, live=True)
+        (trial := Trial()).release(self._builder, filter(None, map(replaced_by, islice(own, 1))))
+        live = self._builder.counts(group, live=True)
         home = Scope.of(view, rule).anchored(view.fleet.everywhere, live)
         trial.undo()
         keys = tuple(level.meta for level in topology.levels[:depth])

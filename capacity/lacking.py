@@ -9,10 +9,10 @@ import attrs
 from ..scheduler.interface import Context
 from ..scheduler.placement.generic import GenericRun
 from ..scheduler.placement.units import UnitRun, comes_in_units
-from ..scheduler.plan.builder import Draft
+from ..scheduler.plan.builder import PlanBuilder
 from ..scheduler.reconcile.changes import Slot as Member
 from ..scheduler.reconcile.gangs import CORE
-from ..scheduler.reconcile.unchanged import find_steady
+from ..scheduler.reconcile.unchanged import find_unchanged
 from ..state.snapshot import Snapshot
 from ..state.tables.capacity import Blocked
 from ..state.tables.rows import AllocRow
@@ -21,7 +21,7 @@ from ..structs.frozen import EMPTY, amended
 
 
 class Lack(NamedTuple):
-    draft: Draft
+    builder: PlanBuilder
     """The job's allocations, less those that it would stop whether or not anything is placed."""
     members: Mapping[str, Sequence[Member]]
     """By group, the allocations to place, in the scheduler's order."""
@@ -41,15 +41,15 @@ def lack_of(context: Context, blocked: Blocked) -> Lack:
     """Reconcile the context's job. An embedder's scheduler is taken at its evaluation's word."""
     if blocked.job.type in context.foreign:
         members = {name: [*map(Member, range(n))] for name, n in recorded(blocked).items()}
-        return Lack(Draft(context), members, blocked.needed)
+        return Lack(PlanBuilder(context), members, blocked.needed)
     if comes_in_units(context.job):
         run = UnitRun(context)
         todo = {name: [*run.todo[name]] for name in run.lacking}
-        return Lack(run.draft, todo, run.needed, run.leaving(CORE) if run.needed else ())
-    run, todo = GenericRun(context, find_steady(context)), defaultdict(list)
+        return Lack(run.builder, todo, run.needed, run.leaving(CORE) if run.needed else ())
+    run, todo = GenericRun(context, find_unchanged(context)), defaultdict(list)
     for name, slots in run.prepare():
         todo[name] += slots
-    return Lack(run.draft, todo)
+    return Lack(run.builder, todo)
 
 
 def recorded(blocked: Blocked) -> dict[str, int]:

@@ -11,11 +11,11 @@ from ..scheduler.feasibility.stack import Stack
 from ..scheduler.generic import GenericScheduler
 from ..scheduler.placement.placer import Part, Placer, largest_first
 from ..scheduler.placement.trial import Trial
-from ..scheduler.plan.builder import Draft
+from ..scheduler.plan.builder import PlanBuilder
 from ..scheduler.reconcile.changes import Slot as Member
 from ..state.columns.fleet import Fleet, Mask
 from ..state.columns.table import NodeTable
-from ..state.shelf import Shelf
+from ..state.shelf import Caches
 from ..state.tables.holdings import holdings
 from ..structs import Allocation, Job, Node, nodes_from_entries
 from ..structs.array_nodes import node_entry
@@ -54,16 +54,16 @@ class Rehearsal:
         hosts |= {host.row: host for host in self._hosts.ready_among(roomy) if not host.closed}
         held = {r: Usage(h.held) for r, h in hosts.items() if h.held is not table.usage[r].booked}
         view = self._site.view.with_table(table.with_usage(held))
-        draft = Draft(attrs.evolve(self._site.context_of(demand.job), snapshot=view))
+        builder = PlanBuilder(attrs.evolve(self._site.context_of(demand.job), snapshot=view))
         for row in demand.leaving:
-            draft.release(row)
+            builder.release(row)
         for row, host in (each for each in hosts.items() if not each[1].is_ready):
             ids = self._site.fleet.nodes[host.row].id, table.fleet.nodes[row].id
-            draft.claims.note(self._site.daemons.claims_on(*ids), 1)
+            builder.claims.note(self._site.daemons.claims_on(*ids), 1)
         chosen = [*self._members(demand, hosts.values())]
         trial, wants = Trial(), {id(member): want for own in chosen for want, member in own}
-        parts = largest_first(_part(draft, own) for own in chosen)
-        if not Placer(draft, trial).attempt(parts, _among(demand, hosts, len(table.fleet))):
+        parts = largest_first(_part(builder, own) for own in chosen)
+        if not Placer(builder, trial).attempt(parts, _among(demand, hosts, len(table.fleet))):
             return []
         fits = ((spot.slot, spot.choice.fit) for spot in trial.spots)
         return [Seat(wants[id(m)], hosts[fit.row], fit.resources.footprint) for m, fit in fits]
@@ -84,7 +84,7 @@ class Rehearsal:
         added = (_stand_ins(h.bucket, range(r, r + 1))[0] for r, h in hosts.items() if h.bucket)
         table = self._table_of([*site.fleet.nodes[:first], *added])
         view = site.view.with_table(table.with_usage({r: Usage(h.held) for r, h in hosts.items()}))
-        context = attrs.evolve(site.context_of(demand.job), snapshot=view, shelf=Shelf())
+        context = attrs.evolve(site.context_of(demand.job), snapshot=view, caches=Caches())
         hosts |= {host.row: host for host in self._hosts.ready_among(site.fleet.everywhere)}
         placed = GenericScheduler().schedule(context).placed
         own = (each for each in placed if each.job.key == demand.job.key and not each.create_index)
@@ -149,12 +149,12 @@ def _stand_ins(bucket: Bucket, rows: range) -> Sequence[Node]:
     return nodes_from_entries(entries)
 
 
-def _part(draft: Draft, members: Sequence[tuple[Want, Member]]) -> Part:
+def _part(builder: PlanBuilder, members: Sequence[tuple[Want, Member]]) -> Part:
     want = members[0][0]
     assert want.job is not None
     group = want.job.group(want.group)
     assert group is not None
-    return Part(Stack(draft, want.job, group), [member for _, member in members])
+    return Part(Stack(builder, want.job, group), [member for _, member in members])
 
 
 def _among(demand: Demand, hosts: dict[int, Host], size: int) -> Mask:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..scheduler.feasibility.distinct import OFF, limit_of
-from ..scheduler.plan.builder import Draft
+from ..scheduler.plan.builder import PlanBuilder
 from ..scheduler.resources.targets import target_column
 from ..state.columns.fleet import Ints
 from ..structs import Constraint, CSIVolume, Job, TaskGroup
@@ -65,13 +65,13 @@ def distinct_rules(job: Job, group: TaskGroup) -> Iterator[tuple[Constraint, str
                 yield rule, scope
 
 
-def apart_for(draft: Draft, rule: Constraint, scope: str | None) -> Apart:
+def apart_for(builder: PlanBuilder, rule: Constraint, scope: str | None) -> Apart:
     """Make a distinct rule that counts the draft's live allocations."""
-    by_value, fleet = rule.operator == "distinct_property", draft.fleet
+    by_value, fleet = rule.operator == "distinct_property", builder.fleet
     is_shared = by_value and not rule.attribute.startswith(_PER_NODE)
     codes = target_column(fleet, rule.attribute).codes if is_shared else None
     apart = Apart(str(rule).strip(), limit_of(rule) if by_value else 1, codes, Counter())
-    live = draft.counts(scope, live=True)
+    live = builder.counts(scope, live=True)
     for row in np.flatnonzero(live).tolist():
         apart.shift(Place(row, fleet.nodes[row].id), live.item(row))
     return apart
@@ -102,14 +102,14 @@ class Mounts:
 class Mount:
     """One slot's volumes. The stack has judged the stored claims, and this adds the pass's own."""
 
-    def __init__(self, mounts: Mounts, draft: Draft, claims: Sequence[Claim]) -> None:
-        self._mounts, self._draft, self.claims = mounts, draft, claims
-        find = draft.snapshot.find_csi_volume
+    def __init__(self, mounts: Mounts, builder: PlanBuilder, claims: Sequence[Claim]) -> None:
+        self._mounts, self._builder, self.claims = mounts, builder, claims
+        find = builder.snapshot.find_csi_volume
         self._csi = {
             claim: volume
             for claim in claims
             if claim.type == "csi"
-            if (volume := draft.claims.once(find, claim.namespace, claim.source))
+            if (volume := builder.claims.once(find, claim.namespace, claim.source))
         }
 
     @cached_property
@@ -151,20 +151,20 @@ class Mount:
     def _writers(self, claim: Claim, volume: CSIVolume) -> int:
         if not claim.write:
             return UNLIMITED
-        claims = self._draft.claims.on("csi", volume.id, volume.namespace)
+        claims = self._builder.claims.on("csi", volume.id, volume.namespace)
         claims += +self._mounts.by_volume[_volume_key(claim)]
         if (mode := access_mode(volume, claims, claim.access_mode)) == SHARED:
             return UNLIMITED
         return int(is_writable(mode) and not rival_writers(mode, claims, claim.job_id))
 
     def _attaches(self, plugin: str, place: Place) -> bool:
-        offered = self._draft.fleet.nodes[place.row].csi_plugins.get(plugin)
+        offered = self._builder.fleet.nodes[place.row].csi_plugins.get(plugin)
         if not (offered and offered.max_volumes):
             return True
         keys = {(v.namespace, v.id) for v in self._csi.values() if v.plugin_id == plugin}
         there = +self._mounts.by_node[place.node_id]
         keys.update((claim.namespace, claim.source) for claim, own in there if own == plugin)
-        others = self._draft.claims.other_volumes(plugin, keys)[place.row]
+        others = self._builder.claims.other_volumes(plugin, keys)[place.row]
         return others + len(keys) <= offered.max_volumes
 
     @property
@@ -184,7 +184,7 @@ class Mount:
     def _clash(self, volume: CSIVolume | None, claims: Counter[Claim]) -> bool:
         if volume is None:
             return claims.total() > 1 and any(map(_is_sole_writer, claims))
-        fleet, name = self._draft.fleet, volume.plugin_id
+        fleet, name = self._builder.fleet, volume.plugin_id
         plugins = fleet.column(("plugin", name), lambda node: node.csi_plugins.get(name))
         if any(each and each.max_volumes for each in plugins.values):
             return True

@@ -10,7 +10,7 @@ from ..scheduler.feasibility.distinct import distinct_property
 from ..scheduler.feasibility.host_volumes import host_volumes
 from ..scheduler.feasibility.stack import Stack
 from ..scheduler.interface import Context, Verdict, passing
-from ..scheduler.plan.builder import Draft
+from ..scheduler.plan.builder import PlanBuilder
 from ..scheduler.resources.ask import GroupQuery
 from ..state.columns.fleet import Fleet
 from ..state.columns.table import NodeTable
@@ -58,25 +58,27 @@ class Site:
 
     def _bare_stack(self, job: Job, group: TaskGroup) -> Stack:
         """A stack that does not read the job's allocations."""
-        return Stack(Draft(attrs.evolve(self._context, snapshot=self.view, job=job)), job, group)
+        return Stack(
+            PlanBuilder(attrs.evolve(self._context, snapshot=self.view, job=job)), job, group
+        )
 
     def _system_stack(self, job: Job, group: TaskGroup) -> Stack:
         stack = self._bare_stack(job, group)
-        return Stack(Draft(self.context_of(job)), job, group) if stack.ask.distinct else stack
+        return Stack(PlanBuilder(self.context_of(job)), job, group) if stack.ask.distinct else stack
 
     def slot(
         self,
         job: Job,
         group: TaskGroup,
         closed: Sequence[str] = (),
-        draft: Draft | None = None,
+        builder: PlanBuilder | None = None,
         index: int = 0,
     ) -> Slot:
         """Judge one allocation of a group. `closed` has the IDs of nodes that it may not use.
 
-        Its volumes are those of `index`, with the claims that they have in `draft`.
+        Its volumes are those of `index`, with the claims that they have in `builder`.
         """
-        slot = self._judge(job, group, closed, draft, index)
+        slot = self._judge(job, group, closed, builder, index)
         # If system jobs leave it too little, it may yet be placed before those that it outranks.
         # Not so in a queue or a gang, which waits for a pass or for further nodes while they land.
         if slot.buckets or job.queue or job.gang or not slot.usable[self.first_template :].any():
@@ -87,7 +89,12 @@ class Site:
         return known
 
     def _judge(
-        self, job: Job, group: TaskGroup, closed: Sequence[str], draft: Draft | None, index: int
+        self,
+        job: Job,
+        group: TaskGroup,
+        closed: Sequence[str],
+        builder: PlanBuilder | None,
+        index: int,
     ) -> Slot:
         kind = _kind(job, group)
         is_special = closed or group.volumes or self._context.checks
@@ -96,8 +103,8 @@ class Site:
         stack = self._bare_stack(job, group)
         verdicts = [*stack.candidacy, *stack.fixed, *self._unique(stack)]
         if group.volumes:
-            verdicts += self._volumes(GroupQuery(draft or stack.draft, stack.ask, index))
-        verdicts += distinct_property(GroupQuery(stack.draft, stack.ask))
+            verdicts += self._volumes(GroupQuery(builder or stack.builder, stack.ask, index))
+        verdicts += distinct_property(GroupQuery(stack.builder, stack.ask))
         if closed:
             verdicts.append(Verdict("reserved", ~self.fleet.mask(closed), "", str))
         if is_special:
@@ -111,10 +118,10 @@ class Site:
         return self._slots[kind]
 
     def _volumes(self, query: GroupQuery) -> list[Verdict]:
-        draft, find = query.draft, self.view.find_csi_volume
-        self.daemons.claim_volumes(draft)
+        builder, find = query.builder, self.view.find_csi_volume
+        self.daemons.claim_volumes(builder)
         sources = (source for _, source in query.volumes("csi"))
-        found = (draft.claims.once(find, query.job.namespace, each) for each in sources)
+        found = (builder.claims.once(find, query.job.namespace, each) for each in sources)
         plugins = dict.fromkeys(each.plugin_id for each in found if each)
         return [*host_volumes(query), *csi_volumes(query), *map(self._controller, plugins)]
 

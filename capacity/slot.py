@@ -34,7 +34,7 @@ class Slot:
         self.ask, self._stack, self._verdicts, self._all = stack.ask, stack, verdicts, buckets
         self.bases = bases
         """What it would find on a new node, where it would come before some system jobs."""
-        table = stack.draft.table
+        table = stack.builder.table
         self.allowed = stack.allowed = passing(table.fleet.everywhere, verdicts)
         eased = {bucket.row: Usage(base) for bucket, base in bases.items()}
         counts = count_slots(stack, table.with_usage(eased) if eased else table)
@@ -50,7 +50,7 @@ class Slot:
     @cached_property
     def usable(self) -> Mask:
         """The nodes that it would fit if they were empty."""
-        return count_slots(self._stack, NodeTable.unused(self._stack.draft.fleet)) > 0
+        return count_slots(self._stack, NodeTable.unused(self._stack.builder.fleet)) > 0
 
     def with_bases(self, bases: Mapping[Bucket, Footprint]) -> "Slot":
         """The same, for work that would find only these system jobs on a new node."""
@@ -61,7 +61,7 @@ class Slot:
     @cached_property
     def _charges(self) -> Mapping[Charge, list[int]]:
         """The rows with room, by what it costs there. Only cores and cards can differ."""
-        fleet, found, known = self._stack.draft.fleet, defaultdict(list), {}
+        fleet, found, known = self._stack.builder.fleet, defaultdict(list), {}
         if not (self.ask.cores or self.ask.gpus):
             return found
         kinds, speeds = hardware_column(fleet).codes, core_mhz(fleet)
@@ -109,5 +109,5 @@ class Slot:
 
     @cached_property
     def _all_verdicts(self) -> list[Verdict]:
-        room = judge_room(self.ask, self._stack.draft.table, self.allowed)
+        room = judge_room(self.ask, self._stack.builder.table, self.allowed)
         return [*self._verdicts, *room.verdicts]

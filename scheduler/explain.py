@@ -22,12 +22,12 @@ from ..structs.explanation import (
     Victim,
 )
 from ..structs.resources import AMOUNTS
-from .feasibility.result import Judgement
+from .feasibility.result import FilterResult
 from .feasibility.room import judge_room
 from .feasibility.stack import Stack
 from .interface import Context, Scheduler, Verdict, passing
 from .notes import deployment_notes, drain_notes, ended_notes
-from .plan.builder import Draft
+from .plan.builder import PlanBuilder
 from .ranking.ranking import Ranking
 
 _BEST = 5
@@ -52,24 +52,24 @@ def schedule_and_explain(
     row = None if node_id is None else context.snapshot.fleet.rows[node_id]
     witnessed: dict[str, GroupExplanation] = {}
 
-    def witness(judgement: Judgement) -> None:
-        witnessed[judgement.stack.ask.group.name] = _Analysis(judgement).explanation(row)
+    def witness(filtered: FilterResult) -> None:
+        witnessed[filtered.stack.ask.group.name] = _Analysis(filtered).explanation(row)
 
     plan = scheduler.schedule(attrs.evolve(context, witness=witness))
-    draft = Draft(context)
-    live = Counter(each.group for each in draft.rows if not each.terminal)
+    builder = PlanBuilder(context)
+    live = Counter(each.group for each in builder.rows if not each.terminal)
     placeable = Counter(a.group for a in plan.placed if not a.create_index and a.job.key == job.key)
     ending = {each.id for each in plan.stopped}
-    staying = [row for row in draft.rows if row.id not in ending]
+    staying = [row for row in builder.rows if row.id not in ending]
     deployment = context.snapshot.latest_deployment(job)
     groups = [
         attrs.evolve(
             witnessed.get(group.name)
-            or _Analysis(Judgement(Stack(draft, job, group))).explanation(row),
+            or _Analysis(FilterResult(Stack(builder, job, group))).explanation(row),
             live=live[group.name],
             notes=[
                 *ended_notes(deployment, job, group, staying, context.now),
-                *drain_notes(job, group, draft.rows),
+                *drain_notes(job, group, builder.rows),
                 *deployment_notes(deployment, job, group, staying),
             ],
             placeable=0 if job.is_parent else placeable[group.name],
@@ -123,18 +123,18 @@ class _Reason(NamedTuple):
 class _Analysis:
     """Sorts nodes by the gravest thing wrong with them: lasting, then readiness, then room."""
 
-    def __init__(self, judgement: Judgement) -> None:
-        self._judgement, stack = judgement, judgement.stack
-        self._fleet = fleet = stack.draft.fleet
+    def __init__(self, filtered: FilterResult) -> None:
+        self._filtered, stack = filtered, filtered.stack
+        self._fleet = fleet = stack.builder.fleet
         everywhere = fleet.everywhere
         *location, ready = stack.candidacy
-        self._filters = [*stack.candidacy, *judgement.filters]
-        self._room = judge_room(stack.ask, stack.draft.table, everywhere, measured=True).verdicts
+        self._filters = [*stack.candidacy, *filtered.filters]
+        self._room = judge_room(stack.ask, stack.builder.table, everywhere, measured=True).verdicts
         self._empty = judge_room(
             stack.ask, NodeTable.unused(fleet), everywhere, measured=True
         ).verdicts
-        lasting = [*location, *(v for v in judgement.filters if v.lasting), *self._empty]
-        passing_ones = [*(v for v in judgement.filters if not v.lasting), *self._room]
+        lasting = [*location, *(v for v in filtered.filters if v.lasting), *self._empty]
+        passing_ones = [*(v for v in filtered.filters if not v.lasting), *self._room]
         self._reasons = [
             *(_Reason(Outlook.NEVER, each) for each in lasting),
             _Reason(Outlook.UNAVAILABLE, ready),
@@ -147,18 +147,18 @@ class _Analysis:
             self._distance += ~verdict.fits * weight * (1 + shortfall)
 
     def explanation(self, asked_row: int | None) -> GroupExplanation:
-        judgement, nodes = self._judgement, self._fleet.nodes
-        refusals = list(self._refusals(judgement.among))
-        fitting = passing(judgement.among, (each.verdict for each in self._reasons))
-        refused = judgement.among & ~fitting
+        filtered, nodes = self._filtered, self._fleet.nodes
+        refusals = list(self._refusals(filtered.among))
+        fitting = passing(filtered.among, (each.verdict for each in self._reasons))
+        refused = filtered.among & ~fitting
         outlooks = {each.outlook for each in refusals} | (
             {Outlook.FITS} if fitting.any() else set()
         )
         outlooks = outlooks or {Outlook.FITS if nodes else Outlook.UNAVAILABLE}
-        job = judgement.stack.ask.job
+        job = filtered.stack.ask.job
         ranked = fitting.any() and not (job.type.on_every_node or job.is_parent or job.stop)
         return GroupExplanation(
-            group=judgement.stack.ask.group.name,
+            group=filtered.stack.ask.group.name,
             live=0,
             placeable=0,
             unplaced=0,
@@ -168,9 +168,7 @@ class _Analysis:
             nearest_miss=self._report(self._closest(refused)) if refused.any() else None,
             best=[
                 RankedNode(node_id=nodes[fit.row].id, node_name=nodes[fit.row].name, scores=scores)
-                for fit, scores in (
-                    Ranking(judgement).top(_BEST, judgement.number) if ranked else ()
-                )
+                for fit, scores in (Ranking(filtered).top(_BEST, filtered.number) if ranked else ())
             ],
             node=None if asked_row is None else self._report(asked_row),
         )
@@ -214,8 +212,8 @@ class _Analysis:
             if finding.title not in refused:
                 findings.append(finding)
         failures = (each.outlook for each in self._reasons if not each.verdict.fits[row])
-        stack = self._judgement.stack
-        live = stack.draft.counts(stack.ask.group.name, live=True)
+        stack = self._filtered.stack
+        live = stack.builder.counts(stack.ask.group.name, live=True)
         outlook = next(failures, Outlook.FITS)
         return NodeReport(
             node_id=node.id,
@@ -229,7 +227,7 @@ class _Analysis:
         too_small = [self._finding(v, row, True) for v in self._empty if not v.fits[row]]
         lasting = {each.title for each in too_small}
         others = [self._finding(verdict, row, False) for verdict in self._room]
-        if stopping := self._judgement.stack.draft.usage[row].releasing.allocs:
+        if stopping := self._filtered.stack.builder.usage[row].releasing.allocs:
             note = f" ({stopping} stopped there, not yet confirmed)"
             others = [f if f.fits else attrs.evolve(f, found=f.found + note) for f in others]
         # A verdict on ports, devices or cores speaks only of the nodes that it refuses.

@@ -6,7 +6,7 @@ from .placement.evaluation import refusal
 from .placement.generic import GenericRun
 from .placement.units import UnitRun, comes_in_units
 from .queues.alone import plan_alone
-from .reconcile.unchanged import find_steady
+from .reconcile.unchanged import find_unchanged
 
 
 class GenericScheduler:
@@ -19,7 +19,7 @@ class GenericScheduler:
             return refused
         if comes_in_units(context.job):
             return plan_alone(UnitRun(context))
-        return GenericRun(context, find_steady(context)).plan()
+        return GenericRun(context, find_unchanged(context)).plan()
 
 
 class BatchScheduler(GenericScheduler):

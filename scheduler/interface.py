@@ -8,7 +8,7 @@ import attrs
 from numpy.typing import ArrayLike
 
 from ..state.columns.fleet import Floats, Mask
-from ..state.shelf import Shelf
+from ..state.shelf import Caches
 from ..state.snapshot import Snapshot
 from ..structs import Evaluation, Job, JobType, Node, Plan, TaskGroup
 
@@ -90,7 +90,7 @@ class Scorer(Protocol):
 
 
 if TYPE_CHECKING:
-    from .feasibility.result import Judgement
+    from .feasibility.result import FilterResult
 
 NewId = Callable[[], str]
 
@@ -106,9 +106,9 @@ class Context:
     checks: Sequence[Check] = ()
     scorers: Sequence[Scorer] = ()
     """An embedder's own, which the stack applies after the built-in ones."""
-    witness: Callable[["Judgement"], None] | None = None
+    witness: Callable[["FilterResult"], None] | None = None
     """Shown the verdicts on each group that leaves something unplaced, for its explanation."""
-    shelf: Shelf = attrs.Factory(Shelf)
+    caches: Caches = attrs.Factory(Caches)
     """Where the built-in schedulers keep what they have read of queues."""
     foreign: Collection[JobType] = ()
     """The types of job that have an embedder's scheduler."""

@@ -7,10 +7,10 @@ from ..state.tables.rows import OUT_OF_CONTACT
 from ..structs import Allocation, Node, NotFound, Plan
 from ..structs.alloc import Phase
 from ..structs.evaluation import Wait
-from .feasibility.result import Judgement
+from .feasibility.result import FilterResult
 from .feasibility.stack import Stack
 from .interface import Context
-from .placement.evaluation import Run, salt_of
+from .placement.evaluation import EvalState, salt_of
 from .ranking.ranking import Ranking
 from .reconcile.changes import UNNEEDED, Changes, node_status
 
@@ -19,9 +19,9 @@ class Planner:
     """Builds a plan with the built-in feasibility stack. Each step sees those before it."""
 
     def __init__(self, context: Context) -> None:
-        self._run = Run(context)
+        self._run = EvalState(context)
         self._run.begin(Changes())
-        self._rows = {row.id: row for row in self._run.draft.rows}
+        self._rows = {row.id: row for row in self._run.builder.rows}
         self._holders: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
         """By name, the IDs of the allocations that have it. One of this plan's has no ID here."""
         for row in self._rows.values():
@@ -35,8 +35,8 @@ class Planner:
 
     def candidates(self, group: str, index: int = 0, *, limit: int | None = None) -> list[Node]:
         """The nodes on which one more allocation fits without preemption, best first."""
-        nodes = self._run.draft.fleet.nodes
-        ranking = Ranking(Judgement(self._stack(group), index))
+        nodes = self._run.builder.fleet.nodes
+        ranking = Ranking(FilterResult(self._stack(group), index))
         best = ranking.top(len(nodes) if limit is None else limit, index)
         return [nodes[choice.fit.row] for choice in best]
 
@@ -47,17 +47,17 @@ class Planner:
         again when room appears.
         """
         run, stack = self._run, self._stack(group)
-        fleet, alloc_id = run.draft.fleet, run.context.new_id()
+        fleet, alloc_id = run.builder.fleet, run.context.new_id()
         if node and node.id not in fleet.rows:
             raise NotFound(f'there is no node "{node.name}" ({node.id})')
-        judgement = Judgement(stack, index, among=node and fleet.mask([node.id]))
-        metrics, ranking, salt = judgement.metrics(), Ranking(judgement), salt_of(alloc_id)
+        filtered = FilterResult(stack, index, among=node and fleet.mask([node.id]))
+        metrics, ranking, salt = filtered.metrics(), Ranking(filtered), salt_of(alloc_id)
         choice = (
             ranking.at(fleet.rows[node.id], index, salt) if node else ranking.choose(index, salt)
         )
         if choice is None:
             run.queued[group] = run.queued.get(group, 0) + 1
-            run.fail(judgement, run.queued[group])
+            run.fail(filtered, run.queued[group])
             # Only this scheduler knows what would suit it, so any change is worth a try.
             run.waits = [Wait()]
             return None
@@ -79,19 +79,19 @@ class Planner:
 
     def stop(self, alloc: Allocation, reason: str = UNNEEDED) -> None:
         """Stop one of the job's allocations. On a node that is down or gone, it is lost."""
-        row, draft = self._rows[alloc.id], self._run.draft
-        lost = node_status(draft.fleet, row) == "down" and row.phase != Phase.GONE
-        draft.stop(row, reason, lost=lost)
+        row, builder = self._rows[alloc.id], self._run.builder
+        lost = node_status(builder.fleet, row) == "down" and row.phase != Phase.GONE
+        builder.stop(row, reason, lost=lost)
         self._holders[self._key(row.name, row.node_id)].discard(row.id)
         self._run.changes.counts[row.group]["stop"] += 1
 
     def finish(self) -> Plan:
         """The plan, which also completes the evaluation."""
         for row in self._rows.values():
-            if row.id not in self._run.draft.released:
-                self._run.changes.lose_if_stranded(row, self._run.draft.fleet)
+            if row.id not in self._run.builder.released:
+                self._run.changes.lose_if_stranded(row, self._run.builder.fleet)
         for row, description, lost in self._run.changes.stops:
-            self._run.draft.stop(row, description, lost=lost)
+            self._run.builder.stop(row, description, lost=lost)
         return self._run.finish(link=True)
 
     def _stack(self, group: str) -> Stack:

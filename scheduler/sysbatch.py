@@ -4,7 +4,7 @@ import numpy as np
 
 from ..state.columns.fleet import Mask
 from ..structs import Job, Trigger
-from .plan.builder import Draft
+from .plan.builder import PlanBuilder
 
 
 def is_launch(job: Job) -> bool:
@@ -12,33 +12,37 @@ def is_launch(job: Job) -> bool:
     return bool(job.parent_id) and not job.dispatched
 
 
-def open_nodes(draft: Draft) -> Mask:
+def open_nodes(builder: PlanBuilder) -> Mask:
     """The nodes on which it may start. A child that has begun takes none that joined after it."""
-    fleet, job, trigger = draft.fleet, draft.context.job, draft.context.evaluation.triggered_by
+    fleet, job, trigger = (
+        builder.fleet,
+        builder.context.job,
+        builder.context.evaluation.triggered_by,
+    )
     if not (job and job.parent_id) or trigger is Trigger.PERIODIC_JOB:
         return fleet.everywhere
-    if is_launch(job) and draft.snapshot.has_later_sibling(job):
+    if is_launch(job) and builder.snapshot.has_later_sibling(job):
         return ~fleet.everywhere
-    if not draft.rows:
+    if not builder.rows:
         return fleet.everywhere
     return np.array([node.create_index < job.create_index for node in fleet.nodes], bool)
 
 
-def still_waits(draft: Draft, job: Job, *, lasting: bool) -> bool:
+def still_waits(builder: PlanBuilder, job: Job, *, lasting: bool) -> bool:
     """Whether it waits for a node that is full or, if the refusal is `lasting`, must change first.
 
     Call it once the plan has all its placements.
     """
-    is_running = bool(draft.counts(None, live=True).any())
-    has_begun = is_running or any(row.job.create_index == job.create_index for row in draft.rows)
+    is_running = bool(builder.counts(None, live=True).any())
+    has_begun = is_running or any(row.job.create_index == job.create_index for row in builder.rows)
     if lasting:
         return not (has_begun or is_launch(job))
     return is_running or not (has_begun and is_launch(job))
 
 
-def awaits_first_node(draft: Draft) -> bool:
+def awaits_first_node(builder: PlanBuilder) -> bool:
     """Whether it is a sysbatch job that has work, and has yet to run anywhere."""
-    job = draft.context.job
+    job = builder.context.job
     if job is None or job.stop or not job.type.finishes:
         return False
-    return any(group.count for group in job.groups) and still_waits(draft, job, lasting=True)
+    return any(group.count for group in job.groups) and still_waits(builder, job, lasting=True)

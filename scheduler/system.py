@@ -13,14 +13,14 @@ from ..structs.evaluation import Wait
 from ..structs.frozen import EMPTY
 from . import sysbatch
 from .feasibility import checks
-from .feasibility.result import Judgement
+from .feasibility.result import FilterResult
 from .feasibility.stack import Stack
 from .interface import Context, passing
-from .placement.evaluation import Run, refusal, salt_of
-from .ranking.node_fit import Fitter
+from .placement.evaluation import EvalState, refusal, salt_of
+from .ranking.node_fit import NodeFitter
 from .reconcile.changes import UPDATING
 from .reconcile.system import Coverage, reconcile_system, wanted_names
-from .reconcile.unchanged import find_steady_system
+from .reconcile.unchanged import find_unchanged_system
 
 _REFUSED = (
     Trigger.SCHEDULED,
@@ -57,7 +57,7 @@ class _Miss(NamedTuple):
     """Whether any would take it in time, as it is."""
 
 
-class _SystemRun(Run):
+class _SystemRun(EvalState):
     _waiting_on = ""
     _left_a_gap = False
     """Whether this plan stops, and may not replace, an allocation on a node that wants one."""
@@ -66,15 +66,15 @@ class _SystemRun(Run):
         fleet = context.snapshot.fleet
         location = checks.location(fleet, context.job) if context.job else ()
         self._located = passing(fleet.everywhere, location)
-        super().__init__(context, steady := find_steady_system(context, self._located))
-        self._steady = steady.groups if steady else EMPTY
-        self._open = sysbatch.open_nodes(self.draft)
+        super().__init__(context, unchanged := find_unchanged_system(context, self._located))
+        self._unchanged = unchanged.groups if unchanged else EMPTY
+        self._open = sysbatch.open_nodes(self.builder)
         self._misses: dict[str, _Miss] = {}
 
     def plan(self) -> Plan:
-        context, draft = self.context, self.draft
+        context, builder = self.context, self.builder
         changes, coverage = reconcile_system(
-            context.job, draft.rows, draft.fleet, self._located, context.now, self._steady
+            context.job, builder.rows, builder.fleet, self._located, context.now, self._unchanged
         )
         replace = self.begin(changes, excused=changes.disconnected)
         names = wanted_names(context.job)
@@ -105,11 +105,11 @@ class _SystemRun(Run):
         self, name: str, outdated: list[AllocRow], coverage: Mapping[str, Coverage]
     ) -> list[AllocRow]:
         """What the deployment lets a group replace now."""
-        allowed, rows = self.stack(name).allowed, self.draft.fleet.rows
+        allowed, rows = self.stack(name).allowed, self.builder.fleet.rows
         # These get no successor, so no verdict would come to let the next one go.
         unwanted = [row for row in outdated if not allowed[rows[row.node_id]]]
         wanted = [row for row in outdated if allowed[rows[row.node_id]]]
-        covered = [(cover, self.draft.fleet.mask(cover.covered)) for cover in coverage.values()]
+        covered = [(cover, self.builder.fleet.mask(cover.covered)) for cover in coverage.values()]
         gaps = sum(self._gaps(cover, allowed & ~mask) for cover, mask in covered)
         going = self.rollout.pace_system(name, wanted, gaps)
         self.changes.counts[name]["ignore"] += len(wanted) - len(going)
@@ -117,7 +117,7 @@ class _SystemRun(Run):
 
     def _gaps(self, cover: Coverage, empty: Mask) -> int:
         """On how many of these nodes an update has stopped the old allocation."""
-        rows = self.draft.fleet.rows
+        rows = self.builder.fleet.rows
         ended = (row for key, row in cover.ended.items() if key in rows and empty[rows[key]])
         return sum(map(self._was_updated, ended))
 
@@ -141,13 +141,13 @@ class _SystemRun(Run):
                 allowance -= len(rows)
             self.changes.counts[name]["destructive"] += len(rows)
             for row in rows:
-                self.draft.stop(row, UPDATING)
+                self.builder.stop(row, UPDATING)
                 coverage[row.name].covered.discard(row.node_id)
                 coverage[row.name].ended[row.node_id] = row
         return held_back
 
     def _cover_group(self, group_name: str, coverage: Mapping[str, Coverage]) -> None:
-        stack, fleet, total = self.stack(group_name), self.draft.fleet, 0
+        stack, fleet, total = self.stack(group_name), self.builder.fleet, 0
         missed, present = np.zeros(len(fleet), np.int64), np.zeros(len(fleet), bool)
         for name, cover in coverage.items():
             covered, emptied = fleet.mask(cover.covered), fleet.mask(cover.emptied)
@@ -166,35 +166,35 @@ class _SystemRun(Run):
 
     def _report(self, stack: Stack, missed: Ints, present: Mask, *, wanted: bool) -> None:
         """Note what found no place, and say why a group runs nowhere."""
-        fleet, group = self.draft.fleet, stack.ask.group
+        fleet, group = self.builder.fleet, stack.ask.group
         if not (stack.candidates & (missed > 0)).any():
             if wanted and self.context.witness:
-                self.context.witness(Judgement(stack, among=missed > 0))
+                self.context.witness(FilterResult(stack, among=missed > 0))
             return
-        judgement = Judgement(stack, among=missed > 0)
-        exhausted = int(missed[judgement.exhausted].sum())
-        if (judgement.among & stack.allowed).any():
-            self._misses[group.name] = _Miss(judgement.wait(), exhausted, judgement.is_held_up)
+        filtered = FilterResult(stack, among=missed > 0)
+        exhausted = int(missed[filtered.exhausted].sum())
+        if (filtered.among & stack.allowed).any():
+            self._misses[group.name] = _Miss(filtered.wait(), exhausted, filtered.is_held_up)
         if exhausted:
-            self._waiting_on = self._waiting_on or fleet.nodes[int(judgement.exhausted.argmax())].id
+            self._waiting_on = self._waiting_on or fleet.nodes[int(filtered.exhausted.argmax())].id
         if exhausted or not (present & checks.readiness(fleet).fits).any():
-            self.fail(judgement, exhausted)
+            self.fail(filtered, exhausted)
         elif self.context.witness:
-            self.context.witness(judgement)
+            self.context.witness(filtered)
 
     def _choose_waits(self) -> None:
         """Queue the misses that are worth a wait. A new volume or node evaluates a system job."""
         for name, (wait, exhausted, held_up) in self._misses.items():
             job = self.job
             if job.type.finishes:
-                waits = sysbatch.still_waits(self.draft, job, lasting=not held_up)
+                waits = sysbatch.still_waits(self.builder, job, lasting=not held_up)
             else:
                 waits = held_up or exhausted
             if waits:
                 self.queued[name] = exhausted
                 # The end of a launch's last allocation ends its wait, whatever room that frees.
                 self.waits.append(Wait() if sysbatch.is_launch(job) else wait)
-        if not self.waits and sysbatch.awaits_first_node(self.draft):
+        if not self.waits and sysbatch.awaits_first_node(self.builder):
             self.waits.append(Wait(needs_node=True))
 
     def _set_alarm(self, times: Sequence[datetime]) -> None:
@@ -202,7 +202,7 @@ class _SystemRun(Run):
         if not times:
             return
         current, time = self.context.evaluation, min(times)
-        others = self.draft.snapshot.open_evaluations(current.job_key)
+        others = self.builder.snapshot.open_evaluations(current.job_key)
         if not any(e.wait_until == time and e.status == "pending" and e != current for e in others):
             description = "created for delayed disconnect timeout"
             self.follow_up(Trigger.NODE_UPDATE, description, wait_until=time)
@@ -212,16 +212,16 @@ class _SystemRun(Run):
         placed = np.zeros_like(targets)
         if not (targets & stack.allowed).any():
             return placed
-        judgement, fitter = Judgement(stack, among=targets), Fitter(stack)
-        metrics, nodes = judgement.metrics(), self.draft.fleet.nodes
-        full = judgement.exhausted
+        filtered, fitter = FilterResult(stack, among=targets), NodeFitter(stack)
+        metrics, nodes = filtered.metrics(), self.builder.fleet.nodes
+        full = filtered.exhausted
         outranked = set(fitter.survey(np.flatnonzero(full).tolist()) if stack.may_preempt else ())
         counts = self.changes.counts[stack.ask.group.name]
-        for row in np.flatnonzero(judgement.feasible).tolist():
+        for row in np.flatnonzero(filtered.feasible).tolist():
             if stack.varies and not all(verdict.fits[row] for verdict in stack.varying()):
                 continue
             previous = ended.get(nodes[row].id)
-            counts["place"] += not (previous and previous.id in self.draft.released)
+            counts["place"] += not (previous and previous.id in self.builder.released)
             if full[row] and row not in outranked:
                 continue
             alloc_id = self.context.new_id()

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..control import Cluster
 from ..control.broker.worker import SCHEDULERS
-from ..state.columns.table import Ledger
+from ..state.columns.table import WritableTable
 from ..state.snapshot import Snapshot
 from ..state.tables.jobs import next_version
 from ..state.tables.listing import any_open_evaluation
@@ -62,7 +62,7 @@ class Headroom:
     """The scheduler's plans are booked on a node table of its own, as those of a round are."""
 
     def __init__(self, cluster: Cluster, snapshot: Snapshot) -> None:
-        self._worker, self._ledger = cluster._worker, Ledger(snapshot.table)
+        self._worker, self._ledger = cluster._worker, WritableTable(snapshot.table)
         self.table = self._ledger.table
         self._snapshot = snapshot.with_table(self.table)
         self._new_id = self._worker.ids(snapshot.index)

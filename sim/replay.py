@@ -72,7 +72,7 @@ def simulate(
             with suppress(NoHeadroom):
                 fresh = [attrs.evolve(each) for each in runs]
                 return _Unstored(copy, fresh, fragments, variant).run(seed, tell)
-            copy._engine.shelf.clear()
+            copy._engine.caches.clear()
         return _Stored(copy, runs, fragments, variant, clock, seed).run(tell)
 
 

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from .snapshot import Snapshot
 from .tables.evals import next_eval_due
-from .tables.queued import pass_due
+from .tables.queued import queues_due
 from .tables.timers import first_overdue_deadline, next_timer_after, next_timer_due
 from .tables.waiting import anyone_to_wake
 
@@ -17,7 +17,7 @@ def next_due(
     snapshot: Snapshot, now: datetime, next_look: NextLook | None = None
 ) -> datetime | None:
     """The present, if some is overdue."""
-    times = [next_eval_due(snapshot), next_timer(snapshot, now, next_look), pass_due(snapshot)]
+    times = [next_eval_due(snapshot), next_timer(snapshot, now, next_look), queues_due(snapshot)]
     times.append(now if anyone_to_wake(snapshot) else None)
     soonest = min(filter(None, times), default=None)
     return soonest and max(soonest, now)

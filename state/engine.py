@@ -9,7 +9,7 @@ from ..structs import StoreError
 from ..structs.clock import Clock, SystemClock
 from .db.backup import copy_store
 from .db.location import Location, open_database
-from .shelf import Shelf
+from .shelf import Caches
 from .snapshot import Snapshot
 from .tables.gaps import Gaps
 from .transaction import Transaction
@@ -32,7 +32,7 @@ class Engine:
         self._publishing = threading.RLock()
         self.turns = Turns(self.database.identity)
         self._listeners: frozenset[threading.Event] = frozenset()
-        self.shelf = Shelf()
+        self.caches = Caches()
         self.gaps = Gaps(self.clock, self.database.beacon())
         self.closed = False
 
@@ -80,7 +80,7 @@ class Engine:
                     raise StoreError("a batch that was open at a fork is the parent's to commit")
                 self._commit(tx, before)
             except BaseException as error:
-                self.shelf.clear()
+                self.caches.clear()
                 if isinstance(error, GeneratorExit) and tx.index != before:
                     cause = "a generator was dropped while it had a batch open"
                     raise StoreError(f"the batch's writes were not stored: {cause}") from None
@@ -105,7 +105,7 @@ class Engine:
             with self.transaction() as tx, tx.savepoint() if nested else nullcontext():
                 yield tx
         except BaseException:
-            self.shelf.clear()
+            self.caches.clear()
             raise
 
     @contextmanager

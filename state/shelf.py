@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-class Shelf:
+class Caches:
     """A cache is lent to one thread at a time. Another that wants it meanwhile starts afresh."""
 
     def __init__(self) -> None:

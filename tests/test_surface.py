@@ -26,7 +26,7 @@ PACKAGES = sorted(each.parent.name for each in LISTED.parents[1].glob("*/__init_
 PRIVATE = {
     "AllocatedResources": "charge footprint with_device",
     "Allocation": "phase",
-    "Context": "checks foreign scorers shelf witness",
+    "Context": "caches checks foreign scorers witness",
     "Evaluation": "crashes follow_up waits",
     "Job": "spec",
     "Plan": "evicting_on victims_wait",

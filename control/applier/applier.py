@@ -23,7 +23,7 @@ from ...structs.frozen import EMPTY
 from ..simulated import keep_time
 from ..watchers import deployments, drains
 from . import evictions
-from .plan_check import Batch, Review
+from .plan_check import Batch, PlanCheck
 
 SUPERSEDED = "canceled after more recent eval was processed"
 _TELL_QUEUED = (EvalStatus.COMPLETE, EvalStatus.BLOCKED)
@@ -46,7 +46,7 @@ class _Checked(NamedTuple):
     plan: Plan
     others: list[Evaluation]
     """The job's other open evaluations."""
-    review: Review | None
+    check: PlanCheck | None
     allocs: list[Allocation]
     rejections: Mapping[str, str]
 
@@ -92,10 +92,10 @@ def _check(tx: Transaction, plan: Plan, batch: Batch) -> _Checked | None:
         return None
     if plan.empty:
         return _Checked(plan, [*others.values()], None, [], {})
-    review = Review(tx, plan, batch)
-    allocs = review.allocations()
-    batch.add(review)
-    return _Checked(plan, [*others.values()], review, allocs, review.rejections)
+    check = PlanCheck(tx, plan, batch)
+    allocs = check.allocations()
+    batch.add(check)
+    return _Checked(plan, [*others.values()], check, allocs, check.rejections)
 
 
 def _is_stale(tx: Transaction, plan: Plan, stored: Evaluation | None) -> bool:
@@ -114,9 +114,9 @@ def _save_allocs(tx: Transaction, checked: Sequence[_Checked], new_id: NewId) ->
     if not (allocs := [alloc for each in checked for alloc in each.allocs]):
         return []
     before, usage = {}, {}
-    for review in filter(None, (each.review for each in checked)):
-        before |= review.before
-        usage |= review.usage
+    for check in filter(None, (each.check for each in checked)):
+        before |= check.before
+        usage |= check.usage
     for job in save_allocs(tx, allocs, before, usage):
         tx.tallies[job.key].planned = True
     fleet = tx.fleet

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from ...scheduler.interface import NewId
 from ...scheduler.queues.pool import NO_CAPACITY, resting
 from ...state.tables.alloc_reads import JobKey
-from ...state.tables.backoff import Setbacks
-from ...state.tables.queued import LINE, note_jobs
+from ...state.tables.backoff import Backoff
+from ...state.tables.queued import PENDING_JOBS, note_jobs
 from ...state.transaction import Transaction
 from ...structs import Allocation, EvalStatus, Evaluation, Job, Trigger, Waiting
 from ...structs.evaluation import canceled, evaluation_for
@@ -18,12 +18,12 @@ def note_claimant(tx: Transaction, job: Job) -> None:
     _remember(tx, job, lambda own: own._replace(has_evicted=True))
 
 
-def _remember(tx: Transaction, job: Job, change: Callable[[Setbacks], Setbacks]) -> Setbacks:
+def _remember(tx: Transaction, job: Job, change: Callable[[Backoff], Backoff]) -> Backoff:
     tally, row = tx.tallies[job.key], tx.job_row(job.key)
     assert row is not None
-    after = change(Setbacks.of(row.setbacks if tally.setbacks is None else tally.setbacks))
+    after = change(Backoff.of(row.setbacks if tally.setbacks is None else tally.setbacks))
     tally.setbacks = after.body
-    note_jobs(tx, LINE, [job.key])
+    note_jobs(tx, PENDING_JOBS, [job.key])
     return after
 
 
@@ -49,10 +49,10 @@ def follow_ups(
     return found
 
 
-def _note_victim(tx: Transaction, job: Job, lost: Sequence[Allocation]) -> Setbacks:
+def _note_victim(tx: Transaction, job: Job, lost: Sequence[Allocation]) -> Backoff:
     started = [a.create_time or tx.now for a in lost if a.eviction_cause == "reclaim"]
 
-    def change(own: Setbacks) -> Setbacks:
+    def change(own: Backoff) -> Backoff:
         own = own.evicted(tx.index, tx.now)
         return own.reclaimed(min(started), tx.now) if started else own
 

@@ -14,7 +14,7 @@ from ...structs.resources import Footprint, Item, Overage, Usage, overages, tota
 
 
 @attrs.define(on_setattr=attrs.setters.NO_OP)
-class Part:
+class NodePlan:
     """All that a plan does on one node. It is accepted or rejected whole."""
 
     node_id: str
@@ -27,8 +27,8 @@ class Part:
     usage: Usage | None = None
 
 
-def review_node(
-    plan: Plan, part: Part, node: Node | None, usage: Usage, before: Mapping[str, AllocRow]
+def check_node(
+    plan: Plan, part: NodePlan, node: Node | None, usage: Usage, before: Mapping[str, AllocRow]
 ) -> str:
     """Why the part is rejected, or nothing. Constraints are not checked again."""
     if not (node and node.ready) and (rejection := _status_rejection(plan.job, part, node)):
@@ -55,7 +55,7 @@ def review_node(
     return ""
 
 
-def _status_rejection(job: Job | None, part: Part, node: Node | None) -> str:
+def _status_rejection(job: Job | None, part: NodePlan, node: Node | None) -> str:
     """For a node that is not ready."""
     updates = [each for each in part.changed if not each.terminal]
     if not (updates or part.placed):
@@ -100,7 +100,7 @@ def _healthy_devices(node: Node) -> frozenset[Item]:
     return frozenset(("device", key, each.id) for key, each in cards if each.healthy)
 
 
-def must_wait_for(part: Part, releasing: Mapping[str, Footprint]) -> list[list[str]]:
+def must_wait_for(part: NodePlan, releasing: Mapping[str, Footprint]) -> list[list[str]]:
     """For each new allocation, the releasing ones that hold something which it is short of."""
 
     @cache

@@ -10,9 +10,9 @@ from ...structs.frozen import amended
 from ...structs.resources import Footprint, Usage
 from ..simulated import Player, is_playing
 from .merge import merged
-from .node_check import Part, must_wait_for, review_node
-from .queue_check import QueueReview
-from .volume_check import VolumeReview
+from .node_check import NodePlan, check_node, must_wait_for
+from .queue_check import QueueCheck
+from .volume_check import VolumeCheck
 
 
 def _stored_ids(plan: Plan) -> set[str]:
@@ -41,7 +41,7 @@ class Batch:
         self.stored_ids = {id(plan): _stored_ids(plan) for plan in plans}
         self.rows = tx.rows_by_id(set().union(*self.stored_ids.values()))
         tx.read_ahead({row.job.key for row in self.rows.values()})
-        self.queues, self.player = QueueReview(tx), Player(tx.now)
+        self.queues, self.player = QueueCheck(tx), Player(tx.now)
         self.changed: dict[str, list[Allocation]] = {}
         """By node ID."""
         self.ids: set[str] = set()
@@ -49,15 +49,15 @@ class Batch:
         self.jobs: set[JobKey] = set()
         """Those of which any stored allocation is."""
 
-    def add(self, review: "Review") -> None:
-        self.usage.update(review.usage)
-        self.ids.update(review.before)
-        self.jobs.update(row.job.key for row in review.before.values())
-        for part in review.accepted if review.before else ():
+    def add(self, check: "PlanCheck") -> None:
+        self.usage.update(check.usage)
+        self.ids.update(check.before)
+        self.jobs.update(row.job.key for row in check.before.values())
+        for part in check.accepted if check.before else ():
             self.changed.setdefault(part.node_id, []).extend(part.changed)
 
 
-class Review:
+class PlanCheck:
     def __init__(self, tx: Transaction, plan: Plan, batch: Batch) -> None:
         self._tx, self._plan, self._batch = tx, plan, batch
         fleet, usage = tx.fleet, batch.usage
@@ -80,15 +80,15 @@ class Review:
         """Of the nodes of the accepted parts, once they are written."""
 
     @property
-    def accepted(self) -> list[Part]:
+    def accepted(self) -> list[NodePlan]:
         return [part for part in self.parts if not part.rejection]
 
     @property
     def rejections(self) -> dict[str, str]:
         return {part.node_id: part.rejection for part in self.parts if part.rejection}
 
-    def _part(self, node_id: str, node: Node | None, usage: Usage) -> Part:
-        plan, part = self._plan, Part(node_id, [], [])
+    def _part(self, node_id: str, node: Node | None, usage: Usage) -> NodePlan:
+        plan, part = self._plan, NodePlan(node_id, [], [])
         changes = node_id in plan.node_update or node_id in plan.node_preemptions
         for each in plan.node_allocation.get(node_id, ()):
             if each.create_index:
@@ -103,10 +103,10 @@ class Review:
         if is_playing(node):
             part.changed = [self._player.play(each) for each in part.changed]
             part.placed = [self._player.play(each) for each in part.placed]
-        part.rejection = part.rejection or review_node(plan, part, node, usage, self.before)
+        part.rejection = part.rejection or check_node(plan, part, node, usage, self.before)
         return part
 
-    def _merge(self, part: Part) -> None:
+    def _merge(self, part: NodePlan) -> None:
         plan, node_id, before = self._plan, part.node_id, self.before
         changes = [*plan.node_update.get(node_id, ())]
         for victim in plan.node_preemptions.get(node_id, ()):
@@ -153,12 +153,12 @@ class Review:
         jobs = {id(a.job): a.job for a in plan.placed}.values() if plan.node_preemptions else ()
         if not any(group.volumes for job in (plan.job, *jobs) if job for group in job.groups):
             return False
-        review = VolumeReview(self._tx, self.accepted)
+        check = VolumeCheck(self._tx, self.accepted)
         for part in self.accepted:
-            part.rejection = next(filter(None, map(review.rejection, part.placed)), "")
+            part.rejection = next(filter(None, map(check.rejection, part.placed)), "")
             if part.rejection:
                 return True
-        self._waits = review.waits
+        self._waits = check.waits
         return False
 
     def allocations(self) -> list[Allocation]:
@@ -173,13 +173,13 @@ class Review:
                 changed[row.id] = amended(changed.get(row.id) or row.full, next_allocation=alloc.id)
         return [*changed.values(), *placed]
 
-    def _placed(self, accepted: list[Part]) -> Iterable[Allocation]:
+    def _placed(self, accepted: list[NodePlan]) -> Iterable[Allocation]:
         crowded = [part for part in accepted if part.crowded]
         if crowded or self._waits:
             return self._waiting(crowded)
         return [alloc for part in accepted for alloc in part.placed]
 
-    def _waiting(self, crowded: list[Part]) -> Iterator[Allocation]:
+    def _waiting(self, crowded: list[NodePlan]) -> Iterator[Allocation]:
         releasing: dict[str, dict[str, Footprint]] = {part.node_id: {} for part in crowded}
         for row in self._tx.releasing(releasing):
             releasing[row.node_id][row.id] = row.footprint

@@ -5,29 +5,31 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 
 from ...scheduler.queues.reservations import Access, access
-from ...scheduler.queues.usage import Books
+from ...scheduler.queues.usage import QueueUsage
 from ...scheduler.reconcile.gangs import left_behind, shortfall
 from ...state.tables.holdings import net_charges
 from ...state.tables.rows import AllocRow
 from ...state.transaction import Transaction
 from ...structs import Allocation, Job, Plan, Reservation
 from ...structs.resources import NO_CHARGE, Charge
-from .node_check import Part
+from .node_check import NodePlan
 
 
 def _has_finished(alloc: Allocation) -> bool:
     return alloc.job.type.finishes and alloc.client_status == "complete" and not alloc.interrupted
 
 
-class QueueReview:
+class QueueCheck:
     """For one operation. Each plan that passes counts against those after it."""
 
     def __init__(self, tx: Transaction) -> None:
         self._tx = tx
-        self._books: dict[str, Books] = {}
+        self._queues: dict[str, QueueUsage] = {}
         self._gone: set[str] = set()
 
-    def rejection(self, plan: Plan, parts: Sequence[Part], before: Mapping[str, AllocRow]) -> str:
+    def rejection(
+        self, plan: Plan, parts: Sequence[NodePlan], before: Mapping[str, AllocRow]
+    ) -> str:
         placed = [alloc for part in parts for alloc in part.placed]
         changed = [alloc for part in parts for alloc in part.changed]
         ending = [before[each.id] for each in changed if each.terminal]
@@ -80,28 +82,28 @@ class QueueReview:
         if not (job and job.queue and (placed or changed)):
             return ""
         pool = job.node_pool
-        books = self._books.get(pool) or self._books.setdefault(pool, Books(self._tx, pool))
-        if placed and books.leaf(job.queue) is None:
+        queues = self._queues.get(pool) or self._queues.setdefault(pool, QueueUsage(self._tx, pool))
+        if placed and queues.leaf(job.queue) is None:
             return f'the queue "{job.queue}" takes no jobs'
         held = self._tx.find_setting(Reservation, pool)
-        if not (held or books.has_limits) and all(a.job.evictable for a in (*placed, *changed)):
+        if not (held or queues.has_limits) and all(a.job.evictable for a in (*placed, *changed)):
             return ""  # no bound could be passed, by this plan or because of it
         net = net_charges([*placed, *changed], before)
-        if refusal := books.refusal(net):
+        if refusal := queues.refusal(net):
             return str(refusal)
         if placed and held:
             # The queue is judged at its lowest: with the plan's stops made, and nothing placed.
             freed = (c for key, c in net_charges(changed, before).items() if key[0] == job.queue)
-            within = books.accounts[job.queue].within_quota(reduce(Charge.plus, freed, NO_CHARGE))
+            within = queues.accounts[job.queue].within_quota(reduce(Charge.plus, freed, NO_CHARGE))
             if not self._respects(held, placed, within):
                 return f'a node is reserved for job "{held.job_id}"'
-        books.shift_all(net)
+        queues.shift_all(net)
         return ""
 
     def _respects(self, held: Reservation, placed: Sequence[Allocation], within: bool) -> bool:
         nodes = set(held.node_ids)
         for alloc in (each for each in placed if each.node_id in nodes):
             right = access(held, alloc.job, within, self._tx.now)
-            if right is Access.NONE or (right is Access.GUEST and not alloc.backfill):
+            if right is Access.NONE or (right is Access.BACKFILL and not alloc.backfill):
                 return False
         return True

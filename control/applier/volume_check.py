@@ -14,13 +14,13 @@ from ...structs.volume import (
     is_writable,
     rival_writers,
 )
-from .node_check import Part
+from .node_check import NodePlan
 
 
-class VolumeReview:
+class VolumeCheck:
     """Takes the claims of the accepted parts one by one, as they would be after the plan."""
 
-    def __init__(self, snapshot: Snapshot, parts: Sequence[Part]) -> None:
+    def __init__(self, snapshot: Snapshot, parts: Sequence[NodePlan]) -> None:
         self._snapshot = snapshot
         self._stopped = {a.id: a.phase for part in parts for a in part.changed if a.terminal}
         self._claims: dict[tuple[str, str, str], list[Claim]] = {}

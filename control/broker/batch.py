@@ -9,7 +9,7 @@ from heapq import merge
 from ...scheduler.interface import Context
 from ...scheduler.preemption.victims import PRIORITY_GAP
 from ...state.columns.fleet import Fleet
-from ...state.columns.table import Ledger
+from ...state.columns.table import WritableTable
 from ...state.snapshot import Snapshot
 from ...state.tables.alloc_reads import JobKey
 from ...state.tables.demand import shapes_of, typical
@@ -17,7 +17,7 @@ from ...state.tables.evals import due_evals
 from ...structs import Algorithm, Allocation, Evaluation, Job, Plan
 from ...structs.settings import ALL_POOLS
 from ..simulated import is_playing
-from .wakeups import Sleeper, Wakeups
+from .wakeups import BlockedEval, Wakeups
 from .worker import Worker, changes_nothing, handed_to_queue
 
 # These keep a round's transaction short, so that other writers get a turn.
@@ -35,7 +35,7 @@ class Round:
         self._worker, self._snapshot, self._now = worker, snapshot, now
         self._plans: dict[JobKey, Plan] = {}
         self._unbooked: list[Allocation] = []
-        self._ledger: Ledger | None = None
+        self._ledger: WritableTable | None = None
         self.batches: list[list[Plan]] = []
         """The plans in order. Those of one batch can share an operation."""
         self._batch_is_open = False
@@ -55,8 +55,10 @@ class Round:
         pending = {each.job_key for each in due}
         self._snapshot.read_ahead(pending if due[1:] else ())
         for item in self._in_order(due):
-            evaluation = self._woken(item) if isinstance(item, Sleeper) else item
-            if evaluation is None or (isinstance(item, Sleeper) and evaluation.job_key in pending):
+            evaluation = self._woken(item) if isinstance(item, BlockedEval) else item
+            if evaluation is None or (
+                isinstance(item, BlockedEval) and evaluation.job_key in pending
+            ):
                 continue
             if not self._plan(evaluation):
                 return False
@@ -65,26 +67,26 @@ class Round:
                 return False
         return True
 
-    def _in_order(self, due: list[Evaluation]) -> Iterator[Evaluation | Sleeper]:
+    def _in_order(self, due: list[Evaluation]) -> Iterator[Evaluation | BlockedEval]:
         if not self._wakeups.due:
             return iter(due)
-        sleepers = self._wakeups.sleepers(lambda: self._current().table)
-        queues: list[Iterable[Evaluation | Sleeper]] = [due, sleepers]
+        blocked_evals = self._wakeups.blocked_evals(lambda: self._current().table)
+        queues: list[Iterable[Evaluation | BlockedEval]] = [due, blocked_evals]
         return iter(merge(*queues, key=lambda each: (*_rank(each), each.create_index)))
 
     def _current(self) -> Snapshot:
         """Booking a large plan is costly, so it waits until something else needs the result."""
         if self._unbooked:
             if self._ledger is None:
-                self._ledger = Ledger(self._snapshot.table)
+                self._ledger = WritableTable(self._snapshot.table)
                 self._snapshot = self._snapshot.with_table(self._ledger.table)
             self._ledger.book(self._unbooked)
             self._unbooked = []
         return self._snapshot
 
-    def _woken(self, sleeper: Sleeper) -> Evaluation | None:
-        if self._unseen_changes or self._wakeups.could_fit(sleeper, self._current().table):
-            return self._snapshot.evaluation(sleeper.id)
+    def _woken(self, blocked: BlockedEval) -> Evaluation | None:
+        if self._unseen_changes or self._wakeups.could_fit(blocked, self._current().table):
+            return self._snapshot.evaluation(blocked.id)
         return None
 
     def _plan(self, evaluation: Evaluation) -> bool:
@@ -157,7 +159,7 @@ class Round:
         return not (self._unseen_changes or could_evict_unseen)
 
 
-def _rank(item: Evaluation | Sleeper) -> tuple[int, bool]:
+def _rank(item: Evaluation | BlockedEval) -> tuple[int, bool]:
     """By priority. Among equals, a node's system jobs go before the work that could fill it."""
     cause = (item.type, item.triggered_by) if isinstance(item, Evaluation) else None
     return -item.priority, cause != ("system", "node-update")

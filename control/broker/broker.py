@@ -112,7 +112,7 @@ class Broker:
 
     def _next_plans(self, snapshot: Snapshot, now: datetime, reserves: bool) -> Round | Pass:
         """Jobs outside the queues go first, but a stream of them keeps no pass waiting."""
-        due = queued.pass_due(snapshot)
+        due = queued.queues_due(snapshot)
         if due is None or due > now:
             self._rounds = self._horizon = 0
             return Round(self._worker, snapshot, now)
@@ -140,7 +140,7 @@ class Broker:
         if not found.left_some:
             rests = progress.is_stuck("endings", [index]) or not progress.reserves
             with self._engine.transaction() as tx:
-                queued.mark_passed(tx, index, now + REST if rests else found.again_at)
+                queued.mark_queues_served(tx, index, now + REST if rests else found.again_at)
         return 0
 
     def next_due(self) -> datetime | None:

@@ -10,12 +10,18 @@ from datetime import datetime
 from operator import le
 
 from ...scheduler.placement.units import Served, UnitRun
-from ...scheduler.queues.equivalence import SPOKEN_FOR, Entry, Line, Want, gist
-from ...scheduler.queues.order import Order
-from ...scheduler.queues.pending import Roster
-from ...scheduler.queues.pool import Contest, Stage, most_telling
+from ...scheduler.queues.equivalence import (
+    SPOKEN_FOR,
+    EquivalenceClass,
+    PendingJob,
+    PendingUnit,
+    gist,
+)
+from ...scheduler.queues.order import ServiceOrder
+from ...scheduler.queues.pending import PendingQueue
+from ...scheduler.queues.pool import Action, PoolState, most_telling
 from ...scheduler.reconcile.gangs import CORE
-from ...state.columns.table import Ledger
+from ...state.columns.table import WritableTable
 from ...state.snapshot import Snapshot
 from ...state.tables.alloc_reads import JobKey
 from ...state.tables.allocs import shifted
@@ -41,7 +47,7 @@ class Pass:
         Unless it `reserves`, it leaves the reservations as they are.
         """
         self._worker, self._now, self._horizon, self._reserves = worker, now, horizon, reserves
-        self._ledger = Ledger(snapshot.table)
+        self._ledger = WritableTable(snapshot.table)
         self._view = snapshot.with_table(self._ledger.table)
         self._context = worker.bare_context(self._view, now)
         self._runs: dict[JobKey, UnitRun] = {}
@@ -51,7 +57,7 @@ class Pass:
         self._victims: set[JobKey] = set()
         self._claims_volumes: JobKey | None = None
         """Runs do not see each other's claims, so only one may make any."""
-        self._last_served: Line | None = None
+        self._last_served: EquivalenceClass | None = None
         self._at: Evaluation | None = None
         self.batches: list[list[Plan]] = []
         """The plans in order. Those of one batch can share an operation."""
@@ -72,36 +78,36 @@ class Pass:
 
     def _plan(self) -> None:
         with ExitStack() as borrowed:
-            self._roster = borrowed.enter_context(
-                self._context.shelf.lend(Roster, self._view.index)
+            self._pending = borrowed.enter_context(
+                self._context.caches.lend(PendingQueue, self._view.index)
             )
-            self._roster.catch_up(self._context)
-            self.again_at = min(self._roster.asleep.values(), default=None)
+            self._pending.catch_up(self._context)
+            self.again_at = min(self._pending.delayed.values(), default=None)
             if not (self._review() or self._serve_stray()):
-                pools = {line.pool for line in self._roster.lines.values()}
-                for pool in sorted(pools.union(self._view.named(Reservation))):
+                pools = {unit_class.pool_name for unit_class in self._pending.classes.values()}
+                for pool_name in sorted(pools.union(self._view.named(Reservation))):
                     if not (self.batches or self.reservations):
-                        self._serve_pool(Contest(self._context, pool, borrowed))
+                        self._serve_pool(PoolState(self._context, pool_name, borrowed))
 
     def _admits(self, evaluation: Evaluation) -> bool:
         admitted = evaluation.create_index <= self._horizon or evaluation.status == "blocked"
         self.left_some |= not admitted
         return admitted
 
-    def _run(self, entry: Entry) -> UnitRun:
+    def _run(self, entry: PendingJob) -> UnitRun:
         self._at = entry.evaluation
         if run := self._runs.get(entry.job.key):
-            run.draft.floor.rebase()
+            run.builder.overlay.rebase()
             return run
         context = self._worker.context(self._view, entry.evaluation, self._now, entry.job)
         return self._runs.setdefault(entry.job.key, UnitRun(context))
 
     def _review(self) -> bool:
         """Learn what jobs with a past want. What they stop or update goes in first."""
-        for entry in [e for e in self._roster.unreviewed.values() if self._admits(e.evaluation)]:
+        for entry in [e for e in self._pending.unreviewed.values() if self._admits(e.evaluation)]:
             run = self._run(entry)
-            if run.wants() and not run.draft.changes_stored:
-                self._roster.list(self._context, entry, run.lacking, run.needed)
+            if run.wants() and not run.builder.changes_stored:
+                self._pending.list(self._context, entry, run.lacking, run.needed)
                 continue
             self.batches.append([run.pause() if run.wants() else run.close(None)])
             if len(self.batches) >= MOST_EVALS:
@@ -109,83 +115,98 @@ class Pass:
         return bool(self.batches)
 
     def _serve_stray(self) -> bool:
-        strays = filter(self._admits, self._roster.strays.values())
-        for evaluation in sorted(strays, key=lambda each: (-each.priority, each.create_index)):
+        outside = filter(self._admits, self._pending.outside.values())
+        for evaluation in sorted(outside, key=lambda each: (-each.priority, each.create_index)):
             plan = self._worker.propose(self._worker.context(self._view, evaluation, self._now))
             if not changes_nothing(evaluation, plan):
                 self.batches.append([plan])
                 return True
         return False
 
-    def _serve_pool(self, contest: Contest) -> None:
+    def _serve_pool(self, pool: PoolState) -> None:
         self._at = None
-        contest.divide(lines := self._roster.lines_of(contest.books.pool))
-        reasons: dict[Line, list[Waiting]] = {line: [] for line in lines}
-        reserving = Reserving(contest, self._roster, self._run)
+        pool.divide(classes := self._pending.classes_of(pool.queues.pool_name))
+        reasons: dict[EquivalenceClass, list[Waiting]] = {unit_class: [] for unit_class in classes}
+        reserving = Reserving(pool, self._pending, self._run)
         if self._reserves and reserving.has_lapsed():
-            self.reservations[contest.books.pool] = None
+            self.reservations[pool.queues.pool_name] = None
             return
-        for stage in Stage:
-            self._stage(contest, stage, reasons)
+        for action in Action:
+            self._action(pool, action, reasons)
             if self._active:
                 self._end_runs()
                 return
-        if self._reserves and (chosen := reserving.choose(lines)) != contest.reservation:
-            self.reservations[contest.books.pool] = chosen
+        if self._reserves and (chosen := reserving.choose(classes)) != pool.reservation:
+            self.reservations[pool.queues.pool_name] = chosen
         else:
-            self.batches = _batched([*self._closing_plans(contest, reasons)])
-        if contest.again_at:
-            self.again_at = min(contest.again_at, self.again_at or contest.again_at)
+            self.batches = _batched([*self._closing_plans(pool, reasons)])
+        if pool.again_at:
+            self.again_at = min(pool.again_at, self.again_at or pool.again_at)
 
-    def _stage(self, contest: Contest, stage: Stage, reasons: dict[Line, list[Waiting]]) -> None:
-        if not contest.needs(stage, reasons):
+    def _action(
+        self, pool: PoolState, action: Action, reasons: dict[EquivalenceClass, list[Waiting]]
+    ) -> None:
+        if not pool.needs(action, reasons):
             return
 
-        def admits(want: Want) -> bool:
-            in_turn = stage is not Stage.RESERVED or contest.is_holder(want.entry.job)
+        def admits(want: PendingUnit) -> bool:
+            in_turn = action is not Action.RESERVED or pool.is_holder(want.entry.job)
             return in_turn and self._admits(want.entry.evaluation)
 
-        lines = [line for line in reasons if line.could_fit or self._has_older_work(line)]
-        if stage is Stage.RECLAIM:
-            lines = [line for line in lines if not self._is_beyond_share(contest, line, reasons)]
-        order = Order(contest.books, lines, admits)
+        classes = [
+            unit_class
+            for unit_class in reasons
+            if unit_class.could_fit or self._has_older_work(unit_class)
+        ]
+        if action is Action.RECLAIM:
+            classes = [
+                unit_class
+                for unit_class in classes
+                if not self._is_beyond_share(pool, unit_class, reasons)
+            ]
+        order = ServiceOrder(pool.queues, classes, admits)
         try:
             while head := order.head():
-                want, line = head
-                if refusal := self._serve(contest, stage, want, line):
-                    reasons[line].append(refusal)
-                    order.drop(line)
+                want, unit_class = head
+                if refusal := self._serve(pool, action, want, unit_class):
+                    reasons[unit_class].append(refusal)
+                    order.drop(unit_class)
                 elif not self._runs[want.entry.job.key].has_want(want.group):
-                    order.advance(line)
+                    order.advance(unit_class)
         except _Enough:
             pass
 
-    def _has_older_work(self, line: Line) -> bool:
+    def _has_older_work(self, unit_class: EquivalenceClass) -> bool:
         """Whether a job whose version never fits has an earlier one to repair that could."""
-        entry, group = line.wants[0].entry, line.wants[0].group
-        if not (line.replaces and self._admits(entry.evaluation)):
+        entry, group = unit_class.wants[0].entry, unit_class.wants[0].group
+        if not (unit_class.replaces and self._admits(entry.evaluation)):
             return False
         return (run := self._run(entry)).has_want(group) and run.could_ever_fit(group)
 
     def _is_beyond_share(
-        self, contest: Contest, line: Line, reasons: dict[Line, list[Waiting]]
+        self,
+        pool: PoolState,
+        unit_class: EquivalenceClass,
+        reasons: dict[EquivalenceClass, list[Waiting]],
     ) -> bool:
         """Then it cannot reclaim whatever else happens, and need not be ranked at every step."""
-        entry, share = line.wants[0].entry, contest.books.accounts[line.queue].share
-        if line.replaces or all(map(le, line.charge, share)):
+        entry, share = unit_class.wants[0].entry, pool.queues.accounts[unit_class.queue].share
+        if unit_class.replaces or all(map(le, unit_class.charge, share)):
             return False
-        claim = contest.claim(entry.job, entry.setbacks, line.charge)
-        if refusal := contest.refusal(claim, Stage.RECLAIM):
-            reasons[line].append(refusal)
+        request = pool.request(entry.job, entry.backoff, unit_class.charge)
+        if refusal := pool.refusal(request, Action.RECLAIM):
+            reasons[unit_class].append(refusal)
         return refusal is not None
 
-    def _serve(self, contest: Contest, stage: Stage, want: Want, line: Line) -> Waiting | None:
+    def _serve(
+        self, pool: PoolState, action: Action, want: PendingUnit, unit_class: EquivalenceClass
+    ) -> Waiting | None:
         """Try to place one unit."""
         entry, job = want.entry, want.entry.job
         # This spares a run for a unit that must fail, which is unlikely just after its equal.
-        if not (line.replaces or line is self._last_served):
-            claim = contest.claim(job, entry.setbacks, line.charge)
-            if refusal := contest.refusal(claim, stage):
+        if not (unit_class.replaces or unit_class is self._last_served):
+            request = pool.request(job, entry.backoff, unit_class.charge)
+            if refusal := pool.refusal(request, action):
                 return refusal
         # A plan may not count on room that a later one frees, nor on allocations that have gone.
         if job.key in self._victims or self._active.get(job.key, self._freed_by) < self._freed_by:
@@ -195,28 +216,28 @@ class Pass:
                 raise _Enough
             self._claims_volumes = job.key
         if not self._view.has_read(job.key):
-            self._read_ahead(line.following(want, min(MOST_EVALS, 2 * len(self._active) + 2)))
+            self._read_ahead(unit_class.following(want, min(MOST_EVALS, 2 * len(self._active) + 2)))
         run = self._run(entry)
-        is_behind = job.key not in self._active and run.draft.changes_stored
+        is_behind = job.key not in self._active and run.builder.changes_stored
         if is_behind or not run.has_want(want.group):
             self._active.setdefault(job.key, len(self._active))
             raise _Enough  # its evaluation was out of date, and is put right
-        shares = len(line.wants) > 1 and stage is not Stage.CONSOLIDATE
-        alike = line if shares else None
-        served = run.serve(contest, want.group, stage, self._active, alike, on_ledger=True)
+        shares = len(unit_class.wants) > 1 and action is not Action.CONSOLIDATE
+        alike = unit_class if shares else None
+        served = run.serve(pool, want.group, action, self._active, alike, on_ledger=True)
         if served is None:
             raise _Enough
         if isinstance(served, Waiting):
             return served
         self._book(job.key, served)
-        self._last_served = line
+        self._last_served = unit_class
         is_full = len(self._active) >= MOST_EVALS or self._allocs >= MOST_ALLOCS
         grows = want.group == CORE and run.wants()
-        if is_full or grows or stage is Stage.CONSOLIDATE or contest.is_holder(job):
+        if is_full or grows or action is Action.CONSOLIDATE or pool.is_holder(job):
             raise _Enough
         return None
 
-    def _read_ahead(self, entries: Sequence[Entry]) -> None:
+    def _read_ahead(self, entries: Sequence[PendingJob]) -> None:
         """What their runs, and then the applier, would read one by one."""
         for entry in entries:
             self._view.remember_spec(*entry.spec)
@@ -250,28 +271,28 @@ class Pass:
         self.batches = _batched(plans)
 
     def _closing_plans(
-        self, contest: Contest, reasons: dict[Line, list[Waiting]]
+        self, pool: PoolState, reasons: dict[EquivalenceClass, list[Waiting]]
     ) -> Iterator[Plan]:
         """Once nothing can be placed: for each evaluation that is new, or has another reason."""
         left = MOST_EVALS
-        for line, found in reasons.items():
-            first = line.wants[0]
-            if line.could_fit and not found:
+        for unit_class, found in reasons.items():
+            first = unit_class.wants[0]
+            if unit_class.could_fit and not found:
                 continue  # all of it came after the horizon
-            if line.could_fit and not (line.varies or line.replaces):
+            if unit_class.could_fit and not (unit_class.varies or unit_class.replaces):
                 waiting = most_telling(found)
             else:
-                waiting = self._run(first.entry).why_not(first.group, found, contest)
+                waiting = self._run(first.entry).why_not(first.group, found, pool)
             told = gist(waiting)
-            if line.told[told] + line.told[SPOKEN_FOR] == len(line.wants):
+            if unit_class.told[told] + unit_class.told[SPOKEN_FOR] == len(unit_class.wants):
                 continue
-            for want in line.wants:
+            for want in unit_class.wants:
                 if want.told not in (told, SPOKEN_FOR) and self._admits(want.entry.evaluation):
                     yield self._closed(want.entry, waiting)
                     if not (left := left - 1):
                         return
 
-    def _closed(self, entry: Entry, waiting: Waiting) -> Plan:
+    def _closed(self, entry: PendingJob, waiting: Waiting) -> Plan:
         evaluation = entry.evaluation
         if evaluation.status != "blocked" or (known := evaluation.waiting) is None:
             return self._run(entry).close(waiting)

@@ -15,7 +15,7 @@ from ...structs.evaluation import Wait
 _FIRST_PAGE = 256
 
 
-class Sleeper(NamedTuple):
+class BlockedEval(NamedTuple):
     priority: int
     create_index: int
     id: str
@@ -31,22 +31,22 @@ class Wakeups:
             self._kinds: set[str] = set()
             self._measured: tuple[NodeTable, int] | None = None
 
-    def sleepers(self, table: Callable[[], NodeTable]) -> Iterator[Sleeper]:
+    def blocked_evals(self, table: Callable[[], NodeTable]) -> Iterator[BlockedEval]:
         """Best first, a page at a time: the first few mostly take the room, or fail for all."""
         size, seen, changed = _FIRST_PAGE, set(), self.due and self._openings.node_changed
         while self.due:
             free = self._most_free(table())
             waiters = waiting.waiters(self._snapshot, free, changed, self._kinds, size)
             page = [
-                Sleeper(priority, create_index, eval_id, [each.wait for each in rows])
+                BlockedEval(priority, create_index, eval_id, [each.wait for each in rows])
                 for (eval_id, priority, create_index), rows in groupby(waiters, lambda w: w[:3])
             ]
             is_last = len(waiters) < size
             # The end of the page may have cut off some of the last one's waits.
-            for sleeper in page if is_last else page[:-1]:
-                if sleeper.id not in seen:
-                    seen.add(sleeper.id)
-                    yield sleeper
+            for blocked in page if is_last else page[:-1]:
+                if blocked.id not in seen:
+                    seen.add(blocked.id)
+                    yield blocked
             if is_last:
                 return
             size *= 8
@@ -64,7 +64,7 @@ class Wakeups:
             self._measured = table, len(table.journal)
         return self._free
 
-    def could_fit(self, sleeper: Sleeper, table: NodeTable) -> bool:
+    def could_fit(self, blocked: BlockedEval, table: NodeTable) -> bool:
         cpu, memory, disk = self._most_free(table)
         return any(
             wait[0] <= cpu
@@ -72,7 +72,7 @@ class Wakeups:
             and wait[2] <= disk
             and (self._openings.node_changed or not wait[3])
             and tuple(wait) not in self._failed
-            for wait in sleeper.waits
+            for wait in blocked.waits
         )
 
     def note_failures(self, waits: Sequence[Wait]) -> None:

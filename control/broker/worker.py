@@ -111,7 +111,7 @@ class Worker:
             new_id=new_id,
             checks=self.rules.checks,
             scorers=self.rules.scorers,
-            shelf=self.engine.shelf,
+            caches=self.engine.caches,
             foreign=self._foreign,
         )
 

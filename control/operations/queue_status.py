@@ -7,11 +7,11 @@ from contextlib import ExitStack
 import numpy as np
 
 from ...scheduler.placement.topology import tiers_of
-from ...scheduler.queues.equivalence import Entry, Line
-from ...scheduler.queues.order import Order
-from ...scheduler.queues.pending import Roster
-from ...scheduler.queues.pool import Contest
-from ...scheduler.queues.usage import Account, Books
+from ...scheduler.queues.equivalence import EquivalenceClass, PendingJob
+from ...scheduler.queues.order import ServiceOrder
+from ...scheduler.queues.pending import PendingQueue
+from ...scheduler.queues.pool import PoolState
+from ...scheduler.queues.usage import Account, QueueUsage
 from ...state.snapshot import Snapshot
 from ...state.tables.alloc_reads import JobKey
 from ...structs import Domain, QueueStatus, ResourceStatus, Waiting, WaitingJob
@@ -26,19 +26,21 @@ def queue_status(worker: Worker, snapshot: Snapshot, name: str | None) -> list[Q
     pools = sorted(tree.tops) if name is None else [tree.pools[snapshot.queue(name).name]]
     context = worker.bare_context(snapshot, worker.engine.clock.now())
     with ExitStack() as borrowed:
-        roster = borrowed.enter_context(context.shelf.lend(Roster, snapshot.index))
-        roster.catch_up(context)
-        return [s for p in pools for s in _of_pool(Contest(context, p, borrowed), roster, name)]
+        pending = borrowed.enter_context(context.caches.lend(PendingQueue, snapshot.index))
+        pending.catch_up(context)
+        return [s for p in pools for s in _of_pool(PoolState(context, p, borrowed), pending, name)]
 
 
-def _of_pool(contest: Contest, roster: Roster, name: str | None) -> list[QueueStatus]:
-    books, held = contest.books, contest.reservation
-    contest.divide(lines := roster.lines_of(books.pool))
-    wanted = [a for a in books.accounts.values() if name in (None, *(p.name for p in a.path))]
-    figures = [_resources(account, books) for account in wanted]
-    told = {want.entry: _told(want.entry, contest) for line in lines for want in line.wants}
+def _of_pool(pool: PoolState, pending: PendingQueue, name: str | None) -> list[QueueStatus]:
+    queues, held = pool.queues, pool.reservation
+    pool.divide(classes := pending.classes_of(queues.pool_name))
+    wanted = [a for a in queues.accounts.values() if name in (None, *(p.name for p in a.path))]
+    figures = [_resources(account, queues) for account in wanted]
+    told = {
+        want.entry: _told(want.entry, pool) for unit_class in classes for want in unit_class.wants
+    }
     jobs: defaultdict[str, list[WaitingJob]] = defaultdict(list)
-    for position, entry in enumerate(_in_order(books, lines), 1):
+    for position, entry in enumerate(_in_order(queues, classes), 1):
         job = entry.job
         waiting = WaitingJob(
             namespace=job.namespace,
@@ -52,7 +54,7 @@ def _of_pool(contest: Contest, roster: Roster, name: str | None) -> list[QueueSt
     return [
         QueueStatus(
             queue=account.queue,
-            node_pool=books.pool,
+            node_pool=queues.pool_name,
             depth=len(account.above),
             resources=resources,
             jobs=jobs[account.name],
@@ -62,7 +64,7 @@ def _of_pool(contest: Contest, roster: Roster, name: str | None) -> list[QueueSt
     ]
 
 
-def _resources(account: Account, books: Books) -> dict[str, ResourceStatus]:
+def _resources(account: Account, queues: QueueUsage) -> dict[str, ResourceStatus]:
     return {
         resource: ResourceStatus(
             quota=terms.quota,
@@ -71,8 +73,8 @@ def _resources(account: Account, books: Books) -> dict[str, ResourceStatus]:
             demand=account.demand[at],
             share=int(account.share[at]) // UNITS[at],
             held=account.held.whole[at],
-            non_preemptible=account.firm.whole[at],
-            capacity=books.capacity[at] // UNITS[at],
+            non_preemptible=account.non_preemptible.whole[at],
+            capacity=queues.capacity[at] // UNITS[at],
             usage=float(account.use[at]),
         )
         for at, (resource, terms) in enumerate(
@@ -81,13 +83,13 @@ def _resources(account: Account, books: Books) -> dict[str, ResourceStatus]:
     }
 
 
-def _told(entry: Entry, contest: Contest) -> Waiting | None:
+def _told(entry: PendingJob, pool: PoolState) -> Waiting | None:
     """The reason on record, with the figures of the present."""
     if (waiting := entry.evaluation.waiting) is None:
         return None
-    if waiting.until and waiting.until <= contest.now:
+    if waiting.until and waiting.until <= pool.now:
         waiting = amended(waiting, until=None)
-    account = contest.books.accounts.get(waiting.queue)
+    account = pool.queues.accounts.get(waiting.queue)
     return (
         amended(waiting, **account.figures(waiting.reason, waiting.resource))
         if account
@@ -95,14 +97,14 @@ def _told(entry: Entry, contest: Contest) -> Waiting | None:
     )
 
 
-def _in_order(books: Books, lines: Sequence[Line]) -> list[Entry]:
-    """As they would be served if each got all that it wants. It spoils the books."""
-    order, entries = Order(books, lines), dict[JobKey, Entry]()
+def _in_order(queues: QueueUsage, classes: Sequence[EquivalenceClass]) -> list[PendingJob]:
+    """As they would be served if each got all that it wants. It spoils `queues`."""
+    order, entries = ServiceOrder(queues, classes), dict[JobKey, PendingJob]()
     while head := order.head():
-        want, line = head
+        want, unit_class = head
         entries.setdefault(want.entry.job.key, want.entry)
-        books.shift(line.queue, line.demand(want), NO_CHARGE)
-        order.advance(line)
+        queues.shift(unit_class.queue, unit_class.demand(want), NO_CHARGE)
+        order.advance(unit_class)
     return [*entries.values()]
 
 

@@ -84,7 +84,7 @@ def collect(engine: Engine, *, force: bool) -> Collected:
         excess = log_size.excess(snapshot, now - EVERY)
     with engine.transaction() as tx:
         garbage.trim_log(tx, now - LOG_AGE, excess)
-    engine.shelf.drop_unused()
+    engine.caches.drop_unused()
     return Collected(**counts)
 
 

@@ -8,7 +8,7 @@ from datetime import timedelta
 import numpy as np
 
 from ...scheduler.interface import NewId
-from ...scheduler.queues.usage import Books
+from ...scheduler.queues.usage import QueueUsage
 from ...state.tables import use_history
 from ...state.tables.holdings import take_use
 from ...state.tables.queued import note_outside_event
@@ -47,7 +47,7 @@ def _record(tx: Transaction, pool: str, used: Use, policy: UsagePolicy) -> None:
     now, window = tx.now.timestamp(), policy.window.total_seconds()
     spans = _ending_by(use_history.spans_of(tx, pool), now)
     start = min(spans[-1].end, now) if spans else now
-    latest = Span(start, now, [has * (now - start) for has in Books(tx, pool).measure()], used)
+    latest = Span(start, now, [has * (now - start) for has in QueueUsage(tx, pool).measure()], used)
     if spans and now - spans[-1].start <= window / _SPANS_IN_WINDOW:
         latest = _joined(spans.pop(), latest)
     spans = [each for each in (*spans, latest) if each.end > now - window]

@@ -54,12 +54,12 @@ def readiness(fleet: Fleet) -> Verdict:
 
 
 def job_constraints(query: GroupQuery) -> Iterable[Verdict]:
-    return _constraints(query.draft.fleet, query.ask.job.constraints)
+    return _constraints(query.builder.fleet, query.ask.job.constraints)
 
 
 def group_constraints(query: GroupQuery) -> Iterable[Verdict]:
     """The group's own, and then its tasks'."""
-    return _constraints(query.draft.fleet, query.ask.constraints)
+    return _constraints(query.builder.fleet, query.ask.constraints)
 
 
 def _constraints(fleet: Fleet, rules: Sequence[Constraint]) -> Iterator[Verdict]:
@@ -85,7 +85,7 @@ def _has_driver(node: Node, name: str) -> bool:
 
 
 def drivers(query: GroupQuery) -> Iterator[Verdict]:
-    fleet, nodes = query.draft.fleet, query.nodes
+    fleet, nodes = query.builder.fleet, query.nodes
 
     def found(row: int) -> str:
         node = nodes[row]
@@ -98,7 +98,7 @@ def drivers(query: GroupQuery) -> Iterator[Verdict]:
 
 def devices(query: GroupQuery) -> Iterator[Verdict]:
     """Enough healthy devices and named resources, whoever holds them."""
-    fleet, nodes = query.draft.fleet, query.nodes
+    fleet, nodes = query.builder.fleet, query.nodes
     by_task = tuple(
         asks
         for task in query.group.tasks
@@ -135,7 +135,7 @@ def _device_shortfall(fleet: Fleet, by_task: Sequence[Sequence[DeviceRequest]]) 
 
 
 def networks(query: GroupQuery) -> Iterator[Verdict]:
-    fleet = query.draft.fleet
+    fleet = query.builder.fleet
     for mode in dict.fromkeys([each.mode for each in query.ask.group.networks] or ["host"]):
         if mode != "none":
             yield _network_mode(fleet, mode or "host")

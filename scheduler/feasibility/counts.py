@@ -30,7 +30,7 @@ def _least_charge(stack: Stack) -> Charge:
 
 def charges_on(stack: Stack) -> Ints:
     """The least that it could be charged on each node, by part of a `Charge` and row."""
-    ask, fleet = stack.ask, stack.draft.fleet
+    ask, fleet = stack.ask, stack.builder.fleet
     hardware = hardware_column(fleet).codes
     _, first, kinds = np.unique(hardware, return_index=True, return_inverse=True)
     gpu = [sum(_least_millicores(fleet.nodes[row], each) for each in ask.gpus) for row in first]
@@ -53,9 +53,9 @@ def count_slots(stack: Stack, table: NodeTable | None = None) -> Ints:
 
     It counts on the draft, or else on a table that has none of the job's allocations.
     """
-    ask, fleet = stack.ask, stack.draft.fleet
-    apart = list(distinct_hosts(GroupQuery(stack.draft, ask))) if ask.distinct else []
-    room = judge_room(ask, on := table or stack.draft.table, stack.allowed)
+    ask, fleet = stack.ask, stack.builder.fleet
+    apart = list(distinct_hosts(GroupQuery(stack.builder, ask))) if ask.distinct else []
+    room = judge_room(ask, on := table or stack.builder.table, stack.allowed)
     fits = passing(stack.allowed, room.verdicts + ([] if table else apart))
     if apart or any(port.static and not port.ignore_collision for port in ask.ports):
         return fits.astype(np.int64)
@@ -75,7 +75,7 @@ def _named(fleet: Fleet, name: str) -> Ints:
 
 def most_members(stack: Stack, slots: Ints) -> int:
     """How many of these slots the group could fill, given each `distinct_property`."""
-    rules = property_codes(GroupQuery(stack.draft, stack.ask))
+    rules = property_codes(GroupQuery(stack.builder, stack.ask))
     spread = (np.minimum(np.bincount(codes, slots), limit).sum() for codes, limit in rules)
     return int(min([slots.sum(), *spread]))
 
@@ -83,6 +83,6 @@ def most_members(stack: Stack, slots: Ints) -> int:
 def _card_slots(table: NodeTable, request: DeviceRequest) -> Ints:
     fleet, load = table.fleet, table.held
     at = np.flatnonzero(free_cards.with_room(fleet, load, request))
-    share = WHOLE_DEVICE - free_cards.terms_of(fleet, request).millicores[at]
+    share = WHOLE_DEVICE - free_cards.limits_of(fleet, request).millicores[at]
     holders = (WHOLE_DEVICE - load.cards.millicores[at]) // share
     return np.bincount(fleet.cards.row[at], holders, len(fleet)).astype(np.int64) // request.count

@@ -9,37 +9,39 @@ from ...state.columns.fleet import Mask
 from ...structs import CSIVolume, NodePlugin, VolumeRequest
 from ...structs.volume import access_mode, is_writable, rival_writers
 from ..interface import Verdict, having, listed
-from ..plan.builder import Draft
+from ..plan.builder import PlanBuilder
 from ..resources.ask import GroupQuery
 
 
 def csi_volumes(query: GroupQuery) -> Iterator[Verdict]:
-    draft, namespace = query.draft, query.ask.job.namespace
+    builder, namespace = query.builder, query.ask.job.namespace
     attached: list[CSIVolume] = []
     for request, source in query.volumes("csi"):
-        volume = draft.claims.once(draft.snapshot.find_csi_volume, namespace, source)
+        volume = builder.claims.once(builder.snapshot.find_csi_volume, namespace, source)
         if volume is None:
             wanted = f'the CSI volume "{source}"'
             yield _nowhere(
-                draft,
+                builder,
                 f"missing CSI Volume {source}",
                 wanted,
                 f'no such volume in namespace "{namespace}"',
             )
             continue
         attached.append(volume)
-        yield from _plugin_verdicts(draft, volume, attached)
+        yield from _plugin_verdicts(builder, volume, attached)
         yield from _claim_verdicts(query, volume, request)
 
 
-def _nowhere(draft: Draft, rule: str, wanted: str, found: str, lasting: bool = True) -> Verdict:
-    return Verdict(rule, np.zeros(len(draft.fleet), bool), wanted, lambda _: found, lasting)
+def _nowhere(
+    builder: PlanBuilder, rule: str, wanted: str, found: str, lasting: bool = True
+) -> Verdict:
+    return Verdict(rule, np.zeros(len(builder.fleet), bool), wanted, lambda _: found, lasting)
 
 
 def _plugin_verdicts(
-    draft: Draft, volume: CSIVolume, attached: list[CSIVolume]
+    builder: PlanBuilder, volume: CSIVolume, attached: list[CSIVolume]
 ) -> Iterator[Verdict]:
-    fleet, name = draft.fleet, volume.plugin_id
+    fleet, name = builder.fleet, volume.plugin_id
     plugins = fleet.column(("plugin", name), lambda node: node.csi_plugins.get(name))
 
     def verdict(
@@ -73,7 +75,7 @@ def _plugin_verdicts(
     ]
     if most.any():
         keys = {(each.namespace, each.id) for each in attached if each.plugin_id == name}
-        others, own = draft.claims.other_volumes(name, keys), len(keys)
+        others, own = builder.claims.other_volumes(name, keys), len(keys)
         yield verdict(
             "has the maximum number of volumes on",
             (most == 0) | (others + own <= most),
@@ -99,16 +101,16 @@ def _segments(topology: Mapping[str, str]) -> str:
 def _claim_verdicts(
     query: GroupQuery, volume: CSIVolume, request: VolumeRequest
 ) -> Iterator[Verdict]:
-    draft, label = query.draft, f"CSI volume {volume.id}"
-    plugin = draft.snapshot.csi_plugins().get(volume.plugin_id)
-    claims = draft.claims.on("csi", volume.id, volume.namespace)
+    builder, label = query.builder, f"CSI volume {volume.id}"
+    plugin = builder.snapshot.csi_plugins().get(volume.plugin_id)
+    claims = builder.claims.on("csi", volume.id, volume.namespace)
     mode = access_mode(volume, claims, request.access_mode)
     ending = "has exhausted its available reader claims" if request.read_only else "is read-only"
     unusable = f"{label} is unschedulable or {ending}"
     to_write = f'to write to the CSI volume "{volume.id}"'
     if not (plugin and plugin.schedulable):
         yield _nowhere(
-            draft,
+            builder,
             unusable,
             f"a working {volume.plugin_id} plugin",
             "no healthy node or controller",
@@ -117,11 +119,11 @@ def _claim_verdicts(
     elif request.read_only:
         return
     elif not is_writable(mode):
-        yield _nowhere(draft, unusable, to_write, f"the access mode {mode}", not claims)
+        yield _nowhere(builder, unusable, to_write, f"the access mode {mode}", not claims)
     elif rivals := rival_writers(mode, claims, query.ask.job.id):
         found = f'a writer of job "{rivals[0].job_id}", in the access mode {mode}'
         yield _nowhere(
-            draft,
+            builder,
             f"{label} has exhausted its available writer claims",
             to_write,
             found,

@@ -32,7 +32,7 @@ def is_one_to_a_node(job: Job) -> bool:
 
 
 def _host_verdicts(query: GroupQuery, scope: str | None) -> Iterator[Verdict]:
-    live, proposed = (query.draft.counts(scope, live=each) for each in (True, False))
+    live, proposed = (query.builder.counts(scope, live=each) for each in (True, False))
     wanted = f"no other allocation of this {'group' if scope else 'job'}"
     yield Verdict("distinct_hosts", live == 0, wanted, lambda row: f"{live[row]} there")
     if not (clear := (proposed == 0) | (live > 0)).all():
@@ -53,7 +53,7 @@ def distinct_property(query: GroupQuery) -> Iterator[Verdict]:
 def property_codes(query: GroupQuery) -> Iterator[tuple[Ints, int]]:
     """For each `distinct_property`: the code of each node's value, and the limit."""
     for rule, _ in _rules(query, "distinct_property"):
-        yield target_column(query.draft.fleet, rule.attribute).codes, limit_of(rule)
+        yield target_column(query.builder.fleet, rule.attribute).codes, limit_of(rule)
 
 
 def limit_of(rule: Constraint) -> int:
@@ -61,9 +61,9 @@ def limit_of(rule: Constraint) -> int:
 
 
 def _property_verdicts(query: GroupQuery, rule: Constraint, scope: str | None) -> Iterator[Verdict]:
-    target, column = rule.attribute, target_column(query.draft.fleet, rule.attribute)
+    target, column = rule.attribute, target_column(query.builder.fleet, rule.attribute)
     limit = limit_of(rule)
-    is_set = query.draft.fleet.remember(
+    is_set = query.builder.fleet.remember(
         ("set", target), lambda: column.where(lambda v: v is not None)
     )
     yield Verdict(
@@ -72,7 +72,7 @@ def _property_verdicts(query: GroupQuery, rule: Constraint, scope: str | None) -
         f"{target} to be set",
         lambda row: f"{target} set" if is_set[row] else f"no {target}",
     )
-    used = np.bincount(column.codes, query.draft.counts(scope, live=True))[column.codes]
+    used = np.bincount(column.codes, query.builder.counts(scope, live=True))[column.codes]
 
     def found(row: int) -> str:
         return f"{target}={column.at(row)} used by {int(used[row])} allocs"

@@ -6,7 +6,7 @@ from ...state.columns.fleet import Mask
 from ...structs import HostVolume, VolumeRequest
 from ...structs.volume import SOLE_WRITER, host_capability, sticky_sources
 from ..interface import Verdict, having, listed
-from ..plan.builder import Draft
+from ..plan.builder import PlanBuilder
 from ..resources.ask import GroupQuery
 
 _HOST_RULE = "missing compatible host volumes"
@@ -16,13 +16,13 @@ def host_volumes(query: GroupQuery) -> Iterator[Verdict]:
     for request, source in query.volumes("host"):
         yield _host_volume(query, request, source)
         if request.access_mode == SOLE_WRITER and not request.read_only:
-            yield _sole_writer(query.draft, source)
+            yield _sole_writer(query.builder, source)
     for source in sticky_sources(query.job, query.group.name):
         yield _sticky(query, source)
 
 
 def _host_volume(query: GroupQuery, request: VolumeRequest, source: str) -> Verdict:
-    draft, fleet = query.draft, query.draft.fleet
+    builder, fleet = query.builder, query.builder.fleet
 
     def declared() -> Mapping[str, Mapping[str, bool]]:
         by_name: dict[str, dict[str, bool]] = {}
@@ -33,14 +33,14 @@ def _host_volume(query: GroupQuery, request: VolumeRequest, source: str) -> Verd
 
     def registered(namespace: str, name: str | None) -> Mapping[str, list[HostVolume]]:
         by_name: dict[str, list[HostVolume]] = {}
-        for each in draft.snapshot.host_volumes(namespace=namespace, name=name):
+        for each in builder.snapshot.host_volumes(namespace=namespace, name=name):
             by_name.setdefault(each.name, []).append(each)
         return by_name
 
     def offering(*_: object) -> Mask:
         static = fleet.remember("host volumes", declared).get(source, {})
         name = None if request.per_alloc else source  # one read serves all the indexes
-        dynamic = draft.claims.once(registered, query.ask.job.namespace, name).get(source, ())
+        dynamic = builder.claims.once(registered, query.ask.job.namespace, name).get(source, ())
         writable = (
             node for node, read_only in static.items() if request.read_only or not read_only
         )
@@ -51,14 +51,14 @@ def _host_volume(query: GroupQuery, request: VolumeRequest, source: str) -> Verd
     def found(row: int) -> str:
         node = fleet.nodes[row]
         names = [name + " (read-only)" * each.read_only for name, each in node.host_volumes.items()]
-        for each in draft.snapshot.host_volumes(namespace="*", name=source):
+        for each in builder.snapshot.host_volumes(namespace="*", name=source):
             if each.node_id == node.id:
                 modes = listed(capability.access_mode for capability in each.capabilities)
                 names.append(f"{each.name} ({each.state}; namespace {each.namespace}; {modes})")
         return having("host volumes", names)
 
     wanted = f'the host volume "{source}"' + ", writable" * (not request.read_only)
-    return Verdict(_HOST_RULE, draft.claims.once(offering, request, source), wanted, found)
+    return Verdict(_HOST_RULE, builder.claims.once(offering, request, source), wanted, found)
 
 
 def _serves(volume: HostVolume, request: VolumeRequest) -> bool:
@@ -71,8 +71,10 @@ def _serves(volume: HostVolume, request: VolumeRequest) -> bool:
     )
 
 
-def _sole_writer(draft: Draft, source: str) -> Verdict:
-    busy = draft.fleet.mask(each.node_id for each in draft.claims.on("host", source) if each.write)
+def _sole_writer(builder: PlanBuilder, source: str) -> Verdict:
+    busy = builder.fleet.mask(
+        each.node_id for each in builder.claims.on("host", source) if each.write
+    )
     wanted = f'to be the only writer of "{source}"'
     return Verdict(
         _HOST_RULE, ~busy, wanted, lambda row: "a writer" if busy[row] else "none", False
@@ -81,8 +83,8 @@ def _sole_writer(draft: Draft, source: str) -> Verdict:
 
 def _sticky(query: GroupQuery, source: str) -> Verdict:
     """An index keeps to the volume that it has. One that has none may take no other index's."""
-    fleet = query.draft.fleet
-    claimed = query.draft.claims.sticky_nodes(query.job.key, query.group.name, source)
+    fleet = query.builder.fleet
+    claimed = query.builder.claims.sticky_nodes(query.job.key, query.group.name, source)
 
     def found(row: int) -> str:
         owners = (index for index, key in claimed.items() if key == fleet.nodes[row].id)

@@ -19,19 +19,19 @@ from .room import judge_room
 from .stack import Stack
 
 
-class Judgement:
+class FilterResult:
     """It describes the draft at the moment when it was made; use it before placing anything."""
 
     def __init__(self, stack: Stack, number: int = 0, *, among: Mask | None = None) -> None:
         self.stack = stack
         self.number = number
         self._whole = among is None
-        self.among = stack.draft.fleet.everywhere if among is None else among
+        self.among = stack.builder.fleet.everywhere if among is None else among
         self.tried = stack.candidates if among is None else stack.candidates & among
         self._allowed = stack.allowed if among is None else stack.allowed & among
         varying = stack.varying(number) if stack.varies else []
         self.filters = [*stack.fixed, *varying]
-        self.room = judge_room(stack.ask, stack.draft.table, self._allowed)
+        self.room = judge_room(stack.ask, stack.builder.table, self._allowed)
         self.feasible = passing(self._allowed, varying)
         self.roomy, self._dimensions = _sift(self._allowed, self.room.verdicts)
         """Those that the fixed checks allow, and that have room; and what the others lack."""
@@ -55,25 +55,27 @@ class Judgement:
 
     def _large_enough(self) -> Mask:
         """The nodes that would have room, were they empty."""
-        empty = judge_room(self.stack.ask, NodeTable.unused(self.stack.draft.fleet), self._allowed)
+        empty = judge_room(
+            self.stack.ask, NodeTable.unused(self.stack.builder.fleet), self._allowed
+        )
         return passing(self._allowed, empty.verdicts)
 
     def _could_fit(self) -> bool:
         return bool(self._large_enough().any())
 
     def _by_class(self, rows: Mask) -> dict[str, int]:
-        classes = self.stack.draft.fleet.field("node_class")
+        classes = self.stack.builder.fleet.field("node_class")
         return {name: n for name, n in classes.tally(rows).items() if name}
 
     def _filter_metrics(self) -> PlacementMetrics:
-        stack, filtered = self.stack, self.tried & ~self.feasible
+        stack, refused = self.stack, self.tried & ~self.feasible
         return PlacementMetrics(
             node_pool=stack.ask.job.node_pool,
             nodes_in_pool=_count(stack.candidates),
-            nodes_available=stack.draft.fleet.field("datacenter").tally(stack.candidates),
+            nodes_available=stack.builder.fleet.field("datacenter").tally(stack.candidates),
             nodes_evaluated=_count(self.tried),
-            nodes_filtered=_count(filtered),
-            class_filtered=self._by_class(filtered),
+            nodes_filtered=_count(refused),
+            class_filtered=self._by_class(refused),
             constraint_filtered=_sift(self.tried, self.filters)[1],
         )
 
@@ -83,7 +85,7 @@ class Judgement:
             stack.remember("metrics", filters) if self._whole and not stack.varies else filters()
         )
         dimensions = self._dimensions
-        classed = any(stack.draft.fleet.field("node_class").values)
+        classed = any(stack.builder.fleet.field("node_class").values)
         return amended(
             known,
             nodes_exhausted=sum(dimensions.values()),
@@ -141,7 +143,7 @@ def _shape(stack: Stack) -> str:
     job = stack.ask.job
     # A job cannot preempt itself, so jobs that may preempt each have a shape of their own
     # if any of their allocations, from a version of lower priority, could be another's victims.
-    own_victims = any(row.job.priority < job.priority for row in stack.draft.rows)
+    own_victims = any(row.job.priority < job.priority for row in stack.builder.rows)
     preempts = (job.priority, own_victims and job.key) if stack.may_preempt else None
     return _digest(stack.ask.needs, preempts)
 

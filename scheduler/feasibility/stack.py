@@ -12,7 +12,7 @@ from ...state.columns.fleet import Floats, Mask
 from ...state.tables.rows import AllocRow
 from ...structs import Job, TaskGroup
 from ..interface import Score, Verdict, passing
-from ..plan.builder import Draft
+from ..plan.builder import PlanBuilder
 from ..ranking.scoring import OTHER_TERMS, affinities
 from ..resources.ask import Ask, GroupQuery
 from . import checks, distinct
@@ -54,7 +54,7 @@ class _Fixed(NamedTuple):
 
 
 def _judge_fixed(query: GroupQuery) -> _Fixed:
-    fleet, everywhere = query.draft.fleet, query.draft.fleet.everywhere
+    fleet, everywhere = query.builder.fleet, query.builder.fleet.everywhere
     location = checks.location(fleet, query.job)
     candidacy = [*location, checks.readiness(fleet)]
     candidates = passing(everywhere, candidacy)
@@ -67,17 +67,17 @@ def _judge_fixed(query: GroupQuery) -> _Fixed:
 
 
 class Stack:
-    def __init__(self, draft: Draft, job: Job, group: TaskGroup) -> None:
-        self.draft = draft
-        self.ask = ask = Ask(job, group, draft.config)
-        query = GroupQuery(draft, ask)
-        fixed = draft.fleet.remember(ask.needs, _judge_fixed, query)
+    def __init__(self, builder: PlanBuilder, job: Job, group: TaskGroup) -> None:
+        self.builder = builder
+        self.ask = ask = Ask(job, group, builder.config)
+        query = GroupQuery(builder, ask)
+        fixed = builder.fleet.remember(ask.needs, _judge_fixed, query)
         self.candidacy, self.candidates = fixed.candidacy, fixed.candidates
         self.own: list[Verdict] = []
         """The verdicts of an embedder's checks."""
         self.fixed, self.allowed = fixed.verdicts, fixed.allowed
         self._may_stay, self._memo = fixed.may_stay, fixed.memo
-        for check in draft.context.checks:
+        for check in builder.context.checks:
             self.own += [_as_mask(verdict, query) for verdict in _answers(check(query), Verdict)]
         if self.own:
             self.fixed, self._memo = [*self.fixed, *self.own], {}
@@ -86,7 +86,7 @@ class Stack:
         may_vary = group.volumes or ask.distinct
         self._varying = [check for check in VARYING if list(check(query))] if may_vary else []
         self.varies = bool(self._varying)
-        self.may_preempt = draft.config.preempts(job.type) and not job.queue
+        self.may_preempt = builder.config.preempts(job.type) and not job.queue
         """By Nomad's rules. A queue has its own."""
 
     @property
@@ -102,10 +102,10 @@ class Stack:
 
     def preferences(self) -> dict[str, Floats]:
         """The terms of each node's score that no placement changes."""
-        if not (self.ask.affinities or self.draft.context.scorers):
+        if not (self.ask.affinities or self.builder.context.scorers):
             return {}
-        query = GroupQuery(self.draft, self.ask)
-        scorers = (affinities, *self.draft.context.scorers)
+        query = GroupQuery(self.builder, self.ask)
+        scorers = (affinities, *self.builder.context.scorers)
         scores = [score for scorer in scorers for score in _answers(scorer(query), Score)]
         names = [score.name for score in scores]
         if clashes := [name for name in names if names.count(name) > 1 or name in OTHER_TERMS]:
@@ -113,24 +113,24 @@ class Stack:
         return {score.name: _as_term(score, query) for score in scores}
 
     def varying(self, number: int = 0) -> list[Verdict]:
-        query = GroupQuery(self.draft, self.ask, number)
+        query = GroupQuery(self.builder, self.ask, number)
         return [verdict for check in self._varying for verdict in check(query)]
 
     def may_stay(self, stored: AllocRow) -> bool:
         """Whether an allocation's node would still take it, were it set aside."""
-        draft = self.draft
-        row = draft.fleet.rows.get(stored.node_id)
+        builder = self.builder
+        row = builder.fleet.rows.get(stored.node_id)
         if row is None or not self._may_stay[row]:
             return False
         if not self.ask.amounts_fit(
-            draft.fleet.nodes[row], draft.usage[row].booked.minus(stored.footprint)
+            builder.fleet.nodes[row], builder.usage[row].booked.minus(stored.footprint)
         ):
             return False
         if not self.varies:
             return True
-        draft.release(stored)
+        builder.release(stored)
         stays = all(verdict.fits[row] for verdict in self.varying(stored.index))
-        draft.restore(stored)
+        builder.restore(stored)
         return stays
 
 

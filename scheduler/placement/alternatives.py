@@ -16,7 +16,7 @@ _MOST_MINIMUMS, _MOST_MEMBERS = 64, 1024
 _WHOLE_SEARCHES = 8
 
 
-class Prospect(NamedTuple):
+class SlotTraits(NamedTuple):
     """What sets a slot apart from the others of its group."""
 
     kind: Hashable
@@ -27,7 +27,7 @@ class Prospect(NamedTuple):
     """Those on which it frees room."""
 
 
-def each_slot(slots: deque[Slot], of_first: Callable[[], Prospect]) -> Iterator[Mask | None]:
+def each_slot(slots: deque[Slot], of_first: Callable[[], SlotTraits]) -> Iterator[Mask | None]:
     """Bring slots to the front in turn, each with the nodes that are worth a look, or None for all.
 
     After the first of its kind, a slot gets only the nodes that were closed to the others, and the

@@ -39,7 +39,7 @@ class Step(NamedTuple):
     left: Counts
 
 
-class Kind(NamedTuple):
+class MemberKind(NamedTuple):
     """Members that are interchangeable, and the nodes that they may use."""
 
     stack: Stack
@@ -47,14 +47,14 @@ class Kind(NamedTuple):
     nodes: Mask
 
 
-def kinds_of(stack: Stack, slots: Sequence[Slot], within: Mask) -> list[Kind]:
+def kinds_of(stack: Stack, slots: Sequence[Slot], within: Mask) -> list[MemberKind]:
     """Tell a group's members apart by the nodes that their volumes allow."""
     if not stack.ask.differs_by_index:
-        return [Kind(stack, slots, within & _open_to(stack, slots[0]))]
+        return [MemberKind(stack, slots, within & _open_to(stack, slots[0]))]
     alike: defaultdict[bytes, list[Slot]] = defaultdict(list)
     for slot in slots:
         alike[(within & _open_to(stack, slot)).tobytes()].append(slot)
-    return [Kind(stack, own, np.frombuffer(nodes, bool)) for nodes, own in alike.items()]
+    return [MemberKind(stack, own, np.frombuffer(nodes, bool)) for nodes, own in alike.items()]
 
 
 def _open_to(stack: Stack, slot: Slot) -> Mask:
@@ -62,22 +62,22 @@ def _open_to(stack: Stack, slot: Slot) -> Mask:
     nodes, scope = passing(stack.allowed, stack.varying(slot.number)), _scope(stack)
     if not scope.required:
         return nodes
-    home = scope.anchored(nodes, stack.draft.counts(stack.ask.group.name, live=True))
+    home = scope.anchored(nodes, stack.builder.counts(stack.ask.group.name, live=True))
     return nodes & (scope.tiers[-1].codes != NOWHERE) if home is None else home
 
 
 def _scope(stack: Stack) -> Scope:
-    return Scope.of(stack.draft.snapshot, stack.ask.group.topology)
+    return Scope.of(stack.builder.snapshot, stack.ask.group.topology)
 
 
-def is_small(kinds: Sequence[Kind]) -> bool:
+def is_small(kinds: Sequence[MemberKind]) -> bool:
     return math.prod(len(kind.slots) + 1 for kind in kinds) <= MOST_COUNTS
 
 
 class Reach:
     """What the nodes could hold, by sums alone. It never rules out what would fit."""
 
-    def __init__(self, kinds: Sequence[Kind], table: NodeTable) -> None:
+    def __init__(self, kinds: Sequence[MemberKind], table: NodeTable) -> None:
         self.all = tuple(len(kind.slots) for kind in kinds)
         self._shape = tuple(count + 1 for count in self.all)
         self._counts = np.indices(self._shape).reshape(len(kinds), -1).T
@@ -126,7 +126,7 @@ def _extended(reach: Mask, loads: Sequence[Counts]) -> Mask:
     return grown
 
 
-def _resources(kinds: Sequence[Kind], table: NodeTable) -> tuple[Ints, Ints]:
+def _resources(kinds: Sequence[MemberKind], table: NodeTable) -> tuple[Ints, Ints]:
     """What one member of each kind uses of each resource, and what each node has of it.
 
     The slots of each kind come first, then those of each group, and then the amounts.
@@ -152,7 +152,7 @@ Put = Callable[[Stack, Sequence[Slot], int], bool]
 """Books members on the node in some row, and says whether all of them fit."""
 
 
-def arrange(kinds: Sequence[Kind], table: NodeTable, trial: Trial, put: Put) -> bool:
+def arrange(kinds: Sequence[MemberKind], table: NodeTable, trial: Trial, put: Put) -> bool:
     """Book every member, or none. `table` has all the room that `put` could use or make."""
     for kind in kinds:
         if most_members(kind.stack, count_slots(kind.stack, table) * kind.nodes) < len(kind.slots):
@@ -175,7 +175,7 @@ def _depth_first(start: Step, steps: Callable[[Step], Iterator[Step]]) -> bool:
 
 
 class _Search:
-    def __init__(self, kinds: Sequence[Kind], reach: Reach, trial: Trial, put: Put) -> None:
+    def __init__(self, kinds: Sequence[MemberKind], reach: Reach, trial: Trial, put: Put) -> None:
         self._kinds, self._reach, self._trial, self._put = kinds, reach, trial, put
         self._bookings = _MOST_BOOKINGS
         self._traits = [codes for kind in kinds for codes in _traits(kind.stack)]
@@ -224,7 +224,7 @@ class _Search:
             self._bookings -= len(own)
             if self._bookings >= 0 and self._put(stack, own, row):
                 left = (*step.left[:k], step.left[k] - len(own), *step.left[k + 1 :])
-                key = left, frozenset(stack.draft.usage[row].booked.items.items())
+                key = left, frozenset(stack.builder.usage[row].booked.items.items())
                 if key not in seen:
                     seen.add(key)
                     yield Step(step.at, left)
@@ -233,5 +233,5 @@ class _Search:
 
 def _traits(stack: Stack) -> list[Ints]:
     """By node, all that makes a member's place matter to other nodes."""
-    properties = [codes for codes, _ in property_codes(GroupQuery(stack.draft, stack.ask))]
+    properties = [codes for codes, _ in property_codes(GroupQuery(stack.builder, stack.ask))]
     return [*properties, _scope(stack).tiers[-1].codes]

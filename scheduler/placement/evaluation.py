@@ -21,15 +21,15 @@ from ...structs import (
 from ...structs.alloc import allocation_from
 from ...structs.evaluation import Wait
 from ...structs.frozen import EMPTY, FrozenDict, amended
-from ..feasibility.result import Judgement
+from ..feasibility.result import FilterResult
 from ..feasibility.stack import Stack
 from ..interface import Context
-from ..plan.builder import Draft
+from ..plan.builder import PlanBuilder
 from ..ranking.node_fit import Fit
 from ..reconcile.changes import Changes
 from ..reconcile.gangs import left_behind
 from ..reconcile.rollout import Rollout
-from ..reconcile.unchanged import Steady
+from ..reconcile.unchanged import Unchanged
 from ..reconcile.updates import UpdateKinds
 
 
@@ -43,15 +43,17 @@ def refusal(context: Context, refused: Collection[Trigger]) -> Plan | None:
     return Plan(evaluation=failed, job=context.job, snapshot_index=context.snapshot.index)
 
 
-class Run:
+class EvalState:
     changes: Changes
     """Set by `begin`."""
 
-    def __init__(self, context: Context, steady: Steady | None = None) -> None:
+    def __init__(self, context: Context, unchanged: Unchanged | None = None) -> None:
         self.context = context
-        self.draft = Draft(context, steady=steady)
-        flags = {name: each.flags for name, each in steady.groups.items()} if steady else EMPTY
-        self.rollout = Rollout(context, self.draft.rows, flags)
+        self.builder = PlanBuilder(context, unchanged=unchanged)
+        flags = (
+            {name: each.flags for name, each in unchanged.groups.items()} if unchanged else EMPTY
+        )
+        self.rollout = Rollout(context, self.builder.rows, flags)
         job = context.job
         self.queued = {group.name: 0 for group in job.groups} if job and not job.stop else {}
         self.failed: dict[str, PlacementMetrics] = {}
@@ -75,7 +77,7 @@ class Run:
         if stack is None or stack.ask.group.name != group_name or stack.ask.job is not job:
             group = job.group(group_name)
             assert group is not None
-            stack = self._stack = Stack(self.draft, job, group)
+            stack = self._stack = Stack(self.builder, job, group)
         return stack
 
     def begin(self, changes: Changes, excused: Collection[str] = ()) -> dict[str, list[AllocRow]]:
@@ -85,10 +87,10 @@ class Run:
         """
         self.changes = changes
         for row, fields in changes.notes:
-            self.draft.update(row, **fields)
+            self.builder.update(row, **fields)
         for row, description, lost in changes.stops:
-            self.draft.stop(row, description, lost=lost)
-        self.rollout.begin({*self.draft.released, *excused}, updates=bool(changes.outdated))
+            self.builder.stop(row, description, lost=lost)
+        self.rollout.begin({*self.builder.released, *excused}, updates=bool(changes.outdated))
         replace: dict[str, list[AllocRow]] = {}
         if not changes.outdated:
             return replace
@@ -113,7 +115,7 @@ class Run:
 
     def _update_in_place(self, row: AllocRow) -> None:
         fields = {"job": self.job, "eval_id": self.context.evaluation.id}
-        self.draft.update(row, **fields | {"deployment_id": ""} | self.rollout.join(row.group))
+        self.builder.update(row, **fields | {"deployment_id": ""} | self.rollout.join(row.group))
         self.changes.counts[row.group]["in_place"] += 1
 
     def common_fields(
@@ -138,8 +140,8 @@ class Run:
         previous: AllocRow | None,
         more: Mapping[str, Any] = EMPTY,
     ) -> Allocation:
-        draft, group = self.draft, stack.ask.group
-        node = draft.fleet.nodes[fit.row]
+        builder, group = self.builder, stack.ask.group
+        node = builder.fleet.nodes[fit.row]
         fields = self.common_fields(stack, fit.resources, metrics)
         fields |= {"id": alloc_id, "name": name, "node_id": node.id, "node_name": node.name}
         fields["scores"] = FrozenDict(scores)
@@ -148,26 +150,26 @@ class Run:
             fields["previous_allocation"] = previous.id
         if victims := fit.victims:
             if not self.job.queue:
-                victims = [*victims, *left_behind(draft.snapshot, victims, draft.released)]
+                victims = [*victims, *left_behind(builder.snapshot, victims, builder.released)]
             fields["preempted_allocations"] = tuple(each.id for each in victims)
             self.changes.counts[group.name]["preemptions"] += len(victims)
         alloc = allocation_from(fields)
         if victims is not None:
-            draft.evict(victims, alloc)
-        draft.place(fit.row, alloc, has_volumes=bool(group.volumes))
+            builder.evict(victims, alloc)
+        builder.place(fit.row, alloc, has_volumes=bool(group.volumes))
         return alloc
 
-    def fail(self, judgement: Judgement, failures: int) -> None:
-        self.failed[judgement.stack.ask.group.name] = judgement.metrics(failures)
+    def fail(self, filtered: FilterResult, failures: int) -> None:
+        self.failed[filtered.stack.ask.group.name] = filtered.metrics(failures)
         if self.context.witness:
-            self.context.witness(judgement)
+            self.context.witness(filtered)
 
     def follow_up(self, trigger: Trigger, description: str = "", **fields: Any) -> Evaluation:
         created = self.context.evaluation.follow_up(self.context.new_id(), trigger, description)
         priority = self.context.job.priority if self.context.job else created.priority
         if created.queue != self._queue:
             fields["queue"] = self._queue
-        self.draft.follow_ups.append(created := amended(created, priority=priority, **fields))
+        self.builder.follow_ups.append(created := amended(created, priority=priority, **fields))
         return created
 
     def finish(
@@ -180,11 +182,11 @@ class Run:
             "deployment_id": deployment_id,
             "queued": FrozenDict(self.queued),
             "failed": FrozenDict(self.failed),
-            "snapshot_index": self.draft.snapshot.index,
+            "snapshot_index": self.builder.snapshot.index,
         }
         if self.waiting or evaluation.waiting:
             outcome["waiting"] = self.waiting
-        status, blocked_eval, again = EvalStatus.COMPLETE, "", self.draft.look_again
+        status, blocked_eval, again = EvalStatus.COMPLETE, "", self.builder.look_again
         if (
             self.waits
             and evaluation.status is EvalStatus.BLOCKED
@@ -211,7 +213,7 @@ class Run:
             wait_until=again if status is EvalStatus.BLOCKED else evaluation.wait_until,
             **outcome,
         )
-        return self.draft.plan(
+        return self.builder.plan(
             closed,
             deployment=deployment,
             all_at_once=all_at_once or bool(job and job.all_at_once),

@@ -3,27 +3,27 @@
 from ...structs import NEVER, Trigger
 from ...structs.evaluation import canceled
 from ..reconcile.gangs import shortfall
-from .evaluation import Run
+from .evaluation import EvalState
 
 BROKEN = "alloc not needed as its gang stayed below its minimum"
 FAILED = "alloc not needed as its gang has no reschedule attempt left"
 
 
-def watch_gang(run: Run, *, broken: bool, replaced: bool) -> bool:
+def watch_gang(run: EvalState, *, broken: bool, replaced: bool) -> bool:
     """Start, end or act on its grace period. Returns whether its survivors are stopped.
 
     A gang that waits to be `replaced` by a new version is judged by the version that it runs.
     """
-    context, draft, job = run.context, run.draft, run.job
+    context, builder, job = run.context, run.builder, run.job
     assert job.gang is not None
     timers = [
         each
         for each in context.snapshot.open_evaluations(job.key)
         if each.triggered_by is Trigger.GANG_GRACE and each.wait_until
     ]
-    survivors = [row for row in draft.rows if not (row.terminal or row.id in draft.released)]
+    survivors = [row for row in builder.rows if not (row.terminal or row.id in builder.released)]
     if replaced and survivors:
-        broken = bool(shortfall(survivors[-1].job, draft.rows, draft.released))
+        broken = bool(shortfall(survivors[-1].job, builder.rows, builder.released))
     in_grace = broken and bool(survivors)
     has_failed = any(g.count - run.changes.spent.get(g.name, 0) < g.minimum for g in job.groups)
     is_over = not job.gang.grace or any(
@@ -35,11 +35,11 @@ def watch_gang(run: Run, *, broken: bool, replaced: bool) -> bool:
             run.follow_up(Trigger.GANG_GRACE, "created as the gang is broken", wait_until=ends)
         return False
     others = (each for each in timers if each.id != context.evaluation.id)
-    draft.follow_ups += [canceled(each, "the grace period is over") for each in others]
+    builder.follow_ups += [canceled(each, "the grace period is over") for each in others]
     if not in_grace:
         return False
     for row in survivors:
-        draft.stop(row, FAILED if has_failed else BROKEN)
+        builder.stop(row, FAILED if has_failed else BROKEN)
         run.changes.counts[row.group]["stop"] += 1
     run.follow_up(Trigger.QUEUED_ALLOCS, "created to place the gang again as a whole")
     return True

@@ -26,16 +26,16 @@ from ...structs.frozen import EMPTY
 from ...structs.resources import NO_CHARGE, Charge
 from ...structs.volume import has_own_volumes
 from ..feasibility.counts import charge_for
-from ..feasibility.result import Judgement
+from ..feasibility.result import FilterResult
 from ..feasibility.stack import Stack
 from ..interface import Context
-from ..queues.usage import Books
+from ..queues.usage import QueueUsage
 from ..ranking.ranking import Choice, Ranking
 from ..reconcile.changes import UPDATING, Odds, Slot, Wake
 from ..reconcile.generic import first_placements, reconcile
 from ..reconcile.reschedule import events_after
-from ..reconcile.unchanged import Steady
-from .evaluation import Run, salt_of
+from ..reconcile.unchanged import Unchanged
+from .evaluation import EvalState, salt_of
 from .placer import slots_if_empty
 from .trial import Trial
 
@@ -54,10 +54,12 @@ def _is_plain(slot: Slot, group: TaskGroup) -> bool:
     return not (has_failed or group.disk.sticky or group.disk.migrate)
 
 
-class GenericRun(Run):
-    def __init__(self, context: Context, steady: Steady | None = None) -> None:
-        super().__init__(context, steady)
-        self._steady = {name: m.numbers for name, m in steady.groups.items()} if steady else EMPTY
+class GenericRun(EvalState):
+    def __init__(self, context: Context, unchanged: Unchanged | None = None) -> None:
+        super().__init__(context, unchanged)
+        self._unchanged = (
+            {name: m.numbers for name, m in unchanged.groups.items()} if unchanged else EMPTY
+        )
         self._metrics: dict[str, PlacementMetrics] = {}
         self._net: dict[tuple[str, bool], Charge] = {}
         self._stuck: set[tuple[str, int]] = set()
@@ -70,19 +72,19 @@ class GenericRun(Run):
 
     def prepare(self) -> list[tuple[str, list[Slot]]]:
         """Do all that needs no new node. Return what is to be placed, replacements first."""
-        context, draft, rollout = self.context, self.draft, self.rollout
+        context, builder, rollout = self.context, self.builder, self.rollout
         changes = (
             reconcile(
                 context.job,
-                draft.rows,
-                draft.fleet,
+                builder.rows,
+                builder.fleet,
                 eval_id=context.evaluation.id,
                 now=context.now,
                 canary_quotas=rollout.canary_quotas(),
                 held=rollout.held_groups(),
-                steady=self._steady,
+                unchanged=self._unchanged,
             )
-            if draft.rows or self._steady
+            if builder.rows or self._unchanged
             else first_placements(context.job)
         )
         replace = self.begin(changes)
@@ -121,14 +123,16 @@ class GenericRun(Run):
         """
         if self.job.queue or not any(slot.job and slot.job.queue for slot in slots):
             return slots
-        draft, allowed = self.draft, []
-        books_of = cache(partial(Books, draft.snapshot))
-        self._net = self._net or net_charges((), [r for r in draft.rows if r.id in draft.released])
+        builder, allowed = self.builder, []
+        queues_of = cache(partial(QueueUsage, builder.snapshot))
+        self._net = self._net or net_charges(
+            (), [r for r in builder.rows if r.id in builder.released]
+        )
         for slot in slots:
             if (job := slot.job) and job.queue:
                 key, charge = (job.queue, not job.evictable), charge_for(self.stack(name, job))
                 net = self._net | {key: self._net.get(key, NO_CHARGE).plus(charge)}
-                if books_of(job.node_pool).refusal(net):
+                if queues_of(job.node_pool).refusal(net):
                     self.waits.append(Wait())
                     continue
                 self._net = net
@@ -141,12 +145,12 @@ class GenericRun(Run):
             return Odds.ROOM
         stack = self.stack(name, slot.job)
         leaving = [slot.previous] if slot.previous and slot.stop_previous else []
-        (trial := Trial()).release(self.draft, leaving)
-        judgement = Judgement(stack, slot.number)
+        (trial := Trial()).release(self.builder, leaving)
+        filtered = FilterResult(stack, slot.number)
         trial.undo()
-        if (judgement.feasible & judgement.roomy).any():
+        if (filtered.feasible & filtered.roomy).any():
             return Odds.ROOM
-        return Odds.FULL if (judgement.feasible & (slots_if_empty(stack) > 0)).any() else Odds.NONE
+        return Odds.FULL if (filtered.feasible & (slots_if_empty(stack) > 0)).any() else Odds.NONE
 
     def _place_all(self, name: str, slots: Sequence[Slot], version: Job | None = None) -> None:
         """After a group's first failure, its other placements of that version are only counted.
@@ -156,11 +160,11 @@ class GenericRun(Run):
         if not slots or (kind := (name, (version or self.job).version)) in self._stuck:
             return
         stack = self.stack(name, version)
-        judgement = Judgement(stack, slots[0].number)
-        hopeless = judgement.hopeless and not slots[0].previous
+        filtered = FilterResult(stack, slots[0].number)
+        hopeless = filtered.hopeless and not slots[0].previous
         if not hopeless and name not in self._metrics:
-            self._metrics[name] = judgement.metrics()
-        ranking = None if hopeless else Ranking(judgement)
+            self._metrics[name] = filtered.metrics()
+        ranking = None if hopeless else Ranking(filtered)
         done = self._place_streak(stack, ranking, slots) if ranking else 0
         refused = None
         for slot in slots[done:]:
@@ -171,13 +175,13 @@ class GenericRun(Run):
                     break
         if refused:
             still_holds = kind in self._stuck and refused is slots[0] and not refused.previous
-            self._give_up(stack, refused, judgement if still_holds else None)
+            self._give_up(stack, refused, filtered if still_holds else None)
 
     def _place_streak(self, stack: Stack, ranking: Ranking, slots: Sequence[Slot]) -> int:
         """Fill the first slots as `_place_one` would, but at less cost. Return how many."""
         if len(slots) < _SHORTEST_STREAK or not ranking.can_streak:
             return 0
-        ask, name, nodes = stack.ask, stack.ask.group.name, self.draft.fleet.nodes
+        ask, name, nodes = stack.ask, stack.ask.group.name, self.builder.fleet.nodes
         plain = [*takewhile(lambda slot: _is_plain(slot, ask.group), slots)]
         common = self.common_fields(stack, ask.amounts, self._metrics[name])
         new_id, prefix, count = self.context.new_id, f"{ask.job.id}.{name}[", 0
@@ -192,7 +196,7 @@ class GenericRun(Run):
                 fields["previous_allocation"] = previous.id
                 if slot.delay is not None:  # a plain one inherits no events
                     fields["reschedule_events"] = self._events(stack, slot, previous)
-            self.draft.place(row, allocation_from(fields), has_volumes=False)
+            self.builder.place(row, allocation_from(fields), has_volumes=False)
             count += 1
         self.queued[name] -= count
         return count
@@ -200,12 +204,12 @@ class GenericRun(Run):
     def _place_one(self, stack: Stack, ranking: Ranking, slot: Slot) -> bool:
         alloc_id, previous = self.context.new_id(), slot.previous
         if previous and slot.stop_previous:
-            self.draft.release(previous)
+            self.builder.release(previous)
         choice = ranking.choose_for(slot, salt_of(alloc_id) if stack.ask.ports else 0)
         if choice is not None:
             self.seat(stack, slot, alloc_id, choice, self._metrics[stack.ask.group.name], {})
         elif previous and slot.stop_previous:
-            self.draft.restore(previous)
+            self.builder.restore(previous)
         return choice is not None
 
     def seat(
@@ -220,7 +224,7 @@ class GenericRun(Run):
         """Fill a slot. `more` has further fields of the allocation."""
         group, previous = stack.ask.group.name, slot.previous
         if previous and slot.stop_previous:
-            self.draft.stop(previous, slot.stop_previous)
+            self.builder.stop(previous, slot.stop_previous)
         name = f"{stack.ask.job.id}.{group}[{slot.number}]"
         if not slot.job:
             more |= self.rollout.join(group)
@@ -240,15 +244,15 @@ class GenericRun(Run):
         same_version = previous.job.version == stack.ask.job.version
         return previous.full.reschedule_events if same_version else ()
 
-    def _give_up(self, stack: Stack, slot: Slot, judgement: Judgement | None) -> None:
+    def _give_up(self, stack: Stack, slot: Slot, filtered: FilterResult | None) -> None:
         name, previous = stack.ask.group.name, slot.previous
         if previous and slot.stop_previous:
-            self.draft.release(previous)
-        judgement = judgement or Judgement(stack, slot.number)
-        self.fail(judgement, self.queued[name])
-        self.waits.append(judgement.wait(frees_room=slot.stop_previous == UPDATING))
+            self.builder.release(previous)
+        filtered = filtered or FilterResult(stack, slot.number)
+        self.fail(filtered, self.queued[name])
+        self.waits.append(filtered.wait(frees_room=slot.stop_previous == UPDATING))
         if previous and slot.stop_previous:
-            self.draft.restore(previous)
+            self.builder.restore(previous)
 
     def _set_alarms(self, wakes: Sequence[Wake]) -> None:
         """See that an evaluation waits for each wake. Those that already do are left alone."""
@@ -257,7 +261,7 @@ class GenericRun(Run):
         current = self.context.evaluation
         waiting = {
             each.id: each
-            for each in self.draft.snapshot.open_evaluations(current.job_key)
+            for each in self.builder.snapshot.open_evaluations(current.job_key)
             if each.wait_until and each.id != current.id
         }
         timeouts = {
@@ -281,4 +285,4 @@ class GenericRun(Run):
                 shared = self.follow_up(
                     trigger, "created for delayed rescheduling", wait_until=time
                 )
-            self.draft.update(row, follow_up_eval_id=shared.id)
+            self.builder.update(row, follow_up_eval_id=shared.id)

@@ -11,14 +11,14 @@ from ...state.tables.rows import AllocRow
 from ...structs import PlacementMetrics
 from ...structs.resources import NO_CHARGE, UNUSED, Charge, Usage
 from ..feasibility.counts import charge_for, count_slots, most_members
-from ..feasibility.result import Judgement
+from ..feasibility.result import FilterResult
 from ..feasibility.stack import Stack
-from ..plan.builder import Draft
-from ..ranking.node_fit import Fitter
+from ..plan.builder import PlanBuilder
+from ..ranking.node_fit import NodeFitter
 from ..ranking.ranking import Choice, Ranking
 from ..reconcile.changes import Slot
 from ..reconcile.gangs import has_topology
-from .arrangement import Kind, Reach, arrange, is_small, kinds_of
+from .arrangement import MemberKind, Reach, arrange, is_small, kinds_of
 from .evaluation import salt_of
 from .topology import NOWHERE, Need, Scope, Tier, next_domain
 from .trial import Spot, Trial
@@ -57,7 +57,7 @@ def is_plain(parts: Sequence[Part]) -> bool:
 def could_ever_fit(parts: Sequence[Part]) -> bool:
     """False only if it surely would not fit, were the ready nodes empty."""
     stack = parts[0].stack
-    fleet, view = stack.draft.fleet, stack.draft.snapshot
+    fleet, view = stack.builder.fleet, stack.builder.snapshot
     needs = [Need(slots_if_empty(part.stack), len(part.slots), 0) for part in parts]
     if is_plain(parts):
         return bool(needs[0].slots.any())
@@ -71,20 +71,22 @@ def could_ever_fit(parts: Sequence[Part]) -> bool:
 
 
 def _fits_alone(part: Part, need: Need, within: Mask) -> bool:
-    scope = Scope.of(part.stack.draft.snapshot, part.stack.ask.group.topology)
+    scope = Scope.of(part.stack.builder.snapshot, part.stack.ask.group.topology)
     slots = (need.slots * domain for domain in scope.domains(within, [need]))
     return any(most_members(part.stack, each) >= need.members for each in slots)
 
 
 def _fit_together(parts: Sequence[Part], within: Mask) -> bool:
-    kinds = [Kind(part.stack, part.slots, within) for part in parts]
+    kinds = [MemberKind(part.stack, part.slots, within) for part in parts]
     if len(kinds) == 1 or not is_small(kinds):
         return True
-    return bool(Reach(kinds, NodeTable.unused(parts[0].stack.draft.fleet)))
+    return bool(Reach(kinds, NodeTable.unused(parts[0].stack.builder.fleet)))
 
 
 def slots_if_empty(stack: Stack) -> Ints:
-    return stack.remember("slots", lambda: count_slots(stack, NodeTable.unused(stack.draft.fleet)))
+    return stack.remember(
+        "slots", lambda: count_slots(stack, NodeTable.unused(stack.builder.fleet))
+    )
 
 
 def _orders(parts: Sequence[Part]) -> Iterator[Sequence[Part]]:
@@ -117,9 +119,9 @@ class RoomMaker(Protocol):
 
 
 class Placer:
-    def __init__(self, draft: Draft, trial: Trial, *, goes_on: bool = False) -> None:
+    def __init__(self, builder: PlanBuilder, trial: Trial, *, goes_on: bool = False) -> None:
         """Unless it `goes_on` to other units in one trial, a lone allocation is not booked."""
-        self.draft, self.trial, self._goes_on = draft, trial, goes_on
+        self.builder, self.trial, self._goes_on = builder, trial, goes_on
         self._rankings: dict[tuple[Stack, bool], tuple[Ranking, PlacementMetrics]] = {}
         self._maker: RoomMaker | None = None
         self._preempts = False
@@ -140,13 +142,15 @@ class Placer:
         try:
             if is_plain(parts):
                 return self._fill(parts[0], parts[0].slots, among, books=self._goes_on) == 1
-            return self._place_unit(parts, self.draft.fleet.everywhere if among is None else among)
+            return self._place_unit(
+                parts, self.builder.fleet.everywhere if among is None else among
+            )
         finally:
             self._maker = None  # it refers to this placer, and a cycle would keep the whole pass
 
     def _place_unit(self, parts: Sequence[Part], within: Mask) -> bool:
         job = parts[0].stack.ask.job
-        scope, mark = Scope.of(self.draft.snapshot, job.topology), self.trial.mark()
+        scope, mark = Scope.of(self.builder.snapshot, job.topology), self.trial.mark()
         for domain in self._domains(scope, within, parts, None):
             for order in _orders(parts):
                 if all(self._place_part(part, domain, scope) for part in order):
@@ -161,7 +165,7 @@ class Placer:
         if not (parts[1:] or parts[0].stack.looks_elsewhere):
             return False
         kinds = [kind for part in parts for kind in kinds_of(part.stack, part.slots, within)]
-        fleet = self.draft.fleet
+        fleet = self.builder.fleet
 
         def put(stack: Stack, slots: Sequence[Slot], row: int) -> bool:
             node = fleet.mask([fleet.nodes[row].id])
@@ -171,27 +175,27 @@ class Placer:
 
     def _room_for(self, parts: Sequence[Part], within: Mask) -> NodeTable:
         """The nodes as they would be, were all gone that the unit may evict."""
-        draft, rows = self.draft, self.draft.fleet.rows
+        builder, rows = self.builder, self.builder.fleet.rows
         if self._maker:
             victims = [row for part in parts for row in self._maker.evictable(part, within)]
         elif self._preempts:
-            (fitter := Fitter(parts[0].stack)).survey(np.flatnonzero(within).tolist())
+            (fitter := NodeFitter(parts[0].stack)).survey(np.flatnonzero(within).tolist())
             victims = [row for own in fitter.outranked.values() for row in own]
         else:
-            return draft.table
+            return builder.table
         eased: dict[int, Usage] = {}
-        for each in {each.id: each for each in victims if each.id not in draft.released}.values():
+        for each in {each.id: each for each in victims if each.id not in builder.released}.values():
             if not each.terminal and (row := rows.get(each.node_id)) is not None:
-                booked = eased.get(row, draft.usage[row]).booked.minus(each.footprint)
+                booked = eased.get(row, builder.usage[row]).booked.minus(each.footprint)
                 eased[row] = UNUSED._replace(booked=booked)
-        return draft.table.once_released().with_usage(eased)
+        return builder.table.once_released().with_usage(eased)
 
     def _domains(
         self, scope: Scope, within: Mask, parts: Sequence[Part], group: str | None
     ) -> Iterable[Mask]:
         evicts, widest = self._maker or self._preempts, scope.tiers[-1]
         if scope.required or scope.preferred:
-            anchored = scope.anchored(within, self.draft.counts(group, live=True))
+            anchored = scope.anchored(within, self.builder.counts(group, live=True))
             if anchored is not None:
                 return [anchored]
         if not evicts:
@@ -209,7 +213,7 @@ class Placer:
         group, mark = part.stack.ask.group, self.trial.mark()
         if group.topology is None:
             return self._gather(part, within, outer.preferred, None)
-        scope = Scope.of(self.draft.snapshot, group.topology)
+        scope = Scope.of(self.builder.snapshot, group.topology)
         tier, of = (scope.preferred, group.name) if scope.preferred else (outer.preferred, None)
         for domain in self._domains(scope, within, [part], group.name):
             if self._gather(part, domain, tier, of):
@@ -222,7 +226,7 @@ class Placer:
         left = part.slots
         if tier and not self._maker:
             slots = tier.sums(part.need().slots * within)
-            in_use = tier.sums(self.draft.counts(group, live=True)) > 0
+            in_use = tier.sums(self.builder.counts(group, live=True)) > 0
             while left and slots.any():
                 code = next_domain(slots, in_use, len(left))
                 domain = within & (tier.codes == code)
@@ -240,14 +244,14 @@ class Placer:
     ) -> int:
         """Place members in order until one does not fit, and return how many did."""
         stack, maker = part.stack, self._maker
-        scope = self.draft.fleet.everywhere if within is None else within
+        scope = self.builder.fleet.everywhere if within is None else within
         add, walk = self.trial.book if books else self.trial.note, iter(())
         for placed, slot in enumerate(slots):
             if maker and (not placed or stack.ask.differs_by_index):
                 walk = maker.walk(part._replace(slots=slots[placed:]), scope)
             if maker and maker.must_evict and not next(walk, False):
                 return placed
-            alloc_id = self.draft.context.new_id()
+            alloc_id = self.builder.context.new_id()
             salt = salt_of(alloc_id) if stack.ask.ports else 0
             while not (
                 found := self._choose(stack, slot, salt, within, self._preempts and not free)
@@ -260,10 +264,10 @@ class Placer:
     def _choose(
         self, stack: Stack, slot: Slot, salt: int, within: Mask | None, preempts: bool
     ) -> tuple[Choice, PlacementMetrics] | None:
-        known = self._rankings.get(key := (stack, self.draft.floor.evicts))
+        known = self._rankings.get(key := (stack, self.builder.overlay.evicts))
         if known is None or known[0].behind > _MOST_BEHIND:
-            judgement = Judgement(stack, slot.number)
-            metrics = known[1] if known else judgement.metrics()
-            known = self._rankings[key] = Ranking(judgement), metrics
+            filtered = FilterResult(stack, slot.number)
+            metrics = known[1] if known else filtered.metrics()
+            known = self._rankings[key] = Ranking(filtered), metrics
         choice = known[0].choose_for(slot, salt, among=within, preempts=preempts)
         return choice and (choice, known[1])

@@ -22,7 +22,7 @@ def by_topology(parts: Sequence[Part], on: NodeTable | None = None) -> Waiting |
 
 def never_fits(parts: Sequence[Part]) -> Waiting:
     """The words for a unit that would not fit on the empty pool."""
-    if found := by_topology(parts, NodeTable.unused(parts[0].stack.draft.fleet)):
+    if found := by_topology(parts, NodeTable.unused(parts[0].stack.builder.fleet)):
         detail = f"no single {found.detail} could hold it, even if its ready nodes were empty"
         return Waiting(reason=Reason.NEVER_FITS, detail=detail)
     return NEVER_FITS
@@ -44,8 +44,8 @@ def by_rival_claims(parts: Sequence[Part]) -> Waiting | None:
     """Whether members that could each have their volumes cannot all have them, even with room."""
     if is_plain(parts) or not any(part.stack.ask.group.volumes for part in parts):
         return None
-    draft = parts[0].stack.draft.with_nodes_emptied()
-    anew = [part._replace(stack=Stack(draft, *part.stack.ask.owner)) for part in parts]
-    if Placer(draft, Trial()).attempt(anew):
+    builder = parts[0].stack.builder.with_nodes_emptied()
+    anew = [part._replace(stack=Stack(builder, *part.stack.ask.owner)) for part in parts]
+    if Placer(builder, Trial()).attempt(anew):
         return None
     return Waiting(reason=Reason.FILTERED, detail="its members cannot all have their volumes")

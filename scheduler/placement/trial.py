@@ -7,7 +7,7 @@ from ...state.tables.rows import AllocRow
 from ...structs import Allocation, PlacementMetrics
 from ...structs.alloc import allocation_from
 from ..feasibility.stack import Stack
-from ..plan.builder import Draft
+from ..plan.builder import PlanBuilder
 from ..ranking.ranking import Choice
 from ..reconcile.changes import Slot
 
@@ -26,7 +26,7 @@ class Spot(NamedTuple):
         (job, group), fit = self.stack.ask.owner, self.choice.fit
         fields = {"id": self.alloc_id, "name": f"{job.id}.{group.name}[{self.slot.number}]"}
         fields |= {"job": job, "group": group.name, "resources": fit.resources}
-        return allocation_from(fields | {"node_id": self.stack.draft.fleet.nodes[fit.row].id})
+        return allocation_from(fields | {"node_id": self.stack.builder.fleet.nodes[fit.row].id})
 
 
 class Trial:
@@ -46,20 +46,20 @@ class Trial:
     def on_undo(self, step: Callable[[], object]) -> None:
         self._undo.append(step)
 
-    def release(self, draft: Draft, rows: Iterable[AllocRow]) -> None:
+    def release(self, builder: PlanBuilder, rows: Iterable[AllocRow]) -> None:
         for row in rows:
-            if row.id not in draft.released:
-                draft.release(row)
-                self._undo.append(lambda row=row: draft.restore(row))
+            if row.id not in builder.released:
+                builder.release(row)
+                self._undo.append(lambda row=row: builder.restore(row))
 
     def note(self, spot: Spot) -> None:
         self.spots.append(spot)
         self._undo.append(self.spots.pop)
 
     def book(self, spot: Spot) -> None:
-        draft, fit, alloc = spot.stack.draft, spot.choice.fit, spot.sketch()
-        self.release(draft, fit.victims or ())
+        builder, fit, alloc = spot.stack.builder, spot.choice.fit, spot.sketch()
+        self.release(builder, fit.victims or ())
         self.note(spot)
         has_volumes = bool(spot.stack.ask.group.volumes)
-        draft.book(fit.row, alloc, 1, has_volumes)
-        self._undo.append(lambda: draft.book(fit.row, alloc, -1, has_volumes))
+        builder.book(fit.row, alloc, 1, has_volumes)
+        self._undo.append(lambda: builder.book(fit.row, alloc, -1, has_volumes))

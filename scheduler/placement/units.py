@@ -13,24 +13,24 @@ from typing import NamedTuple
 
 from ...state.columns.fleet import Mask
 from ...state.tables.alloc_reads import JobKey
-from ...state.tables.backoff import Setbacks
+from ...state.tables.backoff import Backoff
 from ...state.tables.rows import AllocRow
 from ...structs import Allocation, Job, Plan, Reservation, Waiting
 from ...structs.evaluation import Wait
 from ...structs.frozen import EMPTY, FrozenDict, amended
-from ..feasibility.result import Judgement
+from ..feasibility.result import FilterResult
 from ..feasibility.stack import Stack
 from ..interface import Context, passing
-from ..queues.attempt import Turn, on_free_room, seek
-from ..queues.equivalence import Line
+from ..queues.attempt import Attempt, on_free_room, seek
+from ..queues.equivalence import EquivalenceClass
 from ..queues.in_place import InPlace
-from ..queues.pool import NO_CAPACITY, Claim, Contest, Stage, most_telling
+from ..queues.pool import NO_CAPACITY, Action, PoolState, QuotaRequest, most_telling
 from ..queues.starving import reserve
 from ..queues.victims.search import Found
 from ..reconcile.changes import UNNEEDED, UPDATING, Changes, Odds, Slot
 from ..reconcile.gangs import CORE, has_topology
 from ..reconcile.updates import UpdateKinds
-from .alternatives import Prospect, each_minimum, each_slot
+from .alternatives import SlotTraits, each_minimum, each_slot
 from .gang_watch import watch_gang
 from .generic import GenericRun
 from .placer import Part, Placer, ask_of, could_ever_fit, largest_first
@@ -52,7 +52,7 @@ class UnitRun(GenericRun):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._stacks: dict[tuple[str, int], Stack] = {}
-        self._placer = Placer(self.draft, Trial())
+        self._placer = Placer(self.builder, Trial())
         self.in_place: InPlace | None = None
         self._has_placed = False
         self._is_update = False
@@ -77,7 +77,7 @@ class UnitRun(GenericRun):
                 self.todo[name] = deque(slot for _, slot in odds)
                 self._choices[name] = max(count, sum(each is not Odds.NONE for each, _ in odds))
         row = context.snapshot.job_row(self.job.key)
-        self._setbacks = Setbacks.of(row.setbacks if row else b"")
+        self._backoff = Backoff.of(row.setbacks if row else b"")
 
     def stack(self, group_name: str, version: Job | None = None) -> Stack:
         key = group_name, (version or self.job).version
@@ -97,13 +97,13 @@ class UnitRun(GenericRun):
         return replace
 
     def may_update(self, row: AllocRow) -> bool:
-        self.in_place = self.in_place or InPlace(self.draft, self.job)
+        self.in_place = self.in_place or InPlace(self.builder, self.job)
         return super().may_update(row) and self.in_place.admits(row)
 
     @contextmanager
     def _set_aside(self, rows: Sequence[AllocRow]) -> Iterator[None]:
         """Free their room and claims for the block, and take back all that it tries."""
-        self._placer.trial.release(self.draft, rows)
+        self._placer.trial.release(self.builder, rows)
         try:
             yield
         finally:
@@ -125,14 +125,14 @@ class UnitRun(GenericRun):
             return each_slot(self.todo[want], partial(self._prospect, want))
         return iter([None])
 
-    def _prospect(self, name: str) -> Prospect:
+    def _prospect(self, name: str) -> SlotTraits:
         slot, leaving, anchors = self.todo[name][0], self.leaving(name), has_topology(self.job)
         given = ((row.job.version, row.charge, anchors and row.node_id) for row in leaving)
         stack = self.stack(name, slot.job)
         with self._set_aside(leaving if stack.varies else ()):
             nodes = passing(stack.allowed, stack.varying(slot.number))
-        freed = self.draft.fleet.mask(row.node_id for row in leaving)
-        return Prospect((slot.job is None, *given), nodes, freed)
+        freed = self.builder.fleet.mask(row.node_id for row in leaving)
+        return SlotTraits((slot.job is None, *given), nodes, freed)
 
     def _has_own_volumes(self, name: str) -> bool:
         return self.stack(name, self.todo[name][0].job).ask.differs_by_index
@@ -184,30 +184,30 @@ class UnitRun(GenericRun):
         rows = [slot.previous for slot in slots if slot.stop_previous]
         rows += self._surplus if want == CORE else ()
         return [
-            row for row in rows if row and not row.terminal and row.id not in self.draft.released
+            row for row in rows if row and not row.terminal and row.id not in self.builder.released
         ]
 
-    def claim(self, contest: Contest, want: str) -> Claim:
-        return contest.claim(self.job, self._setbacks, ask_of(self.parts(want)), self.leaving(want))
+    def request(self, pool: PoolState, want: str) -> QuotaRequest:
+        return pool.request(self.job, self._backoff, ask_of(self.parts(want)), self.leaving(want))
 
     def serve(
         self,
-        contest: Contest,
+        pool: PoolState,
         want: str,
-        stage: Stage,
+        action: Action,
         spared: Collection[JobKey] = (),
-        line: Line | None = None,
+        unit_class: EquivalenceClass | None = None,
         *,
         on_ledger: bool = False,
     ) -> Served | Waiting | None:
         """Place one unit, or say why not. None if that would evict from a job that is `spared`.
 
-        The jobs of a `line` share what they can of the search. With `on_ledger`, the caller books
+        The jobs of a class share what they can of the search. With `on_ledger`, the caller books
         what is served.
         """
         refusals = []
         for among in self._each_unlike(want):
-            served = self._serve_first(contest, want, stage, spared, line, on_ledger, among)
+            served = self._serve_first(pool, want, action, spared, unit_class, on_ledger, among)
             if not isinstance(served, Waiting):
                 return served
             refusals.append(served)
@@ -215,61 +215,68 @@ class UnitRun(GenericRun):
 
     def _serve_first(
         self,
-        contest: Contest,
+        pool: PoolState,
         want: str,
-        stage: Stage,
+        action: Action,
         spared: Collection[JobKey],
-        line: Line | None,
+        unit_class: EquivalenceClass | None,
         on_ledger: bool,
         among: Mask | None,
     ) -> Served | Waiting | None:
         parts, leaving = self.parts(want), self.leaving(want)
-        placer, sought = (line and contest.scouts.finder(line, parts)) or (self._placer, parts)
+        placer, sought = (unit_class and pool.scouts.finder(unit_class, parts)) or (
+            self._placer,
+            parts,
+        )
         job = parts[0].stack.ask.job
         # While canaries wait, a repair runs the earlier version, and is charged to its queue.
-        job = job if contest.books.leaf(job.queue) else self.job
-        claim = partial(contest.claim, job, self._setbacks, leaving=leaving)
-        if refusal := contest.refusal(claim(ask_of(parts)), stage):
+        job = job if pool.queues.leaf(job.queue) else self.job
+        request = partial(pool.request, job, self._backoff, leaving=leaving)
+        if refusal := pool.refusal(request(ask_of(parts)), action):
             return refusal
         with self._set_aside(leaving):
-            outcome = seek(contest, stage, claim, placer, sought, among)
+            outcome = seek(pool, action, request, placer, sought, among)
         if isinstance(outcome, Waiting):
-            return (stage is Stage.FREE and by_topology(parts)) or outcome
-        found, turn = outcome
+            return (action is Action.ALLOCATE and by_topology(parts)) or outcome
+        found, attempt = outcome
         if any(each.job.key in spared for each in found.victims):
             return None
         if sought is not parts:
             found = found._replace(spots=[found.spots[0]._replace(stack=parts[0].stack)])
-        self.draft.floor.waits_for_ledger = on_ledger
-        served = self._accept(found, leaving, turn, contest.reservation)
-        contest.accept(*served, found.victims)
-        self.draft.victims_wait = contest.victims_wait
+        self.builder.overlay.waits_for_ledger = on_ledger
+        served = self._accept(found, leaving, attempt, pool.reservation)
+        pool.accept(*served, found.victims)
+        self.builder.victims_wait = pool.victims_wait
         return served
 
     def _accept(
         self,
         found: Found,
         leaving: Sequence[AllocRow],
-        turn: Turn | None = None,
+        attempt: Attempt | None = None,
         reservation: Reservation | None = None,
     ) -> Served:
-        draft, source = self.draft, turn and turn.source
+        builder, source = self.builder, attempt and attempt.source
         for row in leaving:
-            draft.stop(row, UPDATING)
-        victims = [row for tenant in found.victims for row in tenant.rows]
-        by_spot = _by_spot(found, victims, draft.fleet.rows) if source else None
-        as_guest = set(reservation.node_ids) if reservation and turn and turn.is_guest else ()
+            builder.stop(row, UPDATING)
+        victims = [row for candidate in found.victims for row in candidate.rows]
+        by_spot = _by_spot(found, victims, builder.fleet.rows) if source else None
+        as_backfill = (
+            set(reservation.node_ids) if reservation and attempt and attempt.is_backfill else ()
+        )
         placed = []
         for at, (stack, slot, alloc_id, choice, metrics) in enumerate(found.spots):
             if by_spot is not None:
                 choice = choice._replace(fit=choice.fit._replace(victims=by_spot.get(at, ())))
-            more = {"backfill": True} if draft.fleet.nodes[choice.fit.row].id in as_guest else {}
+            more = (
+                {"backfill": True} if builder.fleet.nodes[choice.fit.row].id in as_backfill else {}
+            )
             placed.append(self.seat(stack, slot, alloc_id, choice, metrics, more))
             self.todo[stack.ask.group.name].popleft()
         if source:
-            for tenant in found.victims:
-                draft.give_cause(
-                    tenant.rows, "reservation" if tenant in source.exempt else source.cause
+            for candidate in found.victims:
+                builder.give_cause(
+                    candidate.rows, "reservation" if candidate in source.exempt else source.cause
                 )
         placed += map(self._move, found.moves)
         self._has_placed, self._needed = True, {}
@@ -284,12 +291,12 @@ class UnitRun(GenericRun):
             stack, fit, choice.scores, metrics, alloc_id, before.name, slot.previous, more
         )
 
-    def reserve(self, contest: Contest, want: str) -> Reservation | None:
-        self.draft.floor.evicts = True
+    def reserve(self, pool: PoolState, want: str) -> Reservation | None:
+        self.builder.overlay.evicts = True
         for among in self._each_unlike(want):
-            claim = self.claim(contest, want)
+            request = self.request(pool, want)
             with self._set_aside(self.leaving(want)):
-                if found := reserve(contest, claim, self._placer, self.parts(want), among):
+                if found := reserve(pool, request, self._placer, self.parts(want), among):
                     return found
         return None
 
@@ -304,12 +311,12 @@ class UnitRun(GenericRun):
                 return self._accept(found, leaving)
         return by_topology(self.parts(want)) or NO_CAPACITY
 
-    def why_not(self, want: str, refusals: Sequence[Waiting], contest: Contest | None) -> Waiting:
+    def why_not(self, want: str, refusals: Sequence[Waiting], pool: PoolState | None) -> Waiting:
         """The cause of a unit's wait, given the refusal of each stage that tried it."""
         if not self.has_want(want):
             return most_telling(refusals or [NEVER_FITS])
         if not self.could_ever_fit(want):
-            bound = contest and contest.books.refusal(self.claim(contest, want).net)
+            bound = pool and pool.queues.refusal(self.request(pool, want).net)
             return bound if bound and bound.ask > bound.bound else never_fits(self.parts(want))
         found = []
         for _ in self._each_unlike(want):
@@ -321,14 +328,14 @@ class UnitRun(GenericRun):
 
     def close(self, waiting: Waiting | None) -> Plan:
         """End the evaluation, leaving a blocked one with this reason if anything is lacking."""
-        self.draft.floor.evicts = False
+        self.builder.overlay.evicts = False
         replaced = self._is_update and not self._has_placed
         if self.job.gang and watch_gang(self, broken=bool(self._needed), replaced=replaced):
             return self._finished()
         for name, count in self.lacking.items():
             slot = self.todo[name][0]
-            judgement = Judgement(self.stack(name, slot.job), slot.number)
-            self.fail(judgement, count)
+            filtered = FilterResult(self.stack(name, slot.job), slot.number)
+            self.fail(filtered, count)
             self.waits = [Wait()]
         if self.waits:
             since = self.context.now if self._has_placed else self._waiting_since()
@@ -344,14 +351,14 @@ class UnitRun(GenericRun):
             waiting = amended(waiting, since=since, needed=FrozenDict(self._needed))
             evaluation = amended(evaluation, queued=FrozenDict(self.queued), waiting=waiting)
         deployment = self.rollout.outcome()[1]
-        return self.draft.plan(evaluation, deployment=deployment, all_at_once=self._is_whole())
+        return self.builder.plan(evaluation, deployment=deployment, all_at_once=self._is_whole())
 
     def _finished(self) -> Plan:
         return self.finish(link=True, all_at_once=self._is_whole())
 
     def _is_whole(self) -> bool:
         job = self.job
-        return job.all_at_once or bool(self._has_placed and (job.gang or self.draft.evicting_on))
+        return job.all_at_once or bool(self._has_placed and (job.gang or self.builder.evicting_on))
 
     def _waiting_since(self) -> datetime:
         context = self.context

@@ -30,9 +30,9 @@ from ...structs.plan import plan_from
 from ...structs.volume import claims_of
 from ..interface import Context
 from ..reconcile.changes import OVERRAN, tallies
-from ..reconcile.unchanged import Steady
-from .claims import ClaimBook
-from .usage import Floor
+from ..reconcile.unchanged import Unchanged
+from .claims import PlannedClaims
+from .usage import UsageOverlay
 
 _BOOKED, _GONE, _STOP, _LOST = Phase.BOOKED, Phase.GONE, DesiredStatus.STOP, ClientStatus.LOST
 _EVICTED = {
@@ -43,29 +43,36 @@ _EVICTED = {
 }
 
 
-class Draft:
+class PlanBuilder:
     """`usage` holds each node's proposed allocations: what this plan stops is gone from it."""
 
     def __init__(
-        self, context: Context, host: "Draft | None" = None, steady: Steady | None = None
+        self,
+        context: Context,
+        host: "PlanBuilder | None" = None,
+        unchanged: Unchanged | None = None,
     ) -> None:
-        """With `steady`, those allocations are counted on their nodes, but are not in `rows`."""
+        """With `unchanged`, those allocations are counted on their nodes, but are not in `rows`."""
         self.context = context
         self.snapshot = snapshot = context.snapshot
-        self.floor = host.floor if host else Floor(snapshot.table)
-        self.fleet, self.usage, self.touched = snapshot.fleet, self.floor.usage, self.floor.touched
+        self.overlay = host.overlay if host else UsageOverlay(snapshot.table)
+        self.fleet, self.usage, self.touched = (
+            snapshot.fleet,
+            self.overlay.usage,
+            self.overlay.touched,
+        )
         self.released: set[str] = host.released if host else set()
-        self._claims: ClaimBook | None = host.claims if host else None
+        self._claims: PlannedClaims | None = host.claims if host else None
 
         pool = context.job and snapshot.find_setting(NodePool, context.job.node_pool)
         self.config = snapshot.scheduler_config().for_pool(pool)
-        self.rows = steady.others if steady else snapshot.job_rows(context.evaluation.job_key)
+        self.rows = unchanged.others if unchanged else snapshot.job_rows(context.evaluation.job_key)
         self.proposed = tallies()
         """The job's allocations that hold room, by group and row."""
         self._live = tallies()
         self._arrays: dict[tuple[str | None, bool], Ints] = {}
         self._key = context.evaluation.job_key
-        for group, members in steady.groups.items() if steady else ():
+        for group, members in unchanged.groups.items() if unchanged else ():
             self.proposed[group].update(counts := Counter(members.node_rows))
             self._live[group].update(counts)
         for stored in self.rows:
@@ -85,20 +92,20 @@ class Draft:
 
     @property
     def table(self) -> NodeTable:
-        return self.floor.table
+        return self.overlay.table
 
     @property
     def changes_stored(self) -> bool:
         return bool(self._stopped or self._updates)
 
-    def of_other(self, job: Job) -> "Draft":
+    def of_other(self, job: Job) -> "PlanBuilder":
         """For trying where another job's allocations would go. It shares this draft's room."""
         evaluation = amended(self.context.evaluation, namespace=job.namespace, job_id=job.id)
-        return Draft(attrs.evolve(self.context, evaluation=evaluation, job=job), self)
+        return PlanBuilder(attrs.evolve(self.context, evaluation=evaluation, job=job), self)
 
     @property
-    def claims(self) -> ClaimBook:
-        self._claims = self._claims or ClaimBook(self.snapshot)
+    def claims(self) -> PlannedClaims:
+        self._claims = self._claims or PlannedClaims(self.snapshot)
         return self._claims
 
     def counts(self, group: str | None, *, live: bool) -> Ints:
@@ -132,21 +139,21 @@ class Draft:
         if (row := self.fleet.rows.get(stored.node_id)) is not None:
             # Room on a node that is down matters only to an explanation.
             is_moot = self.fleet.nodes[row].status == "down" and not self.context.witness
-            if not (self.floor.waits_for_ledger or is_moot):
+            if not (self.overlay.waits_for_ledger or is_moot):
                 self.usage[row] = shifted(self.usage[row], stored.footprint, stored.phase, change)
                 self.touched.append(row)
             if stored.job.key == self._key:
                 self._count_stored(stored, change)
 
-    def with_nodes_emptied(self) -> "Draft":
+    def with_nodes_emptied(self) -> "PlanBuilder":
         """A draft in which all room is free, with the claims that this one's stops leave."""
         unused = attrs.evolve(NodeTable.unused(self.fleet), index=self.snapshot.index)
-        draft = Draft(attrs.evolve(self.context, snapshot=self.snapshot.with_table(unused)))
-        draft.floor.waits_for_ledger = True  # which keeps their room from being freed twice
-        for row in (each for each in draft.rows if each.id in self.released):
-            draft.release(row)
-        draft.floor.waits_for_ledger = False
-        return draft
+        builder = PlanBuilder(attrs.evolve(self.context, snapshot=self.snapshot.with_table(unused)))
+        builder.overlay.waits_for_ledger = True  # which keeps their room from being freed twice
+        for row in (each for each in builder.rows if each.id in self.released):
+            builder.release(row)
+        builder.overlay.waits_for_ledger = False
+        return builder
 
     def release(self, stored: AllocRow) -> None:
         """Set an allocation aside, so that its room and claims are free."""
@@ -197,7 +204,7 @@ class Draft:
 
     def book(self, row: int, alloc: Allocation, times: int, has_volumes: bool) -> None:
         """Give a new allocation its room, or with `times` -1, take that back."""
-        if not self.floor.waits_for_ledger:
+        if not self.overlay.waits_for_ledger:
             self.usage[row] = shifted(self.usage[row], alloc.resources.footprint, _BOOKED, times)
             self.touched.append(row)
         if alloc.job.key == self._key:

@@ -34,7 +34,7 @@ class _Attachments:
                 del counts[row]
 
 
-class ClaimBook:
+class PlannedClaims:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._changes: list[tuple[Claim, int]] = []

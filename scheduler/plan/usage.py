@@ -18,7 +18,7 @@ class _Overlay(dict[int, Usage]):
         return self._under[row]
 
 
-class Floor:
+class UsageOverlay:
     def __init__(self, table: NodeTable) -> None:
         self._base = self._table = table
         self.usage = _Overlay(table.usage)
@@ -27,7 +27,7 @@ class Floor:
         self.evicts = False
         """Whether releasing room is taken as free."""
         self.waits_for_ledger = False
-        """Whether changes are left to a `Ledger` to book, so that they show only after `rebase`."""
+        """Whether changes are left to the cycle to book, so that they show only after `rebase`."""
         self._table_is_at, self._journal_is_at = 0, len(table.journal)
 
     @property
@@ -42,7 +42,7 @@ class Floor:
         return booked.plus(releasing) if releasing.allocs and not self.evicts else booked
 
     def rebase(self) -> None:
-        """For the table of a `Ledger`, which has since booked this plan's changes and others'."""
+        """Follow the cycle's table, which has since booked this plan's changes and others'."""
         journal = self._base.journal
         self.touched += [*self.usage, *journal[self._journal_is_at :]]
         self.usage.clear()

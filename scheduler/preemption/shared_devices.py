@@ -35,7 +35,7 @@ def needed_of(
     return needed
 
 
-def sharers(
+def shared_device_victims(
     source: list[Offer], count: int, taken: Taken, candidates: Sequence[AllocRow], cost: Cost
 ) -> list[AllocRow]:
     """Clear the cheapest card until enough have room, or no more can. It uses up `taken`."""

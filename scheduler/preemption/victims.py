@@ -12,7 +12,7 @@ from ..resources.devices import Offer, free_in, offers, pick_devices, sources
 from ..resources.grant import Grant, grant, lacking
 from ..resources.items import Shortage, Taken
 from ..resources.ports import networks_for, pick_group_ports, pick_task_network
-from .shared_devices import needed_of, sharers, shift
+from .shared_devices import needed_of, shared_device_victims, shift
 
 PRIORITY_GAP = 10
 _PENALTY = 50
@@ -215,7 +215,9 @@ class _Search:
         needed = request.count - len(free_in(source, self._taken()))
 
         if self._is_shared(source):
-            return sharers(source, request.count, self._taken(), self.left, self._cost)
+            return shared_device_victims(
+                source, request.count, self._taken(), self.left, self._cost
+            )
         return _fewest(self.left, lambda row: len(items.intersection(row.footprint.items)), needed)
 
     def _is_shared(self, source: list[Offer]) -> bool:

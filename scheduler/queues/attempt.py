@@ -11,17 +11,17 @@ from ...structs.resources import NO_CHARGE, Charge
 from ..feasibility.counts import charge_for, charges_on
 from ..placement.placer import Part, Placer, ask_of
 from ..placement.trial import Spot
-from .pool import NO_CAPACITY, Claim, Contest, Stage
+from .pool import NO_CAPACITY, Action, PoolState, QuotaRequest
 from .reservations import Access, access
 from .victims.consolidation import Consolidation
 from .victims.search import Found, Loss, OutOfSteps, Search
-from .victims.sources import Guests, Preemption, Reclaim
+from .victims.sources import Backfill, Preemption, Reclaim
 
 _SOURCES = {
-    Stage.RESERVED: Guests,
-    Stage.CONSOLIDATE: Consolidation,
-    Stage.RECLAIM: Reclaim,
-    Stage.PREEMPT: Preemption,
+    Action.RESERVED: Backfill,
+    Action.CONSOLIDATE: Consolidation,
+    Action.RECLAIM: Reclaim,
+    Action.PREEMPT: Preemption,
 }
 _NO_VICTIMS = Waiting(reason=Reason.NO_VICTIMS)
 
@@ -38,13 +38,13 @@ def on_free_room(
 
 
 def seek(
-    contest: Contest,
-    stage: Stage,
-    claim_for: Callable[[Charge], Claim],
+    pool: PoolState,
+    action: Action,
+    request_for: Callable[[Charge], QuotaRequest],
     placer: Placer,
     parts: Sequence[Part],
     among: Mask | None,
-) -> tuple[Found, "Turn"] | Waiting:
+) -> tuple[Found, "Attempt"] | Waiting:
     """Find places that a unit can afford. It leaves the draft as it was.
 
     Cores and shared cards cost more on some nodes. The dearer claim is judged in turn, and if it
@@ -53,12 +53,12 @@ def seek(
     ask = least = ask_of(parts)
     dear, first = None, None
     while True:
-        turn = Turn(contest, claim := claim_for(ask), placer, parts, among)
-        found = (dear and contest.refusal(claim, stage)) or turn.take(stage)
+        attempt = Attempt(pool, request := request_for(ask), placer, parts, among)
+        found = (dear and pool.refusal(request, action)) or attempt.take(action)
         if isinstance(found, Found):
             charges = (spot.choice.fit.resources.charge for spot in found.spots)
             if ask.covers(actual := reduce(Charge.plus, charges)):
-                return found, turn
+                return found, attempt
             ask, dear = Charge(*map(max, ask, actual)), found
         elif dear:
             ask, among, first = least, _cheaper(dear.spots, among), first or found
@@ -69,7 +69,7 @@ def seek(
 
 def _cheaper(spots: Sequence[Spot], among: Mask | None) -> Mask:
     """Without the nodes that cost as much as one of these did, where that is not the least."""
-    nodes = np.array(spots[0].stack.draft.fleet.everywhere if among is None else among)
+    nodes = np.array(spots[0].stack.builder.fleet.everywhere if among is None else among)
     for stack, _, _, (fit, _), _ in spots:
         paid = np.array(fit.resources.charge)
         if (over := paid > charge_for(stack)).any():
@@ -78,59 +78,61 @@ def _cheaper(spots: Sequence[Spot], among: Mask | None) -> Mask:
     return nodes
 
 
-class Turn:
-    """The stage has passed `Contest.refusal`."""
+class Attempt:
+    """The stage has passed `PoolState.refusal`."""
 
     def __init__(
         self,
-        contest: Contest,
-        claim: Claim,
+        pool: PoolState,
+        request: QuotaRequest,
         placer: Placer,
         parts: Sequence[Part],
         among: Mask | None,
     ) -> None:
-        self._contest, self._claim, self._placer, self._parts = contest, claim, placer, parts
+        self._pool, self._request, self._placer, self._parts = pool, request, placer, parts
         self._within = among
-        self.source: Guests | None = None
-        self.is_guest = False
+        self.source: Backfill | None = None
+        self.is_backfill = False
         self._access, self._outside = Access.FREE, None
-        if held := contest.reservation:
-            self._access = access(held, claim.job, claim.leaf.within_quota(claim.ask), contest.now)
-            if self._access is Access.GUEST and self._would_shut_out(held):
+        if held := pool.reservation:
+            self._access = access(
+                held, request.job, request.leaf.within_quota(request.ask), pool.now
+            )
+            if self._access is Access.BACKFILL and self._would_shut_out(held):
                 self._access = Access.NONE
             if self._access is not Access.FREE:
-                self._outside = ~placer.draft.fleet.mask(held.node_ids)
+                self._outside = ~placer.builder.fleet.mask(held.node_ids)
 
     def _would_shut_out(self, held: Reservation) -> bool:
         """A guest that took the holder past a limit would end the reservation, and so stay."""
-        net, key = dict(self._claim.net), (held.queue, False)
+        net, key = dict(self._request.net), (held.queue, False)
         net[key] = net.get(key, NO_CHARGE).plus(Charge(*held.ask))
-        return self._contest.books.refusal(net) is not None
+        return self._pool.queues.refusal(net) is not None
 
-    def take(self, stage: Stage) -> Found | Waiting:
-        self._placer.draft.floor.evicts = stage is not Stage.FREE
+    def take(self, action: Action) -> Found | Waiting:
+        self._placer.builder.overlay.evicts = action is not Action.ALLOCATE
         source = self.source = (
-            _SOURCES[stage](self._contest, self._claim) if stage in _SOURCES else None
+            _SOURCES[action](self._pool, self._request) if action in _SOURCES else None
         )
-        if source and not self._is_worth_a_search(stage, source):
-            return self._failure(stage)
+        if source and not self._is_worth_a_search(action, source):
+            return self._failure(action)
         try:
-            return self._anywhere() or self._why_not(stage)
+            return self._anywhere() or self._why_not(action)
         except OutOfSteps:
             return Waiting(reason=Reason.SEARCH_BUDGET)
 
-    def _is_worth_a_search(self, stage: Stage, source: Guests) -> bool:
-        if stage is Stage.CONSOLIDATE:
+    def _is_worth_a_search(self, action: Action, source: Backfill) -> bool:
+        if action is Action.CONSOLIDATE:
             return True
         most = source.most()
         # Only a unit that could evict may take room that is still being released.
-        could_evict = any(most) or stage is not Stage.PREEMPT
-        return could_evict and self._contest.free.plus(most).covers(self._claim.room)
+        could_evict = any(most) or action is not Action.PREEMPT
+        return could_evict and self._pool.free.plus(most).covers(self._request.room)
 
     def _anywhere(self) -> Found | None:
-        if (found := self._among(self._outside)) or self._access is not Access.GUEST:
+        if (found := self._among(self._outside)) or self._access is not Access.BACKFILL:
             return found
-        self.is_guest = True
+        self.is_backfill = True
         return self._among(None)
 
     def _among(self, among: Mask | None) -> Found | None:
@@ -138,26 +140,26 @@ class Turn:
             among = self._within if among is None else among & self._within
         if self.source is None:
             return on_free_room(self._placer, self._parts, among)
-        steps = self._contest.config.search_budget
+        steps = self._pool.config.search_budget
         search = Search(self._placer, self._parts, self.source, steps)
         if isinstance(self.source, Consolidation):
             return self.source.rehoused(search, self._placer, among)
         return search.run(among)
 
-    def _why_not(self, stage: Stage) -> Waiting:
+    def _why_not(self, action: Action) -> Waiting:
         """Ask again without the rule that may be in the way."""
-        source, held = self.source, self._contest.reservation
+        source, held = self.source, self._pool.reservation
         if source:
             # For the second question too, so that its answer does not change as shields end.
             source.heeds_shields = False
         if source and (until := source.shield_ends) and self._anywhere():
-            self._contest.look_again(until)
+            self._pool.look_again(until)
             return Waiting(reason=Reason.MIN_RUNTIME, until=until)
         if held and self._access is Access.NONE and self._among(None):
             return Waiting(reason=Reason.RESERVED, detail=held.job_id)
-        return self._failure(stage)
+        return self._failure(action)
 
-    def _failure(self, stage: Stage) -> Waiting:
-        if stage is Stage.PREEMPT and self.source and not self.source.suffices(Loss()):
-            return self._contest.books.refusal(self._claim.net) or NO_CAPACITY
-        return _NO_VICTIMS if stage is Stage.RECLAIM else NO_CAPACITY
+    def _failure(self, action: Action) -> Waiting:
+        if action is Action.PREEMPT and self.source and not self.source.suffices(Loss()):
+            return self._pool.queues.refusal(self._request.net) or NO_CAPACITY
+        return _NO_VICTIMS if action is Action.RECLAIM else NO_CAPACITY

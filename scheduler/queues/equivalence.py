@@ -10,38 +10,38 @@ from typing import Any, NamedTuple
 import attrs
 
 from ...state.columns.fleet import Fleet
-from ...state.tables.backoff import Setbacks
+from ...state.tables.backoff import Backoff
 from ...structs import Evaluation, Job, Reservation, Waiting
 from ...structs.resources import NO_CHARGE, Charge
 from ..feasibility.counts import charge_for
 from ..feasibility.stack import Stack
 from ..interface import Context
 from ..placement.placer import Part, could_ever_fit
-from ..plan.builder import Draft
+from ..plan.builder import PlanBuilder
 from ..reconcile.changes import Slot
 
 ORDER = attrgetter("order")
 
 
 @attrs.define(eq=False)
-class Entry:
+class PendingJob:
     """A job with an evaluation that is due or blocked."""
 
     job: Job
     evaluation: Evaluation
     """The one to serve."""
-    setbacks: Setbacks
+    backoff: Backoff
     since: datetime
     spec: tuple[bytes, Job]
     """The job's version as it is stored, with its digest."""
-    wants: list[tuple["Want", "Line"]] = attrs.Factory(list)
+    wants: list[tuple["PendingUnit", "EquivalenceClass"]] = attrs.Factory(list)
 
 
-class Want(NamedTuple):
+class PendingUnit(NamedTuple):
     """A gang's minimum, or the single allocations that one group lacks."""
 
     order: tuple[Any, ...]
-    entry: Entry
+    entry: PendingJob
     group: str
     """`CORE` for a gang's minimum."""
     lacking: tuple[int, ...]
@@ -60,14 +60,14 @@ def gist(waiting: Waiting | None) -> Hashable:
     return waiting.reason, waiting.queue, waiting.resource, waiting.detail, bool(waiting.until)
 
 
-class Line:
+class EquivalenceClass:
     """Its `parts` are the place of each group in the job, and how many of it make one unit."""
 
     def __init__(self, key: Hashable, job: Job, parts: Sequence[tuple[int, int]]) -> None:
-        self.key, self.queue, self.pool, self.parts = key, job.queue, job.node_pool, parts
+        self.key, self.queue, self.pool_name, self.parts = key, job.queue, job.node_pool, parts
         self.replaces = may_replace(job)
         """Whether its one job may give up room, so that only its run knows what it asks for."""
-        self.wants: list[Want] = []
+        self.wants: list[PendingUnit] = []
         self.lacking = [0] * len(parts)
         self.told = Counter[Hashable]()
         self.charge, self.could_fit = NO_CHARGE, True
@@ -79,11 +79,11 @@ class Line:
         self._each: list[Charge] = []
         self._measured_on: Fleet | None = None
 
-    def count(self, want: Want, times: int) -> None:
+    def count(self, want: PendingUnit, times: int) -> None:
         self.lacking = [a + b * times for a, b in zip(self.lacking, want.lacking, strict=True)]
         self.told[want.told] += times
 
-    def following(self, want: Want, count: int) -> list[Entry]:
+    def following(self, want: PendingUnit, count: int) -> list[PendingJob]:
         start = bisect_left(self.wants, want.order, key=ORDER)
         return [each.entry for each in self.wants[start : start + count]]
 
@@ -99,13 +99,13 @@ class Line:
             self._measure(attrs.evolve(context, checks=()), entry.job)
 
     def _measure(self, context: Context, job: Job) -> None:
-        draft = Draft(context)
-        parts = [Part(Stack(draft, job, job.groups[at]), [Slot(0)] * n) for at, n in self.parts]
+        builder = PlanBuilder(context)
+        parts = [Part(Stack(builder, job, job.groups[at]), [Slot(0)] * n) for at, n in self.parts]
         self._each = [charge_for(part.stack) for part in parts]
         self.charge = self._sum([n for _, n in self.parts])
         self.could_fit = could_ever_fit([part for part in parts if part.slots])
         self.varies = any(part.stack.varies for part in parts)
-        self._measured_on = draft.fleet
+        self._measured_on = builder.fleet
 
     def _sum(self, counts: Sequence[int]) -> Charge:
         total = NO_CHARGE
@@ -113,7 +113,7 @@ class Line:
             total = total.plus(charge, count)
         return total
 
-    def demand(self, want: Want | None = None) -> Charge:
+    def demand(self, want: PendingUnit | None = None) -> Charge:
         """Of all that wait in it, or of one."""
         return self._sum(want.lacking if want else self.lacking) if self.could_fit else NO_CHARGE
 

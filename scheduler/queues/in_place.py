@@ -10,13 +10,13 @@ from ...structs import Job, TopologyRule
 from ...structs.frozen import amended
 from ...structs.resources import Charge
 from ..placement.topology import Scope
-from ..plan.builder import Draft
-from .usage import Books
+from ..plan.builder import PlanBuilder
+from .usage import QueueUsage
 
 
 class InPlace:
-    def __init__(self, draft: Draft, job: Job) -> None:
-        self._draft, self._job = draft, job
+    def __init__(self, builder: PlanBuilder, job: Job) -> None:
+        self._builder, self._job = builder, job
         self._homes: dict[str | None, Mask] = {}
         self.shifts: list[Mapping[tuple[str, bool], Charge]] = []
         """What those that it has admitted do to their queues."""
@@ -31,30 +31,30 @@ class InPlace:
         rules = [(None, self._job.topology, row.job.topology)]
         rules += [(row.group, group.topology, was.topology)] if group and was else []
         return all(
-            self._home(name, rule)[self._draft.fleet.rows[row.node_id]]
+            self._home(name, rule)[self._builder.fleet.rows[row.node_id]]
             for name, rule, earlier in rules
             if rule and rule.required and rule != earlier
         )
 
     def _home(self, group: str | None, rule: TopologyRule) -> Mask:
         if group not in self._homes:
-            draft, everywhere = self._draft, self._draft.fleet.everywhere
-            live = draft.counts(group, live=True)
-            home = Scope.of(draft.snapshot, rule).anchored(everywhere, live)
+            builder, everywhere = self._builder, self._builder.fleet.everywhere
+            live = builder.counts(group, live=True)
+            home = Scope.of(builder.snapshot, rule).anchored(everywhere, live)
             self._homes[group] = ~everywhere if home is None else home
         return self._homes[group]
 
     @cached_property
-    def _books(self) -> Books:
-        return Books(self._draft.snapshot, self._job.node_pool)
+    def _queues(self) -> QueueUsage:
+        return QueueUsage(self._builder.snapshot, self._job.node_pool)
 
     def _keeps_limits(self, row: AllocRow) -> bool:
         job = self._job
         if not job.queue or (row.job.queue, row.job.evictable) == (job.queue, job.evictable):
             return True
         net = net_charges([amended(row.full, job=job)], [row])
-        if self._books.refusal(net):
+        if self._queues.refusal(net):
             return False
-        self._books.shift_all(net)
+        self._queues.shift_all(net)
         self.shifts.append(net)
         return True

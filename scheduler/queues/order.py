@@ -6,10 +6,10 @@ from heapq import heapify, heappop, heapreplace
 from typing import Any
 
 from ...structs.resources import WHOLE_DEVICE, Charge
-from .equivalence import Line, Want
-from .usage import Account, Books
+from .equivalence import EquivalenceClass, PendingUnit
+from .usage import Account, QueueUsage
 
-_Head = tuple[Any, Want, Line, Iterator[Want]]
+_Head = tuple[Any, PendingUnit, EquivalenceClass, Iterator[PendingUnit]]
 
 
 def rank(account: Account, held: Charge, ask: Charge, capacity: Charge) -> tuple[Any, ...]:
@@ -39,23 +39,28 @@ def _dominant_ratio(held: Charge, account: Account, capacity: Charge) -> float:
     return ratio
 
 
-class Order:
+class ServiceOrder:
     """It follows the books. A head stays one until `advance` or `drop` is called."""
 
     def __init__(
-        self, books: Books, lines: Iterable[Line], admits: Callable[[Want], bool] = bool
+        self,
+        queues: QueueUsage,
+        classes: Iterable[EquivalenceClass],
+        admits: Callable[[PendingUnit], bool] = bool,
     ) -> None:
-        self._books = books
+        self._queues = queues
         self._heads: dict[str, list[_Head]] = {}
         self._known: dict[Account, tuple[Charge, _Head | None, Any]] = {}
-        for line in lines:
-            if want := next(wants := filter(admits, line.wants), None):
-                self._heads.setdefault(line.queue, []).append((want.order, want, line, wants))
+        for unit_class in classes:
+            if want := next(wants := filter(admits, unit_class.wants), None):
+                self._heads.setdefault(unit_class.queue, []).append(
+                    (want.order, want, unit_class, wants)
+                )
         for heads in self._heads.values():
             heapify(heads)
 
-    def head(self) -> tuple[Want, Line] | None:
-        best = self._best(self._books.tops) if self._heads else None
+    def head(self) -> tuple[PendingUnit, EquivalenceClass] | None:
+        best = self._best(self._queues.tops) if self._heads else None
         return best and best[1:3]
 
     def _best(self, siblings: list[Account]) -> _Head | None:
@@ -74,27 +79,27 @@ class Order:
 
     def _rank(self, account: Account, head: _Head) -> Any:
         if (known := self._known[account][2]) is None:
-            known = rank(account, account.held, head[2].charge, self._books.capacity)
+            known = rank(account, account.held, head[2].charge, self._queues.capacity)
             self._known[account] = account.held, head, known
         return known
 
-    def advance(self, line: Line) -> None:
+    def advance(self, unit_class: EquivalenceClass) -> None:
         """The head wants no more; the next in its line follows."""
-        heads = self._heads[line.queue]
+        heads = self._heads[unit_class.queue]
         wants = heads[0][3]
         if want := next(wants, None):
-            heapreplace(heads, (want.order, want, line, wants))
-            self._forget(line)
+            heapreplace(heads, (want.order, want, unit_class, wants))
+            self._forget(unit_class)
         else:
-            self.drop(line)
+            self.drop(unit_class)
 
-    def drop(self, line: Line) -> None:
+    def drop(self, unit_class: EquivalenceClass) -> None:
         """The head has failed, as would all in its line."""
-        heappop(heads := self._heads[line.queue])
+        heappop(heads := self._heads[unit_class.queue])
         if not heads:
-            del self._heads[line.queue]
-        self._forget(line)
+            del self._heads[unit_class.queue]
+        self._forget(unit_class)
 
-    def _forget(self, line: Line) -> None:
-        for account in self._books.accounts[line.queue].path:
+    def _forget(self, unit_class: EquivalenceClass) -> None:
+        for account in self._queues.accounts[unit_class.queue].path:
             self._known.pop(account, None)

@@ -7,18 +7,26 @@ from datetime import datetime
 from ...state.snapshot import Snapshot
 from ...state.tables import queued
 from ...state.tables.alloc_reads import JobKey
-from ...state.tables.backoff import Setbacks
+from ...state.tables.backoff import Backoff
 from ...structs import Evaluation, Job, NodePool, Queue, SchedulerConfig, Topology
 from ...structs.frozen import EMPTY
 from ..interface import Context
 from ..reconcile.gangs import CORE, has_topology
 from ..resources.ask import needs_of
-from .equivalence import ORDER, SPOKEN_FOR, Entry, Line, Want, gist, may_replace
+from .equivalence import (
+    ORDER,
+    SPOKEN_FOR,
+    EquivalenceClass,
+    PendingJob,
+    PendingUnit,
+    gist,
+    may_replace,
+)
 
 _READ_AHEAD = 256
 
 
-class Roster:
+class PendingQueue:
     """It stays in memory from pass to pass, and reads only the jobs that have changed."""
 
     def __init__(self) -> None:
@@ -28,14 +36,14 @@ class Roster:
         self._clear()
 
     def _clear(self) -> None:
-        self.entries: dict[JobKey, Entry] = {}
+        self.entries: dict[JobKey, PendingJob] = {}
         self._configs: dict[str, SchedulerConfig] = {}
-        self.lines: dict[Hashable, Line] = {}
-        self.unreviewed: dict[JobKey, Entry] = {}
+        self.classes: dict[Hashable, EquivalenceClass] = {}
+        self.unreviewed: dict[JobKey, PendingJob] = {}
         """Only a scheduler can tell what these want."""
-        self.strays: dict[JobKey, Evaluation] = {}
+        self.outside: dict[JobKey, Evaluation] = {}
         """Their jobs are in no queue that takes jobs, or have a scheduler of an embedder's."""
-        self.asleep: dict[JobKey, datetime] = {}
+        self.delayed: dict[JobKey, datetime] = {}
         """When each job's next evaluation is due."""
 
     def catch_up(self, context: Context) -> None:
@@ -45,10 +53,10 @@ class Roster:
         terms = *settings, view.scheduler_config(), bool(context.checks), context.foreign
         if terms != self._terms or self._index < view.head["trimmed_index"]:
             self._clear()
-            keys = queued.jobs_in_line(view)
+            keys = queued.pending_jobs(view)
         else:
-            keys = queued.changed_jobs(view, queued.LINE, self._index)
-            keys.update(key for key, time in self.asleep.items() if time <= context.now)
+            keys = queued.changed_jobs(view, queued.PENDING_JOBS, self._index)
+            keys.update(key for key, time in self.delayed.items() if time <= context.now)
         holders = {each.job_key for each in view.reservations()}
         listed = sorted(keys | (holders ^ self._holders))
         self._index, self._terms, self._holders = view.index, terms, holders
@@ -59,24 +67,24 @@ class Roster:
                 self._read(context, key)
 
     def _forget(self, key: JobKey) -> None:
-        for kept in (self.unreviewed, self.strays, self.asleep):
+        for kept in (self.unreviewed, self.outside, self.delayed):
             kept.pop(key, None)
         if entry := self.entries.pop(key, None):
             self._unlist(entry)
 
-    def _unlist(self, entry: Entry) -> None:
-        for want, line in entry.wants:
-            del line.wants[bisect_left(line.wants, want.order, key=ORDER)]
-            line.count(want, -1)
-            if not line.wants:
-                del self.lines[line.key]
+    def _unlist(self, entry: PendingJob) -> None:
+        for want, unit_class in entry.wants:
+            del unit_class.wants[bisect_left(unit_class.wants, want.order, key=ORDER)]
+            unit_class.count(want, -1)
+            if not unit_class.wants:
+                del self.classes[unit_class.key]
         entry.wants = []
 
     def _read(self, context: Context, key: JobKey) -> None:
         view, due = context.snapshot, []
         for each in view.open_evaluations(key):
             if each.queue and each.wait_until and each.wait_until > context.now:
-                self.asleep[key] = min(each.wait_until, self.asleep.get(key, each.wait_until))
+                self.delayed[key] = min(each.wait_until, self.delayed.get(key, each.wait_until))
             elif each.queue:
                 due.append(each)
         if not due:
@@ -84,15 +92,15 @@ class Roster:
         evaluation = next((each for each in due if each.status == "pending"), due[-1])
         job, row = view.find_job(key), view.job_row(key)
         if not (job and row and is_served(view, job)) or job.type in context.foreign:
-            self.strays[key] = evaluation
+            self.outside[key] = evaluation
             return
         blocked = next((each for each in due if each.status == "blocked" and each.waiting), None)
         waiting = blocked and blocked.waiting
         since = (waiting and waiting.since) or evaluation.create_time or context.now
-        entry = self.entries[key] = Entry(
+        entry = self.entries[key] = PendingJob(
             job,
             evaluation,
-            Setbacks.of(row.setbacks),
+            Backoff.of(row.setbacks),
             since,
             (row.spec, view.spec(row.spec)),
         )
@@ -105,15 +113,19 @@ class Roster:
             self.unreviewed[key] = entry
 
     def list(
-        self, context: Context, entry: Entry, lacking: Mapping[str, int], needed: Mapping[str, int]
+        self,
+        context: Context,
+        entry: PendingJob,
+        lacking: Mapping[str, int],
+        needed: Mapping[str, int],
     ) -> None:
         """Put an entry in its lines, given what each group lacks and what its gang needs."""
         self._unlist(entry)
         job, evaluation, view = entry.job, entry.evaluation, context.snapshot
         self.unreviewed.pop(job.key, None)
-        if (config := self._configs.get(pool := job.node_pool)) is None:
-            config = view.scheduler_config().for_pool(view.find_setting(NodePool, pool))
-            self._configs[pool] = config
+        if (config := self._configs.get(pool_name := job.node_pool)) is None:
+            config = view.scheduler_config().for_pool(view.find_setting(NodePool, pool_name))
+            self._configs[pool_name] = config
         told = gist(evaluation.waiting) if evaluation.status == "blocked" else None
         for name, parts in _units(job, lacking, needed):
             groups = [job.groups[at] for at, _ in parts]
@@ -122,16 +134,22 @@ class Roster:
             own = context.checks or varies or job.key in self._holders or _stands_alone(job)
             growing = bool(job.gang) and name != CORE
             key = (job.key, name) if own else (*_terms_of(entry), growing, *parts, *shapes)
-            line = self.lines.get(key) or self.lines.setdefault(key, Line(key, job, parts))
+            unit_class = self.classes.get(key) or self.classes.setdefault(
+                key, EquivalenceClass(key, job, parts)
+            )
             order = (-job.priority, growing, job.job_modify_index, job.id, job.namespace, parts[0])
-            want = Want(order, entry, name, tuple([lacking.get(g.name, 0) for g in groups]), told)
-            insort(line.wants, want, key=ORDER)
-            line.count(want, 1)
-            entry.wants.append((want, line))
+            want = PendingUnit(
+                order, entry, name, tuple([lacking.get(g.name, 0) for g in groups]), told
+            )
+            insort(unit_class.wants, want, key=ORDER)
+            unit_class.count(want, 1)
+            entry.wants.append((want, unit_class))
             told = SPOKEN_FOR
 
-    def lines_of(self, pool: str) -> Sequence[Line]:
-        return [line for line in self.lines.values() if line.pool == pool]
+    def classes_of(self, pool_name: str) -> Sequence[EquivalenceClass]:
+        return [
+            unit_class for unit_class in self.classes.values() if unit_class.pool_name == pool_name
+        ]
 
 
 def is_served(view: Snapshot, job: Job) -> bool:
@@ -154,7 +172,7 @@ def _stands_alone(job: Job) -> bool:
     return may_replace(job) or (job.status == "running" and has_topology(job))
 
 
-def _terms_of(entry: Entry) -> tuple[Hashable, ...]:
-    job, setbacks = entry.job, entry.setbacks
-    waits = setbacks.barred_index, setbacks.barred_until, setbacks.rests_until
+def _terms_of(entry: PendingJob) -> tuple[Hashable, ...]:
+    job, backoff = entry.job, entry.backoff
+    waits = backoff.barred_index, backoff.barred_until, backoff.rests_until
     return job.queue, job.priority, job.evictable, job.max_runtime, job.topology, *waits

@@ -11,34 +11,34 @@ import numpy as np
 
 from ...state.columns.fleet import CHARGED
 from ...state.db.schema import from_column
-from ...state.tables.backoff import Setbacks
+from ...state.tables.backoff import Backoff
 from ...state.tables.holdings import holdings, net_charges
 from ...state.tables.queued import last_outside_event
 from ...state.tables.rows import AllocRow
 from ...structs import Allocation, Job, Reason, Reservation, Waiting
 from ...structs.resources import NO_CHARGE, Charge
 from ..interface import Context
-from .equivalence import Line
+from .equivalence import EquivalenceClass
 from .scouts import Scouts
-from .usage import Account, Books, nodes_of
-from .victims.candidates import Tenant, Tenants
+from .usage import Account, QueueUsage, nodes_of
+from .victims.candidates import VictimCandidate, VictimCandidates
 
 
-class Stage(IntEnum):
+class Action(IntEnum):
     RESERVED = 0
     """The job that holds the reservation evicts its guests."""
-    FREE = 1
+    ALLOCATE = 1
     CONSOLIDATE = 2
     RECLAIM = 3
     PREEMPT = 4
 
 
-class Claim(NamedTuple):
+class QuotaRequest(NamedTuple):
     """A unit, as the books see it. What it replaces is taken off each amount."""
 
     job: Job
     leaf: Account
-    setbacks: Setbacks
+    backoff: Backoff
     ask: Charge
     """Of its own queue."""
     room: Charge
@@ -67,51 +67,57 @@ def most_telling(reasons: Sequence[Waiting]) -> Waiting:
     return min(reasons, key=lambda each: _TELLING_FIRST.index(each.reason), default=NO_CAPACITY)
 
 
-class Contest:
+class PoolState:
     """The caches that it borrows go back when `borrowed` closes."""
 
-    def __init__(self, context: Context, pool: str, borrowed: ExitStack) -> None:
+    def __init__(self, context: Context, pool_name: str, borrowed: ExitStack) -> None:
         self.context, self.view, self.now = context, context.snapshot, context.now
         self._borrowed = borrowed
         self.config = self.view.scheduler_config()
-        self.books = Books(self.view, pool)
-        self.reservation = self.view.find_setting(Reservation, pool)
+        self.queues = QueueUsage(self.view, pool_name)
+        self.reservation = self.view.find_setting(Reservation, pool_name)
         self.scouts = Scouts()
         self.victims_wait: dict[str, Waiting] = {}
         """See `Plan.victims_wait`."""
         self._passed: dict[str, int] = {}
-        self.gone: set[Tenant] = set()
+        self.gone: set[VictimCandidate] = set()
         self.again_at: datetime | None = None
         """When time alone may change an answer."""
         table = self.view.table
         free = np.maximum(table.fleet.chargeable - table.booked.amounts[CHARGED], 0)
-        self.free = Charge(*(free @ nodes_of(table.fleet, pool)[1]).tolist())
+        self.free = Charge(*(free @ nodes_of(table.fleet, pool_name)[1]).tolist())
         """Never less than there is, releasing room included."""
 
-    def divide(self, lines: Sequence[Line], more: Mapping[str, Charge] | None = None) -> None:
-        pending = dict(more or {})
-        for line in lines:
-            line.measure(self.context)
-            pending[line.queue] = pending.get(line.queue, NO_CHARGE).plus(line.demand())
-        self.books.divide(pending)
+    def divide(
+        self, classes: Sequence[EquivalenceClass], more: Mapping[str, Charge] | None = None
+    ) -> None:
+        demand = dict(more or {})
+        for unit_class in classes:
+            unit_class.measure(self.context)
+            demand[unit_class.queue] = demand.get(unit_class.queue, NO_CHARGE).plus(
+                unit_class.demand()
+            )
+        self.queues.divide(demand)
 
     @cached_property
-    def _tenants(self) -> Tenants:
-        tenants = self._borrowed.enter_context(self.context.shelf.lend(Tenants, self.view.index))
-        tenants.catch_up(self.view)
-        return tenants
+    def _candidates(self) -> VictimCandidates:
+        candidates = self._borrowed.enter_context(
+            self.context.caches.lend(VictimCandidates, self.view.index)
+        )
+        candidates.catch_up(self.view)
+        return candidates
 
-    def tenants(self, queue: str | None = None) -> Tenants:
+    def candidates(self, queue: str | None = None) -> VictimCandidates:
         """Up to date for one queue, or for all."""
-        return self._tenants.refresh(self.view, queue)
+        return self._candidates.refresh(self.view, queue)
 
     @cached_property
     def _lowest_priority(self) -> int:
         return self.view.lowest_priority() or 2**31
 
-    def tenants_in(self, queue: str) -> Iterator[Tenant]:
+    def candidates_in(self, queue: str) -> Iterator[VictimCandidate]:
         """In order, without walking again past those at the front that have gone."""
-        listed, start = self.tenants(queue).by_queue[queue], self._passed.get(queue, 0)
+        listed, start = self.candidates(queue).by_queue[queue], self._passed.get(queue, 0)
         while start < len(listed) and listed[start] in self.gone:
             start += 1
         self._passed[queue] = start
@@ -120,27 +126,30 @@ class Contest:
     def look_again(self, time: datetime) -> None:
         self.again_at = min(time, self.again_at or time)
 
-    def claim(
-        self, job: Job, setbacks: Setbacks, ask: Charge, leaving: Sequence[AllocRow] = ()
-    ) -> Claim:
-        leaf, key = self.books.accounts[job.queue], (job.queue, not job.evictable)
+    def request(
+        self, job: Job, backoff: Backoff, ask: Charge, leaving: Sequence[AllocRow] = ()
+    ) -> QuotaRequest:
+        leaf, key = self.queues.accounts[job.queue], (job.queue, not job.evictable)
         if not leaving:
-            return Claim(job, leaf, setbacks, ask, ask, {key: ask})
+            return QuotaRequest(job, leaf, backoff, ask, ask, {key: ask})
         net, own, room = net_charges((), leaving), ask, ask
         net[key] = net.get(key, NO_CHARGE).plus(ask)
         for row in leaving:
             room = room.plus(charge := row.charge, -1)
             own = own.plus(charge, -(row.job.queue == job.queue))
-        return Claim(job, leaf, setbacks, own, room, net)
+        return QuotaRequest(job, leaf, backoff, own, room, net)
 
     def accept(
-        self, placed: Sequence[Allocation], removed: Sequence[AllocRow], victims: Sequence[Tenant]
+        self,
+        placed: Sequence[Allocation],
+        removed: Sequence[AllocRow],
+        victims: Sequence[VictimCandidate],
     ) -> None:
         self.gone.update(victims)
-        self.books.shift_all(net_charges(placed, removed))
+        self.queues.shift_all(net_charges(placed, removed))
         for each in victims:
             if (name := each.job.queue) not in self.victims_wait:
-                over = self.books.accounts[name].passing(Reason.OVER_SHARE, each.charge)
+                over = self.queues.accounts[name].passing(Reason.OVER_SHARE, each.charge)
                 self.victims_wait.update({name: over} if over else {})
         for allocs, sign in ((placed, -1), (removed, 1)):
             for each in allocs:
@@ -149,66 +158,71 @@ class Contest:
     def is_holder(self, job: Job) -> bool:
         return self.reservation is not None and self.reservation.job_key == job.key
 
-    def needs(self, stage: Stage, lines: Iterable[Line]) -> bool:
+    def needs(self, action: Action, classes: Iterable[EquivalenceClass]) -> bool:
         """False if it could neither place any of them, nor give a new reason."""
-        if stage is Stage.PREEMPT:
-            return any(line.wants[0].entry.job.priority > self._lowest_priority for line in lines)
-        if stage is Stage.CONSOLIDATE:
+        if action is Action.PREEMPT:
+            return any(
+                unit_class.wants[0].entry.job.priority > self._lowest_priority
+                for unit_class in classes
+            )
+        if action is Action.CONSOLIDATE:
             return self.config.max_moves > 0
-        return stage is not Stage.RESERVED or self.reservation is not None
+        return action is not Action.RESERVED or self.reservation is not None
 
-    def refusal(self, claim: Claim, stage: Stage) -> Waiting | None:
+    def refusal(self, request: QuotaRequest, action: Action) -> Waiting | None:
         """What rules a stage out before any node is looked at."""
-        gate = self.books.refusal(claim.net)
-        if stage is Stage.PREEMPT:
-            return self._may_not_preempt(claim, gate)
-        if found := gate or self._rest(claim, only_if_missed=stage is not Stage.RECLAIM):
+        gate = self.queues.refusal(request.net)
+        if action is Action.PREEMPT:
+            return self._may_not_preempt(request, gate)
+        if found := gate or self._rest(request, only_if_missed=action is not Action.RECLAIM):
             return found
-        if stage is Stage.RESERVED:
-            return None if self.is_holder(claim.job) else NO_CAPACITY
-        if stage is Stage.RECLAIM:
-            return self._may_not_reclaim(claim) or self._barred(claim)
-        if not self.free.covers(claim.room):
+        if action is Action.RESERVED:
+            return None if self.is_holder(request.job) else NO_CAPACITY
+        if action is Action.RECLAIM:
+            return self._may_not_reclaim(request) or self._barred(request)
+        if not self.free.covers(request.room):
             return NO_CAPACITY
-        if stage is Stage.FREE:
+        if action is Action.ALLOCATE:
             return None
-        can_move = self.config.max_moves and any(top.held != top.firm for top in self.books.tops)
-        return self._barred(claim) if can_move else NO_CAPACITY
+        can_move = self.config.max_moves and any(
+            top.held != top.non_preemptible for top in self.queues.tops
+        )
+        return self._barred(request) if can_move else NO_CAPACITY
 
-    def _may_not_reclaim(self, claim: Claim) -> Waiting | None:
-        asked, own = claim.ask.asked, claim.leaf.held
-        if not any(sum([top.held[at] for top in self.books.tops]) > own[at] for at in asked):
+    def _may_not_reclaim(self, request: QuotaRequest) -> Waiting | None:
+        asked, own = request.ask.asked, request.leaf.held
+        if not any(sum([top.held[at] for top in self.queues.tops]) > own[at] for at in asked):
             return NO_CAPACITY
-        return claim.leaf.passing(Reason.OVER_SHARE, claim.leaf.governed(claim.ask))
+        return request.leaf.passing(Reason.OVER_SHARE, request.leaf.governed(request.ask))
 
-    def _may_not_preempt(self, claim: Claim, gate: Waiting | None) -> Waiting | None:
+    def _may_not_preempt(self, request: QuotaRequest, gate: Waiting | None) -> Waiting | None:
         """A limit is judged later, with the victims gone."""
-        leaf = claim.leaf
-        if leaf.held == leaf.firm or self._lowest_priority >= claim.job.priority:
+        leaf = request.leaf
+        if leaf.held == leaf.non_preemptible or self._lowest_priority >= request.job.priority:
             return gate or NO_CAPACITY
-        if not claim.job.evictable:
+        if not request.job.evictable:
             quota = Reason.NON_PREEMPTIBLE_OVER_QUOTA
-            more = claim.net[leaf.name, True]
+            more = request.net[leaf.name, True]
             if found := next(filter(None, (a.passing(quota, more) for a in leaf.path)), None):
                 return found
-        return self._barred(claim)
+        return self._barred(request)
 
-    def _barred(self, claim: Claim) -> Waiting | None:
-        if (until := claim.setbacks.barred_until) is None:
+    def _barred(self, request: QuotaRequest) -> Waiting | None:
+        if (until := request.backoff.barred_until) is None:
             return None
-        if last_outside_event(self.view) <= claim.setbacks.barred_index:
+        if last_outside_event(self.view) <= request.backoff.barred_index:
             return Waiting(reason=Reason.BACKOFF, detail=_BARRED + "a job, node or queue changes")
         if until <= self.now:
             return None
         self.look_again(until)
         return Waiting(reason=Reason.BACKOFF, detail=_BARRED + "its back-off ends", until=until)
 
-    def _rest(self, claim: Claim, *, only_if_missed: bool) -> Waiting | None:
+    def _rest(self, request: QuotaRequest, *, only_if_missed: bool) -> Waiting | None:
         """It could not reclaim in any case. Saying so in these words keeps its reason steady."""
-        until, leaf = claim.setbacks.rests_until, claim.leaf
+        until, leaf = request.backoff.rests_until, request.leaf
         if until is None or until <= self.now:
             return None
-        over = [at for at in claim.ask.asked if leaf.held[at] + claim.ask[at] > leaf.share[at]]
+        over = [at for at in request.ask.asked if leaf.held[at] + request.ask[at] > leaf.share[at]]
         if over and only_if_missed:
             return self._yielding(leaf, over, until)
         if over:
@@ -220,7 +234,7 @@ class Contest:
         known = holdings(self.view)
         starts = [
             from_column(known[each.name].grown)
-            for each in self.books.accounts.values()
+            for each in self.queues.accounts.values()
             if each is not leaf and each.name in known
             if any(each.held[at] < each.share[at] for at in over)
         ]

@@ -5,12 +5,12 @@ from enum import Enum
 
 from ...state.tables.rows import BACKFILL
 from ...structs import Job, Reservation
-from .victims.candidates import Tenant, Tenants
+from .victims.candidates import VictimCandidate, VictimCandidates
 
 
 class Access(Enum):
     FREE = "free"
-    GUEST = "guest"
+    BACKFILL = "guest"
     """Only if it fits nowhere else, and only until the holder can start."""
     NONE = "none"
 
@@ -24,16 +24,16 @@ def access(reservation: Reservation, job: Job, within_quota: bool, now: datetime
     start = reservation.expected_start
     if exempt or (start and job.max_runtime and now + job.max_runtime <= start):
         return Access.FREE
-    return Access.GUEST if job.evictable else Access.NONE
+    return Access.BACKFILL if job.evictable else Access.NONE
 
 
-def guests_of(tenants: Tenants, reservation: Reservation) -> list[Tenant]:
+def backfill_of(candidates: VictimCandidates, reservation: Reservation) -> list[VictimCandidate]:
     nodes, since = set(reservation.node_ids), reservation.create_index
-    guests = [
+    backfill = [
         each
-        for each in tenants.backfill
+        for each in candidates.backfill
         if any(
             r.flags & BACKFILL and r.node_id in nodes and r.create_index > since for r in each.rows
         )
     ]
-    return sorted(guests, key=lambda each: each.order)
+    return sorted(backfill, key=lambda each: each.order)

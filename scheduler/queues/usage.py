@@ -29,7 +29,7 @@ class Account:
     """One queue's. Its sums include its descendants."""
 
     demand: Sequence[int] = NO_CHARGE
-    """In the units of a quota. This and the next three are set by `Books.divide`."""
+    """In the units of a quota. This and the next three are set by `QueueUsage.divide`."""
     share: Bounds = NO_CHARGE
     entitlement: Bounds = NO_CHARGE
     use: Sequence[float] = NO_CHARGE
@@ -46,7 +46,7 @@ class Account:
             outer or min(bounds) < math.inf
             for outer, *bounds in zip(above, self.quota, self.limit, strict=True)
         ]
-        self.held = self.firm = NO_CHARGE
+        self.held = self.non_preemptible = NO_CHARGE
 
     @property
     def path(self) -> Sequence["Account"]:
@@ -76,7 +76,7 @@ class Account:
 
     def standing(self, reason: Reason) -> tuple[Charge, Bounds]:
         if reason is Reason.NON_PREEMPTIBLE_OVER_QUOTA:
-            return self.firm, self.quota
+            return self.non_preemptible, self.quota
         return self.held, self.limit if reason is Reason.OVER_LIMIT else self.share
 
     def figures(self, reason: Reason, resource: str) -> dict:
@@ -85,16 +85,16 @@ class Account:
         return {"resource": resource, "held": held.whole[at], "bound": bound}
 
 
-class Books:
+class QueueUsage:
     """It is made for one pass or one commit, and follows the plans that are accepted."""
 
-    def __init__(self, view: Snapshot, pool: str) -> None:
-        self._view, self.pool, tree = view, pool, view.queue_tree()
+    def __init__(self, view: Snapshot, pool_name: str) -> None:
+        self._view, self.pool_name, tree = view, pool_name, view.queue_tree()
         self.accounts: dict[str, Account] = {}
         """Each parent before its children."""
         self.tops: list[Account] = []
         self.capacity = NO_CHARGE
-        for name in [name for name, own in tree.pools.items() if own == pool]:
+        for name in [name for name, own in tree.pools.items() if own == pool_name]:
             parent = self.accounts.get(tree.queues[name].parent)
             account = self.accounts[name] = Account(tree.queues[name], parent)
             (parent.children if parent else self.tops).append(account)
@@ -106,27 +106,30 @@ class Books:
         account = self.accounts.get(name)
         return None if account is None or account.children else account
 
-    def shift(self, name: str, held: Charge, firm: Charge) -> None:
+    def shift(self, name: str, held: Charge, non_preemptible: Charge) -> None:
         for account in self.accounts[name].path if name in self.accounts else ():
             account.held = account.held.plus(held)
-            if firm is not NO_CHARGE:
-                account.firm = account.firm.plus(firm)
+            if non_preemptible is not NO_CHARGE:
+                account.non_preemptible = account.non_preemptible.plus(non_preemptible)
 
     def shift_all(self, net: Mapping[tuple[str, bool], Charge]) -> None:
         """By what `net_charges` returns."""
-        for (name, is_firm), charge in net.items():
-            self.shift(name, charge, charge if is_firm else NO_CHARGE)
+        for (name, is_non_preemptible), charge in net.items():
+            self.shift(name, charge, charge if is_non_preemptible else NO_CHARGE)
 
     def refusal(self, net: Mapping[tuple[str, bool], Charge]) -> Waiting | None:
         """Whether such a shift would pass a limit, or put non-preemptible work over a quota."""
         held: dict[Account, Charge] = {}
-        firm: dict[Account, Charge] = {}
-        for (name, is_firm), charge in net.items():
+        non_preemptible: dict[Account, Charge] = {}
+        for (name, is_non_preemptible), charge in net.items():
             leaf = self.accounts.get(name)
-            for account in leaf.path if leaf and (is_firm or leaf.is_limited) else ():
-                for sums in (held, firm)[: 1 + is_firm]:
+            for account in leaf.path if leaf and (is_non_preemptible or leaf.is_limited) else ():
+                for sums in (held, non_preemptible)[: 1 + is_non_preemptible]:
                     sums[account] = sums[account].plus(charge) if account in sums else charge
-        for reason, sums in ((Reason.OVER_LIMIT, held), (Reason.NON_PREEMPTIBLE_OVER_QUOTA, firm)):
+        for reason, sums in (
+            (Reason.OVER_LIMIT, held),
+            (Reason.NON_PREEMPTIBLE_OVER_QUOTA, non_preemptible),
+        ):
             for account, more in sums.items():
                 if found := account.passing(reason, more):
                     return found
@@ -135,7 +138,7 @@ class Books:
     def measure(self) -> Charge:
         """The pool's ready nodes, less what unqueued jobs hold there."""
         table, view = self._view.table, self._view
-        own, ready = nodes_of(table.fleet, self.pool)
+        own, ready = nodes_of(table.fleet, self.pool_name)
         booked = table.booked.amounts[CHARGED]
         unqueued = Charge(*(booked @ own).tolist())
         for top in self.tops:
@@ -151,7 +154,7 @@ class Books:
     def divide(self, pending: Mapping[str, Charge]) -> None:
         """Work out every share, given what waits in each leaf."""
         self.capacity, policy = self.measure(), self._view.scheduler_config().usage
-        use = recent_use(self._view, self.pool) if policy else {}
+        use = recent_use(self._view, self.pool_name) if policy else {}
         for account in reversed(self.accounts.values()):
             if children := account.children:
                 asked = map(sum, zip(*[each.demand for each in children], strict=True))
@@ -182,17 +185,17 @@ def _divide_among(siblings: Sequence[Account], total: Bounds, k: float) -> None:
         account.entitlement = [*map(min, map(max, account.quota, share), account.limit)]
 
 
-def nodes_of(fleet: Fleet, pool: str) -> tuple[Mask, Mask]:
+def nodes_of(fleet: Fleet, pool_name: str) -> tuple[Mask, Mask]:
     """All of a pool's nodes, and those that are ready and eligible."""
 
     def find() -> tuple[Mask, Mask]:
-        own = fleet.field("pool").where(pool.__eq__)
+        own = fleet.field("pool").where(pool_name.__eq__)
         return own, own & fleet.ready
 
-    return fleet.remember(("pool", pool), find)
+    return fleet.remember(("pool", pool_name), find)
 
 
-def capacity_of(view: Snapshot, pool: str) -> list[int]:
+def capacity_of(view: Snapshot, pool_name: str) -> list[int]:
     """In the units of a quota."""
-    pairs = zip(Books(view, pool).measure(), UNITS, strict=True)
+    pairs = zip(QueueUsage(view, pool_name).measure(), UNITS, strict=True)
     return [amount // unit for amount, unit in pairs]

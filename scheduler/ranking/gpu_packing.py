@@ -9,7 +9,7 @@ from ..feasibility.stack import Stack
 
 class GpuPacking:
     def __init__(self, stack: Stack) -> None:
-        self._fleet = fleet = stack.draft.fleet
+        self._fleet = fleet = stack.builder.fleet
         self._has, self._ask = fleet.chargeable[2], charge_for(stack).gpu
         self._most = fleet.remember("most GPUs", lambda: int(self._has.max(initial=1)))
 

@@ -26,32 +26,32 @@ class Fit(NamedTuple):
     """None for an ordinary placement. Empty if releasing room is enough."""
 
 
-class Fitter:
+class NodeFitter:
     def __init__(self, stack: Stack) -> None:
-        self._draft, self._ask = stack.draft, stack.ask
-        self._nodes, self._algorithm = stack.draft.fleet.nodes, stack.draft.config.algorithm
+        self._builder, self._ask = stack.builder, stack.ask
+        self._nodes, self._algorithm = stack.builder.fleet.nodes, stack.builder.config.algorithm
         self._plain = Grant(stack.ask.amounts)
         self.outranked: dict[int, list[AllocRow]] = {}
         """By row, the allocations that could be victims, or are already stopping."""
         self._ranked = not stack.ask.job.type.on_every_node
         job, by_fragments = stack.ask.job, self._algorithm is Algorithm.FRAGMENTATION
         # Its cached scores take releasing room as used.
-        by_fragments = by_fragments and not stack.draft.floor.evicts
+        by_fragments = by_fragments and not stack.builder.overlay.evicts
         packs = bool(stack.ask.gpus and (job.queue or job.gang))
         self.packing = GpuPacking(stack) if packs and not by_fragments else None
         apart = self._ranked and not (packs or job.gang)
-        self.repelled_by = stack.draft.proposed[stack.ask.group.name] if apart else {}
+        self.repelled_by = stack.builder.proposed[stack.ask.group.name] if apart else {}
         """By row, the allocations that count for `job-anti-affinity`."""
-        self.fragmentation = Fragmentation(stack.draft, stack.ask) if by_fragments else None
+        self.fragmentation = Fragmentation(stack.builder, stack.ask) if by_fragments else None
 
     def fit(self, row: int, salt: int = 0) -> Fit | None:
         ask, node = self._ask, self._nodes[row]
-        held = self._draft.floor.held_on(row)
+        held = self._builder.overlay.held_on(row)
         if not ask.amounts_fit(node, held) or (self.packing and self.packing.left(row, held) < 0):
             return None
         if self.fragmentation and ask.only_device:
             return self._scored(row, held, None, salt)
-        given = grant_on(ask, self._draft.fleet, row, held, salt) if ask.itemised else self._plain
+        given = grant_on(ask, self._builder.fleet, row, held, salt) if ask.itemised else self._plain
         return None if isinstance(given, Shortage) else self._scored(row, held, given, salt)
 
     def _scored(self, row: int, held: Footprint, given: Grant | None, salt: int) -> Fit | None:
@@ -83,40 +83,40 @@ class Fitter:
 
         Only a job that could win some node by evicting may use releasing room instead.
         """
-        fleet, job = self._draft.fleet, self._ask.job
-        lowest = self._draft.snapshot.lowest_priority()
+        fleet, job = self._builder.fleet, self._ask.job
+        lowest = self._builder.snapshot.lowest_priority()
         if lowest is None or lowest > job.priority - PRIORITY_GAP:
             return []
         used = [fleet.nodes[row].id for row in rows]
-        for stored in self._draft.snapshot.holders(used, job.priority - PRIORITY_GAP):
+        for stored in self._builder.snapshot.holders(used, job.priority - PRIORITY_GAP):
             if stored.job.key != job.key and self._may_go(stored):
                 self.outranked.setdefault(fleet.rows[stored.node_id], []).append(stored)
         return [row for row in self.outranked if self._could_win(row)]
 
     def _may_go(self, stored: AllocRow) -> bool:
-        draft, job = self._draft, stored.job
+        builder, job = self._builder, stored.job
         if stored.terminal or not job.queue:
             return stored.terminal or job.evictable
-        until = shielded_until(draft.snapshot, stored) if job.evictable else None
-        if until and until > draft.context.now:
-            draft.look_again = min(until, draft.look_again or until)
+        until = shielded_until(builder.snapshot, stored) if job.evictable else None
+        if until and until > builder.context.now:
+            builder.look_again = min(until, builder.look_again or until)
             return False
         return job.evictable
 
     def _could_win(self, row: int) -> bool:
-        draft, node = self._draft, self._nodes[row]
-        gone = (each.footprint for each in self.outranked[row] if each.id not in draft.released)
-        held = draft.usage[row].held.minus(total(gone))
+        builder, node = self._builder, self._nodes[row]
+        gone = (each.footprint for each in self.outranked[row] if each.id not in builder.released)
+        held = builder.usage[row].held.minus(total(gone))
         fits = self._ask.amounts_fit(node, held)
         return fits and isinstance(grant(self._ask, node, held.items), Grant)
 
     def evict(self, row: int, salt: int = 0) -> Fit | None:
         """Fit on releasing room and, if that is not enough, on that of the surveyed allocations."""
-        draft, node = self._draft, self._draft.fleet.nodes[row]
+        builder, node = self._builder, self._builder.fleet.nodes[row]
         outranked = self.outranked.get(row, ())
-        candidates = [r for r in outranked if not r.terminal and r.id not in draft.released]
+        candidates = [r for r in outranked if not r.terminal and r.id not in builder.released]
         found = find_victims(
-            self._ask, node, draft.usage[row].booked, candidates, draft.preempted, salt
+            self._ask, node, builder.usage[row].booked, candidates, builder.preempted, salt
         )
         if found is None:
             return None
@@ -130,4 +130,4 @@ class Fitter:
 
     def _without(self, row: int, victims: Sequence[AllocRow]) -> Footprint:
         """What stays booked."""
-        return self._draft.usage[row].booked.minus(total(each.footprint for each in victims))
+        return self._builder.usage[row].booked.minus(total(each.footprint for each in victims))

@@ -11,11 +11,11 @@ from ...state.columns.fleet import ALLOCS, CPU, MEMORY, Column, Floats, Mask
 from ...structs import ClientStatus
 from ...structs.frozen import FrozenDict
 from ...structs.volume import sticky_sources
-from ..feasibility.result import Judgement
+from ..feasibility.result import FilterResult
 from ..feasibility.stack import Stack
 from ..interface import passing
 from ..reconcile.changes import Slot
-from .node_fit import Fit, Fitter
+from .node_fit import Fit, NodeFitter
 from .scoring import FitScores, SpreadScorer
 
 CLOSED = -np.inf
@@ -55,7 +55,7 @@ class _Board:
 
 
 def _spread_scorers(stack: Stack) -> list[SpreadScorer]:
-    fleet, ask = stack.draft.fleet, stack.ask
+    fleet, ask = stack.builder.fleet, stack.ask
     weights = sum(each.weight for each in ask.spreads) or 1
     return [
         SpreadScorer(fleet, each, ask.group.count, each.weight / weights, stack.allowed)
@@ -66,29 +66,29 @@ def _spread_scorers(stack: Stack) -> list[SpreadScorer]:
 class Ranking:
     """Ties go to the lowest row: the node that registered first."""
 
-    def __init__(self, judgement: Judgement) -> None:
-        self._stack = stack = judgement.stack
-        self._draft, self._ask = draft, ask = stack.draft, stack.ask
-        self._fitter = Fitter(stack)
-        self._seen = len(draft.touched)
+    def __init__(self, filtered: FilterResult) -> None:
+        self._stack = stack = filtered.stack
+        self._builder, self._ask = builder, ask = stack.builder, stack.ask
+        self._fitter = NodeFitter(stack)
+        self._seen = len(builder.touched)
         self._allowed = stack.allowed
         self._preferences = stack.preferences()
         self._spreads = _spread_scorers(stack) if ask.spreads else ()
-        self._free = self._first_board(judgement)
+        self._free = self._first_board(filtered)
         self._evicting: list[_Board] | None = None
         self._winnable: list[int] = []
 
-    def _first_board(self, judgement: Judgement) -> _Board:
-        """The terms of `Fitter`, for all nodes at once and in the same order."""
-        draft, ask, room = self._draft, self._ask, judgement.room
-        fits = judgement.roomy
+    def _first_board(self, filtered: FilterResult) -> _Board:
+        """The terms of `NodeFitter`, for all nodes at once and in the same order."""
+        builder, ask, room = self._builder, self._ask, filtered.room
+        fits = filtered.roomy
         if packing := self._fitter.packing:
             total = packing.everywhere(room.load)
         elif fragmentation := self._fitter.fragmentation:
             total = fragmentation.everywhere(fits)
         else:
             cpu, memory = room.load.amounts[CPU] + room.cpu, room.load.amounts[MEMORY] + ask.memory
-            fleet, algorithm = draft.fleet, draft.config.algorithm
+            fleet, algorithm = builder.fleet, builder.config.algorithm
             scores = fleet.remember((FitScores, algorithm), FitScores, algorithm, fleet.capacity)
             total = scores(cpu, memory)
         if room.device_scores is not None:
@@ -124,7 +124,7 @@ class Ranking:
         return fit
 
     def _catch_up(self) -> None:
-        touched = self._draft.touched
+        touched = self._builder.touched
         for row in dict.fromkeys(touched[self._seen :]):
             self._rescore(self._free, row)
             for board in self._evicting or ():
@@ -139,7 +139,7 @@ class Ranking:
             terms["node-reschedule-penalty"] = penalty = np.zeros(len(self._allowed))
             penalty[list(avoid)] = -1
         if self._spreads:
-            placed = self._draft.counts(self._ask.group.name, live=True)
+            placed = self._builder.counts(self._ask.group.name, live=True)
             first, *others = (each.scores(placed) for each in self._spreads)
             terms["allocation-spread"] = sum(others, first)
         passes = passing(stack.allowed, stack.varying(number)) if stack.varies else None
@@ -148,7 +148,7 @@ class Ranking:
     @property
     def behind(self) -> int:
         """How many changes to nodes it has yet to score."""
-        return len(self._draft.touched) - self._seen
+        return len(self._builder.touched) - self._seen
 
     def choose_for(
         self, slot: Slot, salt: int, *, among: Mask | None = None, preempts: bool = True
@@ -156,7 +156,7 @@ class Ranking:
         """A replacement avoids the nodes on which it failed, and may prefer its disk's."""
         if (previous := slot.previous) is None:
             return self.choose(slot.number, salt, among=among, preempts=preempts)
-        rows, job, disk = self._draft.fleet.rows, self._ask.job, self._ask.group.disk
+        rows, job, disk = self._builder.fleet.rows, self._ask.job, self._ask.group.disk
         failed_on = {each.previous_node_id for each in previous.full.reschedule_events}
         if previous.client_status is ClientStatus.FAILED:
             failed_on.add(previous.node_id)
@@ -216,7 +216,7 @@ class Ranking:
         best = np.argsort(-final, kind="stable")[:most]
         best = best[final[best] > CLOSED]
         heap = [*zip((-final[best]).tolist(), best.tolist(), strict=True)]
-        fleet, held_on = self._draft.fleet, self._draft.floor.held_on
+        fleet, held_on = self._builder.fleet, self._builder.overlay.held_on
         sizes = fleet.remember("sizes", lambda: Column.of(map(_SIZE, fleet.nodes)).codes.tolist())
         copies, wishes = self._fitter.repelled_by, [*self._preferences.values()]
 
@@ -283,7 +283,7 @@ class Ranking:
         return self._evicting if passes is None or passes[self._winnable].any() else []
 
     def _survey(self) -> list[_Board]:
-        table, allowed = self._draft.table, self._stack.allowed
+        table, allowed = self._builder.table, self._stack.allowed
         stopping = allowed & (table.releasing.amounts[ALLOCS] > 0)
         used = stopping | (allowed & (table.booked.amounts[ALLOCS] > 0))
         self._winnable = self._fitter.survey(np.flatnonzero(used).tolist())
@@ -295,7 +295,7 @@ class Ranking:
         ]
 
     def _without_victims(self, row: int, salt: int) -> Fit | None:
-        fit = self._fitter.evict(row, salt) if self._draft.usage[row].releasing.allocs else None
+        fit = self._fitter.evict(row, salt) if self._builder.usage[row].releasing.allocs else None
         return None if fit is None or fit.victims else fit
 
     def _board(self, rows: Collection[int], refit: Callable[[int, int], Fit | None]) -> _Board:

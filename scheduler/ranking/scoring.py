@@ -61,7 +61,7 @@ class FitScores:
 
 def affinities(query: GroupQuery) -> Iterator[Score]:
     if wishes := query.ask.affinities:
-        fleet = query.draft.fleet
+        fleet = query.builder.fleet
         matched = sum((matches(fleet, each) * each.weight for each in wishes), np.zeros(len(fleet)))
         yield Score("node-affinity", matched / (sum(abs(each.weight) for each in wishes) or 1))
 

@@ -70,13 +70,13 @@ def reconcile(
     now: datetime,
     canary_quotas: Mapping[str, int],
     held: Collection[str],
-    steady: Mapping[str, Collection[int]] = EMPTY,
+    unchanged: Mapping[str, Collection[int]] = EMPTY,
 ) -> Changes:
     """Say what must change. Once that is applied, asking again proposes no further work.
 
     Canaries are reconciled apart, as a group of their own. `held` names the groups that their
     deployment keeps from growing, for which it matters that a new allocation replaces a lost one.
-    `steady` has the indexes of those that are left out of `rows`, as they surely stay.
+    `unchanged` has the indexes of those that are left out of `rows`, as they surely stay.
     """
     changes = Changes()
     active = job if job and not job.stop else None
@@ -99,7 +99,7 @@ def reconcile(
     for group in groups:
         assert active is not None
         name, own = group.name, _Group(active, group, fleet, changes, eval_id, now, goes_on)
-        if staying := steady.get(name, ()):
+        if staying := unchanged.get(name, ()):
             changes.counts[name]["ignore"] += len(staying)
         own.fill(own.reconcile(by_group[name]).union(staying), held=name in held)
         changes.absent[name] = len(changes.slots[name]) + own.idle

@@ -44,10 +44,12 @@ _Flags = Mapping[str, Ints]
 """By group, those of the steady allocations: live ones of this version, left out of the rows."""
 
 
-def standings(rows: Iterable[AllocRow], job: Job, steady: _Flags = EMPTY) -> Mapping[str, Standing]:
+def standings(
+    rows: Iterable[AllocRow], job: Job, unchanged: _Flags = EMPTY
+) -> Mapping[str, Standing]:
     """By group. A version has one deployment, so a row's flag and version say enough."""
     counts: defaultdict[str, Counter[int]] = defaultdict(Counter)
-    for group, flags in steady.items():
+    for group, flags in unchanged.items():
         counts[group].update((flags[flags & DEPLOYED > 0] & HEALTHY).tolist())
     for row in rows:
         if _is_member(row, job) and (_awaits_retry(row) if row.terminal else not _is_excused(row)):
@@ -114,8 +116,10 @@ def _strategy(job: Job, group: TaskGroup) -> UpdateStrategy | None:
 class Rollout:
     """A group is *governed* if it rolls by deployment and that has not succeeded yet."""
 
-    def __init__(self, context: Context, rows: Sequence[AllocRow], steady: _Flags = EMPTY) -> None:
-        self._context, self._rows, self._steady = context, rows, steady
+    def __init__(
+        self, context: Context, rows: Sequence[AllocRow], unchanged: _Flags = EMPTY
+    ) -> None:
+        self._context, self._rows, self._unchanged = context, rows, unchanged
         job = context.job
         groups = job.groups if job and not job.stop else ()
         self._strategies = {g.name: s for g in groups if job and (s := _strategy(job, g))}
@@ -160,11 +164,11 @@ class Rollout:
         if not self._strategies:
             return
         job = self._job
-        is_new = not self._steady and all(is_outdated(row, job) for row in self._rows)
+        is_new = not self._unchanged and all(is_outdated(row, job) for row in self._rows)
         if not (self._stored or updates or is_new):
             self._strategies = {}
         staying = (row for row in self._rows if row.id not in leaving)
-        self._standings = standings(staying, job, self._steady)
+        self._standings = standings(staying, job, self._unchanged)
 
     def join(self, group: str) -> dict[str, Any]:
         """The fields that make an allocation part of the deployment, if there is one to join."""

@@ -11,7 +11,7 @@ from ...structs import ClientStatus, DesiredStatus, Job, Node, NodeStatus, Trigg
 from ...structs.frozen import EMPTY
 from . import changes as why
 from .changes import Changes, Wake, is_outdated, node_status, unknown_since
-from .unchanged import Members
+from .unchanged import UnchangedGroup
 from .updates import UpdateKinds
 
 
@@ -40,15 +40,15 @@ def reconcile_system(
     fleet: Fleet,
     located: Mask,
     now: datetime,
-    steady: Mapping[str, Members] = EMPTY,
+    unchanged: Mapping[str, UnchangedGroup] = EMPTY,
 ) -> tuple[Changes, dict[str, Coverage]]:
     """`located` marks the nodes in the job's pool and datacenters.
 
-    `steady` has, by group, those that are left out of `rows`, as they surely stay.
+    `unchanged` has, by group, those that are left out of `rows`, as they surely stay.
     """
     changes, names = Changes(), wanted_names(job)
     coverage = {name: Coverage() for name in names}
-    for group, members in steady.items():
+    for group, members in unchanged.items():
         changes.counts[group]["ignore"] += len(members.numbers)
         covered = {n: coverage[name].covered for name, (of, n) in names.items() if of == group}
         for number, at in zip(members.numbers, members.node_rows, strict=True):

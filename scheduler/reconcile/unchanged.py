@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...state.columns.fleet import Fleet, Ints, Mask
-from ...state.tables.alloc_columns import TERMINAL, Outline, outline
+from ...state.tables.alloc_columns import TERMINAL, AllocColumns, alloc_columns
 from ...state.tables.rows import AllocRow
 from ...structs import Job, NodeStatus
 from ..interface import Context
@@ -21,7 +21,7 @@ FEWEST = 64
 """For a smaller job, one query for all is quicker."""
 
 
-class Members(NamedTuple):
+class UnchangedGroup(NamedTuple):
     """A group's steady allocations, each at the same place in every field."""
 
     numbers: list[int]
@@ -29,13 +29,13 @@ class Members(NamedTuple):
     flags: Ints
 
 
-class Steady(NamedTuple):
-    groups: dict[str, Members]
+class Unchanged(NamedTuple):
+    groups: dict[str, UnchangedGroup]
     others: list[AllocRow]
     """The rest of the job's allocations."""
 
 
-def find_steady(context: Context) -> Steady | None:
+def find_unchanged(context: Context) -> Unchanged | None:
     """Each is of this version, unmarked, on a node that is up, and the only one of its name.
 
     None unless every name is within the job's counts, for a surplus may cost any its slot.
@@ -49,10 +49,10 @@ def find_steady(context: Context) -> Steady | None:
     if (slots < 0).any():
         return None
     stays = _is_unmarked_on(found, fleet.remember("up", _up, fleet))
-    return _steady(context, job, found, slots, stays & (np.bincount(slots)[slots] == 1))
+    return _unchanged(context, job, found, slots, stays & (np.bincount(slots)[slots] == 1))
 
 
-def find_steady_system(context: Context, located: Mask) -> Steady | None:
+def find_unchanged_system(context: Context, located: Mask) -> Unchanged | None:
     """Each is of this version, unmarked, and the only live one of its name on a node that wants it.
 
     `located` marks the nodes in the job's pool and datacenters.
@@ -64,7 +64,7 @@ def find_steady_system(context: Context, located: Mask) -> Steady | None:
     stays = (slots >= 0) & _is_unmarked_on(found, located & fleet.ready)
     places = np.where((found.states == TERMINAL) | (rows < 0), -1, slots * len(fleet) + rows)
     _, which, holders = np.unique(places, return_inverse=True, return_counts=True)
-    return _steady(context, job, found, slots, stays & (holders[which] == 1))
+    return _unchanged(context, job, found, slots, stays & (holders[which] == 1))
 
 
 def _is_rolling(context: Context, job: Job) -> bool:
@@ -73,12 +73,12 @@ def _is_rolling(context: Context, job: Job) -> bool:
     return any(rollout.governs(group.name) for group in job.groups)
 
 
-def _outline(context: Context, job: Job, name: str) -> Outline | None:
+def _outline(context: Context, job: Job, name: str) -> AllocColumns | None:
     """An explanation looks at every allocation."""
-    return None if job.stop or context.witness else outline(context.snapshot, job, f"{name}.")
+    return None if job.stop or context.witness else alloc_columns(context.snapshot, job, f"{name}.")
 
 
-def _slots(found: Outline, job: Job) -> Ints:
+def _slots(found: AllocColumns, job: Job) -> Ints:
     """Each one's place among the names that the job wants, group after group; or -1."""
     slots = _numbered(tuple([(group.name, group.count) for group in job.groups]))
     return np.fromiter(map(slots.get, found.names, repeat(-1)), np.int64, len(found.names))
@@ -94,16 +94,18 @@ def _up(fleet: Fleet) -> Mask:
     return np.array([node.status is NodeStatus.READY for node in fleet.nodes], bool)
 
 
-def _is_unmarked_on(found: Outline, nodes: Mask) -> Mask:
+def _is_unmarked_on(found: AllocColumns, nodes: Mask) -> Mask:
     # The row of a node that is gone is -1, which reads the added entry.
     return (found.states >= 0) & np.append(nodes, False)[found.node_rows]
 
 
-def _steady(context: Context, job: Job, found: Outline, slots: Ints, stays: Mask) -> Steady:
+def _unchanged(
+    context: Context, job: Job, found: AllocColumns, slots: Ints, stays: Mask
+) -> Unchanged:
     groups, first = {}, 0
     for group in job.groups:
         if (own := stays & (first <= slots) & (slots < first + group.count)).any():
             numbers, rows = slots[own] - first, found.node_rows[own]
-            groups[group.name] = Members(numbers.tolist(), rows.tolist(), found.states[own])
+            groups[group.name] = UnchangedGroup(numbers.tolist(), rows.tolist(), found.states[own])
         first += group.count
-    return Steady(groups, context.snapshot.rows_by_seq(found.seqs[~stays].tolist()))
+    return Unchanged(groups, context.snapshot.rows_by_seq(found.seqs[~stays].tolist()))

@@ -28,7 +28,7 @@ from ...structs.settings import is_for_gpus
 from ...structs.syntax.operators import DISTINCT
 from ...structs.volume import has_own_volumes
 from ..interface import T, Verdict
-from ..plan.builder import Draft
+from ..plan.builder import PlanBuilder
 from .devices import describe
 
 
@@ -167,7 +167,7 @@ class Ask(Needs):
 class GroupQuery(NamedTuple):
     """A `rules.Query`, with the more that built-in checks need to judge one allocation."""
 
-    draft: Draft
+    builder: PlanBuilder
     ask: Ask
     number: int = 0
     """The index in the allocation's name."""
@@ -182,7 +182,7 @@ class GroupQuery(NamedTuple):
 
     @property
     def nodes(self) -> Sequence[Node]:
-        return self.draft.fleet.nodes
+        return self.builder.fleet.nodes
 
     def verdict(
         self, rule: str, *, wanted: str, read: Callable[[Node], T], test: Callable[[T], bool]

@@ -13,7 +13,7 @@ from ...structs.resources import WHOLE_DEVICE
 from .devices import NEARLY, reads_ids, suits
 
 
-class Terms(NamedTuple):
+class CardLimits(NamedTuple):
     """By position among the fleet's cards: the most that may be booked if the ask is to fit."""
 
     millicores: NDArray[np.int32]
@@ -26,12 +26,12 @@ def is_simple(request: DeviceRequest) -> bool:
     return request.count > 0 and not (request.affinities or reads_ids(request))
 
 
-def terms_of(fleet: Fleet, request: DeviceRequest) -> Terms:
+def limits_of(fleet: Fleet, request: DeviceRequest) -> CardLimits:
     """For a request that does not read the cards' IDs."""
-    return fleet.remember(("card terms", request), _judge_terms, fleet, request)
+    return fleet.remember(("card terms", request), _judge_limits, fleet, request)
 
 
-def _judge_terms(fleet: Fleet, request: DeviceRequest) -> Terms:
+def _judge_limits(fleet: Fleet, request: DeviceRequest) -> CardLimits:
     groups = fleet.cards.groups
     left = [
         (WHOLE_DEVICE - share.millicores, group.memory - share.memory) if share else (-1, 0)
@@ -39,7 +39,7 @@ def _judge_terms(fleet: Fleet, request: DeviceRequest) -> Terms:
         for share in [suits(group, request)]
     ]
     millicores, memory = np.array(left, np.int64).reshape(-1, 2)[groups.codes].T
-    return Terms(np.where(fleet.cards.healthy, millicores, -1).astype(np.int32), memory.copy())
+    return CardLimits(np.where(fleet.cards.healthy, millicores, -1).astype(np.int32), memory.copy())
 
 
 def _sizes(fleet: Fleet) -> Ints:
@@ -55,7 +55,7 @@ def _sizes(fleet: Fleet) -> Ints:
 
 def with_room(fleet: Fleet, load: Load, request: DeviceRequest) -> Mask:
     """`devices.has_room`, of every card that suits."""
-    terms, used = terms_of(fleet, request), load.cards
+    terms, used = limits_of(fleet, request), load.cards
     fits = used.millicores <= terms.millicores
     if "memory" in load.touched:
         fits &= used.memory <= terms.memory
@@ -78,7 +78,7 @@ def most_with_room(fleet: Fleet, fits: Mask) -> Ints:
 
 def shortfall(fleet: Fleet, load: Load, request: DeviceRequest) -> Floats:
     """For each node, what `devices.pick_devices` would be short of: 0 where the request fits."""
-    limit, used = terms_of(fleet, request).millicores, load.cards.millicores
+    limit, used = limits_of(fleet, request).millicores, load.cards.millicores
     fits, nearly = with_room(fleet, load, request), np.zeros(len(fleet))
     partly = np.flatnonzero((limit >= 0) & ~fits & (used < WHOLE_DEVICE))
     parts = (WHOLE_DEVICE - used[partly]) / (WHOLE_DEVICE - limit[partly])

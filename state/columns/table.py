@@ -1,6 +1,6 @@
 """The node table: the fleet and what is in use on it, at one index.
 
-Only a `Ledger` ever changes one, and then only its own.
+Only a `WritableTable` ever changes one, and then only its own.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -145,7 +145,7 @@ class NodeTable:
     releasing: Load
     index: int = 0
     journal: list[int] = attrs.Factory(list)
-    """The rows that its `Ledger` has booked on, if it has one."""
+    """The rows that its `WritableTable` has booked on, if it has one."""
     counts_releasing: bool = True
     """If False, releasing room is taken as free, as it is by a plan that evicts."""
 
@@ -203,7 +203,7 @@ class NodeTable:
         return table.with_usage({rows[k]: use for k, use in changed.items() if k in rows}, index)
 
 
-class Ledger:
+class WritableTable:
     """A table for one round, which alone books on it in place: a copy costs more than a plan."""
 
     def __init__(self, start: NodeTable) -> None:

@@ -59,12 +59,12 @@ def save(source: Database, file: Location) -> int:
     try:
         _require_free(path)
         with TemporaryDirectory(prefix=".steppe-", dir=path.parent) as folder:
-            index = _write(source, draft := Path(folder, "snapshot.db"))
+            index = _write(source, builder := Path(folder, "snapshot.db"))
             try:
-                path.hardlink_to(draft)  # unlike renaming, it cannot overwrite
+                path.hardlink_to(builder)  # unlike renaming, it cannot overwrite
             except OSError:  # the name is taken by now, or the file system has no links
                 _require_free(path)
-                draft.rename(path)
+                builder.rename(path)
         _sync(path.parent)
     except OSError as error:
         raise StoreError(f"cannot write {path}: {error.strerror}") from None

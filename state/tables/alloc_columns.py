@@ -35,7 +35,7 @@ _OUTLINE = sa.select(
 ).where(matching(s.allocs, "namespace", "job_id"))
 
 
-class Outline(NamedTuple):
+class AllocColumns(NamedTuple):
     """Each field has an entry for each allocation, in one order."""
 
     seqs: Ints
@@ -47,7 +47,7 @@ class Outline(NamedTuple):
     """-1 for a node that is gone."""
 
 
-def outline(snapshot: Snapshot, job: Job, prefix: str) -> Outline | None:
+def alloc_columns(snapshot: Snapshot, job: Job, prefix: str) -> AllocColumns | None:
     """None if this is not the stored version, it has no allocations, or a name lacks the prefix."""
     row = None if snapshot.never_placed(job.key) else snapshot.job_row(job.key)
     if row is None or snapshot.spec(row.spec).job_modify_index != job.job_modify_index:
@@ -60,7 +60,7 @@ def outline(snapshot: Snapshot, job: Job, prefix: str) -> Outline | None:
     if len(tails := f"{_BREAK}{names}".split(_BREAK + prefix)[1:]) < count:
         return None
     node_rows = _rows_of(snapshot.fleet, _numbers(node_keys))
-    return Outline(_numbers(seqs), _numbers(states), tails, node_rows)
+    return AllocColumns(_numbers(seqs), _numbers(states), tails, node_rows)
 
 
 def _rows_of(fleet: Fleet, keys: Ints) -> Ints:

@@ -18,7 +18,7 @@ from ..transaction import Transaction
 from .alloc_reads import ROWS_READ
 from .holdings import net_charges, shift_holdings
 from .jobs import save_spec
-from .queued import TENANTS, note_jobs, note_outside_event
+from .queued import RUNNING_JOBS, note_jobs, note_outside_event
 from .rows import AllocRow, body_packer, digest, flags_of, pack_queued, pack_usage
 from .sticky import claim_volumes
 from .summaries import summary_field
@@ -119,7 +119,7 @@ def save_allocs(
     if any(group.volumes for job in jobs for group in job.groups):
         _save_claims(tx, allocs, before)
     if tenants := {(*job.key, job.queue) for job in jobs if job.queue}:
-        note_jobs(tx, TENANTS, sorted(tenants))
+        note_jobs(tx, RUNNING_JOBS, sorted(tenants))
         shift_holdings(tx, net_charges(allocs, replaced))
     if any(job.max_runtime for job in jobs):
         _keep_deadlines(tx, allocs, olds)

@@ -10,7 +10,7 @@ _SHORT_RUN = timedelta(minutes=1)
 _LONGEST_REST = timedelta(hours=1)
 
 
-class Setbacks(NamedTuple):
+class Backoff(NamedTuple):
     has_evicted: bool = False
     """Since it was last evicted itself."""
     strikes: int = 0
@@ -24,24 +24,24 @@ class Setbacks(NamedTuple):
     """Till then it borrows nothing that a busy queue below its share is waiting for."""
 
     @classmethod
-    def of(cls, body: bytes) -> "Setbacks":
+    def of(cls, body: bytes) -> "Backoff":
         return cls(*unpack_plain(body)) if body else _NONE
 
     @property
     def body(self) -> bytes:
         return b"" if self == _NONE else pack_plain(self)
 
-    def evicted(self, index: int, now: datetime) -> "Setbacks":
+    def evicted(self, index: int, now: datetime) -> "Backoff":
         if not self.has_evicted:
             return self
         until = now + min(_FIRST_BACKOFF * 2 ** min(self.strikes, 16), _LONGEST_BACKOFF)
-        return Setbacks(False, self.strikes + 1, index, until, *self[4:])
+        return Backoff(False, self.strikes + 1, index, until, *self[4:])
 
-    def reclaimed(self, started: datetime, now: datetime) -> "Setbacks":
+    def reclaimed(self, started: datetime, now: datetime) -> "Backoff":
         times = self.reclaims + 1 if now - started < _SHORT_RUN else 1
         # Jobs whose rests end in the same minute can share a line.
         until = (now + _LONGEST_REST).replace(second=0, microsecond=0) if times > 1 else None
-        return Setbacks(*self[:4], times, until)
+        return Backoff(*self[:4], times, until)
 
 
-_NONE = Setbacks()
+_NONE = Backoff()

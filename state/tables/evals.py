@@ -12,7 +12,7 @@ from ...structs.frozen import amended
 from ..db import schema as s
 from ..snapshot import Snapshot
 from ..transaction import Transaction
-from .queued import LINE, note_jobs
+from .queued import PENDING_JOBS, note_jobs
 from .waiting import save_waits
 
 _MOST_KEPT = 8
@@ -43,7 +43,7 @@ def save_evals(tx: Transaction, evaluations: Iterable[Evaluation]) -> list[Evalu
     tx.link.write_tuples(*_SAVE, rows)
     if unqueued := [each for each in stored if not each.queue]:
         save_waits(tx, unqueued, [each.id for each in unqueued if _may_have_waited(tx, each)])
-    note_jobs(tx, LINE, [each.job_key for each in stored if each.queue])
+    note_jobs(tx, PENDING_JOBS, [each.job_key for each in stored if each.queue])
     for each in stored:
         tx.tallies[each.job_key].evaluated = True
         _update_open(tx, each)

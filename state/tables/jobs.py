@@ -18,7 +18,7 @@ from ..transaction import Transaction
 from .alloc_reads import JobKey
 from .demand import shift_demand
 from .deployments import cancel_deployment
-from .queued import LINE, note_jobs, note_outside_event
+from .queued import PENDING_JOBS, note_jobs, note_outside_event
 from .rows import AllocRow, JobRow, digest
 
 KEPT_VERSIONS = 6
@@ -138,7 +138,7 @@ def save_job(tx: Transaction, job: Job, source: JobSource | None = None) -> Job:
 def _note_changed(tx: Transaction, job: Job, before: Job | None = None) -> None:
     note_outside_event(tx)
     if job.queue or (before and before.queue):
-        note_jobs(tx, LINE, [job.key])
+        note_jobs(tx, PENDING_JOBS, [job.key])
 
 
 def _add_job(tx: Transaction, job: Job, ref: bytes) -> None:

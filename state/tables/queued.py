@@ -16,7 +16,7 @@ from ..view import SELECT_ALLOCS
 from .alloc_reads import JobKey
 from .rows import AllocRow
 
-LINE, TENANTS = "line", "tenants"
+PENDING_JOBS, RUNNING_JOBS = "line", "tenants"
 """Kinds in the change log: the queued jobs whose evaluations, or allocations, were written.
 
 A key of the second has the queue too, after the namespace and the ID.
@@ -47,7 +47,7 @@ def last_outside_event(view: Snapshot) -> int:
     return max(view.head["outside_index"], view.head["nodes_index"])
 
 
-def pass_due(view: Snapshot) -> datetime | None:
+def queues_due(view: Snapshot) -> datetime | None:
     """A time long past, if something has changed since the last pass."""
     head = view.head
     if not head["queue_index"]:
@@ -60,7 +60,7 @@ def pass_due(view: Snapshot) -> datetime | None:
     return s.from_column(head["pass_at"]) if head["pass_at"] else None
 
 
-def mark_passed(tx: Transaction, index: int, again_at: datetime | None) -> None:
+def mark_queues_served(tx: Transaction, index: int, again_at: datetime | None) -> None:
     """Record that nothing could be done at an index, and would not be before a time."""
     tx.head["passed_index"] = index
     tx.head["pass_at"] = s.to_column(again_at) if again_at else 0
@@ -71,7 +71,7 @@ def changed_jobs(view: Snapshot, kind: str, since: int) -> set[Any]:
     return {tuple(key) for keys in packed for key in unpack_plain(keys)}
 
 
-def jobs_in_line(view: Snapshot) -> set[JobKey]:
+def pending_jobs(view: Snapshot) -> set[JobKey]:
     """The queued jobs that have an open evaluation."""
     return set(view.link.rows(_IN_LINE))
 

@@ -130,9 +130,9 @@ def without_and_with(monkeypatch, story):
         return call
 
     monkeypatch.setattr(Ranking, "streak", noted_streak)
-    monkeypatch.setattr(generic, "find_steady", noting("steady", unchanged.find_steady))
+    monkeypatch.setattr(generic, "find_unchanged", noting("steady", unchanged.find_unchanged))
     monkeypatch.setattr(
-        system, "find_steady_system", noting("system", unchanged.find_steady_system)
+        system, "find_unchanged_system", noting("system", unchanged.find_unchanged_system)
     )
     outcomes = []
     for least in (10**9, 1):

@@ -94,7 +94,7 @@ def _check_block(world, job, blocked, plan):
         require(told and told.reason == found.reason, "the reason is stale", job.id, told, found)
 
 
-class Ledger:
+class Observer:
     """Follows the commits, and checks each against those before it."""
 
     def __init__(self):
@@ -164,9 +164,9 @@ class Ledger:
             self._check_victim(each, self.allocs[each.preempted_by], _held([*before, *new]))
 
     def _check_queues(self, before, after):
-        for firm, bound in ((False, "limit"), (True, "quota")):
-            earlier = _held(before, firm)
-            for (name, resource), held in _held(after, firm).items():
+        for non_preemptible, bound in ((False, "limit"), (True, "quota")):
+            earlier = _held(before, non_preemptible)
+            for (name, resource), held in _held(after, non_preemptible).items():
                 most = self._bound(name, resource, bound)
                 grew = held > earlier[name, resource]
                 require(held <= most or not grew, f"a queue passed its {bound}", name, resource)
@@ -234,9 +234,9 @@ def _path(name):
     return [name, *_path(PARENTS[name])] if name else []
 
 
-def _held(allocs, firm=False):
+def _held(allocs, non_preemptible=False):
     held = Counter()
-    for each in (a for a in allocs if a.job.queue and not (firm and a.job.evictable)):
+    for each in (a for a in allocs if a.job.queue and not (non_preemptible and a.job.evictable)):
         for name in _path(each.job.queue):
             held[name, "cpu"] += each.charge.cpu
             held[name, "gpu"] += each.charge.gpu

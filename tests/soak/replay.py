@@ -11,7 +11,7 @@ from pathlib import Path
 
 from soak import invariants
 from soak.history import history_of
-from soak.invariants import Finding, Ledger, require
+from soak.invariants import Finding, Observer, require
 from soak.world import Nothing, World
 from steppe.structs import Conflict, InvalidInput, NotFound
 
@@ -36,12 +36,12 @@ def play(history, *, only_last=False):
     A finding's `history` has the steps up to it, with a label for each thing that was picked.
     """
     with tempfile.TemporaryDirectory(dir=_IN_MEMORY) as folder, _complaints() as complaints:
-        world, ledger, played = World(Path(folder, "steppe.db")), Ledger(), []
+        world, observer, played = World(Path(folder, "steppe.db")), Observer(), []
         state = None
         try:
             for step in history:
                 played.append([])
-                _step(world, ledger, step, played[-1], complaints)
+                _step(world, observer, step, played[-1], complaints)
                 before, state = state, (world.cluster, world.cluster.index, world.clock.now())
                 if len(played) == len(history) or not (only_last or state == before):
                     invariants.check_store(world)
@@ -49,10 +49,10 @@ def play(history, *, only_last=False):
         except Exception as error:
             finding = error if isinstance(error, Finding) else _crash(error)
             finding.history = played
-            return finding, ledger.seen
+            return finding, observer.seen
         finally:
             world.shut()
-    return None, ledger.seen
+    return None, observer.seen
 
 
 def _crash(error):
@@ -61,7 +61,7 @@ def _crash(error):
     return Finding(kind, "".join(traceback.format_exception(error, limit=-6)))
 
 
-def _step(world, ledger, actions, played, complaints):
+def _step(world, observer, actions, played, complaints):
     for name, keywords in actions:
         index, world.picked = world.cluster.index, None
         played.append((name, keywords))
@@ -72,13 +72,13 @@ def _step(world, ledger, actions, played, complaints):
             played.pop()
         else:
             played[-1] = name, keywords | ({"pick": world.picked} if "pick" in keywords else {})
-        ledger.follow(world)
+        observer.follow(world)
         world.ordered.clear()
     invariants.settle(world)
     for each in complaints:
         raise Finding("it logged an error", logging.Formatter().format(each))
-    ledger.follow(world)
-    ledger.seen["reservation held"] += len(world.cluster.reservations())
+    observer.follow(world)
+    observer.seen["reservation held"] += len(world.cluster.reservations())
 
 
 def shrink(finding, seconds=120):

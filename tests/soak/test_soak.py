@@ -7,7 +7,7 @@ import pytest
 from soak.replay import play, report, shrink
 from steppe.control.broker.reserving import Reserving
 from steppe.control.operations import volume_events
-from steppe.scheduler.feasibility.result import Judgement
+from steppe.scheduler.feasibility.result import FilterResult
 
 REACHED = {
     *("service", "batch", "system", "sysbatch", "child", "gang", "part of a card", "canary"),
@@ -136,7 +136,7 @@ QUALIFYING = Reserving._qualifying
         ),
         pytest.param(
             "a system job and the end of a writer",
-            (Judgement, "is_held_up", False),
+            (FilterResult, "is_held_up", False),
             "a system job waits though it fits",
             id="a missed claim",
         ),

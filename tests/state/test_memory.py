@@ -9,7 +9,7 @@ import pytest
 
 from steppe.control import Cluster
 from steppe.state import engine
-from steppe.state.shelf import Shelf
+from steppe.state.shelf import Caches
 from steppe.structs import Constraint, DeviceRequest, NotFound, Queue
 from support.cluster import gpus, job, node, run
 from support.memory import traced_bytes
@@ -81,10 +81,10 @@ def test_it_is_not_kept(large, clock, monkeypatch):
 
 
 def test_a_cache_leaves_the_shelf_once_it_goes_unused():
-    shelf, seen = Shelf(), []
+    caches, seen = Caches(), []
     for idle_collections in (1, 2, 0):
-        with shelf.lend(Exception, 1) as cache:
+        with caches.lend(Exception, 1) as cache:
             seen.append(cache)
         for _ in range(idle_collections):
-            shelf.drop_unused()
+            caches.drop_unused()
     assert seen[0] is seen[1] is not seen[2]

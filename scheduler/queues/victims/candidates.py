@@ -17,7 +17,7 @@ _ORDER = attrgetter("order")
 _MOST_STALE = 20_000
 
 
-class Tenant:
+class VictimCandidate:
     """A unit that runs. In `order`, the lowest goes first."""
 
     __slots__ = ("_latest", "charge", "extra", "extras", "job", "on", "order", "rows")
@@ -27,7 +27,7 @@ class Tenant:
         self.rows, self.job, self.extra = rows, latest.job, extra
         self._latest = latest
         self.order: tuple[int, ...] = self.job.priority, not extra, -latest.seq
-        self.extras: Sequence[Tenant] = ()
+        self.extras: Sequence[VictimCandidate] = ()
         """Those that go when it does."""
         self.charge = rows[0].charge
         self.on = {rows[0].node_id: self.charge}
@@ -42,23 +42,23 @@ class Tenant:
         return self._latest.create_time
 
 
-def tenants_of(view: Snapshot, rows: Sequence[AllocRow]) -> list[Tenant]:
+def candidates_of(view: Snapshot, rows: Sequence[AllocRow]) -> list[VictimCandidate]:
     """From all the live allocations of one job."""
     if not (ruling_version(rows) if rows[1:] else rows[0].job).gang:
-        return [Tenant([row]) for row in rows]
+        return [VictimCandidate([row]) for row in rows]
     core, others = split_gang(view, rows)
-    extras = [Tenant([row], extra=True) for row in others]
+    extras = [VictimCandidate([row], extra=True) for row in others]
     latest = max([row.seq for row in others], default=0)
     for each in extras:
         each.order = each.job.priority, False, -latest, -each.rows[0].index, -each.rows[0].seq
     if not core:
         return extras
-    whole = Tenant(core)
+    whole = VictimCandidate(core)
     whole.extras = extras
     return [*extras, whole]
 
 
-class Tenants:
+class VictimCandidates:
     """The preemptible ones of every queue. It is read only once something may have to go."""
 
     def __init__(self) -> None:
@@ -66,12 +66,12 @@ class Tenants:
         self._clear()
 
     def _clear(self) -> None:
-        self._by_job: dict[JobKey, list[Tenant]] = {}
+        self._by_job: dict[JobKey, list[VictimCandidate]] = {}
         self._stale: defaultdict[str, set[JobKey]] = defaultdict(set)
-        self.by_queue: defaultdict[str, list[Tenant]] = defaultdict(list)
+        self.by_queue: defaultdict[str, list[VictimCandidate]] = defaultdict(list)
         """In the order in which they would go."""
-        self.by_node: defaultdict[str, dict[Tenant, None]] = defaultdict(dict)
-        self.backfill: dict[Tenant, None] = {}
+        self.by_node: defaultdict[str, dict[VictimCandidate, None]] = defaultdict(dict)
+        self.backfill: dict[VictimCandidate, None] = {}
         self._charges: defaultdict[str, Counter[Charge]] = defaultdict(Counter)
 
     def catch_up(self, view: Snapshot) -> None:
@@ -80,52 +80,54 @@ class Tenants:
             self._clear()
             self._add_all(view, queued.live_rows(view, None))
         else:
-            for namespace, job_id, queue in queued.changed_jobs(view, queued.TENANTS, self._index):
+            for namespace, job_id, queue in queued.changed_jobs(
+                view, queued.RUNNING_JOBS, self._index
+            ):
                 self._stale[queue].add((namespace, job_id))
             if sum(map(len, self._stale.values())) > _MOST_STALE:
                 self.refresh(view)
         self._index = view.index
 
-    def refresh(self, view: Snapshot, queue: str | None = None) -> "Tenants":
+    def refresh(self, view: Snapshot, queue: str | None = None) -> "VictimCandidates":
         """One queue, or all. A reclaim need not read the claimant's own, which may be busy."""
         names = [*self._stale] if queue is None else [queue]
         if keys := {key for name in names for key in self._stale.pop(name, ())}:
             for key in keys:
-                for tenant in self._by_job.pop(key, ()):
-                    self._remove(tenant)
+                for candidate in self._by_job.pop(key, ()):
+                    self._remove(candidate)
             self._add_all(view, queued.live_rows(view, keys))
         return self
 
     def _add_all(self, view: Snapshot, rows: Sequence[AllocRow]) -> None:
-        for tenant in sorted(self._read(view, rows), key=_ORDER):
-            self._add(tenant)
+        for candidate in sorted(self._read(view, rows), key=_ORDER):
+            self._add(candidate)
 
-    def _read(self, view: Snapshot, rows: Sequence[AllocRow]) -> Iterator[Tenant]:
+    def _read(self, view: Snapshot, rows: Sequence[AllocRow]) -> Iterator[VictimCandidate]:
         by_job: defaultdict[JobKey, list[AllocRow]] = defaultdict(list)
         for row in rows:
             by_job[row.job.key].append(row)
         for key, own in by_job.items():
-            evictable = [each for each in tenants_of(view, own) if each.job.evictable]
+            evictable = [each for each in candidates_of(view, own) if each.job.evictable]
             self._by_job[key] = evictable
             yield from evictable
 
-    def _add(self, tenant: Tenant) -> None:
-        insort(self.by_queue[tenant.job.queue], tenant, key=_ORDER)
-        self._charges[tenant.job.queue][tenant.charge] += 1
-        for node_id in tenant.on:
-            self.by_node[node_id][tenant] = None
-        if any(row.flags & BACKFILL for row in tenant.rows):
-            self.backfill[tenant] = None
+    def _add(self, candidate: VictimCandidate) -> None:
+        insort(self.by_queue[candidate.job.queue], candidate, key=_ORDER)
+        self._charges[candidate.job.queue][candidate.charge] += 1
+        for node_id in candidate.on:
+            self.by_node[node_id][candidate] = None
+        if any(row.flags & BACKFILL for row in candidate.rows):
+            self.backfill[candidate] = None
 
-    def _remove(self, tenant: Tenant) -> None:
-        listed, charges = self.by_queue[tenant.job.queue], self._charges[tenant.job.queue]
-        del listed[bisect_left(listed, tenant.order, key=_ORDER)]
-        charges[tenant.charge] -= 1
-        if not charges[tenant.charge]:
-            del charges[tenant.charge]
-        for node_id in tenant.on:
-            del self.by_node[node_id][tenant]
-        self.backfill.pop(tenant, None)
+    def _remove(self, candidate: VictimCandidate) -> None:
+        listed, charges = self.by_queue[candidate.job.queue], self._charges[candidate.job.queue]
+        del listed[bisect_left(listed, candidate.order, key=_ORDER)]
+        charges[candidate.charge] -= 1
+        if not charges[candidate.charge]:
+            del charges[candidate.charge]
+        for node_id in candidate.on:
+            del self.by_node[node_id][candidate]
+        self.backfill.pop(candidate, None)
 
     def largest(self, queue: str, at: int) -> int:
         """The most of one resource that any one of a queue's holds."""

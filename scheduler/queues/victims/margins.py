@@ -10,7 +10,7 @@ from ....structs.resources import Charge
 from ...feasibility.counts import charge_for, unused
 from ...placement.placer import Part
 from ...placement.topology import Scope
-from .candidates import Tenant
+from .candidates import VictimCandidate
 
 
 def most_slots(free: Ints, ask: Charge) -> Ints:
@@ -28,23 +28,23 @@ class Margins:
     """How many slots each group has to spare, by sums alone. That shows most victims needed."""
 
     def __init__(self, parts: Sequence[Part], among: Mask | None) -> None:
-        draft = parts[0].stack.draft
-        self._rows, self._free, self._parts = draft.fleet.rows, unused(draft.table), []
+        builder = parts[0].stack.builder
+        self._rows, self._free, self._parts = builder.fleet.rows, unused(builder.table), []
         for stack, slots, _ in parts:
             (job, group), ask = stack.ask.owner, charge_for(stack)
             rule = group.topology if group.topology and group.topology.required else job.topology
-            tier = Scope.of(draft.snapshot, rule).tiers[-1]
+            tier = Scope.of(builder.snapshot, rule).tiers[-1]
             by_node = most_slots(self._free, ask) * stack.allowed
             by_node = by_node if among is None else by_node * among
             spare = (tier.sums(by_node) - len(slots)).tolist()
             enough = {code: n for code, n in enumerate(spare) if n >= 0}
             self._parts.append((ask, by_node.tolist(), tier.codes.tolist(), enough))
 
-    def rule_out(self, tenant: Tenant) -> bool:
+    def rule_out(self, candidate: VictimCandidate) -> bool:
         """Whether the unit surely would not fit with this one put back."""
         for ask, by_node, codes, enough in self._parts:
             lost: defaultdict[int, int] = defaultdict(int)
-            for node_id, charge in tenant.on.items():
+            for node_id, charge in candidate.on.items():
                 if (row := self._rows.get(node_id)) is not None and by_node[row]:
                     left = Charge(*self._free[:, row].tolist()).plus(charge, -1)
                     lost[codes[row]] += by_node[row] - slots_in(left, ask)

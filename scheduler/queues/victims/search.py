@@ -22,8 +22,8 @@ from ...placement.topology import NOWHERE, Tier
 from ...placement.trial import Spot
 from ...reconcile.gangs import has_topology
 from ...resources.grant import Grant, grant_on
-from ..usage import Account, Books
-from .candidates import Tenant
+from ..usage import Account, QueueUsage
+from .candidates import VictimCandidate
 from .margins import Margins, most_slots, slots_in
 
 _LOOKS_IN_STEP = 64
@@ -43,40 +43,40 @@ class Loss(NamedTuple):
     """The sum, and the largest unit."""
     allocs: int = 0
 
-    def plus(self, tenants: Iterable[Tenant]) -> "Loss":
+    def plus(self, candidates: Iterable[VictimCandidate]) -> "Loss":
         by_leaf, allocs = dict(self.by_leaf), self.allocs
-        for each in tenants:
+        for each in candidates:
             lost, largest = by_leaf.get(each.job.queue, (NO_CHARGE, NO_CHARGE))
             largest = each.charge if each.charge.size > largest.size else largest
             by_leaf[each.job.queue] = lost.plus(each.charge), largest
             allocs += len(each.rows)
         return Loss(by_leaf, allocs)
 
-    def by_account(self, books: Books) -> dict[Account, Charge]:
+    def by_account(self, queues: QueueUsage) -> dict[Account, Charge]:
         """The sum for each leaf, and for each of their ancestors."""
         lost: dict[Account, Charge] = {}
         for name, (charge, _) in self.by_leaf.items():
-            for each in books.accounts[name].path:
+            for each in queues.accounts[name].path:
                 lost[each] = lost[each].plus(charge) if each in lost else charge
         return lost
 
 
-class Source:
+class VictimSource:
     """Who may go, for one cause."""
 
     cause = ""
     is_full = False
     """Whether the free room is known to be too little in all."""
-    gone: Collection[Tenant] = ()
+    gone: Collection[VictimCandidate] = ()
     """Those that earlier plans of the pass have evicted."""
-    exempt: Collection[Tenant] = ()
+    exempt: Collection[VictimCandidate] = ()
     """Those that may go whatever the rules, and so count for no loss."""
 
     def most(self) -> Charge:
         """No lawful set of victims holds more."""
         raise NotImplementedError
 
-    def candidates(self, search: "Search", part: Part, within: Mask) -> Iterator[Tenant]:
+    def candidates(self, search: "Search", part: Part, within: Mask) -> Iterator[VictimCandidate]:
         raise NotImplementedError
 
     def allows(self, loss: Loss) -> bool:
@@ -89,15 +89,17 @@ class Source:
 
 class Found(NamedTuple):
     spots: Sequence[Spot]
-    victims: Sequence[Tenant] = ()
+    victims: Sequence[VictimCandidate] = ()
     moves: Sequence[Spot] = ()
 
 
 class Search:
-    def __init__(self, placer: Placer, parts: Sequence[Part], source: Source, steps: int) -> None:
+    def __init__(
+        self, placer: Placer, parts: Sequence[Part], source: VictimSource, steps: int
+    ) -> None:
         self._placer, self._parts, self._source = placer, parts, source
-        self.draft, self._trial, self._steps = placer.draft, placer.trial, float(steps)
-        self._victims: dict[Tenant, None] = {}
+        self.builder, self._trial, self._steps = placer.builder, placer.trial, float(steps)
+        self._victims: dict[VictimCandidate, None] = {}
         self.loss = Loss()
 
     def spend(self, steps: float = 1) -> None:
@@ -117,38 +119,40 @@ class Search:
         finally:
             self._trial.undo(mark)
 
-    def _loss_with(self, loss: Loss, tenants: Iterable[Tenant]) -> Loss:
+    def _loss_with(self, loss: Loss, candidates: Iterable[VictimCandidate]) -> Loss:
         exempt = self._source.exempt
-        return loss.plus([each for each in tenants if each not in exempt] if exempt else tenants)
+        return loss.plus(
+            [each for each in candidates if each not in exempt] if exempt else candidates
+        )
 
-    def _evict(self, tenants: Sequence[Tenant]) -> None:
+    def _evict(self, candidates: Sequence[VictimCandidate]) -> None:
         before = self.loss
-        self.loss = self._loss_with(before, tenants)
-        self._victims.update(dict.fromkeys(tenants))
+        self.loss = self._loss_with(before, candidates)
+        self._victims.update(dict.fromkeys(candidates))
 
         def take_back() -> None:
             self.loss = before
-            for each in tenants:
+            for each in candidates:
                 del self._victims[each]
 
         self._trial.on_undo(take_back)
-        self._trial.release(self.draft, [row for each in tenants for row in each.rows])
+        self._trial.release(self.builder, [row for each in candidates for row in each.rows])
 
-    def is_gone(self, tenant: Tenant) -> bool:
-        return tenant in self._victims or tenant in self._source.gone
+    def is_gone(self, candidate: VictimCandidate) -> bool:
+        return candidate in self._victims or candidate in self._source.gone
 
-    def _closed(self, tenants: Iterable[Tenant]) -> list[Tenant]:
+    def _closed(self, candidates: Iterable[VictimCandidate]) -> list[VictimCandidate]:
         """With the extras that they would leave behind."""
-        listed = [each for tenant in tenants for each in (*tenant.extras, tenant)]
+        listed = [each for candidate in candidates for each in (*candidate.extras, candidate)]
         return [each for each in dict.fromkeys(listed) if not self.is_gone(each)]
 
-    def _is_lawful(self, tenants: Iterable[Tenant]) -> bool:
-        return self._source.allows(self._loss_with(self.loss, self._closed(tenants)))
+    def _is_lawful(self, candidates: Iterable[VictimCandidate]) -> bool:
+        return self._source.allows(self._loss_with(self.loss, self._closed(candidates)))
 
     def _top_up(self) -> bool:
         if self._source.suffices(self.loss):
             return True
-        for each in self._source.candidates(self, self._parts[0], self.draft.fleet.everywhere):
+        for each in self._source.candidates(self, self._parts[0], self.builder.fleet.everywhere):
             self._evict(self._closed([each]))
             if self._source.suffices(self.loss):
                 return True
@@ -164,14 +168,14 @@ class Search:
         """Those with the slots already, and then each as the candidates would provide them."""
         ask, rows, usable = (
             charge_for(part.stack),
-            self.draft.fleet.rows,
+            self.builder.fleet.rows,
             within & part.stack.allowed,
         )
-        free = unused(self.draft.table)
+        free = unused(self.builder.table)
         short = len(part.slots) - tier.sums(most_slots(free, ask) * usable)
         yield from (code for code in np.argsort(short, kind="stable").tolist() if short[code] <= 0)
-        for tenant in self._source.candidates(self, part, usable):
-            for node_id, charge in () if self.is_gone(tenant) else tenant.on.items():
+        for candidate in self._source.candidates(self, part, usable):
+            for node_id, charge in () if self.is_gone(candidate) else candidate.on.items():
                 row = rows.get(node_id)
                 if row is None or not usable[row] or short[code := tier.codes[row]] <= 0:
                     continue
@@ -182,17 +186,19 @@ class Search:
                     yield code
 
     def walk(self, part: Part, within: Mask) -> Iterator[bool]:
-        stack, rows = part.stack, self.draft.fleet.rows
+        stack, rows = part.stack, self.builder.fleet.rows
         usable = self._usable(part, within)
-        gathered: defaultdict[int, list[Tenant]] = defaultdict(list)
-        for tenant in self._source.candidates(self, part, usable):
+        gathered: defaultdict[int, list[VictimCandidate]] = defaultdict(list)
+        for candidate in self._source.candidates(self, part, usable):
             self.spend(1 / _LOOKS_IN_STEP)
-            own = [row for key in tenant.on if (row := rows.get(key)) is not None and usable[row]]
-            if not own or self.is_gone(tenant):
+            own = [
+                row for key in candidate.on if (row := rows.get(key)) is not None and usable[row]
+            ]
+            if not own or self.is_gone(candidate):
                 continue
             for row in own:
-                if tenant not in gathered[row]:
-                    gathered[row].append(tenant)
+                if candidate not in gathered[row]:
+                    gathered[row].append(candidate)
             while choice := self._fewest(part, own, gathered):
                 self._evict(choice)
                 yield True
@@ -200,9 +206,9 @@ class Search:
                 own = [row for row in own if usable[row]]
 
     def evictable(self, part: Part, within: Mask) -> Iterator[AllocRow]:
-        for tenant in self._source.candidates(self, part, within & part.stack.allowed):
+        for candidate in self._source.candidates(self, part, within & part.stack.allowed):
             self.spend(1 / _LOOKS_IN_STEP)
-            yield from (row for each in self._closed([tenant]) for row in each.rows)
+            yield from (row for each in self._closed([candidate]) for row in each.rows)
 
     def _usable(self, part: Part, within: Mask) -> Mask:
         stack = part.stack
@@ -212,9 +218,9 @@ class Search:
         return passing(usable, stack.varying(part.slots[0].number))
 
     def _fewest(
-        self, part: Part, rows: Sequence[int], gathered: Mapping[int, list[Tenant]]
-    ) -> list[Tenant] | None:
-        best: list[Tenant] | None = None
+        self, part: Part, rows: Sequence[int], gathered: Mapping[int, list[VictimCandidate]]
+    ) -> list[VictimCandidate] | None:
+        best: list[VictimCandidate] | None = None
         for row in rows:
             here = [each for each in gathered[row] if not self.is_gone(each)]
             if (option := self._on_node(part, row, here)) and (not best or len(option) < len(best)):
@@ -225,46 +231,52 @@ class Search:
 
     def shortfall(self, part: Part, row: int) -> Charge:
         """What one member lacks on a node. A part that is not lacking is 0 or less."""
-        fleet, (cpu, memory, gpu) = self.draft.fleet, charge_for(part.stack)
-        booked, has = self.draft.usage[row].booked, fleet.nodes[row].usable
+        fleet, (cpu, memory, gpu) = self.builder.fleet, charge_for(part.stack)
+        booked, has = self.builder.usage[row].booked, fleet.nodes[row].usable
         gpu += fleet.gpus_in(row, booked) - int(fleet.chargeable[2, row]) if gpu else 0
         return Charge(cpu + booked.cpu - has[0], memory + booked.memory - has[1], gpu)
 
-    def _on_node(self, part: Part, row: int, here: list[Tenant]) -> list[Tenant] | None:
+    def _on_node(
+        self, part: Part, row: int, here: list[VictimCandidate]
+    ) -> list[VictimCandidate] | None:
         """The needed ones among those that have gathered, the latest of them if possible."""
         short = self.shortfall(part, row)
         if not (here and self._frees(part, row, here, short)):
             return None
         if self._is_lawful(needed := self._needed(part, row, here, short) if here[1:] else here):
             return needed
-        lawful: list[Tenant] = []
+        lawful: list[VictimCandidate] = []
         for each in (here[-1], *here[:-1]):
             lawful += [each] * self._is_lawful([*lawful, each])
         here = lawful[1:] + lawful[:1]
         enough = here and self._frees(part, row, here, short)
         return self._needed(part, row, here, short) if enough else None
 
-    def _needed(self, part: Part, row: int, here: list[Tenant], short: Charge) -> list[Tenant]:
+    def _needed(
+        self, part: Part, row: int, here: list[VictimCandidate], short: Charge
+    ) -> list[VictimCandidate]:
         for each in (*here[-2::-1], here[-1]):
             others = [other for other in here if other is not each]
             if others and self._frees(part, row, others, short):
                 here = others
         return here
 
-    def _frees(self, part: Part, row: int, tenants: Sequence[Tenant], short: Charge) -> bool:
+    def _frees(
+        self, part: Part, row: int, candidates: Sequence[VictimCandidate], short: Charge
+    ) -> bool:
         """Whether a member would fit without them. Sums rule out most, and cost no step."""
-        node, (cpu, memory, gpu) = self.draft.fleet.nodes[row], short
-        for each in tenants:
+        node, (cpu, memory, gpu) = self.builder.fleet.nodes[row], short
+        for each in candidates:
             own = each.on[node.id]
             cpu, memory, gpu = cpu - own[0], memory - own[1], gpu - own[2]
         if cpu > 0 or memory > 0 or gpu > 0:
             return False
         self.spend()
-        left, ask = self.draft.usage[row].booked, part.stack.ask
-        for stored in [r for each in tenants for r in each.rows if r.node_id == node.id]:
+        left, ask = self.builder.usage[row].booked, part.stack.ask
+        for stored in [r for each in candidates for r in each.rows if r.node_id == node.id]:
             left = left.plus(stored.footprint, -1)
         return ask.amounts_fit(node, left) and isinstance(
-            grant_on(ask, self.draft.fleet, row, left), Grant
+            grant_on(ask, self.builder.fleet, row, left), Grant
         )
 
     # Putting victims back
@@ -272,39 +284,39 @@ class Search:
     def _is_surely_minimal(self, found: Found) -> bool:
         if not found.victims:
             return not has_topology(self._parts[0].stack.ask.job)
-        node = self.draft.fleet.nodes[found.spots[0].choice.fit.row]
+        node = self.builder.fleet.nodes[found.spots[0].choice.fit.row]
         local = all(each.on.keys() == {node.id} for each in found.victims)
         return is_plain(self._parts) and local and self._source.suffices(Loss())
 
     def _pruned(self, found: Found, among: Mask | None) -> Found | None:
-        victims, spots, draft = dict.fromkeys(found.victims), found.spots, self.draft
+        victims, spots, builder = dict.fromkeys(found.victims), found.spots, self.builder
         rows = [row for each in victims for row in each.rows]
-        self._trial.on_undo(lambda: [draft.restore(r) for r in rows if r.id in draft.released])
+        self._trial.on_undo(lambda: [builder.restore(r) for r in rows if r.id in builder.released])
         for row in rows:
-            draft.release(row)
+            builder.release(row)
         margins, limited = Margins(self._parts, among), not self._source.suffices(Loss())
         cores = {extra: each for each in victims for extra in each.extras}
-        for tenant in reversed(found.victims):
-            if cores.get(tenant) in victims or margins.rule_out(tenant):
+        for candidate in reversed(found.victims):
+            if cores.get(candidate) in victims or margins.rule_out(candidate):
                 continue
-            others = (each for each in victims if each is not tenant)
+            others = (each for each in victims if each is not candidate)
             if limited and not self._source.suffices(Loss().plus(others)):
                 continue
-            if fitting := self._without(tenant, among):
-                del victims[tenant]
+            if fitting := self._without(candidate, among):
+                del victims[candidate]
                 spots, margins = fitting, Margins(self._parts, among)
         if has_topology(self._parts[0].stack.ask.job):
             spots = self._on_free_room(among) or spots
         lawful = self._source.allows(self._loss_with(Loss(), victims))
         return Found(spots, [*victims]) if lawful else None
 
-    def _without(self, tenant: Tenant, among: Mask | None) -> Sequence[Spot]:
+    def _without(self, candidate: VictimCandidate, among: Mask | None) -> Sequence[Spot]:
         """If the unit fits with it put back, it stays back."""
-        for row in tenant.rows:
-            self.draft.restore(row)
+        for row in candidate.rows:
+            self.builder.restore(row)
         if not (spots := self._on_free_room(among)):
-            for row in tenant.rows:
-                self.draft.release(row)
+            for row in candidate.rows:
+                self.builder.release(row)
         return spots
 
     def _on_free_room(self, among: Mask | None) -> Sequence[Spot]:

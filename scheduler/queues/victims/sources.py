@@ -9,37 +9,39 @@ from ....state.columns.fleet import Mask
 from ....structs.resources import NO_CHARGE, Charge
 from ...placement.placer import Part
 from ..order import rank
-from ..pool import Claim, Contest
-from ..reservations import guests_of
+from ..pool import PoolState, QuotaRequest
+from ..reservations import backfill_of
 from ..usage import Account
-from .candidates import Tenant
-from .search import Loss, Search, Source
+from .candidates import VictimCandidate
+from .search import Loss, Search, VictimSource
 
 
-class Guests(Source):
+class Backfill(VictimSource):
     """The backfill on a job's reserved nodes. The other sources offer it first too."""
 
     cause = "reservation"
 
-    def __init__(self, contest: Contest, claim: Claim) -> None:
-        self.contest, self.claim, self.gone = contest, claim, contest.gone
-        self.is_full = not contest.free.covers(claim.room)
+    def __init__(self, pool: PoolState, request: QuotaRequest) -> None:
+        self.pool, self.request, self.gone = pool, request, pool.gone
+        self.is_full = not pool.free.covers(request.room)
         self.heeds_shields = True
         self.shield_ends: datetime | None = None
         """The soonest of those that it has passed over."""
-        reservation = contest.reservation if contest.is_holder(claim.job) else None
-        guests = guests_of(contest.tenants(), reservation) if reservation else ()
-        self.exempt = dict.fromkeys(each for each in guests if each.job.key != claim.job.key)
+        reservation = pool.reservation if pool.is_holder(request.job) else None
+        backfill = backfill_of(pool.candidates(), reservation) if reservation else ()
+        self.exempt = dict.fromkeys(each for each in backfill if each.job.key != request.job.key)
 
     def most(self) -> Charge:
         return _sum(each.charge for each in self.exempt)
 
-    def candidates(self, search: Search, part: Part, within: Mask) -> Iterator[Tenant]:
+    def candidates(self, search: Search, part: Part, within: Mask) -> Iterator[VictimCandidate]:
         return iter(self.exempt)
 
-    def unshielded(self, tenants: Iterable[Tenant], span: timedelta | None) -> Iterator[Tenant]:
-        own, now = self.claim.job.key, self.contest.now
-        for each in tenants:
+    def unshielded(
+        self, candidates: Iterable[VictimCandidate], span: timedelta | None
+    ) -> Iterator[VictimCandidate]:
+        own, now = self.request.job.key, self.pool.now
+        for each in candidates:
             if each in self.gone or each.job.key == own:
                 continue
             if span and self.heeds_shields and not each.extra and each.started + span > now:
@@ -52,49 +54,53 @@ def _sum(charges: Iterable[Charge]) -> Charge:
     return reduce(Charge.plus, charges, NO_CHARGE)
 
 
-class Preemption(Guests):
+class Preemption(Backfill):
     """Work of strictly lower priority in the claimant's own queue."""
 
     cause = "preemption"
 
     def most(self) -> Charge:
-        leaf = self.claim.leaf
+        leaf = self.request.leaf
         first = next(self._lower(), None)
-        return super().most().plus(leaf.held.plus(leaf.firm, -1) if first else NO_CHARGE)
+        return super().most().plus(leaf.held.plus(leaf.non_preemptible, -1) if first else NO_CHARGE)
 
-    def _lower(self) -> Iterator[Tenant]:
-        job = self.claim.job
-        listed = self.contest.tenants_in(job.queue)
+    def _lower(self) -> Iterator[VictimCandidate]:
+        job = self.request.job
+        listed = self.pool.candidates_in(job.queue)
         return takewhile(lambda each: each.job.priority < job.priority, listed)
 
-    def candidates(self, search: Search, part: Part, within: Mask) -> Iterator[Tenant]:
+    def candidates(self, search: Search, part: Part, within: Mask) -> Iterator[VictimCandidate]:
         yield from self.exempt
-        yield from self.unshielded(self._lower(), self.claim.leaf.inherited("preempt_min_runtime"))
+        yield from self.unshielded(
+            self._lower(), self.request.leaf.inherited("preempt_min_runtime")
+        )
 
     def suffices(self, loss: Loss) -> bool:
-        net, key = dict(self.claim.net), (self.claim.leaf.name, False)
+        net, key = dict(self.request.net), (self.request.leaf.name, False)
         lost = loss.by_leaf.get(key[0], (NO_CHARGE,))[0]
         net[key] = net.get(key, NO_CHARGE).plus(lost, -1)
-        return self.contest.books.refusal(net) is None
+        return self.pool.queues.refusal(net) is None
 
 
-class Reclaim(Guests):
+class Reclaim(Backfill):
     """Work of other queues. A *rival* is a sibling of the claimant's queue, or of an ancestor."""
 
     cause = "reclaim"
 
-    def __init__(self, contest: Contest, claim: Claim) -> None:
-        super().__init__(contest, claim)
-        self._asked, self._books = claim.ask.asked, contest.books
-        self._governed = claim.leaf.governed(claim.ask).asked
+    def __init__(self, pool: PoolState, request: QuotaRequest) -> None:
+        super().__init__(pool, request)
+        self._asked, self._queues = request.ask.asked, pool.queues
+        self._governed = request.leaf.governed(request.ask).asked
         self._floors: dict[Account, Sequence[float]] = {}
         """What each rival may not be taken below, if it is above that."""
         self._sides: dict[Account, Account] = {}
         """For each such rival, its sibling on the claimant's side."""
-        for own in claim.leaf.path:
-            siblings = own.above[0].children if own.above else self._books.tops
-            rivals = [each for each in siblings if each is not own and each.held != each.firm]
-            within = rivals and own.within_quota(claim.ask, self._asked)
+        for own in request.leaf.path:
+            siblings = own.above[0].children if own.above else self._queues.tops
+            rivals = [
+                each for each in siblings if each is not own and each.held != each.non_preemptible
+            ]
+            within = rivals and own.within_quota(request.ask, self._asked)
             for rival in rivals:
                 floor = rival.quota if within else [*map(max, rival.quota, rival.entitlement)]
                 if any(rival.held[at] > floor[at] for at in self._asked):
@@ -107,26 +113,26 @@ class Reclaim(Guests):
 
     def _most_of(self, rival: Account) -> Charge:
         """All that is above its floor, but for a crumb, and then its largest unit."""
-        most, floor = [*rival.held.plus(rival.firm, -1)], self._floors[rival]
+        most, floor = [*rival.held.plus(rival.non_preemptible, -1)], self._floors[rival]
         if len(over := [at for at in self._asked if rival.held[at] > floor[at]]) == 1:
-            at, tenants = over[0], self.contest.tenants
-            largest = max([tenants(leaf.name).largest(leaf.name, at) for leaf in _leaves(rival)])
+            at, candidates = over[0], self.pool.candidates
+            largest = max([candidates(leaf.name).largest(leaf.name, at) for leaf in _leaves(rival)])
             most[at] = min(most[at], int(rival.held[at] - floor[at]) - 1 + largest)
         return Charge(*most)
 
-    def candidates(self, search: Search, part: Part, within: Mask) -> Iterator[Tenant]:
+    def candidates(self, search: Search, part: Part, within: Mask) -> Iterator[VictimCandidate]:
         yield from self.exempt
-        listed = self.contest.tenants_in
+        listed = self.pool.candidates_in
         left = {
             leaf: self.unshielded(listed(leaf.name), rival.inherited("reclaim_min_runtime"))
             for leaf, rival in self._rivals.items()
-            if leaf.held != leaf.firm
+            if leaf.held != leaf.non_preemptible
         }
         while left:
             loss = search.loss
             leaf = self._served_last(left, loss)
-            for tenant in left[leaf]:
-                yield tenant
+            for candidate in left[leaf]:
+                yield candidate
                 if search.loss is not loss:
                     break
             else:
@@ -135,7 +141,7 @@ class Reclaim(Guests):
     def _served_last(self, leaves: Mapping[Account, object], loss: Loss) -> Account:
         if len(leaves) == 1:
             return next(iter(leaves))
-        lost, capacity = loss.by_account(self._books), self._books.capacity
+        lost, capacity = loss.by_account(self._queues), self._queues.capacity
         ranks = {
             each: rank(each, each.held.plus(lost.get(each, NO_CHARGE), -1), NO_CHARGE, capacity)
             for each in {each for leaf in leaves for each in leaf.path}
@@ -144,9 +150,9 @@ class Reclaim(Guests):
 
     def allows(self, loss: Loss) -> bool:
         """Victims go smallest first, so a rival need only be above its floor before its largest."""
-        lost, largest = loss.by_account(self._books), dict[Account, Charge]()
+        lost, largest = loss.by_account(self._queues), dict[Account, Charge]()
         for name, (_, charge) in loss.by_leaf.items():
-            if (rival := self._rivals.get(self._books.accounts[name])) is None:
+            if (rival := self._rivals.get(self._queues.accounts[name])) is None:
                 return False
             largest[rival] = max(charge, largest.get(rival, charge), key=lambda each: each.size)
         for rival, last in largest.items():
@@ -154,7 +160,7 @@ class Reclaim(Guests):
             if all(after[at] + last[at] <= floor[at] for at in self._asked):
                 return False
             own = self._sides[rival]
-            own_after = own.held.plus(self.claim.ask).plus(lost.get(own, NO_CHARGE), -1)
+            own_after = own.held.plus(self.request.ask).plus(lost.get(own, NO_CHARGE), -1)
             if any(self._overtakes(own, own_after, rival, after, at) for at in self._governed):
                 return False
         return True
@@ -165,7 +171,7 @@ class Reclaim(Guests):
         """Whether the claimant's side would end above its share, and as far above as the rival."""
         if own_held[at] <= own.share[at] or not rival.share[at]:
             return False
-        margin = self.contest.config.reclaim_margin
+        margin = self.pool.config.reclaim_margin
         return own_held[at] * rival.share[at] * margin >= rival_held[at] * own.share[at]
 
 

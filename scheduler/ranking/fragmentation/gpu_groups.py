@@ -19,7 +19,7 @@ NodeState = tuple[State, ...]
 _SPARE_CODES = 8192
 
 
-class Bank(NamedTuple):
+class GpuGroup(NamedTuple):
     """The healthy GPUs of one group on one node."""
 
     kind: int
@@ -29,9 +29,9 @@ class Bank(NamedTuple):
     cards: list[Item]
 
 
-class Banks:
+class GpuGroups:
     def __init__(self, fleet: Fleet) -> None:
-        self.on: list[list[Bank]] = [[] for _ in fleet.nodes]
+        self.on: list[list[GpuGroup]] = [[] for _ in fleet.nodes]
         """By row."""
         cards, groups = fleet.cards, fleet.cards.groups
         wanted = np.flatnonzero(cards.healthy & groups.where(lambda g: g.type == GPU))
@@ -42,7 +42,7 @@ class Banks:
             found.setdefault((row, kind), []).append(item)
         for (row, kind), items in found.items():
             node = fleet.nodes[row]
-            self.on[row].append(Bank(kind, node.core_mhz, *node.usable[:2], items))
+            self.on[row].append(GpuGroup(kind, node.core_mhz, *node.usable[:2], items))
         self.width = max(map(len, found.values()), default=1)
 
     def state(self, row: int, held: Footprint) -> NodeState:
@@ -55,28 +55,28 @@ class Banks:
         return tuple(states)
 
 
-def banks_of(fleet: Fleet) -> Banks:
-    return fleet.remember(Banks, Banks, fleet)
+def gpu_groups_of(fleet: Fleet) -> GpuGroups:
+    return fleet.remember(GpuGroups, GpuGroups, fleet)
 
 
 class NodeStates:
     """A code for each node, which equal states share. Few change from job to job."""
 
-    def __init__(self, banks: Banks) -> None:
-        self._banks = banks
-        self.most_codes = 2 * len(banks.on) + _SPARE_CODES
-        self.codes = np.zeros(len(banks.on), np.int64)
+    def __init__(self, groups: GpuGroups) -> None:
+        self._groups = groups
+        self.most_codes = 2 * len(groups.on) + _SPARE_CODES
+        self.codes = np.zeros(len(groups.on), np.int64)
         self.by_code: list[NodeState] = []
         """It is replaced whenever the codes get new meanings."""
         self._known: dict[NodeState, int] = {}
-        self._follower = Follower(len(banks.on))
+        self._follower = Follower(len(groups.on))
 
     def catch_up(self, table: NodeTable) -> None:
         rows = self._follower.changed(table)
         if len(self.by_code) + len(rows) > self.most_codes:
             self._known, self.by_code, rows = {}, [], range(len(self.codes))
         for row in rows:
-            state = self._banks.state(row, table.usage[row].held)
+            state = self._groups.state(row, table.usage[row].held)
             self.codes[row] = code = self._known.setdefault(state, len(self.by_code))
             if code == len(self.by_code):
                 self.by_code.append(state)

@@ -14,7 +14,7 @@ from ....structs import DeviceRequest
 from ....structs.resources import WHOLE_DEVICE
 from ...feasibility.room import core_mhz
 from ...resources.devices import IDS, suits
-from .gpu_groups import FREE_CARDS, FREE_CPU, FREE_MEMORY, KIND, State, banks_of
+from .gpu_groups import FREE_CARDS, FREE_CPU, FREE_MEMORY, KIND, State, gpu_groups_of
 
 Singles = NDArray[np.float32]
 """Half as wide as `Floats`, which nearly halves the time."""
@@ -57,7 +57,7 @@ class Workload:
         first, self._ask = _distinct_rows(asks)
         count, millicores = asks[first].T
         self._count = count.astype(np.float32)
-        free, width = np.arange(WHOLE_DEVICE + 1)[:, None], banks_of(fleet).width
+        free, width = np.arange(WHOLE_DEVICE + 1)[:, None], gpu_groups_of(fleet).width
         fits = free >= millicores
         narrowest = np.min_scalar_type(width * WHOLE_DEVICE)
         self._by_free = np.stack([fits, fits * free, free // millicores], 1).astype(narrowest)

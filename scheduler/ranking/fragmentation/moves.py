@@ -68,8 +68,8 @@ class Mover:
         usable, least, moves = iter(later).__next__, steps(), []  # in the order of `_list`
         # Fragments are what is free less what is usable, so they shrink by what is booked too.
         for node, (serving, gain, cards) in zip(nodes, listed, strict=True):
-            for bank in node:
-                gain -= now[bank]
+            for gpus in node:
+                gain -= now[gpus]
             for _ in range(len(node) - bool(cards)):
                 gain += usable()
             best, chosen = -1, ANY_CARD
@@ -98,31 +98,31 @@ class Mover:
         booked, cards = options or (0, [])
         return serving, booked, cards
 
-    def _fed(self, bank: State) -> list[int]:
+    def _fed(self, gpus: State) -> list[int]:
         """Without the CPU and memory of the allocation."""
-        after, needs = [*bank], self._needs
-        after[FREE_CPU] -= needs.cpu + needs.cores * bank[CORE_MHZ]
+        after, needs = [*gpus], self._needs
+        after[FREE_CPU] -= needs.cpu + needs.cores * gpus[CORE_MHZ]
         after[FREE_MEMORY] -= needs.memory
         return after
 
-    def _options(self, bank: State, numbers: list[int]) -> tuple[int, list[int]] | None:
+    def _options(self, gpus: State, numbers: list[int]) -> tuple[int, list[int]] | None:
         """It writes nothing unless the bank can serve. Equal cards are one option."""
-        after = self._fed(bank)
+        after = self._fed(gpus)
         if self._single is None:
             if not any(self._by_task):
                 return None
-            after[FREE_CARDS] = self._on_fullest(bank[KIND], bank[FREE_CARDS])
-            if booked := sum(bank[FREE_CARDS]) - sum(after[FREE_CARDS]):
+            after[FREE_CARDS] = self._on_fullest(gpus[KIND], gpus[FREE_CARDS])
+            if booked := sum(gpus[FREE_CARDS]) - sum(after[FREE_CARDS]):
                 numbers += after
             return (booked, [ANY_CARD]) if booked else None
-        if not 0 < (booked := self._single[bank[KIND]]) <= bank[-1]:
+        if not 0 < (booked := self._single[gpus[KIND]]) <= gpus[-1]:
             return None
-        cards, size, at = [], len(bank), bisect_left(bank, booked, _FIRST)
+        cards, size, at = [], len(gpus), bisect_left(gpus, booked, _FIRST)
         while at < size:
-            cards.append(bank[at])
+            cards.append(gpus[at])
             numbers += after
             numbers[at - size] -= booked
-            at = bisect_right(bank, bank[at], at)
+            at = bisect_right(gpus, gpus[at], at)
         return booked, cards
 
     def _on_fullest(self, kind: int, before: State) -> list[int]:

@@ -17,9 +17,9 @@ from ....structs import SchedulerConfig
 from ....structs.codec.packing import pack, pack_plain
 from ....structs.frozen import by_identity
 from ....structs.resources import WHOLE_DEVICE, Footprint
-from ...plan.builder import Draft
+from ...plan.builder import PlanBuilder
 from ...resources.ask import Ask, Needs
-from .gpu_groups import NodeState, NodeStates, banks_of
+from .gpu_groups import NodeState, NodeStates, gpu_groups_of
 from .model import Workload
 from .moves import ANY_CARD, Move, Mover
 
@@ -43,25 +43,25 @@ def _noted(config: SchedulerConfig) -> bytes:
     return pack_plain(list(counts.items()))
 
 
-def _workload(draft: Draft, ask: Ask) -> Workload:
+def _workload(builder: PlanBuilder, ask: Ask) -> Workload:
     """Only a few are kept, as each can take megabytes."""
     group, own = ask.group, ()
-    if draft.config.typical_tasks:
-        noted = (_noted(draft.snapshot.scheduler_config()),)
+    if builder.config.typical_tasks:
+        noted = (_noted(builder.snapshot.scheduler_config()),)
     else:
-        pools = rivals(draft.snapshot, ask.job.node_pool)
+        pools = rivals(builder.snapshot, ask.job.node_pool)
         noted = tuple([each.shapes for each in pools])
         # A group is counted only once its plan is stored, so one that would matter adds itself.
         earlier = Typical(sum([each.tasks - each.arrived for each in pools]))
         if earlier.outdated_by(group.count):
             own = tuple([(shape, group.count) for shape in shapes_of(group)])
-    kept: dict[object, Workload] = draft.fleet.remember(Workload, dict)
+    kept: dict[object, Workload] = builder.fleet.remember(Workload, dict)
     if (workload := kept.get((noted, own))) is None:
         if len(kept) >= _KEPT_WORKLOADS:
             kept.clear()
         counts = commonest_shapes(noted)
         counts |= {shape: count for shape, count in own if count > counts.get(shape, 0)}
-        workload = kept[noted, own] = Workload(draft.fleet, counts)
+        workload = kept[noted, own] = Workload(builder.fleet, counts)
     return workload
 
 
@@ -81,7 +81,7 @@ class _Memory:
     """What passes from job to job. Few states are new to an ask that was scored before."""
 
     def __init__(self, fleet: Fleet) -> None:
-        self.states = NodeStates(banks_of(fleet))
+        self.states = NodeStates(gpu_groups_of(fleet))
         self._known: dict[tuple[ref[Workload], Needs], _Known] = {}
         self._moves = 0
 
@@ -115,30 +115,30 @@ class _Memory:
 class Fragmentation:
     """One group's scores. `everywhere` and `at` share their arithmetic, so they agree."""
 
-    def __init__(self, draft: Draft, ask: Ask) -> None:
-        self._draft, self._ask = draft, ask
+    def __init__(self, builder: PlanBuilder, ask: Ask) -> None:
+        self._builder, self._ask = builder, ask
         self._known: dict[NodeState, Move] = {}
         self._first: tuple[NodeTable, dict[int, Move], Ints] | None = None
         """What `everywhere` was given, and what it found."""
 
     def everywhere(self, fits: Mask) -> Floats:
         """The score of each node on which it fits. Those of the others mean nothing."""
-        draft, table = self._draft, self._draft.table
+        builder, table = self._builder, self._builder.table
         # One thread at a time has a memory.
-        spare: list[_Memory] = draft.fleet.remember(_Memory, list)
+        spare: list[_Memory] = builder.fleet.remember(_Memory, list)
         try:
             memory = spare.pop()
         except IndexError:
-            memory = _Memory(draft.fleet)
-        scores, moves = memory.scores(table, _workload(draft, self._ask), self._ask.needs, fits)
+            memory = _Memory(builder.fleet)
+        scores, moves = memory.scores(table, _workload(builder, self._ask), self._ask.needs, fits)
         self._first = table, moves, memory.states.codes.copy()
         spare.append(memory)
         return scores
 
     def at(self, row: int, held: Footprint) -> Option:
         """The score of one node with this in use, and the cards that earn it."""
-        percent, bank, card = self._recall(row, held) or self._judge(row, held)
-        cards = banks_of(self._draft.fleet).on[row][bank].cards if card != ANY_CARD else ()
+        percent, gpus, card = self._recall(row, held) or self._judge(row, held)
+        cards = gpu_groups_of(self._builder.fleet).on[row][gpus].cards if card != ANY_CARD else ()
         used = WHOLE_DEVICE - card
         return Option(percent / 100, [item[2] for item in cards if held.items.get(item, 0) == used])
 
@@ -150,9 +150,9 @@ class Fragmentation:
 
     def _judge(self, row: int, held: Footprint) -> Move:
         """A large group meets the same few states again and again, so they are remembered."""
-        draft, ask = self._draft, self._ask
-        state = banks_of(draft.fleet).state(row, held)
+        builder, ask = self._builder, self._ask
+        state = gpu_groups_of(builder.fleet).state(row, held)
         if (known := self._known.get(state)) is None:
-            mover = _mover(draft.fleet, ask.needs)
-            known = self._known[state] = mover.best(_workload(draft, ask), [state])[0]
+            mover = _mover(builder.fleet, ask.needs)
+            known = self._known[state] = mover.best(_workload(builder, ask), [state])[0]
         return known

@@ -7,7 +7,7 @@ import attrs
 import pytest
 
 from steppe.control import Cluster
-from steppe.control.applier.queue_check import QueueReview
+from steppe.control.applier.queue_check import QueueCheck
 from steppe.control.broker.reserving import Reserving
 from steppe.control.watchers import drains, timers
 from steppe.scheduler import Planner
@@ -51,7 +51,7 @@ def test_a_queued_job_that_the_applier_always_refuses_is_put_off(cluster, monkey
     def rejection(_, plan, *__):
         return "no" if plan.job.id == "refused" else ""
 
-    monkeypatch.setattr(QueueReview, "rejection", rejection)
+    monkeypatch.setattr(QueueCheck, "rejection", rejection)
     cluster.register_nodes([node("a")])
     cluster.apply_queues([queue("q")])
     run(cluster, task("refused", "q", 0, priority=90), task("other", "q", 0))
@@ -61,7 +61,7 @@ def test_a_queued_job_that_the_applier_always_refuses_is_put_off(cluster, monkey
 def test_reservations_that_come_and_go_keep_no_other_pool_waiting(
     cluster, clock, monkeypatch, caplog
 ):
-    monkeypatch.setattr(Reserving, "has_lapsed", lambda self: bool(self._contest.reservation))
+    monkeypatch.setattr(Reserving, "has_lapsed", lambda self: bool(self._pool.reservation))
     cluster.register_nodes([node("a"), node("z", pool="later")])
     cluster.apply_queues([queue("q"), queue("r", node_pool="later")])
     run(cluster, task("first", "q", 0, cpu=3000), task("second", "q", 0, cpu=2000))

@@ -243,9 +243,9 @@ def test_one_node_scores_as_it_does_among_all(
     everywhere, compared = Fragmentation.everywhere, []
 
     def checked(self: Any, fits: Any) -> Any:
-        scores, afresh = everywhere(self, fits), Fragmentation(self._draft, self._ask)
+        scores, afresh = everywhere(self, fits), Fragmentation(self._builder, self._ask)
         for row in np.flatnonzero(fits).tolist():
-            held = self._draft.usage[row].held
+            held = self._builder.usage[row].held
             compared.append(((scores[row], self.at(row, held).cards), afresh.at(row, held)))
         return scores
 
@@ -297,11 +297,11 @@ def test_jobs_that_come_together_are_placed_as_if_one_at_a_time(
     assert placements(120) == alone
     # What is kept from job to job changes nothing, however soon it is forgotten.
     for name in (
-        "banks._SPARE_CODES",
-        "fragmentation._KEPT_MOVES",
-        "fragmentation_model._MOST_PRESENT",
+        "gpu_groups._SPARE_CODES",
+        "score._KEPT_MOVES",
+        "model._MOST_PRESENT",
     ):
-        monkeypatch.setattr(f"steppe.scheduler.{name}", 10)
+        monkeypatch.setattr(f"steppe.scheduler.ranking.fragmentation.{name}", 10)
     assert placements(7) == alone
 
 

@@ -32,7 +32,7 @@ def test_a_service_gives_way(harness):
     assert_at_rest(harness, job)
 
 
-def tenant(job, node, cpu, memory, disk, mbits, *ports):
+def occupant(job, node, cpu, memory, disk, mbits, *ports):
     network = AllocatedNetwork(device="eth0", address=ADDRESS, mbits=mbits, ports=ports)
     task = AllocatedTask(cpu=cpu, memory=memory, networks=[network])
     return held(job, node, resources=AllocatedResources(disk=disk, tasks={"web": task}))
@@ -50,10 +50,10 @@ def test_bandwidth_decides_the_victims_on_an_overcommitted_node(harness):
     port_80 = AllocatedPort(label="web", value=80, address=ADDRESS)
     *victims, survivor = harness.state.upsert_allocs(
         [
-            tenant(low, crowded, 512, 1024, 5120, 200),
-            tenant(also_low, crowded, 512, 1024, 5120, 200),
-            tenant(never_stored, crowded, 1024, 25, 5120, 400),
-            tenant(high, crowded, 1024, 2048, 2048, 100, port_80),
+            occupant(low, crowded, 512, 1024, 5120, 200),
+            occupant(also_low, crowded, 512, 1024, 5120, 200),
+            occupant(never_stored, crowded, 1024, 25, 5120, 400),
+            occupant(high, crowded, 1024, 2048, 2048, 100, port_80),
         ]
     )
     wants = {"cpu": 1948, "memory": 256, "networks": [Network(mbits=800, ports=[Port("http")])]}

@@ -3,7 +3,7 @@
 import pytest
 
 from steppe import mock
-from steppe.state.tables.alloc_columns import MARKED, TERMINAL, outline
+from steppe.state.tables.alloc_columns import MARKED, TERMINAL, alloc_columns
 from steppe.state.tables.rows import HEALTHY
 
 
@@ -19,7 +19,7 @@ def outline_of(store, *each_fields):
     usual = {"job": job, "name": "a.b,c.web[0]", "node_id": "n"}
     store.upsert_allocs([mock.alloc(**usual | fields) for fields in each_fields])
     with store._engine.snapshot() as snapshot:
-        return outline(snapshot, job, "a.b,c.")
+        return alloc_columns(snapshot, job, "a.b,c.")
 
 
 def test_its_fields_are_in_step(store):
