@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from datetime import datetime
-from itertools import islice
 
 from ...state.due import next_due
 from ...state.snapshot import Snapshot
@@ -12,7 +11,6 @@ from ...state.transaction import Transaction
 from ...structs import Evaluation, StoreError
 from ...structs.evaluation import canceled
 from ..applier.applier import SUPERSEDED, Applied
-from ..collector import collector_paused
 from ..watchers import garbage, timers
 from ..watchers.listener import Listener
 from .batch import Round
@@ -22,7 +20,6 @@ from .reserving import save_reservations
 from .worker import Worker, log, refusals_after
 
 _MOST_ROUNDS = 16
-_ROUNDS_IN_PAUSE = 32
 
 
 class Broker:
@@ -44,13 +41,7 @@ class Broker:
     ) -> int:
         """Timers set during the call wait for the next, or short ones could keep it for ever."""
         due = timers.DueTimers(self._worker, self.listener, until or self._engine.clock.now())
-        rounds, total = self._rounds_until_quiet(keep_going, due, not collect), 0
-        while True:
-            with collector_paused():
-                done = [*islice(rounds, _ROUNDS_IN_PAUSE)]
-            total += sum(done)
-            if len(done) < _ROUNDS_IN_PAUSE:
-                return total
+        return sum(self._rounds_until_quiet(keep_going, due, not collect))
 
     def _rounds_until_quiet(
         self, keep_going: Callable[[], bool], due: timers.DueTimers, collected: bool
