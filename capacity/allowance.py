@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from ..scheduler.interface import Context
-from ..scheduler.preemption.min_runtime import shielded_until
+from ..scheduler.preemption.min_runtime import protected_until
 from ..scheduler.queues.usage import QueueUsage
 from ..state.tables.alloc_reads import JobKey
 from ..state.tables.holdings import net_charges
@@ -119,7 +119,7 @@ class Allowance:
         view, found = self._view, defaultdict(list)
         for row in view.holders([*view.fleet.rows]):
             may_go = row.job.queue and row.job.evictable and not row.terminal
-            if may_go and (shielded_until(view, row) or self._now) <= self._now:
+            if may_go and (protected_until(view, row) or self._now) <= self._now:
                 found[row.job.queue].append(row)
         return found
 

@@ -3,8 +3,9 @@
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import chain
 
-from ..scheduler.placement.topology import NOWHERE, tiers_of
-from ..structs import Level, Topology, UnmetReason
+from ..scheduler.placement.topology import NOWHERE, tiers_by
+from ..state.columns.fleet import Fleet, per_fleet
+from ..structs import UnmetReason
 from ..structs.array_nodes import PLACEMENT_GROUP
 from .buckets import Bucket
 from .demand import Refusal, Together, Want
@@ -56,11 +57,7 @@ class Areas:
         return next((codes[r] for r in chain(rule.rows, claimed) if codes[r] != NOWHERE), None)
 
     def _codes(self, rule: Together) -> Sequence[int]:
-        topology = Topology(name="", levels=[Level(key, key) for key in rule.keys])
-        fleet = self._site.fleet
-        return fleet.remember(
-            (Areas, rule.keys), lambda: tiers_of(fleet, topology)[-1].codes.tolist()
-        )
+        return _domain_codes(self._site.fleet, rule.keys)
 
     def _unalike(
         self, domains: Iterable[list[Bucket]], wants: Sequence[Want]
@@ -96,3 +93,8 @@ def no_area(rule: Together) -> Refusal:
     what = "a placement group" if PLACEMENT_GROUP in rule.keys else f'meta "{rule.keys[-1]}"'
     near = " that its running allocations share" if rule.rows else ""
     return Refusal(UnmetReason.NO_MATCH, f"no array that suits it has {what}{near}")
+
+
+@per_fleet
+def _domain_codes(fleet: Fleet, keys: Sequence[str]) -> list[int]:
+    return tiers_by(fleet, keys)[-1].codes.tolist()

@@ -63,8 +63,8 @@ class Daemons:
         lands = passing(stack.allowed, stack.varying())
         if not (buckets := [each for each in buckets if lands[each.row]]):
             return
-        mount = Mount(mounts, stack.builder, claims := volume_claims(*ask.owner))
-        apart = [apart_for(stack.builder, *rule) for rule in distinct_rules(*ask.owner)]
+        mount = Mount(mounts, stack.builder, claims := volume_claims(ask.job, ask.group))
+        apart = [apart_for(stack.builder, *rule) for rule in distinct_rules(ask.job, ask.group)]
         if apart or mount.has_one_writer:
             self.scarce.append(Scarce(ask, lands, [*apart, mount]))
             mounts.expect(claims, len(buckets))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime, timedelta
 
-from ..state.columns.fleet import Fleet
+from ..state.columns.fleet import Fleet, per_fleet
 from ..state.snapshot import Snapshot
 from ..state.tables.capacity import Inventory, last_work, working_nodes
 from ..state.tables.gaps import after_listening, past_gaps
@@ -27,8 +27,9 @@ def registered(fleet: Fleet, node: ManagedNode) -> Node | None:
     return fleet.get(node.registered_id) if node.registered_id else _by_name(fleet).get(node.name)
 
 
+@per_fleet
 def _by_name(fleet: Fleet) -> Mapping[str, Node]:
-    return fleet.remember(_by_name, lambda: {node.name: node for node in fleet.nodes})
+    return {node.name: node for node in fleet.nodes}
 
 
 def moved(node: ManagedNode, state: NodeState, now: datetime, reason: str = "") -> ManagedNode:

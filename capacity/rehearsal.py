@@ -65,7 +65,7 @@ class Rehearsal:
         parts = largest_first(_part(builder, own) for own in chosen)
         if not Placer(builder, trial).attempt(parts, _among(demand, hosts, len(table.fleet))):
             return []
-        fits = ((spot.slot, spot.choice.fit) for spot in trial.spots)
+        fits = ((spot.slot, spot.fit) for spot in trial.spots)
         return [Seat(wants[id(m)], hosts[fit.row], fit.resources.footprint) for m, fit in fits]
 
     def may_evict(self, job: Job) -> bool:
@@ -126,9 +126,7 @@ class Rehearsal:
         """The table for the real nodes, and for empty ones after them."""
         site = self._site
         real = enumerate(site.table.usage[: site.first_template])
-        unused = attrs.evolve(
-            NodeTable.unused(Fleet(nodes, site.fleet.index)), index=site.table.index
-        )
+        unused = NodeTable.unused(Fleet(nodes, site.fleet.index), site.table.index)
         return unused.with_usage({row: use for row, use in real if use.booked.allocs})
 
 

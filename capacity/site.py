@@ -5,23 +5,25 @@ from collections.abc import Hashable, Sequence
 import attrs
 import numpy as np
 
-from ..scheduler.feasibility.csi_volumes import csi_volumes
+from ..scheduler.feasibility.csi_volumes import csi_volumes, plugin_column
 from ..scheduler.feasibility.distinct import distinct_property
 from ..scheduler.feasibility.host_volumes import host_volumes
+from ..scheduler.feasibility.query import GroupQuery
 from ..scheduler.feasibility.stack import Stack
 from ..scheduler.interface import Context, Verdict, passing
 from ..scheduler.plan.builder import PlanBuilder
-from ..scheduler.resources.ask import GroupQuery
-from ..state.columns.fleet import Fleet
+from ..scheduler.resources.ask import shape_of
+from ..state.columns.fleet import Fleet, per_fleet
 from ..state.columns.table import NodeTable
 from ..state.tables.capacity import Inventory
 from ..structs import CSIPlugin, Job, NodePlugin, TaskGroup
+from ..structs.capacity import CapacityConfig
 from ..structs.resources import Usage
 from ..structs.syntax.operators import DISTINCT
 from .buckets import Bucket, templates
 from .daemons import Daemons, lasting_use
 from .lacking import context_for
-from .rules import Mounts
+from .rules import Mounts, distinct_rules
 from .slot import Slot
 
 _UNIQUE = ("${node.unique.", "${attr.unique.", "${meta.unique.")
@@ -35,14 +37,12 @@ class Site:
         view, config = context.snapshot, inventory.config
         real = view.fleet
         self.first_template = len(real)
-        self.fleet = real.remember(
-            (Site, config), lambda: Fleet([*real.nodes, *templates(config)], real.index)
-        )
+        self.fleet = _with_templates(real, config)
         for bucket in buckets:
             bucket.row = self.first_template + bucket.number
         self._slots: dict[Hashable, Slot] = {}
         self.mounts = Mounts()
-        self._set_table(attrs.evolve(NodeTable.unused(self.fleet), index=view.index))
+        self._set_table(NodeTable.unused(self.fleet, view.index))
         self.daemons = Daemons(self.view, buckets, self.mounts, self._system_stack)
         managed = {node.registered_id for node in inventory.nodes.values()}
         held = [*lasting_use(view, managed), *(each.base for each in buckets)]
@@ -64,7 +64,11 @@ class Site:
 
     def _system_stack(self, job: Job, group: TaskGroup) -> Stack:
         stack = self._bare_stack(job, group)
-        return Stack(PlanBuilder(self.context_of(job)), job, group) if stack.ask.distinct else stack
+        return (
+            Stack(PlanBuilder(self.context_of(job)), job, group)
+            if any(distinct_rules(job, group))
+            else stack
+        )
 
     def slot(
         self,
@@ -96,7 +100,7 @@ class Site:
         builder: PlanBuilder | None,
         index: int,
     ) -> Slot:
-        kind = _kind(job, group)
+        kind: Hashable = shape_of(job, group)
         is_special = closed or group.volumes or self._context.checks
         if not is_special and (known := self._slots.get(kind)):
             return known
@@ -133,7 +137,7 @@ class Site:
             needs_one = real.controller_required or (own and own.requires_controller)
             return bool(not needs_one or real.controllers_healthy or (own and own.controller))
 
-        plugins = self.fleet.column(("plugin", name), lambda node: node.csi_plugins.get(name))
+        plugins = plugin_column(self.fleet, name)
         wanted = f"a controller of the CSI plugin {name}"
         return Verdict(wanted, plugins.where(is_served), wanted, lambda _: "none running")
 
@@ -156,8 +160,6 @@ class Site:
         ]
 
 
-def _kind(job: Job, group: TaskGroup) -> Hashable:
-    """All that decides whether a group fits, and none of its names."""
-    tasks = tuple([(t.driver, t.lifecycle, t.resources, t.constraints) for t in group.tasks])
-    own = group.constraints, group.networks, group.disk.size, tasks
-    return job.node_pool, job.datacenters, job.constraints, own
+@per_fleet
+def _with_templates(fleet: Fleet, config: CapacityConfig) -> Fleet:
+    return Fleet([*fleet.nodes, *templates(config)], fleet.index)

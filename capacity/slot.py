@@ -6,8 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..scheduler.feasibility.counts import charge_for, count_slots
-from ..scheduler.feasibility.room import core_mhz, hardware_column, judge_room
+from ..scheduler.feasibility.room import hardware_column, judge_room
 from ..scheduler.feasibility.stack import Stack
 from ..scheduler.interface import Verdict, passing
 from ..state.columns.fleet import Mask
@@ -37,7 +36,7 @@ class Slot:
         table = stack.builder.table
         self.allowed = stack.allowed = passing(table.fleet.everywhere, verdicts)
         eased = {bucket.row: Usage(base) for bucket, base in bases.items()}
-        counts = count_slots(stack, table.with_usage(eased) if eased else table)
+        counts = stack.copies(table.with_usage(eased) if eased else table)
         self.has_room: Mask = counts > 0
         by_bucket = zip(buckets, counts[len(counts) - len(buckets) :].tolist(), strict=True)
         self.buckets = {bucket: count for bucket, count in by_bucket if count}
@@ -50,7 +49,7 @@ class Slot:
     @cached_property
     def usable(self) -> Mask:
         """The nodes that it would fit if they were empty."""
-        return count_slots(self._stack, NodeTable.unused(self._stack.builder.fleet)) > 0
+        return self._stack.copies(NodeTable.unused(self._stack.builder.fleet)) > 0
 
     def with_bases(self, bases: Mapping[Bucket, Footprint]) -> "Slot":
         """The same, for work that would find only these system jobs on a new node."""
@@ -64,7 +63,7 @@ class Slot:
         fleet, found, known = self._stack.builder.fleet, defaultdict(list), {}
         if not (self.ask.cores or self.ask.gpus):
             return found
-        kinds, speeds = hardware_column(fleet).codes, core_mhz(fleet)
+        kinds, speeds = hardware_column(fleet).codes, fleet.core_mhz
         for row in np.flatnonzero(self.has_room).tolist():
             if (kind := (kinds.item(row), speeds.item(row))) not in known:
                 known[kind] = charge_on(self.ask, fleet, row)
@@ -75,7 +74,7 @@ class Slot:
     def charge(self) -> Charge:
         """The most on any node that has room for it."""
         known = self._charges
-        return Charge(*map(max, zip(*known, strict=True))) if known else charge_for(self._stack)
+        return Charge(*map(max, zip(*known, strict=True))) if known else self._stack.charge
 
     @property
     def charge_varies(self) -> bool:

@@ -29,6 +29,7 @@ from .interface import Context, Scheduler, Verdict, passing
 from .notes import deployment_notes, drain_notes, ended_notes
 from .plan.builder import PlanBuilder
 from .ranking.ranking import Ranking
+from .reconcile.changes import Slot
 
 _BEST = 5
 _ALL_FREE = re.compile(r"^([0-9,]+) of \1(.*) free$")
@@ -157,6 +158,7 @@ class _Analysis:
         outlooks = outlooks or {Outlook.FITS if nodes else Outlook.UNAVAILABLE}
         job = filtered.stack.ask.job
         ranked = fitting.any() and not (job.type.on_every_node or job.is_parent or job.stop)
+        best = Ranking(filtered).top(_BEST, Slot(filtered.number)) if ranked else ()
         return GroupExplanation(
             group=filtered.stack.ask.group.name,
             live=0,
@@ -167,8 +169,8 @@ class _Analysis:
             refusals=refusals,
             nearest_miss=self._report(self._closest(refused)) if refused.any() else None,
             best=[
-                RankedNode(node_id=nodes[fit.row].id, node_name=nodes[fit.row].name, scores=scores)
-                for fit, scores in (Ranking(filtered).top(_BEST, filtered.number) if ranked else ())
+                RankedNode(node_id=nodes[row].id, node_name=nodes[row].name, scores=scores)
+                for row, _, scores, *_ in best
             ],
             node=None if asked_row is None else self._report(asked_row),
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import attrs
 from numpy.typing import ArrayLike
@@ -75,6 +75,10 @@ class Score(NamedTuple):
 
     name: str
     values: ArrayLike
+    on_node: Callable[[Any], float] | None = None
+    """For a built-in term that changes as a node fills: its value for one `Candidate`."""
+    skips_zero: bool = False
+    """Whether the term is left out of the mean where it is 0."""
 
 
 class Check(Protocol):

@@ -12,7 +12,7 @@ from .feasibility.stack import Stack
 from .interface import Context
 from .placement.evaluation import EvalState, salt_of
 from .ranking.ranking import Ranking
-from .reconcile.changes import UNNEEDED, Changes, node_status
+from .reconcile.changes import UNNEEDED, Changes, Slot, node_status
 
 
 class Planner:
@@ -37,8 +37,8 @@ class Planner:
         """The nodes on which one more allocation fits without preemption, best first."""
         nodes = self._run.builder.fleet.nodes
         ranking = Ranking(FilterResult(self._stack(group), index))
-        best = ranking.top(len(nodes) if limit is None else limit, index)
-        return [nodes[choice.fit.row] for choice in best]
+        best = ranking.top(len(nodes) if limit is None else limit, Slot(index))
+        return [nodes[fit.row] for fit in best]
 
     def place(self, group: str, index: int, node: Node | None = None) -> Node | None:
         """Place `<job>.<group>[<index>]` on a given node, or else on the best, and return it.
@@ -52,18 +52,20 @@ class Planner:
             raise NotFound(f'there is no node "{node.name}" ({node.id})')
         filtered = FilterResult(stack, index, among=node and fleet.mask([node.id]))
         metrics, ranking, salt = filtered.metrics(), Ranking(filtered), salt_of(alloc_id)
-        choice = (
-            ranking.at(fleet.rows[node.id], index, salt) if node else ranking.choose(index, salt)
+        fit = (
+            ranking.at(fleet.rows[node.id], Slot(index), salt)
+            if node
+            else ranking.choose(Slot(index), salt)
         )
-        if choice is None:
+        if fit is None:
             run.queued[group] = run.queued.get(group, 0) + 1
             run.fail(filtered, run.queued[group])
             # Only this scheduler knows what would suit it, so any change is worth a try.
             run.waits = [Wait()]
             return None
-        name, chosen = f"{run.job.id}.{group}[{index}]", fleet.nodes[choice.fit.row]
+        name, chosen = f"{run.job.id}.{group}[{index}]", fleet.nodes[fit.row]
         self._claim(name, chosen.id)
-        run.place(stack, choice.fit, choice.scores, metrics, alloc_id, name, None)
+        run.place(stack, fit, metrics, alloc_id, name, None)
         run.changes.counts[group]["place"] += 1
         return chosen
 

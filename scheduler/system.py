@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,9 @@ from .feasibility.result import FilterResult
 from .feasibility.stack import Stack
 from .interface import Context, passing
 from .placement.evaluation import EvalState, refusal, salt_of
+from .preemption.survey import Survey, survey
 from .ranking.node_fit import NodeFitter
+from .ranking.scorers import FOR_THE_RECORD
 from .reconcile.changes import UPDATING
 from .reconcile.system import Coverage, reconcile_system, wanted_names
 from .reconcile.unchanged import find_unchanged_system
@@ -212,24 +215,25 @@ class _SystemRun(EvalState):
         placed = np.zeros_like(targets)
         if not (targets & stack.allowed).any():
             return placed
-        filtered, fitter = FilterResult(stack, among=targets), NodeFitter(stack)
+        filtered = FilterResult(stack, among=targets)
+        fitter = NodeFitter(filtered, FOR_THE_RECORD)
         metrics, nodes = filtered.metrics(), self.builder.fleet.nodes
         full = filtered.exhausted
-        outranked = set(fitter.survey(np.flatnonzero(full).tolist()) if stack.may_preempt else ())
+        found = survey(self.builder, stack.ask, full) if stack.may_preempt else Survey({}, ())
+        winnable, evict = set(found.winnable), partial(fitter.evict, found)
         counts = self.changes.counts[stack.ask.group.name]
         for row in np.flatnonzero(filtered.feasible).tolist():
             if stack.varies and not all(verdict.fits[row] for verdict in stack.varying()):
                 continue
             previous = ended.get(nodes[row].id)
             counts["place"] += not (previous and previous.id in self.builder.released)
-            if full[row] and row not in outranked:
+            if full[row] and row not in winnable:
                 continue
             alloc_id = self.context.new_id()
-            if fit := (fitter.evict if full[row] else fitter.fit)(row, salt_of(alloc_id)):
-                scores = fit.terms | {"normalized-score": sum(fit.terms.values()) / len(fit.terms)}
+            if fit := (evict if full[row] else fitter.fit)(row, salt_of(alloc_id)):
                 more = self._joining(stack.ask.group.name, previous)
                 counts["canary"] += "canary" in more
-                self.place(stack, fit, scores, metrics, alloc_id, name, previous, more)
+                self.place(stack, fit, metrics, alloc_id, name, previous, more)
                 placed[row] = True
         return placed
 

@@ -26,7 +26,7 @@ WHOLE = Share()
 
 
 def card_share(group: DeviceGroup, request: DeviceRequest) -> Share | None:
-    """None if the group's cards are too small for it."""
+    """Work out what a request books on each of a group's cards, or None if they are too small."""
     memory, tiles = request.memory or 0, request.tiles or 0
     if memory > group.memory or tiles > group.tiles:
         return None
@@ -52,9 +52,12 @@ tile that is taken, all with its group key and ID.
 CARD_MEMORY, HOLDERS, TILE_HOLDERS = "device memory", "device holders", "device tile holders"
 TILE = "device tile #"
 _UNLIMITED = 2**62
+MANY = 2**31
+"""How often an ask for nothing fits."""
 
 
 def tile_kind(number: int) -> str:
+    """Name the kind of item that stands for one tile of a card."""
     return f"{TILE}{number}"
 
 
@@ -96,6 +99,7 @@ NOTHING = Footprint()
 
 
 def total(footprints: Iterable[Footprint]) -> Footprint:
+    """Add footprints up."""
     result = NOTHING
     for each in footprints:
         result = result.plus(each)
@@ -120,7 +124,7 @@ _last_booking = UNUSED, NOTHING, UNUSED
 
 
 def with_booked(usage: Usage, footprint: Footprint) -> Usage:
-    """A large plan books the same on many nodes that are alike, which so share one result."""
+    """Add a booking to a node's use. Nodes that are alike and get the same share one result."""
     global _last_booking
     last = _last_booking
     if usage is not last[0] or footprint is not last[1]:
@@ -145,14 +149,31 @@ class Overage(NamedTuple):
         return " ".join(str(part) for part in self.of if part != "")
 
 
+def free_on(node: Node, held: Footprint) -> tuple[int, int, int, int]:
+    """Return the cpu, memory, disk and count of allocations that a node has left beside `held`."""
+    cpu, memory, disk = node.usable
+    most = node.max_allocs or _UNLIMITED
+    return cpu - held.cpu, memory - held.memory, disk - held.disk, most - held.allocs
+
+
+def how_many(free: Iterable[int], wanted: Iterable[int]) -> int:
+    """Count how often some amounts fit into what is free. This is the scalar form of fit.
+
+    An amount that is not asked for sets no limit. `state/columns/table.py` has the vector form.
+    """
+    most = MANY
+    for has, each in zip(free, wanted, strict=False):
+        if has < each * most and each:
+            most = has // each
+    return most if most > 0 else 0
+
+
 def overages(node: Node, used: Footprint) -> list[Overage]:
-    """Everything of which `used` takes more than the node has. Equality fits."""
-    found, (cpu, memory, disk) = [], node.usable
-    if used.cpu > cpu or used.memory > memory or used.disk > disk:
-        amounts = zip(AMOUNTS, used[:3], node.usable, strict=True)
-        found = [Overage(name, amount, most) for name, amount, most in amounts if amount > most]
-    if 0 < node.max_allocs < used.allocs:
-        found.append(Overage("allocs", used.allocs, node.max_allocs))
+    """List everything of which `used` takes more than the node has."""
+    found = []
+    if min(free := free_on(node, used)) < 0:
+        amounts = zip((*AMOUNTS, "allocs"), used[:4], free, strict=True)
+        found = [Overage(name, amount, amount + left) for name, amount, left in amounts if left < 0]
     for item, amount in used.items.items():
         if amount > (capacity := _capacity(node, item)):
             found.append(Overage(item, amount, capacity))
@@ -188,7 +209,7 @@ UNITS = (1, 1, WHOLE_DEVICE)
 
 
 class Charge(NamedTuple):
-    """In the order of `RESOURCES`: MHz, MB and millicores."""
+    """What a queue is charged, in the order of `RESOURCES`: MHz, MB and millicores."""
 
     cpu: int = 0
     memory: int = 0
@@ -224,6 +245,7 @@ NO_CHARGE = Charge()
 
 
 def charge_of(footprint: Footprint) -> Charge:
+    """Work out what a queue is charged for a footprint."""
     items = footprint.items.items()
     gpu = sum([n for (kind, key, _), n in items if kind == "device" and is_for_gpus(key)])
     return Charge(footprint.cpu, footprint.memory, gpu)

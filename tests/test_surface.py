@@ -31,6 +31,7 @@ PRIVATE = {
     "Job": "spec",
     "Plan": "evicting_on victims_wait",
     "SchedulerConfig": "for_pool preempts",
+    "Score": "on_node skips_zero",
     "Topology": "depth",
     "Verdict": "lasting name rule_at shortfall",
     "VolumeRequest": "source_for",

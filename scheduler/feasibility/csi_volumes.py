@@ -1,20 +1,19 @@
 """The filters for CSI volumes, which are looked up in the job's namespace."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ...state.columns.fleet import Mask
+from ...state.columns.fleet import Column, Fleet, Mask, per_fleet
 from ...structs import CSIVolume, NodePlugin, VolumeRequest
 from ...structs.volume import access_mode, is_writable, rival_writers
 from ..interface import Verdict, having, listed
 from ..plan.builder import PlanBuilder
-from ..resources.ask import GroupQuery
+from .query import GroupQuery
 
 
 def csi_volumes(query: GroupQuery) -> Iterator[Verdict]:
-    builder, namespace = query.builder, query.ask.job.namespace
+    builder, namespace = query.builder, query.job.namespace
     attached: list[CSIVolume] = []
     for request, source in query.volumes("csi"):
         volume = builder.claims.once(builder.snapshot.find_csi_volume, namespace, source)
@@ -42,7 +41,7 @@ def _plugin_verdicts(
     builder: PlanBuilder, volume: CSIVolume, attached: list[CSIVolume]
 ) -> Iterator[Verdict]:
     fleet, name = builder.fleet, volume.plugin_id
-    plugins = fleet.column(("plugin", name), lambda node: node.csi_plugins.get(name))
+    plugins = plugin_column(fleet, name)
 
     def verdict(
         problem: str, fits: Mask, wanted: str, found: Callable[[int], str], lasting: bool
@@ -52,24 +51,15 @@ def _plugin_verdicts(
             rule, fits, wanted, found, lasting, rule_at=lambda row: f"{rule} {fleet.nodes[row].id}"
         )
 
-    def where(key: Hashable, test: Callable[[NodePlugin], Any]) -> Mask:
-        return fleet.remember((name, key), lambda: plugins.where(lambda p: p is None or test(p)))
-
     def running(row: int) -> str:
         offered = fleet.nodes[row].csi_plugins.items()
         return having(
             "plugins", (key + " (unhealthy)" * (not each.healthy) for key, each in offered)
         )
 
-    present = fleet.remember((name, "present"), lambda: plugins.where(bool))
+    present, healthy = _plugin_nodes(fleet, name)
     yield verdict("is missing from", present, f"the CSI plugin {name}", running, True)
-    yield verdict(
-        "is unhealthy on",
-        where("healthy", lambda p: p.healthy),
-        f"{name} to be healthy",
-        running,
-        False,
-    )
+    yield verdict("is unhealthy on", healthy, f"{name} to be healthy", running, False)
     most = np.array([each.max_volumes if each else 0 for each in plugins.values], np.int64)[
         plugins.codes
     ]
@@ -86,12 +76,30 @@ def _plugin_verdicts(
     if topologies := volume.topologies:
         yield Verdict(
             "did not meet topology requirement",
-            where(
-                topologies, lambda p: any(each.items() <= p.topology.items() for each in topologies)
-            ),
+            _in_topology(fleet, name, topologies),
             "the topology " + " or ".join(map(_segments, topologies)),
             lambda row: "the topology " + _segments(getattr(plugins.at(row), "topology", {})),
         )
+
+
+@per_fleet
+def plugin_column(fleet: Fleet, name: str) -> Column[NodePlugin | None]:
+    """Read what each node runs of a CSI plugin."""
+    return Column.of(node.csi_plugins.get(name) for node in fleet.nodes)
+
+
+@per_fleet
+def _plugin_nodes(fleet: Fleet, name: str) -> tuple[Mask, Mask]:
+    """Those that run it, and those that do not run it unhealthy."""
+    plugins = plugin_column(fleet, name)
+    return plugins.where(bool), plugins.where(lambda own: own is None or own.healthy)
+
+
+@per_fleet
+def _in_topology(fleet: Fleet, name: str, topologies: Sequence[Mapping[str, str]]) -> Mask:
+    return plugin_column(fleet, name).where(
+        lambda own: own is None or any(t.items() <= own.topology.items() for t in topologies)
+    )
 
 
 def _segments(topology: Mapping[str, str]) -> str:
@@ -120,7 +128,7 @@ def _claim_verdicts(
         return
     elif not is_writable(mode):
         yield _nowhere(builder, unusable, to_write, f"the access mode {mode}", not claims)
-    elif rivals := rival_writers(mode, claims, query.ask.job.id):
+    elif rivals := rival_writers(mode, claims, query.job.id):
         found = f'a writer of job "{rivals[0].job_id}", in the access mode {mode}'
         yield _nowhere(
             builder,

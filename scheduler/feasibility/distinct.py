@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...state.columns.fleet import Ints
+from ...state.columns.fleet import Fleet, Ints, Mask, per_fleet
 from ...structs import Constraint, Job
 from ..interface import Verdict
-from ..resources.ask import GroupQuery
 from ..resources.targets import target_column
+from .query import GroupQuery
 
 OFF = ("0", "f", "F", "false", "False", "FALSE")
 
@@ -22,7 +22,7 @@ def _rules(query: GroupQuery, operator: str) -> Iterator[tuple[Constraint, str |
 
 def distinct_hosts(query: GroupQuery) -> Iterator[Verdict]:
     for rule, scope in _rules(query, "distinct_hosts"):
-        if rule.value not in OFF and not query.ask.job.type.on_every_node:
+        if rule.value not in OFF and not query.job.type.on_every_node:
             yield from _host_verdicts(query, scope)
 
 
@@ -53,7 +53,7 @@ def distinct_property(query: GroupQuery) -> Iterator[Verdict]:
 def property_codes(query: GroupQuery) -> Iterator[tuple[Ints, int]]:
     """For each `distinct_property`: the code of each node's value, and the limit."""
     for rule, _ in _rules(query, "distinct_property"):
-        yield target_column(query.builder.fleet, rule.attribute).codes, limit_of(rule)
+        yield target_column(query.fleet, rule.attribute).codes, limit_of(rule)
 
 
 def limit_of(rule: Constraint) -> int:
@@ -61,11 +61,9 @@ def limit_of(rule: Constraint) -> int:
 
 
 def _property_verdicts(query: GroupQuery, rule: Constraint, scope: str | None) -> Iterator[Verdict]:
-    target, column = rule.attribute, target_column(query.builder.fleet, rule.attribute)
+    target, column = rule.attribute, target_column(query.fleet, rule.attribute)
     limit = limit_of(rule)
-    is_set = query.builder.fleet.remember(
-        ("set", target), lambda: column.where(lambda v: v is not None)
-    )
+    is_set = _is_set(query.fleet, target)
     yield Verdict(
         f'missing property "{target}"',
         is_set,
@@ -84,3 +82,8 @@ def _property_verdicts(query: GroupQuery, rule: Constraint, scope: str | None) -
         found,
         rule_at=lambda row: f"distinct_property: {found(row)}",
     )
+
+
+@per_fleet
+def _is_set(fleet: Fleet, target: str) -> Mask:
+    return target_column(fleet, target).where(lambda value: value is not None)

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 
-from ...state.columns.fleet import Mask
+from ...state.columns.fleet import Fleet, Mask, per_fleet
 from ...structs import HostVolume, VolumeRequest
 from ...structs.volume import SOLE_WRITER, host_capability, sticky_sources
 from ..interface import Verdict, having, listed
 from ..plan.builder import PlanBuilder
-from ..resources.ask import GroupQuery
+from .query import GroupQuery
 
 _HOST_RULE = "missing compatible host volumes"
 
@@ -22,14 +22,7 @@ def host_volumes(query: GroupQuery) -> Iterator[Verdict]:
 
 
 def _host_volume(query: GroupQuery, request: VolumeRequest, source: str) -> Verdict:
-    builder, fleet = query.builder, query.builder.fleet
-
-    def declared() -> Mapping[str, Mapping[str, bool]]:
-        by_name: dict[str, dict[str, bool]] = {}
-        for node in fleet.nodes:
-            for name, volume in node.host_volumes.items():
-                by_name.setdefault(name, {})[node.id] = volume.read_only
-        return by_name
+    builder, fleet = query.builder, query.fleet
 
     def registered(namespace: str, name: str | None) -> Mapping[str, list[HostVolume]]:
         by_name: dict[str, list[HostVolume]] = {}
@@ -38,9 +31,9 @@ def _host_volume(query: GroupQuery, request: VolumeRequest, source: str) -> Verd
         return by_name
 
     def offering(*_: object) -> Mask:
-        static = fleet.remember("host volumes", declared).get(source, {})
+        static = _declared(fleet).get(source, {})
         name = None if request.per_alloc else source  # one read serves all the indexes
-        dynamic = builder.claims.once(registered, query.ask.job.namespace, name).get(source, ())
+        dynamic = builder.claims.once(registered, query.job.namespace, name).get(source, ())
         writable = (
             node for node, read_only in static.items() if request.read_only or not read_only
         )
@@ -59,6 +52,16 @@ def _host_volume(query: GroupQuery, request: VolumeRequest, source: str) -> Verd
 
     wanted = f'the host volume "{source}"' + ", writable" * (not request.read_only)
     return Verdict(_HOST_RULE, builder.claims.once(offering, request, source), wanted, found)
+
+
+@per_fleet
+def _declared(fleet: Fleet) -> Mapping[str, Mapping[str, bool]]:
+    """By name and node ID, whether a volume that a node declares is read-only."""
+    by_name: dict[str, dict[str, bool]] = {}
+    for node in fleet.nodes:
+        for name, volume in node.host_volumes.items():
+            by_name.setdefault(name, {})[node.id] = volume.read_only
+    return by_name
 
 
 def _serves(volume: HostVolume, request: VolumeRequest) -> bool:
@@ -83,7 +86,7 @@ def _sole_writer(builder: PlanBuilder, source: str) -> Verdict:
 
 def _sticky(query: GroupQuery, source: str) -> Verdict:
     """An index keeps to the volume that it has. One that has none may take no other index's."""
-    fleet = query.builder.fleet
+    fleet = query.fleet
     claimed = query.builder.claims.sticky_nodes(query.job.key, query.group.name, source)
 
     def found(row: int) -> str:

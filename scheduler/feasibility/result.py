@@ -1,31 +1,30 @@
 """All of the stack's verdicts on one allocation, and the metrics and the wait that follow."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Mapping, Sequence
-from hashlib import blake2b
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from ...state.columns.fleet import Mask
 from ...state.columns.table import NodeTable
 from ...structs import PlacementMetrics
-from ...structs.caches import cached
-from ...structs.codec.packing import pack
 from ...structs.evaluation import Wait
-from ...structs.frozen import EMPTY, FrozenDict, amended, freeze
+from ...structs.frozen import EMPTY
 from ..interface import Verdict, passing
-from ..resources.ask import Needs
+from ..resources.ask import shape_of
 from .room import judge_room
 from .stack import Stack
 
 
 class FilterResult:
-    """It describes the draft at the moment when it was made; use it before placing anything."""
+    """The nodes sorted by what keeps one allocation from them, if anything does.
+
+    It describes the plan at the moment when it was made, so use it before placing anything.
+    """
 
     def __init__(self, stack: Stack, number: int = 0, *, among: Mask | None = None) -> None:
         self.stack = stack
         self.number = number
-        self._whole = among is None
         self.among = stack.builder.fleet.everywhere if among is None else among
         self.tried = stack.candidates if among is None else stack.candidates & among
         self._allowed = stack.allowed if among is None else stack.allowed & among
@@ -33,6 +32,7 @@ class FilterResult:
         self.filters = [*stack.fixed, *varying]
         self.room = judge_room(stack.ask, stack.builder.table, self._allowed)
         self.feasible = passing(self._allowed, varying)
+        """The nodes that pass every check, with or without room."""
         self.roomy, self._dimensions = _sift(self._allowed, self.room.verdicts)
         """Those that the fixed checks allow, and that have room; and what the others lack."""
         if varying:
@@ -40,6 +40,7 @@ class FilterResult:
 
     @property
     def exhausted(self) -> Mask:
+        """The feasible nodes that have no room."""
         return self.feasible & ~self.roomy
 
     @property
@@ -50,7 +51,7 @@ class FilterResult:
 
     @property
     def hopeless(self) -> bool:
-        """No node has room, and none could be won by evicting."""
+        """Whether no node has room, and none could be won by evicting."""
         return not (self.stack.may_preempt or np.count_nonzero(self.roomy))
 
     def _large_enough(self) -> Mask:
@@ -60,55 +61,44 @@ class FilterResult:
         )
         return passing(self._allowed, empty.verdicts)
 
-    def _could_fit(self) -> bool:
-        return bool(self._large_enough().any())
-
     def _by_class(self, rows: Mask) -> dict[str, int]:
         classes = self.stack.builder.fleet.field("node_class")
         return {name: n for name, n in classes.tally(rows).items() if name}
 
-    def _filter_metrics(self) -> PlacementMetrics:
-        stack, refused = self.stack, self.tried & ~self.feasible
+    def metrics(self, failures: int = 0) -> PlacementMetrics:
+        """Count the nodes that each rule refused, as Nomad reports them."""
+        stack, refused, dimensions = self.stack, self.tried & ~self.feasible, self._dimensions
         return PlacementMetrics(
             node_pool=stack.ask.job.node_pool,
             nodes_in_pool=_count(stack.candidates),
             nodes_available=stack.builder.fleet.field("datacenter").tally(stack.candidates),
             nodes_evaluated=_count(self.tried),
-            nodes_filtered=_count(refused),
-            class_filtered=self._by_class(refused),
-            constraint_filtered=_sift(self.tried, self.filters)[1],
-        )
-
-    def metrics(self, failures: int = 0) -> PlacementMetrics:
-        stack, filters = self.stack, self._filter_metrics
-        known = (
-            stack.remember("metrics", filters) if self._whole and not stack.varies else filters()
-        )
-        dimensions = self._dimensions
-        classed = any(stack.builder.fleet.field("node_class").values)
-        return amended(
-            known,
+            nodes_filtered=(filtered := _count(refused)),
+            class_filtered=self._by_class(refused) if filtered else EMPTY,
+            constraint_filtered=_sift(self.tried, self.filters)[1] if filtered else EMPTY,
             nodes_exhausted=sum(dimensions.values()),
-            class_exhausted=FrozenDict(self._by_class(self.exhausted)) if classed else EMPTY,
-            dimension_exhausted=FrozenDict(dimensions),
+            class_exhausted=self._by_class(self.exhausted) if dimensions else EMPTY,
+            dimension_exhausted=dimensions,
             resources_exhausted=self._asked(dimensions, failures) if failures else EMPTY,
             coalesced_failures=max(0, failures - 1),
         )
 
     def _asked(self, dimensions: Collection[str], failures: int) -> Mapping[str, Mapping[str, int]]:
         short = [name for name in ("cpu", "memory") if name in dimensions]
-        asked = {
+        return {
             task.name: {name: getattr(task.resources, name) * failures for name in short}
             for task in (self.stack.ask.group.tasks if short else ())
         }
-        return freeze(asked)
 
     def wait(self, *, frees_room: bool = False) -> Wait:
-        """`frees_room` says that the allocation would take over the room of one that it stops."""
+        """Say what the allocation waits for, now that it has found no node.
+
+        `frees_room` says that it would take over the room of one that it stops.
+        """
         stack, ask = self.stack, self.stack.ask
         shared = not (frees_room or stack.varies or stack.own or ask.job.type.on_every_node)
         shape = _shape(stack) if shared else ""
-        if not (stack.remember("could fit", self._could_fit) if self._whole else self._could_fit()):
+        if not self._large_enough().any():
             return Wait(needs_node=True, shape=shape)
         # Free room is not all there is to it: a victim or a claim elsewhere may decide.
         if frees_room or stack.looks_elsewhere or stack.may_preempt:
@@ -139,15 +129,11 @@ def _sift(rows: Mask, verdicts: Sequence[Verdict]) -> tuple[Mask, dict[str, int]
 
 
 def _shape(stack: Stack) -> str:
-    """A digest of everything that decides whether the group fits somewhere."""
-    job = stack.ask.job
-    # A job cannot preempt itself, so jobs that may preempt each have a shape of their own
-    # if any of their allocations, from a version of lower priority, could be another's victims.
+    """The group's shape, and for one that may preempt, what decides on its victims."""
+    job, shape = stack.ask.job, shape_of(stack.ask.job, stack.ask.group)
+    if not stack.may_preempt:
+        return shape
+    # A job cannot preempt itself, so it has a shape of its own if any of its allocations, from a
+    # version of lower priority, could be another's victims.
     own_victims = any(row.job.priority < job.priority for row in stack.builder.rows)
-    preempts = (job.priority, own_victims and job.key) if stack.may_preempt else None
-    return _digest(stack.ask.needs, preempts)
-
-
-@cached(1024)
-def _digest(needs: Needs, preempts: Hashable) -> str:
-    return blake2b(pack([needs.decisive, preempts]), digest_size=12).hexdigest()
+    return f"{shape} {job.priority} {job.key if own_victims else ''}"

@@ -10,8 +10,6 @@ from ...state.columns.fleet import (
     ALLOCS,
     CORES,
     CPU,
-    DISK,
-    MEMORY,
     NAMED,
     NETWORK,
     Column,
@@ -19,14 +17,15 @@ from ...state.columns.fleet import (
     Floats,
     Ints,
     Mask,
+    per_fleet,
 )
 from ...state.columns.table import Load, NodeTable
 from ...structs import DeviceRequest, Node
-from ...structs.frozen import by_identity
+from ...structs.resources import AMOUNTS
 from ..interface import Verdict
 from ..resources import free_cards
-from ..resources.ask import Ask, Needs
-from ..resources.devices import reads_ids, shortage_rule
+from ..resources.ask import Ask
+from ..resources.devices import describe, reads_ids, shortage_rule
 from ..resources.grant import Grant, grant
 from ..resources.items import Shortage
 from ..resources.ports import dynamic_ports
@@ -34,56 +33,39 @@ from ..resources.targets import is_target
 
 
 class Room(NamedTuple):
+    """The verdicts on room, and the figures behind them, which the scorers use again."""
+
     verdicts: list[Verdict]
     load: Load
-    cpu: int | Ints
-    """What the allocation would add to each node's."""
-    device_scores: Floats | None
-    """Only for an ask whose devices have affinities."""
+    wanted: Ints
+    """What `Ask.wanted_on_each` returns."""
+    device_scores: Floats
 
 
 def judge_room(ask: Ask, table: NodeTable, rows: Mask, *, measured: bool = False) -> Room:
-    """Ports, devices and cores are judged only on `rows`. Releasing room counts as used.
+    """Check each resource on every node; but ports, devices and cores only on `rows`.
 
     Unless it is `measured`, a verdict need not say by how much a node falls short.
     """
     fleet, load = table.fleet, table.held
-    verdicts, device_scores = [], None
+    verdicts, device_scores = [], np.zeros(len(fleet) * ask.itemised)
     if (request := ask.only_device) and free_cards.is_simple(request):
         verdicts = _card_verdicts(ask, request, table, load, rows, measured)
     elif ask.itemised:
-        device_scores = np.zeros(len(fleet))
         verdicts += _item_verdicts(ask, table, load, rows, device_scores)
-    cpu, wanted = ask.cpu, ask.column
-    if ask.cores:
-        wanted = np.tile(wanted, len(fleet))
-        cpu = wanted[CPU] = cpu + ask.cores * core_mhz(fleet)
     if fleet.limits_allocs:
         free = fleet.capacity[ALLOCS] - load.amounts[ALLOCS]
         found = partial(_free_of, fleet, load, ALLOCS, "allocation slots")
         rule, short = "max allocation exceeded", 1.0 - free if measured else None
         verdicts.append(Verdict(rule, free > 0, "1 allocation slots", found, False, short))
-    free = table.free
+    free, wanted = table.free, ask.wanted_on_each(fleet)
     enough = free >= wanted
-    for column, rule, text, unit in _amount_rules(ask.needs):
+    cpu = f"the MHz of {ask.cores} whole cores" if ask.cores else f"{ask.cpu:,} MHz"
+    for column, text in enumerate((cpu, f"{ask.memory:,} MB", f"{ask.disk:,} MB")):
         short = 1 - free[column] / np.maximum(wanted[column], 1) if measured else None
-        found = partial(_free_of, fleet, load, column, unit)
-        verdicts.append(Verdict(rule, enough[column], text, found, False, short))
-    return Room(verdicts, load, cpu, device_scores if ask.device_weight else None)
-
-
-@by_identity
-def _amount_rules(needs: Needs) -> list[tuple[int, str, str, str]]:
-    cpu = f"the MHz of {needs.cores} whole cores" if needs.cores else f"{needs.cpu:,} MHz"
-    return [
-        (CPU, "cpu", cpu, "MHz"),
-        (MEMORY, "memory", f"{needs.memory:,} MB", "MB"),
-        (DISK, "disk", f"{needs.disk:,} MB", "MB"),
-    ]
-
-
-def core_mhz(fleet: Fleet) -> Ints:
-    return fleet.remember("core mhz", lambda: np.array([n.core_mhz for n in fleet.nodes], np.int64))
+        found = partial(_free_of, fleet, load, column, "MHz" if column == CPU else "MB")
+        verdicts.append(Verdict(AMOUNTS[column], enough[column], text, found, False, short))
+    return Room(verdicts, load, wanted, device_scores)
 
 
 def _free_of(fleet: Fleet, load: Load, column: int, unit: str, row: int) -> str:
@@ -106,18 +88,19 @@ def _card_verdicts(
     fleet, found = table.fleet, partial(_found, ask, table)
     enough = free_cards.most_with_room(fleet, free_cards.with_room(fleet, load, request))
     enough = enough >= request.count
-    rules = fleet.remember("device shortages", _shortage_rules, fleet)
+    rules, wanted = _shortage_rules(fleet), describe(request)
     if len(rules) == 1 and not measured:
-        return [Verdict(rules[0][0], enough, ask.described, found, False)]
+        return [Verdict(rules[0][0], enough, wanted, found, False)]
     short = free_cards.shortfall(fleet, load, request) if measured else None
     refused = rows & ~enough
     return [
-        Verdict(rule, ~own, ask.described, found, False, None if short is None else own * short)
+        Verdict(rule, ~own, wanted, found, False, None if short is None else own * short)
         for rule, nodes in rules
         if np.count_nonzero(own := nodes & refused)
     ]
 
 
+@per_fleet
 def _shortage_rules(fleet: Fleet) -> list[tuple[str, Mask]]:
     """Each with the nodes to which it applies."""
     rules = Column.of(map(shortage_rule, fleet.nodes))
@@ -155,21 +138,15 @@ def _kinds(ask: Ask, fleet: Fleet, load: Load) -> Ints:
     if ask.devices:
         cards = fleet.cards
         busy = cards.by_node(cards.healthy & (load.cards.millicores > 0))
-        mixed = fleet.remember(
-            "mixed", lambda: np.array([len(n.devices) > 1 for n in fleet.nodes], bool)
-        )
         kinds = _refined(kinds, busy)
         alone[cards.row[load.cards.holders > 0]] = True
-        alone |= (mixed & (busy > 0)) | any(map(reads_ids, ask.devices))
+        alone |= (_has_mixed_devices(fleet) & (busy > 0)) | any(map(reads_ids, ask.devices))
     if ask.ports or ask.task_networks:
         in_use = load.amounts[NETWORK]
         if any(p.static for p in ask.ports) or any(n.mbits for n in ask.task_networks):
             alone |= in_use > 0
         else:
-            size = fleet.remember(
-                "port range", lambda: np.array([len(dynamic_ports(n)) for n in fleet.nodes])
-            )
-            alone |= (in_use > 0) & (in_use + len(ask.ports) > size)
+            alone |= (in_use > 0) & (in_use + len(ask.ports) > _port_counts(fleet))
         alone |= any(is_target(port.host_network) for port in ask.ports)
     return np.where(alone, -1 - np.arange(len(fleet)), kinds)
 
@@ -178,9 +155,20 @@ def _refined(kinds: Ints, counts: Ints) -> Ints:
     return kinds * (counts.max(initial=0) + 1) + counts
 
 
+@per_fleet
+def _has_mixed_devices(fleet: Fleet) -> Mask:
+    return np.array([len(node.devices) > 1 for node in fleet.nodes], bool)
+
+
+@per_fleet
+def _port_counts(fleet: Fleet) -> Ints:
+    return np.array([len(dynamic_ports(node)) for node in fleet.nodes], np.int64)
+
+
+@per_fleet
 def hardware_column(fleet: Fleet) -> Column[Hashable]:
-    """What `grant` looks at on a node, but for addresses and device IDs."""
-    return fleet.column("hardware", _hardware)
+    """Tell nodes apart by what `grant` looks at, but for addresses and device IDs."""
+    return Column.of(map(_hardware, fleet.nodes))
 
 
 def _hardware(node: Node) -> Hashable:

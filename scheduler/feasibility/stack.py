@@ -1,27 +1,28 @@
 """The feasibility stack: every rule that decides whether a group may go on a node.
 
-All kinds of job use this one stack.
+All types of job use this one stack. To add a built-in check, list it in `FIXED` or `VARYING`.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable
+from functools import cached_property
 
 import numpy as np
 
-from ...state.columns.fleet import Floats, Mask
+from ...state.columns.fleet import Ints, Mask
+from ...state.columns.table import NodeTable
 from ...state.tables.rows import AllocRow
-from ...structs import Job, TaskGroup
-from ..interface import Score, Verdict, passing
+from ...structs.job import Job, TaskGroup
+from ...structs.resources import WHOLE_DEVICE, Charge
+from ..interface import Verdict, passing
 from ..plan.builder import PlanBuilder
-from ..ranking.scoring import OTHER_TERMS, affinities
-from ..resources.ask import Ask, GroupQuery
+from ..resources.ask import Ask, depends_on_others
 from . import checks, distinct
+from .counts import charges_on, count_copies
 from .csi_volumes import csi_volumes
 from .host_volumes import host_volumes
+from .query import GroupQuery, vetted
 
 GroupCheck = Callable[[GroupQuery], Iterable[Verdict]]
-T = TypeVar("T")
-Answer = TypeVar("Answer", Verdict, Score)
 
 FIXED: tuple[GroupCheck, ...] = (
     checks.job_constraints,
@@ -30,60 +31,33 @@ FIXED: tuple[GroupCheck, ...] = (
     checks.devices,
     checks.networks,
 )
-"""Judged once for all groups with the same `Needs`, so they may read nothing else of a job."""
-
+"""Asked once for a group. Whatever of a job they read must count in `shape_of`."""
 VARYING: tuple[GroupCheck, ...] = (
     host_volumes,
     csi_volumes,
     distinct.distinct_hosts,
     distinct.distinct_property,
 )
-"""Judged for each allocation, as the answer depends on where the others went.
-
-`Stack` tries them only for a group with volumes or a distinct rule.
-"""
-
-
-class _Fixed(NamedTuple):
-    candidacy: Sequence[Verdict]
-    candidates: Mask
-    verdicts: Sequence[Verdict]
-    allowed: Mask
-    may_stay: Mask
-    memo: dict[str, Any]
-
-
-def _judge_fixed(query: GroupQuery) -> _Fixed:
-    fleet, everywhere = query.builder.fleet, query.builder.fleet.everywhere
-    location = checks.location(fleet, query.job)
-    candidacy = [*location, checks.readiness(fleet)]
-    candidates = passing(everywhere, candidacy)
-    by_check = {check: list(check(query)) for check in FIXED}
-    verdicts = [verdict for each in by_check.values() for verdict in each]
-    # An allocation keeps the devices it has, whatever their health, and needs no eligibility.
-    del by_check[checks.devices]
-    may_stay = passing(everywhere, [v for each in (location, *by_check.values()) for v in each])
-    return _Fixed(candidacy, candidates, verdicts, passing(candidates, verdicts), may_stay, {})
+"""Asked for each allocation of a group that `depends_on_others`."""
 
 
 class Stack:
+    """The checks' answers for one group of one job, on the cluster that a plan is building on."""
+
     def __init__(self, builder: PlanBuilder, job: Job, group: TaskGroup) -> None:
-        self.builder = builder
-        self.ask = ask = Ask(job, group, builder.config)
-        query = GroupQuery(builder, ask)
-        fixed = builder.fleet.remember(ask.needs, _judge_fixed, query)
-        self.candidacy, self.candidates = fixed.candidacy, fixed.candidates
-        self.own: list[Verdict] = []
+        self.builder, self.ask = builder, Ask(job, group, builder.config)
+        fleet, query = builder.fleet, GroupQuery(builder, self.ask)
+        self.query = query
+        self.candidacy = [*checks.location(fleet, job), checks.readiness(fleet)]
+        self.candidates = passing(fleet.everywhere, self.candidacy)
+        """The ready nodes in the job's pool and datacenters."""
+        answers = (vetted(check(query), Verdict) for check in builder.context.checks)
+        self.own = [_as_mask(verdict, len(fleet)) for each in answers for verdict in each]
         """The verdicts of an embedder's checks."""
-        self.fixed, self.allowed = fixed.verdicts, fixed.allowed
-        self._may_stay, self._memo = fixed.may_stay, fixed.memo
-        for check in builder.context.checks:
-            self.own += [_as_mask(verdict, query) for verdict in _answers(check(query), Verdict)]
-        if self.own:
-            self.fixed, self._memo = [*self.fixed, *self.own], {}
-            self.allowed = passing(self.allowed, self.own)
-            self._may_stay = passing(self._may_stay, self.own)
-        may_vary = group.volumes or ask.distinct
+        self.fixed = [verdict for check in FIXED for verdict in check(query)] + self.own
+        self.allowed = passing(self.candidates, self.fixed)
+        """The candidates that pass every fixed check."""
+        may_vary = depends_on_others(job, group)
         self._varying = [check for check in VARYING if list(check(query))] if may_vary else []
         self.varies = bool(self._varying)
         self.may_preempt = builder.config.preempts(job.type) and not job.queue
@@ -94,64 +68,58 @@ class Stack:
         """Whether what happens on one node can change the answer for another."""
         return any(check is not distinct.distinct_hosts for check in self._varying)
 
-    def remember(self, key: str, compute: Callable[[], T]) -> T:
-        """For what follows from the nodes, the ask's needs and the fixed verdicts alone."""
-        if (known := self._memo.get(key)) is None:
-            known = self._memo[key] = compute()
-        return known
-
-    def preferences(self) -> dict[str, Floats]:
-        """The terms of each node's score that no placement changes."""
-        if not (self.ask.affinities or self.builder.context.scorers):
-            return {}
-        query = GroupQuery(self.builder, self.ask)
-        scorers = (affinities, *self.builder.context.scorers)
-        scores = [score for scorer in scorers for score in _answers(scorer(query), Score)]
-        names = [score.name for score in scores]
-        if clashes := [name for name in names if names.count(name) > 1 or name in OTHER_TERMS]:
-            raise ValueError(f'two terms of the score are named "{clashes[0]}"')
-        return {score.name: _as_term(score, query) for score in scores}
-
     def varying(self, number: int = 0) -> list[Verdict]:
+        """Ask the varying checks about the allocation with some index, as the plan now stands."""
         query = GroupQuery(self.builder, self.ask, number)
         return [verdict for check in self._varying for verdict in check(query)]
 
+    def open_to(self, number: int) -> Mask:
+        """Find the nodes that pass every check for the allocation with some index."""
+        return passing(self.allowed, self.varying(number)) if self.varies else self.allowed
+
+    def copies(self, table: NodeTable | None = None) -> Ints:
+        """Count how many fit on each node: in the plan, or on a table that has none of them."""
+        return count_copies(self.query, self.allowed, table)
+
+    @cached_property
+    def copies_if_empty(self) -> Ints:
+        """How many would fit on each node, if nothing ran there."""
+        return self.copies(NodeTable.unused(self.builder.fleet))
+
+    @cached_property
+    def charge(self) -> Charge:
+        """The least that a queue is charged for one. Cores and cards cost more on some nodes."""
+        ask = self.ask
+        if (ask.cores or ask.gpus) and self.allowed.any():
+            charges = charges_on(self.builder.fleet, ask)
+            return Charge(*charges[:, self.allowed].min(axis=1).tolist())
+        gpu = sum(each.count * (each.millicores or WHOLE_DEVICE) for each in ask.gpus)
+        return Charge(ask.cpu, ask.memory, gpu)
+
+    @cached_property
+    def _may_stay_on(self) -> Mask:
+        """An allocation keeps the devices it has, whatever their health, and needs no readiness."""
+        kept = (v for check in FIXED if check is not checks.devices for v in check(self.query))
+        return passing(self.builder.fleet.everywhere, [*self.candidacy[:-1], *kept, *self.own])
+
     def may_stay(self, stored: AllocRow) -> bool:
-        """Whether an allocation's node would still take it, were it set aside."""
+        """Say whether an allocation's node would still take it, were it set aside."""
         builder = self.builder
         row = builder.fleet.rows.get(stored.node_id)
-        if row is None or not self._may_stay[row]:
+        if row is None or not self._may_stay_on[row]:
             return False
-        if not self.ask.amounts_fit(
-            builder.fleet.nodes[row], builder.usage[row].booked.minus(stored.footprint)
-        ):
+        others = builder.usage[row].booked.minus(stored.footprint)
+        if not self.ask.copies_on(builder.fleet.nodes[row], others):
             return False
         if not self.varies:
             return True
-        builder.release(stored)
-        stays = all(verdict.fits[row] for verdict in self.varying(stored.index))
-        builder.restore(stored)
-        return stays
+        with builder.setting_aside([stored]):
+            return all(verdict.fits[row] for verdict in self.varying(stored.index))
 
 
-def _answers(given: Iterable[Answer], kind: type[Answer]) -> list[Answer]:
-    """A hook's answers. Their names are stored, so anything but text could spoil a row."""
-    answers = list(given) if isinstance(given, Iterable) else None
-    if answers is None or not all(isinstance(a, kind) and isinstance(a[0], str) for a in answers):
-        raise TypeError(f"a hook must yield {kind.__name__} values, each with a string for a name")
-    return answers
-
-
-def _as_mask(verdict: Verdict, query: GroupQuery) -> Verdict:
+def _as_mask(verdict: Verdict, nodes: int) -> Verdict:
     fits = np.asarray(verdict.fits, bool)
-    if fits.shape != (len(query.nodes),):
+    if fits.shape != (nodes,):
         raise ValueError(f'the check "{verdict.rule}" must give one answer for each node')
     rule_at = verdict.rule_at
     return verdict._replace(fits=fits, rule_at=rule_at and (lambda row: str(rule_at(row))))
-
-
-def _as_term(score: Score, query: GroupQuery) -> Floats:
-    values = np.asarray(score.values, np.float64)
-    if values.shape != (len(query.nodes),) or not (np.abs(values) <= 1).all():
-        raise ValueError(f'the score "{score.name}" must give each node a number from -1 to 1')
-    return values

@@ -15,12 +15,12 @@ import numpy as np
 
 from ...state.columns.fleet import ALLOCS, DISK, Ints, Mask
 from ...state.columns.table import NodeTable
-from ..feasibility.counts import charge_for, count_slots, most_members, unused
+from ..feasibility.counts import most_members, uncharged
 from ..feasibility.distinct import is_one_to_a_node, property_codes
+from ..feasibility.query import GroupQuery
 from ..feasibility.stack import Stack
 from ..interface import passing
 from ..reconcile.changes import Slot
-from ..resources.ask import GroupQuery
 from .topology import NOWHERE, Scope
 from .trial import Trial
 
@@ -131,7 +131,7 @@ def _resources(kinds: Sequence[MemberKind], table: NodeTable) -> tuple[Ints, Int
 
     The slots of each kind come first, then those of each group, and then the amounts.
     """
-    fleet, stacks = table.fleet, {kind.stack: count_slots(kind.stack, table) for kind in kinds}
+    fleet, stacks = table.fleet, {kind.stack: kind.stack.copies(table) for kind in kinds}
     places = fleet.capacity[ALLOCS] - table.held.amounts[ALLOCS]
     if is_one_to_a_node(kinds[0].stack.ask.job):
         places = np.minimum(places, 1)
@@ -139,12 +139,12 @@ def _resources(kinds: Sequence[MemberKind], table: NodeTable) -> tuple[Ints, Int
         [
             *(other is kind for other in kinds),
             *(stack is kind.stack for stack in stacks),
-            *(*charge_for(kind.stack), kind.stack.ask.disk, 1),
+            *(*kind.stack.charge, kind.stack.ask.disk, 1),
         ]
         for kind in kinds
     ]
     slots = [stacks[kind.stack] * kind.nodes for kind in kinds]
-    free = [*slots, *stacks.values(), *unused(table), table.free[DISK], places]
+    free = [*slots, *stacks.values(), *uncharged(table), table.free[DISK], places]
     return np.array(asks, np.int64), np.maximum(free, 0)
 
 
@@ -155,7 +155,7 @@ Put = Callable[[Stack, Sequence[Slot], int], bool]
 def arrange(kinds: Sequence[MemberKind], table: NodeTable, trial: Trial, put: Put) -> bool:
     """Book every member, or none. `table` has all the room that `put` could use or make."""
     for kind in kinds:
-        if most_members(kind.stack, count_slots(kind.stack, table) * kind.nodes) < len(kind.slots):
+        if most_members(kind.stack.query, kind.stack.copies(table) * kind.nodes) < len(kind.slots):
             return False
     reach = Reach(kinds, table)
     return bool(reach) and _Search(kinds, reach, trial, put).run()

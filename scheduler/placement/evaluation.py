@@ -133,7 +133,6 @@ class EvalState:
         self,
         stack: Stack,
         fit: Fit,
-        scores: Mapping[str, float],
         metrics: PlacementMetrics,
         alloc_id: str,
         name: str,
@@ -144,7 +143,7 @@ class EvalState:
         node = builder.fleet.nodes[fit.row]
         fields = self.common_fields(stack, fit.resources, metrics)
         fields |= {"id": alloc_id, "name": name, "node_id": node.id, "node_name": node.name}
-        fields["scores"] = FrozenDict(scores)
+        fields["scores"] = fit.scores
         fields |= more
         if previous:
             fields["previous_allocation"] = previous.id

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import cache, partial
-from itertools import groupby, takewhile
+from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
@@ -11,47 +11,32 @@ from ...state.tables.holdings import net_charges
 from ...state.tables.rows import AllocRow
 from ...structs import (
     Allocation,
-    ClientStatus,
     Evaluation,
     Job,
     PlacementMetrics,
     Plan,
     RescheduleEvent,
-    TaskGroup,
     Trigger,
 )
-from ...structs.alloc import allocation_from
 from ...structs.evaluation import Wait
 from ...structs.frozen import EMPTY
 from ...structs.resources import NO_CHARGE, Charge
 from ...structs.volume import has_own_volumes
-from ..feasibility.counts import charge_for
 from ..feasibility.result import FilterResult
 from ..feasibility.stack import Stack
 from ..interface import Context
 from ..queues.usage import QueueUsage
-from ..ranking.ranking import Choice, Ranking
+from ..ranking.node_fit import Fit
+from ..ranking.ranking import Ranking
 from ..reconcile.changes import UPDATING, Odds, Slot, Wake
 from ..reconcile.generic import first_placements, reconcile
 from ..reconcile.reschedule import events_after
 from ..reconcile.unchanged import Unchanged
 from .evaluation import EvalState, salt_of
-from .placer import slots_if_empty
 from .trial import Trial
 
 _SHARING_WINDOW = timedelta(seconds=5)
 _VERSION = attrgetter("job")
-_SHORTEST_STREAK = 8
-
-
-def _is_plain(slot: Slot, group: TaskGroup) -> bool:
-    """Whether it frees no room, has no node to prefer or avoid, and is of the present version."""
-    if slot.canary or slot.job or slot.stop_previous:
-        return False
-    if (previous := slot.previous) is None:
-        return True
-    has_failed = previous.client_status is ClientStatus.FAILED or previous.full.reschedule_events
-    return not (has_failed or group.disk.sticky or group.disk.migrate)
 
 
 class GenericRun(EvalState):
@@ -130,7 +115,7 @@ class GenericRun(EvalState):
         )
         for slot in slots:
             if (job := slot.job) and job.queue:
-                key, charge = (job.queue, not job.evictable), charge_for(self.stack(name, job))
+                key, charge = (job.queue, not job.evictable), self.stack(name, job).charge
                 net = self._net | {key: self._net.get(key, NO_CHARGE).plus(charge)}
                 if queues_of(job.node_pool).refusal(net):
                     self.waits.append(Wait())
@@ -150,7 +135,7 @@ class GenericRun(EvalState):
         trial.undo()
         if (filtered.feasible & filtered.roomy).any():
             return Odds.ROOM
-        return Odds.FULL if (filtered.feasible & (slots_if_empty(stack) > 0)).any() else Odds.NONE
+        return Odds.FULL if (filtered.feasible & (stack.copies_if_empty > 0)).any() else Odds.NONE
 
     def _place_all(self, name: str, slots: Sequence[Slot], version: Job | None = None) -> None:
         """After a group's first failure, its other placements of that version are only counted.
@@ -165,9 +150,8 @@ class GenericRun(EvalState):
         if not hopeless and name not in self._metrics:
             self._metrics[name] = filtered.metrics()
         ranking = None if hopeless else Ranking(filtered)
-        done = self._place_streak(stack, ranking, slots) if ranking else 0
         refused = None
-        for slot in slots[done:]:
+        for slot in slots:
             if not (ranking and self._place_one(stack, ranking, slot)):
                 refused = refused or slot
                 if not (ranking and (stack.ask.differs_by_index or slot.stop_previous == UPDATING)):
@@ -177,47 +161,23 @@ class GenericRun(EvalState):
             still_holds = kind in self._stuck and refused is slots[0] and not refused.previous
             self._give_up(stack, refused, filtered if still_holds else None)
 
-    def _place_streak(self, stack: Stack, ranking: Ranking, slots: Sequence[Slot]) -> int:
-        """Fill the first slots as `_place_one` would, but at less cost. Return how many."""
-        if len(slots) < _SHORTEST_STREAK or not ranking.can_streak:
-            return 0
-        ask, name, nodes = stack.ask, stack.ask.group.name, self.builder.fleet.nodes
-        plain = [*takewhile(lambda slot: _is_plain(slot, ask.group), slots)]
-        common = self.common_fields(stack, ask.amounts, self._metrics[name])
-        new_id, prefix, count = self.context.new_id, f"{ask.job.id}.{name}[", 0
-        for slot, (row, scores) in zip(plain, ranking.streak(len(plain)), strict=False):
-            fields, node = common.copy(), nodes[row]
-            fields["id"], fields["name"] = new_id(), f"{prefix}{slot.number}]"
-            fields["node_id"], fields["node_name"], fields["scores"] = node.id, node.name, scores
-            if not count:
-                common |= (joined := self.rollout.join(name))
-                fields |= joined
-            if previous := slot.previous:
-                fields["previous_allocation"] = previous.id
-                if slot.delay is not None:  # a plain one inherits no events
-                    fields["reschedule_events"] = self._events(stack, slot, previous)
-            self.builder.place(row, allocation_from(fields), has_volumes=False)
-            count += 1
-        self.queued[name] -= count
-        return count
-
     def _place_one(self, stack: Stack, ranking: Ranking, slot: Slot) -> bool:
         alloc_id, previous = self.context.new_id(), slot.previous
         if previous and slot.stop_previous:
             self.builder.release(previous)
-        choice = ranking.choose_for(slot, salt_of(alloc_id) if stack.ask.ports else 0)
-        if choice is not None:
-            self.seat(stack, slot, alloc_id, choice, self._metrics[stack.ask.group.name], {})
+        fit = ranking.choose(slot, salt_of(alloc_id) if stack.ask.ports else 0)
+        if fit is not None:
+            self.seat(stack, slot, alloc_id, fit, self._metrics[stack.ask.group.name], {})
         elif previous and slot.stop_previous:
             self.builder.restore(previous)
-        return choice is not None
+        return fit is not None
 
     def seat(
         self,
         stack: Stack,
         slot: Slot,
         alloc_id: str,
-        choice: Choice,
+        fit: Fit,
         metrics: PlacementMetrics,
         more: dict[str, Any],
     ) -> Allocation:
@@ -233,7 +193,7 @@ class GenericRun(EvalState):
         if slot.canary:
             more["canary"] = True
         self.queued[group] -= 1
-        return self.place(stack, choice.fit, choice.scores, metrics, alloc_id, name, previous, more)
+        return self.place(stack, fit, metrics, alloc_id, name, previous, more)
 
     def _events(self, stack: Stack, slot: Slot, previous: AllocRow) -> tuple[RescheduleEvent, ...]:
         """A new version starts with a clean record; losing a node does not clear it."""

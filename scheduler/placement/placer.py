@@ -5,17 +5,18 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ...state.columns.fleet import Ints, Mask
+from ...state.columns.fleet import Mask
 from ...state.columns.table import NodeTable
 from ...state.tables.rows import AllocRow
 from ...structs import PlacementMetrics
 from ...structs.resources import NO_CHARGE, UNUSED, Charge, Usage
-from ..feasibility.counts import charge_for, count_slots, most_members
+from ..feasibility.counts import most_members
 from ..feasibility.result import FilterResult
 from ..feasibility.stack import Stack
 from ..plan.builder import PlanBuilder
-from ..ranking.node_fit import NodeFitter
-from ..ranking.ranking import Choice, Ranking
+from ..preemption.survey import survey
+from ..ranking.node_fit import Fit
+from ..ranking.ranking import Ranking
 from ..reconcile.changes import Slot
 from ..reconcile.gangs import has_topology
 from .arrangement import MemberKind, Reach, arrange, is_small, kinds_of
@@ -35,17 +36,17 @@ class Part(NamedTuple):
     extras: int = 0
 
     def need(self, table: NodeTable | None = None) -> Need:
-        return Need(count_slots(self.stack, table), len(self.slots), self.extras)
+        return Need(self.stack.copies(table), len(self.slots), self.extras)
 
 
 def largest_first(parts: Iterable[Part]) -> list[Part]:
-    return sorted(parts, key=lambda part: charge_for(part.stack).size, reverse=True)
+    return sorted(parts, key=lambda part: part.stack.charge.size, reverse=True)
 
 
 def ask_of(parts: Iterable[Part]) -> Charge:
     total = NO_CHARGE
     for part in parts:
-        total = total.plus(charge_for(part.stack), len(part.slots))
+        total = total.plus(part.stack.charge, len(part.slots))
     return total
 
 
@@ -58,7 +59,7 @@ def could_ever_fit(parts: Sequence[Part]) -> bool:
     """False only if it surely would not fit, were the ready nodes empty."""
     stack = parts[0].stack
     fleet, view = stack.builder.fleet, stack.builder.snapshot
-    needs = [Need(slots_if_empty(part.stack), len(part.slots), 0) for part in parts]
+    needs = [Need(part.stack.copies_if_empty, len(part.slots), 0) for part in parts]
     if is_plain(parts):
         return bool(needs[0].slots.any())
     usable, ask = np.any([need.slots > 0 for need in needs], axis=0), ask_of(parts)
@@ -73,7 +74,7 @@ def could_ever_fit(parts: Sequence[Part]) -> bool:
 def _fits_alone(part: Part, need: Need, within: Mask) -> bool:
     scope = Scope.of(part.stack.builder.snapshot, part.stack.ask.group.topology)
     slots = (need.slots * domain for domain in scope.domains(within, [need]))
-    return any(most_members(part.stack, each) >= need.members for each in slots)
+    return any(most_members(part.stack.query, each) >= need.members for each in slots)
 
 
 def _fit_together(parts: Sequence[Part], within: Mask) -> bool:
@@ -83,16 +84,10 @@ def _fit_together(parts: Sequence[Part], within: Mask) -> bool:
     return bool(Reach(kinds, NodeTable.unused(parts[0].stack.builder.fleet)))
 
 
-def slots_if_empty(stack: Stack) -> Ints:
-    return stack.remember(
-        "slots", lambda: count_slots(stack, NodeTable.unused(stack.builder.fleet))
-    )
-
-
 def _orders(parts: Sequence[Part]) -> Iterator[Sequence[Part]]:
     """Largest first can take the only nodes of a smaller group, so the choosiest first follows."""
     yield parts
-    choosiest = sorted(parts, key=lambda part: np.count_nonzero(slots_if_empty(part.stack)))
+    choosiest = sorted(parts, key=lambda part: np.count_nonzero(part.stack.copies_if_empty))
     if [each.stack for each in choosiest] != [each.stack for each in parts]:
         yield choosiest
 
@@ -179,8 +174,8 @@ class Placer:
         if self._maker:
             victims = [row for part in parts for row in self._maker.evictable(part, within)]
         elif self._preempts:
-            (fitter := NodeFitter(parts[0].stack)).survey(np.flatnonzero(within).tolist())
-            victims = [row for own in fitter.outranked.values() for row in own]
+            outranked = survey(builder, parts[0].stack.ask, within).outranked
+            victims = [row for own in outranked.values() for row in own]
         else:
             return builder.table
         eased: dict[int, Usage] = {}
@@ -263,11 +258,11 @@ class Placer:
 
     def _choose(
         self, stack: Stack, slot: Slot, salt: int, within: Mask | None, preempts: bool
-    ) -> tuple[Choice, PlacementMetrics] | None:
+    ) -> tuple[Fit, PlacementMetrics] | None:
         known = self._rankings.get(key := (stack, self.builder.overlay.evicts))
         if known is None or known[0].behind > _MOST_BEHIND:
             filtered = FilterResult(stack, slot.number)
             metrics = known[1] if known else filtered.metrics()
             known = self._rankings[key] = Ranking(filtered), metrics
-        choice = known[0].choose_for(slot, salt, among=within, preempts=preempts)
-        return choice and (choice, known[1])
+        fit = known[0].choose(slot, salt, among=within, preempts=preempts)
+        return fit and (fit, known[1])

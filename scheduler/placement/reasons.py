@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ...state.columns.table import NodeTable
 from ...structs import Reason, Waiting
 from ..feasibility.stack import Stack
-from .placer import Part, Placer, is_plain, slots_if_empty
+from .placer import Part, Placer, is_plain
 from .trial import Trial
 
 NEVER_FITS = Waiting(reason=Reason.NEVER_FITS)
@@ -32,7 +32,7 @@ def by_filter(parts: Sequence[Part]) -> Waiting | None:
     """The volume or distinct rule that leaves a member no node, however much room there were."""
     for stack, slots, _ in parts:
         for slot in slots if stack.ask.differs_by_index else slots[:1]:
-            nodes = slots_if_empty(stack) > 0
+            nodes = stack.copies_if_empty > 0
             for verdict in stack.varying(slot.number):
                 if not (nodes := nodes & verdict.fits).any():
                     detail = f"{verdict.rule}: it wants {verdict.wanted}"
@@ -45,7 +45,10 @@ def by_rival_claims(parts: Sequence[Part]) -> Waiting | None:
     if is_plain(parts) or not any(part.stack.ask.group.volumes for part in parts):
         return None
     builder = parts[0].stack.builder.with_nodes_emptied()
-    anew = [part._replace(stack=Stack(builder, *part.stack.ask.owner)) for part in parts]
+    anew = [
+        part._replace(stack=Stack(builder, part.stack.ask.job, part.stack.ask.group))
+        for part in parts
+    ]
     if Placer(builder, Trial()).attempt(anew):
         return None
     return Waiting(reason=Reason.FILTERED, detail="its members cannot all have their volumes")

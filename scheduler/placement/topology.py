@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...state.columns.fleet import Fleet, Ints, Mask
+from ...state.columns.fleet import Fleet, Ints, Mask, per_fleet
 from ...state.snapshot import Snapshot
 from ...structs import Topology, TopologyRule
 
@@ -28,10 +28,12 @@ class Tier(NamedTuple):
 
 def tiers_of(fleet: Fleet, topology: Topology) -> list[Tier]:
     """The whole pool, and then each level."""
-    return fleet.remember(topology.levels, _tiers, fleet, [each.meta for each in topology.levels])
+    return tiers_by(fleet, tuple([each.meta for each in topology.levels]))
 
 
-def _tiers(fleet: Fleet, keys: Sequence[str]) -> list[Tier]:
+@per_fleet
+def tiers_by(fleet: Fleet, keys: Sequence[str]) -> list[Tier]:
+    """Group the nodes as a whole, and then by one more key of their metadata at a time."""
     places, tiers = [tuple([node.meta.get(key, "") for key in keys]) for node in fleet.nodes], []
     for depth in range(len(keys) + 1):
         paths = sorted(path for path in {place[:depth] for place in places} if all(path))

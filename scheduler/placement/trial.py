@@ -8,7 +8,7 @@ from ...structs import Allocation, PlacementMetrics
 from ...structs.alloc import allocation_from
 from ..feasibility.stack import Stack
 from ..plan.builder import PlanBuilder
-from ..ranking.ranking import Choice
+from ..ranking.node_fit import Fit
 from ..reconcile.changes import Slot
 
 
@@ -18,12 +18,12 @@ class Spot(NamedTuple):
     stack: Stack
     slot: Slot
     alloc_id: str
-    choice: Choice
+    fit: Fit
     metrics: PlacementMetrics
 
     def sketch(self) -> Allocation:
         """With all that its room and its claims depend on."""
-        (job, group), fit = self.stack.ask.owner, self.choice.fit
+        (job, group), fit = (self.stack.ask.job, self.stack.ask.group), self.fit
         fields = {"id": self.alloc_id, "name": f"{job.id}.{group.name}[{self.slot.number}]"}
         fields |= {"job": job, "group": group.name, "resources": fit.resources}
         return allocation_from(fields | {"node_id": self.stack.builder.fleet.nodes[fit.row].id})
@@ -57,7 +57,7 @@ class Trial:
         self._undo.append(self.spots.pop)
 
     def book(self, spot: Spot) -> None:
-        builder, fit, alloc = spot.stack.builder, spot.choice.fit, spot.sketch()
+        builder, fit, alloc = spot.stack.builder, spot.fit, spot.sketch()
         self.release(builder, fit.victims or ())
         self.note(spot)
         has_volumes = bool(spot.stack.ask.group.volumes)

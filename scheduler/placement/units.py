@@ -224,10 +224,7 @@ class UnitRun(GenericRun):
         among: Mask | None,
     ) -> Served | Waiting | None:
         parts, leaving = self.parts(want), self.leaving(want)
-        placer, sought = (unit_class and pool.scouts.finder(unit_class, parts)) or (
-            self._placer,
-            parts,
-        )
+        placer, sought = self._placer, parts
         job = parts[0].stack.ask.job
         # While canaries wait, a repair runs the earlier version, and is charged to its queue.
         job = job if pool.queues.leaf(job.queue) else self.job
@@ -267,10 +264,8 @@ class UnitRun(GenericRun):
         placed = []
         for at, (stack, slot, alloc_id, choice, metrics) in enumerate(found.spots):
             if by_spot is not None:
-                choice = choice._replace(fit=choice.fit._replace(victims=by_spot.get(at, ())))
-            more = (
-                {"backfill": True} if builder.fleet.nodes[choice.fit.row].id in as_backfill else {}
-            )
+                choice = choice._replace(victims=by_spot.get(at, ()))
+            more = {"backfill": True} if builder.fleet.nodes[choice.row].id in as_backfill else {}
             placed.append(self.seat(stack, slot, alloc_id, choice, metrics, more))
             self.todo[stack.ask.group.name].popleft()
         if source:
@@ -285,11 +280,9 @@ class UnitRun(GenericRun):
     def _move(self, spot: Spot) -> Allocation:
         stack, slot, alloc_id, choice, metrics = spot
         assert slot.previous is not None
-        before, fit = slot.previous.full, choice.fit._replace(victims=())
+        before, fit = slot.previous.full, choice._replace(victims=())
         more = {"reschedule_events": before.reschedule_events}
-        return self.place(
-            stack, fit, choice.scores, metrics, alloc_id, before.name, slot.previous, more
-        )
+        return self.place(stack, fit, metrics, alloc_id, before.name, slot.previous, more)
 
     def reserve(self, pool: PoolState, want: str) -> Reservation | None:
         self.builder.overlay.evicts = True
@@ -371,7 +364,7 @@ def _by_spot(
     found: Found, victims: Sequence[AllocRow], rows: Mapping[str, int]
 ) -> Mapping[int, list[AllocRow]]:
     """Each victim goes to the first member on its node, or else to the first of all."""
-    first = {spot.choice.fit.row: at for at, spot in reversed([*enumerate(found.spots)])}
+    first = {spot.fit.row: at for at, spot in reversed([*enumerate(found.spots)])}
     by_spot: dict[int, list[AllocRow]] = {}
     for victim in victims:
         by_spot.setdefault(first.get(rows.get(victim.node_id, -1), 0), []).append(victim)

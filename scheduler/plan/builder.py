@@ -1,7 +1,8 @@
 """A plan in the making, and the cluster as it would be if that plan committed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
@@ -147,7 +148,7 @@ class PlanBuilder:
 
     def with_nodes_emptied(self) -> "PlanBuilder":
         """A draft in which all room is free, with the claims that this one's stops leave."""
-        unused = attrs.evolve(NodeTable.unused(self.fleet), index=self.snapshot.index)
+        unused = NodeTable.unused(self.fleet, self.snapshot.index)
         builder = PlanBuilder(attrs.evolve(self.context, snapshot=self.snapshot.with_table(unused)))
         builder.overlay.waits_for_ledger = True  # which keeps their room from being freed twice
         for row in (each for each in builder.rows if each.id in self.released):
@@ -164,6 +165,18 @@ class PlanBuilder:
     def restore(self, stored: AllocRow) -> None:
         self.released.remove(stored.id)
         self._shift(stored, 1)
+
+    @contextmanager
+    def setting_aside(self, rows: Iterable[AllocRow]) -> Iterator[None]:
+        """Free the room and claims of some allocations for the length of a block."""
+        aside = [row for row in rows if row.id not in self.released]
+        for row in aside:
+            self.release(row)
+        try:
+            yield
+        finally:
+            for row in aside:
+                self.restore(row)
 
     def stop(self, stored: AllocRow, description: str, *, lost: bool = False) -> None:
         self.release(stored)

@@ -8,7 +8,7 @@ from ...structs.queue_tree import lineage
 from ..reconcile.gangs import ruling_version, split_gang
 
 
-def shielded_until(view: Snapshot, row: AllocRow) -> datetime | None:
+def protected_until(view: Snapshot, row: AllocRow) -> datetime | None:
     """The end of a queued allocation's minimum runtime. An elastic extra has none."""
     queues = view.queue_tree().queues
     line = lineage(queues, queues[row.job.queue]) if row.job.queue in queues else []

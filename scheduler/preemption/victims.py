@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from operator import sub
 from typing import NamedTuple
 
 from ...state.tables.rows import AllocRow
 from ...structs import DeviceRequest, HostNetwork, Network, Node, Port, Resources
-from ...structs.resources import HOLDERS, WHOLE, Footprint, Item, total
+from ...structs.resources import HOLDERS, WHOLE, Footprint, Item, free_on, how_many, total
 from ..resources.ask import Ask
 from ..resources.devices import Offer, free_in, offers, pick_devices, sources
 from ..resources.grant import Grant, grant, lacking
@@ -57,11 +58,9 @@ def _trimmed(
     taken = Taken({})
     taken.own = dict(booked.items)
     shift(taken, victims, -1)
-    amounts = {row.id: row.footprint[:3] for row in victims}
 
     def attempt(gone: Sequence[AllocRow]) -> Grant | None:
-        cpu, memory, disk = (sum(amounts[row.id][n] for row in gone) for n in range(3))
-        if not ask.amounts_fit(node, booked.minus(Footprint(cpu, memory, disk, len(gone)))):
+        if not ask.copies_on(node, booked.minus(_amounts(gone))):
             return None
         given = grant(ask, node, taken.own, salt)
         return given if isinstance(given, Grant) else None
@@ -95,7 +94,7 @@ class _Search:
         if ask.itemised and not self.free_items():
             return None
         scored = self.held
-        if not self.free_amounts() or not ask.amounts_fit(node, self.held):
+        if not self.free_amounts() or not ask.copies_on(node, self.held):
             return None
         given = grant(ask, node, self.held.items, salt)
         return None if isinstance(given, Shortage) else Eviction(self.victims, given, scored)
@@ -229,26 +228,33 @@ class _Search:
         return highest, len(victims), sum(map(self._penalty, victims))
 
     def free_amounts(self) -> bool:
-        asked = (self.ask.cpu_on(self.node), self.ask.memory, self.ask.disk)
-        short = [a + h - u for a, h, u in zip(asked, self.held[:3], self.node.usable, strict=True)]
-        chosen: list[AllocRow] = []
-        left, freed = list(self.left), (0, 0, 0)
-        while not _covers(freed, short):
+        """Take the closest matches of the lowest priority, and then spare the needless ones."""
+        asked, held = self.ask.wanted_on(self.node)[:3], self.held
+
+        def is_enough(victims: Sequence[AllocRow]) -> bool:
+            return bool(how_many(free_on(self.node, held.minus(_amounts(victims))), asked))
+
+        chosen, left = list[AllocRow](), list(self.left)
+        while not is_enough(chosen):
             if not left:
                 return False
-            need = [a - f for a, f in zip(asked, freed, strict=True)]
+            need = [*map(sub, asked, _amounts(chosen)[:3])]
             lowest = [row for row in left if row.job.priority == left[0].job.priority]
             best = min(lowest, key=lambda row, need=need: _distance(need, row) + self._penalty(row))
             left.remove(best)
             chosen.append(best)
-            freed = _added(freed, best)
         chosen.sort(key=lambda row: _distance(asked, row), reverse=True)
-        kept, freed = [], (0, 0, 0)
-        while not _covers(freed, short):
-            kept.append(chosen[len(kept)])
-            freed = _added(freed, kept[-1])
-        self._take(kept)
+        self._take(next(filter(is_enough, (chosen[:n] for n in range(len(chosen) + 1)))))
         return True
+
+
+def _amounts(rows: Sequence[AllocRow]) -> Footprint:
+    """What they hold together, but for the things that are booked by name."""
+    cpu = memory = disk = 0
+    for row in rows:
+        own = row.footprint
+        cpu, memory, disk = cpu + own.cpu, memory + own.memory, disk + own.disk
+    return Footprint(cpu, memory, disk, len(rows))
 
 
 def _cores_in(footprint: Footprint) -> int:
@@ -278,15 +284,6 @@ def _prefix(
         chosen.append(row)
         needed -= held(row)
     return chosen
-
-
-def _added(freed: Sequence[int], row: AllocRow) -> tuple[int, int, int]:
-    cpu, memory, disk = row.footprint[:3]
-    return freed[0] + cpu, freed[1] + memory, freed[2] + disk
-
-
-def _covers(freed: Sequence[int], short: Sequence[int]) -> bool:
-    return freed[0] >= short[0] and freed[1] >= short[1] and freed[2] >= short[2]
 
 
 def _distance(need: Sequence[int], row: AllocRow) -> float:

@@ -4,7 +4,6 @@ from contextlib import ExitStack
 
 from ...structs import Plan, Reason, Waiting
 from ...structs.resources import NO_CHARGE
-from ..feasibility.counts import charge_for
 from ..placement.placer import could_ever_fit
 from ..placement.units import UnitRun
 from ..reconcile.gangs import CORE
@@ -33,7 +32,7 @@ def _pool_of(run: UnitRun, borrowed: ExitStack) -> PoolState:
         for name in (
             (lacking if want == CORE else [want]) if could_ever_fit(run.parts(want)) else ()
         ):
-            more[job.queue] = more[job.queue].plus(charge_for(run.stack(name)), lacking[name])
+            more[job.queue] = more[job.queue].plus(run.stack(name).charge, lacking[name])
     for want, unit_class in entry.wants if (entry := pending.entries.get(job.key)) else ():
         unit_class.measure(context)
         more[unit_class.queue] = more.get(unit_class.queue, NO_CHARGE).plus(

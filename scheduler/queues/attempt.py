@@ -8,7 +8,7 @@ import numpy as np
 from ...state.columns.fleet import Mask
 from ...structs import Reason, Reservation, Waiting
 from ...structs.resources import NO_CHARGE, Charge
-from ..feasibility.counts import charge_for, charges_on
+from ..feasibility.counts import charges_on
 from ..placement.placer import Part, Placer, ask_of
 from ..placement.trial import Spot
 from .pool import NO_CAPACITY, Action, PoolState, QuotaRequest
@@ -56,7 +56,7 @@ def seek(
         attempt = Attempt(pool, request := request_for(ask), placer, parts, among)
         found = (dear and pool.refusal(request, action)) or attempt.take(action)
         if isinstance(found, Found):
-            charges = (spot.choice.fit.resources.charge for spot in found.spots)
+            charges = (spot.fit.resources.charge for spot in found.spots)
             if ask.covers(actual := reduce(Charge.plus, charges)):
                 return found, attempt
             ask, dear = Charge(*map(max, ask, actual)), found
@@ -70,10 +70,12 @@ def seek(
 def _cheaper(spots: Sequence[Spot], among: Mask | None) -> Mask:
     """Without the nodes that cost as much as one of these did, where that is not the least."""
     nodes = np.array(spots[0].stack.builder.fleet.everywhere if among is None else among)
-    for stack, _, _, (fit, _), _ in spots:
+    for stack, _, _, fit, _ in spots:
         paid = np.array(fit.resources.charge)
-        if (over := paid > charge_for(stack)).any():
-            nodes &= (charges_on(stack)[over] < paid[over, None]).all(axis=0)
+        if (over := paid > stack.charge).any():
+            nodes &= (charges_on(stack.builder.fleet, stack.ask)[over] < paid[over, None]).all(
+                axis=0
+            )
             nodes[fit.row] = False
     return nodes
 

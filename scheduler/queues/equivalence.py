@@ -13,7 +13,6 @@ from ...state.columns.fleet import Fleet
 from ...state.tables.backoff import Backoff
 from ...structs import Evaluation, Job, Reservation, Waiting
 from ...structs.resources import NO_CHARGE, Charge
-from ..feasibility.counts import charge_for
 from ..feasibility.stack import Stack
 from ..interface import Context
 from ..placement.placer import Part, could_ever_fit
@@ -101,7 +100,7 @@ class EquivalenceClass:
     def _measure(self, context: Context, job: Job) -> None:
         builder = PlanBuilder(context)
         parts = [Part(Stack(builder, job, job.groups[at]), [Slot(0)] * n) for at, n in self.parts]
-        self._each = [charge_for(part.stack) for part in parts]
+        self._each = [part.stack.charge for part in parts]
         self.charge = self._sum([n for _, n in self.parts])
         self.could_fit = could_ever_fit([part for part in parts if part.slots])
         self.varies = any(part.stack.varies for part in parts)

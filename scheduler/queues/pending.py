@@ -8,11 +8,11 @@ from ...state.snapshot import Snapshot
 from ...state.tables import queued
 from ...state.tables.alloc_reads import JobKey
 from ...state.tables.backoff import Backoff
-from ...structs import Evaluation, Job, NodePool, Queue, SchedulerConfig, Topology
+from ...structs import Evaluation, Job, NodePool, Queue, Topology
 from ...structs.frozen import EMPTY
 from ..interface import Context
 from ..reconcile.gangs import CORE, has_topology
-from ..resources.ask import needs_of
+from ..resources.ask import depends_on_others, shape_of
 from .equivalence import (
     ORDER,
     SPOKEN_FOR,
@@ -37,7 +37,6 @@ class PendingQueue:
 
     def _clear(self) -> None:
         self.entries: dict[JobKey, PendingJob] = {}
-        self._configs: dict[str, SchedulerConfig] = {}
         self.classes: dict[Hashable, EquivalenceClass] = {}
         self.unreviewed: dict[JobKey, PendingJob] = {}
         """Only a scheduler can tell what these want."""
@@ -121,16 +120,13 @@ class PendingQueue:
     ) -> None:
         """Put an entry in its lines, given what each group lacks and what its gang needs."""
         self._unlist(entry)
-        job, evaluation, view = entry.job, entry.evaluation, context.snapshot
+        job, evaluation = entry.job, entry.evaluation
         self.unreviewed.pop(job.key, None)
-        if (config := self._configs.get(pool_name := job.node_pool)) is None:
-            config = view.scheduler_config().for_pool(view.find_setting(NodePool, pool_name))
-            self._configs[pool_name] = config
         told = gist(evaluation.waiting) if evaluation.status == "blocked" else None
         for name, parts in _units(job, lacking, needed):
             groups = [job.groups[at] for at, _ in parts]
-            shapes = [(needs_of(job, group, config), group.topology) for group in groups]
-            varies = any(g.volumes for g in groups) or any(needs.distinct for needs, _ in shapes)
+            shapes = [(shape_of(job, group), group.topology) for group in groups]
+            varies = any(depends_on_others(job, group) for group in groups)
             own = context.checks or varies or job.key in self._holders or _stands_alone(job)
             growing = bool(job.gang) and name != CORE
             key = (job.key, name) if own else (*_terms_of(entry), growing, *parts, *shapes)

@@ -19,7 +19,6 @@ from ...structs import Allocation, Job, Reason, Reservation, Waiting
 from ...structs.resources import NO_CHARGE, Charge
 from ..interface import Context
 from .equivalence import EquivalenceClass
-from .scouts import Scouts
 from .usage import Account, QueueUsage, nodes_of
 from .victims.candidates import VictimCandidate, VictimCandidates
 
@@ -76,7 +75,6 @@ class PoolState:
         self.config = self.view.scheduler_config()
         self.queues = QueueUsage(self.view, pool_name)
         self.reservation = self.view.find_setting(Reservation, pool_name)
-        self.scouts = Scouts()
         self.victims_wait: dict[str, Waiting] = {}
         """See `Plan.victims_wait`."""
         self._passed: dict[str, int] = {}

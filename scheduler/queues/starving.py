@@ -73,7 +73,7 @@ def reserve(
         except OutOfSteps:
             continue
         if found:
-            chosen = sorted({spot.choice.fit.row for spot in found.spots})
+            chosen = sorted({spot.fit.row for spot in found.spots})
             return Reservation(
                 node_pool=job.node_pool,
                 namespace=job.namespace,

@@ -7,7 +7,7 @@ from operator import mul
 
 import numpy as np
 
-from ...state.columns.fleet import CHARGED, Fleet, Mask
+from ...state.columns.fleet import CHARGED, Fleet, Mask, per_fleet
 from ...state.snapshot import Snapshot
 from ...state.tables.holdings import holdings
 from ...state.tables.use_history import recent_use
@@ -185,14 +185,11 @@ def _divide_among(siblings: Sequence[Account], total: Bounds, k: float) -> None:
         account.entitlement = [*map(min, map(max, account.quota, share), account.limit)]
 
 
+@per_fleet
 def nodes_of(fleet: Fleet, pool_name: str) -> tuple[Mask, Mask]:
-    """All of a pool's nodes, and those that are ready and eligible."""
-
-    def find() -> tuple[Mask, Mask]:
-        own = fleet.field("pool").where(pool_name.__eq__)
-        return own, own & fleet.ready
-
-    return fleet.remember(("pool", pool_name), find)
+    """Find all of a pool's nodes, and those that are ready and eligible."""
+    own = fleet.field("pool").where(pool_name.__eq__)
+    return own, own & fleet.ready
 
 
 def capacity_of(view: Snapshot, pool_name: str) -> list[int]:

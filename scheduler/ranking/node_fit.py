@@ -1,133 +1,106 @@
-"""Fitting a group's allocation on one given node, with or without preemption."""
+"""Fitting and scoring a group's allocation on one given node, with or without preemption."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from ...state.tables.rows import AllocRow
-from ...structs import Algorithm, AllocatedResources
+from ...structs.alloc import AllocatedResources
+from ...structs.frozen import EMPTY, FrozenDict
 from ...structs.resources import Footprint, total
-from ..feasibility.stack import Stack
-from ..preemption.min_runtime import shielded_until
-from ..preemption.victims import PRIORITY_GAP, find_victims
-from ..resources.grant import Grant, grant, grant_on
-from ..resources.items import Shortage
-from .fragmentation.score import Fragmentation
-from .gpu_packing import GpuPacking
-from .scoring import fit_score, preemption_score
+from ..feasibility.result import FilterResult
+from ..preemption.survey import Survey
+from ..preemption.victims import find_victims
+from ..resources.grant import Grant, grant
+from .scorers import SCORE, Candidate, NodeScorer, ScoreQuery
 
 
 class Fit(NamedTuple):
-    """`terms` are those parts of the score that depend on this node alone."""
+    """What one allocation would get on one node, and how that node scores."""
 
     row: int
     resources: AllocatedResources
-    terms: dict[str, float]
+    scores: Mapping[str, float]
+    """Each term that counts, and then their mean."""
+    total: float
+    """The sum of the terms."""
     victims: Sequence[AllocRow] | None = None
     """None for an ordinary placement. Empty if releasing room is enough."""
 
+    def with_terms(self, terms: Mapping[str, float]) -> "Fit":
+        """Add terms to its score."""
+        scores = {name: value for name, value in self.scores.items() if name != SCORE} | {**terms}
+        added = self.total
+        for value in terms.values():  # not `sum`, which rounds otherwise from Python 3.12
+            added += value
+        scores[SCORE] = added / len(scores)
+        return Fit(self.row, self.resources, FrozenDict(scores), added, self.victims)
+
 
 class NodeFitter:
-    def __init__(self, stack: Stack) -> None:
-        self._builder, self._ask = stack.builder, stack.ask
-        self._nodes, self._algorithm = stack.builder.fleet.nodes, stack.builder.config.algorithm
-        self._plain = Grant(stack.ask.amounts)
-        self.outranked: dict[int, list[AllocRow]] = {}
-        """By row, the allocations that could be victims, or are already stopping."""
-        self._ranked = not stack.ask.job.type.on_every_node
-        job, by_fragments = stack.ask.job, self._algorithm is Algorithm.FRAGMENTATION
-        # Its cached scores take releasing room as used.
-        by_fragments = by_fragments and not stack.builder.overlay.evicts
-        packs = bool(stack.ask.gpus and (job.queue or job.gang))
-        self.packing = GpuPacking(stack) if packs and not by_fragments else None
-        apart = self._ranked and not (packs or job.gang)
-        self.repelled_by = stack.builder.proposed[stack.ask.group.name] if apart else {}
-        """By row, the allocations that count for `job-anti-affinity`."""
-        self.fragmentation = Fragmentation(stack.builder, stack.ask) if by_fragments else None
+    """Asks the scorers about a group, and then fits it on one node at a time."""
+
+    def __init__(self, filtered: FilterResult, scorers: Iterable[NodeScorer]) -> None:
+        self._query = query = ScoreQuery(filtered)
+        self._builder, self._ask, self._nodes = query.builder, query.ask, query.nodes
+        self.scores = [score for scorer in scorers for score in scorer(query)]
+        self._fixed = {s.name: np.asarray(s.values) for s in self.scores if s.on_node is None}
+        self._own = query.builder.proposed[query.group.name]
+        self._alike: dict[Hashable, Fit] = {}
 
     def fit(self, row: int, salt: int = 0) -> Fit | None:
-        ask, node = self._ask, self._nodes[row]
+        """Fit it on the room that is free. `salt` says where to look for dynamic ports."""
+        ask, node, query = self._ask, self._nodes[row], self._query
         held = self._builder.overlay.held_on(row)
-        if not ask.amounts_fit(node, held) or (self.packing and self.packing.left(row, held) < 0):
+        if not ask.copies_on(node, held):
             return None
-        if self.fragmentation and ask.only_device:
-            return self._scored(row, held, None, salt)
-        given = grant_on(ask, self._builder.fleet, row, held, salt) if ask.itemised else self._plain
-        return None if isinstance(given, Shortage) else self._scored(row, held, given, salt)
+        if ask.itemised or query.fragmentation:
+            given = self._grant(row, held, salt)
+            return given and self._scored(Candidate(row, held, given))
+        # An ask for amounts alone scores the same on nodes that are alike, and hold the same.
+        liked = tuple([each.item(row) for each in self._fixed.values()]) if self._fixed else ()
+        kind = node.usable, held.cpu, held.memory, self._own.get(row), liked
+        if (known := self._alike.get(kind)) is None:
+            known = self._alike[kind] = self._scored(Candidate(row, held, Grant(ask.amounts)))
+        return Fit(row, known.resources, known.scores, known.total)
 
-    def _scored(self, row: int, held: Footprint, given: Grant | None, salt: int) -> Fit | None:
-        """`given` shows that it fits, on the cards that the groups' policies pick.
-
-        One ask alone fits or not whichever cards come first, so it needs no such proof.
-        """
-        ask, node = self._ask, self._nodes[row]
-        if self.fragmentation:
-            score, cards = self.fragmentation.at(row, held)
-            terms = {"fragmentation": score}
-            better = grant(ask, node, held.items, salt, cards) if ask.devices else given
-            given = better if isinstance(better, Grant) else given
-        elif self.packing:
-            terms = {"gpu-pack": self.packing.at(row, held)}
-        else:
-            cpu, memory = held.cpu + ask.cpu_on(node), held.memory + ask.memory
-            terms = {"binpack": fit_score(self._algorithm, cpu, memory, node.usable)}
-        if given is None:
+    def _grant(self, row: int, held: Footprint, salt: int) -> Grant | None:
+        ask, query = self._ask, self._query
+        if query.fragmentation and ask.only_device:
+            # One request fits or not whichever cards come first.
+            return self._on_best_cards(row, held, salt)
+        if query.packs_gpus and not query.fragmentation and query.gpus_left(row, held) < 0:
             return None
-        if ask.device_weight:
-            terms["devices"] = given.device_score
-        if copies := self.repelled_by.get(row):
-            terms["job-anti-affinity"] = -(copies + 1) / max(ask.group.count, 1)
-        return Fit(row, given.resources, terms)
+        given = grant(ask, self._nodes[row], held.items, salt)
+        return (self._on_best_cards(row, held, salt) or given) if isinstance(given, Grant) else None
 
-    def survey(self, rows: Iterable[int]) -> list[int]:
-        """Find what this job outranks on these nodes, and return those that it could win.
+    def _on_best_cards(self, row: int, held: Footprint, salt: int) -> Grant | None:
+        """On those that the `fragmentation` algorithm would take, if that is in use."""
+        if not (self._query.fragmentation and self._ask.devices):
+            return None
+        cards = self._query.fragmentation.at(row, held).cards
+        given = grant(self._ask, self._nodes[row], held.items, salt, cards)
+        return given if isinstance(given, Grant) else None
 
-        Only a job that could win some node by evicting may use releasing room instead.
-        """
-        fleet, job = self._builder.fleet, self._ask.job
-        lowest = self._builder.snapshot.lowest_priority()
-        if lowest is None or lowest > job.priority - PRIORITY_GAP:
-            return []
-        used = [fleet.nodes[row].id for row in rows]
-        for stored in self._builder.snapshot.holders(used, job.priority - PRIORITY_GAP):
-            if stored.job.key != job.key and self._may_go(stored):
-                self.outranked.setdefault(fleet.rows[stored.node_id], []).append(stored)
-        return [row for row in self.outranked if self._could_win(row)]
-
-    def _may_go(self, stored: AllocRow) -> bool:
-        builder, job = self._builder, stored.job
-        if stored.terminal or not job.queue:
-            return stored.terminal or job.evictable
-        until = shielded_until(builder.snapshot, stored) if job.evictable else None
-        if until and until > builder.context.now:
-            builder.look_again = min(until, builder.look_again or until)
-            return False
-        return job.evictable
-
-    def _could_win(self, row: int) -> bool:
-        builder, node = self._builder, self._nodes[row]
-        gone = (each.footprint for each in self.outranked[row] if each.id not in builder.released)
-        held = builder.usage[row].held.minus(total(gone))
-        fits = self._ask.amounts_fit(node, held)
-        return fits and isinstance(grant(self._ask, node, held.items), Grant)
-
-    def evict(self, row: int, salt: int = 0) -> Fit | None:
-        """Fit on releasing room and, if that is not enough, on that of the surveyed allocations."""
-        builder, node = self._builder, self._builder.fleet.nodes[row]
-        outranked = self.outranked.get(row, ())
+    def evict(self, found: Survey, row: int, salt: int = 0) -> Fit | None:
+        """Fit it on releasing room and, if that is not enough, on that of outranked allocations."""
+        builder, booked = self._builder, self._builder.usage[row].booked
+        outranked = found.outranked.get(row, ())
         candidates = [r for r in outranked if not r.terminal and r.id not in builder.released]
-        found = find_victims(
-            self._ask, node, builder.usage[row].booked, candidates, builder.preempted, salt
-        )
-        if found is None:
+        node = self._nodes[row]
+        if not (way := find_victims(self._ask, node, booked, candidates, builder.preempted, salt)):
             return None
-        left = self._without(row, found.victims) if self.fragmentation else found.scored
-        fit = self._scored(row, left, found.grant, salt)
-        assert fit is not None
-        if found.victims and self._ranked:
-            priorities = [each.job.priority for each in found.victims]
-            fit.terms["preemption"] = preemption_score(priorities)
-        return fit._replace(victims=found.victims)
+        left = way.scored
+        if self._query.fragmentation:
+            left = booked.minus(total(each.footprint for each in way.victims))
+        given = self._on_best_cards(row, left, salt) or way.grant
+        return self._scored(Candidate(row, left, given, way.victims))._replace(victims=way.victims)
 
-    def _without(self, row: int, victims: Sequence[AllocRow]) -> Footprint:
-        """What stays booked."""
-        return self._builder.usage[row].booked.minus(total(each.footprint for each in victims))
+    def _scored(self, candidate: Candidate) -> Fit:
+        terms = {}
+        for name, _, on_node, skips_zero in self.scores:
+            value = on_node(candidate) if on_node else self._fixed[name].item(candidate.row)
+            if value or not skips_zero:
+                terms[name] = value
+        return Fit(candidate.row, candidate.grant.resources, EMPTY, 0.0).with_terms(terms)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...state.columns.fleet import Fleet, Floats, Ints, Mask
+from ...state.columns.fleet import Fleet, Floats, Ints, Mask, per_fleet
 from ...state.columns.table import Load
 from ...structs import DeviceRequest
 from ...structs.resources import WHOLE_DEVICE
@@ -26,12 +26,9 @@ def is_simple(request: DeviceRequest) -> bool:
     return request.count > 0 and not (request.affinities or reads_ids(request))
 
 
+@per_fleet
 def limits_of(fleet: Fleet, request: DeviceRequest) -> CardLimits:
-    """For a request that does not read the cards' IDs."""
-    return fleet.remember(("card terms", request), _judge_limits, fleet, request)
-
-
-def _judge_limits(fleet: Fleet, request: DeviceRequest) -> CardLimits:
+    """Work out each card's limits, for a request that does not read the cards' IDs."""
     groups = fleet.cards.groups
     left = [
         (WHOLE_DEVICE - share.millicores, group.memory - share.memory) if share else (-1, 0)
@@ -42,23 +39,20 @@ def _judge_limits(fleet: Fleet, request: DeviceRequest) -> CardLimits:
     return CardLimits(np.where(fleet.cards.healthy, millicores, -1).astype(np.int32), memory.copy())
 
 
+@per_fleet
 def _sizes(fleet: Fleet) -> Ints:
     """Each card's most holders and tiles."""
-
-    def measure() -> Ints:
-        groups = fleet.cards.groups
-        sizes = [(g.shares or WHOLE_DEVICE, g.tiles) for g in groups.values]
-        return np.array(sizes, np.int64).reshape(-1, 2)[groups.codes].T.copy()
-
-    return fleet.remember("card sizes", measure)
+    groups = fleet.cards.groups
+    sizes = [(g.shares or WHOLE_DEVICE, g.tiles) for g in groups.values]
+    return np.array(sizes, np.int64).reshape(-1, 2)[groups.codes].T.copy()
 
 
 def with_room(fleet: Fleet, load: Load, request: DeviceRequest) -> Mask:
     """`devices.has_room`, of every card that suits."""
-    terms, used = limits_of(fleet, request), load.cards
-    fits = used.millicores <= terms.millicores
+    limits, used = limits_of(fleet, request), load.cards
+    fits = used.millicores <= limits.millicores
     if "memory" in load.touched:
-        fits &= used.memory <= terms.memory
+        fits &= used.memory <= limits.memory
     if fleet.cards.limits_shares:
         fits &= used.holders < _sizes(fleet)[0]
     if not request.tiles:

@@ -1,21 +1,20 @@
 """One allocation's share of one node: which ports, devices and cores it gets."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ...state.columns.fleet import Fleet
 from ...structs import AllocatedResources, AllocatedTask, Node, Task
 from ...structs.frozen import amended
-from ...structs.resources import Footprint, Item
+from ...structs.resources import Item
 from .ask import Ask
 from .devices import Picked, pick_all, pick_devices
 from .items import Shortage, Taken
 from .ports import pick_group_ports, pick_task_network
 
-_MOST_KEPT = 8192
-
 
 class Grant(NamedTuple):
+    """What a node would give an allocation, and how well the devices meet its affinities."""
+
     resources: AllocatedResources
     device_score: float = 0.0
 
@@ -35,7 +34,8 @@ def grant(
         picked = pick_devices(node, ask.only_device, taken, prefer)
         if isinstance(picked, Shortage):
             return picked
-        resources = ask.amounts.with_device(ask.device_task, picked[0])
+        task = next(each.name for each in ask.group.tasks if each.resources.devices)
+        resources = ask.amounts.with_device(task, picked[0])
         return Grant(resources, picked[1] / ask.device_weight if ask.device_weight else 0.0)
     if isinstance(ports := pick_group_ports(node, ask.group_ports, taken, salt), Shortage):
         return ports
@@ -54,20 +54,8 @@ def grant(
     return Grant(resources, weight / ask.device_weight if ask.device_weight else 0.0)
 
 
-def grant_on(ask: Ask, fleet: Fleet, row: int, held: Footprint, salt: int = 0) -> Grant | Shortage:
-    """`grant`. The same cards come free again and again, so those answers are kept."""
-    if not ask.only_device:
-        return grant(ask, fleet.nodes[row], held.items, salt)
-    kept: dict[Hashable, Grant | Shortage] = fleet.remember(Grant, dict)
-    if (known := kept.get(key := (ask.needs, row, *held.items.items()))) is None:
-        if len(kept) >= _MOST_KEPT:
-            kept.clear()
-        known = kept[key] = grant(ask, fleet.nodes[row], held.items)
-    return known
-
-
 def lacking(node: Node, name: str, amount: int, taken: Taken) -> Shortage | None:
-    """Of a resource that is counted by name."""
+    """Say how short a node is of a resource that is counted by name, if it is."""
     has = node.named.get(name, 0)
     if (free := max(0, has - taken["resource", name, ""])) >= amount:
         return None

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from ...state.columns.fleet import Column, Fleet, Mask
-from ...structs import Affinity, Constraint, Node
+from ...state.columns.fleet import Column, Fleet, Mask, per_fleet
+from ...structs import Node
 from ...structs.syntax.operators import holds
 
 _FIELDS = {
@@ -16,11 +16,12 @@ _FIELDS = {
 
 
 def is_target(text: str) -> bool:
+    """Say whether one side of a rule names a property of nodes, and is no plain text."""
     return text.startswith("${")
 
 
 def reader(text: str) -> Callable[[Node], str | None]:
-    """A function that resolves one side of a rule. None means that the node lacks it."""
+    """Make a function that resolves one side of a rule. None means that the node lacks it."""
     if not is_target(text):
         return lambda _: text
     if field := _FIELDS.get(text):
@@ -33,19 +34,17 @@ def reader(text: str) -> Callable[[Node], str | None]:
     return lambda _: None
 
 
+@per_fleet
 def target_column(fleet: Fleet, target: str) -> Column[str | None]:
-    return fleet.column(("target", target), reader(target))
+    """Resolve one side of a rule on every node."""
+    return Column.of(map(reader(target), fleet.nodes))
 
 
-def matches(fleet: Fleet, rule: Constraint | Affinity) -> Mask:
-    """The nodes on which a rule holds, judged once for each distinct value."""
-    left, sign, right = rule.attribute, rule.operator, rule.value
-
-    def judge() -> Mask:
-        if not is_target(right):
-            return target_column(fleet, left).where(lambda value: holds(value, sign, right))
-        first, second = reader(left), reader(right)
-        pairs = Column.of((first(node), second(node)) for node in fleet.nodes)
-        return pairs.where(lambda pair: holds(pair[0], sign, pair[1]))
-
-    return fleet.remember(("rule", left, sign, right), judge)
+@per_fleet
+def matches(fleet: Fleet, left: str, operator: str, right: str) -> Mask:
+    """Find the nodes on which a rule holds, judging each distinct value once."""
+    if not is_target(right):
+        return target_column(fleet, left).where(lambda value: holds(value, operator, right))
+    first, second = reader(left), reader(right)
+    pairs = Column.of((first(node), second(node)) for node in fleet.nodes)
+    return pairs.where(lambda pair: holds(pair[0], operator, pair[1]))

@@ -1,9 +1,9 @@
 """The nodes as columns: all that changes only when a node does. A node's position is its row."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, wraps
 from operator import attrgetter
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
 
 import attrs
 import numpy as np
@@ -14,6 +14,7 @@ from ...structs.caches import MIB, size_of
 from ...structs.resources import WHOLE_DEVICE, Footprint, Item
 from ...structs.settings import is_for_gpus
 
+P = ParamSpec("P")
 T = TypeVar("T")
 Mask = NDArray[np.bool_]
 Ints = NDArray[np.int64]
@@ -125,7 +126,7 @@ class Fleet:
 
     @cached_property
     def capacity(self) -> Ints:
-        """Indexed by column, then by row."""
+        """What each node can give, by column, then by row."""
         rows = [(*node.usable, node.max_allocs or NO_LIMIT, node.cores) for node in self.nodes]
         return np.array(rows, dtype=np.int64).reshape(-1, 5).T.copy()
 
@@ -156,6 +157,10 @@ class Fleet:
         return np.array([node.ready for node in self.nodes], bool)
 
     @cached_property
+    def core_mhz(self) -> Ints:
+        return np.array([node.core_mhz for node in self.nodes], np.int64)
+
+    @cached_property
     def limits_allocs(self) -> bool:
         return any(node.max_allocs for node in self.nodes)
 
@@ -183,3 +188,19 @@ class Fleet:
 
     def field(self, name: str) -> Column[Any]:
         return self._memo.get(("column", name)) or self.column(name, attrgetter(name))
+
+
+def per_fleet(
+    compute: Callable[Concatenate[Fleet, P], T],
+) -> Callable[Concatenate[Fleet, P], T]:
+    """Cache a function of a fleet and of hashable arguments, for as long as no node changes.
+
+    A result may refer to the nodes but not to the fleet, or an outdated fleet would stay in memory
+    until the cycle collector came.
+    """
+
+    @wraps(compute)
+    def recall(fleet: Fleet, /, *arguments: P.args, **_: P.kwargs) -> T:
+        return fleet.remember((compute, *arguments), compute, fleet, *arguments)
+
+    return recall

@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...structs import Allocation
 from ...structs.frozen import EMPTY
 from ...structs.resources import (
     CARD_MEMORY,
     HOLDERS,
+    MANY,
     TILE,
     TILE_HOLDERS,
     UNUSED,
@@ -33,8 +35,18 @@ _MANY = 16
 """From so many rows on, writing them in one step is quicker than one by one."""
 
 
+def how_many_on_each(free: Ints, wanted: ArrayLike) -> Ints:
+    """Count how often some amounts fit on each node. This is the vector form of `how_many`.
+
+    `free` is by resource and row. `wanted` has an amount for each resource, or a line of them.
+    """
+    amounts = np.reshape(wanted, (len(free), -1))
+    counts = np.where(amounts > 0, free // np.maximum(amounts, 1), MANY)
+    return counts.min(axis=0).clip(0, MANY)
+
+
 class CardLoad(NamedTuple):
-    """By position among the fleet's cards."""
+    """What is in use on each card, by its position among the fleet's cards."""
 
     millicores: Ints
     memory: Ints
@@ -139,6 +151,8 @@ def _amounts(footprint: Footprint) -> tuple[int, ...]:
 
 @attrs.frozen(eq=False, slots=False)
 class NodeTable:
+    """The nodes and their use, both as values by row and as columns."""
+
     fleet: Fleet
     usage: list[Usage]
     booked: Load
@@ -150,12 +164,13 @@ class NodeTable:
     """If False, releasing room is taken as free, as it is by a plan that evicts."""
 
     @classmethod
-    def unused(cls, fleet: Fleet) -> "NodeTable":
+    def unused(cls, fleet: Fleet, index: int = 0) -> "NodeTable":
+        """Make a table in which nothing is in use. Given an index, it passes for that one's."""
         wide = np.zeros(len(fleet.cards.row), np.int64)
         narrow: Any = wide.astype(np.int32)  # for the lines that each placement reads
         cards = CardLoad(narrow, wide, narrow, narrow, wide)
         zeros = Load(np.zeros((8, len(fleet)), np.int64), cards)
-        return cls(fleet, [UNUSED] * len(fleet), zeros, zeros)
+        return cls(fleet, [UNUSED] * len(fleet), zeros, zeros, index)
 
     @property
     def held(self) -> Load:
@@ -204,7 +219,7 @@ class NodeTable:
 
 
 class WritableTable:
-    """A table for one round, which alone books on it in place: a copy costs more than a plan."""
+    """A table that one scheduling cycle books on in place, as a copy costs more than a plan."""
 
     def __init__(self, start: NodeTable) -> None:
         self._start = start

@@ -6,21 +6,16 @@ from datetime import timedelta
 from functools import partial
 
 import attrs
-import numpy as np
 import pytest
 
 from steppe.control import Cluster, ManualClock
 from steppe.control.broker import batch, wakeups
 from steppe.scheduler import generic, system
-from steppe.scheduler.placement import generic as generic_run
-from steppe.scheduler.ranking.ranking import Ranking
-from steppe.scheduler.ranking.scoring import FitScores, fit_scores
 from steppe.scheduler.reconcile import unchanged
 from steppe.state.tables.allocs import save_allocs
 from steppe.state.tables.garbage import delete_deployments
 from steppe.structs import (
     Affinity,
-    Algorithm,
     Capability,
     Constraint,
     CSIVolume,
@@ -114,12 +109,7 @@ def history(seed):
 
 def without_and_with(monkeypatch, story):
     """Its two outcomes, and the short cuts that did something in the second."""
-    used, streak = set(), Ranking.streak
-
-    def noted_streak(*arguments):
-        for each in streak(*arguments):
-            used.add("streak")
-            yield each
+    used = set()
 
     def noting(name, find):
         def call(*arguments):
@@ -129,7 +119,6 @@ def without_and_with(monkeypatch, story):
 
         return call
 
-    monkeypatch.setattr(Ranking, "streak", noted_streak)
     monkeypatch.setattr(generic, "find_unchanged", noting("steady", unchanged.find_unchanged))
     monkeypatch.setattr(
         system, "find_unchanged_system", noting("system", unchanged.find_unchanged_system)
@@ -137,7 +126,6 @@ def without_and_with(monkeypatch, story):
     outcomes = []
     for least in (10**9, 1):
         assert not used
-        monkeypatch.setattr(generic_run, "_SHORTEST_STREAK", least)
         monkeypatch.setattr(unchanged, "FEWEST", least)
         outcomes.append(story())
     return *outcomes, used
@@ -150,7 +138,7 @@ def test_streaks_and_steady_allocations_change_nothing_in_random_histories(monke
             plain, quick, used = without_and_with(patches, partial(history, seed))
         assert quick == plain, seed
         counts.update(used)
-    assert min(counts[name] for name in ("streak", "steady", "system")) >= 8
+    assert min(counts[name] for name in ("steady", "system")) >= 8
 
 
 def with_a_twin(cluster, kind):
@@ -213,8 +201,8 @@ def with_a_volume(cluster, kind):
         (on_a_purged_node, "system", "system"),
         (on_a_node_that_moves_away, "system", "system"),
         (spread_and_lost, "batch", "steady"),
-        (with_canaries, "service", "streak"),
-        (half_rolled_out, "service", "streak"),
+        (with_canaries, "service", None),
+        (half_rolled_out, "service", None),
         (half_rolled_out, "system", "system"),
         (without_its_deployment, "system", "system"),
         (with_a_volume, "batch", None),
@@ -337,19 +325,6 @@ def test_sleepers_wake_alike_however_small_the_pages(seed, monkeypatch):
     whole = woken(seed)
     monkeypatch.setattr(wakeups, "_FIRST_PAGE", 1 + seed % 3)
     assert (woken(seed), len(whole) > 12) == (whole, True)
-
-
-@pytest.mark.parametrize("algorithm", [Algorithm.BINPACK, Algorithm.SPREAD])
-def test_remembered_scores_equal_fresh_ones_to_the_last_bit(algorithm):
-    dice = np.random.default_rng(1)
-    capacity, used = dice.integers(0, 9000, (2, 100)), dice.integers(0, 9000, (2, 100))
-    scores = FitScores(algorithm, capacity)
-    for changed in (0, 0, 1, 8, 9, 50, 100, 3):
-        used = used.copy()
-        used[dice.integers(2), dice.permutation(100)[:changed]] += 7
-        given = scores(*used)
-        assert given.tolist() == fit_scores(algorithm, *used, capacity).tolist()
-        given += 1  # as a ranking does
 
 
 def test_the_ids_of_a_large_plan_differ_in_their_short_form():

@@ -4,6 +4,7 @@ from bisect import bisect_left, insort
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from functools import cached_property
 from operator import attrgetter
 
 from ....state.snapshot import Snapshot
@@ -12,6 +13,7 @@ from ....state.tables.alloc_reads import JobKey
 from ....state.tables.rows import BACKFILL, AllocRow
 from ....structs.resources import Charge
 from ...reconcile.gangs import ruling_version, split_gang
+from ...resources.ask import shape_of
 
 _ORDER = attrgetter("order")
 _MOST_STALE = 20_000
@@ -19,8 +21,6 @@ _MOST_STALE = 20_000
 
 class VictimCandidate:
     """A unit that runs. In `order`, the lowest goes first."""
-
-    __slots__ = ("_latest", "charge", "extra", "extras", "job", "on", "order", "rows")
 
     def __init__(self, rows: Sequence[AllocRow], *, extra: bool = False) -> None:
         latest = max(rows, key=attrgetter("seq")) if rows[1:] else rows[0]
@@ -36,6 +36,12 @@ class VictimCandidate:
             own = row.charge
             self.on[row.node_id] = own.plus(self.on[row.node_id]) if row.node_id in self.on else own
             self.charge = self.charge.plus(own)
+
+    @cached_property
+    def shape(self) -> str:
+        """The shape of its first allocation's group."""
+        group = self.job.group(self.rows[0].group)
+        return shape_of(self.job, group) if group else ""
 
     @property
     def started(self) -> datetime:

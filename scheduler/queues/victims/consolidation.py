@@ -183,7 +183,7 @@ def _kind(candidate: VictimCandidate) -> Hashable:
     job: Job = candidate.job
     if candidate.rows[1:] or has_topology(job) or any(group.volumes for group in job.groups):
         return candidate
-    return id(job.group(candidate.rows[0].group)), job.constraints, job.datacenters
+    return candidate.shape
 
 
 def _parts(placer: Placer, candidate: VictimCandidate) -> list[Part]:

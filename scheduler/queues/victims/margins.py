@@ -3,25 +3,13 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
-
-from ....state.columns.fleet import Ints, Mask
-from ....structs.resources import Charge
-from ...feasibility.counts import charge_for, unused
+from ....state.columns.fleet import Mask
+from ....state.columns.table import how_many_on_each
+from ....structs.resources import Charge, how_many
+from ...feasibility.counts import uncharged
 from ...placement.placer import Part
 from ...placement.topology import Scope
 from .candidates import VictimCandidate
-
-
-def most_slots(free: Ints, ask: Charge) -> Ints:
-    asked = ask.asked or [0]
-    return np.maximum(free[asked] // np.maximum(np.array(ask)[asked, None], 1), 0).min(axis=0)
-
-
-def slots_in(free: Sequence[int], ask: Charge) -> int:
-    return max(
-        0, min([has // each for has, each in zip(free, ask, strict=True) if each], default=1)
-    )
 
 
 class Margins:
@@ -29,12 +17,12 @@ class Margins:
 
     def __init__(self, parts: Sequence[Part], among: Mask | None) -> None:
         builder = parts[0].stack.builder
-        self._rows, self._free, self._parts = builder.fleet.rows, unused(builder.table), []
+        self._rows, self._free, self._parts = builder.fleet.rows, uncharged(builder.table), []
         for stack, slots, _ in parts:
-            (job, group), ask = stack.ask.owner, charge_for(stack)
+            (job, group), ask = (stack.ask.job, stack.ask.group), stack.charge
             rule = group.topology if group.topology and group.topology.required else job.topology
             tier = Scope.of(builder.snapshot, rule).tiers[-1]
-            by_node = most_slots(self._free, ask) * stack.allowed
+            by_node = how_many_on_each(self._free, ask) * stack.allowed
             by_node = by_node if among is None else by_node * among
             spare = (tier.sums(by_node) - len(slots)).tolist()
             enough = {code: n for code, n in enumerate(spare) if n >= 0}
@@ -47,7 +35,7 @@ class Margins:
             for node_id, charge in candidate.on.items():
                 if (row := self._rows.get(node_id)) is not None and by_node[row]:
                     left = Charge(*self._free[:, row].tolist()).plus(charge, -1)
-                    lost[codes[row]] += by_node[row] - slots_in(left, ask)
+                    lost[codes[row]] += by_node[row] - how_many(left, ask)
             if all(lost[code] > spare for code, spare in enough.items()):
                 return True
         return False

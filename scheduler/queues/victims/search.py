@@ -12,19 +12,20 @@ from typing import NamedTuple
 import numpy as np
 
 from ....state.columns.fleet import Mask
+from ....state.columns.table import how_many_on_each
 from ....state.tables.rows import AllocRow
 from ....structs.frozen import EMPTY
-from ....structs.resources import NO_CHARGE, Charge
-from ...feasibility.counts import charge_for, unused
+from ....structs.resources import NO_CHARGE, Charge, how_many
+from ...feasibility.counts import uncharged
 from ...interface import passing
 from ...placement.placer import Part, Placer, is_plain
 from ...placement.topology import NOWHERE, Tier
 from ...placement.trial import Spot
 from ...reconcile.gangs import has_topology
-from ...resources.grant import Grant, grant_on
+from ...resources.grant import Grant, grant
 from ..usage import Account, QueueUsage
 from .candidates import VictimCandidate
-from .margins import Margins, most_slots, slots_in
+from .margins import Margins
 
 _LOOKS_IN_STEP = 64
 """Passing over this many candidates costs about as much as one trial fit."""
@@ -167,21 +168,21 @@ class Search:
     def domains(self, tier: Tier, part: Part, within: Mask) -> Iterator[int]:
         """Those with the slots already, and then each as the candidates would provide them."""
         ask, rows, usable = (
-            charge_for(part.stack),
+            part.stack.charge,
             self.builder.fleet.rows,
             within & part.stack.allowed,
         )
-        free = unused(self.builder.table)
-        short = len(part.slots) - tier.sums(most_slots(free, ask) * usable)
+        free = uncharged(self.builder.table)
+        short = len(part.slots) - tier.sums(how_many_on_each(free, ask) * usable)
         yield from (code for code in np.argsort(short, kind="stable").tolist() if short[code] <= 0)
         for candidate in self._source.candidates(self, part, usable):
             for node_id, charge in () if self.is_gone(candidate) else candidate.on.items():
                 row = rows.get(node_id)
                 if row is None or not usable[row] or short[code := tier.codes[row]] <= 0:
                     continue
-                before = slots_in(free[:, row].tolist(), ask)
+                before = how_many(free[:, row].tolist(), ask)
                 free[:, row] += charge
-                short[code] -= slots_in(free[:, row].tolist(), ask) - before
+                short[code] -= how_many(free[:, row].tolist(), ask) - before
                 if short[code] <= 0 and code != NOWHERE:
                     yield code
 
@@ -231,7 +232,7 @@ class Search:
 
     def shortfall(self, part: Part, row: int) -> Charge:
         """What one member lacks on a node. A part that is not lacking is 0 or less."""
-        fleet, (cpu, memory, gpu) = self.builder.fleet, charge_for(part.stack)
+        fleet, (cpu, memory, gpu) = self.builder.fleet, part.stack.charge
         booked, has = self.builder.usage[row].booked, fleet.nodes[row].usable
         gpu += fleet.gpus_in(row, booked) - int(fleet.chargeable[2, row]) if gpu else 0
         return Charge(cpu + booked.cpu - has[0], memory + booked.memory - has[1], gpu)
@@ -275,8 +276,8 @@ class Search:
         left, ask = self.builder.usage[row].booked, part.stack.ask
         for stored in [r for each in candidates for r in each.rows if r.node_id == node.id]:
             left = left.plus(stored.footprint, -1)
-        return ask.amounts_fit(node, left) and isinstance(
-            grant_on(ask, self.builder.fleet, row, left), Grant
+        return bool(ask.copies_on(node, left)) and isinstance(
+            grant(ask, self.builder.fleet.nodes[row], left.items), Grant
         )
 
     # Putting victims back
@@ -284,7 +285,7 @@ class Search:
     def _is_surely_minimal(self, found: Found) -> bool:
         if not found.victims:
             return not has_topology(self._parts[0].stack.ask.job)
-        node = self.builder.fleet.nodes[found.spots[0].choice.fit.row]
+        node = self.builder.fleet.nodes[found.spots[0].fit.row]
         local = all(each.on.keys() == {node.id} for each in found.victims)
         return is_plain(self._parts) and local and self._source.suffices(Loss())
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....state.columns.fleet import Fleet
+from ....state.columns.fleet import Fleet, per_fleet
 from ....state.columns.table import Follower, NodeTable
 from ....structs.resources import WHOLE_DEVICE, Footprint, Item
 from ....structs.settings import GPU
@@ -55,8 +55,7 @@ class GpuGroups:
         return tuple(states)
 
 
-def gpu_groups_of(fleet: Fleet) -> GpuGroups:
-    return fleet.remember(GpuGroups, GpuGroups, fleet)
+gpu_groups_of = per_fleet(GpuGroups)
 
 
 class NodeStates:

@@ -8,11 +8,10 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from ....state.columns.fleet import Fleet, Floats, Ints
+from ....state.columns.fleet import Fleet, Floats, Ints, per_fleet
 from ....state.tables.demand import task_of
 from ....structs import DeviceRequest
 from ....structs.resources import WHOLE_DEVICE
-from ...feasibility.room import core_mhz
 from ...resources.devices import IDS, suits
 from .gpu_groups import FREE_CARDS, FREE_CPU, FREE_MEMORY, KIND, State, gpu_groups_of
 
@@ -26,17 +25,14 @@ _AT_A_TIME = 128
 """So many states keep the arrays in the processor's cache."""
 
 
+@per_fleet
 def millicores_by_kind(fleet: Fleet, request: DeviceRequest) -> Ints:
-    """What the request books on a card of each kind, or 0 where it does not suit."""
-
-    def judge() -> Ints:
-        # A kind stands for many groups, so it has no IDs to test.
-        rules = [each for each in request.constraints if IDS not in (each.attribute, each.value)]
-        general = attrs.evolve(request, constraints=rules)
-        shares = [suits(group, general) for group in fleet.cards.groups.values]
-        return np.array([each.millicores if each else 0 for each in shares], np.int64)
-
-    return fleet.remember(("millicores by kind", request), judge)
+    """Work out what a request books on a card of each kind, or 0 where it does not suit."""
+    # A kind stands for many groups, so it has no IDs to test.
+    rules = [each for each in request.constraints if IDS not in (each.attribute, each.value)]
+    general = attrs.evolve(request, constraints=rules)
+    shares = [suits(group, general) for group in fleet.cards.groups.values]
+    return np.array([each.millicores if each else 0 for each in shares], np.int64)
 
 
 class Workload:
@@ -116,18 +112,12 @@ def _parts(wants: Ints, counts: Sequence[int]) -> Floats:
     return tasks / (tasks.sum() or 1)
 
 
-def _rows(fleet: Fleet, shapes: Collection[bytes]) -> list[Ints]:
-    known: dict[bytes, Ints] = fleet.remember("gpu task shapes", dict)
-    if len(known) > 8 * len(shapes) + 1024:
-        known.clear()
-    return [known[k] if k in known else known.setdefault(k, _row(fleet, k)) for k in shapes]
-
-
-def _row(fleet: Fleet, shape: bytes) -> Ints:
-    task = task_of(shape)
-    mhz = fleet.remember("mean core mhz", lambda: int(core_mhz(fleet).sum()) // (len(fleet) or 1))
-    amounts = [task.cpu + task.cores * mhz, task.memory, task.device.count]
-    return np.concatenate([amounts, millicores_by_kind(fleet, task.device)])
+def _rows(fleet: Fleet, shapes: Collection[bytes]) -> list[list[int]]:
+    mhz = int(fleet.core_mhz.sum()) // (len(fleet) or 1)
+    return [
+        [t.cpu + t.cores * mhz, t.memory, t.device.count, *millicores_by_kind(fleet, t.device)]
+        for t in map(task_of, shapes)
+    ]
 
 
 def _distinct_rows(matrix: Ints) -> tuple[Ints, Ints]:

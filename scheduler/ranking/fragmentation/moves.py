@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from functools import cache
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from ....state.columns.fleet import Fleet
 from ....structs import Affinity, Constraint, DeviceGroup, DeviceRequest
 from ....structs.resources import WHOLE_DEVICE
 from ....structs.settings import is_for_gpus
-from ...resources.ask import Needs
 from ...resources.devices import suits
 from .gpu_groups import CORE_MHZ, FREE_CARDS, FREE_CPU, FREE_MEMORY, KIND, NodeState, State
 from .model import Workload, millicores_by_kind
@@ -43,12 +43,21 @@ def _affinity(group: DeviceGroup, request: DeviceRequest) -> int:
     return sum(wish.weight for wish in request.affinities if meets(wish))
 
 
-class Mover:
-    """For one ask."""
+class GpuAsk(NamedTuple):
+    """All of an ask that its moves depend on."""
 
-    def __init__(self, fleet: Fleet, needs: Needs) -> None:
-        self._needs = needs
-        by_task = [[r for r in own if is_for_gpus(r.name)] for own in needs.devices_by_task]
+    cpu: int
+    cores: int
+    memory: int
+    devices_by_task: Sequence[Sequence[DeviceRequest]]
+
+
+class Mover:
+    """Finds the best move of one ask on each state of a node."""
+
+    def __init__(self, fleet: Fleet, ask: GpuAsk) -> None:
+        self._ask = ask
+        by_task = [[r for r in own if is_for_gpus(r.name)] for own in ask.devices_by_task]
         self._by_task = [
             [(each.count, millicores_by_kind(fleet, each).tolist()) for each in own]
             for own in by_task
@@ -100,9 +109,9 @@ class Mover:
 
     def _fed(self, gpus: State) -> list[int]:
         """Without the CPU and memory of the allocation."""
-        after, needs = [*gpus], self._needs
-        after[FREE_CPU] -= needs.cpu + needs.cores * gpus[CORE_MHZ]
-        after[FREE_MEMORY] -= needs.memory
+        after, ask = [*gpus], self._ask
+        after[FREE_CPU] -= ask.cpu + ask.cores * gpus[CORE_MHZ]
+        after[FREE_MEMORY] -= ask.memory
         return after
 
     def _options(self, gpus: State, numbers: list[int]) -> tuple[int, list[int]] | None:

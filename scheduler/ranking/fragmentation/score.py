@@ -10,7 +10,7 @@ from weakref import ref
 import attrs
 import numpy as np
 
-from ....state.columns.fleet import Fleet, Floats, Ints, Mask
+from ....state.columns.fleet import Fleet, Floats, Ints, Mask, per_fleet
 from ....state.columns.table import NodeTable
 from ....state.tables.demand import Typical, commonest_shapes, rivals, shapes_of
 from ....structs import SchedulerConfig
@@ -18,10 +18,10 @@ from ....structs.codec.packing import pack, pack_plain
 from ....structs.frozen import by_identity
 from ....structs.resources import WHOLE_DEVICE, Footprint
 from ...plan.builder import PlanBuilder
-from ...resources.ask import Ask, Needs
+from ...resources.ask import Ask
 from .gpu_groups import NodeState, NodeStates, gpu_groups_of
 from .model import Workload
-from .moves import ANY_CARD, Move, Mover
+from .moves import ANY_CARD, GpuAsk, Move, Mover
 
 _KEPT_WORKLOADS = 8
 _KEPT_MOVES, _KEPT_CODES = 200_000, 4_000_000
@@ -30,6 +30,8 @@ _UNKNOWN = -1.0
 
 
 class Option(NamedTuple):
+    """One node's score, and the cards that earn it."""
+
     score: float
     cards: list[str]
     """To take first, before the fullest that fit."""
@@ -55,7 +57,7 @@ def _workload(builder: PlanBuilder, ask: Ask) -> Workload:
         earlier = Typical(sum([each.tasks - each.arrived for each in pools]))
         if earlier.outdated_by(group.count):
             own = tuple([(shape, group.count) for shape in shapes_of(group)])
-    kept: dict[object, Workload] = builder.fleet.remember(Workload, dict)
+    kept = _caches(builder.fleet).workloads
     if (workload := kept.get((noted, own))) is None:
         if len(kept) >= _KEPT_WORKLOADS:
             kept.clear()
@@ -65,8 +67,7 @@ def _workload(builder: PlanBuilder, ask: Ask) -> Workload:
     return workload
 
 
-def _mover(fleet: Fleet, needs: Needs) -> Mover:
-    return fleet.remember((Mover, needs), Mover, fleet, needs)
+_mover = per_fleet(Mover)
 
 
 class _Known(NamedTuple):
@@ -82,11 +83,11 @@ class _Memory:
 
     def __init__(self, fleet: Fleet) -> None:
         self.states = NodeStates(gpu_groups_of(fleet))
-        self._known: dict[tuple[ref[Workload], Needs], _Known] = {}
+        self._known: dict[tuple[ref[Workload], GpuAsk], _Known] = {}
         self._moves = 0
 
     def scores(
-        self, table: NodeTable, workload: Workload, needs: Needs, rows: Mask
+        self, table: NodeTable, workload: Workload, needs: GpuAsk, rows: Mask
     ) -> tuple[Floats, dict[int, Move]]:
         """By row, for these rows at least; and the moves that earn them, by code."""
         states, meanings = self.states, self.states.by_code
@@ -102,7 +103,7 @@ class _Memory:
             by_row, self._moves = scores.take(states.codes), self._moves + len(codes)
         return by_row, moves
 
-    def _known_of(self, fleet: Fleet, workload: Workload, needs: Needs) -> _Known:
+    def _known_of(self, fleet: Fleet, workload: Workload, needs: GpuAsk) -> _Known:
         """The ones that have gone unused for longest make room."""
         kept, size, key = self._known, self.states.most_codes, (ref(workload), needs)
         known = kept.pop(key, None) or _Known(_mover(fleet, needs), np.full(size, _UNKNOWN), {})
@@ -112,11 +113,23 @@ class _Memory:
         return known
 
 
+class _Caches(NamedTuple):
+    workloads: dict[object, Workload]
+    spare: list[_Memory]
+    """The memories that no thread has just now."""
+
+
+@per_fleet
+def _caches(_: Fleet) -> _Caches:
+    return _Caches({}, [])
+
+
 class Fragmentation:
     """One group's scores. `everywhere` and `at` share their arithmetic, so they agree."""
 
     def __init__(self, builder: PlanBuilder, ask: Ask) -> None:
         self._builder, self._ask = builder, ask
+        self._needs = GpuAsk(ask.cpu, ask.cores, ask.memory, ask.devices_by_task)
         self._known: dict[NodeState, Move] = {}
         self._first: tuple[NodeTable, dict[int, Move], Ints] | None = None
         """What `everywhere` was given, and what it found."""
@@ -124,13 +137,12 @@ class Fragmentation:
     def everywhere(self, fits: Mask) -> Floats:
         """The score of each node on which it fits. Those of the others mean nothing."""
         builder, table = self._builder, self._builder.table
-        # One thread at a time has a memory.
-        spare: list[_Memory] = builder.fleet.remember(_Memory, list)
+        spare = _caches(builder.fleet).spare
         try:
             memory = spare.pop()
         except IndexError:
             memory = _Memory(builder.fleet)
-        scores, moves = memory.scores(table, _workload(builder, self._ask), self._ask.needs, fits)
+        scores, moves = memory.scores(table, _workload(builder, self._ask), self._needs, fits)
         self._first = table, moves, memory.states.codes.copy()
         spare.append(memory)
         return scores
@@ -153,6 +165,6 @@ class Fragmentation:
         builder, ask = self._builder, self._ask
         state = gpu_groups_of(builder.fleet).state(row, held)
         if (known := self._known.get(state)) is None:
-            mover = _mover(builder.fleet, ask.needs)
+            mover = _mover(builder.fleet, self._needs)
             known = self._known[state] = mover.best(_workload(builder, ask), [state])[0]
         return known

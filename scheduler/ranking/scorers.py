@@ -1,0 +1,178 @@
+"""The built-in scorers. Each yields one term for every node; a node's score is their mean.
+
+A term that changes as a node fills also says how to score that node alone. The two must agree to
+the last bit, so that ties stay ties.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...state.columns.fleet import CPU, GPU, MEMORY
+from ...state.tables.rows import AllocRow
+from ...structs.alloc import ClientStatus
+from ...structs.resources import Footprint
+from ...structs.settings import Algorithm
+from ..feasibility.query import GroupQuery, vetted
+from ..feasibility.result import FilterResult
+from ..interface import Score
+from ..resources.grant import Grant
+from ..resources.targets import matches
+from .fragmentation.score import Fragmentation
+
+SCORE = "normalized-score"
+"""The name of the mean."""
+_TAKEN_NAMES = (
+    *("binpack", "devices", "job-anti-affinity", "preemption", "node-reschedule-penalty"),
+    *("allocation-spread", "fragmentation", "gpu-pack", SCORE),
+)
+
+
+class Candidate(NamedTuple):
+    """One allocation on one node, which would hold `held` beside it."""
+
+    row: int
+    held: Footprint
+    grant: Grant
+    victims: Sequence[AllocRow] = ()
+
+
+class ScoreQuery(GroupQuery):
+    """A query with what the filters have found, and with the way in which the group is packed."""
+
+    def __init__(self, filtered: FilterResult) -> None:
+        builder, ask = filtered.stack.builder, filtered.stack.ask
+        super().__init__(builder, ask, filtered.number)
+        self.stack, self.room, self.roomy = filtered.stack, filtered.room, filtered.roomy
+        # Its cached scores take releasing room as used.
+        by_fragments = builder.config.algorithm == "fragmentation" and not builder.overlay.evicts
+        self.fragmentation = Fragmentation(builder, ask) if by_fragments else None
+        self.packs_gpus = bool(ask.gpus and (ask.job.queue or ask.job.gang))
+        """Whether it is kept close together, and not apart."""
+
+    def gpus_left(self, row: int, held: Footprint) -> int:
+        """Return the millicores of healthy GPUs that one more allocation would leave free."""
+        fleet = self.fleet
+        return fleet.chargeable.item(2, row) - fleet.gpus_in(row, held) - self.stack.charge.gpu
+
+
+def packing(query: ScoreQuery) -> Iterator[Score]:
+    """Score how full a node would be, by the pool's algorithm."""
+    if fragmentation := query.fragmentation:
+        values = fragmentation.everywhere(query.roomy)
+        yield Score("fragmentation", values, lambda c: fragmentation.at(c.row, c.held).score)
+    else:
+        yield _gpu_pack(query) if query.packs_gpus else _binpack(query)
+
+
+def _binpack(query: ScoreQuery) -> Score:
+    """Nomad's measure of a full node, or with the spread algorithm, of an empty one."""
+    ask, nodes, room = query.ask, query.nodes, query.room
+    packs = query.builder.config.algorithm is Algorithm.BINPACK
+
+    def on_node(candidate: Candidate) -> float:
+        node, held = nodes[candidate.row], candidate.held
+        cpu, memory = held.cpu + ask.wanted_on(node)[CPU], held.memory + ask.memory
+        has = node.usable
+        free = 10.0 ** (1 - cpu / (has[CPU] or 1)) + 10.0 ** (1 - memory / (has[MEMORY] or 1))
+        return min(max(20 - free if packs else free - 2, 0), 18) / 18
+
+    used = (room.load.amounts[:2] + room.wanted[:2]) / np.maximum(query.fleet.capacity[:2], 1)
+    # `float_power` calls the same C function as Python does; `power` may use vector code instead.
+    free = np.float_power(10.0, 1 - used, out=np.zeros_like(used), where=query.roomy).sum(axis=0)
+    return Score("binpack", (20 - free if packs else free - 2).clip(0, 18) / 18, on_node)
+
+
+def _gpu_pack(query: ScoreQuery) -> Score:
+    """For GPUs in a queue or a gang: best where the fewest would be left free."""
+    has = query.fleet.chargeable[2]
+    most, left = (
+        int(has.max(initial=1)),
+        has - query.room.load.amounts[GPU] - query.stack.charge.gpu,
+    )
+    return Score("gpu-pack", 1 - left / most, lambda c: 1 - query.gpus_left(c.row, c.held) / most)
+
+
+def device_affinity(query: ScoreQuery) -> Iterator[Score]:
+    """Score how well the devices that a node would give meet their affinities."""
+    if query.ask.device_weight:
+        yield Score("devices", query.room.device_scores, lambda c: c.grant.device_score)
+
+
+def job_anti_affinity(query: ScoreQuery) -> Iterator[Score]:
+    """Score nodes lower for each allocation of the group that they have."""
+    job = query.job
+    if job.type.on_every_node or job.gang or query.packs_gpus:
+        return
+    own, count = query.builder.proposed[query.group.name], max(query.group.count, 1)
+
+    def on_node(candidate: Candidate) -> float:
+        return -(copies + 1) / count if (copies := own.get(candidate.row)) else 0.0
+
+    values = np.zeros(len(query.fleet) if own else 1)
+    if own:
+        rows, copies = (np.fromiter(each, np.int64, len(own)) for each in (own, own.values()))
+        values[rows] = np.where(copies > 0, -(copies + 1) / count, 0)
+    yield Score("job-anti-affinity", values, on_node, skips_zero=True)
+
+
+def preemption(query: ScoreQuery) -> Iterator[Score]:
+    """Score a node that is won by evicting close to 1; lower for more and for higher victims."""
+
+    def on_node(candidate: Candidate) -> float:
+        if not (priorities := [each.job.priority for each in candidate.victims]):
+            return 0.0
+        highest = max(priorities)
+        burden = highest + sum(priorities) / highest if highest else 0
+        return 1 / (1 + math.exp(min(0.0048 * (burden - 2048), 700)))
+
+    if query.stack.may_preempt and not query.job.type.on_every_node:
+        yield Score("preemption", np.zeros(1), on_node, skips_zero=True)
+
+
+def node_affinity(query: GroupQuery) -> Iterator[Score]:
+    """Score the weight of the affinities that a node meets."""
+    if wishes := query.ask.affinities:
+        met = (matches(query.fleet, w.attribute, w.operator, w.value) * w.weight for w in wishes)
+        weights = sum(abs(each.weight) for each in wishes) or 1
+        yield Score("node-affinity", sum(met, np.zeros(len(query.fleet))) / weights)
+
+
+def reschedule_penalty(query: GroupQuery) -> Iterator[Score]:
+    """Score the nodes on which an allocation's predecessors failed. It is asked for each one."""
+    if (previous := query.previous) is None:
+        return
+    failed_on = [each.previous_node_id for each in previous.full.reschedule_events]
+    if previous.client_status is ClientStatus.FAILED:
+        failed_on.append(previous.node_id)
+    if failed_on:
+        yield Score("node-reschedule-penalty", -1.0 * query.fleet.mask(failed_on), skips_zero=True)
+
+
+def embedders(query: GroupQuery) -> Iterator[Score]:
+    """Ask an embedder's scorers, and refuse the answers that could not be used."""
+    taken = {*_TAKEN_NAMES, *["node-affinity"] * bool(query.ask.affinities)}
+    for scorer in query.builder.context.scorers:
+        for name, given, *_ in vetted(scorer(query), Score):
+            if name in taken:
+                raise ValueError(f'two terms of the score are named "{name}"')
+            values = np.asarray(given, np.float64)
+            if values.shape != (len(query.fleet),) or not (np.abs(values) <= 1).all():
+                raise ValueError(f'the score "{name}" must give each node a number from -1 to 1')
+            taken.add(name)
+            yield Score(name, values)
+
+
+NodeScorer = Callable[[ScoreQuery], Iterable[Score]]
+FOR_THE_RECORD: Sequence[NodeScorer] = (packing, device_affinity)
+"""What is noted for a system job's allocations, whose nodes are not ranked."""
+FOR_RANKING: Sequence[NodeScorer] = (
+    *FOR_THE_RECORD,
+    job_anti_affinity,
+    preemption,
+    node_affinity,
+    embedders,
+)
+"""Asked once for a group."""
