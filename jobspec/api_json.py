@@ -3,9 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import attrs
-
-from ..structs.codec.key_check import Key, Keys, keys
 from ..structs.errors import Fault, printable
 from .hcl.json_syntax import parse_json
 from .hcl.limits import Budget
@@ -15,7 +12,7 @@ from .schema import Many, One, Schema
 
 
 def respell(plain: Any, schema: Schema, source: Source) -> Any:
-    """Keys match in any case, and unknown ones are dropped. Wrong types are left to validation."""
+    """Spell the keys as parsed HCL has them, and drop unknown ones. Wrong types are left alone."""
     budget, start = Budget(), Place(source, 0)
 
     def block(plain: Any, schema: Schema) -> Any:
@@ -40,19 +37,6 @@ def respell(plain: Any, schema: Schema, source: Source) -> Any:
     return block(plain, schema)
 
 
-def keys_with(schema: Schema, own: Keys) -> Keys:
-    """Add a schema's keys to those of a class, down into what only an executor reads."""
-    known = dict(own.known)
-    for lower, (name, field) in schema.api_keys.items():
-        key = known.get(lower, Key(name))
-        if isinstance(field, One | Many):
-            inner = keys_with(field.schema, key.inner or keys())
-            key = attrs.evolve(key, inner=inner, by_label=getattr(field, "by_label", False))
-        known[lower] = key
-    words = {word: field.key for word, field in schema.fields.items() if field.key[0] != "_"}
-    return attrs.evolve(own, known=known, aliases={**own.aliases, **words})
-
-
 def refuse_keys(faults: Sequence[Fault], source: Source, wrapper: str = "") -> None:
     """Raise ParseError at the first of these keys, as for a misspelt name in HCL."""
     if faults:
@@ -61,14 +45,14 @@ def refuse_keys(faults: Sequence[Fault], source: Source, wrapper: str = "") -> N
 
 
 def unwrap(plain: Any, wrapper: str) -> Any:
-    """What is inside `{"Job": ...}`, or the value itself if it has no such wrapper."""
+    """Give what is inside `{"Job": ...}`, or the value itself if it has no such wrapper."""
     if not isinstance(plain, dict):
         return plain
     return next((value for key, value in plain.items() if key.lower() == wrapper), plain)
 
 
 def places_in(source: Source, wrapper: str) -> Any:
-    """Slower than reading the values, so it waits until there is a fault to place."""
+    """Find the places of a JSON file's keys. That is slow, so it waits until there is a fault."""
     try:
         return unwrap(outline(parse_json(source, templates=False)), wrapper)
     except ParseError:

@@ -4,58 +4,30 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..structs import CapacityConfig, Fault, SteppeError
-from ..structs.array_nodes import SET_BY_STEPPE
-from ..structs.codec.node_file import ENTRY_FIELDS
-from ..structs.codec.nomad.capacity_json import LISTS, read_capacity
+from ..structs import CapacityConfig, ClusterLimit, Fault, NodeArray, Region, Shape, SteppeError
+from ..structs.array_nodes import SET_BY_SHAPE, SET_BY_STEPPE
+from ..structs.codec.nomad.api_capacity import read_capacity
 from ..structs.codec.nomad.nomad_json import lookup
 from ..structs.validation.faults import Faults, brief
+from ..structs.validation.node_entries import ENTRY_FIELDS
 from .api_json import places_in
 from .decoder import repeated
 from .hcl.json_syntax import is_json, load_json
 from .hcl.source import ParseError, Place, Source
 from .hcl.syntax import Block
-from .hcl.values import to_number, to_plain
+from .hcl.values import to_plain
 from .locations import Located, follow, locate
 from .nodes import PLURALS, node_fields
 from .problems import Problem, refuse_if_any
 from .reading import Document, File, name_of, read_body, read_source
-from .schema import BOOL, INT, SPAN, TEXT, TEXTS, Kind, Many, Raw, Schema
+from .schema import Raw, adjust, schema_of
 from .variables import BLOCKS
 
 _NODE = {name: Raw("_node") for name in (*ENTRY_FIELDS, *PLURALS) if name not in SET_BY_STEPPE}
-_SHAPE = Schema(
-    {
-        **_NODE,
-        **dict.fromkeys(["cores", "cpu", "memory", "disk", "max_count"], INT),
-        "family": TEXT,
-        "price": Kind(lambda value: to_plain(to_number(value))),
-    },
-    label="Name",
-)
-_ARRAY = Schema(
-    {
-        **_NODE,
-        **dict.fromkeys(["min_count", "max_count", "max_cores", "max_placement_group_size"], INT),
-        "region": TEXT,
-        "spot": BOOL,
-        "placement_groups": TEXTS,
-        "idle_timeout": SPAN,
-        "boot_timeout": SPAN,
-        "shape": Many(_SHAPE, "Shapes"),
-    },
-    label="Name",
-)
-_REGION = Schema(
-    {
-        **dict.fromkeys(["max_cores", "used_cores", "max_spot_cores", "used_spot_cores"], INT),
-        "family": Many(Schema({"max_cores": INT, "used_cores": INT}, label="Name"), "Families"),
-    },
-    label="Name",
-)
-_CLUSTER = Schema({"max_cores": INT, "max_count": INT})
+adjust(Shape, {name: each for name, each in _NODE.items() if name not in SET_BY_SHAPE})
+adjust(NodeArray, _NODE)
 _BLOCK_NAMES = {"arrays": "array", "shapes": "shape", "regions": "region", "families": "family"}
-_LISTED = re.compile(rf"\.?({'|'.join(LISTS)})\[(\d+)\]")
+_LISTED = re.compile(rf"\.?({'|'.join(_BLOCK_NAMES)})\[(\d+)\]")
 _ALIASES = {"node_class": ("class",)}
 
 
@@ -111,7 +83,7 @@ class _CapacityFile:
         return found
 
     def _is_news(self, fault: Fault) -> bool:
-        """A field that could not be evaluated has had its error, and is not also missing."""
+        """Say whether a fault is new. A field that could not be evaluated is not also missing."""
         outer, _, field = fault.path.rpartition(".")
         block = follow(self._places, outer, {})[0]
         if fault.message != "is required" or not isinstance(block, Located):
@@ -124,7 +96,7 @@ class _CapacityFile:
         return Problem.at(fault._replace(path=self.named(fault.path)), place)
 
     def named(self, path: str) -> str:
-        """`arrays[0].shapes[1].node.pool` becomes `array "htc".shape "F4".pool`."""
+        """Turn `arrays[0].shapes[1].node.pool` into `array "htc".shape "F4".pool`."""
         parts, plain = [], self._plain
         while found := _LISTED.match(path):
             listed = lookup(plain, found[1])
@@ -141,26 +113,28 @@ class _CapacityFile:
 def _add_block(found: Located, block: Block, document: Document, errors: list[ParseError]) -> None:
     decoder, scope = document.decoder, document.scope
     if block.name == "region":
-        found.setdefault("Regions", []).append(decoder.block(block, _REGION, scope))
+        found.setdefault("Regions", []).append(decoder.block(block, schema_of(Region), scope))
     elif block.name == "array":
-        found.setdefault("Arrays", []).append(array := decoder.block(block, _ARRAY, scope))
+        found.setdefault("Arrays", []).append(
+            array := decoder.block(block, schema_of(NodeArray), scope)
+        )
         for each in (array, *array.get("Shapes", ())):
             each["Node"] = node_fields(each.at, each.pop("_node", ()), decoder, errors)
     elif "Cluster" in found:
         errors.append(repeated(block, found["Cluster"].at))
     else:
-        found["Cluster"] = decoder.block(block, _CLUSTER, scope)
+        found["Cluster"] = decoder.block(block, schema_of(ClusterLimit), scope)
 
 
 def _is_hcl(plain: Any) -> bool:
-    """Both forms have a key `cluster`, and only the API's keys match in any case."""
-    if not isinstance(plain, dict) or any(key.lower() in LISTS for key in plain):
+    """Tell HCL's JSON from the API's. Both have `cluster`, and only the API's match in any case."""
+    if not isinstance(plain, dict) or any(key.lower() in _BLOCK_NAMES for key in plain):
         return False
     return not plain.keys().isdisjoint(["array", "region", "cluster", *BLOCKS])
 
 
 def _repeats(files: Sequence[_CapacityFile]) -> Iterator[Problem]:
-    """What an earlier file has given already."""
+    """Find what an earlier file has given already."""
     seen: set[str] = set()
     for file in files:
         config = file.config

@@ -1,299 +1,72 @@
-"""The tables for `job`, `group` and `task`. A new field is one line in one of them."""
+"""Where a job's HCL is not simply what the declarations of its fields say.
 
+A new field needs no line here. Inner blocks come first.
+"""
+
+from ..structs import job as j
+from ..structs.blocks import task as t
+from ..structs.blocks.job import CNIBlock
+from ..structs.policies import Parameterized, Periodic
 from . import job_shapes as shapes
-from .common_schema import IDENTITY, LOGS, MOUNT_OPTIONS, NETWORK, RESOURCES, RULES, VOLUME_MOUNT
-from .schema import (
-    BOOL,
-    DURATION,
-    INT,
-    SPAN,
-    SPAN_OR_NEVER,
-    TEXT,
-    TEXTS,
-    Attr,
-    Free,
-    Many,
-    One,
-    Pairs,
-    Schema,
-)
-from .service_schema import SERVICE
+from .hcl import values
+from .schema import BOOL, INT, TEXT, Attr, Kind, Many, One, adjust, derive, schema_of
 
-_SECOND = 10**9
-_META = Pairs(assigned=True)
-_CONSUL = Schema({"namespace": TEXT, "cluster": TEXT, "partition": TEXT}, zeros=True)
-_VAULT = Schema(
-    {
-        "role": Attr(TEXT, default=""),
-        "cluster": Attr(TEXT, default=""),
-        "policies": TEXTS,
-        "namespace": TEXT,
-        "env": Attr(BOOL, default=True),
-        "disable_file": Attr(BOOL, default=False),
-        "change_mode": Attr(TEXT, default="restart"),
-        "change_signal": TEXT,
-        "allow_token_expiration": BOOL,
-    }
+_TEXT_MAP = Kind(
+    lambda given: {k: values.to_string(v) for k, v in values.to_mapping(given).items()}
 )
-_SECRET = Schema(
-    {"provider": TEXT, "path": TEXT, "config": Free(), "env": Pairs()}, label="Name", zeros=True
-)
-_RESTART = Schema(
-    {
-        "attempts": INT,
-        "interval": DURATION,
-        "delay": DURATION,
-        "mode": TEXT,
-        "render_templates": BOOL,
-    }
-)
-_SCALING = {
-    "min": INT,
-    "max": INT,
-    "enabled": BOOL,
-    "type": Attr(TEXT, default=""),
-    "policy": Free(),
+_RULE = ("attribute", "operator", "value")
+_SHORTHANDS = {name: Attr(TEXT, f"_{name}") for name in shapes.SHORTHANDS}
+_DISTINCT = {
+    "distinct_hosts": Attr(BOOL, "_distinct_hosts"),
+    "distinct_property": Attr(TEXT, "_distinct_property"),
 }
-_SCALING_API = {"ID": "", "Namespace": "", "Target": None, "CreateIndex": 0, "ModifyIndex": 0}
+adjust(j.Constraint, _SHORTHANDS | _DISTINCT, zeros=_RULE, finish=shapes.constraint)
+adjust(j.Affinity, _SHORTHANDS, zeros=_RULE, finish=shapes.affinity)
+adjust(j.SpreadTarget, zeros=["percent"])
+adjust(j.Spread, zeros=["attribute"])
 
-_ARTIFACT = Schema(
-    {
-        "source": Attr(TEXT, "GetterSource"),
-        "destination": Attr(TEXT, "RelativeDest"),
-        "mode": Attr(TEXT, "GetterMode"),
-        "insecure": Attr(BOOL, "GetterInsecure"),
-        "options": Pairs("GetterOptions"),
-        "headers": Pairs("GetterHeaders"),
-        "chown": Attr(BOOL, default=False),
-    }
-)
-_CHANGE_SCRIPT = Schema(
-    {
-        "command": TEXT,
-        "args": TEXTS,
-        "timeout": Attr(DURATION, default=5 * _SECOND),
-        "fail_on_error": Attr(BOOL, default=False),
-        "run_on_first_render": BOOL,
-    },
-    finish=shapes.change_script,
-)
-_TEMPLATE = Schema(
-    {
-        "source": Attr(TEXT, "SourcePath"),
-        "destination": Attr(TEXT, "DestPath"),
-        "data": Attr(TEXT, "EmbeddedTmpl"),
-        "change_mode": Attr(TEXT, default="restart"),
-        "change_script": One(_CHANGE_SCRIPT),
-        "change_signal": TEXT,
-        "once": BOOL,
-        "splay": Attr(DURATION, default=5 * _SECOND),
-        "perms": Attr(TEXT, default="0644"),
-        "uid": Attr(INT, "Uid"),
-        "gid": INT,
-        "left_delimiter": Attr(TEXT, "LeftDelim"),
-        "right_delimiter": Attr(TEXT, "RightDelim"),
-        "env": Attr(BOOL, "Envvars"),
-        "vault_grace": DURATION,
-        "wait": One(Schema({"min": DURATION, "max": DURATION})),
-        "error_on_missing_key": Attr(BOOL, "ErrMissingKey", False),
-    }
-)
-_CSI_PLUGIN = Schema(
-    {
-        "id": TEXT,
-        "type": TEXT,
-        "mount_dir": TEXT,
-        "stage_publish_base_dir": TEXT,
-        "health_timeout": DURATION,
-    },
-    zeros=True,
-)
-_TASK_SCALING = Schema(_SCALING, label="_resource", api=_SCALING_API, finish=shapes.task_scaling)
-_ACTION = Schema({"command": Attr(TEXT, required=True), "args": TEXTS}, label="Name", zeros=True)
-_CRON = Schema({"start": TEXT, "end": TEXT, "timezone": TEXT}, zeros=True)
-_TASK = Schema(
-    {
-        "driver": TEXT,
-        "user": TEXT,
-        "kind": TEXT,
-        "leader": BOOL,
-        "kill_signal": TEXT,
-        "kill_timeout": Attr(DURATION, default=None),
-        "shutdown_delay": DURATION,
-        "config": Free(),
-        "env": Pairs(assigned=True),
-        "meta": _META,
-        **RULES,
-        "action": Many(_ACTION, "Actions"),
-        "artifact": Many(_ARTIFACT, "Artifacts"),
-        "consul": One(_CONSUL),
-        "csi_plugin": One(_CSI_PLUGIN, "CSIPluginConfig"),
-        "dispatch_payload": One(Schema({"file": TEXT}, zeros=True)),
-        "identity": Many(IDENTITY, "Identities"),
-        "lifecycle": One(Schema({"hook": Attr(TEXT, required=True), "sidecar": BOOL}, zeros=True)),
-        "logs": One(LOGS, "LogConfig"),
-        "resources": One(RESOURCES),
-        "restart": One(_RESTART, "RestartPolicy"),
-        "scaling": Many(_TASK_SCALING, "ScalingPolicies"),
-        "schedule": One(Schema({"cron": One(_CRON)})),
-        "secret": Many(_SECRET, "Secrets"),
-        "service": Many(SERVICE, "Services"),
-        "template": Many(_TEMPLATE, "Templates"),
-        "vault": One(_VAULT),
-        "volume_mount": Many(VOLUME_MOUNT, "VolumeMounts"),
-    },
-    label="Name",
-    zeros=True,
-    api={"Identity": One(IDENTITY)},
+adjust(CNIBlock, {"args": Attr(_TEXT_MAP, "Args")})
+_PORT = adjust(j.Port, zeros=["static", "to", "host_network", "ignore_collision"])
+adjust(j.Network, {"port": Many(_PORT, "DynamicPorts")}, zeros=["mode"], finish=shapes.network)
+adjust(j.Resources, assigned=True)
+
+adjust(t.ActionBlock, {"command": Attr(TEXT, "Command", "", required=True)})
+adjust(t.ChangeScriptBlock, finish=shapes.change_script)
+adjust(j.Lifecycle, {"hook": Attr(TEXT, "Hook", "", required=True)}, zeros=["sidecar"])
+_TASK_SCALING = derive(t.ScalingBlock, label="_resource", finish=shapes.task_scaling)
+_TASK = adjust(
+    j.Task,
+    {"scaling": Many(_TASK_SCALING, "ScalingPolicies")},
+    zeros=["driver", "user", "leader"],
+    assigned=True,
     finish=shapes.task,
 )
 
-_SPREAD = Schema(
-    {
-        "attribute": Attr(TEXT, default=""),
-        "weight": INT,
-        "target": Many(Schema({"percent": INT}, label="Value", zeros=True), "SpreadTarget"),
-    }
-)
-_MIGRATE = {
-    "max_parallel": INT,
-    "health_check": TEXT,
-    "min_healthy_time": DURATION,
-    "healthy_deadline": DURATION,
+_HANDED_DOWN = {
+    "vault": One(schema_of(t.VaultBlock), "_vault"),
+    "secret": Many(schema_of(t.SecretBlock), "_secrets"),
 }
-_UPDATE = Schema(
-    {
-        **_MIGRATE,
-        "stagger": DURATION,
-        "progress_deadline": DURATION,
-        "canary": INT,
-        "auto_revert": BOOL,
-        "auto_promote": BOOL,
-    }
+_GROUP_SCALING = derive(
+    t.ScalingBlock, {"max": Attr(INT, "Max", required=True)}, finish=shapes.group_scaling
 )
-_RESCHEDULE = Schema(
-    {
-        "attempts": INT,
-        "interval": DURATION,
-        "delay": DURATION,
-        "delay_function": TEXT,
-        "max_delay": DURATION,
-        "unlimited": BOOL,
-    }
+adjust(
+    j.VolumeRequest,
+    zeros=["type", "source", "read_only", "per_alloc", "sticky", "access_mode", "attachment_mode"],
 )
-_JOB_OR_GROUP = {
-    **RULES,
-    "spread": Many(_SPREAD, "Spreads"),
-    "update": One(_UPDATE),
-    "migrate": One(Schema(_MIGRATE)),
-    "meta": _META,
-    "vault": One(_VAULT, "_vault"),
-    "secret": Many(_SECRET, "_secrets"),
-    "topology": One(Schema({"name": TEXT, "required": TEXT, "preferred": TEXT})),
-}
-
-_VOLUME = Schema(
-    {
-        "type": TEXT,
-        "source": TEXT,
-        "read_only": BOOL,
-        "sticky": BOOL,
-        "access_mode": TEXT,
-        "attachment_mode": TEXT,
-        "per_alloc": BOOL,
-        "mount_options": One(MOUNT_OPTIONS),
-    },
-    label="Name",
-    zeros=True,
-)
-_DISCONNECT = Schema(
-    {"lost_after": DURATION, "replace": BOOL, "reconcile": TEXT, "stop_on_client_after": DURATION}
-)
-_GROUP_SCALING = Schema(
-    {**_SCALING, "max": Attr(INT, required=True)}, api=_SCALING_API, finish=shapes.group_scaling
-)
-_GROUP = Schema(
-    {
-        "count": INT,
-        "min_count": INT,
-        "max_run_duration": DURATION,
-        "shutdown_delay": DURATION,
-        "stop_after_client_disconnect": DURATION,
-        "max_client_disconnect": DURATION,
-        "prevent_reschedule_on_lost": BOOL,
-        **_JOB_OR_GROUP,
-        "consul": One(_CONSUL),
-        "disconnect": One(_DISCONNECT),
-        "ephemeral_disk": One(
-            Schema({"size": Attr(INT, "SizeMB"), "sticky": BOOL, "migrate": BOOL})
-        ),
-        "network": Many(NETWORK, "Networks"),
-        "reschedule": One(_RESCHEDULE, "ReschedulePolicy"),
-        "restart": One(_RESTART, "RestartPolicy"),
-        "scaling": One(_GROUP_SCALING),
-        "service": Many(SERVICE, "Services"),
-        "task": Many(_TASK, "Tasks"),
-        "volume": Many(_VOLUME, "Volumes", by_label=True),
-    },
-    label="Name",
+adjust(
+    j.TaskGroup,
+    {**_HANDED_DOWN, "scaling": One(_GROUP_SCALING, "Scaling")},
+    assigned=True,
     finish=shapes.group,
 )
 
-_REGION = Schema(
-    {"count": INT, "datacenters": TEXTS, "node_pool": Attr(TEXT, default=""), "meta": Pairs()},
-    label="Name",
-)
-_MULTIREGION = Schema(
-    {
-        "strategy": One(Schema({"max_parallel": INT, "on_failure": TEXT})),
-        "region": Many(_REGION, "Regions"),
-    }
-)
-_PERIODIC = Schema(
-    {
-        "enabled": BOOL,
-        "cron": Attr(TEXT, "Spec"),
-        "crons": Attr(TEXTS, "Specs"),
-        "prohibit_overlap": BOOL,
-        "time_zone": TEXT,
-    },
-    api={"SpecType": None},
-    finish=shapes.periodic,
-)
-_PARAMETERIZED = Schema(
-    {"payload": TEXT, "meta_required": TEXTS, "meta_optional": TEXTS}, zeros=True
-)
-_LINK = Schema({"label": TEXT, "url": TEXT}, zeros=True)
-_SET_BY_SERVER = (
-    *("Stop", "ParentID", "DispatchIdempotencyToken", "Payload", "ConsulNamespace"),
-    *("VaultNamespace", "NomadTokenID", "Status", "StatusDescription", "Stable", "Version"),
-    *("SubmitTime", "CreateIndex", "ModifyIndex", "JobModifyIndex", "VersionTag"),
-)
-JOB = Schema(
-    {
-        "id": TEXT,
-        "name": TEXT,
-        "type": TEXT,
-        "region": TEXT,
-        "namespace": TEXT,
-        "priority": INT,
-        "all_at_once": BOOL,
-        "datacenters": TEXTS,
-        "node_pool": TEXT,
-        "queue": TEXT,
-        "preemptible": BOOL,
-        "max_runtime": SPAN,
-        "gang": One(Schema({"grace": SPAN_OR_NEVER})),
-        **_JOB_OR_GROUP,
-        "group": Many(_GROUP, "TaskGroups"),
-        "task": Many(_TASK, "_tasks"),
-        "multiregion": One(_MULTIREGION),
-        "parameterized": One(_PARAMETERIZED, "ParameterizedJob"),
-        "periodic": One(_PERIODIC),
-        "reschedule": One(_RESCHEDULE),
-        "ui": One(Schema({"description": TEXT, "link": Many(_LINK, "Links")}, zeros=True)),
-    },
+adjust(Periodic, finish=shapes.periodic)
+adjust(Parameterized, zeros=["payload"])
+JOB = adjust(
+    j.Job,
+    {**_HANDED_DOWN, "task": Many(_TASK, "_tasks")},
+    zeros=["dispatched"],
+    assigned=True,
     label="_label",
-    api={"Dispatched": False, **dict.fromkeys(_SET_BY_SERVER)},
     finish=shapes.job,
 )

@@ -21,6 +21,7 @@ def _set_rule(block: Located, shorthand: str, **keys: str) -> None:
 
 
 def affinity(block: Located) -> None:
+    """Turn a shorthand into its operator and value."""
     for operator in SHORTHANDS:
         if value := block.pop(f"_{operator}", None):
             _set_rule(block, operator, RTarget=value, Operand=operator)
@@ -28,6 +29,7 @@ def affinity(block: Located) -> None:
 
 
 def constraint(block: Located) -> None:
+    """Do as for an affinity, and turn the `distinct_` shorthands too."""
     affinity(block)
     if (distinct := block.pop("_distinct_hosts", None)) is not None:
         _set_rule(block, "distinct_hosts", RTarget=str(distinct).lower(), Operand="distinct_hosts")
@@ -36,16 +38,19 @@ def constraint(block: Located) -> None:
 
 
 def network(block: Located) -> None:
+    """Sort its ports into reserved and dynamic ones."""
     for port in block.pop("DynamicPorts", []):
         block.setdefault("ReservedPorts" if port["Value"] > 0 else "DynamicPorts", []).append(port)
 
 
 def periodic(block: Located) -> None:
+    """Name the kind of its schedule."""
     if "Spec" in block or "Specs" in block:
         block["SpecType"] = "cron"
 
 
 def change_script(block: Located) -> None:
+    """Give it a list of arguments, as Nomad does."""
     block.setdefault("Args", [])
 
 
@@ -56,16 +61,19 @@ def _scaling_type(block: Located, expected: str) -> None:
 
 
 def group_scaling(block: Located) -> None:
+    """Set the policy's type."""
     _scaling_type(block, "horizontal")
 
 
 def task_scaling(block: Located) -> None:
+    """Set the policy's type from the block's label."""
     if (resource := block.pop("_resource").lower()) not in ("cpu", "mem"):
         raise block.at.error(f'a task cannot scale {quote(resource)}; write "cpu" or "mem"')
     _scaling_type(block, f"vertical_{resource}")
 
 
 def task(block: Located) -> None:
+    """Refuse a resource that is scaled twice, and set the default identity apart."""
     policies = block.get("ScalingPolicies", [])
     for index, policy in enumerate(policies):
         if any(each["Type"] == policy["Type"] for each in policies[:index]):
@@ -78,7 +86,7 @@ def task(block: Located) -> None:
 
 
 def _hand_down(parent: Located, tasks: list[Located]) -> None:
-    """A task takes the nearest `vault` block, and the `secret` blocks of its group and job."""
+    """Give each task the nearest `vault` block, and the `secret` blocks of its group and job."""
     vault, secrets = parent.pop("_vault", None), parent.pop("_secrets", [])
     check_size(len(tasks) * len(secrets) * 32, parent.at)
     for each in tasks:
@@ -89,10 +97,12 @@ def _hand_down(parent: Located, tasks: list[Located]) -> None:
 
 
 def group(block: Located) -> None:
+    """Hand its `vault` and `secret` blocks to its tasks."""
     _hand_down(block, block.get("Tasks", []))
 
 
 def job(block: Located) -> None:
+    """Name it by its label, give each lone task a group, and hand down as a group does."""
     label = block.pop("_label")
     block.setdefault("ID", label)
     block.setdefault("Name", label)

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from ..structs.errors import Fault, InvalidInput
+from ..structs.fields.declaration import fields_within
 from ..structs.warning import collecting_warnings, warn
 from .hcl import syntax
 from .hcl.json_syntax import key_text
@@ -32,7 +33,7 @@ class Located(dict[str, Any]):
 
 
 def outline(node: syntax.Expression) -> Any:
-    """The places in a JSON document, in its own shape."""
+    """Give the places in a JSON document, in its own shape."""
     if isinstance(node, syntax.Tuple):
         return list(map(outline, node.items))
     if not isinstance(node, syntax.Object):
@@ -48,7 +49,7 @@ def _squash(name: str) -> str:
 
 
 def locate(value: Any, path: str, aliases: Mapping[str, tuple[str, ...]]) -> Place | None:
-    """The place of `groups[0].count`, or of the nearest thing that encloses it.
+    """Find the place of `groups[0].count`, or of the nearest thing that encloses it.
 
     A name matches a key in any spelling. An alias of several keys stands for their lists joined.
     """
@@ -58,7 +59,7 @@ def locate(value: Any, path: str, aliases: Mapping[str, tuple[str, ...]]) -> Pla
 def follow(
     value: Any, path: str, aliases: Mapping[str, tuple[str, ...]]
 ) -> tuple[Any, Place | None]:
-    """As far as the path leads: what is there, and its place."""
+    """Follow a path as far as it leads, and give what is there, with its place."""
     place = value.at if isinstance(value, Located) else None
     for index, quoted, name in _PATH_PART.findall(path):
         if index and isinstance(value, list) and int(index) < len(value):
@@ -77,11 +78,20 @@ def _keys(block: Located, name: str, aliases: Mapping[str, tuple[str, ...]]) -> 
     if name in block:
         return [name]
     present = {_squash(key): key for key, value in block.items() if value is not None}
-    wanted = map(_squash, aliases.get(name, ()))
+    wanted = [*map(_squash, aliases.get(name, ()))]
     found = [present[each] for each in wanted if each in present]
     # An outline of JSON has a place, but no value, for each plain field.
     named = {_squash(key): key for key in block.places if key in block} | present
-    return found or ([named[_squash(name)]] if _squash(name) in named else [])
+    return found or [named[each] for each in (*wanted, _squash(name)) if each in named][:1]
+
+
+@cache
+def aliases_in(*kinds: type) -> dict[str, tuple[str, ...]]:
+    """Give the keys for which each name in the paths of these classes' faults may stand."""
+    found: dict[str, dict[str, None]] = {}
+    for each in (field for kind in kinds for field in fields_within(kind)):
+        found.setdefault(each.name, {})[each.json] = None
+    return {name: tuple(keys) for name, keys in found.items()}
 
 
 @contextmanager

@@ -3,53 +3,27 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ..structs import UNLIMITED, Fault, InvalidInput, Queue, SteppeError, Topology
+from ..structs import Fault, InvalidInput, Queue, SteppeError, Topology
+from ..structs.codec.nomad.api_queues import Entry, entries, label, read_entry
 from ..structs.codec.nomad.nomad_json import lookup
-from ..structs.codec.nomad.queue_json import LISTS, Entry, entries, label, read_entry
 from ..structs.errors import printable
 from ..structs.validation.faults import Faults
 from .api_json import places_in
 from .hcl.json_syntax import is_json, load_json
 from .hcl.source import ParseError, Place, Source
-from .hcl.values import Value, to_integer, to_plain
+from .hcl.values import to_plain
 from .locations import Located, follow, locate
 from .problems import Problem, refuse_if_any
 from .reading import Document, File, name_of, read_body, read_source
-from .schema import INT, SPAN, SPAN_OR_NEVER, TEXT, Kind, Many, One, Schema
+from .schema import schema_of
 from .variables import BLOCKS
 
-
-def _amount(value: Value) -> int:
-    try:
-        return UNLIMITED if value == "unlimited" else to_integer(value)
-    except ValueError as error:
-        raise ValueError(f'{error}; write a whole number or "unlimited"') from None
-
-
-_TERMS = One(Schema({"quota": Kind(_amount), "limit": Kind(_amount), "weight": INT}))
-_QUEUE = Schema(
-    {
-        "description": TEXT,
-        "parent": TEXT,
-        "node_pool": TEXT,
-        "priority": INT,
-        "cpu": _TERMS,
-        "memory": _TERMS,
-        "gpu": _TERMS,
-        "reclaim_min_runtime": SPAN,
-        "preempt_min_runtime": SPAN,
-        "reserve_after": SPAN_OR_NEVER,
-    },
-    label="Name",
-)
-_TOPOLOGY = Schema({"level": Many(Schema({"meta": TEXT}, label="Name"), "Levels")}, label="Name")
-_KINDS: dict[str, tuple[type[Entry], Schema]] = {
-    "queue": (Queue, _QUEUE),
-    "topology": (Topology, _TOPOLOGY),
-}
+_KINDS: dict[str, type[Entry]] = {"queue": Queue, "topology": Topology}
 
 
 class QueueSet(NamedTuple):
+    """The queues and topologies of some files."""
+
     queues: list[Queue]
     topologies: list[Topology]
 
@@ -95,7 +69,7 @@ class QueueFiles:
         refuse_if_any(self._problems, self._names)
 
     def _read(self, file: File) -> bool:
-        """Whether the file could be read to its end."""
+        """Read a file, and say whether it could be read to its end."""
         try:
             source = read_source(file)
             if is_json(source) and not _is_hcl(load_json(source)):
@@ -115,13 +89,13 @@ class QueueFiles:
         document = Document(read_body(source, loose=True), dict.fromkeys(_KINDS, 1), errors=errors)
         self._note(errors)
         for block in document.blocks:
-            kind, schema = _KINDS[block.name]
-            decoded = document.decoder.block(block, schema, document.scope)
+            kind = _KINDS[block.name]
+            decoded = document.decoder.block(block, schema_of(kind), document.scope)
             self._note(errors, label(kind, block.labels[0]))
             self._add(kind, block.name, to_plain(decoded), decoded)
 
     def _note(self, errors: list[ParseError], path: str = "") -> None:
-        """It empties the list."""
+        """Move the errors out of their list, and into the problems."""
         self._problems += [Problem.of(each, path) for each in errors]
         errors.clear()
 
@@ -152,7 +126,7 @@ class QueueFiles:
             self._problems.append(Problem.at(fault, place))
 
     def _place(self, fault: Fault) -> Place | None:
-        """A stored queue that cannot have a child is blamed where the child names it."""
+        """Place a fault. A stored queue that cannot have a child is blamed where that names it."""
         start, quote, rest = fault.path.rpartition('"')
         if (prefix := start + quote) in self._blocks:
             return locate(self._blocks[prefix], rest, {})
@@ -166,8 +140,8 @@ def _is_hcl(plain: Any) -> bool:
 
 
 def _listed(plain: Any, faults: Faults) -> Iterator[tuple[type[Entry], str, Any]]:
-    """API JSON is a request's body, a list of entries or one entry. A topology has levels."""
-    if plain == {} or any(lookup(plain, key) is not None for key in LISTS):
+    """Walk the entries of a request's body, a list or one entry. A topology has levels."""
+    if plain == {} or any(lookup(plain, key) is not None for key in ("Queues", "Topologies")):
         yield from entries(plain, faults)
         return
     items = faults.each("", plain) if isinstance(plain, list) else [(faults, plain)]

@@ -1,19 +1,17 @@
-"""The vocabulary for describing a file's blocks and attributes, and their API JSON."""
+"""A file's blocks and attributes, and their API JSON. `schema_of` derives them from a class."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, NamedTuple, get_args
 
-from ..structs.codec.nomad.nomad_json import ENDLESS
-from ..structs.syntax.duration import parse_nanoseconds
+from ..structs.blocks.job import own_fields
+from ..structs.codec.nomad.nomad_json import write
+from ..structs.fields import DeclaredField, JsonObject, UnknownKeys, declared, form_of
+from ..structs.fields.declaration import fields_beside
+from ..structs.syntax.duration import ENDLESS, parse_nanoseconds
 from .hcl import values
 from .hcl.values import Value
 from .locations import Located
-
-_ZERO: Any = object()
-_CAPITALS = {
-    *("cidr", "cni", "cpu", "dns", "gpu", "grpc", "id", "ip", "numa", "sds", "sni", "tcp", "tls"),
-    *("ttl", "ui", "uid", "url"),
-}
 
 
 class Kind(NamedTuple):
@@ -24,7 +22,7 @@ class Kind(NamedTuple):
 
 
 def _duration(value: Value) -> int:
-    """A bare number counts nanoseconds."""
+    """Read a duration as Nomad does, for which a bare number counts nanoseconds."""
     if not isinstance(value, str):
         return values.to_integer(value)
     if len(value) > 255:
@@ -33,7 +31,7 @@ def _duration(value: Value) -> int:
 
 
 def _span(value: Value) -> int:
-    """For the fields that Nomad lacks: whoever writes `grace = 60` does not mean nanoseconds."""
+    """Read one of Steppe's own durations: whoever writes `grace = 60` means no nanoseconds."""
     return _duration(values.to_string(value))
 
 
@@ -44,8 +42,11 @@ def _span_or_never(value: Value) -> int:
         raise ValueError(f'{error}, or "never"') from None
 
 
-def _text_map(value: Value) -> dict[str, str]:
-    return {key: values.to_string(each) for key, each in values.to_mapping(value).items()}
+def _amount(value: Value) -> int:
+    try:
+        return ENDLESS if value == "unlimited" else values.to_integer(value)
+    except ValueError as error:
+        raise ValueError(f'{error}; write a whole number or "unlimited"') from None
 
 
 TEXT = Kind(values.to_string, "")
@@ -56,15 +57,24 @@ SPAN = Kind(_span)
 SPAN_OR_NEVER = Kind(_span_or_never)
 TEXTS = Kind(values.to_strings)
 INTS = Kind(lambda value: [values.to_integer(each) for each in values.to_collection(value)])
-TEXT_MAP = Kind(_text_map)
+_KINDS: dict[Any, Kind] = {
+    int: INT,
+    bool: BOOL,
+    float: Kind(lambda value: values.to_plain(values.to_number(value))),
+    timedelta: DURATION,
+    Sequence[str]: TEXTS,
+    Sequence[int]: INTS,
+}
+"""By a field's type. Any other is text."""
+_ENDLESS_KINDS = {"never": SPAN_OR_NEVER, "unlimited": Kind(_amount)}
 
 
 class Attr(NamedTuple):
-    """`name = value`. Every field's `key` is by default its name in capitals."""
+    """`name = value`. Its `key` in the JSON has the `default` if it is not given."""
 
     kind: Kind
-    key: str = ""
-    default: Any = _ZERO
+    key: str
+    default: Any = None
     required: bool = False
 
 
@@ -72,21 +82,21 @@ class One(NamedTuple):
     """A block that may appear once."""
 
     schema: "Schema"
-    key: str = ""
+    key: str
 
 
 class Many(NamedTuple):
     """A block that may repeat. It becomes a list, or a map from its labels."""
 
     schema: "Schema"
-    key: str = ""
+    key: str
     by_label: bool = False
 
 
 class Pairs(NamedTuple):
     """A block with any attributes, all of one kind. Some may also be `assigned` a map."""
 
-    key: str = ""
+    key: str
     kind: Kind = TEXT
     assigned: bool = False
 
@@ -94,13 +104,13 @@ class Pairs(NamedTuple):
 class Free(NamedTuple):
     """A block with no schema, such as a driver's `config`."""
 
-    key: str = ""
+    key: str
 
 
 class Raw(NamedTuple):
     """An attribute or a block for another reader. Its key lists such items, each with its scope."""
 
-    key: str = ""
+    key: str
 
 
 Field = Attr | One | Many | Pairs | Free | Raw
@@ -110,37 +120,89 @@ class Schema:
     """One kind of block.
 
     label: the key that takes the block's label, if it has one.
-    zeros: unset text, numbers and booleans appear as "", 0 and false rather than not at all.
-    api: fields that only API JSON has, with the value that a parsed block gives them.
+    api: the keys that only API JSON has, with the value that a parsed block gives them.
     finish: reshapes the parsed block, in place. Keys that start with "_" are for it to remove.
     """
 
     def __init__(
         self,
-        fields: Mapping[str, Field | Kind],
+        fields: Mapping[str, Field],
         *,
         label: str = "",
-        zeros: bool = False,
         api: Mapping[str, Any] | None = None,
         finish: Callable[[Located], None] | None = None,
     ) -> None:
-        self.fields = {name: _complete(name, each, zeros) for name, each in fields.items()}
-        self.label = label
-        self.finish = finish
-        self.api = {**(api or {}), **({label: None} if label else {})}
-        keyed = self.api | {each.key: each for each in self.fields.values()}
+        self.fields, self.label, self.finish = fields, label, finish
+        api = {**(api or {}), **({label: None} if label else {})}
+        keyed = api | {each.key: each for each in fields.values()}
         self.api_keys = {key.lower(): (key, each) for key, each in keyed.items() if key[0] != "_"}
-        defaults = {f.key: f.default for f in self.fields.values() if isinstance(f, Attr)}
+        defaults = {f.key: f.default for f in fields.values() if isinstance(f, Attr)} | api
         self.defaults = {
             key: value
-            for key, value in (defaults | self.api).items()
+            for key, value in defaults.items()
             if value is not None and not isinstance(value, One | Many)
         }
 
 
-def _complete(name: str, given: Field | Kind, zeros: bool) -> Field:
-    field = Attr(given) if isinstance(given, Kind) else given
-    if isinstance(field, Attr) and field.default is _ZERO:
-        field = field._replace(default=field.kind.zero if zeros else None)
-    words = (word.upper() if word in _CAPITALS else word.title() for word in name.split("_"))
-    return field._replace(key=field.key or "".join(words))
+_SCHEMAS: dict[type, Schema] = {}
+
+
+def schema_of(kind: type) -> Schema:
+    """Give the schema of a class's block: derived from its fields, unless it was adjusted."""
+    return _SCHEMAS.get(kind) or adjust(kind)
+
+
+def adjust(kind: type, more: Mapping[str, Field] | None = None, **options: Any) -> Schema:
+    """Set the schema of a class, before any class that holds it has one. See `derive`."""
+    assert kind not in _SCHEMAS, f"{kind} is in use already"
+    return _SCHEMAS.setdefault(kind, derive(kind, more, **options))
+
+
+def derive(
+    kind: type,
+    more: Mapping[str, Field] | None = None,
+    *,
+    zeros: Sequence[str] = (),
+    assigned: bool = False,
+    label: str = "",
+    api: Mapping[str, Any] | None = None,
+    finish: Callable[[Located], None] | None = None,
+) -> Schema:
+    """Make a schema from the declarations of a class, and of the one beside it.
+
+    more: further fields by their words, or ones in place of those that are derived.
+    zeros: the fields that appear as "", 0 or false if they are not given.
+    assigned: its maps may be written `meta = { ... }` too.
+    """
+    fields: dict[str, Field] = {}
+    only_json: dict[str, Any] = {}
+    own = declared(kind)
+    for each in (field for field in (*own, *fields_beside(kind)) if not field.internal):
+        derived = _field(kind, each, assigned)
+        if isinstance(derived, Attr) and each.name in zeros:
+            derived = derived._replace(default=derived.kind.zero)
+        elif isinstance(derived, Attr) and (issubclass(kind, JsonObject) or each not in own):
+            derived = derived._replace(default=write(each.default))
+        if each.label:
+            label = each.json
+        elif each.hcl:
+            fields[each.hcl] = derived
+        else:
+            only_json[each.json] = derived if each.inner else getattr(derived, "default", None)
+    return Schema(
+        {**fields, **(more or {})}, label=label, api=only_json | {**(api or {})}, finish=finish
+    )
+
+
+def _field(owner: type, field: DeclaredField, assigned: bool) -> Field:
+    key = field.json
+    if field.inner and field.container:
+        return Many(schema_of(field.inner), key, by_label=field.container is Mapping)
+    if field.inner:
+        return One(schema_of(field.inner), key)
+    if field.container is Mapping:
+        held = get_args(field.type)[1]
+        return Free(key) if held is Any else Pairs(key, _KINDS.get(held, TEXT), assigned)
+    kind = _ENDLESS_KINDS.get(field.endless) or _KINDS.get(field.type, TEXT)
+    is_own = field in own_fields(owner) or form_of(owner).unknown is UnknownKeys.FORBIDDEN
+    return Attr(SPAN if kind is DURATION and is_own else kind, key)

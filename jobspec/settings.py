@@ -5,19 +5,17 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any, TypeVar
 
-import attrs
-
 from ..structs import CSIVolume, HostVolume, Namespace, NodePool
-from ..structs.codec.key_check import KeyCheck
-from ..structs.codec.nomad.api_keys import keys_of
-from ..structs.codec.nomad.setting_json import (
+from ..structs.codec.keys import KeyFindings
+from ..structs.codec.nomad.api_settings import (
     csi_volume_from_api,
     host_volume_from_api,
     namespace_from_api,
     node_pool_from_api,
 )
-from .api_json import keys_with, places_in, refuse_keys
-from .common_schema import CONSTRAINT, MOUNT_OPTIONS
+from ..structs.fields.declaration import fields_beside
+from . import job_schema  # noqa: F401  (it adjusts a host volume's constraints)
+from .api_json import places_in, refuse_keys
 from .decoder import Decoder
 from .functions import FUNCTIONS
 from .hcl.evaluator import Evaluator
@@ -26,22 +24,14 @@ from .hcl.limits import Budget
 from .hcl.source import Place, Source, quote
 from .hcl.syntax import Attribute, Block, Body, Tuple
 from .hcl.values import Value, to_plain, to_string
-from .locations import Located, pointing_into
+from .locations import Located, aliases_in, pointing_into
 from .reading import Document, File, read_body, read_source
-from .schema import BOOL, TEXT, TEXTS, Attr, Kind, Many, One, Pairs, Schema
+from .schema import Attr, Field, Kind, Many, One, Pairs, Schema, adjust, schema_of
 
 T = TypeVar("T")
-S = TypeVar("S", Namespace, NodePool)
 
 _SIZE = re.compile(r"([0-9]{1,30}(?:\.[0-9]{1,30})?) ?(?:([kmgtpe])(i?))?b?")
-_API_KEYS = {
-    "algorithm": ("SchedulerConfiguration",),
-    "capabilities": ("RequestedCapabilities", "Capabilities"),
-    "consul": ("ConsulConfiguration",),
-    "node_pools": ("NodePoolConfiguration",),
-    "path": ("HostPath",),
-    "vault": ("VaultConfiguration",),
-}
+_ALIASES = aliases_in(Namespace, CSIVolume, HostVolume) | {"algorithm": ("SchedulerConfiguration",)}
 
 
 def _bytes(value: Value) -> int:
@@ -57,80 +47,19 @@ def _lift_topologies(request: Located) -> None:
         request[key] = [inner for each in request[key] for inner in each.get("Topology", [])]
 
 
-_BYTES = Kind(_bytes)
-_TOPOLOGIES = Schema({"topology": Many(Schema({"segments": Pairs()}))})
+def _with_sizes(kind: type, **more: Field) -> Schema:
+    """Derive a volume's schema, in which a capacity is a size such as "10GiB"."""
+    sizes = (each for each in fields_beside(kind) if each.name.startswith("capacity"))
+    return adjust(kind, {each.name: Attr(Kind(_bytes), each.json) for each in sizes} | more)
+
+
+_TOPOLOGIES = Schema({"topology": Many(Schema({"segments": Pairs("Segments")}), "Topology")})
 _TOPOLOGY_REQUEST = Schema(
-    {"required": Many(_TOPOLOGIES), "preferred": Many(_TOPOLOGIES)}, finish=_lift_topologies
+    {"required": Many(_TOPOLOGIES, "Required"), "preferred": Many(_TOPOLOGIES, "Preferred")},
+    finish=_lift_topologies,
 )
-_CAPABILITY = Schema({"access_mode": TEXT, "attachment_mode": TEXT})
-_ANY_VOLUME = {
-    "type": TEXT,
-    "id": TEXT,
-    "name": TEXT,
-    "namespace": TEXT,
-    "plugin_id": TEXT,
-    "capability": Many(_CAPABILITY, "RequestedCapabilities"),
-    "parameters": Pairs(),
-}
-_CSI_VOLUME = Schema(
-    {
-        **_ANY_VOLUME,
-        "external_id": TEXT,
-        "snapshot_id": TEXT,
-        "clone_id": TEXT,
-        "capacity_min": Attr(_BYTES, "RequestedCapacityMin"),
-        "capacity_max": Attr(_BYTES, "RequestedCapacityMax"),
-        "mount_options": One(MOUNT_OPTIONS),
-        "topology_request": One(_TOPOLOGY_REQUEST, "RequestedTopologies"),
-        "context": Pairs(),
-        "secrets": Pairs(),
-    },
-)
-_HOST_VOLUME = Schema(
-    {
-        **_ANY_VOLUME,
-        "node_id": TEXT,
-        "node_pool": TEXT,
-        "host_path": TEXT,
-        "capacity": Attr(_BYTES, "CapacityBytes"),
-        "capacity_min": Attr(_BYTES, "RequestedCapacityMinBytes"),
-        "capacity_max": Attr(_BYTES, "RequestedCapacityMaxBytes"),
-        "constraint": Many(CONSTRAINT, "Constraints"),
-    }
-)
-_SCHEDULER = Schema({"scheduler_algorithm": TEXT, "memory_oversubscription_enabled": BOOL})
-_NODE_POOL = Schema(
-    {
-        "description": TEXT,
-        "node_identity_ttl": TEXT,
-        "meta": Pairs(),
-        "scheduler_config": One(_SCHEDULER, "SchedulerConfiguration"),
-    },
-    label="Name",
-)
-_ALLOWED = Schema({"default": TEXT, "allowed": TEXTS, "denied": TEXTS})
-_NAMESPACE_CAPABILITIES = Schema(
-    {
-        "enabled_task_drivers": TEXTS,
-        "disabled_task_drivers": TEXTS,
-        "enabled_network_modes": TEXTS,
-        "disabled_network_modes": TEXTS,
-    }
-)
-_NAMESPACE = Schema(
-    {
-        "name": TEXT,
-        "description": TEXT,
-        "quota": TEXT,
-        "meta": Pairs(),
-        "capabilities": One(_NAMESPACE_CAPABILITIES),
-        "node_pool_config": One(_ALLOWED, "NodePoolConfiguration"),
-        "vault": One(_ALLOWED, "VaultConfiguration"),
-        "consul": One(_ALLOWED, "ConsulConfiguration"),
-        "required_extra_claims": Pairs(),
-        "optional_extra_claims": Pairs(),
-    }
-)
+_CSI_VOLUME = _with_sizes(CSIVolume, topology_request=One(_TOPOLOGY_REQUEST, "RequestedTopologies"))
+_HOST_VOLUME = _with_sizes(HostVolume)
 
 
 def load_volumes(source: File) -> list[CSIVolume | HostVolume]:
@@ -149,9 +78,9 @@ def load_node_pool(source: File) -> NodePool:
     """Read a `node_pool "NAME" { ... }` block, or a pool in API JSON."""
     text = read_source(source)
     if is_json(text) and "node_pool" not in load_json(text):
-        return _from_api(text, NodePool, _NODE_POOL, node_pool_from_api)
+        return _from_api(text, NodePool, node_pool_from_api)
     document = Document(read_body(text, loose=True), {"node_pool": 1})
-    pool = document.decoder.block(document.only_block(), _NODE_POOL, document.scope)
+    pool = document.decoder.block(document.only_block(), schema_of(NodePool), document.scope)
     return _build(pool, node_pool_from_api)
 
 
@@ -159,9 +88,10 @@ def load_namespace(source: File) -> Namespace:
     """Read a namespace specification, in HCL or API JSON."""
     text = read_source(source)
     if is_json(text):
-        return _from_api(text, Namespace, _NAMESPACE, namespace_from_api)
+        return _from_api(text, Namespace, namespace_from_api)
     return _build(
-        _decode("a namespace", read_body(text, loose=True), _NAMESPACE), namespace_from_api
+        _decode("a namespace", read_body(text, loose=True), schema_of(Namespace)),
+        namespace_from_api,
     )
 
 
@@ -185,14 +115,14 @@ def _decode(subject: str, body: Body, schema: Schema) -> Located:
 
 
 def _build(block: Located, make: Callable[[dict[str, Any]], T]) -> T:
-    with pointing_into(block.at.source.name, lambda: block, _API_KEYS):
+    with pointing_into(block.at.source.name, lambda: block, _ALIASES):
         return make(to_plain(block))
 
 
-def _from_api(source: Source, kind: type[S], schema: Schema, make: Callable[[Any], S]) -> S:
+def _from_api(source: Source, kind: type[T], make: Callable[[Any], T]) -> T:
     plain = load_json(source, unique_keys=True)
     if not isinstance(plain, dict):
         raise Place(source, 0).error('expected one object, such as {"Name": "prod"}')
-    refuse_keys(KeyCheck(plain, keys_with(schema, keys_of(kind))).faults, source)
-    with pointing_into(source.name, lambda: places_in(source, ""), _API_KEYS):
-        return attrs.evolve(make(plain), create_index=0, modify_index=0)
+    refuse_keys(KeyFindings(kind, plain).faults, source)
+    with pointing_into(source.name, lambda: places_in(source, ""), _ALIASES):
+        return make(plain)

@@ -33,7 +33,6 @@ from .capacity import (
     Unmet,
     UnmetReason,
 )
-from .codec.node_file import nodes_from_entries
 from .codec.nomad.job_json import job_from_api
 from .deployment import Deployment, DeploymentStatus, GroupProgress
 from .errors import Conflict, Fault, InvalidInput, InvalidJob, NotFound, SteppeError, StoreError
@@ -117,6 +116,7 @@ from .simulation import Arrival, Sample, SimulationResult, Waits
 from .syntax.duration import NEVER
 from .topology import Domain, Level, Topology
 from .validation.job import validate_job
+from .validation.node_entries import nodes_from_entries
 from .volume import Capability, CSIPlugin, CSIVolume, HostVolume
 from .waiting import Reason, Waiting
 

@@ -7,80 +7,126 @@ from typing import Any
 
 import attrs
 
-from .frozen import map_field, tuple_field
+from . import limits
+from .errors import brief
+from .fields import (
+    NAME,
+    POSITIVE,
+    SHORT_NAME,
+    UnknownKeys,
+    at_least,
+    between,
+    declare,
+    field,
+    json_form,
+    optional,
+)
+from .fields.scalars import whole_number
+from .frozen import EMPTY, map_field, tuple_field
 from .job import Constraint, Resources
+from .policies import NOT_NEGATIVE
+from .syntax.duration import from_nanoseconds, parse_duration
+
+_STRICT = json_form(unknown=UnknownKeys.FORBIDDEN)
+_MOST_PRICE = 10**9
+_MILLISECOND = 10**6
 
 
+def _price(price: float) -> str | None:
+    return f"must be at most {_MOST_PRICE:,}, got {price}" if price > _MOST_PRICE else None
+
+
+def _no_leading_hyphen(name: str) -> str | None:
+    return "must not start with a hyphen" if name.startswith("-") else None
+
+
+def _read_timeout(plain: Any) -> timedelta:
+    if isinstance(plain, str):
+        return parse_duration(brief(plain))
+    if 0 < (count := whole_number(plain)) < _MILLISECOND:
+        advice = f'for seconds write "{count}s"'
+        raise ValueError(f"is {count} nanoseconds, which is too short; {advice}")
+    return from_nanoseconds(count)
+
+
+@_STRICT
 @attrs.frozen(kw_only=True)
 class Shape:
     """One size of machine. Units are MHz and MB. A cap that is None is no cap."""
 
-    name: str
-    family: str = ""
-    cores: int
-    cpu: int
-    memory: int
-    disk: int
-    price: float | None = None
+    name: str = attrs.field(metadata=declare(NAME, label=True))
+    family: str = field("", optional(NAME))
+    cores: int = attrs.field(metadata=declare(between(1, limits.CORES_IN_NODE)))
+    cpu: int = attrs.field(metadata=declare(at_least(1), json="CPU"))
+    memory: int = attrs.field(metadata=declare(at_least(1)))
+    disk: int = attrs.field(metadata=declare(at_least(1)))
+    price: float | None = field(None, at_least(0.0), _price)
     """For an hour."""
-    max_count: int | None = None
-    node: Mapping[str, Any] = map_field()
+    max_count: int | None = field(None, at_least(0))
+    node: Mapping[str, Any] = field(EMPTY, hcl=None)
     """Fields of a node file, such as `devices`. They are laid over those of its array."""
 
 
+@_STRICT
 @attrs.frozen(kw_only=True)
 class NodeArray:
     """A template for nodes that need not exist yet."""
 
-    name: str
-    shapes: Sequence[Shape] = tuple_field()
-    region: str = ""
+    name: str = attrs.field(metadata=declare(SHORT_NAME, _no_leading_hyphen, label=True))
+    shapes: Sequence[Shape] = field((), most=limits.BUCKETS)
+    region: str = field("", optional(NAME))
     spot: bool = False
-    node: Mapping[str, Any] = map_field()
+    node: Mapping[str, Any] = field(EMPTY, hcl=None)
     """Fields of a node file, such as `datacenter` and `meta`, that each new node will report."""
-    min_count: int = 0
-    max_count: int | None = None
-    max_cores: int | None = None
-    placement_groups: Sequence[str] = tuple_field()
-    max_placement_group_size: int = 100
-    idle_timeout: timedelta = timedelta(seconds=300)
-    boot_timeout: timedelta = timedelta(seconds=1800)
+    min_count: int = field(0, between(0, limits.NODES_IN_FILE))
+    max_count: int | None = field(None, at_least(0))
+    max_cores: int | None = field(None, at_least(0))
+    placement_groups: Sequence[str] = field((), SHORT_NAME)
+    max_placement_group_size: int = field(100, at_least(1))
+    idle_timeout: timedelta = field(timedelta(seconds=300), NOT_NEGATIVE, parse=_read_timeout)
+    boot_timeout: timedelta = field(timedelta(seconds=1800), POSITIVE, parse=_read_timeout)
 
 
+@_STRICT
 @attrs.frozen(kw_only=True)
 class ClusterLimit:
-    max_cores: int | None = None
-    max_count: int | None = None
+    """The caps on all the nodes that Steppe starts."""
+
+    max_cores: int | None = field(None, at_least(0))
+    max_count: int | None = field(None, at_least(0))
 
 
+@_STRICT
 @attrs.frozen(kw_only=True)
 class Family:
     """The limit on one family of machines in one region."""
 
-    name: str
-    max_cores: int | None = None
-    used_cores: int = 0
+    name: str = attrs.field(metadata=declare(NAME, label=True))
+    max_cores: int | None = field(None, at_least(0))
+    used_cores: int = field(0, at_least(0))
     """By machines that are not Steppe's."""
 
 
+@_STRICT
 @attrs.frozen(kw_only=True)
 class Region:
-    """Spot nodes count against `max_spot_cores`, and against no other limit of the region."""
+    """The limits of a cloud region. Spot nodes count against `max_spot_cores`, and no other."""
 
-    name: str
-    max_cores: int | None = None
-    used_cores: int = 0
-    max_spot_cores: int | None = None
-    used_spot_cores: int = 0
-    families: Sequence[Family] = tuple_field()
+    name: str = attrs.field(metadata=declare(NAME, label=True))
+    max_cores: int | None = field(None, at_least(0))
+    used_cores: int = field(0, at_least(0))
+    max_spot_cores: int | None = field(None, at_least(0))
+    used_spot_cores: int = field(0, at_least(0))
+    families: Sequence[Family] = field((), most=limits.BUCKETS)
 
 
+@json_form(unknown=UnknownKeys.FORBIDDEN, ignored=("Status",))
 @attrs.frozen(kw_only=True)
 class CapacityConfig:
     """What a capacity file holds. Where price does not decide, the order of the arrays does."""
 
-    arrays: Sequence[NodeArray] = tuple_field()
-    regions: Sequence[Region] = tuple_field()
+    arrays: Sequence[NodeArray] = field((), most=limits.BUCKETS)
+    regions: Sequence[Region] = field((), most=limits.BUCKETS)
     cluster: ClusterLimit | None = None
 
     def array(self, name: str) -> NodeArray | None:
@@ -88,6 +134,8 @@ class CapacityConfig:
 
 
 class NodeState(StrEnum):
+    """How far a managed node is in its life."""
+
     PLANNED = "planned"
     BOOTING = "booting"
     READY = "ready"
@@ -130,10 +178,10 @@ class ManagedNode:
 class CapacityRequest:
     """An ask for `slot_count` slots, packed, or for `node_count` empty nodes with one on each."""
 
-    id: str
-    slot: Resources | None = None
-    slot_count: int | None = None
-    node_count: int | None = None
+    id: str = attrs.field(metadata=declare(NAME))
+    slot: Resources | None = field(None, checked=False)
+    slot_count: int | None = field(None, between(1, limits.ALLOCS_IN_JOB))
+    node_count: int | None = field(None, between(1, limits.ALLOCS_IN_JOB))
     constraints: Sequence[Constraint] = tuple_field()
     alternatives: Sequence[Sequence[Constraint]] = attrs.field(
         default=(), converter=lambda given: tuple(map(tuple, given))
@@ -146,6 +194,8 @@ class CapacityRequest:
 
 
 class UnmetReason(StrEnum):
+    """Why demand gets no node."""
+
     NO_MATCH = "no_match"
     LIMIT = "limit"
     BACKOFF = "backoff"
@@ -180,6 +230,8 @@ class Granted:
 
 @attrs.frozen(kw_only=True)
 class CapacityPlan:
+    """The nodes that a provider should start and stop."""
+
     start: Sequence[ManagedNode] = tuple_field()
     """Planned nodes that no provider has been asked for yet."""
     stop: Sequence[ManagedNode] = tuple_field()
@@ -191,6 +243,8 @@ class CapacityPlan:
 
 @attrs.frozen(kw_only=True)
 class LimitStatus:
+    """How much of one limit is in use."""
+
     name: str
     """Such as `cluster`, `region "westus2"` or `family "F" in region "westus2"`."""
     unit: str
@@ -221,6 +275,8 @@ class BucketStatus:
 
 @attrs.frozen(kw_only=True)
 class CapacityStatus:
+    """The managed nodes, and the room that is left for more."""
+
     buckets: Sequence[BucketStatus] = tuple_field()
     limits: Sequence[LimitStatus] = tuple_field()
     nodes: Sequence[ManagedNode] = tuple_field()

@@ -7,6 +7,9 @@ from typing import Any
 
 import attrs
 
+from .fields import (
+    field,
+)
 from .frozen import map_field, tuple_field
 
 
@@ -31,9 +34,9 @@ class GroupProgress:
     """None before the first placement, and once it has passed with the group lacking nothing."""
     promoted: bool = False
     placed_canaries: Sequence[str] = tuple_field()
-    placed: int = 0
-    healthy: int = 0
-    unhealthy: int = 0
+    placed: int = field(0, json="PlacedAllocs")
+    healthy: int = field(0, json="HealthyAllocs")
+    unhealthy: int = field(0, json="UnhealthyAllocs")
 
     @property
     def awaits_promotion(self) -> bool:

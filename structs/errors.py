@@ -53,7 +53,12 @@ class InvalidJob(InvalidInput):
 
 
 def printable(text: str) -> str:
-    """A fault quotes its input, which may hold a line break or half of a surrogate pair."""
+    """Escape what cannot be shown, such as a line break or half of a surrogate pair."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def brief(text: str) -> str:
+    """Cut text that a message quotes to 80 characters."""
+    return text if len(text) <= 80 else text[:77] + "..."

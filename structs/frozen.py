@@ -83,7 +83,7 @@ def map_field() -> Any:
 
 def tuple_field(default: Iterable[Any] = ()) -> Any:
     """An attrs field that holds a tuple, and takes any sequence."""
-    return attrs.field(default=tuple(default), converter=_as_tuple)
+    return attrs.field(default=tuple(default), converter=as_tuple)
 
 
 def amended(value: V, **fields: Any) -> V:
@@ -139,12 +139,14 @@ def by_identity(compute: Callable[[K], V]) -> Callable[[K], V]:
 
 
 def keep_newest(cache: dict[Any, Any], count: int) -> None:
+    """Cut a cache down to the entries that were added last."""
     # Other threads may share it, so its keys are copied in one step.
     for key in list(cache)[:-count]:
         cache.pop(key, None)
 
 
-def _as_tuple(items: Iterable[V]) -> tuple[V, ...]:
+def as_tuple(items: Iterable[V]) -> tuple[V, ...]:
+    """Convert any sequence but a string."""
     if isinstance(items, str):
         raise TypeError(f"expected a sequence, got the string {items!r}")
     return tuple(items)

@@ -1,6 +1,7 @@
 """A job: what to run, how many times, and where it may go. Units are MHz, MB and Mbit/s.
 
-`extra` holds the settings that only an executor reads, in Nomad's JSON form.
+`extra` holds the settings that only an executor reads, in Nomad's JSON form; `blocks/` declares
+them. `fields/` explains the declarations.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,10 +11,41 @@ from typing import Any
 
 import attrs
 
-from .frozen import EMPTY, amended, exact, freeze, map_field, tuple_field
+from . import limits
+from .fields import (
+    ANY_NODE,
+    IN_PLACE,
+    NAME,
+    NETWORK_MODE,
+    NOT_EMPTY,
+    PRECEDENCE,
+    SERVER,
+    at_least,
+    between,
+    declare,
+    declared,
+    field,
+    name_without,
+    one_of,
+    other_than,
+)
+from .frozen import EMPTY, amended, exact, freeze, tuple_field
+from .limits import MAX_PORT, WHOLE_DEVICE
+from .policies import (
+    NOT_NEGATIVE,
+    DisconnectStrategy,
+    MigrateStrategy,
+    Parameterized,
+    Periodic,
+    ReschedulePolicy,
+    RestartPolicy,
+    UpdateStrategy,
+)
 
 
 class JobType(StrEnum):
+    """Whether a job's work ends, and whether it runs on every node."""
+
     SERVICE = "service"
     BATCH = "batch"
     SYSTEM = "system"
@@ -29,6 +61,8 @@ class JobType(StrEnum):
 
 
 class JobStatus(StrEnum):
+    """Whether a job has started, and whether all of it has ended."""
+
     PENDING = "pending"
     RUNNING = "running"
     DEAD = "dead"
@@ -38,9 +72,9 @@ class JobStatus(StrEnum):
 class Constraint:
     """A rule that a node, or a device, must meet."""
 
-    attribute: str = ""
-    operator: str = "="
-    value: str = ""
+    attribute: str = field("", json="LTarget")
+    operator: str = field("=", json="Operand")
+    value: str = field("", json="RTarget")
 
     def __str__(self) -> str:
         return f"{self.attribute} {self.operator} {self.value}"
@@ -50,44 +84,48 @@ class Constraint:
 class Affinity:
     """A preference for nodes or devices that meet a rule; a negative weight repels."""
 
-    attribute: str = ""
-    operator: str = "="
-    value: str = ""
-    weight: int = 50
+    attribute: str = field("", NOT_EMPTY, json="LTarget")
+    operator: str = field("=", json="Operand")
+    value: str = field("", json="RTarget")
+    weight: int = field(50, between(-100, 100), other_than(0, "must not be 0"))
 
 
 @attrs.frozen
 class SpreadTarget:
-    value: str = ""
-    percent: int = 0
+    """The part of a group's allocations that should have one value of an attribute."""
+
+    value: str = field("", label=True)
+    percent: int = field(0, between(0, 100))
 
 
 @attrs.frozen
 class Spread:
     """A preference for dividing allocations among an attribute's values; evenly by default."""
 
-    attribute: str = ""
-    weight: int = 50
-    targets: Sequence[SpreadTarget] = tuple_field()
+    attribute: str = field("", NOT_EMPTY)
+    weight: int = field(50, between(1, 100))
+    targets: Sequence[SpreadTarget] = field((), json="SpreadTarget")
 
 
 @attrs.frozen
 class Port:
     """A host port: the number in `static`, or any free one if that is 0."""
 
-    label: str = ""
-    static: int = 0
-    to: int = 0
+    label: str = field("", NAME, label=True)
+    static: int = field(0, between(0, MAX_PORT), json="Value")
+    to: int = field(0, between(-1, MAX_PORT))
     host_network: str = "default"
     ignore_collision: bool = False
 
 
 @attrs.frozen(kw_only=True)
 class Network:
-    mode: str = "host"
-    mbits: int = 0
-    ports: Sequence[Port] = tuple_field()
-    extra: Mapping[str, Any] = map_field()
+    """The ports and the bandwidth that a group or a task asks for."""
+
+    mode: str = field("host", NETWORK_MODE)
+    mbits: int = field(0, at_least(0), json="MBits")
+    ports: Sequence[Port] = field((), internal=True, unordered=True)
+    extra: Mapping[str, Any] = field(EMPTY, internal=True)
 
 
 @attrs.frozen(cache_hash=True)
@@ -97,70 +135,70 @@ class DeviceRequest:
     With `millicores`, `memory` (MiB) or `tiles`, it is for that much of each of `count` cards.
     """
 
-    name: str = ""
-    count: int = 1
+    name: str = field("", NAME, label=True)
+    count: int = field(1, at_least(1))
     constraints: Sequence[Constraint] = tuple_field()
     affinities: Sequence[Affinity] = tuple_field()
-    millicores: int | None = attrs.field(default=None, kw_only=True)
-    memory: int | None = attrs.field(default=None, kw_only=True)
-    tiles: int | None = attrs.field(default=None, kw_only=True)
+    millicores: int | None = field(None, between(1, WHOLE_DEVICE), kw_only=True)
+    memory: int | None = field(None, at_least(1), json="MemoryMB", kw_only=True)
+    tiles: int | None = field(None, between(1, limits.TILES_IN_CARD), kw_only=True)
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
 class Resources:
     """What one task asks for. It gives `cpu` or `cores`, never both."""
 
-    cores: int = 0
-    cpu: int = attrs.Factory(lambda self: 0 if self.cores else 100, takes_self=True)
-    memory: int = 300
-    memory_max: int = 0
+    cores: int = field(0, at_least(0))
+    cpu: int = field(attrs.Factory(lambda self: 0 if self.cores else 100, True), json="CPU")
+    memory: int = field(300, at_least(10), json="MemoryMB")
+    memory_max: int = field(0, at_least(-1), json="MemoryMaxMB")
     networks: Sequence[Network] = tuple_field()
     devices: Sequence[DeviceRequest] = tuple_field()
-    named: Mapping[str, int] = map_field()
+    named: Mapping[str, int] = field(EMPTY)
     """Amounts of what nodes count by name, such as licences."""
-    extra: Mapping[str, Any] = map_field()
+    extra: Mapping[str, Any] = field(EMPTY, internal=True)
 
 
 @attrs.frozen
 class Lifecycle:
-    """When a task runs, relative to the main ones: `prestart`, `poststart` or `poststop`."""
+    """When a task runs, relative to the main ones. That decides how much its group books."""
 
-    hook: str = ""
+    hook: str = field("", one_of("prestart", "poststart", "poststop"))
     sidecar: bool = False
 
 
-@attrs.frozen(kw_only=True)
-class RestartPolicy:
-    """How an executor restarts a task where it is."""
-
-    attempts: int = 2
-    interval: timedelta = timedelta(minutes=30)
-    delay: timedelta = timedelta(seconds=15)
-    mode: str = "fail"
-    render_templates: bool = False
+_TASK_NAME = name_without("/\\")
+_NOT_ALLOC = other_than("alloc", '"alloc" is the name of the directory that tasks share')
+_RESTART = {"json": "RestartPolicy", "unless": "render_templates"}
 
 
 @attrs.frozen(kw_only=True, slots=False)
 class Task:
-    name: str = ""
-    driver: str = ""
-    user: str = ""
-    config: Mapping[str, Any] = attrs.field(default=EMPTY, converter=freeze, eq=exact)
-    env: Mapping[str, str] = map_field()
-    meta: Mapping[str, str] = map_field()
+    """One process of a group, and what it needs."""
+
+    name: str = field("", _TASK_NAME, _NOT_ALLOC, ANY_NODE, label=True)
+    driver: str = field("", NAME)
+    user: str = field("", ANY_NODE)
+    config: Mapping[str, Any] = attrs.field(
+        default=EMPTY, converter=freeze, eq=exact, metadata=declare(ANY_NODE)
+    )
+    env: Mapping[str, str] = field(EMPTY, ANY_NODE)
+    meta: Mapping[str, str] = field(EMPTY, ANY_NODE)
     resources: Resources = Resources()
-    constraints: Sequence[Constraint] = tuple_field()
-    affinities: Sequence[Affinity] = tuple_field()
+    constraints: Sequence[Constraint] = field((), IN_PLACE)
+    affinities: Sequence[Affinity] = field((), IN_PLACE, ANY_NODE)
     lifecycle: Lifecycle | None = None
-    leader: bool = False
-    kill_timeout: timedelta = timedelta(seconds=5)
-    restart: RestartPolicy | None = None
-    extra: Mapping[str, Any] = map_field()
+    leader: bool = field(False, IN_PLACE, ANY_NODE)
+    kill_timeout: timedelta = field(timedelta(seconds=5), NOT_NEGATIVE, IN_PLACE, ANY_NODE)
+    restart: RestartPolicy | None = field(None, IN_PLACE, ANY_NODE, checked=False, **_RESTART)
+    extra: Mapping[str, Any] = field(EMPTY, IN_PLACE, ANY_NODE, internal=True)
 
 
 @attrs.frozen(kw_only=True)
 class EphemeralDisk:
-    size: int = 300
+    """The disk that a group's tasks share, and whether a replacement should find it again."""
+
+    size: int = field(300, at_least(10), json="SizeMB")
     sticky: bool = False
     migrate: bool = False
 
@@ -169,72 +207,25 @@ class EphemeralDisk:
 class VolumeRequest:
     """A group's ask for a `host` or `csi` volume."""
 
-    name: str = ""
-    type: str = "host"
-    source: str = ""
+    name: str = field("", label=True)
+    type: str = field("host", one_of("host", "csi"))
+    source: str = field("", NAME)
     read_only: bool = False
     per_alloc: bool = False
     sticky: bool = False
     access_mode: str = ""
     attachment_mode: str = ""
-    extra: Mapping[str, Any] = map_field()
+    extra: Mapping[str, Any] = field(EMPTY, internal=True)
 
     def source_for(self, index: int) -> str:
         return f"{self.source}[{index}]" if self.per_alloc else self.source
 
 
 @attrs.frozen(kw_only=True)
-class ReschedulePolicy:
-    """When a failed allocation is placed again. The defaults turn that off."""
-
-    attempts: int = 0
-    interval: timedelta = timedelta(0)
-    delay: timedelta = timedelta(seconds=5)
-    delay_function: str = "constant"
-    max_delay: timedelta = timedelta(0)
-    unlimited: bool = False
-
-    @property
-    def enabled(self) -> bool:
-        return self.unlimited or self.attempts > 0
-
-
-@attrs.frozen(kw_only=True)
-class UpdateStrategy:
-    stagger: timedelta = timedelta(seconds=30)
-    max_parallel: int = 1
-    health_check: str = "checks"
-    min_healthy_time: timedelta = timedelta(seconds=10)
-    healthy_deadline: timedelta = timedelta(minutes=5)
-    progress_deadline: timedelta = timedelta(minutes=10)
-    canary: int = 0
-    auto_revert: bool = False
-    auto_promote: bool = False
-
-
-@attrs.frozen(kw_only=True)
-class MigrateStrategy:
-    max_parallel: int = 1
-    health_check: str = "checks"
-    min_healthy_time: timedelta = timedelta(seconds=10)
-    healthy_deadline: timedelta = timedelta(minutes=5)
-
-
-@attrs.frozen(kw_only=True)
-class DisconnectStrategy:
-    """What happens to an allocation whose node loses contact."""
-
-    lost_after: timedelta = timedelta(0)
-    replace: bool = True
-    reconcile: str = "best_score"
-    stop_on_client_after: timedelta | None = None
-
-
-@attrs.frozen(kw_only=True)
 class Gang:
     """The minimum of every group is placed, and evicted, together or not at all."""
 
-    grace: timedelta = timedelta(seconds=60)
+    grace: timedelta = field(timedelta(seconds=60), NOT_NEGATIVE, endless="never")
     """How long it may stay below that minimum before its survivors are stopped."""
 
 
@@ -242,7 +233,7 @@ class Gang:
 class TopologyRule:
     """Keeps allocations together, by the levels of the topology of this name."""
 
-    name: str = ""
+    name: str = field("", NAME)
     required: str = attrs.field(default="", kw_only=True)
     preferred: str = attrs.field(default="", kw_only=True)
 
@@ -251,24 +242,26 @@ class TopologyRule:
 class TaskGroup:
     """Tasks that run together on one node. Each of its `count` copies is an allocation."""
 
-    name: str = ""
-    count: int = 1
-    tasks: Sequence[Task] = tuple_field()
-    constraints: Sequence[Constraint] = tuple_field()
-    affinities: Sequence[Affinity] = tuple_field()
-    spreads: Sequence[Spread] = tuple_field()
+    name: str = field("", NAME, ANY_NODE, label=True)
+    count: int = field(1, at_least(0), between(0, limits.ALLOCS_IN_JOB), IN_PLACE, ANY_NODE)
+    tasks: Sequence[Task] = field((), most=limits.TASKS_IN_GROUP)
+    constraints: Sequence[Constraint] = field((), IN_PLACE)
+    affinities: Sequence[Affinity] = field((), IN_PLACE, ANY_NODE)
+    spreads: Sequence[Spread] = field((), IN_PLACE, ANY_NODE)
     networks: Sequence[Network] = tuple_field()
-    volumes: Mapping[str, VolumeRequest] = map_field()
-    disk: EphemeralDisk = EphemeralDisk()
-    meta: Mapping[str, str] = map_field()
-    restart: RestartPolicy | None = None
-    reschedule: ReschedulePolicy | None = None
-    update: UpdateStrategy | None = None
-    migrate: MigrateStrategy | None = None
-    disconnect: DisconnectStrategy | None = None
-    min_count: int | None = None
-    topology: TopologyRule | None = None
-    extra: Mapping[str, Any] = map_field()
+    volumes: Mapping[str, VolumeRequest] = field(EMPTY)
+    disk: EphemeralDisk = field(EphemeralDisk(), json="EphemeralDisk", hcl="ephemeral_disk")
+    meta: Mapping[str, str] = field(EMPTY, ANY_NODE)
+    restart: RestartPolicy | None = field(None, IN_PLACE, ANY_NODE, **_RESTART)
+    reschedule: ReschedulePolicy | None = field(
+        None, IN_PLACE, ANY_NODE, checked=False, json="ReschedulePolicy"
+    )
+    update: UpdateStrategy | None = field(None, IN_PLACE, ANY_NODE)
+    migrate: MigrateStrategy | None = field(None, IN_PLACE, ANY_NODE)
+    disconnect: DisconnectStrategy | None = field(None, IN_PLACE, ANY_NODE)
+    min_count: int | None = field(None, IN_PLACE, ANY_NODE)
+    topology: TopologyRule | None = field(None, IN_PLACE)
+    extra: Mapping[str, Any] = field(EMPTY, IN_PLACE, ANY_NODE, internal=True)
 
     @property
     def minimum(self) -> int:
@@ -277,27 +270,12 @@ class TaskGroup:
 
 
 @attrs.frozen(kw_only=True)
-class Periodic:
-    crons: Sequence[str] = tuple_field()
-    enabled: bool = True
-    prohibit_overlap: bool = False
-    time_zone: str = "UTC"
-
-
-@attrs.frozen(kw_only=True)
-class Parameterized:
-    payload: str = "optional"
-    meta_required: Sequence[str] = tuple_field()
-    meta_optional: Sequence[str] = tuple_field()
-
-
-@attrs.frozen(kw_only=True)
 class VersionTag:
     """A name for a version, which keeps that version and its job from being collected."""
 
     name: str
     description: str = ""
-    time: datetime | None = None
+    time: datetime | None = field(None, json="TaggedTime")
 
 
 class UnnamedPool(str):
@@ -308,48 +286,53 @@ class UnnamedPool(str):
 
 @attrs.frozen(kw_only=True, slots=False)
 class Job:
-    """The fields from `version` on are set by the store."""
+    """Groups of tasks to run, with the rules for where and when."""
 
-    id: str = ""
-    name: str = attrs.Factory(lambda self: self.id, takes_self=True)
-    type: JobType = attrs.field(default=JobType.SERVICE, converter=JobType)
-    namespace: str = "default"
-    region: str = "global"
-    priority: int = 50
-    datacenters: Sequence[str] = tuple_field(["*"])
-    node_pool: str = UnnamedPool("default")
-    all_at_once: bool = False
-    groups: Sequence[TaskGroup] = tuple_field()
-    constraints: Sequence[Constraint] = tuple_field()
-    affinities: Sequence[Affinity] = tuple_field()
-    spreads: Sequence[Spread] = tuple_field()
-    update: UpdateStrategy | None = None
-    periodic: Periodic | None = None
-    parameterized: Parameterized | None = None
-    queue: str = ""
-    preemptible: bool | None = None
+    id: str = field("", name_without(" "), IN_PLACE, ANY_NODE)
+    name: str = field(attrs.Factory(lambda self: self.id, takes_self=True), IN_PLACE, ANY_NODE)
+    type: JobType = attrs.field(
+        default=JobType.SERVICE, converter=JobType, metadata=declare(PRECEDENCE)
+    )
+    namespace: str = field("default", NAME, IN_PLACE)
+    region: str = field("global", IN_PLACE, ANY_NODE)
+    priority: int = field(50, between(1, 100), IN_PLACE, PRECEDENCE)
+    datacenters: Sequence[str] = field(("*",), NAME, IN_PLACE)
+    node_pool: str = field(UnnamedPool("default"), NAME, IN_PLACE)
+    all_at_once: bool = field(False, IN_PLACE, ANY_NODE)
+    groups: Sequence[TaskGroup] = field((), ANY_NODE, most=limits.GROUPS_IN_JOB, json="TaskGroups")
+    constraints: Sequence[Constraint] = field((), IN_PLACE)
+    affinities: Sequence[Affinity] = field((), IN_PLACE, ANY_NODE)
+    spreads: Sequence[Spread] = field((), IN_PLACE, ANY_NODE)
+    update: UpdateStrategy | None = field(None, IN_PLACE, ANY_NODE, checked=False)
+    """For the groups that have none. It is checked there."""
+    periodic: Periodic | None = field(None, IN_PLACE, ANY_NODE)
+    parameterized: Parameterized | None = field(None, IN_PLACE, ANY_NODE, json="ParameterizedJob")
+    queue: str = field("", IN_PLACE, PRECEDENCE)
+    preemptible: bool | None = field(None, IN_PLACE, PRECEDENCE)
     """In a queue, None means that a batch job is and a service is not."""
-    max_runtime: timedelta | None = None
-    gang: Gang | None = None
-    topology: TopologyRule | None = None
-    meta: Mapping[str, str] = map_field()
-    extra: Mapping[str, Any] = map_field()
-    stop: bool = False
+    max_runtime: timedelta | None = field(
+        None, at_least(timedelta(seconds=1)), IN_PLACE, PRECEDENCE
+    )
+    gang: Gang | None = field(None, IN_PLACE, ANY_NODE)
+    topology: TopologyRule | None = field(None, IN_PLACE)
+    meta: Mapping[str, str] = field(EMPTY, ANY_NODE)
+    extra: Mapping[str, Any] = field(EMPTY, IN_PLACE, ANY_NODE, internal=True)
+    stop: bool = field(False, IN_PLACE, ANY_NODE, hcl=None)
 
-    version: int = 0
-    status: JobStatus = JobStatus.PENDING
-    stable: bool = False
+    version: int = field(0, SERVER)
+    status: JobStatus = field(JobStatus.PENDING, SERVER)
+    stable: bool = field(False, SERVER)
     """Whether this version's deployment succeeded."""
-    tag: VersionTag | None = None
-    parent_id: str = ""
+    tag: VersionTag | None = field(None, SERVER, json="VersionTag")
+    parent_id: str = field("", SERVER)
     """The periodic or parameterized job that launched it."""
-    dispatched: bool = False
-    payload: bytes = b""
-    idempotency_token: str = ""
-    submit_time: datetime | None = None
-    create_index: int = 0
-    modify_index: int = 0
-    job_modify_index: int = 0
+    dispatched: bool = field(False, SERVER)
+    payload: bytes = field(b"", SERVER)
+    idempotency_token: str = field("", SERVER, json="DispatchIdempotencyToken")
+    submit_time: datetime | None = field(None, SERVER)
+    create_index: int = field(0, SERVER)
+    modify_index: int = field(0, SERVER)
+    job_modify_index: int = field(0, SERVER)
 
     @property
     def key(self) -> tuple[str, str]:
@@ -357,12 +340,12 @@ class Job:
 
     @property
     def is_parent(self) -> bool:
-        """A periodic or parameterized job is a template, and is never scheduled itself."""
+        """Whether it is periodic or parameterized: a template, never scheduled itself."""
         return self.periodic is not None or self.parameterized is not None
 
     @property
     def evictable(self) -> bool:
-        """`preemptible`, with its default. Outside a queue, any job can be preempted."""
+        """Whether it can be preempted. By default, any job outside a queue can."""
         if self.preemptible is None:
             return not self.queue or self.type.finishes
         return self.preemptible
@@ -378,11 +361,8 @@ class Job:
         return amended(self, **SET_BY_STORE)
 
 
-_JOB_FIELDS = list(attrs.fields(Job))
-SET_BY_STORE = {
-    each.name: each.default for each in _JOB_FIELDS[_JOB_FIELDS.index(attrs.fields(Job).version) :]
-}
-"""Those fields, with their defaults."""
+SET_BY_STORE = {each.name: each.default for each in declared(Job) if each.change is SERVER}
+"""The fields that are no part of a job's specification, with their defaults."""
 
 
 @attrs.frozen(kw_only=True)

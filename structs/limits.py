@@ -2,6 +2,9 @@
 
 NAME_BYTES = 255
 AMOUNT = 2**31 - 1
+MAX_PORT = 65535
+WHOLE_DEVICE = 1000
+"""The millicores of one card."""
 NESTING = 100
 JOB_BYTES = 4 * 2**20
 ALLOCS_IN_JOB = 100_000

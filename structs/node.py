@@ -8,25 +8,78 @@ from enum import StrEnum
 from fractions import Fraction
 from functools import cached_property
 from hashlib import blake2b
+from typing import Any
 
 import attrs
 
 from . import limits
 from .caches import MIB, cached, weigh_ports
-from .frozen import map_field, tuple_field
+from .fields import (
+    NAME,
+    POSITIVE,
+    SHORT_NAME,
+    UnknownKeys,
+    at_least,
+    between,
+    declare,
+    field,
+    json_form,
+    name_without,
+    other_than,
+    parsed_by,
+)
+from .fields.scalars import expect, text
+from .frozen import EMPTY, map_field, tuple_field
+from .limits import MAX_PORT, WHOLE_DEVICE
+from .settings import ALL_POOLS
+from .syntax.duration import parse_duration
 from .syntax.quantities import parse_quantity
 
 _NODE_IDS = uuid.UUID("6f1d3c52-7b0e-4d8a-9c41-5e2a8b7d0f13")
-MAX_PORT = 65535
 PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+IN_NODE_FILE = json_form(unknown=UnknownKeys.FORBIDDEN, snake_case=True)
+_NOT_ALL = other_than(ALL_POOLS, f'"{ALL_POOLS}" is for jobs; no node may be in it')
 
 
 def derived_id(name: str) -> str:
-    """The ID of a node that gives none."""
+    """Make the ID of a node that gives none."""
     return str(uuid.uuid5(_NODE_IDS, name))
 
 
+@cached(256, budget=16 * MIB, weigh=weigh_ports)
+def parse_ports(text: str) -> frozenset[int]:
+    """Read a list such as `22,8000-8010`, or raise ValueError."""
+    ports: set[int] = set()
+    end = 0
+    for span in sorted(port_spans(text), key=lambda each: each.start):
+        ports.update(range(max(span.start, end), span.stop))
+        end = max(end, span.stop)
+    return frozenset(ports)
+
+
+def port_spans(text: str) -> list[range]:
+    """Read such a list as ranges, which is quick however many ports they hold."""
+    spans = []
+    for part in filter(None, (each.strip() for each in text.split(","))):
+        match = re.fullmatch(r"([0-9]{1,5})(?:\s*-\s*([0-9]{1,5}))?", part)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not span or span.start < 1 or span[-1] > MAX_PORT:
+            raise ValueError(f'"{part}" is not a port or a range of ports from 1 to {MAX_PORT}')
+        spans.append(span)
+    return spans
+
+
+def _read_ports(plain: Any) -> str:
+    return str(plain) if type(plain) is int else text(plain)
+
+
+def _read_ttl(plain: Any) -> timedelta:
+    return parse_duration(expect(plain, str, 'a duration such as "30s"'))
+
+
 class NodeStatus(StrEnum):
+    """Whether a node is in contact, and ready for work."""
+
     INITIALIZING = "initializing"
     READY = "ready"
     DISCONNECTED = "disconnected"
@@ -54,6 +107,7 @@ class DrainRecord:
     meta: Mapping[str, str] = map_field()
 
 
+@IN_NODE_FILE
 @attrs.frozen(kw_only=True)
 class Reserved:
     """What the node keeps for itself. `ports` reads like `22,8000-8010`."""
@@ -61,11 +115,13 @@ class Reserved:
     cpu: int = 0
     memory: int = 0
     disk: int = 0
-    ports: str = ""
+    ports: str = field("", parsed_by(port_spans), parse=_read_ports)
 
 
 @attrs.frozen(kw_only=True)
 class Driver:
+    """A task driver, as one node reports it."""
+
     detected: bool = True
     healthy: bool = True
 
@@ -82,6 +138,8 @@ class HostNetwork:
 
 @attrs.frozen
 class DeviceInstance:
+    """One device, such as a card."""
+
     id: str
     healthy: bool = True
     reason: str = ""
@@ -105,12 +163,12 @@ class CardPolicy(StrEnum):
 class DeviceGroup:
     """Devices of one model. An attribute such as `80 GiB` is read as a number and a unit."""
 
-    vendor: str
-    type: str
-    name: str
+    vendor: str = attrs.field(metadata=declare(name_without("/")))
+    type: str = attrs.field(metadata=declare(name_without("/")))
+    name: str = attrs.field(metadata=declare(NAME))
     instances: Sequence[DeviceInstance] = tuple_field()
     attributes: Mapping[str, str] = map_field()
-    shares: int | None = None
+    shares: int | None = field(None, between(1, WHOLE_DEVICE))
     """The most holders that a card may have. A plain ask then books one such share."""
     policy: CardPolicy = attrs.field(default=CardPolicy.PACKED, converter=CardPolicy)
 
@@ -140,6 +198,7 @@ def _whole(text: str, dimension: str, unit: int) -> int:
     return max(0, min(int(Fraction(found.value) / unit), limits.AMOUNT)) if is_amount else 0
 
 
+@IN_NODE_FILE
 @attrs.frozen(kw_only=True)
 class NodeVolume:
     """A host volume that is part of the node's own description."""
@@ -148,50 +207,60 @@ class NodeVolume:
     read_only: bool = False
 
 
+@IN_NODE_FILE
 @attrs.frozen(kw_only=True)
 class NodePlugin:
     """A CSI plugin as one node runs it. A `max_volumes` of 0 means no limit."""
 
     healthy: bool = True
-    max_volumes: int = 0
+    max_volumes: int = field(0, between(0, 2**62))
     topology: Mapping[str, str] = map_field()
     requires_controller: bool = False
     controller: bool = False
 
 
+@IN_NODE_FILE
 @attrs.frozen(kw_only=True, slots=False)
 class Node:
-    name: str
-    id: str = attrs.Factory(lambda self: derived_id(self.name), takes_self=True)
-    cpu: int
-    memory: int
-    disk: int
-    cores: int = 1
-    max_allocs: int = 0
+    """A machine that offers resources. A node file may give any field that is not `internal`."""
+
+    name: str = attrs.field(metadata=declare(NAME))
+    id: str = field(
+        attrs.Factory(lambda self: derived_id(self.name), takes_self=True),
+        name_without(" "),
+        internal=True,
+    )
+    cpu: int = attrs.field(metadata=declare(at_least(1)))
+    memory: int = attrs.field(metadata=declare(at_least(1)))
+    disk: int = attrs.field(metadata=declare(at_least(1)))
+    cores: int = field(1, between(1, limits.CORES_IN_NODE))
+    max_allocs: int = field(0, at_least(0))
     reserved: Reserved = Reserved()
-    datacenter: str = "dc1"
-    pool: str = "default"
-    node_class: str = ""
+    datacenter: str = field("dc1", name_without("*"))
+    pool: str = field("default", SHORT_NAME, _NOT_ALL)
+    node_class: str = field("", json="class")
     attributes: Mapping[str, str] = map_field()
     meta: Mapping[str, str] = map_field()
-    drivers: Mapping[str, Driver] = map_field()
+    drivers: Mapping[str, Driver] = field(EMPTY, internal=True)
     network_modes: Sequence[str] = tuple_field(["host"])
-    networks: Sequence[HostNetwork] = tuple_field([HostNetwork()])
-    min_dynamic_port: int = 20000
+    networks: Sequence[HostNetwork] = field((HostNetwork(),), internal=True)
+    min_dynamic_port: int = field(20000, between(1, MAX_PORT))
     max_dynamic_port: int = 32000
-    devices: Sequence[DeviceGroup] = tuple_field()
+    devices: Sequence[DeviceGroup] = field((), internal=True)
     named: Mapping[str, int] = map_field()
     """What it counts by name, such as licences, and how many it has of each."""
     host_volumes: Mapping[str, NodeVolume] = map_field()
     csi_plugins: Mapping[str, NodePlugin] = map_field()
     simulated: bool = False
-    heartbeat_ttl: timedelta | None = None
-    status: NodeStatus = attrs.field(default=NodeStatus.READY, converter=NodeStatus)
-    eligible: bool = True
-    drain: Drain | None = None
-    last_drain: DrainRecord | None = None
-    create_index: int = 0
-    modify_index: int = 0
+    heartbeat_ttl: timedelta | None = field(None, POSITIVE, parse=_read_ttl)
+    status: NodeStatus = attrs.field(
+        default=NodeStatus.READY, converter=NodeStatus, metadata=declare(internal=True)
+    )
+    eligible: bool = field(True, internal=True)
+    drain: Drain | None = field(None, internal=True)
+    last_drain: DrainRecord | None = field(None, internal=True)
+    create_index: int = field(0, internal=True)
+    modify_index: int = field(0, internal=True)
 
     @property
     def ready(self) -> bool:
@@ -218,26 +287,3 @@ class Node:
         devices = sorted((each.key, sorted(each.attributes.items())) for each in self.devices)
         facts = (self.datacenter, self.node_class, self.pool, shared, devices)
         return "v1:" + blake2b(repr(facts).encode(), digest_size=8).hexdigest()
-
-
-@cached(256, budget=16 * MIB, weigh=weigh_ports)
-def parse_ports(text: str) -> frozenset[int]:
-    """Read a list such as `22,8000-8010`, or raise ValueError."""
-    ports: set[int] = set()
-    end = 0
-    for span in sorted(port_spans(text), key=lambda each: each.start):
-        ports.update(range(max(span.start, end), span.stop))
-        end = max(end, span.stop)
-    return frozenset(ports)
-
-
-def port_spans(text: str) -> list[range]:
-    """The same list as ranges, which is quick however many ports they hold."""
-    spans = []
-    for part in filter(None, (each.strip() for each in text.split(","))):
-        match = re.fullmatch(r"([0-9]{1,5})(?:\s*-\s*([0-9]{1,5}))?", part)
-        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
-        if not span or span.start < 1 or span[-1] > MAX_PORT:
-            raise ValueError(f'"{part}" is not a port or a range of ports from 1 to {MAX_PORT}')
-        spans.append(span)
-    return spans

@@ -8,6 +8,7 @@ import attrs
 from .alloc import Allocation
 from .deployment import Deployment
 from .evaluation import Evaluation
+from .fields import field
 from .frozen import EMPTY, sparse
 from .job import Job
 from .waiting import Waiting
@@ -23,8 +24,8 @@ class GroupChanges:
     stop: int = 0
     migrate: int = 0
     ignore: int = 0
-    in_place: int = 0
-    destructive: int = 0
+    in_place: int = field(0, json="InPlaceUpdate")
+    destructive: int = field(0, json="DestructiveUpdate")
     canary: int = 0
     preemptions: int = 0
 

@@ -5,47 +5,67 @@ from datetime import datetime, timedelta
 
 import attrs
 
+from .fields import (
+    DESCRIPTION,
+    SERVER,
+    SHORT_NAME,
+    UnknownKeys,
+    at_least,
+    declare,
+    field,
+    json_form,
+)
 from .frozen import map_field, tuple_field
+from .policies import NOT_NEGATIVE
 from .waiting import Waiting
 
 UNLIMITED = -1
 """A quota or a limit without bound."""
 RESOURCES = ("cpu", "memory", "gpu")
 """What queues divide: MHz, MB, and whole devices of the type `gpu`."""
+_MOST = 2**53
+_A_SECOND_OR_MORE = at_least(timedelta(seconds=1))
 
 
+def _amount(amount: int) -> str | None:
+    sound = UNLIMITED <= amount <= _MOST
+    return None if sound else f'must be from 0 to {_MOST:,}, or "unlimited", got {amount}'
+
+
+@json_form(unknown=UnknownKeys.FORBIDDEN)
 @attrs.frozen(kw_only=True)
 class Allotment:
     """A queue's terms for one resource."""
 
-    quota: int = 0
+    quota: int = field(0, _amount, endless="unlimited")
     """Guaranteed when it is asked for, and lent out while idle."""
-    limit: int = UNLIMITED
-    weight: int = 1
+    limit: int = field(UNLIMITED, _amount, endless="unlimited")
+    weight: int = field(1, at_least(0))
     """Its part of the spare capacity."""
 
 
 UNGOVERNED = Allotment(quota=UNLIMITED)
 
 
+@json_form(unknown=UnknownKeys.FORBIDDEN, ignored=("Status",))
 @attrs.frozen(kw_only=True)
 class Queue:
-    """A resource that is None is not governed. A time that is None is inherited."""
+    """A team's claim on a pool. A resource that is None is not governed, and a time inherited."""
 
-    name: str
-    description: str = ""
+    name: str = attrs.field(metadata=declare(SHORT_NAME, label=True))
+    description: str = field("", DESCRIPTION)
     parent: str = ""
     node_pool: str = ""
     """Only for a queue with no parent. If empty, it is `default`."""
-    priority: int = 100
-    cpu: Allotment | None = None
+    priority: int = field(100, at_least(0))
+    cpu: Allotment | None = field(None, json="CPU")
     memory: Allotment | None = None
-    gpu: Allotment | None = None
-    reclaim_min_runtime: timedelta | None = None
-    preempt_min_runtime: timedelta | None = None
-    reserve_after: timedelta | None = None
-    create_index: int = 0
-    modify_index: int = 0
+    gpu: Allotment | None = field(None, json="GPU")
+    reclaim_min_runtime: timedelta | None = field(None, NOT_NEGATIVE)
+    preempt_min_runtime: timedelta | None = field(None, NOT_NEGATIVE)
+    reserve_after: timedelta | None = field(None, NOT_NEGATIVE, endless="never")
+    create_index: int = field(0, SERVER)
+    modify_index: int = field(0, SERVER)
 
     @property
     def allotments(self) -> tuple[Allotment, Allotment, Allotment]:
@@ -57,9 +77,9 @@ class Queue:
 class UsagePolicy:
     """Time-based fair share: a queue that has used more of late gets less of the spare capacity."""
 
-    window: timedelta = timedelta(weeks=1)
-    half_life: timedelta | None = None
-    k: float = 1.0
+    window: timedelta = field(timedelta(weeks=1), _A_SECOND_OR_MORE)
+    half_life: timedelta | None = field(None, _A_SECOND_OR_MORE)
+    k: float = field(1.0, at_least(0.0))
     """How strongly past use counts."""
 
 
@@ -112,6 +132,8 @@ class ResourceStatus:
 
 @attrs.frozen(kw_only=True)
 class WaitingJob:
+    """A job that waits in a queue."""
+
     namespace: str
     job_id: str
     priority: int
@@ -125,6 +147,8 @@ class WaitingJob:
 
 @attrs.frozen(kw_only=True)
 class QueueStatus:
+    """A queue, with what it holds and what waits in it."""
+
     queue: Queue
     node_pool: str
     depth: int

@@ -8,7 +8,20 @@ from typing import Any
 import attrs
 
 from .caches import cached
-from .frozen import map_field, tuple_field
+from .fields import (
+    DESCRIPTION,
+    NETWORK_MODE,
+    SERVER,
+    SHORT_NAME,
+    UnknownKeys,
+    at_least,
+    declare,
+    field,
+    json_form,
+    matching,
+    optional,
+)
+from .frozen import EMPTY, map_field
 from .job import DeviceRequest, JobType
 from .queues import UsagePolicy
 
@@ -18,9 +31,12 @@ GPU = "gpu"
 """The type of device that the `fragmentation` algorithm looks after."""
 MOST_SHAPES = 512
 """How many kinds of task it weighs, which bounds the time that a ranking takes."""
+_PATTERN = matching(r"[A-Za-z0-9_*-]{1,128}", 'a name, in which "*" is any text')
 
 
 class Algorithm(StrEnum):
+    """How the nodes that fit are ranked."""
+
     BINPACK = "binpack"
     SPREAD = "spread"
     FRAGMENTATION = "fragmentation"
@@ -28,6 +44,7 @@ class Algorithm(StrEnum):
 
 @cached(1024)
 def is_for_gpus(device_name: str) -> bool:
+    """Say whether a device request of this name is for GPUs."""
     return device_name.split("/", 2)[:2][-1] == GPU
 
 
@@ -36,34 +53,38 @@ class TypicalTask:
     """A kind of GPU task for which the `fragmentation` algorithm keeps room."""
 
     device: DeviceRequest
-    cpu: int = 0
-    cores: int = 0
-    memory: int = 0
-    weight: int = 1
+    cpu: int = field(0, at_least(0))
+    cores: int = field(0, at_least(0))
+    memory: int = field(0, at_least(0))
+    weight: int = field(1, at_least(1))
     """How common it is, relative to the others."""
 
 
+@json_form(unknown=UnknownKeys.REFUSED)
 @attrs.frozen(kw_only=True)
 class NamespaceCapabilities:
     """What a namespace's jobs may use: what is not disabled, and is enabled if anything is."""
 
-    enabled_task_drivers: Sequence[str] = tuple_field()
-    disabled_task_drivers: Sequence[str] = tuple_field()
-    enabled_network_modes: Sequence[str] = tuple_field()
-    disabled_network_modes: Sequence[str] = tuple_field()
+    enabled_task_drivers: Sequence[str] = field((), SHORT_NAME)
+    disabled_task_drivers: Sequence[str] = field((), SHORT_NAME)
+    enabled_network_modes: Sequence[str] = field((), NETWORK_MODE)
+    disabled_network_modes: Sequence[str] = field((), NETWORK_MODE)
 
 
+@json_form(unknown=UnknownKeys.REFUSED)
 @attrs.frozen(kw_only=True)
 class AllowList:
     """The node pools, or Vault or Consul clusters, of a namespace. In a name, `*` is any text."""
 
-    default: str = ""
+    default: str = field("", optional(SHORT_NAME))
     """For a job that names none. If empty, that is the one called `default`."""
     allowed: Sequence[str] | None = attrs.field(
-        default=None, converter=lambda names: tuple(names) if isinstance(names, list) else names
+        default=None,
+        converter=lambda names: tuple(names) if isinstance(names, list) else names,
+        metadata=declare(_PATTERN),
     )
     """Those besides the default. None is all, and an empty list none."""
-    denied: Sequence[str] = tuple_field()
+    denied: Sequence[str] = field((), _PATTERN)
 
     def allows(self, name: str) -> bool:
         if self.allowed is None:
@@ -81,17 +102,17 @@ def _matches_any(name: str, patterns: Sequence[str]) -> bool:
 class Namespace:
     """A team's jobs and volumes, and the restrictions on them."""
 
-    name: str
-    description: str = ""
+    name: str = attrs.field(metadata=declare(SHORT_NAME))
+    description: str = field("", DESCRIPTION)
     meta: Mapping[str, str] = map_field()
     capabilities: NamespaceCapabilities | None = None
-    node_pools: AllowList | None = None
-    vault: AllowList | None = None
-    consul: AllowList | None = None
-    extra: Mapping[str, Any] = map_field()
+    node_pools: AllowList | None = field(None, json="NodePoolConfiguration", hcl="node_pool_config")
+    vault: AllowList | None = field(None, json="VaultConfiguration")
+    consul: AllowList | None = field(None, json="ConsulConfiguration")
+    extra: Mapping[str, Any] = field(EMPTY, internal=True)
     """What only an executor reads, in Nomad's JSON form."""
-    create_index: int = 0
-    modify_index: int = 0
+    create_index: int = field(0, SERVER)
+    modify_index: int = field(0, SERVER)
 
 
 ALLOW_LISTS = ("node_pools", "vault", "consul")
@@ -102,33 +123,39 @@ ALLOW_LISTS = ("node_pools", "vault", "consul")
 class NodePool:
     """A partition of the nodes. Settings that are not None override the cluster's for its jobs."""
 
-    name: str
-    description: str = ""
+    name: str = attrs.field(metadata=declare(SHORT_NAME, label=True))
+    description: str = field("", DESCRIPTION)
     meta: Mapping[str, str] = map_field()
     algorithm: Algorithm | None = attrs.field(
-        default=None, converter=attrs.converters.optional(Algorithm)
+        default=None,
+        converter=attrs.converters.optional(Algorithm),
+        metadata=declare(json="SchedulerAlgorithm", hcl=None),
     )
-    memory_oversubscription: bool | None = None
-    create_index: int = 0
-    modify_index: int = 0
+    memory_oversubscription: bool | None = field(
+        None, json="MemoryOversubscriptionEnabled", hcl=None
+    )
+    create_index: int = field(0, SERVER)
+    modify_index: int = field(0, SERVER)
 
 
 @attrs.frozen(kw_only=True)
 class SchedulerConfig:
+    """The cluster's settings for ranking, preemption and queues."""
+
     algorithm: Algorithm = attrs.field(default=Algorithm.BINPACK, converter=Algorithm)
     memory_oversubscription: bool = False
     preempt_system: bool = True
     preempt_sysbatch: bool = False
     preempt_service: bool = False
     preempt_batch: bool = False
-    typical_tasks: Sequence[TypicalTask] = tuple_field()
+    typical_tasks: Sequence[TypicalTask] = field((), most=MOST_SHAPES)
     """If there are none, the live and waiting allocations of the job's pool stand for them."""
     default_queue: str = ""
     """For the jobs of its pool that are submitted with none."""
-    reclaim_margin: float = 1.0
-    max_moves: int = 16
+    reclaim_margin: float = field(1.0, at_least(1.0))
+    max_moves: int = field(16, at_least(0))
     """The most allocations that one plan may move to make room. 0 turns consolidation off."""
-    search_budget: int = 50_000
+    search_budget: int = field(50_000, at_least(1))
     """The most trial fits in one search for victims."""
     usage: UsagePolicy | None = None
     create_index: int = 0

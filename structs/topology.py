@@ -4,26 +4,41 @@ from collections.abc import Sequence
 
 import attrs
 
+from .fields import (
+    NAME,
+    SERVER,
+    SHORT_NAME,
+    UnknownKeys,
+    declare,
+    field,
+    json_form,
+)
 from .frozen import tuple_field
 
 
+@json_form(unknown=UnknownKeys.FORBIDDEN)
 @attrs.frozen
 class Level:
-    name: str
-    meta: str
+    """One level of a topology, such as the racks."""
+
+    name: str = attrs.field(metadata=declare(SHORT_NAME, label=True))
+    meta: str = attrs.field(metadata=declare(NAME))
     """The key in a node's `meta` that says where the node is at this level."""
 
 
+@json_form(unknown=UnknownKeys.FORBIDDEN, ignored=("Status",))
 @attrs.frozen(kw_only=True)
 class Topology:
-    name: str
+    """The levels by which nodes are near one another."""
+
+    name: str = attrs.field(metadata=declare(SHORT_NAME, label=True))
     levels: Sequence[Level] = tuple_field()
     """Widest first."""
-    create_index: int = 0
-    modify_index: int = 0
+    create_index: int = field(0, SERVER)
+    modify_index: int = field(0, SERVER)
 
     def depth(self, level: str) -> int:
-        """1 for the widest level. 0, which stands for the whole pool, for any other name."""
+        """Count down to a level, from 1 for the widest. Any other name is 0: the whole pool."""
         return next((at for at, each in enumerate(self.levels, 1) if each.name == level), 0)
 
 
@@ -35,6 +50,6 @@ class Domain:
     path: Sequence[str] = tuple_field()
     """Its name at each level down to its own."""
     nodes: int
-    gpus: int
-    free_gpus: int
+    gpus: int = attrs.field(metadata=declare(json="GPUs"))
+    free_gpus: int = attrs.field(metadata=declare(json="FreeGPUs"))
     """The whole cards that nothing holds."""

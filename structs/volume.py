@@ -6,7 +6,14 @@ from typing import Any, NamedTuple
 import attrs
 
 from .alloc import Allocation
-from .frozen import freeze, map_field, tuple_field
+from .fields import (
+    NAME,
+    SERVER,
+    declare,
+    field,
+    one_of,
+)
+from .frozen import EMPTY, freeze
 from .job import Job, TaskGroup, VolumeRequest
 
 SHARED = "multi-node-multi-writer"
@@ -30,46 +37,55 @@ ATTACHMENT_MODES = ("file-system", "block-device")
 
 @attrs.frozen
 class Capability:
+    """One way in which a volume may be used."""
+
     access_mode: str = "single-node-writer"
-    attachment_mode: str = "file-system"
+    attachment_mode: str = field("file-system", one_of(*ATTACHMENT_MODES))
 
 
 def _topologies_field() -> Any:
-    return attrs.field(default=(), converter=lambda items: tuple(map(freeze, items)))
+    return attrs.field(
+        default=(),
+        converter=lambda items: tuple(map(freeze, items)),
+        metadata=declare(internal=True),
+    )
 
 
 @attrs.frozen(kw_only=True)
 class CSIVolume:
-    """Only `topologies` limits placement; registration fills it from `required_topologies`."""
+    """A volume that a CSI plugin attaches.
 
-    id: str
-    name: str = attrs.Factory(lambda self: self.id, takes_self=True)
+    Only `topologies` limits placement; registration fills it from `required_topologies`.
+    """
+
+    id: str = attrs.field(metadata=declare(NAME))
+    name: str = field(attrs.Factory(lambda self: self.id, takes_self=True), NAME)
     namespace: str = "default"
-    plugin_id: str
+    plugin_id: str = attrs.field(metadata=declare(NAME))
     external_id: str = ""
-    capabilities: Sequence[Capability] = tuple_field([Capability()])
+    capabilities: Sequence[Capability] = field((Capability(),), json="RequestedCapabilities")
     required_topologies: Sequence[Mapping[str, str]] = _topologies_field()
     preferred_topologies: Sequence[Mapping[str, str]] = _topologies_field()
     topologies: Sequence[Mapping[str, str]] = _topologies_field()
-    extra: Mapping[str, Any] = map_field()
-    create_index: int = 0
-    modify_index: int = 0
+    extra: Mapping[str, Any] = field(EMPTY, internal=True)
+    create_index: int = field(0, SERVER)
+    modify_index: int = field(0, SERVER)
 
 
 @attrs.frozen(kw_only=True)
 class HostVolume:
     """A host volume registered apart from its node. Jobs ask for it by `name`."""
 
-    name: str
-    node_id: str
+    name: str = attrs.field(metadata=declare(NAME))
+    node_id: str = attrs.field(metadata=declare(NAME))
     id: str = ""
     namespace: str = "default"
-    path: str = ""
-    state: str = "ready"
-    capabilities: Sequence[Capability] = tuple_field([Capability()])
-    extra: Mapping[str, Any] = map_field()
-    create_index: int = 0
-    modify_index: int = 0
+    path: str = field("", json="HostPath", hcl="host_path")
+    state: str = field("ready", hcl=None)
+    capabilities: Sequence[Capability] = field((Capability(),), json="RequestedCapabilities")
+    extra: Mapping[str, Any] = field(EMPTY, internal=True)
+    create_index: int = field(0, SERVER)
+    modify_index: int = field(0, SERVER)
 
 
 @attrs.frozen(kw_only=True)

@@ -5,15 +5,18 @@ Jobs are compared in their API form, so the settings that only an executor reads
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
 from enum import StrEnum
+from functools import cache
 from typing import Any
 
 import attrs
 
 from ...scheduler.reconcile.updates import task_essence
 from ...structs import GroupChanges, Job, Task, TaskGroup
-from ...structs.codec.nomad.nomad_json import api_name, write
-from ...structs.job import SET_BY_STORE
+from ...structs.codec.nomad.nomad_json import write
+from ...structs.fields import SERVER, declared
+from ...structs.fields.declaration import fields_within
 
 Plain = Mapping[str, Any]
 
@@ -36,10 +39,20 @@ _UPDATES = {
     "canary": "canary",
     "ignore": "ignore",
 }
-_JOB_APART = {"ID", "TaskGroups", *(api_name(Job, each) for each in SET_BY_STORE)}
+_JOB_APART = {"ID", "TaskGroups", *(each.json for each in declared(Job) if each.change is SERVER)}
+
+
+@cache
+def duration_keys() -> frozenset[str]:
+    """Give the names of the fields in a diff that hold nanoseconds wherever they stand."""
+    fields = list(fields_within(Job))
+    others = {each.json for each in fields if each.type is not timedelta}
+    return frozenset(each.json for each in fields) - others
 
 
 class DiffType(StrEnum):
+    """What became of a field or a block."""
+
     NONE = "None"
     ADDED = "Added"
     DELETED = "Deleted"
@@ -48,7 +61,7 @@ class DiffType(StrEnum):
 
 @attrs.frozen(kw_only=True)
 class FieldDiff:
-    """Values are text, and a duration is a count of nanoseconds."""
+    """One field's change. Values are text, and a duration is a count of nanoseconds."""
 
     type: DiffType
     name: str
@@ -69,11 +82,15 @@ class ObjectDiff:
 
 @attrs.frozen(kw_only=True)
 class TaskDiff(ObjectDiff):
+    """A task's changes, with what they do to its allocations."""
+
     annotations: Sequence[str] = ()
 
 
 @attrs.frozen(kw_only=True)
 class GroupDiff(ObjectDiff):
+    """A group's changes, with those of its tasks."""
+
     tasks: Sequence[TaskDiff] = ()
     updates: Mapping[str, int] = attrs.field(factory=dict)
     """How many allocations a plan treats in each way."""
@@ -81,6 +98,8 @@ class GroupDiff(ObjectDiff):
 
 @attrs.frozen(kw_only=True)
 class JobDiff:
+    """All that differs between two versions of a job."""
+
     type: DiffType
     id: str
     fields: Sequence[FieldDiff] = ()
@@ -91,7 +110,7 @@ class JobDiff:
 def diff_jobs(
     old: Job | None, new: Job, changes: Mapping[str, GroupChanges] | None = None
 ) -> JobDiff:
-    """`old` is None for a new job. `changes` are a plan's counts, by group."""
+    """Compare two versions. `old` is None for a new job. `changes` are a plan's counts by group."""
     fields, objects = _own_parts(old, new, _JOB_APART)
     before, after = _by_name(old.groups if old else ()), _by_name(new.groups)
     counts = changes or {}
@@ -137,7 +156,7 @@ def _annotated(field: FieldDiff) -> FieldDiff:
 
 
 def _task(name: str, old: Task | None, new: Task | None, was: Any, will_be: Any) -> TaskDiff:
-    """An unchanged task can be replaced too, when the meta that it inherits changes."""
+    """Compare a task. Even an unchanged one is replaced when what it inherits changes."""
     kind = _type(old, new)
     effect = {
         DiffType.ADDED: "forces create",

@@ -1,62 +1,66 @@
-"""Which changes to a job its running tasks would notice, and so need new allocations."""
+"""Which changes to a job its running tasks would notice, and so need new allocations.
 
+Each field's declaration says so. An *essence* is all of a value that such a change would show in.
+"""
+
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from ...structs import Job, Network, Task, TaskGroup
-from ...structs.codec.nomad.nomad_json import lookup
-from ...structs.frozen import exact
-from ...structs.validation.defaults import services_of
+import attrs
 
-_TASK_EXTRAS = (
-    *("Artifacts", "CSIPluginConfig", "Consul", "Identities", "Identity", "Secrets"),
-    *("Templates", "Vault", "VolumeMounts"),
-)
+from ...structs import Job, Task, TaskGroup
+from ...structs.codec.nomad.nomad_json import lookup
+from ...structs.fields import REPLACES, DeclaredField, declared
+from ...structs.fields.declaration import fields_beside
+from ...structs.frozen import exact
 
 
 def is_destructive(old: Job, new: Job, group_name: str) -> bool:
+    """Say whether a group's allocations must be replaced to go from one version to the other."""
     before, after = old.group(group_name), new.group(group_name)
-    if before is None or after is None or old.type is not new.type:
+    if before is None or after is None:
         return True
-    return group_essence(old, before) != group_essence(new, after)
+    return _group_essence(old, before) != _group_essence(new, after)
 
 
-def group_essence(job: Job, group: TaskGroup) -> dict[str, Any]:
-    connect = [lookup(each, "Connect") for each in services_of(group)]
-    return {
-        "tasks": {task.name: task_essence(job, group, task) for task in group.tasks},
-        "disk": group.disk,
-        "volumes": group.volumes,
-        "networks": [_network_essence(each) for each in group.networks],
-        "consul": group.extra.get("Consul"),
-        "connect": [each for each in connect if each is not None],
-        "render_templates": bool(group.restart and group.restart.render_templates),
-    }
+def _group_essence(job: Job, group: TaskGroup) -> list[Any]:
+    tasks = {task.name: task_essence(job, group, task) for task in group.tasks}
+    return [tasks, _essence(group, apart=("tasks", "meta"))]
 
 
-def task_essence(job: Job, group: TaskGroup, task: Task) -> dict[str, Any]:
-    wants = task.resources
-    return {
-        "process": (task.driver, task.user, exact(task.config), task.env),
-        # When a task runs decides how much the group books.
-        "lifecycle": task.lifecycle,
-        "meta": {**job.meta, **group.meta, **task.meta},
-        "amounts": (wants.cpu, wants.cores, wants.memory, wants.memory_max, wants.extra),
-        "devices": wants.devices,
-        "named": wants.named,
-        "networks": [_network_essence(each) for each in wants.networks],
-        "logs_disabled": bool(lookup(task.extra, "LogConfig", "Disabled")),
-        "render_templates": bool(task.restart and task.restart.render_templates),
-        # An empty list says nothing, but an empty block, such as `vault {}`, asks for something.
-        **{
-            name: value
-            for name in _TASK_EXTRAS
-            if (value := task.extra.get(name)) not in (None, [])
-        },
-    }
+def task_essence(job: Job, group: TaskGroup, task: Task) -> list[Any]:
+    """Give what a running task would notice of itself and its job, and of the meta it inherits."""
+    meta = {**job.meta, **group.meta, **task.meta}
+    return [meta, _essence(job, apart=("groups", "meta")), _essence(task, apart=("meta",))]
 
 
-def _network_essence(network: Network) -> tuple[Any, ...]:
-    return network.mode, network.mbits, network.extra, frozenset(network.ports)
+def _essence(value: Any, apart: Collection[str] = ()) -> Any:
+    if isinstance(value, tuple):
+        return [_essence(each) for each in value]
+    if isinstance(value, Mapping):
+        return {key: _essence(each) for key, each in value.items()}
+    if not attrs.has(kind := type(value)):
+        return exact(value)
+    own = [_noticed(f, getattr(value, f.name)) for f in declared(kind) if f.name not in apart]
+    kept = [_noticed(f, value.extra.get(f.json)) for f in fields_beside(kind) if f.kept]
+    return own + kept
+
+
+def _noticed(field: DeclaredField, held: Any) -> Any:
+    # An empty list says nothing, but an empty block, such as `vault {}`, asks for something.
+    if held is None or held == []:
+        return None
+    if field.unless:
+        blocks = held if isinstance(held, list) else [held]
+        inner = (_inside(each, field.unless) for each in blocks)
+        return [each for each in inner if each] or None
+    if field.change is not REPLACES:
+        return None
+    return frozenset(held) if field.unordered else _essence(held)
+
+
+def _inside(block: Any, name: str) -> Any:
+    return lookup(block, name) if isinstance(block, Mapping) else getattr(block, name, None)
 
 
 class UpdateKinds:

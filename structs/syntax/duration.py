@@ -6,6 +6,8 @@ from fractions import Fraction
 
 NEVER = timedelta(days=100_000)
 """For a grace period or a `reserve_after` that does not end."""
+ENDLESS = -1
+"""`NEVER` in JSON, as it is also an unlimited amount."""
 _NANOSECONDS = {
     "ns": 1,
     "us": 10**3,
@@ -39,10 +41,12 @@ def parse_duration(text: str) -> timedelta:
 
 
 def from_nanoseconds(count: int) -> timedelta:
+    """Convert a duration of the API's, rounding down to microseconds."""
     return timedelta(microseconds=count // 1000)
 
 
 def to_nanoseconds(span: timedelta) -> int:
+    """Convert a duration for the API."""
     return span // timedelta(microseconds=1) * 1000
 
 

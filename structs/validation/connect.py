@@ -6,10 +6,9 @@ from typing import Any
 from attrs import evolve
 
 from .. import limits
-from ..codec.nomad import nomad_json
-from ..codec.nomad.nomad_json import fields_of, lookup, objects
-from ..codec.reading import read
-from ..job import Constraint, Job, Lifecycle, Port, Resources, Task, TaskGroup
+from ..codec.nomad.nomad_json import lookup, objects
+from ..codec.reader import fields_of, salvage
+from ..job import Constraint, Job, Lifecycle, Port, Task, TaskGroup
 from .faults import Faults
 
 _RESOURCES = {"cpu": 250, "memorymb": 128}
@@ -17,7 +16,7 @@ _LONGEST = 1000
 
 
 def service_name(given: str, job: Job, group: TaskGroup, task: Task | None = None) -> str:
-    """The name under which a service is known. `task` is None for one of the group's own."""
+    """Work out the name under which a service is known. `task` is None for a group's own."""
     parts = {"${JOB}": job.name, "${TASKGROUP}": group.name}
     parts |= {"${TASK}": task.name} if task else {}
     name = given or "${BASE}"
@@ -27,8 +26,15 @@ def service_name(given: str, job: Job, group: TaskGroup, task: Task | None = Non
     return name[:_LONGEST]
 
 
-def with_proxies(at: Faults, job: Job, group: TaskGroup) -> TaskGroup:
-    """Add a task for each sidecar and gateway, unless the group has it from an earlier time."""
+def with_proxies(at: Faults, job: Job) -> Job:
+    """Add a task for each sidecar and gateway, unless its group has it from an earlier time."""
+    if not [group for group in job.groups if group.extra]:
+        return job
+    groups = at.each("groups", job.groups)
+    return evolve(job, groups=[_group_with_proxies(here, job, each) for here, each in groups])
+
+
+def _group_with_proxies(at: Faults, job: Job, group: TaskGroup) -> TaskGroup:
     for here, service in at.each("services", objects(group.extra, "Services")):
         kind = _proxy_kind(lookup(service, "Connect"))
         if not kind or len(group.tasks) > limits.TASKS_IN_GROUP:
@@ -60,8 +66,10 @@ def _proxy_task(at: Faults, tag: str, overrides: Any) -> Task:
     plain = {"name": tag.replace(":", "-", 1).replace("/", "-"), "driver": "docker"}
     plain |= {key: value for key, value in given.items() if value != ""}
     plain |= {"kind": tag, "resources": defaults | asked}
-    task = read(nomad_json.converter, plain, Task, at.at("connect.sidecar_task"))
-    task = task or Task(name=tag, driver="docker", resources=Resources())
+    known = len(at.found)
+    task = salvage(Task, plain, at.at("connect.sidecar_task"))
+    if len(at.found) > known:
+        task = Task(name=tag, driver="docker")
     return evolve(task, constraints=[Constraint("${attr.consul.grpc}", ">", "0")])
 
 

@@ -1,9 +1,8 @@
 """What registration adds to a job: the defaults of its type, and implicit constraints."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import timedelta
 from functools import cache
-from typing import Any
 
 from ..codec.nomad.nomad_json import lookup, objects
 from ..frozen import amended
@@ -19,10 +18,12 @@ from ..job import (
 )
 
 CNI_PLUGINS = ("bridge", "firewall", "host-local", "loopback", "portmap")
+_UPDATE, _MIGRATE = UpdateStrategy(), MigrateStrategy()
 
 
 @cache
 def restart_policy(kind: JobType) -> RestartPolicy:
+    """Give the default for a type of job."""
     if kind.finishes:
         return RestartPolicy(attempts=3, interval=timedelta(hours=24))
     return RestartPolicy()
@@ -30,6 +31,7 @@ def restart_policy(kind: JobType) -> RestartPolicy:
 
 @cache
 def reschedule_policy(kind: JobType) -> ReschedulePolicy | None:
+    """Give the default for a type of job. One that runs on every node has none."""
     if kind is JobType.SERVICE:
         return ReschedulePolicy(
             unlimited=True,
@@ -44,7 +46,7 @@ def reschedule_policy(kind: JobType) -> ReschedulePolicy | None:
 
 def with_defaults(job: Job) -> Job:
     """Give every group the blocks that it left out."""
-    return amended(job, groups=tuple(_group_with_defaults(job, group) for group in job.groups))
+    return amended(job, groups=tuple([_group_with_defaults(job, group) for group in job.groups]))
 
 
 def _group_with_defaults(job: Job, group: TaskGroup) -> TaskGroup:
@@ -52,10 +54,10 @@ def _group_with_defaults(job: Job, group: TaskGroup) -> TaskGroup:
     return amended(
         group,
         restart=restart,
-        tasks=tuple(amended(task, restart=task.restart or restart) for task in group.tasks),
+        tasks=tuple([t if t.restart else amended(t, restart=restart) for t in group.tasks]),
         reschedule=group.reschedule or reschedule_policy(job.type),
-        update=group.update or job.update or (None if job.type.finishes else UpdateStrategy()),
-        migrate=group.migrate or (MigrateStrategy() if job.type is JobType.SERVICE else None),
+        update=group.update or job.update or (None if job.type.finishes else _UPDATE),
+        migrate=group.migrate or (_MIGRATE if job.type is JobType.SERVICE else None),
     )
 
 
@@ -66,10 +68,6 @@ def with_implicit_constraints(job: Job) -> Job:
         added = [each for each in dict.fromkeys(_implied(group)) if each not in group.constraints]
         groups.append(amended(group, constraints=(*group.constraints, *added)) if added else group)
     return amended(job, groups=tuple(groups))
-
-
-def services_of(group: TaskGroup) -> list[Mapping[str, Any]]:
-    return [each for part in (group, *group.tasks) for each in objects(part.extra, "Services")]
 
 
 def _implied(group: TaskGroup) -> Iterator[Constraint]:
@@ -83,7 +81,7 @@ def _implied(group: TaskGroup) -> Iterator[Constraint]:
         yield from unless_constrained("${attr.vault.version}", ">= 0.6.1")
     if signals := sorted(set(_signals(group))):
         yield Constraint("${attr.os.signals}", "set_contains", ",".join(signals))
-    for service in services_of(group):
+    for service in (s for part in (group, *group.tasks) for s in objects(part.extra, "Services")):
         if lookup(service, "Provider") != "nomad":
             yield from unless_constrained("${attr.consul.version}", ">= 1.8.0")
             continue

@@ -10,7 +10,7 @@ _USUAL_STAGGER = UpdateStrategy().stagger
 
 
 def job_warnings(job: Job) -> list[Fault]:
-    """Each setting of a prepared job that changes nothing in any cluster, with its path."""
+    """List each setting of a prepared job that changes nothing in any cluster, with its path."""
     at = Faults()
     if job.region != "global":
         at.add("region", f'"{brief(job.region)}" has no effect: the only region is global')

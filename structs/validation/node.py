@@ -5,96 +5,71 @@ from functools import lru_cache
 from ipaddress import ip_address
 
 from .. import limits
-from ..node import MAX_PORT, Node, port_spans
-from ..resources import AMOUNTS, WHOLE_DEVICE
-from ..settings import ALL_POOLS
-from ..sizes import Scales
+from ..fields import NETWORK_MODE, SHORT_NAME, parsed_by
+from ..node import Node
+from ..resources import AMOUNTS
 from .faults import Faults, brief
-from .settings import check_short_name
-from .typecheck import require_type
+from .sizes import Scales
+from .typecheck import check_bounds, require_type
 
-_parse_address = lru_cache(maxsize=16)(ip_address)
+_ADDRESS = lru_cache(maxsize=16)(parsed_by(ip_address))
 
 
 def validate_nodes(nodes: Sequence[Node]) -> None:
+    """Raise InvalidInput, listing every fault, if these nodes cannot be registered."""
     require_type(nodes, Sequence[Node], "the list of nodes")
     faults, scales = Faults(), Scales()
     check_nodes_size(faults, sum(scales.weigh(part) for n in nodes for part in _free_form(n)))
     faults.raise_any("the list of nodes")
     for at, node in faults.each("", nodes):
         check_node(at, node)
-    for mode in {mode for node in nodes for mode in node.network_modes} - {
-        "host",
-        "bridge",
-        "none",
-    }:
-        wanted = f'must hold host, bridge, none or cni/NAME, got "{brief(mode)}"'
-        faults.refuse(not mode.startswith("cni/"), "network_modes", wanted)
+    for mode in {mode for node in nodes for mode in node.network_modes}:
+        faults.check("network_modes", mode, NETWORK_MODE)
     faults.distinct("", (node.id for node in nodes), "the ID")
     faults.raise_any("the list of nodes")
 
 
 def _free_form(node: Node) -> list[object]:
-    """The parts that have no limit of their own, and that many nodes may share in memory."""
+    """List the parts that have no limit of their own, and that many nodes may share in memory."""
     parts = [node.node_class, node.attributes, node.meta, node.host_volumes, node.csi_plugins]
     return [each for each in (*parts, *(group.attributes for group in node.devices)) if each]
 
 
 def check_nodes_size(at: Faults, size: int) -> None:
+    """Refuse more bytes of nodes than one registration may have."""
     if size > limits.NODES_BYTES:
         most = f"{limits.NODES_BYTES >> 20} MiB"
         at.add("", f"expands to {size:,} bytes of nodes or more; the most at one time is {most}")
 
 
 def check_node(at: Faults, node: Node) -> None:
-    at.name("name", node.name)
-    at.name("id", node.id, forbidden=" ")
-    at.name("datacenter", node.datacenter, forbidden="*")
-    check_short_name(at, "pool", node.pool)
-    at.refuse(node.pool == ALL_POOLS, "pool", f'"{ALL_POOLS}" is for jobs; no node may be in it')
+    """Add the faults that one node has by itself."""
+    check_bounds(at, node)
     for name in AMOUNTS:
-        has = getattr(node, name)
-        at.between(name, has, 1)
-        if isinstance(has, int) and has > 0:
+        if (has := getattr(node, name)) > 0:
             at.between(f"reserved.{name}", getattr(node.reserved, name), 0, has)
-    at.between("cores", node.cores, 1, limits.CORES_IN_NODE)
-    at.between("max_allocs", node.max_allocs, 0)
-    if node.heartbeat_ttl is not None and node.heartbeat_ttl.total_seconds() <= 0:
-        at.add("heartbeat_ttl", "must be more than 0s")
-    for name, plugin in node.csi_plugins.items():
-        at.between(f'csi_plugins["{name}"].max_volumes', plugin.max_volumes, 0, 2**62)
-    _check_networks(at, node)
+    at.between("max_dynamic_port", node.max_dynamic_port, node.min_dynamic_port, limits.MAX_PORT)
+    for network in node.networks:
+        field = "address" if network.name == "default" else f"host_networks.{network.name}"
+        at.check(field, network.address, _ADDRESS)
     _check_devices(at, node)
     check_named(at, node.named, least=0)
 
 
 def check_named(at: Faults, named: Mapping[str, int], *, least: int) -> None:
+    """Check the resources that a node counts by name, or that a task asks for."""
     if len(named) > limits.NAMED_RESOURCES:
         at.add("named", f"must be at most {limits.NAMED_RESOURCES}, got {len(named):,}")
         return
     for name, amount in named.items():
-        check_short_name(at, "named", name)
+        at.check("named", name, SHORT_NAME)
         at.between(f"named.{brief(name)}", amount, least)
-
-
-def _check_networks(at: Faults, node: Node) -> None:
-    at.parses("reserved.ports", port_spans, node.reserved.ports)
-    at.between("min_dynamic_port", node.min_dynamic_port, 1, MAX_PORT)
-    at.between("max_dynamic_port", node.max_dynamic_port, node.min_dynamic_port, MAX_PORT)
-    for network in node.networks:
-        field = "address" if network.name == "default" else f"host_networks.{network.name}"
-        at.parses(field, _parse_address, network.address)
 
 
 def _check_devices(at: Faults, node: Node) -> None:
     at.distinct("devices", (group.key for group in node.devices), "the group")
     owners: dict[tuple[str, str], str] = {}
     for here, group in at.each("devices", node.devices):
-        here.name("vendor", group.vendor, forbidden="/")
-        here.name("type", group.type, forbidden="/")
-        here.name("name", group.name)
-        if group.shares is not None:
-            here.between("shares", group.shares, 1, WHOLE_DEVICE)
         if (tiles := group.attributes.get("tiles")) is not None:
             sound = tiles.strip() == str(group.tiles) and group.tiles <= limits.TILES_IN_CARD
             wanted = f'a whole number from 1 to {limits.TILES_IN_CARD}, got "{brief(tiles)}"'

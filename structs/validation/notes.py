@@ -11,7 +11,7 @@ from .typecheck import require_type
 
 
 def validate_note(subject: str, **fields: tuple[Any, Any]) -> None:
-    """Each field is a value and its type. One called `name` must be fit to be a name."""
+    """Check the types and sizes of fields, each a value and its type. `name` must be a name."""
     faults = Faults()
     for field, (value, kind) in fields.items():
         try:
@@ -28,6 +28,7 @@ def validate_note(subject: str, **fields: tuple[Any, Any]) -> None:
 
 
 def validate_source(source: JobSource | None) -> None:
+    """Raise InvalidInput if the source of a job cannot be kept."""
     if source is not None:
         require_type(source, JobSource, "the job's source")
         faults, most = Faults(), limits.JOB_BYTES

@@ -1,4 +1,4 @@
-"""The faults of constraints, affinities and spreads."""
+"""The rules for constraints, affinities and spreads."""
 
 import re
 
@@ -19,11 +19,12 @@ _TARGET_HELP = {
 
 
 def is_node_target(text: str) -> bool:
+    """Say whether text names a property of a node, such as `${meta.rack}`."""
     return _NODE_TARGET.fullmatch(text) is not None
 
 
 def check_constraint(at: Faults, rule: Constraint, level: str) -> None:
-    """`level` is where it stands: on a `job`, `group`, `task` or `device`."""
+    """Check a constraint. `level` is where it stands: on a `job`, `group`, `task` or `device`."""
     if rule.operator in operators.DISTINCT and level in ("task", "device"):
         at.add("operator", f"{rule.operator} belongs on a job or a group, not on a {level}")
     elif rule.operator == "distinct_property":
@@ -39,22 +40,16 @@ def check_constraint(at: Faults, rule: Constraint, level: str) -> None:
 
 
 def check_affinity(at: Faults, rule: Affinity) -> None:
-    """An unknown target keeps no job from running, and so is allowed, as in Nomad."""
-    at.refuse(not rule.attribute, "attribute", "is required")
+    """Check an affinity. As in Nomad, an unknown target is allowed, as it holds no job up."""
     if rule.operator in (*operators.DISTINCT, *operators.PRESENCE):
         at.add("operator", f"{rule.operator} works only in a constraint")
     else:
         _check_comparison(at, rule)
-    at.between("weight", rule.weight, -100, 100)
-    at.refuse(rule.weight == 0, "weight", "must not be 0")
 
 
 def check_spread(at: Faults, spread: Spread) -> None:
-    at.refuse(not spread.attribute, "attribute", "is required")
-    at.between("weight", spread.weight, 1, 100)
+    """Check that a spread's targets go together."""
     at.distinct("targets", (target.value for target in spread.targets), "target")
-    for here, target in at.each("targets", spread.targets):
-        here.between("percent", target.percent, 0, 100)
     percent = sum(target.percent for target in spread.targets)
     at.refuse(percent > 100, "targets", f"must add up to at most 100%, got {percent}%")
 

@@ -1,43 +1,30 @@
-"""Checking a value that a caller built against its annotations, before anything is stored.
+"""Checking a value that a caller built against its declarations: its types, and then its bounds.
 
-A field of the wrong type would be written, and then fail every later read of it.
+A field of the wrong type would be written, and then fail every later read of it. Each annotation
+is turned into a function once, fields at their defaults are passed over, and a path is built only
+for a fault.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from enum import Enum
+from functools import cache
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin
 
 import attrs
 
 from ..codec.packing import pack_plain
-from ..codec.reading import free_form
-from ..errors import Fault, InvalidInput
+from ..errors import Fault, InvalidInput, brief
+from ..fields import DeclaredField, declared
+from ..fields.scalars import free_form
 from ..frozen import freeze
-from .faults import brief
+from ..syntax.duration import NEVER
+from .faults import Faults, join_path
 
-_Found = Sequence[tuple[str, str]]
-"""Each fault's path inside the value, and its message."""
-_Checker = Callable[[Any, set[tuple[int, int]]], _Found]
-"""The set has the parts that are checked already, as thousands of nodes share most of theirs."""
-
-_LONGEST = timedelta(days=100_000)
-_SCALARS: dict[Any, tuple[str, Callable[[Any], bool]]] = {
-    bool: ("True or False", lambda value: isinstance(value, bool)),
-    int: ("a whole number", lambda value: type(value) is int and abs(value) < 2**63),
-    float: ("a number", lambda value: type(value) in (int, float)),
-    str: (
-        "a string",
-        lambda value: isinstance(value, str) and (value.isascii() or _encodes(value)),
-    ),
-    bytes: ("bytes", lambda value: isinstance(value, bytes)),
-    timedelta: (
-        f"a timedelta of at most {_LONGEST.days:,} days",
-        lambda v: isinstance(v, timedelta) and abs(v) <= _LONGEST,
-    ),
-    datetime: ("a datetime with a zone", lambda v: isinstance(v, datetime) and bool(v.tzinfo)),
-}
+_Seen = set[tuple[int, Any]]
+"""The parts that are checked already, as thousands of nodes share most of theirs."""
+_Checker = Callable[[Any, _Seen], Sequence[Fault]]
 
 
 def require_type(
@@ -45,73 +32,126 @@ def require_type(
 ) -> None:
     """Raise an error that lists every field of the wrong type, however deep."""
     if found := _checker(kind)(value, set()):
-        raise error(subject, dict.fromkeys(Fault(path.lstrip("."), why) for path, why in found))
+        raise error(subject, dict.fromkeys(found))
 
 
-def _encodes(text: str) -> bool:
-    return text.encode(errors="ignore").decode() == text
+def check_bounds(at: Faults, value: object, but: Collection[str] = ()) -> None:
+    """Add a fault for each field, however deep, that is outside its declared bounds.
+
+    The value's types must be sound. `but` names fields of its own to pass over.
+    """
+    for fault in _out_of_bounds(value, but):
+        at.add(*fault)
 
 
-def _wrong(wanted: str, value: Any) -> _Found:
+def _under(step: str, found: Sequence[Fault]) -> list[Fault]:
+    return [Fault(join_path(step, path), why) for path, why in found]
+
+
+def _out_of_bounds(value: object, but: Collection[str] = ()) -> list[Fault]:
+    found = []
+    for name, sound, container, field in _bounded(type(value)):
+        if (held := getattr(value, name)) is sound or held is None or name in but:
+            continue
+        if field.most and (why := field.too_many(held)):
+            found.append(Fault(name, why))
+        elif container is None and field.bound:
+            if why := field.bound(held):
+                found.append(Fault(name, why))
+        elif not field.inner:
+            found += _under(name, field.out_of_bounds(held))
+        elif container is None:
+            if own := _out_of_bounds(held):
+                found += _under(name, own)
+        else:
+            for key, each in held.items() if container is Mapping else enumerate(held):
+                if own := _out_of_bounds(each):
+                    found += _under(
+                        f'{name}["{key}"]' if container is Mapping else f"{name}[{key}]", own
+                    )
+    return found
+
+
+@cache
+def _bounded(kind: type) -> list[tuple[str, Any, Any, DeclaredField]]:
+    """List the fields that have bounds, or hold some, each with its default if that is sound."""
+
+    def sound(field: DeclaredField) -> Any:
+        default = field.default
+        is_value = default is not attrs.NOTHING and type(default) is not attrs.Factory
+        return default if is_value and not field.out_of_bounds(default) else None
+
+    fields = (each for each in declared(kind) if each.checked)
+    bounded = (f for f in fields if f.bound or f.most or (f.inner and _bounded(f.inner)))
+    return [(each.name, sound(each), each.container, each) for each in bounded]
+
+
+def _wrong(wanted: str, value: Any) -> Sequence[Fault]:
     plain = isinstance(value, str | float | None) or (isinstance(value, int) and abs(value) < 2**70)
     found = brief(repr(value)) if plain else f"a value of type {type(value).__name__}"
-    return [("", f"must be {wanted}, got {found}")]
+    return [Fault("", f"must be {wanted}, got {found}")]
 
 
-def _under(step: str, found: _Found) -> _Found:
-    return [(step + path, why) for path, why in found]
+def _text(value: Any, _: object, wanted: str = "a string") -> Sequence[Fault]:
+    is_text = isinstance(value, str)
+    if is_text and (value.isascii() or value.encode(errors="ignore").decode() == value):
+        return ()
+    return _wrong(wanted, value)
 
 
-# Unions that differ only in order are equal, and the order decides the message.
-_CHECKERS: dict[tuple[Any, Any], _Checker] = {}
+def _whole(value: Any, _: object) -> Sequence[Fault]:
+    return () if type(value) is int and abs(value) < 2**63 else _wrong("a whole number", value)
 
 
-def _checker(kind: Any) -> _Checker:
-    """Each annotation is read once, and turned into a function."""
-    key = kind, getattr(kind, "__args__", None)
-    return _CHECKERS.get(key) or _CHECKERS.setdefault(key, _build(kind))
-
-
-def _build(kind: Any) -> _Checker:
-    origin, arguments = get_origin(kind), get_args(kind)
-    if kind in _SCALARS:
-        return _scalar(*_SCALARS[kind])
-    if kind is Any:
-        return _once(_any)
-    if origin is UnionType:
-        return _union(arguments)
-    if origin is Mapping:
-        return _once(_mapping(_checker(arguments[1]), keyed=arguments[1] is not Any))
-    if origin in (Sequence, tuple):
-        return _once(_sequence(_checker(arguments[0])))
-    if issubclass(kind, Enum):
-        return _scalar("one of " + ", ".join(each.value for each in kind), list(kind).__contains__)
-    return _once(_instance(kind))
-
-
-def _once(check: _Checker) -> _Checker:
-    def check_once(value: Any, seen: set[tuple[int, int]]) -> _Found:
-        if (key := (id(value), id(check))) in seen:
-            return ()
-        seen.add(key)
-        return check(value, seen)
-
-    return check_once
+def _any(value: Any, _: object) -> Sequence[Fault]:
+    try:
+        free_form(value)
+        pack_plain(freeze(value))
+    except ValueError as error:
+        return [Fault("", str(error))]
+    except OverflowError:
+        return [Fault("", "holds a whole number of more than 64 bits")]
+    return ()
 
 
 def _scalar(wanted: str, test: Callable[[Any], bool]) -> _Checker:
     return lambda value, _: () if test(value) else _wrong(wanted, value)
 
 
-def _any(value: Any, _: object) -> _Found:
-    try:
-        free_form(value)
-        pack_plain(freeze(value))
-    except ValueError as error:
-        return [("", str(error))]
-    except OverflowError:
-        return [("", "holds a whole number of more than 64 bits")]
-    return ()
+# Unions that differ only in order are equal, and the order decides the message.
+_CHECKERS: dict[tuple[Any, Any], _Checker] = {
+    (str, None): _text,
+    (int, None): _whole,
+    (Any, None): _any,
+    (bool, None): _scalar("True or False", lambda value: isinstance(value, bool)),
+    (float, None): _scalar("a number", lambda value: type(value) in (int, float)),
+    (bytes, None): _scalar("bytes", lambda value: isinstance(value, bytes)),
+    (timedelta, None): _scalar(
+        f"a timedelta of at most {NEVER.days:,} days",
+        lambda value: isinstance(value, timedelta) and abs(value) <= NEVER,
+    ),
+    (datetime, None): _scalar(
+        "a datetime with a zone", lambda value: isinstance(value, datetime) and bool(value.tzinfo)
+    ),
+}
+
+
+def _checker(kind: Any) -> _Checker:
+    key = kind, getattr(kind, "__args__", None)
+    return _CHECKERS.get(key) or _CHECKERS.setdefault(key, _build(kind))
+
+
+def _build(kind: Any) -> _Checker:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is UnionType:
+        return _union(arguments)
+    if origin is Mapping:
+        return _mapping(_checker(arguments[1]), keyed=arguments[1] is not Any)
+    if origin in (Sequence, tuple):
+        return _sequence(_checker(arguments[0]))
+    if issubclass(kind, Enum):
+        return _scalar("one of " + ", ".join(each.value for each in kind), list(kind).__contains__)
+    return _instance(kind)
 
 
 def _union(kinds: Sequence[Any]) -> _Checker:
@@ -123,22 +163,24 @@ def _union(kinds: Sequence[Any]) -> _Checker:
 
 
 def _mapping(check: _Checker, *, keyed: bool) -> _Checker:
-    def check_mapping(value: Any, seen: set[tuple[int, int]]) -> _Found:
-        if not isinstance(value, Mapping):
+    def check_mapping(value: Any, seen: _Seen) -> Sequence[Fault]:
+        if not isinstance(value, (dict, Mapping)):
             return _wrong("a mapping", value)
+        if (key := (id(value), check_mapping)) in seen:
+            return ()
+        seen.add(key)
         found = []
-        for key, each in value.items():
-            if not _SCALARS[str][1](key):
-                found += _wrong("keyed by strings", key)
+        for name, each in value.items():
+            found += _text(name, seen, "keyed by strings")
             if own := check(each, seen):
-                found += _under(f'["{key}"]' if keyed else "", own)
+                found += _under(f'["{name}"]' if keyed else "", own)
         return found
 
     return check_mapping
 
 
 def _sequence(check: _Checker) -> _Checker:
-    def check_sequence(value: Any, seen: set[tuple[int, int]]) -> _Found:
+    def check_sequence(value: Any, seen: _Seen) -> Sequence[Fault]:
         if not isinstance(value, (list, tuple)):
             return _wrong("a sequence", value)
         found = []
@@ -153,13 +195,16 @@ def _sequence(check: _Checker) -> _Checker:
 def _instance(kind: type) -> _Checker:
     fields = [(each.name, each.default, _checker(each.type)) for each in attrs.fields(kind)]
 
-    def check_instance(value: Any, seen: set[tuple[int, int]]) -> _Found:
+    def check_instance(value: Any, seen: _Seen) -> Sequence[Fault]:
         if not isinstance(value, kind):
             return _wrong(f"of type {kind.__name__}", value)
+        if (key := (id(value), kind)) in seen:
+            return ()
+        seen.add(key)
         found = []
         for name, default, check in fields:
             if (field := getattr(value, name)) is not default and (own := check(field, seen)):
-                found += _under(f".{name}", own)
+                found += _under(name, own)
         return found
 
     return check_instance

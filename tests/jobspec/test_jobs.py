@@ -15,7 +15,6 @@ from steppe.jobspec.schema import (
     SPAN,
     SPAN_OR_NEVER,
     TEXT,
-    TEXT_MAP,
     TEXTS,
     Attr,
     Many,
@@ -187,7 +186,7 @@ def every_field(schema):
         elif not isinstance(field, Attr):
             yield f"{name} {{}}\n"
         elif not (name == "type" and "policy" in schema.fields):
-            yield f"{name} = {'{}' if field.kind is TEXT_MAP else SAMPLES[field.kind]}\n"
+            yield f"{name} = {SAMPLES.get(field.kind, '{}')}\n"
 
 
 def test_every_field_survives_api_json_in_any_letter_case():

@@ -24,7 +24,7 @@ from steppe.structs import (
     NamespaceCapabilities,
     job_from_api,
 )
-from steppe.structs.codec.nomad.api_keys import keys_of
+from steppe.structs.fields.declaration import input_fields
 from support.http import job
 
 
@@ -34,14 +34,14 @@ def hcl(top="", group="", task="", before=""):
 
 
 def test_every_key_that_hcl_gives_is_read_kept_or_named():
-    def unknown(schema, known):
+    def unknown(schema, kind):
         for lower, (name, field) in schema.api_keys.items():
-            if (key := known.known.get(lower)) is None:
+            if (known := input_fields(kind).get(lower)) is None:
                 yield name
-            elif key.inner and isinstance(field, One | Many):
-                yield from unknown(field.schema, key.inner)
+            elif isinstance(field, One | Many):
+                yield from unknown(field.schema, known.inner)
 
-    assert list(unknown(JOB, keys_of(Job))) == []
+    assert list(unknown(JOB, Job)) == []
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,12 @@
-"""Capacity's configuration, status and plans in the HTTP API's shapes.
+"""Capacity's configuration, to and from API JSON, and its status and plans.
 
-What Steppe works out is under `Status`, which `capacity_json.py` ignores, so it can be sent back.
+What Steppe works out is under `Status`, which reading ignores, so a reply can be sent back.
 """
 
 from collections.abc import Iterable
+from typing import Any
 
+from ...array_nodes import SET_BY_SHAPE
 from ...capacity import (
     BucketStatus,
     CapacityConfig,
@@ -14,12 +16,34 @@ from ...capacity import (
     NodeArray,
     Shape,
 )
-from ...frozen import thaw
+from ...fields import json_form
+from ...validation.capacity import check_capacity
+from ...validation.faults import Faults
+from ...validation.node_entries import ENTRY_FIELDS
+from ..reader import salvage
 from .api_allocs import Json, rfc3339
 from .nomad_json import write
 
+# HCL has a node's fields beside the others, so that is where people will put them.
+_STRAYS = dict.fromkeys(
+    set(ENTRY_FIELDS) - {"id", "count", *SET_BY_SHAPE},
+    'is a field of a node file; put it inside "Node"',
+)
+for _kind in (NodeArray, Shape):
+    json_form(advice=_STRAYS, write=lambda plain: plain | {"Node": plain["Node"] or {}})(_kind)
+
+
+def read_capacity(plain: Any, faults: Faults) -> CapacityConfig:
+    """Read a configuration, and add the faults of its types and values. With any it is no use."""
+    config = salvage(CapacityConfig, plain, faults)
+    if not faults.found and config == CapacityConfig():
+        faults.add("", "there is no array, region or cluster in it")
+    check_capacity(faults, config)
+    return config
+
 
 def capacity_status_json(config: CapacityConfig, status: CapacityStatus) -> Json:
+    """Write the configuration, with its status."""
     standing = {
         "Buckets": [_bucket(each) for each in status.buckets],
         "Limits": [write(each) for each in status.limits],
@@ -31,12 +55,13 @@ def capacity_status_json(config: CapacityConfig, status: CapacityStatus) -> Json
     return {
         "Cluster": write(config.cluster),
         "Regions": [write(each) for each in config.regions],
-        "Arrays": [_array(each) for each in config.arrays],
+        "Arrays": [write(each) for each in config.arrays],
         "Status": standing,
     }
 
 
 def capacity_plan_json(plan: CapacityPlan) -> Json:
+    """Write what a capacity pass would start and stop."""
     return {
         "Start": [managed_node_json(each) for each in plan.start],
         "Stop": [managed_node_json(each) for each in plan.stop],
@@ -48,21 +73,13 @@ def capacity_plan_json(plan: CapacityPlan) -> Json:
 
 
 def managed_node_json(node: ManagedNode) -> Json:
+    """Write a node of an array."""
     return write(node) | {"Since": rfc3339(node.since), "IdleSince": rfc3339(node.idle_since)}
 
 
 def hourly_cost(nodes: Iterable[ManagedNode]) -> float:
-    """Of those that have a price. It is rounded so that three at 0.2 make 0.6."""
+    """Add up the prices that there are, rounded so that three at 0.2 make 0.6."""
     return round(sum(each.price or 0.0 for each in nodes), 9)
-
-
-def _array(array: NodeArray) -> Json:
-    return _with_node(array) | {"Shapes": [_with_node(each) for each in array.shapes]}
-
-
-def _with_node(value: NodeArray | Shape) -> Json:
-    """`write` would turn `"drivers": []` into null, which means the default drivers."""
-    return write(value) | {"Node": thaw(value.node)}
 
 
 def _bucket(bucket: BucketStatus) -> Json:

@@ -9,7 +9,7 @@ from ...validation.faults import brief, suggest
 from .api_allocs import Json, alloc_without_job, eval_json
 from .api_jobs import deployment_json
 from .api_nodes import node_json
-from .api_queues import queue_json, reservation_json
+from .api_queues import reservation_json
 from .api_settings import csi_volume_fields, node_pool_json
 from .nomad_json import write
 
@@ -33,7 +33,7 @@ _TOPICS = {
     "node_pool": _Topic("NodePool", "NodePool", node_pool_json),
     "csi_volume": _Topic("CSIVolume", "Volume", csi_volume_fields, ("plugin_id",)),
     "host_volume": _Topic("HostVolume", "Volume", write, ("name",)),
-    "queue": _Topic("Queue", "Queue", queue_json),
+    "queue": _Topic("Queue", "Queue", write),
     "topology": _Topic("Topology", "Topology", write),
     "reservation": _Topic("Reservation", "Reservation", reservation_json, ("job_id", "queue")),
 }
@@ -67,7 +67,10 @@ _USUAL_TYPES = {
 
 
 class EventFilter:
-    """`topics` read `Job`, `Job:web` or `*:web`. Events that have no namespace are in every one."""
+    """Picks a subscriber's events out of commits.
+
+    `topics` read `Job`, `Job:web` or `*:web`. Events that have no namespace are in every one.
+    """
 
     def __init__(self, topics: Iterable[str], namespace: str) -> None:
         self._namespace = namespace
@@ -82,7 +85,7 @@ class EventFilter:
         return list(self._keys)
 
     def line(self, commit: Commit) -> Json | None:
-        """None if nothing in the commit is wanted."""
+        """Write the wanted events of a commit as one line of the stream, or None for none."""
         typed = ((each, _type(commit, each)) for each in commit.events if self._wants(each))
         events = [_event_json(commit, each, kind) for each, kind in typed if kind]
         return {"Index": commit.index, "Events": events} if events else None

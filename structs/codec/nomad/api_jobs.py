@@ -73,9 +73,7 @@ def deployment_json(deployment: Deployment) -> Json:
 
 
 def _progress(progress: GroupProgress) -> Json:
-    plain = write(progress)
-    counts = {f"{kind}Allocs": plain.pop(kind) for kind in ("Placed", "Healthy", "Unhealthy")}
-    return plain | counts | {"RequireProgressBy": rfc3339(progress.require_progress_by)}
+    return write(progress) | {"RequireProgressBy": rfc3339(progress.require_progress_by)}
 
 
 def explanation_json(explanation: Explanation) -> Json:
@@ -107,7 +105,7 @@ def plan_json(
         "JobModifyIndex": current.job_modify_index if current else 0,
         "Diff": diff,
         "Annotations": {
-            "DesiredTGUpdates": {group: _changes(each) for group, each in changes.items()},
+            "DesiredTGUpdates": {group: write(each) for group, each in changes.items()},
             "PreemptedAllocs": [alloc_stub(each) for each in preempted] or None,
         },
         "FailedTGAllocs": failures_json(failed),
@@ -118,9 +116,3 @@ def plan_json(
         ],
         "Explanation": explanation_json(explanation),
     }
-
-
-def _changes(changes: GroupChanges) -> Json:
-    plain = write(changes)
-    updates = {f"{kind}Update": plain.pop(kind) for kind in ("InPlace", "Destructive")}
-    return plain | updates

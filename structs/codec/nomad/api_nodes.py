@@ -13,7 +13,10 @@ from .nomad_json import write
 
 def node_stub(node: Node) -> Json:
     """`Simulated` is an addition to Nomad's fields."""
-    volumes = {name: {"Name": name} | write(each) for name, each in node.host_volumes.items()}
+    volumes = {
+        name: {"Name": name, "Path": each.path, "ReadOnly": each.read_only}
+        for name, each in node.host_volumes.items()
+    }
     return {
         "ID": node.id,
         "Name": node.name,

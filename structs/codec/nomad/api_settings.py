@@ -1,21 +1,108 @@
-"""Namespaces, node pools, the scheduler's configuration and volumes in the HTTP API's shapes."""
+"""Namespaces, node pools, the scheduler's configuration and volumes to and from API JSON."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any
 
 from ...alloc import Allocation
+from ...blocks.settings import CSIVolumeExtra, HostVolumeExtra, NamespaceExtra, PoolExtra
+from ...errors import Fault
+from ...fields import declared, json_form
+from ...fields.scalars import expect
 from ...queues import UsagePolicy
-from ...settings import ALLOW_LISTS, Namespace, NodePool, SchedulerConfig
+from ...settings import AllowList, Namespace, NodePool, SchedulerConfig
+from ...validation.settings import validate_scope, validate_volume
 from ...volume import Claim, CSIPlugin, CSIVolume, HostVolume, access_mode
+from ..reader import Unreadable, fields_of, read
 from .api_allocs import Json, alloc_stub
-from .nomad_json import api_name, lookup, without_unset, write
+from .nomad_json import lookup, without_unset, write
 
 REDACTED = "[REDACTED]"
+
+
+def namespace_from_api(plain: Mapping[str, Any]) -> Namespace:
+    """Read and validate a namespace."""
+    validate_scope(namespace := read(Namespace, plain, "the namespace"), Namespace)
+    return namespace
+
+
+def node_pool_from_api(plain: Mapping[str, Any]) -> NodePool:
+    """Read and validate a node pool."""
+    validate_scope(pool := read(NodePool, plain, "the node pool"), NodePool)
+    return pool
+
+
+def csi_volume_from_api(plain: Mapping[str, Any]) -> CSIVolume:
+    """Read and validate a CSI volume."""
+    validate_volume(volume := read(CSIVolume, plain, "the volume"))
+    return volume
+
+
+def host_volume_from_api(plain: Mapping[str, Any]) -> HostVolume:
+    """Read and validate a host volume."""
+    validate_volume(volume := read(HostVolume, plain, "the volume"))
+    return volume
+
+
+def changed_usage(
+    current: UsagePolicy | None,
+    enabled: bool | None,
+    window: timedelta | None,
+    half_life: timedelta | None,
+    k: float | None,
+) -> UsagePolicy | None:
+    """Change a usage policy. None keeps a setting, any turns it on; a half-life of 0 is none."""
+    if enabled is False:
+        return None
+    if (enabled, window, half_life, k) == (None,) * 4:
+        return current
+    before = current or UsagePolicy()
+    return UsagePolicy(
+        window=before.window if window is None else window,
+        half_life=before.half_life if half_life is None else half_life or None,
+        k=before.k if k is None else k,
+    )
+
+
+def _read_namespace(namespace: dict[str, Any]) -> dict[str, Any]:
+    if namespace.get("quota"):
+        raise Unreadable([Fault("quota", "Steppe has no quotas; a queue can limit a team")])
+    return namespace
+
+
+def _read_csi_volume(volume: dict[str, Any]) -> dict[str, Any]:
+    def segments(*path: str) -> list[Any]:
+        listed = expect(lookup(volume, *path) or [], list, "given its topologies in lists")
+        return [fields_of(each).get("segments", {}) for each in listed if each is not None]
+
+    expect(volume.get("requestedtopologies", {}), Mapping, "given RequestedTopologies as an object")
+    # An older client gives the volume's one capability in its own fields.
+    if volume.get("accessmode") and not volume.get("requestedcapabilities"):
+        modes = {key: volume.get(key) for key in ("accessmode", "attachmentmode")}
+        volume["requestedcapabilities"] = [modes]
+    return volume | {
+        "requiredtopologies": segments("RequestedTopologies", "Required"),
+        "preferredtopologies": segments("RequestedTopologies", "Preferred"),
+        "topologies": segments("Topologies"),
+    }
+
+
+def _read_pool(pool: dict[str, Any]) -> dict[str, Any]:
+    return pool | fields_of(pool.get("schedulerconfiguration", {}))
+
+
+json_form(beside=NamespaceExtra, read=_read_namespace)(Namespace)
+json_form(beside=PoolExtra, read=_read_pool)(NodePool)
+json_form(beside=CSIVolumeExtra, read=_read_csi_volume)(CSIVolume)
+json_form(beside=HostVolumeExtra)(HostVolume)
 
 
 def namespace_json(namespace: Namespace) -> Json:
     """Write a namespace, with only the restrictions that it has. `Allowed` may be `[]`."""
     plain = write(namespace)
-    lists = {api_name(Namespace, each): getattr(namespace, each) for each in ALLOW_LISTS}
+    lists = {
+        f.json: getattr(namespace, f.name) for f in declared(Namespace) if f.inner is AllowList
+    }
     for key, choices in lists.items():
         if choices and choices.allowed is not None:
             plain[key]["Allowed"] = list(choices.allowed)

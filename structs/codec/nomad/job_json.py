@@ -1,21 +1,27 @@
 """Jobs to and from Nomad's API JSON."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
-from ...errors import Fault, InvalidJob
-from ...job import Gang, Job, JobType, Network, Periodic, TaskGroup
+from ...blocks.job import own_fields
+from ...errors import Fault, InvalidJob, brief
+from ...fields import JsonObject, json_form
+from ...fields.forms import Reshape
+from ...fields.scalars import describe, expect
+from ...job import Job, JobType, Network, Task, TaskGroup
+from ...policies import Periodic
 from ...validation import defaults
-from ...validation.faults import brief
 from ...warning import warn
-from ..key_check import KeyCheck, Keys, keys
-from ..reading import describe, expect
-from . import nomad_json
-from .api_keys import keys_of
-from .nomad_json import fields_of, lookup, read_never, read_value, without_unset, write, write_never
+from ..keys import KeyFindings
+from ..reader import fields_of, read_values
+from .nomad_json import lookup, without_unset, write
 
 Plain = dict[str, Any]
-_WRAPPER = keys("Job")
+
+
+class _Wrapper(JsonObject):
+    job: Any = None
 
 
 def job_from_api(plain: Mapping[str, Any]) -> Job:
@@ -24,12 +30,13 @@ def job_from_api(plain: Mapping[str, Any]) -> Job:
     Raises InvalidJob if fields have the wrong type or are likely misspelt, and warns of other
     unknown ones. `validate_job` judges their values.
     """
-    check_job_keys(plain, keys_of(Job))
+    check_job_keys(plain)
     return read_job_fields(plain)
 
 
-def check_job_keys(plain: Mapping[str, Any], expected: Keys) -> None:
-    faults, warnings = job_key_faults(plain, expected)
+def check_job_keys(plain: Mapping[str, Any], _: object = None) -> None:
+    """Refuse the keys that are likely misspelt, and warn of others that have no effect."""
+    faults, warnings = job_key_faults(plain)
     if faults:
         raise InvalidJob(job_subject(plain), faults)
     if warnings:
@@ -37,20 +44,21 @@ def check_job_keys(plain: Mapping[str, Any], expected: Keys) -> None:
 
 
 def read_job_fields(plain: Mapping[str, Any]) -> Job:
-    """`job_from_api` for JSON whose keys have been checked."""
-    return defaults.with_defaults(read_value(_body(plain), Job, job_subject(plain), InvalidJob))
+    """Do as `job_from_api` does, for JSON whose keys have been checked."""
+    return defaults.with_defaults(read_values(Job, _body(plain), job_subject(plain), InvalidJob))
 
 
 def job_subject(plain: Mapping[str, Any]) -> str:
+    """Name a job for an error or a warning."""
     name = lookup(_body(plain), "ID")
     return f'job "{brief(name) if isinstance(name, str) else ""}"'
 
 
-def job_key_faults(plain: Mapping[str, Any], expected: Keys) -> tuple[list[Fault], list[Fault]]:
-    """The keys for which a job is refused, and those in it or its wrapper that have no effect."""
+def job_key_faults(plain: Mapping[str, Any], _: object = None) -> tuple[list[Fault], list[Fault]]:
+    """Find the keys for which a job is refused, and those in it or its wrapper with no effect."""
     body = _body(plain)
-    found = KeyCheck(body, expected)
-    beside = [] if body is plain else KeyCheck(plain, _WRAPPER).warnings
+    found = KeyFindings(Job, body)
+    beside = [] if body is plain else KeyFindings(_Wrapper, plain).warnings
     return found.faults, [*beside, *found.warnings, *_without_effect(body)]
 
 
@@ -70,12 +78,12 @@ def _without_effect(body: Any) -> Iterator[Fault]:
 
 
 def is_sent_back(fields: Plain) -> bool:
-    """Whether a job, with its keys in lower case, has what only a stored one has."""
+    """Say whether a job, with its keys in lower case, has what only a stored one has."""
     return any(map(fields.get, ("createindex", "modifyindex", "jobmodifyindex", "submittime")))
 
 
 def _has_idle_update(job: Plain) -> bool:
-    """A stored job with no update block of its own is written with a `MaxParallel` of 0."""
+    """Say whether a batch job's `update` is the empty one with which Nomad writes such a job."""
     return job.get("type") in ("batch", "sysbatch") and not lookup(job, "update", "MaxParallel")
 
 
@@ -90,14 +98,14 @@ def _layered(*blocks: Any) -> Any:
     return merged
 
 
-def _each_object(items: Any, change: nomad_json.Reshape) -> Any:
+def _each_object(items: Any, change: Reshape) -> Any:
     if not isinstance(items, list):
         return items
     return [change(fields_of(each)) if isinstance(each, Mapping) else each for each in items]
 
 
 def _read_job(job: Plain) -> Plain:
-    """A group's block overrides the job's, which overrides the defaults of the job's type."""
+    """Lay each group's blocks over the job's, and those over the defaults of the job's type."""
     kind = next((each for each in JobType if each == job.get("type")), JobType.SERVICE)
     if _has_idle_update(job):
         job.pop("update", None)
@@ -110,12 +118,14 @@ def _read_job(job: Plain) -> Plain:
         ]:
             if inherited is not None or key in group:
                 group[key] = _layered(write(default), inherited, group.get(key))
-        restart = _layered(write(defaults.restart_policy(kind)), group.get("restartpolicy"))
-        tasks = _each_object(group.get("tasks", []), lambda task: read_task(task, restart))
-        return group | {"restartpolicy": restart, "tasks": tasks}
+        own = group.get("restartpolicy")
+        tasks = _each_object(group.get("tasks", []), partial(with_restart, own))
+        return with_restart(None, group) | {"tasks": tasks}
 
-    def read_task(task: Plain, restart: Any) -> Plain:
-        return task | {"restartpolicy": _layered(restart, task.get("restartpolicy"))}
+    def with_restart(inherited: Any, part: Plain) -> Plain:
+        if (own := part.get("restartpolicy")) is not None:
+            part["restartpolicy"] = _layered(write(defaults.restart_policy(kind)), inherited, own)
+        return part
 
     if not job.get("datacenters"):
         job.pop("datacenters", None)
@@ -159,22 +169,16 @@ def _read_periodic(periodic: Plain) -> Plain:
     return periodic | ({"specs": [periodic["spec"]]} if periodic.get("spec") else {})
 
 
+def _without_own(kind: type, plain: Plain) -> Plain:
+    return without_unset(plain, [each.json for each in own_fields(kind)])
+
+
 def _write_job(job: Plain) -> Plain:
-    job = without_unset(job, nomad_json.OPTIONAL_IN_JOB)
-    return job | {"SubmitTime": job["SubmitTime"] or 0, "StatusDescription": ""}
+    return _without_own(Job, job) | {"SubmitTime": job["SubmitTime"] or 0, "StatusDescription": ""}
 
 
-nomad_json.reshapers |= {
-    Job: _read_job,
-    TaskGroup: _read_group,
-    Network: _read_network,
-    Periodic: _read_periodic,
-    Gang: lambda gang: {key: read_never(value) for key, value in gang.items()},
-}
-nomad_json.writers |= {
-    Job: _write_job,
-    TaskGroup: lambda group: without_unset(group, nomad_json.OPTIONAL_IN_GROUP),
-    Gang: lambda gang: {"Grace": write_never(gang["Grace"])},
-    Network: _write_network,
-    Periodic: lambda periodic: periodic | {"Spec": "", "SpecType": "cron"},
-}
+json_form(read=_read_job, write=_write_job)(Job)
+json_form(read=_read_group, write=partial(_without_own, TaskGroup))(TaskGroup)
+json_form(write=partial(_without_own, Task))(Task)
+json_form(read=_read_network, write=_write_network)(Network)
+json_form(read=_read_periodic, write=lambda each: each | {"Spec": "", "SpecType": "cron"})(Periodic)

@@ -7,18 +7,22 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from ...blocks.job import own_fields
 from ...errors import Fault
 from ...frozen import thaw
-from ...job import Job
+from ...job import DeviceRequest, Job, Resources, Task, TaskGroup
 from ...validation.faults import join_path
-from .nomad_json import OPTIONAL_IN_GROUP, OPTIONAL_IN_JOB, lookup, objects, write
+from .nomad_json import lookup, objects, write
 
 _OWN = {
-    "Job": OPTIONAL_IN_JOB,
-    "TaskGroups": (*OPTIONAL_IN_GROUP, "MaxRunDuration"),
-    "Tasks": (),
-    "Resources": ("Named",),
-    "Devices": ("Millicores", "MemoryMB", "Tiles"),
+    key: [*(each.json for each in own_fields(kind)), *newer]
+    for key, kind, *newer in [
+        ("Job", Job),
+        ("TaskGroups", TaskGroup, "MaxRunDuration"),
+        ("Tasks", Task),
+        ("Resources", Resources),
+        ("Devices", DeviceRequest),
+    ]
 }
 """Each kind of object in a job, from the outside in, and its keys that may be lost."""
 _INNER = dict(zip(_OWN, [*_OWN][1:], strict=False))
@@ -53,13 +57,13 @@ class _Part(NamedTuple):
 
 
 def knows_own_fields(plain: Mapping[str, Any]) -> bool:
-    """Steppe writes `Named` in every task's resources, if only as null. Nomad's types drop it."""
+    """Say whether a client kept Steppe's fields. Each task is written with a key `Named`."""
     tasks = (task for group in objects(plain, "TaskGroups") for task in objects(group, "Tasks"))
     return any(_has(lookup(task, "Resources"), "Named") for task in tasks)
 
 
 def uses_own_fields(parsed: Mapping[str, Any]) -> bool:
-    """Whether a parsed job file sets anything that Nomad's parser would refuse."""
+    """Say whether a parsed job file sets anything that Nomad's parser would refuse."""
     return any(key in plain for plain, key in _Part(parsed).own_keys())
 
 

@@ -17,7 +17,7 @@ from steppe.structs import (
 from steppe.structs.codec.nomad import api_settings
 from steppe.structs.codec.nomad.api_allocs import alloc_json, alloc_stub, eval_json
 from steppe.structs.codec.nomad.api_nodes import node_json, node_stub
-from steppe.structs.codec.nomad.setting_json import (
+from steppe.structs.codec.nomad.api_settings import (
     csi_volume_from_api,
     host_volume_from_api,
     namespace_from_api,

@@ -5,7 +5,7 @@ from itertools import chain
 
 import attrs
 
-from . import limits
+from .. import limits
 
 PER_VALUE = 16
 """What each key and value counts besides its text, so that many small ones add up too."""

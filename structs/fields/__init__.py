@@ -1,0 +1,64 @@
+"""Declaring a field once: its bounds, its names in HCL and JSON, and what a change of it does.
+
+    grace: timedelta = field(timedelta(0), at_least(timedelta(0)), IN_PLACE, ANY_NODE)
+
+The HCL schema, the JSON reader and writer, the validator, the diff and the scheduler's keys all
+follow from such a line. A field with no declaration takes the safe defaults: it has no bounds, a
+change of it replaces allocations, and placement depends on it.
+"""
+
+from .bounds import (
+    DESCRIPTION,
+    NAME,
+    NETWORK_MODE,
+    NOT_EMPTY,
+    POSITIVE,
+    SHORT_NAME,
+    at_least,
+    between,
+    matching,
+    name_without,
+    no_longer_than,
+    one_of,
+    optional,
+    other_than,
+    parsed_by,
+)
+from .declaration import Bearing, DeclaredField, OnChange, declare, declared, field, unused
+from .forms import JsonObject, UnknownKeys, form_of, json_form
+
+REPLACES, IN_PLACE, SERVER = OnChange
+FIT, PRECEDENCE, ANY_NODE = Bearing
+
+__all__ = [
+    "ANY_NODE",
+    "DESCRIPTION",
+    "FIT",
+    "IN_PLACE",
+    "NAME",
+    "NETWORK_MODE",
+    "NOT_EMPTY",
+    "POSITIVE",
+    "PRECEDENCE",
+    "REPLACES",
+    "SERVER",
+    "SHORT_NAME",
+    "DeclaredField",
+    "JsonObject",
+    "UnknownKeys",
+    "at_least",
+    "between",
+    "declare",
+    "declared",
+    "field",
+    "form_of",
+    "json_form",
+    "matching",
+    "name_without",
+    "no_longer_than",
+    "one_of",
+    "optional",
+    "other_than",
+    "parsed_by",
+    "unused",
+]

@@ -1,0 +1,76 @@
+"""Reading single JSON values, with no coercion: `"3"` is no number. Each may raise ValueError."""
+
+from collections.abc import Mapping
+from enum import Enum
+from math import isfinite
+from typing import Any
+
+from .. import limits
+from ..errors import brief
+
+
+def describe(value: Any) -> str:
+    """Name a JSON value in a fault."""
+    if isinstance(value, Mapping):
+        return "an object"
+    if isinstance(value, list | tuple):
+        return "a list"
+    if isinstance(value, str):
+        return f'"{brief(value)}"'
+    return "null" if value is None else brief(str(value).lower())
+
+
+def expect(value: Any, kind: Any, words: str) -> Any:
+    """Give the value back if it is of this kind. `words` complete "must be"."""
+    if not isinstance(value, kind):
+        raise ValueError(f"must be {words}, got {describe(value)}")
+    return value
+
+
+def whole_number(value: Any, _: object = None) -> int:
+    """Read an integer of 64 bits, which may be written as `4.0`."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise ValueError(f"must be a whole number, got {describe(value)}")
+    if abs(value) >= 2**63:
+        raise ValueError("is too large")
+    return value
+
+
+def number(value: Any, _: object = None) -> float:
+    """Read a number, whole or not."""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise ValueError(f"must be a number, got {describe(value)}")
+    return value if isinstance(value, float) else float(whole_number(value))
+
+
+def text(value: Any, kind: type = str) -> Any:
+    """Read a string that can be stored, or the member of a StrEnum."""
+    if kind is not str and issubclass(kind, Enum):
+        if value not in (choices := [each.value for each in kind]):
+            raise ValueError(f"must be one of {', '.join(choices)}, got {describe(value)}")
+        return kind(value)
+    try:
+        expect(value, str, "a string").encode()
+    except UnicodeEncodeError:
+        raise ValueError("is not valid Unicode text") from None
+    return value
+
+
+def free_form(value: Any, depth: int = 0) -> Any:
+    """Copy free-form JSON, if it can be stored."""
+    if depth > limits.NESTING:
+        raise ValueError(f"is nested more than {limits.NESTING} levels deep")
+    if isinstance(value, str):
+        return text(value)
+    if isinstance(value, (dict, Mapping)):
+        return {text(key): free_form(each, depth + 1) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [free_form(each, depth + 1) for each in value]
+    if isinstance(value, int) and abs(value) >= 2**63:
+        # As in Nomad, whose JSON numbers are floats. The cut keeps `float` from overflowing.
+        value = float(value) if abs(value) < 10**308 else float("inf")
+    if isinstance(value, float) and not isfinite(value):
+        raise ValueError("holds a number that is not finite")
+    return expect(value, int | float | None, "plain JSON")
