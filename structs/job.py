@@ -169,7 +169,7 @@ class Lifecycle:
 
 _TASK_NAME = name_without("/\\")
 _NOT_ALLOC = other_than("alloc", '"alloc" is the name of the directory that tasks share')
-_RESTART = {"json": "RestartPolicy", "unless": "render_templates"}
+_RESTART: dict[str, Any] = {"json": "RestartPolicy", "unless": "render_templates"}
 
 
 @attrs.frozen(kw_only=True, slots=False)

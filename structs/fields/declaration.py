@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, NamedTuple, get_args, get_origin
+from typing import Any, NamedTuple, cast, get_args, get_origin
 
 import attrs
 
@@ -144,7 +144,7 @@ def declared(kind: type) -> tuple[DeclaredField, ...]:
 
 def _completed(attribute: attrs.Attribute, snake_case: bool) -> DeclaredField:
     given = attribute.metadata.get(DeclaredField, DeclaredField())
-    name, kind = attribute.name, attribute.type
+    name, kind = attribute.name, cast(Any, attribute.type)
     if isinstance(kind, UnionType) and get_args(kind)[1:] == (NoneType,):
         kind = get_args(kind)[0]
     inner = next((each for each in (kind, *get_args(kind)) if attrs.has(each)), None)

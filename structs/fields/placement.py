@@ -34,7 +34,7 @@ def _key_of(kind: type, precedence: bool) -> Callable[[Any], Hashable]:
     parts = [(f.name, f.container, _key_of(f.inner, precedence)) for f in fields if not is_whole(f)]
 
     def key_of(value: Any) -> Hashable:
-        key = [whole(value)]
+        key: list[Hashable] = [whole(value)]
         for name, container, inner_key in parts:
             held = getattr(value, name)
             if container is None:
