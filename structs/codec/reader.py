@@ -99,7 +99,7 @@ def _object_hook(kind: type) -> Hook:
         each.name
         for each in fields
         if (each.required or form.unknown is not UnknownKeys.FORBIDDEN)
-        and (each.type is str or not (checks_bounds or each.required))
+        and (_is_text(each.type) or not (checks_bounds or each.required))
     }
 
     def read_object(plain: Any, _: object) -> Any:
@@ -126,6 +126,10 @@ def _object_hook(kind: type) -> Hook:
         return kind(**values)
 
     return read_object
+
+
+def _is_text(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, str)
 
 
 def _salvaged(kind: type, values: Mapping[str, Any]) -> Any:
