@@ -1,31 +1,34 @@
 """The store's invariants, worked out afresh from the allocations."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
 import attrs
 import sqlalchemy as sa
 
-from ..structs import Fault, GroupSummary, Node, StoreError
+from ..structs import Fault, Node
 from ..structs.alloc import ENDED, Phase
 from ..structs.codec.packing import unpack_plain
+from ..structs.errors import Damaged
 from ..structs.resources import NO_CHARGE, UNUSED, Usage, overages, total
 from ..structs.volume import SHARED, SOLE_WRITER, Claim, access_mode, claims_of
 from .db import schema as s
 from .snapshot import Snapshot
+from .tables.alloc_reads import SELECT_ALLOCS, alloc_rows
 from .tables.allocs import shifted
 from .tables.demand import demand_of, unpack_demand
 from .tables.holdings import holdings, net_charges
+from .tables.jobs import unpack_summary
 from .tables.rows import OUT_OF_CONTACT, AllocRow, unpack_usage
-from .tables.summaries import Tally, job_status, summary_field
-from .view import SELECT_ALLOCS
+from .tables.summaries import job_status, summary_field
+from .tables.volumes import SELECT_CLAIMS
+from .view import Tally
 
 _USAGE = sa.select(s.usage.c.node_id, s.usage.c.body)
-_CLAIMS = sa.select(*(s.claims.c[name] for name in Claim._fields))
 _JOBS = sa.select(s.jobs.c.spec, s.jobs.c.summary, s.jobs.c.demand)
-_DEMAND, _TYPICAL = sa.select(s.demand), sa.select(s.typical)
+_DEMAND = sa.select(s.demand)
 
 
 def _dangling(name: sa.Column[Any], source: sa.Column[Any], target: sa.Column[Any]) -> Any:
@@ -38,26 +41,17 @@ _PHASE = sa.case(
     (_ALLOC.desired_status == "run", int(Phase.BOOKED)),
     else_=int(Phase.RELEASING),
 )
+_METRICS_MISSING = _dangling(_ALLOC.id, _ALLOC.metrics, s.metrics.c.ref)
+_OUT_OF_PHASE = sa.select(_ALLOC.id).where(_ALLOC.phase != _PHASE)
+_EVAL_MISSING = _dangling(s.waits.c.eval_id, s.waits.c.eval_id, s.evals.c.id)
 # Each query lists the things of one kind that have one fault.
 _BROKEN_ROWS = [
     ("allocation", _dangling(_ALLOC.id, _ALLOC.spec, _SPEC), "its job version is missing"),
-    (
-        "allocation",
-        _dangling(_ALLOC.id, _ALLOC.metrics, s.metrics.c.ref),
-        "its placement metrics are missing",
-    ),
-    (
-        "allocation",
-        sa.select(_ALLOC.id).where(_ALLOC.phase != _PHASE),
-        "the room recorded for it does not match its statuses",
-    ),
+    ("allocation", _METRICS_MISSING, "its placement metrics are missing"),
+    ("allocation", _OUT_OF_PHASE, "the room recorded for it does not match its statuses"),
     ("job", _dangling(s.jobs.c.id, s.jobs.c.spec, _SPEC), "its specification is missing"),
     ("job", _dangling(s.versions.c.job_id, s.versions.c.spec, _SPEC), "a version is missing"),
-    (
-        "waiting entry",
-        _dangling(s.waits.c.eval_id, s.waits.c.eval_id, s.evals.c.id),
-        "its evaluation is missing",
-    ),
+    ("waiting entry", _EVAL_MISSING, "its evaluation is missing"),
 ]
 _NODE_KEYS = sa.select(_ALLOC.node_id, _ALLOC.node_key).distinct()
 _HOLDERS = SELECT_ALLOCS.where(s.IS_HOLDING)
@@ -66,24 +60,21 @@ _COUNTS = sa.select(*_BY_STATUS, sa.func.count()).group_by(*_BY_STATUS)
 
 
 def audit(snapshot: Snapshot) -> list[Fault]:
-    """Every fault in capacity, ports, devices, volumes, references and summaries."""
-    snapshot.memo = {}  # it is the file that is checked
+    """List every fault in capacity, ports, devices, volumes, references and summaries."""
+    snapshot.cached = defaultdict(dict)  # it is the file that is checked
     # The other checks follow references, so they need them whole.
-    if broken := [*_file(snapshot), *_references(snapshot)]:
+    if broken := [*_references(snapshot)]:
         return broken
     try:
-        holders = snapshot.alloc_rows(snapshot.link.rows(_HOLDERS))
-        checks = [each(snapshot, holders) for each in (_nodes, _volumes, _names, _queues)]
-        return [*chain(*checks), *_jobs(snapshot), *_demand(snapshot)]
-    except StoreError as error:
+        holders = alloc_rows(snapshot, snapshot.link.rows(_HOLDERS))
+        checks = [each(snapshot, holders) for each in (_nodes, _volumes, _names, _queues, _jobs)]
+        return [*chain(*checks), *_demand(snapshot)]
+    except Damaged as error:
         return [Fault("database file", str(error))]
 
 
-def _file(snapshot: Snapshot) -> Iterator[Fault]:
-    return (Fault("database file", finding) for finding in snapshot.link.damage())
-
-
 def _references(snapshot: Snapshot) -> Iterator[Fault]:
+    yield from (Fault("database file", finding) for finding in snapshot.link.damage())
     for kind, query, message in _BROKEN_ROWS:
         yield from (Fault(f"{kind} {each}", message) for each in snapshot.link.column(query))
     for node_id, key in snapshot.link.rows(_NODE_KEYS):
@@ -126,7 +117,7 @@ def _capacity(label: str, node: Node, usage: Usage, rows: list[AllocRow]) -> Ite
 def _volumes(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
     users = (row for row in holders if (group := row.job.group(row.group)) and group.volumes)
     claims = {claim for row in users for claim in claims_of(row.full)}
-    rows = snapshot.link.rows(_CLAIMS)
+    rows = snapshot.link.rows(SELECT_CLAIMS)
     for claim in sorted(claims ^ set(map(Claim._make, rows))):
         yield Fault(f"allocation {claim.alloc_id}", f"its claim on {claim.source} is misrecorded")
     writers = Counter(
@@ -148,7 +139,7 @@ def _volumes(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
 
 
 def _names(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
-    """One that is out of contact may have a stand-in, and any other a canary beside it."""
+    """Find what is placed twice. One out of contact may have a stand-in, and any other a canary."""
     live: dict[tuple[object, ...], list[AllocRow]] = defaultdict(list)
     for row in holders:
         if not row.terminal and not row.flags & OUT_OF_CONTACT:
@@ -174,7 +165,8 @@ def _queues(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
             yield Fault(f"queue {name}", "what it holds is not the sum of its allocations")
 
 
-def _jobs(snapshot: Snapshot) -> Iterator[Fault]:
+def _jobs(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
+    live = {row.job.key for row in holders if not row.terminal}
     rows = snapshot.link.rows(_COUNTS)
     specs = snapshot.specs({row[0] for row in rows})
     counted: dict[tuple[object, ...], Counter[tuple[str, str]]] = defaultdict(Counter)
@@ -184,12 +176,10 @@ def _jobs(snapshot: Snapshot) -> Iterator[Fault]:
         label = f"job {job.id} in {job.namespace}"
         row = snapshot.job_row(job.key)
         assert row is not None
-        status = job_status(snapshot, job, row, Tally())
+        status = job_status(snapshot, job, row, Tally(live=job.key in live))
         if status != job.status:
             yield Fault(label, f"is recorded as {job.status}, but is {status}")
-        summary = snapshot.job_summary(job.id, namespace=job.namespace)
-        collected = {name: GroupSummary(**n) for name, n in unpack_plain(row.collected).items()}
-        if _flat(summary) != counted[*job.key, job.create_index] + _flat(collected):
+        if _flat(row.summary) != counted[*job.key, job.create_index] + _flat(row.collected):
             yield Fault(f"{label}, summary", "does not match its allocations")
 
 
@@ -202,21 +192,15 @@ def _demand(snapshot: Snapshot) -> Iterator[Fault]:
         counted.update(unpack_demand(demand := demand_of(job, unpack_plain(summary))))
         if demand != recorded:
             yield Fault(f"job {job.id} in {job.namespace}", "its demand for GPUs is misrecorded")
-    stored = {(row.pool, row.shape): row.tasks for row in snapshot.link.records(_DEMAND)}
+    stored = {(pool, shape): tasks for shape, pool, tasks in snapshot.link.rows(_DEMAND)}
     wrong = {pool for (pool, _), _ in stored.items() ^ counted.items()}
-    sums = Counter({row.pool: row.tasks for row in snapshot.link.records(_TYPICAL)})
+    sums = Counter({pool: own.tasks for pool, own in snapshot.typical().items()})
     for (pool, _), tasks in counted.items():
         sums[pool] -= tasks
     for pool in sorted(wrong.union(pool for pool, left in sums.items() if left)):
         yield Fault(f"node pool {pool}", "its demand for GPUs is not the sum of its jobs'")
 
 
-def _flat(summary: Mapping[str, GroupSummary]) -> Counter[tuple[str, str]]:
-    return Counter(
-        {
-            (group, field): count
-            for group, counts in summary.items()
-            for field, count in attrs.asdict(counts).items()
-            if count and field != "queued"
-        }
-    )
+def _flat(body: bytes) -> Counter[tuple[str, str]]:
+    groups = ((name, attrs.asdict(counts)) for name, counts in unpack_summary(body).items())
+    return Counter({(g, k): n for g, own in groups for k, n in own.items() if n and k != "queued"})

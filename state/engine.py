@@ -2,31 +2,40 @@
 
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 from ..structs import StoreError
+from ..structs.caches import MIB
 from ..structs.clock import Clock, SystemClock
+from ..structs.frozen import keep_newest
+from .columns.fleet import Fleet
+from .columns.table import NodeTable
 from .db.backup import copy_store
 from .db.location import Location, open_database
+from .db.schema import Head
 from .shelf import Caches
 from .snapshot import Snapshot
 from .tables.gaps import Gaps
 from .transaction import Transaction
 from .turns import Turns
-from .view import SPEC_BYTES, SPECS_KEPT, Columns, Memo, Specs
+from .view import CachedRows, Columns, Specs
 
-_MEMO_FOR_JOB = 6
-"""What a commit wrote is read by the next round, so its entries stay."""
+SPECS_KEPT, SPEC_BYTES = 16_384, 16 * MIB
+_ROWS_KEPT = 128, 2048
+"""The least and the most that each cache keeps past a commit. The next transaction copies them."""
 
 
 class Engine:
+    """An open store. It gives snapshots and transactions, and keeps what they have read."""
+
     def __init__(self, location: Location, clock: Clock | None, *, create: bool) -> None:
         self.clock = clock or SystemClock()
         self.database = open_database(location, create=create)
-        self._columns = Columns.empty()
+        self._columns = Columns(fleet := Fleet(), NodeTable.unused(fleet))
         self._specs = Specs(SPECS_KEPT, SPEC_BYTES)
-        self._memo: tuple[int, Memo] = 0, {}
+        self._cached: tuple[int, CachedRows] = 0, defaultdict(dict)
         """With the index at which it holds. So another process's write makes it void."""
         # Re-entrant, as the cycle collector may end a forgotten listener while it is held.
         self._publishing = threading.RLock()
@@ -48,7 +57,7 @@ class Engine:
 
     @contextmanager
     def snapshot(self) -> Iterator[Snapshot]:
-        """The store as it is now; inside the caller's transaction, as that has left it."""
+        """Read the store at its present index; inside the caller's transaction, as that left it."""
         if tx := self.turns.own:
             with tx.joined():
                 yield tx
@@ -56,7 +65,7 @@ class Engine:
         # Taken before the transaction begins, the columns cannot be newer than what it sees.
         columns = self._columns
         with self.database.transaction(write=False) as (link, head):
-            snapshot = Snapshot(link, head, columns, self._specs, self._memo_at(head))
+            snapshot = Snapshot(link, head, columns, self._specs, self._cached_at(head))
             yield snapshot
             self._publish(snapshot.columns)
 
@@ -71,8 +80,9 @@ class Engine:
             self.turns.writing(),
             self.gaps.timing(self.database.transaction(write=True)) as (link, head),
         ):
-            memo, before, pid = self._memo_at(head).copy(), head["last_index"], os.getpid()
-            tx = Transaction(link, head, self._columns, self._specs, memo)
+            before, pid = head["last_index"], os.getpid()
+            own = {cache: rows.copy() for cache, rows in self._cached_at(head).copy().items()}
+            tx = Transaction(link, head, self._columns, self._specs, defaultdict(dict, own))
             try:
                 with self.turns.holding(tx):
                     yield tx
@@ -89,17 +99,22 @@ class Engine:
         self.wake_listeners()
 
     def _commit(self, tx: Transaction, index_before: int) -> None:
+        tx.require_whole()
         self.gaps.store(tx)
         tx.commit()
         if tx.index != index_before:
             index, time = tx.last_logged or (0, None)
             self.database.note_written(tx.index, time if index == tx.index else None)
-        tx.forget_oldest(keep=_MEMO_FOR_JOB * tx.jobs_written)
-        self._memo = tx.index, tx.memo
+        least, most = _ROWS_KEPT
+        keep = min(max(least, 2 * tx.jobs_written), most)  # the next cycle reads what this wrote
+        for rows in tx.cached.values():
+            if len(rows) >= 2 * keep:
+                keep_newest(rows, keep)
+        self._cached = tx.index, tx.cached
 
     @contextmanager
     def attempt(self) -> Iterator[Transaction]:
-        """A transaction that fails alone, even inside another."""
+        """Open a transaction that fails alone, even inside another."""
         nested = self.in_transaction
         try:
             with self.transaction() as tx, tx.savepoint() if nested else nullcontext():
@@ -110,6 +125,7 @@ class Engine:
 
     @contextmanager
     def operation(self, cause: str = "") -> Iterator[Transaction]:
+        """Open a transaction, or join the caller's, for writes that share one index."""
         with self.transaction() as tx, tx.operation(self.clock.now(), cause):
             yield tx
 
@@ -122,7 +138,7 @@ class Engine:
 
     @contextmanager
     def listening(self) -> Iterator[threading.Event]:
-        """An event that each commit sets, as does closing. Other processes must be polled for."""
+        """Give an event that each commit sets, as does closing. Other processes must be polled."""
         with self._publishing:
             self._listeners |= {event := threading.Event()}
         try:
@@ -135,13 +151,13 @@ class Engine:
         for event in self._listeners:
             event.set()
 
-    def _memo_at(self, head: dict[str, int]) -> Memo:
-        index, memo = self._memo
+    def _cached_at(self, head: Head) -> CachedRows:
+        index, cached = self._cached
         if index != head["last_index"]:
-            memo = {}
+            cached = defaultdict(dict)
             if index < head["last_index"]:
-                self._memo = head["last_index"], memo
-        return memo
+                self._cached = head["last_index"], cached
+        return cached
 
     def _publish(self, columns: Columns) -> None:
         with self._publishing:

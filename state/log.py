@@ -28,10 +28,12 @@ from ..structs import (
 from ..structs.codec.packing import unpack, unpack_plain
 from ..structs.validation.faults import Faults, brief
 from .db import schema as s
+from .db.forms import Row
 from .db.link import among, matching
-from .snapshot import Snapshot
+from .tables.alloc_reads import SELECT_ALLOCS, alloc_rows
+from .tables.jobs import jobs_from
 from .tables.rows import ALLOC_COLUMNS
-from .view import SELECT_ALLOCS
+from .view import View
 
 KINDS: dict[str, type] = {
     "namespace": Namespace,
@@ -56,40 +58,58 @@ _PAST = sa.select(*(s.past_allocs.c[each.name] for each in ALLOC_COLUMNS)).where
     among(s.past_allocs.c.id), matching(s.past_allocs, "modify_index")
 )
 _LAST_CHANGE = sa.select(sa.func.max(_AT)).where(matching(s.changes, "kind"))
+_CHANGES = (
+    sa.select(*s.changes.c["op_index", "kind", "deleted", "keys"])
+    .where(sa.bindparam("the_since") < _AT)
+    .order_by(*s.changes.primary_key)
+)
+
+
+class LoggedKeys(NamedTuple):
+    """What one operation did to one kind. A key is an ID or a name, or a pair with a namespace."""
+
+    op_index: int
+    kind: str
+    deleted: bool
+    keys: Sequence[Any]
+
+
+def changes(view: View, since: int = 0) -> list[LoggedKeys]:
+    """List the keys that each operation after an index wrote or deleted, in order."""
+    rows = view.link.rows(_CHANGES, since=since)
+    return [LoggedKeys(at, kind, gone, unpack_plain(keys)) for at, kind, gone, keys in rows]
 
 
 def commits(
-    snapshot: Snapshot, since: int = 0, *, kinds: Collection[str] | None = None, limit: int = 100
+    view: View, since: int = 0, *, kinds: Collection[str] | None = None, limit: int = 100
 ) -> list[Commit]:
-    """The first `limit` writes after an index that changed any of these kinds, oldest first.
+    """List the first `limit` writes after an index that changed any of these kinds, oldest first.
 
     From 0 it starts at the oldest that is kept. From any other index it leaves nothing out, and
     raises Conflict if it would have to.
     """
-    return [each.commit() for each in entries(snapshot, since, kinds, limit)]
+    return [each.commit() for each in entries(view, since, kinds, limit)]
 
 
-def entries(
-    snapshot: Snapshot, since: int, kinds: Collection[str] | None, limit: int
-) -> Iterator["Entry"]:
+def entries(view: View, since: int, kinds: Collection[str] | None, limit: int) -> Iterator["Entry"]:
     """Give the same writes as `commits`, but read each only when it is wanted."""
-    check_start(snapshot, since, kinds, limit)
+    check_start(view, since, kinds, limit)
     indexes, rows = _queries(frozenset(KINDS if kinds is None else kinds))
-    for index in snapshot.link.column(indexes, since=since, limit=limit):
-        yield Entry(snapshot, snapshot.link.records(rows, op_index=index))
+    for index in view.link.column(indexes, since=since, limit=limit):
+        yield Entry(view, index, view.link.rows(rows, op_index=index))
 
 
 @lru_cache(maxsize=64)
 def _queries(kinds: frozenset[str]) -> tuple[sa.Select[Any], sa.Select[Any]]:
     wanted, since = s.changes.c.kind.in_(sorted(kinds)), sa.bindparam("the_since")
     indexes = sa.select(_AT).where(since < _AT, wanted).distinct().order_by(_AT)
-    rows = sa.select(s.changes).where(matching(s.changes, "op_index"), wanted)
+    columns = s.changes.c["kind", "deleted", "keys", "bodies", "time", "cause"]
+    rows = sa.select(*columns).where(matching(s.changes, "op_index"), wanted)
     return indexes.limit(sa.bindparam("the_limit")), rows
 
 
-def check_start(
-    snapshot: Snapshot, since: int, kinds: Collection[str] | None, limit: int = 1
-) -> None:
+def check_start(view: View, since: int, kinds: Collection[str] | None, limit: int = 1) -> None:
+    """Refuse a request for changes that is malformed, or that the log cannot answer in full."""
     faults = Faults()
     faults.between("limit", limit, 1)
     faults.between("since", since, 0, 2**63 - 1)
@@ -99,10 +119,10 @@ def check_start(
         for kind in kinds or ():
             faults.one_of("kinds", str(kind), KINDS)
     faults.raise_any("the request for changes")
-    if since > snapshot.index:
-        latest = f"it is at {snapshot.index}, so it is another store or an earlier copy"
+    if since > view.index:
+        latest = f"it is at {view.index}, so it is another store or an earlier copy"
         raise Conflict(f"the store has never reached index {since}: {latest}")
-    if 0 < since < (oldest := snapshot.head["trimmed_index"]):
+    if 0 < since < (oldest := view.trimmed_index):
         raise Conflict(
             f"the changes after index {since} are no longer kept, only those after {oldest}; "
             "read the present state, and follow from its index"
@@ -121,13 +141,11 @@ class _Part(NamedTuple):
 class Entry:
     """One write in the log. Its events are decoded on demand, so it can be read in slices."""
 
-    def __init__(self, snapshot: Snapshot, rows: Sequence[Any]) -> None:
-        self._snapshot, self._cause, self._time = snapshot, rows[0].cause, rows[0].time
-        self.index: int = rows[0].op_index
-        self._parts = [
-            _Part(row.kind, row.deleted, unpack_plain(row.keys), unpack_plain(row.bodies))
-            for row in sorted(rows, key=lambda row: (_RANK[row.kind], row.deleted))
-        ]
+    def __init__(self, view: View, index: int, rows: Sequence[Row]) -> None:
+        self._view, self.index = view, index
+        *_, self._time, self._cause = rows[0]
+        parts = (_Part(k, gone, *map(unpack_plain, packed)) for k, gone, *packed, _, _ in rows)
+        self._parts = sorted(parts, key=lambda part: (_RANK[part.kind], part.deleted))
         self.size = sum(len(each.keys) for each in self._parts)
         """How many events it has."""
 
@@ -144,30 +162,27 @@ class Entry:
     def _events(self, part: _Part) -> list[Event]:
         kind, deleted, keys, bodies = part
         if kind == "allocation":
-            values = _allocations(self._snapshot, keys, [each or self.index for each in bodies])
+            values = _allocations(self._view, keys, [each or self.index for each in bodies])
         elif kind == "job":
-            values = self._snapshot.jobs_from(bodies)
+            values = jobs_from(self._view, bodies)
         else:
             values = [unpack(body, KINDS[kind]) for body in bodies]
-        return [
-            Event(
-                kind=kind, key=key if isinstance(key, str) else key[1], value=value, deleted=deleted
-            )
-            for key, value in zip(keys, values, strict=True)
-        ]
+        ids = (key if isinstance(key, str) else key[1] for key in keys)
+        pairs = zip(ids, values, strict=True)
+        return [Event(kind=kind, key=key, value=value, deleted=deleted) for key, value in pairs]
 
 
-def _allocations(snapshot: Snapshot, ids: list[str], indexes: list[int]) -> list[Allocation]:
-    """Each as it was written at its index."""
+def _allocations(view: View, ids: list[str], indexes: list[int]) -> list[Allocation]:
+    """Read each allocation as it was written at its index."""
     rows = []
     for index, pairs in groupby(sorted(zip(indexes, ids, strict=True)), lambda pair: pair[0]):
         own = [alloc_id for _, alloc_id in pairs]
         for query in (_PRESENT, _PAST):
-            rows += snapshot.link.rows_among(query, own, modify_index=index)
-    by_id = {row.id: row.full for row in snapshot.alloc_rows(rows)}
+            rows += view.link.rows_among(query, own, modify_index=index)
+    by_id = {row.id: row.full for row in alloc_rows(view, rows)}
     return [by_id[each] for each in ids]
 
 
-def last_change(snapshot: Snapshot, kind: str) -> int:
-    """An index after which nothing of a kind has changed."""
-    return snapshot.link.value(_LAST_CHANGE, kind=kind) or snapshot.head["trimmed_index"] or 1
+def last_change(view: View, kind: str) -> int:
+    """Return an index after which nothing of a kind has changed."""
+    return view.link.value(_LAST_CHANGE, kind=kind) or view.trimmed_index or 1

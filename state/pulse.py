@@ -50,7 +50,7 @@ class Pulse:
 
 
 def _beat(beat: weakref.WeakMethod[Callable[[], None]], stopped: threading.Event) -> None:
-    """The reference is weak, so that a cluster which nobody closed can still be collected."""
+    """Beat until stopped. The weak reference lets a cluster that nobody closed be collected."""
     while not stopped.wait(_BEAT) and (alive := beat()):
         alive()
         del alive

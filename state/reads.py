@@ -1,6 +1,7 @@
 """The reads that a store and a cluster both offer, each in a snapshot of its own."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import wraps
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
@@ -17,21 +18,25 @@ R = TypeVar("R")
 
 
 def reading(read: Callable[Concatenate[Snapshot, P], R]) -> Callable[Concatenate["Reads", P], R]:
+    """Turn a read of a snapshot into a method that takes a snapshot of its own."""
+
     @wraps(read)
     def method(self: "Reads", /, *arguments: P.args, **options: P.kwargs) -> R:
-        with self._engine.snapshot() as snapshot:
+        with self._snapshot() as snapshot:
             return read(snapshot, *arguments, **options)
 
     return method
 
 
 class Reads:
-    """A method named for one thing raises NotFound. In a list, the namespace `*` means all."""
+    """The reads of a store. One for a single thing raises NotFound. The namespace `*` is all."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        self._snapshot: Callable[[], AbstractContextManager[Snapshot]] = engine.snapshot
 
     def close(self) -> None:
+        """Close the store. What was acknowledged is already on disk."""
         self._engine.close()
 
     def __enter__(self) -> Self:
@@ -43,7 +48,7 @@ class Reads:
     @property
     def index(self) -> int:
         """The index of the latest write. It only rises."""
-        with self._engine.snapshot() as snapshot:
+        with self._snapshot() as snapshot:
             return snapshot.index
 
     def save_snapshot(self, file: Location) -> int:

@@ -33,7 +33,7 @@ def _typed(value: T, kind: object) -> T:
 
 
 class StateStore(Reads):
-    """Its writes check only types: no validation, no check of fit, and no evaluation.
+    """The store alone. Its writes check only types: no validation, fit or evaluation.
 
     Each returns what it stored. `steppe.control.Cluster` is the way in that checks.
     """
@@ -43,6 +43,10 @@ class StateStore(Reads):
     ) -> None:
         super().__init__(Engine(location, clock, create=create))
 
+    @property
+    def engine(self) -> Engine:
+        return self._engine
+
     def upsert_node(self, node: Node) -> Node:
         return self.upsert_nodes([node])[0]
 
@@ -51,14 +55,14 @@ class StateStore(Reads):
             return nodes.save_nodes(tx, [_typed(each, Node) for each in values])
 
     def update_node_status(self, node_id: str, status: NodeStatus | str) -> Node:
-        with self._engine.operation() as tx:
-            return nodes.save_nodes(tx, [attrs.evolve(tx.node(node_id), status=status)])[0]
+        return self._update_node(node_id, status=status)
 
     def update_node_eligibility(self, node_id: str, eligible: bool) -> Node:
+        return self._update_node(node_id, eligible=_typed(eligible, bool))
+
+    def _update_node(self, node_id: str, **fields: object) -> Node:
         with self._engine.operation() as tx:
-            return nodes.save_nodes(
-                tx, [attrs.evolve(tx.node(node_id), eligible=_typed(eligible, bool))]
-            )[0]
+            return nodes.save_nodes(tx, [attrs.evolve(tx.node(node_id), **fields)])[0]
 
     def delete_node(self, node_id: str) -> None:
         with self._engine.operation() as tx:
@@ -90,7 +94,7 @@ class StateStore(Reads):
             if stored := tx.find_evaluation(evaluation.id):
                 born = {"create_index": stored.create_index, "create_time": stored.create_time}
                 evaluation = attrs.evolve(evaluation, **born)
-                tx.memo.clear()  # it may have been another job's
+                evals.OPEN_EVALS.entries(tx).clear()  # it may have been another job's
             return evals.save_evals(tx, [_typed(evaluation, Evaluation)])[0]
 
     def upsert_volume(self, volume: volumes.V) -> volumes.V:

@@ -1,7 +1,7 @@
 """Writing: a transaction holds operations, and each operation takes the next index."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
@@ -10,62 +10,28 @@ import sqlalchemy as sa
 
 from ..structs import StoreError
 from ..structs.codec.packing import pack_plain
-from ..structs.resources import UNUSED, Usage
 from .db import schema as s
 from .snapshot import Snapshot
-from .tables.alloc_reads import JobKey
-from .tables.rows import JobRow, unpack_usage
-from .tables.summaries import Tally, refresh_jobs
+from .tables.summaries import refresh_jobs
+from .view import Tally, WritableView
 
 _LOG = sa.insert(s.changes), tuple(s.changes.c.keys())
 _MOVE_HEAD = sa.update(s.head)
 
 
-class Transaction(Snapshot):
+class Transaction(WritableView, Snapshot):
     """A snapshot that holds the write lock, and sees its own writes."""
-
-    now: datetime
-    """The time of the present operation."""
-    time: int
-    """The same, as a column holds it."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._head_before = dict(self.head)
-        self._log: dict[tuple[str, bool], dict[Any, Any]] | None = None
-        self._broken = False
-        self.tallies: defaultdict[JobKey, Tally] = defaultdict(Tally)
-        self.jobs_written = 0
+        self._head_before, self._broken = self.head.copy(), False
+        self.tallies, self.jobs_written = defaultdict(Tally), 0
         self.last_logged: tuple[int, int] | None = None
         """The index and time of its latest entry in the change log."""
-        self.new_jobs: set[JobKey] = set()
-        """Those that it has found not to exist. Their rows may still wait to be written."""
-        self.known_usage: dict[str, Usage] = {}
-        """What it has read from the table `usage`, or written to it."""
-
-    def usage_of(self, node_ids: Collection[str]) -> dict[str, Usage]:
-        known = self.known_usage
-        table = self.columns.table
-        if table.index == self.head["usage_index"]:
-            rows = table.fleet.rows
-            known.update(
-                {
-                    key: table.usage[rows[key]]
-                    for key in node_ids
-                    if key in rows and key not in known
-                }
-            )
-        if unread := [key for key in node_ids if key not in known]:
-            known.update(dict.fromkeys(unread, UNUSED) | super().usage_of(unread))
-        return {key: known[key] for key in node_ids}
-
-    def _usage_from(self, rows: Sequence[tuple[str, bytes]]) -> dict[str, Usage]:
-        known = self.known_usage
-        return {key: known.get(key) or unpack_usage(body) for key, body in rows}
 
     @contextmanager
     def operation(self, now: datetime, cause: str = "") -> Iterator[None]:
-        """Writes that share an index. One that logs no change uses none."""
+        """Group the writes that share an index. One that logs no change uses none."""
         if self._log is not None:
             yield
             return
@@ -96,29 +62,12 @@ class Transaction(Snapshot):
         self.link.write_tuples(*_LOG, rows)
         if rows:
             self.last_logged = index, self.time
-        # A run of new jobs reaches the driver in one call for each table.
-        if not (cause == "register" and self.tallies and self.tallies.keys() <= self.new_jobs):
-            self.link.flush()
-
-    @property
-    def has_just_begun(self) -> bool:
-        """Whether the present operation has written nothing yet."""
-        return self._log == {}
-
-    def log(self, kind: str, bodies: Mapping[Any, Any], *, deleted: bool = False) -> None:
-        """Note what is written, by key. Call it first, so that half a write cannot be committed."""
-        assert self._log is not None, "writes belong inside an operation"
-        if bodies:
-            self._log.setdefault((kind, deleted), {}).update(bodies)
-
-    def forget_job(self, key: JobKey) -> None:
-        """Call it after any change to a job's row or marks."""
-        self.memo.pop((JobRow, key), None)
+        self.link.flush()
 
     @contextmanager
     def joined(self) -> Iterator["Transaction"]:
-        """Use it from an inner call. After an error SQLite may have rolled back by itself."""
-        self._require_whole()
+        """Lend it to an inner call. After an error there, SQLite may have rolled back by itself."""
+        self.require_whole()
         index = self.index
         try:
             yield self
@@ -130,7 +79,7 @@ class Transaction(Snapshot):
     @contextmanager
     def savepoint(self) -> Iterator[None]:
         """Take back what the block wrote if it raises. A fault of the store still ends it all."""
-        head, columns = dict(self.head), self.columns
+        head, columns = self.head.copy(), self.columns
         self.link.sql("SAVEPOINT attempt")
         try:
             yield
@@ -141,18 +90,18 @@ class Transaction(Snapshot):
             self.link.sql("ROLLBACK TO attempt")
             self.link.sql("RELEASE attempt")
             self.head.update(head)
-            self.memo.clear()
+            self.cached.clear()
             self.known_usage.clear()
             self.columns, self._broken = columns, False
             raise
         self.link.sql("RELEASE attempt")
 
-    def _require_whole(self) -> None:
+    def require_whole(self) -> None:
+        """Raise StoreError if a step has failed after it wrote."""
         if self._broken:
             raise StoreError("nothing was stored, because a step in the same batch failed")
 
     def commit(self) -> None:
-        self._require_whole()
         if self.head != self._head_before:
             self.link.write(_MOVE_HEAD, [self.head])
         self.link.commit()

@@ -30,12 +30,14 @@ _EVERY: "WeakSet[Turns]" = WeakSet()
 
 
 def _current_task() -> object:
-    """None outside an event loop. Importing asyncio would slow every command's start."""
+    """Return the running asyncio task, if any. Importing asyncio would slow each command."""
     loop = getattr(sys.modules.get("asyncio"), "_get_running_loop", lambda: None)()
     return loop and (sys.modules["asyncio"].current_task(loop) or loop)
 
 
 class Turns:
+    """The locks by which one engine's threads take turns, and whose transaction is open."""
+
     def __init__(self, store: str) -> None:
         self._store = store
         self.reset()
@@ -57,12 +59,12 @@ class Turns:
         return turn.tx if turn.task is _current_task() else None
 
     def writing(self) -> AbstractContextManager[object]:
-        """The lock to take before the store's own."""
+        """Return the lock to take before the store's own."""
         self._refuse_endless_wait()
         return self._writing
 
     def planning(self) -> AbstractContextManager[object]:
-        """The lock for a round of scheduling, as threads that planned at once would only collide.
+        """Return the lock for a scheduling cycle, as threads that planned at once would collide.
 
         One in a batch has the store to itself, and must not wait for another that waits for it.
         """
@@ -94,7 +96,7 @@ class Turns:
 
 
 def _after_fork() -> None:
-    """The threads that held the locks are not in the child."""
+    """Start afresh in a child, which lacks the threads that held the locks."""
     _OPEN.clear()
     for each in _EVERY:
         each.reset()

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from time import sleep
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 from weakref import WeakValueDictionary
 
 import sqlalchemy as sa
@@ -168,7 +168,7 @@ class Database:
                 disown_inherited()
 
     @contextmanager
-    def transaction(self, *, write: bool) -> Iterator[tuple[Link, dict[str, int]]]:
+    def transaction(self, *, write: bool) -> Iterator[tuple[Link, schema.Head]]:
         """A connection and the head row. Whatever the caller does not commit is rolled back."""
         seen = self._seen  # taken first, it cannot be newer than what the transaction sees
         with self._linked(write=write) as link:
@@ -177,7 +177,7 @@ class Database:
                 raise self.refusal(DAMAGED, Damaged)
             *values, time = heads[0]
             self._require_format(values[0])  # a later Steppe may have upgraded it meanwhile
-            head = dict(zip(_HEAD_NAMES, values, strict=True))
+            head = cast("schema.Head", dict(zip(_HEAD_NAMES, values, strict=True)))
             if (head["last_index"], time) != seen:
                 self._require_history(link, head, *seen)
                 self._note_seen(head["last_index"], time)
@@ -187,9 +187,7 @@ class Database:
                 self._is_damaged = True
                 raise
 
-    def _require_history(
-        self, link: Link, head: dict[str, int], index: int, time: int | None
-    ) -> None:
+    def _require_history(self, link: Link, head: schema.Head, index: int, time: int | None) -> None:
         """Refuse a store that lacks an operation which this process saw, and may have in memory."""
         is_logged = time is not None and index > head["trimmed_index"]
         if head["last_index"] < index or (is_logged and link.value(_TIME, index=index) != time):

@@ -5,15 +5,15 @@ dozens. So a statement is compiled once, for as long as it lives, and then bound
 until the next read, so that those of many jobs reach the driver in one call for each table.
 """
 
-from collections import namedtuple
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cache
+from datetime import datetime
 from typing import Any, ClassVar
 
 import sqlalchemy as sa
 
 from ...structs import StoreError
 from .forms import Forms, Row
+from .schema import from_column
 
 _MOST_KEYS = 512
 _MOST_WAITING = 2000
@@ -47,11 +47,6 @@ def among(column: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
 def matching(table: sa.Table, *names: str) -> sa.ColumnElement[bool]:
     """Each named column equals the parameter of that name with `the_` in front."""
     return sa.and_(*(table.c[name] == sa.bindparam(f"the_{name}") for name in names))
-
-
-@cache
-def _record_type(names: tuple[str, ...]) -> Any:
-    return namedtuple("Record", names, rename=True)
 
 
 class Link:
@@ -98,11 +93,6 @@ class Link:
     def run(self, statement: Any, /, **the: Any) -> None:
         self.rows(statement, **the)
 
-    def records(self, statement: Any, /, **the: Any) -> list[Any]:
-        """Rows whose columns can be read by name."""
-        make = _record_type(tuple(statement.selected_columns.keys()))._make
-        return list(map(make, self.rows(statement, **the)))
-
     def column(self, statement: Any, /, **the: Any) -> list[Any]:
         return [row[0] for row in self.rows(statement, **the)]
 
@@ -110,6 +100,11 @@ class Link:
         """The first of the first row, or None."""
         rows = self.rows(statement, **the)
         return rows[0][0] if rows else None
+
+    def time(self, statement: Any, /, **the: Any) -> datetime | None:
+        """Return `value` as a time."""
+        value = self.value(statement, **the)
+        return None if value is None else from_column(value)
 
     def rows_among(self, statement: Any, keys: Collection[Any], /, **the: Any) -> list[Row]:
         """Execute a statement for any number of keys, some hundreds at a time."""
@@ -164,16 +159,6 @@ class Link:
         waiting, self._waiting = self._waiting, {}
         for table, (text, rows) in waiting.items():
             self._send(table, text, rows)
-
-    def rows_ahead_of_writes(
-        self, statement: Any, keys: Collection[Any], /, **the: Any
-    ) -> list[Row]:
-        """`rows_among`, for a caller who knows that no write that waits could change the answer."""
-        waiting, self._waiting = self._waiting, {}
-        try:
-            return self.rows_among(statement, keys, **the)
-        finally:
-            self._waiting = waiting
 
     def discard(self) -> None:
         """Drop the writes that wait, before a rollback."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from hashlib import blake2b
-from typing import Any
+from typing import Any, TypedDict
 
 import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
@@ -92,25 +92,28 @@ def upsert(table: sa.Table, **changes: str) -> sa.Insert:
     return statement
 
 
-# One row. Each operation takes the next `last_index`; the others say when something last changed.
-head = _table(
-    "steppe",
-    "schema_version",
-    schema_version=int,
-    last_index=int,
-    nodes_index=int,
-    usage_index=int,
-    opening_index=int,
-    woken_index=int,
-    trimmed_index=int,
-    collected_index=int,
-    collected_at=int,
-    # See `passes.py`.
-    queue_index=int,
-    outside_index=int,
-    passed_index=int,
-    pass_at=int,
-)
+class Head(TypedDict):
+    """The one row of the table `steppe`: the format, and when each kind of thing last happened."""
+
+    schema_version: int
+    last_index: int
+    """Each operation takes the next."""
+    nodes_index: int
+    usage_index: int
+    opening_index: int
+    woken_index: int
+    """Blocked evaluations have been tried against the capacity events up to this one."""
+    trimmed_index: int
+    collected_index: int
+    collected_at: int
+    # See `tables/queued.py`.
+    queue_index: int
+    outside_index: int
+    passed_index: int
+    pass_at: int
+
+
+head = _table("steppe", "schema_version", **Head.__annotations__)
 # What each operation after `trimmed_index` wrote. `bodies` are the values, in the order of `keys`.
 changes = _table(
     "changes",
@@ -321,3 +324,8 @@ sticky_claims = _table(
     source=str,
     node_id=str,
 )
+
+
+def of_job(table: sa.Table) -> sa.ColumnElement[bool]:
+    """Join a table that names a job to `jobs`."""
+    return (table.c.namespace == jobs.c.namespace) & (table.c.job_id == jobs.c.id)

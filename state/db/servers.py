@@ -11,18 +11,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
-import sqlalchemy as sa
-
 from ...structs import StoreError
 from ...structs.codec.packing import pack_plain, unpack_plain
 from . import schema as s
-from .link import Link, among, matching
+from .link import Link
 from .lock_files import is_held, new_lock
+from .named_rows import read_named, write_named
 
 _KIND = "server"
-_ROWS = sa.select(s.settings.c.name, s.settings.c.body).where(matching(s.settings, "kind"))
-_SAVE = s.upsert(s.settings)
-_DELETE = sa.delete(s.settings).where(matching(s.settings, "kind"), among(s.settings.c.name))
 _NOBODY = 0
 
 
@@ -47,17 +43,16 @@ def new_number() -> int:
 
 def heard_until(link: Link) -> dict[int, datetime]:
     """For each server, a time by which every heartbeat that had reached it was stored."""
-    rows = link.rows(_ROWS, kind=_KIND)
+    rows = read_named(link, _KIND).items()
     return {int(name): s.from_column(unpack_plain(body)) for name, body in rows}
 
 
 def save_server(link: Link, number: int, heard: datetime) -> None:
-    row = {"kind": _KIND, "name": str(number), "body": pack_plain(s.to_column(heard))}
-    link.write(_SAVE, [row])
+    write_named(link, _KIND, {str(number): pack_plain(s.to_column(heard))})
 
 
 def delete_servers(link: Link, numbers: Collection[int]) -> None:
-    link.rows_among(_DELETE, [str(each) for each in numbers], kind=_KIND)
+    write_named(link, _KIND, dict.fromkeys(map(str, numbers)))
 
 
 def mark_as_copy(link: Link) -> None:

@@ -1,4 +1,4 @@
-"""A large job's allocations in brief: enough to tell which of them are worth reading."""
+"""A job's allocations in brief: enough to tell which of them are worth reading."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,9 @@ from ...structs.alloc import Phase
 from ..columns.fleet import Fleet, Ints
 from ..db import schema as s
 from ..db.link import matching
-from ..snapshot import Snapshot
+from ..view import View
+from .alloc_reads import UNPLACED
+from .jobs import JOB_ROWS
 from .rows import DEPLOYED, HEALTHY
 
 MARKED, TERMINAL = -1, -2
@@ -30,13 +32,13 @@ _COLUMNS = (
     *(sa.cast(each, sa.Text) for each in (s.allocs.c.seq, _STATE, s.allocs.c.node_key)),
 )
 # One row of long texts, since the driver takes longer over each row than the database does.
-_OUTLINE = sa.select(
+_JOINED = sa.select(
     sa.func.count(), *(sa.func.aggregate_strings(each, _BREAK) for each in _COLUMNS)
 ).where(matching(s.allocs, "namespace", "job_id"))
 
 
 class AllocColumns(NamedTuple):
-    """Each field has an entry for each allocation, in one order."""
+    """A job's allocations as columns: each field has an entry for each, in one order."""
 
     seqs: Ints
     states: Ints
@@ -47,19 +49,27 @@ class AllocColumns(NamedTuple):
     """-1 for a node that is gone."""
 
 
-def alloc_columns(snapshot: Snapshot, job: Job, prefix: str) -> AllocColumns | None:
-    """None if this is not the stored version, it has no allocations, or a name lacks the prefix."""
-    row = None if snapshot.never_placed(job.key) else snapshot.job_row(job.key)
-    if row is None or snapshot.spec(row.spec).job_modify_index != job.job_modify_index:
+_NO_INTS = np.empty(0, np.int64)
+_NONE = AllocColumns(_NO_INTS, _NO_INTS, [], _NO_INTS)
+
+
+def alloc_columns(view: View, job: Job, prefix: str) -> AllocColumns | None:
+    """Read a job's allocations. None for a version not stored, or a name without the prefix."""
+    if job.key in UNPLACED.entries(view):
+        return _NONE
+    row = JOB_ROWS.get(view, job.key)
+    if row is None or view.spec(row.spec).job_modify_index != job.job_modify_index:
         return None
     the = {"namespace": job.namespace, "job_id": job.id, "spec": row.spec}
-    ((count, names, seqs, states, node_keys),) = snapshot.link.rows(_OUTLINE, **the)
+    ((count, names, seqs, states, node_keys),) = view.link.rows(_JOINED, **the)
+    if not count:
+        return _NONE
     # A line break in a name would put the fields out of step.
-    if not count or names.count(_BREAK) >= count:
+    if names.count(_BREAK) >= count:
         return None
     if len(tails := f"{_BREAK}{names}".split(_BREAK + prefix)[1:]) < count:
         return None
-    node_rows = _rows_of(snapshot.fleet, _numbers(node_keys))
+    node_rows = _rows_of(view.fleet, _numbers(node_keys))
     return AllocColumns(_numbers(seqs), _numbers(states), tails, node_rows)
 
 
@@ -70,7 +80,7 @@ def _rows_of(fleet: Fleet, keys: Ints) -> Ints:
 
 
 def _by_key(fleet: Fleet) -> tuple[Ints, Ints]:
-    """The nodes' keys in order, and their rows. A last entry is for a key beyond them all."""
+    """Sort the nodes' keys, with their rows. A last entry is for a key beyond them all."""
     keys = np.array(s.node_keys(fleet.rows), np.int64)
     rows = np.argsort(keys)
     return np.append(keys[rows], 0), np.append(rows, -1)

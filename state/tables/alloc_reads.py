@@ -1,83 +1,118 @@
-"""The part of a snapshot that reads allocations' rows for the schedulers and the applier."""
+"""Reading allocations: as values, or as slim rows for the schedulers and the applier."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from operator import attrgetter
 
 import sqlalchemy as sa
 
-from ...structs import Job
+from ...structs import Allocation, Job
 from ...structs.alloc import Phase
-from ...structs.frozen import EMPTY
 from ..db import schema as s
+from ..db.forms import Row
 from ..db.link import among, matching
-from ..view import LARGEST_MEMO, SELECT_ALLOCS, View
-from .rows import AllocRow
+from ..view import RowCache, View
+from .nodes import get_node
+from .queries import found, narrowed, text
+from .rows import ALLOC_COLUMNS, AllocRow
 
 JobKey = tuple[str, str]
-ROWS_READ = "allocations by ID"
-"""In the memo. It only grows, and whoever writes or deletes an allocation drops it."""
 
-_JOB_ALLOCS = SELECT_ALLOCS.where(matching(s.allocs, "namespace", "job_id"))
-_ALLOCS_BY_ID = SELECT_ALLOCS.where(among(s.allocs.c.id))
-_ALLOCS_BY_SEQ = SELECT_ALLOCS.where(among(s.allocs.c.seq))
+SELECT_ALLOCS = sa.select(*ALLOC_COLUMNS)
+_METRICS = sa.select(s.metrics.c.ref, s.metrics.c.body).where(among(s.metrics.c.ref))
+_OF_JOB = SELECT_ALLOCS.where(matching(s.allocs, "namespace", "job_id"))
+_BY_ID = SELECT_ALLOCS.where(among(s.allocs.c.id))
+_BY_SEQ = SELECT_ALLOCS.where(among(s.allocs.c.seq))
+_ON_NODES = among(s.allocs.c.node_key)
 _HELD_SPECS = (
     sa.select(sa.func.min(s.allocs.c.seq), s.allocs.c.spec)
-    .where(among(s.allocs.c.node_key), s.IS_HOLDING)
+    .where(_ON_NODES, s.IS_HOLDING)
     .group_by(s.allocs.c.spec)
 )
-_HOLDERS = SELECT_ALLOCS.where(
-    among(s.allocs.c.node_key),
-    s.IS_HOLDING,
-    # The sum keeps SQLite on the index of nodes, and off that of priorities.
-    s.allocs.c.priority + 0 <= sa.bindparam("the_priority"),
-)
+# The sum keeps SQLite on the index of nodes, and off that of priorities.
+_IS_OUTRANKED = s.allocs.c.priority + 0 <= sa.bindparam("the_priority")
+_HOLDERS = SELECT_ALLOCS.where(_ON_NODES, s.IS_HOLDING, _IS_OUTRANKED)
 _LOWEST_PRIORITY = sa.select(sa.func.min(s.allocs.c.priority)).where(s.IS_HOLDING)
-_RELEASING = SELECT_ALLOCS.where(
-    among(s.allocs.c.node_key), s.allocs.c.phase == int(Phase.RELEASING)
-)
+_RELEASING = SELECT_ALLOCS.where(_ON_NODES, s.allocs.c.phase == int(Phase.RELEASING))
+_SEQ = attrgetter("seq")
+
+UNPLACED = RowCache[JobKey, bool](lambda view, key: not job_rows(view, key), 8192)
+"""Jobs that are known to have no allocations."""
+ROWS_READ = RowCache[str, AllocRow](lambda view, key: rows_by_id(view, [key])[key], 16_384)
+"""By ID, those that a scheduler read and the applier will want. Any write drops them all."""
 
 
-class AllocReads(View):
-    def never_placed(self, key: JobKey) -> bool:
-        """True only if the memo knows that the job has no allocations."""
-        return (AllocRow, key) in self.memo
+def alloc_rows(view: View, rows: Sequence[Row]) -> list[AllocRow]:
+    """Wrap rows of `SELECT_ALLOCS`, which start with a job version and metrics. Oldest first."""
+    if not rows:
+        return []
+    jobs = view.specs({row[0] for row in rows})
+    metrics = dict(view.link.rows_among(_METRICS, {row[1] for row in rows} - {b""}))
+    return sorted([AllocRow(jobs[row[0]], metrics.get(row[1]), *row) for row in rows], key=_SEQ)
 
-    def job_rows(self, key: JobKey) -> list[AllocRow]:
-        if self.never_placed(key):
-            return []
-        return self.alloc_rows(self.link.rows(_JOB_ALLOCS, namespace=key[0], job_id=key[1]))
 
-    def rows_by_id(self, ids: Collection[str]) -> dict[str, AllocRow]:
-        known: dict[str, AllocRow] = self.memo.get(ROWS_READ, EMPTY)
-        unread = [key for key in ids if key not in known] if known else ids
-        rows = self.alloc_rows(self.link.rows_among(_ALLOCS_BY_ID, unread))
-        if len(unread) < len(ids):
-            rows = sorted([*rows, *(known[k] for k in ids if k in known)], key=attrgetter("seq"))
-        return {row.id: row for row in rows}
+def get_allocation(view: View, alloc_id: str) -> Allocation:
+    """Return the allocation with this ID."""
+    return found(rows_by_id(view, [text(alloc_id)]).get(alloc_id), "allocation", alloc_id).full
 
-    def rows_by_seq(self, seqs: Collection[int]) -> list[AllocRow]:
-        """They are kept until an allocation is next written, as the applier will want them too."""
-        rows = self.alloc_rows(self.link.rows_among(_ALLOCS_BY_SEQ, seqs))
-        if len(known := self.memo.setdefault(ROWS_READ, {})) < LARGEST_MEMO:
-            known.update({row.id: row for row in rows})
-        return rows
 
-    def versions_on(self, node_ids: Collection[str]) -> list[Job]:
-        """Those that hold room on these nodes, by their oldest allocation there."""
-        refs = dict.fromkeys(
-            [ref for _, ref in sorted(self.link.rows_among(_HELD_SPECS, s.node_keys(node_ids)))]
-        )
-        return [*map(self.specs(refs).__getitem__, refs)]
+def list_allocations(
+    view: View, job_id: str | None = None, *, namespace: str = "default", eval_id: str | None = None
+) -> list[Allocation]:
+    """List allocations, oldest first, the terminal ones included."""
+    return [row.full for row in rows_where(view, namespace, job_id=job_id, eval_id=eval_id)]
 
-    def holders(self, node_ids: Collection[str], max_priority: int = 2**31) -> list[AllocRow]:
-        """The allocations whose room on these nodes is booked or releasing."""
-        return self.alloc_rows(
-            self.link.rows_among(_HOLDERS, s.node_keys(node_ids), priority=max_priority)
-        )
 
-    def lowest_priority(self) -> int | None:
-        """Among all the allocations that hold room."""
-        return self.link.value(_LOWEST_PRIORITY)
+def node_allocations(view: View, id_or_name: str) -> list[Allocation]:
+    """List the allocations of every namespace on one node, oldest first."""
+    return [row.full for row in rows_where(view, node_id=get_node(view, id_or_name).id)]
 
-    def releasing(self, node_ids: Collection[str]) -> list[AllocRow]:
-        return self.alloc_rows(self.link.rows_among(_RELEASING, s.node_keys(node_ids)))
+
+def rows_where(view: View, namespace: str = "*", **columns: str | None) -> list[AllocRow]:
+    """List those whose columns have these values. None matches anything."""
+    return alloc_rows(view, view.link.rows(narrowed(SELECT_ALLOCS, s.allocs, namespace, **columns)))
+
+
+def job_rows(view: View, key: JobKey) -> list[AllocRow]:
+    """List a job's allocations, with those of any purged job that had its ID."""
+    if key in UNPLACED.entries(view):
+        return []
+    return alloc_rows(view, view.link.rows(_OF_JOB, namespace=key[0], job_id=key[1]))
+
+
+def rows_by_id(view: View, ids: Collection[str]) -> dict[str, AllocRow]:
+    """Return those of these allocations that exist, oldest first."""
+    cached = ROWS_READ.entries(view)
+    known = {key: row for key in ids if (row := cached.get(key))} if cached else {}
+    unread = [key for key in ids if key not in known]
+    rows = alloc_rows(view, view.link.rows_among(_BY_ID, unread))
+    return {row.id: row for row in sorted([*rows, *known.values()], key=_SEQ)}
+
+
+def rows_by_seq(view: View, seqs: Collection[int]) -> list[AllocRow]:
+    """List allocations by their row numbers, and keep them for the applier."""
+    rows = alloc_rows(view, view.link.rows_among(_BY_SEQ, seqs))
+    ROWS_READ.put(view, {row.id: row for row in rows})
+    return rows
+
+
+def versions_on(view: View, node_ids: Collection[str]) -> list[Job]:
+    """List the job versions that hold room on these nodes, by their oldest allocation there."""
+    rows = sorted(view.link.rows_among(_HELD_SPECS, s.node_keys(node_ids)))
+    refs = dict.fromkeys([ref for _, ref in rows])
+    return [*map(view.specs(refs).__getitem__, refs)]
+
+
+def holders(view: View, node_ids: Collection[str], max_priority: int = 2**31) -> list[AllocRow]:
+    """List the allocations whose room on these nodes is booked or releasing."""
+    keys = s.node_keys(node_ids)
+    return alloc_rows(view, view.link.rows_among(_HOLDERS, keys, priority=max_priority))
+
+
+def releasing(view: View, node_ids: Collection[str]) -> list[AllocRow]:
+    """List the allocations on these nodes that were stopped, and have not confirmed their end."""
+    return alloc_rows(view, view.link.rows_among(_RELEASING, s.node_keys(node_ids)))
+
+
+def lowest_priority(view: View) -> int | None:
+    """Return the lowest priority among all the allocations that hold room."""
+    return view.link.value(_LOWEST_PRIORITY)

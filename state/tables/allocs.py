@@ -1,7 +1,7 @@
-"""Writing allocations, and all that follows from them: use, summaries, claims and openings."""
+"""Writing allocations, and all that follows from them: use, summaries, claims and timers."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Generic, TypeVar
 
 import sqlalchemy as sa
@@ -9,21 +9,21 @@ import sqlalchemy as sa
 from ...structs import AllocatedResources, Allocation, Job, PlacementMetrics
 from ...structs.alloc import Phase
 from ...structs.codec.packing import pack, pack_plain
-from ...structs.resources import UNUSED, Footprint, Usage, usage_from, with_booked
+from ...structs.resources import Footprint, Usage, usage_from, with_booked
 from ...structs.volume import claims_of
 from ..db import schema as s
 from ..db.forms import Row
 from ..db.link import among, matching
-from ..transaction import Transaction
-from .alloc_reads import ROWS_READ
+from ..view import WritableView
+from .alloc_reads import ROWS_READ, UNPLACED
 from .holdings import net_charges, shift_holdings
 from .jobs import save_spec
 from .queued import RUNNING_JOBS, note_jobs, note_outside_event
-from .rows import AllocRow, body_packer, digest, flags_of, pack_queued, pack_usage
+from .rows import AllocRow, body_packer, digest, flags_of, pack_usage
 from .sticky import claim_volumes
 from .summaries import summary_field
 from .timers import cancel_timers, set_timers
-from .waiting import note_openings
+from .waiting import note_capacity_events
 
 T = TypeVar("T")
 _Olds = Sequence[AllocRow | None]
@@ -71,7 +71,7 @@ class _Once(Generic[T]):
 
 
 def shifted(usage: Usage, footprint: Footprint, phase: int, times: int) -> Usage:
-    """A node's use with an allocation in some phase added, or with `times` -1, taken away."""
+    """Return a node's use with an allocation in a phase added, or with `times` -1, taken away."""
     if phase == _BOOKED and times == 1:
         return with_booked(usage, footprint)
     if phase == _BOOKED:
@@ -81,22 +81,8 @@ def shifted(usage: Usage, footprint: Footprint, phase: int, times: int) -> Usage
     return usage
 
 
-def usage_after(
-    usage: Mapping[str, Usage], allocs: Iterable[Allocation], before: Mapping[str, AllocRow]
-) -> dict[str, Usage]:
-    """The use of each node that these allocations are on, once they replace their stored rows."""
-    after: dict[str, Usage] = {}
-    for alloc in allocs:
-        if old := before.get(alloc.id):
-            use = after.get(old.node_id) or usage.get(old.node_id, UNUSED)
-            after[old.node_id] = shifted(use, old.footprint, old.phase, -1)
-        use = after.get(alloc.node_id) or usage.get(alloc.node_id, UNUSED)
-        after[alloc.node_id] = shifted(use, alloc.resources.footprint, alloc.phase, 1)
-    return after
-
-
 def save_allocs(
-    tx: Transaction,
+    tx: WritableView,
     allocs: Sequence[Allocation],
     before: Mapping[str, AllocRow],
     usage: Mapping[str, Usage] | None = None,
@@ -118,8 +104,8 @@ def save_allocs(
     jobs = _tally(tx, allocs, olds)
     if any(group.volumes for job in jobs for group in job.groups):
         _save_claims(tx, allocs, before)
-    if tenants := {(*job.key, job.queue) for job in jobs if job.queue}:
-        note_jobs(tx, RUNNING_JOBS, sorted(tenants))
+    if queued := {(*job.key, job.queue) for job in jobs if job.queue}:
+        note_jobs(tx, RUNNING_JOBS, sorted(queued))
         shift_holdings(tx, net_charges(allocs, replaced))
     if any(job.max_runtime for job in jobs):
         _keep_deadlines(tx, allocs, olds)
@@ -128,22 +114,22 @@ def save_allocs(
     return jobs
 
 
-def _note_easing(tx: Transaction, allocs: Sequence[Allocation], olds: _Olds) -> None:
+def _note_easing(tx: WritableView, allocs: Sequence[Allocation], olds: _Olds) -> None:
     eased, by_itself = set(), False
     for new, old in zip(allocs, olds, strict=True):
         if old is None:
             continue
-        # Another version may be an easier victim, which is an opening to those who may preempt.
+        # Another version may be an easier victim, which matters to those who may preempt.
         if new.phase > old.phase or new.job.job_modify_index != old.job.job_modify_index:
             eased.add(old.node_id)
             by_itself |= new.desired_status == "run" and new.ended and not old.terminal
     if by_itself:
         note_outside_event(tx)
-    note_openings(tx, eased, node_changed=False)
+    note_capacity_events(tx, eased, node_changed=False)
 
 
-def _keep_deadlines(tx: Transaction, allocs: Sequence[Allocation], olds: _Olds) -> None:
-    """One is set only for a new version, since a jump of the clock may have moved it."""
+def _keep_deadlines(tx: WritableView, allocs: Sequence[Allocation], olds: _Olds) -> None:
+    """Time maximum runtimes. Only a new version resets one, as a clock jump may have moved it."""
     due, over = {}, []
     for alloc, old in zip(allocs, olds, strict=True):
         if (longest := alloc.job.max_runtime) and not (alloc.terminal or alloc.overran):
@@ -156,7 +142,7 @@ def _keep_deadlines(tx: Transaction, allocs: Sequence[Allocation], olds: _Olds) 
     cancel_timers(tx, MAX_RUNTIME, over)
 
 
-def delete_allocs(tx: Transaction, rows: Sequence[AllocRow]) -> None:
+def delete_allocs(tx: WritableView, rows: Sequence[AllocRow]) -> None:
     """Forget allocations that hold nothing. Their jobs' summaries go on counting them."""
     assert all(row.phase == Phase.GONE for row in rows)
     tx.log("allocation", {row.id: row.modify_index for row in rows}, deleted=True)
@@ -170,13 +156,13 @@ def delete_allocs(tx: Transaction, rows: Sequence[AllocRow]) -> None:
         tx.tallies[row.job.key].collected[key] += 1
 
 
-def _keep_past(tx: Transaction, seqs: Sequence[int], written_by: int) -> None:
-    """It comes before any row is changed or deleted."""
-    tx.memo.pop(ROWS_READ, None)
+def _keep_past(tx: WritableView, seqs: Sequence[int], written_by: int) -> None:
+    """Copy rows for the change log, before they are changed or deleted."""
+    ROWS_READ.entries(tx).clear()
     tx.link.rows_among(_KEEP_PAST, seqs, index=tx.index, written_by=written_by)
 
 
-def _save_metrics(tx: Transaction, metrics: PlacementMetrics | None) -> bytes:
+def _save_metrics(tx: WritableView, metrics: PlacementMetrics | None) -> bytes:
     if metrics is None:
         return b""
     body = pack(metrics)
@@ -185,7 +171,7 @@ def _save_metrics(tx: Transaction, metrics: PlacementMetrics | None) -> bytes:
     return ref
 
 
-def _save_rows(tx: Transaction, allocs: Sequence[Allocation], olds: _Olds) -> None:
+def _save_rows(tx: WritableView, allocs: Sequence[Allocation], olds: _Olds) -> None:
     make_row, pack_body, index, now = _row_maker(tx), body_packer(), tx.index, tx.time
     for start in range(0, len(allocs), _BATCH):
         new, rewritten, restated = [], [], []
@@ -213,11 +199,11 @@ def _save_rows(tx: Transaction, allocs: Sequence[Allocation], olds: _Olds) -> No
         tx.link.write_tuples(*_RESTATE, restated)
 
 
-def _row_maker(tx: Transaction) -> Callable[[Allocation, Row], Row]:
-    """A function that gives the columns from `namespace` to `charge`."""
+def _row_maker(tx: WritableView) -> Callable[[Allocation, Row], Row]:
+    """Make a function that gives the columns from `namespace` to `charge`."""
     spec = _Once[Job](lambda job: save_spec(tx, job))
     metrics = _Once[PlacementMetrics | None](lambda each: _save_metrics(tx, each))
-    resources, queued, unqueued = _Once(pack), _Once(pack_queued), bytearray()
+    resources, uncharged = _Once(pack), bytearray()
     charge = _Once[AllocatedResources](lambda each: pack_plain(each.charge))
 
     def make_row(alloc: Allocation, state: Row) -> Row:
@@ -226,32 +212,36 @@ def _row_maker(tx: Transaction) -> Callable[[Allocation, Row], Row]:
             *(job.namespace, job.id, alloc.group, alloc.name),
             *(alloc.node_id, s.node_key(alloc.node_id), alloc.eval_id),
             *(job.priority, *state, spec(job), metrics(alloc.metrics)),
-            *((queued(given), charge(given)) if job.queue else (resources(given), unqueued)),
+            *(resources(given), charge(given) if job.queue else uncharged),
         )
 
     return make_row
 
 
 def _changed_usage(
-    tx: Transaction, allocs: Sequence[Allocation], before: Mapping[str, AllocRow]
+    tx: WritableView, allocs: Sequence[Allocation], before: Mapping[str, AllocRow]
 ) -> dict[str, Usage]:
     usage = tx.usage_of({each.node_id for each in (*allocs, *before.values())})
-    after = usage_after(usage, allocs, before)
-    return {node_id: use for node_id, use in after.items() if use != usage.get(node_id, UNUSED)}
+    after = dict(usage)
+    for alloc in allocs:
+        if old := before.get(alloc.id):
+            after[old.node_id] = shifted(after[old.node_id], old.footprint, old.phase, -1)
+        use = after[alloc.node_id]
+        after[alloc.node_id] = shifted(use, alloc.resources.footprint, alloc.phase, 1)
+    return {node_id: use for node_id, use in after.items() if use != usage[node_id]}
 
 
-def _save_usage(tx: Transaction, usage: Mapping[str, Usage]) -> None:
+def _save_usage(tx: WritableView, usage: Mapping[str, Usage]) -> None:
     if usage:
         index, packed = tx.index, _Once(pack_usage)
-        tx.link.write_tuples(
-            *_SAVE_USAGE, [(key, index, packed(use)) for key, use in usage.items()]
-        )
+        rows = [(key, index, packed(use)) for key, use in usage.items()]
+        tx.link.write_tuples(*_SAVE_USAGE, rows)
         tx.known_usage.update(usage)
         tx.head["usage_index"] = index
 
 
 def _save_claims(
-    tx: Transaction, allocs: Sequence[Allocation], before: Mapping[str, AllocRow]
+    tx: WritableView, allocs: Sequence[Allocation], before: Mapping[str, AllocRow]
 ) -> None:
     tx.link.rows_among(_DROP_CLAIMS, [alloc.id for alloc in allocs if alloc.id in before])
     claims = []
@@ -263,8 +253,8 @@ def _save_claims(
     claim_volumes(tx, (each for each in allocs if each.id not in before))
 
 
-def _tally(tx: Transaction, allocs: Sequence[Allocation], olds: _Olds) -> Collection[Job]:
-    """Return the versions that they run, or ran."""
+def _tally(tx: WritableView, allocs: Sequence[Allocation], olds: _Olds) -> Collection[Job]:
+    """Count the changes for their jobs' summaries, and return the versions that they run or ran."""
     jobs: dict[int, Job] = {}
     changes: defaultdict[tuple[int, str, str], int] = defaultdict(int)
     live = set()
@@ -278,11 +268,11 @@ def _tally(tx: Transaction, allocs: Sequence[Allocation], olds: _Olds) -> Collec
         else:
             jobs[own := id(old.job)] = old.job
             changes[own, old.group, old.client_status] -= 1
-    running = {jobs[each].key for each in live}
+    running, unplaced = {jobs[each].key for each in live}, UNPLACED.entries(tx)
     for (job_id, group, status), change in changes.items():
         job = jobs[job_id]
         tally = tx.tallies[key := job.key]
-        tx.memo.pop((AllocRow, key), None)
+        unplaced.pop(key, None)
         tally.counts[job.create_index, group, summary_field(status)] += change
         tally.live = key in running or None
     return jobs.values()

@@ -11,6 +11,8 @@ _LONGEST_REST = timedelta(hours=1)
 
 
 class Backoff(NamedTuple):
+    """How long a queued job must refrain from evicting, and from borrowing."""
+
     has_evicted: bool = False
     """Since it was last evicted itself."""
     strikes: int = 0
@@ -35,13 +37,16 @@ class Backoff(NamedTuple):
         if not self.has_evicted:
             return self
         until = now + min(_FIRST_BACKOFF * 2 ** min(self.strikes, 16), _LONGEST_BACKOFF)
-        return Backoff(False, self.strikes + 1, index, until, *self[4:])
+        strikes = self.strikes + 1
+        return self._replace(
+            has_evicted=False, strikes=strikes, barred_index=index, barred_until=until
+        )
 
     def reclaimed(self, started: datetime, now: datetime) -> "Backoff":
         times = self.reclaims + 1 if now - started < _SHORT_RUN else 1
-        # Jobs whose rests end in the same minute can share a line.
+        # Jobs whose rests end in the same minute can share an equivalence class.
         until = (now + _LONGEST_REST).replace(second=0, microsecond=0) if times > 1 else None
-        return Backoff(*self[:4], times, until)
+        return self._replace(reclaims=times, rests_until=until)
 
 
 _NONE = Backoff()

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -13,10 +13,7 @@ from ...structs.frozen import by_identity
 from ...structs.settings import ALL_POOLS, MOST_SHAPES, is_for_gpus
 from ..db import schema as s
 from ..db.link import matching
-from ..snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from ..transaction import Transaction
+from ..view import RowCache, View, WritableView
 
 Demand = Counter[tuple[str, bytes]]
 """Tasks by pool and shape. A shape is a packed `TypicalTask`."""
@@ -39,7 +36,7 @@ _DROP_TYPICAL = sa.delete(s.typical).where(matching(s.typical, "pool"))
 
 @by_identity
 def shapes_of(group: TaskGroup) -> Sequence[bytes]:
-    """One for each ask for GPUs, with an equal part of the group's CPU and memory."""
+    """Return a shape for each ask for GPUs, with an equal part of the group's CPU and memory."""
     wants = tuple([task.resources for task in group.tasks])
     return _shapes(wants) if any(each.devices for each in wants) else ()
 
@@ -56,6 +53,7 @@ def _shapes(wants: Sequence[Resources]) -> Sequence[bytes]:
 
 @cached(4 * MOST_SHAPES)
 def task_of(shape: bytes) -> TypicalTask:
+    """Decode a shape."""
     return unpack(shape, TypicalTask)
 
 
@@ -64,7 +62,7 @@ def _wanting(counts: Mapping[str, int] | None) -> int:
 
 
 def demand_of(job: Job, summary: Mapping[str, Mapping[str, int]]) -> bytes:
-    """What a job's live and waiting allocations add, in the form that its row keeps."""
+    """Encode what a job's live and waiting allocations add to the demand, for its row."""
     entries = [
         (job.node_pool, shape, tasks)
         for group in job.groups
@@ -75,14 +73,15 @@ def demand_of(job: Job, summary: Mapping[str, Mapping[str, int]]) -> bytes:
 
 
 def unpack_demand(body: bytes) -> Demand:
+    """Decode a job's column `demand`."""
     counts: Demand = Counter()
     for pool, shape, tasks in unpack_plain(body) if body else ():
         counts[pool, shape] += tasks
     return counts
 
 
-def shift_demand(tx: "Transaction", shifts: Mapping[tuple[bytes, bytes], int]) -> None:
-    """`shifts` counts the jobs whose parts went from one value to another."""
+def shift_demand(tx: WritableView, shifts: Mapping[tuple[bytes, bytes], int]) -> None:
+    """Update the demand. `shifts` counts the jobs whose parts went from one value to another."""
     changes: Demand = Counter()
     arrived: Counter[str] = Counter()
     for (before, after), jobs in shifts.items():
@@ -98,7 +97,7 @@ def shift_demand(tx: "Transaction", shifts: Mapping[tuple[bytes, bytes], int]) -
 
 
 class Typical(NamedTuple):
-    """A pool's commonest shapes are noted only now and then, so that scores can be kept."""
+    """A pool's commonest shapes. They are noted only at intervals, so that scores can be kept."""
 
     tasks: int = 0
     arrived: int = 0
@@ -110,37 +109,38 @@ class Typical(NamedTuple):
         return arrived > 0 and (tasks <= _ALWAYS_FRESH or 2 * arrived > tasks)
 
 
-def typical(view: Snapshot) -> Mapping[str, Typical]:
-    """By pool."""
-    return view.recall("typical", _read_typical, view)
+_BY_POOL = RowCache[None, Mapping[str, Typical]](
+    lambda view, _: {pool: Typical(*rest) for pool, *rest in view.link.rows(_TYPICAL)}
+)
 
 
-def _read_typical(view: Snapshot) -> Mapping[str, Typical]:
-    return {row[0]: Typical(*row[1:]) for row in view.link.rows(_TYPICAL)}
+def typical(view: View) -> Mapping[str, Typical]:
+    """Return the typical tasks of each pool that has any."""
+    return _BY_POOL.get(view, None)
 
 
-def _note_typical(tx: "Transaction", pool: str, change: int, arrived: int) -> None:
+def _note_typical(tx: WritableView, pool: str, change: int, arrived: int) -> None:
     others = dict(typical(tx))
     own = others.pop(pool, Typical())
     own = Typical(own.tasks + change, own.arrived + arrived, own.shapes)
     if own.tasks <= 0:
         tx.link.run(_DROP_TYPICAL, pool=pool)
-        tx.memo["typical"] = others
+        _BY_POOL.put(tx, {None: others})
         return
     if own.outdated_by(0) or (change and own.tasks <= _ALWAYS_FRESH):
         commonest = tx.link.rows(_COMMONEST, pool=pool, limit=MOST_SHAPES)
         own = Typical(own.tasks, 0, pack_plain(commonest))
     tx.link.write_tuples(*_SAVE_TYPICAL, [(pool, *own)])
-    tx.memo["typical"] = others | {pool: own}
+    _BY_POOL.put(tx, {None: others | {pool: own}})
 
 
-def rivals(view: Snapshot, pool: str) -> list[Typical]:
-    """Of the tasks that compete for a pool's nodes: its own, and those that may use any pool."""
+def rivals(view: View, pool: str) -> list[Typical]:
+    """List the typical tasks that compete for a pool's nodes: its own, and those of any pool."""
     return [own for name, own in typical(view).items() if pool == name or ALL_POOLS in (pool, name)]
 
 
 def commonest_shapes(noted: Iterable[bytes]) -> dict[bytes, int]:
-    """From the `shapes` of some pools."""
+    """Add up the `shapes` of some pools, and keep the commonest."""
     counts: Counter[bytes] = Counter()
     for shapes in noted:
         counts.update(dict(unpack_plain(shapes)))

@@ -1,20 +1,51 @@
-"""Writing deployments."""
+"""Deployments, and the timers for their progress deadlines."""
 
 import attrs
+import sqlalchemy as sa
 
 from ...structs import Deployment, DeploymentStatus, Job
 from ...structs.codec.packing import pack
 from ...structs.deployment import running_description
 from ..db import schema as s
-from ..transaction import Transaction
+from ..db.link import matching
+from ..view import View, WritableView
+from .queries import first, found, narrowed, text, values
 from .timers import cancel_timers, set_timers
 
 TIMER = "deployment"
+_BODIES = sa.select(s.deployments.c.body)
+_ONE = _BODIES.where(matching(s.deployments, "id"))
+_OF_JOB = _BODIES.where(matching(s.deployments, "namespace", "job_id"))
+_LATEST = _OF_JOB.order_by(s.deployments.c.seq.desc()).limit(1)
 _SAVE = s.upsert(s.deployments)
 
 
-def save_deployment(tx: Transaction, deployment: Deployment) -> Deployment:
-    """A running one has a timer for its next progress deadline."""
+def find_deployment(view: View, deployment_id: str) -> Deployment | None:
+    """Return the deployment with this ID, or None."""
+    return first(view, _ONE, Deployment, id=deployment_id)
+
+
+def get_deployment(view: View, deployment_id: str) -> Deployment:
+    """Return the deployment with this ID."""
+    return found(find_deployment(view, text(deployment_id)), "deployment", deployment_id)
+
+
+def list_deployments(
+    view: View, job_id: str | None = None, *, namespace: str = "default"
+) -> list[Deployment]:
+    """List deployments, oldest first."""
+    query = narrowed(_BODIES, s.deployments, namespace, job_id=job_id)
+    return values(view, query.order_by(s.deployments.c.seq), Deployment)
+
+
+def latest_deployment(view: View, job: Job) -> Deployment | None:
+    """Return a job's latest deployment, if any; never that of a purged job with the same ID."""
+    latest = first(view, _LATEST, Deployment, namespace=job.namespace, job_id=job.id)
+    return latest if latest and latest.job_create_index == job.create_index else None
+
+
+def save_deployment(tx: WritableView, deployment: Deployment) -> Deployment:
+    """Store a deployment, with a timer for its next progress deadline while it runs."""
     running = deployment.status is DeploymentStatus.RUNNING
     stored = attrs.evolve(
         deployment,
@@ -34,7 +65,7 @@ def save_deployment(tx: Transaction, deployment: Deployment) -> Deployment:
     return stored
 
 
-def _set_timer(tx: Transaction, deployment: Deployment) -> None:
+def _set_timer(tx: WritableView, deployment: Deployment) -> None:
     coming = [by for each in deployment.groups.values() if (by := each.require_progress_by)]
     if coming and deployment.status is DeploymentStatus.RUNNING:
         set_timers(tx, TIMER, {deployment.id: min(coming)})
@@ -42,9 +73,9 @@ def _set_timer(tx: Transaction, deployment: Deployment) -> None:
         cancel_timers(tx, TIMER, [deployment.id])
 
 
-def cancel_deployment(tx: Transaction, job: Job, *, stopped: bool) -> None:
-    """`job` is the version that is being replaced or purged."""
-    deployment = None if job.type.finishes else tx.latest_deployment(job)
+def cancel_deployment(tx: WritableView, job: Job, *, stopped: bool) -> None:
+    """Cancel the active deployment of a version that is being replaced or purged."""
+    deployment = None if job.type.finishes else latest_deployment(tx, job)
     if deployment and deployment.active:
         why = "because job is stopped" if stopped else "due to newer version of job"
         ending = {"status": DeploymentStatus.CANCELLED, "status_description": f"Cancelled {why}"}

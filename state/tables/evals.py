@@ -1,8 +1,7 @@
-"""Writing evaluations, and finding those whose time has come."""
+"""Evaluations: reading and writing them, and finding those whose time has come."""
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -10,23 +9,87 @@ from ...structs import EvalStatus, Evaluation
 from ...structs.codec.packing import pack, unpack
 from ...structs.frozen import amended
 from ..db import schema as s
-from ..snapshot import Snapshot
-from ..transaction import Transaction
+from ..db.forms import Row
+from ..db.link import among, matching
+from ..view import RowCache, View, WritableView
+from .alloc_reads import JobKey
+from .queries import first, found, narrowed, rows_of_jobs, text, values
 from .queued import PENDING_JOBS, note_jobs
 from .waiting import save_waits
 
 _MOST_KEPT = 8
-_SAVE = s.upsert(s.evals), tuple(s.evals.c.keys()[1:])
+IS_OPEN = sa.or_(s.evals.c.status == "pending", s.evals.c.status == "blocked")
+_ALL = sa.select(s.evals.c.body).order_by(s.evals.c.seq)
+_ONE = _ALL.where(matching(s.evals, "id"))
+_OPEN = _ALL.where(matching(s.evals, "namespace", "job_id"), IS_OPEN)
+_OPEN_AMONG = sa.select(s.evals.c.seq, s.evals.c.body).where(
+    matching(s.evals, "namespace"), among(s.evals.c.job_id), IS_OPEN
+)
 _DUE = (
-    sa.select(*(s.evals.c[name] for name in ("namespace", "job_id", "id", "body")))
+    sa.select(*s.evals.c["namespace", "job_id", "id", "body"])
     .where(s.evals.c.due_at <= sa.bindparam("the_now"))
     .order_by(s.evals.c.priority.desc(), s.evals.c.seq)
     .limit(sa.bindparam("the_limit"))
 )
 _NEXT_DUE = sa.select(sa.func.min(s.evals.c.due_at)).where(s.evals.c.due_at.is_not(None))
+_SAVE = s.upsert(s.evals), tuple(s.evals.c.keys()[1:])
 
 
-def save_evals(tx: Transaction, evaluations: Iterable[Evaluation]) -> list[Evaluation]:
+def _read_open(view: View, key: JobKey) -> tuple[Evaluation, ...]:
+    return tuple(values(view, _OPEN, Evaluation, namespace=key[0], job_id=key[1]))
+
+
+OPEN_EVALS = RowCache(_read_open, 8192)
+
+
+def read_open_ahead(view: View, keys: Iterable[JobKey]) -> None:
+    """Cache the open evaluations of these jobs, in a few queries."""
+    known = OPEN_EVALS.entries(view)
+    opened: dict[JobKey, tuple[Evaluation, ...]] = {key: () for key in keys if key not in known}
+    for _, body in sorted(rows_of_jobs(view, _OPEN_AMONG, opened)):
+        evaluation = unpack(body, Evaluation)
+        opened[evaluation.job_key] += (evaluation,)
+    OPEN_EVALS.put(view, opened)
+
+
+def find_evaluation(view: View, eval_id: str) -> Evaluation | None:
+    """Return the evaluation with this ID, or None."""
+    return first(view, _ONE, Evaluation, id=eval_id)
+
+
+def get_evaluation(view: View, eval_id: str) -> Evaluation:
+    """Return the evaluation with this ID."""
+    return found(find_evaluation(view, text(eval_id)), "evaluation", eval_id)
+
+
+def list_evaluations(
+    view: View,
+    job_id: str | None = None,
+    *,
+    namespace: str = "default",
+    status: EvalStatus | str | None = None,
+) -> list[Evaluation]:
+    """List evaluations, oldest first."""
+    query = narrowed(_ALL, s.evals, namespace, job_id=job_id, status=status and EvalStatus(status))
+    return values(view, query, Evaluation)
+
+
+def due_evals(view: View, now: datetime, limit: int) -> list[Evaluation]:
+    """List the evaluations whose time has come: highest priority first, then oldest."""
+    due, cached = [], OPEN_EVALS.entries(view)
+    for namespace, job_id, eval_id, body in view.link.rows(_DUE, now=s.to_column(now), limit=limit):
+        known = [each for each in cached.get((namespace, job_id), ()) if each.id == eval_id]
+        due.append(known[0] if known else unpack(body, Evaluation))
+    return due
+
+
+def next_eval_due(view: View) -> datetime | None:
+    """Return when the first evaluation outside any queue is due."""
+    return view.link.time(_NEXT_DUE)
+
+
+def save_evals(tx: WritableView, evaluations: Iterable[Evaluation]) -> list[Evaluation]:
+    """Store evaluations and what the blocked ones wait for, and return them with their indexes."""
     stored = [
         amended(
             each,
@@ -39,7 +102,7 @@ def save_evals(tx: Transaction, evaluations: Iterable[Evaluation]) -> list[Evalu
         for each in evaluations
     ]
     rows = [_row(each, tx.time) for each in stored]
-    tx.log("evaluation", {row[0]: row[-1] for row in rows})
+    tx.log("evaluation", {eval_id: body for eval_id, *_, body in rows})
     tx.link.write_tuples(*_SAVE, rows)
     if unqueued := [each for each in stored if not each.queue]:
         save_waits(tx, unqueued, [each.id for each in unqueued if _may_have_waited(tx, each)])
@@ -50,51 +113,34 @@ def save_evals(tx: Transaction, evaluations: Iterable[Evaluation]) -> list[Evalu
     return stored
 
 
-def _may_have_waited(tx: Transaction, evaluation: Evaluation) -> bool:
+def _may_have_waited(tx: WritableView, evaluation: Evaluation) -> bool:
     if evaluation.create_index == tx.index:
         return False
-    known = tx.memo.get((Evaluation, evaluation.job_key))
+    known = OPEN_EVALS.entries(tx).get(evaluation.job_key)
     return known is None or any(each.status is EvalStatus.BLOCKED for each in known)
 
 
-def _update_open(tx: Transaction, saved: Evaluation) -> None:
-    """Keep the memo of a job's open evaluations, where that is quick. Else it is read again."""
-    known = tx.memo.pop(key := (Evaluation, saved.job_key), None)
+def _update_open(tx: WritableView, saved: Evaluation) -> None:
+    """Keep the cache of a job's open evaluations true, where that is quick. Else drop it."""
+    cached = OPEN_EVALS.entries(tx)
+    known = cached.pop(key := saved.job_key, None)
     if known is not None and len(known) < _MOST_KEPT:
         others = tuple([each for each in known if each.id != saved.id])
         if saved.terminal:
-            tx.memo[key] = others
+            cached[key] = others
         elif len(others) < len(known):
-            tx.memo[key] = tuple([saved if each.id == saved.id else each for each in known])
+            cached[key] = tuple([saved if each.id == saved.id else each for each in known])
         elif saved.create_index == tx.index:
-            tx.memo[key] = (*others, saved)
+            cached[key] = (*others, saved)
 
 
-def _row(evaluation: Evaluation, time: int) -> tuple[Any, ...]:
+def _row(evaluation: Evaluation, time: int) -> Row:
     status = str(evaluation.status)
     due_at = 0 if status == "pending" else None
     if evaluation.wait_until and not evaluation.terminal:
         due_at = s.to_column(evaluation.wait_until)
-    in_line = bool(evaluation.queue) and not evaluation.terminal
+    queued = bool(evaluation.queue) and not evaluation.terminal
     return (
         *(evaluation.id, evaluation.namespace, evaluation.job_id, status, evaluation.priority),
-        *(None if in_line else due_at, evaluation.type.finishes, in_line, time, pack(evaluation)),
+        *(None if queued else due_at, evaluation.type.finishes, queued, time, pack(evaluation)),
     )
-
-
-def due_evals(snapshot: Snapshot, now: datetime, limit: int) -> list[Evaluation]:
-    """Highest priority first, then oldest."""
-    due = []
-    for namespace, job_id, eval_id, body in snapshot.link.rows(
-        _DUE, now=s.to_column(now), limit=limit
-    ):
-        known = [
-            e for e in snapshot.memo.get((Evaluation, (namespace, job_id)), ()) if e.id == eval_id
-        ]
-        due.append(known[0] if known else unpack(body, Evaluation))
-    return due
-
-
-def next_eval_due(snapshot: Snapshot) -> datetime | None:
-    due_at = snapshot.link.value(_NEXT_DUE)
-    return None if due_at is None else s.from_column(due_at)

@@ -11,17 +11,14 @@ from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypeVar
 
-import sqlalchemy as sa
-
 from ...structs import StoreError
 from ...structs.clock import Clock, ManualClock
 from ...structs.codec.packing import pack_plain, unpack_plain
 from ..db import schema as s
 from ..db.beacon import Beacon, Sign
-from ..db.link import matching
+from ..db.named_rows import read_named, write_named
 from ..pulse import PAUSE, Pulse
-from ..snapshot import Snapshot
-from ..transaction import Transaction
+from ..view import View, WritableView
 from .capacity import read_config
 from .timers import HEARTBEAT, any_timer
 
@@ -32,12 +29,11 @@ SKEW = timedelta(seconds=5)
 """How far another machine's clock may be ahead. Beyond that, this clock was set back."""
 LONG_WRITE = timedelta(seconds=0.5)
 _MOST_GAPS = 256
-_KEY = {"kind": "gaps", "name": ""}
-_READ = sa.select(s.settings.c.body).where(matching(s.settings, "kind", "name"))
-_SAVE = s.upsert(s.settings)
 
 
 class Gap(NamedTuple):
+    """A span of time in which no heartbeat could be taken."""
+
     start: datetime
     end: datetime
 
@@ -54,7 +50,7 @@ def merged(gaps: Iterable[Gap]) -> list[Gap]:
 
 
 def after_listening(span: timedelta, start: datetime, gaps: Sequence[Gap]) -> datetime:
-    """When `span` will have passed since `start`, not counting the gaps, which must be merged."""
+    """Return when `span` will have passed since `start`, not counting these merged gaps."""
     end = start + span
     for gap in gaps:
         if gap.start >= end:
@@ -64,22 +60,22 @@ def after_listening(span: timedelta, start: datetime, gaps: Sequence[Gap]) -> da
     return end
 
 
-def stored_gaps(snapshot: Snapshot) -> list[Gap]:
-    body = snapshot.link.value(_READ, **_KEY)
+def _stored_gaps(view: View) -> list[Gap]:
+    body = read_named(view.link, "gaps").get("")
     return [Gap(*map(s.from_column, each)) for each in unpack_plain(body)] if body else []
 
 
-def past_gaps(snapshot: Snapshot, now: datetime, more: Iterable[Gap] = ()) -> list[Gap]:
+def past_gaps(view: View, now: datetime, more: Iterable[Gap] = ()) -> list[Gap]:
     """Merge the stored gaps with `more`, without those from before the clock was set back."""
-    return merged(gap for gap in [*stored_gaps(snapshot), *more] if gap.end <= now + SKEW)
+    return merged(gap for gap in [*_stored_gaps(view), *more] if gap.end <= now + SKEW)
 
 
-def add_gaps(tx: Transaction, gaps: Iterable[Gap], now: datetime) -> None:
+def add_gaps(tx: WritableView, gaps: Iterable[Gap], now: datetime) -> None:
     """Store these too, if any node may be waited for. All of them then end by `now`."""
     if any_timer(tx, HEARTBEAT) or read_config(tx).arrays:
-        past = (Gap(a, min(b, now)) for a, b in [*stored_gaps(tx), *gaps] if a < now)
+        past = (Gap(a, min(b, now)) for a, b in [*_stored_gaps(tx), *gaps] if a < now)
         body = pack_plain([[*map(s.to_column, each)] for each in merged(past)])
-        tx.link.write(_SAVE, [_KEY | {"body": body}])
+        write_named(tx.link, "gaps", {"": body})
 
 
 class Gaps:
@@ -110,7 +106,7 @@ class Gaps:
         self.beacon.put_out()
 
     def light_beacon(self) -> None:
-        """From now on, let other processes see when this one is paused."""
+        """Let other processes see when this one is paused."""
         if self.is_real and not self.beacon.is_lit:
             self.beacon.light(self._sign())
 
@@ -123,9 +119,9 @@ class Gaps:
         self._pulse.feel()  # so that no pause before `now` is left out
         return Sign(now, *self._shown)
 
-    def of_others(self, snapshot: Snapshot) -> list[Gap]:
-        """The pauses that others' beacons show. One that goes on is taken to last a little more."""
-        now, signs = self._clock.now(), self.beacon.others(snapshot.link) if self.is_real else []
+    def of_others(self, view: View) -> list[Gap]:
+        """List the pauses that others' beacons show. One that goes on lasts a little more."""
+        now, signs = self._clock.now(), self.beacon.others(view.link) if self.is_real else []
         paused = [each.running_at for each in signs if now - each.running_at > PAUSE]
         over = [Gap(each.paused_from, each.paused_until) for each in signs]
         return [*over, *(Gap(since, now + PAUSE) for since in paused)]
@@ -158,15 +154,14 @@ class Gaps:
         """Also time the present write's wait for the lock, whose holder may not have committed."""
         self._held_since = self._asked or self._held_since
 
-    def store(self, tx: Transaction) -> None:
+    def store(self, tx: WritableView) -> None:
         """Add what has been noted to a transaction that is about to commit."""
         if gaps := self.unstored(writing=True):
-            with tx.joined():
-                add_gaps(tx, gaps, self._clock.now())
+            add_gaps(tx, gaps, self._clock.now())
             self._in_commit = gaps
 
     def unstored(self, *, writing: bool) -> list[Gap]:
-        """What has been noted and not yet committed. If `writing`, also the present write."""
+        """List what is noted and not yet committed; if `writing`, also the present write."""
         self._pulse.feel()
         if not writing:
             return self._unstored
@@ -174,14 +169,13 @@ class Gaps:
         return [*self._unstored, *self._of_this_write(), *failing]
 
     def known(self, *, writing: bool) -> list[Gap]:
-        """Those, and the pauses that this process keeps to itself."""
+        """List those, and the pauses that this process keeps to itself."""
         return [*self.unstored(writing=writing), *self._private]
 
     def _of_this_write(self) -> list[Gap]:
-        since = self._held_since
-        return (
-            [Gap(since, now)] if since and (now := self._clock.now()) - since > LONG_WRITE else []
-        )
+        if (since := self._held_since) and (now := self._clock.now()) - since > LONG_WRITE:
+            return [Gap(since, now)]
+        return []
 
     def _note_pause(self, length: timedelta) -> None:
         pause = Gap((now := self._clock.now()) - length, now)

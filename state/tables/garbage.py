@@ -8,14 +8,15 @@ import sqlalchemy as sa
 
 from ...structs import Deployment, Node
 from ...structs.alloc import Phase
-from ...structs.codec.packing import unpack
 from ..db import schema as s
 from ..db.link import among, matching
-from ..snapshot import IS_OPEN, Snapshot
-from ..transaction import Transaction
+from ..view import View, WritableView
 from .alloc_reads import JobKey
 from .capacity import volume_nodes
+from .evals import IS_OPEN
+from .jobs import update_row
 from .log_size import IN_USE, last_index_by
+from .queries import values
 
 _IS_ENDED = s.deployments.c.status.not_in(["running", "paused"])
 _HELD_NODES = sa.select(s.allocs.c.node_id).where(among(s.allocs.c.node_key), s.IS_HOLDING)
@@ -37,19 +38,15 @@ def _eval_is_old(before: datetime, batch_before: datetime) -> sa.ColumnElement[b
 
 
 def _alloc_may_go(before: datetime, batch_before: datetime) -> sa.ColumnElement[bool]:
-    """Batch work stays for as long as its version is the present one."""
+    """Select old allocations. Batch work stays for as long as its version is the present one."""
     is_batch = sa.exists().where(s.evals.c.id == s.allocs.c.eval_id, s.evals.c.batch)
-    is_present = sa.exists().where(
-        s.jobs.c.namespace == s.allocs.c.namespace,
-        s.jobs.c.id == s.allocs.c.job_id,
-        s.jobs.c.spec == s.allocs.c.spec,
-    )
+    is_present = sa.exists().where(s.of_job(s.allocs), s.jobs.c.spec == s.allocs.c.spec)
     aged = sa.case((is_batch, _older(s.allocs, batch_before) & ~is_present), else_=sa.true())
     return (s.allocs.c.phase != int(Phase.BOOKED)) & _older(s.allocs, before) & aged
 
 
 def _deployment_may_go(before: datetime) -> sa.ColumnElement[bool]:
-    """A running job's latest one is left until something else of the job is old."""
+    """Select old deployments. A running job's latest waits until something else of it is old."""
     later = s.deployments.alias()
     is_superseded = sa.exists().where(
         _same_job(later, s.deployments), later.c.seq > s.deployments.c.seq
@@ -61,9 +58,9 @@ def _deployment_may_go(before: datetime) -> sa.ColumnElement[bool]:
 
 
 def jobs_with_old_parts(
-    snapshot: Snapshot, before: datetime, batch_before: datetime, dead_before: datetime
+    view: View, before: datetime, batch_before: datetime, dead_before: datetime
 ) -> list[JobKey]:
-    """The jobs, purged ones included, of which anything may be old enough to go.
+    """List the jobs, purged ones included, of which anything may be old enough to go.
 
     Each is then read under the write lock, so those that are old but at rest must not be listed.
     """
@@ -78,20 +75,22 @@ def jobs_with_old_parts(
         owners(s.deployments, _deployment_may_go(before)),
         dead.where(_older(s.jobs, dead_before)),
     )
-    return sorted((namespace, job_id) for namespace, job_id in snapshot.link.rows(query))
+    return sorted((namespace, job_id) for namespace, job_id in view.link.rows(query))
 
 
-def is_idle_since(snapshot: Snapshot, key: JobKey, time: datetime) -> bool:
+def is_idle_since(view: View, key: JobKey, time: datetime) -> bool:
     """Whether a job and all its evaluations have stayed as they are since a time."""
     recent = sa.exists().where(matching(s.evals, "namespace", "job_id"), ~_older(s.evals, time))
     query = sa.select(s.jobs.c.id).where(
         matching(s.jobs, "namespace", "id"), _older(s.jobs, time), ~recent
     )
-    return bool(snapshot.link.rows(query, namespace=key[0], id=key[1], job_id=key[1]))
+    return bool(view.link.rows(query, namespace=key[0], id=key[1], job_id=key[1]))
 
 
-def delete_old_evals(tx: Transaction, key: JobKey, before: datetime, batch_before: datetime) -> int:
-    """Those that have ended, and have no allocation left."""
+def delete_old_evals(
+    tx: WritableView, key: JobKey, before: datetime, batch_before: datetime
+) -> int:
+    """Delete a job's old evaluations that have ended and have no allocation left; count them."""
     query = sa.select(s.evals.c.id, s.evals.c.body).where(
         matching(s.evals, "namespace", "job_id"),
         _eval_is_old(before, batch_before),
@@ -99,43 +98,42 @@ def delete_old_evals(tx: Transaction, key: JobKey, before: datetime, batch_befor
     )
     old = _delete(tx, s.evals, "evaluation", tx.link.rows(query, namespace=key[0], job_id=key[1]))
     if old:
-        remember = sa.update(s.jobs).where(matching(s.jobs, "namespace", "id"))
-        tx.link.run(remember.values(evaluated=True), namespace=key[0], id=key[1])
-        tx.forget_job(key)
+        update_row(tx, key, evaluated=True)
     return old
 
 
-def old_deployments(snapshot: Snapshot, key: JobKey, before: datetime) -> list[Deployment]:
+def old_deployments(view: View, key: JobKey, before: datetime) -> list[Deployment]:
+    """List a job's deployments that ended by a time."""
     query = sa.select(s.deployments.c.body).where(
         matching(s.deployments, "namespace", "job_id"), _IS_ENDED, _older(s.deployments, before)
     )
-    bodies = snapshot.link.column(query, namespace=key[0], job_id=key[1])
-    return [unpack(body, Deployment) for body in bodies]
+    return values(view, query, Deployment, namespace=key[0], job_id=key[1])
 
 
-def delete_deployments(tx: Transaction, ids: Sequence[str]) -> int:
+def delete_deployments(tx: WritableView, ids: Sequence[str]) -> int:
+    """Delete deployments, and count them."""
     query = sa.select(s.deployments.c.id, s.deployments.c.body).where(among(s.deployments.c.id))
     return _delete(tx, s.deployments, "deployment", tx.link.rows_among(query, ids))
 
 
-def _delete(tx: Transaction, table: sa.Table, kind: str, rows: Sequence[Any]) -> int:
+def _delete(tx: WritableView, table: sa.Table, kind: str, rows: Sequence[Any]) -> int:
     bodies = dict(rows)
     tx.log(kind, bodies, deleted=True)
     tx.link.rows_among(sa.delete(table).where(among(table.c.id)), bodies)
     return len(bodies)
 
 
-def abandoned_nodes(snapshot: Snapshot, before: datetime) -> list[Node]:
-    """Down since a time, and with no allocation that holds room and no volume with data."""
+def abandoned_nodes(view: View, before: datetime) -> list[Node]:
+    """List the nodes down since a time that hold no room and have no volume with data."""
     query = sa.select(s.nodes.c.body).where(s.nodes.c.status == "down", _older(s.nodes, before))
-    nodes = [unpack(body, Node) for body in snapshot.link.column(query)]
-    with_data = volume_nodes(snapshot) if nodes else {}
+    nodes = values(view, query, Node)
+    with_data = volume_nodes(view) if nodes else {}
     nodes = [node for node in nodes if node.id not in with_data]
-    held = set(snapshot.link.rows_among(_HELD_NODES, s.node_keys(node.id for node in nodes)))
+    held = set(view.link.rows_among(_HELD_NODES, s.node_keys(node.id for node in nodes)))
     return [node for node in nodes if (node.id,) not in held]
 
 
-def trim_log(tx: Transaction, before: datetime, at_least: int = 0) -> None:
+def trim_log(tx: WritableView, before: datetime, at_least: int = 0) -> None:
     """Drop the changes up to a time or an index, and all that only they still needed."""
     at, upto = s.changes.c.op_index, max(last_index_by(tx, before), at_least)
     if not tx.link.value(sa.select(sa.exists().where(at <= upto))):

@@ -1,4 +1,4 @@
-"""What each leaf queue's live allocations hold, so that no pass has to add them up."""
+"""What each leaf queue's live allocations hold, so that no scheduling cycle has to add them up."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -10,8 +10,7 @@ from ...structs.codec.packing import pack_plain, unpack_plain
 from ...structs.resources import NO_CHARGE, Charge
 from ..db import schema as s
 from ..db.link import matching
-from ..snapshot import Snapshot
-from ..transaction import Transaction
+from ..view import RowCache, View, WritableView
 from .rows import AllocRow
 
 _ALL = sa.select(s.holdings)
@@ -21,6 +20,8 @@ _NO_USE = (0.0, 0.0, 0.0)
 
 
 class Holding(NamedTuple):
+    """What a leaf queue holds, and has used of late."""
+
     held: Charge = NO_CHARGE
     firm: Charge = NO_CHARGE
     """The part of it that is not preemptible."""
@@ -36,11 +37,7 @@ class Holding(NamedTuple):
         return Holding(self.held, self.firm, used, time, self.grown)
 
 
-def holdings(view: Snapshot) -> Mapping[str, Holding]:
-    return view.recall(Holding, _read, view)
-
-
-def _read(view: Snapshot) -> Mapping[str, Holding]:
+def _read(view: View, _: None) -> Mapping[str, Holding]:
     plain = ((queue, unpack_plain(body)) for queue, body in view.link.rows(_ALL))
     return {
         queue: Holding(Charge(*held), Charge(*firm), tuple(used), *times)
@@ -48,10 +45,18 @@ def _read(view: Snapshot) -> Mapping[str, Holding]:
     }
 
 
+_BY_QUEUE = RowCache(_read)
+
+
+def holdings(view: View) -> Mapping[str, Holding]:
+    """Return what each leaf queue holds."""
+    return _BY_QUEUE.get(view, None)
+
+
 def net_charges(
     added: Iterable[Allocation | AllocRow], removed: Iterable[AllocRow] = ()
 ) -> dict[tuple[str, bool], Charge]:
-    """By queue, and by whether the work is not preemptible. Terminal allocations hold nothing."""
+    """Add up live allocations' charges by queue, and by whether they are non-preemptible."""
     net: dict[tuple[str, bool], Charge] = {}
     for allocs, sign in ((added, 1), (removed, -1)):
         for each in allocs:
@@ -61,7 +66,8 @@ def net_charges(
     return net
 
 
-def shift_holdings(tx: Transaction, net: Mapping[tuple[str, bool], Charge]) -> None:
+def shift_holdings(tx: WritableView, net: Mapping[tuple[str, bool], Charge]) -> None:
+    """Add the result of `net_charges` to what the queues hold."""
     changed: dict[str, Holding] = {}
     for (queue, firm), charge in net.items():
         if any(charge):
@@ -74,19 +80,20 @@ def shift_holdings(tx: Transaction, net: Mapping[tuple[str, bool], Charge]) -> N
     _save(tx, changed)
 
 
-def take_use(tx: Transaction) -> dict[str, tuple[float, ...]]:
-    """Each leaf's resource-seconds since the last call."""
+def take_use(tx: WritableView) -> dict[str, tuple[float, ...]]:
+    """Return each leaf's resource-seconds since the last call."""
     current = {queue: own.at(tx.time) for queue, own in holdings(tx).items()}
     _save(tx, {queue: own._replace(used=_NO_USE) for queue, own in current.items()})
     return {queue: own.used for queue, own in current.items() if any(own.used)}
 
 
-def drop_holding(tx: Transaction, queue: str) -> None:
+def drop_holding(tx: WritableView, queue: str) -> None:
+    """Forget a queue that is deleted."""
     tx.link.run(_DELETE, queue=queue)
-    tx.memo.pop(Holding, None)
+    _BY_QUEUE.entries(tx).clear()
 
 
-def _save(tx: Transaction, changed: Mapping[str, Holding]) -> None:
+def _save(tx: WritableView, changed: Mapping[str, Holding]) -> None:
     if changed:
-        tx.memo[Holding] = {**holdings(tx), **changed}
+        _BY_QUEUE.put(tx, {None: {**holdings(tx), **changed}})
         tx.link.write_tuples(*_SAVE, [(queue, pack_plain(own)) for queue, own in changed.items()])

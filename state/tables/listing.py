@@ -2,21 +2,30 @@
 
 from collections import Counter
 from collections.abc import Generator, Mapping
-from typing import Any, NamedTuple
+from functools import partial
+from operator import ge, le
+from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
 from ...structs import Deployment, Evaluation, GroupSummary, Job
-from ...structs.caches import cached
 from ...structs.codec.packing import unpack, unpack_plain
-from ...structs.frozen import FrozenDict
 from ..db import schema as s
-from ..snapshot import IS_OPEN, SELECT_JOBS, Snapshot, narrowed
-from ..view import SELECT_ALLOCS
-from .alloc_reads import JobKey
+from ..view import View
+from .alloc_reads import SELECT_ALLOCS, JobKey, alloc_rows, rows_by_id
+from .evals import IS_OPEN
+from .jobs import SELECT_JOBS, jobs_from, unpack_summary
+from .queries import narrowed
 from .rows import AllocRow
 
+T = TypeVar("T")
 _PIECE = 500
+_WITH_IDS = dict(node=s.nodes, allocation=s.allocs, evaluation=s.evals, deployment=s.deployments)  # noqa: C408
+_KIND, _KEYS = s.changes.c["kind", "keys"]
+_IS_LATER = s.changes.c.op_index > sa.bindparam("the_since")
+_TOUCHED = sa.select(_KIND, sa.case((_KIND == "node_allocations", _KEYS))).where(_IS_LATER)
+_ALLOCS_WRITTEN = sa.select(_KEYS).where(_KIND == "allocation", _IS_LATER)
+_ANY_OPEN = sa.select(sa.exists().where(IS_OPEN))
 
 
 class Window(NamedTuple):
@@ -32,25 +41,18 @@ def _starting(column: sa.Column[str], prefix: str) -> list[sa.ColumnElement[bool
 
 
 def jobs(
-    snapshot: Snapshot, window: Window, start: JobKey | None
+    view: View, window: Window, start: JobKey | None
 ) -> Generator[tuple[Job, Mapping[str, GroupSummary]], None, None]:
-    """By namespace and ID, each with its summary."""
+    """Yield jobs by namespace and ID, each with its summary."""
     key = s.jobs.c.namespace, s.jobs.c.id
     query = narrowed(SELECT_JOBS.add_columns(s.jobs.c.summary), s.jobs, window.namespace)
     query = query.where(*_starting(s.jobs.c.id, window.prefix))
     if start:
-        query = query.where(
-            sa.tuple_(*key) <= start if window.reverse else sa.tuple_(*key) >= start
-        )
+        query = query.where((le if window.reverse else ge)(sa.tuple_(*key), start))
     order = [each.desc() if window.reverse else each for each in key]
-    for rows in snapshot.link.pieces(query.order_by(*order), _PIECE):
-        for job, row in zip(snapshot.jobs_from(rows), rows, strict=True):
-            yield job, _summary(row[-1])
-
-
-@cached(256)
-def _summary(packed: bytes) -> Mapping[str, GroupSummary]:
-    return FrozenDict({name: GroupSummary(**n) for name, n in unpack_plain(packed).items()})
+    for rows in view.link.pieces(query.order_by(*order), _PIECE):
+        for job, row in zip(jobs_from(view, rows), rows, strict=True):
+            yield job, unpack_summary(row[-1])
 
 
 def _by_age(
@@ -63,84 +65,74 @@ def _by_age(
         query = query.where(table.c.namespace + "" == window.namespace)
     query = narrowed(query, table, "*", **equal).where(*_starting(table.c.id, window.prefix))
     if start is not None:
-        query = query.where(table.c.seq <= start if window.reverse else table.c.seq >= start)
+        query = query.where((le if window.reverse else ge)(table.c.seq, start))
     return query.order_by(table.c.seq.desc() if window.reverse else table.c.seq)
 
 
 def allocations(
-    snapshot: Snapshot, window: Window, start: int | None, **equal: str | None
+    view: View, window: Window, start: int | None, **equal: str | None
 ) -> Generator[tuple[int, AllocRow], None, None]:
-    """Oldest first, each with the position from which a later page can `start`."""
-    for rows in snapshot.link.pieces(
-        _by_age(SELECT_ALLOCS, s.allocs, window, start, **equal), _PIECE
-    ):
-        wrapped = snapshot.alloc_rows(rows)
+    """Yield allocations, oldest first, each with the position from which a page can `start`."""
+    query = _by_age(SELECT_ALLOCS, s.allocs, window, start, **equal)
+    for rows in view.link.pieces(query, _PIECE):
+        wrapped = alloc_rows(view, rows)
         yield from ((row.seq, row) for row in (reversed(wrapped) if window.reverse else wrapped))
 
 
-def evaluations(
-    snapshot: Snapshot, window: Window, start: int | None, **equal: str | None
-) -> Generator[tuple[int, Evaluation], None, None]:
-    query = _by_age(sa.select(s.evals.c.seq, s.evals.c.body), s.evals, window, start, **equal)
-    for rows in snapshot.link.pieces(query, _PIECE):
-        yield from ((seq, unpack(body, Evaluation)) for seq, body in rows)
-
-
-def deployments(
-    snapshot: Snapshot, window: Window, start: int | None, **equal: str | None
-) -> Generator[tuple[int, Deployment], None, None]:
-    table = s.deployments
+def _values(
+    table: sa.Table, kind: type[T], view: View, window: Window, start: int | None, **equal: Any
+) -> Generator[tuple[int, T], None, None]:
     query = _by_age(sa.select(table.c.seq, table.c.body), table, window, start, **equal)
-    for rows in snapshot.link.pieces(query, _PIECE):
-        yield from ((seq, unpack(body, Deployment)) for seq, body in rows)
+    for rows in view.link.pieces(query, _PIECE):
+        yield from ((seq, unpack(body, kind)) for seq, body in rows)
 
 
-def last_alloc_change(snapshot: Snapshot, namespace: str = "*", **equal: str | None) -> int:
-    """An index after which none of these allocations was written or deleted. It never falls."""
+evaluations = partial(_values, s.evals, Evaluation)
+deployments = partial(_values, s.deployments, Deployment)
+
+
+def ids_starting(view: View, kind: str, prefix: str, limit: int = 20) -> list[str]:
+    """List the IDs with a prefix, of a `node`, `allocation`, `evaluation` or `deployment`."""
+    column = _WITH_IDS[kind].c.id
+    query = sa.select(column).where(*_starting(column, prefix))
+    return view.link.column(query.order_by(column).limit(limit))
+
+
+def last_alloc_change(view: View, namespace: str = "*", **equal: str | None) -> int:
+    """Return an index after which none of these was written or deleted. It never falls."""
     query = narrowed(sa.select(sa.func.max(s.allocs.c.modify_index)), s.allocs, namespace, **equal)
-    return max(snapshot.link.value(query) or 0, snapshot.head["collected_index"])
+    return max(view.link.value(query) or 0, view.head["collected_index"])
 
 
-def counts(snapshot: Snapshot, table: sa.Table, column: str = "status") -> dict[str, int]:
-    """How many rows have each value."""
+def counts(view: View, table: sa.Table, column: str = "status") -> dict[str, int]:
+    """Count the rows that have each value."""
     query = sa.select(table.c[column], sa.func.count()).group_by(table.c[column])
-    return dict(snapshot.link.rows(query))
+    return dict(view.link.rows(query))
 
 
-_CHANGE = s.changes.c
-_TOUCHED = sa.select(
-    _CHANGE.kind, sa.case((_CHANGE.kind == "node_allocations", _CHANGE["keys"]))
-).where(_CHANGE.op_index > sa.bindparam("the_since"))
-
-
-def touched(snapshot: Snapshot, since: int) -> set[tuple[str, str]]:
-    """The kinds that changed after an index, each with "", and `node_allocations` by node too."""
+def touched(view: View, since: int) -> set[tuple[str, str]]:
+    """Return the kinds changed after an index, each with "", and `node_allocations` by node too."""
     found = set()
-    for kind, packed in snapshot.link.rows(_TOUCHED, since=since):
+    for kind, packed in view.link.rows(_TOUCHED, since=since):
         found.update((kind, key) for key in ["", *(unpack_plain(packed) if packed else ())])
     return found
 
 
-def summary_totals(snapshot: Snapshot) -> Counter[str]:
-    """The summaries of all jobs added up, which spares reading every allocation."""
+def summary_totals(view: View) -> Counter[str]:
+    """Add up the summaries of all jobs, which spares reading every allocation."""
     totals = Counter[str]()
-    for summary in snapshot.link.column(sa.select(s.jobs.c.summary)):
+    for summary in view.link.column(sa.select(s.jobs.c.summary)):
         for counts in unpack_plain(summary).values():
             totals.update(counts)
     return totals
 
 
-_ALLOCS_WRITTEN = sa.select(s.changes.c["keys"]).where(
-    s.changes.c.kind == "allocation", s.changes.c.op_index > sa.bindparam("the_since")
-)
-_ANY_OPEN = sa.select(sa.exists().where(IS_OPEN))
+def allocs_written_after(view: View, since: int) -> list[AllocRow]:
+    """List the allocations written after an index, in their present state, oldest first."""
+    logged = view.link.column(_ALLOCS_WRITTEN, since=since)
+    return [*rows_by_id(view, {key for keys in logged for key in unpack_plain(keys)}).values()]
 
 
-def allocs_written_after(snapshot: Snapshot, since: int) -> list[AllocRow]:
-    """As they are now, oldest first."""
-    logged = snapshot.link.column(_ALLOCS_WRITTEN, since=since)
-    return [*snapshot.rows_by_id({key for keys in logged for key in unpack_plain(keys)}).values()]
-
-
-def any_open_evaluation(snapshot: Snapshot) -> bool:
-    return bool(snapshot.link.value(_ANY_OPEN))
+def any_open_evaluation(view: View) -> bool:
+    """Whether any evaluation is pending or blocked."""
+    return bool(view.link.value(_ANY_OPEN))

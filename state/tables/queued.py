@@ -1,4 +1,4 @@
-"""What passes keep in the store: when one is due, and which jobs changed since the last."""
+"""Queued jobs: when a scheduling cycle is due for them, and which have changed since the last."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -10,11 +10,11 @@ from ...structs.alloc import Phase
 from ...structs.codec.packing import unpack_plain
 from ..db import schema as s
 from ..db.link import among, matching
-from ..snapshot import Snapshot
-from ..transaction import Transaction
-from ..view import SELECT_ALLOCS
-from .alloc_reads import JobKey
+from ..view import View, WritableView
+from .alloc_reads import SELECT_ALLOCS, JobKey, alloc_rows
+from .queries import rows_of_jobs
 from .rows import AllocRow
+from .settings import list_reservations
 
 PENDING_JOBS, RUNNING_JOBS = "line", "tenants"
 """Kinds in the change log: the queued jobs whose evaluations, or allocations, were written.
@@ -22,8 +22,8 @@ PENDING_JOBS, RUNNING_JOBS = "line", "tenants"
 A key of the second has the queue too, after the namespace and the ID.
 """
 
-_IN_LINE = sa.select(s.evals.c.namespace, s.evals.c.job_id).where(s.IS_IN_LINE)
-_ANY_IN_LINE = sa.select(sa.exists().where(s.IS_IN_LINE))
+_QUEUED = sa.select(s.evals.c.namespace, s.evals.c.job_id).where(s.IS_IN_LINE)
+_ANY_QUEUED = sa.select(sa.exists().where(s.IS_IN_LINE))
 _CHANGED = sa.select(s.changes.c["keys"]).where(
     matching(s.changes, "kind"), s.changes.c.op_index > sa.bindparam("the_since")
 )
@@ -32,51 +32,54 @@ _ALL_LIVE = _LIVE.where(s.IS_HOLDING, sa.func.length(s.allocs.c.charge) > 0)
 _LIVE_OF = _LIVE.where(matching(s.allocs, "namespace"), among(s.allocs.c.job_id))
 
 
-def note_jobs(tx: Transaction, kind: str, keys: Collection[tuple[str, ...]]) -> None:
+def note_jobs(tx: WritableView, kind: str, keys: Collection[tuple[str, ...]]) -> None:
+    """Log that these queued jobs have changed, so that a cycle looks at them."""
     if keys:
         tx.log(kind, dict.fromkeys(keys))
         tx.head["queue_index"] = tx.index
 
 
-def note_outside_event(tx: Transaction) -> None:
-    """Something that no pass caused. It lets a job that backs off evict again."""
+def note_outside_event(tx: WritableView) -> None:
+    """Note a change that no cycle caused. It lets a job that backs off evict again."""
     tx.head["outside_index"] = tx.index
 
 
-def last_outside_event(view: Snapshot) -> int:
+def last_outside_event(view: View) -> int:
+    """Return the index of the last change that no cycle caused."""
     return max(view.head["outside_index"], view.head["nodes_index"])
 
 
-def queues_due(view: Snapshot) -> datetime | None:
-    """A time long past, if something has changed since the last pass."""
+def queues_due(view: View) -> datetime | None:
+    """Return when a cycle is due: a time long past, if anything has changed since the last."""
     head = view.head
     if not head["queue_index"]:
         return None
     changed = max(head["queue_index"], head["opening_index"], last_outside_event(view))
     if changed > head["passed_index"]:
-        if view.link.value(_ANY_IN_LINE) or view.reservations():
+        if view.link.value(_ANY_QUEUED) or list_reservations(view):
             return s.from_column(0)
         return None
     return s.from_column(head["pass_at"]) if head["pass_at"] else None
 
 
-def mark_queues_served(tx: Transaction, index: int, again_at: datetime | None) -> None:
+def mark_queues_served(tx: WritableView, index: int, again_at: datetime | None) -> None:
     """Record that nothing could be done at an index, and would not be before a time."""
     tx.head["passed_index"] = index
     tx.head["pass_at"] = s.to_column(again_at) if again_at else 0
 
 
-def changed_jobs(view: Snapshot, kind: str, since: int) -> set[Any]:
+def changed_jobs(view: View, kind: str, since: int) -> set[Any]:
+    """Return the keys that were logged under one of the two kinds after an index."""
     packed = view.link.column(_CHANGED, kind=kind, since=since)
     return {tuple(key) for keys in packed for key in unpack_plain(keys)}
 
 
-def pending_jobs(view: Snapshot) -> set[JobKey]:
-    """The queued jobs that have an open evaluation."""
-    return set(view.link.rows(_IN_LINE))
+def pending_jobs(view: View) -> set[JobKey]:
+    """Return the queued jobs that have an open evaluation."""
+    return set(view.link.rows(_QUEUED))
 
 
-def live_rows(view: Snapshot, keys: Collection[JobKey] | None) -> list[AllocRow]:
-    """The allocations that queues are charged for: of these jobs, or with None, of all."""
-    rows = view.link.rows(_ALL_LIVE) if keys is None else view.rows_of_jobs(_LIVE_OF, keys)
-    return [row for row in view.alloc_rows(rows) if row.job.queue]
+def live_rows(view: View, keys: Collection[JobKey] | None) -> list[AllocRow]:
+    """List the allocations that queues are charged for: of these jobs, or with None, of all."""
+    rows = view.link.rows(_ALL_LIVE) if keys is None else rows_of_jobs(view, _LIVE_OF, keys)
+    return [row for row in alloc_rows(view, rows) if row.job.queue]

@@ -4,15 +4,15 @@ from ...structs import Job
 from ...structs.errors import Fault
 from ...structs.syntax.cron import next_launch
 from ...structs.warning import warn
-from ..transaction import Transaction
+from ..view import WritableView
 from .alloc_reads import JobKey
 from .timers import Timer, cancel_timers, set_timers
 
 TIMER = "periodic"
 
 
-def schedule(tx: Transaction, job: Job) -> None:
-    """Set it from now. A job that is parameterized too launches nothing until it is dispatched."""
+def schedule(tx: WritableView, job: Job) -> None:
+    """Set the timer for a job's next launch. A parameterized one has none until dispatched."""
     launches = job.periodic and not (job.stop or job.parameterized)
     if launches and job.periodic and (due := next_launch(job.periodic, tx.now)):
         set_timers(tx, TIMER, {"/".join(job.key): due})
@@ -22,12 +22,13 @@ def schedule(tx: Transaction, job: Job) -> None:
         warn(f'job "{job.id}"', [Fault("periodic", "will never launch: all its times have passed")])
 
 
-def unschedule(tx: Transaction, job: Job) -> None:
+def unschedule(tx: WritableView, job: Job) -> None:
+    """Cancel a job's next launch."""
     if job.periodic:
         cancel_timers(tx, TIMER, ["/".join(job.key)])
 
 
 def job_of(timer: Timer) -> JobKey:
-    """A namespace's name holds no slash."""
+    """Return the job that a timer launches. A namespace's name holds no slash."""
     namespace, _, job_id = timer.key.partition("/")
     return namespace, job_id

@@ -1,53 +1,152 @@
-"""Writing namespaces, pools, queues, topologies, reservations and the configuration."""
+"""Namespaces, pools, queues, topologies, reservations and the scheduler's configuration."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import attrs
-import sqlalchemy as sa
 
-from ...structs import Namespace, NodePool, Queue, Reservation, Topology
-from ...structs.codec.packing import pack
+from ...structs import Namespace, NodePool, NotFound, Queue, Reservation, SchedulerConfig, Topology
+from ...structs.codec.packing import pack, unpack
 from ...structs.queue_tree import QueueTree
-from ..db import schema as s
-from ..db.link import matching
-from ..snapshot import SETTING_KINDS, S
-from ..transaction import Transaction
-from .queued import note_outside_event
-from .waiting import EVERYWHERE, note_openings
+from ...structs.settings import ALL_POOLS
+from ...structs.validation.faults import brief, suggest
+from ..db.named_rows import read_named, write_named
+from ..view import RowCache, View, WritableView
+from .queries import text
+from .waiting import EVERYWHERE, note_capacity_events
 
-_SAVE = s.upsert(s.settings)
+S = TypeVar("S", Namespace, NodePool, SchedulerConfig, Queue, Topology, Reservation)
+
+SETTING_KINDS: dict[type, str] = {
+    Namespace: "namespace",
+    NodePool: "node_pool",
+    SchedulerConfig: "scheduler_config",
+    Queue: "queue",
+    Topology: "topology",
+    Reservation: "reservation",
+}
+BUILT_IN: dict[type, dict[str, Any]] = {
+    Namespace: {"default": Namespace(name="default", description="For jobs that name none")},
+    NodePool: {
+        ALL_POOLS: NodePool(name=ALL_POOLS, description="For jobs that may use every node"),
+        "default": NodePool(name="default", description="For nodes and jobs that name none"),
+    },
+    SchedulerConfig: {"": SchedulerConfig()},
+}
 
 
-def save_setting(tx: Transaction, value: S) -> S:
-    kind, name = SETTING_KINDS[type(value)], getattr(value, "name", "")
-    current = tx.find_setting(type(value), name)
+def _read(view: View, kind: type, names: list[str] | None = None) -> Mapping[str, Any]:
+    bodies = read_named(view.link, SETTING_KINDS[kind], names)
+    stored = {name: unpack(body, kind) for name, body in bodies.items()}
+    return dict(sorted((BUILT_IN.get(kind, {}) | stored).items()))
+
+
+def _read_one(view: View, key: tuple[type, str]) -> Any:
+    kind, name = key
+    return _read(view, kind, [name]).get(name)
+
+
+_BY_NAME, _BY_KIND = RowCache(_read_one, 4096), RowCache(_read, 16)
+_QUEUE_TREE = RowCache[None, QueueTree](lambda view, _: QueueTree(named(view, Queue)))
+
+
+def find_setting(view: View, kind: type[S], name: str) -> S | None:
+    """Return the setting of a kind that has this name, or None."""
+    return _BY_NAME.get(view, (kind, name))
+
+
+def named(view: View, kind: type[S]) -> Mapping[str, S]:
+    """Return all the settings of a kind, in order of name."""
+    return _BY_KIND.get(view, kind)
+
+
+def _get(view: View, kind: type[S], name: str) -> S:
+    if setting := find_setting(view, kind, text(name)):
+        return setting
+    noun = SETTING_KINDS[kind].replace("_", " ")
+    raise NotFound(f'there is no {noun} "{brief(name)}"{suggest(name, named(view, kind))}')
+
+
+def get_namespace(view: View, name: str) -> Namespace:
+    """Return the namespace of this name."""
+    return _get(view, Namespace, name)
+
+
+def list_namespaces(view: View) -> list[Namespace]:
+    """List the namespaces by name."""
+    return [*named(view, Namespace).values()]
+
+
+def get_node_pool(view: View, name: str) -> NodePool:
+    """Return the node pool of this name."""
+    return _get(view, NodePool, name)
+
+
+def list_node_pools(view: View) -> list[NodePool]:
+    """List the node pools by name."""
+    return [*named(view, NodePool).values()]
+
+
+def get_queue(view: View, name: str) -> Queue:
+    """Return the queue of this name."""
+    return _get(view, Queue, name)
+
+
+def list_queues(view: View) -> list[Queue]:
+    """List the queues by name."""
+    return [*named(view, Queue).values()]
+
+
+def queue_tree(view: View) -> QueueTree:
+    """Return the queues with their parents and children."""
+    return _QUEUE_TREE.get(view, None)
+
+
+def get_topology(view: View, name: str) -> Topology:
+    """Return the topology of this name."""
+    return _get(view, Topology, name)
+
+
+def list_topologies(view: View) -> list[Topology]:
+    """List the topologies by name."""
+    return [*named(view, Topology).values()]
+
+
+def list_reservations(view: View) -> list[Reservation]:
+    """List the reservations that hold nodes for waiting jobs."""
+    return [*named(view, Reservation).values()]
+
+
+def scheduler_config(view: View) -> SchedulerConfig:
+    """Return the scheduler's configuration."""
+    return _BY_NAME.get(view, (SchedulerConfig, ""))
+
+
+def save_setting(tx: WritableView, value: S) -> S:
+    """Store a setting in place of any of its name, and return it with its indexes."""
+    current = find_setting(tx, type(value), getattr(value, "name", ""))
     created = (current and current.create_index) or tx.index
     value = attrs.evolve(value, create_index=created, modify_index=tx.index)
-    tx.log(kind, {name: pack(value)})
-    _note_changed(tx, type(value), name)
-    tx.link.write(_SAVE, [{"kind": kind, "name": name, "body": pack(value)}])
-    if kind in ("scheduler_config", "topology", "queue"):
-        note_openings(tx, [EVERYWHERE], node_changed=True)
+    _write(tx, value, deleted=False)
+    if isinstance(value, SchedulerConfig | Topology | Queue):
+        note_capacity_events(tx, [EVERYWHERE], node_changed=True)
     return value
 
 
-def _note_changed(tx: Transaction, kind: type, name: str) -> None:
-    tx.memo.pop((kind, name), None)
-    tx.memo.pop(kind, None)
-    if kind is Queue:
-        tx.memo.pop(QueueTree, None)
-    if kind is Reservation:
-        tx.head["queue_index"] = tx.index
-    else:
-        note_outside_event(tx)
-
-
 def delete_setting(
-    tx: Transaction, value: Namespace | NodePool | Queue | Topology | Reservation
+    tx: WritableView, value: Namespace | NodePool | Queue | Topology | Reservation
 ) -> None:
-    kind = SETTING_KINDS[type(value)]
-    tx.log(kind, {value.name: pack(value)}, deleted=True)
-    _note_changed(tx, type(value), value.name)
-    tx.link.run(
-        sa.delete(s.settings).where(matching(s.settings, "kind", "name")),
-        kind=kind,
-        name=value.name,
-    )
+    """Delete a stored setting."""
+    _write(tx, value, deleted=True)
+
+
+def _write(tx: WritableView, value: object, *, deleted: bool) -> None:
+    kind, name, body = type(value), getattr(value, "name", ""), pack(value)
+    tx.log(SETTING_KINDS[kind], {name: body}, deleted=deleted)
+    write_named(tx.link, SETTING_KINDS[kind], {name: None if deleted else body})
+    _BY_NAME.entries(tx).pop((kind, name), None)
+    _BY_KIND.entries(tx).pop(kind, None)
+    if kind is Queue:
+        _QUEUE_TREE.entries(tx).clear()
+    # Only a scheduling cycle makes reservations, so they are no outside events.
+    tx.head["queue_index" if kind is Reservation else "outside_index"] = tx.index

@@ -13,9 +13,10 @@ from ...structs import Allocation
 from ...structs.volume import sticky_sources
 from ..db import schema as s
 from ..db.link import matching
-from ..snapshot import Snapshot
-from ..transaction import Transaction
-from .alloc_reads import JobKey
+from ..view import View, WritableView
+from .alloc_reads import JobKey, job_rows
+from .jobs import find_job
+from .volumes import list_host_volumes
 
 _TABLE = s.sticky_claims
 _OF_SOURCE = sa.select(_TABLE.c.task_group, _TABLE.c.node_id).where(
@@ -26,7 +27,7 @@ _DROP = sa.delete(_TABLE).where(matching(_TABLE, "namespace", "job_id", "task_gr
 _ADD = s.upsert(_TABLE)
 
 
-def claim_volumes(tx: Transaction, placed: Iterable[Allocation]) -> None:
+def claim_volumes(tx: WritableView, placed: Iterable[Allocation]) -> None:
     """Record the sticky volumes of new allocations, in place of any that their indexes had."""
     rows = [
         {"namespace": each.namespace, "job_id": each.job_id, "source": source}
@@ -38,9 +39,9 @@ def claim_volumes(tx: Transaction, placed: Iterable[Allocation]) -> None:
     tx.link.write(_ADD, rows)
 
 
-def sticky_nodes(view: Snapshot, key: JobKey, group: str, source: str) -> dict[int, str]:
+def sticky_nodes(view: View, key: JobKey, group: str, source: str) -> dict[int, str]:
     """By index, the ID of the node that has its volume. A volume that is gone binds nobody."""
-    registered = {each.node_id for each in view.host_volumes(namespace=key[0], name=source)}
+    registered = {each.node_id for each in list_host_volumes(view, namespace=key[0], name=source)}
     claimed, unnumbered = {}, set()
     for owner, node_id in view.link.rows(
         _OF_SOURCE, namespace=key[0], job_id=key[1], source=source
@@ -56,20 +57,20 @@ def sticky_nodes(view: Snapshot, key: JobKey, group: str, source: str) -> dict[i
     return _numbered(view, key, group, claimed, unnumbered) if unnumbered else claimed
 
 
-def claims_in_force(view: Snapshot) -> Iterator[tuple[str, str]]:
+def claims_in_force(view: View) -> Iterator[tuple[str, str]]:
     """The node's ID and the volume of each claim that its job's present version still makes."""
     for namespace, job_id, owner, source, node_id in view.link.rows(_ALL):
-        job = view.find_job((namespace, job_id))
+        job = find_job(view, (namespace, job_id))
         groups = owner, owner.rpartition("[")[0]
         if job and any(source in sticky_sources(job, group) for group in groups):
             yield node_id, source
 
 
 def _numbered(
-    view: Snapshot, key: JobKey, group: str, claimed: Mapping[int, str], node_ids: set[str]
+    view: View, key: JobKey, group: str, claimed: Mapping[int, str], node_ids: set[str]
 ) -> dict[int, str]:
     """Give each node to the indexes that last ran there, or else to the lowest that has none."""
-    rows = (row for row in view.job_rows(key) if row.group == group and row.node_id in node_ids)
+    rows = (row for row in job_rows(view, key) if row.group == group and row.node_id in node_ids)
     nodes = {row.index: row.node_id for row in rows} | dict(claimed)
     free = (index for index in count() if index not in nodes)
     return nodes | dict(zip(free, sorted(node_ids.difference(nodes.values())), strict=False))

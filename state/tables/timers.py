@@ -8,10 +8,9 @@ import sqlalchemy as sa
 
 from ..db import schema as s
 from ..db.link import among, matching
-from ..snapshot import Snapshot
-from ..transaction import Transaction
+from ..view import View, WritableView
 
-_SET = s.upsert(s.timers)
+_SET = s.upsert(s.timers), ("kind", "key", "due_at")
 _CANCEL = sa.delete(s.timers).where(matching(s.timers, "kind"), among(s.timers.c.key))
 _DUE = (
     sa.select(s.timers)
@@ -35,22 +34,24 @@ AT_ONCE = s.from_column(0)
 
 
 class Timer(NamedTuple):
+    """Something that is due at a time. Its kind says what the key names."""
+
     kind: str
     key: str
     due: datetime
 
 
-def set_timers(tx: Transaction, kind: str, due: Mapping[str, datetime]) -> None:
-    tx.link.write(
-        _SET, [{"kind": kind, "key": key, "due_at": s.to_column(at)} for key, at in due.items()]
-    )
+def set_timers(tx: WritableView, kind: str, due: Mapping[str, datetime]) -> None:
+    """Set or move timers of one kind, by key."""
+    tx.link.write_tuples(*_SET, [(kind, key, s.to_column(at)) for key, at in due.items()])
 
 
-def cancel_timers(tx: Transaction, kind: str, keys: Collection[str]) -> None:
+def cancel_timers(tx: WritableView, kind: str, keys: Collection[str]) -> None:
+    """Delete timers of one kind."""
     tx.link.rows_among(_CANCEL, keys, kind=kind)
 
 
-def take_timers(tx: Transaction, kind: str, keys: Collection[str], now: datetime) -> list[Timer]:
+def take_timers(tx: WritableView, kind: str, keys: Collection[str], now: datetime) -> list[Timer]:
     """Remove those of these that are still due, and return them earliest first."""
     rows = tx.link.rows_among(_STILL_DUE, keys, kind=kind, now=s.to_column(now))
     cancel_timers(tx, kind, [key for _, key, _ in rows])
@@ -58,33 +59,33 @@ def take_timers(tx: Transaction, kind: str, keys: Collection[str], now: datetime
     return sorted(timers, key=lambda timer: (timer.due, timer.key))
 
 
-def postpone_timers(tx: Transaction, kind: str, until: datetime) -> None:
+def postpone_timers(tx: WritableView, kind: str, until: datetime) -> None:
     """Let none of a kind fire before a time."""
     early = (s.timers.c.kind == kind) & (s.timers.c.due_at < s.to_column(until))
     tx.link.run(sa.update(s.timers).where(early).values(due_at=s.to_column(until)))
 
 
-def due_timers(snapshot: Snapshot, now: datetime, *, heartbeats: bool | None = None) -> list[Timer]:
+def due_timers(view: View, now: datetime, *, heartbeats: bool | None = None) -> list[Timer]:
     """List what is due, earliest first: all of it, only the heartbeats, or only the deadlines."""
-    rows = snapshot.link.rows(_DUE_OF[heartbeats], now=s.to_column(now))
+    rows = view.link.rows(_DUE_OF[heartbeats], now=s.to_column(now))
     return [Timer(kind, key, s.from_column(due_at)) for kind, key, due_at in rows]
 
 
-def next_timer_due(snapshot: Snapshot) -> datetime | None:
-    return _time(snapshot.link.value(_NEXT_DUE))
+def next_timer_due(view: View) -> datetime | None:
+    """Return when the first timer is due."""
+    return view.link.time(_NEXT_DUE)
 
 
-def next_timer_after(snapshot: Snapshot, now: datetime) -> datetime | None:
-    return _time(snapshot.link.value(_NEXT_AFTER, now=s.to_column(now)))
+def next_timer_after(view: View, now: datetime) -> datetime | None:
+    """Return when the first timer is due that is not due yet."""
+    return view.link.time(_NEXT_AFTER, now=s.to_column(now))
 
 
-def first_overdue_deadline(snapshot: Snapshot, now: datetime) -> datetime | None:
-    return _time(snapshot.link.value(_FIRST_DEADLINE, now=s.to_column(now)))
+def first_overdue_deadline(view: View, now: datetime) -> datetime | None:
+    """Return the time of the first overdue timer that is not a heartbeat's."""
+    return view.link.time(_FIRST_DEADLINE, now=s.to_column(now))
 
 
-def any_timer(snapshot: Snapshot, kind: str) -> bool:
-    return snapshot.link.value(_ANY, kind=kind) is not None
-
-
-def _time(due_at: int | None) -> datetime | None:
-    return None if due_at is None else s.from_column(due_at)
+def any_timer(view: View, kind: str) -> bool:
+    """Whether any timer of a kind is set."""
+    return view.link.value(_ANY, kind=kind) is not None

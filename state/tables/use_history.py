@@ -8,8 +8,7 @@ import sqlalchemy as sa
 from ...structs.codec.packing import pack_plain, unpack_plain
 from ..db import schema as s
 from ..db.link import matching
-from ..snapshot import Snapshot
-from ..transaction import Transaction
+from ..view import View, WritableView
 
 Use = Mapping[str, Sequence[float]]
 """By leaf, an amount for each resource."""
@@ -20,7 +19,7 @@ _SAVE = s.upsert(s.use_history)
 
 
 class Span(NamedTuple):
-    """Times are in seconds, and amounts in resource-seconds."""
+    """What was used in one span of time. Times are in seconds, and amounts in resource-seconds."""
 
     start: float
     end: float
@@ -28,21 +27,23 @@ class Span(NamedTuple):
     used: Use
 
 
-def spans_of(view: Snapshot, pool: str) -> list[Span]:
-    """Oldest first."""
+def spans_of(view: View, pool: str) -> list[Span]:
+    """List a pool's spans, oldest first."""
     body = view.link.value(_SPANS, pool=pool)
     return [Span(*each) for each in unpack_plain(body)] if body else []
 
 
-def recent_use(view: Snapshot, pool: str) -> Use:
-    """As parts of the pool's capacity."""
+def recent_use(view: View, pool: str) -> Use:
+    """Return what a pool's leaves have used of late, as parts of its capacity."""
     body = view.link.value(_RECENT, pool=pool)
     return unpack_plain(body) if body else {}
 
 
-def save_history(tx: Transaction, pool: str, spans: Sequence[Span], recent: Use) -> None:
+def save_history(tx: WritableView, pool: str, spans: Sequence[Span], recent: Use) -> None:
+    """Replace a pool's spans, and the recent use that follows from them."""
     tx.link.write(_SAVE, [{"pool": pool, "spans": pack_plain(spans), "recent": pack_plain(recent)}])
 
 
-def clear_history(tx: Transaction) -> None:
+def clear_history(tx: WritableView) -> None:
+    """Forget every pool's history."""
     tx.link.run(sa.delete(s.use_history))

@@ -1,37 +1,91 @@
 """The msgpack form of values, as the store keeps them.
 
 Keys are field names, and a field at its default is left out. So renaming a field or changing a
-default changes the store's format, while adding a field with a default does not.
+default needs a migration, while adding a field with a default does not. An earlier Steppe refuses
+a value that has the new field, since it would ignore that field and then drop it.
 """
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
+from enum import StrEnum
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import attrs
 import cattrs
 import msgpack
 from cattrs.gen import make_dict_unstructure_fn, override
 
+from ..alloc import TaskState
 from ..caches import cached
-from ..errors import Damaged
-from ..frozen import FrozenDict, amended, by_identity, freeze
+from ..errors import Damaged, StoreError, printable
+from ..frozen import FrozenDict, amended, freeze
 from ..job import Job, TaskGroup
 from ..node import Driver, Node
 
 T = TypeVar("T")
 _MICROSECOND = timedelta(microseconds=1)
+_DAMAGED = "a row of the store is damaged; restore the file from a backup"
+_BLANK_JOB = Job(node_pool="default")
+"""A stored job has had its namespace's default pool, and so its pool counts as named."""
 
 converter = cattrs.Converter(
     omit_if_default=True,
+    forbid_extra_keys=True,
     detailed_validation=False,
     unstruct_collection_overrides={Sequence: list, tuple: list, Mapping: dict},
 )
+
+
+def _unknown(what: str, kind: type, name: object) -> StoreError:
+    cause = f'a stored {kind.__name__} has the {what} "{printable(str(name))}"'
+    return StoreError(f"{cause}, which a later Steppe must have written; upgrade Steppe")
+
+
+def _read_member(value: Any, kind: type[StrEnum]) -> StrEnum:
+    try:
+        return kind(value)
+    except ValueError:
+        raise _unknown("value", kind, value) from None
+
+
+@cache
+def _field(kind: type, name: str) -> tuple[Callable[[Any, Any], Any], Any, Any]:
+    if (field := attrs.fields_dict(kind).get(name)) is None:
+        raise _unknown("field", kind, name)
+    return converter.get_structure_hook(field.type), field.type, field.converter
+
+
+def _read_fields(plain: Any, kind: type) -> dict[str, Any]:
+    for name, each in plain.items():
+        read, own_type, convert = _field(kind, name)
+        plain[name] = convert(read(each, own_type)) if convert else read(each, own_type)
+    return plain
+
+
+def _read_job(plain: Any, _: object) -> Job:
+    """Decode only the fields that are stored. The constructor would convert all the others too."""
+    fields = _read_fields(plain, Job)
+    return amended(_BLANK_JOB, **{"name": fields.get("id", ""), **fields})
+
+
+@cached(256)
+def _shared_map(packed: bytes, kind: type) -> Mapping[str, Any]:
+    items = unpack_plain(packed).items()
+    return FrozenDict({name: converter.structure(each, kind) for name, each in items})
+
+
+def _own_class(kind: type) -> type:
+    """Return the class of Steppe's that a value is stored as, without a subclass's own fields."""
+    package = __name__.partition(".")[0]
+    return next((c for c in kind.__mro__ if c.__module__.partition(".")[0] == package), kind)
+
+
 converter.register_unstructure_hook(timedelta, lambda span: span // _MICROSECOND)
 converter.register_structure_hook(timedelta, lambda count, _: count * _MICROSECOND)
 converter.register_structure_hook(datetime, lambda moment, _: moment)
+converter.register_structure_hook(StrEnum, _read_member)
 converter.register_structure_hook_func(
     lambda kind: kind in (Mapping[str, str], Mapping[str, int], Mapping[str, float]),
     lambda plain, _: FrozenDict(plain),
@@ -39,16 +93,16 @@ converter.register_structure_hook_func(
 converter.register_structure_hook_func(
     lambda kind: kind == Mapping[str, Any], lambda plain, _: freeze(plain)
 )
-
-
-# Every node has a few drivers, and nearly all of them are alike.
-_driver = cached(256)(Driver)
+converter.register_structure_hook(Job, _read_job)
+# Most nodes have the same drivers, and allocations that start together the same states.
 converter.register_structure_hook_func(
-    lambda kind: kind == Mapping[str, Driver],
-    lambda plain, _: FrozenDict({name: _driver(**each) for name, each in plain.items()}),
+    lambda kind: kind in (Mapping[str, Driver], Mapping[str, TaskState]),
+    lambda plain, kind: _shared_map(pack_plain(plain), kind.__args__[1]),
 )
-
-
+converter.register_unstructure_hook_factory(
+    lambda kind: isinstance(kind, type) and _own_class(kind) is not kind and attrs.has(kind),
+    lambda kind: converter.get_unstructure_hook(_own_class(kind)),
+)
 # An ID is always kept, even one that follows from the name: deriving it again is slow.
 converter.register_unstructure_hook_factory(
     lambda kind: kind is Node,
@@ -58,51 +112,8 @@ converter.register_unstructure_hook_factory(
 )
 
 
-_plain_group = converter.get_unstructure_hook(TaskGroup)
-# Jobs that are alike share their groups, once they are prepared.
-converter.register_unstructure_hook(TaskGroup, by_identity(_plain_group))
-_group_from = converter.get_structure_hook(TaskGroup)
-_LARGEST_SHARED = 16_384
-
-
-@cached(1024)
-def _shared_group(packed: bytes) -> TaskGroup:
-    return _group_from(unpack_plain(packed), TaskGroup)
-
-
-def _read_group(plain: Any, _: object) -> TaskGroup:
-    packed = pack_plain(plain)
-    return _shared_group(packed) if len(packed) <= _LARGEST_SHARED else _group_from(plain, _)
-
-
-# They share them again when they are read back.
-converter.register_structure_hook(TaskGroup, _read_group)
-
-
-_BLANK_JOB = Job(node_pool="default")
-"""A stored job has had its namespace's default pool, and so its pool counts as named."""
-
-
-@cache
-def _job_field(name: str) -> Callable[[Any], Any]:
-    field = attrs.fields_dict(Job)[name]
-    hook, kind = converter.get_structure_hook(field.type), field.type
-    if convert := cast("Callable[[Any], Any] | None", field.converter):
-        return lambda plain: convert(hook(plain, kind))
-    return lambda plain: hook(plain, kind)
-
-
-def _read_job(plain: Any, _: object) -> Job:
-    """Few of its fields are stored, and its constructor would convert all the others too."""
-    fields = {name: _job_field(name)(plain[name]) for name in plain}
-    return amended(_BLANK_JOB, **{"name": fields.get("id", ""), **fields})
-
-
-converter.register_structure_hook(Job, _read_job)
-
-
 class _PerThread(threading.local):
-    """Making a packer takes longer than packing most values."""
+    """A packer for each thread, as making one takes longer than packing most values."""
 
     def __init__(self) -> None:
         self.pack = msgpack.Packer(datetime=True).pack
@@ -112,31 +123,47 @@ _PACKER = _PerThread()
 
 
 def pack_plain(plain: Any) -> bytes:
+    """Encode lists, dicts, numbers, text and times."""
     return _PACKER.pack(plain)
 
 
 def unpack_plain(data: bytes) -> Any:
+    """Decode to lists, dicts, numbers, text and times."""
     try:
         return msgpack.unpackb(data, timestamp=3)
     except ValueError as error:
-        raise _damaged() from error
-
-
-def _damaged() -> Damaged:
-    return Damaged("a row of the store is damaged; restore the file from a backup")
+        raise Damaged(_DAMAGED) from error
 
 
 def pack(value: Any) -> bytes:
+    """Encode one of Steppe's values."""
     return pack_plain(converter.unstructure(value))
 
 
 def pack_groups(groups: Sequence[TaskGroup]) -> bytes:
-    """For groups that are seen only once."""
-    return pack_plain([*map(_plain_group, groups)])
+    """Encode a job's groups."""
+    return pack(groups)
 
 
 def unpack(data: bytes, kind: type[T]) -> T:
+    """Decode a value. One with an unknown field raises StoreError, and a broken one Damaged."""
+    return _checked(converter.structure, unpack_plain(data), kind)
+
+
+def from_plain(plain: Any, kind: type[T]) -> T:
+    """Finish decoding a part of what `unpack_plain` gave."""
+    return _checked(converter.structure, plain, kind)
+
+
+def unpack_fields(data: bytes, kind: type) -> dict[str, Any]:
+    """Decode some fields of a class, by name."""
+    return _checked(_read_fields, unpack_plain(data), kind)
+
+
+def _checked(read: Callable[[Any, Any], T], plain: Any, kind: type) -> T:
     try:
-        return converter.structure(unpack_plain(data), kind)
-    except (KeyError, TypeError, ValueError) as error:
-        raise _damaged() from error
+        return read(plain, kind)
+    except cattrs.ForbiddenExtraKeysError as error:
+        raise _unknown("field", error.cl, min(map(str, error.extra_fields))) from None
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise Damaged(_DAMAGED) from error

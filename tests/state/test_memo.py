@@ -69,9 +69,9 @@ def test_an_outdated_fleet_is_freed_without_the_cycle_collector(cluster):
         assert (placed(cluster, "fits"), old()) == ({"a": 1}, None)
 
 
-def test_a_job_whose_rows_still_wait_is_not_taken_for_a_new_one(cluster):
+def test_a_job_that_has_left_the_cache_is_not_taken_for_a_new_one(cluster):
     with cluster.batch(), cluster._engine.transaction() as tx:
         for name, count in [("a", 1), ("b", 1), ("a", 2), ("c", 1), ("b", 2)]:
             cluster.submit(job(name, count))
-            tx.memo.clear()  # as a long batch would
+            tx.cached.clear()  # as a long batch would
     assert [(each.id, each.version) for each in cluster.jobs()] == [("a", 1), ("b", 1), ("c", 0)]

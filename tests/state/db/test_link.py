@@ -42,10 +42,9 @@ def test_each_key_gives_its_row_once_whatever_stands_around_the_list(link, count
     assert sorted(rows) == [(n,) for n in range(min(count, 1000)) if n not in (1, 2)]
 
 
-def test_truth_is_a_bool_and_columns_have_names(link):
-    query = sa.select(TIMERS.c.key, (TIMERS.c.due_at > 0).label("late")).order_by(TIMERS.c.due_at)
-    first, second = link.records(query.limit(2))
-    assert (first.key, first.late is False, second.late is True) == ("0", True, True)
+def test_truth_is_a_bool(link):
+    query = sa.select(TIMERS.c.due_at > 0).order_by(TIMERS.c.due_at)
+    assert [*map(repr, link.column(query.limit(2)))] == ["False", "True"]
 
 
 @pytest.mark.sqlite  # PostgreSQL goes on only from a savepoint

@@ -1,4 +1,4 @@
-"""The outline of a job's allocations, which each database joins into texts of its own."""
+"""A job's allocations as columns, which each database joins into texts of its own."""
 
 import pytest
 
@@ -13,7 +13,7 @@ def store():
         yield harness.state
 
 
-def outline_of(store, *each_fields):
+def columns_of(store, *each_fields):
     store.upsert_nodes([mock.node(id="n"), mock.node(id="größe")])
     job = store.upsert_job(mock.job(id="a.b,c"))
     usual = {"job": job, "name": "a.b,c.web[0]", "node_id": "n"}
@@ -23,7 +23,7 @@ def outline_of(store, *each_fields):
 
 
 def test_its_fields_are_in_step(store):
-    found = outline_of(
+    found = columns_of(
         store,
         {"client_status": "complete"},
         {"name": "a.b,c.web[1]", "node_id": "größe", "healthy": True},
@@ -40,8 +40,8 @@ def test_its_fields_are_in_step(store):
 
 @pytest.mark.parametrize("odd", [{"name": "a.b,c.web[1]\na.b,c.web[2]"}, {"name": "other.web[1]"}])
 def test_there_is_none_if_they_might_not_be(store, odd):
-    assert outline_of(store, {}, odd) is None
+    assert columns_of(store, {}, odd) is None
 
 
-def test_there_is_none_for_a_job_without_allocations(store):
-    assert outline_of(store) is None
+def test_they_are_empty_for_a_job_without_allocations(store):
+    assert [len(each) for each in columns_of(store)] == [0, 0, 0, 0]
