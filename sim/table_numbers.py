@@ -2,9 +2,14 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from decimal import Decimal
 
-from ..structs.validation.faults import brief
+from babel import Locale
+from babel.numbers import parse_decimal
+
+from ..structs.caches import cached
+from ..structs.errors import brief
 
 NUMBER = r"[+-]?[0-9.,](?:[0-9.,]|[ '\u2019](?=[0-9]{3}))*(?:e[+-]?[0-9]{1,2})?"
 Units = Mapping[str, Decimal]
@@ -12,32 +17,40 @@ Units = Mapping[str, Decimal]
 
 LONGEST_CELL = 80
 _AMOUNT = re.compile(rf"({NUMBER}) *([a-z%]*)")
-_GROUPING = {".": ", '\u2019", ",": ". '\u2019"}
-_FORMS = {
-    mark: re.compile(
-        rf"[+-]?(?=[{mark}]?[0-9])"
-        rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{grouping}][0-9]{{2,3}})*[{grouping}][0-9]{{3}})"
-        rf"(?:[{mark}][0-9]*)?(?:e[+-]?[0-9]+)?"
-    )
-    for mark, grouping in _GROUPING.items()
+_LOCALES = {".": (Locale("en"), Locale("en", "IN")), ",": (Locale("de"),)}
+"""By decimal mark, those whose ways of grouping digits are taken."""
+_ONE_GROUPING = {
+    mark: str.maketrans(dict.fromkeys(" '\u2019", other)) for mark, other in (".,", ",.")
 }
-_PLAIN = {
-    mark: str.maketrans({mark: ".", **dict.fromkeys(grouping)})
-    for mark, grouping in _GROUPING.items()
-}
+_SHAPE = str.maketrans("023456789", "1" * 9)
 
 
 def _readings(number: str) -> dict[str, Decimal]:
-    """Its value under each decimal mark with which it is well formed."""
+    """Give its value under each decimal mark with which it is well formed."""
+    if number.isdecimal():
+        return dict.fromkeys(_LOCALES, Decimal(number))
+    digits = number.lstrip("+-").partition("e")[0]
     return {
-        mark: Decimal(number.translate(_PLAIN[mark]))
-        for mark, form in _FORMS.items()
-        if form.fullmatch(number)
+        mark: parse_decimal(number.translate(_ONE_GROUPING[mark]), _LOCALES[mark][0])
+        for mark in _marks(digits[0] + digits[1:].translate(_SHAPE))
     }
 
 
+@cached(1024)
+def _marks(shape: str) -> list[str]:
+    """List the decimal marks that suit numbers of a shape. Babel's check is too slow for each."""
+
+    def suits(mark: str, locale: Locale) -> bool:
+        with suppress(ValueError, ArithmeticError):
+            parse_decimal(shape.translate(_ONE_GROUPING[mark]), locale, strict=True)
+            return True
+        return False
+
+    return [mark for mark, own in _LOCALES.items() if any(suits(mark, each) for each in own)]
+
+
 def decimal_mark(cells: Collection[str], whole: Iterable[str], usual: str) -> str:
-    """The one mark that a table's numbers show, else `usual`. Empty if it cannot be told.
+    """Find the one mark that a table's numbers show, else `usual`. Empty if it cannot be told.
 
     The cells in `whole` must be whole numbers, so that 16,384 there settles 12,000 elsewhere.
     """
@@ -66,14 +79,17 @@ def _match(cell: str) -> re.Match[str] | None:
 
 
 def is_whole(value: Decimal) -> bool:
+    """Say whether a number has no fraction."""
     return value == value.to_integral_value()
 
 
 def is_bare_number(cell: str) -> bool:
+    """Say whether a cell is a number with no unit."""
     return bool((match := _match(cell)) and not match[2] and _readings(match[1]))
 
 
 def read_number(text: str, mark: str) -> Decimal:
+    """Read a number. One that reads two ways needs the table's decimal mark."""
     readings = _readings(text)
     if not readings:
         raise ValueError(f'"{text}" is not a number')
@@ -90,7 +106,7 @@ def read_number(text: str, mark: str) -> Decimal:
 
 
 def read_amount(cell: str, mark: str, units: Units, unit: str = "") -> tuple[Decimal, str]:
-    """The worth of a number and the name of its unit, which is `unit` unless the cell has one."""
+    """Read a number's worth and its unit's name, which is `unit` unless the cell has one."""
     if not (match := _match(cell)):
         raise ValueError(f'"{brief(cell)}" is not a number')
     unit = match[2] or unit

@@ -1,6 +1,8 @@
 import io
 import json
 import re
+import subprocess
+import sys
 from datetime import timedelta
 from pathlib import Path
 
@@ -172,6 +174,8 @@ def test_dates_count_from_the_earliest(cell):
         pytest.param(["03/04/2026", "04/13/2026"], 40, id="month first"),
         pytest.param(["03/03/2026", "04/04/2026"], 32, id="either way"),
         pytest.param(["2026-04-03T02:00+02:00", "2026-04-04 00:00:00 UTC"], 1, id="zones"),
+        pytest.param(["3 Apr 2026 03:00 GMT+3", "2026-04-04 00:00Z"], 1, id="ahead of GMT"),
+        pytest.param(["31.12.69", "1.1.1970"], 1, id="a short year, whatever today's is"),
         pytest.param(["1775174400", "1775260800"], 1, id="Unix times"),
     ],
 )
@@ -216,6 +220,12 @@ def test_parts_of_cards(headers, cells, cards):
         ("submit", ["03/04/2026"], "could be 3 April or 4 March"),
         ("submit", ["13/04/2026", "04/13/2026", "03/04/2026"], "could be 3 April or 4 March"),
         ("submit", ["2026-02-30"], "not a date and time that exists"),
+        *(
+            ("submit", [cell], "not a date and time that exists")
+            for cell in ("2026-25-04", "04.25.2026", "45/04/04", "45-Apr-26", "1.2.26 13:00 pm")
+        ),
+        ("submit", ["2026-04-03", "25-04-26"], "is not a date, though others are"),
+        ("submit", ["2026-04-03", "2026-04-03 09:00 CET"], "is not a date, though others are"),
         ("submit", ["2026-04-03", "60"], "is not a date, though others are"),
         ("submit", ["2026-04-03", ""], "has no value, though other rows have dates"),
         ("submit", ["2026-04-03 09:00", "2026-04-03 09:00Z"], "has a time zone, unlike"),
@@ -333,3 +343,10 @@ def test_the_manuals_two_examples_are_the_same():
     manual = (Path(__file__).parents[2] / "docs/workloads.md").read_text(encoding="utf-8")
     as_csv, as_json = re.findall(r"```(?:csv|json)\n(.*?)```", manual, re.DOTALL)
     assert load(as_csv) == load(as_json)
+
+
+def test_the_command_line_starts_without_the_libraries_for_tables():
+    code = "import sys, steppe.cli as c; c.main(['simulate', '--help']); print(*sys.modules)"
+    shown = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
+    assert b"simulate" in shown
+    assert {b"babel", b"dateutil"}.isdisjoint(shown.split())
