@@ -2,7 +2,10 @@
 
 import hashlib
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from ...structs.errors import SteppeError
 from ..hcl.calls import Caller, Function
 from ..hcl.source import quote
 from ..hcl.values import to_integer, to_string
@@ -30,8 +33,19 @@ def _uuidv5(namespace: str, name: str) -> str:
         raise ValueError(f"{quote(namespace)} must be dns, url, oid, x500 or a UUID") from None
 
 
+@contextmanager
+def _extra() -> Iterator[None]:
+    """Name the extra if an import fails. That is no ValueError, so `try()` cannot hide it."""
+    try:
+        yield
+    except ImportError:
+        advice = "in Steppe's folder, run: pip install '.[crypto]'"
+        raise SteppeError(f"bcrypt() and rsadecrypt() need the crypto extra; {advice}") from None
+
+
 def _bcrypt(caller: Caller, text: str, cost: int = 10, *extra: int) -> str:
-    import bcrypt
+    with _extra():
+        import bcrypt
 
     if extra or cost > 31:
         raise ValueError("give it the text and at most a cost, from 4 to 31")
@@ -43,9 +57,10 @@ def _bcrypt(caller: Caller, text: str, cost: int = 10, *extra: int) -> str:
 
 
 def _rsadecrypt(caller: Caller, ciphertext: str, pem: str) -> str:
-    from cryptography.exceptions import UnsupportedAlgorithm
-    from cryptography.hazmat.primitives.asymmetric import padding, rsa
-    from cryptography.hazmat.primitives.serialization import load_pem_private_key
+    with _extra():
+        from cryptography.exceptions import UnsupportedAlgorithm
+        from cryptography.hazmat.primitives.asymmetric import padding, rsa
+        from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
     caller.spend(1000 + len(pem) ** 3 // 2_000_000)  # checking a key takes time cubic in its size
     try:

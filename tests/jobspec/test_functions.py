@@ -1,10 +1,13 @@
 import base64
+import sys
 import uuid
 
 import bcrypt
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
+
+from steppe.structs import SteppeError
 
 CALLS = [
     ("[abs(-2), ceil(1.1), floor(-1.1), signum(-7)]", [2, 2, -2, -1]),
@@ -137,3 +140,15 @@ def test_text_with_no_base_folder_cannot_touch_the_machine(evaluate, refusal, wr
     write("a.txt", "private")
     assert "file functions are off" in refusal(evaluate, f'{name}("a.txt")').message
     assert "file functions are off" in refusal(evaluate, 'fileset(".", "*")').message
+
+
+@pytest.mark.parametrize(
+    ("module", "call"),
+    [("bcrypt", 'bcrypt("a")'), ("cryptography.exceptions", 'rsadecrypt("", "")')],
+)
+def test_a_missing_extra_is_named_and_never_taken_for_a_bad_value(
+    evaluate, monkeypatch, module, call
+):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(SteppeError, match=r"pip install .*\[crypto\]"):
+        evaluate(f'try({call}, "fallback")')
