@@ -6,14 +6,14 @@ from typing import Any
 from ..structs.errors import Fault, printable
 from .hcl.json_syntax import parse_json
 from .hcl.limits import Budget
-from .hcl.source import ParseError, Place, Source
+from .hcl.source import ParseError, Position, Source
 from .locations import locate, outline
 from .schema import Many, One, Schema
 
 
 def respell(plain: Any, schema: Schema, source: Source) -> Any:
     """Spell the keys as parsed HCL has them, and drop unknown ones. Wrong types are left alone."""
-    budget, start = Budget(), Place(source, 0)
+    budget, start = Budget(), Position(source, 0)
 
     def block(plain: Any, schema: Schema) -> Any:
         if not isinstance(plain, dict):
@@ -40,7 +40,7 @@ def respell(plain: Any, schema: Schema, source: Source) -> Any:
 def refuse_keys(faults: Sequence[Fault], source: Source, wrapper: str = "") -> None:
     """Raise ParseError at the first of these keys, as for a misspelt name in HCL."""
     if faults:
-        place = locate(places_in(source, wrapper), faults[0].path, {}) or Place(source, 0)
+        place = locate(places_in(source, wrapper), faults[0].path, {}) or Position(source, 0)
         raise place.error(printable(str(faults[0])))
 
 

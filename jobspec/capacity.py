@@ -13,7 +13,7 @@ from ..structs.validation.node_entries import ENTRY_FIELDS
 from .api_json import places_in
 from .decoder import repeated
 from .hcl.json_syntax import is_json, load_json
-from .hcl.source import ParseError, Place, Source
+from .hcl.source import ParseError, Position, Source
 from .hcl.syntax import Block
 from .hcl.values import to_plain
 from .locations import Located, follow, locate
@@ -59,7 +59,7 @@ class _CapacityFile:
             self.problems.append(Problem(Fault("", str(error))))
 
     def _read(self, source: Source) -> None:
-        self._start = Place(source, 0)
+        self._start = Position(source, 0)
         if is_json(source) and not _is_hcl(load_json(source)):
             self._plain, self._places = load_json(source, unique_keys=True), places_in(source, "")
         else:

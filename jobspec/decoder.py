@@ -10,7 +10,7 @@ from .hcl.evaluator import Evaluator, Scope, checked
 from .hcl.json_syntax import as_blocks
 from .hcl.limits import LimitError
 from .hcl.parser import parse_expression
-from .hcl.source import ParseError, Place, Source, did_you_mean, quote
+from .hcl.source import ParseError, Position, Source, did_you_mean, quote
 from .hcl.syntax import Attribute, Block, Body, JsonString, Reference
 from .hcl.values import Value
 from .locations import Located
@@ -29,13 +29,14 @@ def split(body: Body, labels: Callable[[str], int | None]) -> Iterator[Item]:
             yield item
 
 
-def repeated(item: Item, first: Place) -> ParseError:
+def repeated(item: Item, first: Position) -> ParseError:
+    """Make the error for an item that may be given only once."""
     return item.at.error(
         f"{quote(item.name)} is already given on line {first.line}; merge the two, or remove one"
     )
 
 
-def overrides(name: str, at: Place, first: Place) -> None:
+def overrides(name: str, at: Position, first: Position) -> None:
     """Warn of a repeat that Nomad takes, and of which the last stands."""
     warn(
         str(at), [Fault("", f"{quote(name)} overrides that of line {first.line}, which is ignored")]
@@ -43,7 +44,7 @@ def overrides(name: str, at: Place, first: Place) -> None:
 
 
 def attributes(body: Body) -> dict[str, Attribute]:
-    """A body that holds nothing but attributes, each once."""
+    """Give the attributes of a body that must hold nothing else, and each only once."""
     found: dict[str, Attribute] = {}
     for item in body.items:
         if isinstance(item, Block) and item.name == "dynamic":
@@ -60,12 +61,14 @@ def attributes(body: Body) -> dict[str, Attribute]:
 
 
 def check_labels(block: Block, count: int) -> None:
+    """Refuse a block that has another number of labels."""
     if len(block.labels) != count:
         needs, label = ("needs one name", ' "NAME"') if count else ("takes no name", "")
         raise block.at.error(f"this block {needs}; write {block.name}{label} {{ ... }}")
 
 
 def unknown(item: Item, within: str, known: list[str]) -> ParseError:
+    """Make the error for an item that its block does not take."""
     kind = "block" if isinstance(item, Block) else "attribute"
     choices = f"; remove it, move it, or use one of: {', '.join(sorted(known))}"
     advice = did_you_mean(item.name, known) or (choices if known else "; remove it")
@@ -79,14 +82,14 @@ def _label_count(field: Field | None) -> int | None:
 
 
 def note(error: ParseError, errors: list[ParseError] | None) -> None:
-    """Add it to the list. With no list, or once a limit is passed, the reading ends."""
+    """Add an error to the list. With no list, or once a limit is passed, raise it."""
     if errors is None or isinstance(error, LimitError):
         raise error
     errors.append(error)
 
 
 class Decoder:
-    """Given a list of `errors`, it notes a faulty item there, and goes on without that item."""
+    """Evaluates blocks. Given a list of `errors`, it notes a faulty item there and goes on."""
 
     def __init__(self, evaluator: Evaluator, errors: list[ParseError] | None = None) -> None:
         self._evaluator = evaluator
@@ -206,7 +209,7 @@ class Decoder:
         return checked(item.value.at, read, value, about=item.name)
 
     def _free(self, body: Body, scope: Scope) -> dict[str, Any]:
-        """Drivers expect blocks, and objects that are not inside anything, as lists of maps."""
+        """Evaluate a block with no schema. Blocks and outermost objects become lists of maps."""
         self._budget.spend(1, body.at)
         result: dict[str, Any] = {}
         simple = body._replace(items=tuple(i for i in body.items if isinstance(i, Attribute)))

@@ -11,7 +11,7 @@ from ..structs.fields.declaration import fields_within
 from ..structs.warning import collecting_warnings, warn
 from .hcl import syntax
 from .hcl.json_syntax import key_text
-from .hcl.source import Place
+from .hcl.source import Position
 
 _PATH_PART = re.compile(r'\[(\d+)\]|\["([^"]*)"\]|([^.\[\]]+)')
 
@@ -19,16 +19,16 @@ _PATH_PART = re.compile(r'\[(\d+)\]|\["([^"]*)"\]|([^.\[\]]+)')
 class Located(dict[str, Any]):
     """A parsed block: `at` is its place, and `places` has those of its keys."""
 
-    def __init__(self, at: Place, items: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, at: Position, items: Mapping[str, Any] | None = None) -> None:
         super().__init__(items or {})
         self.at = at
-        self.places: dict[str, Place] = {}
+        self.places: dict[str, Position] = {}
 
-    def put(self, key: str, value: Any, at: Place) -> None:
+    def put(self, key: str, value: Any, at: Position) -> None:
         self[key] = value
         self.places[key] = at
 
-    def place(self, key: str) -> Place:
+    def place(self, key: str) -> Position:
         return self.places.get(key, self.at)
 
 
@@ -48,7 +48,7 @@ def _squash(name: str) -> str:
     return name.replace("_", "").lower()
 
 
-def locate(value: Any, path: str, aliases: Mapping[str, tuple[str, ...]]) -> Place | None:
+def locate(value: Any, path: str, aliases: Mapping[str, tuple[str, ...]]) -> Position | None:
     """Find the place of `groups[0].count`, or of the nearest thing that encloses it.
 
     A name matches a key in any spelling. An alias of several keys stands for their lists joined.
@@ -58,7 +58,7 @@ def locate(value: Any, path: str, aliases: Mapping[str, tuple[str, ...]]) -> Pla
 
 def follow(
     value: Any, path: str, aliases: Mapping[str, tuple[str, ...]]
-) -> tuple[Any, Place | None]:
+) -> tuple[Any, Position | None]:
     """Follow a path as far as it leads, and give what is there, with its place."""
     place = value.at if isinstance(value, Located) else None
     for index, quoted, name in _PATH_PART.findall(path):

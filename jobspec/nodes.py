@@ -9,7 +9,7 @@ from .api_json import places_in, unwrap
 from .decoder import Decoder, Item, check_labels, note, repeated
 from .hcl.evaluator import Scope
 from .hcl.json_syntax import is_json, load_json
-from .hcl.source import ParseError, Place, Source, quote
+from .hcl.source import ParseError, Position, Source, quote
 from .hcl.syntax import Attribute, Block
 from .hcl.values import to_plain
 from .locations import Located, pointing_into
@@ -34,14 +34,16 @@ def _from_json(source: Source) -> tuple[list[Any], Callable[[], Any]]:
     entries = unwrap(plain := load_json(source, unique_keys=True), "nodes")
     if entries is not plain and len(plain) > 1:
         stray = max(reversed(plain), key=lambda key: key.lower() != "nodes")
-        at = Place(source, max(source.text.find(f'"{stray}"'), 0))
+        at = Position(source, max(source.text.find(f'"{stray}"'), 0))
         raise at.error(f'{quote(stray)} would have no effect beside "Nodes"; remove or move it')
     if not isinstance(entries, list):
-        raise Place(source, 0).error(
+        raise Position(source, 0).error(
             'expected a list of nodes; write [{...}] or {"Nodes": [{...}]}'
         )
     if not entries:
-        raise Place(source, 0).error('the list has no nodes; add one, such as {"name": "a", ...}')
+        raise Position(source, 0).error(
+            'the list has no nodes; add one, such as {"name": "a", ...}'
+        )
     return entries, lambda: places_in(source, "nodes")
 
 
@@ -60,7 +62,7 @@ def _named(block: Block, document: Document) -> Located:
 
 
 def node_fields(
-    at: Place,
+    at: Position,
     items: Iterable[tuple[Item, Scope]],
     decoder: Decoder,
     errors: list[ParseError] | None = None,
@@ -97,7 +99,7 @@ def _add(result: Located, repeatable: set[str], item: Item, decoder: Decoder, sc
 
 
 def _device(block: Block, fields: Located) -> Located:
-    """It may be labelled as a job asks for it: `device "nvidia/gpu/A100"`."""
+    """Give a device what its label says, as in `device "nvidia/gpu/A100"`."""
     if not block.labels:
         return fields
     parts = "/".join(block.labels).split("/", 2)

@@ -3,7 +3,7 @@
 from ..structs.errors import Fault
 from ..structs.warning import warn
 from .hcl.evaluator import Evaluator, checked
-from .hcl.source import Place, did_you_mean, quote
+from .hcl.source import Position, did_you_mean, quote
 from .hcl.types import Type, convert
 from .hcl.values import Value
 
@@ -11,7 +11,7 @@ from .hcl.values import Value
 class Fitter:
     """Converts one value, which is written at a place, for the variable that `about` names."""
 
-    def __init__(self, constants: Evaluator, at: Place, about: str) -> None:
+    def __init__(self, constants: Evaluator, at: Position, about: str) -> None:
         self._constants, self._at, self._about = constants, at, about
 
     def fit(self, value: Value, wanted: Type) -> Value:
@@ -42,7 +42,7 @@ class Fitter:
         return {key: self._filled(given[key], members[key]) for key in given if key in members}
 
     def _drop(self, name: str, absent: list[str]) -> None:
-        """A misspelt optional attribute would silently take its default."""
+        """Warn of an unknown attribute, or refuse it if it is likely an optional one misspelt."""
         self._constants.budget.spend(4 + len(absent), self._at)
         problem = f"{self._about}: its type has no attribute {quote(name)}"
         if hint := did_you_mean(name, absent):

@@ -4,17 +4,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..structs import Fault, InvalidInput
-from .hcl.source import ParseError, Place
+from .hcl.source import ParseError, Position
 
 
 class Problem(NamedTuple):
+    """A fault, with its place in a file."""
+
     fault: Fault
     file: str = ""
     line: int = 0
     column: int = 0
 
     @classmethod
-    def at(cls, fault: Fault, place: Place | None) -> "Problem":
+    def at(cls, fault: Fault, place: Position | None) -> "Problem":
         return cls(fault, place.source.name, place.line, place.column) if place else cls(fault)
 
     @classmethod
@@ -28,7 +30,7 @@ class Problem(NamedTuple):
 
 
 def refuse_if_any(problems: Sequence[Problem], names: Sequence[str]) -> None:
-    """They are listed in the order of the files, and then of the lines."""
+    """Raise InvalidInput for any problems, in the order of the files and then the lines."""
     if problems:
         order = {name: number for number, name in enumerate(names)}
         problems = sorted(problems, key=lambda each: (order.get(each.file, -1), each[2:]))

@@ -10,7 +10,7 @@ from ..structs.errors import printable
 from ..structs.validation.faults import Faults
 from .api_json import places_in
 from .hcl.json_syntax import is_json, load_json
-from .hcl.source import ParseError, Place, Source
+from .hcl.source import ParseError, Position, Source
 from .hcl.values import to_plain
 from .locations import Located, follow, locate
 from .problems import Problem, refuse_if_any
@@ -104,11 +104,11 @@ class QueueFiles:
         listed = list(_listed(load_json(source, unique_keys=True), faults))
         faults.refuse(not (listed or faults.found), "", "the file has no queue or topology")
         for fault in faults.found:
-            place = locate(places, fault.path, {}) or Place(source, 0)
+            place = locate(places, fault.path, {}) or Position(source, 0)
             self._problems.append(Problem.at(fault, place))
         for kind, path, each in listed:
             inner, place = follow(places, path, {})
-            nearest = Located(place or Place(source, 0))
+            nearest = Located(place or Position(source, 0))
             self._add(kind, path, each, inner if isinstance(inner, Located) else nearest)
 
     def _add(self, kind: type[Entry], path: str, plain: Any, places: Located) -> None:
@@ -125,7 +125,7 @@ class QueueFiles:
             place = locate(places, fault.path.removeprefix(prefix), {})
             self._problems.append(Problem.at(fault, place))
 
-    def _place(self, fault: Fault) -> Place | None:
+    def _place(self, fault: Fault) -> Position | None:
         """Place a fault. A stored queue that cannot have a child is blamed where that names it."""
         start, quote, rest = fault.path.rpartition('"')
         if (prefix := start + quote) in self._blocks:

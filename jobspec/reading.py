@@ -12,7 +12,7 @@ from .hcl.evaluator import Evaluator, Scope
 from .hcl.json_syntax import as_body, is_json, load_json, parse_json
 from .hcl.limits import MAX_SIZE, Budget, LimitError
 from .hcl.parser import parse_body
-from .hcl.source import ParseError, Place, Source
+from .hcl.source import ParseError, Position, Source
 from .hcl.syntax import Block, Body
 from .variables import BLOCKS, Inputs, build_scope
 
@@ -21,12 +21,14 @@ File = StrPath | BinaryIO
 
 
 def name_of(file: File) -> str:
+    """Give the name by which errors know a file."""
     if isinstance(file, str | os.PathLike):
         return os.fspath(file)
     return given if isinstance(given := getattr(file, "name", None), str) else "<stdin>"
 
 
 def read_source(file: File, limit: int = MAX_SIZE) -> Source:
+    """Read a file's text, or raise an error that says why not."""
     name = name_of(file)
     try:
         if not isinstance(file, str | os.PathLike):
@@ -39,25 +41,25 @@ def read_source(file: File, limit: int = MAX_SIZE) -> Source:
 
 
 def to_source(name: str, content: str | bytes, limit: int = MAX_SIZE) -> Source:
-    """Line ends are left alone: they are part of a heredoc's text."""
+    """Decode a file's content. Line ends are left alone, as they are part of a heredoc's text."""
     data = content.encode(errors="surrogatepass") if isinstance(content, str) else content
     if len(data) > limit:
         message = f"the file is larger than {limit // 2**20} MiB; make it smaller"
-        raise Place(Source(name, ""), 0).error(message, LimitError)
+        raise Position(Source(name, ""), 0).error(message, LimitError)
     try:
         return Source(name, data.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         before = error.object[: error.start].decode()
-        at = Place(Source(name, before), len(before))
+        at = Position(Source(name, before), len(before))
         raise at.error("this is not UTF-8 text; save the file as UTF-8") from None
 
 
 def read_body(source: Source, *, loose: bool = False) -> Body:
-    """HCL in either of its syntaxes."""
+    """Parse HCL in either of its syntaxes."""
     if not is_json(source):
         # Otherwise a first comment would silently swallow the rest of the file.
         if "\n" not in source.text and (offset := source.text.rstrip().find("\r")) >= 0:
-            raise Place(source, offset).error("a line ends in CR; save the file with LF or CRLF")
+            raise Position(source, offset).error("a line ends in CR; save the file with LF or CRLF")
         return parse_body(source, loose=loose)
     load_json(source)
     return as_body(parse_json(source))

@@ -21,7 +21,7 @@ from .functions import FUNCTIONS
 from .hcl.evaluator import Evaluator
 from .hcl.json_syntax import as_body, is_json, load_json, parse_json
 from .hcl.limits import Budget
-from .hcl.source import Place, Source, quote
+from .hcl.source import Position, Source, quote
 from .hcl.syntax import Attribute, Block, Body, Tuple
 from .hcl.values import Value, to_plain, to_string
 from .locations import Located, aliases_in, pointing_into
@@ -122,7 +122,7 @@ def _build(block: Located, make: Callable[[dict[str, Any]], T]) -> T:
 def _from_api(source: Source, kind: type[T], make: Callable[[Any], T]) -> T:
     plain = load_json(source, unique_keys=True)
     if not isinstance(plain, dict):
-        raise Place(source, 0).error('expected one object, such as {"Name": "prod"}')
+        raise Position(source, 0).error('expected one object, such as {"Name": "prod"}')
     refuse_keys(KeyFindings(kind, plain).faults, source)
     with pointing_into(source.name, lambda: places_in(source, ""), _ALIASES):
         return make(plain)

@@ -8,7 +8,7 @@ from .decoder import attributes, check_labels, overrides, split, unknown
 from .hcl import syntax, values
 from .hcl.evaluator import Evaluator, Scope, checked
 from .hcl.parser import parse_expression
-from .hcl.source import Place, Source, did_you_mean, quote
+from .hcl.source import Position, Source, did_you_mean, quote
 from .hcl.syntax import Attribute, Block, Body, Expression
 from .hcl.types import ANY, Type, read_type, type_of
 from .hcl.values import Value
@@ -27,7 +27,7 @@ class Inputs(NamedTuple):
 
 
 class _Variable(NamedTuple):
-    at: Place
+    at: Position
     name: str
     default: Expression | None
     type: Type | None = None
@@ -39,7 +39,7 @@ def build_scope(blocks: Sequence[Block], inputs: Inputs, evaluator: Evaluator) -
     declared = _declarations(blocks)
     from_files = [item for body in inputs.files for item in attributes(body).values()]
     given = [(item.name, item.at) for item in from_files]
-    given += [(name, Place(Source(f"<--var {name}>", ""), 0)) for name in inputs.arguments]
+    given += [(name, Position(Source(f"<--var {name}>", ""), 0)) for name in inputs.arguments]
     for name, at in given:
         if name not in declared:
             advice = (
@@ -129,8 +129,8 @@ def _value(
 
 
 def _from_text(source: Source, kind: Type | None) -> Expression:
-    """Text is taken as it is, unless the type calls for HCL, such as `["a", "b"]`."""
-    at = Place(source, 0)
+    """Take a variable's text as it is, unless the type calls for HCL, such as `["a", "b"]`."""
+    at = Position(source, 0)
     checked(at, str.encode, source.text, about="the value is not valid Unicode")
     if kind is None or kind.kind in ("string", "number"):
         return syntax.Literal(at, values.normal(source.text))
@@ -150,7 +150,7 @@ def _validate(
 
 
 def _evaluate_locals(blocks: list[Block], scope: Scope, evaluator: Evaluator) -> None:
-    """In the order of their needs, so that a long chain of locals is not a deep recursion."""
+    """Evaluate locals in the order of their needs, so that a long chain is no deep recursion."""
     defined: dict[str, Attribute] = {}
     for item in (item for block in blocks for item in attributes(block.body).values()):
         if item.name in defined:

@@ -183,7 +183,7 @@ def _refuse_unmarked_steps(cells: Cells) -> None:
 
 
 def _repeats(cells: Cells) -> list[int]:
-    """Exports of periods that overlap share jobs. The runs of a requeued job differ in time."""
+    """Find the rows that overlapping exports repeat. The runs of a requeued job differ in time."""
     times = ("submit", "start") if cells.has("submit") or cells.has("start") else ("duration",)
     keys = {
         row: tuple(cells.text(field, row) for field in ("id", "cluster", *times))
@@ -194,7 +194,7 @@ def _repeats(cells: Cells) -> list[int]:
 
 
 def _never_ran(cells: Cells, row: int) -> bool:
-    """Older releases give a job that was cancelled while it waited its end as its start."""
+    """Say whether a job never ran. Older releases give such a job its end as its start."""
     elapsed, start, end = (cells.text(field, row) for field in ("duration", "start", "end"))
     if re.search("[1-9]", elapsed) if elapsed else start not in ("", end):
         return False
@@ -208,7 +208,7 @@ def _never_ran(cells: Cells, row: int) -> bool:
 
 
 def _read_amounts(cells: Cells) -> None:
-    """What a job was given goes before what it asked for, but for the model of its GPUs."""
+    """Fill in each job's amounts: what it was given before what it asked, but for GPU models."""
     others: set[str] = set()
     readers: dict[str, Callable[[str], dict[str, str]]] = {
         "alloctres": lambda text: _tres(text, others),
@@ -264,7 +264,7 @@ def _gpus(by_model: dict[str, str], field: str) -> dict[str, str]:
 
 
 def _memory(text: str) -> dict[str, str]:
-    """Before 21.08, ReqMem ends in `n` for each node or `c` for each CPU. 0 tells nothing."""
+    """Read ReqMem, which before 21.08 ends in `n` per node or `c` per CPU. 0 tells nothing."""
     field = {"n": "memory_per_node", "c": "memory_per_core"}.get(text[-1], "memory")
     amount = text.rstrip("nc?")
     return {} if re.fullmatch(r"[0.]+[KMGTP]?", amount) else {field: amount}

@@ -84,7 +84,7 @@ def translate(cells: Cells) -> None:
 
 
 def _join_parts(cells: Cells) -> None:
-    """A job runs for the sum of its parts, unless another line sums it up."""
+    """Give a job the sum of its parts' run times, unless another line sums it up."""
     parts: defaultdict[str, list[int]] = defaultdict(list)
     summed = set()
     for row, job in cells.of("id").items():

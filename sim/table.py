@@ -43,7 +43,7 @@ class _ManyFaults(InvalidInput):
 
 @attrs.define
 class Table:
-    """A row is known by its line in the file, which is also its number in a spreadsheet."""
+    """Named columns of text. A row is known by its line, which is its number in a spreadsheet."""
 
     source: str
     separator: str = ","
@@ -70,7 +70,7 @@ class Table:
             self.refuse(f"has more than {MAX_COLUMNS} columns; remove those that are not needed")
 
     def fault(self, row: int, header: str, message: str) -> None:
-        """Row 0 is the table as a whole."""
+        """Note a fault. Row 0 is the table as a whole."""
         place = [f"row {row}" if row else "", f'column "{brief(header)}"' if header else ""]
         self._faults.append((row, Fault(", ".join(filter(None, place)), message)))
 

@@ -29,7 +29,7 @@ _ISO = re.compile(r"p([0-9.]+[wd])?(?:t((?:[0-9.]++[hms])+))?")
 
 
 def read_span(cell: str, mark: str, unit: str) -> timedelta:
-    """A bare number is in `unit`, or else in seconds."""
+    """Read a length of time. A bare number is in `unit`, or else in seconds."""
     seconds = _seconds(cell.lower(), mark, unit) if len(cell) <= LONGEST_CELL else None
     if cell.startswith(("-", "\N{MINUS SIGN}")) and seconds != 0:
         raise ValueError(f'must not be negative, got "{brief(cell)}"')

@@ -30,6 +30,8 @@ _TRUTHS = {
 
 
 class Cell(NamedTuple):
+    """One cell's text, with its column's header."""
+
     text: str
     header: str
     unit: str = ""
@@ -37,7 +39,7 @@ class Cell(NamedTuple):
 
 
 class Cells:
-    """Rows may get a field from different columns, so each cell keeps its header."""
+    """A table's cells by field. Rows may get a field from different columns."""
 
     def __init__(self, table: Table, meanings: Headers) -> None:
         self.table, self._meanings = table, dict(meanings)
@@ -72,7 +74,7 @@ class Cells:
         return field in self._fields
 
     def of(self, field: str) -> dict[int, Cell]:
-        """By row, those that are not empty."""
+        """Give a field's cells that are not empty, by row."""
         return self._fields.get(field, {})
 
     def text(self, field: str, row: int) -> str:
@@ -112,7 +114,7 @@ class Cells:
     def read(
         self, field: str, convert: Callable[[Cell], T], *, needed: bool = True
     ) -> dict[int, T]:
-        """By row, the values. A cell that `convert` refuses has none, and is a fault if needed."""
+        """Convert a field's cells, by row. A refused one is left out, and a fault if needed."""
         values, seen = {}, {}
         for row, cell in self.of(field).items():
             try:
@@ -137,7 +139,7 @@ class Cells:
         return self.read(field, lambda cell: _between(cell, self.amount(field, cell)[0], 0, high))
 
     def whole(self, field: str, low: int, high: int = limits.AMOUNT) -> dict[int, int]:
-        """An amount in another unit is rounded up."""
+        """Read a field's whole numbers, by row. An amount in another unit is rounded up."""
 
         def convert(cell: Cell) -> int:
             value, unit = self.amount(field, cell)
@@ -149,7 +151,7 @@ class Cells:
         return self.read(field, convert)
 
     def cards(self, field: str, most: int) -> dict[int, int]:
-        """In thousandths of a card."""
+        """Read a field's GPUs, by row, in thousandths of a card."""
 
         def convert(cell: Cell) -> int:
             value, _ = self.amount(field, cell)
@@ -184,6 +186,7 @@ def _between(cell: Cell, value: Decimal, low: int, high: int) -> Decimal:
 
 
 def as_name(cell: Cell) -> str:
+    """Read a cell as a name."""
     if len(cell.text.encode(errors="replace")) > limits.NAME_BYTES:
         raise ValueError(f"must be at most {limits.NAME_BYTES} bytes long")
     if re.search("[\ud800-\udfff]", cell.text):
@@ -192,11 +195,13 @@ def as_name(cell: Cell) -> str:
 
 
 def as_models(cell: Cell) -> tuple[str, ...]:
+    """Read a cell as a list of GPU models."""
     names = {each.strip() for each in re.split(r"[|,;\n]", cell.text)} - {""}
     return tuple(as_name(cell._replace(text=name)) for name in sorted(names))
 
 
 def as_truth(cell: Cell) -> bool:
+    """Read a cell as true or false."""
     if (truth := _TRUTHS.get(cell.text.lower())) is None:
         raise ValueError(f'must be true or false, or yes or no, got "{brief(cell.text)}"')
     return truth

@@ -70,6 +70,8 @@ UNITS: dict[str, Units] = {
 
 
 class Header(NamedTuple):
+    """What a column means: its field, and the unit of its bare numbers."""
+
     field: str
     unit: str = ""
     rank: int = 0

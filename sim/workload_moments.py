@@ -19,10 +19,10 @@ _DAY_NUMBERS = (timedelta(seconds=40_000), timedelta(seconds=55_000))
 
 
 class Moments:
-    """Dates and Unix times count from 1970, and other numbers from the simulation's start."""
+    """The submit, start and end times. Dates and Unix times count from 1970, others from 0."""
 
     def __init__(self, cells: Cells, *, all_needed: bool) -> None:
-        """A cell that is not needed may be unreadable."""
+        """Read them. Unless `all_needed`, only the arrivals must be readable."""
         self._cells = cells
         self.arrival = "start" if cells.has("start") and not cells.of("submit") else "submit"
         """The field that says when a job arrives."""
@@ -61,7 +61,7 @@ class Moments:
         return (moment if is_zoned else moment.replace(tzinfo=UTC)) - _EPOCH
 
     def _forget_zeros(self) -> None:
-        """Databases write the Unix time 0, here in any zone, for what has not happened."""
+        """Drop the Unix time 0, in any zone, which databases write for what has not happened."""
         for field, values in (("start", self.starts), ("end", self.ends)):
             for row in [row for row, each in values.items() if each.days in (-1, 0)]:
                 del values[row], self._cells.of(field)[row]

@@ -25,7 +25,7 @@ _IN_CORES = re.compile(rf"[0-9] *(?:{'|'.join(UNITS['cores'])})$", re.IGNORECASE
 
 
 def divisors(number: int) -> list[int]:
-    """In rising order. Here 0 has only 1."""
+    """List a number's divisors in rising order. Here 0 has only 1."""
     small = [n for n in range(1, isqrt(number) + 1) if number % n == 0]
     return sorted({1, *small, *(number // n for n in small)})
 
@@ -63,7 +63,7 @@ class _Ask:
 
 
 def read_resources(cells: Cells, *, are_totals: bool) -> dict[int, dict[str, Any]]:
-    """By row, fields of an Arrival. With `are_totals`, amounts are those of whole jobs."""
+    """Read each row's fields of an Arrival. With `are_totals`, amounts are of whole jobs."""
     _settle_columns(cells)
     counts, nodes = (cells.whole(field, 1, limits.ALLOCS_IN_JOB) for field in ("count", "nodes"))
     are_totals |= not _OF_WHOLE_JOBS.isdisjoint(map(key_of, cells.table.columns))
@@ -127,12 +127,12 @@ class _Doubt(NamedTuple):
 
 
 def _could_be_cores(amount: Decimal) -> bool:
-    """MHz are mostly round, while many cores come in fours, and very many in whole nodes."""
+    """Say whether a number looks like cores, which come in fours, and not like round MHz."""
     return amount % 50 != 0 and (amount < 250 or amount % (4 if amount < 1000 else 128) == 0)
 
 
 def _likely_cores(amounts: list[Decimal]) -> int:
-    """With no round number to speak for MHz, one that could be a node's cores speaks for all."""
+    """Count the likely cores. With no round number to speak for MHz, one speaks for all."""
     likely = sum(each < 1000 and _could_be_cores(each) for each in amounts)
     return len(amounts) if likely and all(each % 50 for each in amounts) else likely
 

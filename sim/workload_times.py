@@ -108,7 +108,7 @@ class _Past:
                 table.fault(0, header, f"{words}; give {ways} or {option(header)}")
 
     def _run_time(self, row: int) -> timedelta | None:
-        """None for a row with a fault."""
+        """Work out how long a row's job ran. None for a row with a fault."""
         cells, start = self._cells, self._starts.get(row)
         if row in cells.of("duration"):
             waited = start is not None and start - self._submit(row) >= _ROUNDING

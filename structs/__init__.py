@@ -33,7 +33,7 @@ from .capacity import (
     Unmet,
     UnmetReason,
 )
-from .codec.nomad.job_json import job_from_api
+from .codec.nomad.api_jobs import job_from_api
 from .deployment import Deployment, DeploymentStatus, GroupProgress
 from .errors import Conflict, Fault, InvalidInput, InvalidJob, NotFound, SteppeError, StoreError
 from .evaluation import EvalStatus, Evaluation, Trigger

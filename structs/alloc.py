@@ -25,12 +25,16 @@ from .resources import (
 
 
 class DesiredStatus(StrEnum):
+    """What the scheduler wants of an allocation."""
+
     RUN = "run"
     STOP = "stop"
     EVICT = "evict"
 
 
 class ClientStatus(StrEnum):
+    """What an allocation's executor last said of it, or that its node is out of contact."""
+
     PENDING = "pending"
     RUNNING = "running"
     UNKNOWN = "unknown"
@@ -62,6 +66,8 @@ _PHASES = {
 
 @attrs.frozen(kw_only=True)
 class AllocatedPort:
+    """A host port that an allocation holds."""
+
     label: str
     value: int
     address: str
@@ -81,7 +87,7 @@ class AllocatedNetwork:
 
 @attrs.frozen(kw_only=True, slots=False)
 class AllocatedDevice:
-    """The amounts are for each card. `tiles` lists each card's, in the order of `ids`."""
+    """The cards that a task holds. Amounts are for each; `tiles` is in the order of `ids`."""
 
     vendor: str
     type: str
@@ -119,6 +125,8 @@ class AllocatedTask:
 
 @attrs.frozen(kw_only=True, slots=False)
 class AllocatedResources:
+    """All that an allocation was given on its node."""
+
     tasks: Mapping[str, AllocatedTask] = map_field()
     disk: int = 0
     ports: Sequence[AllocatedPort] = tuple_field()
@@ -172,7 +180,7 @@ class AllocatedResources:
 
 
 def device_items(device: AllocatedDevice) -> dict[Item, int]:
-    """A whole card shuts every other ask out, so its millicores say all."""
+    """List what a grant of cards books. For a whole card, its millicores say all."""
     key = device.key
     items: dict[Item, int] = {("device", key, card): device.millicores for card in device.ids}
     if device.shared:
@@ -218,6 +226,8 @@ class StatusChange:
 
 @attrs.frozen(kw_only=True)
 class RescheduleEvent:
+    """One replacement of a failed allocation."""
+
     time: datetime
     previous_allocation: str
     previous_node_id: str
@@ -245,7 +255,7 @@ class PlacementMetrics:
 # A plan builds and copies thousands, so it has no converters, and a dict rather than slots.
 @attrs.frozen(kw_only=True, slots=False)
 class Allocation:
-    """`job` is the version that it runs."""
+    """One copy of a task group, placed on one node. `job` is the version that it runs."""
 
     id: str
     name: str
@@ -344,7 +354,7 @@ allocation_from = sparse(Allocation)
 
 
 def name_index(name: str) -> int:
-    """The 2 of `web.api[2]`; 0 if the name has none."""
+    """Give the 2 of `web.api[2]`, or 0 if the name has no index."""
     digits = name[name.rfind("[") + 1 : -1]
     return int(digits) if digits.isdecimal() else 0
 

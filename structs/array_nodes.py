@@ -15,7 +15,7 @@ SET_BY_SHAPE = ("cores", "cpu", "memory", "disk")
 def node_entry(
     array: NodeArray, shape: Shape, placement_group: str, name: str, node_id: str
 ) -> dict[str, Any]:
-    """As a node file would have it. A map of the shape's is merged into the array's."""
+    """Make a new node's entry, as in a node file. A shape's map is merged into its array's."""
     entry: dict[str, Any] = {"name": name, "id": node_id}
     entry |= {field: getattr(shape, field) for field in SET_BY_SHAPE}
     for fields in (array.node, shape.node, {"meta": _origin(array, shape, placement_group)}):
@@ -28,6 +28,7 @@ def node_entry(
 
 
 def entry_of(config: CapacityConfig, node: ManagedNode) -> dict[str, Any]:
+    """Make the entry of a managed node."""
     array = config.array(node.array)
     assert array is not None, "an array cannot be deleted while it has nodes"
     shape = next(each for each in array.shapes if each.name == node.shape)

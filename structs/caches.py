@@ -27,7 +27,7 @@ def size_of(key: object) -> int:
 
 
 def weigh_ports(key: object, ports: Collection[int] | None) -> int:
-    """For a function that gives ports: a few characters can name them all."""
+    """Weigh an entry of a function that gives ports, as a few characters can name them all."""
     return size_of(key) + (0 if isinstance(ports, range | None) else 64 * len(ports))
 
 
@@ -76,7 +76,7 @@ class Newest(Generic[K, V]):
         return len(self._values) < self._count and self._taken + size <= self._budget
 
     def add(self, key: K, value: V, size: int) -> V:
-        """Returns the value that it had for the key already, if any."""
+        """Keep a value and return it, or return the one that the key has already."""
         if (known := self._values.get(key)) is not None:
             return known
         if not self.has_room(size):

@@ -5,12 +5,16 @@ from typing import Protocol
 
 
 class Clock(Protocol):
+    """Where a cluster gets the time."""
+
     def now(self) -> datetime:
         """The present, with a time zone."""
         ...
 
 
 class SystemClock:
+    """The machine's clock."""
+
     def now(self) -> datetime:
         return datetime.now(UTC)
 

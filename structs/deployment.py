@@ -14,6 +14,8 @@ from .frozen import map_field, tuple_field
 
 
 class DeploymentStatus(StrEnum):
+    """Whether a deployment goes on, and how it ended."""
+
     RUNNING = "running"
     PAUSED = "paused"
     SUCCESSFUL = "successful"
@@ -23,7 +25,7 @@ class DeploymentStatus(StrEnum):
 
 @attrs.frozen(kw_only=True)
 class GroupProgress:
-    """`placed`, `healthy` and `unhealthy` also count allocations that have since ended."""
+    """One group's part in a deployment. Its counts include allocations that have ended."""
 
     desired_total: int = 0
     desired_canaries: int = 0
@@ -45,6 +47,8 @@ class GroupProgress:
 
 @attrs.frozen(kw_only=True)
 class Deployment:
+    """The rollout of one version of a service or system job."""
+
     id: str
     namespace: str = "default"
     job_id: str
@@ -71,16 +75,19 @@ class Deployment:
 
 
 def with_progress(deployment: Deployment, group: str, **fields: Any) -> Deployment:
+    """Copy a deployment, with fields of one group's progress changed."""
     changed = attrs.evolve(deployment.groups[group], **fields)
     return attrs.evolve(deployment, groups={**deployment.groups, group: changed})
 
 
 def promotes_itself(deployment: Deployment) -> bool:
+    """Say whether a deployment has canaries to promote, and needs nobody for that."""
     tried = [each for each in deployment.groups.values() if each.desired_canaries]
     return all(each.auto_promote for each in tried) and not all(each.promoted for each in tried)
 
 
 def running_description(deployment: Deployment) -> str:
+    """Describe a running deployment, in Nomad's words."""
     if promotes_itself(deployment):
         return "Deployment is running pending automatic promotion"
     if any(each.awaits_promotion for each in deployment.groups.values()):

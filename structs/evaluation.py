@@ -13,6 +13,8 @@ from .waiting import Waiting
 
 
 class EvalStatus(StrEnum):
+    """Whether an evaluation waits, and how it ended."""
+
     PENDING = "pending"
     BLOCKED = "blocked"
     COMPLETE = "complete"
@@ -21,6 +23,8 @@ class EvalStatus(StrEnum):
 
 
 class Trigger(StrEnum):
+    """What caused an evaluation."""
+
     JOB_REGISTER = "job-register"
     JOB_DEREGISTER = "job-deregister"
     JOB_SCALING = "job-scaling"
@@ -63,6 +67,8 @@ _INHERITED = ("namespace", "job_id", "type", "priority", "queue")
 
 @attrs.frozen(kw_only=True, slots=False)
 class Evaluation:
+    """A request that a scheduler look at one job."""
+
     id: str
     namespace: str = "default"
     job_id: str
@@ -114,6 +120,7 @@ _evaluation_from = sparse(Evaluation)
 
 
 def evaluation_for(job: Job, eval_id: str, trigger: Trigger, node_id: str = "") -> Evaluation:
+    """Make a pending evaluation of a job."""
     fields = {"id": eval_id, "namespace": job.namespace, "job_id": job.id, "type": job.type}
     fields |= {"priority": job.priority, "triggered_by": trigger, "node_id": node_id}
     if job.queue and not (job.stop or trigger is Trigger.JOB_DEREGISTER):
@@ -122,4 +129,5 @@ def evaluation_for(job: Job, eval_id: str, trigger: Trigger, node_id: str = "") 
 
 
 def canceled(evaluation: Evaluation, reason: str) -> Evaluation:
+    """Copy an evaluation as canceled."""
     return amended(evaluation, status=EvalStatus.CANCELED, status_description=reason)

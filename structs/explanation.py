@@ -82,6 +82,8 @@ class Refusal:
 
 @attrs.frozen(kw_only=True)
 class RankedNode:
+    """A node that has room, with its scores."""
+
     node_id: str
     node_name: str
     scores: Mapping[str, float]
@@ -166,6 +168,8 @@ class Victim:
 
 @attrs.frozen(kw_only=True)
 class Explanation:
+    """Why a job is placed as it is, or waits."""
+
     namespace: str
     job_id: str
     note: str = ""
@@ -198,7 +202,7 @@ class Explanation:
 
 
 def _group_words(group: GroupExplanation, waiting: Waiting | None) -> str:
-    """A group's outlook is that of one allocation, and knows nothing of its gang or its queue."""
+    """Describe a group. Its outlook is one allocation's, and knows no gang or queue."""
     hopeless = waiting and (waiting.is_bound or waiting.reason is Reason.NEVER_FITS)
     misleads = group.outlook is Outlook.FITS or (group.outlook is Outlook.FULL and hopeless)
     if not (waiting and misleads):

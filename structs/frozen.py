@@ -30,7 +30,7 @@ class FrozenDict(dict[K, V]):
 
 
 class FrozenList(list[V]):
-    """The same for a list inside free-form JSON."""
+    """A list inside free-form JSON that refuses every change."""
 
     __slots__ = ()
     __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
@@ -117,7 +117,7 @@ def sparse(kind: type[V]) -> Callable[[dict[str, Any]], V]:
 
 @cache
 def _names(kind: type) -> frozenset[str] | None:
-    """None for a caller's subclass that keeps fields of its own in slots."""
+    """Give a class's fields, or None for a caller's subclass that keeps some in slots."""
     slotted = any(vars(each).get("__slots__") for each in kind.__mro__)
     return None if slotted else frozenset(attrs.fields_dict(kind))
 

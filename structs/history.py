@@ -21,7 +21,7 @@ class JobSource:
 
 @attrs.frozen(kw_only=True)
 class ScalingEvent:
-    """`count` is None for a note that changed nothing, such as an autoscaler's error."""
+    """One scaling of a group. `count` is None for a mere note, such as an autoscaler's error."""
 
     group: str
     count: int | None

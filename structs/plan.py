@@ -32,7 +32,7 @@ class GroupChanges:
 
 @attrs.frozen(kw_only=True, slots=False)
 class Plan:
-    """The three `node_` mappings are keyed by node ID."""
+    """A scheduler's answer to one evaluation. The three `node_` mappings are keyed by node ID."""
 
     evaluation: Evaluation
     """The evaluation as it is to be stored once the whole plan commits."""

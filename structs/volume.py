@@ -120,7 +120,7 @@ class Claim(NamedTuple):
 
 
 def claims_of(alloc: Allocation) -> list[Claim]:
-    """One claim for each volume; if it is asked for twice, the write request stands."""
+    """List an allocation's claims. Of a volume asked for twice, the write request stands."""
     group = alloc.task_group
     requests = sorted(group.volumes.values(), key=lambda each: not each.read_only) if group else []
     by_volume = {(each.type, each.source_for(alloc.index)): each for each in requests}
@@ -156,7 +156,7 @@ def access_mode(volume: CSIVolume, claims: Sequence[Claim], asked: str) -> str:
 
 
 def _declared(volume: CSIVolume, mode: str) -> str:
-    """For a mode that the volume does not declare, the most permissive that it does."""
+    """Give a mode if the volume declares it, or else the most permissive that it does."""
     declared = {each.access_mode for each in volume.capabilities}
     if mode in declared:
         return mode
@@ -164,6 +164,7 @@ def _declared(volume: CSIVolume, mode: str) -> str:
 
 
 def is_writable(mode: str) -> bool:
+    """Say whether an access mode allows writing."""
     return mode.endswith("writer")
 
 
@@ -175,5 +176,6 @@ def rival_writers(mode: str, claims: Iterable[Claim], job_id: str) -> list[Claim
 
 
 def host_capability(request: VolumeRequest) -> Capability:
+    """Give what a request for a host volume asks of it, with the defaults."""
     default = "single-node-reader-only" if request.read_only else "single-node-writer"
     return Capability(request.access_mode or default, request.attachment_mode or "file-system")

@@ -10,6 +10,8 @@ from .frozen import map_field
 
 
 class Reason(StrEnum):
+    """Why a job in a queue, a gang or a job with a topology waits."""
+
     OVER_LIMIT = "over_limit"
     NON_PREEMPTIBLE_OVER_QUOTA = "non_preemptible_over_quota"
     OVER_SHARE = "over_share"

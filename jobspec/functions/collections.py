@@ -29,7 +29,7 @@ def _to_list(value: Value) -> List:
 
 
 def _indexable(value: Value) -> Value:
-    """Nomad's `length` and `index` take a map, but not an object."""
+    """Refuse an object, as Nomad's `length` and `index` do, though they take a map."""
     if isinstance(value, tuple | Map):
         return value
     advice = {

@@ -23,6 +23,7 @@ def _to_time(value: Value) -> datetime:
 
 
 def write_time(moment: datetime) -> str:
+    """Write a time as RFC 3339 does, to the second."""
     return moment.isoformat(timespec="seconds").replace("+00:00", "Z")
 
 

@@ -14,6 +14,7 @@ from ..hcl.values import List, Value, to_json, to_string
 
 
 def from_base64(text: str) -> bytes:
+    """Decode base64, which may have line breaks."""
     try:
         return base64.b64decode(text.replace("\r", "").replace("\n", ""), validate=True)
     except ValueError:
@@ -21,6 +22,7 @@ def from_base64(text: str) -> bytes:
 
 
 def to_text(data: bytes) -> str:
+    """Decode a function's result as UTF-8."""
     try:
         return data.decode()
     except UnicodeDecodeError:

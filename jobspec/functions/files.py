@@ -72,7 +72,7 @@ def _filebase64(caller: Caller, base: Path, name: str) -> str:
 
 
 def _alternatives(caller: Caller, pattern: str) -> Iterator[str]:
-    """`*.{a,b}` gives `*.a` and `*.b`."""
+    """Expand braces: `*.{a,b}` gives `*.a` and `*.b`."""
     left = [pattern]
     while left:
         pattern = left.pop()

@@ -13,7 +13,7 @@ _DIGITS = string.digits + string.ascii_lowercase + string.ascii_uppercase
 
 
 def _in_doubles(compute: Callable[[float, float], float]) -> Function:
-    """Nomad computes these with 64 bits."""
+    """Make a function that computes with 64 bits, as Nomad's does."""
 
     def run(first: Number, second: Number) -> Number:
         try:

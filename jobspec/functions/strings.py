@@ -12,7 +12,7 @@ _GROUP = re.compile(r"\$(?:\$|(\w+)|\{(\w+)\})")
 
 
 def characters(caller: Caller, text: str) -> Sequence[str]:
-    """What a reader would count as characters: an emoji with its skin tone is one."""
+    """Split text into what a reader counts as characters: an emoji with its skin tone is one."""
     if text.isascii() and "\r\n" not in text:
         return text
     import regex
@@ -23,7 +23,7 @@ def characters(caller: Caller, text: str) -> Sequence[str]:
 
 
 def _recase(change: Callable[[str], str]) -> Callable[[str], str]:
-    """Each character maps to one character, whatever its neighbours: no "SS" for a sharp s."""
+    """Make a change of case that maps each character to one: no "SS" for a sharp s."""
 
     def one(character: str) -> str:
         changed = change(character)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .limits import Budget, check_size
-from .source import Place
+from .source import Position
 from .values import Value
 
 Parameter = Callable[[Value], Any]
@@ -15,7 +15,7 @@ class Caller(NamedTuple):
     """For functions that read files, or whose cost the size of their arguments does not show."""
 
     budget: Budget
-    at: Place
+    at: Position
     base_dir: Path | None
 
     def spend(self, steps: int) -> None:
@@ -27,6 +27,8 @@ class Caller(NamedTuple):
 
 
 class Function(NamedTuple):
+    """A function that a file may call, with a converter for each argument."""
+
     run: Callable[..., Value]
     parameters: tuple[Parameter, ...]
     rest: Parameter | None = None  # for any further arguments
@@ -53,10 +55,12 @@ class Function(NamedTuple):
 
 
 def anything(value: Value) -> Value:
+    """Take any argument as it is."""
     return value
 
 
 def not_null(value: Value) -> Value:
+    """Take any argument but null."""
     if value is None:
         raise ValueError("expected a value, got null")
     return value

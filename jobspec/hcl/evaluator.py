@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from . import operators, syntax, values
 from .calls import Caller, Function, anything
 from .limits import Budget, LimitError, check_size
-from .source import ParseError, Place, did_you_mean, quote
+from .source import ParseError, Position, did_you_mean, quote
 from .syntax import Expression
 from .types import convert, read_type
 from .values import List, Value
@@ -19,7 +19,7 @@ _FAILED = object()
 _DECLARED_BY = {"var": 'variable "{}" {{ }}', "local": "locals {{ {} = ... }}"}
 
 
-def checked(at: Place, action: Callable[..., T], *arguments: Any, about: str = "") -> T:
+def checked(at: Position, action: Callable[..., T], *arguments: Any, about: str = "") -> T:
     """Run an action on values, and report its ValueError at a place."""
     try:
         return action(*arguments)
@@ -50,14 +50,14 @@ class Evaluator:
 
     def evaluate(self, node: Expression, scope: Scope) -> Value:
         self.budget.spend(1, node.at)
-        return _RULES[type(node)](self, node, scope)
+        return self._RULES[type(node)](self, node, scope)
 
     def evaluate_as(self, kind: Callable[[Value], T], node: Expression, scope: Scope) -> T:
         value = self.evaluate(node, scope)
         self._pay_to_convert(value, node.at)
         return checked(node.at, kind, value)
 
-    def _pay_to_convert(self, value: Value, at: Place) -> None:
+    def _pay_to_convert(self, value: Value, at: Position) -> None:
         if isinstance(value, dict):
             self.budget.spend(len(value) // 16, at)  # for sorting its keys
         elif not isinstance(value, tuple):
@@ -124,7 +124,7 @@ class Evaluator:
             result[self.evaluate_as(values.to_string, key, scope)] = self.evaluate(value, scope)
         return self._bounded(result, node.at)
 
-    def _bounded(self, value: Value, at: Place) -> Value:
+    def _bounded(self, value: Value, at: Position) -> Value:
         self.budget.measure(value, at)
         return value
 
@@ -206,19 +206,19 @@ class Evaluator:
         parts = [self.evaluate(node.body, inner) for inner in self._scopes(node.loop, scope)]
         return self._join(parts, node.at)
 
-    def _join(self, parts: list[str], at: Place) -> str:
+    def _join(self, parts: list[str], at: Position) -> str:
         size = sum(map(len, parts))
         check_size(size, at)
         self.budget.spend(size // 512, at)
         return values.normal("".join(parts))
 
-    def _call(self, node: syntax.Call, scope: Scope) -> Value:
+    def _call(self, node: syntax.FunctionCall, scope: Scope) -> Value:
         if self._functions is None:
             raise node.at.error("functions are not allowed here; compute the value in locals")
-        if node.name in _FORMS:
-            return _FORMS[node.name](self, node, scope)
+        if node.name in self._FORMS:
+            return self._FORMS[node.name](self, node, scope)
         if node.name not in self._functions:
-            advice = self._suggest(node.name, [*self._functions, *_FORMS])
+            advice = self._suggest(node.name, [*self._functions, *self._FORMS])
             advice = advice or "; job files have Nomad's functions, not all of Terraform's"
             raise node.at.error(f"there is no function {quote(node.name)}{advice}")
         given = [self.evaluate(each, scope) for each in node.arguments]
@@ -228,7 +228,7 @@ class Evaluator:
         function = self._functions[node.name]
         return checked(node.at, self._run, function, given, node.at, about=f"{node.name}()")
 
-    def _run(self, function: Function, given: list[Value], at: Place) -> Value:
+    def _run(self, function: Function, given: list[Value], at: Position) -> Value:
         for each in given[function.picks :]:
             self.budget.handle(each, at)
         if function.picks:
@@ -238,7 +238,7 @@ class Evaluator:
         self.budget.handle(result, at)
         return values.normal(result) if isinstance(result, str) else result
 
-    def _try(self, node: syntax.Call, scope: Scope) -> Value:
+    def _try(self, node: syntax.FunctionCall, scope: Scope) -> Value:
         if not node.arguments:
             raise node.at.error("try(): give it at least 1 argument")
         for each in node.arguments[:-1]:
@@ -246,12 +246,12 @@ class Evaluator:
                 return value
         return self.evaluate(node.arguments[-1], scope)
 
-    def _can(self, node: syntax.Call, scope: Scope) -> Value:
+    def _can(self, node: syntax.FunctionCall, scope: Scope) -> Value:
         if len(node.arguments) != 1:
             raise node.at.error("can(): give it 1 argument")
         return self._attempt(node.arguments[0], scope) is not _FAILED
 
-    def _convert(self, node: syntax.Call, scope: Scope) -> Value:
+    def _convert(self, node: syntax.FunctionCall, scope: Scope) -> Value:
         if len(node.arguments) != 2:
             raise node.at.error('convert(): give it a value and a type, as in convert("1", number)')
         value = self.evaluate(node.arguments[0], scope)
@@ -259,20 +259,23 @@ class Evaluator:
         self.budget.spend((node.end - node.arguments[1].at.offset) // 8, node.at)
         return checked(node.at, convert, value, read_type(node.arguments[1]), about="convert()")
 
-
-_RULES: dict[type, Callable[[Evaluator, Any, Scope], Value]] = {
-    syntax.Literal: Evaluator._literal,
-    syntax.JsonString: Evaluator._json_string,
-    syntax.Reference: Evaluator._reference,
-    syntax.Traversal: Evaluator._traversal,
-    syntax.Tuple: Evaluator._tuple,
-    syntax.Object: Evaluator._object,
-    syntax.Operation: Evaluator._operation,
-    syntax.Conditional: Evaluator._conditional,
-    syntax.For: Evaluator._for,
-    syntax.Template: Evaluator._template,
-    syntax.TemplateFor: Evaluator._template_for,
-    syntax.Call: Evaluator._call,
-}
-# These take expressions, not values.
-_FORMS = {"try": Evaluator._try, "can": Evaluator._can, "convert": Evaluator._convert}
+    _RULES: ClassVar[dict[type, Callable[..., Value]]] = {
+        syntax.Literal: _literal,
+        syntax.JsonString: _json_string,
+        syntax.Reference: _reference,
+        syntax.Traversal: _traversal,
+        syntax.Tuple: _tuple,
+        syntax.Object: _object,
+        syntax.Operation: _operation,
+        syntax.Conditional: _conditional,
+        syntax.For: _for,
+        syntax.Template: _template,
+        syntax.TemplateFor: _template_for,
+        syntax.FunctionCall: _call,
+    }
+    # These take expressions, not values.
+    _FORMS: ClassVar[dict[str, Callable[..., Value]]] = {
+        "try": _try,
+        "can": _can,
+        "convert": _convert,
+    }

@@ -2,12 +2,12 @@
 
 from .numbers import parse_number
 from .scanner import Scanner, Token
-from .source import Place, quote
+from .source import Position, quote
 from .syntax import (
-    Call,
     Conditional,
     Expression,
     For,
+    FunctionCall,
     Index,
     Literal,
     Loop,
@@ -27,11 +27,13 @@ _KEYWORDS = {"true": True, "false": False, "null": None}
 
 
 class ExpressionParser:
+    """Parses expressions from a scanner's tokens."""
+
     def __init__(self, scanner: Scanner) -> None:
         self.scanner = scanner
 
     def expression(self) -> Expression:
-        """Operators are ordered on a stack: recursion is kept for what the user has nested."""
+        """Parse one expression. Operators go on a stack, so only the user's nesting recurses."""
         scanner = self.scanner
         at = scanner.place()
         postfix: list[Expression | Operator] = []
@@ -56,7 +58,7 @@ class ExpressionParser:
         return TemplateParser(self).quoted(self.scanner.take())
 
     def loop(self) -> Loop:
-        """What follows the word `for`."""
+        """Parse what follows the word `for`."""
         scanner = self.scanner
         key, value = None, scanner.name('a name after "for" (to use "for" as a key, quote it)')
         if scanner.accept(","):
@@ -173,7 +175,7 @@ class ExpressionParser:
             self.scanner.expect("]")
         return key
 
-    def _call(self, at: Place, name: str) -> Call:
+    def _call(self, at: Position, name: str) -> FunctionCall:
         scanner = self.scanner
         arguments, spread = [], False
         with scanner.nested(any_line=True):
@@ -183,9 +185,9 @@ class ExpressionParser:
                 arguments.append(self.expression())
                 spread = scanner.accept("...")
                 self._separator(")", at)
-        return Call(at, name, tuple(arguments), spread, scanner.offset)
+        return FunctionCall(at, name, tuple(arguments), spread, scanner.offset)
 
-    def _tuple(self, at: Place) -> Expression:
+    def _tuple(self, at: Position) -> Expression:
         scanner = self.scanner
         items = []
         with scanner.nested(any_line=True):
@@ -196,12 +198,12 @@ class ExpressionParser:
                 self._separator("]", at)
         return Tuple(at, tuple(items))
 
-    def _separator(self, closer: str, opened: Place) -> None:
+    def _separator(self, closer: str, opened: Position) -> None:
         if self.scanner.peek().kind != closer and not self.scanner.accept(","):
             advice = f"add the comma, or close what was opened on line {opened.line}"
             raise self.scanner.unexpected(f'"," or "{closer}"', advice)
 
-    def _object(self, at: Place) -> Expression:
+    def _object(self, at: Position) -> Expression:
         scanner = self.scanner
         scanner.skip_lines()
         if scanner.accept("for"):
@@ -221,7 +223,7 @@ class ExpressionParser:
                 scanner.skip_lines()
         return Object(at, tuple(pairs))
 
-    def _for(self, at: Place, closer: str) -> For:
+    def _for(self, at: Position, closer: str) -> For:
         scanner = self.scanner
         loop = self.loop()
         scanner.expect(":", '":" after the collection')
@@ -236,7 +238,7 @@ class ExpressionParser:
 
 
 def _object_key(key: Expression) -> Expression:
-    """A bare name is the key itself."""
+    """Turn a bare name into the key of that text."""
     if isinstance(key, Reference):
         if key.steps:
             raise key.at.error("put a key with dots in quotes, or a reference in ( )")

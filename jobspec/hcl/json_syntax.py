@@ -10,7 +10,7 @@ from .expressions import ExpressionParser
 from .limits import MAX_DEPTH, TOO_DEEP, Budget, LimitError
 from .numbers import parse_number
 from .scanner import Scanner
-from .source import ParseError, Place, Source, quote
+from .source import ParseError, Position, Source, quote
 from .syntax import Attribute, Block, Body, Expression, JsonString, Literal, Object, Tuple
 from .templates import TemplateParser
 from .values import normal
@@ -36,7 +36,7 @@ _ADVICE = {
 
 
 def is_json(source: Source) -> bool:
-    """No file in the native syntax has a bracket first, with or without comments before it."""
+    """Tell JSON by its first bracket, with which no file in the native syntax starts."""
     start = r"(?>(?s:\s++|(?:#|//)[^\n]*+|/\*.*?\*/)*)[{\[]"
     return re.match(start, source.text) is not None
 
@@ -50,7 +50,9 @@ def load_json(source: Source, *, unique_keys: bool = False) -> Any:
 
     def refuse(word: str) -> Any:
         offset = next(each.start() for each in _TOKEN.finditer(text) if each[0].startswith(word))
-        raise Place(source, offset).error(f"{quote(word)} is not a usable number; write a real one")
+        raise Position(source, offset).error(
+            f"{quote(word)} is not a usable number; write a real one"
+        )
 
     def whole(word: str) -> int:
         return int(word) if len(word) < 300 else refuse(word)
@@ -72,11 +74,11 @@ def load_json(source: Source, *, unique_keys: bool = False) -> Any:
             object_pairs_hook=mapping,
         )
     except json.JSONDecodeError as error:
-        raise Place(source, error.pos).error(_explain(error)) from None
+        raise Position(source, error.pos).error(_explain(error)) from None
     if "\\ud" in text.lower() and _SURROGATE.search(json.dumps(plain, ensure_ascii=False)):
         strings = (each for each in _STRING_OR_BRACE.finditer(text) if each[1])
         broken = next(each for each in strings if _SURROGATE.search(json.loads(each[1])))
-        raise Place(source, broken.start()).error(_HALF_PAIR)
+        raise Position(source, broken.start()).error(_HALF_PAIR)
     return plain
 
 
@@ -90,7 +92,7 @@ def _repeated_key(source: Source) -> ParseError:
         elif token[2]:
             if (key := json.loads(token[1])) in open_objects[-1]:
                 message = f"{quote(key)} is given twice in this object; remove one"
-                return Place(source, token.start()).error(message)
+                return Position(source, token.start()).error(message)
             open_objects[-1].add(key)
     raise AssertionError("no key is repeated")
 
@@ -101,7 +103,7 @@ def _too_deep(source: Source) -> ParseError:
         depth, offset = depth + _NESTING.get(token[0], 0), token.start()
         if depth > MAX_DEPTH:
             break
-    return Place(source, offset).error(TOO_DEEP, LimitError)
+    return Position(source, offset).error(TOO_DEEP, LimitError)
 
 
 def _explain(error: json.JSONDecodeError) -> str:
@@ -127,7 +129,7 @@ class _Reader:
         self._budget = Budget()
 
     def value(self, token: re.Match[str]) -> Expression:
-        at, text = Place(self._source, token.start()), token[0]
+        at, text = Position(self._source, token.start()), token[0]
         self._budget.spend(1, at)
         if text in ("[", "{"):
             items = []
@@ -143,7 +145,7 @@ class _Reader:
         except ValueError as error:
             raise at.error(str(error)) from None
 
-    def _string(self, at: Place, text: str) -> JsonString:
+    def _string(self, at: Position, text: str) -> JsonString:
         if _SURROGATE.search(text):
             raise at.error(_HALF_PAIR)
         text = normal(text)

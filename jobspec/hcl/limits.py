@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from .numbers import is_plain
-from .source import ParseError, Place
+from .source import ParseError, Position
 
 MAX_SIZE = 4 * 2**20
 MAX_DEPTH = 100
@@ -18,12 +18,15 @@ class LimitError(ParseError):
     """A limit was passed. `try()` and `can()` do not catch this."""
 
 
-def check_size(size: int, at: Place) -> None:
+def check_size(size: int, at: Position) -> None:
+    """Refuse a value that would be larger than a file may be."""
     if size > MAX_SIZE:
         raise at.error(_TOO_BIG, LimitError)
 
 
 class Extent(NamedTuple):
+    """How large a value is."""
+
     size: int  # about the length of the value when written out
     items: int
     depth: int
@@ -42,21 +45,21 @@ class Budget:
         # Remembering each container keeps measuring cheap too; holding it keeps its id unique.
         self._measured: dict[int, tuple[object, Extent]] = {}
 
-    def spend(self, steps: int, at: Place) -> None:
+    def spend(self, steps: int, at: Position) -> None:
         self._steps += steps
         if self._steps > MAX_STEPS:
             raise at.error(_TOO_LONG, LimitError)
 
-    def handle(self, value: Any, at: Place) -> None:
+    def handle(self, value: Any, at: Position) -> None:
         """Pay for one pass over a whole value."""
         size, items, _ = self.measure(value, at)
         self.spend(size // 512 + items // 4, at)
 
-    def produce(self, size: int, at: Place) -> None:
+    def produce(self, size: int, at: Position) -> None:
         self._output += size
         check_size(self._output, at)
 
-    def measure(self, value: Any, at: Place, room: int = MAX_DEPTH) -> Extent:
+    def measure(self, value: Any, at: Position, room: int = MAX_DEPTH) -> Extent:
         """Measure a value, and refuse one that is too big or too deep."""
         if isinstance(value, str):
             extent = Extent(len(value) + 1, 1, 0)
@@ -73,7 +76,7 @@ class Budget:
         check_size(extent.size, at)
         return extent
 
-    def _measure_container(self, value: Any, at: Place, room: int) -> Extent:
+    def _measure_container(self, value: Any, at: Position, room: int) -> Extent:
         if room == 0:
             raise at.error(TOO_DEEP, LimitError)
         is_map = isinstance(value, dict)

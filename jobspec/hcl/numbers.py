@@ -41,6 +41,7 @@ def rounded(value: Number) -> Number:
 
 
 def parse_number(text: str) -> Number:
+    """Read a number from text, or raise ValueError."""
     found = _NUMBER.fullmatch(text)
     if not found:
         raise ValueError(f"expected a number, got the text {quote(text)}")
@@ -50,7 +51,7 @@ def parse_number(text: str) -> Number:
 
 
 def to_decimal(value: Number, digits: int = 2000) -> Decimal:
-    """By default, exactly."""
+    """Convert a number to so many digits, or by default exactly."""
     return Context(prec=digits).divide(value.numerator, value.denominator)
 
 
@@ -64,6 +65,7 @@ def shortest(value: Number) -> Decimal:
 
 
 def format_number(value: Number) -> str:
+    """Write a number in full, with the fewest digits that read back as it."""
     if is_plain(value):
         return str(value)
     return f"{shortest(value):f}"

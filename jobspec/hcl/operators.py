@@ -15,7 +15,7 @@ def _divide(left: Number, right: Number) -> Number:
 
 
 def _remainder(left: Number, right: Number) -> Number:
-    """It has the sign of the left side, unlike Python's."""
+    """Give the remainder with the sign of the left side, unlike Python's."""
     return left - right * math.trunc(Fraction(left, right)) if right else left
 
 
@@ -31,10 +31,12 @@ _LOGIC = {"&&": operator.and_, "||": operator.or_}
 
 
 def unary(symbol: str, value: Value) -> Value:
+    """Apply `-` or `!`."""
     return -to_number(value) if symbol == "-" else not to_bool(value)
 
 
 def binary(symbol: str, left: Value, right: Value) -> Value:
+    """Apply an operator to two values."""
     if symbol in ("==", "!="):
         same = left is right if None in (left, right) else identity(left) == identity(right)
         return same == (symbol == "==")

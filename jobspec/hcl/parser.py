@@ -3,14 +3,14 @@
 from .expressions import ExpressionParser
 from .limits import MAX_DEPTH, TOO_DEEP, Budget, LimitError
 from .scanner import Scanner
-from .source import ParseError, Place, Source, quote
+from .source import ParseError, Position, Source, quote
 from .syntax import Attribute, Block, Body, Expression, Literal
 
 
 def parse_body(source: Source, *, loose: bool = False) -> Body:
     """Read a file. `loose` admits HCL1's crowded lines, commas and quoted names."""
     scanner = Scanner(source, Budget())
-    body = _BodyParser(scanner, loose).body(Place(source, 0))
+    body = _BodyParser(scanner, loose).body(Position(source, 0))
     if scanner.peek().kind != "end":
         raise scanner.place().error('this "}" closes nothing; remove it, or add the missing "{"')
     return body
@@ -33,7 +33,7 @@ class _BodyParser:
         self._loose = loose
         self._suspect: Block | None = None
 
-    def body(self, at: Place) -> Body:
+    def body(self, at: Position) -> Body:
         scanner = self._scanner
         items = []
         scanner.skip_lines()
@@ -78,7 +78,7 @@ class _BodyParser:
         return block
 
     def _close(self, block: Block) -> None:
-        """Any block can take another's "}", so the indents say which one lacks its own."""
+        """Take a block's "}". If one is missing, the indents say which block lacks it."""
         closer = self._scanner.place()
         if not self._scanner.accept("}"):
             culprit = self._suspect or block
@@ -124,7 +124,7 @@ class _BodyParser:
             advice = f"write {name[:60]} = VALUE, or {name[:60]} {{ ... }}"
         return self._scanner.unexpected('"{"' if labels else '"=" or "{"', advice)
 
-    def _one_line_body(self, at: Place) -> Body:
+    def _one_line_body(self, at: Position) -> Body:
         item = self._item()
         if isinstance(item, Block) or self._scanner.peek().kind != "}":
             culprit = item.at if isinstance(item, Block) else self._scanner.place()

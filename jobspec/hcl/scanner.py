@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from .limits import MAX_DEPTH, TOO_DEEP, Budget, LimitError
-from .source import ParseError, Place, Source, quote
+from .source import ParseError, Position, Source, quote
 
 _COMMENT = r"(?:#|//)[^\n]*+|/\*.*?\*/"
 _TOKEN = r"""(?:
@@ -38,6 +38,8 @@ _STRAYS = {
 
 
 class Token(NamedTuple):
+    """One word, number or symbol of a file."""
+
     kind: str  # a symbol is its own kind
     text: str
     start: int
@@ -45,6 +47,8 @@ class Token(NamedTuple):
 
 
 class Scanner:
+    """Splits a file's text into tokens, as a parser asks for them."""
+
     def __init__(self, source: Source, budget: Budget) -> None:
         self.source = source
         self.budget = budget
@@ -54,9 +58,9 @@ class Scanner:
         self._pattern = _ON_THIS_LINE
         self._peeked: tuple[int, re.Pattern[str], Token] | None = None
 
-    def place(self, token: Token | None = None) -> Place:
+    def place(self, token: Token | None = None) -> Position:
         """Where a token starts; by default, the next one."""
-        return Place(self.source, (token or self.peek()).start)
+        return Position(self.source, (token or self.peek()).start)
 
     def peek(self, *, any_line: bool = False) -> Token:
         pattern = _ON_ANY_LINE if any_line else self._pattern
@@ -103,7 +107,7 @@ class Scanner:
     def descend(self) -> None:
         self._depth += 1
         if self._depth > MAX_DEPTH:
-            raise Place(self.source, self.offset).error(TOO_DEEP, LimitError)
+            raise Position(self.source, self.offset).error(TOO_DEEP, LimitError)
 
     def ascend(self) -> None:
         self._depth -= 1

@@ -27,7 +27,7 @@ class ParseError(SteppeError):
 class Source:
     """A named text. One cut from another, such as a JSON string, reports the place of the cut."""
 
-    def __init__(self, name: str, text: str, within: "Place | None" = None) -> None:
+    def __init__(self, name: str, text: str, within: "Position | None" = None) -> None:
         self.name = name
         self.text = text
         self._within = within
@@ -43,7 +43,9 @@ class Source:
         return line, offset - self._line_starts[line - 1] + 1
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
+    """A position in a file."""
+
     source: Source
     offset: int
 

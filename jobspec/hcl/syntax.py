@@ -3,55 +3,65 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
-from .source import ParseError, Place
+from .source import ParseError, Position
 
 
 class Literal(NamedTuple):
-    at: Place
+    """A constant."""
+
+    at: Position
     value: Any
 
 
 class Index(NamedTuple):
     """`.name`, `.0` or `[key]`."""
 
-    at: Place
+    at: Position
     key: "Expression"
 
 
 class Splat(NamedTuple):
     """`[*]` or `.*`, with the steps that it applies to each element."""
 
-    at: Place
+    at: Position
     steps: "tuple[Index | Splat, ...]"
 
 
 class Reference(NamedTuple):
     """A name and the constant keys after it. `text` is how it reads if the name is undefined."""
 
-    at: Place
+    at: Position
     name: str
     steps: tuple[Index, ...]
     text: str
 
 
 class Traversal(NamedTuple):
-    at: Place
+    """An expression with indexes or splats after it."""
+
+    at: Position
     target: "Expression"
     steps: tuple[Index | Splat, ...]
 
 
 class Tuple(NamedTuple):
-    at: Place
+    """A list in square brackets."""
+
+    at: Position
     items: "tuple[Expression, ...]"
 
 
 class Object(NamedTuple):
-    at: Place
+    """Keys and values in braces."""
+
+    at: Position
     pairs: "tuple[tuple[Expression, Expression], ...]"
 
 
-class Call(NamedTuple):
-    at: Place
+class FunctionCall(NamedTuple):
+    """A call of a function. With `spread`, its last argument ends in `...`."""
+
+    at: Position
     name: str
     arguments: "tuple[Expression, ...]"
     spread: bool
@@ -59,7 +69,9 @@ class Call(NamedTuple):
 
 
 class Operator(NamedTuple):
-    at: Place
+    """An operator, with the number of its operands."""
+
+    at: Position
     symbol: str
     operands: int
 
@@ -67,12 +79,14 @@ class Operator(NamedTuple):
 class Operation(NamedTuple):
     """Operands and operators in postfix order, so that a long sum is not a deep tree."""
 
-    at: Place
+    at: Position
     postfix: "tuple[Expression | Operator, ...]"
 
 
 class Conditional(NamedTuple):
-    at: Place
+    """`condition ? then : otherwise`."""
+
+    at: Position
     condition: "Expression"
     then: "Expression"
     otherwise: "Expression"
@@ -89,7 +103,7 @@ class Loop(NamedTuple):
 class For(NamedTuple):
     """Builds an object if it has a key, else a tuple."""
 
-    at: Place
+    at: Position
     loop: Loop
     key: "Expression | None"
     value: "Expression"
@@ -98,12 +112,16 @@ class For(NamedTuple):
 
 
 class Template(NamedTuple):
-    at: Place
+    """Text with expressions in it."""
+
+    at: Position
     parts: "tuple[Expression, ...]"
 
 
 class TemplateFor(NamedTuple):
-    at: Place
+    """A `%{ for }` directive."""
+
+    at: Position
     loop: Loop
     body: Template
 
@@ -111,7 +129,7 @@ class TemplateFor(NamedTuple):
 class JsonString(NamedTuple):
     """A template, except where only constants are allowed; so its faults wait until it is used."""
 
-    at: Place
+    at: Position
     text: str
     template: "Expression | ParseError"
 
@@ -122,7 +140,7 @@ Expression: TypeAlias = (
     | Traversal
     | Tuple
     | Object
-    | Call
+    | FunctionCall
     | Operation
     | Conditional
     | For
@@ -133,13 +151,17 @@ Expression: TypeAlias = (
 
 
 class Attribute(NamedTuple):
-    at: Place
+    """`name = value`."""
+
+    at: Position
     name: str
     value: Expression
 
 
 class Block(NamedTuple):
-    at: Place
+    """`name "label" { ... }`."""
+
+    at: Position
     name: str
     labels: tuple[str, ...]
     body: "Body"
@@ -148,7 +170,7 @@ class Block(NamedTuple):
 class Body(NamedTuple):
     """In a `loose` body an attribute whose value is an object may stand for a block."""
 
-    at: Place
+    at: Position
     items: tuple[Attribute | Block, ...]
     loose: bool = False
 

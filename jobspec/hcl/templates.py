@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from .limits import LimitError
 from .scanner import Scanner, Token
-from .source import ParseError, Place, quote
+from .source import ParseError, Position, quote
 from .syntax import (
     Conditional,
     Expression,
@@ -40,7 +40,7 @@ class _Expressions(Protocol):
 class _Tag(NamedTuple):
     """One `${ }`, whose word is "$", or one `%{ }`."""
 
-    at: Place
+    at: Position
     word: str
     content: Expression | Loop | None
     strips_before: bool
@@ -72,7 +72,7 @@ class TemplateParser:
 
     def bare(self) -> Expression:
         """A template that runs to the end of the text, as in a JSON string."""
-        return self._build(Place(self._scanner.source, 0), _strip(self._pieces(_BARE_TEXT)))
+        return self._build(Position(self._scanner.source, 0), _strip(self._pieces(_BARE_TEXT)))
 
     def heredoc(self, opener: Token) -> Expression:
         scanner = self._scanner
@@ -115,7 +115,7 @@ class TemplateParser:
 
     def _unescape(self, text: str) -> str:
         scanner = self._scanner
-        scanner.budget.spend(text.count("\\") // 8, Place(scanner.source, scanner.offset))
+        scanner.budget.spend(text.count("\\") // 8, Position(scanner.source, scanner.offset))
 
         def character(found: re.Match[str]) -> str:
             escape = found[0]
@@ -126,7 +126,7 @@ class TemplateParser:
                 return chr(code)
             escapes = _ESCAPE.finditer(self._text, scanner.offset)
             offset = next(each.start() for each in escapes if each[0] == escape)
-            raise Place(scanner.source, offset).error(
+            raise Position(scanner.source, offset).error(
                 f"{quote(escape)} is not an escape; for a backslash write \\\\ "
                 '(the others are \\n, \\r, \\t, \\" and \\uXXXX)'
             )
@@ -135,7 +135,7 @@ class TemplateParser:
 
     def _tag(self) -> _Tag:
         scanner = self._scanner
-        at = Place(scanner.source, scanner.offset)
+        at = Position(scanner.source, scanner.offset)
         scanner.budget.spend(1, at)
         sign, strips_before = self._text[at.offset], self._text.startswith("~", at.offset + 2)
         scanner.offset += 2 + strips_before
@@ -162,7 +162,7 @@ class TemplateParser:
             return word, self._expressions.loop()
         return word, self._expressions.expression() if word == "if" else None
 
-    def _build(self, at: Place, pieces: list[_Piece]) -> Expression:
+    def _build(self, at: Position, pieces: list[_Piece]) -> Expression:
         if all(isinstance(piece, str) for piece in pieces):
             return Literal(at, normal("".join(map(str, pieces))))
         left = deque(pieces)
@@ -175,7 +175,7 @@ class TemplateParser:
         # "${x}" alone is x, whatever its type; the empty traversal marks it as computed.
         return Traversal(at, template.parts[0], ())
 
-    def _sequence(self, at: Place, left: deque[_Piece]) -> Template:
+    def _sequence(self, at: Position, left: deque[_Piece]) -> Template:
         """Take pieces up to the next else, endif or endfor."""
         parts: list[Expression] = []
         while left:
@@ -214,7 +214,7 @@ def _accept(left: deque[_Piece], word: str) -> bool:
     return False
 
 
-def _with_escape_advice(error: ParseError, sign: str, at: Place) -> ParseError:
+def _with_escape_advice(error: ParseError, sign: str, at: Position) -> ParseError:
     """Most faults in a tag come from text that was meant for a shell."""
     if isinstance(error, LimitError) or "is meant as plain text" in error.message:
         return error

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from . import values
 from .parser import parse_expression
 from .source import Source, quote
-from .syntax import Call, Expression, JsonString, Literal, Object, Reference, Tuple
+from .syntax import Expression, FunctionCall, JsonString, Literal, Object, Reference, Tuple
 from .values import List, Map, Value
 
 _SIMPLE = {"string": values.to_string, "number": values.to_number, "bool": values.to_bool}
@@ -31,20 +31,20 @@ def read_type(node: Expression, *, declared: bool = False) -> Type:
     match node:
         case Reference(name="string" | "number" | "bool" | "any", steps=()):
             return Type(node.name)
-        case Call(name="list" | "set" | "map", arguments=(inner,)):
+        case FunctionCall(name="list" | "set" | "map", arguments=(inner,)):
             return Type(node.name, {0: read_type(inner, declared=declared)})
-        case Call(name="tuple", arguments=(Tuple(items=items),)):
+        case FunctionCall(name="tuple", arguments=(Tuple(items=items),)):
             return Type(
                 "tuple", {n: read_type(each, declared=declared) for n, each in enumerate(items)}
             )
-        case Call(name="object", arguments=(Object(pairs=pairs),)):
+        case FunctionCall(name="object", arguments=(Object(pairs=pairs),)):
             return _object({_name(key): each for key, each in pairs}, declared)
         case JsonString():
             inner = parse_expression(Source(node.at.source.name, node.text, node.at))
             return read_type(inner, declared=declared)
         case Literal(value=str()):
             raise node.at.error(f"write the type without quotes: {_TYPES}")
-        case Call(name="optional"):
+        case FunctionCall(name="optional"):
             where = "for an attribute of an object in a variable's type"
             raise node.at.error(f"write optional(TYPE) or optional(TYPE, DEFAULT), {where}")
     raise node.at.error(f"this is not a type; write {_TYPES}")
@@ -55,7 +55,9 @@ def _object(attributes: Mapping[str, Expression], declared: bool) -> Type:
     optional: dict[str, Expression | None] = {}
     for name, node in attributes.items():
         match node:
-            case Call(name="optional", arguments=(inner, *rest)) if declared and len(rest) < 2:
+            case FunctionCall(name="optional", arguments=(inner, *rest)) if (
+                declared and len(rest) < 2
+            ):
                 optional[name], node = next(iter(rest), None), inner
         members[name] = read_type(node, declared=declared)
     return Type("object", members, optional)

@@ -20,6 +20,8 @@ Value: TypeAlias = Any
 
 
 class List(tuple[Value, ...]):
+    """A tuple whose elements have one type."""
+
     __slots__ = ()
 
 
@@ -30,6 +32,8 @@ class Set(tuple[Value, ...]):
 
 
 class Map(dict[str, Value]):
+    """An object whose values have one type."""
+
     __slots__ = ()
 
 
@@ -51,6 +55,7 @@ _HTML_SAFE = {ord(each): f"\\u{ord(each):04x}" for each in "<>&\u2028\u2029"}
 
 
 def kind(value: Value) -> str:
+    """Name a value's type."""
     return _KINDS[type(value)]
 
 
@@ -72,6 +77,7 @@ def normal(text: str) -> str:
 
 
 def to_string(value: Value) -> str:
+    """Convert a string, a number or a boolean to text."""
     if isinstance(value, str):
         return value
     if isinstance(value, bool):
@@ -83,6 +89,7 @@ def to_string(value: Value) -> str:
 
 
 def to_number(value: Value) -> Number:
+    """Convert a number, or text that holds one."""
     if kind(value) == "number":
         return value
     if not isinstance(value, str):
@@ -96,6 +103,7 @@ def to_number(value: Value) -> Number:
 
 
 def to_integer(value: Value) -> int:
+    """Convert to a whole number of 64 bits."""
     number = to_number(value)
     if not isinstance(number, int):
         raise ValueError(f"expected a whole number, got {describe(number)}")
@@ -105,6 +113,7 @@ def to_integer(value: Value) -> int:
 
 
 def to_bool(value: Value) -> bool:
+    """Convert a boolean, or text that holds one."""
     if isinstance(value, bool):
         return value
     if isinstance(value, str) and value in _BOOLS:
@@ -113,7 +122,7 @@ def to_bool(value: Value) -> bool:
 
 
 def to_collection(value: Value) -> tuple[Value, ...]:
-    """A tuple, list or set."""
+    """Take a tuple, a list or a set."""
     if not isinstance(value, tuple):
         advice = "" if value is None or isinstance(value, dict) else "; put it in [ ]"
         raise ValueError(f"expected a list, got {describe(value)}{advice}")
@@ -121,17 +130,19 @@ def to_collection(value: Value) -> tuple[Value, ...]:
 
 
 def to_sequence(value: Value) -> tuple[Value, ...]:
-    """A tuple or list."""
+    """Take a tuple or a list."""
     if isinstance(value, Set):
         raise ValueError("a set has no order; make a list of it with [for x in SET : x]")
     return to_collection(value)
 
 
 def to_strings(value: Value) -> list[str]:
+    """Convert each element of a collection to text."""
     return [to_string(each) for each in to_collection(value)]
 
 
 def to_mapping(value: Value) -> dict[str, Value]:
+    """Take a map or an object."""
     if not isinstance(value, dict):
         raise ValueError(f"expected a map such as {{ key = 1 }}, got {describe(value)}")
     return value
@@ -147,6 +158,7 @@ def entries(value: Value) -> Iterable[tuple[Value, Value]]:
 
 
 def element(collection: Value, key: Value) -> Value:
+    """Give the element at a key or an index."""
     if isinstance(collection, dict):
         name = to_string(key)
         if name not in collection:
@@ -171,10 +183,13 @@ def identity(value: Value) -> object:
 
 
 def distinct(values: Iterable[Value]) -> list[Value]:
+    """Drop the repeats, and keep the order."""
     return list({identity(each): each for each in values}.values())
 
 
 def make_set(values: Sequence[Value]) -> Set:
+    """Make a set, with its elements in HCL's order."""
+
     def order(value: Value) -> tuple[bool, Any]:
         simple = not (value is None or isinstance(value, tuple | dict))
         return value is None, value if simple else to_json(value)

@@ -41,6 +41,8 @@ _SECOND = timedelta(seconds=1)
 
 
 class Cron(NamedTuple):
+    """A parsed cron expression."""
+
     within_year: tuple[str, ...]
     """Six fields, seconds first, with numbers in place of names."""
     years: Collection[int]
@@ -63,7 +65,7 @@ class _Matches(CronSim):
 
 
 def _nearest_weekday(month: date, day: int) -> int | None:
-    """It never leaves the month."""
+    """Find the weekday nearest to a day, without leaving the month."""
     first, length = monthrange(month.year, month.month)
     weekdays = (each for each in range(1, length + 1) if (first + each - 1) % 7 < 5)
     return min(weekdays, key=lambda each: abs(each - day)) if day <= length else None
@@ -142,7 +144,7 @@ def _years(field: str) -> set[int]:
 
 
 def zone_of(name: str) -> tzinfo:
-    """`Local` is UTC too: every process that shares a store must agree on the launch times."""
+    """Find a time zone. `Local` is UTC, as all that share a store must agree on launch times."""
     return UTC if name in ("UTC", "Local") else ZoneInfo(name)
 
 

@@ -50,6 +50,7 @@ def _matches(text: str, pattern: str) -> bool:
 
 
 def split_set(text: str) -> set[str]:
+    """Read a list with commas as a set."""
     return {item.strip() for item in text.split(",")}
 
 
@@ -65,6 +66,7 @@ COMPARISONS = (*EQUAL, *UNEQUAL, *ORDERINGS, *_ON_TEXT)
 
 
 def holds(left: str | None, sign: str, right: str | None) -> bool:
+    """Say whether a constraint's comparison holds. None is a property that is not set."""
     if sign in PRESENCE:
         return (left is not None) == (sign == "is_set")
     if sign in UNEQUAL:
@@ -79,7 +81,7 @@ def holds(left: str | None, sign: str, right: str | None) -> bool:
 
 
 def _comparable(left: str, right: str) -> tuple[Any, Any]:
-    """As integers if both are, else as floats, else as text: code points sort as UTF-8 does."""
+    """Convert both to integers, or else to floats, or else leave them as text."""
     if all(_INTEGER.fullmatch(each) and -(2**63) <= int(each) < 2**63 for each in (left, right)):
         return int(left), int(right)
     if _FLOAT.fullmatch(left) and _FLOAT.fullmatch(right):

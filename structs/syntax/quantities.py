@@ -30,7 +30,7 @@ _BOOLEANS = {
 
 
 class Quantity(NamedTuple):
-    """Only quantities of one dimension can be compared."""
+    """A device attribute's value. Only those of one dimension can be compared."""
 
     dimension: str
     value: Fraction | bool | str
@@ -38,6 +38,7 @@ class Quantity(NamedTuple):
 
 @cached(4096)
 def parse_quantity(text: str) -> Quantity:
+    """Read an attribute as a number with a unit, a boolean or text."""
     if (match := _NUMBER.fullmatch(text)) and match[2] in _UNITS:
         dimension, size = _UNITS[match[2]]
         return Quantity(dimension, Fraction(match[1]) * size)

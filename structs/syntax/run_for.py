@@ -8,12 +8,15 @@ from .duration import from_nanoseconds, parse_duration
 
 
 class Ending(NamedTuple):
+    """When a task ends on a simulated node, and how."""
+
     after: timedelta
     task: str
     exit_code: int
 
 
 def task_ending(task: Task) -> Ending | None:
+    """Read a task's ending, or None if it runs for ever. Raises ValueError."""
     if (run_for := task.config.get("run_for")) is None:
         return None
     code = str(task.config.get("exit_code", 0))

@@ -32,14 +32,17 @@ OPTIONAL_IN_ALLOC = ("EvictionCause", "Backfill", "Overran")
 
 
 def rfc3339(moment: datetime | None) -> str | None:
+    """Write a time in UTC, as RFC 3339 does."""
     return moment and moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
 
 
 def if_set(**fields: Any) -> Json:
+    """Keep the fields that are not empty, as Nomad does for some."""
     return {name: value for name, value in fields.items() if value}
 
 
 def alloc_stub(alloc: Allocation) -> Json:
+    """Write an allocation for a list."""
     health = {"Healthy": alloc.healthy, "Canary": alloc.canary}
     return {
         "ID": alloc.id,
@@ -78,11 +81,12 @@ def alloc_stub(alloc: Allocation) -> Json:
 
 
 def alloc_json(alloc: Allocation, job: Any = None) -> Json:
-    """`job` is its job's JSON, for a caller that writes many allocations of one job."""
+    """Write a whole allocation. A caller that writes many of one job may give that job's JSON."""
     return alloc_without_job(alloc) | {"Job": job or write(alloc.job)}
 
 
 def alloc_without_job(alloc: Allocation) -> Json:
+    """Write all of an allocation but its job."""
     granted, footprint = alloc.resources, alloc.resources.footprint
     states = [
         {"Field": "ClientStatus", "Value": each.status.value, "Time": rfc3339(each.time)}
@@ -103,7 +107,7 @@ def alloc_without_job(alloc: Allocation) -> Json:
 
 
 def eval_json(evaluation: Evaluation) -> Json:
-    """Empty fields are left out, as in Nomad."""
+    """Write an evaluation. Empty fields are left out, as in Nomad."""
     optional = {
         "StatusDescription": evaluation.status_description,
         "NodeID": evaluation.node_id,
@@ -132,6 +136,7 @@ def eval_json(evaluation: Evaluation) -> Json:
 
 
 def waiting_json(waiting: Waiting | None) -> Json | None:
+    """Write why a job waits."""
     if waiting is None:
         return None
     times = {"Until": rfc3339(waiting.until), "Since": rfc3339(waiting.since)}
@@ -139,10 +144,12 @@ def waiting_json(waiting: Waiting | None) -> Json | None:
 
 
 def failures_json(failed: Mapping[str, PlacementMetrics]) -> Json | None:
+    """Write why each group could not be placed."""
     return {group: metrics_json(each) for group, each in failed.items()} or None
 
 
 def metrics_json(metrics: PlacementMetrics) -> Json:
+    """Write what became of the nodes that a placement looked at."""
     names = {"cpu": "CPU", "memory": "MemoryMB"}
     exhausted = {
         task: {names.get(name, name): amount for name, amount in amounts.items()}
@@ -152,6 +159,7 @@ def metrics_json(metrics: PlacementMetrics) -> Json:
 
 
 def stamps(record: Allocation | Evaluation | Deployment) -> Json:
+    """Write when a record was created and last changed."""
     return {
         "CreateIndex": record.create_index,
         "ModifyIndex": record.modify_index,
@@ -161,7 +169,7 @@ def stamps(record: Allocation | Evaluation | Deployment) -> Json:
 
 
 def _scores(alloc: Allocation) -> Json:
-    """An allocation keeps the scores of its own node only."""
+    """Write the scores of an allocation's own node, which are all that it keeps."""
     if not alloc.scores:
         return {}
     terms = {name: float(score) for name, score in alloc.scores.items()}
@@ -170,7 +178,7 @@ def _scores(alloc: Allocation) -> Json:
 
 
 def _task_state(state: TaskState) -> Json:
-    """Nomad has no field for an exit code or a message: they travel in an event."""
+    """Write a task's state. As in Nomad, its exit code and message travel in an event."""
     event = {
         "Type": "Terminated" if state.state == "dead" else "Driver",
         "Time": unix_nanoseconds(state.finished_at or state.started_at),
@@ -200,6 +208,7 @@ def _reschedule_tracker(alloc: Allocation) -> Json | None:
 
 
 def granted_json(alloc: Allocation) -> Json:
+    """Write what an allocation was given."""
     granted, group = alloc.resources, alloc.task_group
     static = {
         task.name: {p.label for each in task.resources.networks for p in each.ports if p.static}
@@ -216,7 +225,7 @@ def granted_json(alloc: Allocation) -> Json:
 
 
 def _shared_networks(alloc: Allocation) -> list[Json] | None:
-    """Nomad's command line shows a group's ports only if this older form is there too."""
+    """Write a group's ports in the older form, which Nomad's command line needs too."""
     ports, asked = alloc.resources.ports, alloc.task_group.networks if alloc.task_group else ()
     if not asked:
         return None
@@ -237,7 +246,7 @@ def _task(task: AllocatedTask, static: Collection[str]) -> Json:
 
 
 def _device(device: AllocatedDevice) -> Json:
-    """A whole card's record is Nomad's. A shared one adds what it books on each card."""
+    """Write a grant of cards as Nomad does. A shared one adds what it books on each card."""
     plain = {"Vendor": device.vendor, "Type": device.type, "Name": device.name}
     share = {
         "Millicores": device.millicores,

@@ -1,26 +1,202 @@
-"""Jobs, their plans and their explanations in the HTTP API's shapes.
+"""Jobs to and from API JSON, and their deployments, plans and explanations.
 
-A whole job is `nomad_json.write(job)`.
+A whole job is written by `nomad_json.write(job)`.
 """
 
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any
 
 from ...alloc import Allocation, PlacementMetrics
+from ...blocks.job import own_fields
 from ...deployment import Deployment, GroupProgress
+from ...errors import Fault, InvalidJob, brief
 from ...explanation import Explanation
+from ...fields import JsonObject, json_form
+from ...fields.forms import Reshape
+from ...fields.scalars import describe, expect
 from ...history import Children
-from ...job import GroupSummary, Job
+from ...job import GroupSummary, Job, JobType, Network, Task, TaskGroup
 from ...plan import GroupChanges
+from ...policies import Periodic
+from ...validation import defaults
+from ...warning import warn
+from ..keys import KeyFindings
+from ..reader import fields_of, read_values
 from .api_allocs import Json, alloc_stub, failures_json, if_set, rfc3339, stamps, waiting_json
 from .api_queues import reservation_json
-from .nomad_json import unix_nanoseconds, write
+from .nomad_json import lookup, unix_nanoseconds, without_unset, write
 
 _counts = lru_cache(maxsize=256)(write)
 """Most jobs of a long list have the same."""
 
 
+class _Wrapper(JsonObject):
+    job: Any = None
+
+
+def job_from_api(plain: Mapping[str, Any]) -> Job:
+    """Read a job, with or without its `Job` wrapper, and fill in the defaults.
+
+    Raises InvalidJob if fields have the wrong type or are likely misspelt, and warns of other
+    unknown ones. `validate_job` judges their values.
+    """
+    check_job_keys(plain)
+    return read_job_fields(plain)
+
+
+def check_job_keys(plain: Mapping[str, Any], _: object = None) -> None:
+    """Refuse the keys that are likely misspelt, and warn of others that have no effect."""
+    faults, warnings = job_key_faults(plain)
+    if faults:
+        raise InvalidJob(job_subject(plain), faults)
+    if warnings:
+        warn(job_subject(plain), warnings)
+
+
+def read_job_fields(plain: Mapping[str, Any]) -> Job:
+    """Do as `job_from_api` does, for JSON whose keys have been checked."""
+    return defaults.with_defaults(read_values(Job, _body(plain), job_subject(plain), InvalidJob))
+
+
+def job_subject(plain: Mapping[str, Any]) -> str:
+    """Name a job for an error or a warning."""
+    name = lookup(_body(plain), "ID")
+    return f'job "{brief(name) if isinstance(name, str) else ""}"'
+
+
+def job_key_faults(plain: Mapping[str, Any], _: object = None) -> tuple[list[Fault], list[Fault]]:
+    """Find the keys for which a job is refused, and those in it or its wrapper with no effect."""
+    body = _body(plain)
+    found = KeyFindings(Job, body)
+    beside = [] if body is plain else KeyFindings(_Wrapper, plain).warnings
+    return found.faults, [*beside, *found.warnings, *_without_effect(body)]
+
+
+def _body(plain: Mapping[str, Any]) -> Any:
+    return lookup(plain, "Job") or plain
+
+
+def _without_effect(body: Any) -> Iterator[Fault]:
+    job = fields_of(body) if isinstance(body, Mapping) else {}
+    update = job.get("update")
+    if _has_idle_update(job) and isinstance(update, Mapping) and any(update.values()):
+        yield Fault("Update", f"has no effect: a {job['type']} job has no deployments")
+    if not is_sent_back(job):
+        for key in ("Payload", "ParentID", "DispatchIdempotencyToken", "VersionTag", "Stable"):
+            if job.get(key.lower()):
+                yield Fault(key, "has no effect: Steppe sets it")
+
+
+def is_sent_back(fields: Json) -> bool:
+    """Say whether a job, with its keys in lower case, has what only a stored one has."""
+    return any(map(fields.get, ("createindex", "modifyindex", "jobmodifyindex", "submittime")))
+
+
+def _has_idle_update(job: Json) -> bool:
+    """Say whether a batch job's `update` is the empty one with which Nomad writes such a job."""
+    return job.get("type") in ("batch", "sysbatch") and not lookup(job, "update", "MaxParallel")
+
+
+def _layered(*blocks: Any) -> Any:
+    """Merge blocks field by field, the last winning. A non-object is left for the reader."""
+    merged: Json = {}
+    for block in blocks:
+        if isinstance(block, Mapping):
+            merged |= {key: value for key, value in fields_of(block).items() if value != ""}
+        elif block is not None:
+            return block
+    return merged
+
+
+def _each_object(items: Any, change: Reshape) -> Any:
+    if not isinstance(items, list):
+        return items
+    return [change(fields_of(each)) if isinstance(each, Mapping) else each for each in items]
+
+
+def _read_job(job: Json) -> Json:
+    """Lay each group's blocks over the job's, and those over the defaults of the job's type."""
+    kind = next((each for each in JobType if each == job.get("type")), JobType.SERVICE)
+    if _has_idle_update(job):
+        job.pop("update", None)
+
+    def read_group(group: Json) -> Json:
+        for key, inherited, default in [
+            ("update", job.get("update"), None),
+            ("migrate", job.get("migrate"), None),
+            ("reschedulepolicy", job.get("reschedule"), defaults.reschedule_policy(kind)),
+        ]:
+            if inherited is not None or key in group:
+                group[key] = _layered(write(default), inherited, group.get(key))
+        own = group.get("restartpolicy")
+        tasks = _each_object(group.get("tasks", []), partial(with_restart, own))
+        return with_restart(None, group) | {"tasks": tasks}
+
+    def with_restart(inherited: Any, part: Json) -> Json:
+        if (own := part.get("restartpolicy")) is not None:
+            part["restartpolicy"] = _layered(write(defaults.restart_policy(kind)), inherited, own)
+        return part
+
+    if not job.get("datacenters"):
+        job.pop("datacenters", None)
+    return job | {"taskgroups": _each_object(job.get("taskgroups", []), read_group)}
+
+
+def _read_group(group: Json) -> Json:
+    if "count" not in group and (least := lookup(group, "scaling", "Min")) is not None:
+        group["count"] = least
+    if isinstance(volumes := group.get("volumes"), Mapping):
+        group["volumes"] = {key: _layered({"Name": key}, each) for key, each in volumes.items()}
+    older = {
+        "LostAfter": group.get("maxclientdisconnect") or None,
+        "StopOnClientAfter": group.get("stopafterclientdisconnect") or None,
+        "Replace": False if group.get("preventrescheduleonlost") else None,
+    }
+    if any(each is not None for each in older.values()):
+        group["disconnect"] = _layered(older, group.get("disconnect"))
+    return group
+
+
+def _read_network(network: Json) -> Json:
+    lists = (network.get(key, []) for key in ("reservedports", "dynamicports"))
+    static, dynamic = (expect(each, list, "given its ports in lists") for each in lists)
+    return network | {"ports": static + _each_object(dynamic, lambda port: port | {"value": 0})}
+
+
+def _write_network(network: Json) -> Json:
+    ports = network.pop("Ports") or []
+    return network | {
+        "ReservedPorts": [port for port in ports if port["Value"]] or None,
+        "DynamicPorts": [port for port in ports if not port["Value"]] or None,
+    }
+
+
+def _read_periodic(periodic: Json) -> Json:
+    if periodic.get("spectype") not in (None, "", "cron"):
+        raise ValueError(f'SpecType must be "cron", got {describe(periodic["spectype"])}')
+    if periodic.get("spec") and periodic.get("specs"):
+        raise ValueError("give cron or crons, not both")
+    return periodic | ({"specs": [periodic["spec"]]} if periodic.get("spec") else {})
+
+
+def _without_own(kind: type, plain: Json) -> Json:
+    return without_unset(plain, [each.json for each in own_fields(kind)])
+
+
+def _write_job(job: Json) -> Json:
+    return _without_own(Job, job) | {"SubmitTime": job["SubmitTime"] or 0, "StatusDescription": ""}
+
+
+json_form(read=_read_job, write=_write_job)(Job)
+json_form(read=_read_group, write=partial(_without_own, TaskGroup))(TaskGroup)
+json_form(write=partial(_without_own, Task))(Task)
+json_form(read=_read_network, write=_write_network)(Network)
+json_form(read=_read_periodic, write=lambda each: each | {"Spec": "", "SpecType": "cron"})(Periodic)
+
+
 def job_stub(job: Job, summary: Mapping[str, GroupSummary], children: Children) -> Json:
+    """Write a job for a list."""
     return {
         "ID": job.id,
         "Name": job.name,
@@ -45,6 +221,7 @@ def job_stub(job: Job, summary: Mapping[str, GroupSummary], children: Children) 
 
 
 def summary_json(job: Job, summary: Mapping[str, GroupSummary], children: Children) -> Json:
+    """Write the counts of a job's allocations and children."""
     return {
         "JobID": job.id,
         "Namespace": job.namespace,
@@ -56,6 +233,7 @@ def summary_json(job: Job, summary: Mapping[str, GroupSummary], children: Childr
 
 
 def deployment_json(deployment: Deployment) -> Json:
+    """Write a deployment."""
     return {
         "ID": deployment.id,
         "Namespace": deployment.namespace,
@@ -77,6 +255,7 @@ def _progress(progress: GroupProgress) -> Json:
 
 
 def explanation_json(explanation: Explanation) -> Json:
+    """Write why a job is placed as it is, or waits."""
     return {
         "Namespace": explanation.namespace,
         "JobID": explanation.job_id,
@@ -100,7 +279,7 @@ def plan_json(
     failed: Mapping[str, PlacementMetrics],
     explanation: Explanation,
 ) -> Json:
-    """`Placements` and `Explanation` are additions to Nomad's reply."""
+    """Write a dry run. `Placements` and `Explanation` are additions to Nomad's reply."""
     return {
         "JobModifyIndex": current.job_modify_index if current else 0,
         "Diff": diff,

@@ -12,7 +12,7 @@ from .nomad_json import write
 
 
 def node_stub(node: Node) -> Json:
-    """`Simulated` is an addition to Nomad's fields."""
+    """Write a node for a list. `Simulated` is an addition to Nomad's fields."""
     volumes = {
         name: {"Name": name, "Path": each.path, "ReadOnly": each.read_only}
         for name, each in node.host_volumes.items()
@@ -39,6 +39,7 @@ def node_stub(node: Node) -> Json:
 
 
 def node_json(node: Node) -> Json:
+    """Write a whole node."""
     kept, plugins = node.reserved, node.csi_plugins
     return node_stub(node) | {
         "Attributes": dict(node.attributes),
@@ -96,6 +97,8 @@ def booked_json(node: Node, booked: Footprint) -> Json:
 
 
 class CardUse(NamedTuple):
+    """What is booked on one card."""
+
     millicores: int
     memory: int
     holders: int
@@ -103,7 +106,7 @@ class CardUse(NamedTuple):
 
 
 def card_use(used: Footprint, key: str, card: str, group: DeviceGroup | None = None) -> CardUse:
-    """A whole booking records only millicores, so the rest of it is told from the group."""
+    """Work out a card's use. A whole booking has only millicores, so the group tells the rest."""
     millicores, holders = used.amount(("device", key, card)), used.amount((HOLDERS, key, card))
     if millicores and not holders:
         return CardUse(millicores, group.memory if group else 0, 1, [])
@@ -126,7 +129,7 @@ def _cards_booked(group: DeviceGroup, booked: Footprint) -> Json:
 
 
 def devices_booked(group: DeviceGroup, booked: Footprint) -> float:
-    """In cards."""
+    """Add up what is booked of a group, in cards."""
     shares = sum(booked.amount(("device", group.key, each.id)) for each in group.instances)
     return _number(Fraction(shares, WHOLE_DEVICE))
 

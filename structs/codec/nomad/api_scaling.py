@@ -12,6 +12,7 @@ STUB = ("ID", "Enabled", "Type", "Target", "CreateIndex", "ModifyIndex")
 
 
 def has_policies(job: Job) -> bool:
+    """Say whether a job has any `scaling` block."""
     return any(True for _ in _blocks(job))
 
 
@@ -37,7 +38,7 @@ def _blocks(job: Job) -> Iterator[tuple[Mapping[str, Any], dict[str, str], int]]
 
 
 def _policies(job: Job) -> dict[str, Json]:
-    """By their IDs, which stay the same for as long as the job does."""
+    """Write one version's policies, by IDs that stay the same for as long as the job does."""
     found = {}
     for block, part, usual in _blocks(job):
         kind, least = str(lookup(block, "Type") or "horizontal"), lookup(block, "Min")

@@ -110,6 +110,7 @@ def namespace_json(namespace: Namespace) -> Json:
 
 
 def node_pool_json(pool: NodePool) -> Json:
+    """Write a node pool."""
     plain = write(pool)
     own = {key: plain.pop(key) for key in ("SchedulerAlgorithm", "MemoryOversubscriptionEnabled")}
     overrides = any(each is not None for each in own.values())
@@ -117,6 +118,7 @@ def node_pool_json(pool: NodePool) -> Json:
 
 
 def scheduler_config_json(config: SchedulerConfig) -> Json:
+    """Write the scheduler's configuration."""
     return {
         "SchedulerConfig": {
             "SchedulerAlgorithm": config.algorithm.value,
@@ -140,12 +142,13 @@ def scheduler_config_json(config: SchedulerConfig) -> Json:
 
 
 def _usage(policy: UsagePolicy | None) -> Json:
-    """In a request null keeps a setting, so neither "off" nor "no half-life" can be null."""
+    """Write the usage policy. "Off" and "no half-life" are not null, which would keep a setting."""
     plain = write(policy or UsagePolicy())
     return {"Enabled": policy is not None} | plain | {"HalfLife": plain["HalfLife"] or 0}
 
 
 def csi_volume_stub(volume: CSIVolume, plugin: CSIPlugin, claims: Sequence[Claim]) -> Json:
+    """Write a CSI volume for a list."""
     writers = sum(each.write for each in claims)
     return {
         "ID": volume.id,
@@ -172,7 +175,7 @@ def csi_volume_stub(volume: CSIVolume, plugin: CSIPlugin, claims: Sequence[Claim
 
 
 def csi_volume_fields(volume: CSIVolume) -> Json:
-    """Mount flags often hold a password, and Nomad does not show them either."""
+    """Write a CSI volume's own fields, without its mount flags, which may hold a password."""
     plain = write(volume)
     if isinstance(options := plain.get("MountOptions"), dict) and lookup(options, "MountFlags"):
         shown = {key: value for key, value in options.items() if key.lower() != "mountflags"}
@@ -183,7 +186,7 @@ def csi_volume_fields(volume: CSIVolume) -> Json:
 def csi_volume_json(
     volume: CSIVolume, plugin: CSIPlugin, claims: Sequence[Claim], allocs: Iterable[Allocation]
 ) -> Json:
-    """`allocs` are those that hold the claims."""
+    """Write a whole CSI volume. `allocs` are those that hold the claims."""
     requested = {
         "Required": _topologies(volume.required_topologies),
         "Preferred": _topologies(volume.preferred_topologies),
@@ -201,12 +204,14 @@ def csi_volume_json(
 
 
 def host_volume_stub(volume: HostVolume) -> Json:
+    """Write a host volume for a list."""
     plain = write(volume)
     del plain["RequestedCapabilities"]
     return plain
 
 
 def host_volume_json(volume: HostVolume, allocs: Iterable[Allocation]) -> Json:
+    """Write a whole host volume, with the allocations that use it."""
     return write(volume) | {"Allocations": [alloc_stub(each) for each in allocs]}
 
 

@@ -150,5 +150,5 @@ def _is_one_renamed(pairs: list[tuple[_Part, _Part]]) -> bool:
 
 
 def _device_type(part: _Part) -> str:
-    """A device is named `type`, `vendor/type` or `vendor/type/model`. Other parts have none."""
+    """Give the type in a device's name: `type`, `vendor/type` or `vendor/type/model`."""
     return part.name.split("/")[:2][-1] if part.kind == "Devices" else ""
