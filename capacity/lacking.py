@@ -7,12 +7,13 @@ from typing import NamedTuple
 import attrs
 
 from ..scheduler.interface import Context
-from ..scheduler.placement.generic import GenericRun
-from ..scheduler.placement.units import UnitRun, comes_in_units
+from ..scheduler.placement.evaluation import EvalState
+from ..scheduler.placement.prepare import prepare
+from ..scheduler.placement.units import JobUnits, comes_in_units
 from ..scheduler.plan.builder import PlanBuilder
+from ..scheduler.queues.quotas import QueueQuotas
 from ..scheduler.reconcile.changes import Slot as Member
 from ..scheduler.reconcile.gangs import CORE
-from ..scheduler.reconcile.unchanged import find_unchanged
 from ..state.snapshot import Snapshot
 from ..state.tables.capacity import Blocked
 from ..state.tables.rows import AllocRow
@@ -42,14 +43,15 @@ def lack_of(context: Context, blocked: Blocked) -> Lack:
     if blocked.job.type in context.foreign:
         members = {name: [*map(Member, range(n))] for name, n in recorded(blocked).items()}
         return Lack(PlanBuilder(context), members, blocked.needed)
+    state, todo = EvalState(context), defaultdict(list)
+    work = prepare(state, QueueQuotas(state.builder))
     if comes_in_units(context.job):
-        run = UnitRun(context)
-        todo = {name: [*run.todo[name]] for name in run.lacking}
-        return Lack(run.builder, todo, run.needed, run.leaving(CORE) if run.needed else ())
-    run, todo = GenericRun(context, find_unchanged(context)), defaultdict(list)
-    for name, slots in run.prepare():
+        units = JobUnits(state, work)
+        todo = {name: [*units.todo[name]] for name in units.lacking}
+        return Lack(state.builder, todo, units.needed, units.leaving(CORE) if units.needed else ())
+    for name, slots in work.slots:
         todo[name] += slots
-    return Lack(run.builder, todo)
+    return Lack(state.builder, todo)
 
 
 def recorded(blocked: Blocked) -> dict[str, int]:

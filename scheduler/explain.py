@@ -57,11 +57,11 @@ def schedule_and_explain(
         witnessed[filtered.stack.ask.group.name] = _Analysis(filtered).explanation(row)
 
     plan = scheduler.schedule(attrs.evolve(context, witness=witness))
-    builder = PlanBuilder(context)
-    live = Counter(each.group for each in builder.rows if not each.terminal)
+    builder, rows = PlanBuilder(context), context.snapshot.job_rows(job.key)
+    live = Counter(each.group for each in rows if not each.terminal)
     placeable = Counter(a.group for a in plan.placed if not a.create_index and a.job.key == job.key)
     ending = {each.id for each in plan.stopped}
-    staying = [row for row in builder.rows if row.id not in ending]
+    staying = [row for row in rows if row.id not in ending]
     deployment = context.snapshot.latest_deployment(job)
     groups = [
         attrs.evolve(
@@ -70,7 +70,7 @@ def schedule_and_explain(
             live=live[group.name],
             notes=[
                 *ended_notes(deployment, job, group, staying, context.now),
-                *drain_notes(job, group, builder.rows),
+                *drain_notes(job, group, rows),
                 *deployment_notes(deployment, job, group, staying),
             ],
             placeable=0 if job.is_parent else placeable[group.name],

@@ -11,6 +11,7 @@ from .feasibility.result import FilterResult
 from .feasibility.stack import Stack
 from .interface import Context
 from .placement.evaluation import EvalState, salt_of
+from .placement.trial import Spot
 from .ranking.ranking import Ranking
 from .reconcile.changes import UNNEEDED, Changes, Slot, node_status
 
@@ -19,9 +20,9 @@ class Planner:
     """Builds a plan with the built-in feasibility stack. Each step sees those before it."""
 
     def __init__(self, context: Context) -> None:
-        self._run = EvalState(context)
-        self._run.begin(Changes())
-        self._rows = {row.id: row for row in self._run.builder.rows}
+        self._state = EvalState(context)
+        self._state.begin(Changes())
+        self._rows = {row.id: row for row in context.snapshot.job_rows(context.evaluation.job_key)}
         self._holders: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
         """By name, the IDs of the allocations that have it. One of this plan's has no ID here."""
         for row in self._rows.values():
@@ -35,7 +36,7 @@ class Planner:
 
     def candidates(self, group: str, index: int = 0, *, limit: int | None = None) -> list[Node]:
         """The nodes on which one more allocation fits without preemption, best first."""
-        nodes = self._run.builder.fleet.nodes
+        nodes = self._state.builder.fleet.nodes
         ranking = Ranking(FilterResult(self._stack(group), index))
         best = ranking.top(len(nodes) if limit is None else limit, Slot(index))
         return [nodes[fit.row] for fit in best]
@@ -46,8 +47,8 @@ class Planner:
         None means that it does not fit. It is then counted as queued, and the job is evaluated
         again when room appears.
         """
-        run, stack = self._run, self._stack(group)
-        fleet, alloc_id = run.builder.fleet, run.context.new_id()
+        state, stack = self._state, self._stack(group)
+        fleet, alloc_id = state.builder.fleet, state.context.new_id()
         if node and node.id not in fleet.rows:
             raise NotFound(f'there is no node "{node.name}" ({node.id})')
         filtered = FilterResult(stack, index, among=node and fleet.mask([node.id]))
@@ -58,20 +59,20 @@ class Planner:
             else ranking.choose(Slot(index), salt)
         )
         if fit is None:
-            run.queued[group] = run.queued.get(group, 0) + 1
-            run.fail(filtered, run.queued[group])
+            state.queued[group] = state.queued.get(group, 0) + 1
+            state.fail(filtered, state.queued[group])
             # Only this scheduler knows what would suit it, so any change is worth a try.
-            run.waits = [Wait()]
+            state.waits = [Wait()]
             return None
-        name, chosen = f"{run.job.id}.{group}[{index}]", fleet.nodes[fit.row]
+        name, chosen = f"{state.job.id}.{group}[{index}]", fleet.nodes[fit.row]
         self._claim(name, chosen.id)
-        run.place(stack, fit, metrics, alloc_id, name, None)
-        run.changes.counts[group]["place"] += 1
+        state.place(Spot(stack, Slot(index), alloc_id, fit, metrics), name)
+        state.changes.counts[group]["place"] += 1
         return chosen
 
     def _key(self, name: str, node_id: str) -> tuple[str, str]:
         """A system job uses each name once on every node."""
-        return name, node_id if self._run.context.evaluation.type.on_every_node else ""
+        return name, node_id if self._state.context.evaluation.type.on_every_node else ""
 
     def _claim(self, name: str, node_id: str) -> None:
         key = self._key(name, node_id)
@@ -81,22 +82,22 @@ class Planner:
 
     def stop(self, alloc: Allocation, reason: str = UNNEEDED) -> None:
         """Stop one of the job's allocations. On a node that is down or gone, it is lost."""
-        row, builder = self._rows[alloc.id], self._run.builder
+        row, builder = self._rows[alloc.id], self._state.builder
         lost = node_status(builder.fleet, row) == "down" and row.phase != Phase.GONE
         builder.stop(row, reason, lost=lost)
         self._holders[self._key(row.name, row.node_id)].discard(row.id)
-        self._run.changes.counts[row.group]["stop"] += 1
+        self._state.changes.counts[row.group]["stop"] += 1
 
     def finish(self) -> Plan:
         """The plan, which also completes the evaluation."""
         for row in self._rows.values():
-            if row.id not in self._run.builder.released:
-                self._run.changes.lose_if_stranded(row, self._run.builder.fleet)
-        for row, description, lost in self._run.changes.stops:
-            self._run.builder.stop(row, description, lost=lost)
-        return self._run.finish(link=True)
+            if row.id not in self._state.builder.released:
+                self._state.changes.lose_if_stranded(row, self._state.builder.fleet)
+        for row, description, lost in self._state.changes.stops:
+            self._state.builder.stop(row, description, lost=lost)
+        return self._state.finish()
 
     def _stack(self, group: str) -> Stack:
-        if self._run.job.group(group) is None:
-            raise NotFound(f'job "{self._run.job.id}" has no group "{group}"')
-        return self._run.stack(group)
+        if self._state.job.group(group) is None:
+            raise NotFound(f'job "{self._state.job.id}" has no group "{group}"')
+        return self._state.stack(group)

@@ -23,7 +23,7 @@ def open_nodes(builder: PlanBuilder) -> Mask:
         return fleet.everywhere
     if is_launch(job) and builder.snapshot.has_later_sibling(job):
         return ~fleet.everywhere
-    if not builder.rows:
+    if not any(builder.allocs):
         return fleet.everywhere
     return np.array([node.create_index < job.create_index for node in fleet.nodes], bool)
 
@@ -34,7 +34,9 @@ def still_waits(builder: PlanBuilder, job: Job, *, lasting: bool) -> bool:
     Call it once the plan has all its placements.
     """
     is_running = bool(builder.counts(None, live=True).any())
-    has_begun = is_running or any(row.job.create_index == job.create_index for row in builder.rows)
+    has_begun = is_running or any(
+        row.job.create_index == job.create_index for row in builder.allocs.rows
+    )
     if lasting:
         return not (has_begun or is_launch(job))
     return is_running or not (has_begun and is_launch(job))

@@ -11,19 +11,19 @@ from ..state.columns.fleet import Ints, Mask
 from ..state.tables.rows import AllocRow
 from ..structs import Plan, Trigger
 from ..structs.evaluation import Wait
-from ..structs.frozen import EMPTY
 from . import sysbatch
 from .feasibility import checks
 from .feasibility.result import FilterResult
 from .feasibility.stack import Stack
 from .interface import Context, passing
 from .placement.evaluation import EvalState, refusal, salt_of
+from .placement.trial import Spot
 from .preemption.survey import Survey, survey
 from .ranking.node_fit import NodeFitter
 from .ranking.scorers import FOR_THE_RECORD
-from .reconcile.changes import UPDATING
+from .reconcile.changes import UPDATING, Slot
 from .reconcile.system import Coverage, reconcile_system, wanted_names
-from .reconcile.unchanged import find_unchanged_system
+from .reconcile.unchanged import read_allocs
 
 _REFUSED = (
     Trigger.SCHEDULED,
@@ -41,7 +41,7 @@ class SystemScheduler:
     _refused: tuple[Trigger, ...] = (*_REFUSED, Trigger.PERIODIC_JOB)
 
     def schedule(self, context: Context) -> Plan:
-        return refusal(context, self._refused) or _SystemRun(context).plan()
+        return refusal(context, self._refused) or _SystemPlanner(context).plan()
 
 
 class SysbatchScheduler(SystemScheduler):
@@ -60,7 +60,9 @@ class _Miss(NamedTuple):
     """Whether any would take it in time, as it is."""
 
 
-class _SystemRun(EvalState):
+class _SystemPlanner:
+    """Plans one evaluation of a system or sysbatch job."""
+
     _waiting_on = ""
     _left_a_gap = False
     """Whether this plan stops, and may not replace, an allocation on a node that wants one."""
@@ -69,23 +71,23 @@ class _SystemRun(EvalState):
         fleet = context.snapshot.fleet
         location = checks.location(fleet, context.job) if context.job else ()
         self._located = passing(fleet.everywhere, location)
-        super().__init__(context, unchanged := find_unchanged_system(context, self._located))
-        self._unchanged = unchanged.groups if unchanged else EMPTY
-        self._open = sysbatch.open_nodes(self.builder)
+        self._state = EvalState(context, read_allocs(context, self._located))
+        self._builder, self._rollout = self._state.builder, self._state.rollout
+        self._open = sysbatch.open_nodes(self._builder)
         self._misses: dict[str, _Miss] = {}
 
     def plan(self) -> Plan:
-        context, builder = self.context, self.builder
+        context, builder = self._state.context, self._builder
         changes, coverage = reconcile_system(
-            context.job, builder.rows, builder.fleet, self._located, context.now, self._unchanged
+            context.job, builder.allocs, builder.fleet, self._located, context.now
         )
-        replace = self.begin(changes, excused=changes.disconnected)
+        replace = self._state.begin(changes, excused=changes.disconnected)
         names = wanted_names(context.job)
         by_group = {
             group.name: {n: coverage[n] for n, of in names.items() if of[0] == group.name}
-            for group in (self.job.groups if names else ())
+            for group in (self._state.job.groups if names else ())
         }
-        for name in filter(self.rollout.governs, by_group):
+        for name in filter(self._rollout.governs, by_group):
             replace[name] = self._pace(name, replace.get(name, []), by_group[name])
         held_back = self._stop_outdated(replace, coverage)
         for name, own in by_group.items():
@@ -93,14 +95,14 @@ class _SystemRun(EvalState):
         self._choose_waits()
         self._set_alarm([each.time for each in changes.wakes])
         next_eval = ""
-        if held_back and self.job.update:
-            next_eval = self.follow_up(
-                Trigger.ROLLING_UPDATE, wait_until=context.now + self.job.update.stagger
+        if held_back and self._state.job.update:
+            next_eval = self._state.follow_up(
+                Trigger.ROLLING_UPDATE, wait_until=context.now + self._state.job.update.stagger
             ).id
-        if self._left_a_gap and not self.job.type.finishes:
-            self.follow_up(Trigger.ALLOC_STOP)
+        if self._left_a_gap and not self._state.job.type.finishes:
+            self._state.follow_up(Trigger.ALLOC_STOP)
         # A retry after a partial commit would replace more than one step allows.
-        return self.finish(
+        return self._state.finish(
             link=False, waiting_on=self._waiting_on, all_at_once=held_back, next_eval=next_eval
         )
 
@@ -108,19 +110,19 @@ class _SystemRun(EvalState):
         self, name: str, outdated: list[AllocRow], coverage: Mapping[str, Coverage]
     ) -> list[AllocRow]:
         """What the deployment lets a group replace now."""
-        allowed, rows = self.stack(name).allowed, self.builder.fleet.rows
+        allowed, rows = self._state.stack(name).allowed, self._builder.fleet.rows
         # These get no successor, so no verdict would come to let the next one go.
         unwanted = [row for row in outdated if not allowed[rows[row.node_id]]]
         wanted = [row for row in outdated if allowed[rows[row.node_id]]]
-        covered = [(cover, self.builder.fleet.mask(cover.covered)) for cover in coverage.values()]
+        covered = [(cover, self._builder.fleet.mask(cover.covered)) for cover in coverage.values()]
         gaps = sum(self._gaps(cover, allowed & ~mask) for cover, mask in covered)
-        going = self.rollout.pace_system(name, wanted, gaps)
-        self.changes.counts[name]["ignore"] += len(wanted) - len(going)
+        going = self._rollout.pace_system(name, wanted, gaps)
+        self._state.changes.counts[name]["ignore"] += len(wanted) - len(going)
         return unwanted + going
 
     def _gaps(self, cover: Coverage, empty: Mask) -> int:
         """On how many of these nodes an update has stopped the old allocation."""
-        rows = self.builder.fleet.rows
+        rows = self._builder.fleet.rows
         ended = (row for key, row in cover.ended.items() if key in rows and empty[rows[key]])
         return sum(map(self._was_updated, ended))
 
@@ -132,25 +134,25 @@ class _SystemRun(EvalState):
         self, replace: Mapping[str, list[AllocRow]], coverage: Mapping[str, Coverage]
     ) -> bool:
         """Stop what must be replaced. Return whether the stagger leaves some for later."""
-        update = self.job.update if replace else None
+        update = self._state.job.update if replace else None
         staggered = update and update.max_parallel > 0 and update.stagger.total_seconds() > 0
         allowance, held_back = update.max_parallel if update else 0, False
         for name, rows in replace.items():
-            group = self.job.group(name)
+            group = self._state.job.group(name)
             if staggered and group and group.update is None:
-                self.changes.counts[name]["ignore"] += len(rows[allowance:])
+                self._state.changes.counts[name]["ignore"] += len(rows[allowance:])
                 held_back |= len(rows) > allowance
                 rows = rows[:allowance]
                 allowance -= len(rows)
-            self.changes.counts[name]["destructive"] += len(rows)
+            self._state.changes.counts[name]["destructive"] += len(rows)
             for row in rows:
-                self.builder.stop(row, UPDATING)
+                self._builder.stop(row, UPDATING)
                 coverage[row.name].covered.discard(row.node_id)
                 coverage[row.name].ended[row.node_id] = row
         return held_back
 
     def _cover_group(self, group_name: str, coverage: Mapping[str, Coverage]) -> None:
-        stack, fleet, total = self.stack(group_name), self.builder.fleet, 0
+        stack, fleet, total = self._state.stack(group_name), self._builder.fleet, 0
         missed, present = np.zeros(len(fleet), np.int64), np.zeros(len(fleet), bool)
         for name, cover in coverage.items():
             covered, emptied = fleet.mask(cover.covered), fleet.mask(cover.emptied)
@@ -163,16 +165,16 @@ class _SystemRun(EvalState):
             total += int((stack.allowed & covered).sum()) + self._gaps(
                 cover, stack.allowed & ~covered
             )
-        if self.rollout.governs(group_name):
-            self.rollout.resize(group_name, total)
+        if self._rollout.governs(group_name):
+            self._rollout.resize(group_name, total)
         self._report(stack, missed * self._open, present, wanted=bool(coverage))
 
     def _report(self, stack: Stack, missed: Ints, present: Mask, *, wanted: bool) -> None:
         """Note what found no place, and say why a group runs nowhere."""
-        fleet, group = self.builder.fleet, stack.ask.group
+        fleet, group = self._builder.fleet, stack.ask.group
         if not (stack.candidates & (missed > 0)).any():
-            if wanted and self.context.witness:
-                self.context.witness(FilterResult(stack, among=missed > 0))
+            if wanted and self._state.context.witness:
+                self._state.context.witness(FilterResult(stack, among=missed > 0))
             return
         filtered = FilterResult(stack, among=missed > 0)
         exhausted = int(missed[filtered.exhausted].sum())
@@ -181,34 +183,34 @@ class _SystemRun(EvalState):
         if exhausted:
             self._waiting_on = self._waiting_on or fleet.nodes[int(filtered.exhausted.argmax())].id
         if exhausted or not (present & checks.readiness(fleet).fits).any():
-            self.fail(filtered, exhausted)
-        elif self.context.witness:
-            self.context.witness(filtered)
+            self._state.fail(filtered, exhausted)
+        elif self._state.context.witness:
+            self._state.context.witness(filtered)
 
     def _choose_waits(self) -> None:
         """Queue the misses that are worth a wait. A new volume or node evaluates a system job."""
         for name, (wait, exhausted, held_up) in self._misses.items():
-            job = self.job
+            job = self._state.job
             if job.type.finishes:
-                waits = sysbatch.still_waits(self.builder, job, lasting=not held_up)
+                waits = sysbatch.still_waits(self._builder, job, lasting=not held_up)
             else:
                 waits = held_up or exhausted
             if waits:
-                self.queued[name] = exhausted
+                self._state.queued[name] = exhausted
                 # The end of a launch's last allocation ends its wait, whatever room that frees.
-                self.waits.append(Wait() if sysbatch.is_launch(job) else wait)
-        if not self.waits and sysbatch.awaits_first_node(self.builder):
-            self.waits.append(Wait(needs_node=True))
+                self._state.waits.append(Wait() if sysbatch.is_launch(job) else wait)
+        if not self._state.waits and sysbatch.awaits_first_node(self._builder):
+            self._state.waits.append(Wait(needs_node=True))
 
     def _set_alarm(self, times: Sequence[datetime]) -> None:
         """See that the job is evaluated when the first of its `unknown` allocations is lost."""
         if not times:
             return
-        current, time = self.context.evaluation, min(times)
-        others = self.builder.snapshot.open_evaluations(current.job_key)
+        current, time = self._state.context.evaluation, min(times)
+        others = self._builder.snapshot.open_evaluations(current.job_key)
         if not any(e.wait_until == time and e.status == "pending" and e != current for e in others):
             description = "created for delayed disconnect timeout"
-            self.follow_up(Trigger.NODE_UPDATE, description, wait_until=time)
+            self._state.follow_up(Trigger.NODE_UPDATE, description, wait_until=time)
 
     def _cover(self, stack: Stack, name: str, ended: Mapping[str, AllocRow], targets: Mask) -> Mask:
         """Place one allocation on each of these nodes that can take it, and say which could."""
@@ -217,29 +219,31 @@ class _SystemRun(EvalState):
             return placed
         filtered = FilterResult(stack, among=targets)
         fitter = NodeFitter(filtered, FOR_THE_RECORD)
-        metrics, nodes = filtered.metrics(), self.builder.fleet.nodes
+        metrics, nodes = filtered.metrics(), self._builder.fleet.nodes
         full = filtered.exhausted
-        found = survey(self.builder, stack.ask, full) if stack.may_preempt else Survey({}, ())
+        found = survey(self._builder, stack.ask, full) if stack.may_preempt else Survey({}, ())
         winnable, evict = set(found.winnable), partial(fitter.evict, found)
-        counts = self.changes.counts[stack.ask.group.name]
+        counts = self._state.changes.counts[stack.ask.group.name]
         for row in np.flatnonzero(filtered.feasible).tolist():
             if stack.varies and not all(verdict.fits[row] for verdict in stack.varying()):
                 continue
             previous = ended.get(nodes[row].id)
-            counts["place"] += not (previous and previous.id in self.builder.released)
+            counts["place"] += not (previous and previous.id in self._builder.released)
             if full[row] and row not in winnable:
                 continue
-            alloc_id = self.context.new_id()
+            alloc_id = self._state.context.new_id()
             if fit := (evict if full[row] else fitter.fit)(row, salt_of(alloc_id)):
                 more = self._joining(stack.ask.group.name, previous)
                 counts["canary"] += "canary" in more
-                self.place(stack, fit, metrics, alloc_id, name, previous, more)
+                self._state.place(
+                    Spot(stack, Slot(0, previous), alloc_id, fit, metrics), name, more
+                )
                 placed[row] = True
         return placed
 
     def _joining(self, group_name: str, previous: AllocRow | None) -> dict[str, Any]:
-        fields = self.rollout.join(group_name)
-        on_trial = fields and self.rollout.awaits_promotion(group_name)
+        fields = self._rollout.join(group_name)
+        on_trial = fields and self._rollout.awaits_promotion(group_name)
         return (
             fields | {"canary": True}
             if on_trial and previous and self._was_updated(previous)

@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from ...scheduler.interface import NewId
-from ...scheduler.queues.pool import NO_CAPACITY, resting
+from ...scheduler.placement.reasons import NO_CAPACITY
+from ...scheduler.queues.pool import resting
 from ...state.tables.alloc_reads import JobKey
 from ...state.tables.backoff import Backoff
 from ...state.tables.queued import PENDING_JOBS, note_jobs

@@ -1,35 +1,37 @@
 """The broker: it decides what runs next. Its queues are the store's, so a restart loses nothing."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from datetime import datetime
 
+from ...scheduler.queues.cycle import QueueOutcome, QueueTerms
 from ...state.due import next_due
 from ...state.snapshot import Snapshot
 from ...state.tables import queued, waiting
 from ...state.tables.evals import save_evals
+from ...state.tables.settings import delete_setting, save_setting
 from ...state.transaction import Transaction
-from ...structs import Evaluation, StoreError
+from ...structs import Evaluation, Reservation, StoreError
 from ...structs.evaluation import canceled
 from ..applier.applier import SUPERSEDED, Applied
 from ..watchers import garbage, timers
 from ..watchers.listener import Listener
-from .batch import Round
+from .cycle import Cycle, plan_cycle
 from .progress import REST, Progress, effects_of, put_off_jobs, put_off_timers
-from .queue_cycle import Pass
-from .reserving import save_reservations
 from .worker import Worker, log, refusals_after
 
-_MOST_ROUNDS = 16
+_QUEUES_WAIT = 16
+"""For so many cycles in a row, jobs outside the queues may keep the queues waiting."""
 
 
 class Broker:
+    """Fires timers and runs scheduling cycles, until nothing is due."""
+
     def __init__(self, worker: Worker) -> None:
         self._worker, self._engine = worker, worker.engine
         self.listener = Listener(worker.engine)
-        self._rounds = 0
-        """In a row, while a pass was due."""
+        self._queues_waited = 0
         self._horizon = 0
-        """The index at which the present pass began, if one is under way."""
+        """The index at which the queues began to be served, until they have nothing left to do."""
         self._refused: tuple[str, int] = "", 0
 
     def settle(
@@ -39,52 +41,51 @@ class Broker:
         *,
         collect: bool = True,
     ) -> int:
-        """Timers set during the call wait for the next, or short ones could keep it for ever."""
-        due = timers.DueTimers(self._worker, self.listener, until or self._engine.clock.now())
-        return sum(self._rounds_until_quiet(keep_going, due, not collect))
+        """Do all that is due, and return how many evaluations that took.
 
-    def _rounds_until_quiet(
-        self, keep_going: Callable[[], bool], due: timers.DueTimers, collected: bool
-    ) -> Iterator[int]:
-        progress = Progress()
+        Timers set during the call wait for the next, or short ones could keep it for ever.
+        """
+        due = timers.DueTimers(self._worker, self.listener, until or self._engine.clock.now())
+        progress, total = Progress(), 0
         while keep_going():
             with self._engine.turns.planning():
-                done, to_collect = self._round(due, progress)
+                done, to_collect = self._step(due, progress)
+            if done is None and not (collect and to_collect):
+                break
             if done is None:
-                if collected or not to_collect:
-                    return
-                # Collecting can free room, so another round follows.
+                # Collecting can free room, so another cycle follows.
                 garbage.collect(self._engine, force=False)
-                collected = True
-            yield done or 0
+                collect = False
+            total += done or 0
+        return total
 
     def collect_if_due(self) -> None:
+        """Collect garbage, if it is time to."""
         with self._engine.snapshot() as snapshot:
             due = garbage.is_due(snapshot, self._engine.clock.now())
         if due:
             garbage.collect(self._engine, force=False)
 
-    def _round(self, due: timers.DueTimers, progress: Progress) -> tuple[int | None, bool]:
-        """How many evaluations it ran, or None if nothing was due, and whether garbage is due.
+    def _step(self, due: timers.DueTimers, progress: Progress) -> tuple[int | None, bool]:
+        """Fire the timers that are due, or else run one cycle.
 
-        Timers go first.
+        Returns how many evaluations it ran, or None if nothing was due, and whether garbage is due.
         """
         now = self._engine.clock.now()
         with self._engine.snapshot() as snapshot:
-            to_collect = garbage.is_due(snapshot, now)
-            has_timers, index = due.any_left(snapshot), snapshot.index
-            found = None if has_timers else self._next_plans(snapshot, now, progress.reserves)
-        if found is None:
+            to_collect, index = garbage.is_due(snapshot, now), snapshot.index
+            cycle = None if due.any_left(snapshot) else self._plan(snapshot, now, progress.reserves)
+        if cycle is None:
             return self._fire(due, progress), to_collect
-        if found.plans:
-            return self._commit_plans(found, now, progress), to_collect
-        if isinstance(found, Pass) and found.reservations:
-            return self._reserve(found, progress), to_collect
-        if isinstance(found, Pass):
-            return self._end_pass(found, index, now, progress), to_collect
-        if not found.woken_to:
-            return None, to_collect
-        return self._commit(found, now), to_collect
+        if cycle.batches:
+            return self._commit_unless_stuck(cycle, now, progress), to_collect
+        if cycle.woken_to:
+            self._commit(cycle, now)
+        if cycle.queues and cycle.queues.reservations:
+            self._reserve(cycle.queues.reservations, progress)
+        elif cycle.queues:
+            self._rest_queues(cycle.queues, index, now, progress)
+        return 0 if cycle.woken_to or cycle.queues else None, to_collect
 
     def _fire(self, due: timers.DueTimers, progress: Progress) -> int:
         if progress.is_stuck("timers", ["timers"]):
@@ -94,57 +95,61 @@ class Broker:
             due.fire()
         return 0
 
-    def _commit_plans(self, found: Round | Pass, now: datetime, progress: Progress) -> int:
-        if not progress.is_stuck(type(found).__name__, effects_of(found.plans)):
-            return self._commit(found, now)
-        with self._engine.operation("evaluate") as tx:
-            put_off_jobs(tx, found.plans)
-        return 0
-
-    def _next_plans(self, snapshot: Snapshot, now: datetime, reserves: bool) -> Round | Pass:
-        """Jobs outside the queues go first, but a stream of them keeps no pass waiting."""
+    def _plan(self, snapshot: Snapshot, now: datetime, reserves: bool) -> Cycle:
         due = queued.queues_due(snapshot)
         if due is None or due > now:
-            self._rounds = self._horizon = 0
-            return Round(self._worker, snapshot, now)
-        if self._rounds < _MOST_ROUNDS:
-            found = Round(self._worker, snapshot, now)
-            if found.plans or found.woken_to:
-                self._rounds += 1
-                return found
-        self._rounds, self._horizon = 0, self._horizon or snapshot.index
-        return Pass(self._worker, snapshot, now, self._horizon, reserves=reserves)
+            self._queues_waited = self._horizon = 0
+            return plan_cycle(self._worker, snapshot, now)
+        terms = QueueTerms(self._horizon or snapshot.index, reserves)
+        is_late = self._queues_waited >= _QUEUES_WAIT
+        cycle = plan_cycle(self._worker, snapshot, now, terms, only_queues=is_late)
+        self._queues_waited = self._queues_waited + 1 if cycle.has_unqueued else 0
+        self._horizon = terms.horizon if cycle.queues else self._horizon
+        return cycle
 
-    def _reserve(self, found: Pass, progress: Progress) -> int:
-        chosen = [(pool, each and each.job_key) for pool, each in found.reservations.items()]
-        if progress.is_stuck("reservations", chosen):
+    def _commit_unless_stuck(self, cycle: Cycle, now: datetime, progress: Progress) -> int:
+        kind = "evaluations" if cycle.has_unqueued else "queues"
+        if not progress.is_stuck(kind, effects_of(cycle.plans)):
+            return self._commit(cycle, now)
+        with self._engine.operation("evaluate") as tx:
+            put_off_jobs(tx, cycle.plans)
+        return 0
+
+    def _reserve(self, by_pool: Mapping[str, Reservation | None], progress: Progress) -> None:
+        holders = [(pool, each and each.job_key) for pool, each in by_pool.items()]
+        if progress.is_stuck("reservations", holders):
             log.error("reservations are put off, as they went round in circles")
             progress.reserves = False
-        else:
-            with self._engine.operation("reserve") as tx:
-                save_reservations(tx, found.reservations)
-        return 0
+            return
+        with self._engine.operation("reserve") as tx:
+            for pool, chosen in by_pool.items():
+                if chosen:
+                    save_setting(tx, chosen)
+                elif stored := tx.find_setting(Reservation, pool):
+                    delete_setting(tx, stored)
 
-    def _end_pass(self, found: Pass, index: int, now: datetime, progress: Progress) -> int:
+    def _rest_queues(
+        self, outcome: QueueOutcome, index: int, now: datetime, progress: Progress
+    ) -> None:
         """Record that nothing more can be done for the queues, and when to look again."""
         self._horizon = 0
-        if not found.left_some:
+        if not outcome.left_some:
             rests = progress.is_stuck("endings", [index]) or not progress.reserves
             with self._engine.transaction() as tx:
-                queued.mark_queues_served(tx, index, now + REST if rests else found.again_at)
-        return 0
+                queued.mark_queues_served(tx, index, now + REST if rests else outcome.again_at)
 
     def next_due(self) -> datetime | None:
+        """Say when `settle` will next have something to do."""
         now = self._engine.clock.now()
         with self._engine.snapshot() as snapshot:
             return next_due(snapshot, now, self.listener.next_look)
 
-    def _commit(self, found: Round | Pass, now: datetime) -> int:
-        """Plans after a refused one counted on its bookings, so they wait for the next round."""
-        plans, outcomes, tried = found.plans, [], 0
+    def _commit(self, cycle: Cycle, now: datetime) -> int:
+        """Apply a cycle's plans. Those after a refused one counted on its room, and are dropped."""
+        plans, outcomes, tried = cycle.plans, [], 0
         try:
             with self._engine.attempt() as tx:
-                for batch in found.batches:
+                for batch in cycle.batches:
                     tried += len(batch)
                     outcomes += (applied := self._worker.apply_all(tx, batch))
                     for each in applied:
@@ -152,13 +157,12 @@ class Broker:
                     if outcomes[-1].evaluation is None:
                         break
                 else:
-                    if isinstance(found, Round):
-                        waiting.mark_woken(tx, found.woken_to)
+                    waiting.mark_woken(tx, cycle.woken_to)
         except Exception as error:
             if not tried or isinstance(error, StoreError):
                 raise
-            # The whole round is rolled back. Each plan that may be at fault is made again, alone.
-            log.info("a round of %d plans was rolled back", len(plans), exc_info=error)
+            # The whole cycle is rolled back. Each plan that may be at fault is made again, alone.
+            log.info("a cycle of %d plans was rolled back", len(plans), exc_info=error)
             for plan in plans[:tried]:
                 self._worker.process(plan.evaluation.id)
             return tried
@@ -167,7 +171,7 @@ class Broker:
         return len(outcomes)
 
     def _try_again(self, evaluation: Evaluation, outcome: Applied) -> None:
-        """A queued job keeps to its turn in the next round, unless it is refused there too."""
+        """A queued job keeps to its turn in the next cycle, unless it is refused there too."""
         earlier = self._refused[1] if self._refused[0] == evaluation.id else 0
         self._refused = evaluation.id, (refused := refusals_after(outcome, earlier))
         if not evaluation.queue or refused > 1:

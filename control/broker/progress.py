@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from datetime import timedelta
 
-from ...scheduler.queues.equivalence import gist
+from ...scheduler.placement.reasons import gist
 from ...state.tables.evals import save_evals
 from ...state.tables.timers import due_timers, set_timers
 from ...state.transaction import Transaction
@@ -15,24 +15,24 @@ from .worker import log
 REST = timedelta(minutes=1)
 """How long what went round in circles is left alone."""
 _UNWATCHED = 32
-"""Rounds. Most settles have ended by then, and pay nothing for the watch."""
+"""Cycles. Most settles have ended by then, and pay nothing for the watch."""
 _MOST_IDLE, _MOST_KNOWN = 64, 100_000
 
 
 class Progress:
-    """For one settle. A round makes progress if it does anything that none before it has done."""
+    """For one settle. A cycle makes progress if it does anything that none before it has done."""
 
     def __init__(self) -> None:
-        self._rounds, self._known = 0, set[int]()
+        self._cycles, self._known = 0, set[int]()
         self._idle = Counter[str]()
-        """Rounds in a row, by kind, so that new work of one kind hides no circle of another."""
+        """Cycles in a row, by kind, so that new work of one kind hides no circle of another."""
         self.reserves = True
         """False once reservations have gone round in circles."""
 
     def is_stuck(self, kind: str, effects: Iterable[Hashable]) -> bool:
-        """Note a round that is about to commit, and say whether it had better not."""
-        self._rounds += 1
-        if self._rounds <= _UNWATCHED or not (marks := set(map(hash, effects))):
+        """Note a cycle that is about to commit, and say whether it had better not."""
+        self._cycles += 1
+        if self._cycles <= _UNWATCHED or not (marks := set(map(hash, effects))):
             return False
         if marks <= self._known:
             self._idle[kind] += 1

@@ -17,7 +17,7 @@ from ...scheduler import (
     SystemScheduler,
 )
 from ...scheduler.interface import Context, NewId, Scheduler
-from ...scheduler.queues.equivalence import gist
+from ...scheduler.placement.reasons import changes_nothing
 from ...state.db.link import ConstraintBroken
 from ...state.engine import Engine
 from ...state.snapshot import Snapshot
@@ -83,7 +83,7 @@ _BUILT_IN = Rules()
 class Worker:
     def __init__(self, engine: Engine, seed: object, rules: Rules = _BUILT_IN) -> None:
         self.engine, self.seed, self.rules = engine, seed, rules
-        self._foreign = [
+        self.foreign = [
             kind for kind, own in rules.schedulers.items() if own is not SCHEDULERS[kind]
         ]
 
@@ -112,7 +112,7 @@ class Worker:
             checks=self.rules.checks,
             scorers=self.rules.scorers,
             caches=self.engine.caches,
-            foreign=self._foreign,
+            foreign=self.foreign,
         )
 
     def propose(self, context: Context, scheduler: Scheduler | None = None) -> Plan:
@@ -211,17 +211,6 @@ def _is_due(evaluation: Evaluation, now: datetime) -> bool:
 
 def refusals_after(applied: Applied, refused: int) -> int:
     return 0 if applied.written else refused + (not applied.stale)
-
-
-def changes_nothing(stored: Evaluation, plan: Plan) -> bool:
-    """A blocked evaluation that stays blocked on the same things is not written again."""
-    if stored.status != "blocked" or not plan.empty or plan.follow_ups or plan.deployment:
-        return False
-    facts = [
-        (e.status, e.waits, e.queued, e.wait_until, gist(e.waiting))
-        for e in (stored, plan.evaluation)
-    ]
-    return facts[0] == facts[1]
 
 
 def _closing(context: Context, *follow_ups: Evaluation, **fields: Any) -> Plan:

@@ -26,8 +26,7 @@ def queue_status(worker: Worker, snapshot: Snapshot, name: str | None) -> list[Q
     pools = sorted(tree.tops) if name is None else [tree.pools[snapshot.queue(name).name]]
     context = worker.bare_context(snapshot, worker.engine.clock.now())
     with ExitStack() as borrowed:
-        pending = borrowed.enter_context(context.caches.lend(PendingQueue, snapshot.index))
-        pending.catch_up(context)
+        pending = PendingQueue.of(context, borrowed)
         return [s for p in pools for s in _of_pool(PoolState(context, p, borrowed), pending, name)]
 
 

@@ -135,5 +135,5 @@ def _shape(stack: Stack) -> str:
         return shape
     # A job cannot preempt itself, so it has a shape of its own if any of its allocations, from a
     # version of lower priority, could be another's victims.
-    own_victims = any(row.job.priority < job.priority for row in stack.builder.rows)
+    own_victims = any(row.job.priority < job.priority for row in stack.builder.allocs.rows)
     return f"{shape} {job.priority} {job.key if own_victims else ''}"

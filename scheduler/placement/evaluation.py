@@ -1,40 +1,32 @@
-"""What the generic and system schedulers share: one run over one evaluation."""
+"""The state of one evaluation while it is planned, which every type of scheduler shares."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import attrs
 
 from ...state.tables.rows import AllocRow
-from ...structs import (
-    AllocatedResources,
-    Allocation,
-    EvalStatus,
-    Evaluation,
-    GroupChanges,
-    Job,
-    PlacementMetrics,
-    Plan,
-    Trigger,
-    Waiting,
-)
-from ...structs.alloc import allocation_from
-from ...structs.evaluation import Wait
+from ...structs.alloc import Allocation, PlacementMetrics, allocation_from
+from ...structs.evaluation import EvalStatus, Evaluation, Trigger, Wait
 from ...structs.frozen import EMPTY, FrozenDict, amended
+from ...structs.job import Job
+from ...structs.plan import GroupChanges, Plan
+from ...structs.waiting import Waiting
 from ..feasibility.result import FilterResult
 from ..feasibility.stack import Stack
 from ..interface import Context
 from ..plan.builder import PlanBuilder
-from ..ranking.node_fit import Fit
 from ..reconcile.changes import Changes
 from ..reconcile.gangs import left_behind
+from ..reconcile.reschedule import events_after
 from ..reconcile.rollout import Rollout
-from ..reconcile.unchanged import Unchanged
+from ..reconcile.unchanged import JobAllocs
 from ..reconcile.updates import UpdateKinds
+from .trial import Spot
 
 
 def refusal(context: Context, refused: Collection[Trigger]) -> Plan | None:
-    """The plan that fails an evaluation whose trigger this scheduler does not handle."""
+    """Make the plan that fails an evaluation, if a scheduler does not handle its trigger."""
     evaluation = context.evaluation
     if evaluation.triggered_by not in refused:
         return None
@@ -43,47 +35,53 @@ def refusal(context: Context, refused: Collection[Trigger]) -> Plan | None:
     return Plan(evaluation=failed, job=context.job, snapshot_index=context.snapshot.index)
 
 
-class EvalState:
-    changes: Changes
-    """Set by `begin`."""
+def salt_of(alloc_id: str) -> int:
+    """Say where the search for an allocation's dynamic ports starts."""
+    return int.from_bytes(alloc_id[:8].encode()) % 1_000_003
 
-    def __init__(self, context: Context, unchanged: Unchanged | None = None) -> None:
-        self.context = context
-        self.builder = PlanBuilder(context, unchanged=unchanged)
-        flags = (
-            {name: each.flags for name, each in unchanged.groups.items()} if unchanged else EMPTY
-        )
-        self.rollout = Rollout(context, self.builder.rows, flags)
-        job = context.job
+
+class EvalState:
+    """One evaluation's plan so far, its deployment, and what has found no place.
+
+    A scheduler calls `begin` with what its reconciler says, places what it can, and `finish`es.
+    """
+
+    def __init__(self, context: Context, allocs: JobAllocs | None = None) -> None:
+        self.context, job = context, context.job
+        self.builder = PlanBuilder(context, allocs)
+        self.rollout = Rollout(context, self.builder.allocs)
+        self.changes = Changes()
         self.queued = {group.name: 0 for group in job.groups} if job and not job.stop else {}
+        """By group, how many allocations are yet to be placed."""
         self.failed: dict[str, PlacementMetrics] = {}
         self.waits: list[Wait] = []
-        self.waiting: Waiting | None = None
-        self._stack: Stack | None = None
+        self._queue = job.queue if job and not job.stop else ""
+        self._stacks: dict[tuple[str, int], Stack] = {}
 
     @property
     def job(self) -> Job:
         assert self.context.job is not None, "a purged job has nothing to place or update"
         return self.context.job
 
-    @property
-    def _queue(self) -> str:
-        job = self.context.job
-        return job.queue if job and not job.stop else ""
-
     def stack(self, group_name: str, version: Job | None = None) -> Stack:
-        """Groups are dealt with one after another, so only the latest is kept."""
-        job, stack = version or self.job, self._stack
-        if stack is None or stack.ask.group.name != group_name or stack.ask.job is not job:
+        """Return the feasibility stack of a group, in the present version or an earlier one."""
+        job = version or self.job
+        if (stack := self._stacks.get(key := (group_name, job.version))) is None:
             group = job.group(group_name)
             assert group is not None
-            stack = self._stack = Stack(self.builder, job, group)
+            stack = self._stacks[key] = Stack(self.builder, job, group)
         return stack
 
-    def begin(self, changes: Changes, excused: Collection[str] = ()) -> dict[str, list[AllocRow]]:
+    def begin(
+        self,
+        changes: Changes,
+        excused: Collection[str] = (),
+        admits: Callable[[AllocRow], bool] = bool,
+    ) -> dict[str, list[AllocRow]]:
         """Apply all that needs no new node. Return, by group, the allocations to replace.
 
-        A deployment does not wait for the allocations whose IDs are `excused`.
+        A deployment does not wait for those whose IDs are `excused`. `admits` has the last word
+        on each update in place.
         """
         self.changes = changes
         for row, fields in changes.notes:
@@ -98,7 +96,9 @@ class EvalState:
         outdated = sorted(changes.outdated, key=lambda each: each.group)
 
         def stays(row: AllocRow) -> bool:
-            return not kinds.destructive(row.job, row.group) and self.may_update(row)
+            if kinds.destructive(row.job, row.group):
+                return False
+            return self.stack(row.group).may_stay(row) and admits(row)
 
         as_one = all(map(stays, outdated)) if self.job.gang else None
         for row in outdated:
@@ -110,45 +110,51 @@ class EvalState:
                 replace.setdefault(row.group, []).append(row)
         return replace
 
-    def may_update(self, row: AllocRow) -> bool:
-        return self.stack(row.group).may_stay(row)
-
     def _update_in_place(self, row: AllocRow) -> None:
         fields = {"job": self.job, "eval_id": self.context.evaluation.id}
         self.builder.update(row, **fields | {"deployment_id": ""} | self.rollout.join(row.group))
         self.changes.counts[row.group]["in_place"] += 1
 
-    def common_fields(
-        self, stack: Stack, resources: AllocatedResources, metrics: PlacementMetrics
-    ) -> dict[str, Any]:
-        return {
-            "job": stack.ask.job,
-            "group": stack.ask.group.name,
-            "eval_id": self.context.evaluation.id,
-            "resources": resources,
-            "metrics": metrics,
-        }
+    def fill(self, spot: Spot, more: Mapping[str, Any] = EMPTY) -> Allocation:
+        """Place one of the reconciler's slots, and stop what it replaces."""
+        slot, job, group = spot.slot, spot.stack.ask.job, spot.stack.ask.group
+        fields = {**more} if slot.job else {**more, **self.rollout.join(group.name)}
+        if previous := slot.previous:
+            if slot.stop_previous:
+                self.builder.stop(previous, slot.stop_previous)
+            # A new version starts with a clean record; losing a node does not clear it.
+            if slot.delay is not None:
+                events = events_after(previous.full, group.reschedule, slot.delay, self.context.now)
+                fields["reschedule_events"] = events
+            elif previous.job.version == job.version and previous.full.reschedule_events:
+                fields["reschedule_events"] = previous.full.reschedule_events
+        if slot.canary:
+            fields["canary"] = True
+        self.queued[group.name] -= 1
+        return self.place(spot, f"{job.id}.{group.name}[{slot.number}]", fields)
 
-    def place(
-        self,
-        stack: Stack,
-        fit: Fit,
-        metrics: PlacementMetrics,
-        alloc_id: str,
-        name: str,
-        previous: AllocRow | None,
-        more: Mapping[str, Any] = EMPTY,
-    ) -> Allocation:
+    def place(self, spot: Spot, name: str, more: Mapping[str, Any] = EMPTY) -> Allocation:
+        """Add a new allocation to the plan, and evict its victims. `more` has further fields."""
+        stack, slot, alloc_id, fit, metrics = spot
         builder, group = self.builder, stack.ask.group
         node = builder.fleet.nodes[fit.row]
-        fields = self.common_fields(stack, fit.resources, metrics)
-        fields |= {"id": alloc_id, "name": name, "node_id": node.id, "node_name": node.name}
-        fields["scores"] = fit.scores
-        fields |= more
-        if previous:
-            fields["previous_allocation"] = previous.id
+        fields = {
+            "id": alloc_id,
+            "name": name,
+            "job": stack.ask.job,
+            "group": group.name,
+            "eval_id": self.context.evaluation.id,
+            "node_id": node.id,
+            "node_name": node.name,
+            "resources": fit.resources,
+            "scores": fit.scores,
+            "metrics": metrics,
+            **more,
+        }
+        if slot.previous:
+            fields["previous_allocation"] = slot.previous.id
         if victims := fit.victims:
-            if not self.job.queue:
+            if not self._queue:
                 victims = [*victims, *left_behind(builder.snapshot, victims, builder.released)]
             fields["preempted_allocations"] = tuple(each.id for each in victims)
             self.changes.counts[group.name]["preemptions"] += len(victims)
@@ -159,61 +165,54 @@ class EvalState:
         return alloc
 
     def fail(self, filtered: FilterResult, failures: int) -> None:
+        """Record why some of a group's allocations found no node."""
         self.failed[filtered.stack.ask.group.name] = filtered.metrics(failures)
         if self.context.witness:
             self.context.witness(filtered)
 
     def follow_up(self, trigger: Trigger, description: str = "", **fields: Any) -> Evaluation:
+        """Add a later evaluation of the job to the plan."""
         created = self.context.evaluation.follow_up(self.context.new_id(), trigger, description)
         priority = self.context.job.priority if self.context.job else created.priority
-        if created.queue != self._queue:
-            fields["queue"] = self._queue
-        self.builder.follow_ups.append(created := amended(created, priority=priority, **fields))
+        created = amended(created, priority=priority, queue=self._queue, **fields)
+        self.builder.follow_ups.append(created)
         return created
 
     def finish(
-        self, *, link: bool, waiting_on: str = "", all_at_once: bool = False, next_eval: str = ""
+        self,
+        *,
+        link: bool = True,
+        waiting: Waiting | None = None,
+        waiting_on: str = "",
+        all_at_once: bool = False,
+        next_eval: str = "",
     ) -> Plan:
-        """Close the evaluation, leaving one blocked evaluation if anything waits."""
-        evaluation, job = self.context.evaluation, self.context.job
+        """Build the plan, which closes the evaluation and leaves a blocked one if anything waits.
+
+        With `link`, the evaluation names that one. `waiting_on` is a node that it waits for.
+        """
+        evaluation, job, waits = self.context.evaluation, self.context.job, tuple(self.waits)
         deployment_id, deployment = self.rollout.outcome()
         outcome = {
             "deployment_id": deployment_id,
             "queued": FrozenDict(self.queued),
             "failed": FrozenDict(self.failed),
             "snapshot_index": self.builder.snapshot.index,
+            "waiting": waiting,
+            "waits": waits,
         }
-        if self.waiting or evaluation.waiting:
-            outcome["waiting"] = self.waiting
-        status, blocked_eval, again = EvalStatus.COMPLETE, "", self.builder.look_again
-        if (
-            self.waits
-            and evaluation.status is EvalStatus.BLOCKED
-            and evaluation.queue == self._queue
-        ):
-            status = EvalStatus.BLOCKED
-        elif self.waits:
-            blocked = self.follow_up(
-                Trigger.QUEUED_ALLOCS,
-                "created to place remaining allocations",
-                status=EvalStatus.BLOCKED,
-                node_id=waiting_on,
-                waits=tuple(self.waits),
-                wait_until=again,
-                **outcome,
+        blocked = {"status": EvalStatus.BLOCKED, "wait_until": self.builder.look_again}
+        ending = {"status": EvalStatus.COMPLETE, "blocked_eval": "", "next_eval": next_eval}
+        if waits and evaluation.status is EvalStatus.BLOCKED and evaluation.queue == self._queue:
+            ending |= blocked
+        elif waits:
+            why = "created to place remaining allocations"
+            new = self.follow_up(
+                Trigger.QUEUED_ALLOCS, why, node_id=waiting_on, **blocked | outcome
             )
-            blocked_eval = blocked.id if link else ""
-        closed = amended(
-            evaluation,
-            status=status,
-            blocked_eval=blocked_eval,
-            next_eval=next_eval,
-            waits=tuple(self.waits),
-            wait_until=again if status is EvalStatus.BLOCKED else evaluation.wait_until,
-            **outcome,
-        )
-        return self.builder.plan(
-            closed,
+            ending["blocked_eval"] = new.id if link else ""
+        return self.builder.build(
+            amended(evaluation, **ending | outcome),
             deployment=deployment,
             all_at_once=all_at_once or bool(job and job.all_at_once),
             annotations=self._annotations() if evaluation.annotate else None,
@@ -222,8 +221,3 @@ class EvalState:
     def _annotations(self) -> dict[str, GroupChanges]:
         counts = self.changes.counts
         return {name: GroupChanges(**counts[name]) for name in (*self.queued, *counts)}
-
-
-def salt_of(alloc_id: str) -> int:
-    """Where the search for a dynamic port starts."""
-    return int.from_bytes(alloc_id[:8].encode()) % 1_000_003

@@ -143,6 +143,15 @@ class Placer:
         finally:
             self._maker = None  # it refers to this placer, and a cycle would keep the whole pass
 
+    def find(
+        self, parts: Sequence[Part], among: Mask | None = None, *, preempts: bool = False
+    ) -> list[Spot]:
+        """Return a spot for every member, or for none, and leave the plan as it was."""
+        mark = self.trial.mark()
+        spots = [*self.trial.spots] if self.attempt(parts, among, preempts=preempts) else []
+        self.trial.undo(mark)
+        return spots
+
     def _place_unit(self, parts: Sequence[Part], within: Mask) -> bool:
         job = parts[0].stack.ask.job
         scope, mark = Scope.of(self.builder.snapshot, job.topology), self.trial.mark()
@@ -259,7 +268,7 @@ class Placer:
     def _choose(
         self, stack: Stack, slot: Slot, salt: int, within: Mask | None, preempts: bool
     ) -> tuple[Fit, PlacementMetrics] | None:
-        known = self._rankings.get(key := (stack, self.builder.overlay.evicts))
+        known = self._rankings.get(key := (stack, self.builder.usage.evicts))
         if known is None or known[0].behind > _MOST_BEHIND:
             filtered = FilterResult(stack, slot.number)
             metrics = known[1] if known else filtered.metrics()

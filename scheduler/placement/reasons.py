@@ -1,14 +1,26 @@
-"""Why a unit that has found no place waits, where lack of room is not the cause."""
+"""Why a unit that has found no place waits, and when a new reason is worth storing."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from ...state.columns.table import NodeTable
-from ...structs import Reason, Waiting
+from ...structs import (
+    Evaluation,
+    Plan,
+    Reason,
+    Waiting,
+)
 from ..feasibility.stack import Stack
 from .placer import Part, Placer, is_plain
 from .trial import Trial
 
 NEVER_FITS = Waiting(reason=Reason.NEVER_FITS)
+NO_CAPACITY = Waiting(reason=Reason.NO_CAPACITY)
+
+_TELLING_FIRST = (
+    *(Reason.NEVER_FITS, Reason.OVER_LIMIT, Reason.NON_PREEMPTIBLE_OVER_QUOTA, Reason.FILTERED),
+    *(Reason.SEARCH_BUDGET, Reason.RESERVED, Reason.MIN_RUNTIME, Reason.BACKOFF),
+    *(Reason.TOPOLOGY, Reason.OVER_SHARE, Reason.NO_VICTIMS, Reason.NO_CAPACITY),
+)
 
 
 def by_topology(parts: Sequence[Part], on: NodeTable | None = None) -> Waiting | None:
@@ -52,3 +64,26 @@ def by_rival_claims(parts: Sequence[Part]) -> Waiting | None:
     if Placer(builder, Trial()).attempt(anew):
         return None
     return Waiting(reason=Reason.FILTERED, detail="its members cannot all have their volumes")
+
+
+def most_telling(reasons: Sequence[Waiting]) -> Waiting:
+    """Pick the reason that tells a user most."""
+    return min(reasons, key=lambda each: _TELLING_FIRST.index(each.reason), default=NO_CAPACITY)
+
+
+def gist(waiting: Waiting | None) -> Hashable:
+    """Strip a reason of its figures, which change with every placement and are worth no write."""
+    if waiting is None:
+        return None
+    return waiting.reason, waiting.queue, waiting.resource, waiting.detail, bool(waiting.until)
+
+
+def changes_nothing(stored: Evaluation, plan: Plan) -> bool:
+    """Say whether a plan only leaves a blocked evaluation blocked on the same things."""
+    if stored.status != "blocked" or not plan.empty or plan.follow_ups or plan.deployment:
+        return False
+    facts = [
+        (e.status, e.waits, e.queued, e.wait_until, gist(e.waiting))
+        for e in (stored, plan.evaluation)
+    ]
+    return facts[0] == facts[1]

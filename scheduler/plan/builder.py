@@ -12,7 +12,6 @@ import numpy as np
 
 from ...state.columns.fleet import Ints
 from ...state.columns.table import NodeTable
-from ...state.tables.allocs import shifted
 from ...state.tables.rows import AllocRow
 from ...structs import (
     Allocation,
@@ -31,9 +30,9 @@ from ...structs.plan import plan_from
 from ...structs.volume import claims_of
 from ..interface import Context
 from ..reconcile.changes import OVERRAN, tallies
-from ..reconcile.unchanged import Unchanged
+from ..reconcile.unchanged import JobAllocs, read_allocs
 from .claims import PlannedClaims
-from .usage import UsageOverlay
+from .usage import PlanUsage
 
 _BOOKED, _GONE, _STOP, _LOST = Phase.BOOKED, Phase.GONE, DesiredStatus.STOP, ClientStatus.LOST
 _EVICTED = {
@@ -44,42 +43,40 @@ _EVICTED = {
 }
 
 
+PRIORITY_GAP = 10
+"""By how much a job outside the queues must outrank an allocation to preempt it."""
+
+
 class PlanBuilder:
-    """`usage` holds each node's proposed allocations: what this plan stops is gone from it."""
+    """Collects a plan's changes, and keeps the nodes' use and the volumes' claims in step.
+
+    What the plan stops is gone from them at once, so its room can serve a replacement.
+    """
 
     def __init__(
-        self,
-        context: Context,
-        host: "PlanBuilder | None" = None,
-        unchanged: Unchanged | None = None,
+        self, context: Context, allocs: JobAllocs | None = None, host: "PlanBuilder | None" = None
     ) -> None:
-        """With `unchanged`, those allocations are counted on their nodes, but are not in `rows`."""
-        self.context = context
+        """Start an empty plan. With a `host`, the two share their room and claims."""
+        self.context, self._key = context, context.evaluation.job_key
         self.snapshot = snapshot = context.snapshot
-        self.overlay = host.overlay if host else UsageOverlay(snapshot.table)
-        self.fleet, self.usage, self.touched = (
-            snapshot.fleet,
-            self.overlay.usage,
-            self.overlay.touched,
-        )
-        self.released: set[str] = host.released if host else set()
+        self.allocs = allocs or read_allocs(context)
+        self.fleet, self.usage = snapshot.fleet, host.usage if host else PlanUsage(snapshot.table)
+        self.released: dict[str, AllocRow] = host.released if host else {}
+        """By ID, the stored allocations whose room is free: stopped, evicted or set aside."""
         self._claims: PlannedClaims | None = host.claims if host else None
-
         pool = context.job and snapshot.find_setting(NodePool, context.job.node_pool)
         self.config = snapshot.scheduler_config().for_pool(pool)
-        self.rows = unchanged.others if unchanged else snapshot.job_rows(context.evaluation.job_key)
         self.proposed = tallies()
         """The job's allocations that hold room, by group and row."""
         self._live = tallies()
         self._arrays: dict[tuple[str | None, bool], Ints] = {}
-        self._key = context.evaluation.job_key
-        for group, members in unchanged.groups.items() if unchanged else ():
+        for group, members in self.allocs.unchanged.items():
             self.proposed[group].update(counts := Counter(members.node_rows))
             self._live[group].update(counts)
-        for stored in self.rows:
-            if stored.id not in self.released:
-                self._count_stored(stored, 1)
-
+        for stored in self.allocs.rows:
+            self._count_stored(stored, 1)
+        for stored in self.released.values():
+            self._count_stored(stored, -1)
         self.look_again: datetime | None = None
         """When the first minimum runtime ends that has kept it from a victim."""
         self.preempted: defaultdict[tuple[str, str, str], int] = defaultdict(int)
@@ -93,16 +90,16 @@ class PlanBuilder:
 
     @property
     def table(self) -> NodeTable:
-        return self.overlay.table
+        return self.usage.table
 
     @property
     def changes_stored(self) -> bool:
         return bool(self._stopped or self._updates)
 
     def of_other(self, job: Job) -> "PlanBuilder":
-        """For trying where another job's allocations would go. It shares this draft's room."""
+        """Make a builder for trying where another job's allocations would go, on the same room."""
         evaluation = amended(self.context.evaluation, namespace=job.namespace, job_id=job.id)
-        return PlanBuilder(attrs.evolve(self.context, evaluation=evaluation, job=job), self)
+        return PlanBuilder(attrs.evolve(self.context, evaluation=evaluation, job=job), host=self)
 
     @property
     def claims(self) -> PlannedClaims:
@@ -110,7 +107,7 @@ class PlanBuilder:
         return self._claims
 
     def counts(self, group: str | None, *, live: bool) -> Ints:
-        """Per node, the proposed or only the non-terminal allocations of a group or the job."""
+        """Count by node a group's or the job's allocations that hold room, or only the live."""
         if (array := self._arrays.get((group, live))) is None:
             array = self._arrays[group, live] = np.zeros(len(self.fleet), np.int64)
             source = self._live if live else self.proposed
@@ -130,40 +127,37 @@ class PlanBuilder:
                     self._arrays[key][row] += change
 
     def _count_stored(self, stored: AllocRow, change: int) -> None:
-        if stored.phase != _GONE and (row := self.fleet.rows.get(stored.node_id)) is not None:
+        row = self.fleet.rows.get(stored.node_id)
+        if stored.phase != _GONE and row is not None and stored.job.key == self._key:
             self._count(stored.group, row, change, stored.phase == _BOOKED)
 
-    def _shift(self, stored: AllocRow, change: int) -> None:
+    def _shift(self, stored: AllocRow, change: int, frees_room: bool = True) -> None:
         group = stored.job.group(stored.group)
         if group and group.volumes and stored.phase != _GONE:
             self.claims.note(claims_of(stored.full), change)
-        if (row := self.fleet.rows.get(stored.node_id)) is not None:
-            # Room on a node that is down matters only to an explanation.
-            is_moot = self.fleet.nodes[row].status == "down" and not self.context.witness
-            if not (self.overlay.waits_for_ledger or is_moot):
-                self.usage[row] = shifted(self.usage[row], stored.footprint, stored.phase, change)
-                self.touched.append(row)
-            if stored.job.key == self._key:
-                self._count_stored(stored, change)
+        self._count_stored(stored, change)
+        row = self.fleet.rows.get(stored.node_id) if frees_room else None
+        # Room on a node that is down matters only to an explanation.
+        if row is not None and (self.fleet.nodes[row].status != "down" or self.context.witness):
+            self.usage.shift(row, stored.footprint, stored.phase, change)
 
     def with_nodes_emptied(self) -> "PlanBuilder":
-        """A draft in which all room is free, with the claims that this one's stops leave."""
-        unused = NodeTable.unused(self.fleet, self.snapshot.index)
-        builder = PlanBuilder(attrs.evolve(self.context, snapshot=self.snapshot.with_table(unused)))
-        builder.overlay.waits_for_ledger = True  # which keeps their room from being freed twice
-        for row in (each for each in builder.rows if each.id in self.released):
-            builder.release(row)
-        builder.overlay.waits_for_ledger = False
+        """Make a builder in which all room is free, with the claims that this one's stops leave."""
+        empty = self.snapshot.with_table(NodeTable.unused(self.fleet, self.snapshot.index))
+        builder = PlanBuilder(attrs.evolve(self.context, snapshot=empty), self.allocs)
+        for row in (each for each in self.released.values() if each.job.key == self._key):
+            builder.release(row, frees_room=False)
         return builder
 
-    def release(self, stored: AllocRow) -> None:
+    def release(self, stored: AllocRow, *, frees_room: bool = True) -> None:
         """Set an allocation aside, so that its room and claims are free."""
         if stored.id not in self.released:
-            self.released.add(stored.id)
-            self._shift(stored, -1)
+            self.released[stored.id] = stored
+            self._shift(stored, -1, frees_room)
 
     def restore(self, stored: AllocRow) -> None:
-        self.released.remove(stored.id)
+        """Give an allocation that was set aside its room and claims again."""
+        del self.released[stored.id]
         self._shift(stored, 1)
 
     @contextmanager
@@ -179,6 +173,7 @@ class PlanBuilder:
                 self.restore(row)
 
     def stop(self, stored: AllocRow, description: str, *, lost: bool = False) -> None:
+        """Add a stop to the plan. One that is `lost` will never be confirmed by its node."""
         self.release(stored)
         alloc = self._updates.pop(stored.id, None) or stored.full
         fields: dict[str, Any] = {}
@@ -191,10 +186,12 @@ class PlanBuilder:
         self._stopped[stored.id] = amended(alloc, **fields)
 
     def update(self, stored: AllocRow, **fields: Any) -> None:
+        """Add new values for some fields of a stored allocation to the plan."""
         among = self._stopped if stored.id in self._stopped else self._updates
         among[stored.id] = amended(among.get(stored.id) or stored.full, **fields)
 
     def evict(self, victims: Sequence[AllocRow], by: Allocation) -> None:
+        """Add evictions to the plan, and let it use the releasing room on that node."""
         self.evicting_on.add(by.node_id)
         for victim in victims:
             self.release(victim)
@@ -208,6 +205,7 @@ class PlanBuilder:
             )
 
     def give_cause(self, victims: Sequence[AllocRow], cause: str) -> None:
+        """Record which of a queue's actions evicted these."""
         for victim in victims:
             alloc = self._evicted[victim.id]
             words = f"{_EVICTED[cause]} alloc ID {alloc.preempted_by}"
@@ -217,19 +215,19 @@ class PlanBuilder:
 
     def book(self, row: int, alloc: Allocation, times: int, has_volumes: bool) -> None:
         """Give a new allocation its room, or with `times` -1, take that back."""
-        if not self.overlay.waits_for_ledger:
-            self.usage[row] = shifted(self.usage[row], alloc.resources.footprint, _BOOKED, times)
-            self.touched.append(row)
+        self.usage.shift(row, alloc.resources.footprint, _BOOKED, times)
         if alloc.job.key == self._key:
             self._count(alloc.group, row, times, True)
         if has_volumes:
             self.claims.note_new(alloc, times)
 
     def place(self, row: int, alloc: Allocation, *, has_volumes: bool) -> None:
+        """Add a new allocation to the plan."""
         self.book(row, alloc, 1, has_volumes)
         self._placed[alloc.node_id].append(alloc)
 
-    def plan(self, evaluation: Evaluation, **fields: Any) -> Plan:
+    def build(self, evaluation: Evaluation, **fields: Any) -> Plan:
+        """Make the plan, which leaves its evaluation as given."""
         allocations = _by_node(self._updates)
         for node_id, placed in self._placed.items():
             allocations.setdefault(node_id, []).extend(placed)

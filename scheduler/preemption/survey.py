@@ -8,11 +8,10 @@ import numpy as np
 from ...state.columns.fleet import Mask
 from ...state.tables.rows import AllocRow
 from ...structs.resources import total
-from ..plan.builder import PlanBuilder
+from ..plan.builder import PRIORITY_GAP, PlanBuilder
 from ..resources.ask import Ask
 from ..resources.grant import Grant, grant
 from .min_runtime import protected_until
-from .victims import PRIORITY_GAP
 
 
 class Survey(NamedTuple):

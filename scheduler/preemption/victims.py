@@ -15,7 +15,6 @@ from ..resources.items import Shortage, Taken
 from ..resources.ports import networks_for, pick_group_ports, pick_task_network
 from .shared_devices import needed_of, shared_device_victims, shift
 
-PRIORITY_GAP = 10
 _PENALTY = 50
 Preempted = Mapping[tuple[str, str, str], int]
 

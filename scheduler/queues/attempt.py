@@ -7,12 +7,14 @@ import numpy as np
 
 from ...state.columns.fleet import Mask
 from ...structs import Reason, Reservation, Waiting
-from ...structs.resources import NO_CHARGE, Charge
+from ...structs.resources import Charge
 from ..feasibility.counts import charges_on
 from ..placement.placer import Part, Placer, ask_of
+from ..placement.reasons import NO_CAPACITY
 from ..placement.trial import Spot
-from .pool import NO_CAPACITY, Action, PoolState, QuotaRequest
+from .pool import Action, PoolState, QuotaRequest
 from .reservations import Access, access
+from .usage import combined
 from .victims.consolidation import Consolidation
 from .victims.search import Found, Loss, OutOfSteps, Search
 from .victims.sources import Backfill, Preemption, Reclaim
@@ -24,17 +26,6 @@ _SOURCES = {
     Action.PREEMPT: Preemption,
 }
 _NO_VICTIMS = Waiting(reason=Reason.NO_VICTIMS)
-
-
-def on_free_room(
-    placer: Placer, parts: Sequence[Part], among: Mask | None = None, *, preempts: bool = False
-) -> Found | None:
-    """It leaves the draft as it was."""
-    trial = placer.trial
-    mark = trial.mark()
-    spots = [*trial.spots] if placer.attempt(parts, among, preempts=preempts) else None
-    trial.undo(mark)
-    return Found(spots) if spots else None
 
 
 def seek(
@@ -107,19 +98,19 @@ class Attempt:
 
     def _would_shut_out(self, held: Reservation) -> bool:
         """A guest that took the holder past a limit would end the reservation, and so stay."""
-        net, key = dict(self._request.net), (held.queue, False)
-        net[key] = net.get(key, NO_CHARGE).plus(Charge(*held.ask))
+        net = combined(self._request.net, {(held.queue, False): Charge(*held.ask)})
         return self._pool.queues.refusal(net) is not None
 
     def take(self, action: Action) -> Found | Waiting:
-        self._placer.builder.overlay.evicts = action is not Action.ALLOCATE
+        """Search for the unit's places, and for the victims that the action allows."""
         source = self.source = (
             _SOURCES[action](self._pool, self._request) if action in _SOURCES else None
         )
         if source and not self._is_worth_a_search(action, source):
             return self._failure(action)
         try:
-            return self._anywhere() or self._why_not(action)
+            with self._placer.builder.usage.evicting(action is not Action.ALLOCATE):
+                return self._anywhere() or self._why_not(action)
         except OutOfSteps:
             return Waiting(reason=Reason.SEARCH_BUDGET)
 
@@ -141,7 +132,8 @@ class Attempt:
         if self._within is not None:
             among = self._within if among is None else among & self._within
         if self.source is None:
-            return on_free_room(self._placer, self._parts, among)
+            spots = self._placer.find(self._parts, among)
+            return Found(spots) if spots else None
         steps = self._pool.config.search_budget
         search = Search(self._placer, self._parts, self.source, steps)
         if isinstance(self.source, Consolidation):

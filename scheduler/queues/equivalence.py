@@ -11,13 +11,14 @@ import attrs
 
 from ...state.columns.fleet import Fleet
 from ...state.tables.backoff import Backoff
-from ...structs import Evaluation, Job, Reservation, Waiting
+from ...structs import Evaluation, Job, Reservation
 from ...structs.resources import NO_CHARGE, Charge
 from ..feasibility.stack import Stack
 from ..interface import Context
 from ..placement.placer import Part, could_ever_fit
 from ..plan.builder import PlanBuilder
 from ..reconcile.changes import Slot
+from ..reconcile.rollout import has_canaries
 
 ORDER = attrgetter("order")
 
@@ -31,8 +32,6 @@ class PendingJob:
     """The one to serve."""
     backoff: Backoff
     since: datetime
-    spec: tuple[bytes, Job]
-    """The job's version as it is stored, with its digest."""
     wants: list[tuple["PendingUnit", "EquivalenceClass"]] = attrs.Factory(list)
 
 
@@ -50,13 +49,6 @@ class PendingUnit(NamedTuple):
 
 
 SPOKEN_FOR = "another want of its job gives the reason"
-
-
-def gist(waiting: Waiting | None) -> Hashable:
-    """Figures change with every placement, so they are not worth a write."""
-    if waiting is None:
-        return None
-    return waiting.reason, waiting.queue, waiting.resource, waiting.detail, bool(waiting.until)
 
 
 class EquivalenceClass:
@@ -119,5 +111,4 @@ class EquivalenceClass:
 
 def may_replace(job: Job) -> bool:
     """Whether it may replace what runs, or while canaries wait, repair an earlier version."""
-    has_canaries = (group.update and group.update.canary for group in job.groups)
-    return job.version > 0 and (job.status == "running" or any(has_canaries))
+    return job.version > 0 and (job.status == "running" or has_canaries(job))

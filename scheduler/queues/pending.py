@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from datetime import datetime
 
 from ...state.snapshot import Snapshot
@@ -11,17 +12,10 @@ from ...state.tables.backoff import Backoff
 from ...structs import Evaluation, Job, NodePool, Queue, Topology
 from ...structs.frozen import EMPTY
 from ..interface import Context
+from ..placement.reasons import gist
 from ..reconcile.gangs import CORE, has_topology
 from ..resources.ask import depends_on_others, shape_of
-from .equivalence import (
-    ORDER,
-    SPOKEN_FOR,
-    EquivalenceClass,
-    PendingJob,
-    PendingUnit,
-    gist,
-    may_replace,
-)
+from .equivalence import ORDER, SPOKEN_FOR, EquivalenceClass, PendingJob, PendingUnit, may_replace
 
 _READ_AHEAD = 256
 
@@ -35,10 +29,17 @@ class PendingQueue:
         """Of reservations. Each has rights that its equals lack, and so a line of its own."""
         self._clear()
 
+    @classmethod
+    def of(cls, context: Context, borrowed: ExitStack) -> "PendingQueue":
+        """Borrow the cached one until `borrowed` closes, and bring it up to date."""
+        pending = borrowed.enter_context(context.caches.lend(cls, context.snapshot.index))
+        pending.catch_up(context)
+        return pending
+
     def _clear(self) -> None:
         self.entries: dict[JobKey, PendingJob] = {}
         self.classes: dict[Hashable, EquivalenceClass] = {}
-        self.unreviewed: dict[JobKey, PendingJob] = {}
+        self.unreconciled: dict[JobKey, PendingJob] = {}
         """Only a scheduler can tell what these want."""
         self.outside: dict[JobKey, Evaluation] = {}
         """Their jobs are in no queue that takes jobs, or have a scheduler of an embedder's."""
@@ -66,7 +67,7 @@ class PendingQueue:
                 self._read(context, key)
 
     def _forget(self, key: JobKey) -> None:
-        for kept in (self.unreviewed, self.outside, self.delayed):
+        for kept in (self.unreconciled, self.outside, self.delayed):
             kept.pop(key, None)
         if entry := self.entries.pop(key, None):
             self._unlist(entry)
@@ -96,20 +97,14 @@ class PendingQueue:
         blocked = next((each for each in due if each.status == "blocked" and each.waiting), None)
         waiting = blocked and blocked.waiting
         since = (waiting and waiting.since) or evaluation.create_time or context.now
-        entry = self.entries[key] = PendingJob(
-            job,
-            evaluation,
-            Backoff.of(row.setbacks),
-            since,
-            (row.spec, view.spec(row.spec)),
-        )
+        entry = self.entries[key] = PendingJob(job, evaluation, Backoff.of(row.setbacks), since)
         if not (row.plan_index or job.version):
             needed = {group.name: group.minimum for group in job.groups} if job.gang else EMPTY
             self.list(context, entry, {group.name: group.count for group in job.groups}, needed)
         elif blocked and waiting:
             self.list(context, entry, blocked.queued, waiting.needed)
         if not entry.wants or (evaluation is not blocked and (row.plan_index or job.version)):
-            self.unreviewed[key] = entry
+            self.unreconciled[key] = entry
 
     def list(
         self,
@@ -121,7 +116,7 @@ class PendingQueue:
         """Put an entry in its lines, given what each group lacks and what its gang needs."""
         self._unlist(entry)
         job, evaluation = entry.job, entry.evaluation
-        self.unreviewed.pop(job.key, None)
+        self.unreconciled.pop(job.key, None)
         told = gist(evaluation.waiting) if evaluation.status == "blocked" else None
         for name, parts in _units(job, lacking, needed):
             groups = [job.groups[at] for at, _ in parts]

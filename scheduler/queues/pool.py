@@ -18,8 +18,9 @@ from ...state.tables.rows import AllocRow
 from ...structs import Allocation, Job, Reason, Reservation, Waiting
 from ...structs.resources import NO_CHARGE, Charge
 from ..interface import Context
+from ..placement.reasons import NO_CAPACITY
 from .equivalence import EquivalenceClass
-from .usage import Account, QueueUsage, nodes_of
+from .usage import Account, NetCharges, QueueUsage, nodes_of
 from .victims.candidates import VictimCandidate, VictimCandidates
 
 
@@ -41,15 +42,9 @@ class QuotaRequest(NamedTuple):
     ask: Charge
     """Of its own queue."""
     room: Charge
-    net: Mapping[tuple[str, bool], Charge]
+    net: NetCharges
 
 
-NO_CAPACITY = Waiting(reason=Reason.NO_CAPACITY)
-_TELLING_FIRST = (
-    *(Reason.NEVER_FITS, Reason.OVER_LIMIT, Reason.NON_PREEMPTIBLE_OVER_QUOTA, Reason.FILTERED),
-    *(Reason.SEARCH_BUDGET, Reason.RESERVED, Reason.MIN_RUNTIME, Reason.BACKOFF),
-    *(Reason.TOPOLOGY, Reason.OVER_SHARE, Reason.NO_VICTIMS, Reason.NO_CAPACITY),
-)
 _BUSY_FOR = timedelta(minutes=10)
 _BARRED = "it was evicted after it had evicted others, and may not evict again before "
 _RESTING = (
@@ -60,10 +55,6 @@ _RESTING = (
 
 def resting(until: datetime) -> Waiting:
     return Waiting(reason=Reason.BACKOFF, detail=_RESTING, until=until)
-
-
-def most_telling(reasons: Sequence[Waiting]) -> Waiting:
-    return min(reasons, key=lambda each: _TELLING_FIRST.index(each.reason), default=NO_CAPACITY)
 
 
 class PoolState:

@@ -17,7 +17,14 @@ from ...structs.resources import NO_CHARGE, UNITS, Charge
 from .shares import Bid, divide
 
 Bounds = Sequence[float]
+NetCharges = Mapping[tuple[str, bool], Charge]
+"""What `net_charges` returns: by queue, and by whether the work is not preemptible."""
 _ALL = (0, 1, 2)
+
+
+def combined(first: NetCharges, second: NetCharges) -> NetCharges:
+    """Add up two changes to what the queues hold."""
+    return {**first, **{key: first.get(key, NO_CHARGE).plus(n) for key, n in second.items()}}
 
 
 def _bounds(amounts: Iterable[int]) -> Bounds:
@@ -112,12 +119,12 @@ class QueueUsage:
             if non_preemptible is not NO_CHARGE:
                 account.non_preemptible = account.non_preemptible.plus(non_preemptible)
 
-    def shift_all(self, net: Mapping[tuple[str, bool], Charge]) -> None:
+    def shift_all(self, net: NetCharges) -> None:
         """By what `net_charges` returns."""
         for (name, is_non_preemptible), charge in net.items():
             self.shift(name, charge, charge if is_non_preemptible else NO_CHARGE)
 
-    def refusal(self, net: Mapping[tuple[str, bool], Charge]) -> Waiting | None:
+    def refusal(self, net: NetCharges) -> Waiting | None:
         """Whether such a shift would pass a limit, or put non-preemptible work over a quota."""
         held: dict[Account, Charge] = {}
         non_preemptible: dict[Account, Charge] = {}

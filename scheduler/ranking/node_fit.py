@@ -52,7 +52,7 @@ class NodeFitter:
     def fit(self, row: int, salt: int = 0) -> Fit | None:
         """Fit it on the room that is free. `salt` says where to look for dynamic ports."""
         ask, node, query = self._ask, self._nodes[row], self._query
-        held = self._builder.overlay.held_on(row)
+        held = self._builder.usage.held_on(row)
         if not ask.copies_on(node, held):
             return None
         if ask.itemised or query.fragmentation:

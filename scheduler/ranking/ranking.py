@@ -80,12 +80,12 @@ class Ranking:
         self._boards = [self._free]
         """Those that evict are added once an allocation needs them."""
         self._survey: Survey | None = None
-        self._seen = len(self._builder.touched)
+        self._seen = len(self._builder.usage.touched)
 
     @property
     def behind(self) -> int:
         """How many changes to nodes it has yet to score."""
-        return len(self._builder.touched) - self._seen
+        return len(self._builder.usage.touched) - self._seen
 
     def choose(
         self, slot: Slot, salt: int, *, among: Mask | None = None, preempts: bool = True
@@ -114,7 +114,7 @@ class Ranking:
         return [fit for row in rows if (fit := self._at(self._free, row, extras, 0))]
 
     def _catch_up(self) -> None:
-        touched = self._builder.touched
+        touched = self._builder.usage.touched
         for row in {*touched[self._seen :]}:
             for board in self._boards if self._allowed[row] else ():
                 board.rescore(row)

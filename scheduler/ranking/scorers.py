@@ -47,7 +47,7 @@ class ScoreQuery(GroupQuery):
         super().__init__(builder, ask, filtered.number)
         self.stack, self.room, self.roomy = filtered.stack, filtered.room, filtered.roomy
         # Its cached scores take releasing room as used.
-        by_fragments = builder.config.algorithm == "fragmentation" and not builder.overlay.evicts
+        by_fragments = builder.config.algorithm == "fragmentation" and not builder.usage.evicts
         self.fragmentation = Fragmentation(builder, ask) if by_fragments else None
         self.packs_gpus = bool(ask.gpus and (ask.job.queue or ask.job.gang))
         """Whether it is kept close together, and not apart."""

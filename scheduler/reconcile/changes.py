@@ -1,6 +1,7 @@
 """What a reconciler returns: the changes that would bring a job's allocations in line with it."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from enum import IntEnum
 from functools import partial
@@ -50,6 +51,11 @@ class Slot(NamedTuple):
     canary: bool = False
     job: Job | None = None
     """An earlier version to run, while the present one awaits promotion."""
+
+    @property
+    def leaving(self) -> Sequence[AllocRow]:
+        """The previous allocation, if this one is to take over its room."""
+        return (self.previous,) if self.previous and self.stop_previous else ()
 
 
 class Wake(NamedTuple):

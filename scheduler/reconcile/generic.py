@@ -30,12 +30,12 @@ from ...structs import (
     TaskGroup,
     Trigger,
 )
-from ...structs.frozen import EMPTY
 from ...structs.volume import has_own_volumes
 from . import changes as why
 from .changes import Changes, Slot, Wake, is_outdated, node_status, unknown_since
 from .reconnect import original_survives
 from .reschedule import failure_time, next_retry
+from .unchanged import JobAllocs
 from .updates import UpdateKinds
 
 _NO_STRATEGY = DisconnectStrategy()
@@ -63,22 +63,20 @@ class _Holder(NamedTuple):
 
 def reconcile(
     job: Job | None,
-    rows: Sequence[AllocRow],
+    allocs: JobAllocs,
     fleet: Fleet,
     *,
     eval_id: str,
     now: datetime,
     canary_quotas: Mapping[str, int],
     held: Collection[str],
-    unchanged: Mapping[str, Collection[int]] = EMPTY,
 ) -> Changes:
     """Say what must change. Once that is applied, asking again proposes no further work.
 
     Canaries are reconciled apart, as a group of their own. `held` names the groups that their
     deployment keeps from growing, for which it matters that a new allocation replaces a lost one.
-    `unchanged` has the indexes of those that are left out of `rows`, as they surely stay.
     """
-    changes = Changes()
+    changes, rows = Changes(), allocs.rows
     active = job if job and not job.stop else None
     groups = [group for group in active.groups if group.count] if active else []
     by_group: dict[str, list[AllocRow]] = {group.name: [] for group in groups}
@@ -99,7 +97,7 @@ def reconcile(
     for group in groups:
         assert active is not None
         name, own = group.name, _Group(active, group, fleet, changes, eval_id, now, goes_on)
-        if staying := unchanged.get(name, ()):
+        if staying := allocs.numbers(name):
             changes.counts[name]["ignore"] += len(staying)
         own.fill(own.reconcile(by_group[name]).union(staying), held=name in held)
         changes.absent[name] = len(changes.slots[name]) + own.idle
@@ -118,16 +116,6 @@ def _versions_that_go_on(gang: Job, rows: Sequence[AllocRow]) -> set[int]:
     if any(kinds.destructive(row.job, row.group) for row in live):
         return set()
     return {r.job.job_modify_index for r in live if r.job.create_index == gang.create_index}
-
-
-def first_placements(job: Job | None) -> Changes:
-    """What `reconcile` would say of a job with no allocations."""
-    changes = Changes()
-    for group in job.groups if job and not job.stop else ():
-        if group.count:
-            changes.slots[group.name] = [*map(Slot, range(group.count))]
-            changes.counts[group.name]["place"] = changes.absent[group.name] = group.count
-    return changes
 
 
 def _has_failed(row: AllocRow) -> bool:

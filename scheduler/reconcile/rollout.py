@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from ...state.columns.fleet import Ints
 from ...state.tables.rows import CANARY, DEPLOYED, HEALTHY, REPLACED, UNHEALTHY, AllocRow
 from ...structs import (
     ClientStatus,
@@ -22,6 +21,7 @@ from ...structs import (
 from ...structs.frozen import EMPTY
 from ..interface import Context
 from .changes import UNNEEDED, UPDATING, Odds, Slot, is_outdated
+from .unchanged import JobAllocs, UnchangedAllocs
 
 _HALTED = (DeploymentStatus.PAUSED, DeploymentStatus.FAILED)
 
@@ -40,16 +40,12 @@ class Standing(NamedTuple):
         return settled and self.healthy >= progress.desired_total
 
 
-_Flags = Mapping[str, Ints]
-"""By group, those of the steady allocations: live ones of this version, left out of the rows."""
-
-
 def standings(
-    rows: Iterable[AllocRow], job: Job, unchanged: _Flags = EMPTY
+    rows: Iterable[AllocRow], job: Job, unchanged: Mapping[str, UnchangedAllocs] = EMPTY
 ) -> Mapping[str, Standing]:
-    """By group. A version has one deployment, so a row's flag and version say enough."""
+    """Count each group's allocations by health. A version has one deployment, so flags will do."""
     counts: defaultdict[str, Counter[int]] = defaultdict(Counter)
-    for group, flags in unchanged.items():
+    for group, (_, _, flags) in unchanged.items():
         counts[group].update((flags[flags & DEPLOYED > 0] & HEALTHY).tolist())
     for row in rows:
         if _is_member(row, job) and (_awaits_retry(row) if row.terminal else not _is_excused(row)):
@@ -108,18 +104,24 @@ def _best_first(slots: Iterable[Slot], odds: Callable[[Slot], Odds]) -> Iterator
     yield from (slot for _, slot in sorted(later, key=lambda each: each[0]))
 
 
+def has_canaries(job: Job) -> bool:
+    """Say whether an update of the job tries canaries first."""
+    return any(group.update and group.update.canary for group in job.groups)
+
+
 def _strategy(job: Job, group: TaskGroup) -> UpdateStrategy | None:
     rolls = group.update and group.update.max_parallel > 0 and not job.type.finishes
     return group.update if rolls else None
 
 
 class Rollout:
-    """A group is *governed* if it rolls by deployment and that has not succeeded yet."""
+    """A job's deployment during one evaluation. It paces updates, and notes their progress.
 
-    def __init__(
-        self, context: Context, rows: Sequence[AllocRow], unchanged: _Flags = EMPTY
-    ) -> None:
-        self._context, self._rows, self._unchanged = context, rows, unchanged
+    A group is *governed* if it rolls by deployment and that has not succeeded yet.
+    """
+
+    def __init__(self, context: Context, allocs: JobAllocs) -> None:
+        self._context, self._allocs, self._rows = context, allocs, allocs.rows
         job = context.job
         groups = job.groups if job and not job.stop else ()
         self._strategies = {g.name: s for g in groups if job and (s := _strategy(job, g))}
@@ -164,11 +166,11 @@ class Rollout:
         if not self._strategies:
             return
         job = self._job
-        is_new = not self._unchanged and all(is_outdated(row, job) for row in self._rows)
+        is_new = not self._allocs.unchanged and all(is_outdated(row, job) for row in self._rows)
         if not (self._stored or updates or is_new):
             self._strategies = {}
         staying = (row for row in self._rows if row.id not in leaving)
-        self._standings = standings(staying, job, self._unchanged)
+        self._standings = standings(staying, job, self._allocs.unchanged)
 
     def join(self, group: str) -> dict[str, Any]:
         """The fields that make an allocation part of the deployment, if there is one to join."""
@@ -195,7 +197,7 @@ class Rollout:
 
     def _allowance(self, group: str, under_way: int) -> int:
         if self._job.gang:
-            return len(self._rows)
+            return len(self._rows)  # all that are outdated
         standing = self._standings[group]
         under_way += standing.undecided + self._carried[group]
         return 0 if standing.unhealthy else max(0, self._strategies[group].max_parallel - under_way)
@@ -268,7 +270,7 @@ class Rollout:
         if self._halted:
             return []
         used = {row.index for row in self._rows if row.group == group and not row.terminal}
-        used.update(due := [row.index for row in outdated])
+        used.update(due := [row.index for row in outdated], self._allocs.numbers(group))
         likeliest = (slot.number for slot in _best_first(map(Slot, due), odds))
         free = (n for n in count() if n not in used)
         numbers = (n for n in chain(likeliest, free) if n not in taken)

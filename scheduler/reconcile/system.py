@@ -1,6 +1,5 @@
 """The reconciler for system and sysbatch jobs. It takes values, and has no store or clock."""
 
-from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 import attrs
@@ -8,10 +7,9 @@ import attrs
 from ...state.columns.fleet import Fleet, Mask
 from ...state.tables.rows import INTERRUPTED, MIGRATE, OUT_OF_CONTACT, AllocRow
 from ...structs import ClientStatus, DesiredStatus, Job, Node, NodeStatus, Trigger
-from ...structs.frozen import EMPTY
 from . import changes as why
 from .changes import Changes, Wake, is_outdated, node_status, unknown_since
-from .unchanged import UnchangedGroup
+from .unchanged import JobAllocs
 from .updates import UpdateKinds
 
 
@@ -35,25 +33,20 @@ def wanted_names(job: Job | None) -> dict[str, tuple[str, int]]:
 
 
 def reconcile_system(
-    job: Job | None,
-    rows: Sequence[AllocRow],
-    fleet: Fleet,
-    located: Mask,
-    now: datetime,
-    unchanged: Mapping[str, UnchangedGroup] = EMPTY,
+    job: Job | None, allocs: JobAllocs, fleet: Fleet, located: Mask, now: datetime
 ) -> tuple[Changes, dict[str, Coverage]]:
-    """`located` marks the nodes in the job's pool and datacenters.
+    """Say what must change, and which nodes have each of the job's names already.
 
-    `unchanged` has, by group, those that are left out of `rows`, as they surely stay.
+    `located` marks the nodes in the job's pool and datacenters.
     """
     changes, names = Changes(), wanted_names(job)
     coverage = {name: Coverage() for name in names}
-    for group, members in unchanged.items():
+    for group, members in allocs.unchanged.items():
         changes.counts[group]["ignore"] += len(members.numbers)
         covered = {n: coverage[name].covered for name, (of, n) in names.items() if of == group}
         for number, at in zip(members.numbers, members.node_rows, strict=True):
             covered[number].add(fleet.nodes[at].id)
-    for row in rows:
+    for row in allocs.rows:
         changes.lose_if_stranded(row, fleet)
         cover = coverage.get(row.name)
         if row.terminal:

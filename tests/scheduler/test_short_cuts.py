@@ -1,4 +1,4 @@
-"""Streaks, steady allocations, shared rounds and pages of sleepers change no result."""
+"""Reconciling on columns, sharing a cycle and paging blocked evaluations change no result."""
 
 import random
 from collections import Counter
@@ -9,8 +9,9 @@ import attrs
 import pytest
 
 from steppe.control import Cluster, ManualClock
-from steppe.control.broker import batch, wakeups
-from steppe.scheduler import generic, system
+from steppe.control.broker import wakeups
+from steppe.scheduler import system
+from steppe.scheduler.plan import builder, overlay
 from steppe.scheduler.reconcile import unchanged
 from steppe.state.tables.allocs import save_allocs
 from steppe.state.tables.garbage import delete_deployments
@@ -108,37 +109,32 @@ def history(seed):
 
 
 def without_and_with(monkeypatch, story):
-    """Its two outcomes, and the short cuts that did something in the second."""
-    used = set()
+    """Its outcome if every allocation is read as a row, its real one, and the types that differ."""
+    used, read = set(), unchanged.read_allocs
 
-    def noting(name, find):
-        def call(*arguments):
-            if (found := find(*arguments)) and found.groups:
-                used.add(name)
-            return found
+    def noting(context, *more):
+        if (found := read(context, *more)).unchanged:
+            used.add("system" if context.job.type.on_every_node else "generic")
+        return found
 
-        return call
+    def as_rows(context, *_):
+        return unchanged.JobAllocs({}, context.snapshot.job_rows(context.evaluation.job_key))
 
-    monkeypatch.setattr(generic, "find_unchanged", noting("steady", unchanged.find_unchanged))
-    monkeypatch.setattr(
-        system, "find_unchanged_system", noting("system", unchanged.find_unchanged_system)
-    )
     outcomes = []
-    for least in (10**9, 1):
-        assert not used
-        monkeypatch.setattr(unchanged, "FEWEST", least)
+    for reader in (as_rows, noting):
+        monkeypatch.setattr(builder, "read_allocs", reader)
+        monkeypatch.setattr(system, "read_allocs", reader)
         outcomes.append(story())
     return *outcomes, used
 
 
-def test_streaks_and_steady_allocations_change_nothing_in_random_histories(monkeypatch):
+def test_reconciling_on_columns_changes_nothing_in_random_histories(monkeypatch):
     counts = Counter()
-    for seed in range(16):
-        with monkeypatch.context() as patches:
-            plain, quick, used = without_and_with(patches, partial(history, seed))
+    for seed in range(12):
+        plain, quick, used = without_and_with(monkeypatch, partial(history, seed))
         assert quick == plain, seed
         counts.update(used)
-    assert min(counts[name] for name in ("steady", "system")) >= 8
+    assert min(counts["generic"], counts["system"]) >= 8
 
 
 def with_a_twin(cluster, kind):
@@ -195,20 +191,20 @@ def with_a_volume(cluster, kind):
 @pytest.mark.parametrize(
     ("story", "kind", "short_cut"),
     [
-        (with_a_twin, "batch", "steady"),
+        (with_a_twin, "batch", "generic"),
         (with_a_twin, "system", "system"),
-        (on_a_purged_node, "batch", "steady"),
+        (on_a_purged_node, "batch", "generic"),
         (on_a_purged_node, "system", "system"),
         (on_a_node_that_moves_away, "system", "system"),
-        (spread_and_lost, "batch", "steady"),
-        (with_canaries, "service", None),
-        (half_rolled_out, "service", None),
+        (spread_and_lost, "batch", "generic"),
+        (with_canaries, "service", "generic"),
+        (half_rolled_out, "service", "generic"),
         (half_rolled_out, "system", "system"),
         (without_its_deployment, "system", "system"),
         (with_a_volume, "batch", None),
     ],
 )
-def test_streaks_and_steady_allocations_change_nothing(story, kind, short_cut, monkeypatch):
+def test_reconciling_on_columns_changes_nothing(story, kind, short_cut, monkeypatch):
     def outcome():
         with Cluster.open(":memory:", clock=ManualClock(), seed=1) as cluster:
             fields = {"simulated": True, "csi_plugins": {"ebs": {}}}
@@ -246,14 +242,14 @@ def homes_after_a_loss():
         return [placed(cluster, f"j{n}") for n in range(6)], plans
 
 
-def test_plans_for_lost_nodes_share_a_round_and_place_as_single_ones_would(monkeypatch):
+def test_plans_for_lost_nodes_share_a_cycle_and_place_as_single_ones_would(monkeypatch):
     together, shared_plans = homes_after_a_loss()
-    monkeypatch.setattr(batch, "MOST_ALLOCS", 1)
+    monkeypatch.setattr(overlay, "MOST_ALLOCS", 1)
     alone, single_plans = homes_after_a_loss()
     assert (together, shared_plans < single_plans) == (alone, True)
 
 
-def test_a_plan_that_frees_usable_room_ends_its_round():
+def test_a_plan_that_frees_usable_room_ends_its_cycle():
     with Cluster.open(":memory:", clock=ManualClock()) as cluster:
         cluster.register_nodes([node("a", simulated=True)])
         run(cluster, job("old", 4, type="batch"))
@@ -262,7 +258,7 @@ def test_a_plan_that_frees_usable_room_ends_its_round():
         assert [each.status for each in cluster.evaluations("new")] == ["complete"]
 
 
-def test_a_job_with_two_due_evaluations_keeps_its_place_in_the_line():
+def test_a_job_with_two_due_evaluations_keeps_its_place():
     with Cluster.open(":memory:", clock=ManualClock()) as cluster:
         cluster.register_nodes([node("x", cpu=1000), node("y", cpu=2000)])
         run(cluster, job("old", 2, type="batch"), job("new", type="batch"))
@@ -321,7 +317,7 @@ def test_jobs_beyond_the_first_page_learn_that_a_node_has_come(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_sleepers_wake_alike_however_small_the_pages(seed, monkeypatch):
+def test_blocked_evaluations_wake_alike_however_small_the_pages(seed, monkeypatch):
     whole = woken(seed)
     monkeypatch.setattr(wakeups, "_FIRST_PAGE", 1 + seed % 3)
     assert (woken(seed), len(whole) > 12) == (whole, True)

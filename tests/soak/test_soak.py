@@ -5,9 +5,9 @@ from collections import Counter
 import pytest
 
 from soak.replay import play, report, shrink
-from steppe.control.broker.reserving import Reserving
 from steppe.control.operations import volume_events
 from steppe.scheduler.feasibility.result import FilterResult
+from steppe.scheduler.queues.reserving import Reserving
 
 REACHED = {
     *("service", "batch", "system", "sysbatch", "child", "gang", "part of a card", "canary"),

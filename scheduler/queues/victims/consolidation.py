@@ -10,14 +10,14 @@ from ....state.columns.fleet import Mask
 from ....state.tables.alloc_reads import JobKey
 from ....state.tables.holdings import net_charges
 from ....structs import Job
-from ....structs.resources import NO_CHARGE, Charge
+from ....structs.resources import Charge
 from ...feasibility.stack import Stack
 from ...placement.placer import Part, Placer, largest_first
 from ...placement.trial import Spot
 from ...reconcile.changes import Slot, is_outdated
 from ...reconcile.gangs import has_topology, shortfall
 from ..pool import PoolState, QuotaRequest
-from ..usage import Account
+from ..usage import Account, combined
 from .candidates import VictimCandidate
 from .search import STEPS_IN_TRIAL, Found, Loss, Search
 from .sources import Backfill
@@ -157,9 +157,7 @@ class Consolidation(Backfill):
         rows = [row for each in found.victims for row in each.rows]
         net = net_charges([spot.sketch() for spot in moves], rows)
         grown = {name for (name, _), charge in net.items() if max(charge) > 0}
-        for key, charge in self.request.net.items():
-            net[key] = net.get(key, NO_CHARGE).plus(charge)
-        if grown and self.pool.queues.refusal(net):
+        if grown and self.pool.queues.refusal(combined(net, self.request.net)):
             self._stuck.update(_kind(each) for each in found.victims if each.job.queue in grown)
             return False
         return True

@@ -321,8 +321,6 @@ class Search:
         return spots
 
     def _on_free_room(self, among: Mask | None) -> Sequence[Spot]:
-        mark = self._trial.mark()
-        spots = [*self._trial.spots] if self._placer.attempt(self._parts, among) else []
-        self._trial.undo(mark)
+        spots = self._placer.find(self._parts, among)
         self.spend(STEPS_IN_TRIAL + len(spots))
         return spots

@@ -11,7 +11,7 @@ from ...placement.placer import Part
 from ..order import rank
 from ..pool import PoolState, QuotaRequest
 from ..reservations import backfill_of
-from ..usage import Account
+from ..usage import Account, combined
 from .candidates import VictimCandidate
 from .search import Loss, Search, VictimSource
 
@@ -76,10 +76,9 @@ class Preemption(Backfill):
         )
 
     def suffices(self, loss: Loss) -> bool:
-        net, key = dict(self.request.net), (self.request.leaf.name, False)
-        lost = loss.by_leaf.get(key[0], (NO_CHARGE,))[0]
-        net[key] = net.get(key, NO_CHARGE).plus(lost, -1)
-        return self.pool.queues.refusal(net) is None
+        name = self.request.leaf.name
+        lost = NO_CHARGE.plus(loss.by_leaf.get(name, (NO_CHARGE,))[0], -1)
+        return self.pool.queues.refusal(combined(self.request.net, {(name, False): lost})) is None
 
 
 class Reclaim(Backfill):

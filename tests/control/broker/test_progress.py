@@ -8,9 +8,9 @@ import pytest
 
 from steppe.control import Cluster
 from steppe.control.applier.queue_check import QueueCheck
-from steppe.control.broker.reserving import Reserving
 from steppe.control.watchers import drains, timers
 from steppe.scheduler import Planner
+from steppe.scheduler.queues.reserving import Reserving
 from steppe.structs import Report, ReschedulePolicy, UpdateStrategy
 from support.cluster import job, live, node, placed, run
 from support.queues import queue, task

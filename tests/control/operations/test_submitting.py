@@ -5,10 +5,8 @@ import weakref
 import attrs
 import pytest
 
-from steppe.control.broker import batch as rounds
+from steppe.control.broker import cycle
 from steppe.control.operations import submitting
-from steppe.scheduler.reconcile.generic import first_placements, reconcile
-from steppe.state.columns.fleet import Fleet
 from steppe.structs import InvalidJob, Job, Network, Periodic, Report, TaskGroup
 from steppe.structs.validation.job import prepare_job
 from support.cluster import job, live, node, placed, planned, run
@@ -104,7 +102,7 @@ def test_a_round_books_nothing_on_the_table_that_others_read(cluster):
     cluster.submit_all(job(f"j{n}") for n in range(3))
     with cluster._engine.snapshot() as snapshot:
         table = snapshot.table
-        found = rounds.Round(cluster._worker, snapshot, cluster._engine.clock.now())
+        found = cycle.plan_cycle(cluster._worker, snapshot, cluster._engine.clock.now())
     assert [len(plan.placed) for plan in found.plans] == [1, 1, 0]
     assert (table.usage[0].booked.cpu, table.booked.amounts[0, 0]) == (0, 0)
     assert table.free[0, 0] == 2000
@@ -161,10 +159,3 @@ def test_a_large_job_is_not_kept():
 def test_a_number_that_the_store_cannot_hold_is_refused(number):
     with pytest.raises(InvalidJob, match=r"config.*more than 64 bits"):
         prepare_job(job("j", config={"a": number}))
-
-
-def test_the_first_placements_are_those_that_the_reconciler_would_ask_for():
-    groups = [attrs.evolve(job("j").groups[0], name=f"g{n}", count=n) for n in (2, 0, 3)]
-    rest = {"eval_id": "", "now": None, "canary_quotas": {}, "held": ()}
-    for each in (Job(id="j", groups=groups), Job(id="j", groups=groups, stop=True), None):
-        assert first_placements(each) == reconcile(each, [], Fleet(), **rest)

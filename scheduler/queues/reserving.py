@@ -1,18 +1,16 @@
 """Which job holds a pool's reservation."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from itertools import starmap
 
 import attrs
 
-from ...scheduler.placement.units import UnitRun
-from ...scheduler.queues.equivalence import EquivalenceClass, PendingJob, PendingUnit
-from ...scheduler.queues.pending import PendingQueue
-from ...scheduler.queues.pool import PoolState, QuotaRequest
-from ...state.tables.settings import delete_setting, save_setting
-from ...state.transaction import Transaction
 from ...structs import NEVER, Reservation
+from .equivalence import EquivalenceClass, PendingJob, PendingUnit
+from .job import QueuedJob
+from .pending import PendingQueue
+from .pool import PoolState, QuotaRequest
 
 _RESERVE_AFTER = timedelta(minutes=15)
 _FRESH_FOR = timedelta(minutes=1)
@@ -21,9 +19,9 @@ _FRESH_FOR = timedelta(minutes=1)
 
 class Reserving:
     def __init__(
-        self, pool: PoolState, pending: PendingQueue, run_of: Callable[[PendingJob], UnitRun]
+        self, pool: PoolState, pending: PendingQueue, job_of: Callable[[PendingJob], QueuedJob]
     ) -> None:
-        self._pool, self._pending, self._run_of = pool, pending, run_of
+        self._pool, self._pending, self._job_of = pool, pending, job_of
 
     def _patience(self, unit_class: EquivalenceClass) -> timedelta:
         span = self._pool.queues.accounts[unit_class.queue].inherited("reserve_after")
@@ -35,10 +33,10 @@ class Reserving:
         if not unit_class.could_fit or self._patience(unit_class) >= NEVER:
             return None
         if unit_class.replaces:
-            run = self._run_of(entry)
-            if not run.has_want(want.group):
+            queued = self._job_of(entry)
+            if not queued.units.has_want(want.group):
                 return None
-            request = run.request(pool, want.group)
+            request = queued.request(pool, want.group)
         else:
             request = pool.request(entry.job, entry.backoff, unit_class.charge)
         in_share = all(
@@ -82,9 +80,9 @@ class Reserving:
         return unchanged and time <= pool.now < time + _FRESH_FOR
 
     def _reserve(self, want: PendingUnit, unit_class: EquivalenceClass) -> Reservation | None:
-        pool, run = self._pool, self._run_of(want.entry)
+        pool, queued = self._pool, self._job_of(want.entry)
         unit_class.reserved_on = pool.view.head["nodes_index"], pool.now, pool.reservation
-        return run.reserve(pool, want.group) if run.has_want(want.group) else None
+        return queued.reserve(pool, want.group) if queued.units.has_want(want.group) else None
 
     def _starving(
         self, classes: Sequence[EquivalenceClass]
@@ -99,11 +97,3 @@ class Reserving:
                 else:
                     self._pool.look_again(due)
         return sorted(found, key=lambda each: (each[0].entry.since, each[0].order))
-
-
-def save_reservations(tx: Transaction, by_pool: Mapping[str, Reservation | None]) -> None:
-    for pool, chosen in by_pool.items():
-        if chosen:
-            save_setting(tx, chosen)
-        elif stored := tx.find_setting(Reservation, pool):
-            delete_setting(tx, stored)

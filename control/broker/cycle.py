@@ -1,0 +1,131 @@
+"""A scheduling cycle: all the plans that can be made on one snapshot, and so share one commit.
+
+Jobs outside the queues come first, by priority. The queues follow, on the same overlay.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+from heapq import merge
+from itertools import groupby
+from typing import NamedTuple
+
+from ...scheduler.placement.reasons import changes_nothing
+from ...scheduler.plan.overlay import MOST_JOBS, Overlay, changes_stored, is_playing
+from ...scheduler.queues.cycle import QueueOutcome, QueueTerms, serve_queues
+from ...state.columns.fleet import Fleet
+from ...state.snapshot import Snapshot
+from ...state.tables.alloc_reads import JobKey
+from ...state.tables.evals import due_evals
+from ...structs.evaluation import Evaluation
+from ...structs.plan import Plan
+from .wakeups import BlockedEval, Wakeups
+from .worker import Worker, handed_to_queue
+
+
+class Cycle(NamedTuple):
+    """What one cycle proposes."""
+
+    batches: list[list[Plan]]
+    """The plans in order. Those of one batch can share an operation."""
+    has_unqueued: bool
+    """Whether any is for a job outside the queues."""
+    woken_to: int
+    """If set, every blocked evaluation was tried against the capacity events up to this index."""
+    queues: QueueOutcome | None
+    """None if they were not served."""
+
+    @property
+    def plans(self) -> list[Plan]:
+        return [plan for batch in self.batches for plan in batch]
+
+
+def plan_cycle(
+    worker: Worker,
+    snapshot: Snapshot,
+    now: datetime,
+    terms: QueueTerms | None = None,
+    *,
+    only_queues: bool = False,
+) -> Cycle:
+    """Plan the evaluations that are due or worth another try, and with `terms`, the queues."""
+    overlay, wakeups, by_job = Overlay(snapshot), Wakeups(snapshot), dict[JobKey, Plan]()
+    is_through = not only_queues and _plan_unqueued(worker, overlay, wakeups, now, by_job)
+    plans, queues, fleet = [*by_job.values()], None, snapshot.fleet
+    # What those plans leave to do outside the queues goes first too.
+    goes_on = is_through and not (overlay.is_outdated or any(_raises_work(p, fleet) for p in plans))
+    if terms and (goes_on or not plans):
+        queues = serve_queues(worker, overlay, now, terms)
+        plans += queues.plans
+    woke_all = is_through if wakeups.due else bool(plans)
+    return Cycle(_batches(plans, fleet), bool(by_job), snapshot.index * woke_all, queues)
+
+
+def _plan_unqueued(
+    worker: Worker, overlay: Overlay, wakeups: Wakeups, now: datetime, plans: dict[JobKey, Plan]
+) -> bool:
+    """Add to `plans`, highest priority first and then oldest. False if it had to end early."""
+    snapshot = overlay.snapshot()
+    due = sorted(due_evals(snapshot, now, MOST_JOBS), key=_rank)
+    pending = {each.job_key for each in due}
+    snapshot.read_ahead(pending if due[1:] else ())
+
+    def plan_for(evaluation: Evaluation) -> bool:
+        if earlier := plans.get(evaluation.job_key):
+            # A job's second evaluation waits for the next cycle. If that might block it anew,
+            # later jobs must wait too, or they would get ahead of it.
+            return not earlier.evaluation.waits
+        job = snapshot.find_job(evaluation.job_key)
+        if overlay.hides_from(job, worker.foreign):
+            return False
+        context = worker.context(overlay.snapshot(), evaluation, now, job)
+        is_queued = job and job.queue and not job.stop
+        plan = handed_to_queue(context) if is_queued else worker.propose(context)
+        wakeups.note_failures(plan.evaluation.waits)
+        if not changes_nothing(evaluation, plan):
+            overlay.add_plan(plans.setdefault(evaluation.job_key, plan))
+        return not overlay.is_full
+
+    blocked = wakeups.blocked_evals(lambda: overlay.snapshot().table)
+    for item in merge(due, blocked, key=lambda each: (*_rank(each), each.create_index)):
+        if isinstance(item, Evaluation):
+            # Evaluations beyond the last one read may outrank the blocked ones that are left.
+            if not plan_for(item) or (len(due) == MOST_JOBS and item is due[-1]):
+                return False
+        elif overlay.is_outdated or wakeups.could_fit(item, overlay.snapshot().table):
+            evaluation = snapshot.evaluation(item.id)
+            if evaluation.job_key not in pending and not plan_for(evaluation):
+                return False
+    return True
+
+
+def _rank(item: Evaluation | BlockedEval) -> tuple[int, bool]:
+    """By priority. Among equals, a node's system jobs go before the work that could fill it."""
+    cause = (item.type, item.triggered_by) if isinstance(item, Evaluation) else None
+    return -item.priority, cause != ("system", "node-update")
+
+
+def _raises_work(plan: Plan, fleet: Fleet) -> bool:
+    """Whether its commit may leave a pending evaluation of its own job."""
+    if any(each.status != "blocked" for each in plan.follow_ups):
+        return True
+    if plan.deployment and plan.deployment.create_index:
+        return True
+    deployed = plan.placed if plan.deployment or plan.evaluation.deployment_id else ()
+    return any(is_playing(fleet.get(each.node_id)) for each in deployed if each.deployment_id)
+
+
+def _batches(plans: Sequence[Plan], fleet: Fleet) -> list[list[Plan]]:
+    """Group the plans that may share an operation, and so an index.
+
+    A pending evaluation must not share its index with blocked ones, or it could overtake them.
+    """
+
+    def goes_alone(plan: Plan) -> bool:
+        preempts = bool(plan.node_preemptions) and not (plan.job and plan.job.queue)
+        return preempts or _raises_work(plan, fleet) or changes_stored(plan, fleet)
+
+    batches: list[list[Plan]] = []
+    for alone, some in groupby(plans, goes_alone if plans[1:] else bool):
+        together = [*some]
+        batches += [[plan] for plan in together] if alone else [together]
+    return batches

@@ -1,0 +1,162 @@
+"""From a service or batch job to the slots that must be filled now.
+
+It reconciles, applies what needs no new node, and lets the deployment set the pace.
+"""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from functools import cache, partial
+from typing import NamedTuple, Protocol
+
+from ...state.columns.fleet import Mask
+from ...state.tables.rows import AllocRow
+from ...structs.evaluation import Evaluation, Trigger, Wait
+from ...structs.job import Job, TopologyRule
+from ...structs.volume import has_own_volumes
+from ..feasibility.result import FilterResult
+from ..feasibility.stack import Stack
+from ..plan.builder import PlanBuilder
+from ..reconcile.changes import UNNEEDED, UPDATING, Changes, Odds, Slot, Wake
+from ..reconcile.generic import reconcile
+from ..reconcile.updates import UpdateKinds
+from .evaluation import EvalState
+from .topology import Scope
+
+_SHARING_WINDOW = timedelta(seconds=5)
+"""Retries that fall due this close together share an evaluation."""
+
+
+class Quotas(Protocol):
+    """What the queues have to say to changes that do not wait for a queue's turn."""
+
+    def admits_update(self, row: AllocRow) -> bool:
+        """Say whether an allocation may become part of the present version, and count it if so."""
+
+    def admits_repair(self, stack: Stack) -> bool:
+        """Say whether one more of an earlier version may run, and count it if so."""
+
+
+class Work(NamedTuple):
+    """What a job has to place."""
+
+    slots: Sequence[tuple[str, Sequence[Slot]]]
+    """By group, replacements first."""
+    is_update: bool
+    """Whether allocations are to be replaced, even if the deployment holds that back."""
+    surplus: Sequence[AllocRow]
+    """Members that a gang's new version does not need, which go when it is replaced."""
+
+
+def prepare(state: EvalState, quotas: Quotas) -> Work:
+    """Do all that needs no new node, and return what does."""
+    context, builder, rollout = state.context, state.builder, state.rollout
+    changes = reconcile(
+        context.job,
+        builder.allocs,
+        builder.fleet,
+        eval_id=context.evaluation.id,
+        now=context.now,
+        canary_quotas=rollout.canary_quotas(),
+        held=rollout.held_groups(),
+    )
+    surplus = _keep_surplus(state.job, changes) if changes.outdated and state.job.gang else ()
+    home_of = cache(partial(_home, builder))
+
+    def admits(row: AllocRow) -> bool:
+        rules = _new_rules(state.job, row)
+        at_home = all(home_of(*each)[builder.fleet.rows[row.node_id]] for each in rules)
+        return at_home and quotas.admits_update(row)
+
+    replace = state.begin(changes, admits=admits)
+    is_update = bool(replace)
+    for name in filter(rollout.governs, state.queued):
+        replace[name] = _pace(state, quotas, name, replace.get(name, []))
+    if changes.wakes:
+        replaced = {row.id for rows in replace.values() for row in rows}
+        _set_alarms(state, [each for each in changes.wakes if each.row.id not in replaced])
+    for name, slots in changes.slots.items():
+        state.queued[name] = len(slots)
+    for name, rows in replace.items():
+        changes.counts[name]["destructive"] += len(rows)
+        state.queued[name] += len(rows)
+    updates = [
+        (name, [Slot(row.index, row, UPDATING) for row in replace[name]])
+        for name in filter(replace.__contains__, state.queued)
+    ]
+    return Work([*updates, *changes.slots.items()], is_update, surplus)
+
+
+def _keep_surplus(gang: Job, changes: Changes) -> list[AllocRow]:
+    """Take back the stops of members that are not needed, if the gang is to be replaced whole."""
+    kinds = UpdateKinds(gang)
+    if not any(kinds.destructive(row.job, row.group) for row in changes.outdated):
+        return []
+    unneeded = (
+        stop.row for stop in changes.stops if stop.description == UNNEEDED and not stop.lost
+    )
+    kept = {row.id: row for row in unneeded if not row.terminal}
+    changes.stops = [stop for stop in changes.stops if stop.row.id not in kept]
+    return [*kept.values()]
+
+
+def _new_rules(job: Job, row: AllocRow) -> list[tuple[str | None, TopologyRule]]:
+    """The required topologies that an allocation was not placed under, each with its group."""
+    group, was = job.group(row.group), row.job.group(row.group)
+    rules = [(None, job.topology, row.job.topology)]
+    rules += [(row.group, group.topology, was.topology)] if group and was else []
+    return [(name, rule) for name, rule, old in rules if rule and rule.required and rule != old]
+
+
+def _home(builder: PlanBuilder, group: str | None, rule: TopologyRule) -> Mask:
+    """The required domain that has most of the members."""
+    everywhere, live = builder.fleet.everywhere, builder.counts(group, live=True)
+    home = Scope.of(builder.snapshot, rule).anchored(everywhere, live)
+    return ~everywhere if home is None else home
+
+
+def _pace(state: EvalState, quotas: Quotas, name: str, outdated: list[AllocRow]) -> list[AllocRow]:
+    """Cut a group's work down to what its deployment allows. Return what it may replace."""
+    changes, counts = state.changes, state.changes.counts[name]
+    wanted, taken = changes.slots[name], changes.canaries.get(name, ())
+    odds = partial(odds_of, state, name)
+    paced, going = state.rollout.pace(name, wanted, outdated, counts["in_place"], taken, odds)
+    slots = [s for s in paced if not s.job or quotas.admits_repair(state.stack(name, s.job))]
+    state.waits += [Wait()] * (len(paced) - len(slots))
+    changes.slots[name] = slots
+    counts["canary"] = sum(slot.canary and not slot.previous for slot in slots)
+    counts["place"] -= len(wanted) - (len(slots) - counts["canary"])
+    counts["ignore"] += len(outdated) - len(going)
+    return going
+
+
+def odds_of(state: EvalState, name: str, slot: Slot) -> Odds:
+    """Say what a slot's own volumes leave it. With none, it is no worse off than the others."""
+    if not ((group := (slot.job or state.job).group(name)) and has_own_volumes(group)):
+        return Odds.ROOM
+    stack = state.stack(name, slot.job)
+    with state.builder.setting_aside(slot.leaving):
+        filtered = FilterResult(stack, slot.number)
+    if (filtered.feasible & filtered.roomy).any():
+        return Odds.ROOM
+    return Odds.FULL if (filtered.feasible & (stack.copies_if_empty > 0)).any() else Odds.NONE
+
+
+def _set_alarms(state: EvalState, wakes: Sequence[Wake]) -> None:
+    """See that an evaluation waits for each wake. Those that already do are left alone."""
+    current, timeout = state.context.evaluation, Trigger.MAX_DISCONNECT_TIMEOUT
+    others = state.builder.snapshot.open_evaluations(current.job_key)
+    waiting = {each.id: each for each in others if each.wait_until and each.id != current.id}
+    timeouts = {each.wait_until for each in waiting.values() if each.triggered_by is timeout}
+    shared: Evaluation | None = None
+    for time, trigger, row in sorted(wakes, key=lambda each: each.time):
+        if trigger is timeout:
+            if time not in timeouts:
+                timeouts.add(time)
+                state.follow_up(trigger, "created for delayed disconnect timeout", wait_until=time)
+            continue
+        known = waiting.get(row.full.follow_up_eval_id)
+        if known and known.wait_until and known.wait_until <= time:
+            continue
+        if not (shared and shared.wait_until and time - shared.wait_until < _SHARING_WINDOW):
+            shared = state.follow_up(trigger, "created for delayed rescheduling", wait_until=time)
+        state.builder.update(row, follow_up_eval_id=shared.id)

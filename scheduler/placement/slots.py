@@ -1,0 +1,72 @@
+"""Placing a job's allocations one by one, each on the best node that is left."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from operator import attrgetter
+
+from ...structs.alloc import PlacementMetrics
+from ...structs.plan import Plan
+from ..feasibility.result import FilterResult
+from ..feasibility.stack import Stack
+from ..ranking.ranking import Ranking
+from ..reconcile.changes import UPDATING, Slot
+from .evaluation import EvalState, salt_of
+from .prepare import Work
+from .trial import Spot
+
+
+def place_slots(state: EvalState, work: Work) -> Plan:
+    """Place all that fits, and finish the evaluation.
+
+    After a group's first failure, its other slots of that version are only counted.
+    """
+    stuck: set[Stack] = set()
+    metrics: dict[str, PlacementMetrics] = {}
+    for name, slots in work.slots:
+        for version, alike in groupby(slots, attrgetter("job")):
+            stack = state.stack(name, version)
+            if stack not in stuck and not _place_alike(state, stack, [*alike], metrics):
+                stuck.add(stack)
+    return state.finish()
+
+
+def _place_alike(
+    state: EvalState, stack: Stack, slots: Sequence[Slot], metrics: dict[str, PlacementMetrics]
+) -> bool:
+    """Place slots of one group and version. Return whether a further one could still fit."""
+    name, first = stack.ask.group.name, slots[0]
+    filtered = FilterResult(stack, first.number)
+    if filtered.hopeless and not first.previous:
+        _give_up(state, filtered, first)
+        return False
+    if name not in metrics:
+        metrics[name] = filtered.metrics()
+    ranking, refused, goes_on = Ranking(filtered), None, True
+    for slot in slots:
+        if not _place(state, stack, ranking, slot, metrics[name]):
+            refused = refused or slot
+            # The next is tried all the same if it has volumes, or frees room, of its own.
+            if not (goes_on := stack.ask.differs_by_index or slot.stop_previous == UPDATING):
+                break
+    if refused:
+        with state.builder.setting_aside(refused.leaving):
+            _give_up(state, FilterResult(stack, refused.number), refused)
+    return goes_on
+
+
+def _place(
+    state: EvalState, stack: Stack, ranking: Ranking, slot: Slot, metrics: PlacementMetrics
+) -> bool:
+    alloc_id, leaving = state.context.new_id(), slot.previous if slot.stop_previous else None
+    if leaving:
+        state.builder.release(leaving)
+    if fit := ranking.choose(slot, salt_of(alloc_id) if stack.ask.ports else 0):
+        state.fill(Spot(stack, slot, alloc_id, fit, metrics))
+    elif leaving:
+        state.builder.restore(leaving)
+    return fit is not None
+
+
+def _give_up(state: EvalState, filtered: FilterResult, slot: Slot) -> None:
+    state.fail(filtered, state.queued[filtered.stack.ask.group.name])
+    state.waits.append(filtered.wait(frees_room=slot.stop_previous == UPDATING))

@@ -1,0 +1,128 @@
+"""One queued job in a scheduling cycle: what its next unit would cost, and trying to place it."""
+
+from collections.abc import Container, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from ...state.columns.fleet import Fleet
+from ...state.tables.alloc_reads import JobKey
+from ...state.tables.backoff import Backoff
+from ...state.tables.rows import AllocRow
+from ...structs.alloc import Allocation
+from ...structs.queues import Reservation
+from ...structs.waiting import Reason, Waiting
+from ..interface import Context
+from ..placement.evaluation import EvalState
+from ..placement.placer import ask_of
+from ..placement.prepare import prepare
+from ..placement.reasons import by_topology, most_telling
+from ..placement.trial import Spot
+from ..placement.units import JobUnits
+from .attempt import Attempt, seek
+from .pool import Action, PoolState, QuotaRequest
+from .quotas import QueueQuotas
+from .starving import reserve
+from .victims.search import Found
+
+
+class Served(NamedTuple):
+    """What a unit has added to its job's plan."""
+
+    placed: Sequence[Allocation]
+    """Moved ones included."""
+    removed: Sequence[AllocRow]
+
+
+class QueuedJob:
+    """A job's units, with what its queue needs to know of them."""
+
+    def __init__(self, context: Context, backoff: Backoff) -> None:
+        """Reconcile the context's job."""
+        state = EvalState(context)
+        self.quotas, self._backoff = QueueQuotas(state.builder), backoff
+        self.units, self.builder = JobUnits(state, prepare(state, self.quotas)), state.builder
+
+    def request(self, pool: PoolState, want: str) -> QuotaRequest:
+        """Work out what a unit asks of the queues."""
+        units = self.units
+        return pool.request(
+            units.job, self._backoff, ask_of(units.parts(want)), units.leaving(want)
+        )
+
+    def serve(
+        self, pool: PoolState, want: str, action: Action, spared: Container[JobKey] = ()
+    ) -> Served | Waiting | None:
+        """Place one unit by one action, or say why not. None if it would evict a `spared` job."""
+        units, refusals = self.units, []
+        for among in units.alternatives(want):
+            parts, leaving = units.parts(want), units.leaving(want)
+            # While canaries wait, a repair runs the earlier version, and is charged to its queue.
+            job = (
+                version
+                if pool.queues.leaf((version := parts[0].stack.ask.job).queue)
+                else units.job
+            )
+            request_for = partial(pool.request, job, self._backoff, leaving=leaving)
+            if refusal := pool.refusal(request_for(ask_of(parts)), action):
+                refusals.append(refusal)
+                continue
+            with self.builder.setting_aside(leaving):
+                outcome = seek(pool, action, request_for, units.placer, parts, among)
+            if isinstance(outcome, Waiting):
+                refusals.append((action is Action.ALLOCATE and by_topology(parts)) or outcome)
+                continue
+            if any(each.job.key in spared for each in outcome[0].victims):
+                return None
+            return self._accept(pool, want, *outcome)
+        return most_telling(refusals)
+
+    def _accept(self, pool: PoolState, want: str, found: Found, attempt: Attempt) -> Served:
+        builder, spots, source = self.builder, found.spots, attempt.source
+        victims = [row for each in found.victims for row in each.rows]
+        removed = [*self.units.leaving(want), *victims]
+        reserved = pool.reservation.node_ids if pool.reservation and attempt.is_backfill else ()
+        spots = _with_victims(spots, victims, builder.fleet) if source else spots
+        placed = self.units.accept(want, spots, reserved)
+        if source:
+            for each in found.victims:
+                builder.give_cause(
+                    each.rows, "reservation" if each in source.exempt else source.cause
+                )
+        placed += map(self._move, found.moves)
+        pool.accept(placed, removed, found.victims)
+        builder.victims_wait = pool.victims_wait
+        return Served(placed, removed)
+
+    def _move(self, spot: Spot) -> Allocation:
+        assert spot.slot.previous is not None
+        before, spot = spot.slot.previous.full, spot._replace(fit=spot.fit._replace(victims=()))
+        more = {"reschedule_events": before.reschedule_events}
+        return self.units.state.place(spot, before.name, more)
+
+    def reserve(self, pool: PoolState, want: str) -> Reservation | None:
+        """Choose the nodes to keep for a unit."""
+        units = self.units
+        for among in units.alternatives(want):
+            request, parts = self.request(pool, want), units.parts(want)
+            with self.builder.usage.evicting(), self.builder.setting_aside(units.leaving(want)):
+                if found := reserve(pool, request, units.placer, parts, among):
+                    return found
+        return None
+
+    def why_not(self, pool: PoolState, want: str, refusals: Sequence[Waiting]) -> Waiting:
+        """Name the cause of a unit's wait. A bound that it could never keep says most."""
+        waiting = self.units.why_not(want, refusals)
+        if waiting.reason is Reason.NEVER_FITS and self.units.has_want(want):
+            bound = pool.queues.refusal(self.request(pool, want).net)
+            return bound if bound and bound.ask > bound.bound else waiting
+        return waiting
+
+
+def _with_victims(spots: Sequence[Spot], victims: Sequence[AllocRow], fleet: Fleet) -> list[Spot]:
+    """Each victim goes to the first member on its node, or else to the first of all."""
+    first = {fleet.nodes[spot.fit.row].id: at for at, spot in reversed([*enumerate(spots)])}
+    shares: list[list[AllocRow]] = [[] for _ in spots]
+    for victim in victims:
+        shares[first.get(victim.node_id, 0)].append(victim)
+    pairs = zip(spots, shares, strict=True)
+    return [spot._replace(fit=spot.fit._replace(victims=own)) for spot, own in pairs]
