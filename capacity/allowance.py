@@ -14,17 +14,19 @@ from ..state.tables.rows import AllocRow
 from ..structs import Job
 from ..structs.resources import NO_CHARGE, Charge
 from .demand import Demand, Want
-from .slot import Slot
+from .slot import Requirement
 
 Net = dict[tuple[str, bool], Charge]
 """What `net_charges` returns."""
 
 
 class Allowance:
+    """Holds the demand of queued jobs to what their queues' limits would let them run."""
+
     def __init__(self, context: Context) -> None:
         self._view, self._now = context.snapshot, context.now
         self._queues: dict[str, QueueUsage] = {}
-        self._unmet: set[tuple[Slot, int]] = set()
+        self._unmet: set[tuple[Requirement, int]] = set()
         self._short: set[Want] = set()
         """Those that have handed their allowance back, and get no more."""
         self._held_below: dict[tuple[str, int], dict[JobKey | None, Charge]] = {}
@@ -115,7 +117,7 @@ class Allowance:
 
     @cached_property
     def _preemptible(self) -> Mapping[str, list[AllocRow]]:
-        """By queue, the running work that no minimum runtime shields."""
+        """By queue, the running work that no minimum runtime protects."""
         view, found = self._view, defaultdict(list)
         for row in view.holders([*view.fleet.rows]):
             may_go = row.job.queue and row.job.evictable and not row.terminal
@@ -182,7 +184,7 @@ def _sum(nets: Iterable[Net], sign: int = 1) -> Net:
     return found
 
 
-def _kind(demand: Demand) -> tuple[Slot, int] | None:
+def _kind(demand: Demand) -> tuple[Requirement, int] | None:
     """What it shares with others that would get no node if it gets none."""
     (part, *others), want = demand.parts, demand.wants[0]
     is_ruled = others or demand.wants[1:] or demand.together or part.together or demand.leaving

@@ -8,7 +8,7 @@ from ..state.columns.fleet import Fleet, per_fleet
 from ..structs import UnmetReason
 from ..structs.array_nodes import PLACEMENT_GROUP
 from .buckets import Bucket
-from .demand import Refusal, Together, Want
+from .demand import Obstacle, Together, Want
 from .hosts import Area, Hosts
 from .site import Site
 
@@ -89,10 +89,11 @@ class Areas:
         return area
 
 
-def no_area(rule: Together) -> Refusal:
+def no_area(rule: Together) -> Obstacle:
+    """Word the refusal of members that must stay together, where no array has a place for them."""
     what = "a placement group" if PLACEMENT_GROUP in rule.keys else f'meta "{rule.keys[-1]}"'
     near = " that its running allocations share" if rule.rows else ""
-    return Refusal(UnmetReason.NO_MATCH, f"no array that suits it has {what}{near}")
+    return Obstacle(UnmetReason.NO_MATCH, f"no array that suits it has {what}{near}")
 
 
 @per_fleet

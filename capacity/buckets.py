@@ -28,6 +28,8 @@ UNLIMITED = 2**62
 
 @attrs.define(eq=False)
 class Limit:
+    """One bound on nodes or cores, and what is charged to it."""
+
     name: str
     unit: str
     most: int
@@ -44,7 +46,7 @@ class Limit:
         return LimitStatus(name=self.name, unit=self.unit, used=self.used, most=self.most)
 
 
-class Limits:
+class BucketLimits:
     """All that are set, each with what is charged to it."""
 
     def __init__(self, config: CapacityConfig) -> None:
@@ -108,7 +110,7 @@ class Bucket:
     backoff_reason = ""
 
     def __init__(
-        self, number: int, array: NodeArray, shape: Shape, group: str, limits: Limits
+        self, number: int, array: NodeArray, shape: Shape, group: str, limits: BucketLimits
     ) -> None:
         self.number, self.array, self.shape, self.group = number, array, shape, group
         self.key: BucketKey = array.name, shape.name, group
@@ -181,10 +183,12 @@ def unbounded(buckets: Collection[Bucket]) -> Iterator[None]:
 
 
 def bucket_key(node: ManagedNode) -> BucketKey:
+    """Name the bucket that a node was started from."""
     return node.array, node.shape, node.placement_group
 
 
 def number_of(node: ManagedNode) -> int:
+    """Read the number at the end of a node's name."""
     return int(node.name.rpartition("-")[2])
 
 
@@ -195,12 +199,13 @@ def _declared(config: CapacityConfig) -> Iterator[tuple[NodeArray, Shape, str]]:
 
 
 def bucket_keys(config: CapacityConfig) -> set[BucketKey]:
+    """Name every bucket that is declared."""
     return {(array.name, shape.name, group) for array, shape, group in _declared(config)}
 
 
-def buckets_of(inventory: Inventory, now: datetime) -> tuple[list[Bucket], Limits]:
-    """In the order of declaration, with every node charged."""
-    limits = Limits(inventory.config)
+def buckets_of(inventory: Inventory, now: datetime) -> tuple[list[Bucket], BucketLimits]:
+    """Make the buckets in the order of declaration, with every node charged to its limits."""
+    limits = BucketLimits(inventory.config)
     buckets = [Bucket(n, *each, limits) for n, each in enumerate(_declared(inventory.config))]
     limits.charge(inventory.nodes.values())
     for bucket in buckets:
@@ -211,7 +216,7 @@ def buckets_of(inventory: Inventory, now: datetime) -> tuple[list[Bucket], Limit
 
 @lru_cache(maxsize=4)
 def templates(config: CapacityConfig) -> Sequence[Node]:
-    """A node for each bucket, in the same order."""
+    """Make a node for each bucket, in the same order."""
     return [
         nodes_from_entries([node_entry(*each, f"{each[0].name}-new", f"template-{n}")])[0]
         for n, each in enumerate(_declared(config))

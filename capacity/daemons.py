@@ -20,7 +20,7 @@ from ..structs.volume import Claim
 from .buckets import Bucket
 from .fitting import fit
 from .lacking import context_for
-from .rules import Apart, Mount, Mounts, Place, apart_for, distinct_rules, volume_claims
+from .rules import Apart, HostPlace, Mount, Mounts, apart_for, distinct_rules, volume_claims
 
 
 class Scarce(NamedTuple):
@@ -30,14 +30,14 @@ class Scarce(NamedTuple):
     lands: Mask
     rules: Sequence[Apart | Mount]
 
-    def most(self, place: Place) -> int:
+    def most(self, place: HostPlace) -> int:
         """How many copies the next such node would get, if it had the room."""
         most = min(self.ask.group.count, *(each.most(place) for each in self.rules))
         return max(most, 0) if self.lands[place.row] else 0
 
 
 class Daemons:
-    """It adds to each bucket's `base` the system jobs that all of its nodes would run."""
+    """Adds to each bucket's `base` the system jobs that all of its nodes would run."""
 
     def __init__(
         self,
@@ -85,7 +85,7 @@ class Daemons:
         }
 
     def claim_volumes(self, builder: PlanBuilder) -> None:
-        """Add to a draft, once, the claims that they would have on the templates."""
+        """Add to a plan, once, the claims that they would have on the templates."""
         if self._claims and builder not in self._told:
             self._told.add(builder)
             builder.claims.note([each for own in self._claims.values() for each in own], 1)
@@ -96,7 +96,7 @@ class Daemons:
 
 
 def lasting_use(view: Snapshot, managed: Collection[str]) -> list[Footprint]:
-    """By row, what is booked, but for the sysbatch work on nodes that are as good as new.
+    """List what is booked by row, but for the sysbatch work on nodes that are as good as new.
 
     A live sysbatch job that is no child lands on each new node, so none would be better than
     a `managed` one that runs nothing else. What does not fit beside it waits there for it to end.
@@ -115,7 +115,7 @@ def lasting_use(view: Snapshot, managed: Collection[str]) -> list[Footprint]:
 
 
 def anchors(context: Context, node_ids: Collection[str]) -> set[str]:
-    """Of some nodes, those that run a system job which would evict work if they were gone.
+    """Find those of some nodes that run a system job which would evict work if they were gone.
 
     Only one with a distinct rule or a volume can move to another node.
     """

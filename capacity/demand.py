@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import attrs
 
-from ..scheduler.reconcile.changes import Slot as Member
+from ..scheduler.reconcile.changes import Slot
 from ..state.tables.capacity import ClaimKey
 from ..state.tables.rows import AllocRow
 from ..structs import (
@@ -21,13 +21,15 @@ from ..structs.array_nodes import PLACEMENT_GROUP
 from ..structs.settings import ALL_POOLS
 from .rules import Apart, Mount
 from .site import Site
-from .slot import Slot
+from .slot import Requirement
 
 _BEFORE_ANY_JOB = 2**31
 _NO_RESOURCES = Resources(cpu=0, memory=0)
 
 
-class Refusal(NamedTuple):
+class Obstacle(NamedTuple):
+    """Why some demand cannot be met."""
+
     reason: UnmetReason
     detail: str
 
@@ -52,13 +54,13 @@ class Want:
     """Slots that are interchangeable: those of a request, or some of one group of a job."""
 
     key: ClaimKey
-    slots: Sequence[Slot]
+    slots: Sequence[Requirement]
     """Its alternatives, in order of preference."""
     count: int
     job: Job | None = None
     """The version that it would run."""
     group: str = ""
-    members: Sequence[Member] = ()
+    members: Sequence[Slot] = ()
     """The allocations that it stands for, if the job was reconciled."""
     leaving: Sequence[AllocRow] = ()
     """For each slot in turn, the running allocation whose place it takes."""
@@ -68,7 +70,7 @@ class Want:
     scatter: bool = False
     allow_existing: bool = True
     got: int = 0
-    refusal: Refusal | None = None
+    refusal: Obstacle | None = None
     """Why it last fell short."""
 
     @property
@@ -78,7 +80,7 @@ class Want:
         return self.allow_existing and not (is_ruled or self.slots[1:])
 
 
-class Part(NamedTuple):
+class DemandPart(NamedTuple):
     """The wants of one group, or the one of a request."""
 
     wants: Sequence[Want]
@@ -95,7 +97,7 @@ class Part(NamedTuple):
         return sum([want.count for want in self.wants])
 
     @property
-    def obstacle(self) -> Refusal | None:
+    def obstacle(self) -> Obstacle | None:
         """If it is below its minimum, the worst cause that it could not get round."""
         if (lacking := self.minimum - self.got) <= 0:
             return None
@@ -110,7 +112,7 @@ class Part(NamedTuple):
 class Demand:
     """Parts that are served as one."""
 
-    parts: Sequence[Part]
+    parts: Sequence[DemandPart]
     priority: int
     job: Job | None = None
     together: Together | None = None
@@ -129,16 +131,18 @@ class Demand:
         return not is_whole and self.wants[0].is_plain
 
     @property
-    def short_part(self) -> Part | None:
+    def short_part(self) -> DemandPart | None:
         """The first that holds less than its minimum."""
         return next((part for part in self.parts if part.minimum > part.got), None)
 
 
 def request_key(request_id: str) -> ClaimKey:
+    """Make the key under which a request's claims are stored."""
     return "", request_id, ""
 
 
 def of_request(site: Site, request: CapacityRequest) -> Demand:
+    """Turn a request for capacity into demand."""
     count = request.slot_count or request.node_count or 0
     task = Task(name="slot", resources=request.slot or _NO_RESOURCES)
     group = TaskGroup(name="slot", tasks=[task], disk=EphemeralDisk(size=0))
@@ -157,4 +161,4 @@ def of_request(site: Site, request: CapacityRequest) -> Demand:
     )
     minimum = count if request.all_or_nothing or request.colocated else 0
     together = Together((PLACEMENT_GROUP,), one_shape=True) if request.colocated else None
-    return Demand([Part([want], minimum, together)], _BEFORE_ANY_JOB)
+    return Demand([DemandPart([want], minimum, together)], _BEFORE_ANY_JOB)

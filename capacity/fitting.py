@@ -21,7 +21,7 @@ def fit(ask: Ask, fleet: Fleet, row: int, held: Footprint, most: int) -> tuple[i
 
 
 def charge_on(ask: Ask, fleet: Fleet, row: int) -> Charge:
-    """What one allocation would cost its queue on an empty node that it fits."""
+    """Work out what one allocation would cost its queue on an empty node that it fits."""
     granted = grant(ask, fleet.nodes[row], NOTHING.items)
     assert isinstance(granted, Grant)
     return granted.resources.charge

@@ -6,20 +6,20 @@ from typing import NamedTuple
 
 from ..structs import UnmetReason
 from .buckets import Bucket, unbounded
-from .demand import Demand, Part, Refusal
+from .demand import Demand, DemandPart, Obstacle
 from .granting import MINIMUM, Granter, Tactic
 from .hosts import Host, Hosts
 from .rehearsal import Rehearsal, Seat
 from .site import Site
-from .slot import Slot
+from .slot import Requirement
 
-Refused = tuple[int, Refusal]
+Refused = tuple[int, Obstacle]
 """The place of a part that fell short of its minimum, and why it did."""
 _Seating = Callable[[Demand, Sequence[Host]], list[Seat]]
 
 _MOST_EVICTIONS = 8
 """In one pass, the rehearsals that may evict. Each costs as much as a pass over the queues."""
-_NO_ARRANGEMENT = Refusal(
+_NO_ARRANGEMENT = Obstacle(
     UnmetReason.NO_MATCH, "the scheduler finds no place for all of its members on new nodes"
 )
 
@@ -35,12 +35,12 @@ class _Offer(NamedTuple):
         return frozenset(Counter([*self.coming, *(host.bucket for host in self.new)]).items())
 
 
-def _roomiest(slot: Slot, bucket: Bucket) -> float:
+def _roomiest(slot: Requirement, bucket: Bucket) -> float:
     """For a limit on nodes. Of equals, the largest leaves most to other members."""
     return slot.buckets[bucket] + 1 - 1 / (bucket.shape.cpu + 1)
 
 
-def _densest(slot: Slot, bucket: Bucket) -> float:
+def _densest(slot: Requirement, bucket: Bucket) -> float:
     """For a limit on cores."""
     return slot.buckets[bucket] / bucket.shape.cores
 
@@ -54,6 +54,8 @@ def is_intricate(demand: Demand) -> bool:
 
 
 class Gangs:
+    """Grants a gang its minimum as a whole, or nothing."""
+
     def __init__(self, site: Site, hosts: Hosts, granter: Granter) -> None:
         self._hosts, self._granter, self._rehearsal = hosts, granter, Rehearsal(site, hosts)
         self._evictions = _MOST_EVICTIONS
@@ -153,7 +155,7 @@ def _severity(refused: Refused) -> int:
     return refused[1].severity
 
 
-def _is_hopeless(part: Part) -> bool:
+def _is_hopeless(part: DemandPart) -> bool:
     """Whether too few of its members could go on any node, present or new."""
     able = (want for want in part.wants if any(slot.allowed.any() for slot in want.slots))
     return sum(want.count for want in able) < part.minimum

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .areas import Areas, no_area
 from .buckets import Bucket
-from .demand import Demand, Part, Together, Want
+from .demand import Demand, DemandPart, Together, Want
 from .hosts import Area, Hosts
 from .site import Site
 from .starting import Preference, Starter, have_prices
@@ -16,7 +16,7 @@ from .starting import Preference, Starter, have_prices
 class Tactic(NamedTuple):
     """How far to serve a demand, and in what way."""
 
-    goal: Callable[[Part], int]
+    goal: Callable[[DemandPart], int]
     choosiest_first: bool = False
     """Otherwise the largest part comes first."""
     prefer: Preference | None = None
@@ -29,6 +29,8 @@ ALL, MINIMUM = Tactic(attrgetter("wanted")), Tactic(attrgetter("minimum"))
 
 
 class Granter:
+    """Claims room for demand: on the nodes that there are, and then on new ones."""
+
     def __init__(self, site: Site, hosts: Hosts, areas: Areas, starter: Starter) -> None:
         self._site, self._hosts, self._areas, self._starter = site, hosts, areas, starter
 
@@ -46,7 +48,7 @@ class Granter:
         if parts:
             self._in_best(demand.together, demand.parts, self._areas.everywhere, in_area)
 
-    def _filler(self, part: Part, tactic: Tactic) -> Callable[[Area], None]:
+    def _filler(self, part: DemandPart, tactic: Tactic) -> Callable[[Area], None]:
         def fill(area: Area) -> None:
             lacking = tactic.goal(part) - part.got
             for want in part.wants:
@@ -83,7 +85,11 @@ class Granter:
         return sum(1 for _ in takewhile(lambda row: row is None or not usable[row], nodes))
 
     def _in_best(
-        self, rule: Together | None, parts: Sequence[Part], outer: Area, act: Callable[[Area], None]
+        self,
+        rule: Together | None,
+        parts: Sequence[DemandPart],
+        outer: Area,
+        act: Callable[[Area], None],
     ) -> None:
         """Try each domain that the rule leaves, and act in the best."""
         wants = [want for part in parts for want in part.wants]
@@ -104,7 +110,7 @@ class Granter:
         return [bucket for slot in slots for bucket in self._starter.choices(slot, area)]
 
     def _rate(
-        self, parts: Sequence[Part], area: Area, act: Callable[[Area], None], priced: bool
+        self, parts: Sequence[DemandPart], area: Area, act: Callable[[Area], None], priced: bool
     ) -> tuple:
         """The lower the better. Ties go to the first, which is by order of declaration."""
         hosts = self._hosts

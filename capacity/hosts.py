@@ -17,9 +17,9 @@ from .buckets import Bucket, bucket_key, number_of
 from .daemons import Scarce
 from .demand import Want
 from .fitting import fit
-from .rules import Apart, Mount, Place
+from .rules import Apart, HostPlace, Mount
 from .site import Site
-from .slot import Slot
+from .slot import Requirement
 
 _READY, _BOOTING, _PLANNED = range(3)
 _TIERS = {NodeState.READY: _READY, NodeState.BOOTING: _BOOTING, NodeState.PLANNED: _PLANNED}
@@ -32,8 +32,10 @@ Rank = tuple[int, int, int]
 
 @attrs.define(eq=False)
 class Host:
+    """A node that is there or on its way, with what this pass has put on it."""
+
     rank: Rank
-    place: Place
+    place: HostPlace
     held: Footprint
     bucket: Bucket | None
     id: str = ""
@@ -111,7 +113,7 @@ class Hosts:
                 (tier, self._arrays[node.array], number_of(node)),
             )
             if tier != _READY:
-                place = Place(bucket.row, node.id)
+                place = HostPlace(bucket.row, node.id)
                 host = self.by_id[node.id] = Host(
                     rank, place, bucket.base, bucket, node.id, node.name
                 )
@@ -126,7 +128,7 @@ class Hosts:
         site = self._site
         row = site.fleet.rows[node_id]
         held, name = site.table.usage[row].booked, site.fleet.nodes[row].name
-        host = Host(rank, Place(row, node_id), held, bucket, key, name, node_id in self._busy)
+        host = Host(rank, HostPlace(row, node_id), held, bucket, key, name, node_id in self._busy)
         self._ready[row] = self.by_id[key] = host
 
     def ready_among(self, mask: Mask) -> list[Host]:
@@ -152,7 +154,9 @@ class Hosts:
 
     def plan(self, bucket: Bucket) -> Host:
         rank = _PLANNED, self._arrays[bucket.array.name], next(self._numbers)
-        self.new.append(host := Host(rank, Place(bucket.row, f"\0{rank[2]}"), bucket.base, bucket))
+        self.new.append(
+            host := Host(rank, HostPlace(bucket.row, f"\0{rank[2]}"), bucket.base, bucket)
+        )
         self._coming[bucket.row].append(host)
         bucket.charge(1)
         self._undo.append(partial(self._unplan, bucket))
@@ -167,7 +171,7 @@ class Hosts:
 
     def scarce_in(self, bucket: Bucket) -> list[Scarce]:
         """The system jobs that the bucket's next node would run, and later ones might not."""
-        return [each for each in self._site.daemons.scarce if each.most(Place(bucket.row, ""))]
+        return [each for each in self._site.daemons.scarce if each.most(HostPlace(bucket.row, ""))]
 
     def _land_scarce(self, host: Host) -> None:
         for each in self._site.daemons.scarce:
@@ -175,7 +179,7 @@ class Hosts:
             count, host.held = fit(each.ask, self._site.fleet, host.row, host.held, most)
             self._count(each.rules, host.place, count)
 
-    def _count(self, rules: Iterable[Apart | Mount], place: Place, count: int) -> None:
+    def _count(self, rules: Iterable[Apart | Mount], place: HostPlace, count: int) -> None:
         for rule in rules:
             rule.shift(place, count)
             self._undo.append(partial(rule.shift, place, -count))
@@ -187,7 +191,7 @@ class Hosts:
             self._undo.append(partial(self._vacated.remove, each.id))
             if (row := self._site.fleet.rows.get(each.node_id)) is None:
                 continue
-            self._count(rules, Place(row, each.node_id), -1)
+            self._count(rules, HostPlace(row, each.node_id), -1)
             if host := self._ready.get(row):
                 self._eased.append(host)
                 self._undo += self._eased.pop, partial(setattr, host, "held", host.held)
@@ -228,14 +232,14 @@ class Hosts:
             wanted = min(wanted, want.mount.most(host.place))
         return max(wanted, 0)
 
-    def room_on(self, host: Host, slot: Slot, most: int) -> tuple[int, Footprint]:
+    def room_on(self, host: Host, slot: Requirement, most: int) -> tuple[int, Footprint]:
         """How many slots fit, up to `most`, and the host's use with them."""
         held = host.held
         if slot.bases and host.bucket and not (host.is_ready or host.claims):
             held = slot.bases.get(host.bucket, held)
         return fit(slot.ask, self._site.fleet, host.row, held, most)
 
-    def fill(self, host: Host, want: Want, slot: Slot, most: int) -> int:
+    def fill(self, host: Host, want: Want, slot: Requirement, most: int) -> int:
         """Claim as many as fit, up to `most`."""
         count, held = self.room_on(host, slot, most)
         if count:
@@ -244,7 +248,7 @@ class Hosts:
 
     # Finding room
 
-    def use_existing(self, want: Want, slot: Slot, area: Area, goal: int) -> None:
+    def use_existing(self, want: Want, slot: Requirement, area: Area, goal: int) -> None:
         """Claim what is there already, until the want has `goal` slots."""
         if want.exclusive:
             for host in [*self.of_want.get(want.key, ())]:
@@ -266,7 +270,7 @@ class Hosts:
         for entry in passed:
             heapq.heappush(heap, entry)
 
-    def _heap(self, want: Want, slot: Slot, area: Area) -> list[tuple[Rank, Host]]:
+    def _heap(self, want: Want, slot: Requirement, area: Area) -> list[tuple[Rank, Host]]:
         """A host that has left it stays out until room there is vacated or taken back."""
         started, volumes = want.allow_existing, want.mount and want.mount.kind
         key = slot, area, want.exclusive or want.scatter, started, volumes

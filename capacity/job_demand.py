@@ -11,18 +11,19 @@ from ..scheduler.placement.trial import Trial
 from ..scheduler.placement.units import comes_in_units
 from ..scheduler.queues.pending import is_served
 from ..scheduler.queues.reservations import Access, access
-from ..scheduler.reconcile.changes import Slot as Member
+from ..scheduler.reconcile.changes import Slot
 from ..state.snapshot import Snapshot
 from ..state.tables.capacity import Blocked
 from ..structs import Job, Reason, Reservation, TaskGroup, Topology, TopologyRule
 from ..structs.volume import SOLE_WRITER, has_own_volumes, sticky_sources
-from .demand import Demand, Part, Together, Want
+from .demand import Demand, DemandPart, Together, Want
 from .lacking import lack_of, recorded, replaced_by
 from .rules import Apart, Mount, apart_for, distinct_rules, volume_claims
 from .site import Site
 
 
 def creates_demand(view: Snapshot, job: Job) -> bool:
+    """Say whether nodes may be started for a job that waits."""
     return not (job.stop or job.type.on_every_node) and (not job.queue or is_served(view, job))
 
 
@@ -56,7 +57,7 @@ def _as_recorded(site: Site, blocked: Blocked, closed: Sequence[str]) -> Iterato
         name, slot = group.name, site.slot(job, group, closed)
         want = Want((job.namespace, job.id, name), [slot], counts[name], job, name)
         minimum = min(blocked.needed.get(name, 0), want.count)
-        yield Demand([Part([want], minimum)], job.priority, job)
+        yield Demand([DemandPart([want], minimum)], job.priority, job)
 
 
 def _reserved_for_others(site: Site, blocked: Blocked) -> Sequence[str]:
@@ -86,30 +87,30 @@ class _Reconciled:
         names = [group.name for group in job.groups if lack.members.get(group.name)]
         parts = [part for name in names for part in self._parts(name)]
         together = self._together(job.topology, None)
-        # A `Mount` reads the draft's claims later, and must not be barred by what it replaces.
+        # A `Mount` reads the plan's claims later, and must not be barred by what it replaces.
         for row in (row for part in parts for want in part.wants for row in want.leaving):
             self._builder.release(row)
         if parts and (together or lack.needed):
             parts.sort(key=lambda part: part.wants[0].slots[0].charge.size, reverse=True)
             return [Demand(parts, job.priority, job, together, lack.leaving)]
-        split = ([p] if p.together else [Part([want]) for want in p.wants] for p in parts)
+        split = ([p] if p.together else [DemandPart([want]) for want in p.wants] for p in parts)
         alone = sorted(
             (part for own in split for part in own), key=lambda p: _choosiest(p.wants[0])
         )
         return [Demand([part], job.priority, job) for part in alone]
 
-    def _parts(self, name: str) -> Iterator[Part]:
+    def _parts(self, name: str) -> Iterator[DemandPart]:
         """Tell a group's members apart by their version, their volumes and what they replace."""
-        by_version = defaultdict(lambda: defaultdict(list[Member]))
+        by_version = defaultdict(lambda: defaultdict(list[Slot]))
         for member in self._lack.members[name]:
             by_version[(member.job or self._job).version][self._label(name, member)].append(member)
         for alike in by_version.values():
             wants = sorted((self._want(name, *each) for each in alike.items()), key=_choosiest)
             rule = _group(wants[0].members[0].job or self._job, name).topology
             together = self._together(rule, name) if comes_in_units(self._job) else None
-            yield Part(wants, self._lack.needed.get(name, 0), together)
+            yield DemandPart(wants, self._lack.needed.get(name, 0), together)
 
-    def _label(self, name: str, member: Member) -> str:
+    def _label(self, name: str, member: Slot) -> str:
         """What follows the group's name in a claim's key."""
         job, replaces = member.job or self._job, bool(replaced_by(member)) and not self._lack.needed
         label = f"\0v{job.version}" * bool(member.job) + "\0replacing" * replaces
@@ -117,7 +118,7 @@ class _Reconciled:
             return f"{label}\0{member.number}"
         return label
 
-    def _want(self, name: str, label: str, members: Sequence[Member]) -> Want:
+    def _want(self, name: str, label: str, members: Sequence[Slot]) -> Want:
         job, number, builder = members[0].job or self._job, members[0].number, self._builder
         group, trial = _group(job, name), Trial()
         leaving = [] if self._lack.needed else [*filter(None, map(replaced_by, members))]

@@ -12,7 +12,7 @@ from ..scheduler.placement.prepare import prepare
 from ..scheduler.placement.units import JobUnits, comes_in_units
 from ..scheduler.plan.builder import PlanBuilder
 from ..scheduler.queues.quotas import QueueQuotas
-from ..scheduler.reconcile.changes import Slot as Member
+from ..scheduler.reconcile.changes import Slot
 from ..scheduler.reconcile.gangs import CORE
 from ..state.snapshot import Snapshot
 from ..state.tables.capacity import Blocked
@@ -22,9 +22,11 @@ from ..structs.frozen import EMPTY, amended
 
 
 class Lack(NamedTuple):
+    """What a job would place, and what that would replace."""
+
     builder: PlanBuilder
     """The job's allocations, less those that it would stop whether or not anything is placed."""
-    members: Mapping[str, Sequence[Member]]
+    members: Mapping[str, Sequence[Slot]]
     """By group, the allocations to place, in the scheduler's order."""
     needed: Mapping[str, int] = EMPTY
     """By group, how many of them a gang must place together."""
@@ -41,7 +43,7 @@ def context_for(context: Context, view: Snapshot, job: Job) -> Context:
 def lack_of(context: Context, blocked: Blocked) -> Lack:
     """Reconcile the context's job. An embedder's scheduler is taken at its evaluation's word."""
     if blocked.job.type in context.foreign:
-        members = {name: [*map(Member, range(n))] for name, n in recorded(blocked).items()}
+        members = {name: [*map(Slot, range(n))] for name, n in recorded(blocked).items()}
         return Lack(PlanBuilder(context), members, blocked.needed)
     state, todo = EvalState(context), defaultdict(list)
     work = prepare(state, QueueQuotas(state.builder))
@@ -55,12 +57,12 @@ def lack_of(context: Context, blocked: Blocked) -> Lack:
 
 
 def recorded(blocked: Blocked) -> dict[str, int]:
-    """By group, what its evaluation left unplaced. The job may have shrunk since."""
+    """Count by group what a job's evaluation left unplaced. The job may have shrunk since."""
     groups, unplaced = blocked.job.groups, blocked.unplaced
     return {g.name: n for g in groups if (n := min(unplaced.get(g.name, 0), g.count))}
 
 
-def replaced_by(member: Member) -> AllocRow | None:
+def replaced_by(member: Slot) -> AllocRow | None:
     """The allocation that runs on until this one has a node, and then gives up its room."""
     previous = member.previous
     return previous if previous and member.stop_previous and not previous.terminal else None

@@ -21,7 +21,7 @@ _PURGED = "it was purged from the cluster"
 
 
 def registered(fleet: Fleet, node: ManagedNode) -> Node | None:
-    """A machine that gives only its name is recognised too, once it has been started."""
+    """Find the real node of a managed one: by ID, or by name once it has been started."""
     if (own := fleet.get(node.id)) or node.state is NodeState.PLANNED:
         return own
     return fleet.get(node.registered_id) if node.registered_id else _by_name(fleet).get(node.name)
@@ -33,10 +33,12 @@ def _by_name(fleet: Fleet) -> Mapping[str, Node]:
 
 
 def moved(node: ManagedNode, state: NodeState, now: datetime, reason: str = "") -> ManagedNode:
+    """Put a node into another state."""
     return amended(node, state=state, since=now, reason=reason, idle_since=None, stop_error="")
 
 
 def failed(node: ManagedNode, reason: str, now: datetime, backoffs: Backoffs) -> ManagedNode:
+    """Mark a node as failed, and rest its bucket."""
     note_failure(backoffs, node, reason, now)
     return moved(node, NodeState.FAILED, now, reason)
 
@@ -68,7 +70,7 @@ def observed(
     now: datetime,
     misfits: Mapping[str, str] = EMPTY,
 ) -> Inventory:
-    """With the nodes that have registered, run out of time, died or left since the last pass.
+    """Bring the inventory up to date with the nodes that registered, timed out, died or left.
 
     `in_use` has the IDs of the registered nodes that hold work or data. `misfits` has, by ID, why
     some that have registered count as failures of their buckets.
@@ -150,7 +152,7 @@ def with_idle_clocks(
 
 
 def long_idle(inventory: Inventory, busy: Collection[str], now: datetime) -> list[ManagedNode]:
-    """Those whose idle timeout has passed: the longest idle first, and then the highest number.
+    """List the nodes past their idle timeout: the longest idle first, then the highest number.
 
     One that is `busy` with sysbatch work is left until that has ended.
     """
@@ -179,6 +181,7 @@ def overdue(
 
 
 def next_deadline(inventory: Inventory, view: Snapshot, now: datetime) -> datetime | None:
+    """Say when a back-off, a boot or an idle timeout next ends."""
     arrays = {each.name: each for each in inventory.config.arrays}
     times = [each.until for each in inventory.backoffs.values()]
     times += [deadline for *_, deadline in _boot_deadlines(inventory, view, now)]

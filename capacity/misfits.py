@@ -21,7 +21,7 @@ def find_misfits(
     busy: Collection[str],
     blocked: Sequence[Blocked],
 ) -> dict[str, str]:
-    """By ID, those that have registered since `before`, each with what it lacks."""
+    """Find the nodes that have registered since `before`, and lack what they were started for."""
     arrived = [
         node
         for key, node in seen.nodes.items()

@@ -15,10 +15,10 @@ from ..state.columns.fleet import Fleet
 from ..structs.resources import AMOUNTS, Footprint
 from .buckets import UNLIMITED, Bucket
 from .fitting import fit
-from .slot import Slot
+from .slot import Requirement
 
 
-class Load(NamedTuple):
+class NewNodeLoad(NamedTuple):
     """What one new node would take."""
 
     rating: tuple[bool, float, Fraction, int]
@@ -33,9 +33,11 @@ class Load(NamedTuple):
 
 
 class Mix(NamedTuple):
+    """A choice of new nodes, with how much it grants and costs."""
+
     granted: int
     cost: Fraction
-    steps: Sequence[tuple[Load, int]]
+    steps: Sequence[tuple[NewNodeLoad, int]]
     """Each load, and how many nodes take it."""
 
     @property
@@ -66,7 +68,10 @@ class Mixer:
     """Sets of slots are the bits of a number, so that a node finds the next that fits at once."""
 
     def __init__(
-        self, fleet: Fleet, choices: Mapping[Slot, Sequence[Bucket]], most_on_node: int = UNLIMITED
+        self,
+        fleet: Fleet,
+        choices: Mapping[Requirement, Sequence[Bucket]],
+        most_on_node: int = UNLIMITED,
     ) -> None:
         """`choices` has the buckets of each slot, all of which have a price."""
         self._fleet, self._most = fleet, most_on_node
@@ -88,7 +93,7 @@ class Mixer:
         self._ladders = [*map(_ladder, self._rising)]
         self._empty = {b: _Trial(b.base, suits, {}) for b, suits in self._suits.items()}
 
-    def cheapest(self, wanted: Mapping[Slot, int], *, only_whole: bool = False) -> Mix:
+    def cheapest(self, wanted: Mapping[Requirement, int], *, only_whole: bool = False) -> Mix:
         """With `only_whole`, a mix that falls short need not be the best of those that do."""
         counts = [wanted.get(slot, 0) for slot in self.slots]
         buckets, total = [each for each in self._suits if each.is_open], sum(counts)
@@ -136,7 +141,9 @@ class Mixer:
             load.bucket.charge(-times)
         return Mix(sum(counts) - sum(left), cost, steps)
 
-    def _refill(self, loads: dict[Bucket, Load], chosen: Load, left: list[int], alive: int) -> None:
+    def _refill(
+        self, loads: dict[Bucket, NewNodeLoad], chosen: NewNodeLoad, left: list[int], alive: int
+    ) -> None:
         spoilt = {
             bucket: None
             for at in chosen.taken
@@ -149,7 +156,7 @@ class Mixer:
             else:
                 del loads[bucket]
 
-    def _fill(self, bucket: Bucket, left: Sequence[int], alive: int) -> Load | None:
+    def _fill(self, bucket: Bucket, left: Sequence[int], alive: int) -> NewNodeLoad | None:
         """One trial node, highest worth first."""
         trial, taken, worth = self._empty[bucket], {}, 0
         untried = alive & trial.may_fit
@@ -170,7 +177,7 @@ class Mixer:
         if not worth:
             above, below = price.numerator, price.denominator * sum(taken.values())
         rating = bool(above) and not worth, above / below, Fraction(above, below), bucket.number
-        return Load(rating, bucket, taken, trial.held)
+        return NewNodeLoad(rating, bucket, taken, trial.held)
 
     def _add(self, trial: _Trial, row: int, at: int, left: int) -> tuple[int, _Trial | None]:
         count, held = fit(self.slots[at].ask, self._fleet, row, trial.held, min(left, self._most))
@@ -190,7 +197,7 @@ def _ladder(pairs: Sequence[tuple[int, int]]) -> tuple[list[int], list[int]]:
     return [amount for amount, _ in pairs], [0, *accumulate((1 << at for _, at in pairs), or_)]
 
 
-def _repeats(chosen: Load, loads: Mapping[Bucket, Load], left: Sequence[int]) -> int:
+def _repeats(chosen: NewNodeLoad, loads: Mapping[Bucket, NewNodeLoad], left: Sequence[int]) -> int:
     return 1 + min(
         (left[at] - max([load.taken.get(at, 0) for load in loads.values()])) // count
         for at, count in chosen.taken.items()

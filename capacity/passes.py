@@ -23,12 +23,15 @@ from .forecast import IN_THE_WAY, Forecast
 
 
 class Outcome(NamedTuple):
+    """The inventory before and after a pass, and its plan."""
+
     before: Inventory
     after: Inventory
     plan: CapacityPlan
 
 
 def run_pass(context: Context) -> Outcome:
+    """Work out which nodes to start and stop."""
     forecast = Forecast(context)
     unmet = forecast.serve_everything()
     if forecast.for_minimum and forecast.for_demand:
@@ -93,6 +96,6 @@ def allocate(context: Context, request: CapacityRequest) -> tuple[Inventory, Inv
 
 
 def in_order(inventory: Inventory) -> list[ManagedNode]:
-    """By array and number."""
+    """Sort the nodes by array and number."""
     arrays = {each.name: n for n, each in enumerate(inventory.config.arrays)}
     return sorted(inventory.nodes.values(), key=lambda n: (arrays.get(n.array, -1), number_of(n)))

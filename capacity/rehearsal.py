@@ -12,7 +12,7 @@ from ..scheduler.generic import GenericScheduler
 from ..scheduler.placement.placer import Part, Placer, largest_first
 from ..scheduler.placement.trial import Trial
 from ..scheduler.plan.builder import PlanBuilder
-from ..scheduler.reconcile.changes import Slot as Member
+from ..scheduler.reconcile.changes import Slot
 from ..state.columns.fleet import Fleet, Mask
 from ..state.columns.table import NodeTable
 from ..state.shelf import Caches
@@ -35,7 +35,7 @@ class Seat(NamedTuple):
 
 
 class Rehearsal:
-    """Its fleet has the real nodes, and then stand-ins that each gang of a pass uses in turn."""
+    """Runs the placer on the real nodes, and on stand-ins that each gang uses in turn."""
 
     def __init__(self, site: Site, hosts: Hosts) -> None:
         self._site, self._hosts = site, hosts
@@ -96,9 +96,7 @@ class Rehearsal:
         counts = Counter(seat.want.group for seat in seats)
         return seats if all(counts[p.wants[0].group] >= p.minimum for p in demand.parts) else []
 
-    def _members(
-        self, demand: Demand, hosts: Iterable[Host]
-    ) -> Iterator[list[tuple[Want, Member]]]:
+    def _members(self, demand: Demand, hosts: Iterable[Host]) -> Iterator[list[tuple[Want, Slot]]]:
         """For each part, the members of its minimum: the lowest that some node could take."""
         rows = [host.row for host in hosts]
         for part in (each for each in demand.parts if each.minimum):
@@ -147,7 +145,7 @@ def _stand_ins(bucket: Bucket, rows: range) -> Sequence[Node]:
     return nodes_from_entries(entries)
 
 
-def _part(builder: PlanBuilder, members: Sequence[tuple[Want, Member]]) -> Part:
+def _part(builder: PlanBuilder, members: Sequence[tuple[Want, Slot]]) -> Part:
     want = members[0][0]
     assert want.job is not None
     group = want.job.group(want.group)

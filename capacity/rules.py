@@ -31,7 +31,7 @@ from .buckets import UNLIMITED
 _PER_NODE = "${node.unique."
 
 
-class Place(NamedTuple):
+class HostPlace(NamedTuple):
     """A node. Until it has registered, it has its template's row and a made-up ID."""
 
     row: int
@@ -46,18 +46,18 @@ class Apart(NamedTuple):
     codes: Ints | None
     used: Counter[Hashable]
 
-    def _key(self, place: Place) -> Hashable:
+    def _key(self, place: HostPlace) -> Hashable:
         return place.node_id if self.codes is None else self.codes.item(place.row)
 
-    def most(self, place: Place) -> int:
+    def most(self, place: HostPlace) -> int:
         return self.limit - self.used[self._key(place)]
 
-    def shift(self, place: Place, count: int) -> None:
+    def shift(self, place: HostPlace, count: int) -> None:
         self.used[self._key(place)] += count
 
 
 def distinct_rules(job: Job, group: TaskGroup) -> Iterator[tuple[Constraint, str | None]]:
-    """Each rule that is on, with the group whose allocations it counts; None is the whole job."""
+    """Yield each rule that is on, with the group that it counts; None is the whole job."""
     for rules, scope in ((job.constraints, None), (group.constraints, group.name)):
         for rule in (each for each in rules if each.operator in DISTINCT):
             is_off = rule.value in OFF or job.type.on_every_node
@@ -66,19 +66,19 @@ def distinct_rules(job: Job, group: TaskGroup) -> Iterator[tuple[Constraint, str
 
 
 def apart_for(builder: PlanBuilder, rule: Constraint, scope: str | None) -> Apart:
-    """Make a distinct rule that counts the draft's live allocations."""
+    """Make a distinct rule that counts the plan's live allocations."""
     by_value, fleet = rule.operator == "distinct_property", builder.fleet
     is_shared = by_value and not rule.attribute.startswith(_PER_NODE)
     codes = target_column(fleet, rule.attribute).codes if is_shared else None
     apart = Apart(str(rule).strip(), limit_of(rule) if by_value else 1, codes, Counter())
     live = builder.counts(scope, live=True)
     for row in np.flatnonzero(live).tolist():
-        apart.shift(Place(row, fleet.nodes[row].id), live.item(row))
+        apart.shift(HostPlace(row, fleet.nodes[row].id), live.item(row))
     return apart
 
 
 def volume_claims(job: Job, group: TaskGroup, index: int = 0) -> list[Claim]:
-    """Those that an allocation would make, with no node yet."""
+    """List the claims that an allocation would make, with no node yet."""
     name = f"{job.id}.{group.name}[{index}]"
     fields = {"id": "", "name": name, "job": job, "group": group.name, "node_id": ""}
     return claims_of(allocation_from(fields))
@@ -120,24 +120,24 @@ class Mount:
             for claim, volume in self._csi.items()
         )
 
-    def is_full(self, place: Place) -> bool:
+    def is_full(self, place: HostPlace) -> bool:
         """Whether a plugin there has too many volumes to attach its own."""
         return not all(self._attaches(each.plugin_id, place) for each in self._csi.values())
 
-    def shift(self, place: Place, count: int) -> None:
+    def shift(self, place: HostPlace, count: int) -> None:
         for claim in self.claims:
             plugin = self._csi[claim].plugin_id if claim in self._csi else ""
             self._mounts.by_volume[_volume_key(claim)][claim] += count
             self._mounts.by_node[place.node_id][claim, plugin] += count
 
-    def most(self, place: Place) -> int:
+    def most(self, place: HostPlace) -> int:
         return min((most for most, _ in self._bounds(place)), default=UNLIMITED)
 
-    def obstacle(self, place: Place) -> str:
+    def obstacle(self, place: HostPlace) -> str:
         """What keeps any more from this node, if anything does."""
         return next((words for most, words in self._bounds(place) if most <= 0), "")
 
-    def _bounds(self, place: Place) -> Iterator[tuple[int, str]]:
+    def _bounds(self, place: HostPlace) -> Iterator[tuple[int, str]]:
         if self.is_full(place):
             yield 0, "a new node's CSI plugin could not attach all of its volumes"
         there = +self._mounts.by_node[place.node_id]
@@ -157,7 +157,7 @@ class Mount:
             return UNLIMITED
         return int(is_writable(mode) and not rival_writers(mode, claims, claim.job_id))
 
-    def _attaches(self, plugin: str, place: Place) -> bool:
+    def _attaches(self, plugin: str, place: HostPlace) -> bool:
         offered = self._builder.fleet.nodes[place.row].csi_plugins.get(plugin)
         if not (offered and offered.max_volumes):
             return True

@@ -24,13 +24,13 @@ from .buckets import Bucket, templates
 from .daemons import Daemons, lasting_use
 from .lacking import context_for
 from .rules import Mounts, distinct_rules
-from .slot import Slot
+from .slot import Requirement
 
 _UNIQUE = ("${node.unique.", "${attr.unique.", "${meta.unique.")
 
 
 class Site:
-    """Real nodes keep their rows, and the templates follow. Releasing room counts as free."""
+    """The real nodes and then the templates, as one fleet. Releasing room counts as free."""
 
     def __init__(self, context: Context, inventory: Inventory, buckets: Sequence[Bucket]) -> None:
         self._context, self.buckets, self.now = context, buckets, context.now
@@ -40,7 +40,7 @@ class Site:
         self.fleet = _with_templates(real, config)
         for bucket in buckets:
             bucket.row = self.first_template + bucket.number
-        self._slots: dict[Hashable, Slot] = {}
+        self._slots: dict[Hashable, Requirement] = {}
         self.mounts = Mounts()
         self._set_table(NodeTable.unused(self.fleet, view.index))
         self.daemons = Daemons(self.view, buckets, self.mounts, self._system_stack)
@@ -77,7 +77,7 @@ class Site:
         closed: Sequence[str] = (),
         builder: PlanBuilder | None = None,
         index: int = 0,
-    ) -> Slot:
+    ) -> Requirement:
         """Judge one allocation of a group. `closed` has the IDs of nodes that it may not use.
 
         Its volumes are those of `index`, with the claims that they have in `builder`.
@@ -99,7 +99,7 @@ class Site:
         closed: Sequence[str],
         builder: PlanBuilder | None,
         index: int,
-    ) -> Slot:
+    ) -> Requirement:
         kind: Hashable = shape_of(job, group)
         is_special = closed or group.volumes or self._context.checks
         if not is_special and (known := self._slots.get(kind)):
@@ -118,7 +118,7 @@ class Site:
             )
             kind = kind, passing(self.fleet.everywhere, verdicts).tobytes(), *causes
         if kind not in self._slots:
-            self._slots[kind] = Slot(stack, verdicts, self.buckets)
+            self._slots[kind] = Requirement(stack, verdicts, self.buckets)
         return self._slots[kind]
 
     def _volumes(self, query: GroupQuery) -> list[Verdict]:
@@ -141,12 +141,12 @@ class Site:
         wanted = f"a controller of the CSI plugin {name}"
         return Verdict(wanted, plugins.where(is_served), wanted, lambda _: "none running")
 
-    def driverless_slot(self, job: Job) -> Slot:
+    def driverless_slot(self, job: Job) -> Requirement:
         """For a job that stands for a request, which runs nothing."""
         stack = self._bare_stack(job, job.groups[0])
         fixed = [each for each in stack.fixed if each.rule != "missing drivers"]
         verdicts = [*stack.candidacy, *fixed, *self._unique(stack)]
-        return Slot(stack, verdicts, self.buckets, is_request=True)
+        return Requirement(stack, verdicts, self.buckets, is_request=True)
 
     def _unique(self, stack: Stack) -> list[Verdict]:
         """No one can say what a node that does not exist will have under such a key."""

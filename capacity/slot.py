@@ -17,7 +17,7 @@ from .buckets import Bucket
 from .fitting import charge_on
 
 
-class Slot:
+class Requirement:
     """One allocation's needs, and where they can be met. Groups that are alike share one."""
 
     def __init__(
@@ -51,9 +51,9 @@ class Slot:
         """The nodes that it would fit if they were empty."""
         return self._stack.copies(NodeTable.unused(self._stack.builder.fleet)) > 0
 
-    def with_bases(self, bases: Mapping[Bucket, Footprint]) -> "Slot":
+    def with_bases(self, bases: Mapping[Bucket, Footprint]) -> "Requirement":
         """The same, for work that would find only these system jobs on a new node."""
-        return Slot(self._stack, self._verdicts, self._all, bases)
+        return Requirement(self._stack, self._verdicts, self._all, bases)
 
     # What it costs a queue
 
@@ -81,12 +81,12 @@ class Slot:
         return len(self._charges) > 1
 
     @cached_property
-    def cheaper(self) -> "Slot":
+    def cheaper(self) -> "Requirement":
         """The same, without the nodes on which it costs most."""
         fits = self.allowed.copy()
         fits[self._charges[max(self._charges, key=lambda each: each.size)]] = False
         rule = Verdict("charge", fits, "to cost its queue less", lambda _: "dearer cores or cards")
-        return Slot(self._stack, [*self._verdicts, rule], self._all, self.bases)
+        return Requirement(self._stack, [*self._verdicts, rule], self._all, self.bases)
 
     # Why it does not fit
 

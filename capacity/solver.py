@@ -8,18 +8,20 @@ from operator import attrgetter
 from ..state.tables.capacity import ClaimKey, Claims
 from ..structs import UnmetReason
 from .areas import Areas
-from .demand import Demand, Part, Refusal, Want
+from .demand import Demand, DemandPart, Obstacle, Want
 from .gangs import Gangs, Refused, is_intricate
 from .granting import ALL, Granter
 from .hosts import Host, Hosts
 from .site import Site
-from .slot import Slot
+from .slot import Requirement
 from .starting import Starter
 
 _GOT = attrgetter("got")
 
 
 class Solver:
+    """Meets each demand in turn, with the nodes that there are and the cheapest new ones."""
+
     def __init__(self, site: Site, hosts: Hosts) -> None:
         self._hosts, self._areas = hosts, (areas := Areas(site, hosts))
         self._everywhere = areas.everywhere
@@ -74,7 +76,9 @@ class Solver:
                 if key in wants:
                     self._restore(host, count, *wants[key])
 
-    def _restore(self, host: Host, count: int, want: Want, demand: Demand, part: Part) -> None:
+    def _restore(
+        self, host: Host, count: int, want: Want, demand: Demand, part: DemandPart
+    ) -> None:
         # Its rule may be new, or its first allocation may have gone to another domain.
         for rule, wants in ((demand.together, demand.wants), (part.together, part.wants)):
             if not self._areas.admits(rule, wants, host.row):
@@ -124,7 +128,7 @@ class Solver:
         for want in wants:
             self._hosts.use_existing(want, want.slots[0], area, want.count)
         self._starter.start_together(wants)
-        refusals: dict[Slot, Refusal] = {}
+        refusals: dict[Requirement, Obstacle] = {}
         for want in (each for each in wants if each.got < each.count):
             if (slot := want.slots[0]) not in refusals:
                 refusals[slot] = self._starter.refusal(want, area)
@@ -142,7 +146,7 @@ class Solver:
             self._refused = {}
 
 
-def _refuse(demand: Demand, at: int, refusal: Refusal) -> None:
+def _refuse(demand: Demand, at: int, refusal: Obstacle) -> None:
     """Tell all of a demand's wants why its part at some place got too little."""
     name = demand.parts[at].wants[0].group
     for_others = refusal._replace(detail=f'it waits for group "{name}": {refusal.detail}')

@@ -5,56 +5,61 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from ..structs import UnmetReason
 from .buckets import UNLIMITED, Bucket
-from .demand import Refusal, Want
+from .demand import Obstacle, Want
 from .hosts import Area, Hosts
 from .mix import NO_MIX, Mix, Mixer
-from .rules import Place
+from .rules import HostPlace
 from .site import Site
-from .slot import Slot
+from .slot import Requirement
 
-NO_ARRAYS = Refusal(UnmetReason.NO_MATCH, "there is no node array")
+NO_ARRAYS = Obstacle(UnmetReason.NO_MATCH, "there is no node array")
 
-Preference = Callable[[Slot, Bucket], float]
+Preference = Callable[[Requirement, Bucket], float]
 """How well a bucket suits a slot, whatever its price. The higher the better."""
 
 
 def have_prices(buckets: Iterable[Bucket]) -> bool:
+    """Say whether every one of some buckets has a price."""
     return all(each.price is not None for each in buckets)
 
 
-def held_back(buckets: Sequence[Bucket]) -> Refusal:
+def held_back(buckets: Sequence[Bucket]) -> Obstacle:
     """Why none of these is open. A back-off is named first, as it ends by itself."""
     if resting := [(b.backoff_until, b.number, b) for b in buckets if b.backoff_until and b.room]:
         until, _, bucket = min(resting)
         words = f"{bucket} failed, and starts no node until {until:%Y-%m-%d %H:%M:%S %Z}"
-        return Refusal(UnmetReason.BACKOFF, "; ".join(filter(None, [words, bucket.backoff_reason])))
+        return Obstacle(
+            UnmetReason.BACKOFF, "; ".join(filter(None, [words, bucket.backoff_reason]))
+        )
     limits = [*dict.fromkeys(bucket.tightest_first()[0] for bucket in buckets)]
     words = [f"{each.name} allows {each.most:,} {each.unit}" for each in limits[:3]]
     more = f", and {len(limits) - 3} more limits are reached" if limits[3:] else ""
-    return Refusal(UnmetReason.LIMIT, "; ".join(words) + more)
+    return Obstacle(UnmetReason.LIMIT, "; ".join(words) + more)
 
 
 class Starter:
+    """Chooses the new nodes for what the present ones cannot take."""
+
     def __init__(self, site: Site, hosts: Hosts, everywhere: Area) -> None:
         self._site, self._hosts, self._everywhere = site, hosts, everywhere
-        self._choices: dict[tuple[Slot, Area], list[Bucket]] = {}
-        self._mismatches: dict[tuple[Slot, Area], Refusal] = {}
+        self._choices: dict[tuple[Requirement, Area], list[Bucket]] = {}
+        self._mismatches: dict[tuple[Requirement, Area], Obstacle] = {}
 
-    def choices(self, slot: Slot, area: Area) -> list[Bucket]:
+    def choices(self, slot: Requirement, area: Area) -> list[Bucket]:
         if (known := self._choices.get((slot, area))) is None:
             known = self._choices[slot, area] = _within(slot.buckets, area, slot.needs_group)
         return known
 
-    def can_mix(self, slot: Slot) -> bool:
+    def can_mix(self, slot: Requirement) -> bool:
         """Whether its buckets have prices, and each one's new nodes all have the same room."""
         return slot.is_priced and not self._bases_vary(slot)
 
-    def _bases_vary(self, slot: Slot) -> bool:
+    def _bases_vary(self, slot: Requirement) -> bool:
         scarce = self._site.daemons.scarce
         return bool(slot.bases or (scarce and any(map(self._hosts.scarce_in, slot.buckets))))
 
     def start(
-        self, want: Want, slot: Slot, area: Area, goal: int, prefer: Preference | None = None
+        self, want: Want, slot: Requirement, area: Area, goal: int, prefer: Preference | None = None
     ) -> None:
         """Plan nodes for one want by itself, until it has `goal` slots."""
         buckets, lacking = self.choices(slot, area), goal - want.got
@@ -81,7 +86,9 @@ class Starter:
             while want.got < goal and (mix := mixer.cheapest({slot: goal - want.got})).granted:
                 self._carry_out(mixer, mix, {slot: deque([want])}, goal)
 
-    def _in_order(self, want: Want, slot: Slot, buckets: Sequence[Bucket], goal: int) -> None:
+    def _in_order(
+        self, want: Want, slot: Requirement, buckets: Sequence[Bucket], goal: int
+    ) -> None:
         for bucket in buckets:
             while want.got < goal and self._add(want, slot, bucket, goal):
                 pass
@@ -89,7 +96,7 @@ class Starter:
             if want.got < goal and self._add_behind_shield(want, slot, bucket, goal):
                 self._in_order(want, slot, buckets, goal)
 
-    def _add(self, want: Want, slot: Slot, bucket: Bucket, goal: int) -> bool:
+    def _add(self, want: Want, slot: Requirement, bucket: Bucket, goal: int) -> bool:
         """Plan one node, unless the want could have nothing on it."""
         if not bucket.is_open:
             return False
@@ -99,7 +106,7 @@ class Starter:
             hosts.take_back(mark)
         return count > 0
 
-    def _add_behind_shield(self, want: Want, slot: Slot, bucket: Bucket, goal: int) -> bool:
+    def _add_behind_shield(self, want: Want, slot: Requirement, bucket: Bucket, goal: int) -> bool:
         """Plan two nodes, if a system job would land on the first alone, and leave too little."""
         hosts = self._hosts
         if not (want.job and bucket.is_open and hosts.scarce_in(bucket)):
@@ -119,7 +126,7 @@ class Starter:
             mix = mixer.cheapest(lacking)
             if mix.granted < lacking.total() and lacking.keys() - {wants[0].slots[0]}:
                 mix = _earliest(mixer, wants, mix.granted)
-            lines: defaultdict[Slot, deque[Want]] = defaultdict(deque)
+            lines: defaultdict[Requirement, deque[Want]] = defaultdict(deque)
             for want in wants:
                 lines[want.slots[0]].append(want)
             self._carry_out(mixer, mix, lines)
@@ -135,7 +142,11 @@ class Starter:
         return [want for want in wants if want.got < want.count and want.slots[0] in able]
 
     def _carry_out(
-        self, mixer: Mixer, mix: Mix, lines: Mapping[Slot, deque[Want]], goal: int | None = None
+        self,
+        mixer: Mixer,
+        mix: Mix,
+        lines: Mapping[Requirement, deque[Want]],
+        goal: int | None = None,
     ) -> None:
         """Plan its nodes, and hand their slots to the wants in line for each."""
         for load, times in mix.steps:
@@ -150,7 +161,7 @@ class Starter:
                         if share == lacks:
                             line.popleft()
 
-    def refusal(self, want: Want, area: Area) -> Refusal:
+    def refusal(self, want: Want, area: Area) -> Obstacle:
         """Why no further node could be planned for it."""
         buckets = [bucket for slot in want.slots for bucket in self.choices(slot, area)]
         if not buckets:
@@ -159,11 +170,11 @@ class Starter:
         if closed := [each for each in buckets if not (each.is_open or obstacles[each])]:
             return held_back(closed)
         words = next(filter(None, obstacles.values()), "")
-        return Refusal(UnmetReason.NO_MATCH, words or self._crowded_out(buckets))
+        return Obstacle(UnmetReason.NO_MATCH, words or self._crowded_out(buckets))
 
     def _obstacle(self, want: Want, bucket: Bucket) -> str:
         """Which of the want's own rules would keep it from the bucket's next node, if any."""
-        place = Place(bucket.row, "")
+        place = HostPlace(bucket.row, "")
         if rules := [each.words for each in want.apart if each.most(place) <= 0]:
             return f"no new node would meet {' and '.join(rules)}"
         return want.mount.obstacle(place) if want.mount else ""
@@ -173,10 +184,10 @@ class Starter:
         words = (f'system job "{name}" would land on a new node first, and bar it' for name in jobs)
         return next(words, "no new node would meet its needs")
 
-    def mismatch(self, slot: Slot, area: Area) -> Refusal:
+    def mismatch(self, slot: Requirement, area: Area) -> Obstacle:
         if (known := self._mismatches.get((slot, area))) is None:
             buckets = _within(self._site.buckets, area)
-            known = Refusal(UnmetReason.NO_MATCH, slot.mismatch(buckets)) if buckets else NO_ARRAYS
+            known = Obstacle(UnmetReason.NO_MATCH, slot.mismatch(buckets)) if buckets else NO_ARRAYS
             self._mismatches[slot, area] = known
         return known
 
@@ -186,9 +197,9 @@ def _within(buckets: Iterable[Bucket], area: Area, needs_group: bool = False) ->
     return [each for each in buckets if bool(each.group) == grouped and area.mask[each.row]]
 
 
-def _lacking(wants: Sequence[Want], most: int = UNLIMITED) -> Counter[Slot]:
+def _lacking(wants: Sequence[Want], most: int = UNLIMITED) -> Counter[Requirement]:
     """The first `most` of the slots that they lack."""
-    counts = Counter[Slot]()
+    counts = Counter[Requirement]()
     for want in wants:
         counts[want.slots[0]] += (own := min(want.count - want.got, most))
         if not (most := most - own):

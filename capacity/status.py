@@ -12,6 +12,7 @@ from .passes import in_order
 
 
 def capacity_status(view: Snapshot, now: datetime) -> CapacityStatus:
+    """Report on the buckets, limits, nodes and claims."""
     inventory = observed(read_inventory(view), view, nodes_in_use(view), now)
     buckets, limits = buckets_of(inventory, now)
     counts = Counter(map(bucket_key, inventory.nodes.values()))

@@ -8,12 +8,13 @@ _KINDS = {("intel", "gpu"): "intel.cdi.k8s.io/gpu", ("nvidia", "gpu"): "nvidia.c
 
 
 def cdi_name(vendor: str, type: str, card: str) -> str | None:
+    """Name a card as the Container Device Interface does, if it has such a name."""
     kind = _KINDS.get((vendor, type))
     return kind and f"{kind}={card}"
 
 
 def cdi_document(node: Node) -> dict[str, Any]:
-    """What a runtime needs to resolve the names of a node's Intel cards, ready for `json.dump`.
+    """Build what a runtime needs to resolve the names of a node's Intel cards, as JSON data.
 
     Unhealthy cards are there, as their holders run on. Those with no device files are not.
     Raises NotFound if that leaves none, as a document with no device is invalid.

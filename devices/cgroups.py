@@ -17,8 +17,8 @@ _MEMORY = {
 _MOUNT = re.compile(r"^\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?) \S+ (\S+)$", re.MULTILINE)
 
 
-class Limits(NamedTuple):
-    """Each is None where there is no limit."""
+class CgroupLimits(NamedTuple):
+    """What a cgroup allows. Each is None where there is no limit."""
 
     memory: int | None
     """In bytes."""
@@ -27,13 +27,13 @@ class Limits(NamedTuple):
     """How many processors' worth of time."""
 
 
-def read_limits(root: Path) -> Limits:
+def read_limits(root: Path) -> CgroupLimits:
     """The tightest limits of the process's own groups and of those above them."""
     status = read_or_empty(root / "proc/self/status")
     affinity = _processors(first_match(r"^Cpus_allowed_list:\s*(\S+)", status))
     # The nearest cpuset already allows for those above it.
     cpuset = next(filter(None, map(_cpuset, _groups(root, "cpuset"))), None)
-    return Limits(
+    return CgroupLimits(
         memory=min((n for each in _groups(root, "memory") for n in _memory(each)), default=None),
         processors=(affinity and cpuset and affinity & cpuset) or affinity or cpuset or None,
         quota=min(filter(None, map(_quota, _groups(root, "cpu"))), default=None),

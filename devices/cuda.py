@@ -38,7 +38,7 @@ def _uuid(card: str, model: str, *, bare: bool) -> str:
 
 
 def environment(names: Sequence[str], driver: str) -> dict[str, str]:
-    """What shows a task of this driver these cards, and no others."""
+    """Build the variables that show a task of this driver these cards, and no others."""
     listed = ",".join(names)
     # A CUDA image sets NVIDIA_VISIBLE_DEVICES to `all`, and CUDA with no list sees every card.
     env = {"NVIDIA_VISIBLE_DEVICES": listed or "void", "CUDA_VISIBLE_DEVICES": listed}

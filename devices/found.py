@@ -19,6 +19,8 @@ class DiscoveryError(SteppeError):
 
 
 class Amount(NamedTuple):
+    """A number with its unit."""
+
     number: Decimal | int
     unit: str = ""
 
@@ -27,6 +29,8 @@ class Amount(NamedTuple):
 
 
 class Card(NamedTuple):
+    """One card, as its vendor's tools describe it."""
+
     vendor: str
     model: str
     id: str
@@ -38,7 +42,7 @@ class Card(NamedTuple):
 
 
 def gpu_groups(cards: Iterable[Card], memory: int | None) -> list[Entry]:
-    """A group for each model, in the order of their first cards.
+    """Make a device group for each model, in the order of their first cards.
 
     `memory` is in MiB, for a model whose cards do not tell their own.
     """

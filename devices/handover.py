@@ -47,7 +47,7 @@ class _Held:
 
 
 def hand_over(alloc: Allocation, task: str, node: Node) -> Handover:
-    """What the task of this name gets. One that holds no card is told to use none of the node's.
+    """Work out what a task is given. One that holds no card is told to use none of the node's.
 
     A card that has left the node has no files or mounts.
     """
@@ -59,6 +59,7 @@ def hand_over(alloc: Allocation, task: str, node: Node) -> Handover:
 
 
 def hand_over_from(alloc: Allocation, task: str, groups: Sequence[DeviceGroup]) -> Handover:
+    """Work out what a task is given, from its node's device groups."""
     held = _held(alloc.resources.tasks[task].devices, groups)
     tasks = alloc.task_group.tasks if alloc.task_group else ()
     driver, own_env = next(((t.driver, t.env) for t in tasks if t.name == task), ("", {}))

@@ -136,7 +136,7 @@ def _pci_address(entry: Path) -> str:
 
 
 def monitoring_groups(cards: Sequence[Card]) -> list[Entry]:
-    """For each driver, one instance whose holder may open all of that driver's cards."""
+    """Make for each driver one instance whose holder may open all of that driver's cards."""
     files: dict[str, list[str]] = {}
     for card in cards:
         files.setdefault(str(card.attributes["driver"]), []).extend(card.files)

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..structs import limits
 from ..structs.errors import printable
 from .found import Amount, Card, DiscoveryError, log
-from .nvidia_smi import UUID, NvidiaSmi, Outcome, Row
+from .nvidia_smi import UUID, NvidiaSmi, SmiOutcome, SmiRow
 from .sysfs import first_match, read_or_empty
 
 _AMOUNTS = {
@@ -32,12 +32,14 @@ def cards(root: Path, smi: NvidiaSmi) -> list[Card]:
     """Every card that can be named. Raises DiscoveryError if there may be cards, but none can."""
     answer = smi.ask()
     rows = answer.rows
-    if answer.outcome is Outcome.WHOLE:
+    if answer.outcome is SmiOutcome.WHOLE:
         return [_card(row) for row in rows]
     folders = sorted(root.glob("proc/driver/nvidia/gpus/*"))
-    if answer.outcome is Outcome.NO_CARDS and not (folders or any(root.glob("dev/nvidia[0-9]*"))):
+    if answer.outcome is SmiOutcome.NO_CARDS and not (
+        folders or any(root.glob("dev/nvidia[0-9]*"))
+    ):
         return []
-    if answer.outcome is Outcome.PARTIAL and not rows:
+    if answer.outcome is SmiOutcome.PARTIAL and not rows:
         # Older drivers list no card while one is lost, but answer for each of the others.
         rows = [row for each in folders for row in smi.ask(f"--id={each.name}").rows]
     found = {card.id: card for card in map(_card, rows)}
@@ -54,7 +56,7 @@ def cards(root: Path, smi: NvidiaSmi) -> list[Card]:
     return list(found.values())
 
 
-def _card(row: Row) -> Card:
+def _card(row: SmiRow) -> Card:
     values = row.values
     attributes: dict[str, Amount | str] = {
         key: Amount(Decimal(values[column]), unit)
@@ -69,7 +71,7 @@ def _card(row: Row) -> Card:
     return Card("nvidia", values["name"], values["uuid"], address, attributes, fault=fault)
 
 
-def _faults(row: Row) -> Iterator[str]:
+def _faults(row: SmiRow) -> Iterator[str]:
     """The reasons for which a task cannot use the card as a whole one."""
     yield from (f'nvidia-smi says "{mark}"' for mark in _BROKEN if mark in row.marks.values())
     if (action := row.values.get("gpu_recovery_action", "None")) != "None":

@@ -42,13 +42,17 @@ _BAD_ARGUMENT, _NONE_FOUND = 2, 6
 _CARD_FAULTS = (8, 10, 14, 15)  # its power cables, its interrupts, its infoROM, or it is lost
 
 
-class Row(NamedTuple):
+class SmiRow(NamedTuple):
+    """One card's line of the output."""
+
     values: dict[str, str]
     marks: dict[str, str]
     """What stands in each of the other columns, such as `N/A` or `GPU is lost`."""
 
 
-class Outcome(Enum):
+class SmiOutcome(Enum):
+    """How far the output can be trusted."""
+
     WHOLE = auto()
     PARTIAL = auto()
     """Some card may be missing from the rows, which are themselves sound."""
@@ -57,9 +61,11 @@ class Outcome(Enum):
     FAILED = auto()
 
 
-class Answer(NamedTuple):
-    outcome: Outcome
-    rows: Sequence[Row] = ()
+class SmiAnswer(NamedTuple):
+    """What one call of nvidia-smi gave."""
+
+    outcome: SmiOutcome
+    rows: Sequence[SmiRow] = ()
     failure: str = ""
 
 
@@ -70,7 +76,7 @@ class NvidiaSmi:
         self._program, self._run = (source, run) if isinstance(source, str) else (PROGRAM, source)
         self._timeout, self._health = timeout, list(_HEALTH)
 
-    def ask(self, *options: str) -> Answer:
+    def ask(self, *options: str) -> SmiAnswer:
         """Query the cards, and again without each health column that the driver does not know."""
         columns = [*_DESCRIPTION, *self._health]
         query = [f"--query-gpu={','.join(columns)}", "--format=csv,noheader,nounits", *options]
@@ -81,8 +87,8 @@ class NvidiaSmi:
             output, complaint = os.fsdecode(error.output or ""), os.fsdecode(error.stderr or "")
         except Exception as error:  # The runner may be an embedder's.
             absent = isinstance(error, FileNotFoundError) and self._program == PROGRAM
-            outcome = Outcome.NO_CARDS if absent else Outcome.FAILED
-            return Answer(outcome, failure=f"{self._program} {_failure(error)}")
+            outcome = SmiOutcome.NO_CARDS if absent else SmiOutcome.FAILED
+            return SmiAnswer(outcome, failure=f"{self._program} {_failure(error)}")
         said = f"{complaint}\n{output}".strip()
         if self._health and (status == _BAD_ARGUMENT or "is not a valid field" in said):
             named = (each for each in self._health if f'"{each}"' in said)
@@ -90,22 +96,22 @@ class NvidiaSmi:
             return self.ask(*options)
         return self._answer(columns, status, output, said)
 
-    def _answer(self, columns: Sequence[str], status: int, output: str, said: str) -> Answer:
+    def _answer(self, columns: Sequence[str], status: int, output: str, said: str) -> SmiAnswer:
         # It tells of most failures on standard output.
         first_line = next((each for each in said.splitlines() if ", " not in each), "")
         failure = f"{self._program} " + (f"exited with {status}" if status else "listed no card")
         failure += f": {first_line[:200]}" if first_line else ""
         if status not in (0, *_CARD_FAULTS) and _LOST_CARD not in said:
-            outcome = Outcome.NO_CARDS if status == _NONE_FOUND else Outcome.FAILED
-            return Answer(outcome, failure=failure)
+            outcome = SmiOutcome.NO_CARDS if status == _NONE_FOUND else SmiOutcome.FAILED
+            return SmiAnswer(outcome, failure=failure)
         if not (status or said):
-            return Answer(Outcome.NO_CARDS, failure=failure)
+            return SmiAnswer(SmiOutcome.NO_CARDS, failure=failure)
         lines = [each for each in output.splitlines() if each.strip()]
         rows = _rows(lines, columns)
         if rows and not status:
             whole = len(rows) == len(lines) and _LOST_CARD not in said
-            return Answer(Outcome.WHOLE if whole else Outcome.PARTIAL, rows)
-        return Answer(Outcome.PARTIAL, rows, failure)
+            return SmiAnswer(SmiOutcome.WHOLE if whole else SmiOutcome.PARTIAL, rows)
+        return SmiAnswer(SmiOutcome.PARTIAL, rows, failure)
 
 
 def run(command: Sequence[str], timeout: float) -> str:
@@ -137,8 +143,8 @@ def _failure(error: Exception) -> str:
     return f"failed: {error!r}"
 
 
-def _rows(lines: Sequence[str], columns: Sequence[str]) -> list[Row]:
-    found: dict[str, Row] = {}
+def _rows(lines: Sequence[str], columns: Sequence[str]) -> list[SmiRow]:
+    found: dict[str, SmiRow] = {}
     for number, line in enumerate(lines, 1):
         try:
             row = _row(line, columns)
@@ -149,9 +155,9 @@ def _rows(lines: Sequence[str], columns: Sequence[str]) -> list[Row]:
     return list(found.values())
 
 
-def _row(line: str, columns: Sequence[str]) -> Row:
+def _row(line: str, columns: Sequence[str]) -> SmiRow:
     """Read one line. The program quotes nothing, and a stand-in may leave out the health."""
-    cells, row = [each.strip() for each in line.split(",")], Row({}, {})
+    cells, row = [each.strip() for each in line.split(",")], SmiRow({}, {})
     if len(cells) not in (len(columns), len(_DESCRIPTION)):
         raise ValueError(f"expected {len(columns)} values, got {len(cells)}")
     for column, cell in zip(columns, cells, strict=False):

@@ -7,10 +7,12 @@ from ..structs.validation.faults import brief
 
 
 def read(path: Path) -> str:
+    """Read a small file as text, without the space around it."""
     return path.read_text(encoding="utf-8", errors="replace").strip()
 
 
 def read_or_empty(path: Path) -> str:
+    """Read a small file, or nothing if it cannot be read."""
     try:
         return read(path)
     except OSError:
@@ -24,7 +26,7 @@ def first_match(pattern: str, text: str) -> str:
 
 
 def read_matching(path: Path, pattern: str, what: str) -> str:
-    """In lower case. Raises OSError, or ValueError if the file holds something else."""
+    """Read a file in lower case. Raises OSError, or ValueError if it holds something else."""
     if not re.fullmatch(pattern, text := read(path).lower()):
         raise ValueError(f"{path.name} holds {brief(text)!r}, which is not {what}")
     return text

@@ -17,11 +17,12 @@ _ROUTE = re.compile(
 
 
 def host_name(root: Path) -> str:
+    """Find the machine's name."""
     return read_or_empty(root / "proc/sys/kernel/hostname") or platform.node() or "local"
 
 
 def attributes(root: Path) -> dict[str, str]:
-    """Those that are not known are empty."""
+    """Read the attributes of the kernel and the system. Those that are not known are empty."""
     release = read_or_empty(root / "etc/os-release") or read_or_empty(root / "usr/lib/os-release")
     name, version = (
         first_match(f"""^{key}=["']?([^"'\n]*)""", release) for key in ("ID", "VERSION_ID")

@@ -48,6 +48,7 @@ _TITLES = [
 def schedule_and_explain(
     scheduler: Scheduler, context: Context, node_id: str | None = None
 ) -> tuple[Plan, Explanation]:
+    """Run a scheduler, and explain its plan by group and, if asked, for one node."""
     job = context.job
     assert job is not None
     row = None if node_id is None else context.snapshot.fleet.rows[node_id]

@@ -18,6 +18,7 @@ def ended_notes(
     rows: Sequence[AllocRow],
     now: datetime,
 ) -> Iterator[str]:
+    """Describe a group's allocations that have ended, and when they will be tried again."""
     own = [] if job.stop else [r for r in rows if r.group == group.name and _still_counts(r, job)]
     # Only an operator's stop leaves a stopped one holding its slot.
     halted = [row for row in own if row.desired_status != "run"]
@@ -58,6 +59,7 @@ def _still_counts(row: AllocRow, job: Job) -> bool:
 
 
 def drain_notes(job: Job, group: TaskGroup, rows: Sequence[AllocRow]) -> Iterator[str]:
+    """Describe the allocations that a drain's deadline stopped for good."""
     own = (row for row in rows if row.group == group.name and not is_outdated(row, job))
     if drained := sum(bool(row.flags & DRAINED) and row.terminal for row in own):
         yield f"{drained:,} stopped at a drain's deadline, and will not run again in this version"
@@ -66,7 +68,7 @@ def drain_notes(job: Job, group: TaskGroup, rows: Sequence[AllocRow]) -> Iterato
 def deployment_notes(
     deployment: Deployment | None, job: Job, group: TaskGroup, rows: Sequence[AllocRow]
 ) -> Iterator[str]:
-    """What the deployment of the job's present version waits for."""
+    """Describe what the deployment of the job's present version waits for."""
     if deployment is None or deployment.job_version != job.version:
         return
     progress, label = deployment.groups.get(group.name), f"deployment {deployment.id[:8]}"

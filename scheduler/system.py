@@ -35,17 +35,18 @@ _REFUSED = (
 
 
 class SystemScheduler:
-    """For system jobs. It treats a sysbatch job as `SysbatchScheduler` does."""
+    """Plans a system job. It treats a sysbatch job as `SysbatchScheduler` does."""
 
     attempts = 5
     _refused: tuple[Trigger, ...] = (*_REFUSED, Trigger.PERIODIC_JOB)
 
     def schedule(self, context: Context) -> Plan:
+        """Reconcile the job with its allocations, and cover each node that lacks one."""
         return refusal(context, self._refused) or _SystemPlanner(context).plan()
 
 
 class SysbatchScheduler(SystemScheduler):
-    """The same, but it takes periodic launches, and gives up sooner on refused plans."""
+    """Plans a sysbatch job. It takes periodic launches, and gives up sooner."""
 
     attempts = 2
     _refused = _REFUSED

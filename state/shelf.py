@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 class Caches:
-    """A cache is lent to one thread at a time. Another that wants it meanwhile starts afresh."""
+    """Lends each cache to one thread at a time. Another that wants it meanwhile starts afresh."""
 
     def __init__(self) -> None:
         self._kept: dict[object, tuple[int, Any]] = {}
@@ -26,7 +26,7 @@ class Caches:
 
     @contextmanager
     def lend(self, make: Callable[[], T], index: int) -> Iterator[T]:
-        """One that has read nothing after this index. It is kept unless the block raises."""
+        """Lend one that has read nothing after an index. It is kept unless the block raises."""
         kept = self._kept
         self._lent.add(make)
         seen, cache = kept.pop(make, (0, None))

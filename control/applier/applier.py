@@ -30,6 +30,8 @@ _TELL_QUEUED = (EvalStatus.COMPLETE, EvalStatus.BLOCKED)
 
 
 class Applied(NamedTuple):
+    """What became of one plan."""
+
     evaluation: Evaluation | None = None
     """As stored, if the whole plan committed."""
     stale: bool = False
@@ -82,7 +84,7 @@ def apply_plans(tx: Transaction, plans: Sequence[Plan], new_id: NewId) -> list[A
 
 
 def _check(tx: Transaction, plan: Plan, batch: Batch) -> _Checked | None:
-    """None if it is stale. It adds what the plan would do to the batch."""
+    """Check a plan, and add what it would do to the batch. None if it is stale."""
     others = {each.id: each for each in tx.open_evaluations(plan.evaluation.job_key)}
     if _is_stale(tx, plan, others.pop(plan.evaluation.id, None)):
         return None
@@ -99,7 +101,7 @@ def _check(tx: Transaction, plan: Plan, batch: Batch) -> _Checked | None:
 
 
 def _is_stale(tx: Transaction, plan: Plan, stored: Evaluation | None) -> bool:
-    """So two processes that take the same evaluation, or the same job, cannot both place it."""
+    """Whether its job or evaluation has moved on, so that two processes cannot both place it."""
     if stored is None or stored.modify_index > plan.snapshot_index:
         return True
     job = tx.find_job(stored.job_key)
@@ -131,7 +133,7 @@ def _save_allocs(tx: Transaction, checked: Sequence[_Checked], new_id: NewId) ->
 def _close(
     tx: Transaction, checked: Sequence[_Checked], watching: list[Evaluation], new_id: NewId
 ) -> list[Applied]:
-    """An evaluation's new status goes in only with its whole plan."""
+    """Store the evaluations. One's new status goes in only with its whole plan."""
     created = _created_by(tx, checked, new_id)
     saving = []
     for each, own in zip(checked, created, strict=True):

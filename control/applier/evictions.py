@@ -16,6 +16,7 @@ from ...structs.frozen import FrozenDict, amended
 
 
 def note_claimant(tx: Transaction, job: Job) -> None:
+    """Record that a job has evicted others, so that it backs off if it is evicted in turn."""
     _remember(tx, job, lambda own: own._replace(has_evicted=True))
 
 
@@ -31,7 +32,7 @@ def _remember(tx: Transaction, job: Job, change: Callable[[Backoff], Backoff]) -
 def follow_ups(
     tx: Transaction, victims: Sequence[Allocation], reasons: Mapping[str, Waiting], new_id: NewId
 ) -> dict[JobKey, list[Evaluation]]:
-    """The evaluations to store for each job that lost these. Call it once they are saved."""
+    """Make the evaluations to store for each job that lost these. Call it once they are saved."""
     by_job: defaultdict[JobKey, list[Allocation]] = defaultdict(list)
     for each in victims:
         by_job[each.job.key].append(each)
@@ -63,7 +64,7 @@ def _note_victim(tx: Transaction, job: Job, lost: Sequence[Allocation]) -> Backo
 def _blocked(
     tx: Transaction, job: Job, evaluation: Evaluation, lost: Sequence[Allocation], why: Waiting
 ) -> list[Evaluation]:
-    """A victim has just lost to a better claim, so it joins its line at once, where it can."""
+    """A victim has just lost to a better claim, so where it can, it is blocked at once."""
     others = tx.open_evaluations(job.key)
     changing = any(each.job.job_modify_index != job.job_modify_index for each in lost)
     if job.gang or changing or any(e.status != "blocked" or not e.waiting for e in others):

@@ -8,7 +8,7 @@ from ...structs.frozen import amended
 
 
 def merged(stored: Allocation, planned: Allocation) -> Allocation:
-    """Its node and resources stay, and so does whatever was reported since the snapshot."""
+    """Apply a planned change. The node, the resources and whatever was reported since stay."""
     # Few fields are set, as a value that holds only those is quicker to copy and to drop.
     fields: dict[str, Any] = {"history": planned.history}
     if planned.next_allocation != stored.next_allocation:

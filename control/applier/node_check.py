@@ -30,7 +30,7 @@ class NodePlan:
 def check_node(
     plan: Plan, part: NodePlan, node: Node | None, usage: Usage, before: Mapping[str, AllocRow]
 ) -> str:
-    """Why the part is rejected, or nothing. Constraints are not checked again."""
+    """Say why a node's part of a plan is rejected, if it is. Constraints are not checked again."""
     if not (node and node.ready) and (rejection := _status_rejection(plan.job, part, node)):
         return rejection
     for alloc in part.changed:  # none has other resources than before
@@ -101,7 +101,7 @@ def _healthy_devices(node: Node) -> frozenset[Item]:
 
 
 def must_wait_for(part: NodePlan, releasing: Mapping[str, Footprint]) -> list[list[str]]:
-    """For each new allocation, the releasing ones that hold something which it is short of."""
+    """List for each new allocation the releasing ones that hold what it is short of."""
 
     @cache
     def holders(needs: tuple[str | Item, ...]) -> list[str]:

@@ -58,6 +58,8 @@ class Batch:
 
 
 class PlanCheck:
+    """Splits a plan by node, and rejects each part that no longer fits or depends on one such."""
+
     def __init__(self, tx: Transaction, plan: Plan, batch: Batch) -> None:
         self._tx, self._plan, self._batch = tx, plan, batch
         fleet, usage = tx.fleet, batch.usage
@@ -162,7 +164,7 @@ class PlanCheck:
         return False
 
     def allocations(self) -> list[Allocation]:
-        """What the accepted parts write: changes first, then new allocations in order of name."""
+        """List what the accepted parts write: changes, then new allocations by name."""
         accepted = self.accepted
         placed = sorted(self._placed(accepted), key=lambda a: (a.group, len(a.name), a.name))
         if not self.before:

@@ -20,7 +20,7 @@ def _has_finished(alloc: Allocation) -> bool:
 
 
 class QueueCheck:
-    """For one operation. Each plan that passes counts against those after it."""
+    """Checks the plans of one operation. Each that passes counts against those after it."""
 
     def __init__(self, tx: Transaction) -> None:
         self._tx = tx

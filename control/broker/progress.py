@@ -20,7 +20,7 @@ _MOST_IDLE, _MOST_KNOWN = 64, 100_000
 
 
 class Progress:
-    """For one settle. A cycle makes progress if it does anything that none before it has done."""
+    """Watches one settle. A cycle makes progress if it does what none before it has done."""
 
     def __init__(self) -> None:
         self._cycles, self._known = 0, set[int]()
@@ -44,7 +44,7 @@ class Progress:
 
 
 def effects_of(plans: Sequence[Plan]) -> Iterator[Hashable]:
-    """What each plan does, without the IDs and times that differ when it is repeated.
+    """Describe what each plan does, without the IDs and times that differ when it is repeated.
 
     One that only uses up an evaluation is left out: it is no progress, and cannot circle alone.
     """

@@ -81,6 +81,8 @@ _BUILT_IN = Rules()
 
 
 class Worker:
+    """Hands evaluations to a cluster's schedulers, and their plans to the applier."""
+
     def __init__(self, engine: Engine, seed: object, rules: Rules = _BUILT_IN) -> None:
         self.engine, self.seed, self.rules = engine, seed, rules
         self.foreign = [
@@ -91,11 +93,11 @@ class Worker:
         return self.rules.schedulers[(context.job or context.evaluation).type]
 
     def ids(self, *purpose: object) -> NewId:
-        """The purpose includes an index, so clusters with one seed can share a store."""
+        """Make a source of IDs. Its purpose has an index, so clusters may share a seed."""
         return Ids(self.seed, *purpose)
 
     def bare_context(self, snapshot: Snapshot, now: datetime) -> Context:
-        """For what concerns no one job."""
+        """Make a context for what concerns no one job."""
         return self.context(snapshot, _NO_EVALUATION, now)
 
     def context(
@@ -116,7 +118,7 @@ class Worker:
         )
 
     def propose(self, context: Context, scheduler: Scheduler | None = None) -> Plan:
-        """One evaluation that raises must not stop the others."""
+        """Ask a scheduler for a plan. If it raises, the plan puts the evaluation off."""
         scheduler = scheduler or self.scheduler_for(context)
         try:
             plan = scheduler.schedule(context)
@@ -144,7 +146,7 @@ class Worker:
         return self.apply_all(tx, [plan])[0]
 
     def apply_all(self, tx: Transaction, plans: Sequence[Plan]) -> list[Applied]:
-        """In one operation, on the terms of `apply_plans`."""
+        """Apply plans in one operation, on the terms of `apply_plans`."""
         try:
             with tx.operation(self.engine.clock.now(), "plan"):
                 return apply_plans(tx, plans, self.ids(tx.index))
@@ -210,6 +212,7 @@ def _is_due(evaluation: Evaluation, now: datetime) -> bool:
 
 
 def refusals_after(applied: Applied, refused: int) -> int:
+    """Count an evaluation's refused plans in a row. One that wrote anything starts afresh."""
     return 0 if applied.written else refused + (not applied.stale)
 
 
@@ -223,7 +226,7 @@ def _closing(context: Context, *follow_ups: Evaluation, **fields: Any) -> Plan:
 
 
 def handed_to_queue(context: Context) -> Plan:
-    """For an evaluation from before its job was in a queue, which must not jump the line."""
+    """Replace an evaluation from before its job was in a queue, so that it waits its turn."""
     assert context.job is not None
     follow_up = evaluation_for(context.job, context.new_id(), Trigger.QUEUED_ALLOCS)
     follow_up = attrs.evolve(follow_up, previous_eval=context.evaluation.id)

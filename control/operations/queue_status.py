@@ -22,6 +22,7 @@ from ..broker.worker import Worker
 
 
 def queue_status(worker: Worker, snapshot: Snapshot, name: str | None) -> list[QueueStatus]:
+    """Report on a queue and those below it, or on all: their shares and their waiting jobs."""
     tree = snapshot.queue_tree()
     pools = sorted(tree.tops) if name is None else [tree.pools[snapshot.queue(name).name]]
     context = worker.bare_context(snapshot, worker.engine.clock.now())
@@ -108,6 +109,7 @@ def _in_order(queues: QueueUsage, classes: Sequence[EquivalenceClass]) -> list[P
 
 
 def topology_status(snapshot: Snapshot, name: str) -> list[Domain]:
+    """Count the nodes and GPUs in each domain of a topology."""
     topology, table = snapshot.topology(name), snapshot.table
     fleet, found = table.fleet, []
     gpus = fleet.gpus & fleet.cards.healthy

@@ -13,6 +13,7 @@ from .query import GroupQuery
 
 
 def csi_volumes(query: GroupQuery) -> Iterator[Verdict]:
+    """Check that each CSI volume exists, can be attached and can be claimed."""
     builder, namespace = query.builder, query.job.namespace
     attached: list[CSIVolume] = []
     for request, source in query.volumes("csi"):

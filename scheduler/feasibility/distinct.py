@@ -21,6 +21,7 @@ def _rules(query: GroupQuery, operator: str) -> Iterator[tuple[Constraint, str |
 
 
 def distinct_hosts(query: GroupQuery) -> Iterator[Verdict]:
+    """Check that a node has no other allocation of the group, or of the job."""
     for rule, scope in _rules(query, "distinct_hosts"):
         if rule.value not in OFF and not query.job.type.on_every_node:
             yield from _host_verdicts(query, scope)
@@ -46,17 +47,19 @@ def _host_verdicts(query: GroupQuery, scope: str | None) -> Iterator[Verdict]:
 
 
 def distinct_property(query: GroupQuery) -> Iterator[Verdict]:
+    """Check that a node's value of some property is not used up."""
     for rule, scope in _rules(query, "distinct_property"):
         yield from _property_verdicts(query, rule, scope)
 
 
 def property_codes(query: GroupQuery) -> Iterator[tuple[Ints, int]]:
-    """For each `distinct_property`: the code of each node's value, and the limit."""
+    """Yield for each `distinct_property` the code of each node's value, and the limit."""
     for rule, _ in _rules(query, "distinct_property"):
         yield target_column(query.fleet, rule.attribute).codes, limit_of(rule)
 
 
 def limit_of(rule: Constraint) -> int:
+    """Read how many allocations a `distinct_property` allows for each value."""
     return int(rule.value) if rule.value.isdecimal() else int(not rule.value)
 
 

@@ -13,6 +13,7 @@ _HOST_RULE = "missing compatible host volumes"
 
 
 def host_volumes(query: GroupQuery) -> Iterator[Verdict]:
+    """Check that a node has each host volume, and that the allocation may claim it."""
     for request, source in query.volumes("host"):
         yield _host_volume(query, request, source)
         if request.access_mode == SOLE_WRITER and not request.read_only:

@@ -71,6 +71,7 @@ def _scope(stack: Stack) -> Scope:
 
 
 def is_small(kinds: Sequence[MemberKind]) -> bool:
+    """Say whether a unit is small enough for the search."""
     return math.prod(len(kind.slots) + 1 for kind in kinds) <= MOST_COUNTS
 
 

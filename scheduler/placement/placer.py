@@ -40,10 +40,12 @@ class Part(NamedTuple):
 
 
 def largest_first(parts: Iterable[Part]) -> list[Part]:
+    """Sort a unit's parts by what one member costs."""
     return sorted(parts, key=lambda part: part.stack.charge.size, reverse=True)
 
 
 def ask_of(parts: Iterable[Part]) -> Charge:
+    """Add up what a unit would be charged."""
     total = NO_CHARGE
     for part in parts:
         total = total.plus(part.stack.charge, len(part.slots))
@@ -56,7 +58,7 @@ def is_plain(parts: Sequence[Part]) -> bool:
 
 
 def could_ever_fit(parts: Sequence[Part]) -> bool:
-    """False only if it surely would not fit, were the ready nodes empty."""
+    """Say whether a unit might fit, were the ready nodes empty. A no is certain."""
     stack = parts[0].stack
     fleet, view = stack.builder.fleet, stack.builder.snapshot
     needs = [Need(part.stack.copies_if_empty, len(part.slots), 0) for part in parts]
@@ -105,7 +107,7 @@ class RoomMaker(Protocol):
         ...
 
     def walk(self, part: Part, within: Mask) -> Iterator[bool]:
-        """Each step makes room for one more member like the first."""
+        """Make room for one more member like the first, at each step."""
         ...
 
     def evictable(self, part: Part, within: Mask) -> Iterable[AllocRow]:
@@ -114,6 +116,8 @@ class RoomMaker(Protocol):
 
 
 class Placer:
+    """Tries out places for a unit's members, on a trial that can be taken back."""
+
     def __init__(self, builder: PlanBuilder, trial: Trial, *, goes_on: bool = False) -> None:
         """Unless it `goes_on` to other units in one trial, a lone allocation is not booked."""
         self.builder, self.trial, self._goes_on = builder, trial, goes_on
@@ -141,7 +145,7 @@ class Placer:
                 parts, self.builder.fleet.everywhere if among is None else among
             )
         finally:
-            self._maker = None  # it refers to this placer, and a cycle would keep the whole pass
+            self._maker = None  # it refers to this placer, and would keep the whole plan in memory
 
     def find(
         self, parts: Sequence[Part], among: Mask | None = None, *, preempts: bool = False

@@ -20,14 +20,14 @@ class Tier(NamedTuple):
     paths: Sequence[tuple[str, ...]]
 
     def sums(self, by_node: Ints | Mask) -> Ints:
-        """By code, with nothing for `NOWHERE`."""
+        """Add up a figure of the nodes by domain, with nothing for `NOWHERE`."""
         sums = np.bincount(self.codes, by_node, len(self.paths) + 1).astype(np.int64)
         sums[NOWHERE] = 0
         return sums
 
 
 def tiers_of(fleet: Fleet, topology: Topology) -> list[Tier]:
-    """The whole pool, and then each level."""
+    """Group the nodes as a whole, and then by each level of a topology."""
     return tiers_by(fleet, tuple([each.meta for each in topology.levels]))
 
 
@@ -74,7 +74,7 @@ class Scope(NamedTuple):
         return within & (tier.codes == members.argmax()) if members.any() else None
 
     def domains(self, within: Mask, needs: Sequence[Need]) -> Iterator[Mask]:
-        """Those with slots for the members, best first. The largest group comes first."""
+        """Yield those with room for the members, best first. The largest group comes first."""
         for tier in self.tiers:
             slots = np.array([tier.sums(need.slots * within) for need in needs])
             members, extras = np.array([need[1:] for need in needs]).T[:, :, None]
@@ -90,7 +90,7 @@ _FLAT = Topology(name="")
 
 
 def next_domain(slots: Ints, in_use: Mask, members: int) -> int:
-    """One in use if it can. The tightest that holds all the members, or else the roomiest."""
+    """Pick the tightest domain that holds all, or else the roomiest; one in use if it can."""
     slots = slots * in_use if (slots * in_use).any() else slots
     holding = np.flatnonzero(slots >= members)
     return int(holding[slots[holding].argmin()] if holding.size else slots.argmax())

@@ -1,4 +1,4 @@
-"""Changes to a draft that can be taken back."""
+"""Trying out changes to a plan in the making."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -22,7 +22,7 @@ class Spot(NamedTuple):
     metrics: PlacementMetrics
 
     def sketch(self) -> Allocation:
-        """With all that its room and its claims depend on."""
+        """Make an allocation with just what its room and its claims depend on."""
         (job, group), fit = (self.stack.ask.job, self.stack.ask.group), self.fit
         fields = {"id": self.alloc_id, "name": f"{job.id}.{group.name}[{self.slot.number}]"}
         fields |= {"job": job, "group": group.name, "resources": fit.resources}
@@ -30,7 +30,7 @@ class Spot(NamedTuple):
 
 
 class Trial:
-    """It only books and frees room. Nothing that it does goes into a plan."""
+    """Books and frees room in a way that can be taken back. None of it goes into a plan."""
 
     def __init__(self) -> None:
         self.spots: list[Spot] = []

@@ -1,4 +1,4 @@
-"""Who would hold each volume if a draft committed. It catches up, and never recounts."""
+"""Who would hold each volume if a plan committed."""
 
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping
@@ -35,6 +35,8 @@ class _Attachments:
 
 
 class PlannedClaims:
+    """The stored claims with a plan's changes. It catches up, and never recounts."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._changes: list[tuple[Claim, int]] = []
@@ -57,7 +59,7 @@ class PlannedClaims:
             self._by_volume[claim.type, claim.source].append((claim, change))
 
     def note_new(self, alloc: Allocation, change: int) -> None:
-        """Add the claims of an allocation that the draft places, or with -1, take them back."""
+        """Add the claims of an allocation that the plan places, or with -1, take them back."""
         self.note(claims_of(alloc), change)
         for source in sticky_sources(alloc.job, alloc.group):
             nodes = self._newly_stuck[alloc.job.key, alloc.group, source]

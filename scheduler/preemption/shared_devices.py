@@ -12,6 +12,7 @@ Cost = Callable[[Sequence[AllocRow]], tuple[int, ...]]
 
 
 def shift(taken: Taken, rows: Iterable[AllocRow], sign: int) -> None:
+    """Add what some allocations hold to what is taken, or with `sign` -1, take it away."""
     for row in rows:
         for item, amount in row.footprint.items.items():
             taken.add(item, sign * amount)

@@ -20,6 +20,8 @@ Preempted = Mapping[tuple[str, str, str], int]
 
 
 class Eviction(NamedTuple):
+    """The victims on one node, and what the allocation gets once they have gone."""
+
     victims: Sequence[AllocRow]
     grant: Grant
     scored: Footprint
@@ -34,7 +36,7 @@ def find_victims(
     preempted: Preempted,
     salt: int = 0,
 ) -> Eviction | None:
-    """None if no choice of the candidates makes room. Releasing room is taken as free."""
+    """Choose candidates whose going makes room, if any do. Releasing room is taken as free."""
     search = _Search(ask, node, booked, candidates, preempted)
     found = search.eviction(salt)
     if found is None:

@@ -1,4 +1,4 @@
-"""One unit's try at one stage."""
+"""One unit's attempt to find room by one action."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -17,10 +17,10 @@ from .reservations import Access, access
 from .usage import combined
 from .victims.consolidation import Consolidation
 from .victims.search import Found, Loss, OutOfSteps, Search
-from .victims.sources import Backfill, Preemption, Reclaim
+from .victims.sources import PoolVictims, Preemption, Reclaim
 
 _SOURCES = {
-    Action.RESERVED: Backfill,
+    Action.RESERVED: PoolVictims,
     Action.CONSOLIDATE: Consolidation,
     Action.RECLAIM: Reclaim,
     Action.PREEMPT: Preemption,
@@ -36,7 +36,7 @@ def seek(
     parts: Sequence[Part],
     among: Mask | None,
 ) -> tuple[Found, "Attempt"] | Waiting:
-    """Find places that a unit can afford. It leaves the draft as it was.
+    """Find places that a unit can afford, and leave the plan as it was.
 
     Cores and shared cards cost more on some nodes. The dearer claim is judged in turn, and if it
     is refused, cheaper nodes are tried.
@@ -72,7 +72,7 @@ def _cheaper(spots: Sequence[Spot], among: Mask | None) -> Mask:
 
 
 class Attempt:
-    """The stage has passed `PoolState.refusal`."""
+    """A search for one unit's places, once `PoolState.refusal` has let the action through."""
 
     def __init__(
         self,
@@ -84,7 +84,7 @@ class Attempt:
     ) -> None:
         self._pool, self._request, self._placer, self._parts = pool, request, placer, parts
         self._within = among
-        self.source: Backfill | None = None
+        self.source: PoolVictims | None = None
         self.is_backfill = False
         self._access, self._outside = Access.FREE, None
         if held := pool.reservation:
@@ -97,7 +97,7 @@ class Attempt:
                 self._outside = ~placer.builder.fleet.mask(held.node_ids)
 
     def _would_shut_out(self, held: Reservation) -> bool:
-        """A guest that took the holder past a limit would end the reservation, and so stay."""
+        """Backfill that took the holder past a limit would end the reservation, and so stay."""
         net = combined(self._request.net, {(held.queue, False): Charge(*held.ask)})
         return self._pool.queues.refusal(net) is not None
 
@@ -114,7 +114,7 @@ class Attempt:
         except OutOfSteps:
             return Waiting(reason=Reason.SEARCH_BUDGET)
 
-    def _is_worth_a_search(self, action: Action, source: Backfill) -> bool:
+    def _is_worth_a_search(self, action: Action, source: PoolVictims) -> bool:
         if action is Action.CONSOLIDATE:
             return True
         most = source.most()
@@ -144,9 +144,9 @@ class Attempt:
         """Ask again without the rule that may be in the way."""
         source, held = self.source, self._pool.reservation
         if source:
-            # For the second question too, so that its answer does not change as shields end.
-            source.heeds_shields = False
-        if source and (until := source.shield_ends) and self._anywhere():
+            # For the second question too, so that its answer stays as minimum runtimes end.
+            source.heeds_min_runtime = False
+        if source and (until := source.protection_ends) and self._anywhere():
             self._pool.look_again(until)
             return Waiting(reason=Reason.MIN_RUNTIME, until=until)
         if held and self._access is Access.NONE and self._among(None):

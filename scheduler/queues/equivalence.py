@@ -1,4 +1,4 @@
-"""Waiting units that would succeed or fail alike stand in one line."""
+"""The jobs and units that wait, and the classes of units that would succeed or fail alike."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -43,7 +43,7 @@ class PendingUnit(NamedTuple):
     group: str
     """`CORE` for a gang's minimum."""
     lacking: tuple[int, ...]
-    """For each part of its line, extras included."""
+    """For each part of its class, extras included."""
     told: Hashable
     """The gist of the reason that its evaluation has on record, if it is the job's first want."""
 
@@ -52,9 +52,10 @@ SPOKEN_FOR = "another want of its job gives the reason"
 
 
 class EquivalenceClass:
-    """Its `parts` are the place of each group in the job, and how many of it make one unit."""
+    """Waiting units that ask for the same on the same terms, in their order of service."""
 
     def __init__(self, key: Hashable, job: Job, parts: Sequence[tuple[int, int]]) -> None:
+        # Each part is the place of a group in the job, and how many of it make one unit.
         self.key, self.queue, self.pool_name, self.parts = key, job.queue, job.node_pool, parts
         self.replaces = may_replace(job)
         """Whether its one job may give up room, so that only its run knows what it asks for."""
@@ -75,10 +76,12 @@ class EquivalenceClass:
         self.told[want.told] += times
 
     def following(self, want: PendingUnit, count: int) -> list[PendingJob]:
+        """List the jobs of a unit and of the next few after it."""
         start = bisect_left(self.wants, want.order, key=ORDER)
         return [each.entry for each in self.wants[start : start + count]]
 
     def measure(self, context: Context) -> None:
+        """Work out what one unit costs and whether it could ever fit, once for a fleet."""
         if self._measured_on is context.snapshot.fleet:
             return
         entry = self.wants[0].entry
@@ -105,7 +108,7 @@ class EquivalenceClass:
         return total
 
     def demand(self, want: PendingUnit | None = None) -> Charge:
-        """Of all that wait in it, or of one."""
+        """Add up what all its units would be charged, or one."""
         return self._sum(want.lacking if want else self.lacking) if self.could_fit else NO_CHARGE
 
 

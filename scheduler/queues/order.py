@@ -13,7 +13,7 @@ _Head = tuple[Any, PendingUnit, EquivalenceClass, Iterator[PendingUnit]]
 
 
 def rank(account: Account, held: Charge, ask: Charge, capacity: Charge) -> tuple[Any, ...]:
-    """Of siblings, the lowest is served first."""
+    """Rank a queue that holds and asks for so much. Of siblings, the lowest is served first."""
     after, queue = held.plus(ask), account.queue
     share, quota, entitled = account.share, account.quota, account.entitlement
     return (
@@ -40,7 +40,7 @@ def _dominant_ratio(held: Charge, account: Account, capacity: Charge) -> float:
 
 
 class ServiceOrder:
-    """It follows the books. A head stays one until `advance` or `drop` is called."""
+    """Picks the next unit as the queues' usage changes. It stays until `advance` or `drop`."""
 
     def __init__(
         self,
@@ -84,7 +84,7 @@ class ServiceOrder:
         return known
 
     def advance(self, unit_class: EquivalenceClass) -> None:
-        """The head wants no more; the next in its line follows."""
+        """Go on to the next unit of the head's class, as the head wants no more."""
         heads = self._heads[unit_class.queue]
         wants = heads[0][3]
         if want := next(wants, None):
@@ -94,7 +94,7 @@ class ServiceOrder:
             self.drop(unit_class)
 
     def drop(self, unit_class: EquivalenceClass) -> None:
-        """The head has failed, as would all in its line."""
+        """Leave out the head's whole class, as the head has failed."""
         heappop(heads := self._heads[unit_class.queue])
         if not heads:
             del self._heads[unit_class.queue]

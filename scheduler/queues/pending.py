@@ -1,4 +1,4 @@
-"""The queued jobs that wait, and the lines in which they stand."""
+"""The pending queue: every queued job that waits, sorted into equivalence classes."""
 
 from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -21,12 +21,12 @@ _READ_AHEAD = 256
 
 
 class PendingQueue:
-    """It stays in memory from pass to pass, and reads only the jobs that have changed."""
+    """The waiting jobs. It stays in memory, and reads only those that have changed."""
 
     def __init__(self) -> None:
         self._index, self._terms = 0, None
         self._holders: set[JobKey] = set()
-        """Of reservations. Each has rights that its equals lack, and so a line of its own."""
+        """Of reservations. Each has rights that its equals lack, and so a class of its own."""
         self._clear()
 
     @classmethod
@@ -47,7 +47,7 @@ class PendingQueue:
         """When each job's next evaluation is due."""
 
     def catch_up(self, context: Context) -> None:
-        """Of the context, it reads neither the evaluation nor the job."""
+        """Read the jobs that have changed, or all if a queue, pool or setting has."""
         view = context.snapshot
         settings = view.named(Queue), view.named(NodePool), view.named(Topology)
         terms = *settings, view.scheduler_config(), bool(context.checks), context.foreign
@@ -113,7 +113,7 @@ class PendingQueue:
         lacking: Mapping[str, int],
         needed: Mapping[str, int],
     ) -> None:
-        """Put an entry in its lines, given what each group lacks and what its gang needs."""
+        """Put a job in its classes, given what each group lacks and what its gang needs."""
         self._unlist(entry)
         job, evaluation = entry.job, entry.evaluation
         self.unreconciled.pop(job.key, None)
@@ -144,6 +144,7 @@ class PendingQueue:
 
 
 def is_served(view: Snapshot, job: Job) -> bool:
+    """Say whether a job's queue takes jobs, and is in the job's pool."""
     tree = view.queue_tree()
     return not job.stop and tree.is_leaf(job.queue) and tree.pools[job.queue] == job.node_pool
 

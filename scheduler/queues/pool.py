@@ -1,4 +1,4 @@
-"""One pool during one pass: its books, its free room, and what a unit may try."""
+"""One node pool during one cycle: its queues, its free room, and what a unit may try."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -25,8 +25,10 @@ from .victims.candidates import VictimCandidate, VictimCandidates
 
 
 class Action(IntEnum):
+    """A way of finding room for a unit. They are tried in this order."""
+
     RESERVED = 0
-    """The job that holds the reservation evicts its guests."""
+    """The job that holds the reservation evicts the backfill on its nodes."""
     ALLOCATE = 1
     CONSOLIDATE = 2
     RECLAIM = 3
@@ -34,7 +36,7 @@ class Action(IntEnum):
 
 
 class QuotaRequest(NamedTuple):
-    """A unit, as the books see it. What it replaces is taken off each amount."""
+    """What a unit asks of the queues. What it replaces is taken off each amount."""
 
     job: Job
     leaf: Account
@@ -54,11 +56,12 @@ _RESTING = (
 
 
 def resting(until: datetime) -> Waiting:
+    """Word the wait of a job that may not borrow for a while."""
     return Waiting(reason=Reason.BACKOFF, detail=_RESTING, until=until)
 
 
 class PoolState:
-    """The caches that it borrows go back when `borrowed` closes."""
+    """A pool's queues and reservation, kept in step with the units that a cycle accepts."""
 
     def __init__(self, context: Context, pool_name: str, borrowed: ExitStack) -> None:
         self.context, self.view, self.now = context, context.snapshot, context.now
@@ -80,6 +83,7 @@ class PoolState:
     def divide(
         self, classes: Sequence[EquivalenceClass], more: Mapping[str, Charge] | None = None
     ) -> None:
+        """Work out each queue's share, given what waits in these classes and some `more`."""
         demand = dict(more or {})
         for unit_class in classes:
             unit_class.measure(self.context)
@@ -97,7 +101,7 @@ class PoolState:
         return candidates
 
     def candidates(self, queue: str | None = None) -> VictimCandidates:
-        """Up to date for one queue, or for all."""
+        """Return the running work that could be evicted, up to date for one queue or all."""
         return self._candidates.refresh(self.view, queue)
 
     @cached_property
@@ -105,7 +109,7 @@ class PoolState:
         return self.view.lowest_priority() or 2**31
 
     def candidates_in(self, queue: str) -> Iterator[VictimCandidate]:
-        """In order, without walking again past those at the front that have gone."""
+        """Yield a queue's running work in the order of eviction."""
         listed, start = self.candidates(queue).by_queue[queue], self._passed.get(queue, 0)
         while start < len(listed) and listed[start] in self.gone:
             start += 1
@@ -134,6 +138,7 @@ class PoolState:
         removed: Sequence[AllocRow],
         victims: Sequence[VictimCandidate],
     ) -> None:
+        """Count a unit's new allocations, and those that it removes."""
         self.gone.update(victims)
         self.queues.shift_all(net_charges(placed, removed))
         for each in victims:
@@ -148,7 +153,7 @@ class PoolState:
         return self.reservation is not None and self.reservation.job_key == job.key
 
     def needs(self, action: Action, classes: Iterable[EquivalenceClass]) -> bool:
-        """False if it could neither place any of them, nor give a new reason."""
+        """Say whether an action could place any of these, or give one a new reason."""
         if action is Action.PREEMPT:
             return any(
                 unit_class.wants[0].entry.job.priority > self._lowest_priority
@@ -159,7 +164,7 @@ class PoolState:
         return action is not Action.RESERVED or self.reservation is not None
 
     def refusal(self, request: QuotaRequest, action: Action) -> Waiting | None:
-        """What rules a stage out before any node is looked at."""
+        """Say what rules an action out before any node is looked at, if anything does."""
         gate = self.queues.refusal(request.net)
         if action is Action.PREEMPT:
             return self._may_not_preempt(request, gate)
@@ -207,7 +212,7 @@ class PoolState:
         return Waiting(reason=Reason.BACKOFF, detail=_BARRED + "its back-off ends", until=until)
 
     def _rest(self, request: QuotaRequest, *, only_if_missed: bool) -> Waiting | None:
-        """It could not reclaim in any case. Saying so in these words keeps its reason steady."""
+        """Refuse a loan to a job that rests. Reclaim gets the same words, so the reason stays."""
         until, leaf = request.backoff.rests_until, request.leaf
         if until is None or until <= self.now:
             return None

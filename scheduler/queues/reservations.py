@@ -9,6 +9,8 @@ from .victims.candidates import VictimCandidate, VictimCandidates
 
 
 class Access(Enum):
+    """A job's right to start on reserved nodes."""
+
     FREE = "free"
     BACKFILL = "guest"
     """Only if it fits nowhere else, and only until the holder can start."""
@@ -16,7 +18,7 @@ class Access(Enum):
 
 
 def access(reservation: Reservation, job: Job, within_quota: bool, now: datetime) -> Access:
-    """`within_quota` is about the job's queue, with the unit added."""
+    """Decide a job's right to them. `within_quota` is about its queue, with the unit added."""
     if job.queue == reservation.queue:
         exempt = job.key == reservation.job_key or job.priority > reservation.priority
     else:
@@ -28,6 +30,7 @@ def access(reservation: Reservation, job: Job, within_quota: bool, now: datetime
 
 
 def backfill_of(candidates: VictimCandidates, reservation: Reservation) -> list[VictimCandidate]:
+    """List the work that has to leave a reservation's nodes, in the order of eviction."""
     nodes, since = set(reservation.node_ids), reservation.create_index
     backfill = [
         each

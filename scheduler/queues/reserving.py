@@ -18,6 +18,8 @@ _FRESH_FOR = timedelta(minutes=1)
 
 
 class Reserving:
+    """Gives a pool's reservation to the unit that has waited longest, and ends it."""
+
     def __init__(
         self, pool: PoolState, pending: PendingQueue, job_of: Callable[[PendingJob], QueuedJob]
     ) -> None:
@@ -52,11 +54,12 @@ class Reserving:
         return [each for each in entry.wants if self._request(*each)]
 
     def has_lapsed(self) -> bool:
+        """Say whether the holder has lost its right to the reservation."""
         held = self._pool.reservation
         return held is not None and not self._qualifying(held)
 
     def choose(self, classes: Sequence[EquivalenceClass]) -> Reservation | None:
-        """Call it when nothing can be placed. The stored one is returned if it still stands."""
+        """Choose the reservation, once nothing can be placed. It may be the stored one."""
         if (held := self._pool.reservation) and (units := self._qualifying(held)):
             if any(self._is_fresh(unit_class) for _, unit_class in units):
                 return held

@@ -8,6 +8,8 @@ from ...structs import UNLIMITED
 
 
 class Bid(NamedTuple):
+    """One queue's terms and demand for one resource."""
+
     quota: int
     demand: int
     weight: int = 1
@@ -17,7 +19,7 @@ class Bid(NamedTuple):
 
 
 def divide(total: int, bids: Sequence[Bid], k: float = 0.0) -> list[int]:
-    """Each one's share. The bids come oldest first, and `k` is how much their use counts."""
+    """Work out each share. The bids come oldest first, and `k` is how much their use counts."""
     shares = [min(total if bid.quota == UNLIMITED else bid.quota, bid.demand) for bid in bids]
     spare = total - sum(shares)
     hungry = [at for at, bid in enumerate(bids) if bid.weight and shares[at] < bid.demand]

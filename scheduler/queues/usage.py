@@ -33,7 +33,7 @@ def _bounds(amounts: Iterable[int]) -> Bounds:
 
 
 class Account:
-    """One queue's. Its sums include its descendants."""
+    """What one queue holds and may hold. Its sums include its descendants."""
 
     demand: Sequence[int] = NO_CHARGE
     """In the units of a quota. This and the next three are set by `QueueUsage.divide`."""
@@ -65,7 +65,7 @@ class Account:
         return next((span for span in spans if span is not None), None)
 
     def governed(self, charge: Charge) -> Charge:
-        """Without the resources for which neither it nor an ancestor has a bound."""
+        """Leave out the resources for which neither it nor an ancestor has a bound."""
         return Charge(*map(mul, charge, self._is_governed))
 
     def within_quota(self, more: Charge, resources: Iterable[int] = _ALL) -> bool:
@@ -93,7 +93,7 @@ class Account:
 
 
 class QueueUsage:
-    """It is made for one pass or one commit, and follows the plans that are accepted."""
+    """The accounts of one pool's queues. They follow the plans of one cycle or commit."""
 
     def __init__(self, view: Snapshot, pool_name: str) -> None:
         self._view, self.pool_name, tree = view, pool_name, view.queue_tree()
@@ -120,7 +120,7 @@ class QueueUsage:
                 account.non_preemptible = account.non_preemptible.plus(non_preemptible)
 
     def shift_all(self, net: NetCharges) -> None:
-        """By what `net_charges` returns."""
+        """Count a change in what the queues hold."""
         for (name, is_non_preemptible), charge in net.items():
             self.shift(name, charge, charge if is_non_preemptible else NO_CHARGE)
 
@@ -200,6 +200,6 @@ def nodes_of(fleet: Fleet, pool_name: str) -> tuple[Mask, Mask]:
 
 
 def capacity_of(view: Snapshot, pool_name: str) -> list[int]:
-    """In the units of a quota."""
+    """Measure what a pool's queues divide, in the units of a quota."""
     pairs = zip(QueueUsage(view, pool_name).measure(), UNITS, strict=True)
     return [amount // unit for amount, unit in pairs]

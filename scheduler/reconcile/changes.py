@@ -26,6 +26,8 @@ DISCONNECTED = "alloc is unknown since its node is disconnected"
 
 
 class Stop(NamedTuple):
+    """An allocation to stop. One that is `lost` will never be confirmed by its node."""
+
     row: AllocRow
     description: str
     lost: bool = False
@@ -73,6 +75,8 @@ def tallies() -> defaultdict[str, defaultdict[Any, int]]:
 
 @attrs.define
 class Changes:
+    """What to place, update and stop, and when to look again."""
+
     stops: list[Stop] = attrs.Factory(list)
     notes: list[tuple[AllocRow, dict[str, Any]]] = attrs.Factory(list)
     """New values for fields of allocations that stay."""
@@ -113,20 +117,22 @@ class Changes:
         )
 
     def lose_if_stranded(self, row: AllocRow, fleet: Fleet) -> None:
-        """A stopped allocation on a dead node will never be confirmed."""
+        """Lose a stopped allocation on a dead node, which will never confirm it."""
         if row.phase == Phase.RELEASING and node_status(fleet, row) is NodeStatus.DOWN:
             self.stops.append(Stop(row, LOST, lost=True))
 
 
 def node_status(fleet: Fleet, row: AllocRow) -> NodeStatus:
-    """A deleted node counts as down."""
+    """Return the status of an allocation's node. A deleted one counts as down."""
     node = fleet.get(row.node_id)
     return node.status if node else NodeStatus.DOWN
 
 
 def is_outdated(row: AllocRow, job: Job) -> bool:
+    """Say whether an allocation runs another version of the job."""
     return row.job.version != job.version or row.job.create_index != job.create_index
 
 
 def unknown_since(row: AllocRow, now: datetime) -> datetime:
+    """Say since when an allocation has been out of contact."""
     return row.full.out_of_contact_since or row.full.modify_time or now

@@ -14,11 +14,12 @@ CORE = ""
 
 
 def has_topology(job: Job) -> bool:
+    """Say whether a job or any of its groups has a topology rule."""
     return bool(job.topology) or any(group.topology for group in job.groups)
 
 
 def required_live(job: Job, rows: Iterable[AllocRow]) -> Counter[str]:
-    """By group. A batch member that has completed still counts towards the minimum."""
+    """Count by group the members that must run. A completed batch member counts as one."""
     required = Counter({group.name: group.minimum for group in job.groups})
     if job.type.finishes:
         ended = (row for row in rows if row.terminal and not is_outdated(row, job))
@@ -29,18 +30,18 @@ def required_live(job: Job, rows: Iterable[AllocRow]) -> Counter[str]:
 
 
 def shortfall(job: Job, rows: Sequence[AllocRow], gone: Collection[str] = ()) -> Counter[str]:
-    """By group, how far below its minimum the gang is once these IDs have gone."""
+    """Count by group how far below its minimum a gang is, once these IDs have gone."""
     staying = (row for row in rows if not (row.terminal or row.flags & REPLACED or row.id in gone))
     return required_live(job, rows) - Counter(row.group for row in staying)
 
 
 def ruling_version(live: Iterable[AllocRow]) -> Job:
-    """During an update, the newest version that runs says what may be evicted without the rest."""
+    """Find the newest version that runs, which says what may be evicted without the rest."""
     return max((row.job for row in live), key=lambda job: job.job_modify_index)
 
 
 def split_gang(view: Snapshot, live: Sequence[AllocRow]) -> tuple[list[AllocRow], list[AllocRow]]:
-    """Those with the lowest indexes that make up its minimum, and the extras."""
+    """Split a gang into its minimum, which has the lowest indexes, and its extras."""
     job = ruling_version(live)
     if all(group.minimum == group.count for group in job.groups):
         return [*live], []

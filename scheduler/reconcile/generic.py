@@ -129,6 +129,7 @@ def _departure(row: AllocRow) -> tuple[bool, int]:
 
 
 def has_finished(row: AllocRow) -> bool:
+    """Say whether a batch allocation is done for good: complete, or ended by a drain."""
     completed = row.client_status is ClientStatus.COMPLETE and not row.flags & INTERRUPTED
     return completed or bool(row.flags & DRAINED)
 

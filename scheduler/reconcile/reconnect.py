@@ -8,6 +8,7 @@ _NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 def original_survives(original: Allocation, replacement: Allocation, rule: str) -> bool:
+    """Decide between an allocation and its replacement, by the group's `reconcile` rule."""
     versions = [(each.job.create_index, each.job.version) for each in (original, replacement)]
     if versions[1] > versions[0] or rule == "keep_replacement":
         return False

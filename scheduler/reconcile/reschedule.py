@@ -9,11 +9,14 @@ _KEPT_WHEN_UNLIMITED = 5
 
 
 class Retry(NamedTuple):
+    """When a failed allocation is next placed, and how long it waits for that."""
+
     due: datetime
     delay: timedelta
 
 
 def failure_time(alloc: Allocation, now: datetime) -> datetime:
+    """Say when an allocation's last task ended."""
     finishes = [each.finished_at for each in alloc.task_states.values() if each.finished_at]
     return max(finishes, default=alloc.modify_time or now)
 
@@ -21,7 +24,7 @@ def failure_time(alloc: Allocation, now: datetime) -> datetime:
 def next_retry(
     alloc: Allocation, policy: ReschedulePolicy | None, failed_at: datetime
 ) -> Retry | None:
-    """None if the policy allows no further attempt."""
+    """Work out the next attempt, or None if the policy allows no more."""
     if policy is None or not policy.enabled:
         return None
     if alloc.force_reschedule:

@@ -154,7 +154,7 @@ class Rollout:
         return group in self._groups and self._groups[group].awaits_promotion
 
     def held_groups(self) -> set[str]:
-        """Those that may only replace what they lose."""
+        """Name the groups that may only replace what they lose."""
         return {name for name in self._strategies if self._halted or self.awaits_promotion(name)}
 
     def canary_quotas(self) -> dict[str, int]:
@@ -213,7 +213,7 @@ class Rollout:
         canary_numbers: Collection[int],
         odds: Callable[[Slot], Odds],
     ) -> tuple[list[Slot], list[AllocRow]]:
-        """Of all that a group could place and replace, what it may now, with any new canaries.
+        """Cut what a group could place and replace down to what it may now, and add canaries.
 
         An index whose `odds` are bad holds up no other.
         """
@@ -298,7 +298,7 @@ class Rollout:
         return outdated[: max(0, min(wanted - made, self._allowance(group, gaps)))]
 
     def resize(self, group: str, total: int) -> None:
-        """A system group's total follows the nodes that can run it."""
+        """Set a system group's total, which follows the nodes that can run it."""
         self._track(group, max(total, group in self._unfinished), 0)
         if group in self._groups and self._active:
             self._groups[group] = attrs.evolve(self._groups[group], desired_total=total)

@@ -15,7 +15,7 @@ from .updates import UpdateKinds
 
 @attrs.define
 class Coverage:
-    """For one allocation name, by node ID."""
+    """Which nodes have an allocation of one name, by node ID."""
 
     covered: set[str] = attrs.Factory(set)
     """The nodes that need no new allocation, unless an outdated one is replaced."""
@@ -26,7 +26,7 @@ class Coverage:
 
 
 def wanted_names(job: Job | None) -> dict[str, tuple[str, int]]:
-    """Each name that a node should run, with its group and index."""
+    """List the names that each node should run, each with its group and index."""
     if job is None or job.stop:
         return {}
     return {f"{job.name}.{g.name}[{n}]": (g.name, n) for g in job.groups for n in range(g.count)}

@@ -89,11 +89,12 @@ def _id_allowed(instance: str, rule: Constraint) -> bool:
 
 
 def reads_ids(request: DeviceRequest) -> bool:
+    """Say whether a request has a rule about the IDs of devices."""
     return any(IDS in (r.attribute, r.value) for r in (*request.constraints, *request.affinities))
 
 
 def suits(group: DeviceGroup, request: DeviceRequest) -> Share | None:
-    """What the request would book on each card, if the group matches and they are large enough."""
+    """Work out what a request would book on each card, if the group matches and they are enough."""
     named = _is_named(group.vendor, group.type, group.name, request.name)
     if not named or (
         request.constraints and not all(_meets(group, r) for r in request.constraints)
@@ -110,7 +111,7 @@ def _allowed_ids(group: DeviceGroup, rules: Sequence[Constraint]) -> list[str]:
 
 
 def offers(node: Node, request: DeviceRequest) -> list[Offer]:
-    """Best first, and then by name."""
+    """List a node's groups that match a request, best first and then by name."""
     found = [
         Offer(group, _allowed_ids(group, request.constraints), *terms)
         for group in node.devices
@@ -134,7 +135,7 @@ def _blank(vendor: str, kind: str, name: str, share: Share) -> AllocatedDevice:
 
 
 def sources(found: list[Offer]) -> list[list[Offer]]:
-    """What may serve a request, in order: each group alone, then each vendor's groups together."""
+    """List what may serve a request: each group alone, then each vendor's groups together."""
     if len(found) == 1:
         return [found]
     by_vendor: dict[str, list[Offer]] = {}
@@ -148,7 +149,7 @@ def _free_tiles(group: DeviceGroup, card: str, taken: Taken) -> list[int]:
 
 
 def has_room(offer: Offer, card: str, taken: Taken) -> bool:
-    """`free_cards.py` says the same of every card at once."""
+    """Say whether a card has room for an offer's share. `free_cards.py` says it of all at once."""
     group, share, key = offer.group, offer.share, offer.group.key
     if not (used := taken["device", key, card]):
         return True
@@ -165,13 +166,14 @@ def has_room(offer: Offer, card: str, taken: Taken) -> bool:
 
 
 def free_in(source: list[Offer], taken: Taken) -> list[tuple[Offer, str]]:
+    """List the cards that have room."""
     return [(offer, card) for offer in source for card in offer.ids if has_room(offer, card, taken)]
 
 
 def pick_devices(
     node: Node, request: DeviceRequest, taken: Taken, prefer: Sequence[str] | None = None
 ) -> Picked | Shortage:
-    """`prefer` overrides the groups' policies: those cards come first, and then the fullest."""
+    """Pick the cards for one request. Those in `prefer` come first, and then the fullest."""
     if request.count < 1:
         return Shortage(
             "devices: invalid request of zero devices", describe(request), "no such ask"
@@ -220,7 +222,7 @@ def pick_all(
     held: Taken,
     prefer: Sequence[str] | None = None,
 ) -> dict[tuple[int, int], Picked | Shortage]:
-    """By task and ask, up to the first shortage. `held` is left as it is.
+    """Pick for each task and request, up to the first shortage. `held` is left as it is.
 
     Parts of cards that do not fit in the order given, or under the policy, are tried again largest
     first on the fullest cards. That is a heuristic, and can still miss a way to fit them.
@@ -256,6 +258,7 @@ def _pick_in_turn(
 
 
 def shortage_rule(node: Node) -> str:
+    """Name a lack of devices as the metrics do."""
     return f"devices: no devices {'match request' if node.devices else 'available'}"
 
 
@@ -309,6 +312,7 @@ def _booking(offer: Offer, ids: list[str], taken: Taken) -> AllocatedDevice:
 
 
 def describe(request: DeviceRequest) -> str:
+    """Put a request into words."""
     units = {"millicores": request.millicores, "MiB": request.memory, "tiles": request.tiles}
     part = ", ".join(f"{amount:,} {unit}" for unit, amount in units.items() if amount)
     rules = " and ".join(str(rule).strip() for rule in request.constraints)

@@ -14,7 +14,7 @@ from .devices import NEARLY, reads_ids, suits
 
 
 class CardLimits(NamedTuple):
-    """By position among the fleet's cards: the most that may be booked if the ask is to fit."""
+    """The most that may be booked on each of the fleet's cards, if a request is to fit."""
 
     millicores: NDArray[np.int32]
     """-1 unless the card is healthy, matches and is large enough."""
@@ -48,7 +48,7 @@ def _sizes(fleet: Fleet) -> Ints:
 
 
 def with_room(fleet: Fleet, load: Load, request: DeviceRequest) -> Mask:
-    """`devices.has_room`, of every card that suits."""
+    """Find the cards that suit a request and have room, as `devices.has_room` would."""
     limits, used = limits_of(fleet, request), load.cards
     fits = used.millicores <= limits.millicores
     if "memory" in load.touched:
@@ -62,7 +62,7 @@ def with_room(fleet: Fleet, load: Load, request: DeviceRequest) -> Mask:
 
 
 def most_with_room(fleet: Fleet, fits: Mask) -> Ints:
-    """For each node, the most of these cards that are of one vendor."""
+    """Count on each node the most of these cards that are of one vendor."""
     cards = fleet.cards
     vendors = cards.by_vendor
     if len(vendors) < 2:
@@ -71,7 +71,7 @@ def most_with_room(fleet: Fleet, fits: Mask) -> Ints:
 
 
 def shortfall(fleet: Fleet, load: Load, request: DeviceRequest) -> Floats:
-    """For each node, what `devices.pick_devices` would be short of: 0 where the request fits."""
+    """Work out what `devices.pick_devices` would be short of on each node: 0 where it fits."""
     limit, used = limits_of(fleet, request).millicores, load.cards.millicores
     fits, nearly = with_room(fleet, load, request), np.zeros(len(fleet))
     partly = np.flatnonzero((limit >= 0) & ~fits & (used < WHOLE_DEVICE))

@@ -28,10 +28,12 @@ def _unreserved(low: int, high: int, reserved: str) -> Sequence[int]:
 
 
 def dynamic_ports(node: Node) -> Sequence[int]:
+    """List the ports of a node's dynamic range that it has not reserved."""
     return _unreserved(node.min_dynamic_port, node.max_dynamic_port, node.reserved.ports)
 
 
 def networks_for(node: Node, port: Port) -> list[HostNetwork]:
+    """List a node's addresses on a port's host network."""
     name = reader(port.host_network)(node)
     return [each for each in node.networks if each.name == name]
 
@@ -39,7 +41,7 @@ def networks_for(node: Node, port: Port) -> list[HostNetwork]:
 def pick_group_ports(
     node: Node, ports: Sequence[Port], taken: Taken, salt: int
 ) -> list[AllocatedPort] | Shortage:
-    """Static ports go first, so that a collision is reported before a full range."""
+    """Pick a group's ports. Static ones go first, so that a collision is told first."""
     given = []
     for port in sorted(ports, key=lambda each: not each.static):
         result: AllocatedPort | Shortage = Shortage(

@@ -29,7 +29,7 @@ from ...structs.resources import (
 )
 from .fleet import ALLOCS, CPU, DISK, MEMORY, Fleet, Ints
 
-_LINES = {"device": 0, CARD_MEMORY: 1, HOLDERS: 2, TILE_HOLDERS: 3}
+_FIELDS = {"device": 0, CARD_MEMORY: 1, HOLDERS: 2, TILE_HOLDERS: 3}
 _TILES = 4
 _MANY = 16
 """From so many rows on, writing them in one step is quicker than one by one."""
@@ -38,7 +38,7 @@ _MANY = 16
 def how_many_on_each(free: Ints, wanted: ArrayLike) -> Ints:
     """Count how often some amounts fit on each node. This is the vector form of `how_many`.
 
-    `free` is by resource and row. `wanted` has an amount for each resource, or a line of them.
+    `free` is by resource and row. `wanted` has an amount for each resource, or a row of them.
     """
     amounts = np.reshape(wanted, (len(free), -1))
     counts = np.where(amounts > 0, free // np.maximum(amounts, 1), MANY)
@@ -89,7 +89,7 @@ class Load:
         changes: Mapping[int, tuple[Footprint, Footprint]],
         shared: CardLoad,
     ) -> None:
-        """For a load that no one else has. A line that it has in common with `shared` is copied."""
+        """Change some rows in place. An array that it has in common with `shared` is copied."""
         positions, by_row = fleet.cards.positions, self.amounts.T
         vars(self).pop("empty", None)
         if len(changes) >= _MANY:
@@ -101,8 +101,8 @@ class Load:
             if (old.items or new.items) and row in positions:
                 if self._wrote_whole(positions[row], old.items, new.items, shared):
                     continue
-                for line, position, change in _card_changes(old.items, new.items, positions[row]):
-                    self._own(line, shared)[position] += change
+                for field, position, change in _card_changes(old.items, new.items, positions[row]):
+                    self._own(field, shared)[position] += change
 
     def _wrote_whole(
         self,
@@ -119,24 +119,24 @@ class Load:
         self._own(0, shared)[first : first + len(cards)] = [new.get(each, 0) for each in cards]
         return True
 
-    def _own(self, line: int, shared: CardLoad) -> Ints:
-        if self.cards[line] is shared[line]:
-            name = CardLoad._fields[line]
-            self.cards = self.cards._replace(**{name: shared[line].copy()})
+    def _own(self, field: int, shared: CardLoad) -> Ints:
+        if self.cards[field] is shared[field]:
+            name = CardLoad._fields[field]
+            self.cards = self.cards._replace(**{name: shared[field].copy()})
             self.touched |= {name}
-        return self.cards[line]
+        return self.cards[field]
 
 
 def _card_changes(
     old: Mapping[Item, int], new: Mapping[Item, int], positions: Mapping[Item, int]
 ) -> Iterator[tuple[int, int, int]]:
-    """Each as the line of a `CardLoad`, the card's position, and what to add."""
+    """Each as the field of a `CardLoad`, the card's position, and what to add."""
     for item in {item for item, _ in old.items() ^ new.items()}:
         kind, key, card = item
         if (position := positions.get(("device", key, card))) is None:
             continue
-        if kind in _LINES:
-            yield _LINES[kind], position, new.get(item, 0) - old.get(item, 0)
+        if kind in _FIELDS:
+            yield _FIELDS[kind], position, new.get(item, 0) - old.get(item, 0)
         elif kind.startswith(TILE):
             yield _TILES, position, ((item in new) - (item in old)) << int(kind[len(TILE) :])
 
@@ -167,7 +167,7 @@ class NodeTable:
     def unused(cls, fleet: Fleet, index: int = 0) -> "NodeTable":
         """Make a table in which nothing is in use. Given an index, it passes for that one's."""
         wide = np.zeros(len(fleet.cards.row), np.int64)
-        narrow: Any = wide.astype(np.int32)  # for the lines that each placement reads
+        narrow: Any = wide.astype(np.int32)  # for the fields that each placement reads
         cards = CardLoad(narrow, wide, narrow, narrow, wide)
         zeros = Load(np.zeros((8, len(fleet)), np.int64), cards)
         return cls(fleet, [UNUSED] * len(fleet), zeros, zeros, index)

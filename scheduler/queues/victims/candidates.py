@@ -20,7 +20,7 @@ _MOST_STALE = 20_000
 
 
 class VictimCandidate:
-    """A unit that runs. In `order`, the lowest goes first."""
+    """A unit that runs, and so could be evicted. In `order`, the lowest goes first."""
 
     def __init__(self, rows: Sequence[AllocRow], *, extra: bool = False) -> None:
         latest = max(rows, key=attrgetter("seq")) if rows[1:] else rows[0]
@@ -49,7 +49,7 @@ class VictimCandidate:
 
 
 def candidates_of(view: Snapshot, rows: Sequence[AllocRow]) -> list[VictimCandidate]:
-    """From all the live allocations of one job."""
+    """Divide all the live allocations of one job into units."""
     if not (ruling_version(rows) if rows[1:] else rows[0].job).gang:
         return [VictimCandidate([row]) for row in rows]
     core, others = split_gang(view, rows)
@@ -65,7 +65,7 @@ def candidates_of(view: Snapshot, rows: Sequence[AllocRow]) -> list[VictimCandid
 
 
 class VictimCandidates:
-    """The preemptible ones of every queue. It is read only once something may have to go."""
+    """The preemptible work of every queue. It is read only once something may have to go."""
 
     def __init__(self) -> None:
         self._index = 0
@@ -95,7 +95,7 @@ class VictimCandidates:
         self._index = view.index
 
     def refresh(self, view: Snapshot, queue: str | None = None) -> "VictimCandidates":
-        """One queue, or all. A reclaim need not read the claimant's own, which may be busy."""
+        """Read the changes of one queue, or of all. A reclaim can skip its own busy one."""
         names = [*self._stale] if queue is None else [queue]
         if keys := {key for name in names for key in self._stale.pop(name, ())}:
             for key in keys:

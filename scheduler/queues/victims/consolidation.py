@@ -20,7 +20,7 @@ from ..pool import PoolState, QuotaRequest
 from ..usage import Account, combined
 from .candidates import VictimCandidate
 from .search import STEPS_IN_TRIAL, Found, Loss, Search
-from .sources import Backfill
+from .sources import PoolVictims
 
 
 def node_by_node(
@@ -30,7 +30,7 @@ def node_by_node(
     candidates_on: Callable[[str], Iterable[VictimCandidate]],
     cost: Callable[[Sequence[VictimCandidate]], Any],
 ) -> Iterator[VictimCandidate]:
-    """What each node would have to give up by sums alone, cheapest node first; then the rest."""
+    """Yield what each node would have to give up by sums, cheapest node first; then the rest."""
     nodes, options, rest = search.builder.fleet.nodes, [], []
     for row in np.flatnonzero(within).tolist():
         if here := [each for each in candidates_on(nodes[row].id) if not search.is_gone(each)]:
@@ -67,7 +67,9 @@ def _apart(leaf: Account, other: Account) -> list[Account]:
     return [leaf, *(each for each in leaf.above if each not in other.above)]
 
 
-class Consolidation(Backfill):
+class Consolidation(PoolVictims):
+    """Work of any queue that may be moved, if it finds a new home."""
+
     cause = "consolidation"
 
     def __init__(self, pool: PoolState, request: QuotaRequest) -> None:
@@ -109,7 +111,7 @@ class Consolidation(Backfill):
                 [each.job.key, *map(_kind, (each, *each.extras))]
             )
             if each.job.queue in self._spans and not is_stuck and self._may_move(each):
-                yield from self.unshielded([each], self._spans[each.job.queue])
+                yield from self.unprotected([each], self._spans[each.job.queue])
 
     def _may_move(self, candidate: VictimCandidate) -> bool:
         key = candidate.job.queue, candidate.charge, _moves([candidate])

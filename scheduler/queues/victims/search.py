@@ -69,12 +69,12 @@ class VictimSource:
     is_full = False
     """Whether the free room is known to be too little in all."""
     gone: Collection[VictimCandidate] = ()
-    """Those that earlier plans of the pass have evicted."""
+    """Those that earlier plans of the cycle have evicted."""
     exempt: Collection[VictimCandidate] = ()
     """Those that may go whatever the rules, and so count for no loss."""
 
     def most(self) -> Charge:
-        """No lawful set of victims holds more."""
+        """Return an upper bound on what a lawful set of victims holds."""
         raise NotImplementedError
 
     def candidates(self, search: "Search", part: Part, within: Mask) -> Iterator[VictimCandidate]:
@@ -89,12 +89,16 @@ class VictimSource:
 
 
 class Found(NamedTuple):
+    """A unit's places, the work that must go for it, and where that work moves to."""
+
     spots: Sequence[Spot]
     victims: Sequence[VictimCandidate] = ()
     moves: Sequence[Spot] = ()
 
 
 class Search:
+    """Makes room for one unit with the victims of one source, within a budget of steps."""
+
     def __init__(
         self, placer: Placer, parts: Sequence[Part], source: VictimSource, steps: int
     ) -> None:
@@ -109,7 +113,7 @@ class Search:
             raise OutOfSteps
 
     def run(self, among: Mask | None) -> Found | None:
-        """It leaves the draft as it was."""
+        """Find the unit's places and the fewest victims, and leave the plan as it was."""
         mark = self._trial.mark()
         try:
             if not (self._placer.attempt(self._parts, among, self) and self._top_up()):
@@ -166,7 +170,7 @@ class Search:
         return self._source.is_full and not self._victims and is_plain(self._parts)
 
     def domains(self, tier: Tier, part: Part, within: Mask) -> Iterator[int]:
-        """Those with the slots already, and then each as the candidates would provide them."""
+        """Yield those with room already, and then each as the candidates would provide it."""
         ask, rows, usable = (
             part.stack.charge,
             self.builder.fleet.rows,

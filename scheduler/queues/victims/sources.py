@@ -16,16 +16,19 @@ from .candidates import VictimCandidate
 from .search import Loss, Search, VictimSource
 
 
-class Backfill(VictimSource):
-    """The backfill on a job's reserved nodes. The other sources offer it first too."""
+class PoolVictims(VictimSource):
+    """Running work of a pool. Alone, it offers only the backfill on the job's reserved nodes.
+
+    Each kind of eviction extends it, and so offers that backfill first.
+    """
 
     cause = "reservation"
 
     def __init__(self, pool: PoolState, request: QuotaRequest) -> None:
         self.pool, self.request, self.gone = pool, request, pool.gone
         self.is_full = not pool.free.covers(request.room)
-        self.heeds_shields = True
-        self.shield_ends: datetime | None = None
+        self.heeds_min_runtime = True
+        self.protection_ends: datetime | None = None
         """The soonest of those that it has passed over."""
         reservation = pool.reservation if pool.is_holder(request.job) else None
         backfill = backfill_of(pool.candidates(), reservation) if reservation else ()
@@ -37,15 +40,17 @@ class Backfill(VictimSource):
     def candidates(self, search: Search, part: Part, within: Mask) -> Iterator[VictimCandidate]:
         return iter(self.exempt)
 
-    def unshielded(
+    def unprotected(
         self, candidates: Iterable[VictimCandidate], span: timedelta | None
     ) -> Iterator[VictimCandidate]:
         own, now = self.request.job.key, self.pool.now
         for each in candidates:
             if each in self.gone or each.job.key == own:
                 continue
-            if span and self.heeds_shields and not each.extra and each.started + span > now:
-                self.shield_ends = min(each.started + span, self.shield_ends or each.started + span)
+            if span and self.heeds_min_runtime and not each.extra and each.started + span > now:
+                self.protection_ends = min(
+                    each.started + span, self.protection_ends or each.started + span
+                )
             else:
                 yield each
 
@@ -54,7 +59,7 @@ def _sum(charges: Iterable[Charge]) -> Charge:
     return reduce(Charge.plus, charges, NO_CHARGE)
 
 
-class Preemption(Backfill):
+class Preemption(PoolVictims):
     """Work of strictly lower priority in the claimant's own queue."""
 
     cause = "preemption"
@@ -71,7 +76,7 @@ class Preemption(Backfill):
 
     def candidates(self, search: Search, part: Part, within: Mask) -> Iterator[VictimCandidate]:
         yield from self.exempt
-        yield from self.unshielded(
+        yield from self.unprotected(
             self._lower(), self.request.leaf.inherited("preempt_min_runtime")
         )
 
@@ -81,7 +86,7 @@ class Preemption(Backfill):
         return self.pool.queues.refusal(combined(self.request.net, {(name, False): lost})) is None
 
 
-class Reclaim(Backfill):
+class Reclaim(PoolVictims):
     """Work of other queues. A *rival* is a sibling of the claimant's queue, or of an ancestor."""
 
     cause = "reclaim"
@@ -123,7 +128,7 @@ class Reclaim(Backfill):
         yield from self.exempt
         listed = self.pool.candidates_in
         left = {
-            leaf: self.unshielded(listed(leaf.name), rival.inherited("reclaim_min_runtime"))
+            leaf: self.unprotected(listed(leaf.name), rival.inherited("reclaim_min_runtime"))
             for leaf, rival in self._rivals.items()
             if leaf.held != leaf.non_preemptible
         }

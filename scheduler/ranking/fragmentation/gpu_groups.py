@@ -10,7 +10,7 @@ from ....structs.resources import WHOLE_DEVICE, Footprint, Item
 from ....structs.settings import GPU
 
 KIND, CORE_MHZ, FREE_CPU, FREE_MEMORY, FREE_CARDS = 0, 1, 2, 3, slice(4, None)
-"""The columns of a bank's state. Its kind is its group's code in `Cards.groups`.
+"""The columns of a GPU group's state. Its kind is its code in `Cards.groups`.
 
 The free millicores of its cards come in rising order, after a 0 for each that it lacks.
 """
@@ -30,6 +30,8 @@ class GpuGroup(NamedTuple):
 
 
 class GpuGroups:
+    """Every node's healthy GPUs, by device group."""
+
     def __init__(self, fleet: Fleet) -> None:
         self.on: list[list[GpuGroup]] = [[] for _ in fleet.nodes]
         """By row."""

@@ -64,7 +64,7 @@ class Workload:
     def judge(
         self, present: Iterable[State], possible: list[int]
     ) -> tuple[Mapping[State, float], list[float]]:
-        """`usable`, of some states that banks are in and of others that are written end to end.
+        """Work out `usable` for present states, and for possible ones written end to end.
 
         The first kind is remembered, as every ask meets them.
         """
@@ -81,7 +81,7 @@ class Workload:
         return known, usable
 
     def usable(self, states: Ints) -> Singles:
-        """For each state of a bank, the free millicores that the next task's class could use.
+        """Work out for each state the free millicores that the next task's class could use.
 
         Those are the millicores on the cards that fit it. They have room for some number of such
         tasks, and lose value if the free CPU and memory could not feed that number. The square

@@ -21,7 +21,7 @@ _FIRST = FREE_CARDS.start
 
 
 Move = tuple[int, int, int]
-"""The score in percent, the bank that serves, and the free millicores of the card to take."""
+"""The score in percent, the GPU group that serves, and the free millicores of the card to take."""
 
 
 @cache
@@ -70,7 +70,7 @@ class Mover:
         """By kind, the order of `devices.offers`."""
 
     def best(self, workload: Workload, nodes: Sequence[NodeState]) -> list[Move]:
-        """For each node: the move that scores best, and of equals, on the fullest card."""
+        """Find for each node the move that scores best, and of equals, on the fullest card."""
         numbers: list[int] = []
         listed = [self._list(node, numbers) for node in nodes]
         now, later = workload.judge(chain.from_iterable(nodes), numbers)
@@ -89,7 +89,7 @@ class Mover:
         return moves
 
     def _list(self, node: NodeState, numbers: list[int]) -> tuple[int, int, list[int]]:
-        """Write what would become of each bank that is passed over, then the other's options.
+        """Write what would become of each group that is passed over, then the other's options.
 
         The one serves that `grant` tries first. Returns it, the millicores that it books, and the
         cards of its options, with the fullest first.
@@ -115,7 +115,7 @@ class Mover:
         return after
 
     def _options(self, gpus: State, numbers: list[int]) -> tuple[int, list[int]] | None:
-        """It writes nothing unless the bank can serve. Equal cards are one option."""
+        """It writes nothing unless the GPU group can serve. Equal cards are one option."""
         after = self._fed(gpus)
         if self._single is None:
             if not any(self._by_task):
