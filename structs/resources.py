@@ -6,11 +6,9 @@ from typing import Any, NamedTuple
 
 from .frozen import EMPTY
 from .job import DeviceRequest
+from .limits import WHOLE_DEVICE
 from .node import DeviceGroup, Node, parse_ports
 from .settings import is_for_gpus
-
-WHOLE_DEVICE = 1000
-"""A card is booked in thousandths, called millicores."""
 
 
 class Share(NamedTuple):

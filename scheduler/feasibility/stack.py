@@ -12,7 +12,8 @@ from ...state.columns.fleet import Ints, Mask
 from ...state.columns.table import NodeTable
 from ...state.tables.rows import AllocRow
 from ...structs.job import Job, TaskGroup
-from ...structs.resources import WHOLE_DEVICE, Charge
+from ...structs.limits import WHOLE_DEVICE
+from ...structs.resources import Charge
 from ..interface import Verdict, passing
 from ..plan.builder import PlanBuilder
 from ..resources.ask import Ask, depends_on_others
@@ -31,7 +32,7 @@ FIXED: tuple[GroupCheck, ...] = (
     checks.devices,
     checks.networks,
 )
-"""Asked once for a group. Whatever of a job they read must count in `shape_of`."""
+"""Asked once for a group. They must not read a field that is declared `ANY_NODE`."""
 VARYING: tuple[GroupCheck, ...] = (
     host_volumes,
     csi_volumes,

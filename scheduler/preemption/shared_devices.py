@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from ...state.tables.rows import AllocRow
-from ...structs.resources import CARD_MEMORY, WHOLE_DEVICE
+from ...structs.limits import WHOLE_DEVICE
+from ...structs.resources import CARD_MEMORY
 from ..resources.devices import Offer, free_in, has_room
 from ..resources.items import Taken
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from heapq import heapify, heappop, heapreplace
 from typing import Any
 
-from ...structs.resources import WHOLE_DEVICE, Charge
+from ...structs.limits import WHOLE_DEVICE
+from ...structs.resources import Charge
 from .equivalence import EquivalenceClass, PendingUnit
 from .usage import Account, QueueUsage
 

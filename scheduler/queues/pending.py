@@ -10,11 +10,12 @@ from ...state.tables import queued
 from ...state.tables.alloc_reads import JobKey
 from ...state.tables.backoff import Backoff
 from ...structs import Evaluation, Job, NodePool, Queue, Topology
+from ...structs.fields.placement import placement_key
 from ...structs.frozen import EMPTY
 from ..interface import Context
 from ..placement.reasons import gist
 from ..reconcile.gangs import CORE, has_topology
-from ..resources.ask import depends_on_others, shape_of
+from ..resources.ask import depends_on_others
 from .equivalence import ORDER, SPOKEN_FOR, EquivalenceClass, PendingJob, PendingUnit, may_replace
 
 _READ_AHEAD = 256
@@ -120,7 +121,7 @@ class PendingQueue:
         told = gist(evaluation.waiting) if evaluation.status == "blocked" else None
         for name, parts in _units(job, lacking, needed):
             groups = [job.groups[at] for at, _ in parts]
-            shapes = [(shape_of(job, group), group.topology) for group in groups]
+            shapes = [placement_key(job, group, precedence=True) for group in groups]
             varies = any(depends_on_others(job, group) for group in groups)
             own = context.checks or varies or job.key in self._holders or _stands_alone(job)
             growing = bool(job.gang) and name != CORE
@@ -165,6 +166,4 @@ def _stands_alone(job: Job) -> bool:
 
 
 def _terms_of(entry: PendingJob) -> tuple[Hashable, ...]:
-    job, backoff = entry.job, entry.backoff
-    waits = backoff.barred_index, backoff.barred_until, backoff.rests_until
-    return job.queue, job.priority, job.evictable, job.max_runtime, job.topology, *waits
+    return entry.backoff.barred_index, entry.backoff.barred_until, entry.backoff.rests_until

@@ -6,8 +6,8 @@ import numpy as np
 
 from ...state.columns.fleet import CPU, Fleet, Ints
 from ...structs.alloc import AllocatedResources, AllocatedTask
-from ...structs.codec.packing import pack
-from ...structs.job import Constraint, Job, Lifecycle, Task, TaskGroup
+from ...structs.fields.placement import placement_key
+from ...structs.job import Job, Lifecycle, Task, TaskGroup
 from ...structs.node import Node
 from ...structs.resources import Footprint, free_on, how_many
 from ...structs.settings import SchedulerConfig, is_for_gpus
@@ -34,16 +34,9 @@ def _amounts_of(task: Task, config: SchedulerConfig) -> AllocatedTask:
     )
 
 
-def _constraints_of(group: TaskGroup) -> list[Constraint]:
-    return [rule for part in (group, *group.tasks) for rule in part.constraints]
-
-
 def shape_of(job: Job, group: TaskGroup) -> str:
     """Digest all that decides whether a group fits somewhere. Groups of one shape fit alike."""
-    rules = [*job.constraints, *_constraints_of(group)]
-    tasks = [[each.driver, _stage(each.lifecycle), each.resources] for each in group.tasks]
-    facts = [job.node_pool, job.datacenters, rules, group.networks, group.disk.size, tasks]
-    return blake2b(pack(facts), digest_size=12).hexdigest()
+    return blake2b(repr(placement_key(job, group)).encode(), digest_size=12).hexdigest()
 
 
 def depends_on_others(job: Job, group: TaskGroup) -> bool:
@@ -76,7 +69,7 @@ class Ask:
         self.only_device = self.devices[0] if len(self.devices) == 1 and not others else None
         """Its one request for devices, if it books nothing else by name."""
         self.device_weight = sum([abs(a.weight) for each in self.devices for a in each.affinities])
-        self.constraints = _constraints_of(group)
+        self.constraints = [each for part in (group, *group.tasks) for each in part.constraints]
         """The group's own, and then its tasks'."""
         self.affinities = [each for part in (job, group, *group.tasks) for each in part.affinities]
         self.spreads = (*job.spreads, *group.spreads)

@@ -18,12 +18,12 @@ from ...structs import (
 from ...structs.alloc import device_items
 from ...structs.caches import cached
 from ...structs.frozen import amended
+from ...structs.limits import WHOLE_DEVICE
 from ...structs.resources import (
     CARD_MEMORY,
     HOLDERS,
     TILE_HOLDERS,
     WHOLE,
-    WHOLE_DEVICE,
     Share,
     card_share,
     tile_kind,

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ...state.columns.fleet import Fleet, Floats, Ints, Mask, per_fleet
 from ...state.columns.table import Load
 from ...structs import DeviceRequest
-from ...structs.resources import WHOLE_DEVICE
+from ...structs.limits import WHOLE_DEVICE
 from .devices import NEARLY, reads_ids, suits
 
 

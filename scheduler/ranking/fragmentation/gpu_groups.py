@@ -6,7 +6,8 @@ import numpy as np
 
 from ....state.columns.fleet import Fleet, per_fleet
 from ....state.columns.table import Follower, NodeTable
-from ....structs.resources import WHOLE_DEVICE, Footprint, Item
+from ....structs.limits import WHOLE_DEVICE
+from ....structs.resources import Footprint, Item
 from ....structs.settings import GPU
 
 KIND, CORE_MHZ, FREE_CPU, FREE_MEMORY, FREE_CARDS = 0, 1, 2, 3, slice(4, None)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ....state.columns.fleet import Fleet, Floats, Ints, per_fleet
 from ....state.tables.demand import task_of
 from ....structs import DeviceRequest
-from ....structs.resources import WHOLE_DEVICE
+from ....structs.limits import WHOLE_DEVICE
 from ...resources.devices import IDS, suits
 from .gpu_groups import FREE_CARDS, FREE_CPU, FREE_MEMORY, KIND, State, gpu_groups_of
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ....state.columns.fleet import Fleet
 from ....structs import Affinity, Constraint, DeviceGroup, DeviceRequest
-from ....structs.resources import WHOLE_DEVICE
+from ....structs.limits import WHOLE_DEVICE
 from ....structs.settings import is_for_gpus
 from ...resources.devices import suits
 from .gpu_groups import CORE_MHZ, FREE_CARDS, FREE_CPU, FREE_MEMORY, KIND, NodeState, State

@@ -16,7 +16,8 @@ from ....state.tables.demand import Typical, commonest_shapes, rivals, shapes_of
 from ....structs import SchedulerConfig
 from ....structs.codec.packing import pack, pack_plain
 from ....structs.frozen import by_identity
-from ....structs.resources import WHOLE_DEVICE, Footprint
+from ....structs.limits import WHOLE_DEVICE
+from ....structs.resources import Footprint
 from ...plan.builder import PlanBuilder
 from ...resources.ask import Ask
 from .gpu_groups import NodeState, NodeStates, gpu_groups_of

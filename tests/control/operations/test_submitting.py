@@ -97,7 +97,7 @@ def test_a_stale_plan_ends_the_operation(cluster):
     assert [len(live(cluster, f"j{n}")) for n in range(3)] == [1, 0, 0]
 
 
-def test_a_round_books_nothing_on_the_table_that_others_read(cluster):
+def test_a_cycle_books_nothing_on_the_table_that_others_read(cluster):
     cluster.register_nodes([node("a", cpu=2000)])
     cluster.submit_all(job(f"j{n}") for n in range(3))
     with cluster._engine.snapshot() as snapshot:
@@ -108,9 +108,8 @@ def test_a_round_books_nothing_on_the_table_that_others_read(cluster):
     assert table.free[0, 0] == 2000
 
 
-def test_alike_jobs_share_groups_only_where_they_mean_the_same(cluster):
+def test_jobs_with_equal_groups_each_get_their_own_defaults(cluster):
     first, second, batch = cluster.submit_all([job("a"), job("b"), job("c", type="batch")])
-    assert first.job.groups is second.job.groups
     assert (first.job.groups[0].reschedule.unlimited, batch.job.groups[0].update) == (True, None)
     slow = attrs.evolve(first.job.groups[0].update, max_parallel=7)
     assert cluster.submit(job("d", update=slow)).job.groups[0].update == slow
