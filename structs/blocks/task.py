@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
-from ..fields import SHORT_NAME, JsonObject, at_least, field, matching, one_of
+from ..fields import JsonObject, at_least, field, matching, one_of
 from ..frozen import EMPTY
 from ..policies import NO_TIME, NOT_NEGATIVE
 
@@ -58,7 +58,7 @@ class PayloadBlock(JsonObject):
 class IdentityBlock(JsonObject):
     """A workload identity."""
 
-    name: str = field("", SHORT_NAME)
+    name: str = ""
     aud: Sequence[str] = field((), json="Audience")
     change_mode: str = field("", _CHANGE_MODE)
     change_signal: str = ""

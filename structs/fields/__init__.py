@@ -7,6 +7,7 @@ follow from such a line. A field with no declaration takes the safe defaults: it
 change of it replaces allocations, and placement depends on it.
 """
 
+# ruff: noqa: F401
 from .bounds import (
     DESCRIPTION,
     NAME,
@@ -29,36 +30,3 @@ from .forms import JsonObject, UnknownKeys, form_of, json_form
 
 REPLACES, IN_PLACE, SERVER = OnChange
 FIT, PRECEDENCE, ANY_NODE = Bearing
-
-__all__ = [
-    "ANY_NODE",
-    "DESCRIPTION",
-    "FIT",
-    "IN_PLACE",
-    "NAME",
-    "NETWORK_MODE",
-    "NOT_EMPTY",
-    "POSITIVE",
-    "PRECEDENCE",
-    "REPLACES",
-    "SERVER",
-    "SHORT_NAME",
-    "DeclaredField",
-    "JsonObject",
-    "UnknownKeys",
-    "at_least",
-    "between",
-    "declare",
-    "declared",
-    "field",
-    "form_of",
-    "json_form",
-    "matching",
-    "name_without",
-    "no_longer_than",
-    "one_of",
-    "optional",
-    "other_than",
-    "parsed_by",
-    "unused",
-]

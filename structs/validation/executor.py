@@ -7,6 +7,7 @@ from ..blocks.job import GroupExtra, TaskExtra
 from ..blocks.task import ArtifactBlock, IdentityBlock, TemplateBlock
 from ..codec.reader import salvage
 from ..errors import brief
+from ..fields import SHORT_NAME
 from ..job import Job, TaskGroup
 from .faults import Faults
 from .services import check_services
@@ -90,5 +91,7 @@ def _check_artifact(at: Faults, artifact: ArtifactBlock) -> None:
 
 
 def _check_identity(at: Faults, identity: IdentityBlock | None) -> None:
+    if identity and identity.name:
+        at.check("name", identity.name, SHORT_NAME)
     if identity and identity.change_mode == "signal" and not identity.change_signal:
         at.add("change_signal", "is required")

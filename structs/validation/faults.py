@@ -49,7 +49,7 @@ class Faults:
     def each(self, field: str, items: Iterable[T]) -> Iterable[tuple["Faults", T]]:
         if not items:
             return ()
-        return [(Faults(self, (field, number)), item) for number, item in enumerate(items)]
+        return ((Faults(self, (field, number)), item) for number, item in enumerate(items))
 
     def add(self, field: str, message: str) -> None:
         path = join_path(self.path, field)
