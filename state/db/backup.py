@@ -21,7 +21,7 @@ _PIECE = 2000
 
 
 def copy_store(source: Database, target: Database) -> None:
-    """Into a new store that nobody else has open."""
+    """Copy a store into a new one that nobody else has open."""
     if isinstance(source, SQLite) and isinstance(target, SQLite):
         source.copy_pages_to(target)
     else:
@@ -54,7 +54,7 @@ def _file(location: Location) -> str:
 
 
 def save(source: Database, file: Location) -> int:
-    """The file appears whole or not at all. Returns the index that it holds."""
+    """Write a snapshot, which appears whole or not at all, and return its index."""
     path = Path(_file(file))
     try:
         _require_free(path)
@@ -72,7 +72,7 @@ def save(source: Database, file: Location) -> int:
 
 
 def _require_free(path: Path) -> None:
-    """A log that another store left under this name would be read as the snapshot's own."""
+    """Refuse a name that is taken, even by a log: it would be read as the snapshot's own."""
     for name in (f"{path}{ending}" for ending in ("", *ENDINGS)):
         if os.path.lexists(name):
             raise Conflict(f"{name} exists, and a snapshot overwrites nothing; give another name")
@@ -99,11 +99,12 @@ def _sync(folder: Path) -> None:
 
 
 def opened_snapshot(file: Location) -> SQLite:
+    """Open a snapshot's file, which stays as it is."""
     return SQLite(_file(file), create=False, is_snapshot=True)
 
 
 def restore(file: Location, target: Database) -> int:
-    """All of it or none, into an empty store. Returns the index that it holds."""
+    """Fill an empty store from a snapshot, whole or not at all, and return its index."""
     with (
         closing(opened_snapshot(file)) as source,
         source.transaction(write=False) as (reading, head),

@@ -26,6 +26,8 @@ _SIGN = re.compile(r"steppe (\d{16}) (\d{16}) (\d{16})")
 
 
 class Sign(NamedTuple):
+    """What a beacon shows: when its process last ran, and when it was paused."""
+
     running_at: datetime
     paused_from: datetime
     """With `paused_until`, it spans every pause that the process may not have stored yet."""
@@ -36,6 +38,8 @@ class Sign(NamedTuple):
 
 
 class Handle(Protocol):
+    """The open file or connection that keeps a beacon lit."""
+
     def fileno(self) -> int: ...
     def close(self) -> None: ...
 
@@ -44,7 +48,7 @@ H = TypeVar("H", bound=Handle)
 
 
 class Beacon(Generic[H]):
-    """One that fails goes out until it is lit again, and costs no heartbeat."""
+    """Shows this process's sign and reads others'. On a fault it goes out until it is lit again."""
 
     def __init__(self) -> None:
         self._number, self._guard = new_number(), threading.Lock()
@@ -58,7 +62,7 @@ class Beacon(Generic[H]):
         raise NotImplementedError
 
     def _read(self, link: Link) -> Iterator[tuple[int, str]]:
-        """The number and the text of each that is lit."""
+        """Yield the number and the text of each beacon that is lit."""
         raise NotImplementedError
 
     @property
@@ -89,8 +93,8 @@ class Beacon(Generic[H]):
         found = (_SIGN.fullmatch(text) for each, text in self._read(link) if each != self._number)
         return [Sign(*(s.from_column(int(n)) for n in each.groups())) for each in found if each]
 
-    def _disown(self) -> None:
-        """A child that outlived its parent would keep it lit, and so have it taken for paused."""
+    def disown(self) -> None:
+        """Let go of it in a forked child, which would keep it lit after its parent had ended."""
         lit, self._lit = self._lit, None
         self._number, self._guard = new_number(), threading.Lock()
         if lit and lit[1].detach():
@@ -106,7 +110,7 @@ def _end(guard: threading.Lock, ending: ExitStack) -> None:
 
 
 class FileBeacon(Beacon[Handle]):
-    """A locked file beside the store."""
+    """A beacon in a locked file beside the store."""
 
     def __init__(self, store: Path) -> None:
         super().__init__()
@@ -124,7 +128,7 @@ class FileBeacon(Beacon[Handle]):
         os.pwrite(handle.fileno(), text.encode(), 0)
 
     def _read(self, link: Link) -> Iterator[tuple[int, str]]:
-        """It clears away those of killed processes. A file is locked before it is written."""
+        """Also delete those of killed processes. A file is locked before it is written."""
         for path in self._store.parent.glob(f"{glob.escape(self._prefix)}{'[0-9]' * 10}"):
             with suppress(OSError, UnicodeError):
                 text = path.read_text("ascii")
@@ -139,7 +143,7 @@ _BEACONS: "weakref.WeakSet[Beacon[Any]]" = weakref.WeakSet()
 
 def _disown_all() -> None:
     for each in _BEACONS:
-        each._disown()
+        each.disown()
 
 
 os.register_at_fork(after_in_child=_disown_all)

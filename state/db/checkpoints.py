@@ -24,7 +24,7 @@ Borrow = Callable[[], AbstractContextManager[Link]]
 
 
 class Checkpoints:
-    """They run on a thread, so that the next plans are made meanwhile. No commit needs one."""
+    """Runs checkpoints on a thread, while the next plans are made. No commit needs one."""
 
     def __init__(self, log: Path) -> None:
         self._log = log
@@ -89,7 +89,7 @@ class Checkpoints:
 
     @contextmanager
     def _locked(self, kind: int) -> Iterator[None]:
-        """SQLite keeps no lock on the log, so closing it here releases none."""
+        """Hold an `flock` on the log. SQLite keeps no lock there, so closing it releases none."""
         with ExitStack() as stack:
             try:
                 log = stack.enter_context(self._log.open("rb"))
@@ -103,5 +103,5 @@ class Checkpoints:
 
 
 def _doublings(size: int) -> int:
-    """0 up to the limit, 1 up to twice that, 2 up to four times, and so on."""
+    """Return 0 up to the limit, 1 up to twice that, 2 up to four times, and so on."""
     return (max(size - 1, 0) // LOG_BYTES).bit_length()

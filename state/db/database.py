@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from time import sleep
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 from weakref import WeakValueDictionary
 
 import sqlalchemy as sa
@@ -13,12 +13,9 @@ from sqlalchemy.schema import CreateIndex, CreateTable
 from ...structs import StoreError
 from ...structs.errors import Damaged
 from . import schema
+from .beacon import Beacon
 from .link import Busy, Link, Replaced, Unwritable
-
-if TYPE_CHECKING:
-    from .beacon import Beacon
-    from .lease import Lease
-    from .servers import Locks
+from .servers import Locks
 
 T = TypeVar("T")
 NOT_OURS = "it is not a Steppe store"
@@ -39,13 +36,27 @@ _NUDGE = sa.update(schema.head).values(last_index=schema.head.c.last_index + sa.
 
 
 class Servers(NamedTuple):
-    """By address. The leader is empty while nobody has the lease."""
+    """A store's servers, by address. The leader is empty while nobody has the lease."""
 
     leader: str
     peers: list[str]
 
 
+class Lease(Protocol):
+    """The right to schedule, which one of a store's servers has at a time."""
+
+    servers: Servers
+
+    def renew(self) -> float:
+        """Keep it or try for it. Return the `monotonic` time until which it is ours, or 0."""
+        ...
+
+    def close(self) -> None: ...
+
+
 class Database:
+    """An open store's connections, with the checks that each transaction starts with."""
+
     name: str
     """Fit to show: it has no password."""
     identity: str
@@ -67,16 +78,21 @@ class Database:
         _OPENED[id(self)] = self
 
     def _connect(self) -> Any:
-        """It must add the connection to `_connections`."""
+        """Open a connection, and add it to `_connections`."""
         raise NotImplementedError
 
     def _begin(self, connection: Any, write: bool) -> Link:
-        """Raises `Busy` if it is worth trying again."""
+        """Begin a transaction. Raise `Busy` if it is worth trying again."""
         raise NotImplementedError
 
     def _roll_back(self, connection: Any) -> bool:
-        """Whether the connection can be used again."""
+        """End any transaction, and say whether the connection can be used again."""
         raise NotImplementedError
+
+    def disown_if_inherited(self) -> None:
+        if self._pid != os.getpid():
+            self._pid, self._inherited = os.getpid(), True
+            self._disown()
 
     def _disown(self) -> None:
         """Give up the parent's connections in a forked child, without disturbing the parent."""
@@ -88,16 +104,16 @@ class Database:
         """Get ready for connections of a forked child's own."""
 
     def after_copy(self, link: Link) -> None:
-        """The tables have been filled with rows that came with their own `seq`."""
+        """Catch up with rows that were copied in with their own `seq`."""
 
-    def lease(self, address: str) -> "Lease | None":
-        """For a server at an address. None if the servers of this store need not take turns."""
+    def lease(self, address: str) -> Lease | None:
+        """Return the lease for a server, or None if this store's servers need not take turns."""
         return None
 
-    def server_locks(self) -> "Locks":
+    def server_locks(self) -> Locks:
         raise NotImplementedError
 
-    def beacon(self) -> "Beacon[Any]":
+    def beacon(self) -> Beacon[Any]:
         raise NotImplementedError
 
     def refusal(self, cause: object, kind: type[StoreError] = StoreError) -> StoreError:
@@ -169,7 +185,7 @@ class Database:
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[tuple[Link, schema.Head]]:
-        """A connection and the head row. Whatever the caller does not commit is rolled back."""
+        """Give a connection and the head row. What the caller does not commit is rolled back."""
         seen = self._seen  # taken first, it cannot be newer than what the transaction sees
         with self._linked(write=write) as link:
             heads = self._patiently(link.rows, _HEAD)
@@ -199,7 +215,7 @@ class Database:
             self._seen = index, time
 
     def note_written(self, index: int, time: int | None) -> None:
-        """This process has committed up to an index. `time` is that of its operation, if known."""
+        """Note that this process has committed up to an index, at a time if that is known."""
         self._unwritable = ""
         self._note_seen(index, time)
 
@@ -246,7 +262,7 @@ class Database:
 
 
 def opened() -> list[Database]:
-    """All that this process has, or had and still refers to."""
+    """List the databases that this process has open, or still refers to."""
     return [each for ref in _OPENED.valuerefs() if (each := ref())]
 
 
@@ -256,13 +272,17 @@ def disown_inherited() -> None:
     It is not done at the fork itself, which may be only the first half of starting a program.
     """
     for each in opened():
-        if each._pid != os.getpid():
-            each._pid, each._inherited = os.getpid(), True
-            each._disown()
+        each.disown_if_inherited()
 
 
 def keep_for_ever(connection: object) -> None:
-    """Keep it from being closed, even as Python exits: that would end the parent's transaction."""
+    """Keep a connection from being closed, even at exit, which would end the parent's work."""
     import ctypes
 
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection))
+
+
+def unreadable_url(advice: str = "") -> StoreError:
+    """Word the refusal of a URL, without repeating what may be a password."""
+    forms = "write sqlite:///PATH or postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
+    return StoreError(f"the store's URL cannot be read; {forms}{advice}")

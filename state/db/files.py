@@ -30,11 +30,12 @@ class Marks(NamedTuple):
 
 
 def new_id() -> int:
+    """Draw an ID for a store."""
     return secrets.randbelow(2**31 - 1) + 1
 
 
 def marks_of(connection: sqlite3.Connection) -> Marks:
-    """Raises only if trying again later could give an answer."""
+    """Read a store's marks. It raises only if trying again later could give an answer."""
     found = Marks(None, 0)
     try:
         found = Marks(connection.execute("PRAGMA user_version").fetchone()[0], 0)
@@ -47,6 +48,7 @@ def marks_of(connection: sqlite3.Connection) -> Marks:
 
 
 def stat_of(path: str | Path) -> os.stat_result | None:
+    """Return a file's status, or None if there is no such file."""
     try:
         return os.stat(path)  # noqa: PTH116 (each commit takes several, and Path's is slower)
     except (FileNotFoundError, NotADirectoryError):
@@ -54,10 +56,13 @@ def stat_of(path: str | Path) -> os.stat_result | None:
 
 
 def size_of(path: Path) -> int:
+    """Return a file's size, which is 0 if there is no such file."""
     return found.st_size if (found := stat_of(path)) else 0
 
 
 class Files:
+    """The paths of a store's files, and the checks that come before SQLite opens them."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         """As it was named. SQLite keeps the log beside the file that a link leads to."""
@@ -128,7 +133,7 @@ class Files:
         return Path(f"{self.log}.lost-{log.st_ino}")
 
     def make_private(self) -> None:
-        """For a file that was there already, and is about to become a store."""
+        """Shut others out of a file that was there already, and is about to become a store."""
         for path in (self.file, self.log, self.index):
             if (found := stat_of(path)) and found.st_mode & 0o077:
                 path.chmod(stat.S_IMODE(found.st_mode) & 0o700)
@@ -163,7 +168,7 @@ class Files:
 
 
 def belong_together(alone: Marks, with_log: Marks) -> bool:
-    """`alone` must have been read first."""
+    """Whether a log is its file's own. `alone` must have been read first."""
     return alone.id == with_log.id and not 0 < with_log.last_index < alone.last_index
 
 

@@ -57,7 +57,7 @@ class Forms:
 
 
 def _compile(statement: Any, dialect: sa.Dialect, columns: tuple[str, ...], keys: int) -> Form:
-    """With `columns` it is for `write`, whose rows spell each parameter's name in full."""
+    """Compile a statement. With `columns` it is for `write`, whose rows spell names in full."""
     if isinstance(statement, sa.Insert):
         statement = statement.inline()  # nobody asks for the new row's number
     compiled = statement.compile(dialect=dialect, column_keys=list(columns))

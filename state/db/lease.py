@@ -1,9 +1,10 @@
-"""Which of the servers that share a PostgreSQL store does the scheduling.
+"""The advisory locks of a PostgreSQL store: for writing, for scheduling, and to show life.
 
-The lease is a lock of one session, so it ends with its process. It only spares wasted work: the
-applier would refuse the stale plans of a second scheduler, or of one that has lost it.
+A lock ends with its session, but a process that is paused or cut off would keep it. So whoever
+holds one speaks every second, and whoever waits for it ends a session that has fallen silent.
 """
 
+import logging
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing
 from time import monotonic
@@ -11,67 +12,83 @@ from time import monotonic
 from .beacon import Beacon
 from .database import Servers
 from .link import Link
-from .postgres import HOLDERS, SCHEDULING, SERVING, SILENCE, Connection, Postgres, PostgresLink
+from .postgres_link import Connection, PostgresLink, Sessions
 
+log = logging.getLogger("steppe")
+
+SILENCE = 8
+"""In seconds."""
+WRITING, _SCHEDULING, _SERVING = 1, 2, 3
+"""The second halves of the locks' keys."""
+_HOLDERS = """
+    FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'advisory' AND granted AND datname = current_database()
+    AND classid = $1::bigint::oid AND objsubid = 2
+"""
+# Silence counts from the end of the last statement, which may itself have been long.
+_END_SILENT = f"""
+    SELECT pg_terminate_backend(pid) {_HOLDERS} AND objid = $2::bigint::oid
+    AND wait_event_type = 'Client' AND state_change < clock_timestamp() - $3 * interval '1 second'
+"""
 _TITLE = "steppe server "
 _TRY = "SELECT pg_try_advisory_lock($1::int, $2::int)"
 _JOIN = "SELECT pg_advisory_lock_shared($1::int, $2::int)"
-_HELD = f"SELECT objid::int {HOLDERS}"
-_NAMED = f"SELECT objid::int, application_name {HOLDERS}"
+_NAMED = f"SELECT objid::int, application_name {_HOLDERS} ORDER BY backend_start"
 _RENAME = "SELECT set_config('application_name', $1, false)"
-_SERVERS = f"{_NAMED} ORDER BY backend_start"
 
 
-class Lease:
-    def __init__(self, database: Postgres, address: str) -> None:
-        self._database, self._address = database, address
-        self._connection: Connection | None = None
-        self._is_ours = False
-        self.servers = Servers("", [])
+def end_silent(link: Link, key: int, lock: int) -> None:
+    """End the session that holds a lock, if it has fallen silent."""
+    if link.sql(_END_SILENT, [key, lock, SILENCE]):
+        log.warning("ended the session of a process that held a lock and had fallen silent")
+
+
+class AdvisoryLease:
+    """Which server schedules. It only spares work: the applier would refuse another's plans."""
+
+    def __init__(self, sessions: Sessions, address: str) -> None:
+        self._sessions, self._address = sessions, address
+        self._link: PostgresLink | None = None
+        self._is_ours, self.servers = False, Servers("", [])
 
     def renew(self) -> float:
-        """Keep it or try for it. Returns the `monotonic` time until which it is ours, or 0."""
-        started = monotonic()
+        started, key = monotonic(), self._sessions.key
         try:
-            link, key = self._link(), self._database.key
+            if (link := self._link) is None:
+                connection = self._sessions.connect(application_name=_TITLE + self._address)
+                link = self._link = PostgresLink(connection, self._sessions)
+                link.sql(_JOIN, [key, _SERVING])
             if not self._is_ours:
-                self._database.end_silent(link, SCHEDULING)
-                ((self._is_ours,),) = link.sql(_TRY, [key, SCHEDULING])
-            named = [(lock, name.removeprefix(_TITLE)) for lock, name in link.sql(_SERVERS, [key])]
+                end_silent(link, key, _SCHEDULING)
+                ((self._is_ours,),) = link.sql(_TRY, [key, _SCHEDULING])
+            named = [(lock, name.removeprefix(_TITLE)) for lock, name in link.sql(_NAMED, [key])]
         except BaseException:
             self.close()
             raise
-        leader = next((name for lock, name in named if lock == SCHEDULING), "")
-        self.servers = Servers(leader, [name for lock, name in named if lock == SERVING])
+        leader = next((name for lock, name in named if lock == _SCHEDULING), "")
+        self.servers = Servers(leader, [name for lock, name in named if lock == _SERVING])
         return started + SILENCE if self._is_ours else 0
 
-    def _link(self) -> PostgresLink:
-        if self._connection is None:
-            self._connection = self._database.connect(application_name=_TITLE + self._address)
-            PostgresLink(self._connection, self._database).sql(_JOIN, [self._database.key, SERVING])
-        return PostgresLink(self._connection, self._database)
-
     def close(self) -> None:
-        self._is_ours, self.servers = False, Servers("", [])
-        if self._connection is not None:
-            self._connection.close()
-            self._connection = None
+        link, self._link, self._is_ours, self.servers = self._link, None, False, Servers("", [])
+        if link:
+            link.connection.close()
 
 
 class AdvisoryLocks:
     """A lock for each live server, on a session that no other server ends for being silent."""
 
-    def __init__(self, database: Postgres) -> None:
-        self._database = database
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions = sessions
         self._own: dict[int, Connection] = {}
 
     def hold(self, number: int) -> None:
         self.drop(number)
-        self._own[number] = connection = self._database.connect()
-        PostgresLink(connection, self._database).sql(_JOIN, [self._database.key, number])
+        self._own[number] = connection = self._sessions.connect()
+        PostgresLink(connection, self._sessions).sql(_JOIN, [self._sessions.key, number])
 
     def held(self, link: Link, numbers: Collection[int]) -> set[int]:
-        return {lock for (lock,) in link.sql(_HELD, [self._database.key])}.intersection(numbers)
+        return {lock for lock, _ in link.sql(_NAMED, [self._sessions.key]) if lock in numbers}
 
     def drop(self, number: int) -> None:
         if connection := self._own.pop(number, None):
@@ -79,19 +96,19 @@ class AdvisoryLocks:
 
 
 class SessionBeacon(Beacon[Connection]):
-    """The name of a session, which its lock ties to the store."""
+    """A beacon in the name of a session, which its lock ties to the store."""
 
-    def __init__(self, database: Postgres) -> None:
+    def __init__(self, sessions: Sessions) -> None:
         super().__init__()
-        self._database = database
+        self._sessions = sessions
 
     def _open(self, ending: ExitStack) -> Connection:
-        connection = ending.enter_context(closing(self._database.connect()))
-        PostgresLink(connection, self._database).sql(_JOIN, [self._database.key, self._number])
+        connection = ending.enter_context(closing(self._sessions.connect()))
+        PostgresLink(connection, self._sessions).sql(_JOIN, [self._sessions.key, self._number])
         return connection
 
     def _write(self, handle: Connection, text: str) -> None:
-        PostgresLink(handle, self._database).sql(_RENAME, [text])
+        PostgresLink(handle, self._sessions).sql(_RENAME, [text])
 
     def _read(self, link: Link) -> Iterator[tuple[int, str]]:
-        yield from link.sql(_NAMED, [self._database.key])
+        yield from link.sql(_NAMED, [self._sessions.key])

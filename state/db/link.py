@@ -40,17 +40,17 @@ class ConstraintBroken(Exception):
 
 
 def among(column: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
-    """The condition for a statement that goes to `rows_among`."""
+    """Make the condition for a statement that goes to `rows_among`."""
     return column.in_(sa.bindparam("among", expanding=True))
 
 
 def matching(table: sa.Table, *names: str) -> sa.ColumnElement[bool]:
-    """Each named column equals the parameter of that name with `the_` in front."""
+    """Require each named column to equal the parameter of that name with `the_` in front."""
     return sa.and_(*(table.c[name] == sa.bindparam(f"the_{name}") for name in names))
 
 
 class Link:
-    """One connection. Keyword arguments are the parameters, without their `the_`."""
+    """Runs statements on one connection. Keyword arguments are the parameters, less `the_`."""
 
     forms: ClassVar[Forms]
 
@@ -59,11 +59,11 @@ class Link:
         """By table: one statement's text, and its rows. No table has a trigger or foreign key."""
 
     def close(self) -> None:
-        """The connection goes to other threads, so a snapshot that is kept must not reach it."""
+        """Cut it off from the connection, which goes to other threads."""
         raise NotImplementedError
 
     def sql(self, text: str, values: Sequence[Any] = ()) -> list[Row]:
-        """It must `flush` first."""
+        """Flush, and execute a text."""
         raise NotImplementedError
 
     def _many(self, text: str, rows: Sequence[Sequence[Any]]) -> None:
@@ -97,7 +97,7 @@ class Link:
         return [row[0] for row in self.rows(statement, **the)]
 
     def value(self, statement: Any, /, **the: Any) -> Any:
-        """The first of the first row, or None."""
+        """Return the first column of the first row, or None."""
         rows = self.rows(statement, **the)
         return rows[0][0] if rows else None
 
@@ -123,7 +123,7 @@ class Link:
         return rows
 
     def pieces(self, statement: Any, size: int) -> Iterator[list[Row]]:
-        """Rows that are read only as they are wanted."""
+        """Yield rows in pieces, reading each only when it is wanted."""
         form = self.forms.of(statement)
         self.flush()
         for rows in self._pieces(form.text, form.bind({}), size):

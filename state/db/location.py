@@ -7,13 +7,12 @@ import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError
 
 from ...structs import StoreError
-from .database import Database
+from .database import Database, unreadable_url
 from .sqlite import SQLite
 
 Location = str | os.PathLike[str]
 
 _POSTGRES = ("postgresql", "postgres")
-_FORMS = "write sqlite:///PATH or postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
 _SCHEME = re.compile(r"\s*(\w+)(?:\+\w+)?://")
 _NO_PATH = re.compile(
     r"^\s*postgres(ql)?:|password\s*=|(^|\s)(host|hostaddr|dbname|service)\s*=\s*\S+\s+\w+\s*=",
@@ -23,20 +22,16 @@ _NO_PATH = re.compile(
 _LOGIN = re.compile(r".*:[^/]*@[^/]*")
 
 
-def unreadable(advice: str = "") -> StoreError:
-    return StoreError(f"the store's URL cannot be read; {_FORMS}{advice}")
-
-
 def parsed(location: Location) -> str | None:
-    """The name of a SQLite file, or None for the URL of a PostgreSQL database."""
+    """Return the name of a SQLite file, or None for the URL of a PostgreSQL database."""
     text = os.fspath(location)
     if "://" not in text:
         login = _LOGIN.match(text)
         if _NO_PATH.search(text) or (login and not os.path.lexists(login[0])):
-            raise unreadable()
+            raise unreadable_url()
         return text
     if not (scheme := _SCHEME.match(text)):
-        raise unreadable()
+        raise unreadable_url()
     if (kind := scheme[1].lower()) in _POSTGRES:
         return None
     if kind != "sqlite":
@@ -44,12 +39,12 @@ def parsed(location: Location) -> str | None:
     try:
         url = sa.make_url(text.strip())
     except (ArgumentError, ValueError):
-        raise unreadable() from None
+        raise unreadable_url() from None
     if url.query:
         raise StoreError(f"the store's URL takes no options, got {', '.join(url.query)}")
     # With a slash too few, sqlite://steppe.db names a host, and must not pass for `:memory:`.
     if url.host and not url.database:
-        raise unreadable()
+        raise unreadable_url()
     return url.database or ":memory:"
 
 

@@ -21,7 +21,7 @@ def new_lock(path: Path, store: Path) -> BinaryIO:
 
 
 def is_held(path: Path) -> bool:
-    """False for one from before the store was shared with this user: it may be held by nobody."""
+    """Whether a file is locked. One that this user cannot read counts as held by nobody."""
     try:
         with path.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -28,6 +28,8 @@ _INDEXES: list[tuple[os.stat_result, _Descriptor]] = []
 
 
 class LogHeaders:
+    """Compares the header of a store's log with that of its index."""
+
     def __init__(self, files: Files) -> None:
         self._log, self._index = _Descriptor(files.log), _shared(files.index)
 
@@ -56,6 +58,7 @@ def _shared(index: Path) -> _Descriptor:
 
 
 def forget_deleted_indexes() -> None:
+    """Close the descriptors of the indexes that have been deleted."""
     for each in [*_INDEXES]:
         if not os.fstat(each[1].number).st_nlink:
             with suppress(ValueError):  # another thread was first

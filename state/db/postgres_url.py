@@ -9,7 +9,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import Conninfo
 
 from ...structs import StoreError
-from .location import unreadable
+from .database import unreadable_url
 
 _HOST = r"(?:\[[^\]]*\]|[^:/?@,\[]*)(?::[0-9]*)?"
 _NO_LOGIN = re.compile(rf"{_HOST}(?:,{_HOST})*(?:/[^?@]*)?\?\w+=")
@@ -21,6 +21,8 @@ _SHOWN = ("user", "host", "port", "dbname")
 
 
 class Address(NamedTuple):
+    """Where a PostgreSQL store is, and how to log in."""
+
     options: dict[str, str]
     """libpq's."""
     schema: str
@@ -29,35 +31,35 @@ class Address(NamedTuple):
 
 
 def read_url(url: str) -> Address:
-    """As libpq reads it, but for `schema`, and a password may have a bare / or ?."""
+    """Read a URL as libpq does, but for `schema`, and that a password may have a bare / or ?."""
     login, rest = _split_login(url.partition("://")[2])
     place, _, query = rest.partition("?")
     pairs = [each.partition("=") for each in query.split("&") if each]
     schema = [unquote(value) for key, _, value in pairs if key == "schema"][-1:] or ["steppe"]
     pairs = [pair for pair in pairs if pair[0] != "schema"]
     if "@" in place or ":" in place.partition("/")[2]:
-        raise unreadable(", with %40 for any other @")
+        raise unreadable_url(", with %40 for any other @")
     _refuse_unknown([unquote(key) for key, _, _ in pairs], url)
     query = "&".join(f"{key}{sign}{quote(value, safe='%')}" for key, sign, value in pairs)
     try:
         found = conninfo_to_dict(f"postgresql://{login}{place}?{query}")
     except (psycopg.Error, UnicodeError):  # its words quote the URL
-        raise unreadable() from None
+        raise unreadable_url() from None
     options = {key: str(value) for key, value in found.items()}
     named = [*schema, *(value for key, value in options.items() if not key.endswith("password"))]
     if "password=" in " ".join(named).lower() or not _are_ports(options.get("port", "")):
-        raise unreadable()
+        raise unreadable_url()
     return Address(options, schema[0], _name(options, schema[0]))
 
 
 def _split_login(text: str) -> tuple[str, str]:
-    """The user and password, encoded and with their @, and what follows."""
+    """Split off the user and password, encoded and with their @."""
     if _NO_LOGIN.match(text):
         return "", text
     if login := _LOGIN.match(text):
         rest = text[login.end() :]
         if "@" in rest and not _NO_LOGIN.match(rest):
-            raise unreadable(", with %40 for any other @")
+            raise unreadable_url(", with %40 for any other @")
         return f"{_encoded(login[1])}:{_encoded(login[2])}@", rest
     if user := _USER.match(text):
         return f"{_encoded(user[1])}@", text[user.end() :]

@@ -24,18 +24,19 @@ _TYPES = {str: _TEXT, int: sa.BigInteger, bool: sa.Boolean, bytes: sa.LargeBinar
 
 
 def to_column(moment: datetime) -> int:
-    """Times are kept as microseconds since 1970."""
+    """Turn a time into what a column holds: microseconds since 1970."""
     return (moment - _EPOCH) // _MICROSECOND
 
 
 @lru_cache(maxsize=256)  # the rows of one operation share theirs
 def from_column(microseconds: int) -> datetime:
+    """Turn a column's microseconds into a time."""
     return _EPOCH + microseconds * _MICROSECOND
 
 
 @cached(32_768)
 def node_key(node_id: str) -> int:
-    """What allocations are indexed by. A node's entries fill a third of the pages that IDs would.
+    """Digest a node's ID for the index of allocations, which then fills a third of the pages.
 
     Two of a million nodes have the same in fewer than one cluster in 30 million.
     """
@@ -43,11 +44,12 @@ def node_key(node_id: str) -> int:
 
 
 def node_keys(node_ids: Iterable[str]) -> list[int]:
+    """Return `node_key` of each."""
     return [*map(node_key, node_ids)]
 
 
 def _table(title: str, key: str, /, *indexes: str, **columns: Any) -> sa.Table:
-    """A key of `seq` numbers the rows in order of arrival, and makes `id` unique."""
+    """Declare a table. The key `seq` numbers rows in order of arrival, and makes `id` unique."""
     items: list[Any] = [sa.Column("seq", _SEQ)] if key == "seq" else []
     for name, kind in columns.items():
         optional = kind == int | None
@@ -68,7 +70,7 @@ def _partial(name: str, where: sa.ColumnElement[bool], *columns: sa.Column[Any])
 
 
 class _Upsert(sa.Insert):
-    """Both databases spell it alike, but SQLAlchemy has a class for each."""
+    """An insert with an ending. Both databases spell it alike, unlike SQLAlchemy."""
 
     inherit_cache = False
     ending = ""

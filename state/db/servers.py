@@ -37,26 +37,28 @@ class Locks(Protocol):
 
 
 def new_number() -> int:
-    """It fits in half of an advisory lock's key, clear of the small numbers that others have."""
+    """Draw a server's number. It fits in half of an advisory lock's key, above the fixed ones."""
     return 2**30 + secrets.randbits(30)
 
 
 def heard_until(link: Link) -> dict[int, datetime]:
-    """For each server, a time by which every heartbeat that had reached it was stored."""
+    """Return, for each server, a time by which every heartbeat that had reached it was stored."""
     rows = read_named(link, _KIND).items()
     return {int(name): s.from_column(unpack_plain(body)) for name, body in rows}
 
 
 def save_server(link: Link, number: int, heard: datetime) -> None:
+    """Record up to when a server has stored what it heard."""
     write_named(link, _KIND, {str(number): pack_plain(s.to_column(heard))})
 
 
 def delete_servers(link: Link, numbers: Collection[int]) -> None:
+    """Delete servers' rows."""
     write_named(link, _KIND, dict.fromkeys(map(str, numbers)))
 
 
 def mark_as_copy(link: Link) -> None:
-    """No heartbeat reaches a copy, so it is a store whose only server has stopped."""
+    """Make it a store whose only server has stopped, since no heartbeat reaches a copy."""
     delete_servers(link, heard_until(link))
     save_server(link, _NOBODY, s.from_column(0))
 

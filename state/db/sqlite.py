@@ -28,6 +28,8 @@ _BUSY_AT_FORK: set[str] = set()
 
 
 class SQLite(Database):
+    """An open store in a file, or for `:memory:`, in a temporary one."""
+
     def __init__(self, name: str, *, create: bool, is_snapshot: bool = False) -> None:
         self._is_snapshot = is_snapshot
         """A backup that is only read is given no ID."""
@@ -62,11 +64,14 @@ class SQLite(Database):
         with self._worded():
             self._connections.add(connection := self._files.connect(self._read_only or "mode=rw"))
         try:
-            self._configure(SQLiteLink(connection, self))
+            self._configure(self._link(connection))
         except StoreError:
             self._discard(connection)
             raise
         return connection
+
+    def _link(self, connection: sqlite3.Connection) -> Link:
+        return SQLiteLink(connection, self, self._commit)
 
     def _configure(self, link: Link) -> None:
         link.sql(f"PRAGMA synchronous = {'OFF' if self._remove else 'FULL'}")
@@ -78,7 +83,7 @@ class SQLite(Database):
 
     @contextmanager
     def _borrowed(self) -> Iterator[sqlite3.Connection]:
-        """A connection that is in no transaction."""
+        """Lend a connection that is in no transaction."""
         connection = self._take()
         try:
             self._require_in_place()
@@ -89,7 +94,7 @@ class SQLite(Database):
     @contextmanager
     def _impatient(self) -> Iterator[Link]:
         with self._borrowed() as connection:
-            ((usual,),) = (link := SQLiteLink(connection, self)).sql("PRAGMA busy_timeout")
+            ((usual,),) = (link := self._link(connection)).sql("PRAGMA busy_timeout")
             link.sql("PRAGMA busy_timeout = 0")
             try:
                 yield link
@@ -100,13 +105,13 @@ class SQLite(Database):
         if write:
             self.checkpoints.wait()
         self._require_in_place()
-        link = SQLiteLink(connection, self)
+        link = self._link(connection)
         link.sql("BEGIN IMMEDIATE" if write else "BEGIN")
         if write:
             self.checkpoints.admit_writer()
         return link
 
-    def commit(self, link: Link) -> None:
+    def _commit(self, link: Link) -> None:
         """Commit what has been written, and return only if it went to the store's own files."""
         self._require_in_place()
         watch = self._watch
@@ -181,17 +186,22 @@ class SQLite(Database):
                     self._create(link)
 
     def _require_own_locks(self) -> None:
-        """Within a process, SQLite shares the locks and the log's index of a file."""
+        """Refuse or clear what this process has of the file, as SQLite would share its locks."""
         if self.identity in _BUSY_AT_FORK:
             raise self.refusal(
                 "it was in use when this process was forked; fork while no call or batch is under "
                 'way, or use multiprocessing\'s "spawn"'
             )
         for each in opened():
-            if isinstance(each, SQLite) and each.identity == self.identity and each._watch:
-                with suppress(StoreError):
-                    each._require_in_place()
-                each._tidy()
+            if isinstance(each, SQLite) and each.identity == self.identity:
+                each.let_go_if_lost()
+
+    def let_go_if_lost(self) -> None:
+        """Close the connections to a file that has been deleted or replaced."""
+        if self._watch:
+            with suppress(StoreError):
+                self._require_in_place()
+            self._tidy()
 
     def _require_own_log(self) -> None:
         with self._worded():
@@ -230,7 +240,7 @@ class SQLite(Database):
                 self._watch = Watch(self._files, self._read_only)
 
     def _is_cut_short(self, link: Link) -> bool:
-        """SQLite would read the rest of the last page as zeros. Only its log can make that good."""
+        """Whether the last page is short, with no log to make it good. SQLite would read zeros."""
         ((page_size,),) = link.sql("PRAGMA page_size")
         return bool(size_of(self._files.file) % page_size) and not size_of(self._files.log)
 
@@ -249,24 +259,27 @@ class SQLite(Database):
     def beacon(self) -> FileBeacon:
         return FileBeacon(self._files.file)
 
+    @contextmanager
+    def raw_connection(self) -> Iterator[sqlite3.Connection]:
+        """Lend the driver's own connection, in no transaction, and word its errors."""
+        with ExitStack() as stack, self._worded():
+            yield self._patiently(lambda: stack.enter_context(self._borrowed()))
+
     def copy_pages_to(self, other: "SQLite") -> None:
         """Overwrite another store with what is committed in this one."""
-        with ExitStack() as stack:
-            source = self._patiently(lambda: stack.enter_context(self._borrowed()))
-            target = other._patiently(lambda: stack.enter_context(other._borrowed()))
-            with other._worded():
-                ((own_id,),) = target.execute("PRAGMA user_version")
-                source.backup(target)
-                target.execute(f"PRAGMA user_version = {own_id}")
+        with self.raw_connection() as source, other.raw_connection() as target:
+            ((own_id,),) = target.execute("PRAGMA user_version")
+            source.backup(target)
+            target.execute(f"PRAGMA user_version = {own_id}")
 
     def empty_log(self) -> None:
-        """For a store that nobody else has open. Closing does this too, but tells of no fault."""
+        """Copy the log into a file that nobody else has open. Closing would tell of no fault."""
         self.checkpoints.wait()
         with self._impatient() as link:
             link.sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def _disown(self) -> None:
-        """Its connections are closed if they can be, or SQLite would share their locks' state."""
+        """Close the parent's connections if they are idle, or SQLite would share their locks."""
         watch, self._watch = self._watch, None
         self._ending, self.checkpoints = threading.RLock(), checkpoints.Checkpoints(self._files.log)
         if len(self._idle) < len(self._connections) or (watch and watch.reading.locked()):
@@ -317,7 +330,7 @@ class SQLite(Database):
             self._remove()
 
     def __del__(self) -> None:
-        """Left to Python, the witness might be closed last, and the log left beside the file."""
+        """Close in order. Python might close the witness last, and leave the log behind."""
         if self._watch:
             with suppress(Exception):  # Python may be halfway through its exit
                 Database.close(self)

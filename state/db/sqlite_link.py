@@ -1,9 +1,9 @@
 """Running statements on a SQLite connection, and wording what goes wrong."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy.dialects import sqlite
 
@@ -12,9 +12,6 @@ from ...structs.errors import Damaged
 from .database import DAMAGED, NOT_OURS, Database
 from .forms import Forms, Row
 from .link import Busy, ConstraintBroken, Link, Unwritable
-
-if TYPE_CHECKING:
-    from .sqlite import SQLite
 
 READ_ONLY = "the file or its folder is read-only"
 CANNOT_OPEN = "it cannot be opened; check its folder, permissions and disk space"
@@ -38,6 +35,7 @@ _CLOSED.close()
 
 
 def failure(database: Database, error: sqlite3.Error) -> Exception:
+    """Turn the driver's error into Steppe's."""
     if isinstance(error, sqlite3.IntegrityError):
         return ConstraintBroken(error)
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
@@ -45,16 +43,20 @@ def failure(database: Database, error: sqlite3.Error) -> Exception:
 
 
 class SQLiteLink(Link):
+    """A link to a SQLite connection. `commit` is called for a transaction that has written."""
+
     forms = Forms(sqlite.dialect())
 
-    def __init__(self, connection: sqlite3.Connection, database: "SQLite") -> None:
+    def __init__(
+        self, connection: sqlite3.Connection, database: Database, commit: Callable[[Link], None]
+    ) -> None:
         super().__init__()
-        self._connection, self._database = connection, database
+        self._connection, self._database, self._commit_writes = connection, database, commit
         self._changes_before = connection.total_changes
         self._cursors: list[sqlite3.Cursor] = []
 
     def close(self) -> None:
-        """A list that was left half read would keep its snapshot on the connection."""
+        """Also close any list that was left half read, as it would keep its snapshot."""
         self._connection = _CLOSED
         while self._cursors:
             with suppress(sqlite3.Error):
@@ -87,7 +89,7 @@ class SQLiteLink(Link):
         if self._connection is _CLOSED or self._connection.total_changes == self._changes_before:
             super().commit()
         else:
-            self._database.commit(self)
+            self._commit_writes(self)
 
     def stored_bytes(self) -> int:
         return self.sql("PRAGMA page_count")[0][0] * self.sql("PRAGMA page_size")[0][0]

@@ -26,8 +26,9 @@ def _version(found: os.stat_result | None) -> object:
 
 
 class Watch:
-    """It keeps a read-only connection, the witness, so that no process removes the log as unused.
+    """Looks at an open store's files, and salvages what it can once they are lost.
 
+    It keeps a read-only connection, the witness, so that no process removes the log as unused.
     The last connection to close copies its log into the file and deletes whatever has the log's
     name. A read-only one does neither, so the witness closes last once the store is lost.
     """

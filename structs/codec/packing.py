@@ -21,7 +21,7 @@ from ..alloc import TaskState
 from ..caches import cached
 from ..errors import Damaged, StoreError, printable
 from ..frozen import FrozenDict, amended, freeze
-from ..job import Job, TaskGroup
+from ..job import Job
 from ..node import Driver, Node
 
 T = TypeVar("T")
@@ -138,11 +138,6 @@ def unpack_plain(data: bytes) -> Any:
 def pack(value: Any) -> bytes:
     """Encode one of Steppe's values."""
     return pack_plain(converter.unstructure(value))
-
-
-def pack_groups(groups: Sequence[TaskGroup]) -> bytes:
-    """Encode a job's groups."""
-    return pack(groups)
 
 
 def unpack(data: bytes, kind: type[T]) -> T:
