@@ -30,9 +30,11 @@ _ROWS_KEPT = 128, 2048
 class Engine:
     """An open store. It gives snapshots and transactions, and keeps what they have read."""
 
-    def __init__(self, location: Location, clock: Clock | None, *, create: bool) -> None:
+    def __init__(
+        self, location: Location, clock: Clock | None, *, create: bool, migrate: bool = True
+    ) -> None:
         self.clock = clock or SystemClock()
-        self.database = open_database(location, create=create)
+        self.database = open_database(location, create=create, migrate=migrate)
         self._columns = Columns(fleet := Fleet(), NodeTable.unused(fleet))
         self._specs = Specs(SPECS_KEPT, SPEC_BYTES)
         self._cached: tuple[int, CachedRows] = 0, defaultdict(dict)

@@ -39,9 +39,14 @@ class StateStore(Reads):
     """
 
     def __init__(
-        self, location: Location = ":memory:", *, clock: Clock | None = None, create: bool = True
+        self,
+        location: Location = ":memory:",
+        *,
+        clock: Clock | None = None,
+        create: bool = True,
+        migrate: bool = True,
     ) -> None:
-        super().__init__(Engine(location, clock, create=create))
+        super().__init__(Engine(location, clock, create=create, migrate=migrate))
 
     @property
     def engine(self) -> Engine:

@@ -54,10 +54,10 @@ def _stores(request, monkeypatch):
     server = request.getfixturevalue("postgres")
     urls = defaultdict(server.new_store)
 
-    def open_schema(location, *, create):
+    def open_schema(location, **options):
         name = os.fspath(location)
         url = server.new_store() if name == ":memory:" else urls[os.path.realpath(name)]
-        return open_database(name if "://" in name else url, create=create)
+        return open_database(name if "://" in name else url, **options)
 
     monkeypatch.setattr(engine, "open_database", open_schema)
 

@@ -14,6 +14,7 @@ from .database import DAMAGED, EMPTY_INDEX, Database
 from .files import ENDINGS, Files
 from .link import Link
 from .location import Location, parsed
+from .migrated_copy import in_present_format
 from .servers import mark_as_copy
 from .sqlite import SQLite
 
@@ -106,7 +107,7 @@ def opened_snapshot(file: Location) -> SQLite:
 def restore(file: Location, target: Database) -> int:
     """Fill an empty store from a snapshot, whole or not at all, and return its index."""
     with (
-        closing(opened_snapshot(file)) as source,
+        closing(in_present_format(opened_snapshot(file))) as source,
         source.transaction(write=False) as (reading, head),
     ):
         if reading.damage():

@@ -14,6 +14,7 @@ from ...structs import StoreError
 from ...structs.errors import Damaged
 from . import schema
 from .beacon import Beacon
+from .forms import Row
 from .link import Busy, Link, Replaced, Unwritable
 from .servers import Locks
 
@@ -23,6 +24,7 @@ DAMAGED = "it is damaged or cut short; restore it from a backup"
 EMPTY_INDEX = 1
 """To a blocking query the index 0 means "do not wait", so an empty store is at 1."""
 REOPEN = "restart this process, or open the store again"
+_MIGRATE = "stop the processes of the older Steppe, and run `steppe operator migrate`"
 _OPENED: "WeakValueDictionary[int, Database]" = WeakValueDictionary()
 
 
@@ -62,6 +64,8 @@ class Database:
     identity: str
     """The same for each that is open on one store."""
     most_idle = 5
+    is_outdated = False
+    """Whether it was found in an older format, and has not been migrated."""
 
     def __init__(self, name: str) -> None:
         self.name, self.identity, self._closed = name, name, False
@@ -121,15 +125,39 @@ class Database:
             self._unwritable = str(cause)
         return kind(f"cannot use the store {self.name}: {cause}")
 
-    def _require_format(self, version: object) -> None:
+    def _format_rows(self, link: Link) -> list[Row] | None:
+        """Select the format: no row if only a stranger's tables are there, and None if none is."""
+        raise NotImplementedError
+
+    def _is_ours(self, link: Link, may_be_older: bool = True) -> bool:
+        """Whether it holds a store, and is not empty. Anything else is refused untouched."""
+        if (rows := self._format_rows(link)) is not None:
+            self._require_format(version := rows[0][0] if rows else None, may_be_older)
+            self.is_outdated = version != schema.VERSION
+        return rows is not None
+
+    def _require_format(self, version: object, may_be_older: bool = False) -> None:
         if not isinstance(version, int):
             raise self.refusal(NOT_OURS)
         if version > schema.VERSION:
-            cause = f"its format ({version}) is newer than {schema.VERSION}; upgrade Steppe"
-            raise self.refusal(cause)
-        if version < schema.VERSION:
-            cause = f"its format ({version}) is older than {schema.VERSION}; start a new store"
-            raise self.refusal(cause)
+            cause = f"newer than {schema.VERSION}; upgrade Steppe"
+        elif version < schema.OLDEST_VERSION:
+            cause = f"older than {schema.OLDEST_VERSION}; start a new store"
+        elif version < schema.VERSION and not may_be_older:
+            cause = f"older than {schema.VERSION}; {_MIGRATE}"
+        else:
+            return
+        raise self.refusal(f"its format ({version}) is {cause}")
+
+    def _migrate(self) -> None:
+        """Bring it to the present format in one transaction, unless a rival has."""
+        from .migrations import upgrade  # importing Alembic would slow every start
+
+        with self._linked(write=True) as link:
+            if self._is_ours(link) and self.is_outdated:
+                upgrade(link, schema.VERSION)
+                link.commit()
+        self.is_outdated = False
 
     def _create(self, link: Link) -> None:
         dialect = link.forms.dialect
@@ -192,7 +220,7 @@ class Database:
             if len(heads) != 1:
                 raise self.refusal(DAMAGED, Damaged)
             *values, time = heads[0]
-            self._require_format(values[0])  # a later Steppe may have upgraded it meanwhile
+            self._require_format(values[0])  # a later Steppe may have migrated it meanwhile
             head = cast("schema.Head", dict(zip(_HEAD_NAMES, values, strict=True)))
             if (head["last_index"], time) != seen:
                 self._require_history(link, head, *seen)

@@ -13,13 +13,14 @@ from .beacon import Beacon
 from .database import Servers
 from .link import Link
 from .postgres_link import Connection, PostgresLink, Sessions
+from .schema import VERSION
 
 log = logging.getLogger("steppe")
 
 SILENCE = 8
 """In seconds."""
-WRITING, _SCHEDULING, _SERVING = 1, 2, 3
-"""The second halves of the locks' keys."""
+WRITING, _SCHEDULING, _SERVING = 1, 2 * VERSION, 2 * VERSION + 1
+"""The second halves of the locks' keys. A server of an older format must not keep the lease."""
 _HOLDERS = """
     FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE locktype = 'advisory' AND granted AND datname = current_database()

@@ -8,6 +8,7 @@ from sqlalchemy.exc import ArgumentError
 
 from ...structs import StoreError
 from .database import Database, unreadable_url
+from .migrated_copy import in_present_format
 from .sqlite import SQLite
 
 Location = str | os.PathLike[str]
@@ -48,9 +49,10 @@ def parsed(location: Location) -> str | None:
     return url.database or ":memory:"
 
 
-def open_database(location: Location, *, create: bool) -> Database:
+def open_database(location: Location, *, create: bool, migrate: bool = True) -> Database:
+    """Open a store. One of an older format is migrated, or without `migrate`, refused."""
     if (file := parsed(location)) is not None:
-        return SQLite(file, create=create)
+        return in_present_format(SQLite(file, create=create, migrate=migrate))
     try:
         from .postgres import Postgres
         from .postgres_url import read_url
@@ -59,4 +61,4 @@ def open_database(location: Location, *, create: bool) -> Database:
             raise
         advice = "in Steppe's folder, run: pip install '.[postgres]'"
         raise StoreError(f"PostgreSQL needs psycopg; {advice}") from None
-    return Postgres(read_url(os.fspath(location).strip()), create=create)
+    return Postgres(read_url(os.fspath(location).strip()), create=create, migrate=migrate)

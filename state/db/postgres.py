@@ -10,6 +10,7 @@ from psycopg.sql import Identifier
 from ...structs import StoreError
 from . import schema
 from .database import Database
+from .forms import Row
 from .lease import WRITING, AdvisoryLease, AdvisoryLocks, SessionBeacon, end_silent
 from .link import Busy, Link
 from .postgres_link import Connection, PostgresLink, Sessions
@@ -32,49 +33,48 @@ class Postgres(Database):
 
     most_idle = 16
 
-    def __init__(self, address: Address, *, create: bool) -> None:
+    def __init__(self, address: Address, *, create: bool, migrate: bool) -> None:
         super().__init__(address.name)
         self._schema, self.sessions = address.schema, Sessions(address, self.refusal)
         self._writer: PostgresLink | None = None
         self._ended = threading.Event()
         try:
-            self._open(create)
+            self._open(create, migrate)
         except BaseException:
             self.close()
             raise
 
-    def _open(self, create: bool) -> None:
+    def _open(self, create: bool, migrate: bool) -> None:
         if not (self._schema.isprintable() and 0 < len(self._schema.encode()) <= _LONGEST_NAME):
             raise self.refusal(f"a schema's name is 1 to {_LONGEST_NAME} printable bytes")
         self._start_speaking()
         with self._linked(write=False) as link:
             if link.sql("SHOW server_encoding") != [("UTF8",)]:
                 raise self.refusal("the database's encoding must be UTF8")
-            if self._is_ours(link):
-                return
-        if not create:
+            exists = self._is_ours(link, migrate)
+        if not (exists or create):
             raise StoreError(f"there is no store at {self.name}")
-        with self._linked(write=True) as link:
-            if not self._is_ours(link):
-                if not link.sql("SELECT FROM pg_namespace WHERE nspname = $1", [self._schema]):
-                    link.sql(f"CREATE SCHEMA {Identifier(self._schema).as_string()}")
-                self._create(link)
+        if not exists:
+            with self._linked(write=True) as link:
+                if not self._is_ours(link, migrate):
+                    if not link.sql("SELECT FROM pg_namespace WHERE nspname = $1", [self._schema]):
+                        link.sql(f"CREATE SCHEMA {Identifier(self._schema).as_string()}")
+                    self._create(link)
+        if self.is_outdated:
+            self._migrate()
 
-    def _is_ours(self, link: Link) -> bool:
-        """False for a schema that is empty or absent. One with others' tables is refused."""
+    def _format_rows(self, link: Link) -> list[Row] | None:
         query = """
             SELECT relname::text, attname::text FROM pg_class
             JOIN pg_namespace ON relnamespace = pg_namespace.oid
             JOIN pg_attribute ON attrelid = pg_class.oid WHERE nspname = $1
         """
         if not (columns := link.sql(query, [self._schema])):
-            return False
-        rows = []
-        if ("steppe", "schema_version") in columns:
-            table = Identifier(self._schema, "steppe").as_string()
-            rows = link.sql(f"SELECT schema_version FROM {table}")
-        self._require_format(rows[0][0] if rows else None)
-        return True
+            return None
+        if ("steppe", "schema_version") not in columns:
+            return []
+        link.sql("SET LOCAL lock_timeout = 0")  # a rival may be migrating it
+        return link.sql("SELECT schema_version FROM steppe")
 
     def _connect(self) -> Connection:
         self._connections.add(connection := self.sessions.connect())

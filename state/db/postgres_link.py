@@ -96,6 +96,8 @@ class Sessions:
             return self.refusal(SHARED)
         if isinstance(error, errors.DataCorrupted | errors.IndexCorrupted):
             return self.refusal(self._words(error), Damaged)
+        if isinstance(error, errors.LockNotAvailable):
+            return self.refusal("another session has kept a table locked; try again once it ends")
         if isinstance(error, errors.UndefinedTable):
             return self.refusal(f"its tables were dropped: {self._words(error)}")
         return self.refusal(self._words(error))

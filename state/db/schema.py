@@ -1,4 +1,8 @@
-"""The tables. What is searched or summed is a column; the rest of a value is msgpack."""
+"""The tables. What is searched or summed is a column; the rest of a value is msgpack.
+
+Every name starts with `steppe`. A change here takes the next `VERSION`, a module in `migrations/`
+and a sample store in tests/stores/.
+"""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
@@ -12,7 +16,7 @@ from sqlalchemy.ext.compiler import compiles
 from ...structs.alloc import Phase
 from ...structs.caches import cached
 
-VERSION = 5
+OLDEST_VERSION, VERSION = 5, 6
 metadata = sa.MetaData()
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -50,6 +54,7 @@ def node_keys(node_ids: Iterable[str]) -> list[int]:
 
 def _table(title: str, key: str, /, *indexes: str, **columns: Any) -> sa.Table:
     """Declare a table. The key `seq` numbers rows in order of arrival, and makes `id` unique."""
+    title = f"steppe_{title}"
     items: list[Any] = [sa.Column("seq", _SEQ)] if key == "seq" else []
     for name, kind in columns.items():
         optional = kind == int | None
@@ -66,7 +71,7 @@ def _table(title: str, key: str, /, *indexes: str, **columns: Any) -> sa.Table:
 
 def _partial(name: str, where: sa.ColumnElement[bool], *columns: sa.Column[Any]) -> None:
     # Naming `postgresql_where` here would import that dialect, which slows each start.
-    sa.Index(name, *columns, sqlite_where=where)
+    sa.Index(f"steppe_{name}", *columns, sqlite_where=where)
 
 
 class _Upsert(sa.Insert):
@@ -102,7 +107,7 @@ class Head(TypedDict):
     """Each operation takes the next."""
     nodes_index: int
     usage_index: int
-    opening_index: int
+    capacity_event_index: int
     woken_index: int
     """Blocked evaluations have been tried against the capacity events up to this one."""
     trimmed_index: int
@@ -111,11 +116,27 @@ class Head(TypedDict):
     # See `tables/queued.py`.
     queue_index: int
     outside_index: int
-    passed_index: int
-    pass_at: int
+    cycle_index: int
+    next_cycle_at: int
 
 
-head = _table("steppe", "schema_version", **Head.__annotations__)
+# An earlier Steppe reads these columns at the start of each transaction, and can only say that the
+# format is too new if it finds them all. So none is ever renamed or dropped.
+_STORED_AS = {
+    "capacity_event_index": "opening_index",
+    "cycle_index": "passed_index",
+    "next_cycle_at": "pass_at",
+}
+head = sa.Table(
+    "steppe",
+    metadata,
+    *(
+        sa.Column(_STORED_AS.get(k, k), sa.BigInteger, key=k, nullable=False)
+        for k in Head.__annotations__
+    ),
+    sa.PrimaryKeyConstraint("schema_version"),
+    sqlite_with_rowid=False,
+)
 # What each operation after `trimmed_index` wrote. `bodies` are the values, in the order of `keys`.
 changes = _table(
     "changes",
@@ -152,7 +173,9 @@ nodes = _table(
 # The sum of each node's allocations, so that scheduling never has to read them all.
 usage = _table("usage", "node_id", "modify_index", node_id=str, modify_index=int, body=bytes)
 # When each node last gained room, and when it last changed. The node "" stands for all of them.
-openings = _table("openings", "node_id", "room_index", node_id=str, room_index=int, node_index=int)
+capacity_events = _table(
+    "capacity_events", "node_id", "room_index", node_id=str, room_index=int, node_index=int
+)
 
 # Values that many rows share are stored once, under a digest of their content. One that has
 # been unused since some index is kept until the change log, which may name it, starts after that.
@@ -180,7 +203,7 @@ jobs = _table(
     collected=bytes,
     # Its part of the table `demand`.
     demand=bytes,
-    setbacks=bytes,
+    backoff=bytes,
 )
 IS_CHILD = jobs.c.parent_id != sa.literal_column("''")
 """Few are, so only those are indexed by their parent. A query must say this too."""
@@ -248,15 +271,16 @@ allocs = _table(
 )
 # The rows that later writes replaced, for the change log. So placing an allocation writes it once.
 past_allocs = sa.Table(
-    "past_allocs",
+    "steppe_past_allocs",
     metadata,
     *(sa.Column(each.name, each.type, nullable=False) for each in allocs.c),
-    sa.Column("replaced_index", sa.BigInteger, nullable=False, index=True),
+    sa.Column("replaced_index", sa.BigInteger, nullable=False),
+    sa.Index("steppe_past_allocs_by_replaced_index", "replaced_index"),
     sa.PrimaryKeyConstraint("modify_index", "id"),
 )
 IS_HOLDING = allocs.c.phase < sa.literal_column(str(int(Phase.GONE)))
 """Booked or releasing. A literal, so that SQLite can see that the partial index applies."""
-_partial("holders_by_priority", IS_HOLDING, allocs.c.priority)
+_partial("allocs_by_priority", IS_HOLDING, allocs.c.priority)
 
 evals = _table(
     "evals",
@@ -270,14 +294,14 @@ evals = _table(
     priority=int,
     due_at=int | None,
     batch=bool,
-    in_line=bool,
+    in_queue=bool,
     modify_time=int,
     body=bytes,
 )
 _partial("evals_by_due_at", evals.c.due_at.is_not(None), evals.c.due_at)
-IS_IN_LINE = evals.c.in_line == sa.true()
-"""Open, and of a queued job. A pass serves it, so it has no `due_at` and no `waits`."""
-_partial("evals_in_line", IS_IN_LINE, evals.c.seq)
+IS_IN_QUEUE = evals.c.in_queue == sa.true()
+"""Open, and of a queued job. Each cycle looks at it, so it has no `due_at` and no `waits`."""
+_partial("evals_in_queue", IS_IN_QUEUE, evals.c.seq)
 waits = _table(
     "waits",
     "eval_id number",
@@ -316,14 +340,15 @@ claims = _table(
     releasing=bool,
     create_index=int,
 )
-# See `sticky.py`. These outlive the allocations.
+# See `tables/sticky.py`. These outlive the allocations.
 sticky_claims = _table(
     "sticky_claims",
-    "namespace job_id task_group source node_id",
+    "namespace job_id task_group source alloc_index",
     namespace=str,
     job_id=str,
     task_group=str,
     source=str,
+    alloc_index=int,
     node_id=str,
 )
 

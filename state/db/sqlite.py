@@ -17,6 +17,7 @@ from . import checkpoints
 from .beacon import FileBeacon
 from .database import DAMAGED, REOPEN, Database, disown_inherited, keep_for_ever, opened
 from .files import Files, new_id, size_of, stat_of
+from .forms import Row
 from .link import Busy, InDoubt, Link, Replaced
 from .log_headers import forget_deleted_indexes
 from .servers import FileLocks
@@ -30,9 +31,11 @@ _BUSY_AT_FORK: set[str] = set()
 class SQLite(Database):
     """An open store in a file, or for `:memory:`, in a temporary one."""
 
-    def __init__(self, name: str, *, create: bool, is_snapshot: bool = False) -> None:
+    def __init__(
+        self, name: str, *, create: bool, migrate: bool = True, is_snapshot: bool = False
+    ) -> None:
         self._is_snapshot = is_snapshot
-        """A backup that is only read is given no ID."""
+        """A backup that is only read is given no ID, and is not migrated."""
         self._watch: Watch | None = None
         """None for a temporary store, which nobody else can find."""
         self._ending, self._just_wrote = threading.RLock(), False
@@ -45,7 +48,7 @@ class SQLite(Database):
         self.checkpoints = checkpoints.Checkpoints(self._files.log)
         try:
             with self._worded():
-                self._open(create)
+                self._open(create, migrate)
         except BaseException:
             self.close()
             raise
@@ -144,7 +147,7 @@ class SQLite(Database):
             return False
         return True
 
-    def _open(self, create: bool) -> None:
+    def _open(self, create: bool, migrate: bool) -> None:
         missing = StoreError(f"there is no store at {self.name}")
         self._require_own_locks()
         found = stat_of(self._files.file)
@@ -158,9 +161,10 @@ class SQLite(Database):
                 raise self.refusal(obstacle)
             self._files.create()
         self._read_only = self._files.options_if_read_only()
+        stays = self._is_snapshot or bool(self._read_only)
         self._patiently(self._require_own_log)
         with self._linked(write=False) as link:
-            exists = self._patiently(self._is_ours, link)
+            exists = self._patiently(self._is_ours, link, migrate or stays)
             if self._is_cut_short(link):
                 raise self.refusal(DAMAGED, Damaged)
             if not (exists or create):
@@ -184,6 +188,8 @@ class SQLite(Database):
             with self._linked(write=True) as link:
                 if not self._is_ours(link):
                     self._create(link)
+        if self.is_outdated and not stays:
+            self._migrate()
 
     def _require_own_locks(self) -> None:
         """Refuse or clear what this process has of the file, as SQLite would share its locks."""
@@ -244,14 +250,16 @@ class SQLite(Database):
         ((page_size,),) = link.sql("PRAGMA page_size")
         return bool(size_of(self._files.file) % page_size) and not size_of(self._files.log)
 
-    def _is_ours(self, link: Link) -> bool:
-        """False for an empty file. Anything else that is not this format is refused untouched."""
+    def _format_rows(self, link: Link) -> list[Row] | None:
         if not link.sql("SELECT 1 FROM sqlite_master WHERE type = 'table' LIMIT 1"):
-            return False
+            return None
         columns = {row[1] for row in link.sql("PRAGMA table_info(steppe)")}
-        rows = link.sql("SELECT schema_version FROM steppe") if "schema_version" in columns else []
-        self._require_format(rows[0][0] if rows else None)
-        return True
+        return link.sql("SELECT schema_version FROM steppe") if "schema_version" in columns else []
+
+    def last_index(self) -> int:
+        """Read the index of the last operation, in whatever format."""
+        with self._linked(write=False) as link:
+            return self._patiently(link.sql, "SELECT last_index FROM steppe")[0][0]
 
     def server_locks(self) -> FileLocks:
         return FileLocks(self._files.path)

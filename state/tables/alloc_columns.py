@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from ...structs import Job
 from ...structs.alloc import Phase
-from ..columns.fleet import Fleet, Ints
+from ..columns.fleet import Fleet, Ints, per_fleet
 from ..db import schema as s
 from ..db.link import matching
 from ..view import View
@@ -74,11 +74,12 @@ def alloc_columns(view: View, job: Job, prefix: str) -> AllocColumns | None:
 
 
 def _rows_of(fleet: Fleet, keys: Ints) -> Ints:
-    known, rows = fleet.remember(_by_key, _by_key, fleet)
+    known, rows = _by_key(fleet)
     at = np.searchsorted(known[:-1], keys)
     return np.where(known[at] == keys, rows[at], -1)
 
 
+@per_fleet
 def _by_key(fleet: Fleet) -> tuple[Ints, Ints]:
     """Sort the nodes' keys, with their rows. A last entry is for a key beyond them all."""
     keys = np.array(s.node_keys(fleet.rows), np.int64)

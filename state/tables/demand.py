@@ -21,7 +21,7 @@ Demand = Counter[tuple[str, bytes]]
 _ALWAYS_FRESH = 32
 _WANTING = ("queued", "starting", "running", "unknown")
 _TASKS = s.demand.c.tasks
-_ADD = s.upsert(s.demand, tasks="demand.tasks + excluded.tasks"), ("shape", "pool", "tasks")
+_ADD = s.upsert(s.demand, tasks="steppe_demand.tasks + excluded.tasks"), ("shape", "pool", "tasks")
 _DROP_UNWANTED = sa.delete(s.demand).where(matching(s.demand, "shape", "pool"), _TASKS == 0)
 _COMMONEST = (
     sa.select(s.demand.c.shape, _TASKS)

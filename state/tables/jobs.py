@@ -62,7 +62,7 @@ SELECT_JOBS = sa.select(*_JOB["spec", "status", "modify_index"], *_VERSION["stab
 SELECT_JOBS = SELECT_JOBS.join_from(s.jobs, s.versions, _IS_PRESENT)
 _IN_ORDER = SELECT_JOBS.order_by(*s.jobs.primary_key)
 _ROWS = SELECT_JOBS.add_columns(
-    *_JOB["modify_time", "plan_index", "summary", "collected", "demand", "evaluated", "setbacks"]
+    *_JOB["modify_time", "plan_index", "summary", "collected", "demand", "evaluated", "backoff"]
 )
 _ROW = _ROWS.where(_THE_JOB)
 _ROWS_AMONG = _ROWS.add_columns(*_JOB["namespace", "id"]).where(

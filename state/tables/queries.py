@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from ...structs import NotFound
 from ...structs.caches import cached
 from ...structs.codec.packing import unpack
-from ...structs.validation.faults import brief
+from ...structs.errors import brief
 from ...structs.validation.typecheck import require_type
 from ..db import schema as s
 from ..db.forms import Row

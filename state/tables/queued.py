@@ -16,14 +16,14 @@ from .queries import rows_of_jobs
 from .rows import AllocRow
 from .settings import list_reservations
 
-PENDING_JOBS, RUNNING_JOBS = "line", "tenants"
+PENDING_JOBS, RUNNING_JOBS = "pending_jobs", "running_jobs"
 """Kinds in the change log: the queued jobs whose evaluations, or allocations, were written.
 
 A key of the second has the queue too, after the namespace and the ID.
 """
 
-_QUEUED = sa.select(s.evals.c.namespace, s.evals.c.job_id).where(s.IS_IN_LINE)
-_ANY_QUEUED = sa.select(sa.exists().where(s.IS_IN_LINE))
+_QUEUED = sa.select(s.evals.c.namespace, s.evals.c.job_id).where(s.IS_IN_QUEUE)
+_ANY_QUEUED = sa.select(sa.exists().where(s.IS_IN_QUEUE))
 _CHANGED = sa.select(s.changes.c["keys"]).where(
     matching(s.changes, "kind"), s.changes.c.op_index > sa.bindparam("the_since")
 )
@@ -54,18 +54,18 @@ def queues_due(view: View) -> datetime | None:
     head = view.head
     if not head["queue_index"]:
         return None
-    changed = max(head["queue_index"], head["opening_index"], last_outside_event(view))
-    if changed > head["passed_index"]:
+    changed = max(head["queue_index"], head["capacity_event_index"], last_outside_event(view))
+    if changed > head["cycle_index"]:
         if view.link.value(_ANY_QUEUED) or list_reservations(view):
             return s.from_column(0)
         return None
-    return s.from_column(head["pass_at"]) if head["pass_at"] else None
+    return s.from_column(head["next_cycle_at"]) if head["next_cycle_at"] else None
 
 
 def mark_queues_served(tx: WritableView, index: int, again_at: datetime | None) -> None:
     """Record that nothing could be done at an index, and would not be before a time."""
-    tx.head["passed_index"] = index
-    tx.head["pass_at"] = s.to_column(again_at) if again_at else 0
+    tx.head["cycle_index"] = index
+    tx.head["next_cycle_at"] = s.to_column(again_at) if again_at else 0
 
 
 def changed_jobs(view: View, kind: str, since: int) -> set[Any]:

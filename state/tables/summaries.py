@@ -37,7 +37,7 @@ _CHANGING = (
 _changing = attrgetter(*_CHANGING, "setbacks")
 _UPDATE = (
     sa.update(s.jobs).where(matching(s.jobs, "namespace", "id")),
-    (*_CHANGING, "setbacks", "the_namespace", "the_id"),
+    (*_CHANGING, "backoff", "the_namespace", "the_id"),
 )
 
 

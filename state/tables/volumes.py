@@ -1,15 +1,16 @@
 """Registered volumes, their plugins, and the allocations' claims on them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TypeVar
 
 import attrs
 import sqlalchemy as sa
 
-from ...structs import CSIPlugin, CSIVolume, HostVolume, Node, NodeStatus
+from ...structs import CSIPlugin, CSIVolume, HostVolume, NodeStatus
 from ...structs.codec.packing import pack
 from ...structs.ids import Ids
 from ...structs.volume import Claim
+from ..columns.fleet import Fleet, per_fleet
 from ..db import schema as s
 from ..db.link import matching
 from ..view import View, WritableView
@@ -57,12 +58,13 @@ def list_host_volumes(
 
 def csi_plugins(view: View) -> Mapping[str, CSIPlugin]:
     """Return the CSI plugins by ID. They follow from the nodes that offer them."""
-    return dict(view.fleet.remember("plugins", _plugins, view.fleet.nodes))
+    return dict(_plugins(view.fleet))
 
 
-def _plugins(nodes: Iterable[Node]) -> dict[str, CSIPlugin]:
+@per_fleet
+def _plugins(fleet: Fleet) -> dict[str, CSIPlugin]:
     plugins: dict[str, CSIPlugin] = {}
-    for node in nodes:
+    for node in fleet.nodes:
         for name, offered in node.csi_plugins.items():
             known = plugins.get(name) or CSIPlugin(id=name)
             healthy = offered.healthy and node.status is not NodeStatus.DOWN

@@ -23,10 +23,12 @@ EVERYWHERE = ""
 _NO_SHAPE, _MOST_LEFT_OUT = "-", 255
 """The list must not be empty, nor so long that `rows_among` would split it."""
 _FOR_NODE = "+"
-_NODE_CHANGED = s.upsert(s.openings)
-_ROOM_FREED = s.upsert(s.openings, room_index="excluded.room_index")
+_NODE_CHANGED = s.upsert(s.capacity_events)
+_ROOM_FREED = s.upsert(s.capacity_events, room_index="excluded.room_index")
 _SINCE = sa.bindparam("the_since")
-_EVENTS = sa.select(*s.openings.c["node_id", "node_index"]).where(s.openings.c.room_index > _SINCE)
+_EVENTS = sa.select(*s.capacity_events.c["node_id", "node_index"]).where(
+    s.capacity_events.c.room_index > _SINCE
+)
 _DROP_WAITS = sa.delete(s.waits).where(among(s.waits.c.eval_id))
 _ADD_WAIT = sa.insert(s.waits)
 _BEHIND = s.waits.c.seen_index < sa.bindparam("the_index")
@@ -69,7 +71,7 @@ def note_capacity_events(
         marks = {"room_index": tx.index, "node_index": tx.index if node_changed else 0}
         rows = [marks | {"node_id": each} for each in node_ids]
         tx.link.write(_NODE_CHANGED if node_changed else _ROOM_FREED, rows)
-        tx.head["opening_index"] = tx.index
+        tx.head["capacity_event_index"] = tx.index
 
 
 def save_waits(tx: WritableView, evaluations: Sequence[Evaluation], old: Collection[str]) -> None:
@@ -91,7 +93,7 @@ def save_waits(tx: WritableView, evaluations: Sequence[Evaluation], old: Collect
 
 def _repeat_missed_events(tx: WritableView, seen_index: int) -> None:
     """Record again the events since an evaluation's snapshot, which a broker may have handled."""
-    if seen_index < tx.head["opening_index"]:
+    if seen_index < tx.head["capacity_event_index"]:
         missed = tx.link.rows(_EVENTS, since=seen_index)
         changed = [node_id for node_id, node_index in missed if node_index > seen_index]
         note_capacity_events(tx, changed, node_changed=True)
@@ -100,7 +102,7 @@ def _repeat_missed_events(tx: WritableView, seen_index: int) -> None:
 
 def anyone_to_wake(view: View) -> bool:
     """Whether a blocked evaluation has yet to be tried against the latest capacity event."""
-    latest = view.head["opening_index"]
+    latest = view.head["capacity_event_index"]
     return latest > view.head["woken_index"] and bool(view.link.value(_ANY_BEHIND, index=latest))
 
 
@@ -124,7 +126,11 @@ def waiters(
     It leaves out some or all of the kinds that have `failed`.
     """
     amounts = dict(zip(("cpu", "memory", "disk"), free, strict=True))
-    terms = {"index": view.head["opening_index"], "node_changed": node_changed, "limit": limit}
+    terms = {
+        "index": view.head["capacity_event_index"],
+        "node_changed": node_changed,
+        "limit": limit,
+    }
     kinds = [_NO_SHAPE, *islice(failed, _MOST_LEFT_OUT)]
     rows = view.link.rows_among(_WAITERS, kinds, **amounts, **terms)
     return [StoredWait(row[0], row[1], row[2], row[3:]) for row in rows]

@@ -27,7 +27,7 @@ def until(api, ok):
 
 def damage(path, api):
     with closing(sqlite3.connect(path)) as link, link:
-        link.execute("UPDATE nodes SET body = x'c1'")
+        link.execute("UPDATE steppe_nodes SET body = x'c1'")
     assert api.send("GET", "node/a").status == 500
 
 

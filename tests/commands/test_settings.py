@@ -82,7 +82,7 @@ def test_check_finds_damage(steppe):
     steppe.run()
     assert "No faults" in steppe.ok("operator", "check")
     with closing(sqlite3.connect("steppe.db")) as link, link:
-        link.execute("DELETE FROM usage")
+        link.execute("DELETE FROM steppe_usage")
     assert "recorded use" in steppe.ok("operator", "check", status=1)
     (fault,) = steppe.json("operator", "check", status=1)["Faults"]
     assert fault["Subject"].startswith("node a")

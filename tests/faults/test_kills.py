@@ -98,7 +98,7 @@ connect, left = sqlite3.connect, int(sys.argv[2])
 
 def trace(statement):
     global left
-    left -= statement.startswith(("INSERT INTO allocs", "UPDATE allocs"))
+    left -= statement.startswith(("INSERT INTO steppe_allocs", "UPDATE steppe_allocs"))
     if not left:
         os.kill(os.getpid(), 9)
 

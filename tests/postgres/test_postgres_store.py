@@ -13,8 +13,8 @@ from steppe.api.writer import Writer
 from steppe.cli import main
 from steppe.control import Cluster
 from steppe.control.watchers import garbage
+from steppe.state.db import lease, schema
 from steppe.state.db import postgres as driver
-from steppe.state.db import schema
 from steppe.state.db.link import ConstraintBroken
 from steppe.structs import NotFound, Parameterized, SteppeError, StoreError
 from support.cluster import compete, job, node, placed, run
@@ -91,7 +91,7 @@ def test_commits_are_durable_whatever_the_server_s_default(url):
 
 def test_a_slow_writer_that_is_alive_keeps_its_lock(url, monkeypatch):
     monkeypatch.setattr(driver, "BEAT", 0.05)
-    monkeypatch.setattr(driver, "SILENCE", 1)
+    monkeypatch.setattr(lease, "SILENCE", 1)
     with Cluster.open(url) as slow, Cluster.open(url) as other, ThreadPoolExecutor() as pool:
         with slow.batch():
             slow.submit(job("first"))
@@ -102,7 +102,7 @@ def test_a_slow_writer_that_is_alive_keeps_its_lock(url, monkeypatch):
 
 def test_a_writer_is_not_silent_for_the_time_that_its_statement_took(url, monkeypatch):
     monkeypatch.setattr(driver, "BEAT", 600)
-    monkeypatch.setattr(driver, "SILENCE", 2)
+    monkeypatch.setattr(lease, "SILENCE", 2)
     with Cluster.open(url) as cluster:
         database = cluster._engine.database
         with (
@@ -110,12 +110,12 @@ def test_a_writer_is_not_silent_for_the_time_that_its_statement_took(url, monkey
             database.transaction(write=True) as (slow, _),
         ):
             slow.sql("SELECT pg_sleep(2.1)")
-            database.end_silent(rival, driver.WRITING)
+            lease.end_silent(rival, database.sessions.key, lease.WRITING)
             assert slow.sql("SELECT 1 FROM pg_sleep(0.1)") == [(1,)]
 
 
 def test_a_few_jobs_are_found_by_their_keys_in_a_table_that_has_just_grown(url):
-    query = "EXPLAIN SELECT spec FROM jobs WHERE namespace = 'default' AND id IN ('a', 'b', 'c')"
+    query = "EXPLAIN SELECT spec FROM steppe_jobs WHERE namespace = 'default' AND id IN ('a', 'b')"
     with Cluster.open(url) as cluster, cluster.batch(), cluster._engine.snapshot() as snapshot:
         cluster.submit_all(job(f"job{number}") for number in range(300))
         plan = [line for (line,) in snapshot.link.sql(query)]

@@ -53,16 +53,16 @@ def test_starting_on_releasing_room_without_waiting_is_a_fault(path):
 @pytest.mark.parametrize(
     ("damage", "words"),
     [
-        ("DELETE FROM usage", "recorded use is not the sum"),
-        ("DELETE FROM claims", "claim on data is misrecorded"),
-        ("UPDATE nodes SET body = x'c1'", "a row of the store is damaged"),
-        ("UPDATE allocs SET node_key = 0", "indexed under another node"),
-        ("DELETE FROM specs", "job version is missing"),
-        ("DELETE FROM metrics", "placement metrics are missing"),
-        ("DELETE FROM evals", "evaluation is missing"),
-        ("UPDATE jobs SET status = 'dead'", "recorded as dead, but is running"),
-        ("UPDATE allocs SET client_status = 'running'", "summary: does not match"),
-        ("UPDATE allocs SET client_status = 'failed'", "does not match its statuses"),
+        ("DELETE FROM steppe_usage", "recorded use is not the sum"),
+        ("DELETE FROM steppe_claims", "claim on data is misrecorded"),
+        ("UPDATE steppe_nodes SET body = x'c1'", "a row of the store is damaged"),
+        ("UPDATE steppe_allocs SET node_key = 0", "indexed under another node"),
+        ("DELETE FROM steppe_specs", "job version is missing"),
+        ("DELETE FROM steppe_metrics", "placement metrics are missing"),
+        ("DELETE FROM steppe_evals", "evaluation is missing"),
+        ("UPDATE steppe_jobs SET status = 'dead'", "recorded as dead, but is running"),
+        ("UPDATE steppe_allocs SET client_status = 'running'", "summary: does not match"),
+        ("UPDATE steppe_allocs SET client_status = 'failed'", "does not match its statuses"),
     ],
 )
 def test_damage_to_the_tables_is_found(path, damage, words):

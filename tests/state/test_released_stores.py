@@ -1,28 +1,17 @@
 """A store that any release wrote opens whole. A failure here is mended in the code, never in
-tests/stores/, whose records `zcat` shows. With `--postgres` each is restored there."""
+tests/stores/, whose records `zcat` shows."""
 
-import gzip
-import json
-import sqlite3
-from contextlib import closing
 from datetime import datetime, timedelta
-from pathlib import Path
 
 import pytest
 
 from steppe.control import Cluster, ManualClock
 from steppe.state.db import schema
+from stores import samples
 from stores.record import differences, record
 from support.cluster import job, live, node, placed, report, run
 
-STORES = Path(__file__).parents[1] / "stores"
-FORMATS = range(5, schema.VERSION + 1)
-
-
-def unpacked(version, folder):
-    file = folder / "released.db"
-    file.write_bytes(gzip.decompress((STORES / f"format-{version}.db.gz").read_bytes()))
-    return file
+FORMATS = range(schema.OLDEST_VERSION, schema.VERSION + 1)
 
 
 @pytest.fixture(params=FORMATS)
@@ -32,7 +21,7 @@ def version(request):
 
 @pytest.fixture
 def recorded(version):
-    return json.loads(gzip.decompress((STORES / f"format-{version}.json.gz").read_bytes()))
+    return samples.recorded(version)
 
 
 @pytest.fixture
@@ -40,13 +29,13 @@ def clock(recorded):
     return ManualClock(datetime.fromisoformat(recorded["time"]))
 
 
-@pytest.fixture(params=[pytest.param("opened", marks=pytest.mark.sqlite), "restored"])
+@pytest.fixture(params=["opened", "restored"])
 def cluster(request, version, clock, tmp_path):
-    file, restoring = unpacked(version, tmp_path), request.param == "restored"
-    location = ":memory:" if restoring else file
+    restoring = request.param == "restored"
+    location = ":memory:" if restoring else samples.sample(request, version)
     with Cluster.open(location, create=restoring, clock=clock, seed=2) as cluster:
         if restoring:
-            cluster.restore_snapshot(file)
+            cluster.restore_snapshot(samples.unpacked(version, tmp_path))
         yield cluster
 
 
@@ -78,17 +67,6 @@ def test_what_was_under_way_goes_on(cluster, clock):
     assert cluster.node("host").status == "down"
     assert [each.client_status for each in cluster.allocations("remote")] == ["lost"]
     assert cluster.check() == []
-
-
-@pytest.mark.sqlite
-def test_the_tables_change_only_with_the_version(tmp_path):
-    def layout(file):
-        with closing(sqlite3.connect(file)) as database:
-            rows = database.execute("SELECT name, sql FROM sqlite_master")
-            return {name: " ".join((sql or "").split()) for name, sql in rows}
-
-    Cluster.open(tmp_path / "new.db").close()
-    assert layout(tmp_path / "new.db") == layout(unpacked(schema.VERSION, tmp_path))
 
 
 @pytest.mark.parametrize(

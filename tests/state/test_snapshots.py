@@ -38,7 +38,9 @@ def test_every_row_of_every_table_comes_back_and_work_goes_on(tmp_path):
         assert target.restore_snapshot(file) == source.index
         restored = tables(target)
         for each in (rows, restored):  # a copy has no server, and has heard no heartbeat
-            each["settings"] = [row for row in each["settings"] if row[0] not in ("gaps", "server")]
+            each["steppe_settings"] = [
+                row for row in each["steppe_settings"] if row[0] not in ("gaps", "server")
+            ]
         assert restored == rows
         target.register_nodes([node("new", datacenter="new")])
         run(target, job("later", datacenters=["new"]))

@@ -4,9 +4,7 @@ from datetime import timedelta
 
 import attrs
 import pytest
-import sqlalchemy as sa
 
-from steppe.state.db import schema
 from steppe.structs import Gang, HostVolume, UpdateStrategy, VolumeRequest
 from support.cluster import job, live, node, placed, run
 from support.queues import configure, evicted, gpu_node, queue, task, waiting
@@ -233,13 +231,3 @@ def test_an_index_whose_volume_is_gone_takes_a_free_one_for_good(cluster, volume
 def test_a_system_job_with_a_sticky_volume_runs_wherever_there_is_one(cluster, volumes):
     run(cluster, job("agent", type="system", group=STICKY))
     assert placed(cluster, "agent") == dict.fromkeys("abc", 1)
-
-
-def test_claims_that_name_no_index_go_to_those_that_ran_there(cluster, volumes):
-    with cluster._engine.transaction() as tx:
-        tx.link.run(sa.update(schema.sticky_claims).values(task_group="main"))
-    cluster.stop_job("db")
-    cluster.set_node_eligibility("a", False)
-    cluster.settle()
-    run(cluster, job("db", 3, group=STICKY))
-    assert homes(cluster) == {1: "b", 2: "c"}

@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 
 from steppe.control import Cluster
+from steppe.state import StateStore
 from steppe.structs import StoreError
+from stores.samples import connect, unpacked
 from support.cluster import job
 
 pytestmark = pytest.mark.sqlite
@@ -86,3 +88,19 @@ def test_a_reader_without_locks_stops_once_the_owner_has_written(vault):
             owner.submit(job("web"))
         with pytest.raises(StoreError, match="open the store again"):
             reader.jobs()
+
+
+def test_an_older_format_is_read_through_a_copy_until_its_owner_writes(vault, tmp_path):
+    StateStore(unpacked(5, tmp_path)).close()  # `nobody` may be unable to import Alembic
+    with connect(file := unpacked(5, vault)) as owner:
+        owner.execute("SELECT * FROM steppe").fetchall()
+        with sealed(vault):
+            reader = Cluster.open(file)
+        with reader:
+            assert (len(reader.jobs()), reader.check()) == (18, [])
+            with pytest.raises(StoreError, match=f"{file.name}: .* read-only"):
+                reader.submit(job("more"))
+            assert owner.execute("SELECT schema_version FROM steppe").fetchall() == [(5,)]
+            owner.execute("UPDATE steppe SET last_index = last_index + 1")
+            with pytest.raises(StoreError, match="has changed since it was opened"):
+                reader.jobs()

@@ -313,7 +313,7 @@ def test_it_is_unusable_for_as_long_as_its_disk_takes_no_write(cluster):
 
 def test_it_is_unusable_once_it_has_shown_damage(cluster):
     with closing(sqlite3.connect(STORE)) as link, link:
-        link.execute("UPDATE specs SET body = x'c1'")
+        link.execute("UPDATE steppe_specs SET body = x'c1'")
     cluster._engine.require_usable()
     for call in (lambda: cluster.job("old"), cluster._engine.require_usable):
         with pytest.raises(StoreError, match="damaged"):

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.sqlite
 
 LARGE = ("allocs", "past_allocs", "evals", "deployments", "jobs", "versions", "sources")
 LARGE += ("scalings", "changes", "timers")
+LARGE = [f"steppe_{name}" for name in LARGE]
 
 
 def schedule(cluster):
@@ -78,7 +79,7 @@ def test_no_everyday_statement_scans_a_large_table(monkeypatch):
             steps = {
                 (detail, text)
                 for text, parameters in list(statements.items())
-                if text.startswith(("SELECT", "UPDATE", "DELETE", "INSERT INTO past_allocs"))
+                if text.startswith(("SELECT", "UPDATE", "DELETE", "INSERT INTO steppe_past_allocs"))
                 for *_, detail in snapshot.link.sql(f"EXPLAIN QUERY PLAN {text}", parameters)
             }
     on_large = [step for step in steps if "".join(step[0].split()[1:2]) in LARGE]
@@ -86,6 +87,6 @@ def test_no_everyday_statement_scans_a_large_table(monkeypatch):
     assert [step for step in on_large if not step[0].startswith("SEARCH")] == []
     assert [step for step in on_large if "USING" not in step[0]] == []
     assert [step for step in on_large if step[0].endswith("(namespace=?)")] == []
-    by_priority = {text for detail, text in on_large if "holders_by_priority" in detail}
+    by_priority = {text for detail, text in on_large if "allocs_by_priority" in detail}
     assert [text.split("(")[0] for text in by_priority] == ["SELECT min"]
     assert any("jobs_by_idempotency_token" in detail for detail, _ in on_large)
