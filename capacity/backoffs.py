@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
-from ..state.tables.capacity import Backoff, BucketKey
+from ..state.tables.capacity import BucketBackoff, BucketKey
 from ..structs import ManagedNode
 from .buckets import bucket_key
 
-Backoffs = dict[BucketKey, Backoff]
+Backoffs = dict[BucketKey, BucketBackoff]
 
 _FIRST_REST, _LONGEST_REST = timedelta(seconds=300), timedelta(seconds=1800)
 _PROBATION = timedelta(hours=1)
@@ -21,7 +21,9 @@ def note_failure(backoffs: Backoffs, node: ManagedNode, reason: str, now: dateti
     if last is None or node.since >= last.until:
         count, dying = (last.failures, last.dying) if last else (0, False)
         rest = min(_FIRST_REST * 2 ** min(count, 8), _LONGEST_REST)
-        backoffs[key] = Backoff(count + 1, now, now + rest, f'node "{node.name}": {reason}', dying)
+        backoffs[key] = BucketBackoff(
+            count + 1, now, now + rest, f'node "{node.name}": {reason}', dying
+        )
 
 
 def note_boot(backoffs: Backoffs, node: ManagedNode) -> None:
@@ -50,7 +52,7 @@ def note_deaths(
         if not (lost := [node for node in nodes if node.id in dead]):
             continue
         if not (last and last.dying):
-            backoffs[key] = (last or Backoff(0, now, now))._replace(dying=True)
+            backoffs[key] = (last or BucketBackoff(0, now, now))._replace(dying=True)
         elif 2 * len(lost) >= len(nodes):
             reason = f"{dead[lost[0].id]} soon after it booted, like others before it"
             note_failure(backoffs, lost[0], reason, now)

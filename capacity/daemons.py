@@ -19,7 +19,7 @@ from ..structs.resources import NOTHING, Footprint, total
 from ..structs.volume import Claim
 from .buckets import Bucket
 from .fitting import fit
-from .lacking import context_for
+from .lacking import context_for, store_of
 from .rules import Apart, HostPlace, Mount, Mounts, apart_for, distinct_rules, volume_claims
 
 
@@ -119,7 +119,7 @@ def anchors(context: Context, node_ids: Collection[str]) -> set[str]:
 
     Only one with a distinct rule or a volume can move to another node.
     """
-    view, found = context.snapshot, set()
+    view, found = store_of(context), set()
     for job in view.live_jobs("*", type=JobType.SYSTEM) if node_ids else ():
         if not any(group.volumes or any(distinct_rules(job, group)) for group in job.groups):
             continue

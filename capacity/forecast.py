@@ -31,6 +31,7 @@ from .daemons import anchors
 from .demand import Demand, Want, of_request
 from .hosts import Hosts
 from .job_demand import creates_demand, of_jobs
+from .lacking import store_of
 from .misfits import find_misfits
 from .site import Site
 from .solver import Solver
@@ -49,7 +50,7 @@ class Forecast:
 
         A node of each bucket in `first` is planned before any demand is served.
         """
-        self._context, self._view, self._now = context, context.snapshot, context.now
+        self._context, self._view, self._now = context, store_of(context), context.now
         self.before = read_inventory(self._view)
         self._busy, self._volumes = busy_nodes(self._view), volume_nodes(self._view)
         self._blocked = [b for b in blocked_jobs(self._view) if creates_demand(self._view, b.job)]

@@ -14,6 +14,7 @@ from ..scheduler.plan.builder import PlanBuilder
 from ..scheduler.queues.quotas import QueueQuotas
 from ..scheduler.reconcile.changes import Slot
 from ..scheduler.reconcile.gangs import CORE
+from ..scheduler.state import State
 from ..state.snapshot import Snapshot
 from ..state.tables.capacity import Blocked
 from ..state.tables.rows import AllocRow
@@ -34,7 +35,7 @@ class Lack(NamedTuple):
     """The running allocations that those replace, all at once."""
 
 
-def context_for(context: Context, view: Snapshot, job: Job) -> Context:
+def context_for(context: Context, view: State, job: Job) -> Context:
     """The context in which a job's scheduler would run on some view of the cluster."""
     evaluation = amended(context.evaluation, id="capacity", namespace=job.namespace, job_id=job.id)
     return attrs.evolve(context, snapshot=view, evaluation=evaluation, job=job)
@@ -66,3 +67,9 @@ def replaced_by(member: Slot) -> AllocRow | None:
     """The allocation that runs on until this one has a node, and then gives up its room."""
     previous = member.previous
     return previous if previous and member.stop_previous and not previous.terminal else None
+
+
+def store_of(context: Context) -> Snapshot:
+    """Return a context's whole snapshot. A capacity pass reads more than a scheduler may."""
+    assert isinstance(context.snapshot, Snapshot)
+    return context.snapshot

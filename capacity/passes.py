@@ -20,6 +20,7 @@ from ..structs.capacity import LEAVING
 from . import lifecycle
 from .buckets import number_of
 from .forecast import IN_THE_WAY, Forecast
+from .lacking import store_of
 
 
 class Outcome(NamedTuple):
@@ -44,7 +45,7 @@ def run_pass(context: Context) -> Outcome:
         start=[node for node in nodes if node.state is NodeState.PLANNED],
         stop=[node for node in nodes if node.state in LEAVING],
         unmet=unmet,
-        again_at=lifecycle.next_deadline(after, context.snapshot, context.now),
+        again_at=lifecycle.next_deadline(after, store_of(context), context.now),
     )
     return Outcome(forecast.before, after, plan)
 
@@ -58,7 +59,7 @@ def _with_way_made(context: Context, after: Inventory, unmet: Sequence[Unmet]) -
     # A node that is leaving anyway may make the room.
     if not is_limited or any(n.state in LEAVING and not n.stop_error for n in after.nodes.values()):
         return after
-    if not (spare := lifecycle.long_idle(after, busy_nodes(context.snapshot), context.now)):
+    if not (spare := lifecycle.long_idle(after, busy_nodes(store_of(context)), context.now)):
         return after
     leaving = {n.id: lifecycle.moved(n, NodeState.STOPPING, context.now, IN_THE_WAY) for n in spare}
     if not (arrays := _gaining(context, leaving, unmet)):

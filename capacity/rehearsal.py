@@ -16,7 +16,6 @@ from ..scheduler.reconcile.changes import Slot
 from ..state.columns.fleet import Fleet, Mask
 from ..state.columns.table import NodeTable
 from ..state.shelf import Caches
-from ..state.tables.holdings import holdings
 from ..structs import Allocation, Job, Node, nodes_from_entries
 from ..structs.array_nodes import node_entry
 from ..structs.resources import Footprint, Usage
@@ -74,7 +73,7 @@ class Rehearsal:
         outranks = job.priority > (view.lowest_priority() or job.priority)
         if not job.queue:
             return outranks and view.scheduler_config().preempts(job.type)
-        return outranks or any(own.held != own.firm for own in holdings(view).values())
+        return outranks or any(own.held != own.firm for own in view.holdings().values())
 
     def seats_by_evicting(self, demand: Demand, coming: Sequence[Host]) -> list[Seat]:
         """Run the job's whole scheduler, on the cluster as it will be once these have come."""

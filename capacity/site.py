@@ -22,7 +22,7 @@ from ..structs.resources import Usage
 from ..structs.syntax.operators import DISTINCT
 from .buckets import Bucket, templates
 from .daemons import Daemons, lasting_use
-from .lacking import context_for
+from .lacking import context_for, store_of
 from .rules import Mounts, distinct_rules
 from .slot import Requirement
 
@@ -34,7 +34,7 @@ class Site:
 
     def __init__(self, context: Context, inventory: Inventory, buckets: Sequence[Bucket]) -> None:
         self._context, self.buckets, self.now = context, buckets, context.now
-        view, config = context.snapshot, inventory.config
+        view, config = store_of(context), inventory.config
         real = view.fleet
         self.first_template = len(real)
         self.fleet = _with_templates(real, config)
@@ -50,7 +50,7 @@ class Site:
         self._set_table(self.table.with_usage(usage))
 
     def _set_table(self, table: NodeTable) -> None:
-        self.table, self.view = table, self._context.snapshot.with_table(table)
+        self.table, self.view = table, store_of(self._context).with_table(table)
 
     def context_of(self, job: Job) -> Context:
         """The context in which a job's scheduler would see the templates as nodes."""

@@ -3,6 +3,7 @@
 from .generic import BatchScheduler, GenericScheduler
 from .interface import Check, Context, Query, Scheduler, Score, Scorer, Verdict
 from .planner import Planner
+from .state import State
 from .system import SysbatchScheduler, SystemScheduler
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "Scheduler",
     "Score",
     "Scorer",
+    "State",
     "SysbatchScheduler",
     "SystemScheduler",
     "Verdict",

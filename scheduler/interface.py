@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import attrs
 from numpy.typing import ArrayLike
 
 from ..state.columns.fleet import Floats, Mask
 from ..state.shelf import Caches
-from ..state.snapshot import Snapshot
 from ..structs import Evaluation, Job, JobType, Node, Plan, TaskGroup
+from .state import State
 
 
 class Verdict(NamedTuple):
+    """A rule's answer for every node at once, with what its explanation needs."""
+
     rule: str
     """As the metrics name it."""
     fits: Mask
@@ -32,17 +34,19 @@ class Verdict(NamedTuple):
 
 
 def passing(rows: Mask, verdicts: Iterable[Verdict]) -> Mask:
+    """Narrow some nodes down to those that pass every verdict."""
     for verdict in verdicts:
         rows = rows & verdict.fits
     return rows
 
 
 def listed(names: Iterable[str]) -> str:
+    """Join names with commas, or say `none`."""
     return ", ".join(names) or "none"
 
 
 def having(plural: str, names: Iterable[str]) -> str:
-    """What a node has: `drivers docker, exec`, or `no drivers`."""
+    """Word what a node has: `drivers docker, exec`, or `no drivers`."""
     return f"{plural} {joined}" if (joined := ", ".join(names)) else f"no {plural}"
 
 
@@ -82,26 +86,29 @@ class Score(NamedTuple):
 
 
 class Check(Protocol):
+    """A rule that nodes must meet, as a function of a query."""
+
     def __call__(self, query: Query, /) -> Iterable[Verdict]:
-        """A verdict for each rule that applies. It may depend only on the query."""
+        """Yield a verdict for each rule that applies. It may depend only on the query."""
         ...
 
 
 class Scorer(Protocol):
+    """A preference between nodes, as a function of a query."""
+
     def __call__(self, query: Query, /) -> Iterable[Score]:
-        """A score for each preference that applies. It may depend only on the query."""
+        """Yield a score for each preference that applies. It may depend only on the query."""
         ...
 
-
-if TYPE_CHECKING:
-    from .feasibility.result import FilterResult
 
 NewId = Callable[[], str]
 
 
 @attrs.frozen(kw_only=True)
 class Context:
-    snapshot: Snapshot
+    """All that a scheduler is given for one evaluation."""
+
+    snapshot: State
     evaluation: Evaluation
     job: Job | None
     """None once it has been purged."""
@@ -110,8 +117,8 @@ class Context:
     checks: Sequence[Check] = ()
     scorers: Sequence[Scorer] = ()
     """An embedder's own, which the stack applies after the built-in ones."""
-    witness: Callable[["FilterResult"], None] | None = None
-    """Shown the verdicts on each group that leaves something unplaced, for its explanation."""
+    witness: Callable[[Any], None] | None = None
+    """Shown the `FilterResult` of each group that leaves something unplaced, to explain it."""
     caches: Caches = attrs.Factory(Caches)
     """Where the built-in schedulers keep what they have read of queues."""
     foreign: Collection[JobType] = ()
@@ -119,6 +126,8 @@ class Context:
 
 
 class Scheduler(Protocol):
+    """Turns an evaluation into a plan."""
+
     attempts: int
     """How many plans in a row the applier may turn down before the evaluation fails."""
 

@@ -49,7 +49,8 @@ def plan_cycle(
 ) -> Cycle:
     """Plan the evaluations that are due or worth another try, and with `terms`, the queues."""
     overlay, wakeups, by_job = Overlay(snapshot), Wakeups(snapshot), dict[JobKey, Plan]()
-    is_through = not only_queues and _plan_unqueued(worker, overlay, wakeups, now, by_job)
+    due = [] if only_queues else due_evals(snapshot, now, MOST_JOBS)
+    is_through = not only_queues and _plan_unqueued(worker, overlay, wakeups, due, now, by_job)
     plans, queues, fleet = [*by_job.values()], None, snapshot.fleet
     # What those plans leave to do outside the queues goes first too.
     goes_on = is_through and not (overlay.is_outdated or any(_raises_work(p, fleet) for p in plans))
@@ -61,11 +62,15 @@ def plan_cycle(
 
 
 def _plan_unqueued(
-    worker: Worker, overlay: Overlay, wakeups: Wakeups, now: datetime, plans: dict[JobKey, Plan]
+    worker: Worker,
+    overlay: Overlay,
+    wakeups: Wakeups,
+    due: Sequence[Evaluation],
+    now: datetime,
+    plans: dict[JobKey, Plan],
 ) -> bool:
     """Add to `plans`, highest priority first and then oldest. False if it had to end early."""
-    snapshot = overlay.snapshot()
-    due = sorted(due_evals(snapshot, now, MOST_JOBS), key=_rank)
+    snapshot, due = overlay.snapshot(), sorted(due, key=_rank)
     pending = {each.job_key for each in due}
     snapshot.read_ahead(pending if due[1:] else ())
 

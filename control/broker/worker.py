@@ -18,9 +18,9 @@ from ...scheduler import (
 )
 from ...scheduler.interface import Context, NewId, Scheduler
 from ...scheduler.placement.reasons import changes_nothing
+from ...scheduler.state import State
 from ...state.db.link import ConstraintBroken
 from ...state.engine import Engine
-from ...state.snapshot import Snapshot
 from ...state.transaction import Transaction
 from ...structs import (
     Allocation,
@@ -96,12 +96,12 @@ class Worker:
         """Make a source of IDs. Its purpose has an index, so clusters may share a seed."""
         return Ids(self.seed, *purpose)
 
-    def bare_context(self, snapshot: Snapshot, now: datetime) -> Context:
+    def bare_context(self, snapshot: State, now: datetime) -> Context:
         """Make a context for what concerns no one job."""
         return self.context(snapshot, _NO_EVALUATION, now)
 
     def context(
-        self, snapshot: Snapshot, evaluation: Evaluation, now: datetime, job: Job | None = None
+        self, snapshot: State, evaluation: Evaluation, now: datetime, job: Job | None = None
     ) -> Context:
         job = job or snapshot.find_job(evaluation.job_key)
         new_id = self.ids(evaluation.id, snapshot.index)

@@ -31,9 +31,11 @@ class Quotas(Protocol):
 
     def admits_update(self, row: AllocRow) -> bool:
         """Say whether an allocation may become part of the present version, and count it if so."""
+        ...
 
     def admits_repair(self, stack: Stack) -> bool:
         """Say whether one more of an earlier version may run, and count it if so."""
+        ...
 
 
 class Work(NamedTuple):

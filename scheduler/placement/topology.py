@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...state.columns.fleet import Fleet, Ints, Mask, per_fleet
-from ...state.snapshot import Snapshot
 from ...structs import Topology, TopologyRule
+from ..state import State
 
 NOWHERE = 0
 """The code of a node that lacks the key of a level, or of one above it."""
@@ -59,7 +59,7 @@ class Scope(NamedTuple):
     preferred: Tier | None
 
     @classmethod
-    def of(cls, view: Snapshot, rule: TopologyRule | None) -> "Scope":
+    def of(cls, view: State, rule: TopologyRule | None) -> "Scope":
         topology = (rule and view.find_setting(Topology, rule.name)) or _FLAT
         tiers = tiers_of(view.fleet, topology)
         widest = topology.depth(rule.required) if rule else 0

@@ -7,11 +7,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ...state.columns.fleet import Ints
-from ...state.snapshot import Snapshot
 from ...state.tables.alloc_reads import JobKey
-from ...state.tables.sticky import sticky_nodes
 from ...structs import Allocation
 from ...structs.volume import Claim, claims_of, sticky_sources
+from ..state import State
 
 T = TypeVar("T")
 VolumeKey = tuple[str, str]
@@ -37,7 +36,7 @@ class _Attachments:
 class PlannedClaims:
     """The stored claims with a plan's changes. It catches up, and never recounts."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: State) -> None:
         self._snapshot = snapshot
         self._changes: list[tuple[Claim, int]] = []
         self._by_volume: defaultdict[VolumeKey, list[tuple[Claim, int]]] = defaultdict(list)
@@ -70,7 +69,7 @@ class PlannedClaims:
 
     def sticky_nodes(self, key: JobKey, group: str, source: str) -> Mapping[int, str]:
         """By index, the ID of the node that has its sticky volume."""
-        stored = self.once(sticky_nodes, self._snapshot, key, group, source)
+        stored = self.once(self._snapshot.sticky_nodes, key, group, source)
         return ChainMap(self._newly_stuck[key, group, source], stored)
 
     def on(self, kind: str, source: str, namespace: str = "*") -> list[Claim]:

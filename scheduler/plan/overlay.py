@@ -6,10 +6,9 @@ from collections.abc import Collection, Iterable, Sequence
 
 from ...state.columns.fleet import Fleet
 from ...state.columns.table import NodeTable, WritableTable
-from ...state.snapshot import Snapshot
 from ...state.tables.alloc_reads import JobKey
 from ...state.tables.allocs import shifted
-from ...state.tables.demand import shapes_of, typical
+from ...state.tables.demand import shapes_of
 from ...state.tables.rows import AllocRow
 from ...structs.alloc import Allocation, Phase
 from ...structs.job import Job, JobType
@@ -18,6 +17,7 @@ from ...structs.plan import Plan
 from ...structs.resources import Usage
 from ...structs.settings import ALL_POOLS, Algorithm
 from ..reconcile.rollout import has_canaries
+from ..state import State
 from .builder import PRIORITY_GAP
 
 # These keep a cycle's transaction short, so that other writers get a turn.
@@ -32,7 +32,7 @@ class Overlay:
     `hides_from` says when that could matter to a job, and the cycle then ends before that job.
     """
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: State) -> None:
         self._snapshot, self._table = snapshot, None
         self._placed: list[Allocation] = []
         self._removed: list[AllocRow] = []
@@ -49,7 +49,7 @@ class Overlay:
     def is_full(self) -> bool:
         return len(self.jobs) >= MOST_JOBS or self._allocs >= MOST_ALLOCS
 
-    def snapshot(self, *, follows: bool = False) -> Snapshot:
+    def snapshot(self, *, follows: bool = False) -> State:
         """Return the cluster with all that was added. If it `follows`, it shows later units too.
 
         Booking a large plan is costly, so that waits until something needs the result.
@@ -117,7 +117,7 @@ class Overlay:
             return False
         snapshot, pool = self._snapshot, job.node_pool
         self._gpu_tasks[pool] += most
-        if (known := typical(snapshot).get(pool)) and not known.outdated_by(self._gpu_tasks[pool]):
+        if (known := snapshot.typical().get(pool)) and not known.outdated_by(self._gpu_tasks[pool]):
             return False
         config, pools = snapshot.scheduler_config(), snapshot.node_pools()
         told = (each for each in pools if each.name == pool or ALL_POOLS in (each.name, pool))

@@ -2,13 +2,13 @@
 
 from datetime import datetime
 
-from ...state.snapshot import Snapshot
 from ...state.tables.rows import AllocRow
 from ...structs.queue_tree import lineage
 from ..reconcile.gangs import ruling_version, split_gang
+from ..state import State
 
 
-def protected_until(view: Snapshot, row: AllocRow) -> datetime | None:
+def protected_until(view: State, row: AllocRow) -> datetime | None:
     """The end of a queued allocation's minimum runtime. An elastic extra has none."""
     queues = view.queue_tree().queues
     line = lineage(queues, queues[row.job.queue]) if row.job.queue in queues else []

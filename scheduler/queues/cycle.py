@@ -13,7 +13,6 @@ from typing import NamedTuple, Protocol
 
 import attrs
 
-from ...state.snapshot import Snapshot
 from ...state.tables.alloc_reads import JobKey
 from ...structs.errors import StoreError
 from ...structs.evaluation import Evaluation
@@ -27,6 +26,7 @@ from ..placement.reasons import changes_nothing, gist
 from ..placement.units import JobUnits
 from ..plan.overlay import MOST_JOBS, Overlay
 from ..reconcile.gangs import CORE
+from ..state import State
 from .actions import Actions
 from .equivalence import SPOKEN_FOR, EquivalenceClass, PendingJob, PendingUnit
 from .job import QueuedJob, Served
@@ -39,10 +39,10 @@ class Dispatcher(Protocol):
     """Whatever knows the cluster's rules and IDs, and so can set a scheduler to work."""
 
     def context(
-        self, snapshot: Snapshot, evaluation: Evaluation, now: datetime, job: Job | None = None
+        self, snapshot: State, evaluation: Evaluation, now: datetime, job: Job | None = None
     ) -> Context: ...
 
-    def bare_context(self, snapshot: Snapshot, now: datetime) -> Context: ...
+    def bare_context(self, snapshot: State, now: datetime) -> Context: ...
 
     def propose(self, context: Context) -> Plan: ...
 

@@ -5,17 +5,17 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import datetime
 
-from ...state.snapshot import Snapshot
 from ...state.tables import queued
 from ...state.tables.alloc_reads import JobKey
 from ...state.tables.backoff import Backoff
-from ...structs import Evaluation, Job, NodePool, Queue, Topology
+from ...structs import Evaluation, Job, NodePool, Queue, Reservation, Topology
 from ...structs.fields.placement import placement_key
 from ...structs.frozen import EMPTY
 from ..interface import Context
 from ..placement.reasons import gist
 from ..reconcile.gangs import CORE, has_topology
 from ..resources.ask import depends_on_others
+from ..state import State
 from .equivalence import ORDER, SPOKEN_FOR, EquivalenceClass, PendingJob, PendingUnit, may_replace
 
 _READ_AHEAD = 256
@@ -52,13 +52,13 @@ class PendingQueue:
         view = context.snapshot
         settings = view.named(Queue), view.named(NodePool), view.named(Topology)
         terms = *settings, view.scheduler_config(), bool(context.checks), context.foreign
-        if terms != self._terms or self._index < view.head["trimmed_index"]:
+        if terms != self._terms or self._index < view.trimmed_index:
             self._clear()
-            keys = queued.pending_jobs(view)
+            keys = view.pending_jobs()
         else:
-            keys = queued.changed_jobs(view, queued.PENDING_JOBS, self._index)
+            keys = view.changed_jobs(queued.PENDING_JOBS, self._index)
             keys.update(key for key, time in self.delayed.items() if time <= context.now)
-        holders = {each.job_key for each in view.reservations()}
+        holders = {each.job_key for each in view.named(Reservation).values()}
         listed = sorted(keys | (holders ^ self._holders))
         self._index, self._terms, self._holders = view.index, terms, holders
         for start in range(0, len(listed), _READ_AHEAD):
@@ -144,7 +144,7 @@ class PendingQueue:
         ]
 
 
-def is_served(view: Snapshot, job: Job) -> bool:
+def is_served(view: State, job: Job) -> bool:
     """Say whether a job's queue takes jobs, and is in the job's pool."""
     tree = view.queue_tree()
     return not job.stop and tree.is_leaf(job.queue) and tree.pools[job.queue] == job.node_pool

@@ -10,10 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...state.columns.fleet import CHARGED
-from ...state.db.schema import from_column
 from ...state.tables.backoff import Backoff
-from ...state.tables.holdings import holdings, net_charges
-from ...state.tables.queued import last_outside_event
+from ...state.tables.holdings import net_charges
 from ...state.tables.rows import AllocRow
 from ...structs import Allocation, Job, Reason, Reservation, Waiting
 from ...structs.resources import NO_CHARGE, Charge
@@ -204,7 +202,7 @@ class PoolState:
     def _barred(self, request: QuotaRequest) -> Waiting | None:
         if (until := request.backoff.barred_until) is None:
             return None
-        if last_outside_event(self.view) <= request.backoff.barred_index:
+        if self.view.last_outside_event() <= request.backoff.barred_index:
             return Waiting(reason=Reason.BACKOFF, detail=_BARRED + "a job, node or queue changes")
         if until <= self.now:
             return None
@@ -225,9 +223,9 @@ class PoolState:
 
     def _yielding(self, leaf: Account, over: Sequence[int], until: datetime) -> Waiting | None:
         """A queue that has long started nothing cannot use the room, which need not stand idle."""
-        known = holdings(self.view)
+        known = self.view.holdings()
         starts = [
-            from_column(known[each.name].grown)
+            known[each.name].grown_at
             for each in self.queues.accounts.values()
             if each is not leaf and each.name in known
             if any(each.held[at] < each.share[at] for at in over)

@@ -79,12 +79,12 @@ class Reserving:
         if unit_class.reserved_on is None:
             return False
         nodes_index, time, held = unit_class.reserved_on
-        unchanged = (nodes_index, held) == (pool.view.head["nodes_index"], pool.reservation)
+        unchanged = (nodes_index, held) == (pool.view.fleet.index, pool.reservation)
         return unchanged and time <= pool.now < time + _FRESH_FOR
 
     def _reserve(self, want: PendingUnit, unit_class: EquivalenceClass) -> Reservation | None:
         pool, queued = self._pool, self._job_of(want.entry)
-        unit_class.reserved_on = pool.view.head["nodes_index"], pool.now, pool.reservation
+        unit_class.reserved_on = pool.view.fleet.index, pool.now, pool.reservation
         return queued.reserve(pool, want.group) if queued.units.has_want(want.group) else None
 
     def _starving(

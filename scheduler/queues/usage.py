@@ -8,12 +8,10 @@ from operator import mul
 import numpy as np
 
 from ...state.columns.fleet import CHARGED, Fleet, Mask, per_fleet
-from ...state.snapshot import Snapshot
-from ...state.tables.holdings import holdings
-from ...state.tables.use_history import recent_use
 from ...structs import UNLIMITED, Queue, Reason, Waiting
 from ...structs.queues import RESOURCES
 from ...structs.resources import NO_CHARGE, UNITS, Charge
+from ..state import State
 from .shares import Bid, divide
 
 Bounds = Sequence[float]
@@ -95,7 +93,7 @@ class Account:
 class QueueUsage:
     """The accounts of one pool's queues. They follow the plans of one cycle or commit."""
 
-    def __init__(self, view: Snapshot, pool_name: str) -> None:
+    def __init__(self, view: State, pool_name: str) -> None:
         self._view, self.pool_name, tree = view, pool_name, view.queue_tree()
         self.accounts: dict[str, Account] = {}
         """Each parent before its children."""
@@ -106,7 +104,7 @@ class QueueUsage:
             account = self.accounts[name] = Account(tree.queues[name], parent)
             (parent.children if parent else self.tops).append(account)
         self.has_limits = any(each.is_limited for each in self.accounts.values())
-        for name, own in holdings(view).items():
+        for name, own in view.holdings().items():
             self.shift(name, own.held, own.firm)
 
     def leaf(self, name: str) -> Account | None:
@@ -161,7 +159,7 @@ class QueueUsage:
     def divide(self, pending: Mapping[str, Charge]) -> None:
         """Work out every share, given what waits in each leaf."""
         self.capacity, policy = self.measure(), self._view.scheduler_config().usage
-        use = recent_use(self._view, self.pool_name) if policy else {}
+        use = self._view.recent_use(self.pool_name) if policy else {}
         for account in reversed(self.accounts.values()):
             if children := account.children:
                 asked = map(sum, zip(*[each.demand for each in children], strict=True))
@@ -199,7 +197,7 @@ def nodes_of(fleet: Fleet, pool_name: str) -> tuple[Mask, Mask]:
     return own, own & fleet.ready
 
 
-def capacity_of(view: Snapshot, pool_name: str) -> list[int]:
+def capacity_of(view: State, pool_name: str) -> list[int]:
     """Measure what a pool's queues divide, in the units of a quota."""
     pairs = zip(QueueUsage(view, pool_name).measure(), UNITS, strict=True)
     return [amount // unit for amount, unit in pairs]

@@ -47,23 +47,23 @@ class NodeFitter:
         self.scores = [score for scorer in scorers for score in scorer(query)]
         self._fixed = {s.name: np.asarray(s.values) for s in self.scores if s.on_node is None}
         self._own = query.builder.proposed[query.group.name]
-        self._alike: dict[Hashable, Fit] = {}
+        self._alike: dict[Hashable, Fit | None] = {}
 
     def fit(self, row: int, salt: int = 0) -> Fit | None:
         """Fit it on the room that is free. `salt` says where to look for dynamic ports."""
-        ask, node, query = self._ask, self._nodes[row], self._query
-        held = self._builder.usage.held_on(row)
-        if not ask.copies_on(node, held):
-            return None
-        if ask.itemised or query.fragmentation:
-            given = self._grant(row, held, salt)
-            return given and self._scored(Candidate(row, held, given))
-        # An ask for amounts alone scores the same on nodes that are alike, and hold the same.
+        node, held = self._nodes[row], self._builder.usage.held_on(row)
+        if self._ask.itemised or self._query.fragmentation:
+            return self._fit(row, held, salt)
+        # An ask for amounts alone fits and scores the same on nodes that are alike.
         liked = tuple([each.item(row) for each in self._fixed.values()]) if self._fixed else ()
-        kind = node.usable, held.cpu, held.memory, self._own.get(row), liked
+        kind = node.usable, node.max_allocs, held[:4], self._own.get(row), liked
         if (known := self._alike.get(kind)) is None:
-            known = self._alike[kind] = self._scored(Candidate(row, held, Grant(ask.amounts)))
-        return Fit(row, known.resources, known.scores, known.total)
+            known = self._alike[kind] = self._fit(row, held, salt)
+        return known and Fit._make((row, *known[1:]))
+
+    def _fit(self, row: int, held: Footprint, salt: int) -> Fit | None:
+        given = self._ask.copies_on(self._nodes[row], held) and self._grant(row, held, salt)
+        return self._scored(Candidate(row, held, given)) if given else None
 
     def _grant(self, row: int, held: Footprint, salt: int) -> Grant | None:
         ask, query = self._ask, self._query

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from ...state.snapshot import Snapshot
 from ...state.tables.rows import REPLACED, AllocRow
 from ...structs import Job
+from ..state import State
 from .changes import is_outdated
 from .generic import has_finished
 
@@ -40,7 +40,7 @@ def ruling_version(live: Iterable[AllocRow]) -> Job:
     return max((row.job for row in live), key=lambda job: job.job_modify_index)
 
 
-def split_gang(view: Snapshot, live: Sequence[AllocRow]) -> tuple[list[AllocRow], list[AllocRow]]:
+def split_gang(view: State, live: Sequence[AllocRow]) -> tuple[list[AllocRow], list[AllocRow]]:
     """Split a gang into its minimum, which has the lowest indexes, and its extras."""
     job = ruling_version(live)
     if all(group.minimum == group.count for group in job.groups):
@@ -54,9 +54,7 @@ def split_gang(view: Snapshot, live: Sequence[AllocRow]) -> tuple[list[AllocRow]
     return core, extras
 
 
-def left_behind(
-    view: Snapshot, victims: Iterable[AllocRow], gone: Collection[str]
-) -> list[AllocRow]:
+def left_behind(view: State, victims: Iterable[AllocRow], gone: Collection[str]) -> list[AllocRow]:
     """The members that must go too, as these victims would take their gangs below the minimum."""
     victims, others = [*victims], []
     going = {each.id for each in victims}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...state.columns.fleet import Fleet, Ints, Mask, per_fleet
-from ...state.tables.alloc_columns import TERMINAL, AllocColumns, alloc_columns
+from ...state.tables.alloc_columns import TERMINAL, AllocColumns
 from ...state.tables.rows import AllocRow
 from ...structs.frozen import EMPTY
 from ...structs.node import NodeStatus
@@ -46,7 +46,7 @@ def read_allocs(context: Context, located: Mask | None = None) -> JobAllocs:
     job, key, snapshot = context.job, context.evaluation.job_key, context.snapshot
     if job is None or job.stop or job.key != key:
         return JobAllocs(EMPTY, snapshot.job_rows(key))
-    found = alloc_columns(snapshot, job, f"{job.name if job.type.on_every_node else job.id}.")
+    found = snapshot.alloc_columns(job, f"{job.name if job.type.on_every_node else job.id}.")
     if found is None:
         return JobAllocs(EMPTY, snapshot.job_rows(key))
     numbered, fleet = _numbered(tuple([(g.name, g.count) for g in job.groups])), snapshot.fleet

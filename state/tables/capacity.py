@@ -67,7 +67,7 @@ _BLOCKED = (
 )
 
 
-class Backoff(NamedTuple):
+class BucketBackoff(NamedTuple):
     """How long a bucket starts no node, after some have failed."""
 
     failures: int
@@ -86,7 +86,7 @@ class Inventory(NamedTuple):
     nodes: Mapping[str, ManagedNode]
     claims: Mapping[str, Claims]
     requests: Mapping[str, CapacityRequest]
-    backoffs: Mapping[BucketKey, Backoff]
+    backoffs: Mapping[BucketKey, BucketBackoff]
 
 
 class Blocked(NamedTuple):
@@ -132,10 +132,10 @@ def is_being_stopped(view: View, node_id: str) -> bool:
     return any(each.state in LEAVING for each in own)
 
 
-def read_backoffs(view: View) -> dict[BucketKey, Backoff]:
+def read_backoffs(view: View) -> dict[BucketKey, BucketBackoff]:
     """Return the backoff of each bucket that has one."""
     body = read_named(view.link, _BACKOFFS).get("")
-    return {tuple(key): Backoff(*each) for key, each in (unpack_plain(body) if body else ())}
+    return {tuple(key): BucketBackoff(*each) for key, each in (unpack_plain(body) if body else ())}
 
 
 def read_inventory(view: View) -> Inventory:
@@ -176,7 +176,7 @@ def forget_managed(tx: WritableView, ids: Collection[str]) -> None:
         _write(tx, kind, dict.fromkeys(ids))
 
 
-def save_backoffs(tx: WritableView, backoffs: Mapping[BucketKey, Backoff]) -> None:
+def save_backoffs(tx: WritableView, backoffs: Mapping[BucketKey, BucketBackoff]) -> None:
     """Replace the buckets' backoffs."""
     _write(tx, _BACKOFFS, {"": pack_plain([*backoffs.items()]) if backoffs else None})
 

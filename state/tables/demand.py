@@ -10,7 +10,7 @@ from ...structs import Job, Resources, TaskGroup, TypicalTask
 from ...structs.caches import cached
 from ...structs.codec.packing import pack, pack_plain, unpack, unpack_plain
 from ...structs.frozen import by_identity
-from ...structs.settings import ALL_POOLS, MOST_SHAPES, is_for_gpus
+from ...structs.settings import MOST_SHAPES, is_for_gpus
 from ..db import schema as s
 from ..db.link import matching
 from ..view import RowCache, View, WritableView
@@ -132,11 +132,6 @@ def _note_typical(tx: WritableView, pool: str, change: int, arrived: int) -> Non
         own = Typical(own.tasks, 0, pack_plain(commonest))
     tx.link.write_tuples(*_SAVE_TYPICAL, [(pool, *own)])
     _BY_POOL.put(tx, {None: others | {pool: own}})
-
-
-def rivals(view: View, pool: str) -> list[Typical]:
-    """List the typical tasks that compete for a pool's nodes: its own, and those of any pool."""
-    return [own for name, own in typical(view).items() if pool == name or ALL_POOLS in (pool, name)]
 
 
 def commonest_shapes(noted: Iterable[bytes]) -> dict[bytes, int]:

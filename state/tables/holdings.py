@@ -1,6 +1,7 @@
 """What each leaf queue's live allocations hold, so that no scheduling cycle has to add them up."""
 
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -30,6 +31,10 @@ class Holding(NamedTuple):
     since: int = 0
     grown: int = 0
     """When it last took more."""
+
+    @property
+    def grown_at(self) -> datetime:
+        return s.from_column(self.grown)
 
     def at(self, time: int) -> "Holding":
         seconds = max(0, time - self.since) / 1e6

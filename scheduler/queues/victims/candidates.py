@@ -7,13 +7,13 @@ from datetime import datetime
 from functools import cached_property
 from operator import attrgetter
 
-from ....state.snapshot import Snapshot
 from ....state.tables import queued
 from ....state.tables.alloc_reads import JobKey
 from ....state.tables.rows import BACKFILL, AllocRow
 from ....structs.resources import Charge
 from ...reconcile.gangs import ruling_version, split_gang
 from ...resources.ask import shape_of
+from ...state import State
 
 _ORDER = attrgetter("order")
 _MOST_STALE = 20_000
@@ -48,7 +48,7 @@ class VictimCandidate:
         return self._latest.create_time
 
 
-def candidates_of(view: Snapshot, rows: Sequence[AllocRow]) -> list[VictimCandidate]:
+def candidates_of(view: State, rows: Sequence[AllocRow]) -> list[VictimCandidate]:
     """Divide all the live allocations of one job into units."""
     if not (ruling_version(rows) if rows[1:] else rows[0].job).gang:
         return [VictimCandidate([row]) for row in rows]
@@ -80,35 +80,33 @@ class VictimCandidates:
         self.backfill: dict[VictimCandidate, None] = {}
         self._charges: defaultdict[str, Counter[Charge]] = defaultdict(Counter)
 
-    def catch_up(self, view: Snapshot) -> None:
+    def catch_up(self, view: State) -> None:
         """Note which jobs have changed. `refresh` reads them."""
-        if not self._index or self._index < view.head["trimmed_index"]:
+        if not self._index or self._index < view.trimmed_index:
             self._clear()
-            self._add_all(view, queued.live_rows(view, None))
+            self._add_all(view, view.live_rows(None))
         else:
-            for namespace, job_id, queue in queued.changed_jobs(
-                view, queued.RUNNING_JOBS, self._index
-            ):
+            for namespace, job_id, queue in view.changed_jobs(queued.RUNNING_JOBS, self._index):
                 self._stale[queue].add((namespace, job_id))
             if sum(map(len, self._stale.values())) > _MOST_STALE:
                 self.refresh(view)
         self._index = view.index
 
-    def refresh(self, view: Snapshot, queue: str | None = None) -> "VictimCandidates":
+    def refresh(self, view: State, queue: str | None = None) -> "VictimCandidates":
         """Read the changes of one queue, or of all. A reclaim can skip its own busy one."""
         names = [*self._stale] if queue is None else [queue]
         if keys := {key for name in names for key in self._stale.pop(name, ())}:
             for key in keys:
                 for candidate in self._by_job.pop(key, ()):
                     self._remove(candidate)
-            self._add_all(view, queued.live_rows(view, keys))
+            self._add_all(view, view.live_rows(keys))
         return self
 
-    def _add_all(self, view: Snapshot, rows: Sequence[AllocRow]) -> None:
+    def _add_all(self, view: State, rows: Sequence[AllocRow]) -> None:
         for candidate in sorted(self._read(view, rows), key=_ORDER):
             self._add(candidate)
 
-    def _read(self, view: Snapshot, rows: Sequence[AllocRow]) -> Iterator[VictimCandidate]:
+    def _read(self, view: State, rows: Sequence[AllocRow]) -> Iterator[VictimCandidate]:
         by_job: defaultdict[JobKey, list[AllocRow]] = defaultdict(list)
         for row in rows:
             by_job[row.job.key].append(row)

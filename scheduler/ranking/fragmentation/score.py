@@ -12,12 +12,13 @@ import numpy as np
 
 from ....state.columns.fleet import Fleet, Floats, Ints, Mask, per_fleet
 from ....state.columns.table import NodeTable
-from ....state.tables.demand import Typical, commonest_shapes, rivals, shapes_of
+from ....state.tables.demand import Typical, commonest_shapes, shapes_of
 from ....structs import SchedulerConfig
 from ....structs.codec.packing import pack, pack_plain
 from ....structs.frozen import by_identity
 from ....structs.limits import WHOLE_DEVICE
 from ....structs.resources import Footprint
+from ....structs.settings import ALL_POOLS
 from ...plan.builder import PlanBuilder
 from ...resources.ask import Ask
 from .gpu_groups import NodeState, NodeStates, gpu_groups_of
@@ -52,7 +53,9 @@ def _workload(builder: PlanBuilder, ask: Ask) -> Workload:
     if builder.config.typical_tasks:
         noted = (_noted(builder.snapshot.scheduler_config()),)
     else:
-        pools = rivals(builder.snapshot, ask.job.node_pool)
+        # Its rivals are the tasks of its own pool, and those that may use any pool.
+        pool, typical = ask.job.node_pool, builder.snapshot.typical()
+        pools = [own for name, own in typical.items() if pool == name or ALL_POOLS in (pool, name)]
         noted = tuple([each.shapes for each in pools])
         # A group is counted only once its plan is stored, so one that would matter adds itself.
         earlier = Typical(sum([each.tasks - each.arrived for each in pools]))
