@@ -13,9 +13,8 @@ from datetime import timedelta
 from typing import IO, Any
 
 from ..structs import ManagedNode, SteppeError
-from ..structs.errors import brief
 from ..structs.syntax.duration import format_duration
-from ..structs.validation.faults import Faults
+from ..structs.validation.faults import Faults, brief
 from ..structs.validation.typecheck import require_type
 
 _LAST_WORDS = 500

@@ -21,6 +21,7 @@ from ....structs.resources import Footprint
 from ....structs.settings import ALL_POOLS
 from ...plan.builder import PlanBuilder
 from ...resources.ask import Ask
+from ...state import State
 from .gpu_groups import NodeState, NodeStates, gpu_groups_of
 from .model import Workload
 from .moves import ANY_CARD, GpuAsk, Move, Mover
@@ -47,15 +48,20 @@ def _noted(config: SchedulerConfig) -> bytes:
     return pack_plain(list(counts.items()))
 
 
+def rivals(state: State, pool: str) -> list[Typical]:
+    """List the typical tasks that compete for a pool's nodes: its own, and those of any pool."""
+    return [
+        own for name, own in state.typical().items() if pool == name or ALL_POOLS in (pool, name)
+    ]
+
+
 def _workload(builder: PlanBuilder, ask: Ask) -> Workload:
     """Only a few are kept, as each can take megabytes."""
     group, own = ask.group, ()
     if builder.config.typical_tasks:
         noted = (_noted(builder.snapshot.scheduler_config()),)
     else:
-        # Its rivals are the tasks of its own pool, and those that may use any pool.
-        pool, typical = ask.job.node_pool, builder.snapshot.typical()
-        pools = [own for name, own in typical.items() if pool == name or ALL_POOLS in (pool, name)]
+        pools = rivals(builder.snapshot, ask.job.node_pool)
         noted = tuple([each.shapes for each in pools])
         # A group is counted only once its plan is stored, so one that would matter adds itself.
         earlier = Typical(sum([each.tasks - each.arrived for each in pools]))

@@ -16,10 +16,10 @@ from steppe import mock
 from steppe.mock import Harness
 from steppe.scheduler.ranking.fragmentation.model import Workload
 from steppe.scheduler.ranking.fragmentation.moves import steps
-from steppe.scheduler.ranking.fragmentation.score import Fragmentation
+from steppe.scheduler.ranking.fragmentation.score import Fragmentation, rivals
 from steppe.state.columns.fleet import Fleet
 from steppe.state.db import schema
-from steppe.state.tables.demand import commonest_shapes, rivals, task_of
+from steppe.state.tables.demand import commonest_shapes, task_of
 from steppe.structs import (
     Affinity,
     Algorithm,
