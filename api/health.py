@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from time import monotonic
 
+from ..control.hosting.writer import Writer
 from ..state.engine import Engine
 from ..structs import StoreError
-from .writer import Writer
 
 log = logging.getLogger("steppe")
 

@@ -15,20 +15,20 @@ from typing import Any, TypeVar
 
 from ..capacity import Provider
 from ..control import Cluster
+from ..control.hosting.leadership import Leadership
+from ..control.hosting.scaling import Scaler
+from ..control.hosting.writer import Writer
 from ..control.watchers import heartbeats
 from ..state.snapshot import Snapshot
 from ..state.tables import listing
 from ..state.tables.timers import first_overdue_deadline
 from ..structs import StoreError
-from .door import Door
+from .acceptor import Door
 from .health import Health
-from .leadership import Leadership
 from .metrics import Metrics
 from .repeats import Repeats
-from .scaling import Scaler
 from .spool import Spools
 from .waiters import Waiters
-from .writer import Writer
 
 T = TypeVar("T")
 log = logging.getLogger("steppe")

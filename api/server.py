@@ -17,8 +17,8 @@ from ..capacity import Provider
 from ..control import Cluster
 from ..structs import SteppeError
 from ..structs.validation.faults import Faults
+from .acceptor import BACKLOG
 from .app import App
-from .door import BACKLOG
 from .guard import Guard
 from .protocol import Protocol
 from .runtime import Runtime

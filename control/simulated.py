@@ -11,7 +11,7 @@ from ..structs import Allocation, ClientStatus, Node, NodeStatus, Report, TaskSt
 from ..structs.alloc import Phase
 from ..structs.frozen import FrozenDict, amended
 from ..structs.syntax.run_for import Ending, group_ending
-from .operations.task_states import derive_states
+from .task_states import derive_states
 
 TIMER = "simulated"
 

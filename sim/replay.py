@@ -11,9 +11,9 @@ import attrs
 
 from ..control import Cluster, ManualClock
 from ..control.collector import collector_paused
-from ..control.operations.node_events import hear_reports
 from ..control.operations.submitting import submit_prepared
 from ..control.watchers import garbage
+from ..control.watchers.node_events import hear_reports
 from ..state.columns.table import NodeTable
 from ..state.snapshot import Snapshot
 from ..state.tables.listing import allocs_written_after, any_open_evaluation

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from ...control import Cluster, Submission
-from ...control.operations import job_events
+from ...control.registration import job_events
 from ...state.tables.jobs import mark_stable
 from ...structs import Evaluation, Job, JobSource, TaskGroup
 from ...structs.codec.key_check import Key, Others, keys

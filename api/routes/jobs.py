@@ -7,10 +7,10 @@ from itertools import pairwise
 import attrs
 
 from ...control import Cluster
-from ...control.operations.admission import check_rules, received
 from ...control.operations.diff import diff_jobs
-from ...control.operations.job_events import find_version
-from ...control.operations.sent_back import may_lack_own_fields, mended
+from ...control.registration.admission import check_rules, received
+from ...control.registration.job_events import find_version
+from ...control.registration.sent_back import may_lack_own_fields, mended
 from ...jobspec import parse_job
 from ...state.snapshot import Snapshot
 from ...state.tables.listing import last_alloc_change

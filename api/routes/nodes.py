@@ -5,7 +5,7 @@ from collections.abc import Callable
 import attrs
 
 from ...control import Cluster
-from ...control.operations import node_events
+from ...control.watchers import node_events
 from ...state.snapshot import Snapshot
 from ...state.tables.listing import last_alloc_change
 from ...structs import Node

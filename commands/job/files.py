@@ -69,7 +69,7 @@ def _loader(
 
 def _whole(snapshot: Snapshot, file: JobFile) -> Job:
     """The job of a file, which `nomad job inspect` may have written without Steppe's own fields."""
-    from ...control.operations.sent_back import may_lack_own_fields, mended
+    from ...control.registration.sent_back import may_lack_own_fields, mended
 
     plain = lookup_key(file.given, "Job") or file.given
     return mended(snapshot, file.job, plain) if may_lack_own_fields(plain) else file.job

@@ -105,7 +105,7 @@ def _as_a_service(server: Server) -> Iterator[None]:
     """Take over this process's signals, log, threads and limit of files, and give them back."""
     from asyncio.sslproto import SSLProtocol
 
-    from ...api.door import MOST_FILES
+    from ...api.acceptor import MOST_FILES
 
     handler, interval = logging.StreamHandler(), sys.getswitchinterval()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))

@@ -13,7 +13,7 @@ from ...structs import Allocation, Explanation, GroupChanges, Job, PlacementMetr
 from ...structs.evaluation import evaluation_for
 from ...structs.ids import Ids
 from ..broker.worker import Worker
-from .admission import admit, received
+from ..registration.admission import admit, received
 
 
 @attrs.frozen(kw_only=True)

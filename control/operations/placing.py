@@ -12,8 +12,8 @@ from ...state.transaction import Transaction
 from ...structs import Allocation, Conflict, EvalStatus, Explanation, Job
 from ...structs.warning import collecting_warnings
 from ..broker.worker import Worker
-from . import job_events
-from .admission import received
+from ..registration import job_events
+from ..registration.admission import received
 from .dry_run import plan_job
 
 

@@ -10,8 +10,8 @@ from ...structs.validation.faults import Faults
 from ...structs.validation.job import prepare_job
 from ..broker.worker import Worker
 from ..collector import collector_paused
-from .admission import received
-from .job_events import Submission, store
+from ..registration.admission import received
+from ..registration.job_events import Submission, store
 
 _IN_OPERATION = 128
 """Few enough that the memo holds them, and that one entry of the change log stays small."""

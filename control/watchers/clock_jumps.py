@@ -14,8 +14,7 @@ from ...state.tables.nodes import save_nodes
 from ...state.tables.timers import Timer, due_timers, set_timers
 from ...state.transaction import Transaction
 from ...structs.frozen import amended
-from ..autoscaling import boots
-from . import deployments, drains, heartbeats, launches, usage_history
+from . import boots, deployments, drains, heartbeats, launches, usage_history
 
 _END_OF_TIME = datetime.max.replace(tzinfo=UTC)
 

@@ -35,8 +35,8 @@ from ...structs.deployment import promotes_itself, with_progress
 from ...structs.evaluation import evaluation_for
 from ...structs.frozen import amended
 from ...structs.validation.faults import brief, suggest
-from ..operations import job_events
-from ..operations.admission import admit, completed
+from ..registration import job_events
+from ..registration.admission import admit, completed
 from . import drains
 
 

@@ -16,8 +16,8 @@ from ...structs.syntax.cron import next_launch
 from ...structs.validation.faults import Faults, brief
 from ...structs.validation.job import prepare_job
 from ...structs.warning import warn
-from ..operations.admission import admit, completed
-from ..operations.job_events import Submission, evaluate
+from ..registration.admission import admit, completed
+from ..registration.job_events import Submission, evaluate
 
 
 def launch_due(tx: Transaction, timers: Sequence[Timer], new_id: NewId) -> None:

@@ -11,7 +11,7 @@ from ...structs import EvalStatus, Trigger
 from ...structs.evaluation import evaluation_for
 from ...structs.frozen import amended
 from ...structs.syntax.duration import format_duration
-from ..operations import job_events
+from ..registration import job_events
 
 
 def stop_overrunning(tx: Transaction, timers: Sequence[Timer], new_id: NewId) -> None:

@@ -15,10 +15,18 @@ from ...state.tables.timers import Timer, due_timers, set_timers, take_timers
 from ...state.transaction import Transaction
 from ...structs import StoreError
 from .. import simulated
-from ..autoscaling import boots
 from ..broker.worker import Worker
-from ..operations import node_events, reports
-from . import deployments, drains, heartbeats, launches, overruns, usage_history
+from . import (
+    boots,
+    deployments,
+    drains,
+    heartbeats,
+    launches,
+    node_events,
+    overruns,
+    reports,
+    usage_history,
+)
 from .listener import Listener
 
 log = logging.getLogger("steppe")

@@ -5,7 +5,7 @@ from time import monotonic, sleep
 import pytest
 
 from steppe.api import Server
-from steppe.control.autoscaling.capacity import Capacity
+from steppe.control.operations.capacity import Capacity
 from steppe.state.tables.capacity import save_managed
 from steppe.structs import CapacityConfig, ManagedNode, NodeState, nodes_from_entries
 from support.capacity import Recorder, array
@@ -125,7 +125,7 @@ def until(condition):
 
 
 def test_a_start_that_hangs_holds_up_no_other_node_and_no_request(cluster, monkeypatch):
-    monkeypatch.setattr("steppe.api.scaling._PAUSE", 0)
+    monkeypatch.setattr("steppe.control.hosting.scaling._PAUSE", 0)
     provider, released = Recorder(), threading.Event()
 
     def boot(node):
@@ -160,8 +160,8 @@ def leave_failed(cluster, count):
 
 
 def test_stops_that_keep_failing_starve_no_other(cluster, monkeypatch):
-    monkeypatch.setattr("steppe.api.scaling._MOST_CALLS", 1)
-    monkeypatch.setattr("steppe.api.scaling._RETRY", 0)
+    monkeypatch.setattr("steppe.control.hosting.scaling._MOST_CALLS", 1)
+    monkeypatch.setattr("steppe.control.hosting.scaling._RETRY", 0)
 
     def stop(node):
         if node.name != "a-2":

@@ -133,8 +133,8 @@ def test_a_client_authority_shuts_out_clients_with_no_certificate(serve, pem):
 
 
 def test_handshakes_that_fail_or_never_end_use_up_no_room(serve, pem, monkeypatch):
-    monkeypatch.setattr("steppe.api.door.room_for_connections", lambda _: 8)
-    monkeypatch.setattr("steppe.api.door._SLOW", 0.5)
+    monkeypatch.setattr("steppe.api.acceptor.room_for_connections", lambda _: 8)
+    monkeypatch.setattr("steppe.api.acceptor._SLOW", 0.5)
     api = serve(context=trusting(pem), tls_cert=pem, tls_key=pem)
     with ExitStack() as stack:
         for sent in [b"GET / HTTP/1.1\r\n\r\n"] * 10 + [b""] * 10:

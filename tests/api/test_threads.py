@@ -8,8 +8,8 @@ from starlette.datastructures import QueryParams
 
 from steppe.api.calls import Call, Refusal
 from steppe.api.paging import page
-from steppe.api.writer import Writer
 from steppe.control import Cluster
+from steppe.control.hosting.writer import Writer
 from steppe.control.watchers import heartbeats
 from steppe.structs import NotFound, StoreError
 from support import cluster as build
@@ -59,7 +59,7 @@ def test_a_heartbeat_that_queued_behind_another_writer_still_counts(
 ):
     cluster.settle()  # or the scheduler's first look for garbage might wait for the batch below
     api = serve()
-    monkeypatch.setattr("steppe.api.writer._LONGEST_COMMIT", 0)
+    monkeypatch.setattr("steppe.control.hosting.writer._LONGEST_COMMIT", 0)
     names = list(api.nodes(*(f"n{number}" for number in range(20)), heartbeat_ttl="30s"))
     queued, submit = Semaphore(0), Writer.submit
     monkeypatch.setattr(Writer, "submit", lambda *given: (submit(*given), queued.release())[0])
@@ -154,7 +154,7 @@ def written(cluster, *acts):
 
 @pytest.fixture
 def unhurried(monkeypatch):
-    monkeypatch.setattr("steppe.api.writer._LONGEST_COMMIT", PATIENCE)
+    monkeypatch.setattr("steppe.control.hosting.writer._LONGEST_COMMIT", PATIENCE)
 
 
 def submit(cluster, name):

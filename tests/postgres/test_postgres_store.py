@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from steppe.api.writer import Writer
 from steppe.cli import main
 from steppe.control import Cluster
+from steppe.control.hosting.writer import Writer
 from steppe.control.watchers import garbage
 from steppe.state.db import lease, schema
 from steppe.state.db import postgres as driver

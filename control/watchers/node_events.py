@@ -17,7 +17,7 @@ from ...structs.evaluation import evaluation_for
 from ...structs.node import derived_id
 from ...structs.resources import Item, Overage, Usage, overages
 from .. import simulated
-from ..watchers import drains, heartbeats
+from . import drains, heartbeats
 from .reports import apply_reports
 
 _KEPT = ("id", "status", "eligible", "drain", "last_drain", "create_index", "modify_index")

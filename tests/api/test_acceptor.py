@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from steppe.api import door
+from steppe.api import acceptor as door
 from support.http import PATIENCE
 
 READY = {"Status": "ready"}

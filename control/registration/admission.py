@@ -14,7 +14,7 @@ from ...structs.settings import ALL_POOLS, is_for_gpus
 from ...structs.validation.faults import Faults, suggest
 from ...structs.validation.job_warnings import job_warnings
 from ...structs.warning import warn
-from . import queue_events
+from .queue_rules import check_job
 from .restrictions import check_restrictions, with_namespace_defaults
 
 
@@ -49,7 +49,7 @@ def admit(view: Snapshot, job: Job) -> Job | None:
         hint = suggest(job.node_pool, (each.name for each in view.node_pools()))
         faults.add("node_pool", f'there is no node pool "{job.node_pool}"{hint}')
     check_rules(faults, view, job)
-    queue_events.check_job(faults, view, job)
+    check_job(faults, view, job)
     if current and current.type is not job.type:
         faults.add("type", f"cannot change from {current.type} to {job.type}; purge the job first")
     for field in ("periodic", "parameterized") if current else ():

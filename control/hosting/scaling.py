@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from heapq import nsmallest
 from time import monotonic
 
-from ..capacity import Provider
-from ..control import Cluster
-from ..state.tables.capacity import read_config, read_nodes
-from ..structs import CapacityPlan, ManagedNode
+from ...capacity import Provider
+from ...state.tables.capacity import read_config, read_nodes
+from ...structs import CapacityPlan, ManagedNode
+from .. import Cluster
 
 log = logging.getLogger("steppe")
 

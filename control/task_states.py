@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from datetime import datetime
 
-from ...structs import Allocation, ClientStatus, TaskState
-from ...structs.frozen import FrozenDict, amended
+from ..structs import Allocation, ClientStatus, TaskState
+from ..structs.frozen import FrozenDict, amended
 
 _NEW = TaskState()
 

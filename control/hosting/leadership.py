@@ -6,8 +6,8 @@ import threading
 from collections.abc import Callable
 from time import monotonic
 
-from ..state.db.database import Database, Servers
-from ..structs import StoreError
+from ...state.db.database import Database, Servers
+from ...structs import StoreError
 
 log = logging.getLogger("steppe")
 _RENEWAL = 1

@@ -13,7 +13,7 @@ from ...structs.array_nodes import entry_of
 from ...structs.validation.faults import Faults
 from ...structs.validation.policies import at_least
 from ...structs.validation.typecheck import require_type
-from ..operations import node_events
+from . import node_events
 
 if TYPE_CHECKING:
     from ..cluster import Cluster

@@ -28,8 +28,8 @@ from ...structs.alloc import ENDED
 from ...structs.evaluation import evaluation_for
 from ...structs.frozen import amended
 from ...structs.validation.faults import Faults, brief
-from ..watchers import deployments, drains
-from .task_states import derive_states
+from ..task_states import derive_states
+from . import deployments, drains
 
 _REPORTABLE = ("pending", "running", "complete", "failed")
 _LEAST_LIFE = timedelta(seconds=30)

@@ -19,7 +19,7 @@ from ...structs.capacity import LEAVING
 from ...structs.errors import printable
 from ...structs.frozen import amended
 from ..broker.worker import Worker
-from ..operations import node_events
+from ..watchers import node_events
 
 log = logging.getLogger("steppe")
 _LATE = "its start ended after it had been given up"

@@ -8,8 +8,8 @@ from threading import Lock
 from time import monotonic
 from typing import Any, NamedTuple
 
-from ..state.db.link import InDoubt
-from ..state.engine import Engine
+from ...state.db.link import InDoubt
+from ...state.engine import Engine
 
 _LONGEST_COMMIT = 0.05
 """Seconds after which a commit takes on no more, so that the scheduler and others get a turn."""

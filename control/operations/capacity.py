@@ -24,11 +24,11 @@ from ...structs.frozen import amended
 from ...structs.validation.capacity import validate_capacity, validate_request
 from ...structs.validation.faults import brief
 from ...structs.validation.typecheck import require_type
+from ..autoscaling import arrays
+from ..autoscaling.autoscaler import close_if_idle, start_node, stop_node
 from ..broker.worker import Worker
 from ..collector import collector_paused
-from . import arrays
-from .boots import SimulatedProvider
-from .provider_calls import close_if_idle, start_node, stop_node
+from ..watchers.boots import SimulatedProvider
 
 
 class Capacity:

@@ -13,7 +13,7 @@ from ...structs.errors import Fault
 from ...structs.settings import ALL_POOLS
 from ...structs.validation.faults import Faults, brief, suggest
 from ...structs.warning import warn
-from .restrictions import check_pool, check_restrictions
+from ..registration.restrictions import check_pool, check_restrictions
 
 
 def save_namespace(tx: Transaction, namespace: Namespace) -> Namespace:

@@ -19,7 +19,6 @@ from ...structs import (
     Queue,
     SchedulerConfig,
     Topology,
-    TopologyRule,
     limits,
 )
 from ...structs.errors import Fault
@@ -29,6 +28,7 @@ from ...structs.settings import ALL_POOLS
 from ...structs.validation.faults import Faults, brief, suggest
 from ...structs.validation.queues import check_queue, check_topology
 from ...structs.warning import warn
+from ..registration.queue_rules import check_leaf, check_rule, rules_of
 
 
 def _live_jobs(view: Snapshot) -> list[Job]:
@@ -104,7 +104,7 @@ def _check_users(at: Faults, topology: Topology, jobs: Sequence[Job]) -> None:
     for job in jobs:
         for path, rule in rules_of(job):
             if rule.name == topology.name:
-                _check_rule(found := Faults(), rule, topology)
+                check_rule(found := Faults(), rule, topology)
                 for fault in found.found:
                     at.add("", f'job "{job.id}" would break: {path}.{fault}')
 
@@ -152,7 +152,7 @@ def check_default(view: Snapshot, config: SchedulerConfig) -> None:
     """Refuse a default queue that takes no jobs, and warn of the live jobs that stay outside it."""
     if not (name := config.default_queue):
         return
-    _check_leaf(faults := Faults(), "default_queue", tree := view.queue_tree(), name)
+    check_leaf(faults := Faults(), "default_queue", tree := view.queue_tree(), name)
     faults.raise_any("the configuration")
     if name == view.scheduler_config().default_queue:
         return
@@ -160,41 +160,3 @@ def check_default(view: Snapshot, config: SchedulerConfig) -> None:
     if outside := [j.id for j in jobs if not (j.queue or j.type.on_every_node or j.is_parent)]:
         text = f"these jobs stay outside it until they next change: {brief(', '.join(outside))}"
         warn("the configuration", [Fault("default_queue", text)])
-
-
-# Jobs
-
-
-def check_job(at: Faults, view: Snapshot, job: Job) -> None:
-    if job.queue:
-        _check_leaf(at, "queue", tree := view.queue_tree(), job.queue)
-        if (pool := tree.pools.get(job.queue, job.node_pool)) != job.node_pool:
-            at.add("queue", f'"{job.queue}" is of node pool "{pool}", not "{job.node_pool}"')
-    for path, rule in rules_of(job):
-        if topology := view.find_setting(Topology, rule.name):
-            _check_rule(at.at(path), rule, topology)
-        else:
-            hint = suggest(rule.name, view.named(Topology))
-            at.add(f"{path}.name", f'there is no topology "{brief(rule.name)}"{hint}')
-
-
-def _check_leaf(at: Faults, field: str, tree: QueueTree, name: str) -> None:
-    if name not in tree.queues:
-        at.add(field, f'there is no queue "{brief(name)}"{suggest(name, tree.queues)}')
-    elif children := tree.children.get(name):
-        names = brief(", ".join(each.name for each in children))
-        at.add(field, f'"{name}" has children ({names}), and only a leaf takes jobs')
-
-
-def rules_of(job: Job) -> list[tuple[str, TopologyRule]]:
-    """Each with its path in the job."""
-    rules = [(f"groups[{n}].topology", g.topology) for n, g in enumerate(job.groups) if g.topology]
-    return [("topology", job.topology), *rules] if job.topology else rules
-
-
-def _check_rule(at: Faults, rule: TopologyRule, topology: Topology) -> None:
-    for field, level in (("required", rule.required), ("preferred", rule.preferred)):
-        if level:
-            at.one_of(field, level, [each.name for each in topology.levels])
-    if 0 < topology.depth(rule.preferred) < topology.depth(rule.required):
-        at.add("preferred", f'"{rule.preferred}" is wider than the required "{rule.required}"')

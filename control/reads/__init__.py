@@ -1,0 +1,1 @@
+"""The operations of a `Cluster` that need only its store, by noun. They load no scheduler."""
