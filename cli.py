@@ -117,7 +117,7 @@ def _advice(error: click.UsageError, words: Sequence[str]) -> str:
 
 
 def _message(error: Exception) -> str | None:
-    """None for a fault in Steppe itself, whose traceback is worth having."""
+    """Word an error for the user. A fault in Steppe itself gives None, and so a traceback."""
     from .structs.errors import SteppeError
 
     if isinstance(error, SteppeError):

@@ -38,7 +38,7 @@ _RETRY = 0.01
 
 
 def room_for_connections(connections: int) -> int:
-    """How many may be open, given how many are. The rest of the process uses descriptors too."""
+    """Say how many may be open, given how many are. The rest of the process takes files too."""
     soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     limit = MOST_FILES if soft == resource.RLIM_INFINITY else min(soft, MOST_FILES)
     try:
@@ -49,8 +49,8 @@ def room_for_connections(connections: int) -> int:
     return max(_FEWEST, limit - spare - max(0, used - connections))
 
 
-class Door:
-    """Use it only on the event loop."""
+class Acceptor:
+    """Accepts connections while there is room. Use it only on the event loop."""
 
     def __init__(self, waiters: Waiters) -> None:
         self._waiters, self._crowd = waiters, Crowd()
@@ -134,7 +134,7 @@ class Door:
         self._loop.call_later(_RETRY, self._listen)
 
     def _expendable(self) -> Iterator[Protocol]:
-        """A slow client has longer than an idle one, unless nobody gets in at all."""
+        """Yield those that may be closed. A slow client has longer, unless nobody gets in."""
         idle_since = monotonic() - _IDLE
         slow_since = idle_since if self._accepted_at < idle_since else monotonic() - _SLOW
         for each in self._crowd.sockets:

@@ -16,22 +16,21 @@ from starlette.routing import Route as StarletteRoute
 from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
-from ..state.log import last_change
-from ..state.snapshot import Snapshot
+from ..control import Cluster
 from ..structs import NotFound, SteppeError, StoreError
 from ..structs.codec.nomad.api_events import EventFilter
+from ..structs.errors import brief
 from ..structs.syntax.duration import parse_duration
-from ..structs.validation.faults import brief
 from . import stream
 from .bodies import Bodies
-from .calls import Call, LongList, Refusal, Unchanged, require_region
+from .calls import Call, HttpError, LongList, NothingNewer, require_region
 from .intake import check_query
 from .routes import ROUTES
 from .routing import Mode, Route
 from .runtime import Runtime
 from .spool import Overloaded
-from .ui import Page
-from .waiters import Waiter
+from .ui import ClusterPage
+from .waiters import WaitingRequest
 
 log = logging.getLogger("steppe")
 
@@ -49,8 +48,10 @@ Endpoint = Callable[[Request, Call], Awaitable[Response]]
 
 
 class App:
+    """Matches a request to its route, runs the handler where its mode says, and replies."""
+
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime, page = runtime, Page(runtime)
+        self._runtime, self._cluster, page = runtime, runtime.cluster, ClusterPage(runtime)
         self._bodies = Bodies(runtime.spools)
         modes = {
             Mode.READ: self._read,
@@ -79,13 +80,8 @@ class App:
 
     async def _answer(self, path: str, endpoint: Endpoint, request: Request) -> Response:
         started = monotonic()
-        call = Call(
-            request.path_params,
-            request.query_params,
-            request.scope["server"],
-            self._runtime.cluster,
-        )
-        call.servers = self._runtime.leadership.servers
+        servers = self._runtime.host.leadership.servers
+        call = Call(request.path_params, request.query_params, request.scope["server"], servers)
         try:
             require_region(call.text("region"))
             async with self._bodies.received(request) as call.content:
@@ -99,7 +95,7 @@ class App:
             response = _error_reply(error, request.method, path)
             # Its frames hold the request, in a cycle that the collector may not reach for long.
             error.__traceback__ = error.__context__ = error.__cause__ = None
-        index = {"X-Nomad-Index": str(call.index or self._runtime.index)}
+        index = {"X-Nomad-Index": str(call.index or self._runtime.host.index)}
         response.headers.update(_ALWAYS | index | call.headers)
         seconds = None if "index" in call.query else monotonic() - started
         self._runtime.metrics.note_request(path, request.method, response.status_code, seconds)
@@ -111,13 +107,13 @@ class App:
             with _minding_departure(request, call):
                 return await self._attempt(route, call)
         call.newer_than = seen
-        key = await self._runtime.read(partial(route.key, call)) if route.key else ""
+        key = await self._runtime.read(partial(route.key, call, self._cluster)) if route.key else ""
         with (
             self._runtime.waiters.waiting([(kind, key) for kind in route.kinds]) as waiter,
             _minding_departure(request, call, waiter),
         ):
             while True:
-                with suppress(Unchanged):
+                with suppress(NothingNewer):
                     return await self._attempt(route, call)
                 await waiter.wait(deadline - monotonic())
                 if waiter.is_shed:
@@ -127,11 +123,11 @@ class App:
 
     async def _attempt(self, route: Route, call: Call) -> Response:
         """Read once. A list that turns out to be long starts again, and goes alone."""
-        call.longest_list = _SHORT_LIST
+        call.longest_list, read = _SHORT_LIST, partial(_reply, route, call, self._cluster)
         with suppress(LongList):
-            return await self._runtime.read(partial(_reply, route, call))
+            return await self._runtime.read(read)
         call.longest_list = None
-        return await self._runtime.read(partial(_reply, route, call), alone=True)
+        return await self._runtime.read(read, alone=True)
 
     async def _constant(self, route: Route, _: Request, call: Call) -> Response:
         reply = route.handler(call)  # that a route is absent matters more than its parameters
@@ -140,24 +136,21 @@ class App:
 
     async def _write(self, route: Route, _: Request, call: Call) -> Response:
         pretty = call.flag("pretty")
-        act = partial(route.handler, call, self._runtime.cluster)
+        act = partial(route.handler, call, self._cluster)
         result, call.index = await self._runtime.write(act)
         return _json(result and result | {"Index": call.index}, pretty)
 
     async def _work(self, route: Route, _: Request, call: Call) -> Response:
         def work() -> Response:
-            cluster = self._runtime.cluster
-            pretty, call.index = call.flag("pretty"), cluster.index
-            return _json(route.handler(call, cluster), pretty)
+            pretty, call.index = call.flag("pretty"), self._cluster.index
+            return _json(route.handler(call, self._cluster), pretty)
 
         return await self._runtime.work(work)
 
     async def _events(self, request: Request, call: Call) -> Response:
         check_query(call, ["topic"])
-        wanted, first = (
-            EventFilter(call.query.getlist("topic"), call.namespace),
-            call.number("index"),
-        )
+        wanted = EventFilter(call.query.getlist("topic"), call.namespace)
+        first = call.number("index")
         if self._runtime.waiters.is_full:
             raise Overloaded(_NO_ROOM)
         lines = stream.lines(self._runtime, wanted, first or 0) if request.method == "GET" else ()
@@ -172,28 +165,29 @@ class App:
     async def _metrics(self, request: Request, call: Call) -> Response:
         check_query(call, ["format"])
         if call.text("format") not in ("", "json", "prometheus"):
-            raise Refusal("the parameter format must be json or prometheus")
+            raise HttpError("the parameter format must be json or prometheus")
         metrics = self._runtime.metrics
         if request.scope["path"] == "/metrics" or call.text("format") == "prometheus":
-            text = await self._runtime.read(lambda _: metrics.text())
+            text = await self._runtime.read(metrics.text)
             return Response(text, media_type=CONTENT_TYPE_LATEST)
-        return _json(await self._runtime.read(lambda _: metrics.json()), call.flag("pretty"))
+        return _json(await self._runtime.read(metrics.json), call.flag("pretty"))
 
     async def _no_such_route(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = _ALWAYS | {"X-Nomad-Index": str(self._runtime.index)}
+        headers = _ALWAYS | {"X-Nomad-Index": str(self._runtime.host.index)}
         reply = PlainTextResponse(f"Steppe has no route {brief(scope['path'])}", 404, headers)
         await reply(scope, receive, send)
 
 
-def _reply(route: Route, call: Call, snapshot: Snapshot) -> Response:
-    """The index is that of the route's kinds, until its handler gives a closer one."""
-    call.at(max((last_change(snapshot, kind) for kind in route.kinds), default=snapshot.index))
-    return _json(route.handler(call, snapshot), call.flag("pretty"))
+def _reply(route: Route, call: Call, cluster: Cluster) -> Response:
+    """Answer a read. Its index is that of the route's kinds, unless the handler has a closer."""
+    with cluster.reading() as view:
+        call.at(view.last_change(route.kinds))
+        return _json(route.handler(call, view), call.flag("pretty"))
 
 
 @contextmanager
 def _minding_departure(
-    request: Request, call: Call, waiter: Waiter | None = None
+    request: Request, call: Call, waiter: WaitingRequest | None = None
 ) -> Iterator[None]:
     """Stop waiting and listing for a caller that has gone."""
 
@@ -215,7 +209,7 @@ def _wait(call: Call) -> float:
     try:
         seconds = parse_duration(call.text("wait") or "0").total_seconds()
     except ValueError as error:
-        raise Refusal(f"the parameter wait: {brief(str(error))}") from None
+        raise HttpError(f"the parameter wait: {brief(str(error))}") from None
     return min(seconds or _USUAL_WAIT, _LONGEST_WAIT)
 
 
@@ -228,7 +222,7 @@ def _error_reply(error: Exception, method: str, route: str) -> Response:
     if isinstance(error, Overloaded):
         log.warning("%s", error)
         return PlainTextResponse(str(error), error.status, _WHEN_OVERLOADED)
-    if isinstance(error, Refusal):
+    if isinstance(error, HttpError):
         return PlainTextResponse(str(error), error.status)
     if isinstance(error, ClientDisconnect):
         return PlainTextResponse("the request was cut short", 400)

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, nullcontext
 
 from starlette.requests import Request
 
-from .calls import Refusal
+from .calls import HttpError
 from .spool import SMALL, Overloaded, Spool, Spools
 
 BODY_BYTES = 16 * 2**20
@@ -19,7 +19,7 @@ Their clients may have given up and sent them again, so the number of connection
 
 
 class Bodies:
-    """Use it only on the event loop."""
+    """Receives the bodies of one server's requests. Use it only on the event loop."""
 
     def __init__(self, spools: Spools) -> None:
         self._spools, self._turns = spools, asyncio.Semaphore(_LARGE_AT_ONCE)
@@ -71,4 +71,4 @@ async def _chunks(request: Request) -> AsyncIterator[bytes]:
                 break
             yield chunk
     if size > BODY_BYTES:
-        raise Refusal(f"the request is larger than {BODY_BYTES >> 20} MiB", 413)
+        raise HttpError(f"the request is larger than {BODY_BYTES >> 20} MiB", 413)

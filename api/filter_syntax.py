@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-from ..structs.errors import SteppeError, printable
-from ..structs.validation.faults import brief
+from ..structs.errors import SteppeError, brief, printable
 
 LENGTH = 4096
 NESTING = 32
@@ -24,6 +23,8 @@ class FilterError(SteppeError):
 
 
 class Selector(NamedTuple):
+    """The path to a field of a record, and where the filter's text has it."""
+
     path: tuple[str, ...]
     position: int
 
@@ -33,28 +34,36 @@ class Selector(NamedTuple):
 
 
 class Condition(NamedTuple):
+    """A test of one field."""
+
     selector: Selector
     operator: str  # ==, contains, matches, empty or nil; `Not` gives their opposites
     value: str = ""
 
 
 class Not(NamedTuple):
+    """The opposite of an expression."""
+
     inner: "Expression"
 
 
 class Joined(NamedTuple):
+    """Expressions joined by `and`, or by `or`."""
+
     every: bool  # `and`, as against `or`
     parts: tuple["Expression", ...]
 
 
-class Loop(NamedTuple):
+class Quantifier(NamedTuple):
+    """An expression that must hold for `all` the items of a field, or for `any`."""
+
     every: bool  # `all`, as against `any`
     selector: Selector
     names: tuple[str, ...]
     body: "Expression"
 
 
-Expression: TypeAlias = Condition | Not | Joined | Loop
+Expression: TypeAlias = Condition | Not | Joined | Quantifier
 
 _NAME = r"[A-Za-z][\w/]*"
 _STEP = rf"\.(?:{_NAME}|\d+\b)"
@@ -69,6 +78,7 @@ _ESCAPE = re.compile(
 
 
 def parse(text: str) -> Expression:
+    """Turn a filter's text into a tree, or raise FilterError."""
     if len(text) > LENGTH:
         raise FilterError(LENGTH, f"must be at most {LENGTH} characters long")
     parser = _Parser(text)
@@ -141,7 +151,7 @@ class _Parser:
         condition = Condition(selector, words[-1].replace("!=", "=="), value)
         return Not(condition) if {"not", "!="} & set(words) else condition
 
-    def loop(self, word: str, depth: int) -> Loop:
+    def loop(self, word: str, depth: int) -> Quantifier:
         selector = self.selector()
         self.need(r"as\b", '"as"')
         names = [self.need(rf"{_NAME}|_(?=\s*,)", "a name")]
@@ -150,7 +160,7 @@ class _Parser:
         self.need(r"\{", '"{"')
         body = self.either(depth)
         self.need(r"\}", '"and", "or" or "}"')
-        return Loop(word == "all", selector, tuple(names), body)
+        return Quantifier(word == "all", selector, tuple(names), body)
 
     def selector(self) -> Selector:
         start = self.at

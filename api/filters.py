@@ -4,9 +4,19 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from ..structs.errors import brief
 from ..structs.syntax.operators import compile_pattern
-from ..structs.validation.faults import brief, suggest
-from .filter_syntax import Condition, Expression, FilterError, Joined, Loop, Not, Selector, parse
+from ..structs.validation.faults import suggest
+from .filter_syntax import (
+    Condition,
+    Expression,
+    FilterError,
+    Joined,
+    Not,
+    Quantifier,
+    Selector,
+    parse,
+)
 
 __all__ = ["FilterError", "compile_filter"]
 
@@ -79,13 +89,13 @@ class _Filter:
                 tests = [self.build(part, bound) for part in parts]
                 combine = all if every else any
                 return lambda record, names: combine(test(record, names) for test in tests)
-            case Loop():
+            case Quantifier():
                 return self.loop(expression, bound)
             case Condition():
                 find, check = self.finder(expression.selector, bound), self.check(expression)
                 return lambda record, names: check(find(record, names))
 
-    def loop(self, loop: Loop, bound: frozenset[str]) -> _Test:
+    def loop(self, loop: Quantifier, bound: frozenset[str]) -> _Test:
         find = self.finder(loop.selector, bound)
         body = self.build(loop.body, bound.union(loop.names))
         combine = all if loop.every else any
@@ -185,8 +195,8 @@ def _descend(value: Any, selector: Selector, depth: int) -> Any:
     raise selector.error(f'has no "{brief(key)}"{suggest(key, value)}', depth)
 
 
-def _bindings(loop: Loop, found: Any) -> Iterator[_Names]:
-    """Two names take a key or index and its value. One takes a map's key or a list's item."""
+def _bindings(loop: Quantifier, found: Any) -> Iterator[_Names]:
+    """Bind each item: two names take its key or index and its value, one a key or an item."""
     if found is None or found is _OMITTED:
         return
     if not isinstance(found, Mapping | list | tuple):
@@ -200,7 +210,7 @@ def _bindings(loop: Loop, found: Any) -> Iterator[_Names]:
 
 
 def _equals(condition: Condition) -> Callable[[Any], bool]:
-    """The field's type decides how the value is read, however it was quoted."""
+    """Make the test of equality. The field's type decides how the value is read."""
     readings = _readings(condition.value)
     is_zero = condition.value in ("", "0", "false")
 

@@ -14,7 +14,7 @@ from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ..structs.validation.faults import brief
+from ..structs.errors import brief
 
 _OPEN_PATHS = ("/v1/agent/health", "/v1/status/leader")
 """Load balancers ask these, and they tell nothing of the cluster."""
@@ -25,6 +25,8 @@ _NO_PASSWORD = "Permission denied: give the server's token as the password, with
 
 
 class Guard:
+    """Refuses the requests that may not reach the application."""
+
     def __init__(self, app: ASGIApp, token: str | None, hosts: Collection[str]) -> None:
         self._app, self._token = app, token
         self._hosts = {"localhost", *(each.lower().rstrip(".") for each in hosts)}
@@ -52,7 +54,7 @@ class Guard:
         return PlainTextResponse(_NO_PASSWORD, 401, {"WWW-Authenticate": 'Basic realm="Steppe"'})
 
     def _is_known(self, host: str) -> bool:
-        """An address, unlike a name, cannot be pointed elsewhere. Browsers always send a host."""
+        """Whether the host is allowed, is an address, or is absent, as no browser leaves it."""
         try:
             name = urlsplit(f"//{host}").hostname or ""
             return not host or name.rstrip(".") in self._hosts or bool(ipaddress.ip_address(name))
@@ -79,7 +81,7 @@ def _password(headers: Headers) -> bytes:
 
 
 def _follows_a_link(headers: Headers) -> bool:
-    """To a page in a window of its own, not in a frame. The linking page cannot read that."""
+    """Whether it opens a page outside any frame, where the linking page cannot read it."""
     return (headers.get("sec-fetch-mode"), headers.get("sec-fetch-dest")) == (
         "navigate",
         "document",
@@ -87,7 +89,7 @@ def _follows_a_link(headers: Headers) -> bool:
 
 
 def _is_cross_site(headers: Headers, host: str) -> bool:
-    """Either scheme will do for the origin, since a proxy may have taken the TLS off."""
+    """Whether another origin sent it. Either scheme will do, as a proxy may end the TLS."""
     if headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
         return True
     own = (f"{scheme}://{host}".lower() for scheme in ("http", "https"))

@@ -3,12 +3,10 @@
 import asyncio
 import logging
 import threading
-from collections.abc import Sequence
 from concurrent.futures import Future
 from time import monotonic
 
-from ..control.hosting.writer import Writer
-from ..state.engine import Engine
+from ..control.hosting import Host
 from ..structs import StoreError
 
 log = logging.getLogger("steppe")
@@ -22,36 +20,27 @@ _UNUSABLE = "the store cannot be used; the server's log says why"
 
 
 class Health:
-    def __init__(self, engine: Engine, writer: Writer) -> None:
-        self._engine, self._writer = engine, writer
-        self.threads: Sequence[threading.Thread] = ()
-        self._failing: dict[str, float] = {}
-        """By thread, since when."""
+    """Finds out whether the store answers and the host's threads work."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
         self._probe: Future[str] | None = None
 
-    def note_step(self, *, failed: bool) -> None:
-        """Say how the calling thread's latest try ended."""
-        name = threading.current_thread().name
-        if failed:
-            self._failing.setdefault(name, monotonic())
-        else:
-            self._failing.pop(name, None)
-
     async def fault(self) -> str:
-        """What is wrong, if anything."""
-        if dead := [each.name for each in self.threads if not each.is_alive()]:
+        """Say what is wrong, if anything."""
+        if dead := [each.name for each in self._host.threads if not each.is_alive()]:
             return f"the thread {dead[0]} has ended; restart the server"
         if fault := await self._fault_of_store():
             return fault
-        if self._writer.seconds_on_commit > _LONGEST_WRITE:
+        if self._host.writer.seconds_on_commit > _LONGEST_WRITE:
             return f"a write has waited for the store for more than {_LONGEST_WRITE} s"
-        for name, since in self._failing.copy().items():
+        for name, since in self._host.failing.copy().items():
             if monotonic() > since + _LONGEST_FAILURE:
                 return f"the thread {name} keeps failing; the server's log says why"
         return ""
 
     async def _fault_of_store(self) -> str:
-        """One probe is under way at a time, on a thread that no busy reader or hung store keeps."""
+        """Probe the store, one probe at a time, on a thread that nothing else can hold up."""
         if self._probe is None or self._probe.done():
             self._probe = Future()
             threading.Thread(None, self._ask, "steppe-health", [self._probe], daemon=True).start()
@@ -61,7 +50,7 @@ class Health:
     def _ask(self, probe: Future[str]) -> None:
         fault = _UNUSABLE
         try:
-            self._engine.require_usable()
+            self._host.require_usable()
             fault = ""
         except StoreError as error:
             log.error("the server is unhealthy: %s", error)

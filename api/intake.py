@@ -2,22 +2,43 @@
 
 from collections.abc import Callable, Collection
 from functools import wraps
-from typing import Any
+from typing import Any, TypeVar
 
-from ..structs.codec.key_check import Key, Keys, Others, check_keys, keys
-from ..structs.validation.faults import brief, suggest
+from ..control import Cluster
+from ..structs.codec.nomad.api_allocs import Json
+from ..structs.codec.reader import read
+from ..structs.errors import brief
+from ..structs.fields import JsonObject, unused
+from ..structs.validation.faults import suggest
 from ..structs.warning import as_lines, collecting_warnings
-from .calls import Call, Refusal, require_region
+from .calls import Call, HttpError, require_region
 
 # Nomad's clients send the same options to every route. `_` keeps a browser from using its cache.
 _ANYWHERE = ("namespace", "region", "pretty", "stale", "consistent", "index", "wait", "_")
 IN_LISTS = ("prefix", "filter", "per_page", "next_token", "reverse")
-POLICY_OVERRIDE = Key("PolicyOverride", unused="has no effect: Steppe has no Sentinel policies")
 
 
-def body(*known: Key | str, others: Others = Others.WARNED) -> Keys:
-    """The keys of a request's body, with those that Nomad's clients add to every write."""
-    return keys("Region", "Namespace", "SecretID", *known, others=others)
+class Body(JsonObject, json_paths=True):
+    """The base of requests' bodies, with what Nomad's clients add to every write."""
+
+    region: str = ""
+    namespace: str = ""
+    secret_id: Any = None
+
+
+class PolicedBody(Body):
+    """The body of a request that Nomad would check against its policies."""
+
+    policy_override: Any = unused("has no effect: Steppe has no Sentinel policies")
+
+
+B = TypeVar("B", bound=Body)
+
+
+def read_body(kind: type[B], plain: Json) -> B:
+    """Read a request's JSON as one of these classes."""
+    require_region((body := read(kind, plain, "the request")).region)
+    return body
 
 
 def check_query(call: Call, own: Collection[str]) -> None:
@@ -26,27 +47,27 @@ def check_query(call: Call, own: Collection[str]) -> None:
         if name not in own and name not in _ANYWHERE:
             hint = "" if name in IN_LISTS else suggest(name.lower(), [*own, *_ANYWHERE])
             if hint or value.lower() not in ("", "0", "false"):
-                raise Refusal(f'this route has no parameter "{brief(name)}"{hint}')
+                raise HttpError(f'this route has no parameter "{brief(name)}"{hint}')
         elif name != "topic" and value != call.query[name]:
-            raise Refusal(f"the parameter {name} is given twice")
+            raise HttpError(f"the parameter {name} is given twice")
 
 
-def checking(
-    handler: Callable[[Call, Any], Any], query: Collection[str], expected: Keys | None
-) -> Callable[[Call, Any], Any]:
+def checking(handler: Callable[..., Any], query: Collection[str]) -> Callable[[Call, Cluster], Any]:
     """Check a request before its handler runs, and add the warnings of both to the reply.
 
-    With no keys `expected`, the body is left to the handler.
+    A `body` that is annotated as `Json` is left for the handler to check.
     """
+    kind = handler.__annotations__.get("body")
 
     @wraps(handler)
-    def handle(call: Call, subject: Any) -> Any:
+    def handle(call: Call, cluster: Cluster) -> Any:
         check_query(call, query)
         with collecting_warnings() as notices:
-            if expected:
-                check_keys(call.body.plain, expected, "the request")
-                require_region(call.body.text("Region"))
-            reply = handler(call, subject)
+            if kind is Json:
+                reply = handler(call, cluster, call.json)
+            else:
+                body = (kind or call.content) and read_body(kind or Body, call.json)
+                reply = handler(call, cluster, body) if kind else handler(call, cluster)
         if not notices:
             return reply
         own = (reply or {}).get("Warnings")

@@ -1,15 +1,14 @@
-"""The lists of jobs, allocations, evaluations, deployments and nodes, which many routes give."""
+"""The lists of jobs, allocations, evaluations and nodes, which many routes give."""
 
-from collections.abc import Callable, Iterable, Mapping
-from functools import cache
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from typing import Any
 
+from ..control import Cluster
+from ..control.api_json import listing_json
+from ..control.values import JobListing
 from ..devices.api_json import handover_json
-from ..state.snapshot import Snapshot
-from ..state.tables import listing
-from ..state.tables.listing import Window
-from ..state.tables.rows import AllocRow
-from ..structs import Deployment, GroupSummary, Job, Node
+from ..structs import Allocation, Node
 from ..structs.codec.nomad.api_allocs import (
     OPTIONAL_IN_ALLOC,
     OPTIONAL_IN_EVAL,
@@ -19,11 +18,10 @@ from ..structs.codec.nomad.api_allocs import (
     eval_json,
     granted_json,
 )
-from ..structs.codec.nomad.api_jobs import deployment_json, job_stub
 from ..structs.codec.nomad.api_nodes import node_json, node_stub
 from ..structs.codec.nomad.nomad_json import OPTIONAL_IN_JOB, write
-from .calls import Call, Refusal
-from .paging import in_order, page, start_of, window
+from .calls import Call
+from .paging import in_order, page, stored
 
 # The parameters that these lists take, beside those of every list.
 JOB_OPTIONS = ("meta",)
@@ -31,88 +29,63 @@ ALLOC_OPTIONS = ("resources", "task_states")
 NODE_OPTIONS = ("resources", "os")
 
 
-def _everything(_: object) -> bool:
-    return True
-
-
-def _position(call: Call) -> int | None:
-    try:
-        return call.number("next_token")
-    except Refusal:
-        raise Refusal("next_token is not one that this list gave") from None
-
-
-def jobs(call: Call, snapshot: Snapshot, keep: Callable[[Job], bool] = _everything) -> list[Json]:
-    namespace, _, job_id = start_of(call).partition(".")
-    found = listing.jobs(snapshot, window(call), (namespace, job_id) if namespace else None)
-    entries = ((".".join(job.key), (job, summary)) for job, summary in found if keep(job))
+def jobs(call: Call, cluster: Cluster, pool: str | None = None) -> list[Json]:
+    """Give a page of the jobs, or of those in one node pool."""
     with_meta = call.flag("meta")
 
-    def stub(entry: tuple[Job, Mapping[str, GroupSummary]]) -> Json:
-        job, summary = entry
-        plain = job_stub(job, summary, snapshot.children(job))
-        return plain | {"Meta": job.meta or None} if with_meta else plain
+    def stub(each: JobListing) -> Json:
+        return listing_json(each) | ({"Meta": each.job.meta or None} if with_meta else {})
 
-    return page(call, entries, stub, lambda entry: write(entry[0]), OPTIONAL_IN_JOB)
+    entries = stored(call, cluster.job_page, lambda each: pool in (None, each.job.node_pool))
+    return page(call, entries, stub, lambda each: write(each.job), OPTIONAL_IN_JOB)
 
 
-def whole_allocations(snapshot: Snapshot) -> Callable[[AllocRow], Json]:
-    """A function for one reply. It writes each job version, and reads each node, only once."""
-    find_nodes = cache(snapshot.find_nodes)
+def whole_allocations(cluster: Cluster) -> Callable[[Allocation], Json]:
+    """Make the writer for one reply. It writes each job version, and reads each node, only once."""
+    find_node = cache(cluster.find_node)
     written: dict[tuple[Any, ...], Json] = {}
 
-    def shape(row: AllocRow) -> Json:
-        if (key := (*row.job.key, row.job.job_modify_index)) not in written:
-            written[key] = write(row.job)
-        return alloc_json(row.full, written[key]) | handover_json(row.full, find_nodes)
+    def shape(alloc: Allocation) -> Json:
+        if (key := (*alloc.job.key, alloc.job.job_modify_index)) not in written:
+            written[key] = write(alloc.job)
+        return alloc_json(alloc, written[key]) | handover_json(alloc, find_node(alloc.node_id))
 
     return shape
 
 
 def allocations(
     call: Call,
-    snapshot: Snapshot,
-    within: Window,
-    keep: Callable[[AllocRow], bool] = _everything,
+    cluster: Cluster,
+    namespace: str = "",
+    keep: Callable[[Allocation], bool] | None = None,
     *,
     whole: bool = False,
     **equal: str,
 ) -> list[Json]:
+    """Give a page of the allocations that match, as stubs or `whole`."""
     with_resources, with_states = call.flag("resources"), call.flag("task_states", True)
 
-    def stub(row: AllocRow) -> Json:
-        plain = alloc_stub(row.full)
+    def stub(alloc: Allocation) -> Json:
+        plain = alloc_stub(alloc)
         if with_resources:
-            plain["AllocatedResources"] = granted_json(row.full)
+            plain["AllocatedResources"] = granted_json(alloc)
         if not with_states:
             plain["TaskStates"] = None
         return plain
 
-    found = listing.allocations(snapshot, within, _position(call), **equal)
-    record = whole_allocations(snapshot)
-    kept = (each for each in found if keep(each[1]))
-    return page(call, kept, record if whole else stub, record, OPTIONAL_IN_ALLOC)
+    entries = stored(call, partial(cluster.allocation_page, **equal), keep, namespace)
+    record = whole_allocations(cluster)
+    return page(call, entries, record if whole else stub, record, OPTIONAL_IN_ALLOC)
 
 
-def evaluations(call: Call, snapshot: Snapshot, **equal: str | None) -> list[Json]:
-    found = listing.evaluations(snapshot, window(call), _position(call), **equal)
-    return page(call, found, eval_json, optional=OPTIONAL_IN_EVAL)
-
-
-def deployments(
-    call: Call,
-    snapshot: Snapshot,
-    keep: Callable[[Deployment], bool] = _everything,
-    *,
-    newest_first: bool = False,
-    **equal: str,
-) -> list[Json]:
-    within = window(call)._replace(reverse=call.flag("reverse") != newest_first)
-    found = listing.deployments(snapshot, within, _position(call), **equal)
-    return page(call, (each for each in found if keep(each[1])), deployment_json)
+def evaluations(call: Call, cluster: Cluster, **equal: str | None) -> list[Json]:
+    """Give a page of the evaluations that match."""
+    entries = stored(call, partial(cluster.evaluation_page, **equal))
+    return page(call, entries, eval_json, optional=OPTIONAL_IN_EVAL)
 
 
 def nodes(call: Call, values: Iterable[Node]) -> list[Json]:
+    """Give a page of these nodes."""
     with_resources, with_os = call.flag("resources"), call.flag("os")
 
     def stub(node: Node) -> Json:

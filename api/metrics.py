@@ -1,66 +1,81 @@
 """Prometheus metrics. What the store knows is read at each scrape, so it covers every writer."""
 
-from collections import Counter as Tally
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterator, Sized
 from typing import Any
 
-import numpy as np
 from prometheus_client import (
     CollectorRegistry,
     Counter,
-    Gauge,
     Histogram,
+    Metric,
     ProcessCollector,
     generate_latest,
 )
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from ..state.columns.fleet import CPU, DISK, MEMORY, Fleet, Mask
-from ..state.db import schema as s
-from ..state.engine import Engine
-from ..state.snapshot import Snapshot
-from ..state.tables import listing
-from ..structs import ClientStatus, DeploymentStatus, EvalStatus, JobStatus, NodeStatus
-from ..structs.alloc import ENDED
-from ..structs.resources import WHOLE_DEVICE
+from ..control import Cluster
+from ..control.hosting import Host
+
+# By the field of `Totals`, which names the gauge: its label and its help.
+_GAUGES = {
+    **{k: ("status", f"Stored {k}") for k in ("nodes", "jobs", "evaluations", "deployments")},
+    "allocations": ("status", "Allocations that wait for a node, or have yet to end"),
+    "capacity": ("resource", "Usable room on the nodes that are not down"),
+    "booked": ("resource", "Room that live allocations hold there"),
+    "releasing": ("resource", "Room that stopped ones have yet to give up"),
+    "device_capacity": ("device", "Healthy cards on the nodes that are not down"),
+    "device_unhealthy": ("device", "Cards there that are not handed out"),
+    "device_booked": ("device", "Cards, and parts of them, that live allocations hold"),
+}
 
 
-class Metrics:
-    def __init__(self, engine: Engine, waiters: Sized) -> None:
+class Metrics(Collector):
+    """One server's metrics."""
+
+    def __init__(self, cluster: Cluster, host: Host, waiters: Sized) -> None:
+        self._cluster, self._counts, self._waiters = cluster, host.counts, waiters
         self._registry = own = CollectorRegistry()
         labels = ["route", "method", "status"]
         self._requests = Counter("steppe_http_requests", "Replies sent", labels, registry=own)
         self._latency = Histogram(
             "steppe_http_request_seconds", "Time to reply, if not blocking", ["route"], registry=own
         )
-        self._writes = Counter("steppe_http_writes", "Requests that shared commits", registry=own)
-        self._commits = Counter("steppe_http_commits", "Commits made for requests", registry=own)
-        self._evaluations = Counter("steppe_evaluations_run", "By this server", registry=own)
-        self._busy = Counter("steppe_scheduling_seconds", "Time spent scheduling", registry=own)
-        waiting = Gauge("steppe_http_waiting", "Blocking queries and event streams", registry=own)
-        waiting.set_function(lambda: len(waiters))
         ProcessCollector(registry=own)
-        own.register(_StoreCollector(engine))
+        own.register(self)
 
     def note_request(self, route: str, method: str, status: int, seconds: float | None) -> None:
+        """Count a reply, and time it unless it was to a blocking query."""
         self._requests.labels(route, method, status).inc()
         if seconds is not None:
             self._latency.labels(route).observe(seconds)
 
-    def note_commit(self, writes: int) -> None:
-        self._commits.inc()
-        self._writes.inc(writes)
-
-    def note_settle(self, evaluations: int, seconds: float) -> None:
-        self._evaluations.inc(evaluations)
-        self._busy.inc(seconds)
+    def collect(self) -> Iterator[Metric]:
+        """Read the host's counts and the cluster's totals."""
+        for name, about, count in [
+            ("http_writes", "Requests that shared commits", self._counts.writes),
+            ("http_commits", "Commits made for requests", self._counts.commits),
+            ("evaluations_run", "By this server", self._counts.evaluations),
+            ("scheduling_seconds", "Time spent scheduling", self._counts.seconds),
+        ]:
+            yield CounterMetricFamily(f"steppe_{name}", about, count)
+        waiting = len(self._waiters)
+        yield GaugeMetricFamily("steppe_http_waiting", "Blocking queries and streams", waiting)
+        with self._cluster.reading() as view:
+            index, totals = view.index, view.totals()
+        yield GaugeMetricFamily("steppe_index", "Of the latest write", index)
+        for name, (label, about) in _GAUGES.items():
+            family = GaugeMetricFamily(f"steppe_{name}", about, labels=[label])
+            for key, value in getattr(totals, name).items():
+                family.add_metric([key], value)
+            yield family
 
     def text(self) -> bytes:
+        """Write them all in Prometheus's text format."""
         return generate_latest(self._registry)
 
     def json(self) -> dict[str, Any]:
-        """The gauges and counters, in the shape that Nomad's clients expect."""
+        """Write the gauges and counters in the shape that Nomad's clients expect."""
         families = list(self._registry.collect())
 
         def samples(kind: str, field: str) -> list[dict[str, Any]]:
@@ -69,74 +84,3 @@ class Metrics:
 
         gauges, counters = samples("gauge", "Value"), samples("counter", "Sum")
         return {"Gauges": gauges, "Counters": counters, "Samples": [], "Points": []}
-
-
-class _StoreCollector(Collector):
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-
-    def collect(self) -> list[GaugeMetricFamily]:
-        with self._engine.snapshot() as snapshot:
-            index = GaugeMetricFamily("steppe_index", "Of the latest write", snapshot.index)
-            return [index, *_statuses(snapshot), *_room(snapshot), *_devices(snapshot)]
-
-
-def _gauges(name: str, about: str, label: str, values: Mapping[str, float]) -> GaugeMetricFamily:
-    family = GaugeMetricFamily(f"steppe_{name}", about, labels=[label])
-    for key, value in values.items():
-        family.add_metric([key], value)
-    return family
-
-
-def _statuses(snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
-    def by_status(name: str, known: Iterable[str], counts: Mapping[str, int]) -> GaugeMetricFamily:
-        values = {str(each): counts.get(each, 0) for each in known}
-        return _gauges(name, f"Stored {name}", "status", values)
-
-    yield by_status("nodes", NodeStatus, listing.counts(snapshot, s.nodes))
-    yield by_status("jobs", JobStatus, listing.counts(snapshot, s.jobs))
-    yield by_status("evaluations", EvalStatus, listing.counts(snapshot, s.evals))
-    yield by_status("deployments", DeploymentStatus, listing.counts(snapshot, s.deployments))
-    sums = Tally(listing.summary_totals(snapshot))
-    sums["pending"] = sums["starting"]
-    live = [each for each in ClientStatus if each not in ENDED]
-    yield _gauges(
-        "allocations",
-        "Allocations that wait for a node, or have yet to end",
-        "status",
-        {str(each): sums[each] for each in ("queued", *live)},
-    )
-
-
-def _up(fleet: Fleet) -> Mask:
-    return fleet.field("status").where(lambda status: status is not NodeStatus.DOWN)
-
-
-def _room(snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
-    table = snapshot.table
-    up = _up(table.fleet)
-    resources = {"cpu_mhz": CPU, "memory_mb": MEMORY, "disk_mb": DISK}
-    for name, about, amounts in [
-        ("capacity", "Usable room on the nodes that are not down", table.fleet.capacity),
-        ("booked", "Room that live allocations hold there", table.booked.amounts),
-        ("releasing", "Room that stopped ones have yet to give up", table.releasing.amounts),
-    ]:
-        totals = {resource: int(amounts[row][up].sum()) for resource, row in resources.items()}
-        yield _gauges(name, about, "resource", totals)
-
-
-def _devices(snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
-    table = snapshot.table
-    cards, booked = table.fleet.cards, table.booked.cards.millicores
-    up, groups = _up(table.fleet)[cards.row], cards.groups
-    for name, about, millicores in [
-        ("capacity", "Healthy cards on the nodes that are not down", cards.healthy * WHOLE_DEVICE),
-        ("unhealthy", "Cards there that are not handed out", ~cards.healthy * WHOLE_DEVICE),
-        ("booked", "Cards, and parts of them, that live allocations hold", booked),
-    ]:
-        sums = np.bincount(groups.codes, millicores * up, len(groups.values))
-        totals: Tally[str] = Tally()
-        for group, amount in zip(groups.values, sums.tolist(), strict=True):
-            totals[group.key] += int(amount)
-        in_cards = {key: amount / WHOLE_DEVICE for key, amount in totals.items()}
-        yield _gauges(f"device_{name}", about, "device", in_cards)

@@ -32,6 +32,8 @@ class Crowd:
 
 
 class Protocol(HttpToolsProtocol):
+    """One HTTP connection, which is cut off if it holds too much or stalls."""
+
     _unparsed = 0
     """Bytes since the last that completed a head, or that belonged to a body."""
     _stall: asyncio.TimerHandle | None = None
@@ -118,7 +120,7 @@ class Protocol(HttpToolsProtocol):
         return len(self.url) + sum(len(name) + len(value) for name, value in self.headers)
 
     def _hold_large_head(self) -> None:
-        """Only a few connections may hold one. The oldest makes way."""
+        """Count it among the few that may hold a large head. The oldest makes way."""
         held = self._crowd.with_large_heads
         held[self] = None
         if len(held) > _MOST_LARGE_HEADS:

@@ -5,31 +5,31 @@ from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar
 
 from ..control import Cluster
-from ..state.snapshot import Snapshot
-from ..structs.codec.key_check import Keys
 from .calls import Call
-from .intake import IN_LISTS, body, checking
+from .intake import IN_LISTS, checking
 
-Reader = TypeVar("Reader", bound=Callable[[Call, Snapshot], Any])
-Actor = TypeVar("Actor", bound=Callable[[Call, Cluster], Any])
-Key = Callable[[Call, Snapshot], str]
-Teller = TypeVar("Teller", bound=Callable[[Call], Any])
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+Adder = Callable[[Handler], Handler]
+Key = Callable[[Call, Cluster], str]
 PUT = ("PUT", "POST")
-_NOTHING = body()
 
 
 class Mode(Enum):
+    """Where a handler runs, and what it is given after its `Call`."""
+
     READ = auto()
-    """Given a snapshot. It is a blocking query if it names the kinds that it reads."""
+    """A view of the cluster. It is a blocking query if it names the kinds that it reads."""
     WRITE = auto()
-    """Given the cluster, in a commit that it may share. After a rollback it is run again."""
+    """The cluster, in a commit that it may share. After a rollback it is run again."""
     WORK = auto()
-    """Given the cluster, outside any commit, on threads that slow work cannot take from reads."""
+    """The cluster, outside any commit, on threads that slow work cannot take from reads."""
     CONSTANT = auto()
-    """Given nothing more, and answered at once, however busy the store is."""
+    """Nothing more. It is answered at once, however busy the store is."""
 
 
 class Route(NamedTuple):
+    """One path under `/v1/`, and how it is answered."""
+
     path: str
     methods: Sequence[str]
     mode: Mode
@@ -41,22 +41,17 @@ class Route(NamedTuple):
 
 
 class Routes(list[Route]):
-    """Paths are under `/v1/`, and are tried in order. `{id:path}` may hold slashes.
+    """The routes of one subject, which are tried in order. `{id:path}` may hold slashes.
 
-    `query` names a route's own parameters, and `body` its keys, unless its handler checks those.
+    `query` names a route's own parameters. A handler that has an argument `body` is given the
+    request's, read as the class that annotates it.
     """
 
     def _adding(
-        self,
-        path: str,
-        methods: Sequence[str],
-        mode: Mode,
-        query: Sequence[str] = (),
-        body: Keys | None = None,
-        **more: Any,
-    ) -> Callable[[Any], Any]:
+        self, path: str, methods: Sequence[str], mode: Mode, query: Sequence[str], **more: Any
+    ) -> Adder[Any]:
         def add(handler: Any) -> Any:
-            checked = handler if mode is Mode.CONSTANT else checking(handler, query, body)
+            checked = handler if mode is Mode.CONSTANT else checking(handler, query)
             self.append(Route(path, methods, mode, checked, **more))
             return handler
 
@@ -64,29 +59,30 @@ class Routes(list[Route]):
 
     def read(
         self, path: str, *kinds: str, key: Key | None = None, query: Sequence[str] = ()
-    ) -> Callable[[Reader], Reader]:
+    ) -> Adder[Handler]:
+        """Add a GET."""
         return self._adding(path, ["GET"], Mode.READ, query, kinds=kinds, key=key)
 
     def listing(
         self, path: str, *kinds: str, key: Key | None = None, query: Sequence[str] = ()
-    ) -> Callable[[Reader], Reader]:
-        """For a read whose handler gives a `page`."""
+    ) -> Adder[Handler]:
+        """Add a GET whose handler gives a `page`."""
         return self.read(path, *kinds, key=key, query=[*query, *IN_LISTS])
 
-    def write(
-        self, path: str, body: Keys | None = None, query: Sequence[str] = ()
-    ) -> Callable[[Actor], Actor]:
-        return self._adding(path, PUT, Mode.WRITE, query, body)
+    def write(self, path: str, query: Sequence[str] = ()) -> Adder[Handler]:
+        """Add a PUT."""
+        return self._adding(path, PUT, Mode.WRITE, query)
 
-    def delete(self, path: str, query: Sequence[str] = ()) -> Callable[[Actor], Actor]:
-        return self._adding(path, ["DELETE"], Mode.WRITE, query, _NOTHING)
+    def delete(self, path: str, query: Sequence[str] = ()) -> Adder[Handler]:
+        """Add a DELETE."""
+        return self._adding(path, ["DELETE"], Mode.WRITE, query)
 
-    def work(self, path: str, body: Keys) -> Callable[[Actor], Actor]:
-        return self._adding(path, PUT, Mode.WORK, (), body)
+    def work(
+        self, path: str, methods: Sequence[str] = PUT, query: Sequence[str] = ()
+    ) -> Adder[Handler]:
+        """Add a route that may be slow, such as one that runs the scheduler."""
+        return self._adding(path, methods, Mode.WORK, query)
 
-    def work_out(self, path: str, query: Sequence[str] = ()) -> Callable[[Actor], Actor]:
-        """For a read that runs the scheduler."""
-        return self._adding(path, ["GET"], Mode.WORK, query)
-
-    def constant(self, path: str, methods: Sequence[str] = ("GET",)) -> Callable[[Teller], Teller]:
-        return self._adding(path, methods, Mode.CONSTANT)
+    def constant(self, path: str, methods: Sequence[str] = ("GET",)) -> Adder[Handler]:
+        """Add a route that needs no store."""
+        return self._adding(path, methods, Mode.CONSTANT, ())

@@ -29,7 +29,7 @@ _PATIENCE = 10
 
 
 class Server:
-    """Making one checks the settings and binds the port; 0 takes any. It serves once.
+    """Serves a `Cluster` over HTTP, once. Making one binds the port; 0 takes any.
 
     An address other than loopback needs a `token`, unless `insecure` is set. With no token, a
     request must name the server by an address, `localhost`, `host` or one of `allowed_hosts`.
@@ -90,7 +90,7 @@ class Server:
         self._socket.close()
 
     def _runtime(self, cluster: Cluster, provider: Provider | None) -> Runtime:
-        """Other servers know this one by its address, so that must not be "any"."""
+        """Make the runtime, with an address that other servers can know it by: never "any"."""
         host, port = self._address
         is_any = ipaddress.ip_address(host).is_unspecified
         address = f"{socket.gethostname()}:{port}" if is_any else self.url.partition("//")[2]
@@ -116,7 +116,7 @@ class Server:
 
 
 class _Uvicorn(uvicorn.Server):
-    """It is given no socket to listen on, since it would accept without limit."""
+    """Uvicorn without a socket of its own, on which it would accept without limit."""
 
     def __init__(
         self,
@@ -133,16 +133,16 @@ class _Uvicorn(uvicorn.Server):
         connect = partial(
             Protocol, config=self.config, server_state=self.server_state, app_state={}
         )
-        self._runtime.door.open(self._listener, self._tls, connect)
+        self._runtime.acceptor.open(self._listener, self._tls, connect)
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Signals are for the program that embeds this. Uvicorn wraps all its work in this hook."""
+        """Run the threads in the hook that wraps all Uvicorn's work, and take no signal."""
         with self._runtime.running():
             yield
 
     async def shutdown(self, sockets: Any = None) -> None:
-        """Uvicorn waits for every reply, so blocking queries and streams must end first."""
+        """End the blocking queries and streams first, as Uvicorn waits for every reply."""
         self._runtime.stop_listening()
         await super().shutdown(sockets)
 

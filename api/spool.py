@@ -7,7 +7,7 @@ from tempfile import SpooledTemporaryFile
 
 from starlette.responses import Response, StreamingResponse
 
-from .calls import Refusal
+from .calls import HttpError
 
 SMALL = 2**16
 """A body of up to so many bytes needs no spool. A larger one is sent in pieces of that size."""
@@ -15,8 +15,8 @@ _MOST_IN_MEMORY, _MOST_ON_DISK = 32 * 2**20, 2 * 2**30
 """Over all spools. The write that passes either is the last."""
 
 
-class Overloaded(Refusal):
-    """The request changed nothing, and may be sent again."""
+class Overloaded(HttpError):
+    """A 503 for a request that changed nothing, and may be sent again."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(f"the server is overloaded: {cause}; try again in a few seconds", 503)
@@ -38,7 +38,7 @@ class Spools:
 
 
 class Spool:
-    """It is written, then read once. Dropping it closes it."""
+    """Holds one large body, which is written and then read once. Dropping it closes it."""
 
     def __init__(self, spools: Spools) -> None:
         self._spools, self._sizes, self.size = spools, spools.in_memory, 0

@@ -5,18 +5,18 @@ A page may end in the middle of a commit's line, and no snapshot is kept between
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import closing
+from functools import partial
 from typing import NamedTuple
 
 import orjson
 
-from ..state.log import Entry, entries
-from ..state.snapshot import Snapshot
 from ..structs import Conflict
 from ..structs.codec.nomad.api_events import EventFilter
 from .runtime import Runtime
 from .spool import SMALL, Overloaded, Spool
 
-_COMMITS_IN_PAGE, _EVENTS_IN_PAGE, _BYTES_IN_PAGE = 20, 1000, 2**20
+_EVENTS_IN_PAGE, _BYTES_IN_PAGE = 1000, 2**20
 _SLICE = 32
 _HEARTBEAT = 10
 """Seconds. An empty line keeps proxies from closing a quiet stream."""
@@ -29,69 +29,56 @@ class _Cursor(NamedTuple):
     """How many have been read of the next commit."""
     in_line: bool = False
     """Whether any of those was sent."""
-
-
-class _Page:
-    """The text that follows a cursor, and the cursor after it."""
-
-    def __init__(self, wanted: EventFilter, cursor: _Cursor, snapshot: Snapshot) -> None:
-        self._wanted, self._events = wanted, 0
-        self.text, self.cursor, self.is_last = bytearray(), cursor, False
-        # As in Nomad, an index that is no longer kept starts at the oldest that is.
-        if cursor.since < (oldest := snapshot.head["trimmed_index"]):
-            if cursor.in_line:
-                raise Conflict("an event stream's reader has fallen behind the log")
-            self.cursor = _Cursor(oldest)
-        since = min(self.cursor.since, snapshot.index)
-        for count, entry in enumerate(entries(snapshot, since, wanted.kinds, _COMMITS_IN_PAGE), 1):
-            if not self._add(entry) or count == _COMMITS_IN_PAGE:
-                return
-        self.cursor, self.is_last = _Cursor(max(self.cursor.since, snapshot.index)), True
-
-    def _add(self, entry: Entry) -> bool:
-        """Add as much of a commit as fits, and say whether that was all of it."""
-        _, start, in_line = self.cursor
-        for read in range(start, entry.size, _SLICE):
-            if self._events >= _EVENTS_IN_PAGE or len(self.text) >= _BYTES_IN_PAGE:
-                self.cursor = _Cursor(entry.index - 1, read, in_line)
-                return False
-            self._events += len((commit := entry.commit(read, read + _SLICE)).events)
-            if line := self._wanted.line(commit):
-                self.text += b"," if in_line else b'{"Index":%d,"Events":[' % entry.index
-                self.text += orjson.dumps(line["Events"])[1:-1]
-                in_line = True
-        self.text += b"]}\n" if in_line else b""
-        self.cursor = _Cursor(entry.index)
-        return True
+    is_at_end: bool = False
 
 
 async def lines(runtime: Runtime, wanted: EventFilter, first_index: int) -> AsyncIterator[bytes]:
+    """Yield the stream's text. An index that is no longer kept starts at the oldest that is."""
     cursor = _Cursor(max(first_index - 1, 0))
     with runtime.waiters.waiting([(kind, "") for kind in wanted.kinds]) as waiter:
         yield b"{}\n"
         while cursor.in_line or not waiter.released:
-            text, cursor, is_last = await _next_page(runtime, wanted, cursor)
+            try:
+                text, cursor = await runtime.read(partial(_held_page, runtime, wanted, cursor))
+            except Overloaded:
+                await asyncio.sleep(_HEARTBEAT)
+                continue
             if isinstance(text, Spool):
                 async for piece in text.pieces():
                     yield piece
             elif text:
                 yield text
-            if is_last and not await waiter.wait(_HEARTBEAT):
+            if cursor.is_at_end and not await waiter.wait(_HEARTBEAT):
                 yield b"{}\n"
 
 
-async def _next_page(
-    runtime: Runtime, wanted: EventFilter, cursor: _Cursor
-) -> tuple[bytes | Spool, _Cursor, bool]:
-    def read(snapshot: Snapshot) -> tuple[bytes | Spool, _Cursor, bool]:
-        page = _Page(wanted, cursor, snapshot)
-        if len(page.text) <= SMALL:
-            return bytes(page.text), page.cursor, page.is_last
-        (spool := Spool(runtime.spools)).write(page.text)
-        return spool, page.cursor, page.is_last
+def _held_page(runtime: Runtime, wanted: EventFilter, at: _Cursor) -> tuple[bytes | Spool, _Cursor]:
+    text, cursor = _page(runtime, wanted, at)
+    if len(text) <= SMALL:
+        return bytes(text), cursor
+    (spool := Spool(runtime.spools)).write(text)
+    return spool, cursor
 
-    try:
-        return await runtime.read(read)
-    except Overloaded:
-        await asyncio.sleep(_HEARTBEAT)
-        return b"", cursor, False
+
+def _page(runtime: Runtime, wanted: EventFilter, cursor: _Cursor) -> tuple[bytearray, _Cursor]:
+    """Read the text that follows a cursor, and return it with the cursor after it."""
+    text, events, latest = bytearray(), 0, runtime.cluster.index
+    since, skip, in_line, _ = cursor
+    slices = runtime.host.read_log(since, skip, wanted.kinds, limit=_EVENTS_IN_PAGE, size=_SLICE)
+    with closing(slices):
+        for commit, rest in slices:
+            if in_line and commit.index != since + 1:
+                break
+            if line := wanted.line(commit):
+                text += b"," if in_line else b'{"Index":%d,"Events":[' % commit.index
+                text += orjson.dumps(line["Events"])[1:-1]
+                in_line = True
+            if in_line and not rest:
+                text += b"]}\n"
+                in_line = False
+            since, events = commit.index - bool(rest), events + len(commit.events)
+            if events >= _EVENTS_IN_PAGE or len(text) >= _BYTES_IN_PAGE:
+                return text, _Cursor(since, rest, in_line)
+    if in_line:
+        raise Conflict("an event stream's reader has fallen behind the log")
+    return text, _Cursor(max(since, latest), is_at_end=True)

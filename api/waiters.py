@@ -7,11 +7,12 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 
-Topic = tuple[str, str]
-"""A kind of the change log, with a key or with "" for any."""
+from ..control.hosting import Topic
 
 
-class Waiter:
+class WaitingRequest:
+    """One blocking query or event stream."""
+
     def __init__(self) -> None:
         self._stirred = asyncio.Event()
         self.released = False
@@ -41,9 +42,11 @@ class Waiter:
 
 
 class Waiters:
+    """All the requests that wait, by what would wake them."""
+
     def __init__(self) -> None:
-        self._by_topic: defaultdict[Topic, set[Waiter]] = defaultdict(set)
-        self._all: dict[Waiter, None] = {}
+        self._by_topic: defaultdict[Topic, set[WaitingRequest]] = defaultdict(set)
+        self._all: dict[WaitingRequest, None] = {}
         """Oldest first."""
         self._most = sys.maxsize
         self._stopping = False
@@ -61,9 +64,9 @@ class Waiters:
             waiter.shed()
 
     @contextmanager
-    def waiting(self, topics: Collection[Topic]) -> Iterator[Waiter]:
+    def waiting(self, topics: Collection[Topic]) -> Iterator[WaitingRequest]:
         """Enter it before reading the data, so that no change can fall between the two."""
-        waiter = Waiter()
+        waiter = WaitingRequest()
         if self.is_full:
             waiter.shed()
             yield waiter

@@ -13,8 +13,9 @@ from datetime import timedelta
 from typing import IO, Any
 
 from ..structs import ManagedNode, SteppeError
+from ..structs.errors import brief
 from ..structs.syntax.duration import format_duration
-from ..structs.validation.faults import Faults, brief
+from ..structs.validation.faults import Faults
 from ..structs.validation.typecheck import require_type
 
 _LAST_WORDS = 500
@@ -22,14 +23,12 @@ _LAST_WORDS = 500
 
 
 class CommandProvider:
-    """`start` and `stop` are lists of arguments, and no shell reads them.
+    """Starts and stops nodes by running two lists of arguments, which no shell reads.
 
     Each learns of its node from `STEPPE_*` variables, and `start` gets a node file on its standard
-    input. One that outlasts `timeout` is killed with its children, and has failed.
+    input. One that outlasts `timeout` is killed with its children, and has failed. `launcher` is
+    put before each, such as a program that sets its limits.
     """
-
-    _launcher: Sequence[str] = ()
-    """A program that runs each command, which `steppe server` uses to undo its own limits."""
 
     def __init__(
         self,
@@ -37,6 +36,7 @@ class CommandProvider:
         stop: Sequence[str],
         *,
         timeout: timedelta = timedelta(minutes=10),
+        launcher: Sequence[str] = (),
     ) -> None:
         faults = Faults()
         for name, command in (("start", start), ("stop", stop)):
@@ -51,6 +51,7 @@ class CommandProvider:
         faults.refuse(timeout <= timedelta(0), "timeout", "must be more than 0")
         faults.raise_any("the provider")
         self._start, self._stop, self._timeout = [*start], [*stop], timeout
+        self._launcher = [*launcher]
 
     def start(self, node: ManagedNode, entry: Mapping[str, Any]) -> None:
         self._run(self._start, node, json.dumps([entry]).encode() + b"\n")

@@ -45,9 +45,8 @@ def command(follow: bool, index: int, topics: Sequence[str], namespace: str, as_
     """Show what has changed in the last day, oldest first."""
     wanted = EventFilter(topics, namespace)
     with store.opened() as cluster:
-        with store.snapshot_of(cluster) as snapshot:
-            lookup.scope(snapshot, namespace)
-            oldest, latest = snapshot.head["trimmed_index"], snapshot.index
+        lookup.scope(cluster, namespace)
+        oldest, latest = cluster.oldest_index(), cluster.index
         if 0 < index <= oldest:
             terminal.warn(f"the events before index {oldest + 1} are no longer kept")
         with cluster.subscribe(max(index - 1, oldest), kinds=wanted.kinds) as subscription:

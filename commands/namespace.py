@@ -5,20 +5,17 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import attrs
 import click
 
+from .. import control
+from ..control.values import maybe
 from ..structs import Namespace
 from ..structs.codec.nomad.api_settings import namespace_json
 from ..structs.settings import ALLOW_LISTS
-from .common import inputs, lookup, options, store, terminal, words
+from .common import inputs, options, store, terminal, words
 from .common.outcome import Done
-
-if TYPE_CHECKING:
-    from ..control import Cluster
-    from ..state.snapshot import Snapshot
 
 
 @click.group("namespace")
@@ -34,8 +31,8 @@ def apply(target: str, description: str | None, detach: bool) -> None:
     """Create or update a namespace, by name or from a file."""
     from_file = _load(target)
 
-    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
-        known = snapshot.find_setting(Namespace, from_file.name if from_file else target)
+    def act(cluster: control.Cluster) -> Iterator[Done]:
+        known = maybe(cluster.namespace, from_file.name if from_file else target)
         wanted = from_file or known or Namespace(name=target)
         if description is not None:
             wanted = attrs.evolve(wanted, description=description)
@@ -46,7 +43,7 @@ def apply(target: str, description: str | None, detach: bool) -> None:
 
 
 def _load(target: str) -> Namespace | None:
-    """No name holds a dot or a slash, so a mistyped path is reported as a missing file."""
+    """Read the file that is meant, if one is. No name holds a dot or a slash."""
     if not (target == "-" or "." in target or "/" in target or os.path.isfile(target)):  # noqa: PTH113
         return None
     from ..jobspec import load_namespace
@@ -56,10 +53,10 @@ def _load(target: str) -> Namespace | None:
 
 @command.command("list")
 @options.as_json
-def list_namespaces(as_json: bool) -> None:
+@store.reading
+def list_namespaces(cluster: control.Reader, as_json: bool) -> None:
     """List the namespaces."""
-    with store.reading() as snapshot:
-        namespaces = snapshot.namespaces()
+    namespaces = cluster.namespaces()
     if as_json:
         terminal.show_json([namespace_json(each) for each in namespaces])
     else:
@@ -71,24 +68,24 @@ def list_namespaces(as_json: bool) -> None:
 @command.command()
 @click.argument("name")
 @options.as_json
-def status(name: str, as_json: bool) -> None:
+@store.reading
+def status(cluster: control.Reader, name: str, as_json: bool) -> None:
     """Show a namespace, and count what is in it."""
-    with store.reading() as snapshot:
-        found = lookup.namespace(snapshot, name)
-        if as_json:
-            terminal.show_json(namespace_json(found))
-            return
-        jobs = Counter(each.status for each in snapshot.jobs(namespace=name))
-        terminal.pairs(
-            {
-                "Name": found.name,
-                "Description": found.description,
-                "Meta": words.settings(found.meta),
-                **_restrictions(found),
-                "Jobs": ", ".join(f"{number:,} {state}" for state, number in jobs.items()) or 0,
-                "Volumes": len(lookup.volumes(snapshot, name, None)),
-            }
-        )
+    found = cluster.namespace(name)
+    if as_json:
+        terminal.show_json(namespace_json(found))
+        return
+    jobs = Counter(each.status for each in cluster.jobs(namespace=name))
+    terminal.pairs(
+        {
+            "Name": found.name,
+            "Description": found.description,
+            "Meta": words.settings(found.meta),
+            **_restrictions(found),
+            "Jobs": ", ".join(f"{number:,} {state}" for state, number in jobs.items()) or 0,
+            "Volumes": len(cluster.volumes(namespace=name)),
+        }
+    )
 
 
 def _restrictions(namespace: Namespace) -> dict[str, str]:
@@ -107,20 +104,16 @@ def _restrictions(namespace: Namespace) -> dict[str, str]:
 @command.command()
 @click.argument("name")
 @click.option("--json", is_flag=True, expose_value=False, help="It prints JSON either way.")
-def inspect(name: str) -> None:
+@store.reading
+def inspect(cluster: control.Reader, name: str) -> None:
     """Print a namespace as JSON that `namespace apply` reads."""
-    with store.reading() as snapshot:
-        terminal.show_json(namespace_json(lookup.namespace(snapshot, name)))
+    terminal.show_json(namespace_json(cluster.namespace(name)))
 
 
 @command.command()
 @click.argument("name")
-@options.detach
-def delete(name: str, detach: bool) -> None:
+@store.changing
+def delete(cluster: control.Cluster, name: str) -> Iterator[Done]:
     """Delete a namespace that has no live job and no volume."""
-
-    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
-        cluster.delete_namespace(lookup.namespace(snapshot, name).name)
-        yield Done(f'Namespace "{name}" deleted')
-
-    store.change(act, detach=detach)
+    cluster.delete_namespace(name)
+    yield Done(f'Namespace "{name}" deleted')

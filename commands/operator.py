@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 import click
 
-from ..structs import Algorithm, Conflict, SchedulerConfig
-from ..structs.codec.nomad.api_settings import scheduler_config_json
-from ..structs.codec.nomad.setting_json import changed_usage
+from .. import control
+from ..structs import Algorithm, SchedulerConfig
+from ..structs.codec.nomad.api_settings import changed_usage, scheduler_config_json
 from .common import options, store, terminal, words
 from .common.outcome import Done
-
-if TYPE_CHECKING:
-    from ..control import Cluster
-    from ..state.snapshot import Snapshot
 
 # The fields of SchedulerConfig that are true or false, with Nomad's flags for them.
 _SWITCHES = {
@@ -51,7 +47,7 @@ def check(show_all: bool, as_json: bool) -> int:
     elif faults:
         terminal.say(f"The store has {words.count(len(faults), 'fault')}.", colour="red")
         columns = {"Subject": lambda each: each.path, "Fault": lambda each: each.message}
-        terminal.table(faults, columns, limit=terminal.limit(show_all), more="--all shows them")
+        terminal.table(faults, columns, terminal.limit(show_all))
     else:
         terminal.say(
             "No faults: capacity, ports, devices, volumes, references and summaries all agree."
@@ -67,7 +63,7 @@ def gc(detach: bool) -> None:
     That is dead jobs, nodes that are down, and finished allocations, evaluations and deployments.
     """
     # Not in `change`, whose one transaction would keep every other writer waiting to the end.
-    with store.opened(warn=False) as cluster, terminal.busy("Working"):
+    with store.open_cluster(create=False) as cluster, terminal.busy("Working"):
         if not detach:
             store.catch_up(cluster)
         with store.crashes_as_warnings():
@@ -75,6 +71,17 @@ def gc(detach: bool) -> None:
     gone = [words.count(n, kind.removesuffix("s")) for kind, n in counts.items() if n]
     done = Done(f"Deleted {', '.join(gone)}" if gone else "There was nothing to delete")
     store.change(lambda *_: [done], detach=detach)
+
+
+@command.command()
+def migrate() -> None:
+    """Bring a store that an older Steppe wrote to the current format.
+
+    Stop the older Steppe's processes first. Any command that writes migrates too.
+    """
+    with terminal.busy("Migrating"):
+        store.open_cluster(create=False).close()
+    terminal.say("The store is in the current format.")
 
 
 @command.group()
@@ -98,12 +105,13 @@ def save(file: str) -> None:
 @click.argument("file")
 def restore(file: str) -> None:
     """Fill a new or empty store from FILE, whole or not at all."""
-    from ..state.db.backup import opened_snapshot
 
-    opened_snapshot(file).close()  # a wrong FILE must not leave an empty store
+    from ..control.store_files import require_snapshot
+
+    require_snapshot(file)  # a wrong FILE must not leave an empty store
     with store.open_cluster(create=True) as cluster, terminal.busy("Restoring"):
         index = cluster.restore_snapshot(file)
-        terminal.say(f"Restored {cluster._engine.database.name} to index {index}.")
+        terminal.say(f"Restored {cluster.store_name()} to index {index}.")
 
 
 @command.group()
@@ -113,10 +121,10 @@ def scheduler() -> None:
 
 @scheduler.command("get-config")
 @options.as_json
-def get_config(as_json: bool) -> None:
+@store.reading
+def get_config(cluster: control.Reader, as_json: bool) -> None:
     """Show the scheduler's configuration."""
-    with store.reading() as snapshot:
-        config = snapshot.scheduler_config()
+    config = cluster.scheduler_config()
     if as_json:
         terminal.show_json(scheduler_config_json(config))
     else:
@@ -124,7 +132,7 @@ def get_config(as_json: bool) -> None:
 
 
 def _switches(verb: Callable[..., Any]) -> Callable[..., Any]:
-    """Each takes `--flag=true`, `--flag false`, or `--flag` alone for true."""
+    """Add the options that take `--flag=true`, `--flag false`, or `--flag` alone for true."""
     for field, (flag, text) in reversed(_SWITCHES.items()):
         verb = click.option(f"--{flag}", field, metavar="[true|false]", help=text, **_SWITCH)(verb)
     return verb
@@ -186,14 +194,10 @@ def set_config(check_index: int | None, detach: bool, **fields: Any) -> None:
         raise click.UsageError("--usage=false does not go with the other --usage-* settings.")
     given = {name: value for name, value in fields.items() if value is not None}
 
-    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
-        before = snapshot.scheduler_config()
-        if check_index not in (None, before.modify_index):
-            raise Conflict(
-                f"the configuration is at index {before.modify_index}, not {check_index}"
-            )
-        policy = changed_usage(before.usage, *usage)
-        after = cluster.set_scheduler_config(attrs.evolve(before, usage=policy, **given))
+    def act(cluster: control.Cluster) -> Iterator[Done]:
+        before = cluster.scheduler_config()
+        wanted = attrs.evolve(before, usage=changed_usage(before.usage, *usage), **given)
+        after = cluster.set_scheduler_config(wanted, check_index=check_index)
         old, new = _by_flag(before), _by_flag(after)
         changed = {flag: value for flag, value in new.items() if value != old.get(flag)}
         yield Done(f"Set {words.settings(changed)}" if changed else "It was already configured so")

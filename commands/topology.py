@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import click
 
+from .. import control
 from ..structs import Domain, Topology
 from ..structs.codec.nomad.api_queues import lacking_keys, topology_status_json
 from ..structs.codec.nomad.nomad_json import write
-from .common import lookup, options, store, terminal, words
+from .common import options, store, terminal, words
 from .common.outcome import Done
 from .queue import files as queue_files
-
-if TYPE_CHECKING:
-    from ..control import Cluster
-    from ..state.snapshot import Snapshot
 
 
 @click.group("topology", commands=[queue_files.apply])
@@ -30,14 +26,12 @@ def command() -> None:
 @options.as_json
 def status(name: str | None, show_all: bool, as_json: bool) -> None:
     """List the topologies, or show one's domains with their ready nodes and free GPUs."""
-    from ..control.operations.queue_status import topology_status
-
-    with store.reading() as snapshot:
+    with store.opened() as cluster, store.viewing(cluster) as view:
         if name is None:
-            _list(snapshot.topologies(), terminal.limit(show_all), as_json)
+            _list(view.topologies(), terminal.limit(show_all), as_json)
             return
-        found = lookup.topology(snapshot, name)
-        domains, ready = topology_status(snapshot, found.name), int(snapshot.fleet.ready.sum())
+        found, domains = view.topology(name), view.topology_status(name)
+        ready = sum(each.ready for each in view.nodes())
     if as_json:
         terminal.show_json(topology_status_json(found, domains, ready))
     else:
@@ -46,15 +40,11 @@ def status(name: str | None, show_all: bool, as_json: bool) -> None:
 
 @command.command()
 @click.argument("name")
-@options.detach
-def delete(name: str, detach: bool) -> None:
+@store.changing
+def delete(cluster: control.Cluster, name: str) -> Iterator[Done]:
     """Delete a topology that no live job uses."""
-
-    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
-        cluster.delete_topology(lookup.topology(snapshot, name).name)
-        yield Done(f'Topology "{name}" deleted')
-
-    store.change(act, detach=detach)
+    cluster.delete_topology(name)
+    yield Done(f'Topology "{name}" deleted')
 
 
 def _list(topologies: Sequence[Topology], limit: int | None, as_json: bool) -> None:
@@ -62,7 +52,7 @@ def _list(topologies: Sequence[Topology], limit: int | None, as_json: bool) -> N
         terminal.show_json([write(each) for each in topologies])
     elif topologies:
         columns = {"Name": lambda each: each.name, "Levels": _levels}
-        terminal.table(topologies, columns, limit=limit, more="--all shows them")
+        terminal.table(topologies, columns, limit)
     else:
         terminal.say("No topologies; `steppe topology apply FILE` adds some.")
 
@@ -84,7 +74,7 @@ def _show_detail(
     }
     if domains:
         terminal.say()
-        terminal.table(domains, columns, limit=limit, more="--all shows them")
+        terminal.table(domains, columns, limit)
     if lacking := lacking_keys(topology, domains, ready):
         verb = "lacks" if lacking == 1 else "lack"
         terminal.say(f"\n{lacking:,} of {words.count(ready, 'ready node')} {verb} a level's key.")

@@ -1,15 +1,20 @@
-"""The control plane: `Cluster`, what it returns, and the clocks that it can run on."""
+"""The control plane: `Cluster`, what it returns, and the clocks that it can run on.
 
-from ..structs.clock import Clock, ManualClock
-from .cluster import Cluster
-from .operations.capacity import Capacity
-from .operations.dry_run import JobPlan
-from .operations.placing import Placement
-from .registration.job_events import Submission
-from .subscription import Subscription
-from .watchers.boots import SimulatedProvider
-from .watchers.deployments import DeploymentUpdate
-from .watchers.garbage import Collected
+Names load on first use, so that a program which only reads never imports the scheduler.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..structs.clock import Clock, ManualClock
+    from .cluster import Cluster
+    from .operations.capacity import Capacity, SimulatedProvider
+    from .operations.dry_run import JobPlan
+    from .operations.placing import Placement
+    from .reads.reader import Reader
+    from .subscription import Subscription
+    from .values import Collected, DeploymentUpdate, Submission
 
 __all__ = [
     "Capacity",
@@ -20,7 +25,20 @@ __all__ = [
     "JobPlan",
     "ManualClock",
     "Placement",
+    "Reader",
     "SimulatedProvider",
     "Submission",
     "Subscription",
 ]
+_HOMES = (
+    *("..structs.clock", ".values", ".reads.reader", ".subscription", ".cluster"),
+    *(".operations.capacity", ".operations.dry_run", ".operations.placing"),
+)
+"""Those that are quickest to import come first."""
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    homes = (vars(import_module(each, __name__)) for each in _HOMES)
+    return globals().setdefault(name, next(home[name] for home in homes if name in home))

@@ -5,9 +5,10 @@ from datetime import datetime, timedelta
 
 import attrs
 
+from ..scheduler.plan.overlay import is_playing
 from ..state.tables.timers import Timer, cancel_timers, set_timers
 from ..state.transaction import Transaction
-from ..structs import Allocation, ClientStatus, Node, NodeStatus, Report, TaskState
+from ..structs import Allocation, ClientStatus, Node, Report, TaskState
 from ..structs.alloc import Phase
 from ..structs.frozen import FrozenDict, amended
 from ..structs.syntax.run_for import Ending, group_ending
@@ -16,13 +17,8 @@ from .task_states import derive_states
 TIMER = "simulated"
 
 
-def is_playing(node: Node | None) -> bool:
-    """A simulated node that is down or cut off says nothing, like a real one."""
-    return node is not None and node.simulated and node.status is NodeStatus.READY
-
-
 def _verdict(alloc: Allocation) -> bool | None:
-    """Healthy, unless it has a verdict, or its deployment leaves that to an operator."""
+    """Say healthy, unless it has a verdict, or its deployment leaves that to an operator."""
     if alloc.healthy is not None:
         return alloc.healthy
     update = group.update if alloc.deployment_id and (group := alloc.task_group) else None
@@ -37,7 +33,7 @@ class Player:
         self._running: dict[int, Mapping[str, TaskState]] = {}
 
     def play(self, alloc: Allocation) -> Allocation:
-        """A new allocation is running and healthy at once, and a stopped one complete."""
+        """Make a new allocation running and healthy at once, and a stopped one complete."""
         if alloc.desired_status != "run" and alloc.phase is Phase.RELEASING:
             status = ClientStatus.FAILED if alloc.overran else ClientStatus.COMPLETE
             states = derive_states(alloc, status, self._now)
@@ -73,12 +69,12 @@ def keep_time(tx: Transaction, allocs: Iterable[Allocation]) -> None:
 
 
 def _least_run(alloc: Allocation) -> timedelta:
-    """A service that ended in no time would be replaced without end, at one instant."""
+    """Return how long it must run: a service that took no time would be replaced without end."""
     return timedelta(milliseconds=0 if alloc.job.type.finishes else 1)
 
 
 def endings_due(tx: Transaction, timers: Sequence[Timer]) -> list[Report]:
-    """The reports of the allocations whose time is up. A silent node's wait for its return."""
+    """Report on the allocations whose time is up. A silent node's wait for its return."""
     rows, reports = tx.rows_by_id([timer.key for timer in timers]), []
     for timer in timers:
         row = rows.get(timer.key)
@@ -94,7 +90,7 @@ def endings_due(tx: Transaction, timers: Sequence[Timer]) -> list[Report]:
 
 
 def catch_up(tx: Transaction, nodes: Iterable[Node]) -> list[Report]:
-    """What simulated nodes have to say when they come back."""
+    """Give the reports of simulated nodes that have come back."""
     rows = tx.holders([node.id for node in nodes if is_playing(node)])
     keep_time(tx, (row.full for row in rows))
     return [

@@ -40,7 +40,7 @@ class Subscription:
         return self._index
 
     def get(self, timeout: float | None = None) -> Commit | None:
-        """The next commit, or None once `timeout` seconds are up or it is closed."""
+        """Return the next commit, or None once `timeout` seconds are up or it is closed."""
         self._require_no_batch()
         deadline = monotonic() + (float("inf") if timeout is None else timeout)
         while not self._ended:

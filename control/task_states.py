@@ -12,6 +12,7 @@ _NEW = TaskState()
 def derive_states(
     alloc: Allocation, status: ClientStatus, now: datetime
 ) -> Mapping[str, TaskState]:
+    """Move each of an allocation's tasks to the state that a status implies."""
     names = [task.name for task in alloc.task_group.tasks] if alloc.task_group else []
     return FrozenDict({name: _moved(alloc.task_states.get(name), status, now) for name in names})
 

@@ -1,18 +1,13 @@
 """An allocation's hand-over in the HTTP API's shape. It is an addition to Nomad's record."""
 
-from collections.abc import Callable, Sequence
-
 from ..structs import Allocation, Node
 from ..structs.codec.nomad.api_allocs import Json
 from .handover import Handover, hand_over_from
 
-FindNodes = Callable[[str, tuple[str]], Sequence[Node]]
-"""A snapshot's `find_nodes`. It finds none for an allocation whose node has been purged."""
 
-
-def handovers(alloc: Allocation, find: FindNodes) -> dict[str, Handover]:
-    """For each task that holds devices, or that must be kept from those of its node."""
-    groups = [group for node in find("id", (alloc.node_id,)) for group in node.devices]
+def handovers(alloc: Allocation, node: Node | None) -> dict[str, Handover]:
+    """Say what each task is handed, if it holds devices or must be kept from its node's."""
+    groups = node.devices if node else ()
     tasks = alloc.resources.tasks
     given = {
         name: hand_over_from(alloc, name, groups) for name in tasks if groups or tasks[name].devices
@@ -20,8 +15,9 @@ def handovers(alloc: Allocation, find: FindNodes) -> dict[str, Handover]:
     return {name: each for name, each in given.items() if each.env or tasks[name].devices}
 
 
-def handover_json(alloc: Allocation, find: FindNodes) -> Json:
-    tasks = {name: _task(each) for name, each in handovers(alloc, find).items()}
+def handover_json(alloc: Allocation, node: Node | None) -> Json:
+    """Write what each task is handed, as an addition to an allocation's record."""
+    tasks = {name: _task(each) for name, each in handovers(alloc, node).items()}
     return {"Handover": tasks or None}
 
 

@@ -21,6 +21,7 @@ TICK = 0.1
 
 
 def this_machine(folder: Path) -> Node:
+    """Describe this machine as a node."""
     entry = discover(name="local")
     entry |= {"address": "127.0.0.1", "drivers": ["raw_exec"], "heartbeat_ttl": "15s"}
     entry |= {"disk": shutil.disk_usage(folder).total >> 20}
@@ -44,6 +45,7 @@ def run(cluster: Cluster, jobs: list[Job], folder: Path, signals: list[int]) -> 
 
 
 def submit(cluster: Cluster, jobs: list[Job]) -> None:
+    """Submit the jobs together, and say why any must wait."""
     with cluster.batch():
         for job in jobs:
             cluster.submit(job)
@@ -54,7 +56,7 @@ def submit(cluster: Cluster, jobs: list[Job]) -> None:
 
 
 def has_ended(cluster: Cluster, job: Job) -> bool:
-    """A job is not dead while a reschedule of it is waiting, but is while its tasks stop."""
+    """Whether a job is dead, which it is not while a reschedule waits, and its tasks are over."""
     try:
         dead = cluster.job(job.id, namespace=job.namespace).status == "dead"
     except NotFound:
@@ -63,6 +65,7 @@ def has_ended(cluster: Cluster, job: Job) -> bool:
 
 
 def has_succeeded(cluster: Cluster, job: Job) -> bool:
+    """Whether a job has ended, with the last attempt of each allocation complete."""
     allocs = cluster.allocations(job.id, namespace=job.namespace)
     latest = {
         each.name: each.client_status == "complete" and not each.interrupted for each in allocs
@@ -81,6 +84,7 @@ def show(changes: Subscription, timeout: float) -> None:
 
 
 def main() -> int:
+    """Run the job files that the command line names, and return the exit status."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", metavar="JOB_FILE", nargs="+")
     parser.add_argument("--dir", type=Path, help="for the store and the output; default: a new one")

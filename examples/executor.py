@@ -14,7 +14,10 @@ ORPHAN = "an earlier executor may have started it; any processes of that one are
 
 
 class Executor:
-    """Call `step` often, and `close` at the end. `now` must tell the same time as the cluster."""
+    """Runs one node's allocations. Call `step` often, and `close` at the end.
+
+    `now` must tell the same time as the cluster.
+    """
 
     def __init__(
         self, cluster: Cluster, node: Node, folder: Path, now: Callable[[], datetime]
@@ -50,7 +53,7 @@ class Executor:
         self._cluster.set_node_status(self._node.id, "down")
 
     def _tell(self, reports: list[Report]) -> None:
-        """The heartbeat goes first, because a node that was taken for down may not report."""
+        """Send a heartbeat and then reports: a node that was taken for down may not report."""
         with self._cluster.batch():
             self._cluster.set_node_status(self._node.id, "ready")
             # One that was stopped before it started may have been collected since it was read.
@@ -59,7 +62,7 @@ class Executor:
         self._heard = self._now()
 
     def _supervise(self, alloc_id: str, alloc: Allocation | None) -> None:
-        """With no `alloc`, the cluster has its last report, or has given it up as lost."""
+        """Stop the tasks that must end. With no `alloc`, it has ended or been given up."""
         run = self._runs[alloc_id]
         for task in run:
             task.poll(self._now())
@@ -100,14 +103,14 @@ class Executor:
         return None if same and not new.healthy else new
 
     def _has_ended(self, alloc_id: str) -> bool:
-        """It may be on another node, if it holds a volume, or be garbage by now."""
+        """Whether one has. It may be on another node, or be garbage by now."""
         try:
             return self._cluster.allocation(alloc_id).ended
         except NotFound:
             return True
 
     def _turned_healthy(self, alloc: Allocation) -> bool:
-        """An update in place brings a new version of the job, for which the wait starts again."""
+        """Whether it has run for long enough. An update in place starts the wait again."""
         group, version = alloc.task_group, alloc.job.job_modify_index
         policy = group and (group.update if alloc.deployment_id else group.migrate)
         if alloc.healthy is not None or not policy or policy.health_check == "manual":
@@ -118,7 +121,7 @@ class Executor:
         return waited and not alloc.terminal and all(each.running for each in self._runs[alloc.id])
 
     def _report(self, alloc_id: str, healthy: bool | None = None) -> Report:
-        """Only once its last process has gone has it ended, as that frees its room."""
+        """Make its report. It has ended, and frees its room, once its last process has gone."""
         run = self._runs[alloc_id]
         ending = "failed" if any(each.state.failed for each in run) else "complete"
         status = "running" if any(each.running for each in run) else ending
@@ -126,7 +129,7 @@ class Executor:
 
 
 def refusal(task: Task) -> str:
-    """To run a task without one of these would be to run something other than what was asked."""
+    """Say what a task needs that this executor lacks, if anything."""
     asked = [key for key in REFUSED if task.extra.get(key)]
     asked += [key for key in ("lifecycle", "user") if getattr(task, key)]
     asked += [f"config.{key}" for key in task.config if key not in ("command", "args")]

@@ -67,11 +67,12 @@ class TaskProcess:
 
 
 def failure(message: str, now: datetime) -> TaskState:
+    """Make the state of a task that could not be started."""
     return TaskState(state="dead", failed=True, finished_at=now, message=message)
 
 
 def spawn(alloc: Allocation, task: Task, node: Node, folder: Path) -> Popen[bytes]:
-    """`folder` is the allocation's. The task gets a process group, for its children to share."""
+    """Start a task in its allocation's folder, with a process group for its children to share."""
     command, args = task.config.get("command"), task.config.get("args", ())
     if not command or not isinstance(args, tuple | list):
         raise ValueError("config needs a command, and its args must be a list")
@@ -90,13 +91,14 @@ def spawn(alloc: Allocation, task: Task, node: Node, folder: Path) -> Popen[byte
 
 
 def inside(folder: Path, relative: str) -> Path:
+    """Resolve a path, and refuse one that leads out of the folder."""
     if folder not in (path := (folder / relative).resolve()).parents:
         raise ValueError(f'"{relative}" leads out of the allocation\'s folder')
     return path
 
 
 def environment(alloc: Allocation, task: Task, node: Node, home: Path) -> dict[str, str]:
-    """Of our own variables, which may hold secrets, a task gets only PATH."""
+    """Make a task's variables. Of our own, which may hold secrets, it gets only PATH."""
     job, group = alloc.job, alloc.task_group
     facts = {"ALLOC_ID": alloc.id, "ALLOC_NAME": alloc.name, "ALLOC_INDEX": alloc.index}
     facts |= {"JOB_ID": job.id, "JOB_NAME": job.name, "NAMESPACE": job.namespace}

@@ -48,7 +48,7 @@ _RESCHEDULE = ReschedulePolicy(attempts=2, interval=timedelta(minutes=10))
 
 
 def node(**fields: Any) -> Node:
-    """A ready node with 3,900 MHz, 7,936 MB of memory and 98,304 MB of disk to use."""
+    """Make a ready node with 3,900 MHz, 7,936 MB of memory and 98,304 MB of disk to use."""
     plain = Node(
         id=str(uuid4()),
         name="foobar",
@@ -73,11 +73,12 @@ def node(**fields: Any) -> Node:
 
 
 def draining_node(**fields: Any) -> Node:
+    """Make a `node` that is draining, and so ineligible."""
     return evolve(node(drain=Drain(), eligible=False), **fields)
 
 
 def gpus(count: int = 1, name: str = "A100", **fields: Any) -> DeviceGroup:
-    """A group of NVIDIA cards for a node's `devices`, with the IDs `<name>-0` and up."""
+    """Make a group of NVIDIA cards for a node's `devices`, with the IDs `<name>-0` and up."""
     instances = [DeviceInstance(f"{name}-{number}") for number in range(count)]
     return evolve(
         DeviceGroup(vendor="nvidia", type="gpu", name=name, instances=instances), **fields
@@ -85,7 +86,7 @@ def gpus(count: int = 1, name: str = "A100", **fields: Any) -> DeviceGroup:
 
 
 def job(**fields: Any) -> Job:
-    """A service of 10 allocations, each of 500 MHz, 256 MB and two dynamic ports."""
+    """Make a service of 10 allocations, each of 500 MHz, 256 MB and two dynamic ports."""
     task = Task(
         name="web",
         driver="exec",
@@ -109,7 +110,7 @@ def job(**fields: Any) -> Job:
 
 
 def batch_job(**fields: Any) -> Job:
-    """Ten allocations of 100 MHz and 100 MB, which run for half a second on a simulated node."""
+    """Make 10 allocations of 100 MHz and 100 MB, which run for 500ms on a simulated node."""
     task = Task(
         name="web",
         driver="mock_driver",
@@ -130,7 +131,7 @@ def batch_job(**fields: Any) -> Job:
 
 
 def system_job(**fields: Any) -> Job:
-    """Priority 100, and on each node 500 MHz, 256 MB, 50 Mbit/s and a dynamic port."""
+    """Make a system job of priority 100: 500 MHz, 256 MB, 50 Mbit/s and a dynamic port."""
     resources = Resources(cpu=500, memory=256, networks=[Network(mbits=50, ports=[Port("http")])])
     task = Task(name="web", driver="exec", config={"command": "/bin/date"}, resources=resources)
     group = TaskGroup(name="web", tasks=[task], restart=_RESTART)
@@ -138,7 +139,7 @@ def system_job(**fields: Any) -> Job:
 
 
 def sysbatch_job(**fields: Any) -> Job:
-    """Priority 10, and on each node a task with the default resources."""
+    """Make a sysbatch job of priority 10, whose task has the default resources."""
     config = {"command": "/usr/bin/ping", "args": ["-c", "5", "example.com"]}
     group = TaskGroup(
         name="pinger", tasks=[Task(name="ping-example", driver="exec", config=config)]
@@ -161,7 +162,7 @@ def _job(kind: JobType, group: TaskGroup, **fields: Any) -> Job:
 
 
 def alloc(**fields: Any) -> Allocation:
-    """A pending allocation of a new service job, holding the ports 5000 and 9876.
+    """Make a pending allocation of a new service job, holding the ports 5000 and 9876.
 
     Given a `job`, use the one that the store returned, or the allocation will look outdated.
     """
@@ -169,7 +170,7 @@ def alloc(**fields: Any) -> Allocation:
 
 
 def alloc_for_node(node: Node, **fields: Any) -> Allocation:
-    """The same on a node's first address, with a dynamic port from its range."""
+    """Make an `alloc` on a node's first address, with a dynamic port from its range."""
     network = _network(
         node.networks[0].address, random.randint(node.min_dynamic_port, node.max_dynamic_port)
     )
@@ -177,10 +178,12 @@ def alloc_for_node(node: Node, **fields: Any) -> Allocation:
 
 
 def system_alloc(**fields: Any) -> Allocation:
+    """Make an `alloc` of a new system job."""
     return _alloc(system_job(), _network(_ADDRESS, 9876), fields)
 
 
 def sysbatch_alloc(**fields: Any) -> Allocation:
+    """Make an `alloc` of a new sysbatch job, with no ports or bandwidth."""
     return _alloc(sysbatch_job(), AllocatedNetwork(device="eth0", address=_ADDRESS), fields)
 
 
@@ -211,26 +214,27 @@ def _alloc(default_job: Job, network: AllocatedNetwork, fields: dict[str, Any]) 
 def evaluation(
     job: Job, triggered_by: Trigger | str = Trigger.JOB_REGISTER, **fields: Any
 ) -> Evaluation:
-    """A pending evaluation of a job."""
+    """Make a pending evaluation of a job."""
     return evolve(evaluation_for(job, str(uuid4()), Trigger(triggered_by)), **fields)
 
 
 def csi_volume(plugin_id: str, access_mode: str = "single-node-writer", **fields: Any) -> CSIVolume:
+    """Make a CSI volume to register."""
     own: dict[str, Any] = {"id": str(uuid4()), "capabilities": [Capability(access_mode)]}
     return CSIVolume(plugin_id=plugin_id, **(own | fields))
 
 
 def with_group(job: Job, **fields: Any) -> Job:
-    """A copy with these fields of its first group replaced."""
+    """Copy a job, with these fields of its first group replaced."""
     return evolve(job, groups=[evolve(job.groups[0], **fields), *job.groups[1:]])
 
 
 def with_task(job: Job, **fields: Any) -> Job:
-    """A copy with these fields of its first task replaced."""
+    """Copy a job, with these fields of its first task replaced."""
     first, *others = job.groups[0].tasks
     return with_group(job, tasks=[evolve(first, **fields), *others])
 
 
 def with_resources(job: Job, **fields: Any) -> Job:
-    """A copy with these fields of its first task's resources replaced."""
+    """Copy a job, with these fields of its first task's resources replaced."""
     return with_task(job, resources=evolve(job.groups[0].tasks[0].resources, **fields))

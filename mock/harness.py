@@ -10,6 +10,7 @@ from typing import Any, Self
 from ..control import Cluster, ManualClock
 from ..control.applier.applier import Applied
 from ..control.broker.worker import Worker
+from ..control.values import maybe
 from ..scheduler.interface import Context, Scheduler
 from ..state import StateStore
 from ..state.transaction import Transaction
@@ -19,17 +20,17 @@ from . import fixtures
 
 
 class Harness:
-    """Set up through `state`, which checks only types, or through `cluster`, which checks all.
+    """Runs the real schedulers on a temporary store, and records what they plan.
 
-    Each method that acts is a step. A step that leaves the store with a fault it did not have
-    before raises AssertionError.
+    Set up through `state`, which checks only types, or through `cluster`, which checks all. Each
+    method that acts is a step, and raises AssertionError if it gives the store a new fault.
     """
 
     def __init__(self, state: StateStore | None = None) -> None:
-        """Given another harness's `state`, the two share its store and its clock."""
+        """Make a store, or share another harness's `state` and so its clock."""
         self._owns_state = state is None
         self.state = state or StateStore(clock=ManualClock())
-        engine = self.state._engine
+        engine = self.state.engine
         if not isinstance(engine.clock, ManualClock):
             raise ValueError("a harness needs a store that was opened with a ManualClock")
         self.clock = engine.clock
@@ -69,8 +70,7 @@ class Harness:
     def process(self, scheduler: type[Scheduler], evaluation: Evaluation) -> Evaluation:
         """Run one evaluation, storing it if need be, and return it as it ends."""
         with self._step():
-            with self.state._engine.snapshot() as snapshot:
-                stored = snapshot.find_evaluation(evaluation.id)
+            stored = maybe(self.state.evaluation, evaluation.id)
             if stored is None or stored.terminal:
                 self.state.upsert_evaluation(evaluation)
             self._worker.process(evaluation.id, scheduler())
@@ -110,14 +110,14 @@ class Harness:
             self.cluster.report(Report(each.id, ClientStatus(status), healthy) for each in allocs)
 
     def allocs(self, job: Job | str, *, namespace: str = "default") -> list[Allocation]:
-        """A job's allocations that are not terminal, oldest first."""
+        """List a job's allocations that are not terminal, oldest first."""
         namespace, job_id = (namespace, job) if isinstance(job, str) else job.key
         return [a for a in self.state.allocations(job_id, namespace=namespace) if not a.terminal]
 
 
 class _Recorder(Worker):
     def __init__(self, harness: Harness) -> None:
-        super().__init__(harness.state._engine, secrets.token_hex(16))
+        super().__init__(harness.state.engine, secrets.token_hex(16))
         self._harness = harness
 
     def crashed(self, context: Context, error: Exception) -> Plan:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def harness() -> Iterator["Harness"]:
-    """A Steppe harness over an empty, temporary store."""
+    """Give a Steppe harness over an empty, temporary store."""
     from .harness import Harness
 
     with Harness() as fresh:

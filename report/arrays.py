@@ -10,7 +10,7 @@ MOST_ROWS = 40
 
 
 class Arrays(NamedTuple):
-    """Each list has its first rows only."""
+    """The first rows of the tables of buckets and of nodes, and how many more there are."""
 
     buckets: Sequence[tuple[BucketStatus, Mapping[str, int]]]
     """Each with its nodes counted by state."""
@@ -20,6 +20,7 @@ class Arrays(NamedTuple):
 
 
 def arrays(status: CapacityStatus) -> Arrays:
+    """Pick the buckets and the nodes that most need to be seen."""
     counts = Counter((n.array, n.shape, n.placement_group, n.state) for n in status.nodes)
     buckets = [
         (b, {str(s): counts[b.array, b.shape, b.placement_group, s] for s in NodeState})

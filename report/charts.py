@@ -15,7 +15,7 @@ _WIDEST_RATIO = 5
 Results = Sequence[SimulationResult]
 
 
-class Key(NamedTuple):
+class LegendKey(NamedTuple):
     """An entry of a legend."""
 
     label: str
@@ -25,8 +25,10 @@ class Key(NamedTuple):
 
 
 class Panel(NamedTuple):
+    """One plot, with its legend."""
+
     svg: Markup
-    keys: Sequence[Key]
+    keys: Sequence[LegendKey]
     title: str = ""
 
 
@@ -38,13 +40,17 @@ class Chart(NamedTuple):
 
 
 class Figure(NamedTuple):
+    """What a chart shows of each sample."""
+
     title: str
     read: Callable[[Sample], float]
     is_part: bool = False
     applies: Callable[[SimulationResult], bool] = lambda _: True
 
 
-class Run(NamedTuple):
+class PlottedRun(NamedTuple):
+    """A variant's result, with the look and the time axis that it is drawn in."""
+
     result: SimulationResult
     look: int
     seconds: float
@@ -57,6 +63,7 @@ class Run(NamedTuple):
 
 
 def charts(results: Results) -> list[Chart]:
+    """Plot every figure that applies to these results."""
     results = [each for each in results if each.timeline]
     groups = _sharing_time(results)
     overlaid = [_overlaid(figure, groups) for figure in _figures(results)]
@@ -67,15 +74,15 @@ def _seconds(result: SimulationResult) -> float:
     return result.timeline[-1].end.total_seconds()
 
 
-def _sharing_time(results: Results) -> list[list[Run]]:
-    """Runs of like length, in their given order, and no more together than there are dashes."""
+def _sharing_time(results: Results) -> list[list[PlottedRun]]:
+    """Group runs of like length, in order, and no more together than there are dashes."""
     axis, longest = {}, float("inf")
     for seconds in sorted(map(_seconds, results), reverse=True):
         longest = axis[seconds] = longest if seconds * _WIDEST_RATIO >= longest else seconds
-    groups: dict[tuple[float, int], list[Run]] = {}
+    groups: dict[tuple[float, int], list[PlottedRun]] = {}
     for at, result in enumerate(results):
         turn, look = divmod(at, len(DASHES))
-        run = Run(result, look, axis[_seconds(result)])
+        run = PlottedRun(result, look, axis[_seconds(result)])
         groups.setdefault((run.seconds, turn), []).append(run)
     return [*groups.values()]
 
@@ -101,21 +108,21 @@ def _figures(results: Results) -> Iterator[Figure]:
             yield figure
 
 
-def _overlaid(figure: Figure, groups: Sequence[Sequence[Run]]) -> Chart:
+def _overlaid(figure: Figure, groups: Sequence[Sequence[PlottedRun]]) -> Chart:
     groups = [own for runs in groups if (own := [r for r in runs if figure.applies(r.result)])]
     series = [[run.series(figure.read, run.look) for run in runs] for runs in groups]
     top = max((max(each.values) for own in series for each in own), default=0)
     panels = [
         Panel(
             plots.lines(own, Frame(runs[0].seconds, top, figure.is_part), f"{figure.title} {at}"),
-            [Key(run.result.variant, COLOURS[run.look], DASHES[run.look]) for run in runs],
+            [LegendKey(run.result.variant, COLOURS[run.look], DASHES[run.look]) for run in runs],
         )
         for at, (runs, own) in enumerate(zip(groups, series, strict=True))
     ]
     return Chart(figure.title, panels)
 
 
-def _by_queue(groups: Sequence[Sequence[Run]]) -> Chart:
+def _by_queue(groups: Sequence[Sequence[PlottedRun]]) -> Chart:
     runs = [run for own in groups for run in own]
     samples = [sample for run in runs for sample in run.result.timeline]
     layers = _layers(samples)
@@ -125,7 +132,7 @@ def _by_queue(groups: Sequence[Sequence[Run]]) -> Chart:
 
 
 def _layers(samples: Sequence[Sample]) -> dict[tuple[str, ...], str]:
-    """The queues of each layer, and its label. The smallest share the last colour."""
+    """Choose the queues of each layer, and its label. The smallest share the last colour."""
     held: Counter[str] = Counter()
     for sample in samples:
         held.update(sample.gpus_by_queue)
@@ -139,10 +146,12 @@ def _layers(samples: Sequence[Sample]) -> dict[tuple[str, ...], str]:
     return layers
 
 
-def _stack(run: Run, layers: dict[tuple[str, ...], str], top: float, key: str) -> Panel:
+def _stack(run: PlottedRun, layers: dict[tuple[str, ...], str], top: float, key: str) -> Panel:
     series = [
         run.series(lambda s, names=names: sum(s.gpus_by_queue.get(n, 0) for n in names), look)
         for look, names in enumerate(layers)
     ]
-    keys = [Key(label, colour) for label, colour in zip(layers.values(), COLOURS, strict=False)]
+    keys = [
+        LegendKey(label, colour) for label, colour in zip(layers.values(), COLOURS, strict=False)
+    ]
     return Panel(plots.stacked(series, Frame(run.seconds, top), key), keys, run.result.variant)

@@ -1,9 +1,6 @@
 """The page of a store."""
 
-from ..capacity.status import capacity_status
 from ..control import Cluster
-from ..control.operations.dry_run import dry_run
-from ..control.operations.queue_status import queue_status
 from . import drawing
 from .arrays import arrays
 from .node_map import NodeMap
@@ -15,14 +12,11 @@ _SHEET = "cluster.css"
 
 
 def cluster_page(cluster: Cluster) -> str:
-    """One HTML page of the nodes, the queues and what waits, all as they were at one index."""
-    worker, due = cluster._worker, cluster.next_due()
-    now = worker.engine.clock.now()
-    with worker.engine.snapshot() as snapshot:
-        index, nodes = snapshot.index, NodeMap(snapshot)
-        queues = queue_status(worker, snapshot, None)
-        waiting = backlog(snapshot, queues, lambda job: dry_run(worker, snapshot, job)[1])
-        capacity = capacity_status(snapshot, now)
+    """Make one HTML page of the nodes, the queues and what waits, as they were at one index."""
+    due, now = cluster.next_due(), cluster.now()
+    with cluster.reading() as view:
+        index, nodes, queues = view.index, NodeMap(view), view.queue_status()
+        waiting, capacity = backlog(view, queues), view.capacity.status()
     return render(
         "cluster.html",
         _SHEET,
@@ -39,5 +33,5 @@ def cluster_page(cluster: Cluster) -> str:
 
 
 def cluster_policy() -> str:
-    """The page's Content-Security-Policy."""
+    """Return the page's Content-Security-Policy."""
     return policy_for(_SHEET)

@@ -13,6 +13,7 @@ _Shape = tuple[str, str]
 
 
 def draw(bars: Sequence[Bar], cpu: float, memory: float, state: str, height: int) -> dict[str, str]:
+    """Draw one cell: its cards, its meters of CPU and memory, and the mark of its state."""
     paths: defaultdict[str, str] = defaultdict(str)
     for look, path in (*_cards(bars), *_meters(cpu, memory, height)):
         paths[look] += path
@@ -22,7 +23,7 @@ def draw(bars: Sequence[Bar], cpu: float, memory: float, state: str, height: int
 
 
 def condensed(parts: Sequence[float], unhealthy: bool) -> list[Bar]:
-    """Many cards as eight bars, the fullest first. The last tells of any unhealthy one."""
+    """Sum many cards up as eight bars, the fullest first. The last tells of unhealthy ones."""
     ordered, count = sorted(parts, reverse=True), min(len(parts), 8 - unhealthy)
     slices = (
         ordered[len(parts) * n // count : len(parts) * (n + 1) // count] for n in range(count)
@@ -35,7 +36,7 @@ def _box(x: float, y: float, width: float, height: float) -> str:
 
 
 def _visible(part: float, length: int) -> int:
-    """A little is never drawn as nothing, nor nearly all as all."""
+    """Scale a part so that a little is never drawn as nothing, nor nearly all as all."""
     return length if part >= 1 else min(max(round(part * length), 1), length - 1)
 
 

@@ -8,6 +8,7 @@ from ..structs import SteppeError
 
 @contextmanager
 def needing_extra() -> Iterator[None]:
+    """Turn a missing library into an error that names the extra."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -13,20 +13,24 @@ _RACKS = (Level("rack", "rack"),)
 _ELSEWHERE = "all the others"
 
 
-class Place(NamedTuple):
+class MapPlace(NamedTuple):
+    """A box, and the heading that it is under."""
+
     heading: str
     box: str
 
 
 class Layout(NamedTuple):
+    """The nodes of each box."""
+
     basis: str
     """What the nodes are grouped by, in words."""
-    boxes: dict[Place, list[int]]
+    boxes: dict[MapPlace, list[int]]
     """The rows of their nodes. Both are in order of name."""
 
 
 def lay_out(nodes: Sequence[Node], topologies: Sequence[Topology]) -> Layout:
-    """By the narrowest level that leaves few enough boxes to read."""
+    """Group nodes by the narrowest level that leaves few enough boxes to read."""
     topology = max(topologies, key=lambda each: _placed(nodes, each.levels), default=None)
     if topology and _placed(nodes, topology.levels):
         levels, source = topology.levels, f' of topology "{topology.name}"'
@@ -36,11 +40,12 @@ def lay_out(nodes: Sequence[Node], topologies: Sequence[Topology]) -> Layout:
         places = [_in_levels(node, levels[:depth]) for node in nodes]
         if len(set(places)) <= MOST_BOXES:
             return Layout(levels[depth - 1].name + source, _boxes(nodes, places))
-    places = [Place(node.datacenter, hardware(node)) for node in nodes]
+    places = [MapPlace(node.datacenter, hardware(node)) for node in nodes]
     return Layout("datacenter and hardware", _boxes(nodes, _only_the_largest(places)))
 
 
 def hardware(node: Node) -> str:
+    """Name a node's devices."""
     groups = (f"{len(g.instances)} \N{MULTIPLICATION SIGN} {g.name}" for g in node.devices)
     return ", ".join(groups) or "no devices"
 
@@ -49,21 +54,21 @@ def _placed(nodes: Sequence[Node], levels: Sequence[Level]) -> int:
     return sum(bool(node.meta.get(levels[0].meta)) for node in nodes) if levels else 0
 
 
-def _in_levels(node: Node, levels: Sequence[Level]) -> Place:
-    """As for the scheduler, a node that lacks one level is in none below it."""
+def _in_levels(node: Node, levels: Sequence[Level]) -> MapPlace:
+    """Place a node. As for the scheduler, one that lacks a level is in none below it."""
     path = list(takewhile(bool, (node.meta.get(each.meta, "") for each in levels)))
     if len(path) < len(levels):
         path.append(f"no {levels[len(path)].name}")
-    return Place(" / ".join(path[:-1]) or node.datacenter, path[-1])
+    return MapPlace(" / ".join(path[:-1]) or node.datacenter, path[-1])
 
 
-def _only_the_largest(places: Sequence[Place]) -> list[Place]:
+def _only_the_largest(places: Sequence[MapPlace]) -> list[MapPlace]:
     kept = {place for place, _ in Counter(places).most_common(MOST_BOXES)}
-    return [each if each in kept else Place("", _ELSEWHERE) for each in places]
+    return [each if each in kept else MapPlace("", _ELSEWHERE) for each in places]
 
 
-def _boxes(nodes: Sequence[Node], places: Sequence[Place]) -> dict[Place, list[int]]:
-    boxes: defaultdict[Place, list[int]] = defaultdict(list)
+def _boxes(nodes: Sequence[Node], places: Sequence[MapPlace]) -> dict[MapPlace, list[int]]:
+    boxes: defaultdict[MapPlace, list[int]] = defaultdict(list)
     for row in sorted(range(len(nodes)), key=lambda row: _natural(nodes[row].name)):
         boxes[places[row]].append(row)
     order = sorted(boxes, key=lambda p: (not p.heading, _natural(p.heading), _natural(p.box)))
@@ -71,5 +76,5 @@ def _boxes(nodes: Sequence[Node], places: Sequence[Place]) -> dict[Place, list[i
 
 
 def _natural(name: str) -> tuple[str, str]:
-    """A key by which `rack2` comes before `rack10`."""
+    """Make a key by which `rack2` comes before `rack10`."""
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(12), name), name

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from ..state.columns.fleet import ALLOCS
-from ..state.snapshot import Snapshot
+from ..control import Reader
+from ..structs.settings import GPU
 from . import drawing, words
 from .drawing import HEIGHT, LOW_HEIGHT, MOST_BARS, Bar
-from .layout import Place, lay_out
+from .layout import MapPlace, lay_out
 from .render import name
-from .use import STATES, Bookings, Card, Use
+from .use import STATES, Bookings, CardBooking, Use
 
 MOST_CELLS = 2500
 MOST_NAMED = 64
@@ -19,7 +19,9 @@ MOST_NAMED = 64
 MOST_TROUBLES = 25
 
 
-class Cell(NamedTuple):
+class MapCell(NamedTuple):
+    """One node, or several alike, as drawn."""
+
     label: str
     state: str
     hover: str
@@ -27,41 +29,47 @@ class Cell(NamedTuple):
 
 
 class Box(NamedTuple):
-    place: Place
+    """The cells of one place, such as a rack."""
+
+    place: MapPlace
     nodes: int
     use: Use
     """Of its GPUs, or if it has none, of its CPU."""
     height: int
-    cells: Sequence[Cell]
+    cells: Sequence[MapCell]
 
 
 class Trouble(NamedTuple):
+    """A node that takes no work, or has an unhealthy card."""
+
     node: str
-    place: Place
+    place: MapPlace
     state: str
     allocations: int
     unhealthy: str
 
 
 class NodeMap:
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._holders = {n: each.job_id for each in snapshot.reservations() for n in each.node_ids}
-        self._bookings = bookings = Bookings(snapshot.table, self._holders)
-        self._allocs: list[int] = snapshot.table.booked.amounts[ALLOCS].tolist()
+    """All that the page shows of the nodes."""
+
+    def __init__(self, cluster: Reader) -> None:
+        self._holders = {n: each.job_id for each in cluster.reservations() for n in each.node_ids}
+        self._bookings = bookings = Bookings(cluster, self._holders)
+        self._allocs = [each.allocs for each in bookings.booked]
         self.nodes = len(bookings.nodes)
         self.per_cell = -(-self.nodes // MOST_CELLS)
         self.named = self.nodes <= MOST_NAMED
-        self.basis, self._boxes = lay_out(bookings.nodes, snapshot.topologies())
+        self.basis, self._boxes = lay_out(bookings.nodes, cluster.topologies())
         counts = Counter(bookings.states)
         self.states = {state: counts[state] for state in STATES if counts[state]}
         self.unhealthy = sum(bookings.unhealthy)
-        self._has_cards = bool(snapshot.fleet.cards.ids)
-        self.has_gpus = bool(snapshot.fleet.gpus.any())
-        self.use = bookings.use(snapshot.fleet.ready.nonzero()[0].tolist())
+        self._has_cards = any(bookings.cards)
+        self.has_gpus = any(each.group.type == GPU for own in bookings.cards for each in own)
+        self.use = bookings.use([row for row, node in enumerate(bookings.nodes) if node.ready])
         """Of the nodes that take work."""
 
-    def legend(self) -> dict[str, Cell]:
-        """A made-up cell for each thing that this map can show."""
+    def legend(self) -> dict[str, MapCell]:
+        """Make up a cell for each thing that this map can show."""
         cells = {}
         if self._has_cards:
             cells["cards: booked, free"] = _sample([1, 1, 0, 0])
@@ -76,7 +84,7 @@ class NodeMap:
             yield heading, [self._box(place, self._boxes[place]) for place in places]
 
     def troubles(self) -> tuple[list[Trouble], int]:
-        """The worst, and how many more there are."""
+        """List the worst, and count the rest."""
         states, unhealthy = self._bookings.states, self._bookings.unhealthy
         found = [
             (row, place)
@@ -88,19 +96,19 @@ class NodeMap:
         listed = [self._trouble(*each) for each in found[:MOST_TROUBLES]]
         return listed, len(found) - len(listed)
 
-    def _trouble(self, row: int, place: Place) -> Trouble:
+    def _trouble(self, row: int, place: MapPlace) -> Trouble:
         node, state = self._bookings.nodes[row], self._bookings.states[row]
-        unhealthy = "; ".join(_unhealthy(self._bookings.cards(row)))
+        unhealthy = "; ".join(_unhealthy(self._bookings.cards[row]))
         return Trouble(node.name, place, state, self._allocs[row], unhealthy)
 
-    def _box(self, place: Place, rows: Sequence[int]) -> Box:
+    def _box(self, place: MapPlace, rows: Sequence[int]) -> Box:
         use = self._bookings.use(rows)
-        height = HEIGHT if any(map(self._bookings.parts, rows)) else LOW_HEIGHT
+        height = HEIGHT if any(self._bookings.cards[row] for row in rows) else LOW_HEIGHT
         cells = [self._cell(own, height) for own in self._sharing_cells(rows)]
         return Box(place, len(rows), use["gpu" if use["gpu"].capacity else "cpu"], height, cells)
 
     def _sharing_cells(self, rows: Sequence[int]) -> list[Sequence[int]]:
-        """Only nodes in one state share a cell, so that its mark is true of them all."""
+        """Group nodes into cells, each of one state, so that its mark is true of them all."""
         if self.per_cell == 1:
             return [[row] for row in rows]
         by_state = defaultdict(list)
@@ -109,33 +117,28 @@ class NodeMap:
         size = self.per_cell
         return [own[at : at + size] for own in by_state.values() for at in range(0, len(own), size)]
 
-    def _cell(self, rows: Sequence[int], height: int) -> Cell:
+    def _cell(self, rows: Sequence[int], height: int) -> MapCell:
         first, use = rows[0], self._bookings.use(rows)
         state = self._bookings.states[first]
         about = self._about_one(first) if len(rows) == 1 else self._about_many(rows, use["gpu"])
         allocs = words.count(sum(self._allocs[row] for row in rows), "allocation")
         hover = "\n".join([*about, f"CPU: {use['cpu']}", f"Memory: {use['memory']}", allocs])
         paths = drawing.draw(self._bars(rows), use["cpu"].part, use["memory"].part, state, height)
-        return Cell(self._bookings.nodes[first].name, state, hover, paths)
+        return MapCell(self._bookings.nodes[first].name, state, hover, paths)
 
     def _bars(self, rows: Sequence[int]) -> list[Bar]:
         bookings = self._bookings
-        if len(rows) == 1 and len(cards := bookings.cards(rows[0])) <= MOST_BARS:
+        if len(rows) == 1 and len(cards := bookings.cards[rows[0]]) <= MOST_BARS:
             return [card.part if card.instance.healthy else None for card in cards]
-        parts = [part for row in rows for part in self._healthy_parts(row)]
+        parts = [card.part for row in rows for card in bookings.cards[row] if card.instance.healthy]
         return drawing.condensed(parts, any(bookings.unhealthy[row] for row in rows))
-
-    def _healthy_parts(self, row: int) -> list[float]:
-        if not self._bookings.unhealthy[row]:
-            return self._bookings.parts(row)
-        return [card.part for card in self._bookings.cards(row) if card.instance.healthy]
 
     def _about_one(self, row: int) -> Iterator[str]:
         node, state = self._bookings.nodes[row], self._bookings.states[row]
         holder = f' for job "{name(self._holders[node.id])}"' if state == "reserved" else ""
         pool = "" if node.pool == "default" else f', in pool "{name(node.pool)}"'
         yield f"{name(node.name)}: {state}{holder}{pool}"
-        cards = self._bookings.cards(row)
+        cards = self._bookings.cards[row]
         for model, own in groupby(cards[:MOST_BARS], lambda card: card.group.name):
             parts = (f"{100 * c.part:.4g}%" if c.instance.healthy else "!" for c in own)
             yield f"{name(model)}: {' '.join(parts)}"
@@ -152,7 +155,7 @@ class NodeMap:
             yield words.count(unhealthy, "unhealthy card")
 
 
-def _unhealthy(cards: Sequence[Card], most: int = 3) -> Iterator[str]:
+def _unhealthy(cards: Sequence[CardBooking], most: int = 3) -> Iterator[str]:
     found = [card.instance for card in cards if not card.instance.healthy]
     for each in found[:most]:
         yield name(each.id) + (f" ({name(each.reason)})" if each.reason else "")
@@ -160,5 +163,7 @@ def _unhealthy(cards: Sequence[Card], most: int = 3) -> Iterator[str]:
         yield f"{len(found) - most:,} more"
 
 
-def _sample(bars: Sequence[Bar], cpu: float = 0, memory: float = 0, state: str = "ready") -> Cell:
-    return Cell("", state, "", drawing.draw(bars, cpu, memory, state, HEIGHT))
+def _sample(
+    bars: Sequence[Bar], cpu: float = 0, memory: float = 0, state: str = "ready"
+) -> MapCell:
+    return MapCell("", state, "", drawing.draw(bars, cpu, memory, state, HEIGHT))

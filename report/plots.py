@@ -41,6 +41,8 @@ _DRAWING = threading.Lock()
 
 
 class Series(NamedTuple):
+    """A figure's means over the stretches of a run."""
+
     edges: Sequence[float]
     """In seconds. There is one more of them than of values."""
     values: Sequence[float]
@@ -58,7 +60,7 @@ class Frame(NamedTuple):
 
 
 def lines(series: Sequence[Series], frame: Frame, key: str) -> Markup:
-    """`key` must differ between the plots of a page."""
+    """Plot each series as a line. `key` must differ between the plots of a page."""
     with _axes(frame, key) as (axes, unit):
         for each in series:
             look = {"color": COLOURS[each.look], "dashes": DASHES[each.look], "linewidth": 1.3}
@@ -67,7 +69,7 @@ def lines(series: Sequence[Series], frame: Frame, key: str) -> Markup:
 
 
 def stacked(series: Sequence[Series], frame: Frame, key: str) -> Markup:
-    """They must have the same edges. The first is at the bottom."""
+    """Plot series that have the same edges as areas, with the first at the bottom."""
     with _axes(frame, key) as (axes, unit):
         if series:
             heights = [_steps(each, unit)[1] for each in series]
@@ -77,13 +79,13 @@ def stacked(series: Sequence[Series], frame: Frame, key: str) -> Markup:
 
 
 def _steps(series: Series, unit: int) -> tuple[np.ndarray, np.ndarray]:
-    """A value is the mean of a stretch, so it is level all along that."""
+    """Turn a series into steps, as each value is the mean of a stretch."""
     return np.repeat(series.edges, 2)[1:-1] / unit, np.repeat(series.values, 2)
 
 
 @contextmanager
 def _axes(frame: Frame, key: str) -> Iterator[tuple[Axes, int]]:
-    """With the seconds in a unit of its time. A user's own settings must not change the page."""
+    """Give axes and the seconds in their unit of time, whatever the user's own settings."""
     name = next((n for n, size in _UNITS.items() if frame.seconds >= 3 * size), "seconds")
     with _DRAWING, style.context(["default", _LOOK | {"svg.hashsalt": key}]):
         axes = Figure(figsize=_INCHES).add_axes((0.1, 0.19, 0.875, 0.77))
@@ -96,7 +98,7 @@ def _axes(frame: Frame, key: str) -> Iterator[tuple[Axes, int]]:
 
 
 def _svg(axes: Axes) -> Markup:
-    """Without what only a file of its own needs, or the IDs that every plot would repeat."""
+    """Write a plot, without what only a file needs, or the IDs that every plot would repeat."""
     figure, file = axes.get_figure(root=True), io.StringIO()
     assert figure is not None
     figure.savefig(file, format="svg", metadata={"Date": None})

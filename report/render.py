@@ -9,18 +9,18 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from ..structs.errors import printable
-from ..structs.validation.faults import brief
+from ..structs.errors import brief, printable
 from . import words
 
 
 def render(template: str, sheet: str, policy: str, **values: Any) -> str:
+    """Fill in a template, with a style sheet and a Content-Security-Policy."""
     page = _environment().get_template(template)
     return page.render(style=Markup(_style(sheet)), policy=policy, **values)
 
 
 def policy_for(sheet: str | None) -> str:
-    """No script and no request. With a sheet, no other style either."""
+    """Make a policy that allows no script and no request; with a sheet, no other style."""
     digest = sheet and b64encode(sha256(_style(sheet).encode()).digest()).decode()
     style = f"'sha256-{digest}'" if digest else "'unsafe-inline'"
     # The one image is an empty icon, which keeps a browser from asking for one.
@@ -30,7 +30,7 @@ def policy_for(sheet: str | None) -> str:
 
 
 def name(text: str) -> str:
-    """A user's name for something, on one line and of bounded length."""
+    """Put a user's name for something on one line, and bound its length."""
     return brief(printable(text))
 
 
@@ -59,7 +59,7 @@ def _environment() -> jinja2.Environment:
 
 
 def _visible(value: object) -> object:
-    """Control characters could reorder the text around them, and half a pair cannot be saved."""
+    """Escape control characters, which could reorder text, and halves of surrogate pairs."""
     if type(value) is not str or value.isprintable():
         return value
     return "\n".join(map(printable, value.split("\n")))

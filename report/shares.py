@@ -11,7 +11,9 @@ MOST_QUEUES = 60
 """In one table."""
 
 
-class Share(NamedTuple):
+class QueueBar(NamedTuple):
+    """One queue's figures for one resource."""
+
     name: str
     depth: int
     figures: ResourceStatus
@@ -21,12 +23,14 @@ class Share(NamedTuple):
 
 
 class Division(NamedTuple):
+    """How one resource of one pool is divided."""
+
     pool: str
     resource: str
     capacity: int
     scale: int
     """What the full length of a bar stands for."""
-    shares: Sequence[Share]
+    shares: Sequence[QueueBar]
     more: int
 
     def along(self, amount: int) -> str:
@@ -34,6 +38,7 @@ class Division(NamedTuple):
 
 
 def divisions(statuses: Sequence[QueueStatus]) -> Iterator[Division]:
+    """Yield one for each resource that a pool's queues govern, or else for its main one."""
     for pool, of_pool in groupby(statuses, lambda each: each.node_pool):
         own = list(of_pool)
         governed = [r for r in words.RESOURCES if any(getattr(each.queue, r) for each in own)]
@@ -41,14 +46,14 @@ def divisions(statuses: Sequence[QueueStatus]) -> Iterator[Division]:
             yield _division(pool, resource, [_share(each, resource) for each in own])
 
 
-def _share(status: QueueStatus, resource: str) -> Share:
+def _share(status: QueueStatus, resource: str) -> QueueBar:
     figures = status.resources[resource]
     quota, limit = (None if n == UNLIMITED else n for n in (figures.quota, figures.limit))
-    return Share(status.queue.name, status.depth, figures, quota, limit)
+    return QueueBar(status.queue.name, status.depth, figures, quota, limit)
 
 
-def _division(pool: str, resource: str, shares: Sequence[Share]) -> Division:
-    """A parent wants at least what its child does, so no child is kept without it."""
+def _division(pool: str, resource: str, shares: Sequence[QueueBar]) -> Division:
+    """Keep the queues that want most. A parent wants at least what its child does."""
     wanting = sorted(shares, key=lambda each: (-each.figures.demand, each.depth))
     kept = {each.name for each in wanting[:MOST_QUEUES]}
     shown = [each for each in shares if each.name in kept]

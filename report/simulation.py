@@ -9,7 +9,7 @@ from .render import policy_for, render
 
 
 def simulation_page(results: Sequence[SimulationResult]) -> str:
-    """One HTML page that compares the variants. The same results give the same text."""
+    """Make one HTML page that compares the variants. The same results give the same text."""
     return render(
         "simulation.html",
         "simulation.css",

@@ -1,15 +1,13 @@
-"""What is booked on nodes, and what state they are in. It reads only the node table."""
+"""What is booked on nodes, and what state they are in."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from ..state.columns.fleet import CHARGED, Ints
-from ..state.columns.table import NodeTable
+from ..control import Reader
 from ..structs import DeviceGroup, DeviceInstance, Node, NodeStatus
-from ..structs.queues import RESOURCES
-from ..structs.resources import WHOLE_DEVICE
+from ..structs.limits import WHOLE_DEVICE
+from ..structs.resources import Footprint
+from ..structs.settings import GPU
 from . import words
 
 STATES = ("down", "disconnected", "draining", "ineligible", "initializing", "reserved", "ready")
@@ -17,7 +15,7 @@ STATES = ("down", "disconnected", "draining", "ineligible", "initializing", "res
 
 
 class Use(NamedTuple):
-    """In GPUs, MHz or MB."""
+    """How much of a resource is booked, in GPUs, MHz or MB."""
 
     resource: str
     booked: float
@@ -31,42 +29,43 @@ class Use(NamedTuple):
         return words.part_of(self.booked, self.capacity, self.resource)
 
 
-class Card(NamedTuple):
+class CardBooking(NamedTuple):
+    """A card, and the part of it that is booked."""
+
     group: DeviceGroup
     instance: DeviceInstance
     part: float
 
 
 class Bookings:
-    """Nodes are given by their rows."""
+    """What each of a cluster's nodes holds. A node is given by its row, or position, in `nodes`."""
 
-    def __init__(self, table: NodeTable, reserved: Collection[str]) -> None:
-        fleet = table.fleet
-        self.nodes = fleet.nodes
-        self.states = [_state(node, node.id in reserved) for node in fleet.nodes]
-        self.unhealthy: list[int] = fleet.cards.by_node(~fleet.cards.healthy).tolist()
-        self._amounts: Ints = np.stack([table.booked.amounts[CHARGED], fleet.chargeable])
-        self._parts: list[float] = (table.booked.cards.millicores / WHOLE_DEVICE).tolist()
-        self._starts: list[int] = np.searchsorted(fleet.cards.row, range(len(fleet) + 1)).tolist()
+    def __init__(self, cluster: Reader, reserved: Collection[str]) -> None:
+        self.nodes = nodes = cluster.nodes()
+        usage = cluster.usage_by_node([each.id for each in nodes])
+        self.booked = [usage[each.id].booked for each in nodes]
+        self.states = [_state(node, node.id in reserved) for node in nodes]
+        self.cards = [*map(_cards, nodes, self.booked)]
+        self.unhealthy = [sum(not each.instance.healthy for each in own) for own in self.cards]
 
     def use(self, rows: Sequence[int]) -> dict[str, Use]:
-        """Unhealthy GPUs count neither as booked nor as capacity."""
-        booked, capacity = self._amounts[:, :, rows].sum(axis=2, dtype=float).tolist()
-        scales = (1, 1, WHOLE_DEVICE)
+        """Add up some nodes. Unhealthy GPUs count neither as booked nor as capacity."""
+        nodes, booked = [self.nodes[row] for row in rows], [self.booked[row] for row in rows]
+        cards = (each for row in rows for each in self.cards[row] if each.instance.healthy)
+        gpus = [each.part for each in cards if each.group.type == GPU]
         return {
-            resource: Use(resource, part / scale, whole / scale)
-            for resource, part, whole, scale in zip(
-                RESOURCES, booked, capacity, scales, strict=True
-            )
+            "cpu": Use("cpu", sum(b.cpu for b in booked), sum(n.usable[0] for n in nodes)),
+            "memory": Use("memory", sum(b.memory for b in booked), sum(n.usable[1] for n in nodes)),
+            "gpu": Use("gpu", round(sum(gpus), 3), len(gpus)),
         }
 
-    def parts(self, row: int) -> list[float]:
-        """How much of each of its cards is booked, from 0 to 1."""
-        return self._parts[self._starts[row] : self._starts[row + 1]]
 
-    def cards(self, row: int) -> list[Card]:
-        own = ((group, each) for group in self.nodes[row].devices for each in group.instances)
-        return [Card(*card, part) for card, part in zip(own, self.parts(row), strict=True)]
+def _cards(node: Node, booked: Footprint) -> list[CardBooking]:
+    return [
+        CardBooking(group, each, booked.amount(("device", group.key, each.id)) / WHOLE_DEVICE)
+        for group in node.devices
+        for each in group.instances
+    ]
 
 
 def _state(node: Node, reserved: bool) -> str:

@@ -7,15 +7,14 @@ from typing import NamedTuple
 
 import attrs
 
-from ..state.tables.rows import AllocRow
-from ..structs import ClientStatus, DesiredStatus, Job, Report
+from ..structs import Allocation, ClientStatus, DesiredStatus, Job, Report
 from ..structs.resources import Charge
 from .meter import Meter
 from .setting import NAMESPACE
 
 
 @attrs.define(eq=False)
-class Run:
+class WorkloadJob:
     """One job of the workload. Times are microseconds from the start."""
 
     name: str
@@ -30,14 +29,16 @@ class Run:
 
 
 class _Live(NamedTuple):
-    run: Run | None
+    run: WorkloadJob | None
     """None for the work of the cluster that was copied."""
     queue: str
     charge: Charge
 
 
-class Executor:
-    def __init__(self, runs: Sequence[Run], meter: Meter) -> None:
+class WorkloadExecutor:
+    """Follows the live allocations, and reports each complete when its time is up."""
+
+    def __init__(self, runs: Sequence[WorkloadJob], meter: Meter) -> None:
         self._runs, self._meter = {run.job.id: run for run in runs}, meter
         self._live: dict[str, _Live] = {}
         self._ends: list[tuple[int, int, str]] = []
@@ -45,19 +46,19 @@ class Executor:
         self._unreported: list[Report] = []
         self.finished = self.evictions = self.lost = 0
 
-    def observe(self, rows: Iterable[AllocRow], since: int) -> None:
+    def observe(self, allocs: Iterable[Allocation], since: int) -> None:
         """Take note of allocations that were written just now, after an index."""
-        for row in sorted(rows, key=lambda each: not each.terminal):
-            is_known = row.id in self._live
-            if not (row.terminal or is_known):
-                self.begin(row.id, row.job, row.charge)
-            elif row.terminal and (is_known or row.create_index > since):
-                self.evictions += row.desired_status is DesiredStatus.EVICT
-                self.lost += row.client_status is ClientStatus.LOST
+        for alloc in sorted(allocs, key=lambda each: not each.terminal):
+            is_known = alloc.id in self._live
+            if not (alloc.terminal or is_known):
+                self._begin(alloc.id, alloc.job, alloc.charge)
+            elif alloc.terminal and (is_known or alloc.create_index > since):
+                self.evictions += alloc.desired_status is DesiredStatus.EVICT
+                self.lost += alloc.client_status is ClientStatus.LOST
                 if is_known:
-                    self._end(row.id)
+                    self._end(alloc.id)
 
-    def begin(self, alloc_id: str, job: Job, charge: Charge) -> None:
+    def _begin(self, alloc_id: str, job: Job, charge: Charge) -> None:
         run = self._runs.get(job.id) if job.namespace == NAMESPACE else None
         live = self._live[alloc_id] = _Live(run, run.queue if run else job.queue, charge)
         meter = self._meter
@@ -69,7 +70,7 @@ class Executor:
                 run.wait = meter.now - run.submit
                 meter.wait(-1)
 
-    def _end(self, alloc_id: str) -> Run | None:
+    def _end(self, alloc_id: str) -> WorkloadJob | None:
         run, queue, charge = self._live.pop(alloc_id)
         self._meter.book(charge, queue, -1)
         if run:

@@ -2,14 +2,14 @@
 
 import heapq
 import random
+from collections.abc import Sequence
 
 from ..control import Cluster
-from ..state.columns.fleet import Fleet
 from ..structs import Node, NodeStatus, NotFound
 
 
 class Failures:
-    """Each node draws its own times, so variants that share a node see it fail alike.
+    """Fails and repairs nodes. Each draws its own times, so variants see it fail alike.
 
     None fails after `until`, or a job that outlasts its nodes would start again for ever.
     """
@@ -20,8 +20,8 @@ class Failures:
         self._due: list[tuple[int, str, str, NodeStatus]] = []
         self.count = 0
 
-    def watch(self, fleet: Fleet, now: int) -> None:
-        for node in fleet.nodes if self._mean else ():
+    def watch(self, nodes: Sequence[Node], now: int) -> None:
+        for node in nodes if self._mean else ():
             if node.id not in self._dice and node.status is NodeStatus.READY:
                 self._dice[node.id] = random.Random(f"{self._seed}/{node.name}/{now}")
                 self._draw(node, now)
@@ -40,7 +40,7 @@ class Failures:
         return self._due[0][0] if self._due else None
 
     def fire_due(self, cluster: Cluster, now: int) -> None:
-        """A node's work is lost before it can come back, however quick its repair."""
+        """Fail and repair what is due. A node's work is lost, however quick its repair."""
         due = []
         while self._due and self._due[0][0] <= now:
             due.append(heapq.heappop(self._due))

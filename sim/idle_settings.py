@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from ..control import Cluster
 from ..structs import Arrival, Job
-from ..structs.resources import WHOLE_DEVICE
-from ..structs.validation.faults import brief
+from ..structs.errors import brief
+from ..structs.limits import WHOLE_DEVICE
 from .variant import Variant
 
 _USUAL = Variant()
@@ -14,7 +14,7 @@ _USUAL = Variant()
 def idle_settings(
     copy: Cluster, workload: Sequence[Arrival], jobs: Sequence[Job], variant: Variant
 ) -> Iterator[str]:
-    """A warning for each. `jobs` stand for the workload in the variant's `copy` of the cluster."""
+    """Yield a warning for each. `jobs` stand for the workload in the variant's `copy`."""
     if variant.boot_delay != _USUAL.boot_delay and not copy.capacity.config().arrays:
         yield "the boot delay has no effect, as the cluster has no node arrays"
     if variant.repair_time != _USUAL.repair_time and not variant.mean_time_to_failure:

@@ -7,10 +7,11 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
-from ..state.columns.fleet import Fleet
-from ..structs import ManagedNode, NodeState, NodeStatus, Sample, Waits
+from ..structs import ManagedNode, Node, NodeState, NodeStatus, Sample, Waits
+from ..structs.limits import WHOLE_DEVICE
 from ..structs.queues import RESOURCES
-from ..structs.resources import WHOLE_DEVICE, Charge
+from ..structs.resources import Charge
+from ..structs.settings import GPU
 from .timeline import Sums, Timeline
 
 _HOUR = 3_600_000_000
@@ -18,17 +19,19 @@ _OFFERED = tuple(("offered", name) for name in RESOURCES)
 
 
 def span_of(microseconds: float) -> timedelta:
+    """Turn microseconds into a duration."""
     return timedelta(microseconds=microseconds)
 
 
 class Meter:
-    """Set `now` before each change. The timeline ends at the last of them."""
+    """Keeps the levels of a run. Set `now` before each change; the timeline ends at the last."""
 
     def __init__(self, expected: int) -> None:
         self.now, self.timeline = 0, Timeline(expected)
         self._levels: defaultdict[Hashable, float] = defaultdict(float)
         self._peaks: dict[str, float] = {}
-        self._fleet, self._has_prices = Fleet(), False
+        self._nodes: dict[str, Node] = {}
+        self._has_prices = False
 
     def _catch_up(self) -> defaultdict[Hashable, float]:
         levels = self._levels
@@ -49,15 +52,18 @@ class Meter:
     def wait(self, jobs: int) -> None:
         self._catch_up()["waiting"] += jobs
 
-    def offer(self, fleet: Fleet) -> None:
-        """Only the nodes that changed are counted, as listing all of the cards is slow."""
-        levels, before, self._fleet = self._catch_up(), self._fleet, fleet
-        for times, own, other in ((-1, before, fleet), (1, fleet, before)):
-            changed = (node for node in own.nodes if other.get(node.id) is not node)
-            up = Fleet(node for node in changed if node.status is NodeStatus.READY)
-            levels["nodes"] += len(up) * times
-            for key, amount in zip(_OFFERED, up.chargeable.sum(axis=1).tolist(), strict=True):
-                levels[key] += amount * times
+    def offer(self, nodes: Sequence[Node]) -> None:
+        """Note what the ready nodes offer. Only those that changed are counted again."""
+        levels, before, self._nodes = self._catch_up(), self._nodes, {n.id: n for n in nodes}
+        for times, own, other in ((-1, before, self._nodes), (1, self._nodes, before)):
+            for key, node in own.items():
+                if other.get(key) is not node and node.status is NodeStatus.READY:
+                    gpus = sum(
+                        e.healthy for g in node.devices if g.type == GPU for e in g.instances
+                    )
+                    amounts = (1, *node.usable[:2], gpus * WHOLE_DEVICE)
+                    for name, amount in zip(("nodes", *_OFFERED), amounts, strict=True):
+                        levels[name] += amount * times
 
     def pay_for(self, nodes: Collection[ManagedNode]) -> None:
         prices = [
@@ -72,7 +78,7 @@ class Meter:
             self._catch_up()["fragments"] = amount
 
     def totals(self) -> dict[str, Any]:
-        """Fields of a `SimulationResult`."""
+        """Give the fields of a `SimulationResult` that it has measured."""
         means, hours = self.timeline.means(), self.timeline.end / _HOUR
         return {
             "span": span_of(self.timeline.end),
@@ -114,7 +120,7 @@ def _sample(start: int, end: int, means: Sums) -> Sample:
 
 
 def waits_of(waits: Sequence[int | None]) -> Waits:
-    """None stands for a job that never started. The 95th percentile is by nearest rank."""
+    """Sum up waits, with None for a job that never started. The 95th is by nearest rank."""
     known = sorted(each for each in waits if each is not None)
     if not known:
         return Waits(jobs=len(waits), started=0)

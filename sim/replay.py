@@ -1,29 +1,19 @@
 """Replaying a workload: the real scheduler on a copy of a cluster, from one event to the next."""
 
 import logging
-from abc import ABC, abstractmethod
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from datetime import datetime, timedelta
 
 import attrs
 
 from ..control import Cluster, ManualClock
-from ..control.collector import collector_paused
-from ..control.operations.submitting import submit_prepared
-from ..control.watchers import garbage
-from ..control.watchers.node_events import hear_reports
-from ..state.columns.table import NodeTable
-from ..state.snapshot import Snapshot
-from ..state.tables.listing import allocs_written_after, any_open_evaluation
 from ..structs import Arrival, Job, SimulationResult
+from ..structs.settings import TypicalTask
 from ..structs.validation.faults import Faults
 from . import setting
-from .executor import Executor, Run
+from .executor import WorkloadExecutor, WorkloadJob
 from .failures import Failures
-from .fragments import Fragments
-from .headroom import Headroom, NoHeadroom, looks_roomy, only_room_matters
 from .idle_settings import idle_settings
 from .meter import Meter, span_of, waits_of
 from .scaling import Scaling
@@ -38,7 +28,7 @@ _PATIENCE = timedelta(days=1) // _MICROSECOND
 """How long jobs that wait are given, once no other job of the workload runs or is to come."""
 _STEPS_TOGETHER = 256
 _JOBS_BETWEEN_COLLECTIONS = 20_000
-_MOST_STUCK = 10
+_MOST_STUCK, _MOST_SHAPES = 10, 64
 _MOST_FAILURES = 100_000
 _AS_IT_IS = Variant()
 
@@ -57,41 +47,27 @@ def simulate(
     to be assumed, and any setting that has no effect, is logged as a warning.
     """
     setting.check(workload, variant, seed)
-    clock = ManualClock(cluster._engine.clock.now())
-    tell = _never_back(progress)
+    clock = ManualClock(cluster.now())
     with setting.copy_of(cluster, variant, seed, clock) as copy:
         arrivals, jobs, warnings = setting.prepare(copy, sorted(workload, key=lambda e: e.submit))
         for warning in (*warnings, *idle_settings(copy, arrivals, jobs, variant)):
             _log.warning("%s", warning)
-        runs, fragments = _runs(arrivals, jobs, variant.compress), Fragments(arrivals)
-        if (
-            not variant.mean_time_to_failure
-            and only_room_matters(copy, (run.job for run in runs))
-            and looks_roomy(copy, arrivals, variant.compress)
-        ):
-            with suppress(NoHeadroom):
-                fresh = [attrs.evolve(each) for each in runs]
-                return _Unstored(copy, fresh, fragments, variant).run(seed, tell)
-            copy._engine.caches.clear()
-        return _Stored(copy, runs, fragments, variant, clock, seed).run(tell)
+        replay = _Replay(copy, _runs(arrivals, jobs, variant.compress), variant, clock, seed)
+        return replay.run(_typical_tasks(arrivals), progress or (lambda *_: None))
 
 
-def _never_back(progress: Progress | None) -> Progress:
-    """A run may have to start again, with the store."""
-    most = 0
-
-    def tell(finished: int, jobs: int) -> None:
-        nonlocal most
-        most = max(most, finished)
-        if progress:
-            progress(most, jobs)
-
-    return tell
+def _typical_tasks(workload: Sequence[Arrival]) -> list[TypicalTask]:
+    """List the commonest shapes of the tasks that ask for GPUs, which fragments are judged by."""
+    counts = Counter[TypicalTask]()
+    for each in (each for each in workload if each.gpus):
+        task = TypicalTask(device=setting.gpu_request(each), cpu=each.cpu, memory=each.memory)
+        counts[task] += each.count
+    return [attrs.evolve(task, weight=count) for task, count in counts.most_common(_MOST_SHAPES)]
 
 
-def _runs(arrivals: Sequence[Arrival], jobs: Sequence[Job], compress: float) -> list[Run]:
+def _runs(arrivals: Sequence[Arrival], jobs: Sequence[Job], compress: float) -> list[WorkloadJob]:
     return [
-        Run(
+        WorkloadJob(
             each.name,
             job.queue or each.queue,
             job,
@@ -103,61 +79,60 @@ def _runs(arrivals: Sequence[Arrival], jobs: Sequence[Job], compress: float) -> 
     ]
 
 
-class _Replay(ABC):
-    """From one event to the next. Times are microseconds from the start."""
+def _soonest(*times: int | None) -> int | None:
+    return min((each for each in times if each is not None), default=None)
+
+
+class _Replay:
+    """Takes a cluster from one event to the next. Times are microseconds from the start."""
 
     def __init__(
-        self, cluster: Cluster, runs: Sequence[Run], fragments: Fragments, variant: Variant
+        self,
+        cluster: Cluster,
+        runs: Sequence[WorkloadJob],
+        variant: Variant,
+        clock: ManualClock,
+        seed: int,
     ) -> None:
-        self._cluster, self._engine, self._variant = cluster, cluster._engine, variant
-        self._start = self._engine.clock.now()
-        self._runs, self._to_come = runs, deque(runs)
-        self._ideal_end = max((run.submit + run.duration for run in runs), default=0)
-        self._meter, self._fragments = Meter(self._ideal_end), fragments
-        self._executor = Executor(runs, self._meter)
-        self._next_look = 0
+        self._cluster, self._variant, self._clock, self._seed = cluster, variant, clock, seed
+        self._start, self._runs, self._to_come = clock.now(), runs, deque(runs)
+        ideal_end = max((run.submit + run.duration for run in runs), default=0)
+        self._meter = Meter(ideal_end)
+        self._executor = WorkloadExecutor(runs, self._meter)
+        self._failures = _failures(variant, seed, ideal_end, len(cluster.nodes()))
+        has_arrays = cluster.capacity.config().arrays
+        self._scaling = Scaling(cluster, variant.boot_delay) if has_arrays else None
+        self._ends_matter = has_arrays or cluster.scheduler_config().usage is not None
+        self._index, self._has_seen_nodes, self._anything_waits = cluster.index, False, True
+        self._store_due: int | None = 0
+        self._last_work = self._next_look = 0
 
-    @abstractmethod
-    def _table(self) -> NodeTable:
-        """Without the allocations that have ended."""
+    def run(self, typical: Sequence[TypicalTask], progress: Progress) -> SimulationResult:
+        executor, collected, going = self._executor, 0, True
+        nodes = {each.id for each in self._cluster.nodes()}
+        running = (a for a in self._cluster.allocations(namespace="*") if a.node_id in nodes)
+        executor.observe(running, self._index)
+        self._do_what_is_due()
+        while going:
+            progress(executor.finished, len(self._runs))
+            with self._cluster.batch():
+                going = all(self._step(typical) for _ in range(_STEPS_TOGETHER))
+            # Every five simulated minutes, as in a server, it would take most of the time.
+            if executor.finished >= collected + _JOBS_BETWEEN_COLLECTIONS:
+                collected = executor.finished
+                self._cluster.collect_garbage(force=False)
+        progress(executor.finished, len(self._runs))
+        return self._result()
 
-    def _meet_running_work(self, snapshot: Snapshot) -> None:
-        self._executor.observe(snapshot.holders(snapshot.fleet.rows), snapshot.index)
-
-    def _next_arrival(self) -> int | None:
-        return self._to_come[0].submit if self._to_come else None
-
-    def _next_work(self) -> int | None:
-        return _soonest(self._executor.next_end(), self._next_arrival())
-
-    def _go_to(self, time: int) -> None:
-        if time > self._next_look:
-            self._look_at_fragments(time)
-        self._meter.now = time
-        self._executor.end_due()
-
-    def _look_at_fragments(self, before: int) -> None:
-        """At even intervals, and so not only when something happens. It is too slow for each."""
-        self._meter.note_fragments(self._fragments.part(self._table()))
-        interval = self._meter.timeline.width // 2
-        self._next_look = -(-before // interval) * interval
-
-    def _take_arrivals(self) -> list[Job]:
-        jobs = []
-        while self._to_come and self._to_come[0].submit <= self._meter.now:
-            jobs.append(self._to_come.popleft().job)
-        if jobs:
-            self._meter.wait(len(jobs))
-        return jobs
-
-    def _result(self, seed: int) -> SimulationResult:
+    def _result(self) -> SimulationResult:
         executor, variant, by_queue = self._executor, self._variant, defaultdict(list)
         for run in self._runs:
             by_queue[run.queue].append(run.wait)
+        stuck = [run for run in self._runs if run.complete < run.count][:_MOST_STUCK]
         return SimulationResult(
             variant=variant.name,
             algorithm=str(self._cluster.scheduler_config().algorithm),
-            seed=seed,
+            seed=self._seed,
             compress=variant.compress,
             jobs=len(self._runs),
             finished=executor.finished,
@@ -165,100 +140,20 @@ class _Replay(ABC):
             waits_by_queue={name: waits_of(own) for name, own in sorted(by_queue.items())},
             evictions=executor.evictions,
             lost=executor.lost,
-            **self._meter.totals(),
-        )
-
-
-def _soonest(*times: int | None) -> int | None:
-    return min((each for each in times if each is not None), default=None)
-
-
-class _Unstored(_Replay):
-    """The same result as `_Stored`, sooner, or else `NoHeadroom`. It changes no cluster."""
-
-    _headroom: Headroom
-
-    def run(self, seed: int, progress: Progress) -> SimulationResult:
-        with self._engine.snapshot() as snapshot:
-            self._headroom, going = Headroom(self._cluster, snapshot), True
-            self._meet_running_work(snapshot)
-            self._meter.offer(snapshot.fleet)
-            self._place_arrivals()
-            while going:
-                progress(self._executor.finished, len(self._runs))
-                with collector_paused():
-                    going = all(self._step() for _ in range(_STEPS_TOGETHER))
-        progress(self._executor.finished, len(self._runs))
-        return self._result(seed)
-
-    def _table(self) -> NodeTable:
-        return self._headroom.table
-
-    def _step(self) -> bool:
-        if (time := self._next_work()) is None:
-            return False
-        self._go_to(time)
-        self._headroom.release(each.alloc_id for each in self._executor.take_reports())
-        self._place_arrivals()
-        return True
-
-    def _place_arrivals(self) -> None:
-        now = self._start + span_of(self._meter.now)
-        for alloc in self._headroom.place(self._take_arrivals(), now):
-            self._executor.begin(alloc.id, alloc.job, alloc.resources.charge)
-
-
-class _Stored(_Replay):
-    """Everything goes through the copy's store, broker and applier, as it would in a server."""
-
-    def __init__(
-        self,
-        cluster: Cluster,
-        runs: Sequence[Run],
-        fragments: Fragments,
-        variant: Variant,
-        clock: ManualClock,
-        seed: int,
-    ) -> None:
-        super().__init__(cluster, runs, fragments, variant)
-        self._clock, self._seed = clock, seed
-        self._failures = _failures(variant, seed, self._ideal_end, len(cluster.nodes()))
-        has_arrays = cluster.capacity.config().arrays
-        self._scaling = Scaling(cluster, variant.boot_delay) if has_arrays else None
-        self._ends_matter = has_arrays or cluster.scheduler_config().usage is not None
-        self._index, self._nodes_index = 0, -1
-        self._store_due: int | None = 0
-        self._anything_waits = True
-        self._last_work = 0
-
-    def run(self, progress: Progress) -> SimulationResult:
-        executor, collected, going = self._executor, 0, True
-        with self._engine.snapshot() as snapshot:
-            self._meet_running_work(snapshot)
-            self._index = snapshot.index
-        self._do_what_is_due()
-        while going:
-            progress(executor.finished, len(self._runs))
-            with collector_paused(), self._cluster.batch():
-                going = all(self._step() for _ in range(_STEPS_TOGETHER))
-            # Every five simulated minutes, as in a server, it would take most of the time.
-            if executor.finished >= collected + _JOBS_BETWEEN_COLLECTIONS:
-                collected = executor.finished
-                garbage.collect(self._engine, force=False)
-        progress(executor.finished, len(self._runs))
-        stuck = [run for run in self._runs if run.complete < run.count][:_MOST_STUCK]
-        return attrs.evolve(
-            self._result(self._seed),
             stuck={run.name: self._why(run) for run in stuck},
             node_failures=self._failures.count,
             nodes_started=self._scaling.started if self._scaling else 0,
+            **self._meter.totals(),
         )
+
+    def _next_arrival(self) -> int | None:
+        return self._to_come[0].submit if self._to_come else None
 
     def _since_start(self, moment: datetime | None) -> int | None:
         return moment and (moment - self._start) // _MICROSECOND
 
     def _next_time(self) -> int | None:
-        work = self._next_work()
+        work = _soonest(self._executor.next_end(), self._next_arrival())
         scaling = self._since_start(self._scaling.due) if self._scaling else None
         soonest = _soonest(work, scaling, self._store_due, self._failures.next_due())
         if work is not None:
@@ -269,57 +164,64 @@ class _Stored(_Replay):
         patience = _PATIENCE + self._failures.longest_outage
         return soonest if soonest is not None and soonest <= self._last_work + patience else None
 
-    def _step(self) -> bool:
-        """False at the end."""
+    def _step(self, typical: Sequence[TypicalTask]) -> bool:
+        """Go to the next event, and say whether there was one."""
         if (time := self._next_time()) is None:
             self._report()
             return False
-        passed = span_of(time - self._meter.now)
-        self._go_to(time)
-        self._clock.advance(passed)
+        if time > self._next_look:  # at even intervals, as it is too slow for each event
+            self._report()
+            self._meter.note_fragments(self._cluster.gpu_fragmentation(typical))
+            interval = self._meter.timeline.width // 2
+            self._next_look = -(-time // interval) * interval
+        self._clock.advance(span_of(time - self._meter.now))
+        self._meter.now = time
+        self._executor.end_due()
         # While nothing waits, an ending changes nothing until the next event, and is told then.
         others = self._next_arrival(), self._store_due, self._failures.next_due()
         if self._anything_waits or self._ends_matter or time in others:
             self._do_what_is_due()
         return True
 
-    def _table(self) -> NodeTable:
-        self._report()
-        with self._engine.snapshot() as snapshot:
-            return snapshot.table
-
     def _report(self) -> None:
         if reports := self._executor.take_reports():
-            with self._cluster._writing("report") as (tx, new_id):
-                hear_reports(tx, reports, new_id)
+            self._cluster.report(reports)
+
+    def _submit_arrivals(self) -> None:
+        jobs = []
+        while self._to_come and self._to_come[0].submit <= self._meter.now:
+            jobs.append(self._to_come.popleft().job)
+        if jobs:
+            self._meter.wait(len(jobs))
+            self._cluster.submit_all(jobs)
 
     def _do_what_is_due(self) -> None:
         self._report()
         self._failures.fire_due(self._cluster, self._meter.now)
-        submit_prepared(self._cluster._worker, self._take_arrivals())
+        self._submit_arrivals()
         nodes_changed = self._settle()
         while (scaling := self._scaling) and scaling.step(
             self._clock.now(), has_demand=self._anything_waits, nodes_changed=nodes_changed
         ):
-            self._meter.pay_for(scaling.nodes())
+            self._meter.pay_for(self._cluster.capacity.nodes())
             nodes_changed = self._settle()
         if scaling and nodes_changed:
-            self._meter.pay_for(scaling.nodes())
+            self._meter.pay_for(self._cluster.capacity.nodes())
 
     def _settle(self) -> bool:
-        """Whether any node has changed."""
-        self._cluster._broker.settle(collect=False)
+        """Have the cluster do what is due, measure it, and say whether any node has changed."""
+        self._cluster.settle(collect=False)
         self._store_due = self._since_start(self._cluster.next_due())
-        with self._engine.snapshot() as snapshot:
-            self._executor.observe(allocs_written_after(snapshot, self._index), self._index)
-            self._index, self._anything_waits = snapshot.index, any_open_evaluation(snapshot)
-            if changed := snapshot.head["nodes_index"] != self._nodes_index:
-                self._nodes_index = snapshot.head["nodes_index"]
-                self._meter.offer(snapshot.fleet)
-                self._failures.watch(snapshot.fleet, self._meter.now)
+        news = self._cluster.activity(self._index)
+        self._executor.observe(news.allocations, self._index)
+        self._index, self._anything_waits = news.index, news.anything_waits
+        if changed := news.nodes_changed or not self._has_seen_nodes:
+            self._has_seen_nodes, nodes = True, self._cluster.nodes()
+            self._meter.offer(nodes)
+            self._failures.watch(nodes, self._meter.now)
         return changed
 
-    def _why(self, run: Run) -> str:
+    def _why(self, run: WorkloadJob) -> str:
         cluster, job = self._cluster, run.job
         for unmet in cluster.capacity.plan().unmet if self._scaling else ():
             if (unmet.namespace, unmet.job_id) == job.key:

@@ -3,24 +3,21 @@
 from datetime import datetime, timedelta
 
 from ..control import Cluster, SimulatedProvider
-from ..state.tables.capacity import read_nodes
-from ..structs import ManagedNode, NodeState
+from ..structs import NodeState
 
 
 class Scaling:
+    """Starts and stops the simulated nodes of a cluster's arrays."""
+
     def __init__(self, cluster: Cluster, boot_delay: timedelta) -> None:
         self._cluster, self._provider = cluster, SimulatedProvider(cluster, boot_delay=boot_delay)
         self._least_idle = min(each.idle_timeout for each in cluster.capacity.config().arrays)
         self._had_demand = True
         self.due: datetime | None = None
         self.started = 0
-        for node in self.nodes():
+        for node in cluster.capacity.nodes():
             if node.state is NodeState.BOOTING:
                 self._provider.start(node, {})
-
-    def nodes(self) -> list[ManagedNode]:
-        with self._cluster._engine.snapshot() as snapshot:
-            return [*read_nodes(snapshot).values()]
 
     def step(self, now: datetime, *, has_demand: bool, nodes_changed: bool) -> bool:
         """Whether it started or stopped anything, in which case it is to be called again."""

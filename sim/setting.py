@@ -26,12 +26,13 @@ from ..structs import (
     TaskGroup,
     limits,
 )
+from ..structs.errors import brief
 from ..structs.frozen import amended
+from ..structs.limits import WHOLE_DEVICE
 from ..structs.queue_tree import QueueTree
-from ..structs.resources import WHOLE_DEVICE
 from ..structs.settings import ALL_POOLS
 from ..structs.syntax.duration import format_duration
-from ..structs.validation.faults import Faults, brief, suggest
+from ..structs.validation.faults import Faults, suggest
 from ..structs.validation.job import prepare_job
 from ..structs.validation.policies import at_least
 from ..structs.validation.typecheck import require_type
@@ -45,6 +46,7 @@ _MOST_FAULTS = 20
 
 
 def check(workload: Sequence[Arrival], variant: Variant, seed: int) -> None:
+    """Refuse a workload, a variant or a seed that cannot be replayed."""
     require_type(variant, Variant, "the variant")
     require_type(workload, Sequence[Arrival], "the workload")
     require_type(seed, int, "the seed")
@@ -79,9 +81,9 @@ def _check_arrival(at: Faults, arrival: Arrival) -> None:
 
 
 def copy_of(cluster: Cluster, variant: Variant, seed: int, clock: ManualClock) -> Cluster:
-    copy = cluster.fork(simulate=True, clock=clock)
+    """Fork a cluster with all its nodes simulated, and apply a variant to the copy."""
+    copy = cluster.fork(simulate=True, clock=clock, seed=seed)
     try:
-        copy._worker.seed = seed
         _vary(copy, variant)
         _check_boot_delay(copy, variant.boot_delay)
     except BaseException:
@@ -126,8 +128,8 @@ class Prepared(NamedTuple):
 
 def prepare(cluster: Cluster, workload: Sequence[Arrival]) -> Prepared:
     """Make a job of each arrival. In a cluster with no queues, the name of one is only a label."""
-    with cluster._engine.snapshot() as snapshot:
-        tree, default = snapshot.queue_tree(), snapshot.scheduler_config().default_queue
+    tree = QueueTree({each.name: each for each in cluster.queues()})
+    default = cluster.scheduler_config().default_queue
     _check_queues(tree, workload)
     nodes, startable = cluster.nodes(), templates(cluster.capacity.config())
     sizing, driver = Sizing(nodes, startable), _commonest_driver([*nodes, *startable])
@@ -166,6 +168,7 @@ def _commonest_driver(nodes: Sequence[Node]) -> str:
 
 
 def gpu_request(arrival: Arrival) -> DeviceRequest:
+    """Make the device request of an arrival's task."""
     rule = Constraint("${device.model}", "set_contains_any", ",".join(sorted({*arrival.models})))
     part = arrival.millicores if arrival.millicores < WHOLE_DEVICE else None
     return DeviceRequest("gpu", arrival.gpus, [rule] if arrival.models else [], millicores=part)

@@ -10,9 +10,9 @@ import attrs
 
 from ..structs import Arrival, Node, SteppeError, limits
 from ..structs.array_nodes import META
+from ..structs.errors import brief
 from ..structs.settings import ALL_POOLS, GPU
 from ..structs.simulation import NOMINAL_CORE_MHZ
-from ..structs.validation.faults import brief
 from .workload_resources import LEAST_CPU, LEAST_MEMORY, divisors
 
 _NO_SINGLE_CORE = 4000
@@ -33,7 +33,7 @@ class _Kind:
     max_allocs: int
 
     def holds(self, piece: Arrival) -> int:
-        """How many such allocations it has room for when it is idle."""
+        """Count how many such allocations it has room for when it is idle."""
         cpu = round(piece.cores) * self.core_mhz if piece.cores else piece.cpu
         room = [self.cpu // max(cpu, 1), self.memory // piece.memory, self.max_allocs]
         if piece.gpus:
@@ -46,7 +46,7 @@ class Sizing:
     """Turns arrivals into ones that nodes can hold. Any that keeps `cores` books whole ones."""
 
     def __init__(self, nodes: Sequence[Node], templates: Sequence[Node]) -> None:
-        """`templates` stand for the nodes that arrays can start."""
+        """Take the nodes, and `templates` for those that arrays can start."""
         everyone = [*nodes, *templates]
         self._uncounted = _uncounted(everyone)
         names = {node.name for node in self._uncounted}
@@ -64,7 +64,7 @@ class Sizing:
         return self._divided(arrival, pool) if arrival.divisible else self._piece(arrival, 1)
 
     def _piece(self, arrival: Arrival, pieces: int) -> Arrival:
-        """The same job, with each of its allocations cut into equal pieces."""
+        """Cut each of a job's allocations into equal pieces."""
         if pieces > 1:
             arrival = attrs.evolve(
                 arrival,
@@ -78,7 +78,7 @@ class Sizing:
         return self._with_cpu(arrival) if arrival.cores else arrival
 
     def _with_cpu(self, arrival: Arrival) -> Arrival:
-        """MHz are quicker to schedule, and come to the same where all cores are alike."""
+        """Turn cores into MHz, which are quicker to schedule, where all cores are alike."""
         mhz = self._core_mhz()
         cpu = max(LEAST_CPU, math.floor(round(arrival.cores * mhz, 6))) if self._speeds else None
         is_whole = len(self._speeds) > 1 and arrival.cores % 1 == 0
@@ -94,7 +94,7 @@ class Sizing:
         return mhz
 
     def _divided(self, arrival: Arrival, pool: str) -> Arrival:
-        """Into the fewest pieces that the idle cluster can hold, or else that some node can."""
+        """Cut it into the fewest pieces that the idle cluster, or else some node, can hold."""
         kinds = {kind: n for kind, n in self._kinds.items() if pool in (ALL_POOLS, kind.pool)}
         units, fitting = arrival.gpus or round(arrival.cores), []
         for pieces in (n for n in divisors(units) if n * arrival.count <= limits.ALLOCS_IN_JOB):
@@ -114,7 +114,7 @@ class Sizing:
 
 
 def _uncounted(nodes: Sequence[Node]) -> list[Node]:
-    """The nodes that have one core only because that is the default."""
+    """List the nodes that have one core only because that is the default."""
     singles = [
         node
         for node in nodes

@@ -8,7 +8,7 @@ Sums = defaultdict[Hashable, float]
 
 
 class Timeline:
-    """Times are whole microseconds. When a run outgrows its stretches, they merge in pairs."""
+    """Sums levels over stretches of microseconds, which merge in pairs as a run grows."""
 
     def __init__(self, expected: int) -> None:
         self.width = max(1_000_000, -(-expected // (MOST_STRETCHES * 3 // 4)))
@@ -16,7 +16,7 @@ class Timeline:
         self._sums: list[Sums] = []
 
     def extend(self, until: int, levels: Mapping[Hashable, float]) -> None:
-        """These levels held from the end so far until then."""
+        """Note that these levels held from the end so far until then."""
         while until > self.width * MOST_STRETCHES:
             pairs = (self._sums[at : at + 2] for at in range(0, len(self._sums), 2))
             self._sums, self.width = [*map(_added, pairs)], self.width * 2
@@ -30,7 +30,7 @@ class Timeline:
             self.end += length
 
     def stretches(self) -> Iterator[tuple[int, int, Sums]]:
-        """Each one's start, end and means."""
+        """Yield each one's start, end and means."""
         for number, sums in enumerate(self._sums):
             start, end = number * self.width, min(self.end, (number + 1) * self.width)
             yield start, end, _divided(sums, end - start)

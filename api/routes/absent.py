@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NoReturn
 
-from ..calls import Call, Refusal
+from ..calls import Call, HttpError
 from ..routing import PUT, Routes
 
 routes = Routes()
@@ -13,7 +13,7 @@ _NO_TASKS = "Steppe runs no tasks; ask the executor that does"
 
 def _refusing(text: str, status: int) -> Callable[[Call], NoReturn]:
     def refuse(_: Call) -> NoReturn:
-        raise Refusal(text, status)
+        raise HttpError(text, status)
 
     return refuse
 

@@ -16,16 +16,19 @@ def _address(call: Call) -> str:
 
 @routes.constant("status/leader")
 def leader(call: Call) -> str:
+    """Give the address of the server that schedules."""
     return call.servers.leader if call.servers else _address(call)
 
 
 @routes.constant("status/peers")
 def peers(call: Call) -> list[str]:
+    """List the servers that share the store."""
     return call.servers.peers if call.servers else [_address(call)]
 
 
 @routes.constant("regions")
 def regions(_: Call) -> list[str]:
+    """List the one region."""
     return ["global"]
 
 
@@ -38,13 +41,14 @@ def _member(call: Call) -> Json:
 
 @routes.constant("agent/members")
 def members(call: Call) -> Json:
+    """Describe this server as the one member."""
     server = {"ServerName": "steppe", "ServerRegion": "global", "ServerDC": "dc1"}
     return server | {"Members": [_member(call)]}
 
 
 @routes.constant("agent/self")
 def own(call: Call) -> Json:
-    """With `UI` off, Nomad's command line prints no links to pages that Steppe does not have."""
+    """Describe this server. With `UI` off, Nomad's command line links to no missing page."""
     leads = str(leader(call) == _address(call)).lower()
     return {
         "config": {

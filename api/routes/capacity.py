@@ -1,55 +1,62 @@
 """Node arrays, their limits and their nodes. The provider is the server's, and has no route."""
 
-from ...capacity.status import capacity_status
 from ...control import Cluster
-from ...state.snapshot import Snapshot
-from ...state.tables.capacity import CAPACITY, read_config
 from ...structs.codec.nomad.api_allocs import Json
 from ...structs.codec.nomad.api_capacity import (
     capacity_plan_json,
     capacity_status_json,
     managed_node_json,
+    read_capacity,
 )
-from ...structs.codec.nomad.capacity_json import read_capacity
 from ...structs.validation.faults import Faults
-from ..calls import Call
-from ..intake import body
+from ..calls import Call, HttpError
+from ..intake import Body
 from ..routing import Routes
 
 routes = Routes()
 
 
+class _KeepAlive(Body):
+    keep_alive: bool | None = None
+
+
 # A node is ready as soon as it registers, before any pass has stored that.
-@routes.read("capacity", CAPACITY, "node")
-def status(call: Call, snapshot: Snapshot) -> Json:
-    standing = capacity_status(snapshot, call.cluster._engine.clock.now())
-    return capacity_status_json(read_config(snapshot), standing)
+@routes.read("capacity", "capacity", "node")
+def status(_: Call, cluster: Cluster) -> Json:
+    """Read the arrays and the limits, with their status."""
+    return capacity_status_json(cluster.capacity.config(), cluster.capacity.status())
 
 
 @routes.write("capacity")
-def apply(call: Call, cluster: Cluster) -> Json:
-    config = read_capacity(call.required_body.plain, faults := Faults())
+def apply(call: Call, cluster: Cluster, body: Json) -> Json:
+    """Apply the JSON of a capacity file."""
+    call.require_body()
+    config = read_capacity(body, faults := Faults())
     faults.raise_any("the request")
     return {"Warnings": "\n".join(cluster.capacity.apply(config))}
 
 
-@routes.work_out("capacity/plan")
+@routes.work("capacity/plan", ["GET"])
 def plan(_: Call, cluster: Cluster) -> Json:
+    """Say what a provider would start and stop now."""
     return capacity_plan_json(cluster.capacity.plan())
 
 
 @routes.delete("capacity/array/{id}")
 def delete_array(call: Call, cluster: Cluster) -> None:
+    """Delete an array that has no nodes."""
     cluster.capacity.delete_array(call.id)
 
 
 @routes.delete("capacity/region/{id:path}")
 def delete_region(call: Call, cluster: Cluster) -> None:
+    """Lift a region's limits."""
     cluster.capacity.delete_region(call.id)
 
 
-@routes.write("capacity/node/{id}/keep-alive", body("KeepAlive"))
-def keep_alive(call: Call, cluster: Cluster) -> Json:
-    """A body must say which, or a misspelt `false` would keep the node."""
-    keep = call.body.need("KeepAlive", bool) if call.body.plain else True
-    return managed_node_json(cluster.capacity.keep_alive(call.id, keep))
+@routes.write("capacity/node/{id}/keep-alive")
+def keep_alive(call: Call, cluster: Cluster, body: _KeepAlive) -> Json:
+    """Keep a node from being stopped for being idle, or end that."""
+    if call.json and body.keep_alive is None:  # or a misspelt `false` would keep the node
+        raise HttpError("KeepAlive is required")
+    return managed_node_json(cluster.capacity.keep_alive(call.id, body.keep_alive is not False))

@@ -1,18 +1,38 @@
 """Deployments."""
 
+from collections.abc import Sequence
+
 from ...control import Cluster, DeploymentUpdate
-from ...state.snapshot import Snapshot
+from ...control.values import maybe
 from ...structs.codec.nomad.api_allocs import Json
 from ...structs.codec.nomad.api_jobs import deployment_json
+from ...structs.fields import field
 from .. import lists
-from ..calls import Call, Refusal, found
-from ..intake import body
-from ..paging import window
+from ..calls import Call, HttpError, agree, found
+from ..intake import Body
+from ..paging import page, stored
 from ..routing import Routes
 from .job_changes import evaluation_reply
 
 routes = Routes()
-_VERDICTS = body("DeploymentID", "HealthyAllocationIDs", "UnhealthyAllocationIDs")
+
+
+class _Steer(Body):
+    deployment_id: str = ""
+
+
+class _Promote(_Steer, ignored=["PromotedAt"]):
+    all: bool = False
+    groups: Sequence[str] = ()
+
+
+class _Pause(_Steer):
+    pause: bool = False
+
+
+class _Verdicts(_Steer):
+    healthy: Sequence[str] = field((), json="HealthyAllocationIDs")
+    unhealthy: Sequence[str] = field((), json="UnhealthyAllocationIDs")
 
 
 def _reply(update: DeploymentUpdate) -> Json:
@@ -22,63 +42,62 @@ def _reply(update: DeploymentUpdate) -> Json:
     }
 
 
-def _id(call: Call) -> str:
-    call.body.agree("DeploymentID", call.id)
+def _id(call: Call, body: _Steer) -> str:
+    agree("DeploymentID", body.deployment_id, call.id)
     return call.id
 
 
 @routes.listing("deployments", "deployment")
-def deployments(call: Call, snapshot: Snapshot) -> list[Json]:
-    return lists.deployments(call, snapshot)
+def deployments(call: Call, cluster: Cluster) -> list[Json]:
+    """List the deployments."""
+    return page(call, stored(call, cluster.deployment_page), deployment_json)
 
 
 @routes.read("deployment/{id}", "deployment")
-def deployment(call: Call, snapshot: Snapshot) -> Json:
-    stored = found(snapshot.find_deployment(call.id), "deployment")
-    call.at(stored.modify_index)
-    return deployment_json(stored)
+def deployment(call: Call, cluster: Cluster) -> Json:
+    """Read a deployment."""
+    wanted = found(maybe(cluster.deployment, call.id), "deployment")
+    call.at(wanted.modify_index)
+    return deployment_json(wanted)
 
 
 @routes.listing("deployment/allocations/{id}", "allocation", query=lists.ALLOC_OPTIONS)
-def allocations(call: Call, snapshot: Snapshot) -> list[Json]:
-    if (stored := snapshot.find_deployment(call.id)) is None:
+def allocations(call: Call, cluster: Cluster) -> list[Json]:
+    """List a deployment's allocations."""
+    if (of := maybe(cluster.deployment, call.id)) is None:
         return []
     return lists.allocations(
-        call,
-        snapshot,
-        window(call, stored.namespace),
-        lambda row: row.full.deployment_id == stored.id,
-        job_id=stored.job_id,
+        call, cluster, of.namespace, lambda each: each.deployment_id == of.id, job_id=of.job_id
     )
 
 
-@routes.write("deployment/promote/{id}", body("DeploymentID", "All", "Groups", "PromotedAt"))
-def promote(call: Call, cluster: Cluster) -> Json:
-    everything, groups = call.body.flag("All"), call.body.texts("Groups")
-    if not (everything or groups):
-        raise Refusal("give All, or the Groups to promote")
-    return _reply(cluster.promote_deployment(_id(call), groups=None if everything else groups))
+@routes.write("deployment/promote/{id}")
+def promote(call: Call, cluster: Cluster, body: _Promote) -> Json:
+    """Promote the canaries of some groups, or of all."""
+    if not (body.all or body.groups):
+        raise HttpError("give All, or the Groups to promote")
+    groups = None if body.all else body.groups
+    return _reply(cluster.promote_deployment(_id(call, body), groups=groups))
 
 
-@routes.write("deployment/pause/{id}", body("DeploymentID", "Pause"))
-def pause(call: Call, cluster: Cluster) -> Json:
-    steer = (
-        cluster.pause_deployment if call.required_body.flag("Pause") else cluster.resume_deployment
-    )
-    return _reply(steer(_id(call)))
+@routes.write("deployment/pause/{id}")
+def pause(call: Call, cluster: Cluster, body: _Pause) -> Json:
+    """Pause or resume a deployment."""
+    call.require_body()
+    steer = cluster.pause_deployment if body.pause else cluster.resume_deployment
+    return _reply(steer(_id(call, body)))
 
 
-@routes.write("deployment/fail/{id}", body("DeploymentID"))
-def fail(call: Call, cluster: Cluster) -> Json:
-    return _reply(cluster.fail_deployment(_id(call)))
+@routes.write("deployment/fail/{id}")
+def fail(call: Call, cluster: Cluster, body: _Steer) -> Json:
+    """Give a deployment up."""
+    return _reply(cluster.fail_deployment(_id(call, body)))
 
 
-@routes.write("deployment/allocation-health/{id}", _VERDICTS)
-def set_health(call: Call, cluster: Cluster) -> Json:
-    healthy, unhealthy = (
-        call.body.texts(f"{each}AllocationIDs") for each in ("Healthy", "Unhealthy")
-    )
-    if not (healthy or unhealthy) or not set(healthy).isdisjoint(unhealthy):
-        raise Refusal("give HealthyAllocationIDs or UnhealthyAllocationIDs, and no ID in both")
-    verdicts = dict.fromkeys(healthy, True) | dict.fromkeys(unhealthy, False)
-    return _reply(cluster.set_deployment_health(_id(call), verdicts))
+@routes.write("deployment/allocation-health/{id}")
+def set_health(call: Call, cluster: Cluster, body: _Verdicts) -> Json:
+    """Give an operator's verdicts on a deployment's allocations."""
+    if not (body.healthy or body.unhealthy) or not set(body.healthy).isdisjoint(body.unhealthy):
+        raise HttpError("give HealthyAllocationIDs or UnhealthyAllocationIDs, and no ID in both")
+    verdicts = dict.fromkeys(body.healthy, True) | dict.fromkeys(body.unhealthy, False)
+    return _reply(cluster.set_deployment_health(_id(call, body), verdicts))

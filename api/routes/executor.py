@@ -1,38 +1,27 @@
-"""What an executor needs, and Nomad keeps on its private port."""
+"""What an executor needs, and Nomad keeps on its private port.
 
+No key is a reason to refuse a heartbeat or a report, which would lose it and all beside it.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
-from functools import partial
 from typing import Any
 
 from ...control import Cluster
-from ...structs import Node, Report, TaskState, limits, nodes_from_entries
-from ...structs.codec.key_check import Key, Others, check_keys, keys
+from ...structs import Report, TaskState, limits, nodes_from_entries
 from ...structs.codec.nomad.api_allocs import OPTIONAL_IN_ALLOC, Json
 from ...structs.codec.nomad.nomad_json import write
-from ...structs.validation.faults import brief
-from ..calls import Call, Fields, Refusal
-from ..intake import body
+from ...structs.fields import JsonObject, UnknownKeys, field, no_longer_than, one_of, unused
+from ...structs.fields.scalars import describe
+from ...structs.frozen import EMPTY
+from ..calls import Call
+from ..intake import Body, read_body
 from ..routing import Routes
-from .nodes import changing_node
+from .nodes import NodeBody, changing_node
 
 routes = Routes()
-# No key is a reason to refuse: that would lose a heartbeat, or every report in the request.
-_keys = partial(keys, others=Others.TOLERATED)
-_body = partial(body, others=Others.TOLERATED)
-_TASK_STATE = _keys(
-    *("State", "Failed", "StartedAt", "FinishedAt", "ExitCode", "Message", "DisplayMessage"),
-    Key("Events", _keys("Type", "Time", "ExitCode", "Message", "DisplayMessage")),
-)
-_REPORT = _keys(
-    *("ID", "ClientStatus", "Healthy", Key("TaskStates", _TASK_STATE, by_label=True)),
-    Key("DeploymentStatus", _keys("Healthy", "Canary")),
-    *(
-        Key(name, unused="has no effect here: give it for a task, in TaskStates")
-        for name in ("ExitCode", "Failed", "Message", "StartedAt", "FinishedAt")
-    ),
-    Key("ClientDescription", unused="has no effect: give a task's Message, in TaskStates"),
-)
-_REPORTS = _keys(Key("Allocs", _REPORT))
+_FOR_A_TASK = "has no effect here: give it for a task, in TaskStates"
 _OF_THE_RECORD = frozenset({
     "Name", "Namespace", "JobID", "JobType", "JobVersion", "TaskGroup", "NodeID", "NodeName",
     "EvalID", "DesiredStatus", "DesiredDescription", "DesiredTransition", "DeploymentID",
@@ -44,86 +33,112 @@ _OF_THE_RECORD = frozenset({
 """What an allocation that is sent back whole has beside its report."""
 
 
-@routes.write("nodes", body("Nodes"))
-def register(call: Call, cluster: Cluster) -> Json:
-    stored = cluster.register_nodes(nodes_from_entries(call.body.need("Nodes", list)))
+def _time(text: Any) -> datetime | None:
+    if text == "" or str(text).startswith("0001-"):  # Go writes an unset time as the year 1
+        return None
+    with suppress(TypeError, ValueError):
+        if (moment := datetime.fromisoformat(text)).tzinfo and 1970 <= moment.year < 2200:
+            return moment
+    raise ValueError(f"must be a time such as 2026-01-31T09:00:00Z, got {describe(text)}")
+
+
+class _Nodes(Body):
+    nodes: list[Any]
+
+
+class _Status(NodeBody, unknown=UnknownKeys.TOLERATED):
+    status: str
+
+
+class _News(JsonObject, json_paths=True, unknown=UnknownKeys.TOLERATED):
+    pass
+
+
+class _Ending(_News):
+    exit_code: int | None = None
+    display_message: str = field("", no_longer_than(limits.NOTE_BYTES))
+    message: str = field("", no_longer_than(limits.NOTE_BYTES))
+
+
+class _Event(_Ending, ignored=["Type", "Time"]):
+    pass
+
+
+class _TaskState(_Ending):
+    state: str = field("", one_of("pending", "running", "dead"), required=True)
+    failed: bool = False
+    started_at: datetime | None = field(None, parse=_time)
+    finished_at: datetime | None = field(None, parse=_time)
+    events: Sequence[_Event] = ()
+
+
+class _Verdict(_News, ignored=["Canary"]):
+    healthy: bool | None = None
+
+
+class _Report(_News):
+    id: str
+    client_status: str = field(
+        "", one_of("pending", "running", "complete", "failed"), required=True
+    )
+    healthy: bool | None = None
+    deployment_status: _Verdict = _Verdict()
+    """Where a whole allocation has its verdict."""
+    task_states: Mapping[str, _TaskState] = EMPTY
+    client_description: Any = unused("has no effect: give a task's Message, in TaskStates")
+    exit_code: Any = unused(_FOR_A_TASK)
+    failed: Any = unused(_FOR_A_TASK)
+    message: Any = unused(_FOR_A_TASK)
+    started_at: Any = unused(_FOR_A_TASK)
+    finished_at: Any = unused(_FOR_A_TASK)
+
+
+class _Reports(Body, unknown=UnknownKeys.TOLERATED):
+    allocs: Sequence[_Report] = field((), most=limits.ALLOCS_IN_JOB, required=True)
+
+
+@routes.write("nodes")
+def register(_: Call, cluster: Cluster, body: _Nodes) -> Json:
+    """Register or update the nodes of a node file's entries."""
+    stored = cluster.register_nodes(nodes_from_entries(body.nodes))
     return {"Nodes": [{"ID": n.id, "Name": n.name, "Status": n.status.value} for n in stored]}
 
 
-@routes.write("node/{id}/status", _body("NodeID", "Status"))
-def set_status(call: Call, cluster: Cluster) -> Json:
-    def change(node: Node) -> Json:
-        node = cluster.set_node_status(node.id, call.body.need("Status", str))
-        return {"Status": node.status.value, "HeartbeatTTL": write(node.heartbeat_ttl)}
-
-    return changing_node(call, cluster, change)
+@routes.write("node/{id}/status")
+def set_status(call: Call, cluster: Cluster, body: _Status) -> Json:
+    """Set a node's status. `ready` is its heartbeat."""
+    node, reply = changing_node(call, cluster, body, cluster.set_node_status, body.status)
+    return reply | {"Status": node.status.value, "HeartbeatTTL": write(node.heartbeat_ttl)}
 
 
-@routes.write("allocations/status", _body("Allocs"))
-def report(call: Call, cluster: Cluster) -> Json:
-    if len(call.body.need("Allocs", list)) > limits.ALLOCS_IN_JOB:
-        raise Refusal(f"Allocs must be at most {limits.ALLOCS_IN_JOB:,}")
-    given = call.body.objects("Allocs")
-    check_keys({"Allocs": [_without_record(each.plain) for each in given]}, _REPORTS, "the request")
-    created = cluster.report([_report(each) for each in given])
+@routes.write("allocations/status")
+def report(_: Call, cluster: Cluster, body: Json) -> Json:
+    """Report on allocations, all or none."""
+    slim = {k: [*map(_without_record, v)] if isinstance(v, list) else v for k, v in body.items()}
+    created = cluster.report(map(_report, read_body(_Reports, slim).allocs))
     return {"EvalIDs": [each.id for each in created] or None}
 
 
-def _without_record(plain: dict[str, Any]) -> dict[str, Any]:
-    if "CreateIndex" not in plain:
+def _without_record(plain: Any) -> Any:
+    if not (isinstance(plain, dict) and "CreateIndex" in plain):
         return plain
     return {key: value for key, value in plain.items() if key not in _OF_THE_RECORD}
 
 
-def _one_of(given: Fields, name: str, *choices: str) -> str:
-    if (word := given.need(name, str)) not in choices:
-        raise Refusal(
-            f'{given.path(name)} must be one of {", ".join(choices)}, got "{brief(word)}"'
-        )
-    return word
+def _report(given: _Report) -> Report:
+    healthy = given.deployment_status.healthy if given.healthy is None else given.healthy
+    states = {name: _task_state(each) for name, each in given.task_states.items()}
+    return Report(given.id, given.client_status, healthy, states)
 
 
-def _report(given: Fields) -> Report:
-    """It also takes the verdict where a whole allocation has it."""
-    healthy = given.get("Healthy", bool)
-    states = given.mapping("TaskStates")
-    return Report(
-        given.need("ID", str),
-        _one_of(given, "ClientStatus", "pending", "running", "complete", "failed"),
-        given.object("DeploymentStatus").get("Healthy", bool) if healthy is None else healthy,
-        {
-            k: _task_state(Fields(v, given.path(f"TaskStates.{brief(k)}")))
-            for k, v in states.items()
-        },
-    )
-
-
-def _task_state(given: Fields) -> TaskState:
-    """The exit code and message may be its own fields or, as in Nomad, its last event's."""
-    last = [given, *given.objects("Events")[-1:]]
-    codes = (each.get("ExitCode", int) for each in last)
-    texts = (each.text(name) for each in last for name in ("DisplayMessage", "Message"))
-    if len(message := next(filter(None, texts), "")) > limits.NOTE_BYTES:
-        raise Refusal(f"{given.path('Message')} must be at most {limits.NOTE_BYTES:,} characters")
+def _task_state(given: _TaskState) -> TaskState:
+    """Take the exit code and message from its own fields or, as in Nomad, its last event's."""
+    last = [given, *given.events[-1:]]
     return TaskState(
-        state=_one_of(given, "State", "pending", "running", "dead"),
-        failed=given.flag("Failed"),
-        started_at=_time(given, "StartedAt"),
-        finished_at=_time(given, "FinishedAt"),
-        exit_code=next((code for code in codes if code is not None), None),
-        message=message,
+        state=given.state,
+        failed=given.failed,
+        started_at=given.started_at,
+        finished_at=given.finished_at,
+        exit_code=next((each.exit_code for each in last if each.exit_code is not None), None),
+        message=next(filter(None, (each.display_message or each.message for each in last)), ""),
     )
-
-
-def _time(given: Fields, name: str) -> datetime | None:
-    # Go writes a time that is not set as the year 1.
-    if not (text := given.text(name)) or text.startswith("0001-"):
-        return None
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        moment = None
-    if moment is None or moment.tzinfo is None or not 1970 <= moment.year < 2200:
-        wanted = "a time such as 2026-01-31T09:00:00Z"
-        raise Refusal(f'{given.path(name)} must be {wanted}, got "{brief(text)}"')
-    return moment

@@ -1,46 +1,106 @@
 """Changing jobs."""
 
 from base64 import b64decode
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
-import attrs
-
 from ...control import Cluster, Submission
-from ...control.registration import job_events
-from ...state.tables.jobs import mark_stable
-from ...structs import Evaluation, Job, JobSource, TaskGroup
-from ...structs.codec.key_check import Key, Others, keys
+from ...structs import Evaluation, Job
 from ...structs.codec.nomad.api_allocs import Json
 from ...structs.codec.nomad.nomad_json import write
 from ...structs.errors import Fault
-from ...structs.validation.notes import validate_note
+from ...structs.fields import JsonObject, UnknownKeys, field, unused
+from ...structs.frozen import EMPTY
+from ...structs.history import JobSource
+from ...structs.job import TaskGroup
 from ...structs.warning import warn
-from ..calls import Call, Fields, Refusal, found
-from ..intake import POLICY_OVERRIDE, body
+from ..calls import Call, HttpError, agree, found
+from ..intake import Body, PolicedBody
 from ..routing import Routes
-from .jobs import given_job
+from .jobs import WithJob, given_job
 
 routes = Routes()
 _IN_ORDER = "has no effect: an evaluation has its job's priority"
-_REGISTER = body(
-    *("Job", "EnforceIndex", "JobModifyIndex", "PreserveCounts", "PreserveResources"),
-    Key("Submission", keys("Source", "Format", "VariableFlags", "Variables", others=Others.PASSED)),
-    Key("EvalPriority", unused=_IN_ORDER),
-    POLICY_OVERRIDE,
-)
-_SCALE = body(
-    *("JobID", "Count", "Message", "Error", "Meta", "JobModifyIndex", POLICY_OVERRIDE),
-    Key("Target", keys("Namespace", "Job", "Group")),
-)
-_DISPATCH = body("JobID", "Payload", "Meta", "IdPrefixTemplate", "Priority", "IdempotencyToken")
 
 
-def _stored(call: Call, cluster: Cluster, *namespaces: str) -> Job:
-    call.body.agree("JobID", call.id)
-    key = call.namespace_of("the request", *namespaces), call.id
-    with cluster._engine.snapshot() as snapshot:
-        return found(snapshot.find_job(key), "job")
+def _base64(text: Any) -> bytes:
+    try:
+        return b64decode("".join(text.split()), validate=True)  # `base64` breaks its lines
+    except (AttributeError, ValueError):
+        raise ValueError("must be base64") from None
+
+
+class _Source(JsonObject, json_paths=True, unknown=UnknownKeys.PASSED):
+    source: str = ""
+    format: str = "hcl2"
+    variable_flags: dict[str, Any] = EMPTY
+    variables: str = ""
+
+
+class _Register(WithJob, PolicedBody):
+    enforce_index: bool = False
+    job_modify_index: int = 0
+    preserve_counts: bool = False
+    preserve_resources: bool = False
+    submission: _Source = _Source()
+    eval_priority: Any = unused(_IN_ORDER)
+
+
+class _OfJob(Body):
+    job_id: str = ""
+
+
+class _EvalOptions(JsonObject, json_paths=True):
+    force_reschedule: bool = False
+
+
+class _Evaluate(_OfJob):
+    eval_options: _EvalOptions = _EvalOptions()
+
+
+class _Revert(_OfJob):
+    job_version: int | None = None
+    version_tag: str = ""
+    enforce_prior_version: int | None = None
+
+
+class _Stable(_OfJob):
+    job_version: int
+    stable: bool = False
+
+
+class _Tag(_OfJob):
+    version: int | None = None
+    description: str = ""
+
+
+class _Target(JsonObject, json_paths=True):
+    group: str
+    job: str = ""
+    namespace: str = ""
+
+
+class _Scale(_OfJob, PolicedBody):
+    target: _Target
+    count: int | None = None
+    message: str = ""
+    error: bool = False
+    meta: dict[str, Any] = EMPTY
+    job_modify_index: int = 0
+
+
+class _Dispatch(_OfJob):
+    payload: bytes = field(b"", parse=_base64)
+    meta: dict[str, Any] = EMPTY
+    id_prefix: str = field("", json="IdPrefixTemplate")
+    priority: int = 0
+    idempotency_token: str = ""
+
+
+def _stored(call: Call, cluster: Cluster, body: _OfJob, *namespaces: str) -> Job:
+    agree("JobID", body.job_id, call.id)
+    namespace = call.namespace_of("the request", body.namespace, *namespaces)
+    return found(cluster.find_job(call.id, namespace=namespace), "job")
 
 
 def check_shutdown_delay(call: Call, groups: Iterable[TaskGroup | None]) -> None:
@@ -49,13 +109,14 @@ def check_shutdown_delay(call: Call, groups: Iterable[TaskGroup | None]) -> None
         return
     parts = (part for group in groups if group for part in (group, *group.tasks))
     if any(part.extra.get("ShutdownDelay") for part in parts):
-        raise Refusal(
+        raise HttpError(
             "Steppe cannot make an executor skip a shutdown_delay; leave out no_shutdown_delay"
         )
     warn("the request", [Fault("no_shutdown_delay", "has no effect: there is no shutdown_delay")])
 
 
 def evaluation_reply(evaluation: Evaluation | None) -> Json:
+    """Name the evaluation that a write created, if it did."""
     return {
         "EvalID": evaluation.id if evaluation else "",
         "EvalCreateIndex": evaluation.create_index if evaluation else 0,
@@ -70,48 +131,26 @@ def _submitted(done: Submission) -> Json:
     return _reply(done.job, done.evaluation)
 
 
-@routes.write("jobs", _REGISTER)
-@routes.write("job/{id:path}", _REGISTER)
-def register(call: Call, cluster: Cluster) -> Json:
-    given, job = call.body, given_job(call, cluster)
-    counts, resources = given.flag("PreserveCounts"), given.flag("PreserveResources")
-    if counts or resources:
-        with cluster._engine.snapshot() as snapshot:
-            current = snapshot.find_job(job.key) or job
-        groups = [_preserving(g, current.group(g.name), counts, resources) for g in job.groups]
-        job = attrs.evolve(job, groups=groups)
-    index = given.get("JobModifyIndex", int) or 0 if given.flag("EnforceIndex") else None
-    if index is None and given.get("JobModifyIndex", int):
+@routes.write("jobs")
+@routes.write("job/{id:path}")
+def register(call: Call, cluster: Cluster, body: _Register) -> Json:
+    """Register a job."""
+    if body.job_modify_index and not body.enforce_index:
         warn("the request", [Fault("JobModifyIndex", "has no effect without EnforceIndex")])
-    source = _source(given.object("Submission"))
-    return _submitted(cluster.submit(job, check_index=index, source=source))
-
-
-def _preserving(new: TaskGroup, old: TaskGroup | None, count: bool, resources: bool) -> TaskGroup:
-    if old is None:
-        return new
-    kept = {task.name: task.resources for task in old.tasks if resources}
-    tasks = [attrs.evolve(t, resources=kept.get(t.name, t.resources)) for t in new.tasks]
-    return attrs.evolve(new, count=old.count if count else new.count, tasks=tasks)
-
-
-def _source(given: Fields) -> JobSource | None:
-    if not (text := given.text("Source")):
-        return None
-    return JobSource(
-        source=text,
-        format=given.text("Format") or "hcl2",
-        variable_flags=given.mapping("VariableFlags"),
-        variables=given.text("Variables"),
+    done = cluster.submit(
+        given_job(call, cluster, body),
+        check_index=body.job_modify_index if body.enforce_index else None,
+        source=JobSource(**vars(body.submission)) if body.submission.source else None,
+        preserve_counts=body.preserve_counts,
+        preserve_resources=body.preserve_resources,
     )
+    return _submitted(done)
 
 
 @routes.delete("job/{id:path}", ["purge", "global", "eval_priority", "no_shutdown_delay"])
 def stop(call: Call, cluster: Cluster) -> Json:
-    """As in Nomad, stopping a job that does not exist is no error. Every stop is `global`."""
-    purge = call.flag("purge")
-    with cluster._engine.snapshot() as snapshot:
-        job = snapshot.find_job((call.namespace, call.id))
+    """Stop or purge a job. As in Nomad, one that does not exist is no error."""
+    purge, job = call.flag("purge"), cluster.find_job(call.id, namespace=call.namespace)
     check_shutdown_delay(call, job.groups if job else ())
     if call.number("eval_priority"):
         warn("the request", [Fault("eval_priority", _IN_ORDER)])
@@ -119,119 +158,88 @@ def stop(call: Call, cluster: Cluster) -> Json:
     return evaluation_reply(evaluation) | {"JobModifyIndex": cluster.index if job else 0}
 
 
-@routes.write("job/{id:path}/evaluate", body("JobID", Key("EvalOptions", keys("ForceReschedule"))))
-def evaluate(call: Call, cluster: Cluster) -> Json:
-    job, force = _stored(call, cluster), call.body.object("EvalOptions").flag("ForceReschedule")
+@routes.write("job/{id:path}/evaluate")
+def evaluate(call: Call, cluster: Cluster, body: _Evaluate) -> Json:
+    """Have a job looked at again."""
+    job, force = _stored(call, cluster, body), body.eval_options.force_reschedule
     return _reply(job, cluster.evaluate(job.id, namespace=job.namespace, force_reschedule=force))
 
 
-@routes.write(
-    "job/{id:path}/revert", body("JobID", "JobVersion", "VersionTag", "EnforcePriorVersion")
-)
-def revert(call: Call, cluster: Cluster) -> Json:
-    job, prior = _stored(call, cluster), call.body.get("EnforcePriorVersion", int)
-    if prior is not None and prior != job.version:
-        raise Refusal(f'job "{job.id}" is at version {job.version}, not {prior}')
-    if call.body.text("VersionTag") and call.body.get("JobVersion", int):
-        raise Refusal("give JobVersion or VersionTag, not both")
-    version = call.body.text("VersionTag") or call.body.need("JobVersion", int)
-    return _submitted(cluster.revert_job(job.id, version, namespace=job.namespace))
+@routes.write("job/{id:path}/revert")
+def revert(call: Call, cluster: Cluster, body: _Revert) -> Json:
+    """Run an earlier version again."""
+    at, prior = _stored(call, cluster, body).namespace, body.enforce_prior_version
+    if body.version_tag and body.job_version:
+        raise HttpError("give JobVersion or VersionTag, not both")
+    if (version := body.version_tag or body.job_version) is None:
+        raise HttpError("JobVersion is required")
+    return _submitted(cluster.revert_job(call.id, version, namespace=at, check_version=prior))
 
 
-@routes.write("job/{id:path}/stable", body("JobID", "JobVersion", "Stable"))
-def set_stability(call: Call, cluster: Cluster) -> Json:
-    job, number = _stored(call, cluster), call.body.need("JobVersion", int)
-    with cluster._engine.operation("tag") as tx:
-        version = job_events.find_version(tx, job, number).version
-        mark_stable(tx, job.key, version, call.body.flag("Stable"))
+@routes.write("job/{id:path}/stable")
+def set_stability(call: Call, cluster: Cluster, body: _Stable) -> Json:
+    """Mark a version as stable, or as not."""
+    job = _stored(call, cluster, body)
+    cluster.set_version_stable(job.id, body.job_version, body.stable, namespace=job.namespace)
     return {"JobModifyIndex": job.job_modify_index}
 
 
-@routes.write("job/{id:path}/versions/{name}/tag", body("JobID", "Version", "Description"))
-def tag(call: Call, cluster: Cluster) -> Json:
-    job, given = _stored(call, cluster), call.body
+@routes.write("job/{id:path}/versions/{name}/tag")
+def tag(call: Call, cluster: Cluster, body: _Tag) -> Json:
+    """Tag a version."""
+    at, name = _stored(call, cluster, body).namespace, call.names["name"]
     tagged = cluster.tag_version(
-        job.id,
-        call.names["name"],
-        namespace=job.namespace,
-        version=given.get("Version", int),
-        description=given.text("Description"),
+        call.id, name, namespace=at, version=body.version, description=body.description
     )
     return write(tagged.tag)
 
 
 @routes.delete("job/{id:path}/versions/{name}/tag")
-def untag(call: Call, cluster: Cluster) -> Json:
-    job = _stored(call, cluster)
+def untag(call: Call, cluster: Cluster, body: _OfJob) -> Json:
+    """Remove a tag."""
+    job = _stored(call, cluster, body)
     cluster.untag_version(job.id, call.names["name"], namespace=job.namespace)
     return {}
 
 
-@routes.write("job/{id:path}/scale", _SCALE)
-def scale(call: Call, cluster: Cluster) -> Json:
-    given, target = call.body, call.body.object("Target")
-    target.agree("Job", call.id)
-    job = _stored(call, cluster, target.text("Namespace"))
-    group, count = target.need("Group", str), given.get("Count", int)
-    message, meta = given.text("Message"), given.mapping("Meta")
-    if (index := given.get("JobModifyIndex", int)) and index != job.job_modify_index:
-        raise Refusal(f"Enforcing job modify index {index}: it is at index {job.job_modify_index}")
-    if count is None:
-        _note(cluster, job, group, {"message": message, "meta": meta, "error": given.flag("Error")})
+@routes.write("job/{id:path}/scale")
+def scale(call: Call, cluster: Cluster, body: _Scale) -> Json:
+    """Set a group's count, unless a deployment is active. With no count, only record an event."""
+    agree("Target.Job", body.target.job, call.id)
+    job, group = _stored(call, cluster, body, body.target.namespace), body.target.group
+    terms: dict[str, Any] = {"namespace": job.namespace, "message": body.message, "meta": body.meta}
+    terms["check_index"] = body.job_modify_index or None
+    if body.count is None:
+        cluster.note_scaling(job.id, group, error=body.error, **terms)
         return _reply(job, None)
-    if given.flag("Error"):
-        raise Refusal("a scaling request that reports an Error cannot also give a Count")
-    _refuse_during_deployment(cluster, job, group)
+    if body.error:
+        raise HttpError("a scaling request that reports an Error cannot also give a Count")
     return _submitted(
-        cluster.scale_job(job.id, group, count, namespace=job.namespace, message=message, meta=meta)
+        cluster.scale_job(job.id, group, body.count, during_deployment=False, **terms)
     )
 
 
-def _note(cluster: Cluster, job: Job, group: str, note: Mapping[str, Any]) -> None:
-    validate_note(
-        "the scaling", message=(note["message"], str), meta=(note["meta"], Mapping[str, Any])
-    )
-    with cluster._engine.operation("register") as tx:
-        job_events.note_scaling(tx, job, group, None, note)
-
-
-def _refuse_during_deployment(cluster: Cluster, job: Job, group: str) -> None:
-    """Autoscalers count on this, and look for these words."""
-    job_events.group_of(job, group)
-    with cluster._engine.snapshot() as snapshot:
-        deployment = snapshot.latest_deployment(job)
-    if deployment and deployment.active:
-        raise Refusal(f"job scaling blocked due to active deployment {deployment.id}")
-
-
-@routes.write("job/{id:path}/dispatch", _DISPATCH, ["idempotency_token"])
-def dispatch(call: Call, cluster: Cluster) -> Json:
-    job, given = _stored(call, cluster), call.body
-    token = call.text("idempotency_token") or given.text("IdempotencyToken")
-    if given.text("IdempotencyToken") not in ("", token):
-        raise Refusal("IdempotencyToken and the parameter idempotency_token differ")
+@routes.write("job/{id:path}/dispatch", ["idempotency_token"])
+def dispatch(call: Call, cluster: Cluster, body: _Dispatch) -> Json:
+    """Launch a child of a parameterized job."""
+    token = call.text("idempotency_token") or body.idempotency_token
+    if body.idempotency_token not in ("", token):
+        raise HttpError("IdempotencyToken and the parameter idempotency_token differ")
     done = cluster.dispatch(
-        job.id,
-        namespace=job.namespace,
-        meta=given.mapping("Meta"),
-        payload=_payload(given.text("Payload")),
+        call.id,
+        namespace=_stored(call, cluster, body).namespace,
+        meta=body.meta,
+        payload=body.payload,
         idempotency_token=token,
-        priority=given.get("Priority", int) or None,
-        id_prefix=given.text("IdPrefixTemplate"),
+        priority=body.priority or None,
+        id_prefix=body.id_prefix,
     )
     child = {"DispatchedJobID": done.job.id, "JobCreateIndex": done.job.create_index}
     return evaluation_reply(done.evaluation) | child
 
 
-def _payload(text: str) -> bytes:
-    try:
-        # The `base64` command breaks its lines.
-        return b64decode("".join(text.split()), validate=True)
-    except ValueError:
-        raise Refusal("Payload must be base64") from None
-
-
-@routes.write("job/{id:path}/periodic/force", body("JobID"))
-def force_launch(call: Call, cluster: Cluster) -> Json:
-    job = _stored(call, cluster)
+@routes.write("job/{id:path}/periodic/force")
+def force_launch(call: Call, cluster: Cluster, body: _OfJob) -> Json:
+    """Launch a child of a periodic job now."""
+    job = _stored(call, cluster, body)
     return evaluation_reply(cluster.force_launch(job.id, namespace=job.namespace).evaluation)

@@ -1,105 +1,117 @@
 """Reading jobs, and asking what one would do."""
 
-from collections.abc import Callable
+from functools import partial
 from io import BytesIO
-from itertools import pairwise
+from typing import Any
 
 import attrs
 
 from ...control import Cluster
-from ...control.operations.diff import diff_jobs
-from ...control.registration.admission import check_rules, received
-from ...control.registration.job_events import find_version
-from ...control.registration.sent_back import may_lack_own_fields, mended
+from ...control.api_json import plan_reply
+from ...control.values import GroupHealth, maybe
 from ...jobspec import parse_job
-from ...state.snapshot import Snapshot
-from ...state.tables.listing import last_alloc_change
-from ...state.tables.rows import HEALTHY, UNHEALTHY
-from ...structs import InvalidJob, Job, JobSource, SteppeError, job_from_api
-from ...structs.codec.nomad.api_allocs import Json, rfc3339
+from ...structs import Job, SteppeError
+from ...structs.codec.nomad.api_allocs import Json
 from ...structs.codec.nomad.api_jobs import (
     deployment_json,
     explanation_json,
-    plan_json,
+    job_from_api,
     summary_json,
 )
-from ...structs.codec.nomad.nomad_json import write
+from ...structs.codec.nomad.nomad_json import lookup, write
 from ...structs.codec.nomad.sent_back import uses_own_fields
+from ...structs.errors import InvalidJob
+from ...structs.fields import field
+from ...structs.history import JobSource
+from ...structs.job import TaskGroup
 from ...structs.syntax.cron import next_launch
-from ...structs.validation.faults import Faults
-from ...structs.validation.job import prepare_job
 from ...structs.warning import collecting_warnings
 from .. import lists
-from ..calls import Call, Fields, Refusal, found, require_region
-from ..intake import POLICY_OVERRIDE, body
-from ..job_bodies import read_job
-from ..paging import window
+from ..calls import Call, HttpError, agree, found, require_region
+from ..intake import Body, PolicedBody
+from ..paging import page, stored
 from ..routing import Routes
 
 routes = Routes()
 
 
-def stored_job(call: Call, snapshot: Snapshot) -> Job:
-    return found(snapshot.find_job((call.namespace, call.id)), "job")
+class WithJob(Body):
+    """A body that holds a job, which `given_job` reads."""
+
+    job: dict[str, Any]
 
 
-def given_job(call: Call, cluster: Cluster) -> Job:
-    """As in Nomad, the namespace of the query, and then of the body, overrides the job's own."""
-    given = Fields(call.body.need("Job", dict), "Job")
+class _Plan(WithJob, PolicedBody):
+    diff: bool = False
+
+
+class _Parse(Body):
+    hcl: str = field("", json="JobHCL")
+    variables: str = ""
+    canonicalize: bool = False
+
+
+def given_job(call: Call, cluster: Cluster, body: WithJob) -> Job:
+    """Read a body's job. As in Nomad, the query's namespace, and then the body's, overrides its."""
     if "id" in call.names:
-        given.agree("ID", call.id)
-    job = read_job(plain := given.plain)
+        agree("Job.ID", lookup(body.job, "ID"), call.id)
+    job = job_from_api({"Job": body.job} if body.job else {})
     require_region(job.region)
-    if (namespace := call.namespace_of(f'job "{job.id}"', job.namespace)) != job.namespace:
+    namespace = call.namespace_of(f'job "{job.id}"', body.namespace, job.namespace)
+    if namespace != job.namespace:
         job = attrs.evolve(job, namespace=namespace)
-    if not may_lack_own_fields(plain):
-        return job
-    with cluster._engine.snapshot() as snapshot:
-        return mended(snapshot, job, plain)
+    return cluster.mend_job(job, body.job)
+
+
+def _named(call: Call, cluster: Cluster) -> Job | None:
+    return cluster.find_job(call.id, namespace=call.namespace)
 
 
 @routes.listing("jobs", "job", "job_summary", query=lists.JOB_OPTIONS)
-def job_list(call: Call, snapshot: Snapshot) -> list[Json]:
-    return lists.jobs(call, snapshot)
+def job_list(call: Call, cluster: Cluster) -> list[Json]:
+    """List the jobs."""
+    return lists.jobs(call, cluster)
 
 
 @routes.read("job/{id:path}", "job")
-def job(call: Call, snapshot: Snapshot) -> Json:
-    job = stored_job(call, snapshot)
+def job(call: Call, cluster: Cluster) -> Json:
+    """Read a job."""
+    job = found(_named(call, cluster), "job")
     call.at(job.modify_index)
     return write(job)
 
 
 @routes.read("job/{id:path}/summary", "job", "job_summary")
-def summary(call: Call, snapshot: Snapshot) -> Json:
-    job = stored_job(call, snapshot)
-    counts = snapshot.job_summary(job.id, namespace=job.namespace)
-    return summary_json(job, counts, snapshot.children(job)) | {"ModifyIndex": call.index}
+def summary(call: Call, cluster: Cluster) -> Json:
+    """Count a job's allocations and children."""
+    own = found(maybe(cluster.job_listing, call.id, namespace=call.namespace), "job")
+    return summary_json(own.job, own.summary, own.children) | {"ModifyIndex": call.index}
 
 
 @routes.read("job/{id:path}/versions", "job", query=["diffs", "diff_tag", "diff_version"])
-def versions(call: Call, snapshot: Snapshot) -> Json:
-    job = stored_job(call, snapshot)
-    call.at(job.modify_index)
-    kept = snapshot.job_versions(job.id, namespace=job.namespace)
-    pairs = [(older, newer) for newer, older in pairwise(kept)]
+def versions(call: Call, cluster: Cluster) -> Json:
+    """List a job's versions, and what differs between them."""
+    kept = found(maybe(cluster.job_versions, call.id, namespace=call.namespace), "job")
+    call.at(kept[0].modify_index)
     if call.text("diff_tag") and call.text("diff_version"):
-        raise Refusal("give diff_tag or diff_version, not both")
-    if (base := call.text("diff_tag") or call.number("diff_version")) is not None:
-        other = find_version(snapshot, job, base)
-        pairs = [(other, each) for each in kept]
-    diffs = [diff_jobs(*pair) for pair in pairs] if call.flag("diffs", base is not None) else []
+        raise HttpError("give diff_tag or diff_version, not both")
+    base, diffs = call.text("diff_tag") or call.number("diff_version"), []
+    if call.flag("diffs", base is not None):
+        diffs = cluster.job_diffs(call.id, namespace=call.namespace, against=base)
     return {"Versions": write(kept), "Diffs": write(diffs)}
 
 
 @routes.read("job/{id:path}/submission", "job", query=["version"])
-def submission(call: Call, snapshot: Snapshot) -> Json:
-    job, version = stored_job(call, snapshot), call.number("version")
+def submission(call: Call, cluster: Cluster) -> Json:
+    """Read the file that a version was made from."""
+    job, version = found(_named(call, cluster), "job"), call.number("version")
     version = job.version if version is None else version
-    source = found(snapshot.job_source(job.id, version, namespace=job.namespace), "job source")
+    source = found(cluster.job_source(job.id, version, namespace=job.namespace), "job source")
     # `nomad job start` fails on a file that it cannot parse, and does without one that is absent.
     if job.stop and call.number("version") == job.version and not _is_nomads(source):
-        raise Refusal("job source not found for this stopped version; ask for the one before", 404)
+        raise HttpError(
+            "job source not found for this stopped version; ask for the one before", 404
+        )
     return write(source) | {"JobID": job.id, "Namespace": job.namespace, "Version": version}
 
 
@@ -113,73 +125,63 @@ def _is_nomads(kept: JobSource) -> bool:
 
 
 def _parsed(given: JobSource) -> Json:
-    """With no folder and no environment, the text can read nothing on this machine."""
+    """Parse HCL with no folder and no environment, so that it can read nothing on this machine."""
     variables = BytesIO(given.variables.encode())
     variables.name = "Variables"
     files = [variables] if given.variables else []
     return parse_job(given.source, variables=given.variable_flags, var_files=files)
 
 
-def _is_wanted(call: Call, snapshot: Snapshot) -> Callable[[int], bool]:
-    """A test of a job's create index. Only `all` shows what a purged namesake left."""
-    job = None if call.flag("all") else snapshot.find_job((call.namespace, call.id))
-    return lambda create_index: job is None or create_index == job.create_index
-
-
 @routes.listing(
     "job/{id:path}/allocations", "allocation", "job", query=["all", *lists.ALLOC_OPTIONS]
 )
-def allocations(call: Call, snapshot: Snapshot) -> list[Json]:
-    if job := snapshot.find_job((call.namespace, call.id)):
-        call.at(max(job.create_index, last_alloc_change(snapshot, job.namespace, job_id=job.id)))
-    wanted = _is_wanted(call, snapshot)
+def allocations(call: Call, cluster: Cluster) -> list[Json]:
+    """List a job's allocations. Only `all` shows those of a purged job that had its ID."""
+    if job := _named(call, cluster):
+        last = cluster.last_allocation_change(namespace=job.namespace, job_id=job.id)
+        call.at(max(job.create_index, last))
+    born = job.create_index if job and not call.flag("all") else None
     return lists.allocations(
-        call, snapshot, window(call), lambda row: wanted(row.job.create_index), job_id=call.id
+        call, cluster, keep=lambda each: born in (None, each.job.create_index), job_id=call.id
     )
 
 
 @routes.listing("job/{id:path}/evaluations", "evaluation")
-def evaluations(call: Call, snapshot: Snapshot) -> list[Json]:
-    return lists.evaluations(call, snapshot, job_id=call.id)
+def evaluations(call: Call, cluster: Cluster) -> list[Json]:
+    """List a job's evaluations."""
+    return lists.evaluations(call, cluster, job_id=call.id)
 
 
 @routes.listing("job/{id:path}/deployments", "deployment", query=["all"])
-def deployments(call: Call, snapshot: Snapshot) -> list[Json]:
-    wanted = _is_wanted(call, snapshot)
-    return lists.deployments(
-        call,
-        snapshot,
-        lambda each: wanted(each.job_create_index),
-        newest_first=True,
-        job_id=call.id,
-    )
+def deployments(call: Call, cluster: Cluster) -> list[Json]:
+    """List a job's deployments, newest first. `all` is as for its allocations."""
+    born = job.create_index if not call.flag("all") and (job := _named(call, cluster)) else None
+    read = partial(cluster.deployment_page, job_id=call.id)
+    entries = stored(call, read, lambda d: born in (None, d.job_create_index), newest_first=True)
+    return page(call, entries, deployment_json)
 
 
 @routes.read("job/{id:path}/deployment", "deployment")
-def latest_deployment(call: Call, snapshot: Snapshot) -> Json | None:
-    job = snapshot.find_job((call.namespace, call.id))
-    if not (deployment := job and snapshot.latest_deployment(job)):
+def latest_deployment(call: Call, cluster: Cluster) -> Json | None:
+    """Read a job's latest deployment."""
+    if not (deployment := cluster.latest_deployment(call.id, namespace=call.namespace)):
         return None
     call.at(deployment.modify_index)
     return deployment_json(deployment)
 
 
 @routes.read("job/{id:path}/scale", "job", "job_summary", "allocation")
-def scale_status(call: Call, snapshot: Snapshot) -> Json:
-    job = stored_job(call, snapshot)
-    events = snapshot.scaling_events(job.id, namespace=job.namespace)
-    live = [row for row in snapshot.job_rows(job.key) if not row.terminal]
+def scale_status(call: Call, cluster: Cluster) -> Json:
+    """Read each group's count, health and scaling events."""
+    job = found(_named(call, cluster), "job")
+    events = cluster.scaling_events(job.id, namespace=job.namespace)
+    health = cluster.job_health(job.id, namespace=job.namespace)
 
-    def status(name: str, count: int) -> Json:
-        rows = [row for row in live if row.group == name]
-        return {
-            "Desired": count,
-            "Placed": len(rows),
-            "Running": sum(row.client_status == "running" for row in rows),
-            "Healthy": sum(bool(row.flags & HEALTHY) for row in rows),
-            "Unhealthy": sum(bool(row.flags & UNHEALTHY) for row in rows),
-            "Events": write([each for each in events if each.group == name]),
-        }
+    def status(group: TaskGroup) -> Json:
+        own = write(health.get(group.name, GroupHealth()))
+        counts = {key: own[key] for key in ("Placed", "Running", "Healthy", "Unhealthy")}
+        history = [each for each in events if each.group == group.name]
+        return {"Desired": group.count, **counts, "Events": write(history)}
 
     return {
         "JobID": job.id,
@@ -187,53 +189,43 @@ def scale_status(call: Call, snapshot: Snapshot) -> Json:
         "JobCreateIndex": job.create_index,
         "JobModifyIndex": job.modify_index,
         "JobStopped": job.stop,
-        "TaskGroups": {group.name: status(group.name, group.count) for group in job.groups},
+        "TaskGroups": {group.name: status(group) for group in job.groups},
     }
 
 
-@routes.work_out("job/{id:path}/explain", ["node"])
+@routes.work("job/{id:path}/explain", ["GET"], ["node"])
 def explain(call: Call, cluster: Cluster) -> Json:
+    """Say why a job's work can or cannot be placed now."""
     node = call.text("node") or None
     return explanation_json(cluster.explain(call.id, namespace=call.namespace, node=node))
 
 
-@routes.work("job/{id:path}/plan", body("Job", "Diff", POLICY_OVERRIDE))
-def plan(call: Call, cluster: Cluster) -> Json:
-    result = cluster.plan(given_job(call, cluster))
-    wants_diff, periodic = call.body.flag("Diff"), result.job.periodic
-    reply = plan_json(
-        current=result.current,
-        diff=write(diff_jobs(result.current, result.job, result.changes) if wants_diff else None),
-        changes=result.changes,
-        placed=result.placed,
-        preempted=result.preempted,
-        failed=result.failed,
-        explanation=result.explanation,
-    )
-    launch = periodic and next_launch(periodic, cluster._engine.clock.now())
-    return reply | {"NextPeriodicLaunch": rfc3339(launch)}
+@routes.work("job/{id:path}/plan")
+def plan(call: Call, cluster: Cluster, body: _Plan) -> Json:
+    """Say what registering a job would do."""
+    result = cluster.plan(given_job(call, cluster, body))
+    launch = result.job.periodic and next_launch(result.job.periodic, cluster.now())
+    return plan_reply(result, launch, with_diff=body.diff)
 
 
-@routes.work("validate/job", body("Job"))
-def validate(call: Call, cluster: Cluster) -> Json:
-    """An invalid job is an answer here, and no error."""
+@routes.work("validate/job")
+def validate(call: Call, cluster: Cluster, body: WithJob) -> Json:
+    """Check a job. An invalid one is an answer here, and no error."""
     reply = {"DriverConfigValidated": False, "ValidationErrors": None, "Error": "", "Warnings": ""}
     try:
-        job = prepare_job(given_job(call, cluster))
-        with cluster._engine.snapshot() as snapshot:
-            check_rules(faults := Faults(), snapshot, received(snapshot, job))
-        faults.raise_any(f'job "{job.id}"', InvalidJob)
+        cluster.validate(given_job(call, cluster, body))
     except InvalidJob as error:
         return reply | {"ValidationErrors": list(map(str, error.faults)), "Error": str(error)}
     return reply
 
 
-@routes.work("jobs/parse", body("JobHCL", "Variables", "Canonicalize"))
-def parse(call: Call, _: Cluster) -> Json:
-    if not (source := call.body.text("JobHCL")).strip():
-        raise Refusal("JobHCL is required")
-    plain = _parsed(JobSource(source=source, variables=call.body.text("Variables")))
-    if not call.body.flag("Canonicalize"):
+@routes.work("jobs/parse")
+def parse(_: Call, __: Cluster, body: _Parse) -> Json:
+    """Turn a job's HCL into JSON."""
+    if not body.hcl.strip():
+        raise HttpError("JobHCL is required")
+    plain = _parsed(JobSource(source=body.hcl, variables=body.variables))
+    if not body.canonicalize:
         return plain
     # As in Nomad, the pool is left for the job's namespace to give.
     return write(job_from_api(plain)) | {"NodePool": plain.get("NodePool", "")}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...state.snapshot import Snapshot
+from ...control import Cluster
 from ...structs.codec.nomad.api_allocs import Json
 from ...structs.codec.nomad.api_scaling import STUB, has_policies, policies_json
 from ..calls import Call, found
@@ -12,18 +12,19 @@ from ..routing import Routes
 routes = Routes()
 
 
-def policies_in(snapshot: Snapshot, namespace: str) -> Iterator[Json]:
-    for job in filter(has_policies, snapshot.jobs(namespace=namespace)):
-        yield from policies_json(snapshot.job_versions(job.id, namespace=job.namespace))
+def policies_in(cluster: Cluster, namespace: str) -> Iterator[Json]:
+    """Yield the scaling policies of a namespace's jobs."""
+    for job in filter(has_policies, cluster.jobs(namespace=namespace)):
+        yield from policies_json(cluster.job_versions(job.id, namespace=job.namespace))
 
 
 @routes.listing("scaling/policies", "job", query=["job", "type"])
-def policies(call: Call, snapshot: Snapshot) -> list[Json]:
-    """The type `vertical` stands for `vertical_cpu` and `vertical_mem`."""
+def policies(call: Call, cluster: Cluster) -> list[Json]:
+    """List the scaling policies. The type `vertical` is `vertical_cpu` and `vertical_mem`."""
     job_id, kind = call.text("job"), call.text("type")
     wanted = (
         each
-        for each in policies_in(snapshot, call.namespace)
+        for each in policies_in(cluster, call.namespace)
         if job_id in ("", each["Target"]["Job"]) and each["Type"].startswith(kind)
     )
     entries = in_order(call, wanted, lambda each: each["ID"])
@@ -31,7 +32,7 @@ def policies(call: Call, snapshot: Snapshot) -> list[Json]:
 
 
 @routes.read("scaling/policy/{id}", "job")
-def policy(call: Call, snapshot: Snapshot) -> Json:
-    """An ID finds one in any namespace."""
-    matches = (each for each in policies_in(snapshot, "*") if each["ID"] == call.id)
+def policy(call: Call, cluster: Cluster) -> Json:
+    """Read a scaling policy, of any namespace."""
+    matches = (each for each in policies_in(cluster, "*") if each["ID"] == call.id)
     return found(next(matches, None), "policy")

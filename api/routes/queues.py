@@ -4,13 +4,19 @@ from collections.abc import Iterable
 from typing import Any
 
 from ...control import Cluster
-from ...control.operations import queue_status
-from ...state.snapshot import Snapshot
-from ...structs import InvalidInput, Queue, Topology
+from ...control.values import maybe
+from ...structs import Topology
 from ...structs.codec.nomad.api_allocs import Json
-from ...structs.codec.nomad.api_queues import queue_status_json, topology_status_json
+from ...structs.codec.nomad.api_queues import (
+    Entry,
+    entries,
+    queue_status_json,
+    read_entry,
+    topology_status_json,
+)
 from ...structs.codec.nomad.nomad_json import write
-from ...structs.codec.nomad.queue_json import Entry, entries, read_entry
+from ...structs.errors import InvalidInput
+from ...structs.queues import Queue
 from ...structs.validation.faults import Faults
 from ..calls import Call, found
 from ..paging import in_order, page
@@ -22,54 +28,57 @@ _STANDING = ("queue", "reservation", "job", "evaluation", "allocation", "node", 
 
 
 @routes.listing("queues", *_STANDING)
-def queues(call: Call, snapshot: Snapshot) -> list[Json]:
-    statuses = queue_status.queue_status(call.cluster._worker, snapshot, None)
+def queues(call: Call, cluster: Cluster) -> list[Json]:
+    """List the queues, each with its status."""
+    statuses = cluster.queue_status()
     return page(call, in_order(call, statuses, lambda each: each.queue.name), queue_status_json)
 
 
 @routes.read("queue/{id}", *_STANDING)
-def queue(call: Call, snapshot: Snapshot) -> Json:
-    name = found(snapshot.find_setting(Queue, call.id), "queue").name
-    return queue_status_json(queue_status.queue_status(call.cluster._worker, snapshot, name)[0])
+def queue(call: Call, cluster: Cluster) -> Json:
+    """Read a queue, with its status."""
+    return queue_status_json(found(maybe(cluster.queue_status, call.id), "queue")[0])
 
 
 @routes.listing("topologies", "topology")
-def topologies(call: Call, snapshot: Snapshot) -> list[Json]:
-    return page(call, in_order(call, snapshot.topologies(), lambda each: each.name), write)
+def topologies(call: Call, cluster: Cluster) -> list[Json]:
+    """List the topologies."""
+    return page(call, in_order(call, cluster.topologies(), lambda each: each.name), write)
 
 
 @routes.read("topology/{id}", "topology", "node", "allocation")
-def topology(call: Call, snapshot: Snapshot) -> Json:
-    stored = found(snapshot.find_setting(Topology, call.id), "topology")
-    domains = queue_status.topology_status(snapshot, stored.name)
-    return topology_status_json(stored, domains, int(snapshot.fleet.ready.sum()))
+def topology(call: Call, cluster: Cluster) -> Json:
+    """Read a topology, with its domains."""
+    stored = found(maybe(cluster.topology, call.id), "topology")
+    ready = sum(each.ready for each in cluster.nodes())
+    return topology_status_json(stored, cluster.topology_status(call.id), ready)
 
 
 @routes.write("queues")
-def apply_all(call: Call, cluster: Cluster) -> Json:
-    faults = Faults()
-    given = list(entries(call.required_body.plain, faults))
+def apply_all(call: Call, cluster: Cluster, body: Json) -> Json:
+    """Add or replace queues and topologies, all or none."""
+    call.require_body()
+    given = list(entries(body, faults := Faults()))
     faults.refuse(not (given or faults.found), "", "it has no Queues and no Topologies")
     return _apply(cluster, given, faults)
 
 
 @routes.write("queue/{id}")
-def apply_queue(call: Call, cluster: Cluster) -> Json:
-    return _apply_one(call, cluster, Queue)
+def apply_queue(call: Call, cluster: Cluster, body: Json) -> Json:
+    """Add or replace a queue."""
+    call.require_body()  # one that was forgotten must not wipe the limits
+    return _apply(cluster, [(Queue, "", call.named(body))], Faults())
 
 
 @routes.write("topology/{id}")
-def apply_topology(call: Call, cluster: Cluster) -> Json:
-    return _apply_one(call, cluster, Topology)
-
-
-def _apply_one(call: Call, cluster: Cluster, kind: type[Entry]) -> Json:
-    """A body that was forgotten must not wipe a queue's limits."""
-    return _apply(cluster, [(kind, "", call.named(call.required_body))], Faults())
+def apply_topology(call: Call, cluster: Cluster, body: Json) -> Json:
+    """Add or replace a topology."""
+    call.require_body()
+    return _apply(cluster, [(Topology, "", call.named(body))], Faults())
 
 
 def _apply(cluster: Cluster, given: Iterable[tuple[type[Entry], str, Any]], faults: Faults) -> Json:
-    """The cluster judges even a faulty request, so that one refusal names every fault."""
+    """Have the cluster judge even a faulty request, so that one refusal names every fault."""
     read = [read_entry(plain, kind, faults, path) for kind, path, plain in given]
     warnings = []
     try:
@@ -85,9 +94,11 @@ def _apply(cluster: Cluster, given: Iterable[tuple[type[Entry], str, Any]], faul
 
 @routes.delete("queue/{id}")
 def delete_queue(call: Call, cluster: Cluster) -> None:
+    """Delete a queue."""
     cluster.delete_queue(call.id)
 
 
 @routes.delete("topology/{id}")
 def delete_topology(call: Call, cluster: Cluster) -> None:
+    """Delete a topology."""
     cluster.delete_topology(call.id)

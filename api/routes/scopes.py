@@ -1,11 +1,15 @@
 """Namespaces and node pools."""
 
 from ...control import Cluster
-from ...state.snapshot import Snapshot
-from ...structs import Namespace, NodePool
+from ...control.values import maybe
+from ...structs import NodePool
 from ...structs.codec.nomad.api_allocs import Json
-from ...structs.codec.nomad.api_settings import namespace_json, node_pool_json
-from ...structs.codec.nomad.setting_json import namespace_from_api, node_pool_from_api
+from ...structs.codec.nomad.api_settings import (
+    namespace_from_api,
+    namespace_json,
+    node_pool_from_api,
+    node_pool_json,
+)
 from ...structs.settings import ALL_POOLS
 from .. import lists
 from ..calls import Call, found
@@ -16,58 +20,67 @@ routes = Routes()
 
 
 @routes.listing("namespaces", "namespace")
-def namespaces(call: Call, snapshot: Snapshot) -> list[Json]:
-    return page(call, in_order(call, snapshot.namespaces(), lambda n: n.name), namespace_json)
+def namespaces(call: Call, cluster: Cluster) -> list[Json]:
+    """List the namespaces."""
+    return page(call, in_order(call, cluster.namespaces(), lambda n: n.name), namespace_json)
 
 
 @routes.read("namespace/{id}", "namespace")
-def namespace(call: Call, snapshot: Snapshot) -> Json:
-    return namespace_json(found(snapshot.find_setting(Namespace, call.id), "Namespace"))
+def namespace(call: Call, cluster: Cluster) -> Json:
+    """Read a namespace."""
+    return namespace_json(found(maybe(cluster.namespace, call.id), "Namespace"))
 
 
 @routes.write("namespace")
 @routes.write("namespace/{id}")
-def apply_namespace(call: Call, cluster: Cluster) -> None:
-    cluster.apply_namespace(namespace_from_api(call.named(call.body)))
+def apply_namespace(call: Call, cluster: Cluster, body: Json) -> None:
+    """Add or replace a namespace."""
+    cluster.apply_namespace(namespace_from_api(call.named(body)))
 
 
 @routes.delete("namespace/{id}")
 def delete_namespace(call: Call, cluster: Cluster) -> None:
+    """Delete a namespace."""
     cluster.delete_namespace(call.id)
 
 
-def _pool(call: Call, snapshot: Snapshot) -> NodePool:
-    return found(snapshot.find_setting(NodePool, call.id), "node pool")
+def _pool(call: Call, cluster: Cluster) -> NodePool:
+    return found(maybe(cluster.node_pool, call.id), "node pool")
 
 
 @routes.listing("node/pools", "node_pool")
-def pools(call: Call, snapshot: Snapshot) -> list[Json]:
-    return page(call, in_order(call, snapshot.node_pools(), lambda p: p.name), node_pool_json)
+def pools(call: Call, cluster: Cluster) -> list[Json]:
+    """List the node pools."""
+    return page(call, in_order(call, cluster.node_pools(), lambda p: p.name), node_pool_json)
 
 
 @routes.read("node/pool/{id}", "node_pool")
-def pool(call: Call, snapshot: Snapshot) -> Json:
-    return node_pool_json(_pool(call, snapshot))
+def pool(call: Call, cluster: Cluster) -> Json:
+    """Read a node pool."""
+    return node_pool_json(_pool(call, cluster))
 
 
 @routes.listing("node/pool/{id}/nodes", "node", query=lists.NODE_OPTIONS)
-def pool_nodes(call: Call, snapshot: Snapshot) -> list[Json]:
-    name = _pool(call, snapshot).name
-    return lists.nodes(call, (n for n in snapshot.nodes() if name in (n.pool, ALL_POOLS)))
+def pool_nodes(call: Call, cluster: Cluster) -> list[Json]:
+    """List a pool's nodes."""
+    name = _pool(call, cluster).name
+    return lists.nodes(call, (n for n in cluster.nodes() if name in (n.pool, ALL_POOLS)))
 
 
 @routes.listing("node/pool/{id}/jobs", "job", "job_summary", query=lists.JOB_OPTIONS)
-def pool_jobs(call: Call, snapshot: Snapshot) -> list[Json]:
-    name = _pool(call, snapshot).name
-    return lists.jobs(call, snapshot, lambda job: job.node_pool == name)
+def pool_jobs(call: Call, cluster: Cluster) -> list[Json]:
+    """List a pool's jobs."""
+    return lists.jobs(call, cluster, _pool(call, cluster).name)
 
 
 @routes.write("node/pools")
 @routes.write("node/pool/{id}")
-def apply_pool(call: Call, cluster: Cluster) -> None:
-    cluster.apply_node_pool(node_pool_from_api(call.named(call.body)))
+def apply_pool(call: Call, cluster: Cluster, body: Json) -> None:
+    """Add or replace a node pool."""
+    cluster.apply_node_pool(node_pool_from_api(call.named(body)))
 
 
 @routes.delete("node/pool/{id}")
 def delete_pool(call: Call, cluster: Cluster) -> None:
+    """Delete a node pool."""
     cluster.delete_node_pool(call.id)

@@ -1,136 +1,142 @@
 """The cluster as a whole: its configuration, search and garbage."""
 
 from collections.abc import Callable, Iterable
+from datetime import timedelta
 from itertools import islice
+from typing import Any
 
 import attrs
 
 from ...control import Cluster
-from ...state.snapshot import Snapshot
-from ...state.tables import listing
-from ...structs import Algorithm, SchedulerConfig
-from ...structs.codec.key_check import Key, keys
+from ...control.values import Paging
 from ...structs.codec.nomad.api_allocs import Json
-from ...structs.codec.nomad.api_settings import scheduler_config_json
-from ...structs.codec.nomad.nomad_json import lookup, write
-from ...structs.codec.nomad.setting_json import changed_usage
-from ...structs.validation.faults import Faults, brief
-from ..calls import Call, Fields, Refusal
-from ..intake import body
+from ...structs.codec.nomad.api_settings import changed_usage, scheduler_config_json
+from ...structs.codec.nomad.nomad_json import write
+from ...structs.errors import brief
+from ...structs.fields import JsonObject, field, other_than, unused
+from ...structs.settings import Algorithm, SchedulerConfig
+from ..calls import Call, HttpError
+from ..intake import Body
 from ..routing import PUT, Routes
 from .policies import policies_in
 
 routes = Routes()
 _MOST_MATCHES = 20
+_CONFIGURATION = "operator/scheduler/configuration"
 _QUERY_OPTIONS = ("AllowStale", "WaitIndex", "WaitTime", "Params", "Headers", "AuthToken")
 """Nomad's clients put these in a search's body."""
-_CONFIGURATION = "operator/scheduler/configuration"
-_NOMADS = ("SchedulerAlgorithm", "MemoryOversubscriptionEnabled", "PreemptionConfig")
-_PREEMPTION = keys(
-    *(f"{kind}SchedulerEnabled" for kind in ("System", "SysBatch", "Service", "Batch"))
-)
-_SETTINGS = body(
-    *_NOMADS,
-    Key("PreemptionConfig", _PREEMPTION),
-    *("DefaultQueue", "ReclaimMargin", "MaxMoves", "SearchBudget"),
-    Key("Usage", keys("Enabled", "Window", "HalfLife", "K")),
-    Key("NodeLimitForFeasibilityChecks", unused="has no effect: Steppe ranks every node"),
-    *("PauseEvalBroker", "RejectJobRegistration", "SchedulerConfig", "CreateIndex", "ModifyIndex"),
-)
+
+
+class _Preemption(JsonObject, json_paths=True):
+    system_scheduler_enabled: bool = False
+    sys_batch_scheduler_enabled: bool = False
+    service_scheduler_enabled: bool = False
+    batch_scheduler_enabled: bool = False
+
+
+class _Usage(JsonObject, json_paths=True):
+    enabled: bool | None = None
+    window: timedelta | None = None
+    half_life: timedelta | None = None
+    k: float | None = None
+
+
+class _Settings(Body, ignored=["CreateIndex", "ModifyIndex"]):
+    scheduler_algorithm: Algorithm | None = None
+    memory_oversubscription_enabled: bool | None = None
+    preemption_config: _Preemption | None = None
+    default_queue: Any = None
+    """Not `str`, which would take "" for absent."""
+    reclaim_margin: float | None = None
+    max_moves: int | None = None
+    search_budget: int | None = None
+    usage: _Usage = _Usage()
+    node_limit_for_feasibility_checks: Any = unused("has no effect: Steppe ranks every node")
+    pause_eval_broker: bool = field(False, other_than(True, "is not supported"))
+    reject_job_registration: bool = field(False, other_than(True, "is not supported"))
+    scheduler_config: Any = field(None, lambda given: "send what is inside it" if given else None)
+
+
+class _Search(Body, ignored=_QUERY_OPTIONS):
+    prefix: str = ""
+    context: str = "all"
 
 
 @routes.read(_CONFIGURATION, "scheduler_config")
-def configuration(call: Call, snapshot: Snapshot) -> Json:
-    return scheduler_config_json(snapshot.scheduler_config()) | {"Index": call.index}
+def configuration(call: Call, cluster: Cluster) -> Json:
+    """Read the scheduler's configuration."""
+    return scheduler_config_json(cluster.scheduler_config()) | {"Index": call.index}
 
 
-@routes.write(_CONFIGURATION, _SETTINGS, ["cas"])
-def configure(call: Call, cluster: Cluster) -> Json:
-    given, current = call.required_body, cluster.scheduler_config()
-    config = _with_sharing(_with_nomads(current, given), given)
+@routes.write(_CONFIGURATION, ["cas"])
+def configure(call: Call, cluster: Cluster, body: _Settings) -> Json:
+    """Change the scheduler's configuration. Steppe's own settings are kept if they are left out."""
+    call.require_body()
+    current, usage = cluster.scheduler_config(), body.usage
+    policy = changed_usage(current.usage, usage.enabled, usage.window, usage.half_life, usage.k)
+    names = ("default_queue", "reclaim_margin", "max_moves", "search_budget")
+    own = {name: value for name in names if (value := getattr(body, name)) is not None}
     if updated := call.number("cas") in (None, current.modify_index or 1):
-        cluster.set_scheduler_config(config)
+        cluster.set_scheduler_config(attrs.evolve(_with_nomads(current, body), usage=policy, **own))
     return {"Updated": updated}
 
 
-def _with_sharing(config: SchedulerConfig, given: Fields) -> SchedulerConfig:
-    """Nomad's clients know none of these, so what is left out is kept."""
-    usage = given.object("Usage")
-    settings = {
-        "default_queue": given.get("DefaultQueue", str),
-        "reclaim_margin": given.real("ReclaimMargin"),
-        "max_moves": given.get("MaxMoves", int),
-        "search_budget": given.get("SearchBudget", int),
-    }
-    times = usage.duration("Window"), usage.duration("HalfLife")
-    policy = changed_usage(config.usage, usage.get("Enabled", bool), *times, usage.real("K"))
-    return attrs.evolve(
-        config, usage=policy, **{k: v for k, v in settings.items() if v is not None}
-    )
-
-
-def _with_nomads(config: SchedulerConfig, given: Fields) -> SchedulerConfig:
-    """As in Nomad, a request with any of these replaces all, so what is left out is turned off."""
-    faults, preempt = Faults(), given.object("PreemptionConfig")
-    algorithm = given.text("SchedulerAlgorithm") or Algorithm.BINPACK
-    faults.one_of("SchedulerAlgorithm", algorithm, list(Algorithm))
-    for name in ("PauseEvalBroker", "RejectJobRegistration"):
-        faults.refuse(given.flag(name), name, "is not supported")
-    faults.refuse(
-        lookup(given.plain, "SchedulerConfig"), "SchedulerConfig", "send what is inside it"
-    )
-    faults.raise_any("the configuration")
-    if all(lookup(given.plain, name) is None for name in _NOMADS):
+def _with_nomads(config: SchedulerConfig, body: _Settings) -> SchedulerConfig:
+    """Take Nomad's own settings. As there, any of them replaces all, and turns the others off."""
+    given = body.scheduler_algorithm, body.memory_oversubscription_enabled, body.preemption_config
+    if given == (None, None, None):
         return config
+    preempt = body.preemption_config or _Preemption()
     return attrs.evolve(
         config,
-        algorithm=Algorithm(algorithm),
-        memory_oversubscription=given.flag("MemoryOversubscriptionEnabled"),
-        preempt_system=preempt.flag("SystemSchedulerEnabled"),
-        preempt_sysbatch=preempt.flag("SysBatchSchedulerEnabled"),
-        preempt_service=preempt.flag("ServiceSchedulerEnabled"),
-        preempt_batch=preempt.flag("BatchSchedulerEnabled"),
+        algorithm=body.scheduler_algorithm or Algorithm.BINPACK,
+        memory_oversubscription=bool(body.memory_oversubscription_enabled),
+        preempt_system=preempt.system_scheduler_enabled,
+        preempt_sysbatch=preempt.sys_batch_scheduler_enabled,
+        preempt_service=preempt.service_scheduler_enabled,
+        preempt_batch=preempt.batch_scheduler_enabled,
     )
 
 
-@routes.work("system/gc", body())
+@routes.work("system/gc")
 def collect(_: Call, cluster: Cluster) -> Json:
+    """Collect the garbage."""
     return write(cluster.collect_garbage())
 
 
 @routes.constant("system/reconcile/summaries", PUT)
 def reconcile_summaries(_: Call) -> None:
-    """Summaries are written with the allocations that they count, so they cannot drift."""
+    """Do nothing: summaries are written with the allocations that they count, and cannot drift."""
 
 
-def _finders(snapshot: Snapshot, at: listing.Window) -> dict[str, Callable[[], Iterable[str]]]:
-    """By Nomad's name for each kind, the IDs that may have the prefix."""
-    space = at.namespace
+def _finders(cluster: Cluster, at: Paging) -> dict[str, Callable[[], Iterable[str]]]:
+    """Give, by Nomad's name for each kind, what finds the IDs that may have the prefix."""
     return {
-        "jobs": lambda: (job.id for job, _ in listing.jobs(snapshot, at, None)),
-        "allocs": lambda: (row.id for _, row in listing.allocations(snapshot, at, None)),
-        "evals": lambda: (each.id for _, each in listing.evaluations(snapshot, at, None)),
-        "deployment": lambda: (each.id for _, each in listing.deployments(snapshot, at, None)),
-        "nodes": lambda: snapshot.ids_starting("node", at.prefix, _MOST_MATCHES + 1),
-        "node_pools": lambda: (each.name for each in snapshot.node_pools()),
-        "namespaces": lambda: (each.name for each in snapshot.namespaces()),
-        "plugins": snapshot.csi_plugins,
-        "volumes": lambda: (each.id for each in snapshot.csi_volumes(namespace=space)),
-        "host_volumes": lambda: (each.id for each in snapshot.host_volumes(namespace=space)),
-        "scaling_policy": lambda: (each["ID"] for each in policies_in(snapshot, space)),
+        "jobs": lambda: (each.job.id for each in cluster.job_page(at).items.values()),
+        "allocs": lambda: (each.id for each in cluster.allocation_page(at).items.values()),
+        "evals": lambda: (each.id for each in cluster.evaluation_page(at).items.values()),
+        "deployment": lambda: (each.id for each in cluster.deployment_page(at).items.values()),
+        "nodes": lambda: sorted(each.id for each in cluster.nodes()),
+        "node_pools": lambda: (each.name for each in cluster.node_pools()),
+        "namespaces": lambda: (each.name for each in cluster.namespaces()),
+        "plugins": cluster.csi_plugins,
+        "volumes": lambda: (each.id for each in cluster.csi_volumes(namespace=at.namespace)),
+        "host_volumes": lambda: (each.id for each in cluster.host_volumes(namespace=at.namespace)),
+        "scaling_policy": lambda: (each["ID"] for each in policies_in(cluster, at.namespace)),
         "vars": list,
     }
 
 
-@routes.work("search", body("Prefix", "Context", *_QUERY_OPTIONS))
-def search(call: Call, cluster: Cluster) -> Json:
-    prefix, context = call.body.text("Prefix"), call.body.text("Context") or "all"
-    with cluster._engine.snapshot() as snapshot:
-        finders = _finders(snapshot, listing.Window(call.namespace_of("the search"), prefix))
-        if context != "all" and context not in finders:
-            raise Refusal(f'Context must be all, {", ".join(finders)}; got "{brief(context)}"')
+@routes.work("search")
+def search(call: Call, cluster: Cluster, body: _Search) -> Json:
+    """Find the IDs that have a prefix."""
+    namespace, most = call.namespace_of("the search", body.namespace), _MOST_MATCHES + 1
+    with cluster.reading() as view:
+        finders = _finders(view, Paging(namespace=namespace, prefix=body.prefix, size=most))
+        if (context := body.context) != "all" and context not in finders:
+            raise HttpError(f'Context must be all, {", ".join(finders)}; got "{brief(context)}"')
         matches = {
-            kind: list(islice((i for i in find() if i.startswith(prefix)), _MOST_MATCHES + 1))
+            kind: list(islice((each for each in find() if each.startswith(body.prefix)), most))
             for kind, find in finders.items()
             if context in ("all", kind)
         }

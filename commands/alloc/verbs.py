@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import click
 
+from ... import control
+from ...control.values import Paging
 from ...devices.api_json import handover_json
 from ...structs import Allocation, ClientStatus, JobType, Report
 from ...structs.alloc import ENDED
@@ -14,10 +15,6 @@ from ...structs.codec.nomad.api_allocs import alloc_json, alloc_stub
 from ..common import lookup, options, store, terminal, words
 from ..common.outcome import Done
 from . import views
-
-if TYPE_CHECKING:
-    from ...control import Cluster
-    from ...state.snapshot import Snapshot
 
 
 @click.group("alloc")
@@ -32,7 +29,9 @@ def command() -> None:
 @options.namespace
 @options.show_all
 @options.as_json
+@store.reading
 def list_allocations(
+    cluster: control.Reader,
     job: str | None,
     node: str | None,
     status: str | None,
@@ -41,32 +40,32 @@ def list_allocations(
     as_json: bool,
 ) -> None:
     """List allocations."""
-    with store.reading() as snapshot:
-        job_id = lookup.job_filter(snapshot, job, lookup.scope(snapshot, namespace))
-        node_id = None if node is None else lookup.node(snapshot, node).id
-        rows = snapshot.rows_where(
-            namespace=namespace, job_id=job_id, node_id=node_id, client_status=status
-        )
-        if as_json:
-            terminal.show_json([alloc_stub(each.full) for each in rows])
-        elif rows:
-            more = "narrow with --node or --status, or show all with --all"
-            views.show_table(snapshot, rows, terminal.limit(show_all), more)
-        else:
-            terminal.say(lookup.nothing(snapshot, "allocations", namespace))
+    job_id = lookup.job_filter(cluster, job, namespace)
+    node_id = None if node is None else cluster.lookup_node(node).id
+    where = {"job_id": job_id, "node_id": node_id, "status": status}
+    if as_json:
+        allocs = cluster.allocation_page(Paging(namespace=namespace), **where).items
+        terminal.show_json([alloc_stub(each) for each in allocs.values()])
+        return
+    found = cluster.allocation_overview(terminal.limit(show_all), namespace=namespace, **where)
+    views.show_table(found, more="narrow with --node or --status, or show all with --all")
+    if not found.total:
+        terminal.say(lookup.nothing(cluster, "allocations", namespace))
 
 
 @command.command()
 @click.argument("alloc_id", metavar="ID")
 @options.as_json
-def status(alloc_id: str, as_json: bool) -> None:
+@store.reading
+def status(cluster: control.Reader, alloc_id: str, as_json: bool) -> None:
     """Show an allocation: its node, what it was given, and its tasks."""
-    with store.reading() as snapshot:
-        alloc = lookup.allocation(snapshot, alloc_id)
-        if as_json:
-            terminal.show_json(alloc_json(alloc) | handover_json(alloc, snapshot.find_nodes))
-        else:
-            views.show_detail(snapshot, alloc)
+    alloc = cluster.lookup_allocation(alloc_id)
+    if as_json:
+        terminal.show_json(
+            alloc_json(alloc) | handover_json(alloc, cluster.find_node(alloc.node_id))
+        )
+    else:
+        views.show_detail(cluster, alloc)
 
 
 @command.command()
@@ -76,20 +75,14 @@ def status(alloc_id: str, as_json: bool) -> None:
     is_flag=True,
     help="Replace batch work as if it had failed, by its policy.",
 )
-@options.detach
-def stop(alloc_id: str, reschedule: bool, detach: bool) -> None:
+@store.changing
+def stop(cluster: control.Cluster, alloc_id: str, reschedule: bool) -> Iterator[Done]:
     """Stop an allocation, and place a new one in its stead."""
-
-    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
-        alloc = lookup.allocation(snapshot, alloc_id)
-        if reschedule and alloc.job.type is not JobType.BATCH:
-            terminal.warn(
-                f"--reschedule is only for batch work, and this is of a {alloc.job.type} job"
-            )
-        evaluation = cluster.stop_allocation(alloc.id, reschedule=reschedule)
-        yield Done(f"{_label(alloc)} is told to stop", evaluation)
-
-    store.change(act, detach=detach)
+    alloc = cluster.lookup_allocation(alloc_id)
+    if reschedule and alloc.job.type is not JobType.BATCH:
+        terminal.warn(f"--reschedule is only for batch work, and this is of a {alloc.job.type} job")
+    evaluation = cluster.stop_allocation(alloc.id, reschedule=reschedule)
+    yield Done(f"{_label(alloc)} is told to stop", evaluation)
 
 
 @command.command()
@@ -113,8 +106,8 @@ def report(
     state = status or "running"
     verdict = {None: "", True: " and healthy", False: " and unhealthy"}[healthy]
 
-    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
-        allocs = {a.id: a for a in (lookup.allocation(snapshot, each) for each in alloc_ids)}
+    def act(cluster: control.Cluster) -> Iterator[Done]:
+        allocs = {a.id: a for a in (cluster.lookup_allocation(each) for each in alloc_ids)}
         cluster.report(Report(each, state, healthy) for each in allocs)
         ended = [each for each in allocs.values() if each.client_status in ENDED]
         for each in ended:

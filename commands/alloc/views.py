@@ -2,54 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
-
+from ... import control
+from ...control.values import AllocationOverview
 from ...devices.api_json import handovers
 from ...structs import AllocatedPort, Allocation, TaskState
-from ...structs.alloc import Phase
 from ...structs.syntax.duration import format_duration
 from ..common import terminal, words
 from ..node import device_views
-
-if TYPE_CHECKING:
-    from ...state.snapshot import Snapshot
-    from ...state.tables.rows import AllocRow
 
 _BACKFILL = "yes; it started on a reserved node, and may be evicted for the job that holds it"
 _OVERRAN = "yes; its job reached its max_runtime"
 
 
-def show_table(snapshot: Snapshot, rows: Sequence[AllocRow], limit: int | None, more: str) -> None:
-    """Those that hold room come first, so that a cut hides history and not the present."""
-    ordered = sorted(rows, key=lambda row: (row.phase, row.job.key, row.group, row.index, -row.seq))
-    mixed = any(each.job.namespace != "default" for each in rows)
-    columns: terminal.Columns[AllocRow] = {
-        "ID": lambda row: words.short(row.id),
-        "Namespace": lambda row: row.job.namespace if mixed else "",
-        "Name": lambda row: row.name,
-        "Node": lambda row: row.full.node_name,
-        "Devices": lambda row: device_views.held(row.full),
-        "Version": lambda row: row.job.version,
-        "Desired": lambda row: row.desired_status,
-        "Status": lambda row: row.client_status,
-        "Deployment": lambda row: words.short(row.full.deployment_id),
-        "Healthy": lambda row: row.full.healthy,
-        "Canary": lambda row: row.full.canary or None,
-        "Created": lambda row: words.relative(row.full.create_time),
+def show_table(
+    allocs: AllocationOverview, heading: str = "", more: str = "--all shows them"
+) -> None:
+    """Print a row for each allocation, if there are any."""
+    mixed = any(each.namespace != "default" for each in allocs.first)
+    columns: terminal.Columns[Allocation] = {
+        "ID": lambda alloc: words.short(alloc.id),
+        "Namespace": lambda alloc: alloc.namespace if mixed else "",
+        "Name": lambda alloc: alloc.name,
+        "Node": lambda alloc: alloc.node_name,
+        "Devices": device_views.held,
+        "Version": lambda alloc: alloc.job.version,
+        "Desired": lambda alloc: alloc.desired_status,
+        "Status": lambda alloc: alloc.client_status,
+        "Deployment": lambda alloc: words.short(alloc.deployment_id),
+        "Healthy": lambda alloc: alloc.healthy,
+        "Canary": lambda alloc: alloc.canary or None,
+        "Created": lambda alloc: words.relative(alloc.create_time),
     }
-    terminal.table(ordered, columns, limit=limit, more=more)
-    say_unreported(unreported(snapshot, rows))
-
-
-def unreported(snapshot: Snapshot, allocs: Iterable[Allocation | AllocRow]) -> int:
-    """How many are yet to be started or stopped by an executor that is not Steppe."""
-    due = [a for a in allocs if a.client_status == "pending" or a.phase == Phase.RELEASING]
-    simulated = snapshot.simulated_among({each.node_id for each in due})
-    return sum(not simulated.get(each.node_id, True) for each in due)
+    if heading and allocs.total:
+        terminal.heading(heading)
+    terminal.table(allocs.first, columns, more=more, total=allocs.total)
+    say_unreported(allocs.unreported)
 
 
 def say_unreported(number: int) -> None:
+    """Tell of the allocations that wait for an executor, if any do."""
     if number:
         verb, place = ("waits", "its node is") if number == 1 else ("wait", "their nodes are")
         terminal.say(
@@ -58,7 +49,8 @@ def say_unreported(number: int) -> None:
         )
 
 
-def show_detail(snapshot: Snapshot, alloc: Allocation) -> None:
+def show_detail(cluster: control.Reader, alloc: Allocation) -> None:
+    """Print one allocation, with its tasks and devices."""
     terminal.pairs(
         {
             "ID": alloc.id,
@@ -85,8 +77,8 @@ def show_detail(snapshot: Snapshot, alloc: Allocation) -> None:
     )
     terminal.heading("Tasks")
     _show_tasks(alloc)
-    device_views.show_allocation(alloc, handovers(alloc, snapshot.find_nodes))
-    say_unreported(unreported(snapshot, [alloc]))
+    device_views.show_allocation(alloc, handovers(alloc, cluster.find_node(alloc.node_id)))
+    say_unreported(cluster.awaits_executor(alloc.id))
 
 
 def _health(alloc: Allocation) -> bool | str | None:

@@ -4,19 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import click
 
-from ...structs import CapacityConfig, NodeArray, Region
+from ... import control
+from ...structs import CapacityConfig, ManagedNode, NodeArray, Region
 from ...structs.codec.nomad.api_capacity import capacity_plan_json, capacity_status_json
 from ..common import inputs, options, store, terminal, words
 from ..common.outcome import Done
 from . import views
-
-if TYPE_CHECKING:
-    from ...control import Cluster
-    from ...state.snapshot import Snapshot
 
 _NO_ARRAYS = "No node arrays; `steppe capacity apply FILE` adds some."
 
@@ -55,7 +51,7 @@ def apply(files: Sequence[str], detach: bool) -> None:
 
     given, warnings = load_capacity(*inputs.sources(files)), list[str]()
 
-    def act(cluster: Cluster, _: Snapshot) -> Iterator[Done]:
+    def act(cluster: control.Cluster) -> Iterator[Done]:
         known = cluster.capacity.config()
         warnings[:] = cluster.capacity.apply(given)
         if given.cluster:
@@ -88,12 +84,8 @@ def _news(
 @options.as_json
 def status(show_all: bool, as_json: bool) -> None:
     """Show each array's room and limits, and the state of its nodes."""
-    from ...capacity.status import capacity_status
-    from ...state.tables.capacity import read_config
-
-    with store.opened() as cluster, store.snapshot_of(cluster) as snapshot:
-        config = read_config(snapshot)
-        standing = capacity_status(snapshot, cluster._engine.clock.now())
+    with store.opened() as cluster, cluster.reading() as view:
+        config, standing = view.capacity.config(), view.capacity.status()
     if as_json:
         terminal.show_json(capacity_status_json(config, standing))
     elif config == CapacityConfig():
@@ -111,7 +103,7 @@ def plan(show_all: bool, as_json: bool) -> None:
     It changes nothing. Demand is the work that the scheduler has tried and failed to place.
     """
     with store.opened(warn=False) as cluster:
-        if store.is_overdue(cluster):
+        if cluster.is_overdue():
             missed = "so the plan may miss work that has not been tried"
             terminal.warn(f"some scheduling is overdue, {missed}; `steppe eval process` does it")
         planned, config = cluster.capacity.plan(), cluster.capacity.config()
@@ -126,42 +118,31 @@ def plan(show_all: bool, as_json: bool) -> None:
 @command.command()
 @click.argument("name")
 @click.option("--region", is_flag=True, help="Lift that region's limits instead. Its arrays stay.")
-@options.detach
-def delete(name: str, region: bool, detach: bool) -> None:
+@store.changing
+def delete(cluster: control.Cluster, name: str, region: bool) -> Iterator[Done]:
     """Delete an array that has no nodes."""
-
-    def act(cluster: Cluster, _: Snapshot) -> Iterator[Done]:
-        config = cluster.capacity.config()
-        if region:
-            cluster.capacity.delete_region(name)
-        elif config.array(name) is None and any(name == each.name for each in config.regions):
-            raise click.UsageError(f'"{name}" is a region, not an array; add --region.')
-        else:
-            cluster.capacity.delete_array(name)
-        yield Done(f'{"Region" if region else "Array"} "{name}" deleted')
-
-    store.change(act, detach=detach)
+    config = cluster.capacity.config()
+    if region:
+        cluster.capacity.delete_region(name)
+    elif config.array(name) is None and any(name == each.name for each in config.regions):
+        raise click.UsageError(f'"{name}" is a region, not an array; add --region.')
+    else:
+        cluster.capacity.delete_array(name)
+    yield Done(f'{"Region" if region else "Array"} "{name}" deleted')
 
 
 @command.command("keep-alive")
 @click.argument("node")
 @click.option("--off", is_flag=True, help="Let it be stopped again.")
-@options.detach
-def keep_alive(node: str, off: bool, detach: bool) -> None:
+@store.changing
+def keep_alive(cluster: control.Cluster, node: str, off: bool) -> Iterator[Done]:
     """Keep a node of an array from being stopped for being idle."""
-
-    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
-        name = cluster.capacity.keep_alive(_in_full(snapshot, node), not off).name
-        yield Done(f'Node "{name}" {"may be stopped when idle" if off else "is kept alive"}')
-
-    store.change(act, detach=detach)
+    name = cluster.capacity.keep_alive(_in_full(cluster.capacity.nodes(), node), not off).name
+    yield Done(f'Node "{name}" {"may be stopped when idle" if off else "is kept alive"}')
 
 
-def _in_full(snapshot: Snapshot, given: str) -> str:
-    """A name, or the start of one ID. A node that is still booting is in no other list."""
-    from ...state.tables.capacity import read_nodes
-
-    nodes = read_nodes(snapshot).values()
+def _in_full(nodes: Sequence[ManagedNode], given: str) -> str:
+    """Complete the start of an ID. A node that is still booting is in no other list."""
     if len(given) < 4 or any(each.name == given for each in nodes):
         return given
     found = [n.id for n in nodes if n.id.startswith(given) or n.registered_id.startswith(given)]

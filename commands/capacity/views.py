@@ -17,28 +17,28 @@ from ...structs import (
 from ...structs.codec.nomad.api_capacity import hourly_cost
 from ..common import terminal, words
 
-_MORE = "--all shows them"
 _NAMES = 4
 
 
 def show_status(config: CapacityConfig, status: CapacityStatus, limit: int | None) -> None:
+    """Print the buckets, limits, requests and nodes."""
     terminal.say(_summary(status.nodes))
     if status.buckets:
         terminal.heading("Buckets")
-        terminal.table(status.buckets, _bucket_columns(config), limit=limit, more=_MORE)
+        terminal.table(status.buckets, _bucket_columns(config), limit)
     if status.limits:
         terminal.heading("Limits")
-        terminal.table(status.limits, _LIMIT_COLUMNS, limit=limit, more=_MORE)
+        terminal.table(status.limits, _LIMIT_COLUMNS, limit)
     if unused := _unused_regions(config):
         terminal.say(f"\nRegions that no array is in: {words.some(unused)}.")
     if status.requests:
         terminal.heading("Requests")
-        terminal.table(status.requests, _REQUEST_COLUMNS, limit=limit, more=_MORE)
+        terminal.table(status.requests, _REQUEST_COLUMNS, limit)
     if status.nodes:
         terminal.heading("Nodes")
         # Those in trouble must survive the cut.
         nodes = sorted(status.nodes, key=lambda each: not (each.reason or each.stop_error))
-        terminal.table(nodes, _node_columns(status.claims), limit=limit, more=_MORE)
+        terminal.table(nodes, _node_columns(status.claims), limit)
 
 
 def _summary(nodes: Sequence[ManagedNode]) -> str:
@@ -67,7 +67,7 @@ def _bucket_columns(config: CapacityConfig) -> terminal.Columns[BucketStatus]:
         "Nodes": lambda each: f"{each.nodes:,}",
         "Room": lambda each: "unlimited" if each.room is None else f"{each.room:,}",
         "Tightest limit": lambda each: each.limits[0] if each.limits else None,
-        "Back-off ends": lambda each: words.relative(each.backoff_until),
+        "Backoff ends": lambda each: words.relative(each.backoff_until),
     }
 
 
@@ -101,6 +101,7 @@ def _node_columns(claims: Mapping[str, int]) -> terminal.Columns[ManagedNode]:
 
 
 def show_plan(plan: CapacityPlan, limit: int | None) -> None:
+    """Print what would start and stop, and the demand that would not be met."""
     if plan.start:
         terminal.say(f"Start {_totals(plan.start)}", bold=True)
         _show_starts(plan.start, limit)
@@ -108,12 +109,12 @@ def show_plan(plan: CapacityPlan, limit: int | None) -> None:
         terminal.say("Nothing to start." if plan.stop else "Nothing to start or stop.")
     if plan.stop:
         terminal.heading(f"Stop {_totals(plan.stop)}")
-        terminal.table(plan.stop, _STOP_COLUMNS, limit=limit, more=_MORE)
+        terminal.table(plan.stop, _STOP_COLUMNS, limit)
     if plan.unmet:
         terminal.heading("Unmet")
-        terminal.table(plan.unmet, _UNMET_COLUMNS, limit=limit, more=_MORE)
+        terminal.table(plan.unmet, _UNMET_COLUMNS, limit)
     if plan.again_at:
-        terminal.say(f"\nThe next timeout or back-off ends {words.relative(plan.again_at)}.")
+        terminal.say(f"\nThe next timeout or backoff ends {words.relative(plan.again_at)}.")
     if plan.start or plan.stop:
         terminal.say("\nNothing was changed; `steppe server --provider` starts and stops nodes.")
 
@@ -134,7 +135,7 @@ def _show_starts(nodes: Sequence[ManagedNode], limit: int | None) -> None:
         "Hourly cost": lambda own: None if own[0].price is None else _money(hourly_cost(own)),
         "Names": lambda own: words.some((each.name for each in own), most),
     }
-    terminal.table([*buckets.values()], columns, limit=limit, more=_MORE)
+    terminal.table([*buckets.values()], columns, limit)
 
 
 def _whose(unmet: Unmet) -> str:
@@ -168,7 +169,7 @@ def _totals(nodes: Sequence[ManagedNode]) -> str:
 
 
 def _money(amount: float | None) -> str:
-    """With cents, and with further digits only where the price has them."""
+    """Write an amount with cents, and with further digits only where it has them."""
     if amount is None:
         return ""
     whole, _, fraction = f"{amount:,.6f}".partition(".")

@@ -25,7 +25,7 @@ files = click.argument(
 
 
 def sources(names: Sequence[str]) -> list[str | BinaryIO]:
-    """`-` is standard input."""
+    """Turn names into what a loader takes. `-` is standard input."""
     if names.count("-") > 1:
         raise click.UsageError('Standard input ("-") can be read only once.')
     return [_standard_input() if name == "-" else name for name in names]
@@ -41,7 +41,7 @@ def warning_once() -> Iterator[list[Notice]]:
 
 
 def load_all(names: Sequence[str], load: Callable[[str | BinaryIO], T]) -> list[T]:
-    """The error tells of every file that is at fault."""
+    """Load each file, or raise one error that tells of every file that is at fault."""
     values, problems = [], []
     for name, source in zip(names, sources(names), strict=True):
         try:
@@ -59,7 +59,7 @@ def load_all(names: Sequence[str], load: Callable[[str | BinaryIO], T]) -> list[
 
 
 def read_bytes(name: str, what: str, most: int) -> bytes:
-    """One byte past the limit is enough to refuse a file, which may be endless."""
+    """Read a file of at most so many bytes. It reads no further, as a file may be endless."""
     with nullcontext(_standard_input()) if name == "-" else open(name, "rb") as file:  # noqa: PTH123
         content = file.read(most + 1)
     if len(content) > most:
@@ -77,7 +77,7 @@ def moved_to(namespace: str | None, value: Scoped) -> Scoped:
 
 
 def require_free(namespace: str, name: str, own: str) -> None:
-    """If a file names another namespace than `--namespace`, neither is silently preferred."""
+    """Refuse a file that names another namespace than `--namespace`."""
     if own not in ("default", namespace):
         raise Conflict(
             f'"{name}" is in the namespace "{own}" by its file, '

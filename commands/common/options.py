@@ -28,12 +28,14 @@ groups = click.option(
 
 
 def assignments(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    """Read repeated NAME=VALUE options, as a callback."""
     if bad := [each for each in given if "=" not in each[1:]]:
         raise click.BadParameter(f'write NAME=VALUE, not "{bad[0]}"')
     return {name: value for name, _, value in (each.partition("=") for each in given)}
 
 
 def duration(_: click.Context, __: click.Parameter, text: str | None) -> timedelta | None:
+    """Read a duration such as `1h30m`, as a callback."""
     try:
         return None if text is None else parse_duration(text)
     except ValueError as error:
@@ -41,11 +43,13 @@ def duration(_: click.Context, __: click.Parameter, text: str | None) -> timedel
 
 
 def meta(text: str) -> Callable[..., Any]:
+    """Make a `--meta` option with this help."""
     return click.option(
         "--meta", metavar="NAME=VALUE", multiple=True, callback=assignments, help=text
     )
 
 
 def status_filter(statuses: type[StrEnum]) -> Callable[..., Any]:
+    """Make a `--status` option with these choices."""
     choices = click.Choice([each.value for each in statuses])
     return click.option("--status", type=choices, help="List only those with this status.")

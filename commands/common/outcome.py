@@ -1,31 +1,24 @@
-"""What a writing command did. It is read from the change log, and shown only once committed."""
+"""Telling what a writing command did to jobs, deployments and nodes."""
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
-from ...structs import EvalStatus, Evaluation, Explanation, Job, JobType, Outlook
+from ... import control
+from ...control.values import AllocationChange, Effects, JobKey, NodeChange
+from ...structs import Allocation, Deployment, EvalStatus, Evaluation, Job, NodeStatus
+from ...structs.explanation import Explanation, Outlook
+from ...structs.job import JobType
 from ..alloc import views as alloc_views
+from ..deployment import views as deployment_views
 from ..node import device_views
-from . import news, terminal, words
-
-if TYPE_CHECKING:
-    from ...control import Cluster
-    from ...state.snapshot import Snapshot
-    from ...state.tables.alloc_reads import JobKey
-    from ...state.tables.rows import AllocRow
+from . import terminal, words
 
 _ALLOC_ROWS = 10
 _OTHER_JOBS = 20
 _NODE_LINES = 20
-_TOLD = ("allocation", "deployment", "node")
-_RAN = ("complete", "failed")
-
-Moves = dict[str, list["AllocRow"]]
-"""A job's allocations, by what happened to them."""
 
 
 class Done(NamedTuple):
@@ -37,206 +30,167 @@ class Done(NamedTuple):
     """The node whose status the text gives."""
 
 
-class Outcome(NamedTuple):
-    done: Sequence[Done]
-    moves: Mapping[JobKey, Moves]
-    unplaced: Mapping[JobKey, str]
-    """Why, for the jobs that the command is about."""
-    waiting: Mapping[JobKey, int]
-    """How many allocations wait for room, for every job that was touched."""
-    later: Mapping[JobKey, Evaluation]
-    """The next delayed evaluation, such as that of a retry."""
-    deployments: Mapping[JobKey, Sequence[str]]
-    """Lines on those that started, moved or ended."""
-    nodes: Sequence[str]
-    """Lines on drains, and on changes of status that the command did not ask for."""
-    unreported: int
-    settled: bool
-    committed_at: int
-    """The store's index."""
+class Told(NamedTuple):
+    """The index up to which a command has told, and which of its jobs are not wholly placed."""
+
+    up_to: int
+    unplaced: set[JobKey]
 
 
-def falls_short(snapshot: Snapshot, job: Job, explanation: Explanation) -> bool:
-    """A system job queues nothing when every node is filtered, and yet it runs nowhere."""
+def tell(
+    cluster: control.Cluster, effects: Effects, done: Sequence[Done], *, settled: bool
+) -> Told:
+    """Print what a command did: its own jobs in full, and then a line on each other thing."""
+    asked = {e.evaluation.job_key: e.evaluation for e in done if e.evaluation and settled}
+    deployments, unplaced = _deployments(cluster, effects, asked), set()
+    others = [key for key in {**effects.allocations, **deployments} if key not in asked]
+
+    def tell_of_deployments(key: JobKey, indent: str) -> None:
+        for each in deployments[key]:
+            is_new = each.create_index > effects.since
+            state = deployment_views.state(cluster, each, new=is_new, name_job=not indent)
+            terminal.say(indent + state.replace("\n", f"\n{indent}"))
+
+    for text, evaluation, _ in done:
+        terminal.say(text + (f" (evaluation {words.short(evaluation.id)})." if evaluation else "."))
+        if evaluation and (last := asked.pop(key := evaluation.job_key, None)):
+            if why := _why_unplaced(cluster, last):
+                unplaced.add(key)
+            _show_job(cluster, key, effects.allocations.get(key, ()), why)
+            tell_of_deployments(key, "  ")
+    for key in others[:_OTHER_JOBS]:
+        if changes := effects.allocations.get(key):
+            parts = [
+                *_moves(changes, name_nodes=True),
+                *(_to_come(cluster, key) if settled else ()),
+            ]
+            terminal.say(f"Job {words.scoped(*key)}: {'; '.join(parts)}.")
+        tell_of_deployments(key, "")
+    if len(others) > _OTHER_JOBS:
+        terminal.say(f"... and {words.count(len(others) - _OTHER_JOBS, 'more job')} changed.")
+    _show_nodes(effects.nodes, {each.node_id for each in done})
+    alloc_views.say_unreported(effects.unreported)
+    if not settled:
+        terminal.note("Scheduling is left for `steppe eval process`, or the next change.")
+    return Told(effects.index, unplaced)
+
+
+def falls_short(cluster: control.Reader, job: Job, explanation: Explanation) -> bool:
+    """Whether a job lacks anything. A system job that every node filters out queues nothing."""
     if job.stop or job.is_parent:
         return False
     if any(told.unplaced for told in explanation.groups):
         return True
-    nowhere = [
+    nowhere = {
         group.name
         for group, told in zip(job.groups, explanation.groups, strict=True)
         if group.count and told.outlook is not Outlook.FITS and not (told.live or told.placeable)
-    ]
-    return job.type.on_every_node and any(not _has_run(snapshot, job, name) for name in nowhere)
-
-
-def _has_run(snapshot: Snapshot, job: Job, group: str) -> bool:
-    """A sysbatch group that has ended wherever it could run is nowhere too, but lacks nothing."""
-    if job.type is not JobType.SYSBATCH:
-        return False
-    return any(
-        each.group == group and each.desired_status == "run" and each.client_status in _RAN
-        for each in snapshot.job_rows(job.key)
-    )
-
-
-def gather(
-    cluster: Cluster,
-    before: Snapshot,
-    snapshot: Snapshot,
-    since: int,
-    done: Sequence[Done],
-    *,
-    settled: bool,
-) -> Outcome:
-    """`before` is the store as it was, and `snapshot` as the command leaves it."""
-    written: defaultdict[str, dict[str, None]] = defaultdict(dict)
-    for change in (e for e in snapshot.changes(since) if e.kind in _TOLD and not e.deleted):
-        written[change.kind].update(dict.fromkeys(change.keys))
-    allocs = sorted(snapshot.rows_by_id(written["allocation"]).values(), key=lambda row: row.seq)
-    moves = _moves(before, allocs, since)
-    asked = {each.evaluation.job_key: each.evaluation for each in done if each.evaluation}
-    jobs = [job for key in {**moves, **asked} if settled and (job := snapshot.find_job(key))]
-    waiting = {job.key: _queued(snapshot, job) for job in jobs}
-    reasons = {
-        job.key: _why_unplaced(cluster, snapshot, job, asked[job.key], waiting[job.key])
-        for job in jobs
-        if job.key in asked
     }
-    return Outcome(
-        done=done,
-        moves=moves,
-        unplaced={key: why for key, why in reasons.items() if why},
-        waiting=waiting,
-        later={job.key: found for job in jobs if (found := _next_delayed(snapshot, job))},
-        deployments=news.of_deployments(
-            snapshot, since, written["deployment"], asked if settled else ()
-        ),
-        nodes=news.of_nodes(
-            before,
-            snapshot,
-            written["node"],
-            (each.node_id for each in allocs),
-            {each.node_id for each in done},
-        ),
-        unreported=alloc_views.unreported(snapshot, allocs),
-        settled=settled,
-        committed_at=snapshot.index,
-    )
+    if nowhere and job.type is JobType.SYSBATCH:  # one that has ended where it could run is done
+        meant = (a for a in cluster.allocations(job.id, namespace=job.namespace) if a.ended)
+        nowhere -= {
+            a.group for a in meant if a.desired_status == "run" and a.client_status != "lost"
+        }
+    return job.type.on_every_node and bool(nowhere)
 
 
-def _moves(before: Snapshot, allocs: Sequence[AllocRow], since: int) -> dict[JobKey, Moves]:
-    # Finding where the new ones begin spares decoding thousands of rows.
-    first_new = bisect_right(allocs, since, key=lambda row: row.full.create_index)
-    moves: dict[JobKey, Moves] = defaultdict(lambda: defaultdict(list))
-    # One that had ended is written again when it gets a successor, which is no news of it.
-    earlier = before.rows_by_id([each.id for each in allocs[:first_new] if each.terminal])
-    known = {key: _what_happened(row, new=False) for key, row in earlier.items() if row.terminal}
-    for number, alloc in enumerate(allocs):
-        if (what := _what_happened(alloc, new=number >= first_new)) != known.get(alloc.id):
-            moves[alloc.job.key][what].append(alloc)
-    return dict(moves)
-
-
-def _what_happened(alloc: AllocRow, *, new: bool) -> str:
-    if alloc.desired_status == "evict":
-        return "evicted"
-    if new:
-        return "placed"
-    why = " at max_runtime" if alloc.job.max_runtime and alloc.full.overran else ""
-    if alloc.client_status in ("failed", "lost"):
-        return alloc.client_status + why
-    if alloc.desired_status == "stop":
-        return "stopped" + why
-    return {"complete": "completed", "unknown": "out of contact"}.get(
-        alloc.client_status, "updated"
-    )
-
-
-def _queued(snapshot: Snapshot, job: Job) -> int:
-    summary = snapshot.job_summary(job.id, namespace=job.namespace)
-    return sum(each.queued for each in summary.values())
-
-
-def _next_delayed(snapshot: Snapshot, job: Job) -> Evaluation | None:
-    delayed = {e.wait_until: e for e in snapshot.open_evaluations(job.key) if e.wait_until}
-    return delayed[min(delayed)] if delayed else None
-
-
-def _why_unplaced(
-    cluster: Cluster, snapshot: Snapshot, job: Job, asked: Evaluation, queued: int
-) -> str:
+def _why_unplaced(cluster: control.Cluster, asked: Evaluation) -> str:
+    if (job := cluster.find_job(asked.job_id, namespace=asked.namespace)) is None:
+        return ""
     evaluation = cluster.evaluation(asked.id)
     if evaluation.status in (EvalStatus.PENDING, EvalStatus.FAILED):
         return f"its evaluation is {evaluation.status}, and the scheduler will try again"
-    if not (queued or job.type.on_every_node):
+    if not (job.type.on_every_node or deployment_views.queued(cluster, job.key)):
         return ""
     explanation = cluster.explain(job.id, namespace=job.namespace)
-    short = evaluation.failed or evaluation.waiting or falls_short(snapshot, job, explanation)
+    short = evaluation.failed or evaluation.waiting or falls_short(cluster, job, explanation)
     return str(explanation) if short else ""
 
 
-def show(outcome: Outcome) -> None:
-    told = set()
-    for text, evaluation, _ in outcome.done:
-        terminal.say(text + (f" (evaluation {words.short(evaluation.id)})." if evaluation else "."))
-        if evaluation and outcome.settled and evaluation.job_key not in told:
-            told.add(evaluation.job_key)
-            _show_job(outcome, evaluation.job_key)
-    others = [key for key in {**outcome.moves, **outcome.deployments} if key not in told]
-    for key in others[:_OTHER_JOBS]:
-        if key in outcome.moves:
-            terminal.say(f"Job {words.scoped(*key)}: {_summary(outcome, key, name_nodes=True)}.")
-        for line in outcome.deployments.get(key, ()):
-            terminal.say(line)
-    if len(others) > _OTHER_JOBS:
-        terminal.say(f"... and {words.count(len(others) - _OTHER_JOBS, 'more job')} changed.")
-    for line in outcome.nodes[:_NODE_LINES]:
-        terminal.say(line)
-    if len(outcome.nodes) > _NODE_LINES:
-        terminal.say("... and more nodes changed; see `steppe node status`.")
-    alloc_views.say_unreported(outcome.unreported)
-    if not outcome.settled:
-        terminal.note("Scheduling is left for `steppe eval process`, or the next change.")
-
-
-def _show_job(outcome: Outcome, key: JobKey) -> None:
-    moves = outcome.moves.get(key, {})
-    if moves or key not in outcome.unplaced:
-        terminal.say(f"  {_summary(outcome, key, name_nodes=False)}")
-    rows = [(what, alloc) for what, allocs in moves.items() for alloc in allocs]
+def _show_job(
+    cluster: control.Reader, key: JobKey, changes: Sequence[AllocationChange], why_unplaced: str
+) -> None:
+    if changes or not why_unplaced:
+        parts = [*_moves(changes), *_to_come(cluster, key, is_explained=bool(why_unplaced))]
+        terminal.say(f"  {'; '.join(parts) or 'no allocation changed'}")
+    rows = [(each.what, alloc) for each in changes for alloc in each.first]
     rows.sort(key=lambda row: (row[0] != "placed", row[1].group, row[1].index))
-    columns: terminal.Columns[tuple[str, AllocRow]] = {
+    columns: terminal.Columns[tuple[str, Allocation]] = {
         "ID": lambda row: words.short(row[1].id),
         "Name": lambda row: row[1].name,
-        "Node": lambda row: row[1].full.node_name,
-        "Devices": lambda row: device_views.held(row[1].full),
-        "Change": lambda row: row[0] + (" (canary)" if row[1].full.canary else ""),
+        "Node": lambda row: row[1].node_name,
+        "Devices": lambda row: device_views.held(row[1]),
+        "Change": lambda row: row[0] + (" (canary)" if row[1].canary else ""),
         "Status": lambda row: row[1].client_status,
     }
-    more = f"see {words.job_command('allocs', *key)}"
-    terminal.table(rows, columns, limit=_ALLOC_ROWS, more=more, indent="  ")
-    if why := outcome.unplaced.get(key):
-        terminal.say("\n".join(f"  {line}" for line in why.split("\n")), colour="yellow")
-    for line in outcome.deployments.get(key, ()):
-        terminal.say(f"  {line}")
+    more, total = words.job_command("allocs", *key), sum(len(c.node_names) for c in changes)
+    terminal.table(rows, columns, _ALLOC_ROWS, more=f"see {more}", total=total, indent="  ")
+    if why_unplaced:
+        terminal.say("\n".join(f"  {line}" for line in why_unplaced.split("\n")), colour="yellow")
 
 
-def _summary(outcome: Outcome, key: JobKey, *, name_nodes: bool) -> str:
-    parts = []
-    for what, allocs in outcome.moves.get(key, {}).items():
-        parts.append(f"{len(allocs):,} {what} on {_where(allocs, name_nodes=name_nodes)}")
-    if (waiting := outcome.waiting.get(key)) and key not in outcome.unplaced:
-        parts.append(f"{waiting:,} waiting, which {words.job_command('explain', *key)} explains")
-    if later := outcome.later.get(key):
-        parts.append(f"it is evaluated again {words.relative(later.wait_until)}")
-    return "; ".join(parts) or "no allocation changed"
+def _moves(changes: Sequence[AllocationChange], *, name_nodes: bool = False) -> Iterator[str]:
+    for change in changes:
+        if (nodes := len(set(names := change.node_names))) == 1:
+            where = names[0]
+        else:
+            where = words.some(names) if name_nodes else words.count(nodes, "node")
+        yield f"{len(names):,} {change.what} on {where}"
 
 
-def _where(allocs: Sequence[AllocRow], *, name_nodes: bool) -> str:
-    one_on = {each.node_id: each for each in allocs}
-    if len(one_on) == 1:
-        return allocs[0].full.node_name
-    if name_nodes:
-        return words.some(one_on[each.node_id].full.node_name for each in allocs)
-    return words.count(len(one_on), "node")
+def _to_come(cluster: control.Reader, key: JobKey, *, is_explained: bool = False) -> Iterator[str]:
+    """Say how much of a job waits for room, and when it is next evaluated."""
+    if cluster.find_job(key[1], namespace=key[0]):
+        if not is_explained and (waiting := deployment_views.queued(cluster, key)):
+            yield f"{waiting:,} waiting, which {words.job_command('explain', *key)} explains"
+        delays = (each.wait_until for each in cluster.open_evaluations(key[1], namespace=key[0]))
+        if later := min(filter(None, delays), default=None):
+            yield f"it is evaluated again {words.relative(later)}"
+
+
+def _deployments(
+    cluster: control.Reader, effects: Effects, asked: Collection[JobKey]
+) -> defaultdict[JobKey, list[Deployment]]:
+    """Gather those that were written, and those that still hold up a job that was asked about."""
+    found, by_job = {each.id: each for each in effects.deployments}, defaultdict(list)
+    for namespace, job_id in asked:
+        latest = cluster.latest_deployment(job_id, namespace=namespace)
+        is_open = latest and latest.status != "successful"
+        if (
+            latest
+            and is_open
+            and latest.job_version == cluster.job(job_id, namespace=namespace).version
+        ):
+            found[latest.id] = latest
+    for each in sorted(found.values(), key=lambda each: each.create_index):
+        by_job[each.job_key].append(each)
+    return by_job
+
+
+def _show_nodes(changes: Sequence[NodeChange], told: Collection[str]) -> None:
+    """Tell of drains, and of the changes of status that have not been `told`."""
+    lines = [f'Node "{c.after.name}" {text}.' for c in changes for text in _node_news(c, told)]
+    for line in lines[:_NODE_LINES]:
+        terminal.say(line)
+    if len(lines) > _NODE_LINES:
+        terminal.say("... and more nodes changed; see `steppe node status`.")
+
+
+def _node_news(change: NodeChange, told: Collection[str]) -> Iterator[str]:
+    node, last = change.after, change.after.last_drain
+    if node.status is not change.before.status and node.id not in told:
+        silent = node.status in (NodeStatus.DOWN, NodeStatus.DISCONNECTED)
+        yield f"{'missed its heartbeat, and ' if silent else ''}is now {node.status}"
+    if node.drain:
+        left, ending = words.count(change.left, "allocation"), node.drain.force_at
+        deadline = f"the deadline is {words.relative(ending)}" if ending else "there is no deadline"
+        pace = ". It goes on as stopped work is reported ended, and its replacements healthy"
+        yield f"is draining, with {left} left; {deadline}{'' if node.simulated else pace}"
+    elif (
+        last
+        and last != change.before.last_drain
+        and last.status == "complete"
+        and not node.eligible
+    ):
+        reopen = words.command("node", "eligibility", "--enable", node.name)
+        yield f"has finished draining; {reopen} opens it again"

@@ -9,10 +9,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from ...state.db.location import parsed
-from ...structs import SteppeError, StoreError
+from ...control.store_files import files_of, first_bytes, is_part_of_database
+from ...structs import SteppeError
 from . import store
-from .database_files import files_of, first_bytes, is_part_of_database
 
 _REPORT = re.compile(
     rb"<!doctype html>.*Content-Security-Policy.*<title>Steppe (cluster|simulation)</title>", re.S
@@ -21,7 +20,7 @@ _HEAD_BYTES = 1024
 
 
 class ReportFile:
-    """Making one refuses a name that will not do, so make it before the long work.
+    """A file to write a report to. Make it before the long work, as it checks the name.
 
     A `private` report shows what a store holds, so a new one is its owner's alone.
     """
@@ -75,7 +74,7 @@ class ReportFile:
             return "its folder does not exist"
         if any(os.path.realpath(each) == str(path) for each in self._inputs):
             return "it is one of the inputs"
-        if str(path) in _store_files():
+        if str(path) in files_of(store.location()):
             return "it is the store"
         if is_part_of_database(path):
             return "it is a database, or part of one"
@@ -85,7 +84,7 @@ class ReportFile:
 
     @contextmanager
     def _draft(self) -> Iterator[tuple[Path, BinaryIO]]:
-        """A new file beside the report, which nobody can read who could not read that."""
+        """Open a new file beside the report, which nobody can read who could not read that."""
         draft = self._path.with_name(f".steppe-{secrets.token_hex(8)}")
         earlier = self._path.stat() if self._path.exists() else None
         mode = 0o600 if earlier else self._new_mode
@@ -97,13 +96,6 @@ class ReportFile:
                 yield draft, file
         finally:
             draft.unlink(missing_ok=True)
-
-
-def _store_files() -> list[str]:
-    with suppress(StoreError):
-        if isinstance(name := parsed(store.location()), str):
-            return files_of(name)
-    return []
 
 
 def _is_replaceable(path: Path) -> bool:

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -27,29 +27,33 @@ _INDENTED_RECORDS = 100
 
 
 def say(text: str = "", *, colour: str | None = None, bold: bool | None = None) -> bool:
-    """A result, on standard output. False if its reader turns out to have left."""
+    """Print a result on standard output. Returns False if its reader turns out to have left."""
     return _write(_styled(_escaped(text, keep="\n\t"), colour, bold))
 
 
 def heading(text: str) -> None:
+    """Print a blank line and a title."""
     say()
     say(text, bold=True)
 
 
 def note(text: str) -> None:
+    """Print a remark on standard error."""
     _tell("", None, text)
 
 
 def warn(text: str) -> None:
+    """Print a warning on standard error."""
     _tell("Warning: ", "yellow", _without_passwords(text))
 
 
 def error(text: str) -> None:
+    """Print an error on standard error."""
     _tell("Error: ", "red", _without_passwords(text))
 
 
 def show_json(value: Any) -> None:
-    """A long list has a record on each line, which is several times faster to write."""
+    """Print JSON. A long list has a record on each line, which is several times faster."""
     if isinstance(value, list) and len(value) > _INDENTED_RECORDS:
         _write("[\n" + ",\n".join(map(json.dumps, value)) + "\n]")
     else:
@@ -57,7 +61,7 @@ def show_json(value: Any) -> None:
 
 
 def pairs(facts: Mapping[str, object]) -> None:
-    """Labels and values, without those whose value is None or empty."""
+    """Print labels and values, without those whose value is None or empty."""
     shown = [[label, _cell(value)] for label, value in facts.items() if value not in (None, "")]
     if shown:
         _write("\n".join(_aligned([[_cell(label), value] for label, value in shown])))
@@ -66,14 +70,15 @@ def pairs(facts: Mapping[str, object]) -> None:
 def table(
     items: Sequence[T],
     columns: Columns[T],
-    *,
     limit: int | None = None,
-    more: str = "",
+    *,
+    more: str = "--all shows them",
+    total: int = 0,
     indent: str = "",
 ) -> None:
-    """Lines are never wrapped. Columns with nothing in them are left out.
+    """Print a row for each item. No line is wrapped, and an empty column is left out.
 
-    Rows past `limit` are cut with a note, and `more` tells how to see them.
+    Past `limit`, a note counts the rest of these or of a `total`, and `more` says how to see them.
     """
     shown = items[:limit]
     cells = {name: [_cell(read(item)) for item in shown] for name, read in columns.items()}
@@ -82,17 +87,18 @@ def table(
         return
     first, *rest = (indent + line for line in _aligned(list(zip(*filled, strict=True))))
     _write("\n".join([_styled(first, None, True), *rest]))
-    if len(shown) < len(items):
-        say(f"{indent}... and {len(items) - len(shown):,} more{f'; {more}' if more else ''}")
+    if cut := (total or len(items)) - len(shown):
+        say(f"{indent}... and {cut:,} more; {more}")
 
 
 def limit(show_all: bool) -> int | None:
+    """Return how many rows a table may have, given `--all`."""
     return None if show_all else ROWS
 
 
 @contextmanager
 def busy(text: str) -> Iterator[None]:
-    """A spinner, for a person at a terminal."""
+    """Show a spinner, to a person at a terminal."""
     if not (sys.stderr and sys.stderr.isatty()):
         yield
         return
@@ -103,21 +109,32 @@ def busy(text: str) -> Iterator[None]:
 
 
 @contextmanager
-def held_back() -> Iterator[None]:
-    """Write nothing until the block ends, so that it never waits for a reader, such as a pager."""
-    held: list[tuple[str, bool]] = []
-    token = _HELD.set(held)
+def recording() -> Iterator[list[tuple[str, bool]]]:
+    """Keep a block's output for `replay`, and write none of it."""
+    token = _HELD.set(held := [])
     try:
-        yield
+        yield held
     finally:
         _HELD.reset(token)
-        for text, err in held:
-            with suppress(OSError) if err else nullcontext():
-                _write(text, err=err)
+
+
+def replay(held: Iterable[tuple[str, bool]]) -> None:
+    """Write what was recorded."""
+    for text, err in held:
+        with suppress(OSError) if err else nullcontext():
+            _write(text, err=err)
+
+
+@contextmanager
+def held_back() -> Iterator[None]:
+    """Write nothing until the block ends, so that it never waits for a reader, such as a pager."""
+    with ExitStack() as exits, recording() as held:
+        exits.callback(replay, held)
+        yield
 
 
 def _without_passwords(text: str) -> str:
-    """A message may quote a store's URL that was typed in the wrong place."""
+    """Hide the password of a store's URL that was typed in the wrong place."""
     for pattern in _PASSWORDS:
         text = pattern.sub(r"\1***", text)
     return text
@@ -151,7 +168,7 @@ def _aligned(rows: Sequence[Sequence[str]]) -> Iterable[str]:
 
 
 def _styled(text: str, colour: str | None, bold: bool | None) -> str:
-    """Click removes the style again unless it is writing to a terminal."""
+    """Add a style, which Click removes again unless it is writing to a terminal."""
     if os.environ.get("NO_COLOR") or not (text and (colour or bold)):
         return text
     return click.style(text, fg=colour, bold=bold)

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
 
 import click
 
+from ... import control
 from ...structs import Deployment, DeploymentStatus
 from ...structs.codec.nomad.api_jobs import deployment_json
 from ..common import following, lookup, options, store, terminal, words
 from ..common.outcome import Done
 from . import views
-
-if TYPE_CHECKING:
-    from ...control import Cluster
-    from ...state.snapshot import Snapshot
 
 _which = click.argument("deployment", metavar="ID|JOB")
 
@@ -34,20 +30,25 @@ def command() -> None:
 @options.namespace
 @options.show_all
 @options.as_json
+@store.reading
 def list_deployments(
-    job: str | None, status: str | None, namespace: str, show_all: bool, as_json: bool
+    cluster: control.Reader,
+    job: str | None,
+    status: str | None,
+    namespace: str,
+    show_all: bool,
+    as_json: bool,
 ) -> None:
     """List deployments, newest first."""
-    with store.reading() as snapshot:
-        job_id = lookup.job_filter(snapshot, job, lookup.scope(snapshot, namespace))
-        known = snapshot.deployments(job_id, namespace=namespace)[::-1]
-        listed = [each for each in known if status in (None, each.status)]
-        if as_json:
-            terminal.show_json([deployment_json(each) for each in listed])
-        elif listed:
-            views.show_table(listed, terminal.limit(show_all))
-        else:
-            terminal.say(lookup.nothing(snapshot, "deployments", namespace))
+    job_id = lookup.job_filter(cluster, job, namespace)
+    known = cluster.deployments(job_id, namespace=namespace)[::-1]
+    listed = [each for each in known if status in (None, each.status)]
+    if as_json:
+        terminal.show_json([deployment_json(each) for each in listed])
+    elif listed:
+        views.show_table(listed, terminal.limit(show_all))
+    else:
+        terminal.say(lookup.nothing(cluster, "deployments", namespace))
 
 
 @command.command()
@@ -61,17 +62,16 @@ def status(deployment: str, monitor: bool, namespace: str, show_all: bool, as_js
 
     With --monitor, the exit status is 1 if it fails or is cancelled.
     """
-    with store.opened(warn=not monitor) as cluster:
+    with store.open_cluster(create=False) if monitor else store.opened() as cluster:
+        found = cluster.lookup_deployment(deployment, namespace=namespace)
         if monitor:
-            with store.snapshot_of(cluster) as snapshot:
-                deployment = lookup.deployment(snapshot, deployment, namespace).id
-            following.follow(cluster, [deployment])
-        with store.snapshot_of(cluster) as snapshot:
-            found = lookup.deployment(snapshot, deployment, namespace)
+            following.follow(cluster, [found.id])
+        with store.viewing(cluster) as view:
+            found = view.deployment(found.id)
             if as_json:
                 terminal.show_json(deployment_json(found))
             else:
-                views.show_detail(snapshot, found, terminal.limit(show_all))
+                views.show_detail(view, found, terminal.limit(show_all))
     return int(monitor and found.status is not DeploymentStatus.SUCCESSFUL)
 
 
@@ -79,13 +79,16 @@ def status(deployment: str, monitor: bool, namespace: str, show_all: bool, as_js
 @_which
 @options.groups
 @options.namespace
-@options.detach
-def promote(deployment: str, groups: Sequence[str], namespace: str, detach: bool) -> None:
+@store.changing
+def promote(
+    cluster: control.Cluster, deployment: str, groups: Sequence[str], namespace: str
+) -> Iterator[Done]:
     """Accept healthy canaries, so that the rest are updated."""
-    _steer(deployment, namespace, detach, lambda cluster, found: promoted(cluster, found, groups))
+    yield promoted(cluster, cluster.lookup_deployment(deployment, namespace=namespace), groups)
 
 
-def promoted(cluster: Cluster, deployment: Deployment, groups: Sequence[str]) -> Done:
+def promoted(cluster: control.Cluster, deployment: Deployment, groups: Sequence[str]) -> Done:
+    """Promote a deployment's canaries, and say those of which groups."""
     update = cluster.promote_deployment(deployment.id, groups=groups or None)
     names = [
         f'"{name}"'
@@ -99,53 +102,35 @@ def promoted(cluster: Cluster, deployment: Deployment, groups: Sequence[str]) ->
 @command.command()
 @_which
 @options.namespace
-@options.detach
-def pause(deployment: str, namespace: str, detach: bool) -> None:
+@store.changing
+def pause(cluster: control.Cluster, deployment: str, namespace: str) -> Iterator[Done]:
     """Hold a deployment, and its progress deadline, where they are."""
-
-    def write(cluster: Cluster, found: Deployment) -> Done:
-        cluster.pause_deployment(found.id)
-        again = found.status is DeploymentStatus.PAUSED
-        return Done(f"{'Already paused:' if again else 'Paused'} {_label(found)}")
-
-    _steer(deployment, namespace, detach, write)
+    found = cluster.lookup_deployment(deployment, namespace=namespace)
+    cluster.pause_deployment(found.id)
+    again = found.status is DeploymentStatus.PAUSED
+    yield Done(f"{'Already paused:' if again else 'Paused'} {_label(found)}")
 
 
 @command.command()
 @_which
 @options.namespace
-@options.detach
-def resume(deployment: str, namespace: str, detach: bool) -> None:
+@store.changing
+def resume(cluster: control.Cluster, deployment: str, namespace: str) -> Iterator[Done]:
     """Let a paused deployment go on."""
-
-    def write(cluster: Cluster, found: Deployment) -> Done:
-        evaluation = cluster.resume_deployment(found.id).evaluation
-        paused = found.status is DeploymentStatus.PAUSED
-        return Done(f"{'Resumed' if paused else 'Already running:'} {_label(found)}", evaluation)
-
-    _steer(deployment, namespace, detach, write)
+    found = cluster.lookup_deployment(deployment, namespace=namespace)
+    evaluation = cluster.resume_deployment(found.id).evaluation
+    paused = found.status is DeploymentStatus.PAUSED
+    yield Done(f"{'Resumed' if paused else 'Already running:'} {_label(found)}", evaluation)
 
 
 @command.command()
 @_which
 @options.namespace
-@options.detach
-def fail(deployment: str, namespace: str, detach: bool) -> None:
+@store.changing
+def fail(cluster: control.Cluster, deployment: str, namespace: str) -> Iterator[Done]:
     """Give a deployment up. With auto_revert, the job goes back to its last stable version."""
-
-    def write(cluster: Cluster, found: Deployment) -> Done:
-        return Done(f"Gave up {_label(found)}", cluster.fail_deployment(found.id).evaluation)
-
-    _steer(deployment, namespace, detach, write)
-
-
-def _steer(
-    typed: str, namespace: str, detach: bool, write: Callable[[Cluster, Deployment], Done]
-) -> None:
-    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
-        yield write(cluster, lookup.deployment(snapshot, typed, namespace))
-
-    store.change(act, detach=detach)
+    found = cluster.lookup_deployment(deployment, namespace=namespace)
+    yield Done(f"Gave up {_label(found)}", cluster.fail_deployment(found.id).evaluation)
 
 
 def _label(deployment: Deployment) -> str:

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
+from ... import control
+from ...control.values import JobKey
 from ...structs import Deployment, DeploymentStatus, GroupProgress
 from ...structs.deployment import promotes_itself
 from ..alloc import views as alloc_views
 from ..common import terminal, words
 
-if TYPE_CHECKING:
-    from ...state.snapshot import Snapshot
-    from ...state.tables.rows import AllocRow
-
 _IDS_TO_PASTE = 4
 
 
 def show_table(deployments: Sequence[Deployment], limit: int | None) -> None:
+    """Print a row for each deployment."""
     mixed = any(each.namespace != "default" for each in deployments)
     columns: terminal.Columns[Deployment] = {
         "ID": lambda each: words.short(each.id),
@@ -29,10 +28,11 @@ def show_table(deployments: Sequence[Deployment], limit: int | None) -> None:
         "Created": lambda each: words.relative(each.create_time),
         "Description": lambda each: each.status_description,
     }
-    terminal.table(deployments, columns, limit=limit, more="--all shows them")
+    terminal.table(deployments, columns, limit)
 
 
-def show_detail(snapshot: Snapshot, deployment: Deployment, limit: int | None) -> None:
+def show_detail(cluster: control.Reader, deployment: Deployment, limit: int | None) -> None:
+    """Print one deployment, with its groups, allocations and next steps."""
     terminal.pairs(
         {
             "ID": deployment.id,
@@ -46,14 +46,14 @@ def show_detail(snapshot: Snapshot, deployment: Deployment, limit: int | None) -
     )
     terminal.heading("Groups")
     show_groups(deployment)
-    if rows := _members(snapshot, deployment):
-        terminal.heading("Allocations")
-        alloc_views.show_table(snapshot, rows, limit, "--all shows them")
-    if advice := next_steps(snapshot, deployment):
+    allocs = cluster.allocation_overview(limit, deployment_id=deployment.id)
+    alloc_views.show_table(allocs, "Allocations")
+    if advice := next_steps(cluster, deployment):
         terminal.say("\n".join(["", *advice]))
 
 
 def show_groups(deployment: Deployment) -> None:
+    """Print how far each group is."""
     groups = deployment.groups
     running = deployment.status is DeploymentStatus.RUNNING
     columns: terminal.Columns[str] = {
@@ -71,20 +71,21 @@ def show_groups(deployment: Deployment) -> None:
 
 
 def _deadline(progress: GroupProgress) -> str:
-    """A group that has all it can have by now is not held to one."""
+    """Write a group's deadline, unless it has all that it can have by now."""
     wanted = progress.desired_canaries if progress.awaits_promotion else progress.desired_total
     met = progress.healthy >= wanted and not progress.unhealthy
     return "" if met else words.relative(progress.require_progress_by)
 
 
 def _health(deployment: Deployment) -> tuple[int, int]:
-    """The stored count includes allocations that have ended, so it can pass the total."""
+    """Count the healthy and the wanted. The stored count includes those that have ended."""
     groups = deployment.groups.values()
     healthy = sum(min(each.healthy, each.desired_total) for each in groups)
     return healthy, sum(each.desired_total for each in groups)
 
 
 def headline(deployment: Deployment, *, new: bool = False, name_job: bool = False) -> str:
+    """Say in one sentence where a deployment stands."""
     of = f"job {words.scoped(*deployment.job_key)}, " if name_job else ""
     subject = f"Deployment {words.short(deployment.id)} ({of}version {deployment.job_version})"
     # Each of Nomad's descriptions reads on from a subject: "Failed due to progress deadline".
@@ -100,57 +101,52 @@ def headline(deployment: Deployment, *, new: bool = False, name_job: bool = Fals
     return f"{subject} {state}: {healthy:,} of {wanted:,} healthy{harm}."
 
 
-def next_steps(snapshot: Snapshot, deployment: Deployment) -> list[str]:
-    """What a deployment waits for, or how to recover from it, with the commands to type."""
+def next_steps(cluster: control.Reader, deployment: Deployment) -> list[str]:
+    """Say what a deployment waits for, or how to recover from it, with the commands to type."""
     if deployment.status is DeploymentStatus.PAUSED:
         return [f"{_command('resume', deployment)} lets it go on."]
     if deployment.status is DeploymentStatus.RUNNING:
-        return list(_waits(snapshot, deployment))
-    return _way_back(snapshot, deployment) if deployment.status is DeploymentStatus.FAILED else []
+        return list(_waits(cluster, deployment))
+    return _way_back(cluster, deployment) if deployment.status is DeploymentStatus.FAILED else []
 
 
-def _members(snapshot: Snapshot, deployment: Deployment) -> list[AllocRow]:
-    """A version has one deployment, so no row need be decoded."""
-    from ...state.tables.rows import DEPLOYED
-
-    version = deployment.job_create_index, deployment.job_version
-    rows = snapshot.job_rows(deployment.job_key)
-    return [
-        r for r in rows if r.flags & DEPLOYED and (r.job.create_index, r.job.version) == version
-    ]
+def state(
+    cluster: control.Reader, deployment: Deployment, *, new: bool = False, name_job: bool = True
+) -> str:
+    """Give a deployment's headline, with its next steps under it."""
+    first = headline(deployment, new=new, name_job=name_job)
+    return "\n  ".join([first, *next_steps(cluster, deployment)])
 
 
-def _waits(snapshot: Snapshot, deployment: Deployment) -> Iterator[str]:
-    from ...state.tables.rows import CANARY, HEALTHY, UNHEALTHY
+def queued(cluster: control.Reader, key: JobKey) -> int:
+    """Count the allocations of a job that wait for room."""
+    return sum(each.queued for each in cluster.job_summary(key[1], namespace=key[0]).values())
 
-    live = [row for row in _members(snapshot, deployment) if not row.terminal]
-    if undecided := [row for row in live if not row.flags & (HEALTHY | UNHEALTHY)]:
-        yield _health_wait(undecided)
-    canaries = [row.group for row in live if row.flags & CANARY and row.flags & HEALTHY]
-    yield from _promotion_wait(deployment, canaries)
-    if unhealthy := sum(bool(row.flags & UNHEALTHY) for row in live):
+
+def _waits(cluster: control.Reader, deployment: Deployment) -> Iterator[str]:
+    health = cluster.deployment_health(deployment.id)
+    if undecided := [key for each in health.values() for key in each.undecided]:
+        ids = map(words.short, undecided) if len(undecided) <= _IDS_TO_PASTE else ["ID..."]
+        which = words.count(len(undecided), "allocation")
+        report = words.command("alloc", "report", *ids, "--healthy")
+        yield f"It waits for an executor to report the health of {which}: {report}."
+    yield from _promotion_wait(
+        deployment, Counter({n: h.healthy_canaries for n, h in health.items()})
+    )
+    if unhealthy := sum(each.unhealthy for each in health.values()):
         yield (
             f"It is held up by {words.count(unhealthy, 'unhealthy allocation')}; "
             f"{_command('fail', deployment)} gives it up before its deadline."
         )
-    summary = snapshot.job_summary(deployment.job_id, namespace=deployment.namespace)
-    if queued := sum(each.queued for each in summary.values()):
+    if waiting := queued(cluster, deployment.job_key):
         explain = words.job_command("explain", *deployment.job_key)
-        yield f"It waits for room for {words.count(queued, 'allocation')}; {explain} says why."
+        yield f"It waits for room for {words.count(waiting, 'allocation')}; {explain} says why."
 
 
-def _health_wait(rows: Sequence[AllocRow]) -> str:
-    ids = [words.short(row.id) for row in rows] if len(rows) <= _IDS_TO_PASTE else ["ID..."]
-    return (
-        f"It waits for an executor to report the health of {words.count(len(rows), 'allocation')}"
-        f": {words.command('alloc', 'report', *ids, '--healthy')}."
-    )
-
-
-def _promotion_wait(deployment: Deployment, healthy: Sequence[str]) -> Iterator[str]:
-    """`healthy` has the group of each healthy canary."""
+def _promotion_wait(deployment: Deployment, healthy: Counter[str]) -> Iterator[str]:
+    """Say what promotion waits for. `healthy` counts the healthy canaries by group."""
     waiting = {name: each for name, each in deployment.groups.items() if each.awaits_promotion}
-    ready = [name for name, each in waiting.items() if healthy.count(name) >= each.desired_canaries]
+    ready = [name for name, each in waiting.items() if healthy[name] >= each.desired_canaries]
     if promotes_itself(deployment):
         yield "It promotes itself once its canaries are healthy."
     elif ready:
@@ -160,12 +156,12 @@ def _promotion_wait(deployment: Deployment, healthy: Sequence[str]) -> Iterator[
         yield f"Once its canaries are healthy, it needs {_command('promote', deployment)}."
 
 
-def _way_back(snapshot: Snapshot, deployment: Deployment) -> list[str]:
-    job = snapshot.find_job(deployment.job_key)
+def _way_back(cluster: control.Reader, deployment: Deployment) -> list[str]:
+    job = cluster.find_job(deployment.job_id, namespace=deployment.namespace)
     version = deployment.job_create_index, deployment.job_version
     if job is None or (job.create_index, job.version) != version:
         return []
-    kept = snapshot.job_versions(job.id, namespace=job.namespace)
+    kept = cluster.job_versions(job.id, namespace=job.namespace)
     stable = next((each for each in kept if each.stable), None)
     if stable is None or stable.spec() == job.spec():
         return ["It places nothing more until a new version of the job is run."]

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import click
 
+from ... import control
 from ...structs import EvalStatus
 from ...structs.codec.nomad.api_allocs import eval_json
 from ..alloc import views as alloc_views
 from ..common import lookup, options, store, terminal, words
 from ..common.outcome import Done
 from . import views
-
-if TYPE_CHECKING:
-    from ...control import Cluster
-    from ...state.snapshot import Snapshot
 
 
 @click.group("eval")
@@ -30,18 +26,16 @@ def command() -> None:
     "--force-reschedule", is_flag=True, help="Retry failures now, past any delay or limit."
 )
 @options.namespace
-@options.detach
-def create(job: str, force_reschedule: bool, namespace: str, detach: bool) -> None:
+@store.changing
+def create(
+    cluster: control.Cluster, job: str, force_reschedule: bool, namespace: str
+) -> Iterator[Done]:
     """Have the scheduler look at a job again."""
-
-    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
-        found = lookup.job(snapshot, job, namespace)
-        evaluation = cluster.evaluate(
-            found.id, namespace=found.namespace, force_reschedule=force_reschedule
-        )
-        yield Done(f"Job {words.scoped(*found.key)} is submitted for evaluation", evaluation)
-
-    store.change(act, detach=detach)
+    found = cluster.lookup_job(job, namespace=namespace)
+    evaluation = cluster.evaluate(
+        found.id, namespace=found.namespace, force_reschedule=force_reschedule
+    )
+    yield Done(f"Job {words.scoped(*found.key)} is submitted for evaluation", evaluation)
 
 
 @command.command()
@@ -51,7 +45,7 @@ def process() -> None:
     With no server, it also takes down the nodes that have missed their heartbeats.
     """
 
-    def act(cluster: Cluster, _: Snapshot) -> Iterator[Done]:
+    def act(cluster: control.Cluster) -> Iterator[Done]:
         text = f"Processed {words.count(cluster.settle(), 'evaluation')}"
         due = cluster.next_due()
         yield Done(f"{text}; more work is due {words.relative(due)}" if due else text)
@@ -65,36 +59,41 @@ def process() -> None:
 @options.namespace
 @options.show_all
 @options.as_json
+@store.reading
 def list_evaluations(
-    job: str | None, status: str | None, namespace: str, show_all: bool, as_json: bool
+    cluster: control.Reader,
+    job: str | None,
+    status: str | None,
+    namespace: str,
+    show_all: bool,
+    as_json: bool,
 ) -> None:
     """List evaluations."""
-    with store.reading() as snapshot:
-        job_id = lookup.job_filter(snapshot, job, lookup.scope(snapshot, namespace))
-        evaluations = snapshot.evaluations(job_id, namespace=namespace, status=status)
-        if as_json:
-            terminal.show_json([eval_json(each) for each in evaluations])
-        elif evaluations:
-            more = "narrow with --job or --status, or show all with --all"
-            views.show_table(evaluations, terminal.limit(show_all), more)
-        else:
-            terminal.say(lookup.nothing(snapshot, "evaluations", namespace))
+    job_id = lookup.job_filter(cluster, job, namespace)
+    evaluations = cluster.evaluations(job_id, namespace=namespace, status=status)
+    if as_json:
+        terminal.show_json([eval_json(each) for each in evaluations])
+    elif evaluations:
+        more = "narrow with --job or --status, or show all with --all"
+        views.show_table(evaluations, terminal.limit(show_all), more)
+    else:
+        terminal.say(lookup.nothing(cluster, "evaluations", namespace))
 
 
 @command.command()
 @click.argument("eval_id", metavar="ID")
 @options.show_all
 @options.as_json
-def status(eval_id: str, show_all: bool, as_json: bool) -> None:
+@store.reading
+def status(cluster: control.Reader, eval_id: str, show_all: bool, as_json: bool) -> None:
     """Show an evaluation: what it placed, and what it could not."""
-    with store.reading() as snapshot:
-        found = lookup.evaluation(snapshot, eval_id)
-        if as_json:
-            terminal.show_json(eval_json(found))
-            return
-        nodes = snapshot.find_nodes("id", [found.node_id])
-        views.show_detail(found, nodes[0].name if nodes else found.node_id)
-        job = {"namespace": found.namespace, "job_id": found.job_id}
-        if allocs := snapshot.rows_where(eval_id=found.id, **job):
-            terminal.heading("Allocations")
-            alloc_views.show_table(snapshot, allocs, terminal.limit(show_all), "--all shows them")
+    found = cluster.lookup_evaluation(eval_id)
+    if as_json:
+        terminal.show_json(eval_json(found))
+        return
+    node = cluster.find_node(found.node_id)
+    views.show_detail(found, node.name if node else found.node_id)
+    allocs = cluster.allocation_overview(
+        terminal.limit(show_all), namespace=found.namespace, job_id=found.job_id, eval_id=found.id
+    )
+    alloc_views.show_table(allocs, "Allocations")

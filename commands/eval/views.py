@@ -7,7 +7,7 @@ from ..common import terminal, words
 
 
 def show_table(evaluations: Sequence[Evaluation], limit: int | None, more: str) -> None:
-    """Newest first."""
+    """Print a row for each evaluation, newest first."""
     mixed = any(each.namespace != "default" for each in evaluations)
     columns: terminal.Columns[Evaluation] = {
         "ID": lambda each: words.short(each.id),
@@ -21,10 +21,11 @@ def show_table(evaluations: Sequence[Evaluation], limit: int | None, more: str) 
         "Due": lambda each: "" if each.terminal else words.relative(each.wait_until),
         "Created": lambda each: words.relative(each.create_time),
     }
-    terminal.table(evaluations[::-1], columns, limit=limit, more=more)
+    terminal.table(evaluations[::-1], columns, limit, more=more)
 
 
 def show_detail(evaluation: Evaluation, node_name: str) -> None:
+    """Print one evaluation, with what it could not place."""
     terminal.pairs(
         {
             "ID": evaluation.id,

@@ -10,23 +10,19 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
+from ... import control
+from ...control.api_json import plan_reply
+from ...control.values import JobKey
 from ...structs import Conflict, InvalidInput, Job, JobSource, SteppeError
-from ...structs.codec.nomad.api_allocs import rfc3339
-from ...structs.codec.nomad.api_jobs import plan_json
 from ...structs.codec.nomad.nomad_json import lookup as lookup_key
-from ...structs.codec.nomad.nomad_json import write
 from ...structs.validation.job_warnings import job_warnings
 from ...structs.warning import as_lines, warn
 from ..common import following, inputs, lookup, options, store, terminal, words
-from ..common.database_files import is_part_of_database
 from ..common.outcome import Done, falls_short
 from . import changes, views
 
 if TYPE_CHECKING:
-    from ...control import Cluster
     from ...jobspec.jobs import JobFile
-    from ...state.snapshot import Snapshot
-    from ...state.tables.alloc_reads import JobKey
 
 _CHANGES = 1
 _NOT_DEPLOYED = 1
@@ -67,12 +63,9 @@ def _loader(
     return load
 
 
-def _whole(snapshot: Snapshot, file: JobFile) -> Job:
-    """The job of a file, which `nomad job inspect` may have written without Steppe's own fields."""
-    from ...control.registration.sent_back import may_lack_own_fields, mended
-
-    plain = lookup_key(file.given, "Job") or file.given
-    return mended(snapshot, file.job, plain) if may_lack_own_fields(plain) else file.job
+def _whole(cluster: control.Cluster, file: JobFile) -> Job:
+    """Return a file's job, which `nomad job inspect` may have written without Steppe's fields."""
+    return cluster.mend_job(file.job, lookup_key(file.given, "Job") or file.given)
 
 
 @click.command()
@@ -138,10 +131,10 @@ def _submit(
     stored: dict[JobKey, Job] = {}
     sources = {key: _source_to_keep(file) for key, file in files.items()}
 
-    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
+    def act(cluster: control.Cluster) -> Iterator[Done]:
         for key, file in files.items():
-            lookup.check_namespace(snapshot, job := _whole(snapshot, file))
-            before = snapshot.find_job(key)
+            lookup.check_namespace(cluster, job := _whole(cluster, file))
+            before = cluster.find_job(job.id, namespace=job.namespace)
             submission = cluster.submit(job, check_index=check_index, source=sources[key])
             stored[key] = submission.job
             same = before and before.version == submission.job.version
@@ -152,11 +145,11 @@ def _submit(
     for job in stored.values():
         if wait and job.type.finishes:
             terminal.warn(f"--wait follows deployments, and job {words.scoped(*job.key)} has none")
-    deployed = following.wait_for(stored.values(), outcome.committed_at) if wait else {}
+    deployed = following.wait_for(stored.values(), outcome.up_to) if wait else {}
     if not all(deployed.values()):
         return _NOT_DEPLOYED
     # A deployment that succeeded has found the room that it lacked at first.
-    return _NOT_PLACED if outcome.unplaced.keys() - deployed.keys() else 0
+    return _NOT_PLACED if outcome.unplaced - deployed.keys() else 0
 
 
 def _source_to_keep(file: JobFile) -> JobSource | None:
@@ -190,36 +183,22 @@ def plan(
 
     The exit status is 0 for no change, 1 for changes and 255 for an error.
     """
-    from ...control.operations.diff import DiffType, diff_jobs
     from . import plan_views
 
     with inputs.warning_once() as notices:
         (read,) = inputs.load_all([file], _loader(variables, var_files, namespace))
-        with store.opened() as cluster:
-            with store.snapshot_of(cluster) as snapshot:
-                job = _whole(snapshot, read)
-            found = cluster.plan(job)
-            with store.snapshot_of(cluster) as snapshot:
-                short = bool(found.failed) or falls_short(snapshot, found.job, found.explanation)
-    diff = diff_jobs(found.current, found.job, found.changes)
+        with store.opened() as cluster, cluster.reading() as view:
+            found = view.plan(_whole(view, read))
+            short = bool(found.failed) or falls_short(view, found.job, found.explanation)
     if as_json:
-        reply = plan_json(
-            current=found.current,
-            diff=write(diff),
-            changes=found.changes,
-            placed=found.placed,
-            preempted=found.preempted,
-            failed=found.failed,
-            explanation=found.explanation,
-        )
-        launch = rfc3339(views.coming_launch(found.job))
-        terminal.show_json(reply | {"NextPeriodicLaunch": launch, "Warnings": as_lines(notices)})
+        reply = plan_reply(found, views.coming_launch(found.job), with_diff=True)
+        terminal.show_json(reply | {"Warnings": as_lines(notices)})
     else:
-        plan_views.show_plan(found, diff, short=short, limit=terminal.limit(show_all))
+        plan_views.show_plan(found, short=short, limit=terminal.limit(show_all))
     if must_fit and short:
         return _NOT_PLACED
-    moves = any(group.updates.keys() - {"ignore"} for group in diff.task_groups)
-    return _CHANGES if moves or diff.type is not DiffType.NONE else 0
+    moves = any(group.updates.keys() - {"ignore"} for group in found.diff.task_groups)
+    return _CHANGES if moves or found.diff.type is not plan_views.DiffType.NONE else 0
 
 
 @click.command()
@@ -263,6 +242,8 @@ def init(file: str) -> None:
 
 
 def _write_new(path: Path, text: str) -> None:
+    from ...control.store_files import is_part_of_database
+
     if is_part_of_database(path) and not path.exists():
         raise Conflict(f"{path} is a name that SQLite keeps for its database; give another name")
     try:

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
 import click
 
+from ... import control
 from ...structs import limits
-from ..common import inputs, lookup, options, store, words
+from ..common import inputs, options, store, words
 from ..common.outcome import Done
 from . import views
-
-if TYPE_CHECKING:
-    from ...control import Cluster
-    from ...state.snapshot import Snapshot
 
 
 @click.command()
@@ -50,8 +46,8 @@ def dispatch(
     """
     payload = b"" if file is None else inputs.read_bytes(file, "a payload", limits.PAYLOAD_BYTES)
 
-    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
-        since, parent = snapshot.index, lookup.job(snapshot, job, namespace)
+    def act(cluster: control.Cluster) -> Iterator[Done]:
+        since, parent = cluster.index, cluster.lookup_job(job, namespace=namespace)
         launch = cluster.dispatch(
             parent.id,
             namespace=parent.namespace,
@@ -80,16 +76,12 @@ def periodic() -> None:
 @periodic.command()
 @click.argument("job")
 @options.namespace
-@options.detach
-def force(job: str, namespace: str, detach: bool) -> None:
+@store.changing
+def force(cluster: control.Cluster, job: str, namespace: str) -> Iterator[Done]:
     """Launch a child now, whatever the schedule and prohibit_overlap say."""
-
-    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
-        parent = lookup.job(snapshot, job, namespace)
-        launch = cluster.force_launch(parent.id, namespace=parent.namespace)
-        yield Done(f"Launched job {words.scoped(*launch.job.key)}", launch.evaluation)
-
-    store.change(act, detach=detach)
+    parent = cluster.lookup_job(job, namespace=namespace)
+    launch = cluster.force_launch(parent.id, namespace=parent.namespace)
+    yield Done(f"Launched job {words.scoped(*launch.job.key)}", launch.evaluation)
 
 
 VERBS = (dispatch, periodic)

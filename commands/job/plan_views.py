@@ -5,10 +5,16 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from ...control import JobPlan
-from ...control.operations.diff import IDENTITIES, DiffType, FieldDiff, JobDiff, ObjectDiff
+from ...control.operations.diff import (
+    IDENTITIES,
+    DiffType,
+    FieldDiff,
+    JobDiff,
+    ObjectDiff,
+    duration_keys,
+)
 from ...structs import Allocation, Victim
-from ...structs.codec.nomad.nomad_json import ENDLESS
-from ...structs.syntax.duration import format_duration, from_nanoseconds
+from ...structs.syntax.duration import ENDLESS, format_duration, from_nanoseconds
 from ..common import terminal, words
 from ..node import device_views
 from .views import template_note
@@ -19,16 +25,11 @@ _MARKS = {
     DiffType.DELETED: ("-", "red"),
     DiffType.EDITED: ("~", "yellow"),
 }
-# The API gives these in nanoseconds.
-_DURATIONS = {
-    *("ConnectTimeout", "Delay", "Grace", "HealthyDeadline", "Interval", "KillTimeout"),
-    *("LostAfter", "MaxDelay", "MaxRuntime", "MinHealthyTime", "ProgressDeadline", "ShutdownDelay"),
-    *("Splay", "Stagger", "StopOnClientAfter", "TTL", "Timeout", "VaultGrace"),
-}
 
 
-def show_plan(plan: JobPlan, diff: JobDiff, *, short: bool, limit: int | None) -> None:
-    show_diff(diff)
+def show_plan(plan: JobPlan, *, short: bool, limit: int | None) -> None:
+    """Print a plan's diff, what it would place and stop, and why it falls `short`."""
+    show_diff(plan.diff)
     _show_allocations("Would place", plan.placed, limit)
     _show_allocations("Would stop", plan.stopped, limit)
     _show_allocations("Would evict", plan.preempted, limit, plan.explanation.victims)
@@ -47,7 +48,7 @@ def show_plan(plan: JobPlan, diff: JobDiff, *, short: bool, limit: int | None) -
 
 
 def _later_steps(plan: JobPlan) -> Iterator[str]:
-    """A plan holds only a deployment's first step, and counts the rest as ignored."""
+    """Say how a deployment would go on. A plan holds only its first step."""
     if plan.current is None or plan.current.version == plan.job.version:
         return
     tried = (
@@ -87,11 +88,11 @@ def _show_allocations(
         "Cause": lambda each: each.eviction_cause if each.job.queue else "",
         "Moves to": lambda each: homes.get(each.id),
     }
-    terminal.table(allocs, columns, limit=limit, more="--all shows them")
+    terminal.table(allocs, columns, limit)
 
 
 def show_diff(diff: JobDiff) -> None:
-    """What is inside a job, group or task that is new or gone as a whole is not spelled out."""
+    """Print a diff, but not what is inside a job, group or task that is wholly new or gone."""
     unchanged = ["unchanged"] if diff.type is DiffType.NONE else []
     _line(0, diff.type, f'Job "{diff.id}"', unchanged)
     _show_edits(1, diff)
@@ -114,7 +115,7 @@ def _show_parts(depth: int, diff: JobDiff | ObjectDiff) -> None:
     free_form = isinstance(diff, ObjectDiff) and diff.name == "Config"
     for field in diff.fields:
         if field.type is not DiffType.NONE or field.name in IDENTITIES:
-            _show_field(depth, field, duration=field.name in _DURATIONS and not free_form)
+            _show_field(depth, field, duration=field.name in duration_keys() and not free_form)
     for block in diff.objects:
         _line(depth, block.type, block.name)
         _show_parts(depth + 1, block)

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import click
 
-from ...structs import ClientStatus, JobStatus, NotFound, ScalingEvent
-from ...structs.codec.nomad.api_jobs import explanation_json, job_stub, summary_json
+from ... import control
+from ...control.api_json import listing_json
+from ...control.values import Paging
+from ...structs import ClientStatus, JobStatus, ScalingEvent
+from ...structs.codec.nomad.api_jobs import explanation_json, summary_json
 from ...structs.codec.nomad.api_queues import reservation_json
-from ...structs.codec.nomad.nomad_json import unix_nanoseconds, write
+from ...structs.codec.nomad.nomad_json import write
 from ..alloc import verbs as alloc
 from ..common import lookup, options, store, terminal
 from . import views
-
-if TYPE_CHECKING:
-    from ...state.snapshot import Snapshot
 
 
 @click.command()
@@ -24,49 +22,44 @@ if TYPE_CHECKING:
 @options.namespace
 @options.show_all
 @options.as_json
+@store.reading
 def status(
-    job: str | None, status: str | None, namespace: str, show_all: bool, as_json: bool
+    cluster: control.Reader,
+    job: str | None,
+    status: str | None,
+    namespace: str,
+    show_all: bool,
+    as_json: bool,
 ) -> None:
     """List the jobs, or show one with its allocations."""
     if job is not None and status:
         raise click.UsageError("--status narrows the list; leave out JOB.")
-    with store.reading() as snapshot:
-        if job is None:
-            _list(snapshot, namespace, status, terminal.limit(show_all), as_json)
-            return
-        found = lookup.job(snapshot, job, namespace)
-        if as_json:
-            summary = snapshot.job_summary(found.id, namespace=found.namespace)
-            held = views.reservation_of(snapshot, found)
-            terminal.show_json(
-                write(found)
-                | {"JobSummary": summary_json(found, summary, snapshot.children(found))}
-                | ({"Reservation": reservation_json(held)} if held else {})
-            )
-        else:
-            views.show_detail(snapshot, found, terminal.limit(show_all))
+    if job is None:
+        _list(cluster, namespace, status, terminal.limit(show_all), as_json)
+        return
+    found = cluster.lookup_job(job, namespace=namespace)
+    if as_json:
+        listing = cluster.job_listing(found.id, namespace=found.namespace)
+        plain = write(found) | {
+            "JobSummary": summary_json(found, listing.summary, listing.children)
+        }
+        held = views.reservation_of(cluster, found)
+        terminal.show_json(plain | ({"Reservation": reservation_json(held)} if held else {}))
+    else:
+        views.show_detail(cluster, found, terminal.limit(show_all))
 
 
 def _list(
-    snapshot: Snapshot, namespace: str, status: str | None, limit: int | None, as_json: bool
+    cluster: control.Reader, namespace: str, status: str | None, limit: int | None, as_json: bool
 ) -> None:
-    known = snapshot.jobs(namespace=lookup.scope(snapshot, namespace))
-    jobs = [each for each in known if status in (None, each.status)]
+    known = cluster.job_page(Paging(namespace=lookup.scope(cluster, namespace))).items
+    jobs = [each for each in known.values() if status in (None, each.job.status)]
     if as_json:
-        terminal.show_json(
-            [
-                job_stub(
-                    job,
-                    snapshot.job_summary(job.id, namespace=job.namespace),
-                    snapshot.children(job),
-                )
-                for job in jobs
-            ]
-        )
+        terminal.show_json([listing_json(each) for each in jobs])
     elif jobs:
-        views.show_table(snapshot, jobs, limit, "narrow with --status, or show all with --all")
+        views.show_table(jobs, limit, "narrow with --status, or show all with --all")
     else:
-        terminal.say(lookup.nothing(snapshot, "jobs", namespace))
+        terminal.say(lookup.nothing(cluster, "jobs", namespace))
 
 
 @click.command()
@@ -87,18 +80,14 @@ def allocs(context: click.Context, /, **_: object) -> None:
 @click.option("--version", type=click.IntRange(min=0), metavar="N", help="An earlier version.")
 @options.namespace
 @click.option("--json", "as_json", is_flag=True, help='Leave out the "Job" wrapper.')
-def inspect(job: str, version: int | None, namespace: str, as_json: bool) -> None:
+@store.reading
+def inspect(
+    cluster: control.Reader, job: str, version: int | None, namespace: str, as_json: bool
+) -> None:
     """Print a stored job as JSON that `job run` reads."""
-    with store.reading() as snapshot:
-        found = lookup.job(snapshot, job, namespace)
-        if version is not None:
-            kept = {
-                e.version: e for e in snapshot.job_versions(found.id, namespace=found.namespace)
-            }
-            if version not in kept:
-                listed = ", ".join(map(str, sorted(kept)))
-                raise NotFound(f'job "{found.id}" has no version {version}; it has {listed}')
-            found = kept[version]
+    found = cluster.lookup_job(job, namespace=namespace)
+    if version is not None:
+        found = cluster.job_version(found.id, version, namespace=found.namespace)
     terminal.show_json(write(found) if as_json else {"Job": write(found)})
 
 
@@ -114,9 +103,8 @@ def explain(job: str, node: str | None, namespace: str, as_json: bool) -> None:
     "could never fit" from "full now".
     """
     with store.opened() as cluster:
-        with store.snapshot_of(cluster) as snapshot:
-            found = lookup.job(snapshot, job, namespace)
-            node_id = None if node is None else lookup.node(snapshot, node).id
+        found = cluster.lookup_job(job, namespace=namespace)
+        node_id = None if node is None else cluster.lookup_node(node).id
         explanation = cluster.explain(found.id, namespace=found.namespace, node=node_id)
     if as_json:
         terminal.show_json(explanation_json(explanation))
@@ -129,11 +117,13 @@ def explain(job: str, node: str | None, namespace: str, as_json: bool) -> None:
 @options.namespace
 @options.show_all
 @click.option("--json", "as_json", is_flag=True, help="Print the same facts as JSON.")
-def scaling_events(job: str, namespace: str, show_all: bool, as_json: bool) -> None:
+@store.reading
+def scaling_events(
+    cluster: control.Reader, job: str, namespace: str, show_all: bool, as_json: bool
+) -> None:
     """List the latest changes to a job's counts, newest first."""
-    with store.reading() as snapshot:
-        found = lookup.job(snapshot, job, namespace)
-        events = snapshot.scaling_events(found.id, namespace=found.namespace)
+    found = cluster.lookup_job(job, namespace=namespace)
+    events = cluster.scaling_events(found.id, namespace=found.namespace)
     if as_json:
         terminal.show_json([_scaling_json(each) for each in events])
     elif events:
@@ -143,17 +133,8 @@ def scaling_events(job: str, namespace: str, show_all: bool, as_json: bool) -> N
 
 
 def _scaling_json(event: ScalingEvent) -> dict[str, object]:
-    return {
-        "TaskGroup": event.group,
-        "Count": event.count,
-        "PreviousCount": event.previous_count,
-        "Message": event.message,
-        "Error": event.error,
-        "Meta": write(event.meta),
-        "EvalID": event.eval_id or None,
-        "Time": unix_nanoseconds(event.time),
-        "CreateIndex": event.create_index,
-    }
+    plain = write(event) | {"EvalID": event.eval_id or None}
+    return {"TaskGroup": plain.pop("Group")} | plain
 
 
 VERBS = (status, allocs, inspect, explain, scaling_events)

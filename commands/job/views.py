@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
-from functools import cache
-from typing import TYPE_CHECKING
+from datetime import datetime, timedelta
 
 import attrs
 
+from ... import control
+from ...control.values import JobListing, Paging
 from ...structs import (
     GroupSummary,
     Job,
@@ -18,7 +18,9 @@ from ...structs import (
     TopologyRule,
     Trigger,
 )
+from ...structs.blocks.job import own_fields
 from ...structs.clock import SystemClock
+from ...structs.fields import DeclaredField
 from ...structs.syntax.cron import next_launch
 from ..alloc import views as alloc_views
 from ..common import terminal, words
@@ -26,19 +28,16 @@ from ..deployment import views as deployment_views
 from ..eval import views as eval_views
 from ..queue import views as queue_views
 
-if TYPE_CHECKING:
-    from ...state.snapshot import Snapshot
-    from ...state.tables.alloc_reads import JobKey
-
 
 def coming_launch(job: Job) -> datetime | None:
+    """Return when a periodic job next launches a child, if it does."""
     if job.periodic is None or job.stop or job.parameterized:
         return None
     return next_launch(job.periodic, SystemClock().now())
 
 
 def template_note(job: Job) -> str:
-    """How a periodic or parameterized job, which has no allocations itself, comes to run."""
+    """Say how a periodic or parameterized job, which has no allocations, comes to run."""
     if job.stop:
         return "It is stopped, and launches nothing"
     if job.parameterized:
@@ -54,42 +53,39 @@ def template_note(job: Job) -> str:
     return f"It is periodic, but its schedule {'has no launch left' if enabled else 'is disabled'}"
 
 
-def show_table(snapshot: Snapshot, jobs: Sequence[Job], limit: int | None, more: str) -> None:
-    """Dead jobs come last, so that they are the first to be cut."""
-    mixed = any(each.namespace != "default" for each in jobs)
-
-    @cache
-    def summary(key: JobKey) -> list[GroupSummary]:
-        return list(snapshot.job_summary(key[1], namespace=key[0]).values())
-
-    columns: terminal.Columns[Job] = {
-        "ID": lambda job: job.id,
-        "Namespace": lambda job: job.namespace if mixed else "",
-        "Type": _type,
-        "Priority": lambda job: job.priority,
-        "Queue": lambda job: job.queue,
-        "Status": _status,
-        "Queued": lambda job: sum(each.queued for each in summary(job.key)),
-        "Starting": lambda job: sum(each.starting for each in summary(job.key)),
-        "Running": lambda job: sum(each.running for each in summary(job.key)),
-        "Submitted": lambda job: words.relative(job.submit_time),
+def show_table(jobs: Sequence[JobListing], limit: int | None, more: str) -> None:
+    """Print a row for each job. Dead ones come last, so that they are the first to be cut."""
+    mixed = any(each.job.namespace != "default" for each in jobs)
+    columns: terminal.Columns[JobListing] = {
+        "ID": lambda each: each.job.id,
+        "Namespace": lambda each: each.job.namespace if mixed else "",
+        "Type": lambda each: _type(each.job),
+        "Priority": lambda each: each.job.priority,
+        "Queue": lambda each: each.job.queue,
+        "Status": lambda each: _status(each.job),
+        "Queued": lambda each: sum(group.queued for group in each.summary.values()),
+        "Starting": lambda each: sum(group.starting for group in each.summary.values()),
+        "Running": lambda each: sum(group.running for group in each.summary.values()),
+        "Submitted": lambda each: words.relative(each.job.submit_time),
     }
-    ordered = sorted(jobs, key=lambda job: job.status is JobStatus.DEAD)
-    terminal.table(ordered, columns, limit=limit, more=more)
+    ordered = sorted(jobs, key=lambda each: each.job.status is JobStatus.DEAD)
+    terminal.table(ordered, columns, limit, more=more)
 
 
-def reservation_of(snapshot: Snapshot, job: Job) -> Reservation | None:
-    return next((each for each in snapshot.reservations() if each.job_key == job.key), None)
+def reservation_of(cluster: control.Reader, job: Job) -> Reservation | None:
+    """Return the nodes that are reserved for a job, if any are."""
+    return next((each for each in cluster.reservations() if each.job_key == job.key), None)
 
 
-def show_detail(snapshot: Snapshot, job: Job, limit: int | None) -> None:
-    held = reservation_of(snapshot, job)
-    more = {"Reservation": held and queue_views.reserved(held), "Ended": _overrun(snapshot, job)}
+def show_detail(cluster: control.Reader, job: Job, limit: int | None) -> None:
+    """Print one job, with its work or its children."""
+    held = reservation_of(cluster, job)
+    more = {"Reservation": held and queue_views.reserved(held), "Ended": _overrun(cluster, job)}
     terminal.pairs(_facts(job) | more)
     if job.is_parent:
-        _show_children(snapshot, job, limit)
+        _show_children(cluster, job, limit)
     else:
-        _show_work(snapshot, job, limit)
+        _show_work(cluster, job, limit)
 
 
 def _facts(job: Job) -> dict[str, object]:
@@ -104,9 +100,8 @@ def _facts(job: Job) -> dict[str, object]:
         "Priority": job.priority,
         "Datacenters": ", ".join(job.datacenters),
         "Node pool": job.node_pool,
-        "Queue": job.queue,
+        **{each.name.replace("_", " ").capitalize(): _own(job, each) for each in own_fields(Job)},
         "Preemptible": job.evictable if job.queue else job.preemptible,
-        "Max runtime": words.span(job.max_runtime),
         "Gang": _gang(job),
         "Topology": _topology(job.topology),
         "Schedule": periodic and f"{'; '.join(periodic.crons)} ({periodic.time_zone})",
@@ -123,11 +118,18 @@ def _facts(job: Job) -> dict[str, object]:
     }
 
 
-def _overrun(snapshot: Snapshot, job: Job) -> str:
-    """Such a job is stopped like any other, and only an evaluation records why."""
+def _own(job: Job, field: DeclaredField) -> object:
+    """Show one of Steppe's own fields, if it is set. So a new one needs no line in `_facts`."""
+    if (value := getattr(job, field.name)) == field.default:
+        return None
+    return words.span(value) if isinstance(value, timedelta) else value
+
+
+def _overrun(cluster: control.Reader, job: Job) -> str:
+    """Say that a job reached its max_runtime, if it did. Only an evaluation records that."""
     if not (job.stop and job.max_runtime):
         return ""
-    failed = snapshot.evaluations(job.id, namespace=job.namespace, status="failed")
+    failed = cluster.evaluations(job.id, namespace=job.namespace, status="failed")
     own = (each for each in failed if each.create_index >= job.job_modify_index)
     return next((e.status_description for e in own if e.triggered_by is Trigger.MAX_RUNTIME), "")
 
@@ -147,48 +149,47 @@ def _topology(rule: TopologyRule | None) -> str:
     return f"{rule.name}: " + ", ".join(f"{name} {how}" for how, name in levels.items() if name)
 
 
-def _show_children(snapshot: Snapshot, job: Job, limit: int | None) -> None:
-    children = snapshot.jobs(namespace=job.namespace, parent_id=job.id)
-    if children:
-        counts = attrs.asdict(snapshot.children(job))
+def _show_children(cluster: control.Reader, job: Job, limit: int | None) -> None:
+    found = cluster.job_page(Paging(namespace=job.namespace, prefix=f"{job.id}/")).items
+    if children := [each for each in found.values() if each.job.parent_id == job.id]:
+        counts = attrs.asdict(cluster.job_listing(job.id, namespace=job.namespace).children)
         terminal.heading(f"Children: {', '.join(f'{n:,} {kind}' for kind, n in counts.items())}")
-        newest_first = sorted(children, key=lambda each: -each.create_index)
-        show_table(snapshot, newest_first, limit, "--all shows them")
+        show_table(sorted(children, key=lambda c: -c.job.create_index), limit, "--all shows them")
     if not coming_launch(job):
         terminal.say(f"\n{template_note(job)}.")
 
 
-def _show_deployment(snapshot: Snapshot, job: Job) -> None:
-    if deployment := snapshot.latest_deployment(job):
+def _show_deployment(cluster: control.Reader, job: Job) -> None:
+    if deployment := cluster.latest_deployment(job.id, namespace=job.namespace):
         terminal.heading("Latest deployment")
         terminal.say(deployment_views.headline(deployment))
         deployment_views.show_groups(deployment)
-        for line in deployment_views.next_steps(snapshot, deployment):
+        for line in deployment_views.next_steps(cluster, deployment):
             terminal.say(line)
 
 
-def _show_work(snapshot: Snapshot, job: Job, limit: int | None) -> None:
-    summary = snapshot.job_summary(job.id, namespace=job.namespace)
+def _show_work(cluster: control.Reader, job: Job, limit: int | None) -> None:
+    summary = cluster.job_summary(job.id, namespace=job.namespace)
     terminal.heading("Groups")
     _show_summary(job, summary)
-    _show_deployment(snapshot, job)
-    if waiting := snapshot.open_evaluations(job.key):
+    _show_deployment(cluster, job)
+    if waiting := cluster.open_evaluations(job.id, namespace=job.namespace):
         terminal.heading("Open evaluations")
         eval_views.show_table(waiting, limit, "--all shows them")
-    if allocs := snapshot.job_rows(job.key):
-        terminal.heading("Allocations")
-        more = f"{words.job_command('allocs', *job.key)} can narrow them, and --all shows them"
-        alloc_views.show_table(snapshot, allocs, limit, more)
+    allocs = cluster.allocation_overview(limit, namespace=job.namespace, job_id=job.id)
+    more = f"{words.job_command('allocs', *job.key)} can narrow them, and --all shows them"
+    alloc_views.show_table(allocs, "Allocations", more)
     explain = words.job_command("explain", *job.key)
     if queued := sum(each.queued for each in summary.values()):
         why = next((each.waiting for each in reversed(waiting) if each.waiting), None)
         said = f"{explain} says more.\n  {why}" if why else f"{explain} says why."
         terminal.say(f"\n{words.count(queued, 'allocation')} not placed; {said}")
-    elif job.type.on_every_node and not (job.stop or waiting or allocs):
+    elif job.type.on_every_node and not (job.stop or waiting or allocs.total):
         terminal.say(f"\nIt is placed nowhere; {explain} says why.")
 
 
 def show_versions(versions: Sequence[Job]) -> None:
+    """Print a row for each version."""
     columns: terminal.Columns[Job] = {
         "Version": lambda job: job.version,
         "Stable": lambda job: None if job.type.finishes else job.stable,
@@ -202,6 +203,7 @@ def show_versions(versions: Sequence[Job]) -> None:
 
 
 def show_scaling(events: Sequence[ScalingEvent], limit: int | None) -> None:
+    """Print a row for each scaling event."""
     columns: terminal.Columns[ScalingEvent] = {
         "Group": lambda each: each.group,
         "From": lambda each: each.previous_count,
@@ -211,7 +213,7 @@ def show_scaling(events: Sequence[ScalingEvent], limit: int | None) -> None:
         "Time": lambda each: words.when(each.time),
         "Message": lambda each: each.message,
     }
-    terminal.table(events, columns, limit=limit, more="--all shows them")
+    terminal.table(events, columns, limit)
 
 
 def _show_summary(job: Job, summary: Mapping[str, GroupSummary]) -> None:

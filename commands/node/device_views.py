@@ -6,7 +6,8 @@ from typing import NamedTuple
 from ...devices import Handover
 from ...structs import AllocatedDevice, Allocation, DeviceGroup, Node
 from ...structs.codec.nomad.api_nodes import CardUse, card_use, devices_booked
-from ...structs.resources import WHOLE_DEVICE, Footprint, Usage
+from ...structs.limits import WHOLE_DEVICE
+from ...structs.resources import Footprint, Usage
 from ..common import terminal, words
 
 
@@ -21,17 +22,19 @@ class _Card(NamedTuple):
 
 
 def allocatable(group: DeviceGroup) -> int:
+    """Count a group's healthy cards."""
     return sum(each.healthy for each in group.instances)
 
 
 def summary(group: DeviceGroup, booked: Footprint) -> str:
-    """`2.5/3 A100 (1 unhealthy)`."""
+    """Write `2.5/3 A100 (1 unhealthy)`."""
     unhealthy = len(group.instances) - allocatable(group)
     note = f" ({unhealthy} unhealthy)" if unhealthy else ""
     return f"{devices_booked(group, booked)}/{allocatable(group)} {group.name}{note}"
 
 
 def show_node(node: Node, usage: Usage, limit: int | None) -> None:
+    """Print a node's device groups, and the use of each card."""
     if node.devices:
         terminal.heading("Devices")
         _show_groups(node.devices, usage)
@@ -110,7 +113,7 @@ def _show_cards(cards: Sequence[_Card], limit: int | None) -> None:
         "Tiles": tiles,
         "Health": lambda card: card.health,
     }
-    terminal.table(cards, columns, limit=limit, more="--all shows them")
+    terminal.table(cards, columns, limit)
 
 
 def _numbers(tiles: Sequence[int]) -> str:
@@ -118,7 +121,7 @@ def _numbers(tiles: Sequence[int]) -> str:
 
 
 def held(alloc: Allocation) -> str:
-    """`2 x A100`, or for a quarter of each of two cards, `2 x 0.25 A100`."""
+    """Write `2 x A100`, or for a quarter of each of two cards, `2 x 0.25 A100`."""
 
     def text(device: AllocatedDevice) -> str:
         part = f"{device.millicores / WHOLE_DEVICE:g} " if device.millicores < WHOLE_DEVICE else ""
@@ -128,6 +131,7 @@ def held(alloc: Allocation) -> str:
 
 
 def show_allocation(alloc: Allocation, handovers: Mapping[str, Handover]) -> None:
+    """Print the cards that an allocation holds, and what each task is handed."""
     if any(task.devices for task in alloc.resources.tasks.values()):
         terminal.heading("Devices")
         _show_bookings(alloc)

@@ -4,20 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
 import click
 
+from ... import control
 from ...structs import Node
-from ..common import lookup, options, store, terminal
+from ..common import options, store, terminal
 from ..common.outcome import Done
-from . import drain_forecast, drain_views
+from . import drain_views
 
-if TYPE_CHECKING:
-    from ...control import Cluster
-    from ...state.snapshot import Snapshot
-
-_USUAL_DEADLINE = timedelta(hours=1)
+_USUAL, _AT_ONCE = timedelta(hours=1), timedelta(seconds=-1)
 _NO_ROOM = 2
 
 
@@ -67,13 +63,19 @@ def command(
         reopen = not flags["keep_ineligible"]
         _change(nodes, flags["detach"], lambda cluster, node: _cancel(cluster, node, reopen, meta))
         return 0
-    span = timedelta(0) if flags["no_deadline"] else deadline or _USUAL_DEADLINE
-    terms = drain_forecast.Terms(
-        drain_forecast.AT_ONCE if flags["force"] else span, flags["ignore_system"]
-    )
+    span = _AT_ONCE if flags["force"] else None if flags["no_deadline"] else deadline or _USUAL
+    spare = flags["ignore_system"]
     if flags["dry_run"]:
-        return _dry_run(nodes, terms, terminal.limit(flags["show_all"]), flags["as_json"])
-    _change(nodes, flags["detach"], lambda cluster, node: _start(cluster, node, terms, meta))
+        return _dry_run(nodes, span, spare, terminal.limit(flags["show_all"]), flags["as_json"])
+
+    def start(cluster: control.Cluster, node: Node) -> str:
+        cluster.drain_node(
+            node.id, deadline=span, ignore_system_jobs=spare, meta=_added(node, meta)
+        )
+        doing = "goes on draining" if node.drain else "is set to drain"
+        return f"{doing}, {drain_views.terms_text(span, spare)}"
+
+    _change(nodes, flags["detach"], start)
     return 0
 
 
@@ -95,52 +97,39 @@ def _check(given: Mapping[str, bool]) -> None:
             raise click.UsageError(f"{flag} goes with --dry-run.")
 
 
-def _named(snapshot: Snapshot, typed: Sequence[str]) -> list[Node]:
-    return list({node.id: node for node in (lookup.node(snapshot, e) for e in typed)}.values())
+def _named(cluster: control.Reader, typed: Sequence[str]) -> list[Node]:
+    return list({node.id: node for node in (cluster.lookup_node(e) for e in typed)}.values())
 
 
-def _change(typed: Sequence[str], detach: bool, write: Callable[[Cluster, Node], str]) -> None:
-    """All are closed before any work moves, so none is given what another sheds."""
+def _change(
+    typed: Sequence[str], detach: bool, write: Callable[[control.Cluster, Node], str]
+) -> None:
+    """Write to all the nodes before any work moves, so none is given what another sheds."""
 
-    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
-        for node in _named(snapshot, typed):
+    def act(cluster: control.Cluster) -> Iterator[Done]:
+        for node in _named(cluster, typed):
             yield Done(f'Node "{node.name}" {write(cluster, node)}')
 
     store.change(act, detach=detach)
 
 
-def _start(
-    cluster: Cluster, node: Node, terms: drain_forecast.Terms, meta: Mapping[str, str]
-) -> str:
-    cluster.drain_node(
-        node.id,
-        deadline=terms.deadline or None,
-        ignore_system_jobs=terms.ignore_system_jobs,
-        meta=_added(node, meta),
-    )
-    doing = "goes on draining" if node.drain else "is set to drain"
-    return f"{doing}, {drain_views.terms_text(terms)}"
-
-
-def _cancel(cluster: Cluster, node: Node, reopen: bool, meta: Mapping[str, str]) -> str:
+def _cancel(cluster: control.Cluster, node: Node, reopen: bool, meta: Mapping[str, str]) -> str:
     after = cluster.cancel_drain(node.id, eligible=reopen, meta=_added(node, meta))
     state = "eligible" if after.eligible else "ineligible"
     return f"{'has stopped' if node.drain else 'was not'} draining, and is {state} for new work"
 
 
 def _added(node: Node, meta: Mapping[str, str]) -> Mapping[str, str]:
-    """The reason for ending or changing a drain does not erase the reason for starting it."""
+    """Add to a drain's meta, so that the reason for ending it leaves that for starting it."""
     return {**node.last_drain.meta, **meta} if node.drain and node.last_drain else meta
 
 
 def _dry_run(
-    typed: Sequence[str], terms: drain_forecast.Terms, limit: int | None, as_json: bool
+    typed: Sequence[str], span: timedelta | None, spare: bool, limit: int | None, as_json: bool
 ) -> int:
-    with store.opened(warn=False) as cluster, terminal.busy("Working"):
-        with store.snapshot_of(cluster) as snapshot:
-            nodes = _named(snapshot, typed)
-        with store.crashes_as_warnings():
-            forecast = drain_forecast.forecast(cluster, nodes, terms)
+    with store.opened(warn=False) as cluster, terminal.busy("Working"), store.crashes_as_warnings():
+        ids = [each.id for each in _named(cluster, typed)]
+        forecast = cluster.plan_drain(ids, deadline=span, ignore_system_jobs=spare)
     if as_json:
         terminal.show_json(drain_views.forecast_json(forecast))
     else:

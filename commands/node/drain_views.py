@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
+from ...control.values import DrainForecast, Fate, Prospect
 from ...structs.codec.nomad.api_jobs import explanation_json
 from ...structs.syntax.duration import format_duration, to_nanoseconds
 from ..common import terminal, words
-from .drain_forecast import Fate, Forecast, Prospect, Terms
 
 _AT_ONCE = {
     Fate.MOVES: "Would move",
@@ -19,17 +19,20 @@ _AT_ONCE = {
 _AFTERWARDS = {Fate.MOVES: "moves", Fate.STOPS: "not replaced", Fate.NO_ROOM: "finds no room"}
 
 
-def terms_text(terms: Terms) -> str:
-    if terms.deadline > timedelta(0):
-        text = f"with a deadline of {format_duration(terms.deadline)}"
+def terms_text(deadline: timedelta | None, ignore_system_jobs: bool) -> str:
+    """Put a drain's terms in words."""
+    if deadline and deadline > timedelta(0):
+        text = f"with a deadline of {format_duration(deadline)}"
     else:
-        text = "by force" if terms.deadline else "with no deadline"
-    return text + (", leaving system jobs" if terms.ignore_system_jobs else "")
+        text = "by force" if deadline else "with no deadline"
+    return text + (", leaving system jobs" if ignore_system_jobs else "")
 
 
-def show_forecast(forecast: Forecast, limit: int | None) -> None:
+def show_forecast(forecast: DrainForecast, limit: int | None) -> None:
+    """Print the allocations by what would become of them."""
     names = words.some(each.name for each in forecast.nodes)
-    terminal.say(f"A dry run of draining {names}, {terms_text(forecast.terms)}.")
+    terms = terms_text(forecast.deadline, forecast.ignore_system_jobs)
+    terminal.say(f"A dry run of draining {names}, {terms}.")
     own = [each for each in forecast.prospects if not each.preempted]
     for fate, title in _AT_ONCE.items():
         _show(title, [each for each in own if each.fate is fate and not each.at_deadline], limit)
@@ -65,14 +68,15 @@ def _show(
         "To": lambda each: each.to and each.to.node_name,
     }
     ordered = sorted(prospects, key=lambda p: (p.alloc.job.key, p.alloc.group, p.alloc.index))
-    terminal.table(ordered, columns, limit=limit, more="--all shows them")
+    terminal.table(ordered, columns, limit)
 
 
-def forecast_json(forecast: Forecast) -> dict[str, Any]:
+def forecast_json(forecast: DrainForecast) -> dict[str, Any]:
+    """Write the same facts as JSON."""
     return {
         "Nodes": [{"ID": each.id, "Name": each.name} for each in forecast.nodes],
-        "Deadline": to_nanoseconds(forecast.terms.deadline),
-        "IgnoreSystemJobs": forecast.terms.ignore_system_jobs,
+        "Deadline": to_nanoseconds(forecast.deadline or timedelta(0)),
+        "IgnoreSystemJobs": forecast.ignore_system_jobs,
         "Allocations": [_prospect_json(each) for each in forecast.prospects],
         "NoRoom": [explanation_json(each) for each in forecast.no_room],
     }

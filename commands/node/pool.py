@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import click
 
+from ... import control
+from ...control.values import maybe
 from ...structs import NodePool
 from ...structs.codec.nomad.api_settings import node_pool_json
 from ...structs.settings import ALL_POOLS
-from ..common import inputs, lookup, options, store, terminal, words
+from ..common import inputs, options, store, terminal, words
 from ..common.outcome import Done
-
-if TYPE_CHECKING:
-    from ...control import Cluster
-    from ...state.snapshot import Snapshot
 
 
 @click.group("pool")
@@ -33,8 +30,8 @@ def apply(file: str, detach: bool) -> None:
 
     (pool,) = inputs.load_all([file], load_node_pool)
 
-    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
-        known = snapshot.find_setting(NodePool, pool.name)
+    def act(cluster: control.Cluster) -> Iterator[Done]:
+        known = maybe(cluster.node_pool, pool.name)
         cluster.apply_node_pool(pool)
         yield Done(f'Node pool "{pool.name}" {"updated" if known else "created"}')
 
@@ -43,45 +40,41 @@ def apply(file: str, detach: bool) -> None:
 
 @command.command("list")
 @options.as_json
-def list_pools(as_json: bool) -> None:
+@store.reading
+def list_pools(cluster: control.Reader, as_json: bool) -> None:
     """List the pools."""
-    with store.reading() as snapshot:
-        pools = snapshot.node_pools()
-        if as_json:
-            terminal.show_json([node_pool_json(each) for each in pools])
-        else:
-            terminal.table(pools, _columns(snapshot))
+    pools = cluster.node_pools()
+    if as_json:
+        terminal.show_json([node_pool_json(each) for each in pools])
+    else:
+        terminal.table(pools, _columns(cluster))
 
 
 @command.command()
 @click.argument("name")
 @options.as_json
-def info(name: str, as_json: bool) -> None:
+@store.reading
+def info(cluster: control.Reader, name: str, as_json: bool) -> None:
     """Show a pool."""
-    with store.reading() as snapshot:
-        pool = lookup.node_pool(snapshot, name)
-        if as_json:
-            terminal.show_json(node_pool_json(pool))
-        else:
-            facts = {label: read(pool) for label, read in _columns(snapshot).items()}
-            terminal.pairs(facts | {"Meta": words.settings(pool.meta)})
+    pool = cluster.node_pool(name)
+    if as_json:
+        terminal.show_json(node_pool_json(pool))
+    else:
+        facts = {label: read(pool) for label, read in _columns(cluster).items()}
+        terminal.pairs(facts | {"Meta": words.settings(pool.meta)})
 
 
 @command.command()
 @click.argument("name")
-@options.detach
-def delete(name: str, detach: bool) -> None:
+@store.changing
+def delete(cluster: control.Cluster, name: str) -> Iterator[Done]:
     """Delete a pool that no node or live job uses."""
-
-    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
-        cluster.delete_node_pool(lookup.node_pool(snapshot, name).name)
-        yield Done(f'Node pool "{name}" deleted')
-
-    store.change(act, detach=detach)
+    cluster.delete_node_pool(name)
+    yield Done(f'Node pool "{name}" deleted')
 
 
-def _columns(snapshot: Snapshot) -> terminal.Columns[NodePool]:
-    sizes = Counter(each.pool for each in snapshot.nodes())
+def _columns(cluster: control.Reader) -> terminal.Columns[NodePool]:
+    sizes = Counter(each.pool for each in cluster.nodes())
     sizes[ALL_POOLS] = sizes.total()
     return {
         "Name": lambda pool: pool.name,

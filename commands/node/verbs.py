@@ -4,23 +4,19 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import click
 
+from ... import control
 from ...structs import NodeStatus
 from ...structs.codec.nomad.api_nodes import booked_json, node_json, node_stub
 from ...structs.codec.nomad.api_queues import reservation_json
 from ...structs.settings import ALL_POOLS
 from ...structs.syntax.duration import format_duration
-from ..common import inputs, lookup, options, store, terminal, words
+from ..common import inputs, options, store, terminal, words
 from ..common.outcome import Done
 from . import discover, drain, views
 from . import pool as node_pool
-
-if TYPE_CHECKING:
-    from ...control import Cluster
-    from ...state.snapshot import Snapshot
 
 
 @click.group("node", commands=[discover.command, drain.command, node_pool.command])
@@ -44,8 +40,8 @@ def register(files: Sequence[str], detach: bool) -> None:
 
     nodes = [node for listed in inputs.load_all(files, load_nodes) for node in listed]
 
-    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
-        since, stored = snapshot.index, cluster.register_nodes(nodes)
+    def act(cluster: control.Cluster) -> Iterator[Done]:
+        since, stored = cluster.index, cluster.register_nodes(nodes)
         kinds = Counter(
             "new"
             if n.create_index > since
@@ -68,7 +64,9 @@ def register(files: Sequence[str], detach: bool) -> None:
 @click.option("--datacenter", metavar="NAME", help="List only the nodes in this datacenter.")
 @options.show_all
 @options.as_json
+@store.reading
 def status(
+    cluster: control.Reader,
     node: str | None,
     status: str | None,
     pool: str | None,
@@ -80,58 +78,53 @@ def status(
     if node is not None and (status or pool or datacenter):
         raise click.UsageError("--status, --pool and --datacenter narrow the list; leave out NODE.")
     limit = terminal.limit(show_all)
-    with store.reading() as snapshot:
-        if node is not None:
-            _show_one(snapshot, node, limit, as_json)
-            return
-        within = ALL_POOLS if pool is None else lookup.node_pool(snapshot, pool).name
-        nodes = [
-            each
-            for each in snapshot.nodes()
-            if status in (None, each.status)
-            and datacenter in (None, each.datacenter)
-            and within in (ALL_POOLS, each.pool)
-        ]
-        if as_json:
-            terminal.show_json([node_stub(each) for each in nodes])
-        elif nodes:
-            views.show_table(snapshot, nodes, limit)
-        else:
-            terminal.say("No nodes.")
-
-
-def _show_one(snapshot: Snapshot, typed: str, limit: int | None, as_json: bool) -> None:
-    node = lookup.node(snapshot, typed)
+    if node is not None:
+        _show_one(cluster, node, limit, as_json)
+        return
+    within = ALL_POOLS if pool is None else cluster.node_pool(pool).name
+    nodes = [
+        each
+        for each in cluster.nodes()
+        if status in (None, each.status)
+        and datacenter in (None, each.datacenter)
+        and within in (ALL_POOLS, each.pool)
+    ]
     if as_json:
-        booked = views.usage_of(snapshot, node).booked
+        terminal.show_json([node_stub(each) for each in nodes])
+    elif nodes:
+        views.show_table(cluster, nodes, limit)
+    else:
+        terminal.say("No nodes.")
+
+
+def _show_one(cluster: control.Reader, typed: str, limit: int | None, as_json: bool) -> None:
+    node = cluster.lookup_node(typed)
+    if as_json:
+        booked = cluster.usage_by_node([node.id])[node.id].booked
         plain = node_json(node) | {"Booked": booked_json(node, booked)}
-        held = views.reservations(snapshot).get(node.id)
+        held = views.reservations(cluster).get(node.id)
         terminal.show_json(plain | ({"Reservation": reservation_json(held)} if held else {}))
     else:
-        views.show_detail(snapshot, node, limit)
+        views.show_detail(cluster, node, limit)
 
 
 @command.command("set-status")
 @click.argument("node")
 @click.argument("status", type=click.Choice(["ready", "down", "disconnected"]))
-@options.detach
-def set_status(node: str, status: str, detach: bool) -> None:
+@store.changing
+def set_status(cluster: control.Cluster, node: str, status: str) -> Iterator[Done]:
     """Say that a node is ready, down or out of contact.
 
     Saying "ready" is also the heartbeat of a node that has a heartbeat_ttl.
     """
-
-    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
-        found = lookup.node(snapshot, node)
-        after = cluster.set_node_status(found.id, status)
-        text = f'Node "{found.name}" {_now(found.status is after.status)} {after.status}'
-        if after.status is NodeStatus.INITIALIZING:
-            text += ", and is ready once `steppe alloc report` has told of its unknown allocations"
-        if status == "ready" and after.heartbeat_ttl:
-            text += f"; its next heartbeat is due within {format_duration(after.heartbeat_ttl)}"
-        yield Done(text, node_id=after.id)
-
-    store.change(act, detach=detach)
+    found = cluster.lookup_node(node)
+    after = cluster.set_node_status(found.id, status)
+    text = f'Node "{found.name}" {_now(found.status is after.status)} {after.status}'
+    if after.status is NodeStatus.INITIALIZING:
+        text += ", and is ready once `steppe alloc report` has told of its unknown allocations"
+    if status == "ready" and after.heartbeat_ttl:
+        text += f"; its next heartbeat is due within {format_duration(after.heartbeat_ttl)}"
+    yield Done(text, node_id=after.id)
 
 
 @command.command()
@@ -144,8 +137,8 @@ def eligibility(node: str, enable: bool, disable: bool, detach: bool) -> None:
     if enable == disable:
         raise click.UsageError("Give either --enable or --disable.")
 
-    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
-        found = lookup.node(snapshot, node)
+    def act(cluster: control.Cluster) -> Iterator[Done]:
+        found = cluster.lookup_node(node)
         cluster.set_node_eligibility(found.id, enable)
         state = "eligible" if enable else "ineligible"
         yield Done(f'Node "{found.name}" {_now(found.eligible == enable)} {state} for new work')
@@ -155,16 +148,12 @@ def eligibility(node: str, enable: bool, disable: bool, detach: bool) -> None:
 
 @command.command()
 @click.argument("node")
-@options.detach
-def purge(node: str, detach: bool) -> None:
+@store.changing
+def purge(cluster: control.Cluster, node: str) -> Iterator[Done]:
     """Forget a node. Its allocations are lost, and replaced."""
-
-    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
-        found = lookup.node(snapshot, node)
-        cluster.purge_node(found.id)
-        yield Done(f'Node "{found.name}" purged')
-
-    store.change(act, detach=detach)
+    found = cluster.lookup_node(node)
+    cluster.purge_node(found.id)
+    yield Done(f'Node "{found.name}" purged')
 
 
 def _now(already: bool) -> str:

@@ -3,34 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from ... import control
 from ...structs import Node, Reservation
 from ...structs.codec.nomad.api_nodes import devices_booked
-from ...structs.resources import UNUSED, Footprint, Usage
+from ...structs.resources import Footprint, Usage
 from ...structs.syntax.duration import format_duration
 from ..alloc import views as alloc_views
 from ..common import terminal, words
 from . import device_views
 
-if TYPE_CHECKING:
-    from ...state.snapshot import Snapshot
+
+def reservations(cluster: control.Reader) -> dict[str, Reservation]:
+    """Return the reservations by node ID."""
+    return {node_id: each for each in cluster.reservations() for node_id in each.node_ids}
 
 
-def usage_of(snapshot: Snapshot, node: Node) -> Usage:
-    return snapshot.usage_of([node.id]).get(node.id, UNUSED)
-
-
-def reservations(snapshot: Snapshot) -> dict[str, Reservation]:
-    """By node ID."""
-    return {node_id: each for each in snapshot.reservations() for node_id in each.node_ids}
-
-
-def show_table(snapshot: Snapshot, nodes: Sequence[Node], limit: int | None) -> None:
-    """Amounts read `booked/usable`."""
-    usage = snapshot.usage_of([each.id for each in nodes])
-    booked = {each.id: usage.get(each.id, UNUSED).booked for each in nodes}
-    holders = {node_id: each.job_id for node_id, each in reservations(snapshot).items()}
+def show_table(cluster: control.Reader, nodes: Sequence[Node], limit: int | None) -> None:
+    """Print a row for each node, and their totals. Amounts read `booked/usable`."""
+    usage = cluster.usage_by_node([each.id for each in nodes])
+    booked = {node_id: each.booked for node_id, each in usage.items()}
+    holders = {node_id: each.job_id for node_id, each in reservations(cluster).items()}
     columns: terminal.Columns[Node] = {
         "ID": lambda node: words.short(node.id),
         "Name": lambda node: node.name,
@@ -52,7 +45,7 @@ def show_table(snapshot: Snapshot, nodes: Sequence[Node], limit: int | None) -> 
         ),
     }
     more = "narrow with --status, --pool or --datacenter, or show all with --all"
-    terminal.table(nodes, columns, limit=limit, more=more)
+    terminal.table(nodes, columns, limit, more=more)
     terminal.say(_totals([(node, booked[node.id]) for node in nodes]))
 
 
@@ -91,9 +84,10 @@ def _drain_facts(node: Node) -> dict[str, object]:
     return facts | {"Drain meta": last and words.settings(last.meta)}
 
 
-def show_detail(snapshot: Snapshot, node: Node, limit: int | None) -> None:
-    terminal.pairs(_facts(node, reservations(snapshot).get(node.id)))
-    usage = usage_of(snapshot, node)
+def show_detail(cluster: control.Reader, node: Node, limit: int | None) -> None:
+    """Print one node, with all that is booked on it."""
+    terminal.pairs(_facts(node, reservations(cluster).get(node.id)))
+    usage = cluster.usage_by_node([node.id])[node.id]
     terminal.heading("Resources")
     _show_resources(node, usage)
     if node.named:
@@ -104,9 +98,7 @@ def show_detail(snapshot: Snapshot, node: Node, limit: int | None) -> None:
         if values:
             terminal.heading(title)
             terminal.pairs({key: value or '""' for key, value in sorted(values.items())})
-    if allocs := snapshot.rows_where(node_id=node.id):
-        terminal.heading("Allocations")
-        alloc_views.show_table(snapshot, allocs, limit, "--all shows them")
+    alloc_views.show_table(cluster.allocation_overview(limit, node_id=node.id), "Allocations")
 
 
 def _holder(held: Reservation) -> str:

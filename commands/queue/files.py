@@ -4,17 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import click
 
+from ... import control
 from ...structs import Queue, Topology
 from ..common import inputs, options, store, terminal, words
 from ..common.outcome import Done
-
-if TYPE_CHECKING:
-    from ...control import Cluster
-    from ...state.snapshot import Snapshot
 
 
 @click.command()
@@ -41,11 +37,11 @@ def apply(files: Sequence[str], detach: bool) -> None:
 
     read, warnings = QueueFiles(*inputs.sources(files)), list[str]()
 
-    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
-        since = snapshot.index
+    def act(cluster: control.Cluster) -> Iterator[Done]:
+        since = cluster.index
         warnings[:] = read.apply_with(cluster.apply_queues)
-        queues = [snapshot.queue(each.name) for each in read.found.queues]
-        topologies = [snapshot.topology(each.name) for each in read.found.topologies]
+        queues = [cluster.queue(each.name) for each in read.found.queues]
+        topologies = [cluster.topology(each.name) for each in read.found.topologies]
         yield from _news(queues, since, "Queue", "Queues")
         yield from _news(topologies, since, "Topology", "Topologies")
 

@@ -14,6 +14,7 @@ _DEEPEST_INDENT = 10
 
 
 def show_pools(statuses: Sequence[QueueStatus], config: SchedulerConfig, limit: int | None) -> None:
+    """Print the queues of each node pool."""
     for number, (pool, own) in enumerate(groupby(statuses, lambda each: each.node_pool)):
         terminal.say("\n" * bool(number) + f'Node pool "{pool}"', bold=True)
         _show_tree(list(own), config, limit)
@@ -22,7 +23,7 @@ def show_pools(statuses: Sequence[QueueStatus], config: SchedulerConfig, limit: 
 def show_detail(
     statuses: Sequence[QueueStatus], config: SchedulerConfig, limit: int | None
 ) -> None:
-    """Of the first, which the others descend from."""
+    """Print the first queue in full, and the others, which descend from it."""
     queue = statuses[0].queue
     terminal.pairs(
         {
@@ -47,7 +48,7 @@ def _show_tree(statuses: Sequence[QueueStatus], config: SchedulerConfig, limit: 
             note = "" if name in governed else ", not governed"
             terminal.heading(f"{_TITLES[name]} ({capacity:,} in the pool{note})")
             columns = _columns(statuses, name, name in governed, config.usage is not None)
-            terminal.table(statuses, columns, limit=limit, more="name one, or --all shows them")
+            terminal.table(statuses, columns, limit, more="name one, or --all shows them")
     if held := next((each.reservation for each in statuses if each.reservation), None):
         terminal.heading("Reservation")
         terminal.say(f"Job {words.scoped(*held.job_key)} holds {reserved(held)}.")
@@ -79,13 +80,14 @@ def _amount(number: int) -> str:
 
 
 def reserved(held: Reservation) -> str:
+    """Say how many nodes a reservation holds, and when its job should start."""
     start = held.expected_start
     when = f", and should start {words.relative(start)}" if start else ""
     return words.count(len(held.node_ids), "node") + when
 
 
 def _show_waiting(rows: Sequence[tuple[WaitingJob, str]], limit: int | None) -> None:
-    """Each job comes with its queue."""
+    """Print the jobs that wait, each given with its queue."""
     if not rows:
         terminal.say("\nNo job waits.")
         return
@@ -101,12 +103,12 @@ def _show_waiting(rows: Sequence[tuple[WaitingJob, str]], limit: int | None) -> 
         "Reason": lambda row: row[0].waiting.reason if row[0].waiting else "not tried yet",
     }
     terminal.heading(f"Waiting, in order of service ({words.count(len(rows), 'job')})")
-    terminal.table(rows, columns, limit=limit, more="--all shows them")
+    terminal.table(rows, columns, limit)
     _show_reasons([job for job, _ in rows[:limit]])
 
 
 def _show_reasons(jobs: Sequence[WaitingJob]) -> None:
-    """Hundreds may wait for the same reason, which is too long for a column."""
+    """Print each reason once, as hundreds may share it and it is too long for a column."""
     names: defaultdict[str, list[str]] = defaultdict(list)
     for job in jobs:
         if job.waiting:

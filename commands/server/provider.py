@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from ... import control
 from ...structs.syntax.duration import NEVER
 from ..common import options
 from . import open_files
 
 if TYPE_CHECKING:
     from ...capacity import Provider
-    from ...control import Cluster
 
-    MakeProvider = Callable[[Cluster], Provider | None]
+    MakeProvider = Callable[[control.Cluster], Provider | None]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -90,6 +90,7 @@ _OPTIONS = [
 
 
 def with_options(command: F) -> F:
+    """Add these options to a command."""
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
@@ -102,9 +103,7 @@ def take_from(given: dict[str, Any]) -> MakeProvider:
     if stray := next((name for name in own if _OWNERS[name] != kind), None):
         raise click.UsageError(f"{_flag(stray)} is only for --provider {_OWNERS[stray]}.")
     if kind == "simulated":
-        from ...control import SimulatedProvider
-
-        return lambda cluster: SimulatedProvider(cluster, **own)
+        return lambda cluster: control.SimulatedProvider(cluster, **own)
     provider = _of_commands(own) if kind == "command" else None
     return lambda _: provider
 
@@ -115,9 +114,8 @@ def _of_commands(own: dict[str, Any]) -> Provider:
     if missing := [_flag(name) for name in ("start_command", "stop_command") if name not in own]:
         raise click.UsageError(f"--provider command needs {' and '.join(missing)}.")
     timeout = {"timeout": own["command_timeout"]} if "command_timeout" in own else {}
-    provider = CommandProvider(own["start_command"], own["stop_command"], **timeout)
-    provider._launcher = open_files.launcher()
-    return provider
+    start, stop = own["start_command"], own["stop_command"]
+    return CommandProvider(start, stop, launcher=open_files.launcher(), **timeout)
 
 
 def _flag(name: str) -> str:

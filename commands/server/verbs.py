@@ -78,7 +78,7 @@ def command(
         token = token_file.read_text("utf-8-sig", "replace").strip()
     server = _server_class()(*bind, token=token, allowed_hosts=allowed_hosts, **options)
     with closing(server), store.open_cluster(create=True) as cluster, _as_a_service(server):
-        terminal.note(f"Serving {cluster._engine.database.name} at {server.url}")
+        terminal.note(f"Serving {cluster.store_name()} at {server.url}")
         if token and not (options["tls_cert"] or bind[0] in ("127.0.0.1", "::1", "localhost")):
             terminal.warn("without --tls-cert, the token crosses the network in the clear")
         if token and allowed_hosts:

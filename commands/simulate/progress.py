@@ -13,7 +13,7 @@ _SECONDS_BETWEEN_LINES = 5
 
 @contextmanager
 def showing_progress(label: str, jobs: int) -> Iterator[Callable[[int, int], None]]:
-    """A bar for a person at a terminal, and now and then a line for a log."""
+    """Show a bar to a person at a terminal, or now and then write a line for a log."""
     if not (sys.stderr and sys.stderr.isatty()):
         yield _lines(label)
         return

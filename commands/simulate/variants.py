@@ -29,7 +29,7 @@ class _Choice(NamedTuple):
 
 
 def variants_of(base: Variant, options: Mapping[str, Sequence[Any]]) -> list[Variant]:
-    """Every combination of the options' values, each named by those in which it differs."""
+    """Make every combination of the options' values, each named by those that set it apart."""
     order = (*_LOADERS, "compress", "algorithm")
     given = {key: list(dict.fromkeys(options[key])) for key in order if options[key]}
     if (total := prod(map(len, given.values()))) > MOST_VARIANTS:

@@ -11,14 +11,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from ... import control
 from ...structs import Algorithm, SimulationResult
 from ..common import inputs, store, terminal
 from . import views
-from .as_json import results_json
 from .progress import showing_progress
 
 if TYPE_CHECKING:
-    from ...control import Cluster
     from ...sim import Variant
     from ...structs import Arrival
 
@@ -26,7 +25,7 @@ T = TypeVar("T")
 
 
 def _once(context: click.Context, option: click.Parameter, given: Sequence[T]) -> T | None:
-    """Other options are repeated to compare, so the last must not silently win."""
+    """Refuse a repeat: other options are repeated to compare, so the last must not just win."""
     if len(given) > 1:
         raise click.BadParameter("give it once", context, option)
     return given[0] if given else None
@@ -35,7 +34,7 @@ def _once(context: click.Context, option: click.Parameter, given: Sequence[T]) -
 def _span(
     context: click.Context, option: click.Parameter, given: Sequence[str]
 ) -> timedelta | None:
-    """As in a workload, since the time between failures is best said in days."""
+    """Read a duration as in a workload, since the time between failures is best said in days."""
     if (text := _once(context, option, given)) is None:
         return None
     from ...sim.table_spans import read_span
@@ -164,7 +163,7 @@ def command(
     with store.crashes_as_warnings(), _each_once(), starting_cluster(from_store, seed) as cluster:
         results = _run(cluster, load_workload(source, columns=columns), variants, seed)
     if as_json:
-        terminal.show_json(results_json(results))
+        terminal.show_json(views.results_json(results))
     else:
         views.show(results)
     if write_report:
@@ -194,7 +193,7 @@ def _each_once() -> Iterator[None]:
 
 
 def _run(
-    cluster: Cluster, workload: Sequence[Arrival], variants: Sequence[Variant], seed: int
+    cluster: control.Cluster, workload: Sequence[Arrival], variants: Sequence[Variant], seed: int
 ) -> list[SimulationResult]:
     from ...sim import simulate
     from .variants import rehearse

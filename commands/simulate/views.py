@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 from textwrap import indent
+from typing import Any
 
 from ...structs import SimulationResult, Waits
-from ...structs.errors import printable
-from ...structs.validation.faults import brief
+from ...structs.codec.nomad.nomad_json import write
+from ...structs.errors import brief, printable
 from ..common import terminal, words
 
 Results = Sequence[SimulationResult]
@@ -19,6 +20,7 @@ _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 def show(results: Results) -> None:
+    """Print the figures, the waits by queue, and the jobs that never finished."""
     terminal.say(f"{words.count(results[0].jobs, 'job')}, seed {results[0].seed}")
     _side_by_side("Variant", _figures(results), results)
     if queues := sorted({name for each in results for name in each.waits_by_queue} - {""}):
@@ -28,6 +30,15 @@ def show(results: Results) -> None:
         _side_by_side("Wait: median / 95th / worst", rows, results)
     for each in results:
         _unfinished(each, named=len(results) > 1)
+
+
+def results_json(results: Results) -> list[dict[str, Any]]:
+    """Write results in the HTTP API's style. It is a list even of one, so a script need not ask."""
+    plain = [write(each) for each in results]
+    for result in plain:
+        for sample in result["Timeline"] or ():
+            sample["GPUsByQueue"] = sample.pop("GpusByQueue")
+    return plain
 
 
 def _figures(results: Results) -> _Rows:
@@ -56,7 +67,7 @@ def _figures(results: Results) -> _Rows:
 
 
 def _side_by_side(title: str, rows: _Rows, results: Results) -> None:
-    """A row with nothing in it is left out."""
+    """Print a table with a column for each variant, and without its empty rows."""
     lines = [[label, *map(read, results)] for label, read in rows.items()]
     # The space keeps a variant that is named like the title from taking its column.
     headings = [f"{title} ", *(each.variant for each in results)]
@@ -99,12 +110,12 @@ def _unfinished(result: SimulationResult, *, named: bool) -> None:
 
 
 def _percent(part: float | None) -> str:
-    """A little is not shown as none."""
+    """Write a percentage, in which a little is not shown as none."""
     return "" if part is None else f"{part:.2%}" if 0 < part < 0.01 else f"{part:.1%}"
 
 
 def _span(length: timedelta | None) -> str:
-    """In its two largest units: `3h20m`."""
+    """Write a duration in its two largest units: `3h20m`."""
     if length is None:
         return ""
     if (seconds := length.total_seconds()) < 10:

@@ -4,20 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import attrs
 import click
 
+from ... import control
+from ...control.api_json import volume_json, volume_stub
 from ...structs import CSIVolume, HostVolume
 from ..common import inputs, lookup, options, store, terminal, words
 from ..common.outcome import Done
-from . import views as volume_views
-from .views import VolumeView
-
-if TYPE_CHECKING:
-    from ...control import Cluster
-    from ...state.snapshot import Snapshot
+from . import views
 
 
 @click.group("volume")
@@ -39,11 +35,11 @@ def register(files: Sequence[str], namespace: str | None, detach: bool) -> None:
         if times > 1:
             terminal.warn(f"{label} is given {times} times; the last one stands")
 
-    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
+    def act(cluster: control.Cluster) -> Iterator[Done]:
         for volume in volumes:
-            lookup.check_namespace(snapshot, volume)
+            lookup.check_namespace(cluster, volume)
             if isinstance(volume, HostVolume):
-                node = lookup.node(snapshot, volume.node_id)
+                node = cluster.lookup_node(volume.node_id)
                 stored = cluster.register_volume(attrs.evolve(volume, node_id=node.id))
                 yield Done(f"{_label(stored)} registered on {node.name}")
             else:
@@ -58,51 +54,55 @@ def register(files: Sequence[str], namespace: str | None, detach: bool) -> None:
 @options.namespace
 @options.show_all
 @options.as_json
+@store.reading
 def status(
-    volume: str | None, kind: str | None, namespace: str, show_all: bool, as_json: bool
+    cluster: control.Reader,
+    volume: str | None,
+    kind: str | None,
+    namespace: str,
+    show_all: bool,
+    as_json: bool,
 ) -> None:
     """List the volumes and CSI plugins, or show one volume with its claims."""
     limit = terminal.limit(show_all)
-    with store.reading() as snapshot:
-        if volume is None:
-            _list(snapshot, kind, lookup.scope(snapshot, namespace), limit, as_json)
-            return
-        view = VolumeView.of(snapshot, lookup.volume(snapshot, volume, namespace, kind))
-        if as_json:
-            terminal.show_json(view.record(snapshot))
-        else:
-            volume_views.show_detail(snapshot, view, limit)
+    if volume is None:
+        _list(cluster, kind, lookup.scope(cluster, namespace), limit, as_json)
+        return
+    found = cluster.lookup_volume(volume, namespace=namespace, type=kind)
+    standing = cluster.volume_status(found, holders=True)
+    if as_json:
+        terminal.show_json(volume_json(standing) | {"Type": views.type_of(standing)})
+    else:
+        views.show_detail(standing, limit)
 
 
 def _list(
-    snapshot: Snapshot, kind: str | None, namespace: str, limit: int | None, as_json: bool
+    cluster: control.Reader, kind: str | None, namespace: str, limit: int | None, as_json: bool
 ) -> None:
-    views = [VolumeView.of(snapshot, each) for each in lookup.volumes(snapshot, namespace, kind)]
-    if as_json:
-        terminal.show_json([each.stub() for each in views])
+    found = [*map(cluster.volume_status, cluster.volumes(namespace=namespace, type=kind))]
+    if as_json:  # the API has a list for each type, and `Type` tells them apart in one
+        terminal.show_json([volume_stub(each) | {"Type": views.type_of(each)} for each in found])
         return
-    if views:
-        volume_views.show_table(views, limit)
+    if found:
+        views.show_table(found, limit)
     else:
-        terminal.say(lookup.nothing(snapshot, "volumes", namespace))
-    if kind != "host" and (plugins := snapshot.csi_plugins()):
-        volume_views.show_plugins(list(plugins.values()))
+        terminal.say(lookup.nothing(cluster, "volumes", namespace))
+    if kind != "host" and (plugins := cluster.csi_plugins()):
+        views.show_plugins(list(plugins.values()))
 
 
 @command.command()
 @click.argument("volume")
 @click.option("--force", is_flag=True, help="Ignore the claims of allocations that were stopped.")
 @options.namespace
-@options.detach
-def deregister(volume: str, force: bool, namespace: str, detach: bool) -> None:
+@store.changing
+def deregister(
+    cluster: control.Cluster, volume: str, force: bool, namespace: str
+) -> Iterator[Done]:
     """Forget a volume that nothing claims. Its data is not touched."""
-
-    def act(cluster: Cluster, snapshot: Snapshot) -> Iterator[Done]:
-        found = lookup.volume(snapshot, volume, namespace, whole=True)
-        cluster.deregister_volume(found.id, namespace=found.namespace, force=force)
-        yield Done(f"{_label(found)} deregistered")
-
-    store.change(act, detach=detach)
+    found = cluster.lookup_volume(volume, namespace=namespace, whole=True)
+    cluster.deregister_volume(found.id, namespace=found.namespace, force=force)
+    yield Done(f"{_label(found)} deregistered")
 
 
 def _identity(volume: CSIVolume | HostVolume) -> str:

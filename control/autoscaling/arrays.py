@@ -11,13 +11,15 @@ from ...state.tables import capacity as store
 from ...state.tables.nodes import create_pools
 from ...state.transaction import Transaction
 from ...structs import CapacityConfig, Conflict, NodeArray, NotFound, Region
+from ...structs.errors import brief
 from ...structs.validation.capacity import check_size
-from ...structs.validation.faults import Faults, brief, suggest
+from ...structs.validation.faults import Faults, suggest
 
 T = TypeVar("T", NodeArray, Region)
 
 
 def apply(tx: Transaction, given: CapacityConfig) -> list[str]:
+    """Add or replace arrays and regions, and return warnings."""
     known = store.read_config(tx)
     config = CapacityConfig(
         arrays=_merged(known.arrays, given.arrays),
@@ -34,13 +36,13 @@ def apply(tx: Transaction, given: CapacityConfig) -> list[str]:
 
 
 def _merged(known: Sequence[T], given: Sequence[T]) -> list[T]:
-    """Those that are given take, in their own order, the places of those that they replace."""
+    """Put those that are given, in their own order, in the places of those that they replace."""
     names, rest = {each.name for each in given}, iter(given)
     return [*(next(rest) if each.name in names else each for each in known), *rest]
 
 
 def delete(tx: Transaction, field: str, name: str) -> None:
-    """`field` is `arrays` or `regions`."""
+    """Delete one of the `arrays` or `regions`, whichever `field` is."""
     known = getattr(config := store.read_config(tx), field)
     if name not in (names := [each.name for each in known]):
         raise NotFound(f'there is no {field[:-1]} "{brief(name)}"{suggest(name, names)}')
@@ -48,7 +50,7 @@ def delete(tx: Transaction, field: str, name: str) -> None:
 
 
 def _save(tx: Transaction, config: CapacityConfig) -> None:
-    """A node needs its bucket until it is gone."""
+    """Store a configuration, unless a node would lose its bucket."""
     buckets, known = bucket_keys(config), bucket_keys(store.read_config(tx))
     nodes = store.read_nodes(tx).values()
     for key, count in sorted(Counter(map(bucket_key, nodes)).items()):
@@ -71,7 +73,7 @@ def _in_use(key: store.BucketKey, count: int) -> Conflict:
 
 
 def _warnings(config: CapacityConfig) -> Iterator[str]:
-    """A misspelt name would escape its limit."""
+    """Warn of a region or family that is not declared, and so would escape its limit."""
     regions = {each.name: each for each in config.regions}
     for array in config.arrays if regions else ():
         if (region := regions.get(array.region)) is None:

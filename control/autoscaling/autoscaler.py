@@ -1,4 +1,4 @@
-"""Calling a provider so that no node is started twice, and none is lost.
+"""Storing a capacity plan, and calling a provider so that no node is started twice or lost.
 
 A node is stored as booting before its one start. It is forgotten only when a stop has returned,
 and no start for it has been heard from since that stop began.
@@ -7,15 +7,19 @@ and no start for it has been heard from since that stop began.
 import logging
 from collections.abc import Sequence
 
-from ...capacity import Provider
+import attrs
+
+from ...capacity import Provider, passes
 from ...capacity.buckets import bucket_key
 from ...capacity.lifecycle import failed, moved, registered
+from ...scheduler.interface import Context
+from ...state.snapshot import Snapshot
 from ...state.tables import capacity as store
 from ...state.tables.nodes import save_nodes
 from ...state.transaction import Transaction
 from ...structs import ManagedNode, NodeState
 from ...structs.array_nodes import entry_of
-from ...structs.capacity import LEAVING
+from ...structs.capacity import LEAVING, CapacityPlan
 from ...structs.errors import printable
 from ...structs.frozen import amended
 from ..broker.worker import Worker
@@ -26,7 +30,48 @@ _LATE = "its start ended after it had been given up"
 _LONGEST_REASON = 1000
 
 
-def close_if_idle(tx: Transaction, nodes: Sequence[ManagedNode]) -> bool:
+class Autoscaler:
+    """Runs capacity passes, and keeps track of this process's calls to a provider."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker, self.engine = worker, worker.engine
+        self._calls: dict[str, object] = {}
+        """By node, for the calls that are under way."""
+
+    def context(self, snapshot: Snapshot) -> Context:
+        """Make what a capacity pass works from."""
+        context = self._worker.bare_context(snapshot, self.engine.clock.now())
+        return attrs.evolve(context, new_id=self._worker.ids("capacity", snapshot.index))
+
+    def store_plan(self) -> CapacityPlan:
+        """Plan outside the write lock, again inside it if that was overtaken, and store it."""
+        with self.engine.snapshot() as snapshot:
+            outcome, index = passes.run_pass(self.context(snapshot)), snapshot.index
+        if outcome.after == outcome.before:
+            return outcome.plan
+        with self.engine.operation("capacity") as tx:
+            stale = tx.nodes_index > index or store.changed_since(tx, index)
+            if stale or not _save(tx, outcome):
+                _save(tx, outcome := passes.run_pass(self.context(tx)))
+        return outcome.plan
+
+    def call(self, provider: Provider, node: ManagedNode) -> None:
+        """Start or stop a node, unless a call for it hangs: a start might yet make a machine."""
+        if self._calls.setdefault(node.id, mine := object()) is mine:
+            try:
+                (_stop if node.state in LEAVING else _start)(self._worker, provider, node.id)
+            finally:
+                del self._calls[node.id]
+
+
+def _save(tx: Transaction, outcome: passes.Outcome) -> bool:
+    """Store a plan, unless a node that it stops has since been given work or a host volume."""
+    if is_sound := _close_if_idle(tx, outcome.plan.stop):
+        store.save_inventory(tx, outcome.before, outcome.after)
+    return is_sound
+
+
+def _close_if_idle(tx: Transaction, nodes: Sequence[ManagedNode]) -> bool:
     """Make these ineligible, unless one has work or a host volume.
 
     The applier then refuses a plan that raced it.
@@ -38,7 +83,7 @@ def close_if_idle(tx: Transaction, nodes: Sequence[ManagedNode]) -> bool:
     return True
 
 
-def start_node(worker: Worker, provider: Provider, node_id: str) -> None:
+def _start(worker: Worker, provider: Provider, node_id: str) -> None:
     with worker.engine.operation("capacity") as tx:
         node = store.read_nodes(tx, [node_id]).get(node_id)
         if node is None or node.state is not NodeState.PLANNED:
@@ -63,10 +108,10 @@ def start_node(worker: Worker, provider: Provider, node_id: str) -> None:
             store.save_backoffs(tx, backoffs)
 
 
-def stop_node(worker: Worker, provider: Provider, node_id: str) -> None:
+def _stop(worker: Worker, provider: Provider, node_id: str) -> None:
     with worker.engine.operation("capacity") as tx:
         node = store.read_nodes(tx, [node_id]).get(node_id)
-        if node is None or node.state not in LEAVING or not close_if_idle(tx, [node]):
+        if node is None or node.state not in LEAVING or not _close_if_idle(tx, [node]):
             return
     refusal = ""
     try:

@@ -14,8 +14,9 @@ _RENEWAL = 1
 
 
 class Leadership:
+    """Takes and keeps the lease, and calls `on_taking` before each spell of scheduling."""
+
     def __init__(self, database: Database, address: str, on_taking: Callable[[], object]) -> None:
-        """`on_taking` is called before this server schedules, and again after each lapse."""
         self._lease, self._on_taking, self._until = database.lease(address), on_taking, 0.0
         if self._lease:
             self._renew()
@@ -32,7 +33,7 @@ class Leadership:
         return self._lease.servers if self._lease else None
 
     def keep(self, stopping: threading.Event) -> None:
-        """The body of a thread. It waits for no writer, or a busy store would cost the lease."""
+        """Renew the lease until stopped. It waits for no writer, which could cost the lease."""
         if self._lease:
             while not stopping.wait(_RENEWAL):
                 self._renew()

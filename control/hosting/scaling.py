@@ -10,7 +10,7 @@ from time import monotonic
 from ...capacity import Provider
 from ...state.tables.capacity import read_config, read_nodes
 from ...structs import CapacityPlan, ManagedNode
-from .. import Cluster
+from ..autoscaling.autoscaler import Autoscaler
 
 log = logging.getLogger("steppe")
 
@@ -49,9 +49,11 @@ class _Calls:
             self.threads[node.id] = thread
 
 
-class Scaler:
-    def __init__(self, cluster: Cluster, provider: Provider, stopping: threading.Event) -> None:
-        self._cluster, self._provider, self._stopping = cluster, provider, stopping
+class CapacityLoop:
+    """Runs capacity passes as the store changes, and has a provider carry them out."""
+
+    def __init__(self, scaler: Autoscaler, provider: Provider, stopping: threading.Event) -> None:
+        self._autoscaler, self._provider, self._stopping = scaler, provider, stopping
         self._plan, self._index, self._next_pass = CapacityPlan(), -1, 0.0
         self._starts, self._stops = _Calls(self._call, stopping), _Calls(self._call, stopping)
 
@@ -60,28 +62,27 @@ class Scaler:
         return [*self._starts.threads.values(), *self._stops.threads.values()]
 
     def step(self) -> None:
-        if (started := monotonic()) >= self._next_pass and self._is_due():
-            index, capacity = self._cluster.index, self._cluster.capacity
-            self._plan = capacity._store_plan() if self._has_work() else CapacityPlan()
-            self._index = index
-            self._next_pass = monotonic() + max(_PAUSE, _REST * (monotonic() - started))
+        """Run a capacity pass if one is due, and make the calls that the latest asks for."""
+        if (started := monotonic()) >= self._next_pass:
+            self._plan_again(started)
         self._stops.make(self._plan.stop)
         self._starts.make(self._plan.start)
 
-    def _has_work(self) -> bool:
-        """A start that ends late can bring back a node of an array that is gone."""
-        with self._cluster._engine.snapshot() as snapshot:
-            return bool(read_config(snapshot).arrays or read_nodes(snapshot))
-
-    def _is_due(self) -> bool:
-        deadline, cluster = self._plan.again_at, self._cluster
-        return cluster.index != self._index or bool(
-            deadline and deadline <= cluster._engine.clock.now()
-        )
+    def _plan_again(self, started: float) -> None:
+        engine, deadline = self._autoscaler.engine, self._plan.again_at
+        with engine.snapshot() as snapshot:
+            index = snapshot.index
+            if index == self._index and not (deadline and deadline <= engine.clock.now()):
+                return
+            # A start that ends late can bring back a node of an array that is gone.
+            has_work = read_config(snapshot).arrays or read_nodes(snapshot)
+        self._plan = self._autoscaler.store_plan() if has_work else CapacityPlan()
+        self._index = index
+        self._next_pass = monotonic() + max(_PAUSE, _REST * (monotonic() - started))
 
     def _call(self, node: ManagedNode) -> None:
         try:
-            self._cluster.capacity._call(self._provider, node)
+            self._autoscaler.call(self._provider, node)
         except Exception:
             if not self._stopping.is_set():
                 log.exception("the call to the provider for node %s was not recorded", node.name)

@@ -1,10 +1,8 @@
-"""The one thread that writes for the API, so that requests which arrive together share a commit."""
+"""The one thread that writes for a server, so that requests that come together share a commit."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import contextmanager
 from queue import Empty, SimpleQueue
-from threading import Lock
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -13,9 +11,6 @@ from ...state.engine import Engine
 
 _LONGEST_COMMIT = 0.05
 """Seconds after which a commit takes on no more, so that the scheduler and others get a turn."""
-_LULL = 0.025
-"""Seconds with no commit after which a burst of requests is over."""
-_LONGEST_HOLD = 0.25
 
 
 class _Write(NamedTuple):
@@ -24,12 +19,11 @@ class _Write(NamedTuple):
 
 
 class Writer:
+    """Runs writes on one thread, and tells `on_commit` how many shared each commit."""
+
     def __init__(self, engine: Engine, on_commit: Callable[[int], None]) -> None:
-        """`on_commit` is told how many requests each commit held."""
         self._engine, self._on_commit = engine, on_commit
         self._queue: SimpleQueue[_Write | None] = SimpleQueue()
-        self._busy_until = self._held_until = 0.0
-        self._hold = Lock()
         self._began: float | None = None
 
     @property
@@ -38,23 +32,8 @@ class Writer:
         began = self._began
         return 0 if began is None else monotonic() - began
 
-    @property
-    def in_burst(self) -> bool:
-        """Whether requests keep coming together."""
-        return monotonic() < self._busy_until
-
-    @contextmanager
-    def held_back(self) -> Iterator[None]:
-        """Begin no commit for a moment. Two threads that share the interpreter slow each other."""
-        self._held_until = monotonic() + _LONGEST_HOLD
-        try:
-            with self._hold:
-                yield
-        finally:
-            self._busy_until = monotonic() + _LULL
-
     def submit(self, act: Callable[[], Any]) -> Future[tuple[Any, int]]:
-        """The future has the result and the store's index, once they are on disk.
+        """Queue a write. The future has its result and the index, once they are on disk.
 
         Cancelling it withdraws a write that has not begun.
         """
@@ -63,13 +42,11 @@ class Writer:
         return future
 
     def stop(self) -> None:
-        """What was submitted before this is still written."""
+        """End `run`, once what was submitted before has been written."""
         self._queue.put(None)
 
     def run(self) -> None:
         while first := self._queue.get():
-            if self._hold.acquire(timeout=max(0, self._held_until - monotonic())):
-                self._hold.release()
             if first.future.set_running_or_notify_cancel():
                 self._began = monotonic()
                 self._commit([first])
@@ -89,7 +66,6 @@ class Writer:
                 self._alone(write)
             return
         self._on_commit(len(writes))
-        self._busy_until = monotonic() + _LULL if writes[1:] else self._busy_until
         for write, outcome in zip(writes, outcomes, strict=True):
             if isinstance(outcome, Exception):
                 write.future.set_exception(outcome)
@@ -97,7 +73,7 @@ class Writer:
                 write.future.set_result(outcome)
 
     def _together(self, writes: list[_Write]) -> list[tuple[Any, int] | Exception]:
-        """It adds to `writes` those that arrive meanwhile. A refusal harms none of the others."""
+        """Commit these, adding those that arrive meanwhile. A refusal harms no other."""
         outcomes: list[tuple[Any, int] | Exception] = []
         with self._engine.transaction():
             deadline = monotonic() + _LONGEST_COMMIT
@@ -108,7 +84,6 @@ class Writer:
                     outcomes.append(error)
                 if monotonic() < deadline and (arrived := self._arrived()):
                     writes.append(arrived)
-                    self._busy_until = monotonic() + _LULL
         return outcomes
 
     def _arrived(self) -> _Write | None:

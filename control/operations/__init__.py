@@ -1,1 +1,1 @@
-"""What each operation of a `Cluster` does."""
+"""The operations of a `Cluster` that write, or that run the scheduler, by noun."""

@@ -1,14 +1,18 @@
 """`Cluster.capacity`: node arrays, and which of their nodes to start and stop."""
 
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from datetime import timedelta
+from typing import Any, Protocol
+
 import attrs
 
 from ...capacity import Provider, passes
 from ...capacity.demand import request_key
 from ...capacity.status import capacity_status
-from ...scheduler.interface import Context
 from ...state.snapshot import Snapshot
 from ...state.tables import capacity as store
-from ...state.transaction import Transaction
+from ...state.tables.timers import cancel_timers, set_timers
 from ...structs import (
     CapacityConfig,
     CapacityPlan,
@@ -20,24 +24,24 @@ from ...structs import (
     NotFound,
 )
 from ...structs.capacity import LEAVING
+from ...structs.errors import brief
 from ...structs.frozen import amended
 from ...structs.validation.capacity import validate_capacity, validate_request
-from ...structs.validation.faults import brief
+from ...structs.validation.faults import Faults
+from ...structs.validation.policies import at_least
 from ...structs.validation.typecheck import require_type
 from ..autoscaling import arrays
-from ..autoscaling.autoscaler import close_if_idle, start_node, stop_node
-from ..broker.worker import Worker
-from ..collector import collector_paused
-from ..watchers.boots import SimulatedProvider
+from ..autoscaling.autoscaler import Autoscaler
+from ..watchers import boots
 
 
 class Capacity:
-    """Steppe works out what to start and stop, and `scale` has a provider do it."""
+    """The operations on node arrays. Steppe says what to start and stop; a provider does it."""
 
-    def __init__(self, worker: Worker) -> None:
-        self._worker, self._engine = worker, worker.engine
-        self._calls: dict[str, object] = {}
-        """By node, for the calls to a provider that this process has under way."""
+    def __init__(
+        self, autoscaler: Autoscaler, snapshot: Callable[[], AbstractContextManager[Snapshot]]
+    ) -> None:
+        self._autoscaler, self._engine, self._snapshot = autoscaler, autoscaler.engine, snapshot
 
     def apply(self, config: CapacityConfig) -> list[str]:
         """Add or replace its arrays and regions, all or none. Returns warnings."""
@@ -46,37 +50,44 @@ class Capacity:
             return arrays.apply(tx, config)
 
     def delete_array(self, name: str) -> None:
-        """Refused while it has nodes."""
+        """Delete an array that has no nodes."""
         require_type(name, str, "the array's name")
         with self._engine.operation("capacity") as tx:
             arrays.delete(tx, "arrays", name)
 
     def delete_region(self, name: str) -> None:
-        """Lift its limits. Its arrays stay."""
+        """Lift a region's limits. Its arrays stay."""
         require_type(name, str, "the region's name")
         with self._engine.operation("capacity") as tx:
             arrays.delete(tx, "regions", name)
 
     def config(self) -> CapacityConfig:
-        with self._engine.snapshot() as snapshot:
+        """Return the arrays, the regions and the cluster's limit."""
+        with self._snapshot() as snapshot:
             return store.read_config(snapshot)
 
+    def nodes(self) -> list[ManagedNode]:
+        """List the arrays' nodes, as the last capacity pass stored them."""
+        with self._snapshot() as snapshot:
+            return [*store.read_nodes(snapshot).values()]
+
     def status(self) -> CapacityStatus:
-        with self._engine.snapshot() as snapshot:
+        """Return each bucket's room and limits, and the state of each node."""
+        with self._snapshot() as snapshot:
             return capacity_status(snapshot, self._engine.clock.now())
 
     def plan(self) -> CapacityPlan:
-        """What `scale` would start and stop now. It changes nothing, and the IDs may differ."""
-        with collector_paused(), self._engine.snapshot() as snapshot:
-            return passes.run_pass(self._context(snapshot)).plan
+        """Say what `scale` would start and stop now. It changes nothing; the IDs may differ."""
+        with self._snapshot() as snapshot:
+            return passes.run_pass(self._autoscaler.context(snapshot)).plan
 
     def scale(self, provider: Provider) -> CapacityPlan:
         """Store a plan, and carry it out, one call after another. Failures show in `status`."""
         if self._engine.in_transaction and not isinstance(provider, SimulatedProvider):
             raise Conflict("a batch could still be undone, so no provider may be called in one")
-        plan = self._store_plan()
+        plan = self._autoscaler.store_plan()
         for node in (*plan.stop, *plan.start):
-            self._call(provider, node)
+            self._autoscaler.call(provider, node)
         return plan
 
     def allocate(self, request: CapacityRequest) -> Granted:
@@ -85,8 +96,8 @@ class Capacity:
         Asking again under the same ID asks for what is lacking, or gives up what is too much.
         """
         validate_request(request)
-        with collector_paused(), self._engine.operation("capacity") as tx:
-            before, after, granted = passes.allocate(self._context(tx), request)
+        with self._engine.operation("capacity") as tx:
+            before, after, granted = passes.allocate(self._autoscaler.context(tx), request)
             if (known := before.requests.get(request.id)) and _terms(known) != _terms(request):
                 raise Conflict(f'request "{request.id}" is held on other terms; release it first')
             store.save_inventory(tx, before, after)
@@ -130,39 +141,38 @@ class Capacity:
             store.save_managed(tx, [found := amended(found, keep_alive=keep)])
             return found
 
-    def _context(self, snapshot: Snapshot) -> Context:
-        context = self._worker.bare_context(snapshot, self._engine.clock.now())
-        return attrs.evolve(context, new_id=self._worker.ids("capacity", snapshot.index))
-
-    def _store_plan(self) -> CapacityPlan:
-        """It is made outside the write lock, and again inside it if it has been overtaken."""
-        with collector_paused():
-            with self._engine.snapshot() as snapshot:
-                outcome, index = passes.run_pass(self._context(snapshot)), snapshot.index
-            if outcome.after == outcome.before:
-                return outcome.plan
-            with self._engine.operation("capacity") as tx:
-                stale = tx.head["nodes_index"] > index or store.changed_since(tx, index)
-                if stale or not _save(tx, outcome):
-                    _save(tx, outcome := passes.run_pass(self._context(tx)))
-            return outcome.plan
-
-    def _call(self, provider: Provider, node: ManagedNode) -> None:
-        """A node is not stopped while its start hangs, as that might yet make a machine."""
-        if self._calls.setdefault(node.id, mine := object()) is mine:
-            try:
-                (stop_node if node.state in LEAVING else start_node)(
-                    self._worker, provider, node.id
-                )
-            finally:
-                del self._calls[node.id]
+    def simulate_boot(self, node_id: str, delay: timedelta | None) -> None:
+        """Have a booting node register as a simulated one after a delay. None calls that off."""
+        with self._engine.operation() as tx:
+            if delay is None:
+                cancel_timers(tx, boots.TIMER, [node_id])
+            else:
+                set_timers(tx, boots.TIMER, {node_id: tx.now + delay})
 
 
-def _save(tx: Transaction, outcome: passes.Outcome) -> bool:
-    """Unless a node that it stops has since been given work or a host volume."""
-    if is_sound := close_if_idle(tx, outcome.plan.stop):
-        store.save_inventory(tx, outcome.before, outcome.after)
-    return is_sound
+class _Scalable(Protocol):
+    @property
+    def capacity(self) -> Capacity: ...
+
+
+class SimulatedProvider:
+    """A provider whose nodes register as simulated ones, `boot_delay` after it starts them."""
+
+    def __init__(
+        self, cluster: _Scalable, *, boot_delay: timedelta = timedelta(seconds=30)
+    ) -> None:
+        require_type(boot_delay, timedelta, "the boot delay")
+        at_least(faults := Faults(), "boot_delay", boot_delay)
+        faults.raise_any("the provider")
+        self._capacity, self._delay = cluster.capacity, boot_delay
+
+    def start(self, node: ManagedNode, entry: Mapping[str, Any]) -> None:
+        """Begin a node's boot."""
+        self._capacity.simulate_boot(node.id, self._delay)
+
+    def stop(self, node: ManagedNode) -> None:
+        """Call off a node's boot, if it is under way."""
+        self._capacity.simulate_boot(node.id, None)
 
 
 def _terms(request: CapacityRequest) -> CapacityRequest:

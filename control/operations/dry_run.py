@@ -1,6 +1,7 @@
 """Running a scheduler without committing anything, to plan or to explain."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import attrs
 
@@ -14,9 +15,10 @@ from ...structs.evaluation import evaluation_for
 from ...structs.ids import Ids
 from ..broker.worker import Worker
 from ..registration.admission import admit, received
+from .diff import JobDiff, diff_jobs
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class JobPlan:
     """What submitting a job would do."""
 
@@ -31,10 +33,16 @@ class JobPlan:
     failed: Mapping[str, PlacementMetrics]
     explanation: Explanation
 
+    @cached_property
+    def diff(self) -> JobDiff:
+        """What differs from the stored version, and what that does to running work."""
+        return diff_jobs(self.current, self.job, self.changes)
+
 
 def dry_run(
     worker: Worker, snapshot: Snapshot, job: Job, node_id: str | None = None
 ) -> tuple[Plan, Explanation]:
+    """Run a job's scheduler on a snapshot, and return its plan with the explanation."""
     new_id = Ids("dry run", snapshot.index)
     evaluation = attrs.evolve(evaluation_for(job, new_id(), Trigger.JOB_REGISTER), annotate=True)
     context = worker.context(snapshot, evaluation, worker.engine.clock.now())
@@ -44,6 +52,7 @@ def dry_run(
 
 
 def plan_job(worker: Worker, snapshot: Snapshot, job: Job) -> JobPlan:
+    """Work out `Cluster.plan` for a prepared job."""
     job = received(snapshot, job)
     current, now = admit(snapshot, job), worker.engine.clock.now()
     unchanged = current is not None and current.spec() == job.spec()

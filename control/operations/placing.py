@@ -19,7 +19,7 @@ from .dry_run import plan_job
 
 @attrs.frozen(kw_only=True)
 class Placement:
-    """It is true if the job was placed, and something of it runs. If not, nothing was written."""
+    """What `place` did: true if something of the job runs. If not, nothing was written."""
 
     job: Job | None
     """As stored, or None if it was refused."""
@@ -37,7 +37,7 @@ class _FallsShort(Exception):
 
 
 def place(worker: Worker, job: Job) -> Placement:
-    """It holds the write lock throughout, so a refusal explains the state that caused it."""
+    """Do `Cluster.place`, all under the write lock, so a refusal explains what caused it."""
     if job.is_parent:
         raise Conflict(f'job "{job.id}" is periodic or parameterized, so it is never placed itself')
     with worker.engine.transaction() as tx:
@@ -82,7 +82,7 @@ def _why_nothing_runs(job: Job, rows: Sequence[AllocRow]) -> str:
 
 
 def _is_at_count(job: Job, rows: Sequence[AllocRow]) -> bool:
-    """A halted deployment, or a failure that awaits its retry, leaves it short with none queued."""
+    """Whether each group is whole. A halted deployment or a retry leaves it short unqueued."""
 
     def serves(row: AllocRow) -> bool:
         return not row.terminal or (job.type.finishes and has_finished(row))

@@ -1,7 +1,7 @@
-"""The rules for applying and deleting queues and topologies, and for the jobs that name them."""
+"""The operations on queues, topologies and the scheduler's configuration."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import attrs
 
@@ -21,14 +21,100 @@ from ...structs import (
     Topology,
     limits,
 )
-from ...structs.errors import Fault
+from ...structs.errors import Fault, brief
 from ...structs.queue_tree import QueueTree, lineage
-from ...structs.queues import RESOURCES
+from ...structs.queues import RESOURCES, QueueStatus
 from ...structs.settings import ALL_POOLS
-from ...structs.validation.faults import Faults, brief, suggest
+from ...structs.topology import Domain
+from ...structs.validation.config import validate_config
+from ...structs.validation.faults import Faults, suggest
 from ...structs.validation.queues import check_queue, check_topology
+from ...structs.validation.typecheck import require_type
 from ...structs.warning import warn
 from ..registration.queue_rules import check_leaf, check_rule, rules_of
+from ..watchers import usage_history
+from . import queue_status
+from .core import CoreOperations
+
+
+class QueueOperations(CoreOperations):
+    """Setting up how the cluster is shared."""
+
+    def apply_queues(
+        self, queues: Iterable[Queue] = (), *, topologies: Iterable[Topology] = ()
+    ) -> list[str]:
+        """Add or replace all of these, or none. Returns warnings, of quotas that cannot hold."""
+        require_type(queues := list(queues), Sequence[Queue], "the list of queues")
+        require_type(topologies := list(topologies), Sequence[Topology], "the list of topologies")
+        with self._writing("register") as (tx, _):
+            _check_change(tx, queues, topologies)
+            for value in (*queues, *topologies):
+                _save_if_changed(tx, value)
+            return list(_warnings(tx, {each.name for each in queues}))
+
+    def delete_queue(self, name: str) -> None:
+        """Delete a queue that has no children and no live job, and is not the default."""
+        with self._writing("deregister") as (tx, _):
+            queue, label = tx.queue(name), f'the queue "{name}"'
+            if children := ", ".join(each.name for each in tx.queue_tree().children.get(name, ())):
+                raise Conflict(f"{label} has children ({brief(children)})")
+            if users := _users(tx, _live_jobs(tx)).get(name):
+                raise Conflict(f"{label} has {users}")
+            if name == tx.scheduler_config().default_queue:
+                raise Conflict(f"{label} is the scheduler's default_queue")
+            settings.delete_setting(tx, queue)
+            drop_holding(tx, name)
+
+    def delete_topology(self, name: str) -> None:
+        """Delete a topology that no live job uses."""
+        with self._writing("deregister") as (tx, _):
+            topology = tx.topology(name)
+            users = (j.id for j in _live_jobs(tx) if any(r.name == name for _, r in rules_of(j)))
+            if names := brief(", ".join(users)):
+                raise Conflict(f'the topology "{name}" is in use by jobs ({names})')
+            settings.delete_setting(tx, topology)
+
+    def queue_status(self, name: str | None = None) -> list[QueueStatus]:
+        """Say what one queue and its descendants, or all, hold and wait for. Parents come first."""
+        with self._snapshot() as snapshot:
+            return queue_status.queue_status(self._worker, snapshot, name)
+
+    def topology_status(self, name: str) -> list[Domain]:
+        """List a topology's domains, each before those inside it."""
+        with self._snapshot() as snapshot:
+            return queue_status.topology_status(snapshot, name)
+
+    def set_scheduler_config(
+        self, config: SchedulerConfig, *, check_index: int | None = None
+    ) -> SchedulerConfig:
+        """Replace the configuration. With `check_index`, only if that is its `modify_index`."""
+        validate_config(config)
+        with self._writing("configure") as (tx, _):
+            if check_index not in (None, index := (before := tx.scheduler_config()).modify_index):
+                raise Conflict(f"the configuration is at index {index}, not {check_index}")
+            _check_default(tx, config)
+            stored = settings.save_setting(tx, config)
+            usage_history.follow_config(tx, before)
+            return stored
+
+
+def _check_change(view: Snapshot, queues: Sequence[Queue], topologies: Sequence[Topology]) -> None:
+    faults, before = Faults(), view.queue_tree()
+    after = {**before.queues, **{each.name: each for each in queues}}
+    faults.distinct("", (each.name for each in queues), "queue")
+    faults.distinct("", (each.name for each in topologies), "topology")
+    if len(after) > limits.QUEUES:
+        faults.add("", f"there would be {len(after):,} queues; the most is {limits.QUEUES:,}")
+        faults.raise_any("the change")
+    jobs = _live_jobs(view)
+    for queue in queues:
+        check_queue(here := faults.at(f'queue "{brief(queue.name)}"'), queue)
+        _check_place(here, view, queue, after)
+    _check_leaves(faults, view, before, QueueTree(after), _users(view, jobs))
+    for topology in topologies:
+        check_topology(here := faults.at(f'topology "{brief(topology.name)}"'), topology)
+        _check_users(here, topology, jobs)
+    faults.raise_any("the change")
 
 
 def _live_jobs(view: Snapshot) -> list[Job]:
@@ -36,35 +122,12 @@ def _live_jobs(view: Snapshot) -> list[Job]:
 
 
 def _users(view: Snapshot, jobs: Sequence[Job]) -> Mapping[str, str]:
-    """By leaf queue, words for what is live in it."""
+    """Say what is live in each leaf queue."""
     ids: defaultdict[str, list[str]] = defaultdict(list)
     for job in jobs:
         ids[job.queue].append(job.id)
     held = {name: "live allocations" for name, own in holdings(view).items() if any(own.held)}
     return held | {name: f"live jobs ({brief(', '.join(own))})" for name, own in ids.items()}
-
-
-def apply(tx: Transaction, queues: Sequence[Queue], topologies: Sequence[Topology]) -> list[str]:
-    """All or none. Returns warnings."""
-    faults, before = Faults(), tx.queue_tree()
-    after = {**before.queues, **{each.name: each for each in queues}}
-    faults.distinct("", (each.name for each in queues), "queue")
-    faults.distinct("", (each.name for each in topologies), "topology")
-    if len(after) > limits.QUEUES:
-        faults.add("", f"there would be {len(after):,} queues; the most is {limits.QUEUES:,}")
-        faults.raise_any("the change")
-    jobs = _live_jobs(tx)
-    for queue in queues:
-        check_queue(here := faults.at(f'queue "{brief(queue.name)}"'), queue)
-        _check_place(here, tx, queue, after)
-    _check_leaves(faults, tx, before, QueueTree(after), _users(tx, jobs))
-    for topology in topologies:
-        check_topology(here := faults.at(f'topology "{brief(topology.name)}"'), topology)
-        _check_users(here, topology, jobs)
-    faults.raise_any("the change")
-    for value in (*queues, *topologies):
-        _save_if_changed(tx, value)
-    return list(_warnings(tx, {each.name for each in queues}))
 
 
 def _save_if_changed(tx: Transaction, value: Queue | Topology) -> None:
@@ -129,26 +192,7 @@ def _warnings(view: Snapshot, applied: set[str]) -> Iterator[str]:
                 )
 
 
-def delete_queue(tx: Transaction, queue: Queue) -> None:
-    name, label = queue.name, f'the queue "{queue.name}"'
-    if children := tx.queue_tree().children.get(name):
-        raise Conflict(f"{label} has children ({brief(', '.join(q.name for q in children))})")
-    if users := _users(tx, _live_jobs(tx)).get(name):
-        raise Conflict(f"{label} has {users}")
-    if name == tx.scheduler_config().default_queue:
-        raise Conflict(f"{label} is the scheduler's default_queue")
-    settings.delete_setting(tx, queue)
-    drop_holding(tx, name)
-
-
-def delete_topology(tx: Transaction, topology: Topology) -> None:
-    name = topology.name
-    if users := [j.id for j in _live_jobs(tx) if any(r.name == name for _, r in rules_of(j))]:
-        raise Conflict(f'the topology "{name}" is in use by jobs ({brief(", ".join(users))})')
-    settings.delete_setting(tx, topology)
-
-
-def check_default(view: Snapshot, config: SchedulerConfig) -> None:
+def _check_default(view: Snapshot, config: SchedulerConfig) -> None:
     """Refuse a default queue that takes no jobs, and warn of the live jobs that stay outside it."""
     if not (name := config.default_queue):
         return

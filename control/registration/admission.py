@@ -75,7 +75,7 @@ def check_rules(at: Faults, view: Snapshot, job: Job) -> None:
 
 
 def _limits_passed(view: Snapshot, job: Job) -> Iterator[str]:
-    """The resources that the default queue limits, and that a job outside it takes in its pool."""
+    """Yield what the default queue limits, and a job outside it takes in its pool."""
     if not (name := view.scheduler_config().default_queue):
         return
     tree = view.queue_tree()

@@ -6,11 +6,13 @@ from ...structs import (
     Topology,
     TopologyRule,
 )
+from ...structs.errors import brief
 from ...structs.queue_tree import QueueTree
-from ...structs.validation.faults import Faults, brief, suggest
+from ...structs.validation.faults import Faults, suggest
 
 
 def check_job(at: Faults, view: Snapshot, job: Job) -> None:
+    """Add a fault for a queue or a topology that a job cannot use."""
     if job.queue:
         check_leaf(at, "queue", tree := view.queue_tree(), job.queue)
         if (pool := tree.pools.get(job.queue, job.node_pool)) != job.node_pool:
@@ -24,6 +26,7 @@ def check_job(at: Faults, view: Snapshot, job: Job) -> None:
 
 
 def check_leaf(at: Faults, field: str, tree: QueueTree, name: str) -> None:
+    """Add a fault unless a queue exists and has no children."""
     if name not in tree.queues:
         at.add(field, f'there is no queue "{brief(name)}"{suggest(name, tree.queues)}')
     elif children := tree.children.get(name):
@@ -32,12 +35,13 @@ def check_leaf(at: Faults, field: str, tree: QueueTree, name: str) -> None:
 
 
 def rules_of(job: Job) -> list[tuple[str, TopologyRule]]:
-    """Each with its path in the job."""
+    """List a job's topology rules, each with its path in the job."""
     rules = [(f"groups[{n}].topology", g.topology) for n, g in enumerate(job.groups) if g.topology]
     return [("topology", job.topology), *rules] if job.topology else rules
 
 
 def check_rule(at: Faults, rule: TopologyRule, topology: Topology) -> None:
+    """Add a fault for a level that a topology lacks, and for levels in the wrong order."""
     for field, level in (("required", rule.required), ("preferred", rule.preferred)):
         if level:
             at.one_of(field, level, [each.name for each in topology.levels])

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 from ...structs import Job, Task, TaskGroup
 from ...structs.codec.nomad.nomad_json import lookup, objects
+from ...structs.errors import brief
 from ...structs.frozen import amended, freeze, thaw
 from ...structs.job import UnnamedPool
 from ...structs.settings import ALL_POOLS, AllowList, Namespace, NamespaceCapabilities
-from ...structs.validation.faults import Faults, brief
+from ...structs.validation.faults import Faults
 
 
 def with_namespace_defaults(namespace: Namespace, job: Job) -> Job:
@@ -33,7 +34,7 @@ def check_restrictions(at: Faults, namespace: Namespace, job: Job) -> None:
 
 
 def check_pool(at: Faults, namespace: Namespace, pool: str) -> None:
-    """The pool `all` reaches the nodes of every other, so it passes no list of denied pools."""
+    """Add a fault for a pool that is forbidden. `all` passes no list of denied pools."""
     if (pools := namespace.node_pools) is None:
         return
     if pool == ALL_POOLS != pools.default:
@@ -71,7 +72,7 @@ def _check_capabilities(
 
 
 def _permits(enabled: Sequence[str], disabled: Sequence[str], name: str) -> bool:
-    """`Raw-Exec` in a list stands for `raw_exec`, or disabling it would disable nothing."""
+    """Whether a name is allowed. `Raw-Exec` in a list stands for `raw_exec`."""
     yes, no, (own,) = (
         {each.lower().replace("-", "_") for each in names} for names in (enabled, disabled, [name])
     )

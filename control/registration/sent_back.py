@@ -7,9 +7,10 @@ import attrs
 
 from ...state.snapshot import Snapshot
 from ...structs import InvalidJob, Job
-from ...structs.codec.nomad.job_json import is_sent_back, job_subject, read_job_fields
-from ...structs.codec.nomad.nomad_json import fields_of, lookup, unix_nanoseconds
+from ...structs.codec.nomad.api_jobs import is_sent_back, job_subject, read_job_fields
+from ...structs.codec.nomad.nomad_json import lookup, unix_nanoseconds
 from ...structs.codec.nomad.sent_back import Mending, knows_own_fields
+from ...structs.codec.reader import fields_of
 from ...structs.errors import Fault
 from ...structs.warning import warn
 
@@ -53,7 +54,7 @@ def mended(view: Snapshot, job: Job, plain: Mapping[str, Any]) -> Job:
 def _original(
     view: Snapshot, job: Job, current: Job | None, plain: Mapping[str, Any]
 ) -> Job | None:
-    """The version that the JSON was read from, if it is kept. A copy has another ID than that."""
+    """Find the version that the JSON was read from, if it is kept. A copy has another ID."""
     created, time = lookup(plain, "CreateIndex"), lookup(plain, "SubmitTime")
     if current and current.create_index == created:
         return _version(view, current, plain)

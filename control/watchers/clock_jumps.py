@@ -20,6 +20,7 @@ _END_OF_TIME = datetime.max.replace(tzinfo=UTC)
 
 
 def follow_clock_back(tx: Transaction) -> None:
+    """Restart every timer, delay and deadline from the present."""
     timers: defaultdict[str, list[Timer]] = defaultdict(list)
     for each in due_timers(tx, _END_OF_TIME):
         timers[each.kind].append(each)
@@ -68,7 +69,7 @@ def _restart_runtimes(tx: Transaction, timers: Sequence[Timer]) -> None:
 
 
 def _restart_arrays(tx: Transaction) -> None:
-    """Their boot and idle timeouts, and their back-offs."""
+    """Restart the boot and idle timeouts of arrays' nodes, and their backoffs."""
     now, before = tx.now, capacity.read_inventory(tx)
     nodes = {
         key: amended(n, since=min(n.since, now), idle_since=n.idle_since and min(n.idle_since, now))

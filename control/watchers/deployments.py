@@ -21,32 +21,20 @@ from ...state.tables.timers import Timer
 from ...state.transaction import Transaction
 from ...structs import (
     Allocation,
-    Conflict,
     Deployment,
     DeploymentStatus,
     Evaluation,
     GroupProgress,
     InvalidJob,
     Job,
-    NotFound,
     Trigger,
 )
 from ...structs.deployment import promotes_itself, with_progress
 from ...structs.evaluation import evaluation_for
 from ...structs.frozen import amended
-from ...structs.validation.faults import brief, suggest
 from ..registration import job_events
 from ..registration.admission import admit, completed
-from . import drains
-
-
-@attrs.frozen(kw_only=True)
-class DeploymentUpdate:
-    deployment: Deployment
-    """As stored."""
-    evaluation: Evaluation | None = None
-    reverted_to: int | None = None
-    """The stable version that was registered again, after a failure with `auto_revert`."""
+from ..values import DeploymentUpdate
 
 
 def save_planned(tx: Transaction, planned: Deployment, job: Job | None, *, whole: bool) -> None:
@@ -68,18 +56,19 @@ def save_planned(tx: Transaction, planned: Deployment, job: Job | None, *, whole
         ending = {"status": planned.status, "status_description": planned.status_description}
         deployment = attrs.evolve(deployment, **ending)
         mark_stable(tx, planned.job_key, planned.job_version)
-    _save_and_void_plans(tx, deployment)
+    save_and_void_plans(tx, deployment)
 
 
 def promote_if_ready(tx: Transaction, deployment_id: str, new_id: NewId) -> list[Evaluation]:
-    """For a plan that wants fewer canaries, as nodes have left. No verdict may be left to come."""
+    """Promote after a plan that wants fewer canaries, as no verdict may be left to come."""
     deployment = tx.deployment(deployment_id)
     if deployment.status is not DeploymentStatus.RUNNING or not _ripe_groups(tx, deployment):
         return []
-    return list(filter(None, [_advance(tx, deployment, new_id).evaluation]))
+    return list(filter(None, [advance(tx, deployment, new_id).evaluation]))
 
 
-def _save_and_void_plans(tx: Transaction, deployment: Deployment) -> Deployment:
+def save_and_void_plans(tx: Transaction, deployment: Deployment) -> Deployment:
+    """Store a deployment, and make the plans that were made before this stale."""
     tx.tallies[deployment.job_key].planned = True
     return save_deployment(tx, deployment)
 
@@ -103,7 +92,7 @@ class _News:
 def note_allocs(
     tx: Transaction, allocs: Iterable[Allocation], before: Mapping[str, AllocRow], new_id: NewId
 ) -> list[DeploymentUpdate]:
-    """Call it once the allocations are saved."""
+    """Count allocations that have just been saved, and move their deployments on."""
     news: defaultdict[str, defaultdict[str, _News]] = defaultdict(lambda: defaultdict(_News))
     for alloc in (each for each in allocs if each.deployment_id):
         old = row.full if (row := before.get(alloc.id)) else None
@@ -134,10 +123,10 @@ def _react(
     deployment = attrs.evolve(deployment, groups=groups)
     unhealthy = [alloc for each in news.values() for alloc in each.unhealthy]
     if fatal := {a.group for a in unhealthy if _is_fatal(tx, a, groups.get(a.group))}:
-        return _fail(tx, deployment, "Failed due to unhealthy allocations", fatal, new_id)
-    deployment = (_save_and_void_plans if unhealthy else save_deployment)(tx, deployment)
+        return fail(tx, deployment, "Failed due to unhealthy allocations", fatal, new_id)
+    deployment = (save_and_void_plans if unhealthy else save_deployment)(tx, deployment)
     if any(each.healthy for each in news.values()):
-        return _advance(tx, deployment, new_id)
+        return advance(tx, deployment, new_id)
     return DeploymentUpdate(deployment=deployment)
 
 
@@ -162,57 +151,38 @@ def _is_fatal(tx: Transaction, alloc: Allocation, progress: GroupProgress | None
     return progress is not None and not (progress.progress_deadline and retry)
 
 
-def _advance(tx: Transaction, deployment: Deployment, new_id: NewId) -> DeploymentUpdate:
+def advance(tx: Transaction, deployment: Deployment, new_id: NewId) -> DeploymentUpdate:
     """Have the scheduler take the next step, after promoting what promotes itself."""
     if deployment.status is not DeploymentStatus.RUNNING:
         return DeploymentUpdate(deployment=deployment)
     if ripe := _ripe_groups(tx, deployment):
-        deployment = _promoted(tx, deployment, ripe)
-    return _with_evaluation(tx, deployment, new_id)
+        deployment = promoted(tx, deployment, ripe)
+    return with_evaluation(tx, deployment, new_id)
 
 
 def _ripe_groups(tx: Transaction, deployment: Deployment) -> list[str]:
-    """Those to promote automatically now, which is all that wait or none."""
-    waiting = _waiting_groups(deployment) if promotes_itself(deployment) else []
-    return [] if not waiting or _shortfalls(tx, deployment, waiting) else waiting
+    """List the groups to promote automatically now, which is all that wait or none."""
+    waiting = waiting_groups(deployment) if promotes_itself(deployment) else []
+    return [] if not waiting or shortfalls(tx, deployment, waiting) else waiting
 
 
 def _job(tx: Transaction, deployment: Deployment) -> Job:
-    """An active deployment's, which is the stored version: a new one would have cancelled it."""
+    """Return an active deployment's job. A new version would have cancelled the deployment."""
     return tx.job(deployment.job_id, namespace=deployment.namespace)
 
 
-def _with_evaluation(tx: Transaction, deployment: Deployment, new_id: NewId) -> DeploymentUpdate:
+def with_evaluation(tx: Transaction, deployment: Deployment, new_id: NewId) -> DeploymentUpdate:
+    """Evaluate a deployment's job."""
     evaluation = evaluation_for(_job(tx, deployment), new_id(), Trigger.DEPLOYMENT_WATCHER)
     (stored,) = save_evals(tx, [attrs.evolve(evaluation, deployment_id=deployment.id)])
     return DeploymentUpdate(deployment=deployment, evaluation=stored)
 
 
-# What operators ask for
+# Promotion
 
 
-def require_active(deployment: Deployment) -> None:
-    if not deployment.active:
-        raise Conflict(f"deployment {deployment.id} has ended: {deployment.status_description}")
-
-
-def promote(
-    tx: Transaction, deployment: Deployment, groups: Sequence[str] | None, new_id: NewId
-) -> DeploymentUpdate:
-    require_active(deployment)
-    for name in (each for each in groups or () if each not in deployment.groups):
-        hint = suggest(name, deployment.groups)
-        raise NotFound(f'deployment {deployment.id} has no group "{brief(name)}"{hint}')
-    chosen = [name for name in _waiting_groups(deployment) if groups is None or name in groups]
-    if not chosen:
-        raise Conflict(f"deployment {deployment.id} has no canaries to promote")
-    if shortfalls := _shortfalls(tx, deployment, chosen):
-        raise Conflict("\n".join(shortfalls))
-    # Even during a pause, or the canaries' namesakes would stop at whichever evaluation came next.
-    return _with_evaluation(tx, _promoted(tx, deployment, chosen), new_id)
-
-
-def _waiting_groups(deployment: Deployment) -> list[str]:
+def waiting_groups(deployment: Deployment) -> list[str]:
+    """List the groups whose canaries await promotion."""
     return [name for name, each in deployment.groups.items() if each.awaits_promotion]
 
 
@@ -221,7 +191,8 @@ def _canaries(tx: Transaction, deployment: Deployment, groups: Iterable[str]) ->
     return [row for row in tx.rows_by_id(ids).values() if not row.terminal]
 
 
-def _shortfalls(tx: Transaction, deployment: Deployment, groups: Sequence[str]) -> list[str]:
+def shortfalls(tx: Transaction, deployment: Deployment, groups: Sequence[str]) -> list[str]:
+    """Say which of these groups lack healthy canaries."""
     found = standings(_canaries(tx, deployment, groups), _job(tx, deployment))
     return [
         f'Task group "{name}" has {healthy}/{wanted} healthy allocations'
@@ -231,17 +202,19 @@ def _shortfalls(tx: Transaction, deployment: Deployment, groups: Sequence[str]) 
     ]
 
 
-def _promoted(tx: Transaction, deployment: Deployment, groups: Sequence[str]) -> Deployment:
+def promoted(tx: Transaction, deployment: Deployment, groups: Sequence[str]) -> Deployment:
+    """Promote the canaries of these groups, and store the deployment."""
     rows = {row.id: row for row in _canaries(tx, deployment, groups)}
     save_allocs(tx, [amended(row.full, canary=False) for row in rows.values()], rows)
     for name in groups:
         deployment = with_progress(deployment, name, promoted=True)
-    return _save_and_void_plans(tx, _with_fresh_deadlines(tx, deployment, groups))
+    return save_and_void_plans(tx, with_fresh_deadlines(tx, deployment, groups))
 
 
-def _with_fresh_deadlines(
+def with_fresh_deadlines(
     tx: Transaction, deployment: Deployment, groups: Iterable[str]
 ) -> Deployment:
+    """Let the progress deadlines of these groups count from the present."""
     for name in groups:
         if (progress := deployment.groups[name]).placed and progress.progress_deadline:
             by = tx.now + progress.progress_deadline
@@ -249,61 +222,21 @@ def _with_fresh_deadlines(
     return deployment
 
 
-def pause(tx: Transaction, deployment: Deployment, new_id: NewId) -> DeploymentUpdate:
-    """Hold it. If its job waits, an evaluation withdraws what the pause forbids."""
-    require_active(deployment)
-    paused = {"status": DeploymentStatus.PAUSED, "status_description": "Deployment is paused"}
-    deployment = _save_and_void_plans(tx, attrs.evolve(deployment, **paused))
-    if any(each.status == "blocked" for each in tx.open_evaluations(deployment.job_key)):
-        return _with_evaluation(tx, deployment, new_id)
-    return DeploymentUpdate(deployment=deployment)
-
-
-def resume(tx: Transaction, deployment: Deployment, new_id: NewId) -> DeploymentUpdate:
-    """The pause does not count against the progress deadline."""
-    require_active(deployment)
-    if deployment.status is DeploymentStatus.PAUSED:
-        deployment = _with_fresh_deadlines(tx, deployment, deployment.groups)
-        deployment = _save_and_void_plans(tx, attrs.evolve(deployment, status="running"))
-    return _advance(tx, deployment, new_id)
-
-
-def fail(tx: Transaction, deployment: Deployment, new_id: NewId) -> DeploymentUpdate:
-    require_active(deployment)
-    return _fail(tx, deployment, "Deployment marked as failed", deployment.groups, new_id)
-
-
-def set_health(
-    tx: Transaction, deployment: Deployment, verdicts: Mapping[str, bool], new_id: NewId
-) -> DeploymentUpdate:
-    require_active(deployment)
-    rows = tx.rows_by_id(verdicts)
-    for alloc_id in verdicts:
-        if alloc_id not in rows or rows[alloc_id].full.deployment_id != deployment.id:
-            raise NotFound(f'deployment {deployment.id} has no allocation "{brief(alloc_id)}"')
-        if rows[alloc_id].terminal:
-            raise Conflict(f'allocation "{alloc_id}" has already stopped')
-    judged = [amended(rows[key].full, healthy=healthy) for key, healthy in verdicts.items()]
-    save_allocs(tx, judged, rows)
-    drains.note_allocs(tx, judged)
-    updates = note_allocs(tx, judged, rows, new_id)
-    return updates[0] if updates else DeploymentUpdate(deployment=deployment)
-
-
 # Failure
 
 
 def check_deadlines(tx: Transaction, timers: Sequence[Timer], new_id: NewId) -> None:
+    """Fail the deployments that have missed a progress deadline."""
     for deployment in filter(None, (tx.find_deployment(timer.key) for timer in timers)):
         if deployment.status is DeploymentStatus.RUNNING:
             _check_deadline(tx, deployment, new_id)
 
 
 def restart_deadlines(tx: Transaction, timers: Sequence[Timer]) -> None:
-    """Those that are running start again from the present."""
+    """Start the deadlines that are running again from the present."""
     for deployment in filter(None, (tx.find_deployment(timer.key) for timer in timers)):
         timed = [name for name, each in deployment.groups.items() if each.require_progress_by]
-        save_deployment(tx, _with_fresh_deadlines(tx, deployment, timed))
+        save_deployment(tx, with_fresh_deadlines(tx, deployment, timed))
 
 
 def _check_deadline(tx: Transaction, deployment: Deployment, new_id: NewId) -> None:
@@ -315,7 +248,7 @@ def _check_deadline(tx: Transaction, deployment: Deployment, new_id: NewId) -> N
         # To wait in a queue, or for a gang's extras, is no failure of the version.
         late = [name for name in late if found[name].unhealthy or found[name].undecided]
     if late:
-        _fail(tx, deployment, "Failed due to progress deadline", late, new_id)
+        fail(tx, deployment, "Failed due to progress deadline", late, new_id)
         return
     # A setback that comes later gets a whole deadline of its own.
     for name in due:
@@ -329,17 +262,18 @@ def _lacks_nothing(standing: Standing, progress: GroupProgress) -> bool:
     return standing.completes(progress)
 
 
-def _fail(
+def fail(
     tx: Transaction, deployment: Deployment, reason: str, groups: Collection[str], new_id: NewId
 ) -> DeploymentUpdate:
+    """Fail a deployment, and revert its job if any of these groups asks for that."""
     job, target = _job(tx, deployment), None
     if any(deployment.groups[name].auto_revert for name in groups):
         target, outcome = _rollback_target(tx, job)
         reason += f" - {outcome}"
     failed = attrs.evolve(deployment, status=DeploymentStatus.FAILED, status_description=reason)
-    deployment = _save_and_void_plans(tx, failed)
+    deployment = save_and_void_plans(tx, failed)
     if target is None:
-        return _with_evaluation(tx, deployment, new_id)
+        return with_evaluation(tx, deployment, new_id)
     evaluation = job_events.restore(tx, target, new_id, Trigger.DEPLOYMENT_WATCHER).evaluation
     return DeploymentUpdate(
         deployment=deployment, evaluation=evaluation, reverted_to=target.version

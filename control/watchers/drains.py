@@ -30,7 +30,7 @@ def start(
     ignore_system_jobs: bool,
     meta: Mapping[str, str],
 ) -> Node:
-    """For a node that is already draining, this changes the terms; the deadline counts from now."""
+    """Start a node's drain, or change its terms. The deadline counts from now."""
     since = (node.drain and node.drain.started_at) or tx.now
     force_at = None if deadline is None else forced_at(tx, deadline)
     drain = Drain(
@@ -47,7 +47,7 @@ def start(
 
 
 def forced_at(tx: Transaction, deadline: timedelta) -> datetime:
-    """For a deadline that counts from now. A negative one is due at once."""
+    """Return when a deadline that counts from now is due. A negative one is due at once."""
     return tx.now + max(deadline, timedelta(0))
 
 
@@ -61,7 +61,7 @@ def watch(tx: Transaction, nodes: Sequence[Node]) -> None:
 
 
 def ended(tx: Transaction, node: Node, status: str, meta: Mapping[str, str] | None = None) -> Node:
-    """The node without its drain, for the caller to save. It is still ineligible."""
+    """Return the node without its drain, for the caller to save. It is still ineligible."""
     cancel_timers(tx, TIMER, [node.id])
     record = node.last_drain or DrainRecord(status=status, started_at=tx.now, updated_at=tx.now)
     record = attrs.evolve(record, status=status, updated_at=tx.now, meta=meta or record.meta)
@@ -69,6 +69,7 @@ def ended(tx: Transaction, node: Node, status: str, meta: Mapping[str, str] | No
 
 
 def look_soon(tx: Transaction) -> None:
+    """Have the present `settle` look at every drain."""
     set_timers(tx, TIMER, {"": AT_ONCE})
 
 
@@ -77,13 +78,14 @@ def _draining(fleet: Fleet) -> Mapping[str, Drain]:
 
 
 def note_allocs(tx: Transaction, allocs: Iterable[Allocation]) -> None:
-    """A drain moves on when one leaves its node, or a service's new one gets a verdict."""
+    """Look at the drains if one of these is on a draining node, or has a verdict."""
     draining = _draining(tx.fleet)
     if draining and any(a.node_id in draining or a.healthy is not None for a in allocs):
         look_soon(tx)
 
 
 def advance(tx: Transaction, _: Sequence[Timer], new_id: NewId) -> None:
+    """Mark the allocations that may move now, and end the drains that are done."""
     draining = _draining(tx.fleet)
     by_node: defaultdict[str, list[AllocRow]] = defaultdict(list)
     for row in tx.holders(draining):
@@ -102,7 +104,7 @@ def advance(tx: Transaction, _: Sequence[Timer], new_id: NewId) -> None:
 
 
 def _goes_last(row: AllocRow) -> bool:
-    """The others may need a system job or a storage plugin until they have ended."""
+    """Whether it is of a system job or a storage plugin, which the others may need."""
     group = row.job.group(row.group)
     is_plugin = bool(group and any("CSIPluginConfig" in task.extra for task in group.tasks))
     return row.job.type is JobType.SYSTEM or is_plugin
@@ -121,7 +123,7 @@ def _is_movable(row: AllocRow) -> bool:
 
 
 def _paced(tx: Transaction, rows: Iterable[AllocRow], leaving: set[str]) -> Iterator[AllocRow]:
-    """As many of each group as leaves all but `max_parallel` of its count in service."""
+    """Yield as many of each group as leaves all but `max_parallel` of its count in service."""
     waiting: defaultdict[JobKey, defaultdict[str, list[AllocRow]]]
     waiting = defaultdict(lambda: defaultdict(list))
     for row in rows:

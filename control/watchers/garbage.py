@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-import attrs
-
 from ...scheduler.reconcile.changes import UNNEEDED, is_outdated
 from ...scheduler.sysbatch import is_launch
 from ...state.db import schema as s
@@ -23,6 +21,7 @@ from ...state.transaction import Transaction
 from ...structs import ClientStatus, Deployment, Job, JobStatus, JobType, StoreError
 from ...structs.alloc import Phase
 from ...structs.frozen import amended
+from ..values import Collected
 from . import drains
 from .clock_jumps import follow_clock_back
 
@@ -47,24 +46,13 @@ _FORCED = _Ages(*[timedelta(days=-365_000)] * 4)
 """Below zero, as what ended before the clock was set back seems to end in the future."""
 
 
-@attrs.frozen(kw_only=True)
-class Collected:
-    """How many of each were deleted."""
-
-    jobs: int = 0
-    allocations: int = 0
-    evaluations: int = 0
-    deployments: int = 0
-    nodes: int = 0
-
-
 def is_due(snapshot: Snapshot, now: datetime) -> bool:
-    """Also after the clock was set back."""
+    """Whether a collection is due, as it also is after the clock was set back."""
     return abs(now - s.from_column(snapshot.head["collected_at"])) >= EVERY
 
 
 def collect(engine: Engine, *, force: bool) -> Collected:
-    """In several commits, so that other writers get their turn."""
+    """Delete what has ended, in several commits, so that other writers get their turn."""
     ages, now, counts = _FORCED if force else _Ages(), engine.clock.now(), Counter[str]()
     with engine.transaction() as tx:
         # The last collection is the store's record of what the time was.
@@ -89,7 +77,7 @@ def collect(engine: Engine, *, force: bool) -> Collected:
 
 
 def _collect_jobs(engine: Engine, keys: Sequence[JobKey], ages: _Ages) -> Counter[str]:
-    """One that raises is passed over, and does not hold up the others."""
+    """Collect these jobs' garbage. One that raises is passed over."""
     try:
         with engine.attempt(), engine.operation("gc") as tx:
             return sum((Counter(_collect_job(tx, key, ages)) for key in keys), Counter[str]())
@@ -146,7 +134,7 @@ def _is_over(tx: Transaction, row: AllocRow, ages: _Ages) -> bool:
 
 
 def _is_mid_deployment(tx: Transaction, job: Job) -> bool:
-    """Then it may be allowed to replace only what it can be seen to have lost."""
+    """Whether a job is, and so may replace only what it can be seen to have lost."""
     latest = None if job.type.finishes else tx.latest_deployment(job)
     return bool(latest and latest.job_version == job.version and latest.status != "successful")
 
@@ -180,7 +168,7 @@ def _ended_by_itself(row: AllocRow, job: Job) -> bool:
 
 
 def _delete(tx: Transaction, rows: Sequence[AllocRow]) -> None:
-    """One that was stopped before it ever started gives up its room first."""
+    """Delete allocations. One that was stopped before it started gives up its room first."""
     unconfirmed = {row.id: row for row in rows if row.phase != Phase.GONE}
     lost = [amended(row.full, client_status=ClientStatus.LOST) for row in unconfirmed.values()]
     save_allocs(tx, lost, unconfirmed)
@@ -190,7 +178,7 @@ def _delete(tx: Transaction, rows: Sequence[AllocRow]) -> None:
 
 
 def _still_matters(deployment: Deployment, job: Job | None, rows: Sequence[AllocRow]) -> bool:
-    """Without its failed deployment, a version would be rolled out again."""
+    """Whether it has live allocations, or has failed and so keeps its version halted."""
     made_for = deployment.job_create_index, deployment.job_version
     if job and made_for == (job.create_index, job.version) and deployment.status == "failed":
         return True

@@ -28,12 +28,12 @@ def restart(tx: Transaction, nodes: Iterable[Node]) -> None:
 
 
 def grant_grace(tx: Transaction) -> None:
-    """Nodes could not be heard while no server ran."""
+    """Put off every heartbeat's timer, as nodes could not be heard while no server ran."""
     postpone_timers(tx, TIMER, tx.now + GRACE)
 
 
 def status_when_heard(tx: Transaction, node: Node) -> NodeStatus:
-    """A node that went silent takes no new work until it has said what became of the old."""
+    """Say `ready`, unless a node that went silent has yet to say what became of its work."""
     returning = node.status in (NodeStatus.DISCONNECTED, NodeStatus.INITIALIZING)
     if returning and node.heartbeat_ttl and not node.simulated:
         live = (row for row in tx.holders([node.id]) if not row.terminal)
@@ -43,7 +43,7 @@ def status_when_heard(tx: Transaction, node: Node) -> NodeStatus:
 
 
 def expired(tx: Transaction, nodes: Sequence[Node], held: Sequence[Job]) -> list[Node]:
-    """The nodes whose status changes, for the caller to save. `held` are the versions on them."""
+    """Return the nodes whose status changes, to be saved. `held` are the versions on them."""
     may_wait = any(group.disconnect for job in held for group in job.groups)
     rows = tx.holders([node.id for node in nodes]) if may_wait else ()
     awaited = {row.node_id for row in rows if _is_awaited(tx, row)}

@@ -35,6 +35,8 @@ Flush = Callable[[], bool]
 
 
 class Listener:
+    """Takes note of heartbeats and of servers, and says which nodes are silent."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine, self._peers = engine, Peers(engine)
         self.looks = True
@@ -54,7 +56,7 @@ class Listener:
     # Looking
 
     def next_look(self, snapshot: Snapshot, now: datetime) -> datetime | None:
-        """When the first of the nodes whose timers are due by `now` may be found silent."""
+        """Say when the first of the nodes whose timers are due by `now` may be found silent."""
         if not (self.looks or self._flushes or self._looking_back):
             return None
         others = self._peers.alive(snapshot)
@@ -98,7 +100,7 @@ class Listener:
         self._opened = min(self._opened, now)
 
     def _silences(self, snapshot: Snapshot, now: datetime) -> list[Timer]:
-        """The heartbeats' timers that are due, each put off by the time that does not count."""
+        """List the heartbeats' timers that are due, each put off by what does not count."""
         own = self._engine.gaps.known(writing=self._engine.in_transaction)
         closed = [] if self._looking_back else [Gap(EVER, self._opened)]
         more = [*closed, *own, *self._pauses_of_others(snapshot)]
@@ -110,14 +112,14 @@ class Listener:
         return timers
 
     def _pauses_of_others(self, snapshot: Snapshot) -> list[Gap]:
-        """A process that takes heartbeats itself waits only so long for another."""
+        """List them. A process that takes heartbeats waits only so long for another."""
         pauses = self._engine.gaps.of_others(snapshot)
         if self._engine.gaps.takes_heartbeats:
             return [Gap(start, min(end, start + GRACE)) for start, end in pauses]
         return pauses
 
     def _first_silence(self, snapshot: Snapshot, now: datetime) -> datetime | None:
-        """After a gap every timer may be due, so a result is kept until it could change."""
+        """Find the earliest, and keep it until it could change: every timer may be due."""
         holds, first = self._last_scan
         if holds.start <= now < holds.end:
             return first
@@ -129,7 +131,7 @@ class Listener:
     # Hearing
 
     def hear(self, tx: Transaction, nodes: Iterable[Node]) -> None:
-        """Call it in a write that is a heartbeat for those of these nodes that have a TTL."""
+        """Note a write that is a heartbeat for those of these nodes that have a TTL."""
         if any(node.heartbeat_ttl for node in nodes):
             self._engine.gaps.takes_heartbeats = True
             if self.looks and not self._flushes:  # a command is too brief, and a server has a row

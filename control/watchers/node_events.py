@@ -1,7 +1,7 @@
 """Nodes that register, change status or leave, and the evaluations that follow."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import attrs
 
@@ -24,7 +24,7 @@ _KEPT = ("id", "status", "eligible", "drain", "last_drain", "create_index", "mod
 
 
 def register_nodes(tx: Transaction, nodes: Sequence[Node], new_id: NewId) -> list[Node]:
-    """A node that is known keeps its allocations, status, eligibility and drain."""
+    """Store nodes. One that is known keeps its allocations, status, eligibility and drain."""
     by_id = {each.id: each for each in tx.find_nodes("id", [node.id for node in nodes])}
     by_name = {
         each.name: each
@@ -47,7 +47,7 @@ def register_nodes(tx: Transaction, nodes: Sequence[Node], new_id: NewId) -> lis
 
 
 def _namesake(node: Node, known: Node | None) -> Node | None:
-    """Two nodes share a name only if both chose their own IDs."""
+    """Return the known node that a name means. Two share one only if both chose their IDs."""
     if known is None or node.id == derived_id(node.name):
         return known
     if known.id == derived_id(known.name):
@@ -72,7 +72,7 @@ def _check_room(tx: Transaction, nodes: Sequence[Node]) -> None:
 
 
 def _renamed(old: Node | None, new: Node, usage: Usage) -> str:
-    """Under another name, what is held would look free. A device may vanish, but not be swapped."""
+    """Say what is held that would look free under another name. A device may only vanish."""
     before, after = _device_items(old), _device_items(new)
     arrived = {item: kind for item, kind in after.items() if item not in before}
     for item in usage.held.items:
@@ -95,7 +95,7 @@ def _are_two_cards(one: Item, other: Item) -> bool:
 
 
 def _place(node: Node, device: Item) -> str:
-    """Its ID, without the model's name that a node file puts into those that it makes up."""
+    """Return a device's ID, without the model that a node file puts into those it makes up."""
     _, key, card = device
     return card.removeprefix(f"{node.name}-{key.split('/', 2)[2]}-")
 
@@ -106,7 +106,7 @@ def _device_items(node: Node | None) -> dict[Item, str]:
 
 
 def _lost_room(old: Node | None, new: Node, usage: Usage) -> list[Overage]:
-    """Releasing room may overlap booked room, but not by more than it did."""
+    """List what would not fit. Releasing room may overlap booked room by as much as it did."""
     if (over := overages(new, usage.booked)) or old is None:
         return over
     before = {each.of: each.capacity for each in overages(old, usage.held) if not each.mixed}
@@ -118,6 +118,7 @@ def _lost_room(old: Node | None, new: Node, usage: Usage) -> list[Overage]:
 
 
 def set_status(tx: Transaction, node: Node, status: NodeStatus, new_id: NewId) -> Node:
+    """Store a node's status, and restart its heartbeat's timer."""
     if status is NodeStatus.READY:
         status = heartbeats.status_when_heard(tx, node)
     if node.status is not status:
@@ -127,7 +128,7 @@ def set_status(tx: Transaction, node: Node, status: NodeStatus, new_id: NewId) -
 
 
 def hear_reports(tx: Transaction, reports: Sequence[Report], new_id: NewId) -> list[Evaluation]:
-    """A node that has returned is ready once it has reported all that was unknown."""
+    """Apply reports, and make ready a returned node that has reported all that was unknown."""
     created = apply_reports(tx, reports, new_id)
     back = any(each.triggered_by is Trigger.RECONNECT for each in created)
     rows = tx.rows_by_id([each.alloc_id for each in reports] if back else ())
@@ -135,14 +136,6 @@ def hear_reports(tx: Transaction, reports: Sequence[Report], new_id: NewId) -> l
         if node.status is NodeStatus.INITIALIZING and node.heartbeat_ttl:
             set_status(tx, node, NodeStatus.READY, new_id)
     return created
-
-
-def cancel_drain(
-    tx: Transaction, node: Node, eligible: bool, meta: Mapping[str, str], new_id: NewId
-) -> Node:
-    if node.drain:
-        (node,) = save_nodes(tx, [drains.ended(tx, node, "canceled", meta)])
-    return set_eligibility(tx, node, True, new_id) if eligible else node
 
 
 def simulate_all(tx: Transaction, new_id: NewId) -> None:
@@ -154,6 +147,7 @@ def simulate_all(tx: Transaction, new_id: NewId) -> None:
 
 
 def set_eligibility(tx: Transaction, node: Node, eligible: bool, new_id: NewId) -> Node:
+    """Open or close a node to new work, and evaluate the jobs that this concerns."""
     if node.eligible == eligible:
         return node
     if node.drain:
@@ -173,12 +167,13 @@ def note_closed(tx: Transaction, nodes: Sequence[Node], new_id: NewId) -> None:
 
 
 def _covering(tx: Transaction, nodes: Sequence[Node]) -> list[Job]:
-    """The system and sysbatch jobs in whose pool and datacenters any of these is."""
+    """List the system and sysbatch jobs in whose pool and datacenters any of these is."""
     fleet, jobs = Fleet(nodes), tx.jobs_on_every_node()
     return [job for job in jobs if passing(fleet.everywhere, location(fleet, job)).any()]
 
 
 def purge(tx: Transaction, node: Node, new_id: NewId) -> None:
+    """Delete a node with its timers, and evaluate the jobs that were on it."""
     delete_nodes(tx, [node])
     drains.watch(tx, [attrs.evolve(node, drain=None)])
     heartbeats.restart(tx, [attrs.evolve(node, status=NodeStatus.DOWN)])
@@ -186,7 +181,7 @@ def purge(tx: Transaction, node: Node, new_id: NewId) -> None:
 
 
 def expire(tx: Transaction, timers: Sequence[Timer], new_id: NewId) -> None:
-    """For nodes that have missed their heartbeats."""
+    """Take down, or disconnect, the nodes that have missed their heartbeats."""
     nodes = tx.find_nodes("id", [timer.key for timer in timers])
     held = tx.versions_on([node.id for node in nodes])
     changed = heartbeats.expired(tx, nodes, held)
@@ -196,7 +191,7 @@ def expire(tx: Transaction, timers: Sequence[Timer], new_id: NewId) -> None:
 def save(
     tx: Transaction, nodes: Sequence[Node], new_id: NewId, held: Sequence[Job] | None = None
 ) -> list[Node]:
-    """`held` are the versions on these nodes, if the caller has already read them."""
+    """Store nodes, and evaluate their jobs. `held` are the versions on them, if already read."""
     stored = save_nodes(tx, nodes)
     if stored:
         held = tx.versions_on([node.id for node in nodes]) if held is None else held
@@ -209,7 +204,7 @@ def save(
 def _evaluate(
     tx: Transaction, nodes: Sequence[Node], versions: Sequence[Job], new_id: NewId
 ) -> None:
-    """One for each job with unfinished work on these nodes, and each that takes every node."""
+    """Evaluate each job with unfinished work on these nodes, and each that takes every node."""
     held = {job.key: job for job in versions}
     tx.read_ahead(held if len(held) > 1 else ())
     jobs: dict[tuple[str, str], Job] = {key: tx.find_job(key) or job for key, job in held.items()}

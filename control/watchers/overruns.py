@@ -15,7 +15,7 @@ from ..registration import job_events
 
 
 def stop_overrunning(tx: Transaction, timers: Sequence[Timer], new_id: NewId) -> None:
-    """The whole job is stopped, and each of its live allocations ends as failed."""
+    """Stop each such job whole, and have its live allocations end as failed."""
     expired = tx.rows_by_id([timer.key for timer in timers]).values()
     for key, version in {row.job.key: row.job for row in expired if not row.terminal}.items():
         job = tx.find_job(key)

@@ -13,6 +13,8 @@ from ...structs import StoreError
 
 
 class Peers:
+    """Tells which other servers are alive, and keeps this one's row and lock."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine, self._locks = engine, engine.database.server_locks()
         self._number = servers.new_number()
@@ -31,7 +33,7 @@ class Peers:
         return {each: others[each] if others[each] <= now + SKEW else EVER for each in alive}
 
     def has_joined(self, snapshot: Snapshot) -> bool:
-        """False also for a server that the others took for stopped."""
+        """Whether this server has a row, which it loses if the others take it for stopped."""
         return self._number in servers.heard_until(snapshot.link)
 
     def join(self, tx: Transaction) -> None:

@@ -18,16 +18,16 @@ from ...structs import (
     Conflict,
     Evaluation,
     Job,
-    JobType,
     NodeStatus,
     NotFound,
     Report,
     Trigger,
 )
 from ...structs.alloc import ENDED
+from ...structs.errors import brief
 from ...structs.evaluation import evaluation_for
 from ...structs.frozen import amended
-from ...structs.validation.faults import Faults, brief
+from ...structs.validation.faults import Faults
 from ..task_states import derive_states
 from . import deployments, drains
 
@@ -37,7 +37,7 @@ _LEAST_LIFE = timedelta(seconds=30)
 
 
 def apply_reports(tx: Transaction, reports: Sequence[Report], new_id: NewId) -> list[Evaluation]:
-    """A report on an allocation that has already ended changes nothing."""
+    """Store reports, and return the evaluations that follow. One that ended stays as it is."""
     before = tx.rows_by_id({each.alloc_id for each in reports})
     _check(tx, reports, before)
     after: dict[str, Allocation] = {}
@@ -68,7 +68,7 @@ def _has_exited(old: AllocRow, alloc: Allocation) -> bool:
 
 
 def _restarts(tx: Transaction, exited: Iterable[Allocation], new_id: NewId) -> Iterator[Evaluation]:
-    """An evaluation for each of their jobs, delayed for replacements placed only just now."""
+    """Yield an evaluation for each of their jobs, delayed if it has only just been placed."""
     due: dict[JobKey, datetime] = {}
     for alloc in exited:
         placed = min(alloc.create_time or tx.now, tx.now)
@@ -112,7 +112,7 @@ def _reported(tx: Transaction, alloc: Allocation, report: Report) -> Allocation:
 
 
 def _verdict(tx: Transaction, alloc: Allocation, report: Report) -> bool | None:
-    """To a deployment, a failure is a verdict. What it has itself stopped gets none."""
+    """Return its health. To a deployment a failure is a verdict; a stopped one gets none."""
     if alloc.terminal:
         return alloc.healthy
     if report.status is ClientStatus.FAILED and alloc.deployment_id:
@@ -136,19 +136,6 @@ def _trigger(tx: Transaction, job: Job, old: AllocRow, alloc: Allocation) -> Tri
         retry = next_retry(alloc, group.reschedule, failure_time(alloc, tx.now))
         return Trigger.ALLOC_FAILURE if retry else None
     return None
-
-
-def stop_allocation(
-    tx: Transaction, alloc_id: str, new_id: NewId, *, reschedule: bool
-) -> Evaluation:
-    alloc = tx.allocation(alloc_id)
-    if alloc.terminal:
-        state = f"desired {alloc.desired_status}, client {alloc.client_status}"
-        raise Conflict(f'allocation "{alloc_id}" has already stopped ({state})')
-    by_policy = reschedule and alloc.job.type is JobType.BATCH
-    save_allocs(tx, [amended(alloc, migrate=True, reschedule=by_policy)], tx.rows_by_id([alloc_id]))
-    job = tx.find_job(alloc.job.key) or alloc.job
-    return save_evals(tx, [evaluation_for(job, new_id(), Trigger.ALLOC_STOP)])[0]
 
 
 def force_reschedule(tx: Transaction, job: Job) -> None:

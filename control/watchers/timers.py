@@ -76,7 +76,7 @@ class DueTimers:
 
 
 def _fire(worker: Worker, timers: Sequence[Timer], until: datetime) -> None:
-    """One whose handler raises is put off, and does not hold up the others."""
+    """Run the handler of some timers. One that raises is put off, and holds up no other."""
     engine, kind = worker.engine, timers[0].kind
     cause, handle = _HANDLERS[kind]
     try:

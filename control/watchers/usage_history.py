@@ -23,7 +23,7 @@ _SHORTEST_TICK, _LONGEST_TICK = timedelta(seconds=1), timedelta(minutes=1)
 
 
 def follow_config(tx: Transaction, before: SchedulerConfig) -> None:
-    """The history starts when it is turned on, and goes when it is turned off."""
+    """Start the history when it is turned on, and drop it when it is turned off."""
     policy = tx.scheduler_config().usage
     if (policy is None) != (before.usage is None):
         use_history.clear_history(tx)
@@ -34,6 +34,7 @@ def follow_config(tx: Transaction, before: SchedulerConfig) -> None:
 
 
 def tick(tx: Transaction, _: Sequence[Timer], __: NewId | None) -> None:
+    """Add what each queue has held since the last tick, and set the next."""
     if (policy := tx.scheduler_config().usage) is None:
         return
     used, tree = take_use(tx), tx.queue_tree()
@@ -59,7 +60,7 @@ def _record(tx: Transaction, pool: str, used: Use, policy: UsagePolicy) -> None:
 
 
 def _ending_by(spans: list[Span], now: float) -> list[Span]:
-    """When the clock is set back, the history moves back with it."""
+    """Move the history back with the clock, if that was set back."""
     if not spans or (ahead := spans[-1].end - now) <= 0:
         return spans
     return [each._replace(start=each.start - ahead, end=each.end - ahead) for each in spans]
@@ -74,9 +75,9 @@ def _joined(first: Span, second: Span) -> Span:
 
 
 def recent_use(spans: Sequence[Span], now: float, policy: UsagePolicy) -> Use:
-    """Each leaf's resource-seconds in the window, over the pool's.
+    """Return each leaf's resource-seconds in the window, over the pool's.
 
-    It moves in steps of 1%, so that not every tick starts a pass.
+    It moves in steps of 1%, so that not every tick starts a scheduling cycle.
     """
     capacity, used = np.zeros(3), defaultdict[str, np.ndarray](lambda: np.zeros(3))
     for span in spans:
@@ -90,7 +91,7 @@ def recent_use(spans: Sequence[Span], now: float, policy: UsagePolicy) -> Use:
 
 
 def _weight(span: Span, now: float, policy: UsagePolicy) -> float:
-    """The mean, over a span, of what a second of that age counts for."""
+    """Return the mean, over a span, of what a second of that age counts for."""
     young, old = max(0, now - span.end), min(now - span.start, policy.window.total_seconds())
     if old <= young:
         return 0.0

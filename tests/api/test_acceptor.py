@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from steppe.api import acceptor as door
+from steppe.api import acceptor
 from support.http import PATIENCE
 
 READY = {"Status": "ready"}
@@ -16,8 +16,8 @@ READY = {"Status": "ready"}
 @pytest.fixture
 def room(monkeypatch):
     """For 16 connections, of which 12 may wait."""
-    monkeypatch.setattr(door, "room_for_connections", lambda _: room[0])
-    monkeypatch.setattr(door, "_RECOUNT", 0)
+    monkeypatch.setattr(acceptor, "room_for_connections", lambda _: room[0])
+    monkeypatch.setattr(acceptor, "_RECOUNT", 0)
     room = [16]
     return room
 
@@ -68,7 +68,7 @@ def test_those_that_wait_are_shed_when_the_room_shrinks(api, room):
     ],
 )
 def test_connections_that_do_nothing_make_way(api, monkeypatch, sent):
-    monkeypatch.setattr(door, "_IDLE", 0.05)
+    monkeypatch.setattr(acceptor, "_IDLE", 0.05)
     with ExitStack() as stack:
         for _ in range(40):
             link = socket.create_connection((api.address.hostname, api.address.port), PATIENCE)
@@ -77,7 +77,7 @@ def test_connections_that_do_nothing_make_way(api, monkeypatch, sent):
 
 
 def test_a_crowd_of_queries_costs_no_idle_executor_its_connection(api, monkeypatch):
-    monkeypatch.setattr(door, "_SLOW", PATIENCE)
+    monkeypatch.setattr(acceptor, "_SLOW", PATIENCE)
     with closing(http.client.HTTPConnection(api.address.netloc, timeout=PATIENCE)) as link:
         for crowd in (0, 40):
             block(api, crowd)
@@ -88,9 +88,9 @@ def test_a_crowd_of_queries_costs_no_idle_executor_its_connection(api, monkeypat
 
 def test_the_room_leaves_out_what_the_process_uses_and_a_reserve(monkeypatch):
     monkeypatch.setattr(resource, "getrlimit", lambda _: (1024, 4096))
-    before = door.room_for_connections(0)
+    before = acceptor.room_for_connections(0)
     with ExitStack() as stack:
         for _ in range(100):
             stack.enter_context(socket.socket())
-        assert door.room_for_connections(0) < before - 90
-        assert 1024 - 256 < door.room_for_connections(100) <= 1024 - 128
+        assert acceptor.room_for_connections(0) < before - 90
+        assert 1024 - 256 < acceptor.room_for_connections(100) <= 1024 - 128

@@ -77,7 +77,7 @@ def test_it_tells_of_a_scheduler_that_keeps_failing(api, cluster, monkeypatch):
         raise StoreError("no good")
 
     monkeypatch.setattr(health, "_LONGEST_FAILURE", 0)
-    monkeypatch.setattr("steppe.api.runtime._AFTER_FAILURE", 0)
+    monkeypatch.setattr("steppe.control.hosting.host._AFTER_FAILURE", 0)
     with monkeypatch.context() as patch:
         patch.setattr(cluster._broker, "next_due", fail)
         assert "steppe-schedule keeps failing" in until(api, ok=False)

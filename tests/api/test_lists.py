@@ -68,3 +68,12 @@ def test_lists_give_more_or_less_when_asked(api):
     assert column(api.get("evaluations", status="blocked"), "JobID") == ["big"]
     assert api.get("evaluations/count", job="big") == {"Count": 2}
     assert "\n  " in api.send("GET", "jobs", pretty="").text
+
+
+def test_a_list_that_takes_several_reads_is_whole(filled, monkeypatch):
+    queries = [(kind, {"namespace": "*"}) for kind in KINDS[:4]]
+    queries.append(("allocations", {"namespace": "*", "filter": 'JobID == "web"', "per_page": 2}))
+    whole = [filled.get(kind, **query) for kind, query in queries]
+    monkeypatch.setattr("steppe.api.paging._FIRST_READ", 1)
+    monkeypatch.setattr("steppe.api.paging._LARGEST_READ", 3)
+    assert [filled.get(kind, **query) for kind, query in queries] == whole

@@ -1,12 +1,8 @@
-"""The two shortcuts by which a request is read: the fast parser, and jobs that are alike."""
+"""The limit on a request's head, which the fast parser lacks."""
 
 import socket
 
-import pytest
-
-from steppe.api.job_bodies import read_job
-from steppe.structs import InvalidJob, job_from_api
-from support.http import PATIENCE, job
+from support.http import PATIENCE
 
 MIB = 2**20
 
@@ -30,40 +26,3 @@ def test_the_limit_counts_neither_bodies_nor_earlier_requests(api):
             response.read()
         link.request("PUT", "/v1/namespace/a", body, headers)
     assert api.finish(link).status == 200
-
-
-def outcome(read, plain):
-    """As text, in which `true`, `1` and `1.0` differ."""
-    try:
-        return repr(read(plain))
-    except InvalidJob as error:
-        return f"refused: {error}"
-
-
-@pytest.mark.parametrize(
-    "fields",
-    [
-        {},
-        {"Name": "other"},
-        {"Name": ""},
-        {"Name": None},
-        {"Name": 7},
-        {"name": "lower"},
-        {"ID": ""},
-        {"ID": None},
-        {"ID": 7},
-        {"id": "twice"},
-        {"Job": {"ID": "inner"}},
-        {"Type": "batch", "Periodic": {"Spec": "@daily"}},
-        {"Priority": "high"},
-        {"Priority": 1},
-        {"Priority": True},
-        {"Unknown": [1, 1.0, True, None]},
-        {"Meta": {"long": "x" * 20_000}},
-    ],
-    ids=lambda fields: str(fields)[:40],
-)
-def test_a_job_is_read_the_same_whether_or_not_one_like_it_came_before(fields):
-    for name in ("first", "second"):
-        plain = job(name) | fields
-        assert outcome(read_job, plain) == outcome(job_from_api, {"Job": plain})

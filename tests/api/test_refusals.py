@@ -18,7 +18,7 @@ def test_careless_requests_are_told_why(api):
         return {"Allocs": [{"ID": alloc["ID"], "ClientStatus": "running"} | fields]}
 
     for path, body, words in [
-        ("jobs", b"", "Job is required"),
+        ("jobs", b"", "Job: is required"),
         ("jobs", b'job "new" {}', "not JSON"),
         ("jobs", GOOD[:-9].encode(), "not JSON"),
         ("jobs", GOOD.encode("utf-16"), "not JSON"),
@@ -26,12 +26,12 @@ def test_careless_requests_are_told_why(api):
         ("jobs", GOOD.replace('"app:1"', "[" * 10**5 + "]" * 10**5).encode(), "not JSON"),
         ("jobs", GOOD.replace('"app:1"', "[" * 200 + "]" * 200).encode(), "nested"),
         ("jobs", [job("new")], "the body must be an object, got a list"),
-        ("jobs", {"Job": "new"}, 'Job must be an object, got "new"'),
+        ("jobs", {"Job": "new"}, 'Job: must be an object, got "new"'),
         ("jobs", {"Job": job("new", 10**9)}, "100,000"),
         ("jobs", {"Job": job("new", Namespace="nowhere")}, 'no namespace "nowhere"'),
         ("jobs", {"Job": job("new"), "EnforceIndex": "yes"}, "must be true or false"),
         ("job/other", {"Job": job("new")}, 'the path names "other"'),
-        ("job/web/scale", {"Count": 2}, "Target.Group is required"),
+        ("job/web/scale", {"Count": 2}, "Target: is required"),
         ("job/web/scale", {"Count": -1, "Target": {"Group": "g"}}, "0 or more"),
         ("job/web/scale", {"Count": 1.5, "Target": {"Group": "g"}}, "whole number"),
         ("job/web/revert", {"JobVersion": 0}, "already"),
@@ -45,12 +45,12 @@ def test_careless_requests_are_told_why(api):
         ("nodes", {"Nodes": [{"name": "b"}]}, "cpu"),
         ("nodes", {"Nodes": [7]}, "[0]"),
         ("node/a/status", {"Status": "asleep"}, "ready"),
-        ("node/a/eligibility", {"Eligibility": "yes"}, "eligible or ineligible"),
+        ("node/a/eligibility", {"Eligibility": "yes"}, "eligible, ineligible"),
         ("node/a/drain", {"DrainSpec": {"Deadline": "1h"}}, "DrainSpec.Deadline"),
         ("node/a/drain", {"DrainSpec": {}, "Meta": {"a": 1}}, "must be a string"),
         ("allocations/status", report(ClientStatus="lost"), "Allocs[0].ClientStatus"),
         ("allocations/status", report(Healthy="yes"), "Allocs[0].Healthy"),
-        ("allocations/status", report(TaskStates={"t": {"State": "ok"}}), "TaskStates.t.State"),
+        ("allocations/status", report(TaskStates={"t": {"State": "ok"}}), '["t"].State'),
         (
             "allocations/status",
             report(TaskStates={"t": {"State": "dead", "FinishedAt": "2026-01-01 09:00"}}),

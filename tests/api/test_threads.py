@@ -6,7 +6,7 @@ from threading import Event, Semaphore, Thread
 import pytest
 from starlette.datastructures import QueryParams
 
-from steppe.api.calls import Call, Refusal
+from steppe.api.calls import Call, HttpError
 from steppe.api.paging import page
 from steppe.control import Cluster
 from steppe.control.hosting.writer import Writer
@@ -97,7 +97,7 @@ def test_no_node_goes_down_because_its_grace_could_not_be_written_at_first(
 
     failures = iter([True, True])  # the writer itself tries twice
     monkeypatch.setattr(heartbeats, "grant_grace", grant)
-    monkeypatch.setattr("steppe.api.runtime._AFTER_FAILURE", 0)
+    monkeypatch.setattr("steppe.control.hosting.host._AFTER_FAILURE", 0)
     cluster.register_nodes([build.node("a", heartbeat_ttl="30s")])
     clock.advance(timedelta(minutes=1))
     cluster.submit(build.job("web"))
@@ -107,7 +107,7 @@ def test_no_node_goes_down_because_its_grace_could_not_be_written_at_first(
 def test_scheduling_and_blocking_queries_go_on_during_an_endless_burst(serve, cluster, monkeypatch):
     def burst(writer, run=Writer.run):
         def write():
-            cluster.heartbeat(node.id)
+            cluster.set_node_status(node.id, "ready")
             if not over.is_set():
                 writer.submit(write)
 
@@ -116,7 +116,6 @@ def test_scheduling_and_blocking_queries_go_on_during_an_endless_burst(serve, cl
 
     (node,), over = cluster.register_nodes([build.node("a", heartbeat_ttl="30s")]), Event()
     monkeypatch.setattr(Writer, "run", burst)
-    monkeypatch.setattr(Writer, "in_burst", True)
     api = serve()
     try:
         waiting = api.begin("GET", "allocations", index=api.send("GET", "allocations").index)
@@ -127,8 +126,8 @@ def test_scheduling_and_blocking_queries_go_on_during_an_endless_burst(serve, cl
         over.set()
 
 
-def test_a_list_stops_being_read_once_its_caller_has_gone(cluster):
-    call, read = Call({}, QueryParams("filter=ID==none"), ("127.0.0.1", 0), cluster), []
+def test_a_list_stops_being_read_once_its_caller_has_gone():
+    call, read = Call({}, QueryParams("filter=ID==none"), ("127.0.0.1", 0)), []
 
     def entries():
         for number in range(100):
@@ -136,7 +135,7 @@ def test_a_list_stops_being_read_once_its_caller_has_gone(cluster):
             call.abandoned = number == 3
             yield number, {"ID": str(number)}
 
-    with pytest.raises(Refusal, match="given up"):
+    with pytest.raises(HttpError, match="given up"):
         page(call, entries(), dict)
     assert read == [0, 1, 2, 3]
 

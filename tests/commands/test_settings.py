@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from stores.samples import unpacked
+
 
 def test_namespaces(steppe):
     assert "name" in steppe.refused("namespace", "apply", "no spaces")
@@ -86,3 +88,13 @@ def test_check_finds_damage(steppe):
     assert "recorded use" in steppe.ok("operator", "check", status=1)
     (fault,) = steppe.json("operator", "check", status=1)["Faults"]
     assert fault["Subject"].startswith("node a")
+
+
+def test_a_look_at_an_older_store_changes_nothing_and_says_what_to_run(steppe, tmp_path):
+    old = ("--db", file := unpacked(5, tmp_path))
+    before = file.read_bytes()
+    for words in ("job status", "queue status", "operator check", "events"):
+        assert "steppe operator migrate" in steppe.refused(*old, *words.split())
+    assert file.read_bytes() == before
+    assert "current format" in steppe.ok(*old, "operator", "migrate")
+    assert "No faults" in steppe(*old, "operator", "check").out

@@ -56,6 +56,13 @@ REFUSALS = [
     (lambda c: c.plan(job("new", namespace="absent")), InvalidJob, "no namespace"),
     (lambda c: c.scale_job("web", "mian", 1), NotFound, 'did you mean "main"'),
     (lambda c: c.scale_job("web", "main", 10**6), InvalidJob, "100,000"),
+    (lambda c: c.scale_job("web", "main", 3, check_index=1), Conflict, "modify index 1"),
+    (lambda c: c.scale_job("web", "main", 3, during_deployment=False), Conflict, "scaling blocked"),
+    (lambda c: c.note_scaling("web", "mian"), NotFound, 'no group "mian"'),
+    (lambda c: c.revert_job("web", 0, check_version=4), Conflict, "at version 0, not 4"),
+    (lambda c: c.set_version_stable("web", 3), NotFound, "no version 3; it has 0"),
+    (lambda c: c.set_scheduler_config(SchedulerConfig(), check_index=9), Conflict, "not 9"),
+    (lambda c: c.plan_drain("a"), InvalidInput, "must be a sequence"),
     (lambda c: c.start_job("web"), Conflict, "not stopped"),
     (lambda c: c.stop_job("x"), NotFound, 'no job "x"'),
     (lambda c: c.evaluate("cron"), Conflict, "never evaluated"),
@@ -116,6 +123,21 @@ def test_an_identical_job_adds_no_version(busy):
     for same in (job("web", 2), stored):
         assert busy.submit(same, check_index=stored.job_modify_index).job.version == 0
     assert busy.scale_job("web", "main", 3).job.version == 1
+
+
+@pytest.mark.parametrize(("counts", "resources"), [(True, False), (False, True)])
+def test_a_submission_can_keep_the_stored_counts_or_resources(busy, counts, resources):
+    done = busy.submit(job("web", 5, cpu=50), preserve_counts=counts, preserve_resources=resources)
+    (group,) = done.job.groups
+    assert (group.count, group.tasks[0].resources.cpu) == ((2, 50) if counts else (5, 1000))
+
+
+def test_a_version_is_marked_stable_and_a_note_changes_no_count(busy):
+    busy.set_version_stable("web", 0)
+    busy.note_scaling("web", "main", message="no metrics", error=True)
+    (event,), stored = busy.scaling_events("web"), busy.job("web")
+    assert (event.count, event.previous_count, event.error) == (None, 2, True)
+    assert (stored.version, stored.stable) == (0, True)
 
 
 def test_a_parent_job_is_stored_with_no_evaluation(busy):

@@ -296,29 +296,6 @@ def test_the_timeline_has_no_gaps_and_adds_up(run):
     assert waited == pytest.approx(sum(range(40)))
 
 
-@pytest.mark.parametrize("algorithm", ["binpack", "spread"])
-@pytest.mark.parametrize(("gap", "some_wait"), [(40, False), (2, True)])
-def test_sparing_the_store_changes_no_result(cluster, run, monkeypatch, algorithm, gap, some_wait):
-    cluster.register_nodes([*nodes(4, gpus=4), *nodes(6, gpus=2, model="A10")])
-    cluster.submit(stored_job("old", 1500))
-    cluster.settle()
-    jobs = mixed_jobs(60, gap)
-    with monkeypatch.context() as patch:
-        if some_wait:
-            patch.setattr(replay, "looks_roomy", lambda *_: True)
-        else:
-            patch.delattr(replay, "_Stored")
-        quick = run(*jobs, algorithm=algorithm)
-    monkeypatch.setattr(replay, "only_room_matters", lambda *_: False)
-    assert quick == run(*jobs, algorithm=algorithm)
-    assert (quick.finished, bool(quick.waits.worst)) == (60, some_wait)
-
-
-def test_a_crowded_run_goes_straight_to_the_store(run, monkeypatch):
-    monkeypatch.delattr(replay, "_Unstored")
-    assert run(job(), job(at=120), nodes=nodes(2), compress=4).finished == 2
-
-
 def test_progress_never_goes_back(cluster, monkeypatch):
     monkeypatch.setattr(replay, "_STEPS_TOGETHER", 2)
     jobs, told = [*(job(at=n, minutes=1) for n in range(10)), job(at=9, cpu=5000)], []

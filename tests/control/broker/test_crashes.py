@@ -94,14 +94,14 @@ def test_a_timer_that_raises_is_put_off_and_undone(cluster, clock, monkeypatch, 
     run(cluster, *(job(name, **hourly) for name in ("a", "bad", "c")))
     cluster.register_nodes([node("n", heartbeat_ttl="61m")])
     clock.advance(timedelta(minutes=61))
-    launch = launches._launch
+    launch = launches.launch
 
     def faulty(tx, parent, *arguments):
         done = launch(tx, parent, *arguments)
         return done if parent.id != "bad" else 1 / 0
 
     with monkeypatch.context() as patch:
-        patch.setattr(launches, "_launch", faulty)
+        patch.setattr(launches, "launch", faulty)
         settle(cluster)
     assert [each.parent_id for each in cluster.jobs() if each.parent_id] == ["a", "c"]
     assert (cluster.node("n").status, len(caplog.records)) == ("down", 1)

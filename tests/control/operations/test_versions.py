@@ -90,7 +90,7 @@ def test_a_purge_forgets_the_history(cluster):
 
 REFUSALS = [
     (lambda c: c.revert_job("web", 1), Conflict, "is at version 1 already"),
-    (lambda c: c.revert_job("web", 7), NotFound, "those kept are 1, 0"),
+    (lambda c: c.revert_job("web", 7), NotFound, "it has 0, 1"),
     (lambda c: c.revert_job("web", "gild"), NotFound, 'did you mean "gold"'),
     (lambda c: c.revert_job("web", False), InvalidInput, "must be a whole number"),
     (lambda c: c.revert_job("absent", 0), NotFound, "no job"),

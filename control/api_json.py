@@ -1,0 +1,50 @@
+"""The values of operations in the HTTP API's shapes, which `--json` prints too."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from ..structs.codec.nomad import api_jobs, api_settings
+from ..structs.codec.nomad.api_allocs import Json, rfc3339
+from ..structs.codec.nomad.nomad_json import write
+from ..structs.volume import HostVolume
+from .values import JobListing, VolumeStatus
+
+if TYPE_CHECKING:
+    from .operations.dry_run import JobPlan
+
+
+def listing_json(listing: JobListing) -> Json:
+    """Write a job as a list shows it."""
+    return api_jobs.job_stub(listing.job, listing.summary, listing.children)
+
+
+def plan_reply(plan: "JobPlan", next_launch: datetime | None, *, with_diff: bool) -> Json:
+    """Write the answer to a dry run."""
+    reply = api_jobs.plan_json(
+        current=plan.current,
+        diff=write(plan.diff if with_diff else None),
+        changes=plan.changes,
+        placed=plan.placed,
+        preempted=plan.preempted,
+        failed=plan.failed,
+        explanation=plan.explanation,
+    )
+    return reply | {"NextPeriodicLaunch": rfc3339(next_launch)}
+
+
+def volume_stub(status: VolumeStatus) -> Json:
+    """Write a volume as a list shows it."""
+    if isinstance(volume := status.volume, HostVolume):
+        return api_settings.host_volume_stub(volume) | _pool(status)
+    return api_settings.csi_volume_stub(volume, status.plugin, status.claims)
+
+
+def volume_json(status: VolumeStatus) -> Json:
+    """Write a whole volume, with its holders."""
+    if isinstance(volume := status.volume, HostVolume):
+        return api_settings.host_volume_json(volume, status.holders) | _pool(status)
+    return api_settings.csi_volume_json(volume, status.plugin, status.claims, status.holders)
+
+
+def _pool(status: VolumeStatus) -> Json:
+    return {"NodePool": status.node.pool if status.node else ""}

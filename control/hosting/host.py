@@ -1,0 +1,220 @@
+"""A hosted cluster's threads: they write, schedule, keep the lease, watch the log and scale."""
+
+import logging
+import threading
+from collections.abc import Callable, Collection, Generator, Iterator
+from contextlib import contextmanager
+from time import monotonic
+from typing import Protocol
+
+import attrs
+
+from ...capacity import Provider
+from ...state.log import entries
+from ...state.tables import listing
+from ...state.tables.timers import first_overdue_deadline
+from ...structs import StoreError
+from ...structs.events import Commit
+from ..autoscaling.autoscaler import Autoscaler
+from ..broker.broker import Broker
+from ..watchers import heartbeats
+from .leadership import Leadership
+from .scaling import CapacityLoop
+from .writer import Writer
+
+log = logging.getLogger("steppe")
+Topic = tuple[str, str]
+"""A kind of the change log, with a key or with "" for any."""
+_POLL = 0.1
+"""Seconds between looks for timers that are due, and for what other processes wrote."""
+_LONGEST_TURN = 1
+"""Seconds after which scheduling looks at the clock again, so that a busy hour delays no timer."""
+_GARBAGE_POLL = 60
+_AFTER_FAILURE = 1
+_PATIENCE_AT_EXIT = 10
+
+
+class FrontEnd(Protocol):
+    """What a `Host` needs of whatever takes the requests. It calls these from its own threads."""
+
+    def flush(self) -> bool:
+        """Wait until every request that has arrived is written. False if no more are taken."""
+        ...
+
+    def has_waiters(self) -> bool:
+        """Whether any request waits for a change."""
+        ...
+
+    def announce(self, topics: Collection[Topic]) -> None:
+        """Wake the requests that wait for these."""
+
+
+@attrs.define
+class HostCounts:
+    """What a host has done. Many writes may share a commit, and `seconds` went on scheduling."""
+
+    writes: int = 0
+    commits: int = 0
+    evaluations: int = 0
+    seconds: float = 0
+
+
+class Host:
+    """Does a cluster's work as it falls due, for as long as it is `running`."""
+
+    def __init__(
+        self,
+        broker: Broker,
+        autoscaler: Autoscaler,
+        front_end: FrontEnd,
+        address: str,
+        provider: Provider | None,
+    ) -> None:
+        self._engine, self._broker, self._front_end = autoscaler.engine, broker, front_end
+        self._stopping, self._collect_at = threading.Event(), float("-inf")
+        self._capacity = (
+            None if provider is None else CapacityLoop(autoscaler, provider, self._stopping)
+        )
+        self.counts = HostCounts()
+        self.writer = Writer(self._engine, self._count_commit)
+        self.threads: list[threading.Thread] = []
+        self.failing: dict[str, float] = {}
+        """Since when each thread has failed at every try, by its name."""
+        with self._engine.snapshot() as snapshot:
+            self.index = snapshot.index
+            """The latest that the front end has been told of."""
+        self.leadership = Leadership(self._engine.database, address, self._ask_for_grace)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Run the threads for the length of a block."""
+        tasks = {
+            "write": self.writer.run,
+            "schedule": lambda: self._repeat(self._schedule),
+            "watch": lambda: self._repeat(self._announce),
+            "listen": lambda: self._repeat(self._answer_other_servers),
+        }
+        if self.leadership.servers is not None:
+            tasks["lease"] = lambda: self.leadership.keep(self._stopping)
+        if self._capacity:
+            tasks["scale"] = lambda: self._repeat(self._scale)
+        threads = [threading.Thread(None, t, f"steppe-{n}", daemon=True) for n, t in tasks.items()]
+        with self._broker.listener.serving(self._front_end.flush):
+            for thread in threads:
+                thread.start()
+            self.threads = threads
+            try:
+                yield
+            finally:
+                self._stop()
+
+    def require_usable(self) -> None:
+        """Raise StoreError, with the cause, if the store cannot be used. It waits for no writer."""
+        self._engine.require_usable()
+
+    def read_log(
+        self, since: int, skip: int, kinds: Collection[str], *, limit: int, size: int
+    ) -> Generator[tuple[Commit, int], None, None]:
+        """Yield up to `limit` commits after an index, in slices of `size` events.
+
+        With each comes where the next slice of its commit starts, or 0. That may be given as `skip`
+        to go on in the commit after `since`. An index that is too old stands for the oldest.
+        """
+        with self._engine.snapshot() as snapshot:
+            start = min(max(since, snapshot.trimmed_index), snapshot.index)
+            for entry in entries(snapshot, start, kinds, limit):
+                for at in range(skip if entry.index == since + 1 else 0, entry.size, size):
+                    yield entry.commit(at, end := at + size), end if end < entry.size else 0
+
+    def _stop(self) -> None:
+        """End the threads. One that waits for a lock has promised nothing, and is left behind."""
+        self._stopping.set()
+        self.writer.stop()
+        self._engine.wake_listeners()
+        deadline = monotonic() + _PATIENCE_AT_EXIT
+        for thread in [*self.threads, *(self._capacity.threads if self._capacity else ())]:
+            thread.join(max(0, deadline - monotonic()))
+
+    def _repeat(self, step: Callable[[], None]) -> None:
+        """Take a step after each commit of this process, and at each poll. It outlasts failures."""
+        name = threading.current_thread().name
+        with self._engine.listening() as stirred:
+            while not self._stopping.is_set():
+                if _try(step, name):
+                    self.failing.pop(name, None)
+                else:
+                    self.failing.setdefault(name, monotonic())
+                    self._stopping.wait(_AFTER_FAILURE)
+                stirred.wait(_POLL)
+                stirred.clear()
+
+    def _count_commit(self, writes: int) -> None:
+        self.counts.commits += 1
+        self.counts.writes += writes
+
+    def _ask_for_grace(self) -> None:
+        def grant() -> None:
+            with self._engine.operation() as tx:
+                self._broker.listener.join(tx)
+                heartbeats.grant_grace(tx)
+
+        self._grace = self.writer.submit(grant)
+
+    def _may_begin(self) -> bool:
+        """Whether this server leads and has granted grace, without which nodes would go down."""
+        if not (self.leadership.is_ours and (grace := self._grace).done()):
+            return False
+        if error := grace.exception():
+            self._ask_for_grace()
+            raise error
+        return True
+
+    def _may_go_on(self) -> bool:
+        return self.leadership.is_ours and not self._stopping.is_set()
+
+    def _schedule(self) -> None:
+        if not self._may_begin():
+            return
+        if (due := self._broker.next_due()) and due <= (now := self._engine.clock.now()):
+            with self._engine.snapshot() as snapshot:
+                deadline = first_overdue_deadline(snapshot, now)
+            if deadline:  # a verdict that came in time must count, however long it has queued
+                self._front_end.flush()
+            started = monotonic()
+            self.counts.evaluations += self._broker.settle(
+                lambda: self._may_go_on() and monotonic() < started + _LONGEST_TURN, now
+            )
+            self.counts.seconds += monotonic() - started
+        if monotonic() >= self._collect_at and self._may_go_on():
+            self._collect_at = monotonic() + _GARBAGE_POLL
+            self._broker.collect_if_due()
+
+    def _scale(self) -> None:
+        if self._capacity and self._may_begin():
+            if self._engine.gaps.unstored(writing=False):  # a boot is timed by the stored gaps
+                self._front_end.flush()
+            self._capacity.step()
+
+    def _answer_other_servers(self) -> None:
+        if not self._stopping.wait(_POLL):
+            self._broker.listener.answer_other_servers()
+
+    def _announce(self) -> None:
+        """Tell of what has changed. Whoever waits later reads the store first, and misses none."""
+        with self._engine.snapshot() as snapshot:
+            if snapshot.index != self.index and self._front_end.has_waiters():
+                self._front_end.announce(listing.touched(snapshot, self.index))
+            self.index = snapshot.index
+
+
+def _try(step: Callable[[], None], thread: str) -> bool:
+    """Take a thread's step, log its failure, and say whether it succeeded."""
+    try:
+        step()
+    except StoreError as error:
+        log.error("%s will try again: %s", thread, error)
+    except Exception:
+        log.exception("%s failed, and will try again", thread)
+    else:
+        return True
+    return False

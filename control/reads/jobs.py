@@ -1,0 +1,84 @@
+"""Reading jobs, their versions and their deployments."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ...state.reads import Reads
+from ...state.snapshot import Snapshot
+from ...state.tables.rows import CANARY, DEPLOYED, HEALTHY, UNHEALTHY, AllocRow
+from ...structs import ClientStatus, Deployment, Job, NotFound
+from ...structs.errors import brief
+from ...structs.validation.faults import suggest
+from ..values import GroupHealth, JobListing, maybe
+
+
+class JobReads(Reads):
+    """The reads of jobs that go beyond a store's own."""
+
+    def find_job(self, job_id: str, *, namespace: str = "default") -> Job | None:
+        """Return a job, or None if there is none."""
+        return maybe(self.job, job_id, namespace=namespace)
+
+    def job_listing(self, job_id: str, *, namespace: str = "default") -> JobListing:
+        """Return a job with its summary and the count of its children."""
+        with self._snapshot() as snapshot:
+            job = snapshot.job(job_id, namespace=namespace)
+            summary = snapshot.job_summary(job_id, namespace=namespace)
+            return JobListing(job=job, summary=summary, children=snapshot.children(job))
+
+    def job_version(self, job_id: str, version: int | str, *, namespace: str = "default") -> Job:
+        """Return a version of a job by its number or its tag."""
+        return version_among(self.job_versions(job_id, namespace=namespace), version)
+
+    def latest_deployment(self, job_id: str, *, namespace: str = "default") -> Deployment | None:
+        """Return a job's latest deployment. A job that has been purged has none."""
+        with self._snapshot() as snapshot:
+            job = snapshot.find_job((namespace, job_id))
+            return job and snapshot.latest_deployment(job)
+
+    def job_health(self, job_id: str, *, namespace: str = "default") -> dict[str, GroupHealth]:
+        """Count a job's live allocations, by group. A group that has none is left out."""
+        with self._snapshot() as snapshot:
+            return _health(snapshot.job_rows((namespace, job_id)))
+
+    def deployment_health(self, deployment_id: str) -> dict[str, GroupHealth]:
+        """Count the live allocations of a deployment, as `job_health` does those of a job."""
+        with self._snapshot() as snapshot:
+            return _health(members_of(snapshot, deployment_id))
+
+
+def version_among(kept: Sequence[Job], version: int | str) -> Job:
+    """Pick one of a job's versions by its number or its tag."""
+    for each in kept:
+        if version == each.version or (each.tag and version == each.tag.name):
+            return each
+    if isinstance(version, str):
+        hint = suggest(version, (each.tag.name for each in kept if each.tag))
+        raise NotFound(f'job "{kept[0].id}" has no version tagged "{brief(version)}"{hint}')
+    numbers = brief(", ".join(str(each.version) for each in reversed(kept)))
+    raise NotFound(f'job "{kept[0].id}" has no version {version}; it has {numbers}')
+
+
+def members_of(snapshot: Snapshot, deployment_id: str) -> list[AllocRow]:
+    """List a deployment's allocations. A version has only one, so no row need be decoded."""
+    deployment = snapshot.deployment(deployment_id)
+    version = deployment.job_create_index, deployment.job_version
+    deployed = (row for row in snapshot.job_rows(deployment.job_key) if row.flags & DEPLOYED)
+    return [row for row in deployed if (row.job.create_index, row.job.version) == version]
+
+
+def _health(rows: Sequence[AllocRow]) -> dict[str, GroupHealth]:
+    by_group: defaultdict[str, list[AllocRow]] = defaultdict(list)
+    for row in (each for each in rows if not each.terminal):
+        by_group[row.group].append(row)
+    return {
+        name: GroupHealth(
+            placed=len(own),
+            running=sum(row.client_status is ClientStatus.RUNNING for row in own),
+            healthy=sum(bool(row.flags & HEALTHY) for row in own),
+            unhealthy=sum(bool(row.flags & UNHEALTHY) for row in own),
+            healthy_canaries=sum(bool(row.flags & HEALTHY and row.flags & CANARY) for row in own),
+            undecided=[row.id for row in own if not row.flags & (HEALTHY | UNHEALTHY)],
+        )
+        for name, own in by_group.items()
+    }

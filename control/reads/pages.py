@@ -1,0 +1,79 @@
+"""Reading the long lists a page at a time. A page costs the same however long its list is."""
+
+import re
+from collections.abc import Generator
+from contextlib import closing
+from itertools import islice
+from typing import TypeVar
+
+from ...state.reads import Reads
+from ...state.tables import listing
+from ...structs import Allocation, Deployment, Evaluation
+from ...structs.errors import Fault, InvalidInput
+from ...structs.validation.faults import Faults
+from ..values import JobListing, Page, Paging
+
+T = TypeVar("T")
+
+
+class PageReads(Reads):
+    """The reads of pages. Jobs are in order of namespace and ID, and the others oldest first."""
+
+    def job_page(self, paging: Paging) -> Page[JobListing]:
+        """Read a page of jobs, each with its summary."""
+        namespace, _, job_id = paging.next_token.partition(".")
+        with self._snapshot() as snapshot:
+            found = listing.jobs(snapshot, _window(paging), (namespace, job_id) if job_id else None)
+            entries = (
+                (".".join(job.key), JobListing(job=job, summary=s, children=snapshot.children(job)))
+                for job, s in found
+            )
+            return _page(entries, paging)
+
+    def allocation_page(
+        self,
+        paging: Paging,
+        *,
+        job_id: str | None = None,
+        node_id: str | None = None,
+        eval_id: str | None = None,
+        status: str | None = None,
+    ) -> Page[Allocation]:
+        """Read a page of the allocations that match. `status` is the client's."""
+        equal = {"job_id": job_id, "node_id": node_id, "eval_id": eval_id, "client_status": status}
+        with self._snapshot() as snapshot:
+            rows = listing.allocations(snapshot, _window(paging), _position(paging), **equal)
+            return _page(((at, row.full) for at, row in rows), paging)
+
+    def evaluation_page(
+        self, paging: Paging, *, job_id: str | None = None, status: str | None = None
+    ) -> Page[Evaluation]:
+        """Read a page of the evaluations that match."""
+        window, start = _window(paging), _position(paging)
+        with self._snapshot() as snapshot:
+            found = listing.evaluations(snapshot, window, start, job_id=job_id, status=status)
+            return _page(found, paging)
+
+    def deployment_page(self, paging: Paging, *, job_id: str | None = None) -> Page[Deployment]:
+        """Read a page of deployments, of one job or of all."""
+        with self._snapshot() as snapshot:
+            found = listing.deployments(snapshot, _window(paging), _position(paging), job_id=job_id)
+            return _page(found, paging)
+
+
+def _window(paging: Paging) -> listing.Window:
+    (faults := Faults()).between("size", 1 if paging.size is None else paging.size, 1)
+    faults.raise_any("the page")
+    return listing.Window(paging.namespace, paging.prefix, paging.reverse)
+
+
+def _position(paging: Paging) -> int | None:
+    if not re.fullmatch("[0-9]{0,18}", paging.next_token):
+        raise InvalidInput("the page", [Fault("next_token", "is not one that this list gave")])
+    return int(paging.next_token) if paging.next_token else None
+
+
+def _page(entries: Generator[tuple[object, T], None, None], paging: Paging) -> Page[T]:
+    with closing(entries):
+        items = {str(token): item for token, item in islice(entries, paging.size)}
+        return Page(items=items, next_token=next((str(token) for token, _ in entries), ""))

@@ -1,0 +1,222 @@
+"""What the operations of a `Cluster` take and return, beside the values in `structs`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
+from enum import StrEnum
+from typing import Generic, ParamSpec, TypeVar
+
+import attrs
+
+from ..structs import Allocation, Deployment, Evaluation, Explanation, Job, Node, NotFound
+from ..structs.history import Children
+from ..structs.job import GroupSummary
+from ..structs.volume import Claim, CSIPlugin, CSIVolume, HostVolume
+
+P = ParamSpec("P")
+T = TypeVar("T")
+JobKey = tuple[str, str]
+"""A job's namespace and ID."""
+Volume = CSIVolume | HostVolume
+
+
+def maybe(read: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T | None:
+    """Call a read of one thing, and return None where it raises NotFound."""
+    try:
+        return read(*arguments, **options)
+    except NotFound:
+        return None
+
+
+@attrs.frozen(kw_only=True)
+class Submission:
+    """A job as a write stored it, and the evaluation that will schedule it."""
+
+    job: Job
+    evaluation: Evaluation | None
+    """None for a periodic or parameterized job, which is never scheduled itself."""
+
+
+@attrs.frozen(kw_only=True)
+class DeploymentUpdate:
+    """A deployment as a write stored it, and what follows from that."""
+
+    deployment: Deployment
+    evaluation: Evaluation | None = None
+    reverted_to: int | None = None
+    """The stable version that was registered again, after a failure with `auto_revert`."""
+
+
+@attrs.frozen(kw_only=True)
+class Collected:
+    """How many of each a garbage collection deleted."""
+
+    jobs: int = 0
+    allocations: int = 0
+    evaluations: int = 0
+    deployments: int = 0
+    nodes: int = 0
+
+
+@attrs.frozen(kw_only=True)
+class Paging:
+    """Which part of a long list is wanted. `prefix` is of IDs, and the namespace `*` means all."""
+
+    namespace: str = "default"
+    prefix: str = ""
+    reverse: bool = False
+    next_token: str = ""
+    size: int | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Page(Generic[T]):
+    """A part of a long list. Each item is under the token with which a page would start at it."""
+
+    items: Mapping[str, T]
+    next_token: str
+    """Empty on the last page."""
+
+
+@attrs.frozen(kw_only=True)
+class JobListing:
+    """A job, with its allocations counted by group and its children by status."""
+
+    job: Job
+    summary: Mapping[str, GroupSummary]
+    children: Children
+
+
+@attrs.frozen(kw_only=True)
+class GroupHealth:
+    """The live allocations of one group, counted by what their executors have said of them."""
+
+    placed: int = 0
+    running: int = 0
+    healthy: int = 0
+    unhealthy: int = 0
+    healthy_canaries: int = 0
+    undecided: Sequence[str] = ()
+    """The IDs of those that have no verdict."""
+
+
+@attrs.frozen(kw_only=True)
+class AllocationOverview:
+    """The first of some allocations, with those that hold room before those that have ended."""
+
+    first: Sequence[Allocation]
+    total: int
+    unreported: int
+    """How many of them all wait to be started or stopped by an executor that is not Steppe."""
+
+
+@attrs.frozen(kw_only=True)
+class VolumeStatus:
+    """A volume, with where it is and who claims it."""
+
+    volume: CSIVolume | HostVolume
+    claims: Sequence[Claim]
+    holders: Sequence[Allocation]
+    """The allocations of the claims, if they were asked for."""
+    plugin: CSIPlugin
+    """Of a CSI volume. That of a host volume has no ID."""
+    node: Node | None
+    """Of a host volume, unless it has been purged."""
+
+
+@attrs.frozen(kw_only=True)
+class Totals:
+    """The whole cluster in figures. Room and cards are those of the nodes that are not down."""
+
+    nodes: Mapping[str, int]
+    jobs: Mapping[str, int]
+    evaluations: Mapping[str, int]
+    deployments: Mapping[str, int]
+    allocations: Mapping[str, int]
+    """These five are by status. Allocations that have ended are left out."""
+    capacity: Mapping[str, int]
+    booked: Mapping[str, int]
+    releasing: Mapping[str, int]
+    """These three are by resource: `cpu_mhz`, `memory_mb` and `disk_mb`."""
+    device_capacity: Mapping[str, float]
+    device_unhealthy: Mapping[str, float]
+    device_booked: Mapping[str, float]
+    """These three are in cards, by `vendor/type/model`."""
+
+
+@attrs.frozen(kw_only=True)
+class Activity:
+    """What has been written since an index, for a program that plays every executor."""
+
+    index: int
+    allocations: Sequence[Allocation]
+    """As they are now, oldest first."""
+    nodes_changed: bool
+    anything_waits: bool
+    """Whether any evaluation is pending or blocked."""
+
+
+@attrs.frozen(kw_only=True)
+class AllocationChange:
+    """The allocations of one job to which one thing happened, such as `placed` or `lost`."""
+
+    what: str
+    node_names: Sequence[str]
+    """One for each allocation."""
+    first: Sequence[Allocation]
+    """At most ten, by group and index."""
+
+
+@attrs.frozen(kw_only=True)
+class NodeChange:
+    """A node that was written, or on which a drain has moved on."""
+
+    before: Node
+    after: Node
+    left: int
+    """If it is draining, how many allocations still hold room on it."""
+
+
+@attrs.frozen(kw_only=True)
+class Effects:
+    """What the writes after the index `since` did, up to `index`."""
+
+    since: int
+    index: int
+    allocations: Mapping[JobKey, Sequence[AllocationChange]]
+    deployments: Sequence[Deployment]
+    nodes: Sequence[NodeChange]
+    unreported: int
+    """How many of the allocations wait for an executor that is not Steppe."""
+
+
+class Fate(StrEnum):
+    """What a drain does to an allocation."""
+
+    MOVES = "moves"
+    STOPS = "stops"
+    NO_ROOM = "no-room"
+    WAITS = "waits"
+    STAYS = "stays"
+
+
+@attrs.frozen(kw_only=True)
+class Prospect:
+    """What a drain would make of one allocation that exists now."""
+
+    alloc: Allocation
+    fate: Fate
+    to: Allocation | None
+    at_deadline: bool
+    preempted: bool
+
+
+@attrs.frozen(kw_only=True)
+class DrainForecast:
+    """What draining some nodes on these terms would do."""
+
+    nodes: Sequence[Node]
+    deadline: timedelta | None
+    ignore_system_jobs: bool
+    prospects: Sequence[Prospect]
+    no_room: Sequence[Explanation]
+    """For each job that would have more allocations waiting than it has now."""
