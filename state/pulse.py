@@ -32,12 +32,12 @@ class Pulse:
         self._stopped.set()
 
     def beat(self) -> None:
-        """What its thread does, again and again."""
+        """Look for a pause, and call `on_beat`. Its thread does this again and again."""
         self.feel()
         self._on_beat()
 
     def feel(self) -> None:
-        """Look at once. After a pause, any thread may be the first to run."""
+        """Look for a pause at once. After one, any thread may be the first to run."""
         if self._thread is None or self._stopped.is_set():
             return
         if not self._thread.is_alive():  # this is a forked child

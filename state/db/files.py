@@ -84,7 +84,7 @@ class Files:
         return connection
 
     def obstacle(self) -> str | None:
-        """Why making a store here would destroy another file, or be destroyed by another store."""
+        """Say why a store here would destroy another file, or be destroyed by another store."""
         for ending in ENDINGS:
             base = str(self.file).removesuffix(ending)
             if base != str(self.file) and os.path.isfile(base):  # noqa: PTH113
@@ -129,7 +129,7 @@ class Files:
                 connection.execute("PRAGMA journal_mode = WAL").fetchall()
 
     def place_for_lost(self, log: os.stat_result) -> Path:
-        """Where to keep a log whose file has gone."""
+        """Name the place in which to keep a log whose file has gone."""
         return Path(f"{self.log}.lost-{log.st_ino}")
 
     def make_private(self) -> None:
@@ -139,7 +139,7 @@ class Files:
                 path.chmod(stat.S_IMODE(found.st_mode) & 0o700)
 
     def options_if_read_only(self) -> str | None:
-        """How to open a store for which SQLite could not make a log or an index, else None."""
+        """Say how to open a store for which SQLite could not make a log or an index, or None."""
         in_use = self.log.exists() and self.index.exists()
         if _is_writable(self.file) and (in_use or _is_writable(self.file.parent)):
             return None

@@ -76,11 +76,11 @@ class Link:
         raise NotImplementedError
 
     def damage(self) -> list[str]:
-        """What the database itself finds wrong with how the tables are kept."""
+        """List what the database itself finds wrong with how the tables are kept."""
         return []
 
     def stored_bytes(self) -> int:
-        """About how much the tables take on disk. It reads none of them."""
+        """Estimate how much the tables take on disk, without reading them."""
         raise NotImplementedError
 
     def commit(self) -> None:

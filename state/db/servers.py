@@ -29,7 +29,7 @@ class Locks(Protocol):
         """Take a server's lock, unless it has it."""
 
     def held(self, link: Link, numbers: Collection[int]) -> set[int]:
-        """Those of these servers that are alive."""
+        """Return those of these servers that are alive."""
         ...
 
     def drop(self, number: int) -> None:

@@ -116,7 +116,7 @@ def _is_newer(log: os.stat_result | None, file: os.stat_result | None) -> bool:
 
 
 def _place_of(identity: _Identity) -> Path | None:
-    """Where a file that this process has open is now. Only Linux tells."""
+    """Find the present path of a file that this process has open. Only Linux tells."""
     for descriptor in _OPEN_FILES.glob("*"):
         with suppress(OSError):
             if _identity(descriptor.stat()) == identity and descriptor.readlink().exists():

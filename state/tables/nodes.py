@@ -81,7 +81,7 @@ def delete_nodes(tx: WritableView, nodes: Sequence[Node]) -> None:
         tx.log("node", bodies, deleted=True)
         tx.link.rows_among(_DELETE, bodies)
         _outdate_fleet(tx, bodies)
-        # Its sticky volumes bind nobody any more, and its plugins count no longer.
+        # Its sticky volumes stop binding, and its plugins stop counting.
         note_capacity_events(tx, bodies, node_changed=True)
 
 

@@ -133,7 +133,7 @@ def test_a_paused_leader_wakes_to_overbook_and_duplicate_nothing(
     first.process.send_signal(signal.SIGCONT)
     until(lambda: first.get("status/leader") == second.name)
     assert len(first.get("allocations")) == 4
-    first.process.terminate()  # which waits for its round to end
+    first.process.terminate()  # which waits for its cycle to end
     assert (first.process.wait(PATIENCE), cluster.allocations()) == (0, placed)
     assert "has lost the lease" in first.process.stderr.read()
 
