@@ -19,14 +19,14 @@ MAIN = "import sys; from steppe.cli import main; sys.exit(main())"
 # It pauses itself with a plan in hand: before it takes the write lock, or just before it commits.
 PAUSING = """
 import os, signal, sys
-from steppe.control.broker import Broker
+from steppe.control.broker.broker import Broker
 from steppe.state.transaction import Transaction
 
 def pause():
     print("pausing", flush=True)
     os.kill(os.getpid(), signal.SIGSTOP)
 
-def commit_round(broker, found, *rest, proceed=Broker._commit, commit=Transaction.commit):
+def commit_cycle(broker, found, *rest, proceed=Broker._commit, commit=Transaction.commit):
     if found.plans:
         Broker._commit = proceed
         if os.environ["PAUSE"] == "planned":
@@ -40,7 +40,7 @@ def commit_round(broker, found, *rest, proceed=Broker._commit, commit=Transactio
             Transaction.commit = paused
     return proceed(broker, found, *rest)
 
-Broker._commit = commit_round
+Broker._commit = commit_cycle
 """
 
 
