@@ -11,7 +11,7 @@ from .hcl.json_syntax import as_blocks
 from .hcl.limits import LimitError
 from .hcl.parser import parse_expression
 from .hcl.source import ParseError, Position, Source, did_you_mean, quote
-from .hcl.syntax import Attribute, Block, Body, JsonString, Reference
+from .hcl.syntax import Attribute, Block, BlockBody, JsonString, Reference
 from .hcl.values import Value
 from .locations import Located
 from .schema import Attr, Field, Free, Kind, Many, One, Pairs, Raw, Schema
@@ -19,7 +19,7 @@ from .schema import Attr, Field, Free, Kind, Many, One, Pairs, Raw, Schema
 Item = Attribute | Block
 
 
-def split(body: Body, labels: Callable[[str], int | None]) -> Iterator[Item]:
+def split(body: BlockBody, labels: Callable[[str], int | None]) -> Iterator[Item]:
     """A body's items. `labels` says how many a name's blocks have, or None for an attribute."""
     for item in body.items:
         count = labels(item.name) if body.loose and isinstance(item, Attribute) else None
@@ -43,7 +43,7 @@ def overrides(name: str, at: Position, first: Position) -> None:
     )
 
 
-def attributes(body: Body) -> dict[str, Attribute]:
+def attributes(body: BlockBody) -> dict[str, Attribute]:
     """Give the attributes of a body that must hold nothing else, and each only once."""
     found: dict[str, Attribute] = {}
     for item in body.items:
@@ -208,7 +208,7 @@ class Decoder:
         self._budget.handle(value, item.at)
         return checked(item.value.at, read, value, about=item.name)
 
-    def _free(self, body: Body, scope: Scope) -> dict[str, Any]:
+    def _free(self, body: BlockBody, scope: Scope) -> dict[str, Any]:
         """Evaluate a block with no schema. Blocks and outermost objects become lists of maps."""
         self._budget.spend(1, body.at)
         result: dict[str, Any] = {}

@@ -13,7 +13,7 @@ from .hcl.json_syntax import as_body, is_json, load_json, parse_json
 from .hcl.limits import MAX_SIZE, Budget, LimitError
 from .hcl.parser import parse_body
 from .hcl.source import ParseError, Position, Source
-from .hcl.syntax import Block, Body
+from .hcl.syntax import Block, BlockBody
 from .variables import BLOCKS, Inputs, build_scope
 
 StrPath = str | os.PathLike[str]
@@ -54,7 +54,7 @@ def to_source(name: str, content: str | bytes, limit: int = MAX_SIZE) -> Source:
         raise at.error("this is not UTF-8 text; save the file as UTF-8") from None
 
 
-def read_body(source: Source, *, loose: bool = False) -> Body:
+def read_body(source: Source, *, loose: bool = False) -> BlockBody:
     """Parse HCL in either of its syntaxes."""
     if not is_json(source):
         # Otherwise a first comment would silently swallow the rest of the file.
@@ -82,7 +82,7 @@ class Document:
 
     def __init__(
         self,
-        body: Body,
+        body: BlockBody,
         kinds: Mapping[str, int],
         inputs: Inputs | None = None,
         base_dir: Path | None = None,

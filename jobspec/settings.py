@@ -22,7 +22,7 @@ from .hcl.evaluator import Evaluator
 from .hcl.json_syntax import as_body, is_json, load_json, parse_json
 from .hcl.limits import Budget
 from .hcl.source import Position, Source, quote
-from .hcl.syntax import Attribute, Block, Body, Tuple
+from .hcl.syntax import Attribute, Block, BlockBody, Tuple
 from .hcl.values import Value, to_plain, to_string
 from .locations import Located, aliases_in, pointing_into
 from .reading import Document, File, read_body, read_source
@@ -95,7 +95,7 @@ def load_namespace(source: File) -> Namespace:
     )
 
 
-def _volume(body: Body) -> CSIVolume | HostVolume:
+def _volume(body: BlockBody) -> CSIVolume | HostVolume:
     types = [each for each in body.items if isinstance(each, Attribute) and each.name == "type"]
     if not types:
         if other := next((each for each in body.items if each.name.lower() == "type"), None):
@@ -109,7 +109,7 @@ def _volume(body: Body) -> CSIVolume | HostVolume:
     raise types[0].value.at.error(f'the type must be "csi" or "host", got {quote(kind)}')
 
 
-def _decode(subject: str, body: Body, schema: Schema) -> Located:
+def _decode(subject: str, body: BlockBody, schema: Schema) -> Located:
     decoder = Decoder(Evaluator(Budget(), FUNCTIONS, keep_undefined=True))
     return decoder.block(Block(body.at, subject, (), body), schema, {})
 

@@ -9,7 +9,7 @@ from .hcl import syntax, values
 from .hcl.evaluator import Evaluator, Scope, checked
 from .hcl.parser import parse_expression
 from .hcl.source import Position, Source, did_you_mean, quote
-from .hcl.syntax import Attribute, Block, Body, Expression
+from .hcl.syntax import Attribute, Block, BlockBody, Expression
 from .hcl.types import ANY, Type, read_type, type_of
 from .hcl.values import Value
 from .optional import Fitter, check_defaults
@@ -22,7 +22,7 @@ class Inputs(NamedTuple):
     """Values from outside the file. Later fields win."""
 
     environ: Mapping[str, str]
-    files: Sequence[Body]
+    files: Sequence[BlockBody]
     arguments: Mapping[str, str]
 
 
@@ -86,7 +86,9 @@ def _variables_in(block: Block) -> Iterator[_Variable]:
         rest = [
             each for each in items if not (isinstance(each, Block) and each.name == "validation")
         ]
-        given = _known(block._replace(body=Body(block.at, tuple(rest))), "default type description")
+        given = _known(
+            block._replace(body=BlockBody(block.at, tuple(rest))), "default type description"
+        )
         kind = read_type(given["type"], declared=True) if "type" in given else None
         yield _Variable(block.at, block.labels[0], given.get("default"), kind, tuple(rules))
 

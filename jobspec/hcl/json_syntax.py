@@ -11,7 +11,7 @@ from .limits import MAX_DEPTH, TOO_DEEP, Budget, LimitError
 from .numbers import parse_number
 from .scanner import Scanner
 from .source import ParseError, Position, Source, quote
-from .syntax import Attribute, Block, Body, Expression, JsonString, Literal, Object, Tuple
+from .syntax import Attribute, Block, BlockBody, Expression, JsonString, Literal, Object, Tuple
 from .templates import TemplateParser
 from .values import normal
 
@@ -169,12 +169,12 @@ def key_text(key: Expression) -> str:
     raise key.at.error("write a plain name here")
 
 
-def as_body(node: Expression) -> Body:
+def as_body(node: Expression) -> BlockBody:
     """Read an object as a body. The key "//" holds a comment."""
     if not isinstance(node, Object):
         raise node.at.error("expected an object here; write { ... }")
     items = (Attribute(key.at, key_text(key), value) for key, value in node.pairs)
-    return Body(node.at, tuple(item for item in items if item.name != "//"), loose=True)
+    return BlockBody(node.at, tuple(item for item in items if item.name != "//"), loose=True)
 
 
 def as_blocks(attribute: Attribute, labels: int, found: tuple[str, ...] = ()) -> Iterator[Block]:

@@ -4,10 +4,10 @@ from .expressions import ExpressionParser
 from .limits import MAX_DEPTH, TOO_DEEP, Budget, LimitError
 from .scanner import Scanner
 from .source import ParseError, Position, Source, quote
-from .syntax import Attribute, Block, Body, Expression, Literal
+from .syntax import Attribute, Block, BlockBody, Expression, Literal
 
 
-def parse_body(source: Source, *, loose: bool = False) -> Body:
+def parse_body(source: Source, *, loose: bool = False) -> BlockBody:
     """Read a file. `loose` admits HCL1's crowded lines, commas and quoted names."""
     scanner = Scanner(source, Budget())
     body = _BodyParser(scanner, loose).body(Position(source, 0))
@@ -33,7 +33,7 @@ class _BodyParser:
         self._loose = loose
         self._suspect: Block | None = None
 
-    def body(self, at: Position) -> Body:
+    def body(self, at: Position) -> BlockBody:
         scanner = self._scanner
         items = []
         scanner.skip_lines()
@@ -44,7 +44,7 @@ class _BodyParser:
             elif scanner.peek().kind not in ("newline", "end"):
                 raise self._crowded()
             scanner.skip_lines()
-        return Body(at, tuple(items), self._loose)
+        return BlockBody(at, tuple(items), self._loose)
 
     def _crowded(self) -> ParseError:
         advice = {
@@ -124,7 +124,7 @@ class _BodyParser:
             advice = f"write {name[:60]} = VALUE, or {name[:60]} {{ ... }}"
         return self._scanner.unexpected('"{"' if labels else '"=" or "{"', advice)
 
-    def _one_line_body(self, at: Position) -> Body:
+    def _one_line_body(self, at: Position) -> BlockBody:
         item = self._item()
         if isinstance(item, Block) or self._scanner.peek().kind != "}":
             culprit = item.at if isinstance(item, Block) else self._scanner.place()
@@ -132,4 +132,4 @@ class _BodyParser:
                 'a block on one line holds one attribute and its "}"; '
                 'start a new line after the "{" and after each attribute'
             )
-        return Body(at, (item,))
+        return BlockBody(at, (item,))

@@ -164,10 +164,10 @@ class Block(NamedTuple):
     at: Position
     name: str
     labels: tuple[str, ...]
-    body: "Body"
+    body: "BlockBody"
 
 
-class Body(NamedTuple):
+class BlockBody(NamedTuple):
     """In a `loose` body an attribute whose value is an object may stand for a block."""
 
     at: Position

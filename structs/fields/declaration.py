@@ -147,7 +147,8 @@ def _completed(attribute: attrs.Attribute, snake_case: bool) -> DeclaredField:
     name, kind = attribute.name, cast(Any, attribute.type)
     if isinstance(kind, UnionType) and get_args(kind)[1:] == (NoneType,):
         kind = get_args(kind)[0]
-    inner = next((each for each in (kind, *get_args(kind)) if attrs.has(each)), None)
+    parts: list[Any] = [kind, *get_args(kind)]
+    inner = next(filter(attrs.has, parts), None)
     capitals = "".join("ID" if word == "id" else word.title() for word in name.split("_"))
     word = re.sub(r"ies$", "y", name).removesuffix("s") if inner and inner is not kind else name
     has_word = given.hcl is not None and not given.internal and given.change is not OnChange.SERVER

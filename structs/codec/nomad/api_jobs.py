@@ -41,17 +41,12 @@ def job_from_api(plain: Mapping[str, Any]) -> Job:
     Raises InvalidJob if fields have the wrong type or are likely misspelt, and warns of other
     unknown ones. `validate_job` judges their values.
     """
-    check_job_keys(plain)
-    return read_job_fields(plain)
-
-
-def check_job_keys(plain: Mapping[str, Any], _: object = None) -> None:
-    """Refuse the keys that are likely misspelt, and warn of others that have no effect."""
     faults, warnings = job_key_faults(plain)
     if faults:
         raise InvalidJob(job_subject(plain), faults)
     if warnings:
         warn(job_subject(plain), warnings)
+    return read_job_fields(plain)
 
 
 def read_job_fields(plain: Mapping[str, Any]) -> Job:
@@ -65,7 +60,7 @@ def job_subject(plain: Mapping[str, Any]) -> str:
     return f'job "{brief(name) if isinstance(name, str) else ""}"'
 
 
-def job_key_faults(plain: Mapping[str, Any], _: object = None) -> tuple[list[Fault], list[Fault]]:
+def job_key_faults(plain: Mapping[str, Any]) -> tuple[list[Fault], list[Fault]]:
     """Find the keys for which a job is refused, and those in it or its wrapper with no effect."""
     body = _body(plain)
     found = KeyFindings(Job, body)
