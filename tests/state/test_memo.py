@@ -1,11 +1,11 @@
 """What a process keeps between its transactions."""
 
+import gc
 import weakref
 
 import pytest
 
 from steppe.control import Cluster
-from steppe.control.collector import collector_paused
 from steppe.structs import (
     Constraint,
     DeviceRequest,
@@ -60,13 +60,16 @@ def test_an_outdated_fleet_is_freed_without_the_cycle_collector(cluster):
     ports = [Port("http"), Port("admin", host_network="${meta.network}")]
     rules = [Constraint("${node.datacenter}", "=", "dc1")]
     gpu = [DeviceRequest("gpu", millicores=500)]
-    with collector_paused():
+    gc.disable()
+    try:
         run(cluster, job("fits", devices=gpu, constraints=rules))
         run(cluster, job("waits", group={"networks": [Network(ports=ports)]}))
         old = weakref.ref(cluster._engine._columns.fleet)
         cluster.register_nodes([node("b")])
         run(cluster, job("next"))
         assert (placed(cluster, "fits"), old()) == ({"a": 1}, None)
+    finally:
+        gc.enable()
 
 
 def test_a_job_that_has_left_the_cache_is_not_taken_for_a_new_one(cluster):
