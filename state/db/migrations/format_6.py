@@ -35,11 +35,19 @@ _RENAMED = {
     "ix_past_allocs_replaced_index": "past_allocs_by_replaced_index",
     "evals_in_line": "evals_in_queue",
 }
+_FIELDS = {
+    "node": """name id cpu memory disk cores max_allocs reserved datacenter pool node_class
+        attributes meta drivers network_modes networks min_dynamic_port max_dynamic_port devices
+        named host_volumes csi_plugins simulated heartbeat_ttl status eligible drain last_drain""",
+    "csi_volume": """id name namespace plugin_id external_id capabilities required_topologies
+        preferred_topologies topologies extra""",
+}
 
 
 def upgrade(op: Operations, link: Link) -> None:
     """Turn format 5 into format 6."""
     _number_sticky_claims(op, link)
+    _drop_fields_of_subclasses(link)
     op.alter_column("jobs", "setbacks", new_column_name="backoff")
     op.alter_column("evals", "in_line", new_column_name="in_queue")
     op.execute("UPDATE changes SET kind = 'pending_jobs' WHERE kind = 'line'")
@@ -63,6 +71,25 @@ def upgrade(op: Operations, link: Link) -> None:
 
 def _prefixed(name: str) -> str:
     return f"steppe_{_RENAMED.get(name, name)}"
+
+
+def _drop_fields_of_subclasses(link: Link) -> None:
+    """Format 5 wrote the fields of a user's own kind of node or volume, and never read them."""
+    for kind, names in _FIELDS.items():
+        known = {*names.split(), "create_index", "modify_index"}
+
+        def own(body: bytes, known: set[str] = known) -> bytes:
+            fields = msgpack.unpackb(body, strict_map_key=False)
+            return msgpack.dumps({name: value for name, value in fields.items() if name in known})
+
+        values = sa.table(f"{kind}s", sa.column("body"))
+        log = sa.table("changes", sa.column("kind"), sa.column("bodies"))
+        for body in link.column(sa.select(values.c.body)):
+            if (new := own(body)) != body:
+                link.run(sa.update(values).where(values.c.body == body).values(body=new))
+        for bodies in link.column(sa.select(log.c.bodies).where(log.c.kind == kind)):
+            if (new := msgpack.dumps([*map(own, msgpack.unpackb(bodies))])) != bodies:
+                link.run(sa.update(log).where(log.c.bodies == bodies).values(bodies=new))
 
 
 def _number_sticky_claims(op: Operations, link: Link) -> None:

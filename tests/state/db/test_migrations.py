@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+import msgpack
 import psycopg
 import pytest
 
@@ -269,3 +270,28 @@ def test_a_migration_imports_nothing_of_steppe_s_but_the_link(version):
     source = Path(migrations.__file__).with_name(f"format_{version}.py").read_text()
     imports = [each for each in ast.walk(ast.parse(source)) if isinstance(each, ast.ImportFrom)]
     assert {each.module for each in imports if each.level} <= {"link"}
+
+
+def test_the_fields_of_a_users_subclass_keep_no_node_or_volume_from_opening(old):
+    def owned(body):
+        return msgpack.packb(msgpack.unpackb(body) | {"owner": "ops"})
+
+    def rewrite(table, column, change, where="1 = 1"):
+        rows = sql(old, f"SELECT {column} FROM {table} WHERE {where}")
+        mark = "%s" if isinstance(old, str) else "?"
+        with connect(old) as link:
+            for (body,) in rows:
+                update = f"UPDATE {table} SET {column} = {mark} WHERE {column} = {mark}"
+                link.execute(update, (change(body), body))
+        return len(rows)
+
+    def all_owned(bodies):
+        return msgpack.packb([*map(owned, msgpack.unpackb(bodies))])
+
+    assert rewrite("nodes", "body", owned) * rewrite("csi_volumes", "body", owned)
+    assert rewrite("changes", "bodies", all_owned, "kind IN ('node', 'csi_volume')")
+    assert_migrates(old)
+    with StateStore(old) as store:
+        commits = store.commits(kinds=["node", "csi_volume"])
+        assert {each.kind for commit in commits for each in commit.events} == {"node", "csi_volume"}
+        assert len(store.csi_volumes(namespace="*")) > 0
