@@ -9,7 +9,7 @@ from .. import limits
 from ..blocks.job import ResourcesExtra
 from ..codec.packing import pack
 from ..codec.reader import salvage
-from ..errors import InvalidJob, brief
+from ..errors import Fault, InvalidJob, brief
 from ..frozen import amended
 from ..job import SET_BY_STORE, Job, JobType, Network, Resources, Task, TaskGroup, VolumeRequest
 from ..syntax.run_for import task_ending
@@ -30,21 +30,32 @@ def validate_job(job: Job) -> None:
     prepare_job(job)
 
 
-def prepare_job(job: Job) -> Job:
-    """Make the job that registration stores: valid, with defaults and implicit constraints."""
+def prepare_job(job: Job, stored: Job | None = None) -> Job:
+    """Make the job that registration stores: valid, with defaults and implicit constraints.
+
+    One that is made from a `stored` job may keep that one's faults, which earlier rules let in.
+    """
     subject = f'job "{brief(str(getattr(job, "id", "")))}"'
     require_type(job, Job, subject, InvalidJob)
+    job, found = _with_faults(job)
+    if found and stored:
+        excused = _with_faults(stored)[1]
+        found = [each for each in found if each not in excused]
+    if not found:
+        job = amended(with_implicit_constraints(job), **SET_BY_STORE)
+        if len(pack(job)) <= limits.JOB_BYTES:
+            return job
+        found = [Fault("", f"the job is larger than {limits.JOB_BYTES >> 20} MiB")]
+    raise InvalidJob(subject, dict.fromkeys(found))
+
+
+def _with_faults(job: Job) -> tuple[Job, Sequence[Fault]]:
     faults = Faults()
     job = with_defaults(with_proxies(faults, job))
     check_bounds(faults, job)
     if len(job.groups) <= limits.GROUPS_IN_JOB:
         _check_job(faults, job)
-    if not faults.found:
-        job = amended(with_implicit_constraints(job), **SET_BY_STORE)
-        if len(pack(job)) <= limits.JOB_BYTES:
-            return job
-        faults.add("", f"the job is larger than {limits.JOB_BYTES >> 20} MiB")
-    raise InvalidJob(subject, dict.fromkeys(faults.found))
+    return job, faults.found
 
 
 def _check_job(at: Faults, job: Job) -> None:
