@@ -6,7 +6,7 @@ import threading
 from concurrent.futures import Future
 from time import monotonic
 
-from ..control.hosting import Host
+from ..control.hosting import ClusterHost
 from ..structs import StoreError
 
 log = logging.getLogger("steppe")
@@ -22,7 +22,7 @@ _UNUSABLE = "the store cannot be used; the server's log says why"
 class Health:
     """Finds out whether the store answers and the host's threads work."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: ClusterHost) -> None:
         self._host = host
         self._probe: Future[str] | None = None
 

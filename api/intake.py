@@ -18,7 +18,7 @@ _ANYWHERE = ("namespace", "region", "pretty", "stale", "consistent", "index", "w
 IN_LISTS = ("prefix", "filter", "per_page", "next_token", "reverse")
 
 
-class Body(JsonObject, json_paths=True):
+class RequestBody(JsonObject, json_paths=True):
     """The base of requests' bodies, with what Nomad's clients add to every write."""
 
     region: str = ""
@@ -26,13 +26,13 @@ class Body(JsonObject, json_paths=True):
     secret_id: Any = None
 
 
-class PolicedBody(Body):
+class PolicedBody(RequestBody):
     """The body of a request that Nomad would check against its policies."""
 
     policy_override: Any = unused("has no effect: Steppe has no Sentinel policies")
 
 
-B = TypeVar("B", bound=Body)
+B = TypeVar("B", bound=RequestBody)
 
 
 def read_body(kind: type[B], plain: Json) -> B:
@@ -63,11 +63,13 @@ def checking(handler: Callable[..., Any], query: Collection[str]) -> Callable[[C
     def handle(call: Call, cluster: Cluster) -> Any:
         check_query(call, query)
         with collecting_warnings() as notices:
-            if kind is Json:
-                reply = handler(call, cluster, call.json)
+            if kind is None:
+                if call.content:
+                    read_body(RequestBody, call.json)
+                reply = handler(call, cluster)
             else:
-                body = (kind or call.content) and read_body(kind or Body, call.json)
-                reply = handler(call, cluster, body) if kind else handler(call, cluster)
+                body = call.json if kind is Json else read_body(kind, call.json)
+                reply = handler(call, cluster, body)
         if not notices:
             return reply
         own = (reply or {}).get("Warnings")

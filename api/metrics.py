@@ -15,7 +15,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from ..control import Cluster
-from ..control.hosting import Host
+from ..control.hosting import ClusterHost
 
 # By the field of `Totals`, which names the gauge: its label and its help.
 _GAUGES = {
@@ -33,7 +33,7 @@ _GAUGES = {
 class Metrics(Collector):
     """One server's metrics."""
 
-    def __init__(self, cluster: Cluster, host: Host, waiters: Sized) -> None:
+    def __init__(self, cluster: Cluster, host: ClusterHost, waiters: Sized) -> None:
         self._cluster, self._counts, self._waiters = cluster, host.counts, waiters
         self._registry = own = CollectorRegistry()
         labels = ["route", "method", "status"]

@@ -53,22 +53,19 @@ def stored(
     newest_first: bool = False,
 ) -> Iterator[tuple[str, T]]:
     """Yield entries for `page` from one of the cluster's long lists, reading as they are wanted."""
-    size = min(call.number("per_page") or _FIRST_READ, _FIRST_READ) + 1
     paging = Paging(
         namespace=namespace or call.namespace,
         prefix=call.text("prefix"),
         reverse=call.flag("reverse") != newest_first,
         next_token=unquote(call.text("next_token")),
     )
+    size = min(call.number("per_page") or _FIRST_READ, _FIRST_READ) + 1
     while True:
-        part = read(attrs.evolve(paging, size=size))
+        part = read(attrs.evolve(paging, size=min(size, _LARGEST_READ)))
         yield from (each for each in part.items.items() if keep is None or keep(each[1]))
         if not part.next_token:
             return
-        paging, size = (
-            attrs.evolve(paging, next_token=part.next_token),
-            min(4 * size, _LARGEST_READ),
-        )
+        paging, size = attrs.evolve(paging, next_token=part.next_token), 4 * size
 
 
 def in_order(

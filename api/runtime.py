@@ -1,4 +1,4 @@
-"""Between the event loop and the cluster: the threads that read, and the `Host` that writes.
+"""Between the event loop and the cluster: the threads that read, and the `ClusterHost` that writes.
 
 The event loop itself never touches the store, so nothing that is slow there can hold it up.
 """

@@ -12,6 +12,7 @@ from ..structs.codec.nomad.api_queues import lacking_keys, topology_status_json
 from ..structs.codec.nomad.nomad_json import write
 from .common import options, store, terminal, words
 from .common.outcome import Done
+from .common.terminal import Output
 from .queue import files as queue_files
 
 
@@ -22,20 +23,20 @@ def command() -> None:
 
 @command.command()
 @click.argument("name", required=False)
-@options.show_all
-@options.as_json
-def status(name: str | None, show_all: bool, as_json: bool) -> None:
+@options.output
+def status(name: str | None, out: Output) -> None:
     """List the topologies, or show one's domains with their ready nodes and free GPUs."""
     with store.opened() as cluster, store.viewing(cluster) as view:
         if name is None:
-            _list(view.topologies(), terminal.limit(show_all), as_json)
+            nothing = "No topologies; `steppe topology apply FILE` adds some."
+            out.show_list(view.topologies(), write, _show_table, nothing)
             return
         found, domains = view.topology(name), view.topology_status(name)
         ready = sum(each.ready for each in view.nodes())
-    if as_json:
+    if out.as_json:
         terminal.show_json(topology_status_json(found, domains, ready))
     else:
-        _show_detail(found, domains, ready, terminal.limit(show_all))
+        _show_detail(found, domains, ready, out.limit)
 
 
 @command.command()
@@ -47,14 +48,8 @@ def delete(cluster: control.Cluster, name: str) -> Iterator[Done]:
     yield Done(f'Topology "{name}" deleted')
 
 
-def _list(topologies: Sequence[Topology], limit: int | None, as_json: bool) -> None:
-    if as_json:
-        terminal.show_json([write(each) for each in topologies])
-    elif topologies:
-        columns = {"Name": lambda each: each.name, "Levels": _levels}
-        terminal.table(topologies, columns, limit)
-    else:
-        terminal.say("No topologies; `steppe topology apply FILE` adds some.")
+def _show_table(topologies: Sequence[Topology], limit: int | None) -> None:
+    terminal.table(topologies, {"Name": lambda each: each.name, "Levels": _levels}, limit)
 
 
 def _levels(topology: Topology) -> str:

@@ -42,3 +42,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     homes = (vars(import_module(each, __name__)) for each in _HOMES)
     return globals().setdefault(name, next(home[name] for home in homes if name in home))
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,7 +1,7 @@
 """The harness: a store, a manual clock and the real applier, with a record of what was planned."""
 
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from itertools import compress
@@ -9,12 +9,14 @@ from typing import Any, Self
 
 from ..control import Cluster, ManualClock
 from ..control.applier.applier import Applied
-from ..control.broker.worker import Worker
+from ..control.broker.worker import Rules, Worker
 from ..control.values import maybe
-from ..scheduler.interface import Context, Scheduler
+from ..scheduler.interface import Check, Context, Scheduler, Scorer
 from ..state import StateStore
 from ..state.transaction import Transaction
 from ..structs import Allocation, ClientStatus, Evaluation, Fault, Job, Node, Plan, Report
+from ..structs.frozen import EMPTY
+from ..structs.job import JobType
 from ..structs.syntax.duration import format_duration, parse_duration
 from . import fixtures
 
@@ -26,15 +28,23 @@ class Harness:
     method that acts is a step, and raises AssertionError if it gives the store a new fault.
     """
 
-    def __init__(self, state: StateStore | None = None) -> None:
-        """Make a store, or share another harness's `state` and so its clock."""
+    def __init__(
+        self,
+        state: StateStore | None = None,
+        *,
+        checks: Iterable[Check] = (),
+        scorers: Iterable[Scorer] = (),
+        schedulers: Mapping[JobType, Scheduler] | Mapping[str, Scheduler] = EMPTY,
+    ) -> None:
+        """Make a store, or share another harness's `state`. The rest is as for `Cluster.open`."""
+        rules = Rules.of(checks, scorers, schedulers)
         self._owns_state = state is None
         self.state = state or StateStore(clock=ManualClock())
         engine = self.state.engine
         if not isinstance(engine.clock, ManualClock):
             raise ValueError("a harness needs a store that was opened with a ManualClock")
         self.clock = engine.clock
-        self._worker = _Recorder(self)
+        self._worker = _Recorder(self, rules)
         self.cluster = Cluster(self._worker)
         self.plans: list[Plan] = []
         """Those that change an allocation or carry annotations, whether or not they committed."""
@@ -116,8 +126,8 @@ class Harness:
 
 
 class _Recorder(Worker):
-    def __init__(self, harness: Harness) -> None:
-        super().__init__(harness.state.engine, secrets.token_hex(16))
+    def __init__(self, harness: Harness, rules: Rules) -> None:
+        super().__init__(harness.state.engine, secrets.token_hex(16), rules)
         self._harness = harness
 
     def crashed(self, context: Context, error: Exception) -> Plan:

@@ -56,14 +56,12 @@ class Meter:
         """Note what the ready nodes offer. Only those that changed are counted again."""
         levels, before, self._nodes = self._catch_up(), self._nodes, {n.id: n for n in nodes}
         for times, own, other in ((-1, before, self._nodes), (1, self._nodes, before)):
-            for key, node in own.items():
-                if other.get(key) is not node and node.status is NodeStatus.READY:
-                    gpus = sum(
-                        e.healthy for g in node.devices if g.type == GPU for e in g.instances
-                    )
-                    amounts = (1, *node.usable[:2], gpus * WHOLE_DEVICE)
-                    for name, amount in zip(("nodes", *_OFFERED), amounts, strict=True):
-                        levels[name] += amount * times
+            changed = (node for key, node in own.items() if other.get(key) is not node)
+            for node in (each for each in changed if each.status is NodeStatus.READY):
+                gpus = sum(e.healthy for g in node.devices if g.type == GPU for e in g.instances)
+                amounts = (1, *node.usable[:2], gpus * WHOLE_DEVICE)
+                for name, amount in zip(("nodes", *_OFFERED), amounts, strict=True):
+                    levels[name] += amount * times
 
     def pay_for(self, nodes: Collection[ManagedNode]) -> None:
         prices = [

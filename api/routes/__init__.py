@@ -1,41 +1,14 @@
 """Nomad's `/v1` routes, a module for each subject."""
 
-from . import (
-    absent,
-    agent,
-    allocs,
-    capacity,
-    deployments,
-    executor,
-    job_changes,
-    jobs,
-    nodes,
-    policies,
-    queues,
-    scopes,
-    system,
-    volumes,
-)
+from importlib import import_module
 
-_MODULES = (
-    executor,  # routes are tried in order, and these are asked for most
-    scopes,  # `node/pools` must come before `node/ID`
-    nodes,
-    jobs,
-    job_changes,
-    allocs,
-    queues,
-    capacity,
-    deployments,
-    volumes,
-    policies,
-    system,
-    agent,
-    absent,
+# Routes are tried in order. An executor's are asked for most, and `node/pools` precedes `node/ID`.
+_SUBJECTS = (
+    *("executor", "scopes", "nodes", "jobs", "job_changes", "allocs", "queues", "capacity"),
+    *("deployments", "volumes", "policies", "system", "agent", "absent"),
 )
-
 ROUTES = sorted(
-    (route for module in _MODULES for route in module.routes),
+    (route for each in _SUBJECTS for route in import_module(f".{each}", __name__).routes),
     # An ID may hold slashes, so `job/ID/summary` must be tried before `job/ID`.
     key=lambda route: route.path.endswith(":path}"),
 )

@@ -10,13 +10,13 @@ from ...structs.codec.nomad.api_capacity import (
 )
 from ...structs.validation.faults import Faults
 from ..calls import Call, HttpError
-from ..intake import Body
+from ..intake import RequestBody
 from ..routing import Routes
 
 routes = Routes()
 
 
-class _KeepAlive(Body):
+class _KeepAlive(RequestBody):
     keep_alive: bool | None = None
 
 

@@ -9,7 +9,7 @@ from ...structs.codec.nomad.api_jobs import deployment_json
 from ...structs.fields import field
 from .. import lists
 from ..calls import Call, HttpError, agree, found
-from ..intake import Body
+from ..intake import RequestBody
 from ..paging import page, stored
 from ..routing import Routes
 from .job_changes import evaluation_reply
@@ -17,7 +17,7 @@ from .job_changes import evaluation_reply
 routes = Routes()
 
 
-class _Steer(Body):
+class _Steer(RequestBody):
     deployment_id: str = ""
 
 

@@ -16,7 +16,7 @@ from ...structs.fields import JsonObject, UnknownKeys, field, no_longer_than, on
 from ...structs.fields.scalars import describe
 from ...structs.frozen import EMPTY
 from ..calls import Call
-from ..intake import Body, read_body
+from ..intake import RequestBody, read_body
 from ..routing import Routes
 from .nodes import NodeBody, changing_node
 
@@ -42,7 +42,7 @@ def _time(text: Any) -> datetime | None:
     raise ValueError(f"must be a time such as 2026-01-31T09:00:00Z, got {describe(text)}")
 
 
-class _Nodes(Body):
+class _Nodes(RequestBody):
     nodes: list[Any]
 
 
@@ -93,7 +93,7 @@ class _Report(_News):
     finished_at: Any = unused(_FOR_A_TASK)
 
 
-class _Reports(Body, unknown=UnknownKeys.TOLERATED):
+class _Reports(RequestBody, unknown=UnknownKeys.TOLERATED):
     allocs: Sequence[_Report] = field((), most=limits.ALLOCS_IN_JOB, required=True)
 
 

@@ -15,7 +15,7 @@ from ...structs.history import JobSource
 from ...structs.job import TaskGroup
 from ...structs.warning import warn
 from ..calls import Call, HttpError, agree, found
-from ..intake import Body, PolicedBody
+from ..intake import PolicedBody, RequestBody
 from ..routing import Routes
 from .jobs import WithJob, given_job
 
@@ -46,7 +46,7 @@ class _Register(WithJob, PolicedBody):
     eval_priority: Any = unused(_IN_ORDER)
 
 
-class _OfJob(Body):
+class _OfJob(RequestBody):
     job_id: str = ""
 
 

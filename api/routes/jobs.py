@@ -28,14 +28,14 @@ from ...structs.syntax.cron import next_launch
 from ...structs.warning import collecting_warnings
 from .. import lists
 from ..calls import Call, HttpError, agree, found, require_region
-from ..intake import Body, PolicedBody
+from ..intake import PolicedBody, RequestBody
 from ..paging import page, stored
 from ..routing import Routes
 
 routes = Routes()
 
 
-class WithJob(Body):
+class WithJob(RequestBody):
     """A body that holds a job, which `given_job` reads."""
 
     job: dict[str, Any]
@@ -45,7 +45,7 @@ class _Plan(WithJob, PolicedBody):
     diff: bool = False
 
 
-class _Parse(Body):
+class _Parse(RequestBody):
     hcl: str = field("", json="JobHCL")
     variables: str = ""
     canonicalize: bool = False

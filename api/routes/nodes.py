@@ -11,14 +11,14 @@ from ...structs.frozen import EMPTY
 from ...structs.syntax.duration import from_nanoseconds
 from .. import lists
 from ..calls import Call, agree, found
-from ..intake import Body
+from ..intake import RequestBody
 from ..routing import Routes
 
 routes = Routes()
 T = TypeVar("T")
 
 
-class NodeBody(Body):
+class NodeBody(RequestBody):
     """The body of a change to one node."""
 
     node_id: str = ""

@@ -16,7 +16,7 @@ from ...structs.errors import brief
 from ...structs.fields import JsonObject, field, other_than, unused
 from ...structs.settings import Algorithm, SchedulerConfig
 from ..calls import Call, HttpError
-from ..intake import Body
+from ..intake import RequestBody
 from ..routing import PUT, Routes
 from .policies import policies_in
 
@@ -41,7 +41,7 @@ class _Usage(JsonObject, json_paths=True):
     k: float | None = None
 
 
-class _Settings(Body, ignored=["CreateIndex", "ModifyIndex"]):
+class _Settings(RequestBody, ignored=["CreateIndex", "ModifyIndex"]):
     scheduler_algorithm: Algorithm | None = None
     memory_oversubscription_enabled: bool | None = None
     preemption_config: _Preemption | None = None
@@ -57,7 +57,7 @@ class _Settings(Body, ignored=["CreateIndex", "ModifyIndex"]):
     scheduler_config: Any = field(None, lambda given: "send what is inside it" if given else None)
 
 
-class _Search(Body, ignored=_QUERY_OPTIONS):
+class _Search(RequestBody, ignored=_QUERY_OPTIONS):
     prefix: str = ""
     context: str = "all"
 

@@ -14,6 +14,7 @@ from ...structs.alloc import ENDED
 from ...structs.codec.nomad.api_allocs import alloc_json, alloc_stub
 from ..common import lookup, options, store, terminal, words
 from ..common.outcome import Done
+from ..common.terminal import Output
 from . import views
 
 
@@ -27,8 +28,7 @@ def command() -> None:
 @options.node_filter
 @options.status_filter(ClientStatus)
 @options.namespace
-@options.show_all
-@options.as_json
+@options.output
 @store.reading
 def list_allocations(
     cluster: control.Reader,
@@ -36,18 +36,17 @@ def list_allocations(
     node: str | None,
     status: str | None,
     namespace: str,
-    show_all: bool,
-    as_json: bool,
+    out: Output,
 ) -> None:
     """List allocations."""
     job_id = lookup.job_filter(cluster, job, namespace)
     node_id = None if node is None else cluster.lookup_node(node).id
     where = {"job_id": job_id, "node_id": node_id, "status": status}
-    if as_json:
+    if out.as_json:
         allocs = cluster.allocation_page(Paging(namespace=namespace), **where).items
         terminal.show_json([alloc_stub(each) for each in allocs.values()])
         return
-    found = cluster.allocation_overview(terminal.limit(show_all), namespace=namespace, **where)
+    found = cluster.allocation_overview(out.limit, namespace=namespace, **where)
     views.show_table(found, more="narrow with --node or --status, or show all with --all")
     if not found.total:
         terminal.say(lookup.nothing(cluster, "allocations", namespace))
@@ -60,20 +59,17 @@ def list_allocations(
 def status(cluster: control.Reader, alloc_id: str, as_json: bool) -> None:
     """Show an allocation: its node, what it was given, and its tasks."""
     alloc = cluster.lookup_allocation(alloc_id)
+    node = cluster.find_node(alloc.node_id)
     if as_json:
-        terminal.show_json(
-            alloc_json(alloc) | handover_json(alloc, cluster.find_node(alloc.node_id))
-        )
+        terminal.show_json(alloc_json(alloc) | handover_json(alloc, node))
     else:
-        views.show_detail(cluster, alloc)
+        views.show_detail(alloc, node)
 
 
 @command.command()
 @click.argument("alloc_id", metavar="ID")
 @click.option(
-    "--reschedule",
-    is_flag=True,
-    help="Replace batch work as if it had failed, by its policy.",
+    "--reschedule", is_flag=True, help="Replace batch work as if it had failed, by its policy."
 )
 @store.changing
 def stop(cluster: control.Cluster, alloc_id: str, reschedule: bool) -> Iterator[Done]:

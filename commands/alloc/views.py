@@ -1,11 +1,9 @@
 """Allocations, as text."""
 
-from __future__ import annotations
-
-from ... import control
 from ...control.values import AllocationOverview
 from ...devices.api_json import handovers
-from ...structs import AllocatedPort, Allocation, TaskState
+from ...structs import AllocatedPort, Allocation, Node, TaskState
+from ...structs.alloc import Phase
 from ...structs.syntax.duration import format_duration
 from ..common import terminal, words
 from ..node import device_views
@@ -49,7 +47,7 @@ def say_unreported(number: int) -> None:
         )
 
 
-def show_detail(cluster: control.Reader, alloc: Allocation) -> None:
+def show_detail(alloc: Allocation, node: Node | None) -> None:
     """Print one allocation, with its tasks and devices."""
     terminal.pairs(
         {
@@ -77,8 +75,9 @@ def show_detail(cluster: control.Reader, alloc: Allocation) -> None:
     )
     terminal.heading("Tasks")
     _show_tasks(alloc)
-    device_views.show_allocation(alloc, handovers(alloc, cluster.find_node(alloc.node_id)))
-    say_unreported(cluster.awaits_executor(alloc.id))
+    device_views.show_allocation(alloc, handovers(alloc, node))
+    is_due = alloc.client_status == "pending" or alloc.phase is Phase.RELEASING
+    say_unreported(is_due and node is not None and not node.simulated)
 
 
 def _health(alloc: Allocation) -> bool | str | None:

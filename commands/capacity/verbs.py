@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import click
 
 from ... import control
 from ...structs import CapacityConfig, ManagedNode, NodeArray, Region
 from ...structs.codec.nomad.api_capacity import capacity_plan_json, capacity_status_json
-from ..common import inputs, options, store, terminal, words
-from ..common.outcome import Done
+from ..common import inputs, options, store, terminal
+from ..common.outcome import Done, done_to
+from ..common.terminal import Output
 from . import views
 
 _NO_ARRAYS = "No node arrays; `steppe capacity apply FILE` adds some."
@@ -72,32 +73,22 @@ def _news(
     known: Sequence[NodeArray | Region], given: Sequence[NodeArray | Region], noun: str
 ) -> Iterator[Done]:
     before = {each.name: each for each in known}
-    names: defaultdict[str, list[str]] = defaultdict(list)
-    for each in given:
-        names[_change(before.get(each.name), each)].append(f'"{each.name}"')
-    for what, own in names.items():
-        yield Done(f"{noun}{'s' * (len(own) > 1)} {words.some(own)} {what}")
+    return done_to({e.name: _change(before.get(e.name), e) for e in given}, noun, f"{noun}s")
 
 
 @command.command()
-@options.show_all
-@options.as_json
-def status(show_all: bool, as_json: bool) -> None:
+@options.output
+def status(out: Output) -> None:
     """Show each array's room and limits, and the state of its nodes."""
     with store.opened() as cluster, cluster.reading() as view:
         config, standing = view.capacity.config(), view.capacity.status()
-    if as_json:
-        terminal.show_json(capacity_status_json(config, standing))
-    elif config == CapacityConfig():
-        terminal.say(_NO_ARRAYS)
-    else:
-        views.show_status(config, standing, terminal.limit(show_all))
+    to_json, show = partial(capacity_status_json, config), partial(views.show_status, config)
+    out.show(standing, to_json, show, _NO_ARRAYS if config == CapacityConfig() else "")
 
 
 @command.command()
-@options.show_all
-@options.as_json
-def plan(show_all: bool, as_json: bool) -> None:
+@options.output
+def plan(out: Output) -> None:
     """Show which nodes a provider would start and stop now, and what demand it would not meet.
 
     It changes nothing. Demand is the work that the scheduler has tried and failed to place.
@@ -107,12 +98,7 @@ def plan(show_all: bool, as_json: bool) -> None:
             missed = "so the plan may miss work that has not been tried"
             terminal.warn(f"some scheduling is overdue, {missed}; `steppe eval process` does it")
         planned, config = cluster.capacity.plan(), cluster.capacity.config()
-    if as_json:
-        terminal.show_json(capacity_plan_json(planned))
-    elif config.arrays:
-        views.show_plan(planned, terminal.limit(show_all))
-    else:
-        terminal.say(_NO_ARRAYS)
+    out.show(planned, capacity_plan_json, views.show_plan, "" if config.arrays else _NO_ARRAYS)
 
 
 @command.command()

@@ -1,11 +1,42 @@
-"""What `--namespace` and `--job` name. `Cluster`'s `lookup_` operations find the rest."""
+"""What a verb's arguments name, by `Cluster`'s `lookup_` operations."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import click
 
 from ... import control
 from ...control.values import Volume
 from ...structs import Job, NotFound
-from . import words
+from . import options, words
+
+Verb = Callable[..., Any]
+
+
+def _naming(name: str, metavar: str, find: Callable[..., object]) -> Callable[[Verb], Verb]:
+    """Make a decorator that adds an argument and --namespace, and hands a verb what they name."""
+
+    def decorate(verb: Verb) -> Verb:
+        @click.argument(name, metavar=metavar)
+        @options.namespace
+        @wraps(verb)
+        def run(cluster: control.Reader, namespace: str, **given: Any) -> Any:
+            return verb(cluster, **given | {name: find(cluster, given[name], namespace)})
+
+        return run
+
+    return decorate
+
+
+job = _naming("job", "JOB", lambda cluster, typed, at: cluster.lookup_job(typed, namespace=at))
+deployment = _naming(
+    "deployment",
+    "ID|JOB",
+    lambda cluster, typed, at: cluster.lookup_deployment(typed, namespace=at),
+)
 
 
 def check_namespace(cluster: control.Reader, value: Job | Volume) -> None:

@@ -3,11 +3,14 @@
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from enum import StrEnum
+from functools import wraps
 from typing import Any
 
 import click
 
 from ...structs.syntax.duration import parse_duration
+from . import terminal
+from .terminal import Output
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the HTTP API's JSON.")
 show_all = click.option("--all", "show_all", is_flag=True, help="Do not cut long lists.")
@@ -25,6 +28,16 @@ node_filter = click.option("--node", metavar="NODE", help="Only those on this no
 groups = click.option(
     "--group", "groups", metavar="NAME", multiple=True, help="Only this group; may be repeated."
 )
+
+
+def output(verb: Callable[..., Any]) -> Callable[..., Any]:
+    """Add --all and --json, which a verb gets as its argument `out`."""
+
+    @wraps(verb)
+    def run(show_all: bool, as_json: bool, **parameters: Any) -> Any:
+        return verb(out=Output(as_json, terminal.limit(show_all)), **parameters)
+
+    return show_all(as_json(run))
 
 
 def assignments(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, str]:

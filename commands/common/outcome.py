@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ... import control
@@ -28,6 +28,13 @@ class Done(NamedTuple):
     evaluation: Evaluation | None = None
     node_id: str = ""
     """The node whose status the text gives."""
+
+
+def done_to(changes: Mapping[str, str], one: str, many: str) -> Iterator[Done]:
+    """Say what was done to things of one kind, given by name, with a line for each such word."""
+    for what in dict.fromkeys(changes.values()):
+        names = [f'"{name}"' for name, own in changes.items() if own == what]
+        yield Done(f"{many if names[1:] else one} {words.some(names)} {what}")
 
 
 class Told(NamedTuple):
@@ -60,10 +67,8 @@ def tell(
             tell_of_deployments(key, "  ")
     for key in others[:_OTHER_JOBS]:
         if changes := effects.allocations.get(key):
-            parts = [
-                *_moves(changes, name_nodes=True),
-                *(_to_come(cluster, key) if settled else ()),
-            ]
+            later = _to_come(cluster, key) if settled else ()
+            parts = [*_moves(changes, name_nodes=True), *later]
             terminal.say(f"Job {words.scoped(*key)}: {'; '.join(parts)}.")
         tell_of_deployments(key, "")
     if len(others) > _OTHER_JOBS:
@@ -87,10 +92,9 @@ def falls_short(cluster: control.Reader, job: Job, explanation: Explanation) -> 
         if group.count and told.outlook is not Outlook.FITS and not (told.live or told.placeable)
     }
     if nowhere and job.type is JobType.SYSBATCH:  # one that has ended where it could run is done
-        meant = (a for a in cluster.allocations(job.id, namespace=job.namespace) if a.ended)
-        nowhere -= {
-            a.group for a in meant if a.desired_status == "run" and a.client_status != "lost"
-        }
+        for each in cluster.allocations(job.id, namespace=job.namespace):
+            if each.desired_status == "run" and each.client_status in ("complete", "failed"):
+                nowhere.discard(each.group)
     return job.type.on_every_node and bool(nowhere)
 
 
@@ -155,13 +159,9 @@ def _deployments(
     found, by_job = {each.id: each for each in effects.deployments}, defaultdict(list)
     for namespace, job_id in asked:
         latest = cluster.latest_deployment(job_id, namespace=namespace)
-        is_open = latest and latest.status != "successful"
-        if (
-            latest
-            and is_open
-            and latest.job_version == cluster.job(job_id, namespace=namespace).version
-        ):
-            found[latest.id] = latest
+        if latest and latest.status != "successful":
+            job = cluster.job(job_id, namespace=namespace)
+            found |= {latest.id: latest} if latest.job_version == job.version else {}
     for each in sorted(found.values(), key=lambda each: each.create_index):
         by_job[each.job_key].append(each)
     return by_job
@@ -178,6 +178,7 @@ def _show_nodes(changes: Sequence[NodeChange], told: Collection[str]) -> None:
 
 def _node_news(change: NodeChange, told: Collection[str]) -> Iterator[str]:
     node, last = change.after, change.after.last_drain
+    is_drained = last and last.status == "complete" and not node.eligible
     if node.status is not change.before.status and node.id not in told:
         silent = node.status in (NodeStatus.DOWN, NodeStatus.DISCONNECTED)
         yield f"{'missed its heartbeat, and ' if silent else ''}is now {node.status}"
@@ -186,11 +187,6 @@ def _node_news(change: NodeChange, told: Collection[str]) -> Iterator[str]:
         deadline = f"the deadline is {words.relative(ending)}" if ending else "there is no deadline"
         pace = ". It goes on as stopped work is reported ended, and its replacements healthy"
         yield f"is draining, with {left} left; {deadline}{'' if node.simulated else pace}"
-    elif (
-        last
-        and last != change.before.last_drain
-        and last.status == "complete"
-        and not node.eligible
-    ):
+    elif last != change.before.last_drain and is_drained:
         reopen = words.command("node", "eligibility", "--enable", node.name)
         yield f"has finished draining; {reopen} opens it again"

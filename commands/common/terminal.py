@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import click
 
@@ -15,6 +15,7 @@ T = TypeVar("T")
 Columns = Mapping[str, Callable[[T], object]]
 """A table's headings, each with what it shows of an item."""
 
+Show = Callable[[T, int | None], None]
 ROWS = 50
 _PASSWORDS = (
     re.compile(r"((?:password|client_secret)\s*=\s*)(?:'[^']*'|\S*)", re.IGNORECASE),
@@ -24,6 +25,28 @@ _PASSWORDS = (
 )
 _HELD: ContextVar[list[tuple[str, bool]] | None] = ContextVar("held", default=None)
 _INDENTED_RECORDS = 100
+
+
+class Output(NamedTuple):
+    """How a verb was asked to print: as JSON, or as text with at most so many rows in a table."""
+
+    as_json: bool
+    limit: int | None = None
+
+    def show(self, value: T, to_json: Callable[[T], Any], show: Show[T], empty: str = "") -> None:
+        """Print a value in that way. In place of text it says `empty`, if that is given."""
+        if self.as_json:
+            show_json(to_json(value))
+        elif empty:
+            say(empty)
+        else:
+            show(value, self.limit)
+
+    def show_list(
+        self, items: list[T], to_json: Callable[[T], Any], show: Show[list[T]], nothing: str
+    ) -> None:
+        """Print a list, or say `nothing` if it has no items. `to_json` writes one."""
+        self.show(items, lambda _: [*map(to_json, items)], show, "" if items else nothing)
 
 
 def say(text: str = "", *, colour: str | None = None, bold: bool | None = None) -> bool:

@@ -5,7 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
+from ...structs import Node, Topology
 from ...structs.clock import SystemClock
+from ...structs.queues import Queue
 from ...structs.syntax.duration import NEVER, format_duration
 
 _UUID_LENGTH = 36
@@ -31,6 +33,13 @@ def some(names: Iterable[str], most: int = 6) -> str:
     listed = [name if n == 1 else f"{name} ({n:,})" for name, n in Counter(names).items()]
     rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + rest
+
+
+def change(stored: Node | Queue | Topology, since: int, new: str = "created") -> str:
+    """Say whether the writes after an index created a value, updated it or left it unchanged."""
+    if stored.create_index > since:
+        return new
+    return "updated" if stored.modify_index > since else "unchanged"
 
 
 def settings(values: Mapping[str, object]) -> str:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import click
 
 from ... import control
 from ...structs import Deployment, DeploymentStatus
 from ...structs.codec.nomad.api_jobs import deployment_json
-from ..common import following, lookup, options, store, terminal, words
+from ..common import following, lookup, options, store, words
 from ..common.outcome import Done
+from ..common.terminal import Output
 from . import views
-
-_which = click.argument("deployment", metavar="ID|JOB")
 
 
 @click.group("deployment")
@@ -28,36 +28,25 @@ def command() -> None:
 @options.job_filter
 @options.status_filter(DeploymentStatus)
 @options.namespace
-@options.show_all
-@options.as_json
+@options.output
 @store.reading
 def list_deployments(
-    cluster: control.Reader,
-    job: str | None,
-    status: str | None,
-    namespace: str,
-    show_all: bool,
-    as_json: bool,
+    cluster: control.Reader, job: str | None, status: str | None, namespace: str, out: Output
 ) -> None:
     """List deployments, newest first."""
     job_id = lookup.job_filter(cluster, job, namespace)
     known = cluster.deployments(job_id, namespace=namespace)[::-1]
     listed = [each for each in known if status in (None, each.status)]
-    if as_json:
-        terminal.show_json([deployment_json(each) for each in listed])
-    elif listed:
-        views.show_table(listed, terminal.limit(show_all))
-    else:
-        terminal.say(lookup.nothing(cluster, "deployments", namespace))
+    nothing = lookup.nothing(cluster, "deployments", namespace)
+    out.show_list(listed, deployment_json, views.show_table, nothing)
 
 
 @command.command()
-@_which
+@click.argument("deployment", metavar="ID|JOB")
 @click.option("--monitor", is_flag=True, help="First follow it to its end, scheduling as is due.")
 @options.namespace
-@options.show_all
-@options.as_json
-def status(deployment: str, monitor: bool, namespace: str, show_all: bool, as_json: bool) -> int:
+@options.output
+def status(deployment: str, monitor: bool, namespace: str, out: Output) -> int:
     """Show a deployment: how far each group is, and what it waits for.
 
     With --monitor, the exit status is 1 if it fails or is cancelled.
@@ -68,23 +57,19 @@ def status(deployment: str, monitor: bool, namespace: str, show_all: bool, as_js
             following.follow(cluster, [found.id])
         with store.viewing(cluster) as view:
             found = view.deployment(found.id)
-            if as_json:
-                terminal.show_json(deployment_json(found))
-            else:
-                views.show_detail(view, found, terminal.limit(show_all))
+            out.show(found, deployment_json, partial(views.show_detail, view))
     return int(monitor and found.status is not DeploymentStatus.SUCCESSFUL)
 
 
 @command.command()
-@_which
 @options.groups
-@options.namespace
 @store.changing
+@lookup.deployment
 def promote(
-    cluster: control.Cluster, deployment: str, groups: Sequence[str], namespace: str
+    cluster: control.Cluster, deployment: Deployment, groups: Sequence[str]
 ) -> Iterator[Done]:
     """Accept healthy canaries, so that the rest are updated."""
-    yield promoted(cluster, cluster.lookup_deployment(deployment, namespace=namespace), groups)
+    yield promoted(cluster, deployment, groups)
 
 
 def promoted(cluster: control.Cluster, deployment: Deployment, groups: Sequence[str]) -> Done:
@@ -100,37 +85,31 @@ def promoted(cluster: control.Cluster, deployment: Deployment, groups: Sequence[
 
 
 @command.command()
-@_which
-@options.namespace
 @store.changing
-def pause(cluster: control.Cluster, deployment: str, namespace: str) -> Iterator[Done]:
+@lookup.deployment
+def pause(cluster: control.Cluster, deployment: Deployment) -> Iterator[Done]:
     """Hold a deployment, and its progress deadline, where they are."""
-    found = cluster.lookup_deployment(deployment, namespace=namespace)
-    cluster.pause_deployment(found.id)
-    again = found.status is DeploymentStatus.PAUSED
-    yield Done(f"{'Already paused:' if again else 'Paused'} {_label(found)}")
+    cluster.pause_deployment(deployment.id)
+    again = deployment.status is DeploymentStatus.PAUSED
+    yield Done(f"{'Already paused:' if again else 'Paused'} {_label(deployment)}")
 
 
 @command.command()
-@_which
-@options.namespace
 @store.changing
-def resume(cluster: control.Cluster, deployment: str, namespace: str) -> Iterator[Done]:
+@lookup.deployment
+def resume(cluster: control.Cluster, deployment: Deployment) -> Iterator[Done]:
     """Let a paused deployment go on."""
-    found = cluster.lookup_deployment(deployment, namespace=namespace)
-    evaluation = cluster.resume_deployment(found.id).evaluation
-    paused = found.status is DeploymentStatus.PAUSED
-    yield Done(f"{'Resumed' if paused else 'Already running:'} {_label(found)}", evaluation)
+    evaluation = cluster.resume_deployment(deployment.id).evaluation
+    paused = deployment.status is DeploymentStatus.PAUSED
+    yield Done(f"{'Resumed' if paused else 'Already running:'} {_label(deployment)}", evaluation)
 
 
 @command.command()
-@_which
-@options.namespace
 @store.changing
-def fail(cluster: control.Cluster, deployment: str, namespace: str) -> Iterator[Done]:
+@lookup.deployment
+def fail(cluster: control.Cluster, deployment: Deployment) -> Iterator[Done]:
     """Give a deployment up. With auto_revert, the job goes back to its last stable version."""
-    found = cluster.lookup_deployment(deployment, namespace=namespace)
-    yield Done(f"Gave up {_label(found)}", cluster.fail_deployment(found.id).evaluation)
+    yield Done(f"Gave up {_label(deployment)}", cluster.fail_deployment(deployment.id).evaluation)
 
 
 def _label(deployment: Deployment) -> str:

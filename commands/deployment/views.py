@@ -130,9 +130,8 @@ def _waits(cluster: control.Reader, deployment: Deployment) -> Iterator[str]:
         which = words.count(len(undecided), "allocation")
         report = words.command("alloc", "report", *ids, "--healthy")
         yield f"It waits for an executor to report the health of {which}: {report}."
-    yield from _promotion_wait(
-        deployment, Counter({n: h.healthy_canaries for n, h in health.items()})
-    )
+    canaries = Counter({name: each.healthy_canaries for name, each in health.items()})
+    yield from _promotion_wait(deployment, canaries)
     if unhealthy := sum(each.unhealthy for each in health.values()):
         yield (
             f"It is held up by {words.count(unhealthy, 'unhealthy allocation')}; "

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 import click
 
 from ... import control
 from ...structs import EvalStatus
 from ...structs.codec.nomad.api_allocs import eval_json
+from ...structs.job import Job
 from ..alloc import views as alloc_views
 from ..common import lookup, options, store, terminal, words
 from ..common.outcome import Done
+from ..common.terminal import Output
 from . import views
 
 
@@ -21,21 +24,17 @@ def command() -> None:
 
 
 @command.command()
-@click.argument("job")
 @click.option(
     "--force-reschedule", is_flag=True, help="Retry failures now, past any delay or limit."
 )
-@options.namespace
 @store.changing
-def create(
-    cluster: control.Cluster, job: str, force_reschedule: bool, namespace: str
-) -> Iterator[Done]:
+@lookup.job
+def create(cluster: control.Cluster, job: Job, force_reschedule: bool) -> Iterator[Done]:
     """Have the scheduler look at a job again."""
-    found = cluster.lookup_job(job, namespace=namespace)
     evaluation = cluster.evaluate(
-        found.id, namespace=found.namespace, force_reschedule=force_reschedule
+        job.id, namespace=job.namespace, force_reschedule=force_reschedule
     )
-    yield Done(f"Job {words.scoped(*found.key)} is submitted for evaluation", evaluation)
+    yield Done(f"Job {words.scoped(*job.key)} is submitted for evaluation", evaluation)
 
 
 @command.command()
@@ -57,43 +56,31 @@ def process() -> None:
 @options.job_filter
 @options.status_filter(EvalStatus)
 @options.namespace
-@options.show_all
-@options.as_json
+@options.output
 @store.reading
 def list_evaluations(
-    cluster: control.Reader,
-    job: str | None,
-    status: str | None,
-    namespace: str,
-    show_all: bool,
-    as_json: bool,
+    cluster: control.Reader, job: str | None, status: str | None, namespace: str, out: Output
 ) -> None:
     """List evaluations."""
     job_id = lookup.job_filter(cluster, job, namespace)
     evaluations = cluster.evaluations(job_id, namespace=namespace, status=status)
-    if as_json:
-        terminal.show_json([eval_json(each) for each in evaluations])
-    elif evaluations:
-        more = "narrow with --job or --status, or show all with --all"
-        views.show_table(evaluations, terminal.limit(show_all), more)
-    else:
-        terminal.say(lookup.nothing(cluster, "evaluations", namespace))
+    show = partial(views.show_table, more="narrow with --job or --status, or show all with --all")
+    out.show_list(evaluations, eval_json, show, lookup.nothing(cluster, "evaluations", namespace))
 
 
 @command.command()
 @click.argument("eval_id", metavar="ID")
-@options.show_all
-@options.as_json
+@options.output
 @store.reading
-def status(cluster: control.Reader, eval_id: str, show_all: bool, as_json: bool) -> None:
+def status(cluster: control.Reader, eval_id: str, out: Output) -> None:
     """Show an evaluation: what it placed, and what it could not."""
     found = cluster.lookup_evaluation(eval_id)
-    if as_json:
+    if out.as_json:
         terminal.show_json(eval_json(found))
         return
     node = cluster.find_node(found.node_id)
     views.show_detail(found, node.name if node else found.node_id)
     allocs = cluster.allocation_overview(
-        terminal.limit(show_all), namespace=found.namespace, job_id=found.job_id, eval_id=found.id
+        out.limit, namespace=found.namespace, job_id=found.job_id, eval_id=found.id
     )
     alloc_views.show_table(allocs, "Allocations")

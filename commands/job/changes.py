@@ -8,7 +8,8 @@ import click
 
 from ... import control
 from ...structs import Conflict
-from ..common import options, store, words
+from ...structs.job import Job
+from ..common import lookup, options, store, words
 from ..common.outcome import Done
 from . import views
 
@@ -34,9 +35,8 @@ def stop(
 
     Give each JOB's whole ID, so that a repeated command cannot stop another job.
     """
-    for job in [
-        cluster.lookup_job(e, namespace=namespace, whole=True) for e in dict.fromkeys(jobs)
-    ]:
+    found = [cluster.lookup_job(e, namespace=namespace, whole=True) for e in dict.fromkeys(jobs)]
+    for job in found:
         children = cluster.job_listing(job.id, namespace=job.namespace).children
         evaluation = cluster.stop_job(job.id, namespace=job.namespace, purge=purge)
         what = "purged" if purge else "was already stopped" if job.stop else "stopped"
@@ -46,35 +46,29 @@ def stop(
 
 
 @click.command()
-@click.argument("job")
-@options.namespace
 @store.changing
-def start(cluster: control.Cluster, job: str, namespace: str) -> Iterator[Done]:
+@lookup.job
+def start(cluster: control.Cluster, job: Job) -> Iterator[Done]:
     """Start a stopped job again."""
-    found = cluster.lookup_job(job, namespace=namespace)
-    yield submitted(cluster.start_job(found.id, namespace=found.namespace), "started as")
+    yield submitted(cluster.start_job(job.id, namespace=job.namespace), "started as")
 
 
 @click.command()
-@click.argument("job")
+@store.changing
+@lookup.job
 @click.argument("group", metavar="[GROUP]", nargs=-1)
 @click.argument("count", type=click.IntRange(min=0))
-@options.namespace
-@store.changing
-def scale(
-    cluster: control.Cluster, job: str, group: Sequence[str], count: int, namespace: str
-) -> Iterator[Done]:
+def scale(cluster: control.Cluster, job: Job, group: Sequence[str], count: int) -> Iterator[Done]:
     """Change how many copies of a group run.
 
     GROUP may be left out if the job has only one.
     """
     if len(group) > 1:
         raise click.UsageError("Give one group at a time.")
-    found = cluster.lookup_job(job, namespace=namespace)
-    name, *others = group or [each.name for each in found.groups]
+    name, *others = group or [each.name for each in job.groups]
     if others:
-        raise Conflict(f'say which group of job "{found.id}": {words.some([name, *others])}')
-    submission = cluster.scale_job(found.id, name, count, namespace=found.namespace)
+        raise Conflict(f'say which group of job "{job.id}": {words.some([name, *others])}')
+    submission = cluster.scale_job(job.id, name, count, namespace=job.namespace)
     yield submitted(submission, f'has a count of {count:,} for group "{name}" in')
 
 

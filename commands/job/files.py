@@ -19,6 +19,7 @@ from ...structs.validation.job_warnings import job_warnings
 from ...structs.warning import as_lines, warn
 from ..common import following, inputs, lookup, options, store, terminal, words
 from ..common.outcome import Done, falls_short
+from ..common.terminal import Output
 from . import changes, views
 
 if TYPE_CHECKING:
@@ -168,16 +169,14 @@ def _source_to_keep(file: JobFile) -> JobSource | None:
 @_variables
 @_namespace
 @click.option("--must-fit", is_flag=True, help="Exit with 2 if something would not be placed.")
-@options.show_all
-@options.as_json
+@options.output
 def plan(
     file: str,
     variables: Mapping[str, str],
     var_files: Sequence[str],
     namespace: str | None,
     must_fit: bool,
-    show_all: bool,
-    as_json: bool,
+    out: Output,
 ) -> int:
     """Show what running a job would change, and write nothing.
 
@@ -190,11 +189,11 @@ def plan(
         with store.opened() as cluster, cluster.reading() as view:
             found = view.plan(_whole(view, read))
             short = bool(found.failed) or falls_short(view, found.job, found.explanation)
-    if as_json:
+    if out.as_json:
         reply = plan_reply(found, views.coming_launch(found.job), with_diff=True)
         terminal.show_json(reply | {"Warnings": as_lines(notices)})
     else:
-        plan_views.show_plan(found, short=short, limit=terminal.limit(show_all))
+        plan_views.show_plan(found, short=short, limit=out.limit)
     if must_fit and short:
         return _NOT_PLACED
     moves = any(group.updates.keys() - {"ignore"} for group in found.diff.task_groups)

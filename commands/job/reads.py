@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import click
 
 from ... import control
 from ...control.api_json import listing_json
 from ...control.values import Paging
 from ...structs import ClientStatus, JobStatus, ScalingEvent
+from ...structs.codec.nomad.api_allocs import Json
 from ...structs.codec.nomad.api_jobs import explanation_json, summary_json
 from ...structs.codec.nomad.api_queues import reservation_json
 from ...structs.codec.nomad.nomad_json import write
+from ...structs.job import Job
 from ..alloc import verbs as alloc
 from ..common import lookup, options, store, terminal
+from ..common.terminal import Output
 from . import views
 
 
@@ -20,46 +25,29 @@ from . import views
 @click.argument("job", required=False)
 @options.status_filter(JobStatus)
 @options.namespace
-@options.show_all
-@options.as_json
+@options.output
 @store.reading
 def status(
-    cluster: control.Reader,
-    job: str | None,
-    status: str | None,
-    namespace: str,
-    show_all: bool,
-    as_json: bool,
+    cluster: control.Reader, job: str | None, status: str | None, namespace: str, out: Output
 ) -> None:
     """List the jobs, or show one with its allocations."""
     if job is not None and status:
         raise click.UsageError("--status narrows the list; leave out JOB.")
     if job is None:
-        _list(cluster, namespace, status, terminal.limit(show_all), as_json)
-        return
-    found = cluster.lookup_job(job, namespace=namespace)
-    if as_json:
-        listing = cluster.job_listing(found.id, namespace=found.namespace)
-        plain = write(found) | {
-            "JobSummary": summary_json(found, listing.summary, listing.children)
-        }
-        held = views.reservation_of(cluster, found)
-        terminal.show_json(plain | ({"Reservation": reservation_json(held)} if held else {}))
+        known = cluster.job_page(Paging(namespace=lookup.scope(cluster, namespace))).items
+        jobs = [each for each in known.values() if status in (None, each.job.status)]
+        show = partial(views.show_table, more="narrow with --status, or show all with --all")
+        out.show_list(jobs, listing_json, show, lookup.nothing(cluster, "jobs", namespace))
     else:
-        views.show_detail(cluster, found, terminal.limit(show_all))
+        found = cluster.lookup_job(job, namespace=namespace)
+        out.show(found, partial(_status_json, cluster), partial(views.show_detail, cluster))
 
 
-def _list(
-    cluster: control.Reader, namespace: str, status: str | None, limit: int | None, as_json: bool
-) -> None:
-    known = cluster.job_page(Paging(namespace=lookup.scope(cluster, namespace))).items
-    jobs = [each for each in known.values() if status in (None, each.job.status)]
-    if as_json:
-        terminal.show_json([listing_json(each) for each in jobs])
-    elif jobs:
-        views.show_table(jobs, limit, "narrow with --status, or show all with --all")
-    else:
-        terminal.say(lookup.nothing(cluster, "jobs", namespace))
+def _status_json(cluster: control.Reader, job: Job) -> Json:
+    own = cluster.job_listing(job.id, namespace=job.namespace)
+    plain = write(job) | {"JobSummary": summary_json(job, own.summary, own.children)}
+    held = views.reservation_of(cluster, job)
+    return plain | ({"Reservation": reservation_json(held)} if held else {})
 
 
 @click.command()
@@ -76,19 +64,15 @@ def allocs(context: click.Context, /, **_: object) -> None:
 
 
 @click.command()
-@click.argument("job")
 @click.option("--version", type=click.IntRange(min=0), metavar="N", help="An earlier version.")
-@options.namespace
 @click.option("--json", "as_json", is_flag=True, help='Leave out the "Job" wrapper.')
 @store.reading
-def inspect(
-    cluster: control.Reader, job: str, version: int | None, namespace: str, as_json: bool
-) -> None:
+@lookup.job
+def inspect(cluster: control.Reader, job: Job, version: int | None, as_json: bool) -> None:
     """Print a stored job as JSON that `job run` reads."""
-    found = cluster.lookup_job(job, namespace=namespace)
     if version is not None:
-        found = cluster.job_version(found.id, version, namespace=found.namespace)
-    terminal.show_json(write(found) if as_json else {"Job": write(found)})
+        job = cluster.job_version(job.id, version, namespace=job.namespace)
+    terminal.show_json(write(job) if as_json else {"Job": write(job)})
 
 
 @click.command()
@@ -113,23 +97,13 @@ def explain(job: str, node: str | None, namespace: str, as_json: bool) -> None:
 
 
 @click.command("scaling-events")
-@click.argument("job")
-@options.namespace
-@options.show_all
-@click.option("--json", "as_json", is_flag=True, help="Print the same facts as JSON.")
+@options.output
 @store.reading
-def scaling_events(
-    cluster: control.Reader, job: str, namespace: str, show_all: bool, as_json: bool
-) -> None:
+@lookup.job
+def scaling_events(cluster: control.Reader, job: Job, out: Output) -> None:
     """List the latest changes to a job's counts, newest first."""
-    found = cluster.lookup_job(job, namespace=namespace)
-    events = cluster.scaling_events(found.id, namespace=found.namespace)
-    if as_json:
-        terminal.show_json([_scaling_json(each) for each in events])
-    elif events:
-        views.show_scaling(events, terminal.limit(show_all))
-    else:
-        terminal.say("No scaling events.")
+    events = cluster.scaling_events(job.id, namespace=job.namespace)
+    out.show_list(events, _scaling_json, views.show_scaling, "No scaling events.")
 
 
 def _scaling_json(event: ScalingEvent) -> dict[str, object]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 
 import click
@@ -12,8 +13,9 @@ from ...structs import Job, NotFound
 from ...structs.codec.nomad.api_jobs import deployment_json
 from ...structs.codec.nomad.nomad_json import write
 from ...structs.errors import brief
-from ..common import options, store, terminal, words
+from ..common import lookup, options, store, terminal, words
 from ..common.outcome import Done
+from ..common.terminal import Output
 from ..deployment import verbs as deployment
 from ..deployment import views as deployment_views
 from . import changes, views
@@ -44,15 +46,13 @@ def history(job: str, diff: bool, namespace: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("job")
-@click.argument("version", metavar="VERSION|TAG")
-@options.namespace
 @store.changing
-def revert(cluster: control.Cluster, job: str, version: str, namespace: str) -> Iterator[Done]:
+@lookup.job
+@click.argument("version", metavar="VERSION|TAG")
+def revert(cluster: control.Cluster, job: Job, version: str) -> Iterator[Done]:
     """Run an earlier version again, as a new one."""
-    found = cluster.lookup_job(job, namespace=namespace)
-    target = _version(cluster.job_versions(found.id, namespace=found.namespace), version)
-    submission = cluster.revert_job(found.id, target.version, namespace=found.namespace)
+    target = _version(cluster.job_versions(job.id, namespace=job.namespace), version)
+    submission = cluster.revert_job(job.id, target.version, namespace=job.namespace)
     stopped = ", which was stopped," if target.stop else ""
     yield changes.submitted(submission, f"reverted to version {target.version}{stopped} as")
 
@@ -62,9 +62,8 @@ def _version(kept: Sequence[Job], typed: str) -> Job:
     named = {each.tag.name: each for each in kept if each.tag} | {str(e.version): e for e in kept}
     if typed in named:
         return named[typed]
-    listed = ", ".join(
-        f"{e.version} ({e.tag.name})" if e.tag else str(e.version) for e in kept[::-1]
-    )
+    names = (f"{e.version} ({e.tag.name})" if e.tag else str(e.version) for e in reversed(kept))
+    listed = ", ".join(names)
     raise NotFound(f'job "{kept[0].id}" has no version or tag "{brief(typed)}"; it has {listed}')
 
 
@@ -74,80 +73,58 @@ def tag() -> None:
 
 
 @tag.command()
-@click.argument("job")
 @_name
 @click.option("--description", default="", metavar="TEXT", help="What the version is.")
 @click.option("--version", type=click.IntRange(min=0), metavar="N", help="If not the latest.")
-@options.namespace
 @store.changing
+@lookup.job
 def apply(
-    cluster: control.Cluster,
-    job: str,
-    name: str,
-    description: str,
-    version: int | None,
-    namespace: str,
+    cluster: control.Cluster, job: Job, name: str, description: str, version: int | None
 ) -> Iterator[Done]:
     """Tag a version of a job."""
-    found = cluster.lookup_job(job, namespace=namespace)
     tagged = cluster.tag_version(
-        found.id, name, namespace=found.namespace, version=version, description=description
+        job.id, name, namespace=job.namespace, version=version, description=description
     )
-    yield Done(f'Version {tagged.version} of job {words.scoped(*found.key)} is tagged "{name}"')
+    yield Done(f'Version {tagged.version} of job {words.scoped(*job.key)} is tagged "{name}"')
 
 
 @tag.command()
-@click.argument("job")
 @_name
-@options.namespace
 @store.changing
-def unset(cluster: control.Cluster, job: str, name: str, namespace: str) -> Iterator[Done]:
+@lookup.job
+def unset(cluster: control.Cluster, job: Job, name: str) -> Iterator[Done]:
     """Remove a tag."""
-    found = cluster.lookup_job(job, namespace=namespace)
-    cluster.untag_version(found.id, name, namespace=found.namespace)
-    yield Done(f'Removed the tag "{name}" from job {words.scoped(*found.key)}')
+    cluster.untag_version(job.id, name, namespace=job.namespace)
+    yield Done(f'Removed the tag "{name}" from job {words.scoped(*job.key)}')
 
 
 @click.command()
-@click.argument("job")
 @click.option("--latest", is_flag=True, help="Show only the latest, in full.")
-@options.namespace
-@options.show_all
-@options.as_json
+@options.output
 @store.reading
-def deployments(
-    cluster: control.Reader, job: str, latest: bool, namespace: str, show_all: bool, as_json: bool
-) -> None:
+@lookup.job
+def deployments(cluster: control.Reader, job: Job, latest: bool, out: Output) -> None:
     """List a job's deployments, newest first.
 
     Those of a purged job that had the same ID are left out, unless --all is given.
     """
-    found = cluster.lookup_job(job, namespace=namespace)
-    known = cluster.deployments(found.id, namespace=found.namespace)[::-1]
-    listed = [each for each in known if show_all or each.job_create_index == found.create_index]
-    if as_json and latest:
-        terminal.show_json(deployment_json(listed[0]) if listed else None)
-    elif as_json:
-        terminal.show_json([deployment_json(each) for each in listed])
-    elif not listed:
-        terminal.say("No deployments.")
-    elif latest:
-        deployment_views.show_detail(cluster, listed[0], terminal.limit(show_all))
+    known = cluster.deployments(job.id, namespace=job.namespace)[::-1]
+    listed = [each for each in known if not out.limit or each.job_create_index == job.create_index]
+    if not latest:
+        out.show_list(listed, deployment_json, deployment_views.show_table, "No deployments.")
+    elif listed:
+        out.show(listed[0], deployment_json, partial(deployment_views.show_detail, cluster))
     else:
-        deployment_views.show_table(listed, terminal.limit(show_all))
+        terminal.say("null" if out.as_json else "No deployments.")
 
 
 @click.command()
-@click.argument("job")
 @options.groups
-@options.namespace
 @store.changing
-def promote(
-    cluster: control.Cluster, job: str, groups: Sequence[str], namespace: str
-) -> Iterator[Done]:
+@lookup.job
+def promote(cluster: control.Cluster, job: Job, groups: Sequence[str]) -> Iterator[Done]:
     """Accept the canaries of a job's latest deployment."""
-    found = cluster.lookup_job(job, namespace=namespace)
-    latest = cluster.lookup_deployment(found.id, namespace=found.namespace)
+    latest = cluster.lookup_deployment(job.id, namespace=job.namespace)
     yield deployment.promoted(cluster, latest, groups)
 
 

@@ -11,6 +11,7 @@ from ... import control
 from ...structs import Node
 from ..common import options, store, terminal
 from ..common.outcome import Done
+from ..common.terminal import Output
 from . import drain_views
 
 _USUAL, _AT_ONCE = timedelta(hours=1), timedelta(seconds=-1)
@@ -66,7 +67,8 @@ def command(
     span = _AT_ONCE if flags["force"] else None if flags["no_deadline"] else deadline or _USUAL
     spare = flags["ignore_system"]
     if flags["dry_run"]:
-        return _dry_run(nodes, span, spare, terminal.limit(flags["show_all"]), flags["as_json"])
+        out = Output(flags["as_json"], terminal.limit(flags["show_all"]))
+        return _dry_run(nodes, span, spare, out)
 
     def start(cluster: control.Cluster, node: Node) -> str:
         cluster.drain_node(
@@ -124,14 +126,9 @@ def _added(node: Node, meta: Mapping[str, str]) -> Mapping[str, str]:
     return {**node.last_drain.meta, **meta} if node.drain and node.last_drain else meta
 
 
-def _dry_run(
-    typed: Sequence[str], span: timedelta | None, spare: bool, limit: int | None, as_json: bool
-) -> int:
+def _dry_run(typed: Sequence[str], span: timedelta | None, spare: bool, out: Output) -> int:
     with store.opened(warn=False) as cluster, terminal.busy("Working"), store.crashes_as_warnings():
         ids = [each.id for each in _named(cluster, typed)]
         forecast = cluster.plan_drain(ids, deadline=span, ignore_system_jobs=spare)
-    if as_json:
-        terminal.show_json(drain_views.forecast_json(forecast))
-    else:
-        drain_views.show_forecast(forecast, limit)
+    out.show(forecast, drain_views.forecast_json, drain_views.show_forecast)
     return _NO_ROOM if forecast.no_room else 0

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import click
 
 from ... import control
-from ...structs import NodeStatus
+from ...structs import Node, NodeStatus
+from ...structs.codec.nomad.api_allocs import Json
 from ...structs.codec.nomad.api_nodes import booked_json, node_json, node_stub
 from ...structs.codec.nomad.api_queues import reservation_json
 from ...structs.settings import ALL_POOLS
 from ...structs.syntax.duration import format_duration
-from ..common import inputs, options, store, terminal, words
+from ..common import inputs, options, store, words
 from ..common.outcome import Done
+from ..common.terminal import Output
 from . import discover, drain, views
 from . import pool as node_pool
 
@@ -42,14 +45,7 @@ def register(files: Sequence[str], detach: bool) -> None:
 
     def act(cluster: control.Cluster) -> Iterator[Done]:
         since, stored = cluster.index, cluster.register_nodes(nodes)
-        kinds = Counter(
-            "new"
-            if n.create_index > since
-            else "updated"
-            if n.modify_index > since
-            else "unchanged"
-            for n in stored
-        )
+        kinds = Counter(words.change(each, since, "new") for each in stored)
         counts = ", ".join(f"{number:,} {kind}" for kind, number in kinds.items())
         names = words.some(each.name for each in stored)
         yield Done(f"Registered {words.count(len(stored), 'node')} ({counts}): {names}")
@@ -62,8 +58,7 @@ def register(files: Sequence[str], detach: bool) -> None:
 @options.status_filter(NodeStatus)
 @click.option("--pool", metavar="NAME", help="List only the nodes in this pool.")
 @click.option("--datacenter", metavar="NAME", help="List only the nodes in this datacenter.")
-@options.show_all
-@options.as_json
+@options.output
 @store.reading
 def status(
     cluster: control.Reader,
@@ -71,15 +66,14 @@ def status(
     status: str | None,
     pool: str | None,
     datacenter: str | None,
-    show_all: bool,
-    as_json: bool,
+    out: Output,
 ) -> None:
     """List the nodes, or show one with all that is booked on it."""
     if node is not None and (status or pool or datacenter):
         raise click.UsageError("--status, --pool and --datacenter narrow the list; leave out NODE.")
-    limit = terminal.limit(show_all)
     if node is not None:
-        _show_one(cluster, node, limit, as_json)
+        show = partial(views.show_detail, cluster)
+        out.show(cluster.lookup_node(node), partial(_status_json, cluster), show)
         return
     within = ALL_POOLS if pool is None else cluster.node_pool(pool).name
     nodes = [
@@ -89,23 +83,14 @@ def status(
         and datacenter in (None, each.datacenter)
         and within in (ALL_POOLS, each.pool)
     ]
-    if as_json:
-        terminal.show_json([node_stub(each) for each in nodes])
-    elif nodes:
-        views.show_table(cluster, nodes, limit)
-    else:
-        terminal.say("No nodes.")
+    out.show_list(nodes, node_stub, partial(views.show_table, cluster), "No nodes.")
 
 
-def _show_one(cluster: control.Reader, typed: str, limit: int | None, as_json: bool) -> None:
-    node = cluster.lookup_node(typed)
-    if as_json:
-        booked = cluster.usage_by_node([node.id])[node.id].booked
-        plain = node_json(node) | {"Booked": booked_json(node, booked)}
-        held = views.reservations(cluster).get(node.id)
-        terminal.show_json(plain | ({"Reservation": reservation_json(held)} if held else {}))
-    else:
-        views.show_detail(cluster, node, limit)
+def _status_json(cluster: control.Reader, node: Node) -> Json:
+    booked = cluster.usage_by_node([node.id])[node.id].booked
+    plain = node_json(node) | {"Booked": booked_json(node, booked)}
+    held = views.reservations(cluster).get(node.id)
+    return plain | ({"Reservation": reservation_json(held)} if held else {})
 
 
 @command.command("set-status")
@@ -131,19 +116,15 @@ def set_status(cluster: control.Cluster, node: str, status: str) -> Iterator[Don
 @click.argument("node")
 @click.option("--enable", is_flag=True, help="It may be given new work.")
 @click.option("--disable", is_flag=True, help="It keeps its work, and is given no more.")
-@options.detach
-def eligibility(node: str, enable: bool, disable: bool, detach: bool) -> None:
+@store.changing
+def eligibility(cluster: control.Cluster, node: str, enable: bool, disable: bool) -> Iterator[Done]:
     """Open or close a node to new work."""
     if enable == disable:
         raise click.UsageError("Give either --enable or --disable.")
-
-    def act(cluster: control.Cluster) -> Iterator[Done]:
-        found = cluster.lookup_node(node)
-        cluster.set_node_eligibility(found.id, enable)
-        state = "eligible" if enable else "ineligible"
-        yield Done(f'Node "{found.name}" {_now(found.eligible == enable)} {state} for new work')
-
-    store.change(act, detach=detach)
+    found = cluster.lookup_node(node)
+    cluster.set_node_eligibility(found.id, enable)
+    state = "eligible" if enable else "ineligible"
+    yield Done(f'Node "{found.name}" {_now(found.eligible == enable)} {state} for new work')
 
 
 @command.command()

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import click
 
 from ... import control
-from ...structs import Queue, Topology
 from ..common import inputs, options, store, terminal, words
-from ..common.outcome import Done
+from ..common.outcome import Done, done_to
 
 
 @click.command()
@@ -40,20 +38,12 @@ def apply(files: Sequence[str], detach: bool) -> None:
     def act(cluster: control.Cluster) -> Iterator[Done]:
         since = cluster.index
         warnings[:] = read.apply_with(cluster.apply_queues)
-        queues = [cluster.queue(each.name) for each in read.found.queues]
-        topologies = [cluster.topology(each.name) for each in read.found.topologies]
-        yield from _news(queues, since, "Queue", "Queues")
-        yield from _news(topologies, since, "Topology", "Topologies")
+        queues = {e.name: words.change(cluster.queue(e.name), since) for e in read.found.queues}
+        yield from done_to(queues, "Queue", "Queues")
+        stored = (cluster.topology(each.name) for each in read.found.topologies)
+        topologies = {each.name: words.change(each, since) for each in stored}
+        yield from done_to(topologies, "Topology", "Topologies")
 
     store.change(act, detach=detach, create=True)
     for each in warnings:
         terminal.warn(each)
-
-
-def _news(stored: Sequence[Queue | Topology], since: int, one: str, many: str) -> Iterator[Done]:
-    names: defaultdict[str, list[str]] = defaultdict(list)
-    for each in stored:
-        changed = "updated" if each.modify_index > since else "unchanged"
-        names["created" if each.create_index > since else changed].append(f'"{each.name}"')
-    for what, own in names.items():
-        yield Done(f"{one if len(own) == 1 else many} {words.some(own)} {what}")

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 import click
 
 from ... import control
 from ...structs.codec.nomad.api_queues import queue_status_json
-from ..common import options, store, terminal
+from ..common import options, store
 from ..common.outcome import Done
+from ..common.terminal import Output
 from . import files, views
 
 
@@ -20,26 +22,21 @@ def command() -> None:
 
 @command.command()
 @click.argument("name", required=False)
-@options.show_all
-@options.as_json
-def status(name: str | None, show_all: bool, as_json: bool) -> None:
+@options.output
+def status(name: str | None, out: Output) -> None:
     """Show each queue's share and use, and who waits, in order and why.
 
     With NAME, only that queue and those under it.
     """
     with store.opened() as cluster, cluster.reading() as view:
         config, statuses = view.scheduler_config(), view.queue_status(name)
-    if as_json and name:
-        terminal.show_json(queue_status_json(statuses[0]))
-    elif as_json:
-        by_name = sorted(statuses, key=lambda each: each.queue.name)
-        terminal.show_json([queue_status_json(each) for each in by_name])
-    elif not statuses:
-        terminal.say("No queues; `steppe queue apply FILE` adds some.")
+    if name:
+        show = partial(views.show_detail, config)
+        out.show(statuses, lambda _: queue_status_json(statuses[0]), show)
     else:
-        (views.show_detail if name else views.show_pools)(
-            statuses, config, terminal.limit(show_all)
-        )
+        listed = sorted(statuses, key=lambda each: each.queue.name) if out.as_json else statuses
+        nothing = "No queues; `steppe queue apply FILE` adds some."
+        out.show_list(listed, queue_status_json, partial(views.show_pools, config), nothing)
 
 
 @command.command()

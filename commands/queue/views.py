@@ -13,7 +13,7 @@ _WIDTH = 100
 _DEEPEST_INDENT = 10
 
 
-def show_pools(statuses: Sequence[QueueStatus], config: SchedulerConfig, limit: int | None) -> None:
+def show_pools(config: SchedulerConfig, statuses: Sequence[QueueStatus], limit: int | None) -> None:
     """Print the queues of each node pool."""
     for number, (pool, own) in enumerate(groupby(statuses, lambda each: each.node_pool)):
         terminal.say("\n" * bool(number) + f'Node pool "{pool}"', bold=True)
@@ -21,7 +21,7 @@ def show_pools(statuses: Sequence[QueueStatus], config: SchedulerConfig, limit: 
 
 
 def show_detail(
-    statuses: Sequence[QueueStatus], config: SchedulerConfig, limit: int | None
+    config: SchedulerConfig, statuses: Sequence[QueueStatus], limit: int | None
 ) -> None:
     """Print the first queue in full, and the others, which descend from it."""
     queue = statuses[0].queue

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 import click
 
 from ... import control
 from ...control.api_json import volume_json, volume_stub
+from ...control.values import VolumeStatus
 from ...structs import CSIVolume, HostVolume
+from ...structs.codec.nomad.api_allocs import Json
 from ..common import inputs, lookup, options, store, terminal, words
 from ..common.outcome import Done
+from ..common.terminal import Output
 from . import views
 
 
@@ -52,43 +55,27 @@ def register(files: Sequence[str], namespace: str | None, detach: bool) -> None:
 @click.argument("volume", required=False)
 @click.option("--type", "kind", type=click.Choice(["csi", "host"]), help="Only this type.")
 @options.namespace
-@options.show_all
-@options.as_json
+@options.output
 @store.reading
 def status(
-    cluster: control.Reader,
-    volume: str | None,
-    kind: str | None,
-    namespace: str,
-    show_all: bool,
-    as_json: bool,
+    cluster: control.Reader, volume: str | None, kind: str | None, namespace: str, out: Output
 ) -> None:
     """List the volumes and CSI plugins, or show one volume with its claims."""
-    limit = terminal.limit(show_all)
-    if volume is None:
-        _list(cluster, kind, lookup.scope(cluster, namespace), limit, as_json)
+    if volume is not None:
+        found = cluster.lookup_volume(volume, namespace=namespace, type=kind)
+        out.show(cluster.volume_status(found, holders=True), _typed(volume_json), views.show_detail)
         return
-    found = cluster.lookup_volume(volume, namespace=namespace, type=kind)
-    standing = cluster.volume_status(found, holders=True)
-    if as_json:
-        terminal.show_json(volume_json(standing) | {"Type": views.type_of(standing)})
-    else:
-        views.show_detail(standing, limit)
-
-
-def _list(
-    cluster: control.Reader, kind: str | None, namespace: str, limit: int | None, as_json: bool
-) -> None:
-    found = [*map(cluster.volume_status, cluster.volumes(namespace=namespace, type=kind))]
-    if as_json:  # the API has a list for each type, and `Type` tells them apart in one
-        terminal.show_json([volume_stub(each) | {"Type": views.type_of(each)} for each in found])
-        return
-    if found:
-        views.show_table(found, limit)
-    else:
-        terminal.say(lookup.nothing(cluster, "volumes", namespace))
-    if kind != "host" and (plugins := cluster.csi_plugins()):
+    known = cluster.volumes(namespace=lookup.scope(cluster, namespace), type=kind)
+    statuses = [*map(cluster.volume_status, known)]
+    nothing = lookup.nothing(cluster, "volumes", namespace)
+    out.show_list(statuses, _typed(volume_stub), views.show_table, nothing)
+    if not out.as_json and kind != "host" and (plugins := cluster.csi_plugins()):
         views.show_plugins(list(plugins.values()))
+
+
+def _typed(to_json: Callable[[VolumeStatus], Json]) -> Callable[[VolumeStatus], Json]:
+    """Add `Type`, as the API has a list for each type, and here there is one for both."""
+    return lambda status: to_json(status) | {"Type": views.type_of(status)}
 
 
 @command.command()

@@ -1,6 +1,6 @@
 """What keeps a cluster going in a process that stays, such as the server. See `Cluster.host`."""
 
 from ...state.db.database import Servers
-from .host import FrontEnd, Host, Topic
+from .host import ClusterHost, FrontEnd, Topic
 
-__all__ = ["FrontEnd", "Host", "Servers", "Topic"]
+__all__ = ["ClusterHost", "FrontEnd", "Servers", "Topic"]

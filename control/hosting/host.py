@@ -35,7 +35,7 @@ _PATIENCE_AT_EXIT = 10
 
 
 class FrontEnd(Protocol):
-    """What a `Host` needs of whatever takes the requests. It calls these from its own threads."""
+    """What a host needs of whatever takes the requests. It calls these from its own threads."""
 
     def flush(self) -> bool:
         """Wait until every request that has arrived is written. False if no more are taken."""
@@ -59,7 +59,7 @@ class HostCounts:
     seconds: float = 0
 
 
-class Host:
+class ClusterHost:
     """Does a cluster's work as it falls due, for as long as it is `running`."""
 
     def __init__(
@@ -72,9 +72,9 @@ class Host:
     ) -> None:
         self._engine, self._broker, self._front_end = autoscaler.engine, broker, front_end
         self._stopping, self._collect_at = threading.Event(), float("-inf")
-        self._capacity = (
-            None if provider is None else CapacityLoop(autoscaler, provider, self._stopping)
-        )
+        self._capacity = None
+        if provider is not None:
+            self._capacity = CapacityLoop(autoscaler, provider, self._stopping)
         self.counts = HostCounts()
         self.writer = Writer(self._engine, self._count_commit)
         self.threads: list[threading.Thread] = []

@@ -40,11 +40,6 @@ class AllocationReads(Reads):
             first, waiting = [row.full for row in rows[:limit]], unreported(snapshot, rows)
             return AllocationOverview(first=first, total=len(rows), unreported=waiting)
 
-    def awaits_executor(self, alloc_id: str) -> bool:
-        """Whether an allocation waits to be started or stopped, on a node not simulated."""
-        with self._snapshot() as snapshot:
-            return bool(unreported(snapshot, snapshot.rows_by_id([alloc_id]).values()))
-
     def last_allocation_change(
         self, *, namespace: str = "*", job_id: str | None = None, node_id: str | None = None
     ) -> int:

@@ -8,13 +8,7 @@ from ...state.tables import schedules
 from ...state.tables.evals import save_evals
 from ...state.tables.jobs import delete_job, look_for, save_job
 from ...state.transaction import Transaction
-from ...structs import (
-    Conflict,
-    Evaluation,
-    Job,
-    JobSource,
-    Trigger,
-)
+from ...structs import Conflict, Evaluation, Job, JobSource, Trigger
 from ...structs.evaluation import canceled, evaluation_for
 from ..values import Submission
 from .admission import admit, completed

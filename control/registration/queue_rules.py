@@ -1,11 +1,7 @@
 """The checks of the queue and the topologies that a job names."""
 
 from ...state.snapshot import Snapshot
-from ...structs import (
-    Job,
-    Topology,
-    TopologyRule,
-)
+from ...structs import Job, Topology, TopologyRule
 from ...structs.errors import brief
 from ...structs.queue_tree import QueueTree
 from ...structs.validation.faults import Faults, suggest

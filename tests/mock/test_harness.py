@@ -143,3 +143,15 @@ def test_allocs_are_those_of_one_namespace_that_are_not_terminal(harness):
     )
     assert harness.allocs("app") == harness.allocs(job) == [live]
     assert harness.allocs("app", namespace="lab") == harness.allocs(abroad.job) == [abroad]
+
+
+def test_it_schedules_with_the_callers_own_check():
+    def only_b(query):
+        yield query.verdict("name", wanted="b", read=lambda node: node.name, test="b".__eq__)
+
+    with mock.Harness(checks=[only_b]) as harness:
+        for name in "abc":
+            harness.add_node(name=name)
+        job = harness.submit(mock.with_group(mock.job(), count=3))
+        harness.settle()
+        assert [each.node_name for each in harness.allocs(job)] == ["b"] * 3
