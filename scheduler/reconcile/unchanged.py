@@ -47,8 +47,8 @@ def read_allocs(context: Context, located: Mask | None = None) -> JobAllocs:
     if job is None or job.stop or job.key != key:
         return JobAllocs(EMPTY, snapshot.job_rows(key))
     found = snapshot.alloc_columns(job, f"{job.name if job.type.on_every_node else job.id}.")
-    if found is None:
-        return JobAllocs(EMPTY, snapshot.job_rows(key))
+    if not (found and found.names):
+        return JobAllocs(EMPTY, () if found else snapshot.job_rows(key))
     numbered, fleet = _numbered(tuple([(g.name, g.count) for g in job.groups])), snapshot.fleet
     places = np.fromiter(map(numbered.get, found.names, repeat(-1)), np.int64, len(found.names))
     if job.type.on_every_node:

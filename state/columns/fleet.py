@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from ...structs import Node
 from ...structs.caches import MIB, size_of
-from ...structs.resources import WHOLE_DEVICE, Footprint, Item
+from ...structs.limits import WHOLE_DEVICE
+from ...structs.resources import Footprint, Item
 from ...structs.settings import is_for_gpus
 
 P = ParamSpec("P")

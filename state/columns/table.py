@@ -27,12 +27,10 @@ from ...structs.resources import (
     Usage,
     with_booked,
 )
-from .fleet import ALLOCS, CPU, DISK, MEMORY, Fleet, Ints
+from .fleet import ALLOCS, Fleet, Ints
 
 _FIELDS = {"device": 0, CARD_MEMORY: 1, HOLDERS: 2, TILE_HOLDERS: 3}
 _TILES = 4
-_MANY = 16
-"""From so many rows on, writing them in one step is quicker than one by one."""
 
 
 def how_many_on_each(free: Ints, wanted: ArrayLike) -> Ints:
@@ -92,32 +90,11 @@ class Load:
         """Change some rows in place. An array that it has in common with `shared` is copied."""
         positions, by_row = fleet.cards.positions, self.amounts.T
         vars(self).pop("empty", None)
-        if len(changes) >= _MANY:
-            plain = {row: new[:4] for row, (old, new) in changes.items() if not (old[4] or new[4])}
-            by_row[[*plain], :4] = np.array([*plain.values()], np.int64).reshape(-1, 4)
-            changes = {row: each for row, each in changes.items() if row not in plain}
         for row, (old, new) in changes.items():
             by_row[row] = *_amounts(new), fleet.gpus_in(row, new)
             if (old.items or new.items) and row in positions:
-                if self._wrote_whole(positions[row], old.items, new.items, shared):
-                    continue
                 for field, position, change in _card_changes(old.items, new.items, positions[row]):
                     self._own(field, shared)[position] += change
-
-    def _wrote_whole(
-        self,
-        positions: Mapping[Item, int],
-        old: Mapping[Item, int],
-        new: Mapping[Item, int],
-        shared: CardLoad,
-    ) -> bool:
-        """A node's cards are side by side, so if nothing else is booked, one step writes all."""
-        cards = positions.keys()
-        if not (cards >= old.keys() and cards >= new.keys()):
-            return False
-        first = next(iter(positions.values()))
-        self._own(0, shared)[first : first + len(cards)] = [new.get(each, 0) for each in cards]
-        return True
 
     def _own(self, field: int, shared: CardLoad) -> Ints:
         if self.cards[field] is shared[field]:
@@ -250,22 +227,10 @@ class WritableTable:
         table.booked.replace(table.fleet, booked, self._start.booked.cards)
         if releasing:
             table.releasing.replace(table.fleet, releasing, self._start.releasing.cards)
-        for loads in (booked, releasing):
-            self._take_from_free(loads)
-        table.journal.extend(changed)
-
-    def _take_from_free(self, changes: Mapping[int, tuple[Footprint, Footprint]]) -> None:
-        if len(changes) >= _MANY:
-            rows, table = [*changes], self.table
-            held = table.booked.amounts[:3, rows]
-            if table.counts_releasing:
-                held += table.releasing.amounts[:3, rows]
-            self._free[:, rows] = table.fleet.capacity[:3, rows] - held
-            return
-        for row, (old, new) in changes.items():
-            self._free[CPU, row] += old.cpu - new.cpu
-            self._free[MEMORY, row] += old.memory - new.memory
-            self._free[DISK, row] += old.disk - new.disk
+        rows = [*changed]
+        held = table.booked.amounts[:3, rows] + table.releasing.amounts[:3, rows]
+        self._free[:, rows] = table.fleet.capacity[:3, rows] - held
+        table.journal.extend(rows)
 
 
 class Follower:
