@@ -129,7 +129,8 @@ def _scaled(tx: Transaction, job: Job, event: ScalingEvent) -> Job:
     groups = [
         attrs.evolve(g, count=event.count) if g.name == event.group else g for g in job.groups
     ]
-    scaled, source = prepare_job(attrs.evolve(job, groups=groups)), job_events.source_of(tx, job)
+    scaled = prepare_job(attrs.evolve(job, groups=groups), job)
+    source = job_events.source_of(tx, job)
     # A service may always shrink, whatever rules have come since. Batch work would run again.
     shrinks = (event.count or 0) < event.previous_count
     if shrinks and not job.type.finishes and job.status is not JobStatus.DEAD:

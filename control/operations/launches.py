@@ -84,7 +84,7 @@ def _child(parent: Job, name: str, order: _Order) -> Job:
     priority = parent.priority if order.priority is None else order.priority
     own = {"id": name, "name": name, "meta": {**parent.meta, **order.meta}, "priority": priority}
     return attrs.evolve(
-        prepare_job(attrs.evolve(parent, parameterized=None, **own)),
+        prepare_job(attrs.evolve(parent, parameterized=None, **own), parent),
         parent_id=parent.id,
         dispatched=True,
         payload=order.payload,

@@ -3,9 +3,18 @@
 from datetime import timedelta
 from types import MappingProxyType
 
+import attrs
 import pytest
 
-from steppe.structs import Conflict, InvalidInput, JobSource, NotFound, Report
+from steppe.structs import (
+    Conflict,
+    InvalidInput,
+    InvalidJob,
+    JobSource,
+    NotFound,
+    Parameterized,
+    Report,
+)
 from support.cluster import job, live, node, run
 
 
@@ -130,3 +139,14 @@ def test_a_refusal_is_clear_and_changes_nothing(cluster, call, error, words):
     with pytest.raises(error, match=words):
         call(cluster)
     assert (cluster.index, cluster.next_due()) == before
+
+
+def test_a_stored_job_with_a_fault_can_still_be_scaled_and_dispatched(harness):
+    odd = {"extra": {"Services": [{"Name": "web", "Provider": "nomad", "Tags": "a"}]}}
+    parent = job("task", type="batch", parameterized=Parameterized(), group=odd)
+    for each in (job("web", group=odd), parent):
+        with pytest.raises(InvalidJob, match=r"(?i)tags"):
+            harness.cluster.submit(each)
+        harness.state.upsert_job(attrs.evolve(each, node_pool="default"))
+    assert harness.cluster.scale_job("web", "main", 3).job.groups[0].count == 3
+    assert harness.cluster.dispatch("task").job.parent_id == "task"
