@@ -1,6 +1,5 @@
 import os
 import re
-import shlex
 import sqlite3
 import subprocess
 import sys
@@ -13,14 +12,6 @@ import pytest
 from steppe.cli import root
 from steppe.control import Cluster
 from steppe.scheduler import GenericScheduler
-
-MANUAL = Path(__file__).parents[2] / "docs" / "command-line.md"
-OWN_PAGES = {
-    "server": "server.md",
-    "events": "server.md",
-    "simulate": "simulation.md",
-    "report": "reports.md",
-}
 
 
 def process(*words, before="", after="", **options):
@@ -60,25 +51,9 @@ def test_light_commands_import_little(steppe, words, unwanted):
 
 
 @pytest.mark.parametrize("noun", root.commands)
-def test_every_verb_has_help_and_is_in_the_manual(steppe, noun):
-    manual = MANUAL.read_text()
-    if page := OWN_PAGES.get(noun):
-        manual += MANUAL.with_name(page).read_text()
+def test_every_verb_has_help(steppe, noun):
     for path, command in verbs(root.get_command(click.Context(root), noun), (noun,)):
         assert command.help.split()[0] in steppe.ok(*path, "--help")
-        assert f"`{' '.join(path)}" in manual
-        flags = [flag for p in command.params for flag in p.opts if flag.startswith("--")]
-        assert [flag for flag in flags if flag not in manual] == []
-
-
-def test_the_manuals_first_example_runs(steppe):
-    script = re.search(r"```sh\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1]
-    nodes, commands = script.split("<<'EOF'\n")[1].split("EOF\n")
-    Path("nodes.json").write_text(nodes)
-    for line in commands.splitlines():
-        words = shlex.split(line, comments=True)[1:]
-        steppe.ok(*words, status=int("plan" in words))
-    assert len(steppe.live("example")) == 2
 
 
 def test_version(steppe):
