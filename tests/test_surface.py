@@ -1,8 +1,12 @@
-"""What programs may rely on, listed in surface.txt. Run this file to write that list again."""
+"""What programs may rely on: whatever the user docs show, with its signature and defaults.
+
+surface.txt records that, so that a change to it is seen. Run this file to write the list again.
+"""
 
 import ast
 import difflib
 import inspect
+import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Mapping
@@ -17,32 +21,89 @@ import click
 import pytest
 
 from steppe.api.app import App
+from steppe.api.routes import absent
 from steppe.api.runtime import Runtime
 from steppe.cli import root
 from steppe.control import Cluster
 
 LISTED = Path(__file__).with_name("surface.txt")
-PACKAGES = sorted(each.parent.name for each in LISTED.parents[1].glob("*/__init__.py"))
-PRIVATE = {
-    "AllocatedResources": "charge footprint with_device",
-    "Allocation": "phase",
-    "Context": "caches checks foreign scorers witness",
-    "Evaluation": "crashes follow_up waits",
-    "Job": "spec",
-    "Plan": "evicting_on victims_wait",
-    "SchedulerConfig": "for_pool preempts",
-    "Score": "on_node skips_zero",
-    "Topology": "depth",
-    "Verdict": "lasting name rule_at shortfall",
-    "VolumeRequest": "source_for",
-    "Waiting": "is_bound",
+ROOT = LISTED.parents[1]
+PACKAGES = sorted(each.parent.name for each in ROOT.glob("*/__init__.py"))
+DOCS = {
+    page.name: page.read_text("utf-8")
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    if page.name not in ("benchmarks.md", "design.md")
 }
-"""Members that docs/python.md leaves out of the promise, though they have no underscore."""
-MADE_BY_STEPPE = {"Capacity", "Cluster", "Context", "Subscription"}
+NAMESAKES = {"Job": {"group", "key"}, "State": {"index"}, "Verdict": {"name"}}
+"""Private members whose names the docs use nearby for something else."""
+MADE_BY_STEPPE = {"Capacity", "Cluster", "Context", "StateStore", "Subscription"}
 PROTOCOLS = {"__bool__", "__call__", "__enter__", "__iter__", "__len__", "__next__"}
 
+ROW_OF_A_CLASS = re.compile(r"^\| `(?:steppe\.\w+\.)?[A-Z][a-z]\w*`.*\n(?!\|-)", re.MULTILINE)
 
-class Shown(str):
+
+# What the docs show
+
+
+def code(text):
+    """The words of its Python examples, and of what it has between backticks."""
+    found = re.findall(r"(?s)```(\w*)\n(.*?)```|`(.*?)`", text)
+    pieces = (span or block for kind, block, span in found if kind == "python" or span)
+    return set(re.findall(r"\w+", " ".join(pieces)))
+
+
+def passages():
+    """The words of each section about Python. A class's own row in a table is taken apart."""
+    for page, text in DOCS.items():
+        for section in re.split(r"(?m)^(?=##+ )", text):
+            if page not in ("command-line.md", "nomad.md", "server.md") or "```python" in section:
+                yield code(ROW_OF_A_CLASS.sub("", section))
+                yield from map(code, ROW_OF_A_CLASS.findall(section))
+
+
+def section(page, heading):
+    return DOCS[page].split(f"# {heading}\n")[1].split("\n#")[0]
+
+
+PASSAGES = list(passages())
+BUILT = code(section("python.md", "What you build"))
+
+
+def shown_members(kind):
+    """What is named in a passage with the class, and every argument of one that users build."""
+    names = {kind.__name__, *["Cluster"] * (kind.__name__ == "StateStore")}
+    words = PROTOCOLS.union(*(each for each in PASSAGES if each & names))
+    if kind.__name__ in BUILT:
+        words.update(inspect.signature(kind).parameters)
+    return words - NAMESAKES.get(kind.__name__, set())
+
+
+def exported():
+    """Each name of a package's `__all__`, with the package and the value."""
+    for package in PACKAGES:
+        module = import_module(f"steppe.{package}")
+        yield from ((package, name, getattr(module, name)) for name in sorted(module.__all__))
+
+
+def is_shown(name):
+    return any(name in each for each in PASSAGES)
+
+
+def shown_paths():
+    """The routes of nomad.md's table, and those that any page writes out whole."""
+    paths, whole = set(), ""
+    for each in re.findall(r"`(.*?)`", section("nomad.md", "Supported").split("| Routes |")[1]):
+        whole = whole if each.startswith("…") else each
+        paths.add("/v1/" + each.replace("…", whole))
+    paths = {each for each in paths if " " not in each}
+    written = re.findall(r"`(?:[A-Z]+ )?(/(?:v1/[^`?]+|ui|metrics|))[`?]", "".join(DOCS.values()))
+    return {re.sub(r":\w+", ":id", each) for each in paths.union(written)}
+
+
+# Describing it
+
+
+class Verbatim(str):
     __repr__ = str.__str__
 
 
@@ -79,7 +140,7 @@ def signature(function, skip=0):
     parameters = [
         each.replace(
             annotation=each.empty,
-            default=each.empty if each.default is each.empty else Shown(shown(each.default)),
+            default=each.empty if each.default is each.empty else Verbatim(shown(each.default)),
         )
         for each in inspect.signature(function).parameters.values()
     ]
@@ -130,9 +191,12 @@ def members(kind):
             else:
                 found[name] = f" = {shown(member)}"
     found |= fields(kind)
-    private = PRIVATE.get(kind.__name__, "").split()
-    public = (name for name in found if name in PROTOCOLS or not name.startswith("_"))
-    return sorted(f".{name}{found[name]}" for name in public if name not in private)
+    return {name: f".{name}{found[name]}" for name in sorted(found)}
+
+
+def public_members(kind):
+    words = shown_members(kind)
+    return [line for name, line in members(kind).items() if name in words]
 
 
 def is_written(constructor):
@@ -147,19 +211,22 @@ def described(value):
     if not inspect.isclass(value):
         return [signature(value) if callable(value) else f" = {shown(value)}"]
     if issubclass(value, Enum):
-        return [" (enum)", *sorted(f".{k} = {v.value!r}" for k, v in value.__members__.items())]
+        known = sorted(shown_members(value).intersection(value.__members__))
+        return [" (enum)", *(f".{name} = {value[name].value!r}" for name in known)]
     if issubclass(value, Exception):
-        return [f" (a kind of {', '.join(b.__name__ for b in value.__bases__)})", *members(value)]
+        return [
+            f" (a kind of {', '.join(b.__name__ for b in value.__bases__)})",
+            *public_members(value),
+        ]
     if is_written(value.__init__) and value.__name__ not in MADE_BY_STEPPE:
-        return [signature(value.__init__, skip=1), *members(value)]
-    return ["", *members(value)]
+        return [signature(value.__init__, skip=1), *public_members(value)]
+    return ["", *public_members(value)]
 
 
 def names():
-    for package in PACKAGES:
-        module = import_module(f"steppe.{package}")
-        for name in sorted(module.__all__):
-            yield from (f"{package}.{name}{each}" for each in described(getattr(module, name)))
+    for package, name, value in exported():
+        if is_shown(name):
+            yield from (f"{package}.{name}{each}" for each in described(value))
 
 
 def parameter(each, position):
@@ -188,12 +255,18 @@ def commands(command=root, path="steppe"):
             yield from commands(command.get_command(context, name), f"{path} {name}")
 
 
-def routes():
-    methods = defaultdict(set)
+def served():
+    """The methods of each path, but for those that only say what Steppe lacks."""
+    methods, stubs = defaultdict(set), {"/ui/", *(f"/v1/{each.path}" for each in absent.routes)}
     with Cluster.open(":memory:") as cluster:
         for route in App(Runtime(cluster, "127.0.0.1:4646", None))._router.routes:
-            methods[route.path] |= route.methods - {"HEAD"}
-    return [f"{path} {' '.join(sorted(methods[path]))}" for path in sorted(methods)]
+            if route.path not in stubs:
+                methods[re.sub(r"{.*?}", ":id", route.path)] |= route.methods - {"HEAD"}
+    return methods
+
+
+def routes():
+    return [f"{path} {' '.join(sorted(methods))}" for path, methods in sorted(served().items())]
 
 
 def surface():
@@ -204,12 +277,41 @@ def surface():
 def test_the_surface_is_as_listed():
     listed, found = LISTED.read_text("utf-8").splitlines(), surface().splitlines()
     if listed != found:
-        diff = difflib.unified_diff(listed, found, LISTED.name, "the code", n=0, lineterm="")
+        diff = difflib.unified_diff(
+            listed, found, LISTED.name, "the docs and the code", n=0, lineterm=""
+        )
         advice = (
-            "A line that goes or changes may break a user's program, and one that comes is there "
-            "for good.\nIf this is meant, write the list again: python tests/test_surface.py"
+            "A line that goes or changes may break a user's program, and needs an upgrade step in "
+            "the changelog. One that comes is a new promise.\n"
+            "If this is meant, write the list again: python tests/test_surface.py"
         )
         pytest.fail("\n".join([*diff, "", advice]), pytrace=False)
+
+
+def test_the_docs_import_only_what_is_exported():
+    text = "".join(DOCS.values())
+    lines = re.findall(r"from steppe\.(\w+) import (.*)", text)
+    used = {(package, name) for package, names in lines for name in names.split(", ")}
+    used.update(re.findall(r"`steppe\.(\w+)\.(\w+)", text))
+    assert used - {(package, name) for package, name, _ in exported()} == set()
+
+
+def test_the_table_of_values_names_only_what_exists():
+    kinds = {name: value for _, name, value in exported()}
+    assert BUILT - {"help"} - kinds.keys() == set()
+    for row in ROW_OF_A_CLASS.findall(section("python.md", "What you get back")):
+        name, *listed = re.findall(r"`(\w+)", row)
+        assert (name, set(listed) - members(kinds[name]).keys()) == (name, set())
+
+
+def test_the_docs_show_every_option():
+    flags = re.compile(r"--[a-z-]+")
+    in_docs = set(flags.findall("".join(DOCS.values())))
+    assert [line for line in commands() if not in_docs.issuperset(flags.findall(line))] == []
+
+
+def test_the_docs_show_the_routes_that_are_served():
+    assert shown_paths() == set(served())
 
 
 if __name__ == "__main__":
