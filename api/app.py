@@ -17,18 +17,15 @@ from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
 from ..control import Cluster
-from ..structs import NotFound, SteppeError, StoreError
-from ..structs.codec.nomad.api_events import EventFilter
-from ..structs.errors import brief
+from ..structs.errors import NotFound, SteppeError, StoreError, brief
+from ..structs.nomad.api_events import EventFilter
 from ..structs.syntax.duration import parse_duration
 from . import stream
-from .bodies import Bodies
-from .calls import Call, HttpError, LongList, NothingNewer, require_region
-from .intake import check_query
+from .bodies import Bodies, Overloaded
+from .calls import Call, HttpError, LongList, NothingNewer, check_query, require_region
 from .routes import ROUTES
 from .routing import Mode, Route
 from .runtime import Runtime
-from .spool import Overloaded
 from .ui import ClusterPage
 from .waiters import WaitingRequest
 

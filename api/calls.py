@@ -1,20 +1,23 @@
-"""One request, as a handler sees it. Its parameters are checked as they are read."""
+"""One request, as a handler sees it. Whatever its route does not take is refused."""
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Mapping
-from functools import cached_property
-from typing import TypeVar
+from collections.abc import Callable, Collection, Mapping
+from functools import cached_property, wraps
+from typing import Any, TypeVar
 
 import orjson
 from starlette.datastructures import QueryParams
 
+from ..control import Cluster
 from ..control.hosting import Servers
-from ..structs.codec.nomad.api_allocs import Json
-from ..structs.codec.nomad.nomad_json import lookup
-from ..structs.errors import Fault, brief
+from ..structs.codec.nomad_json import lookup
+from ..structs.codec.reader import read
+from ..structs.errors import Fault, as_lines, brief, collecting_warnings, warn
+from ..structs.faults import suggest
+from ..structs.fields import JsonObject, unused
 from ..structs.fields.scalars import describe
-from ..structs.warning import warn
+from ..structs.nomad.api_allocs import Json
 
 T = TypeVar("T")
 _FLAGS = dict.fromkeys(["", "1", "t", "true"], True) | dict.fromkeys(["0", "f", "false"], False)
@@ -144,3 +147,68 @@ class Call:
         self.index = max(index, 1)
         if self.index <= self.newer_than:
             raise NothingNewer
+
+
+# Nomad's clients send the same options to every route. `_` keeps a browser from using its cache.
+_ANYWHERE = ("namespace", "region", "pretty", "stale", "consistent", "index", "wait", "_")
+IN_LISTS = ("prefix", "filter", "per_page", "next_token", "reverse")
+
+
+class RequestBody(JsonObject, json_paths=True):
+    """The base of requests' bodies, with what Nomad's clients add to every write."""
+
+    region: str = ""
+    namespace: str = ""
+    secret_id: Any = None
+
+
+class PolicedBody(RequestBody):
+    """The body of a request that Nomad would check against its policies."""
+
+    policy_override: Any = unused("has no effect: Steppe has no Sentinel policies")
+
+
+B = TypeVar("B", bound=RequestBody)
+
+
+def read_body(kind: type[B], plain: Json) -> B:
+    """Read a request's JSON as one of these classes."""
+    require_region((body := read(kind, plain, "the request")).region)
+    return body
+
+
+def check_query(call: Call, own: Collection[str]) -> None:
+    """Refuse a parameter that the route would ignore, as most replies have no room for warnings."""
+    for name, value in call.query.multi_items():
+        if name not in own and name not in _ANYWHERE:
+            hint = "" if name in IN_LISTS else suggest(name.lower(), [*own, *_ANYWHERE])
+            if hint or value.lower() not in ("", "0", "false"):
+                raise HttpError(f'this route has no parameter "{brief(name)}"{hint}')
+        elif name != "topic" and value != call.query[name]:
+            raise HttpError(f"the parameter {name} is given twice")
+
+
+def checking(handler: Callable[..., Any], query: Collection[str]) -> Callable[[Call, Cluster], Any]:
+    """Check a request before its handler runs, and add the warnings of both to the reply.
+
+    A `body` that is annotated as `Json` is left for the handler to check.
+    """
+    kind = handler.__annotations__.get("body")
+
+    @wraps(handler)
+    def handle(call: Call, cluster: Cluster) -> Any:
+        check_query(call, query)
+        with collecting_warnings() as notices:
+            if kind is None:
+                if call.content:
+                    read_body(RequestBody, call.json)
+                reply = handler(call, cluster)
+            else:
+                body = call.json if kind is Json else read_body(kind, call.json)
+                reply = handler(call, cluster, body)
+        if not notices:
+            return reply
+        own = (reply or {}).get("Warnings")
+        return (reply or {}) | {"Warnings": "\n".join(filter(None, [own, as_lines(notices)]))}
+
+    return handle

@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from ..structs.errors import brief
+from ..structs.faults import suggest
 from ..structs.syntax.operators import compile_pattern
-from ..structs.validation.faults import suggest
 from .filter_syntax import (
     Condition,
     Expression,

@@ -5,8 +5,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar
 
 from ..control import Cluster
-from .calls import Call
-from .intake import IN_LISTS, checking
+from .calls import IN_LISTS, Call, checking
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 Adder = Callable[[Handler], Handler]

@@ -13,10 +13,9 @@ from ..capacity import Provider
 from ..control import Cluster
 from ..control.hosting import Topic
 from .acceptor import Acceptor
-from .health import Health
-from .metrics import Metrics
+from .bodies import Spools
+from .monitoring import Health, Metrics
 from .repeats import Repeats
-from .spool import Spools
 from .waiters import Waiters
 
 T = TypeVar("T")

@@ -16,7 +16,7 @@ import uvicorn
 from ..capacity import Provider
 from ..control import Cluster
 from ..structs import SteppeError
-from ..structs.validation.faults import Faults
+from ..structs.faults import Faults
 from .acceptor import BACKLOG
 from .app import App
 from .guard import Guard

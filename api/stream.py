@@ -12,9 +12,9 @@ from typing import NamedTuple
 import orjson
 
 from ..structs import Conflict
-from ..structs.codec.nomad.api_events import EventFilter
+from ..structs.nomad.api_events import EventFilter
+from .bodies import SMALL, Overloaded, Spool
 from .runtime import Runtime
-from .spool import SMALL, Overloaded, Spool
 
 _EVENTS_IN_PAGE, _BYTES_IN_PAGE = 1000, 2**20
 _SLICE = 32

@@ -1,6 +1,5 @@
 """Which nodes to start and stop, and the providers that do it. See `Cluster.capacity`."""
 
-from .commands import CommandProvider
-from .provider import Provider
+from .provider import CommandProvider, Provider
 
 __all__ = ["CommandProvider", "Provider"]

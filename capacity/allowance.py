@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from ..scheduler.interface import Context
-from ..scheduler.preemption.min_runtime import protected_until
+from ..scheduler.preemption.survey import protected_until
 from ..scheduler.queues.usage import QueueUsage
 from ..state.tables.alloc_reads import JobKey
 from ..state.tables.holdings import net_charges

@@ -20,7 +20,7 @@ from ..structs import (
     Shape,
     nodes_from_entries,
 )
-from ..structs.array_nodes import node_entry
+from ..structs.capacity import node_entry
 from ..structs.resources import NOTHING
 
 UNLIMITED = 2**62

@@ -18,9 +18,9 @@ from ..structs import Job, JobType, TaskGroup
 from ..structs.resources import NOTHING, Footprint, total
 from ..structs.volume import Claim
 from .buckets import Bucket
-from .fitting import fit
 from .lacking import context_for, store_of
 from .rules import Apart, HostPlace, Mount, Mounts, apart_for, distinct_rules, volume_claims
+from .slot import fit
 
 
 class Scarce(NamedTuple):

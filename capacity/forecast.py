@@ -1,7 +1,10 @@
-"""From the store's inventory to the one that a pass would leave."""
+"""From the store's inventory to the one that a pass would leave.
+
+Unless that counts against their bucket, each would be replaced at once by another like it.
+"""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import count
 
@@ -9,30 +12,23 @@ import attrs
 
 from ..scheduler.interface import Context
 from ..state.tables.capacity import (
+    Blocked,
     Inventory,
     blocked_jobs,
     busy_nodes,
     read_inventory,
     volume_nodes,
 )
-from ..structs import (
-    CapacityRequest,
-    Granted,
-    ManagedNode,
-    NodeArray,
-    NodeState,
-    Unmet,
-)
+from ..structs import CapacityRequest, Granted, ManagedNode, NodeArray, NodeState, Unmet
 from ..structs.frozen import EMPTY, amended
 from . import lifecycle
 from .allowance import Allowance
-from .buckets import Bucket, buckets_of, number_of
+from .buckets import Bucket, bucket_key, buckets_of, number_of
 from .daemons import anchors
-from .demand import Demand, Want, of_request
+from .demand import Demand, Want, of_request, request_key
 from .hosts import Hosts
 from .job_demand import creates_demand, of_jobs
 from .lacking import store_of
-from .misfits import find_misfits
 from .site import Site
 from .solver import Solver
 from .starting import have_prices, held_back
@@ -206,3 +202,57 @@ def _merged(unmet: Iterable[Unmet]) -> list[Unmet]:
         known = found.get(key)
         found[key] = attrs.evolve(known, count=known.count + each.count) if known else each
     return [*found.values()]
+
+
+def find_misfits(
+    context: Context,
+    before: Inventory,
+    seen: Inventory,
+    busy: Collection[str],
+    blocked: Sequence[Blocked],
+) -> dict[str, str]:
+    """Find the nodes that have registered since `before`, and lack what they were started for."""
+    arrived = [
+        node
+        for key, node in seen.nodes.items()
+        if node.state is NodeState.READY and node.registered_id not in busy
+        if before.nodes[key].state is NodeState.BOOTING
+    ]
+    fleet = context.snapshot.fleet
+    closed = {
+        node.id: "it registered as ineligible"
+        for node in arrived
+        if (real := fleet.get(node.registered_id))
+        if not (real.eligible or real.drain or real.last_drain)
+    }
+    claimed = [node for node in arrived if node.id in before.claims]
+    return _too_little(context, before, seen, claimed, blocked) | closed
+
+
+def _too_little(
+    context: Context,
+    before: Inventory,
+    seen: Inventory,
+    arrived: Sequence[ManagedNode],
+    blocked: Sequence[Blocked],
+) -> dict[str, str]:
+    """Those on which none of the work that claimed them fits."""
+    owners = {key[:2] for node in arrived for key in before.claims[node.id]}
+    jobs = [each for each in blocked if each.job.key in owners] if owners else []
+    requests = [each for each in seen.requests.values() if request_key(each.id)[:2] in owners]
+    if not (jobs or requests):
+        return {}
+    site = Site(context, seen, buckets_of(seen, context.now)[0])
+    demands = [of_request(site, each) for each in requests]
+    demands += of_jobs(site, jobs, reservations=False)
+    wants = {want.key: want for demand in demands for want in demand.wants}
+    buckets, found = {each.key: each for each in site.buckets}, {}
+    for node in arrived:
+        row, bucket = site.fleet.rows[node.registered_id], buckets[bucket_key(node)]
+        if not site.fleet.ready[row]:
+            continue
+        claimed = (slot for k in before.claims[node.id] if k in wants for slot in wants[k].slots)
+        slots = [each for each in claimed if bucket in each.buckets]
+        if slots and not any(each.has_room[row] for each in slots):
+            found[node.id] = f"it registered unlike its shape: the work {slots[0].lack_on(row)}"
+    return found

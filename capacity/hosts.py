@@ -16,10 +16,9 @@ from ..structs.resources import Footprint
 from .buckets import Bucket, bucket_key, number_of
 from .daemons import Scarce
 from .demand import Want
-from .fitting import fit
 from .rules import Apart, HostPlace, Mount
 from .site import Site
-from .slot import Requirement
+from .slot import Requirement, fit
 
 _READY, _BOOTING, _PLANNED = range(3)
 _TIERS = {NodeState.READY: _READY, NodeState.BOOTING: _BOOTING, NodeState.PLANNED: _PLANNED}

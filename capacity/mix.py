@@ -14,8 +14,7 @@ from typing import NamedTuple
 from ..state.columns.fleet import Fleet
 from ..structs.resources import AMOUNTS, Footprint
 from .buckets import UNLIMITED, Bucket
-from .fitting import fit
-from .slot import Requirement
+from .slot import Requirement, fit
 
 
 class NewNodeLoad(NamedTuple):

@@ -13,11 +13,11 @@ from ..scheduler.placement.placer import Part, Placer, largest_first
 from ..scheduler.placement.trial import Trial
 from ..scheduler.plan.builder import PlanBuilder
 from ..scheduler.reconcile.changes import Slot
+from ..state.caches import Caches
 from ..state.columns.fleet import Fleet, Mask
 from ..state.columns.table import NodeTable
-from ..state.shelf import Caches
 from ..structs import Allocation, Job, Node, nodes_from_entries
-from ..structs.array_nodes import node_entry
+from ..structs.capacity import node_entry
 from ..structs.resources import Footprint, Usage
 from .buckets import Bucket
 from .demand import Demand, Want
@@ -73,7 +73,7 @@ class Rehearsal:
         outranks = job.priority > (view.lowest_priority() or job.priority)
         if not job.queue:
             return outranks and view.scheduler_config().preempts(job.type)
-        return outranks or any(own.held != own.firm for own in view.holdings().values())
+        return outranks or any(own.held != own.non_preemptible for own in view.holdings().values())
 
     def seats_by_evicting(self, demand: Demand, coming: Sequence[Host]) -> list[Seat]:
         """Run the job's whole scheduler, on the cluster as it will be once these have come."""

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..scheduler.feasibility.distinct import OFF, limit_of
+from ..scheduler.feasibility.volumes import plugin_column
 from ..scheduler.plan.builder import PlanBuilder
 from ..scheduler.resources.targets import target_column
 from ..state.columns.fleet import Ints
@@ -185,7 +186,7 @@ class Mount:
         if volume is None:
             return claims.total() > 1 and any(map(_is_sole_writer, claims))
         fleet, name = self._builder.fleet, volume.plugin_id
-        plugins = fleet.column(("plugin", name), lambda node: node.csi_plugins.get(name))
+        plugins = plugin_column(fleet, name)
         if any(each and each.max_volumes for each in plugins.values):
             return True
         is_shared = all(access_mode(volume, (), each.access_mode) == SHARED for each in claims)

@@ -5,19 +5,17 @@ from collections.abc import Hashable, Sequence
 import attrs
 import numpy as np
 
-from ..scheduler.feasibility.csi_volumes import csi_volumes, plugin_column
 from ..scheduler.feasibility.distinct import distinct_property
-from ..scheduler.feasibility.host_volumes import host_volumes
 from ..scheduler.feasibility.query import GroupQuery
 from ..scheduler.feasibility.stack import Stack
+from ..scheduler.feasibility.volumes import csi_volumes, host_volumes, plugin_column
 from ..scheduler.interface import Context, Verdict, passing
 from ..scheduler.plan.builder import PlanBuilder
 from ..scheduler.resources.ask import shape_of
 from ..state.columns.fleet import Fleet, per_fleet
 from ..state.columns.table import NodeTable
 from ..state.tables.capacity import Inventory
-from ..structs import CSIPlugin, Job, NodePlugin, TaskGroup
-from ..structs.capacity import CapacityConfig
+from ..structs import CapacityConfig, CSIPlugin, Job, NodePlugin, TaskGroup
 from ..structs.resources import Usage
 from ..structs.syntax.operators import DISTINCT
 from .buckets import Bucket, templates

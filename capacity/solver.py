@@ -7,10 +7,9 @@ from operator import attrgetter
 
 from ..state.tables.capacity import ClaimKey, Claims
 from ..structs import UnmetReason
-from .areas import Areas
 from .demand import Demand, DemandPart, Obstacle, Want
 from .gangs import Gangs, Refused, is_intricate
-from .granting import ALL, Granter
+from .granting import ALL, Areas, Granter
 from .hosts import Host, Hosts
 from .site import Site
 from .slot import Requirement

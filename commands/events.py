@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from ..structs.codec.nomad.api_events import EventFilter
+from ..structs.nomad.api_events import EventFilter
 from .common import lookup, options, store, terminal, words
 
 _ABOUT: dict[str, Callable[[Mapping[str, Any]], str]] = {

@@ -11,9 +11,8 @@ import click
 
 from .. import control
 from ..control.values import maybe
-from ..structs import Namespace
-from ..structs.codec.nomad.api_settings import namespace_json
-from ..structs.settings import ALLOW_LISTS
+from ..structs.nomad.api_settings import namespace_json
+from ..structs.settings import ALLOW_LISTS, Namespace
 from .common import inputs, options, store, terminal, words
 from .common.outcome import Done
 

@@ -10,7 +10,7 @@ import click
 
 from .. import control
 from ..structs import Algorithm, SchedulerConfig
-from ..structs.codec.nomad.api_settings import changed_usage, scheduler_config_json
+from ..structs.nomad.api_settings import changed_usage, scheduler_config_json
 from .common import options, store, terminal, words
 from .common.outcome import Done
 

@@ -8,15 +8,15 @@ import click
 
 from .. import control
 from ..structs import Domain, Topology
-from ..structs.codec.nomad.api_queues import lacking_keys, topology_status_json
-from ..structs.codec.nomad.nomad_json import write
+from ..structs.codec.nomad_json import write
+from ..structs.nomad.api_queues import lacking_keys, topology_status_json
 from .common import options, store, terminal, words
 from .common.outcome import Done
 from .common.terminal import Output
-from .queue import files as queue_files
+from .queue.verbs import apply
 
 
-@click.group("topology", commands=[queue_files.apply])
+@click.group("topology", commands=[apply])
 def command() -> None:
     """A topology groups nodes by their meta, such as in blocks of racks, to keep a job together."""
 

@@ -10,8 +10,7 @@ if TYPE_CHECKING:
     from ..structs.clock import Clock, ManualClock
     from .cluster import Cluster
     from .operations.capacity import Capacity, SimulatedProvider
-    from .operations.dry_run import JobPlan
-    from .operations.placing import Placement
+    from .operations.planning import JobPlan, Placement
     from .reads.reader import Reader
     from .subscription import Subscription
     from .values import Collected, DeploymentUpdate, Submission

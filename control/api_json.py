@@ -3,14 +3,14 @@
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from ..structs.codec.nomad import api_jobs, api_settings
-from ..structs.codec.nomad.api_allocs import Json, rfc3339
-from ..structs.codec.nomad.nomad_json import write
+from ..structs.codec.nomad_json import write
+from ..structs.nomad import api_jobs, api_settings
+from ..structs.nomad.api_allocs import Json, rfc3339
 from ..structs.volume import HostVolume
 from .values import JobListing, VolumeStatus
 
 if TYPE_CHECKING:
-    from .operations.dry_run import JobPlan
+    from .operations.planning import JobPlan
 
 
 def listing_json(listing: JobListing) -> Json:

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from ..structs import CardPolicy, limits
-from ..structs.resources import WHOLE_DEVICE
-from ..structs.validation.faults import Faults, brief
-from . import intel, machine, nvidia, system
+from ..structs.errors import brief
+from ..structs.faults import Faults
+from ..structs.limits import WHOLE_DEVICE
+from . import intel, machine, nvidia
 from .found import Card, gpu_groups, log
-from .nvidia_smi import PROGRAM, NvidiaSmi, Runner
+from .machine import host_name
+from .nvidia import PROGRAM, NvidiaSmi, Runner
 
 Probe = Callable[[str, str], str | None]
 
@@ -61,7 +63,7 @@ def discover(
     probed = (_probed(card, probe) for card in cards)
     groups = [each | sharing for each in gpu_groups(probed, card_memory)]
     groups += intel.monitoring_groups(from_intel) if monitoring else []
-    return {"name": name or system.host_name(top), **machine.describe(top), "devices": groups}
+    return {"name": name or host_name(top), **machine.describe(top), "devices": groups}
 
 
 def _pci_ids(faults: Faults, field: str, given: Collection[str]) -> frozenset[str]:

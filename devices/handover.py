@@ -7,7 +7,8 @@ import attrs
 
 from ..structs import AllocatedDevice, Allocation, DeviceGroup, DeviceInstance, Node, NotFound
 from ..structs.frozen import map_field, tuple_field
-from ..structs.resources import WHOLE_DEVICE
+from ..structs.limits import WHOLE_DEVICE
+from ..structs.nomad.api_allocs import Json
 from . import cuda, level_zero
 from .cdi import cdi_name
 
@@ -117,3 +118,28 @@ def _watched(held: Sequence[_Held], groups: Sequence[DeviceGroup]) -> Iterable[_
         for card in group.instances:
             if (group.key, card.id) not in own and files.intersection(card.files):
                 yield _Held(device, card, group.tiles, watched=True)
+
+
+def handovers(alloc: Allocation, node: Node | None) -> dict[str, Handover]:
+    """Say what each task is handed, if it holds devices or must be kept from its node's."""
+    groups = node.devices if node else ()
+    tasks = alloc.resources.tasks
+    given = {
+        name: hand_over_from(alloc, name, groups) for name in tasks if groups or tasks[name].devices
+    }
+    return {name: each for name, each in given.items() if each.env or tasks[name].devices}
+
+
+def handover_json(alloc: Allocation, node: Node | None) -> Json:
+    """Write what each task is handed, as an addition to an allocation's record."""
+    tasks = {name: _task(each) for name, each in handovers(alloc, node).items()}
+    return {"Handover": tasks or None}
+
+
+def _task(handover: Handover) -> Json:
+    return {
+        "Files": list(handover.files) or None,
+        "Mounts": list(handover.mounts) or None,
+        "CDINames": list(handover.cdi_names) or None,
+        "Env": dict(handover.env) or None,
+    }

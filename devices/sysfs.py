@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from ..structs.validation.faults import brief
+from ..structs.errors import brief
 
 
 def read(path: Path) -> str:

@@ -5,21 +5,21 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..structs import CapacityConfig, ClusterLimit, Fault, NodeArray, Region, Shape, SteppeError
-from ..structs.array_nodes import SET_BY_SHAPE, SET_BY_STEPPE
-from ..structs.codec.nomad.api_capacity import read_capacity
-from ..structs.codec.nomad.nomad_json import lookup
-from ..structs.validation.faults import Faults, brief
+from ..structs.capacity import SET_BY_SHAPE, SET_BY_STEPPE
+from ..structs.codec.nomad_json import lookup
+from ..structs.errors import brief
+from ..structs.faults import Faults
+from ..structs.nomad.api_capacity import read_capacity
 from ..structs.validation.node_entries import ENTRY_FIELDS
-from .api_json import places_in
 from .decoder import repeated
 from .hcl.json_syntax import is_json, load_json
 from .hcl.source import ParseError, Position, Source
 from .hcl.syntax import Block
 from .hcl.values import to_plain
+from .jobs import places_in
 from .locations import Located, follow, locate
 from .nodes import PLURALS, node_fields
-from .problems import Problem, refuse_if_any
-from .reading import Document, File, name_of, read_body, read_source
+from .reading import Document, File, Problem, name_of, read_body, read_source, refuse_if_any
 from .schema import Raw, adjust, schema_of
 from .variables import BLOCKS
 

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..structs.errors import Fault
-from ..structs.warning import warn
+from ..structs.errors import Fault, warn
 from .hcl import values
 from .hcl.evaluator import Evaluator, Scope, checked
 from .hcl.json_syntax import as_blocks

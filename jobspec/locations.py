@@ -6,9 +6,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from ..structs.errors import Fault, InvalidInput
+from ..structs.errors import Fault, InvalidInput, collecting_warnings, warn
 from ..structs.fields.declaration import fields_within
-from ..structs.warning import collecting_warnings, warn
 from .hcl import syntax
 from .hcl.json_syntax import key_text
 from .hcl.source import Position

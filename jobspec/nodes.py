@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from ..structs import Node, nodes_from_entries
-from .api_json import places_in, unwrap
 from .decoder import Decoder, Item, check_labels, note, repeated
 from .hcl.evaluator import Scope
 from .hcl.json_syntax import is_json, load_json
 from .hcl.source import ParseError, Position, Source, quote
 from .hcl.syntax import Attribute, Block
 from .hcl.values import to_plain
+from .jobs import places_in, unwrap
 from .locations import Located, pointing_into
 from .reading import Document, File, read_body, read_source
 

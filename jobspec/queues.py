@@ -4,17 +4,16 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from ..structs import Fault, InvalidInput, Queue, SteppeError, Topology
-from ..structs.codec.nomad.api_queues import Entry, entries, label, read_entry
-from ..structs.codec.nomad.nomad_json import lookup
+from ..structs.codec.nomad_json import lookup
 from ..structs.errors import printable
-from ..structs.validation.faults import Faults
-from .api_json import places_in
+from ..structs.faults import Faults
+from ..structs.nomad.api_queues import Entry, entries, label, read_entry
 from .hcl.json_syntax import is_json, load_json
 from .hcl.source import ParseError, Position, Source
 from .hcl.values import to_plain
+from .jobs import places_in
 from .locations import Located, follow, locate
-from .problems import Problem, refuse_if_any
-from .reading import Document, File, name_of, read_body, read_source
+from .reading import Document, File, Problem, name_of, read_body, read_source, refuse_if_any
 from .schema import schema_of
 from .variables import BLOCKS
 

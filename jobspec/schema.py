@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any, NamedTuple, get_args
 
 from ..structs.blocks.job import own_fields
-from ..structs.codec.nomad.nomad_json import write
+from ..structs.codec.nomad_json import write
 from ..structs.fields import DeclaredField, JsonObject, UnknownKeys, declared, form_of
 from ..structs.fields.declaration import fields_beside
 from ..structs.syntax.duration import ENDLESS, parse_nanoseconds

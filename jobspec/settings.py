@@ -6,16 +6,15 @@ from fractions import Fraction
 from typing import Any, TypeVar
 
 from ..structs import CSIVolume, HostVolume, Namespace, NodePool
-from ..structs.codec.keys import KeyFindings
-from ..structs.codec.nomad.api_settings import (
+from ..structs.codec.reader import KeyFindings
+from ..structs.fields.declaration import fields_beside
+from ..structs.nomad.api_settings import (
     csi_volume_from_api,
     host_volume_from_api,
     namespace_from_api,
     node_pool_from_api,
 )
-from ..structs.fields.declaration import fields_beside
 from . import job_schema  # noqa: F401  (it adjusts a host volume's constraints)
-from .api_json import places_in, refuse_keys
 from .decoder import Decoder
 from .functions import FUNCTIONS
 from .hcl.evaluator import Evaluator
@@ -24,6 +23,7 @@ from .hcl.limits import Budget
 from .hcl.source import Position, Source, quote
 from .hcl.syntax import Attribute, Block, BlockBody, Tuple
 from .hcl.values import Value, to_plain, to_string
+from .jobs import places_in, refuse_keys
 from .locations import Located, aliases_in, pointing_into
 from .reading import Document, File, read_body, read_source
 from .schema import Attr, Field, Kind, Many, One, Pairs, Schema, adjust, schema_of

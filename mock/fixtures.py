@@ -7,37 +7,28 @@ from uuid import uuid4
 
 from attrs import evolve
 
-from ..structs import (
+from ..structs.alloc import (
     AllocatedNetwork,
     AllocatedPort,
     AllocatedResources,
     AllocatedTask,
     Allocation,
-    Capability,
+)
+from ..structs.evaluation import Evaluation, Trigger, evaluation_for
+from ..structs.job import (
     Constraint,
-    CSIVolume,
-    DeviceGroup,
-    DeviceInstance,
-    Drain,
-    Driver,
     EphemeralDisk,
-    Evaluation,
-    HostNetwork,
     Job,
     JobType,
-    MigrateStrategy,
     Network,
-    Node,
     Port,
-    ReschedulePolicy,
-    Reserved,
     Resources,
-    RestartPolicy,
     Task,
     TaskGroup,
-    Trigger,
 )
-from ..structs.evaluation import evaluation_for
+from ..structs.node import DeviceGroup, DeviceInstance, Drain, Driver, HostNetwork, Node, Reserved
+from ..structs.policies import MigrateStrategy, ReschedulePolicy, RestartPolicy
+from ..structs.volume import Capability, CSIVolume
 
 _ADDRESS = "192.168.0.100"
 _LINUX = Constraint("${attr.kernel.name}", "=", "linux")

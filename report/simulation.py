@@ -1,11 +1,121 @@
-"""The page of a simulation."""
+"""The page of a simulation, with its variants side by side in one table."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from ..structs.simulation import SimulationResult
+from ..structs.simulation import SimulationResult, Waits
+from . import words
 from .charts import charts
-from .comparison import compare
 from .render import policy_for, render
+
+MOST_QUEUES = 50
+Results = Sequence[SimulationResult]
+_NO_WAITS = Waits(jobs=0, started=0)
+
+
+class TableRow(NamedTuple):
+    """One figure, with a cell for each variant."""
+
+    label: str
+    cells: Sequence[str]
+
+
+class TableSection(NamedTuple):
+    """Some rows under a title."""
+
+    title: str
+    rows: Sequence[TableRow]
+
+
+def compare(results: Results) -> list[TableSection]:
+    """Make the table's sections, without those that have no row."""
+    parts = {
+        "Run": _run,
+        "Utilisation": _utilisation,
+        "Waiting time": _waits,
+        "Waiting time by queue: median / 95th percentile / worst": _queue_waits,
+        "Disruption": _disruption,
+        "Nodes": _nodes,
+    }
+    return [
+        TableSection(title, rows) for title, read in parts.items() if (rows := list(read(results)))
+    ]
+
+
+def _row(
+    label: str,
+    results: Results,
+    read: Callable[[SimulationResult], Any],
+    show: Callable[[Any], str] = words.number,
+) -> TableRow:
+    return TableRow(label, [show(read(each)) for each in results])
+
+
+def _run(results: Results) -> Iterator[TableRow]:
+    yield _row("Algorithm", results, lambda r: r.algorithm, str)
+    yield _row("Seed", results, lambda r: r.seed, str)
+    if any(each.compress != 1 for each in results):
+        yield _row("Arrivals compressed by", results, lambda r: r.compress, "{:,g}".format)
+    yield _row("Simulated time", results, lambda r: r.span, words.span)
+    yield _row("Jobs", results, lambda r: r.jobs)
+    yield _row("Jobs that never finished", results, lambda r: r.jobs - r.finished)
+
+
+def _utilisation(results: Results) -> Iterator[TableRow]:
+    for resource, title in words.RESOURCES.items():
+        if any(resource in each.utilisation for each in results):
+            yield TableRow(f"{title}, mean (peak)", [_mean_and_peak(r, resource) for r in results])
+    if any(each.fragmentation is not None for each in results):
+        yield _row("GPU fragmentation, mean", results, lambda r: r.fragmentation, words.percent)
+
+
+def _mean_and_peak(result: SimulationResult, resource: str) -> str:
+    mean, peak = result.utilisation.get(resource), result.peak_utilisation.get(resource)
+    return words.percent(mean) + ("" if peak is None else f" ({words.percent(peak)})")
+
+
+def _waits(results: Results) -> Iterator[TableRow]:
+    yield _row("Median", results, lambda r: r.waits.median, words.span)
+    yield _row("95th percentile", results, lambda r: r.waits.p95, words.span)
+    yield _row("Worst", results, lambda r: r.waits.worst, words.span)
+    yield _row("Jobs that never started", results, lambda r: r.waits.jobs - r.waits.started)
+
+
+def _queue_waits(results: Results) -> Iterator[TableRow]:
+    jobs = {name: own.jobs for each in results for name, own in each.waits_by_queue.items()}
+    if not any(jobs):
+        return
+    busiest = sorted(jobs, key=lambda name: (-jobs[name], name))[:MOST_QUEUES]
+    for name in sorted(busiest):
+        cells = [_three_waits(each.waits_by_queue.get(name, _NO_WAITS)) for each in results]
+        yield TableRow(name or "(no queue)", cells)
+    if more := len(jobs) - len(busiest):
+        yield TableRow(f"and {words.count(more, 'queue')} with fewer jobs", [""] * len(results))
+
+
+def _three_waits(waits: Waits) -> str:
+    if not waits.jobs:
+        return words.NOTHING
+    times = (words.span(each) for each in (waits.median, waits.p95, waits.worst))
+    lines = [" / ".join(times)] * bool(waits.started)
+    if never := waits.jobs - waits.started:
+        lines.append(f"{never:,} of {waits.jobs:,} never started")
+    return "\n".join(lines)
+
+
+def _disruption(results: Results) -> Iterator[TableRow]:
+    yield _row("Evictions", results, lambda r: r.evictions)
+    if any(each.node_failures for each in results):
+        yield _row("Node failures", results, lambda r: r.node_failures)
+        yield _row("Allocations lost", results, lambda r: r.lost)
+
+
+def _nodes(results: Results) -> Iterator[TableRow]:
+    yield _row("Node hours", results, lambda r: r.node_hours, lambda hours: words.number(hours, 1))
+    if any(each.nodes_started for each in results):
+        yield _row("Nodes started", results, lambda r: r.nodes_started)
+    if any(each.cost is not None for each in results):
+        yield _row("Cost", results, lambda r: r.cost, words.money)
 
 
 def simulation_page(results: Sequence[SimulationResult]) -> str:

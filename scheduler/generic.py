@@ -1,14 +1,13 @@
 """The scheduler for service and batch jobs."""
 
-from ..structs.evaluation import Trigger
-from ..structs.plan import Plan
+from ..structs import Plan, Trigger
 from .interface import Context
 from .placement.evaluation import EvalState, refusal
 from .placement.prepare import prepare
 from .placement.slots import place_slots
 from .placement.units import JobUnits, comes_in_units
-from .queues.out_of_turn import plan_out_of_turn
-from .queues.quotas import QueueQuotas
+from .queues.actions import plan_out_of_turn
+from .queues.usage import QueueQuotas
 
 
 class GenericScheduler:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import attrs
 from numpy.typing import ArrayLike
 
+from ..state.caches import Caches
 from ..state.columns.fleet import Floats, Mask
-from ..state.shelf import Caches
 from ..structs import Evaluation, Job, JobType, Node, Plan, TaskGroup
 from .state import State
 

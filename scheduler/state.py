@@ -11,24 +11,15 @@ from ..state.tables.demand import Typical
 from ..state.tables.holdings import Holding
 from ..state.tables.jobs import JobRow
 from ..state.tables.rows import AllocRow
-from ..structs import (
-    Allocation,
-    CSIPlugin,
-    CSIVolume,
-    Deployment,
-    Evaluation,
-    GroupSummary,
-    HostVolume,
-    Job,
-    Node,
-    NodePool,
-    Queue,
-    Reservation,
-    SchedulerConfig,
-    Topology,
-)
-from ..structs.queue_tree import QueueTree
-from ..structs.volume import Claim
+from ..structs.alloc import Allocation
+from ..structs.deployment import Deployment
+from ..structs.evaluation import Evaluation
+from ..structs.job import GroupSummary, Job
+from ..structs.node import Node
+from ..structs.queues import Queue, QueueTree, Reservation
+from ..structs.settings import NodePool, SchedulerConfig
+from ..structs.topology import Topology
+from ..structs.volume import Claim, CSIPlugin, CSIVolume, HostVolume
 
 S = TypeVar("S", NodePool, Queue, Topology, Reservation)
 

@@ -9,15 +9,15 @@ import numpy as np
 
 from ..state.columns.fleet import Ints, Mask
 from ..state.tables.rows import AllocRow
-from ..structs import Plan, Trigger
+from ..structs import Job, Plan, Trigger
 from ..structs.evaluation import Wait
-from . import sysbatch
 from .feasibility import checks
 from .feasibility.result import FilterResult
 from .feasibility.stack import Stack
 from .interface import Context, passing
 from .placement.evaluation import EvalState, refusal, salt_of
 from .placement.trial import Spot
+from .plan.builder import PlanBuilder
 from .preemption.survey import Survey, survey
 from .ranking.node_fit import NodeFitter
 from .ranking.scorers import FOR_THE_RECORD
@@ -74,7 +74,7 @@ class _SystemPlanner:
         self._located = passing(fleet.everywhere, location)
         self._state = EvalState(context, read_allocs(context, self._located))
         self._builder, self._rollout = self._state.builder, self._state.rollout
-        self._open = sysbatch.open_nodes(self._builder)
+        self._open = open_nodes(self._builder)
         self._misses: dict[str, _Miss] = {}
 
     def plan(self) -> Plan:
@@ -193,14 +193,14 @@ class _SystemPlanner:
         for name, (wait, exhausted, held_up) in self._misses.items():
             job = self._state.job
             if job.type.finishes:
-                waits = sysbatch.still_waits(self._builder, job, lasting=not held_up)
+                waits = still_waits(self._builder, job, lasting=not held_up)
             else:
                 waits = held_up or exhausted
             if waits:
                 self._state.queued[name] = exhausted
                 # The end of a launch's last allocation ends its wait, whatever room that frees.
-                self._state.waits.append(Wait() if sysbatch.is_launch(job) else wait)
-        if not self._state.waits and sysbatch.awaits_first_node(self._builder):
+                self._state.waits.append(Wait() if is_launch(job) else wait)
+        if not self._state.waits and awaits_first_node(self._builder):
             self._state.waits.append(Wait(needs_node=True))
 
     def _set_alarm(self, times: Sequence[datetime]) -> None:
@@ -250,3 +250,46 @@ class _SystemPlanner:
             if on_trial and previous and self._was_updated(previous)
             else fields
         )
+
+
+def is_launch(job: Job) -> bool:
+    """Whether it is a periodic job's child, which the next one makes needless."""
+    return bool(job.parent_id) and not job.dispatched
+
+
+def open_nodes(builder: PlanBuilder) -> Mask:
+    """The nodes on which it may start. A child that has begun takes none that joined after it."""
+    fleet, job, trigger = (
+        builder.fleet,
+        builder.context.job,
+        builder.context.evaluation.triggered_by,
+    )
+    if not (job and job.parent_id) or trigger is Trigger.PERIODIC_JOB:
+        return fleet.everywhere
+    if is_launch(job) and builder.snapshot.has_later_sibling(job):
+        return ~fleet.everywhere
+    if not any(builder.allocs):
+        return fleet.everywhere
+    return np.array([node.create_index < job.create_index for node in fleet.nodes], bool)
+
+
+def still_waits(builder: PlanBuilder, job: Job, *, lasting: bool) -> bool:
+    """Whether it waits for a node that is full or, if the refusal is `lasting`, must change first.
+
+    Call it once the plan has all its placements.
+    """
+    is_running = bool(builder.counts(None, live=True).any())
+    has_begun = is_running or any(
+        row.job.create_index == job.create_index for row in builder.allocs.rows
+    )
+    if lasting:
+        return not (has_begun or is_launch(job))
+    return is_running or not (has_begun and is_launch(job))
+
+
+def awaits_first_node(builder: PlanBuilder) -> bool:
+    """Whether it is a sysbatch job that has work, and has yet to run anywhere."""
+    job = builder.context.job
+    if job is None or job.stop or not job.type.finishes:
+        return False
+    return any(group.count for group in job.groups) and still_waits(builder, job, lasting=True)

@@ -7,16 +7,14 @@ from datetime import datetime, timedelta
 
 import attrs
 
-from ..control import Cluster, ManualClock
-from ..structs import Arrival, Job, SimulationResult
-from ..structs.settings import TypicalTask
-from ..structs.validation.faults import Faults
+from ..control import Cluster, ManualClock, SimulatedProvider
+from ..structs import Arrival, Job, NodeState, SimulationResult, TypicalTask
+from ..structs.faults import Faults
 from . import setting
 from .executor import WorkloadExecutor, WorkloadJob
 from .failures import Failures
-from .idle_settings import idle_settings
 from .meter import Meter, span_of, waits_of
-from .scaling import Scaling
+from .setting import idle_settings
 from .variant import Variant
 
 Progress = Callable[[int, int], None]
@@ -237,3 +235,28 @@ def _failures(variant: Variant, seed: int, until: int, nodes: int) -> Failures:
         faults.add("mean_time_to_failure", words)
     faults.raise_any("the variant")
     return Failures(seed, mean or None, repair, until)
+
+
+class Scaling:
+    """Starts and stops the simulated nodes of a cluster's arrays."""
+
+    def __init__(self, cluster: Cluster, boot_delay: timedelta) -> None:
+        self._cluster, self._provider = cluster, SimulatedProvider(cluster, boot_delay=boot_delay)
+        self._least_idle = min(each.idle_timeout for each in cluster.capacity.config().arrays)
+        self._had_demand = True
+        self.due: datetime | None = None
+        self.started = 0
+        for node in cluster.capacity.nodes():
+            if node.state is NodeState.BOOTING:
+                self._provider.start(node, {})
+
+    def step(self, now: datetime, *, has_demand: bool, nodes_changed: bool) -> bool:
+        """Whether it started or stopped anything, in which case it is to be called again."""
+        if has_demand or self._had_demand or nodes_changed or (self.due and self.due <= now):
+            plan = self._cluster.capacity.scale(self._provider)
+            self.due, self.started = plan.again_at, self.started + len(plan.start)
+            self._had_demand = has_demand or bool(plan.start or plan.stop)
+            return bool(plan.start or plan.stop)
+        # A node may just have fallen idle. The next pass will find out when it did.
+        self.due = min(filter(None, [self.due, now + self._least_idle]))
+        return False

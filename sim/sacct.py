@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import pairwise
 
-from ..structs.validation.faults import brief
+from ..structs.errors import brief
 from .table import TITLE_LINES, Table
 from .workload_cells import Cell, Cells
-from .workload_headers import Header, key_of
+from .workload_columns import Header, key_of
 from .workload_times import NEVER_STARTED
 
 _EXPORT = (

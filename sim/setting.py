@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -11,28 +11,27 @@ import attrs
 
 from ..capacity.buckets import templates
 from ..control import Cluster, ManualClock
-from ..structs import (
-    Arrival,
+from ..structs import limits
+from ..structs.errors import brief
+from ..structs.faults import Faults, suggest
+from ..structs.frozen import amended
+from ..structs.job import (
     Constraint,
     DeviceRequest,
     EphemeralDisk,
     Gang,
     Job,
     JobType,
-    Namespace,
-    Node,
     Resources,
     Task,
     TaskGroup,
-    limits,
 )
-from ..structs.errors import brief
-from ..structs.frozen import amended
 from ..structs.limits import WHOLE_DEVICE
-from ..structs.queue_tree import QueueTree
-from ..structs.settings import ALL_POOLS
+from ..structs.node import Node
+from ..structs.queues import QueueTree
+from ..structs.settings import ALL_POOLS, Namespace
+from ..structs.simulation import Arrival
 from ..structs.syntax.duration import format_duration
-from ..structs.validation.faults import Faults, suggest
 from ..structs.validation.job import prepare_job
 from ..structs.validation.policies import at_least
 from ..structs.validation.typecheck import require_type
@@ -192,3 +191,31 @@ def _job(arrival: Arrival, driver: str, queue: str, pool: str) -> Job:
         groups=[group],
     )
     return prepare_job(job)
+
+
+_USUAL = Variant()
+
+
+def idle_settings(
+    copy: Cluster, workload: Sequence[Arrival], jobs: Sequence[Job], variant: Variant
+) -> Iterator[str]:
+    """Yield a warning for each. `jobs` stand for the workload in the variant's `copy`."""
+    if variant.boot_delay != _USUAL.boot_delay and not copy.capacity.config().arrays:
+        yield "the boot delay has no effect, as the cluster has no node arrays"
+    if variant.repair_time != _USUAL.repair_time and not variant.mean_time_to_failure:
+        yield "the repair time has no effect, as no node fails"
+    if not jobs:
+        return
+    if variant.compress != 1 and not any(each.submit for each in workload):
+        yield "compression has no effect, as every job arrives at the start"
+    if variant.queues and not any(job.queue for job in jobs):
+        yield 'the queues have no effect on the workload, as no job has a "queue"'
+    if variant.topologies:
+        yield "the topologies have no effect on the workload, whose jobs ask for none"
+    driver = jobs[0].groups[0].tasks[0].driver
+    if node := next((each for each in variant.nodes if driver not in each.drivers), None):
+        yield f'node "{node.name}" gets no job, as it lacks the commonest driver, "{driver}"'
+    for each in workload:
+        if not each.gpus and (each.models or each.millicores != WHOLE_DEVICE):
+            yield f'"{brief(each.name)}" asks for no GPUs, so its kind of card has no effect'
+            break

@@ -9,7 +9,7 @@ from functools import cache
 import attrs
 
 from ..structs import Arrival, Node, SteppeError, limits
-from ..structs.array_nodes import META
+from ..structs.capacity import META
 from ..structs.errors import brief
 from ..structs.settings import ALL_POOLS, GPU
 from ..structs.simulation import NOMINAL_CORE_MHZ

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from .table import Table
 from .workload_cells import Cell, Cells
-from .workload_headers import Header, key_of
+from .workload_columns import Header, key_of
 from .workload_times import NEVER_STARTED
 
 _COLUMNS = {

@@ -12,9 +12,7 @@ from typing import Any, NoReturn
 
 import attrs
 
-from ..structs import Fault, InvalidInput, SteppeError
-from ..structs.errors import printable
-from ..structs.validation.faults import brief
+from ..structs.errors import Fault, InvalidInput, SteppeError, brief, printable
 
 _log = logging.getLogger("steppe.sim")
 

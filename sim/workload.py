@@ -8,8 +8,7 @@ from ..structs import Arrival
 from . import sacct, swf
 from .table import Table, read_rows, split_lines
 from .workload_cells import Cells, as_name, as_truth
-from .workload_columns import Choices, understand
-from .workload_headers import HEADERS, Headers
+from .workload_columns import HEADERS, Choices, Headers, understand
 from .workload_resources import read_resources
 from .workload_times import read_times
 

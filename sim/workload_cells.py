@@ -9,12 +9,11 @@ from math import ceil
 from typing import NamedTuple, TypeVar
 
 from ..structs import limits
-from ..structs.validation.faults import brief
+from ..structs.errors import brief
 from .table import Table
 from .table_numbers import decimal_mark, is_whole, read_amount
-from .table_spans import read_span
-from .workload_columns import CHOSEN
-from .workload_headers import UNITS, Header, Headers
+from .table_times import read_span
+from .workload_columns import CHOSEN, UNITS, Header, Headers
 
 T = TypeVar("T")
 

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import attrs
 
 from ..structs import limits
-from ..structs.resources import WHOLE_DEVICE
+from ..structs.limits import WHOLE_DEVICE
 from ..structs.simulation import NOMINAL_CORE_MHZ
 from .table_numbers import is_bare_number
 from .workload_cells import Cells, as_models
-from .workload_columns import option
-from .workload_headers import UNITS, key_of
+from .workload_columns import UNITS, key_of, option
 
 LEAST_CPU, LEAST_MEMORY = 1, 10
 MOST_CORES = limits.AMOUNT // NOMINAL_CORE_MHZ

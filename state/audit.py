@@ -156,12 +156,12 @@ def _names(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
 
 
 def _queues(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
-    left = {name: (own.held, own.firm) for name, own in holdings(snapshot).items()}
-    for (name, is_firm), charge in net_charges(holders).items():
-        held, firm = left.get(name, (NO_CHARGE, NO_CHARGE))
-        left[name] = held.plus(charge, -1), firm.plus(charge, -is_firm)
-    for name, (held, firm) in sorted(left.items()):
-        if any(held) or any(firm):
+    left = {name: (own.held, own.non_preemptible) for name, own in holdings(snapshot).items()}
+    for (name, is_non_preemptible), charge in net_charges(holders).items():
+        held, non_preemptible = left.get(name, (NO_CHARGE, NO_CHARGE))
+        left[name] = held.plus(charge, -1), non_preemptible.plus(charge, -is_non_preemptible)
+    for name, (held, non_preemptible) in sorted(left.items()):
+        if any(held) or any(non_preemptible):
             yield Fault(f"queue {name}", "what it holds is not the sum of its allocations")
 
 

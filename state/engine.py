@@ -10,12 +10,12 @@ from ..structs import StoreError
 from ..structs.caches import MIB
 from ..structs.clock import Clock, SystemClock
 from ..structs.frozen import keep_newest
+from .caches import Caches
 from .columns.fleet import Fleet
 from .columns.table import NodeTable
 from .db.backup import copy_store
 from .db.location import Location, open_database
 from .db.schema import Head
-from .shelf import Caches
 from .snapshot import Snapshot
 from .tables.gaps import Gaps
 from .transaction import Transaction

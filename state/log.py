@@ -7,29 +7,21 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from ..structs import (
-    Allocation,
-    Commit,
-    Conflict,
-    CSIVolume,
-    Deployment,
-    Evaluation,
-    Event,
-    HostVolume,
-    Job,
-    Namespace,
-    Node,
-    NodePool,
-    Queue,
-    Reservation,
-    SchedulerConfig,
-    Topology,
-)
+from ..structs.alloc import Allocation
 from ..structs.codec.packing import unpack, unpack_plain
-from ..structs.validation.faults import Faults, brief
+from ..structs.deployment import Deployment
+from ..structs.errors import Conflict, brief
+from ..structs.evaluation import Evaluation
+from ..structs.events import Commit, Event
+from ..structs.faults import Faults
+from ..structs.job import Job
+from ..structs.node import Node
+from ..structs.queues import Queue, Reservation
+from ..structs.settings import Namespace, NodePool, SchedulerConfig
+from ..structs.topology import Topology
+from ..structs.volume import CSIVolume, HostVolume
 from .db import schema as s
-from .db.forms import Row
-from .db.link import among, matching
+from .db.link import Row, among, matching
 from .tables.alloc_reads import SELECT_ALLOCS, alloc_rows
 from .tables.jobs import jobs_from
 from .tables.rows import ALLOC_COLUMNS

@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from ..structs import Evaluation
 from . import log
 from .columns.table import NodeTable
-from .tables import alloc_reads, demand, evals, listing, queued, settings, sticky, use_history
+from .tables import alloc_reads, demand, evals, listing, queued, settings
 from .tables import deployments as deployment_table
+from .tables import holdings as holding_table
 from .tables import jobs as job_table
 from .tables import nodes as node_table
 from .tables import volumes as volume_table
 from .tables.alloc_columns import alloc_columns
 from .tables.alloc_reads import JobKey
-from .tables.holdings import holdings
-from .tables.settings import BUILT_IN  # noqa: F401
 from .view import Columns, View
 
 
@@ -102,10 +101,10 @@ class Snapshot(View):
     claims = volume_table.list_claims
     volume_claims = volume_table.volume_claims
     plugin_claims = volume_table.plugin_claims
-    sticky_nodes = sticky.sticky_nodes
+    sticky_nodes = volume_table.sticky_nodes
 
-    holdings = holdings
-    recent_use = use_history.recent_use
+    holdings = holding_table.holdings
+    recent_use = holding_table.recent_use
     typical = demand.typical
     pending_jobs = queued.pending_jobs
     changed_jobs = queued.changed_jobs

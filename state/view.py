@@ -173,7 +173,7 @@ class Tally:
     live: bool | None = None
     """Whether it has a live allocation, if known. This and `evaluated` only spare a query."""
     evaluated: bool = False
-    setbacks: bytes | None = None
+    backoff: bytes | None = None
 
 
 class WritableView(View):

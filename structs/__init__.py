@@ -33,7 +33,6 @@ from .capacity import (
     Unmet,
     UnmetReason,
 )
-from .codec.nomad.api_jobs import job_from_api
 from .deployment import Deployment, DeploymentStatus, GroupProgress
 from .errors import Conflict, Fault, InvalidInput, InvalidJob, NotFound, SteppeError, StoreError
 from .evaluation import EvalStatus, Evaluation, Trigger
@@ -53,7 +52,6 @@ from .job import (
     Affinity,
     Constraint,
     DeviceRequest,
-    DisconnectStrategy,
     EphemeralDisk,
     Gang,
     GroupSummary,
@@ -61,20 +59,14 @@ from .job import (
     JobStatus,
     JobType,
     Lifecycle,
-    MigrateStrategy,
     Network,
-    Parameterized,
-    Periodic,
     Port,
-    ReschedulePolicy,
     Resources,
-    RestartPolicy,
     Spread,
     SpreadTarget,
     Task,
     TaskGroup,
     TopologyRule,
-    UpdateStrategy,
     VersionTag,
     VolumeRequest,
 )
@@ -92,7 +84,17 @@ from .node import (
     NodeVolume,
     Reserved,
 )
+from .nomad.api_jobs import job_from_api
 from .plan import GroupChanges, Plan
+from .policies import (
+    DisconnectStrategy,
+    MigrateStrategy,
+    Parameterized,
+    Periodic,
+    ReschedulePolicy,
+    RestartPolicy,
+    UpdateStrategy,
+)
 from .queues import (
     UNLIMITED,
     Allotment,

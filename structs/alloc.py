@@ -11,11 +11,11 @@ import attrs
 
 from .frozen import EMPTY, FrozenDict, amended, map_field, sparse, tuple_field
 from .job import Job, TaskGroup
+from .limits import WHOLE_DEVICE
 from .resources import (
     CARD_MEMORY,
     HOLDERS,
     TILE_HOLDERS,
-    WHOLE_DEVICE,
     Charge,
     Footprint,
     Item,

@@ -22,7 +22,7 @@ from .fields import (
     optional,
 )
 from .fields.scalars import whole_number
-from .frozen import EMPTY, map_field, tuple_field
+from .frozen import EMPTY, map_field, thaw, tuple_field
 from .job import Constraint, Resources
 from .policies import NOT_NEGATIVE
 from .syntax.duration import from_nanoseconds, parse_duration
@@ -285,3 +285,47 @@ class CapacityStatus:
     """By a node's name, the slots that waiting work and requests have on it."""
     requests: Sequence[CapacityRequest] = tuple_field()
     """Those that hold something, each with the count that it was granted."""
+
+
+META = "capacity."
+"""The start of the keys in a node's `meta` that say where it comes from."""
+PLACEMENT_GROUP = f"{META}placement_group"
+SET_BY_STEPPE = ("name", "id", "count")
+SET_BY_SHAPE = ("cores", "cpu", "memory", "disk")
+
+
+def node_entry(
+    array: NodeArray, shape: Shape, placement_group: str, name: str, node_id: str
+) -> dict[str, Any]:
+    """Make a new node's entry, as in a node file. A shape's map is merged into its array's."""
+    entry: dict[str, Any] = {"name": name, "id": node_id}
+    entry |= {field: getattr(shape, field) for field in SET_BY_SHAPE}
+    for fields in (array.node, shape.node, {"meta": _origin(array, shape, placement_group)}):
+        for key, value in thaw(fields).items():
+            known = entry.get(key := key.lower())
+            if isinstance(known, dict) and isinstance(value, dict):
+                value = known | value
+            entry[key] = value
+    return entry
+
+
+def entry_of(config: CapacityConfig, node: ManagedNode) -> dict[str, Any]:
+    """Make the entry of a managed node."""
+    array = config.array(node.array)
+    assert array is not None, "an array cannot be deleted while it has nodes"
+    shape = next(each for each in array.shapes if each.name == node.shape)
+    return node_entry(array, shape, node.placement_group, node.name, node.id)
+
+
+def _origin(array: NodeArray, shape: Shape, placement_group: str) -> dict[str, str]:
+    facts = {
+        "array": array.name,
+        "shape": shape.name,
+        "family": shape.family,
+        "cores": str(shape.cores),
+        "region": array.region,
+        "spot": str(array.spot).lower(),
+        # Two arrays may each have a group of one name, and a topology must tell them apart.
+        "placement_group": placement_group and f"{array.name}/{placement_group}",
+    }
+    return {META + key: value for key, value in facts.items() if value}

@@ -7,9 +7,7 @@ from typing import Any
 
 import attrs
 
-from .fields import (
-    field,
-)
+from .fields import field
 from .frozen import map_field, tuple_field
 
 

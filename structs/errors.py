@@ -1,6 +1,12 @@
-"""Every error that Steppe raises on purpose. The text of each is fit to show to a user."""
+"""Every error and warning that Steppe raises on purpose. Their text is fit to show to a user.
 
-from collections.abc import Iterable
+They go to the `steppe` logger, unless a caller collects them to show them in its own way.
+"""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 
@@ -62,3 +68,41 @@ def printable(text: str) -> str:
 def brief(text: str) -> str:
     """Cut text that a message quotes to 80 characters."""
     return text if len(text) <= 80 else text[:77] + "..."
+
+
+class Notice(NamedTuple):
+    """One warning: what it is about, such as `job "web"`, and where in that."""
+
+    subject: str
+    fault: Fault
+
+    def __str__(self) -> str:
+        return printable(f"{self.subject}: {self.fault}")
+
+
+_collected: ContextVar[list[Notice] | None] = ContextVar("warnings", default=None)
+
+
+def warn(subject: str, faults: Iterable[Fault]) -> None:
+    """Give a warning for each of these."""
+    for fault in faults:
+        if (collected := _collected.get()) is None:
+            logging.getLogger("steppe").warning("%s", Notice(subject, fault))
+        else:
+            collected.append(Notice(subject, fault))
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[Notice]]:
+    """Gather the warnings that this thread or task gives in the block, and log none of them."""
+    collected: list[Notice] = []
+    token = _collected.set(collected)
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)
+
+
+def as_lines(notices: Iterable[Notice]) -> str:
+    """The text of a reply's `Warnings`."""
+    return "\n".join(dict.fromkeys(map(str, notices)))

@@ -33,7 +33,7 @@ from .frozen import EMPTY, map_field, tuple_field
 from .limits import MAX_PORT, WHOLE_DEVICE
 from .settings import ALL_POOLS
 from .syntax.duration import parse_duration
-from .syntax.quantities import parse_quantity
+from .syntax.operators import parse_quantity
 
 _NODE_IDS = uuid.UUID("6f1d3c52-7b0e-4d8a-9c41-5e2a8b7d0f13")
 PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")

@@ -4,15 +4,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from .fields import (
-    NAME,
-    SERVER,
-    SHORT_NAME,
-    UnknownKeys,
-    declare,
-    field,
-    json_form,
-)
+from .fields import NAME, SERVER, SHORT_NAME, UnknownKeys, declare, field, json_form
 from .frozen import tuple_field
 
 

@@ -6,13 +6,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from .alloc import Allocation
-from .fields import (
-    NAME,
-    SERVER,
-    declare,
-    field,
-    one_of,
-)
+from .fields import NAME, SERVER, declare, field, one_of
 from .frozen import EMPTY, freeze
 from .job import Job, TaskGroup, VolumeRequest
 

@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from ...structs.codec.nomad.api_allocs import Json
+from ...structs.nomad.api_allocs import Json
 from ..calls import Call
 from ..routing import Routes
 

@@ -3,8 +3,8 @@
 from ...control import Cluster
 from ...control.values import maybe
 from ...structs import EvalStatus
-from ...structs.codec.nomad.api_allocs import Json, eval_json
-from ...structs.validation.faults import Faults
+from ...structs.faults import Faults
+from ...structs.nomad.api_allocs import Json, eval_json
 from .. import lists
 from ..calls import Call, found
 from ..routing import Routes

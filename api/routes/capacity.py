@@ -1,16 +1,15 @@
 """Node arrays, their limits and their nodes. The provider is the server's, and has no route."""
 
 from ...control import Cluster
-from ...structs.codec.nomad.api_allocs import Json
-from ...structs.codec.nomad.api_capacity import (
+from ...structs.faults import Faults
+from ...structs.nomad.api_allocs import Json
+from ...structs.nomad.api_capacity import (
     capacity_plan_json,
     capacity_status_json,
     managed_node_json,
     read_capacity,
 )
-from ...structs.validation.faults import Faults
-from ..calls import Call, HttpError
-from ..intake import RequestBody
+from ..calls import Call, HttpError, RequestBody
 from ..routing import Routes
 
 routes = Routes()

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 from ...control import Cluster, DeploymentUpdate
 from ...control.values import maybe
-from ...structs.codec.nomad.api_allocs import Json
-from ...structs.codec.nomad.api_jobs import deployment_json
 from ...structs.fields import field
+from ...structs.nomad.api_allocs import Json
+from ...structs.nomad.api_jobs import deployment_json
 from .. import lists
-from ..calls import Call, HttpError, agree, found
-from ..intake import RequestBody
-from ..paging import page, stored
+from ..calls import Call, HttpError, RequestBody, agree, found
+from ..lists import page, stored
 from ..routing import Routes
 from .job_changes import evaluation_reply
 

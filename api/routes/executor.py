@@ -10,13 +10,12 @@ from typing import Any
 
 from ...control import Cluster
 from ...structs import Report, TaskState, limits, nodes_from_entries
-from ...structs.codec.nomad.api_allocs import OPTIONAL_IN_ALLOC, Json
-from ...structs.codec.nomad.nomad_json import write
+from ...structs.codec.nomad_json import write
 from ...structs.fields import JsonObject, UnknownKeys, field, no_longer_than, one_of, unused
 from ...structs.fields.scalars import describe
 from ...structs.frozen import EMPTY
-from ..calls import Call
-from ..intake import RequestBody, read_body
+from ...structs.nomad.api_allocs import OPTIONAL_IN_ALLOC, Json
+from ..calls import Call, RequestBody, read_body
 from ..routing import Routes
 from .nodes import NodeBody, changing_node
 

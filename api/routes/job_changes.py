@@ -5,17 +5,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from ...control import Cluster, Submission
-from ...structs import Evaluation, Job
-from ...structs.codec.nomad.api_allocs import Json
-from ...structs.codec.nomad.nomad_json import write
-from ...structs.errors import Fault
+from ...structs import Evaluation, Fault, Job, JobSource, TaskGroup
+from ...structs.codec.nomad_json import write
+from ...structs.errors import warn
 from ...structs.fields import JsonObject, UnknownKeys, field, unused
 from ...structs.frozen import EMPTY
-from ...structs.history import JobSource
-from ...structs.job import TaskGroup
-from ...structs.warning import warn
-from ..calls import Call, HttpError, agree, found
-from ..intake import PolicedBody, RequestBody
+from ...structs.nomad.api_allocs import Json
+from ..calls import Call, HttpError, PolicedBody, RequestBody, agree, found
 from ..routing import Routes
 from .jobs import WithJob, given_job
 

@@ -1,5 +1,6 @@
 """Reading jobs, and asking what one would do."""
 
+from collections.abc import Iterator
 from functools import partial
 from io import BytesIO
 from typing import Any
@@ -10,26 +11,24 @@ from ...control import Cluster
 from ...control.api_json import plan_reply
 from ...control.values import GroupHealth, maybe
 from ...jobspec import parse_job
-from ...structs import Job, SteppeError
-from ...structs.codec.nomad.api_allocs import Json
-from ...structs.codec.nomad.api_jobs import (
+from ...structs import InvalidJob, Job, JobSource, SteppeError, TaskGroup, job_from_api
+from ...structs.codec.nomad_json import lookup, write
+from ...structs.errors import collecting_warnings
+from ...structs.fields import field
+from ...structs.nomad.api_allocs import Json
+from ...structs.nomad.api_jobs import (
+    STUB,
     deployment_json,
     explanation_json,
-    job_from_api,
+    has_policies,
+    policies_json,
     summary_json,
 )
-from ...structs.codec.nomad.nomad_json import lookup, write
-from ...structs.codec.nomad.sent_back import uses_own_fields
-from ...structs.errors import InvalidJob
-from ...structs.fields import field
-from ...structs.history import JobSource
-from ...structs.job import TaskGroup
+from ...structs.nomad.sent_back import uses_own_fields
 from ...structs.syntax.cron import next_launch
-from ...structs.warning import collecting_warnings
 from .. import lists
-from ..calls import Call, HttpError, agree, found, require_region
-from ..intake import PolicedBody, RequestBody
-from ..paging import page, stored
+from ..calls import Call, HttpError, PolicedBody, RequestBody, agree, found, require_region
+from ..lists import in_order, page, stored
 from ..routing import Routes
 
 routes = Routes()
@@ -229,3 +228,29 @@ def parse(_: Call, __: Cluster, body: _Parse) -> Json:
         return plain
     # As in Nomad, the pool is left for the job's namespace to give.
     return write(job_from_api(plain)) | {"NodePool": plain.get("NodePool", "")}
+
+
+def policies_in(cluster: Cluster, namespace: str) -> Iterator[Json]:
+    """Yield the scaling policies of a namespace's jobs."""
+    for job in filter(has_policies, cluster.jobs(namespace=namespace)):
+        yield from policies_json(cluster.job_versions(job.id, namespace=job.namespace))
+
+
+@routes.listing("scaling/policies", "job", query=["job", "type"])
+def policies(call: Call, cluster: Cluster) -> list[Json]:
+    """List the scaling policies. The type `vertical` is `vertical_cpu` and `vertical_mem`."""
+    job_id, kind = call.text("job"), call.text("type")
+    wanted = (
+        each
+        for each in policies_in(cluster, call.namespace)
+        if job_id in ("", each["Target"]["Job"]) and each["Type"].startswith(kind)
+    )
+    entries = in_order(call, wanted, lambda each: each["ID"])
+    return page(call, entries, lambda each: {key: each[key] for key in STUB}, dict)
+
+
+@routes.read("scaling/policy/{id}", "job")
+def policy(call: Call, cluster: Cluster) -> Json:
+    """Read a scaling policy, of any namespace."""
+    matches = (each for each in policies_in(cluster, "*") if each["ID"] == call.id)
+    return found(next(matches, None), "policy")

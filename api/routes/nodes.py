@@ -4,14 +4,13 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ...control import Cluster
-from ...structs.codec.nomad.api_allocs import Json
-from ...structs.codec.nomad.api_nodes import node_json
 from ...structs.fields import JsonObject, UnknownKeys, field, one_of
 from ...structs.frozen import EMPTY
+from ...structs.nomad.api_allocs import Json
+from ...structs.nomad.api_nodes import node_json
 from ...structs.syntax.duration import from_nanoseconds
 from .. import lists
-from ..calls import Call, agree, found
-from ..intake import RequestBody
+from ..calls import Call, RequestBody, agree, found
 from ..routing import Routes
 
 routes = Routes()

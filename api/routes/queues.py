@@ -5,21 +5,19 @@ from typing import Any
 
 from ...control import Cluster
 from ...control.values import maybe
-from ...structs import Topology
-from ...structs.codec.nomad.api_allocs import Json
-from ...structs.codec.nomad.api_queues import (
+from ...structs import InvalidInput, Queue, Topology
+from ...structs.codec.nomad_json import write
+from ...structs.faults import Faults
+from ...structs.nomad.api_allocs import Json
+from ...structs.nomad.api_queues import (
     Entry,
     entries,
     queue_status_json,
     read_entry,
     topology_status_json,
 )
-from ...structs.codec.nomad.nomad_json import write
-from ...structs.errors import InvalidInput
-from ...structs.queues import Queue
-from ...structs.validation.faults import Faults
 from ..calls import Call, found
-from ..paging import in_order, page
+from ..lists import in_order, page
 from ..routing import Routes
 
 routes = Routes()

@@ -2,18 +2,17 @@
 
 from ...control import Cluster
 from ...control.values import maybe
-from ...structs import NodePool
-from ...structs.codec.nomad.api_allocs import Json
-from ...structs.codec.nomad.api_settings import (
+from ...structs.nomad.api_allocs import Json
+from ...structs.nomad.api_settings import (
     namespace_from_api,
     namespace_json,
     node_pool_from_api,
     node_pool_json,
 )
-from ...structs.settings import ALL_POOLS
+from ...structs.settings import ALL_POOLS, NodePool
 from .. import lists
 from ..calls import Call, found
-from ..paging import in_order, page
+from ..lists import in_order, page
 from ..routing import Routes
 
 routes = Routes()

@@ -9,16 +9,15 @@ import attrs
 
 from ...control import Cluster
 from ...control.values import Paging
-from ...structs.codec.nomad.api_allocs import Json
-from ...structs.codec.nomad.api_settings import changed_usage, scheduler_config_json
-from ...structs.codec.nomad.nomad_json import write
+from ...structs.codec.nomad_json import write
 from ...structs.errors import brief
 from ...structs.fields import JsonObject, field, other_than, unused
+from ...structs.nomad.api_allocs import Json
+from ...structs.nomad.api_settings import changed_usage, scheduler_config_json
 from ...structs.settings import Algorithm, SchedulerConfig
-from ..calls import Call, HttpError
-from ..intake import RequestBody
+from ..calls import Call, HttpError, RequestBody
 from ..routing import PUT, Routes
-from .policies import policies_in
+from .jobs import policies_in
 
 routes = Routes()
 _MOST_MATCHES = 20

@@ -8,16 +8,14 @@ import attrs
 from ...control import Cluster
 from ...control.api_json import volume_json, volume_stub
 from ...control.values import Volume, VolumeStatus, maybe
-from ...structs.codec.nomad.api_allocs import Json
-from ...structs.codec.nomad.api_nodes import node_json
-from ...structs.codec.nomad.api_settings import csi_volume_from_api, host_volume_from_api
-from ...structs.codec.nomad.nomad_json import lookup, write
-from ...structs.errors import Fault, brief
+from ...structs.codec.nomad_json import lookup, write
+from ...structs.errors import Fault, brief, warn
+from ...structs.nomad.api_allocs import Json
+from ...structs.nomad.api_nodes import node_json
+from ...structs.nomad.api_settings import csi_volume_from_api, host_volume_from_api
 from ...structs.volume import CSIVolume, HostVolume
-from ...structs.warning import warn
-from ..calls import Call, HttpError, agree, found
-from ..intake import PolicedBody
-from ..paging import in_order, page
+from ..calls import Call, HttpError, PolicedBody, agree, found
+from ..lists import in_order, page
 from ..routing import Routes
 
 routes = Routes()

@@ -8,10 +8,10 @@ import click
 
 from ... import control
 from ...control.values import Paging
-from ...devices.api_json import handover_json
+from ...devices.handover import handover_json
 from ...structs import Allocation, ClientStatus, JobType, Report
 from ...structs.alloc import ENDED
-from ...structs.codec.nomad.api_allocs import alloc_json, alloc_stub
+from ...structs.nomad.api_allocs import alloc_json, alloc_stub
 from ..common import lookup, options, store, terminal, words
 from ..common.outcome import Done
 from ..common.terminal import Output

@@ -1,7 +1,7 @@
 """Allocations, as text."""
 
 from ...control.values import AllocationOverview
-from ...devices.api_json import handovers
+from ...devices.handover import handovers
 from ...structs import AllocatedPort, Allocation, Node, TaskState
 from ...structs.alloc import Phase
 from ...structs.syntax.duration import format_duration

@@ -9,7 +9,7 @@ import click
 
 from ... import control
 from ...structs import CapacityConfig, ManagedNode, NodeArray, Region
-from ...structs.codec.nomad.api_capacity import capacity_plan_json, capacity_status_json
+from ...structs.nomad.api_capacity import capacity_plan_json, capacity_status_json
 from ..common import inputs, options, store, terminal
 from ..common.outcome import Done, done_to
 from ..common.terminal import Output

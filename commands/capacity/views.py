@@ -14,7 +14,7 @@ from ...structs import (
     NodeState,
     Unmet,
 )
-from ...structs.codec.nomad.api_capacity import hourly_cost
+from ...structs.nomad.api_capacity import hourly_cost
 from ..common import terminal, words
 
 _NAMES = 4

@@ -10,7 +10,7 @@ import attrs
 import click
 
 from ...structs import Conflict, CSIVolume, HostVolume, Job, SteppeError
-from ...structs.warning import Notice, collecting_warnings
+from ...structs.errors import Notice, collecting_warnings
 from . import store, terminal
 
 T = TypeVar("T")

@@ -5,10 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
-from ...structs import Node, Topology
+from ...structs import NEVER, Node, Queue, Topology
 from ...structs.clock import SystemClock
-from ...structs.queues import Queue
-from ...structs.syntax.duration import NEVER, format_duration
+from ...structs.syntax.duration import format_duration
 
 _UUID_LENGTH = 36
 

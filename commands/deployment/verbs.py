@@ -9,7 +9,7 @@ import click
 
 from ... import control
 from ...structs import Deployment, DeploymentStatus
-from ...structs.codec.nomad.api_jobs import deployment_json
+from ...structs.nomad.api_jobs import deployment_json
 from ..common import following, lookup, options, store, words
 from ..common.outcome import Done
 from ..common.terminal import Output

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from ... import control
 from ...control.values import JobKey
-from ...structs import Deployment, DeploymentStatus, GroupProgress
-from ...structs.deployment import promotes_itself
+from ...structs.deployment import Deployment, DeploymentStatus, GroupProgress, promotes_itself
 from ..alloc import views as alloc_views
 from ..common import terminal, words
 

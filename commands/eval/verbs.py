@@ -8,9 +8,8 @@ from functools import partial
 import click
 
 from ... import control
-from ...structs import EvalStatus
-from ...structs.codec.nomad.api_allocs import eval_json
-from ...structs.job import Job
+from ...structs import EvalStatus, Job
+from ...structs.nomad.api_allocs import eval_json
 from ..alloc import views as alloc_views
 from ..common import lookup, options, store, terminal, words
 from ..common.outcome import Done

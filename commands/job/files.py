@@ -14,9 +14,9 @@ from ... import control
 from ...control.api_json import plan_reply
 from ...control.values import JobKey
 from ...structs import Conflict, InvalidInput, Job, JobSource, SteppeError
-from ...structs.codec.nomad.nomad_json import lookup as lookup_key
-from ...structs.validation.job_warnings import job_warnings
-from ...structs.warning import as_lines, warn
+from ...structs.codec.nomad_json import lookup as lookup_key
+from ...structs.errors import as_lines, warn
+from ...structs.validation.job import job_warnings
 from ..common import following, inputs, lookup, options, store, terminal, words
 from ..common.outcome import Done, falls_short
 from ..common.terminal import Output

@@ -5,14 +5,7 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from ...control import JobPlan
-from ...control.operations.diff import (
-    IDENTITIES,
-    DiffType,
-    FieldDiff,
-    JobDiff,
-    ObjectDiff,
-    duration_keys,
-)
+from ...control.diff import IDENTITIES, DiffType, FieldDiff, JobDiff, ObjectDiff, duration_keys
 from ...structs import Allocation, Victim
 from ...structs.syntax.duration import ENDLESS, format_duration, from_nanoseconds
 from ..common import terminal, words

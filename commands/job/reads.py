@@ -9,12 +9,11 @@ import click
 from ... import control
 from ...control.api_json import listing_json
 from ...control.values import Paging
-from ...structs import ClientStatus, JobStatus, ScalingEvent
-from ...structs.codec.nomad.api_allocs import Json
-from ...structs.codec.nomad.api_jobs import explanation_json, summary_json
-from ...structs.codec.nomad.api_queues import reservation_json
-from ...structs.codec.nomad.nomad_json import write
-from ...structs.job import Job
+from ...structs import ClientStatus, Job, JobStatus, ScalingEvent
+from ...structs.codec.nomad_json import write
+from ...structs.nomad.api_allocs import Json
+from ...structs.nomad.api_jobs import explanation_json, summary_json
+from ...structs.nomad.api_queues import reservation_json
 from ..alloc import verbs as alloc
 from ..common import lookup, options, store, terminal
 from ..common.terminal import Output

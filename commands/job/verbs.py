@@ -2,16 +2,10 @@
 
 import click
 
-from . import changes, files, launches, reads, versions
+from . import changes, files, reads, versions
 
 command = click.Group(
     "job",
     help="A job says what to run, how many times, and where it may go.",
-    commands=[
-        *files.VERBS,
-        *reads.VERBS,
-        *changes.VERBS,
-        *versions.VERBS,
-        *launches.VERBS,
-    ],
+    commands=[*files.VERBS, *reads.VERBS, *changes.VERBS, *versions.VERBS],
 )

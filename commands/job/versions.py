@@ -10,9 +10,9 @@ import click
 
 from ... import control
 from ...structs import Job, NotFound
-from ...structs.codec.nomad.api_jobs import deployment_json
-from ...structs.codec.nomad.nomad_json import write
+from ...structs.codec.nomad_json import write
 from ...structs.errors import brief
+from ...structs.nomad.api_jobs import deployment_json
 from ..common import lookup, options, store, terminal, words
 from ..common.outcome import Done
 from ..common.terminal import Output

@@ -9,18 +9,13 @@ import attrs
 
 from ... import control
 from ...control.values import JobListing, Paging
-from ...structs import (
-    GroupSummary,
-    Job,
-    JobStatus,
-    Reservation,
-    ScalingEvent,
-    TopologyRule,
-    Trigger,
-)
 from ...structs.blocks.job import own_fields
 from ...structs.clock import SystemClock
+from ...structs.evaluation import Trigger
 from ...structs.fields import DeclaredField
+from ...structs.history import ScalingEvent
+from ...structs.job import GroupSummary, Job, JobStatus, TopologyRule
+from ...structs.queues import Reservation
 from ...structs.syntax.cron import next_launch
 from ..alloc import views as alloc_views
 from ..common import terminal, words

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from ...devices import Handover
 from ...structs import AllocatedDevice, Allocation, DeviceGroup, Node
-from ...structs.codec.nomad.api_nodes import CardUse, card_use, devices_booked
 from ...structs.limits import WHOLE_DEVICE
+from ...structs.nomad.api_nodes import CardUse, card_use, devices_booked
 from ...structs.resources import Footprint, Usage
 from ..common import terminal, words
 

@@ -9,9 +9,8 @@ import click
 
 from ... import control
 from ...control.values import maybe
-from ...structs import NodePool
-from ...structs.codec.nomad.api_settings import node_pool_json
-from ...structs.settings import ALL_POOLS
+from ...structs.nomad.api_settings import node_pool_json
+from ...structs.settings import ALL_POOLS, NodePool
 from ..common import inputs, options, store, terminal, words
 from ..common.outcome import Done
 

@@ -10,9 +10,9 @@ import click
 
 from ... import control
 from ...structs import Node, NodeStatus
-from ...structs.codec.nomad.api_allocs import Json
-from ...structs.codec.nomad.api_nodes import booked_json, node_json, node_stub
-from ...structs.codec.nomad.api_queues import reservation_json
+from ...structs.nomad.api_allocs import Json
+from ...structs.nomad.api_nodes import booked_json, node_json, node_stub
+from ...structs.nomad.api_queues import reservation_json
 from ...structs.settings import ALL_POOLS
 from ...structs.syntax.duration import format_duration
 from ..common import inputs, options, store, words

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ... import control
 from ...structs import Node, Reservation
-from ...structs.codec.nomad.api_nodes import devices_booked
+from ...structs.nomad.api_nodes import devices_booked
 from ...structs.resources import Footprint, Usage
 from ...structs.syntax.duration import format_duration
 from ..alloc import views as alloc_views

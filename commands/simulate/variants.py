@@ -1,6 +1,7 @@
-"""From repeated options to the variants that a simulation compares."""
+"""What a simulation starts from: its cluster, and the variants that it compares."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -9,10 +10,11 @@ from typing import Any, BinaryIO, NamedTuple
 import attrs
 
 from ...control import Cluster, ManualClock
+from ...control.store_files import temporary_copy
 from ...jobspec import load_capacity, load_nodes, load_queues
 from ...sim import Variant, setting
-from ...structs import Arrival, SteppeError
-from ..common import inputs
+from ...structs import Arrival, NotFound, SteppeError, StoreError
+from ..common import inputs, store
 
 MOST_VARIANTS = 12
 _Fields = dict[str, Any]
@@ -72,3 +74,17 @@ def rehearse(
 
 def _site(variant: Variant) -> tuple[object, ...]:
     return variant.nodes, variant.queues, variant.topologies, variant.capacity
+
+
+@contextmanager
+def starting_cluster(from_store: bool, seed: int) -> Iterator[Cluster]:
+    """Open it. A copy's clock is at its last write, so that one store gives one output."""
+    with ExitStack() as exits:
+        location, written = ":memory:", None
+        try:
+            if from_store:
+                location, written = exits.enter_context(temporary_copy(store.location()))
+        except NotFound as error:
+            raise StoreError(f"{error}; name one with `steppe --db PATH simulate`") from None
+        clock = ManualClock(written) if written else ManualClock()
+        yield exits.enter_context(Cluster.open(location, clock=clock, seed=seed))

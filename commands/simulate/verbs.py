@@ -15,7 +15,7 @@ from ... import control
 from ...structs import Algorithm, SimulationResult
 from ..common import inputs, store, terminal
 from . import views
-from .progress import showing_progress
+from .views import showing_progress
 
 if TYPE_CHECKING:
     from ...sim import Variant
@@ -37,7 +37,7 @@ def _span(
     """Read a duration as in a workload, since the time between failures is best said in days."""
     if (text := _once(context, option, given)) is None:
         return None
-    from ...sim.table_spans import read_span
+    from ...sim.table_times import read_span
 
     try:
         return read_span(text, "" if "," in text else ".", "")
@@ -143,8 +143,7 @@ def command(
       notebook,10m,8h,1,2000,4096,0.25,,research,50,no
     """
     from ...sim import Variant, load_workload
-    from .cluster import starting_cluster
-    from .variants import variants_of
+    from .variants import starting_cluster, variants_of
 
     if not (from_store or compared["nodes"] or compared["capacity"]):
         raise click.UsageError("There is no cluster: give --nodes, --capacity or --from-store.")

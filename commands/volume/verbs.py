@@ -12,7 +12,7 @@ from ... import control
 from ...control.api_json import volume_json, volume_stub
 from ...control.values import VolumeStatus
 from ...structs import CSIVolume, HostVolume
-from ...structs.codec.nomad.api_allocs import Json
+from ...structs.nomad.api_allocs import Json
 from ..common import inputs, lookup, options, store, terminal, words
 from ..common.outcome import Done
 from ..common.terminal import Output

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from ...control.values import VolumeStatus
-from ...structs import CSIPlugin, CSIVolume, HostVolume
-from ...structs.volume import Claim
+from ...structs.volume import Claim, CSIPlugin, CSIVolume, HostVolume
 from ..common import terminal, words
 
 

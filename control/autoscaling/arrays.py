@@ -12,8 +12,8 @@ from ...state.tables.nodes import create_pools
 from ...state.transaction import Transaction
 from ...structs import CapacityConfig, Conflict, NodeArray, NotFound, Region
 from ...structs.errors import brief
+from ...structs.faults import Faults, suggest
 from ...structs.validation.capacity import check_size
-from ...structs.validation.faults import Faults, suggest
 
 T = TypeVar("T", NodeArray, Region)
 

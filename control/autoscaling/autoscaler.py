@@ -17,9 +17,7 @@ from ...state.snapshot import Snapshot
 from ...state.tables import capacity as store
 from ...state.tables.nodes import save_nodes
 from ...state.transaction import Transaction
-from ...structs import ManagedNode, NodeState
-from ...structs.array_nodes import entry_of
-from ...structs.capacity import LEAVING, CapacityPlan
+from ...structs.capacity import LEAVING, CapacityPlan, ManagedNode, NodeState, entry_of
 from ...structs.errors import printable
 from ...structs.frozen import amended
 from ..broker.worker import Worker

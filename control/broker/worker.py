@@ -22,19 +22,13 @@ from ...scheduler.state import State
 from ...state.db.link import ConstraintBroken
 from ...state.engine import Engine
 from ...state.transaction import Transaction
-from ...structs import (
-    Allocation,
-    Deployment,
-    EvalStatus,
-    Evaluation,
-    Job,
-    JobType,
-    Plan,
-    StoreError,
-    Trigger,
-)
-from ...structs.evaluation import evaluation_for
+from ...structs.alloc import Allocation
+from ...structs.deployment import Deployment
+from ...structs.errors import StoreError
+from ...structs.evaluation import EvalStatus, Evaluation, Trigger, evaluation_for
 from ...structs.ids import Ids
+from ...structs.job import Job, JobType
+from ...structs.plan import Plan
 from ...structs.validation.typecheck import require_type
 from ..applier.applier import Applied, apply_plans
 

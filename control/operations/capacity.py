@@ -13,21 +13,19 @@ from ...capacity.status import capacity_status
 from ...state.snapshot import Snapshot
 from ...state.tables import capacity as store
 from ...state.tables.timers import cancel_timers, set_timers
-from ...structs import (
+from ...structs.capacity import (
+    LEAVING,
     CapacityConfig,
     CapacityPlan,
     CapacityRequest,
     CapacityStatus,
-    Conflict,
     Granted,
     ManagedNode,
-    NotFound,
 )
-from ...structs.capacity import LEAVING
-from ...structs.errors import brief
+from ...structs.errors import Conflict, NotFound, brief
+from ...structs.faults import Faults
 from ...structs.frozen import amended
 from ...structs.validation.capacity import validate_capacity, validate_request
-from ...structs.validation.faults import Faults
 from ...structs.validation.policies import at_least
 from ...structs.validation.typecheck import require_type
 from ..autoscaling import arrays

@@ -10,8 +10,8 @@ from ...state.tables.allocs import save_allocs
 from ...state.transaction import Transaction
 from ...structs import Conflict, Deployment, DeploymentStatus, NotFound
 from ...structs.errors import brief
+from ...structs.faults import suggest
 from ...structs.frozen import amended
-from ...structs.validation.faults import suggest
 from ...structs.validation.typecheck import require_type
 from ..values import DeploymentUpdate
 from ..watchers import deployments as watcher

@@ -4,13 +4,12 @@ from collections.abc import Mapping
 
 import attrs
 
-from ...state.tables import schedules
 from ...state.tables.jobs import save_job
-from ...structs import Conflict, Job, Trigger, limits
+from ...state.tables.timers import schedule
+from ...structs import Conflict, Job, Parameterized, Trigger, limits
 from ...structs.errors import brief
+from ...structs.faults import Faults
 from ...structs.frozen import EMPTY
-from ...structs.policies import Parameterized
-from ...structs.validation.faults import Faults
 from ...structs.validation.job import prepare_job
 from ...structs.validation.typecheck import require_type
 from ..registration import job_events
@@ -76,7 +75,7 @@ class LaunchOperations(CoreOperations):
             name = next(each for each in names if tx.find_job((namespace, each)) is None)
             admit(tx, child := completed(tx, _child(parent, name, order)))
             if (stored := save_job(tx, child)).is_parent:
-                schedules.schedule(tx, stored)
+                schedule(tx, stored)
             return job_events.submitted(tx, stored, Trigger.JOB_REGISTER, new_id)
 
 

@@ -1,14 +1,23 @@
-"""The operations on nodes. Drains have a module of their own."""
+"""The operations on nodes: registering them, setting their status, and draining them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from datetime import timedelta
+from typing import Self
 
-from ...structs import Node, NodeStatus
-from ...structs.settings import TypicalTask
+from ...state.snapshot import Snapshot
+from ...state.tables.nodes import save_nodes
+from ...structs import Allocation, JobType, Node, NodeStatus, TypicalTask
+from ...structs.frozen import EMPTY
 from ...structs.validation.node import validate_nodes
+from ...structs.validation.notes import validate_note
 from ...structs.validation.typecheck import require_type
-from ..watchers import node_events
+from ..values import DrainForecast, Fate, JobKey, Prospect
+from ..watchers import drains, node_events
 from . import fragments
 from .core import CoreOperations
+from .jobs import JobOperations
+from .planning import end_grace_periods
 
 
 class NodeOperations(CoreOperations):
@@ -53,3 +62,128 @@ class NodeOperations(CoreOperations):
         require_type(tasks, Sequence[TypicalTask], "the typical tasks")
         with self._snapshot() as snapshot:
             return fragments.useless_part(snapshot.table, tasks)
+
+
+_USUAL_DEADLINE = timedelta(hours=1)
+
+
+class DrainOperations(JobOperations):
+    """Draining nodes."""
+
+    def drain_node(
+        self,
+        node: str,
+        *,
+        deadline: timedelta | None = _USUAL_DEADLINE,
+        ignore_system_jobs: bool = False,
+        meta: Mapping[str, str] = EMPTY,
+    ) -> Node:
+        """Close a node and move its work. With no deadline it waits; at 0 or less it forces."""
+        validate_note(
+            "the drain",
+            deadline=(deadline, timedelta | None),
+            ignore_system_jobs=(ignore_system_jobs, bool),
+            meta=(meta, Mapping[str, str]),
+        )
+        with self._writing("drain") as (tx, new_id):
+            draining = drains.start(tx, tx.node(node), deadline, ignore_system_jobs, meta)
+            node_events.note_closed(tx, [draining], new_id)
+            return draining
+
+    def cancel_drain(
+        self, node: str, *, eligible: bool = True, meta: Mapping[str, str] = EMPTY
+    ) -> Node:
+        """End a node's drain, if it has one, and reopen it unless `eligible` is False."""
+        validate_note("the drain", eligible=(eligible, bool), meta=(meta, Mapping[str, str]))
+        with self._writing("drain") as (tx, new_id):
+            if (found := tx.node(node)).drain:
+                (found,) = save_nodes(tx, [drains.ended(tx, found, "canceled", meta)])
+            return node_events.set_eligibility(tx, found, True, new_id) if eligible else found
+
+    def plan_drain(
+        self,
+        nodes: Sequence[str],
+        *,
+        deadline: timedelta | None = _USUAL_DEADLINE,
+        ignore_system_jobs: bool = False,
+    ) -> DrainForecast:
+        """Say what draining these nodes would do, by doing it to a throwaway copy.
+
+        Time stands still: it supposes that every new allocation is healthy, and none finishes.
+        A gang that the drain breaks is taken to the end of its grace period.
+        """
+        require_type(nodes, Sequence[str], "the list of nodes")
+        found, source = [*map(self.node, nodes)], self
+        with ExitStack() as copies:
+            # What is pending is done first, so that it is not put down to the drain.
+            if self.is_overdue():
+                # Simulating would revive the nodes whose heartbeats have run out.
+                source = copies.enter_context(self.fork())
+                source.settle()
+            trial: Self = copies.enter_context(source.fork(simulate=True))
+            trial.settle()
+            return trial._try_drain(found, deadline, ignore_system_jobs)
+
+    def _try_drain(self, nodes: list[Node], span: timedelta | None, spare: bool) -> DrainForecast:
+        """Drain these nodes of a throwaway copy, and say what became of the work."""
+        ids = [each.id for each in nodes]
+        with self._engine.snapshot() as before:
+            since, queued = before.index, _queued(before)
+            allocs = {row.id: row.full for row in before.holders(ids) if not row.terminal}
+            residents = [*allocs]
+            allocs |= self._drain_through(ids, span, spare, since)
+            early = {key for key, alloc in allocs.items() if alloc.terminal}
+            if span and span > timedelta(0):
+                # Forcing does what the deadline would, without an hour of other timers.
+                unfinished = [each for each in ids if self.node(each).drain]
+                allocs |= self._drain_through(unfinished, timedelta(0), spare, since)
+            ended = before.rows_by_id([each.id for each in allocs.values() if each.terminal])
+        with self._engine.snapshot() as after:
+            short = [key for key, count in _queued(after).items() if count > queued.get(key, 0)]
+        affected = dict.fromkeys([*residents, *(k for k, row in ended.items() if not row.terminal)])
+        return DrainForecast(
+            nodes=nodes,
+            deadline=span,
+            ignore_system_jobs=spare,
+            prospects=[_prospect(allocs[each], allocs, early, short, spare) for each in affected],
+            no_room=[self.explain(job_id, namespace=namespace) for namespace, job_id in short],
+        )
+
+    def _drain_through(
+        self, ids: list[str], deadline: timedelta | None, spare: bool, since: int
+    ) -> dict[str, Allocation]:
+        """Drain nodes as far as that goes now, and return what was written after an index."""
+        for each in ids:
+            self.drain_node(each, deadline=deadline, ignore_system_jobs=spare)
+        self.settle()
+        while end_grace_periods(self._engine, since):
+            self.settle()
+        return {each.id: each for each in self.activity(since).allocations}
+
+
+def _queued(snapshot: Snapshot) -> dict[JobKey, int]:
+    keys = {each.job_key: None for each in snapshot.evaluations(namespace="*", status="blocked")}
+    summaries = {key: snapshot.job_summary(key[1], namespace=key[0]) for key in keys}
+    return {key: sum(each.queued for each in groups.values()) for key, groups in summaries.items()}
+
+
+def _prospect(
+    alloc: Allocation,
+    allocs: Mapping[str, Allocation],
+    early: Collection[str],
+    short: Collection[JobKey],
+    spare: bool,
+) -> Prospect:
+    """Judge one allocation. `early` had stopped before the deadline, and `short` lack room."""
+    heir = allocs.get(alloc.next_allocation)
+    while heir and heir.terminal:  # it was preempted in its turn
+        heir = allocs.get(heir.next_allocation)
+    if heir:
+        fate = Fate.MOVES
+    elif not alloc.terminal:
+        fate = Fate.STAYS if spare and alloc.job.type is JobType.SYSTEM else Fate.WAITS
+    else:
+        wants_room = alloc.preempted_by or not (alloc.drained or alloc.job.type.on_every_node)
+        fate = Fate.NO_ROOM if wants_room and alloc.job.key in short else Fate.STOPS
+    late, preempted = alloc.terminal and alloc.id not in early, bool(alloc.preempted_by)
+    return Prospect(alloc=alloc, fate=fate, to=heir, at_deadline=late, preempted=preempted)

@@ -4,11 +4,10 @@ from ...state.tables import settings
 from ...state.tables.settings import BUILT_IN
 from ...state.transaction import Transaction
 from ...structs import Conflict, JobStatus, Namespace, NodePool
-from ...structs.errors import Fault, brief
-from ...structs.validation.faults import Faults
+from ...structs.errors import Fault, brief, warn
+from ...structs.faults import Faults
 from ...structs.validation.settings import validate_scope
-from ...structs.warning import warn
-from ..registration.restrictions import check_restrictions
+from ..registration.admission import check_restrictions
 from .core import CoreOperations
 
 

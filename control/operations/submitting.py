@@ -7,21 +7,17 @@ import attrs
 
 from ...state.tables.evals import save_evals
 from ...state.tables.jobs import look_for
-from ...structs import Job, JobSource, Trigger
-from ...structs.errors import InvalidJob
+from ...structs import InvalidJob, Job, JobSource, TaskGroup, Trigger
 from ...structs.evaluation import evaluation_for
-from ...structs.job import TaskGroup
-from ...structs.validation.faults import Faults
+from ...structs.faults import Faults
 from ...structs.validation.job import prepare_job
 from ...structs.validation.notes import validate_source
 from ...structs.validation.typecheck import require_type
 from ..registration import job_events, sent_back
 from ..registration.admission import check_rules, received
 from ..values import Submission
-from . import dry_run, placing
 from .core import CoreOperations, submitting
-from .dry_run import JobPlan
-from .placing import Placement
+from .planning import JobPlan, Placement, place_now, plan_job
 
 _IN_OPERATION = 128
 """Few enough that the store's cache holds them, and that an entry of its log stays small."""
@@ -87,13 +83,13 @@ class SubmitOperations(CoreOperations):
 
     def place(self, job: Job) -> Placement:
         """Register a job and place it at once, or else write nothing and say why."""
-        return placing.place(self._worker, prepare_job(job))
+        return place_now(self._worker, prepare_job(job))
 
     def plan(self, job: Job) -> JobPlan:
         """Say what `submit` and its evaluation would do with a job. It writes nothing."""
         job = prepare_job(job)
         with self._snapshot() as snapshot:
-            return dry_run.plan_job(self._worker, snapshot, job)
+            return plan_job(self._worker, snapshot, job)
 
     def validate(self, job: Job) -> None:
         """Raise InvalidJob for a job's own faults, and for what its namespace forbids."""

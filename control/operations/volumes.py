@@ -2,20 +2,21 @@
 
 import attrs
 
+from ...scheduler.interface import NewId
 from ...state.tables import volumes
 from ...state.tables.capacity import is_being_stopped
+from ...state.tables.evals import save_evals
 from ...state.tables.volumes import V
 from ...state.transaction import Transaction
-from ...structs import Conflict, NotFound
-from ...structs.codec.nomad.api_settings import REDACTED
-from ...structs.codec.nomad.nomad_json import lookup
+from ...structs import Conflict, CSIVolume, HostVolume, Job, NotFound, Trigger
+from ...structs.codec.nomad_json import lookup
 from ...structs.errors import brief
+from ...structs.evaluation import evaluation_for
+from ...structs.faults import Faults, suggest
+from ...structs.nomad.api_settings import REDACTED
 from ...structs.settings import ALL_POOLS
-from ...structs.validation.faults import Faults, suggest
 from ...structs.validation.settings import validate_volume
-from ...structs.volume import CSIVolume, HostVolume
-from ..registration.restrictions import check_pool
-from . import volume_events
+from ..registration.admission import check_pool
 from .core import CoreOperations
 
 
@@ -30,7 +31,7 @@ class VolumeOperations(CoreOperations):
                 stored = _register_csi_volume(tx, volume)
             else:
                 stored = _register_host_volume(tx, volume)
-            volume_events.evaluate_users(tx, stored, new_id)
+            evaluate_users(tx, stored, new_id)
             return stored
 
     def deregister_volume(
@@ -109,3 +110,17 @@ def _keep_terms(
         raise Conflict(
             f'volume "{known.name}" is in use, so its storage and capabilities cannot change'
         )
+
+
+def evaluate_users(tx: Transaction, volume: CSIVolume | HostVolume, new_id: NewId) -> None:
+    """Evaluate the system and sysbatch jobs that ask for it.
+
+    They skip the nodes that lack a volume, and so have no blocked evaluation to wake.
+    """
+    wanted = ("csi", volume.id) if isinstance(volume, CSIVolume) else ("host", volume.name)
+    jobs = [job for job in tx.jobs_on_every_node(volume.namespace) if _asks_for(job, wanted)]
+    save_evals(tx, [evaluation_for(job, new_id(), Trigger.NODE_UPDATE) for job in jobs])
+
+
+def _asks_for(job: Job, wanted: tuple[str, str]) -> bool:
+    return any((v.type, v.source) == wanted for g in job.groups for v in g.volumes.values())

@@ -8,7 +8,7 @@ from ...state.snapshot import Snapshot
 from ...state.tables.rows import CANARY, DEPLOYED, HEALTHY, UNHEALTHY, AllocRow
 from ...structs import ClientStatus, Deployment, Job, NotFound
 from ...structs.errors import brief
-from ...structs.validation.faults import suggest
+from ...structs.faults import suggest
 from ..values import GroupHealth, JobListing, maybe
 
 

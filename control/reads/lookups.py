@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from ...structs import Allocation, Deployment, Evaluation, Job, Node, NotFound
+from ...structs import Allocation, Deployment, Evaluation, HostVolume, Job, Node, NotFound
 from ...structs.errors import brief
-from ...structs.validation.faults import suggest
-from ...structs.volume import HostVolume
+from ...structs.faults import suggest
 from ..values import Volume
 from .jobs import JobReads
 from .nodes import NodeReads

@@ -3,9 +3,8 @@
 from collections.abc import Collection
 
 from ...state.reads import Reads
-from ...structs import Node
+from ...structs import CSIPlugin, HostVolume, Node
 from ...structs.resources import UNUSED, Usage
-from ...structs.volume import CSIPlugin, HostVolume
 from ..values import Volume, VolumeStatus
 
 

@@ -8,9 +8,8 @@ from typing import TypeVar
 
 from ...state.reads import Reads
 from ...state.tables import listing
-from ...structs import Allocation, Deployment, Evaluation
-from ...structs.errors import Fault, InvalidInput
-from ...structs.validation.faults import Faults
+from ...structs import Allocation, Deployment, Evaluation, Fault, InvalidInput
+from ...structs.faults import Faults
 from ..values import JobListing, Page, Paging
 
 T = TypeVar("T")

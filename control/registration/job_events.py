@@ -4,9 +4,9 @@ import attrs
 
 from ...scheduler.interface import NewId
 from ...state.snapshot import Snapshot
-from ...state.tables import schedules
 from ...state.tables.evals import save_evals
 from ...state.tables.jobs import delete_job, look_for, save_job
+from ...state.tables.timers import schedule, unschedule
 from ...state.transaction import Transaction
 from ...structs import Conflict, Evaluation, Job, JobSource, Trigger
 from ...structs.evaluation import canceled, evaluation_for
@@ -49,7 +49,7 @@ def save_version(tx: Transaction, job: Job, current: Job | None, source: JobSour
     stored = save_job(tx, job, source)
     # A launch that is already due must survive a change that leaves the schedule alone.
     if not (current and (current.periodic, current.stop) == (job.periodic, job.stop)):
-        schedules.schedule(tx, stored)
+        schedule(tx, stored)
     return stored
 
 
@@ -80,7 +80,7 @@ def stop(tx: Transaction, job: Job, new_id: NewId, *, purge: bool) -> Evaluation
         delete_job(tx, job)
     elif not job.stop:
         save_job(tx, attrs.evolve(job, stop=True), source_of(tx, job))
-    schedules.unschedule(tx, job)
+    unschedule(tx, job)
     return None if job.is_parent else evaluate(tx, job, Trigger.JOB_DEREGISTER, new_id)
 
 

@@ -7,12 +7,11 @@ import attrs
 
 from ...state.snapshot import Snapshot
 from ...structs import InvalidJob, Job
-from ...structs.codec.nomad.api_jobs import is_sent_back, job_subject, read_job_fields
-from ...structs.codec.nomad.nomad_json import lookup, unix_nanoseconds
-from ...structs.codec.nomad.sent_back import Mending, knows_own_fields
+from ...structs.codec.nomad_json import lookup, unix_nanoseconds
 from ...structs.codec.reader import fields_of
-from ...structs.errors import Fault
-from ...structs.warning import warn
+from ...structs.errors import Fault, warn
+from ...structs.nomad.api_jobs import is_sent_back, job_subject, read_job_fields
+from ...structs.nomad.sent_back import Mending, knows_own_fields
 
 _NO_ORIGINAL = Fault(
     "",

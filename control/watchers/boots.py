@@ -7,7 +7,7 @@ from ...state.tables.capacity import read_config, read_nodes
 from ...state.tables.timers import Timer
 from ...state.transaction import Transaction
 from ...structs import NodeState, nodes_from_entries
-from ...structs.array_nodes import entry_of
+from ...structs.capacity import entry_of
 from . import node_events
 
 TIMER = "boot"

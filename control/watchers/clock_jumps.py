@@ -6,12 +6,12 @@ from datetime import UTC, datetime, timedelta
 
 import attrs
 
-from ...state.tables import capacity, schedules
+from ...state.tables import capacity
 from ...state.tables import deployments as deployment_rows
 from ...state.tables.allocs import MAX_RUNTIME
 from ...state.tables.evals import save_evals
 from ...state.tables.nodes import save_nodes
-from ...state.tables.timers import Timer, due_timers, set_timers
+from ...state.tables.timers import LAUNCH_TIMER, Timer, due_timers, set_timers
 from ...state.transaction import Transaction
 from ...structs.frozen import amended
 from . import boots, deployments, drains, heartbeats, launches, usage_history
@@ -26,7 +26,7 @@ def follow_clock_back(tx: Transaction) -> None:
         timers[each.kind].append(each)
     heartbeats.restart(tx, tx.find_nodes("id", _keys(timers[heartbeats.TIMER])))
     deployments.restart_deadlines(tx, timers[deployment_rows.TIMER])
-    launches.restart_schedules(tx, timers[schedules.TIMER])
+    launches.restart_schedules(tx, timers[LAUNCH_TIMER])
     usage_history.tick(tx, (), None)
     _restart_delays(tx)
     _restart_drains(tx, timers[drains.TIMER])

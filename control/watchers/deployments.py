@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 import attrs
 
 from ...scheduler.interface import NewId
-from ...scheduler.reconcile.reschedule import failure_time, next_retry
+from ...scheduler.reconcile.recovery import failure_time, next_retry
 from ...scheduler.reconcile.rollout import Standing, standings
 from ...state.tables.allocs import save_allocs
 from ...state.tables.deployments import save_deployment
@@ -19,19 +19,18 @@ from ...state.tables.jobs import mark_stable
 from ...state.tables.rows import AllocRow
 from ...state.tables.timers import Timer
 from ...state.transaction import Transaction
-from ...structs import (
-    Allocation,
+from ...structs.alloc import Allocation
+from ...structs.deployment import (
     Deployment,
     DeploymentStatus,
-    Evaluation,
     GroupProgress,
-    InvalidJob,
-    Job,
-    Trigger,
+    promotes_itself,
+    with_progress,
 )
-from ...structs.deployment import promotes_itself, with_progress
-from ...structs.evaluation import evaluation_for
+from ...structs.errors import InvalidJob
+from ...structs.evaluation import Evaluation, Trigger, evaluation_for
 from ...structs.frozen import amended
+from ...structs.job import Job
 from ..registration import job_events
 from ..registration.admission import admit, completed
 from ..values import DeploymentUpdate

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 import attrs
 
 from ...scheduler.interface import NewId
-from ...state.columns.fleet import Fleet
+from ...state.columns.fleet import Fleet, per_fleet
 from ...state.tables.alloc_reads import JobKey
 from ...state.tables.allocs import save_allocs
 from ...state.tables.evals import save_evals
@@ -73,8 +73,9 @@ def look_soon(tx: Transaction) -> None:
     set_timers(tx, TIMER, {"": AT_ONCE})
 
 
+@per_fleet
 def _draining(fleet: Fleet) -> Mapping[str, Drain]:
-    return fleet.remember("draining", lambda: {n.id: n.drain for n in fleet.nodes if n.drain})
+    return {node.id: node.drain for node in fleet.nodes if node.drain}
 
 
 def note_allocs(tx: Transaction, allocs: Iterable[Allocation]) -> None:

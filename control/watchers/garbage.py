@@ -7,13 +7,14 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from ...scheduler.reconcile.changes import UNNEEDED, is_outdated
-from ...scheduler.sysbatch import is_launch
+from ...scheduler.system import is_launch
 from ...state.db import schema as s
 from ...state.engine import Engine
 from ...state.snapshot import Snapshot
-from ...state.tables import garbage, log_size
+from ...state.tables import garbage
 from ...state.tables.alloc_reads import JobKey
 from ...state.tables.allocs import delete_allocs, save_allocs
+from ...state.tables.garbage import log_excess
 from ...state.tables.jobs import delete_job
 from ...state.tables.nodes import delete_nodes
 from ...state.tables.rows import CANARY, REPLACED, AllocRow
@@ -69,7 +70,7 @@ def collect(engine: Engine, *, force: bool) -> Collected:
         delete_nodes(tx, nodes := garbage.abandoned_nodes(tx, tx.now - ages.node))
         counts["nodes"] = len(nodes)
     with engine.snapshot() as snapshot:
-        excess = log_size.excess(snapshot, now - EVERY)
+        excess = log_excess(snapshot, now - EVERY)
     with engine.transaction() as tx:
         garbage.trim_log(tx, now - LOG_AGE, excess)
     engine.caches.drop_unused()

@@ -7,13 +7,12 @@ from itertools import count
 import attrs
 
 from ...scheduler.interface import NewId
-from ...state.tables import schedules
 from ...state.tables.jobs import save_job
-from ...state.tables.timers import Timer
+from ...state.tables.timers import Timer, job_of, schedule
 from ...state.transaction import Transaction
 from ...structs import InvalidJob, Job, Trigger
+from ...structs.errors import warn
 from ...structs.syntax.cron import next_launch
-from ...structs.warning import warn
 from ..registration.admission import admit, completed
 from ..registration.job_events import evaluate
 from ..values import Submission
@@ -22,7 +21,7 @@ from ..values import Submission
 def launch_due(tx: Transaction, timers: Sequence[Timer], new_id: NewId) -> None:
     """Launch the children whose timers are due, and set the next timers."""
     for timer in timers:
-        parent = tx.find_job(schedules.job_of(timer))
+        parent = tx.find_job(job_of(timer))
         if parent is None or parent.periodic is None:
             continue
         following = next_launch(parent.periodic, timer.due)
@@ -34,13 +33,13 @@ def launch_due(tx: Transaction, timers: Sequence[Timer], new_id: NewId) -> None:
                 launch(tx, parent, time, new_id)
             except InvalidJob as error:
                 warn(f'job "{parent.id}" skipped a launch', error.faults)
-        schedules.schedule(tx, parent)
+        schedule(tx, parent)
 
 
 def restart_schedules(tx: Transaction, timers: Sequence[Timer]) -> None:
     """Set these timers again, counting from the present."""
-    for parent in filter(None, (tx.find_job(schedules.job_of(timer)) for timer in timers)):
-        schedules.schedule(tx, parent)
+    for parent in filter(None, (tx.find_job(job_of(timer)) for timer in timers)):
+        schedule(tx, parent)
 
 
 def launch(tx: Transaction, parent: Job, time: datetime, new_id: NewId) -> Submission:

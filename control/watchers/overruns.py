@@ -7,8 +7,7 @@ from ...state.tables.allocs import save_allocs
 from ...state.tables.evals import save_evals
 from ...state.tables.timers import Timer
 from ...state.transaction import Transaction
-from ...structs import EvalStatus, Trigger
-from ...structs.evaluation import evaluation_for
+from ...structs.evaluation import EvalStatus, Trigger, evaluation_for
 from ...structs.frozen import amended
 from ...structs.syntax.duration import format_duration
 from ..registration import job_events

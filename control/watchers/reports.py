@@ -6,28 +6,19 @@ from datetime import datetime, timedelta
 import attrs
 
 from ...scheduler.interface import NewId
-from ...scheduler.reconcile.reschedule import failure_time, next_retry
+from ...scheduler.reconcile.recovery import failure_time, next_retry
 from ...state.tables.alloc_reads import JobKey
 from ...state.tables.allocs import save_allocs
 from ...state.tables.evals import save_evals
 from ...state.tables.rows import REPLACED, AllocRow
 from ...state.transaction import Transaction
-from ...structs import (
-    Allocation,
-    ClientStatus,
-    Conflict,
-    Evaluation,
-    Job,
-    NodeStatus,
-    NotFound,
-    Report,
-    Trigger,
-)
-from ...structs.alloc import ENDED
-from ...structs.errors import brief
-from ...structs.evaluation import evaluation_for
+from ...structs.alloc import ENDED, Allocation, ClientStatus, Report
+from ...structs.errors import Conflict, NotFound, brief
+from ...structs.evaluation import Evaluation, Trigger, evaluation_for
+from ...structs.faults import Faults
 from ...structs.frozen import amended
-from ...structs.validation.faults import Faults
+from ...structs.job import Job
+from ...structs.node import NodeStatus
 from ..task_states import derive_states
 from . import deployments, drains
 

@@ -9,11 +9,9 @@ import numpy as np
 
 from ...scheduler.interface import NewId
 from ...scheduler.queues.usage import QueueUsage
-from ...state.tables import use_history
-from ...state.tables.holdings import take_use
+from ...state.tables.holdings import Span, Use, clear_history, save_history, spans_of, take_use
 from ...state.tables.queued import note_outside_event
 from ...state.tables.timers import Timer, cancel_timers, set_timers
-from ...state.tables.use_history import Span, Use
 from ...state.transaction import Transaction
 from ...structs import SchedulerConfig, UsagePolicy
 
@@ -26,7 +24,7 @@ def follow_config(tx: Transaction, before: SchedulerConfig) -> None:
     """Start the history when it is turned on, and drop it when it is turned off."""
     policy = tx.scheduler_config().usage
     if (policy is None) != (before.usage is None):
-        use_history.clear_history(tx)
+        clear_history(tx)
         cancel_timers(tx, TIMER, [""])
         take_use(tx)
     if policy and policy != before.usage:
@@ -46,17 +44,17 @@ def tick(tx: Transaction, _: Sequence[Timer], __: NewId | None) -> None:
 
 def _record(tx: Transaction, pool: str, used: Use, policy: UsagePolicy) -> None:
     now, window = tx.now.timestamp(), policy.window.total_seconds()
-    spans = _ending_by(use_history.spans_of(tx, pool), now)
+    spans = _ending_by(spans_of(tx, pool), now)
     start = min(spans[-1].end, now) if spans else now
     latest = Span(start, now, [has * (now - start) for has in QueueUsage(tx, pool).measure()], used)
     if spans and now - spans[-1].start <= window / _SPANS_IN_WINDOW:
         latest = _joined(spans.pop(), latest)
     spans = [each for each in (*spans, latest) if each.end > now - window]
-    recent = recent_use(spans, now, policy)
-    if recent != use_history.recent_use(tx, pool):
+    recent = _faded_use(spans, now, policy)
+    if recent != tx.recent_use(pool):
         tx.log("usage", {pool: None})
         note_outside_event(tx)
-    use_history.save_history(tx, pool, spans, recent)
+    save_history(tx, pool, spans, recent)
 
 
 def _ending_by(spans: list[Span], now: float) -> list[Span]:
@@ -74,7 +72,7 @@ def _joined(first: Span, second: Span) -> Span:
     return Span(first.start, second.end, np.add(first.capacity, second.capacity).tolist(), used)
 
 
-def recent_use(spans: Sequence[Span], now: float, policy: UsagePolicy) -> Use:
+def _faded_use(spans: Sequence[Span], now: float, policy: UsagePolicy) -> Use:
     """Return each leaf's resource-seconds in the window, over the pool's.
 
     It moves in steps of 1%, so that not every tick starts a scheduling cycle.

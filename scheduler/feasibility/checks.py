@@ -10,9 +10,8 @@ import numpy as np
 import re2
 
 from ...state.columns.fleet import Fleet, Ints, Mask, per_fleet
+from ...structs import Constraint, DeviceRequest, Job, Node, Port
 from ...structs.frozen import EMPTY
-from ...structs.job import Constraint, DeviceRequest, Job, Port
-from ...structs.node import Node
 from ...structs.settings import ALL_POOLS
 from ...structs.syntax.operators import DISTINCT
 from ..interface import Verdict, having

@@ -7,9 +7,8 @@ import numpy as np
 
 from ...state.columns.fleet import ALLOCS, CHARGED, Fleet, Ints, Mask, per_fleet
 from ...state.columns.table import NodeTable, how_many_on_each
-from ...structs.job import DeviceRequest
+from ...structs import DeviceRequest, Node
 from ...structs.limits import WHOLE_DEVICE
-from ...structs.node import Node
 from ..interface import passing
 from ..resources import free_cards
 from ..resources.ask import Ask

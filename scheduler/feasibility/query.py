@@ -7,8 +7,7 @@ import attrs
 
 from ...state.columns.fleet import Column, Fleet
 from ...state.tables.rows import AllocRow
-from ...structs.job import Job, TaskGroup, VolumeRequest
-from ...structs.node import Node
+from ...structs import Job, Node, TaskGroup, VolumeRequest
 from ..interface import Score, Verdict
 from ..plan.builder import PlanBuilder
 from ..resources.ask import Ask

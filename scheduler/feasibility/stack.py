@@ -19,9 +19,8 @@ from ..plan.builder import PlanBuilder
 from ..resources.ask import Ask, depends_on_others
 from . import checks, distinct
 from .counts import charges_on, count_copies
-from .csi_volumes import csi_volumes
-from .host_volumes import host_volumes
 from .query import GroupQuery, vetted
+from .volumes import csi_volumes, host_volumes
 
 GroupCheck = Callable[[GroupQuery], Iterable[Verdict]]
 

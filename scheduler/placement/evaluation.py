@@ -18,7 +18,7 @@ from ..interface import Context
 from ..plan.builder import PlanBuilder
 from ..reconcile.changes import Changes
 from ..reconcile.gangs import left_behind
-from ..reconcile.reschedule import events_after
+from ..reconcile.recovery import events_after
 from ..reconcile.rollout import Rollout
 from ..reconcile.unchanged import JobAllocs
 from ..reconcile.updates import UpdateKinds

@@ -3,12 +3,7 @@
 from collections.abc import Hashable, Sequence
 
 from ...state.columns.table import NodeTable
-from ...structs import (
-    Evaluation,
-    Plan,
-    Reason,
-    Waiting,
-)
+from ...structs import Evaluation, Plan, Reason, Waiting
 from ..feasibility.stack import Stack
 from .placer import Part, Placer, is_plain
 from .trial import Trial

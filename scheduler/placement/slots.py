@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from operator import attrgetter
 
-from ...structs.alloc import PlacementMetrics
-from ...structs.plan import Plan
+from ...structs import PlacementMetrics, Plan
 from ..feasibility.result import FilterResult
 from ..feasibility.stack import Stack
 from ..ranking.ranking import Ranking

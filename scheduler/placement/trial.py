@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from ...state.tables.rows import AllocRow
-from ...structs import Allocation, PlacementMetrics
-from ...structs.alloc import allocation_from
+from ...structs.alloc import Allocation, PlacementMetrics, allocation_from
 from ..feasibility.stack import Stack
 from ..plan.builder import PlanBuilder
 from ..ranking.node_fit import Fit

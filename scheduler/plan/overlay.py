@@ -10,12 +10,10 @@ from ...state.tables.alloc_reads import JobKey
 from ...state.tables.allocs import shifted
 from ...state.tables.demand import shapes_of
 from ...state.tables.rows import AllocRow
-from ...structs.alloc import Allocation, Phase
-from ...structs.job import Job, JobType
-from ...structs.node import Node, NodeStatus
-from ...structs.plan import Plan
+from ...structs import Algorithm, Allocation, Job, JobType, Node, NodeStatus, Plan
+from ...structs.alloc import Phase
 from ...structs.resources import Usage
-from ...structs.settings import ALL_POOLS, Algorithm
+from ...structs.settings import ALL_POOLS
 from ..reconcile.rollout import has_canaries
 from ..state import State
 from .builder import PRIORITY_GAP

@@ -1,17 +1,20 @@
 """Finding the allocations that a job outranks, and the nodes that it could win by evicting them."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
 
 from ...state.columns.fleet import Mask
 from ...state.tables.rows import AllocRow
+from ...structs.queues import lineage
 from ...structs.resources import total
 from ..plan.builder import PRIORITY_GAP, PlanBuilder
+from ..reconcile.gangs import ruling_version, split_gang
 from ..resources.ask import Ask
 from ..resources.grant import Grant, grant
-from .min_runtime import protected_until
+from ..state import State
 
 
 class Survey(NamedTuple):
@@ -50,3 +53,18 @@ def _may_go(builder: PlanBuilder, stored: AllocRow) -> bool:
         builder.look_again = min(until, builder.look_again or until)
         return False
     return job.evictable
+
+
+def protected_until(view: State, row: AllocRow) -> datetime | None:
+    """The end of a queued allocation's minimum runtime. An elastic extra has none."""
+    queues = view.queue_tree().queues
+    line = lineage(queues, queues[row.job.queue]) if row.job.queue in queues else []
+    span = next((q.preempt_min_runtime for q in line if q.preempt_min_runtime is not None), None)
+    if not span:
+        return None
+    live = [r for r in view.job_rows(row.job.key) if not r.terminal] if row.job.gang else [row]
+    if not ruling_version(live).gang:
+        return row.create_time + span
+    core, _ = split_gang(view, live)
+    is_member = any(each.id == row.id for each in core)
+    return max(each.create_time for each in core) + span if is_member else None

@@ -14,13 +14,8 @@ from typing import NamedTuple, Protocol
 import attrs
 
 from ...state.tables.alloc_reads import JobKey
-from ...structs.errors import StoreError
-from ...structs.evaluation import Evaluation
+from ...structs import Evaluation, Job, Plan, Reservation, StoreError, Waiting
 from ...structs.frozen import amended
-from ...structs.job import Job
-from ...structs.plan import Plan
-from ...structs.queues import Reservation
-from ...structs.waiting import Waiting
 from ..interface import Context
 from ..placement.reasons import changes_nothing, gist
 from ..placement.units import JobUnits
@@ -28,9 +23,8 @@ from ..plan.overlay import MOST_JOBS, Overlay
 from ..reconcile.gangs import CORE
 from ..state import State
 from .actions import Actions
-from .equivalence import SPOKEN_FOR, EquivalenceClass, PendingJob, PendingUnit
 from .job import QueuedJob, Served
-from .pending import PendingQueue
+from .pending import SPOKEN_FOR, EquivalenceClass, PendingJob, PendingQueue, PendingUnit
 from .pool import Action, PoolState
 from .reserving import Reserving
 

@@ -6,11 +6,9 @@ from typing import NamedTuple
 
 from ...state.columns.fleet import Fleet
 from ...state.tables.alloc_reads import JobKey
-from ...state.tables.backoff import Backoff
+from ...state.tables.queued import Backoff
 from ...state.tables.rows import AllocRow
-from ...structs.alloc import Allocation
-from ...structs.queues import Reservation
-from ...structs.waiting import Reason, Waiting
+from ...structs import Allocation, Reason, Reservation, Waiting
 from ..interface import Context
 from ..placement.evaluation import EvalState
 from ..placement.placer import ask_of
@@ -20,8 +18,8 @@ from ..placement.trial import Spot
 from ..placement.units import JobUnits
 from .attempt import Attempt, seek
 from .pool import Action, PoolState, QuotaRequest
-from .quotas import QueueQuotas
 from .starving import reserve
+from .usage import QueueQuotas
 from .victims.search import Found
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...structs.limits import WHOLE_DEVICE
 from ...structs.resources import Charge
-from .equivalence import EquivalenceClass, PendingUnit
+from .pending import EquivalenceClass, PendingUnit
 from .usage import Account, QueueUsage
 
 _Head = tuple[Any, PendingUnit, EquivalenceClass, Iterator[PendingUnit]]

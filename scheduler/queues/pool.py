@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ...state.columns.fleet import CHARGED
-from ...state.tables.backoff import Backoff
 from ...state.tables.holdings import net_charges
+from ...state.tables.queued import Backoff
 from ...state.tables.rows import AllocRow
 from ...structs import Allocation, Job, Reason, Reservation, Waiting
 from ...structs.resources import NO_CHARGE, Charge
 from ..interface import Context
 from ..placement.reasons import NO_CAPACITY
-from .equivalence import EquivalenceClass
+from .pending import EquivalenceClass
 from .usage import Account, NetCharges, QueueUsage, nodes_of
 from .victims.candidates import VictimCandidate, VictimCandidates
 

@@ -7,9 +7,8 @@ from itertools import starmap
 import attrs
 
 from ...structs import NEVER, Reservation
-from .equivalence import EquivalenceClass, PendingJob, PendingUnit
 from .job import QueuedJob
-from .pending import PendingQueue
+from .pending import EquivalenceClass, PendingJob, PendingQueue, PendingUnit
 from .pool import PoolState, QuotaRequest
 
 _RESERVE_AFTER = timedelta(minutes=15)

@@ -1,18 +1,80 @@
-"""One pool's queues, with what each holds and may hold. Amounts are those of a `Charge`."""
+"""One pool's queues: what each holds, may hold and is due. Amounts are those of a `Charge`."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
+from fractions import Fraction
 from operator import mul
+from typing import NamedTuple
 
 import numpy as np
 
 from ...state.columns.fleet import CHARGED, Fleet, Mask, per_fleet
-from ...structs import UNLIMITED, Queue, Reason, Waiting
+from ...state.tables.holdings import net_charges
+from ...state.tables.rows import AllocRow
+from ...structs import UNLIMITED, Job, Queue, Reason, Waiting
+from ...structs.frozen import amended
 from ...structs.queues import RESOURCES
 from ...structs.resources import NO_CHARGE, UNITS, Charge
+from ..feasibility.stack import Stack
+from ..plan.builder import PlanBuilder
 from ..state import State
-from .shares import Bid, divide
+
+
+class Bid(NamedTuple):
+    """One queue's terms and demand for one resource."""
+
+    quota: int
+    demand: int
+    weight: int = 1
+    priority: int = 100
+    use: float = 0.0
+    """The part of the pool that the queue has held of late."""
+
+
+def divide(total: int, bids: Sequence[Bid], k: float = 0.0) -> list[int]:
+    """Work out each share. The bids come oldest first, and `k` is how much their use counts."""
+    shares = [min(total if bid.quota == UNLIMITED else bid.quota, bid.demand) for bid in bids]
+    spare = total - sum(shares)
+    hungry = [at for at, bid in enumerate(bids) if bid.weight and shares[at] < bid.demand]
+    for priority in sorted({bids[at].priority for at in hungry}, reverse=True):
+        if spare <= 0:
+            break
+        equals = [at for at in hungry if bids[at].priority == priority]
+        spare = _share_out(spare, equals, bids, shares, k)
+    return shares
+
+
+def _share_out(
+    spare: int, hungry: list[int], bids: Sequence[Bid], shares: list[int], k: float
+) -> int:
+    """Add to the shares of the queues of one priority, and return what is left."""
+    while hungry and spare:
+        weights = _weights([bids[at] for at in hungry], k)
+        whole = sum(weights)
+        offers = {at: divmod(spare * w, whole) for at, w in zip(hungry, weights, strict=True)}
+        if sated := {at for at in hungry if offers[at][0] >= bids[at].demand - shares[at]}:
+            for at in sated:
+                spare -= bids[at].demand - shares[at]
+                shares[at] = bids[at].demand
+            hungry = [at for at in hungry if at not in sated]
+            continue
+        crumbs = spare - sum(int(offer) for offer, _ in offers.values())
+        for rank, at in enumerate(sorted(hungry, key=lambda at: -offers[at][1])):
+            shares[at] += int(offers[at][0]) + (rank < crumbs)
+        return 0
+    return spare
+
+
+def _weights(bids: Sequence[Bid], k: float) -> Sequence[Fraction | int]:
+    plain = [bid.weight for bid in bids]
+    if not k or len(bids) < 2:
+        return plain
+    parts = [Fraction(weight, sum(plain)) for weight in plain]
+    pairs = zip(parts, bids, strict=True)
+    adjusted = [max(0, n + Fraction(k) * (n - Fraction(bid.use))) for n, bid in pairs]
+    return adjusted if any(adjusted) else plain
+
 
 Bounds = Sequence[float]
 NetCharges = Mapping[tuple[str, bool], Charge]
@@ -46,8 +108,8 @@ class Account:
         self.quota = _bounds([each.quota for each in queue.allotments])
         self.limit = _bounds([each.limit for each in queue.allotments])
         self.is_limited: bool = min(self.limit) < math.inf or bool(parent and parent.is_limited)
-        above = parent._is_governed if parent else (False,) * 3
-        self._is_governed: Sequence[bool] = [
+        above = parent.is_governed if parent else (False,) * 3
+        self.is_governed: Sequence[bool] = [
             outer or min(bounds) < math.inf
             for outer, *bounds in zip(above, self.quota, self.limit, strict=True)
         ]
@@ -64,7 +126,7 @@ class Account:
 
     def governed(self, charge: Charge) -> Charge:
         """Leave out the resources for which neither it nor an ancestor has a bound."""
-        return Charge(*map(mul, charge, self._is_governed))
+        return Charge(*map(mul, charge, self.is_governed))
 
     def within_quota(self, more: Charge, resources: Iterable[int] = _ALL) -> bool:
         return all(self.held[at] + more[at] <= self.quota[at] for at in resources)
@@ -105,7 +167,7 @@ class QueueUsage:
             (parent.children if parent else self.tops).append(account)
         self.has_limits = any(each.is_limited for each in self.accounts.values())
         for name, own in view.holdings().items():
-            self.shift(name, own.held, own.firm)
+            self.shift(name, own.held, own.non_preemptible)
 
     def leaf(self, name: str) -> Account | None:
         account = self.accounts.get(name)
@@ -201,3 +263,42 @@ def capacity_of(view: State, pool_name: str) -> list[int]:
     """Measure what a pool's queues divide, in the units of a quota."""
     pairs = zip(QueueUsage(view, pool_name).measure(), UNITS, strict=True)
     return [amount // unit for amount, unit in pairs]
+
+
+class QueueQuotas:
+    """Judges one plan's updates in place and repairs. Each admitted one counts against the next."""
+
+    def __init__(self, builder: PlanBuilder) -> None:
+        self._builder, self._job = builder, builder.context.job
+        self._pools: dict[str, QueueUsage] = {}
+        self.net: NetCharges = {}
+        """What those that it has admitted do to their queues."""
+
+    def admits_update(self, row: AllocRow) -> bool:
+        """Say whether an allocation may move to the present version's queue and terms."""
+        job = self._job
+        if not (job and job.queue) or (row.job.queue, row.job.evictable) == (
+            job.queue,
+            job.evictable,
+        ):
+            return True
+        return self._admits(job, net_charges([amended(row.full, job=job)], [row]))
+
+    def admits_repair(self, stack: Stack) -> bool:
+        """Say whether an earlier version's queue can afford one more, once the job has left it.
+
+        While the job is in a queue, its repairs wait for their turn like any other unit.
+        """
+        version = stack.ask.job
+        if not version.queue or (self._job and self._job.queue):
+            return True
+        self.net = self.net or net_charges((), self._builder.released.values())
+        return self._admits(version, {(version.queue, not version.evictable): stack.charge})
+
+    def _admits(self, job: Job, more: NetCharges) -> bool:
+        if (pool := job.node_pool) not in self._pools:
+            self._pools[pool] = QueueUsage(self._builder.snapshot, pool)
+        if self._pools[pool].refusal(net := combined(self.net, more)):
+            return False
+        self.net = net
+        return True

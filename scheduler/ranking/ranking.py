@@ -15,8 +15,7 @@ from ..interface import Score
 from ..preemption.survey import Survey, survey
 from ..reconcile.changes import Slot
 from .node_fit import Fit, NodeFitter
-from .scorers import FOR_RANKING, SCORE, reschedule_penalty
-from .spread import SpreadScorer
+from .scorers import FOR_RANKING, SCORE, SpreadScorer, reschedule_penalty
 
 _CLOSED = -np.inf
 """The score of a node on which the allocation does not fit."""

@@ -21,20 +21,15 @@ from ...state.tables.rows import (
     RESCHEDULE,
     AllocRow,
 )
-from ...structs import (
-    ClientStatus,
-    DesiredStatus,
-    DisconnectStrategy,
-    Job,
-    NodeStatus,
-    TaskGroup,
-    Trigger,
-)
+from ...structs.alloc import ClientStatus, DesiredStatus
+from ...structs.evaluation import Trigger
+from ...structs.job import Job, TaskGroup
+from ...structs.node import NodeStatus
+from ...structs.policies import DisconnectStrategy
 from ...structs.volume import has_own_volumes
 from . import changes as why
 from .changes import Changes, Slot, Wake, is_outdated, node_status, unknown_since
-from .reconnect import original_survives
-from .reschedule import failure_time, next_retry
+from .recovery import failure_time, next_retry, original_survives
 from .unchanged import JobAllocs
 from .updates import UpdateKinds
 

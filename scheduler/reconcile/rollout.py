@@ -9,16 +9,11 @@ from typing import Any, NamedTuple
 import attrs
 
 from ...state.tables.rows import CANARY, DEPLOYED, HEALTHY, REPLACED, UNHEALTHY, AllocRow
-from ...structs import (
-    ClientStatus,
-    Deployment,
-    DeploymentStatus,
-    GroupProgress,
-    Job,
-    TaskGroup,
-    UpdateStrategy,
-)
+from ...structs.alloc import ClientStatus
+from ...structs.deployment import Deployment, DeploymentStatus, GroupProgress
 from ...structs.frozen import EMPTY
+from ...structs.job import Job, TaskGroup
+from ...structs.policies import UpdateStrategy
 from ..interface import Context
 from .changes import UNNEEDED, UPDATING, Odds, Slot, is_outdated
 from .unchanged import JobAllocs, UnchangedAllocs

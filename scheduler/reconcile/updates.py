@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from ...structs import Job, Task, TaskGroup
-from ...structs.codec.nomad.nomad_json import lookup
+from ...structs.codec.nomad_json import lookup
 from ...structs.fields import REPLACES, DeclaredField, declared
 from ...structs.fields.declaration import fields_beside
 from ...structs.frozen import exact

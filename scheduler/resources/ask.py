@@ -6,7 +6,7 @@ import numpy as np
 
 from ...state.columns.fleet import CPU, Fleet, Ints
 from ...structs.alloc import AllocatedResources, AllocatedTask
-from ...structs.fields.placement import placement_key
+from ...structs.fields.declaration import placement_key
 from ...structs.job import Job, Lifecycle, Task, TaskGroup
 from ...structs.node import Node
 from ...structs.resources import Footprint, free_on, how_many

@@ -6,19 +6,12 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from ...structs import (
-    Affinity,
-    AllocatedDevice,
-    CardPolicy,
-    Constraint,
-    DeviceGroup,
-    DeviceRequest,
-    Node,
-)
-from ...structs.alloc import device_items
+from ...structs.alloc import AllocatedDevice, device_items
 from ...structs.caches import cached
 from ...structs.frozen import amended
+from ...structs.job import Affinity, Constraint, DeviceRequest
 from ...structs.limits import WHOLE_DEVICE
+from ...structs.node import CardPolicy, DeviceGroup, Node
 from ...structs.resources import (
     CARD_MEMORY,
     HOLDERS,
@@ -28,8 +21,7 @@ from ...structs.resources import (
     card_share,
     tile_kind,
 )
-from ...structs.syntax.operators import EQUAL, UNEQUAL, holds, split_set
-from ...structs.syntax.quantities import holds_typed
+from ...structs.syntax.operators import EQUAL, UNEQUAL, holds, holds_typed, split_set
 from ..interface import listed
 from .items import Shortage, Taken
 from .targets import is_target

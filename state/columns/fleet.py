@@ -174,7 +174,7 @@ class Fleet:
         return Cards(self.nodes)
 
     def remember(self, key: Hashable, compute: Callable[..., T], *arguments: Any) -> T:
-        """Work something out once for as long as no node changes. Callers must not alter it."""
+        """Work something out once, for `per_fleet`. Callers must not alter it."""
         if (known := self._memo.get(key)) is None:
             known = compute(*arguments)
             self._key_bytes += (size := size_of(key))
@@ -183,12 +183,9 @@ class Fleet:
             self._memo[key] = known
         return known
 
-    def column(self, key: Hashable, read: Callable[[Node], T]) -> Column[T]:
-        """A property of every node. `key` must tell `read` from every other reader."""
-        return self.remember(("column", key), lambda: Column.of(map(read, self.nodes)))
-
     def field(self, name: str) -> Column[Any]:
-        return self._memo.get(("column", name)) or self.column(name, attrgetter(name))
+        """Return one attribute of every node."""
+        return self.remember(name, lambda: Column.of(map(attrgetter(name), self.nodes)))
 
 
 def per_fleet(

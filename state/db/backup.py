@@ -7,8 +7,7 @@ from tempfile import TemporaryDirectory
 
 import sqlalchemy as sa
 
-from ...structs import Conflict, StoreError
-from ...structs.errors import Damaged
+from ...structs.errors import Conflict, Damaged, StoreError
 from . import schema
 from .database import DAMAGED, EMPTY_INDEX, Database
 from .files import ENDINGS, Files

@@ -18,8 +18,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 from ...structs import StoreError
 from . import schema as s
 from .link import Link
-from .lock_files import is_held, new_lock
-from .servers import new_number
+from .servers import is_held, new_lock, new_number
 
 _SIGN = re.compile(r"steppe (\d{16}) (\d{16}) (\d{16})")
 """It fits in the 63 bytes of a PostgreSQL session's name."""

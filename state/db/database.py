@@ -10,12 +10,10 @@ from weakref import WeakValueDictionary
 import sqlalchemy as sa
 from sqlalchemy.schema import CreateIndex, CreateTable
 
-from ...structs import StoreError
-from ...structs.errors import Damaged
+from ...structs.errors import Damaged, StoreError
 from . import schema
 from .beacon import Beacon
-from .forms import Row
-from .link import Busy, Link, Replaced, Unwritable
+from .link import Busy, Link, Replaced, Row, Unwritable
 from .servers import Locks
 
 T = TypeVar("T")

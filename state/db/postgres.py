@@ -10,9 +10,8 @@ from psycopg.sql import Identifier
 from ...structs import StoreError
 from . import schema
 from .database import Database
-from .forms import Row
 from .lease import WRITING, AdvisoryLease, AdvisoryLocks, SessionBeacon, end_silent
-from .link import Busy, Link
+from .link import Busy, Link, Row
 from .postgres_link import Connection, PostgresLink, Sessions
 from .postgres_url import Address
 

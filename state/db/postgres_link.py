@@ -15,10 +15,8 @@ from psycopg.sql import Identifier
 from psycopg.types.numeric import Int8BinaryDumper
 from sqlalchemy.dialects import postgresql
 
-from ...structs import StoreError
-from ...structs.errors import Damaged
-from .forms import Forms, Row
-from .link import ConstraintBroken, InDoubt, Link, Unwritable
+from ...structs.errors import Damaged, StoreError
+from .link import ConstraintBroken, Forms, InDoubt, Link, Row, Unwritable
 from .pooler import SHARED, shares_sessions
 from .postgres_url import Address
 

@@ -340,7 +340,7 @@ claims = _table(
     releasing=bool,
     create_index=int,
 )
-# See `tables/sticky.py`. These outlive the allocations.
+# See `tables/volumes.py`. These outlive the allocations.
 sticky_claims = _table(
     "sticky_claims",
     "namespace job_id task_group source alloc_index",

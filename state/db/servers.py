@@ -4,6 +4,8 @@ Each has a row, and holds a lock that ends with its process but outlasts a pause
 lock is that of a server which has stopped.
 """
 
+import fcntl
+import os
 import secrets
 from collections.abc import Collection
 from contextlib import suppress
@@ -15,7 +17,6 @@ from ...structs import StoreError
 from ...structs.codec.packing import pack_plain, unpack_plain
 from . import schema as s
 from .link import Link
-from .lock_files import is_held, new_lock
 from .named_rows import read_named, write_named
 
 _KIND = "server"
@@ -90,3 +91,26 @@ class FileLocks:
             self._path(number).unlink()
         if file := self._own.pop(number, None):
             file.close()
+
+
+def new_lock(path: Path, store: Path) -> BinaryIO:
+    """Make and lock a file for the same users as the store, whatever the umask."""
+    like = store.stat()
+    file = open(path, "xb", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+    for owner in ((-1, like.st_gid), (like.st_uid, -1)):
+        with suppress(OSError):  # only root may give it away
+            os.fchown(file.fileno(), *owner)
+    with suppress(OSError):  # some file systems have no modes
+        os.fchmod(file.fileno(), like.st_mode & 0o666)
+    fcntl.flock(file, fcntl.LOCK_EX)
+    return file
+
+
+def is_held(path: Path) -> bool:
+    """Whether a file is locked. One that this user cannot read counts as held by nobody."""
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError | PermissionError)
+    return False

@@ -11,18 +11,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import mkdtemp
 
-from ...structs import StoreError
-from ...structs.errors import Damaged
+from ...structs.errors import Damaged, StoreError
 from . import checkpoints
 from .beacon import FileBeacon
 from .database import DAMAGED, REOPEN, Database, disown_inherited, keep_for_ever, opened
 from .files import Files, new_id, size_of, stat_of
-from .forms import Row
-from .link import Busy, InDoubt, Link, Replaced
-from .log_headers import forget_deleted_indexes
+from .link import Busy, InDoubt, Link, Replaced, Row
 from .servers import FileLocks
 from .sqlite_link import CANNOT_OPEN, READ_ONLY, SQLiteLink, failure
-from .watch import Watch
+from .watch import Watch, forget_deleted_indexes
 
 _BUSY_AT_FORK: set[str] = set()
 """In this process, SQLite takes these files' locks to be held by a thread that is not there."""

@@ -7,11 +7,9 @@ from typing import Any
 
 from sqlalchemy.dialects import sqlite
 
-from ...structs import StoreError
-from ...structs.errors import Damaged
+from ...structs.errors import Damaged, StoreError
 from .database import DAMAGED, NOT_OURS, Database
-from .forms import Forms, Row
-from .link import Busy, ConstraintBroken, Link, Unwritable
+from .link import Busy, ConstraintBroken, Forms, Link, Row, Unwritable
 
 READ_ONLY = "the file or its folder is read-only"
 CANNOT_OPEN = "it cannot be opened; check its folder, permissions and disk space"

@@ -8,8 +8,7 @@ import sqlalchemy as sa
 from ...structs import Allocation, Job
 from ...structs.alloc import Phase
 from ..db import schema as s
-from ..db.forms import Row
-from ..db.link import among, matching
+from ..db.link import Row, among, matching
 from ..view import RowCache, View
 from .nodes import get_node
 from .queries import found, narrowed, text

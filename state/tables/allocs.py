@@ -12,17 +12,16 @@ from ...structs.codec.packing import pack, pack_plain
 from ...structs.resources import Footprint, Usage, usage_from, with_booked
 from ...structs.volume import claims_of
 from ..db import schema as s
-from ..db.forms import Row
-from ..db.link import among, matching
+from ..db.link import Row, among, matching
 from ..view import WritableView
 from .alloc_reads import ROWS_READ, UNPLACED
 from .holdings import net_charges, shift_holdings
 from .jobs import save_spec
 from .queued import RUNNING_JOBS, note_jobs, note_outside_event
 from .rows import AllocRow, body_packer, digest, flags_of, pack_usage
-from .sticky import claim_volumes
 from .summaries import summary_field
 from .timers import cancel_timers, set_timers
+from .volumes import claim_volumes
 from .waiting import note_capacity_events
 
 T = TypeVar("T")

@@ -19,7 +19,7 @@ from ..db.link import among, matching
 from ..db.named_rows import read_named, write_named
 from ..log import last_change
 from ..view import View, WritableView
-from .sticky import claims_in_force
+from .volumes import claims_in_force
 
 T = TypeVar("T")
 CAPACITY = "capacity"

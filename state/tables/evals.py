@@ -9,8 +9,7 @@ from ...structs import EvalStatus, Evaluation
 from ...structs.codec.packing import pack, unpack
 from ...structs.frozen import amended
 from ..db import schema as s
-from ..db.forms import Row
-from ..db.link import among, matching
+from ..db.link import Row, among, matching
 from ..view import RowCache, View, WritableView
 from .alloc_reads import JobKey
 from .queries import first, found, narrowed, rows_of_jobs, text, values

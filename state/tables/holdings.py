@@ -1,6 +1,6 @@
-"""What each leaf queue's live allocations hold, so that no scheduling cycle has to add them up."""
+"""What each leaf queue's live allocations hold now, and what they have held, span by span."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ class Holding(NamedTuple):
     """What a leaf queue holds, and has used of late."""
 
     held: Charge = NO_CHARGE
-    firm: Charge = NO_CHARGE
+    non_preemptible: Charge = NO_CHARGE
     """The part of it that is not preemptible."""
     used: tuple[float, ...] = _NO_USE
     """Resource-seconds from the last `take_use` up to `since`."""
@@ -39,14 +39,14 @@ class Holding(NamedTuple):
     def at(self, time: int) -> "Holding":
         seconds = max(0, time - self.since) / 1e6
         used = tuple([u + h * seconds for u, h in zip(self.used, self.held, strict=True)])
-        return Holding(self.held, self.firm, used, time, self.grown)
+        return Holding(self.held, self.non_preemptible, used, time, self.grown)
 
 
 def _read(view: View, _: None) -> Mapping[str, Holding]:
     plain = ((queue, unpack_plain(body)) for queue, body in view.link.rows(_ALL))
     return {
-        queue: Holding(Charge(*held), Charge(*firm), tuple(used), *times)
-        for queue, (held, firm, used, *times) in plain
+        queue: Holding(Charge(*held), Charge(*non_preemptible), tuple(used), *times)
+        for queue, (held, non_preemptible, used, *times) in plain
     }
 
 
@@ -74,12 +74,14 @@ def net_charges(
 def shift_holdings(tx: WritableView, net: Mapping[tuple[str, bool], Charge]) -> None:
     """Add the result of `net_charges` to what the queues hold."""
     changed: dict[str, Holding] = {}
-    for (queue, firm), charge in net.items():
+    for (queue, non_preemptible), charge in net.items():
         if any(charge):
             own = changed.get(queue) or holdings(tx).get(queue, Holding()).at(tx.time)
             changed[queue] = own._replace(
                 held=own.held.plus(charge),
-                firm=own.firm.plus(charge) if firm else own.firm,
+                non_preemptible=own.non_preemptible.plus(charge)
+                if non_preemptible
+                else own.non_preemptible,
                 grown=tx.time if max(charge) > 0 else own.grown,
             )
     _save(tx, changed)
@@ -102,3 +104,44 @@ def _save(tx: WritableView, changed: Mapping[str, Holding]) -> None:
     if changed:
         _BY_QUEUE.put(tx, {None: {**holdings(tx), **changed}})
         tx.link.write_tuples(*_SAVE, [(queue, pack_plain(own)) for queue, own in changed.items()])
+
+
+Use = Mapping[str, Sequence[float]]
+"""By leaf, an amount for each resource."""
+
+_SPANS = sa.select(s.use_history.c.spans).where(matching(s.use_history, "pool"))
+_RECENT = sa.select(s.use_history.c.recent).where(matching(s.use_history, "pool"))
+_SAVE_HISTORY = s.upsert(s.use_history)
+
+
+class Span(NamedTuple):
+    """What was used in one span of time. Times are in seconds, and amounts in resource-seconds."""
+
+    start: float
+    end: float
+    capacity: Sequence[float]
+    used: Use
+
+
+def spans_of(view: View, pool: str) -> list[Span]:
+    """List a pool's spans, oldest first."""
+    body = view.link.value(_SPANS, pool=pool)
+    return [Span(*each) for each in unpack_plain(body)] if body else []
+
+
+def recent_use(view: View, pool: str) -> Use:
+    """Return what a pool's leaves have used of late, as parts of its capacity."""
+    body = view.link.value(_RECENT, pool=pool)
+    return unpack_plain(body) if body else {}
+
+
+def save_history(tx: WritableView, pool: str, spans: Sequence[Span], recent: Use) -> None:
+    """Replace a pool's spans, and the recent use that follows from them."""
+    tx.link.write(
+        _SAVE_HISTORY, [{"pool": pool, "spans": pack_plain(spans), "recent": pack_plain(recent)}]
+    )
+
+
+def clear_history(tx: WritableView) -> None:
+    """Forget every pool's history."""
+    tx.link.run(sa.delete(s.use_history))

@@ -44,7 +44,7 @@ class JobRow(NamedTuple):
     collected: bytes = pack_plain({})
     demand: bytes = b""
     evaluated: bool = False
-    setbacks: bytes = b""
+    backoff: bytes = b""
 
 
 def _own(table: sa.Table) -> sa.ColumnElement[bool]:
@@ -307,7 +307,7 @@ def _add_job(tx: WritableView, job: Job, ref: bytes) -> None:
     row = JobRow(ref, "pending", tx.index, modify_time=tx.time, summary=summary)
     names = job.namespace, job.id, str(job.type), job.parent_id, job.idempotency_token
     state = row.status, ref, summary, row.modify_index, row.modify_time, row.plan_index
-    rest = row.evaluated, row.collected, row.demand, row.setbacks
+    rest = row.evaluated, row.collected, row.demand, row.backoff
     tx.link.write_tuples(*_ADD_JOB, [(*names, job.version, *state, *rest)])
     JOB_ROWS.put(tx, {job.key: row})
 

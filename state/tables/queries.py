@@ -7,13 +7,12 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from ...structs import NotFound
 from ...structs.caches import cached
 from ...structs.codec.packing import unpack
-from ...structs.errors import brief
+from ...structs.errors import NotFound, brief
 from ...structs.validation.typecheck import require_type
 from ..db import schema as s
-from ..db.forms import Row
+from ..db.link import Row
 from ..view import View
 
 T = TypeVar("T")

@@ -8,9 +8,9 @@ import attrs
 from ...structs import Namespace, NodePool, NotFound, Queue, Reservation, SchedulerConfig, Topology
 from ...structs.codec.packing import pack, unpack
 from ...structs.errors import brief
-from ...structs.queue_tree import QueueTree
+from ...structs.faults import suggest
+from ...structs.queues import QueueTree
 from ...structs.settings import ALL_POOLS
-from ...structs.validation.faults import suggest
 from ..db.named_rows import read_named, write_named
 from ..view import RowCache, View, WritableView
 from .queries import text

@@ -34,7 +34,7 @@ _CHANGING = (
     "collected",
     "demand",
 )
-_changing = attrgetter(*_CHANGING, "setbacks")
+_changing = attrgetter(*_CHANGING, "backoff")
 _UPDATE = (
     sa.update(s.jobs).where(matching(s.jobs, "namespace", "id")),
     (*_CHANGING, "backoff", "the_namespace", "the_id"),
@@ -89,8 +89,8 @@ def _refresh(tx: WritableView, key: JobKey, row: JobRow, tally: Tally) -> JobRow
         tx.log("job_summary", {key: None})
     if tally.planned:
         values["plan_index"] = tx.index
-    if tally.setbacks is not None:
-        values["setbacks"] = tally.setbacks
+    if tally.backoff is not None:
+        values["backoff"] = tally.backoff
     if tally.collected:
         values["collected"] = pack_plain(_summary(job, row.collected, tally.collected, None))
     if (changed := JobRow(*map(values.get, JobRow._fields, row))) != row:

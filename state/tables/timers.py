@@ -6,9 +6,13 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from ...structs import Job
+from ...structs.errors import Fault, warn
+from ...structs.syntax.cron import next_launch
 from ..db import schema as s
 from ..db.link import among, matching
 from ..view import View, WritableView
+from .alloc_reads import JobKey
 
 _SET = s.upsert(s.timers), ("kind", "key", "due_at")
 _CANCEL = sa.delete(s.timers).where(matching(s.timers, "kind"), among(s.timers.c.key))
@@ -89,3 +93,29 @@ def first_overdue_deadline(view: View, now: datetime) -> datetime | None:
 def any_timer(view: View, kind: str) -> bool:
     """Whether any timer of a kind is set."""
     return view.link.value(_ANY, kind=kind) is not None
+
+
+LAUNCH_TIMER = "periodic"
+
+
+def schedule(tx: WritableView, job: Job) -> None:
+    """Set the timer for a job's next launch. A parameterized one has none until dispatched."""
+    launches = job.periodic and not (job.stop or job.parameterized)
+    if launches and job.periodic and (due := next_launch(job.periodic, tx.now)):
+        set_timers(tx, LAUNCH_TIMER, {"/".join(job.key): due})
+        return
+    unschedule(tx, job)
+    if launches and job.periodic and job.periodic.enabled:
+        warn(f'job "{job.id}"', [Fault("periodic", "will never launch: all its times have passed")])
+
+
+def unschedule(tx: WritableView, job: Job) -> None:
+    """Cancel a job's next launch."""
+    if job.periodic:
+        cancel_timers(tx, LAUNCH_TIMER, ["/".join(job.key)])
+
+
+def job_of(timer: Timer) -> JobKey:
+    """Return the job that a timer launches. A namespace's name holds no slash."""
+    namespace, _, job_id = timer.key.partition("/")
+    return namespace, job_id

@@ -11,8 +11,7 @@ from typing import NamedTuple
 import attrs
 import sqlalchemy as sa
 
-from ...structs import EvalStatus, Evaluation
-from ...structs.evaluation import Wait
+from ...structs.evaluation import EvalStatus, Evaluation, Wait
 from ..db import schema as s
 from ..db.link import among
 from ..view import View, WritableView
@@ -106,7 +105,7 @@ def anyone_to_wake(view: View) -> bool:
     return latest > view.head["woken_index"] and bool(view.link.value(_ANY_BEHIND, index=latest))
 
 
-def new_openings(view: View) -> CapacityEvents:
+def new_capacity_events(view: View) -> CapacityEvents:
     """Return the capacity events that the blocked evaluations have yet to be tried against."""
     since = view.head["woken_index"]
     changed_at = dict(view.link.rows(_EVENTS, since=since))

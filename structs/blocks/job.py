@@ -5,16 +5,7 @@ from datetime import timedelta
 from functools import cache
 from typing import Any
 
-from ..fields import (
-    IN_PLACE,
-    SERVER,
-    DeclaredField,
-    JsonObject,
-    at_least,
-    declared,
-    field,
-    unused,
-)
+from ..fields import IN_PLACE, SERVER, DeclaredField, JsonObject, at_least, declared, field, unused
 from ..frozen import EMPTY
 from ..job import DeviceRequest, Job, Network, Port, Resources, Task, TaskGroup, VolumeRequest
 from ..policies import NO_TIME, NOT_NEGATIVE, MigrateStrategy, Periodic, ReschedulePolicy

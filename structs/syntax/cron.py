@@ -11,8 +11,8 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 
 from .. import limits
-from ..job import Periodic
-from ..validation.faults import brief
+from ..errors import brief
+from ..policies import Periodic
 
 _NICKNAMES = {
     "@yearly": "0 0 1 1 *",

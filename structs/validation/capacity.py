@@ -4,16 +4,25 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .. import limits
-from ..array_nodes import META, SET_BY_SHAPE, SET_BY_STEPPE, node_entry
-from ..capacity import CapacityConfig, CapacityRequest, Family, NodeArray, Region, Shape
-from ..errors import InvalidInput
+from ..capacity import (
+    META,
+    SET_BY_SHAPE,
+    SET_BY_STEPPE,
+    CapacityConfig,
+    CapacityRequest,
+    Family,
+    NodeArray,
+    Region,
+    Shape,
+    node_entry,
+)
+from ..errors import InvalidInput, brief
+from ..faults import Faults
 from ..syntax.operators import DISTINCT
-from .faults import Faults, brief
 from .job import check_resources
-from .node import check_nodes_size
+from .node import Scales, check_nodes_size
 from .node_entries import nodes_from_entries
 from .rules import check_constraint
-from .sizes import Scales
 from .typecheck import check_bounds, require_type
 
 

@@ -6,10 +6,10 @@ from typing import Any
 from attrs import evolve
 
 from .. import limits
-from ..codec.nomad.nomad_json import lookup, objects
+from ..codec.nomad_json import lookup, objects
 from ..codec.reader import fields_of, salvage
+from ..faults import Faults
 from ..job import Constraint, Job, Lifecycle, Port, Task, TaskGroup
-from .faults import Faults
 
 _RESOURCES = {"cpu": 250, "memorymb": 128}
 _LONGEST = 1000

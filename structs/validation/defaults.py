@@ -4,18 +4,10 @@ from collections.abc import Iterator
 from datetime import timedelta
 from functools import cache
 
-from ..codec.nomad.nomad_json import lookup, objects
+from ..codec.nomad_json import lookup, objects
 from ..frozen import amended
-from ..job import (
-    Constraint,
-    Job,
-    JobType,
-    MigrateStrategy,
-    ReschedulePolicy,
-    RestartPolicy,
-    TaskGroup,
-    UpdateStrategy,
-)
+from ..job import Constraint, Job, JobType, TaskGroup
+from ..policies import MigrateStrategy, ReschedulePolicy, RestartPolicy, UpdateStrategy
 
 CNI_PLUGINS = ("bridge", "firewall", "host-local", "loopback", "portmap")
 _UPDATE, _MIGRATE = UpdateStrategy(), MigrateStrategy()

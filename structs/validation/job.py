@@ -1,4 +1,4 @@
-"""Everything for which a job is refused, short of what only the cluster knows.
+"""Everything for which a job is refused or warned of, short of what only the cluster knows.
 
 A bound on one field stands in its declaration. The rules here relate several fields.
 """
@@ -7,21 +7,23 @@ from collections.abc import Sequence
 
 from .. import limits
 from ..blocks.job import ResourcesExtra
+from ..codec.nomad_json import lookup
 from ..codec.packing import pack
 from ..codec.reader import salvage
 from ..errors import Fault, InvalidJob, brief
+from ..faults import Faults
 from ..frozen import amended
 from ..job import SET_BY_STORE, Job, JobType, Network, Resources, Task, TaskGroup, VolumeRequest
+from ..policies import UpdateStrategy
 from ..syntax.run_for import task_ending
 from ..volume import ATTACHMENT_MODES, CSI_ACCESS_MODES, HOST_ACCESS_MODES
 from . import policies
 from .connect import with_proxies
 from .defaults import with_defaults, with_implicit_constraints
 from .executor import check_executor_blocks
-from .faults import Faults
 from .node import check_named
 from .queues import check_queue_terms
-from .rules import check_affinity, check_constraint, check_spread
+from .rules import check_affinity, check_constraint, check_spread, is_node_target
 from .typecheck import check_bounds, require_type
 
 
@@ -190,3 +192,63 @@ def check_resources(at: Faults, resources: Resources, least_cpu: int = 1) -> Non
             check_constraint(there, constraint, "device")
         for there, affinity in here.each("affinities", device.affinities):
             check_affinity(there, affinity)
+
+
+_USUAL_STAGGER = UpdateStrategy().stagger
+
+
+def job_warnings(job: Job) -> list[Fault]:
+    """List each setting of a prepared job that changes nothing in any cluster, with its path."""
+    at = Faults()
+    if job.region != "global":
+        at.add("region", f'"{brief(job.region)}" has no effect: the only region is global')
+    at.refuse("Multiregion" in job.extra, "multiregion", "has no effect: there is one region")
+    _warn_of_rules(at, job, job)
+    for here, group in at.each("groups", job.groups):
+        _warn_of_group(here, job, group)
+    return at.found
+
+
+def _warn_of_group(at: Faults, job: Job, group: TaskGroup) -> None:
+    _warn_of_rules(at, job, group)
+    if group.update and group.update.stagger != _USUAL_STAGGER:
+        at.add("update.stagger", "has no effect: min_healthy_time sets a deployment's pace")
+    for here, network in at.each("networks", group.networks):
+        here.refuse(network.mbits, "mbits", "has no effect: only a task's network books bandwidth")
+    for here, task in at.each("tasks", group.tasks):
+        _warn_of_rules(here, job, task)
+        extra = task.resources.extra
+        if extra and lookup(extra, "NUMA", "Affinity") not in (None, "", "none"):
+            here.add("resources.numa", "has no effect on which node and cores the task gets")
+
+
+def _warn_of_rules(at: Faults, job: Job, part: Job | TaskGroup | Task) -> None:
+    spreads = () if isinstance(part, Task) else part.spreads
+    if job.type is JobType.SYSBATCH:
+        reason = "have no effect: a sysbatch job runs on every node that it can"
+        at.refuse(part.affinities, "affinities", reason)
+        at.refuse(spreads, "spreads", reason)
+    for here, rule in at.each("affinities", part.affinities):
+        if not (is_node_target(rule.attribute) or is_node_target(rule.value)):
+            here.add("attribute", _same_everywhere(rule.attribute))
+    for here, spread in at.each("spreads", spreads):
+        if not is_node_target(spread.attribute):
+            here.add("attribute", _same_everywhere(spread.attribute))
+    for here, rule in at.each("constraints", part.constraints):
+        is_bare = rule.attribute.startswith(("attr.", "meta.", "node."))
+        if is_bare and not is_node_target(rule.value):
+            advice = f"write ${{{brief(rule.attribute)}}} for the node's property"
+            here.add("attribute", f'"{brief(rule.attribute)}" is compared as text; {advice}')
+        if rule.operator == "distinct_hosts" and job.type.on_every_node and _copies(part) > 1:
+            here.add("", f"distinct_hosts has no effect: a {job.type} job runs whole on each node")
+
+
+def _same_everywhere(attribute: str) -> str:
+    advice = "name a node's property, such as ${node.datacenter} or ${meta.KEY}"
+    return f'"{brief(attribute)}" is the same on every node, and so has no effect; {advice}'
+
+
+def _copies(part: Job | TaskGroup | Task) -> int:
+    if isinstance(part, Job):
+        return sum(group.count for group in part.groups)
+    return part.count if isinstance(part, TaskGroup) else 0

@@ -3,13 +3,16 @@
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from ipaddress import ip_address
+from itertools import chain
+
+import attrs
 
 from .. import limits
+from ..errors import brief
+from ..faults import Faults
 from ..fields import NETWORK_MODE, SHORT_NAME, parsed_by
 from ..node import Node
 from ..resources import AMOUNTS
-from .faults import Faults, brief
-from .sizes import Scales
 from .typecheck import check_bounds, require_type
 
 _ADDRESS = lru_cache(maxsize=16)(parsed_by(ip_address))
@@ -79,3 +82,34 @@ def _check_devices(at: Faults, node: Node) -> None:
         for each in group.instances if group.type != "monitoring" else ():
             if (owner := owners.setdefault((group.kind, each.id), group.name)) != group.name:
                 here.add("ids", f'the id "{each.id}" is also in the group {owner}')
+
+
+PER_VALUE = 16
+"""What each key and value counts besides its text, so that many small ones add up too."""
+
+
+class Scales:
+    """Weighs plain and attrs values. One that is met again counts again, but is walked once."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[object, int]] = {}
+
+    def weigh(self, value: object, depth: int = 0) -> int:
+        if value is None or isinstance(value, int | float) or depth > limits.NESTING:
+            return PER_VALUE
+        if isinstance(value, str) and value.isascii():
+            return PER_VALUE + len(value)
+        if (known := self._known.get(id(value))) is None:
+            known = self._known[id(value)] = value, PER_VALUE + self._content(value, depth + 1)
+        return known[1]
+
+    def _content(self, value: object, depth: int) -> int:
+        if isinstance(value, str):
+            return len(value.encode(errors="surrogatepass"))
+        if isinstance(value, list | tuple):
+            parts = value
+        elif isinstance(value, Mapping):
+            parts = chain(value, value.values())
+        else:
+            parts = attrs.astuple(value, recurse=False) if attrs.has(type(value)) else ()  # pyright: ignore[reportArgumentType]
+        return sum([self.weigh(each, depth) for each in parts])

@@ -8,6 +8,7 @@ import attrs
 from .. import limits
 from ..codec.reader import converter, salvage
 from ..errors import brief
+from ..faults import Faults
 from ..fields import JsonObject, UnknownKeys, between, field
 from ..fields.declaration import input_fields
 from ..fields.scalars import expect
@@ -23,9 +24,7 @@ from ..node import (
     derived_id,
 )
 from .defaults import CNI_PLUGINS
-from .faults import Faults
-from .node import check_node, check_nodes_size
-from .sizes import PER_VALUE, Scales
+from .node import PER_VALUE, Scales, check_node, check_nodes_size
 
 _ATTRIBUTES = {"kernel.name": "linux", "nomad.version": "1.11.3", "nomad.service_discovery": "true"}
 # A job in bridge mode asks for these, and a node that offers the mode has them.

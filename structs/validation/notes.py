@@ -5,8 +5,8 @@ from typing import Any
 from .. import limits
 from ..codec.packing import pack
 from ..errors import InvalidInput
+from ..faults import Faults
 from ..history import JobSource
-from .faults import Faults
 from .typecheck import require_type
 
 

@@ -4,13 +4,13 @@ from datetime import timedelta
 
 from .. import limits
 from ..errors import brief
+from ..faults import Faults
 from ..fields import bounds
 from ..job import Job, JobType, TaskGroup
 from ..policies import NO_TIME, Periodic, ReschedulePolicy, UpdateStrategy
 from ..syntax.cron import parse_cron, zone_of
 from ..syntax.duration import format_duration
 from .defaults import reschedule_policy
-from .faults import Faults
 from .typecheck import check_bounds
 
 

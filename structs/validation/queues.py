@@ -2,11 +2,11 @@
 
 from .. import limits
 from ..errors import brief
+from ..faults import Faults
 from ..job import Job, TaskGroup, TopologyRule
 from ..queues import RESOURCES, Queue
 from ..settings import ALL_POOLS
 from ..topology import Topology
-from .faults import Faults
 from .typecheck import check_bounds
 
 

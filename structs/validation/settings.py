@@ -1,9 +1,10 @@
-"""Everything for which a namespace, a node pool or a volume is refused."""
+"""Everything for which a namespace, a node pool, a volume or the configuration is refused."""
 
 from ..errors import brief
-from ..settings import ALLOW_LISTS, Namespace, NodePool
+from ..faults import Faults
+from ..settings import ALLOW_LISTS, MOST_SHAPES, Namespace, NodePool, SchedulerConfig, is_for_gpus
 from ..volume import CSI_ACCESS_MODES, HOST_ACCESS_MODES, CSIVolume, HostVolume
-from .faults import Faults
+from .rules import check_constraint
 from .typecheck import check_bounds, require_type
 
 
@@ -30,3 +31,15 @@ def validate_volume(volume: CSIVolume | HostVolume) -> None:
     for here, capability in at.each("capabilities", volume.capabilities):
         here.one_of("access_mode", capability.access_mode, modes)
     at.raise_any(f'volume "{brief(volume.id or volume.name)}"')
+
+
+def validate_config(config: SchedulerConfig) -> None:
+    """Raise InvalidInput, listing every fault, if the configuration cannot be set."""
+    require_type(config, SchedulerConfig, "the configuration")
+    check_bounds(at := Faults(), config)
+    for here, task in at.each("typical_tasks", config.typical_tasks[:MOST_SHAPES]):
+        if not is_for_gpus(name := task.device.name):
+            here.add("device.name", f'must name GPUs, got "{brief(name)}"')
+        for there, constraint in here.each("device.constraints", task.device.constraints):
+            check_constraint(there, constraint, "device")
+    at.raise_any("the configuration")

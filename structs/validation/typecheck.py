@@ -16,11 +16,11 @@ import attrs
 
 from ..codec.packing import pack_plain
 from ..errors import Fault, InvalidInput, brief
+from ..faults import Faults, join_path
 from ..fields import DeclaredField, declared
 from ..fields.scalars import free_form
 from ..frozen import freeze
 from ..syntax.duration import NEVER
-from .faults import Faults, join_path
 
 _Seen = set[tuple[int, Any]]
 """The parts that are checked already, as thousands of nodes share most of theirs."""

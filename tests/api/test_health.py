@@ -9,7 +9,7 @@ from time import monotonic
 
 import pytest
 
-from steppe.api import Server, health
+from steppe.api import Server, monitoring
 from steppe.control import Cluster
 from steppe.structs import StoreError
 from support import cluster as build
@@ -57,7 +57,7 @@ def test_it_tells_of_a_store_that_is_lost_and_only_the_log_names_it(tmp_path, ca
 def test_it_recovers_with_the_store_and_does_not_hang_with_it(api, cluster, monkeypatch):
     asked, answer = [], threading.Event()
     with monkeypatch.context() as patch:
-        patch.setattr(health, "_PATIENCE", 0.01)
+        patch.setattr(monitoring, "_PATIENCE", 0.01)
         patch.setattr(cluster._engine, "require_usable", lambda: (asked.append(1), answer.wait()))
         assert {until(api, ok=False) for _ in range(3)} == {"the store does not answer"}
     answer.set()
@@ -65,7 +65,7 @@ def test_it_recovers_with_the_store_and_does_not_hang_with_it(api, cluster, monk
 
 
 def test_it_tells_of_a_write_that_waits_too_long(api, cluster, monkeypatch):
-    monkeypatch.setattr(health, "_LONGEST_WRITE", 0)
+    monkeypatch.setattr(monitoring, "_LONGEST_WRITE", 0)
     with cluster.batch():
         link = api.begin("PUT", "namespace/lab", {})
         assert "a write has waited" in until(api, ok=False)
@@ -76,7 +76,7 @@ def test_it_tells_of_a_scheduler_that_keeps_failing(api, cluster, monkeypatch):
     def fail():
         raise StoreError("no good")
 
-    monkeypatch.setattr(health, "_LONGEST_FAILURE", 0)
+    monkeypatch.setattr(monitoring, "_LONGEST_FAILURE", 0)
     monkeypatch.setattr("steppe.control.hosting.host._AFTER_FAILURE", 0)
     with monkeypatch.context() as patch:
         patch.setattr(cluster._broker, "next_due", fail)

@@ -74,6 +74,6 @@ def test_a_list_that_takes_several_reads_is_whole(filled, monkeypatch):
     queries = [(kind, {"namespace": "*"}) for kind in KINDS[:4]]
     queries.append(("allocations", {"namespace": "*", "filter": 'JobID == "web"', "per_page": 2}))
     whole = [filled.get(kind, **query) for kind, query in queries]
-    monkeypatch.setattr("steppe.api.paging._FIRST_READ", 1)
-    monkeypatch.setattr("steppe.api.paging._LARGEST_READ", 3)
+    monkeypatch.setattr("steppe.api.lists._FIRST_READ", 1)
+    monkeypatch.setattr("steppe.api.lists._LARGEST_READ", 3)
     assert [filled.get(kind, **query) for kind, query in queries] == whole

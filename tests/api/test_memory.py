@@ -8,8 +8,8 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from steppe.api import app, bodies, protocol, spool, stream
-from steppe.api.spool import Spool
+from steppe.api import app, bodies, protocol, stream
+from steppe.api.bodies import Spool
 from steppe.structs import StoreError
 from support import cluster as build
 from support.http import PATIENCE, column, job
@@ -49,7 +49,7 @@ def stall(api):
 
 @pytest.mark.parametrize("path", ["job/large", "event/stream?topic=Job"])
 def test_stalled_readers_hold_little_and_lose_nothing(api, stall, monkeypatch, path):
-    monkeypatch.setattr(spool, "_MOST_IN_MEMORY", 2**20)
+    monkeypatch.setattr(bodies, "_MOST_IN_MEMORY", 2**20)
     api.put("jobs", LARGE)
     tracemalloc.start()
     try:
@@ -65,8 +65,8 @@ def test_past_the_bound_on_disk_a_large_reply_is_refused_and_a_small_one_is_not(
     api, stall, monkeypatch
 ):
     api.put("jobs", LARGE)
-    monkeypatch.setattr(spool, "_MOST_IN_MEMORY", 1)
-    monkeypatch.setattr(spool, "_MOST_ON_DISK", 1)
+    monkeypatch.setattr(bodies, "_MOST_IN_MEMORY", 1)
+    monkeypatch.setattr(bodies, "_MOST_ON_DISK", 1)
     for _ in range(2):
         assert b" 200 " in stall("job/large")[0]
     assert (api.send("GET", "job/large").status, column(api.get("jobs"))) == (503, ["large"])
@@ -119,7 +119,7 @@ def test_large_bodies_wait_in_spools_and_hold_up_no_heartbeat(api, monkeypatch):
 
     api.nodes("a")
     loaded = []
-    monkeypatch.setattr(spool, "_MOST_IN_MEMORY", 1)
+    monkeypatch.setattr(bodies, "_MOST_IN_MEMORY", 1)
     monkeypatch.setattr(Spool, "read", read)
     with api._cluster.batch(), connect(api) as unfinished:
         unfinished.sendall(

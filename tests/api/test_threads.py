@@ -7,7 +7,7 @@ import pytest
 from starlette.datastructures import QueryParams
 
 from steppe.api.calls import Call, HttpError
-from steppe.api.paging import page
+from steppe.api.lists import page
 from steppe.control import Cluster
 from steppe.control.hosting.writer import Writer
 from steppe.control.watchers import heartbeats

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from steppe.control import Cluster, ManualClock, SimulatedProvider
-from steppe.state.tables import use_history
+from steppe.state.tables import holdings
 from steppe.structs import (
     CapacityConfig,
     Periodic,
@@ -241,7 +241,7 @@ class TestAfterALongJumpBack:
 
 def recent_gpu_use(cluster):
     with cluster._engine.snapshot() as snapshot:
-        return {name: max(own) for name, own in use_history.recent_use(snapshot, "default").items()}
+        return {name: max(own) for name, own in holdings.recent_use(snapshot, "default").items()}
 
 
 @pytest.mark.parametrize("span", [*LONG_JUMPS, 10 * YEAR], ids=str)

@@ -17,7 +17,7 @@ from steppe.structs import (
     Region,
     Shape,
 )
-from steppe.structs.codec.nomad.api_capacity import capacity_status_json
+from steppe.structs.nomad.api_capacity import capacity_status_json
 
 SIZE = "cores = 4\ncpu = 4000\nmemory = 8192\ndisk = 100000"
 SIZES = {"cores": 4, "cpu": 4000, "memory": 8192, "disk": 100_000}

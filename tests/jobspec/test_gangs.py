@@ -7,7 +7,7 @@ import pytest
 from steppe import mock
 from steppe.jobspec import load_job, parse_job
 from steppe.structs import NEVER, Gang, InvalidJob, TopologyRule, job_from_api
-from steppe.structs.codec.nomad.nomad_json import write
+from steppe.structs.codec.nomad_json import write
 
 TRAIN = """job "train" {
   type        = "batch"

@@ -9,7 +9,7 @@ import attrs
 import pytest
 
 from steppe.control import Cluster, ManualClock
-from steppe.control.broker import wakeups
+from steppe.control.broker import cycle
 from steppe.scheduler import system
 from steppe.scheduler.plan import builder, overlay
 from steppe.scheduler.reconcile import unchanged
@@ -28,8 +28,8 @@ from steppe.structs import (
     UpdateStrategy,
 )
 from steppe.structs.ids import Ids
+from support.caches import assert_caches_are_true
 from support.cluster import csi, job, live, node, placed, report, run
-from support.memo import assert_memo_is_true
 
 GROUPS = [
     {},
@@ -103,7 +103,7 @@ def history(seed):
             clock.advance(timedelta(seconds=dice.choice([1, 100])))
             cluster.settle()
             with cluster._engine.snapshot() as snapshot:
-                assert_memo_is_true(snapshot)
+                assert_caches_are_true(snapshot)
         assert cluster.check() == []
         return cluster.allocations(), cluster.evaluations(), cluster.deployments()
 
@@ -290,7 +290,7 @@ def woken(seed):
 
 
 def test_a_job_whose_waits_straddle_two_pages_is_woken_by_the_last(monkeypatch):
-    monkeypatch.setattr(wakeups, "_FIRST_PAGE", 2)
+    monkeypatch.setattr(cycle, "_FIRST_PAGE", 2)
     with Cluster.open(":memory:", clock=ManualClock()) as cluster:
         cluster.register_nodes([node("a", cpu=1000), node("b", cpu=1000)])
         run(cluster, job("full", 2, type="batch"))
@@ -305,7 +305,7 @@ def test_a_job_whose_waits_straddle_two_pages_is_woken_by_the_last(monkeypatch):
 
 
 def test_jobs_beyond_the_first_page_learn_that_a_node_has_come(monkeypatch):
-    monkeypatch.setattr(wakeups, "_FIRST_PAGE", 4)
+    monkeypatch.setattr(cycle, "_FIRST_PAGE", 4)
     with Cluster.open(":memory:", clock=(clock := ManualClock())) as cluster:
         short = {"cpu": 4000, "type": "batch", "config": {"run_for": "10s"}}
         run(cluster, *(job(f"j{n}", **short) for n in range(12)))
@@ -319,7 +319,7 @@ def test_jobs_beyond_the_first_page_learn_that_a_node_has_come(monkeypatch):
 @pytest.mark.parametrize("seed", range(6))
 def test_blocked_evaluations_wake_alike_however_small_the_pages(seed, monkeypatch):
     whole = woken(seed)
-    monkeypatch.setattr(wakeups, "_FIRST_PAGE", 1 + seed % 3)
+    monkeypatch.setattr(cycle, "_FIRST_PAGE", 1 + seed % 3)
     assert (woken(seed), len(whole) > 12) == (whole, True)
 
 

@@ -7,7 +7,7 @@ from soak.history import PARENTS
 from steppe.scheduler.reconcile.changes import UPDATING
 from steppe.structs import Trigger
 from steppe.structs.evaluation import evaluation_for
-from support.memo import assert_memo_is_true, assert_table_is_true
+from support.caches import assert_caches_are_true, assert_table_is_true
 
 MOST_ROUNDS = 400
 _MAY_RUN = ("pending", "running", "unknown")
@@ -42,7 +42,7 @@ def check_store(world):
     faults = world.other.check()
     require(not faults, "the audit", *faults)
     with world.cluster._engine.snapshot() as snapshot:
-        assert_memo_is_true(snapshot)
+        assert_caches_are_true(snapshot)
         assert_table_is_true(snapshot.table)
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from soak.replay import play, report, shrink
-from steppe.control.operations import volume_events
+from steppe.control.operations import volumes
 from steppe.scheduler.feasibility.result import FilterResult
 from steppe.scheduler.queues.reserving import Reserving
 
@@ -130,7 +130,7 @@ QUALIFYING = Reserving._qualifying
         ),
         pytest.param(
             "a system job and its volume",
-            (volume_events, "evaluate_users", lambda *_: None),
+            (volumes, "evaluate_users", lambda *_: None),
             "a system job waits though it fits",
             id="a missed volume",
         ),
@@ -148,7 +148,7 @@ def test_a_fault_that_is_put_back_is_found(monkeypatch, name, fault, kind):
 
 
 def test_a_finding_is_shrunk_to_what_it_needs(monkeypatch):
-    monkeypatch.setattr(volume_events, "evaluate_users", lambda *_: None)
+    monkeypatch.setattr(volumes, "evaluate_users", lambda *_: None)
     noise = [*nodes("b", cpu=2000), submit("web1", {"count": 2})]
     first, last = HISTORIES["a system job and its volume"]
     finding, _ = play([noise, first, [("stop", {"pick": 0})], last, noise])

@@ -9,7 +9,7 @@ import pytest
 
 from steppe.control import Cluster
 from steppe.state import engine
-from steppe.state.shelf import Caches
+from steppe.state.caches import Caches
 from steppe.structs import Constraint, DeviceRequest, NotFound, Queue
 from support.cluster import gpus, job, node, run
 from support.memory import traced_bytes

@@ -78,7 +78,7 @@ def test_it_is_read_from_hcl_and_survives_json_and_submission(trial, load):
     expected = 9, "mild", timedelta(seconds=2), 64
     job = load(**GIVEN)
     assert (added(load()), added(job)) == ((7, "", timedelta(0), 0), expected)
-    plain = trial("structs.codec.nomad.nomad_json").write(job)
+    plain = trial("structs.codec.nomad_json").write(job)
     assert (plain["Budget"], plain["TaskGroups"][0]["Tasks"][0]["Warmth"]) == (9, 2 * 10**9)
     with trial("control").Cluster.open(":memory:") as cluster:
         cluster.submit(trial("structs").job_from_api(plain))
@@ -114,17 +114,17 @@ def test_a_misspelling_of_it_is_named(trial, load):
 def test_a_change_does_what_is_declared(trial, load, part, key, replaces, bears_on_fit):
     old, new = load(), load(**{part: GIVEN[part]})
     assert trial("scheduler.reconcile.updates").is_destructive(old, new, "g") is replaces
-    placement_key = trial("structs.fields.placement").placement_key
+    placement_key = trial("structs.fields.declaration").placement_key
     keys = {placement_key(each, each.groups[0]) for each in (old, new)}
     assert len(keys) == 1 + bears_on_fit
-    diff = trial("control.operations.diff")
+    diff = trial("control.diff")
     assert f"name='{key}'" in repr(diff.diff_jobs(old, new))
     assert (key in diff.duration_keys()) is (part == "task")
 
 
 def test_it_is_put_back_when_nomads_client_drops_it(trial, load):
-    write = trial("structs.codec.nomad.nomad_json").write
+    write = trial("structs.codec.nomad_json").write
     dropped = write(load())
     del dropped["TaskGroups"][0]["Tasks"][0]["Resources"]["Swap"]
-    mending = trial("structs.codec.nomad.sent_back").Mending(dropped, job := load(**GIVEN))
+    mending = trial("structs.nomad.sent_back").Mending(dropped, job := load(**GIVEN))
     assert trial("structs").job_from_api(mending.plain) == job

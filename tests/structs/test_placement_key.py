@@ -7,7 +7,7 @@ from attrs import evolve
 
 from steppe import mock
 from steppe.structs import Affinity, Constraint, EphemeralDisk, Lifecycle, VolumeRequest
-from steppe.structs.fields.placement import placement_key
+from steppe.structs.fields.declaration import placement_key
 
 JOB = mock.job()
 RULE = "${meta.rack}", "=", "r1"

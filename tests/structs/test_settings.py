@@ -3,7 +3,7 @@
 import pytest
 
 from steppe.structs import Capability, InvalidInput, NodePool
-from steppe.structs.codec.nomad.api_settings import (
+from steppe.structs.nomad.api_settings import (
     csi_volume_from_api,
     host_volume_from_api,
     namespace_from_api,

@@ -7,7 +7,7 @@ from steppe.capacity.buckets import buckets_of
 from steppe.control import Cluster, ManualClock, SimulatedProvider
 from steppe.state.tables.capacity import read_inventory
 from steppe.structs import HostVolume, Report, SteppeError, nodes_from_entries
-from steppe.structs.array_nodes import node_entry
+from steppe.structs.capacity import node_entry
 from support.forecast_draws import TOPOLOGIES, Draws
 
 SECOND = timedelta(seconds=1)

@@ -19,13 +19,12 @@ from ....structs.resources import NO_CHARGE, Charge, how_many
 from ...feasibility.counts import uncharged
 from ...interface import passing
 from ...placement.placer import Part, Placer, is_plain
-from ...placement.topology import NOWHERE, Tier
+from ...placement.topology import NOWHERE, Scope, Tier
 from ...placement.trial import Spot
 from ...reconcile.gangs import has_topology
 from ...resources.grant import Grant, grant
 from ..usage import Account, QueueUsage
 from .candidates import VictimCandidate
-from .margins import Margins
 
 _LOOKS_IN_STEP = 64
 """Passing over this many candidates costs about as much as one trial fit."""
@@ -328,3 +327,32 @@ class Search:
         spots = self._placer.find(self._parts, among)
         self.spend(STEPS_IN_TRIAL + len(spots))
         return spots
+
+
+class Margins:
+    """How many slots each group has to spare, by sums alone. That shows most victims needed."""
+
+    def __init__(self, parts: Sequence[Part], among: Mask | None) -> None:
+        builder = parts[0].stack.builder
+        self._rows, self._free, self._parts = builder.fleet.rows, uncharged(builder.table), []
+        for stack, slots, _ in parts:
+            (job, group), ask = (stack.ask.job, stack.ask.group), stack.charge
+            rule = group.topology if group.topology and group.topology.required else job.topology
+            tier = Scope.of(builder.snapshot, rule).tiers[-1]
+            by_node = how_many_on_each(self._free, ask) * stack.allowed
+            by_node = by_node if among is None else by_node * among
+            spare = (tier.sums(by_node) - len(slots)).tolist()
+            enough = {code: n for code, n in enumerate(spare) if n >= 0}
+            self._parts.append((ask, by_node.tolist(), tier.codes.tolist(), enough))
+
+    def rule_out(self, candidate: VictimCandidate) -> bool:
+        """Whether the unit surely would not fit with this one put back."""
+        for ask, by_node, codes, enough in self._parts:
+            lost: defaultdict[int, int] = defaultdict(int)
+            for node_id, charge in candidate.on.items():
+                if (row := self._rows.get(node_id)) is not None and by_node[row]:
+                    left = Charge(*self._free[:, row].tolist()).plus(charge, -1)
+                    lost[codes[row]] += by_node[row] - how_many(left, ask)
+            if all(lost[code] > spare for code, spare in enough.items()):
+                return True
+        return False

@@ -13,8 +13,17 @@ from ....structs import Affinity, Constraint, DeviceGroup, DeviceRequest
 from ....structs.limits import WHOLE_DEVICE
 from ....structs.settings import is_for_gpus
 from ...resources.devices import suits
-from .gpu_groups import CORE_MHZ, FREE_CARDS, FREE_CPU, FREE_MEMORY, KIND, NodeState, State
-from .model import Workload, millicores_by_kind
+from .model import (
+    CORE_MHZ,
+    FREE_CARDS,
+    FREE_CPU,
+    FREE_MEMORY,
+    KIND,
+    NodeState,
+    State,
+    Workload,
+    millicores_by_kind,
+)
 
 ANY_CARD = 0
 _FIRST = FREE_CARDS.start

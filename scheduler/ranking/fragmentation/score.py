@@ -13,17 +13,15 @@ import numpy as np
 from ....state.columns.fleet import Fleet, Floats, Ints, Mask, per_fleet
 from ....state.columns.table import NodeTable
 from ....state.tables.demand import Typical, commonest_shapes, shapes_of
-from ....structs import SchedulerConfig
 from ....structs.codec.packing import pack, pack_plain
 from ....structs.frozen import by_identity
 from ....structs.limits import WHOLE_DEVICE
 from ....structs.resources import Footprint
-from ....structs.settings import ALL_POOLS
+from ....structs.settings import ALL_POOLS, SchedulerConfig
 from ...plan.builder import PlanBuilder
 from ...resources.ask import Ask
 from ...state import State
-from .gpu_groups import NodeState, NodeStates, gpu_groups_of
-from .model import Workload
+from .model import NodeState, NodeStates, Workload, gpu_groups_of
 from .moves import ANY_CARD, GpuAsk, Move, Mover
 
 _KEPT_WORKLOADS = 8

@@ -75,12 +75,13 @@ def _prefixed(name: str) -> str:
 
 def _drop_fields_of_subclasses(link: Link) -> None:
     """Format 5 wrote the fields of a user's own kind of node or volume, and never read them."""
+    pack = msgpack.Packer().pack
     for kind, names in _FIELDS.items():
         known = {*names.split(), "create_index", "modify_index"}
 
         def own(body: bytes, known: set[str] = known) -> bytes:
             fields = msgpack.unpackb(body, strict_map_key=False)
-            return msgpack.dumps({name: value for name, value in fields.items() if name in known})
+            return pack({name: value for name, value in fields.items() if name in known})
 
         values = sa.table(f"{kind}s", sa.column("body"))
         log = sa.table("changes", sa.column("kind"), sa.column("bodies"))
@@ -88,7 +89,7 @@ def _drop_fields_of_subclasses(link: Link) -> None:
             if (new := own(body)) != body:
                 link.run(sa.update(values).where(values.c.body == body).values(body=new))
         for bodies in link.column(sa.select(log.c.bodies).where(log.c.kind == kind)):
-            if (new := msgpack.dumps([*map(own, msgpack.unpackb(bodies))])) != bodies:
+            if (new := pack([*map(own, msgpack.unpackb(bodies))])) != bodies:
                 link.run(sa.update(log).where(log.c.bodies == bodies).values(bodies=new))
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from steppe.commands.simulate import progress as simulate_progress
+from steppe.commands.simulate import views as simulate_progress
 from steppe.control import Cluster
 from steppe.structs import Namespace
 

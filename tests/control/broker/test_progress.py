@@ -8,7 +8,8 @@ import pytest
 
 from steppe.control import Cluster
 from steppe.control.applier.queue_check import QueueCheck
-from steppe.control.watchers import drains, timers
+from steppe.control.broker import timers
+from steppe.control.watchers import drains
 from steppe.scheduler import Planner
 from steppe.scheduler.queues.reserving import Reserving
 from steppe.structs import Report, ReschedulePolicy, UpdateStrategy

@@ -4,10 +4,10 @@ import pytest
 from attrs import evolve
 
 from steppe import mock
-from steppe.control.operations.diff import diff_jobs
+from steppe.control.diff import diff_jobs
 from steppe.scheduler.reconcile.updates import is_destructive
 from steppe.structs import Constraint, GroupChanges, Network, Port, VolumeRequest
-from steppe.structs.codec.nomad.nomad_json import write
+from steppe.structs.codec.nomad_json import write
 
 OLD = mock.with_task(
     mock.with_group(mock.job(), networks=[Network(ports=[Port("http"), Port("admin")])]),

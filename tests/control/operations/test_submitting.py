@@ -109,7 +109,7 @@ def test_a_cycle_books_nothing_on_the_table_that_others_read(cluster):
 
 
 def test_jobs_with_equal_groups_each_get_their_own_defaults(cluster):
-    first, second, batch = cluster.submit_all([job("a"), job("b"), job("c", type="batch")])
+    first, batch = cluster.submit_all([job("a"), job("c", type="batch")])
     assert (first.job.groups[0].reschedule.unlimited, batch.job.groups[0].update) == (True, None)
     slow = attrs.evolve(first.job.groups[0].update, max_parallel=7)
     assert cluster.submit(job("d", update=slow)).job.groups[0].update == slow

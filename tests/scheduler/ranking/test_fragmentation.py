@@ -297,7 +297,7 @@ def test_jobs_that_come_together_are_placed_as_if_one_at_a_time(
     assert placements(120) == alone
     # What is kept from job to job changes nothing, however soon it is forgotten.
     for name in (
-        "gpu_groups._SPARE_CODES",
+        "model._SPARE_CODES",
         "score._KEPT_MOVES",
         "model._MOST_PRESENT",
     ):

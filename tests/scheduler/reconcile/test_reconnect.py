@@ -4,7 +4,7 @@ import pytest
 from attrs import evolve
 
 from steppe import mock
-from steppe.scheduler.reconcile.reconnect import original_survives
+from steppe.scheduler.reconcile.recovery import original_survives
 from steppe.structs import ClientStatus, Constraint, TaskState
 from support.lifecycle import (
     RECONNECTED,

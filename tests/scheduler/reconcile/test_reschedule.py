@@ -4,7 +4,7 @@ import pytest
 from attrs import evolve
 
 from steppe import mock
-from steppe.scheduler.reconcile.reschedule import events_after, failure_time, next_retry
+from steppe.scheduler.reconcile.recovery import events_after, failure_time, next_retry
 from steppe.structs import (
     InvalidJob,
     Report,

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from steppe.state.db.lock_files import is_held, new_lock
+from steppe.state.db.servers import is_held, new_lock
 
 NOBODY = 65534
 

@@ -7,7 +7,7 @@ import pytest
 import sqlalchemy as sa
 
 from steppe.state.db import schema
-from steppe.state.tables import log_size
+from steppe.state.tables import garbage
 from steppe.structs import Conflict
 from support.cluster import job, node, run
 
@@ -16,7 +16,7 @@ BOUND, EACH = 1_000_000, 50_000
 
 @pytest.fixture(autouse=True)
 def _bound(monkeypatch):
-    monkeypatch.setattr(log_size, "MOST_BYTES", BOUND)
+    monkeypatch.setattr(garbage, "MOST_BYTES", BOUND)
 
 
 def a_node(cluster, text):

@@ -14,10 +14,10 @@ from steppe.structs import (
     RescheduleEvent,
     TaskState,
 )
-from steppe.structs.codec.nomad import api_settings
-from steppe.structs.codec.nomad.api_allocs import alloc_json, alloc_stub, eval_json
-from steppe.structs.codec.nomad.api_nodes import node_json, node_stub
-from steppe.structs.codec.nomad.api_settings import (
+from steppe.structs.nomad import api_settings
+from steppe.structs.nomad.api_allocs import alloc_json, alloc_stub, eval_json
+from steppe.structs.nomad.api_nodes import node_json, node_stub
+from steppe.structs.nomad.api_settings import (
     csi_volume_from_api,
     host_volume_from_api,
     namespace_from_api,

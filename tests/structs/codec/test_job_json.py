@@ -8,7 +8,7 @@ import pytest
 
 from steppe import mock
 from steppe.structs import InvalidJob, Job, Port, job_from_api, validate_job
-from steppe.structs.codec.nomad.nomad_json import write
+from steppe.structs.codec.nomad_json import write
 from steppe.structs.codec.packing import pack, unpack
 from steppe.structs.validation.defaults import with_defaults
 from steppe.structs.validation.job import prepare_job

@@ -8,8 +8,8 @@ import pytest
 
 from steppe.structs import InvalidInput, JobType
 from steppe.structs.codec.reader import read, salvage
+from steppe.structs.faults import Faults
 from steppe.structs.fields import JsonObject, UnknownKeys, between, field, one_of, unused
-from steppe.structs.validation.faults import Faults
 
 
 class Body(JsonObject, json_paths=True):

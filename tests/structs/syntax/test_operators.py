@@ -2,8 +2,7 @@
 
 import pytest
 
-from steppe.structs.syntax.operators import COMPARISONS, holds
-from steppe.structs.syntax.quantities import holds_typed
+from steppe.structs.syntax.operators import COMPARISONS, holds, holds_typed
 
 
 @pytest.mark.parametrize(

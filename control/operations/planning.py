@@ -1,0 +1,165 @@
+"""Running one job's scheduler at once: to plan it, to explain it, or to place or refuse it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import attrs
+
+from ...scheduler.explain import schedule_and_explain
+from ...scheduler.reconcile.changes import is_outdated
+from ...scheduler.reconcile.generic import has_finished
+from ...state.engine import Engine
+from ...state.snapshot import Snapshot
+from ...state.tables.evals import save_evals
+from ...state.tables.jobs import next_version
+from ...state.tables.rows import AllocRow
+from ...state.transaction import Transaction
+from ...structs.alloc import Allocation, PlacementMetrics
+from ...structs.errors import Conflict, collecting_warnings
+from ...structs.evaluation import EvalStatus, Trigger, evaluation_for
+from ...structs.explanation import Explanation
+from ...structs.ids import Ids
+from ...structs.job import Job
+from ...structs.plan import GroupChanges, Plan
+from ..broker.worker import Worker
+from ..diff import JobDiff, diff_jobs
+from ..registration import job_events
+from ..registration.admission import admit, received
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class JobPlan:
+    """What submitting a job would do."""
+
+    job: Job
+    current: Job | None
+    """The stored version. Its `job_modify_index` is the `check_index` for this plan."""
+    changes: Mapping[str, GroupChanges]
+    placed: Sequence[Allocation]
+    """The new allocations. Their IDs and dynamic ports will differ when the job is submitted."""
+    stopped: Sequence[Allocation]
+    preempted: Sequence[Allocation]
+    failed: Mapping[str, PlacementMetrics]
+    explanation: Explanation
+
+    @cached_property
+    def diff(self) -> JobDiff:
+        """What differs from the stored version, and what that does to running work."""
+        return diff_jobs(self.current, self.job, self.changes)
+
+
+def dry_run(
+    worker: Worker, snapshot: Snapshot, job: Job, node_id: str | None = None
+) -> tuple[Plan, Explanation]:
+    """Run a job's scheduler on a snapshot, and return its plan with the explanation."""
+    new_id = Ids("dry run", snapshot.index)
+    evaluation = attrs.evolve(evaluation_for(job, new_id(), Trigger.JOB_REGISTER), annotate=True)
+    context = worker.context(snapshot, evaluation, worker.engine.clock.now())
+    context = attrs.evolve(context, job=job, new_id=new_id)
+    plan, explanation = schedule_and_explain(worker.scheduler_for(context), context, node_id)
+    return Plan(evaluation=evaluation, job=job) if job.is_parent else plan, explanation
+
+
+def plan_job(worker: Worker, snapshot: Snapshot, job: Job) -> JobPlan:
+    """Work out `Cluster.plan` for a prepared job."""
+    job = received(snapshot, job)
+    current, now = admit(snapshot, job), worker.engine.clock.now()
+    unchanged = current is not None and current.spec() == job.spec()
+    job = current if current and unchanged else next_version(current, job, snapshot.index + 1, now)
+    plan, explanation = dry_run(worker, snapshot, job)
+    placed = (each for each in plan.placed if not each.create_index and each.job.key == job.key)
+    return JobPlan(
+        job=job,
+        current=current,
+        changes=plan.annotations or {},
+        placed=sorted(placed, key=lambda each: (each.group, each.index)),
+        stopped=plan.stopped,
+        preempted=plan.preempted,
+        failed=plan.evaluation.failed,
+        explanation=explanation,
+    )
+
+
+def end_grace_periods(engine: Engine, since: int) -> bool:
+    """In a throwaway copy, end the grace of the gangs that broke after an index, if any did."""
+    with engine.operation("evaluate") as tx:
+        pending = tx.evaluations(namespace="*", status="pending")
+        graces = [e for e in pending if e.triggered_by == "gang-grace" and e.create_index > since]
+        running = [each for each in graces if each.wait_until and each.wait_until > tx.now]
+        return bool(save_evals(tx, [attrs.evolve(each, wait_until=tx.now) for each in running]))
+
+
+@attrs.frozen(kw_only=True)
+class Placement:
+    """What `place` did: true if something of the job runs. If not, nothing was written."""
+
+    job: Job | None
+    """As stored, or None if it was refused."""
+    allocations: Sequence[Allocation] = ()
+    """All of the job's that are not terminal."""
+    preempted: Sequence[Allocation] = ()
+    refusal: Explanation | None = None
+
+    def __bool__(self) -> bool:
+        return self.refusal is None
+
+
+class _FallsShort(Exception):
+    """Takes the attempt back. Its text, if it has any, says why."""
+
+
+def place_now(worker: Worker, job: Job) -> Placement:
+    """Do `Cluster.place`, all under the write lock, so a refusal explains what caused it."""
+    if job.is_parent:
+        raise Conflict(f'job "{job.id}" is periodic or parameterized, so it is never placed itself')
+    with worker.engine.transaction() as tx:
+        job = received(tx, job)
+        try:
+            with worker.engine.attempt():
+                return _placed(worker, tx, job)
+        except _FallsShort as short:
+            with collecting_warnings():  # they have been given
+                refusal = plan_job(worker, tx, job).explanation
+            note = refusal.note or str(short)
+            return Placement(job=None, refusal=attrs.evolve(refusal, note=note))
+
+
+def _placed(worker: Worker, tx: Transaction, job: Job) -> Placement:
+    with worker.engine.operation("register"):
+        evaluation = job_events.register(tx, job, worker.ids(tx.index)).evaluation
+    assert evaluation is not None
+    worker.process(evaluation.id)
+    done, job = tx.evaluation(evaluation.id), tx.job(job.id, namespace=job.namespace)
+    if done.status is not EvalStatus.COMPLETE or done.failed or any(done.queued.values()):
+        raise _FallsShort
+    rows = tx.job_rows(job.key)
+    if done.deployment_id and any(is_outdated(row, job) and not row.terminal for row in rows):
+        advice = "submit it, or set max_parallel to 0"
+        raise Conflict(f'a deployment would update job "{job.id}" in several steps; {advice}')
+    if not (job.stop or job.type.on_every_node or _is_at_count(job, rows)):
+        raise _FallsShort
+    if not (live := [row.full for row in rows if not row.terminal]):
+        raise _FallsShort(_why_nothing_runs(job, rows))
+    new = (each for each in live if each.create_index > evaluation.create_index)
+    victims = tx.rows_by_id([key for each in new for key in each.preempted_allocations])
+    return Placement(job=job, allocations=live, preempted=[row.full for row in victims.values()])
+
+
+def _why_nothing_runs(job: Job, rows: Sequence[AllocRow]) -> str:
+    if job.stop or not any(group.count for group in job.groups):
+        return "the job asks for no allocations"
+    if job.type.finishes and rows:
+        return "this version of the job has run already; give it another ID, or purge it first"
+    return "no node takes the job"
+
+
+def _is_at_count(job: Job, rows: Sequence[AllocRow]) -> bool:
+    """Whether each group is whole. A halted deployment or a retry leaves it short unqueued."""
+
+    def serves(row: AllocRow) -> bool:
+        return not row.terminal or (job.type.finishes and has_finished(row))
+
+    serving = {(row.group, row.name) for row in rows if serves(row) and not is_outdated(row, job)}
+    counts = Counter(group for group, _ in serving)
+    return all(counts[group.name] >= group.count for group in job.groups)
