@@ -18,7 +18,8 @@ from tempfile import TemporaryDirectory
 import click
 
 from steppe.control import Cluster
-from steppe.structs import Job, JobType, Resources, Task, TaskGroup, nodes_from_entries
+from steppe.structs import Job, Resources, Task, TaskGroup, nodes_from_entries
+from steppe.structs.job import JobType
 
 MOST_IN_JOB = 100_000
 

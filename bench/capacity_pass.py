@@ -22,13 +22,13 @@ from steppe.structs import (
     ClusterLimit,
     DeviceRequest,
     Job,
-    JobType,
     NodeArray,
     Resources,
     Shape,
     Task,
     TaskGroup,
 )
+from steppe.structs.job import JobType
 
 
 class Case(NamedTuple):

@@ -22,7 +22,6 @@ from steppe.structs import (
     Constraint,
     DeviceRequest,
     Job,
-    JobType,
     Node,
     Resources,
     SchedulerConfig,
@@ -30,6 +29,7 @@ from steppe.structs import (
     TaskGroup,
     nodes_from_entries,
 )
+from steppe.structs.job import JobType
 
 Row = dict[str, str]
 LOAD = 1.3

@@ -16,7 +16,6 @@ from steppe.structs import (
     DeviceRequest,
     Gang,
     Job,
-    JobType,
     Queue,
     Report,
     Resources,
@@ -26,6 +25,7 @@ from steppe.structs import (
     TopologyRule,
     nodes_from_entries,
 )
+from steppe.structs.job import JobType
 
 LOW = Allotment(quota=0, weight=0)
 

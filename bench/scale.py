@@ -28,13 +28,13 @@ from steppe.control import Cluster, ManualClock
 from steppe.structs import (
     DeviceRequest,
     Job,
-    JobType,
     Report,
     Resources,
     Task,
     TaskGroup,
     nodes_from_entries,
 )
+from steppe.structs.job import JobType
 
 NODES, JOBS, COUNT = 10_000, 1000, 1000
 LOST, SYSTEM_JOBS, BLOCKED, FREED = 1000, 10, 10_000, 50

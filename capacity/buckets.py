@@ -12,7 +12,6 @@ from ..state.tables.capacity import BucketKey, Inventory
 from ..structs import (
     CapacityConfig,
     Family,
-    LimitStatus,
     ManagedNode,
     Node,
     NodeArray,
@@ -20,7 +19,7 @@ from ..structs import (
     Shape,
     nodes_from_entries,
 )
-from ..structs.capacity import node_entry
+from ..structs.capacity import LimitStatus, node_entry
 from ..structs.resources import NOTHING
 
 UNLIMITED = 2**62

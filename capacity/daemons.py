@@ -14,7 +14,8 @@ from ..state.columns.fleet import Mask
 from ..state.snapshot import Snapshot
 from ..state.tables.capacity import work_counts
 from ..state.tables.rows import AllocRow
-from ..structs import Job, JobType, TaskGroup
+from ..structs import Job, TaskGroup
+from ..structs.job import JobType
 from ..structs.resources import NOTHING, Footprint, total
 from ..structs.volume import Claim
 from .buckets import Bucket

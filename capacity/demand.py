@@ -8,8 +8,8 @@ import attrs
 from ..scheduler.reconcile.changes import Slot
 from ..state.tables.capacity import ClaimKey
 from ..state.tables.rows import AllocRow
-from ..structs import CapacityRequest, EphemeralDisk, Job, Resources, Task, TaskGroup, UnmetReason
-from ..structs.capacity import PLACEMENT_GROUP
+from ..structs import CapacityRequest, EphemeralDisk, Job, Resources, Task, TaskGroup
+from ..structs.capacity import PLACEMENT_GROUP, UnmetReason
 from ..structs.settings import ALL_POOLS
 from .rules import Apart, Mount
 from .site import Site

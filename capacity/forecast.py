@@ -19,7 +19,8 @@ from ..state.tables.capacity import (
     read_inventory,
     volume_nodes,
 )
-from ..structs import CapacityRequest, Granted, ManagedNode, NodeArray, NodeState, Unmet
+from ..structs import CapacityRequest, Granted, ManagedNode, NodeArray, Unmet
+from ..structs.capacity import NodeState
 from ..structs.frozen import EMPTY, amended
 from . import lifecycle
 from .allowance import Allowance

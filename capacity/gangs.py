@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ..structs import UnmetReason
+from ..structs.capacity import UnmetReason
 from .buckets import Bucket, unbounded
 from .demand import Demand, DemandPart, Obstacle
 from .granting import MINIMUM, Granter, Tactic

@@ -11,7 +11,8 @@ import numpy as np
 from ..state.columns.fleet import Mask
 from ..state.tables.capacity import ClaimKey
 from ..state.tables.rows import AllocRow
-from ..structs import ManagedNode, NodeState
+from ..structs import ManagedNode
+from ..structs.capacity import NodeState
 from ..structs.resources import Footprint
 from .buckets import Bucket, bucket_key, number_of
 from .daemons import Scarce

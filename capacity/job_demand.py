@@ -14,8 +14,10 @@ from ..scheduler.queues.reservations import Access, access
 from ..scheduler.reconcile.changes import Slot
 from ..state.snapshot import Snapshot
 from ..state.tables.capacity import Blocked
-from ..structs import Job, Reason, Reservation, TaskGroup, Topology, TopologyRule
+from ..structs import Job, TaskGroup, Topology, TopologyRule
+from ..structs.queues import Reservation
 from ..structs.volume import SOLE_WRITER, has_own_volumes, sticky_sources
+from ..structs.waiting import Reason
 from .demand import Demand, DemandPart, Together, Want
 from .lacking import lack_of, recorded, replaced_by
 from .rules import Apart, Mount, apart_for, distinct_rules, volume_claims

@@ -8,9 +8,10 @@ from ..state.columns.fleet import Fleet, per_fleet
 from ..state.snapshot import Snapshot
 from ..state.tables.capacity import BucketBackoff, BucketKey, Inventory, last_work, working_nodes
 from ..state.tables.gaps import after_listening, past_gaps
-from ..structs import ManagedNode, Node, NodeState, NodeStatus
-from ..structs.capacity import LEAVING
+from ..structs import ManagedNode, Node
+from ..structs.capacity import LEAVING, NodeState
 from ..structs.frozen import EMPTY, amended
+from ..structs.node import NodeStatus
 from ..structs.syntax.duration import format_duration
 from .buckets import bucket_key, bucket_keys, number_of
 

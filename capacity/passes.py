@@ -7,16 +7,8 @@ import attrs
 
 from ..scheduler.interface import Context
 from ..state.tables.capacity import Inventory, busy_nodes
-from ..structs import (
-    CapacityPlan,
-    CapacityRequest,
-    Granted,
-    ManagedNode,
-    NodeState,
-    Unmet,
-    UnmetReason,
-)
-from ..structs.capacity import LEAVING
+from ..structs import CapacityPlan, CapacityRequest, Granted, ManagedNode, Unmet
+from ..structs.capacity import LEAVING, NodeState, UnmetReason
 from . import lifecycle
 from .buckets import number_of
 from .forecast import IN_THE_WAY, Forecast

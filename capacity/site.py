@@ -15,9 +15,10 @@ from ..scheduler.resources.ask import shape_of
 from ..state.columns.fleet import Fleet, per_fleet
 from ..state.columns.table import NodeTable
 from ..state.tables.capacity import Inventory
-from ..structs import CapacityConfig, CSIPlugin, Job, NodePlugin, TaskGroup
+from ..structs import CapacityConfig, Job, NodePlugin, TaskGroup
 from ..structs.resources import Usage
 from ..structs.syntax.operators import DISTINCT
+from ..structs.volume import CSIPlugin
 from .buckets import Bucket, templates
 from .daemons import Daemons, lasting_use
 from .lacking import context_for, store_of

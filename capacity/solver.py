@@ -6,7 +6,7 @@ from itertools import groupby
 from operator import attrgetter
 
 from ..state.tables.capacity import ClaimKey, Claims
-from ..structs import UnmetReason
+from ..structs.capacity import UnmetReason
 from .demand import Demand, DemandPart, Obstacle, Want
 from .gangs import Gangs, Refused, is_intricate
 from .granting import ALL, Areas, Granter

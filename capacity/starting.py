@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from ..structs import UnmetReason
+from ..structs.capacity import UnmetReason
 from .buckets import UNLIMITED, Bucket
 from .demand import Obstacle, Want
 from .hosts import Area, Hosts

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 import click
 
 from .. import control
-from ..structs import Domain, Topology
+from ..structs import Topology
 from ..structs.codec.nomad_json import write
 from ..structs.nomad.api_queues import lacking_keys, topology_status_json
+from ..structs.topology import Domain
 from .common import options, store, terminal, words
 from .common.outcome import Done
 from .common.terminal import Output

@@ -11,33 +11,30 @@ if TYPE_CHECKING:
     from .cluster import Cluster
     from .operations.capacity import Capacity, SimulatedProvider
     from .operations.planning import JobPlan, Placement
-    from .reads.reader import Reader
+    from .reads.reader import Reader as Reader  # for the front ends
     from .subscription import Subscription
-    from .values import Collected, DeploymentUpdate, Submission
+    from .values import Submission
 
 __all__ = [
     "Capacity",
     "Clock",
     "Cluster",
-    "Collected",
-    "DeploymentUpdate",
     "JobPlan",
     "ManualClock",
     "Placement",
-    "Reader",
     "SimulatedProvider",
     "Submission",
     "Subscription",
 ]
 _HOMES = (
     *("..structs.clock", ".values", ".reads.reader", ".subscription", ".cluster"),
-    *(".operations.capacity", ".operations.dry_run", ".operations.placing"),
+    *(".operations.capacity", ".operations.planning"),
 )
 """Those that are quickest to import come first."""
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in (*__all__, "Reader"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     homes = (vars(import_module(each, __name__)) for each in _HOMES)
     return globals().setdefault(name, next(home[name] for home in homes if name in home))

@@ -13,10 +13,11 @@ from typing import Any
 import attrs
 
 from ..scheduler.reconcile.updates import task_essence
-from ..structs import GroupChanges, Job, Task, TaskGroup
+from ..structs import Job, Task, TaskGroup
 from ..structs.codec.nomad_json import write
 from ..structs.fields import SERVER, declared
 from ..structs.fields.declaration import fields_within
+from ..structs.plan import GroupChanges
 
 Plain = Mapping[str, Any]
 

@@ -8,8 +8,8 @@ import attrs
 from ..scheduler.plan.overlay import is_playing
 from ..state.tables.timers import Timer, cancel_timers, set_timers
 from ..state.transaction import Transaction
-from ..structs import Allocation, ClientStatus, Node, Report, TaskState
-from ..structs.alloc import Phase
+from ..structs import Allocation, Node, Report, TaskState
+from ..structs.alloc import ClientStatus, Phase
 from ..structs.frozen import FrozenDict, amended
 from ..structs.syntax.run_for import Ending, group_ending
 from .task_states import derive_states

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from datetime import datetime
 
-from ..structs import Allocation, ClientStatus, TaskState
+from ..structs import Allocation, TaskState
+from ..structs.alloc import ClientStatus
 from ..structs.frozen import FrozenDict, amended
 
 _NEW = TaskState()

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ..structs import DeviceInstance, Node, NotFound
+from ..structs import Node, NotFound
+from ..structs.node import DeviceInstance
 
 _KINDS = {("intel", "gpu"): "intel.cdi.k8s.io/gpu", ("nvidia", "gpu"): "nvidia.com/gpu"}
 

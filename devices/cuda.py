@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from itertools import count
 
-from ..structs import DeviceGroup
+from ..structs.node import DeviceGroup
 
 KIND = "nvidia/gpu/"
 _CONTAINER_DRIVERS = ("docker", "podman", "containerd-driver")

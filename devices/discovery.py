@@ -6,10 +6,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ..structs import CardPolicy, limits
+from ..structs import limits
 from ..structs.errors import brief
 from ..structs.faults import Faults
 from ..structs.limits import WHOLE_DEVICE
+from ..structs.node import CardPolicy
 from . import intel, machine, nvidia
 from .found import Card, gpu_groups, log
 from .machine import host_name

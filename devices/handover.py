@@ -5,9 +5,10 @@ from itertools import repeat
 
 import attrs
 
-from ..structs import AllocatedDevice, Allocation, DeviceGroup, DeviceInstance, Node, NotFound
+from ..structs import AllocatedDevice, Allocation, Node, NotFound
 from ..structs.frozen import map_field, tuple_field
 from ..structs.limits import WHOLE_DEVICE
+from ..structs.node import DeviceGroup, DeviceInstance
 from ..structs.nomad.api_allocs import Json
 from . import cuda, level_zero
 from .cdi import cdi_name

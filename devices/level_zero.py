@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
-from ..structs import DeviceInstance
+from ..structs.node import DeviceInstance
 
 KIND = "intel/gpu/"
 _INTEGRATED = "0000:00:02."

@@ -13,10 +13,7 @@ from steppe.control import Cluster, ManualClock
 from steppe.report import cluster_page
 from steppe.structs import (
     Allotment,
-    DeviceGroup,
-    DeviceInstance,
     DeviceRequest,
-    Driver,
     Gang,
     Job,
     Level,
@@ -27,6 +24,7 @@ from steppe.structs import (
     TaskGroup,
     Topology,
 )
+from steppe.structs.node import DeviceGroup, DeviceInstance, Driver
 
 QUEUES = [
     Queue(name="research", gpu=Allotment(quota=480, weight=2)),

@@ -14,7 +14,8 @@ from ..control.values import maybe
 from ..scheduler.interface import Check, Context, Scheduler, Scorer
 from ..state import StateStore
 from ..state.transaction import Transaction
-from ..structs import Allocation, ClientStatus, Evaluation, Fault, Job, Node, Plan, Report
+from ..structs import Allocation, Evaluation, Fault, Job, Node, Plan, Report
+from ..structs.alloc import ClientStatus
 from ..structs.frozen import EMPTY
 from ..structs.job import JobType
 from ..structs.syntax.duration import format_duration, parse_duration

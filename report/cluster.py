@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..control import Cluster
-from ..structs import BucketStatus, CapacityStatus, ManagedNode, NodeState
+from ..structs import BucketStatus, CapacityStatus, ManagedNode
+from ..structs.capacity import NodeState
 from . import node_map as drawing
 from .node_map import NodeMap
 from .render import policy_for, render

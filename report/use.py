@@ -4,8 +4,9 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ..control import Reader
-from ..structs import DeviceGroup, DeviceInstance, Node, NodeStatus
+from ..structs import Node
 from ..structs.limits import WHOLE_DEVICE
+from ..structs.node import DeviceGroup, DeviceInstance, NodeStatus
 from ..structs.resources import Footprint
 from ..structs.settings import GPU
 from . import words

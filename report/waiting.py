@@ -10,7 +10,8 @@ import attrs
 
 from ..control import Cluster
 from ..control.values import JobKey
-from ..structs import Explanation, QueueStatus, Reason, Waiting
+from ..structs import Explanation, QueueStatus, Waiting
+from ..structs.waiting import Reason
 
 MOST_JOBS = 20
 """Each explanation is a run of the scheduler."""

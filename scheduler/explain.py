@@ -12,7 +12,8 @@ import numpy as np
 from ..state.columns.fleet import Mask
 from ..state.columns.table import NodeTable
 from ..state.tables.rows import DRAINED, INTERRUPTED, REPLACED, RESCHEDULE, AllocRow
-from ..structs import Deployment, DeploymentStatus, Job, Plan, Reservation, TaskGroup
+from ..structs import Deployment, Job, Plan, TaskGroup
+from ..structs.deployment import DeploymentStatus
 from ..structs.explanation import (
     Explanation,
     Finding,
@@ -23,6 +24,7 @@ from ..structs.explanation import (
     Refusal,
     Victim,
 )
+from ..structs.queues import Reservation
 from ..structs.resources import AMOUNTS
 from ..structs.syntax.duration import format_duration
 from .feasibility.result import FilterResult

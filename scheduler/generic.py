@@ -1,6 +1,7 @@
 """The scheduler for service and batch jobs."""
 
-from ..structs import Plan, Trigger
+from ..structs import Plan
+from ..structs.evaluation import Trigger
 from .interface import Context
 from .placement.evaluation import EvalState, refusal
 from .placement.prepare import prepare

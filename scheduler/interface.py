@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from ..state.caches import Caches
 from ..state.columns.fleet import Floats, Mask
-from ..structs import Evaluation, Job, JobType, Node, Plan, TaskGroup
+from ..structs import Evaluation, Job, Node, Plan, TaskGroup
+from ..structs.job import JobType
 from .state import State
 
 

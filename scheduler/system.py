@@ -9,8 +9,8 @@ import numpy as np
 
 from ..state.columns.fleet import Ints, Mask
 from ..state.tables.rows import AllocRow
-from ..structs import Job, Plan, Trigger
-from ..structs.evaluation import Wait
+from ..structs import Job, Plan
+from ..structs.evaluation import Trigger, Wait
 from .feasibility import checks
 from .feasibility.result import FilterResult
 from .feasibility.stack import Stack

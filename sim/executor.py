@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import attrs
 
-from ..structs import Allocation, ClientStatus, DesiredStatus, Job, Report
+from ..structs import Allocation, Job, Report
+from ..structs.alloc import ClientStatus, DesiredStatus
 from ..structs.resources import Charge
 from .meter import Meter
 from .setting import NAMESPACE

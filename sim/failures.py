@@ -5,7 +5,8 @@ import random
 from collections.abc import Sequence
 
 from ..control import Cluster
-from ..structs import Node, NodeStatus, NotFound
+from ..structs import Node, NotFound
+from ..structs.node import NodeStatus
 
 
 class Failures:

@@ -7,11 +7,14 @@ from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
-from ..structs import ManagedNode, Node, NodeState, NodeStatus, Sample, Waits
+from ..structs import ManagedNode, Node, Waits
+from ..structs.capacity import NodeState
 from ..structs.limits import WHOLE_DEVICE
+from ..structs.node import NodeStatus
 from ..structs.queues import RESOURCES
 from ..structs.resources import Charge
 from ..structs.settings import GPU
+from ..structs.simulation import Sample
 
 MOST_STRETCHES = 256
 Sums = defaultdict[Hashable, float]

@@ -8,7 +8,8 @@ from datetime import datetime, timedelta
 import attrs
 
 from ..control import Cluster, ManualClock, SimulatedProvider
-from ..structs import Arrival, Job, NodeState, SimulationResult, TypicalTask
+from ..structs import Arrival, Job, SimulationResult, TypicalTask
+from ..structs.capacity import NodeState
 from ..structs.faults import Faults
 from . import setting
 from .executor import WorkloadExecutor, WorkloadJob

@@ -2,17 +2,12 @@
 
 from .alloc import (
     AllocatedDevice,
-    AllocatedNetwork,
     AllocatedPort,
     AllocatedResources,
     AllocatedTask,
     Allocation,
-    ClientStatus,
-    DesiredStatus,
     PlacementMetrics,
     Report,
-    RescheduleEvent,
-    StatusChange,
     TaskState,
 )
 from .capacity import (
@@ -24,30 +19,18 @@ from .capacity import (
     ClusterLimit,
     Family,
     Granted,
-    LimitStatus,
     ManagedNode,
     NodeArray,
-    NodeState,
     Region,
     Shape,
     Unmet,
-    UnmetReason,
 )
-from .deployment import Deployment, DeploymentStatus, GroupProgress
+from .deployment import Deployment
 from .errors import Conflict, Fault, InvalidInput, InvalidJob, NotFound, SteppeError, StoreError
-from .evaluation import EvalStatus, Evaluation, Trigger
+from .evaluation import Evaluation
 from .events import Commit, Event
-from .explanation import (
-    Explanation,
-    Finding,
-    GroupExplanation,
-    NodeReport,
-    Outlook,
-    RankedNode,
-    Refusal,
-    Victim,
-)
-from .history import JobSource, ScalingEvent
+from .explanation import Explanation, GroupExplanation
+from .history import JobSource
 from .job import (
     Affinity,
     Constraint,
@@ -56,8 +39,6 @@ from .job import (
     Gang,
     GroupSummary,
     Job,
-    JobStatus,
-    JobType,
     Lifecycle,
     Network,
     Port,
@@ -67,25 +48,11 @@ from .job import (
     Task,
     TaskGroup,
     TopologyRule,
-    VersionTag,
     VolumeRequest,
 )
-from .node import (
-    CardPolicy,
-    DeviceGroup,
-    DeviceInstance,
-    Drain,
-    DrainRecord,
-    Driver,
-    HostNetwork,
-    Node,
-    NodePlugin,
-    NodeStatus,
-    NodeVolume,
-    Reserved,
-)
+from .node import Node, NodePlugin
 from .nomad.api_jobs import job_from_api
-from .plan import GroupChanges, Plan
+from .plan import Plan
 from .policies import (
     DisconnectStrategy,
     MigrateStrategy,
@@ -95,16 +62,7 @@ from .policies import (
     RestartPolicy,
     UpdateStrategy,
 )
-from .queues import (
-    UNLIMITED,
-    Allotment,
-    Queue,
-    QueueStatus,
-    Reservation,
-    ResourceStatus,
-    UsagePolicy,
-    WaitingJob,
-)
+from .queues import UNLIMITED, Allotment, Queue, QueueStatus, ResourceStatus, UsagePolicy
 from .settings import (
     Algorithm,
     AllowList,
@@ -114,13 +72,13 @@ from .settings import (
     SchedulerConfig,
     TypicalTask,
 )
-from .simulation import Arrival, Sample, SimulationResult, Waits
+from .simulation import Arrival, SimulationResult, Waits
 from .syntax.duration import NEVER
-from .topology import Domain, Level, Topology
+from .topology import Level, Topology
 from .validation.job import validate_job
 from .validation.node_entries import nodes_from_entries
-from .volume import Capability, CSIPlugin, CSIVolume, HostVolume
-from .waiting import Reason, Waiting
+from .volume import Capability, CSIVolume, HostVolume
+from .waiting import Waiting
 
 __all__ = [
     "NEVER",
@@ -128,7 +86,6 @@ __all__ = [
     "Affinity",
     "Algorithm",
     "AllocatedDevice",
-    "AllocatedNetwork",
     "AllocatedPort",
     "AllocatedResources",
     "AllocatedTask",
@@ -137,55 +94,36 @@ __all__ = [
     "AllowList",
     "Arrival",
     "BucketStatus",
-    "CSIPlugin",
     "CSIVolume",
     "Capability",
     "CapacityConfig",
     "CapacityPlan",
     "CapacityRequest",
     "CapacityStatus",
-    "CardPolicy",
-    "ClientStatus",
     "ClusterLimit",
     "Commit",
     "Conflict",
     "Constraint",
     "Deployment",
-    "DeploymentStatus",
-    "DesiredStatus",
-    "DeviceGroup",
-    "DeviceInstance",
     "DeviceRequest",
     "DisconnectStrategy",
-    "Domain",
-    "Drain",
-    "DrainRecord",
-    "Driver",
     "EphemeralDisk",
-    "EvalStatus",
     "Evaluation",
     "Event",
     "Explanation",
     "Family",
     "Fault",
-    "Finding",
     "Gang",
     "Granted",
-    "GroupChanges",
     "GroupExplanation",
-    "GroupProgress",
     "GroupSummary",
-    "HostNetwork",
     "HostVolume",
     "InvalidInput",
     "InvalidJob",
     "Job",
     "JobSource",
-    "JobStatus",
-    "JobType",
     "Level",
     "Lifecycle",
-    "LimitStatus",
     "ManagedNode",
     "MigrateStrategy",
     "Namespace",
@@ -195,12 +133,7 @@ __all__ = [
     "NodeArray",
     "NodePlugin",
     "NodePool",
-    "NodeReport",
-    "NodeState",
-    "NodeStatus",
-    "NodeVolume",
     "NotFound",
-    "Outlook",
     "Parameterized",
     "Periodic",
     "PlacementMetrics",
@@ -208,26 +141,17 @@ __all__ = [
     "Port",
     "Queue",
     "QueueStatus",
-    "RankedNode",
-    "Reason",
-    "Refusal",
     "Region",
     "Report",
-    "RescheduleEvent",
     "ReschedulePolicy",
-    "Reservation",
-    "Reserved",
     "ResourceStatus",
     "Resources",
     "RestartPolicy",
-    "Sample",
-    "ScalingEvent",
     "SchedulerConfig",
     "Shape",
     "SimulationResult",
     "Spread",
     "SpreadTarget",
-    "StatusChange",
     "SteppeError",
     "StoreError",
     "Task",
@@ -235,17 +159,12 @@ __all__ = [
     "TaskState",
     "Topology",
     "TopologyRule",
-    "Trigger",
     "TypicalTask",
     "Unmet",
-    "UnmetReason",
     "UpdateStrategy",
     "UsagePolicy",
-    "VersionTag",
-    "Victim",
     "VolumeRequest",
     "Waiting",
-    "WaitingJob",
     "Waits",
     "job_from_api",
     "nodes_from_entries",

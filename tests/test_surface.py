@@ -314,5 +314,9 @@ def test_the_docs_show_the_routes_that_are_served():
     assert shown_paths() == set(served())
 
 
+def test_the_docs_show_all_that_is_exported():
+    assert [f"{package}.{name}" for package, name, _ in exported() if not is_shown(name)] == []
+
+
 if __name__ == "__main__":
     LISTED.write_text(surface(), "utf-8")

@@ -2,7 +2,7 @@
 
 from ...control import Cluster
 from ...control.values import maybe
-from ...structs import EvalStatus
+from ...structs.evaluation import EvalStatus
 from ...structs.faults import Faults
 from ...structs.nomad.api_allocs import Json, eval_json
 from .. import lists

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ...control import Cluster, DeploymentUpdate
-from ...control.values import maybe
+from ...control import Cluster
+from ...control.values import DeploymentUpdate, maybe
 from ...structs.fields import field
 from ...structs.nomad.api_allocs import Json
 from ...structs.nomad.api_jobs import deployment_json

@@ -9,8 +9,9 @@ import click
 from ... import control
 from ...control.values import Paging
 from ...devices.handover import handover_json
-from ...structs import Allocation, ClientStatus, JobType, Report
-from ...structs.alloc import ENDED
+from ...structs import Allocation, Report
+from ...structs.alloc import ENDED, ClientStatus
+from ...structs.job import JobType
 from ...structs.nomad.api_allocs import alloc_json, alloc_stub
 from ..common import lookup, options, store, terminal, words
 from ..common.outcome import Done

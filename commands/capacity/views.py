@@ -9,11 +9,10 @@ from ...structs import (
     CapacityPlan,
     CapacityRequest,
     CapacityStatus,
-    LimitStatus,
     ManagedNode,
-    NodeState,
     Unmet,
 )
+from ...structs.capacity import LimitStatus, NodeState
 from ...structs.nomad.api_capacity import hourly_cost
 from ..common import terminal, words
 

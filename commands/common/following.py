@@ -7,7 +7,8 @@ from time import sleep
 
 from ... import control
 from ...control.values import JobKey
-from ...structs import Deployment, DeploymentStatus, Job
+from ...structs import Deployment, Job
+from ...structs.deployment import DeploymentStatus
 from ..deployment import views as deployment_views
 from . import store, terminal, words
 

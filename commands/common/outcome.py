@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from ... import control
 from ...control.values import AllocationChange, Effects, JobKey, NodeChange
-from ...structs import Allocation, Deployment, EvalStatus, Evaluation, Job, NodeStatus
+from ...structs import Allocation, Deployment, Evaluation, Job
+from ...structs.evaluation import EvalStatus
 from ...structs.explanation import Explanation, Outlook
 from ...structs.job import JobType
+from ...structs.node import NodeStatus
 from ..alloc import views as alloc_views
 from ..deployment import views as deployment_views
 from ..node import device_views

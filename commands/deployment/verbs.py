@@ -8,7 +8,8 @@ from functools import partial
 import click
 
 from ... import control
-from ...structs import Deployment, DeploymentStatus
+from ...structs import Deployment
+from ...structs.deployment import DeploymentStatus
 from ...structs.nomad.api_jobs import deployment_json
 from ..common import following, lookup, options, store, words
 from ..common.outcome import Done

@@ -8,7 +8,8 @@ from functools import partial
 import click
 
 from ... import control
-from ...structs import EvalStatus, Job
+from ...structs import Job
+from ...structs.evaluation import EvalStatus
 from ...structs.nomad.api_allocs import eval_json
 from ..alloc import views as alloc_views
 from ..common import lookup, options, store, terminal, words

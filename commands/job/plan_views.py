@@ -6,7 +6,8 @@ import attrs
 
 from ...control import JobPlan
 from ...control.diff import IDENTITIES, DiffType, FieldDiff, JobDiff, ObjectDiff, duration_keys
-from ...structs import Allocation, Victim
+from ...structs import Allocation
+from ...structs.explanation import Victim
 from ...structs.syntax.duration import ENDLESS, format_duration, from_nanoseconds
 from ..common import terminal, words
 from ..node import device_views

@@ -9,8 +9,11 @@ import click
 from ... import control
 from ...control.api_json import listing_json
 from ...control.values import Paging
-from ...structs import ClientStatus, Job, JobStatus, ScalingEvent
+from ...structs import Job
+from ...structs.alloc import ClientStatus
 from ...structs.codec.nomad_json import write
+from ...structs.history import ScalingEvent
+from ...structs.job import JobStatus
 from ...structs.nomad.api_allocs import Json
 from ...structs.nomad.api_jobs import explanation_json, summary_json
 from ...structs.nomad.api_queues import reservation_json

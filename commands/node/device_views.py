@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ...devices import Handover
-from ...structs import AllocatedDevice, Allocation, DeviceGroup, Node
+from ...structs import AllocatedDevice, Allocation, Node
 from ...structs.limits import WHOLE_DEVICE
+from ...structs.node import DeviceGroup
 from ...structs.nomad.api_nodes import CardUse, card_use, devices_booked
 from ...structs.resources import Footprint, Usage
 from ..common import terminal, words

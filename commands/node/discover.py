@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from ...structs import CardPolicy, nodes_from_entries
+from ...structs import nodes_from_entries
+from ...structs.node import CardPolicy
 from ..common import store, terminal
 
 

@@ -9,7 +9,8 @@ from functools import partial
 import click
 
 from ... import control
-from ...structs import Node, NodeStatus
+from ...structs import Node
+from ...structs.node import NodeStatus
 from ...structs.nomad.api_allocs import Json
 from ...structs.nomad.api_nodes import booked_json, node_json, node_stub
 from ...structs.nomad.api_queues import reservation_json

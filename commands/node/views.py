@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ... import control
-from ...structs import Node, Reservation
+from ...structs import Node
 from ...structs.nomad.api_nodes import devices_booked
+from ...structs.queues import Reservation
 from ...structs.resources import Footprint, Usage
 from ...structs.syntax.duration import format_duration
 from ..alloc import views as alloc_views

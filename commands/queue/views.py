@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import groupby
 
-from ...structs import UNLIMITED, QueueStatus, Reservation, SchedulerConfig, WaitingJob
+from ...structs import UNLIMITED, QueueStatus, SchedulerConfig
+from ...structs.queues import Reservation, WaitingJob
 from ..common import terminal, words
 
 _TITLES = {"gpu": "GPUs", "cpu": "CPU MHz", "memory": "Memory MB"}

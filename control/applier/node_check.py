@@ -7,9 +7,10 @@ import attrs
 
 from ...state.tables.allocs import shifted
 from ...state.tables.rows import AllocRow
-from ...structs import Allocation, ClientStatus, Job, Node, NodeStatus, Plan
-from ...structs.alloc import Phase
+from ...structs import Allocation, Job, Node, Plan
+from ...structs.alloc import ClientStatus, Phase
 from ...structs.frozen import by_identity
+from ...structs.node import NodeStatus
 from ...structs.resources import Footprint, Item, Overage, Usage, overages, total
 
 

@@ -10,7 +10,8 @@ from ...scheduler.reconcile.gangs import left_behind, shortfall
 from ...state.tables.holdings import net_charges
 from ...state.tables.rows import AllocRow
 from ...state.transaction import Transaction
-from ...structs import Allocation, Job, Plan, Reservation
+from ...structs import Allocation, Job, Plan
+from ...structs.queues import Reservation
 from ...structs.resources import NO_CHARGE, Charge
 from .node_check import NodePlan
 

@@ -13,9 +13,10 @@ from ...state.tables.evals import save_evals
 from ...state.tables.settings import delete_setting, save_setting
 from ...state.tables.timers import due_timers, set_timers
 from ...state.transaction import Transaction
-from ...structs import Evaluation, Plan, Reservation, StoreError
+from ...structs import Evaluation, Plan, StoreError
 from ...structs.evaluation import canceled
 from ...structs.frozen import amended
+from ...structs.queues import Reservation
 from ..applier.applier import SUPERSEDED, Applied
 from ..watchers import garbage
 from ..watchers.listener import Listener

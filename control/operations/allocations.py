@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from ...state.tables.allocs import save_allocs
 from ...state.tables.evals import save_evals
-from ...structs import Conflict, Evaluation, JobType, Report, Trigger
-from ...structs.evaluation import evaluation_for
+from ...structs import Conflict, Evaluation, Report
+from ...structs.evaluation import Trigger, evaluation_for
 from ...structs.frozen import amended
+from ...structs.job import JobType
 from ...structs.validation.typecheck import require_type
 from ..watchers import node_events
 from .core import CoreOperations

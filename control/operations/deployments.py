@@ -8,7 +8,8 @@ import attrs
 from ...scheduler.interface import NewId
 from ...state.tables.allocs import save_allocs
 from ...state.transaction import Transaction
-from ...structs import Conflict, Deployment, DeploymentStatus, NotFound
+from ...structs import Conflict, Deployment, NotFound
+from ...structs.deployment import DeploymentStatus
 from ...structs.errors import brief
 from ...structs.faults import suggest
 from ...structs.frozen import amended

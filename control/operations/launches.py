@@ -6,8 +6,9 @@ import attrs
 
 from ...state.tables.jobs import save_job
 from ...state.tables.timers import schedule
-from ...structs import Conflict, Job, Parameterized, Trigger, limits
+from ...structs import Conflict, Job, Parameterized, limits
 from ...structs.errors import brief
+from ...structs.evaluation import Trigger
 from ...structs.faults import Faults
 from ...structs.frozen import EMPTY
 from ...structs.validation.job import prepare_job

@@ -7,8 +7,10 @@ from typing import Self
 
 from ...state.snapshot import Snapshot
 from ...state.tables.nodes import save_nodes
-from ...structs import Allocation, JobType, Node, NodeStatus, TypicalTask
+from ...structs import Allocation, Node, TypicalTask
 from ...structs.frozen import EMPTY
+from ...structs.job import JobType
+from ...structs.node import NodeStatus
 from ...structs.validation.node import validate_nodes
 from ...structs.validation.notes import validate_note
 from ...structs.validation.typecheck import require_type

@@ -3,9 +3,10 @@
 from ...state.tables import settings
 from ...state.tables.settings import BUILT_IN
 from ...state.transaction import Transaction
-from ...structs import Conflict, JobStatus, Namespace, NodePool
+from ...structs import Conflict, Namespace, NodePool
 from ...structs.errors import Fault, brief, warn
 from ...structs.faults import Faults
+from ...structs.job import JobStatus
 from ...structs.validation.settings import validate_scope
 from ..registration.admission import check_restrictions
 from .core import CoreOperations

@@ -7,8 +7,8 @@ import attrs
 
 from ...state.tables.evals import save_evals
 from ...state.tables.jobs import look_for
-from ...structs import InvalidJob, Job, JobSource, TaskGroup, Trigger
-from ...structs.evaluation import evaluation_for
+from ...structs import InvalidJob, Job, JobSource, TaskGroup
+from ...structs.evaluation import Trigger, evaluation_for
 from ...structs.faults import Faults
 from ...structs.validation.job import prepare_job
 from ...structs.validation.notes import validate_source

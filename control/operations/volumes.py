@@ -8,10 +8,10 @@ from ...state.tables.capacity import is_being_stopped
 from ...state.tables.evals import save_evals
 from ...state.tables.volumes import V
 from ...state.transaction import Transaction
-from ...structs import Conflict, CSIVolume, HostVolume, Job, NotFound, Trigger
+from ...structs import Conflict, CSIVolume, HostVolume, Job, NotFound
 from ...structs.codec.nomad_json import lookup
 from ...structs.errors import brief
-from ...structs.evaluation import evaluation_for
+from ...structs.evaluation import Trigger, evaluation_for
 from ...structs.faults import Faults, suggest
 from ...structs.nomad.api_settings import REDACTED
 from ...structs.settings import ALL_POOLS

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from ...state.reads import Reads
 from ...state.snapshot import Snapshot
 from ...state.tables.rows import CANARY, DEPLOYED, HEALTHY, UNHEALTHY, AllocRow
-from ...structs import ClientStatus, Deployment, Job, NotFound
+from ...structs import Deployment, Job, NotFound
+from ...structs.alloc import ClientStatus
 from ...structs.errors import brief
 from ...structs.faults import suggest
 from ..values import GroupHealth, JobListing, maybe

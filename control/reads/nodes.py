@@ -3,8 +3,9 @@
 from collections.abc import Collection
 
 from ...state.reads import Reads
-from ...structs import CSIPlugin, HostVolume, Node
+from ...structs import HostVolume, Node
 from ...structs.resources import UNUSED, Usage
+from ...structs.volume import CSIPlugin
 from ..values import Volume, VolumeStatus
 
 

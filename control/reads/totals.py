@@ -9,9 +9,12 @@ from ...state.columns.fleet import CPU, DISK, MEMORY, Ints
 from ...state.db import schema
 from ...state.snapshot import Snapshot
 from ...state.tables import listing
-from ...structs import ClientStatus, DeploymentStatus, EvalStatus, JobStatus, NodeStatus
-from ...structs.alloc import ENDED
+from ...structs.alloc import ENDED, ClientStatus
+from ...structs.deployment import DeploymentStatus
+from ...structs.evaluation import EvalStatus
+from ...structs.job import JobStatus
 from ...structs.limits import WHOLE_DEVICE
+from ...structs.node import NodeStatus
 from ..values import Totals
 
 _RESOURCES = {"cpu_mhz": CPU, "memory_mb": MEMORY, "disk_mb": DISK}

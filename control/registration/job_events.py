@@ -8,8 +8,8 @@ from ...state.tables.evals import save_evals
 from ...state.tables.jobs import delete_job, look_for, save_job
 from ...state.tables.timers import schedule, unschedule
 from ...state.transaction import Transaction
-from ...structs import Conflict, Evaluation, Job, JobSource, Trigger
-from ...structs.evaluation import canceled, evaluation_for
+from ...structs import Conflict, Evaluation, Job, JobSource
+from ...structs.evaluation import Trigger, canceled, evaluation_for
 from ..values import Submission
 from .admission import admit, completed
 

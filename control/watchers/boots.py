@@ -6,8 +6,8 @@ from ...scheduler.interface import NewId
 from ...state.tables.capacity import read_config, read_nodes
 from ...state.tables.timers import Timer
 from ...state.transaction import Transaction
-from ...structs import NodeState, nodes_from_entries
-from ...structs.capacity import entry_of
+from ...structs import nodes_from_entries
+from ...structs.capacity import NodeState, entry_of
 from . import node_events
 
 TIMER = "boot"

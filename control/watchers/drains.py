@@ -15,9 +15,11 @@ from ...state.tables.nodes import save_nodes
 from ...state.tables.rows import HEALTHY, MIGRATE, UNHEALTHY, AllocRow
 from ...state.tables.timers import AT_ONCE, Timer, cancel_timers, set_timers
 from ...state.transaction import Transaction
-from ...structs import Allocation, Drain, DrainRecord, JobType, MigrateStrategy, Node, Trigger
-from ...structs.evaluation import evaluation_for
+from ...structs import Allocation, MigrateStrategy, Node
+from ...structs.evaluation import Trigger, evaluation_for
 from ...structs.frozen import amended
+from ...structs.job import JobType
+from ...structs.node import Drain, DrainRecord
 
 TIMER = "drain"
 """A node's ID for its deadline, or no key for a look at every drain."""

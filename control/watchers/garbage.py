@@ -19,9 +19,10 @@ from ...state.tables.jobs import delete_job
 from ...state.tables.nodes import delete_nodes
 from ...state.tables.rows import CANARY, REPLACED, AllocRow
 from ...state.transaction import Transaction
-from ...structs import ClientStatus, Deployment, Job, JobStatus, JobType, StoreError
-from ...structs.alloc import Phase
+from ...structs import Deployment, Job, StoreError
+from ...structs.alloc import ClientStatus, Phase
 from ...structs.frozen import amended
+from ...structs.job import JobStatus, JobType
 from ..values import Collected
 from . import drains
 from .clock_jumps import follow_clock_back

@@ -9,7 +9,9 @@ from ...scheduler.reconcile.changes import unknown_since
 from ...state.tables.rows import AllocRow
 from ...state.tables.timers import HEARTBEAT, cancel_timers, postpone_timers, set_timers
 from ...state.transaction import Transaction
-from ...structs import ClientStatus, Job, Node, NodeStatus
+from ...structs import Job, Node
+from ...structs.alloc import ClientStatus
+from ...structs.node import NodeStatus
 
 TIMER = HEARTBEAT
 GRACE = timedelta(minutes=5)

@@ -10,8 +10,9 @@ from ...scheduler.interface import NewId
 from ...state.tables.jobs import save_job
 from ...state.tables.timers import Timer, job_of, schedule
 from ...state.transaction import Transaction
-from ...structs import InvalidJob, Job, Trigger
+from ...structs import InvalidJob, Job
 from ...structs.errors import warn
+from ...structs.evaluation import Trigger
 from ...structs.syntax.cron import next_launch
 from ..registration.admission import admit, completed
 from ..registration.job_events import evaluate

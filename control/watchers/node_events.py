@@ -12,9 +12,9 @@ from ...state.tables.evals import save_evals
 from ...state.tables.nodes import delete_nodes, save_nodes
 from ...state.tables.timers import Timer
 from ...state.transaction import Transaction
-from ...structs import Conflict, Evaluation, Job, Node, NodeStatus, Report, Trigger
-from ...structs.evaluation import evaluation_for
-from ...structs.node import derived_id
+from ...structs import Conflict, Evaluation, Job, Node, Report
+from ...structs.evaluation import Trigger, evaluation_for
+from ...structs.node import NodeStatus, derived_id
 from ...structs.resources import Item, Overage, Usage, overages
 from .. import simulated
 from . import drains, heartbeats

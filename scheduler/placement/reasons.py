@@ -3,7 +3,8 @@
 from collections.abc import Hashable, Sequence
 
 from ...state.columns.table import NodeTable
-from ...structs import Evaluation, Plan, Reason, Waiting
+from ...structs import Evaluation, Plan, Waiting
+from ...structs.waiting import Reason
 from ..feasibility.stack import Stack
 from .placer import Part, Placer, is_plain
 from .trial import Trial

@@ -12,8 +12,8 @@ from operator import itemgetter
 
 from ...state.columns.fleet import Mask
 from ...state.tables.rows import AllocRow
-from ...structs import NEVER, Allocation, Job, Plan, Trigger, Waiting
-from ...structs.evaluation import Wait, canceled
+from ...structs import NEVER, Allocation, Job, Plan, Waiting
+from ...structs.evaluation import Trigger, Wait, canceled
 from ...structs.frozen import EMPTY, FrozenDict, amended
 from ..feasibility.result import FilterResult
 from ..reconcile.changes import UPDATING, Odds, Slot

@@ -10,8 +10,10 @@ from ...state.tables.alloc_reads import JobKey
 from ...state.tables.allocs import shifted
 from ...state.tables.demand import shapes_of
 from ...state.tables.rows import AllocRow
-from ...structs import Algorithm, Allocation, Job, JobType, Node, NodeStatus, Plan
+from ...structs import Algorithm, Allocation, Job, Node, Plan
 from ...structs.alloc import Phase
+from ...structs.job import JobType
+from ...structs.node import NodeStatus
 from ...structs.resources import Usage
 from ...structs.settings import ALL_POOLS
 from ..reconcile.rollout import has_canaries

@@ -10,8 +10,9 @@ from operator import sub
 from typing import NamedTuple
 
 from ...state.tables.rows import AllocRow
-from ...structs import DeviceRequest, HostNetwork, Network, Node, Port, Resources
+from ...structs import DeviceRequest, Network, Node, Port, Resources
 from ...structs.limits import WHOLE_DEVICE
+from ...structs.node import HostNetwork
 from ...structs.resources import (
     CARD_MEMORY,
     HOLDERS,

@@ -7,8 +7,9 @@ from operator import le
 
 from ...state.tables.alloc_reads import JobKey
 from ...state.tables.queued import Backoff
-from ...structs import Evaluation, Job, Plan, Reason, Waiting
+from ...structs import Evaluation, Job, Plan, Waiting
 from ...structs.resources import NO_CHARGE, Charge
+from ...structs.waiting import Reason
 from ..interface import Context
 from ..placement.reasons import most_telling
 from .job import QueuedJob

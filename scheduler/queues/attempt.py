@@ -6,8 +6,10 @@ from functools import reduce
 import numpy as np
 
 from ...state.columns.fleet import Mask
-from ...structs import Reason, Reservation, Waiting
+from ...structs import Waiting
+from ...structs.queues import Reservation
 from ...structs.resources import Charge
+from ...structs.waiting import Reason
 from ..feasibility.counts import charges_on
 from ..placement.placer import Part, Placer, ask_of
 from ..placement.reasons import NO_CAPACITY

@@ -14,8 +14,9 @@ from typing import NamedTuple, Protocol
 import attrs
 
 from ...state.tables.alloc_reads import JobKey
-from ...structs import Evaluation, Job, Plan, Reservation, StoreError, Waiting
+from ...structs import Evaluation, Job, Plan, StoreError, Waiting
 from ...structs.frozen import amended
+from ...structs.queues import Reservation
 from ..interface import Context
 from ..placement.reasons import changes_nothing, gist
 from ..placement.units import JobUnits

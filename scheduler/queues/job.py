@@ -8,7 +8,9 @@ from ...state.columns.fleet import Fleet
 from ...state.tables.alloc_reads import JobKey
 from ...state.tables.queued import Backoff
 from ...state.tables.rows import AllocRow
-from ...structs import Allocation, Reason, Reservation, Waiting
+from ...structs import Allocation, Waiting
+from ...structs.queues import Reservation
+from ...structs.waiting import Reason
 from ..interface import Context
 from ..placement.evaluation import EvalState
 from ..placement.placer import ask_of

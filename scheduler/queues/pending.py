@@ -14,9 +14,10 @@ from ...state.columns.fleet import Fleet
 from ...state.tables import queued
 from ...state.tables.alloc_reads import JobKey
 from ...state.tables.queued import Backoff
-from ...structs import Evaluation, Job, NodePool, Queue, Reservation, Topology
+from ...structs import Evaluation, Job, NodePool, Queue, Topology
 from ...structs.fields.declaration import placement_key
 from ...structs.frozen import EMPTY
+from ...structs.queues import Reservation
 from ...structs.resources import NO_CHARGE, Charge
 from ..feasibility.stack import Stack
 from ..interface import Context

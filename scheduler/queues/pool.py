@@ -13,8 +13,10 @@ from ...state.columns.fleet import CHARGED
 from ...state.tables.holdings import net_charges
 from ...state.tables.queued import Backoff
 from ...state.tables.rows import AllocRow
-from ...structs import Allocation, Job, Reason, Reservation, Waiting
+from ...structs import Allocation, Job, Waiting
+from ...structs.queues import Reservation
 from ...structs.resources import NO_CHARGE, Charge
+from ...structs.waiting import Reason
 from ..interface import Context
 from ..placement.reasons import NO_CAPACITY
 from .pending import EquivalenceClass

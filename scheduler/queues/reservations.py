@@ -4,7 +4,8 @@ from datetime import datetime
 from enum import Enum
 
 from ...state.tables.rows import BACKFILL
-from ...structs import Job, Reservation
+from ...structs import Job
+from ...structs.queues import Reservation
 from .victims.candidates import VictimCandidate, VictimCandidates
 
 

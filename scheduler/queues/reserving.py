@@ -6,7 +6,8 @@ from itertools import starmap
 
 import attrs
 
-from ...structs import NEVER, Reservation
+from ...structs import NEVER
+from ...structs.queues import Reservation
 from .job import QueuedJob
 from .pending import EquivalenceClass, PendingJob, PendingQueue, PendingUnit
 from .pool import PoolState, QuotaRequest

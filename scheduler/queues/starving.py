@@ -8,7 +8,7 @@ import numpy as np
 
 from ...state.columns.fleet import Mask
 from ...state.tables.rows import AllocRow
-from ...structs import Reservation
+from ...structs.queues import Reservation
 from ..placement.placer import Part, Placer
 from .pool import PoolState, QuotaRequest
 from .reservations import backfill_of

@@ -12,10 +12,11 @@ import numpy as np
 from ...state.columns.fleet import CHARGED, Fleet, Mask, per_fleet
 from ...state.tables.holdings import net_charges
 from ...state.tables.rows import AllocRow
-from ...structs import UNLIMITED, Job, Queue, Reason, Waiting
+from ...structs import UNLIMITED, Job, Queue, Waiting
 from ...structs.frozen import amended
 from ...structs.queues import RESOURCES
 from ...structs.resources import NO_CHARGE, UNITS, Charge
+from ...structs.waiting import Reason
 from ..feasibility.stack import Stack
 from ..plan.builder import PlanBuilder
 from ..state import State

@@ -12,7 +12,8 @@ import numpy as np
 
 from ...state.columns.fleet import CPU, GPU, MEMORY, Fleet, Floats, Ints, Mask
 from ...state.tables.rows import AllocRow
-from ...structs import Algorithm, ClientStatus, Spread
+from ...structs import Algorithm, Spread
+from ...structs.alloc import ClientStatus
 from ...structs.resources import Footprint
 from ..feasibility.query import GroupQuery, vetted
 from ..feasibility.result import FilterResult

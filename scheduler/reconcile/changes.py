@@ -11,8 +11,10 @@ import attrs
 
 from ...state.columns.fleet import Fleet
 from ...state.tables.rows import AllocRow
-from ...structs import ClientStatus, Job, NodeStatus, StatusChange, Trigger
-from ...structs.alloc import Phase
+from ...structs import Job
+from ...structs.alloc import ClientStatus, Phase, StatusChange
+from ...structs.evaluation import Trigger
+from ...structs.node import NodeStatus
 
 UNNEEDED = "alloc not needed due to job update"
 UPDATING = "alloc is being updated due to job update"

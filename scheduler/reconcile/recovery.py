@@ -3,7 +3,8 @@
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from ...structs import Allocation, ClientStatus, RescheduleEvent, ReschedulePolicy
+from ...structs import Allocation, ReschedulePolicy
+from ...structs.alloc import ClientStatus, RescheduleEvent
 
 _KEPT_WHEN_UNLIMITED = 5
 

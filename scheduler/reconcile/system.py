@@ -6,7 +6,10 @@ import attrs
 
 from ...state.columns.fleet import Fleet, Mask
 from ...state.tables.rows import INTERRUPTED, MIGRATE, OUT_OF_CONTACT, AllocRow
-from ...structs import ClientStatus, DesiredStatus, Job, Node, NodeStatus, Trigger
+from ...structs import Job, Node
+from ...structs.alloc import ClientStatus, DesiredStatus
+from ...structs.evaluation import Trigger
+from ...structs.node import NodeStatus
 from . import changes as why
 from .changes import Changes, Wake, is_outdated, node_status, unknown_since
 from .unchanged import JobAllocs

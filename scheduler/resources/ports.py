@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from ...structs import AllocatedNetwork, AllocatedPort, HostNetwork, Network, Node, Port
+from ...structs import AllocatedPort, Network, Node, Port
+from ...structs.alloc import AllocatedNetwork
 from ...structs.caches import MIB, cached, weigh_ports
 from ...structs.limits import MAX_PORT
-from ...structs.node import parse_ports
+from ...structs.node import HostNetwork, parse_ports
 from ..interface import listed
 from .items import Shortage, Taken
 from .targets import reader

@@ -3,9 +3,9 @@
 import attrs
 import sqlalchemy as sa
 
-from ...structs import Deployment, DeploymentStatus, Job
+from ...structs import Deployment, Job
 from ...structs.codec.packing import pack
-from ...structs.deployment import running_description
+from ...structs.deployment import DeploymentStatus, running_description
 from ..db import schema as s
 from ..db.link import matching
 from ..view import View, WritableView

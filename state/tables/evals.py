@@ -5,8 +5,9 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from ...structs import EvalStatus, Evaluation
+from ...structs import Evaluation
 from ...structs.codec.packing import pack, unpack
+from ...structs.evaluation import EvalStatus
 from ...structs.frozen import amended
 from ..db import schema as s
 from ..db.link import Row, among, matching

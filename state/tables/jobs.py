@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import attrs
 import sqlalchemy as sa
 
-from ...structs import GroupSummary, Job, JobSource, JobStatus, ScalingEvent, VersionTag
+from ...structs import GroupSummary, Job, JobSource
 from ...structs.codec.packing import from_plain, pack, pack_plain, unpack, unpack_plain
 from ...structs.frozen import amended
-from ...structs.history import Children
+from ...structs.history import Children, ScalingEvent
+from ...structs.job import JobStatus, VersionTag
 from ...structs.validation.typecheck import require_type
 from ..db import schema as s
 from ..db.link import among, matching

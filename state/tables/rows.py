@@ -8,15 +8,8 @@ from typing import Any
 import attrs
 from cattrs.gen import make_dict_unstructure_fn, override
 
-from ...structs import (
-    AllocatedResources,
-    Allocation,
-    ClientStatus,
-    DesiredStatus,
-    Job,
-    PlacementMetrics,
-)
-from ...structs.alloc import Phase, allocation_from, name_index
+from ...structs import AllocatedResources, Allocation, Job, PlacementMetrics
+from ...structs.alloc import ClientStatus, DesiredStatus, Phase, allocation_from, name_index
 from ...structs.caches import MIB, cached
 from ...structs.codec.packing import converter, pack_plain, unpack, unpack_fields, unpack_plain
 from ...structs.frozen import EMPTY

@@ -5,11 +5,11 @@ from typing import Any, TypeVar
 
 import attrs
 
-from ...structs import Namespace, NodePool, NotFound, Queue, Reservation, SchedulerConfig, Topology
+from ...structs import Namespace, NodePool, NotFound, Queue, SchedulerConfig, Topology
 from ...structs.codec.packing import pack, unpack
 from ...structs.errors import brief
 from ...structs.faults import suggest
-from ...structs.queues import QueueTree
+from ...structs.queues import QueueTree, Reservation
 from ...structs.settings import ALL_POOLS
 from ..db.named_rows import read_named, write_named
 from ..view import RowCache, View, WritableView

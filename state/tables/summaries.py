@@ -7,9 +7,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ...structs import Job, JobStatus
+from ...structs import Job
 from ...structs.alloc import Phase
 from ...structs.codec.packing import pack_plain, unpack_plain
+from ...structs.job import JobStatus
 from ..db import schema as s
 from ..db.link import among, matching
 from ..view import Counts, Tally, View, WritableView

@@ -6,10 +6,11 @@ from typing import TypeVar
 import attrs
 import sqlalchemy as sa
 
-from ...structs import Allocation, CSIPlugin, CSIVolume, HostVolume, NodeStatus
+from ...structs import Allocation, CSIVolume, HostVolume
 from ...structs.codec.packing import pack
 from ...structs.ids import Ids
-from ...structs.volume import Claim, sticky_sources
+from ...structs.node import NodeStatus
+from ...structs.volume import Claim, CSIPlugin, sticky_sources
 from ..columns.fleet import Fleet, per_fleet
 from ..db import schema as s
 from ..db.link import matching

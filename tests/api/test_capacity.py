@@ -7,7 +7,8 @@ import pytest
 from steppe.api import Server
 from steppe.control.operations.capacity import Capacity
 from steppe.state.tables.capacity import save_managed
-from steppe.structs import CapacityConfig, ManagedNode, NodeState, nodes_from_entries
+from steppe.structs import CapacityConfig, ManagedNode, nodes_from_entries
+from steppe.structs.capacity import NodeState
 from support.capacity import Recorder, array
 from support.http import PATIENCE, Client, column
 

@@ -8,26 +8,24 @@ from attrs import evolve
 
 from steppe import mock
 from steppe.structs import (
-    AllocatedNetwork,
     AllocatedPort,
     AllocatedResources,
     AllocatedTask,
     Capability,
     Constraint,
-    Driver,
     EphemeralDisk,
-    HostNetwork,
     Job,
     MigrateStrategy,
     Network,
     Port,
     ReschedulePolicy,
-    Reserved,
     Resources,
     RestartPolicy,
     Task,
     TaskGroup,
 )
+from steppe.structs.alloc import AllocatedNetwork
+from steppe.structs.node import Driver, HostNetwork, Reserved
 
 JOBS = [mock.job, mock.batch_job, mock.system_job, mock.sysbatch_job]
 ADDRESS = "192.168.0.100"

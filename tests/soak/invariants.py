@@ -5,8 +5,7 @@ from functools import partial
 
 from soak.history import PARENTS
 from steppe.scheduler.reconcile.changes import UPDATING
-from steppe.structs import Trigger
-from steppe.structs.evaluation import evaluation_for
+from steppe.structs.evaluation import Trigger, evaluation_for
 from support.caches import assert_caches_are_true, assert_table_is_true
 
 MOST_ROUNDS = 400

@@ -9,17 +9,8 @@ from steppe.state import StateStore
 from steppe.state.db import schema
 from steppe.state.tables.garbage import trim_log
 from steppe.state.tables.nodes import delete_nodes, save_nodes
-from steppe.structs import (
-    ClientStatus,
-    DesiredStatus,
-    GroupSummary,
-    Namespace,
-    NodePlugin,
-    NotFound,
-    RescheduleEvent,
-    StatusChange,
-    TaskState,
-)
+from steppe.structs import GroupSummary, Namespace, NodePlugin, NotFound, TaskState
+from steppe.structs.alloc import ClientStatus, DesiredStatus, RescheduleEvent, StatusChange
 
 
 @pytest.fixture

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ....state.columns.fleet import Fleet
-from ....structs import Affinity, Constraint, DeviceGroup, DeviceRequest
+from ....structs import Affinity, Constraint, DeviceRequest
 from ....structs.limits import WHOLE_DEVICE
+from ....structs.node import DeviceGroup
 from ....structs.settings import is_for_gpus
 from ...resources.devices import suits
 from .model import (

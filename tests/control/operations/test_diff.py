@@ -6,8 +6,9 @@ from attrs import evolve
 from steppe import mock
 from steppe.control.diff import diff_jobs
 from steppe.scheduler.reconcile.updates import is_destructive
-from steppe.structs import Constraint, GroupChanges, Network, Port, VolumeRequest
+from steppe.structs import Constraint, Network, Port, VolumeRequest
 from steppe.structs.codec.nomad_json import write
+from steppe.structs.plan import GroupChanges
 
 OLD = mock.with_task(
     mock.with_group(mock.job(), networks=[Network(ports=[Port("http"), Port("admin")])]),

@@ -2,7 +2,8 @@ from datetime import timedelta
 
 import pytest
 
-from steppe.structs import Constraint, DeviceRequest, Network, Outlook, Port
+from steppe.structs import Constraint, DeviceRequest, Network, Port
+from steppe.structs.explanation import Outlook
 from support.cluster import csi, gpus, job, live, node, report, run
 
 

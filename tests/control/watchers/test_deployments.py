@@ -4,7 +4,8 @@ import pytest
 from attrs import evolve
 
 from steppe import mock
-from steppe.structs import Conflict, GroupChanges, Namespace, NodePool, NotFound
+from steppe.structs import Conflict, Namespace, NodePool, NotFound
+from steppe.structs.plan import GroupChanges
 from support.lifecycle import (
     add_nodes,
     assert_at_rest,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from steppe.structs import GroupChanges
+from steppe.structs.plan import GroupChanges
 from support.lifecycle import (
     add_nodes,
     assert_at_rest,

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from steppe.control import Collected
+from steppe.control.values import Collected
 from steppe.control.watchers import garbage
 from steppe.state.tables.garbage import jobs_with_old_parts
 from steppe.structs import (

@@ -4,7 +4,8 @@ import pytest
 
 from steppe import mock
 from steppe.scheduler import GenericScheduler
-from steppe.structs import Constraint, Drain, Driver, Namespace, NodePool, SteppeError
+from steppe.structs import Constraint, Namespace, NodePool, SteppeError
+from steppe.structs.node import Drain, Driver
 from support.placement import (
     DISTINCT_HOSTS,
     add_nodes,

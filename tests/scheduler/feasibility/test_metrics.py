@@ -8,10 +8,10 @@ from steppe.structs import (
     DeviceRequest,
     Network,
     NodePlugin,
-    NodeVolume,
     PlacementMetrics,
     VolumeRequest,
 )
+from steppe.structs.node import NodeVolume
 from support.placement import add_nodes, failure, group, job, refusals, run, task
 
 BLUE = Constraint("${meta.x}", "=", "blue")

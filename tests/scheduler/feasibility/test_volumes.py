@@ -3,15 +3,8 @@
 import pytest
 
 from steppe import mock
-from steppe.structs import (
-    Capability,
-    CSIVolume,
-    HostVolume,
-    Namespace,
-    NodePlugin,
-    NodeVolume,
-    VolumeRequest,
-)
+from steppe.structs import Capability, CSIVolume, HostVolume, Namespace, NodePlugin, VolumeRequest
+from steppe.structs.node import NodeVolume
 from support.placement import add_nodes, admitted, group, homes, job, only_on, refusals, run
 
 SOLE, SHARED = "single-node-writer", "multi-node-multi-writer"

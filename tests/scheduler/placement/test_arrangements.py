@@ -8,7 +8,6 @@ import pytest
 
 from steppe import mock
 from steppe.structs import (
-    CardPolicy,
     Constraint,
     DeviceRequest,
     Gang,
@@ -20,6 +19,7 @@ from steppe.structs import (
     TaskGroup,
     TopologyRule,
 )
+from steppe.structs.node import CardPolicy
 from support.cluster import gpus, live, node, placed, run
 from support.queues import FABRIC, configure, evicted, gpu_node, queue, task, waiting
 

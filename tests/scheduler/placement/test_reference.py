@@ -13,14 +13,9 @@ from steppe.scheduler import GenericScheduler, SystemScheduler
 from steppe.structs import (
     Affinity,
     Constraint,
-    DeviceGroup,
-    DeviceInstance,
     DeviceRequest,
-    Driver,
     EphemeralDisk,
-    HostNetwork,
     Job,
-    JobType,
     Lifecycle,
     MigrateStrategy,
     Network,
@@ -28,7 +23,6 @@ from steppe.structs import (
     NodePool,
     Port,
     ReschedulePolicy,
-    Reserved,
     Resources,
     SchedulerConfig,
     Spread,
@@ -36,6 +30,8 @@ from steppe.structs import (
     Task,
     TaskGroup,
 )
+from steppe.structs.job import JobType
+from steppe.structs.node import DeviceGroup, DeviceInstance, Driver, HostNetwork, Reserved
 from support import reference
 
 SEEDS = range(36)

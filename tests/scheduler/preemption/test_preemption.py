@@ -3,14 +3,8 @@
 import pytest
 
 from steppe.mock import gpus
-from steppe.structs import (
-    Constraint,
-    DeviceRequest,
-    MigrateStrategy,
-    Network,
-    Port,
-    Reserved,
-)
+from steppe.structs import Constraint, DeviceRequest, MigrateStrategy, Network, Port
+from steppe.structs.node import Reserved
 from support.placement import (
     add_nodes,
     configure,

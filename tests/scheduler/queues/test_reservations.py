@@ -6,7 +6,8 @@ import attrs
 import pytest
 
 from steppe.state.tables.settings import save_setting
-from steppe.structs import NEVER, Constraint, Network, Port, Reservation
+from steppe.structs import NEVER, Constraint, Network, Port
+from steppe.structs.queues import Reservation
 from support.cluster import commit, live, placed, planned, report, run
 from support.queues import add_nodes, counts, evicted, gang, gpu_node, queue, task, waiting
 

@@ -24,17 +24,12 @@ from steppe.structs import (
     Affinity,
     Algorithm,
     Allocation,
-    CardPolicy,
     Constraint,
-    DeviceGroup,
-    DeviceInstance,
     DeviceRequest,
     InvalidInput,
     Job,
-    JobType,
     Node,
     NodePool,
-    Reserved,
     Resources,
     SchedulerConfig,
     Spread,
@@ -43,6 +38,8 @@ from steppe.structs import (
     TypicalTask,
 )
 from steppe.structs.codec.packing import pack
+from steppe.structs.job import JobType
+from steppe.structs.node import CardPolicy, DeviceGroup, DeviceInstance, Reserved
 
 
 def gpu(millicores: int | None = None, count: int = 1, model: str = "") -> DeviceRequest:

@@ -4,14 +4,8 @@ import pytest
 from attrs import evolve
 
 from steppe import mock
-from steppe.structs import (
-    DisconnectStrategy,
-    GroupSummary,
-    InvalidJob,
-    Parameterized,
-    Periodic,
-    Trigger,
-)
+from steppe.structs import DisconnectStrategy, GroupSummary, InvalidJob, Parameterized, Periodic
+from steppe.structs.evaluation import Trigger
 from support.lifecycle import (
     AT_ONCE,
     SCHEDULERS,

@@ -5,7 +5,8 @@ from attrs import evolve
 
 from steppe import mock
 from steppe.scheduler.reconcile.recovery import original_survives
-from steppe.structs import ClientStatus, Constraint, TaskState
+from steppe.structs import Constraint, TaskState
+from steppe.structs.alloc import ClientStatus
 from support.lifecycle import (
     RECONNECTED,
     RESCHEDULED,

@@ -10,7 +10,6 @@ from steppe.structs import (
     Constraint,
     DeviceRequest,
     EphemeralDisk,
-    GroupChanges,
     Lifecycle,
     MigrateStrategy,
     Network,
@@ -22,6 +21,7 @@ from steppe.structs import (
     UpdateStrategy,
     VolumeRequest,
 )
+from steppe.structs.plan import GroupChanges
 from support import cluster as plain
 from support.lifecycle import (
     AT_ONCE,

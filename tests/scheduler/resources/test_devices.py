@@ -5,7 +5,8 @@ import pytest
 from steppe import mock
 from steppe.mock import gpus
 from steppe.scheduler import GenericScheduler
-from steppe.structs import Affinity, Constraint, DeviceInstance, DeviceRequest
+from steppe.structs import Affinity, Constraint, DeviceRequest
+from steppe.structs.node import DeviceInstance
 from support.placement import add_nodes, admitted, group, homes, job, refusals, run, task
 
 BUSY = {"devices: no devices match request": 1}

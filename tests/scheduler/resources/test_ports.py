@@ -4,7 +4,8 @@ import pytest
 
 from steppe import mock
 from steppe.scheduler import GenericScheduler
-from steppe.structs import HostNetwork, Network, Port, Reserved
+from steppe.structs import Network, Port
+from steppe.structs.node import HostNetwork, Reserved
 from support.placement import add_nodes, admitted, group, homes, job, refusals, run, static, task
 
 FIRST, SECOND = HostNetwork(address="192.0.2.1"), HostNetwork(address="192.0.2.2", device="eth1")

@@ -2,7 +2,8 @@
 
 import pytest
 
-from steppe.structs import Lifecycle, NodePool, Reserved
+from steppe.structs import Lifecycle, NodePool
+from steppe.structs.node import Reserved
 from support.placement import (
     add_nodes,
     admitted,

@@ -8,15 +8,8 @@ from attrs import evolve
 from steppe import mock
 from steppe.jobspec import parse_job
 from steppe.mock import gpus
-from steppe.structs import (
-    Affinity,
-    Conflict,
-    DeviceInstance,
-    DeviceRequest,
-    InvalidJob,
-    job_from_api,
-    validate_job,
-)
+from steppe.structs import Affinity, Conflict, DeviceRequest, InvalidJob, job_from_api, validate_job
+from steppe.structs.node import DeviceInstance
 from support.placement import add_nodes, configure, group, homes, job, refusals, run, task
 
 BUSY = {"devices: no devices match request": 1}

@@ -7,7 +7,9 @@ from attrs import evolve
 
 from steppe import mock
 from steppe.scheduler import SysbatchScheduler, SystemScheduler
-from steppe.structs import ClientStatus, Drain, Network, Port, StatusChange, TaskState
+from steppe.structs import Network, Port, TaskState
+from steppe.structs.alloc import ClientStatus, StatusChange
+from steppe.structs.node import Drain
 from support.lifecycle import (
     LOST,
     TAINTED,

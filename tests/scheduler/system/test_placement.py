@@ -5,7 +5,8 @@ from attrs import evolve
 
 from steppe import mock
 from steppe.scheduler import SysbatchScheduler, SystemScheduler
-from steppe.structs import Constraint, EphemeralDisk, GroupChanges
+from steppe.structs import Constraint, EphemeralDisk
+from steppe.structs.plan import GroupChanges
 from support.lifecycle import (
     SCHEDULERS,
     TAINTED,

@@ -4,7 +4,6 @@ from attrs import evolve
 
 from steppe import mock
 from steppe.structs import (
-    AllocatedNetwork,
     AllocatedPort,
     AllocatedResources,
     AllocatedTask,
@@ -12,6 +11,7 @@ from steppe.structs import (
     Port,
     SchedulerConfig,
 )
+from steppe.structs.alloc import AllocatedNetwork
 from support.lifecycle import assert_at_rest, fate, held, ids, process, service, store_nodes
 
 ADDRESS = "192.168.0.100"

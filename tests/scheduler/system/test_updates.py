@@ -5,7 +5,8 @@ from attrs import evolve
 
 from steppe import mock
 from steppe.scheduler import SystemScheduler
-from steppe.structs import Constraint, GroupChanges, UpdateStrategy
+from steppe.structs import Constraint, UpdateStrategy
+from steppe.structs.plan import GroupChanges
 from support.lifecycle import (
     AT_ONCE,
     UNNEEDED,

@@ -5,15 +5,8 @@ import pytest
 from attrs import evolve
 
 from steppe import mock
-from steppe.structs import (
-    CSIPlugin,
-    HostVolume,
-    Namespace,
-    NodePool,
-    PlacementMetrics,
-    RescheduleEvent,
-    TaskState,
-)
+from steppe.structs import HostVolume, Namespace, NodePool, PlacementMetrics, TaskState
+from steppe.structs.alloc import RescheduleEvent
 from steppe.structs.nomad import api_settings
 from steppe.structs.nomad.api_allocs import alloc_json, alloc_stub, eval_json
 from steppe.structs.nomad.api_nodes import node_json, node_stub
@@ -23,6 +16,7 @@ from steppe.structs.nomad.api_settings import (
     namespace_from_api,
     node_pool_from_api,
 )
+from steppe.structs.volume import CSIPlugin
 
 MOMENT = datetime(2001, 9, 9, 1, 46, 40, tzinfo=UTC)
 NANOSECONDS = 10**18

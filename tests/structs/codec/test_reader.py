@@ -6,10 +6,11 @@ from typing import Any
 
 import pytest
 
-from steppe.structs import InvalidInput, JobType
+from steppe.structs import InvalidInput
 from steppe.structs.codec.reader import read, salvage
 from steppe.structs.faults import Faults
 from steppe.structs.fields import JsonObject, UnknownKeys, between, field, one_of, unused
+from steppe.structs.job import JobType
 
 
 class Body(JsonObject, json_paths=True):
