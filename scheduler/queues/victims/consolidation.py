@@ -9,13 +9,13 @@ import numpy as np
 from ....state.columns.fleet import Mask
 from ....state.tables.alloc_reads import JobKey
 from ....state.tables.holdings import net_charges
-from ....structs import Job
 from ....structs.resources import Charge
 from ...feasibility.stack import Stack
 from ...placement.placer import Part, Placer, largest_first
 from ...placement.trial import Spot
 from ...reconcile.changes import Slot, is_outdated
 from ...reconcile.gangs import has_topology, shortfall
+from ...resources.ask import depends_on_others
 from ..pool import PoolState, QuotaRequest
 from ..usage import Account, combined
 from .candidates import VictimCandidate
@@ -179,11 +179,10 @@ class Consolidation(PoolVictims):
 
 
 def _kind(candidate: VictimCandidate) -> Hashable:
-    """Units of one kind would find the same homes."""
-    job: Job = candidate.job
-    if candidate.rows[1:] or has_topology(job) or any(group.volumes for group in job.groups):
-        return candidate
-    return candidate.shape
+    """Units of one kind would find the same homes. Those depend on the node that they leave."""
+    job, first = candidate.job, candidate.rows[0]
+    is_tied = has_topology(job) or any(depends_on_others(job, group) for group in job.groups)
+    return candidate if candidate.rows[1:] or is_tied else (candidate.shape, first.node_id)
 
 
 def _parts(placer: Placer, candidate: VictimCandidate) -> list[Part]:

@@ -407,3 +407,20 @@ def test_no_victim_could_be_put_back(cluster, seed):
 
     assert bool(plan.placed) == fits_without({each.id for each in cluster.jobs()})
     assert not any(fits_without(victims - {each}) for each in victims)
+
+
+@pytest.mark.parametrize("priority", [50, 80])
+def test_work_that_cannot_move_from_one_node_does_not_keep_its_like_on_another(cluster, priority):
+    cluster.apply_queues([queue("q", 7)])
+    cluster.register_nodes([gpu_node("n1", 4)])
+    run(cluster, task("x", "q", 2))
+    cluster.set_node_eligibility("n1", False)
+    cluster.register_nodes([gpu_node("n2", 3)])
+    run(cluster, task("y", "q", 2))
+    cluster.set_node_eligibility("n1", True)
+    run(cluster, task("big", "q", 3, priority=priority))
+    assert [placed(cluster, each) for each in ("x", "y", "big")] == [
+        {"n1": 1},
+        {"n1": 1},
+        {"n2": 1},
+    ]
