@@ -4,6 +4,7 @@ Jobs outside the queues come first, by priority. The queues follow, on the same 
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from datetime import datetime
 from heapq import merge
 from itertools import groupby
@@ -141,8 +142,9 @@ def plan_cycle(
     # What those plans leave to do outside the queues goes first too.
     goes_on = is_through and not (overlay.is_outdated or any(_raises_work(p, fleet) for p in plans))
     if terms and (goes_on or not plans):
-        queues = serve_queues(worker, overlay, now, terms)
-        plans += queues.plans
+        # A fault must not cost the plans so far. It comes again in a cycle that has no others.
+        with suppress(Exception) if plans else nullcontext():
+            plans += (queues := serve_queues(worker, overlay, now, terms)).plans
     woke_all = is_through if wakeups.due else bool(plans)
     return Cycle(_batches(plans, fleet), bool(by_job), snapshot.index * woke_all, queues)
 

@@ -3,7 +3,8 @@
 import attrs
 import pytest
 
-from steppe.structs import Capability, CSIVolume, Periodic
+from steppe.scheduler.queues.pending import PendingQueue
+from steppe.structs import Capability, CSIVolume, Periodic, StoreError
 from support.cluster import csi, job, node, placed, run
 from support.queues import add_nodes, counts, queue, task, waiting
 
@@ -61,3 +62,15 @@ def test_a_launch_that_runs_everywhere_takes_no_later_node(cluster, nodes):
     cluster.evaluate(child)
     cluster.settle()
     assert sorted(placed(cluster, child)) == sorted(f"n{n}" for n in range(nodes))
+
+
+def test_a_fault_among_the_queues_keeps_no_other_job_waiting(cluster, monkeypatch):
+    def unreadable(*_):
+        raise StoreError("a queued job cannot be read")
+
+    add_nodes(cluster, 4)
+    cluster.apply_queues([queue("q")])
+    monkeypatch.setattr(PendingQueue, "catch_up", unreadable)
+    with pytest.raises(StoreError, match="cannot be read"):
+        run(cluster, task("queued", "q"), task("free", ""))
+    assert counts(cluster, "free", "queued") == [1, 0]
