@@ -54,7 +54,7 @@ def require_region(region: str) -> None:
 
 def agree(key: str, given: object, in_path: str) -> None:
     """Let a body repeat what the path names, but not contradict it."""
-    if given and given != in_path:
+    if given not in (None, "", in_path):
         raise HttpError(f'{key} is {describe(given)}, but the path names "{brief(in_path)}"')
 
 

@@ -98,7 +98,7 @@ def _object_hook(kind: type) -> Hook:
     unset_if_empty = {
         each.name
         for each in fields
-        if (each.required or form.unknown is not UnknownKeys.FORBIDDEN)
+        if (each.required or not (form.snake_case or form.unknown is UnknownKeys.FORBIDDEN))
         and (_is_text(each.type) or not (checks_bounds or each.required))
     }
 

@@ -6,6 +6,7 @@ WRITER = [{"AccessMode": "single-node-writer", "AttachmentMode": "file-system"}]
 
 def test_namespaces_and_pools_are_kept_while_they_are_in_use(api):
     api.refused("GET", "namespace/ml", status=404)
+    assert "the path names" in api.refused("PUT", "namespace/ml", {"Name": []})
     api.put("namespace", {"Name": "ml", "Description": "Training"})
     api.put(
         "node/pools", {"Name": "gpu", "SchedulerConfiguration": {"SchedulerAlgorithm": "spread"}}

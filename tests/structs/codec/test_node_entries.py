@@ -82,6 +82,7 @@ def test_id_follows_from_the_name_unless_given():
         ({"devices": [ONE | {"pci_addresses": {"x": "3b"}}]}, 'devices[0].pci_addresses["x"]'),
         ({"devices": [ONE | {"pci_addresses": {"y": "0000:3B:00.0"}}]}, "devices[0].pci_addresses"),
         ({"address": "10.0.0.1", "host_networks": {"default": "10.0.0.2"}}, "address"),
+        ({"address": ""}, "address"),
         ({"devices": [ONE | {"shares": 0}]}, "devices[0].shares"),
         ({"devices": [ONE | {"policy": "tight"}]}, "devices[0].policy"),
         ({"named": {"seats": -1}}, "named.seats"),
