@@ -18,7 +18,7 @@ class Verdict(NamedTuple):
     """A rule's answer for every node at once, with what its explanation needs."""
 
     rule: str
-    """As the metrics name it."""
+    """As the metrics name it. Explanations do too, unless `explain.py` has a title for it."""
     fits: Mask
     wanted: str
     found: Callable[[int], str]

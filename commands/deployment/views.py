@@ -138,7 +138,7 @@ def _waits(cluster: control.Reader, deployment: Deployment) -> Iterator[str]:
         )
     if waiting := queued(cluster, deployment.job_key):
         explain = words.job_command("explain", *deployment.job_key)
-        yield f"It waits for room for {words.count(waiting, 'allocation')}; {explain} says why."
+        yield f"{words.count(waiting, 'allocation')} cannot be placed; {explain} says why."
 
 
 def _promotion_wait(deployment: Deployment, healthy: Counter[str]) -> Iterator[str]:

@@ -37,6 +37,7 @@ class Reader(Lookups, JobReads, AllocationReads, NodeReads, PageReads):
         """Give a view whose reads all agree, whatever others write during the block.
 
         Inside a batch it sees that batch's writes. Keep it short: SQLite's log grows meanwhile.
+        A write through it acts on the store as it is now, and does not show in the view.
         """
 
         def pinned() -> AbstractContextManager[Snapshot]:

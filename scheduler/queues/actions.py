@@ -106,7 +106,7 @@ def plan_out_of_turn(context: Context, job: Job) -> Plan:
         return queued.units.close(Waiting(reason=Reason.NEVER_FITS, detail=detail))
     with ExitStack() as borrowed:
         alone, pool = PendingQueue(), PoolState(context, job.node_pool, borrowed)
-        alone.list(context, entry, queued.units.lacking, queued.units.needed)
+        alone.enlist(context, entry, queued.units.lacking, queued.units.needed)
         pool.queues.shift_all(queued.quotas.net)
         _divide(pool, PendingQueue.of(context, borrowed), alone, job.key)
         while True:
@@ -120,7 +120,7 @@ def plan_out_of_turn(context: Context, job: Job) -> Plan:
                     actions.run(action, partial(_serve, pool, queued))
             if queued.units.lacking == lacking:
                 return queued.units.close(actions.reason(classes[0]) if classes else None)
-            alone.list(context, entry, queued.units.lacking, queued.units.needed)
+            alone.enlist(context, entry, queued.units.lacking, queued.units.needed)
 
 
 def _serve(

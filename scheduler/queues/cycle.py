@@ -128,7 +128,7 @@ class _QueueCycle:
         for entry in [e for e in pending.unreconciled.values() if self._admits(e.evaluation)]:
             units = self._job_of(entry).units
             if units.wants() and not units.builder.changes_stored:
-                pending.list(self._context, entry, units.lacking, units.needed)
+                pending.enlist(self._context, entry, units.lacking, units.needed)
             elif len(self.outcome.plans) < MOST_JOBS:
                 self._propose(units)
             else:

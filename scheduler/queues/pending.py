@@ -68,7 +68,7 @@ class EquivalenceClass:
         # Each part is the place of a group in the job, and how many of it make one unit.
         self.key, self.queue, self.pool_name, self.parts = key, job.queue, job.node_pool, parts
         self.replaces = may_replace(job)
-        """Whether its one job may give up room, so that only its run knows what it asks for."""
+        """Whether its one job may give up room, so that only its `QueuedJob` knows its ask."""
         self.wants: list[PendingUnit] = []
         self.lacking = [0] * len(parts)
         self.told = Counter[Hashable]()
@@ -210,13 +210,13 @@ class PendingQueue:
         entry = self.entries[key] = PendingJob(job, evaluation, Backoff.of(row.backoff), since)
         if not (row.plan_index or job.version):
             needed = {group.name: group.minimum for group in job.groups} if job.gang else EMPTY
-            self.list(context, entry, {group.name: group.count for group in job.groups}, needed)
+            self.enlist(context, entry, {group.name: group.count for group in job.groups}, needed)
         elif blocked and waiting:
-            self.list(context, entry, blocked.queued, waiting.needed)
+            self.enlist(context, entry, blocked.queued, waiting.needed)
         if not entry.wants or (evaluation is not blocked and (row.plan_index or job.version)):
             self.unreconciled[key] = entry
 
-    def list(
+    def enlist(
         self,
         context: Context,
         entry: PendingJob,

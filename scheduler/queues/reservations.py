@@ -13,7 +13,7 @@ class Access(Enum):
     """A job's right to start on reserved nodes."""
 
     FREE = "free"
-    BACKFILL = "guest"
+    BACKFILL = "backfill"
     """Only if it fits nowhere else, and only until the holder can start."""
     NONE = "none"
 

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 import sqlalchemy as sa
 from sqlalchemy.schema import CreateIndex, CreateTable
 
-from ...structs.errors import Damaged, StoreError
+from ...structs.errors import Damaged, Fault, StoreError, warn
 from . import schema
 from .beacon import Beacon
 from .link import Busy, Link, Replaced, Row, Unwritable
@@ -22,7 +22,7 @@ DAMAGED = "it is damaged or cut short; restore it from a backup"
 EMPTY_INDEX = 1
 """To a blocking query the index 0 means "do not wait", so an empty store is at 1."""
 REOPEN = "restart this process, or open the store again"
-_MIGRATE = "stop the processes of the older Steppe, and run `steppe operator migrate`"
+_MIGRATE = "stop the older Steppe, keep a copy of the store, and run `steppe operator migrate`"
 _OPENED: "WeakValueDictionary[int, Database]" = WeakValueDictionary()
 
 
@@ -147,7 +147,7 @@ class Database:
             return
         raise self.refusal(f"its format ({version}) is {cause}")
 
-    def _migrate(self) -> None:
+    def _migrate(self, *, tells: bool = True) -> None:
         """Bring it to the present format in one transaction, unless a rival has."""
         from .migrations import upgrade  # importing Alembic would slow every start
 
@@ -155,6 +155,8 @@ class Database:
             if self._is_ours(link) and self.is_outdated:
                 upgrade(link, schema.VERSION)
                 link.commit()
+                done = Fault("", f"it is migrated to format {schema.VERSION}, for good")
+                warn(f"the store {self.name}", [done] * tells)
         self.is_outdated = False
 
     def _create(self, link: Link) -> None:

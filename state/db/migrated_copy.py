@@ -18,7 +18,7 @@ class MigratedCopy(SQLite):
         try:
             self.name, self._index = original.name, original.last_index()
             original.copy_pages_to(self)
-            self._migrate()
+            self._migrate(tells=False)
         except BaseException:
             self.close()
             original.close()

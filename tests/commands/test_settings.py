@@ -90,11 +90,13 @@ def test_check_finds_damage(steppe):
     assert fault["Subject"].startswith("node a")
 
 
-def test_a_look_at_an_older_store_changes_nothing_and_says_what_to_run(steppe, tmp_path):
+def test_a_look_at_an_older_store_changes_nothing_and_says_what_to_run(steppe, tmp_path, caplog):
     old = ("--db", file := unpacked(5, tmp_path))
     before = file.read_bytes()
     for words in ("job status", "queue status", "operator check", "events"):
         assert "steppe operator migrate" in steppe.refused(*old, *words.split())
     assert file.read_bytes() == before
-    assert "current format" in steppe.ok(*old, "operator", "migrate")
+    for _ in range(2):
+        assert "current format" in steppe.ok(*old, "operator", "migrate")
+        assert caplog.text.count("is migrated to format 6") == 1
     assert "No faults" in steppe(*old, "operator", "check").out

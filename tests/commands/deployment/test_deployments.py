@@ -216,7 +216,7 @@ def test_wait_succeeds_once_room_appears(steppe, meanwhile):
     meanwhile(lambda other: other.stop_job("hog"))
     result = steppe("job", "run", "--wait", steppe.job_file())
     assert result.status == 0
-    assert "waits for room for 1 allocation" in result.err
+    assert "1 allocation cannot be placed" in result.err
 
 
 @pytest.mark.parametrize(("memory", "status"), [(256, 0), (9000, 2)])
