@@ -4,7 +4,7 @@ import shlex
 from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from textwrap import fill
+from textwrap import fill, indent
 from typing import NamedTuple
 
 import click
@@ -54,9 +54,7 @@ def command(context: click.Context) -> None:
         for sample in inputs.SAMPLES.iterdir():
             Path(sample.name).write_bytes(sample.read_bytes())
         for step in _STEPS:
-            terminal.say(
-                fill(step.story, 88, initial_indent="# ", subsequent_indent="# "), colour="cyan"
-            )
+            terminal.say(indent(fill(step.story, 86), "# "), colour="cyan")
             terminal.say(f"$ steppe {step.command}", bold=True)
             arguments = ["--db", "demo.db", *shlex.split(step.command)]
             with root.command.make_context(root.info_name, arguments) as inner:

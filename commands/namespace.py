@@ -59,9 +59,8 @@ def list_namespaces(cluster: control.Reader, as_json: bool) -> None:
     if as_json:
         terminal.show_json([namespace_json(each) for each in namespaces])
     else:
-        terminal.table(
-            namespaces, {"Name": lambda n: n.name, "Description": lambda n: n.description}
-        )
+        columns = {"Name": lambda each: each.name, "Description": lambda each: each.description}
+        terminal.table(namespaces, columns)
 
 
 @command.command()
@@ -75,16 +74,15 @@ def status(cluster: control.Reader, name: str, as_json: bool) -> None:
         terminal.show_json(namespace_json(found))
         return
     jobs = Counter(each.status for each in cluster.jobs(namespace=name))
-    terminal.pairs(
-        {
-            "Name": found.name,
-            "Description": found.description,
-            "Meta": words.settings(found.meta),
-            **_restrictions(found),
-            "Jobs": ", ".join(f"{number:,} {state}" for state, number in jobs.items()) or 0,
-            "Volumes": len(cluster.volumes(namespace=name)),
-        }
-    )
+    facts = {
+        "Name": found.name,
+        "Description": found.description,
+        "Meta": words.settings(found.meta),
+        **_restrictions(found),
+        "Jobs": ", ".join(f"{number:,} {state}" for state, number in jobs.items()) or 0,
+        "Volumes": len(cluster.volumes(namespace=name)),
+    }
+    terminal.pairs(facts)
 
 
 def _restrictions(namespace: Namespace) -> dict[str, str]:

@@ -12,14 +12,11 @@ _BACKFILL = "yes; it started on a reserved node, and may be evicted for the job 
 _OVERRAN = "yes; its job reached its max_runtime"
 
 
-def show_table(
-    allocs: AllocationOverview, heading: str = "", more: str = "--all shows them"
-) -> None:
+def show_table(allocs: AllocationOverview, title: str = "", more: str = "--all shows them") -> None:
     """Print a row for each allocation, if there are any."""
-    mixed = any(each.namespace != "default" for each in allocs.first)
     columns: terminal.Columns[Allocation] = {
         "ID": lambda alloc: words.short(alloc.id),
-        "Namespace": lambda alloc: alloc.namespace if mixed else "",
+        "Namespace": lambda alloc: alloc.namespace,
         "Name": lambda alloc: alloc.name,
         "Node": lambda alloc: alloc.node_name,
         "Devices": device_views.held,
@@ -31,9 +28,7 @@ def show_table(
         "Canary": lambda alloc: alloc.canary or None,
         "Created": lambda alloc: words.relative(alloc.create_time),
     }
-    if heading and allocs.total:
-        terminal.heading(heading)
-    terminal.table(allocs.first, columns, more=more, total=allocs.total)
+    terminal.table(allocs.first, columns, title=title, more=more, total=allocs.total)
     say_unreported(allocs.unreported)
 
 
@@ -49,31 +44,38 @@ def say_unreported(number: int) -> None:
 
 def show_detail(alloc: Allocation, node: Node | None) -> None:
     """Print one allocation, with its tasks and devices."""
-    terminal.pairs(
-        {
-            "ID": alloc.id,
-            "Name": alloc.name,
-            "Job": f"{alloc.job_id}, version {alloc.job.version}",
-            "Namespace": alloc.namespace,
-            "Node": f"{alloc.node_name} ({words.short(alloc.node_id)})",
-            "Evaluation": words.short(alloc.eval_id),
-            "Desired": _because(alloc.desired_status, alloc.desired_description),
-            "Status": _because(alloc.client_status, alloc.client_description),
-            "Deployment": words.short(alloc.deployment_id),
-            "Healthy": _health(alloc),
-            "Canary": alloc.canary or None,
-            "Queue": alloc.job.queue,
-            "Backfill": _BACKFILL if alloc.backfill else "",
-            "Overran": _OVERRAN if alloc.overran else "",
-            "Created": words.when(alloc.create_time),
-            "Modified": words.when(alloc.modify_time),
-            "Disk": f"{alloc.resources.disk:,} MB",
-            "Ports": ", ".join(map(_port, alloc.resources.all_ports)),
-            "Scores": ", ".join(f"{name} {score:.3f}" for name, score in alloc.scores.items()),
-            **_relatives(alloc),
-        }
-    )
-    terminal.heading("Tasks")
+    events = alloc.reschedule_events
+    retries = f"{len(events)}, the last after {format_duration(events[-1].delay)}" if events else ""
+    facts = {
+        "ID": alloc.id,
+        "Name": alloc.name,
+        "Job": f"{alloc.job_id}, version {alloc.job.version}",
+        "Namespace": alloc.namespace,
+        "Node": f"{alloc.node_name} ({words.short(alloc.node_id)})",
+        "Evaluation": words.short(alloc.eval_id),
+        "Desired": _because(alloc.desired_status, alloc.desired_description),
+        "Status": _because(alloc.client_status, alloc.client_description),
+        "Deployment": words.short(alloc.deployment_id),
+        "Healthy": _health(alloc),
+        "Canary": alloc.canary or None,
+        "Queue": alloc.job.queue,
+        "Backfill": _BACKFILL if alloc.backfill else "",
+        "Overran": _OVERRAN if alloc.overran else "",
+        "Created": words.when(alloc.create_time),
+        "Modified": words.when(alloc.modify_time),
+        "Disk": f"{alloc.resources.disk:,} MB",
+        "Ports": ", ".join(map(_port, alloc.resources.all_ports)),
+        "Scores": ", ".join(f"{name} {score:.3f}" for name, score in alloc.scores.items()),
+        "Replaces": words.short(alloc.previous_allocation),
+        "Replaced by": words.short(alloc.next_allocation),
+        "Reschedules": retries,
+        "Follow-up evaluation": words.short(alloc.follow_up_eval_id),
+        "Evicted": ", ".join(map(words.short, alloc.preempted_allocations)),
+        "Evicted by": words.short(alloc.preempted_by),
+        "Eviction cause": alloc.eviction_cause,
+        "Waits for": ", ".join(map(words.short, alloc.waits_for)),
+    }
+    terminal.pairs(facts)
     _show_tasks(alloc)
     device_views.show_allocation(alloc, handovers(alloc, node))
     is_due = alloc.client_status == "pending" or alloc.phase is Phase.RELEASING
@@ -91,21 +93,6 @@ def _because(status: str, description: str) -> str:
 
 def _port(port: AllocatedPort) -> str:
     return f"{port.label} {port.address}:{port.value}" + (f" -> {port.to}" if port.to > 0 else "")
-
-
-def _relatives(alloc: Allocation) -> dict[str, str]:
-    events = alloc.reschedule_events
-    retries = f"{len(events)}, the last after {format_duration(events[-1].delay)}" if events else ""
-    return {
-        "Replaces": words.short(alloc.previous_allocation),
-        "Replaced by": words.short(alloc.next_allocation),
-        "Reschedules": retries,
-        "Follow-up evaluation": words.short(alloc.follow_up_eval_id),
-        "Evicted": ", ".join(map(words.short, alloc.preempted_allocations)),
-        "Evicted by": words.short(alloc.preempted_by),
-        "Eviction cause": alloc.eviction_cause,
-        "Waits for": ", ".join(map(words.short, alloc.waits_for)),
-    }
 
 
 def _show_tasks(alloc: Allocation) -> None:
@@ -128,4 +115,4 @@ def _show_tasks(alloc: Allocation) -> None:
         "Exit code": lambda name: state(name).exit_code,
         "Message": lambda name: state(name).message,
     }
-    terminal.table(list(tasks), columns)
+    terminal.table(list(tasks), columns, title="Tasks")

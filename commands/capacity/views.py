@@ -3,16 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from ...structs import (
-    BucketStatus,
-    CapacityConfig,
-    CapacityPlan,
-    CapacityRequest,
-    CapacityStatus,
-    ManagedNode,
-    Unmet,
-)
-from ...structs.capacity import LimitStatus, NodeState
+from ...structs import CapacityConfig, CapacityPlan, CapacityRequest, CapacityStatus, ManagedNode
+from ...structs.capacity import BucketStatus, LimitStatus, NodeState, Unmet
 from ...structs.nomad.api_capacity import hourly_cost
 from ..common import terminal, words
 
@@ -22,22 +14,15 @@ _NAMES = 4
 def show_status(config: CapacityConfig, status: CapacityStatus, limit: int | None) -> None:
     """Print the buckets, limits, requests and nodes."""
     terminal.say(_summary(status.nodes))
-    if status.buckets:
-        terminal.heading("Buckets")
-        terminal.table(status.buckets, _bucket_columns(config), limit)
-    if status.limits:
-        terminal.heading("Limits")
-        terminal.table(status.limits, _LIMIT_COLUMNS, limit)
-    if unused := _unused_regions(config):
+    terminal.table(status.buckets, _bucket_columns(config), limit, title="Buckets")
+    terminal.table(status.limits, _LIMIT_COLUMNS, limit, title="Limits")
+    used = {each.region for each in config.arrays}
+    if unused := [f'"{each.name}"' for each in config.regions if each.name not in used]:
         terminal.say(f"\nRegions that no array is in: {words.some(unused)}.")
-    if status.requests:
-        terminal.heading("Requests")
-        terminal.table(status.requests, _REQUEST_COLUMNS, limit)
-    if status.nodes:
-        terminal.heading("Nodes")
-        # Those in trouble must survive the cut.
-        nodes = sorted(status.nodes, key=lambda each: not (each.reason or each.stop_error))
-        terminal.table(nodes, _node_columns(status.claims), limit)
+    terminal.table(status.requests, _REQUEST_COLUMNS, limit, title="Requests")
+    # Those in trouble must survive the cut.
+    nodes = sorted(status.nodes, key=lambda each: not (each.reason or each.stop_error))
+    terminal.table(nodes, _node_columns(status.claims), limit, title="Nodes")
 
 
 def _summary(nodes: Sequence[ManagedNode]) -> str:
@@ -46,11 +31,6 @@ def _summary(nodes: Sequence[ManagedNode]) -> str:
     counts = Counter(each.state for each in nodes)
     states = ", ".join(f"{counts[state]:,} {state}" for state in NodeState if counts[state])
     return f"{_totals(nodes)}: {states}."
-
-
-def _unused_regions(config: CapacityConfig) -> list[str]:
-    used = {each.region for each in config.arrays}
-    return [f'"{each.name}"' for each in config.regions if each.name not in used]
 
 
 def _bucket_columns(config: CapacityConfig) -> terminal.Columns[BucketStatus]:
@@ -106,12 +86,8 @@ def show_plan(plan: CapacityPlan, limit: int | None) -> None:
         _show_starts(plan.start, limit)
     else:
         terminal.say("Nothing to start." if plan.stop else "Nothing to start or stop.")
-    if plan.stop:
-        terminal.heading(f"Stop {_totals(plan.stop)}")
-        terminal.table(plan.stop, _STOP_COLUMNS, limit)
-    if plan.unmet:
-        terminal.heading("Unmet")
-        terminal.table(plan.unmet, _UNMET_COLUMNS, limit)
+    terminal.table(plan.stop, _STOP_COLUMNS, limit, title=f"Stop {_totals(plan.stop)}")
+    terminal.table(plan.unmet, _UNMET_COLUMNS, limit, title="Unmet")
     if plan.again_at:
         terminal.say(f"\nThe next timeout or backoff ends {words.relative(plan.again_at)}.")
     if plan.start or plan.stop:

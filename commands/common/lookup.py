@@ -16,7 +16,7 @@ from . import options, words
 Verb = Callable[..., Any]
 
 
-def _naming(name: str, metavar: str, find: Callable[..., object]) -> Callable[[Verb], Verb]:
+def _naming(name: str, metavar: str) -> Callable[[Verb], Verb]:
     """Make a decorator that adds an argument and --namespace, and hands a verb what they name."""
 
     def decorate(verb: Verb) -> Verb:
@@ -24,19 +24,16 @@ def _naming(name: str, metavar: str, find: Callable[..., object]) -> Callable[[V
         @options.namespace
         @wraps(verb)
         def run(cluster: control.Reader, namespace: str, **given: Any) -> Any:
-            return verb(cluster, **given | {name: find(cluster, given[name], namespace)})
+            found = getattr(cluster, f"lookup_{name}")(given.pop(name), namespace=namespace)
+            return verb(cluster, **{name: found}, **given)
 
         return run
 
     return decorate
 
 
-job = _naming("job", "JOB", lambda cluster, typed, at: cluster.lookup_job(typed, namespace=at))
-deployment = _naming(
-    "deployment",
-    "ID|JOB",
-    lambda cluster, typed, at: cluster.lookup_deployment(typed, namespace=at),
-)
+job = _naming("job", "JOB")
+deployment = _naming("deployment", "ID|JOB")
 
 
 def check_namespace(cluster: control.Reader, value: Job | Volume) -> None:

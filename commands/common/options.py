@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from enum import StrEnum
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import click
@@ -40,11 +40,14 @@ def output(verb: Callable[..., Any]) -> Callable[..., Any]:
     return show_all(as_json(run))
 
 
-def assignments(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+def _assignments(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, str]:
     """Read repeated NAME=VALUE options, as a callback."""
     if bad := [each for each in given if "=" not in each[1:]]:
         raise click.BadParameter(f'write NAME=VALUE, not "{bad[0]}"')
     return {name: value for name, _, value in (each.partition("=") for each in given)}
+
+
+assigning = partial(click.option, metavar="NAME=VALUE", multiple=True, callback=_assignments)
 
 
 def duration(_: click.Context, __: click.Parameter, text: str | None) -> timedelta | None:
@@ -53,13 +56,6 @@ def duration(_: click.Context, __: click.Parameter, text: str | None) -> timedel
         return None if text is None else parse_duration(text)
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
-
-
-def meta(text: str) -> Callable[..., Any]:
-    """Make a `--meta` option with this help."""
-    return click.option(
-        "--meta", metavar="NAME=VALUE", multiple=True, callback=assignments, help=text
-    )
 
 
 def status_filter(statuses: type[StrEnum]) -> Callable[..., Any]:

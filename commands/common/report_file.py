@@ -52,17 +52,15 @@ class ReportFile:
         try:
             yield
         except OSError as error:
-            raise self._refusal(error.strerror or str(error)) from None
-
-    def _refusal(self, reason: str) -> SteppeError:
-        return SteppeError(f'cannot write the report to "{self._name}": {reason}')
+            reason = error.strerror or error
+            raise SteppeError(f'cannot write the report to "{self._name}": {reason}') from None
 
     def _is_stream(self) -> bool:
         return Path(self._name).is_fifo() or Path(self._name).is_char_device()
 
     def _check(self) -> None:
         if reason := self._objection():
-            raise self._refusal(reason)
+            raise OSError(reason)
 
     def _objection(self) -> str:
         path = self._path

@@ -85,9 +85,8 @@ def show_json(value: Any) -> None:
 
 def pairs(facts: Mapping[str, object]) -> None:
     """Print labels and values, without those whose value is None or empty."""
-    shown = [[label, _cell(value)] for label, value in facts.items() if value not in (None, "")]
-    if shown:
-        _write("\n".join(_aligned([[_cell(label), value] for label, value in shown])))
+    if rows := [[_cell(k), _cell(value)] for k, value in facts.items() if value not in (None, "")]:
+        _write("\n".join(_aligned(rows)))
 
 
 def table(
@@ -95,19 +94,25 @@ def table(
     columns: Columns[T],
     limit: int | None = None,
     *,
+    title: str = "",
     more: str = "--all shows them",
     total: int = 0,
     indent: str = "",
 ) -> None:
-    """Print a row for each item. No line is wrapped, and an empty column is left out.
+    """Print a row for each item, under the `title` if there are any. No line is wrapped.
 
+    An empty column is left out, and so is `Namespace` if all are in the default one.
     Past `limit`, a note counts the rest of these or of a `total`, and `more` says how to see them.
     """
     shown = items[:limit]
     cells = {name: [_cell(read(item)) for item in shown] for name, read in columns.items()}
+    if "Namespace" in columns and all(columns["Namespace"](each) == "default" for each in items):
+        del cells["Namespace"]
     filled = [[name, *(c or "-" for c in column)] for name, column in cells.items() if any(column)]
     if not filled:
         return
+    if title:
+        heading(title)
     first, *rest = (indent + line for line in _aligned(list(zip(*filled, strict=True))))
     _write("\n".join([_styled(first, None, True), *rest]))
     if cut := (total or len(items)) - len(shown):

@@ -8,10 +8,9 @@ from ..common import terminal, words
 
 def show_table(evaluations: Sequence[Evaluation], limit: int | None, more: str) -> None:
     """Print a row for each evaluation, newest first."""
-    mixed = any(each.namespace != "default" for each in evaluations)
     columns: terminal.Columns[Evaluation] = {
         "ID": lambda each: words.short(each.id),
-        "Namespace": lambda each: each.namespace if mixed else "",
+        "Namespace": lambda each: each.namespace,
         "Job": lambda each: each.job_id,
         "Priority": lambda each: each.priority,
         "Triggered by": lambda each: each.triggered_by,
@@ -26,27 +25,26 @@ def show_table(evaluations: Sequence[Evaluation], limit: int | None, more: str) 
 
 def show_detail(evaluation: Evaluation, node_name: str) -> None:
     """Print one evaluation, with what it could not place."""
-    terminal.pairs(
-        {
-            "ID": evaluation.id,
-            "Job": evaluation.job_id,
-            "Namespace": evaluation.namespace,
-            "Type": evaluation.type,
-            "Priority": evaluation.priority,
-            "Queue": evaluation.queue,
-            "Triggered by": evaluation.triggered_by,
-            "Node": node_name,
-            "Deployment": words.short(evaluation.deployment_id),
-            "Status": evaluation.status,
-            "Description": evaluation.status_description,
-            "Not before": words.when(evaluation.wait_until),
-            "Created": words.when(evaluation.create_time),
-            "Modified": words.when(evaluation.modify_time),
-            "Previous": words.short(evaluation.previous_eval),
-            "Next": words.short(evaluation.next_eval),
-            "Blocked evaluation": words.short(evaluation.blocked_eval),
-        }
-    )
+    facts = {
+        "ID": evaluation.id,
+        "Job": evaluation.job_id,
+        "Namespace": evaluation.namespace,
+        "Type": evaluation.type,
+        "Priority": evaluation.priority,
+        "Queue": evaluation.queue,
+        "Triggered by": evaluation.triggered_by,
+        "Node": node_name,
+        "Deployment": words.short(evaluation.deployment_id),
+        "Status": evaluation.status,
+        "Description": evaluation.status_description,
+        "Not before": words.when(evaluation.wait_until),
+        "Created": words.when(evaluation.create_time),
+        "Modified": words.when(evaluation.modify_time),
+        "Previous": words.short(evaluation.previous_eval),
+        "Next": words.short(evaluation.next_eval),
+        "Blocked evaluation": words.short(evaluation.blocked_eval),
+    }
+    terminal.pairs(facts)
     if evaluation.failed or evaluation.waiting:
         _show_unplaced(evaluation)
 
@@ -68,9 +66,7 @@ def _show_unplaced(evaluation: Evaluation) -> None:
 
 def _show_failure(metrics: PlacementMetrics) -> None:
     lines = [f"{words.count(metrics.nodes_evaluated, 'node')} evaluated"]
-    for what, rules in [
-        ("filtered by", metrics.constraint_filtered),
-        ("short of", metrics.dimension_exhausted),
-    ]:
+    refusals = {"filtered by": metrics.constraint_filtered, "short of": metrics.dimension_exhausted}
+    for what, rules in refusals.items():
         lines += [f"{words.count(nodes, 'node')} {what} {rule}" for rule, nodes in rules.items()]
     terminal.say("\n".join(f"  {line}" for line in lines))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import click
 
@@ -74,30 +75,24 @@ def scale(cluster: control.Cluster, job: Job, group: Sequence[str], count: int) 
 @click.command()
 @click.argument("job")
 @click.argument("file", required=False, type=click.Path(readable=False))
-@options.meta("Give the child this meta key; may be repeated.")
+@options.assigning("--meta", help="Give the child this meta key; may be repeated.")
 @click.option(
     "--idempotency-token",
-    "token",
     default="",
     metavar="TEXT",
     help="Launch nothing if a child already has this token.",
 )
 @click.option("--priority", type=int, metavar="N", help="The child's, if not the job's own.")
 @click.option(
-    "--id-prefix-template", "prefix", default="", metavar="TEXT", help="Put this in the child's ID."
+    "--id-prefix-template",
+    "id_prefix",
+    default="",
+    metavar="TEXT",
+    help="Put this in the child's ID.",
 )
 @options.namespace
 @options.detach
-def dispatch(
-    job: str,
-    file: str | None,
-    meta: Mapping[str, str],
-    token: str,
-    priority: int | None,
-    prefix: str,
-    namespace: str,
-    detach: bool,
-) -> None:
+def dispatch(job: str, file: str | None, namespace: str, detach: bool, **order: Any) -> None:
     """Launch a child of a parameterized job.
 
     FILE is its payload, and "-" is standard input.
@@ -106,15 +101,7 @@ def dispatch(
 
     def act(cluster: control.Cluster) -> Iterator[Done]:
         since, parent = cluster.index, cluster.lookup_job(job, namespace=namespace)
-        launch = cluster.dispatch(
-            parent.id,
-            namespace=parent.namespace,
-            meta=meta,
-            payload=payload,
-            idempotency_token=token,
-            priority=priority,
-            id_prefix=prefix,
-        )
+        launch = cluster.dispatch(parent.id, namespace=parent.namespace, payload=payload, **order)
         child = f"job {words.scoped(*launch.job.key)}"
         if launch.job.create_index <= since:
             yield Done(f"Nothing was dispatched: {child} already has that token")
@@ -132,14 +119,9 @@ def periodic() -> None:
 
 
 @periodic.command()
-@click.argument("job")
-@options.namespace
 @store.changing
-def force(cluster: control.Cluster, job: str, namespace: str) -> Iterator[Done]:
+@lookup.job
+def force(cluster: control.Cluster, job: Job) -> Iterator[Done]:
     """Launch a child now, whatever the schedule and prohibit_overlap say."""
-    parent = cluster.lookup_job(job, namespace=namespace)
-    launch = cluster.force_launch(parent.id, namespace=parent.namespace)
+    launch = cluster.force_launch(job.id, namespace=job.namespace)
     yield Done(f"Launched job {words.scoped(*launch.job.key)}", launch.evaluation)
-
-
-VERBS = (stop, start, scale, dispatch, periodic)

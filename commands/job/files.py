@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -31,37 +30,24 @@ _NOT_PLACED = 2
 
 
 def _variables(verb: Callable[..., Any]) -> Callable[..., Any]:
-    var_file = click.option(
-        "--var-file",
-        "var_files",
-        metavar="FILE",
-        multiple=True,
-        help="Set variables from a file; may be repeated.",
-    )
-    var = click.option(
-        "--var",
-        "variables",
-        metavar="NAME=VALUE",
-        multiple=True,
-        callback=options.assignments,
-        help="Set a variable; may be repeated.",
-    )
+    """Add --var and --var-file, which a verb hands on to a loader as `**hcl`."""
+    var = options.assigning("--var", "variables", help="Set a variable; may be repeated.")
+    text = "Set variables from a file; may be repeated."
+    var_file = click.option("--var-file", "var_files", metavar="FILE", multiple=True, help=text)
     return var(var_file(verb))
 
 
 _namespace = click.option("--namespace", metavar="NAME", help="For jobs that name no other.")
 
 
-def _loader(
-    variables: Mapping[str, str], var_files: Sequence[str], namespace: str | None = None
-) -> Callable[[str | BinaryIO], JobFile]:
+def _load(files: Sequence[str], namespace: str | None, **hcl: Any) -> list[JobFile]:
     from ...jobspec.jobs import load_job_file
 
     def load(file: str | BinaryIO) -> JobFile:
-        read = load_job_file(file, variables=variables, var_files=var_files)
+        read = load_job_file(file, **hcl)
         return read._replace(job=inputs.moved_to(namespace, read.job))
 
-    return load
+    return inputs.load_all(files, load)
 
 
 def _whole(cluster: control.Cluster, file: JobFile) -> Job:
@@ -84,13 +70,12 @@ def _whole(cluster: control.Cluster, file: JobFile) -> Job:
 @options.detach
 def run(
     files: Sequence[str],
-    variables: Mapping[str, str],
-    var_files: Sequence[str],
     namespace: str | None,
     output: bool,
     check_index: int | None,
     wait: bool,
     detach: bool,
+    **hcl: Any,
 ) -> int:
     """Submit jobs, and show where their work went or why it did not.
 
@@ -106,13 +91,13 @@ def run(
     if output:
         from ...jobspec import read_job
 
-        read = partial(read_job, variables=variables, var_files=var_files)
-        for parsed in inputs.load_all(files, lambda file: _moved_to(namespace, read(file))):
+        read = inputs.load_all(files, lambda file: _moved_to(namespace, read_job(file, **hcl)))
+        for parsed in read:
             terminal.show_json({"Job": parsed})
         return 0
     if check_index is not None and len(files) > 1:
         raise click.UsageError("--check-index is about one job, so it takes one file.")
-    jobs = inputs.load_all(files, _loader(variables, var_files, namespace))
+    jobs = _load(files, namespace, **hcl)
     for key, times in Counter(each.job.key for each in jobs).items():
         if times > 1:
             terminal.warn(f"job {words.scoped(*key)} is given {times} times; the last one stands")
@@ -170,14 +155,7 @@ def _source_to_keep(file: JobFile) -> JobSource | None:
 @_namespace
 @click.option("--must-fit", is_flag=True, help="Exit with 2 if something would not be placed.")
 @options.output
-def plan(
-    file: str,
-    variables: Mapping[str, str],
-    var_files: Sequence[str],
-    namespace: str | None,
-    must_fit: bool,
-    out: Output,
-) -> int:
+def plan(file: str, namespace: str | None, must_fit: bool, out: Output, **hcl: Any) -> int:
     """Show what running a job would change, and write nothing.
 
     The exit status is 0 for no change, 1 for changes and 255 for an error.
@@ -185,7 +163,7 @@ def plan(
     from . import plan_views
 
     with inputs.warning_once() as notices:
-        (read,) = inputs.load_all([file], _loader(variables, var_files, namespace))
+        (read,) = _load([file], namespace, **hcl)
         with store.opened() as cluster, cluster.reading() as view:
             found = view.plan(_whole(view, read))
             short = bool(found.failed) or falls_short(view, found.job, found.explanation)
@@ -204,13 +182,11 @@ def plan(
 @inputs.files
 @_variables
 @options.as_json
-def validate(
-    files: Sequence[str], variables: Mapping[str, str], var_files: Sequence[str], as_json: bool
-) -> int:
+def validate(files: Sequence[str], as_json: bool, **hcl: Any) -> int:
     """Check job files. It needs no store."""
     try:
         with inputs.warning_once() as notices:
-            jobs = [each.job for each in inputs.load_all(files, _loader(variables, var_files))]
+            jobs = [each.job for each in _load(files, None, **hcl)]
             for job in jobs:
                 warn(f'job "{job.id}"', job_warnings(job))
     except SteppeError as error:
@@ -255,6 +231,3 @@ def _write_new(path: Path, text: str) -> None:
     except OSError as error:
         path.unlink()
         raise OSError(error.errno, error.strerror, str(path)) from None
-
-
-VERBS = (run, plan, validate, init)

@@ -64,10 +64,8 @@ def _later_steps(plan: JobPlan) -> Iterator[str]:
 def _show_allocations(
     title: str, allocs: Sequence[Allocation], limit: int | None, victims: Sequence[Victim] = ()
 ) -> None:
-    if not allocs:
-        return
+    number = words.count(len(allocs), "allocation")
     homes = {each.alloc_id: each.moved_to for each in victims}
-    terminal.heading(f"{title} {words.count(len(allocs), 'allocation')}")
     columns: terminal.Columns[Allocation] = {
         # One that is not stored yet will get another ID.
         "ID": lambda each: words.short(each.id) if each.create_index else "",
@@ -82,7 +80,7 @@ def _show_allocations(
         "Cause": lambda each: each.eviction_cause if each.job.queue else "",
         "Moves to": lambda each: homes.get(each.id),
     }
-    terminal.table(allocs, columns, limit)
+    terminal.table(allocs, columns, limit, title=f"{title} {number}")
 
 
 def show_diff(diff: JobDiff) -> None:

@@ -111,6 +111,3 @@ def scaling_events(cluster: control.Reader, job: Job, out: Output) -> None:
 def _scaling_json(event: ScalingEvent) -> dict[str, object]:
     plain = write(event) | {"EvalID": event.eval_id or None}
     return {"TaskGroup": plain.pop("Group")} | plain
-
-
-VERBS = (status, allocs, inspect, explain, scaling_events)

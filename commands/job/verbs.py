@@ -7,5 +7,10 @@ from . import changes, files, reads, versions
 command = click.Group(
     "job",
     help="A job says what to run, how many times, and where it may go.",
-    commands=[*files.VERBS, *reads.VERBS, *changes.VERBS, *versions.VERBS],
+    commands=[
+        *(files.run, files.plan, files.validate, files.init),
+        *(reads.status, reads.allocs, reads.inspect, reads.explain, reads.scaling_events),
+        *(changes.stop, changes.start, changes.scale, changes.dispatch, changes.periodic),
+        *(versions.history, versions.revert, versions.tag, versions.deployments, versions.promote),
+    ],
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import click
 
@@ -78,13 +79,9 @@ def tag() -> None:
 @click.option("--version", type=click.IntRange(min=0), metavar="N", help="If not the latest.")
 @store.changing
 @lookup.job
-def apply(
-    cluster: control.Cluster, job: Job, name: str, description: str, version: int | None
-) -> Iterator[Done]:
+def apply(cluster: control.Cluster, job: Job, name: str, **terms: Any) -> Iterator[Done]:
     """Tag a version of a job."""
-    tagged = cluster.tag_version(
-        job.id, name, namespace=job.namespace, version=version, description=description
-    )
+    tagged = cluster.tag_version(job.id, name, namespace=job.namespace, **terms)
     yield Done(f'Version {tagged.version} of job {words.scoped(*job.key)} is tagged "{name}"')
 
 
@@ -126,6 +123,3 @@ def promote(cluster: control.Cluster, job: Job, groups: Sequence[str]) -> Iterat
     """Accept the canaries of a job's latest deployment."""
     latest = cluster.lookup_deployment(job.id, namespace=job.namespace)
     yield deployment.promoted(cluster, latest, groups)
-
-
-VERBS = (history, revert, tag, deployments, promote)

@@ -35,11 +35,9 @@ def template_note(job: Job) -> str:
     """Say how a periodic or parameterized job, which has no allocations, comes to run."""
     if job.stop:
         return "It is stopped, and launches nothing"
-    if job.parameterized:
-        meta = [
-            word for key in job.parameterized.meta_required for word in ("--meta", f"{key}=...")
-        ]
-        payload = ["FILE"] if job.parameterized.payload == "required" else []
+    if terms := job.parameterized:
+        meta = [word for key in terms.meta_required for word in ("--meta", f"{key}=...")]
+        payload = ["FILE"] if terms.payload == "required" else []
         dispatch = words.job_command("dispatch", *job.key, *payload, *meta)
         return f"It is parameterized: {dispatch} launches it"
     if launch := coming_launch(job):
@@ -50,10 +48,9 @@ def template_note(job: Job) -> str:
 
 def show_table(jobs: Sequence[JobListing], limit: int | None, more: str) -> None:
     """Print a row for each job. Dead ones come last, so that they are the first to be cut."""
-    mixed = any(each.job.namespace != "default" for each in jobs)
     columns: terminal.Columns[JobListing] = {
         "ID": lambda each: each.job.id,
-        "Namespace": lambda each: each.job.namespace if mixed else "",
+        "Namespace": lambda each: each.job.namespace,
         "Type": lambda each: _type(each.job),
         "Priority": lambda each: each.job.priority,
         "Queue": lambda each: each.job.queue,
@@ -165,7 +162,6 @@ def _show_deployment(cluster: control.Reader, job: Job) -> None:
 
 def _show_work(cluster: control.Reader, job: Job, limit: int | None) -> None:
     summary = cluster.job_summary(job.id, namespace=job.namespace)
-    terminal.heading("Groups")
     _show_summary(job, summary)
     _show_deployment(cluster, job)
     if waiting := cluster.open_evaluations(job.id, namespace=job.namespace):
@@ -218,7 +214,7 @@ def _show_summary(job: Job, summary: Mapping[str, GroupSummary]) -> None:
     for field in attrs.fields_dict(GroupSummary):
         columns[field.title()] = lambda name, field=field: getattr(summary[name], field)
     columns["Topology"] = {group.name: _topology(group.topology) for group in job.groups}.get
-    terminal.table(list(summary), columns)
+    terminal.table(list(summary), columns, title="Groups")
 
 
 def _type(job: Job) -> str:

@@ -36,15 +36,7 @@ def summary(group: DeviceGroup, booked: Footprint) -> str:
 
 def show_node(node: Node, usage: Usage, limit: int | None) -> None:
     """Print a node's device groups, and the use of each card."""
-    if node.devices:
-        terminal.heading("Devices")
-        _show_groups(node.devices, usage)
-    if cards := [*_present(node, usage), *_gone(node, usage)]:
-        terminal.heading("Cards")
-        _show_cards(cards, limit)
 
-
-def _show_groups(groups: Sequence[DeviceGroup], usage: Usage) -> None:
     def offered(group: DeviceGroup) -> str:
         healthy, total = allocatable(group), len(group.instances)
         return str(total) if healthy == total else f"{healthy} of {total}"
@@ -58,7 +50,8 @@ def _show_groups(groups: Sequence[DeviceGroup], usage: Usage) -> None:
         "Policy": lambda group: group.policy if group.shares or group.policy != "packed" else None,
         "Attributes": lambda group: words.settings(group.attributes),
     }
-    terminal.table(groups, columns)
+    terminal.table(node.devices, columns, title="Devices")
+    _show_cards([*_present(node, usage), *_gone(node, usage)], limit)
 
 
 def _present(node: Node, usage: Usage) -> list[_Card]:
@@ -114,7 +107,7 @@ def _show_cards(cards: Sequence[_Card], limit: int | None) -> None:
         "Tiles": tiles,
         "Health": lambda card: card.health,
     }
-    terminal.table(cards, columns, limit)
+    terminal.table(cards, columns, limit, title="Cards")
 
 
 def _numbers(tiles: Sequence[int]) -> str:
@@ -133,20 +126,17 @@ def held(alloc: Allocation) -> str:
 
 def show_allocation(alloc: Allocation, handovers: Mapping[str, Handover]) -> None:
     """Print the cards that an allocation holds, and what each task is handed."""
-    if any(task.devices for task in alloc.resources.tasks.values()):
-        terminal.heading("Devices")
-        _show_bookings(alloc)
+    _show_bookings(alloc)
     for task, given in handovers.items():
         if given != Handover():
             terminal.heading(f'Handed to task "{task}"')
-            terminal.pairs(
-                {
-                    "Device files": " ".join(given.files),
-                    "Read-only mounts": " ".join(given.mounts),
-                    "CDI names": " ".join(given.cdi_names),
-                    "Environment": " ".join(f"{key}={value}" for key, value in given.env.items()),
-                }
-            )
+            facts = {
+                "Device files": " ".join(given.files),
+                "Read-only mounts": " ".join(given.mounts),
+                "CDI names": " ".join(given.cdi_names),
+                "Environment": " ".join(f"{key}={value}" for key, value in given.env.items()),
+            }
+            terminal.pairs(facts)
 
 
 def _show_bookings(alloc: Allocation) -> None:
@@ -164,4 +154,4 @@ def _show_bookings(alloc: Allocation) -> None:
         "Memory MiB": lambda row: row[1].memory or None,
         "Tiles": lambda row: _numbers(row[1].tiles[row[2]]) if row[1].tiles else None,
     }
-    terminal.table(rows, columns)
+    terminal.table(rows, columns, title="Devices")

@@ -1,6 +1,7 @@
 """`steppe node discover`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import click
@@ -14,15 +15,7 @@ def _ids(_: click.Context, __: click.Parameter, given: Sequence[str]) -> list[st
     return [each for listed in given for each in listed.split(",")]
 
 
-def _id_list(flag: str, text: str) -> Any:
-    return click.option(flag, metavar="PCI_ID,...", multiple=True, callback=_ids, help=text)
-
-
-def _warn_of_unused(given: Mapping[str, object]) -> None:
-    """Warn of each option that does not change a CDI document."""
-    for name, value in given.items():
-        if value and name not in ("root", "allow", "deny", "timeout"):
-            terminal.warn(f"--{name.replace('_', '-')} has no effect with --cdi")
+_id_list = partial(click.option, metavar="PCI_ID,...", multiple=True, callback=_ids)
 
 
 @click.command("discover")
@@ -36,8 +29,8 @@ def _warn_of_unused(given: Mapping[str, object]) -> None:
     type=click.Choice([each.value for each in CardPolicy]),
     help="Which of the node's cards an ask gets; packed if not given.",
 )
-@_id_list("--allow", "Offer only these Intel models, such as 0x56c0.")
-@_id_list("--deny", "Offer all Intel models but these.")
+@_id_list("--allow", help="Offer only these Intel models, such as 0x56c0.")
+@_id_list("--deny", help="Offer all Intel models but these.")
 @click.option(
     "--card-memory", type=int, metavar="MIB", help="For a model that does not tell its own."
 )
@@ -66,12 +59,14 @@ def command(datacenter: str | None, pool: str | None, cdi: bool, **settings: Any
     """
     from ...devices import cdi_document, discover
 
+    place = {"datacenter": datacenter, "pool": pool}
     if cdi:
-        _warn_of_unused({"datacenter": datacenter, "pool": pool} | settings)
+        for name, value in (place | settings).items():
+            if value and name not in ("root", "allow", "deny", "timeout"):
+                terminal.warn(f"--{name.replace('_', '-')} has no effect with --cdi")
         settings["nvidia_smi"] = ""
     with store.crashes_as_warnings():
         found = discover(**settings)
-    place = {"datacenter": datacenter, "pool": pool}
     entry = {"name": found["name"]} | {k: v for k, v in place.items() if v is not None} | found
     (node,) = nodes_from_entries([entry])  # so that nothing is printed that would be refused
     terminal.show_json(cdi_document(node) if cdi else [entry])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -43,7 +43,7 @@ def _deadline(context: click.Context, flag: click.Parameter, text: str | None) -
 @click.option("--ignore-system", is_flag=True, help="Leave system jobs running.")
 @click.option("--keep-ineligible", is_flag=True, help="With --disable, leave the node closed.")
 @click.option("-m", "--message", metavar="TEXT", help="Record why.")
-@options.meta("Record this with the drain; may be repeated.")
+@options.assigning("--meta", help="Record this with the drain; may be repeated.")
 @click.option("--dry-run", is_flag=True, help="Only tell what the drain would do.")
 @click.option("--json", "as_json", is_flag=True, help="Print the dry run as JSON.")
 @options.show_all
@@ -63,24 +63,26 @@ def command(
     _check({**flags, "deadline": deadline is not None})
     if message is not None:
         meta = {**meta, "cancel_message" if flags["disable"] else "message": message}
-    if flags["disable"]:
-        reopen = not flags["keep_ineligible"]
-        _change(nodes, flags["detach"], lambda cluster, node: _cancel(cluster, node, reopen, meta))
-        return 0
     span = _FORCED if flags["force"] else None if flags["no_deadline"] else deadline or _USUAL
     spare = flags["ignore_system"]
     if flags["dry_run"]:
         out = Output(flags["as_json"], terminal.limit(flags["show_all"]))
         return _dry_run(nodes, span, spare, out)
 
-    def start(cluster: control.Cluster, node: Node) -> str:
-        cluster.drain_node(
-            node.id, deadline=span, ignore_system_jobs=spare, meta=_added(node, meta)
-        )
-        doing = "goes on draining" if node.drain else "is set to drain"
-        return f"{doing}, {terms_text(span, spare)}"
+    def act(cluster: control.Cluster) -> Iterator[Done]:
+        """Write to all the nodes before any work moves, so none is given what another sheds."""
+        for node in _named(cluster, nodes):
+            # The reason for ending a drain must leave that for starting it.
+            kept = {**node.last_drain.meta, **meta} if node.drain and node.last_drain else meta
+            if flags["disable"]:
+                text = _cancel(cluster, node, not flags["keep_ineligible"], kept)
+            else:
+                cluster.drain_node(node.id, deadline=span, ignore_system_jobs=spare, meta=kept)
+                doing = "goes on draining" if node.drain else "is set to drain"
+                text = f"{doing}, {terms_text(span, spare)}"
+            yield Done(f'Node "{node.name}" {text}')
 
-    _change(nodes, flags["detach"], start)
+    store.change(act, detach=flags["detach"])
     return 0
 
 
@@ -106,27 +108,10 @@ def _named(cluster: control.Reader, typed: Sequence[str]) -> list[Node]:
     return list({node.id: node for node in (cluster.lookup_node(e) for e in typed)}.values())
 
 
-def _change(
-    typed: Sequence[str], detach: bool, write: Callable[[control.Cluster, Node], str]
-) -> None:
-    """Write to all the nodes before any work moves, so none is given what another sheds."""
-
-    def act(cluster: control.Cluster) -> Iterator[Done]:
-        for node in _named(cluster, typed):
-            yield Done(f'Node "{node.name}" {write(cluster, node)}')
-
-    store.change(act, detach=detach)
-
-
 def _cancel(cluster: control.Cluster, node: Node, reopen: bool, meta: Mapping[str, str]) -> str:
-    after = cluster.cancel_drain(node.id, eligible=reopen, meta=_added(node, meta))
+    after = cluster.cancel_drain(node.id, eligible=reopen, meta=meta)
     state = "eligible" if after.eligible else "ineligible"
     return f"{'has stopped' if node.drain else 'was not'} draining, and is {state} for new work"
-
-
-def _added(node: Node, meta: Mapping[str, str]) -> Mapping[str, str]:
-    """Add to a drain's meta, so that the reason for ending it leaves that for starting it."""
-    return {**node.last_drain.meta, **meta} if node.drain and node.last_drain else meta
 
 
 def _dry_run(typed: Sequence[str], span: timedelta | None, spare: bool, out: Output) -> int:
@@ -182,13 +167,10 @@ def show_forecast(forecast: DrainForecast, limit: int | None) -> None:
 def _show(
     title: str, prospects: Sequence[Prospect], limit: int | None, *, then: bool = False
 ) -> None:
-    if not prospects:
-        return
-    terminal.heading(f"{title}: {words.count(len(prospects), 'allocation')}")
-    mixed = any(each.alloc.namespace != "default" for each in prospects)
+    title += f": {words.count(len(prospects), 'allocation')}"
     columns: terminal.Columns[Prospect] = {
         "ID": lambda each: words.short(each.alloc.id),
-        "Namespace": lambda each: each.alloc.namespace if mixed else "",
+        "Namespace": lambda each: each.alloc.namespace,
         "Name": lambda each: each.alloc.name,
         "Type": lambda each: each.alloc.job.type,
         "Node": lambda each: each.alloc.node_name,
@@ -196,7 +178,7 @@ def _show(
         "To": lambda each: each.to and each.to.node_name,
     }
     ordered = sorted(prospects, key=lambda p: (p.alloc.job.key, p.alloc.group, p.alloc.index))
-    terminal.table(ordered, columns, limit)
+    terminal.table(ordered, columns, limit, title=title)
 
 
 def forecast_json(forecast: DrainForecast) -> dict[str, Any]:

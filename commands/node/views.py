@@ -89,11 +89,8 @@ def show_detail(cluster: control.Reader, node: Node, limit: int | None) -> None:
     """Print one node, with all that is booked on it."""
     terminal.pairs(_facts(node, reservations(cluster).get(node.id)))
     usage = cluster.usage_by_node([node.id])[node.id]
-    terminal.heading("Resources")
     _show_resources(node, usage)
-    if node.named:
-        terminal.heading("Named resources")
-        _show_named(node, usage)
+    _show_named(node, usage)
     device_views.show_node(node, usage, limit)
     for title, values in [("Attributes", node.attributes), ("Meta", node.meta)]:
         if values:
@@ -156,7 +153,7 @@ def _show_resources(node: Node, usage: Usage) -> None:
         "Releasing": lambda kind: _amount(usage.releasing, kind) or None,
         "Usable": lambda kind: rows[kind][1],
     }
-    terminal.table(list(rows), columns)
+    terminal.table(list(rows), columns, title="Resources")
 
 
 def _amount(footprint: Footprint, kind: str) -> int:
@@ -172,4 +169,4 @@ def _show_named(node: Node, usage: Usage) -> None:
         "Releasing": lambda name: usage.releasing.amount(("resource", name, "")) or None,
         "Capacity": lambda name: node.named[name],
     }
-    terminal.table(list(node.named), columns)
+    terminal.table(list(node.named), columns, title="Named resources")

@@ -26,19 +26,18 @@ def show_detail(
 ) -> None:
     """Print the first queue in full, and the others, which descend from it."""
     queue = statuses[0].queue
-    terminal.pairs(
-        {
-            "Name": queue.name,
-            "Description": queue.description,
-            "Parent": queue.parent,
-            "Node pool": statuses[0].node_pool,
-            "Priority": queue.priority,
-            "Default queue": queue.name == config.default_queue or None,
-            "Reclaim min runtime": words.span(queue.reclaim_min_runtime),
-            "Preempt min runtime": words.span(queue.preempt_min_runtime),
-            "Reserve after": words.span(queue.reserve_after),
-        }
-    )
+    facts = {
+        "Name": queue.name,
+        "Description": queue.description,
+        "Parent": queue.parent,
+        "Node pool": statuses[0].node_pool,
+        "Priority": queue.priority,
+        "Default queue": queue.name == config.default_queue or None,
+        "Reclaim min runtime": words.span(queue.reclaim_min_runtime),
+        "Preempt min runtime": words.span(queue.preempt_min_runtime),
+        "Reserve after": words.span(queue.reserve_after),
+    }
+    terminal.pairs(facts)
     _show_tree(statuses, config, limit)
 
 
@@ -92,11 +91,10 @@ def _show_waiting(rows: Sequence[tuple[WaitingJob, str]], limit: int | None) -> 
     if not rows:
         terminal.say("\nNo job waits.")
         return
-    mixed = any(job.namespace != "default" for job, _ in rows)
     columns: terminal.Columns[tuple[WaitingJob, str]] = {
         "Turn": lambda row: row[0].position,
         "Job": lambda row: row[0].job_id,
-        "Namespace": lambda row: row[0].namespace if mixed else "",
+        "Namespace": lambda row: row[0].namespace,
         "Queue": lambda row: row[1],
         "Priority": lambda row: row[0].priority,
         "Unplaced": lambda row: row[0].allocations,

@@ -6,7 +6,8 @@ import re
 import shlex
 from collections.abc import Callable
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -19,8 +20,6 @@ if TYPE_CHECKING:
     from ...capacity import Provider
 
     MakeProvider = Callable[[control.Cluster], Provider | None]
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _OWNERS = {
     "boot_delay": "simulated",
@@ -41,10 +40,8 @@ def _arguments(_: click.Context, __: click.Parameter, text: str | None) -> list[
         raise click.BadParameter(f"it cannot be split into words: {str(error).lower()}") from None
     if not words:
         raise click.BadParameter("write a program and its arguments")
-    if stray := next(
-        (each for each in _QUOTED.sub("_", text).split() if each in _SHELL_WORDS), None
-    ):
-        raise click.BadParameter(f'no shell reads it, so "{stray}" would not work; use a script')
+    if stray := [each for each in _QUOTED.sub("_", text).split() if each in _SHELL_WORDS]:
+        raise click.BadParameter(f'no shell reads it, so "{stray[0]}" would not work; use a script')
     return words
 
 
@@ -55,45 +52,30 @@ def _span(context: click.Context, option: click.Parameter, text: str | None) -> 
     return length
 
 
-_OPTIONS = [
-    click.option(
-        "--provider",
+_duration = partial(click.Option, metavar="DURATION", callback=_span)
+_argv = partial(click.Option, metavar="ARGV", callback=_arguments)
+OPTIONS = [
+    click.Option(
+        ["--provider"],
         type=click.Choice(["simulated", "command"]),
         help="Start and stop the nodes of arrays: simulated ones, or with your own commands.",
     ),
-    click.option(
-        "--boot-delay",
-        metavar="DURATION",
-        callback=_span,
-        help="How long a simulated node takes to register; 30s if not given.",
+    _duration(
+        ["--boot-delay"], help="How long a simulated node takes to register; 30s if not given."
     ),
-    click.option(
-        "--start-command",
-        metavar="ARGV",
-        callback=_arguments,
+    _argv(
+        ["--start-command"],
         help="A program and its arguments, run with no shell for each node to start. "
         "It gets STEPPE_NODE_NAME and the like, and a node file on standard input.",
     ),
-    click.option(
-        "--stop-command",
-        metavar="ARGV",
-        callback=_arguments,
+    _argv(
+        ["--stop-command"],
         help="The same for each node to stop. It exits with 0 once the machine is gone.",
     ),
-    click.option(
-        "--command-timeout",
-        metavar="DURATION",
-        callback=_span,
-        help="Either command is killed after this long; 10m if not given.",
+    _duration(
+        ["--command-timeout"], help="Either command is killed after this long; 10m if not given."
     ),
 ]
-
-
-def with_options(command: F) -> F:
-    """Add these options to a command."""
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
 
 
 def take_from(given: dict[str, Any]) -> MakeProvider:

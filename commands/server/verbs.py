@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -61,13 +61,8 @@ def _address(_: click.Context, __: click.Parameter, text: str) -> tuple[str, int
 @click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this PEM certificate.")
 @click.option("--tls-key", type=_FILE, help="Its key, unless that is in the same file.")
 @click.option("--tls-client-ca", type=_FILE, help="Ask clients for a certificate that this signed.")
-@server_provider.with_options
 def command(
-    bind: tuple[str, int],
-    token: str | None,
-    token_file: Path | None,
-    allowed_hosts: Sequence[str],
-    **options: Any,
+    bind: tuple[str, int], token: str | None, token_file: Path | None, **options: Any
 ) -> None:
     """Serve Nomad's HTTP API, and schedule as work falls due.
 
@@ -76,17 +71,20 @@ def command(
     make_provider = server_provider.take_from(options)
     if token_file:
         token = token_file.read_text("utf-8-sig", "replace").strip()
-    server = _server_class()(*bind, token=token, allowed_hosts=allowed_hosts, **options)
+    server = _server_class()(*bind, token=token, **options)
     with closing(server), store.open_cluster(create=True) as cluster, _as_a_service(server):
         terminal.note(f"Serving {cluster.store_name()} at {server.url}")
         if token and not (options["tls_cert"] or bind[0] in ("127.0.0.1", "::1", "localhost")):
             terminal.warn("without --tls-cert, the token crosses the network in the clear")
-        if token and allowed_hosts:
+        if token and options["allowed_hosts"]:
             terminal.warn("--allow-host has no effect: with a token, any host name is allowed")
         if (provider := make_provider(cluster)) is None and cluster.capacity.config().arrays:
             terminal.note("With no --provider, this server starts and stops no node of the arrays.")
         server.serve(cluster, provider=provider)
     terminal.note("Stopped.")
+
+
+command.params += server_provider.OPTIONS
 
 
 def _server_class() -> type[Server]:

@@ -1,4 +1,4 @@
-"""What a simulation starts from: its cluster, and the variants that it compares."""
+"""The variants that a simulation compares: making them, their cluster, and running them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -9,12 +9,14 @@ from typing import Any, BinaryIO, NamedTuple
 
 import attrs
 
+from ... import sim
 from ...control import Cluster, ManualClock
 from ...control.store_files import temporary_copy
 from ...jobspec import load_capacity, load_nodes, load_queues
 from ...sim import Variant, setting
-from ...structs import Arrival, NotFound, SteppeError, StoreError
+from ...structs import Arrival, NotFound, SimulationResult, SteppeError, StoreError
 from ..common import inputs, store
+from .views import showing_progress
 
 MOST_VARIANTS = 12
 _Fields = dict[str, Any]
@@ -56,7 +58,20 @@ def _choices(option: str, values: Sequence[Any]) -> list[_Choice]:
     return list(map(_Choice, names, inputs.load_all(values, _LOADERS[option])))
 
 
-def rehearse(
+def run_all(
+    cluster: Cluster, workload: Sequence[Arrival], variants: Sequence[Variant], seed: int
+) -> list[SimulationResult]:
+    """Simulate each variant in turn, showing its progress."""
+    _rehearse(cluster, workload, variants, seed)
+    results = []
+    for number, variant in enumerate(variants, 1):
+        label = f"{variant.name} ({number} of {len(variants)})" if variants[1:] else "Simulating"
+        with showing_progress(label, len(workload)) as progress:
+            results.append(sim.simulate(cluster, workload, variant, seed=seed, progress=progress))
+    return results
+
+
+def _rehearse(
     cluster: Cluster, workload: Sequence[Arrival], variants: Sequence[Variant], seed: int
 ) -> None:
     """Refuse a later variant now, and not after those before it have run."""

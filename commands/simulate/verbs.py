@@ -7,19 +7,14 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import click
 
-from ... import control
 from ...structs import Algorithm, SimulationResult
 from ..common import inputs, store, terminal
 from . import views
-from .views import showing_progress
-
-if TYPE_CHECKING:
-    from ...sim import Variant
-    from ...structs import Arrival
 
 T = TypeVar("T")
 
@@ -68,59 +63,46 @@ def _columns(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dic
     return columns
 
 
-def _files(flag: str, text: str, **more: Any) -> Callable[..., Any]:
-    kind = click.Path(readable=False)
-    return click.option(flag, metavar="FILE", multiple=True, type=kind, help=text, **more)
+def _option(flag: str, text: str, **more: Any) -> Callable[..., Any]:
+    return click.option(flag, multiple=True, help=text, **more)
 
 
-def _duration(flag: str, text: str) -> Callable[..., Any]:
-    return click.option(flag, metavar="DURATION", multiple=True, callback=_span, help=text)
+_files = partial(_option, metavar="FILE", type=click.Path(readable=False))
+_duration = partial(_option, metavar="DURATION", callback=_span)
+_ALGORITHMS = click.Choice([each.value for each in Algorithm], case_sensitive=False)
 
 
 @click.command("simulate")
 @_files("--workload", "The jobs: CSV, JSON Lines, sacct -P or SWF.", required=True, callback=_once)
-@click.option(
+@_option(
     "--column",
-    "columns",
+    "Read a column as that field, such as user=queue. With no FIELD, drop it. Repeat it.",
     metavar="HEADER=FIELD",
-    multiple=True,
     callback=_columns,
-    help="Read a column as that field, such as user=queue. With no FIELD, drop it. Repeat it.",
 )
 @_files("--nodes", "A node file. Repeat it to compare.")
 @click.option("--from-store", is_flag=True, help="Start from a copy of the store.")
 @_files("--queues", "Queues and topologies. Repeat it to compare.")
 @_files("--capacity", "Node arrays to start nodes from. Repeat it to compare.")
-@click.option(
-    "--algorithm",
-    multiple=True,
-    type=click.Choice([each.value for each in Algorithm], case_sensitive=False),
-    help="For every pool. Repeat it to compare.",
-)
-@click.option(
+@_option("--algorithm", "For every pool. Repeat it to compare.", type=_ALGORITHMS)
+@_option(
     "--compress",
+    "Divide submit times by it, but not durations. Repeat it to compare.",
     metavar="FACTOR",
-    multiple=True,
     type=float,
     callback=_factors,
-    help="Divide submit times by it, but not durations. Repeat it to compare.",
 )
 @_duration("--boot-delay", "How long an array's node takes to start; else 2m.")
 @_duration("--node-mttf", "Each node's mean time to failure, such as 30d; else none fails.")
 @_duration("--repair-time", "How long a failed node is down; else 1h.")
-@click.option(
-    "--seed",
-    metavar="N",
-    multiple=True,
-    type=int,
-    callback=_seed,
-    help="The same seed gives the same output; else 0.",
+@_option(
+    "--seed", "The same seed gives the same output; else 0.", metavar="N", type=int, callback=_seed
 )
 @_files("--report", "Also write an HTML page with plots.", callback=_once)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with figures over time.")
 def command(
     workload: str,
-    columns: dict[str, str],
+    column: dict[str, str],
     from_store: bool,
     boot_delay: timedelta | None,
     node_mttf: timedelta | None,
@@ -143,7 +125,7 @@ def command(
       notebook,10m,8h,1,2000,4096,0.25,,research,50,no
     """
     from ...sim import Variant, load_workload
-    from .variants import starting_cluster, variants_of
+    from .variants import run_all, starting_cluster, variants_of
 
     if not (from_store or compared["nodes"] or compared["capacity"]):
         raise click.UsageError("There is no cluster: give --nodes, --capacity or --from-store.")
@@ -151,7 +133,8 @@ def command(
         raise click.UsageError("--boot-delay is for the nodes of arrays, so it needs --capacity.")
     if repair_time is not None and node_mttf is None:
         raise click.UsageError("--repair-time needs --node-mttf, as otherwise no node fails.")
-    if not from_store and _names_a_store():
+    db_source = click.get_current_context().find_root().get_parameter_source("db")
+    if not from_store and db_source is click.core.ParameterSource.COMMANDLINE:
         terminal.warn("--db has no effect without --from-store")
     files = [workload, *compared["nodes"], *compared["queues"], *compared["capacity"]]
     source, *_ = inputs.sources(files)
@@ -160,18 +143,13 @@ def command(
     given: dict[str, Any] = {name: span for name, span in times.items() if span is not None}
     variants = variants_of(Variant(mean_time_to_failure=node_mttf, **given), compared)
     with store.crashes_as_warnings(), _each_once(), starting_cluster(from_store, seed) as cluster:
-        results = _run(cluster, load_workload(source, columns=columns), variants, seed)
+        results = run_all(cluster, load_workload(source, columns=column), variants, seed)
     if as_json:
         terminal.show_json(views.results_json(results))
     else:
         views.show(results)
     if write_report:
         write_report(results)
-
-
-def _names_a_store() -> bool:
-    source = click.get_current_context().find_root().get_parameter_source("db")
-    return source is click.core.ParameterSource.COMMANDLINE
 
 
 @contextmanager
@@ -189,21 +167,6 @@ def _each_once() -> Iterator[None]:
         yield
     finally:
         log.removeFilter(is_new)
-
-
-def _run(
-    cluster: control.Cluster, workload: Sequence[Arrival], variants: Sequence[Variant], seed: int
-) -> list[SimulationResult]:
-    from ...sim import simulate
-    from .variants import rehearse
-
-    rehearse(cluster, workload, variants, seed)
-    results = []
-    for number, variant in enumerate(variants, 1):
-        label = f"{variant.name} ({number} of {len(variants)})" if variants[1:] else "Simulating"
-        with showing_progress(label, len(workload)) as progress:
-            results.append(simulate(cluster, workload, variant, seed=seed, progress=progress))
-    return results
 
 
 def _reporter(

@@ -45,11 +45,11 @@ def results_json(results: Results) -> list[dict[str, Any]]:
 
 
 def _figures(results: Results) -> _Rows:
+    compressed = any(each.compress != 1 for each in results)
+    scaled = any(each.nodes_started for each in results)
     return {
         "Algorithm": lambda r: r.algorithm,
-        "Arrivals compressed": lambda r: (
-            f"x{r.compress:g}" if any(each.compress != 1 for each in results) else ""
-        ),
+        "Arrivals compressed": lambda r: f"x{r.compress:g}" if compressed else "",
         "Simulated time": lambda r: _span(r.span),
         "Jobs started": lambda r: f"{r.waits.started:,}",
         "Jobs finished": lambda r: f"{r.finished:,}",
@@ -61,9 +61,7 @@ def _figures(results: Results) -> _Rows:
         "Evictions": lambda r: f"{r.evictions:,}",
         "Node failures": lambda r: f"{r.node_failures:,}",
         "Allocations lost": lambda r: f"{r.lost:,}",
-        "Nodes started": lambda r: (
-            f"{r.nodes_started:,}" if any(each.nodes_started for each in results) else ""
-        ),
+        "Nodes started": lambda r: f"{r.nodes_started:,}" if scaled else "",
         "Node hours": lambda r: f"{r.node_hours:,.1f}",
         "Cost": lambda r: "no prices" if r.cost is None else f"{r.cost:,.2f}",
     }

@@ -69,8 +69,8 @@ def status(
     statuses = [*map(cluster.volume_status, known)]
     nothing = lookup.nothing(cluster, "volumes", namespace)
     out.show_list(statuses, _typed(volume_stub), views.show_table, nothing)
-    if not out.as_json and kind != "host" and (plugins := cluster.csi_plugins()):
-        views.show_plugins(list(plugins.values()))
+    if not out.as_json and kind != "host":
+        views.show_plugins(list(cluster.csi_plugins().values()))
 
 
 def _typed(to_json: Callable[[VolumeStatus], Json]) -> Callable[[VolumeStatus], Json]:

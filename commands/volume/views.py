@@ -24,11 +24,10 @@ def _node_name(status: VolumeStatus) -> str:
 
 def show_table(statuses: Sequence[VolumeStatus], limit: int | None) -> None:
     """Print a row for each volume."""
-    mixed = any(each.volume.namespace != "default" for each in statuses)
     columns: terminal.Columns[VolumeStatus] = {
         "ID": lambda each: each.volume.id if each.plugin.id else words.short(each.volume.id),
         "Name": lambda each: each.volume.name,
-        "Namespace": lambda each: each.volume.namespace if mixed else "",
+        "Namespace": lambda each: each.volume.namespace,
         "Type": type_of,
         "Plugin": lambda each: each.plugin.id,
         "Node": _node_name,
@@ -47,8 +46,7 @@ def show_plugins(plugins: Sequence[CSIPlugin]) -> None:
         "Healthy controllers": lambda p: p.controllers_healthy if p.controller_required else None,
         "Schedulable": lambda plugin: plugin.schedulable,
     }
-    terminal.heading("CSI plugins")
-    terminal.table(plugins, columns)
+    terminal.table(plugins, columns, title="CSI plugins")
 
 
 def show_detail(status: VolumeStatus, limit: int | None) -> None:
@@ -65,7 +63,6 @@ def show_detail(status: VolumeStatus, limit: int | None) -> None:
         show_plugins([status.plugin])
     if not status.claims:
         terminal.say("\nNo allocation claims it.")
-        return
     columns: terminal.Columns[Claim] = {
         "Allocation": lambda claim: words.short(claim.alloc_id),
         "Name": lambda claim: holders[claim.alloc_id].name,
@@ -74,5 +71,4 @@ def show_detail(status: VolumeStatus, limit: int | None) -> None:
         "Mode": lambda claim: claim.access_mode,
         "State": lambda claim: "releasing" if claim.releasing else "held",
     }
-    terminal.heading("Claims")
-    terminal.table(status.claims, columns, limit)
+    terminal.table(status.claims, columns, limit, title="Claims")
