@@ -10,6 +10,7 @@ from typing import Any
 
 import orjson
 from prometheus_client import CONTENT_TYPE_LATEST
+from starlette import responses
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Route as StarletteRoute
@@ -26,7 +27,6 @@ from .calls import Call, HttpError, LongList, NothingNewer, check_query, require
 from .routes import ROUTES
 from .routing import Mode, Route
 from .runtime import Runtime
-from .ui import ClusterPage
 from .waiters import WaitingRequest
 
 log = logging.getLogger("steppe")
@@ -48,8 +48,8 @@ class App:
     """Matches a request to its route, runs the handler where its mode says, and replies."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._cluster, page = runtime, runtime.cluster, ClusterPage(runtime)
-        self._bodies = Bodies(runtime.spools)
+        self._runtime, self._cluster = runtime, runtime.cluster
+        self._bodies, self._drawing = Bodies(runtime.spools), asyncio.Lock()
         modes = {
             Mode.READ: self._read,
             Mode.WRITE: self._write,
@@ -62,9 +62,9 @@ class App:
             ("/v1/event/stream", ["GET"], self._events),
             ("/v1/metrics", ["GET"], self._metrics),
             ("/metrics", ["GET"], self._metrics),
-            ("/ui", ["GET"], page.show),
-            ("/ui/", ["GET"], page.show),
-            ("/", ["GET"], page.lead_there),
+            ("/ui", ["GET"], self._page),
+            ("/ui/", ["GET"], self._page),
+            ("/", ["GET"], self._lead_to_page),
         ]
         routes = [
             StarletteRoute(path, partial(self._answer, path, endpoint), methods=list(methods))
@@ -169,6 +169,17 @@ class App:
             return Response(text, media_type=CONTENT_TYPE_LATEST)
         return _json(await self._runtime.read(metrics.json), call.flag("pretty"))
 
+    async def _page(self, request: Request, _: Call) -> Response:
+        # Reloads must not take all the threads that plans and explanations need.
+        async with self._drawing:
+            if await request.is_disconnected():
+                raise HttpError("the request was given up")
+            return await self._runtime.work(partial(_page_reply, self._cluster))
+
+    async def _lead_to_page(self, _: Request, __: Call) -> Response:
+        """Redirect by a relative address, as a proxy may add a prefix."""
+        return responses.RedirectResponse("ui")
+
     async def _no_such_route(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = _ALWAYS | {"X-Nomad-Index": str(self._runtime.host.index)}
         reply = PlainTextResponse(f"Steppe has no route {brief(scope['path'])}", 404, headers)
@@ -180,6 +191,19 @@ def _reply(route: Route, call: Call, cluster: Cluster) -> Response:
     with cluster.reading() as view:
         call.at(view.last_change(route.kinds))
         return _json(route.handler(call, view), call.flag("pretty"))
+
+
+def _page_reply(cluster: Cluster) -> Response:
+    try:
+        from ..report.cluster import cluster_page, cluster_policy
+    except SteppeError as error:
+        raise HttpError(str(error), 501) from None
+    headers = {
+        "Content-Security-Policy": f"{cluster_policy()}; frame-ancestors 'none'",
+        "Cross-Origin-Opener-Policy": "same-origin",
+        "Cache-Control": "no-store",
+    }
+    return responses.HTMLResponse(cluster_page(cluster), headers=headers)
 
 
 @contextmanager
@@ -227,6 +251,5 @@ def _error_reply(error: Exception, method: str, route: str) -> Response:
         return PlainTextResponse(str(error), 404 if isinstance(error, NotFound) else 400)
     known = isinstance(error, StoreError)
     log.error("%s %s: %s", method, route, error, exc_info=None if known else error)
-    return PlainTextResponse(
-        str(error) if known else "Steppe failed; the server's log says why", 500
-    )
+    text = str(error) if known else "Steppe failed; the server's log says why"
+    return PlainTextResponse(text, 500)

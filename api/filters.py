@@ -7,18 +7,8 @@ from typing import Any
 from ..structs.errors import brief
 from ..structs.faults import suggest
 from ..structs.syntax.operators import compile_pattern
-from .filter_syntax import (
-    Condition,
-    Expression,
-    FilterError,
-    Joined,
-    Not,
-    Quantifier,
-    Selector,
-    parse,
-)
-
-__all__ = ["FilterError", "compile_filter"]
+from . import filter_syntax as syntax
+from .filter_syntax import Condition, FilterError, Selector
 
 # A step is about one comparison. Each record tops up a shared reserve, so that one large record
 # can be searched, while a list costs no more than a fixed amount for each of its records.
@@ -55,11 +45,11 @@ def compile_filter(
 
     Both this and the test raise FilterError. An empty text is no filter.
     """
-    return _Filter(parse(text), optional) if text else lambda _: True
+    return _Filter(syntax.parse(text), optional) if text else lambda _: True
 
 
 class _Filter:
-    def __init__(self, expression: Expression, optional: Collection[str]) -> None:
+    def __init__(self, expression: syntax.Expression, optional: Collection[str]) -> None:
         self.optional = optional
         self.required: dict[str, int] = {}
         self.steps = STEPS_IN_RESERVE
@@ -80,22 +70,22 @@ class _Filter:
         if self.steps < 0:
             raise selector.error("takes too much work to search; simplify the filter")
 
-    def build(self, expression: Expression, bound: frozenset[str]) -> _Test:
+    def build(self, expression: syntax.Expression, bound: frozenset[str]) -> _Test:
         match expression:
-            case Not(inner):
+            case syntax.Not(inner):
                 test = self.build(inner, bound)
                 return lambda record, names: not test(record, names)
-            case Joined(every, parts):
+            case syntax.Joined(every, parts):
                 tests = [self.build(part, bound) for part in parts]
                 combine = all if every else any
                 return lambda record, names: combine(test(record, names) for test in tests)
-            case Quantifier():
+            case syntax.Quantifier():
                 return self.loop(expression, bound)
             case Condition():
                 find, check = self.finder(expression.selector, bound), self.check(expression)
                 return lambda record, names: check(find(record, names))
 
-    def loop(self, loop: Quantifier, bound: frozenset[str]) -> _Test:
+    def loop(self, loop: syntax.Quantifier, bound: frozenset[str]) -> _Test:
         find = self.finder(loop.selector, bound)
         body = self.build(loop.body, bound.union(loop.names))
         combine = all if loop.every else any
@@ -195,7 +185,7 @@ def _descend(value: Any, selector: Selector, depth: int) -> Any:
     raise selector.error(f'has no "{brief(key)}"{suggest(key, value)}', depth)
 
 
-def _bindings(loop: Quantifier, found: Any) -> Iterator[_Names]:
+def _bindings(loop: syntax.Quantifier, found: Any) -> Iterator[_Names]:
     """Bind each item: two names take its key or index and its value, one a key or an item."""
     if found is None or found is _OMITTED:
         return

@@ -82,10 +82,8 @@ def _password(headers: Headers) -> bytes:
 
 def _follows_a_link(headers: Headers) -> bool:
     """Whether it opens a page outside any frame, where the linking page cannot read it."""
-    return (headers.get("sec-fetch-mode"), headers.get("sec-fetch-dest")) == (
-        "navigate",
-        "document",
-    )
+    mode, destination = headers.get("sec-fetch-mode"), headers.get("sec-fetch-dest")
+    return mode == "navigate" and destination == "document"
 
 
 def _is_cross_site(headers: Headers, host: str) -> bool:

@@ -14,15 +14,8 @@ from ..control.values import JobListing, Page, Paging
 from ..devices.handover import handover_json
 from ..structs import Allocation, Node
 from ..structs.codec.nomad_json import OPTIONAL_IN_JOB, write
-from ..structs.nomad.api_allocs import (
-    OPTIONAL_IN_ALLOC,
-    OPTIONAL_IN_EVAL,
-    Json,
-    alloc_json,
-    alloc_stub,
-    eval_json,
-    granted_json,
-)
+from ..structs.nomad import api_allocs
+from ..structs.nomad.api_allocs import Json, alloc_json, alloc_stub, eval_json
 from ..structs.nomad.api_nodes import node_json, node_stub
 from .calls import Call, HttpError, LongList
 from .filters import compile_filter
@@ -143,20 +136,20 @@ def allocations(
     def stub(alloc: Allocation) -> Json:
         plain = alloc_stub(alloc)
         if with_resources:
-            plain["AllocatedResources"] = granted_json(alloc)
+            plain["AllocatedResources"] = api_allocs.granted_json(alloc)
         if not with_states:
             plain["TaskStates"] = None
         return plain
 
     entries = stored(call, partial(cluster.allocation_page, **equal), keep, namespace)
     record = whole_allocations(cluster)
-    return page(call, entries, record if whole else stub, record, OPTIONAL_IN_ALLOC)
+    return page(call, entries, record if whole else stub, record, api_allocs.OPTIONAL_IN_ALLOC)
 
 
 def evaluations(call: Call, cluster: Cluster, **equal: str | None) -> list[Json]:
     """Give a page of the evaluations that match."""
     entries = stored(call, partial(cluster.evaluation_page, **equal))
-    return page(call, entries, eval_json, optional=OPTIONAL_IN_EVAL)
+    return page(call, entries, eval_json, optional=api_allocs.OPTIONAL_IN_EVAL)
 
 
 def nodes(call: Call, values: Iterable[Node]) -> list[Json]:

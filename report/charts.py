@@ -151,7 +151,5 @@ def _stack(run: PlottedRun, layers: dict[tuple[str, ...], str], top: float, key:
         run.series(lambda s, names=names: sum(s.gpus_by_queue.get(n, 0) for n in names), look)
         for look, names in enumerate(layers)
     ]
-    keys = [
-        LegendKey(label, colour) for label, colour in zip(layers.values(), COLOURS, strict=False)
-    ]
+    keys = list(map(LegendKey, layers.values(), COLOURS))
     return Panel(plots.stacked(series, Frame(run.seconds, top), key), keys, run.result.variant)

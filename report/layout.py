@@ -41,7 +41,9 @@ def lay_out(nodes: Sequence[Node], topologies: Sequence[Topology]) -> Layout:
         if len(set(places)) <= MOST_BOXES:
             return Layout(levels[depth - 1].name + source, _boxes(nodes, places))
     places = [MapPlace(node.datacenter, hardware(node)) for node in nodes]
-    return Layout("datacenter and hardware", _boxes(nodes, _only_the_largest(places)))
+    largest = {place for place, _ in Counter(places).most_common(MOST_BOXES)}
+    places = [each if each in largest else MapPlace("", _ELSEWHERE) for each in places]
+    return Layout("datacenter and hardware", _boxes(nodes, places))
 
 
 def hardware(node: Node) -> str:
@@ -60,11 +62,6 @@ def _in_levels(node: Node, levels: Sequence[Level]) -> MapPlace:
     if len(path) < len(levels):
         path.append(f"no {levels[len(path)].name}")
     return MapPlace(" / ".join(path[:-1]) or node.datacenter, path[-1])
-
-
-def _only_the_largest(places: Sequence[MapPlace]) -> list[MapPlace]:
-    kept = {place for place, _ in Counter(places).most_common(MOST_BOXES)}
-    return [each if each in kept else MapPlace("", _ELSEWHERE) for each in places]
 
 
 def _boxes(nodes: Sequence[Node], places: Sequence[MapPlace]) -> dict[MapPlace, list[int]]:

@@ -20,15 +20,8 @@ class TableRow(NamedTuple):
     cells: Sequence[str]
 
 
-class TableSection(NamedTuple):
-    """Some rows under a title."""
-
-    title: str
-    rows: Sequence[TableRow]
-
-
-def compare(results: Results) -> list[TableSection]:
-    """Make the table's sections, without those that have no row."""
+def compare(results: Results) -> dict[str, list[TableRow]]:
+    """Make the rows of each of the table's sections. One that has none is left out."""
     parts = {
         "Run": _run,
         "Utilisation": _utilisation,
@@ -37,9 +30,7 @@ def compare(results: Results) -> list[TableSection]:
         "Disruption": _disruption,
         "Nodes": _nodes,
     }
-    return [
-        TableSection(title, rows) for title, read in parts.items() if (rows := list(read(results)))
-    ]
+    return {title: rows for title, read in parts.items() if (rows := list(read(results)))}
 
 
 def _row(

@@ -49,9 +49,8 @@ def backlog(cluster: Cluster, queues: Sequence[QueueStatus]) -> Backlog:
     lines = [_unqueued(cluster), *sorted(_queued(queues), key=lambda line: line[0].turn)]
     # From each line in turn, so that one long queue does not hide the others.
     heads = islice(filter(None, chain.from_iterable(zip_longest(*lines))), MOST_JOBS)
-    explained = [
-        (each, _explanation(each, cluster)) for each in sorted(heads, key=lambda each: each.turn)
-    ]
+    in_turn = sorted(heads, key=lambda each: each.turn)
+    explained = [(each, _explanation(each, cluster)) for each in in_turn]
     reasons = Counter(each.reason for line in lines for each in line)
     return Backlog(reasons.total(), dict(reasons.most_common()), explained)
 

@@ -53,7 +53,10 @@ def moment(time: datetime) -> str:
 
 def amount(value: float, resource: str) -> str:
     """Write GPUs, MHz or MB in the unit that `unit` names."""
-    return number(value, 3) if resource == "gpu" else _rounded(value / _SCALES[resource])
+    if resource == "gpu":
+        return number(value, 3)
+    value /= {"cpu": 1000, "memory": 1024}[resource]
+    return number(value, 0 if value >= 100 else 2)
 
 
 def unit(resource: str) -> str:
@@ -64,10 +67,3 @@ def unit(resource: str) -> str:
 def part_of(part: float, whole: float, resource: str) -> str:
     """Write a part and its whole, with their unit."""
     return f"{amount(part, resource)} of {amount(whole, resource)} {unit(resource)}"
-
-
-_SCALES = {"cpu": 1000, "memory": 1024}
-
-
-def _rounded(value: float) -> str:
-    return number(value, 0 if value >= 100 else 2)

@@ -2,13 +2,8 @@
 
 from ...control import Cluster
 from ...structs.faults import Faults
+from ...structs.nomad import api_capacity
 from ...structs.nomad.api_allocs import Json
-from ...structs.nomad.api_capacity import (
-    capacity_plan_json,
-    capacity_status_json,
-    managed_node_json,
-    read_capacity,
-)
 from ..calls import Call, HttpError, RequestBody
 from ..routing import Routes
 
@@ -23,14 +18,14 @@ class _KeepAlive(RequestBody):
 @routes.read("capacity", "capacity", "node")
 def status(_: Call, cluster: Cluster) -> Json:
     """Read the arrays and the limits, with their status."""
-    return capacity_status_json(cluster.capacity.config(), cluster.capacity.status())
+    return api_capacity.capacity_status_json(cluster.capacity.config(), cluster.capacity.status())
 
 
 @routes.write("capacity")
 def apply(call: Call, cluster: Cluster, body: Json) -> Json:
     """Apply the JSON of a capacity file."""
     call.require_body()
-    config = read_capacity(body, faults := Faults())
+    config = api_capacity.read_capacity(body, faults := Faults())
     faults.raise_any("the request")
     return {"Warnings": "\n".join(cluster.capacity.apply(config))}
 
@@ -38,7 +33,7 @@ def apply(call: Call, cluster: Cluster, body: Json) -> Json:
 @routes.work("capacity/plan", ["GET"])
 def plan(_: Call, cluster: Cluster) -> Json:
     """Say what a provider would start and stop now."""
-    return capacity_plan_json(cluster.capacity.plan())
+    return api_capacity.capacity_plan_json(cluster.capacity.plan())
 
 
 @routes.delete("capacity/array/{id}")
@@ -58,4 +53,5 @@ def keep_alive(call: Call, cluster: Cluster, body: _KeepAlive) -> Json:
     """Keep a node from being stopped for being idle, or end that."""
     if call.json and body.keep_alive is None:  # or a misspelt `false` would keep the node
         raise HttpError("KeepAlive is required")
-    return managed_node_json(cluster.capacity.keep_alive(call.id, body.keep_alive is not False))
+    node = cluster.capacity.keep_alive(call.id, body.keep_alive is not False)
+    return api_capacity.managed_node_json(node)

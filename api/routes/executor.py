@@ -6,6 +6,7 @@ No key is a reason to refuse a heartbeat or a report, which would lose it and al
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from ...control import Cluster
@@ -106,7 +107,8 @@ def register(_: Call, cluster: Cluster, body: _Nodes) -> Json:
 @routes.write("node/{id}/status")
 def set_status(call: Call, cluster: Cluster, body: _Status) -> Json:
     """Set a node's status. `ready` is its heartbeat."""
-    node, reply = changing_node(call, cluster, body, cluster.set_node_status, body.status)
+    change = partial(cluster.set_node_status, status=body.status)
+    node, reply = changing_node(call, cluster, body, change)
     return reply | {"Status": node.status.value, "HeartbeatTTL": write(node.heartbeat_ttl)}
 
 

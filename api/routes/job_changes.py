@@ -210,9 +210,8 @@ def scale(call: Call, cluster: Cluster, body: _Scale) -> Json:
         return _reply(job, None)
     if body.error:
         raise HttpError("a scaling request that reports an Error cannot also give a Count")
-    return _submitted(
-        cluster.scale_job(job.id, group, body.count, during_deployment=False, **terms)
-    )
+    done = cluster.scale_job(job.id, group, body.count, during_deployment=False, **terms)
+    return _submitted(done)
 
 
 @routes.write("job/{id:path}/dispatch", ["idempotency_token"])

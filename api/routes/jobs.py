@@ -15,15 +15,9 @@ from ...structs import InvalidJob, Job, JobSource, SteppeError, TaskGroup, job_f
 from ...structs.codec.nomad_json import lookup, write
 from ...structs.errors import collecting_warnings
 from ...structs.fields import field
+from ...structs.nomad import api_jobs
 from ...structs.nomad.api_allocs import Json
-from ...structs.nomad.api_jobs import (
-    STUB,
-    deployment_json,
-    explanation_json,
-    has_policies,
-    policies_json,
-    summary_json,
-)
+from ...structs.nomad.api_jobs import deployment_json, explanation_json, summary_json
 from ...structs.nomad.sent_back import uses_own_fields
 from ...structs.syntax.cron import next_launch
 from .. import lists
@@ -232,8 +226,8 @@ def parse(_: Call, __: Cluster, body: _Parse) -> Json:
 
 def policies_in(cluster: Cluster, namespace: str) -> Iterator[Json]:
     """Yield the scaling policies of a namespace's jobs."""
-    for job in filter(has_policies, cluster.jobs(namespace=namespace)):
-        yield from policies_json(cluster.job_versions(job.id, namespace=job.namespace))
+    for job in filter(api_jobs.has_policies, cluster.jobs(namespace=namespace)):
+        yield from api_jobs.policies_json(cluster.job_versions(job.id, namespace=job.namespace))
 
 
 @routes.listing("scaling/policies", "job", query=["job", "type"])
@@ -246,7 +240,7 @@ def policies(call: Call, cluster: Cluster) -> list[Json]:
         if job_id in ("", each["Target"]["Job"]) and each["Type"].startswith(kind)
     )
     entries = in_order(call, wanted, lambda each: each["ID"])
-    return page(call, entries, lambda each: {key: each[key] for key in STUB}, dict)
+    return page(call, entries, lambda each: {key: each[key] for key in api_jobs.STUB}, dict)
 
 
 @routes.read("scaling/policy/{id}", "job")

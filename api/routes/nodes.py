@@ -1,6 +1,7 @@
 """Nodes, as operators see and steer them. Where a path takes an ID, a node's name will do."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from ...control import Cluster
@@ -42,17 +43,12 @@ class _Drain(NodeBody, unknown=UnknownKeys.REFUSED):
 
 
 def changing_node(
-    call: Call,
-    cluster: Cluster,
-    body: NodeBody,
-    change: Callable[..., T],
-    *given: Any,
-    **terms: Any,
+    call: Call, cluster: Cluster, body: NodeBody, change: Callable[[str], T]
 ) -> tuple[T, Json]:
     """Run an operation on the path's node. Return its result, and a reply on its evaluations."""
     node, since = found(cluster.find_node(call.id), "node"), cluster.index
     agree("NodeID", body.node_id, node.id)
-    result, index = change(node.id, *given, **terms), cluster.index
+    result, index = change(node.id), cluster.index
     commits = cluster.commits(since, kinds=["evaluation"]) if index > since else ()
     created = [event.key for each in commits for event in each.events]
     return result, {
@@ -95,8 +91,8 @@ def allocations(call: Call, cluster: Cluster) -> list[Json]:
 @routes.write("node/{id}/eligibility")
 def eligibility(call: Call, cluster: Cluster, body: _Eligibility) -> Json:
     """Open or close a node to new work."""
-    eligible = body.eligibility == "eligible"
-    return changing_node(call, cluster, body, cluster.set_node_eligibility, eligible)[1]
+    change = partial(cluster.set_node_eligibility, eligible=body.eligibility == "eligible")
+    return changing_node(call, cluster, body, change)[1]
 
 
 @routes.write("node/{id}/drain")
@@ -104,12 +100,12 @@ def drain(call: Call, cluster: Cluster, body: _Drain) -> Json:
     """Start a drain, change its terms, or with no `DrainSpec` cancel it."""
     call.require_body()
     if (spec := body.drain_spec) is None:
-        change, terms = cluster.cancel_drain, {"eligible": body.mark_eligible}
+        change = partial(cluster.cancel_drain, eligible=body.mark_eligible)
     else:
-        span, spare = from_nanoseconds(spec.deadline), spec.ignore_system_jobs
-        terms = {"deadline": span if spec.deadline else None, "ignore_system_jobs": spare}
-        change = cluster.drain_node
-    return changing_node(call, cluster, body, change, meta=body.meta, **terms)[1]
+        span = from_nanoseconds(spec.deadline) if spec.deadline else None
+        spare = spec.ignore_system_jobs
+        change = partial(cluster.drain_node, deadline=span, ignore_system_jobs=spare)
+    return changing_node(call, cluster, body, partial(change, meta=body.meta))[1]
 
 
 @routes.write("node/{id}/evaluate")

@@ -8,14 +8,9 @@ from ...control.values import maybe
 from ...structs import InvalidInput, Queue, Topology
 from ...structs.codec.nomad_json import write
 from ...structs.faults import Faults
+from ...structs.nomad import api_queues
 from ...structs.nomad.api_allocs import Json
-from ...structs.nomad.api_queues import (
-    Entry,
-    entries,
-    queue_status_json,
-    read_entry,
-    topology_status_json,
-)
+from ...structs.nomad.api_queues import Entry, queue_status_json, topology_status_json
 from ..calls import Call, found
 from ..lists import in_order, page
 from ..routing import Routes
@@ -56,7 +51,7 @@ def topology(call: Call, cluster: Cluster) -> Json:
 def apply_all(call: Call, cluster: Cluster, body: Json) -> Json:
     """Add or replace queues and topologies, all or none."""
     call.require_body()
-    given = list(entries(body, faults := Faults()))
+    given = list(api_queues.entries(body, faults := Faults()))
     faults.refuse(not (given or faults.found), "", "it has no Queues and no Topologies")
     return _apply(cluster, given, faults)
 
@@ -77,7 +72,7 @@ def apply_topology(call: Call, cluster: Cluster, body: Json) -> Json:
 
 def _apply(cluster: Cluster, given: Iterable[tuple[type[Entry], str, Any]], faults: Faults) -> Json:
     """Have the cluster judge even a faulty request, so that one refusal names every fault."""
-    read = [read_entry(plain, kind, faults, path) for kind, path, plain in given]
+    read = [api_queues.read_entry(plain, kind, faults, path) for kind, path, plain in given]
     warnings = []
     try:
         warnings = cluster.apply_queues(

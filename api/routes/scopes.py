@@ -2,13 +2,9 @@
 
 from ...control import Cluster
 from ...control.values import maybe
+from ...structs.nomad import api_settings
 from ...structs.nomad.api_allocs import Json
-from ...structs.nomad.api_settings import (
-    namespace_from_api,
-    namespace_json,
-    node_pool_from_api,
-    node_pool_json,
-)
+from ...structs.nomad.api_settings import namespace_json, node_pool_json
 from ...structs.settings import ALL_POOLS, NodePool
 from .. import lists
 from ..calls import Call, found
@@ -34,7 +30,7 @@ def namespace(call: Call, cluster: Cluster) -> Json:
 @routes.write("namespace/{id}")
 def apply_namespace(call: Call, cluster: Cluster, body: Json) -> None:
     """Add or replace a namespace."""
-    cluster.apply_namespace(namespace_from_api(call.named(body)))
+    cluster.apply_namespace(api_settings.namespace_from_api(call.named(body)))
 
 
 @routes.delete("namespace/{id}")
@@ -76,7 +72,7 @@ def pool_jobs(call: Call, cluster: Cluster) -> list[Json]:
 @routes.write("node/pool/{id}")
 def apply_pool(call: Call, cluster: Cluster, body: Json) -> None:
     """Add or replace a node pool."""
-    cluster.apply_node_pool(node_pool_from_api(call.named(body)))
+    cluster.apply_node_pool(api_settings.node_pool_from_api(call.named(body)))
 
 
 @routes.delete("node/pool/{id}")

@@ -77,9 +77,8 @@ def _warnings(config: CapacityConfig) -> Iterator[str]:
     regions = {each.name: each for each in config.regions}
     for array in config.arrays if regions else ():
         if (region := regions.get(array.region)) is None:
-            where = (
-                f'region "{array.region}", which is not declared' if array.region else "no region"
-            )
+            undeclared = f'region "{array.region}", which is not declared'
+            where = undeclared if array.region else "no region"
             hint = suggest(array.region, regions)
             yield f'array "{array.name}" is in {where}, so no regional limit applies to it{hint}'
             continue

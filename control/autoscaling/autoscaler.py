@@ -5,7 +5,7 @@ and no start for it has been heard from since that stop began.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import attrs
 
@@ -90,11 +90,7 @@ def _start(worker: Worker, provider: Provider, node_id: str) -> None:
             return
         store.save_managed(tx, [node := moved(node, NodeState.BOOTING, tx.now)])
         config = store.read_config(tx)
-    refusal = ""
-    try:
-        provider.start(node, entry_of(config, node))
-    except Exception as error:
-        refusal = _reason(error)
+    if refusal := _refusal(lambda: provider.start(node, entry_of(config, node))):
         log.warning("node %s could not be started: %s", node.name, refusal)
     with worker.engine.operation("capacity") as tx:
         current = store.read_nodes(tx, [node_id]).get(node_id)
@@ -111,11 +107,7 @@ def _stop(worker: Worker, provider: Provider, node_id: str) -> None:
         node = store.read_nodes(tx, [node_id]).get(node_id)
         if node is None or node.state not in LEAVING or not _close_if_idle(tx, [node]):
             return
-    refusal = ""
-    try:
-        provider.stop(node)
-    except Exception as error:
-        refusal = _reason(error)
+    refusal = _refusal(lambda: provider.stop(node))
     with worker.engine.operation("capacity") as tx:
         current = store.read_nodes(tx, [node_id]).get(node_id)
         if current is None or (current.reason == _LATE and node.reason != _LATE):
@@ -129,5 +121,10 @@ def _stop(worker: Worker, provider: Provider, node_id: str) -> None:
             store.save_managed(tx, [amended(current, stop_error=refusal)])
 
 
-def _reason(error: Exception) -> str:
-    return printable(str(error) or type(error).__name__)[:_LONGEST_REASON]
+def _refusal(call: Callable[[], object]) -> str:
+    """Call a provider, and say why that failed, if it did."""
+    try:
+        call()
+    except Exception as error:
+        return printable(str(error) or type(error).__name__)[:_LONGEST_REASON]
+    return ""

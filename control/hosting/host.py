@@ -25,6 +25,7 @@ from ..watchers import heartbeats
 from .scaling import CapacityLoop
 from .writer import Writer
 
+log = logging.getLogger("steppe")
 Topic = tuple[str, str]
 """A kind of the change log, with a key or with "" for any."""
 _POLL = 0.1
@@ -33,6 +34,7 @@ _LONGEST_TURN = 1
 """Seconds after which scheduling looks at the clock again, so that a busy hour delays no timer."""
 _GARBAGE_POLL = 60
 _AFTER_FAILURE = 1
+_RENEWAL = 1
 _PATIENCE_AT_EXIT = 10
 
 
@@ -220,10 +222,6 @@ def _try(step: Callable[[], None], thread: str) -> bool:
     else:
         return True
     return False
-
-
-log = logging.getLogger("steppe")
-_RENEWAL = 1
 
 
 class Leadership:

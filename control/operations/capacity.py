@@ -13,15 +13,8 @@ from ...capacity.status import capacity_status
 from ...state.snapshot import Snapshot
 from ...state.tables import capacity as store
 from ...state.tables.timers import cancel_timers, set_timers
-from ...structs.capacity import (
-    LEAVING,
-    CapacityConfig,
-    CapacityPlan,
-    CapacityRequest,
-    CapacityStatus,
-    Granted,
-    ManagedNode,
-)
+from ...structs import CapacityConfig, CapacityPlan, CapacityRequest, CapacityStatus
+from ...structs.capacity import LEAVING, Granted, ManagedNode
 from ...structs.errors import Conflict, NotFound, brief
 from ...structs.faults import Faults
 from ...structs.frozen import amended
@@ -129,10 +122,8 @@ class Capacity:
         require_type(keep, bool, "whether to keep it")
         with self._engine.operation("capacity") as tx:
             nodes = store.read_nodes(tx).values()
-            found = next(
-                (n for n in nodes if node and node in (n.id, n.name, n.registered_id)), None
-            )
-            if found is None:
+            named = (n for n in nodes if node and node in (n.id, n.name, n.registered_id))
+            if (found := next(named, None)) is None:
                 raise NotFound(f'no array has a node "{brief(node)}"')
             if keep and found.state in LEAVING:
                 raise Conflict(f'node "{found.name}" is already being stopped: {found.reason}')

@@ -1,22 +1,28 @@
 """The operations on nodes: registering them, setting their status, and draining them."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import timedelta
 from typing import Self
 
+import numpy as np
+
+from ...scheduler.ranking.fragmentation.model import millicores_by_kind
+from ...state.columns.fleet import CPU, MEMORY
+from ...state.columns.table import NodeTable
 from ...state.snapshot import Snapshot
 from ...state.tables.nodes import save_nodes
 from ...structs import Allocation, Node, TypicalTask
 from ...structs.frozen import EMPTY
 from ...structs.job import JobType
+from ...structs.limits import WHOLE_DEVICE
 from ...structs.node import NodeStatus
 from ...structs.validation.node import validate_nodes
 from ...structs.validation.notes import validate_note
 from ...structs.validation.typecheck import require_type
 from ..values import DrainForecast, Fate, JobKey, Prospect
 from ..watchers import drains, node_events
-from . import fragments
 from .core import CoreOperations
 from .jobs import JobOperations
 from .planning import end_grace_periods
@@ -63,7 +69,28 @@ class NodeOperations(CoreOperations):
         """
         require_type(tasks, Sequence[TypicalTask], "the typical tasks")
         with self._snapshot() as snapshot:
-            return fragments.useless_part(snapshot.table, tasks)
+            return _useless_part(snapshot.table, tasks)
+
+
+def _useless_part(table: NodeTable, tasks: Sequence[TypicalTask]) -> float:
+    """Measure it as Weng et al. do, in "Beware of Fragmentation", USENIX ATC 2023."""
+    fleet, cards, total = table.fleet, table.fleet.cards, sum(each.weight for each in tasks)
+    offered = fleet.gpus & cards.healthy & fleet.ready[cards.row]
+    if not (total and offered.any()):
+        return 0.0
+    shapes = defaultdict(list)
+    for each in tasks:
+        shapes[each.device].append((each.cpu, each.memory, each.weight))
+    free, usable = (WHOLE_DEVICE - table.held.cards.millicores) * offered, 0.0
+    for request, own in shapes.items():
+        cpu, memory, weights = np.array(own).T[:, :, None]
+        needed = millicores_by_kind(fleet, request)[cards.groups.codes]
+        fits = (needed > 0) & (free >= needed)
+        by_node = np.bincount(cards.row, free * fits, len(fleet))
+        by_node *= cards.by_node(fits) >= request.count
+        fed = (table.free[CPU] >= cpu) & (table.free[MEMORY] >= memory)
+        usable += float(((fed * weights).sum(axis=0) * by_node).sum())
+    return max(0.0, float(free.sum()) - usable / total) / (offered.sum().item() * WHOLE_DEVICE)
 
 
 _USUAL_DEADLINE = timedelta(hours=1)

@@ -15,12 +15,10 @@ from ...state.tables.evals import save_evals
 from ...state.tables.jobs import next_version
 from ...state.tables.rows import AllocRow
 from ...state.transaction import Transaction
-from ...structs.alloc import Allocation, PlacementMetrics
+from ...structs import Allocation, Explanation, Job, PlacementMetrics
 from ...structs.errors import Conflict, collecting_warnings
 from ...structs.evaluation import EvalStatus, Trigger, evaluation_for
-from ...structs.explanation import Explanation
 from ...structs.ids import Ids
-from ...structs.job import Job
 from ...structs.plan import GroupChanges, Plan
 from ..broker.worker import Worker
 from ..diff import JobDiff, diff_jobs

@@ -17,29 +17,18 @@ from ...state.tables import settings
 from ...state.tables.alloc_reads import JobKey
 from ...state.tables.holdings import drop_holding, holdings
 from ...state.transaction import Transaction
-from ...structs import limits
+from ...structs import Queue, QueueStatus, ResourceStatus, Waiting, limits
 from ...structs.errors import Conflict, Fault, brief, warn
 from ...structs.faults import Faults, suggest
 from ...structs.frozen import amended
 from ...structs.job import Job, JobStatus
-from ...structs.queues import (
-    RESOURCES,
-    UNLIMITED,
-    Queue,
-    QueueStatus,
-    QueueTree,
-    ResourceStatus,
-    WaitingJob,
-    lineage,
-)
+from ...structs.queues import RESOURCES, UNLIMITED, QueueTree, WaitingJob, lineage
 from ...structs.resources import NO_CHARGE, UNITS
 from ...structs.settings import ALL_POOLS, NodePool, SchedulerConfig
 from ...structs.topology import Domain, Topology
 from ...structs.validation.queues import check_queue, check_topology
 from ...structs.validation.settings import validate_config
 from ...structs.validation.typecheck import require_type
-from ...structs.waiting import Waiting
-from ..broker.worker import Worker
 from ..registration.admission import check_leaf, check_rule, rules_of
 from ..watchers import usage_history
 from .core import CoreOperations
@@ -84,8 +73,13 @@ class QueueOperations(CoreOperations):
 
     def queue_status(self, name: str | None = None) -> list[QueueStatus]:
         """Say what one queue and its descendants, or all, hold and wait for. Parents come first."""
-        with self._snapshot() as snapshot:
-            return queue_status(self._worker, snapshot, name)
+        with self._snapshot() as snapshot, ExitStack() as borrowed:
+            tree = snapshot.queue_tree()
+            names = sorted(tree.tops) if name is None else [tree.pools[snapshot.queue(name).name]]
+            context = self._worker.bare_context(snapshot, self.now())
+            pending = PendingQueue.of(context, borrowed)
+            pools = (PoolState(context, each, borrowed) for each in names)
+            return [status for pool in pools for status in _of_pool(pool, pending, name)]
 
     def topology_status(self, name: str) -> list[Domain]:
         """List a topology's domains, each before those inside it."""
@@ -214,24 +208,12 @@ def _check_default(view: Snapshot, config: SchedulerConfig) -> None:
         warn("the configuration", [Fault("default_queue", text)])
 
 
-def queue_status(worker: Worker, snapshot: Snapshot, name: str | None) -> list[QueueStatus]:
-    """Report on a queue and those below it, or on all: their shares and their waiting jobs."""
-    tree = snapshot.queue_tree()
-    pools = sorted(tree.tops) if name is None else [tree.pools[snapshot.queue(name).name]]
-    context = worker.bare_context(snapshot, worker.engine.clock.now())
-    with ExitStack() as borrowed:
-        pending = PendingQueue.of(context, borrowed)
-        return [s for p in pools for s in _of_pool(PoolState(context, p, borrowed), pending, name)]
-
-
 def _of_pool(pool: PoolState, pending: PendingQueue, name: str | None) -> list[QueueStatus]:
     queues, held = pool.queues, pool.reservation
     pool.divide(classes := pending.classes_of(queues.pool_name))
     wanted = [a for a in queues.accounts.values() if name in (None, *(p.name for p in a.path))]
     figures = [_resources(account, queues) for account in wanted]
-    told = {
-        want.entry: _told(want.entry, pool) for unit_class in classes for want in unit_class.wants
-    }
+    told = {want.entry: _told(want.entry, pool) for each in classes for want in each.wants}
     jobs: defaultdict[str, list[WaitingJob]] = defaultdict(list)
     for position, entry in enumerate(_in_order(queues, classes), 1):
         job = entry.job
@@ -258,6 +240,7 @@ def _of_pool(pool: PoolState, pending: PendingQueue, name: str | None) -> list[Q
 
 
 def _resources(account: Account, queues: QueueUsage) -> dict[str, ResourceStatus]:
+    allotments = zip(RESOURCES, account.queue.allotments, strict=True)
     return {
         resource: ResourceStatus(
             quota=terms.quota,
@@ -270,9 +253,7 @@ def _resources(account: Account, queues: QueueUsage) -> dict[str, ResourceStatus
             capacity=queues.capacity[at] // UNITS[at],
             usage=float(account.use[at]),
         )
-        for at, (resource, terms) in enumerate(
-            zip(RESOURCES, account.queue.allotments, strict=True)
-        )
+        for at, (resource, terms) in enumerate(allotments)
     }
 
 
@@ -282,12 +263,9 @@ def _told(entry: PendingJob, pool: PoolState) -> Waiting | None:
         return None
     if waiting.until and waiting.until <= pool.now:
         waiting = amended(waiting, until=None)
-    account = pool.queues.accounts.get(waiting.queue)
-    return (
-        amended(waiting, **account.figures(waiting.reason, waiting.resource))
-        if account
-        else waiting
-    )
+    if account := pool.queues.accounts.get(waiting.queue):
+        return amended(waiting, **account.figures(waiting.reason, waiting.resource))
+    return waiting
 
 
 def _in_order(queues: QueueUsage, classes: Sequence[EquivalenceClass]) -> list[PendingJob]:

@@ -17,6 +17,7 @@ from ...structs.nomad.api_settings import REDACTED
 from ...structs.settings import ALL_POOLS
 from ...structs.validation.settings import validate_volume
 from ..registration.admission import check_pool
+from ..values import Volume
 from .core import CoreOperations
 
 
@@ -28,9 +29,9 @@ class VolumeOperations(CoreOperations):
         validate_volume(volume)
         with self._writing("register") as (tx, new_id):
             if isinstance(volume, CSIVolume):
-                stored = _register_csi_volume(tx, volume)
+                stored = volumes.save_volume(tx, _admit_csi(tx, volume))
             else:
-                stored = _register_host_volume(tx, volume)
+                stored = volumes.save_volume(tx, _admit_host(tx, volume))
             evaluate_users(tx, stored, new_id)
             return stored
 
@@ -46,7 +47,7 @@ class VolumeOperations(CoreOperations):
             volumes.delete_volume(tx, volume)
 
 
-def _register_csi_volume(tx: Transaction, volume: CSIVolume) -> CSIVolume:
+def _admit_csi(tx: Transaction, volume: CSIVolume) -> CSIVolume:
     tx.namespace(volume.namespace)
     if volume.plugin_id not in (plugins := tx.csi_plugins()):
         hint = suggest(volume.plugin_id, plugins) or "; list it in a node's csi_plugins first"
@@ -57,9 +58,7 @@ def _register_csi_volume(tx: Transaction, volume: CSIVolume) -> CSIVolume:
     volume = _with_hidden_flags(volume, known)
     topologies = volume.topologies or volume.required_topologies
     created = known.create_index if known else 0
-    return volumes.save_volume(
-        tx, attrs.evolve(volume, topologies=topologies, create_index=created)
-    )
+    return attrs.evolve(volume, topologies=topologies, create_index=created)
 
 
 def _with_hidden_flags(volume: CSIVolume, known: CSIVolume | None) -> CSIVolume:
@@ -69,12 +68,11 @@ def _with_hidden_flags(volume: CSIVolume, known: CSIVolume | None) -> CSIVolume:
     if not (flags := known and lookup(known.extra, "MountOptions", "MountFlags")):
         raise Conflict(f'volume "{volume.name}" has the mount flag {REDACTED}; give the real ones')
     options = {k: v for k, v in volume.extra["MountOptions"].items() if k.lower() != "mountflags"}
-    return attrs.evolve(
-        volume, extra={**volume.extra, "MountOptions": options | {"MountFlags": flags}}
-    )
+    options["MountFlags"] = flags
+    return attrs.evolve(volume, extra={**volume.extra, "MountOptions": options})
 
 
-def _register_host_volume(tx: Transaction, volume: HostVolume) -> HostVolume:
+def _admit_host(tx: Transaction, volume: HostVolume) -> HostVolume:
     namespace = tx.namespace(volume.namespace)
     node, stored = tx.node(volume.node_id), tx.host_volumes(namespace="*")
     if is_being_stopped(tx, node.id):
@@ -84,9 +82,8 @@ def _register_host_volume(tx: Transaction, volume: HostVolume) -> HostVolume:
     if (pool := str(extra.pop("NodePool", ALL_POOLS))) not in (node.pool, ALL_POOLS):
         faults.add("node_pool", f'is "{brief(pool)}", but its node is in "{node.pool}"')
     faults.raise_any(f'volume "{volume.name}"')
-    known = next(
-        (each for each in stored if (each.node_id, each.name) == (node.id, volume.name)), None
-    )
+    on_node = (each for each in stored if each.node_id == node.id)
+    known = next((each for each in on_node if each.name == volume.name), None)
     if volume.name in node.host_volumes or (known and known.namespace != volume.namespace):
         raise Conflict(f'node "{node.name}" already has another host volume named "{volume.name}"')
     if any(each.id == volume.id and each is not known for each in stored):
@@ -98,21 +95,17 @@ def _register_host_volume(tx: Transaction, volume: HostVolume) -> HostVolume:
         if tx.volume_claims(known):
             _keep_terms(known, volume, known.path == volume.path)
     created = known.create_index if known else 0
-    return volumes.save_volume(
-        tx, attrs.evolve(volume, node_id=node.id, extra=extra, create_index=created)
-    )
+    return attrs.evolve(volume, node_id=node.id, extra=extra, create_index=created)
 
 
-def _keep_terms(
-    known: CSIVolume | HostVolume, new: CSIVolume | HostVolume, same_storage: bool
-) -> None:
+def _keep_terms(known: Volume, new: Volume, same_storage: bool) -> None:
     if not same_storage or set(known.capabilities) != set(new.capabilities):
         raise Conflict(
             f'volume "{known.name}" is in use, so its storage and capabilities cannot change'
         )
 
 
-def evaluate_users(tx: Transaction, volume: CSIVolume | HostVolume, new_id: NewId) -> None:
+def evaluate_users(tx: Transaction, volume: Volume, new_id: NewId) -> None:
     """Evaluate the system and sysbatch jobs that ask for it.
 
     They skip the nodes that lack a volume, and so have no blocked evaluation to wake.

@@ -7,21 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...state.snapshot import Snapshot
+from ...structs import AllowList, Namespace, NamespaceCapabilities, NodePool, Topology
 from ...structs.codec.nomad_json import lookup, objects
 from ...structs.errors import InvalidJob, brief, warn
 from ...structs.faults import Faults, suggest
 from ...structs.frozen import amended, freeze, thaw
 from ...structs.job import Job, Task, TaskGroup, TopologyRule, UnnamedPool
 from ...structs.queues import RESOURCES, UNLIMITED, QueueTree, lineage
-from ...structs.settings import (
-    ALL_POOLS,
-    AllowList,
-    Namespace,
-    NamespaceCapabilities,
-    NodePool,
-    is_for_gpus,
-)
-from ...structs.topology import Topology
+from ...structs.settings import ALL_POOLS, is_for_gpus
 from ...structs.validation.job import job_warnings
 
 

@@ -19,18 +19,10 @@ from ...state.tables.jobs import mark_stable
 from ...state.tables.rows import AllocRow
 from ...state.tables.timers import Timer
 from ...state.transaction import Transaction
-from ...structs.alloc import Allocation
-from ...structs.deployment import (
-    Deployment,
-    DeploymentStatus,
-    GroupProgress,
-    promotes_itself,
-    with_progress,
-)
-from ...structs.errors import InvalidJob
+from ...structs import Allocation, Deployment, InvalidJob, Job
+from ...structs.deployment import DeploymentStatus, GroupProgress, promotes_itself, with_progress
 from ...structs.evaluation import Evaluation, Trigger, evaluation_for
 from ...structs.frozen import amended
-from ...structs.job import Job
 from ..registration import job_events
 from ..registration.admission import admit, completed
 from ..values import DeploymentUpdate

@@ -110,11 +110,8 @@ def _lost_room(old: Node | None, new: Node, usage: Usage) -> list[Overage]:
     if (over := overages(new, usage.booked)) or old is None:
         return over
     before = {each.of: each.capacity for each in overages(old, usage.held) if not each.mixed}
-    return [
-        o
-        for o in overages(new, usage.held)
-        if not o.mixed and o.capacity < before.get(o.of, o.used)
-    ]
+    after = (each for each in overages(new, usage.held) if not each.mixed)
+    return [each for each in after if each.capacity < before.get(each.of, each.used)]
 
 
 def set_status(tx: Transaction, node: Node, status: NodeStatus, new_id: NewId) -> Node:

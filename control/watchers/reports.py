@@ -39,8 +39,9 @@ def apply_reports(tx: Transaction, reports: Sequence[Report], new_id: NewId) -> 
     jobs = {key: tx.find_job(key) for key in {each.job.key for each in after.values()}}
     triggers: dict[JobKey, Trigger] = {}
     for alloc in after.values():
-        if (job := jobs[alloc.job.key]) and (trigger := _trigger(tx, job, before[alloc.id], alloc)):
-            triggers[job.key] = max(trigger, triggers.get(job.key, trigger), key=_is_reconnect)
+        trigger = (job := jobs[alloc.job.key]) and _trigger(tx, job, before[alloc.id], alloc)
+        if trigger and triggers.get(alloc.job.key) is not Trigger.RECONNECT:
+            triggers[alloc.job.key] = trigger
     save_allocs(tx, list(after.values()), before)
     due = [evaluation_for(job, new_id(), t) for key, t in triggers.items() if (job := jobs[key])]
     exited = (each for each in after.values() if _has_exited(before[each.id], each))
@@ -72,10 +73,6 @@ def _restarts(tx: Transaction, exited: Iterable[Allocation], new_id: NewId) -> I
         if not any(each and tx.now < each <= time for each in alarms):
             evaluation = evaluation_for(job, new_id(), Trigger.ALLOC_STOP)
             yield amended(evaluation, wait_until=time) if time > tx.now else evaluation
-
-
-def _is_reconnect(trigger: Trigger) -> bool:
-    return trigger is Trigger.RECONNECT
 
 
 def _check(tx: Transaction, reports: Sequence[Report], before: dict[str, AllocRow]) -> None:
@@ -118,12 +115,8 @@ def _trigger(tx: Transaction, job: Job, old: AllocRow, alloc: Allocation) -> Tri
     if job.gang and alloc.ended and not old.terminal:
         return None if alloc.client_status is ClientStatus.COMPLETE else Trigger.ALLOC_FAILURE
     group = job.group(alloc.group)
-    if (
-        alloc.client_status is ClientStatus.FAILED
-        and not old.terminal
-        and group
-        and not job.type.on_every_node
-    ):
+    has_just_failed = alloc.client_status is ClientStatus.FAILED and not old.terminal
+    if has_just_failed and group and not job.type.on_every_node:
         retry = next_retry(alloc, group.reschedule, failure_time(alloc, tx.now))
         return Trigger.ALLOC_FAILURE if retry else None
     return None

@@ -151,7 +151,7 @@ def test_only_a_few_connections_may_hold_large_heads(api, monkeypatch):
 
 
 def test_a_fault_that_repeats_is_logged_ever_more_rarely(api, cluster, monkeypatch, caplog):
-    def full(*_):
+    def full(*_, **__):
         raise StoreError("the disk is full")
 
     api.nodes(*(names := [f"n{number}" for number in range(25)]))
