@@ -6,6 +6,8 @@ from itertools import repeat
 import attrs
 
 from ..structs import AllocatedDevice, Allocation, Node, NotFound
+from ..structs.codec.nomad_json import write
+from ..structs.fields import field
 from ..structs.frozen import map_field, tuple_field
 from ..structs.limits import WHOLE_DEVICE
 from ..structs.node import DeviceGroup, DeviceInstance
@@ -24,7 +26,7 @@ class Handover:
     """Device files, to be opened for reading and writing."""
     mounts: Sequence[str] = tuple_field()
     """Paths to be mounted read-only, each at its own place."""
-    cdi_names: Sequence[str] = tuple_field()
+    cdi_names: Sequence[str] = field((), json="CDINames")
     env: Mapping[str, str] = map_field()
 
 
@@ -133,14 +135,4 @@ def handovers(alloc: Allocation, node: Node | None) -> dict[str, Handover]:
 
 def handover_json(alloc: Allocation, node: Node | None) -> Json:
     """Write what each task is handed, as an addition to an allocation's record."""
-    tasks = {name: _task(each) for name, each in handovers(alloc, node).items()}
-    return {"Handover": tasks or None}
-
-
-def _task(handover: Handover) -> Json:
-    return {
-        "Files": list(handover.files) or None,
-        "Mounts": list(handover.mounts) or None,
-        "CDINames": list(handover.cdi_names) or None,
-        "Env": dict(handover.env) or None,
-    }
+    return {"Handover": write(handovers(alloc, node))}

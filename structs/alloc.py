@@ -9,19 +9,11 @@ from itertools import repeat
 
 import attrs
 
+from .fields import declare, field
 from .frozen import EMPTY, FrozenDict, amended, map_field, sparse, tuple_field
 from .job import Job, TaskGroup
 from .limits import WHOLE_DEVICE
-from .resources import (
-    CARD_MEMORY,
-    HOLDERS,
-    TILE_HOLDERS,
-    Charge,
-    Footprint,
-    Item,
-    charge_of,
-    tile_kind,
-)
+from .resources import CARD_MEMORY, HOLDERS, TILE_HOLDERS, Charge, Footprint, Item, tile_kind
 
 
 class DesiredStatus(StrEnum):
@@ -54,14 +46,7 @@ class Phase(IntEnum):
     GONE = 2
 
 
-_PHASES = {
-    desired: {client: Phase.GONE if client in ENDED else phase for client in ClientStatus}
-    for desired, phase in [
-        ("run", Phase.BOOKED),
-        ("stop", Phase.RELEASING),
-        ("evict", Phase.RELEASING),
-    ]
-}
+_BOOKED, _RELEASING, _GONE = Phase  # a member is slow to look up
 
 
 @attrs.frozen(kw_only=True)
@@ -70,9 +55,9 @@ class AllocatedPort:
 
     label: str
     value: int
-    address: str
+    address: str = attrs.field(metadata=declare(json="HostIP"))
     to: int = 0
-    ignore_collision: bool = False
+    ignore_collision: bool = field(False, shown=False)
 
 
 @attrs.frozen(kw_only=True)
@@ -143,7 +128,7 @@ class AllocatedResources:
     def charge(self) -> Charge:
         # Not a `cached_property`, whose lock costs more than this.
         known = vars(self)
-        return known.get("_charge") or known.setdefault("_charge", charge_of(self.footprint))
+        return known.get("_charge") or known.setdefault("_charge", Charge.of(self.footprint))
 
     def with_device(self, task: str, devices: Sequence[AllocatedDevice]) -> "AllocatedResources":
         """A copy in which a task has these cards too. Nothing else may be booked by name."""
@@ -220,7 +205,7 @@ class TaskState:
 class StatusChange:
     """An entry in the history of an allocation's contact with the cluster."""
 
-    status: ClientStatus
+    status: ClientStatus = attrs.field(metadata=declare(json="Value"))
     time: datetime
 
 
@@ -228,9 +213,9 @@ class StatusChange:
 class RescheduleEvent:
     """One replacement of a failed allocation."""
 
-    time: datetime
-    previous_allocation: str
-    previous_node_id: str
+    time: datetime = attrs.field(metadata=declare(json="RescheduleTime", unix=True))
+    previous_allocation: str = attrs.field(metadata=declare(json="PrevAllocID"))
+    previous_node_id: str = attrs.field(metadata=declare(json="PrevNodeID"))
     delay: timedelta
 
 
@@ -331,11 +316,13 @@ class Allocation:
 
     @property
     def phase(self) -> Phase:
-        return _PHASES[self.desired_status][self.client_status]
+        if self.client_status in ENDED:
+            return _GONE
+        return _BOOKED if self.desired_status == "run" else _RELEASING
 
     @property
     def terminal(self) -> bool:
-        return self.phase is not Phase.BOOKED
+        return self.phase is not _BOOKED
 
     @property
     def ended(self) -> bool:

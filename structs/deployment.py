@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from .fields import field
-from .frozen import map_field, tuple_field
+from .frozen import EMPTY, tuple_field
 
 
 class DeploymentStatus(StrEnum):
@@ -57,11 +57,11 @@ class Deployment:
         default=DeploymentStatus.RUNNING, converter=DeploymentStatus
     )
     status_description: str = ""
-    groups: Mapping[str, GroupProgress] = map_field()
+    groups: Mapping[str, GroupProgress] = field(EMPTY, json="TaskGroups")
     create_index: int = 0
     modify_index: int = 0
-    create_time: datetime | None = None
-    modify_time: datetime | None = None
+    create_time: datetime | None = field(None, unix=True)
+    modify_time: datetime | None = field(None, unix=True)
 
     @property
     def job_key(self) -> tuple[str, str]:

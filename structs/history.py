@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 
+from .fields import field
 from .frozen import map_field
 
 
@@ -30,7 +31,7 @@ class ScalingEvent:
     error: bool = False
     meta: Mapping[str, Any] = map_field()
     eval_id: str = ""
-    time: datetime | None = None
+    time: datetime | None = field(None, unix=True)
     create_index: int = 0
 
 

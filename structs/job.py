@@ -275,7 +275,7 @@ class VersionTag:
 
     name: str
     description: str = ""
-    time: datetime | None = field(None, json="TaggedTime")
+    time: datetime | None = field(None, json="TaggedTime", unix=True)
 
 
 class UnnamedPool(str):
@@ -329,7 +329,7 @@ class Job:
     dispatched: bool = field(False, SERVER)
     payload: bytes = field(b"", SERVER)
     idempotency_token: str = field("", SERVER, json="DispatchIdempotencyToken")
-    submit_time: datetime | None = field(None, SERVER)
+    submit_time: datetime | None = field(None, SERVER, unix=True)
     create_index: int = field(0, SERVER)
     modify_index: int = field(0, SERVER)
     job_modify_index: int = field(0, SERVER)

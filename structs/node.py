@@ -39,6 +39,7 @@ _NODE_IDS = uuid.UUID("6f1d3c52-7b0e-4d8a-9c41-5e2a8b7d0f13")
 PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 IN_NODE_FILE = json_form(unknown=UnknownKeys.FORBIDDEN, snake_case=True)
 _NOT_ALL = other_than(ALL_POOLS, f'"{ALL_POOLS}" is for jobs; no node may be in it')
+_ID_FROM_NAME = attrs.Factory(lambda node: derived_id(node.name), takes_self=True)
 
 
 def derived_id(name: str) -> str:
@@ -93,7 +94,7 @@ class Drain:
     deadline: timedelta | None = None
     ignore_system_jobs: bool = False
     started_at: datetime | None = None
-    force_at: datetime | None = None
+    force_at: datetime | None = field(None, json="ForceDeadline")
     """When whatever is left is stopped."""
 
 
@@ -142,12 +143,12 @@ class DeviceInstance:
 
     id: str
     healthy: bool = True
-    reason: str = ""
+    reason: str = field("", json="HealthDescription")
     files: Sequence[str] = tuple_field()
     """The device files that its holder needs, such as `/dev/dri/card0`."""
     mounts: Sequence[str] = tuple_field()
     """The paths that its holder gets read-only."""
-    pci_address: str = ""
+    pci_address: str = field("", shown=False)
     """Such as `0000:3b:00.0`. Level Zero counts a task's cards in this order."""
 
 
@@ -225,11 +226,7 @@ class Node:
     """A machine that offers resources. A node file may give any field that is not `internal`."""
 
     name: str = attrs.field(metadata=declare(NAME))
-    id: str = field(
-        attrs.Factory(lambda self: derived_id(self.name), takes_self=True),
-        name_without(" "),
-        internal=True,
-    )
+    id: str = field(_ID_FROM_NAME, name_without(" "), internal=True)
     cpu: int = attrs.field(metadata=declare(at_least(1)))
     memory: int = attrs.field(metadata=declare(at_least(1)))
     disk: int = attrs.field(metadata=declare(at_least(1)))

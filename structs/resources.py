@@ -213,11 +213,17 @@ class Charge(NamedTuple):
     memory: int = 0
     gpu: int = 0
 
+    @classmethod
+    def of(cls, footprint: Footprint) -> "Charge":
+        """Work out what a queue is charged for a footprint."""
+        items = footprint.items.items()
+        gpu = sum([n for (kind, key, _), n in items if kind == "device" and is_for_gpus(key)])
+        return cls(footprint.cpu, footprint.memory, gpu)
+
     def plus(self, other: "Charge", times: int = 1) -> "Charge":
         cpu, memory, gpu = other
-        return _new(
-            Charge, (self[0] + cpu * times, self[1] + memory * times, self[2] + gpu * times)
-        )
+        sums = self[0] + cpu * times, self[1] + memory * times, self[2] + gpu * times
+        return _new(Charge, sums)
 
     def covers(self, other: "Charge") -> bool:
         return self[0] >= other[0] and self[1] >= other[1] and self[2] >= other[2]
@@ -240,10 +246,3 @@ class Charge(NamedTuple):
 
 _new = tuple.__new__  # quicker than the constructor
 NO_CHARGE = Charge()
-
-
-def charge_of(footprint: Footprint) -> Charge:
-    """Work out what a queue is charged for a footprint."""
-    items = footprint.items.items()
-    gpu = sum([n for (kind, key, _), n in items if kind == "device" and is_for_gpus(key)])
-    return Charge(footprint.cpu, footprint.memory, gpu)

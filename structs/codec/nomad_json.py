@@ -44,6 +44,11 @@ def unix_nanoseconds(moment: datetime | None) -> int:
     return to_nanoseconds(moment - _EPOCH) if moment else 0
 
 
+def rfc3339(moment: datetime | None) -> str | None:
+    """Write a time in UTC, as RFC 3339 does."""
+    return moment and moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
+
+
 def write(value: Any) -> Any:
     """Write a value as JSON, field by field. As in Nomad, an empty list or map is null."""
     if value is None or type(value) in (str, int, bool):
@@ -55,7 +60,7 @@ def write(value: Any) -> Any:
     if isinstance(value, timedelta):
         return to_nanoseconds(value)
     if isinstance(value, datetime):
-        return unix_nanoseconds(value)
+        return rfc3339(value)
     if isinstance(value, bytes):
         return b64encode(value).decode() or None
     if isinstance(value, Mapping):
@@ -71,7 +76,9 @@ def _write_object(value: Any) -> dict[str, Any]:
         held = getattr(value, field.name)
         if field.type == _FREE_FORM:
             plain[field.json] = thaw(held) or None
-        else:
+        elif field.unix:
+            plain[field.json] = unix_nanoseconds(held)
+        elif field.shown:
             plain[field.json] = ENDLESS if field.endless and held == NEVER else write(held)
     plain |= plain.pop("Extra", None) or {}
     for field in own_fields(kind):

@@ -62,6 +62,10 @@ class DeclaredField(NamedTuple):
     """Reads its JSON, in place of the rule for its type. It may raise ValueError."""
     endless: str = ""
     """A word that input may give for -1. For a duration, both mean `NEVER`."""
+    unix: bool = False
+    """A time that is written in nanoseconds since 1970, and not as RFC 3339 text."""
+    shown: bool = True
+    """False if the API's JSON leaves it out."""
     required: bool = False
     """JSON must give it, as it must any field that has no default."""
     most: int | None = None

@@ -1,39 +1,21 @@
 """Allocations and evaluations in the HTTP API's shapes. A stub is what a list gives."""
 
-from collections.abc import Collection, Iterable, Mapping
-from datetime import UTC, datetime
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from ..alloc import (
-    AllocatedDevice,
-    AllocatedNetwork,
-    AllocatedPort,
-    AllocatedTask,
-    Allocation,
-    PlacementMetrics,
-    TaskState,
-)
-from ..codec.nomad_json import unix_nanoseconds, write
-from ..deployment import Deployment
+from ..alloc import AllocatedDevice, AllocatedNetwork, AllocatedTask, Allocation, PlacementMetrics
+from ..codec.nomad_json import rfc3339, unix_nanoseconds, write
 from ..evaluation import Evaluation
-from ..syntax.duration import to_nanoseconds
 from ..waiting import Waiting
 
 Json = dict[str, Any]
 _FINAL_SCORE = "normalized-score"
-
-
 OPTIONAL_IN_EVAL = (
     *("StatusDescription", "NodeID", "DeploymentID", "WaitUntil", "PreviousEval", "NextEval"),
     *("BlockedEval", "QueuedAllocations", "FailedTGAllocs", "SnapshotIndex", "Wait"),
     *("Queue", "Waiting"),
 )
 OPTIONAL_IN_ALLOC = ("EvictionCause", "Backfill", "Overran")
-
-
-def rfc3339(moment: datetime | None) -> str | None:
-    """Write a time in UTC, as RFC 3339 does."""
-    return moment and moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
 
 
 def if_set(**fields: Any) -> Json:
@@ -44,6 +26,7 @@ def if_set(**fields: Any) -> Json:
 def alloc_stub(alloc: Allocation) -> Json:
     """Write an allocation for a list."""
     health = {"Healthy": alloc.healthy, "Canary": alloc.canary}
+    events = alloc.reschedule_events
     return {
         "ID": alloc.id,
         "Name": alloc.name,
@@ -64,19 +47,19 @@ def alloc_stub(alloc: Allocation) -> Json:
         },
         "ClientStatus": alloc.client_status.value,
         "ClientDescription": alloc.client_description,
-        "TaskStates": {name: _task_state(each) for name, each in alloc.task_states.items()} or None,
+        "TaskStates": _task_states(alloc),
         "DeploymentStatus": health if alloc.canary or alloc.healthy is not None else None,
         "DeploymentID": alloc.deployment_id,
         "NextAllocation": alloc.next_allocation,
         "FollowupEvalID": alloc.follow_up_eval_id,
-        "RescheduleTracker": _reschedule_tracker(alloc),
+        "RescheduleTracker": {"Events": write(events)} if events else None,
         "PreemptedAllocations": list(alloc.preempted_allocations) or None,
         "PreemptedByAllocation": alloc.preempted_by,
         "WaitsFor": list(alloc.waits_for) or None,
         **if_set(
             EvictionCause=alloc.eviction_cause, Backfill=alloc.backfill, Overran=alloc.overran
         ),
-        **stamps(alloc),
+        **_stamps(alloc),
     }
 
 
@@ -88,10 +71,7 @@ def alloc_json(alloc: Allocation, job: Any = None) -> Json:
 def alloc_without_job(alloc: Allocation) -> Json:
     """Write all of an allocation but its job."""
     granted, footprint = alloc.resources, alloc.resources.footprint
-    states = [
-        {"Field": "ClientStatus", "Value": each.status.value, "Time": rfc3339(each.time)}
-        for each in alloc.history
-    ]
+    states = [{"Field": "ClientStatus"} | write(each) for each in alloc.history]
     return alloc_stub(alloc) | {
         "PreviousAllocation": alloc.previous_allocation,
         "AllocStates": states or None,
@@ -131,16 +111,13 @@ def eval_json(evaluation: Evaluation) -> Json:
         "TriggeredBy": evaluation.triggered_by.value,
         "Status": evaluation.status.value,
         **if_set(**optional),
-        **stamps(evaluation),
+        **_stamps(evaluation),
     }
 
 
 def waiting_json(waiting: Waiting | None) -> Json | None:
     """Write why a job waits."""
-    if waiting is None:
-        return None
-    times = {"Until": rfc3339(waiting.until), "Since": rfc3339(waiting.since)}
-    return write(waiting) | times | {"Message": str(waiting)}
+    return write(waiting) | {"Message": str(waiting)} if waiting else None
 
 
 def failures_json(failed: Mapping[str, PlacementMetrics]) -> Json | None:
@@ -158,7 +135,7 @@ def metrics_json(metrics: PlacementMetrics) -> Json:
     return write(metrics) | {"ResourcesExhausted": exhausted or None, "ScoreMetaData": None}
 
 
-def stamps(record: Allocation | Evaluation | Deployment) -> Json:
+def _stamps(record: Allocation | Evaluation) -> Json:
     """Write when a record was created and last changed."""
     return {
         "CreateIndex": record.create_index,
@@ -177,34 +154,24 @@ def _scores(alloc: Allocation) -> Json:
     return {"ScoreMetaData": [{"NodeID": alloc.node_id, "NormScore": final, "Scores": terms}]}
 
 
-def _task_state(state: TaskState) -> Json:
-    """Write a task's state. As in Nomad, its exit code and message travel in an event."""
-    event = {
-        "Type": "Terminated" if state.state == "dead" else "Driver",
-        "Time": unix_nanoseconds(state.finished_at or state.started_at),
-        "ExitCode": state.exit_code or 0,
-        "DisplayMessage": state.message,
-    }
-    return {
-        "State": state.state,
-        "Failed": state.failed,
-        "StartedAt": rfc3339(state.started_at),
-        "FinishedAt": rfc3339(state.finished_at),
-        "Events": [event] if state.message or state.exit_code is not None else None,
-    }
-
-
-def _reschedule_tracker(alloc: Allocation) -> Json | None:
-    events = [
-        {
-            "RescheduleTime": unix_nanoseconds(each.time),
-            "PrevAllocID": each.previous_allocation,
-            "PrevNodeID": each.previous_node_id,
-            "Delay": to_nanoseconds(each.delay),
+def _task_states(alloc: Allocation) -> Json | None:
+    """Write its tasks' states. As in Nomad, an exit code and a message travel in an event."""
+    states = {}
+    for name, state in alloc.task_states.items():
+        event = {
+            "Type": "Terminated" if state.state == "dead" else "Driver",
+            "Time": unix_nanoseconds(state.finished_at or state.started_at),
+            "ExitCode": state.exit_code or 0,
+            "DisplayMessage": state.message,
         }
-        for each in alloc.reschedule_events
-    ]
-    return {"Events": events} if events else None
+        states[name] = {
+            "State": state.state,
+            "Failed": state.failed,
+            "StartedAt": rfc3339(state.started_at),
+            "FinishedAt": rfc3339(state.finished_at),
+            "Events": [event] if state.message or state.exit_code is not None else None,
+        }
+    return states or None
 
 
 def granted_json(alloc: Allocation) -> Json:
@@ -218,7 +185,7 @@ def granted_json(alloc: Allocation) -> Json:
         "Tasks": {name: _task(each, static.get(name, ())) for name, each in granted.tasks.items()},
         "Shared": {
             "DiskMB": granted.disk,
-            "Ports": _ports(granted.ports),
+            "Ports": write(granted.ports),
             "Networks": _shared_networks(alloc),
         },
     }
@@ -261,13 +228,6 @@ def _network(network: AllocatedNetwork, static: Collection[str]) -> Json:
         "Device": network.device,
         "IP": network.address,
         "MBits": network.mbits,
-        "ReservedPorts": _ports(each for each in network.ports if each.label in static),
-        "DynamicPorts": _ports(each for each in network.ports if each.label not in static),
+        "ReservedPorts": write([each for each in network.ports if each.label in static]),
+        "DynamicPorts": write([each for each in network.ports if each.label not in static]),
     }
-
-
-def _ports(ports: Iterable[AllocatedPort]) -> list[Json] | None:
-    return [
-        {"Label": each.label, "Value": each.value, "To": each.to, "HostIP": each.address}
-        for each in ports
-    ] or None

@@ -12,7 +12,7 @@ from ..alloc import Allocation, PlacementMetrics
 from ..blocks.job import own_fields
 from ..codec.nomad_json import lookup, objects, unix_nanoseconds, without_unset, write
 from ..codec.reader import KeyFindings, fields_of, read_values
-from ..deployment import Deployment, GroupProgress
+from ..deployment import Deployment
 from ..errors import Fault, InvalidJob, brief, warn
 from ..explanation import Explanation
 from ..fields import JsonObject, json_form
@@ -23,7 +23,7 @@ from ..job import GroupSummary, Job, JobType, Network, Task, TaskGroup
 from ..plan import GroupChanges
 from ..policies import Periodic
 from ..validation import defaults
-from .api_allocs import Json, alloc_stub, failures_json, if_set, rfc3339, stamps, waiting_json
+from .api_allocs import Json, alloc_stub, failures_json, if_set, waiting_json
 from .api_queues import reservation_json
 
 _counts = lru_cache(maxsize=256)(write)
@@ -179,7 +179,7 @@ def _without_own(kind: type, plain: Json) -> Json:
 
 
 def _write_job(job: Json) -> Json:
-    return _without_own(Job, job) | {"SubmitTime": job["SubmitTime"] or 0, "StatusDescription": ""}
+    return _without_own(Job, job) | {"StatusDescription": ""}
 
 
 json_form(read=_read_job, write=_write_job)(Job)
@@ -228,24 +228,9 @@ def summary_json(job: Job, summary: Mapping[str, GroupSummary], children: Childr
 
 def deployment_json(deployment: Deployment) -> Json:
     """Write a deployment."""
-    return {
-        "ID": deployment.id,
-        "Namespace": deployment.namespace,
-        "JobID": deployment.job_id,
-        "JobVersion": deployment.job_version,
-        "JobCreateIndex": deployment.job_create_index,
-        "JobModifyIndex": deployment.job_modify_index,
-        "JobSpecModifyIndex": deployment.job_modify_index,
-        "IsMultiregion": False,
-        "Status": deployment.status.value,
-        "StatusDescription": deployment.status_description,
-        "TaskGroups": {name: _progress(each) for name, each in deployment.groups.items()},
-        **stamps(deployment),
-    }
-
-
-def _progress(progress: GroupProgress) -> Json:
-    return write(progress) | {"RequireProgressBy": rfc3339(progress.require_progress_by)}
+    plain = write(deployment)
+    plain["TaskGroups"] = plain["TaskGroups"] or {}
+    return plain | {"JobSpecModifyIndex": deployment.job_modify_index, "IsMultiregion": False}
 
 
 def explanation_json(explanation: Explanation) -> Json:

@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 from .. import limits
 from ..codec.nomad_json import write
-from ..limits import WHOLE_DEVICE
-from ..node import DeviceGroup, DeviceInstance, Drain, DrainRecord, HostNetwork, Node, NodePlugin
+from ..node import DeviceGroup, Drain, HostNetwork, Node, NodePlugin
 from ..resources import CARD_MEMORY, HOLDERS, TILE_HOLDERS, Footprint, tile_kind
 from ..syntax.operators import parse_quantity
-from .api_allocs import Json, rfc3339
+from .api_allocs import Json
 
 
 def node_stub(node: Node) -> Json:
@@ -30,7 +29,7 @@ def node_stub(node: Node) -> Json:
         "StatusDescription": "",
         "SchedulingEligibility": "eligible" if node.eligible else "ineligible",
         "Drain": node.drain is not None,
-        "LastDrain": node.last_drain and _last_drain(node.last_drain),
+        "LastDrain": write(node.last_drain),
         "Drivers": write(node.drivers),
         "HostVolumes": volumes or None,
         "Simulated": node.simulated,
@@ -71,18 +70,8 @@ def node_json(node: Node) -> Json:
 
 
 def _drain(drain: Drain) -> Json:
-    return {
-        # In Nomad's form 0 means none, and forcing is negative.
-        "Deadline": 0 if drain.deadline is None else write(drain.deadline) or -1,
-        "IgnoreSystemJobs": drain.ignore_system_jobs,
-        "StartedAt": rfc3339(drain.started_at),
-        "ForceDeadline": rfc3339(drain.force_at),
-    }
-
-
-def _last_drain(record: DrainRecord) -> Json:
-    times = {"StartedAt": rfc3339(record.started_at), "UpdatedAt": rfc3339(record.updated_at)}
-    return write(record) | times
+    """Write a drain. In Nomad's form a deadline of 0 means none, and forcing is negative."""
+    return write(drain) | {"Deadline": 0 if drain.deadline is None else write(drain.deadline) or -1}
 
 
 def booked_json(node: Node, booked: Footprint) -> Json:
@@ -132,7 +121,7 @@ def _cards_booked(group: DeviceGroup, booked: Footprint) -> Json:
 def devices_booked(group: DeviceGroup, booked: Footprint) -> float:
     """Add up what is booked of a group, in cards."""
     shares = sum(booked.amount(("device", group.key, each.id)) for each in group.instances)
-    return _number(Fraction(shares, WHOLE_DEVICE))
+    return _number(Fraction(shares, limits.WHOLE_DEVICE))
 
 
 def _number(value: Fraction) -> float:
@@ -148,35 +137,14 @@ def _network(network: HostNetwork) -> Json:
 
 
 def _named_network(network: HostNetwork) -> Json:
-    addresses = [{"Alias": network.name, "Address": network.address}]
-    return {
-        "Mode": "host",
-        "Device": network.device,
-        "Speed": network.mbits,
-        "Addresses": addresses,
-    }
+    plain = {"Mode": "host", "Device": network.device, "Speed": network.mbits}
+    return plain | {"Addresses": [{"Alias": network.name, "Address": network.address}]}
 
 
 def _devices(group: DeviceGroup) -> Json:
-    return {
-        "Vendor": group.vendor,
-        "Type": group.type,
-        "Name": group.name,
-        "Instances": [_instance(each) for each in group.instances],
-        "Attributes": {name: _attribute(text) for name, text in group.attributes.items()} or None,
-        "Shares": group.shares,
-        "Policy": group.policy.value,
-    }
-
-
-def _instance(card: DeviceInstance) -> Json:
-    return {
-        "ID": card.id,
-        "Healthy": card.healthy,
-        "HealthDescription": card.reason,
-        "Files": list(card.files) or None,
-        "Mounts": list(card.mounts) or None,
-    }
+    plain = write(group)
+    attributes = {name: _attribute(text) for name, text in group.attributes.items()}
+    return plain | {"Instances": plain["Instances"] or [], "Attributes": attributes or None}
 
 
 def _attribute(text: str) -> Json:

@@ -6,7 +6,7 @@ What Steppe works out is under `Status`, which reading ignores, so a reply can b
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..codec.nomad_json import lookup, write
+from ..codec.nomad_json import lookup, rfc3339, write
 from ..codec.reader import salvage
 from ..errors import brief
 from ..faults import Faults
@@ -14,7 +14,7 @@ from ..fields import JsonObject, UnknownKeys, declared
 from ..queues import Queue, QueueStatus, Reservation, WaitingJob
 from ..topology import Domain, Topology
 from ..validation.queues import check_queue, check_topology
-from .api_allocs import Json, rfc3339, waiting_json
+from .api_allocs import Json, waiting_json
 
 Entry = Queue | Topology
 _KEYS = {each.name: each.json for each in declared(Queue)}
@@ -83,11 +83,8 @@ def reservation_json(reservation: Reservation) -> Json:
 
 def topology_status_json(topology: Topology, domains: Sequence[Domain], ready: int) -> Json:
     """Write a topology, with its domains. `ready` counts the cluster's ready nodes."""
-    standing = {
-        "Domains": write(domains),
-        "NodesLackingKeys": lacking_keys(topology, domains, ready),
-    }
-    return write(topology) | {"Status": standing}
+    lacking = lacking_keys(topology, domains, ready)
+    return write(topology) | {"Status": {"Domains": write(domains), "NodesLackingKeys": lacking}}
 
 
 def lacking_keys(topology: Topology, domains: Sequence[Domain], ready: int) -> int:

@@ -100,11 +100,9 @@ json_form(beside=HostVolumeExtra)(HostVolume)
 def namespace_json(namespace: Namespace) -> Json:
     """Write a namespace, with only the restrictions that it has. `Allowed` may be `[]`."""
     plain = write(namespace)
-    lists = {
-        f.json: getattr(namespace, f.name) for f in declared(Namespace) if f.inner is AllowList
-    }
-    for key, choices in lists.items():
-        if choices and choices.allowed is not None:
+    lists = {each.json: each.name for each in declared(Namespace) if each.inner is AllowList}
+    for key, name in lists.items():
+        if (choices := getattr(namespace, name)) and choices.allowed is not None:
             plain[key]["Allowed"] = list(choices.allowed)
     return without_unset(plain, ["Capabilities", *lists])
 
@@ -149,7 +147,7 @@ def _usage(policy: UsagePolicy | None) -> Json:
 
 def csi_volume_stub(volume: CSIVolume, plugin: CSIPlugin, claims: Sequence[Claim]) -> Json:
     """Write a CSI volume for a list."""
-    writers = sum(each.write for each in claims)
+    writers, in_use = sum(each.write for each in claims), volume.capabilities if claims else ()
     return {
         "ID": volume.id,
         "Name": volume.name,
@@ -159,9 +157,7 @@ def csi_volume_stub(volume: CSIVolume, plugin: CSIPlugin, claims: Sequence[Claim
         "Topologies": _topologies(volume.topologies),
         # The first claim fixes the mode.
         "AccessMode": access_mode(volume, claims, "") if claims else "",
-        "AttachmentMode": volume.capabilities[0].attachment_mode
-        if claims and volume.capabilities
-        else "",
+        "AttachmentMode": in_use[0].attachment_mode if in_use else "",
         "CurrentReaders": len(claims) - writers,
         "CurrentWriters": writers,
         "Schedulable": plugin.schedulable,

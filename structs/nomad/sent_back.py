@@ -125,9 +125,7 @@ def _matched(
     """
     if len(given) == len(stored):
         in_place = [*zip(given, stored, strict=True)]
-        if _is_one_renamed(
-            [(ours, theirs) for ours, theirs in in_place if ours.name != theirs.name]
-        ):
+        if _is_one_renamed([pair for pair in in_place if pair[0].name != pair[1].name]):
             return in_place, [], []
     by_name: dict[str, tuple[list[_Part], list[_Part]]] = defaultdict(lambda: ([], []))
     for side, parts in enumerate((given, stored)):
