@@ -9,11 +9,9 @@ from typing import Any
 from ..structs import limits
 from ..structs.errors import brief
 from ..structs.faults import Faults
-from ..structs.limits import WHOLE_DEVICE
 from ..structs.node import CardPolicy
 from . import intel, machine, nvidia
 from .found import Card, gpu_groups, log
-from .machine import host_name
 from .nvidia import PROGRAM, NvidiaSmi, Runner
 
 Probe = Callable[[str, str], str | None]
@@ -64,7 +62,7 @@ def discover(
     probed = (_probed(card, probe) for card in cards)
     groups = [each | sharing for each in gpu_groups(probed, card_memory)]
     groups += intel.monitoring_groups(from_intel) if monitoring else []
-    return {"name": name or host_name(top), **machine.describe(top), "devices": groups}
+    return {"name": name or machine.host_name(top), **machine.describe(top), "devices": groups}
 
 
 def _pci_ids(faults: Faults, field: str, given: Collection[str]) -> frozenset[str]:
@@ -86,7 +84,7 @@ def _check_scan(faults: Faults, scan: intel.Scan, memory: int | None) -> None:
 def _sharing(faults: Faults, shares: int | None, policy: str | None) -> dict[str, object]:
     settings: dict[str, object] = {}
     if shares is not None:
-        faults.between("shares", shares, 1, WHOLE_DEVICE)
+        faults.between("shares", shares, 1, limits.WHOLE_DEVICE)
         settings["shares"] = shares
     if policy is not None:
         faults.one_of("policy", policy, list(CardPolicy))

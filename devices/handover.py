@@ -30,24 +30,16 @@ class Handover:
     env: Mapping[str, str] = map_field()
 
 
-@attrs.define
-class _Held:
+@attrs.define(kw_only=True)
+class _Held(level_zero.Seen):
     """One card, with all that the task's asks took of it."""
 
     device: AllocatedDevice
-    card: DeviceInstance
-    tile_count: int
     portion: int = 0
     """In millicores; 0 if it is held whole."""
-    tiles: set[int] = attrs.Factory(set)
-    watched: bool = False
-    """The task sees it through a monitoring resource, and holds none of it."""
 
     def is_of(self, kind: str) -> bool:
         return self.device.key.startswith(kind)
-
-    def as_seen(self) -> level_zero.Seen:
-        return level_zero.Seen(self.card, self.tile_count, self.tiles, self.watched)
 
 
 def hand_over(alloc: Allocation, task: str, node: Node) -> Handover:
@@ -69,7 +61,7 @@ def hand_over_from(alloc: Allocation, task: str, groups: Sequence[DeviceGroup]) 
     driver, own_env = next(((t.driver, t.env) for t in tasks if t.name == task), ("", {}))
     seen = [*held, *_watched(held, groups)]
     nvidia = cuda.card_names({e.card.id: e.device.name for e in held if e.is_of(cuda.KIND)}, groups)
-    intel = [each.as_seen() for each in seen if each.is_of(level_zero.KIND)]
+    intel = [each for each in seen if each.is_of(level_zero.KIND)]
     kinds, env = {group.kind for group in groups}, {}
     if cuda.KIND in kinds or any(each.is_of(cuda.KIND) for each in held):
         env |= cuda.environment([*nvidia.values()], driver)
@@ -105,7 +97,7 @@ def _held(devices: Sequence[AllocatedDevice], groups: Sequence[DeviceGroup]) -> 
     for device in devices:
         for card, tiles in zip(device.ids, device.tiles or repeat(()), strict=False):
             found = known.get((device.key, card), (DeviceInstance(card), 1))
-            each = held.setdefault((device.key, card), _Held(device, *found))
+            each = held.setdefault((device.key, card), _Held(*found, device=device))
             each.portion += device.millicores if device.shared else 0
             each.tiles.update(tiles)
     return list(held.values())
@@ -120,7 +112,7 @@ def _watched(held: Sequence[_Held], groups: Sequence[DeviceGroup]) -> Iterable[_
         device = AllocatedDevice(vendor=group.vendor, type=group.type, name=group.name, ids=())
         for card in group.instances:
             if (group.key, card.id) not in own and files.intersection(card.files):
-                yield _Held(device, card, group.tiles, watched=True)
+                yield _Held(card, group.tiles, device=device, watched=True)
 
 
 def handovers(alloc: Allocation, node: Node | None) -> dict[str, Handover]:

@@ -45,9 +45,8 @@ class Scan:
         except FileNotFoundError:
             return []  # as on any machine with no graphics driver
         except OSError as error:
-            raise DiscoveryError(
-                f"cannot list the Intel cards: {folder}: {error.strerror}"
-            ) from None
+            cause = f"{folder}: {error.strerror}"
+            raise DiscoveryError(f"cannot list the Intel cards: {cause}") from None
         return sorted(entries, key=lambda each: int(each.name.removeprefix("card")))
 
     def _card(self, entry: Path) -> Card | None:

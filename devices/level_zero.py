@@ -1,9 +1,10 @@
 """The mask by which Level Zero shows a task its tiles of Intel cards."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import inf
-from typing import NamedTuple
+
+import attrs
 
 from ..structs.node import DeviceInstance
 
@@ -14,12 +15,13 @@ _NO_DEVICE = "9999"
 """An empty mask hides nothing, and an entry past the last device is passed over."""
 
 
-class Seen(NamedTuple):
+@attrs.define
+class Seen:
     """A card whose device files the task can open."""
 
     card: DeviceInstance
     tile_count: int
-    tiles: Collection[int] = ()
+    tiles: set[int] = attrs.Factory(set)
     """Those that the task holds, if it asked for tiles."""
     watched: bool = False
     """The task sees it through a monitoring resource, and holds none of it."""

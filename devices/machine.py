@@ -117,11 +117,10 @@ def _address(root: Path) -> str:
     trie = read_or_empty(root / "proc/net/fib_trie")
     listed = re.findall(r"-- ((?:[0-9]{1,3}\.){3}[0-9]{1,3})\n(?: +/.*\n)*? +/32 host LOCAL", trie)
     own = [each for each in dict.fromkeys(listed) if not each.startswith("127.")]
+    table = read_or_empty(root / "proc/net/route")
     routes = [
         (interface, _number(network), int(metric), _number(mask))
-        for interface, network, metric, mask in _ROUTE.findall(
-            read_or_empty(root / "proc/net/route")
-        )
+        for interface, network, metric, mask in _ROUTE.findall(table)
     ]
     defaults = ((metric, interface) for interface, _, metric, mask in routes if not mask)
     _, default = min(defaults, default=(0, ""))

@@ -200,9 +200,8 @@ def cards(root: Path, smi: NvidiaSmi) -> list[Card]:
     if answer.outcome is SmiOutcome.WHOLE:
         return [_card(row) for row in rows]
     folders = sorted(root.glob("proc/driver/nvidia/gpus/*"))
-    if answer.outcome is SmiOutcome.NO_CARDS and not (
-        folders or any(root.glob("dev/nvidia[0-9]*"))
-    ):
+    has_traces = folders or any(root.glob("dev/nvidia[0-9]*"))
+    if answer.outcome is SmiOutcome.NO_CARDS and not has_traces:
         return []
     if answer.outcome is SmiOutcome.PARTIAL and not rows:
         # Older drivers list no card while one is lost, but answer for each of the others.

@@ -13,7 +13,7 @@ from ..structs.nomad.api_capacity import read_capacity
 from ..structs.validation.node_entries import ENTRY_FIELDS
 from .decoder import repeated
 from .hcl.json_syntax import is_json, load_json
-from .hcl.source import ParseError, Position, Source
+from .hcl.source import ParseError, Source
 from .hcl.syntax import Block
 from .hcl.values import to_plain
 from .jobs import places_in
@@ -53,13 +53,11 @@ class _CapacityFile:
         self._places: Any = None
         try:
             self._read(read_source(file))
-        except ParseError as error:
-            self.problems.append(Problem.of(error))
         except SteppeError as error:
-            self.problems.append(Problem(Fault("", str(error))))
+            self.problems.append(Problem.of(error))
 
     def _read(self, source: Source) -> None:
-        self._start = Position(source, 0)
+        self._start = source.start
         if is_json(source) and not _is_hcl(load_json(source)):
             self._plain, self._places = load_json(source, unique_keys=True), places_in(source, "")
         else:
@@ -115,9 +113,8 @@ def _add_block(found: Located, block: Block, document: Document, errors: list[Pa
     if block.name == "region":
         found.setdefault("Regions", []).append(decoder.block(block, schema_of(Region), scope))
     elif block.name == "array":
-        found.setdefault("Arrays", []).append(
-            array := decoder.block(block, schema_of(NodeArray), scope)
-        )
+        array = decoder.block(block, schema_of(NodeArray), scope)
+        found.setdefault("Arrays", []).append(array)
         for each in (array, *array.get("Shapes", ())):
             each["Node"] = node_fields(each.at, each.pop("_node", ()), decoder, errors)
     elif "Cluster" in found:

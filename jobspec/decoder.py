@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..structs.errors import Fault, warn
 from .hcl import values
 from .hcl.evaluator import Evaluator, Scope, checked
 from .hcl.json_syntax import as_blocks
@@ -37,9 +36,7 @@ def repeated(item: Item, first: Position) -> ParseError:
 
 def overrides(name: str, at: Position, first: Position) -> None:
     """Warn of a repeat that Nomad takes, and of which the last stands."""
-    warn(
-        str(at), [Fault("", f"{quote(name)} overrides that of line {first.line}, which is ignored")]
-    )
+    at.warn(f"{quote(name)} overrides that of line {first.line}, which is ignored")
 
 
 def attributes(body: BlockBody) -> dict[str, Attribute]:
@@ -219,9 +216,8 @@ class Decoder:
         blocks: dict[str, list[Any]] = {}
         for block in body.items:
             if isinstance(block, Block):
-                self._budget.produce(
-                    sum(len(each) + 4 for each in (block.name, *block.labels)), block.at
-                )
+                size = sum(len(each) + 4 for each in (block.name, *block.labels))
+                self._budget.produce(size, block.at)
                 if block.name in result:
                     overrides(block.name, block.at, assigned[block.name].at)
                 inner = self._free(block.body, scope)

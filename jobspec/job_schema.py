@@ -3,11 +3,10 @@
 A new field needs no line here. Inner blocks come first.
 """
 
-from ..structs import Fault, Parameterized, Periodic
+from ..structs import Parameterized, Periodic
 from ..structs import job as j
 from ..structs.blocks import task as t
 from ..structs.blocks.job import CNIBlock
-from ..structs.errors import warn
 from .hcl import values
 from .hcl.limits import check_size
 from .hcl.source import quote
@@ -24,7 +23,7 @@ def _set_rule(block: Located, shorthand: str, **keys: str) -> None:
     for key, value in keys.items():
         if key in block.places and block[key] not in ("", value):
             text = f"{shorthand} overrides {quote(block[key])} of line {block.place(key).line}"
-            warn(str(at), [Fault("", f"{text}, which is ignored")])
+            at.warn(f"{text}, which is ignored")
         block.put(key, value, at)
 
 

@@ -37,13 +37,9 @@ def _from_json(source: Source) -> tuple[list[Any], Callable[[], Any]]:
         at = Position(source, max(source.text.find(f'"{stray}"'), 0))
         raise at.error(f'{quote(stray)} would have no effect beside "Nodes"; remove or move it')
     if not isinstance(entries, list):
-        raise Position(source, 0).error(
-            'expected a list of nodes; write [{...}] or {"Nodes": [{...}]}'
-        )
+        raise source.start.error('expected a list of nodes; write [{...}] or {"Nodes": [{...}]}')
     if not entries:
-        raise Position(source, 0).error(
-            'the list has no nodes; add one, such as {"name": "a", ...}'
-        )
+        raise source.start.error('the list has no nodes; add one, such as {"name": "a", ...}')
     return entries, lambda: places_in(source, "nodes")
 
 
@@ -103,9 +99,8 @@ def _device(block: Block, fields: Located) -> Located:
     if not block.labels:
         return fields
     parts = "/".join(block.labels).split("/", 2)
-    for key, part in zip(
-        ("vendor", "type", "name") if parts[1:] else ("name",), parts, strict=False
-    ):
+    keys = ("vendor", "type", "name") if parts[1:] else ("name",)
+    for key, part in zip(keys, parts, strict=False):
         if fields.setdefault(key, part) != part:
             raise fields.place(key).error(f"the block's label gives another {key}; remove one")
     return fields

@@ -75,13 +75,10 @@ class QueueFiles:
                 self._read_json(source)
             else:
                 self._read_hcl(source)
-        except ParseError as error:
-            self._note([error])
         except SteppeError as error:
-            self._problems.append(Problem(Fault("", str(error))))
-        else:
-            return True
-        return False
+            self._problems.append(Problem.of(error))
+            return False
+        return True
 
     def _read_hcl(self, source: Source) -> None:
         errors: list[ParseError] = []
@@ -103,11 +100,11 @@ class QueueFiles:
         listed = list(_listed(load_json(source, unique_keys=True), faults))
         faults.refuse(not (listed or faults.found), "", "the file has no queue or topology")
         for fault in faults.found:
-            place = locate(places, fault.path, {}) or Position(source, 0)
+            place = locate(places, fault.path, {}) or source.start
             self._problems.append(Problem.at(fault, place))
         for kind, path, each in listed:
             inner, place = follow(places, path, {})
-            nearest = Located(place or Position(source, 0))
+            nearest = Located(place or source.start)
             self._add(kind, path, each, inner if isinstance(inner, Located) else nearest)
 
     def _add(self, kind: type[Entry], path: str, plain: Any, places: Located) -> None:

@@ -45,7 +45,7 @@ def to_source(name: str, content: str | bytes, limit: int = MAX_SIZE) -> Source:
     data = content.encode(errors="surrogatepass") if isinstance(content, str) else content
     if len(data) > limit:
         message = f"the file is larger than {limit // 2**20} MiB; make it smaller"
-        raise Position(Source(name, ""), 0).error(message, LimitError)
+        raise Source(name, "").start.error(message, LimitError)
     try:
         return Source(name, data.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
@@ -106,9 +106,8 @@ class Document:
     def only_block(self) -> Block:
         first, *others = self.blocks
         if others:
-            raise others[0].at.error(
-                f"a file holds one {first.name}; move this one to its own file"
-            )
+            message = f"a file holds one {first.name}; move this one to its own file"
+            raise others[0].at.error(message)
         return first
 
 
@@ -125,7 +124,9 @@ class Problem(NamedTuple):
         return cls(fault, place.source.name, place.line, place.column) if place else cls(fault)
 
     @classmethod
-    def of(cls, error: ParseError, path: str = "") -> "Problem":
+    def of(cls, error: SteppeError, path: str = "") -> "Problem":
+        if not isinstance(error, ParseError):
+            return cls(Fault(path, str(error)))
         return cls(Fault(path, error.message), error.filename, error.line, error.column)
 
     @property

@@ -165,7 +165,6 @@ def derive(
     zeros: Sequence[str] = (),
     assigned: bool = False,
     label: str = "",
-    api: Mapping[str, Any] | None = None,
     finish: Callable[[Located], None] | None = None,
 ) -> Schema:
     """Make a schema from the declarations of a class, and of the one beside it.
@@ -189,9 +188,7 @@ def derive(
             fields[each.hcl] = derived
         else:
             only_json[each.json] = derived if each.inner else getattr(derived, "default", None)
-    return Schema(
-        {**fields, **(more or {})}, label=label, api=only_json | {**(api or {})}, finish=finish
-    )
+    return Schema({**fields, **(more or {})}, label=label, api=only_json, finish=finish)
 
 
 def _field(owner: type, field: DeclaredField, assigned: bool) -> Field:

@@ -8,19 +8,14 @@ from typing import Any, TypeVar
 from ..structs import CSIVolume, HostVolume, Namespace, NodePool
 from ..structs.codec.reader import KeyFindings
 from ..structs.fields.declaration import fields_beside
-from ..structs.nomad.api_settings import (
-    csi_volume_from_api,
-    host_volume_from_api,
-    namespace_from_api,
-    node_pool_from_api,
-)
+from ..structs.nomad import api_settings
 from . import job_schema  # noqa: F401  (it adjusts a host volume's constraints)
 from .decoder import Decoder
 from .functions import FUNCTIONS
 from .hcl.evaluator import Evaluator
 from .hcl.json_syntax import as_body, is_json, load_json, parse_json
 from .hcl.limits import Budget
-from .hcl.source import Position, Source, quote
+from .hcl.source import Source, quote
 from .hcl.syntax import Attribute, Block, BlockBody, Tuple
 from .hcl.values import Value, to_plain, to_string
 from .jobs import places_in, refuse_keys
@@ -78,21 +73,19 @@ def load_node_pool(source: File) -> NodePool:
     """Read a `node_pool "NAME" { ... }` block, or a pool in API JSON."""
     text = read_source(source)
     if is_json(text) and "node_pool" not in load_json(text):
-        return _from_api(text, NodePool, node_pool_from_api)
+        return _from_api(text, NodePool, api_settings.node_pool_from_api)
     document = Document(read_body(text, loose=True), {"node_pool": 1})
     pool = document.decoder.block(document.only_block(), schema_of(NodePool), document.scope)
-    return _build(pool, node_pool_from_api)
+    return _build(pool, api_settings.node_pool_from_api)
 
 
 def load_namespace(source: File) -> Namespace:
     """Read a namespace specification, in HCL or API JSON."""
     text = read_source(source)
     if is_json(text):
-        return _from_api(text, Namespace, namespace_from_api)
-    return _build(
-        _decode("a namespace", read_body(text, loose=True), schema_of(Namespace)),
-        namespace_from_api,
-    )
+        return _from_api(text, Namespace, api_settings.namespace_from_api)
+    namespace = _decode("a namespace", read_body(text, loose=True), schema_of(Namespace))
+    return _build(namespace, api_settings.namespace_from_api)
 
 
 def _volume(body: BlockBody) -> CSIVolume | HostVolume:
@@ -103,9 +96,11 @@ def _volume(body: BlockBody) -> CSIVolume | HostVolume:
         raise body.at.error('a volume needs a type; add type = "csi" or type = "host"')
     kind = Evaluator(Budget()).evaluate_as(to_string, types[0].value, {})
     if kind.lower() == "csi":
-        return _build(_decode("a CSI volume", body, _CSI_VOLUME), csi_volume_from_api)
+        volume = _decode("a CSI volume", body, _CSI_VOLUME)
+        return _build(volume, api_settings.csi_volume_from_api)
     if kind.lower() == "host":
-        return _build(_decode("a host volume", body, _HOST_VOLUME), host_volume_from_api)
+        volume = _decode("a host volume", body, _HOST_VOLUME)
+        return _build(volume, api_settings.host_volume_from_api)
     raise types[0].value.at.error(f'the type must be "csi" or "host", got {quote(kind)}')
 
 
@@ -122,7 +117,7 @@ def _build(block: Located, make: Callable[[dict[str, Any]], T]) -> T:
 def _from_api(source: Source, kind: type[T], make: Callable[[Any], T]) -> T:
     plain = load_json(source, unique_keys=True)
     if not isinstance(plain, dict):
-        raise Position(source, 0).error('expected one object, such as {"Name": "prod"}')
+        raise source.start.error('expected one object, such as {"Name": "prod"}')
     refuse_keys(KeyFindings(kind, plain).faults, source)
     with pointing_into(source.name, lambda: places_in(source, ""), _ALIASES):
         return make(plain)

@@ -4,8 +4,7 @@ import graphlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ..structs.errors import Fault, warn
-from .decoder import attributes, check_labels, overrides, split, unknown
+from .decoder import attributes, overrides, split, unknown
 from .hcl import syntax, values
 from .hcl.evaluator import Evaluator, Scope, checked
 from .hcl.parser import parse_expression
@@ -39,12 +38,11 @@ def build_scope(blocks: Sequence[Block], inputs: Inputs, evaluator: Evaluator) -
     declared = _declarations(blocks)
     from_files = [item for body in inputs.files for item in attributes(body).values()]
     given = [(item.name, item.at) for item in from_files]
-    given += [(name, Position(Source(f"<--var {name}>", ""), 0)) for name in inputs.arguments]
+    given += [(name, Source(f"<--var {name}>", "").start) for name in inputs.arguments]
     for name, at in given:
         if name not in declared:
-            advice = (
-                did_you_mean(name, declared) or f'; add variable "{name}" {{}} or do not set it'
-            )
+            usual = f'; add variable "{name}" {{}} or do not set it'
+            advice = did_you_mean(name, declared) or usual
             raise at.error(f"the job declares no variable {quote(name)}{advice}")
     settings = {item.name: item.value for item in from_files}
     found = {
@@ -65,7 +63,6 @@ def from_environ(scope: Scope, inputs: Inputs) -> dict[str, str]:
 def _declarations(blocks: Iterable[Block]) -> dict[str, _Variable]:
     declared: dict[str, _Variable] = {}
     for block in blocks:
-        check_labels(block, BLOCKS[block.name])
         for each in _variables_in(block):
             if each.name in declared:
                 first = declared[each.name].at.line
@@ -81,14 +78,11 @@ def _variables_in(block: Block) -> Iterator[_Variable]:
         for name, item in attributes(block.body).items():
             yield _Variable(item.at, name, item.value)
     elif block.name == "variable":
-        items = list(split(block.body, {"validation": 0}.get))
-        rules = [each for each in items if isinstance(each, Block) and each.name == "validation"]
-        rest = [
-            each for each in items if not (isinstance(each, Block) and each.name == "validation")
-        ]
-        given = _known(
-            block._replace(body=BlockBody(block.at, tuple(rest))), "default type description"
-        )
+        rules, rest = [], []
+        for each in split(block.body, {"validation": 0}.get):
+            (rules if isinstance(each, Block) and each.name == "validation" else rest).append(each)
+        body = BlockBody(block.at, tuple(rest))
+        given = _known(block._replace(body=body), "default type description")
         kind = read_type(given["type"], declared=True) if "type" in given else None
         yield _Variable(block.at, block.labels[0], given.get("default"), kind, tuple(rules))
 
@@ -132,7 +126,7 @@ def _value(
 
 def _from_text(source: Source, kind: Type | None) -> Expression:
     """Take a variable's text as it is, unless the type calls for HCL, such as `["a", "b"]`."""
-    at = Position(source, 0)
+    at = source.start
     checked(at, str.encode, source.text, about="the value is not valid Unicode")
     if kind is None or kind.kind in ("string", "number"):
         return syntax.Literal(at, values.normal(source.text))
@@ -223,7 +217,7 @@ class Fitter:
         problem = f"{self._about}: its type has no attribute {quote(name)}"
         if hint := did_you_mean(name, absent):
             raise self._at.error(problem + hint)
-        warn(str(self._at), [Fault("", f"{problem}, so that is ignored")])
+        self._at.warn(f"{problem}, so that is ignored")
 
 
 def check_defaults(wanted: Type, constants: Evaluator, about: str) -> None:

@@ -52,8 +52,7 @@ class Failures:
                 continue
             if status is NodeStatus.DOWN:
                 self.count += 1
-                heapq.heappush(
-                    self._due, (now + self._repair, node.name, node.id, NodeStatus.READY)
-                )
+                repair = now + self._repair, node.name, node.id, NodeStatus.READY
+                heapq.heappush(self._due, repair)
             else:
                 self._draw(node, now)

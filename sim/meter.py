@@ -114,9 +114,8 @@ class Meter:
                     levels[name] += amount * times
 
     def pay_for(self, nodes: Collection[ManagedNode]) -> None:
-        prices = [
-            n.price for n in nodes if n.price is not None and n.state is not NodeState.PLANNED
-        ]
+        started = (node for node in nodes if node.state is not NodeState.PLANNED)
+        prices = [node.price for node in started if node.price is not None]
         self._has_prices |= bool(prices)
         if (cost := math.fsum(prices)) != self._levels["cost"]:
             self._catch_up()["cost"] = cost

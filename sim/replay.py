@@ -15,7 +15,6 @@ from . import setting
 from .executor import WorkloadExecutor, WorkloadJob
 from .failures import Failures
 from .meter import Meter, span_of, waits_of
-from .setting import idle_settings
 from .variant import Variant
 
 Progress = Callable[[int, int], None]
@@ -29,13 +28,12 @@ _STEPS_TOGETHER = 256
 _JOBS_BETWEEN_COLLECTIONS = 20_000
 _MOST_STUCK, _MOST_SHAPES = 10, 64
 _MOST_FAILURES = 100_000
-_AS_IT_IS = Variant()
 
 
 def simulate(
     cluster: Cluster,
     workload: Sequence[Arrival],
-    variant: Variant = _AS_IT_IS,
+    variant: Variant = setting.USUAL,
     *,
     seed: int = 0,
     progress: Progress | None = None,
@@ -49,7 +47,7 @@ def simulate(
     clock = ManualClock(cluster.now())
     with setting.copy_of(cluster, variant, seed, clock) as copy:
         arrivals, jobs, warnings = setting.prepare(copy, sorted(workload, key=lambda e: e.submit))
-        for warning in (*warnings, *idle_settings(copy, arrivals, jobs, variant)):
+        for warning in (*warnings, *setting.idle_settings(copy, arrivals, jobs, variant)):
             _log.warning("%s", warning)
         replay = _Replay(copy, _runs(arrivals, jobs, variant.compress), variant, clock, seed)
         return replay.run(_typical_tasks(arrivals), progress or (lambda *_: None))

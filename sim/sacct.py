@@ -255,10 +255,9 @@ def _gres(text: str, field: str) -> dict[str, str]:
 
 
 def _gpus(by_model: dict[str, str], field: str) -> dict[str, str]:
-    if bad := next(
-        (each for each in by_model.values() if not re.fullmatch("[0-9]{1,9}", each)), ""
-    ):
-        raise ValueError(f'"{brief(bad)}" is not a number of GPUs')
+    for count in by_model.values():
+        if not re.fullmatch("[0-9]{1,9}", count):
+            raise ValueError(f'"{brief(count)}" is not a number of GPUs')
     amounts = {field: str(sum(map(int, by_model.values())))} if by_model else {}
     return amounts | ({"models": "|".join(by_model)} if by_model and "" not in by_model else {})
 

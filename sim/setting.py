@@ -11,26 +11,14 @@ import attrs
 
 from ..capacity.buckets import templates
 from ..control import Cluster, ManualClock
-from ..structs import limits
+from ..structs import Arrival, Constraint, DeviceRequest, Job, Namespace, Node, limits
 from ..structs.errors import brief
 from ..structs.faults import Faults, suggest
 from ..structs.frozen import amended
-from ..structs.job import (
-    Constraint,
-    DeviceRequest,
-    EphemeralDisk,
-    Gang,
-    Job,
-    JobType,
-    Resources,
-    Task,
-    TaskGroup,
-)
+from ..structs.job import EphemeralDisk, Gang, JobType, Resources, Task, TaskGroup
 from ..structs.limits import WHOLE_DEVICE
-from ..structs.node import Node
 from ..structs.queues import QueueTree
-from ..structs.settings import ALL_POOLS, Namespace
-from ..structs.simulation import Arrival
+from ..structs.settings import ALL_POOLS
 from ..structs.syntax.duration import format_duration
 from ..structs.validation.job import prepare_job
 from ..structs.validation.policies import at_least
@@ -41,6 +29,7 @@ from .workload_resources import MOST_CORES
 
 NAMESPACE = "steppe-simulation"
 LONGEST = timedelta(days=36_500)
+USUAL = Variant()
 _MOST_FAULTS = 20
 
 
@@ -49,12 +38,10 @@ def check(workload: Sequence[Arrival], variant: Variant, seed: int) -> None:
     require_type(variant, Variant, "the variant")
     require_type(workload, Sequence[Arrival], "the workload")
     require_type(seed, int, "the seed")
-    at = Faults()
+    at, last = Faults(), max((each.submit.total_seconds() for each in workload), default=0)
     if not (math.isfinite(variant.compress) and variant.compress > 0):
         at.add("compress", f"must be a number above 0, got {variant.compress}")
-    elif max((e.submit.total_seconds() for e in workload), default=0) / variant.compress > (
-        LONGEST.total_seconds()
-    ):
+    elif last / variant.compress > LONGEST.total_seconds():
         at.add("compress", f"leaves the last arrival more than {LONGEST.days:,} days away")
     at_least(at, "boot_delay", variant.boot_delay)
     at_least(at, "repair_time", variant.repair_time)
@@ -193,16 +180,13 @@ def _job(arrival: Arrival, driver: str, queue: str, pool: str) -> Job:
     return prepare_job(job)
 
 
-_USUAL = Variant()
-
-
 def idle_settings(
     copy: Cluster, workload: Sequence[Arrival], jobs: Sequence[Job], variant: Variant
 ) -> Iterator[str]:
     """Yield a warning for each. `jobs` stand for the workload in the variant's `copy`."""
-    if variant.boot_delay != _USUAL.boot_delay and not copy.capacity.config().arrays:
+    if variant.boot_delay != USUAL.boot_delay and not copy.capacity.config().arrays:
         yield "the boot delay has no effect, as the cluster has no node arrays"
-    if variant.repair_time != _USUAL.repair_time and not variant.mean_time_to_failure:
+    if variant.repair_time != USUAL.repair_time and not variant.mean_time_to_failure:
         yield "the repair time has no effect, as no node fails"
     if not jobs:
         return

@@ -107,11 +107,9 @@ def read_date(cell: str, day_first: bool | None) -> datetime:
         # Beside UTC or GMT, dateutil would turn an offset's sign, as POSIX does.
         hour = _hour(parts["hour"] or "0", parts["half"], parts["offset"] or (parts["utc"] and "Z"))
         minute, second = int(parts["minute"] or 0), int(parts["second"] or 0)
-        clock = time(
-            hour.hour, minute, second, int(parts["fraction"][:6].ljust(6, "0")), hour.tzinfo
-        )
+        microsecond = int(parts["fraction"][:6].ljust(6, "0"))
         if day:
-            return datetime.combine(day, clock)
+            return datetime.combine(day, time(hour.hour, minute, second, microsecond, hour.tzinfo))
     raise ValueError(f'"{cell}" is not a date and time that exists')
 
 

@@ -45,17 +45,11 @@ class Cells:
         self._fields: dict[str, dict[int, Cell]] = {}
         for header in sorted(meanings, key=lambda each: meanings[each].rank):
             self._add(header)
-        self.mark = decimal_mark(
-            {cell.text for field in _NUMERIC for cell in self.of(field).values()},
-            {
-                cell.text
-                for field in (*_WHOLE, "cores")
-                for cell in self.of(field).values()
-                if _is_whole(field, cell)
-            },
-            # A spreadsheet that writes decimal commas separates cells with something else.
-            usual="." if table.separator == "," else "",
-        )
+        numeric = {(field, cell) for field in _NUMERIC for cell in self.of(field).values()}
+        whole = {cell.text for field, cell in numeric if _is_whole(field, cell)}
+        # A spreadsheet that writes decimal commas separates cells with something else.
+        usual = "." if table.separator == "," else ""
+        self.mark = decimal_mark({cell.text for _, cell in numeric}, whole, usual)
 
     def _add(self, header: str) -> None:
         field, unit, rank = self._meanings[header]
@@ -175,7 +169,7 @@ def _is_whole(field: str, cell: Cell) -> bool:
     """Whether a bare number in this cell must be whole."""
     if field == "cores":
         return cell.unit == "milli"
-    return not cell.unit or UNITS[field][cell.unit] == 1
+    return field in _WHOLE and (not cell.unit or UNITS[field][cell.unit] == 1)
 
 
 def _between(cell: Cell, value: Decimal, low: int, high: int) -> Decimal:

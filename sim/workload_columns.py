@@ -106,14 +106,13 @@ def _with_units(plain: Headers) -> dict[str, Header]:
 
 
 _NAMES = {key_of(name): field for field, own in _SPELLINGS.items() for name in own.split()}
+_RANKED = {
+    key_of(name): Header(field, rank=rank)
+    for field, own in _FALLBACKS.items()
+    for rank, name in enumerate(own.split(), 1)
+}
 HEADERS = {
-    **_with_units(
-        {
-            key_of(name): Header(field, rank=rank)
-            for field, own in _FALLBACKS.items()
-            for rank, name in enumerate(own.split(), 1)
-        }
-    ),
+    **_with_units(_RANKED),
     **_with_units({key: Header(field) for key, field in _NAMES.items()}),
     **dict.fromkeys(("cpumilli", "cpuinmilli", "cpumillicores"), Header("cores", "milli")),
 }

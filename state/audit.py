@@ -120,19 +120,14 @@ def _volumes(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
     rows = snapshot.link.rows(SELECT_CLAIMS)
     for claim in sorted(claims ^ set(map(Claim._make, rows))):
         yield Fault(f"allocation {claim.alloc_id}", f"its claim on {claim.source} is misrecorded")
-    writers = Counter(
-        (c.namespace, c.source) for c in claims if c.type == "csi" and c.write and not c.releasing
-    )
+    writing = [c for c in claims if c.write and not c.releasing]
+    writers = Counter((c.namespace, c.source) for c in writing if c.type == "csi")
     for (namespace, source), count in sorted(writers.items()):
         if count > 1 and (volume := snapshot.find_csi_volume(namespace, source)):
             live = (c for c in snapshot.claims("csi", source, namespace) if not c.releasing)
             if (mode := access_mode(volume, [c for c in live if c.write], SHARED)) != SHARED:
                 yield Fault(f"volume {source} in {namespace}", f"{count} writers, but it is {mode}")
-    sole = Counter(
-        (c.node_id, c.source)
-        for c in claims
-        if c.access_mode == SOLE_WRITER and c.write and not c.releasing
-    )
+    sole = Counter((c.node_id, c.source) for c in writing if c.access_mode == SOLE_WRITER)
     for (node_id, source), count in sorted(sole.items()):
         if count > 1:
             yield Fault(f"host volume {source} on node {node_id}", f"{count} sole writers")
@@ -148,9 +143,8 @@ def _names(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
     for rows in (each for each in live.values() if len(each) > 1):
         job, name = rows[0].job, rows[0].name
         deployments = snapshot.deployments(job.id, namespace=job.namespace)
-        canaries = {
-            c: d.id for d in deployments for g in d.groups.values() for c in g.placed_canaries
-        }
+        groups = ((each.id, group) for each in deployments for group in each.groups.values())
+        canaries = {canary: owner for owner, group in groups for canary in group.placed_canaries}
         if max(Counter(canaries.get(row.id) for row in rows).values()) > 1:
             yield Fault(f"allocation {name} in {job.namespace}", f"is placed {len(rows)} times")
 

@@ -7,19 +7,12 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from ..structs.alloc import Allocation
+from .. import structs
 from ..structs.codec.packing import unpack, unpack_plain
-from ..structs.deployment import Deployment
 from ..structs.errors import Conflict, brief
-from ..structs.evaluation import Evaluation
 from ..structs.events import Commit, Event
 from ..structs.faults import Faults
-from ..structs.job import Job
-from ..structs.node import Node
-from ..structs.queues import Queue, Reservation
-from ..structs.settings import Namespace, NodePool, SchedulerConfig
-from ..structs.topology import Topology
-from ..structs.volume import CSIVolume, HostVolume
+from ..structs.queues import Reservation
 from .db import schema as s
 from .db.link import Row, among, matching
 from .tables.alloc_reads import SELECT_ALLOCS, alloc_rows
@@ -28,18 +21,18 @@ from .tables.rows import ALLOC_COLUMNS
 from .view import View
 
 KINDS: dict[str, type] = {
-    "namespace": Namespace,
-    "node_pool": NodePool,
-    "scheduler_config": SchedulerConfig,
-    "queue": Queue,
-    "topology": Topology,
-    "node": Node,
-    "csi_volume": CSIVolume,
-    "host_volume": HostVolume,
-    "job": Job,
-    "deployment": Deployment,
-    "allocation": Allocation,
-    "evaluation": Evaluation,
+    "namespace": structs.Namespace,
+    "node_pool": structs.NodePool,
+    "scheduler_config": structs.SchedulerConfig,
+    "queue": structs.Queue,
+    "topology": structs.Topology,
+    "node": structs.Node,
+    "csi_volume": structs.CSIVolume,
+    "host_volume": structs.HostVolume,
+    "job": structs.Job,
+    "deployment": structs.Deployment,
+    "allocation": structs.Allocation,
+    "evaluation": structs.Evaluation,
     "reservation": Reservation,
 }
 """In the order in which a commit lists them. The log's other kinds only wake blocking queries."""
@@ -164,7 +157,7 @@ class Entry:
         return [Event(kind=kind, key=key, value=value, deleted=deleted) for key, value in pairs]
 
 
-def _allocations(view: View, ids: list[str], indexes: list[int]) -> list[Allocation]:
+def _allocations(view: View, ids: list[str], indexes: list[int]) -> list[structs.Allocation]:
     """Read each allocation as it was written at its index."""
     rows = []
     for index, pairs in groupby(sorted(zip(indexes, ids, strict=True)), lambda pair: pair[0]):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..structs import Evaluation
+from ..structs import Evaluation, Namespace, NodePool, Queue, Topology
 from . import log
 from .columns.table import NodeTable
 from .tables import alloc_reads, demand, evals, listing, queued, settings
@@ -32,17 +32,41 @@ class Snapshot(View):
 
     find_setting = settings.find_setting
     named = settings.named
-    namespace = settings.get_namespace
-    namespaces = settings.list_namespaces
-    node_pool = settings.get_node_pool
-    node_pools = settings.list_node_pools
-    queue = settings.get_queue
-    queues = settings.list_queues
     queue_tree = settings.queue_tree
-    topology = settings.get_topology
-    topologies = settings.list_topologies
     reservations = settings.list_reservations
     scheduler_config = settings.scheduler_config
+
+    def namespace(self, name: str) -> Namespace:
+        """Return the namespace of this name."""
+        return settings.get_setting(self, Namespace, name)
+
+    def namespaces(self) -> list[Namespace]:
+        """List the namespaces by name."""
+        return [*self.named(Namespace).values()]
+
+    def node_pool(self, name: str) -> NodePool:
+        """Return the node pool of this name."""
+        return settings.get_setting(self, NodePool, name)
+
+    def node_pools(self) -> list[NodePool]:
+        """List the node pools by name."""
+        return [*self.named(NodePool).values()]
+
+    def queue(self, name: str) -> Queue:
+        """Return the queue of this name."""
+        return settings.get_setting(self, Queue, name)
+
+    def queues(self) -> list[Queue]:
+        """List the queues by name."""
+        return [*self.named(Queue).values()]
+
+    def topology(self, name: str) -> Topology:
+        """Return the topology of this name."""
+        return settings.get_setting(self, Topology, name)
+
+    def topologies(self) -> list[Topology]:
+        """List the topologies by name."""
+        return [*self.named(Topology).values()]
 
     node = node_table.get_node
     nodes = node_table.list_nodes

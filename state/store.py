@@ -5,14 +5,11 @@ from typing import TypeVar
 
 import attrs
 
-from ..structs.alloc import Allocation
+from ..structs import Allocation, CSIVolume, Evaluation, HostVolume, Job
 from ..structs.clock import Clock
-from ..structs.evaluation import Evaluation
-from ..structs.job import Job
 from ..structs.node import Node, NodeStatus
 from ..structs.settings import Namespace, NodePool, SchedulerConfig
 from ..structs.validation.typecheck import require_type
-from ..structs.volume import CSIVolume, HostVolume
 from .db.location import Location
 from .engine import Engine
 from .reads import Reads

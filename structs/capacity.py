@@ -9,18 +9,8 @@ import attrs
 
 from . import limits
 from .errors import brief
-from .fields import (
-    NAME,
-    POSITIVE,
-    SHORT_NAME,
-    UnknownKeys,
-    at_least,
-    between,
-    declare,
-    field,
-    json_form,
-    optional,
-)
+from .fields import UnknownKeys, declare, field, json_form
+from .fields.bounds import NAME, POSITIVE, SHORT_NAME, at_least, between, optional
 from .fields.scalars import whole_number
 from .frozen import EMPTY, map_field, thaw, tuple_field
 from .job import Constraint, Resources

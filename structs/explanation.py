@@ -159,9 +159,8 @@ class Victim:
     """For consolidation, the name of its new node."""
 
     def __str__(self) -> str:
-        where = (
-            f"from {self.node_name} to {self.moved_to}" if self.moved_to else f"on {self.node_name}"
-        )
+        node = self.node_name
+        where = f"from {node} to {self.moved_to}" if self.moved_to else f"on {node}"
         queue = f' of queue "{self.queue}"' if self.queue else ""
         return f"{self.name}{queue} {where} ({self.cause})"
 
@@ -190,9 +189,8 @@ class Explanation:
         if self.reservation:
             count, start = len(self.reservation.node_ids), self.reservation.expected_start
             when = f", and it should start by {start:%Y-%m-%d %H:%M:%S %Z}" if start else ""
-            lines.append(
-                f"{count:,} {'node is' if count == 1 else 'nodes are'} reserved for it{when}"
-            )
+            nodes = "node is" if count == 1 else "nodes are"
+            lines.append(f"{count:,} {nodes} reserved for it{when}")
         lines += (_group_words(each, self.waiting) for each in self.groups)
         if self.victims:
             lines += ["to make room, these would go:", *(f"  {v}" for v in self.victims[:_NAMED])]

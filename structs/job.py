@@ -11,36 +11,13 @@ from typing import Any
 
 import attrs
 
-from . import limits
-from .fields import (
-    ANY_NODE,
-    IN_PLACE,
-    NAME,
-    NETWORK_MODE,
-    NOT_EMPTY,
-    PRECEDENCE,
-    SERVER,
-    at_least,
-    between,
-    declare,
-    declared,
-    field,
-    name_without,
-    one_of,
-    other_than,
-)
+from . import limits, policies
+from .fields import ANY_NODE, IN_PLACE, PRECEDENCE, SERVER, declare, declared, field
+from .fields.bounds import NAME, NETWORK_MODE, at_least, between, name_without, one_of, other_than
 from .frozen import EMPTY, amended, exact, freeze, tuple_field
-from .limits import MAX_PORT, WHOLE_DEVICE
-from .policies import (
-    NOT_NEGATIVE,
-    DisconnectStrategy,
-    MigrateStrategy,
-    Parameterized,
-    Periodic,
-    ReschedulePolicy,
-    RestartPolicy,
-    UpdateStrategy,
-)
+from .policies import A_SECOND_OR_MORE, NOT_NEGATIVE
+
+_NOT_EMPTY = other_than("", "is required")
 
 
 class JobType(StrEnum):
@@ -84,7 +61,7 @@ class Constraint:
 class Affinity:
     """A preference for nodes or devices that meet a rule; a negative weight repels."""
 
-    attribute: str = field("", NOT_EMPTY, json="LTarget")
+    attribute: str = field("", _NOT_EMPTY, json="LTarget")
     operator: str = field("=", json="Operand")
     value: str = field("", json="RTarget")
     weight: int = field(50, between(-100, 100), other_than(0, "must not be 0"))
@@ -102,7 +79,7 @@ class SpreadTarget:
 class Spread:
     """A preference for dividing allocations among an attribute's values; evenly by default."""
 
-    attribute: str = field("", NOT_EMPTY)
+    attribute: str = field("", _NOT_EMPTY)
     weight: int = field(50, between(1, 100))
     targets: Sequence[SpreadTarget] = field((), json="SpreadTarget")
 
@@ -112,8 +89,8 @@ class Port:
     """A host port: the number in `static`, or any free one if that is 0."""
 
     label: str = field("", NAME, label=True)
-    static: int = field(0, between(0, MAX_PORT), json="Value")
-    to: int = field(0, between(-1, MAX_PORT))
+    static: int = field(0, between(0, limits.MAX_PORT), json="Value")
+    to: int = field(0, between(-1, limits.MAX_PORT))
     host_network: str = "default"
     ignore_collision: bool = False
 
@@ -139,7 +116,7 @@ class DeviceRequest:
     count: int = field(1, at_least(1))
     constraints: Sequence[Constraint] = tuple_field()
     affinities: Sequence[Affinity] = tuple_field()
-    millicores: int | None = field(None, between(1, WHOLE_DEVICE), kw_only=True)
+    millicores: int | None = field(None, between(1, limits.WHOLE_DEVICE), kw_only=True)
     memory: int | None = field(None, at_least(1), json="MemoryMB", kw_only=True)
     tiles: int | None = field(None, between(1, limits.TILES_IN_CARD), kw_only=True)
 
@@ -190,7 +167,9 @@ class Task:
     lifecycle: Lifecycle | None = None
     leader: bool = field(False, IN_PLACE, ANY_NODE)
     kill_timeout: timedelta = field(timedelta(seconds=5), NOT_NEGATIVE, IN_PLACE, ANY_NODE)
-    restart: RestartPolicy | None = field(None, IN_PLACE, ANY_NODE, checked=False, **_RESTART)
+    restart: policies.RestartPolicy | None = field(
+        None, IN_PLACE, ANY_NODE, checked=False, **_RESTART
+    )
     extra: Mapping[str, Any] = field(EMPTY, IN_PLACE, ANY_NODE, internal=True)
 
 
@@ -252,13 +231,13 @@ class TaskGroup:
     volumes: Mapping[str, VolumeRequest] = field(EMPTY)
     disk: EphemeralDisk = field(EphemeralDisk(), json="EphemeralDisk", hcl="ephemeral_disk")
     meta: Mapping[str, str] = field(EMPTY, ANY_NODE)
-    restart: RestartPolicy | None = field(None, IN_PLACE, ANY_NODE, **_RESTART)
-    reschedule: ReschedulePolicy | None = field(
+    restart: policies.RestartPolicy | None = field(None, IN_PLACE, ANY_NODE, **_RESTART)
+    reschedule: policies.ReschedulePolicy | None = field(
         None, IN_PLACE, ANY_NODE, checked=False, json="ReschedulePolicy"
     )
-    update: UpdateStrategy | None = field(None, IN_PLACE, ANY_NODE)
-    migrate: MigrateStrategy | None = field(None, IN_PLACE, ANY_NODE)
-    disconnect: DisconnectStrategy | None = field(None, IN_PLACE, ANY_NODE)
+    update: policies.UpdateStrategy | None = field(None, IN_PLACE, ANY_NODE)
+    migrate: policies.MigrateStrategy | None = field(None, IN_PLACE, ANY_NODE)
+    disconnect: policies.DisconnectStrategy | None = field(None, IN_PLACE, ANY_NODE)
     min_count: int | None = field(None, IN_PLACE, ANY_NODE)
     topology: TopologyRule | None = field(None, IN_PLACE)
     extra: Mapping[str, Any] = field(EMPTY, IN_PLACE, ANY_NODE, internal=True)
@@ -303,16 +282,16 @@ class Job:
     constraints: Sequence[Constraint] = field((), IN_PLACE)
     affinities: Sequence[Affinity] = field((), IN_PLACE, ANY_NODE)
     spreads: Sequence[Spread] = field((), IN_PLACE, ANY_NODE)
-    update: UpdateStrategy | None = field(None, IN_PLACE, ANY_NODE, checked=False)
+    update: policies.UpdateStrategy | None = field(None, IN_PLACE, ANY_NODE, checked=False)
     """For the groups that have none. It is checked there."""
-    periodic: Periodic | None = field(None, IN_PLACE, ANY_NODE)
-    parameterized: Parameterized | None = field(None, IN_PLACE, ANY_NODE, json="ParameterizedJob")
+    periodic: policies.Periodic | None = field(None, IN_PLACE, ANY_NODE)
+    parameterized: policies.Parameterized | None = field(
+        None, IN_PLACE, ANY_NODE, json="ParameterizedJob"
+    )
     queue: str = field("", IN_PLACE, PRECEDENCE)
     preemptible: bool | None = field(None, IN_PLACE, PRECEDENCE)
     """In a queue, None means that a batch job is and a service is not."""
-    max_runtime: timedelta | None = field(
-        None, at_least(timedelta(seconds=1)), IN_PLACE, PRECEDENCE
-    )
+    max_runtime: timedelta | None = field(None, A_SECOND_OR_MORE, IN_PLACE, PRECEDENCE)
     gang: Gang | None = field(None, IN_PLACE, ANY_NODE)
     topology: TopologyRule | None = field(None, IN_PLACE)
     meta: Mapping[str, str] = field(EMPTY, ANY_NODE)

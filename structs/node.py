@@ -14,20 +14,8 @@ import attrs
 
 from . import limits
 from .caches import MIB, cached, weigh_ports
-from .fields import (
-    NAME,
-    POSITIVE,
-    SHORT_NAME,
-    UnknownKeys,
-    at_least,
-    between,
-    declare,
-    field,
-    json_form,
-    name_without,
-    other_than,
-    parsed_by,
-)
+from .fields import UnknownKeys, at_least, between, declare, field, json_form, other_than
+from .fields.bounds import NAME, POSITIVE, SHORT_NAME, name_without, parsed_by
 from .fields.scalars import expect, text
 from .frozen import EMPTY, map_field, tuple_field
 from .limits import MAX_PORT, WHOLE_DEVICE

@@ -6,11 +6,13 @@ from datetime import timedelta
 import attrs
 
 from . import limits
-from .fields import POSITIVE, at_least, field, one_of
+from .fields import field
+from .fields.bounds import POSITIVE, at_least, one_of
 from .frozen import tuple_field
 
 NO_TIME = timedelta(0)
 NOT_NEGATIVE = at_least(NO_TIME)
+A_SECOND_OR_MORE = at_least(timedelta(seconds=1))
 
 
 @attrs.frozen(kw_only=True)
@@ -30,7 +32,7 @@ class ReschedulePolicy:
 
     attempts: int = field(0, at_least(0))
     interval: timedelta = NO_TIME
-    delay: timedelta = field(timedelta(seconds=5), at_least(timedelta(seconds=1)))
+    delay: timedelta = field(timedelta(seconds=5), A_SECOND_OR_MORE)
     delay_function: str = field("constant", one_of("constant", "exponential", "fibonacci"))
     max_delay: timedelta = NO_TIME
     unlimited: bool = False

@@ -6,18 +6,10 @@ from datetime import datetime, timedelta
 import attrs
 
 from . import limits
-from .fields import (
-    DESCRIPTION,
-    SERVER,
-    SHORT_NAME,
-    UnknownKeys,
-    at_least,
-    declare,
-    field,
-    json_form,
-)
+from .fields import SERVER, UnknownKeys, declare, field, json_form
+from .fields.bounds import DESCRIPTION, SHORT_NAME, at_least
 from .frozen import map_field, tuple_field
-from .policies import NOT_NEGATIVE
+from .policies import A_SECOND_OR_MORE, NOT_NEGATIVE
 from .waiting import Waiting
 
 UNLIMITED = -1
@@ -25,7 +17,6 @@ UNLIMITED = -1
 RESOURCES = ("cpu", "memory", "gpu")
 """What queues divide: MHz, MB, and whole devices of the type `gpu`."""
 _MOST = 2**53
-_A_SECOND_OR_MORE = at_least(timedelta(seconds=1))
 
 
 def _amount(amount: int) -> str | None:
@@ -78,8 +69,8 @@ class Queue:
 class UsagePolicy:
     """Time-based fair share: a queue that has used more of late gets less of the spare capacity."""
 
-    window: timedelta = field(timedelta(weeks=1), _A_SECOND_OR_MORE)
-    half_life: timedelta | None = field(None, _A_SECOND_OR_MORE)
+    window: timedelta = field(timedelta(weeks=1), A_SECOND_OR_MORE)
+    half_life: timedelta | None = field(None, A_SECOND_OR_MORE)
     k: float = field(1.0, at_least(0.0))
     """How strongly past use counts."""
 

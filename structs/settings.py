@@ -8,19 +8,8 @@ from typing import Any
 import attrs
 
 from .caches import cached
-from .fields import (
-    DESCRIPTION,
-    NETWORK_MODE,
-    SERVER,
-    SHORT_NAME,
-    UnknownKeys,
-    at_least,
-    declare,
-    field,
-    json_form,
-    matching,
-    optional,
-)
+from .fields import SERVER, UnknownKeys, declare, field, json_form
+from .fields.bounds import DESCRIPTION, NETWORK_MODE, SHORT_NAME, at_least, matching, optional
 from .frozen import EMPTY, map_field
 from .job import DeviceRequest, JobType
 from .queues import UsagePolicy
@@ -167,9 +156,5 @@ class SchedulerConfig:
     def for_pool(self, pool: NodePool | None) -> "SchedulerConfig":
         if pool is None or (pool.algorithm is None and pool.memory_oversubscription is None):
             return self
-        overrides = {
-            name: value
-            for name in ("algorithm", "memory_oversubscription")
-            if (value := getattr(pool, name)) is not None
-        }
-        return attrs.evolve(self, **overrides)
+        own = {"algorithm": pool.algorithm, "memory_oversubscription": pool.memory_oversubscription}
+        return attrs.evolve(self, **{name: each for name, each in own.items() if each is not None})

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import attrs
 
-from .fields import NAME, SERVER, SHORT_NAME, UnknownKeys, declare, field, json_form
+from .fields import SERVER, UnknownKeys, declare, field, json_form
+from .fields.bounds import NAME, SHORT_NAME
 from .frozen import tuple_field
 
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import attrs
 
 from .alloc import Allocation
-from .fields import NAME, SERVER, declare, field, one_of
+from .fields import SERVER, declare, field
+from .fields.bounds import NAME, one_of
 from .frozen import EMPTY, freeze
 from .job import Job, TaskGroup, VolumeRequest
 
@@ -38,11 +39,8 @@ class Capability:
 
 
 def _topologies_field() -> Any:
-    return attrs.field(
-        default=(),
-        converter=lambda items: tuple(map(freeze, items)),
-        metadata=declare(internal=True),
-    )
+    metadata = declare(internal=True)
+    return attrs.field(default=(), converter=lambda own: tuple(map(freeze, own)), metadata=metadata)
 
 
 @attrs.frozen(kw_only=True)
@@ -94,9 +92,8 @@ class CSIPlugin:
 
     @property
     def schedulable(self) -> bool:
-        return self.nodes_healthy > 0 and (
-            self.controllers_healthy > 0 or not self.controller_required
-        )
+        has_controller = self.controllers_healthy > 0 or not self.controller_required
+        return self.nodes_healthy > 0 and has_controller
 
 
 class Claim(NamedTuple):
@@ -118,11 +115,9 @@ def claims_of(alloc: Allocation) -> list[Claim]:
     group = alloc.task_group
     requests = sorted(group.volumes.values(), key=lambda each: not each.read_only) if group else []
     by_volume = {(each.type, each.source_for(alloc.index)): each for each in requests}
-    holder = (alloc.id, alloc.job_id, alloc.node_id)
+    holder, releasing = (alloc.id, alloc.job_id, alloc.node_id), alloc.terminal
     return [
-        Claim(
-            kind, alloc.namespace, source, *holder, not r.read_only, r.access_mode, alloc.terminal
-        )
+        Claim(kind, alloc.namespace, source, *holder, not r.read_only, r.access_mode, releasing)
         for (kind, source), r in by_volume.items()
     ]
 

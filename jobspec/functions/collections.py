@@ -3,22 +3,12 @@
 import itertools
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 
 from ..hcl import values
 from ..hcl.calls import Caller, Function, anything, not_null
 from ..hcl.numbers import Number, rounded
-from ..hcl.values import (
-    List,
-    Map,
-    Set,
-    Value,
-    to_collection,
-    to_integer,
-    to_mapping,
-    to_number,
-    to_sequence,
-    to_strings,
-)
+from ..hcl.values import List, Map, Value, to_collection, to_integer, to_mapping, to_sequence
 
 _LONGEST_RANGE = 1024
 _Items = tuple[Value, ...]
@@ -67,10 +57,8 @@ def _compact(items: _Items) -> List:
 def _concat(*sequences: _Items) -> _Items:
     items = tuple(itertools.chain(*sequences))
     if all(isinstance(each, List) for each in sequences):
-        try:
+        with suppress(ValueError):  # lists of unrelated types make a tuple
             return List(values.unify(items))
-        except ValueError:
-            return items  # lists of unrelated types make a tuple
     return items
 
 
@@ -93,7 +81,7 @@ def _lookup(mapping: dict[str, Value], key: str, default: Value) -> Value:
     if key in mapping:
         return mapping[key]
     sample = next(iter(mapping.values()), None) if isinstance(mapping, Map) else None
-    simple = {"string": values.to_string, "number": to_number, "bool": values.to_bool}
+    simple = {"string": values.to_string, "number": values.to_number, "bool": values.to_bool}
     return simple.get(values.kind(sample), anything)(default)
 
 
@@ -120,11 +108,11 @@ def _range(first: Number, *more: Number) -> List:
     return List(numbers)
 
 
-def _setunion(*sets: _Items) -> Set:
+def _setunion(*sets: _Items) -> values.Set:
     return values.make_set(list(itertools.chain(*sets)))
 
 
-def _setintersection(*sets: _Items) -> Set:
+def _setintersection(*sets: _Items) -> values.Set:
     first, *others = values.unify([List(each) for each in sets])
     shared = set(map(values.identity, first))
     shared.intersection_update(*(map(values.identity, each) for each in others))
@@ -135,7 +123,7 @@ def _setproduct(caller: Caller, *sets: _Items) -> Value:
     count = math.prod(map(len, sets))
     caller.spend(count * len(sets) // 4)
     product = List(itertools.product(*map(values.unify, sets)))
-    if not any(isinstance(each, Set) for each in sets):
+    if not any(isinstance(each, values.Set) for each in sets):
         return product
     caller.budget.handle(product, caller.at)
     return values.make_set(product)
@@ -147,16 +135,13 @@ def _slice(items: _Items, start: int, end: int) -> _Items:
     return type(items)(items[start:end])
 
 
-def _in_key_order(mapping: dict[str, Value], items: Iterator[Value]) -> _Items:
-    return List(items) if isinstance(mapping, Map) else tuple(items)
-
-
 def _keys(mapping: dict[str, Value]) -> _Items:
-    return _in_key_order(mapping, iter(sorted(mapping)))
+    return (List if isinstance(mapping, Map) else tuple)(sorted(mapping))
 
 
 def _values(mapping: dict[str, Value]) -> _Items:
-    return _in_key_order(mapping, (mapping[key] for key in sorted(mapping)))
+    keys = _keys(mapping)
+    return type(keys)(mapping[key] for key in keys)
 
 
 def _zipmap(keys: list[str], items: _Items) -> dict[str, Value]:
@@ -180,12 +165,12 @@ FUNCTIONS = {
     "length": Function(len, (_indexable,), picks=True),
     "lookup": Function(_lookup, (to_mapping, values.to_string, not_null), picks=True),
     "merge": Function(_merge, (), anything),
-    "range": Function(_range, (to_number,), to_number),
+    "range": Function(_range, (values.to_number,), values.to_number),
     "setintersection": Function(_setintersection, (to_collection,), to_collection),
     "setproduct": Function(_setproduct, (to_collection,) * 2, to_collection, takes_caller=True),
     "setunion": Function(_setunion, (to_collection,), to_collection),
     "slice": Function(_slice, (to_sequence, to_integer, to_integer)),
-    "sort": Function(lambda texts: List(sorted(texts)), (to_strings,)),
+    "sort": Function(lambda texts: List(sorted(texts)), (values.to_strings,)),
     "values": Function(_values, (to_mapping,)),
-    "zipmap": Function(_zipmap, (to_strings, to_sequence)),
+    "zipmap": Function(_zipmap, (values.to_strings, to_sequence)),
 }

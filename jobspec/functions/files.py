@@ -49,12 +49,11 @@ def _exists(_: Caller, base: Path, name: str) -> bool:
 
 
 def _read(caller: Caller, base: Path, name: str) -> bytes:
+    path = Path(_expand(name))
     if not _exists(caller, base, name):
-        origin = (
-            "" if Path(_expand(name)).is_absolute() else f"; paths start from {base.absolute()}"
-        )
+        origin = "" if path.is_absolute() else f"; paths start from {base.absolute()}"
         raise ValueError(f"there is no file {quote(name)}{origin}")
-    with (base / _expand(name)).open("rb") as file:
+    with (base / path).open("rb") as file:
         data = file.read(MAX_SIZE + 1)
     caller.reserve(len(data))
     return data

@@ -1,6 +1,7 @@
 """IP networks."""
 
 import ipaddress
+from contextlib import suppress
 
 from ..hcl.calls import Caller, Function
 from ..hcl.source import quote
@@ -11,13 +12,10 @@ _Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 def _to_network(value: Value) -> _Network:
     text = to_string(value)
-    problem = f'{quote(text)} is not a network such as "10.0.0.0/16"'
-    if not text.partition("/")[2].isdecimal():
-        raise ValueError(problem)
-    try:
-        return ipaddress.ip_network(text, strict=False)
-    except ValueError:
-        raise ValueError(problem) from None
+    if text.partition("/")[2].isdecimal():
+        with suppress(ValueError):
+            return ipaddress.ip_network(text, strict=False)
+    raise ValueError(f'{quote(text)} is not a network such as "10.0.0.0/16"')
 
 
 def _cidrhost(network: _Network, number: Value) -> str:

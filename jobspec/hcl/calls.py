@@ -40,9 +40,8 @@ class Function(NamedTuple):
         wanted = len(self.parameters)
         if len(given) < wanted or (len(given) > wanted and not self.rest):
             least = "at least " if self.rest else ""
-            raise ValueError(
-                f"give it {least}{wanted} argument{'s' * (wanted != 1)}, not {len(given)}"
-            )
+            noun = "argument" if wanted == 1 else "arguments"
+            raise ValueError(f"give it {least}{wanted} {noun}, not {len(given)}")
         converted = []
         for index, value in enumerate(given):
             parameter = self.parameters[index] if index < wanted else self.rest

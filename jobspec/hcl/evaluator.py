@@ -14,6 +14,7 @@ from .values import List, Value
 
 T = TypeVar("T")
 Scope = Mapping[str, Value]
+_Rule = Callable[..., Value]
 
 _FAILED = object()
 _DECLARED_BY = {"var": 'variable "{}" {{ }}', "local": "locals {{ {} = ... }}"}
@@ -259,7 +260,7 @@ class Evaluator:
         self.budget.spend((node.end - node.arguments[1].at.offset) // 8, node.at)
         return checked(node.at, convert, value, read_type(node.arguments[1]), about="convert()")
 
-    _RULES: ClassVar[dict[type, Callable[..., Value]]] = {
+    _RULES: ClassVar[dict[type, _Rule]] = {
         syntax.Literal: _literal,
         syntax.JsonString: _json_string,
         syntax.Reference: _reference,
@@ -274,8 +275,4 @@ class Evaluator:
         syntax.FunctionCall: _call,
     }
     # These take expressions, not values.
-    _FORMS: ClassVar[dict[str, Callable[..., Value]]] = {
-        "try": _try,
-        "can": _can,
-        "convert": _convert,
-    }
+    _FORMS: ClassVar[dict[str, _Rule]] = {"try": _try, "can": _can, "convert": _convert}

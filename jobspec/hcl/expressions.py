@@ -1,29 +1,15 @@
 """Expressions in HCL's native syntax."""
 
+from . import syntax
 from .numbers import parse_number
 from .scanner import Scanner, Token
 from .source import Position, quote
-from .syntax import (
-    Conditional,
-    Expression,
-    For,
-    FunctionCall,
-    Index,
-    Literal,
-    Loop,
-    Object,
-    Operation,
-    Operator,
-    Reference,
-    Splat,
-    Traversal,
-    Tuple,
-)
+from .syntax import Expression, Index, Literal, Operator, Reference, Splat, Traversal
 from .templates import TemplateParser
 
 _LEVELS = ("||", "&&", "== !=", "< <= > >=", "+ -", "* / %")
 _PRECEDENCE = {symbol: level for level, row in enumerate(_LEVELS) for symbol in row.split()}
-_KEYWORDS = {"true": True, "false": False, "null": None}
+KEYWORDS = {"true": True, "false": False, "null": None}
 
 
 class ExpressionParser:
@@ -51,31 +37,31 @@ class ExpressionParser:
                 break
             waiting.append(self._operator(2))
         last = postfix[-1]
-        result = Operation(at, tuple(postfix)) if isinstance(last, Operator) else last
+        result = syntax.Operation(at, tuple(postfix)) if isinstance(last, Operator) else last
         return self._conditional(result) if scanner.accept("?") else result
 
     def quoted(self) -> Expression:
         return TemplateParser(self).quoted(self.scanner.take())
 
-    def loop(self) -> Loop:
+    def loop(self) -> syntax.Loop:
         """Parse what follows the word `for`."""
         scanner = self.scanner
         key, value = None, scanner.name('a name after "for" (to use "for" as a key, quote it)')
         if scanner.accept(","):
             key, value = value, scanner.name("a second name after the comma")
         scanner.expect("in")
-        return Loop(key, value, self.expression())
+        return syntax.Loop(key, value, self.expression())
 
     def _operator(self, operands: int) -> Operator:
         at = self.scanner.place()
         self.scanner.budget.spend(1, at)
         return Operator(at, self.scanner.take().text, operands)
 
-    def _conditional(self, condition: Expression) -> Conditional:
+    def _conditional(self, condition: Expression) -> syntax.Conditional:
         with self.scanner.nested():
             then = self.expression()
             self.scanner.expect(":", '":" and the value for when the condition is false')
-            return Conditional(condition.at, condition, then, self.expression())
+            return syntax.Conditional(condition.at, condition, then, self.expression())
 
     def _primary(self) -> Expression:
         scanner = self.scanner
@@ -120,8 +106,8 @@ class ExpressionParser:
 
     def _name(self, token: Token) -> Expression:
         at = self.scanner.place(token)
-        if token.text in _KEYWORDS:
-            return Literal(at, _KEYWORDS[token.text])
+        if token.text in KEYWORDS:
+            return Literal(at, KEYWORDS[token.text])
         return Reference(at, token.text, (), f"${{{token.text}}}")
 
     def _traversal(self, target: Expression) -> Expression:
@@ -175,7 +161,7 @@ class ExpressionParser:
             self.scanner.expect("]")
         return key
 
-    def _call(self, at: Position, name: str) -> FunctionCall:
+    def _call(self, at: Position, name: str) -> syntax.FunctionCall:
         scanner = self.scanner
         arguments, spread = [], False
         with scanner.nested(any_line=True):
@@ -185,7 +171,7 @@ class ExpressionParser:
                 arguments.append(self.expression())
                 spread = scanner.accept("...")
                 self._separator(")", at)
-        return FunctionCall(at, name, tuple(arguments), spread, scanner.offset)
+        return syntax.FunctionCall(at, name, tuple(arguments), spread, scanner.offset)
 
     def _tuple(self, at: Position) -> Expression:
         scanner = self.scanner
@@ -196,7 +182,7 @@ class ExpressionParser:
             while not scanner.accept("]"):
                 items.append(self.expression())
                 self._separator("]", at)
-        return Tuple(at, tuple(items))
+        return syntax.Tuple(at, tuple(items))
 
     def _separator(self, closer: str, opened: Position) -> None:
         if self.scanner.peek().kind != closer and not self.scanner.accept(","):
@@ -221,9 +207,9 @@ class ExpressionParser:
                 if not (scanner.accept(",") or scanner.peek().kind in ("newline", "}", "end")):
                     raise scanner.unexpected('",", "}" or a new line')
                 scanner.skip_lines()
-        return Object(at, tuple(pairs))
+        return syntax.Object(at, tuple(pairs))
 
-    def _for(self, at: Position, closer: str) -> For:
+    def _for(self, at: Position, closer: str) -> syntax.For:
         scanner = self.scanner
         loop = self.loop()
         scanner.expect(":", '":" after the collection')
@@ -234,7 +220,7 @@ class ExpressionParser:
             grouped = scanner.accept("...")
         condition = self.expression() if scanner.accept("if") else None
         scanner.expect(closer, f'"if" or "{closer}"')
-        return For(at, loop, key, value, grouped, condition)
+        return syntax.For(at, loop, key, value, grouped, condition)
 
 
 def _object_key(key: Expression) -> Expression:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any
 
-from .expressions import ExpressionParser
+from .expressions import KEYWORDS, ExpressionParser
 from .limits import MAX_DEPTH, TOO_DEEP, Budget, LimitError
 from .numbers import parse_number
 from .scanner import Scanner
@@ -22,7 +22,6 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _STRING_OR_BRACE = re.compile(rf"({_STRING})(\s*+:)?|[{{}}]", re.DOTALL)
 _HALF_PAIR = "this string has half of a \\uD800-style pair; complete or remove it"
 _NESTING = {"[": 1, "{": 1, "]": -1, "}": -1}
-_WORDS = {"true": True, "false": False, "null": None}
 _ADVICE = {
     "Expecting property name": "write the key in double quotes, and no comma after the last one",
     "Expecting value": "write text in double quotes, and no comma after the last element",
@@ -50,9 +49,8 @@ def load_json(source: Source, *, unique_keys: bool = False) -> Any:
 
     def refuse(word: str) -> Any:
         offset = next(each.start() for each in _TOKEN.finditer(text) if each[0].startswith(word))
-        raise Position(source, offset).error(
-            f"{quote(word)} is not a usable number; write a real one"
-        )
+        at = Position(source, offset)
+        raise at.error(f"{quote(word)} is not a usable number; write a real one")
 
     def whole(word: str) -> int:
         return int(word) if len(word) < 300 else refuse(word)
@@ -141,7 +139,7 @@ class _Reader:
         if text.startswith('"'):
             return self._string(at, json.loads(text))
         try:
-            return Literal(at, _WORDS[text] if text in _WORDS else parse_number(text))
+            return Literal(at, KEYWORDS[text] if text in KEYWORDS else parse_number(text))
         except ValueError as error:
             raise at.error(str(error)) from None
 

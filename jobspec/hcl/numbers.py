@@ -66,6 +66,4 @@ def shortest(value: Number) -> Decimal:
 
 def format_number(value: Number) -> str:
     """Write a number in full, with the fewest digits that read back as it."""
-    if is_plain(value):
-        return str(value)
-    return f"{shortest(value):f}"
+    return str(value) if is_plain(value) else f"{shortest(value):f}"

@@ -10,7 +10,7 @@ from .syntax import Attribute, Block, BlockBody, Expression, Literal
 def parse_body(source: Source, *, loose: bool = False) -> BlockBody:
     """Read a file. `loose` admits HCL1's crowded lines, commas and quoted names."""
     scanner = Scanner(source, Budget())
-    body = _BodyParser(scanner, loose).body(Position(source, 0))
+    body = _BodyParser(scanner, loose).body(source.start)
     if scanner.peek().kind != "end":
         raise scanner.place().error('this "}" closes nothing; remove it, or add the missing "{"')
     return body
@@ -47,13 +47,11 @@ class _BodyParser:
         return BlockBody(at, tuple(items), self._loose)
 
     def _crowded(self) -> ParseError:
+        usual = "put each attribute on a line of its own, and text in double quotes"
         advice = {
             ",": "remove the comma, and put each attribute on a line of its own",
             "}": 'put the "}" on a line of its own',
-        }.get(
-            self._scanner.peek().kind,
-            "put each attribute on a line of its own, and text in double quotes",
-        )
+        }.get(self._scanner.peek().kind, usual)
         return self._scanner.unexpected("the end of the line", advice)
 
     def _item(self) -> Attribute | Block:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from ...structs.errors import SteppeError, printable
+from ...structs.errors import Fault, SteppeError, printable, warn
 
 
 class ParseError(SteppeError):
@@ -31,6 +31,10 @@ class Source:
         self.name = name
         self.text = text
         self._within = within
+
+    @property
+    def start(self) -> "Position":
+        return Position(self, 0)
 
     @cached_property
     def _line_starts(self) -> list[int]:
@@ -59,6 +63,9 @@ class Position(NamedTuple):
 
     def error(self, message: str, kind: type[ParseError] = ParseError) -> ParseError:
         return kind(self.source.name, *self.source.line_and_column(self.offset), message)
+
+    def warn(self, message: str) -> None:
+        warn(str(self), [Fault("", message)])
 
     def __str__(self) -> str:
         return f"{self.source.name}:{self.line}:{self.column}"

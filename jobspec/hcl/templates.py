@@ -4,19 +4,11 @@ import re
 from collections import deque
 from typing import NamedTuple, Protocol
 
+from . import syntax
 from .limits import LimitError
 from .scanner import Scanner, Token
 from .source import ParseError, Position, quote
-from .syntax import (
-    Conditional,
-    Expression,
-    Literal,
-    Loop,
-    Reference,
-    Template,
-    TemplateFor,
-    Traversal,
-)
+from .syntax import Expression, Literal, Loop, Reference, Template
 from .values import normal
 
 _SIGNS = r"\$\$\{|%%\{|[$%](?!\{)"
@@ -72,7 +64,7 @@ class TemplateParser:
 
     def bare(self) -> Expression:
         """A template that runs to the end of the text, as in a JSON string."""
-        return self._build(Position(self._scanner.source, 0), _strip(self._pieces(_BARE_TEXT)))
+        return self._build(self._scanner.source.start, _strip(self._pieces(_BARE_TEXT)))
 
     def heredoc(self, opener: Token) -> Expression:
         scanner = self._scanner
@@ -144,8 +136,7 @@ class TemplateParser:
                 word, content = (
                     ("$", self._expressions.expression()) if sign == "$" else self._directive()
                 )
-                strips_after = scanner.accept("~}")
-                if not strips_after:
+                if not (strips_after := scanner.accept("~}")):
                     scanner.expect("}")
         except ParseError as error:
             raise _with_escape_advice(error, sign, at) from None
@@ -173,7 +164,7 @@ class TemplateParser:
         if len(pieces) > 1:
             return template
         # "${x}" alone is x, whatever its type; the empty traversal marks it as computed.
-        return Traversal(at, template.parts[0], ())
+        return syntax.Traversal(at, template.parts[0], ())
 
     def _sequence(self, at: Position, left: deque[_Piece]) -> Template:
         """Take pieces up to the next else, endif or endfor."""
@@ -195,11 +186,11 @@ class TemplateParser:
     def _part(self, tag: _Tag, left: deque[_Piece]) -> Expression:
         assert tag.content is not None
         if isinstance(tag.content, Loop):
-            part = TemplateFor(tag.at, tag.content, self._sequence(tag.at, left))
+            part = syntax.TemplateFor(tag.at, tag.content, self._sequence(tag.at, left))
         elif tag.word == "if":
             then = self._sequence(tag.at, left)
             otherwise = self._sequence(tag.at, left if _accept(left, "else") else deque())
-            part = Conditional(tag.at, tag.content, then, otherwise)
+            part = syntax.Conditional(tag.at, tag.content, then, otherwise)
         else:
             return tag.content
         if not _accept(left, f"end{tag.word}"):

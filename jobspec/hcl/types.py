@@ -34,9 +34,8 @@ def read_type(node: Expression, *, declared: bool = False) -> Type:
         case FunctionCall(name="list" | "set" | "map", arguments=(inner,)):
             return Type(node.name, {0: read_type(inner, declared=declared)})
         case FunctionCall(name="tuple", arguments=(Tuple(items=items),)):
-            return Type(
-                "tuple", {n: read_type(each, declared=declared) for n, each in enumerate(items)}
-            )
+            members = (read_type(each, declared=declared) for each in items)
+            return Type("tuple", dict(enumerate(members)))
         case FunctionCall(name="object", arguments=(Object(pairs=pairs),)):
             return _object({_name(key): each for key, each in pairs}, declared)
         case JsonString():

@@ -54,8 +54,7 @@ class Forms:
 
     def __init__(self, dialect: sa.Dialect) -> None:
         self.dialect = dialect
-        self._known: WeakKeyDictionary[Any, dict[tuple[tuple[str, ...], int], Form]]
-        self._known = WeakKeyDictionary()
+        self._known = WeakKeyDictionary[Any, dict[tuple[tuple[str, ...], int], Form]]()
 
     def of(self, statement: Any, columns: tuple[str, ...] = (), keys: int = 0) -> Form:
         if (forms := self._known.get(statement)) is None:

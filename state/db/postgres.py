@@ -127,9 +127,8 @@ class Postgres(Database):
 
     def after_copy(self, link: Link) -> None:
         for name in (each.name for each in schema.metadata.tables.values() if "seq" in each.c):
-            link.sql(
-                f"SELECT setval(pg_get_serial_sequence('{name}', 'seq'), max(seq)) FROM {name}"
-            )
+            sequence = f"pg_get_serial_sequence('{name}', 'seq')"
+            link.sql(f"SELECT setval({sequence}, max(seq)) FROM {name}")
 
     def close(self) -> None:
         super().close()

@@ -59,9 +59,8 @@ def _table(title: str, key: str, /, *indexes: str, **columns: Any) -> sa.Table:
     for name, kind in columns.items():
         optional = kind == int | None
         unique = key == "seq" and name == "id"
-        items.append(
-            sa.Column(name, _TYPES[int if optional else kind], nullable=optional, unique=unique)
-        )
+        stored_as = _TYPES[int if optional else kind]
+        items.append(sa.Column(name, stored_as, nullable=optional, unique=unique))
     items += [sa.Index(f"{title}_by_{each.split()[0]}", *each.split()) for each in indexes]
     # Small rows that are only found by their key are kept in its order, which saves an index.
     numbered = bool(indexes) or "body" in columns
@@ -93,9 +92,8 @@ def upsert(table: sa.Table, **changes: str) -> sa.Insert:
     changes = changes or {name: f'excluded."{name}"' for name in others}
     action = ", ".join(f'"{name}" = {value}' for name, value in changes.items())
     statement, target = _Upsert(table), ", ".join(f'"{name}"' for name in key)
-    statement.ending = (
-        f"ON CONFLICT ({target}) DO {f'UPDATE SET {action}' if action else 'NOTHING'}"
-    )
+    action = f"UPDATE SET {action}" if action else "NOTHING"
+    statement.ending = f"ON CONFLICT ({target}) DO {action}"
     return statement
 
 
@@ -278,6 +276,7 @@ past_allocs = sa.Table(
     sa.Index("steppe_past_allocs_by_replaced_index", "replaced_index"),
     sa.PrimaryKeyConstraint("modify_index", "id"),
 )
+IS_BOOKED = allocs.c.phase == int(Phase.BOOKED)
 IS_HOLDING = allocs.c.phase < sa.literal_column(str(int(Phase.GONE)))
 """Booked or releasing. A literal, so that SQLite can see that the partial index applies."""
 _partial("allocs_by_priority", IS_HOLDING, allocs.c.priority)

@@ -232,10 +232,8 @@ class SQLite(Database):
         try:
             self._files.make_private()
         except OSError as error:
-            cause = (
-                f"others can read the empty file, and it cannot be made private: {error.strerror}"
-            )
-            raise self.refusal(cause) from None
+            cause = "others can read the empty file, and it cannot be made private"
+            raise self.refusal(f"{cause}: {error.strerror}") from None
 
     def _start_watch(self) -> None:
         if not self._remove:

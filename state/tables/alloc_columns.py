@@ -6,7 +6,6 @@ import numpy as np
 import sqlalchemy as sa
 
 from ...structs import Job
-from ...structs.alloc import Phase
 from ..columns.fleet import Fleet, Ints, per_fleet
 from ..db import schema as s
 from ..db.link import matching
@@ -22,15 +21,9 @@ _IS_UNMARKED = sa.and_(
     s.allocs.c.flags.in_([0, DEPLOYED, DEPLOYED | HEALTHY, HEALTHY]),
     s.allocs.c.client_status != "unknown",
 )
-_STATE = sa.case(
-    (s.allocs.c.phase != int(Phase.BOOKED), TERMINAL),
-    (_IS_UNMARKED, s.allocs.c.flags),
-    else_=MARKED,
-)
-_COLUMNS = (
-    s.allocs.c.name,
-    *(sa.cast(each, sa.Text) for each in (s.allocs.c.seq, _STATE, s.allocs.c.node_key)),
-)
+_STATE = sa.case((~s.IS_BOOKED, TERMINAL), (_IS_UNMARKED, s.allocs.c.flags), else_=MARKED)
+_NUMBERS = (s.allocs.c.seq, _STATE, s.allocs.c.node_key)
+_COLUMNS = (s.allocs.c.name, *(sa.cast(each, sa.Text) for each in _NUMBERS))
 # One row of long texts, since the driver takes longer over each row than the database does.
 _JOINED = sa.select(
     sa.func.count(), *(sa.func.aggregate_strings(each, _BREAK) for each in _COLUMNS)

@@ -53,9 +53,7 @@ _LAST_WORK = (
     .group_by(s.allocs.c.node_id)
 )
 _OF_OTHER_VERSION = sa.exists().where(
-    _OF_JOB,
-    (s.allocs.c.phase == int(Phase.BOOKED)) | (s.jobs.c.type == "service"),
-    s.allocs.c.spec != s.jobs.c.spec,
+    _OF_JOB, s.IS_BOOKED | (s.jobs.c.type == "service"), s.allocs.c.spec != s.jobs.c.spec
 )
 _HALTED = sa.exists().where(
     s.of_job(s.deployments), s.deployments.c.status.in_(["paused", "failed"])
@@ -197,11 +195,11 @@ def _pack_claims(claims: Claims) -> bytes:
 def _changed(
     old: Mapping[str, T], new: Mapping[str, T], packed: Callable[[T], bytes]
 ) -> dict[str, bytes | None]:
-    changed = (
-        key for key, each in new.items() if (was := old.get(key)) is not each and was != each
-    )
-    bodies = {key: packed(new[key]) if new[key] else None for key in changed}
-    return bodies | dict.fromkeys(key for key in old if key not in new)
+    bodies: dict[str, bytes | None] = dict.fromkeys(key for key in old if key not in new)
+    for key, each in new.items():
+        if (was := old.get(key)) is not each and was != each:
+            bodies[key] = packed(each) if each else None
+    return bodies
 
 
 def blocked_jobs(view: View) -> list[Blocked]:
@@ -211,16 +209,11 @@ def blocked_jobs(view: View) -> list[Blocked]:
         # Most of an evaluation is its metrics, which would be slow to turn into values.
         if any((plain := unpack_plain(body)).get("queued", EMPTY).values()):
             latest[spec] = plain, bool(has_history)
-    jobs = view.specs(latest)
-    return [
-        Blocked(
-            jobs[spec],
-            plain["queued"],
-            from_plain(plain["waiting"], Waiting) if plain.get("waiting") else None,
-            has_history,
-        )
-        for spec, (plain, has_history) in latest.items()
-    ]
+    jobs, blocked = view.specs(latest), []
+    for spec, (plain, has_history) in latest.items():
+        waiting = from_plain(plain["waiting"], Waiting) if plain.get("waiting") else None
+        blocked.append(Blocked(jobs[spec], plain["queued"], waiting, has_history))
+    return blocked
 
 
 def work_counts(view: View) -> dict[str, int]:
@@ -248,10 +241,8 @@ def volume_nodes(view: View) -> dict[str, str]:
     That is one registered on it, or one that it declares and a sticky group has claimed.
     """
     claimed = sorted(claims_in_force(view))
-    declared = (
-        (k, n) for k, n in claimed if (node := view.fleet.get(k)) and n in node.host_volumes
-    )
-    return dict(declared) | dict(view.link.rows(_HOST_VOLUMES))
+    declared = {k: n for k, n in claimed if (node := view.fleet.get(k)) and n in node.host_volumes}
+    return declared | dict(view.link.rows(_HOST_VOLUMES))
 
 
 def nodes_in_use(view: View) -> set[str]:

@@ -47,11 +47,10 @@ def latest_deployment(view: View, job: Job) -> Deployment | None:
 def save_deployment(tx: WritableView, deployment: Deployment) -> Deployment:
     """Store a deployment, with a timer for its next progress deadline while it runs."""
     running = deployment.status is DeploymentStatus.RUNNING
+    description = running_description(deployment) if running else deployment.status_description
     stored = attrs.evolve(
         deployment,
-        status_description=(
-            running_description(deployment) if running else deployment.status_description
-        ),
+        status_description=description,
         create_index=deployment.create_index or tx.index,
         create_time=deployment.create_time or tx.now,
         modify_index=tx.index,
@@ -61,16 +60,12 @@ def save_deployment(tx: WritableView, deployment: Deployment) -> Deployment:
     row |= {"status": stored.status.value, "modify_time": tx.time, "body": pack(stored)}
     tx.log("deployment", {stored.id: row["body"]})
     tx.link.write(_SAVE, [row])
-    _set_timer(tx, stored)
+    coming = [by for each in stored.groups.values() if (by := each.require_progress_by)]
+    if coming and running:
+        set_timers(tx, TIMER, {stored.id: min(coming)})
+    elif stored.create_index < tx.index:
+        cancel_timers(tx, TIMER, [stored.id])
     return stored
-
-
-def _set_timer(tx: WritableView, deployment: Deployment) -> None:
-    coming = [by for each in deployment.groups.values() if (by := each.require_progress_by)]
-    if coming and deployment.status is DeploymentStatus.RUNNING:
-        set_timers(tx, TIMER, {deployment.id: min(coming)})
-    elif deployment.create_index < tx.index:
-        cancel_timers(tx, TIMER, [deployment.id])
 
 
 def cancel_deployment(tx: WritableView, job: Job, *, stopped: bool) -> None:

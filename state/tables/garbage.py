@@ -8,7 +8,6 @@ from typing import Any
 import sqlalchemy as sa
 
 from ...structs import Deployment, Node
-from ...structs.alloc import Phase
 from ..db import schema as s
 from ..db.link import among, matching
 from ..view import View, WritableView
@@ -42,19 +41,15 @@ def _alloc_may_go(before: datetime, batch_before: datetime) -> sa.ColumnElement[
     is_batch = sa.exists().where(s.evals.c.id == s.allocs.c.eval_id, s.evals.c.batch)
     is_present = sa.exists().where(s.of_job(s.allocs), s.jobs.c.spec == s.allocs.c.spec)
     aged = sa.case((is_batch, _older(s.allocs, batch_before) & ~is_present), else_=sa.true())
-    return (s.allocs.c.phase != int(Phase.BOOKED)) & _older(s.allocs, before) & aged
+    return ~s.IS_BOOKED & _older(s.allocs, before) & aged
 
 
 def _deployment_may_go(before: datetime) -> sa.ColumnElement[bool]:
     """Select old deployments. A running job's latest waits until something else of it is old."""
-    later = s.deployments.alias()
-    is_superseded = sa.exists().where(
-        _same_job(later, s.deployments), later.c.seq > s.deployments.c.seq
-    )
-    is_running = sa.exists().where(
-        _same_job(s.allocs, s.deployments), s.allocs.c.phase == int(Phase.BOOKED)
-    )
-    return _IS_ENDED & _older(s.deployments, before) & (is_superseded | ~is_running)
+    own, later = s.deployments, s.deployments.alias()
+    is_superseded = sa.exists().where(_same_job(later, own), later.c.seq > own.c.seq)
+    is_running = sa.exists().where(_same_job(s.allocs, own), s.IS_BOOKED)
+    return _IS_ENDED & _older(own, before) & (is_superseded | ~is_running)
 
 
 def jobs_with_old_parts(

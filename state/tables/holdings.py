@@ -79,9 +79,7 @@ def shift_holdings(tx: WritableView, net: Mapping[tuple[str, bool], Charge]) -> 
             own = changed.get(queue) or holdings(tx).get(queue, Holding()).at(tx.time)
             changed[queue] = own._replace(
                 held=own.held.plus(charge),
-                non_preemptible=own.non_preemptible.plus(charge)
-                if non_preemptible
-                else own.non_preemptible,
+                non_preemptible=own.non_preemptible.plus(charge, int(non_preemptible)),
                 grown=tx.time if max(charge) > 0 else own.grown,
             )
     _save(tx, changed)
@@ -111,7 +109,7 @@ Use = Mapping[str, Sequence[float]]
 
 _SPANS = sa.select(s.use_history.c.spans).where(matching(s.use_history, "pool"))
 _RECENT = sa.select(s.use_history.c.recent).where(matching(s.use_history, "pool"))
-_SAVE_HISTORY = s.upsert(s.use_history)
+_SAVE_HISTORY = s.upsert(s.use_history), ("pool", "spans", "recent")
 
 
 class Span(NamedTuple):
@@ -137,9 +135,7 @@ def recent_use(view: View, pool: str) -> Use:
 
 def save_history(tx: WritableView, pool: str, spans: Sequence[Span], recent: Use) -> None:
     """Replace a pool's spans, and the recent use that follows from them."""
-    tx.link.write(
-        _SAVE_HISTORY, [{"pool": pool, "spans": pack_plain(spans), "recent": pack_plain(recent)}]
-    )
+    tx.link.write_tuples(*_SAVE_HISTORY, [(pool, pack_plain(spans), pack_plain(recent))])
 
 
 def clear_history(tx: WritableView) -> None:

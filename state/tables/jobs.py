@@ -27,6 +27,7 @@ from .rows import digest
 KEPT_VERSIONS = 6
 KEPT_SCALINGS = 20
 _LINEAGE = ("parent_id", "dispatched", "payload", "idempotency_token")
+_UNMARKED = {"status": JobStatus.PENDING, "stable": False, "tag": None}
 _STATUSES = {each.value: each for each in JobStatus}
 
 
@@ -83,7 +84,7 @@ _OF_PARENT = matching(s.jobs, "namespace", "parent_id") & s.IS_CHILD
 _CHILDREN = sa.select(_JOB.status, sa.func.count()).where(_OF_PARENT).group_by(_JOB.status)
 _ANY_LATER_CHILD = sa.select(sa.exists().where(_OF_PARENT, _JOB.id > sa.bindparam("the_id")))
 _ADD_JOB = sa.insert(s.jobs), tuple(_JOB.keys())
-_UPDATE_JOB = sa.update(s.jobs).where(_THE_JOB)
+UPDATE_JOB = sa.update(s.jobs).where(_THE_JOB)
 _ADD_VERSION = sa.insert(s.versions), tuple(_VERSION.keys())
 _SAVE_SPEC = s.upsert(s.specs), ("ref", "unused_index", "body")
 _SAVE_SOURCE = s.upsert(s.sources), tuple(s.sources.c.keys())
@@ -236,9 +237,7 @@ def next_version(current: Job | None, job: Job, index: int, now: datetime) -> Jo
     return amended(
         job,
         version=current.version + 1 if current else 0,
-        status=JobStatus.PENDING,
-        stable=False,
-        tag=None,
+        **_UNMARKED,
         submit_time=now,
         create_index=current.create_index if current else index,
         modify_index=index,
@@ -249,9 +248,7 @@ def next_version(current: Job | None, job: Job, index: int, now: datetime) -> Jo
 
 def _fixed(job: Job) -> Job:
     """Return a version without what may change while it stays."""
-    return amended(
-        job, status=JobStatus.PENDING, stable=False, tag=None, modify_index=job.job_modify_index
-    )
+    return amended(job, **_UNMARKED, modify_index=job.job_modify_index)
 
 
 def save_spec(tx: WritableView, job: Job) -> bytes:
@@ -292,7 +289,7 @@ def save_job(tx: WritableView, job: Job, source: JobSource | None = None) -> Job
 
 def update_row(tx: WritableView, key: JobKey, **columns: object) -> None:
     """Set some columns of a job's row, without logging it."""
-    tx.link.write(_UPDATE_JOB, [columns | {"the_namespace": key[0], "the_id": key[1]}])
+    tx.link.write(UPDATE_JOB, [columns | {"the_namespace": key[0], "the_id": key[1]}])
     JOB_ROWS.entries(tx).pop(key, None)
 
 

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from ...structs.alloc import Phase
 from ...structs.codec.packing import pack_plain, unpack_plain
 from ..db import schema as s
 from ..db.link import among, matching
@@ -27,7 +26,7 @@ _ANY_QUEUED = sa.select(sa.exists().where(s.IS_IN_QUEUE))
 _CHANGED = sa.select(s.changes.c["keys"]).where(
     matching(s.changes, "kind"), s.changes.c.op_index > sa.bindparam("the_since")
 )
-_LIVE = SELECT_ALLOCS.where(s.allocs.c.phase == int(Phase.BOOKED))
+_LIVE = SELECT_ALLOCS.where(s.IS_BOOKED)
 _ALL_LIVE = _LIVE.where(s.IS_HOLDING, sa.func.length(s.allocs.c.charge) > 0)
 _LIVE_OF = _LIVE.where(matching(s.allocs, "namespace"), among(s.allocs.c.job_id))
 

@@ -61,56 +61,17 @@ def named(view: View, kind: type[S]) -> Mapping[str, S]:
     return _BY_KIND.get(view, kind)
 
 
-def _get(view: View, kind: type[S], name: str) -> S:
+def get_setting(view: View, kind: type[S], name: str) -> S:
+    """Return the setting of a kind that has this name."""
     if setting := find_setting(view, kind, text(name)):
         return setting
     noun = SETTING_KINDS[kind].replace("_", " ")
     raise NotFound(f'there is no {noun} "{brief(name)}"{suggest(name, named(view, kind))}')
 
 
-def get_namespace(view: View, name: str) -> Namespace:
-    """Return the namespace of this name."""
-    return _get(view, Namespace, name)
-
-
-def list_namespaces(view: View) -> list[Namespace]:
-    """List the namespaces by name."""
-    return [*named(view, Namespace).values()]
-
-
-def get_node_pool(view: View, name: str) -> NodePool:
-    """Return the node pool of this name."""
-    return _get(view, NodePool, name)
-
-
-def list_node_pools(view: View) -> list[NodePool]:
-    """List the node pools by name."""
-    return [*named(view, NodePool).values()]
-
-
-def get_queue(view: View, name: str) -> Queue:
-    """Return the queue of this name."""
-    return _get(view, Queue, name)
-
-
-def list_queues(view: View) -> list[Queue]:
-    """List the queues by name."""
-    return [*named(view, Queue).values()]
-
-
 def queue_tree(view: View) -> QueueTree:
     """Return the queues with their parents and children."""
     return _QUEUE_TREE.get(view, None)
-
-
-def get_topology(view: View, name: str) -> Topology:
-    """Return the topology of this name."""
-    return _get(view, Topology, name)
-
-
-def list_topologies(view: View) -> list[Topology]:
-    """List the topologies by name."""
-    return [*named(view, Topology).values()]
 
 
 def list_reservations(view: View) -> list[Reservation]:

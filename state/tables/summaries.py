@@ -8,7 +8,6 @@ from typing import Any
 import sqlalchemy as sa
 
 from ...structs import Job
-from ...structs.alloc import Phase
 from ...structs.codec.packing import pack_plain, unpack_plain
 from ...structs.job import JobStatus
 from ..db import schema as s
@@ -17,29 +16,19 @@ from ..view import Counts, Tally, View, WritableView
 from .alloc_reads import UNPLACED, JobKey
 from .demand import demand_of, shift_demand
 from .evals import OPEN_EVALS
-from .jobs import JOB_ROWS, JobRow
+from .jobs import JOB_ROWS, UPDATE_JOB, JobRow
 from .queries import rows_of_jobs
 
 _LIVE_AMONG = sa.select(s.jobs.c.namespace, s.jobs.c.id).where(
     matching(s.jobs, "namespace"),
     among(s.jobs.c.id),
-    sa.exists().where(s.of_job(s.allocs), s.allocs.c.phase == int(Phase.BOOKED)),
+    sa.exists().where(s.of_job(s.allocs), s.IS_BOOKED),
 )
 _ANY_EVAL = sa.select(sa.exists().where(matching(s.evals, "namespace", "job_id")))
-_CHANGING = (
-    "status",
-    "summary",
-    "modify_index",
-    "modify_time",
-    "plan_index",
-    "collected",
-    "demand",
-)
-_changing = attrgetter(*_CHANGING, "backoff")
-_UPDATE = (
-    sa.update(s.jobs).where(matching(s.jobs, "namespace", "id")),
-    (*_CHANGING, "backoff", "the_namespace", "the_id"),
-)
+_STATE = ("status", "summary", "modify_index", "modify_time")
+_CHANGING = (*_STATE, "plan_index", "collected", "demand", "backoff")
+_changing = attrgetter(*_CHANGING)
+_UPDATE = UPDATE_JOB, (*_CHANGING, "the_namespace", "the_id")
 
 
 def summary_field(client_status: str) -> str:

@@ -125,13 +125,9 @@ def waiters(
     It leaves out some or all of the kinds that have `failed`.
     """
     amounts = dict(zip(("cpu", "memory", "disk"), free, strict=True))
-    terms = {
-        "index": view.head["capacity_event_index"],
-        "node_changed": node_changed,
-        "limit": limit,
-    }
+    terms = {"index": view.head["capacity_event_index"], "node_changed": node_changed}
     kinds = [_NO_SHAPE, *islice(failed, _MOST_LEFT_OUT)]
-    rows = view.link.rows_among(_WAITERS, kinds, **amounts, **terms)
+    rows = view.link.rows_among(_WAITERS, kinds, limit=limit, **amounts, **terms)
     return [StoredWait(row[0], row[1], row[2], row[3:]) for row in rows]
 
 

@@ -5,26 +5,13 @@ from datetime import timedelta
 from functools import cache
 from typing import Any
 
-from ..fields import IN_PLACE, SERVER, DeclaredField, JsonObject, at_least, declared, field, unused
+from ..fields import IN_PLACE, SERVER, DeclaredField, JsonObject, declared, field, unused
+from ..fields.bounds import at_least
 from ..frozen import EMPTY
 from ..job import DeviceRequest, Job, Network, Port, Resources, Task, TaskGroup, VolumeRequest
 from ..policies import NO_TIME, NOT_NEGATIVE, MigrateStrategy, Periodic, ReschedulePolicy
+from . import task
 from .service import ServiceBlock
-from .task import (
-    ActionBlock,
-    ArtifactBlock,
-    ConsulBlock,
-    CSIPluginBlock,
-    IdentityBlock,
-    LogsBlock,
-    MountBlock,
-    PayloadBlock,
-    ScalingBlock,
-    ScheduleBlock,
-    SecretBlock,
-    TemplateBlock,
-    VaultBlock,
-)
 
 # A fact about Nomad 1.11. A field that Steppe adds does not go here.
 _NOMAD_HAS = {
@@ -50,24 +37,24 @@ def own_fields(kind: type) -> list[DeclaredField]:
 class TaskExtra(JsonObject, beside=Task):
     """What a task's `extra` holds."""
 
-    actions: Sequence[ActionBlock] = field((), IN_PLACE)
-    artifacts: Sequence[ArtifactBlock] = ()
-    csi_plugin: CSIPluginBlock | None = field(None, json="CSIPluginConfig")
-    consul: ConsulBlock | None = None
-    dispatch_payload: PayloadBlock | None = field(None, IN_PLACE)
-    identities: Sequence[IdentityBlock] = ()
-    identity: IdentityBlock | None = field(None, hcl=None)
+    actions: Sequence[task.ActionBlock] = field((), IN_PLACE)
+    artifacts: Sequence[task.ArtifactBlock] = ()
+    csi_plugin: task.CSIPluginBlock | None = field(None, json="CSIPluginConfig")
+    consul: task.ConsulBlock | None = None
+    dispatch_payload: task.PayloadBlock | None = field(None, IN_PLACE)
+    identities: Sequence[task.IdentityBlock] = ()
+    identity: task.IdentityBlock | None = field(None, hcl=None)
     kill_signal: str = field("", IN_PLACE)
     kind: str = field("", IN_PLACE)
-    logs: LogsBlock | None = field(None, IN_PLACE, unless="Disabled", json="LogConfig")
-    scaling: Sequence[ScalingBlock] = field((), IN_PLACE, json="ScalingPolicies")
-    schedule: ScheduleBlock | None = field(None, IN_PLACE)
-    secrets: Sequence[SecretBlock] = ()
+    logs: task.LogsBlock | None = field(None, IN_PLACE, unless="Disabled", json="LogConfig")
+    scaling: Sequence[task.ScalingBlock] = field((), IN_PLACE, json="ScalingPolicies")
+    schedule: task.ScheduleBlock | None = field(None, IN_PLACE)
+    secrets: Sequence[task.SecretBlock] = ()
     services: Sequence[ServiceBlock] = field((), IN_PLACE, unless="Connect")
     shutdown_delay: timedelta = field(NO_TIME, NOT_NEGATIVE, IN_PLACE)
-    templates: Sequence[TemplateBlock] = ()
-    vault: VaultBlock | None = None
-    volume_mounts: Sequence[MountBlock] = ()
+    templates: Sequence[task.TemplateBlock] = ()
+    vault: task.VaultBlock | None = None
+    volume_mounts: Sequence[task.MountBlock] = ()
 
 
 def _older(word: str, successor: str) -> Any:
@@ -77,9 +64,9 @@ def _older(word: str, successor: str) -> Any:
 class GroupExtra(JsonObject, beside=TaskGroup):
     """What a group's `extra` holds, and the older spellings of its `disconnect` block."""
 
-    consul: ConsulBlock | None = None
+    consul: task.ConsulBlock | None = None
     max_run_duration: timedelta | None = field(None, NOT_NEGATIVE, IN_PLACE)
-    scaling: ScalingBlock | None = field(None, IN_PLACE)
+    scaling: task.ScalingBlock | None = field(None, IN_PLACE)
     services: Sequence[ServiceBlock] = field((), IN_PLACE, unless="Connect")
     shutdown_delay: timedelta | None = field(None, NOT_NEGATIVE, IN_PLACE)
     max_client_disconnect: timedelta | None = _older("max_client_disconnect", "lost_after")

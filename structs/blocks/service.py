@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
-from ..fields import JsonObject, at_least, field, one_of
+from ..fields import JsonObject, field
+from ..fields.bounds import at_least, one_of
 from ..frozen import EMPTY
 from ..job import Resources
-from ..policies import NO_TIME
+from ..policies import A_SECOND_OR_MORE, NO_TIME
 from .task import IdentityBlock, LogsBlock, MountBlock
 
 _ON_UPDATE = one_of("require_healthy", "ignore_warnings", "ignore")
-_A_SECOND_OR_MORE = at_least(timedelta(seconds=1))
 
 
 class _MeshGateway(JsonObject):
@@ -198,8 +198,8 @@ class CheckBlock(JsonObject):
     expose: bool = False
     address_mode: str = field("", one_of("host", "driver", "alloc", "alloc_ipv6"))
     advertise: str = ""
-    interval: timedelta = field(NO_TIME, _A_SECOND_OR_MORE, required=True)
-    timeout: timedelta = field(NO_TIME, _A_SECOND_OR_MORE, required=True)
+    interval: timedelta = field(NO_TIME, A_SECOND_OR_MORE, required=True)
+    timeout: timedelta = field(NO_TIME, A_SECOND_OR_MORE, required=True)
     initial_status: str = field("", one_of("passing", "warning", "critical"))
     notes: str = ""
     tls_server_name: str = field("", json="TLSServerName")

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
-from ..fields import JsonObject, at_least, field, matching, one_of
+from ..fields import JsonObject, field
+from ..fields.bounds import at_least, matching, one_of
 from ..frozen import EMPTY
 from ..policies import NO_TIME, NOT_NEGATIVE
 

@@ -8,23 +8,7 @@ change of it replaces allocations, and placement depends on it.
 """
 
 # ruff: noqa: F401
-from .bounds import (
-    DESCRIPTION,
-    NAME,
-    NETWORK_MODE,
-    NOT_EMPTY,
-    POSITIVE,
-    SHORT_NAME,
-    at_least,
-    between,
-    matching,
-    name_without,
-    no_longer_than,
-    one_of,
-    optional,
-    other_than,
-    parsed_by,
-)
+from .bounds import at_least, between, no_longer_than, one_of, other_than
 from .declaration import Bearing, DeclaredField, OnChange, declare, declared, field, unused
 from .forms import JsonObject, UnknownKeys, form_of, json_form
 

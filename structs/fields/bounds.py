@@ -98,7 +98,6 @@ def optional(bound: Bound) -> Bound:
 
 NAME = name_without("")
 SHORT_NAME = matching(r"[A-Za-z0-9_-]{1,128}", '1 to 128 letters, digits, "-" or "_"')
-NOT_EMPTY = other_than("", "is required")
 DESCRIPTION = no_longer_than(256)
 NETWORK_MODE = matching(r"(?s)host|bridge|none|cni/.*", "host, bridge, none or cni/NAME")
 POSITIVE: Bound = lambda span: None if span > timedelta(0) else "must be more than 0s"  # noqa: E731

@@ -199,10 +199,8 @@ def placement_key(job: object, group: object, *, precedence: bool = False) -> Ha
 @cache
 def _key_of(kind: type, precedence: bool) -> Callable[[Any], Hashable]:
     def counts(field: DeclaredField) -> bool:
-        wanted = field.bearing is Bearing.FIT or (
-            precedence and field.bearing is Bearing.PRECEDENCE
-        )
-        return wanted and field.change is not OnChange.SERVER
+        wanted = (Bearing.FIT, Bearing.PRECEDENCE) if precedence else (Bearing.FIT,)
+        return field.bearing in wanted and field.change is not OnChange.SERVER
 
     def is_whole(field: DeclaredField) -> bool:
         inside = declared(field.inner) if field.inner else ()

@@ -24,14 +24,8 @@ _NICKNAMES = {
 }
 _MONTHS = "JANUARY FEBRUARY MARCH APRIL MAY JUNE JULY AUGUST SEPTEMBER OCTOBER NOVEMBER DECEMBER"
 _WEEKDAYS = "SUNDAY MONDAY TUESDAY WEDNESDAY THURSDAY FRIDAY SATURDAY"
-_LARGEST_STEPS = {
-    "second": 59,
-    "minute": 59,
-    "hour": 23,
-    "day-of-month": 31,
-    "month": 12,
-    "day-of-week": 6,
-}
+_FIELDS = ("second", "minute", "hour", "day-of-month", "month", "day-of-week")
+_LARGEST_STEPS = (59, 59, 23, 31, 12, 6)
 _YEARS = range(1970, 2100)
 _YEAR_TERM = re.compile(r"(?:\*|([0-9]{4})(?:-([0-9]{4}))?)(?:/0?([1-9][0-9]{0,2}))?")
 _WEEKDAY_SPAN = re.compile(r"(?:\*|0*([0-7])(?:-0*([0-7]))?)(/[0-9]+)?")
@@ -74,7 +68,7 @@ def _nearest_weekday(month: date, day: int) -> int | None:
 def parse_cron(text: str) -> Cron:
     """Read an expression that is being submitted. Raises ValueError."""
     cron = _read(text)
-    for (name, largest), field in zip(_LARGEST_STEPS.items(), cron.within_year, strict=True):
+    for name, largest, field in zip(_FIELDS, _LARGEST_STEPS, cron.within_year, strict=True):
         for start, step in re.findall(r"([^,]+)/([0-9]+)", field):
             if start.startswith("L"):
                 raise _refusal(text, f"{start} is one day, and takes no step")

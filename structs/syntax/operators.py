@@ -18,15 +18,8 @@ _LABEL = r"[0-9A-Za-z~-]+(?:\.[0-9A-Za-z~-]+)*"
 # `version` also reads `1.2rc1`; `semver` insists on the hyphen.
 _LOOSE = re.compile(rf"{_NUMBERS}(?:(?:-|(?=[A-Za-z]))(?P<pre>{_LABEL}))?(?:\+{_LABEL})?")
 _STRICT = re.compile(rf"{_NUMBERS}(?:-(?P<pre>{_LABEL}))?(?:\+{_LABEL})?")
-_SIGNS: dict[str, Callable[[Any, Any], bool]] = {
-    "!=": operator.ne,
-    "<=": operator.le,
-    ">=": operator.ge,
-    "~>": operator.ge,
-    "<": operator.lt,
-    ">": operator.gt,
-    "=": operator.eq,
-}
+ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_SIGNS = {**ORDERINGS, "=": operator.eq, "!=": operator.ne, "~>": operator.ge}
 
 
 class _Version(NamedTuple):
@@ -58,7 +51,7 @@ def parse_clauses(text: str, strict: bool) -> tuple[tuple[str, _Version], ...]:
     """Read `>= 1.2, < 2`, or raise ValueError."""
     clauses = []
     for clause in (each.strip() for each in text.split(",")):
-        sign = next((each for each in _SIGNS if clause.startswith(each)), "")
+        sign = max(filter(clause.startswith, _SIGNS), key=len, default="")
         if sign == "~>" and strict:
             raise ValueError('semver has no "~>"; use the "version" operator, or give two bounds')
         version = _parse(clause.removeprefix(sign).strip(), strict)
@@ -92,12 +85,6 @@ def _holds(version: _Version, sign: str, bound: _Version, strict: bool) -> bool:
 
 EQUAL = ("=", "==", "is")
 UNEQUAL = ("!=", "not")
-ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
 PRESENCE = ("is_set", "is_not_set")
 DISTINCT = ("distinct_hosts", "distinct_property")
 

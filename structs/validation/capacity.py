@@ -3,19 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .. import limits
-from ..capacity import (
-    META,
-    SET_BY_SHAPE,
-    SET_BY_STEPPE,
-    CapacityConfig,
-    CapacityRequest,
-    Family,
-    NodeArray,
-    Region,
-    Shape,
-    node_entry,
-)
+from .. import capacity, limits
+from ..capacity import META, CapacityConfig, CapacityRequest, Family, NodeArray, Region, Shape
 from ..errors import InvalidInput, brief
 from ..faults import Faults
 from ..syntax.operators import DISTINCT
@@ -95,9 +84,9 @@ def _check_fields(at: Faults, fields: Mapping[str, Any]) -> bool:
     known = len(at.found)
     at.distinct("", (key.lower() for key in fields), "the field")
     for key, value in fields.items():
-        if key.lower() in SET_BY_STEPPE:
+        if key.lower() in capacity.SET_BY_STEPPE:
             at.add(key, "is not for an array: Steppe names and counts its nodes")
-        elif key.lower() in SET_BY_SHAPE:
+        elif key.lower() in capacity.SET_BY_SHAPE:
             at.add(key, "is a field of each shape")
         elif key.lower() == "meta" and isinstance(value, Mapping):
             for own in (each for each in value if each.startswith(META)):
@@ -108,12 +97,12 @@ def _check_fields(at: Faults, fields: Mapping[str, Any]) -> bool:
 def _check_template(array_at: Faults, shape_at: Faults, array: NodeArray, shape: Shape) -> None:
     """Check the node that a shape makes, and report each fault where its field was given."""
     try:
-        nodes_from_entries([node_entry(array, shape, "", f"{array.name}-1", "template")])
+        nodes_from_entries([capacity.node_entry(array, shape, "", f"{array.name}-1", "template")])
     except InvalidInput as error:
         for path, message in error.faults:
             path = path.removeprefix("[0]").removeprefix(".")
             field = path.replace("[", ".").partition(".")[0].lower().removeprefix("node_")
-            if field in SET_BY_SHAPE:
+            if field in capacity.SET_BY_SHAPE:
                 shape_at.add(path, message)
             elif field != "name":  # which is the array's, and is checked as that
                 own = any(field == key.lower() for key in shape.node)

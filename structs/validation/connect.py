@@ -77,6 +77,5 @@ def _with_port(group: TaskGroup, label: str) -> TaskGroup:
     if not group.networks or any(p.label == label for n in group.networks for p in n.ports):
         return group
     first, *others = group.networks
-    return evolve(
-        group, networks=[evolve(first, ports=[*first.ports, Port(label, to=-1)]), *others]
-    )
+    first = evolve(first, ports=[*first.ports, Port(label, to=-1)])
+    return evolve(group, networks=[first, *others])

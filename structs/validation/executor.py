@@ -10,7 +10,7 @@ from ..blocks.task import ArtifactBlock, IdentityBlock, TemplateBlock
 from ..codec.reader import salvage
 from ..errors import brief
 from ..faults import Faults, suggest
-from ..fields import SHORT_NAME
+from ..fields.bounds import SHORT_NAME
 from ..job import Job, Task, TaskGroup
 from .connect import service_name
 

@@ -14,7 +14,8 @@ from ..errors import Fault, InvalidJob, brief
 from ..faults import Faults
 from ..frozen import amended
 from ..job import SET_BY_STORE, Job, JobType, Network, Resources, Task, TaskGroup, VolumeRequest
-from ..policies import UpdateStrategy
+from ..policies import NO_TIME, UpdateStrategy
+from ..syntax.duration import format_duration
 from ..syntax.run_for import task_ending
 from ..volume import ATTACHMENT_MODES, CSI_ACCESS_MODES, HOST_ACCESS_MODES
 from . import policies
@@ -163,8 +164,10 @@ def _check_task(at: Faults, job: Job, group: TaskGroup, task: Task) -> None:
     if task.restart is not group.restart and task.restart != group.restart:
         # A task overrides single fields, so Nomad does not ask that they suit each other.
         check_bounds(at.at("restart"), task.restart, but=["interval"])
-    if job.type is JobType.SERVICE and group.update:
-        policies.check_kill_timeout(at, task.kill_timeout, group.update)
+    update = group.update if job.type is JobType.SERVICE else None
+    if update and NO_TIME < update.progress_deadline < task.kill_timeout:
+        deadline = format_duration(update.progress_deadline)
+        at.add("kill_timeout", f"must be at most the update's progress_deadline ({deadline})")
     check_resources(at.at("resources"), task.resources)
     _check_rules(at, job, task, "task")
 

@@ -10,7 +10,7 @@ import attrs
 from .. import limits
 from ..errors import brief
 from ..faults import Faults
-from ..fields import NETWORK_MODE, SHORT_NAME, parsed_by
+from ..fields.bounds import NETWORK_MODE, SHORT_NAME, parsed_by
 from ..node import Node
 from ..resources import AMOUNTS
 from .typecheck import check_bounds, require_type

@@ -23,10 +23,8 @@ def at_least(at: Faults, field: str, span: timedelta, least: timedelta = NO_TIME
 def check_policies(at: Faults, kind: JobType, group: TaskGroup) -> None:
     """Check that a group's policies suit its job's type, and that each is sound in itself."""
     restart, update, migrate = group.restart, group.update, group.migrate
-    if (
-        restart
-        and restart.attempts * restart.delay.total_seconds() > restart.interval.total_seconds()
-    ):
+    needed = restart.attempts * restart.delay.total_seconds() if restart else 0
+    if restart and needed > restart.interval.total_seconds():
         at.add("restart.interval", f"is too short for {restart.attempts} attempts with this delay")
     if group.reschedule and kind.on_every_node:
         at.add("reschedule", f"a {kind} job is never rescheduled; remove the block")
@@ -80,13 +78,6 @@ def _check_update(at: Faults, update: UpdateStrategy) -> None:
     if update.progress_deadline and update.progress_deadline <= update.healthy_deadline:
         least = format_duration(update.healthy_deadline)
         at.add("update.progress_deadline", f"must be 0s, or more than healthy_deadline ({least})")
-
-
-def check_kill_timeout(at: Faults, timeout: timedelta, update: UpdateStrategy) -> None:
-    """Check that a task can be stopped before its deployment gives up."""
-    if NO_TIME < update.progress_deadline < timeout:
-        deadline = format_duration(update.progress_deadline)
-        at.add("kill_timeout", f"must be at most the update's progress_deadline ({deadline})")
 
 
 def check_launch(at: Faults, job: Job) -> None:

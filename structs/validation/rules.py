@@ -6,7 +6,6 @@ from ..errors import brief
 from ..faults import Faults, suggest
 from ..job import Affinity, Constraint, Spread
 from ..syntax import operators
-from ..syntax.operators import parse_clauses
 
 _NODE_TARGET = re.compile(
     r"\$\{(node\.(unique\.id|unique\.name|datacenter|class|pool)|(attr|meta)\..+)\}"
@@ -75,4 +74,4 @@ def _check_comparison(at: Faults, rule: Constraint | Affinity) -> None:
     elif rule.operator == "regexp":
         at.parses("value", operators.compile_pattern, rule.value)
     elif rule.operator in ("version", "semver"):
-        at.parses("value", parse_clauses, rule.value, rule.operator == "semver")
+        at.parses("value", operators.parse_clauses, rule.value, rule.operator == "semver")

@@ -66,9 +66,8 @@ def _out_of_bounds(value: object, but: Collection[str] = ()) -> list[Fault]:
         else:
             for key, each in held.items() if container is Mapping else enumerate(held):
                 if own := _out_of_bounds(each):
-                    found += _under(
-                        f'{name}["{key}"]' if container is Mapping else f"{name}[{key}]", own
-                    )
+                    step = f'["{key}"]' if container is Mapping else f"[{key}]"
+                    found += _under(name + step, own)
     return found
 
 
