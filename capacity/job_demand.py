@@ -7,7 +7,6 @@ from itertools import islice
 import numpy as np
 
 from ..scheduler.placement.topology import Scope
-from ..scheduler.placement.trial import Trial
 from ..scheduler.placement.units import comes_in_units
 from ..scheduler.queues.pending import is_served
 from ..scheduler.queues.reservations import Access, access
@@ -122,11 +121,10 @@ class _Reconciled:
 
     def _want(self, name: str, label: str, members: Sequence[Slot]) -> Want:
         job, number, builder = members[0].job or self._job, members[0].number, self._builder
-        group, trial = _group(job, name), Trial()
+        group = _group(job, name)
         leaving = [] if self._lack.needed else [*filter(None, map(replaced_by, members))]
-        trial.release(builder, leaving if group.volumes else ())
-        slot = self._site.slot(job, group, self._closed, builder, number)
-        trial.undo()
+        with builder.setting_aside(leaving if group.volumes else ()):
+            slot = self._site.slot(job, group, self._closed, builder, number)
         want = Want((job.namespace, job.id, name + label), [slot], len(members), job, name)
         want.members, want.leaving, want.apart = members, leaving, self._apart(job, name)
         if group.volumes:
@@ -152,13 +150,12 @@ class _Reconciled:
         if not (rule and topology and (depth := topology.depth(rule.required))):
             return None
         # What the next slot replaces is set aside before the domain is chosen.
-        own = (
-            each[0] for name, each in self._lack.members.items() if each and group in (name, None)
+        firsts = (
+            own[0] for name, own in self._lack.members.items() if own and group in (name, None)
         )
-        (trial := Trial()).release(self._builder, filter(None, map(replaced_by, islice(own, 1))))
-        live = self._builder.counts(group, live=True)
-        home = Scope.of(view, rule).anchored(view.fleet.everywhere, live)
-        trial.undo()
+        with self._builder.setting_aside(filter(None, map(replaced_by, islice(firsts, 1)))):
+            live = self._builder.counts(group, live=True)
+            home = Scope.of(view, rule).anchored(view.fleet.everywhere, live)
         keys = tuple(level.meta for level in topology.levels[:depth])
         return Together(keys, () if home is None else np.flatnonzero(home)[:1].tolist())
 

@@ -11,11 +11,11 @@ from ..scheduler.feasibility.stack import Stack
 from ..scheduler.feasibility.volumes import csi_volumes, host_volumes, plugin_column
 from ..scheduler.interface import Context, Verdict, passing
 from ..scheduler.plan.builder import PlanBuilder
-from ..scheduler.resources.ask import shape_of
 from ..state.columns.fleet import Fleet, per_fleet
 from ..state.columns.table import NodeTable
 from ..state.tables.capacity import Inventory
 from ..structs import CapacityConfig, Job, NodePlugin, TaskGroup
+from ..structs.fields.declaration import placement_key
 from ..structs.resources import Usage
 from ..structs.syntax.operators import DISTINCT
 from ..structs.volume import CSIPlugin
@@ -57,17 +57,13 @@ class Site:
 
     def _bare_stack(self, job: Job, group: TaskGroup) -> Stack:
         """A stack that does not read the job's allocations."""
-        return Stack(
-            PlanBuilder(attrs.evolve(self._context, snapshot=self.view, job=job)), job, group
-        )
+        context = attrs.evolve(self._context, snapshot=self.view, job=job)
+        return Stack(PlanBuilder(context), job, group)
 
     def _system_stack(self, job: Job, group: TaskGroup) -> Stack:
-        stack = self._bare_stack(job, group)
-        return (
-            Stack(PlanBuilder(self.context_of(job)), job, group)
-            if any(distinct_rules(job, group))
-            else stack
-        )
+        if any(distinct_rules(job, group)):
+            return Stack(PlanBuilder(self.context_of(job)), job, group)
+        return self._bare_stack(job, group)
 
     def slot(
         self,
@@ -83,7 +79,7 @@ class Site:
         """
         slot = self._judge(job, group, closed, builder, index)
         # If system jobs leave it too little, it may yet be placed before those that it outranks.
-        # Not so in a queue or a gang, which waits for a pass or for further nodes while they land.
+        # Not so in a queue or a gang, which waits for its turn or for more nodes while they land.
         if slot.buckets or job.queue or job.gang or not slot.usable[self.first_template :].any():
             return slot
         if (known := self._slots.get(key := (slot, job.priority))) is None:
@@ -99,7 +95,7 @@ class Site:
         builder: PlanBuilder | None,
         index: int,
     ) -> Requirement:
-        kind: Hashable = shape_of(job, group)
+        kind = placement_key(job, group)
         is_special = closed or group.volumes or self._context.checks
         if not is_special and (known := self._slots.get(kind)):
             return known
