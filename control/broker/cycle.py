@@ -138,15 +138,16 @@ def plan_cycle(
     overlay, wakeups, by_job = Overlay(snapshot), Wakeups(snapshot), dict[JobKey, Plan]()
     due = [] if only_queues else due_evals(snapshot, now, MOST_JOBS)
     is_through = not only_queues and _plan_unqueued(worker, overlay, wakeups, due, now, by_job)
-    plans, queues, fleet = [*by_job.values()], None, snapshot.fleet
+    plans, queues = [*by_job.values()], None
     # What those plans leave to do outside the queues goes first too.
-    goes_on = is_through and not (overlay.is_outdated or any(_raises_work(p, fleet) for p in plans))
+    raises_work = (_raises_work(plan, snapshot.fleet) for plan in plans)
+    goes_on = is_through and not (overlay.is_outdated or any(raises_work))
     if terms and (goes_on or not plans):
         # A fault must not cost the plans so far. It comes again in a cycle that has no others.
         with suppress(Exception) if plans else nullcontext():
             plans += (queues := serve_queues(worker, overlay, now, terms)).plans
     woke_all = is_through if wakeups.due else bool(plans)
-    return Cycle(_batches(plans, fleet), bool(by_job), snapshot.index * woke_all, queues)
+    return Cycle(_batches(plans, snapshot), bool(by_job), snapshot.index * woke_all, queues)
 
 
 def _plan_unqueued(
@@ -207,13 +208,14 @@ def _raises_work(plan: Plan, fleet: Fleet) -> bool:
     return any(is_playing(fleet.get(each.node_id)) for each in deployed if each.deployment_id)
 
 
-def _batches(plans: Sequence[Plan], fleet: Fleet) -> list[list[Plan]]:
+def _batches(plans: Sequence[Plan], snapshot: Snapshot) -> list[list[Plan]]:
     """Group the plans that may share an operation, and so an index.
 
     A pending evaluation must not share its index with blocked ones, or it could overtake them.
     """
 
     def goes_alone(plan: Plan) -> bool:
+        fleet = snapshot.fleet
         preempts = bool(plan.node_preemptions) and not (plan.job and plan.job.queue)
         return preempts or _raises_work(plan, fleet) or changes_stored(plan, fleet)
 
