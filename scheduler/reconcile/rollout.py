@@ -15,8 +15,10 @@ from ...structs.frozen import EMPTY
 from ...structs.job import Job, TaskGroup
 from ...structs.policies import UpdateStrategy
 from ..interface import Context
+from ..state import State
 from .changes import UNNEEDED, UPDATING, Odds, Slot, is_outdated
 from .unchanged import JobAllocs, UnchangedAllocs
+from .updates import is_destructive
 
 _HALTED = (DeploymentStatus.PAUSED, DeploymentStatus.FAILED)
 
@@ -82,10 +84,26 @@ def is_given_up(row: AllocRow, deployment: Deployment | None) -> bool:
     return broken and row.full.deployment_id == deployment.id
 
 
-def _rolls_back(job: Job, earlier: Deployment) -> bool:
-    """Whether a deployment's failure registered this version, which has proved itself before."""
+def _needing_no_trial(snapshot: State, job: Job, earlier: Deployment) -> set[str]:
+    """Name the groups that go on with a rollout which needed no canaries, or no more of them.
+
+    That is an automatic revert, whose version has proved itself, or one that was cut short by a
+    change, such as scaling, that leaves the group's tasks as they are.
+    """
     failed = earlier.status is DeploymentStatus.FAILED
-    return failed and earlier.modify_index == job.job_modify_index
+    if not (has_canaries(job) and (failed or earlier.status is DeploymentStatus.CANCELLED)):
+        return set()
+    kept = snapshot.job_versions(job.id, namespace=job.namespace)
+    index = earlier.modify_index if failed else earlier.job_modify_index
+    if not (trusted := next((each for each in kept if each.job_modify_index == index), None)):
+        return set()
+    past_trial = {name for name, each in earlier.groups.items() if not each.awaits_promotion}
+    return {
+        group.name
+        for group in job.groups
+        if (was := trusted.group(group.name)) and (failed or group.name in past_trial)
+        if was.update == group.update and not is_destructive(trusted, job, group.name)
+    }
 
 
 def _best_first(slots: Iterable[Slot], odds: Callable[[Slot], Odds]) -> Iterator[Slot]:
@@ -122,7 +140,8 @@ class Rollout:
         self._strategies = {g.name: s for g in groups if job and (s := _strategy(job, g))}
         latest = context.snapshot.latest_deployment(job) if job and self._strategies else None
         self._stored = latest if latest and job and latest.job_version == job.version else None
-        self._rolls_back = bool(latest and job and _rolls_back(job, latest))
+        earlier = None if self._stored else latest
+        self._trusted = _needing_no_trial(context.snapshot, job, earlier) if job and earlier else ()
         self._status = self._stored.status if self._stored else DeploymentStatus.RUNNING
         self._id = self._stored.id if self._stored else ""
         self._groups = dict(self._stored.groups) if self._stored else {}
@@ -212,7 +231,7 @@ class Rollout:
 
         An index whose `odds` are bad holds up no other.
         """
-        wanted = self._strategies[group].canary if outdated and not self._rolls_back else 0
+        wanted = self._strategies[group].canary if outdated and group not in self._trusted else 0
         self._track(group, in_place + len(slots) + len(outdated), wanted)
         if slots or outdated:
             self._unfinished.add(group)
@@ -277,7 +296,7 @@ class Rollout:
     def pace_system(self, group: str, outdated: list[AllocRow], gaps: int) -> list[AllocRow]:
         """`gaps` counts the nodes whose old allocation has stopped, with no successor yet."""
         strategy, standing = self._strategies[group], self._standings[group]
-        tries_first = self._job.version and not self._rolls_back
+        tries_first = self._job.version and group not in self._trusted
         share = math.ceil(strategy.canary * len(outdated) / 100) if tries_first else 0
         self._track(group, len(outdated), min(strategy.max_parallel, share))
         if outdated or gaps:

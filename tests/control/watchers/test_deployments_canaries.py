@@ -323,3 +323,43 @@ def test_an_automatic_revert_needs_no_promotion(harness, make):
     harness.cluster.revert_job("app", 1)
     harness.settle()
     assert state(harness) == MANUAL
+
+
+def failed_and_reverting(harness):
+    terms = {"canary": 1, "auto_revert": True}
+    establish(harness, web(3, **terms))
+    start(harness, web(3, 1, **terms))
+    judge(harness)
+    harness.cluster.promote_deployment(latest(harness).id)
+    harness.settle()
+    judge(harness)
+    assert harness.cluster.fail_deployment(latest(harness).id).reverted_to == 0
+
+
+@pytest.mark.parametrize("begun", [False, True])
+def test_scaling_during_an_automatic_revert_brings_no_canaries_back(harness, begun):
+    failed_and_reverting(harness)
+    if begun:
+        harness.settle()
+    harness.cluster.scale_job("app", "web", 4)
+    harness.settle()
+    finish(harness)
+    assert (state(harness), versions(harness)) == (SUCCESSFUL, "3 3 3 3")
+
+
+def test_new_tasks_during_an_automatic_revert_have_their_canaries(harness):
+    failed_and_reverting(harness)
+    harness.settle()
+    start(harness, web(3, 2, canary=1, auto_revert=True))
+    assert state(harness) == MANUAL
+
+
+@pytest.mark.parametrize(("promoted", "expected"), [(False, MANUAL), (True, RUNNING)])
+def test_scaling_needs_a_promotion_only_if_there_has_been_none(harness, promoted, expected):
+    on_trial(harness, 4)
+    judge(harness)
+    if promoted:
+        harness.cluster.promote_deployment(latest(harness).id)
+    harness.cluster.scale_job("app", "web", 5)
+    harness.settle()
+    assert state(harness) == expected
