@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 import attrs
 
+from ...scheduler.feasibility.volumes import lacks_own_volume
 from ...scheduler.interface import NewId
 from ...state.columns.fleet import Fleet, per_fleet
 from ...state.tables.alloc_reads import JobKey
@@ -20,6 +21,7 @@ from ...structs.evaluation import Trigger, evaluation_for
 from ...structs.frozen import amended
 from ...structs.job import JobType
 from ...structs.node import Drain, DrainRecord
+from ...structs.volume import has_own_volumes
 
 TIMER = "drain"
 """A node's ID for its deadline, or no key for a look at every drain."""
@@ -126,7 +128,10 @@ def _is_movable(row: AllocRow) -> bool:
 
 
 def _paced(tx: Transaction, rows: Iterable[AllocRow], leaving: set[str]) -> Iterator[AllocRow]:
-    """Yield as many of each group as leaves all but `max_parallel` of its count in service."""
+    """Yield as many of each group as leaves all but `max_parallel` of its count in service.
+
+    An index that cannot run for want of its own volume is not waited for.
+    """
     waiting: defaultdict[JobKey, defaultdict[str, list[AllocRow]]]
     waiting = defaultdict(lambda: defaultdict(list))
     for row in rows:
@@ -138,6 +143,10 @@ def _paced(tx: Transaction, rows: Iterable[AllocRow], leaving: set[str]) -> Iter
         judged = Counter(row.group for row in staying if row.flags & (HEALTHY | UNHEALTHY))
         for group in (each for each in job.groups if each.name in by_group):
             floor = group.count - (group.migrate or MigrateStrategy()).max_parallel
+            if has_own_volumes(group):
+                running = {row.index for row in staying if row.group == group.name}
+                absent = set(range(group.count)) - running
+                floor -= sum(lacks_own_volume(tx, job.namespace, group, n) for n in absent)
             yield from by_group[group.name][: max(0, judged[group.name] - floor)]
 
 

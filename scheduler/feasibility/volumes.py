@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from ...state.columns.fleet import Column, Fleet, Mask, per_fleet
-from ...structs import CSIVolume, HostVolume, NodePlugin, VolumeRequest
+from ...structs import CSIVolume, HostVolume, NodePlugin, TaskGroup, VolumeRequest
 from ...structs.volume import (
     SOLE_WRITER,
     access_mode,
@@ -16,6 +16,7 @@ from ...structs.volume import (
 )
 from ..interface import Verdict, having, listed
 from ..plan.builder import PlanBuilder
+from ..state import State
 from .query import GroupQuery
 
 
@@ -201,6 +202,19 @@ def _declared(fleet: Fleet) -> Mapping[str, Mapping[str, bool]]:
         for name, volume in node.host_volumes.items():
             by_name.setdefault(name, {})[node.id] = volume.read_only
     return by_name
+
+
+def lacks_own_volume(state: State, namespace: str, group: TaskGroup, number: int) -> bool:
+    """Say whether any `per_alloc` volume of an index does not exist at all."""
+
+    def exists(kind: str, source: str) -> object:
+        if kind == "csi":
+            return state.find_csi_volume(namespace, source)
+        declared = source in _declared(state.fleet)
+        return declared or state.host_volumes(namespace=namespace, name=source)
+
+    own = (each for each in group.volumes.values() if each.per_alloc)
+    return not all(exists(each.type, each.source_for(number)) for each in own)
 
 
 def _serves(volume: HostVolume, request: VolumeRequest) -> bool:

@@ -5,7 +5,7 @@ from datetime import timedelta
 import attrs
 import pytest
 
-from steppe.structs import Gang, HostVolume, UpdateStrategy, VolumeRequest
+from steppe.structs import CSIVolume, Gang, HostVolume, UpdateStrategy, VolumeRequest
 from support.cluster import job, live, node, placed, run
 from support.queues import configure, evicted, gpu_node, queue, task, waiting
 
@@ -231,3 +231,23 @@ def test_an_index_whose_volume_is_gone_takes_a_free_one_for_good(cluster, volume
 def test_a_system_job_with_a_sticky_volume_runs_wherever_there_is_one(cluster, volumes):
     run(cluster, job("agent", type="system", group=STICKY))
     assert placed(cluster, "agent") == dict.fromkeys("abc", 1)
+
+
+@pytest.mark.parametrize("kind", ["host", "csi"])
+def test_an_index_without_its_volume_holds_up_no_drain(cluster, kind):
+    sources = ["data[1]", "data[2]"]
+    storage = {"host_volumes": {each: {"path": "/data"} for each in sources}}
+    storage |= {"csi_plugins": {"ebs": {}}, "simulated": True}
+    modes = {"access_mode": "multi-node-multi-writer", "attachment_mode": "file-system"}
+    cluster.register_nodes([node("old", **storage)])
+    for each in sources * (kind == "csi"):
+        cluster.register_volume(CSIVolume(id=each, plugin_id="ebs"))
+    terms = {"type": kind, "source": "data", "per_alloc": True} | (modes if kind == "csi" else {})
+    run(cluster, job("db", 3, group={"volumes": {"v": VolumeRequest(**terms)}}))
+    cluster.drain_node("old")
+    cluster.settle()
+    assert list(homes(cluster).values()) == ["old"], "one that has no new node holds up the rest"
+
+    cluster.register_nodes([node("new", **storage)])
+    cluster.settle()
+    assert homes(cluster) == {1: "new", 2: "new"}
