@@ -27,11 +27,13 @@ from ..structs.explanation import (
 from ..structs.queues import Reservation
 from ..structs.resources import AMOUNTS
 from ..structs.syntax.duration import format_duration
+from ..structs.waiting import Reason, Waiting
 from .feasibility.result import FilterResult
 from .feasibility.room import judge_room
 from .feasibility.stack import Stack
 from .interface import Context, Scheduler, Verdict, passing
 from .plan.builder import PlanBuilder
+from .preemption.survey import winnable_from
 from .ranking.ranking import Ranking
 from .reconcile.changes import Slot, is_outdated
 from .reconcile.recovery import failure_time, next_retry
@@ -59,9 +61,11 @@ def schedule_and_explain(
     assert job is not None
     row = None if node_id is None else context.snapshot.fleet.rows[node_id]
     witnessed: dict[str, GroupExplanation] = {}
+    held_back: dict[str, list[str]] = {}
 
     def witness(filtered: FilterResult) -> None:
-        witnessed[filtered.stack.ask.group.name] = _Analysis(filtered).explanation(row)
+        witnessed[name := filtered.stack.ask.group.name] = _Analysis(filtered).explanation(row)
+        held_back[name] = [*_preemption_notes(filtered)]
 
     plan = scheduler.schedule(attrs.evolve(context, witness=witness))
     builder, rows = PlanBuilder(context), context.snapshot.job_rows(job.key)
@@ -76,6 +80,7 @@ def schedule_and_explain(
             or _Analysis(FilterResult(Stack(builder, job, group))).explanation(row),
             live=live[group.name],
             notes=[
+                *held_back.get(group.name, ()),
                 *ended_notes(deployment, job, group, staying, context.now),
                 *drain_notes(job, group, rows),
                 *deployment_notes(deployment, job, group, staying),
@@ -95,6 +100,12 @@ def schedule_and_explain(
         victims=() if job.is_parent else _victims(plan),
         reservation=held if held and held.job_key == job.key else None,
     )
+
+
+def _preemption_notes(filtered: FilterResult) -> Iterator[str]:
+    stack = filtered.stack
+    if stack.may_preempt and (at := winnable_from(stack.builder, stack.ask, filtered.exhausted)):
+        yield str(Waiting(reason=Reason.MIN_RUNTIME, until=at))
 
 
 def _victims(plan: Plan) -> list[Victim]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -24,35 +25,45 @@ class Survey(NamedTuple):
     """By row, the allocations that could be victims, or are already stopping."""
     winnable: Sequence[int]
     """The rows on which it would fit without them. Only with one may it use releasing room."""
+    protected: Sequence[tuple[datetime, AllocRow]] = ()
+    """Those that could be victims once their minimum runtimes end, each with that time."""
 
 
 def survey(builder: PlanBuilder, ask: Ask, rows: Mask) -> Survey:
     """Read the allocations of lower priority on some nodes."""
-    fleet, job, outranked = builder.fleet, ask.job, dict[int, list[AllocRow]]()
+    fleet, job, outranked, protected = builder.fleet, ask.job, dict[int, list[AllocRow]](), []
     lowest = builder.snapshot.lowest_priority()
     if lowest is not None and lowest <= job.priority - PRIORITY_GAP:
         node_ids = [fleet.nodes[row].id for row in np.flatnonzero(rows).tolist()]
         for stored in builder.snapshot.holders(node_ids, job.priority - PRIORITY_GAP):
-            if stored.job.key != job.key and _may_go(builder, stored):
+            if stored.job.key == job.key or not (stored.terminal or stored.job.evictable):
+                continue
+            is_queued = stored.job.queue and not stored.terminal
+            until = protected_until(builder.snapshot, stored) if is_queued else None
+            if until and until > builder.context.now:
+                builder.look_again = min(until, builder.look_again or until)
+                protected.append((until, stored))
+            else:
                 outranked.setdefault(fleet.rows[stored.node_id], []).append(stored)
-
-    def could_win(row: int) -> bool:
-        gone = (each.footprint for each in outranked[row] if each.id not in builder.released)
-        node, held = fleet.nodes[row], builder.usage[row].held.minus(total(gone))
-        return bool(ask.copies_on(node, held)) and isinstance(grant(ask, node, held.items), Grant)
-
-    return Survey(outranked, [*filter(could_win, outranked)])
+    winnable = [row for row, own in outranked.items() if _could_win(builder, ask, row, own)]
+    return Survey(outranked, winnable, protected)
 
 
-def _may_go(builder: PlanBuilder, stored: AllocRow) -> bool:
-    job = stored.job
-    if stored.terminal or not job.queue:
-        return stored.terminal or job.evictable
-    until = protected_until(builder.snapshot, stored) if job.evictable else None
-    if until and until > builder.context.now:
-        builder.look_again = min(until, builder.look_again or until)
-        return False
-    return job.evictable
+def _could_win(builder: PlanBuilder, ask: Ask, row: int, victims: Sequence[AllocRow]) -> bool:
+    gone = (each.footprint for each in victims if each.id not in builder.released)
+    node, held = builder.fleet.nodes[row], builder.usage[row].held.minus(total(gone))
+    return bool(ask.copies_on(node, held)) and isinstance(grant(ask, node, held.items), Grant)
+
+
+def winnable_from(builder: PlanBuilder, ask: Ask, rows: Mask) -> datetime | None:
+    """Say when the end of a minimum runtime will first let a job win one of these nodes."""
+    found = survey(builder, ask, rows)
+    victims = {row: [*own] for row, own in found.outranked.items()}
+    for until, stored in sorted(found.protected, key=itemgetter(0)):
+        (own := victims.setdefault(row := builder.fleet.rows[stored.node_id], [])).append(stored)
+        if row not in found.winnable and _could_win(builder, ask, row, own):
+            return until
+    return None
 
 
 def protected_until(view: State, row: AllocRow) -> datetime | None:

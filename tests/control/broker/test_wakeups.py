@@ -231,3 +231,16 @@ def test_a_repair_waits_for_the_limit_of_the_queue_that_its_job_has_left(cluster
     cluster.settle()
     report(cluster, [each for each in cluster.allocations("other") if each.terminal], "complete")
     assert [each.job.version for each in live(cluster, "web")] == [1, 0]
+
+
+@ANY_TYPE
+@pytest.mark.parametrize(("protected", "told"), [(3500, True), (500, False)])
+def test_a_minimum_runtime_is_named_if_its_end_will_help(cluster, kind, protected, told):
+    cluster.register_nodes([node("a", simulated=True)])
+    configure(cluster, preempt_service=True, preempt_batch=True, preempt_sysbatch=True)
+    cluster.apply_queues([queue("q", -1, preempt_min_runtime=timedelta(hours=1))])
+    run(cluster, job("low", cpu=protected, queue="q", priority=10, preemptible=True))
+    run(cluster, job("peer", cpu=4000 - protected, priority=90), job("j", type=kind, priority=90))
+    until = live(cluster, "low")[0].create_time + timedelta(hours=1)
+    words = f"within its minimum runtime (until {until:%Y-%m-%d %H:%M:%S} UTC)"
+    assert (live(cluster, "j"), words in str(cluster.explain("j"))) == ([], told)
