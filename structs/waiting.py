@@ -15,6 +15,7 @@ class Reason(StrEnum):
     OVER_LIMIT = "over_limit"
     NON_PREEMPTIBLE_OVER_QUOTA = "non_preemptible_over_quota"
     OVER_SHARE = "over_share"
+    OVER_QUOTA = "over_quota"
     NO_CAPACITY = "no_capacity"
     NO_VICTIMS = "no_victims"
     MIN_RUNTIME = "min_runtime"
@@ -36,6 +37,9 @@ _WORDS = {
     Reason.OVER_SHARE: "no free room fits it, and it may not reclaim: "
     + _HOLDS
     + ", and {ask:,} more would pass its share of {bound:,}",
+    Reason.OVER_QUOTA: "the free room is scattered, and it may not move work that is within quota: "
+    + _HOLDS
+    + ", and {ask:,} more would pass its quota of {bound:,}",
     Reason.NO_CAPACITY: "no free room fits it",
     Reason.NO_VICTIMS: "no free room fits it, and what may be evicted would not make enough",
     Reason.MIN_RUNTIME: "the work that it could evict is within its minimum runtime",

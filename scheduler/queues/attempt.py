@@ -153,6 +153,9 @@ class Attempt:
             return Waiting(reason=Reason.MIN_RUNTIME, until=until)
         if held and self._access is Access.NONE and self._among(None):
             return Waiting(reason=Reason.RESERVED, detail=held.job_id)
+        if isinstance(source, Consolidation) and (bound := source.over_quota):
+            source.waive_quotas()
+            return bound if self._anywhere() else NO_CAPACITY
         return self._failure(action)
 
     def _failure(self, action: Action) -> Waiting:

@@ -145,6 +145,8 @@ class Account:
     def standing(self, reason: Reason) -> tuple[Charge, Bounds]:
         if reason is Reason.NON_PREEMPTIBLE_OVER_QUOTA:
             return self.non_preemptible, self.quota
+        if reason is Reason.OVER_QUOTA:
+            return self.held, self.quota
         return self.held, self.limit if reason is Reason.OVER_LIMIT else self.share
 
     def figures(self, reason: Reason, resource: str) -> dict:

@@ -10,6 +10,7 @@ from ....state.columns.fleet import Mask
 from ....state.tables.alloc_reads import JobKey
 from ....state.tables.holdings import net_charges
 from ....structs.resources import Charge
+from ....structs.waiting import Reason, Waiting
 from ...feasibility.stack import Stack
 from ...placement.placer import Part, Placer, largest_first
 from ...placement.trial import Spot
@@ -78,12 +79,21 @@ class Consolidation(PoolVictims):
         self._stuck: set[Hashable] = set()
         """The kinds of unit for which no new home was found."""
         self._movable: dict[Hashable, bool] = {}
+        self.over_quota: Waiting | None = None
+        """The claimant's bound, once that has kept some work from moving."""
+        self._heeds_quotas = True
         self._spans = {
             a.name: a.inherited("preempt_min_runtime") for a in pool.queues.accounts.values()
         }
 
     def allows(self, loss: Loss) -> bool:
-        return loss.allocs <= self.pool.config.max_moves and self._spares_quotas(loss)
+        is_few = loss.allocs <= self.pool.config.max_moves
+        return is_few and (not self._heeds_quotas or self._spares_quotas(loss))
+
+    def waive_quotas(self) -> None:
+        """Let any work move from here on, to learn whether the quotas are what is in the way."""
+        self._heeds_quotas = False
+        self._movable.clear()
 
     def _spares_quotas(self, loss: Loss) -> bool:
         """Whether it moves only borrowed work, or else the claimant is within its own quota.
@@ -94,10 +104,12 @@ class Consolidation(PoolVictims):
         lost = loss.by_account(queues)
         for name, (_, largest) in loss.by_leaf.items():
             leaf = queues.accounts[name]
-            if all(each.within_quota(ask, ask.asked) for each in _apart(own, leaf)):
+            passed = (each.passing(Reason.OVER_QUOTA, ask) for each in _apart(own, leaf))
+            if not (bound := next(filter(None, passed), None)):
                 continue
             for each in _apart(leaf, own):
                 if each.within_quota(largest.plus(lost[each], -1), largest.asked):
+                    self.over_quota = bound
                     return False
         return True
 

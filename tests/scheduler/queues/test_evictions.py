@@ -330,6 +330,14 @@ def test_work_within_its_quota_moves_only_for_a_claimant_within_its_own(cluster,
     run(cluster, task("big", "b", 4))
     causes = [each.eviction_cause for each in cluster.allocations() if each.preempted_by]
     assert causes == ["consolidation"] * moves
+    assert moves or waiting(cluster, "big").reason == "over_quota"
+
+
+def test_the_quota_is_not_blamed_if_no_move_would_help(cluster):
+    add_nodes(cluster, 4, 4)
+    cluster.apply_queues([queue("a", 6), queue("b", 1)])
+    run(cluster, task("pair", "a", 3, 2), task("big", "b", 2))
+    assert waiting(cluster, "big").reason == "no_victims"
 
 
 def test_consolidation_passes_over_what_has_no_other_home(cluster):
