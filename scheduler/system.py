@@ -14,6 +14,7 @@ from ..structs.evaluation import Trigger, Wait
 from .feasibility import checks
 from .feasibility.result import FilterResult
 from .feasibility.stack import Stack
+from .feasibility.waits import wait_of
 from .interface import Context, passing
 from .placement.evaluation import EvalState, refusal, salt_of
 from .placement.trial import Spot
@@ -180,7 +181,7 @@ class _SystemPlanner:
         filtered = FilterResult(stack, among=missed > 0)
         exhausted = int(missed[filtered.exhausted].sum())
         if (filtered.among & stack.allowed).any():
-            self._misses[group.name] = _Miss(filtered.wait(), exhausted, filtered.is_held_up)
+            self._misses[group.name] = _Miss(wait_of(filtered), exhausted, filtered.is_held_up)
         if exhausted:
             self._waiting_on = self._waiting_on or fleet.nodes[int(filtered.exhausted.argmax())].id
         if exhausted or not (present & checks.readiness(fleet).fits).any():

@@ -1,4 +1,4 @@
-"""All of the stack's verdicts on one allocation, and the metrics and the wait that follow."""
+"""All of the stack's verdicts on one allocation, and the metrics that follow."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -8,10 +8,8 @@ import numpy as np
 from ...state.columns.fleet import Mask
 from ...state.columns.table import NodeTable
 from ...structs import PlacementMetrics
-from ...structs.evaluation import Wait
 from ...structs.frozen import EMPTY
 from ..interface import Verdict, passing
-from ..resources.ask import shape_of
 from .room import judge_room
 from .stack import Stack
 
@@ -46,7 +44,7 @@ class FilterResult:
     @property
     def is_held_up(self) -> bool:
         """Whether some node would do in time: it is full, or a claim or plugin is in the way."""
-        lasting = passing(self._large_enough(), (each for each in self.filters if each.lasting))
+        lasting = passing(self.large_enough(), (each for each in self.filters if each.lasting))
         return bool((lasting & ~(self.feasible & self.roomy)).any())
 
     @property
@@ -54,7 +52,7 @@ class FilterResult:
         """Whether no node has room, and none could be won by evicting."""
         return not (self.stack.may_preempt or np.count_nonzero(self.roomy))
 
-    def _large_enough(self) -> Mask:
+    def large_enough(self) -> Mask:
         """The nodes that would have room, were they empty."""
         empty = judge_room(
             self.stack.ask, NodeTable.unused(self.stack.builder.fleet), self._allowed
@@ -90,21 +88,6 @@ class FilterResult:
             for task in (self.stack.ask.group.tasks if short else ())
         }
 
-    def wait(self, *, frees_room: bool = False) -> Wait:
-        """Say what the allocation waits for, now that it has found no node.
-
-        `frees_room` says that it would take over the room of one that it stops.
-        """
-        stack, ask = self.stack, self.stack.ask
-        shared = not (frees_room or stack.varies or stack.own or ask.job.type.on_every_node)
-        shape = _shape(stack) if shared else ""
-        if not self._large_enough().any():
-            return Wait(needs_node=True, shape=shape)
-        # Free room is not all there is to it: a victim or a claim elsewhere may decide.
-        if frees_room or stack.looks_elsewhere or stack.may_preempt:
-            return Wait(shape=shape)
-        return Wait(cpu=ask.cpu, memory=ask.memory, disk=ask.disk, shape=shape)
-
 
 def _count(rows: Mask) -> int:
     return int(np.count_nonzero(rows))
@@ -126,14 +109,3 @@ def _sift(rows: Mask, verdicts: Sequence[Verdict]) -> tuple[Mask, dict[str, int]
                 counts[rule] = counts.get(rule, 0) + count
         rows, left = passed, left - refused
     return rows, counts
-
-
-def _shape(stack: Stack) -> str:
-    """The group's shape, and for one that may preempt, what decides on its victims."""
-    job, shape = stack.ask.job, shape_of(stack.ask.job, stack.ask.group)
-    if not stack.may_preempt:
-        return shape
-    # A job cannot preempt itself, so it has a shape of its own if any of its allocations, from a
-    # version of lower priority, could be another's victims.
-    own_victims = any(row.job.priority < job.priority for row in stack.builder.allocs.rows)
-    return f"{shape} {job.priority} {job.key if own_victims else ''}"

@@ -7,6 +7,7 @@ from operator import attrgetter
 from ...structs import PlacementMetrics, Plan
 from ..feasibility.result import FilterResult
 from ..feasibility.stack import Stack
+from ..feasibility.waits import wait_of
 from ..ranking.ranking import Ranking
 from ..reconcile.changes import UPDATING, Slot
 from .evaluation import EvalState, salt_of
@@ -68,4 +69,4 @@ def _place(
 
 def _give_up(state: EvalState, filtered: FilterResult, slot: Slot) -> None:
     state.fail(filtered, state.queued[filtered.stack.ask.group.name])
-    state.waits.append(filtered.wait(frees_room=slot.stop_previous == UPDATING))
+    state.waits.append(wait_of(filtered, frees_room=slot.stop_previous == UPDATING))
