@@ -269,7 +269,7 @@ def open_nodes(builder: PlanBuilder) -> Mask:
         return fleet.everywhere
     if is_launch(job) and builder.snapshot.has_later_sibling(job):
         return ~fleet.everywhere
-    if not any(builder.allocs):
+    if not (builder.allocs.unchanged or builder.allocs.rows):
         return fleet.everywhere
     return np.array([node.create_index < job.create_index for node in fleet.nodes], bool)
 

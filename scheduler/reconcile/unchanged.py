@@ -3,6 +3,7 @@
 Only their names and nodes are read, so losing a few of many costs little more than those few.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import repeat
@@ -13,6 +14,7 @@ import numpy as np
 from ...state.columns.fleet import Fleet, Ints, Mask, per_fleet
 from ...state.tables.alloc_columns import TERMINAL, AllocColumns
 from ...state.tables.rows import AllocRow
+from ...structs.alloc import Phase
 from ...structs.frozen import EMPTY
 from ...structs.node import NodeStatus
 from ..interface import Context
@@ -31,6 +33,10 @@ class JobAllocs(NamedTuple):
 
     unchanged: Mapping[str, UnchangedAllocs]
     rows: Sequence[AllocRow]
+    holding: Mapping[str, Ints] = EMPTY
+    """By group, how many of them all hold room on each node. A group with none may be left out."""
+    live: Mapping[str, Ints] = EMPTY
+    """Likewise, how many are live."""
 
     def numbers(self, group: str) -> Sequence[int]:
         """Return the indexes of a group's unchanged allocations."""
@@ -38,6 +44,20 @@ class JobAllocs(NamedTuple):
 
 
 def read_allocs(context: Context, located: Mask | None = None) -> JobAllocs:
+    """Read the allocations of an evaluation's job, and count them by node."""
+    found, fleet = _read(context, located), context.snapshot.fleet
+    holding, live = (defaultdict(lambda: np.zeros(len(fleet), np.int64)) for _ in range(2))
+    for group, members in found.unchanged.items():
+        for counts in (holding, live):
+            counts[group] += np.bincount(members.node_rows, minlength=len(fleet))
+    for row in found.rows:
+        if row.phase != Phase.GONE and (at := fleet.rows.get(row.node_id)) is not None:
+            holding[row.group][at] += 1
+            live[row.group][at] += not row.terminal
+    return found._replace(holding=dict(holding), live=dict(live))
+
+
+def _read(context: Context, located: Mask | None) -> JobAllocs:
     """Read the allocations of an evaluation's job.
 
     One is unchanged if it is of this version, unmarked, wanted by its name, on a node that is up,

@@ -118,7 +118,8 @@ def without_and_with(monkeypatch, story):
         return found
 
     def as_rows(context, *_):
-        return unchanged.JobAllocs({}, context.snapshot.job_rows(context.evaluation.job_key))
+        rows = context.snapshot.job_rows(context.evaluation.job_key)
+        return read(context)._replace(unchanged={}, rows=rows)
 
     outcomes = []
     for reader in (as_rows, noting):
