@@ -5,12 +5,14 @@ Each verdict is cached by the rule that it stands for, so jobs that share a rule
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import re2
 
-from ...state.columns.fleet import Fleet, Ints, Mask, per_fleet
+from ...state.columns.fleet import Fleet, Floats, Ints, Mask, per_fleet, per_row
 from ...structs import Constraint, DeviceRequest, Job, Node, Port
+from ...structs.caches import cached
 from ...structs.frozen import EMPTY
 from ...structs.settings import ALL_POOLS
 from ...structs.syntax.operators import DISTINCT
@@ -32,12 +34,17 @@ def location(fleet: Fleet, job: Job) -> Sequence[Verdict]:
 @per_fleet
 def _location(fleet: Fleet, pool: str, globs: Sequence[str]) -> Sequence[Verdict]:
     pools, datacenters = fleet.field("pool"), fleet.field("datacenter")
-    pattern = re2.compile("|".join(".*".join(map(re2.escape, each.split("*"))) for each in globs))
+    pattern = _any_of(globs)
     in_datacenter = datacenters.where(lambda name: globs and pattern.fullmatch(name))
     return (
         Verdict("node pool", pools.where(lambda own: pool in (own, ALL_POOLS)), pool, pools.at),
         Verdict("datacenter", in_datacenter, " or ".join(globs), datacenters.at),
     )
+
+
+@cached(256)
+def _any_of(globs: Sequence[str]) -> Any:
+    return re2.compile("|".join(".*".join(map(re2.escape, each.split("*"))) for each in globs))
 
 
 @per_fleet
@@ -95,8 +102,12 @@ def _driver(fleet: Fleet, name: str) -> Verdict:
         node = nodes[row]
         return having("drivers", (each for each in node.drivers if _has_driver(node, each)))
 
-    fits = np.array([_has_driver(node, name) for node in nodes], bool)
-    return Verdict("missing drivers", fits, f"the {name} driver", found)
+    return Verdict("missing drivers", _with_driver(fleet, name), f"the {name} driver", found)
+
+
+@per_row
+def _with_driver(fleet: Fleet, name: str) -> Mask:
+    return np.array([_has_driver(node, name) for node in fleet.nodes], bool)
 
 
 def _has_driver(node: Node, name: str) -> bool:
@@ -120,7 +131,7 @@ def devices(query: GroupQuery) -> Iterator[Verdict]:
         )
 
 
-@per_fleet
+@per_row
 def named_amounts(fleet: Fleet, name: str) -> Ints:
     """Return how much each node has of a resource that is counted by name."""
     return np.array([node.named.get(name, 0) for node in fleet.nodes], np.int64)
@@ -129,15 +140,7 @@ def named_amounts(fleet: Fleet, name: str) -> Ints:
 @per_fleet
 def _devices(fleet: Fleet, by_task: Sequence[Sequence[DeviceRequest]]) -> Verdict:
     nodes, requests = fleet.nodes, [each for asks in by_task for each in asks]
-
-    def shortfall(node: Node) -> float:
-        picks = pick_all(node, by_task, Taken(EMPTY)).values()
-        return next((each.shortfall for each in picks if isinstance(each, Shortage)), 0.0)
-
-    by_id = any(map(reads_ids, requests))
-    kinds = np.arange(len(fleet)) if by_id else hardware_column(fleet).codes
-    _, first, inverse = np.unique(kinds, return_index=True, return_inverse=True)
-    short = np.array([shortfall(nodes[row]) for row in first])[inverse]
+    short = _short_of_devices(fleet, by_task)
     return Verdict(
         "missing devices",
         short == 0,
@@ -145,6 +148,18 @@ def _devices(fleet: Fleet, by_task: Sequence[Sequence[DeviceRequest]]) -> Verdic
         lambda row: inventory(nodes[row], *requests),
         shortfall=short,
     )
+
+
+@per_row
+def _short_of_devices(fleet: Fleet, by_task: Sequence[Sequence[DeviceRequest]]) -> Floats:
+    def shortfall(node: Node) -> float:
+        picks = pick_all(node, by_task, Taken(EMPTY)).values()
+        return next((each.shortfall for each in picks if isinstance(each, Shortage)), 0.0)
+
+    by_id = any(reads_ids(each) for asks in by_task for each in asks)
+    kinds = np.arange(len(fleet)) if by_id else hardware_column(fleet).codes
+    _, first, inverse = np.unique(kinds, return_index=True, return_inverse=True)
+    return np.array([shortfall(fleet.nodes[row]) for row in first], np.float64)[inverse]
 
 
 def networks(query: GroupQuery) -> Iterator[Verdict]:
@@ -167,7 +182,7 @@ def _network_mode(fleet: Fleet, mode: str) -> Verdict:
     )
 
 
-@per_fleet
+@per_row
 def _has_host_network(fleet: Fleet, target: str) -> Mask:
     name = reader(target)
     return np.array([any(e.name == name(n) for e in n.networks) for n in fleet.nodes], bool)

@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from ...state.columns.fleet import ALLOCS, CHARGED, Fleet, Ints, Mask, per_fleet
+from ...state.columns.fleet import ALLOCS, CHARGED, Fleet, Ints, Mask, per_row
 from ...state.columns.table import NodeTable, how_many_on_each
 from ...structs import DeviceRequest, Node
 from ...structs.limits import WHOLE_DEVICE
@@ -64,7 +64,7 @@ def charges_on(fleet: Fleet, ask: Ask) -> Ints:
     return np.array([cpu, np.full_like(cpu, ask.memory), _least_millicores(fleet, ask.gpus)])
 
 
-@per_fleet
+@per_row
 def _least_millicores(fleet: Fleet, requests: Sequence[DeviceRequest]) -> Ints:
     def least(node: Node, request: DeviceRequest) -> int:
         parts = (each.share.millicores for each in offers(node, request))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...state.columns.fleet import Fleet, Ints, Mask, per_fleet
+from ...state.columns.fleet import Fleet, Ints, Mask, per_row
 from ...structs import Constraint, Job
 from ..interface import Verdict
 from ..resources.targets import target_column
@@ -87,6 +87,6 @@ def _property_verdicts(query: GroupQuery, rule: Constraint, scope: str | None) -
     )
 
 
-@per_fleet
+@per_row
 def _is_set(fleet: Fleet, target: str) -> Mask:
     return target_column(fleet, target).where(lambda value: value is not None)

@@ -17,7 +17,8 @@ from ...state.columns.fleet import (
     Floats,
     Ints,
     Mask,
-    per_fleet,
+    per_hardware,
+    per_row,
 )
 from ...state.columns.table import Load, NodeTable
 from ...structs import DeviceRequest, Node
@@ -100,11 +101,16 @@ def _card_verdicts(
     ]
 
 
-@per_fleet
+@per_hardware
 def _shortage_rules(fleet: Fleet) -> list[tuple[str, Mask]]:
     """Each with the nodes to which it applies."""
-    rules = Column.of(map(shortage_rule, fleet.nodes))
-    return [(rule, rules.where(rule.__eq__)) for rule in rules.values]
+    rules = _shortage_column(fleet)
+    return [(rule, rules.marking(rule)) for rule in rules.values]
+
+
+@per_row
+def _shortage_column(fleet: Fleet) -> Column[str]:
+    return Column.of(map(shortage_rule, fleet.nodes))
 
 
 def _item_verdicts(
@@ -155,17 +161,17 @@ def _refined(kinds: Ints, counts: Ints) -> Ints:
     return kinds * (counts.max(initial=0) + 1) + counts
 
 
-@per_fleet
+@per_row
 def _has_mixed_devices(fleet: Fleet) -> Mask:
     return np.array([len(node.devices) > 1 for node in fleet.nodes], bool)
 
 
-@per_fleet
+@per_row
 def _port_counts(fleet: Fleet) -> Ints:
     return np.array([len(dynamic_ports(node)) for node in fleet.nodes], np.int64)
 
 
-@per_fleet
+@per_row
 def hardware_column(fleet: Fleet) -> Column[Hashable]:
     """Tell nodes apart by what `grant` looks at, but for addresses and device IDs."""
     return Column.of(map(_hardware, fleet.nodes))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ...state.columns.fleet import Column, Fleet, Mask, per_fleet
+from ...state.columns.fleet import Column, Fleet, Mask, per_fleet, per_row
 from ...structs import CSIVolume, HostVolume, NodePlugin, TaskGroup, VolumeRequest
 from ...structs.volume import (
     SOLE_WRITER,
@@ -91,7 +91,7 @@ def _plugin_verdicts(
         )
 
 
-@per_fleet
+@per_row
 def plugin_column(fleet: Fleet, name: str) -> Column[NodePlugin | None]:
     """Read what each node runs of a CSI plugin."""
     return Column.of(node.csi_plugins.get(name) for node in fleet.nodes)
@@ -198,7 +198,7 @@ def _host_volume(query: GroupQuery, request: VolumeRequest, source: str) -> Verd
 def _declared(fleet: Fleet) -> Mapping[str, Mapping[str, bool]]:
     """By name and node ID, whether a volume that a node declares is read-only."""
     by_name: dict[str, dict[str, bool]] = {}
-    for node in fleet.nodes:
+    for node in fleet.having("host_volumes"):
         for name, volume in node.host_volumes.items():
             by_name.setdefault(name, {})[node.id] = volume.read_only
     return by_name

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...state.columns.fleet import Fleet, Ints, Mask, per_fleet
+from ...state.columns.fleet import Column, Fleet, Ints, Mask, per_fleet, per_row
 from ...structs import Topology, TopologyRule
 from ..state import State
 
@@ -34,13 +34,18 @@ def tiers_of(fleet: Fleet, topology: Topology) -> list[Tier]:
 @per_fleet
 def tiers_by(fleet: Fleet, keys: Sequence[str]) -> list[Tier]:
     """Group the nodes as a whole, and then by one more key of their metadata at a time."""
-    places, tiers = [tuple([node.meta.get(key, "") for key in keys]) for node in fleet.nodes], []
+    places, tiers = _places(fleet, keys), []
     for depth in range(len(keys) + 1):
-        paths = sorted(path for path in {place[:depth] for place in places} if all(path))
+        paths = sorted(path for path in {place[:depth] for place in places.values} if all(path))
         codes = {path: code for code, path in enumerate(paths, 1)}
-        listed = [codes.get(place[:depth], NOWHERE) for place in places]
-        tiers.append(Tier(np.array(listed, np.int64), paths))
+        listed = [codes.get(place[:depth], NOWHERE) for place in places.values]
+        tiers.append(Tier(np.array(listed, np.int64)[places.codes], paths))
     return tiers
+
+
+@per_row
+def _places(fleet: Fleet, keys: Sequence[str]) -> Column[tuple[str, ...]]:
+    return Column.of(tuple([node.meta.get(key, "") for key in keys]) for node in fleet.nodes)
 
 
 class Need(NamedTuple):

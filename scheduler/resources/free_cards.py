@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...state.columns.fleet import Fleet, Floats, Ints, Mask, per_fleet
+from ...state.columns.fleet import Fleet, Floats, Ints, Mask, per_hardware
 from ...state.columns.table import Load
 from ...structs import DeviceRequest
 from ...structs.limits import WHOLE_DEVICE
@@ -26,7 +26,7 @@ def is_simple(request: DeviceRequest) -> bool:
     return request.count > 0 and not (request.affinities or reads_ids(request))
 
 
-@per_fleet
+@per_hardware
 def limits_of(fleet: Fleet, request: DeviceRequest) -> CardLimits:
     """Work out each card's limits, for a request that does not read the cards' IDs."""
     groups = fleet.cards.groups
@@ -39,7 +39,7 @@ def limits_of(fleet: Fleet, request: DeviceRequest) -> CardLimits:
     return CardLimits(np.where(fleet.cards.healthy, millicores, -1).astype(np.int32), memory.copy())
 
 
-@per_fleet
+@per_hardware
 def _sizes(fleet: Fleet) -> Ints:
     """Each card's most holders and tiles."""
     groups = fleet.cards.groups

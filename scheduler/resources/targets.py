@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from ...state.columns.fleet import Column, Fleet, Mask, per_fleet
+from ...state.columns.fleet import Column, Fleet, Mask, per_row
 from ...structs import Node
-from ...structs.syntax.operators import holds
+from ...structs.syntax.operators import EQUAL, holds
 
 _FIELDS = {
     "${node.unique.id}": "id",
@@ -34,15 +34,21 @@ def reader(text: str) -> Callable[[Node], str | None]:
     return lambda _: None
 
 
-@per_fleet
+@per_row
 def target_column(fleet: Fleet, target: str) -> Column[str | None]:
     """Resolve one side of a rule on every node."""
     return Column.of(map(reader(target), fleet.nodes))
 
 
-@per_fleet
 def matches(fleet: Fleet, left: str, operator: str, right: str) -> Mask:
-    """Find the nodes on which a rule holds, judging each distinct value once."""
+    """Find the nodes on which a rule holds. One that names a value needs only to look it up."""
+    if operator in EQUAL and not is_target(right):
+        return target_column(fleet, left).marking(right)
+    return _judged(fleet, left, operator, right)
+
+
+@per_row
+def _judged(fleet: Fleet, left: str, operator: str, right: str) -> Mask:
     if not is_target(right):
         return target_column(fleet, left).where(lambda value: holds(value, operator, right))
     first, second = reader(left), reader(right)

@@ -5,7 +5,7 @@ Only a `WritableTable` ever changes one, and then only its own.
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import compress, count
+from itertools import compress, count, repeat
 from operator import is_not
 from typing import Any, NamedTuple
 
@@ -88,13 +88,18 @@ class Load:
         shared: CardLoad,
     ) -> None:
         """Change some rows in place. An array that it has in common with `shared` is copied."""
-        positions, by_row = fleet.cards.positions, self.amounts.T
+        cards, by_row = fleet.cards, self.amounts.T
         vars(self).pop("empty", None)
         for row, (old, new) in changes.items():
             by_row[row] = *_amounts(new), fleet.gpus_in(row, new)
-            if (old.items or new.items) and row in positions:
-                for field, position, change in _card_changes(old.items, new.items, positions[row]):
-                    self._own(field, shared)[position] += change
+            if (old.items or new.items) and (offsets := cards.offsets[row]):
+                for field, offset, change in _card_changes(old.items, new.items, offsets):
+                    self._own(field, shared)[cards.first.item(row) + offset] += change
+
+    def gathered(self, rows: Ints, positions: Ints) -> "Load":
+        """Make a load of these rows and cards. Where either is -1, nothing is in use."""
+        cards = CardLoad(*[_gathered(each, positions) for each in self.cards])
+        return Load(_gathered(self.amounts, rows), cards, self.touched)
 
     def _own(self, field: int, shared: CardLoad) -> Ints:
         if self.cards[field] is shared[field]:
@@ -104,18 +109,22 @@ class Load:
         return self.cards[field]
 
 
+def _gathered(array: Ints, at: Ints) -> Ints:
+    return np.concatenate([array, np.zeros((*array.shape[:-1], 1), array.dtype)], -1).take(at, -1)
+
+
 def _card_changes(
-    old: Mapping[Item, int], new: Mapping[Item, int], positions: Mapping[Item, int]
+    old: Mapping[Item, int], new: Mapping[Item, int], offsets: Mapping[Item, int]
 ) -> Iterator[tuple[int, int, int]]:
-    """Each as the field of a `CardLoad`, the card's position, and what to add."""
+    """Each as the field of a `CardLoad`, the card's offset on its node, and what to add."""
     for item in {item for item, _ in old.items() ^ new.items()}:
         kind, key, card = item
-        if (position := positions.get(("device", key, card))) is None:
+        if (offset := offsets.get(("device", key, card))) is None:
             continue
         if kind in _FIELDS:
-            yield _FIELDS[kind], position, new.get(item, 0) - old.get(item, 0)
+            yield _FIELDS[kind], offset, new.get(item, 0) - old.get(item, 0)
         elif kind.startswith(TILE):
-            yield _TILES, position, ((item in new) - (item in old)) << int(kind[len(TILE) :])
+            yield _TILES, offset, ((item in new) - (item in old)) << int(kind[len(TILE) :])
 
 
 def _amounts(footprint: Footprint) -> tuple[int, ...]:
@@ -187,12 +196,26 @@ class NodeTable:
 
     def updated(self, fleet: Fleet, changed: Mapping[str, Usage], index: int) -> "NodeTable":
         """A copy for a later fleet, with new use by node ID."""
-        table = self
-        if fleet is not self.fleet:
-            table = NodeTable.unused(fleet)
-            changed = {**dict(zip(self.fleet.rows, self.usage, strict=True)), **changed}
-        rows = fleet.rows
+        table, rows = self if fleet is self.fleet else self._moved_to(fleet), fleet.rows
         return table.with_usage({rows[k]: use for k, use in changed.items() if k in rows}, index)
+
+    def _moved_to(self, fleet: Fleet) -> "NodeTable":
+        """Carry the use over by node ID. Only a node whose cards may differ is booked afresh."""
+        old, new = self.fleet.cards, fleet.cards
+        if old is new:
+            return NodeTable(fleet, self.usage, self.booked, self.releasing, self.index)
+        was_at = [*map(self.fleet.rows.get, fleet.rows, repeat(-1))]
+        offsets = map([*old.offsets, None].__getitem__, was_at)
+        afresh = {}
+        for row in compress(count(), map(is_not, offsets, new.offsets)):
+            if was_at[row] >= 0:
+                afresh[row], was_at[row] = self.usage[was_at[row]], -1
+        rows = np.array(was_at, np.int64)
+        shifts = (_gathered(old.first, rows) - new.first)[new.row]
+        positions = np.where(rows[new.row] < 0, -1, np.arange(len(new.row)) + shifts)
+        booked, releasing = (e.gathered(rows, positions) for e in (self.booked, self.releasing))
+        usage = [*map([*self.usage, UNUSED].__getitem__, was_at)]
+        return NodeTable(fleet, usage, booked, releasing, self.index).with_usage(afresh)
 
 
 class WritableTable:

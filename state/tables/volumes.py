@@ -67,7 +67,7 @@ def csi_plugins(view: View) -> Mapping[str, CSIPlugin]:
 @per_fleet
 def _plugins(fleet: Fleet) -> dict[str, CSIPlugin]:
     plugins: dict[str, CSIPlugin] = {}
-    for node in fleet.nodes:
+    for node in fleet.having("csi_plugins"):
         for name, offered in node.csi_plugins.items():
             known = plugins.get(name) or CSIPlugin(id=name)
             healthy = offered.healthy and node.status is not NodeStatus.DOWN

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from ....state.columns.fleet import Fleet, Floats, Ints, per_fleet
+from ....state.columns.fleet import Fleet, Floats, Ints, per_hardware
 from ....state.columns.table import Follower, NodeTable
 from ....state.tables.demand import task_of
 from ....structs import DeviceRequest
@@ -42,23 +42,29 @@ class GpuGroups:
     """Every node's healthy GPUs, by device group."""
 
     def __init__(self, fleet: Fleet) -> None:
-        self.on: list[list[GpuGroup]] = [[] for _ in fleet.nodes]
-        """By row."""
+        self._nodes, self._cards = fleet.nodes, fleet.cards
+        self._known: dict[int, list[GpuGroup]] = {}
         cards, groups = fleet.cards, fleet.cards.groups
-        wanted = np.flatnonzero(cards.healthy & groups.where(lambda g: g.type == GPU))
-        found: dict[tuple[int, int], list[Item]] = {}
-        keys = zip(cards.row[wanted].tolist(), groups.codes[wanted].tolist(), strict=True)
-        for (row, kind), position in zip(keys, wanted.tolist(), strict=True):
-            item = "device", groups.values[kind].key, cards.ids[position]
-            found.setdefault((row, kind), []).append(item)
-        for (row, kind), items in found.items():
-            node = fleet.nodes[row]
-            self.on[row].append(GpuGroup(kind, node.core_mhz, *node.usable[:2], items))
-        self.width = max(map(len, found.values()), default=1)
+        self._wanted = wanted = cards.healthy & groups.where(lambda g: g.type == GPU)
+        pairs = (cards.row * len(groups.values) + groups.codes)[wanted]
+        self.width = int(np.unique(pairs, return_counts=True)[1].max(initial=1))
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    def on(self, row: int) -> list[GpuGroup]:
+        if (known := self._known.get(row)) is None:
+            node, cards, by_kind = self._nodes[row], self._cards, dict[int, list[Item]]()
+            for item, offset in cards.offsets[row].items():
+                if self._wanted.item(position := cards.first.item(row) + offset):
+                    by_kind.setdefault(cards.groups.codes.item(position), []).append(item)
+            amounts = node.core_mhz, *node.usable[:2]
+            known = self._known[row] = [GpuGroup(k, *amounts, own) for k, own in by_kind.items()]
+        return known
 
     def state(self, row: int, held: Footprint) -> NodeState:
         states, used = [], held.items.get
-        for kind, mhz, cpu, memory, cards in self.on[row]:
+        for kind, mhz, cpu, memory, cards in self.on(row):
             free = [WHOLE_DEVICE - n if (n := used(c, 0)) < WHOLE_DEVICE else 0 for c in cards]
             free += [0] * (self.width - len(cards))
             free.sort()
@@ -66,7 +72,7 @@ class GpuGroups:
         return tuple(states)
 
 
-gpu_groups_of = per_fleet(GpuGroups)
+gpu_groups_of = per_hardware(GpuGroups)
 
 
 class NodeStates:
@@ -74,12 +80,12 @@ class NodeStates:
 
     def __init__(self, groups: GpuGroups) -> None:
         self._groups = groups
-        self.most_codes = 2 * len(groups.on) + _SPARE_CODES
-        self.codes = np.zeros(len(groups.on), np.int64)
+        self.most_codes = 2 * len(groups) + _SPARE_CODES
+        self.codes = np.zeros(len(groups), np.int64)
         self.by_code: list[NodeState] = []
         """It is replaced whenever the codes get new meanings."""
         self._known: dict[NodeState, int] = {}
-        self._follower = Follower(len(groups.on))
+        self._follower = Follower(len(groups))
 
     def catch_up(self, table: NodeTable) -> None:
         rows = self._follower.changed(table)
@@ -102,7 +108,7 @@ _AT_A_TIME = 128
 """So many states keep the arrays in the processor's cache."""
 
 
-@per_fleet
+@per_hardware
 def millicores_by_kind(fleet: Fleet, request: DeviceRequest) -> Ints:
     """Work out what a request books on a card of each kind, or 0 where it does not suit."""
     # A kind stands for many groups, so it has no IDs to test.

@@ -10,7 +10,7 @@ from weakref import ref
 import attrs
 import numpy as np
 
-from ....state.columns.fleet import Fleet, Floats, Ints, Mask, per_fleet
+from ....state.columns.fleet import Fleet, Floats, Ints, Mask, per_hardware
 from ....state.columns.table import NodeTable
 from ....state.tables.demand import Typical, commonest_shapes, shapes_of
 from ....structs.codec.packing import pack, pack_plain
@@ -75,7 +75,7 @@ def _workload(builder: PlanBuilder, ask: Ask) -> Workload:
     return workload
 
 
-_mover = per_fleet(Mover)
+_mover = per_hardware(Mover)
 
 
 class _Known(NamedTuple):
@@ -127,7 +127,7 @@ class _Caches(NamedTuple):
     """The memories that no thread has just now."""
 
 
-@per_fleet
+@per_hardware
 def _caches(_: Fleet) -> _Caches:
     return _Caches({}, [])
 
@@ -158,7 +158,7 @@ class Fragmentation:
     def at(self, row: int, held: Footprint) -> Option:
         """The score of one node with this in use, and the cards that earn it."""
         percent, gpus, card = self._recall(row, held) or self._judge(row, held)
-        cards = gpu_groups_of(self._builder.fleet).on[row][gpus].cards if card != ANY_CARD else ()
+        cards = gpu_groups_of(self._builder.fleet).on(row)[gpus].cards if card != ANY_CARD else ()
         used = WHOLE_DEVICE - card
         return Option(percent / 100, [item[2] for item in cards if held.items.get(item, 0) == used])
 
