@@ -13,13 +13,14 @@ if TYPE_CHECKING:
     from .operations.planning import JobPlan, Placement
     from .reads.reader import Reader as Reader  # for the front ends
     from .subscription import Subscription
-    from .values import Submission
+    from .values import JobRequest, Submission
 
 __all__ = [
     "Capacity",
     "Clock",
     "Cluster",
     "JobPlan",
+    "JobRequest",
     "ManualClock",
     "Placement",
     "SimulatedProvider",

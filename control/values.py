@@ -7,7 +7,16 @@ from typing import Generic, ParamSpec, TypeVar
 
 import attrs
 
-from ..structs import Allocation, Deployment, Evaluation, Explanation, Job, Node, NotFound
+from ..structs import (
+    Allocation,
+    Deployment,
+    Evaluation,
+    Explanation,
+    Job,
+    JobSource,
+    Node,
+    NotFound,
+)
 from ..structs.history import Children
 from ..structs.job import GroupSummary
 from ..structs.volume import Claim, CSIPlugin, CSIVolume, HostVolume
@@ -25,6 +34,17 @@ def maybe(read: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T | 
         return read(*arguments, **options)
     except NotFound:
         return None
+
+
+@attrs.frozen
+class JobRequest:
+    """A job for `submit_all`, with the options of `submit`."""
+
+    job: Job
+    check_index: int | None = attrs.field(default=None, kw_only=True)
+    source: JobSource | None = attrs.field(default=None, kw_only=True)
+    preserve_counts: bool = attrs.field(default=False, kw_only=True)
+    preserve_resources: bool = attrs.field(default=False, kw_only=True)
 
 
 @attrs.frozen(kw_only=True)

@@ -1,22 +1,23 @@
 """The operations that take a whole job: registering it, or asking what that would do."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import attrs
 
-from ...state.tables.evals import save_evals
 from ...state.tables.jobs import look_for
+from ...state.transaction import Transaction
 from ...structs import InvalidJob, Job, JobSource, TaskGroup
-from ...structs.evaluation import Trigger, evaluation_for
 from ...structs.faults import Faults
 from ...structs.validation.job import prepare_job
 from ...structs.validation.notes import validate_source
 from ...structs.validation.typecheck import require_type
 from ..registration import job_events, sent_back
-from ..registration.admission import check_rules, received
-from ..values import Submission
-from .core import CoreOperations, submitting
+from ..registration.admission import admit, check_rules, received
+from ..registration.job_events import Admitted
+from ..values import JobRequest, Submission
+from .core import CoreOperations
 from .planning import JobPlan, Placement, place_now, plan_job
 
 _IN_OPERATION = 128
@@ -39,46 +40,47 @@ class SubmitOperations(CoreOperations):
 
         The two `preserve_` options keep the stored job's counts, and its tasks' resources.
         """
-        if preserve_counts or preserve_resources:
-            require_type(job, Job, "the job", InvalidJob)
-            with self._engine.transaction() as tx:
-                old = tx.find_job(job.key) or job
-                groups = [
-                    _preserving(each, old.group(each.name), preserve_counts, preserve_resources)
-                    for each in job.groups
-                ]
-                job = attrs.evolve(job, groups=groups)
-                return self.submit(job, check_index=check_index, source=source)
-        job = prepare_job(job)
-        require_type(check_index, int | None, "the index to check")
-        validate_source(source)
-        return self._register(job, check_index, source)
+        request = JobRequest(
+            job,
+            check_index=check_index,
+            source=source,
+            preserve_counts=preserve_counts,
+            preserve_resources=preserve_resources,
+        )
+        return self.submit_all([request])[0]
 
-    @submitting
-    def _register(self, job: Job, index: int | None, source: JobSource | None) -> Submission:
-        with self._writing("register") as (tx, ids):
-            return job_events.register(tx, received(tx, job), ids, check_index=index, source=source)
-
-    def submit_all(self, jobs: Iterable[Job]) -> list[Submission]:
+    def submit_all(self, jobs: Iterable[Job | JobRequest]) -> list[Submission]:
         """Register all of these jobs, in order, or none. It is quicker than a `submit` for each."""
-        prepared, faults = [prepare_job(each) for each in jobs], Faults()
-        faults.distinct("", ("/".join(job.key) for job in prepared), "job")
-        faults.raise_any("the list of jobs", InvalidJob)
-        with self._engine.attempt() as tx:
-            completed = [received(tx, job) for job in prepared]
-            return [done for some in _sharing(completed) for done in self._register_all(some)]
+        requests = [each if isinstance(each, JobRequest) else JobRequest(each) for each in jobs]
+        # Others may write meanwhile, unless a job takes something over from the stored one.
+        with self._engine.transaction() if any(map(_preserves, requests)) else nullcontext():
+            prepared, faults = [*map(self._prepared, requests)], Faults()
+            faults.distinct("", ["/".join(job.key) for job in prepared], "job")
+            faults.raise_any("the list of jobs", InvalidJob)
+            with self._engine.transaction() as tx:
+                admitted = [*_admitted(tx, prepared, requests)]
+                return [done for some in _sharing(admitted) for done in self._register(some)]
 
-    def _register_all(self, jobs: Sequence[Job]) -> list[Submission]:
+    def _prepared(self, request: JobRequest) -> Job:
+        job = request.job
+        if _preserves(request):
+            require_type(job, Job, "the job", InvalidJob)
+            old = self.find_job(job.id, namespace=job.namespace) or job
+            groups = [_preserving(each, old.group(each.name), request) for each in job.groups]
+            job = attrs.evolve(job, groups=groups)
+        job = prepare_job(job)
+        if request.check_index is not None:
+            require_type(request.check_index, int, "the index to check")
+        validate_source(request.source)
+        return job
+
+    def _register(self, jobs: Sequence[Admitted]) -> list[Submission]:
         with self._writing("register") as (tx, new_id):
-            look_for(tx, [job.key for job in jobs])
-            stored = [job_events.store(tx, job) for job in jobs]
-            wanted = (job for job in stored if not job.is_parent)
-            evaluations = [evaluation_for(job, new_id(), Trigger.JOB_REGISTER) for job in wanted]
-            by_job = {each.job_key: each for each in save_evals(tx, evaluations)}
+            by_job = {each.job_key: each for each in job_events.register_all(tx, jobs, new_id)}
         # A job's status is worked out when its operation ends.
         return [
             Submission(job=tx.find_job(job.key) or job, evaluation=by_job.get(job.key))
-            for job in stored
+            for job, _, _ in jobs
         ]
 
     def place(self, job: Job) -> Placement:
@@ -106,18 +108,34 @@ class SubmitOperations(CoreOperations):
             return sent_back.mended(snapshot, job, sent)
 
 
-def _preserving(new: TaskGroup, old: TaskGroup | None, count: bool, resources: bool) -> TaskGroup:
+def _preserves(request: JobRequest) -> bool:
+    return request.preserve_counts or request.preserve_resources
+
+
+def _preserving(new: TaskGroup, old: TaskGroup | None, request: JobRequest) -> TaskGroup:
     if old is None:
         return new
-    kept = {task.name: task.resources for task in old.tasks if resources}
+    kept = {task.name: task.resources for task in old.tasks if request.preserve_resources}
     tasks = [attrs.evolve(t, resources=kept.get(t.name, t.resources)) for t in new.tasks]
-    return attrs.evolve(new, count=old.count if count else new.count, tasks=tasks)
+    return attrs.evolve(new, count=old.count if request.preserve_counts else new.count, tasks=tasks)
 
 
-def _sharing(jobs: Sequence[Job]) -> Iterator[Sequence[Job]]:
+def _admitted(
+    tx: Transaction, jobs: Sequence[Job], requests: Sequence[JobRequest]
+) -> Iterator[Admitted]:
+    """Complete and admit each job. All refusals so come before the first write."""
+    for at, (job, request) in enumerate(zip(jobs, requests, strict=True)):
+        if at % _IN_OPERATION == 0:
+            look_for(tx, [each.key for each in jobs[at : at + _IN_OPERATION]])
+        current = admit(tx, completed := received(tx, job))
+        job_events.require_index(job.id, current, request.check_index)
+        yield Admitted(completed, current, request.source)
+
+
+def _sharing(jobs: Sequence[Admitted]) -> Iterator[Sequence[Admitted]]:
     """Cut jobs into runs that may share an index. A queue serves those in order of ID."""
     start, last = 0, ("", "")
-    for at, job in enumerate(jobs):
+    for at, (job, _, _) in enumerate(jobs):
         if at - start == _IN_OPERATION or (job.queue and (job.id, job.namespace) < last):
             yield jobs[start:at]
             start, last = at, ("", "")

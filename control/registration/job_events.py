@@ -1,5 +1,8 @@
 """Jobs that are registered, reverted or stopped, and the evaluations that follow."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import attrs
 
 from ...scheduler.interface import NewId
@@ -14,25 +17,36 @@ from ..values import Submission
 from .admission import admit, completed
 
 
+class Admitted(NamedTuple):
+    """A job that is prepared and completed, and that the cluster will take."""
+
+    job: Job
+    current: Job | None
+    source: JobSource | None
+
+
 def register(
-    tx: Transaction,
-    job: Job,
-    new_id: NewId,
-    trigger: Trigger = Trigger.JOB_REGISTER,
-    check_index: int | None = None,
-    source: JobSource | None = None,
+    tx: Transaction, job: Job, new_id: NewId, source: JobSource | None = None
 ) -> Submission:
     """Store a job that is prepared and completed, and evaluate it."""
     look_for(tx, [job.key])
-    return submitted(tx, store(tx, job, check_index, source), trigger, new_id)
+    return submitted(tx, store(tx, job, source), Trigger.JOB_REGISTER, new_id)
 
 
-def store(
-    tx: Transaction, job: Job, check_index: int | None = None, source: JobSource | None = None
-) -> Job:
-    """Store a job that is prepared and completed. One that equals the last adds no version."""
-    current = admit(tx, job)
-    require_index(job.id, current, check_index)
+def register_all(tx: Transaction, jobs: Sequence[Admitted], new_id: NewId) -> list[Evaluation]:
+    """Store different jobs, and evaluate those that do not only launch children."""
+    look_for(tx, [each.job.key for each in jobs])
+    wanted = [job for job in (_keep(tx, *each) for each in jobs) if not job.is_parent]
+    return save_evals(tx, [evaluation_for(job, new_id(), Trigger.JOB_REGISTER) for job in wanted])
+
+
+def store(tx: Transaction, job: Job, source: JobSource | None = None) -> Job:
+    """Admit and store a job that is prepared and completed."""
+    return _keep(tx, job, admit(tx, job), source)
+
+
+def _keep(tx: Transaction, job: Job, current: Job | None, source: JobSource | None) -> Job:
+    """Store a job. One that equals the last adds no version."""
     same = current is not None and current.spec() == job.spec()
     return current if current and same else save_version(tx, job, current, source)
 
