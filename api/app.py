@@ -1,114 +1,111 @@
 """The ASGI application: from a request to its handler's thread, and from the result to a reply."""
 
 import asyncio
-import logging
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import Any
+from urllib.parse import parse_qsl
 
-import orjson
 from prometheus_client import CONTENT_TYPE_LATEST
-from starlette import responses
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import PlainTextResponse, Response, StreamingResponse
-from starlette.routing import Route as StarletteRoute
-from starlette.routing import Router
-from starlette.types import Receive, Scope, Send
 
 from ..control import Cluster
-from ..structs.errors import NotFound, SteppeError, StoreError, brief
+from ..control.hosting import Mergeable
+from ..structs.errors import SteppeError, brief
 from ..structs.nomad.api_events import EventFilter
 from ..structs.syntax.duration import parse_duration
 from . import stream
-from .bodies import Bodies, Overloaded
-from .calls import Call, HttpError, LongList, NothingNewer, check_query, require_region
+from .bodies import Bodies, Receive
+from .calls import Call, HttpError, LongList, NothingNewer, Overloaded, check_query, require_region
+from .guard import Guard
+from .replies import TEXT, Reply, Send, error_reply, json_reply, text_reply
+from .router import Path, Router
 from .routes import ROUTES
 from .routing import Mode, Route
 from .runtime import Runtime
-from .waiters import WaitingRequest
-
-log = logging.getLogger("steppe")
 
 _USUAL_WAIT, _LONGEST_WAIT = 300.0, 600.0
 _SHORT_LIST = 500
-_ALWAYS = {
-    "X-Nomad-LastContact": "0",
-    "X-Nomad-KnownLeader": "true",
-    # Replies quote users' text, which no browser may take for a page.
-    "X-Content-Type-Options": "nosniff",
-}
-_WHEN_OVERLOADED = {"Retry-After": "5", "Connection": "close"}
 _NO_ROOM = "it has no room for another request that waits"
-Endpoint = Callable[[Request, Call], Awaitable[Response]]
+Endpoint = Callable[[Call], Awaitable[Reply]]
 
 
 class App:
     """Matches a request to its route, runs the handler where its mode says, and replies."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._cluster = runtime, runtime.cluster
+    def __init__(self, runtime: Runtime, guard: Guard) -> None:
+        self._runtime, self._cluster, self._guard = runtime, runtime.cluster, guard
         self._bodies, self._drawing = Bodies(runtime.spools), asyncio.Lock()
-        modes = {
-            Mode.READ: self._read,
-            Mode.WRITE: self._write,
-            Mode.WORK: self._work,
-            Mode.CONSTANT: self._constant,
-        }
-        endpoints = [
-            ("/v1/agent/health", ["GET"], self._health),
-            *((f"/v1/{r.path}", r.methods, partial(modes[r.mode], r)) for r in ROUTES),
-            ("/v1/event/stream", ["GET"], self._events),
-            ("/v1/metrics", ["GET"], self._metrics),
-            ("/metrics", ["GET"], self._metrics),
-            ("/ui", ["GET"], self._page),
-            ("/ui/", ["GET"], self._page),
-            ("/", ["GET"], self._lead_to_page),
-        ]
-        routes = [
-            StarletteRoute(path, partial(self._answer, path, endpoint), methods=list(methods))
-            for path, methods, endpoint in endpoints
-        ]
-        self._router = Router(routes, redirect_slashes=False, default=self._no_such_route)
+        self._router = router = Router[Endpoint]()
+        for path, endpoint in {
+            "/v1/agent/health": self._health,
+            "/v1/event/stream": self._events,
+            "/v1/metrics": self._metrics,
+            "/metrics": partial(self._metrics, as_text=True),
+            "/ui": self._page,
+            "/ui/": self._page,
+            "/": self._lead_to_page,
+        }.items():
+            router.add(path, ["GET"], endpoint)
+        for route in ROUTES:
+            router.add(f"/v1/{route.path}", route.methods, self._endpoint(route))
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._router(scope, receive, send)
+    def _endpoint(self, route: Route) -> Endpoint:
+        handler, cluster = route.handler, self._cluster
+        return {
+            Mode.READ: partial(self._read, route),
+            Mode.WRITE: partial(self._write, lambda call: partial(handler, call, cluster)),
+            Mode.MERGED: partial(self._write, partial(Mergeable, partial(handler, cluster))),
+            Mode.WORK: partial(self._work, route),
+            Mode.CONSTANT: partial(self._constant, route),
+        }[route.mode]
 
-    async def _answer(self, path: str, endpoint: Endpoint, request: Request) -> Response:
+    async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
+        method, path, host = scope["method"], scope["path"], self._runtime.host
+        # Of a header that is given twice, the first counts.
+        headers = {k.decode("latin-1"): v.decode("latin-1") for k, v in reversed(scope["headers"])}
+        departure = scope["state"]["departure"]
+        if refusal := self._guard.refusal(method, path, headers):
+            return await refusal.send(send, {}, departure)
+        found, names = self._router.find(method, path)
+        parameters = parse_qsl(scope["query_string"].decode("latin-1"), keep_blank_values=True)
+        call = Call(method, names, parameters, departure, scope["server"], host.leadership.servers)
+        if found is None:
+            reply = text_reply(f"Steppe has no route {brief(path)}", 404)
+        elif method not in found.methods:
+            reply = text_reply("Method Not Allowed", 405, {"Allow": ", ".join(found.methods)})
+        else:
+            reply = await self._answer(found, call, receive, int(headers.get("content-length", 0)))
+        call.headers["X-Nomad-Index"] = str(call.index or host.index)
+        return await reply.send(send, call.headers, departure)
+
+    async def _answer(self, path: Path[Endpoint], call: Call, receive: Receive, size: int) -> Reply:
         started = monotonic()
-        servers = self._runtime.host.leadership.servers
-        call = Call(request.path_params, request.query_params, request.scope["server"], servers)
         try:
             require_region(call.text("region"))
-            async with self._bodies.received(request) as call.content:
-                response = await endpoint(request, call)
-            response = await self._runtime.spools.holding(response)
+            reply = await self._bodies.handle(call, receive, size, path.endpoint)
+            reply = await self._runtime.spools.holding(reply)
         except asyncio.CancelledError:
             # Only a stopping server that has run out of patience does this.
             text = "the server stopped first; a write that had begun may or may not be stored"
-            response = PlainTextResponse(text, 503)
+            reply = text_reply(text, 503)
         except Exception as error:
-            response = _error_reply(error, request.method, path)
+            reply = error_reply(error, call.method, path.template)
             # Its frames hold the request, in a cycle that the collector may not reach for long.
             error.__traceback__ = error.__context__ = error.__cause__ = None
-        index = {"X-Nomad-Index": str(call.index or self._runtime.host.index)}
-        response.headers.update(_ALWAYS | index | call.headers)
         seconds = None if "index" in call.query else monotonic() - started
-        self._runtime.metrics.note_request(path, request.method, response.status_code, seconds)
-        return response
+        self._runtime.metrics.note_request(path.template, call.method, reply.status, seconds)
+        return reply
 
-    async def _read(self, route: Route, request: Request, call: Call) -> Response:
+    async def _read(self, route: Route, call: Call) -> Reply:
         seen, deadline = call.number("index") or 0, monotonic() + _wait(call)
         if not (seen and route.kinds):
-            with _minding_departure(request, call):
-                return await self._attempt(route, call)
+            return await self._attempt(route, call)
         call.newer_than = seen
         key = await self._runtime.read(partial(route.key, call, self._cluster)) if route.key else ""
-        with (
-            self._runtime.waiters.waiting([(kind, key) for kind in route.kinds]) as waiter,
-            _minding_departure(request, call, waiter),
-        ):
+        topics = [(kind, key) for kind in route.kinds]
+        with self._runtime.waiters.waiting(topics, call.departure) as waiter:
             while True:
                 with suppress(NothingNewer):
                     return await self._attempt(route, call)
@@ -118,7 +115,7 @@ class App:
                 if waiter.released or monotonic() >= deadline:
                     call.newer_than = 0
 
-    async def _attempt(self, route: Route, call: Call) -> Response:
+    async def _attempt(self, route: Route, call: Call) -> Reply:
         """Read once. A list that turns out to be long starts again, and goes alone."""
         call.longest_list, read = _SHORT_LIST, partial(_reply, route, call, self._cluster)
         with suppress(LongList):
@@ -126,74 +123,67 @@ class App:
         call.longest_list = None
         return await self._runtime.read(read, alone=True)
 
-    async def _constant(self, route: Route, _: Request, call: Call) -> Response:
+    async def _constant(self, route: Route, call: Call) -> Reply:
         reply = route.handler(call)  # that a route is absent matters more than its parameters
         check_query(call, ())
-        return _json(reply, call.flag("pretty"))
+        return json_reply(reply, call.flag("pretty"))
 
-    async def _write(self, route: Route, _: Request, call: Call) -> Response:
+    async def _write(self, act_for: Callable[[Call], Callable[[], Any]], call: Call) -> Reply:
         pretty = call.flag("pretty")
-        act = partial(route.handler, call, self._cluster)
-        result, call.index = await self._runtime.write(act)
-        return _json(result and result | {"Index": call.index}, pretty)
+        result, call.index = await self._runtime.write(act_for(call))
+        return json_reply(result and result | {"Index": call.index}, pretty)
 
-    async def _work(self, route: Route, _: Request, call: Call) -> Response:
-        def work() -> Response:
+    async def _work(self, route: Route, call: Call) -> Reply:
+        def work() -> Reply:
             pretty, call.index = call.flag("pretty"), self._cluster.index
-            return _json(route.handler(call, self._cluster), pretty)
+            return json_reply(route.handler(call, self._cluster), pretty)
 
         return await self._runtime.work(work)
 
-    async def _events(self, request: Request, call: Call) -> Response:
+    async def _events(self, call: Call) -> Reply:
         check_query(call, ["topic"])
-        wanted = EventFilter(call.query.getlist("topic"), call.namespace)
-        first = call.number("index")
+        topics = [value for name, value in call.parameters if name == "topic"]
+        wanted, first = EventFilter(topics, call.namespace), call.number("index") or 0
         if self._runtime.waiters.is_full:
             raise Overloaded(_NO_ROOM)
-        lines = stream.lines(self._runtime, wanted, first or 0) if request.method == "GET" else ()
-        return StreamingResponse(lines, media_type="application/json")
+        if call.method == "HEAD":
+            return Reply(b"")
+        return Reply(stream.lines(self._runtime, wanted, first, call.departure))
 
-    async def _health(self, _: Request, call: Call) -> Response:
+    async def _health(self, call: Call) -> Reply:
         fault = await self._runtime.health.fault()
-        reply = _json({"server": {"ok": not fault, "message": fault or "ok"}}, call.flag("pretty"))
-        reply.status_code = 500 if fault else 200
-        return reply
+        health = {"server": {"ok": not fault, "message": fault or "ok"}}
+        return json_reply(health, call.flag("pretty"))._replace(status=500 if fault else 200)
 
-    async def _metrics(self, request: Request, call: Call) -> Response:
+    async def _metrics(self, call: Call, as_text: bool = False) -> Reply:
         check_query(call, ["format"])
         if call.text("format") not in ("", "json", "prometheus"):
             raise HttpError("the parameter format must be json or prometheus")
         metrics = self._runtime.metrics
-        if request.scope["path"] == "/metrics" or call.text("format") == "prometheus":
-            text = await self._runtime.read(metrics.text)
-            return Response(text, media_type=CONTENT_TYPE_LATEST)
-        return _json(await self._runtime.read(metrics.json), call.flag("pretty"))
+        if as_text or call.text("format") == "prometheus":
+            return Reply(await self._runtime.read(metrics.text), CONTENT_TYPE_LATEST)
+        return json_reply(await self._runtime.read(metrics.json), call.flag("pretty"))
 
-    async def _page(self, request: Request, _: Call) -> Response:
+    async def _page(self, call: Call) -> Reply:
         # Reloads must not take all the threads that plans and explanations need.
         async with self._drawing:
-            if await request.is_disconnected():
+            if call.abandoned:
                 raise HttpError("the request was given up")
             return await self._runtime.work(partial(_page_reply, self._cluster))
 
-    async def _lead_to_page(self, _: Request, __: Call) -> Response:
+    async def _lead_to_page(self, _: Call) -> Reply:
         """Redirect by a relative address, as a proxy may add a prefix."""
-        return responses.RedirectResponse("ui")
-
-    async def _no_such_route(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = _ALWAYS | {"X-Nomad-Index": str(self._runtime.host.index)}
-        reply = PlainTextResponse(f"Steppe has no route {brief(scope['path'])}", 404, headers)
-        await reply(scope, receive, send)
+        return Reply(b"", TEXT, 307, {"Location": "ui"})
 
 
-def _reply(route: Route, call: Call, cluster: Cluster) -> Response:
+def _reply(route: Route, call: Call, cluster: Cluster) -> Reply:
     """Answer a read. Its index is that of the route's kinds, unless the handler has a closer."""
     with cluster.reading() as view:
         call.at(view.last_change(route.kinds))
-        return _json(route.handler(call, view), call.flag("pretty"))
+        return json_reply(route.handler(call, view), call.flag("pretty"))
 
 
-def _page_reply(cluster: Cluster) -> Response:
+def _page_reply(cluster: Cluster) -> Reply:
     try:
         from ..report.cluster import cluster_page, cluster_policy
     except SteppeError as error:
@@ -203,27 +193,7 @@ def _page_reply(cluster: Cluster) -> Response:
         "Cross-Origin-Opener-Policy": "same-origin",
         "Cache-Control": "no-store",
     }
-    return responses.HTMLResponse(cluster_page(cluster), headers=headers)
-
-
-@contextmanager
-def _minding_departure(
-    request: Request, call: Call, waiter: WaitingRequest | None = None
-) -> Iterator[None]:
-    """Stop waiting and listing for a caller that has gone."""
-
-    async def watch() -> None:
-        await request.receive()  # the body has been read, so only the end of the link is left
-        call.abandoned = True
-        if waiter:
-            waiter.release()
-
-    watcher = asyncio.create_task(watch())
-    try:
-        yield
-    finally:
-        watcher.cancel()
-        call.abandoned = True
+    return Reply(cluster_page(cluster).encode(), "text/html; charset=utf-8", headers=headers)
 
 
 def _wait(call: Call) -> float:
@@ -232,24 +202,3 @@ def _wait(call: Call) -> float:
     except ValueError as error:
         raise HttpError(f"the parameter wait: {brief(str(error))}") from None
     return min(seconds or _USUAL_WAIT, _LONGEST_WAIT)
-
-
-def _json(value: Any, pretty: bool) -> Response:
-    text = orjson.dumps(value, option=orjson.OPT_INDENT_2 if pretty else None)
-    return Response(text, media_type="application/json")
-
-
-def _error_reply(error: Exception, method: str, route: str) -> Response:
-    if isinstance(error, Overloaded):
-        log.warning("%s", error)
-        return PlainTextResponse(str(error), error.status, _WHEN_OVERLOADED)
-    if isinstance(error, HttpError):
-        return PlainTextResponse(str(error), error.status)
-    if isinstance(error, ClientDisconnect):
-        return PlainTextResponse("the request was cut short", 400)
-    if isinstance(error, SteppeError) and not isinstance(error, StoreError):
-        return PlainTextResponse(str(error), 404 if isinstance(error, NotFound) else 400)
-    known = isinstance(error, StoreError)
-    log.error("%s %s: %s", method, route, error, exc_info=None if known else error)
-    text = str(error) if known else "Steppe failed; the server's log says why"
-    return PlainTextResponse(text, 500)

@@ -1,26 +1,19 @@
 """Receiving and holding large bodies, with a bound on the memory that they take."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from tempfile import SpooledTemporaryFile
+from typing import Any
 
-from starlette.requests import Request
-from starlette.responses import Response, StreamingResponse
+from .calls import Call, HttpError, Overloaded
+from .replies import Pieces, Reply
 
-from .calls import HttpError
-
+Receive = Callable[[], Awaitable[Any]]
 SMALL = 2**16
 """A body of up to so many bytes needs no spool. A larger one is sent in pieces of that size."""
 _MOST_IN_MEMORY, _MOST_ON_DISK = 32 * 2**20, 2 * 2**30
 """Over all spools. The write that passes either is the last."""
-
-
-class Overloaded(HttpError):
-    """A 503 for a request that changed nothing, and may be sent again."""
-
-    def __init__(self, cause: str) -> None:
-        super().__init__(f"the server is overloaded: {cause}; try again in a few seconds", 503)
 
 
 class Spools:
@@ -30,12 +23,13 @@ class Spools:
         self.in_memory: dict[int, int] = {}
         self.on_disk: dict[int, int] = {}
 
-    async def holding(self, response: Response) -> Response:
+    async def holding(self, reply: Reply) -> Reply:
         """Turn a large reply into one that is sent only as fast as its client reads."""
-        if isinstance(response, StreamingResponse) or len(response.body) <= SMALL:
-            return response
-        await asyncio.to_thread((spool := Spool(self)).write, response.body)
-        return StreamingResponse(spool.pieces(), response.status_code, response.headers)
+        if not isinstance(reply.body, bytes) or len(reply.body) <= SMALL:
+            return reply
+        await asyncio.to_thread((spool := Spool(self)).write, reply.body)
+        headers = {**reply.headers, "Content-Length": str(spool.size)}
+        return reply._replace(body=spool.pieces(), headers=headers)
 
 
 class Spool:
@@ -67,7 +61,7 @@ class Spool:
         finally:
             self.close()
 
-    async def pieces(self) -> AsyncIterator[bytes]:
+    async def pieces(self) -> Pieces:
         self._file.seek(0)
         try:
             while piece := self._file.read(SMALL):
@@ -103,36 +97,42 @@ class Bodies:
         self._spools, self._turns = spools, asyncio.Semaphore(_LARGE_AT_ONCE)
         self._waiting = 0
 
-    @asynccontextmanager
-    async def received(self, request: Request) -> AsyncIterator[bytes]:
-        """Give the body for as long as its request is handled. Large ones take turns."""
-        if request.method in ("GET", "HEAD"):
-            async for _ in _chunks(request):
-                pass
-            yield b""
-            return
+    async def handle(
+        self, call: Call, receive: Receive, declared: int, act: Callable[[Call], Awaitable[Reply]]
+    ) -> Reply:
+        """Give a call its content, and then act on it. Those with large bodies take turns."""
+        _require_bounded(declared)
+        if call.method in ("GET", "HEAD"):
+            await self._receive(receive)
+            return await act(call)
         if self._waiting > _MOST_WAITING:
             raise Overloaded("too many writes are waiting for the store")
-        body = await self._receive(request)
+        body = await self._receive(receive)
         size = _REQUEST_BYTES + (0 if isinstance(body, Spool) else len(body))
         self._waiting += size
         try:
-            async with self._turns if isinstance(body, Spool) else nullcontext():
-                yield body.read() if isinstance(body, Spool) else body
+            if not isinstance(body, Spool):
+                call.content = body
+                return await act(call)
+            async with self._turns:
+                call.content = body.read()
+                return await act(call)
         finally:
             self._waiting -= size
 
-    async def _receive(self, request: Request) -> bytes | Spool:
-        start = b""
-        async for chunk in (chunks := _chunks(request)):
-            if len(start := start + chunk) > SMALL:
-                break
-        else:
+    async def _receive(self, receive: Receive) -> bytes | Spool:
+        start, has_more = b"", True
+        while has_more and len(start) <= SMALL:
+            chunk, has_more = _chunk(await receive())
+            start += chunk
+        if len(start) <= SMALL:
             return start
         spool = Spool(self._spools)
         try:
             spool.write(start)
-            async for chunk in chunks:
+            while has_more:
+                chunk, has_more = _chunk(await receive())
+                _require_bounded(spool.size + len(chunk))
                 spool.write(chunk)
         except BaseException:
             spool.close()
@@ -140,13 +140,12 @@ class Bodies:
         return spool
 
 
-async def _chunks(request: Request) -> AsyncIterator[bytes]:
-    size = int(request.headers.get("content-length", 0))
-    if size <= BODY_BYTES:
-        size = 0
-        async for chunk in request.stream():
-            if (size := size + len(chunk)) > BODY_BYTES:
-                break
-            yield chunk
+def _chunk(message: dict[str, Any]) -> tuple[bytes, bool]:
+    if message["type"] != "http.request":
+        raise HttpError("the request was cut short")
+    return message["body"], message["more_body"]
+
+
+def _require_bounded(size: int) -> None:
     if size > BODY_BYTES:
         raise HttpError(f"the request is larger than {BODY_BYTES >> 20} MiB", 413)

@@ -1,19 +1,19 @@
 """One request, as a handler sees it. Whatever its route does not take is refused."""
 
+import asyncio
 import re
 from codecs import BOM_UTF8
-from collections.abc import Callable, Collection, Mapping
-from functools import cached_property, wraps
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 
 import orjson
-from starlette.datastructures import QueryParams
 
 from ..control import Cluster
 from ..control.hosting import Servers
 from ..structs.codec.nomad_json import lookup
 from ..structs.codec.reader import read
-from ..structs.errors import Fault, as_lines, brief, collecting_warnings, warn
+from ..structs.errors import Fault, Notice, as_lines, brief, collecting_warnings, warn
 from ..structs.faults import suggest
 from ..structs.fields import JsonObject, unused
 from ..structs.fields.scalars import describe
@@ -29,6 +29,13 @@ class HttpError(Exception):
     def __init__(self, text: str, status: int = 400) -> None:
         super().__init__(text)
         self.status = status
+
+
+class Overloaded(HttpError):
+    """A 503 for a request that changed nothing, and may be sent again."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"the server is overloaded: {cause}; try again in a few seconds", 503)
 
 
 class NothingNewer(Exception):
@@ -63,12 +70,17 @@ class Call:
 
     def __init__(
         self,
+        method: str,
         names: Mapping[str, str],
-        query: QueryParams,
+        parameters: Sequence[tuple[str, str]],
+        departure: asyncio.Future[None],
         server: tuple[str, int],
         servers: Servers | None = None,
     ) -> None:
-        self.names, self.query, self.server = names, query, server
+        self.method, self.names, self.server = method, names, server
+        self.parameters, self.query = parameters, dict(parameters)
+        self.departure = departure
+        """It is done once the connection has ended."""
         self.servers = servers
         """Those that share the store, if they take turns to schedule."""
         self.content = b""
@@ -80,8 +92,11 @@ class Call:
         """While a blocking query has time left, the index that its data must pass."""
         self.longest_list: int | None = None
         """Set while it runs beside other reads. Longer lists are built one at a time."""
-        self.abandoned = False
-        """Nobody waits for the reply any longer, so long work should stop."""
+
+    @property
+    def abandoned(self) -> bool:
+        """Whether nobody waits for the reply any longer, so that long work should stop."""
+        return self.departure.done()
 
     @property
     def id(self) -> str:
@@ -179,7 +194,7 @@ def read_body(kind: type[B], plain: Json) -> B:
 
 def check_query(call: Call, own: Collection[str]) -> None:
     """Refuse a parameter that the route would ignore, as most replies have no room for warnings."""
-    for name, value in call.query.multi_items():
+    for name, value in call.parameters:
         if name not in own and name not in _ANYWHERE:
             hint = "" if name in IN_LISTS else suggest(name.lower(), [*own, *_ANYWHERE])
             if hint or value.lower() not in ("", "0", "false"):
@@ -188,27 +203,32 @@ def check_query(call: Call, own: Collection[str]) -> None:
             raise HttpError(f"the parameter {name} is given twice")
 
 
-def checking(handler: Callable[..., Any], query: Collection[str]) -> Callable[[Call, Cluster], Any]:
-    """Check a request before its handler runs, and add the warnings of both to the reply.
+Checked = Callable[[Call, Cluster], tuple[Any, list[Notice]]]
+
+
+def checking(handler: Callable[..., Any], query: Collection[str]) -> Checked:
+    """Check a request before its handler runs, and give the warnings of both with the result.
 
     A `body` that is annotated as `Json` is left for the handler to check.
     """
     kind = handler.__annotations__.get("body")
 
-    @wraps(handler)
-    def handle(call: Call, cluster: Cluster) -> Any:
+    def handle(call: Call, cluster: Cluster) -> tuple[Any, list[Notice]]:
         check_query(call, query)
         with collecting_warnings() as notices:
-            if kind is None:
-                if call.content:
-                    read_body(RequestBody, call.json)
-                reply = handler(call, cluster)
-            else:
+            if kind is not None:
                 body = call.json if kind is Json else read_body(kind, call.json)
-                reply = handler(call, cluster, body)
-        if not notices:
-            return reply
-        own = (reply or {}).get("Warnings")
-        return (reply or {}) | {"Warnings": "\n".join(filter(None, [own, as_lines(notices)]))}
+                return handler(call, cluster, body), notices
+            if call.content:
+                read_body(RequestBody, call.json)
+            return handler(call, cluster), notices
 
     return handle
+
+
+def with_warnings(reply: Any, notices: Sequence[Notice]) -> Any:
+    """Add warnings to those that a reply has."""
+    if not notices:
+        return reply
+    own = (reply or {}).get("Warnings")
+    return (reply or {}) | {"Warnings": "\n".join(filter(None, [own, as_lines(notices)]))}

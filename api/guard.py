@@ -7,15 +7,14 @@ too. So a request from another origin is refused, and with no token so is an unk
 import hmac
 import ipaddress
 from base64 import b64decode
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from urllib.parse import urlsplit
 
-from starlette.datastructures import Headers
-from starlette.responses import PlainTextResponse, Response
-from starlette.types import ASGIApp, Receive, Scope, Send
-
 from ..structs.errors import brief
+from .replies import Reply, text_reply
 
+Headers = Mapping[str, str]
+"""By their names in lower case."""
 _OPEN_PATHS = ("/v1/agent/health", "/v1/status/leader")
 """Load balancers ask these, and they tell nothing of the cluster."""
 _PAGE_PATHS = ("/", "/ui", "/ui/")
@@ -27,31 +26,30 @@ _NO_PASSWORD = "Permission denied: give the server's token as the password, with
 class Guard:
     """Refuses the requests that may not reach the application."""
 
-    def __init__(self, app: ASGIApp, token: str | None, hosts: Collection[str]) -> None:
-        self._app, self._token = app, token
-        self._hosts = {"localhost", *(each.lower().rstrip(".") for each in hosts)}
+    def __init__(self, token: str | None, hosts: Collection[str]) -> None:
+        self._token, self._hosts = token, {"localhost", *(h.lower().rstrip(".") for h in hosts)}
+        self._last_known = ""
+        """Most requests name the server alike, and reading an address is slow."""
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._refusal(scope) if scope["type"] == "http" else None
-        await (refusal or self._app)(scope, receive, send)
-
-    def _refusal(self, scope: Scope) -> Response | None:
-        headers = Headers(scope=scope)
+    def refusal(self, method: str, path: str, headers: Headers) -> Reply | None:
+        """Give the reply to a request that is refused."""
         host = headers.get("host", "")
-        is_page = scope["path"] in _PAGE_PATHS and scope["method"] in ("GET", "HEAD")
+        is_page = path in _PAGE_PATHS and method in ("GET", "HEAD")
         if _is_cross_site(headers, host) and not (is_page and _follows_a_link(headers)):
             return _denied("Permission denied: the request comes from a page of another origin")
         if self._token is None:
+            if host == self._last_known or self._is_known(host):
+                self._last_known = host
+                return None
             hint = "use the server's address, or start it with --allow-host"
-            unknown = f'Permission denied: unknown host "{brief(host)}"; {hint}'
-            return None if self._is_known(host) else _denied(unknown)
-        if scope["path"] in _OPEN_PATHS or self._has_token(headers, self._token):
+            return _denied(f'Permission denied: unknown host "{brief(host)}"; {hint}')
+        if path in _OPEN_PATHS or self._has_token(headers, self._token):
             return None
         if not is_page:
             return _denied(_NO_TOKEN)
         if hmac.compare_digest(_password(headers), self._token.encode()):
             return None
-        return PlainTextResponse(_NO_PASSWORD, 401, {"WWW-Authenticate": 'Basic realm="Steppe"'})
+        return text_reply(_NO_PASSWORD, 401, {"WWW-Authenticate": 'Basic realm="Steppe"'})
 
     def _is_known(self, host: str) -> bool:
         """Whether the host is allowed, is an address, or is absent, as no browser leaves it."""
@@ -68,8 +66,8 @@ class Guard:
         return any(hmac.compare_digest(e.strip().encode(), token.encode()) for e in offered)
 
 
-def _denied(text: str) -> Response:
-    return PlainTextResponse(text, 403)
+def _denied(text: str) -> Reply:
+    return text_reply(text, 403)
 
 
 def _password(headers: Headers) -> bytes:

@@ -9,6 +9,7 @@ import logging
 import threading
 from collections.abc import Iterator, Sized
 from concurrent.futures import Future
+from functools import cache
 from time import monotonic
 from typing import Any
 
@@ -89,18 +90,20 @@ class Metrics(Collector):
         self._cluster, self._counts, self._waiters = cluster, host.counts, waiters
         self._registry = own = CollectorRegistry()
         labels = ["route", "method", "status"]
-        self._requests = Counter("steppe_http_requests", "Replies sent", labels, registry=own)
-        self._latency = Histogram(
+        requests = Counter("steppe_http_requests", "Replies sent", labels, registry=own)
+        latency = Histogram(
             "steppe_http_request_seconds", "Time to reply, if not blocking", ["route"], registry=own
         )
+        # The routes bound these caches, and their own look-up takes longer than counting.
+        self._requests, self._latency = cache(requests.labels), cache(latency.labels)
         ProcessCollector(registry=own)
         own.register(self)
 
     def note_request(self, route: str, method: str, status: int, seconds: float | None) -> None:
         """Count a reply, and time it unless it was to a blocking query."""
-        self._requests.labels(route, method, status).inc()
+        self._requests(route, method, status).inc()
         if seconds is not None:
-            self._latency.labels(route).observe(seconds)
+            self._latency(route).observe(seconds)
 
     def collect(self) -> Iterator[Metric]:
         """Read the host's counts and the cluster's totals."""

@@ -32,14 +32,18 @@ class Crowd:
 
 
 class Protocol(HttpToolsProtocol):
-    """One HTTP connection, which is cut off if it holds too much or stalls."""
+    """One HTTP connection, which is cut off if it holds too much or stalls.
+
+    Each request's `state` has the `departure`, a future that is done once the connection has ended.
+    """
 
     _unparsed = 0
     """Bytes since the last that completed a head, or that belonged to a body."""
     _stall: asyncio.TimerHandle | None = None
 
     def __init__(self, crowd: Crowd, **uvicorns: Any) -> None:
-        super().__init__(**uvicorns)
+        self._departure = asyncio.get_running_loop().create_future()
+        super().__init__(app_state={"departure": self._departure}, **uvicorns)
         self._crowd = crowd
         self.since = monotonic()
         """When the client was last asked for its next step."""
@@ -109,6 +113,7 @@ class Protocol(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._end_stall()
         self._crowd.leave(self)
+        self._departure.set_result(None)
         super().connection_lost(exc)
 
     def _end_stall(self) -> None:

@@ -5,11 +5,12 @@ from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar
 
 from ..control import Cluster
-from .calls import IN_LISTS, Call, checking
+from .calls import IN_LISTS, Call, checking, with_warnings
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 Adder = Callable[[Handler], Handler]
 Key = Callable[[Call, Cluster], str]
+WriteAll = Callable[[Cluster, Sequence[Any]], Sequence[Any]]
 PUT = ("PUT", "POST")
 
 
@@ -20,6 +21,8 @@ class Mode(Enum):
     """A view of the cluster. It is a blocking query if it names the kinds that it reads."""
     WRITE = auto()
     """The cluster, in a commit that it may share. After a rollback it is run again."""
+    MERGED = auto()
+    """As for WRITE, but it is given the cluster and the calls that arrived together."""
     WORK = auto()
     """The cluster, outside any commit, on threads that slow work cannot take from reads."""
     CONSTANT = auto()
@@ -50,8 +53,13 @@ class Routes(list[Route]):
         self, path: str, methods: Sequence[str], mode: Mode, query: Sequence[str], **more: Any
     ) -> Adder[Any]:
         def add(handler: Any) -> Any:
-            checked = handler if mode is Mode.CONSTANT else checking(handler, query)
-            self.append(Route(path, methods, mode, checked, **more))
+            def handle(call: Call, cluster: Cluster) -> Any:
+                return with_warnings(*checked(call, cluster))
+
+            checked = checking(handler, query)
+            self.append(
+                Route(path, methods, mode, handler if mode is Mode.CONSTANT else handle, **more)
+            )
             return handler
 
         return add
@@ -71,6 +79,23 @@ class Routes(list[Route]):
     def write(self, path: str, query: Sequence[str] = ()) -> Adder[Handler]:
         """Add a PUT."""
         return self._adding(path, PUT, Mode.WRITE, query)
+
+    def merged(self, path: str, write_all: WriteAll) -> Adder[Handler]:
+        """Add a PUT whose handler only reads its request.
+
+        `write_all` takes what it made of several, and gives a reply for each or refuses them all.
+        """
+
+        def add(handler: Handler) -> Handler:
+            def handle(cluster: Cluster, calls: Sequence[Call]) -> list[Any]:
+                items, notices = zip(*[checked(call, cluster) for call in calls], strict=True)
+                return [*map(with_warnings, write_all(cluster, items), notices)]
+
+            checked = checking(handler, ())
+            self.append(Route(path, PUT, Mode.MERGED, handle))
+            return handler
+
+        return add
 
     def delete(self, path: str, query: Sequence[str] = ()) -> Adder[Handler]:
         """Add a DELETE."""

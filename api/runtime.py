@@ -84,4 +84,4 @@ class Runtime:
 
     async def write(self, act: Callable[[], Any]) -> tuple[Any, int]:
         """Run a write, and return its result and the store's index once they are on disk."""
-        return await asyncio.wrap_future(self.host.writer.submit(act))
+        return await self.host.writer.submit(act, self._loop.create_future())

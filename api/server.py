@@ -98,7 +98,7 @@ class Server:
 
     def _serve(self, runtime: Runtime) -> None:
         config = uvicorn.Config(
-            Guard(App(runtime), self._token, self._hosts),
+            App(runtime, Guard(self._token, self._hosts)),
             http=Protocol,
             lifespan="off",
             ws="none",
@@ -130,9 +130,7 @@ class _Uvicorn(uvicorn.Server):
 
     async def startup(self, sockets: Any = None) -> None:
         await super().startup(sockets)
-        connect = partial(
-            Protocol, config=self.config, server_state=self.server_state, app_state={}
-        )
+        connect = partial(Protocol, config=self.config, server_state=self.server_state)
         self._runtime.acceptor.open(self._listener, self._tls, connect)
 
     @contextmanager

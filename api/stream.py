@@ -4,7 +4,6 @@ A page may end in the middle of a commit's line, and no snapshot is kept between
 """
 
 import asyncio
-from collections.abc import AsyncIterator
 from contextlib import closing
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +12,9 @@ import orjson
 
 from ..structs import Conflict
 from ..structs.nomad.api_events import EventFilter
-from .bodies import SMALL, Overloaded, Spool
+from .bodies import SMALL, Spool
+from .calls import Overloaded
+from .replies import Pieces
 from .runtime import Runtime
 
 _EVENTS_IN_PAGE, _BYTES_IN_PAGE = 1000, 2**20
@@ -32,10 +33,12 @@ class _Cursor(NamedTuple):
     is_at_end: bool = False
 
 
-async def lines(runtime: Runtime, wanted: EventFilter, first_index: int) -> AsyncIterator[bytes]:
+async def lines(
+    runtime: Runtime, wanted: EventFilter, first_index: int, departure: asyncio.Future[None]
+) -> Pieces:
     """Yield the stream's text. An index that is no longer kept starts at the oldest that is."""
     cursor = _Cursor(max(first_index - 1, 0))
-    with runtime.waiters.waiting([(kind, "") for kind in wanted.kinds]) as waiter:
+    with runtime.waiters.waiting([(kind, "") for kind in wanted.kinds], departure) as waiter:
         yield b"{}\n"
         while cursor.in_line or not waiter.released:
             try:

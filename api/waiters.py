@@ -23,7 +23,7 @@ class WaitingRequest:
     def stir(self) -> None:
         self._stirred.set()
 
-    def release(self) -> None:
+    def release(self, _: object = None) -> None:
         self.released = True
         self.stir()
 
@@ -64,7 +64,9 @@ class Waiters:
             waiter.shed()
 
     @contextmanager
-    def waiting(self, topics: Collection[Topic]) -> Iterator[WaitingRequest]:
+    def waiting(
+        self, topics: Collection[Topic], departure: asyncio.Future[None]
+    ) -> Iterator[WaitingRequest]:
         """Enter it before reading the data, so that no change can fall between the two."""
         waiter = WaitingRequest()
         if self.is_full:
@@ -76,9 +78,11 @@ class Waiters:
             self._by_topic[topic].add(waiter)
         if self._stopping:
             waiter.release()
+        departure.add_done_callback(waiter.release)
         try:
             yield waiter
         finally:
+            departure.remove_done_callback(waiter.release)
             del self._all[waiter]
             for topic in topics:
                 self._by_topic[topic].discard(waiter)

@@ -21,6 +21,7 @@ import click
 import pytest
 
 from steppe.api.app import App
+from steppe.api.guard import Guard
 from steppe.api.routes import absent
 from steppe.api.runtime import Runtime
 from steppe.cli import root
@@ -259,9 +260,9 @@ def served():
     """The methods of each path, but for those that only say what Steppe lacks."""
     methods, stubs = defaultdict(set), {"/ui/", *(f"/v1/{each.path}" for each in absent.routes)}
     with Cluster.open(":memory:") as cluster:
-        for route in App(Runtime(cluster, "127.0.0.1:4646", None))._router.routes:
-            if route.path not in stubs:
-                methods[re.sub(r"{.*?}", ":id", route.path)] |= route.methods - {"HEAD"}
+        for route in App(Runtime(cluster, "127.0.0.1:4646", None), Guard(None, ()))._router:
+            if route.template not in stubs:
+                methods[re.sub(r"{.*?}", ":id", route.template)] |= {*route.methods} - {"HEAD"}
     return methods
 
 

@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from ...control import Cluster
-from ...structs import Report, TaskState, limits, nodes_from_entries
+from ...structs import Evaluation, Report, TaskState, limits, nodes_from_entries
 from ...structs.codec.nomad_json import write
 from ...structs.fields import JsonObject, UnknownKeys, field, no_longer_than, one_of, unused
 from ...structs.fields.scalars import describe
@@ -112,12 +113,24 @@ def set_status(call: Call, cluster: Cluster, body: _Status) -> Json:
     return reply | {"Status": node.status.value, "HeartbeatTTL": write(node.heartbeat_ttl)}
 
 
-@routes.write("allocations/status")
-def report(_: Call, cluster: Cluster, body: Json) -> Json:
-    """Report on allocations, all or none."""
+def _report_all(cluster: Cluster, requests: Sequence[Sequence[Report]]) -> list[Json]:
+    """Store reports. Each reply names the new evaluations of its own allocations' jobs."""
+    created = cluster.report(chain.from_iterable(requests))
+
+    def following(reports: Sequence[Report]) -> list[Evaluation]:
+        if not created or len(requests) == 1:
+            return created
+        jobs = {cluster.allocation(each.alloc_id).job.key for each in reports}
+        return [each for each in created if each.job_key in jobs]
+
+    return [{"EvalIDs": [each.id for each in following(own)] or None} for own in requests]
+
+
+@routes.merged("allocations/status", _report_all)
+def report(_: Call, __: Cluster, body: Json) -> list[Report]:
+    """Read reports on allocations, of which all are stored or none."""
     slim = {k: [*map(_without_record, v)] if isinstance(v, list) else v for k, v in body.items()}
-    created = cluster.report(map(_report, read_body(_Reports, slim).allocs))
-    return {"EvalIDs": [each.id for each in created] or None}
+    return [*map(_report, read_body(_Reports, slim).allocs)]
 
 
 def _without_record(plain: Any) -> Any:

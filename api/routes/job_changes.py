@@ -1,17 +1,17 @@
 """Changing jobs."""
 
 from base64 import b64decode
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ...control import Cluster, Submission
+from ...control import Cluster, JobRequest, Submission
 from ...structs import Evaluation, Fault, Job, JobSource, TaskGroup
 from ...structs.codec.nomad_json import write
-from ...structs.errors import warn
+from ...structs.errors import Notice, collecting_warnings, warn
 from ...structs.fields import JsonObject, UnknownKeys, field, unused
 from ...structs.frozen import EMPTY
 from ...structs.nomad.api_allocs import Json
-from ..calls import Call, HttpError, PolicedBody, RequestBody, agree, found
+from ..calls import Call, HttpError, PolicedBody, RequestBody, agree, found, with_warnings
 from ..routing import Routes
 from .jobs import WithJob, given_job
 
@@ -127,20 +127,32 @@ def _submitted(done: Submission) -> Json:
     return _reply(done.job, done.evaluation)
 
 
-@routes.write("jobs")
-@routes.write("job/{id:path}")
-def register(call: Call, cluster: Cluster, body: _Register) -> Json:
-    """Register a job."""
+def _register_all(cluster: Cluster, requests: Sequence[JobRequest]) -> list[Json]:
+    """Register jobs. Each reply gets all the warnings but those of the others' jobs."""
+    warnings: dict[str, list[Notice]] = {f'job "{each.job.id}"': [] for each in requests}
+    if len(warnings) < len(requests):
+        raise HttpError("jobs with one ID must be registered one by one")
+    with collecting_warnings() as notices:
+        replies = map(_submitted, cluster.submit_all(requests))
+    for notice in notices:
+        for own in [warnings[notice.subject]] if notice.subject in warnings else warnings.values():
+            own.append(notice)
+    return [*map(with_warnings, replies, warnings.values())]
+
+
+@routes.merged("jobs", _register_all)
+@routes.merged("job/{id:path}", _register_all)
+def register(call: Call, cluster: Cluster, body: _Register) -> JobRequest:
+    """Read a request to register a job."""
     if body.job_modify_index and not body.enforce_index:
         warn("the request", [Fault("JobModifyIndex", "has no effect without EnforceIndex")])
-    done = cluster.submit(
+    return JobRequest(
         given_job(call, cluster, body),
         check_index=body.job_modify_index if body.enforce_index else None,
         source=JobSource(**vars(body.submission)) if body.submission.source else None,
         preserve_counts=body.preserve_counts,
         preserve_resources=body.preserve_resources,
     )
-    return _submitted(done)
 
 
 @routes.delete("job/{id:path}", ["purge", "global", "eval_priority", "no_shutdown_delay"])

@@ -21,7 +21,7 @@ from . import provider as server_provider
 if TYPE_CHECKING:
     from ...api import Server
 
-_EXTRA = ("starlette", "uvicorn", "httptools", "orjson", "prometheus_client")
+_EXTRA = ("uvicorn", "httptools", "orjson", "prometheus_client")
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 

@@ -2,5 +2,6 @@
 
 from ...state.db.database import Servers
 from .host import ClusterHost, FrontEnd, Topic
+from .writer import Mergeable
 
-__all__ = ["ClusterHost", "FrontEnd", "Servers", "Topic"]
+__all__ = ["ClusterHost", "FrontEnd", "Mergeable", "Servers", "Topic"]

@@ -7,6 +7,7 @@ import logging
 import math
 import threading
 from collections.abc import Callable, Collection, Generator, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from time import monotonic
 from typing import Protocol
@@ -162,7 +163,7 @@ class ClusterHost:
                 self._broker.listener.join(tx)
                 heartbeats.grant_grace(tx)
 
-        self._grace = self.writer.submit(grant)
+        self._grace = self.writer.submit(grant, Future())
 
     def _may_begin(self) -> bool:
         """Whether this server leads and has granted grace, without which nodes would go down."""

@@ -1,21 +1,44 @@
 """The one thread that writes for a server, so that requests that come together share a commit."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from queue import Empty, SimpleQueue
+from contextlib import suppress
+from itertools import groupby
+from queue import SimpleQueue
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ...state.db.link import InDoubt
 from ...state.engine import Engine
 
+if TYPE_CHECKING:
+    import asyncio
+
+Outcome = tuple[Any, int] | Exception
+"""A write's result and the index that it left, or else its refusal."""
+AnyFuture = TypeVar("AnyFuture", Future[Any], "asyncio.Future[Any]")
 _LONGEST_COMMIT = 0.05
 """Seconds after which a commit takes on no more, so that the scheduler and others get a turn."""
+_MOST_MERGED = 64
+
+
+class Mergeable(NamedTuple):
+    """A write of one item, which those next in line with the same `write_all` may join.
+
+    That gives a result for each item, or refuses them all. Each is then written by itself.
+    """
+
+    write_all: Callable[[list[Any]], Sequence[Any]]
+    item: Any
+
+    def __call__(self) -> Any:
+        return self.write_all([self.item])[0]
 
 
 class _Write(NamedTuple):
     act: Callable[[], Any]
-    future: Future[tuple[Any, int]]
+    future: "Future[Any] | asyncio.Future[Any]"
 
 
 class Writer:
@@ -32,12 +55,11 @@ class Writer:
         began = self._began
         return 0 if began is None else monotonic() - began
 
-    def submit(self, act: Callable[[], Any]) -> Future[tuple[Any, int]]:
-        """Queue a write. The future has its result and the index, once they are on disk.
+    def submit(self, act: Callable[[], Any], future: AnyFuture) -> AnyFuture:
+        """Queue a write. The future gets its result and the index, once they are on disk.
 
-        Cancelling it withdraws a write that has not begun.
+        It may be a thread's or an event loop's. Cancelling it withdraws a write that has not begun.
         """
-        future: Future[tuple[Any, int]] = Future()
         self._queue.put(_Write(act, future))
         return future
 
@@ -47,7 +69,7 @@ class Writer:
 
     def run(self) -> None:
         while first := self._queue.get():
-            if first.future.set_running_or_notify_cancel():
+            if _begins(first):
                 self._began = monotonic()
                 self._commit([first])
                 self._began = None
@@ -57,53 +79,83 @@ class Writer:
         try:
             outcomes = self._together(writes)
         except InDoubt as error:
-            for write in writes:
-                write.future.set_exception(error)
-            return
+            outcomes = [error] * len(writes)
         except Exception:
             # One failed halfway, or the commit did. Nobody has been answered yet.
             for write in writes:
-                self._alone(write)
+                _answer([write], [self._alone(write)])
             return
-        self._on_commit(len(writes))
-        for write, outcome in zip(writes, outcomes, strict=True):
-            if isinstance(outcome, Exception):
-                write.future.set_exception(outcome)
-            else:
-                write.future.set_result(outcome)
+        else:
+            self._on_commit(len(writes))
+        _answer(writes, outcomes)
 
-    def _together(self, writes: list[_Write]) -> list[tuple[Any, int] | Exception]:
+    def _together(self, writes: list[_Write]) -> list[Outcome]:
         """Commit these, adding those that arrive meanwhile. A refusal harms no other."""
-        outcomes: list[tuple[Any, int] | Exception] = []
+        outcomes: list[Outcome] = []
         with self._engine.transaction():
             deadline = monotonic() + _LONGEST_COMMIT
-            for write in writes:
-                try:
-                    outcomes.append(self._attempt(write))
-                except Exception as error:
-                    outcomes.append(error)
-                if monotonic() < deadline and (arrived := self._arrived()):
-                    writes.append(arrived)
-        return outcomes
+            while True:
+                if monotonic() < deadline:
+                    writes += self._arrived()
+                if not (acts := [each.act for each in writes[len(outcomes) :]]):
+                    return outcomes
+                for _, alike in groupby(acts, _kind):
+                    outcomes += self._merged([*alike])
 
-    def _arrived(self) -> _Write | None:
+    def _arrived(self) -> list[_Write]:
+        """Take the next writes, up to the first that cannot be merged, and so may be slow."""
+        found: list[_Write] = []
+        while len(found) < _MOST_MERGED and not self._queue.empty():
+            if (write := self._queue.get()) is None:
+                self.stop()  # for `run` to find
+                break
+            if _begins(write):
+                found.append(write)
+                if not isinstance(write.act, Mergeable):
+                    break
+        return found
+
+    def _merged(self, acts: Sequence[Any]) -> list[Outcome]:
+        if len(acts) > 1 and isinstance(acts[0], Mergeable):
+            with suppress(Exception), self._engine.transaction() as tx:
+                return [(each, tx.index) for each in acts[0].write_all([a.item for a in acts])]
+        return [*map(self._attempt, acts)]
+
+    def _attempt(self, act: Callable[[], Any]) -> Outcome:
         try:
-            write = self._queue.get_nowait()
-        except Empty:
-            return None
-        if write is None:
-            self.stop()  # for `run` to find
-        return write if write and write.future.set_running_or_notify_cancel() else None
-
-    def _attempt(self, write: _Write) -> tuple[Any, int]:
-        with self._engine.transaction() as tx:
-            return write.act(), tx.index
-
-    def _alone(self, write: _Write) -> None:
-        try:
-            outcome = self._attempt(write)
+            with self._engine.transaction() as tx:
+                return act(), tx.index
         except Exception as error:
-            write.future.set_exception(error)
-        else:
+            return error
+
+    def _alone(self, write: _Write) -> Outcome:
+        if not isinstance(outcome := self._attempt(write.act), Exception):
             self._on_commit(1)
-            write.future.set_result(outcome)
+        return outcome
+
+
+def _kind(act: Callable[[], Any]) -> object:
+    return act.write_all if isinstance(act, Mergeable) else object()
+
+
+def _begins(write: _Write) -> bool:
+    if isinstance(write.future, Future):
+        return write.future.set_running_or_notify_cancel()
+    return not write.future.cancelled()
+
+
+def _answer(writes: Sequence[_Write], outcomes: Sequence[Outcome]) -> None:
+    """Give each write its outcome. An event loop is woken once for all of its own."""
+    by_loop = defaultdict(list)
+    for (_, future), outcome in zip(writes, outcomes, strict=True):
+        by_loop[None if isinstance(future, Future) else future.get_loop()].append((future, outcome))
+    _resolve(by_loop.pop(None, ()))
+    for loop, answers in by_loop.items():
+        with suppress(RuntimeError):  # the loop is closed, so nobody waits
+            loop.call_soon_threadsafe(_resolve, answers)
+
+
+def _resolve(answers: Sequence[tuple[Any, Outcome]]) -> None:
+    for future, outcome in answers:
+        if not future.cancelled():
+            (future.set_exception if isinstance(outcome, Exception) else future.set_result)(outcome)

@@ -1,10 +1,10 @@
 """What goes on at once in a server."""
 
+from concurrent.futures import Future
 from datetime import timedelta
 from threading import Event, Semaphore, Thread
 
 import pytest
-from starlette.datastructures import QueryParams
 
 from steppe.api.calls import Call, HttpError
 from steppe.api.lists import page
@@ -109,9 +109,9 @@ def test_scheduling_and_blocking_queries_go_on_during_an_endless_burst(serve, cl
         def write():
             cluster.set_node_status(node.id, "ready")
             if not over.is_set():
-                writer.submit(write)
+                writer.submit(write, Future())
 
-        writer.submit(write)
+        writer.submit(write, Future())
         run(writer)
 
     (node,), over = cluster.register_nodes([build.node("a", heartbeat_ttl="30s")]), Event()
@@ -127,12 +127,13 @@ def test_scheduling_and_blocking_queries_go_on_during_an_endless_burst(serve, cl
 
 
 def test_a_list_stops_being_read_once_its_caller_has_gone():
-    call, read = Call({}, QueryParams("filter=ID==none"), ("127.0.0.1", 0)), []
+    call, read = Call("GET", {}, [("filter", "ID==none")], Future(), ("127.0.0.1", 0)), []
 
     def entries():
         for number in range(100):
             read.append(number)
-            call.abandoned = number == 3
+            if number == 3:
+                call.departure.set_result(None)
             yield number, {"ID": str(number)}
 
     with pytest.raises(HttpError, match="given up"):
@@ -144,7 +145,7 @@ def written(cluster, *acts):
     """The futures of writes that all wait when the writer starts, and the size of each commit."""
     commits = []
     writer = Writer(cluster._engine, commits.append)
-    futures = [writer.submit(act) for act in acts]
+    futures = [writer.submit(act, Future()) for act in acts]
     writer.stop()
     (thread := Thread(target=writer.run)).start()
     thread.join()
@@ -177,6 +178,63 @@ def test_a_write_that_fails_halfway_is_taken_back_alone(cluster):
     (first, failed, last), _ = written(cluster, submit(cluster, "a"), half, submit(cluster, "b"))
     assert isinstance(failed.exception(), NotFound)
     assert [first.result()[0], last.result()[0]] == [job.id for job in cluster.jobs()] == ["a", "b"]
+
+
+def together(api, monkeypatch, path, bodies):
+    """Send writes that all wait before the first is made. Give the replies and the indexes used."""
+    queued, submit = Semaphore(0), Writer.submit
+    monkeypatch.setattr(Writer, "submit", lambda *given: (submit(*given), queued.release())[0])
+    with api._cluster.batch():
+        links = []
+        for body in bodies:
+            links.append(api.begin("PUT", path, body))
+            assert queued.acquire(timeout=PATIENCE)
+    replies = [*map(api.finish, links)]
+    return replies, {each.index for each in replies if each.status == 200}
+
+
+@pytest.mark.usefixtures("unhurried")
+def test_registrations_share_an_operation_and_each_gets_its_own_warnings(api, monkeypatch):
+    idle = {"Multiregion": {"Regions": [{"Name": "eu"}]}}
+    jobs = [job("a"), job("b", Owner="ann"), job("c", **idle), job("d")]
+    replies, indexes = together(api, monkeypatch, "jobs", [{"Job": each} for each in jobs])
+    said = [each.json["Warnings"].split(": ")[:2] for each in replies]
+    assert said == [[""], ['job "b"', "Owner"], ['job "c"', "multiregion"], [""]]
+    assert [api.get(f"evaluation/{r.json['EvalID']}")["JobID"] for r in replies] == [*"abcd"]
+    assert len(indexes) == 1
+
+
+@pytest.mark.usefixtures("unhurried")
+@pytest.mark.parametrize(
+    ("odd", "status"),
+    [
+        pytest.param({"Job": job("b", Priority="high")}, 400, id="unreadable"),
+        pytest.param({"Job": job("b", Namespace="absent")}, 400, id="not admitted"),
+        pytest.param({"Job": job("b"), "EnforceIndex": True, "JobModifyIndex": 9}, 400, id="stale"),
+        pytest.param({"Job": job("a", 2)}, 200, id="the same job again"),
+    ],
+)
+def test_registrations_that_cannot_be_merged_are_made_in_turn(api, monkeypatch, odd, status):
+    replies, _ = together(api, monkeypatch, "jobs", [{"Job": job("a")}, odd, {"Job": job("c")}])
+    assert [each.status for each in replies] == [200, status, 200]
+    assert column(api.get("jobs")) == ["a", "c"]
+    assert api.get("job/a")["Version"] == (status == 200)
+
+
+@pytest.mark.usefixtures("unhurried")
+def test_reports_share_an_operation_and_each_names_its_own_evaluations(api, monkeypatch):
+    api.nodes("n")
+    ends = {"a": "failed", "b": "complete", "c": "failed"}
+    for name in ends:
+        api.run(name, Type="batch")
+    bodies = [
+        {"Allocs": [{"ID": api.live(k)[0]["ID"], "ClientStatus": v}]} for k, v in ends.items()
+    ]
+    replies, indexes = together(api, monkeypatch, "allocations/status", bodies)
+    named = [
+        [api.get(f"evaluation/{e}")["JobID"] for e in r.json["EvalIDs"] or ()] for r in replies
+    ]
+    assert (named, len(indexes)) == ([["a"], [], ["c"]], 1)
 
 
 def test_nothing_is_acknowledged_unless_it_commits(cluster, monkeypatch):

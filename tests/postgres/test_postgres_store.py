@@ -4,7 +4,7 @@ import random
 import threading
 import time
 import traceback
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import psycopg
 import pytest
@@ -164,7 +164,7 @@ def test_the_server_does_not_repeat_a_write_whose_commit_went_unanswered(url, mo
     with Cluster.open(url) as cluster:
         monkeypatch.setattr(driver.PostgresLink, "commit", commit_cut_off)
         writer, tries = Writer(cluster._engine, lambda _: None), []
-        future = writer.submit(lambda: tries.append(cluster.submit(job("web"))))
+        future = writer.submit(lambda: tries.append(cluster.submit(job("web"))), Future())
         writer.stop()
         writer.run()
         assert ("may or may not" in str(future.exception()), len(tries)) == (True, 1)
