@@ -324,7 +324,7 @@ def deployment_notes(
     progress, label = deployment.groups.get(group.name), f"deployment {deployment.id[:8]}"
     if progress is None or deployment.status is DeploymentStatus.SUCCESSFUL:
         return
-    standing = standings(rows, job)[group.name]
+    standing = standings(Counter(rows), job)[group.name]
     behind = any(r.group == group.name and is_outdated(r, job) and not r.terminal for r in rows)
     if deployment.status is not DeploymentStatus.RUNNING:
         yield f"{label} holds back updates and placements ({deployment.status_description})"

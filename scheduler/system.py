@@ -1,8 +1,11 @@
 """The scheduler for system and sysbatch jobs: an allocation on every node that can take one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
+from heapq import merge
+from itertools import islice
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,9 +26,11 @@ from .preemption.survey import Survey, survey
 from .ranking.node_fit import NodeFitter
 from .ranking.scorers import FOR_THE_RECORD
 from .reconcile.changes import UPDATING, Slot
+from .reconcile.lazy import LazyQueue
+from .reconcile.roles import OUTDATED
 from .reconcile.system import Coverage, reconcile_system, wanted_names
-from .reconcile.unchanged import read_allocs
 
+_SEQ = attrgetter("seq")
 _REFUSED = (
     Trigger.SCHEDULED,
     Trigger.ALLOC_FAILURE,
@@ -73,7 +78,7 @@ class _SystemPlanner:
         fleet = context.snapshot.fleet
         location = checks.location(fleet, context.job) if context.job else ()
         self._located = passing(fleet.everywhere, location)
-        self._state = EvalState(context, read_allocs(context, self._located))
+        self._state = EvalState(context)
         self._builder, self._rollout = self._state.builder, self._state.rollout
         self._open = open_nodes(self._builder)
         self._misses: dict[str, _Miss] = {}
@@ -83,14 +88,16 @@ class _SystemPlanner:
         changes, coverage = reconcile_system(
             context.job, builder.allocs, builder.fleet, self._located, context.now
         )
-        replace = self._state.begin(changes, excused=changes.disconnected)
+        read = self._state.begin(changes, excused=changes.disconnected)
         names = wanted_names(context.job)
         by_group = {
             group.name: {n: coverage[n] for n, of in names.items() if of[0] == group.name}
             for group in (self._state.job.groups if names else ())
         }
-        for name in filter(self._rollout.governs, by_group):
-            replace[name] = self._pace(name, replace.get(name, []), by_group[name])
+        replace = {
+            name: self._to_replace(name, read.get(name, []), by_group[name])
+            for name in sorted(by_group)
+        }
         held_back = self._stop_outdated(replace, coverage)
         for name, own in by_group.items():
             self._cover_group(name, own)
@@ -108,56 +115,73 @@ class _SystemPlanner:
             link=False, waiting_on=self._waiting_on, all_at_once=held_back, next_eval=next_eval
         )
 
-    def _pace(
-        self, name: str, outdated: list[AllocRow], coverage: Mapping[str, Coverage]
-    ) -> list[AllocRow]:
-        """What the deployment lets a group replace now."""
-        allowed, rows = self._state.stack(name).allowed, self._builder.fleet.rows
+    def _to_replace(
+        self, name: str, read: list[AllocRow], coverage: Mapping[str, Coverage]
+    ) -> Collection[AllocRow]:
+        """Choose those of a group's outdated allocations that its deployment lets go now."""
+        if not self._rollout.governs(name):
+            return self._outdated_on(self._builder.fleet.everywhere, read, coverage)
+        allowed = self._state.stack(name).allowed
         # These get no successor, so no verdict would come to let the next one go.
-        unwanted = [row for row in outdated if not allowed[rows[row.node_id]]]
-        wanted = [row for row in outdated if allowed[rows[row.node_id]]]
-        covered = [(cover, self._builder.fleet.mask(cover.covered)) for cover in coverage.values()]
-        gaps = sum(self._gaps(cover, allowed & ~mask) for cover, mask in covered)
-        going = self._rollout.pace_system(name, wanted, gaps)
-        self._state.changes.counts[name]["ignore"] += len(wanted) - len(going)
-        return unwanted + going
+        unwanted = self._outdated_on(~allowed, read, coverage)
+        wanted = self._outdated_on(allowed, read, coverage)
+        gaps = sum(self._gaps(cover, allowed & ~cover.covered) for cover in coverage.values())
+        going = self._rollout.pace_system(name, len(wanted), gaps)
+        self._state.changes.counts[name]["ignore"] += len(wanted) - going
+        return [*unwanted, *islice(wanted, going)]
+
+    def _outdated_on(
+        self, nodes: Mask, read: list[AllocRow], names: Iterable[str]
+    ) -> Collection[AllocRow]:
+        """Give the allocations of these names and nodes that must be replaced, oldest first."""
+        allocs, rows = self._builder.allocs, self._builder.fleet.rows
+        own = sorted((row for row in read if nodes[rows[row.node_id]]), key=_SEQ)
+        parts: list[Iterable[AllocRow]] = [own]
+        total = len(own)
+        for slots in map(allocs.settled, names):
+            if slots.counts[OUTDATED]:
+                found = np.flatnonzero(slots.mask(OUTDATED, len(nodes)) & nodes)
+                found = found[np.asarray(slots.seqs)[found].argsort(kind="stable")]
+                parts.append(allocs.rows_of(slots, map(int, found)))
+                total += len(found)
+        return LazyQueue(merge(*parts, key=_SEQ), total) if parts[1:] else own
 
     def _gaps(self, cover: Coverage, empty: Mask) -> int:
         """On how many of these nodes an update has stopped the old allocation."""
-        rows = self._builder.fleet.rows
-        ended = (row for key, row in cover.ended.items() if key in rows and empty[rows[key]])
-        return sum(map(self._was_updated, ended))
+        return sum(self._was_updated(row) for at, row in cover.ended.items() if empty[at])
 
     def _was_updated(self, row: AllocRow) -> bool:
         """Of a node's latest ended allocation. One that is still live ends in this plan."""
         return row.full.desired_description == UPDATING if row.terminal else True
 
     def _stop_outdated(
-        self, replace: Mapping[str, list[AllocRow]], coverage: Mapping[str, Coverage]
+        self, replace: Mapping[str, Collection[AllocRow]], coverage: Mapping[str, Coverage]
     ) -> bool:
         """Stop what must be replaced. Return whether the stagger leaves some for later."""
         update = self._state.job.update if replace else None
         staggered = update and update.max_parallel > 0 and update.stagger.total_seconds() > 0
         allowance, held_back = update.max_parallel if update else 0, False
         for name, rows in replace.items():
+            if not rows:
+                continue
             group = self._state.job.group(name)
             if staggered and group and group.update is None:
-                self._state.changes.counts[name]["ignore"] += len(rows[allowance:])
+                self._state.changes.counts[name]["ignore"] += max(0, len(rows) - allowance)
                 held_back |= len(rows) > allowance
-                rows = rows[:allowance]
+                rows = [*islice(rows, allowance)]
                 allowance -= len(rows)
             self._state.changes.counts[name]["destructive"] += len(rows)
             for row in rows:
                 self._builder.stop(row, UPDATING)
-                coverage[row.name].covered.discard(row.node_id)
-                coverage[row.name].ended[row.node_id] = row
+                cover, at = coverage[row.name], self._builder.fleet.rows[row.node_id]
+                cover.covered[at], cover.ended[at] = False, row
         return held_back
 
     def _cover_group(self, group_name: str, coverage: Mapping[str, Coverage]) -> None:
         stack, fleet, total = self._state.stack(group_name), self._builder.fleet, 0
         missed, present = np.zeros(len(fleet), np.int64), np.zeros(len(fleet), bool)
         for name, cover in coverage.items():
-            covered, emptied = fleet.mask(cover.covered), fleet.mask(cover.emptied)
+            covered, emptied = cover.covered, cover.emptied
             # A node that had no room for one copy has none for the next.
             targets = stack.candidates & self._open & ~covered
             covered |= self._cover(stack, name, cover.ended, targets & (missed == 0))
@@ -214,14 +238,14 @@ class _SystemPlanner:
             description = "created for delayed disconnect timeout"
             self._state.follow_up(Trigger.NODE_UPDATE, description, wait_until=time)
 
-    def _cover(self, stack: Stack, name: str, ended: Mapping[str, AllocRow], targets: Mask) -> Mask:
+    def _cover(self, stack: Stack, name: str, ended: Mapping[int, AllocRow], targets: Mask) -> Mask:
         """Place one allocation on each of these nodes that can take it, and say which could."""
         placed = np.zeros_like(targets)
         if not (targets & stack.allowed).any():
             return placed
         filtered = FilterResult(stack, among=targets)
         fitter = NodeFitter(filtered, FOR_THE_RECORD)
-        metrics, nodes = filtered.metrics(), self._builder.fleet.nodes
+        metrics = filtered.metrics()
         full = filtered.exhausted
         found = survey(self._builder, stack.ask, full) if stack.may_preempt else Survey({}, ())
         winnable, evict = set(found.winnable), partial(fitter.evict, found)
@@ -229,7 +253,7 @@ class _SystemPlanner:
         for row in np.flatnonzero(filtered.feasible).tolist():
             if stack.varies and not all(verdict.fits[row] for verdict in stack.varying()):
                 continue
-            previous = ended.get(nodes[row].id)
+            previous = ended.get(row)
             counts["place"] += not (previous and previous.id in self._builder.released)
             if full[row] and row not in winnable:
                 continue
@@ -269,9 +293,9 @@ def open_nodes(builder: PlanBuilder) -> Mask:
         return fleet.everywhere
     if is_launch(job) and builder.snapshot.has_later_sibling(job):
         return ~fleet.everywhere
-    if not (builder.allocs.unchanged or builder.allocs.rows):
+    if not any(builder.allocs.states):
         return fleet.everywhere
-    return np.array([node.create_index < job.create_index for node in fleet.nodes], bool)
+    return fleet.field("create_index").where(lambda index: index < job.create_index)
 
 
 def still_waits(builder: PlanBuilder, job: Job, *, lasting: bool) -> bool:
@@ -281,7 +305,7 @@ def still_waits(builder: PlanBuilder, job: Job, *, lasting: bool) -> bool:
     """
     is_running = bool(builder.counts(None, live=True).any())
     has_begun = is_running or any(
-        row.job.create_index == job.create_index for row in builder.allocs.rows
+        each.job.create_index == job.create_index for each in builder.allocs.states
     )
     if lasting:
         return not (has_begun or is_launch(job))

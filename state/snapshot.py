@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from ..structs import Evaluation, Namespace, NodePool, Queue, Topology
 from . import log
 from .columns.table import NodeTable
-from .tables import alloc_reads, demand, evals, listing, queued, settings
+from .tables import alloc_reads, alloc_states, demand, evals, listing, queued, settings
 from .tables import deployments as deployment_table
 from .tables import holdings as holding_table
 from .tables import jobs as job_table
 from .tables import nodes as node_table
 from .tables import volumes as volume_table
-from .tables.alloc_columns import alloc_columns
 from .tables.alloc_reads import JobKey
 from .view import Columns, View
 
@@ -102,7 +101,10 @@ class Snapshot(View):
     holders = alloc_reads.holders
     releasing = alloc_reads.releasing
     lowest_priority = alloc_reads.lowest_priority
-    alloc_columns = alloc_columns
+    is_unplaced = alloc_states.is_unplaced
+    alloc_feed = alloc_states.alloc_feed
+    continues = alloc_states.continues
+    changed_allocs = alloc_states.changed_allocs
 
     evaluation = evals.get_evaluation
     evaluations = evals.list_evaluations

@@ -8,7 +8,7 @@ import attrs
 
 from ...scheduler.explain import schedule_and_explain
 from ...scheduler.reconcile.changes import is_outdated
-from ...scheduler.reconcile.generic import has_finished
+from ...scheduler.reconcile.roles import has_finished
 from ...state.engine import Engine
 from ...state.snapshot import Snapshot
 from ...state.tables.evals import save_evals

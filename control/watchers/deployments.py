@@ -4,7 +4,7 @@ Schedulers start deployments and complete them. All else happens here, in the op
 causes it, so nothing can be missed between a report and its consequences.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import attrs
@@ -184,7 +184,7 @@ def _canaries(tx: Transaction, deployment: Deployment, groups: Iterable[str]) ->
 
 def shortfalls(tx: Transaction, deployment: Deployment, groups: Sequence[str]) -> list[str]:
     """Say which of these groups lack healthy canaries."""
-    found = standings(_canaries(tx, deployment, groups), _job(tx, deployment))
+    found = standings(Counter(_canaries(tx, deployment, groups)), _job(tx, deployment))
     return [
         f'Task group "{name}" has {healthy}/{wanted} healthy allocations'
         for name in groups
@@ -232,7 +232,7 @@ def restart_deadlines(tx: Transaction, timers: Sequence[Timer]) -> None:
 
 def _check_deadline(tx: Transaction, deployment: Deployment, new_id: NewId) -> None:
     groups = deployment.groups
-    found = standings(tx.job_rows(deployment.job_key), _job(tx, deployment))
+    found = standings(Counter(tx.job_rows(deployment.job_key)), _job(tx, deployment))
     due = [n for n, each in groups.items() if (by := each.require_progress_by) and by <= tx.now]
     late = [name for name in due if not _lacks_nothing(found[name], groups[name])]
     if any(each.waiting for each in tx.open_evaluations(deployment.job_key)):

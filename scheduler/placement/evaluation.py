@@ -16,11 +16,11 @@ from ..feasibility.result import FilterResult
 from ..feasibility.stack import Stack
 from ..interface import Context
 from ..plan.builder import PlanBuilder
+from ..reconcile.allocs import JobAllocs
 from ..reconcile.changes import Changes
 from ..reconcile.gangs import left_behind
 from ..reconcile.recovery import events_after
 from ..reconcile.rollout import Rollout
-from ..reconcile.unchanged import JobAllocs
 from ..reconcile.updates import UpdateKinds
 from .trial import Spot
 

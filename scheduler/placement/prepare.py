@@ -3,9 +3,11 @@
 It reconciles, applies what needs no new node, and lets the deployment set the pace.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import timedelta
 from functools import cache, partial
+from heapq import merge
+from operator import attrgetter
 from typing import NamedTuple, Protocol
 
 from ...state.columns.fleet import Mask
@@ -18,6 +20,8 @@ from ..feasibility.stack import Stack
 from ..plan.builder import PlanBuilder
 from ..reconcile.changes import UNNEEDED, UPDATING, Changes, Odds, Slot, Wake
 from ..reconcile.generic import reconcile
+from ..reconcile.lazy import LazyQueue
+from ..reconcile.roles import OUTDATED
 from ..reconcile.updates import UpdateKinds
 from .evaluation import EvalState
 from .topology import Scope
@@ -41,7 +45,7 @@ class Quotas(Protocol):
 class Work(NamedTuple):
     """What a job has to place."""
 
-    slots: Sequence[tuple[str, Sequence[Slot]]]
+    slots: Sequence[tuple[str, LazyQueue[Slot]]]
     """By group, replacements first."""
     is_update: bool
     """Whether allocations are to be replaced, even if the deployment holds that back."""
@@ -62,30 +66,45 @@ def prepare(state: EvalState, quotas: Quotas) -> Work:
         held=rollout.held_groups(),
     )
     surplus = _keep_surplus(state.job, changes) if changes.outdated and state.job.gang else ()
-    home_of = cache(partial(_home, builder))
-
-    def admits(row: AllocRow) -> bool:
-        rules = _new_rules(state.job, row)
-        at_home = all(home_of(*each)[builder.fleet.rows[row.node_id]] for each in rules)
-        return at_home and quotas.admits_update(row)
-
-    replace = state.begin(changes, admits=admits)
-    is_update = bool(replace)
-    for name in filter(rollout.governs, state.queued):
-        replace[name] = _pace(state, quotas, name, replace.get(name, []))
+    read = state.begin(changes, admits=_admission(state, quotas) if changes.outdated else bool)
+    is_update, updates = False, []
+    replace: dict[str, Collection[AllocRow]] = {}
+    for name in state.queued:
+        outdated = _with_settled(state, name, own := read.get(name, []))
+        is_update |= bool(outdated)
+        if rollout.governs(name):
+            outdated = _pace(state, quotas, name, outdated, [row for row in own if row.terminal])
+        if outdated:
+            replace[name] = outdated
+            slots = (Slot(row.index, row, UPDATING) for row in outdated)
+            updates.append((name, LazyQueue(slots, len(outdated))))
+            changes.counts[name]["destructive"] += len(outdated)
+        state.queued[name] = len(changes.slots.get(name, ())) + len(outdated)
     if changes.wakes:
         replaced = {row.id for rows in replace.values() for row in rows}
         _set_alarms(state, [each for each in changes.wakes if each.row.id not in replaced])
-    for name, slots in changes.slots.items():
-        state.queued[name] = len(slots)
-    for name, rows in replace.items():
-        changes.counts[name]["destructive"] += len(rows)
-        state.queued[name] += len(rows)
-    updates = [
-        (name, [Slot(row.index, row, UPDATING) for row in replace[name]])
-        for name in filter(replace.__contains__, state.queued)
-    ]
     return Work([*updates, *changes.slots.items()], is_update, surplus)
+
+
+def _admission(state: EvalState, quotas: Quotas) -> Callable[[AllocRow], bool]:
+    """Make the test of whether topologies and quotas let an allocation be updated in place."""
+    home_of, rows = cache(partial(_home, state.builder)), state.builder.fleet.rows
+
+    def admits(row: AllocRow) -> bool:
+        at_home = all(home_of(*each)[rows[row.node_id]] for each in _new_rules(state.job, row))
+        return at_home and quotas.admits_update(row)
+
+    return admits
+
+
+def _with_settled(state: EvalState, name: str, read: list[AllocRow]) -> Collection[AllocRow]:
+    """Give all of a group's allocations that must be replaced, by index."""
+    allocs = state.builder.allocs
+    settled = allocs.settled((name, False))
+    if not (unread := settled.counts[OUTDATED]):
+        return read
+    rows = allocs.rows_of(settled, settled.numbers(OUTDATED))
+    return LazyQueue(merge(read, rows, key=attrgetter("index")), len(read) + unread)
 
 
 def _keep_surplus(gang: Job, changes: Changes) -> list[AllocRow]:
@@ -116,17 +135,28 @@ def _home(builder: PlanBuilder, group: str | None, rule: TopologyRule) -> Mask:
     return ~everywhere if home is None else home
 
 
-def _pace(state: EvalState, quotas: Quotas, name: str, outdated: list[AllocRow]) -> list[AllocRow]:
+def _pace(
+    state: EvalState,
+    quotas: Quotas,
+    name: str,
+    outdated: Collection[AllocRow],
+    failed: list[AllocRow],
+) -> list[AllocRow]:
     """Cut a group's work down to what its deployment allows. Return what it may replace."""
-    changes, counts = state.changes, state.changes.counts[name]
-    wanted, taken = changes.slots[name], changes.canaries.get(name, ())
-    odds = partial(odds_of, state, name)
-    paced, going = state.rollout.pace(name, wanted, outdated, counts["in_place"], taken, odds)
-    slots = [s for s in paced if not s.job or quotas.admits_repair(state.stack(name, s.job))]
-    state.waits += [Wait()] * (len(paced) - len(slots))
-    changes.slots[name] = slots
-    counts["canary"] = sum(slot.canary and not slot.previous for slot in slots)
-    counts["place"] -= len(wanted) - (len(slots) - counts["canary"])
+    rollout, changes, counts = state.rollout, state.changes, state.changes.counts[name]
+    wanted, odds, going = changes.slots[name], partial(odds_of, state, name), []
+    rollout.track(name, counts["in_place"], len(wanted), len(outdated))
+    if rollout.holds(name):
+        repairs = rollout.repairs(name, wanted)
+        slots = [s for s in repairs if not s.job or quotas.admits_repair(state.stack(name, s.job))]
+        state.waits += [Wait()] * (len(repairs) - len(slots))
+        canaries = rollout.new_canaries(name, outdated, changes.canaries.get(name, ()), odds)
+        changes.slots[name] = LazyQueue.of(slots + canaries)
+        counts["canary"] = len(canaries)
+        counts["place"] -= len(wanted) - len(slots)
+    elif outdated and (group := state.job.group(name)):
+        live = (row for row in outdated if not row.terminal)
+        going = rollout.next_updates(group, wanted, failed, live, odds)
     counts["ignore"] += len(outdated) - len(going)
     return going
 

@@ -1,6 +1,6 @@
 """A plan in the making, and the cluster as it would be if that plan committed."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
@@ -24,8 +24,8 @@ from ...structs.settings import NodePool
 from ...structs.volume import claims_of
 from ...structs.waiting import Waiting
 from ..interface import Context
+from ..reconcile.allocs import JobAllocs, read_allocs
 from ..reconcile.changes import OVERRAN, tallies
-from ..reconcile.unchanged import JobAllocs, read_allocs
 from .claims import PlannedClaims
 
 _BOOKED, _GONE, _STOP, _LOST = Phase.BOOKED, Phase.GONE, DesiredStatus.STOP, ClientStatus.LOST
@@ -64,11 +64,10 @@ class PlanBuilder:
         """The job's allocations that hold room, by group and row."""
         self._live = tallies()
         self._arrays: dict[tuple[str | None, bool], Ints] = {}
-        for group, members in self.allocs.unchanged.items():
-            self.proposed[group].update(counts := Counter(members.node_rows))
-            self._live[group].update(counts)
-        for stored in self.allocs.rows:
-            self._count_stored(stored, 1)
+        for own, stored in ((self.proposed, self.allocs.holding), (self._live, self.allocs.live)):
+            for group, counts in stored.items():
+                rows = np.flatnonzero(counts)
+                own[group].update(zip(rows.tolist(), counts[rows].tolist(), strict=True))
         for stored in self.released.values():
             self._count_stored(stored, -1)
         self.look_again: datetime | None = None

@@ -1,7 +1,7 @@
 """What a reconciler returns: the changes that would bring a job's allocations in line with it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from enum import IntEnum
 from functools import partial
@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 import attrs
 
 from ...state.columns.fleet import Fleet
+from ...state.tables.alloc_states import Stored
 from ...state.tables.rows import AllocRow
 from ...structs import Job
 from ...structs.alloc import ClientStatus, Phase, StatusChange
 from ...structs.evaluation import Trigger
 from ...structs.node import NodeStatus
+from .lazy import LazyQueue
 
 UNNEEDED = "alloc not needed due to job update"
 UPDATING = "alloc is being updated due to job update"
@@ -83,10 +85,10 @@ class Changes:
     notes: list[tuple[AllocRow, dict[str, Any]]] = attrs.Factory(list)
     """New values for fields of allocations that stay."""
     outdated: list[AllocRow] = attrs.Factory(list)
-    """To update in place if that is possible, and otherwise to replace."""
-    slots: defaultdict[str, list[Slot]] = attrs.Factory(lambda: defaultdict(list))
+    """To update in place if that is possible, and otherwise to replace. Settled ones aside."""
+    slots: defaultdict[str, LazyQueue[Slot]] = attrs.Factory(partial(defaultdict, LazyQueue))
     wakes: list[Wake] = attrs.Factory(list)
-    canaries: dict[str, set[int]] = attrs.Factory(dict)
+    canaries: dict[str, Collection[int]] = attrs.Factory(dict)
     """By group, the indexes of the canaries that hold a slot."""
     disconnected: set[str] = attrs.Factory(set)
     """The IDs of those that turn `unknown`."""
@@ -130,9 +132,9 @@ def node_status(fleet: Fleet, row: AllocRow) -> NodeStatus:
     return node.status if node else NodeStatus.DOWN
 
 
-def is_outdated(row: AllocRow, job: Job) -> bool:
+def is_outdated(alloc: Stored, job: Job) -> bool:
     """Say whether an allocation runs another version of the job."""
-    return row.job.version != job.version or row.job.create_index != job.create_index
+    return alloc.job.version != job.version or alloc.job.create_index != job.create_index
 
 
 def unknown_since(row: AllocRow, now: datetime) -> datetime:

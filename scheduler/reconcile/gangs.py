@@ -7,7 +7,7 @@ from ...state.tables.rows import REPLACED, AllocRow
 from ...structs import Job
 from ..state import State
 from .changes import is_outdated
-from .generic import has_finished
+from .roles import has_finished
 
 CORE = ""
 """Where a group's name is expected: the members that a gang needs to reach its minimum."""

@@ -2,10 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from enum import IntEnum, auto
-from itertools import count, islice
+from heapq import merge
+from itertools import chain, count, filterfalse
 from typing import NamedTuple
 
 import attrs
@@ -14,23 +15,35 @@ from ...state.columns.fleet import Fleet
 from ...state.tables.rows import (
     CANARY,
     DRAINED,
-    INTERRUPTED,
     MIGRATE,
     OUT_OF_CONTACT,
     REPLACED,
     RESCHEDULE,
     AllocRow,
 )
-from ...structs.alloc import ClientStatus, DesiredStatus
+from ...structs.alloc import ClientStatus
 from ...structs.evaluation import Trigger
 from ...structs.job import Job, TaskGroup
 from ...structs.node import NodeStatus
 from ...structs.policies import DisconnectStrategy
 from ...structs.volume import has_own_volumes
 from . import changes as why
+from .allocs import JobAllocs
 from .changes import Changes, Slot, Wake, is_outdated, node_status, unknown_since
+from .lazy import LazyQueue
 from .recovery import failure_time, next_retry, original_survives
-from .unchanged import JobAllocs
+from .roles import (
+    FINISHED,
+    FREE,
+    IDLE,
+    OUTDATED,
+    OWED,
+    SPENT,
+    UNSETTLED,
+    ended_role,
+    has_failed,
+    has_finished,
+)
 from .updates import UpdateKinds
 
 _NO_STRATEGY = DisconnectStrategy()
@@ -76,6 +89,10 @@ def reconcile(
     groups = [group for group in active.groups if group.count] if active else []
     by_group: dict[str, list[AllocRow]] = {group.name: [] for group in groups}
     canaries: dict[str, list[AllocRow]] = {name: [] for name in canary_quotas}
+    for key, settled in allocs.sets.items():
+        name, are_canaries = key
+        if name not in by_group or (are_canaries and name not in canaries):
+            allocs.unsettle(settled, settled.held())
     for row in rows:
         changes.lose_if_stranded(row, fleet)
         is_canary = row.flags & CANARY
@@ -85,23 +102,23 @@ def reconcile(
             canaries[row.group].append(row)
         elif not row.terminal:
             changes.stop(row, why.UNNEEDED, lost=node_status(fleet, row) is NodeStatus.DOWN)
-        elif active and _has_failed(row) and not active.type.finishes:
+        elif active and has_failed(row) and not active.type.finishes:
             # It would otherwise be kept for a retry, and claim its slot if the group came back.
             changes.stop(row, why.UNNEEDED)
     goes_on = _versions_that_go_on(active, rows) if active and active.gang else ()
     for group in groups:
         assert active is not None
-        name, own = group.name, _Group(active, group, fleet, changes, eval_id, now, goes_on)
-        if staying := allocs.numbers(name):
-            changes.counts[name]["ignore"] += len(staying)
-        own.fill(own.reconcile(by_group[name]).union(staying), held=name in held)
+        name = group.name
+        own = _Group(active, group, allocs, fleet, changes, eval_id, now, goes_on)
+        own.fill(own.reconcile(by_group[name]), held=name in held)
         changes.absent[name] = len(changes.slots[name]) + own.idle
         if own.spent:
             changes.spent[name] = own.spent
         if name in canaries:
             trial = attrs.evolve(group, count=canary_quotas[name])
-            own = _Group(active, trial, fleet, changes, eval_id, now)
-            changes.canaries[name] = own.reconcile(canaries[name])
+            own = _Group(active, trial, allocs, fleet, changes, eval_id, now)
+            taken = changes.canaries[name] = LazyQueue.of(own.reconcile(canaries[name]))
+            taken += LazyQueue(own.settled.held(), own.settled.holders)
     return changes
 
 
@@ -113,20 +130,9 @@ def _versions_that_go_on(gang: Job, rows: Sequence[AllocRow]) -> set[int]:
     return {r.job.job_modify_index for r in live if r.job.create_index == gang.create_index}
 
 
-def _has_failed(row: AllocRow) -> bool:
-    """Whether it failed, and no plan has stopped it since."""
-    return row.client_status is ClientStatus.FAILED and row.desired_status is DesiredStatus.RUN
-
-
 def _departure(row: AllocRow) -> tuple[bool, int]:
     """Orders allocations by when they left their slots. One still live leaves in this plan."""
     return not row.terminal, row.modify_index
-
-
-def has_finished(row: AllocRow) -> bool:
-    """Say whether a batch allocation is done for good: complete, or ended by a drain."""
-    completed = row.client_status is ClientStatus.COMPLETE and not row.flags & INTERRUPTED
-    return completed or bool(row.flags & DRAINED)
 
 
 class _Group:
@@ -136,6 +142,7 @@ class _Group:
         self,
         job: Job,
         group: TaskGroup,
+        allocs: JobAllocs,
         fleet: Fleet,
         changes: Changes,
         eval_id: str,
@@ -151,6 +158,7 @@ class _Group:
         self._given_up: set[str] = set()
         self._goes_on = goes_on
         is_whole = job.group(group.name) is group  # and not only its canaries
+        self._allocs, self.settled = allocs, allocs.settled((group.name, not is_whole))
         self._end = group.count if is_whole and has_own_volumes(group) else math.inf
         """No index from here on is kept in place of a lower one, which has other data."""
         self.idle = self.spent = 0
@@ -160,16 +168,29 @@ class _Group:
         """By index, the latest allocation that left its slot and has no successor."""
 
     def reconcile(self, rows: Sequence[AllocRow]) -> set[int]:
-        """Return the indexes that are taken."""
+        """Return the indexes that are taken, other than the settled ones."""
+        allocs, settled = self._allocs, self.settled
+        if self._end < len(settled.roles):
+            rows = [*rows, *allocs.unsettle(settled, settled.held(self.group.count))]
+        self._give_fates(rows)
+        if self.returning:
+            self._reconnect_all()
+        # A surplus may cost any allocation its slot.
+        if settled.holders + len({each.number for each in self.holders}) > self.group.count:
+            self._give_fates(allocs.unsettle(settled, settled.held()))
+        holders = self._without_surplus() if self.holders else ()
+        for holder in holders:
+            self._tend(holder)
+        if ignored := settled.holders - settled.counts[OUTDATED]:
+            self.changes.counts[self.group.name]["ignore"] += ignored
+        self.idle += settled.counts[SPENT]
+        self.spent += settled.counts[SPENT]
+        return {holder.number for holder in holders}
+
+    def _give_fates(self, rows: Sequence[AllocRow]) -> None:
         for row in rows:
             if fate := self._ended(row) if row.terminal else self._live(row):
                 self.holders.append(_Holder(fate, row.index, row))
-        if self.returning:
-            self._reconnect_all()
-        holders = self._without_surplus()
-        for holder in holders:
-            self._tend(holder)
-        return {holder.number for holder in holders}
 
     def _ended(self, row: AllocRow) -> _Fate | None:
         if row.client_status is ClientStatus.LOST and self._may_still_run(row):
@@ -178,15 +199,15 @@ class _Group:
             if not (row.job.job_modify_index in self._goes_on and has_finished(row)):
                 return None
             self.changes.notes.append((row, {"job": self.job}))
-        if self.finishes and has_finished(row):
             return _Fate.FINISHED
-        if row.flags & REPLACED:
-            if _has_failed(row) and row.flags & OUT_OF_CONTACT:
-                self.changes.stop(row, why.UNNEEDED)
-            return None
-        if row.job.create_index != self.job.create_index:
-            return None
-        return _Fate.FAILED if _has_failed(row) or row.flags & RESCHEDULE else self._vacate(row)
+        role = ended_role(row, self.job, self.kinds)
+        if role is FINISHED:
+            return _Fate.FINISHED
+        if role is not IDLE:
+            return _Fate.FAILED if role is UNSETTLED else self._vacate(row)
+        if row.flags & REPLACED and row.flags & OUT_OF_CONTACT and has_failed(row):
+            self.changes.stop(row, why.UNNEEDED)
+        return None
 
     def _live(self, row: AllocRow) -> _Fate | None:
         node = node_status(self.fleet, row)
@@ -363,16 +384,26 @@ class _Group:
         return None
 
     def fill(self, taken: set[int], *, held: bool) -> None:
-        """Replacements keep the names that they replace; new ones take the lowest free."""
-        if (missing := self.group.count - len(taken)) <= 0:
+        """Add a slot for each allocation that the group lacks."""
+        if (missing := self.group.count - self.settled.holders - len(taken)) <= 0:
             return
-        vacated = self.vacated
-        owed = (n for n, row in vacated.items() if self._is_owed_a_successor(row, held))
-        numbers = sorted(n for n in owed if n not in taken and n < self._end)[:missing]
-        taken = taken.union(numbers)
-        numbers += islice((n for n in count() if n not in taken), missing - len(numbers))
-        self.changes.slots[self.group.name] += [Slot(n, vacated.get(n)) for n in numbers]
+        if held:
+            self._give_fates(self._allocs.unsettle(self.settled, self.settled.numbers(FREE)))
+        self.changes.slots[self.group.name] += LazyQueue(self._empty_slots(taken, held), missing)
         self.changes.counts[self.group.name]["place"] += missing
+
+    def _empty_slots(self, taken: set[int], held: bool) -> Iterator[Slot]:
+        """Replacements keep the names that they replace; new ones take the lowest free."""
+        vacated, settled = self.vacated, self.settled
+        if vacated or settled.roles:
+            owed = sorted(n for n, row in vacated.items() if self._is_owed_a_successor(row, held))
+            first = (n for n in merge(owed, settled.numbers(OWED)) if n < self._end)
+            for number, row in self._allocs.read(settled, chain(first, settled.numbers(FREE))):
+                if number not in taken:
+                    taken.add(number)
+                    yield Slot(number, row or vacated.get(number))
+        for number in filterfalse(taken.__contains__, count(len(settled.roles))):
+            yield Slot(number, vacated.get(number))
 
     def _is_owed_a_successor(self, row: AllocRow, held: bool) -> bool:
         """What ended under an earlier version may have been surplus."""

@@ -2,22 +2,24 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import chain, count, islice
 from typing import Any, NamedTuple
 
 import attrs
 
+from ...state.tables.alloc_states import Stored
 from ...state.tables.rows import CANARY, DEPLOYED, HEALTHY, REPLACED, UNHEALTHY, AllocRow
 from ...structs.alloc import ClientStatus
 from ...structs.deployment import Deployment, DeploymentStatus, GroupProgress
-from ...structs.frozen import EMPTY
 from ...structs.job import Job, TaskGroup
 from ...structs.policies import UpdateStrategy
+from ...structs.volume import has_own_volumes
 from ..interface import Context
 from ..state import State
-from .changes import UNNEEDED, UPDATING, Odds, Slot, is_outdated
-from .unchanged import JobAllocs, UnchangedAllocs
+from .allocs import JobAllocs
+from .changes import UNNEEDED, UPDATING, Odds, Slot, is_outdated, tallies
+from .roles import KEPT, OUTDATED
 from .updates import is_destructive
 
 _HALTED = (DeploymentStatus.PAUSED, DeploymentStatus.FAILED)
@@ -37,16 +39,14 @@ class Standing(NamedTuple):
         return settled and self.healthy >= progress.desired_total
 
 
-def standings(
-    rows: Iterable[AllocRow], job: Job, unchanged: Mapping[str, UnchangedAllocs] = EMPTY
-) -> Mapping[str, Standing]:
+def standings(census: Mapping[Stored, int], job: Job) -> Mapping[str, Standing]:
     """Count each group's allocations by health. A version has one deployment, so flags will do."""
-    counts: defaultdict[str, Counter[int]] = defaultdict(Counter)
-    for group, (_, _, flags) in unchanged.items():
-        counts[group].update((flags[flags & DEPLOYED > 0] & HEALTHY).tolist())
-    for row in rows:
-        if _is_member(row, job) and (_awaits_retry(row) if row.terminal else not _is_excused(row)):
-            counts[row.group][row.flags & (HEALTHY | UNHEALTHY | CANARY)] += 1
+    counts = tallies()
+    for each, number in census.items():
+        if _is_member(each, job) and (
+            _awaits_retry(each) if each.terminal else not _is_excused(each)
+        ):
+            counts[each.group][each.flags & (HEALTHY | UNHEALTHY | CANARY)] += number
     found = {
         group: Standing(
             healthy=n[HEALTHY] + n[HEALTHY | CANARY],
@@ -60,17 +60,17 @@ def standings(
     return defaultdict(Standing, found)
 
 
-def _is_member(row: AllocRow, job: Job) -> bool:
+def _is_member(row: Stored, job: Job) -> bool:
     return bool(row.flags & DEPLOYED) and not is_outdated(row, job)
 
 
-def _awaits_retry(row: AllocRow) -> bool:
+def _awaits_retry(row: Stored) -> bool:
     """Were it not counted, a release that crashes would go on to replace every good allocation."""
     failed = row.client_status is ClientStatus.FAILED and row.desired_status == "run"
     return failed and row.flags & (UNHEALTHY | REPLACED) == UNHEALTHY
 
 
-def _is_excused(row: AllocRow) -> bool:
+def _is_excused(row: Stored) -> bool:
     """Out of contact, so no verdict can come, and the job does not depend on it."""
     dispensable = bool(row.flags & REPLACED) or row.job.type.on_every_node
     return dispensable and row.client_status is ClientStatus.UNKNOWN
@@ -169,7 +169,7 @@ class Rollout:
 
     def held_groups(self) -> set[str]:
         """Name the groups that may only replace what they lose."""
-        return {name for name in self._strategies if self._halted or self.awaits_promotion(name)}
+        return {name for name in self._strategies if self.holds(name)}
 
     def canary_quotas(self) -> dict[str, int]:
         waiting = filter(self.awaits_promotion, self._groups if self._active else ())
@@ -179,12 +179,15 @@ class Rollout:
         """`leaving` are the IDs that no longer count. Mending a version starts no deployment."""
         if not self._strategies:
             return
-        job = self._job
-        is_new = not self._allocs.unchanged and all(is_outdated(row, job) for row in self._rows)
-        if not (self._stored or updates or is_new):
+        job, allocs = self._job, self._allocs
+        updates = updates or any(each.counts[OUTDATED] for each in allocs.sets.values())
+        if not (self._stored or updates or all(is_outdated(each, job) for each in allocs.states)):
             self._strategies = {}
-        staying = (row for row in self._rows if row.id not in leaving)
-        self._standings = standings(staying, job, self._allocs.unchanged)
+        if allocs.census:
+            census = {**allocs.census}
+            for row in (each for each in self._rows if each.id in leaving):
+                census[row] = census.get(row, 0) - 1
+            self._standings = standings(census, job)
 
     def join(self, group: str) -> dict[str, Any]:
         """The fields that make an allocation part of the deployment, if there is one to join."""
@@ -218,34 +221,39 @@ class Rollout:
 
     # Service jobs
 
-    def pace(
-        self,
-        group: str,
-        slots: list[Slot],
-        outdated: list[AllocRow],
-        in_place: int,
-        canary_numbers: Collection[int],
-        odds: Callable[[Slot], Odds],
-    ) -> tuple[list[Slot], list[AllocRow]]:
-        """Cut what a group could place and replace down to what it may now, and add canaries.
-
-        An index whose `odds` are bad holds up no other.
-        """
+    def track(self, group: str, in_place: int, missing: int, outdated: int) -> None:
+        """Note how many allocations a group has updated in place, lacks, and must replace."""
         wanted = self._strategies[group].canary if outdated and group not in self._trusted else 0
-        self._track(group, in_place + len(slots) + len(outdated), wanted)
-        if slots or outdated:
+        self._track(group, in_place + missing + outdated, wanted)
+        if missing or outdated:
             self._unfinished.add(group)
-        if self._halted or self.awaits_promotion(group):
-            repairs = [self._repair(group, slot) for slot in slots if self._is_repair(slot)]
-            return repairs + self._new_canaries(group, outdated, canary_numbers, odds), []
-        # Replacing one that has failed takes nothing out of service.
-        going = [row for row in outdated if row.terminal]
-        if len(going) < len(outdated):
-            live = (Slot(row.index, row, UPDATING) for row in outdated if not row.terminal)
-            under_way = len(going) + sum(odds(slot) is Odds.ROOM for slot in slots)
-            updates = islice(_best_first(live, odds), self._allowance(group, under_way))
-            going += filter(None, (slot.previous for slot in updates))
-        return slots, sorted(going, key=lambda row: row.index)
+
+    def holds(self, group: str) -> bool:
+        """Say whether a group may only replace what it loses, and start canaries."""
+        return self._halted or self.awaits_promotion(group)
+
+    def repairs(self, group: str, slots: Iterable[Slot]) -> list[Slot]:
+        """List those of a held group's slots that it may fill."""
+        return [self._repair(group, slot) for slot in slots if self._is_repair(slot)]
+
+    def next_updates(
+        self,
+        group: TaskGroup,
+        slots: Collection[Slot],
+        failed: list[AllocRow],
+        live: Iterable[AllocRow],
+        odds: Callable[[Slot], Odds],
+    ) -> list[AllocRow]:
+        """Choose the outdated allocations to replace now.
+
+        Replacing one that has `failed` takes nothing out of service. An index whose `odds` are bad
+        holds up no other.
+        """
+        likely = [s for s in slots if odds(s) is Odds.ROOM] if has_own_volumes(group) else slots
+        allowance = self._allowance(group.name, len(failed) + len(likely))
+        best = _best_first((Slot(row.index, row, UPDATING) for row in live), odds)
+        going = filter(None, (slot.previous for slot in islice(best, allowance)))
+        return sorted([*failed, *going], key=lambda row: row.index)
 
     def _is_repair(self, slot: Slot) -> bool:
         previous = slot.previous
@@ -265,7 +273,7 @@ class Rollout:
         job = self._job
         earlier = {
             row.job.version: row.job
-            for row in self._rows
+            for row in self._allocs.states
             if row.group == group
             and not row.flags & CANARY
             and row.job.create_index == job.create_index
@@ -273,43 +281,46 @@ class Rollout:
         }
         return earlier[max(earlier)] if earlier else None
 
-    def _new_canaries(
+    def new_canaries(
         self,
         group: str,
-        outdated: Sequence[AllocRow],
+        outdated: Iterable[AllocRow],
         taken: Collection[int],
         odds: Callable[[Slot], Odds],
     ) -> list[Slot]:
         """They take the lowest names that are due for an update, and then the lowest free."""
-        if self._halted:
+        if self._halted or (missing := self._groups[group].desired_canaries - len(taken)) <= 0:
             return []
+        settled, taken = self._allocs.settled((group, False)), {*taken}
         used = {row.index for row in self._rows if row.group == group and not row.terminal}
-        used.update(due := [row.index for row in outdated], self._allocs.numbers(group))
+        used.update(due := [row.index for row in outdated], settled.numbers(KEPT))
         likeliest = (slot.number for slot in _best_first(map(Slot, due), odds))
         free = (n for n in count() if n not in used)
         numbers = (n for n in chain(likeliest, free) if n not in taken)
-        missing = max(0, self._groups[group].desired_canaries - len(taken))
         return [Slot(number, canary=True) for number in islice(numbers, missing)]
 
     # System jobs, whose canaries replace their nodes' allocations
 
-    def pace_system(self, group: str, outdated: list[AllocRow], gaps: int) -> list[AllocRow]:
-        """`gaps` counts the nodes whose old allocation has stopped, with no successor yet."""
+    def pace_system(self, group: str, outdated: int, gaps: int) -> int:
+        """Say how many of a group's outdated allocations may be replaced now.
+
+        `gaps` counts the nodes whose old allocation has stopped, with no successor yet.
+        """
         strategy, standing = self._strategies[group], self._standings[group]
         tries_first = self._job.version and group not in self._trusted
-        share = math.ceil(strategy.canary * len(outdated) / 100) if tries_first else 0
-        self._track(group, len(outdated), min(strategy.max_parallel, share))
+        share = math.ceil(strategy.canary * outdated / 100) if tries_first else 0
+        self._track(group, outdated, min(strategy.max_parallel, share))
         if outdated or gaps:
             self._unfinished.add(group)
         if self._halted:
-            return []
+            return 0
         if not self.awaits_promotion(group):
-            return outdated[: self._allowance(group, gaps)]
+            return min(outdated, self._allowance(group, gaps))
         # Nodes can leave, and promotion must not wait for more canaries than there can be.
         made = standing.canaries + gaps
-        wanted = min(self._groups[group].desired_canaries, made + len(outdated))
+        wanted = min(self._groups[group].desired_canaries, made + outdated)
         self._groups[group] = attrs.evolve(self._groups[group], desired_canaries=wanted)
-        return outdated[: max(0, min(wanted - made, self._allowance(group, gaps)))]
+        return max(0, min(wanted - made, self._allowance(group, gaps)))
 
     def resize(self, group: str, total: int) -> None:
         """Set a system group's total, which follows the nodes that can run it."""

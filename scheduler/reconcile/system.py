@@ -1,31 +1,35 @@
 """The reconciler for system and sysbatch jobs. It takes values, and has no store or clock."""
 
 from datetime import datetime, timedelta
+from itertools import chain
 
 import attrs
+import numpy as np
 
 from ...state.columns.fleet import Fleet, Mask
-from ...state.tables.rows import INTERRUPTED, MIGRATE, OUT_OF_CONTACT, AllocRow
+from ...state.tables.rows import MIGRATE, OUT_OF_CONTACT, REPLACED, AllocRow
 from ...structs import Job, Node
-from ...structs.alloc import ClientStatus, DesiredStatus
+from ...structs.alloc import ClientStatus
 from ...structs.evaluation import Trigger
 from ...structs.node import NodeStatus
 from . import changes as why
+from .allocs import JobAllocs
 from .changes import Changes, Wake, is_outdated, node_status, unknown_since
-from .unchanged import JobAllocs
+from .roles import FINISHED, FREE, KEPT, OUTDATED, ended_role
+from .slot_table import SettledSlots
 from .updates import UpdateKinds
 
 
 @attrs.define
 class Coverage:
-    """Which nodes have an allocation of one name, by node ID."""
+    """Which nodes have an allocation of one name."""
 
-    covered: set[str] = attrs.Factory(set)
+    covered: Mask
     """The nodes that need no new allocation, unless an outdated one is replaced."""
-    emptied: set[str] = attrs.Factory(set)
+    emptied: Mask
     """Those of them whose allocation this plan stops. A successor must wait for the next plan."""
-    ended: dict[str, AllocRow] = attrs.Factory(dict)
-    """The latest terminal allocation."""
+    ended: dict[int, AllocRow] = attrs.Factory(dict)
+    """By the node's row, its latest terminal allocation. Only of nodes that could want another."""
 
 
 def wanted_names(job: Job | None) -> dict[str, tuple[str, int]]:
@@ -43,30 +47,49 @@ def reconcile_system(
     `located` marks the nodes in the job's pool and datacenters.
     """
     changes, names = Changes(), wanted_names(job)
-    coverage = {name: Coverage() for name in names}
-    for group, members in allocs.unchanged.items():
-        changes.counts[group]["ignore"] += len(members.numbers)
-        covered = {n: coverage[name].covered for name, (of, n) in names.items() if of == group}
-        for number, at in zip(members.numbers, members.node_rows, strict=True):
-            covered[number].add(fleet.nodes[at].id)
+    wanted = fleet.ready & located
+    for name, settled in allocs.sets.items():
+        if name not in names:
+            allocs.unsettle(settled, chain(settled.numbers(KEPT), settled.numbers(OUTDATED)))
+    coverage = {
+        name: _settled_coverage(changes, group, allocs, allocs.settled(name), fleet, wanted)
+        for name, (group, _) in names.items()
+    }
+    seen: set[tuple[str, str]] = set()
     for row in allocs.rows:
         changes.lose_if_stranded(row, fleet)
-        cover = coverage.get(row.name)
+        cover, at = coverage.get(row.name), fleet.rows.get(row.node_id)
         if row.terminal:
-            if cover:
-                cover.ended[row.node_id] = row
-        elif job is None or cover is None or row.node_id in cover.covered:
+            if cover and at is not None and not row.flags & REPLACED:
+                cover.ended[at] = row
+        elif job is None or cover is None or (row.name, row.node_id) in seen:
             changes.stop(row, why.UNNEEDED)
         else:
-            cover.covered.add(row.node_id)
+            seen.add((row.name, row.node_id))
             _tend(changes, job, row, fleet, located, now)
-            if changes.stops and changes.stops[-1].row is row:
-                cover.emptied.add(row.node_id)
+            if at is not None:
+                cover.covered[at] = True
+                cover.emptied[at] = bool(changes.stops) and changes.stops[-1].row is row
     if job and job.type.finishes:
         kinds = UpdateKinds(job)
         for cover in coverage.values():
-            _count_finished(changes, job, cover, fleet, located, kinds)
+            _count_finished(changes, job, cover, wanted, kinds)
     return changes, coverage
+
+
+def _settled_coverage(
+    changes: Changes, group: str, allocs: JobAllocs, slots: SettledSlots, fleet: Fleet, wanted: Mask
+) -> Coverage:
+    """Count the settled slots of one name, once those are read that their nodes unsettle."""
+    kept, outdated, finished, free = (
+        slots.mask(role, len(fleet)) for role in (KEPT, OUTDATED, FINISHED, FREE)
+    )
+    unsettled = np.where(wanted, free, outdated | (kept & fleet.ready))
+    allocs.unsettle(slots, np.flatnonzero(unsettled[: len(slots.seqs)]).tolist())
+    ignored = (kept & ~unsettled) | (finished & wanted)
+    if count := int(np.count_nonzero(ignored)):
+        changes.counts[group]["ignore"] += count
+    return Coverage(ignored | (outdated & wanted), np.zeros(len(fleet), bool))
 
 
 def _tend(
@@ -138,21 +161,13 @@ def _tend_tainted(
 
 
 def _count_finished(
-    changes: Changes, job: Job, cover: Coverage, fleet: Fleet, located: Mask, kinds: UpdateKinds
+    changes: Changes, job: Job, cover: Coverage, wanted: Mask, kinds: UpdateKinds
 ) -> None:
-    """A sysbatch job is done with a node, whatever the outcome, until its tasks change."""
-    for node_id, row in cover.ended.items():
-        node = fleet.get(node_id)
-        if node_id in cover.covered or not (node and node.ready and located[fleet.rows[node_id]]):
-            continue
-        cut_short = row.flags & INTERRUPTED and is_outdated(row, job)
-        if cut_short or row.job.create_index != job.create_index:
-            continue
-        changed = is_outdated(row, job) and kinds.destructive(row.job, row.group)
-        if not changed:
-            cover.covered.add(node_id)
-            changes.ignore(row)
-        elif row.desired_status is DesiredStatus.RUN:
-            # Only once: if its successor has to wait, the node is simply not covered.
-            cover.covered.add(node_id)
-            changes.outdated.append(row)
+    """Cover the nodes on which a sysbatch job has run, or is to run again."""
+    for at, row in cover.ended.items():
+        if wanted[at] and not cover.covered[at] and (role := ended_role(row, job, kinds)) != FREE:
+            cover.covered[at] = True
+            if role is FINISHED:
+                changes.ignore(row)
+            else:
+                changes.outdated.append(row)

@@ -1,7 +1,8 @@
-"""Reconciling on columns, sharing a cycle and paging blocked evaluations change no result."""
+"""Counting settled slots, sharing a cycle and paging blocked evaluations change no result."""
 
 import random
 from collections import Counter
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
@@ -10,19 +11,21 @@ import pytest
 
 from steppe.control import Cluster, ManualClock
 from steppe.control.broker import cycle
-from steppe.scheduler import system
 from steppe.scheduler.plan import builder, overlay
-from steppe.scheduler.reconcile import unchanged
+from steppe.scheduler.reconcile import allocs, slot_table
 from steppe.state.tables.allocs import save_allocs
 from steppe.state.tables.garbage import delete_deployments
 from steppe.structs import (
     Affinity,
     Capability,
+    Conflict,
     Constraint,
     CSIVolume,
     DisconnectStrategy,
     EphemeralDisk,
+    NotFound,
     Report,
+    ReschedulePolicy,
     SchedulerConfig,
     Spread,
     UpdateStrategy,
@@ -30,6 +33,7 @@ from steppe.structs import (
 from steppe.structs.ids import Ids
 from support.caches import assert_caches_are_true
 from support.cluster import csi, job, live, node, placed, report, run
+from support.every_row import every_row
 
 GROUPS = [
     {},
@@ -38,6 +42,14 @@ GROUPS = [
     {"disconnect": DisconnectStrategy(lost_after=timedelta(minutes=3))},
     {"disk": EphemeralDisk(sticky=True)},
     {"constraints": [Constraint("", "distinct_hosts", "true")]},
+    {"reschedule": ReschedulePolicy(attempts=0, unlimited=False)},
+    {"disconnect": DisconnectStrategy(stop_on_client_after=timedelta(minutes=1))},
+]
+ROLLS = [
+    {},
+    {"update": UpdateStrategy(max_parallel=3, health_check="manual")},
+    {"update": UpdateStrategy(max_parallel=2, canary=3, auto_promote=True, health_check="manual")},
+    {"update": UpdateStrategy(max_parallel=4, canary=2)},
 ]
 
 
@@ -53,7 +65,7 @@ def draw_system_job(dice, name, kind):
 def draw_job(dice, name, kind):
     if kind.startswith("sys"):
         return draw_system_job(dice, name, kind)
-    group = dice.choice(GROUPS)
+    group = dice.choice(GROUPS) | (dice.choice(ROLLS) if kind == "service" else {})
     count, cpu = dice.randint(1, 40), dice.choice([100, 300, 700])
     return job(name, count, cpu=cpu, group=group, type=kind, priority=dice.choice([30, 50]))
 
@@ -74,8 +86,13 @@ def disturb(cluster, dice, kinds):
         lambda: cluster.report(Report(a.id, dice.choice(["failed", "complete"])) for a in some),
         lambda: [cluster.stop_allocation(each.id) for each in some],
         lambda: cluster.evaluate(name),
+        lambda: cluster.purge_node(host),
+        lambda: cluster.register_nodes([node(f"n{dice.randrange(14)}", simulated=True)]),
+        lambda: cluster.collect_garbage(),
+        lambda: cluster.plan(draw_job(dice, name, kinds[name])),
     ]
-    dice.choice(acts)()
+    with suppress(Conflict, NotFound):
+        dice.choice(acts)()
 
 
 def history(seed):
@@ -110,26 +127,23 @@ def history(seed):
 
 def without_and_with(monkeypatch, story):
     """Its outcome if every allocation is read as a row, its real one, and the types that differ."""
-    used, read = set(), unchanged.read_allocs
+    used, read = set(), allocs.read_allocs
 
-    def noting(context, *more):
-        if (found := read(context, *more)).unchanged:
+    def noting(context):
+        found = read(context)
+        if any(each.holders for each in found.sets.values()):
             used.add("system" if context.job.type.on_every_node else "generic")
         return found
 
-    def as_rows(context, *_):
-        rows = context.snapshot.job_rows(context.evaluation.job_key)
-        return read(context)._replace(unchanged={}, rows=rows)
-
+    monkeypatch.setattr(slot_table, "_LEAST_ROWS", 0)
     outcomes = []
-    for reader in (as_rows, noting):
+    for reader in (every_row, noting):
         monkeypatch.setattr(builder, "read_allocs", reader)
-        monkeypatch.setattr(system, "read_allocs", reader)
         outcomes.append(story())
     return *outcomes, used
 
 
-def test_reconciling_on_columns_changes_nothing_in_random_histories(monkeypatch):
+def test_counting_settled_slots_changes_nothing_in_random_histories(monkeypatch):
     counts = Counter()
     for seed in range(12):
         plain, quick, used = without_and_with(monkeypatch, partial(history, seed))
@@ -205,7 +219,7 @@ def with_a_volume(cluster, kind):
         (with_a_volume, "batch", None),
     ],
 )
-def test_reconciling_on_columns_changes_nothing(story, kind, short_cut, monkeypatch):
+def test_counting_settled_slots_changes_nothing(story, kind, short_cut, monkeypatch):
     def outcome():
         with Cluster.open(":memory:", clock=ManualClock(), seed=1) as cluster:
             fields = {"simulated": True, "csi_plugins": {"ebs": {}}}
