@@ -21,10 +21,9 @@ from .tables.allocs import shifted
 from .tables.demand import demand_of, unpack_demand
 from .tables.holdings import holdings, net_charges
 from .tables.jobs import unpack_summary
-from .tables.rows import OUT_OF_CONTACT, AllocRow, unpack_usage
+from .tables.rows import BASE_REF, OUT_OF_CONTACT, SHARES_METRICS, AllocRow, unpack_usage
 from .tables.summaries import job_status, summary_field
 from .tables.volumes import SELECT_CLAIMS
-from .view import Tally
 
 _USAGE = sa.select(s.usage.c.node_id, s.usage.c.body)
 _JOBS = sa.select(s.jobs.c.spec, s.jobs.c.summary, s.jobs.c.demand)
@@ -41,7 +40,8 @@ _PHASE = sa.case(
     (_ALLOC.desired_status == "run", int(Phase.BOOKED)),
     else_=int(Phase.RELEASING),
 )
-_METRICS_MISSING = _dangling(_ALLOC.id, _ALLOC.metrics, s.metrics.c.ref)
+_METRICS_MISSING = _dangling(_ALLOC.id, _ALLOC.metrics, s.metrics.c.ref).where(SHARES_METRICS)
+_BASE_MISSING = _dangling(_SPEC, BASE_REF, s.specs.alias().c.ref)
 _OUT_OF_PHASE = sa.select(_ALLOC.id).where(_ALLOC.phase != _PHASE)
 _EVAL_MISSING = _dangling(s.waits.c.eval_id, s.waits.c.eval_id, s.evals.c.id)
 # Each query lists the things of one kind that have one fault.
@@ -77,6 +77,8 @@ def _references(snapshot: Snapshot) -> Iterator[Fault]:
     yield from (Fault("database file", finding) for finding in snapshot.link.damage())
     for kind, query, message in _BROKEN_ROWS:
         yield from (Fault(f"{kind} {each}", message) for each in snapshot.link.column(query))
+    for ref in snapshot.link.column(_BASE_MISSING):
+        yield Fault(f"job version {ref.hex()}", "its parent's specification is missing")
     for node_id, key in snapshot.link.rows(_NODE_KEYS):
         if key != s.node_key(node_id):
             yield Fault(f"node {node_id}", "an allocation on it is indexed under another node")
@@ -160,7 +162,7 @@ def _queues(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
 
 
 def _jobs(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
-    live = {row.job.key for row in holders if not row.terminal}
+    live = Counter(row.job.key for row in holders if not row.terminal)
     rows = snapshot.link.rows(_COUNTS)
     specs = snapshot.specs({row[0] for row in rows})
     counted: dict[tuple[object, ...], Counter[tuple[str, str]]] = defaultdict(Counter)
@@ -170,7 +172,9 @@ def _jobs(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
         label = f"job {job.id} in {job.namespace}"
         row = snapshot.job_row(job.key)
         assert row is not None
-        status = job_status(snapshot, job, row, Tally(live=job.key in live))
+        if row.live != live[job.key]:
+            yield Fault(label, "its number of live allocations is misrecorded")
+        status = job_status(snapshot, job, live[job.key], row.evaluated)
         if status != job.status:
             yield Fault(label, f"is recorded as {job.status}, but is {status}")
         if _flat(row.summary) != counted[*job.key, job.create_index] + _flat(row.collected):

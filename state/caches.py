@@ -20,9 +20,11 @@ class Caches:
         for make in self._kept.copy().keys() - lent:
             self._kept.pop(make, None)
 
-    def clear(self) -> None:
-        """After a rollback: a cache may have read what was never committed."""
-        self._kept = {}
+    def roll_back_to(self, index: int) -> None:
+        """Forget those that have read past an index, as what they read was never committed."""
+        for make, (seen, _) in self._kept.copy().items():
+            if seen > index:
+                self._kept.pop(make, None)
 
     @contextmanager
     def lend(self, make: Callable[[], T], index: int) -> Iterator[T]:

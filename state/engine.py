@@ -67,7 +67,9 @@ class Engine:
         # Taken before the transaction begins, the columns cannot be newer than what it sees.
         columns = self._columns
         with self.database.transaction(write=False) as (link, head):
-            snapshot = Snapshot(link, head, columns, self._specs, self._cached_at(head))
+            snapshot = Snapshot(
+                link, head, columns, self._specs, self._cached_at(head), self.caches
+            )
             yield snapshot
             self._publish(snapshot.columns)
 
@@ -84,7 +86,8 @@ class Engine:
         ):
             before, pid = head["last_index"], os.getpid()
             own = {cache: rows.copy() for cache, rows in self._cached_at(head).copy().items()}
-            tx = Transaction(link, head, self._columns, self._specs, defaultdict(dict, own))
+            cached = defaultdict(dict, own)
+            tx = Transaction(link, head, self._columns, self._specs, cached, self.caches)
             try:
                 with self.turns.holding(tx):
                     yield tx
@@ -92,7 +95,7 @@ class Engine:
                     raise StoreError("a batch that was open at a fork is the parent's to commit")
                 self._commit(tx, before)
             except BaseException as error:
-                self.caches.clear()
+                self.caches.roll_back_to(before)
                 if isinstance(error, GeneratorExit) and tx.index != before:
                     cause = "a generator was dropped while it had a batch open"
                     raise StoreError(f"the batch's writes were not stored: {cause}") from None
@@ -105,8 +108,7 @@ class Engine:
         self.gaps.store(tx)
         tx.commit()
         if tx.index != index_before:
-            index, time = tx.last_logged or (0, None)
-            self.database.note_written(tx.index, time if index == tx.index else None)
+            self.database.note_written(tx.head)
         least, most = _ROWS_KEPT
         keep = min(max(least, 2 * tx.jobs_written), most)  # the next cycle reads what this wrote
         for rows in tx.cached.values():
@@ -118,12 +120,8 @@ class Engine:
     def attempt(self) -> Iterator[Transaction]:
         """Open a transaction that fails alone, even inside another."""
         nested = self.in_transaction
-        try:
-            with self.transaction() as tx, tx.savepoint() if nested else nullcontext():
-                yield tx
-        except BaseException:
-            self.caches.clear()
-            raise
+        with self.transaction() as tx, tx.savepoint() if nested else nullcontext():
+            yield tx
 
     @contextmanager
     def operation(self, cause: str = "") -> Iterator[Transaction]:
@@ -163,6 +161,5 @@ class Engine:
 
     def _publish(self, columns: Columns) -> None:
         with self._publishing:
-            fleet, table = self._columns
-            if columns.fleet.index >= fleet.index and columns.table.index >= table.index:
+            if columns.is_as_new_as(self._columns):
                 self._columns = columns

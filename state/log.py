@@ -14,11 +14,12 @@ from ..structs.events import Commit, Event
 from ..structs.faults import Faults
 from ..structs.queues import Reservation
 from .db import schema as s
-from .db.link import Row, among, matching
+from .db.changes import changed_at, has_any_of, keys_after, label
+from .db.link import among, matching
 from .tables.alloc_reads import SELECT_ALLOCS, alloc_rows
 from .tables.jobs import jobs_from
 from .tables.rows import ALLOC_COLUMNS
-from .view import View
+from .view import LATEST_KEYS, View
 
 KINDS: dict[str, type] = {
     "namespace": structs.Namespace,
@@ -36,17 +37,13 @@ KINDS: dict[str, type] = {
     "reservation": Reservation,
 }
 """In the order in which a commit lists them. The log's other kinds only wake blocking queries."""
-_RANK = {kind: number for number, kind in enumerate(KINDS)}
 _AT = s.changes.c.op_index
 _PRESENT = SELECT_ALLOCS.where(among(s.allocs.c.id), matching(s.allocs, "modify_index"))
 _PAST = sa.select(*(s.past_allocs.c[each.name] for each in ALLOC_COLUMNS)).where(
     among(s.past_allocs.c.id), matching(s.past_allocs, "modify_index")
 )
-_LAST_CHANGE = sa.select(sa.func.max(_AT)).where(matching(s.changes, "kind"))
-_CHANGES = (
-    sa.select(*s.changes.c["op_index", "kind", "deleted", "keys"])
-    .where(sa.bindparam("the_since") < _AT)
-    .order_by(*s.changes.primary_key)
+_ENTRY = sa.select(*s.changes.c["time", "cause", "keys", "bodies"]).where(
+    matching(s.changes, "op_index")
 )
 
 
@@ -61,8 +58,15 @@ class LoggedKeys(NamedTuple):
 
 def changes(view: View, since: int = 0) -> list[LoggedKeys]:
     """List the keys that each operation after an index wrote or deleted, in order."""
-    rows = view.link.rows(_CHANGES, since=since)
-    return [LoggedKeys(at, kind, gone, unpack_plain(keys)) for at, kind, gone, keys in rows]
+    if since + 1 in (latest := LATEST_KEYS.entries(view)):
+        logged = {index: keys for index, keys in latest.items() if index > since}
+    else:
+        logged = keys_after(view.link, since)
+    return [
+        LoggedKeys(index, name.removeprefix("-"), name.startswith("-"), own)
+        for index, keys in logged.items()
+        for name, own in keys.items()
+    ]
 
 
 def commits(
@@ -79,18 +83,16 @@ def commits(
 def entries(view: View, since: int, kinds: Collection[str] | None, limit: int) -> Iterator["Entry"]:
     """Give the same writes as `commits`, but read each only when it is wanted."""
     check_start(view, since, kinds, limit)
-    indexes, rows = _queries(frozenset(KINDS if kinds is None else kinds))
-    for index in view.link.column(indexes, since=since, limit=limit):
-        yield Entry(view, index, view.link.rows(rows, op_index=index))
+    wanted = frozenset(KINDS if kinds is None else kinds)
+    if any(last_change(view, kind) > since for kind in wanted):
+        for index in view.link.column(_indexes_of(wanted), since=since, limit=limit):
+            yield Entry(view, index, wanted)
 
 
 @lru_cache(maxsize=64)
-def _queries(kinds: frozenset[str]) -> tuple[sa.Select[Any], sa.Select[Any]]:
-    wanted, since = s.changes.c.kind.in_(sorted(kinds)), sa.bindparam("the_since")
-    indexes = sa.select(_AT).where(since < _AT, wanted).distinct().order_by(_AT)
-    columns = s.changes.c["kind", "deleted", "keys", "bodies", "time", "cause"]
-    rows = sa.select(*columns).where(matching(s.changes, "op_index"), wanted)
-    return indexes.limit(sa.bindparam("the_limit")), rows
+def _indexes_of(kinds: frozenset[str]) -> sa.Select[Any]:
+    indexes = sa.select(_AT).where(sa.bindparam("the_since") < _AT, has_any_of(kinds))
+    return indexes.order_by(_AT).limit(sa.bindparam("the_limit"))
 
 
 def check_start(view: View, since: int, kinds: Collection[str] | None, limit: int = 1) -> None:
@@ -126,11 +128,16 @@ class _Part(NamedTuple):
 class Entry:
     """One write in the log. Its events are decoded on demand, so it can be read in slices."""
 
-    def __init__(self, view: View, index: int, rows: Sequence[Row]) -> None:
+    def __init__(self, view: View, index: int, kinds: Collection[str]) -> None:
         self._view, self.index = view, index
-        *_, self._time, self._cause = rows[0]
-        parts = (_Part(k, gone, *map(unpack_plain, packed)) for k, gone, *packed, _, _ in rows)
-        self._parts = sorted(parts, key=lambda part: (_RANK[part.kind], part.deleted))
+        ((self._time, self._cause, *packed),) = view.link.rows(_ENTRY, op_index=index)
+        keys, bodies = map(unpack_plain, packed)
+        self._parts = [
+            _Part(kind, deleted, keys[name], bodies[name])
+            for kind in KINDS
+            for deleted in (False, True)
+            if kind in kinds and (name := label(kind, deleted)) in keys
+        ]
         self.size = sum(len(each.keys) for each in self._parts)
         """How many events it has."""
 
@@ -170,4 +177,5 @@ def _allocations(view: View, ids: list[str], indexes: list[int]) -> list[structs
 
 def last_change(view: View, kind: str) -> int:
     """Return an index after which nothing of a kind has changed."""
-    return view.link.value(_LAST_CHANGE, kind=kind) or view.trimmed_index or 1
+    labels = kind, label(kind, deleted=True)
+    return max(*(changed_at(view.head, each) for each in labels), view.trimmed_index, 1)

@@ -24,7 +24,8 @@ class Snapshot(View):
 
     def with_table(self, table: NodeTable) -> "Snapshot":
         """Return the same snapshot with other nodes or other use, such as a plan would leave."""
-        return Snapshot(self.link, self.head, Columns(table.fleet, table), self._specs, self.cached)
+        columns = Columns(table.fleet, table)
+        return Snapshot(self.link, self.head, columns, self._specs, self.cached, self.caches)
 
     changes = log.changes
     ids_starting = listing.ids_starting

@@ -9,14 +9,15 @@ from typing import Any
 import sqlalchemy as sa
 
 from ..structs import StoreError
-from ..structs.codec.packing import pack_plain
 from .db import schema as s
+from .db.changes import Changes, add_changes
 from .snapshot import Snapshot
 from .tables.summaries import refresh_jobs
-from .view import Tally, WritableView
+from .view import LATEST_KEYS, Tally, WritableView
 
-_LOG = sa.insert(s.changes), tuple(s.changes.c.keys())
-_MOVE_HEAD = sa.update(s.head)
+_LARGEST_KEPT = 8192
+"""The most bytes of keys for which an operation is kept in `LATEST_KEYS`."""
+_MOVE_HEAD = sa.update(s.head), tuple(s.head.c.keys()[1:])
 
 
 class Transaction(WritableView, Snapshot):
@@ -26,8 +27,6 @@ class Transaction(WritableView, Snapshot):
         super().__init__(*arguments)
         self._head_before, self._broken = self.head.copy(), False
         self.tallies, self.jobs_written = defaultdict(Tally), 0
-        self.last_logged: tuple[int, int] | None = None
-        """The index and time of its latest entry in the change log."""
 
     @contextmanager
     def operation(self, now: datetime, cause: str = "") -> Iterator[None]:
@@ -49,20 +48,18 @@ class Transaction(WritableView, Snapshot):
             self._log = None
             self.tallies.clear()
 
-    def _finish(self, log: dict[tuple[str, bool], dict[Any, Any]], cause: str) -> None:
+    def _finish(self, log: Changes, cause: str) -> None:
         refresh_jobs(self)
         self.jobs_written += len(self.tallies)
-        if ("job", False) in log:
-            log.pop(("job_summary", False), None)  # whoever waits for that waits for jobs too
-        index, when = self.index, (self.time, cause)
-        rows = [
-            (index, kind, deleted, *when, pack_plain([*each]), pack_plain([*each.values()]))
-            for (kind, deleted), each in log.items()
-        ]
-        self.link.write_tuples(*_LOG, rows)
-        if rows:
-            self.last_logged = index, self.time
-        self.link.flush()
+        if "job" in log:
+            log.pop("job_summary", None)  # whoever waits for that waits for jobs too
+        if log:
+            self.head["last_time"] = self.time
+            keys, size = add_changes(self.link, self.head, log, cause)
+            if size <= _LARGEST_KEPT:
+                LATEST_KEYS.put(self, {self.index: keys})
+            else:
+                LATEST_KEYS.entries(self).clear()
 
     @contextmanager
     def joined(self) -> Iterator["Transaction"]:
@@ -83,6 +80,7 @@ class Transaction(WritableView, Snapshot):
         self.link.sql("SAVEPOINT attempt")
         try:
             yield
+            self.link.sql("RELEASE attempt")
         except StoreError:
             raise
         except Exception:
@@ -91,10 +89,9 @@ class Transaction(WritableView, Snapshot):
             self.link.sql("RELEASE attempt")
             self.head.update(head)
             self.cached.clear()
-            self.known_usage.clear()
+            self.caches.roll_back_to(self.index)
             self.columns, self._broken = columns, False
             raise
-        self.link.sql("RELEASE attempt")
 
     def require_whole(self) -> None:
         """Raise StoreError if a step has failed after it wrote."""
@@ -103,5 +100,5 @@ class Transaction(WritableView, Snapshot):
 
     def commit(self) -> None:
         if self.head != self._head_before:
-            self.link.write(_MOVE_HEAD, [self.head])
+            self.link.write_tuples(*_MOVE_HEAD, [tuple(self.head.values())[1:]])
         self.link.commit()

@@ -72,6 +72,9 @@ class Newest(Generic[K, V]):
         self._sizes: dict[K, int] = {}
         self.get = self._values.get
 
+    def size(self, key: K) -> int:
+        return self._sizes.get(key, 0)
+
     def has_room(self, size: int) -> bool:
         return len(self._values) < self._count and self._taken + size <= self._budget
 

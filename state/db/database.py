@@ -13,7 +13,7 @@ from sqlalchemy.schema import CreateIndex, CreateTable
 from ...structs.errors import Damaged, Fault, StoreError, warn
 from . import schema
 from .beacon import Beacon
-from .link import Busy, Link, Replaced, Row, Unwritable
+from .link import Busy, Link, Replaced, Row, Unwritable, matching
 from .servers import Locks
 
 T = TypeVar("T")
@@ -26,12 +26,8 @@ _MIGRATE = "stop the older Steppe, keep a copy of the store, and run `steppe ope
 _OPENED: "WeakValueDictionary[int, Database]" = WeakValueDictionary()
 
 
-def _time_of(index: sa.ColumnElement[Any]) -> sa.Select[Any]:
-    return sa.select(sa.func.max(schema.changes.c.time)).where(schema.changes.c.op_index == index)
-
-
-_HEAD = sa.select(schema.head, _time_of(schema.head.c.last_index).scalar_subquery())
-_HEAD_NAMES, _TIME = schema.head.c.keys(), _time_of(sa.bindparam("the_index"))
+_HEAD, _HEAD_NAMES = sa.select(schema.head), schema.head.c.keys()
+_TIME = sa.select(schema.changes.c.time).where(matching(schema.changes, "op_index"))
 _NUDGE = sa.update(schema.head).values(last_index=schema.head.c.last_index + sa.bindparam("the_by"))
 
 
@@ -71,7 +67,7 @@ class Database:
         self._idle: list[Any] = []
         """The driver's connections. Taking one from SQLAlchemy's pool costs more than a read."""
         self._pid, self._inherited = os.getpid(), False
-        self._seen: tuple[int, int | None] = 0, None
+        self._seen = 0, 0
         """The latest index that this process knows of, and the time of its operation."""
         self._unwritable = ""
         """Why the last write failed, if that was the disk's fault."""
@@ -166,7 +162,7 @@ class Database:
             for statement in (CreateTable(table), *map(CreateIndex, indexes)):
                 link.sql(str(statement.compile(dialect=dialect)))
         row = dict.fromkeys(_HEAD_NAMES, 0)
-        row |= {"schema_version": schema.VERSION, "last_index": EMPTY_INDEX}
+        row |= {"schema_version": schema.VERSION, "last_index": EMPTY_INDEX, "changed_at": b""}
         link.write(sa.insert(schema.head), [row])
         link.commit()
 
@@ -219,33 +215,32 @@ class Database:
             heads = self._patiently(link.rows, _HEAD)
             if len(heads) != 1:
                 raise self.refusal(DAMAGED, Damaged)
-            *values, time = heads[0]
-            self._require_format(values[0])  # a later Steppe may have migrated it meanwhile
-            head = cast("schema.Head", dict(zip(_HEAD_NAMES, values, strict=True)))
-            if (head["last_index"], time) != seen:
+            self._require_format(heads[0][0])  # a later Steppe may have migrated it meanwhile
+            head = cast("schema.Head", dict(zip(_HEAD_NAMES, heads[0], strict=True)))
+            if (head["last_index"], head["last_time"]) != seen:
                 self._require_history(link, head, *seen)
-                self._note_seen(head["last_index"], time)
+                self._note_seen(head)
             try:
                 yield link, head
             except Damaged:
                 self._is_damaged = True
                 raise
 
-    def _require_history(self, link: Link, head: schema.Head, index: int, time: int | None) -> None:
+    def _require_history(self, link: Link, head: schema.Head, index: int, time: int) -> None:
         """Refuse a store that lacks an operation which this process saw, and may have in memory."""
-        is_logged = time is not None and index > head["trimmed_index"]
-        if head["last_index"] < index or (is_logged and link.value(_TIME, index=index) != time):
+        is_logged = index > max(head["trimmed_index"], EMPTY_INDEX)
+        if head["last_index"] < index or (is_logged and link.value(_TIME, op_index=index) != time):
             cause = f"it was replaced by another store or an earlier copy; {REOPEN}"
             raise self.refusal(cause, Replaced)
 
-    def _note_seen(self, index: int, time: int | None) -> None:
-        if index >= self._seen[0]:
-            self._seen = index, time
+    def _note_seen(self, head: schema.Head) -> None:
+        if head["last_index"] >= self._seen[0]:
+            self._seen = head["last_index"], head["last_time"]
 
-    def note_written(self, index: int, time: int | None) -> None:
-        """Note that this process has committed up to an index, at a time if that is known."""
+    def note_written(self, head: schema.Head) -> None:
+        """Note that this process has committed up to a head row."""
         self._unwritable = ""
-        self._note_seen(index, time)
+        self._note_seen(head)
 
     def require_usable(self) -> None:
         """Raise StoreError if it cannot be read, has shown damage, or still takes no write."""

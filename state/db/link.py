@@ -2,17 +2,22 @@
 
 SQLAlchemy's `execute` takes longer than SQLite needs for a small statement, and a job takes
 dozens. So a statement is compiled once, for as long as it lives, and then bound here. Writes wait
-until the next read, so that those of many jobs reach the driver in one call for each table.
+until their table is read, so that those of many jobs reach the driver in one statement for each
+table, and a row that is replaced meanwhile is written only once.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import cache, partial
+from itertools import chain
+from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple
-from weakref import WeakKeyDictionary
 
 import sqlalchemy as sa
+from sqlalchemy.sql import visitors
 
 from ...structs import StoreError
+from ...structs.frozen import by_identity
 from .schema import from_column
 
 Row = tuple[Any, ...]
@@ -34,6 +39,13 @@ class Form(NamedTuple):
     """Where the keys for `among` go, the last place first. They have no names."""
     booleans: list[int]
     """The columns of the result that SQLite gives as numbers."""
+    tables: frozenset[str]
+    """All that it reads or writes. No table has a trigger or a foreign key."""
+    is_write: bool
+    key_of: Callable[[Sequence[Any]], Any] | None
+    """For a statement that replaces whole rows, what tells one from another."""
+    for_rows: Callable[[int], str] | None
+    """For an insert that can take several rows at once, its text for so many."""
 
     def bind(self, given: Mapping[str, Any]) -> list[Any]:
         if self.constants:
@@ -54,11 +66,10 @@ class Forms:
 
     def __init__(self, dialect: sa.Dialect) -> None:
         self.dialect = dialect
-        self._known = WeakKeyDictionary[Any, dict[tuple[tuple[str, ...], int], Form]]()
+        self._known = by_identity(lambda _: dict[tuple[tuple[str, ...], int], Form]())
 
     def of(self, statement: Any, columns: tuple[str, ...] = (), keys: int = 0) -> Form:
-        if (forms := self._known.get(statement)) is None:
-            forms = self._known[statement] = {}
+        forms = self._known(statement)
         if (form := forms.get((columns, keys))) is None:
             form = forms[columns, keys] = _compile(statement, self.dialect, columns, keys)
         return form
@@ -85,11 +96,51 @@ def _compile(statement: Any, dialect: sa.Dialect, columns: tuple[str, ...], keys
     selected = getattr(statement, "selected_columns", ())
     selected = () if dialect.supports_native_boolean else selected
     booleans = [at for at, each in enumerate(selected) if isinstance(each.type, sa.Boolean)]
-    return Form(expanded.statement, tuple(names), constants, sorted(keys_at)[::-1], booleans)
+    text, key = expanded.statement, getattr(statement, "replaces_by", ())
+    parts = (getattr(each, "table", each) for each in visitors.iterate(statement))
+    tables = frozenset(each.name for each in parts if isinstance(each, sa.TableClause))
+    is_insert = isinstance(statement, sa.Insert) and columns and not constants
+    takes_rows = is_insert and (key or not hasattr(statement, "replaces_by"))
+    return Form(
+        *(text, tuple(names), constants, sorted(keys_at)[::-1], booleans, tables),
+        is_write=statement.is_dml,
+        key_of=itemgetter(*map(names.index, key)) if key else None,
+        for_rows=cache(partial(_with_rows, text, len(names))) if takes_rows else None,
+    )
 
 
-_MOST_KEYS = 512
-_MOST_WAITING = 2000
+def _with_rows(text: str, width: int, count: int) -> str:
+    """Turn an insert of one row into one of several. SQLAlchemy takes milliseconds over that."""
+    start, _, rest = text.partition(" VALUES (")
+    marks = ["?" if rest[0] == "?" else f"${number + 1}" for number in range(width * count)]
+    rows = (", ".join(marks[at : at + width]) for at in range(0, len(marks), width))
+    return f"{start} VALUES ({'), ('.join(rows)}){rest.partition(')')[2]}"
+
+
+class Writes(NamedTuple):
+    """One statement that waits, with its values for each row."""
+
+    form: Form
+    rows: list[Sequence[Any]]
+
+    def calls(self) -> Iterator[tuple[str, Sequence[Sequence[Any]]]]:
+        """Yield texts, each with the lists of values to execute it for."""
+        form, rows = self
+        if form.key_of and rows[1:]:
+            rows = [*dict(zip(map(form.key_of, rows), rows, strict=True)).values()]
+        if not (form.for_rows and rows[1:]):
+            yield form.text, rows
+            return
+        start = 0
+        # Each size is another statement to prepare, so there are few.
+        for size in (_MOST_ROWS, _FEW_ROWS, len(rows) % _FEW_ROWS):
+            if size and (starts := range(start, len(rows) - size + 1, size)):
+                yield form.for_rows(size), [[*chain(*rows[at : at + size])] for at in starts]
+                start = starts[-1] + size
+
+
+_MOST_KEYS, _MOST_ROWS, _FEW_ROWS = 512, 64, 8
+_MOST_WAITING, _MOST_STATEMENTS = 2000, 32
 
 
 class Busy(StoreError):
@@ -108,8 +159,12 @@ class Unwritable(StoreError):
     """The disk is full, faulty or read-only."""
 
 
-class ConstraintBroken(Exception):
+class ConstraintBroken(ValueError):
     """The fault of one write. The store can go on."""
+
+    @classmethod
+    def of(cls, words: object, *, is_duplicate: bool) -> "ConstraintBroken":
+        return cls(f"all that is added needs an ID of its own ({words})" if is_duplicate else words)
 
 
 def among(column: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
@@ -128,8 +183,8 @@ class Link:
     forms: ClassVar[Forms]
 
     def __init__(self) -> None:
-        self._waiting: dict[str, tuple[str, list[Sequence[Any]]]] = {}
-        """By table: one statement's text, and its rows. No table has a trigger or foreign key."""
+        self._waiting: list[Writes] = []
+        """Those that share a table are in order."""
 
     def close(self) -> None:
         """Cut it off from the connection, which goes to other threads."""
@@ -142,8 +197,10 @@ class Link:
     def _many(self, text: str, rows: Sequence[Sequence[Any]]) -> None:
         raise NotImplementedError
 
-    def _send(self, table: str, text: str, rows: Sequence[Sequence[Any]]) -> None:
-        self._many(text, rows)
+    def _send(self, waiting: Sequence[Writes]) -> None:
+        for writes in waiting:
+            for text, values in writes.calls():
+                self._many(text, values)
 
     def _pieces(self, text: str, values: Sequence[Any], size: int) -> Iterator[list[Row]]:
         raise NotImplementedError
@@ -161,9 +218,32 @@ class Link:
 
     def rows(self, statement: Any, /, **the: Any) -> list[Row]:
         form = self.forms.of(statement)
-        return form.typed(self.sql(form.text, form.bind(the)))
+        return self._run(form, form.bind(the))
+
+    def _run(self, form: Form, values: Sequence[Any]) -> list[Row]:
+        """Have a write wait, or execute a read after the writes that it could see."""
+        if form.is_write:
+            self._add(form, [values])
+            return []
+        held = self._hold_back_all_but(form.tables) if self._waiting else ()
+        try:
+            return form.typed(self.sql(form.text, values))
+        finally:
+            self._waiting += held
+
+    def _hold_back_all_but(self, tables: frozenset[str]) -> list[Writes]:
+        due, held = [], []
+        for each in reversed(self._waiting):
+            if tables.isdisjoint(each.form.tables):
+                held.append(each)
+            else:
+                due.append(each)
+                tables |= each.form.tables
+        self._waiting = due[::-1]
+        return held[::-1]
 
     def run(self, statement: Any, /, **the: Any) -> None:
+        """Execute a write. Its failure may be raised by any later call, up to `flush`."""
         self.rows(statement, **the)
 
     def column(self, statement: Any, /, **the: Any) -> list[Any]:
@@ -192,7 +272,7 @@ class Link:
             values = form.bind(the)
             for at in form.keys_at:
                 values[at:at] = some + some[:1] * (size - len(some))
-            rows += form.typed(self.sql(form.text, values))
+            rows += self._run(form, values)
         return rows
 
     def pieces(self, statement: Any, size: int) -> Iterator[list[Row]]:
@@ -203,36 +283,36 @@ class Link:
             yield form.typed(rows)
 
     def write(self, statement: Any, rows: Sequence[Mapping[str, Any]]) -> None:
-        """Execute a statement for each row. All have the same keys.
-
-        It must read no other table. Its failure may be raised by any later call, up to `flush`.
-        """
+        """`run` a statement for each row. All have the same keys."""
         if rows:
             form = self.forms.of(statement, tuple(rows[0]))
-            self._add(statement.table.name, form.text, [*map(form.bind, rows)])
+            self._add(form, [*map(form.bind, rows)])
 
     def write_tuples(self, statement: Any, names: tuple[str, ...], rows: Sequence[Row]) -> None:
         """`write`, at less cost for each row. `names` must be in the statement's own order."""
         if rows:
             form = self.forms.of(statement, names)
             assert form.names == names, form.names
-            self._add(statement.table.name, form.text, rows)
+            self._add(form, rows)
 
-    def _add(self, table: str, text: str, rows: Sequence[Sequence[Any]]) -> None:
-        waiting = self._waiting.get(table)
-        if waiting is None or waiting[0] != text:
-            if waiting:
-                self._send(table, *self._waiting.pop(table))
-            waiting = self._waiting[table] = text, []
-        waiting[1].extend(rows)
-        if len(waiting[1]) >= _MOST_WAITING:
+    def _add(self, form: Form, rows: Sequence[Sequence[Any]]) -> None:
+        for last in reversed(self._waiting):
+            if last.form is form:
+                last.rows.extend(rows)
+                break
+            if not form.tables.isdisjoint(last.form.tables):
+                self._waiting.append(last := Writes(form, [*rows]))
+                break
+        else:
+            self._waiting.append(last := Writes(form, [*rows]))
+        if len(last.rows) >= _MOST_WAITING or len(self._waiting) >= _MOST_STATEMENTS:
             self.flush()
 
     def flush(self) -> None:
-        waiting, self._waiting = self._waiting, {}
-        for table, (text, rows) in waiting.items():
-            self._send(table, text, rows)
+        """Execute the writes that wait."""
+        waiting, self._waiting = self._waiting, []
+        self._send(waiting)
 
     def discard(self) -> None:
         """Drop the writes that wait, before a rollback."""
-        self._waiting = {}
+        self._waiting = []

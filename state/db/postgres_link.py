@@ -16,7 +16,7 @@ from psycopg.types.numeric import Int8BinaryDumper
 from sqlalchemy.dialects import postgresql
 
 from ...structs.errors import Damaged, StoreError
-from .link import ConstraintBroken, Forms, InDoubt, Link, Row, Unwritable
+from .link import ConstraintBroken, Forms, InDoubt, Link, Row, Unwritable, Writes
 from .pooler import SHARED, shares_sessions
 from .postgres_url import Address
 
@@ -85,7 +85,8 @@ class Sessions:
         """Turn the driver's error into Steppe's. A refused value must not pass for an outage."""
         refused = psycopg.IntegrityError | psycopg.DataError | errors.ProgramLimitExceeded
         if isinstance(error, refused):
-            return ConstraintBroken(self._words(error))
+            is_duplicate = isinstance(error, errors.UniqueViolation)
+            return ConstraintBroken.of(self._words(error), is_duplicate=is_duplicate)
         if isinstance(error, errors.DiskFull):
             return self.refusal("the disk is full; free some space and try again", Unwritable)
         if isinstance(error, errors.ReadOnlySqlTransaction):
@@ -151,25 +152,28 @@ class PostgresLink(Link):
         except psycopg.Error as error:
             raise self._sessions.failure(error) from None
 
-    def _send(self, table: str, text: str, rows: Sequence[Sequence[Any]]) -> None:
+    def _send(self, waiting: Sequence[Writes]) -> None:
         """Write rows, and analyse a table that has doubled.
 
         With no figures, PostgreSQL reads a whole namespace to find a few jobs. Autovacuum gathers
         them up to a minute late, and sees nothing of an open transaction.
         """
-        self._many(text, rows)
+        super()._send(waiting)
         written = self._sessions.rows_written
-        written[table] += len(rows)
-        if written[table] >= _ROWS_BETWEEN_LOOKS:
-            del written[table]
-            if self._execute(_HAS_DOUBLED, [table]):
-                self._execute(f'ANALYZE (SKIP_LOCKED) "{table}"', [])
+        for form, rows in waiting:
+            for table in form.tables:
+                written[table] += len(rows)
+                if written[table] >= _ROWS_BETWEEN_LOOKS:
+                    del written[table]
+                    if self._execute(_HAS_DOUBLED, [table]):
+                        self._execute(f'ANALYZE (SKIP_LOCKED) "{table}"', [])
 
     def _pieces(self, text: str, values: Sequence[Any], size: int) -> Iterator[list[Row]]:
-        name = f"pieces_{next(self._cursor_names)}"  # it ends with the transaction
+        name = f"pieces_{next(self._cursor_names)}"  # if left open, it ends with the transaction
         self.sql(f"DECLARE {name} NO SCROLL CURSOR FOR {text}", values)
         while rows := self.sql(f"FETCH {size} FROM {name}"):
             yield rows
+        self.sql(f"CLOSE {name}")
 
     def stored_bytes(self) -> int:
         return int(self.sql(_SIZE)[0][0])

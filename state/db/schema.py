@@ -4,7 +4,7 @@ Every name starts with `steppe`. A change here takes the next `VERSION`, a modul
 and a sample store in tests/stores/.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from hashlib import blake2b
@@ -59,11 +59,13 @@ def _table(title: str, key: str, /, *indexes: str, **columns: Any) -> sa.Table:
     for name, kind in columns.items():
         optional = kind == int | None
         unique = key == "seq" and name == "id"
-        stored_as = _TYPES[int if optional else kind]
-        items.append(sa.Column(name, stored_as, nullable=optional, unique=unique))
+        stored_as = _TYPES.get(int if optional else kind, kind)
+        items.append(
+            sa.Column(name, stored_as, nullable=optional, unique=unique, autoincrement=False)
+        )
     items += [sa.Index(f"{title}_by_{each.split()[0]}", *each.split()) for each in indexes]
     # Small rows that are only found by their key are kept in its order, which saves an index.
-    numbered = bool(indexes) or "body" in columns
+    numbered = bool(indexes or {"body", "bodies", "summary"} & columns.keys())
     primary = sa.PrimaryKeyConstraint(*key.split())
     return sa.Table(title, metadata, *items, primary, sqlite_with_rowid=numbered)
 
@@ -78,6 +80,8 @@ class _Upsert(sa.Insert):
 
     inherit_cache = False
     ending = ""
+    replaces_by: Sequence[str] = ()
+    """The key's columns, if it replaces whole rows."""
 
 
 @compiles(_Upsert)
@@ -89,11 +93,12 @@ def upsert(table: sa.Table, **changes: str) -> sa.Insert:
     """Insert a row, or replace the one with the same key; given `changes` in SQL, only those."""
     key = ["id"] if "seq" in table.c else [each.name for each in table.primary_key]
     others = (each.name for each in table.c if each.name not in (*key, "seq"))
-    changes = changes or {name: f'excluded."{name}"' for name in others}
-    action = ", ".join(f'"{name}" = {value}' for name, value in changes.items())
+    news = changes or {name: f'excluded."{name}"' for name in others}
+    action = ", ".join(f'"{name}" = {value}' for name, value in news.items())
     statement, target = _Upsert(table), ", ".join(f'"{name}"' for name in key)
     action = f"UPDATE SET {action}" if action else "NOTHING"
     statement.ending = f"ON CONFLICT ({target}) DO {action}"
+    statement.replaces_by = () if changes else key
     return statement
 
 
@@ -116,6 +121,10 @@ class Head(TypedDict):
     outside_index: int
     cycle_index: int
     next_cycle_at: int
+    last_time: int
+    """That of the last operation. With its index, it tells this store's history from another's."""
+    changed_at: bytes
+    """For each kind in the change log, the index at which it last changed."""
 
 
 # An earlier Steppe reads these columns at the start of each transaction, and can only say that the
@@ -125,28 +134,21 @@ _STORED_AS = {
     "cycle_index": "passed_index",
     "next_cycle_at": "pass_at",
 }
+_ADDED = {"last_time": sa.BigInteger, "changed_at": sa.LargeBinary}
 head = sa.Table(
     "steppe",
     metadata,
     *(
-        sa.Column(_STORED_AS.get(k, k), sa.BigInteger, key=k, nullable=False)
+        sa.Column(_STORED_AS.get(k, k), _ADDED.get(k, sa.BigInteger), key=k, nullable=k in _ADDED)
         for k in Head.__annotations__
     ),
     sa.PrimaryKeyConstraint("schema_version"),
     sqlite_with_rowid=False,
 )
-# What each operation after `trimmed_index` wrote. `bodies` are the values, in the order of `keys`.
+# What each operation after `trimmed_index` wrote. `keys` and `bodies` have a list for each kind,
+# and `kinds` has their names between spaces. What was deleted has a minus before its kind.
 changes = _table(
-    "changes",
-    "op_index kind deleted",
-    "kind op_index",
-    op_index=int,
-    kind=str,
-    deleted=bool,
-    time=int,
-    cause=str,
-    keys=bytes,
-    bodies=bytes,
+    "changes", "op_index", op_index=_SEQ, time=int, cause=str, kinds=str, keys=bytes, bodies=bytes
 )
 
 # Namespaces, node pools, queues, topologies, reservations and the scheduler's configuration.
@@ -169,7 +171,7 @@ nodes = _table(
     body=bytes,
 )
 # The sum of each node's allocations, so that scheduling never has to read them all.
-usage = _table("usage", "node_id", "modify_index", node_id=str, modify_index=int, body=bytes)
+usage = _table("usage", "node_id", node_id=str, body=bytes)
 # When each node last gained room, and when it last changed. The node "" stands for all of them.
 capacity_events = _table(
     "capacity_events", "node_id", "room_index", node_id=str, room_index=int, node_index=int
@@ -180,22 +182,24 @@ capacity_events = _table(
 specs = _table("specs", "ref", ref=bytes, unused_index=int | None, body=bytes)
 metrics = _table("metrics", "ref", ref=bytes, unused_index=int | None, body=bytes)
 
+# Each job with its present version.
 jobs = _table(
     "jobs",
     "namespace id",
-    "type",
+    spec=bytes,
+    status=str,
+    modify_index=int,
+    stable=bool,
+    tag=bytes,
     namespace=str,
     id=str,
     type=str,
     parent_id=str,
     idempotency_token=str,
-    version=int,
-    status=str,
-    spec=bytes,
-    summary=bytes,
-    modify_index=int,
     modify_time=int,
+    summary=bytes,
     plan_index=int,
+    live=int,
     # What outlives garbage collection: that it had an evaluation, and the summary's ended counts.
     evaluated=bool,
     collected=bytes,
@@ -203,6 +207,9 @@ jobs = _table(
     demand=bytes,
     backoff=bytes,
 )
+IS_ON_EVERY_NODE = jobs.c.type >= sa.literal_column("'sys'")
+"""System and sysbatch jobs. Only they are indexed by type, and a query must say this too."""
+_partial("jobs_by_type", IS_ON_EVERY_NODE, jobs.c.type)
 IS_CHILD = jobs.c.parent_id != sa.literal_column("''")
 """Few are, so only those are indexed by their parent. A query must say this too."""
 _partial("jobs_by_parent_id", IS_CHILD, *jobs.c["parent_id", "namespace", "status"])
@@ -212,15 +219,18 @@ _partial("jobs_by_idempotency_token", IS_CHILD, *_TOKEN)
 demand = _table("demand", "shape pool", shape=bytes, pool=str, tasks=int)
 # For each pool: the sum of those, how many came since its commonest shapes were noted, and these.
 typical = _table("typical", "pool", pool=str, tasks=int, arrived=int, shapes=bytes)
+# The earlier versions that are kept.
 versions = _table(
     "versions",
     "namespace job_id version",
+    "tag_name namespace job_id version",
     namespace=str,
     job_id=str,
     version=int,
     spec=bytes,
     stable=bool,
     tag=bytes,
+    tag_name=str,
 )
 sources = _table(
     "sources", "namespace job_id version", namespace=str, job_id=str, version=int, body=bytes
@@ -241,7 +251,7 @@ deployments = _table(
 allocs = _table(
     "allocs",
     "seq",
-    "namespace job_id phase",
+    "namespace job_id phase modify_index",
     "node_key phase",
     id=str,
     create_index=int,
@@ -261,6 +271,7 @@ allocs = _table(
     modify_index=int,
     modify_time=int,
     spec=bytes,
+    # The digest of those that many share, or else the metrics themselves.
     metrics=bytes,
     resources=bytes,
     # What its queue is charged, if it has one. Choosing victims then decodes no resources.
@@ -273,7 +284,6 @@ past_allocs = sa.Table(
     metadata,
     *(sa.Column(each.name, each.type, nullable=False) for each in allocs.c),
     sa.Column("replaced_index", sa.BigInteger, nullable=False),
-    sa.Index("steppe_past_allocs_by_replaced_index", "replaced_index"),
     sa.PrimaryKeyConstraint("modify_index", "id"),
 )
 IS_BOOKED = allocs.c.phase == int(Phase.BOOKED)

@@ -35,7 +35,7 @@ _CLOSED.close()
 def failure(database: Database, error: sqlite3.Error) -> Exception:
     """Turn the driver's error into Steppe's."""
     if isinstance(error, sqlite3.IntegrityError):
-        return ConstraintBroken(error)
+        return ConstraintBroken.of(error, is_duplicate=str(error).startswith("UNIQUE"))
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     return database.refusal(_CAUSES.get(code, error), _KINDS.get(code, StoreError))
 

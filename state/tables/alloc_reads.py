@@ -12,7 +12,7 @@ from ..db.link import Row, among, matching
 from ..view import RowCache, View
 from .nodes import get_node
 from .queries import found, narrowed, text
-from .rows import ALLOC_COLUMNS, AllocRow
+from .rows import ALLOC_COLUMNS, DIGEST_BYTES, AllocRow
 
 JobKey = tuple[str, str]
 
@@ -45,8 +45,9 @@ def alloc_rows(view: View, rows: Sequence[Row]) -> list[AllocRow]:
     if not rows:
         return []
     jobs = view.specs({row[0] for row in rows})
-    metrics = dict(view.link.rows_among(_METRICS, {row[1] for row in rows} - {b""}))
-    return sorted([AllocRow(jobs[row[0]], metrics.get(row[1]), *row) for row in rows], key=_SEQ)
+    shared = {row[1] for row in rows if len(row[1]) == DIGEST_BYTES}
+    metrics = dict(view.link.rows_among(_METRICS, shared)).get
+    return sorted([AllocRow(jobs[r[0]], metrics(r[1], r[1]), *r) for r in rows], key=_SEQ)
 
 
 def get_allocation(view: View, alloc_id: str) -> Allocation:

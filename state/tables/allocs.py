@@ -1,24 +1,24 @@
 """Writing allocations, and all that follows from them: use, summaries, claims and timers."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Generic, TypeVar
 
 import sqlalchemy as sa
 
-from ...structs import AllocatedResources, Allocation, Job, PlacementMetrics
-from ...structs.alloc import Phase
+from ...structs import Allocation, Job, PlacementMetrics
+from ...structs.alloc import ENDED, Phase
 from ...structs.codec.packing import pack, pack_plain
 from ...structs.resources import Footprint, Usage, usage_from, with_booked
 from ...structs.volume import claims_of
 from ..db import schema as s
 from ..db.link import Row, among, matching
-from ..view import WritableView
+from ..view import NODE_ALLOCATIONS, WritableView
 from .alloc_reads import ROWS_READ, UNPLACED
 from .holdings import net_charges, shift_holdings
 from .jobs import save_spec
 from .queued import RUNNING_JOBS, note_jobs, note_outside_event
-from .rows import AllocRow, body_packer, digest, flags_of, pack_usage
+from .rows import DIGEST_BYTES, AllocRow, body_packer, digest, flags_of, pack_usage
 from .summaries import summary_field
 from .timers import cancel_timers, set_timers
 from .volumes import claim_volumes
@@ -29,7 +29,7 @@ _Olds = Sequence[AllocRow | None]
 """For each allocation that is written, the row that it replaces."""
 MAX_RUNTIME = "max-runtime"
 """The kind of timer, by allocation ID."""
-_BATCH = 5000
+_BATCH, _PAGE = 5000, 4096
 _BOOKED, _RELEASING, _GONE = Phase.BOOKED, Phase.RELEASING, Phase.GONE
 """Looking up an enum's member is slow enough to show."""
 
@@ -47,7 +47,7 @@ _KEEP_PAST = sa.insert(s.past_allocs).from_select(
     ),
 )
 _SAVE_METRICS = s.upsert(s.metrics), ("ref", "unused_index", "body")
-_SAVE_USAGE = s.upsert(s.usage), ("node_id", "modify_index", "body")
+_SAVE_USAGE = s.upsert(s.usage), ("node_id", "body")
 _DROP_CLAIMS = sa.delete(s.claims).where(among(s.claims.c.alloc_id))
 _ADD_CLAIM = sa.insert(s.claims)
 
@@ -93,9 +93,9 @@ def save_allocs(
     """
     ids = [alloc.id for alloc in allocs]
     tx.log("allocation", dict.fromkeys(ids))
-    tx.log("node_allocations", dict.fromkeys([alloc.node_id for alloc in allocs]))
     olds = [*map(before.get, ids)]
     replaced = [*filter(None, olds)]
+    tx.log(NODE_ALLOCATIONS, dict.fromkeys([each.node_id for each in (*allocs, *replaced)]))
     # A row that this same operation wrote was never seen by anyone.
     _keep_past(tx, [old.seq for old in replaced], tx.index - 1)
     _save_rows(tx, allocs, olds)
@@ -145,7 +145,7 @@ def delete_allocs(tx: WritableView, rows: Sequence[AllocRow]) -> None:
     """Forget allocations that hold nothing. Their jobs' summaries go on counting them."""
     assert all(row.phase == Phase.GONE for row in rows)
     tx.log("allocation", {row.id: row.modify_index for row in rows}, deleted=True)
-    tx.log("node_allocations", dict.fromkeys([row.node_id for row in rows]))
+    tx.log(NODE_ALLOCATIONS, dict.fromkeys([row.node_id for row in rows]))
     _keep_past(tx, [row.seq for row in rows], tx.index)
     tx.link.rows_among(_DELETE, [row.seq for row in rows])
     if rows:
@@ -161,17 +161,17 @@ def _keep_past(tx: WritableView, seqs: Sequence[int], written_by: int) -> None:
     tx.link.rows_among(_KEEP_PAST, seqs, index=tx.index, written_by=written_by)
 
 
-def _save_metrics(tx: WritableView, metrics: PlacementMetrics | None) -> bytes:
-    if metrics is None:
-        return b""
-    body = pack(metrics)
-    ref = digest(body)
-    tx.link.write_tuples(*_SAVE_METRICS, [(ref, None, body)])
+def _metrics_column(tx: WritableView, metrics: PlacementMetrics | None, sharers: int) -> bytes:
+    """Pack metrics for the rows that have them, or store them once if those would fill a page."""
+    body = pack(metrics) if metrics else b""
+    if len(body) * sharers <= _PAGE and len(body) != DIGEST_BYTES:
+        return body
+    tx.link.write_tuples(*_SAVE_METRICS, [(ref := digest(body), None, body)])
     return ref
 
 
 def _save_rows(tx: WritableView, allocs: Sequence[Allocation], olds: _Olds) -> None:
-    make_row, pack_body, index, now = _row_maker(tx), body_packer(), tx.index, tx.time
+    make_row, pack_body, index, now = _row_maker(tx, allocs, olds), body_packer(), tx.index, tx.time
     for start in range(0, len(allocs), _BATCH):
         new, rewritten, restated = [], [], []
         some = slice(start, start + _BATCH)
@@ -198,12 +198,16 @@ def _save_rows(tx: WritableView, allocs: Sequence[Allocation], olds: _Olds) -> N
         tx.link.write_tuples(*_RESTATE, restated)
 
 
-def _row_maker(tx: WritableView) -> Callable[[Allocation, Row], Row]:
+def _row_maker(
+    tx: WritableView, allocs: Sequence[Allocation], olds: _Olds
+) -> Callable[[Allocation, Row], Row]:
     """Make a function that gives the columns from `namespace` to `charge`."""
-    spec = _Once[Job](lambda job: save_spec(tx, job))
-    metrics = _Once[PlacementMetrics | None](lambda each: _save_metrics(tx, each))
+    stored = {id(old.job): old.spec for old in olds if old}
+    spec = _Once(lambda job: stored.get(id(job)) or save_spec(tx, job))
+    sharers = Counter([id(alloc.metrics) for alloc in allocs])
+    metrics = _Once(lambda each: _metrics_column(tx, each, sharers[id(each)]))
     resources, uncharged = _Once(pack), bytearray()
-    charge = _Once[AllocatedResources](lambda each: pack_plain(each.charge))
+    charge = _Once(lambda each: pack_plain(each.charge))
 
     def make_row(alloc: Allocation, state: Row) -> Row:
         job, given = alloc.job, alloc.resources
@@ -232,11 +236,9 @@ def _changed_usage(
 
 def _save_usage(tx: WritableView, usage: Mapping[str, Usage]) -> None:
     if usage:
-        index, packed = tx.index, _Once(pack_usage)
-        rows = [(key, index, packed(use)) for key, use in usage.items()]
-        tx.link.write_tuples(*_SAVE_USAGE, rows)
-        tx.known_usage.update(usage)
-        tx.head["usage_index"] = index
+        packed = _Once(pack_usage)
+        tx.link.write_tuples(*_SAVE_USAGE, [(key, packed(use)) for key, use in usage.items()])
+        tx.note_usage(usage)
 
 
 def _save_claims(
@@ -255,23 +257,21 @@ def _save_claims(
 def _tally(tx: WritableView, allocs: Sequence[Allocation], olds: _Olds) -> Collection[Job]:
     """Count the changes for their jobs' summaries, and return the versions that they run or ran."""
     jobs: dict[int, Job] = {}
-    changes: defaultdict[tuple[int, str, str], int] = defaultdict(int)
-    live = set()
+    changes: defaultdict[tuple[int, str, str, str], int] = defaultdict(int)
     for alloc, old in zip(allocs, olds, strict=True):
         jobs[own := id(alloc.job)] = alloc.job
-        changes[own, alloc.group, alloc.client_status] += 1
-        if own not in live and alloc.phase is _BOOKED:
-            live.add(own)
+        changes[own, alloc.group, alloc.client_status, alloc.desired_status] += 1
         if old is None:
-            changes[own, alloc.group, "queued"] -= 1
+            changes[own, alloc.group, "queued", ""] -= 1
         else:
             jobs[own := id(old.job)] = old.job
-            changes[own, old.group, old.client_status] -= 1
-    running, unplaced = {jobs[each].key for each in live}, UNPLACED.entries(tx)
-    for (job_id, group, status), change in changes.items():
+            changes[own, old.group, old.client_status, old.desired_status] -= 1
+    unplaced = UNPLACED.entries(tx)
+    for (job_id, group, status, desired), change in changes.items():
         job = jobs[job_id]
         tally = tx.tallies[key := job.key]
         unplaced.pop(key, None)
         tally.counts[job.create_index, group, summary_field(status)] += change
-        tally.live = key in running or None
+        if desired == "run" and status not in ENDED:
+            tally.live += change
     return jobs.values()

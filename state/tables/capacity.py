@@ -42,7 +42,9 @@ _OF_JOB = s.of_job(s.allocs)
 _OF_DAEMON = _OF_JOB & s.jobs.c.type.in_(["system", "sysbatch"])
 _ALLOCS_OF_TYPE = sa.select(s.allocs.c.node_id).where(
     sa.tuple_(s.allocs.c.namespace, s.allocs.c.job_id).in_(
-        sa.select(s.jobs.c.namespace, s.jobs.c.id).where(matching(s.jobs, "type"))
+        sa.select(s.jobs.c.namespace, s.jobs.c.id).where(
+            matching(s.jobs, "type"), s.IS_ON_EVERY_NODE
+        )
     ),
     s.allocs.c.phase != int(Phase.GONE),
 )

@@ -10,12 +10,12 @@ import sqlalchemy as sa
 from ...structs import Deployment, Node
 from ..db import schema as s
 from ..db.link import among, matching
-from ..view import View, WritableView
+from ..view import LATEST_KEYS, View, WritableView
 from .alloc_reads import JobKey
 from .capacity import volume_nodes
 from .evals import IS_OPEN
-from .jobs import update_row
 from .queries import values
+from .rows import BASE_REF, SHARES_METRICS
 
 _IS_ENDED = s.deployments.c.status.not_in(["running", "paused"])
 _HELD_NODES = sa.select(s.allocs.c.node_id).where(among(s.allocs.c.node_key), s.IS_HOLDING)
@@ -93,7 +93,7 @@ def delete_old_evals(
     )
     old = _delete(tx, s.evals, "evaluation", tx.link.rows(query, namespace=key[0], job_id=key[1]))
     if old:
-        update_row(tx, key, evaluated=True)
+        tx.tallies[key].evaluated = True
     return old
 
 
@@ -135,7 +135,11 @@ def trim_log(tx: WritableView, before: datetime, at_least: int = 0) -> None:
         return
     tx.link.run(sa.delete(s.changes).where(at <= upto))
     tx.head["trimmed_index"] = upto
-    tx.link.run(sa.delete(s.past_allocs).where(s.past_allocs.c.replaced_index <= upto))
+    LATEST_KEYS.entries(tx).clear()
+    past = s.past_allocs.c
+    tx.link.run(
+        sa.delete(s.past_allocs).where(past.modify_index <= upto, past.replaced_index <= upto)
+    )
     for table, refs in IN_USE.items():
         unused = table.c.unused_index
         newly = sa.update(table).where(unused.is_(None), table.c.ref.not_in(refs))
@@ -148,8 +152,10 @@ _ROW_BYTES = {s.changes: 100, s.past_allocs: 400, s.specs: 50, s.metrics: 50}
 """About what a row's other columns and its indexes take."""
 _STEPS = 1000
 IN_USE = {
-    s.specs: sa.union(sa.select(s.versions.c.spec), sa.select(s.allocs.c.spec)),
-    s.metrics: sa.select(s.allocs.c.metrics).distinct(),
+    s.specs: sa.union(
+        *(sa.select(each.c.spec) for each in (s.jobs, s.versions, s.allocs)), sa.select(BASE_REF)
+    ),
+    s.metrics: sa.select(s.allocs.c.metrics).where(SHARES_METRICS).distinct(),
 }
 
 

@@ -1,6 +1,6 @@
 """Jobs, their versions and what is kept beside them: sources and scaling events."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ from .deployments import cancel_deployment
 from .evals import OPEN_EVALS, read_open_ahead
 from .queries import first, found, narrowed, narrowed_once, rows_of_jobs, text, values
 from .queued import PENDING_JOBS, note_jobs, note_outside_event
-from .rows import digest
+from .rows import base_of, pack_spec
 
 KEPT_VERSIONS = 6
 KEPT_SCALINGS = 20
@@ -32,20 +32,27 @@ _STATUSES = {each.value: each for each in JobStatus}
 
 
 class JobRow(NamedTuple):
-    """A job's columns that change, starting with those of `SELECT_JOBS`."""
+    """A row of `jobs`. It starts with the columns of `SELECT_JOBS`."""
 
     spec: bytes
     status: str
     modify_index: int
-    stable: bool = False
-    tag: bytes = b""
-    modify_time: int = 0
+    stable: bool
+    tag: bytes
+    namespace: str
+    id: str
+    type: str
+    parent_id: str
+    idempotency_token: str
+    modify_time: int
+    summary: bytes
     plan_index: int = 0
     """That of the last plan that changed any of its allocations."""
-    summary: bytes = b""
+    live: int = 0
+    """How many of its allocations are not terminal, with those of any purged job of its ID."""
+    evaluated: bool = False
     collected: bytes = pack_plain({})
     demand: bytes = b""
-    evaluated: bool = False
     backoff: bytes = b""
 
 
@@ -55,36 +62,48 @@ def _own(table: sa.Table) -> sa.ColumnElement[bool]:
 
 def _jobs_among(column: sa.Column[str]) -> Any:
     table = column.table
-    return sa.select(table.c.namespace, column).where(matching(table, "namespace"), among(column))
+    found = sa.select(table.c.namespace, column).distinct()
+    return found.where(matching(table, "namespace"), among(column))
 
 
 _JOB, _VERSION, _THE_JOB = s.jobs.c, s.versions.c, matching(s.jobs, "namespace", "id")
-_IS_PRESENT = s.of_job(s.versions) & (_VERSION.version == _JOB.version)
-SELECT_JOBS = sa.select(*_JOB["spec", "status", "modify_index"], *_VERSION["stable", "tag"])
-SELECT_JOBS = SELECT_JOBS.join_from(s.jobs, s.versions, _IS_PRESENT)
+SELECT_JOBS = sa.select(*_JOB["spec", "status", "modify_index", "stable", "tag"])
 _IN_ORDER = SELECT_JOBS.order_by(*s.jobs.primary_key)
-_ROWS = SELECT_JOBS.add_columns(
-    *_JOB["modify_time", "plan_index", "summary", "collected", "demand", "evaluated", "backoff"]
-)
-_ROW = _ROWS.where(_THE_JOB)
-_ROWS_AMONG = _ROWS.add_columns(*_JOB["namespace", "id"]).where(
-    matching(s.jobs, "namespace"), among(_JOB.id)
-)
+_ROW = sa.select(s.jobs).where(_THE_JOB)
+_ROWS_AMONG = sa.select(s.jobs).where(matching(s.jobs, "namespace"), among(_JOB.id))
+_LIVE = sa.select(sa.func.count()).where(_own(s.allocs), s.IS_BOOKED)
 _PLACED = _jobs_among(s.allocs.c.job_id)
-_TRACES = sa.union(_jobs_among(_JOB.id), _PLACED, _jobs_among(s.evals.c.job_id))
+_TRACES = sa.union_all(_jobs_among(_JOB.id), _PLACED, _jobs_among(s.evals.c.job_id))
 """Of these jobs, or of purged ones with the same IDs."""
 _VERSIONS = (
     sa.select(_VERSION.spec, sa.literal("pending"), sa.literal(0), _VERSION.stable, _VERSION.tag)
     .where(_own(s.versions))
     .order_by(_VERSION.version.desc())
 )
-_MARKS = _VERSIONS.with_only_columns(*_VERSION["version", "stable", "tag"])
+_BY_NUMBER, _BY_TAG = (_VERSIONS.where(matching(s.versions, n)) for n in ("version", "tag_name"))
+_MARKS = _BY_TAG.with_only_columns(*_VERSION["version", "stable"])
+_ANY_LATER_STABLE = sa.select(
+    sa.exists().where(
+        _own(s.versions), _VERSION.version > sa.bindparam("the_version"), _VERSION.stable
+    )
+)
+_MARK = sa.update(s.versions).where(_own(s.versions), matching(s.versions, "version"))
+_FORGET = [sa.delete(t).where(_own(t), among(t.c.version)) for t in (s.versions, s.sources)]
+_DELETE_JOB = sa.delete(s.jobs).where(_THE_JOB)
+_DELETE_PARTS = [
+    sa.delete(each).where(_own(each))
+    for each in (s.sticky_claims, s.versions, s.sources, s.scalings)
+]
+_ADD_SCALING, _SEQ = sa.insert(s.scalings), s.scalings.c.seq
+_LATEST_SCALINGS = (
+    sa.select(_SEQ).where(_own(s.scalings)).order_by(_SEQ.desc()).limit(KEPT_SCALINGS)
+)
+_FORGET_SCALINGS = sa.delete(s.scalings).where(_own(s.scalings), _SEQ.not_in(_LATEST_SCALINGS))
 _SOURCE = sa.select(s.sources.c.body).where(_own(s.sources), matching(s.sources, "version"))
 _OF_PARENT = matching(s.jobs, "namespace", "parent_id") & s.IS_CHILD
 _CHILDREN = sa.select(_JOB.status, sa.func.count()).where(_OF_PARENT).group_by(_JOB.status)
 _ANY_LATER_CHILD = sa.select(sa.exists().where(_OF_PARENT, _JOB.id > sa.bindparam("the_id")))
-_ADD_JOB = sa.insert(s.jobs), tuple(_JOB.keys())
-UPDATE_JOB = sa.update(s.jobs).where(_THE_JOB)
+_SAVE_JOB = s.upsert(s.jobs), JobRow._fields
 _ADD_VERSION = sa.insert(s.versions), tuple(_VERSION.keys())
 _SAVE_SPEC = s.upsert(s.specs), ("ref", "unused_index", "body")
 _SAVE_SOURCE = s.upsert(s.sources), tuple(s.sources.c.keys())
@@ -100,7 +119,7 @@ JOB_ROWS = RowCache(_read_row, 8192)
 
 def _marked(spec: Job, row: Sequence[Any]) -> Job:
     """Return a version with what a row of `SELECT_JOBS` says of it."""
-    _, status, modify_index, stable, tag, *_ = row
+    status, modify_index, stable, tag = row[1:5]
     if status == "pending" and modify_index == spec.modify_index and not (stable or tag):
         return spec
     return amended(
@@ -153,7 +172,19 @@ def job_versions(view: View, job_id: str, *, namespace: str = "default") -> list
     """List a job's versions that are kept, newest first."""
     current = get_job(view, job_id, namespace=namespace)
     rows = view.link.rows(_VERSIONS, namespace=namespace, job_id=job_id)
-    return [current, *jobs_from(view, rows[1:])]
+    return [current, *jobs_from(view, rows)]
+
+
+def find_version(view: View, job: Job, version: int | str) -> Job | None:
+    """Return a version that is kept of a stored job, by its number or its tag, or None."""
+    if version == job.version or (job.tag and version == job.tag.name):
+        return job
+    of_job, rows = {"namespace": job.namespace, "job_id": job.id}, []
+    if isinstance(version, str) and version:
+        rows = view.link.rows(_BY_TAG, tag_name=text(version), **of_job)
+    elif isinstance(version, int) and 0 <= version < job.version:
+        rows = view.link.rows(_BY_NUMBER, version=version, **of_job)
+    return next(iter(jobs_from(view, rows)), None)
 
 
 def job_source(
@@ -206,26 +237,33 @@ def has_read(view: View, key: JobKey) -> bool:
     return key in JOB_ROWS.entries(view)
 
 
+def read_rows(view: View, keys: Iterable[JobKey]) -> dict[JobKey, JobRow]:
+    """Cache the rows of these jobs, in a few queries. Return those that had to be read."""
+    known = JOB_ROWS.entries(view)
+    if not (unread := [key for key in keys if key not in known]):
+        return {}
+    read = map(JobRow._make, rows_of_jobs(view, _ROWS_AMONG, unread))
+    rows = {(row.namespace, row.id): row for row in read}
+    view.specs({row.spec for row in rows.values()})
+    JOB_ROWS.put(view, dict.fromkeys(unread) | rows)
+    return rows
+
+
 def read_ahead(view: View, keys: Collection[JobKey]) -> None:
     """Cache these jobs and their open evaluations, in a few queries."""
     if not keys:
         return
-    known = JOB_ROWS.entries(view)
-    rows: dict[JobKey, JobRow | None] = {key: None for key in keys if key not in known}
-    for *row, namespace, job_id in rows_of_jobs(view, _ROWS_AMONG, rows):
-        rows[namespace, job_id] = JobRow._make(row)
-    view.specs({row.spec for row in rows.values() if row})
-    unplaced = {key for key, row in rows.items() if row and not row.plan_index}
-    unplaced.difference_update(rows_of_jobs(view, _PLACED, unplaced))
-    JOB_ROWS.put(view, rows)
-    UNPLACED.put(view, dict.fromkeys(unplaced, True))
+    if unplaced := {key for key, row in read_rows(view, keys).items() if not row.plan_index}:
+        unplaced.difference_update(rows_of_jobs(view, _PLACED, unplaced))
+        UNPLACED.put(view, dict.fromkeys(unplaced, True))
     read_open_ahead(view, keys)
 
 
 def look_for(view: View, keys: Iterable[JobKey]) -> None:
     """Find out at once which jobs are new, where several steps for each would have to ask."""
     known = JOB_ROWS.entries(view)
-    new = {key for key in keys if key not in known}
+    if not (new := {key for key in keys if key not in known}):
+        return
     new.difference_update(rows_of_jobs(view, _TRACES, new))
     JOB_ROWS.put(view, dict.fromkeys(new))
     OPEN_EVALS.put(view, dict.fromkeys(new, ()))
@@ -257,11 +295,16 @@ def save_spec(tx: WritableView, job: Job) -> bytes:
         present = tx.spec(row.spec)
         if present is job or vars(present) == vars(_fixed(job)):
             return row.spec
-    return _add_spec(tx, _fixed(job))
+    return _add_spec(tx, _fixed(job), row)
 
 
-def _add_spec(tx: WritableView, fixed: Job) -> bytes:
-    ref = digest(body := pack(fixed))
+def _add_spec(tx: WritableView, fixed: Job, present: JobRow | None) -> bytes:
+    """Store a version. A child's is stored as what differs from its parent's at its launch."""
+    source = fixed.parent_id and (present or JOB_ROWS.get(tx, (fixed.namespace, fixed.parent_id)))
+    if source:
+        ref, body = pack_spec(fixed, base := base_of(source.spec), tx.spec(base))
+    else:
+        ref, body = pack_spec(fixed)
     tx.link.write_tuples(*_SAVE_SPEC, [(ref, None, body)])
     tx.remember_spec(ref, fixed, len(body))
     return ref
@@ -269,28 +312,31 @@ def _add_spec(tx: WritableView, fixed: Job) -> bytes:
 
 def save_job(tx: WritableView, job: Job, source: JobSource | None = None) -> Job:
     """Store a new version, even if it equals the last. That cancels the last one's deployment."""
-    current = find_job(tx, key := job.key)
+    row = JOB_ROWS.get(tx, key := job.key)
+    current = row and _marked(tx.spec(row.spec), row)
     job = next_version(current, job, tx.index, tx.now)
     _note_rewritten(tx, key)
     _note_changed(tx, job, current)
-    ref = _add_spec(tx, job)
-    if current:
-        update_row(tx, key, type=str(job.type), version=job.version, spec=ref)
-        cancel_deployment(tx, current, stopped=job.stop)
-    else:
-        _add_job(tx, job, ref)
-    tx.link.write_tuples(*_ADD_VERSION, [(*key, job.version, ref, False, b"")])
+    ref = _add_spec(tx, job, row)
     if source:
         tx.link.write_tuples(*_SAVE_SOURCE, [(*key, job.version, pack(source))])
+    if not (row and current):
+        save_rows(tx, {key: _new_row(tx, job, ref)})
+        return job
+    marks = row.stable, row.tag, current.tag.name if current.tag else ""
+    tx.link.write_tuples(*_ADD_VERSION, [(*key, current.version, row.spec, *marks)])
+    save_rows(tx, {key: row._replace(spec=ref, stable=False, tag=b"", type=str(job.type))})
+    cancel_deployment(tx, current, stopped=job.stop)
     if job.version >= KEPT_VERSIONS:
         _forget_old_versions(tx, key)
     return job
 
 
-def update_row(tx: WritableView, key: JobKey, **columns: object) -> None:
-    """Set some columns of a job's row, without logging it."""
-    tx.link.write(UPDATE_JOB, [columns | {"the_namespace": key[0], "the_id": key[1]}])
-    JOB_ROWS.entries(tx).pop(key, None)
+def save_rows(tx: WritableView, rows: Mapping[JobKey, JobRow]) -> None:
+    """Store jobs' rows, without logging them."""
+    if rows:
+        tx.link.write_tuples(*_SAVE_JOB, [*rows.values()])
+        JOB_ROWS.put(tx, rows)
 
 
 def _note_changed(tx: WritableView, job: Job, before: Job | None = None) -> None:
@@ -299,15 +345,13 @@ def _note_changed(tx: WritableView, job: Job, before: Job | None = None) -> None
         note_jobs(tx, PENDING_JOBS, [job.key])
 
 
-def _add_job(tx: WritableView, job: Job, ref: bytes) -> None:
-    """Insert a row as a new job's usually is when its operation ends, which corrects any other."""
-    summary = pack_plain({group.name: {} for group in job.groups})
-    row = JobRow(ref, "pending", tx.index, modify_time=tx.time, summary=summary)
+def _new_row(tx: WritableView, job: Job, ref: bytes) -> JobRow:
+    """Make a new job's row. Its status and its counts are put right when the operation ends."""
+    if job.key not in UNPLACED.entries(tx):
+        tx.tallies[job.key].live = tx.link.value(_LIVE, namespace=job.namespace, job_id=job.id)
     names = job.namespace, job.id, str(job.type), job.parent_id, job.idempotency_token
-    state = row.status, ref, summary, row.modify_index, row.modify_time, row.plan_index
-    rest = row.evaluated, row.collected, row.demand, row.backoff
-    tx.link.write_tuples(*_ADD_JOB, [(*names, job.version, *state, *rest)])
-    JOB_ROWS.put(tx, {job.key: row})
+    summary = pack_plain({group.name: {} for group in job.groups})
+    return JobRow(ref, "pending", tx.index, False, b"", *names, tx.time, summary)
 
 
 def _note_rewritten(tx: WritableView, key: JobKey) -> None:
@@ -319,12 +363,13 @@ def _note_rewritten(tx: WritableView, key: JobKey) -> None:
 def _forget_old_versions(tx: WritableView, key: JobKey) -> None:
     """Keep the latest few, always with the latest stable one, and the tagged ones besides."""
     of_job = {"namespace": key[0], "job_id": key[1]}
-    rows = tx.link.rows(_MARKS, **of_job)
-    stable = next((version for version, is_stable, _ in rows if is_stable), None)
-    untagged = sorted((version for version, _, tag in rows if not tag), key=lambda v: v != stable)
-    for table in (s.versions, s.sources):
-        delete = sa.delete(table).where(_own(table), among(table.c.version))
-        tx.link.rows_among(delete, untagged[KEPT_VERSIONS:], **of_job)
+    untagged = tx.link.rows(_MARKS, tag_name="", **of_job)
+    room, kept = KEPT_VERSIONS - 1, [version for version, _ in untagged]  # the present one is too
+    stable = next((version for version, is_stable in untagged if is_stable), None)
+    if stable in kept[room:] and not tx.link.value(_ANY_LATER_STABLE, version=stable, **of_job):
+        kept.sort(key=lambda version: version != stable)
+    for statement in _FORGET:
+        tx.link.rows_among(statement, kept[room:], **of_job)
 
 
 def mark_stable(tx: WritableView, key: JobKey, version: int, stable: bool = True) -> None:
@@ -334,14 +379,17 @@ def mark_stable(tx: WritableView, key: JobKey, version: int, stable: bool = True
 
 def set_tag(tx: WritableView, key: JobKey, version: int, tag: VersionTag | None) -> None:
     """Tag a version, or with None, take its tag off."""
-    _mark(tx, key, version, tag=pack(tag) if tag else b"")
+    _mark(tx, key, version, tag=pack(tag) if tag else b"", tag_name=tag.name if tag else "")
 
 
-def _mark(tx: WritableView, key: JobKey, version: int, **marks: object) -> None:
+def _mark(tx: WritableView, key: JobKey, version: int, **marks: Any) -> None:
     _note_rewritten(tx, key)
-    statement = sa.update(s.versions).where(_own(s.versions), _VERSION.version == version)
-    tx.link.run(statement.values(**marks), namespace=key[0], job_id=key[1])
-    JOB_ROWS.entries(tx).pop(key, None)
+    if (row := JOB_ROWS.get(tx, key)) and tx.spec(row.spec).version == version:
+        marks.pop("tag_name", None)
+        save_rows(tx, {key: row._replace(**marks)})
+    else:
+        which = {"the_namespace": key[0], "the_job_id": key[1], "the_version": version}
+        tx.link.write(_MARK, [marks | which])
 
 
 def save_scaling(tx: WritableView, key: JobKey, event: ScalingEvent) -> None:
@@ -349,21 +397,18 @@ def save_scaling(tx: WritableView, key: JobKey, event: ScalingEvent) -> None:
     of_job = {"namespace": key[0], "job_id": key[1]}
     tx.log("job_summary", {key: None})
     body = pack(attrs.evolve(event, time=tx.now, create_index=tx.index))
-    tx.link.write(sa.insert(s.scalings), [of_job | {"body": body}])
-    seq = s.scalings.c.seq
-    kept = sa.select(seq).where(_own(s.scalings)).order_by(seq.desc()).limit(KEPT_SCALINGS)
-    tx.link.run(sa.delete(s.scalings).where(_own(s.scalings), seq.not_in(kept)), **of_job)
+    tx.link.write(_ADD_SCALING, [of_job | {"body": body}])
+    tx.link.run(_FORGET_SCALINGS, **of_job)
 
 
 def delete_job(tx: WritableView, job: Job) -> None:
     """Forget a job. Its allocations keep the versions that they run."""
     row = found(JOB_ROWS.get(tx, job.key), "job", job.id, job.namespace)
-    logged = row.spec, row.status, row.modify_index, row.stable, row.tag
-    tx.log("job", {job.key: logged}, deleted=True)
+    tx.log("job", {job.key: row[:5]}, deleted=True)
     _note_changed(tx, job)
     cancel_deployment(tx, job, stopped=True)
     shift_demand(tx, {(row.demand, b""): 1})
-    tx.link.run(sa.delete(s.jobs).where(_THE_JOB), namespace=job.namespace, id=job.id)
+    tx.link.run(_DELETE_JOB, namespace=job.namespace, id=job.id)
     JOB_ROWS.put(tx, {job.key: None})
-    for table in (s.sticky_claims, s.versions, s.sources, s.scalings):
-        tx.link.run(sa.delete(table).where(_own(table)), namespace=job.namespace, job_id=job.id)
+    for statement in _DELETE_PARTS:
+        tx.link.run(statement, namespace=job.namespace, job_id=job.id)

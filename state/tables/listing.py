@@ -11,7 +11,8 @@ import sqlalchemy as sa
 from ...structs import Deployment, Evaluation, GroupSummary, Job
 from ...structs.codec.packing import unpack, unpack_plain
 from ..db import schema as s
-from ..view import View
+from ..log import changes
+from ..view import NODE_ALLOCATIONS, View
 from .alloc_reads import SELECT_ALLOCS, JobKey, alloc_rows, rows_by_id
 from .evals import IS_OPEN
 from .jobs import SELECT_JOBS, jobs_from, unpack_summary
@@ -21,10 +22,6 @@ from .rows import AllocRow
 T = TypeVar("T")
 _PIECE = 500
 _WITH_IDS = dict(node=s.nodes, allocation=s.allocs, evaluation=s.evals, deployment=s.deployments)  # noqa: C408
-_KIND, _KEYS = s.changes.c["kind", "keys"]
-_IS_LATER = s.changes.c.op_index > sa.bindparam("the_since")
-_TOUCHED = sa.select(_KIND, sa.case((_KIND == "node_allocations", _KEYS))).where(_IS_LATER)
-_ALLOCS_WRITTEN = sa.select(_KEYS).where(_KIND == "allocation", _IS_LATER)
 _ANY_OPEN = sa.select(sa.exists().where(IS_OPEN))
 
 
@@ -112,10 +109,8 @@ def counts(view: View, table: sa.Table, column: str = "status") -> dict[str, int
 
 def touched(view: View, since: int) -> set[tuple[str, str]]:
     """Return the kinds changed after an index, each with "", and `node_allocations` by node too."""
-    found = set()
-    for kind, packed in view.link.rows(_TOUCHED, since=since):
-        found.update((kind, key) for key in ["", *(unpack_plain(packed) if packed else ())])
-    return found
+    kinds = {(each.kind, "") for each in changes(view, since)}
+    return kinds | {(NODE_ALLOCATIONS, key) for key in view.logged_keys(NODE_ALLOCATIONS, since)}
 
 
 def summary_totals(view: View) -> Counter[str]:
@@ -129,8 +124,7 @@ def summary_totals(view: View) -> Counter[str]:
 
 def allocs_written_after(view: View, since: int) -> list[AllocRow]:
     """List the allocations written after an index, in their present state, oldest first."""
-    logged = view.link.column(_ALLOCS_WRITTEN, since=since)
-    return [*rows_by_id(view, {key for keys in logged for key in unpack_plain(keys)}).values()]
+    return [*rows_by_id(view, set(view.logged_keys("allocation", since))).values()]
 
 
 def any_open_evaluation(view: View) -> bool:

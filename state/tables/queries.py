@@ -39,6 +39,8 @@ def narrowed(query: Any, table: sa.Table, namespace: str = "*", **equal: str | N
     equal["namespace"] = None if namespace == "*" else namespace
     if equal.get("parent_id"):
         query = query.where(s.IS_CHILD)
+    if table is s.jobs and equal.get("type") in ("system", "sysbatch"):
+        query = query.where(s.IS_ON_EVERY_NODE)
     if table is s.allocs and (node_id := equal.get("node_id")) is not None:
         query = query.where(table.c.node_key == s.node_key(text(node_id)))
     return query.where(*(table.c[k] == text(v) for k, v in equal.items() if v is not None))

@@ -23,9 +23,6 @@ A key of the second has the queue too, after the namespace and the ID.
 
 _QUEUED = sa.select(s.evals.c.namespace, s.evals.c.job_id).where(s.IS_IN_QUEUE)
 _ANY_QUEUED = sa.select(sa.exists().where(s.IS_IN_QUEUE))
-_CHANGED = sa.select(s.changes.c["keys"]).where(
-    matching(s.changes, "kind"), s.changes.c.op_index > sa.bindparam("the_since")
-)
 _LIVE = SELECT_ALLOCS.where(s.IS_BOOKED)
 _ALL_LIVE = _LIVE.where(s.IS_HOLDING, sa.func.length(s.allocs.c.charge) > 0)
 _LIVE_OF = _LIVE.where(matching(s.allocs, "namespace"), among(s.allocs.c.job_id))
@@ -69,8 +66,7 @@ def mark_queues_served(tx: WritableView, index: int, again_at: datetime | None) 
 
 def changed_jobs(view: View, kind: str, since: int) -> set[Any]:
     """Return the keys that were logged under one of the two kinds after an index."""
-    packed = view.link.column(_CHANGED, kind=kind, since=since)
-    return {tuple(key) for keys in packed for key in unpack_plain(keys)}
+    return set(view.logged_keys(kind, since))
 
 
 def pending_jobs(view: View) -> set[JobKey]:

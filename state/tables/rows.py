@@ -6,15 +6,24 @@ from hashlib import blake2b
 from typing import Any
 
 import attrs
+import sqlalchemy as sa
 from cattrs.gen import make_dict_unstructure_fn, override
 
 from ...structs import AllocatedResources, Allocation, Job, PlacementMetrics
 from ...structs.alloc import ClientStatus, DesiredStatus, Phase, allocation_from, name_index
 from ...structs.caches import MIB, cached
-from ...structs.codec.packing import converter, pack_plain, unpack, unpack_fields, unpack_plain
-from ...structs.frozen import EMPTY
+from ...structs.codec.packing import (
+    converter,
+    pack,
+    pack_fields,
+    pack_plain,
+    unpack,
+    unpack_fields,
+    unpack_plain,
+)
+from ...structs.frozen import EMPTY, FrozenDict, amended
 from ...structs.resources import NOTHING, Charge, Footprint, Usage
-from ..db.schema import allocs, from_column
+from ..db.schema import allocs, from_column, specs
 
 # What a reconciler needs to know without decoding the row.
 MIGRATE, OUT_OF_CONTACT, REPLACED, INTERRUPTED = 1, 2, 4, 8
@@ -44,9 +53,46 @@ _unpack_charge = cached(1024)(lambda body: Charge(*unpack_plain(body)))
 _unpack_metrics = cached(256)(lambda body: unpack(body, PlacementMetrics))
 
 
+DIGEST_BYTES = 16
+_INDEX_BYTES = 5
+_JOB_FIELDS = tuple(attrs.fields_dict(Job))
+BASE_REF = sa.func.substr(specs.c.ref, sa.literal_column(str(DIGEST_BYTES + 1)))
+"""Empty for a job version that is stored whole."""
+SHARES_METRICS = sa.func.length(allocs.c.metrics) == DIGEST_BYTES
+
+
 def digest(body: bytes) -> bytes:
     """Return the key under which a value that many rows share is stored."""
-    return blake2b(body, digest_size=16).digest()
+    return blake2b(body, digest_size=DIGEST_BYTES).digest()
+
+
+def pack_spec(job: Job, base_ref: bytes = b"", base: Job | None = None) -> tuple[bytes, bytes]:
+    """Return a job version's reference and body. Given a base, the body has only what differs.
+
+    A reference follows from the content. It starts with the version's index, so that new ones lie
+    together in the store's index, and a base's reference is its end.
+    """
+    if base and job.meta.keys() >= base.meta.keys():
+        meta = FrozenDict({k: v for k, v in job.meta.items() if base.meta.get(k) != v})
+        names = [name for name in _JOB_FIELDS if getattr(job, name) != getattr(base, name)]
+        body = pack_fields(amended(job, meta=meta), names)
+    else:
+        base_ref, body = b"", pack(job)
+    index = (job.job_modify_index % 256**_INDEX_BYTES).to_bytes(_INDEX_BYTES)
+    return index + digest(body)[_INDEX_BYTES:] + base_ref, body
+
+
+def base_of(ref: bytes) -> bytes:
+    """Return the reference of the whole version that one builds on, which may be its own."""
+    return ref[-DIGEST_BYTES:]
+
+
+def unpack_spec(body: bytes, base: Job | None) -> Job:
+    """Decode a job version. One with a base shares all that it does not store."""
+    if base is None:
+        return unpack(body, Job)
+    own = unpack_fields(body, Job)
+    return amended(base, **own | {"meta": FrozenDict({**base.meta, **own.get("meta", EMPTY)})})
 
 
 def body_packer() -> Callable[[Allocation], bytes]:
@@ -90,7 +136,7 @@ class AllocRow:
     """A stored allocation's slim columns. `full` decodes the rest, once."""
 
     job: Job
-    _packed_metrics: bytes | None
+    _packed_metrics: bytes
     # The others are the columns of the same names.
     spec: bytes
     _metrics: bytes

@@ -2,33 +2,20 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from operator import attrgetter
-from typing import Any
 
 import sqlalchemy as sa
 
 from ...structs import Job
 from ...structs.codec.packing import pack_plain, unpack_plain
-from ...structs.job import JobStatus
 from ..db import schema as s
-from ..db.link import among, matching
+from ..db.link import matching
 from ..view import Counts, Tally, View, WritableView
-from .alloc_reads import UNPLACED, JobKey
+from .alloc_reads import JobKey
 from .demand import demand_of, shift_demand
 from .evals import OPEN_EVALS
-from .jobs import JOB_ROWS, UPDATE_JOB, JobRow
-from .queries import rows_of_jobs
+from .jobs import JOB_ROWS, JobRow, read_rows, save_rows
 
-_LIVE_AMONG = sa.select(s.jobs.c.namespace, s.jobs.c.id).where(
-    matching(s.jobs, "namespace"),
-    among(s.jobs.c.id),
-    sa.exists().where(s.of_job(s.allocs), s.IS_BOOKED),
-)
 _ANY_EVAL = sa.select(sa.exists().where(matching(s.evals, "namespace", "job_id")))
-_STATE = ("status", "summary", "modify_index", "modify_time")
-_CHANGING = (*_STATE, "plan_index", "collected", "demand", "backoff")
-_changing = attrgetter(*_CHANGING)
-_UPDATE = UPDATE_JOB, (*_CHANGING, "the_namespace", "the_id")
 
 
 def summary_field(client_status: str) -> str:
@@ -36,57 +23,54 @@ def summary_field(client_status: str) -> str:
     return "starting" if client_status == "pending" else str(client_status)
 
 
-def job_status(view: View, job: Job, row: JobRow, tally: Tally) -> JobStatus:
-    """Work out a job's status. The tally must say whether it has a live allocation."""
+def job_status(view: View, job: Job, live: int, evaluated: bool) -> str:
+    """Work out a job's status from its live allocations, and whether it is known as evaluated."""
     if job.type == "system" or job.is_parent:
-        return JobStatus.DEAD if job.stop else JobStatus.RUNNING
-    if tally.live:
-        return JobStatus.RUNNING
+        return "dead" if job.stop else "running"
+    if live:
+        return "running"
     if OPEN_EVALS.get(view, job.key):
-        return JobStatus.PENDING
-    ended = job.stop or tally.evaluated or row.evaluated
+        return "pending"
+    ended = job.stop or evaluated
     ended = ended or view.link.value(_ANY_EVAL, namespace=job.namespace, job_id=job.id)
-    return JobStatus.DEAD if ended else JobStatus.PENDING
+    return "dead" if ended else "pending"
 
 
 def refresh_jobs(tx: WritableView) -> None:
     """Update the row of each job that the operation touched, and the demand for GPUs."""
-    unplaced = UNPLACED.entries(tx)
-    if unknown := [k for k, own in tx.tallies.items() if own.live is None and k not in unplaced]:
-        for key in rows_of_jobs(tx, _LIVE_AMONG, unknown):
-            tx.tallies[key].live = True
+    changed: dict[JobKey, JobRow] = {}
     demand: list[tuple[bytes, bytes]] = []
+    read_rows(tx, tx.tallies)
     for key, tally in tx.tallies.items():
-        row = JOB_ROWS.get(tx, key)
-        if row and (after := _refresh(tx, key, row, tally).demand) != row.demand:
-            demand.append((row.demand, after))
+        if (row := JOB_ROWS.get(tx, key)) and (after := _refreshed(tx, key, row, tally)) != row:
+            changed[key] = after
+            if after.demand != row.demand:
+                demand.append((row.demand, after.demand))
+    save_rows(tx, changed)
     if demand:
         shift_demand(tx, Counter(demand))
 
 
-def _refresh(tx: WritableView, key: JobKey, row: JobRow, tally: Tally) -> JobRow:
-    job = tx.spec(row.spec)
-    status = str(job_status(tx, job, row, tally))
-    values: dict[str, Any] = {}
-    if status != row.status or tally.rewritten:
-        tx.log("job", {key: (row.spec, status, tx.index, row.stable, row.tag)})
-        values = {"status": status, "modify_index": tx.index, "modify_time": tx.time}
+def _refreshed(tx: WritableView, key: JobKey, row: JobRow, tally: Tally) -> JobRow:
+    job, index = tx.spec(row.spec), tx.index
+    live, evaluated = row.live + tally.live, row.evaluated or tally.evaluated
+    status = job_status(tx, job, live, evaluated)
+    modify_index, modify_time = row.modify_index, row.modify_time
+    summary, collected, demand = row.summary, row.collected, row.demand
+    if is_news := status != row.status or tally.rewritten:
+        tx.log("job", {key: (row.spec, status, index, row.stable, row.tag)})
+        modify_index, modify_time = index, tx.time
     if tally.counts or tally.queued is not None or (tally.rewritten and job.version):
-        counts = _summary(job, row.summary, tally.counts, tally.queued)
-        if (summary := pack_plain(counts)) != row.summary or values:
-            values["summary"], values["demand"] = summary, demand_of(job, counts)
-    if values:
+        counts = _summary(job, summary, tally.counts, tally.queued)
+        summary, demand = pack_plain(counts), demand_of(job, counts)
+    if summary != row.summary and not is_news:
         tx.log("job_summary", {key: None})
-    if tally.planned:
-        values["plan_index"] = tx.index
-    if tally.backoff is not None:
-        values["backoff"] = tally.backoff
     if tally.collected:
-        values["collected"] = pack_plain(_summary(job, row.collected, tally.collected, None))
-    if (changed := JobRow(*map(values.get, JobRow._fields, row))) != row:
-        tx.link.write_tuples(*_UPDATE, [(*_changing(changed), *key)])
-        JOB_ROWS.put(tx, {key: changed})
-    return changed
+        collected = pack_plain(_summary(job, collected, tally.collected, None))
+    plan_index = index if tally.planned else row.plan_index
+    backoff = row.backoff if tally.backoff is None else tally.backoff
+    rest = modify_time, summary, plan_index, live, evaluated, collected, demand, backoff
+    return JobRow._make((row.spec, status, modify_index, *row[3 : -len(rest)], *rest))
 
 
 def _summary(

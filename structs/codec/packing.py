@@ -6,7 +6,7 @@ a value that has the new field, since it would ignore that field and then drop i
 """
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import cache
@@ -127,10 +127,10 @@ def pack_plain(plain: Any) -> bytes:
     return _PACKER.pack(plain)
 
 
-def unpack_plain(data: bytes) -> Any:
-    """Decode to lists, dicts, numbers, text and times."""
+def unpack_plain(data: bytes, *, lists: bool = True) -> Any:
+    """Decode to lists (or else tuples), dicts, numbers, text and times."""
     try:
-        return msgpack.unpackb(data, timestamp=3)
+        return msgpack.unpackb(data, timestamp=3, use_list=lists)
     except ValueError as error:
         raise Damaged(_DAMAGED) from error
 
@@ -138,6 +138,13 @@ def unpack_plain(data: bytes) -> Any:
 def pack(value: Any) -> bytes:
     """Encode one of Steppe's values."""
     return pack_plain(converter.unstructure(value))
+
+
+def pack_fields(value: Any, names: Iterable[str]) -> bytes:
+    """Encode some of a value's fields, even at their defaults."""
+    kind = _own_class(type(value))
+    plain = {n: converter.unstructure(getattr(value, n), _field(kind, n)[1]) for n in names}
+    return pack_plain(plain)
 
 
 def unpack(data: bytes, kind: type[T]) -> T:

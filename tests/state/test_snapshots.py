@@ -31,6 +31,8 @@ def small():
 
 def test_every_row_of_every_table_comes_back_and_work_goes_on(tmp_path):
     with build(":memory:") as source, Cluster.open(":memory:") as target:
+        source.register_nodes([node("wide", datacenter="far", cpu=10**5, memory=10**6, disk=10**6)])
+        run(source, job("shares-its-metrics", 200, datacenters=["far"], cpu=10))
         rows = tables(source)
         assert [name for name, own in rows.items() if not own] == []
         assert source.save_snapshot(file := tmp_path / "backup.db") == source.index
@@ -45,7 +47,7 @@ def test_every_row_of_every_table_comes_back_and_work_goes_on(tmp_path):
         target.register_nodes([node("new", datacenter="new")])
         run(target, job("later", datacenters=["new"]))
         assert (placed(target, "later"), target.check()) == ({"new": 1}, [])
-        assert [each.name for each in target.nodes()][:4] == ["host", "cards", "old", "new"]
+        assert [each.name for each in target.nodes()][:4] == ["host", "cards", "old", "wide"]
 
 
 def test_a_snapshot_of_a_busy_store_is_of_one_moment(small, tmp_path):

@@ -10,7 +10,7 @@ import psycopg
 
 FOLDER = Path(__file__).parent
 _ON_POSTGRES = {
-    " BLOB ": " BYTEA ",
+    " BLOB": " BYTEA",
     " TEXT ": ' TEXT COLLATE "C" ',
     " INTEGER ": " BIGINT ",
     "WITHOUT ROWID": "",

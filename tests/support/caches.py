@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from steppe.state.caches import Caches
 from steppe.state.columns.table import NodeTable
 from steppe.state.tables.rows import AllocRow
 from steppe.state.view import Specs, View
@@ -12,9 +13,8 @@ from steppe.structs.queues import QueueTree
 
 def assert_caches_are_true(snapshot):
     """Every entry of every row cache equals a fresh read."""
-    fresh = View(
-        snapshot.link, snapshot.head, snapshot.columns, Specs(1000, 1 << 30), defaultdict(dict)
-    )
+    nothing_read = Specs(1000, 1 << 30), defaultdict(dict), Caches()
+    fresh = View(snapshot.link, snapshot.head, snapshot.columns, *nothing_read)
     for cache, entries in list(snapshot.cached.items()):
         for key, kept in list(entries.items()):
             assert _comparable(kept) == _comparable(cache.read(fresh, key)), key
