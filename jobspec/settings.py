@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any, TypeVar
 
 from ..structs import CSIVolume, HostVolume, Namespace, NodePool
-from ..structs.codec.reader import KeyFindings
+from ..structs.codec.keys import KeyFindings
 from ..structs.fields.declaration import fields_beside
 from ..structs.nomad import api_settings
 from . import job_schema  # noqa: F401  (it adjusts a host volume's constraints)

@@ -1,15 +1,19 @@
 """Writing values as Nomad's JSON, by their fields' declarations, and finding things in it."""
 
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from enum import Enum
+from functools import cache
+from operator import attrgetter
+from types import NoneType
 from typing import Any
 
 import attrs
 
 from ..blocks.job import own_fields
-from ..fields import declared, form_of
+from ..fields import DeclaredField, declared, form_of
+from ..fields.scalars import OBJECT
 from ..frozen import thaw
 from ..job import Job
 from ..syntax.duration import ENDLESS, NEVER, to_nanoseconds
@@ -17,6 +21,8 @@ from .reader import fields_of
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FREE_FORM = Mapping[str, Any]
+_AS_IS = frozenset({NoneType, str, int, bool, float})
+_Writer = Callable[[Any], Any]
 OPTIONAL_IN_JOB = tuple(each.json for each in own_fields(Job))
 """Nomad has none of these keys, so a job that does not set one is written without it."""
 
@@ -24,7 +30,9 @@ OPTIONAL_IN_JOB = tuple(each.json for each in own_fields(Job))
 def lookup(plain: Any, *path: str) -> Any:
     """Follow keys, in any letter case, through free-form JSON. None if there is no such path."""
     for key in path:
-        plain = fields_of(plain).get(key.lower()) if isinstance(plain, Mapping) else None
+        if not (plain and isinstance(plain, OBJECT)):
+            return None
+        plain = fields_of(plain).get(key.lower())
     return plain
 
 
@@ -36,7 +44,11 @@ def objects(plain: Any, *path: str) -> list[Mapping[str, Any]]:
 
 def without_unset(plain: dict[str, Any], keys: Sequence[str]) -> dict[str, Any]:
     """Leave out those of these keys that hold null."""
-    return {key: value for key, value in plain.items() if value is not None or key not in keys}
+    kept = plain.copy()
+    for key in keys:
+        if kept.get(key) is None:
+            kept.pop(key, None)
+    return kept
 
 
 def unix_nanoseconds(moment: datetime | None) -> int:
@@ -51,37 +63,48 @@ def rfc3339(moment: datetime | None) -> str | None:
 
 def write(value: Any) -> Any:
     """Write a value as JSON, field by field. As in Nomad, an empty list or map is null."""
-    if value is None or type(value) in (str, int, bool):
-        return value
-    if attrs.has(type(value)):
-        return _write_object(value)
-    if isinstance(value, Enum):
-        return value.value
-    if isinstance(value, timedelta):
-        return to_nanoseconds(value)
-    if isinstance(value, datetime):
-        return rfc3339(value)
-    if isinstance(value, bytes):
-        return b64encode(value).decode() or None
-    if isinstance(value, Mapping):
-        return {key: write(each) for key, each in value.items()} or None
-    if isinstance(value, Sequence) and not isinstance(value, str):
-        return [write(each) for each in value] or None
-    return value
+    return value if (kind := type(value)) in _AS_IS else _writer(kind)(value)
 
 
-def _write_object(value: Any) -> dict[str, Any]:
-    kind, plain = type(value), {}
-    for field in declared(kind):
-        held = getattr(value, field.name)
-        if field.type == _FREE_FORM:
-            plain[field.json] = thaw(held) or None
-        elif field.unix:
-            plain[field.json] = unix_nanoseconds(held)
-        elif field.shown:
-            plain[field.json] = ENDLESS if field.endless and held == NEVER else write(held)
-    plain |= plain.pop("Extra", None) or {}
-    for field in own_fields(kind):
-        if getattr(value, field.name) == field.default:
-            plain[field.json] = None
-    return reshape(plain) if (reshape := form_of(kind).write) else plain
+_WRITERS: dict[Any, _Writer] = {
+    Enum: attrgetter("value"),
+    timedelta: to_nanoseconds,
+    datetime: rfc3339,
+    bytes: lambda data: b64encode(data).decode() or None,
+    str: str,
+    Mapping: lambda held: {key: write(each) for key, each in held.items()} if held else None,
+    Sequence: lambda held: [*map(write, held)] if held else None,
+    object: lambda value: value,
+}
+
+
+@cache
+def _writer(kind: type) -> _Writer:
+    if attrs.has(kind):
+        return _object_writer(kind)
+    return next(writer for base, writer in _WRITERS.items() if issubclass(kind, base))
+
+
+def _field_writer(field: DeclaredField) -> _Writer | None:
+    if field.type == _FREE_FORM:
+        return lambda held: thaw(held) if held else None
+    if field.unix:
+        return unix_nanoseconds
+    if field.endless and field.shown:
+        return lambda held: ENDLESS if held == NEVER else write(held)
+    return write if field.shown else None
+
+
+def _object_writer(kind: type) -> _Writer:
+    fields = [(f.json, f.name, writer) for f in declared(kind) if (writer := _field_writer(f))]
+    own = [(each.json, each.name, each.default) for each in own_fields(kind)]
+
+    def write_object(value: Any) -> dict[str, Any]:
+        plain = {key: writer(getattr(value, name)) for key, name, writer in fields}
+        plain |= plain.pop("Extra", None) or {}
+        for key, name, default in own:
+            if getattr(value, name) == default:
+                plain[key] = None
+        return reshape(plain) if (reshape := form_of(kind).write) else plain
+
+    return write_object

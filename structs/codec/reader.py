@@ -7,8 +7,6 @@ match in any letter case, and null means "use the default".
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from difflib import get_close_matches
-from functools import cache
 from typing import Any, TypeVar, get_args, get_origin
 
 import attrs
@@ -18,9 +16,10 @@ from .. import limits
 from ..errors import Fault, InvalidInput, brief, warn
 from ..faults import Faults, join_path
 from ..fields import SERVER, DeclaredField, JsonObject, UnknownKeys, declared, form_of, scalars
-from ..fields.declaration import fields_beside, input_fields
-from ..fields.scalars import expect, free_form
+from ..fields.declaration import fields_beside
+from ..fields.scalars import OBJECT, expect, free_form
 from ..syntax.duration import ENDLESS, NEVER, from_nanoseconds
+from .keys import KeyFindings
 
 T = TypeVar("T")
 Hook = Callable[[Any, Any], Any]
@@ -45,11 +44,6 @@ def read(kind: type[T], plain: Any, subject: str, error: type[InvalidInput] = In
     if keys.faults:
         raise error(subject, keys.faults)
     warn(subject, keys.warnings)
-    return read_values(kind, plain, subject, error)
-
-
-def read_values(kind: type[T], plain: Any, subject: str, error: type[InvalidInput]) -> T:
-    """Do as `read` does, for JSON whose keys have been checked."""
     try:
         return converter.structure(plain, kind)
     except Unreadable as found:
@@ -74,8 +68,8 @@ def salvage(kind: type[T], plain: Any, at: Faults) -> T:
 
 def fields_of(plain: Any) -> dict[str, Any]:
     """Give an object with its keys in lower case, and without its nulls."""
-    fields = expect(plain, (dict, Mapping), "an object")
-    return {str(key).lower(): value for key, value in fields.items() if value is not None}
+    items = expect(plain, OBJECT, "an object").items()
+    return {str(key).lower(): value for key, value in items if value is not None}
 
 
 def _note(error: ValueError, step: str, faults: list[Fault]) -> Any:
@@ -90,7 +84,6 @@ def _object_hook(kind: type) -> Hook:
     fields = [each for each in declared(kind) if each.change is not SERVER]
     # Only a reshaping gives an internal field.
     fields = [each for each in fields if form.read or not each.internal or each.name == "extra"]
-    hooks = {each.json.lower(): (each, _field_hook(each, checks_bounds)) for each in fields}
     steps = {each.name: each.json if form.json_paths else each.name for each in fields}
     required = [each for each in fields if each.required]
     kept = {each.json.lower(): each.json for each in fields_beside(kind) if each.kept}
@@ -101,6 +94,10 @@ def _object_hook(kind: type) -> Hook:
         if (each.required or not (form.snake_case or form.unknown is UnknownKeys.FORBIDDEN))
         and (_is_text(each.type) or not (checks_bounds or each.required))
     }
+    hooks = {
+        each.json.lower(): (each.name, each.type, _field_hook(each, checks_bounds))
+        for each in fields
+    }
 
     def read_object(plain: Any, _: object) -> Any:
         values, faults = {}, []
@@ -110,14 +107,17 @@ def _object_hook(kind: type) -> Hook:
             _note(error, "", faults)
             raise Unreadable(faults, _salvaged(kind, {})) from None
         if "extra" in hooks:
-            given["extra"] = _extra(given, kept) if kept.keys() & given.keys() else ""
+            given.pop("extra", None)
+            if not kept.keys().isdisjoint(given):
+                given["extra"] = _extra(given, kept)
         for key, value in given.items():
-            field, hook = hooks.get(key, (None, None))
-            if field and hook and not (value == "" and field.name in unset_if_empty):
+            if key in hooks:
+                name, held, hook = hooks[key]
                 try:
-                    values[field.name] = hook(value, field.type)
+                    if value != "" or name not in unset_if_empty:
+                        values[name] = hook(value, held)
                 except ValueError as error:
-                    values[field.name] = _note(error, steps[field.name], faults)
+                    values[name] = _note(error, steps[name], faults)
         for field in required:
             if field.name not in values:
                 faults.append(Fault(steps[field.name], "is required"))
@@ -177,37 +177,45 @@ def _field_hook(field: DeclaredField, checks_bounds: bool) -> Hook:
     return read_field
 
 
-def _read_items(items: Iterable[tuple[Any, Any]], kind: Any, step: str) -> list[Any]:
-    """Read the items of a list or a map. `step` is the path of one, with `{}` for its key."""
-    hook, values, faults = converter.get_structure_hook(kind), [], []
-    for key, each in items:
-        try:
-            values.append(hook(each, kind))
-        except ValueError as error:
-            values.append(_note(error, step.format(brief(str(key))), faults))
-            if len(faults) >= _MOST_FAULTS:
-                faults.append(Fault("", "the rest was not read, as there are so many problems"))
-                break
-    if faults:
-        raise Unreadable(faults, values if attrs.has(kind) and step == "[{}]" else None)
-    return values
+def _items_reader(kind: Any, step: str) -> Callable[[Iterable[tuple[Any, Any]]], list[Any]]:
+    """Make the reader of a list's or a map's items. `step` is one's path, with `{}` for its key."""
+    hook, keeps_rest = converter.get_structure_hook(kind), attrs.has(kind) and step == "[{}]"
+
+    def read_items(items: Iterable[tuple[Any, Any]]) -> list[Any]:
+        values, faults = [], []
+        for key, each in items:
+            try:
+                values.append(hook(each, kind))
+            except ValueError as error:
+                values.append(_note(error, step.format(brief(str(key))), faults))
+                if len(faults) >= _MOST_FAULTS:
+                    faults.append(Fault("", "the rest was not read, as there are so many problems"))
+                    break
+        if faults:
+            raise Unreadable(faults, values if keeps_rest else None)
+        return values
+
+    return read_items
 
 
-def _sequence(plain: Any, kind: Any) -> tuple[Any, ...]:
-    items = enumerate(expect(plain, (list, tuple), "a list"))
-    return tuple(_read_items(items, get_args(kind)[0], "[{}]"))
+def _sequence_hook(kind: Any) -> Hook:
+    read_items = _items_reader(get_args(kind)[0], "[{}]")
+    return lambda plain, _: tuple(read_items(enumerate(expect(plain, (list, tuple), "a list"))))
 
 
-def _mapping(plain: Any, kind: Any) -> dict[str, Any]:
-    held = get_args(kind)[1]
-    keys = [scalars.text(key) for key in expect(plain, (dict, Mapping), "an object")]
-    if held is Any:
-        return free_form(plain)
-    items = plain.items()
-    if held is str:
-        # Whole numbers and booleans have one spelling as text. `1.10` has not, so it is refused.
-        items = [(key, str(each).lower() if isinstance(each, int) else each) for key, each in items]
-    return dict(zip(keys, _read_items(items, held, "{}" if held is str else '["{}"]'), strict=True))
+def _mapping_hook(kind: Any) -> Hook:
+    if (held := get_args(kind)[1]) is Any:
+        return lambda plain, _: free_form(expect(plain, OBJECT, "an object"))
+    read_items = _items_reader(held, "{}" if held is str else '["{}"]')
+
+    def read_mapping(plain: Any, _: object) -> dict[str, Any]:
+        keys, items = [*map(scalars.text, expect(plain, OBJECT, "an object"))], plain.items()
+        if held is str:
+            # Whole numbers and booleans have one spelling. `1.10` has not, so it is refused.
+            items = [(key, str(v).lower() if isinstance(v, int) else v) for key, v in items]
+        return dict(zip(keys, read_items(items), strict=True))
+
+    return read_mapping
 
 
 def _duration(plain: Any, _: object) -> timedelta:
@@ -223,118 +231,13 @@ converter.register_structure_hook(float, scalars.number)
 converter.register_structure_hook(str, scalars.text)
 converter.register_structure_hook(bool, lambda plain, _: expect(plain, bool, "true or false"))
 converter.register_structure_hook(timedelta, _duration)
-_BY_ORIGIN: dict[Any, Hook] = {
-    Sequence: _sequence,
-    Mapping: _mapping,
+_BY_ORIGIN: dict[Any, Callable[[Any], Hook]] = {
+    Sequence: _sequence_hook,
+    Mapping: _mapping_hook,
     # These two pass through as they are, for another reading.
-    list: lambda plain, _: expect(plain, list, "a list"),
-    dict: lambda plain, _: expect(plain, dict, "an object"),
+    list: lambda _: lambda plain, _: expect(plain, list, "a list"),
+    dict: lambda _: lambda plain, _: expect(plain, dict, "an object"),
 }
 converter.register_structure_hook_factory(
-    lambda kind: get_origin(kind) in _BY_ORIGIN, lambda kind: _BY_ORIGIN[get_origin(kind)]
+    lambda kind: get_origin(kind) in _BY_ORIGIN, lambda kind: _BY_ORIGIN[get_origin(kind)](kind)
 )
-
-
-_LIKELY, _POSSIBLE = 0.75, 0.6
-"""How alike two names must be for one to be refused as the other misspelt, and for a hint."""
-_MOST_UNKNOWN = 200
-"""Finding a close name is slow, and a request may hold a million keys."""
-
-
-@cache
-def _known(kind: type) -> Mapping[str, DeclaredField]:
-    form = form_of(kind)
-    ignored = [*form.ignored, *(form_of(form.beside).ignored if form.beside else ())]
-    return {**{key.lower(): DeclaredField(json=key) for key in ignored}, **input_fields(kind)}
-
-
-def _squashed(name: str) -> str:
-    return name.lower().replace("_", "").replace("-", "").strip()
-
-
-def _closest(kind: type, name: str, cutoff: float) -> str:
-    """Find the key that was meant. A field's name or HCL word counts as its key misspelt."""
-    fields = _known(kind).values()
-    keys = {_squashed(word): f.json for f in fields for word in (f.name, f.hcl) if word}
-    keys |= {_squashed(each.json): each.json for each in fields}
-    close = get_close_matches(_squashed(name[:60]), keys, n=1, cutoff=cutoff)
-    return keys[close[0]] if close else ""
-
-
-def _hint(key: str) -> str:
-    return f'; did you mean "{key}"?' if key else ""
-
-
-class KeyFindings:
-    """The `faults` and `warnings` of the keys in a class's JSON. Wrong types are passed over."""
-
-    def __init__(self, kind: type, plain: Any) -> None:
-        self.faults: list[Fault] = []
-        self.warnings: list[Fault] = []
-        self._meant: dict[tuple[type, str], str] = {}
-        self._told: set[tuple[type, str, str]] = set()
-        self._object(kind, plain, "")
-
-    def _object(self, kind: type, plain: Any, path: str) -> None:
-        if not isinstance(plain, (dict, Mapping)):
-            return
-        known, form, seen = _known(kind), form_of(kind), {}
-        strict = form.unknown is UnknownKeys.FORBIDDEN
-        for given, value in plain.items():
-            if value is None and not strict:
-                continue
-            if (field := known.get(lower := str(given).lower())) is None:
-                self._unknown(kind, plain, str(given), value, path)
-            elif value is None:
-                continue
-            elif lower in seen and (strict or seen[lower] != value):
-                self._fault(kind, path, given, "is given twice")
-            else:
-                seen[lower] = value
-                if field.unused and value:
-                    self._tell(self.warnings, kind, path, given, field.unused)
-                elif field.inner and value:
-                    step = field.name if strict and not form.json_paths else given
-                    self._inside(field, value, join_path(path, step))
-
-    def _inside(self, field: DeclaredField, value: Any, path: str) -> None:
-        if isinstance(value, list):
-            for number, each in enumerate(value[: field.most]):
-                self._object(field.inner, each, f"{path}[{number}]")
-        elif field.container is Mapping and isinstance(value, Mapping):
-            for label, each in value.items():
-                self._object(field.inner, each, f'{path}["{brief(str(label))}"]')
-        else:
-            self._object(field.inner, value, path)
-
-    def _unknown(self, kind: type, plain: Any, key: str, value: Any, path: str) -> None:
-        form = form_of(kind)
-        strict = form.unknown is UnknownKeys.FORBIDDEN
-        if (kind, key) not in self._meant:
-            if len(self._meant) >= _MOST_UNKNOWN:
-                self._fault(kind, path, "", "has too many unknown keys")
-                return
-            self._meant[kind, key] = _closest(kind, key, _POSSIBLE if strict else _LIKELY)
-        meant = self._meant[kind, key]
-        value = value or (value == {} and key.lower() == "gang")  # `gang {}` says much
-        # A newer client's empty field stands beside the one that it resembles.
-        if strict or (meant and (value or meant not in plain)):
-            text = form.advice.get(key.lower()) or f"unknown field{_hint(meant)}"
-            self._fault(kind, path, key, text)
-        elif value and form.unknown is not UnknownKeys.PASSED and (kind, key, "") not in self._told:
-            hint = _hint(_closest(kind, key, _POSSIBLE))
-            if form.unknown is UnknownKeys.REFUSED:
-                self._fault(kind, path, key, f"unknown field{hint}")
-            else:
-                self._tell(self.warnings, kind, path, key, f"unknown field, ignored{hint}")
-
-    def _fault(self, kind: type, path: str, key: str, text: str) -> None:
-        tolerated = form_of(kind).unknown is UnknownKeys.TOLERATED
-        self._tell(self.warnings if tolerated else self.faults, kind, path, key, text)
-
-    def _tell(self, found: list[Fault], kind: type, path: str, key: str, text: str) -> None:
-        """Note a key. Outside Steppe's own formats, one that many objects have is named once."""
-        each_time = form_of(kind).unknown is UnknownKeys.FORBIDDEN and len(found) < _MOST_UNKNOWN
-        if (told := (kind, key, path if each_time else "")) not in self._told:
-            self._told.add(told)
-            found.append(Fault(join_path(path, brief(key)), text))

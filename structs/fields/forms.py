@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import attrs
@@ -53,9 +54,10 @@ class JsonForm(NamedTuple):
 _FORMS: dict[type, JsonForm] = {object: JsonForm()}
 
 
+@cache
 def form_of(kind: type) -> JsonForm:
     """Give the form of a class, or that of its nearest base that has one."""
-    return _FORMS.get(kind) or next(_FORMS[each] for each in kind.__mro__ if each in _FORMS)
+    return next(_FORMS[each] for each in kind.__mro__ if each in _FORMS)
 
 
 def json_form(**options: Any) -> Callable[[C], C]:
@@ -63,6 +65,7 @@ def json_form(**options: Any) -> Callable[[C], C]:
 
     def decorate(kind: C) -> C:
         _FORMS[kind] = form_of(kind)._replace(**options)
+        form_of.cache_clear()
         return kind
 
     return decorate

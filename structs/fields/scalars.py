@@ -8,6 +8,9 @@ from typing import Any
 from .. import limits
 from ..errors import brief
 
+OBJECT = (dict, Mapping)
+"""What a JSON object may be. The first spares most the slow test of the second."""
+
 
 def describe(value: Any) -> str:
     """Name a JSON value in a fault."""
@@ -29,10 +32,11 @@ def expect(value: Any, kind: Any, words: str) -> Any:
 
 def whole_number(value: Any, _: object = None) -> int:
     """Read an integer of 64 bits, which may be written as `4.0`."""
-    if isinstance(value, float) and value.is_integer():
+    if type(value) is not int:
+        is_whole = value.is_integer() if isinstance(value, float) else isinstance(value, int)
+        if isinstance(value, bool) or not is_whole:
+            raise ValueError(f"must be a whole number, got {describe(value)}")
         value = int(value)
-    if isinstance(value, bool) or not isinstance(value, int):
-        raise ValueError(f"must be a whole number, got {describe(value)}")
     if abs(value) >= 2**63:
         raise ValueError("is too large")
     return value
@@ -51,10 +55,11 @@ def text(value: Any, kind: type = str) -> Any:
         if value not in (choices := [each.value for each in kind]):
             raise ValueError(f"must be one of {', '.join(choices)}, got {describe(value)}")
         return kind(value)
-    try:
-        expect(value, str, "a string").encode()
-    except UnicodeEncodeError:
-        raise ValueError("is not valid Unicode text") from None
+    if not (isinstance(value, str) and value.isascii()):
+        try:
+            expect(value, str, "a string").encode()
+        except UnicodeEncodeError:
+            raise ValueError("is not valid Unicode text") from None
     return value
 
 
@@ -64,7 +69,7 @@ def free_form(value: Any, depth: int = 0) -> Any:
         raise ValueError(f"is nested more than {limits.NESTING} levels deep")
     if isinstance(value, str):
         return text(value)
-    if isinstance(value, (dict, Mapping)):
+    if isinstance(value, OBJECT):
         return {text(key): free_form(each, depth + 1) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [free_form(each, depth + 1) for each in value]

@@ -10,14 +10,15 @@ from uuid import NAMESPACE_URL, uuid5
 
 from ..alloc import Allocation, PlacementMetrics
 from ..blocks.job import own_fields
+from ..codec.keys import KeyFindings
 from ..codec.nomad_json import lookup, objects, unix_nanoseconds, without_unset, write
-from ..codec.reader import KeyFindings, fields_of, read_values
+from ..codec.reader import Unreadable, converter, fields_of
 from ..deployment import Deployment
 from ..errors import Fault, InvalidJob, brief, warn
 from ..explanation import Explanation
 from ..fields import JsonObject, json_form
 from ..fields.forms import Reshape
-from ..fields.scalars import describe, expect
+from ..fields.scalars import OBJECT, describe, expect
 from ..history import Children
 from ..job import GroupSummary, Job, JobType, Network, Task, TaskGroup
 from ..plan import GroupChanges
@@ -28,6 +29,12 @@ from .api_queues import reservation_json
 
 _counts = lru_cache(maxsize=256)(write)
 """Most jobs of a long list have the same."""
+_TYPES = {each.value: each for each in JobType}
+_SET_BY_STEPPE = {
+    key.lower(): key
+    for key in ("Payload", "ParentID", "DispatchIdempotencyToken", "VersionTag", "Stable")
+}
+_OLDER_DISCONNECT = ("maxclientdisconnect", "stopafterclientdisconnect", "preventrescheduleonlost")
 
 
 class _Wrapper(JsonObject):
@@ -50,7 +57,10 @@ def job_from_api(plain: Mapping[str, Any]) -> Job:
 
 def read_job_fields(plain: Mapping[str, Any]) -> Job:
     """Do as `job_from_api` does, for JSON whose keys have been checked."""
-    return defaults.with_defaults(read_values(Job, _body(plain), job_subject(plain), InvalidJob))
+    try:
+        return defaults.with_defaults(converter.structure(_body(plain), Job))
+    except Unreadable as found:
+        raise InvalidJob(job_subject(plain), dict.fromkeys(found.faults)) from None
 
 
 def job_subject(plain: Mapping[str, Any]) -> str:
@@ -72,13 +82,17 @@ def _body(plain: Mapping[str, Any]) -> Any:
 
 
 def _without_effect(body: Any) -> Iterator[Fault]:
-    job = fields_of(body) if isinstance(body, Mapping) else {}
-    update = job.get("update")
-    if _has_idle_update(job) and isinstance(update, Mapping) and any(update.values()):
+    job = fields_of(body) if isinstance(body, OBJECT) else {}
+    if (
+        (update := job.get("update"))
+        and isinstance(update, OBJECT)
+        and _has_idle_update(job)
+        and any(update.values())
+    ):
         yield Fault("Update", f"has no effect: a {job['type']} job has no deployments")
     if not is_sent_back(job):
-        for key in ("Payload", "ParentID", "DispatchIdempotencyToken", "VersionTag", "Stable"):
-            if job.get(key.lower()):
+        for lower, key in _SET_BY_STEPPE.items():
+            if job.get(lower):
                 yield Fault(key, "has no effect: Steppe sets it")
 
 
@@ -89,7 +103,7 @@ def is_sent_back(fields: Json) -> bool:
 
 def _has_idle_update(job: Json) -> bool:
     """Say whether a batch job's `update` is the empty one with which Nomad writes such a job."""
-    return job.get("type") in ("batch", "sysbatch") and not lookup(job, "update", "MaxParallel")
+    return job.get("type") in ("batch", "sysbatch") and not lookup(job.get("update"), "MaxParallel")
 
 
 def _layered(*blocks: Any) -> Any:
@@ -106,12 +120,12 @@ def _layered(*blocks: Any) -> Any:
 def _each_object(items: Any, change: Reshape) -> Any:
     if not isinstance(items, list):
         return items
-    return [change(fields_of(each)) if isinstance(each, Mapping) else each for each in items]
+    return [change(fields_of(each)) if isinstance(each, OBJECT) else each for each in items]
 
 
 def _read_job(job: Json) -> Json:
     """Lay each group's blocks over the job's, and those over the defaults of the job's type."""
-    kind = next((each for each in JobType if each == job.get("type")), JobType.SERVICE)
+    kind = _TYPES.get(str(job.get("type")), JobType.SERVICE)
     if _has_idle_update(job):
         job.pop("update", None)
 
@@ -140,14 +154,12 @@ def _read_job(job: Json) -> Json:
 def _read_group(group: Json) -> Json:
     if "count" not in group and (least := lookup(group, "scaling", "Min")) is not None:
         group["count"] = least
-    if isinstance(volumes := group.get("volumes"), Mapping):
+    if (volumes := group.get("volumes")) and isinstance(volumes, OBJECT):
         group["volumes"] = {key: _layered({"Name": key}, each) for key, each in volumes.items()}
-    older = {
-        "LostAfter": group.get("maxclientdisconnect") or None,
-        "StopOnClientAfter": group.get("stopafterclientdisconnect") or None,
-        "Replace": False if group.get("preventrescheduleonlost") else None,
-    }
-    if any(each is not None for each in older.values()):
+    lost, stop, stays = map(group.get, _OLDER_DISCONNECT)
+    if lost or stop or stays:
+        older = {"LostAfter": lost or None, "StopOnClientAfter": stop or None}
+        older["Replace"] = False if stays else None
         group["disconnect"] = _layered(older, group.get("disconnect"))
     return group
 

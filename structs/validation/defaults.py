@@ -55,11 +55,17 @@ def _group_with_defaults(job: Job, group: TaskGroup) -> TaskGroup:
 
 def with_implicit_constraints(job: Job) -> Job:
     """Keep each group to nodes that have what its services, secrets and networks need."""
-    groups = []
-    for group in job.groups:
-        added = [each for each in dict.fromkeys(_implied(group)) if each not in group.constraints]
-        groups.append(amended(group, constraints=(*group.constraints, *added)) if added else group)
-    return amended(job, groups=tuple(groups))
+    groups = tuple([_constrained(each) if _may_imply(each) else each for each in job.groups])
+    return amended(job, groups=groups)
+
+
+def _may_imply(group: TaskGroup) -> bool:
+    return bool(group.extra or group.networks or [task for task in group.tasks if task.extra])
+
+
+def _constrained(group: TaskGroup) -> TaskGroup:
+    added = [each for each in dict.fromkeys(_implied(group)) if each not in group.constraints]
+    return amended(group, constraints=(*group.constraints, *added)) if added else group
 
 
 def _implied(group: TaskGroup) -> Iterator[Constraint]:
@@ -67,8 +73,6 @@ def _implied(group: TaskGroup) -> Iterator[Constraint]:
         if all(each.attribute != attribute for each in group.constraints):
             yield Constraint(attribute, "semver", clause)
 
-    if not (group.extra or group.networks or any(task.extra for task in group.tasks)):
-        return
     if any("Vault" in task.extra for task in group.tasks):
         yield from unless_constrained("${attr.vault.version}", ">= 0.6.1")
     if signals := sorted(set(_signals(group))):

@@ -1,8 +1,8 @@
 """Checking a value that a caller built against its declarations: its types, and then its bounds.
 
-A field of the wrong type would be written, and then fail every later read of it. Each annotation
-is turned into a function once, fields at their defaults are passed over, and a path is built only
-for a fault.
+A field of the wrong type would be written, and then fail every later read of it. Each class has
+its checkers generated once. They pass over fields at their defaults, and build a path only for a
+fault.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -24,7 +24,10 @@ from ..syntax.duration import NEVER
 
 _Seen = set[tuple[int, Any]]
 """The parts that are checked already, as thousands of nodes share most of theirs."""
-_Checker = Callable[[Any, _Seen], Sequence[Fault]]
+_Found = str | Sequence[Fault] | None
+"""What is wrong with a value itself, or the faults inside it."""
+_Checker = Callable[[Any, _Seen], _Found]
+_BoundsChecker = Callable[[Any], _Found]
 
 
 def require_type(
@@ -32,7 +35,7 @@ def require_type(
 ) -> None:
     """Raise an error that lists every field of the wrong type, however deep."""
     if found := _checker(kind)(value, set()):
-        raise error(subject, dict.fromkeys(found))
+        raise error(subject, dict.fromkeys(_under("", found)))
 
 
 def check_bounds(at: Faults, value: object, but: Collection[str] = ()) -> None:
@@ -40,76 +43,96 @@ def check_bounds(at: Faults, value: object, but: Collection[str] = ()) -> None:
 
     The value's types must be sound. `but` names fields of its own to pass over.
     """
-    for fault in _out_of_bounds(value, but):
-        at.add(*fault)
+    if check := _bounds_checker(type(value), *but):
+        for fault in _under("", check(value) or ()):
+            at.add(*fault)
 
 
-def _under(step: str, found: Sequence[Fault]) -> list[Fault]:
-    return [Fault(join_path(step, path), why) for path, why in found]
+def _under(step: str, found: str | Sequence[Fault]) -> list[Fault]:
+    faults = [Fault("", found)] if isinstance(found, str) else found
+    return [Fault(join_path(step, path), why) for path, why in faults]
 
 
-def _out_of_bounds(value: object, but: Collection[str] = ()) -> list[Fault]:
-    found = []
-    for name, sound, container, field in _bounded(type(value)):
-        if (held := getattr(value, name)) is sound or held is None or name in but:
-            continue
-        if field.most and (why := field.too_many(held)):
-            found.append(Fault(name, why))
-        elif container is None and field.bound:
-            if why := field.bound(held):
-                found.append(Fault(name, why))
-        elif not field.inner:
-            found += _under(name, field.out_of_bounds(held))
-        elif container is None:
-            if own := _out_of_bounds(held):
-                found += _under(name, own)
-        else:
-            for key, each in held.items() if container is Mapping else enumerate(held):
-                if own := _out_of_bounds(each):
-                    step = f'["{key}"]' if container is Mapping else f"[{key}]"
-                    found += _under(name + step, own)
-    return found
+def _for_fields(
+    checks: Mapping[str, tuple[Any, Callable[..., _Found]]], more: str = "", when: str = "True"
+) -> Callable[..., _Found]:
+    """Generate a function that checks each of these fields, unless it has the value given with it.
+
+    `more` are the function's parameters after the value, which each check gets too. `when` is
+    a further condition on the value `held`.
+    """
+    scope: dict[str, Any] = {"under": _under}
+    lines = [f"def check(value, {more}):", "  found = []"]
+    for name, (sound, check) in checks.items():
+        scope |= {f"sound_{name}": sound, f"check_{name}": check}
+        lines += [
+            f"  if (held := value.{name}) is not sound_{name} and {when}:",
+            f"    if own := check_{name}(held, {more}): found += under('{name}', own)",
+        ]
+    exec("\n".join([*lines, "  return found"]), scope)
+    return scope["check"]
 
 
 @cache
-def _bounded(kind: type) -> list[tuple[str, Any, Any, DeclaredField]]:
-    """List the fields that have bounds, or hold some, each with its default if that is sound."""
+def _bounds_checker(kind: type, *but: str) -> _BoundsChecker | None:
+    """Make the checker of a class's bounds, if it has any at any depth."""
 
     def sound(field: DeclaredField) -> Any:
         default = field.default
         is_value = default is not attrs.NOTHING and type(default) is not attrs.Factory
         return default if is_value and not field.out_of_bounds(default) else None
 
-    fields = (each for each in declared(kind) if each.checked)
-    bounded = (f for f in fields if f.bound or f.most or (f.inner and _bounded(f.inner)))
-    return [(each.name, sound(each), each.container, each) for each in bounded]
+    fields = (each for each in declared(kind) if each.checked and each.name not in but)
+    checks = {each.name: (sound(each), check) for each in fields if (check := _bounds_of(each))}
+    return _for_fields(checks, when="held is not None") if checks else None
 
 
-def _wrong(wanted: str, value: Any) -> Sequence[Fault]:
+def _bounds_of(field: DeclaredField) -> _BoundsChecker | None:
+    check, container = (
+        field.bound or (field.inner and _bounds_checker(field.inner)),
+        field.container,
+    )
+    if container is None:
+        return check
+
+    def check_items(held: Any) -> _Found:
+        if field.most and (why := field.too_many(held)):
+            return why
+        found = []
+        for key, each in held.items() if container is Mapping else enumerate(held):
+            if check and (own := check(each)):
+                found += _under(f'["{key}"]' if container is Mapping else f"[{key}]", own)
+        return found
+
+    return check_items if check or field.most else None
+
+
+def _wrong(wanted: str, value: Any) -> _Found:
     plain = isinstance(value, str | float | None) or (isinstance(value, int) and abs(value) < 2**70)
     found = brief(repr(value)) if plain else f"a value of type {type(value).__name__}"
-    return [Fault("", f"must be {wanted}, got {found}")]
+    return f"must be {wanted}, got {found}"
 
 
-def _text(value: Any, _: object, wanted: str = "a string") -> Sequence[Fault]:
+def _text(value: Any, _: object, wanted: str = "a string") -> _Found:
     is_text = isinstance(value, str)
     if is_text and (value.isascii() or value.encode(errors="ignore").decode() == value):
         return ()
     return _wrong(wanted, value)
 
 
-def _whole(value: Any, _: object) -> Sequence[Fault]:
+def _whole(value: Any, _: object) -> _Found:
     return () if type(value) is int and abs(value) < 2**63 else _wrong("a whole number", value)
 
 
-def _any(value: Any, _: object) -> Sequence[Fault]:
+def _any(value: Any, _: object) -> _Found:
     try:
-        free_form(value)
+        if isinstance(free_form(value), str):
+            return ()
         pack_plain(freeze(value))
     except ValueError as error:
-        return [Fault("", str(error))]
+        return str(error)
     except OverflowError:
-        return [Fault("", "holds a whole number of more than 64 bits")]
+        return "holds a whole number of more than 64 bits"
     return ()
 
 
@@ -162,7 +185,7 @@ def _union(kinds: Sequence[Any]) -> _Checker:
 
 
 def _mapping(check: _Checker, *, keyed: bool) -> _Checker:
-    def check_mapping(value: Any, seen: _Seen) -> Sequence[Fault]:
+    def check_mapping(value: Any, seen: _Seen) -> _Found:
         if not isinstance(value, (dict, Mapping)):
             return _wrong("a mapping", value)
         if (key := (id(value), check_mapping)) in seen:
@@ -170,7 +193,8 @@ def _mapping(check: _Checker, *, keyed: bool) -> _Checker:
         seen.add(key)
         found = []
         for name, each in value.items():
-            found += _text(name, seen, "keyed by strings")
+            if own := _text(name, seen, "keyed by strings"):
+                found += _under("", own)
             if own := check(each, seen):
                 found += _under(f'["{name}"]' if keyed else "", own)
         return found
@@ -179,7 +203,7 @@ def _mapping(check: _Checker, *, keyed: bool) -> _Checker:
 
 
 def _sequence(check: _Checker) -> _Checker:
-    def check_sequence(value: Any, seen: _Seen) -> Sequence[Fault]:
+    def check_sequence(value: Any, seen: _Seen) -> _Found:
         if not isinstance(value, (list, tuple)):
             return _wrong("a sequence", value)
         found = []
@@ -192,18 +216,15 @@ def _sequence(check: _Checker) -> _Checker:
 
 
 def _instance(kind: type) -> _Checker:
-    fields = [(each.name, each.default, _checker(each.type)) for each in attrs.fields(kind)]
+    checks = {each.name: (each.default, _checker(each.type)) for each in attrs.fields(kind)}
+    check_fields = _for_fields(checks, "seen")
 
-    def check_instance(value: Any, seen: _Seen) -> Sequence[Fault]:
+    def check_instance(value: Any, seen: _Seen) -> _Found:
         if not isinstance(value, kind):
             return _wrong(f"of type {kind.__name__}", value)
         if (key := (id(value), kind)) in seen:
             return ()
         seen.add(key)
-        found = []
-        for name, default, check in fields:
-            if (field := getattr(value, name)) is not default and (own := check(field, seen)):
-                found += _under(name, own)
-        return found
+        return check_fields(value, seen)
 
     return check_instance
