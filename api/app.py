@@ -12,12 +12,22 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from ..control import Cluster
 from ..control.hosting import Mergeable
+from ..structs.caches import MIB, Newest
 from ..structs.errors import SteppeError, brief
 from ..structs.nomad.api_events import EventFilter
 from ..structs.syntax.duration import parse_duration
 from . import stream
 from .bodies import Bodies, Receive
-from .calls import Call, HttpError, LongList, NothingNewer, Overloaded, check_query, require_region
+from .calls import (
+    Call,
+    HttpError,
+    LongList,
+    NothingNewer,
+    Overloaded,
+    Written,
+    check_query,
+    require_region,
+)
 from .guard import Guard
 from .replies import TEXT, Reply, Send, error_reply, json_reply, text_reply
 from .router import Path, Router
@@ -27,6 +37,7 @@ from .runtime import Runtime
 
 _USUAL_WAIT, _LONGEST_WAIT = 300.0, 600.0
 _SHORT_LIST = 500
+_MOST_WRITTEN = 16_384, 16 * MIB
 _NO_ROOM = "it has no room for another request that waits"
 Endpoint = Callable[[Call], Awaitable[Reply]]
 
@@ -37,6 +48,7 @@ class App:
     def __init__(self, runtime: Runtime, guard: Guard) -> None:
         self._runtime, self._cluster, self._guard = runtime, runtime.cluster, guard
         self._bodies, self._drawing = Bodies(runtime.spools), asyncio.Lock()
+        self._written: Written = Newest(*_MOST_WRITTEN)
         self._router = router = Router[Endpoint]()
         for path, endpoint in {
             "/v1/agent/health": self._health,
@@ -70,7 +82,15 @@ class App:
             return await refusal.send(send, {}, departure)
         found, names = self._router.find(method, path)
         parameters = parse_qsl(scope["query_string"].decode("latin-1"), keep_blank_values=True)
-        call = Call(method, names, parameters, departure, scope["server"], host.leadership.servers)
+        call = Call(
+            method,
+            names,
+            parameters,
+            departure,
+            scope["server"],
+            self._written,
+            host.leadership.servers,
+        )
         if found is None:
             reply = text_reply(f"Steppe has no route {brief(path)}", 404)
         elif method not in found.methods:
@@ -102,14 +122,15 @@ class App:
         seen, deadline = call.number("index") or 0, monotonic() + _wait(call)
         if not (seen and route.kinds):
             return await self._attempt(route, call)
-        call.newer_than = seen
-        key = await self._runtime.read(partial(route.key, call, self._cluster)) if route.key else ""
-        topics = [(kind, key) for kind in route.kinds]
-        with self._runtime.waiters.waiting(topics, call.departure) as waiter:
-            while True:
+        call.newer_than, call.key = seen, call.id if route.key else ""
+        while True:
+            key = call.key
+            topics = [(kind, key) for kind in route.kinds]
+            with self._runtime.waiters.waiting(topics, call.departure) as waiter:
                 with suppress(NothingNewer):
                     return await self._attempt(route, call)
-                await waiter.wait(deadline - monotonic())
+                if call.key == key:  # else the path has a name, and the attempt has found its key
+                    await waiter.wait(deadline - monotonic())
                 if waiter.is_shed:
                     raise Overloaded(_NO_ROOM)
                 if waiter.released or monotonic() >= deadline:
@@ -179,6 +200,7 @@ class App:
 def _reply(route: Route, call: Call, cluster: Cluster) -> Reply:
     """Answer a read. Its index is that of the route's kinds, unless the handler has a closer."""
     with cluster.reading() as view:
+        call.key = route.key(call, view) if route.key else ""
         call.at(view.last_change(route.kinds))
         return json_reply(route.handler(call, view), call.flag("pretty"))
 

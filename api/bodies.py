@@ -23,11 +23,19 @@ class Spools:
         self.in_memory: dict[int, int] = {}
         self.on_disk: dict[int, int] = {}
 
+    @property
+    def use_disk(self) -> bool:
+        return _total(self.in_memory) >= _MOST_IN_MEMORY
+
     async def holding(self, reply: Reply) -> Reply:
         """Turn a large reply into one that is sent only as fast as its client reads."""
         if not isinstance(reply.body, bytes) or len(reply.body) <= SMALL:
             return reply
-        await asyncio.to_thread((spool := Spool(self)).write, reply.body)
+        spool = Spool(self)
+        if self.use_disk:
+            await asyncio.to_thread(spool.write, reply.body)
+        else:
+            spool.write(reply.body)
         headers = {**reply.headers, "Content-Length": str(spool.size)}
         return reply._replace(body=spool.pieces(), headers=headers)
 
@@ -42,7 +50,7 @@ class Spool:
     def write(self, data: bytes | bytearray | memoryview) -> None:
         spools = self._spools
         try:
-            if self._sizes is spools.in_memory and _total(spools.in_memory) >= _MOST_IN_MEMORY:
+            if self._sizes is spools.in_memory and spools.use_disk:
                 self._sizes.pop(id(self), None)
                 self._sizes = spools.on_disk
                 self._file.rollover()

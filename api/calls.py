@@ -3,7 +3,7 @@
 import asyncio
 import re
 from codecs import BOM_UTF8
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ import orjson
 
 from ..control import Cluster
 from ..control.hosting import Servers
+from ..structs.caches import Newest
 from ..structs.codec.nomad_json import lookup
 from ..structs.codec.reader import read
 from ..structs.errors import Fault, Notice, as_lines, brief, collecting_warnings, warn
@@ -20,6 +21,8 @@ from ..structs.fields.scalars import describe
 from ..structs.nomad.api_allocs import Json
 
 T = TypeVar("T")
+Written = Newest[Hashable, orjson.Fragment]
+"""A server's cache of records as JSON. A key names all that its text depends on."""
 _FLAGS = dict.fromkeys(["", "1", "t", "true"], True) | dict.fromkeys(["0", "f", "false"], False)
 
 
@@ -75,14 +78,17 @@ class Call:
         parameters: Sequence[tuple[str, str]],
         departure: asyncio.Future[None],
         server: tuple[str, int],
+        written: Written,
         servers: Servers | None = None,
     ) -> None:
-        self.method, self.names, self.server = method, names, server
+        self.method, self.names, self.server, self.written = method, names, server, written
         self.parameters, self.query = parameters, dict(parameters)
         self.departure = departure
         """It is done once the connection has ended."""
         self.servers = servers
         """Those that share the store, if they take turns to schedule."""
+        self.key = ""
+        """What its route's `key` gives, if it has one."""
         self.content = b""
         self.headers: dict[str, str] = {}
         """For the reply."""

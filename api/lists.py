@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
 import attrs
+import orjson
 
 from ..control import Cluster
 from ..control.api_json import listing_json
@@ -28,10 +29,10 @@ _FIRST_READ, _LARGEST_READ = 500, 32_000
 def page(
     call: Call,
     entries: Iterable[tuple[Any, T]],
-    shape: Callable[[T], Json],
+    shape: Callable[[T], Any],
     whole: Callable[[T], Mapping[str, Any]] | None = None,
     optional: Collection[str] = (),
-) -> list[Json]:
+) -> list[Any]:
     """Filter and cut a list. `entries` begin at the caller's token, and each comes with its own.
 
     A filter sees the `whole` record, if that is more than the list shows.
@@ -126,11 +127,9 @@ def allocations(
     cluster: Cluster,
     namespace: str = "",
     keep: Callable[[Allocation], bool] | None = None,
-    *,
-    whole: bool = False,
     **equal: str,
 ) -> list[Json]:
-    """Give a page of the allocations that match, as stubs or `whole`."""
+    """Give a page of the allocations that match."""
     with_resources, with_states = call.flag("resources"), call.flag("task_states", True)
 
     def stub(alloc: Allocation) -> Json:
@@ -142,8 +141,27 @@ def allocations(
         return plain
 
     entries = stored(call, partial(cluster.allocation_page, **equal), keep, namespace)
-    record = whole_allocations(cluster)
-    return page(call, entries, record if whole else stub, record, api_allocs.OPTIONAL_IN_ALLOC)
+    return page(call, entries, stub, whole_allocations(cluster), api_allocs.OPTIONAL_IN_ALLOC)
+
+
+def node_allocations(call: Call, cluster: Cluster, node_id: str) -> list[orjson.Fragment]:
+    """Give a page of a node's allocations, whole. Only those that have changed are written anew."""
+    node, whole = cluster.find_node(node_id), whole_allocations(cluster)
+    options = orjson.OPT_INDENT_2 if call.flag("pretty") else 0
+    terms = node and node.modify_index, options  # the hand-over depends on the node
+
+    def record(entry: tuple[str, int]) -> Json:
+        return whole(cluster.allocation(entry[0]))
+
+    def text(entry: tuple[str, int]) -> orjson.Fragment:
+        if known := call.written.get((entry, terms)):
+            return known
+        # The copy is only as large as its text, which orjson's own buffer is not.
+        written = bytes(memoryview(orjson.dumps(record(entry), option=options)))
+        return call.written.add((entry, terms), orjson.Fragment(written), len(written))
+
+    entries = stored(call, partial(cluster.allocation_index_page, node_id=node_id))
+    return page(call, entries, text, record, api_allocs.OPTIONAL_IN_ALLOC)
 
 
 def evaluations(call: Call, cluster: Cluster, **equal: str | None) -> list[Json]:

@@ -28,8 +28,9 @@ class Runtime:
     """All that one server's requests share. It is its host's `FrontEnd`."""
 
     def __init__(self, cluster: Cluster, address: str, provider: Provider | None) -> None:
-        self.cluster, self.waiters, self.spools = cluster, Waiters(), Spools()
-        self.acceptor, self.host = Acceptor(self.waiters), cluster.host(self, address, provider)
+        self.cluster, self.host = cluster, cluster.host(self, address, provider)
+        self.waiters, self.spools = Waiters(self.host.awaited), Spools()
+        self.acceptor = Acceptor(self.waiters)
         self.metrics, self.health = Metrics(cluster, self.host, self.waiters), Health(self.host)
         self._readers = ThreadPoolExecutor(8, "steppe-read")
         self._lone_reader = ThreadPoolExecutor(1, "steppe-list")
@@ -66,9 +67,6 @@ class Runtime:
         for _ in range(_TURNS_TO_ARRIVE):
             await asyncio.sleep(0)
         await self.write(lambda: None)
-
-    def has_waiters(self) -> bool:
-        return bool(self.waiters)
 
     def announce(self, topics: Collection[Topic]) -> None:
         self._loop.call_soon_threadsafe(self.waiters.announce, topics)

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -42,9 +43,10 @@ class WaitingRequest:
 
 
 class Waiters:
-    """All the requests that wait, by what would wake them."""
+    """All the requests that wait, by what would wake them. `awaited` is set while any does."""
 
-    def __init__(self) -> None:
+    def __init__(self, awaited: threading.Event) -> None:
+        self._awaited = awaited
         self._by_topic: defaultdict[Topic, set[WaitingRequest]] = defaultdict(set)
         self._all: dict[WaitingRequest, None] = {}
         """Oldest first."""
@@ -74,6 +76,7 @@ class Waiters:
             yield waiter
             return
         self._all[waiter] = None
+        self._awaited.set()
         for topic in topics:
             self._by_topic[topic].add(waiter)
         if self._stopping:
@@ -84,6 +87,8 @@ class Waiters:
         finally:
             departure.remove_done_callback(waiter.release)
             del self._all[waiter]
+            if not self._all:
+                self._awaited.clear()
             for topic in topics:
                 self._by_topic[topic].discard(waiter)
                 if not self._by_topic[topic]:

@@ -81,11 +81,10 @@ def _node_id(call: Call, cluster: Cluster) -> str:
 @routes.listing(
     "node/{id}/allocations", "node_allocations", key=_node_id, query=lists.ALLOC_OPTIONS
 )
-def allocations(call: Call, cluster: Cluster) -> list[Json]:
+def allocations(call: Call, cluster: Cluster) -> list[Any]:
     """List a node's allocations, whole and of every namespace. An executor blocks on this."""
-    node_id = _node_id(call, cluster)
-    call.at(cluster.last_allocation_change(node_id=node_id))
-    return lists.allocations(call, cluster, "*", whole=True, node_id=node_id)
+    call.at(cluster.last_allocation_change(node_id=call.key))
+    return lists.node_allocations(call, cluster, call.key)
 
 
 @routes.write("node/{id}/eligibility")

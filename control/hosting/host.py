@@ -46,10 +46,6 @@ class FrontEnd(Protocol):
         """Wait until every request that has arrived is written. False if no more are taken."""
         ...
 
-    def has_waiters(self) -> bool:
-        """Whether any request waits for a change."""
-        ...
-
     def announce(self, topics: Collection[Topic]) -> None:
         """Wake the requests that wait for these."""
 
@@ -80,6 +76,8 @@ class ClusterHost:
         self._capacity = None
         if provider is not None:
             self._capacity = CapacityLoop(autoscaler, provider, self._stopping)
+        self.awaited = threading.Event()
+        """The front end keeps it set while any request waits for a change."""
         self.counts = HostCounts()
         self.writer = Writer(self._engine, self._count_commit)
         self.threads: list[threading.Thread] = []
@@ -134,6 +132,7 @@ class ClusterHost:
     def _stop(self) -> None:
         """End the threads. One that waits for a lock has promised nothing, and is left behind."""
         self._stopping.set()
+        self.awaited.set()
         self.writer.stop()
         self._engine.wake_listeners()
         deadline = monotonic() + _PATIENCE_AT_EXIT
@@ -207,9 +206,10 @@ class ClusterHost:
     def _announce(self) -> None:
         """Tell of what has changed. Whoever waits later reads the store first, and misses none."""
         with self._engine.snapshot() as snapshot:
-            if snapshot.index != self.index and self._front_end.has_waiters():
+            if snapshot.index != self.index and self.awaited.is_set():
                 self._front_end.announce(listing.touched(snapshot, self.index))
             self.index = snapshot.index
+        self.awaited.wait(_POLL)  # while nobody waits, commits need not wake this thread
 
 
 def _try(step: Callable[[], None], thread: str) -> bool:

@@ -45,7 +45,7 @@ class AllocationReads(Reads):
     ) -> int:
         """Return an index after which none of these allocations has changed. It never falls."""
         with self._snapshot() as snapshot:
-            return listing.last_alloc_change(snapshot, namespace, job_id=job_id, node_id=node_id)
+            return listing.last_alloc_change(snapshot, namespace, job_id, node_id)
 
     def open_evaluations(self, job_id: str, *, namespace: str = "default") -> list[Evaluation]:
         """List a job's pending and blocked evaluations, oldest first."""

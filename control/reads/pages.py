@@ -44,6 +44,15 @@ class PageReads(Reads):
             rows = listing.allocations(snapshot, _window(paging), _position(paging), **equal)
             return _page(((at, row.full) for at, row in rows), paging)
 
+    def allocation_index_page(self, paging: Paging, *, node_id: str) -> Page[tuple[str, int]]:
+        """Read the ID and `modify_index` of a node's allocations, of every namespace.
+
+        Whoever follows a node need then read only the allocations that have changed.
+        """
+        with self._snapshot() as snapshot:
+            found = listing.indexes_on(snapshot, _window(paging), _position(paging), node_id)
+            return _page(found, paging)
+
     def evaluation_page(
         self, paging: Paging, *, job_id: str | None = None, status: str | None = None
     ) -> Page[Evaluation]:

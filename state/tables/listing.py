@@ -11,17 +11,29 @@ import sqlalchemy as sa
 from ...structs import Deployment, Evaluation, GroupSummary, Job
 from ...structs.codec.packing import unpack, unpack_plain
 from ..db import schema as s
+from ..db.link import matching
 from ..log import changes
 from ..view import NODE_ALLOCATIONS, View
 from .alloc_reads import SELECT_ALLOCS, JobKey, alloc_rows, rows_by_id
 from .evals import IS_OPEN
 from .jobs import SELECT_JOBS, jobs_from, unpack_summary
-from .queries import narrowed
+from .queries import narrowed, narrowed_once, text
 from .rows import AllocRow
 
 T = TypeVar("T")
 _PIECE = 500
 _WITH_IDS = dict(node=s.nodes, allocation=s.allocs, evaluation=s.evals, deployment=s.deployments)  # noqa: C408
+_ON_NODE = matching(s.allocs, "node_key", "node_id")
+_BETWEEN = "\x1e"
+_INDEXES_ON = sa.select(
+    *(
+        sa.func.aggregate_strings(sa.cast(column, sa.Text), _BETWEEN)
+        for column in s.allocs.c["seq", "id", "modify_index"]
+    )
+).where(_ON_NODE)
+"""In one row, as SQLite's driver lets go of the interpreter for each."""
+_LAST_CHANGE = sa.select(sa.func.max(s.allocs.c.modify_index))
+_LAST_CHANGE_ON = _LAST_CHANGE.where(_ON_NODE)
 _ANY_OPEN = sa.select(sa.exists().where(IS_OPEN))
 
 
@@ -76,6 +88,23 @@ def allocations(
         yield from ((row.seq, row) for row in (reversed(wrapped) if window.reverse else wrapped))
 
 
+def indexes_on(
+    view: View, window: Window, start: int | None, node_id: str
+) -> Generator[tuple[int, tuple[str, int]], None, None]:
+    """Do as `allocations` does for a node's, of every namespace, but give only ID and index."""
+    (joined,) = view.link.rows(_INDEXES_ON, **_node(node_id))
+    seqs, keys, indexes = (each.split(_BETWEEN) if each else () for each in joined)
+    rows = zip(map(int, seqs), keys, map(int, indexes), strict=True)
+    follows = le if window.reverse else ge
+    for seq, key, index in sorted(rows, reverse=window.reverse):
+        if key.startswith(window.prefix) and (start is None or follows(seq, start)):
+            yield seq, (key, index)
+
+
+def _node(node_id: str) -> dict[str, object]:
+    return {"node_key": s.node_key(text(node_id)), "node_id": node_id}
+
+
 def _values(
     table: sa.Table, kind: type[T], view: View, window: Window, start: int | None, **equal: Any
 ) -> Generator[tuple[int, T], None, None]:
@@ -95,10 +124,11 @@ def ids_starting(view: View, kind: str, prefix: str, limit: int = 20) -> list[st
     return view.link.column(query.order_by(column).limit(limit))
 
 
-def last_alloc_change(view: View, namespace: str = "*", **equal: str | None) -> int:
+def last_alloc_change(view: View, namespace: str, job_id: str | None, node_id: str | None) -> int:
     """Return an index after which none of these was written or deleted. It never falls."""
-    query = narrowed(sa.select(sa.func.max(s.allocs.c.modify_index)), s.allocs, namespace, **equal)
-    return max(view.link.value(query) or 0, view.head["collected_index"])
+    query, on_node = (_LAST_CHANGE, {}) if node_id is None else (_LAST_CHANGE_ON, _node(node_id))
+    query = narrowed_once(query, s.allocs, namespace, job_id=job_id)
+    return max(view.link.value(query, **on_node) or 0, view.head["collected_index"])
 
 
 def counts(view: View, table: sa.Table, column: str = "status") -> dict[str, int]:

@@ -88,10 +88,8 @@ def _bounds_checker(kind: type, *but: str) -> _BoundsChecker | None:
 
 
 def _bounds_of(field: DeclaredField) -> _BoundsChecker | None:
-    check, container = (
-        field.bound or (field.inner and _bounds_checker(field.inner)),
-        field.container,
-    )
+    inner, container = field.inner and _bounds_checker(field.inner), field.container
+    check = field.bound or inner
     if container is None:
         return check
 

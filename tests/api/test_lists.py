@@ -1,5 +1,6 @@
 import pytest
 
+from steppe.api import lists
 from support.http import column
 
 KINDS = ["jobs", "allocations", "evaluations", "deployments", "nodes", "namespaces"]
@@ -50,6 +51,40 @@ def test_a_filter_sees_the_whole_record_and_is_never_ignored(filled):
     assert filled.get("job/web/allocations", filter='ClientStatus == "lost"', **own) == []
     assert '"JobID"' in filled.refused("GET", "evaluations", filter='JobId == "web"', **own)
     filled.refused("GET", "jobs", filter="ID ===")
+
+
+def test_a_nodes_allocations_are_paged_like_any_list(filled):
+    node = filled.get("allocations", namespace="x")[0]["NodeName"]
+    whole = filled.get(path := f"node/{node}/allocations")
+    assert column(whole) == column(filled.get("allocations", namespace="*"))
+    for reverse, expected in [("false", whole), ("true", whole[::-1])]:
+        found = pages(filled, path, per_page=2, reverse=reverse)
+        assert [record for page in found for record in page] == expected
+    assert filled.get(path, prefix=whole[3]["ID"][:9]) == [whole[3]]
+    assert column(filled.get(path, filter='Job.ID == "web"'), "JobID") == ["web"] * 3
+
+
+def test_only_the_allocations_that_changed_are_written_again(api, monkeypatch):
+    def counted(alloc, *more, write=lists.alloc_json):
+        written.append(alloc.job_id)
+        return write(alloc, *more)
+
+    def written_for_a_read():
+        written.clear()
+        allocs, names = api.get("node/a/allocations"), [*written]
+        assert allocs == [api.get(f"allocation/{each['ID']}") for each in allocs]
+        return names
+
+    written = []
+    monkeypatch.setattr(lists, "alloc_json", counted)
+    api.nodes("a")
+    for name in "xyz":
+        api.run(name, Type="batch")
+    assert (written_for_a_read(), written_for_a_read()) == (["x", "y", "z"], [])
+    api.report(api.live("y"), "complete")
+    assert written_for_a_read() == ["y"]
+    api.nodes("a", devices=[{"vendor": "nvidia", "type": "gpu", "name": "T4", "count": 1}])
+    assert written_for_a_read() == ["x", "y", "z"], "each must now be kept from the card"
 
 
 def test_lists_give_more_or_less_when_asked(api):
