@@ -95,6 +95,7 @@ class Snapshot(View):
     allocations = alloc_reads.list_allocations
     node_allocations = alloc_reads.node_allocations
     job_rows = alloc_reads.job_rows
+    job_rows_on = alloc_reads.job_rows_on
     rows_where = alloc_reads.rows_where
     rows_by_id = alloc_reads.rows_by_id
     rows_by_seq = alloc_reads.rows_by_seq

@@ -3,20 +3,24 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
+from itertools import islice
 
 import attrs
+import numpy as np
 
 from ...scheduler.feasibility.volumes import lacks_own_volume
 from ...scheduler.interface import NewId
-from ...state.columns.fleet import Fleet, per_fleet
+from ...scheduler.reconcile.allocs import allocs_of
+from ...state.columns.fleet import Fleet, Mask, per_fleet, per_row
 from ...state.tables.alloc_reads import JobKey
+from ...state.tables.alloc_states import Stored
 from ...state.tables.allocs import save_allocs
 from ...state.tables.evals import save_evals
 from ...state.tables.nodes import save_nodes
 from ...state.tables.rows import HEALTHY, MIGRATE, UNHEALTHY, AllocRow
 from ...state.tables.timers import AT_ONCE, Timer, cancel_timers, set_timers
 from ...state.transaction import Transaction
-from ...structs import Allocation, MigrateStrategy, Node
+from ...structs import Allocation, Job, MigrateStrategy, Node
 from ...structs.evaluation import Trigger, evaluation_for
 from ...structs.frozen import amended
 from ...structs.job import JobType
@@ -24,7 +28,8 @@ from ...structs.node import Drain, DrainRecord
 from ...structs.volume import has_own_volumes
 
 TIMER = "drain"
-"""A node's ID for its deadline, or no key for a look at every drain."""
+"""A node's ID for its deadline, or a key that says what to look at."""
+_ALL, _NODE, _JOB = "", "look at node ", "look at job "
 
 
 def start(
@@ -60,8 +65,8 @@ def watch(tx: Transaction, nodes: Sequence[Node]) -> None:
     drains = {node.id: node.drain for node in nodes if node.drain}
     cancel_timers(tx, TIMER, [node.id for node in nodes])
     set_timers(tx, TIMER, {key: each.force_at for key, each in drains.items() if each.force_at})
-    if drains:
-        look_soon(tx)
+    services = (job.key for job in tx.versions_on(drains) if job.type is JobType.SERVICE)
+    _look_soon(tx, drains, services)
 
 
 def ended(tx: Transaction, node: Node, status: str, meta: Mapping[str, str] | None = None) -> Node:
@@ -72,40 +77,62 @@ def ended(tx: Transaction, node: Node, status: str, meta: Mapping[str, str] | No
     return attrs.evolve(node, drain=None, last_drain=record)
 
 
-def look_soon(tx: Transaction) -> None:
-    """Have the present `settle` look at every drain."""
-    set_timers(tx, TIMER, {"": AT_ONCE})
+def _look_soon(tx: Transaction, node_ids: Iterable[str], jobs: Iterable[JobKey]) -> None:
+    """Have the present `settle` see whether these drains are done, and these jobs may move."""
+    keys = [*(_NODE + each for each in node_ids), *(_JOB + "/".join(key) for key in jobs)]
+    set_timers(tx, TIMER, dict.fromkeys(keys, AT_ONCE))
+
+
+@per_row
+def _draining(fleet: Fleet) -> Mask:
+    return np.array([node.drain is not None for node in fleet.nodes], bool)
 
 
 @per_fleet
-def _draining(fleet: Fleet) -> Mapping[str, Drain]:
-    return {node.id: node.drain for node in fleet.nodes if node.drain}
+def _any_draining(fleet: Fleet) -> bool:
+    return bool(_draining(fleet).any())
 
 
 def note_allocs(tx: Transaction, allocs: Iterable[Allocation]) -> None:
-    """Look at the drains if one of these is on a draining node, or has a verdict."""
-    draining = _draining(tx.fleet)
-    if draining and any(a.node_id in draining or a.healthy is not None for a in allocs):
-        look_soon(tx)
+    """Look at the draining nodes of these, and at the services that they may let move on."""
+    if not _any_draining(fleet := tx.fleet):
+        return
+    nodes, jobs = {}, {}
+    for alloc in allocs:
+        if is_draining := bool((node := fleet.get(alloc.node_id)) and node.drain):
+            nodes[alloc.node_id] = None
+        if alloc.job.type is JobType.SERVICE and (is_draining or alloc.healthy is not None):
+            jobs[alloc.job.key] = None
+    _look_soon(tx, nodes, jobs)
 
 
-def advance(tx: Transaction, _: Sequence[Timer], new_id: NewId) -> None:
+def advance(tx: Transaction, timers: Sequence[Timer], new_id: NewId) -> None:
     """Mark the allocations that may move now, and end the drains that are done."""
-    draining = _draining(tx.fleet)
+    keys, fleet = [timer.key for timer in timers], tx.fleet
+    jobs = [key.removeprefix(_JOB).partition("/")[::2] for key in keys if key.startswith(_JOB)]
+    named = (fleet.get(key.removeprefix(_NODE)) for key in keys)
+    nodes = {node.id: node for node in named if node and node.drain}
+    if _ALL in keys:  # as an earlier Steppe asked
+        watch(tx, fleet.having("drain"))
     by_node: defaultdict[str, list[AllocRow]] = defaultdict(list)
-    for row in tx.holders(draining):
+    for row in tx.holders(nodes):
         by_node[row.node_id].append(row)
-    finished, marked, services = [], [], []
-    for node_id, drain in draining.items():
-        rows = by_node[node_id]
+    finished, marked = [], []
+    for node in sorted(nodes.values(), key=lambda each: fleet.rows[each.id]):
+        rows, drain = by_node[node.id], node.drain
+        assert drain is not None
         if (drain.force_at and drain.force_at <= tx.now) or all(map(_goes_last, rows)):
-            finished.append(node_id)
+            finished.append(node)
             marked += [row for row in rows if _is_movable(row) and not _is_spared(row, drain)]
-        else:
-            services += [r for r in rows if _is_movable(r) and _is_plain_service(r)]
-    marked += _paced(tx, services, {row.id for row in marked})
+    leaving: defaultdict[JobKey, list[AllocRow]] = defaultdict(list)
+    for row in marked:
+        leaving[row.job.key].append(row)
+    tx.read_ahead(jobs if jobs[1:] else ())
+    for job in filter(None, map(tx.find_job, jobs)):
+        if not job.stop:  # or else its own evaluation stops them all
+            marked += _paced(tx, job, leaving[job.key])
     _mark(tx, marked, new_id)
-    save_nodes(tx, [ended(tx, node, "complete") for node in tx.find_nodes("id", finished)])
+    save_nodes(tx, [ended(tx, node, "complete") for node in finished])
 
 
 def _goes_last(row: AllocRow) -> bool:
@@ -123,31 +150,42 @@ def _is_spared(row: AllocRow, drain: Drain) -> bool:
     return drain.ignore_system_jobs and row.job.type is JobType.SYSTEM
 
 
-def _is_movable(row: AllocRow) -> bool:
+def _is_movable(row: Stored) -> bool:
     return not (row.terminal or row.flags & MIGRATE)
 
 
-def _paced(tx: Transaction, rows: Iterable[AllocRow], leaving: set[str]) -> Iterator[AllocRow]:
+def _in_service(alloc: Stored) -> bool:
+    return _is_movable(alloc) and bool(alloc.flags & (HEALTHY | UNHEALTHY))
+
+
+def _paced(tx: Transaction, job: Job, leaving: Sequence[AllocRow]) -> Iterator[AllocRow]:
     """Yield as many of each group as leaves all but `max_parallel` of its count in service.
 
     An index that cannot run for want of its own volume is not waited for.
     """
-    waiting: defaultdict[JobKey, defaultdict[str, list[AllocRow]]]
-    waiting = defaultdict(lambda: defaultdict(list))
-    for row in rows:
-        waiting[row.job.key][row.group].append(row)
-    for key, by_group in waiting.items():
-        if (job := tx.find_job(key)) is None or job.stop:
-            continue  # its own evaluation stops them all
-        staying = [row for row in tx.job_rows(key) if _is_movable(row) and row.id not in leaving]
-        judged = Counter(row.group for row in staying if row.flags & (HEALTHY | UNHEALTHY))
-        for group in (each for each in job.groups if each.name in by_group):
-            floor = group.count - (group.migrate or MigrateStrategy()).max_parallel
-            if has_own_volumes(group):
-                running = {row.index for row in staying if row.group == group.name}
-                absent = set(range(group.count)) - running
-                floor -= sum(lacks_own_volume(tx, job.namespace, group, n) for n in absent)
-            yield from by_group[group.name][: max(0, judged[group.name] - floor)]
+    # The present operation has yet to write an allocation, and may come to nothing.
+    allocs, gone = allocs_of(tx, job, tx.index - 1), {row.id for row in leaving}
+    judged = Counter[str]()
+    for state, count in allocs.census.items():
+        judged[state.group] += count * _in_service(state)
+    judged.subtract(row.group for row in leaving if _in_service(row))
+    for group in (each for each in job.groups if each.name in allocs.live):
+        if not len(homes := np.flatnonzero(_draining(tx.fleet) & (allocs.live[group.name] > 0))):
+            continue
+        floor = group.count - (group.migrate or MigrateStrategy()).max_parallel
+        if has_own_volumes(group):
+            rows = (row for row in tx.job_rows(job.key) if row.group == group.name)
+            running = {row.index for row in rows if _is_movable(row) and row.id not in gone}
+            absent = set(range(group.count)) - running
+            floor -= sum(lacks_own_volume(tx, job.namespace, group, n) for n in absent)
+        waiting = (
+            row
+            for at in homes
+            for row in tx.job_rows_on(job.key, tx.fleet.nodes[at].id)
+            if row.group == group.name and row.id not in gone
+            if _is_movable(row) and _is_plain_service(row)
+        )
+        yield from islice(waiting, max(0, judged[group.name] - floor))
 
 
 def _mark(tx: Transaction, rows: Sequence[AllocRow], new_id: NewId) -> None:

@@ -5,7 +5,6 @@ from itertools import chain, islice
 
 import attrs
 
-from ...state.caches import Caches
 from ...state.columns.fleet import Ints
 from ...state.tables.alloc_states import Stored
 from ...state.tables.rows import AllocRow
@@ -71,11 +70,11 @@ def read_allocs(context: Context) -> JobAllocs:
     """Read the allocations of an evaluation's job."""
     snapshot, job, key = context.snapshot, context.job, context.evaluation.job_key
     if job and job.key == key:
-        return allocs_of(snapshot, job, context.caches, snapshot.index)
+        return allocs_of(snapshot, job, snapshot.index)
     return JobAllocs(snapshot, snapshot.job_rows(key))
 
 
-def allocs_of(snapshot: State, job: Job, caches: Caches, index: int) -> JobAllocs:
+def allocs_of(snapshot: State, job: Job, index: int) -> JobAllocs:
     """Read a job's allocations, at a cost in proportion to what changed since the last time.
 
     `index` is the latest at which any of them can have been written.
@@ -83,7 +82,7 @@ def allocs_of(snapshot: State, job: Job, caches: Caches, index: int) -> JobAlloc
     if snapshot.is_unplaced(key := job.key):
         return JobAllocs(snapshot, [])
     stored, fleet = snapshot.find_job(key), snapshot.fleet
-    with caches.lend(SlotTables, index) as tables:
+    with snapshot.caches.lend(SlotTables, index) as tables:
         if not stored or stored.job_modify_index != job.job_modify_index:
             tables = SlotTables()  # a version that is only planned must leave no trace
         table = tables.take(key)

@@ -30,6 +30,12 @@ _HELD_SPECS = (
 # The sum keeps SQLite on the index of nodes, and off that of priorities.
 _IS_OUTRANKED = s.allocs.c.priority + 0 <= sa.bindparam("the_priority")
 _HOLDERS = SELECT_ALLOCS.where(_ON_NODES, s.IS_HOLDING, _IS_OUTRANKED)
+# The concatenation keeps SQLite on the index of nodes, and off that of jobs.
+_OF_JOB_ON = SELECT_ALLOCS.where(
+    matching(s.allocs, "node_key"),
+    s.IS_BOOKED,
+    s.allocs.c.namespace + "/" + s.allocs.c.job_id == sa.bindparam("the_job"),
+)
 _LOWEST_PRIORITY = sa.select(sa.func.min(s.allocs.c.priority)).where(s.IS_HOLDING)
 _RELEASING = SELECT_ALLOCS.where(_ON_NODES, s.allocs.c.phase == int(Phase.RELEASING))
 _SEQ = attrgetter("seq")
@@ -77,6 +83,12 @@ def job_rows(view: View, key: JobKey) -> list[AllocRow]:
     if key in UNPLACED.entries(view):
         return []
     return alloc_rows(view, view.link.rows(_OF_JOB, namespace=key[0], job_id=key[1]))
+
+
+def job_rows_on(view: View, key: JobKey, node_id: str) -> list[AllocRow]:
+    """List a job's live allocations on one node."""
+    rows = view.link.rows(_OF_JOB_ON, node_key=s.node_key(node_id), job="/".join(key))
+    return alloc_rows(view, rows)
 
 
 def rows_by_id(view: View, ids: Collection[str]) -> dict[str, AllocRow]:
