@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from .fields import field
-from .frozen import EMPTY, tuple_field
+from .frozen import EMPTY, FrozenDict, amended, sparse, tuple_field
 
 
 class DeploymentStatus(StrEnum):
@@ -21,7 +21,7 @@ class DeploymentStatus(StrEnum):
     CANCELLED = "cancelled"
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class GroupProgress:
     """One group's part in a deployment. Its counts include allocations that have ended."""
 
@@ -43,7 +43,7 @@ class GroupProgress:
         return self.desired_canaries > 0 and not self.promoted
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class Deployment:
     """The rollout of one version of a service or system job."""
 
@@ -72,10 +72,13 @@ class Deployment:
         return self.status in (DeploymentStatus.RUNNING, DeploymentStatus.PAUSED)
 
 
+progress_from, deployment_from = sparse(GroupProgress), sparse(Deployment)
+
+
 def with_progress(deployment: Deployment, group: str, **fields: Any) -> Deployment:
     """Copy a deployment, with fields of one group's progress changed."""
-    changed = attrs.evolve(deployment.groups[group], **fields)
-    return attrs.evolve(deployment, groups={**deployment.groups, group: changed})
+    changed = amended(deployment.groups[group], **fields)
+    return amended(deployment, groups=FrozenDict({**deployment.groups, group: changed}))
 
 
 def promotes_itself(deployment: Deployment) -> bool:
@@ -86,8 +89,8 @@ def promotes_itself(deployment: Deployment) -> bool:
 
 def running_description(deployment: Deployment) -> str:
     """Describe a running deployment, in Nomad's words."""
+    if not any(each.awaits_promotion for each in deployment.groups.values()):
+        return "Deployment is running"
     if promotes_itself(deployment):
         return "Deployment is running pending automatic promotion"
-    if any(each.awaits_promotion for each in deployment.groups.values()):
-        return "Deployment is running but requires manual promotion"
-    return "Deployment is running"
+    return "Deployment is running but requires manual promotion"

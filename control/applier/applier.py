@@ -73,13 +73,7 @@ def apply_plans(tx: Transaction, plans: Sequence[Plan], new_id: NewId) -> list[A
         checked.append(each)
         if each.rejections:
             break
-    for each in checked:
-        if each.deployment:
-            deployments.save_planned(tx, each.deployment, each.plan.job, whole=not each.rejections)
     watching = _save_allocs(tx, checked, new_id)
-    for each in checked:
-        if each.deployment:
-            watching += deployments.promote_if_ready(tx, each.deployment.id, new_id)
     _end_reservations(tx, checked)
     return _close(tx, checked, watching, new_id) + ending
 
@@ -114,7 +108,12 @@ def _is_stale(tx: Transaction, plan: Plan, stored: Evaluation | None) -> bool:
 
 def _save_allocs(tx: Transaction, checked: Sequence[_Checked], new_id: NewId) -> list[Evaluation]:
     """Return the evaluations that deployments ask for, as simulated nodes are healthy at once."""
-    if not (allocs := [alloc for each in checked for alloc in each.allocs]):
+    planned = {
+        own.id: deployments.take_planned(tx, own, each.plan.job, whole=not each.rejections)
+        for each in checked
+        if (own := each.deployment)
+    }
+    if not ((allocs := [alloc for each in checked for alloc in each.allocs]) or planned):
         return []
     before, usage = {}, {}
     for check in filter(None, (each.check for each in checked)):
@@ -127,7 +126,7 @@ def _save_allocs(tx: Transaction, checked: Sequence[_Checked], new_id: NewId) ->
     if simulated:
         keep_time(tx, (each for each in allocs if each.node_id in simulated))
     drains.note_allocs(tx, allocs)
-    updates = deployments.note_allocs(tx, allocs, before, new_id)
+    updates = deployments.note_allocs(tx, allocs, before, new_id, planned)
     return [each.evaluation for each in updates if each.evaluation]
 
 

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-import attrs
-
 from ...scheduler.interface import NewId
 from ...state.tables.allocs import save_allocs
 from ...state.transaction import Transaction
@@ -51,7 +49,7 @@ class DeploymentOperations(CoreOperations):
         """Hold a deployment. If its job waits, an evaluation withdraws what the pause forbids."""
         paused = {"status": DeploymentStatus.PAUSED, "status_description": "Deployment is paused"}
         with self._steering("deployment", deployment_id) as (tx, deployment, new_id):
-            deployment = watcher.save_and_void_plans(tx, attrs.evolve(deployment, **paused))
+            deployment = watcher.save_and_void_plans(tx, amended(deployment, **paused))
             if any(each.status == "blocked" for each in tx.open_evaluations(deployment.job_key)):
                 return watcher.with_evaluation(tx, deployment, new_id)
             return DeploymentUpdate(deployment=deployment)
@@ -61,7 +59,8 @@ class DeploymentOperations(CoreOperations):
         with self._steering("deployment", deployment_id) as (tx, deployment, new_id):
             if deployment.status is DeploymentStatus.PAUSED:
                 fresh = watcher.with_fresh_deadlines(tx, deployment, deployment.groups)
-                deployment = watcher.save_and_void_plans(tx, attrs.evolve(fresh, status="running"))
+                running = amended(fresh, status=DeploymentStatus.RUNNING)
+                deployment = watcher.save_and_void_plans(tx, running)
             return watcher.advance(tx, deployment, new_id)
 
     def fail_deployment(self, deployment_id: str) -> DeploymentUpdate:

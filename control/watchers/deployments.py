@@ -21,41 +21,52 @@ from ...state.tables.timers import Timer
 from ...state.transaction import Transaction
 from ...structs import Allocation, Deployment, InvalidJob, Job
 from ...structs.deployment import DeploymentStatus, GroupProgress, promotes_itself, with_progress
-from ...structs.evaluation import Evaluation, Trigger, evaluation_for
-from ...structs.frozen import amended
+from ...structs.evaluation import Trigger, evaluation_for
+from ...structs.frozen import EMPTY, FrozenDict, amended
 from ..registration import job_events
 from ..registration.admission import admit, completed
 from ..values import DeploymentUpdate
 
 
-def save_planned(tx: Transaction, planned: Deployment, job: Job | None, *, whole: bool) -> None:
-    """Take from a plan only what schedulers decide: verdicts may have come since its snapshot."""
-    stored = tx.find_deployment(planned.id) or planned
+def take_planned(
+    tx: Transaction, planned: Deployment, job: Job | None, *, whole: bool
+) -> Deployment:
+    """Take from a plan only what schedulers decide: verdicts may have come since its snapshot.
+
+    The result is for `note_allocs` to store.
+    """
+    latest = job and tx.latest_deployment(job)
+    stored = latest if latest and latest.id == planned.id else planned
     subjects = {(d.job_key, d.job_create_index, d.job_version) for d in (planned, stored)}
-    if not (job and stored.active and subjects == {(job.key, job.create_index, job.version)}):
+    is_known = stored is latest or not (planned.create_index or (latest and latest.active))
+    if not (
+        job
+        and is_known
+        and stored.active
+        and subjects == {(job.key, job.create_index, job.version)}
+    ):
         raise ValueError("a plan's deployment must be an active one of the version that it places")
-    groups = {
-        name: attrs.evolve(
-            stored.groups.get(name, each),
-            desired_total=each.desired_total,
-            desired_canaries=each.desired_canaries,
-        )
-        for name, each in planned.groups.items()
-    }
-    deployment = attrs.evolve(stored, groups=groups)
+    tx.tallies[job.key].planned = True
+    if stored is not planned:
+        groups = {
+            name: amended(
+                stored.groups.get(name, each),
+                desired_total=each.desired_total,
+                desired_canaries=each.desired_canaries,
+            )
+            for name, each in planned.groups.items()
+        }
+        stored = amended(stored, groups=FrozenDict(groups))
     if whole and planned.status is DeploymentStatus.SUCCESSFUL:
-        ending = {"status": planned.status, "status_description": planned.status_description}
-        deployment = attrs.evolve(deployment, **ending)
         mark_stable(tx, planned.job_key, planned.job_version)
-    save_and_void_plans(tx, deployment)
+        return amended(stored, status=planned.status, status_description=planned.status_description)
+    return stored
 
 
-def promote_if_ready(tx: Transaction, deployment_id: str, new_id: NewId) -> list[Evaluation]:
-    """Promote after a plan that wants fewer canaries, as no verdict may be left to come."""
-    deployment = tx.deployment(deployment_id)
-    if deployment.status is not DeploymentStatus.RUNNING or not _ripe_groups(tx, deployment):
-        return []
-    return list(filter(None, [advance(tx, deployment, new_id).evaluation]))
+def active_deployment(tx: Transaction, alloc: Allocation) -> Deployment | None:
+    """Return the deployment that an allocation is part of, unless that has ended."""
+    latest = tx.latest_deployment(alloc.job) if alloc.deployment_id else None
+    return latest if latest and latest.id == alloc.deployment_id and latest.active else None
 
 
 def save_and_void_plans(tx: Transaction, deployment: Deployment) -> Deployment:
@@ -81,42 +92,63 @@ class _News:
 
 
 def note_allocs(
-    tx: Transaction, allocs: Iterable[Allocation], before: Mapping[str, AllocRow], new_id: NewId
+    tx: Transaction,
+    allocs: Iterable[Allocation],
+    before: Mapping[str, AllocRow],
+    new_id: NewId,
+    planned: Mapping[str, Deployment] = EMPTY,
 ) -> list[DeploymentUpdate]:
-    """Count allocations that have just been saved, and move their deployments on."""
-    news: defaultdict[str, defaultdict[str, _News]] = defaultdict(lambda: defaultdict(_News))
-    for alloc in (each for each in allocs if each.deployment_id):
-        old = row.full if (row := before.get(alloc.id)) else None
-        was = None
-        if old and old.deployment_id == alloc.deployment_id:
-            was = old.healthy
-            if alloc.terminal and not old.terminal:
-                news[alloc.deployment_id][alloc.group].departed += 1
-        else:
-            news[alloc.deployment_id][alloc.group].joined.append(alloc)
-        if alloc.healthy not in (None, was):
-            own = news[alloc.deployment_id][alloc.group]
-            (own.healthy if alloc.healthy else own.unhealthy).append(alloc)
-            own.retracted += [] if was is None else [was]
-    found = ((tx.find_deployment(key), by_group) for key, by_group in news.items())
-    return [_react(tx, each, by_group, new_id) for each, by_group in found if each and each.active]
+    """Count allocations that have just been saved, and move their deployments on.
+
+    Those that are `planned`, by ID, are stored with that, so each is written once.
+    """
+    found, news = {**planned}, {key: defaultdict(_News) for key in planned}
+    for alloc in allocs:
+        if (key := alloc.deployment_id) not in found:
+            if not (key and (deployment := active_deployment(tx, alloc))):
+                continue
+            found[key], news[key] = deployment, defaultdict(_News)
+        _note(alloc, before.get(alloc.id), news[key])
+    return [_react(tx, each, news[key], new_id, key in planned) for key, each in found.items()]
+
+
+def _note(alloc: Allocation, row: AllocRow | None, news: defaultdict[str, _News]) -> None:
+    was = None
+    if row and (old := row.full).deployment_id == alloc.deployment_id:
+        was = old.healthy
+        if alloc.terminal and not row.terminal:
+            news[alloc.group].departed += 1
+    else:
+        news[alloc.group].joined.append(alloc)
+    if alloc.healthy not in (None, was):
+        own = news[alloc.group]
+        (own.healthy if alloc.healthy else own.unhealthy).append(alloc)
+        own.retracted += [] if was is None else [was]
 
 
 def _react(
-    tx: Transaction, deployment: Deployment, news: Mapping[str, _News], new_id: NewId
+    tx: Transaction,
+    deployment: Deployment,
+    news: Mapping[str, _News],
+    new_id: NewId,
+    is_planned: bool,
 ) -> DeploymentUpdate:
+    if not deployment.active:
+        return DeploymentUpdate(deployment=save_deployment(tx, deployment))
     groups = {
         name: _counted(tx, each, news[name]) if name in news else each
         for name, each in deployment.groups.items()
     }
-    if groups == deployment.groups and not any(n.healthy or n.unhealthy for n in news.values()):
-        return DeploymentUpdate(deployment=deployment)
-    deployment = attrs.evolve(deployment, groups=groups)
+    gains = any(each.healthy for each in news.values())
     unhealthy = [alloc for each in news.values() for alloc in each.unhealthy]
+    if not (is_planned or gains or unhealthy) and groups == deployment.groups:
+        return DeploymentUpdate(deployment=deployment)
+    deployment = amended(deployment, groups=FrozenDict(groups))
     if fatal := {a.group for a in unhealthy if _is_fatal(tx, a, groups.get(a.group))}:
         return fail(tx, deployment, "Failed due to unhealthy allocations", fatal, new_id)
     deployment = (save_and_void_plans if unhealthy else save_deployment)(tx, deployment)
-    if any(each.healthy for each in news.values()):
+    # After a plan that wants fewer canaries, no verdict may be left to come.
+    if gains or (is_planned and _ripe_groups(tx, deployment)):
         return advance(tx, deployment, new_id)
     return DeploymentUpdate(deployment=deployment)
 
@@ -125,10 +157,10 @@ def _counted(tx: Transaction, progress: GroupProgress, news: _News) -> GroupProg
     by = progress.require_progress_by
     if progress.progress_deadline and (news.healthy or by is None):
         by = tx.now + progress.progress_deadline
-    return attrs.evolve(
+    return amended(
         progress,
         placed=progress.placed + len(news.joined),
-        placed_canaries=[*progress.placed_canaries, *(a.id for a in news.joined if a.canary)],
+        placed_canaries=(*progress.placed_canaries, *[a.id for a in news.joined if a.canary]),
         healthy=progress.healthy + len(news.healthy) - news.retracted.count(True),
         unhealthy=progress.unhealthy + len(news.unhealthy) - news.retracted.count(False),
         require_progress_by=by,
@@ -153,8 +185,12 @@ def advance(tx: Transaction, deployment: Deployment, new_id: NewId) -> Deploymen
 
 def _ripe_groups(tx: Transaction, deployment: Deployment) -> list[str]:
     """List the groups to promote automatically now, which is all that wait or none."""
-    waiting = waiting_groups(deployment) if promotes_itself(deployment) else []
-    return [] if not waiting or shortfalls(tx, deployment, waiting) else waiting
+    if not ((waiting := waiting_groups(deployment)) and promotes_itself(deployment)):
+        return []
+    # A group's count includes those that have ended, so it can only be too high.
+    if any((own := deployment.groups[name]).healthy < own.desired_canaries for name in waiting):
+        return []
+    return [] if shortfalls(tx, deployment, waiting) else waiting
 
 
 def _job(tx: Transaction, deployment: Deployment) -> Job:
@@ -165,7 +201,7 @@ def _job(tx: Transaction, deployment: Deployment) -> Job:
 def with_evaluation(tx: Transaction, deployment: Deployment, new_id: NewId) -> DeploymentUpdate:
     """Evaluate a deployment's job."""
     evaluation = evaluation_for(_job(tx, deployment), new_id(), Trigger.DEPLOYMENT_WATCHER)
-    (stored,) = save_evals(tx, [attrs.evolve(evaluation, deployment_id=deployment.id)])
+    (stored,) = save_evals(tx, [amended(evaluation, deployment_id=deployment.id)])
     return DeploymentUpdate(deployment=deployment, evaluation=stored)
 
 
@@ -261,7 +297,7 @@ def fail(
     if any(deployment.groups[name].auto_revert for name in groups):
         target, outcome = _rollback_target(tx, job)
         reason += f" - {outcome}"
-    failed = attrs.evolve(deployment, status=DeploymentStatus.FAILED, status_description=reason)
+    failed = amended(deployment, status=DeploymentStatus.FAILED, status_description=reason)
     deployment = save_and_void_plans(tx, failed)
     if target is None:
         return with_evaluation(tx, deployment, new_id)

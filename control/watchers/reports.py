@@ -104,8 +104,7 @@ def _verdict(tx: Transaction, alloc: Allocation, report: Report) -> bool | None:
     if alloc.terminal:
         return alloc.healthy
     if report.status is ClientStatus.FAILED and alloc.deployment_id:
-        deployment = tx.find_deployment(alloc.deployment_id)
-        return bool(alloc.healthy) and not (deployment and deployment.active)
+        return bool(alloc.healthy) and not deployments.active_deployment(tx, alloc)
     return alloc.healthy if report.healthy is None else report.healthy
 
 

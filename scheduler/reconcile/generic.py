@@ -389,8 +389,12 @@ class _Group:
             return
         if held:
             self._give_fates(self._allocs.unsettle(self.settled, self.settled.numbers(FREE)))
-        self.changes.slots[self.group.name] += LazyQueue(self._empty_slots(taken, held), missing)
-        self.changes.counts[self.group.name]["place"] += missing
+        slots, name = self.changes.slots, self.group.name
+        tended = slots.get(name, ())
+        slots[name] = LazyQueue(
+            chain(tended, self._empty_slots(taken, held)), len(tended) + missing
+        )
+        self.changes.counts[name]["place"] += missing
 
     def _empty_slots(self, taken: set[int], held: bool) -> Iterator[Slot]:
         """Replacements keep the names that they replace; new ones take the lowest free."""

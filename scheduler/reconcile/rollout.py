@@ -1,17 +1,22 @@
 """How far a job's deployment lets one evaluation go."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import chain, count, islice
 from typing import Any, NamedTuple
 
-import attrs
-
 from ...state.tables.alloc_states import Stored
 from ...state.tables.rows import CANARY, DEPLOYED, HEALTHY, REPLACED, UNHEALTHY, AllocRow
 from ...structs.alloc import ClientStatus
-from ...structs.deployment import Deployment, DeploymentStatus, GroupProgress
+from ...structs.deployment import (
+    Deployment,
+    DeploymentStatus,
+    GroupProgress,
+    deployment_from,
+    progress_from,
+)
+from ...structs.frozen import FrozenDict, amended
 from ...structs.job import Job, TaskGroup
 from ...structs.policies import UpdateStrategy
 from ...structs.volume import has_own_volumes
@@ -147,7 +152,7 @@ class Rollout:
         self._groups = dict(self._stored.groups) if self._stored else {}
         self._standings: Mapping[str, Standing] = defaultdict(Standing)
         self._unfinished: set[str] = set()
-        self._carried = Counter[str]()
+        self._carried: defaultdict[str, int] = defaultdict(int)
         self._halted = self._status in _HALTED
         if self._status is DeploymentStatus.SUCCESSFUL:
             self._strategies = {}
@@ -204,12 +209,14 @@ class Rollout:
     def _track(self, group: str, total: int, canaries: int) -> None:
         if group not in self._groups and total and self._active:
             strategy = self._strategies[group]
-            self._groups[group] = GroupProgress(
-                desired_total=total,
-                desired_canaries=canaries,
-                auto_promote=strategy.auto_promote,
-                auto_revert=strategy.auto_revert,
-                progress_deadline=strategy.progress_deadline,
+            self._groups[group] = progress_from(
+                {
+                    "desired_total": total,
+                    "desired_canaries": canaries,
+                    "auto_promote": strategy.auto_promote,
+                    "auto_revert": strategy.auto_revert,
+                    "progress_deadline": strategy.progress_deadline,
+                }
             )
 
     def _allowance(self, group: str, under_way: int) -> int:
@@ -319,14 +326,14 @@ class Rollout:
         # Nodes can leave, and promotion must not wait for more canaries than there can be.
         made = standing.canaries + gaps
         wanted = min(self._groups[group].desired_canaries, made + outdated)
-        self._groups[group] = attrs.evolve(self._groups[group], desired_canaries=wanted)
+        self._groups[group] = amended(self._groups[group], desired_canaries=wanted)
         return max(0, min(wanted - made, self._allowance(group, gaps)))
 
     def resize(self, group: str, total: int) -> None:
         """Set a system group's total, which follows the nodes that can run it."""
         self._track(group, max(total, group in self._unfinished), 0)
         if group in self._groups and self._active:
-            self._groups[group] = attrs.evolve(self._groups[group], desired_total=total)
+            self._groups[group] = amended(self._groups[group], desired_total=total)
 
     # The result
 
@@ -334,9 +341,9 @@ class Rollout:
         """The ID of the active deployment, and that deployment if this evaluation changes it."""
         if not (self._groups and self._active):
             return "", None
-        deployment = attrs.evolve(self._stored or self._new(), groups=self._groups)
+        deployment = amended(self._stored or self._new(), groups=FrozenDict(self._groups))
         if self._stored and not (self._halted or self._unfinished) and self._is_done():
-            deployment = attrs.evolve(
+            deployment = amended(
                 deployment,
                 status=DeploymentStatus.SUCCESSFUL,
                 status_description="Deployment completed successfully",
@@ -351,11 +358,13 @@ class Rollout:
 
     def _new(self) -> Deployment:
         job = self._job
-        return Deployment(
-            id=self._id or self._context.new_id(),
-            namespace=job.namespace,
-            job_id=job.id,
-            job_version=job.version,
-            job_create_index=job.create_index,
-            job_modify_index=job.job_modify_index,
+        return deployment_from(
+            {
+                "id": self._id or self._context.new_id(),
+                "namespace": job.namespace,
+                "job_id": job.id,
+                "job_version": job.version,
+                "job_create_index": job.create_index,
+                "job_modify_index": job.job_modify_index,
+            }
         )

@@ -1,14 +1,14 @@
 """Deployments, and the timers for their progress deadlines."""
 
-import attrs
 import sqlalchemy as sa
 
 from ...structs import Deployment, Job
 from ...structs.codec.packing import pack
 from ...structs.deployment import DeploymentStatus, running_description
+from ...structs.frozen import amended
 from ..db import schema as s
 from ..db.link import matching
-from ..view import View, WritableView
+from ..view import RowCache, View, WritableView
 from .queries import first, found, narrowed, text, values
 from .timers import cancel_timers, set_timers
 
@@ -17,7 +17,17 @@ _BODIES = sa.select(s.deployments.c.body)
 _ONE = _BODIES.where(matching(s.deployments, "id"))
 _OF_JOB = _BODIES.where(matching(s.deployments, "namespace", "job_id"))
 _LATEST = _OF_JOB.order_by(s.deployments.c.seq.desc()).limit(1)
-_SAVE = s.upsert(s.deployments)
+_COLUMNS = tuple(s.deployments.c.keys()[1:])
+_ADD, _SAVE = sa.insert(s.deployments), s.upsert(s.deployments)
+
+
+def _read_latest(view: View, key: tuple[str, str, int]) -> Deployment | None:
+    latest = first(view, _LATEST, Deployment, namespace=key[0], job_id=key[1])
+    return latest if latest and latest.job_create_index == key[2] else None
+
+
+LATEST_DEPLOYMENTS = RowCache(_read_latest, 4096)
+"""By a job's namespace, ID and create index. Only the latest can be active, and so be written."""
 
 
 def find_deployment(view: View, deployment_id: str) -> Deployment | None:
@@ -40,15 +50,14 @@ def list_deployments(
 
 def latest_deployment(view: View, job: Job) -> Deployment | None:
     """Return a job's latest deployment, if any; never that of a purged job with the same ID."""
-    latest = first(view, _LATEST, Deployment, namespace=job.namespace, job_id=job.id)
-    return latest if latest and latest.job_create_index == job.create_index else None
+    return LATEST_DEPLOYMENTS.get(view, (job.namespace, job.id, job.create_index))
 
 
 def save_deployment(tx: WritableView, deployment: Deployment) -> Deployment:
     """Store a deployment, with a timer for its next progress deadline while it runs."""
     running = deployment.status is DeploymentStatus.RUNNING
     description = running_description(deployment) if running else deployment.status_description
-    stored = attrs.evolve(
+    stored = amended(
         deployment,
         status_description=description,
         create_index=deployment.create_index or tx.index,
@@ -56,10 +65,10 @@ def save_deployment(tx: WritableView, deployment: Deployment) -> Deployment:
         modify_index=tx.index,
         modify_time=tx.now,
     )
-    row = {"id": stored.id, "namespace": stored.namespace, "job_id": stored.job_id}
-    row |= {"status": stored.status.value, "modify_time": tx.time, "body": pack(stored)}
-    tx.log("deployment", {stored.id: row["body"]})
-    tx.link.write(_SAVE, [row])
+    tx.log("deployment", {stored.id: (body := pack(stored))})
+    row = stored.id, stored.namespace, stored.job_id, str(stored.status), tx.time, body
+    tx.link.write_tuples(_SAVE if deployment.create_index else _ADD, _COLUMNS, [row])
+    LATEST_DEPLOYMENTS.put(tx, {(*stored.job_key, stored.job_create_index): stored})
     coming = [by for each in stored.groups.values() if (by := each.require_progress_by)]
     if coming and running:
         set_timers(tx, TIMER, {stored.id: min(coming)})
@@ -74,4 +83,4 @@ def cancel_deployment(tx: WritableView, job: Job, *, stopped: bool) -> None:
     if deployment and deployment.active:
         why = "because job is stopped" if stopped else "due to newer version of job"
         ending = {"status": DeploymentStatus.CANCELLED, "status_description": f"Cancelled {why}"}
-        save_deployment(tx, attrs.evolve(deployment, **ending))
+        save_deployment(tx, amended(deployment, **ending))

@@ -13,6 +13,7 @@ from ..db.link import among, matching
 from ..view import LATEST_KEYS, View, WritableView
 from .alloc_reads import JobKey
 from .capacity import volume_nodes
+from .deployments import LATEST_DEPLOYMENTS
 from .evals import IS_OPEN
 from .queries import values
 from .rows import BASE_REF, SHARES_METRICS
@@ -108,6 +109,8 @@ def old_deployments(view: View, key: JobKey, before: datetime) -> list[Deploymen
 def delete_deployments(tx: WritableView, ids: Sequence[str]) -> int:
     """Delete deployments, and count them."""
     query = sa.select(s.deployments.c.id, s.deployments.c.body).where(among(s.deployments.c.id))
+    if ids:
+        LATEST_DEPLOYMENTS.entries(tx).clear()
     return _delete(tx, s.deployments, "deployment", tx.link.rows_among(query, ids))
 
 

@@ -18,7 +18,7 @@ from ..db.link import among, matching
 from ..view import RowCache, View, WritableView
 from .alloc_reads import UNPLACED, JobKey
 from .demand import shift_demand
-from .deployments import cancel_deployment
+from .deployments import LATEST_DEPLOYMENTS, cancel_deployment
 from .evals import OPEN_EVALS, read_open_ahead
 from .queries import first, found, narrowed, narrowed_once, rows_of_jobs, text, values
 from .queued import PENDING_JOBS, note_jobs, note_outside_event
@@ -322,6 +322,8 @@ def save_job(tx: WritableView, job: Job, source: JobSource | None = None) -> Job
         tx.link.write_tuples(*_SAVE_SOURCE, [(*key, job.version, pack(source))])
     if not (row and current):
         save_rows(tx, {key: _new_row(tx, job, ref)})
+        if not job.type.finishes:
+            LATEST_DEPLOYMENTS.put(tx, {(*key, job.create_index): None})
         return job
     marks = row.stable, row.tag, current.tag.name if current.tag else ""
     tx.link.write_tuples(*_ADD_VERSION, [(*key, current.version, row.spec, *marks)])
