@@ -118,11 +118,16 @@ class AllocatedResources:
 
     @cached_property
     def footprint(self) -> Footprint:
-        tasks = self.tasks.values()
-        pinned = sum(task.cpu for task in tasks if task.cores)
-        cpu = pinned + peak([(task.stage, task.cpu) for task in tasks if not task.cores])
-        memory = peak([(task.stage, task.memory) for task in tasks])
-        return Footprint(cpu, memory, self.disk, 1, self._items() or EMPTY)
+        pinned, cpu, memory, by_name = 0, [], [], self.ports
+        for task in self.tasks.values():
+            memory.append((task.stage, task.memory))
+            if task.cores:
+                pinned += task.cpu
+            else:
+                cpu.append((task.stage, task.cpu))
+            by_name = by_name or task.cores or task.networks or task.devices or task.named
+        items = (self._items() if by_name else None) or EMPTY
+        return Footprint(pinned + peak(cpu), peak(memory), self.disk, 1, items)
 
     @property
     def charge(self) -> Charge:
@@ -130,13 +135,18 @@ class AllocatedResources:
         known = vars(self)
         return known.get("_charge") or known.setdefault("_charge", Charge.of(self.footprint))
 
-    def with_device(self, task: str, devices: Sequence[AllocatedDevice]) -> "AllocatedResources":
-        """A copy in which a task has these cards too. Nothing else may be booked by name."""
-        tasks = FrozenDict({**self.tasks, task: amended(self.tasks[task], devices=devices)})
-        items = {item: n for each in devices for item, n in device_items(each).items()}
-        copy = amended(self, tasks=tasks)
-        vars(copy)["footprint"] = Footprint(*self.footprint[:4], items)
-        vars(copy).pop("_charge", None)
+    def with_items(
+        self, ports: Sequence[AllocatedPort], task: str, devices: Sequence[AllocatedDevice]
+    ) -> "AllocatedResources":
+        """A copy with ports for the group and cards for a task. It must book nothing by name."""
+        tasks = self.tasks
+        items = {("port", p.address, p.value): 1 for p in ports if not p.ignore_collision}
+        if devices:
+            tasks = FrozenDict({**tasks, task: amended(tasks[task], devices=devices)})
+            for each in devices:
+                items |= device_items(each)
+        copy = resources_from({"tasks": tasks, "disk": self.disk, "ports": ports})
+        vars(copy)["footprint"] = Footprint(*self.footprint[:4], items or EMPTY)
         return copy
 
     @property
@@ -337,7 +347,8 @@ class Allocation:
         return None
 
 
-allocation_from = sparse(Allocation)
+allocation_from, metrics_from = sparse(Allocation), sparse(PlacementMetrics)
+resources_from, task_from = sparse(AllocatedResources), sparse(AllocatedTask)
 
 
 def name_index(name: str) -> int:

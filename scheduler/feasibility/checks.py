@@ -4,35 +4,39 @@ Each verdict is cached by the rule that it stands for, so jobs that share a rule
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import re2
 
-from ...state.columns.fleet import Fleet, Floats, Ints, Mask, per_fleet, per_row
-from ...structs import Constraint, DeviceRequest, Job, Node, Port
+from ...state.columns.fleet import Fleet, Floats, Mask, per_fleet, per_row
+from ...structs import Constraint, DeviceRequest, Job, Node
 from ...structs.caches import cached
-from ...structs.frozen import EMPTY
+from ...structs.frozen import EMPTY, FrozenDict
 from ...structs.settings import ALL_POOLS
 from ...structs.syntax.operators import DISTINCT
-from ..interface import Verdict, having
+from ..interface import Verdict, having, passing
+from ..resources import free_cards
+from ..resources.ask import Ask
 from ..resources.devices import describe, inventory, pick_all, reads_ids
 from ..resources.items import Shortage, Taken
 from ..resources.targets import is_target, matches, reader, target_column
 from .query import GroupQuery
-from .room import hardware_column
+from .room import hardware_column, named_amounts
+from .sieve import Sieve
 
 _TRUE = re.compile("1|t|T|true|True|TRUE")
 
 
 def location(fleet: Fleet, job: Job) -> Sequence[Verdict]:
     """Check the node pool and the datacenters."""
-    return _location(fleet, job.node_pool, job.datacenters)
+    return located(fleet, job.node_pool, job.datacenters)
 
 
 @per_fleet
-def _location(fleet: Fleet, pool: str, globs: Sequence[str]) -> Sequence[Verdict]:
+def located(fleet: Fleet, pool: str, globs: Sequence[str]) -> Sequence[Verdict]:
+    """Check that nodes are in a pool, and in a datacenter that matches one of some globs."""
     pools, datacenters = fleet.field("pool"), fleet.field("datacenter")
     pattern = _any_of(globs)
     in_datacenter = datacenters.where(lambda name: globs and pattern.fullmatch(name))
@@ -60,14 +64,48 @@ def readiness(fleet: Fleet) -> Verdict:
     return Verdict("node status", fleet.ready, "a ready, eligible node", found, lasting=False)
 
 
-def job_constraints(query: GroupQuery) -> Iterable[Verdict]:
-    """Check the job's constraints."""
-    return _constraints(query.fleet, query.job.constraints)
+class Screening(NamedTuple):
+    """What follows from a group's pool, datacenters, constraints and drivers."""
+
+    candidacy: Sequence[Verdict]
+    """Of the pool, the datacenters and readiness."""
+    candidates: Sieve
+    by_datacenter: Mapping[str, int]
+    """How many candidates each has."""
+    verdicts: Sequence[Verdict]
+    """Of the job's constraints, the drivers, and the group's and its tasks' constraints."""
+    passed: Sieve
 
 
-def group_constraints(query: GroupQuery) -> Iterable[Verdict]:
-    """Check the group's constraints, and then its tasks'."""
-    return _constraints(query.fleet, query.ask.constraints)
+def screen(fleet: Fleet, ask: Ask) -> Screening:
+    """Apply the rules that have no amounts in them. Most jobs share theirs with many others."""
+    job = ask.job
+    rules = job.constraints, ask.drivers, ask.constraints
+    return _screen(fleet, job.node_pool, job.datacenters, *rules)
+
+
+@per_fleet
+def _screen(
+    fleet: Fleet,
+    pool: str,
+    globs: Sequence[str],
+    of_job: Sequence[Constraint],
+    drivers: Sequence[str],
+    of_group: Sequence[Constraint],
+) -> Screening:
+    candidacy, candidates, by_datacenter = _candidates(fleet, pool, globs)
+    with_drivers = [_driver(fleet, name) for name in dict.fromkeys(drivers)]
+    verdicts = [*_constraints(fleet, of_job), *with_drivers, *_constraints(fleet, of_group)]
+    return Screening(candidacy, candidates, by_datacenter, verdicts, candidates.through(verdicts))
+
+
+@per_fleet
+def _candidates(
+    fleet: Fleet, pool: str, globs: Sequence[str]
+) -> tuple[Sequence[Verdict], Sieve, Mapping[str, int]]:
+    verdicts = [*located(fleet, pool, globs), readiness(fleet)]
+    rows = passing(fleet.everywhere, verdicts)
+    return verdicts, Sieve.of(rows), FrozenDict(fleet.field("datacenter").tally(rows))
 
 
 def _constraints(fleet: Fleet, rules: Sequence[Constraint]) -> list[Verdict]:
@@ -89,28 +127,24 @@ def _constraint(fleet: Fleet, rule: Constraint) -> Verdict:
     return Verdict(str(rule), fits, str(rule).strip(), found)
 
 
-def drivers(query: GroupQuery) -> Iterable[Verdict]:
-    """Check that each task's driver is there and healthy."""
-    return [_driver(query.fleet, name) for name in {t.driver: None for t in query.group.tasks}]
-
-
 @per_fleet
 def _driver(fleet: Fleet, name: str) -> Verdict:
     nodes = fleet.nodes
 
     def found(row: int) -> str:
         node = nodes[row]
-        return having("drivers", (each for each in node.drivers if _has_driver(node, each)))
+        return having("drivers", (each for each in node.drivers if has_driver(node, each)))
 
     return Verdict("missing drivers", _with_driver(fleet, name), f"the {name} driver", found)
 
 
 @per_row
 def _with_driver(fleet: Fleet, name: str) -> Mask:
-    return np.array([_has_driver(node, name) for node in fleet.nodes], bool)
+    return np.array([has_driver(node, name) for node in fleet.nodes], bool)
 
 
-def _has_driver(node: Node, name: str) -> bool:
+def has_driver(node: Node, name: str) -> bool:
+    """Say whether a node has a driver, and it is healthy."""
     if driver := node.drivers.get(name):
         return driver.detected and driver.healthy
     return bool(_TRUE.fullmatch(node.attributes.get(f"driver.{name}", "")))
@@ -118,9 +152,8 @@ def _has_driver(node: Node, name: str) -> bool:
 
 def devices(query: GroupQuery) -> Iterator[Verdict]:
     """Check that there are enough healthy devices and named resources, whoever holds them."""
-    asks = (tuple([r for r in own if r.count > 0]) for own in query.ask.devices_by_task)
-    if query.ask.devices and (by_task := tuple(filter(None, asks))):
-        yield _devices(query.fleet, by_task)
+    if query.ask.devices:
+        yield from _devices(query.fleet, query.ask.devices_by_task)
     for name, amount in query.ask.named.items():
         has = named_amounts(query.fleet, name)
         yield Verdict(
@@ -131,23 +164,22 @@ def devices(query: GroupQuery) -> Iterator[Verdict]:
         )
 
 
-@per_row
-def named_amounts(fleet: Fleet, name: str) -> Ints:
-    """Return how much each node has of a resource that is counted by name."""
-    return np.array([node.named.get(name, 0) for node in fleet.nodes], np.int64)
-
-
 @per_fleet
-def _devices(fleet: Fleet, by_task: Sequence[Sequence[DeviceRequest]]) -> Verdict:
-    nodes, requests = fleet.nodes, [each for asks in by_task for each in asks]
-    short = _short_of_devices(fleet, by_task)
-    return Verdict(
-        "missing devices",
-        short == 0,
-        " and ".join(map(describe, requests)),
-        lambda row: inventory(nodes[row], *requests),
-        shortfall=short,
-    )
+def _devices(fleet: Fleet, asks: Sequence[Sequence[DeviceRequest]]) -> Sequence[Verdict]:
+    by_task = tuple(filter(None, (tuple([r for r in own if r.count > 0]) for own in asks)))
+    nodes, requests = fleet.nodes, [each for own in by_task for each in own]
+    if not requests:
+        return ()
+    if len(requests) == 1 and free_cards.is_simple(requests[0]):
+        short = free_cards.shortfall_if_idle(fleet, requests[0])
+    else:
+        short = _short_of_devices(fleet, by_task)
+
+    def found(row: int) -> str:
+        return inventory(nodes[row], *requests)
+
+    wanted = " and ".join(map(describe, requests))
+    return [Verdict("missing devices", short == 0, wanted, found, shortfall=short)]
 
 
 @per_row
@@ -164,11 +196,13 @@ def _short_of_devices(fleet: Fleet, by_task: Sequence[Sequence[DeviceRequest]]) 
 
 def networks(query: GroupQuery) -> Iterator[Verdict]:
     """Check the network modes, and the host network of each port."""
-    for mode in dict.fromkeys([each.mode for each in query.group.networks] or ["host"]):
+    ask, fleet = query.ask, query.fleet
+    own = ask.group.networks
+    for mode in dict.fromkeys([each.mode for each in own]) if own else ["host"]:
         if mode != "none":
-            yield _network_mode(query.fleet, mode or "host")
-    for port in query.ask.group_ports:
-        yield from _host_network(query.fleet, port)
+            yield _network_mode(fleet, mode or "host")
+    for port in ask.group_ports:
+        yield from _host_network(fleet, port.host_network, port.label)
 
 
 @per_fleet
@@ -188,23 +222,25 @@ def _has_host_network(fleet: Fleet, target: str) -> Mask:
     return np.array([any(e.name == name(n) for e in n.networks) for n in fleet.nodes], bool)
 
 
-def _host_network(fleet: Fleet, port: Port) -> Iterator[Verdict]:
-    target, resolve, nodes = port.host_network, reader(port.host_network), fleet.nodes
+@per_fleet
+def _host_network(fleet: Fleet, target: str, label: str) -> Sequence[Verdict]:
+    resolve, nodes = reader(target), fleet.nodes
 
     def rule(name: str | None) -> str:
-        return f'missing host network "{name}" for port "{port.label}"'
+        return f'missing host network "{name}" for port "{label}"'
 
-    if is_target(target):
-        yield Verdict(
-            f'invalid host network "{target}" template for port "{port.label}"',
-            target_column(fleet, target).where(lambda name: name is not None),
-            f"{target} to be set",
-            lambda row: f"{target} = {resolve(nodes[row]) or 'nothing'}",
-        )
-    yield Verdict(
+    present = Verdict(
         rule(target),
         _has_host_network(fleet, target),
         f'the host network "{target}"',
         lambda row: having("host networks", (each.name for each in nodes[row].networks)),
-        rule_at=(lambda row: rule(resolve(nodes[row]))) if is_target(target) else None,
     )
+    if not is_target(target):
+        return [present]
+    valid = Verdict(
+        f'invalid host network "{target}" template for port "{label}"',
+        ~target_column(fleet, target).marking(None),
+        f"{target} to be set",
+        lambda row: f"{target} = {resolve(nodes[row]) or 'nothing'}",
+    )
+    return [valid, present._replace(rule_at=lambda row: rule(resolve(nodes[row])))]

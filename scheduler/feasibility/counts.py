@@ -13,10 +13,9 @@ from ..interface import passing
 from ..resources import free_cards
 from ..resources.ask import Ask
 from ..resources.devices import offers
-from .checks import named_amounts
 from .distinct import distinct_hosts, property_codes
 from .query import GroupQuery
-from .room import hardware_column, judge_room
+from .room import hardware_column, judge_room, named_amounts
 
 
 def count_copies(query: GroupQuery, allowed: Mask, table: NodeTable | None) -> Ints:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...state.columns.fleet import Fleet, Ints, Mask, per_row
+from ...state.columns.fleet import Ints
 from ...structs import Constraint, Job
 from ..interface import Verdict
 from ..resources.targets import target_column
@@ -13,11 +13,11 @@ from .query import GroupQuery
 OFF = ("0", "f", "F", "false", "False", "FALSE")
 
 
-def _rules(query: GroupQuery, operator: str) -> Iterator[tuple[Constraint, str | None]]:
+def _rules(query: GroupQuery, operator: str) -> list[tuple[Constraint, str | None]]:
     """Each rule, with the group whose allocations it counts; None means the whole job."""
-    ask = query.ask
-    for rules, scope in ((ask.job.constraints, None), (ask.group.constraints, ask.group.name)):
-        yield from ((rule, scope) for rule in rules if rule.operator == operator)
+    job, group = query.ask.job, query.ask.group
+    scopes = ((job.constraints, None), (group.constraints, group.name))
+    return [(rule, scope) for rules, scope in scopes for rule in rules if rule.operator == operator]
 
 
 def distinct_hosts(query: GroupQuery) -> Iterator[Verdict]:
@@ -33,13 +33,13 @@ def is_one_to_a_node(job: Job) -> bool:
 
 
 def _host_verdicts(query: GroupQuery, scope: str | None) -> Iterator[Verdict]:
-    live, proposed = (query.builder.counts(scope, live=each) for each in (True, False))
+    live, proposed = query.builder.counts(scope, live=True), query.builder.counts(scope, live=False)
     wanted = f"no other allocation of this {'group' if scope else 'job'}"
     yield Verdict("distinct_hosts", live == 0, wanted, lambda row: f"{live[row]} there")
-    if not (clear := (proposed == 0) | (live > 0)).all():
+    if np.count_nonzero(proposed) > np.count_nonzero(live):
         yield Verdict(
             "distinct_hosts",
-            clear,
+            (proposed == 0) | (live > 0),
             wanted,
             lambda row: f"{proposed[row] - live[row]} still stopping",
             False,
@@ -66,7 +66,7 @@ def limit_of(rule: Constraint) -> int:
 def _property_verdicts(query: GroupQuery, rule: Constraint, scope: str | None) -> Iterator[Verdict]:
     target, column = rule.attribute, target_column(query.fleet, rule.attribute)
     limit = limit_of(rule)
-    is_set = _is_set(query.fleet, target)
+    is_set = ~column.marking(None)
     yield Verdict(
         f'missing property "{target}"',
         is_set,
@@ -85,8 +85,3 @@ def _property_verdicts(query: GroupQuery, rule: Constraint, scope: str | None) -
         found,
         rule_at=lambda row: f"distinct_property: {found(row)}",
     )
-
-
-@per_row
-def _is_set(fleet: Fleet, target: str) -> Mask:
-    return target_column(fleet, target).where(lambda value: value is not None)

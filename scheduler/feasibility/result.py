@@ -1,16 +1,14 @@
 """All of the stack's verdicts on one allocation, and the metrics that follow."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-
-import numpy as np
+from collections.abc import Collection, Mapping
 
 from ...state.columns.fleet import Mask
-from ...state.columns.table import NodeTable
 from ...structs import PlacementMetrics
-from ...structs.frozen import EMPTY
+from ...structs.alloc import metrics_from
+from ...structs.frozen import EMPTY, FrozenDict
 from ..interface import Verdict, passing
-from .room import judge_room
+from .room import judge_room, large_enough
+from .sieve import Sieve
 from .stack import Stack
 
 
@@ -21,20 +19,24 @@ class FilterResult:
     """
 
     def __init__(self, stack: Stack, number: int = 0, *, among: Mask | None = None) -> None:
-        self.stack = stack
-        self.number = number
-        self.among = stack.builder.fleet.everywhere if among is None else among
-        self.tried = stack.candidates if among is None else stack.candidates & among
-        self._allowed = stack.allowed if among is None else stack.allowed & among
-        varying = stack.varying(number) if stack.varies else []
-        self.filters = [*stack.fixed, *varying]
-        self.room = judge_room(stack.ask, stack.builder.table, self._allowed)
-        self.feasible = passing(self._allowed, varying)
+        self.stack, self.number, self.among = stack, number, stack.builder.fleet.everywhere
+        self._tried, self._allowed = stack.screening.candidates, stack.sieve
+        if among is not None:
+            self.among, self._tried = among, Sieve.of(stack.candidates & among)
+            self._allowed = self._tried.through(stack.fixed)
+        allowed, left, _ = self._allowed
+        self._varying = stack.varying(number) if stack.varies else ()
+        self.feasible = passing(allowed, self._varying)
         """The nodes that pass every check, with or without room."""
-        self.roomy, self._dimensions = _sift(self._allowed, self.room.verdicts)
-        """Those that the fixed checks allow, and that have room; and what the others lack."""
-        if varying:
-            self._dimensions = _sift(self.feasible, self.room.verdicts)[1]
+        self.room = judge_room(stack.ask, stack.builder.table, allowed)
+        self._roomy = Sieve(allowed, left).through(self.room.verdicts)
+        self.roomy = self._roomy.rows
+        """Those that the fixed checks allow, and that have room."""
+
+    @property
+    def filters(self) -> list[Verdict]:
+        """The verdicts of all the checks."""
+        return [*self.stack.fixed, *self._varying]
 
     @property
     def exhausted(self) -> Mask:
@@ -50,62 +52,46 @@ class FilterResult:
     @property
     def hopeless(self) -> bool:
         """Whether no node has room, and none could be won by evicting."""
-        return not (self.stack.may_preempt or np.count_nonzero(self.roomy))
+        return not (self.stack.may_preempt or self._roomy.left)
 
     def large_enough(self) -> Mask:
         """The nodes that would have room, were they empty."""
-        empty = judge_room(
-            self.stack.ask, NodeTable.unused(self.stack.builder.fleet), self._allowed
-        )
-        return passing(self._allowed, empty.verdicts)
-
-    def _by_class(self, rows: Mask) -> dict[str, int]:
-        classes = self.stack.builder.fleet.field("node_class")
-        return {name: n for name, n in classes.tally(rows).items() if name}
+        return large_enough(self.stack.ask, self.stack.builder.fleet, self._allowed.rows)
 
     def metrics(self, failures: int = 0) -> PlacementMetrics:
         """Count the nodes that each rule refused, as Nomad reports them."""
-        stack, refused, dimensions = self.stack, self.tried & ~self.feasible, self._dimensions
-        return PlacementMetrics(
-            node_pool=stack.ask.job.node_pool,
-            nodes_in_pool=_count(stack.candidates),
-            nodes_available=stack.builder.fleet.field("datacenter").tally(stack.candidates),
-            nodes_evaluated=_count(self.tried),
-            nodes_filtered=(filtered := _count(refused)),
-            class_filtered=self._by_class(refused) if filtered else EMPTY,
-            constraint_filtered=_sift(self.tried, self.filters)[1] if filtered else EMPTY,
-            nodes_exhausted=sum(dimensions.values()),
-            class_exhausted=self._by_class(self.exhausted) if dimensions else EMPTY,
-            dimension_exhausted=dimensions,
-            resources_exhausted=self._asked(dimensions, failures) if failures else EMPTY,
-            coalesced_failures=max(0, failures - 1),
+        stack, tried, roomy = self.stack, self._tried, self._roomy
+        feasible = self._allowed.through(self._varying)
+        if feasible is not self._allowed:
+            roomy = Sieve(feasible.rows, feasible.left).through(self.room.verdicts)
+        return metrics_from(
+            {
+                "node_pool": stack.ask.job.node_pool,
+                "nodes_in_pool": stack.screening.candidates.left,
+                "nodes_available": stack.screening.by_datacenter,
+                "nodes_evaluated": tried.left,
+                "nodes_filtered": tried.left - feasible.left,
+                "class_filtered": self._by_class(tried, feasible),
+                "constraint_filtered": feasible.refused,
+                "nodes_exhausted": feasible.left - roomy.left,
+                "class_exhausted": self._by_class(feasible, roomy),
+                "dimension_exhausted": roomy.refused,
+                "resources_exhausted": self._asked(roomy.refused, failures) if failures else EMPTY,
+                "coalesced_failures": max(0, failures - 1),
+            }
         )
 
+    def _by_class(self, before: Sieve, after: Sieve) -> Mapping[str, int]:
+        """Count the nodes that were lost between two sieves, of each class that has a name."""
+        if before.left == after.left:
+            return EMPTY
+        classes = self.stack.builder.fleet.field("node_class")
+        counts = classes.tally(before.rows ^ after.rows) if any(classes.values) else {}
+        counts.pop("", None)
+        return FrozenDict(counts)
+
     def _asked(self, dimensions: Collection[str], failures: int) -> Mapping[str, Mapping[str, int]]:
-        short = [name for name in ("cpu", "memory") if name in dimensions]
-        return {
-            task.name: {name: getattr(task.resources, name) * failures for name in short}
-            for task in (self.stack.ask.group.tasks if short else ())
-        }
-
-
-def _count(rows: Mask) -> int:
-    return int(np.count_nonzero(rows))
-
-
-def _sift(rows: Mask, verdicts: Sequence[Verdict]) -> tuple[Mask, dict[str, int]]:
-    """The rows that pass, and how many each rule is the first to refuse."""
-    counts: dict[str, int] = {}
-    left = _count(rows)
-    for verdict in verdicts:
-        if not left:
-            break
-        passed = rows & verdict.fits
-        if refused := left - int(np.count_nonzero(passed)):
-            named = {verdict.rule: refused}
-            if verdict.rule_at:
-                named = Counter(map(verdict.rule_at, np.flatnonzero(rows & ~passed).tolist()))
-            for rule, count in named.items():
-                counts[rule] = counts.get(rule, 0) + count
-        rows, left = passed, left - refused
-    return rows, counts
+        short, asked = [name for name in ("cpu", "memory") if name in dimensions], {}
+        for task in self.stack.ask.group.tasks if short else ():
+            asked[task.name] = FrozenDict({n: getattr(task.resources, n) * failures for n in short})
+        return FrozenDict(asked)

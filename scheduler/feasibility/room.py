@@ -1,8 +1,8 @@
 """Whether each node has room for an allocation."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,9 +22,9 @@ from ...state.columns.fleet import (
 )
 from ...state.columns.table import Load, NodeTable
 from ...structs import DeviceRequest, Node
-from ...structs.resources import AMOUNTS
-from ..interface import Verdict
-from ..resources import free_cards
+from ...structs.resources import AMOUNTS, Item
+from ..interface import Verdict, passing
+from ..resources import free_cards, free_ports
 from ..resources.ask import Ask
 from ..resources.devices import describe, reads_ids, shortage_rule
 from ..resources.grant import Grant, grant
@@ -38,9 +38,10 @@ class Room(NamedTuple):
 
     verdicts: list[Verdict]
     load: Load
-    wanted: Ints
+    wanted: Sequence[Any]
     """What `Ask.wanted_on_each` returns."""
-    device_scores: Floats
+    device_scores: Floats | None
+    """By row, if its devices have affinities."""
 
 
 def judge_room(ask: Ask, table: NodeTable, rows: Mask, *, measured: bool = False) -> Room:
@@ -49,24 +50,41 @@ def judge_room(ask: Ask, table: NodeTable, rows: Mask, *, measured: bool = False
     Unless it is `measured`, a verdict need not say by how much a node falls short.
     """
     fleet, load = table.fleet, table.held
-    verdicts, device_scores = [], np.zeros(len(fleet) * ask.itemised)
-    if (request := ask.only_device) and free_cards.is_simple(request):
-        verdicts = _card_verdicts(ask, request, table, load, rows, measured)
-    elif ask.itemised:
-        verdicts += _item_verdicts(ask, table, load, rows, device_scores)
+    device_scores = np.zeros(len(fleet)) if ask.device_weight else None
+    verdicts = _named_verdicts(ask, table, rows, device_scores, measured) if ask.itemised else []
     if fleet.limits_allocs:
         free = fleet.capacity[ALLOCS] - load.amounts[ALLOCS]
         found = partial(_free_of, fleet, load, ALLOCS, "allocation slots")
         rule, short = "max allocation exceeded", 1.0 - free if measured else None
         verdicts.append(Verdict(rule, free > 0, "1 allocation slots", found, False, short))
     free, wanted = table.free, ask.wanted_on_each(fleet)
-    enough = free >= wanted
     cpu = f"the MHz of {ask.cores} whole cores" if ask.cores else f"{ask.cpu:,} MHz"
     for column, text in enumerate((cpu, f"{ask.memory:,} MB", f"{ask.disk:,} MB")):
-        short = 1 - free[column] / np.maximum(wanted[column], 1) if measured else None
+        has, amount = free[column], wanted[column]
+        short = 1 - has / np.maximum(amount, 1) if measured else None
         found = partial(_free_of, fleet, load, column, "MHz" if column == CPU else "MB")
-        verdicts.append(Verdict(AMOUNTS[column], enough[column], text, found, False, short))
+        verdicts.append(Verdict(AMOUNTS[column], has >= amount, text, found, False, short))
     return Room(verdicts, load, wanted, device_scores)
+
+
+def large_enough(ask: Ask, fleet: Fleet, rows: Mask) -> Mask:
+    """Narrow some nodes down to those that would have room, were they empty."""
+    return passing(rows, judge_room(ask, NodeTable.unused(fleet), rows).verdicts)
+
+
+def _named_verdicts(
+    ask: Ask, table: NodeTable, rows: Mask, device_scores: Floats | None, measured: bool
+) -> list[Verdict]:
+    """Check what is booked by name: on the columns as far as they can tell, and else by trying."""
+    has_ports = free_ports.surely_free(table, ask.group_ports) if ask.group_ports else None
+    if not (ask.is_plain and all(map(free_cards.is_simple, ask.devices))):
+        return _item_verdicts(ask, table, rows, has_ports, device_scores)
+    verdicts = []
+    if has_ports is not None and np.count_nonzero(in_doubt := rows & ~has_ports):
+        verdicts, rows = _item_verdicts(ask, table, in_doubt, has_ports, None), rows & has_ports
+    for request in ask.devices:
+        verdicts += _card_verdicts(ask, request, table, rows, measured)
+    return verdicts
 
 
 def _free_of(fleet: Fleet, load: Load, column: int, unit: str, row: int) -> str:
@@ -83,10 +101,10 @@ def _found(ask: Ask, table: NodeTable, row: int) -> str:
 
 
 def _card_verdicts(
-    ask: Ask, request: DeviceRequest, table: NodeTable, load: Load, rows: Mask, measured: bool
+    ask: Ask, request: DeviceRequest, table: NodeTable, rows: Mask, measured: bool
 ) -> list[Verdict]:
     """What `_item_verdicts` would say, though shared cards make nearly every node its own kind."""
-    fleet, found = table.fleet, partial(_found, ask, table)
+    fleet, load, found = table.fleet, table.held, partial(_found, ask, table)
     enough = free_cards.most_with_room(fleet, free_cards.with_room(fleet, load, request))
     enough = enough >= request.count
     rules, wanted = _shortage_rules(fleet), describe(request)
@@ -114,33 +132,37 @@ def _shortage_column(fleet: Fleet) -> Column[str]:
 
 
 def _item_verdicts(
-    ask: Ask, table: NodeTable, load: Load, rows: Mask, device_scores: Floats
-) -> Iterator[Verdict]:
+    ask: Ask, table: NodeTable, rows: Mask, has_ports: Mask | None, device_scores: Floats | None
+) -> list[Verdict]:
     """Try `grant` on one node of each kind, and spread its answer over the others."""
-    nodes, tried = table.fleet.nodes, np.flatnonzero(rows)
-    attempt, found = partial(_attempt, ask, table), partial(_found, ask, table)
-    _, first, kinds = np.unique(
-        _kinds(ask, table.fleet, load)[tried], return_index=True, return_inverse=True
-    )
-    results = [attempt(row) for row in tried[first].tolist()]
-    scores = [each.device_score if isinstance(each, Grant) else 0.0 for each in results]
-    device_scores[tried] = np.array(scores)[kinds]
+    tried, found, verdicts = np.flatnonzero(rows), partial(_found, ask, table), []
+    _, first, kinds = np.unique(_kinds(ask, table, has_ports)[tried], True, True)
+    results = [_attempt(ask, table, row) for row in tried[first].tolist()]
+    if device_scores is not None:
+        scores = [each.device_score if isinstance(each, Grant) else 0.0 for each in results]
+        device_scores[tried] = np.array(scores)[kinds]
     shortages = [each if isinstance(each, Shortage) else None for each in results]
     for problem in dict.fromkeys(each[:2] for each in shortages if each):
         short = [each.shortfall if each and each[:2] == problem else 0.0 for each in shortages]
-        shortfall = np.zeros(len(nodes))
+        shortfall = np.zeros(len(rows))
         shortfall[tried] = np.array(short)[kinds]
-        yield Verdict(problem[0], shortfall == 0, problem[1], found, False, shortfall)
+        verdicts.append(Verdict(problem[0], shortfall == 0, problem[1], found, False, shortfall))
+    return verdicts
 
 
-def _kinds(ask: Ask, fleet: Fleet, load: Load) -> Ints:
+def _kinds(ask: Ask, table: NodeTable, has_ports: Mask | None) -> Ints:
     """A number that two nodes share only if `grant` must give both the same answer."""
-    hardware = hardware_column(fleet)
-    kinds, alone = hardware.codes, np.zeros(len(fleet), bool)
+    fleet, load = table.fleet, table.held
+    kinds, alone = hardware_column(fleet).codes, np.zeros(len(fleet), bool)
     if ask.cores:
-        kinds = _refined(kinds, load.amounts[CORES])
+        free = fleet.capacity[CORES] - load.amounts[CORES]
+        kinds = _refined(kinds, np.clip(free, 0, ask.cores))
     if ask.named:
-        alone |= load.amounts[NAMED] > 0
+        users = np.flatnonzero(load.amounts[NAMED])
+        for name, amount in ask.named.items():
+            free = named_amounts(fleet, name).copy()
+            free[users] -= _amounts_held(table, users, ("resource", name, ""))
+            kinds = _refined(kinds, np.unique(np.minimum(free, amount), return_inverse=True)[1])
     if ask.devices:
         cards = fleet.cards
         busy = cards.by_node(cards.healthy & (load.cards.millicores > 0))
@@ -149,12 +171,18 @@ def _kinds(ask: Ask, fleet: Fleet, load: Load) -> Ints:
         alone |= (_has_mixed_devices(fleet) & (busy > 0)) | any(map(reads_ids, ask.devices))
     if ask.ports or ask.task_networks:
         in_use = load.amounts[NETWORK]
-        if any(p.static for p in ask.ports) or any(n.mbits for n in ask.task_networks):
+        if has_ports is not None and not ask.task_networks:
+            alone |= (in_use > 0) & ~has_ports
+        elif any(p.static for p in ask.ports) or any(n.mbits for n in ask.task_networks):
             alone |= in_use > 0
         else:
             alone |= (in_use > 0) & (in_use + len(ask.ports) > _port_counts(fleet))
         alone |= any(is_target(port.host_network) for port in ask.ports)
     return np.where(alone, -1 - np.arange(len(fleet)), kinds)
+
+
+def _amounts_held(table: NodeTable, rows: Ints, item: Item) -> Ints:
+    return np.array([table.held_on(row).items.get(item, 0) for row in rows.tolist()], np.int64)
 
 
 def _refined(kinds: Ints, counts: Ints) -> Ints:
@@ -164,6 +192,12 @@ def _refined(kinds: Ints, counts: Ints) -> Ints:
 @per_row
 def _has_mixed_devices(fleet: Fleet) -> Mask:
     return np.array([len(node.devices) > 1 for node in fleet.nodes], bool)
+
+
+@per_row
+def named_amounts(fleet: Fleet, name: str) -> Ints:
+    """Return how much each node has of a resource that is counted by name."""
+    return np.array([node.named.get(name, 0) for node in fleet.nodes], np.int64)
 
 
 @per_row
@@ -178,13 +212,8 @@ def hardware_column(fleet: Fleet) -> Column[Hashable]:
 
 
 def _hardware(node: Node) -> Hashable:
-    addresses = [each.address for each in node.networks]
-    return (
-        tuple(
-            (g.key, g.attributes, g.shares, g.policy, sum(each.healthy for each in g.instances))
-            for g in node.devices
-        ),
-        tuple((n.name, n.device, n.mbits, addresses.index(n.address)) for n in node.networks),
-        (node.cores, node.min_dynamic_port, node.max_dynamic_port, node.reserved.ports),
-        node.named,
+    devices = tuple(
+        (g.key, g.attributes, g.shares, g.policy, sum(each.healthy for each in g.instances))
+        for g in node.devices
     )
+    return devices, free_ports.networks_of(node), node.cores, node.named

@@ -24,14 +24,8 @@ from .volumes import csi_volumes, host_volumes
 
 GroupCheck = Callable[[GroupQuery], Iterable[Verdict]]
 
-FIXED: tuple[GroupCheck, ...] = (
-    checks.job_constraints,
-    checks.drivers,
-    checks.group_constraints,
-    checks.devices,
-    checks.networks,
-)
-"""Asked once for a group. They must not read a field that is declared `ANY_NODE`."""
+FIXED: tuple[GroupCheck, ...] = (checks.devices, checks.networks)
+"""Asked once for a group, after `checks.screen`. None may read a field declared `ANY_NODE`."""
 VARYING: tuple[GroupCheck, ...] = (
     host_volumes,
     csi_volumes,
@@ -46,19 +40,24 @@ class Stack:
 
     def __init__(self, builder: PlanBuilder, job: Job, group: TaskGroup) -> None:
         self.builder, self.ask = builder, Ask(job, group, builder.config)
-        fleet, query = builder.fleet, GroupQuery(builder, self.ask)
-        self.query = query
-        self.candidacy = [*checks.location(fleet, job), checks.readiness(fleet)]
-        self.candidates = passing(fleet.everywhere, self.candidacy)
-        """The ready nodes in the job's pool and datacenters."""
-        answers = (vetted(check(query), Verdict) for check in builder.context.checks)
-        self.own = [_as_mask(verdict, len(fleet)) for each in answers for verdict in each]
+        self.query = query = GroupQuery(builder, self.ask)
+        self.screening = screening = checks.screen(builder.fleet, self.ask)
+        self.candidacy, self.candidates = screening.candidacy, screening.candidates.rows
+        """The verdicts on, and the ready nodes in, the job's pool and datacenters."""
+        self.own: list[Verdict] = []
         """The verdicts of an embedder's checks."""
-        self.fixed = [verdict for check in FIXED for verdict in check(query)] + self.own
-        self.allowed = passing(self.candidates, self.fixed)
+        for check in builder.context.checks:
+            self.own += [_as_mask(v, len(builder.fleet)) for v in vetted(check(query), Verdict)]
+        later: list[Verdict] = []
+        for check in FIXED:
+            later += check(query)
+        later += self.own
+        self.fixed = [*screening.verdicts, *later]
+        self.sieve = screening.passed.through(later)
+        self.allowed = self.sieve.rows
         """The candidates that pass every fixed check."""
         may_vary = depends_on_others(job, group)
-        self._varying = [check for check in VARYING if list(check(query))] if may_vary else []
+        self._varying = [check for check in VARYING if any(check(query))] if may_vary else []
         self.varies = bool(self._varying)
         self.may_preempt = builder.config.preempts(job.type) and not job.queue
         """By Nomad's rules. A queue has its own."""
@@ -99,8 +98,9 @@ class Stack:
     @cached_property
     def _may_stay_on(self) -> Mask:
         """An allocation keeps the devices it has, whatever their health, and needs no readiness."""
-        kept = (v for check in FIXED if check is not checks.devices for v in check(self.query))
-        return passing(self.builder.fleet.everywhere, [*self.candidacy[:-1], *kept, *self.own])
+        kept = [v for check in FIXED if check is not checks.devices for v in check(self.query)]
+        verdicts = [*self.candidacy[:-1], *self.screening.verdicts, *kept, *self.own]
+        return passing(self.builder.fleet.everywhere, verdicts)
 
     def may_stay(self, stored: AllocRow) -> bool:
         """Say whether an allocation's node would still take it, were it set aside."""

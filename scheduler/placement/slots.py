@@ -1,7 +1,7 @@
 """Placing a job's allocations one by one, each on the best node that is left."""
 
-from collections.abc import Sequence
-from itertools import groupby
+from collections.abc import Iterator
+from itertools import chain, groupby
 from operator import attrgetter
 
 from ...structs import PlacementMetrics, Plan
@@ -25,16 +25,19 @@ def place_slots(state: EvalState, work: Work) -> Plan:
     for name, slots in work.slots:
         for version, alike in groupby(slots, attrgetter("job")):
             stack = state.stack(name, version)
-            if stack not in stuck and not _place_alike(state, stack, [*alike], metrics):
+            if stack not in stuck and not _place_alike(state, stack, alike, metrics):
                 stuck.add(stack)
+            # Only while canaries wait can a slot of another version follow.
+            if stack in stuck and not state.rollout.awaits_promotion(name):
+                break
     return state.finish()
 
 
 def _place_alike(
-    state: EvalState, stack: Stack, slots: Sequence[Slot], metrics: dict[str, PlacementMetrics]
+    state: EvalState, stack: Stack, slots: Iterator[Slot], metrics: dict[str, PlacementMetrics]
 ) -> bool:
     """Place slots of one group and version. Return whether a further one could still fit."""
-    name, first = stack.ask.group.name, slots[0]
+    name, first = stack.ask.group.name, next(slots)
     filtered = FilterResult(stack, first.number)
     if filtered.hopeless and not first.previous:
         _give_up(state, filtered, first)
@@ -42,7 +45,7 @@ def _place_alike(
     if name not in metrics:
         metrics[name] = filtered.metrics()
     ranking, refused, goes_on = Ranking(filtered), None, True
-    for slot in slots:
+    for slot in chain([first], slots):
         if not _place(state, stack, ranking, slot, metrics[name]):
             refused = refused or slot
             # The next is tried all the same if it has volumes, or frees room, of its own.

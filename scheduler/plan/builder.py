@@ -60,14 +60,9 @@ class PlanBuilder:
         self._claims: PlannedClaims | None = host.claims if host else None
         pool = context.job and snapshot.find_setting(NodePool, context.job.node_pool)
         self.config = snapshot.scheduler_config().for_pool(pool)
-        self.proposed = tallies()
-        """The job's allocations that hold room, by group and row."""
-        self._live = tallies()
-        self._arrays: dict[tuple[str | None, bool], Ints] = {}
-        for own, stored in ((self.proposed, self.allocs.holding), (self._live, self.allocs.live)):
-            for group, counts in stored.items():
-                rows = np.flatnonzero(counts)
-                own[group].update(zip(rows.tolist(), counts[rows].tolist(), strict=True))
+        self.more_holding, self._more_live = tallies(), tallies()
+        """By group and row, what the plan adds to the counts in `allocs`."""
+        self._counts: dict[tuple[str | None, bool], Ints] = {}
         for stored in self.released.values():
             self._count_stored(stored, -1)
         self.look_again: datetime | None = None
@@ -101,23 +96,23 @@ class PlanBuilder:
 
     def counts(self, group: str | None, *, live: bool) -> Ints:
         """Count by node a group's or the job's allocations that hold room, or only the live."""
-        if (array := self._arrays.get((group, live))) is None:
-            array = self._arrays[group, live] = np.zeros(len(self.fleet), np.int64)
-            source = self._live if live else self.proposed
-            for counts in source.values() if group is None else [source[group]]:
-                array[list(counts)] += np.array(list(counts.values()), np.int64)
+        if (array := self._counts.get((group, live))) is None:
+            array = self._counts[group, live] = np.zeros(len(self.fleet), np.int64)
+            for name, stored in (self.allocs.live if live else self.allocs.holding).items():
+                if group in (None, name):
+                    array += stored
+            for name, more in (self._more_live if live else self.more_holding).items():
+                if more and group in (None, name):
+                    array[[*more]] += [*more.values()]
         return array
 
-    def _count(self, group: str, row: int, change: int, live: bool) -> None:
-        self.proposed[group][row] += change
-        if live:
-            self._live[group][row] += change
-        if self._arrays:
-            for key in ((group, False), (None, False), (group, True), (None, True))[
-                : 4 if live else 2
-            ]:
-                if key in self._arrays:
-                    self._arrays[key][row] += change
+    def _count(self, group: str, row: int, change: int, is_live: bool) -> None:
+        self.more_holding[group][row] += change
+        if is_live:
+            self._more_live[group][row] += change
+        for (scope, live), array in self._counts.items():
+            if (scope is None or scope == group) and (is_live or not live):
+                array[row] += change
 
     def _count_stored(self, stored: AllocRow, change: int) -> None:
         row = self.fleet.rows.get(stored.node_id)

@@ -38,7 +38,9 @@ class Overlay:
         self._removed: list[AllocRow] = []
         self.jobs: dict[JobKey, int] = {}
         """Those that have a plan or a part of one, each with its place among the plans."""
-        self._allocs, self._freed_by, self._lowest_priority = 0, -1, sys.maxsize
+        self._allocs, self._freed_by = 0, -1
+        self.lowest_priority = sys.maxsize
+        """Of all that the cycle has placed."""
         self._victims: set[JobKey] = set()
         self._claims_volumes: JobKey | None = None
         self._gpu_tasks = Counter[str]()
@@ -74,7 +76,7 @@ class Overlay:
         repairs = job.version and has_canaries(job)
         if self._claims_volumes not in (None, job.key) and (repairs or _has_volumes(job)):
             return True
-        gap = (sys.maxsize if repairs else job.priority) - self._lowest_priority
+        gap = (sys.maxsize if repairs else job.priority) - self.lowest_priority
         return not job.queue and gap >= PRIORITY_GAP  # it could preempt what it cannot see
 
     def add_plan(self, plan: Plan) -> None:
@@ -107,7 +109,7 @@ class Overlay:
         self.jobs.setdefault(key, len(self.jobs))
         self._allocs += len(placed)
         for job in (versions := _versions(placed)):
-            self._lowest_priority = min(self._lowest_priority, job.priority)
+            self.lowest_priority = min(self.lowest_priority, job.priority)
             self._claims_volumes = key if _has_volumes(job) else self._claims_volumes
         return versions
 

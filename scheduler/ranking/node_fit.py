@@ -7,9 +7,10 @@ import numpy as np
 
 from ...state.tables.rows import AllocRow
 from ...structs.alloc import AllocatedResources
-from ...structs.frozen import EMPTY, FrozenDict
+from ...structs.frozen import FrozenDict
 from ...structs.resources import Footprint, total
 from ..feasibility.result import FilterResult
+from ..interface import Score
 from ..preemption.survey import Survey
 from ..preemption.victims import find_victims
 from ..resources.grant import Grant, grant
@@ -30,10 +31,11 @@ class Fit(NamedTuple):
 
     def with_terms(self, terms: Mapping[str, float]) -> "Fit":
         """Add terms to its score."""
-        scores = {name: value for name, value in self.scores.items() if name != SCORE} | {**terms}
-        added = self.total
+        scores, added = {**self.scores}, self.total
+        del scores[SCORE]
         for value in terms.values():  # not `sum`, which rounds otherwise from Python 3.12
             added += value
+        scores |= terms
         scores[SCORE] = added / len(scores)
         return Fit(self.row, self.resources, FrozenDict(scores), added, self.victims)
 
@@ -43,35 +45,55 @@ class NodeFitter:
 
     def __init__(self, filtered: FilterResult, scorers: Iterable[NodeScorer]) -> None:
         self._query = query = ScoreQuery(filtered)
-        self._builder, self._ask, self._nodes = query.builder, query.ask, query.nodes
-        self.scores = [score for scorer in scorers for score in scorer(query)]
+        self._builder, self._ask = builder, ask = query.builder, query.ask
+        self._nodes = builder.fleet.nodes
+        self.scores: list[Score] = []
+        for scorer in scorers:
+            self.scores += scorer(query)
         self._fixed = {s.name: np.asarray(s.values) for s in self.scores if s.on_node is None}
-        self._own = query.builder.proposed[query.group.name]
+        self._scores_cards = bool(ask.device_weight or query.fragmentation)
+        self._amounts = Grant(ask.amounts)
         self._alike: dict[Hashable, Fit | None] = {}
 
     def fit(self, row: int, salt: int = 0) -> Fit | None:
         """Fit it on the room that is free. `salt` says where to look for dynamic ports."""
-        node, held = self._nodes[row], self._builder.usage.held_on(row)
-        if self._ask.itemised or self._query.fragmentation:
-            return self._fit(row, held, salt)
-        # An ask for amounts alone fits and scores the same on nodes that are alike.
-        liked = tuple([each.item(row) for each in self._fixed.values()]) if self._fixed else ()
-        kind = node.usable, node.max_allocs, held[:4], self._own.get(row), liked
-        if (known := self._alike.get(kind)) is None:
-            known = self._alike[kind] = self._fit(row, held, salt)
-        return known and Fit._make((row, *known[1:]))
+        scored = self.score(row)
+        return scored and self.granted(scored, salt)
 
-    def _fit(self, row: int, held: Footprint, salt: int) -> Fit | None:
-        given = self._ask.copies_on(self._nodes[row], held) and self._grant(row, held, salt)
-        return self._scored(Candidate(row, held, given)) if given else None
-
-    def _grant(self, row: int, held: Footprint, salt: int) -> Grant | None:
-        ask, query = self._ask, self._query
-        if query.fragmentation and ask.only_device:
-            # One request fits or not whichever cards come first.
-            return self._on_best_cards(row, held, salt)
+    def score(self, row: int, salt: int = 0) -> Fit | None:
+        """Score it on the room that is free. Unless the score depends on it, nothing is picked."""
+        node, held, query = self._nodes[row], self._builder.usage.held_on(row), self._query
         if query.packs_gpus and not query.fragmentation and query.gpus_left(row, held) < 0:
             return None
+        if self._scores_cards:
+            given = self._ask.copies_on(node, held) and self._grant(row, held, salt)
+            return self._scored(Candidate(row, held, given)) if given else None
+        if query.packs_gpus:
+            return self._by_amounts(row, held)
+        # It scores the same on nodes that are alike.
+        liked = tuple([each.item(row) for each in self._fixed.values()]) if self._fixed else ()
+        kind = node.usable, node.max_allocs, node.cpu, node.cores, held[:4], query.copies_on(row)
+        if (known := self._alike.get(key := (kind, liked))) is None:
+            known = self._alike[key] = self._by_amounts(row, held)
+            return known
+        return Fit(row, known.resources, known.scores, known.total)
+
+    def granted(self, scored: Fit, salt: int) -> Fit | None:
+        """Pick the ports, devices and cores for what `score` returned, if the node has them."""
+        if not self._ask.itemised or (self._scores_cards and not self._ask.ports):
+            return scored
+        given = self._grant(scored.row, self._builder.usage.held_on(scored.row), salt)
+        return given and Fit(scored.row, given.resources, scored.scores, scored.total)
+
+    def _by_amounts(self, row: int, held: Footprint) -> Fit | None:
+        fits = self._ask.copies_on(self._nodes[row], held)
+        return self._scored(Candidate(row, held, self._amounts)) if fits else None
+
+    def _grant(self, row: int, held: Footprint, salt: int) -> Grant | None:
+        ask = self._ask
+        if self._query.fragmentation and ask.is_plain and ask.devices:
+            # One request fits or not whichever cards come first.
+            return self._on_best_cards(row, held, salt)
         given = grant(ask, self._nodes[row], held.items, salt)
         return (self._on_best_cards(row, held, salt) or given) if isinstance(given, Grant) else None
 
@@ -98,9 +120,10 @@ class NodeFitter:
         return self._scored(Candidate(row, left, given, way.victims))._replace(victims=way.victims)
 
     def _scored(self, candidate: Candidate) -> Fit:
-        terms = {}
+        terms, added = {}, 0.0
         for name, _, on_node, skips_zero in self.scores:
             value = on_node(candidate) if on_node else self._fixed[name].item(candidate.row)
             if value or not skips_zero:
-                terms[name] = value
-        return Fit(candidate.row, candidate.grant.resources, EMPTY, 0.0).with_terms(terms)
+                terms[name], added = value, added + value
+        terms[SCORE] = added / len(terms)
+        return Fit(candidate.row, candidate.grant.resources, FrozenDict(terms), added)

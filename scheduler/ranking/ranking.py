@@ -32,7 +32,7 @@ class _Extras(NamedTuple):
 def _added(total: Any, count: Any, scores: Iterable[Score]) -> tuple[Floats, Ints]:
     """Add terms to each node's sum, and to the count of those in it."""
     for _, values, _, skips_zero in scores:
-        total, count = total + values, count + (np.not_equal(values, 0) if skips_zero else 1)
+        total, count = total + values, count + (values != 0 if skips_zero else 1)
     return total, count
 
 
@@ -54,7 +54,10 @@ class _Board:
         return means if extras.passes is None else np.where(extras.passes, means, _CLOSED)
 
     def rescore(self, row: int, salt: int = 0) -> Fit | None:
-        fit = self.fits[row] = self._refit(row, salt)
+        return self.note(row, self._refit(row, salt))
+
+    def note(self, row: int, fit: Fit | None) -> Fit | None:
+        self.fits[row] = fit
         if fit is None:
             self._total[row] = self._mean[row] = _CLOSED
         else:
@@ -75,7 +78,7 @@ class Ranking:
         self._fitter = fitter = NodeFitter(filtered, FOR_RANKING)
         self._spread = SpreadScorer(stack) if stack.ask.spreads else None
         total, count = _added(0.0, 0, fitter.scores)
-        self._free = _Board(np.where(filtered.roomy, total, _CLOSED), count, fitter.fit)
+        self._free = _Board(np.where(filtered.roomy, total, _CLOSED), count, fitter.score)
         self._boards = [self._free]
         """Those that evict are added once an allocation needs them."""
         self._survey: Survey | None = None
@@ -104,6 +107,7 @@ class Ranking:
 
     def at(self, row: int, slot: Slot, salt: int) -> Fit | None:
         """Fit the allocation on one given node, without preemption."""
+        self._catch_up()
         return self._at(self._free, row, self._extras(slot, None), salt)
 
     def top(self, limit: int, slot: Slot) -> list[Fit]:
@@ -125,7 +129,8 @@ class Ranking:
             query = GroupQuery(self._builder, stack.ask, slot.number, slot.previous)
             scores = [*reschedule_penalty(query), *(self._spread(query) if self._spread else ())]
         if stack.varies:
-            among = stack.open_to(slot.number) & (True if among is None else among)
+            passes = stack.open_to(slot.number)
+            among = passes if among is None else passes & among
         return _Extras(among, scores) if scores or among is not None else None
 
     def _home_of(self, previous: AllocRow) -> int | None:
@@ -150,9 +155,13 @@ class Ranking:
         passes = self._allowed if extras is None or extras.passes is None else extras.passes
         if not (passes[row] and self._allowed[row]):
             return None
-        # Ports depend on the salt, and victims on those taken elsewhere.
-        known = board.fits.get(row) if board is self._free and not salt else None
-        if (fit := known or board.rescore(row, salt)) is None or not (extras and extras.scores):
+        if board is not self._free:
+            fit = board.rescore(row, salt)  # its victims depend on those taken elsewhere
+        elif scored := board.fits.get(row) or board.rescore(row):
+            fit = self._fitter.granted(scored, salt) or board.note(row, None)
+        else:
+            return None
+        if fit is None or not (extras and extras.scores):
             return fit
         values = ((each.name, np.asarray(each.values).item(row)) for each in extras.scores)
         return fit.with_terms({name: value for name, value in values if value})

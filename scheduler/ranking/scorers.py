@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...state.columns.fleet import CPU, GPU, MEMORY, Fleet, Floats, Ints, Mask
+from ...state.columns.fleet import CPU, GPU, MEMORY, Fleet, Floats, Ints, Mask, per_hardware
 from ...state.tables.rows import AllocRow
 from ...structs import Algorithm, Spread
 from ...structs.alloc import ClientStatus
@@ -52,6 +52,17 @@ class ScoreQuery(GroupQuery):
         self.fragmentation = Fragmentation(builder, ask) if by_fragments else None
         self.packs_gpus = bool(ask.gpus and (ask.job.queue or ask.job.gang))
         """Whether it is kept close together, and not apart."""
+        self._stored = builder.allocs.holding.get(ask.group.name)
+        self._added = builder.more_holding[ask.group.name]
+
+    @property
+    def has_copies(self) -> bool:
+        """Whether any allocation of the group may hold room."""
+        return self._stored is not None or bool(self._added)
+
+    def copies_on(self, row: int) -> int:
+        """Count the group's allocations that hold room on a node."""
+        return self._added.get(row, 0) + (0 if self._stored is None else self._stored.item(row))
 
     def gpus_left(self, row: int, held: Footprint) -> int:
         """Return the millicores of healthy GPUs that one more allocation would leave free."""
@@ -80,10 +91,23 @@ def _binpack(query: ScoreQuery) -> Score:
         free = 10.0 ** (1 - cpu / (has[CPU] or 1)) + 10.0 ** (1 - memory / (has[MEMORY] or 1))
         return min(max(20 - free if packs else free - 2, 0), 18) / 18
 
-    used = (room.load.amounts[:2] + room.wanted[:2]) / np.maximum(query.fleet.capacity[:2], 1)
+    # These steps work in place on arrays of one shape and type, which NumPy does the quickest.
+    rows, values = query.roomy.nonzero()[0], np.zeros(len(nodes))
+    parts = room.load.amounts[:2].take(rows, 1).astype(np.float64)
+    cpu, memory = parts[CPU], parts[MEMORY]
+    cpu += room.wanted[CPU][rows] if ask.cores else ask.cpu
+    memory += ask.memory
+    parts /= _divisors(query.fleet).take(rows, 1)
     # `float_power` calls the same C function as Python does; `power` may use vector code instead.
-    free = np.float_power(10.0, 1 - used, out=np.zeros_like(used), where=query.roomy).sum(axis=0)
-    return Score("binpack", (20 - free if packs else free - 2).clip(0, 18) / 18, on_node)
+    np.float_power(10.0, 1.0 - parts, parts)
+    free = cpu + memory
+    values[rows] = np.minimum(np.maximum(20.0 - free if packs else free - 2.0, 0.0), 18.0) / 18.0
+    return Score("binpack", values, on_node)
+
+
+@per_hardware
+def _divisors(fleet: Fleet) -> Floats:
+    return np.maximum(fleet.capacity[:2], 1.0)
 
 
 def _gpu_pack(query: ScoreQuery) -> Score:
@@ -98,24 +122,23 @@ def _gpu_pack(query: ScoreQuery) -> Score:
 
 def device_affinity(query: ScoreQuery) -> Iterator[Score]:
     """Score how well the devices that a node would give meet their affinities."""
-    if query.ask.device_weight:
-        yield Score("devices", query.room.device_scores, lambda c: c.grant.device_score)
+    if (values := query.room.device_scores) is not None:
+        yield Score("devices", values, lambda c: c.grant.device_score)
 
 
 def job_anti_affinity(query: ScoreQuery) -> Iterator[Score]:
     """Score nodes lower for each allocation of the group that they have."""
-    job = query.job
+    job, group = query.ask.job, query.ask.group
     if job.type.on_every_node or job.gang or query.packs_gpus:
         return
-    own, count = query.builder.proposed[query.group.name], max(query.group.count, 1)
+    count, values = max(group.count, 1), 0.0
 
     def on_node(candidate: Candidate) -> float:
-        return -(copies + 1) / count if (copies := own.get(candidate.row)) else 0.0
+        return -(copies + 1) / count if (copies := query.copies_on(candidate.row)) else 0.0
 
-    values = np.zeros(len(query.fleet) if own else 1)
-    if own:
-        rows, copies = (np.fromiter(each, np.int64, len(own)) for each in (own, own.values()))
-        values[rows] = np.where(copies > 0, -(copies + 1) / count, 0)
+    if query.has_copies:
+        own = query.builder.counts(group.name, live=False)
+        values = np.where(own > 0, -(own + 1) / count, 0)
     yield Score("job-anti-affinity", values, on_node, skips_zero=True)
 
 
@@ -130,7 +153,7 @@ def preemption(query: ScoreQuery) -> Iterator[Score]:
         return 1 / (1 + math.exp(min(0.0048 * (burden - 2048), 700)))
 
     if query.stack.may_preempt and not query.job.type.on_every_node:
-        yield Score("preemption", np.zeros(1), on_node, skips_zero=True)
+        yield Score("preemption", 0.0, on_node, skips_zero=True)
 
 
 def node_affinity(query: GroupQuery) -> Iterator[Score]:
@@ -154,8 +177,10 @@ def reschedule_penalty(query: GroupQuery) -> Iterator[Score]:
 
 def embedders(query: GroupQuery) -> Iterator[Score]:
     """Ask an embedder's scorers, and refuse the answers that could not be used."""
+    if not (scorers := query.builder.context.scorers):
+        return
     taken = {*_TAKEN_NAMES, *["node-affinity"] * bool(query.ask.affinities)}
-    for scorer in query.builder.context.scorers:
+    for scorer in scorers:
         for name, given, *_ in vetted(scorer(query), Score):
             if name in taken:
                 raise ValueError(f'two terms of the score are named "{name}"')

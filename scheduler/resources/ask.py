@@ -1,18 +1,21 @@
 """What one allocation of a group asks of a node."""
 
+from collections.abc import Sequence
 from hashlib import blake2b
+from typing import Any
 
-import numpy as np
-
-from ...state.columns.fleet import CPU, Fleet, Ints
-from ...structs.alloc import AllocatedResources, AllocatedTask
+from ...state.columns.fleet import Fleet
+from ...structs.alloc import AllocatedTask, resources_from, task_from
 from ...structs.fields.declaration import placement_key
-from ...structs.job import Job, Lifecycle, Task, TaskGroup
+from ...structs.frozen import EMPTY, FrozenDict
+from ...structs.job import DeviceRequest, Job, Lifecycle, Network, Port, Task, TaskGroup
 from ...structs.node import Node
 from ...structs.resources import Footprint, free_on, how_many
 from ...structs.settings import SchedulerConfig, is_for_gpus
 from ...structs.syntax.operators import DISTINCT
 from ...structs.volume import has_own_volumes
+
+_DISTINCT = frozenset(DISTINCT)
 
 
 def _stage(lifecycle: Lifecycle | None) -> str:
@@ -25,12 +28,14 @@ def _stage(lifecycle: Lifecycle | None) -> str:
 
 def _amounts_of(task: Task, config: SchedulerConfig) -> AllocatedTask:
     own = task.resources
-    return AllocatedTask(
-        cpu=0 if own.cores else own.cpu,
-        memory=own.memory,
-        memory_max=own.memory_max if config.memory_oversubscription else 0,
-        named=own.named,
-        stage=_stage(task.lifecycle),
+    return task_from(
+        {
+            "cpu": 0 if own.cores else own.cpu,
+            "memory": own.memory,
+            "memory_max": own.memory_max if config.memory_oversubscription else 0,
+            "named": own.named,
+            "stage": _stage(task.lifecycle),
+        }
     )
 
 
@@ -41,38 +46,54 @@ def shape_of(job: Job, group: TaskGroup) -> str:
 
 def depends_on_others(job: Job, group: TaskGroup) -> bool:
     """Say whether volumes or distinct rules make a group's nodes depend on other allocations."""
-    rules = (*job.constraints, *group.constraints)
-    return bool(group.volumes) or any(rule.operator in DISTINCT for rule in rules)
+    operators = [rule.operator for rule in (*job.constraints, *group.constraints)]
+    return bool(group.volumes) or not _DISTINCT.isdisjoint(operators)
 
 
 class Ask:
     """A group's tasks, summed up as what one allocation needs and prefers."""
 
     def __init__(self, job: Job, group: TaskGroup, config: SchedulerConfig) -> None:
-        self.job, self.group = job, group
-        wants = [task.resources for task in group.tasks]
-        tasks = {task.name: _amounts_of(task, config) for task in group.tasks}
-        self.amounts = AllocatedResources(tasks=tasks, disk=group.disk.size)
+        self.job, self.group, self.cores = job, group, 0
+        self.constraints = tuple(group.constraints)
+        """The group's own, and then its tasks'."""
+        self.affinities = [*job.affinities, *group.affinities]
+        self.spreads = (*job.spreads, *group.spreads)
+        self.drivers: tuple[str, ...] = ()
+        self.devices: tuple[DeviceRequest, ...] = ()
+        self.devices_by_task: tuple[Sequence[DeviceRequest], ...] = ()
+        self.task_networks: list[Network] = []
+        self.device_task, tasks = "", {}
+        """The last task that asks for devices."""
+        for task in group.tasks:
+            wants, tasks[task.name] = task.resources, _amounts_of(task, config)
+            self.constraints += tuple(task.constraints)
+            self.affinities += task.affinities
+            self.drivers += (task.driver,)
+            self.cores += wants.cores
+            self.task_networks += wants.networks
+            self.devices_by_task += (wants.devices,)
+            if wants.devices:
+                self.devices, self.device_task = (*self.devices, *wants.devices), task.name
+        self.amounts = resources_from({"tasks": FrozenDict(tasks), "disk": group.disk.size})
         """The whole grant, if the group asks for no ports, devices or cores."""
         self.cpu, self.memory, self.disk, _, named = self.amounts.footprint
-        self.named = {name: amount for (_, name, _), amount in sorted(named.items())}
-        self.cores = sum([each.cores for each in wants])
-        self.devices_by_task = tuple([each.devices for each in wants])
-        self.devices = tuple([each for own in self.devices_by_task for each in own])
-        self.gpus = tuple([each for each in self.devices if is_for_gpus(each.name)])
-        self.group_ports = [port for network in group.networks for port in network.ports]
-        self.task_networks = [each for own in wants for each in own.networks]
-        self.ports = [*self.group_ports, *[p for each in self.task_networks for p in each.ports]]
-        others = bool(self.cores or self.ports or self.task_networks or self.named)
-        self.itemised = others or bool(self.devices)
+        self.named = {item[1]: named[item] for item in sorted(named)} if named else EMPTY
+        self.group_ports: list[Port] = []
+        for network in group.networks:
+            self.group_ports += network.ports
+        self.ports = [*self.group_ports]
+        for network in self.task_networks:
+            self.ports += network.ports
+        self.gpus: tuple[DeviceRequest, ...] = ()
+        self.device_weight = 0
+        for request in self.devices:
+            self.gpus += (request,) * is_for_gpus(request.name)
+            self.device_weight += sum([abs(each.weight) for each in request.affinities])
+        self.is_plain = not (self.cores or self.task_networks or named or self.devices[1:])
+        """Whether it books at most the group's ports and one request for devices by name."""
+        self.itemised = bool(self.ports or self.devices or not self.is_plain)
         """Whether it books anything by name, and not only amounts."""
-        self.only_device = self.devices[0] if len(self.devices) == 1 and not others else None
-        """Its one request for devices, if it books nothing else by name."""
-        self.device_weight = sum([abs(a.weight) for each in self.devices for a in each.affinities])
-        self.constraints = [each for part in (group, *group.tasks) for each in part.constraints]
-        """The group's own, and then its tasks'."""
-        self.affinities = [each for part in (job, group, *group.tasks) for each in part.affinities]
-        self.spreads = (*job.spreads, *group.spreads)
 
     @property
     def differs_by_index(self) -> bool:
@@ -84,13 +105,10 @@ class Ask:
         cpu = self.cpu + self.cores * node.core_mhz if self.cores else self.cpu
         return cpu, self.memory, self.disk, 1
 
-    def wanted_on_each(self, fleet: Fleet) -> Ints:
-        """Return its cpu, memory and disk by column and row; one row if that stands for all."""
-        wanted = np.array([[self.cpu], [self.memory], [self.disk]])
-        if self.cores:
-            wanted = np.tile(wanted, len(fleet))
-            wanted[CPU] += self.cores * fleet.core_mhz
-        return wanted
+    def wanted_on_each(self, fleet: Fleet) -> Sequence[Any]:
+        """Return its cpu, memory and disk: each by row, or one number if that stands for all."""
+        cpu = self.cpu + self.cores * fleet.core_mhz if self.cores else self.cpu
+        return cpu, self.memory, self.disk
 
     def copies_on(self, node: Node, held: Footprint) -> int:
         """Count how many would fit on a node beside `held`, by their amounts alone."""

@@ -70,6 +70,12 @@ def most_with_room(fleet: Fleet, fits: Mask) -> Ints:
     return reduce(np.maximum, [cards.by_node(fits & own) for own in vendors])
 
 
+def shortfall_if_idle(fleet: Fleet, request: DeviceRequest) -> Floats:
+    """Work out what each node would be short of, were none of its cards in use."""
+    suiting = most_with_room(fleet, limits_of(fleet, request).millicores >= 0)
+    return np.maximum(0, 1 - suiting / request.count)
+
+
 def shortfall(fleet: Fleet, load: Load, request: DeviceRequest) -> Floats:
     """Work out what `devices.pick_devices` would be short of on each node: 0 where it fits."""
     limit, used = limits_of(fleet, request).millicores, load.cards.millicores

@@ -30,15 +30,15 @@ def grant(
     if not ask.itemised:
         return Grant(ask.amounts)
     taken = Taken(held, ask.ports)
-    if ask.only_device:
-        picked = pick_devices(node, ask.only_device, taken, prefer)
+    ports = pick_group_ports(node, ask.group_ports, taken, salt) if ask.group_ports else ()
+    if isinstance(ports, Shortage):
+        return ports
+    if ask.is_plain:
+        picked = pick_devices(node, ask.devices[0], taken, prefer) if ask.devices else ((), 0.0)
         if isinstance(picked, Shortage):
             return picked
-        task = next(each.name for each in ask.group.tasks if each.resources.devices)
-        resources = ask.amounts.with_device(task, picked[0])
+        resources = ask.amounts.with_items(tuple(ports), ask.device_task, picked[0])
         return Grant(resources, picked[1] / ask.device_weight if ask.device_weight else 0.0)
-    if isinstance(ports := pick_group_ports(node, ask.group_ports, taken, salt), Shortage):
-        return ports
     for name, amount in ask.named.items():
         if shortage := lacking(node, name, amount, taken):
             return shortage

@@ -9,7 +9,7 @@ from ...structs.limits import MAX_PORT
 from ...structs.node import HostNetwork, parse_ports
 from ..interface import listed
 from .items import Shortage, Taken
-from .targets import reader
+from .targets import is_target, reader
 
 
 @cached(256, budget=16 * MIB, weigh=weigh_ports)
@@ -36,7 +36,7 @@ def dynamic_ports(node: Node) -> Sequence[int]:
 
 def networks_for(node: Node, port: Port) -> list[HostNetwork]:
     """List a node's addresses on a port's host network."""
-    name = reader(port.host_network)(node)
+    name = reader(port.host_network)(node) if is_target(port.host_network) else port.host_network
     return [each for each in node.networks if each.name == name]
 
 
@@ -45,19 +45,25 @@ def pick_group_ports(
 ) -> list[AllocatedPort] | Shortage:
     """Pick a group's ports. Static ones go first, so that a collision is told first."""
     given = []
-    for port in sorted(ports, key=lambda each: not each.static):
-        result: AllocatedPort | Shortage = Shortage(
-            f"network: no addresses available for {port.host_network} network",
-            f'an address on the host network "{port.host_network}"',
-            listed(each.name for each in node.networks),
-        )
+    for port in _static_first(ports):
+        result = None
         for network in networks_for(node, port):
             if not isinstance(result := _pick_port(node, network, port, taken, salt), Shortage):
                 break
+        if result is None:
+            return Shortage(
+                f"network: no addresses available for {port.host_network} network",
+                f'an address on the host network "{port.host_network}"',
+                listed(each.name for each in node.networks),
+            )
         if isinstance(result, Shortage):
             return result
         given.append(result)
     return given
+
+
+def _static_first(ports: Sequence[Port]) -> list[Port]:
+    return [each for each in ports if each.static] + [each for each in ports if not each.static]
 
 
 def pick_task_network(
@@ -85,7 +91,7 @@ def _pick_link(
         )
     taken.add(link, ask.mbits)
     ports = []
-    for port in sorted(ask.ports, key=lambda each: not each.static):
+    for port in _static_first(ask.ports):
         if isinstance(given := _pick_port(node, network, port, taken, salt), Shortage):
             return given
         ports.append(given)

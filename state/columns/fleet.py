@@ -96,7 +96,9 @@ def _renumbered(values: Sequence[T], codes: Ints) -> Column[T]:
     return Column([*map(values.__getitem__, used)], order.argsort(kind="stable")[codes])
 
 
-def _spliced(old: NDArray[Any], rows: ArrayLike, part: ArrayLike, size: int) -> NDArray[Any]:
+def _spliced(
+    old: NDArray[Any], rows: Ints | Sequence[int], part: ArrayLike, size: int
+) -> NDArray[Any]:
     new = np.empty((*old.shape[:-1], size), old.dtype)
     new[..., : old.shape[-1]] = old
     new[..., rows] = part

@@ -27,20 +27,21 @@ from ...structs.resources import (
     Usage,
     with_booked,
 )
-from .fleet import ALLOCS, Fleet, Ints
+from .fleet import ALLOCS, Fleet, Ints, per_hardware
 
 _FIELDS = {"device": 0, CARD_MEMORY: 1, HOLDERS: 2, TILE_HOLDERS: 3}
 _TILES = 4
 
 
-def how_many_on_each(free: Ints, wanted: ArrayLike) -> Ints:
+def how_many_on_each(free: Ints, wanted: Iterable[ArrayLike]) -> Ints:
     """Count how often some amounts fit on each node. This is the vector form of `how_many`.
 
     `free` is by resource and row. `wanted` has an amount for each resource, or a row of them.
     """
-    amounts = np.reshape(wanted, (len(free), -1))
-    counts = np.where(amounts > 0, free // np.maximum(amounts, 1), MANY)
-    return counts.min(axis=0).clip(0, MANY)
+    counts = np.full(free.shape[1], MANY)
+    for has, each in zip(free, wanted, strict=True):
+        np.minimum(counts, has // np.maximum(each, 1), out=counts, where=np.greater(each, 0))
+    return np.maximum(counts, 0)
 
 
 class CardLoad(NamedTuple):
@@ -68,10 +69,12 @@ class Load:
         return not self.amounts[ALLOCS].any()
 
     def __add__(self, other: "Load") -> "Load":
-        sums = [own + added for own, added in zip(self.cards, other.cards, strict=True)]
-        # A successor may be given the tile of the allocation that it waits for.
-        sums[_TILES] = self.cards.tiles | other.cards.tiles
-        return Load(self.amounts + other.amounts, CardLoad(*sums), self.touched | other.touched)
+        cards = self.cards._asdict()
+        for name in other.touched:
+            # A successor may be given the tile of the allocation that it waits for.
+            join = np.bitwise_or if name == "tiles" else np.add
+            cards[name] = join(cards[name], getattr(other.cards, name))
+        return Load(self.amounts + other.amounts, CardLoad(**cards), self.touched | other.touched)
 
     def replacing(self, fleet: Fleet, changes: Mapping[int, tuple[Footprint, Footprint]]) -> "Load":
         """`changes` has the old and the new footprint of some rows."""
@@ -152,13 +155,10 @@ class NodeTable:
     @classmethod
     def unused(cls, fleet: Fleet, index: int = 0) -> "NodeTable":
         """Make a table in which nothing is in use. Given an index, it passes for that one's."""
-        wide = np.zeros(len(fleet.cards.row), np.int64)
-        narrow: Any = wide.astype(np.int32)  # for the fields that each placement reads
-        cards = CardLoad(narrow, wide, narrow, narrow, wide)
-        zeros = Load(np.zeros((8, len(fleet)), np.int64), cards)
-        return cls(fleet, [UNUSED] * len(fleet), zeros, zeros, index)
+        usage, zeros = _unused(fleet)
+        return cls(fleet, usage, zeros, zeros, index)
 
-    @property
+    @cached_property
     def held(self) -> Load:
         if not self.counts_releasing or self.releasing.empty:
             return self.booked
@@ -218,6 +218,14 @@ class NodeTable:
         return NodeTable(fleet, usage, booked, releasing, self.index).with_usage(afresh)
 
 
+@per_hardware
+def _unused(fleet: Fleet) -> tuple[list[Usage], Load]:
+    wide = np.zeros(len(fleet.cards.row), np.int64)
+    narrow: Any = wide.astype(np.int32)  # for the fields that each placement reads
+    cards = CardLoad(narrow, wide, narrow, narrow, wide)
+    return [UNUSED] * len(fleet), Load(np.zeros((8, len(fleet)), np.int64), cards)
+
+
 class WritableTable:
     """A table that one scheduling cycle books on in place, as a copy costs more than a plan."""
 
@@ -250,10 +258,10 @@ class WritableTable:
         table.booked.replace(table.fleet, booked, self._start.booked.cards)
         if releasing:
             table.releasing.replace(table.fleet, releasing, self._start.releasing.cards)
-        rows = [*changed]
-        held = table.booked.amounts[:3, rows] + table.releasing.amounts[:3, rows]
-        self._free[:, rows] = table.fleet.capacity[:3, rows] - held
-        table.journal.extend(rows)
+        if table.held is not table.booked or releasing:
+            del vars(table)["held"]
+        np.subtract(table.fleet.capacity[:3], table.held.amounts[:3], out=self._free)
+        table.journal.extend(changed)
 
 
 class Follower:
