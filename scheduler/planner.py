@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ..state.tables.rows import OUT_OF_CONTACT
 from ..structs import Allocation, Node, NotFound, Plan
 from ..structs.alloc import Phase
-from ..structs.evaluation import Wait
+from ..structs.waits import Wait
 from .feasibility.result import FilterResult
 from .feasibility.stack import Stack
 from .interface import Context

@@ -13,7 +13,8 @@ import numpy as np
 from ..state.columns.fleet import Ints, Mask
 from ..state.tables.rows import AllocRow
 from ..structs import Job, Plan
-from ..structs.evaluation import Trigger, Wait
+from ..structs.evaluation import Trigger
+from ..structs.waits import Wait
 from .feasibility import checks
 from .feasibility.result import FilterResult
 from .feasibility.stack import Stack

@@ -10,6 +10,7 @@ from .alloc import PlacementMetrics
 from .frozen import amended, map_field, sparse, tuple_field
 from .job import Job, JobType
 from .waiting import Waiting
+from .waits import Wait
 
 
 class EvalStatus(StrEnum):
@@ -45,21 +46,6 @@ class Trigger(StrEnum):
     SCHEDULED = "scheduled"
     GANG_GRACE = "gang-grace"
     MAX_RUNTIME = "max-runtime"
-
-
-@attrs.frozen(kw_only=True)
-class Wait:
-    """What one group of a blocked evaluation waits for. The defaults mean "any change".
-
-    A retry is pointless until some node has these amounts free or, with `needs_node`, until a
-    node joins or changes. Groups with the same non-empty `shape` succeed or fail together.
-    """
-
-    cpu: int = 0
-    memory: int = 0
-    disk: int = 0
-    needs_node: bool = False
-    shape: str = ""
 
 
 _INHERITED = ("namespace", "job_id", "type", "priority", "queue")

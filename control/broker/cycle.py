@@ -3,110 +3,25 @@
 Jobs outside the queues come first, by priority. The queues follow, on the same overlay.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from datetime import datetime
 from heapq import merge
 from itertools import groupby
 from typing import NamedTuple
 
-import attrs
-
 from ...scheduler.placement.reasons import changes_nothing
 from ...scheduler.plan.overlay import MOST_JOBS, Overlay, changes_stored, is_playing
 from ...scheduler.queues.cycle import QueueOutcome, QueueTerms, serve_queues
-from ...state.columns.fleet import NO_LIMIT, Fleet
-from ...state.columns.table import NodeTable
+from ...state.columns.fleet import Fleet
+from ...state.columns.waits import WaitColumns
 from ...state.snapshot import Snapshot
-from ...state.tables import waiting
 from ...state.tables.alloc_reads import JobKey
 from ...state.tables.evals import due_evals
-from ...structs.evaluation import Evaluation, Wait
+from ...structs.evaluation import Evaluation
 from ...structs.plan import Plan
-from ...structs.resources import how_many
+from .wakeups import BlockedEval, Wakeups
 from .worker import Worker, handed_to_queue
-
-_FIRST_PAGE = 256
-
-
-class _Need(NamedTuple):
-    """The fields of a `Wait`."""
-
-    cpu: int
-    memory: int
-    disk: int
-    needs_node: bool
-    shape: str
-
-
-class BlockedEval(NamedTuple):
-    """A blocked evaluation in brief: its place in the order, and what it waits for."""
-
-    priority: int
-    create_index: int
-    id: str
-    waits: list[_Need]
-
-
-class Wakeups:
-    """Sifts the blocked evaluations for one cycle, by the capacity events since the last."""
-
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot, self.due = snapshot, waiting.anyone_to_wake(snapshot)
-        if self.due:
-            self._events = waiting.new_capacity_events(snapshot)
-            self._failed: set[tuple[object, ...]] = set()
-            self._kinds: set[str] = set()
-            self._measured: tuple[NodeTable, int] | None = None
-
-    def blocked_evals(self, table: Callable[[], NodeTable]) -> Iterator[BlockedEval]:
-        """Yield them best first, a page at a time: the first few mostly take all the room."""
-        size, seen, changed = _FIRST_PAGE, set(), self.due and self._events.node_changed
-        while self.due:
-            free = self._most_free(table())
-            waiters = waiting.waiters(self._snapshot, free, changed, self._kinds, size)
-            page = [
-                BlockedEval(priority, create_index, eval_id, [_Need(*each.wait) for each in rows])
-                for (eval_id, priority, create_index), rows in groupby(waiters, lambda w: w[:3])
-            ]
-            is_last = len(waiters) < size
-            # The end of the page may have cut off some of the last one's waits.
-            for blocked in page if is_last else page[:-1]:
-                if blocked.id not in seen:
-                    seen.add(blocked.id)
-                    yield blocked
-            if is_last:
-                return
-            size *= 8
-
-    def _most_free(self, table: NodeTable) -> list[int]:
-        """The most cpu, memory and disk that the node of any event has free."""
-        if waiting.EVERYWHERE in self._events.node_ids:
-            return [NO_LIMIT] * 3
-        if (table, len(table.journal)) != self._measured:
-            fleet = table.fleet
-            rows = [
-                fleet.rows[n.id] for n in map(fleet.get, self._events.node_ids) if n and n.ready
-            ]
-            self._free = table.free[:, rows].max(axis=1, initial=0).tolist()
-            self._measured = table, len(table.journal)
-        return self._free
-
-    def could_fit(self, blocked: BlockedEval, table: NodeTable) -> bool:
-        """Say whether the new room might end any of an evaluation's waits."""
-        free = self._most_free(table)
-        return any(
-            (self._events.node_changed or not need.needs_node)
-            and need not in self._failed
-            and how_many(free, (need.cpu, need.memory, need.disk))
-            for need in blocked.waits
-        )
-
-    def note_failures(self, waits: Sequence[Wait]) -> None:
-        """Note what has just found no room. Others that wait for the same are not tried."""
-        if self.due:
-            self._failed.update(attrs.astuple(each) for each in waits if each.shape)
-            self._kinds.update(waiting.kind_of(each) for each in waits if each.shape)
 
 
 class Cycle(NamedTuple):
@@ -135,9 +50,11 @@ def plan_cycle(
     only_queues: bool = False,
 ) -> Cycle:
     """Plan the evaluations that are due or worth another try, and with `terms`, the queues."""
-    overlay, wakeups, by_job = Overlay(snapshot), Wakeups(snapshot), dict[JobKey, Plan]()
+    overlay, by_job = Overlay(snapshot), dict[JobKey, Plan]()
     due = [] if only_queues else due_evals(snapshot, now, MOST_JOBS)
-    is_through = not only_queues and _plan_unqueued(worker, overlay, wakeups, due, now, by_job)
+    with worker.engine.caches.lend(WaitColumns, snapshot.index) as waits:
+        wakeups = Wakeups(snapshot, waits, overlay)
+        is_through = not only_queues and _plan_unqueued(worker, overlay, wakeups, due, now, by_job)
     plans, queues = [*by_job.values()], None
     # What those plans leave to do outside the queues goes first too.
     raises_work = (_raises_work(plan, snapshot.fleet) for plan in plans)
@@ -177,18 +94,18 @@ def _plan_unqueued(
         wakeups.note_failures(plan.evaluation.waits)
         if not changes_nothing(evaluation, plan):
             overlay.add_plan(plans.setdefault(evaluation.job_key, plan))
-        return not overlay.is_full
+        # What runs at a lower priority than it was served at may be a victim that no offer shows.
+        hides_victims = wakeups.due and overlay.lowest_priority < evaluation.priority
+        return not (overlay.is_full or hides_victims)
 
-    blocked = wakeups.blocked_evals(lambda: overlay.snapshot().table)
+    blocked = wakeups.blocked_evals()
     for item in merge(due, blocked, key=lambda each: (*_rank(each), each.create_index)):
         if isinstance(item, Evaluation):
             # Evaluations beyond the last one read may outrank the blocked ones that are left.
             if not plan_for(item) or (len(due) == MOST_JOBS and item is due[-1]):
                 return False
-        elif overlay.is_outdated or wakeups.could_fit(item, overlay.snapshot().table):
-            evaluation = snapshot.evaluation(item.id)
-            if evaluation.job_key not in pending and not plan_for(evaluation):
-                return False
+        elif (woken := snapshot.evaluation(item.id)).job_key not in pending and not plan_for(woken):
+            return False
     return True
 
 

@@ -19,7 +19,6 @@ from ...scheduler import (
 from ...scheduler.interface import Context, NewId, Scheduler
 from ...scheduler.placement.reasons import changes_nothing
 from ...scheduler.state import State
-from ...state.db.link import ConstraintBroken
 from ...state.engine import Engine
 from ...state.transaction import Transaction
 from ...structs.alloc import Allocation
@@ -141,12 +140,8 @@ class Worker:
 
     def apply_all(self, tx: Transaction, plans: Sequence[Plan]) -> list[Applied]:
         """Apply plans in one operation, on the terms of `apply_plans`."""
-        try:
-            with tx.operation(self.engine.clock.now(), "plan"):
-                return apply_plans(tx, plans, self.ids(tx.index))
-        except ConstraintBroken as error:
-            # The plan is at fault and not the store, so other evaluations can go on.
-            raise ValueError(f"all that a plan adds needs an ID of its own ({error})") from error
+        with tx.operation(self.engine.clock.now(), "plan"):
+            return apply_plans(tx, plans, self.ids(tx.index))
 
     def process(self, eval_id: str, scheduler: Scheduler | None = None, refused: int = 0) -> None:
         """Schedule one evaluation, on fresh state each time, until its plan commits whole.

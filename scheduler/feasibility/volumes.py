@@ -1,6 +1,7 @@
 """The checks of CSI and host volumes. Registered ones are looked up in the job's namespace."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -146,6 +147,29 @@ def _claim_verdicts(
             found,
             False,
         )
+
+
+def awaits_csi_volume(query: GroupQuery) -> bool:
+    """Say whether a CSI volume is missing or cannot be claimed, so that no node would do."""
+    builder, namespace = query.builder, query.job.namespace
+    for request, source in query.volumes("csi"):
+        volume = builder.claims.once(builder.snapshot.find_csi_volume, namespace, source)
+        if volume is None or any(_claim_verdicts(query, volume, request)):
+            return True
+    return False
+
+
+def plugins_of(query: GroupQuery) -> set[str]:
+    """Name the plugins of those of its CSI volumes that exist."""
+    builder, namespace = query.builder, query.job.namespace
+    find = partial(builder.claims.once, builder.snapshot.find_csi_volume, namespace)
+    return {volume.plugin_id for _, source in query.volumes("csi") if (volume := find(source))}
+
+
+def unregistered(query: GroupQuery) -> list[str]:
+    """Name its host volumes that only a node's own declaration could supply."""
+    find = partial(query.builder.snapshot.host_volumes, namespace=query.job.namespace)
+    return [source for _, source in query.volumes("host") if not find(name=source)]
 
 
 _HOST_RULE = "missing compatible host volumes"

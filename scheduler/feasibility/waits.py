@@ -1,25 +1,152 @@
 """What an allocation that has found no node waits for."""
 
-from ...structs.evaluation import Wait
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import attrs
+import numpy as np
+
+from ...state.columns.fleet import Fleet, Mask
+from ...structs.alloc import Phase
+from ...structs.job import DeviceRequest, Job
+from ...structs.limits import WHOLE_DEVICE
+from ...structs.volume import sticky_sources
+from ...structs.waits import NODE_CHANGED, TOPOLOGY_CHANGED, Wait, job_changed, volume_changed
+from ..plan.builder import PRIORITY_GAP, PlanBuilder
 from ..resources.ask import shape_of
+from ..state import State
+from . import volumes
+from .distinct import property_codes
+from .query import GroupQuery
 from .result import FilterResult
 from .stack import Stack
+from .wait_rules import NOWHERE, node_rules, pack_rules, room_rules
+
+_MOST_NAMED = 32
+"""A wait that more nodes could end does not list them."""
+_MOST_INDEXES = 128
+"""If more wait, each with volumes of its own, they wait for any change."""
 
 
-def wait_of(filtered: FilterResult, *, frees_room: bool = False) -> Wait:
+def wait_of(
+    filtered: FilterResult, numbers: Iterable[int] = (), *, frees_room: bool = False
+) -> Wait:
     """Say what the allocation waits for, now that it has found no node.
 
-    `frees_room` says that it would take over the room of one that it stops.
+    `numbers` has all the indexes that wait, if they are known. `frees_room` says that it would take
+    over the room of one that it stops.
     """
     stack, ask = filtered.stack, filtered.stack.ask
-    shared = not (frees_room or stack.varies or stack.own or ask.job.type.on_every_node)
-    shape = _shape(stack) if shared else ""
-    if not filtered.large_enough().any():
-        return Wait(needs_node=True, shape=shape)
-    # Free room is not all there is to it: a victim or a claim elsewhere may decide.
-    if frees_room or stack.looks_elsewhere or stack.may_preempt:
-        return Wait(shape=shape)
-    return Wait(cpu=ask.cpu, memory=ask.memory, disk=ask.disk, shape=shape)
+    rules, keys = [*node_rules(ask)], [*_keys(stack, frees_room)]
+    if not (nodes := filtered.large_enough()).any():
+        packed = pack_rules([*rules, *room_rules(ask)])
+        return Wait(**_amounts(stack), rules=packed, keys=keys, only_on=(), needs_node=True)
+    queries = [GroupQuery(stack.builder, ask, each) for each in _indexes(filtered, numbers)]
+    plugins = {name for each in queries for name in volumes.plugins_of(each)}
+    if stack.builder.look_again or not (queries and _all_work(stack.builder.snapshot, plugins)):
+        return Wait()  # a change on any node may decide
+    if frees_room:
+        return Wait(rules=pack_rules(rules), keys=keys)
+    if all(map(volumes.awaits_csi_volume, queries)):
+        return Wait(rules=NOWHERE, keys=keys)
+    if not ask.differs_by_index:
+        rules[:0] = [("declares", each) for each in volumes.unregistered(queries[0])]
+    is_shared = not (stack.varies or stack.own or ask.job.type.on_every_node)
+    may_narrow = not (is_shared or stack.own or _limit_volumes(stack.builder.fleet, plugins))
+    return Wait(
+        **_amounts(stack),
+        outranks=max(ask.job.priority - PRIORITY_GAP, 0) if stack.may_preempt else 0,
+        rules=pack_rules([*rules, *room_rules(ask)]),
+        shape=_shape(stack) if is_shared else "",
+        only_on=_only_on(stack, nodes, queries) if may_narrow else None,
+        keys=keys,
+    )
+
+
+def wait_of_unit(
+    filtered: FilterResult, members: int, *, frees_room: bool, could_ever_fit: bool
+) -> Wait:
+    """Say what a group of a gang or a topology waits for. `members` of it must fit together.
+
+    Its reason is on record, and so it also waits for all that could change that.
+    """
+    stack, wait = filtered.stack, wait_of(filtered, frees_room=frees_room)
+    if wait.rules == NOWHERE and not could_ever_fit:
+        return Wait()
+    keys = {*wait.keys, job_changed(stack.ask.job.key), NODE_CHANGED, TOPOLOGY_CHANGED}
+    return attrs.evolve(
+        wait,
+        members=members if could_ever_fit and not frees_room else 1,
+        shape="",
+        only_on=None if could_ever_fit else (),
+        keys=tuple(sorted(keys)),
+        needs_node=False,
+    )
+
+
+def is_updating(builder: PlanBuilder) -> bool:
+    """Say whether any of a job's allocations that hold room is of an earlier version."""
+    job = builder.context.job
+    return job is not None and any(
+        v.job_modify_index != job.job_modify_index for v in _versions(builder)
+    )
+
+
+def _versions(builder: PlanBuilder) -> Iterator[Job]:
+    return (each.job for each in builder.allocs.census if each.phase != Phase.GONE)
+
+
+def _indexes(filtered: FilterResult, numbers: Iterable[int]) -> list[int]:
+    """Those that stand for all that could be placed next, or none if that is not known."""
+    if not filtered.stack.ask.differs_by_index:
+        return [filtered.number]
+    few = [*islice(numbers, _MOST_INDEXES + 1)]
+    # An update chooses among all the indexes that it has yet to replace.
+    return [] if len(few) > _MOST_INDEXES or is_updating(filtered.stack.builder) else few
+
+
+def _amounts(stack: Stack) -> dict[str, Any]:
+    ask = stack.ask
+    return {
+        "cpu": ask.cpu,
+        "memory": ask.memory,
+        "disk": ask.disk,
+        "card_millicores": max([r.millicores or 0 for r in ask.devices if r.count], default=0),
+        "card_memory": max([r.memory or 0 for r in ask.devices if r.count], default=0),
+        "gpus": sum([each.count * _least_millicores(each) for each in ask.gpus]),
+    }
+
+
+def _least_millicores(request: DeviceRequest) -> int:
+    return request.millicores or (1 if request.memory or request.tiles else WHOLE_DEVICE)
+
+
+def _keys(stack: Stack, frees_room: bool) -> Iterator[str]:
+    job = stack.ask.job
+    yield from {volume_changed(each.source): None for each in stack.ask.group.volumes.values()}
+    if frees_room or stack.varies or job.type.on_every_node:
+        yield job_changed(job.key)
+    if any(property_codes(stack.query)) or sticky_sources(job, stack.ask.group.name):
+        yield NODE_CHANGED
+
+
+def _all_work(state: State, plugins: Collection[str]) -> bool:
+    known = state.csi_plugins() if plugins else {}
+    return all(name in known and known[name].schedulable for name in plugins)
+
+
+def _limit_volumes(fleet: Fleet, plugins: Collection[str]) -> bool:
+    """Whether the end of any other claim may let a node attach one more."""
+    offered = (each for name in plugins for each in volumes.plugin_column(fleet, name).values)
+    return any(each and each.max_volumes for each in offered)
+
+
+def _only_on(stack: Stack, nodes: Mask, queries: Sequence[GroupQuery]) -> list[str] | None:
+    """The few nodes that only lack room. One that a check refuses needs an event in the keys."""
+    nodes = nodes & np.logical_or.reduce([stack.open_to(each.number) for each in queries])
+    rows, fleet = np.flatnonzero(nodes).tolist(), stack.builder.fleet
+    return [fleet.nodes[row].id for row in rows] if len(rows) <= _MOST_NAMED else None
 
 
 def _shape(stack: Stack) -> str:
@@ -29,5 +156,5 @@ def _shape(stack: Stack) -> str:
         return shape
     # A job cannot preempt itself, so it has a shape of its own if any of its allocations, from a
     # version of lower priority, could be another's victims.
-    own_victims = any(row.job.priority < job.priority for row in stack.builder.allocs.rows)
+    own_victims = any(each.priority < job.priority for each in _versions(stack.builder))
     return f"{shape} {job.priority} {job.key if own_victims else ''}"

@@ -7,11 +7,12 @@ import attrs
 
 from ...state.tables.rows import AllocRow
 from ...structs.alloc import Allocation, PlacementMetrics, allocation_from
-from ...structs.evaluation import EvalStatus, Evaluation, Trigger, Wait
+from ...structs.evaluation import EvalStatus, Evaluation, Trigger
 from ...structs.frozen import EMPTY, FrozenDict, amended
 from ...structs.job import Job
 from ...structs.plan import GroupChanges, Plan
 from ...structs.waiting import Waiting
+from ...structs.waits import Wait
 from ..feasibility.result import FilterResult
 from ..feasibility.stack import Stack
 from ..interface import Context

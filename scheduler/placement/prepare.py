@@ -12,9 +12,10 @@ from typing import NamedTuple, Protocol
 
 from ...state.columns.fleet import Mask
 from ...state.tables.rows import AllocRow
-from ...structs.evaluation import Evaluation, Trigger, Wait
+from ...structs.evaluation import Evaluation, Trigger
 from ...structs.job import Job, TopologyRule
 from ...structs.volume import has_own_volumes
+from ...structs.waits import Wait
 from ..feasibility.result import FilterResult
 from ..feasibility.stack import Stack
 from ..plan.builder import PlanBuilder

@@ -1,6 +1,6 @@
 """Placing a job's allocations one by one, each on the best node that is left."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
 from operator import attrgetter
 
@@ -40,20 +40,20 @@ def _place_alike(
     name, first = stack.ask.group.name, next(slots)
     filtered = FilterResult(stack, first.number)
     if filtered.hopeless and not first.previous:
-        _give_up(state, filtered, first)
+        _give_up(state, filtered, first, slots)
         return False
     if name not in metrics:
         metrics[name] = filtered.metrics()
-    ranking, refused, goes_on = Ranking(filtered), None, True
+    ranking, refused, goes_on = Ranking(filtered), list[Slot](), True
     for slot in chain([first], slots):
         if not _place(state, stack, ranking, slot, metrics[name]):
-            refused = refused or slot
+            refused.append(slot)
             # The next is tried all the same if it has volumes, or frees room, of its own.
             if not (goes_on := stack.ask.differs_by_index or slot.stop_previous == UPDATING):
                 break
     if refused:
-        with state.builder.setting_aside(refused.leaving):
-            _give_up(state, FilterResult(stack, refused.number), refused)
+        with state.builder.setting_aside(refused[0].leaving):
+            _give_up(state, FilterResult(stack, refused[0].number), refused[0], refused[1:])
     return goes_on
 
 
@@ -70,6 +70,7 @@ def _place(
     return fit is not None
 
 
-def _give_up(state: EvalState, filtered: FilterResult, slot: Slot) -> None:
+def _give_up(state: EvalState, filtered: FilterResult, slot: Slot, others: Iterable[Slot]) -> None:
     state.fail(filtered, state.queued[filtered.stack.ask.group.name])
-    state.waits.append(wait_of(filtered, frees_room=slot.stop_previous == UPDATING))
+    numbers = (each.number for each in chain([slot], others))
+    state.waits.append(wait_of(filtered, numbers, frees_room=slot.stop_previous == UPDATING))

@@ -13,9 +13,11 @@ from operator import itemgetter
 from ...state.columns.fleet import Mask
 from ...state.tables.rows import AllocRow
 from ...structs import NEVER, Allocation, Job, Plan, Waiting
-from ...structs.evaluation import Trigger, Wait, canceled
+from ...structs.evaluation import Trigger, canceled
 from ...structs.frozen import EMPTY, FrozenDict, amended
+from ...structs.waits import Wait
 from ..feasibility.result import FilterResult
+from ..feasibility.waits import is_updating, wait_of_unit
 from ..reconcile.changes import UPDATING, Odds, Slot
 from ..reconcile.gangs import CORE, has_topology, shortfall
 from .alternatives import SlotTraits, each_minimum, each_slot
@@ -191,10 +193,20 @@ class JobUnits:
         stopped = self.job.gang and watch_gang(state, broken=bool(self._needed), replaced=replaced)
         for name, count in () if stopped else self.lacking.items():
             slot = self.todo[name][0]
-            state.fail(FilterResult(state.stack(name, slot.job), slot.number), count)
-            state.waits = [Wait()]
+            state.fail(filtered := FilterResult(state.stack(name, slot.job), slot.number), count)
+            state.waits += self._waits(name, filtered)
         waiting = self._dated(waiting or NO_CAPACITY) if state.waits and not stopped else None
         return state.finish(waiting=waiting, all_at_once=self._is_whole())
+
+    def _waits(self, name: str, filtered: FilterResult) -> list[Wait]:
+        """A queue keeps its own account of that, and a gang's extras wait for its minimum."""
+        if self.job.queue:
+            return [] if self.state.waits else [Wait()]
+        if not self.has_want(want := CORE if name in self._needed else name):
+            return []
+        frees_room = is_updating(self.builder) or bool(self.leaving(want))
+        members, could = self._needed.get(name, 1), self.could_ever_fit(want)
+        return [wait_of_unit(filtered, members, frees_room=frees_room, could_ever_fit=could)]
 
     def pause(self) -> Plan:
         """Build a plan with what is done so far. Its evaluation stays open, for the rest."""

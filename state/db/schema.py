@@ -173,9 +173,6 @@ nodes = _table(
 # The sum of each node's allocations, so that scheduling never has to read them all.
 usage = _table("usage", "node_id", node_id=str, body=bytes)
 # When each node last gained room, and when it last changed. The node "" stands for all of them.
-capacity_events = _table(
-    "capacity_events", "node_id", "room_index", node_id=str, room_index=int, node_index=int
-)
 
 # Values that many rows share are stored once, under a digest of their content. One that has
 # been unused since some index is kept until the change log, which may name it, starts after that.
@@ -312,19 +309,7 @@ IS_IN_QUEUE = evals.c.in_queue == sa.true()
 """Open, and of a queued job. Each cycle looks at it, so it has no `due_at` and no `waits`."""
 _partial("evals_in_queue", IS_IN_QUEUE, evals.c.seq)
 waits = _table(
-    "waits",
-    "eval_id number",
-    "cpu memory",
-    eval_id=str,
-    number=int,
-    priority=int,
-    create_index=int,
-    seen_index=int,
-    cpu=int,
-    memory=int,
-    disk=int,
-    needs_node=bool,
-    shape=str,
+    "waits", "eval_id", eval_id=str, priority=int, create_index=int, seen_index=int, body=bytes
 )
 timers = _table("timers", "kind key", "due_at", kind=str, key=str, due_at=int)
 

@@ -11,6 +11,7 @@ from ...structs.alloc import ENDED, Phase
 from ...structs.codec.packing import pack, pack_plain
 from ...structs.resources import Footprint, Usage, usage_from, with_booked
 from ...structs.volume import claims_of
+from ...structs.waits import job_changed, volume_changed
 from ..db import schema as s
 from ..db.link import Row, among, matching
 from ..view import NODE_ALLOCATIONS, WritableView
@@ -114,17 +115,20 @@ def save_allocs(
 
 
 def _note_easing(tx: WritableView, allocs: Sequence[Allocation], olds: _Olds) -> None:
-    eased, by_itself = set(), False
+    eased, by_itself = list[AllocRow](), False
     for new, old in zip(allocs, olds, strict=True):
         if old is None:
             continue
         # Another version may be an easier victim, which matters to those who may preempt.
         if new.phase > old.phase or new.job.job_modify_index != old.job.job_modify_index:
-            eased.add(old.node_id)
+            eased.append(old)
             by_itself |= new.desired_status == "run" and new.ended and not old.terminal
     if by_itself:
         note_outside_event(tx)
-    note_capacity_events(tx, eased, node_changed=False)
+    jobs = {id(job := each.job): job for each in eased}.values()
+    volumes = (each for job in jobs for group in job.groups for each in group.volumes.values())
+    keys = [*(job_changed(job.key) for job in jobs), *(volume_changed(v.source) for v in volumes)]
+    note_capacity_events(tx, [each.node_id for each in eased], keys=keys)
 
 
 def _keep_deadlines(tx: WritableView, allocs: Sequence[Allocation], olds: _Olds) -> None:

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from ...structs import Node, NodePool, NotFound
 from ...structs.codec.packing import pack, unpack, unpack_plain
+from ...structs.waits import NODE_CHANGED
 from ..db import schema as s
 from ..db.link import among
 from ..view import View, WritableView
@@ -64,7 +65,8 @@ def save_nodes(tx: WritableView, nodes: Sequence[Node]) -> list[Node]:
     tx.link.write_tuples(*_SAVE, rows)
     _outdate_fleet(tx)
     create_pools(tx, [node.pool for node in stored])
-    note_capacity_events(tx, [node.id for node in stored], node_changed=True)
+    keys = [NODE_CHANGED] if any(node.create_index < tx.index for node in stored) else []
+    note_capacity_events(tx, changed=bodies, keys=keys)
     return stored
 
 
@@ -82,7 +84,7 @@ def delete_nodes(tx: WritableView, nodes: Sequence[Node]) -> None:
         tx.link.rows_among(_DELETE, bodies)
         _outdate_fleet(tx, bodies)
         # Its sticky volumes stop binding, and its plugins stop counting.
-        note_capacity_events(tx, bodies, node_changed=True)
+        note_capacity_events(tx, changed=bodies, keys=[NODE_CHANGED])
 
 
 def _outdate_fleet(tx: WritableView, gone: Collection[str] = ()) -> None:

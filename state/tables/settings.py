@@ -11,11 +11,13 @@ from ...structs.errors import brief
 from ...structs.faults import suggest
 from ...structs.queues import QueueTree, Reservation
 from ...structs.settings import ALL_POOLS
+from ...structs.waits import EVERYTHING, QUEUE_CHANGED, TOPOLOGY_CHANGED
 from ..db.named_rows import read_named, write_named
 from ..view import RowCache, View, WritableView
 from .queries import text
-from .waiting import EVERYWHERE, note_capacity_events
+from .waiting import note_capacity_events
 
+_WAKES = {SchedulerConfig: EVERYTHING, Topology: TOPOLOGY_CHANGED, Queue: QUEUE_CHANGED}
 S = TypeVar("S", Namespace, NodePool, SchedulerConfig, Queue, Topology, Reservation)
 
 SETTING_KINDS: dict[type, str] = {
@@ -90,8 +92,8 @@ def save_setting(tx: WritableView, value: S) -> S:
     created = (current and current.create_index) or tx.index
     value = attrs.evolve(value, create_index=created, modify_index=tx.index)
     _write(tx, value, deleted=False)
-    if isinstance(value, SchedulerConfig | Topology | Queue):
-        note_capacity_events(tx, [EVERYWHERE], node_changed=True)
+    if key := _WAKES.get(type(value)):
+        note_capacity_events(tx, keys=[key])
     return value
 
 

@@ -11,6 +11,7 @@ from ...structs.codec.packing import pack
 from ...structs.ids import Ids
 from ...structs.node import NodeStatus
 from ...structs.volume import Claim, CSIPlugin, sticky_sources
+from ...structs.waits import volume_changed
 from ..columns.fleet import Fleet, per_fleet
 from ..db import schema as s
 from ..db.link import matching
@@ -18,7 +19,7 @@ from ..view import View, WritableView
 from .alloc_reads import JobKey
 from .jobs import find_job
 from .queries import first, found, narrowed, narrowed_once, text, values
-from .waiting import EVERYWHERE, note_capacity_events
+from .waiting import note_capacity_events
 
 V = TypeVar("V", CSIVolume, HostVolume)
 
@@ -126,7 +127,7 @@ def _note_changed(tx: WritableView, volume: CSIVolume | HostVolume, *, deleted: 
     is_csi = isinstance(volume, CSIVolume)
     key = (volume.namespace, volume.id) if is_csi else volume.id
     tx.log("csi_volume" if is_csi else "host_volume", {key: pack(volume)}, deleted=deleted)
-    note_capacity_events(tx, [EVERYWHERE], node_changed=True)
+    note_capacity_events(tx, keys=[volume_changed(volume.id if is_csi else volume.name)])
     return s.csi_volumes if is_csi else s.host_volumes
 
 

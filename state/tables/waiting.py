@@ -1,136 +1,130 @@
-"""Blocked evaluations by what they wait for, and the capacity events that may end the wait.
+"""What blocked evaluations wait for, and the capacity events that may end the wait.
 
-A capacity event is a node that gained room or changed. Writers only record them. The broker tries
-the waiting work against those after `woken_index`, and then moves that index on.
+Writers only log the events. The broker tries the waiting work against those after `woken_index`,
+and then moves that index on.
 """
 
-from collections.abc import Collection, Sequence
-from itertools import islice
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-import attrs
 import sqlalchemy as sa
 
-from ...structs.evaluation import EvalStatus, Evaluation, Wait
+from ...structs.codec.packing import pack_plain
+from ...structs.evaluation import EvalStatus, Evaluation
+from ...structs.waits import EVERYTHING
 from ..db import schema as s
 from ..db.link import among
 from ..view import View, WritableView
 
-EVERYWHERE = ""
-"""A capacity event that is no one node's: a new volume, or another configuration."""
+_EASED, _CHANGED, _KEYED, _WAIT = "eased_node", "changed_node", "wait_key", "wait"
+"""Kinds in the change log: the three of `CapacityEvents`, and the evaluations that wait."""
 
-_NO_SHAPE, _MOST_LEFT_OUT = "-", 255
-"""The list must not be empty, nor so long that `rows_among` would split it."""
-_FOR_NODE = "+"
-_NODE_CHANGED = s.upsert(s.capacity_events)
-_ROOM_FREED = s.upsert(s.capacity_events, room_index="excluded.room_index")
-_SINCE = sa.bindparam("the_since")
-_EVENTS = sa.select(*s.capacity_events.c["node_id", "node_index"]).where(
-    s.capacity_events.c.room_index > _SINCE
-)
-_DROP_WAITS = sa.delete(s.waits).where(among(s.waits.c.eval_id))
-_ADD_WAIT = sa.insert(s.waits)
-_BEHIND = s.waits.c.seen_index < sa.bindparam("the_index")
-_ANY_BEHIND = sa.select(sa.exists().where(_BEHIND))
+_DROP = sa.delete(s.waits).where(among(s.waits.c.eval_id))
+_SAVE = s.upsert(s.waits), tuple(s.waits.c.keys())
+_ANY_BEHIND = sa.select(sa.exists().where(s.waits.c.seen_index < sa.bindparam("the_index")))
 _ARRIVAL = sa.select(s.evals.c.seq).where(s.evals.c.id == s.waits.c.eval_id).scalar_subquery()
-"""The evaluations of one cycle share their index."""
-_KIND = s.waits.c.shape + sa.case((s.waits.c.needs_node, _FOR_NODE), else_="")
-_WAITERS = (
-    sa.select(*s.waits.c["eval_id", "priority", "create_index"])
-    .add_columns(*(s.waits.c[each.name] for each in attrs.fields(Wait)))
-    .where(_BEHIND, *(s.waits.c[n] <= sa.bindparam(f"the_{n}") for n in ("cpu", "memory", "disk")))
-    .where(~s.waits.c.needs_node | sa.bindparam("the_node_changed", type_=sa.Boolean))
-    .where(~among(_KIND))
-    .order_by(s.waits.c.priority.desc(), s.waits.c.create_index, _ARRIVAL)
-    .limit(sa.bindparam("the_limit"))
-)
+_ALL = sa.select(s.waits, _ARRIVAL)
+_SOME = _ALL.where(among(s.waits.c.eval_id))
 
 
 class CapacityEvents(NamedTuple):
-    """The nodes that have gained room, and whether any has changed in another way."""
+    """What has happened since some index that could end a wait."""
 
-    node_ids: Collection[str]
-    node_changed: bool
+    eased: Collection[str] = ()
+    """The nodes on which an allocation has given up room, or become another version's."""
+    changed: Collection[str] = ()
+    """The nodes that have joined or changed."""
+    keys: Collection[str] = ()
+    """All else, by the names in `structs/waits.py`."""
 
 
-class StoredWait(NamedTuple):
-    """One `Wait` of a blocked evaluation."""
+class StoredWaits(NamedTuple):
+    """A blocked evaluation in brief."""
 
     eval_id: str
     priority: int
     create_index: int
-    wait: tuple[int, int, int, bool, str]
+    seen_index: int
+    body: bytes
+    """Its waits, each as a list of its fields. With none, it waits for any change."""
+    arrival: int
+    """It orders the evaluations of one cycle, which share their index."""
 
 
 def note_capacity_events(
-    tx: WritableView, node_ids: Collection[str], *, node_changed: bool
+    tx: WritableView,
+    eased: Iterable[str] = (),
+    changed: Iterable[str] = (),
+    keys: Iterable[str] = (),
 ) -> None:
-    """Record that these nodes have gained room, or have changed."""
-    if node_ids:
-        marks = {"room_index": tx.index, "node_index": tx.index if node_changed else 0}
-        rows = [marks | {"node_id": each} for each in node_ids]
-        tx.link.write(_NODE_CHANGED if node_changed else _ROOM_FREED, rows)
-        tx.head["capacity_event_index"] = tx.index
+    """Log what could end a wait. The arguments are the fields of `CapacityEvents`."""
+    for kind, names in ((_EASED, eased), (_CHANGED, changed), (_KEYED, keys)):
+        if logged := dict.fromkeys(names):
+            tx.log(kind, logged)
+            if tx.head["woken_index"] >= tx.head["capacity_event_index"]:
+                tx.head["woken_index"] = tx.index - 1  # so that trimming the log takes none
+            tx.head["capacity_event_index"] = tx.index
 
 
-def save_waits(tx: WritableView, evaluations: Sequence[Evaluation], old: Collection[str]) -> None:
-    """Store what the blocked ones wait for. `old` has the IDs of any that may have waits."""
-    tx.link.rows_among(_DROP_WAITS, old)
-    if not (blocked := [each for each in evaluations if each.status is EvalStatus.BLOCKED]):
-        return
-    rows = [
-        attrs.asdict(wait, recurse=False)
-        | {"eval_id": each.id, "number": number, "priority": each.priority}
-        | {"create_index": each.create_index, "seen_index": each.snapshot_index}
-        for each in blocked
-        for number, wait in enumerate(each.waits or ([] if each.wait_until else [Wait()]))
-    ]
-    tx.link.write(_ADD_WAIT, rows)
-    if rows:
-        _repeat_missed_events(tx, min(each.snapshot_index for each in blocked))
-
-
-def _repeat_missed_events(tx: WritableView, seen_index: int) -> None:
-    """Record again the events since an evaluation's snapshot, which a broker may have handled."""
-    if seen_index < tx.head["capacity_event_index"]:
-        missed = tx.link.rows(_EVENTS, since=seen_index)
-        changed = [node_id for node_id, node_index in missed if node_index > seen_index]
-        note_capacity_events(tx, changed, node_changed=True)
-        note_capacity_events(tx, [node_id for node_id, _ in missed], node_changed=False)
-
-
-def anyone_to_wake(view: View) -> bool:
-    """Whether a blocked evaluation has yet to be tried against the latest capacity event."""
-    latest = view.head["capacity_event_index"]
-    return latest > view.head["woken_index"] and bool(view.link.value(_ANY_BEHIND, index=latest))
+def capacity_events(view: View, since: int) -> CapacityEvents:
+    """Return the capacity events after an index."""
+    if since < view.trimmed_index:
+        return CapacityEvents(keys=[EVERYTHING])
+    kinds = _EASED, _CHANGED, _KEYED
+    return CapacityEvents(*({*view.logged_keys(kind, since)} for kind in kinds))
 
 
 def new_capacity_events(view: View) -> CapacityEvents:
     """Return the capacity events that the blocked evaluations have yet to be tried against."""
-    since = view.head["woken_index"]
-    changed_at = dict(view.link.rows(_EVENTS, since=since))
-    return CapacityEvents(set(changed_at), any(index > since for index in changed_at.values()))
+    return capacity_events(view, view.head["woken_index"])
 
 
-def kind_of(wait: Wait) -> str:
-    """Name the waits that fail alike. Waiting for a node differs from lacking room."""
-    return wait.shape + _FOR_NODE * wait.needs_node
+def unwoken_index(view: View) -> int:
+    """Return the index of the latest capacity event, or 0 if all have been handled."""
+    latest = view.head["capacity_event_index"]
+    return latest if latest > view.head["woken_index"] else 0
 
 
-def waiters(
-    view: View, free: Sequence[int], node_changed: bool, failed: Collection[str], limit: int
-) -> list[StoredWait]:
-    """List the best waits that ask for no more cpu, memory and disk than is free, best first.
-
-    It leaves out some or all of the kinds that have `failed`.
-    """
-    amounts = dict(zip(("cpu", "memory", "disk"), free, strict=True))
-    terms = {"index": view.head["capacity_event_index"], "node_changed": node_changed}
-    kinds = [_NO_SHAPE, *islice(failed, _MOST_LEFT_OUT)]
-    rows = view.link.rows_among(_WAITERS, kinds, limit=limit, **amounts, **terms)
-    return [StoredWait(row[0], row[1], row[2], row[3:]) for row in rows]
+def anyone_to_wake(view: View) -> bool:
+    """Whether a blocked evaluation has yet to be tried against the latest capacity event."""
+    return bool((latest := unwoken_index(view)) and view.link.value(_ANY_BEHIND, index=latest))
 
 
 def mark_woken(tx: WritableView, index: int) -> None:
     """Record that every blocked evaluation has been tried against the events up to an index."""
     tx.head["woken_index"] = max(tx.head["woken_index"], index)
+
+
+def save_waits(tx: WritableView, evaluations: Sequence[Evaluation], old: Collection[str]) -> None:
+    """Store what the blocked ones wait for. `old` has the IDs of any that may have waits."""
+    blocked = {
+        each.id: each
+        for each in evaluations
+        if each.status is EvalStatus.BLOCKED and (each.waits or not each.wait_until)
+    }
+    if over := [eval_id for eval_id in old if eval_id not in blocked]:
+        tx.log(_WAIT, dict.fromkeys(over))
+        tx.link.rows_among(_DROP, over)
+    if blocked:
+        tx.log(_WAIT, dict.fromkeys(blocked))
+        tx.link.write_tuples(*_SAVE, [*map(_row, blocked.values())])
+        seen = min(each.snapshot_index for each in blocked.values())
+        if seen < tx.head["capacity_event_index"]:
+            # Another broker may handle those without knowing of this wait, so they happen again.
+            note_capacity_events(tx, *capacity_events(tx, seen))
+
+
+def _row(each: Evaluation) -> tuple[str, int, int, int, bytes]:
+    body = pack_plain([wait.fields for wait in each.waits]) if each.waits else b""
+    return each.id, each.priority, each.create_index, each.snapshot_index, body
+
+
+def changed_waits(view: View, since: int) -> set[str]:
+    """Return the IDs of the evaluations whose waits were stored or dropped after an index."""
+    return {*view.logged_keys(_WAIT, since)}
+
+
+def stored_waits(view: View, eval_ids: Collection[str] | None = None) -> Iterable[StoredWaits]:
+    """Read the waits of these evaluations, or of all."""
+    rows = view.link.rows(_ALL) if eval_ids is None else view.link.rows_among(_SOME, eval_ids)
+    return map(StoredWaits._make, rows)

@@ -17,12 +17,10 @@ from ..link import Link
 _WITH_IDS = ("nodes", "deployments", "allocs", "evals", "host_volumes")
 _TABLES = {
     "nodes": ["nodes_by_modify_index", "nodes_by_name"],
-    "openings": ["openings_by_room_index"],
     "scalings": ["scalings_by_job_id"],
     "deployments": ["deployments_by_namespace"],
     "allocs": ["allocs_by_node_key", "holders_by_priority"],
     "evals": ["evals_by_due_at", "evals_by_namespace", "evals_by_status", "evals_in_line"],
-    "waits": ["waits_by_cpu"],
     "timers": ["timers_by_due_at"],
     "host_volumes": ["host_volumes_by_name"],
     "claims": ["claims_by_source"],
@@ -30,8 +28,6 @@ _TABLES = {
     **{name: [] for name in ("demand", "typical", "sources", "csi_volumes", "past_allocs")},
 }
 _RENAMED = {
-    "openings": "capacity_events",
-    "openings_by_room_index": "capacity_events_by_room_index",
     "holders_by_priority": "allocs_by_priority",
     "evals_in_line": "evals_in_queue",
 }
@@ -50,6 +46,7 @@ _FIELDS = {
 def upgrade(op: Operations, link: Link) -> None:
     """Turn format 5 into format 6."""
     _number_sticky_claims(op, link)
+    _renew_waits(op)
     _drop_fields_of_subclasses(link)
     _join_changes(op, link)
     _move_present_versions(op, link)
@@ -76,6 +73,25 @@ def upgrade(op: Operations, link: Link) -> None:
             op.execute(f"ALTER INDEX {table}_id_key RENAME TO {new}_id_key")
         if table in (*_WITH_IDS, "scalings"):
             op.execute(f"ALTER SEQUENCE {table}_seq_seq RENAME TO {new}_seq_seq")
+
+
+def _renew_waits(op: Operations) -> None:
+    """Each blocked evaluation waits for any change, until its next try says what it needs."""
+    op.create_table(
+        "steppe_waits",
+        sa.Column("eval_id", _TEXT, primary_key=True),
+        *(
+            sa.Column(name, sa.BigInteger, nullable=False)
+            for name in ("priority", "create_index", "seen_index")
+        ),
+        sa.Column("body", sa.LargeBinary, nullable=False),
+    )
+    op.execute("""
+        INSERT INTO steppe_waits
+        SELECT eval_id, priority, create_index, seen_index, '' FROM waits WHERE number = 0
+    """)
+    op.drop_table("waits")
+    op.drop_table("openings")
 
 
 def _prefixed(name: str) -> str:

@@ -2,8 +2,6 @@
 
 from datetime import timedelta
 
-import pytest
-
 from steppe.control import Cluster
 from steppe.control.applier.applier import Applied
 from steppe.control.broker import worker
@@ -17,19 +15,6 @@ from steppe.structs import (
 from support.cluster import csi, gpus, job, live, node, placed, report, run
 
 SSD = [Constraint("${meta.disk}", "=", "ssd")]
-
-
-@pytest.fixture
-def tries(monkeypatch):
-    """The job of each evaluation that reaches a scheduler."""
-    seen, propose = [], worker.Worker.propose
-
-    def recording(self, context, scheduler=None):
-        seen.append(context.evaluation.job_id)
-        return propose(self, context, scheduler)
-
-    monkeypatch.setattr(worker.Worker, "propose", recording)
-    return seen
 
 
 def statuses(cluster, job_id):
@@ -108,9 +93,10 @@ def test_waiting_work_goes_before_newer_work_of_the_same_priority(cluster):
 
 
 def test_jobs_of_one_shape_fail_together_and_write_nothing(cluster, tries):
-    cluster.register_nodes([node("a", devices=gpus(1))])
+    """Their waits test each of the two requests alone, and so the first must be tried."""
+    cluster.register_nodes([node("a", devices=gpus(3))])
     run(cluster, job("cpu", type="batch"))
-    asks = {"cpu": 100, "devices": [DeviceRequest("gpu")], "type": "batch"}
+    asks = {"cpu": 100, "devices": [DeviceRequest("gpu")] * 2, "type": "batch"}
     run(cluster, *(job(f"gpu{n}", **asks) for n in range(20)))
     cluster.report([Report(live(cluster, "cpu")[0].id, "complete")])
     tries.clear()
@@ -228,8 +214,8 @@ def test_priority_holds_however_many_evaluations_are_ahead(cluster):
 
 def test_many_stops_share_a_round_and_wake_each_waiting_job_once(cluster, tries):
     cluster.register_nodes([node("a", simulated=True)])
-    run(cluster, job("waiting", 2, cpu=10, constraints=[Constraint(operator="distinct_hosts")]))
-    run(cluster, *(job(f"j{number}", cpu=10) for number in range(10)))
+    run(cluster, *(job(f"j{number}", cpu=400) for number in range(10)))
+    run(cluster, job("waiting", 20, cpu=400, type="batch"))
     for number in range(10):
         cluster.stop_job(f"j{number}")
     tries.clear()

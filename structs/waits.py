@@ -1,0 +1,69 @@
+"""What a blocked evaluation waits for, and the names of the changes that are no one node's."""
+
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any
+
+import attrs
+
+from .frozen import tuple_field
+
+EVERYTHING = "*"
+"""It ends every wait, as another scheduler configuration does."""
+NODE_CHANGED = "node"
+"""Some node that was there has changed, or has left."""
+TOPOLOGY_CHANGED, QUEUE_CHANGED = "topology", "queue"
+
+
+def job_changed(key: tuple[str, str]) -> str:
+    """Name the event that one of a job's allocations has given up its room."""
+    return f"job {key[0]} {key[1]}"
+
+
+def volume_changed(source: str) -> str:
+    """Name the event that a volume has come, changed, gone or lost a claim.
+
+    The volumes of a `per_alloc` request share one name.
+    """
+    return f"volume {source.partition('[')[0]}"
+
+
+@attrs.frozen(kw_only=True)
+class Wait:
+    """What one group of a blocked evaluation waits for. One with no `rules` waits for any change.
+
+    A retry is pointless until an event in `keys`, or one on a node that then passes the rules and
+    has the amounts free. A wait may ask too little, which costs a try, but never too much.
+    """
+
+    cpu: int = 0
+    memory: int = 0
+    disk: int = 0
+    card_millicores: int = 0
+    card_memory: int = 0
+    """These two must be free on a single card."""
+    gpus: int = 0
+    """The millicores of all its GPUs, were none of them time-sliced."""
+    members: int = 0
+    """For a unit, how many such allocations the cluster must have room for."""
+    outranks: int = 0
+    """If it may preempt, the highest priority whose room counts as free."""
+    rules: bytes = b""
+    """As `scheduler/feasibility/wait_rules.py` packs them."""
+    shape: str = ""
+    """Groups with the same one, unless it is empty, succeed or fail together."""
+    only_on: Sequence[str] | None = attrs.field(
+        default=None, converter=attrs.converters.optional(tuple)
+    )
+    """The only nodes whose room is of use. One that joins or changes is judged as if empty."""
+    keys: Sequence[str] = tuple_field()
+    needs_node: bool = False
+    """Whether no node would do, even if it were empty."""
+
+    @property
+    def fields(self) -> tuple[Any, ...]:
+        """Its values in the order above, which is part of the store's format."""
+        return _values(self)
+
+
+_values = attrgetter(*attrs.fields_dict(Wait))
