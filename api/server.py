@@ -1,6 +1,5 @@
 """`Server`: a listening socket, who may use it, and a clean start and end."""
 
-import asyncio
 import ipaddress
 import os
 import socket
@@ -12,6 +11,7 @@ from functools import partial
 from typing import Any, Self
 
 import uvicorn
+import uvloop
 
 from ..capacity import Provider
 from ..control import Cluster
@@ -112,7 +112,7 @@ class Server:
         self._uvicorn = _Uvicorn(config, runtime, self._socket, self._tls)
         self._uvicorn.should_exit = self._stopping
         with self._socket:
-            asyncio.run(self._uvicorn.serve([]))
+            uvloop.run(self._uvicorn.serve([]))
 
 
 class _Uvicorn(uvicorn.Server):

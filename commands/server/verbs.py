@@ -21,7 +21,7 @@ from . import provider as server_provider
 if TYPE_CHECKING:
     from ...api import Server
 
-_EXTRA = ("uvicorn", "httptools", "orjson", "prometheus_client")
+_EXTRA = ("uvicorn", "uvloop", "httptools", "orjson", "prometheus_client")
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
@@ -101,8 +101,6 @@ def _server_class() -> type[Server]:
 @contextmanager
 def _as_a_service(server: Server) -> Iterator[None]:
     """Take over this process's signals, log, threads and limit of files, and give them back."""
-    from asyncio.sslproto import SSLProtocol
-
     from ...api.acceptor import MOST_FILES
 
     handler, interval = logging.StreamHandler(), sys.getswitchinterval()
@@ -112,13 +110,10 @@ def _as_a_service(server: Server) -> Iterator[None]:
     before = {each: signal.signal(each, lambda *_: server.stop()) for each in signals}
     # A read lets go of the interpreter at each query, and must then wait for the scheduler to.
     sys.setswitchinterval(0.0005)
-    # Each TLS connection keeps a buffer of this size, which is 256 KiB unless set.
-    buffer, SSLProtocol.max_size = SSLProtocol.max_size, 2**15
     try:
         with open_files.allowing(MOST_FILES):
             yield
     finally:
-        SSLProtocol.max_size = buffer
         sys.setswitchinterval(interval)
         for each, action in before.items():
             signal.signal(each, action)
