@@ -53,7 +53,7 @@ def until(condition: Callable[[], object]) -> None:
 
 @contextmanager
 def new_store(url: str) -> Iterator[str]:
-    schema = f"takeover_{uuid4().hex}"
+    schema = f"bench_{uuid4().hex}"
     store = f"{url}{'&' if '?' in url else '?'}schema={schema}"
     with closing(open_database(store, create=True)) as database:
         try:

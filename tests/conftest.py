@@ -6,11 +6,11 @@ from contextlib import closing
 from datetime import timedelta
 
 import pytest
+from private_postgres import PrivatePostgres
 
 from steppe.control import Cluster, ManualClock
 from steppe.state import engine
 from steppe.state.db.location import open_database
-from support.postgres import Server
 
 
 def pytest_addoption(parser):
@@ -43,7 +43,7 @@ def cluster(clock):
 
 @pytest.fixture(scope="session")
 def postgres():
-    with closing(Server()) as server:
+    with closing(PrivatePostgres()) as server:
         yield server
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from time import sleep
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 from weakref import WeakValueDictionary
@@ -28,6 +29,7 @@ _OPENED: "WeakValueDictionary[int, Database]" = WeakValueDictionary()
 
 _HEAD, _HEAD_NAMES = sa.select(schema.head), schema.head.c.keys()
 _TIME = sa.select(schema.changes.c.time).where(matching(schema.changes, "op_index"))
+_ANYTHING = sa.select(sa.true())
 _NUDGE = sa.update(schema.head).values(last_index=schema.head.c.last_index + sa.bindparam("the_by"))
 
 
@@ -80,7 +82,7 @@ class Database:
         raise NotImplementedError
 
     def _begin(self, connection: Any, write: bool) -> Link:
-        """Begin a transaction. Raise `Busy` if it is worth trying again."""
+        """Begin a transaction. It, or the first query, raises `Busy` if it is worth another try."""
         raise NotImplementedError
 
     def _roll_back(self, connection: Any) -> bool:
@@ -186,33 +188,38 @@ class Database:
         except IndexError:
             return self._connect()
 
-    def _start(self, write: bool) -> tuple[Any, Link]:
+    def _start(self, write: bool, first: Any) -> tuple[Any, Link, list[Row]]:
+        """Begin a transaction and run its first query, which may share a round trip."""
         connection = self._take()
         try:
-            return connection, self._begin(connection, write)
+            link = self._begin(connection, write)
+            return connection, link, link.rows(first)
         except BaseException:
             self._give_back(connection)
             raise
 
+    def _end(self, connection: Any, link: Link, pid: int) -> None:
+        if pid == os.getpid():
+            link.close()
+            self._give_back(connection)
+        else:
+            disown_inherited()
+
     @contextmanager
     def _linked(self, *, write: bool, wait: bool = True) -> Iterator[Link]:
-        connection, link = self._patiently(self._start, write) if wait else self._start(write)
-        pid = self._pid
+        start = partial(self._start, write, _ANYTHING)
+        (connection, link, _), pid = self._patiently(start) if wait else start(), self._pid
         try:
             yield link
         finally:
-            if pid == os.getpid():
-                link.close()
-                self._give_back(connection)
-            else:
-                disown_inherited()
+            self._end(connection, link, pid)
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[tuple[Link, schema.Head]]:
         """Give a connection and the head row. What the caller does not commit is rolled back."""
         seen = self._seen  # taken first, it cannot be newer than what the transaction sees
-        with self._linked(write=write) as link:
-            heads = self._patiently(link.rows, _HEAD)
+        (connection, link, heads), pid = self._patiently(self._start, write, _HEAD), self._pid
+        try:
             if len(heads) != 1:
                 raise self.refusal(DAMAGED, Damaged)
             self._require_format(heads[0][0])  # a later Steppe may have migrated it meanwhile
@@ -225,6 +232,8 @@ class Database:
             except Damaged:
                 self._is_damaged = True
                 raise
+        finally:
+            self._end(connection, link, pid)
 
     def _require_history(self, link: Link, head: schema.Head, index: int, time: int) -> None:
         """Refuse a store that lacks an operation which this process saw, and may have in memory."""

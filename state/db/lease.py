@@ -12,7 +12,8 @@ from time import monotonic
 from .beacon import Beacon
 from .database import Servers
 from .link import Link
-from .postgres_link import Connection, PostgresLink, Sessions
+from .pipeline import Pipeline
+from .postgres_link import PostgresLink, Sessions
 from .schema import VERSION
 
 log = logging.getLogger("steppe")
@@ -73,7 +74,7 @@ class AdvisoryLease:
     def close(self) -> None:
         link, self._link, self._is_ours, self.servers = self._link, None, False, Servers("", [])
         if link:
-            link.connection.close()
+            link.pipeline.close()
 
 
 class AdvisoryLocks:
@@ -81,7 +82,7 @@ class AdvisoryLocks:
 
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
-        self._own: dict[int, Connection] = {}
+        self._own: dict[int, Pipeline] = {}
 
     def hold(self, number: int) -> None:
         self.drop(number)
@@ -96,19 +97,19 @@ class AdvisoryLocks:
             connection.close()
 
 
-class SessionBeacon(Beacon[Connection]):
+class SessionBeacon(Beacon[Pipeline]):
     """A beacon in the name of a session, which its lock ties to the store."""
 
     def __init__(self, sessions: Sessions) -> None:
         super().__init__()
         self._sessions = sessions
 
-    def _open(self, ending: ExitStack) -> Connection:
+    def _open(self, ending: ExitStack) -> Pipeline:
         connection = ending.enter_context(closing(self._sessions.connect()))
         PostgresLink(connection, self._sessions).sql(_JOIN, [self._sessions.key, self._number])
         return connection
 
-    def _write(self, handle: Connection, text: str) -> None:
+    def _write(self, handle: Pipeline, text: str) -> None:
         PostgresLink(handle, self._sessions).sql(_RENAME, [text])
 
     def _read(self, link: Link) -> Iterator[tuple[int, str]]:

@@ -194,14 +194,6 @@ class Link:
         """Flush, and execute a text."""
         raise NotImplementedError
 
-    def _many(self, text: str, rows: Sequence[Sequence[Any]]) -> None:
-        raise NotImplementedError
-
-    def _send(self, waiting: Sequence[Writes]) -> None:
-        for writes in waiting:
-            for text, values in writes.calls():
-                self._many(text, values)
-
     def _pieces(self, text: str, values: Sequence[Any], size: int) -> Iterator[list[Row]]:
         raise NotImplementedError
 
@@ -310,8 +302,7 @@ class Link:
 
     def flush(self) -> None:
         """Execute the writes that wait."""
-        waiting, self._waiting = self._waiting, []
-        self._send(waiting)
+        raise NotImplementedError
 
     def discard(self) -> None:
         """Drop the writes that wait, before a rollback."""

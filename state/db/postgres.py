@@ -1,25 +1,25 @@
 """A store in PostgreSQL. As in a file, one writes at a time, and each reader has a snapshot."""
 
 import threading
+from typing import Any, cast
 
-import psycopg
-from psycopg import errors
-from psycopg.pq import TransactionStatus
 from psycopg.sql import Identifier
 
 from ...structs import StoreError
 from . import schema
 from .database import Database
 from .lease import WRITING, AdvisoryLease, AdvisoryLocks, SessionBeacon, end_silent
-from .link import Busy, Link, Row
-from .postgres_link import Connection, PostgresLink, Sessions
+from .link import Link, Row
+from .pipeline import Pipeline
+from .postgres_link import LockedOut, PostgresLink, Sessions
 from .postgres_url import Address
 
 BEAT = 1
 """The seconds between a writer's signs of life."""
 _READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 # Its snapshot must be taken after the lock, and while it has that, nobody else commits.
-_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({}, {})"
+_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
+_LOCK = "SELECT pg_advisory_xact_lock($1::int, $2::int)"
 _LONGEST_NAME = 63
 
 for _table in schema.metadata.tables.values():
@@ -75,7 +75,7 @@ class Postgres(Database):
         link.sql("SET LOCAL lock_timeout = 0")  # a rival may be migrating it
         return link.sql("SELECT schema_version FROM steppe")
 
-    def _connect(self) -> Connection:
+    def _connect(self) -> Pipeline:
         self._connections.add(connection := self.sessions.connect())
         return connection
 
@@ -83,21 +83,22 @@ class Postgres(Database):
         self._writer, self._ended = None, threading.Event()
         self._start_speaking()
 
-    def _begin(self, connection: Connection, write: bool) -> Link:
+    def _begin(self, connection: Pipeline, write: bool) -> Link:
+        if not write:
+            return PostgresLink(connection, self.sessions, [(_READ, ())])
+        opening = [(_WRITE, ()), (_LOCK, (self.sessions.key, WRITING))]
+        return PostgresLink(connection, self.sessions, opening)
+
+    def _start(self, write: bool, first: Any) -> tuple[Any, Link, list[Row]]:
         try:
-            begin = _WRITE.format(self.sessions.key, WRITING) if write else _READ
-            connection.execute(begin.encode(), prepare=False)
-        except errors.LockNotAvailable:
-            self._roll_back(connection)
-            end_silent(PostgresLink(connection, self.sessions), self.sessions.key, WRITING)
-            raise Busy from None
-        except psycopg.Error as error:
-            # One that lay idle over a restart. If the server is still away, a new one will say so.
-            raise (Busy() if connection.broken else self.sessions.failure(error)) from None
-        link = PostgresLink(connection, self.sessions)
+            started = super()._start(write, first)
+        except LockedOut:
+            with self._linked(write=False) as link:
+                end_silent(link, self.sessions.key, WRITING)
+            raise
         if write:
-            self._writer = link
-        return link
+            self._writer = cast("PostgresLink", started[1])
+        return started
 
     def _start_speaking(self) -> None:
         threading.Thread(None, self._keep_speaking, "steppe-beat", daemon=True).start()
@@ -107,14 +108,8 @@ class Postgres(Database):
             if writer := self._writer:
                 writer.beat()
 
-    def _roll_back(self, connection: Connection) -> bool:
-        try:
-            if connection.info.transaction_status != TransactionStatus.IDLE:
-                # `rollback()` would also forget every prepared statement.
-                connection.pgconn.exec_(b"ROLLBACK")
-        except psycopg.Error:
-            return False
-        return connection.info.transaction_status == TransactionStatus.IDLE
+    def _roll_back(self, connection: Pipeline) -> bool:
+        return connection.roll_back()
 
     def lease(self, address: str) -> AdvisoryLease:
         return AdvisoryLease(self.sessions, address)

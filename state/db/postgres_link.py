@@ -1,26 +1,23 @@
 """Opening sessions on PostgreSQL, running statements in them, and wording what goes wrong."""
 
-import threading
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from itertools import count
 from typing import Any
 
 import psycopg
 from psycopg import errors
-from psycopg.pq import TransactionStatus
+from psycopg.pq.abc import PGresult
 from psycopg.sql import Identifier
 from psycopg.types.numeric import Int8BinaryDumper
 from sqlalchemy.dialects import postgresql
 
 from ...structs.errors import Damaged, StoreError
-from .link import ConstraintBroken, Forms, InDoubt, Link, Row, Unwritable, Writes
+from .link import Busy, ConstraintBroken, Forms, InDoubt, Link, Row, Unwritable, Writes
+from .pipeline import Call, Pipeline
 from .pooler import SHARED, shares_sessions
 from .postgres_url import Address
-
-Connection = psycopg.Connection[Any]
 
 _DEFAULTS = {
     "connect_timeout": "10",
@@ -46,6 +43,13 @@ _SIZE = """
     WHERE nspname = current_schema() AND relkind = 'r' AND starts_with(relname, 'steppe')
 """
 _ROWS_BETWEEN_LOOKS = 200
+_IN_DOUBT = "the connection was lost during a commit, which may or may not have been made"
+_COPY_FROM = 128
+"""Rows. COPY is quicker for each, but takes round trips of its own."""
+
+
+class LockedOut(Busy):
+    """Another session has kept the advisory lock that a transaction begins with."""
 
 
 class Sessions:
@@ -59,23 +63,22 @@ class Sessions:
         self.rows_written = Counter[str]()
         """By table, since its size was last looked at. Only the writer touches it."""
 
-    def connect(self, **options: str) -> Connection:
+    def connect(self, **options: str) -> Pipeline:
         connection = self._bare_connection(**options)
-        # One type for every number, or each size of value would prepare a statement of its own.
+        # One type for every number, as a statement is prepared for the first that it gets.
         connection.adapters.register_dumper(int, Int8BinaryDumper)
-        connection.prepared_max = 512
         path = f"SET search_path = {Identifier(self._schema).as_string()};"
         try:
             if not self._has_own_sessions and shares_sessions(connection, self._bare_connection):
                 raise self.refusal(SHARED)
             self._has_own_sessions = True
             connection.execute((path + _SETTINGS).encode())
+            return Pipeline(connection)
         except BaseException as error:
             connection.close()
             raise (self.failure(error) if isinstance(error, psycopg.Error) else error) from None
-        return connection
 
-    def _bare_connection(self, **options: Any) -> Connection:
+    def _bare_connection(self, **options: Any) -> psycopg.Connection[Any]:
         try:
             return psycopg.connect(**{**self._options, **options}, autocommit=True)
         except psycopg.Error as error:
@@ -111,62 +114,83 @@ class PostgresLink(Link):
 
     forms = Forms(postgresql.base.PGDialect(paramstyle="numeric_dollar"))
 
-    def __init__(self, connection: Connection, sessions: Sessions) -> None:
+    def __init__(
+        self, pipeline: Pipeline, sessions: Sessions, opening: Sequence[Call] = ()
+    ) -> None:
+        """`opening` begins a transaction, and goes with the first statement."""
         super().__init__()
-        self.connection, self._sessions = connection, sessions
-        self._cursor = psycopg.RawCursor(connection)
-        self._cursor_names = count()
-        self._guard, self._open = threading.Lock(), True
+        self.pipeline, self._sessions, self._opening = pipeline, sessions, opening
+        self._cursor_names, self._is_open = count(), True
 
     def close(self) -> None:
-        with self._guard:
-            self._open = False
-            self._cursor.close()
+        self._is_open = False
 
     def beat(self) -> None:
-        """Speak from another thread, to keep the write lock. A failure will show later."""
-        with self._guard, suppress(psycopg.Error):
-            if self._open and self.connection.info.transaction_status == TransactionStatus.INTRANS:
-                self.connection.execute("SELECT", prepare=False)
+        """Speak from another thread, to keep the write lock."""
+        if self._is_open:
+            self.pipeline.beat()
 
     def sql(self, text: str, values: Sequence[Any] = ()) -> list[Row]:
-        if self._waiting:
-            self.flush()
         # No stored name has a NUL, which PostgreSQL cannot take. Nor has any this in its place.
         values = [v.replace("\0", "\1") if isinstance(v, str) else v for v in values]
-        return self._execute(text, values)
+        return self.pipeline.rows(self._exchange([*self._take_waiting(), (text, values)]))
 
-    def _execute(self, text: str, values: Sequence[Any]) -> list[Row]:
+    def flush(self) -> None:
+        if calls := self._take_waiting():
+            self._exchange(calls)
+
+    def _exchange(self, calls: Sequence[Call]) -> PGresult:
+        if not self._is_open:
+            raise self._sessions.refusal("its transaction is closed")
+        opening, self._opening = self._opening, ()
         try:
-            cursor = self._cursor.execute(text.encode(), values or None, binary=bool(values))
-            return [] if cursor.rownumber is None else cursor.fetchall()
+            return self.pipeline.exchange([*opening, *calls])
         except psycopg.Error as error:
+            is_lost, refused = self.pipeline.connection.broken, self.pipeline.refused
+            if opening and is_lost:
+                # It lay idle over a restart. If the server is still away, a new one will say so.
+                raise Busy from None
+            if isinstance(error, errors.LockNotAvailable) and refused in dict(opening):
+                raise LockedOut from None
+            if is_lost and calls[-1][0] == "COMMIT" and refused in ("", "COMMIT"):
+                raise self._sessions.refusal(_IN_DOUBT, InDoubt) from None
             raise self._sessions.failure(error) from None
 
-    def _many(self, text: str, rows: Sequence[Sequence[Any]]) -> None:
-        try:
-            if len(rows) == 1:
-                self._cursor.execute(text.encode(), rows[0])
+    def _take_waiting(self) -> list[Call]:
+        """Return the writes that wait, for the next exchange. What cannot share one goes now."""
+        calls: list[Call] = []
+        waiting, self._waiting, written = self._waiting, [], self._sessions.rows_written
+        for writes in waiting:
+            form, rows = writes
+            if len(rows) >= _COPY_FROM and form.for_rows and not form.key_of:
+                self._copy(calls, writes)
+                calls = []
             else:
-                self._cursor.executemany(text.encode(), rows)
-        except psycopg.Error as error:
-            raise self._sessions.failure(error) from None
-
-    def _send(self, waiting: Sequence[Writes]) -> None:
-        """Write rows, and analyse a table that has doubled.
-
-        With no figures, PostgreSQL reads a whole namespace to find a few jobs. Autovacuum gathers
-        them up to a minute late, and sees nothing of an open transaction.
-        """
-        super()._send(waiting)
-        written = self._sessions.rows_written
-        for form, rows in waiting:
+                calls += [(text, each) for text, values in writes.calls() for each in values]
             for table in form.tables:
                 written[table] += len(rows)
                 if written[table] >= _ROWS_BETWEEN_LOOKS:
                     del written[table]
-                    if self._execute(_HAS_DOUBLED, [table]):
-                        self._execute(f'ANALYZE (SKIP_LOCKED) "{table}"', [])
+                    calls = self._analyse_if_doubled(calls, table)
+        return calls
+
+    def _copy(self, earlier: Sequence[Call], writes: Writes) -> None:
+        if earlier:
+            self._exchange(earlier)
+        (table,) = writes.form.tables
+        try:
+            self.pipeline.copy(table, writes.form.names, writes.rows)
+        except psycopg.Error as error:
+            raise self._sessions.failure(error) from None
+
+    def _analyse_if_doubled(self, earlier: Sequence[Call], table: str) -> list[Call]:
+        """Execute some writes, and return the call that analyses their table if it has doubled.
+
+        With no figures, PostgreSQL reads a whole namespace to find a few jobs. Autovacuum gathers
+        them up to a minute late, and sees nothing of an open transaction.
+        """
+        has_doubled = self._exchange([*earlier, (_HAS_DOUBLED, [table])]).ntuples
+        return [(f'ANALYZE (SKIP_LOCKED) "{table}"', ())] if has_doubled else []
 
     def _pieces(self, text: str, values: Sequence[Any], size: int) -> Iterator[list[Row]]:
         name = f"pieces_{next(self._cursor_names)}"  # if left open, it ends with the transaction
@@ -179,13 +203,5 @@ class PostgresLink(Link):
         return int(self.sql(_SIZE)[0][0])
 
     def commit(self) -> None:
-        self.flush()
-        try:
-            answer = self._cursor.execute(b"COMMIT", prepare=False).statusmessage
-        except psycopg.Error as error:
-            if not self.connection.broken:
-                raise self._sessions.failure(error) from None
-            cause = "the connection was lost during a commit, which may or may not have been made"
-            raise self._sessions.refusal(cause, InDoubt) from None
-        if answer != "COMMIT":
+        if self._exchange([*self._take_waiting(), ("COMMIT", ())]).command_status != b"COMMIT":
             raise StoreError("nothing was stored, because a step in the same batch failed")

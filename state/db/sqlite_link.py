@@ -68,6 +68,12 @@ class SQLiteLink(Link):
         except sqlite3.Error as error:
             raise failure(self._database, error) from error
 
+    def flush(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for writes in waiting:
+            for text, values in writes.calls():
+                self._many(text, values)
+
     def _many(self, text: str, rows: Sequence[Sequence[Any]]) -> None:
         try:
             self._connection.executemany(text, rows)

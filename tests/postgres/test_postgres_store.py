@@ -8,17 +8,19 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import psycopg
 import pytest
+import sqlalchemy as sa
+from private_postgres import PASSWORD
 
 from steppe.cli import main
 from steppe.control import Cluster
 from steppe.control.hosting.writer import Writer
 from steppe.control.watchers import garbage
-from steppe.state.db import lease, schema
+from steppe.state.db import lease, pipeline, schema
 from steppe.state.db import postgres as driver
 from steppe.state.db.link import ConstraintBroken
+from steppe.state.db.pipeline import Pipeline
 from steppe.structs import NotFound, Parameterized, SteppeError, StoreError
 from support.cluster import compete, job, node, placed, run
-from support.postgres import PASSWORD
 
 
 @pytest.fixture
@@ -131,6 +133,56 @@ def test_a_value_that_postgresql_refuses_is_the_fault_of_one_write(url, key):
             tx.link.write(schema.upsert(schema.timers), [{"kind": "", "key": key, "due_at": 0}])
             tx.link.flush()
         assert cluster.submit(job("web")).job.id == "web"
+
+
+@pytest.fixture
+def trips(monkeypatch):
+    """The statements of each round trip."""
+
+    def exchange(own, calls, proceed=Pipeline.exchange):
+        made.append([text.split()[0] for text, _ in calls])
+        return proceed(own, calls)
+
+    made = []
+    monkeypatch.setattr(driver, "BEAT", 600)
+    monkeypatch.setattr(Pipeline, "exchange", exchange)
+    return made
+
+
+@pytest.mark.parametrize("count", [1, 40])
+def test_registering_takes_three_round_trips_for_any_few_jobs(url, trips, count):
+    with Cluster.open(url) as cluster:
+        cluster.submit(job("first"))
+        trips.clear()
+        cluster.submit_all(job(f"job{number}") for number in range(count))
+        assert [each[-1] for each in trips] == ["SELECT", "SELECT", "COMMIT"]
+
+
+def test_a_statement_that_was_to_be_prepared_after_a_failure_can_be_used_again(url):
+    timer, add = {"kind": "", "key": "", "due_at": 0}, sa.insert(schema.timers)
+    query = sa.select(schema.timers.c.due_at + 7)
+    with Cluster.open(url) as cluster, cluster._engine.transaction() as tx:
+        tx.link.write(add, [timer])
+        with pytest.raises(ConstraintBroken), tx.savepoint():  # noqa: PT012
+            tx.link.write(add, [timer])
+            tx.link.rows(query)
+        assert tx.link.rows(query) == [(7,)]
+
+
+def test_a_session_keeps_only_so_many_prepared_statements(url, monkeypatch):
+    monkeypatch.setattr(pipeline, "_MOST_PREPARED", 8)
+    with Cluster.open(url) as cluster, cluster._engine.snapshot() as snapshot:
+        assert [snapshot.link.sql(f"SELECT {n}") for n in range(30)] == [[(n,)] for n in range(30)]
+        assert len(snapshot.link.sql("SELECT FROM pg_prepared_statements")) <= 8
+
+
+def test_a_session_that_ended_before_its_commit_is_in_no_doubt(url):
+    with Cluster.open(url) as cluster:
+        with pytest.raises(StoreError) as caught, cluster._engine.transaction() as tx:  # noqa: PT012
+            ((pid,),) = tx.link.sql("SELECT pg_backend_pid()")
+            cluster.submit(job("web"))
+            sql(url, f"SELECT pg_terminate_backend({pid}, 10000)")
+        assert (caught.type, cluster.jobs()) == (StoreError, [])
 
 
 @pytest.mark.parametrize("slip", ["&password=", "?sslmode=require?password="])

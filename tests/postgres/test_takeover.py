@@ -8,12 +8,12 @@ from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from private_postgres import PASSWORD
 
 from steppe.control import Cluster
 from steppe.state.tables.timers import due_timers
 from support.cluster import live
 from support.http import PATIENCE, Client, job
-from support.postgres import PASSWORD
 
 MAIN = "import sys; from steppe.cli import main; sys.exit(main())"
 # It pauses itself with a plan in hand: before it takes the write lock, or just before it commits.

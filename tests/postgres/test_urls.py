@@ -7,13 +7,13 @@ from types import SimpleNamespace
 from urllib.parse import quote
 
 import pytest
+from private_postgres import PASSWORD
 
 from steppe.control import Cluster
 from steppe.state.db import postgres as driver
 from steppe.state.db.pooler import shares_sessions
 from steppe.structs import StoreError
 from support.cluster import job
-from support.postgres import PASSWORD
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""A PostgreSQL server of the tests' own, on loopback."""
+"""A PostgreSQL server on loopback, for one run of the tests or of a benchmark."""
 
 import os
 import shutil
@@ -11,17 +11,19 @@ from pathlib import Path
 PASSWORD = "s3cret-word"
 
 
-def programs():
+def programs() -> Path:
     """Debian keeps them off the path."""
     if found := shutil.which("initdb"):
         return Path(found).parent
     folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"))
-    assert folders, "--postgres needs PostgreSQL's server programs, and found no initdb"
+    assert folders, "PostgreSQL's server programs are needed, and no initdb was found"
     return folders[-1]
 
 
-class Server:
-    def __init__(self):
+class PrivatePostgres:
+    def __init__(self, *, durable: bool = False) -> None:
+        """No test cuts the power, and without `durable` a killed server still loses nothing."""
+        self._fsync = "on" if durable else "off"
         self.folder, self._schemas = Path(tempfile.mkdtemp(prefix="steppe-pg-")), count()
         # It refuses to run as root.
         self._user = "postgres" if os.geteuid() == 0 else None
@@ -36,26 +38,25 @@ class Server:
         self._run("initdb", "--no-sync", *login, *locale)
         self.start()
 
-    def _run(self, program, *arguments):
+    def _run(self, program: str, *arguments: str) -> None:
         command = [programs() / program, "--pgdata=data", *arguments]
         done = subprocess.run(command, cwd=self.folder, user=self._user, capture_output=True)
         assert done.returncode == 0, done.stderr
 
-    def start(self):
-        # No test cuts the power, and a killed server's writes still reach the disk.
-        options = f"-h 127.0.0.1 -p {self.port} -k {self.folder} -c fsync=off"
+    def start(self) -> None:
+        options = f"-h 127.0.0.1 -p {self.port} -k {self.folder} -c fsync={self._fsync}"
         self._run("pg_ctl", "start", "--wait", "--log=log", "-o", options)
 
-    def stop(self):
+    def stop(self) -> None:
         """As a crash would: nothing is flushed, and the next start replays the log."""
         self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
 
-    def close(self):
+    def close(self) -> None:
         self.stop()
         shutil.rmtree(self.folder)
 
-    def url(self, password=PASSWORD):
+    def url(self, password: str = PASSWORD) -> str:
         return f"postgresql://steppe:{password}@127.0.0.1:{self.port}/postgres"
 
-    def new_store(self):
+    def new_store(self) -> str:
         return f"{self.url()}?schema=store{next(self._schemas)}"
