@@ -40,6 +40,9 @@ class Pipeline:
         """The statement that the server refused in the last exchange, if it refused any."""
         self._raw.enter_pipeline_mode()
 
+    def fileno(self) -> int:
+        return self.connection.fileno()
+
     def close(self) -> None:
         self.connection.close()
 

@@ -121,7 +121,7 @@ def _join_changes(op: Operations, link: Link) -> None:
     pieces = link.pieces(sa.select(old).order_by(old.c.op_index), 100)
     insert, packer, changed_at, time = sa.insert(table), msgpack.Packer(), {}, 0
     for (index, time, cause), rows in groupby(chain.from_iterable(pieces), lambda row: row[:3]):
-        parts = {"-" * bool(row[4]) + _KINDS.get(row[3], row[3]): row[5:] for row in rows}
+        parts = {"-" * bool(row[4]) + str(_KINDS.get(row[3], row[3])): row[5:] for row in rows}
         keys, bodies = (
             packer.pack_map_header(len(parts))
             + b"".join(packer.pack(name) + packed[at] for name, packed in parts.items())
