@@ -1,4 +1,4 @@
-"""Lists: `prefix`, `filter`, `reverse` and pages, and the four lists that may be long."""
+"""Lists: `prefix`, `filter`, `reverse` and pages, and the lists that may be long."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache, partial
@@ -170,8 +170,8 @@ def evaluations(call: Call, cluster: Cluster, **equal: str | None) -> list[Json]
     return page(call, entries, eval_json, optional=api_allocs.OPTIONAL_IN_EVAL)
 
 
-def nodes(call: Call, values: Iterable[Node]) -> list[Json]:
-    """Give a page of these nodes."""
+def nodes(call: Call, cluster: Cluster, pool: str | None = None) -> list[Json]:
+    """Give a page of the nodes, or of those in one pool."""
     with_resources, with_os = call.flag("resources"), call.flag("os")
 
     def stub(node: Node) -> Json:
@@ -183,4 +183,4 @@ def nodes(call: Call, values: Iterable[Node]) -> list[Json]:
             plain["Attributes"] = {"os.name": node.attributes.get("os.name", "")}
         return plain
 
-    return page(call, in_order(call, values, lambda node: node.id), stub, node_json)
+    return page(call, stored(call, partial(cluster.node_page, pool=pool)), stub, node_json)

@@ -61,7 +61,7 @@ def changing_node(
 @routes.listing("nodes", "node", query=lists.NODE_OPTIONS)
 def nodes(call: Call, cluster: Cluster) -> list[Json]:
     """List the nodes."""
-    return lists.nodes(call, cluster.nodes())
+    return lists.nodes(call, cluster)
 
 
 @routes.read("node/{id}", "node")

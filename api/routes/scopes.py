@@ -59,7 +59,7 @@ def pool(call: Call, cluster: Cluster) -> Json:
 def pool_nodes(call: Call, cluster: Cluster) -> list[Json]:
     """List a pool's nodes."""
     name = _pool(call, cluster).name
-    return lists.nodes(call, (n for n in cluster.nodes() if name in (n.pool, ALL_POOLS)))
+    return lists.nodes(call, cluster, None if name == ALL_POOLS else name)
 
 
 @routes.listing("node/pool/{id}/jobs", "job", "job_summary", query=lists.JOB_OPTIONS)

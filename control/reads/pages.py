@@ -1,14 +1,13 @@
 """Reading the long lists a page at a time. A page costs the same however long its list is."""
 
 import re
-from collections.abc import Generator
-from contextlib import closing
+from collections.abc import Iterable
 from itertools import islice
 from typing import TypeVar
 
 from ...state.reads import Reads
 from ...state.tables import listing
-from ...structs import Allocation, Deployment, Evaluation, Fault, InvalidInput
+from ...structs import Allocation, Deployment, Evaluation, Fault, InvalidInput, Node
 from ...structs.faults import Faults
 from ..values import JobListing, Page, Paging
 
@@ -16,7 +15,7 @@ T = TypeVar("T")
 
 
 class PageReads(Reads):
-    """The reads of pages. Jobs are in order of namespace and ID, and the others oldest first."""
+    """The reads of pages. Jobs and nodes are in order of ID, and the others oldest first."""
 
     def job_page(self, paging: Paging) -> Page[JobListing]:
         """Read a page of jobs, each with its summary."""
@@ -28,6 +27,12 @@ class PageReads(Reads):
                 for job, s in found
             )
             return _page(entries, paging)
+
+    def node_page(self, paging: Paging, *, pool: str | None = None) -> Page[Node]:
+        """Read a page of the nodes, or of those in one pool."""
+        with self._snapshot() as snapshot:
+            found = listing.nodes(snapshot, _window(paging), paging.next_token or None, pool)
+            return _page(((node.id, node) for node in found), paging)
 
     def allocation_page(
         self,
@@ -42,7 +47,7 @@ class PageReads(Reads):
         equal = {"job_id": job_id, "node_id": node_id, "eval_id": eval_id, "client_status": status}
         with self._snapshot() as snapshot:
             rows = listing.allocations(snapshot, _window(paging), _position(paging), **equal)
-            return _page(((at, row.full) for at, row in rows), paging)
+            return _page(((row.seq, row.full) for row in rows), paging)
 
     def allocation_index_page(self, paging: Paging, *, node_id: str) -> Page[tuple[str, int]]:
         """Read the ID and `modify_index` of a node's allocations, of every namespace.
@@ -72,7 +77,8 @@ class PageReads(Reads):
 def _window(paging: Paging) -> listing.Window:
     (faults := Faults()).between("size", 1 if paging.size is None else paging.size, 1)
     faults.raise_any("the page")
-    return listing.Window(paging.namespace, paging.prefix, paging.reverse)
+    limit = paging.size and paging.size + 1  # the one after them gives the next token
+    return listing.Window(paging.namespace, paging.prefix, paging.reverse, limit)
 
 
 def _position(paging: Paging) -> int | None:
@@ -81,7 +87,7 @@ def _position(paging: Paging) -> int | None:
     return int(paging.next_token) if paging.next_token else None
 
 
-def _page(entries: Generator[tuple[object, T], None, None], paging: Paging) -> Page[T]:
-    with closing(entries):
-        items = {str(token): item for token, item in islice(entries, paging.size)}
-        return Page(items=items, next_token=next((str(token) for token, _ in entries), ""))
+def _page(found: Iterable[tuple[object, T]], paging: Paging) -> Page[T]:
+    entries = iter(found)
+    items = {str(token): item for token, item in islice(entries, paging.size)}
+    return Page(items=items, next_token=next((str(token) for token, _ in entries), ""))

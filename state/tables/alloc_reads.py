@@ -75,7 +75,8 @@ def node_allocations(view: View, id_or_name: str) -> list[Allocation]:
 
 def rows_where(view: View, namespace: str = "*", **columns: str | None) -> list[AllocRow]:
     """List those whose columns have these values. None matches anything."""
-    return alloc_rows(view, view.link.rows(narrowed(SELECT_ALLOCS, s.allocs, namespace, **columns)))
+    query, the = narrowed(SELECT_ALLOCS, s.allocs, namespace, **columns)
+    return alloc_rows(view, view.link.rows(query, **the))
 
 
 def job_rows(view: View, key: JobKey) -> list[AllocRow]:

@@ -14,6 +14,7 @@ from .timers import cancel_timers, set_timers
 
 TIMER = "deployment"
 _BODIES = sa.select(s.deployments.c.body)
+_OLDEST_FIRST = _BODIES.order_by(s.deployments.c.seq)
 _ONE = _BODIES.where(matching(s.deployments, "id"))
 _OF_JOB = _BODIES.where(matching(s.deployments, "namespace", "job_id"))
 _LATEST = _OF_JOB.order_by(s.deployments.c.seq.desc()).limit(1)
@@ -44,8 +45,8 @@ def list_deployments(
     view: View, job_id: str | None = None, *, namespace: str = "default"
 ) -> list[Deployment]:
     """List deployments, oldest first."""
-    query = narrowed(_BODIES, s.deployments, namespace, job_id=job_id)
-    return values(view, query.order_by(s.deployments.c.seq), Deployment)
+    query, the = narrowed(_OLDEST_FIRST, s.deployments, namespace, job_id=job_id)
+    return values(view, query, Deployment, **the)
 
 
 def latest_deployment(view: View, job: Job) -> Deployment | None:

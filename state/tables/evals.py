@@ -70,8 +70,9 @@ def list_evaluations(
     status: EvalStatus | str | None = None,
 ) -> list[Evaluation]:
     """List evaluations, oldest first."""
-    query = narrowed(_ALL, s.evals, namespace, job_id=job_id, status=status and EvalStatus(status))
-    return values(view, query, Evaluation)
+    status = status and EvalStatus(status)
+    query, the = narrowed(_ALL, s.evals, namespace, job_id=job_id, status=status)
+    return values(view, query, Evaluation, **the)
 
 
 def due_evals(view: View, now: datetime, limit: int) -> list[Evaluation]:

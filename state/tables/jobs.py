@@ -20,7 +20,7 @@ from .alloc_reads import UNPLACED, JobKey
 from .demand import shift_demand
 from .deployments import LATEST_DEPLOYMENTS, cancel_deployment
 from .evals import OPEN_EVALS, read_open_ahead
-from .queries import first, found, narrowed, narrowed_once, rows_of_jobs, text, values
+from .queries import first, found, narrowed, rows_of_jobs, text, values
 from .queued import PENDING_JOBS, note_jobs, note_outside_event
 from .rows import base_of, pack_spec
 
@@ -100,6 +100,8 @@ _LATEST_SCALINGS = (
 )
 _FORGET_SCALINGS = sa.delete(s.scalings).where(_own(s.scalings), _SEQ.not_in(_LATEST_SCALINGS))
 _SOURCE = sa.select(s.sources.c.body).where(_own(s.sources), matching(s.sources, "version"))
+_NOT_DEAD = _IN_ORDER.where(_JOB.status != "dead")
+_SCALINGS = sa.select(s.scalings.c.body).order_by(s.scalings.c.seq.desc())
 _OF_PARENT = matching(s.jobs, "namespace", "parent_id") & s.IS_CHILD
 _CHILDREN = sa.select(_JOB.status, sa.func.count()).where(_OF_PARENT).group_by(_JOB.status)
 _ANY_LATER_CHILD = sa.select(sa.exists().where(_OF_PARENT, _JOB.id > sa.bindparam("the_id")))
@@ -152,14 +154,14 @@ def list_jobs(
     view: View, *, namespace: str = "default", type: str | None = None, parent_id: str | None = None
 ) -> list[Job]:
     """List jobs by namespace and ID, the dead ones included."""
-    query = narrowed_once(_IN_ORDER, s.jobs, namespace, type=type, parent_id=parent_id)
-    return jobs_from(view, view.link.rows(query))
+    query, the = narrowed(_IN_ORDER, s.jobs, namespace, type=type, parent_id=parent_id)
+    return jobs_from(view, view.link.rows(query, **the))
 
 
 def live_jobs(view: View, namespace: str = "*", **columns: str) -> list[Job]:
     """List the jobs that are not dead, and whose columns have these values."""
-    query = narrowed(_IN_ORDER, s.jobs, namespace, **columns).where(_JOB.status != "dead")
-    return jobs_from(view, view.link.rows(query))
+    query, the = narrowed(_NOT_DEAD, s.jobs, namespace, **columns)
+    return jobs_from(view, view.link.rows(query, **the))
 
 
 def jobs_on_every_node(view: View, namespace: str = "*") -> list[Job]:
@@ -209,15 +211,15 @@ def unpack_summary(body: bytes) -> dict[str, GroupSummary]:
 
 def scaling_events(view: View, job_id: str, *, namespace: str = "default") -> list[ScalingEvent]:
     """List a job's latest scaling events, newest first."""
-    query = sa.select(s.scalings.c.body).order_by(s.scalings.c.seq.desc())
-    return values(view, narrowed(query, s.scalings, namespace, job_id=job_id), ScalingEvent)
+    query, the = narrowed(_SCALINGS, s.scalings, namespace, job_id=job_id)
+    return values(view, query, ScalingEvent, **the)
 
 
 def dispatched_with(view: View, parent: Job, token: str) -> Job | None:
     """Return the child that was dispatched with an idempotency token, or None."""
     lineage = {"parent_id": parent.id, "idempotency_token": token}
-    rows = view.link.rows(narrowed(SELECT_JOBS, s.jobs, parent.namespace, **lineage))
-    return next(iter(jobs_from(view, rows)), None)
+    query, the = narrowed(SELECT_JOBS, s.jobs, parent.namespace, **lineage)
+    return next(iter(jobs_from(view, view.link.rows(query, **the))), None)
 
 
 def children(view: View, job: Job) -> Children:

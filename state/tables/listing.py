@@ -1,27 +1,29 @@
-"""Long lists, read a piece at a time, so that a page costs the same however long the list is."""
+"""Long lists, read a page at a time, which costs the same however long the list is."""
 
 from collections import Counter
-from collections.abc import Generator, Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping
+from functools import cache, partial
 from operator import ge, le
 from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
-from ...structs import Deployment, Evaluation, GroupSummary, Job
+from ...structs import Deployment, Evaluation, GroupSummary, Job, Node
 from ...structs.codec.packing import unpack, unpack_plain
 from ..db import schema as s
-from ..db.link import matching
+from ..db.link import Row, matching
 from ..log import changes
 from ..view import NODE_ALLOCATIONS, View
 from .alloc_reads import SELECT_ALLOCS, JobKey, alloc_rows, rows_by_id
 from .evals import IS_OPEN
 from .jobs import SELECT_JOBS, jobs_from, unpack_summary
-from .queries import narrowed, narrowed_once, text
+from .queries import narrowed, text
 from .rows import AllocRow
 
 T = TypeVar("T")
-_PIECE = 500
+_ALL = 2**62
+_LIMIT = sa.bindparam("the_limit", type_=sa.BigInteger)
+_JOBS = SELECT_JOBS.add_columns(s.jobs.c.summary)
 _WITH_IDS = dict(node=s.nodes, allocation=s.allocs, evaluation=s.evals, deployment=s.deployments)  # noqa: C408
 _ON_NODE = matching(s.allocs, "node_key", "node_id")
 _BETWEEN = "\x1e"
@@ -33,7 +35,7 @@ _INDEXES_ON = sa.select(
 ).where(_ON_NODE)
 """In one row, as SQLite's driver lets go of the interpreter for each."""
 _LAST_CHANGE = sa.select(sa.func.max(s.allocs.c.modify_index))
-_LAST_CHANGE_ON = _LAST_CHANGE.where(_ON_NODE)
+_SUMMARIES = sa.select(s.jobs.c.summary)
 _ANY_OPEN = sa.select(sa.exists().where(IS_OPEN))
 
 
@@ -43,56 +45,99 @@ class Window(NamedTuple):
     namespace: str = "*"
     prefix: str = ""
     reverse: bool = False
+    limit: int | None = None
 
 
-def _starting(column: sa.Column[str], prefix: str) -> list[sa.ColumnElement[bool]]:
-    return [column >= prefix, column < prefix + chr(0x10FFFF)] if prefix else []
+class _Shape(NamedTuple):
+    """What a page's statement depends on, as opposed to its parameters."""
+
+    order: tuple[str, ...]
+    """The columns that the list is sorted by."""
+    reverse: bool
+    has_start: bool
+    has_prefix: bool
+    sifts_namespace: bool
+
+
+@cache
+def _select(table: sa.Table, *names: str) -> Any:
+    return sa.select(*table.c[names])
+
+
+@cache
+def _paged(query: Any, table: sa.Table, shape: _Shape) -> Any:
+    key = [table.c[name] for name in shape.order]
+    if shape.has_start:
+        start = [sa.bindparam(f"the_first_{each.name}", type_=each.type) for each in key]
+        query = query.where((le if shape.reverse else ge)(sa.tuple_(*key), sa.tuple_(*start)))
+    if shape.has_prefix:
+        ids = table.c.id
+        query = query.where(ids >= sa.bindparam("the_prefix"), ids < sa.bindparam("the_beyond"))
+    if shape.sifts_namespace:
+        # The concatenation keeps SQLite off the index of jobs, which would need a sort of it all.
+        query = query.where(table.c.namespace + "" == sa.bindparam("the_within"))
+    return query.order_by(*(each.desc() if shape.reverse else each for each in key)).limit(_LIMIT)
+
+
+def _page(
+    query: Any, table: sa.Table, window: Window, start: Mapping[str, Any], **equal: str | None
+) -> tuple[Any, dict[str, Any]]:
+    """Make a page's statement and parameters. `start` has the first value, or None, by column."""
+    sifts = window.namespace != "*" and "seq" in start and equal.get("job_id") is None
+    query, the = narrowed(query, table, "*" if sifts else window.namespace, **equal)
+    the |= {f"first_{name}": value for name, value in start.items()}
+    the |= {"prefix": window.prefix, "beyond": window.prefix + chr(0x10FFFF)}
+    the |= {"within": text(window.namespace), "limit": min(window.limit or _ALL, _ALL)}
+    shape = _Shape(
+        (*start,), window.reverse, None not in start.values(), bool(window.prefix), sifts
+    )
+    return _paged(query, table, shape), the
 
 
 def jobs(
     view: View, window: Window, start: JobKey | None
-) -> Generator[tuple[Job, Mapping[str, GroupSummary]], None, None]:
-    """Yield jobs by namespace and ID, each with its summary."""
-    key = s.jobs.c.namespace, s.jobs.c.id
-    query = narrowed(SELECT_JOBS.add_columns(s.jobs.c.summary), s.jobs, window.namespace)
-    query = query.where(*_starting(s.jobs.c.id, window.prefix))
-    if start:
-        query = query.where((le if window.reverse else ge)(sa.tuple_(*key), start))
-    order = [each.desc() if window.reverse else each for each in key]
-    for rows in view.link.pieces(query.order_by(*order), _PIECE):
-        for job, row in zip(jobs_from(view, rows), rows, strict=True):
-            yield job, unpack_summary(row[-1])
+) -> list[tuple[Job, Mapping[str, GroupSummary]]]:
+    """List jobs by namespace and ID, each with its summary."""
+    namespace, job_id = start or (None, None)
+    query, the = _page(_JOBS, s.jobs, window, {"namespace": namespace, "id": job_id})
+    rows = view.link.rows(query, **the)
+    return [*zip(jobs_from(view, rows), [unpack_summary(row[-1]) for row in rows], strict=True)]
+
+
+def nodes(view: View, window: Window, start: str | None, pool: str | None) -> list[Node]:
+    """List nodes by ID."""
+    ids, window = _select(s.nodes, "id"), window._replace(namespace="*")
+    query, the = _page(ids, s.nodes, window, {"id": start}, pool=pool)
+    fleet = view.fleet
+    return [fleet.nodes[fleet.rows[each]] for each in view.link.column(query, **the)]
+
+
+@cache
+def _rows_numbered(columns: Any, table: sa.Table, numbers: Any) -> Any:
+    return columns.where(table.c.seq.in_(numbers.correlate(None))).order_by(table.c.seq)
 
 
 def _by_age(
-    query: Any, table: sa.Table, window: Window, start: int | None, **equal: str | None
-) -> Any:
-    if equal.get("job_id") is not None:
-        query = narrowed(query, table, window.namespace)
-    elif window.namespace != "*":
-        # The concatenation keeps SQLite off the index of jobs, which would need a sort of it all.
-        query = query.where(table.c.namespace + "" == window.namespace)
-    query = narrowed(query, table, "*", **equal).where(*_starting(table.c.id, window.prefix))
-    if start is not None:
-        query = query.where((le if window.reverse else ge)(table.c.seq, start))
-    return query.order_by(table.c.seq.desc() if window.reverse else table.c.seq)
+    view: View, columns: Any, table: sa.Table, window: Window, start: int | None, **equal: Any
+) -> list[Row]:
+    """Read a page's rows, oldest first. It is chosen by numbers alone, which an index may have."""
+    numbers, the = _page(_select(table, "seq"), table, window, {"seq": start}, **equal)
+    return view.link.rows(_rows_numbered(columns, table, numbers), **the)
 
 
 def allocations(
     view: View, window: Window, start: int | None, **equal: str | None
-) -> Generator[tuple[int, AllocRow], None, None]:
-    """Yield allocations, oldest first, each with the position from which a page can `start`."""
-    query = _by_age(SELECT_ALLOCS, s.allocs, window, start, **equal)
-    for rows in view.link.pieces(query, _PIECE):
-        wrapped = alloc_rows(view, rows)
-        yield from ((row.seq, row) for row in (reversed(wrapped) if window.reverse else wrapped))
+) -> list[AllocRow]:
+    """List allocations, oldest first. A page can `start` from the `seq` of any."""
+    rows = alloc_rows(view, _by_age(view, SELECT_ALLOCS, s.allocs, window, start, **equal))
+    return rows[::-1] if window.reverse else rows
 
 
 def indexes_on(
     view: View, window: Window, start: int | None, node_id: str
-) -> Generator[tuple[int, tuple[str, int]], None, None]:
+) -> Iterator[tuple[int, tuple[str, int]]]:
     """Do as `allocations` does for a node's, of every namespace, but give only ID and index."""
-    (joined,) = view.link.rows(_INDEXES_ON, **_node(node_id))
+    (joined,) = view.link.rows(_INDEXES_ON, node_key=s.node_key(text(node_id)), node_id=node_id)
     seqs, keys, indexes = (each.split(_BETWEEN) if each else () for each in joined)
     rows = zip(map(int, seqs), keys, map(int, indexes), strict=True)
     follows = le if window.reverse else ge
@@ -101,16 +146,11 @@ def indexes_on(
             yield seq, (key, index)
 
 
-def _node(node_id: str) -> dict[str, object]:
-    return {"node_key": s.node_key(text(node_id)), "node_id": node_id}
-
-
 def _values(
     table: sa.Table, kind: type[T], view: View, window: Window, start: int | None, **equal: Any
-) -> Generator[tuple[int, T], None, None]:
-    query = _by_age(sa.select(table.c.seq, table.c.body), table, window, start, **equal)
-    for rows in view.link.pieces(query, _PIECE):
-        yield from ((seq, unpack(body, kind)) for seq, body in rows)
+) -> Iterator[tuple[int, T]]:
+    rows = _by_age(view, _select(table, "seq", "body"), table, window, start, **equal)
+    return ((seq, unpack(body, kind)) for seq, body in (rows[::-1] if window.reverse else rows))
 
 
 evaluations = partial(_values, s.evals, Evaluation)
@@ -119,22 +159,27 @@ deployments = partial(_values, s.deployments, Deployment)
 
 def ids_starting(view: View, kind: str, prefix: str, limit: int = 20) -> list[str]:
     """List the IDs with a prefix, of a `node`, `allocation`, `evaluation` or `deployment`."""
-    column = _WITH_IDS[kind].c.id
-    query = sa.select(column).where(*_starting(column, prefix))
-    return view.link.column(query.order_by(column).limit(limit))
+    table = _WITH_IDS[kind]
+    query, the = _page(
+        _select(table, "id"), table, Window(prefix=prefix, limit=limit), {"id": None}
+    )
+    return view.link.column(query, **the)
 
 
 def last_alloc_change(view: View, namespace: str, job_id: str | None, node_id: str | None) -> int:
     """Return an index after which none of these was written or deleted. It never falls."""
-    query, on_node = (_LAST_CHANGE, {}) if node_id is None else (_LAST_CHANGE_ON, _node(node_id))
-    query = narrowed_once(query, s.allocs, namespace, job_id=job_id)
-    return max(view.link.value(query, **on_node) or 0, view.head["collected_index"])
+    query, the = narrowed(_LAST_CHANGE, s.allocs, namespace, job_id=job_id, node_id=node_id)
+    return max(view.link.value(query, **the) or 0, view.head["collected_index"])
 
 
-def counts(view: View, table: sa.Table, column: str = "status") -> dict[str, int]:
-    """Count the rows that have each value."""
-    query = sa.select(table.c[column], sa.func.count()).group_by(table.c[column])
-    return dict(view.link.rows(query))
+@cache
+def _by_status(table: sa.Table) -> Any:
+    return sa.select(table.c.status, sa.func.count()).group_by(table.c.status)
+
+
+def counts(view: View, table: sa.Table) -> dict[str, int]:
+    """Count the rows that have each status."""
+    return dict(view.link.rows(_by_status(table)))
 
 
 def touched(view: View, since: int) -> set[tuple[str, str]]:
@@ -146,7 +191,7 @@ def touched(view: View, since: int) -> set[tuple[str, str]]:
 def summary_totals(view: View) -> Counter[str]:
     """Add up the summaries of all jobs, which spares reading every allocation."""
     totals = Counter[str]()
-    for summary in view.link.column(sa.select(s.jobs.c.summary)):
+    for summary in view.link.column(_SUMMARIES):
         for counts in unpack_plain(summary).values():
             totals.update(counts)
     return totals

@@ -1,18 +1,18 @@
 """What the tables' reads share: narrowing a query, decoding its rows, and finding nothing."""
 
 from collections.abc import Iterable
+from functools import cache
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from ...structs.caches import cached
 from ...structs.codec.packing import unpack
 from ...structs.errors import NotFound, brief
 from ...structs.validation.typecheck import require_type
 from ..db import schema as s
-from ..db.link import Row
+from ..db.link import Row, matching
 from ..view import View
 
 T = TypeVar("T")
@@ -34,25 +34,27 @@ def text(value: object) -> str:
     return str(value)
 
 
-def narrowed(query: Any, table: sa.Table, namespace: str = "*", **equal: str | None) -> Any:
-    """Keep the rows whose columns have these values. None, and the namespace `*`, match all."""
+def narrowed(
+    query: Any, table: sa.Table, namespace: str = "*", **equal: str | None
+) -> tuple[Any, dict[str, Any]]:
+    """Keep the rows whose columns have these values. None, and the namespace `*`, match all.
+
+    Returns a statement, which is compiled only once for each set of columns, and its parameters.
+    The query must be a constant.
+    """
     equal["namespace"] = None if namespace == "*" else namespace
-    if equal.get("parent_id"):
-        query = query.where(s.IS_CHILD)
-    if table is s.jobs and equal.get("type") in ("system", "sysbatch"):
-        query = query.where(s.IS_ON_EVERY_NODE)
-    if table is s.allocs and (node_id := equal.get("node_id")) is not None:
-        query = query.where(table.c.node_key == s.node_key(text(node_id)))
-    return query.where(*(table.c[k] == text(v) for k, v in equal.items() if v is not None))
+    the: dict[str, Any] = {name: text(each) for name, each in equal.items() if each is not None}
+    if table is s.allocs and "node_id" in the:
+        the["node_key"] = s.node_key(the["node_id"])
+    hints = [s.IS_CHILD] if the.get("parent_id") else []  # for the partial indexes
+    if table is s.jobs and the.get("type") in ("system", "sysbatch"):
+        hints.append(s.IS_ON_EVERY_NODE)
+    return _matching(query, table, tuple(the), *hints), the
 
 
-_narrowed = cached(256)(narrowed)
-
-
-def narrowed_once(query: Any, table: sa.Table, namespace: str, **equal: str | None) -> Any:
-    """Narrow a query by values that recur, so that it is compiled only once for each."""
-    checked = {name: each if each is None else text(each) for name, each in equal.items()}
-    return _narrowed(query, table, text(namespace), **checked)
+@cache
+def _matching(query: Any, table: sa.Table, names: tuple[str, ...], *hints: Any) -> Any:
+    return query.where(*hints, matching(table, *names)) if names else query
 
 
 def values(view: View, query: Any, kind: type[T], **the: Any) -> list[T]:

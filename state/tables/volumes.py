@@ -18,7 +18,7 @@ from ..db.link import matching
 from ..view import View, WritableView
 from .alloc_reads import JobKey
 from .jobs import find_job
-from .queries import first, found, narrowed, narrowed_once, text, values
+from .queries import first, found, narrowed, text, values
 from .waiting import note_capacity_events
 
 V = TypeVar("V", CSIVolume, HostVolume)
@@ -49,15 +49,16 @@ def get_csi_volume(view: View, volume_id: str, *, namespace: str = "default") ->
 
 def list_csi_volumes(view: View, *, namespace: str = "default") -> list[CSIVolume]:
     """List CSI volumes by namespace and ID."""
-    return values(view, narrowed(_CSI_VOLUMES, s.csi_volumes, namespace), CSIVolume)
+    query, the = narrowed(_CSI_VOLUMES, s.csi_volumes, namespace)
+    return values(view, query, CSIVolume, **the)
 
 
 def list_host_volumes(
     view: View, *, namespace: str = "default", name: str | None = None
 ) -> list[HostVolume]:
     """List registered host volumes. Those that a node declares itself are fields of the node."""
-    query = narrowed_once(_HOST_VOLUMES, s.host_volumes, namespace, name=name)
-    return values(view, query, HostVolume)
+    query, the = narrowed(_HOST_VOLUMES, s.host_volumes, namespace, name=name)
+    return values(view, query, HostVolume, **the)
 
 
 def csi_plugins(view: View) -> Mapping[str, CSIPlugin]:
