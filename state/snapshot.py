@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..structs import Evaluation, Namespace, NodePool, Queue, Topology
 from . import log
 from .columns.table import NodeTable
-from .tables import alloc_reads, alloc_states, demand, evals, listing, queued, settings
+from .tables import alloc_reads, alloc_states, demand, evals, listing, queued, settings, versions
 from .tables import deployments as deployment_table
 from .tables import holdings as holding_table
 from .tables import jobs as job_table
@@ -78,8 +78,8 @@ class Snapshot(View):
     find_job = job_table.find_job
     live_jobs = job_table.live_jobs
     jobs_on_every_node = job_table.jobs_on_every_node
-    job_versions = job_table.job_versions
-    job_source = job_table.job_source
+    job_versions = versions.job_versions
+    job_source = versions.job_source
     job_summary = job_table.job_summary
     scaling_events = job_table.scaling_events
     dispatched_with = job_table.dispatched_with

@@ -13,7 +13,7 @@ from ..structs.validation.typecheck import require_type
 from .db.location import Location
 from .engine import Engine
 from .reads import Reads
-from .tables import allocs, evals, jobs, nodes, settings, volumes
+from .tables import allocs, evals, jobs, nodes, settings, versions, volumes
 
 T = TypeVar("T")
 
@@ -68,7 +68,7 @@ class StateStore(Reads):
         """Store a new version, even if it equals the last."""
         with self._engine.transaction() as tx:
             with self._engine.operation():
-                jobs.save_job(tx, _typed(job, Job))
+                versions.save_job(tx, _typed(job, Job))
             return tx.job(job.id, namespace=job.namespace)
 
     def delete_job(self, job_id: str, *, namespace: str = "default") -> None:

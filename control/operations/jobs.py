@@ -6,7 +6,8 @@ from typing import Any
 
 import attrs
 
-from ...state.tables.jobs import mark_stable, save_scaling, set_tag
+from ...state.tables.jobs import save_scaling
+from ...state.tables.versions import find_version, get_version, mark_stable, set_tag
 from ...state.transaction import Transaction
 from ...structs.errors import Conflict, NotFound, brief
 from ...structs.evaluation import Evaluation, Trigger
@@ -19,7 +20,6 @@ from ...structs.validation.job import prepare_job
 from ...structs.validation.notes import validate_note
 from ...structs.validation.typecheck import require_type
 from ..diff import JobDiff, diff_jobs
-from ..reads.jobs import version_among
 from ..registration import job_events
 from ..registration.admission import completed
 from ..values import Submission
@@ -154,7 +154,8 @@ class VersionOperations(CoreOperations):
         kept = self.job_versions(job_id, namespace=namespace)
         if against is None:
             return [diff_jobs(older, newer) for newer, older in pairwise(kept)]
-        return [diff_jobs(version_among(kept, against), each) for each in kept]
+        base = self.job_version(job_id, against, namespace=namespace)
+        return [diff_jobs(base, each) for each in kept]
 
     @submitting
     def revert_job(
@@ -168,10 +169,10 @@ class VersionOperations(CoreOperations):
         """Copy an earlier version forward. With `check_version`, only if that is the latest."""
         require_type(version, int | str, "the version")
         with self._writing("register") as (tx, new_id):
-            latest = (kept := tx.job_versions(job_id, namespace=namespace))[0].version
+            latest = (job := tx.job(job_id, namespace=namespace)).version
             if check_version not in (None, latest):
                 raise Conflict(f'job "{job_id}" is at version {latest}, not {check_version}')
-            if (target := version_among(kept, version)).version == latest:
+            if (target := get_version(tx, job, version)).version == latest:
                 raise Conflict(f'job "{job_id}" is at version {latest} already')
             return job_events.restore(tx, target, new_id, Trigger.JOB_REGISTER)
 
@@ -191,22 +192,21 @@ class VersionOperations(CoreOperations):
         validate_note("the tag", name=(name, str), description=(description, str))
         require_type(version, int | None, "the version")
         with self._engine.transaction() as tx:
-            kept = tx.job_versions(job_id, namespace=namespace)
-            target = kept[0] if version is None else version_among(kept, version)
-            for each in kept:
-                if each.tag and each.tag.name == name and each is not target:
-                    problem = f'version {each.version} of job "{job_id}" has the tag "{name}"'
-                    raise Conflict(f"{problem}; remove that first")
+            job = tx.job(job_id, namespace=namespace)
+            target = job if version is None else get_version(tx, job, version)
+            if (holder := find_version(tx, job, name)) and holder.version != target.version:
+                problem = f'version {holder.version} of job "{job_id}" has the tag "{name}"'
+                raise Conflict(f"{problem}; remove that first")
             with self._writing("tag"):
                 tag = VersionTag(name=name, description=description, time=tx.now)
                 set_tag(tx, target.key, target.version, tag)
-            return version_among(tx.job_versions(job_id, namespace=namespace), name)
+            return get_version(tx, tx.job(job_id, namespace=namespace), name)
 
     def untag_version(self, job_id: str, name: str, *, namespace: str = "default") -> None:
         """Remove a tag from the version that has it."""
         require_type(name, str, "the tag")
         with self._writing("tag") as (tx, _):
-            tagged = version_among(tx.job_versions(job_id, namespace=namespace), name)
+            tagged = get_version(tx, tx.job(job_id, namespace=namespace), name)
             set_tag(tx, tagged.key, tagged.version, None)
 
     def set_version_stable(
@@ -215,5 +215,5 @@ class VersionOperations(CoreOperations):
         """Say whether a version is one that a failed deployment may revert to."""
         validate_note("the mark", version=(version, int | str), stable=(stable, bool))
         with self._writing("tag") as (tx, _):
-            target = version_among(tx.job_versions(job_id, namespace=namespace), version)
+            target = get_version(tx, tx.job(job_id, namespace=namespace), version)
             mark_stable(tx, target.key, target.version, stable)

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import attrs
 
-from ...state.tables.jobs import save_job
 from ...state.tables.timers import schedule
+from ...state.tables.versions import save_job
 from ...structs import Conflict, Job, Parameterized, limits
 from ...structs.errors import brief
 from ...structs.evaluation import Trigger
@@ -73,7 +73,7 @@ class LaunchOperations(CoreOperations):
                 return Submission(job=earlier, evaluation=None)
             stem = "-".join(filter(None, ["dispatch", id_prefix, str(int(tx.now.timestamp()))]))
             names = (f"{job_id}/{stem}-{each[:8]}" for each in iter(new_id, None))
-            name = next(each for each in names if tx.find_job((namespace, each)) is None)
+            name = launches.free_name(tx, parent, names)
             admit(tx, child := completed(tx, _child(parent, name, order)))
             if (stored := save_job(tx, child)).is_parent:
                 schedule(tx, stored)

@@ -12,8 +12,8 @@ from ...scheduler.reconcile.roles import has_finished
 from ...state.engine import Engine
 from ...state.snapshot import Snapshot
 from ...state.tables.evals import save_evals
-from ...state.tables.jobs import next_version
 from ...state.tables.rows import AllocRow
+from ...state.tables.versions import next_version
 from ...state.transaction import Transaction
 from ...structs import Allocation, Explanation, Job, PlacementMetrics
 from ...structs.errors import Conflict, collecting_warnings

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from ...state.reads import Reads
 from ...state.snapshot import Snapshot
 from ...state.tables.rows import CANARY, DEPLOYED, HEALTHY, UNHEALTHY, AllocRow
-from ...structs import Deployment, Job, NotFound
+from ...state.tables.versions import get_version
+from ...structs import Deployment, Job
 from ...structs.alloc import ClientStatus
-from ...structs.errors import brief
-from ...structs.faults import suggest
 from ..values import GroupHealth, JobListing, maybe
 
 
@@ -29,7 +28,8 @@ class JobReads(Reads):
 
     def job_version(self, job_id: str, version: int | str, *, namespace: str = "default") -> Job:
         """Return a version of a job by its number or its tag."""
-        return version_among(self.job_versions(job_id, namespace=namespace), version)
+        with self._snapshot() as snapshot:
+            return get_version(snapshot, snapshot.job(job_id, namespace=namespace), version)
 
     def latest_deployment(self, job_id: str, *, namespace: str = "default") -> Deployment | None:
         """Return a job's latest deployment. A job that has been purged has none."""
@@ -46,18 +46,6 @@ class JobReads(Reads):
         """Count the live allocations of a deployment, as `job_health` does those of a job."""
         with self._snapshot() as snapshot:
             return _health(members_of(snapshot, deployment_id))
-
-
-def version_among(kept: Sequence[Job], version: int | str) -> Job:
-    """Pick one of a job's versions by its number or its tag."""
-    for each in kept:
-        if version == each.version or (each.tag and version == each.tag.name):
-            return each
-    if isinstance(version, str):
-        hint = suggest(version, (each.tag.name for each in kept if each.tag))
-        raise NotFound(f'job "{kept[0].id}" has no version tagged "{brief(version)}"{hint}')
-    numbers = brief(", ".join(str(each.version) for each in reversed(kept)))
-    raise NotFound(f'job "{kept[0].id}" has no version {version}; it has {numbers}')
 
 
 def members_of(snapshot: Snapshot, deployment_id: str) -> list[AllocRow]:

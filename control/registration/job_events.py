@@ -8,8 +8,9 @@ import attrs
 from ...scheduler.interface import NewId
 from ...state.snapshot import Snapshot
 from ...state.tables.evals import save_evals
-from ...state.tables.jobs import delete_job, look_for, save_job
+from ...state.tables.jobs import delete_job, look_for
 from ...state.tables.timers import schedule, unschedule
+from ...state.tables.versions import save_job
 from ...state.transaction import Transaction
 from ...structs import Conflict, Evaluation, Job, JobSource
 from ...structs.evaluation import Trigger, canceled, evaluation_for

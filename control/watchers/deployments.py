@@ -15,9 +15,9 @@ from ...scheduler.reconcile.rollout import Standing, standings
 from ...state.tables.allocs import save_allocs
 from ...state.tables.deployments import save_deployment
 from ...state.tables.evals import save_evals
-from ...state.tables.jobs import mark_stable
 from ...state.tables.rows import AllocRow
 from ...state.tables.timers import Timer
+from ...state.tables.versions import mark_stable
 from ...state.transaction import Transaction
 from ...structs import Allocation, Deployment, InvalidJob, Job
 from ...structs.deployment import DeploymentStatus, GroupProgress, promotes_itself, with_progress

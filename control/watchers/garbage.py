@@ -18,6 +18,7 @@ from ...state.tables.garbage import log_excess
 from ...state.tables.jobs import delete_job
 from ...state.tables.nodes import delete_nodes
 from ...state.tables.rows import CANARY, REPLACED, AllocRow
+from ...state.tables.versions import has_tag
 from ...state.transaction import Transaction
 from ...structs import Deployment, Job, StoreError
 from ...structs.alloc import ClientStatus, Phase
@@ -82,6 +83,7 @@ def _collect_jobs(engine: Engine, keys: Sequence[JobKey], ages: _Ages) -> Counte
     """Collect these jobs' garbage. One that raises is passed over."""
     try:
         with engine.attempt(), engine.operation("gc") as tx:
+            tx.read_ahead(keys)
             return sum((Counter(_collect_job(tx, key, ages)) for key in keys), Counter[str]())
     except StoreError:
         raise
@@ -103,12 +105,13 @@ def _collect_job(tx: Transaction, key: JobKey, ages: _Ages) -> dict[str, int]:
     going = [r for r in rows if _is_over(tx, r, ages) and not _is_needed(r, job, unsettled)]
     _delete(tx, going)
     deployments = garbage.old_deployments(tx, key, tx.now - ages.usual)
-    ended = [each.id for each in deployments if not _still_matters(each, job, rows)]
+    ended = [each for each in deployments if not _still_matters(each, job, rows)]
+    garbage.delete_deployments(tx, ended)
     return {
         "jobs": int(whole),
         "allocations": len(going),
         "evaluations": garbage.delete_old_evals(tx, key, tx.now - ages.usual, tx.now - ages.batch),
-        "deployments": garbage.delete_deployments(tx, ended),
+        "deployments": len(ended),
     }
 
 
@@ -118,7 +121,7 @@ def _job_can_go(tx: Transaction, job: Job, rows: Sequence[AllocRow], ages: _Ages
         and (job.stop or job.type.finishes)
         and all(_is_over(tx, row, _Ages(ages.job, ages.job)) for row in rows)
         and garbage.is_idle_since(tx, job.key, tx.now - ages.job)
-        and not any(each.tag for each in tx.job_versions(job.id, namespace=job.namespace))
+        and not has_tag(tx, job)
         and not _supersedes(tx, job)
     )
 
@@ -171,12 +174,13 @@ def _ended_by_itself(row: AllocRow, job: Job) -> bool:
 
 def _delete(tx: Transaction, rows: Sequence[AllocRow]) -> None:
     """Delete allocations. One that was stopped before it started gives up its room first."""
-    unconfirmed = {row.id: row for row in rows if row.phase != Phase.GONE}
-    lost = [amended(row.full, client_status=ClientStatus.LOST) for row in unconfirmed.values()]
-    save_allocs(tx, lost, unconfirmed)
-    drains.note_allocs(tx, lost)
-    now_ended = tx.rows_by_id(unconfirmed)
-    delete_allocs(tx, [now_ended.get(row.id, row) for row in rows])
+    if unconfirmed := {row.id: row for row in rows if row.phase != Phase.GONE}:
+        lost = [amended(row.full, client_status=ClientStatus.LOST) for row in unconfirmed.values()]
+        save_allocs(tx, lost, unconfirmed)
+        drains.note_allocs(tx, lost)
+        now_ended = tx.rows_by_id(unconfirmed)
+        rows = [now_ended.get(row.id, row) for row in rows]
+    delete_allocs(tx, rows)
 
 
 def _still_matters(deployment: Deployment, job: Job | None, rows: Sequence[AllocRow]) -> bool:

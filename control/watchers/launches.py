@@ -1,14 +1,15 @@
 """Launching the children of periodic jobs on their schedules."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import count
 
 import attrs
 
 from ...scheduler.interface import NewId
-from ...state.tables.jobs import save_job
+from ...state.tables.jobs import look_for
 from ...state.tables.timers import Timer, job_of, schedule
+from ...state.tables.versions import save_job
 from ...state.transaction import Transaction
 from ...structs import InvalidJob, Job
 from ...structs.errors import warn
@@ -28,8 +29,8 @@ def launch_due(tx: Transaction, timers: Sequence[Timer], new_id: NewId) -> None:
         following = next_launch(parent.periodic, timer.due)
         # Launches that were missed collapse into one, which is named for the present.
         time = tx.now if following and following <= tx.now else timer.due
-        children = tx.children(parent)
-        if not (parent.periodic.prohibit_overlap and (children.pending or children.running)):
+        children = tx.children(parent) if parent.periodic.prohibit_overlap else None
+        if not (children and (children.pending or children.running)):
             try:
                 launch(tx, parent, time, new_id)
             except InvalidJob as error:
@@ -43,11 +44,19 @@ def restart_schedules(tx: Transaction, timers: Sequence[Timer]) -> None:
         schedule(tx, parent)
 
 
+def free_name(tx: Transaction, parent: Job, names: Iterator[str]) -> str:
+    """Return the first of these IDs for a child that no job has."""
+    while True:
+        look_for(tx, [key := (parent.namespace, next(names))])
+        if tx.find_job(key) is None:
+            return key[1]
+
+
 def launch(tx: Transaction, parent: Job, time: datetime, new_id: NewId) -> Submission:
     """Store and evaluate a periodic job's child, named for a time."""
     # Two launches can fall in one second, and neither may overwrite the other.
     names = (f"{parent.id}/periodic-{second}" for second in count(int(time.timestamp())))
-    name = next(each for each in names if tx.find_job((parent.namespace, each)) is None)
+    name = free_name(tx, parent, names)
     child = attrs.evolve(
         parent.spec(),
         id=name,

@@ -17,11 +17,11 @@ from ..db.link import Row, among, matching
 from ..view import NODE_ALLOCATIONS, WritableView
 from .alloc_reads import ROWS_READ, UNPLACED
 from .holdings import net_charges, shift_holdings
-from .jobs import save_spec
 from .queued import RUNNING_JOBS, note_jobs, note_outside_event
 from .rows import DIGEST_BYTES, AllocRow, body_packer, digest, flags_of, pack_usage
 from .summaries import summary_field
 from .timers import cancel_timers, set_timers
+from .versions import save_spec
 from .volumes import claim_volumes
 from .waiting import note_capacity_events
 

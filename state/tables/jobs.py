@@ -1,33 +1,27 @@
-"""Jobs, their versions and what is kept beside them: sources and scaling events."""
+"""Jobs in their present versions, and their scaling events."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from datetime import datetime
 from typing import Any, NamedTuple
 
 import attrs
 import sqlalchemy as sa
 
-from ...structs import GroupSummary, Job, JobSource
+from ...structs import GroupSummary, Job
 from ...structs.codec.packing import from_plain, pack, pack_plain, unpack, unpack_plain
 from ...structs.frozen import amended
 from ...structs.history import Children, ScalingEvent
 from ...structs.job import JobStatus, VersionTag
-from ...structs.validation.typecheck import require_type
 from ..db import schema as s
 from ..db.link import among, matching
 from ..view import RowCache, View, WritableView
 from .alloc_reads import UNPLACED, JobKey
 from .demand import shift_demand
-from .deployments import LATEST_DEPLOYMENTS, cancel_deployment
+from .deployments import cancel_deployment
 from .evals import OPEN_EVALS, read_open_ahead
-from .queries import first, found, narrowed, rows_of_jobs, text, values
+from .queries import found, narrowed, of_the_job, rows_of_jobs, text, values
 from .queued import PENDING_JOBS, note_jobs, note_outside_event
-from .rows import base_of, pack_spec
 
-KEPT_VERSIONS = 6
 KEPT_SCALINGS = 20
-_LINEAGE = ("parent_id", "dispatched", "payload", "idempotency_token")
-_UNMARKED = {"status": JobStatus.PENDING, "stable": False, "tag": None}
 _STATUSES = {each.value: each for each in JobStatus}
 
 
@@ -56,59 +50,38 @@ class JobRow(NamedTuple):
     backoff: bytes = b""
 
 
-def _own(table: sa.Table) -> sa.ColumnElement[bool]:
-    return matching(table, "namespace", "job_id")
-
-
 def _jobs_among(column: sa.Column[str]) -> Any:
     table = column.table
     found = sa.select(table.c.namespace, column).distinct()
     return found.where(matching(table, "namespace"), among(column))
 
 
-_JOB, _VERSION, _THE_JOB = s.jobs.c, s.versions.c, matching(s.jobs, "namespace", "id")
+_JOB, _THE_JOB = s.jobs.c, matching(s.jobs, "namespace", "id")
 SELECT_JOBS = sa.select(*_JOB["spec", "status", "modify_index", "stable", "tag"])
 _IN_ORDER = SELECT_JOBS.order_by(*s.jobs.primary_key)
 _ROW = sa.select(s.jobs).where(_THE_JOB)
 _ROWS_AMONG = sa.select(s.jobs).where(matching(s.jobs, "namespace"), among(_JOB.id))
-_LIVE = sa.select(sa.func.count()).where(_own(s.allocs), s.IS_BOOKED)
 _PLACED = _jobs_among(s.allocs.c.job_id)
 _TRACES = sa.union_all(_jobs_among(_JOB.id), _PLACED, _jobs_among(s.evals.c.job_id))
 """Of these jobs, or of purged ones with the same IDs."""
-_VERSIONS = (
-    sa.select(_VERSION.spec, sa.literal("pending"), sa.literal(0), _VERSION.stable, _VERSION.tag)
-    .where(_own(s.versions))
-    .order_by(_VERSION.version.desc())
-)
-_BY_NUMBER, _BY_TAG = (_VERSIONS.where(matching(s.versions, n)) for n in ("version", "tag_name"))
-_MARKS = _BY_TAG.with_only_columns(*_VERSION["version", "stable"])
-_ANY_LATER_STABLE = sa.select(
-    sa.exists().where(
-        _own(s.versions), _VERSION.version > sa.bindparam("the_version"), _VERSION.stable
-    )
-)
-_MARK = sa.update(s.versions).where(_own(s.versions), matching(s.versions, "version"))
-_FORGET = [sa.delete(t).where(_own(t), among(t.c.version)) for t in (s.versions, s.sources)]
 _DELETE_JOB = sa.delete(s.jobs).where(_THE_JOB)
 _DELETE_PARTS = [
-    sa.delete(each).where(_own(each))
+    sa.delete(each).where(of_the_job(each))
     for each in (s.sticky_claims, s.versions, s.sources, s.scalings)
 ]
 _ADD_SCALING, _SEQ = sa.insert(s.scalings), s.scalings.c.seq
 _LATEST_SCALINGS = (
-    sa.select(_SEQ).where(_own(s.scalings)).order_by(_SEQ.desc()).limit(KEPT_SCALINGS)
+    sa.select(_SEQ).where(of_the_job(s.scalings)).order_by(_SEQ.desc()).limit(KEPT_SCALINGS)
 )
-_FORGET_SCALINGS = sa.delete(s.scalings).where(_own(s.scalings), _SEQ.not_in(_LATEST_SCALINGS))
-_SOURCE = sa.select(s.sources.c.body).where(_own(s.sources), matching(s.sources, "version"))
+_FORGET_SCALINGS = sa.delete(s.scalings).where(
+    of_the_job(s.scalings), _SEQ.not_in(_LATEST_SCALINGS)
+)
 _NOT_DEAD = _IN_ORDER.where(_JOB.status != "dead")
 _SCALINGS = sa.select(s.scalings.c.body).order_by(s.scalings.c.seq.desc())
 _OF_PARENT = matching(s.jobs, "namespace", "parent_id") & s.IS_CHILD
 _CHILDREN = sa.select(_JOB.status, sa.func.count()).where(_OF_PARENT).group_by(_JOB.status)
 _ANY_LATER_CHILD = sa.select(sa.exists().where(_OF_PARENT, _JOB.id > sa.bindparam("the_id")))
 _SAVE_JOB = s.upsert(s.jobs), JobRow._fields
-_ADD_VERSION = sa.insert(s.versions), tuple(_VERSION.keys())
-_SAVE_SPEC = s.upsert(s.specs), ("ref", "unused_index", "body")
-_SAVE_SOURCE = s.upsert(s.sources), tuple(s.sources.c.keys())
 
 
 def _read_row(view: View, key: JobKey) -> JobRow | None:
@@ -119,7 +92,7 @@ def _read_row(view: View, key: JobKey) -> JobRow | None:
 JOB_ROWS = RowCache(_read_row, 8192)
 
 
-def _marked(spec: Job, row: Sequence[Any]) -> Job:
+def marked(spec: Job, row: Sequence[Any]) -> Job:
     """Return a version with what a row of `SELECT_JOBS` says of it."""
     status, modify_index, stable, tag = row[1:5]
     if status == "pending" and modify_index == spec.modify_index and not (stable or tag):
@@ -136,13 +109,13 @@ def _marked(spec: Job, row: Sequence[Any]) -> Job:
 def jobs_from(view: View, rows: Sequence[Sequence[Any]]) -> list[Job]:
     """Turn rows of `SELECT_JOBS` into jobs."""
     specs = view.specs({row[0] for row in rows})
-    return [_marked(specs[row[0]], row) for row in rows]
+    return [marked(specs[row[0]], row) for row in rows]
 
 
 def find_job(view: View, key: JobKey) -> Job | None:
     """Return a job's present version, or None."""
     row = JOB_ROWS.get(view, key)
-    return _marked(view.spec(row.spec), row) if row else None
+    return marked(view.spec(row.spec), row) if row else None
 
 
 def get_job(view: View, job_id: str, *, namespace: str = "default") -> Job:
@@ -168,34 +141,6 @@ def jobs_on_every_node(view: View, namespace: str = "*") -> list[Job]:
     """List the system and sysbatch jobs that would take one more node."""
     jobs = live_jobs(view, namespace, type="system") + live_jobs(view, namespace, type="sysbatch")
     return [job for job in jobs if not (job.stop or job.is_parent)]
-
-
-def job_versions(view: View, job_id: str, *, namespace: str = "default") -> list[Job]:
-    """List a job's versions that are kept, newest first."""
-    current = get_job(view, job_id, namespace=namespace)
-    rows = view.link.rows(_VERSIONS, namespace=namespace, job_id=job_id)
-    return [current, *jobs_from(view, rows)]
-
-
-def find_version(view: View, job: Job, version: int | str) -> Job | None:
-    """Return a version that is kept of a stored job, by its number or its tag, or None."""
-    if version == job.version or (job.tag and version == job.tag.name):
-        return job
-    of_job, rows = {"namespace": job.namespace, "job_id": job.id}, []
-    if isinstance(version, str) and version:
-        rows = view.link.rows(_BY_TAG, tag_name=text(version), **of_job)
-    elif isinstance(version, int) and 0 <= version < job.version:
-        rows = view.link.rows(_BY_NUMBER, version=version, **of_job)
-    return next(iter(jobs_from(view, rows)), None)
-
-
-def job_source(
-    view: View, job_id: str, version: int, *, namespace: str = "default"
-) -> JobSource | None:
-    """Return the file that a version came from, or None if it was submitted without one."""
-    require_type(version, int, "the version")
-    of_job = {"namespace": text(namespace), "job_id": text(job_id)}
-    return first(view, _SOURCE, JobSource, version=version, **of_job)
 
 
 def job_summary(view: View, job_id: str, *, namespace: str = "default") -> dict[str, GroupSummary]:
@@ -272,70 +217,6 @@ def look_for(view: View, keys: Iterable[JobKey]) -> None:
     UNPLACED.put(view, dict.fromkeys(new, True))
 
 
-def next_version(current: Job | None, job: Job, index: int, now: datetime) -> Job:
-    """Return the job as the operation at an index would store it."""
-    return amended(
-        job,
-        version=current.version + 1 if current else 0,
-        **_UNMARKED,
-        submit_time=now,
-        create_index=current.create_index if current else index,
-        modify_index=index,
-        job_modify_index=index,
-        **{name: getattr(current, name) for name in _LINEAGE} if current else {},
-    )
-
-
-def _fixed(job: Job) -> Job:
-    """Return a version without what may change while it stays."""
-    return amended(job, **_UNMARKED, modify_index=job.job_modify_index)
-
-
-def save_spec(tx: WritableView, job: Job) -> bytes:
-    """Keep a job version for as long as anything refers to it, and return its digest."""
-    if row := JOB_ROWS.get(tx, job.key):
-        present = tx.spec(row.spec)
-        if present is job or vars(present) == vars(_fixed(job)):
-            return row.spec
-    return _add_spec(tx, _fixed(job), row)
-
-
-def _add_spec(tx: WritableView, fixed: Job, present: JobRow | None) -> bytes:
-    """Store a version. A child's is stored as what differs from its parent's at its launch."""
-    source = fixed.parent_id and (present or JOB_ROWS.get(tx, (fixed.namespace, fixed.parent_id)))
-    if source:
-        ref, body = pack_spec(fixed, base := base_of(source.spec), tx.spec(base))
-    else:
-        ref, body = pack_spec(fixed)
-    tx.link.write_tuples(*_SAVE_SPEC, [(ref, None, body)])
-    tx.remember_spec(ref, fixed, len(body))
-    return ref
-
-
-def save_job(tx: WritableView, job: Job, source: JobSource | None = None) -> Job:
-    """Store a new version, even if it equals the last. That cancels the last one's deployment."""
-    row = JOB_ROWS.get(tx, key := job.key)
-    current = row and _marked(tx.spec(row.spec), row)
-    job = next_version(current, job, tx.index, tx.now)
-    _note_rewritten(tx, key)
-    _note_changed(tx, job, current)
-    ref = _add_spec(tx, job, row)
-    if source:
-        tx.link.write_tuples(*_SAVE_SOURCE, [(*key, job.version, pack(source))])
-    if not (row and current):
-        save_rows(tx, {key: _new_row(tx, job, ref)})
-        if not job.type.finishes:
-            LATEST_DEPLOYMENTS.put(tx, {(*key, job.create_index): None})
-        return job
-    marks = row.stable, row.tag, current.tag.name if current.tag else ""
-    tx.link.write_tuples(*_ADD_VERSION, [(*key, current.version, row.spec, *marks)])
-    save_rows(tx, {key: row._replace(spec=ref, stable=False, tag=b"", type=str(job.type))})
-    cancel_deployment(tx, current, stopped=job.stop)
-    if job.version >= KEPT_VERSIONS:
-        _forget_old_versions(tx, key)
-    return job
-
-
 def save_rows(tx: WritableView, rows: Mapping[JobKey, JobRow]) -> None:
     """Store jobs' rows, without logging them."""
     if rows:
@@ -343,57 +224,11 @@ def save_rows(tx: WritableView, rows: Mapping[JobKey, JobRow]) -> None:
         JOB_ROWS.put(tx, rows)
 
 
-def _note_changed(tx: WritableView, job: Job, before: Job | None = None) -> None:
+def note_changed(tx: WritableView, job: Job, before: Job | None = None) -> None:
+    """Have the queues look at a job that is written or deleted, if it is or was in one."""
     note_outside_event(tx)
     if job.queue or (before and before.queue):
         note_jobs(tx, PENDING_JOBS, [job.key])
-
-
-def _new_row(tx: WritableView, job: Job, ref: bytes) -> JobRow:
-    """Make a new job's row. Its status and its counts are put right when the operation ends."""
-    if job.key not in UNPLACED.entries(tx):
-        tx.tallies[job.key].live = tx.link.value(_LIVE, namespace=job.namespace, job_id=job.id)
-    names = job.namespace, job.id, str(job.type), job.parent_id, job.idempotency_token
-    summary = pack_plain({group.name: {} for group in job.groups})
-    return JobRow(ref, "pending", tx.index, False, b"", *names, tx.time, summary)
-
-
-def _note_rewritten(tx: WritableView, key: JobKey) -> None:
-    """Have the job logged when the operation ends, once its status is known."""
-    tx.log("job_summary", {key: None})
-    tx.tallies[key].rewritten = True
-
-
-def _forget_old_versions(tx: WritableView, key: JobKey) -> None:
-    """Keep the latest few, always with the latest stable one, and the tagged ones besides."""
-    of_job = {"namespace": key[0], "job_id": key[1]}
-    untagged = tx.link.rows(_MARKS, tag_name="", **of_job)
-    room, kept = KEPT_VERSIONS - 1, [version for version, _ in untagged]  # the present one is too
-    stable = next((version for version, is_stable in untagged if is_stable), None)
-    if stable in kept[room:] and not tx.link.value(_ANY_LATER_STABLE, version=stable, **of_job):
-        kept.sort(key=lambda version: version != stable)
-    for statement in _FORGET:
-        tx.link.rows_among(statement, kept[room:], **of_job)
-
-
-def mark_stable(tx: WritableView, key: JobKey, version: int, stable: bool = True) -> None:
-    """Mark a version as one to revert to, or unmark it."""
-    _mark(tx, key, version, stable=stable)
-
-
-def set_tag(tx: WritableView, key: JobKey, version: int, tag: VersionTag | None) -> None:
-    """Tag a version, or with None, take its tag off."""
-    _mark(tx, key, version, tag=pack(tag) if tag else b"", tag_name=tag.name if tag else "")
-
-
-def _mark(tx: WritableView, key: JobKey, version: int, **marks: Any) -> None:
-    _note_rewritten(tx, key)
-    if (row := JOB_ROWS.get(tx, key)) and tx.spec(row.spec).version == version:
-        marks.pop("tag_name", None)
-        save_rows(tx, {key: row._replace(**marks)})
-    else:
-        which = {"the_namespace": key[0], "the_job_id": key[1], "the_version": version}
-        tx.link.write(_MARK, [marks | which])
 
 
 def save_scaling(tx: WritableView, key: JobKey, event: ScalingEvent) -> None:
@@ -409,7 +244,7 @@ def delete_job(tx: WritableView, job: Job) -> None:
     """Forget a job. Its allocations keep the versions that they run."""
     row = found(JOB_ROWS.get(tx, job.key), "job", job.id, job.namespace)
     tx.log("job", {job.key: row[:5]}, deleted=True)
-    _note_changed(tx, job)
+    note_changed(tx, job)
     cancel_deployment(tx, job, stopped=True)
     shift_demand(tx, {(row.demand, b""): 1})
     tx.link.run(_DELETE_JOB, namespace=job.namespace, id=job.id)

@@ -18,6 +18,11 @@ from ..view import View
 T = TypeVar("T")
 
 
+def of_the_job(table: sa.Table) -> sa.ColumnElement[bool]:
+    """Select the rows of the job that the parameters `namespace` and `job_id` name."""
+    return matching(table, "namespace", "job_id")
+
+
 def found(value: T | None, kind: str, name: str, namespace: str = "default") -> T:
     """Return the value, or raise NotFound if it is None."""
     if value is None:
