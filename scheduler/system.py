@@ -23,7 +23,7 @@ from .interface import Context, passing
 from .placement.evaluation import EvalState, refusal, salt_of
 from .placement.trial import Spot
 from .plan.builder import PlanBuilder
-from .preemption.survey import Survey, survey
+from .preemption.survey import survey
 from .ranking.node_fit import NodeFitter
 from .ranking.scorers import FOR_THE_RECORD
 from .reconcile.changes import UPDATING, Slot
@@ -248,7 +248,7 @@ class _SystemPlanner:
         fitter = NodeFitter(filtered, FOR_THE_RECORD)
         metrics = filtered.metrics()
         full = filtered.exhausted
-        found = survey(self._builder, stack.ask, full) if stack.may_preempt else Survey({}, ())
+        found = survey(self._builder, stack.ask, full & stack.may_preempt)
         winnable, evict = set(found.winnable), partial(fitter.evict, found)
         counts = self._state.changes.counts[stack.ask.group.name]
         for row in np.flatnonzero(filtered.feasible).tolist():

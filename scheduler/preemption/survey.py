@@ -1,9 +1,9 @@
 """Finding the allocations that a job outranks, and the nodes that it could win by evicting them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime
+from functools import cached_property
 from operator import itemgetter
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,23 +18,35 @@ from ..resources.grant import Grant, grant
 from ..state import State
 
 
-class Survey(NamedTuple):
-    """What a job could preempt on some nodes."""
+class Survey:
+    """What a job could preempt on the nodes that have been read so far."""
 
-    outranked: Mapping[int, Sequence[AllocRow]]
-    """By row, the allocations that could be victims, or are already stopping."""
-    winnable: Sequence[int]
-    """The rows on which it would fit without them. Only with one may it use releasing room."""
-    protected: Sequence[tuple[datetime, AllocRow]] = ()
-    """Those that could be victims once their minimum runtimes end, each with that time."""
+    def __init__(self, builder: PlanBuilder, ask: Ask) -> None:
+        self._builder, self._ask = builder, ask
+        self._usage, self._released = builder.table.usage, set(builder.released)
+        self.outranked: dict[int, list[AllocRow]] = {}
+        """By row, the allocations that could be victims, or are already stopping."""
+        self.winnable: list[int] = []
+        """The rows on which it would fit without them. Only with one may it use releasing room."""
+        self.protected: list[tuple[datetime, AllocRow]] = []
+        """Those that could be victims once their minimum runtimes end, each with that time."""
 
+    @cached_property
+    def lowest_priority(self) -> int:
+        """Of all that hold room in the cluster, or else the job's own."""
+        lowest = self._builder.snapshot.lowest_priority()
+        return self._ask.job.priority if lowest is None else lowest
 
-def survey(builder: PlanBuilder, ask: Ask, rows: Mask) -> Survey:
-    """Read the allocations of lower priority on some nodes."""
-    fleet, job, outranked, protected = builder.fleet, ask.job, dict[int, list[AllocRow]](), []
-    lowest = builder.snapshot.lowest_priority()
-    if lowest is not None and lowest <= job.priority - PRIORITY_GAP:
-        node_ids = [fleet.nodes[row].id for row in np.flatnonzero(rows).tolist()]
+    @property
+    def outranks_any(self) -> bool:
+        return self.lowest_priority <= self._ask.job.priority - PRIORITY_GAP
+
+    def read(self, rows: Sequence[int]) -> None:
+        """Read the allocations of lower priority on some more nodes."""
+        if not (rows and self.outranks_any):
+            return
+        builder, job, outranked = self._builder, self._ask.job, dict[int, list[AllocRow]]()
+        node_ids = [builder.fleet.nodes[row].id for row in rows]
         for stored in builder.snapshot.holders(node_ids, job.priority - PRIORITY_GAP):
             if stored.job.key == job.key or not (stored.terminal or stored.job.evictable):
                 continue
@@ -42,17 +54,28 @@ def survey(builder: PlanBuilder, ask: Ask, rows: Mask) -> Survey:
             until = protected_until(builder.snapshot, stored) if is_queued else None
             if until and until > builder.context.now:
                 builder.look_again = min(until, builder.look_again or until)
-                protected.append((until, stored))
+                self.protected.append((until, stored))
             else:
-                outranked.setdefault(fleet.rows[stored.node_id], []).append(stored)
-    winnable = [row for row, own in outranked.items() if _could_win(builder, ask, row, own)]
-    return Survey(outranked, winnable, protected)
+                outranked.setdefault(builder.fleet.rows[stored.node_id], []).append(stored)
+        self.outranked |= outranked
+        self.winnable += [row for row, own in outranked.items() if self.could_win(row, own)]
+
+    def could_win(self, row: int, victims: Sequence[AllocRow]) -> bool:
+        """Say whether it would fit on a node without these, as things stood at the start."""
+        gone = total([each.footprint for each in victims if each.id not in self._released])
+        ask, node, held = (
+            self._ask,
+            self._builder.fleet.nodes[row],
+            self._usage[row].held.minus(gone),
+        )
+        return bool(ask.copies_on(node, held)) and isinstance(grant(ask, node, held.items), Grant)
 
 
-def _could_win(builder: PlanBuilder, ask: Ask, row: int, victims: Sequence[AllocRow]) -> bool:
-    gone = (each.footprint for each in victims if each.id not in builder.released)
-    node, held = builder.fleet.nodes[row], builder.usage[row].held.minus(total(gone))
-    return bool(ask.copies_on(node, held)) and isinstance(grant(ask, node, held.items), Grant)
+def survey(builder: PlanBuilder, ask: Ask, rows: Mask) -> Survey:
+    """Read the allocations of lower priority on some nodes."""
+    found = Survey(builder, ask)
+    found.read(np.flatnonzero(rows).tolist())
+    return found
 
 
 def winnable_from(builder: PlanBuilder, ask: Ask, rows: Mask) -> datetime | None:
@@ -61,7 +84,7 @@ def winnable_from(builder: PlanBuilder, ask: Ask, rows: Mask) -> datetime | None
     victims = {row: [*own] for row, own in found.outranked.items()}
     for until, stored in sorted(found.protected, key=itemgetter(0)):
         (own := victims.setdefault(row := builder.fleet.rows[stored.node_id], [])).append(stored)
-        if row not in found.winnable and _could_win(builder, ask, row, own):
+        if row not in found.winnable and found.could_win(row, own):
             return until
     return None
 

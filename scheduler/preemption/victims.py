@@ -51,6 +51,8 @@ def find_victims(
     salt: int = 0,
 ) -> Eviction | None:
     """Choose candidates whose going makes room, if any do. Releasing room is taken as free."""
+    if not ask.copies_on(node, booked.minus(_amounts(candidates))):
+        return None
     search = _Search(ask, node, booked, candidates, preempted)
     found = search.eviction(salt)
     if found is None:

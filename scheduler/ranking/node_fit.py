@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...state.columns.fleet import Mask
 from ...state.tables.rows import AllocRow
 from ...structs.alloc import AllocatedResources
 from ...structs.frozen import FrozenDict
@@ -12,9 +13,9 @@ from ...structs.resources import Footprint, total
 from ..feasibility.result import FilterResult
 from ..interface import Score
 from ..preemption.survey import Survey
-from ..preemption.victims import find_victims
+from ..preemption.victims import Preempted, find_victims
 from ..resources.grant import Grant, grant
-from .scorers import SCORE, Candidate, NodeScorer, ScoreQuery
+from .scorers import SCORE, Candidate, NodeScorer, ScoreQuery, ceiling
 
 
 class Fit(NamedTuple):
@@ -105,13 +106,19 @@ class NodeFitter:
         given = grant(self._ask, self._nodes[row], held.items, salt, cards)
         return given if isinstance(given, Grant) else None
 
-    def evict(self, found: Survey, row: int, salt: int = 0) -> Fit | None:
+    def ceilings(self, rows: Mask, lowest_priority: int) -> list[Score]:
+        """Return the most that each term could be on these nodes, were victims taken there."""
+        return [ceiling(self._query, each, rows, lowest_priority) for each in self.scores]
+
+    def evict(
+        self, found: Survey, row: int, salt: int = 0, preempted: Preempted | None = None
+    ) -> Fit | None:
         """Fit it on releasing room and, if that is not enough, on that of outranked allocations."""
         builder, booked = self._builder, self._builder.usage[row].booked
         outranked = found.outranked.get(row, ())
         candidates = [r for r in outranked if not r.terminal and r.id not in builder.released]
-        node = self._nodes[row]
-        if not (way := find_victims(self._ask, node, booked, candidates, builder.preempted, salt)):
+        node, preempted = self._nodes[row], builder.preempted if preempted is None else preempted
+        if not (way := find_victims(self._ask, node, booked, candidates, preempted, salt)):
             return None
         left = way.scored
         if self._query.fragmentation:

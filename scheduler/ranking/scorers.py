@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...state.columns.fleet import CPU, GPU, MEMORY, Fleet, Floats, Ints, Mask, per_hardware
+from ...state.columns.table import Load
 from ...state.tables.rows import AllocRow
 from ...structs import Algorithm, Spread
 from ...structs.alloc import ClientStatus
@@ -81,7 +82,7 @@ def packing(query: ScoreQuery) -> Iterator[Score]:
 
 def _binpack(query: ScoreQuery) -> Score:
     """Nomad's measure of a full node, or with the spread algorithm, of an empty one."""
-    ask, nodes, room = query.ask, query.nodes, query.room
+    ask, nodes = query.ask, query.nodes
     packs = query.builder.config.algorithm is Algorithm.BINPACK
 
     def on_node(candidate: Candidate) -> float:
@@ -91,18 +92,22 @@ def _binpack(query: ScoreQuery) -> Score:
         free = 10.0 ** (1 - cpu / (has[CPU] or 1)) + 10.0 ** (1 - memory / (has[MEMORY] or 1))
         return min(max(20 - free if packs else free - 2, 0), 18) / 18
 
-    # These steps work in place on arrays of one shape and type, which NumPy does the quickest.
-    rows, values = query.roomy.nonzero()[0], np.zeros(len(nodes))
-    parts = room.load.amounts[:2].take(rows, 1).astype(np.float64)
+    return Score("binpack", _fullness(query, query.room.load, query.roomy, packs), on_node)
+
+
+def _fullness(query: ScoreQuery, load: Load, where: Mask, packs: bool) -> Floats:
+    """These steps work in place on arrays of one shape and type, which NumPy does the quickest."""
+    ask, rows, values = query.ask, where.nonzero()[0], np.zeros(len(where))
+    parts = load.amounts[:2].take(rows, 1).astype(np.float64)
     cpu, memory = parts[CPU], parts[MEMORY]
-    cpu += room.wanted[CPU][rows] if ask.cores else ask.cpu
+    cpu += query.room.wanted[CPU][rows] if ask.cores else ask.cpu
     memory += ask.memory
     parts /= _divisors(query.fleet).take(rows, 1)
     # `float_power` calls the same C function as Python does; `power` may use vector code instead.
     np.float_power(10.0, 1.0 - parts, parts)
     free = cpu + memory
     values[rows] = np.minimum(np.maximum(20.0 - free if packs else free - 2.0, 0.0), 18.0) / 18.0
-    return Score("binpack", values, on_node)
+    return values
 
 
 @per_hardware
@@ -146,14 +151,30 @@ def preemption(query: ScoreQuery) -> Iterator[Score]:
     """Score a node that is won by evicting close to 1; lower for more and for higher victims."""
 
     def on_node(candidate: Candidate) -> float:
-        if not (priorities := [each.job.priority for each in candidate.victims]):
-            return 0.0
-        highest = max(priorities)
-        burden = highest + sum(priorities) / highest if highest else 0
-        return 1 / (1 + math.exp(min(0.0048 * (burden - 2048), 700)))
+        priorities = [each.job.priority for each in candidate.victims]
+        return _ease_of_evicting(priorities) if priorities else 0.0
 
     if query.stack.may_preempt and not query.job.type.on_every_node:
         yield Score("preemption", 0.0, on_node, skips_zero=True)
+
+
+def _ease_of_evicting(priorities: Sequence[int]) -> float:
+    highest = max(priorities)
+    burden = highest + sum(priorities) / highest if highest else 0
+    return 1 / (1 + math.exp(min(0.0048 * (burden - 2048), 700)))
+
+
+def ceiling(query: ScoreQuery, score: Score, rows: Mask, lowest_priority: int) -> Score:
+    """Return the most that a term could be on some nodes, once victims have made room there."""
+    if score.on_node is None:
+        return score
+    if score.name == "job-anti-affinity":
+        return next(job_anti_affinity(query))
+    if score.name == "preemption":
+        return score._replace(values=_ease_of_evicting([lowest_priority]))
+    if score.name == "binpack" and query.builder.config.algorithm is Algorithm.BINPACK:
+        return score._replace(values=_fullness(query, query.builder.table.booked, rows, True))
+    return score._replace(values=1.0)
 
 
 def node_affinity(query: GroupQuery) -> Iterator[Score]:
