@@ -13,23 +13,20 @@ from .query import GroupQuery
 OFF = ("0", "f", "F", "false", "False", "FALSE")
 
 
-def _rules(query: GroupQuery, operator: str) -> list[tuple[Constraint, str | None]]:
-    """Each rule, with the group whose allocations it counts; None means the whole job."""
-    job, group = query.ask.job, query.ask.group
-    scopes = ((job.constraints, None), (group.constraints, group.name))
-    return [(rule, scope) for rules, scope in scopes for rule in rules if rule.operator == operator]
-
-
 def distinct_hosts(query: GroupQuery) -> Iterator[Verdict]:
     """Check that a node has no other allocation of the group, or of the job."""
-    for rule, scope in _rules(query, "distinct_hosts"):
-        if rule.value not in OFF and not query.job.type.on_every_node:
+    for rule, scope in () if query.job.type.on_every_node else query.ask.distinct:
+        if _is_per_host(rule):
             yield from _host_verdicts(query, scope)
 
 
 def is_one_to_a_node(job: Job) -> bool:
     """Whether `distinct_hosts` keeps the members of all its groups apart."""
-    return any(r.operator == "distinct_hosts" and r.value not in OFF for r in job.constraints)
+    return any(map(_is_per_host, job.constraints))
+
+
+def _is_per_host(rule: Constraint) -> bool:
+    return rule.operator == "distinct_hosts" and rule.value not in OFF
 
 
 def _host_verdicts(query: GroupQuery, scope: str | None) -> Iterator[Verdict]:
@@ -48,14 +45,16 @@ def _host_verdicts(query: GroupQuery, scope: str | None) -> Iterator[Verdict]:
 
 def distinct_property(query: GroupQuery) -> Iterator[Verdict]:
     """Check that a node's value of some property is not used up."""
-    for rule, scope in _rules(query, "distinct_property"):
-        yield from _property_verdicts(query, rule, scope)
+    for rule, scope in query.ask.distinct:
+        if rule.operator == "distinct_property":
+            yield from _property_verdicts(query, rule, scope)
 
 
 def property_codes(query: GroupQuery) -> Iterator[tuple[Ints, int]]:
     """Yield for each `distinct_property` the code of each node's value, and the limit."""
-    for rule, _ in _rules(query, "distinct_property"):
-        yield target_column(query.fleet, rule.attribute).codes, limit_of(rule)
+    for rule, _ in query.ask.distinct:
+        if rule.operator == "distinct_property":
+            yield target_column(query.fleet, rule.attribute).codes, limit_of(rule)
 
 
 def limit_of(rule: Constraint) -> int:

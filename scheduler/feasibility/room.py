@@ -69,7 +69,11 @@ def judge_room(ask: Ask, table: NodeTable, rows: Mask, *, measured: bool = False
 
 def large_enough(ask: Ask, fleet: Fleet, rows: Mask) -> Mask:
     """Narrow some nodes down to those that would have room, were they empty."""
-    return passing(rows, judge_room(ask, NodeTable.unused(fleet), rows).verdicts)
+    for column, amount in enumerate(ask.wanted_on_each(fleet)):
+        rows = rows & (fleet.capacity[column] >= amount)
+    if ask.itemised:
+        return passing(rows, _named_verdicts(ask, NodeTable.unused(fleet), rows, None, False))
+    return rows
 
 
 def _named_verdicts(

@@ -16,7 +16,7 @@ from ...structs.limits import WHOLE_DEVICE
 from ...structs.resources import Charge
 from ..interface import Verdict, passing
 from ..plan.builder import PlanBuilder
-from ..resources.ask import Ask, depends_on_others
+from ..resources.ask import Ask
 from . import checks, distinct
 from .counts import charges_on, count_copies
 from .query import GroupQuery, vetted
@@ -32,7 +32,7 @@ VARYING: tuple[GroupCheck, ...] = (
     distinct.distinct_hosts,
     distinct.distinct_property,
 )
-"""Asked for each allocation of a group that `depends_on_others`."""
+"""Asked for each allocation of a group that has volumes or distinct rules."""
 
 
 class Stack:
@@ -56,7 +56,7 @@ class Stack:
         self.sieve = screening.passed.through(later)
         self.allowed = self.sieve.rows
         """The candidates that pass every fixed check."""
-        may_vary = depends_on_others(job, group)
+        may_vary = group.volumes or self.ask.distinct
         self._varying = [check for check in VARYING if any(check(query))] if may_vary else []
         self.varies = bool(self._varying)
         self.may_preempt = builder.config.preempts(job.type) and not job.queue

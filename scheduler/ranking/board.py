@@ -57,6 +57,9 @@ class Board:
         row = int(means.argmax())
         return row, means.item(row)
 
+    def is_open(self, row: int) -> bool:
+        return self._mean.item(row) != CLOSED
+
     def rescore(self, row: int, salt: int = 0) -> Fit | None:
         return self.note(row, self._refit(row, salt))
 

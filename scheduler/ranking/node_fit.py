@@ -51,7 +51,7 @@ class NodeFitter:
         self.scores: list[Score] = []
         for scorer in scorers:
             self.scores += scorer(query)
-        self._fixed = {s.name: np.asarray(s.values) for s in self.scores if s.on_node is None}
+        self._fixed = [np.asarray(each.values) for each in self.scores if each.on_node is None]
         self._scores_cards = bool(ask.device_weight or query.fragmentation)
         self._amounts = Grant(ask.amounts)
         self._alike: dict[Hashable, Fit | None] = {}
@@ -61,6 +61,12 @@ class NodeFitter:
         scored = self.score(row)
         return scored and self.granted(scored, salt)
 
+    def as_first_scored(self, row: int) -> Fit | None:
+        """Return what `score` would for a node that had room, and has not changed since."""
+        return (
+            self.score(row) if self._ask.device_weight else self._scored(row, self._amounts, None)
+        )
+
     def score(self, row: int, salt: int = 0) -> Fit | None:
         """Score it on the room that is free. Unless the score depends on it, nothing is picked."""
         node, held, query = self._nodes[row], self._builder.usage.held_on(row), self._query
@@ -68,11 +74,11 @@ class NodeFitter:
             return None
         if self._scores_cards:
             given = self._ask.copies_on(node, held) and self._grant(row, held, salt)
-            return self._scored(Candidate(row, held, given)) if given else None
+            return self._scored(row, given, Candidate(row, held, given)) if given else None
         if query.packs_gpus:
             return self._by_amounts(row, held)
         # It scores the same on nodes that are alike.
-        liked = tuple([each.item(row) for each in self._fixed.values()]) if self._fixed else ()
+        liked = tuple([each.item(row) for each in self._fixed]) if self._fixed else ()
         kind = node.usable, node.max_allocs, node.cpu, node.cores, held[:4], query.copies_on(row)
         if (known := self._alike.get(key := (kind, liked))) is None:
             known = self._alike[key] = self._by_amounts(row, held)
@@ -81,14 +87,17 @@ class NodeFitter:
 
     def granted(self, scored: Fit, salt: int) -> Fit | None:
         """Pick the ports, devices and cores for what `score` returned, if the node has them."""
-        if not self._ask.itemised or (self._scores_cards and not self._ask.ports):
+        ask = self._ask
+        if not ask.itemised or not (ask.ports or scored.resources is ask.amounts):
             return scored
         given = self._grant(scored.row, self._builder.usage.held_on(scored.row), salt)
         return given and Fit(scored.row, given.resources, scored.scores, scored.total)
 
     def _by_amounts(self, row: int, held: Footprint) -> Fit | None:
         fits = self._ask.copies_on(self._nodes[row], held)
-        return self._scored(Candidate(row, held, self._amounts)) if fits else None
+        return (
+            self._scored(row, self._amounts, Candidate(row, held, self._amounts)) if fits else None
+        )
 
     def _grant(self, row: int, held: Footprint, salt: int) -> Grant | None:
         ask = self._ask
@@ -124,13 +133,19 @@ class NodeFitter:
         if self._query.fragmentation:
             left = booked.minus(total(each.footprint for each in way.victims))
         given = self._on_best_cards(row, left, salt) or way.grant
-        return self._scored(Candidate(row, left, given, way.victims))._replace(victims=way.victims)
+        return self._scored(row, given, Candidate(row, left, given, way.victims))._replace(
+            victims=way.victims
+        )
 
-    def _scored(self, candidate: Candidate) -> Fit:
+    def _scored(self, row: int, given: Grant, candidate: Candidate | None) -> Fit:
+        """Without a candidate, each term is as it was for all the nodes."""
         terms, added = {}, 0.0
-        for name, _, on_node, skips_zero in self.scores:
-            value = on_node(candidate) if on_node else self._fixed[name].item(candidate.row)
+        for name, values, on_node, skips_zero in self.scores:
+            if on_node and candidate:
+                value = on_node(candidate)
+            else:
+                value = values.item(row) if isinstance(values, np.ndarray) else values
             if value or not skips_zero:
                 terms[name], added = value, added + value
         terms[SCORE] = added / len(terms)
-        return Fit(candidate.row, candidate.grant.resources, FrozenDict(terms), added)
+        return Fit(row, given.resources, FrozenDict(terms), added)

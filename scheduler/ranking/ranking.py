@@ -106,8 +106,9 @@ class Ranking:
             return None
         if board is not self._free:
             fit = board.rescore(row, salt)  # its victims depend on those taken elsewhere
-        elif scored := board.fits.get(row) or board.rescore(row):
-            fit = self._fitter.granted(scored, salt) or board.note(row, None)
+        elif board.is_open(row):
+            scored = board.fits.get(row) or board.note(row, self._fitter.as_first_scored(row))
+            fit = (scored and self._fitter.granted(scored, salt)) or board.note(row, None)
         else:
             return None
         if fit is None or not (extras and extras.scores):

@@ -238,7 +238,7 @@ class SpreadScorer:
 
     def __call__(self, query: GroupQuery) -> Iterator[Score]:
         placed = query.builder.counts(query.group.name, live=True)
-        first, *others = (each.scores(placed) for each in self._blocks)
+        first, *others = [each.scores(placed) for each in self._blocks]
         yield Score("allocation-spread", sum(others, first), skips_zero=True)
 
 
@@ -252,6 +252,8 @@ class _Block:
         self._codes, self._share = column.codes, share
         self._is_set = np.array([value is not None for value in column.values], bool)
         self._even = not spread.targets
+        if self._even:
+            return
         percents = {target.value: target.percent for target in spread.targets}
         leftover = percents.get("*", 100 - sum(percents.values()))
         self._listed = np.array([v != "*" and v in percents for v in column.values], bool)
@@ -264,9 +266,10 @@ class _Block:
 
     def scores(self, placed: Ints) -> Floats:
         """`placed` counts the group's allocations on each node."""
-        counts = np.where(self._is_set, np.bincount(self._codes, placed), 0.0)
+        rows = (placed != 0).nonzero()[0]
+        counts = np.bincount(self._codes[rows], placed[rows], len(self._is_set)) * self._is_set
         by_value = _even(counts) if self._even else self._targeted(counts)
-        return np.where(self._is_set, by_value, -1.0)[self._codes]
+        return np.where(self._is_set, by_value, -1.0).take(self._codes)
 
     def _targeted(self, counts: Floats) -> Floats:
         counts = np.where(self._listed, counts, counts[~self._listed].sum())
@@ -278,10 +281,10 @@ class _Block:
 
 
 def _even(counts: Floats) -> Floats:
-    used = counts[counts > 0]
-    if not used.size:
-        return np.zeros_like(counts)
-    low, high = used.min(), used.max()
-    return np.where(
-        counts == low, -1.0 if low == high else (high - low) / low, (low - counts) / low
-    )
+    used = counts[counts > 0].tolist()
+    if not used:
+        return np.zeros(len(counts))
+    low, high = min(used), max(used)
+    values = (low - counts) / low
+    values[counts == low] = -1.0 if low == high else (high - low) / low
+    return values

@@ -8,14 +8,12 @@ from ...state.columns.fleet import Fleet
 from ...structs.alloc import AllocatedTask, resources_from, task_from
 from ...structs.fields.declaration import placement_key
 from ...structs.frozen import EMPTY, FrozenDict
-from ...structs.job import DeviceRequest, Job, Lifecycle, Network, Port, Task, TaskGroup
+from ...structs.job import Constraint, DeviceRequest, Job, Lifecycle, Network, Port, Task, TaskGroup
 from ...structs.node import Node
 from ...structs.resources import Footprint, free_on, how_many
 from ...structs.settings import SchedulerConfig, is_for_gpus
 from ...structs.syntax.operators import DISTINCT
 from ...structs.volume import has_own_volumes
-
-_DISTINCT = frozenset(DISTINCT)
 
 
 def _stage(lifecycle: Lifecycle | None) -> str:
@@ -46,8 +44,13 @@ def shape_of(job: Job, group: TaskGroup) -> str:
 
 def depends_on_others(job: Job, group: TaskGroup) -> bool:
     """Say whether volumes or distinct rules make a group's nodes depend on other allocations."""
-    operators = [rule.operator for rule in (*job.constraints, *group.constraints)]
-    return bool(group.volumes) or not _DISTINCT.isdisjoint(operators)
+    return bool(group.volumes or distinct_rules(job, group))
+
+
+def distinct_rules(job: Job, group: TaskGroup) -> list[tuple[Constraint, str | None]]:
+    """List each distinct rule, with the group that it counts; None means the whole job."""
+    scopes = ((job.constraints, None), (group.constraints, group.name))
+    return [(rule, scope) for rules, scope in scopes for rule in rules if rule.operator in DISTINCT]
 
 
 class Ask:
@@ -59,6 +62,7 @@ class Ask:
         """The group's own, and then its tasks'."""
         self.affinities = [*job.affinities, *group.affinities]
         self.spreads = (*job.spreads, *group.spreads)
+        self.distinct = distinct_rules(job, group) if job.constraints or group.constraints else []
         self.drivers: tuple[str, ...] = ()
         self.devices: tuple[DeviceRequest, ...] = ()
         self.devices_by_task: tuple[Sequence[DeviceRequest], ...] = ()

@@ -303,6 +303,7 @@ def _booking(offer: Offer, ids: list[str], taken: Taken) -> AllocatedDevice:
     return amended(offer.booking, ids=tuple(ids), tiles=tuple(tiles))
 
 
+@cached(1024)
 def describe(request: DeviceRequest) -> str:
     """Put a request into words."""
     units = {"millicores": request.millicores, "MiB": request.memory, "tiles": request.tiles}

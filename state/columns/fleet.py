@@ -144,7 +144,7 @@ class Cards:
 
     def by_node(self, marked: Mask) -> Ints:
         """How many of these cards each node has."""
-        return np.bincount(self.row[marked], minlength=len(self.first))
+        return np.bincount(self.row.compress(marked), minlength=len(self.first))
 
 
 class _Memo(dict[Hashable, Any]):

@@ -2,7 +2,10 @@
 
 import pytest
 
+from steppe import mock
 from steppe.mock import gpus
+from steppe.scheduler import GenericScheduler
+from steppe.state.snapshot import Snapshot
 from steppe.structs import Constraint, DeviceRequest, MigrateStrategy, Network, Port
 from steppe.structs.node import Reserved
 from support.placement import (
@@ -258,3 +261,19 @@ def test_whatever_else_has_run_out_is_freed_too(preempting, kind, limit):
     residents(preempting, a=(20, small), b=(10, small))
     assert run(preempting, job(group(**small), type=kind, priority=90))
     assert victims(preempting) == "b"
+
+
+def test_only_nodes_that_could_be_best_are_read(preempting, monkeypatch):
+    add_nodes(preempting, **{f"n{n}": NODE | {"cpu": 4000 + n} for n in range(40)})
+    residents(preempting, low=(10, {"cpu": 3000, "count": 40}))
+    read, holders = [], Snapshot.holders
+
+    def counted(view, node_ids, *more):
+        read.extend(node_ids)
+        return holders(view, node_ids, *more)
+
+    monkeypatch.setattr(Snapshot, "holders", counted)
+    evaluation = mock.evaluation(preempting.state.upsert_job(job(group(cpu=2000), priority=90)))
+    preempting.process(GenericScheduler, evaluation)
+    assert [each.node_name for each in preempting.allocs(evaluation.job_id)] == ["n0"]
+    assert 1 <= len(read) <= 3
