@@ -1,7 +1,8 @@
-"""Time `steppe server` over loopback, on a store on disk.
+"""Time `steppe server` over loopback, with default settings, on a store on disk.
 
-Reads are timed on an idle server and while it places one large job. Then small jobs are submitted
-over several connections at once. Last, one executor's blocking query is timed among many.
+Reads are timed on an idle server and while it places one large job. Then small jobs, no two alike,
+are submitted over several connections at once. Last, one executor's blocking query is timed among
+many.
 """
 
 import http.client
@@ -14,10 +15,14 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from random import Random
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
+from varied import plain_job, varied_job, varied_nodes
+
+CPU_SECONDS = "process_cpu_seconds_total"
 
 
 class Link(http.client.HTTPConnection):
@@ -34,14 +39,14 @@ class Link(http.client.HTTPConnection):
 
     def metric(self, name: str) -> float:
         lines = self.call("GET", "metrics?format=prometheus").decode().splitlines()
-        return next(float(line.split()[1]) for line in lines if line.startswith(f"steppe_{name} "))
+        return next(float(line.split()[1]) for line in lines if line.startswith(f"{name} "))
 
     def is_busy(self) -> bool:
         return self.call("GET", "evaluations?status=pending&per_page=1") != b"[]"
 
 
 @contextmanager
-def server(nodes: int) -> Iterator[str]:
+def server(nodes: int, dice: Random) -> Iterator[str]:
     # Not the system's temporary folder, which may be in memory.
     with TemporaryDirectory(dir=".") as folder:
         words = [Path(sys.executable).with_name("steppe"), "--db", Path(folder, "bench.db")]
@@ -49,18 +54,11 @@ def server(nodes: int) -> Iterator[str]:
         with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
             try:
                 address = process.stderr.readline().split("//")[-1].strip()
-                entry = {"name": "n{i}", "count": nodes, "cpu": 64_000, "memory": 262_144}
                 with closing(Link(address)) as link:
-                    link.call("PUT", "nodes", {"Nodes": [entry | {"disk": 102_400}]})
+                    link.call("PUT", "nodes", {"Nodes": varied_nodes(nodes, dice)})
                 yield address
             finally:
                 process.terminate()
-
-
-def job(name: str, count: int = 1, **fields: Any) -> dict[str, Any]:
-    task = {"Name": "t", "Driver": "docker", "Resources": {"CPU": 500, "MemoryMB": 512}}
-    groups = [{"Name": "g", "Count": count, "Tasks": [task]}]
-    return {"Job": {"ID": name, "Type": "batch", "TaskGroups": groups, **fields}}
 
 
 def summary(seconds: list[float]) -> str:
@@ -74,10 +72,10 @@ def timed_read(link: Link) -> float:
     return time.perf_counter() - started
 
 
-def reads(nodes: int, allocs: int) -> None:
-    with server(nodes) as address, closing(Link(address)) as link:
+def reads(nodes: int, allocs: int, dice: Random) -> None:
+    with server(nodes, dice) as address, closing(Link(address)) as link:
         click.echo(f"a read, idle: {summary([timed_read(link) for _ in range(200)])}")
-        link.call("PUT", "jobs", job("bulk", allocs))
+        link.call("PUT", "jobs", {"Job": plain_job("bulk", allocs, CPU=250, MemoryMB=256)})
         during = []
         while link.is_busy():
             during.append(timed_read(link))
@@ -85,52 +83,61 @@ def reads(nodes: int, allocs: int) -> None:
         click.echo(f"a read while {allocs:,} allocations are placed: {summary(during)}")
 
 
-def submissions(nodes: int, jobs: int, links: int) -> None:
+def submissions(nodes: int, jobs: int, links: int, dice: Random) -> None:
     def submit(first: int) -> None:
         with closing(Link(address)) as own:
-            for number in range(first, jobs, links):
-                own.call("PUT", "jobs", job(f"j{number}"))
+            for body in bodies[first::links]:
+                own.call("PUT", "jobs", body)
 
-    with server(nodes) as address, closing(Link(address)) as link:
-        commits, started = link.metric("http_commits_total"), time.perf_counter()
+    bodies = [{"Job": varied_job(f"j{number}", dice)} for number in range(jobs)]
+    with server(nodes, dice) as address, closing(Link(address)) as link:
+        commits, cpu = link.metric("steppe_http_commits_total"), link.metric(CPU_SECONDS)
+        started = time.perf_counter()
         with ThreadPoolExecutor(links) as pool:
             list(pool.map(submit, range(links)))
         while link.is_busy():
             time.sleep(0.02)
-        seconds = time.perf_counter() - started
-        if (placed := link.metric('allocations{status="pending"}')) != jobs:
+        seconds, cpu = time.perf_counter() - started, link.metric(CPU_SECONDS) - cpu
+        if (placed := link.metric('steppe_allocations{status="pending"}')) != jobs:
             raise click.ClickException(f"{placed} of {jobs} were placed")
-        commits = link.metric("http_commits_total") - commits
+        commits = link.metric("steppe_http_commits_total") - commits
         click.echo(
-            f"{jobs:,} jobs over {links} connections: placed in {seconds:.1f} s; "
-            f"the submissions took {commits:,.0f} commits"
+            f"{jobs:,} jobs over {links} connections: placed in {seconds:.2f} s, with "
+            f"{cpu / jobs * 1000:.2f} ms of the server's CPU for each, and {commits:,.0f} commits"
         )
 
 
-def executors(nodes: int, waiting: int) -> None:
-    with server(nodes) as address, ExitStack() as exits:
+def executors(nodes: int, waiting: int, dice: Random) -> None:
+    with server(nodes, dice) as address, ExitStack() as exits:
         link, *others = (exits.enter_context(closing(Link(address))) for _ in range(waiting + 1))
         for number, each in enumerate(others, 1):
             each.request("GET", f"/v1/node/n{number}/allocations?index=1")
-        while link.metric("http_waiting") < waiting:
+        while link.metric("steppe_http_waiting") < waiting:
             time.sleep(0.1)
         delays = []
-        for number, each in enumerate(others[:50], 1):
+        for number, each in enumerate(others[:51], 1):
             pin = {"LTarget": "${node.unique.name}", "Operand": "=", "RTarget": f"n{number}"}
+            job = varied_job(f"j{number}", dice) | {"Constraints": [pin]}
             started = time.perf_counter()
-            link.call("PUT", "jobs", job(f"j{number}", Constraints=[pin]))
+            link.call("PUT", "jobs", {"Job": job})
             (_,) = json.loads(each.reply())
             delays.append(time.perf_counter() - started)
-        click.echo(f"from a submission to its executor, one of {waiting}: {summary(delays)}")
+        # The first placement also builds the nodes' columns, and compiles statements and codecs.
+        first = f"{delays.pop(0) * 1000:.0f} ms for a new server's first job"
+        click.echo(
+            f"from a submission to its executor, one of {waiting}: {summary(delays)}; {first}"
+        )
 
 
 @click.command(help=__doc__)
 @click.option("--nodes", default=5000, show_default=True)
 @click.option("--allocs", default=100_000, show_default=True)
-def main(nodes: int, allocs: int) -> None:
-    reads(nodes, allocs)
-    submissions(nodes, jobs=2000, links=8)
-    executors(nodes, waiting=min(nodes, 900))
+@click.option("--jobs", default=4000, show_default=True)
+@click.option("--seed", default=1, show_default=True)
+def main(nodes: int, allocs: int, jobs: int, seed: int) -> None:
+    reads(nodes, allocs, dice := Random(seed))
+    submissions(nodes, jobs, 8, dice)
+    executors(nodes, min(nodes, 900), dice)
 
 
 if __name__ == "__main__":
