@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from ...structs import Deployment, Evaluation, GroupSummary, Job, Node
 from ...structs.codec.packing import unpack, unpack_plain
+from ...structs.frozen import FrozenDict
 from ..db import schema as s
 from ..db.link import Row, matching
 from ..log import changes
@@ -101,7 +102,8 @@ def jobs(
     namespace, job_id = start or (None, None)
     query, the = _page(_JOBS, s.jobs, window, {"namespace": namespace, "id": job_id})
     rows = view.link.rows(query, **the)
-    return [*zip(jobs_from(view, rows), [unpack_summary(row[-1]) for row in rows], strict=True)]
+    summary = cache(lambda body: FrozenDict(unpack_summary(body)))  # most jobs have one of a few
+    return [*zip(jobs_from(view, rows), [summary(row[-1]) for row in rows], strict=True)]
 
 
 def nodes(view: View, window: Window, start: str | None, pool: str | None) -> list[Node]:

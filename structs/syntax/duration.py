@@ -47,7 +47,7 @@ def from_nanoseconds(count: int) -> timedelta:
 
 def to_nanoseconds(span: timedelta) -> int:
     """Convert a duration for the API."""
-    return span // timedelta(microseconds=1) * 1000
+    return span // timedelta.resolution * 1000
 
 
 def format_duration(span: timedelta) -> str:

@@ -1,8 +1,8 @@
 """Checking a value that a caller built against its declarations: its types, and then its bounds.
 
 A field of the wrong type would be written, and then fail every later read of it. Each class has
-its checkers generated once. They pass over fields at their defaults, and build a path only for a
-fault.
+its checkers generated when it is first met. They pass over fields at their defaults, and build a
+path only for a fault.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -43,8 +43,8 @@ def check_bounds(at: Faults, value: object, but: Collection[str] = ()) -> None:
 
     The value's types must be sound. `but` names fields of its own to pass over.
     """
-    if check := _bounds_checker(type(value), *but):
-        for fault in _under("", check(value) or ()):
+    if found := _bounds_checker(type(value), *but)(value):
+        for fault in _under("", found):
             at.add(*fault)
 
 
@@ -74,22 +74,32 @@ def _for_fields(
 
 
 @cache
-def _bounds_checker(kind: type, *but: str) -> _BoundsChecker | None:
-    """Make the checker of a class's bounds, if it has any at any depth."""
-
+def _bounds_checker(kind: type, *but: str) -> _BoundsChecker:
     def sound(field: DeclaredField) -> Any:
         default = field.default
         is_value = default is not attrs.NOTHING and type(default) is not attrs.Factory
         return default if is_value and not field.out_of_bounds(default) else None
 
-    fields = (each for each in declared(kind) if each.checked and each.name not in but)
-    checks = {each.name: (sound(each), check) for each in fields if (check := _bounds_of(each))}
-    return _for_fields(checks, when="held is not None") if checks else None
+    fields = (each for each in _bounded(kind) if each.name not in but)
+    return _for_fields({f.name: (sound(f), _bounds_of(f)) for f in fields}, when="held is not None")
 
 
-def _bounds_of(field: DeclaredField) -> _BoundsChecker | None:
-    inner, container = field.inner and _bounds_checker(field.inner), field.container
-    check = field.bound or inner
+@cache
+def _bounded(kind: type) -> list[DeclaredField]:
+    """List the fields that have bounds, or hold some."""
+    fields = (each for each in declared(kind) if each.checked)
+    return [
+        each for each in fields if each.bound or each.most or (each.inner and _bounded(each.inner))
+    ]
+
+
+def _bounds_inside(value: object) -> _Found:
+    return _bounds_checker(type(value))(value)
+
+
+def _bounds_of(field: DeclaredField) -> _BoundsChecker:
+    inside = _bounds_inside if field.inner else lambda _: None
+    check, container = field.bound or inside, field.container
     if container is None:
         return check
 
@@ -98,11 +108,11 @@ def _bounds_of(field: DeclaredField) -> _BoundsChecker | None:
             return why
         found = []
         for key, each in held.items() if container is Mapping else enumerate(held):
-            if check and (own := check(each)):
+            if own := check(each):
                 found += _under(f'["{key}"]' if container is Mapping else f"[{key}]", own)
         return found
 
-    return check_items if check or field.most else None
+    return check_items
 
 
 def _wrong(wanted: str, value: Any) -> _Found:
@@ -213,16 +223,19 @@ def _sequence(check: _Checker) -> _Checker:
     return check_sequence
 
 
-def _instance(kind: type) -> _Checker:
+@cache
+def _types_checker(kind: type) -> _Checker:
     checks = {each.name: (each.default, _checker(each.type)) for each in attrs.fields(kind)}
-    check_fields = _for_fields(checks, "seen")
+    return _for_fields(checks, "seen")
 
+
+def _instance(kind: type) -> _Checker:
     def check_instance(value: Any, seen: _Seen) -> _Found:
         if not isinstance(value, kind):
             return _wrong(f"of type {kind.__name__}", value)
         if (key := (id(value), kind)) in seen:
             return ()
         seen.add(key)
-        return check_fields(value, seen)
+        return _types_checker(kind)(value, seen)
 
     return check_instance
