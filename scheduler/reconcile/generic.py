@@ -44,6 +44,7 @@ from .roles import (
     has_failed,
     has_finished,
 )
+from .slot_table import SettledSlots
 from .updates import UpdateKinds
 
 _NO_STRATEGY = DisconnectStrategy()
@@ -389,28 +390,34 @@ class _Group:
             return
         if held:
             self._give_fates(self._allocs.unsettle(self.settled, self.settled.numbers(FREE)))
-        slots, name = self.changes.slots, self.group.name
+        slots, name, vacated = self.changes.slots, self.group.name, self.vacated
+        owed = sorted([n for n, row in vacated.items() if self._is_owed_a_successor(row, held)])
+        empty = _empty_slots(self._allocs, self.settled, vacated, owed, taken, self._end)
         tended = slots.get(name, ())
-        slots[name] = LazyQueue(
-            chain(tended, self._empty_slots(taken, held)), len(tended) + missing
-        )
+        slots[name] = LazyQueue(chain(tended, empty), len(tended) + missing)
         self.changes.counts[name]["place"] += missing
-
-    def _empty_slots(self, taken: set[int], held: bool) -> Iterator[Slot]:
-        """Replacements keep the names that they replace; new ones take the lowest free."""
-        vacated, settled = self.vacated, self.settled
-        if vacated or settled.roles:
-            owed = sorted(n for n, row in vacated.items() if self._is_owed_a_successor(row, held))
-            first = (n for n in merge(owed, settled.numbers(OWED)) if n < self._end)
-            for number, row in self._allocs.read(settled, chain(first, settled.numbers(FREE))):
-                if number not in taken:
-                    taken.add(number)
-                    yield Slot(number, row or vacated.get(number))
-        for number in filterfalse(taken.__contains__, count(len(settled.roles))):
-            yield Slot(number, vacated.get(number))
 
     def _is_owed_a_successor(self, row: AllocRow, held: bool) -> bool:
         """What ended under an earlier version may have been surplus."""
         if row.terminal and is_outdated(row, self.job):
             return held and row.full.desired_description != why.UNNEEDED
         return True
+
+
+def _empty_slots(
+    allocs: JobAllocs,
+    settled: SettledSlots,
+    vacated: Mapping[int, AllocRow],
+    owed: Sequence[int],
+    taken: set[int],
+    end: float,
+) -> Iterator[Slot]:
+    """Replacements keep the names that they replace; new ones take the lowest free."""
+    if owed or settled.roles:
+        first = (n for n in merge(owed, settled.numbers(OWED)) if n < end)
+        for number, row in allocs.read(settled, chain(first, settled.numbers(FREE))):
+            if number not in taken:
+                taken.add(number)
+                yield Slot(number, row or vacated.get(number))
+    for number in filterfalse(taken.__contains__, count(len(settled.roles))):
+        yield Slot(number, vacated.get(number))
