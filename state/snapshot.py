@@ -5,7 +5,17 @@ from collections.abc import Sequence
 from ..structs import Evaluation, Namespace, NodePool, Queue, Topology
 from . import log
 from .columns.table import NodeTable
-from .tables import alloc_reads, alloc_states, demand, evals, listing, queued, settings, versions
+from .tables import (
+    alloc_reads,
+    alloc_states,
+    demand,
+    evals,
+    listing,
+    queued,
+    settings,
+    versions,
+    waiting,
+)
 from .tables import deployments as deployment_table
 from .tables import holdings as holding_table
 from .tables import jobs as job_table
@@ -137,4 +147,5 @@ class Snapshot(View):
     pending_jobs = queued.pending_jobs
     changed_jobs = queued.changed_jobs
     live_rows = queued.live_rows
+    capacity_events = waiting.capacity_events
     last_outside_event = queued.last_outside_event

@@ -8,8 +8,9 @@ import attrs
 import numpy as np
 
 from ...scheduler.placement.topology import tiers_of
+from ...scheduler.queues.backlog import DEMAND, PendingJob, PoolBacklog
 from ...scheduler.queues.order import ServiceOrder
-from ...scheduler.queues.pending import EquivalenceClass, PendingJob, PendingQueue
+from ...scheduler.queues.pending import PendingQueue
 from ...scheduler.queues.pool import PoolState
 from ...scheduler.queues.usage import Account, QueueUsage, capacity_of
 from ...state.snapshot import Snapshot
@@ -210,19 +211,20 @@ def _check_default(view: Snapshot, config: SchedulerConfig) -> None:
 
 def _of_pool(pool: PoolState, pending: PendingQueue, name: str | None) -> list[QueueStatus]:
     queues, held = pool.queues, pool.reservation
-    pool.divide(classes := pending.classes_of(queues.pool_name))
+    backlog = pending.backlog(pool.view, queues.pool_name)
+    queues.divide(backlog.demand(pool.context))
     wanted = [a for a in queues.accounts.values() if name in (None, *(p.name for p in a.path))]
     figures = [_resources(account, queues) for account in wanted]
-    told = {want.entry: _told(want.entry, pool) for each in classes for want in each.wants}
+    told = {want.entry: _told(want.entry, pool) for want in backlog.units.items}
     jobs: defaultdict[str, list[WaitingJob]] = defaultdict(list)
-    for position, entry in enumerate(_in_order(queues, classes), 1):
+    for position, entry in enumerate(_in_order(queues, backlog), 1):
         job = entry.job
         waiting = WaitingJob(
             namespace=job.namespace,
             job_id=job.id,
             priority=job.priority,
             position=position,
-            allocations=sum(sum(want.lacking) for want, _ in entry.wants),
+            allocations=sum(sum(want.lacking) for want in entry.wants),
             waiting=told[entry],
         )
         jobs[job.queue].append(waiting)
@@ -268,14 +270,14 @@ def _told(entry: PendingJob, pool: PoolState) -> Waiting | None:
     return waiting
 
 
-def _in_order(queues: QueueUsage, classes: Sequence[EquivalenceClass]) -> list[PendingJob]:
+def _in_order(queues: QueueUsage, backlog: PoolBacklog) -> list[PendingJob]:
     """As they would be served if each got all that it wants. It spoils `queues`."""
-    order, entries = ServiceOrder(queues, classes), dict[JobKey, PendingJob]()
-    while head := order.head():
-        want, unit_class = head
+    lines = backlog.lines(np.ones(len(backlog.units.items), bool))
+    order, entries = ServiceOrder(queues, lines), dict[JobKey, PendingJob]()
+    while want := order.head():
         entries.setdefault(want.entry.job.key, want.entry)
-        queues.shift(unit_class.queue, unit_class.demand(want), NO_CHARGE)
-        order.advance(unit_class)
+        queues.shift(want.entry.job.queue, backlog.charge(want, DEMAND), NO_CHARGE)
+        order.advance(want)
     return [*entries.values()]
 
 

@@ -3,13 +3,13 @@
 Each generator reorders the slots in place. Run to its end, it leaves them as they were.
 """
 
-from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from itertools import chain, combinations, islice, product
 from typing import NamedTuple
 
 from ...state.columns.fleet import Mask
 from ..reconcile.changes import Slot
+from ..reconcile.lazy import LazyQueue
 
 _MOST_MINIMUMS, _MOST_MEMBERS = 64, 1024
 """How many sets of indexes are tried for a gang's minimum, and how many members in all."""
@@ -27,7 +27,7 @@ class SlotTraits(NamedTuple):
     """Those on which it frees room."""
 
 
-def each_slot(slots: deque[Slot], of_first: Callable[[], SlotTraits]) -> Iterator[Mask | None]:
+def each_slot(slots: LazyQueue[Slot], of_first: Callable[[], SlotTraits]) -> Iterator[Mask | None]:
     """Bring slots to the front in turn, each with the nodes that are worth a look, or None for all.
 
     After the first of its kind, a slot gets only the nodes that were closed to the others, and the
@@ -43,11 +43,11 @@ def each_slot(slots: deque[Slot], of_first: Callable[[], SlotTraits]) -> Iterato
             yield None
         elif (new := nodes & (freed | ~known)).any():
             yield new
-        slots.rotate(-1)
+        slots.append(slots.popleft())
 
 
 def each_minimum(
-    todo: dict[str, deque[Slot]], needed: Mapping[str, int], choices: Mapping[str, int]
+    todo: dict[str, LazyQueue[Slot]], needed: Mapping[str, int], choices: Mapping[str, int]
 ) -> Iterator[None]:
     """Bring to the front each set of indexes that could make up a gang's minimum.
 
@@ -59,9 +59,9 @@ def each_minimum(
     for chosen in islice(product(*sets), most):
         for (name, own), first in zip(slots.items(), chosen, strict=True):
             order = sorted(range(len(own)), key=lambda at, first=first: at not in first)
-            todo[name] = deque(own[at] for at in order)
+            todo[name] = LazyQueue.of([own[at] for at in order])
         yield None
-    todo.update({name: deque(own) for name, own in slots.items()})
+    todo.update({name: LazyQueue.of(own) for name, own in slots.items()})
 
 
 def _subsets(size: int, count: int) -> Iterator[frozenset[int]]:

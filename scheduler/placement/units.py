@@ -4,7 +4,7 @@ A unit is a gang's minimum, or any other one allocation. A *want* names a job's 
 `CORE` for the first kind, and a group's name for the second.
 """
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain, islice
@@ -20,6 +20,7 @@ from ..feasibility.result import FilterResult
 from ..feasibility.waits import is_updating, wait_of_unit
 from ..reconcile.changes import UPDATING, Odds, Slot
 from ..reconcile.gangs import CORE, has_topology, shortfall
+from ..reconcile.lazy import LazyQueue
 from .alternatives import SlotTraits, each_minimum, each_slot
 from .evaluation import EvalState
 from .placer import Part, Placer, could_ever_fit, largest_first
@@ -48,7 +49,7 @@ class JobUnits:
         self.state, self.builder, self.job, self._work = state, state.builder, state.job, work
         self.placer = Placer(state.builder, Trial())
         self._has_placed = False
-        self.todo: defaultdict[str, deque[Slot]] = defaultdict(deque)
+        self.todo: defaultdict[str, LazyQueue[Slot]] = defaultdict(LazyQueue)
         """By group, the slots that are yet to be filled."""
         for name, slots in work.slots:
             self.todo[name] += slots
@@ -61,7 +62,7 @@ class JobUnits:
         for name, count in self._needed.items():
             if count < len(self.todo[name]) and self._has_own_volumes(name):
                 odds = [(odds_of(state, name, slot), slot) for slot in self.todo[name]]
-                self.todo[name] = deque(slot for _, slot in sorted(odds, key=itemgetter(0)))
+                self.todo[name] = LazyQueue.of([s for _, s in sorted(odds, key=itemgetter(0))])
                 self._choices[name] = max(count, sum(each is not Odds.NONE for each, _ in odds))
 
     def _shortfall(self) -> dict[str, int]:

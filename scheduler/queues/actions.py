@@ -1,139 +1,142 @@
 """Running an action over a pool's waiting units, in the order that is fair to their queues."""
 
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
-from functools import partial
-from operator import le
+from collections.abc import Callable, Iterator
 
-from ...state.tables.alloc_reads import JobKey
-from ...state.tables.queued import Backoff
-from ...structs import Evaluation, Job, Plan, Waiting
-from ...structs.resources import NO_CHARGE, Charge
-from ...structs.waiting import Reason
-from ..interface import Context
+import numpy as np
+
+from ...state.columns.fleet import Mask
+from ...state.db.schema import to_column
+from ...structs import Waiting
 from ..placement.reasons import most_telling
+from . import backlog as b
+from .attempt import plain_failure
+from .backlog import PendingJob, PendingUnit, PoolBacklog
 from .job import QueuedJob
 from .order import ServiceOrder
-from .pending import EquivalenceClass, PendingJob, PendingQueue, PendingUnit, is_served
+from .outlook import HINDERED, HOPELESS, OPEN, UnitOutlook
 from .pool import Action, PoolState
+from .sieve import QuotaSieve
 
-Serve = Callable[[Action, PendingUnit, EquivalenceClass], Waiting | bool]
+Serve = Callable[[Action, PendingUnit], Waiting | bool]
 """Tries to place a unit. It returns why it cannot, or else whether the action may go on."""
+_FEW_IN_DOUBT = 16
+"""If more reasons than this could have changed unseen, they are confirmed one in each cycle."""
 
 
 class Actions:
-    """Offers each waiting unit its turn, and remembers why each class of units was refused."""
+    """Offers each waiting unit that has a chance its turn, and says why the others wait."""
 
     def __init__(
         self,
         pool: PoolState,
-        classes: Iterable[EquivalenceClass],
+        backlog: PoolBacklog,
+        outlook: UnitOutlook,
         job_of: Callable[[PendingJob], QueuedJob],
-        admits: Callable[[Evaluation], bool] = bool,
+        admitted: Mask,
     ) -> None:
-        """Only the jobs whose evaluation it `admits` take part."""
-        self._pool, self._job_of, self._admits = pool, job_of, admits
-        self._refusals: dict[EquivalenceClass, list[Waiting]] = {each: [] for each in classes}
+        """Only the units that are `admitted` take part."""
+        self._pool, self._backlog, self._outlook = pool, backlog, outlook
+        self._job_of, self._admitted, self._values = job_of, admitted, backlog.units.values
+        self.needed = pool.actions(int(self._values[b.PRIORITY].max()), holds=bool(pool.holder))
+        """Those that could place any of the units, or give one a new reason."""
+        self._refusals: dict[tuple[Action, PendingUnit], Waiting] = {}
+        self._bounded = admitted & (self._values[b.COULD_FIT] > self._values[b.REPLACES])
+        self._replacing = admitted & (self._values[b.REPLACES] > 0)
+        for at in np.flatnonzero(self._replacing).tolist():
+            self._replacing[at] = self._values[b.COULD_FIT, at] or self._has_older_work(at)
 
-    def is_needed(self, action: Action) -> bool:
-        """Say whether an action could place any of the units, or give one a new reason."""
-        return self._pool.needs(action, self._refusals)
+    def _has_older_work(self, at: int) -> bool:
+        """Whether a job whose version never fits has an earlier one to repair that could."""
+        unit = self._backlog.units.items[at]
+        units = self._job_of(unit.entry).units
+        return units.has_want(unit.group) and units.could_ever_fit(unit.group)
 
     def run(self, action: Action, serve: Serve) -> None:
-        """Serve units until none is left. When one fails, the others of its class are not tried."""
-
-        def takes_part(unit: PendingUnit) -> bool:
-            in_turn = action is not Action.RESERVED or self._pool.is_holder(unit.entry.job)
-            return in_turn and self._admits(unit.entry.evaluation)
-
-        classes = [each for each in self._refusals if each.could_fit or self._has_older_work(each)]
-        if action is Action.RECLAIM:
-            classes = [each for each in classes if not self._is_beyond_share(each)]
-        order = ServiceOrder(self._pool.queues, classes, takes_part)
-        while head := order.head():
-            unit, unit_class = head
-            outcome = self._refusal(action, *head) or serve(action, *head)
-            if isinstance(outcome, Waiting):
-                self._refusals[unit_class].append(outcome)
-                order.drop(unit_class)
-            elif not outcome:
+        """Serve units until none is left that has a chance."""
+        left = self._outlook.open_to(action, self._bounded) | self._replacing
+        if action is Action.RESERVED:
+            left &= self._backlog.units_of(self._pool.holder)
+        while left.any():
+            accepted = self._pool.accepted
+            if not self._serve_until_refused(action, serve, left):
                 return
-            elif not self._job_of(unit.entry).units.has_want(unit.group):
-                order.advance(unit_class)
+            left &= self._outlook.of(action) == OPEN
+            if self._pool.accepted > accepted:
+                self._outlook.sieve = QuotaSieve(self._pool, self._backlog)
+                left &= self._outlook.open_to(action, left & self._bounded) | self._replacing
 
-    def reason(self, unit_class: EquivalenceClass) -> Waiting | None:
-        """Say why a class's units wait, once every action has run. None if none was tried."""
-        found, first = self._refusals[unit_class], unit_class.wants[0]
-        if unit_class.could_fit and not (found and (unit_class.varies or unit_class.replaces)):
-            return most_telling(found) if found else None
-        return self._job_of(first.entry).why_not(self._pool, first.group, found)
+    def _serve_until_refused(self, action: Action, serve: Serve, left: Mask) -> bool:
+        """Strike out each unit that has had its turn, and say whether the action may go on."""
+        order = ServiceOrder(self._pool.queues, self._backlog.lines(left))
+        while unit := order.head():
+            left[unit.at] = False
+            if self._refusal(action, unit) or self._outlook.has_failed_smaller(action, unit):
+                return True
+            steps = self._pool.steps
+            if isinstance(outcome := serve(action, unit), Waiting):
+                self._note_failure(action, unit, outcome, steps)
+                return True
+            if not outcome:
+                return False
+            if not self._job_of(unit.entry).units.has_want(unit.group):
+                order.advance(unit)
+        return False
 
-    def _refusal(
-        self, action: Action, unit: PendingUnit, unit_class: EquivalenceClass
-    ) -> Waiting | None:
+    def _note_failure(
+        self, action: Action, unit: PendingUnit, waiting: Waiting, steps_before: float
+    ) -> None:
+        self._refusals[action, unit] = waiting
+        if not unit.shape.replaces:
+            self._outlook.note_failure(action, unit, waiting, self._pool.steps - steps_before)
+
+    def _refusal(self, action: Action, unit: PendingUnit) -> Waiting | None:
         """What the queues' totals rule out, which spares reconciling the job."""
-        if unit_class.replaces:
+        if unit.shape.replaces:
             return None
-        request = self._pool.request(unit.entry.job, unit.entry.backoff, unit_class.charge)
+        request = self._pool.request(unit.entry.job, unit.entry.backoff, self._backlog.charge(unit))
         return self._pool.refusal(request, action)
 
-    def _has_older_work(self, unit_class: EquivalenceClass) -> bool:
-        """Whether a job whose version never fits has an earlier one to repair that could."""
-        first = unit_class.wants[0]
-        if not (unit_class.replaces and self._admits(first.entry.evaluation)):
-            return False
-        units = self._job_of(first.entry).units
-        return units.has_want(first.group) and units.could_ever_fit(first.group)
+    def reasons(self) -> Iterator[tuple[PendingJob, Waiting]]:
+        """Once every action has run in vain, yield the reasons that may differ from the record."""
+        values, sieve, changes = self._values, self._outlook.sieve, self._backlog.changes
+        is_hindered = np.zeros(len(self._admitted), np.int64)
+        for action in self.needed:
+            if (hindered := self._outlook.of(action) == HINDERED).any():
+                is_hindered += (hindered & sieve.lets_through(action)) << action
+        is_hindered *= sieve.gate == 0
+        summary = 64 * sieve.summary(self.needed) + 2 * is_hindered + 1
+        is_due = (summary != values[b.TOLD]) | (values[b.REPLACES] > 0)
+        in_doubt = (is_hindered | values[b.INTRICATE] > 0) & (values[b.CONFIRMED] < changes)
+        doubted = np.flatnonzero(in_doubt & ~is_due)
+        if len(doubted) > _FEW_IN_DOUBT:
+            is_first = values[b.CONFIRMED].max() < changes
+            doubted = doubted[[values[b.CONFIRMED, doubted].argmin()] * int(is_first)]
+        is_due[doubted] = True
+        for at in np.flatnonzero(is_due & self._admitted).tolist():
+            if (unit := self._backlog.units.items[at]) is unit.entry.wants[0]:
+                yield unit.entry, self._reason(unit)
+            values[b.TOLD, at], values[b.CONFIRMED, at] = summary[at], changes
 
-    def _is_beyond_share(self, unit_class: EquivalenceClass) -> bool:
-        """Then it cannot reclaim whatever else happens, and need not be ranked at every step."""
-        if all(map(le, unit_class.charge, self._pool.queues.accounts[unit_class.queue].share)):
-            return False
-        if refusal := self._refusal(Action.RECLAIM, unit_class.wants[0], unit_class):
-            self._refusals[unit_class].append(refusal)
-        return refusal is not None
+    def _reason(self, unit: PendingUnit) -> Waiting:
+        could_fit, pool = self._values[b.COULD_FIT, unit.at], self._pool
+        actions = self.needed if could_fit or self._replacing[unit.at] else ()
+        is_holder = pool.is_holder(unit.entry.job)
+        found = [self._why_not(a, unit) for a in actions if is_holder or a is not Action.RESERVED]
+        if could_fit and not unit.shape.is_intricate:
+            return most_telling(found)
+        return self._job_of(unit.entry).why_not(pool, unit.group, found)
 
-
-def plan_out_of_turn(context: Context, job: Job) -> Plan:
-    """Run the queues' actions for one job alone, until none places any more of it."""
-    row = context.snapshot.job_row(job.key)
-    entry = PendingJob(
-        job, context.evaluation, Backoff.of(row.backoff if row else b""), context.now
-    )
-    queued = QueuedJob(context, entry.backoff)
-    if not is_served(context.snapshot, job):
-        detail = f'its pool has no queue "{job.queue}" that takes jobs'
-        return queued.units.close(Waiting(reason=Reason.NEVER_FITS, detail=detail))
-    with ExitStack() as borrowed:
-        alone, pool = PendingQueue(), PoolState(context, job.node_pool, borrowed)
-        alone.enlist(context, entry, queued.units.lacking, queued.units.needed)
-        pool.queues.shift_all(queued.quotas.net)
-        _divide(pool, PendingQueue.of(context, borrowed), alone, job.key)
-        while True:
-            lacking, classes = queued.units.lacking, alone.classes_of(job.node_pool)
-            for each in classes:
-                each.measure(context)
-                each.replaces = True  # only the job itself can tell what its units ask for
-            actions = Actions(pool, classes, lambda _: queued)
-            for action in filter(actions.is_needed, Action):
-                if queued.units.lacking == lacking:
-                    actions.run(action, partial(_serve, pool, queued))
-            if queued.units.lacking == lacking:
-                return queued.units.close(actions.reason(classes[0]) if classes else None)
-            alone.enlist(context, entry, queued.units.lacking, queued.units.needed)
-
-
-def _serve(
-    pool: PoolState, queued: QueuedJob, action: Action, unit: PendingUnit, _: EquivalenceClass
-) -> Waiting | bool:
-    served = queued.serve(pool, unit.group, action)
-    return served if isinstance(served, Waiting) else True
-
-
-def _divide(pool: PoolState, pending: PendingQueue, alone: PendingQueue, key: JobKey) -> None:
-    """Work out the shares with what the job wants now, in place of what is on record for it."""
-    less: dict[str, Charge] = {}
-    for unit, own in entry.wants if (entry := pending.entries.get(key)) else ():
-        own.measure(pool.context)
-        less[own.queue] = less.get(own.queue, NO_CHARGE).plus(own.demand(unit), -1)
-    pool.divide([*pending.classes_of(pool.queues.pool_name), *alone.classes.values()], less)
+    def _why_not(self, action: Action, unit: PendingUnit) -> Waiting:
+        if found := self._refusals.get((action, unit)) or self._refusal(action, unit):
+            return found
+        is_hopeless = self._outlook.of(action)[unit.at] == HOPELESS
+        if is_hopeless and not (action is Action.ALLOCATE and unit.shape.is_intricate):
+            return plain_failure(action)
+        rests = self._values[b.RETRY_AT][action, unit.at] > to_column(self._pool.now)
+        if rests and (found := unit.shape.refusals.get(action)):
+            return found
+        queued, steps = self._job_of(unit.entry), self._pool.steps
+        if not (found := queued.refusal(self._pool, unit.group, action)):
+            return plain_failure(action)
+        self._note_failure(action, unit, found, steps)
+        return found

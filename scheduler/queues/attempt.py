@@ -18,16 +18,21 @@ from .pool import Action, PoolState, QuotaRequest
 from .reservations import Access, access
 from .usage import combined
 from .victims.consolidation import Consolidation
-from .victims.search import Found, Loss, OutOfSteps, Search
+from .victims.search import STEPS_IN_TRIAL, Found, Loss, OutOfSteps, Search
 from .victims.sources import PoolVictims, Preemption, Reclaim
 
-_SOURCES = {
+SOURCES: dict[Action, type[PoolVictims]] = {
     Action.RESERVED: PoolVictims,
     Action.CONSOLIDATE: Consolidation,
     Action.RECLAIM: Reclaim,
     Action.PREEMPT: Preemption,
 }
 _NO_VICTIMS = Waiting(reason=Reason.NO_VICTIMS)
+
+
+def plain_failure(action: Action) -> Waiting:
+    """Word the failure of an action that no rule has hindered."""
+    return _NO_VICTIMS if action is Action.RECLAIM else NO_CAPACITY
 
 
 def seek(
@@ -106,23 +111,15 @@ class Attempt:
     def take(self, action: Action) -> Found | Waiting:
         """Search for the unit's places, and for the victims that the action allows."""
         source = self.source = (
-            _SOURCES[action](self._pool, self._request) if action in _SOURCES else None
+            SOURCES[action](self._pool, self._request) if action in SOURCES else None
         )
-        if source and not self._is_worth_a_search(action, source):
+        if source and not source.most_room().covers(self._request.room):
             return self._failure(action)
         try:
             with self._placer.builder.usage.evicting(action is not Action.ALLOCATE):
                 return self._anywhere() or self._why_not(action)
         except OutOfSteps:
             return Waiting(reason=Reason.SEARCH_BUDGET)
-
-    def _is_worth_a_search(self, action: Action, source: PoolVictims) -> bool:
-        if action is Action.CONSOLIDATE:
-            return True
-        most = source.most()
-        # Only a unit that could evict may take room that is still being released.
-        could_evict = any(most) or action is not Action.PREEMPT
-        return could_evict and self._pool.free.plus(most).covers(self._request.room)
 
     def _anywhere(self) -> Found | None:
         if (found := self._among(self._outside)) or self._access is not Access.BACKFILL:
@@ -138,27 +135,32 @@ class Attempt:
             return Found(spots) if spots else None
         steps = self._pool.config.search_budget
         search = Search(self._placer, self._parts, self.source, steps)
-        if isinstance(self.source, Consolidation):
-            return self.source.rehoused(search, self._placer, among)
-        return search.run(among)
+        try:
+            if isinstance(self.source, Consolidation):
+                return self.source.rehoused(search, self._placer, among)
+            return search.run(among)
+        finally:
+            self._pool.steps += STEPS_IN_TRIAL + steps - search.steps
 
     def _why_not(self, action: Action) -> Waiting:
         """Ask again without the rule that may be in the way."""
         source, held = self.source, self._pool.reservation
         if source:
             # For the second question too, so that its answer stays as minimum runtimes end.
-            source.heeds_min_runtime = False
+            source.waive(quotas=False)
         if source and (until := source.protection_ends) and self._anywhere():
             self._pool.look_again(until)
             return Waiting(reason=Reason.MIN_RUNTIME, until=until)
         if held and self._access is Access.NONE and self._among(None):
             return Waiting(reason=Reason.RESERVED, detail=held.job_id)
         if isinstance(source, Consolidation) and (bound := source.over_quota):
-            source.waive_quotas()
-            return bound if self._anywhere() else NO_CAPACITY
+            source.waive(quotas=True)
+            # Being over its share would be the reason, whatever the answer.
+            is_outranked = self._pool.may_not_reclaim(self._request) not in (None, NO_CAPACITY)
+            return bound if not is_outranked and self._anywhere() else NO_CAPACITY
         return self._failure(action)
 
     def _failure(self, action: Action) -> Waiting:
         if action is Action.PREEMPT and self.source and not self.source.suffices(Loss()):
             return self._pool.queues.refusal(self._request.net) or NO_CAPACITY
-        return _NO_VICTIMS if action is Action.RECLAIM else NO_CAPACITY
+        return plain_failure(action)

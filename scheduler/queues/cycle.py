@@ -4,7 +4,7 @@ A cycle ends as soon as the next step would need to see its plans committed. The
 again from the first action, so what is cheapest to others is always tried first.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from datetime import datetime
 from functools import partial
@@ -24,8 +24,10 @@ from ..plan.overlay import MOST_JOBS, Overlay
 from ..reconcile.gangs import CORE
 from ..state import State
 from .actions import Actions
+from .backlog import ARRIVED, PendingJob, PendingUnit, PoolBacklog
 from .job import QueuedJob, Served
-from .pending import SPOKEN_FOR, EquivalenceClass, PendingJob, PendingQueue, PendingUnit
+from .outlook import UnitOutlook
+from .pending import PendingQueue
 from .pool import Action, PoolState
 from .reserving import Reserving
 
@@ -101,7 +103,7 @@ class _QueueCycle:
         outcome.again_at = min(pending.delayed.values(), default=None)
         if self._reconcile_changed(pending) or self._serve_outside(pending):
             return
-        pools = {each.pool_name for each in pending.classes.values()}
+        pools = {name for name, backlog in pending.backlogs.items() if backlog.units.items}
         for name in sorted(pools.union(self._snapshot.named(Reservation))):
             self._serve_pool(PoolState(self._context, name, borrowed), pending)
             if self._overlay.jobs or outcome.plans or outcome.reservations:
@@ -149,38 +151,48 @@ class _QueueCycle:
 
     def _serve_pool(self, pool: PoolState, pending: PendingQueue) -> None:
         self.at, outcome, overlay, name = None, self.outcome, self._overlay, pool.queues.pool_name
-        pool.divide(classes := pending.classes_of(name))
-        reserving = Reserving(pool, pending, self._job_of)
+        backlog = pending.backlog(self._snapshot, name)
+        pool.queues.divide(backlog.demand(self._context))
+        if (held := pool.reservation) and (entry := pending.entries.get(held.job_key)):
+            pool.holder = entry if entry.job.node_pool == name else None
+        reserving = Reserving(pool, backlog, self._job_of)
         if self._terms.reserves and reserving.has_lapsed():
             outcome.reservations[name] = None
             return
-        actions = Actions(pool, classes, self._job_of, self._admits)
-        for action in filter(actions.is_needed, Action):
+        if not backlog.units.items:
+            return
+        admitted = backlog.units.values[ARRIVED] <= self._terms.horizon
+        outcome.left_some |= not admitted.all()
+        outlook = UnitOutlook(pool, backlog, pending.work_index)
+        actions = Actions(pool, backlog, outlook, self._job_of, admitted)
+        for action in actions.needed:
             # Victims are read from the store, which lacks what this cycle has placed.
             if overlay.jobs and (action is not Action.ALLOCATE or self._is_under_way()):
                 break
-            actions.run(action, partial(self._serve, pool))
+            actions.run(action, partial(self._serve, pool, backlog))
+            if not overlay.jobs:
+                outlook.keep(action)
         for key in filter(self._jobs.__contains__, overlay.jobs):
             self._propose(self._job_of(pending.entries[key]).units)
         if overlay.jobs:
             return
-        if self._terms.reserves and (chosen := reserving.choose(classes)) != pool.reservation:
+        if self._terms.reserves and (chosen := reserving.choose(outlook.sieve)) != pool.reservation:
             outcome.reservations[name] = chosen
         else:
-            outcome.plans += islice(self._with_new_reasons(actions, classes), MOST_JOBS)
+            outcome.plans += islice(self._with_new_reasons(actions), MOST_JOBS)
         outcome.again_at = min(filter(None, (outcome.again_at, pool.again_at)), default=None)
 
     def _is_under_way(self) -> bool:
         return not self._jobs.keys().isdisjoint(self._overlay.jobs)
 
     def _serve(
-        self, pool: PoolState, action: Action, unit: PendingUnit, unit_class: EquivalenceClass
+        self, pool: PoolState, backlog: PoolBacklog, action: Action, unit: PendingUnit
     ) -> Waiting | bool:
         overlay, job = self._overlay, unit.entry.job
         if overlay.hides_from(job):
             return False
         if not self._snapshot.has_read(job.key):
-            following = unit_class.following(unit, min(MOST_JOBS, 2 * len(overlay.jobs) + 2))
+            following = backlog.following(unit, min(MOST_JOBS, 2 * len(overlay.jobs) + 2))
             self._snapshot.read_ahead([each.job.key for each in following])
         queued = self._job_of(unit.entry)
         is_behind = job.key not in overlay.jobs and queued.builder.changes_stored
@@ -195,19 +207,12 @@ class _QueueCycle:
         grows = unit.group == CORE and queued.units.wants()
         return not (overlay.is_full or grows or action is Action.CONSOLIDATE or pool.is_holder(job))
 
-    def _with_new_reasons(
-        self, actions: Actions, classes: Iterable[EquivalenceClass]
-    ) -> Iterator[Plan]:
+    def _with_new_reasons(self, actions: Actions) -> Iterator[Plan]:
         """Once nothing can be placed: a plan for each job that is new, or has another reason."""
-        for unit_class in classes:
-            if (waiting := actions.reason(unit_class)) is None:
-                continue  # all of it came after the horizon
-            told = gist(waiting)
-            if unit_class.told[told] + unit_class.told[SPOKEN_FOR] == len(unit_class.wants):
-                continue
-            for unit in unit_class.wants:
-                if unit.told not in (told, SPOKEN_FOR) and self._admits(unit.entry.evaluation):
-                    yield self._blocked(unit.entry, waiting)
+        for entry, waiting in actions.reasons():
+            evaluation = entry.evaluation
+            if evaluation.status != "blocked" or gist(evaluation.waiting) != gist(waiting):
+                yield self._blocked(entry, waiting)
 
     def _blocked(self, entry: PendingJob, waiting: Waiting) -> Plan:
         evaluation = entry.evaluation

@@ -53,6 +53,18 @@ class QueuedJob:
         self, pool: PoolState, want: str, action: Action, spared: Container[JobKey] = ()
     ) -> Served | Waiting | None:
         """Place one unit by one action, or say why not. None if it would evict a `spared` job."""
+        if isinstance(outcome := self._seek(pool, want, action), Waiting):
+            return outcome
+        if any(each.job.key in spared for each in outcome[0].victims):
+            return None
+        return self._accept(pool, want, *outcome)
+
+    def refusal(self, pool: PoolState, want: str, action: Action) -> Waiting | None:
+        """Say why an action cannot place a unit, if it cannot. Nothing is placed."""
+        outcome = self._seek(pool, want, action) if self.units.has_want(want) else None
+        return outcome if isinstance(outcome, Waiting) else None
+
+    def _seek(self, pool: PoolState, want: str, action: Action) -> tuple[Found, Attempt] | Waiting:
         units, refusals = self.units, []
         for among in units.alternatives(want):
             parts, leaving = units.parts(want), units.leaving(want)
@@ -68,12 +80,9 @@ class QueuedJob:
                 continue
             with self.builder.setting_aside(leaving):
                 outcome = seek(pool, action, request_for, units.placer, parts, among)
-            if isinstance(outcome, Waiting):
-                refusals.append((action is Action.ALLOCATE and by_topology(parts)) or outcome)
-                continue
-            if any(each.job.key in spared for each in outcome[0].victims):
-                return None
-            return self._accept(pool, want, *outcome)
+            if not isinstance(outcome, Waiting):
+                return outcome
+            refusals += filter(None, (outcome, action is Action.ALLOCATE and by_topology(parts)))
         return most_telling(refusals)
 
     def _accept(self, pool: PoolState, want: str, found: Found, attempt: Attempt) -> Served:

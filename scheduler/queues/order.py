@@ -1,16 +1,15 @@
 """The order of service: which waiting unit of a pool comes next."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from heapq import heapify, heappop, heapreplace
+from collections.abc import Mapping
 from typing import Any
 
 from ...structs.limits import WHOLE_DEVICE
 from ...structs.resources import Charge
-from .pending import EquivalenceClass, PendingUnit
+from .backlog import Line, PendingUnit
 from .usage import Account, QueueUsage
 
-_Head = tuple[Any, PendingUnit, EquivalenceClass, Iterator[PendingUnit]]
+_Head = tuple[PendingUnit, Charge]
 
 
 def rank(account: Account, held: Charge, ask: Charge, capacity: Charge) -> tuple[Any, ...]:
@@ -41,28 +40,16 @@ def _dominant_ratio(held: Charge, account: Account, capacity: Charge) -> float:
 
 
 class ServiceOrder:
-    """Picks the next unit as the queues' usage changes. It stays until `advance` or `drop`."""
+    """Picks the next unit as the queues' usage changes. It stays until `advance`."""
 
-    def __init__(
-        self,
-        queues: QueueUsage,
-        classes: Iterable[EquivalenceClass],
-        admits: Callable[[PendingUnit], bool] = bool,
-    ) -> None:
-        self._queues = queues
-        self._heads: dict[str, list[_Head]] = {}
+    def __init__(self, queues: QueueUsage, lines: Mapping[str, Line]) -> None:
+        self._queues, self._lines = queues, lines
+        self._heads = {name: next(line, None) for name, line in lines.items()}
         self._known: dict[Account, tuple[Charge, _Head | None, Any]] = {}
-        for unit_class in classes:
-            if want := next(wants := filter(admits, unit_class.wants), None):
-                self._heads.setdefault(unit_class.queue, []).append(
-                    (want.order, want, unit_class, wants)
-                )
-        for heads in self._heads.values():
-            heapify(heads)
 
-    def head(self) -> tuple[PendingUnit, EquivalenceClass] | None:
-        best = self._best(self._queues.tops) if self._heads else None
-        return best and best[1:3]
+    def head(self) -> PendingUnit | None:
+        best = self._best(self._queues.tops)
+        return best and best[0]
 
     def _best(self, siblings: list[Account]) -> _Head | None:
         found = [(each, head) for each in siblings if (head := self._head_of(each))]
@@ -73,34 +60,19 @@ class ServiceOrder:
     def _head_of(self, account: Account) -> _Head | None:
         known = self._known.get(account)
         if known is None or known[0] is not account.held:
-            heads = self._heads.get(account.name)
-            head = heads[0] if heads else self._best(account.children)
+            head = self._heads.get(account.name) or self._best(account.children)
             known = self._known[account] = account.held, head, None
         return known[1]
 
     def _rank(self, account: Account, head: _Head) -> Any:
         if (known := self._known[account][2]) is None:
-            known = rank(account, account.held, head[2].charge, self._queues.capacity)
+            known = rank(account, account.held, head[1], self._queues.capacity)
             self._known[account] = account.held, head, known
         return known
 
-    def advance(self, unit_class: EquivalenceClass) -> None:
-        """Go on to the next unit of the head's class, as the head wants no more."""
-        heads = self._heads[unit_class.queue]
-        wants = heads[0][3]
-        if want := next(wants, None):
-            heapreplace(heads, (want.order, want, unit_class, wants))
-            self._forget(unit_class)
-        else:
-            self.drop(unit_class)
-
-    def drop(self, unit_class: EquivalenceClass) -> None:
-        """Leave out the head's whole class, as the head has failed."""
-        heappop(heads := self._heads[unit_class.queue])
-        if not heads:
-            del self._heads[unit_class.queue]
-        self._forget(unit_class)
-
-    def _forget(self, unit_class: EquivalenceClass) -> None:
-        for account in self._queues.accounts[unit_class.queue].path:
+    def advance(self, head: PendingUnit) -> None:
+        """Go on to the next unit of the head's queue, as the head wants no more."""
+        name = head.entry.job.queue
+        self._heads[name] = next(self._lines[name], None)
+        for account in self._queues.accounts[name].path:
             self._known.pop(account, None)

@@ -1,131 +1,20 @@
-"""The pending queue: every queued job that waits, sorted into equivalence classes."""
+"""The pending queue: every queued job that waits, with its units in its pool's backlog."""
 
-from bisect import bisect_left, insort
-from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from datetime import datetime
-from operator import attrgetter
-from typing import Any, NamedTuple
 
-import attrs
-
-from ...state.columns.fleet import Fleet
 from ...state.tables import queued
 from ...state.tables.alloc_reads import JobKey
 from ...state.tables.queued import Backoff
 from ...structs import Evaluation, Job, NodePool, Queue, Topology
-from ...structs.fields.declaration import placement_key
 from ...structs.frozen import EMPTY
 from ...structs.queues import Reservation
-from ...structs.resources import NO_CHARGE, Charge
-from ..feasibility.stack import Stack
 from ..interface import Context
-from ..placement.placer import Part, could_ever_fit
-from ..placement.reasons import gist
-from ..plan.builder import PlanBuilder
-from ..reconcile.changes import Slot
-from ..reconcile.gangs import CORE, has_topology
-from ..reconcile.rollout import has_canaries
-from ..resources.ask import depends_on_others
+from ..reconcile.gangs import CORE
 from ..state import State
-
-ORDER = attrgetter("order")
-
-
-@attrs.define(eq=False)
-class PendingJob:
-    """A job with an evaluation that is due or blocked."""
-
-    job: Job
-    evaluation: Evaluation
-    """The one to serve."""
-    backoff: Backoff
-    since: datetime
-    wants: list[tuple["PendingUnit", "EquivalenceClass"]] = attrs.Factory(list)
-
-
-class PendingUnit(NamedTuple):
-    """A gang's minimum, or the single allocations that one group lacks."""
-
-    order: tuple[Any, ...]
-    entry: PendingJob
-    group: str
-    """`CORE` for a gang's minimum."""
-    lacking: tuple[int, ...]
-    """For each part of its class, extras included."""
-    told: Hashable
-    """The gist of the reason that its evaluation has on record, if it is the job's first want."""
-
-
-SPOKEN_FOR = "another want of its job gives the reason"
-
-
-class EquivalenceClass:
-    """Waiting units that ask for the same on the same terms, in their order of service."""
-
-    def __init__(self, key: Hashable, job: Job, parts: Sequence[tuple[int, int]]) -> None:
-        # Each part is the place of a group in the job, and how many of it make one unit.
-        self.key, self.queue, self.pool_name, self.parts = key, job.queue, job.node_pool, parts
-        self.replaces = may_replace(job)
-        """Whether its one job may give up room, so that only its `QueuedJob` knows its ask."""
-        self.wants: list[PendingUnit] = []
-        self.lacking = [0] * len(parts)
-        self.told = Counter[Hashable]()
-        self.charge, self.could_fit = NO_CHARGE, True
-        """Of one unit, and whether it would fit in an empty pool. `measure` sets them."""
-        self.varies = False
-        """Whether volumes or distinct rules have a say. `measure` sets it too."""
-        self.reserved_on: tuple[int, datetime, Reservation | None] | None = None
-        """When nodes were last chosen for it: the fleet's index, the time, the reservation."""
-        self._each: list[Charge] = []
-        self._measured_on: Fleet | None = None
-
-    def count(self, want: PendingUnit, times: int) -> None:
-        self.lacking = [a + b * times for a, b in zip(self.lacking, want.lacking, strict=True)]
-        self.told[want.told] += times
-
-    def following(self, want: PendingUnit, count: int) -> list[PendingJob]:
-        """List the jobs of a unit and of the next few after it."""
-        start = bisect_left(self.wants, want.order, key=ORDER)
-        return [each.entry for each in self.wants[start : start + count]]
-
-    def measure(self, context: Context) -> None:
-        """Work out what one unit costs and whether it could ever fit, once for a fleet."""
-        if self._measured_on is context.snapshot.fleet:
-            return
-        entry = self.wants[0].entry
-        context = attrs.evolve(context, evaluation=entry.evaluation, job=entry.job)
-        try:
-            self._measure(context, entry.job)
-        except Exception:
-            # An embedder's check must not stop the others. It raises again in the job's own turn.
-            self._measure(attrs.evolve(context, checks=()), entry.job)
-
-    def _measure(self, context: Context, job: Job) -> None:
-        builder = PlanBuilder(context)
-        parts = [Part(Stack(builder, job, job.groups[at]), [Slot(0)] * n) for at, n in self.parts]
-        self._each = [part.stack.charge for part in parts]
-        self.charge = self._sum([n for _, n in self.parts])
-        self.could_fit = could_ever_fit([part for part in parts if part.slots])
-        self.varies = any(part.stack.varies for part in parts)
-        self._measured_on = builder.fleet
-
-    def _sum(self, counts: Sequence[int]) -> Charge:
-        total = NO_CHARGE
-        for charge, count in zip(self._each, counts, strict=True):
-            total = total.plus(charge, count)
-        return total
-
-    def demand(self, want: PendingUnit | None = None) -> Charge:
-        """Add up what all its units would be charged, or one."""
-        return self._sum(want.lacking if want else self.lacking) if self.could_fit else NO_CHARGE
-
-
-def may_replace(job: Job) -> bool:
-    """Whether it may replace what runs, or while canaries wait, repair an earlier version."""
-    return job.version > 0 and (job.status == "running" or has_canaries(job))
-
+from .backlog import PendingJob, PoolBacklog
+from .shapes import Members
 
 _READ_AHEAD = 256
 
@@ -136,7 +25,9 @@ class PendingQueue:
     def __init__(self) -> None:
         self._index, self._terms = 0, None
         self._holders: set[JobKey] = set()
-        """Of reservations. Each has rights that its equals lack, and so a class of its own."""
+        """Of reservations. Each has rights that its equals lack, and so a shape of its own."""
+        self.work_index = 0
+        """The index at which it last saw a change to anything but jobs that never ran."""
         self._clear()
 
     @classmethod
@@ -148,7 +39,8 @@ class PendingQueue:
 
     def _clear(self) -> None:
         self.entries: dict[JobKey, PendingJob] = {}
-        self.classes: dict[Hashable, EquivalenceClass] = {}
+        self.backlogs: dict[str, PoolBacklog] = {}
+        """By pool."""
         self.unreconciled: dict[JobKey, PendingJob] = {}
         """Only a scheduler can tell what these want."""
         self.outside: dict[JobKey, Evaluation] = {}
@@ -167,54 +59,68 @@ class PendingQueue:
         else:
             keys = view.changed_jobs(queued.PENDING_JOBS, self._index)
             keys.update(key for key, time in self.delayed.items() if time <= context.now)
+            events = view.capacity_events(self._index)
+            for backlog in self.backlogs.values():
+                backlog.note(context, events)
+            if any(events) or view.changed_jobs(queued.RUNNING_JOBS, self._index):
+                self.work_index = view.index
         holders = {each.job_key for each in view.named(Reservation).values()}
         listed = sorted(keys | (holders ^ self._holders))
         self._index, self._terms, self._holders = view.index, terms, holders
         for start in range(0, len(listed), _READ_AHEAD):
             view.read_ahead(some := listed[start : start + _READ_AHEAD])
             for key in some:
-                self._forget(key)
-                self._read(context, key)
+                for kept in (self.unreconciled, self.outside, self.delayed):
+                    kept.pop(key, None)
+                if not self._read(context, key) and (entry := self.entries.pop(key, None)):
+                    self._unlist(entry)
 
-    def _forget(self, key: JobKey) -> None:
-        for kept in (self.unreconciled, self.outside, self.delayed):
-            kept.pop(key, None)
-        if entry := self.entries.pop(key, None):
-            self._unlist(entry)
+    def backlog(self, view: State, pool_name: str) -> PoolBacklog:
+        """Return a pool's backlog, which may be empty."""
+        if pool_name not in self.backlogs:
+            names = [name for name, own in view.queue_tree().pools.items() if own == pool_name]
+            self.backlogs[pool_name] = PoolBacklog(names, view.fleet)
+        return self.backlogs[pool_name]
 
     def _unlist(self, entry: PendingJob) -> None:
-        for want, unit_class in entry.wants:
-            del unit_class.wants[bisect_left(unit_class.wants, want.order, key=ORDER)]
-            unit_class.count(want, -1)
-            if not unit_class.wants:
-                del self.classes[unit_class.key]
-        entry.wants = []
+        for unit in entry.wants:
+            self.backlogs[unit.pool_name].remove(unit)
+        entry.wants, entry.terms = [], None
 
-    def _read(self, context: Context, key: JobKey) -> None:
+    def _read(self, context: Context, key: JobKey) -> bool:
+        """Enter a job as it now is, and say whether it waits in a queue."""
         view, due = context.snapshot, []
+        row = view.job_row(key)
+        if row is None or row.plan_index:
+            self.work_index = view.index
         for each in view.open_evaluations(key):
             if each.queue and each.wait_until and each.wait_until > context.now:
                 self.delayed[key] = min(each.wait_until, self.delayed.get(key, each.wait_until))
             elif each.queue:
                 due.append(each)
         if not due:
-            return
+            return False
         evaluation = next((each for each in due if each.status == "pending"), due[-1])
-        job, row = view.find_job(key), view.job_row(key)
+        job = view.find_job(key)
         if not (job and row and is_served(view, job)) or job.type in context.foreign:
             self.outside[key] = evaluation
-            return
+            return False
         blocked = next((each for each in due if each.status == "blocked" and each.waiting), None)
         waiting = blocked and blocked.waiting
         since = (waiting and waiting.since) or evaluation.create_time or context.now
-        entry = self.entries[key] = PendingJob(job, evaluation, Backoff.of(row.backoff), since)
+        entry = self.entries.setdefault(key, PendingJob(job, evaluation, Backoff(), since))
+        entry.job, entry.evaluation, entry.since = job, evaluation, since
+        entry.backoff = Backoff.of(row.backoff)
         if not (row.plan_index or job.version):
             needed = {group.name: group.minimum for group in job.groups} if job.gang else EMPTY
             self.enlist(context, entry, {group.name: group.count for group in job.groups}, needed)
         elif blocked and waiting:
             self.enlist(context, entry, blocked.queued, waiting.needed)
+        else:
+            self._unlist(entry)
         if not entry.wants or (evaluation is not blocked and (row.plan_index or job.version)):
             self.unreconciled[key] = entry
+        return True
 
     def enlist(
         self,
@@ -223,34 +129,22 @@ class PendingQueue:
         lacking: Mapping[str, int],
         needed: Mapping[str, int],
     ) -> None:
-        """Put a job in its classes, given what each group lacks and what its gang needs."""
-        self._unlist(entry)
-        job, evaluation = entry.job, entry.evaluation
-        self.unreconciled.pop(job.key, None)
-        told = gist(evaluation.waiting) if evaluation.status == "blocked" else None
-        for name, parts in _units(job, lacking, needed):
-            groups = [job.groups[at] for at, _ in parts]
-            shapes = [placement_key(job, group, precedence=True) for group in groups]
-            varies = any(depends_on_others(job, group) for group in groups)
-            own = context.checks or varies or job.key in self._holders or _stands_alone(job)
-            growing = bool(job.gang) and name != CORE
-            key = (job.key, name) if own else (*_terms_of(entry), growing, *parts, *shapes)
-            unit_class = self.classes.get(key) or self.classes.setdefault(
-                key, EquivalenceClass(key, job, parts)
-            )
-            order = (-job.priority, growing, job.job_modify_index, job.id, job.namespace, parts[0])
-            want = PendingUnit(
-                order, entry, name, tuple([lacking.get(g.name, 0) for g in groups]), told
-            )
-            insort(unit_class.wants, want, key=ORDER)
-            unit_class.count(want, 1)
-            entry.wants.append((want, unit_class))
-            told = SPOKEN_FOR
+        """Put a job's units in its backlog, given what each group lacks and what its gang needs.
 
-    def classes_of(self, pool_name: str) -> Sequence[EquivalenceClass]:
-        return [
-            unit_class for unit_class in self.classes.values() if unit_class.pool_name == pool_name
-        ]
+        If they are what they were, they keep what has been proved about them.
+        """
+        job, view = entry.job, context.snapshot
+        self.unreconciled.pop(job.key, None)
+        backlog, row = self.backlog(view, job.node_pool), view.job_row(job.key)
+        alone = bool(context.checks) or job.key in self._holders
+        units = [*_units(job, lacking, needed)]
+        past = row and (row.plan_index, row.backoff)
+        terms = job.job_modify_index, job.status, past, alone, units, {**lacking}
+        if terms != entry.terms:
+            self._unlist(entry)
+            entry.wants = [backlog.add(context, entry, *u, lacking, alone=alone) for u in units]
+            entry.terms = terms
+        backlog.follow(entry)
 
 
 def is_served(view: State, job: Job) -> bool:
@@ -261,18 +155,9 @@ def is_served(view: State, job: Job) -> bool:
 
 def _units(
     job: Job, lacking: Mapping[str, int], needed: Mapping[str, int]
-) -> Iterator[tuple[str, list[tuple[int, int]]]]:
+) -> Iterator[tuple[str, Members]]:
     short = [(at, group.name) for at, group in enumerate(job.groups) if lacking.get(group.name)]
     if any(needed.get(name) for _, name in short):
         yield CORE, [(at, needed.get(name, 0)) for at, name in short]
     else:
         yield from ((name, [(at, 1)]) for at, name in short)
-
-
-def _stands_alone(job: Job) -> bool:
-    """What it runs already may be replaced, or tie it to a domain."""
-    return may_replace(job) or (job.status == "running" and has_topology(job))
-
-
-def _terms_of(entry: PendingJob) -> tuple[Hashable, ...]:
-    return entry.backoff.barred_index, entry.backoff.barred_until, entry.backoff.rests_until

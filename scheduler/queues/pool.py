@@ -1,6 +1,6 @@
 """One node pool during one cycle: its queues, its free room, and what a unit may try."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack
 from datetime import datetime, timedelta
 from enum import IntEnum
@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...state.columns.fleet import CHARGED
+from ...state.columns.fleet import CHARGED, Ints, Mask
+from ...state.columns.table import NodeTable
 from ...state.tables.holdings import net_charges
 from ...state.tables.queued import Backoff
 from ...state.tables.rows import AllocRow
@@ -19,7 +20,8 @@ from ...structs.resources import NO_CHARGE, Charge
 from ...structs.waiting import Reason
 from ..interface import Context
 from ..placement.reasons import NO_CAPACITY
-from .pending import EquivalenceClass
+from .backlog import PendingJob
+from .columns import room_beside
 from .usage import Account, NetCharges, QueueUsage, nodes_of
 from .victims.candidates import VictimCandidate, VictimCandidates
 
@@ -75,22 +77,22 @@ class PoolState:
         self.gone: set[VictimCandidate] = set()
         self.again_at: datetime | None = None
         """When time alone may change an answer."""
+        self.holder: PendingJob | None = None
+        """The job that the reservation is for, once a cycle has looked it up."""
+        self.accepted, self.steps = 0, 0.0
+        """How many units have been placed, and how many steps the searches have taken."""
+        self.reaches: dict[Hashable, Ints] = {}
+        """What `PoolVictims.reach` has worked out since the last unit was placed."""
         table = self.view.table
+        self.ready: Mask = nodes_of(table.fleet, pool_name)[1]
         free = np.maximum(table.fleet.chargeable - table.booked.amounts[CHARGED], 0)
-        self.free = Charge(*(free @ nodes_of(table.fleet, pool_name)[1]).tolist())
+        self.free = Charge(*(free @ self.ready).tolist())
         """Never less than there is, releasing room included."""
 
-    def divide(
-        self, classes: Sequence[EquivalenceClass], more: Mapping[str, Charge] | None = None
-    ) -> None:
-        """Work out each queue's share, given what waits in these classes and some `more`."""
-        demand = dict(more or {})
-        for unit_class in classes:
-            unit_class.measure(self.context)
-            demand[unit_class.queue] = demand.get(unit_class.queue, NO_CHARGE).plus(
-                unit_class.demand()
-            )
-        self.queues.divide(demand)
+    def room(self, table: NodeTable | None = None) -> Ints:
+        """Return what is free on each of the pool's ready nodes, by amount and row."""
+        table = table or self.view.table
+        return room_beside(table.fleet, table.held, self.ready)
 
     @cached_property
     def _candidates(self) -> VictimCandidates:
@@ -105,7 +107,8 @@ class PoolState:
         return self._candidates.refresh(self.view, queue)
 
     @cached_property
-    def _lowest_priority(self) -> int:
+    def lowest_priority(self) -> int:
+        """That of all the work that holds room."""
         return self.view.lowest_priority() or 2**31
 
     def candidates_in(self, queue: str) -> Iterator[VictimCandidate]:
@@ -140,6 +143,8 @@ class PoolState:
     ) -> None:
         """Count a unit's new allocations, and those that it removes."""
         self.gone.update(victims)
+        self.accepted += 1
+        self.reaches.clear()
         self.queues.shift_all(net_charges(placed, removed))
         for each in victims:
             if (name := each.job.queue) not in self.victims_wait:
@@ -152,16 +157,20 @@ class PoolState:
     def is_holder(self, job: Job) -> bool:
         return self.reservation is not None and self.reservation.job_key == job.key
 
-    def needs(self, action: Action, classes: Iterable[EquivalenceClass]) -> bool:
-        """Say whether an action could place any of these, or give one a new reason."""
-        if action is Action.PREEMPT:
-            return any(
-                unit_class.wants[0].entry.job.priority > self._lowest_priority
-                for unit_class in classes
-            )
-        if action is Action.CONSOLIDATE:
-            return self.config.max_moves > 0
-        return action is not Action.RESERVED or self.reservation is not None
+    def actions(self, priority: int, *, holds: bool) -> list[Action]:
+        """List those of use to units of at most some priority, if one `holds` the reservation."""
+        is_needed = {
+            Action.RESERVED: holds,
+            Action.CONSOLIDATE: self.config.max_moves > 0,
+            Action.PREEMPT: priority > self.lowest_priority,
+        }
+        return [each for each in Action if is_needed.get(each, True)]
+
+    @property
+    def can_move(self) -> bool:
+        """Whether consolidation is on, and any work is preemptible."""
+        tops = self.queues.tops
+        return self.config.max_moves > 0 and any(top.held != top.non_preemptible for top in tops)
 
     def refusal(self, request: QuotaRequest, action: Action) -> Waiting | None:
         """Say what rules an action out before any node is looked at, if anything does."""
@@ -173,26 +182,24 @@ class PoolState:
         if action is Action.RESERVED:
             return None if self.is_holder(request.job) else NO_CAPACITY
         if action is Action.RECLAIM:
-            return self._may_not_reclaim(request) or self._barred(request)
+            return self.may_not_reclaim(request) or self._barred(request)
         if not self.free.covers(request.room):
             return NO_CAPACITY
         if action is Action.ALLOCATE:
             return None
-        can_move = self.config.max_moves and any(
-            top.held != top.non_preemptible for top in self.queues.tops
-        )
-        return self._barred(request) if can_move else NO_CAPACITY
+        return self._barred(request) if self.can_move else NO_CAPACITY
 
-    def _may_not_reclaim(self, request: QuotaRequest) -> Waiting | None:
-        asked, own = request.ask.asked, request.leaf.held
-        if not any(sum([top.held[at] for top in self.queues.tops]) > own[at] for at in asked):
+    def may_not_reclaim(self, request: QuotaRequest) -> Waiting | None:
+        """Say whether there is nothing to reclaim, or the unit would pass its queue's share."""
+        held, own = self.queues.held, request.leaf.held
+        if not any(held[at] > own[at] for at in request.ask.asked):
             return NO_CAPACITY
         return request.leaf.passing(Reason.OVER_SHARE, request.leaf.governed(request.ask))
 
     def _may_not_preempt(self, request: QuotaRequest, gate: Waiting | None) -> Waiting | None:
         """A limit is judged later, with the victims gone."""
         leaf = request.leaf
-        if leaf.held == leaf.non_preemptible or self._lowest_priority >= request.job.priority:
+        if leaf.held == leaf.non_preemptible or self.lowest_priority >= request.job.priority:
             return gate or NO_CAPACITY
         if not request.job.evictable:
             quota = Reason.NON_PREEMPTIBLE_OVER_QUOTA
@@ -217,14 +224,16 @@ class PoolState:
         if until is None or until <= self.now:
             return None
         over = [at for at in request.ask.asked if leaf.held[at] + request.ask[at] > leaf.share[at]]
-        if over and only_if_missed:
-            return self._yielding(leaf, over, until)
-        if over:
-            self.look_again(until)
-        return resting(until) if over else None
+        if not over or (only_if_missed and not self.must_yield(leaf, over)):
+            return None
+        self.look_again(until)
+        return resting(until)
 
-    def _yielding(self, leaf: Account, over: Sequence[int], until: datetime) -> Waiting | None:
-        """A queue that has long started nothing cannot use the room, which need not stand idle."""
+    def must_yield(self, leaf: Account, over: Sequence[int]) -> bool:
+        """Say whether another queue is below its share in any of these resources, and is busy.
+
+        A queue that has long started nothing cannot use the room, which need not stand idle.
+        """
         known = self.view.holdings()
         starts = [
             known[each.name].grown_at
@@ -233,6 +242,6 @@ class PoolState:
             if any(each.held[at] < each.share[at] for at in over)
         ]
         if not starts or (idle_at := max(starts) + _BUSY_FOR) <= self.now:
-            return None
-        self.look_again(min(until, idle_at))
-        return resting(until)
+            return False
+        self.look_again(idle_at)
+        return True

@@ -1,102 +1,108 @@
 """Which job holds a pool's reservation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from datetime import timedelta
-from itertools import starmap
+from operator import le
 
 import attrs
+import numpy as np
 
+from ...state.columns.fleet import NO_LIMIT
+from ...state.db.schema import from_column, to_column
 from ...structs import NEVER
 from ...structs.queues import Reservation
+from . import backlog as b
+from .backlog import PendingJob, PendingUnit, PoolBacklog
 from .job import QueuedJob
-from .pending import EquivalenceClass, PendingJob, PendingQueue, PendingUnit
-from .pool import PoolState, QuotaRequest
+from .pool import PoolState
+from .sieve import QuotaSieve
+from .usage import Account
 
-_RESERVE_AFTER = timedelta(minutes=15)
+_RESERVE_AFTER, _TICK = timedelta(minutes=15), timedelta(microseconds=1)
 _FRESH_FOR = timedelta(minutes=1)
 """Choosing nodes reads all their work, so an answer stands this long unless a node changes."""
+
+
+def _patience(account: Account) -> timedelta:
+    span = account.inherited("reserve_after")
+    return _RESERVE_AFTER if span is None else span
 
 
 class Reserving:
     """Gives a pool's reservation to the unit that has waited longest, and ends it."""
 
     def __init__(
-        self, pool: PoolState, pending: PendingQueue, job_of: Callable[[PendingJob], QueuedJob]
+        self, pool: PoolState, backlog: PoolBacklog, job_of: Callable[[PendingJob], QueuedJob]
     ) -> None:
-        self._pool, self._pending, self._job_of = pool, pending, job_of
+        self._pool, self._backlog, self._job_of = pool, backlog, job_of
+        self._values = backlog.units.values
 
-    def _patience(self, unit_class: EquivalenceClass) -> timedelta:
-        span = self._pool.queues.accounts[unit_class.queue].inherited("reserve_after")
-        return _RESERVE_AFTER if span is None else span
-
-    def _request(self, want: PendingUnit, unit_class: EquivalenceClass) -> QuotaRequest | None:
-        """If the unit could hold a reservation, once it has waited long enough."""
-        pool, entry = self._pool, want.entry
-        if not unit_class.could_fit or self._patience(unit_class) >= NEVER:
-            return None
-        if unit_class.replaces:
+    def _qualifies(self, unit: PendingUnit) -> bool:
+        """Whether it could hold a reservation, once it has waited long enough."""
+        pool, entry = self._pool, unit.entry
+        leaf = pool.queues.accounts[entry.job.queue]
+        if not self._values[b.COULD_FIT, unit.at] or _patience(leaf) >= NEVER:
+            return False
+        if unit.shape.replaces:
             queued = self._job_of(entry)
-            if not queued.units.has_want(want.group):
-                return None
-            request = queued.request(pool, want.group)
+            if not queued.units.has_want(unit.group):
+                return False
+            request = queued.request(pool, unit.group)
         else:
-            request = pool.request(entry.job, entry.backoff, unit_class.charge)
-        in_share = all(
-            ask <= share for ask, share in zip(request.ask, request.leaf.share, strict=True)
-        )
-        return request if in_share and not pool.queues.refusal(request.net) else None
+            request = pool.request(entry.job, entry.backoff, self._backlog.charge(unit))
+        return all(map(le, request.ask, leaf.share)) and not pool.queues.refusal(request.net)
 
-    def _qualifying(self, held: Reservation) -> list[tuple[PendingUnit, EquivalenceClass]]:
+    def _qualifying(self, held: Reservation) -> list[PendingUnit]:
         """The units of the job that holds it, for any of which it may stand."""
-        entry = self._pending.entries.get(held.job_key)
+        entry = self._pool.holder
         if entry is None or entry.job.job_modify_index != held.job_modify_index:
             return []
-        return [each for each in entry.wants if self._request(*each)]
+        return [*filter(self._qualifies, entry.wants)]
 
     def has_lapsed(self) -> bool:
         """Say whether the holder has lost its right to the reservation."""
         held = self._pool.reservation
         return held is not None and not self._qualifying(held)
 
-    def choose(self, classes: Sequence[EquivalenceClass]) -> Reservation | None:
+    def choose(self, sieve: QuotaSieve) -> Reservation | None:
         """Choose the reservation, once nothing can be placed. It may be the stored one."""
-        if (held := self._pool.reservation) and (units := self._qualifying(held)):
-            if any(self._is_fresh(unit_class) for _, unit_class in units):
+        pool, backlog = self._pool, self._backlog
+        if (held := pool.reservation) and (units := self._qualifying(held)):
+            fleet, usage = pool.view.fleet, pool.view.table.usage
+            on = [usage[fleet.rows[each]] for each in held.node_ids if each in fleet.rows]
+            (terms, was_on, time) = backlog.reserved_on or (None, None, pool.now)
+            if terms == (fleet.index, held) and (on == was_on or pool.now < time + _FRESH_FOR):
                 return held
-            found = next(filter(None, starmap(self._reserve, units)), None)
+            backlog.reserved_on = (fleet.index, held), on, pool.now
+            found = next(filter(None, map(self._reserve, units)), None)
             indexes = {"create_index": held.create_index, "modify_index": held.modify_index}
             return found and attrs.evolve(found, **indexes)
-        for want, unit_class in self._starving(classes):
-            if self._is_fresh(unit_class):
-                self._pool.look_again(self._pool.now + _FRESH_FOR)
-            elif found := self._reserve(want, unit_class):
-                unit_class.reserved_on = None
+        for unit in self._starving(sieve):
+            if found := self._qualifies(unit) and self._reserve(unit):
                 return found
         return None
 
-    def _is_fresh(self, unit_class: EquivalenceClass) -> bool:
-        pool = self._pool
-        if unit_class.reserved_on is None:
-            return False
-        nodes_index, time, held = unit_class.reserved_on
-        unchanged = (nodes_index, held) == (pool.view.fleet.index, pool.reservation)
-        return unchanged and time <= pool.now < time + _FRESH_FOR
+    def _reserve(self, unit: PendingUnit) -> Reservation | None:
+        pool, queued = self._pool, self._job_of(unit.entry)
+        if found := queued.units.has_want(unit.group) and queued.reserve(pool, unit.group):
+            return found
+        again = to_column(pool.now + _FRESH_FOR)
+        self._values[b.UNRESERVABLE_UNTIL, self._backlog.at_least(unit)] = again
+        return None
 
-    def _reserve(self, want: PendingUnit, unit_class: EquivalenceClass) -> Reservation | None:
-        pool, queued = self._pool, self._job_of(want.entry)
-        unit_class.reserved_on = pool.view.fleet.index, pool.now, pool.reservation
-        return queued.reserve(pool, want.group) if queued.units.has_want(want.group) else None
-
-    def _starving(
-        self, classes: Sequence[EquivalenceClass]
-    ) -> list[tuple[PendingUnit, EquivalenceClass]]:
-        """The one that has waited longest first."""
-        found = []
-        for unit_class in classes:
-            if self._request(unit_class.wants[0], unit_class):
-                want = min(unit_class.wants, key=lambda each: each.entry.since)
-                if (due := want.entry.since + self._patience(unit_class)) <= self._pool.now:
-                    found.append((want, unit_class))
-                else:
-                    self._pool.look_again(due)
-        return sorted(found, key=lambda each: (each[0].entry.since, each[0].order))
+    def _starving(self, sieve: QuotaSieve) -> Iterator[PendingUnit]:
+        """Yield those that may qualify and have waited long enough, the longest first."""
+        pool, values = self._pool, self._values
+        in_share = (values[b.CHARGE] <= sieve.by_queue(lambda each: each.share)).all(axis=0)
+        waits = sieve.by_queue(lambda each: [min(_patience(each), NEVER) // _TICK])[0]
+        left = (in_share & (sieve.gate == 0)) | (values[b.REPLACES] > 0)
+        left &= (values[b.COULD_FIT] > 0) & (waits < NEVER // _TICK)
+        while left.any():
+            due = np.maximum(values[b.SINCE] + waits, values[b.UNRESERVABLE_UNTIL])
+            if not (is_due := left & (due <= to_column(pool.now))).any():
+                pool.look_again(from_column(int(due[left].min())))
+                return
+            since = np.where(is_due, values[b.SINCE], NO_LIMIT)
+            longest = (next(line)[0] for line in self._backlog.lines(since == since.min()).values())
+            yield (unit := min(longest, key=lambda each: each.order[1:]))
+            left[unit.at] = values[b.UNRESERVABLE_UNTIL, unit.at] > to_column(pool.now)

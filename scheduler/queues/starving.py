@@ -3,17 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import chain
 
 import numpy as np
 
-from ...state.columns.fleet import Mask
+from ...state.columns.fleet import NO_LIMIT, Mask
 from ...state.tables.rows import AllocRow
 from ...structs.queues import Reservation
+from ..feasibility.counts import uncharged
 from ..placement.placer import Part, Placer
 from .pool import PoolState, QuotaRequest
 from .reservations import backfill_of
-from .usage import nodes_of
-from .victims.candidates import VictimCandidate
+from .victims.candidates import ENDS, VictimCandidate
 from .victims.consolidation import node_by_node
 from .victims.search import OutOfSteps, Search, VictimSource
 
@@ -37,7 +38,8 @@ class _Waits(VictimSource):
                 self._on[row.node_id].append(VictimCandidate([row]))
 
     def candidates(self, search: Search, part: Part, within: Mask) -> Iterator[VictimCandidate]:
-        return node_by_node(search, part, within, self._on.__getitem__, self._work)
+        bounds = (((), row) for row in np.flatnonzero(within).tolist())
+        return node_by_node(search, part, bounds, self._on.__getitem__, self._work)
 
     def _awaited(self, candidates: Sequence[VictimCandidate]) -> list[VictimCandidate]:
         return [each for each in candidates if each.rows[0].id not in self._backfill]
@@ -54,6 +56,24 @@ class _Waits(VictimSource):
         return bool(awaited), end is None, end.timestamp() if end else 0, sizes
 
 
+def _shortlists(pool: PoolState, parts: Sequence[Part], ready: Mask) -> Iterator[Mask]:
+    """Yield ever more of the nodes: those that lack least, and those where work is sure to end."""
+    builder, running = parts[0].stack.builder, pool.candidates()
+    rows = np.flatnonzero(ready & np.any([part.stack.allowed for part in parts], axis=0))
+    short = np.array(parts[0].stack.charge)[:, None] - uncharged(builder.table)[:, rows]
+    ends = np.full(len(ready) + 1, NO_LIMIT)
+    np.minimum.at(ends, running.node_rows(builder.fleet), running.pieces.values[ENDS])
+    closest = rows[np.lexsort(np.maximum(short, 0)[[1, 0, 2]])]
+    soonest = rows[ends[rows].argsort(kind="stable")[: np.count_nonzero(ends[rows] < NO_LIMIT)]]
+    size = 2 * sum([len(part.slots) for part in parts]) + 2
+    while size < len(rows):
+        chosen = np.zeros(len(ready), bool)
+        chosen[closest[:size]] = chosen[soonest[:size]] = True
+        yield chosen
+        size *= 8
+    yield ready
+
+
 def reserve(
     pool: PoolState,
     request: QuotaRequest,
@@ -64,8 +84,9 @@ def reserve(
     """Choose nodes for a unit, among those `within`. The holder keeps its own while they do."""
     job, fleet = request.job, placer.builder.fleet
     held = pool.reservation if pool.is_holder(job) else None
-    ready = nodes_of(fleet, job.node_pool)[1] & (fleet.everywhere if within is None else within)
-    for among in [ready & fleet.mask(held.node_ids), ready] if held else [ready]:
+    ready = pool.ready if within is None else pool.ready & within
+    own = [ready & fleet.mask(held.node_ids)] if held else []
+    for among in chain(own, _shortlists(pool, parts, ready)):
         rows = pool.view.holders([fleet.nodes[row].id for row in np.flatnonzero(among)])
         waits = _Waits(pool, request, rows)
         try:

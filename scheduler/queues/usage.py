@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from fractions import Fraction
 from operator import mul
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -125,7 +125,7 @@ class Account:
         spans = (getattr(each.queue, field) for each in self.path)
         return next((span for span in spans if span is not None), None)
 
-    def governed(self, charge: Charge) -> Charge:
+    def governed(self, charge: Iterable[Any]) -> Charge:
         """Leave out the resources for which neither it nor an ancestor has a bound."""
         return Charge(*map(mul, charge, self.is_governed))
 
@@ -141,6 +141,11 @@ class Account:
                 ask = more.whole[at]
                 return Waiting(reason=reason, queue=self.name, ask=ask, **figures)
         return None
+
+    def headroom(self, reason: Reason) -> Bounds:
+        """How much more it may hold before it passes the bound that goes with a reason."""
+        held, bounds = self.standing(reason)
+        return [bound - own if bound > own else 0 for own, bound in zip(held, bounds, strict=True)]
 
     def standing(self, reason: Reason) -> tuple[Charge, Bounds]:
         if reason is Reason.NON_PREEMPTIBLE_OVER_QUOTA:
@@ -171,6 +176,11 @@ class QueueUsage:
         self.has_limits = any(each.is_limited for each in self.accounts.values())
         for name, own in view.holdings().items():
             self.shift(name, own.held, own.non_preemptible)
+
+    @property
+    def held(self) -> Charge:
+        """What all the queues hold together."""
+        return Charge(*map(sum, zip(NO_CHARGE, *[top.held for top in self.tops], strict=True)))
 
     def leaf(self, name: str) -> Account | None:
         account = self.accounts.get(name)
@@ -210,9 +220,7 @@ class QueueUsage:
         table, view = self._view.table, self._view
         own, ready = nodes_of(table.fleet, self.pool_name)
         booked = table.booked.amounts[CHARGED]
-        unqueued = Charge(*(booked @ own).tolist())
-        for top in self.tops:
-            unqueued = unqueued.plus(top.held, -1)
+        unqueued = Charge(*(booked @ own).tolist()).plus(self.held, -1)
         if max(unqueued) > 0:
             closed = np.flatnonzero(own & ~ready & (booked[0] > 0)).tolist()
             for row in view.holders([table.fleet.nodes[at].id for at in closed]):

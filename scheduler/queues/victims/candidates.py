@@ -3,20 +3,38 @@
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from operator import attrgetter
 
+import numpy as np
+
+from ....state.columns.fleet import NO_LIMIT, Fleet, Ints
+from ....state.db.schema import to_column
 from ....state.tables import queued
 from ....state.tables.alloc_reads import JobKey
 from ....state.tables.rows import BACKFILL, AllocRow
+from ....structs.limits import WHOLE_DEVICE
 from ....structs.resources import Charge
+from ....structs.settings import is_for_gpus
 from ...reconcile.gangs import ruling_version, split_gang
 from ...resources.ask import shape_of
 from ...state import State
+from ..columns import AMOUNTS, ItemColumns
 
 _ORDER = attrgetter("order")
-_MOST_STALE = 20_000
+_MOST_STALE, _MICROSECOND = 20_000, timedelta(microseconds=1)
+NODE, QUEUE, PRIORITY, STARTED, ENDS, IS_BACKFILL = range(6)
+"""The columns of the running allocations. A gang's extras, which nothing protects, started at 0."""
+FREES, NEEDS = slice(6, 6 + AMOUNTS), slice(6 + AMOUNTS, 6 + 2 * AMOUNTS)
+"""The most that it gives up on its node, and the least that it would take of another."""
+
+
+class Piece:
+    """One allocation of a candidate, in the columns."""
+
+    __slots__ = ("at",)
+    at: int
 
 
 class VictimCandidate:
@@ -29,6 +47,7 @@ class VictimCandidate:
         self.order: tuple[int, ...] = self.job.priority, not extra, -latest.seq
         self.extras: Sequence[VictimCandidate] = ()
         """Those that go when it does."""
+        self.pieces = [Piece() for _ in rows]
         self.charge = rows[0].charge
         self.on = {rows[0].node_id: self.charge}
         """By node ID."""
@@ -64,6 +83,26 @@ def candidates_of(view: State, rows: Sequence[AllocRow]) -> list[VictimCandidate
     return [*extras, whole]
 
 
+def _amounts(row: AllocRow) -> tuple[int, ...]:
+    """What it frees and needs. Whole cores, and some shares of a card, cost less on other nodes."""
+    (cpu, memory, gpu), group = row.charge, row.job.group(row.group)
+    assert group is not None
+    wants, disk = [task.resources for task in group.tasks], group.disk.size
+    asks = [each for own in wants for each in own.devices if is_for_gpus(each.name)]
+    cards = sum([each.count for each in asks])
+    is_fixed = gpu == sum([each.count * (each.millicores or WHOLE_DEVICE) for each in asks])
+    least = gpu * is_fixed
+    needs = (
+        cpu * all(not each.cores for each in wants),
+        memory,
+        least,
+        disk,
+        1,
+        least // (cards or 1),
+    )
+    return cpu, memory, gpu, disk, 1, gpu, *needs
+
+
 class VictimCandidates:
     """The preemptible work of every queue. It is read only once something may have to go."""
 
@@ -79,6 +118,18 @@ class VictimCandidates:
         self.by_node: defaultdict[str, dict[VictimCandidate, None]] = defaultdict(dict)
         self.backfill: dict[VictimCandidate, None] = {}
         self._charges: defaultdict[str, Counter[Charge]] = defaultdict(Counter)
+        self.pieces = ItemColumns[Piece](NEEDS.stop)
+        self.queues: dict[str, int] = {}
+        """The number that stands for each in the columns, as for the nodes below."""
+        self._nodes: dict[str, int] = {}
+        self._rows: tuple[Fleet | None, Ints] = None, np.zeros(0, np.int64)
+
+    def node_rows(self, fleet: Fleet) -> Ints:
+        """Return the row of each piece's node. One that has left is past the last row."""
+        if self._rows[0] is not fleet or len(self._rows[1]) < len(self._nodes):
+            rows = [fleet.rows.get(each, len(fleet)) for each in self._nodes]
+            self._rows = fleet, np.array(rows, np.int64)
+        return self._rows[1][self.pieces.values[NODE]]
 
     def catch_up(self, view: State) -> None:
         """Note which jobs have changed. `refresh` reads them."""
@@ -122,6 +173,13 @@ class VictimCandidates:
             self.by_node[node_id][candidate] = None
         if any(row.flags & BACKFILL for row in candidate.rows):
             self.backfill[candidate] = None
+        job, started = candidate.job, to_column(candidate.started)
+        ends = started + job.max_runtime // _MICROSECOND if job.max_runtime else NO_LIMIT
+        terms = self.queues.setdefault(job.queue, len(self.queues)), job.priority
+        terms += 0 if candidate.extra else started, min(ends, NO_LIMIT), candidate in self.backfill
+        for piece, row in zip(candidate.pieces, candidate.rows, strict=True):
+            node = self._nodes.setdefault(row.node_id, len(self._nodes))
+            self.pieces.add(piece, (node, *terms, *_amounts(row)))
 
     def _remove(self, candidate: VictimCandidate) -> None:
         listed, charges = self.by_queue[candidate.job.queue], self._charges[candidate.job.queue]
@@ -132,6 +190,8 @@ class VictimCandidates:
         for node_id in candidate.on:
             del self.by_node[node_id][candidate]
         self.backfill.pop(candidate, None)
+        for piece in candidate.pieces:
+            self.pieces.remove(piece)
 
     def largest(self, queue: str, at: int) -> int:
         """The most of one resource that any one of a queue's holds."""

@@ -1,42 +1,56 @@
 """Moving running work, so that scattered room comes together for a unit that waits."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from datetime import timedelta
+from functools import partial
+from heapq import heappop, heappush
 from typing import Any
 
 import numpy as np
 
 from ....state.columns.fleet import Mask
+from ....state.columns.table import NodeTable
 from ....state.tables.alloc_reads import JobKey
 from ....state.tables.holdings import net_charges
-from ....structs.resources import Charge
+from ....structs.resources import NO_CHARGE, Charge
 from ....structs.waiting import Reason, Waiting
+from ...feasibility.counts import uncharged
 from ...feasibility.stack import Stack
 from ...placement.placer import Part, Placer, largest_first
 from ...placement.trial import Spot
 from ...reconcile.changes import Slot, is_outdated
 from ...reconcile.gangs import has_topology, shortfall
 from ...resources.ask import depends_on_others
+from ..columns import have_room
 from ..pool import PoolState, QuotaRequest
 from ..usage import Account, combined
-from .candidates import VictimCandidate
+from .candidates import NEEDS, VictimCandidate
 from .search import STEPS_IN_TRIAL, Found, Loss, Search
 from .sources import PoolVictims
+
+_STEPS_FOR_NODE = 1 / 4
 
 
 def node_by_node(
     search: Search,
     part: Part,
-    within: Mask,
+    bounds: Iterable[tuple[Any, int]],
     candidates_on: Callable[[str], Iterable[VictimCandidate]],
     cost: Callable[[Sequence[VictimCandidate]], Any],
 ) -> Iterator[VictimCandidate]:
-    """Yield what each node would have to give up by sums, cheapest node first; then the rest."""
+    """Yield what each node would have to give up by sums, cheapest node first; then the rest.
+
+    `bounds` has the least that each node could cost and its row, in order, so most are never read.
+    """
     nodes, options, rest = search.builder.fleet.nodes, [], []
-    for row in np.flatnonzero(within).tolist():
+    for least, row in bounds:
+        while options and options[0][:2] < (least, row):
+            yield from heappop(options)[2]
+        search.spend(_STEPS_FOR_NODE)
         if here := [each for each in candidates_on(nodes[row].id) if not search.is_gone(each)]:
             if chosen := _covering(here, nodes[row].id, search.shortfall(part, row)):
-                options.append((cost(chosen), row, chosen))
+                heappush(options, (cost(chosen), row, chosen))
             rest += here if chosen is not None else ()
     for _, _, chosen in sorted(options):
         yield from chosen
@@ -69,7 +83,7 @@ def _apart(leaf: Account, other: Account) -> list[Account]:
 
 
 class Consolidation(PoolVictims):
-    """Work of any queue that may be moved, if it finds a new home."""
+    """Work of any queue that may be moved, if it finds a new home in room that is free now."""
 
     cause = "consolidation"
 
@@ -82,6 +96,7 @@ class Consolidation(PoolVictims):
         self.over_quota: Waiting | None = None
         """The claimant's bound, once that has kept some work from moving."""
         self._heeds_quotas = True
+        self._homes: Mask | None = None
         self._spans = {
             a.name: a.inherited("preempt_min_runtime") for a in pool.queues.accounts.values()
         }
@@ -90,10 +105,37 @@ class Consolidation(PoolVictims):
         is_few = loss.allocs <= self.pool.config.max_moves
         return is_few and (not self._heeds_quotas or self._spares_quotas(loss))
 
-    def waive_quotas(self) -> None:
-        """Let any work move from here on, to learn whether the quotas are what is in the way."""
-        self._heeds_quotas = False
+    def waive(self, *, quotas: bool) -> None:
+        super().waive(quotas=quotas)
+        self._heeds_quotas = not quotas
         self._movable.clear()
+
+    def most_room(self) -> Charge:
+        return self.pool.free
+
+    def givers(self) -> Mapping[str, timedelta | None]:
+        """A claimant beyond its quota can move only the work of those that are beyond theirs."""
+        bound = self._heeds_quotas and self.request.leaf.passing(
+            Reason.OVER_QUOTA, self.request.ask
+        )
+        if not bound:
+            return self._spans
+        self.over_quota, accounts = self.over_quota or bound, self.pool.queues.accounts
+        return {n: s for n, s in self._spans.items() if not accounts[n].within_quota(NO_CHARGE)}
+
+    def eligible(self) -> Mask:
+        if self._homes is None:
+            if (known := self.pool.reaches.get("homes")) is None:
+                known = self.pool.reaches["homes"] = self._have_homes(self.pool.view.table)
+            self._homes = known
+        return super().eligible() & self._homes
+
+    def _have_homes(self, table: NodeTable) -> Mask:
+        """Mark the running allocations for which some node has the amounts free."""
+        pool, room = self.pool, self.pool.room(table.once_released())
+        room *= ~table.fleet.mask(pool.reservation.node_ids if pool.reservation else ())
+        needs = pool.candidates().pieces.values[NEEDS]
+        return have_room(needs, room) if needs.size else np.zeros(0, bool)
 
     def _spares_quotas(self, loss: Loss) -> bool:
         """Whether it moves only borrowed work, or else the claimant is within its own quota.
@@ -114,16 +156,25 @@ class Consolidation(PoolVictims):
         return True
 
     def candidates(self, search: Search, part: Part, within: Mask) -> Iterator[VictimCandidate]:
-        return node_by_node(search, part, within, self._movable_on, _moves)
+        marked = self.eligible()
+        short = np.array(part.stack.charge)[:, None] - uncharged(search.builder.table)
+        rows = np.flatnonzero(within & (self._freed(marked, np.add)[:3] >= short).all(axis=0))
+        largest = np.maximum(self._freed(marked, np.maximum)[:3, rows], 1)
+        least = np.maximum(-(-short[:, rows] // largest).min(axis=0), 1)
+        order = least.argsort(kind="stable")
+        bounds = zip(least[order].tolist(), rows[order].tolist(), strict=True)
+        return node_by_node(search, part, bounds, partial(self._movable_on, marked), _moves)
 
-    def _movable_on(self, node_id: str) -> Iterator[VictimCandidate]:
-        stuck = self._stuck
+    def _movable_on(self, marked: Mask, node_id: str) -> Iterator[VictimCandidate]:
+        stuck, own = self._stuck, self.request.job.key
         for each in self._by_node.get(node_id, ()):
+            if each.job.key == own or not any(marked[piece.at] for piece in each.pieces):
+                continue
             is_stuck = stuck and not stuck.isdisjoint(
                 [each.job.key, *map(_kind, (each, *each.extras))]
             )
-            if each.job.queue in self._spans and not is_stuck and self._may_move(each):
-                yield from self.unprotected([each], self._spans[each.job.queue])
+            if not is_stuck and self._may_move(each):
+                yield each
 
     def _may_move(self, candidate: VictimCandidate) -> bool:
         key = candidate.job.queue, candidate.charge, _moves([candidate])
@@ -133,6 +184,8 @@ class Consolidation(PoolVictims):
 
     def rehoused(self, search: Search, placer: Placer, among: Mask | None) -> Found | None:
         """Search until each unit that gives way has a new home."""
+        if placer.builder.usage.touched:
+            self._homes = self._have_homes(placer.builder.table)  # with what the plan frees
         while (found := search.run(among)) and found.victims:
             mark = placer.trial.mark()
             try:

@@ -72,10 +72,6 @@ class VictimSource:
     exempt: Collection[VictimCandidate] = ()
     """Those that may go whatever the rules, and so count for no loss."""
 
-    def most(self) -> Charge:
-        """Return an upper bound on what a lawful set of victims holds."""
-        raise NotImplementedError
-
     def candidates(self, search: "Search", part: Part, within: Mask) -> Iterator[VictimCandidate]:
         raise NotImplementedError
 
@@ -102,13 +98,13 @@ class Search:
         self, placer: Placer, parts: Sequence[Part], source: VictimSource, steps: int
     ) -> None:
         self._placer, self._parts, self._source = placer, parts, source
-        self.builder, self._trial, self._steps = placer.builder, placer.trial, float(steps)
+        self.builder, self._trial, self.steps = placer.builder, placer.trial, float(steps)
         self._victims: dict[VictimCandidate, None] = {}
         self.loss = Loss()
 
     def spend(self, steps: float = 1) -> None:
-        self._steps -= steps
-        if self._steps < 0:
+        self.steps -= steps
+        if self.steps < 0:
             raise OutOfSteps
 
     def run(self, among: Mask | None) -> Found | None:

@@ -1,19 +1,29 @@
 """Who may be evicted, and in which order: by reclaim, by preemption, and for a reservation."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import reduce
 from itertools import takewhile
 
-from ....state.columns.fleet import Mask
+import numpy as np
+
+from ....state.columns.fleet import NO_LIMIT, Ints, Mask
+from ....state.db.schema import from_column, to_column
 from ....structs.resources import NO_CHARGE, Charge
 from ...placement.placer import Part
 from ..order import rank
 from ..pool import PoolState, QuotaRequest
 from ..reservations import backfill_of
 from ..usage import Account, combined
+from . import candidates as c
 from .candidates import VictimCandidate
 from .search import Loss, Search, VictimSource
+
+_NONE, _TICK, _LAST = (
+    timedelta(0),
+    timedelta(microseconds=1),
+    to_column(datetime(9999, 1, 1, tzinfo=UTC)),
+)
 
 
 class PoolVictims(VictimSource):
@@ -23,6 +33,8 @@ class PoolVictims(VictimSource):
     """
 
     cause = "reservation"
+    below = NO_LIMIT
+    """Victims have a lower priority than this."""
 
     def __init__(self, pool: PoolState, request: QuotaRequest) -> None:
         self.pool, self.request, self.gone = pool, request, pool.gone
@@ -35,7 +47,58 @@ class PoolVictims(VictimSource):
         self.exempt = dict.fromkeys(each for each in backfill if each.job.key != request.job.key)
 
     def most(self) -> Charge:
+        """Return an upper bound on what a lawful set of victims holds."""
         return _sum(each.charge for each in self.exempt)
+
+    def most_room(self) -> Charge:
+        """Return an upper bound on the room that could be had in all."""
+        return self.pool.free.plus(self.most())
+
+    def waive(self, *, quotas: bool) -> None:
+        """Pass over minimum runtimes from here on, and maybe quotas, to learn what hinders."""
+        self.heeds_min_runtime = False
+
+    def givers(self) -> Mapping[str, timedelta | None]:
+        """Name the leaves that may lose work, each with the minimum runtime that protects it."""
+        return {}
+
+    def eligible(self) -> Mask:
+        """Mark the running allocations that might go. Each is judged alone."""
+        candidates, now = self.pool.candidates(), to_column(self.pool.now)
+        values, givers = candidates.pieces.values, self.givers()
+        spans = [(givers[n] or _NONE) // _TICK if n in givers else -1 for n in candidates.queues]
+        spans = np.array([min(each, NO_LIMIT) for each in spans], np.int64)[values[c.QUEUE]]
+        marked = (spans >= 0) & (values[c.PRIORITY] < self.below)
+        if self.heeds_min_runtime and any(givers.values()):
+            ends = np.where((values[c.STARTED] > 0) & (spans > 0), values[c.STARTED] + spans, 0)
+            if (protected := marked & (ends > now)).any():
+                marked &= ~protected
+                self._note_protection(from_column(min(int(ends[protected].min()), _LAST)))
+        return marked | (values[c.IS_BACKFILL] > 0) if self.exempt else marked
+
+    def reach(self) -> Ints:
+        """Return an upper bound on the room that could be had, by amount and row."""
+        pool, marked = self.pool, self.eligible()
+        if (known := pool.reaches.get(key := marked.tobytes())) is None:
+            known = pool.reaches[key] = self._freed(marked, np.add)
+            known += pool.room(pool.view.table.once_released())
+        return known
+
+    def _freed(self, marked: Mask, combine: np.ufunc) -> Ints:
+        """Combine by node what some of the running allocations hold."""
+        candidates, fleet, chosen = (
+            self.pool.candidates(),
+            self.pool.view.fleet,
+            marked.nonzero()[0],
+        )
+        rows, frees = candidates.node_rows(fleet)[chosen], candidates.pieces.values[c.FREES]
+        freed = np.zeros((len(frees), len(fleet) + 1), np.int64)
+        for by_node, amounts in zip(freed, frees.take(chosen, axis=1), strict=True):
+            combine.at(by_node, rows, amounts)
+        return freed[:, :-1]
+
+    def _note_protection(self, ends: datetime) -> None:
+        self.protection_ends = min(ends, self.protection_ends or ends)
 
     def candidates(self, search: Search, part: Part, within: Mask) -> Iterator[VictimCandidate]:
         return iter(self.exempt)
@@ -48,9 +111,7 @@ class PoolVictims(VictimSource):
             if each in self.gone or each.job.key == own:
                 continue
             if span and self.heeds_min_runtime and not each.extra and each.started + span > now:
-                self.protection_ends = min(
-                    each.started + span, self.protection_ends or each.started + span
-                )
+                self._note_protection(each.started + span)
             else:
                 yield each
 
@@ -63,6 +124,17 @@ class Preemption(PoolVictims):
     """Work of strictly lower priority in the claimant's own queue."""
 
     cause = "preemption"
+
+    def __init__(self, pool: PoolState, request: QuotaRequest) -> None:
+        super().__init__(pool, request)
+        self.below = request.job.priority
+
+    def most_room(self) -> Charge:
+        # Only a unit that could evict may take room that is still being released.
+        return super().most_room() if any(self.most()) else Charge(*[-NO_LIMIT] * 3)
+
+    def givers(self) -> Mapping[str, timedelta | None]:
+        return {self.request.leaf.name: self.request.leaf.inherited("preempt_min_runtime")}
 
     def most(self) -> Charge:
         leaf = self.request.leaf
@@ -114,6 +186,10 @@ class Reclaim(PoolVictims):
 
     def most(self) -> Charge:
         return super().most().plus(_sum(map(self._most_of, self._floors)))
+
+    def givers(self) -> Mapping[str, timedelta | None]:
+        pairs = self._rivals.items()
+        return {leaf.name: rival.inherited("reclaim_min_runtime") for leaf, rival in pairs}
 
     def _most_of(self, rival: Account) -> Charge:
         """All that is above its floor, but for a crumb, and then its largest unit."""
