@@ -1,4 +1,4 @@
-"""Counting settled slots, sharing a cycle and paging blocked evaluations change no result."""
+"""Counting settled slots, sharing a cycle and sifting blocked evaluations change no result."""
 
 import random
 from collections import Counter
@@ -10,9 +10,10 @@ import attrs
 import pytest
 
 from steppe.control import Cluster, ManualClock
-from steppe.control.broker import cycle
+from steppe.control.broker import wakeups
 from steppe.scheduler.plan import builder, overlay
 from steppe.scheduler.reconcile import allocs, slot_table
+from steppe.state.tables import waiting
 from steppe.state.tables.allocs import save_allocs
 from steppe.state.tables.garbage import delete_deployments
 from steppe.structs import (
@@ -31,6 +32,7 @@ from steppe.structs import (
     UpdateStrategy,
 )
 from steppe.structs.ids import Ids
+from steppe.structs.waits import EVERYTHING
 from support.caches import assert_caches_are_true
 from support.cluster import csi, job, live, node, placed, report, run
 from support.every_row import every_row
@@ -304,8 +306,8 @@ def woken(seed):
         return [(each.name, each.node_name) for each in cluster.allocations()]
 
 
-def test_a_job_whose_waits_straddle_two_pages_is_woken_by_the_last(monkeypatch):
-    monkeypatch.setattr(cycle, "_FIRST_PAGE", 2)
+def test_a_job_whose_waits_straddle_two_steps_is_woken_by_the_last(monkeypatch):
+    monkeypatch.setattr(wakeups, "_FIRST_STEP", 2)
     with Cluster.open(":memory:", clock=ManualClock()) as cluster:
         cluster.register_nodes([node("a", cpu=1000), node("b", cpu=1000)])
         run(cluster, job("full", 2, type="batch"))
@@ -319,8 +321,8 @@ def test_a_job_whose_waits_straddle_two_pages_is_woken_by_the_last(monkeypatch):
         assert placed(cluster, "second") == {"a": 1}
 
 
-def test_jobs_beyond_the_first_page_learn_that_a_node_has_come(monkeypatch):
-    monkeypatch.setattr(cycle, "_FIRST_PAGE", 4)
+def test_jobs_beyond_the_first_step_learn_that_a_node_has_come(monkeypatch):
+    monkeypatch.setattr(wakeups, "_FIRST_STEP", 4)
     with Cluster.open(":memory:", clock=(clock := ManualClock())) as cluster:
         short = {"cpu": 4000, "type": "batch", "config": {"run_for": "10s"}}
         run(cluster, *(job(f"j{n}", **short) for n in range(12)))
@@ -332,10 +334,11 @@ def test_jobs_beyond_the_first_page_learn_that_a_node_has_come(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_blocked_evaluations_wake_alike_however_small_the_pages(seed, monkeypatch):
-    whole = woken(seed)
-    monkeypatch.setattr(cycle, "_FIRST_PAGE", 1 + seed % 3)
-    assert (woken(seed), len(whole) > 12) == (whole, True)
+def test_sifting_the_waits_places_what_trying_them_all_does(seed, monkeypatch):
+    monkeypatch.setattr(wakeups, "_FIRST_STEP", 1 + seed % 3)
+    sifted, everything = woken(seed), waiting.CapacityEvents(keys=[EVERYTHING])
+    monkeypatch.setattr(waiting, "new_capacity_events", lambda _: everything)
+    assert (woken(seed), len(sifted) > 12) == (sifted, True)
 
 
 def test_the_ids_of_a_large_plan_differ_in_their_short_form():
