@@ -65,7 +65,8 @@ def take_planned(
 
 def active_deployment(tx: Transaction, alloc: Allocation) -> Deployment | None:
     """Return the deployment that an allocation is part of, unless that has ended."""
-    latest = tx.latest_deployment(alloc.job) if alloc.deployment_id else None
+    job = tx.find_job(alloc.job.key) if alloc.deployment_id else None
+    latest = job and tx.latest_deployment(job)
     return latest if latest and latest.id == alloc.deployment_id and latest.active else None
 
 

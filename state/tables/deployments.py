@@ -85,3 +85,5 @@ def cancel_deployment(tx: WritableView, job: Job, *, stopped: bool) -> None:
         why = "because job is stopped" if stopped else "due to newer version of job"
         ending = {"status": DeploymentStatus.CANCELLED, "status_description": f"Cancelled {why}"}
         save_deployment(tx, amended(deployment, **ending))
+    if stopped:  # once it is purged, another job may take its ID
+        LATEST_DEPLOYMENTS.entries(tx).pop((*job.key, job.create_index), None)
