@@ -111,6 +111,7 @@ class Broker:
         until: datetime | None = None,
         *,
         collect: bool = True,
+        before_plan: Callable[[], None] = lambda: None,
     ) -> int:
         """Do all that is due, and return how many evaluations that took.
 
@@ -120,7 +121,7 @@ class Broker:
         progress, total = Progress(), 0
         while keep_going():
             with self._engine.turns.planning():
-                done, to_collect = self._step(due, progress)
+                done, to_collect = self._step(due, progress, before_plan)
             if done is None and not (collect and to_collect):
                 break
             if done is None:
@@ -137,7 +138,9 @@ class Broker:
         if due:
             garbage.collect(self._engine, force=False)
 
-    def _step(self, due: timers.DueTimers, progress: Progress) -> tuple[int | None, bool]:
+    def _step(
+        self, due: timers.DueTimers, progress: Progress, before_plan: Callable[[], None]
+    ) -> tuple[int | None, bool]:
         """Fire the timers that are due, or else run one cycle.
 
         Returns how many evaluations it ran, or None if nothing was due, and whether garbage is due.
@@ -145,7 +148,9 @@ class Broker:
         now = self._engine.clock.now()
         with self._engine.snapshot() as snapshot:
             to_collect, index = garbage.is_due(snapshot, now), snapshot.index
-            cycle = None if due.any_left(snapshot) else self._plan(snapshot, now, progress.reserves)
+            cycle = None
+            if not due.any_left(snapshot):
+                cycle = self._plan(snapshot, now, progress.reserves, before_plan)
         if cycle is None:
             return self._fire(due, progress), to_collect
         if cycle.batches:
@@ -166,14 +171,18 @@ class Broker:
             due.fire()
         return 0
 
-    def _plan(self, snapshot: Snapshot, now: datetime, reserves: bool) -> Cycle:
+    def _plan(
+        self, snapshot: Snapshot, now: datetime, reserves: bool, before_plan: Callable[[], None]
+    ) -> Cycle:
         due = queued.queues_due(snapshot)
         if due is None or due > now:
             self._queues_waited = self._horizon = 0
-            return plan_cycle(self._worker, snapshot, now)
+            return plan_cycle(self._worker, snapshot, now, before_plan=before_plan)
         terms = QueueTerms(self._horizon or snapshot.index, reserves)
         is_late = self._queues_waited >= _QUEUES_WAIT
-        cycle = plan_cycle(self._worker, snapshot, now, terms, only_queues=is_late)
+        cycle = plan_cycle(
+            self._worker, snapshot, now, terms, only_queues=is_late, before_plan=before_plan
+        )
         self._queues_waited = self._queues_waited + 1 if cycle.has_unqueued else 0
         self._horizon = terms.horizon if cycle.queues else self._horizon
         return cycle

@@ -3,7 +3,7 @@
 Jobs outside the queues come first, by priority. The queues follow, on the same overlay.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from datetime import datetime
 from heapq import merge
@@ -48,13 +48,16 @@ def plan_cycle(
     terms: QueueTerms | None = None,
     *,
     only_queues: bool = False,
+    before_plan: Callable[[], None] = lambda: None,
 ) -> Cycle:
     """Plan the evaluations that are due or worth another try, and with `terms`, the queues."""
     overlay, by_job = Overlay(snapshot), dict[JobKey, Plan]()
     due = [] if only_queues else due_evals(snapshot, now, MOST_JOBS)
     with worker.engine.caches.lend(WaitColumns, snapshot.index) as waits:
         wakeups = Wakeups(snapshot, waits, overlay)
-        is_through = not only_queues and _plan_unqueued(worker, overlay, wakeups, due, now, by_job)
+        is_through = not only_queues and _plan_unqueued(
+            worker, overlay, wakeups, due, now, by_job, before_plan
+        )
     plans, queues = [*by_job.values()], None
     # What those plans leave to do outside the queues goes first too.
     raises_work = (_raises_work(plan, snapshot.fleet) for plan in plans)
@@ -74,6 +77,7 @@ def _plan_unqueued(
     due: Sequence[Evaluation],
     now: datetime,
     plans: dict[JobKey, Plan],
+    before_plan: Callable[[], None],
 ) -> bool:
     """Add to `plans`, highest priority first and then oldest. False if it had to end early."""
     snapshot, due = overlay.snapshot(), sorted(due, key=_rank)
@@ -88,6 +92,7 @@ def _plan_unqueued(
         job = snapshot.find_job(evaluation.job_key)
         if overlay.hides_from(job, worker.foreign):
             return False
+        before_plan()
         context = worker.context(overlay.snapshot(), evaluation, now, job)
         is_queued = job and job.queue and not job.stop
         plan = handed_to_queue(context) if is_queued else worker.propose(context)

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Collection, Generator, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from functools import partial
 from time import monotonic
 from typing import Protocol
 
@@ -176,6 +177,12 @@ class ClusterHost:
     def _may_go_on(self) -> bool:
         return self.leadership.is_ours and not self._stopping.is_set()
 
+    def _may_run_cycle(self, end_of_turn: float) -> bool:
+        if monotonic() >= end_of_turn:
+            return False
+        self.writer.precedence.before_cycle()
+        return self._may_go_on()
+
     def _schedule(self) -> None:
         if not self._may_begin():
             return
@@ -186,7 +193,9 @@ class ClusterHost:
                 self._front_end.flush()
             started = monotonic()
             self.counts.evaluations += self._broker.settle(
-                lambda: self._may_go_on() and monotonic() < started + _LONGEST_TURN, now
+                partial(self._may_run_cycle, started + _LONGEST_TURN),
+                now,
+                before_plan=self.writer.precedence.before_plan,
             )
             self.counts.seconds += monotonic() - started
         if monotonic() >= self._collect_at and self._may_go_on():

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ...state.db.link import InDoubt
 from ...state.engine import Engine
+from .precedence import Precedence
 
 if TYPE_CHECKING:
     import asyncio
@@ -48,6 +49,7 @@ class Writer:
         self._engine, self._on_commit = engine, on_commit
         self._queue: SimpleQueue[_Write | None] = SimpleQueue()
         self._began: float | None = None
+        self.precedence = Precedence()
 
     @property
     def seconds_on_commit(self) -> float:
@@ -70,10 +72,14 @@ class Writer:
     def run(self) -> None:
         while first := self._queue.get():
             if _begins(first):
+                self.precedence.idle.clear()
                 self._began = monotonic()
                 self._commit([first])
                 self._began = None
+            if self._queue.empty():
+                self.precedence.idle.set()
             del first  # its request may be large
+        self.precedence.idle.set()
 
     def _commit(self, writes: list[_Write]) -> None:
         try:
@@ -92,15 +98,14 @@ class Writer:
     def _together(self, writes: list[_Write]) -> list[Outcome]:
         """Commit these, adding those that arrive meanwhile. A refusal harms no other."""
         outcomes: list[Outcome] = []
-        with self._engine.transaction():
+        with self._engine.transaction(), self.precedence.writing():
             deadline = monotonic() + _LONGEST_COMMIT
-            while True:
-                if monotonic() < deadline:
-                    writes += self._arrived()
-                if not (acts := [each.act for each in writes[len(outcomes) :]]):
-                    return outcomes
+            writes += self._arrived()
+            while acts := [each.act for each in writes[len(outcomes) :]]:
                 for _, alike in groupby(acts, _kind):
                     outcomes += self._merged([*alike])
+                writes += self._arrived() if monotonic() < deadline else ()
+        return outcomes
 
     def _arrived(self) -> list[_Write]:
         """Take the next writes, up to the first that cannot be merged, and so may be slow."""

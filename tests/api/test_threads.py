@@ -11,6 +11,7 @@ from steppe.api.lists import page
 from steppe.control import Cluster
 from steppe.control.hosting.writer import Writer
 from steppe.control.watchers import heartbeats
+from steppe.scheduler.plan.overlay import MOST_JOBS
 from steppe.structs import NotFound, StoreError
 from support import cluster as build
 from support.http import PATIENCE, column, job
@@ -235,6 +236,31 @@ def test_reports_share_an_operation_and_each_names_its_own_evaluations(api, monk
         [api.get(f"evaluation/{e}")["JobID"] for e in r.json["EvalIDs"] or ()] for r in replies
     ]
     assert (named, len(indexes)) == ([["a"], [], ["c"]], 1)
+
+
+@pytest.mark.parametrize(("planned_before", "seen"), [(1, 4), (MOST_JOBS, 0)])
+def test_a_cycle_waits_for_the_writes_unless_scheduling_is_behind(
+    cluster, monkeypatch, planned_before, seen
+):
+    def cycle():
+        writer.precedence.before_cycle()
+        found.append(len(cluster.jobs()))
+
+    def begin_cycle():
+        scheduler.start()
+        scheduler.join(0.05 if seen else PATIENCE)
+
+    monkeypatch.setattr("steppe.control.hosting.writer._LONGEST_COMMIT", 0)
+    monkeypatch.setattr("steppe.control.hosting.precedence._PATIENCE", 2 * PATIENCE)
+    writer, scheduler, found = Writer(cluster._engine, lambda _: None), Thread(target=cycle), []
+    for _ in range(planned_before):
+        writer.precedence.before_plan()
+    for act in (begin_cycle, *(submit(cluster, name) for name in "abcd")):
+        writer.submit(act, Future())
+    writer.stop()
+    writer.run()
+    scheduler.join()
+    assert found == [seen]
 
 
 def test_nothing_is_acknowledged_unless_it_commits(cluster, monkeypatch):
