@@ -48,7 +48,7 @@ def given_job(call: Call, cluster: Cluster, body: WithJob) -> Job:
     """Read a body's job. As in Nomad, the query's namespace, and then the body's, overrides its."""
     if "id" in call.names:
         agree("Job.ID", lookup(body.job, "ID"), call.id)
-    job = job_from_api({"Job": body.job} if body.job else {})
+    job = api_jobs.read_job(body.job)
     require_region(job.region)
     namespace = call.namespace_of(f'job "{job.id}"', body.namespace, job.namespace)
     if namespace != job.namespace:

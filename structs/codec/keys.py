@@ -27,10 +27,10 @@ def _known(kind: type) -> Mapping[str, DeclaredField]:
 
 @cache
 def _usual(kind: type) -> tuple[frozenset[str], frozenset[str]]:
-    """Give the keys as they are usually spelt, and those of them that need no closer look."""
+    """Give the keys as they are usually spelt, and those of them that need a closer look."""
     fields = _known(kind).values()
-    simple = (each for each in fields if not (each.inner or each.unused))
-    return frozenset(each.json for each in fields), frozenset(each.json for each in simple)
+    special = (each for each in fields if each.inner or each.unused)
+    return frozenset(each.json for each in fields), frozenset(each.json for each in special)
 
 
 def _spelt(path: _Path) -> str:
@@ -70,13 +70,15 @@ class KeyFindings:
     def _object(self, kind: type, plain: Any, path: _Path) -> None:
         if not isinstance(plain, (dict, Mapping)):
             return
-        usual, simple = _usual(kind)
+        usual, special = _usual(kind)
         # With every key spelt as usual, none is unknown or given twice.
-        passed = simple if usual.issuperset(plain) else ()
+        keys = [*filter(special.__contains__, plain)] if usual.issuperset(plain) else plain
+        if not keys:
+            return
         known, form, seen = _known(kind), form_of(kind), {}
         strict = form.unknown is UnknownKeys.FORBIDDEN
-        for given, value in plain.items():
-            if given in passed or (value is None and not strict):
+        for given in keys:
+            if (value := plain[given]) is None and not strict:
                 continue
             if (field := known.get(lower := str(given).lower())) is None:
                 self._unknown(kind, plain, str(given), value, path)

@@ -18,6 +18,7 @@ from ..faults import Faults, join_path
 from ..fields import SERVER, DeclaredField, JsonObject, UnknownKeys, declared, form_of, scalars
 from ..fields.declaration import fields_beside
 from ..fields.scalars import OBJECT, expect, free_form
+from ..frozen import EMPTY, FrozenDict
 from ..syntax.duration import ENDLESS, NEVER, from_nanoseconds
 from .keys import KeyFindings
 
@@ -68,7 +69,7 @@ def salvage(kind: type[T], plain: Any, at: Faults) -> T:
 
 def fields_of(plain: Any) -> dict[str, Any]:
     """Give an object with its keys in lower case, and without its nulls."""
-    items = expect(plain, OBJECT, "an object").items()
+    items = (plain if type(plain) is dict else expect(plain, OBJECT, "an object")).items()
     return {str(key).lower(): value for key, value in items if value is not None}
 
 
@@ -209,7 +210,9 @@ def _mapping_hook(kind: Any) -> Hook:
     read_items = _items_reader(held, "{}" if held is str else '["{}"]')
 
     def read_mapping(plain: Any, _: object) -> dict[str, Any]:
-        keys, items = [*map(scalars.text, expect(plain, OBJECT, "an object"))], plain.items()
+        if scalars.is_ascii_map(expect(plain, OBJECT, "an object")) and held is str:
+            return FrozenDict(plain) or EMPTY
+        keys, items = [*map(scalars.text, plain)], plain.items()
         if held is str:
             # Whole numbers and booleans have one spelling. `1.10` has not, so it is refused.
             items = [(key, str(v).lower() if isinstance(v, int) else v) for key, v in items]

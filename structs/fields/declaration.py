@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from enum import Enum, auto
-from functools import cache
+from functools import cache, reduce
 from operator import attrgetter
 from types import NoneType, UnionType
 from typing import Any, NamedTuple, cast, get_args, get_origin
@@ -134,11 +134,13 @@ def declare(*traits: Trait, **options: Any) -> dict[type, DeclaredField]:
             options["change" if isinstance(trait, OnChange) else "bearing"] = trait
         else:
             bounds.append(trait)
-    if len(bounds) > 1:
-        options["bound"] = lambda value: next(filter(None, (each(value) for each in bounds)), None)
-    elif bounds:
-        options["bound"] = bounds[0]
+    if bounds:
+        options["bound"] = reduce(_both, bounds)
     return {DeclaredField: DeclaredField(**options)}
+
+
+def _both(first: Bound, second: Bound) -> Bound:
+    return lambda value: first(value) or second(value)
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from enum import Enum
+from functools import cache
 from math import isfinite
 from typing import Any
 
@@ -52,15 +53,28 @@ def number(value: Any, _: object = None) -> float:
 def text(value: Any, kind: type = str) -> Any:
     """Read a string that can be stored, or the member of a StrEnum."""
     if kind is not str and issubclass(kind, Enum):
-        if value not in (choices := [each.value for each in kind]):
-            raise ValueError(f"must be one of {', '.join(choices)}, got {describe(value)}")
-        return kind(value)
+        if not (isinstance(value, str) and value in (members := _members(kind))):
+            raise ValueError(f"must be one of {', '.join(_members(kind))}, got {describe(value)}")
+        return members[value]
     if not (isinstance(value, str) and value.isascii()):
         try:
             expect(value, str, "a string").encode()
         except UnicodeEncodeError:
             raise ValueError("is not valid Unicode text") from None
     return value
+
+
+@cache
+def _members(kind: type[Enum]) -> dict[str, Any]:
+    return {each.value: each for each in kind}
+
+
+def is_ascii_map(value: Mapping[Any, Any]) -> bool:
+    """Whether all its keys and values are ASCII text, as most maps' are. It takes no loop."""
+    try:
+        return "".join(value).isascii() and "".join(value.values()).isascii()
+    except TypeError:
+        return False
 
 
 def free_form(value: Any, depth: int = 0) -> Any:

@@ -47,34 +47,55 @@ def job_from_api(plain: Mapping[str, Any]) -> Job:
     Raises InvalidJob if fields have the wrong type or are likely misspelt, and warns of other
     unknown ones. `validate_job` judges their values.
     """
-    faults, warnings = job_key_faults(plain)
+    body = _body(plain)
+    return read_job(body, _beside(plain, body))
+
+
+def read_job(body: Any, warnings: Sequence[Fault] = ()) -> Job:
+    """Do as `job_from_api` does, for a job without its wrapper. The warnings are given first."""
+    faults, own = _key_faults(body)
     if faults:
-        raise InvalidJob(job_subject(plain), faults)
-    if warnings:
-        warn(job_subject(plain), warnings)
-    return read_job_fields(plain)
+        raise InvalidJob(_subject(body), faults)
+    if warnings or own:
+        warn(_subject(body), [*warnings, *own])
+    return _read_values(body)
 
 
 def read_job_fields(plain: Mapping[str, Any]) -> Job:
     """Do as `job_from_api` does, for JSON whose keys have been checked."""
+    return _read_values(_body(plain))
+
+
+def _read_values(body: Any) -> Job:
     try:
-        return defaults.with_defaults(converter.structure(_body(plain), Job))
+        return defaults.with_defaults(converter.structure(body, Job))
     except Unreadable as found:
-        raise InvalidJob(job_subject(plain), dict.fromkeys(found.faults)) from None
+        raise InvalidJob(_subject(body), dict.fromkeys(found.faults)) from None
 
 
 def job_subject(plain: Mapping[str, Any]) -> str:
     """Name a job for an error or a warning."""
-    name = lookup(_body(plain), "ID")
+    return _subject(_body(plain))
+
+
+def _subject(body: Any) -> str:
+    name = lookup(body, "ID")
     return f'job "{brief(name) if isinstance(name, str) else ""}"'
 
 
 def job_key_faults(plain: Mapping[str, Any]) -> tuple[list[Fault], list[Fault]]:
     """Find the keys for which a job is refused, and those in it or its wrapper with no effect."""
-    body = _body(plain)
+    faults, warnings = _key_faults(body := _body(plain))
+    return faults, [*_beside(plain, body), *warnings]
+
+
+def _key_faults(body: Any) -> tuple[list[Fault], list[Fault]]:
     found = KeyFindings(Job, body)
-    beside = [] if body is plain else KeyFindings(_Wrapper, plain).warnings
-    return found.faults, [*beside, *found.warnings, *_without_effect(body)]
+    return found.faults, [*found.warnings, *_without_effect(body)]
+
+
+def _beside(plain: Mapping[str, Any], body: Any) -> list[Fault]:
+    return [] if body is plain else KeyFindings(_Wrapper, plain).warnings
 
 
 def _body(plain: Mapping[str, Any]) -> Any:

@@ -1,8 +1,10 @@
 """What registration adds to a job: the defaults of its type, and implicit constraints."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from functools import cache
+from operator import is_
+from typing import Any
 
 from ..codec.nomad_json import lookup, objects
 from ..frozen import amended
@@ -10,7 +12,6 @@ from ..job import Constraint, Job, JobType, TaskGroup
 from ..policies import MigrateStrategy, ReschedulePolicy, RestartPolicy, UpdateStrategy
 
 CNI_PLUGINS = ("bridge", "firewall", "host-local", "loopback", "portmap")
-_UPDATE, _MIGRATE = UpdateStrategy(), MigrateStrategy()
 
 
 @cache
@@ -38,25 +39,39 @@ def reschedule_policy(kind: JobType) -> ReschedulePolicy | None:
 
 def with_defaults(job: Job) -> Job:
     """Give every group the blocks that it left out."""
-    return amended(job, groups=tuple([_group_with_defaults(job, group) for group in job.groups]))
+    return _with_groups(job, [_group_with_defaults(job, group) for group in job.groups])
+
+
+def _with_groups(job: Job, groups: Sequence[TaskGroup]) -> Job:
+    return job if all(map(is_, groups, job.groups)) else amended(job, groups=tuple(groups))
 
 
 def _group_with_defaults(job: Job, group: TaskGroup) -> TaskGroup:
-    restart = group.restart or restart_policy(job.type)
-    return amended(
-        group,
-        restart=restart,
-        tasks=tuple([t if t.restart else amended(t, restart=restart) for t in group.tasks]),
-        reschedule=group.reschedule or reschedule_policy(job.type),
-        update=group.update or job.update or (None if job.type.finishes else _UPDATE),
-        migrate=group.migrate or (_MIGRATE if job.type is JobType.SERVICE else None),
-    )
+    blocks = _blocks(job.type) | {"update": job.update} if job.update else _blocks(job.type)
+    lacking: dict[str, Any] = {k: block for k, block in blocks.items() if not getattr(group, k)}
+    if not all(task.restart for task in group.tasks):
+        restart = group.restart or blocks["restart"]
+        lacking["tasks"] = tuple(
+            [t if t.restart else amended(t, restart=restart) for t in group.tasks]
+        )
+    return amended(group, **lacking) if lacking else group
+
+
+@cache
+def _blocks(kind: JobType) -> dict[str, object]:
+    """Give the blocks that each group of a type of job has, by their fields."""
+    blocks = {
+        "restart": restart_policy(kind),
+        "reschedule": reschedule_policy(kind),
+        "update": None if kind.finishes else UpdateStrategy(),
+        "migrate": MigrateStrategy() if kind is JobType.SERVICE else None,
+    }
+    return {name: block for name, block in blocks.items() if block}
 
 
 def with_implicit_constraints(job: Job) -> Job:
     """Keep each group to nodes that have what its services, secrets and networks need."""
-    groups = tuple([_constrained(each) if _may_imply(each) else each for each in job.groups])
-    return amended(job, groups=groups)
+    return _with_groups(job, [_constrained(g) if _may_imply(g) else g for g in job.groups])
 
 
 def _may_imply(group: TaskGroup) -> bool:

@@ -18,7 +18,7 @@ from ..codec.packing import pack_plain
 from ..errors import Fault, InvalidInput, brief
 from ..faults import Faults, join_path
 from ..fields import DeclaredField, declared
-from ..fields.scalars import free_form
+from ..fields.scalars import free_form, is_ascii_map
 from ..frozen import freeze
 from ..syntax.duration import NEVER
 
@@ -134,8 +134,7 @@ def _whole(value: Any, _: object) -> _Found:
 
 def _any(value: Any, _: object) -> _Found:
     try:
-        if isinstance(free_form(value), str):
-            return ()
+        free_form(value)
         pack_plain(freeze(value))
     except ValueError as error:
         return str(error)
@@ -199,6 +198,8 @@ def _mapping(check: _Checker, *, keyed: bool) -> _Checker:
         if (key := (id(value), check_mapping)) in seen:
             return ()
         seen.add(key)
+        if check in (_text, _any) and is_ascii_map(value):
+            return ()
         found = []
         for name, each in value.items():
             if own := _text(name, seen, "keyed by strings"):
