@@ -79,7 +79,8 @@ case("job_versions", "tagged", cli="job history tagged", http="GET job/tagged/ve
 case("job_diffs", "{job}", cli="job history -p {job}", http="GET job/{job}/versions?diffs=true")
 case("scaling_events", "j0", cli="job scaling-events j0", http="GET job/j0/scale")
 case("jobs", cli="job status --all", http="GET jobs", whole=True)
-case("job_page", PAGE, cli="job status", http="GET jobs?per_page=20")
+case("job_overview", 20, cli="job status")
+case("job_page", PAGE, http="GET jobs?per_page=20")
 case("job_page", Paging(prefix="nigh"), http="PUT search", body={"Prefix": "nigh"}, note="a search")
 case("explain", "j3", cli="job explain j3", http="GET job/j3/explain")
 case("explain", "wide", cli="job explain wide", http="GET job/wide/explain", note=LARGE)
@@ -242,7 +243,7 @@ case("capacity.delete_array", "{array}", cli="capacity delete {array}",
      http="DELETE capacity/array/{array}")
 case("capacity.delete_region", "{array}", cli="capacity delete --region {array}",
      http="DELETE capacity/region/{array}")
-case("capacity.allocate", attrgetter("request"))
+case("capacity.allocate", attrgetter("request"), whole=True)
 case("capacity.release", "{granted}")
 case("capacity.keep_alive", "{managed_node}", cli="capacity keep-alive {managed_node}",
      http="PUT capacity/node/{managed_node}/keep-alive")
@@ -253,7 +254,8 @@ case("scheduler_config", cli="operator scheduler get-config",
      http="GET operator/scheduler/configuration")
 case("set_scheduler_config", lambda t: t.cluster.scheduler_config(),
      cli="operator scheduler set-config --scheduler-algorithm binpack",
-     http="PUT operator/scheduler/configuration", body={"SchedulerAlgorithm": "binpack"})
+     http="PUT operator/scheduler/configuration", body={"SchedulerAlgorithm": "binpack"},
+     whole=True)
 case("settle", cli="eval process")
 case("commits", attrgetter("recent"), cli="events --index {recent}")
 case("activity", attrgetter("recent"))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
 from collections.abc import Iterator
 
 import attrs
@@ -73,7 +72,7 @@ def status(cluster: control.Reader, name: str, as_json: bool) -> None:
     if as_json:
         terminal.show_json(namespace_json(found))
         return
-    jobs = Counter(each.status for each in cluster.jobs(namespace=name))
+    jobs = dict(sorted(cluster.job_overview(0, namespace=name).by_status.items(), reverse=True))
     facts = {
         "Name": found.name,
         "Description": found.description,

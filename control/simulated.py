@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 import attrs
 
 from ..scheduler.plan.overlay import is_playing
+from ..state.tables.rows import AllocRow
 from ..state.tables.timers import Timer, cancel_timers, set_timers
 from ..state.transaction import Transaction
 from ..structs import Allocation, Node, Report, TaskState
@@ -93,6 +94,11 @@ def catch_up(tx: Transaction, nodes: Iterable[Node]) -> list[Report]:
     """Give the reports of simulated nodes that have come back."""
     rows = tx.holders([node.id for node in nodes if is_playing(node)])
     keep_time(tx, (row.full for row in rows))
+    return answers(rows)
+
+
+def answers(rows: Iterable[AllocRow]) -> list[Report]:
+    """Report as Steppe's own executor would on allocations that hold room."""
     return [
         Report(row.id, ClientStatus.COMPLETE)
         if row.terminal

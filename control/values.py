@@ -130,6 +130,14 @@ class AllocationOverview:
 
 
 @attrs.frozen(kw_only=True)
+class JobOverview:
+    """The first of some jobs, with the dead ones last, and how many have each status."""
+
+    first: Sequence[JobListing]
+    by_status: Mapping[str, int]
+
+
+@attrs.frozen(kw_only=True)
 class VolumeStatus:
     """A volume, with where it is and who claims it."""
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..state.columns.fleet import Mask
 from ..state.columns.table import NodeTable
+from ..state.tables.alloc_states import Stored
 from ..state.tables.rows import DRAINED, INTERRUPTED, REPLACED, RESCHEDULE, AllocRow
 from ..structs import Deployment, Job, Plan, TaskGroup
 from ..structs.deployment import DeploymentStatus
@@ -35,8 +36,10 @@ from .interface import Context, Scheduler, Verdict, passing
 from .plan.builder import PlanBuilder
 from .preemption.survey import winnable_from
 from .ranking.ranking import Ranking
+from .reconcile.allocs import Census
 from .reconcile.changes import Slot, is_outdated
 from .reconcile.recovery import failure_time, next_retry
+from .reconcile.roles import SPENT, has_failed
 from .reconcile.rollout import is_given_up, standings
 
 _BEST = 5
@@ -68,11 +71,16 @@ def schedule_and_explain(
         held_back[name] = [*_preemption_notes(filtered)]
 
     plan = scheduler.schedule(attrs.evolve(context, witness=witness))
-    builder, rows = PlanBuilder(context), context.snapshot.job_rows(job.key)
-    live = Counter(each.group for each in rows if not each.terminal)
+    builder, live = PlanBuilder(context), Counter[str]()
+    allocs, census = builder.allocs, builder.allocs.census
+    for each, count in census.items():
+        live[each.group] += 0 if each.terminal else count
+    for slots in allocs.sets.values():
+        allocs.unsettle(slots, slots.numbers(SPENT))
     placeable = Counter(a.group for a in plan.placed if not a.create_index and a.job.key == job.key)
-    ending = {each.id for each in plan.stopped}
-    staying = [row for row in rows if row.id not in ending]
+    ending = context.snapshot.rows_by_id([each.id for each in plan.stopped])
+    staying = allocs.census_without(ending.values())
+    rows = [row for row in allocs.rows if row.id not in ending]
     deployment = context.snapshot.latest_deployment(job)
     groups = [
         attrs.evolve(
@@ -81,8 +89,8 @@ def schedule_and_explain(
             live=live[group.name],
             notes=[
                 *held_back.get(group.name, ()),
-                *ended_notes(deployment, job, group, staying, context.now),
-                *drain_notes(job, group, rows),
+                *ended_notes(deployment, job, group, staying, rows, context.now),
+                *drain_notes(job, group, census),
                 *deployment_notes(deployment, job, group, staying),
             ],
             placeable=0 if job.is_parent else placeable[group.name],
@@ -265,22 +273,30 @@ def ended_notes(
     deployment: Deployment | None,
     job: Job,
     group: TaskGroup,
+    census: Census,
     rows: Sequence[AllocRow],
     now: datetime,
 ) -> Iterator[str]:
-    """Describe a group's allocations that have ended, and when they will be tried again."""
-    own = [] if job.stop else [r for r in rows if r.group == group.name and _still_counts(r, job)]
-    # Only an operator's stop leaves a stopped one holding its slot.
-    halted = [row for row in own if row.desired_status != "run"]
-    others = [row for row in own if row.desired_status == "run"]
-    complete = sum(row.client_status == "complete" for row in others)
-    failed = [row for row in others if row.client_status == "failed"]
-    if complete and job.type.finishes:
-        yield f"{complete:,} finished"
+    """Describe a group's allocations that have ended, and when they will be tried again.
+
+    `rows` must have those that may be.
+    """
+
+    def counts(alloc: Stored) -> bool:
+        return not job.stop and alloc.group == group.name and _still_counts(alloc, job)
+
+    ended = Counter[str]()
+    for each, count in census.items():
+        ended[each.client_status] += count if counts(each) and each.desired_status == "run" else 0
+    if ended["complete"] and job.type.finishes:
+        yield f"{ended['complete']:,} finished"
     if job.type.on_every_node:
-        if failed:
-            yield f"{len(failed):,} failed"
+        if ended["failed"]:
+            yield f"{ended['failed']:,} failed"
         return
+    failed = [row for row in rows if counts(row) and has_failed(row)]
+    # Only an operator's stop leaves a stopped one holding its slot.
+    halted = [row for row in rows if counts(row) and row.desired_status != "run"]
     retried = [row for row in failed if not is_given_up(row, deployment)]
     yield from _retry_notes(retried, "failed", group, now)
     yield from _retry_notes(halted, "stopped", group, now)
@@ -299,7 +315,7 @@ def _retry_notes(
         yield f"{spent:,} {ending} with no reschedule attempt left"
 
 
-def _still_counts(row: AllocRow, job: Job) -> bool:
+def _still_counts(row: Stored, job: Job) -> bool:
     """A new version of a batch job runs afresh; so does a job that was purged."""
     rerun = job.type == "batch" and is_outdated(row, job)
     superseded = rerun or row.job.create_index != job.create_index
@@ -308,15 +324,15 @@ def _still_counts(row: AllocRow, job: Job) -> bool:
     return holds_slot and not row.flags & REPLACED and not superseded
 
 
-def drain_notes(job: Job, group: TaskGroup, rows: Sequence[AllocRow]) -> Iterator[str]:
+def drain_notes(job: Job, group: TaskGroup, census: Census) -> Iterator[str]:
     """Describe the allocations that a drain's deadline stopped for good."""
-    own = (row for row in rows if row.group == group.name and not is_outdated(row, job))
-    if drained := sum(bool(row.flags & DRAINED) and row.terminal for row in own):
+    own = (each for each in census if each.group == group.name and not is_outdated(each, job))
+    if drained := sum(census[each] for each in own if each.flags & DRAINED and each.terminal):
         yield f"{drained:,} stopped at a drain's deadline, and will not run again in this version"
 
 
 def deployment_notes(
-    deployment: Deployment | None, job: Job, group: TaskGroup, rows: Sequence[AllocRow]
+    deployment: Deployment | None, job: Job, group: TaskGroup, census: Census
 ) -> Iterator[str]:
     """Describe what the deployment of the job's present version waits for."""
     if deployment is None or deployment.job_version != job.version:
@@ -324,8 +340,9 @@ def deployment_notes(
     progress, label = deployment.groups.get(group.name), f"deployment {deployment.id[:8]}"
     if progress is None or deployment.status is DeploymentStatus.SUCCESSFUL:
         return
-    standing = standings(Counter(rows), job)[group.name]
-    behind = any(r.group == group.name and is_outdated(r, job) and not r.terminal for r in rows)
+    standing = standings(census, job)[group.name]
+    live = (each for each in census if each.group == group.name and not each.terminal)
+    behind = sum(census[each] for each in live if is_outdated(each, job))
     if deployment.status is not DeploymentStatus.RUNNING:
         yield f"{label} holds back updates and placements ({deployment.status_description})"
         if deployment.status is DeploymentStatus.FAILED:

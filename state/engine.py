@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from typing import Self
 
 from ..structs import StoreError
 from ..structs.caches import MIB
@@ -133,8 +134,11 @@ class Engine:
     def in_transaction(self) -> bool:
         return self.turns.own is not None
 
-    def copy_to(self, other: "Engine") -> None:
+    def copy_to(self, other: Self) -> None:
+        """Fill a new store with what is committed. It need not decode again what this one has."""
+        columns = self._columns  # taken first, they cannot be newer than the copy
         copy_store(self.database, other.database)
+        other._columns, other._specs = columns, self._specs
 
     @contextmanager
     def listening(self) -> Iterator[threading.Event]:

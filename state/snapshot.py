@@ -87,6 +87,7 @@ class Snapshot(View):
     jobs = job_table.list_jobs
     find_job = job_table.find_job
     live_jobs = job_table.live_jobs
+    live_jobs_naming = job_table.live_jobs_naming
     jobs_on_every_node = job_table.jobs_on_every_node
     job_versions = versions.job_versions
     job_source = versions.job_source

@@ -34,7 +34,7 @@ NODE_ALLOCATIONS = "node_allocations"
 _LONGEST_KEY = 1024
 """Nothing that is stored has a longer name, but a caller may ask for one."""
 
-_SPECS = sa.select(s.specs.c.ref, s.specs.c.body).where(among(s.specs.c.ref))
+SPEC_BODIES = sa.select(s.specs.c.ref, s.specs.c.body).where(among(s.specs.c.ref))
 _NEW_NODES = sa.select(s.nodes.c.seq, s.nodes.c.body).where(
     s.nodes.c.modify_index > sa.bindparam("the_since")
 )
@@ -147,7 +147,7 @@ class View:
         """Return job versions by reference."""
         found = {ref: job for ref in refs if (job := self._specs.get(ref))}
         if len(found) < len(refs):
-            for ref, body in self.link.rows_among(_SPECS, set(refs) - found.keys()):
+            for ref, body in self.link.rows_among(SPEC_BODIES, set(refs) - found.keys()):
                 base = self.spec(base_of(ref)) if base_of(ref) != ref else None
                 found[ref] = self.remember_spec(ref, unpack_spec(body, base), len(body))
         return found

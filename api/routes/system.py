@@ -1,5 +1,6 @@
 """The cluster as a whole: its configuration, search and garbage."""
 
+import re
 from collections.abc import Callable, Iterable
 from datetime import timedelta
 from itertools import islice
@@ -110,18 +111,20 @@ def reconcile_summaries(_: Call) -> None:
 
 def _finders(cluster: Cluster, at: Paging) -> dict[str, Callable[[], Iterable[str]]]:
     """Give, by Nomad's name for each kind, what finds the IDs that may have the prefix."""
+    # Every job must be read for its policies, whose IDs are UUIDs.
+    policies = policies_in(cluster, at.namespace) if re.fullmatch("[0-9a-f-]*", at.prefix) else ()
     return {
         "jobs": lambda: (each.job.id for each in cluster.job_page(at).items.values()),
         "allocs": lambda: (each.id for each in cluster.allocation_page(at).items.values()),
         "evals": lambda: (each.id for each in cluster.evaluation_page(at).items.values()),
         "deployment": lambda: (each.id for each in cluster.deployment_page(at).items.values()),
-        "nodes": lambda: sorted(each.id for each in cluster.nodes()),
+        "nodes": lambda: (each.id for each in cluster.node_page(at).items.values()),
         "node_pools": lambda: (each.name for each in cluster.node_pools()),
         "namespaces": lambda: (each.name for each in cluster.namespaces()),
         "plugins": cluster.csi_plugins,
         "volumes": lambda: (each.id for each in cluster.csi_volumes(namespace=at.namespace)),
         "host_volumes": lambda: (each.id for each in cluster.host_volumes(namespace=at.namespace)),
-        "scaling_policy": lambda: (each["ID"] for each in policies_in(cluster, at.namespace)),
+        "scaling_policy": lambda: (each["ID"] for each in policies),
         "vars": list,
     }
 

@@ -8,7 +8,6 @@ import click
 
 from ... import control
 from ...control.api_json import listing_json
-from ...control.values import Paging
 from ...structs import Job
 from ...structs.alloc import ClientStatus
 from ...structs.codec.nomad_json import write
@@ -36,9 +35,12 @@ def status(
     if job is not None and status:
         raise click.UsageError("--status narrows the list; leave out JOB.")
     if job is None:
-        known = cluster.job_page(Paging(namespace=lookup.scope(cluster, namespace))).items
-        jobs = [each for each in known.values() if status in (None, each.job.status)]
-        show = partial(views.show_table, more="narrow with --status, or show all with --all")
+        namespace, limit = lookup.scope(cluster, namespace), None if out.as_json else out.limit
+        listed = cluster.job_overview(limit, namespace=namespace, status=status)
+        more, jobs = "narrow with --status, or show all with --all", [*listed.first]
+        if out.as_json:
+            jobs.sort(key=lambda each: each.job.key)
+        show = partial(views.show_table, more=more, total=sum(listed.by_status.values()))
         out.show_list(jobs, listing_json, show, lookup.nothing(cluster, "jobs", namespace))
     else:
         found = cluster.lookup_job(job, namespace=namespace)

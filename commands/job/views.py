@@ -46,7 +46,7 @@ def template_note(job: Job) -> str:
     return f"It is periodic, but its schedule {'has no launch left' if enabled else 'is disabled'}"
 
 
-def show_table(jobs: Sequence[JobListing], limit: int | None, more: str) -> None:
+def show_table(jobs: Sequence[JobListing], limit: int | None, more: str, total: int = 0) -> None:
     """Print a row for each job. Dead ones come last, so that they are the first to be cut."""
     columns: terminal.Columns[JobListing] = {
         "ID": lambda each: each.job.id,
@@ -61,7 +61,7 @@ def show_table(jobs: Sequence[JobListing], limit: int | None, more: str) -> None
         "Submitted": lambda each: words.relative(each.job.submit_time),
     }
     ordered = sorted(jobs, key=lambda each: each.job.status is JobStatus.DEAD)
-    terminal.table(ordered, columns, limit, more=more)
+    terminal.table(ordered, columns, limit, more=more, total=total)
 
 
 def reservation_of(cluster: control.Reader, job: Job) -> Reservation | None:

@@ -2,18 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import ExitStack
 from datetime import timedelta
 from typing import Self
 
 import numpy as np
 
 from ...scheduler.ranking.fragmentation.model import millicores_by_kind
+from ...scheduler.reconcile.changes import node_status
 from ...state.columns.fleet import CPU, MEMORY
 from ...state.columns.table import NodeTable
 from ...state.snapshot import Snapshot
+from ...state.tables import listing
+from ...state.tables.alloc_reads import unanswered
 from ...state.tables.nodes import save_nodes
+from ...state.tables.rows import AllocRow
 from ...structs import Allocation, Node, TypicalTask
+from ...structs.alloc import Phase
 from ...structs.frozen import EMPTY
 from ...structs.job import JobType
 from ...structs.limits import WHOLE_DEVICE
@@ -21,8 +25,10 @@ from ...structs.node import NodeStatus
 from ...structs.validation.node import validate_nodes
 from ...structs.validation.notes import validate_note
 from ...structs.validation.typecheck import require_type
+from ..simulated import answers
 from ..values import DrainForecast, Fate, JobKey, Prospect
 from ..watchers import drains, node_events
+from ..watchers.reports import apply_reports
 from .core import CoreOperations
 from .jobs import JobOperations
 from .planning import end_grace_periods
@@ -142,16 +148,27 @@ class DrainOperations(JobOperations):
         A gang that the drain breaks is taken to the end of its grace period.
         """
         require_type(nodes, Sequence[str], "the list of nodes")
-        found, source = [*map(self.node, nodes)], self
-        with ExitStack() as copies:
+        found = [*map(self.node, nodes)]
+        trial: Self = self.fork()
+        with trial:
             # What is pending is done first, so that it is not put down to the drain.
-            if self.is_overdue():
-                # Simulating would revive the nodes whose heartbeats have run out.
-                source = copies.enter_context(self.fork())
-                source.settle()
-            trial: Self = copies.enter_context(source.fork(simulate=True))
             trial.settle()
+            with trial._snapshot() as snapshot:
+                waiting = unanswered(snapshot)
+            trial._play_out(waiting)
             return trial._try_drain(found, deadline, ignore_system_jobs)
+
+    def _play_out(self, rows: Sequence[AllocRow] = ()) -> None:
+        """Settle a throwaway copy, and answer for these allocations and all that it then writes."""
+        while True:
+            with self._writing("report") as (tx, new_id):
+                up = (row for row in rows if node_status(tx.fleet, row) is NodeStatus.READY)
+                apply_reports(tx, answers(row for row in up if row.phase != Phase.GONE), new_id)
+            since = self.index
+            self.settle()
+            with self._snapshot() as snapshot:
+                if not (rows := listing.allocs_written_after(snapshot, since)):
+                    return
 
     def _try_drain(self, nodes: list[Node], span: timedelta | None, spare: bool) -> DrainForecast:
         """Drain these nodes of a throwaway copy, and say what became of the work."""
@@ -184,9 +201,9 @@ class DrainOperations(JobOperations):
         """Drain nodes as far as that goes now, and return what was written after an index."""
         for each in ids:
             self.drain_node(each, deadline=deadline, ignore_system_jobs=spare)
-        self.settle()
+        self._play_out()
         while end_grace_periods(self._engine, since):
-            self.settle()
+            self._play_out()
         return {each.id: each for each in self.activity(since).allocations}
 
 

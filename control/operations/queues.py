@@ -22,7 +22,7 @@ from ...structs import Queue, QueueStatus, ResourceStatus, Waiting, limits
 from ...structs.errors import Conflict, Fault, brief, warn
 from ...structs.faults import Faults, suggest
 from ...structs.frozen import amended
-from ...structs.job import Job, JobStatus
+from ...structs.job import Job
 from ...structs.queues import RESOURCES, UNLIMITED, QueueTree, WaitingJob, lineage
 from ...structs.resources import NO_CHARGE, UNITS
 from ...structs.settings import ALL_POOLS, NodePool, SchedulerConfig
@@ -56,7 +56,7 @@ class QueueOperations(CoreOperations):
             queue, label = tx.queue(name), f'the queue "{name}"'
             if children := ", ".join(each.name for each in tx.queue_tree().children.get(name, ())):
                 raise Conflict(f"{label} has children ({brief(children)})")
-            if users := _users(tx, _live_jobs(tx)).get(name):
+            if users := _users(tx, [name]).get(name):
                 raise Conflict(f"{label} has {users}")
             if name == tx.scheduler_config().default_queue:
                 raise Conflict(f"{label} is the scheduler's default_queue")
@@ -67,7 +67,8 @@ class QueueOperations(CoreOperations):
         """Delete a topology that no live job uses."""
         with self._writing("deregister") as (tx, _):
             topology = tx.topology(name)
-            users = (j.id for j in _live_jobs(tx) if any(r.name == name for _, r in rules_of(j)))
+            jobs = tx.live_jobs_naming([name])
+            users = (j.id for j in jobs if any(r.name == name for _, r in rules_of(j)))
             if names := brief(", ".join(users)):
                 raise Conflict(f'the topology "{name}" is in use by jobs ({names})')
             settings.delete_setting(tx, topology)
@@ -109,25 +110,23 @@ def _check_change(view: Snapshot, queues: Sequence[Queue], topologies: Sequence[
     if len(after) > limits.QUEUES:
         faults.add("", f"there would be {len(after):,} queues; the most is {limits.QUEUES:,}")
         faults.raise_any("the change")
-    jobs = _live_jobs(view)
     for queue in queues:
         check_queue(here := faults.at(f'queue "{brief(queue.name)}"'), queue)
         _check_place(here, view, queue, after)
-    _check_leaves(faults, view, before, QueueTree(after), _users(view, jobs))
+    _check_leaves(faults, view, before, QueueTree(after))
+    jobs = view.live_jobs_naming(
+        [each.name for each in topologies if each.name in view.named(Topology)]
+    )
     for topology in topologies:
         check_topology(here := faults.at(f'topology "{brief(topology.name)}"'), topology)
         _check_users(here, topology, jobs)
     faults.raise_any("the change")
 
 
-def _live_jobs(view: Snapshot) -> list[Job]:
-    return [job for job in view.jobs(namespace="*") if job.status is not JobStatus.DEAD]
-
-
-def _users(view: Snapshot, jobs: Sequence[Job]) -> Mapping[str, str]:
-    """Say what is live in each leaf queue."""
+def _users(view: Snapshot, names: Sequence[str]) -> Mapping[str, str]:
+    """Say what is live in each of these leaf queues."""
     ids: defaultdict[str, list[str]] = defaultdict(list)
-    for job in jobs:
+    for job in view.live_jobs_naming(names):
         ids[job.queue].append(job.id)
     held = {name: "live allocations" for name, own in holdings(view).items() if any(own.held)}
     return held | {name: f"live jobs ({brief(', '.join(own))})" for name, own in ids.items()}
@@ -153,11 +152,14 @@ def _check_place(at: Faults, view: Snapshot, queue: Queue, queues: Mapping[str, 
         at.add("node_pool", f'there is no node pool "{brief(queue.node_pool)}"{hint}')
 
 
-def _check_leaves(
-    faults: Faults, view: Snapshot, before: QueueTree, after: QueueTree, users: Mapping[str, str]
-) -> None:
-    default = view.scheduler_config().default_queue
-    for name in filter(before.is_leaf, before.queues):
+def _check_leaves(faults: Faults, view: Snapshot, before: QueueTree, after: QueueTree) -> None:
+    def is_changed(name: str) -> bool:
+        moves = after.pools.get(name, before.pools[name]) != before.pools[name]
+        return before.is_leaf(name) and (moves or bool(after.children.get(name)))
+
+    changed, default = [*filter(is_changed, before.queues)], view.scheduler_config().default_queue
+    users = _users(view, changed)
+    for name in changed:
         at = faults.at(f'queue "{name}"')
         if (children := after.children.get(name)) and (name in users or name == default):
             why = f"it has {users[name]}" if name in users else "it is the default_queue"
@@ -203,7 +205,7 @@ def _check_default(view: Snapshot, config: SchedulerConfig) -> None:
     faults.raise_any("the configuration")
     if name == view.scheduler_config().default_queue:
         return
-    jobs = (job for job in _live_jobs(view) if job.node_pool in (tree.pools[name], ALL_POOLS))
+    jobs = (job for job in view.live_jobs() if job.node_pool in (tree.pools[name], ALL_POOLS))
     if outside := [j.id for j in jobs if not (j.queue or j.type.on_every_node or j.is_parent)]:
         text = f"these jobs stay outside it until they next change: {brief(', '.join(outside))}"
         warn("the configuration", [Fault("default_queue", text)])

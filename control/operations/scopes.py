@@ -6,7 +6,6 @@ from ...state.transaction import Transaction
 from ...structs import Conflict, Namespace, NodePool
 from ...structs.errors import Fault, brief, warn
 from ...structs.faults import Faults
-from ...structs.job import JobStatus
 from ...structs.validation.settings import validate_scope
 from ..registration.admission import check_restrictions
 from .core import CoreOperations
@@ -20,9 +19,9 @@ class ScopeOperations(CoreOperations):
         validate_scope(namespace, Namespace)
         with self._writing("register") as (tx, _):
             breaking = []
-            for job in tx.jobs(namespace=namespace.name):
+            for job in tx.live_jobs(namespace.name):
                 check_restrictions(faults := Faults(), namespace, job)
-                if faults.found and job.status is not JobStatus.DEAD:
+                if faults.found:
                     breaking.append(job.id)
             if names := brief(", ".join(breaking)):
                 text = f"jobs that it forbids go on until they are stopped: {names}"
@@ -51,18 +50,18 @@ class ScopeOperations(CoreOperations):
 def _delete(tx: Transaction, scope: Namespace | NodePool) -> None:
     name = scope.name
     if isinstance(scope, Namespace):
-        label, jobs = f'the namespace "{name}"', tx.jobs(namespace=name)
+        label, jobs = f'the namespace "{name}"', tx.live_jobs(name)
         stored = (*tx.csi_volumes(namespace=name), *tx.host_volumes(namespace=name))
         others = {"volumes": [each.name for each in stored]}
     else:
         label = f'the node pool "{name}"'
-        jobs = [job for job in tx.jobs(namespace="*") if job.node_pool == name]
+        jobs = [job for job in tx.live_jobs_naming([name]) if job.node_pool == name]
         others = {"nodes": [node.name for node in tx.find_nodes("pool", [name])]}
         others["queues"] = [each.name for each in tx.queue_tree().tops.get(name, ())]
     if name in BUILT_IN[type(scope)]:
         raise Conflict(f"{label} is built in, and cannot be deleted")
     # Terraform tries a deletion again on "has non-terminal jobs" and on "has nodes".
-    users = {"non-terminal jobs": [j.id for j in jobs if j.status is not JobStatus.DEAD], **others}
+    users = {"non-terminal jobs": [job.id for job in jobs], **others}
     if uses := [f"has {kind} ({brief(', '.join(own))})" for kind, own in users.items() if own]:
         raise Conflict(f"{label} is in use: it {' and '.join(uses)}")
     settings.delete_setting(tx, scope)

@@ -3,13 +3,16 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from ...state.db import schema
 from ...state.reads import Reads
 from ...state.snapshot import Snapshot
+from ...state.tables import listing
 from ...state.tables.rows import CANARY, DEPLOYED, HEALTHY, UNHEALTHY, AllocRow
 from ...state.tables.versions import get_version
 from ...structs import Deployment, Job
 from ...structs.alloc import ClientStatus
-from ..values import GroupHealth, JobListing, maybe
+from ...structs.faults import Faults
+from ..values import GroupHealth, JobListing, JobOverview, maybe
 
 
 class JobReads(Reads):
@@ -25,6 +28,20 @@ class JobReads(Reads):
             job = snapshot.job(job_id, namespace=namespace)
             summary = snapshot.job_summary(job_id, namespace=namespace)
             return JobListing(job=job, summary=summary, children=snapshot.children(job))
+
+    def job_overview(
+        self, limit: int | None = None, *, namespace: str = "default", status: str | None = None
+    ) -> JobOverview:
+        """Count the jobs that match, and give the first."""
+        (faults := Faults()).between("limit", limit or 0, 0, 2**62)
+        faults.raise_any("the overview")
+        with self._snapshot() as snapshot:
+            first = [
+                JobListing(job=job, summary=summary, children=snapshot.children(job))
+                for job, summary in listing.first_jobs(snapshot, limit, namespace, status)
+            ]
+            counts = listing.counts(snapshot, schema.jobs, namespace, status=status)
+            return JobOverview(first=first, by_status=counts)
 
     def job_version(self, job_id: str, version: int | str, *, namespace: str = "default") -> Job:
         """Return a version of a job by its number or its tag."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from ...state.tables import listing
 from ...structs import Allocation, Deployment, Evaluation, HostVolume, Job, Node, NotFound
 from ...structs.errors import brief
 from ...structs.faults import suggest
@@ -22,8 +23,9 @@ class Lookups(JobReads, NodeReads):
         """Find a job by its ID or, unless it must be `whole`, by the start of that."""
         if found := self._named_job(typed, namespace):
             return found
-        jobs = self.jobs(namespace=namespace)
-        starting = [each for each in jobs if typed and each.id.startswith(typed)]
+        with self._snapshot() as snapshot:
+            found = listing.jobs(snapshot, listing.Window(namespace, typed), None) if typed else ()
+            starting = [job for job, _ in found]
         matches = [each for each in starting if each.id == typed] or ([] if whole else starting)
         # Whatever starts a parent's ID starts those of its children too.
         keys = {each.key for each in matches}
@@ -31,7 +33,7 @@ class Lookups(JobReads, NodeReads):
             _require_one("job", typed, [_scoped(each, namespace) for each in matches])
             return matches[0]
         homes = (e.name for e in self.namespaces() if self.find_job(typed, namespace=e.name))
-        hint = _elsewhere(homes) or suggest(typed, (each.id for each in jobs))
+        hint = _elsewhere(homes) or suggest(typed, (e.id for e in self.jobs(namespace=namespace)))
         if starting and not hint:
             hint = f'; give the whole ID, such as "{starting[0].id}"'
         raise _missing("job", typed, hint, namespace)

@@ -15,6 +15,8 @@ from ..state import State
 from .roles import FREE, is_spent
 from .slot_table import SetKey, SettledSlots, SlotTable, SlotTables
 
+Census = Mapping[Stored, int]
+"""How many allocations are in each state. A row may stand for its own."""
 _NO_SLOTS = SettledSlots()
 
 
@@ -26,7 +28,7 @@ class JobAllocs:
     rows: list[AllocRow]
     """Those that a reconciler must look at. Within a slot, the oldest comes first."""
     sets: Mapping[SetKey, SettledSlots] = EMPTY
-    census: Mapping[Stored, int] = EMPTY
+    census: Census = EMPTY
     """How many are in each state, whether they are read or not. Those that are `past` aside."""
     past: Iterable[Stored] = ()
     """The states of those that have ended, and have been replaced."""
@@ -39,6 +41,10 @@ class JobAllocs:
     def states(self) -> Iterator[Stored]:
         """Each state that any of them is in."""
         return chain(self.census, self.past)
+
+    def census_without(self, rows: Iterable[AllocRow]) -> Census:
+        """Give the census once these have gone. Each is in it as -1, beside its state."""
+        return {**self.census, **{row: self.census.get(row, 0) - 1 for row in rows}}
 
     def settled(self, key: SetKey) -> SettledSlots:
         return self.sets.get(key, _NO_SLOTS)

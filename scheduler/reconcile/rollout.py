@@ -22,7 +22,7 @@ from ...structs.policies import UpdateStrategy
 from ...structs.volume import has_own_volumes
 from ..interface import Context
 from ..state import State
-from .allocs import JobAllocs
+from .allocs import Census, JobAllocs
 from .changes import UNNEEDED, UPDATING, Odds, Slot, is_outdated, tallies
 from .roles import KEPT, OUTDATED
 from .updates import is_destructive
@@ -44,7 +44,7 @@ class Standing(NamedTuple):
         return settled and self.healthy >= progress.desired_total
 
 
-def standings(census: Mapping[Stored, int], job: Job) -> Mapping[str, Standing]:
+def standings(census: Census, job: Job) -> Mapping[str, Standing]:
     """Count each group's allocations by health. A version has one deployment, so flags will do."""
     counts = tallies()
     for each, number in census.items():
@@ -189,10 +189,8 @@ class Rollout:
         if not (self._stored or updates or all(is_outdated(each, job) for each in allocs.states)):
             self._strategies = {}
         if allocs.census:
-            census = {**allocs.census}
-            for row in (each for each in self._rows if each.id in leaving):
-                census[row] = census.get(row, 0) - 1
-            self._standings = standings(census, job)
+            gone = (row for row in self._rows if row.id in leaving)
+            self._standings = standings(allocs.census_without(gone), job)
 
     def join(self, group: str) -> dict[str, Any]:
         """The fields that make an allocation part of the deployment, if there is one to join."""

@@ -12,7 +12,7 @@ from ..db.link import Row, among, matching
 from ..view import RowCache, View
 from .nodes import get_node
 from .queries import found, narrowed, text
-from .rows import ALLOC_COLUMNS, DIGEST_BYTES, AllocRow
+from .rows import ALLOC_COLUMNS, DIGEST_BYTES, HEALTHY, UNHEALTHY, AllocRow
 
 JobKey = tuple[str, str]
 
@@ -35,6 +35,13 @@ _OF_JOB_ON = SELECT_ALLOCS.where(
     matching(s.allocs, "node_key"),
     s.IS_BOOKED,
     s.allocs.c.namespace + "/" + s.allocs.c.job_id == sa.bindparam("the_job"),
+)
+_FINISHES = sa.exists().where(s.of_job(s.allocs), s.jobs.c.type.in_(["batch", "sysbatch"]))
+_UNANSWERED = SELECT_ALLOCS.where(
+    s.IS_HOLDING,
+    ~s.IS_BOOKED
+    | (s.allocs.c.client_status != "running")
+    | ((s.allocs.c.flags.bitwise_and(HEALTHY | UNHEALTHY) == 0) & ~_FINISHES),
 )
 _LOWEST_PRIORITY = sa.select(sa.func.min(s.allocs.c.priority)).where(s.IS_HOLDING)
 _RELEASING = SELECT_ALLOCS.where(_ON_NODES, s.allocs.c.phase == int(Phase.RELEASING))
@@ -124,6 +131,11 @@ def holders(view: View, node_ids: Collection[str], max_priority: int = 2**31) ->
 def releasing(view: View, node_ids: Collection[str]) -> list[AllocRow]:
     """List the allocations on these nodes that were stopped, and have not confirmed their end."""
     return alloc_rows(view, view.link.rows_among(_RELEASING, s.node_keys(node_ids)))
+
+
+def unanswered(view: View) -> list[AllocRow]:
+    """List the allocations that wait for an executor to start them, stop them or judge them."""
+    return alloc_rows(view, view.link.rows(_UNANSWERED))
 
 
 def lowest_priority(view: View) -> int | None:

@@ -13,13 +13,14 @@ from ...structs.history import Children, ScalingEvent
 from ...structs.job import JobStatus, VersionTag
 from ..db import schema as s
 from ..db.link import among, matching
-from ..view import RowCache, View, WritableView
+from ..view import SPEC_BODIES, RowCache, View, WritableView
 from .alloc_reads import UNPLACED, JobKey
 from .demand import shift_demand
 from .deployments import cancel_deployment
 from .evals import OPEN_EVALS, read_open_ahead
 from .queries import found, narrowed, of_the_job, rows_of_jobs, text, values
 from .queued import PENDING_JOBS, note_jobs, note_outside_event
+from .rows import base_of
 
 KEPT_SCALINGS = 20
 _STATUSES = {each.value: each for each in JobStatus}
@@ -135,6 +136,17 @@ def live_jobs(view: View, namespace: str = "*", **columns: str) -> list[Job]:
     """List the jobs that are not dead, and whose columns have these values."""
     query, the = narrowed(_NOT_DEAD, s.jobs, namespace, **columns)
     return jobs_from(view, view.link.rows(query, **the))
+
+
+def live_jobs_naming(view: View, names: Collection[str]) -> list[Job]:
+    """List the jobs that are not dead, and have any of these names anywhere in their text.
+
+    That finds the users of a queue, a pool or a topology without decoding the other jobs.
+    """
+    rows, words = view.link.rows(_NOT_DEAD) if names else [], [each.encode() for each in names]
+    bodies = view.link.rows_among(SPEC_BODIES, {ref for r in rows for ref in (r[0], base_of(r[0]))})
+    naming = {ref for word in words for ref, body in bodies if word in body}
+    return jobs_from(view, [row for row in rows if row[0] in naming or base_of(row[0]) in naming])
 
 
 def jobs_on_every_node(view: View, namespace: str = "*") -> list[Job]:

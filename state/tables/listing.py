@@ -36,6 +36,7 @@ _INDEXES_ON = sa.select(
 ).where(_ON_NODE)
 """In one row, as SQLite's driver lets go of the interpreter for each."""
 _LAST_CHANGE = sa.select(sa.func.max(s.allocs.c.modify_index))
+_DEAD_LAST = _JOBS.order_by(s.jobs.c.status == "dead", *s.jobs.primary_key).limit(_LIMIT)
 _SUMMARIES = sa.select(s.jobs.c.summary)
 _ANY_OPEN = sa.select(sa.exists().where(IS_OPEN))
 
@@ -101,9 +102,22 @@ def jobs(
     """List jobs by namespace and ID, each with its summary."""
     namespace, job_id = start or (None, None)
     query, the = _page(_JOBS, s.jobs, window, {"namespace": namespace, "id": job_id})
-    rows = view.link.rows(query, **the)
+    return _with_summaries(view, view.link.rows(query, **the))
+
+
+def _with_summaries(view: View, rows: list[Row]) -> list[tuple[Job, Mapping[str, GroupSummary]]]:
     summary = cache(lambda body: FrozenDict(unpack_summary(body)))  # most jobs have one of a few
     return [*zip(jobs_from(view, rows), [summary(row[-1]) for row in rows], strict=True)]
+
+
+def first_jobs(
+    view: View, limit: int | None, namespace: str, status: str | None
+) -> list[tuple[Job, Mapping[str, GroupSummary]]]:
+    """List jobs as `jobs` does, but with the dead ones last."""
+    query, the = narrowed(_DEAD_LAST, s.jobs, namespace, status=status)
+    return _with_summaries(
+        view, view.link.rows(query, limit=_ALL if limit is None else limit, **the)
+    )
 
 
 def nodes(view: View, window: Window, start: str | None, pool: str | None) -> list[Node]:
@@ -179,9 +193,12 @@ def _by_status(table: sa.Table) -> Any:
     return sa.select(table.c.status, sa.func.count()).group_by(table.c.status)
 
 
-def counts(view: View, table: sa.Table) -> dict[str, int]:
+def counts(
+    view: View, table: sa.Table, namespace: str = "*", **equal: str | None
+) -> dict[str, int]:
     """Count the rows that have each status."""
-    return dict(view.link.rows(_by_status(table)))
+    query, the = narrowed(_by_status(table), table, namespace, **equal)
+    return dict(view.link.rows(query, **the))
 
 
 def touched(view: View, since: int) -> set[tuple[str, str]]:
