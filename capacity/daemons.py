@@ -8,7 +8,7 @@ from weakref import WeakSet
 from ..scheduler.feasibility.stack import Stack
 from ..scheduler.interface import Context, passing
 from ..scheduler.plan.builder import PlanBuilder
-from ..scheduler.resources.ask import Ask
+from ..scheduler.resources.ask import Ask, distinct_rules
 from ..scheduler.system import SystemScheduler
 from ..state.columns.fleet import Mask
 from ..state.snapshot import Snapshot
@@ -20,7 +20,7 @@ from ..structs.resources import NOTHING, Footprint, total
 from ..structs.volume import Claim
 from .buckets import Bucket
 from .lacking import context_for, store_of
-from .rules import Apart, HostPlace, Mount, Mounts, apart_for, distinct_rules, volume_claims
+from .rules import Apart, HostPlace, Mount, Mounts, apart_for, volume_claims
 from .slot import fit
 
 
@@ -122,7 +122,7 @@ def anchors(context: Context, node_ids: Collection[str]) -> set[str]:
     """
     view, found = store_of(context), set()
     for job in view.live_jobs("*", type=JobType.SYSTEM) if node_ids else ():
-        if not any(group.volumes or any(distinct_rules(job, group)) for group in job.groups):
+        if not any(group.volumes or distinct_rules(job, group) for group in job.groups):
             continue
         own = {row.node_id for row in view.job_rows(job.key) if not row.terminal}
         if gone := own.intersection(node_ids):

@@ -3,17 +3,20 @@
 import heapq
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import partial
+from itertools import chain
 from itertools import count as counter
+from typing import NamedTuple
 
 import attrs
 import numpy as np
 
-from ..state.columns.fleet import Mask
+from ..state.columns.fleet import Ints, Mask
+from ..state.columns.table import how_many_on_each
 from ..state.tables.capacity import ClaimKey
 from ..state.tables.rows import AllocRow
 from ..structs import ManagedNode
 from ..structs.capacity import NodeState
-from ..structs.resources import Footprint
+from ..structs.resources import NOTHING, Footprint, free_on
 from .buckets import Bucket, bucket_key, number_of
 from .daemons import Scarce
 from .demand import Want
@@ -25,6 +28,8 @@ _READY, _BOOTING, _PLANNED = range(3)
 _TIERS = {NodeState.READY: _READY, NodeState.BOOTING: _BOOTING, NodeState.PLANNED: _PLANNED}
 _UNMANAGED = -1
 _AFTER_ANY_NUMBER = 2**40
+_MOST_BEHIND = 32
+"""With more new hosts than this, sifting them all as columns is quicker than trying each."""
 
 Rank = tuple[int, int, int]
 """Ready, booting or planned; then the array; then the number."""
@@ -70,11 +75,22 @@ class Area:
 class _Reach:
     """The hosts that may still have room for one kind of slot, as a heap."""
 
-    rows: list[bool]
+    rows: Mask
     heap: list[tuple[Rank, Host]]
     seen: int
     """How many of the new hosts it has been given."""
     seen_eased: int = 0
+
+
+class _Room(NamedTuple):
+    """The hosts that are on their way, as columns."""
+
+    hosts: list[Host]
+    rows: Ints
+    free: Ints
+    """No less than the cpu, memory and disk that each has left."""
+    seen: int
+    """How many of the new hosts it has."""
 
 
 class Hosts:
@@ -93,6 +109,7 @@ class Hosts:
         self._eased: list[Host] = []
         """The host of each allocation that has been vacated."""
         self._undo: list[Callable[[], object]] = []
+        self._room: _Room | None = None
         self._numbers = counter(_AFTER_ANY_NUMBER)
         self._add_all(managed)
         for host in (
@@ -151,6 +168,7 @@ class Hosts:
     def take_back(self, mark: int) -> None:
         while len(self._undo) > mark:
             self._undo.pop()()
+            self._room = None
 
     def plan(self, bucket: Bucket) -> Host:
         rank = _PLANNED, self._arrays[bucket.array.name], next(self._numbers)
@@ -274,11 +292,13 @@ class Hosts:
         """A host that has left it stays out until room there is vacated or taken back."""
         started, volumes = want.allow_existing, want.mount and want.mount.kind
         key = slot, area, want.exclusive or want.scatter, started, volumes
-        if (reach := self._reaches.get(key)) is None:
+        reach = self._reaches.get(key)
+        if reach is None or len(self.new) - reach.seen > max(_MOST_BEHIND, reach.seen):
             mask = slot.has_room & area.mask
-            hosts = self._on(np.flatnonzero(mask).tolist())
+            ready = filter(None, map(self._ready.get, np.flatnonzero(mask).tolist()))
+            hosts = (*ready, *self._coming_with_room(slot, mask))
             heap = sorted((h.rank, h) for h in hosts if started or h.rank[0] == _PLANNED)
-            reach = self._reaches[key] = _Reach(mask.tolist(), heap, len(self.new))
+            reach = self._reaches[key] = _Reach(mask, heap, len(self.new))
         for host in self.new[reach.seen :]:
             if reach.rows[host.row]:
                 heapq.heappush(reach.heap, (host.rank, host))
@@ -289,9 +309,16 @@ class Hosts:
         self._undo.append(partial(self._reaches.pop, key, None))
         return reach.heap
 
-    def _on(self, rows: Sequence[int]) -> Iterable[Host]:
-        for row in rows:
-            if host := self._ready.get(row):
-                yield host
-            else:
-                yield from self._coming.get(row, ())
+    def _coming_with_room(self, slot: Requirement, mask: Mask) -> list[Host]:
+        """Those of the marked buckets, but for most that are too full."""
+        if self._room is None or len(self.new) - self._room.seen > _MOST_BEHIND:
+            hosts, nodes = [*chain.from_iterable(self._coming.values())], self._site.fleet.nodes
+            # What a host holds can only grow once it has claims.
+            free = [free_on(nodes[h.row], h.held if h.claims else NOTHING)[:3] for h in hosts]
+            rows = np.array([host.row for host in hosts], np.int64)
+            columns = np.array(free, np.int64).reshape(-1, 3).T
+            self._room = _Room(hosts, rows, columns, len(self.new))
+        (hosts, rows, columns, seen), ask = self._room, slot.ask
+        fits = mask[rows] & (how_many_on_each(columns, (ask.cpu, ask.memory, ask.disk)) > 0)
+        later = [host for host in self.new[seen:] if mask[host.row]]
+        return [hosts[at] for at in np.flatnonzero(fits).tolist()] + later

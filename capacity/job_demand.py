@@ -11,6 +11,7 @@ from ..scheduler.placement.units import comes_in_units
 from ..scheduler.queues.pending import is_served
 from ..scheduler.queues.reservations import Access, access
 from ..scheduler.reconcile.changes import Slot
+from ..scheduler.resources.ask import distinct_rules
 from ..state.snapshot import Snapshot
 from ..state.tables.capacity import Blocked
 from ..structs import Job, TaskGroup, Topology, TopologyRule
@@ -19,7 +20,7 @@ from ..structs.volume import SOLE_WRITER, has_own_volumes, sticky_sources
 from ..structs.waiting import Reason
 from .demand import Demand, DemandPart, Together, Want
 from .lacking import lack_of, recorded, replaced_by
-from .rules import Apart, Mount, apart_for, distinct_rules, volume_claims
+from .rules import Apart, Mount, apart_for, volume_claims
 from .site import Site
 
 
@@ -48,7 +49,7 @@ def _has_rules(job: Job) -> bool:
     """Whether its slots depend on each other, or on its allocations."""
     if job.topology or (job.gang and job.groups[1:]):
         return True
-    return any(g.volumes or g.topology or any(distinct_rules(job, g)) for g in job.groups)
+    return any(g.volumes or g.topology or distinct_rules(job, g) for g in job.groups)
 
 
 def _as_recorded(site: Site, blocked: Blocked, closed: Sequence[str]) -> Iterator[Demand]:

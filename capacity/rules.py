@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..scheduler.feasibility.distinct import OFF, limit_of
+from ..scheduler.feasibility.distinct import limit_of
 from ..scheduler.feasibility.volumes import plugin_column
 from ..scheduler.plan.builder import PlanBuilder
 from ..scheduler.resources.targets import target_column
 from ..state.columns.fleet import Ints
 from ..structs import Constraint, CSIVolume, Job, TaskGroup
 from ..structs.alloc import allocation_from
-from ..structs.syntax.operators import DISTINCT
 from ..structs.volume import (
     SHARED,
     SOLE_WRITER,
@@ -55,15 +54,6 @@ class Apart(NamedTuple):
 
     def shift(self, place: HostPlace, count: int) -> None:
         self.used[self._key(place)] += count
-
-
-def distinct_rules(job: Job, group: TaskGroup) -> Iterator[tuple[Constraint, str | None]]:
-    """Yield each rule that is on, with the group that it counts; None is the whole job."""
-    for rules, scope in ((job.constraints, None), (group.constraints, group.name)):
-        for rule in (each for each in rules if each.operator in DISTINCT):
-            is_off = rule.value in OFF or job.type.on_every_node
-            if rule.operator == "distinct_property" or not is_off:
-                yield rule, scope
 
 
 def apart_for(builder: PlanBuilder, rule: Constraint, scope: str | None) -> Apart:

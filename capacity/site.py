@@ -11,6 +11,7 @@ from ..scheduler.feasibility.stack import Stack
 from ..scheduler.feasibility.volumes import csi_volumes, host_volumes, plugin_column
 from ..scheduler.interface import Context, Verdict, passing
 from ..scheduler.plan.builder import PlanBuilder
+from ..scheduler.resources.ask import distinct_rules
 from ..state.columns.fleet import Fleet, per_fleet
 from ..state.columns.table import NodeTable
 from ..state.tables.capacity import Inventory
@@ -22,7 +23,7 @@ from ..structs.volume import CSIPlugin
 from .buckets import Bucket, templates
 from .daemons import Daemons, lasting_use
 from .lacking import context_for, store_of
-from .rules import Mounts, distinct_rules
+from .rules import Mounts
 from .slot import Requirement
 
 _UNIQUE = ("${node.unique.", "${attr.unique.", "${meta.unique.")
@@ -40,7 +41,7 @@ class Site:
         for bucket in buckets:
             bucket.row = self.first_template + bucket.number
         self._slots: dict[Hashable, Requirement] = {}
-        self.mounts = Mounts()
+        self.mounts, self._no_allocs = Mounts(), None
         self._set_table(NodeTable.unused(self.fleet, view.index))
         self.daemons = Daemons(self.view, buckets, self.mounts, self._system_stack)
         managed = {node.registered_id for node in inventory.nodes.values()}
@@ -58,10 +59,12 @@ class Site:
     def _bare_stack(self, job: Job, group: TaskGroup) -> Stack:
         """A stack that does not read the job's allocations."""
         context = attrs.evolve(self._context, snapshot=self.view, job=job)
-        return Stack(PlanBuilder(context), job, group)
+        builder = PlanBuilder(context, self._no_allocs)
+        self._no_allocs = builder.allocs
+        return Stack(builder, job, group)
 
     def _system_stack(self, job: Job, group: TaskGroup) -> Stack:
-        if any(distinct_rules(job, group)):
+        if distinct_rules(job, group):
             return Stack(PlanBuilder(self.context_of(job)), job, group)
         return self._bare_stack(job, group)
 

@@ -7,26 +7,21 @@ import numpy as np
 from ...state.columns.fleet import Ints
 from ...structs import Constraint, Job
 from ..interface import Verdict
+from ..resources.ask import OFF
 from ..resources.targets import target_column
 from .query import GroupQuery
-
-OFF = ("0", "f", "F", "false", "False", "FALSE")
 
 
 def distinct_hosts(query: GroupQuery) -> Iterator[Verdict]:
     """Check that a node has no other allocation of the group, or of the job."""
-    for rule, scope in () if query.job.type.on_every_node else query.ask.distinct:
-        if _is_per_host(rule):
+    for rule, scope in query.ask.distinct:
+        if rule.operator == "distinct_hosts":
             yield from _host_verdicts(query, scope)
 
 
 def is_one_to_a_node(job: Job) -> bool:
     """Whether `distinct_hosts` keeps the members of all its groups apart."""
-    return any(map(_is_per_host, job.constraints))
-
-
-def _is_per_host(rule: Constraint) -> bool:
-    return rule.operator == "distinct_hosts" and rule.value not in OFF
+    return any(r.operator == "distinct_hosts" and r.value not in OFF for r in job.constraints)
 
 
 def _host_verdicts(query: GroupQuery, scope: str | None) -> Iterator[Verdict]:

@@ -101,7 +101,8 @@ def _attempt(ask: Ask, table: NodeTable, row: int) -> Grant | Shortage:
 
 
 def _found(ask: Ask, table: NodeTable, row: int) -> str:
-    return result.found if isinstance(result := _attempt(ask, table, row), Shortage) else "enough"
+    found = result.found if isinstance(result := _attempt(ask, table, row), Shortage) else "enough"
+    return found if isinstance(found, str) else found()
 
 
 def _card_verdicts(

@@ -1,7 +1,7 @@
 """Fitting and scoring a group's allocation on one given node, with or without preemption."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -142,7 +142,7 @@ class NodeFitter:
         terms, added = {}, 0.0
         for name, values, on_node, skips_zero in self.scores:
             if on_node and candidate:
-                value = on_node(candidate)
+                value: Any = on_node(candidate)
             else:
                 value = values.item(row) if isinstance(values, np.ndarray) else values
             if value or not skips_zero:

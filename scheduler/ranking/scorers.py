@@ -267,7 +267,8 @@ class _Block:
     def scores(self, placed: Ints) -> Floats:
         """`placed` counts the group's allocations on each node."""
         rows = (placed != 0).nonzero()[0]
-        counts = np.bincount(self._codes[rows], placed[rows], len(self._is_set)) * self._is_set
+        counts = np.bincount(self._codes[rows], placed[rows], len(self._is_set))
+        counts = np.where(self._is_set, counts, 0.0)
         by_value = _even(counts) if self._even else self._targeted(counts)
         return np.where(self._is_set, by_value, -1.0).take(self._codes)
 

@@ -15,6 +15,9 @@ from ...structs.settings import SchedulerConfig, is_for_gpus
 from ...structs.syntax.operators import DISTINCT
 from ...structs.volume import has_own_volumes
 
+OFF = ("0", "f", "F", "false", "False", "FALSE")
+"""The values that turn `distinct_hosts` off."""
+
 
 def _stage(lifecycle: Lifecycle | None) -> str:
     if lifecycle is None:
@@ -48,9 +51,15 @@ def depends_on_others(job: Job, group: TaskGroup) -> bool:
 
 
 def distinct_rules(job: Job, group: TaskGroup) -> list[tuple[Constraint, str | None]]:
-    """List each distinct rule, with the group that it counts; None means the whole job."""
+    """List each distinct rule that is on, with the group that it counts; None is the whole job."""
     scopes = ((job.constraints, None), (group.constraints, group.name))
-    return [(rule, scope) for rules, scope in scopes for rule in rules if rule.operator in DISTINCT]
+    return [
+        (rule, scope)
+        for rules, scope in scopes
+        for rule in rules
+        if rule.operator in DISTINCT
+        if rule.operator == "distinct_property" or not (rule.value in OFF or job.type.on_every_node)
+    ]
 
 
 class Ask:

@@ -173,6 +173,7 @@ def pick_devices(
     found, most = offers(node, request), 0
     if len(found) == 1 and (whole := _first_unused(found[0], request.count, taken, prefer)):
         return whole
+    with_room: set[tuple[int, str]] = set()
     for source in sources(found):
         free = free_in(source, taken)
         if len(free) >= request.count:
@@ -180,9 +181,10 @@ def pick_devices(
                 free.sort(key=partial(_rank, source, taken, prefer))
             return _take(source, free[: request.count], taken)
         most = max(most, len(free))
-    have = _scarcity(found, most, taken) if found else inventory(node, request)
-    nearly = max((_nearly(o, card, taken) for o in found for card in o.ids), default=0)
-    shortfall = 1 - (most + nearly) / request.count
+        with_room.update([(id(offer), card) for offer, card in free])
+    parts = [_part(o, c, taken) for o in found for c in o.ids if (id(o), c) not in with_room]
+    shortfall = 1 - (most + min(NEARLY, max(parts, default=0))) / request.count
+    have = partial(_scarcity, found, most, taken) if found else partial(inventory, node, request)
     return Shortage(shortage_rule(node), describe(request), have, shortfall)
 
 
@@ -202,10 +204,9 @@ def _first_unused(
     return (amended(offer.booking, ids=tuple(cards)),), float(offer.weight)
 
 
-def _nearly(offer: Offer, card: str, taken: Taken) -> float:
-    """For a card with no room, the part of the ask's millicores that it has. It is never all."""
-    free = max(0, WHOLE_DEVICE - taken["device", offer.group.key, card])
-    return 0 if has_room(offer, card, taken) else min(NEARLY, free / offer.share.millicores)
+def _part(offer: Offer, card: str, taken: Taken) -> float:
+    """The part of the ask's millicores that a card has free."""
+    return max(0, WHOLE_DEVICE - taken["device", offer.group.key, card]) / offer.share.millicores
 
 
 def pick_all(

@@ -1,6 +1,6 @@
 """The named things that are taken on one node while an allocation's share is picked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from ...structs import Port
@@ -12,7 +12,8 @@ class Shortage(NamedTuple):
 
     reason: str
     wanted: str
-    found: str
+    found: str | Callable[[], str]
+    """A function, where the words would cost more than the try."""
     shortfall: float = 1.0
 
 

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ...structs import Allocation
 from ...structs.frozen import EMPTY
@@ -33,14 +32,17 @@ _FIELDS = {"device": 0, CARD_MEMORY: 1, HOLDERS: 2, TILE_HOLDERS: 3}
 _TILES = 4
 
 
-def how_many_on_each(free: Ints, wanted: Iterable[ArrayLike]) -> Ints:
+def how_many_on_each(free: Ints, wanted: Iterable[Ints | int]) -> Ints:
     """Count how often some amounts fit on each node. This is the vector form of `how_many`.
 
     `free` is by resource and row. `wanted` has an amount for each resource, or a row of them.
     """
     counts = np.full(free.shape[1], MANY)
     for has, each in zip(free, wanted, strict=True):
-        np.minimum(counts, has // np.maximum(each, 1), out=counts, where=np.greater(each, 0))
+        if isinstance(each, np.ndarray):
+            np.minimum(counts, has // np.maximum(each, 1), out=counts, where=each > 0)
+        elif each:
+            np.minimum(counts, has // each, out=counts)
     return np.maximum(counts, 0)
 
 
