@@ -1,7 +1,8 @@
-"""Time one large job, from opening the store to the durable commit of its last allocation.
+"""Time large jobs, from opening the store to the durable commit of their last allocation.
 
-    python bench/bulk.py                  # 20,000 allocations on 5,000 nodes
-    python bench/bulk.py --allocs 200000  # ten times as many, in jobs of at most 100,000
+    python bench/bulk.py                  # 20 unlike jobs of 1,000 on 5,000 varied nodes
+    python bench/bulk.py --allocs 200000  # ten times as many
+    python bench/bulk.py --uniform        # the best case: one plain job, on equal nodes
 
 The nodes are registered beforehand. Each run is a fresh process, so it has to read them all, and
 its peak memory is its own. The result is checked afterwards, outside the timing.
@@ -12,43 +13,44 @@ import resource
 import statistics
 import sys
 import time
+from itertools import cycle
 from pathlib import Path
+from random import Random
 from tempfile import TemporaryDirectory
 
 import click
+from varied import plain_job, varied_job, varied_nodes
 
 from steppe.control import Cluster
-from steppe.structs import Job, Resources, Task, TaskGroup, nodes_from_entries
-from steppe.structs.job import JobType
+from steppe.structs import Job, job_from_api, nodes_from_entries
 
-MOST_IN_JOB = 100_000
+IN_JOB, MOST_IN_JOB = 1000, 100_000
+KINDS = ("batch", "service", "batch")
 
 
-def register(path: Path, nodes: int, simulated: bool) -> None:
-    entry = {"name": "n{i}", "count": nodes, "simulated": simulated}
+def register(path: Path, nodes: int, simulated: bool, uniform: bool, seed: int) -> None:
     size = {"cpu": 64_000, "cores": 16, "memory": 262_144, "disk": 102_400}
+    equal = [{"name": "n{i}", "count": nodes} | size]
+    entries = equal if uniform else varied_nodes(nodes, Random(seed))
     with Cluster.open(path) as cluster:
-        cluster.register_nodes(nodes_from_entries([entry | size]))
+        cluster.register_nodes(nodes_from_entries([e | {"simulated": simulated} for e in entries]))
 
 
-def jobs(allocs: int) -> list[Job]:
-    task = Task(name="t", driver="docker", resources=Resources(cpu=500, memory=512))
-    counts = [min(MOST_IN_JOB, allocs - start) for start in range(0, allocs, MOST_IN_JOB)]
+def jobs(allocs: int, uniform: bool, seed: int) -> list[Job]:
+    dice, most = Random(seed), MOST_IN_JOB if uniform else IN_JOB
+    counts = [min(most, allocs - start) for start in range(0, allocs, most)]
+    if uniform:
+        return [job_from_api(plain_job(f"j{n}", count)) for n, count in enumerate(counts)]
     return [
-        Job(
-            id=f"bulk-{n}",
-            type=JobType.BATCH,
-            groups=[TaskGroup(name="g", count=count, tasks=[task])],
-        )
-        for n, count in enumerate(counts)
+        job_from_api(varied_job(f"j{n}", dice, count, kind, CPU=dice.randint(100, 700)))
+        for (n, count), kind in zip(enumerate(counts), cycle(KINDS))
     ]
 
 
-def place(path: Path, allocs: int) -> tuple[float, float]:
+def place(path: Path, work: list[Job]) -> tuple[float, float]:
     started = time.perf_counter()
     with Cluster.open(path) as cluster:
-        for job in jobs(allocs):
-            cluster.submit(job)
+        cluster.submit_all(work)
         cluster.settle()
         seconds = time.perf_counter() - started
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -57,7 +59,7 @@ def place(path: Path, allocs: int) -> tuple[float, float]:
 
 def verify(path: Path, allocs: int) -> None:
     with Cluster.open(path) as cluster:
-        groups = [cluster.job_summary(job.id)["g"] for job in cluster.jobs()]
+        groups = [cluster.job_summary(job.id)["main"] for job in cluster.jobs()]
         placed, faults = sum(each.starting + each.running for each in groups), cluster.check()
     if placed != allocs or faults:
         raise click.ClickException(f"{placed} of {allocs} were placed; faults: {faults}")
@@ -68,19 +70,21 @@ def verify(path: Path, allocs: int) -> None:
 @click.option("--nodes", default=5000, show_default=True)
 @click.option("--runs", default=5, show_default=True)
 @click.option("--simulated", is_flag=True, help="Also start each allocation, as its executor.")
-def main(allocs: int, nodes: int, runs: int, simulated: bool) -> None:
+@click.option("--uniform", is_flag=True, help="Make all the nodes and allocations alike.")
+def main(allocs: int, nodes: int, runs: int, simulated: bool, uniform: bool) -> None:
     results = []
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as fresh:
-        for _ in range(runs):
+        for seed in range(runs):
             # Not the system's temporary folder, which may be in memory.
             with TemporaryDirectory(dir=".") as folder:
                 path = Path(folder, "bench.db")
-                fresh.apply(register, (path, nodes, simulated))
-                results.append(fresh.apply(place, (path, allocs)))
+                fresh.apply(register, (path, nodes, simulated, uniform, seed))
+                results.append(fresh.apply(place, (path, jobs(allocs, uniform, seed))))
                 fresh.apply(verify, (path, allocs))
     seconds = [each for each, _ in results]
     click.echo(
-        f"{allocs:,} allocations on {nodes:,} nodes: median {statistics.median(seconds):.2f} s "
+        f"{allocs:,} allocations on {nodes:,} {'equal' if uniform else 'varied'} nodes: "
+        f"median {statistics.median(seconds):.2f} s "
         f"({min(seconds):.2f} to {max(seconds):.2f} in {runs} runs), "
         f"peak {max(megabytes for _, megabytes in results):.0f} MB"
     )

@@ -2,8 +2,8 @@
 
     python bench/capacity_pass.py
 
-The work has 50 sizes, a fifth of them with GPUs, and every shape has a price. Each run times the
-first `plan` of a newly opened store on disk, then stores that plan, and times a second pass.
+Each job has a size of its own, a fifth ask for GPUs, and every shape has a price. Each run times
+the first `plan` of a newly opened store on disk, then stores that plan, and times a second pass.
 """
 
 import random
@@ -35,13 +35,15 @@ class Case(NamedTuple):
     title: str
     count: int
     """In each job."""
-    max_cores: int | None = None
+    cores: int = 0
+    """For each allocation, how many the cluster may have, if there is a limit."""
 
 
 CASES = [
     Case("jobs of 50", 50),
     Case("jobs of 1", 1),
-    Case("jobs of 50, under a limit that about half fit", 50, 20_000),
+    Case("jobs of 50, under a limit that about half fit", 50, 2),
+    Case("jobs of 1, under that limit", 1, 2),
 ]
 
 
@@ -68,16 +70,15 @@ def arrays(dice: random.Random) -> list[NodeArray]:
 def jobs(dice: random.Random, allocations: int, count: int) -> list[Job]:
     asks = [[DeviceRequest("gpu", n)] for n in (1, 1, 1, 2, 4, 8)]
     asks += [[DeviceRequest("gpu", millicores=part)] for part in (250, 300, 500, 700)]
-    sizes = [
-        Resources(cpu=dice.randint(1, 32) * 250, memory=dice.randint(1, 64) * 256, devices=devices)
-        for devices in [*asks, *[()] * 40]
-    ]
-    tasks = ([Task(name="t", driver="exec", resources=each)] for each in sizes)
-    groups = [[TaskGroup(name="g", count=count, tasks=each)] for each in tasks]
-    return [
-        Job(id=f"job-{n}", type=JobType.BATCH, groups=groups[n % len(groups)])
-        for n in range(allocations // count)
-    ]
+
+    def job(number: int) -> Job:
+        devices = dice.choice(asks) if number % 5 == 0 else ()
+        size = {"cpu": dice.randint(250, 8000), "memory": dice.randint(256, 16_384)}
+        task = Task(name="t", driver="exec", resources=Resources(devices=devices, **size))
+        groups = [TaskGroup(name="g", count=count, tasks=[task])]
+        return Job(id=f"job-{number}", type=JobType.BATCH, groups=groups)
+
+    return [*map(job, range(allocations // count))]
 
 
 def timed_plan(cluster: Cluster) -> tuple[float, CapacityPlan]:
@@ -91,7 +92,7 @@ def run(case: Case, allocations: int, seed: int) -> tuple[float, float, int]:
     dice, clock = random.Random(seed), ManualClock()
     with TemporaryDirectory(dir=".") as folder:
         with Cluster.open(path := Path(folder, "store.db"), clock=clock) as cluster:
-            limit = ClusterLimit(max_cores=case.max_cores)
+            limit = ClusterLimit(max_cores=case.cores * allocations or None)
             cluster.capacity.apply(CapacityConfig(arrays=arrays(dice), cluster=limit))
             cluster.submit_all(jobs(dice, allocations, case.count))
             cluster.settle()
@@ -102,7 +103,7 @@ def run(case: Case, allocations: int, seed: int) -> tuple[float, float, int]:
             second, again = timed_plan(cluster)
             claimed = sum(cluster.capacity.status().claims.values())
     unmet = sum(each.count for each in plan.unmet)
-    if again.start or claimed + unmet != allocations or (unmet and not case.max_cores):
+    if again.start or claimed + unmet != allocations or (unmet and not case.cores):
         found = f"{claimed:,} claimed, {unmet:,} unmet, {len(again.start):,} started again"
         raise click.ClickException(f"{case.title}: {found}")
     return first, second, len(plan.start)

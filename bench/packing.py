@@ -1,10 +1,10 @@
 """Replay a list of GPU tasks on a list of nodes, and print how much of the GPUs is allocated.
 
-    python bench/packing.py NODES.csv TASKS.csv --seeds 5
+    python bench/packing.py NODES.csv TASKS.csv --seeds 5 [--algorithm fragmentation]
 
 The files have the columns of Alibaba's cluster-trace-gpu-v2023. The tasks are shuffled, and then
 drawn again at random until they ask for 130% of the GPUs. Each is a job of its own, and they are
-decided in that order. Nothing ends. The store is a temporary file, and is checked afterwards.
+decided in that order. Nothing ends. The store is in memory, and is checked afterwards.
 """
 
 import csv
@@ -113,7 +113,7 @@ def replay(
 @click.option(
     "--algorithm",
     type=click.Choice([each.value for each in Algorithm]),
-    default=Algorithm.FRAGMENTATION.value,
+    default=SchedulerConfig().algorithm.value,
     show_default=True,
 )
 @click.option("--seed", default=42, show_default=True, help="The first seed.")

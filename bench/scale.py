@@ -3,6 +3,7 @@
     python bench/scale.py                # all of it
     python bench/scale.py lose blocked   # some of: million, lose, blocked, small
 
+No two nodes or jobs are alike, and a third of the large jobs are services with ports.
 Each part is a fresh process on a file, and is checked afterwards, outside the timing.
 """
 
@@ -16,6 +17,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from random import Random
 from statistics import mean, median
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -23,41 +25,31 @@ from typing import Any
 
 import click
 from attrs import evolve
+from varied import Json, gpus, plain_job, varied_job, varied_nodes
 
 from steppe.control import Cluster, ManualClock
-from steppe.structs import (
-    DeviceRequest,
-    Job,
-    Report,
-    Resources,
-    Task,
-    TaskGroup,
-    nodes_from_entries,
-)
-from steppe.structs.job import JobType
+from steppe.structs import Job, Report, job_from_api, nodes_from_entries
 
-NODES, JOBS, COUNT = 10_000, 1000, 1000
-LOST, SYSTEM_JOBS, BLOCKED, FREED = 1000, 10, 10_000, 50
+JOBS, SYSTEM_JOBS, FREED, SMALL_JOBS = 1000, 10, 50, 200
+KINDS = ("batch", "service", "batch")
 START, TTL = datetime(2030, 1, 1, tzinfo=UTC), timedelta(seconds=10)
-_DOOMED = {"side by side": slice(LOST), "every tenth": slice(None, None, NODES // LOST)}
-"""The first holds whole jobs, and the second a part of every job."""
+_LOSSES = ("side by side", "every tenth")
+_SLOT = 7000
+"""In MHz. Every node has room for at least one."""
 _LOOP = 5000
 SMALL = 'job "{}" {{\n type = "batch"\n task "t" {{\n driver = "docker"\n }}\n}}\n'
 
 
-def job(
-    name: str, count: int = 1, cpu: int = 500, kind: JobType = JobType.BATCH, gpus: int = 0
-) -> Job:
-    wants = Resources(cpu=cpu, memory=512, devices=[DeviceRequest("gpu")] * gpus)
-    task = Task(name="t", driver="docker", resources=wants)
-    return Job(id=name, type=kind, groups=[TaskGroup(name="g", count=count, tasks=[task])])
+def job(name: str, count: int = 1, kind: str = "batch", **resources: Any) -> Job:
+    """A hundred of these allocations for each node take two fifths of the cluster's cpu."""
+    dice = Random(name)
+    size = {"CPU": dice.randint(20, 150), "MemoryMB": dice.randint(64, 1024)}
+    return job_from_api(varied_job(name, dice, count, kind, **size | resources))
 
 
-def register(path: Path, count: int, gpus: int = 0) -> None:
-    cards = [{"vendor": "nvidia", "type": "gpu", "name": "A100", "count": 1}] * gpus
-    size = {"cpu": 64_000, "cores": 16, "memory": 262_144, "disk": 102_400, "devices": cards}
+def register(path: Path, entries: list[Json]) -> None:
     with Cluster.open(path) as cluster:
-        cluster.register_nodes(nodes_from_entries([{"name": "n{i}", "count": count} | size]))
+        cluster.register_nodes(nodes_from_entries(entries))
 
 
 @contextmanager
@@ -97,21 +89,27 @@ def spread_of(times: list[float]) -> str:
     return f"median {middle:.1f} ms, worst {worst:.1f} ms, of {len(times)}"
 
 
-def verify(path: Path, live: int, lost: int = 0, queued: int = 0) -> None:
+def verify(path: Path, wanted: int, lost: int = 0, queued: int = 0) -> None:
+    """System jobs count only towards `lost`, as they go wherever there is room."""
     with Cluster.open(path) as cluster:
-        groups = [g for each in cluster.jobs() for g in cluster.job_summary(each.id).values()]
-        found = [sum(getattr(g, name) for g in groups) for name in ("starting", "lost", "queued")]
-        if (faults := cluster.check()) or found != [live, lost, queued]:
-            raise click.ClickException(f"live, lost and queued are {found}; faults: {faults[:5]}")
+        found = [0, 0, 0]
+        for each in cluster.jobs():
+            (own,), counts = cluster.job_summary(each.id).values(), each.type != "system"
+            found[0] += (own.starting + own.queued) * counts
+            found[1] += own.lost
+            found[2] += own.queued * counts
+        if (faults := cluster.check()) or found != [wanted, lost, queued]:
+            raise click.ClickException(f"wanted, lost and queued are {found}; faults: {faults[:5]}")
 
 
-def fill(path: Path) -> str:
+def fill(path: Path, nodes: int) -> str:
+    jobs = [job(f"j{n}", nodes // 10, KINDS[n % len(KINDS)]) for n in range(JOBS)]
     with paced(samples := []), timed(times := []), Cluster.open(path) as cluster:
-        for number in range(JOBS):
-            cluster.submit(job(f"j{number}", COUNT, 560))
+        for each in jobs:
+            cluster.submit(each)
         cluster.settle()
     text = f"{times[0]:.1f} s, {peak()}, {pace(samples)}"
-    return f"{JOBS * COUNT:,} allocations on {NODES:,} nodes: {text}"
+    return f"{nodes // 10 * JOBS:,} allocations on {nodes:,} nodes: {text}"
 
 
 def commands(path: Path) -> str:
@@ -128,23 +126,28 @@ def commands(path: Path) -> str:
 def small_jobs(path: Path) -> str:
     """The first of each kind reads the nodes, and is not counted."""
     lines = []
+    ways = {"in one commit": False, "in two commits": False, "once a node has changed": True}
     with Cluster.open(path) as cluster:
-        for way, within in (("one commit", cluster.batch), ("two commits", nullcontext)):
-            times: list[float] = []
-            for number in range(501):
+        for way, changes in ways.items():
+            within, times = nullcontext if lines else cluster.batch, list[float]()
+            for number in range(SMALL_JOBS):
                 one = job(f"more-{len(lines)}-{number}")
+                if changes:
+                    cluster.set_node_eligibility(f"n{number // 2}", eligible=bool(number % 2))
+                    cluster.settle()
                 with timed(times), within():
                     cluster.submit(one)
                     cluster.settle()
-            lines.append(f"one more small job, in {way}: {spread_of(times[1:])}")
+            lines.append(f"one more small job, {way}: {spread_of(times[1:])}")
     return "\n".join(lines)
 
 
 def prepare_loss(path: Path, where: str) -> None:
     with Cluster.open(path, clock=ManualClock(START)) as cluster:
-        doomed = cluster.nodes()[_DOOMED[where]]
+        nodes = cluster.nodes()
+        doomed = nodes[::10] if where == "every tenth" else nodes[: len(nodes) // 10]
         cluster.register_nodes(evolve(each, heartbeat_ttl=TTL) for each in doomed)
-        cluster.submit_all(job(f"s{n}", 1, 10, JobType.SYSTEM) for n in range(SYSTEM_JOBS))
+        cluster.submit_all(job(f"s{n}", 1, "system", CPU=10 + n) for n in range(SYSTEM_JOBS))
         cluster.settle()
 
 
@@ -160,21 +163,28 @@ def lose_nodes(path: Path, where: str) -> tuple[str, int]:
     return f"losing {len(nodes):,} nodes, {where}, that hold {held:,} allocations: {text}", held
 
 
-def free_slots(path: Path, on_cards: bool) -> str:
-    """The jobs wait for one GPU each, or else each for an amount of cpu of its own."""
+def free_slots(path: Path, on_cards: bool) -> tuple[str, int]:
+    """One job takes all the cards or cpu, and as many others wait as there are nodes.
+
+    Where one of its allocations ends, one of those fits, but no two. Also returns its count.
+    """
     times: list[float] = []
     with Cluster.open(path) as cluster:
-        cluster.submit(job("full", NODES, 100 if on_cards else 64_000, gpus=on_cards))
+        nodes = cluster.nodes()
+        count = len(nodes) if on_cards else sum(each.cpu // _SLOT for each in nodes)
+        wants = {"Devices": gpus(1)} if on_cards else {"CPU": _SLOT}
+        cluster.submit(job_from_api(plain_job("full", count, **wants)))
         cluster.settle()
-        sizes = [100] * BLOCKED if on_cards else range(40_000, 40_000 + BLOCKED)
-        cluster.submit_all(job(f"w{n}", 1, cpu, gpus=on_cards) for n, cpu in enumerate(sizes))
+        sizes = ({} if on_cards else {"CPU": _SLOT + n // 2} for n in range(len(nodes)))
+        cluster.submit_all(job(f"w{n}", **wants | size) for n, size in enumerate(sizes))
         cluster.settle()
-        for alloc in cluster.allocations("full")[:: NODES // FREED]:
+        for alloc in cluster.allocations("full")[:: count // FREED][:FREED]:
             with timed(times):
                 cluster.report([Report(alloc.id, "complete")])
                 cluster.settle()
-    kind = "for a GPU" if on_cards else "of different sizes"
-    return f"one freed slot, with {BLOCKED:,} blocked jobs {kind}: {spread_of(times)}"
+    kind = "for a GPU" if on_cards else "for cpu"
+    text = f"one freed slot, with {len(nodes):,} unlike jobs waiting {kind}: {spread_of(times)}"
+    return text, count
 
 
 def fresh(step: Callable[..., Any], *arguments: Any) -> Any:
@@ -182,22 +192,23 @@ def fresh(step: Callable[..., Any], *arguments: Any) -> Any:
         return pool.apply(step, arguments)
 
 
-def on_a_million(folder: Path, parts: tuple[str, ...]) -> None:
-    fresh(register, path := folder / "million.db", NODES)
-    click.echo(fresh(fill, path))
+def on_a_million(folder: Path, parts: tuple[str, ...], nodes: int) -> None:
+    fresh(register, path := folder / "million.db", varied_nodes(nodes, Random(1)))
+    click.echo(fresh(fill, path, nodes))
+    allocs = nodes // 10 * JOBS
     if "small" in parts:
         shutil.copyfile(path, copy := folder / "copy.db")
         click.echo(commands(copy))
         click.echo(fresh(small_jobs, copy))
-        fresh(verify, copy, JOBS * COUNT + 5 + 2 * 501)
+        fresh(verify, copy, allocs + 5 + 3 * SMALL_JOBS)
     elif "lose" not in parts:
-        fresh(verify, path, JOBS * COUNT)
-    for where in _DOOMED if "lose" in parts else ():
+        fresh(verify, path, allocs)
+    for where in _LOSSES if "lose" in parts else ():
         shutil.copyfile(path, copy := folder / "copy.db")
         fresh(prepare_loss, copy, where)
         text, held = fresh(lose_nodes, copy, where)
         click.echo(text)
-        fresh(verify, copy, JOBS * COUNT + SYSTEM_JOBS * (NODES - LOST), held)
+        fresh(verify, copy, allocs, held)
 
 
 _PARTS = ("million", "small", "lose", "blocked")
@@ -205,15 +216,18 @@ _PARTS = ("million", "small", "lose", "blocked")
 
 @click.command(help=__doc__)
 @click.argument("parts", nargs=-1, type=click.Choice(_PARTS))
-def main(parts: tuple[str, ...]) -> None:
+@click.option("--nodes", default=10_000, show_default=True, type=click.IntRange(min=200))
+def main(parts: tuple[str, ...], nodes: int) -> None:
     # Not the system's temporary folder, which may be in memory.
     with TemporaryDirectory(dir=".") as folder:
         if (parts := parts or _PARTS) != ("blocked",):
-            on_a_million(Path(folder), parts)
+            on_a_million(Path(folder), parts, nodes)
         for on_cards in (False, True) if "blocked" in parts else ():
-            fresh(register, path := Path(folder, f"blocked-{on_cards}.db"), NODES, on_cards)
-            click.echo(fresh(free_slots, path, on_cards))
-            fresh(verify, path, NODES, 0, BLOCKED - FREED)
+            path = Path(folder, f"blocked-{on_cards}.db")
+            fresh(register, path, varied_nodes(nodes, Random(1), gpus=int(on_cards)))
+            text, count = fresh(free_slots, path, on_cards)
+            click.echo(text)
+            fresh(verify, path, count - FREED + nodes, 0, nodes - FREED)
 
 
 if __name__ == "__main__":
