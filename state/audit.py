@@ -30,7 +30,7 @@ _JOBS = sa.select(s.jobs.c.spec, s.jobs.c.summary, s.jobs.c.demand)
 _DEMAND = sa.select(s.demand)
 
 
-def _dangling(name: sa.Column[Any], source: sa.Column[Any], target: sa.Column[Any]) -> Any:
+def _dangling(name: sa.Column[Any], source: Any, target: Any) -> Any:
     return sa.select(name).where(sa.func.length(source) > 0, ~sa.exists().where(target == source))
 
 

@@ -4,7 +4,7 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Self
 
 from ..structs import StoreError
@@ -19,7 +19,7 @@ from .db.location import Location, open_database
 from .db.schema import Head
 from .snapshot import Snapshot
 from .tables.gaps import Gaps
-from .transaction import Transaction
+from .transaction import Joined, Transaction
 from .turns import Turns
 from .view import CachedRows, Columns, Specs
 
@@ -58,13 +58,12 @@ class Engine:
         """Raise StoreError, with the cause, if the store cannot be used. It waits for no writer."""
         self.database.require_usable()
 
-    @contextmanager
-    def snapshot(self) -> Iterator[Snapshot]:
+    def snapshot(self) -> AbstractContextManager[Snapshot]:
         """Read the store at its present index; inside the caller's transaction, as that left it."""
-        if tx := self.turns.own:
-            with tx.joined():
-                yield tx
-            return
+        return Joined(tx) if (tx := self.turns.own) else self._snapshot()
+
+    @contextmanager
+    def _snapshot(self) -> Iterator[Snapshot]:
         # Taken before the transaction begins, the columns cannot be newer than what it sees.
         columns = self._columns
         with self.database.transaction(write=False) as (link, head):
@@ -74,13 +73,12 @@ class Engine:
             yield snapshot
             self._publish(snapshot.columns)
 
-    @contextmanager
-    def transaction(self) -> Iterator[Transaction]:
+    def transaction(self) -> AbstractContextManager[Transaction]:
         """Take the write lock, and commit at the end. In one task, inner ones join the outer."""
-        if tx := self.turns.own:
-            with tx.joined():
-                yield tx
-            return
+        return Joined(tx) if (tx := self.turns.own) else self._transaction()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Transaction]:
         with (
             self.turns.writing(),
             self.gaps.timing(self.database.transaction(write=True)) as (link, head),

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
 from typing import Any
 
@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from ..structs import StoreError
 from .db import schema as s
 from .db.changes import Changes, add_changes
+from .db.link import NOTHING_STORED
 from .snapshot import Snapshot
 from .tables.summaries import refresh_jobs
 from .view import LATEST_KEYS, Tally, WritableView
@@ -25,23 +26,23 @@ class Transaction(WritableView, Snapshot):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._head_before, self._broken = self.head.copy(), False
+        self._head_before, self.is_broken = self.head.copy(), False
         self.tallies, self.jobs_written = defaultdict(Tally), 0
 
-    @contextmanager
-    def operation(self, now: datetime, cause: str = "") -> Iterator[None]:
+    def operation(self, now: datetime, cause: str = "") -> AbstractContextManager["Transaction"]:
         """Group the writes that share an index. One that logs no change uses none."""
-        if self._log is not None:
-            yield
-            return
+        return nullcontext(self) if self._log is not None else self._operation(now, cause)
+
+    @contextmanager
+    def _operation(self, now: datetime, cause: str) -> Iterator["Transaction"]:
         self.now, self.time, self._log = now, s.to_column(now), {}
         self.head["last_index"] += 1
         try:
-            yield
+            yield self
             self._finish(self._log, cause)
         except BaseException:
             # A refusal comes before any write, and the transaction may go on without it.
-            self._broken |= bool(self._log)
+            self.is_broken |= bool(self._log)
             raise
         finally:
             self.head["last_index"] -= not self._log
@@ -62,43 +63,51 @@ class Transaction(WritableView, Snapshot):
                 LATEST_KEYS.entries(self).clear()
 
     @contextmanager
-    def joined(self) -> Iterator["Transaction"]:
-        """Lend it to an inner call. After an error there, SQLite may have rolled back by itself."""
-        self.require_whole()
-        index = self.index
-        try:
-            yield self
-        except BaseException as error:
-            # What an inner batch wrote before it failed cannot be taken back alone.
-            self._broken |= isinstance(error, StoreError) or self.index != index
-            raise
-
-    @contextmanager
     def savepoint(self) -> Iterator[None]:
-        """Take back what the block wrote if it raises. A fault of the store still ends it all."""
-        head, columns = self.head.copy(), self.columns
-        self.link.sql("SAVEPOINT attempt")
+        """Take back what the block wrote if it raises. A fault of the store still ends it all.
+
+        So does a write that the database refuses, unless the block has flushed it.
+        """
+        head, columns, savepoint = self.head.copy(), self.columns, self.link.savepoint()
         try:
             yield
-            self.link.sql("RELEASE attempt")
-        except StoreError:
-            raise
-        except Exception:
-            self.link.discard()
-            self.link.sql("ROLLBACK TO attempt")
-            self.link.sql("RELEASE attempt")
+        except BaseException as error:
+            if isinstance(error, StoreError) or not isinstance(error, Exception):
+                self.link.release(savepoint)
+                raise
+            self.link.roll_back(savepoint)
             self.head.update(head)
             self.cached.clear()
             self.caches.roll_back_to(self.index)
-            self.columns, self._broken = columns, False
+            self.columns, self.is_broken = columns, False
             raise
+        self.link.release(savepoint)
 
     def require_whole(self) -> None:
         """Raise StoreError if a step has failed after it wrote."""
-        if self._broken:
-            raise StoreError("nothing was stored, because a step in the same batch failed")
+        if self.is_broken:
+            raise StoreError(NOTHING_STORED)
 
     def commit(self) -> None:
         if self.head != self._head_before:
             self.link.write_tuples(*_MOVE_HEAD, [tuple(self.head.values())[1:]])
         self.link.commit()
+
+
+class Joined:
+    """Lends a transaction to an inner call. A class, as a generator costs several times as much."""
+
+    __slots__ = ("_index", "_tx")
+
+    def __init__(self, tx: Transaction) -> None:
+        self._tx, self._index = tx, tx.index
+
+    def __enter__(self) -> Transaction:
+        self._tx.require_whole()
+        return self._tx
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # After a StoreError, SQLite may have rolled back by itself. And what an inner batch wrote
+        # before it failed cannot be taken back alone.
+        if error is not None and (isinstance(error, StoreError) or self._tx.index != self._index):
+            self._tx.is_broken = True

@@ -141,7 +141,10 @@ class Worker:
     def apply_all(self, tx: Transaction, plans: Sequence[Plan]) -> list[Applied]:
         """Apply plans in one operation, on the terms of `apply_plans`."""
         with tx.operation(self.engine.clock.now(), "plan"):
-            return apply_plans(tx, plans, self.ids(tx.index))
+            applied = apply_plans(tx, plans, self.ids(tx.index))
+        if self.foreign:
+            tx.link.flush()  # an embedder's plan may repeat an ID, which must fail its own attempt
+        return applied
 
     def process(self, eval_id: str, scheduler: Scheduler | None = None, refused: int = 0) -> None:
         """Schedule one evaluation, on fresh state each time, until its plan commits whole.

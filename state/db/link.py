@@ -1,146 +1,22 @@
 """Running SQLAlchemy's statements on the driver's own connection.
 
 SQLAlchemy's `execute` takes longer than SQLite needs for a small statement, and a job takes
-dozens. So a statement is compiled once, for as long as it lives, and then bound here. Writes wait
-until their table is read, so that those of many jobs reach the driver in one statement for each
-table, and a row that is replaced meanwhile is written only once.
+dozens. So a statement is compiled once, in `forms`, and then bound here. Writes wait in a queue.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
-from functools import cache, partial
-from itertools import chain
-from operator import itemgetter
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import sqlalchemy as sa
-from sqlalchemy.sql import visitors
 
 from ...structs import StoreError
-from ...structs.frozen import by_identity
+from .forms import Form, Forms, Row
 from .schema import from_column
+from .write_queue import Savepoint, WriteQueue
 
-Row = tuple[Any, ...]
-
-
-class _Slot(NamedTuple):
-    """Stands for a parameter's value, to show where compiling puts it."""
-
-    name: str
-
-
-class Form(NamedTuple):
-    """A statement's text, and the name of each of its parameters in order."""
-
-    text: str
-    names: tuple[str, ...]
-    constants: dict[str, Any]
-    keys_at: list[int]
-    """Where the keys for `among` go, the last place first. They have no names."""
-    booleans: list[int]
-    """The columns of the result that SQLite gives as numbers."""
-    tables: frozenset[str]
-    """All that it reads or writes. No table has a trigger or a foreign key."""
-    is_write: bool
-    key_of: Callable[[Sequence[Any]], Any] | None
-    """For a statement that replaces whole rows, what tells one from another."""
-    for_rows: Callable[[int], str] | None
-    """For an insert that can take several rows at once, its text for so many."""
-
-    def bind(self, given: Mapping[str, Any]) -> list[Any]:
-        if self.constants:
-            given = {**self.constants, **given}
-        return [*map(given.__getitem__, self.names)]
-
-    def typed(self, rows: list[Row]) -> list[Row]:
-        return [self._with_booleans(list(row)) for row in rows] if self.booleans else rows
-
-    def _with_booleans(self, row: list[Any]) -> Row:
-        for at in self.booleans:
-            row[at] = bool(row[at])
-        return tuple(row)
-
-
-class Forms:
-    """The statements that have been compiled for one kind of database."""
-
-    def __init__(self, dialect: sa.Dialect) -> None:
-        self.dialect = dialect
-        self._known = by_identity(lambda _: dict[tuple[tuple[str, ...], int], Form]())
-
-    def of(self, statement: Any, columns: tuple[str, ...] = (), keys: int = 0) -> Form:
-        forms = self._known(statement)
-        if (form := forms.get((columns, keys))) is None:
-            form = forms[columns, keys] = _compile(statement, self.dialect, columns, keys)
-        return form
-
-
-def _compile(statement: Any, dialect: sa.Dialect, columns: tuple[str, ...], keys: int) -> Form:
-    """Compile a statement. With `columns` it is for `write`, whose rows spell names in full."""
-    if isinstance(statement, sa.Insert):
-        statement = statement.inline()  # nobody asks for the new row's number
-    compiled = statement.compile(dialect=dialect, column_keys=list(columns))
-    slots: dict[str, Any] = {name: _Slot(name) for name, p in compiled.binds.items() if p.required}
-    if keys:
-        slots["among"] = [_Slot("among")] * keys
-    expanded = compiled.construct_expanded_state(slots)
-    names, constants, keys_at = [], {}, set()
-    for value in expanded.positional_parameters:
-        if not isinstance(value, _Slot):
-            names.append(f"constant {len(names)}")
-            constants[names[-1]] = value
-        elif value.name == "among":
-            keys_at.add(len(names))
-        else:
-            names.append(value.name if columns else value.name.removeprefix("the_"))
-    selected = getattr(statement, "selected_columns", ())
-    selected = () if dialect.supports_native_boolean else selected
-    booleans = [at for at, each in enumerate(selected) if isinstance(each.type, sa.Boolean)]
-    text, key = expanded.statement, getattr(statement, "replaces_by", ())
-    parts = (getattr(each, "table", each) for each in visitors.iterate(statement))
-    tables = frozenset(each.name for each in parts if isinstance(each, sa.TableClause))
-    is_insert = isinstance(statement, sa.Insert) and columns and not constants
-    takes_rows = is_insert and (key or not hasattr(statement, "replaces_by"))
-    return Form(
-        *(text, tuple(names), constants, sorted(keys_at)[::-1], booleans, tables),
-        is_write=statement.is_dml,
-        key_of=itemgetter(*map(names.index, key)) if key else None,
-        for_rows=cache(partial(_with_rows, text, len(names))) if takes_rows else None,
-    )
-
-
-def _with_rows(text: str, width: int, count: int) -> str:
-    """Turn an insert of one row into one of several. SQLAlchemy takes milliseconds over that."""
-    start, _, rest = text.partition(" VALUES (")
-    marks = ["?" if rest[0] == "?" else f"${number + 1}" for number in range(width * count)]
-    rows = (", ".join(marks[at : at + width]) for at in range(0, len(marks), width))
-    return f"{start} VALUES ({'), ('.join(rows)}){rest.partition(')')[2]}"
-
-
-class Writes(NamedTuple):
-    """One statement that waits, with its values for each row."""
-
-    form: Form
-    rows: list[Sequence[Any]]
-
-    def calls(self) -> Iterator[tuple[str, Sequence[Sequence[Any]]]]:
-        """Yield texts, each with the lists of values to execute it for."""
-        form, rows = self
-        if form.key_of and rows[1:]:
-            rows = [*dict(zip(map(form.key_of, rows), rows, strict=True)).values()]
-        if not (form.for_rows and rows[1:]):
-            yield form.text, rows
-            return
-        start = 0
-        # Each size is another statement to prepare, so there are few.
-        for size in (_MOST_ROWS, _FEW_ROWS, len(rows) % _FEW_ROWS):
-            if size and (starts := range(start, len(rows) - size + 1, size)):
-                yield form.for_rows(size), [[*chain(*rows[at : at + size])] for at in starts]
-                start = starts[-1] + size
-
-
-_MOST_KEYS, _MOST_ROWS, _FEW_ROWS = 512, 64, 8
-_MOST_WAITING, _MOST_STATEMENTS = 2000, 32
+_MOST_KEYS = 512
+NOTHING_STORED = "nothing was stored, because a step in the same batch failed"
 
 
 class Busy(StoreError):
@@ -183,15 +59,16 @@ class Link:
     forms: ClassVar[Forms]
 
     def __init__(self) -> None:
-        self._waiting: list[Writes] = []
-        """Those that share a table are in order."""
+        self._queue = WriteQueue()
 
     def close(self) -> None:
         """Cut it off from the connection, which goes to other threads."""
         raise NotImplementedError
 
-    def sql(self, text: str, values: Sequence[Any] = ()) -> list[Row]:
-        """Flush, and execute a text."""
+    def sql(
+        self, text: str, values: Sequence[Any] = (), tables: frozenset[str] | None = None
+    ) -> list[Row]:
+        """Execute a text after the writes that wait: all, or those to the tables that it reads."""
         raise NotImplementedError
 
     def _pieces(self, text: str, values: Sequence[Any], size: int) -> Iterator[list[Row]]:
@@ -217,22 +94,7 @@ class Link:
         if form.is_write:
             self._add(form, [values])
             return []
-        held = self._hold_back_all_but(form.tables) if self._waiting else ()
-        try:
-            return form.typed(self.sql(form.text, values))
-        finally:
-            self._waiting += held
-
-    def _hold_back_all_but(self, tables: frozenset[str]) -> list[Writes]:
-        due, held = [], []
-        for each in reversed(self._waiting):
-            if tables.isdisjoint(each.form.tables):
-                held.append(each)
-            else:
-                due.append(each)
-                tables |= each.form.tables
-        self._waiting = due[::-1]
-        return held[::-1]
+        return form.typed(self.sql(form.text, values, form.tables))
 
     def run(self, statement: Any, /, **the: Any) -> None:
         """Execute a write. Its failure may be raised by any later call, up to `flush`."""
@@ -284,26 +146,29 @@ class Link:
         """`write`, at less cost for each row. `names` must be in the statement's own order."""
         if rows:
             form = self.forms.of(statement, names)
-            assert form.names == names, form.names
+            assert form.names is names or form.names == names, form.names
             self._add(form, rows)
 
     def _add(self, form: Form, rows: Sequence[Sequence[Any]]) -> None:
-        for last in reversed(self._waiting):
-            if last.form is form:
-                last.rows.extend(rows)
-                break
-            if not form.tables.isdisjoint(last.form.tables):
-                self._waiting.append(last := Writes(form, [*rows]))
-                break
-        else:
-            self._waiting.append(last := Writes(form, [*rows]))
-        if len(last.rows) >= _MOST_WAITING or len(self._waiting) >= _MOST_STATEMENTS:
+        if self._queue.add(form, rows):
             self.flush()
 
     def flush(self) -> None:
         """Execute the writes that wait."""
         raise NotImplementedError
 
-    def discard(self) -> None:
-        """Drop the writes that wait, before a rollback."""
-        self._waiting = []
+    def savepoint(self) -> Savepoint:
+        """Mark a place to roll back to. Each is ended by `release` or `roll_back`, latest first."""
+        return self._queue.savepoint()
+
+    def release(self, savepoint: Savepoint) -> None:
+        self._queue.release(savepoint)
+
+    def roll_back(self, savepoint: Savepoint) -> None:
+        """Take back what was written since a savepoint, and any failure of those writes."""
+        if self._queue.roll_back(savepoint):
+            self._roll_back_to(savepoint.name)
+
+    def _roll_back_to(self, name: str) -> None:
+        self.sql(f"ROLLBACK TO {name}")
+        self.sql(f"RELEASE {name}")

@@ -14,7 +14,7 @@ import psycopg
 from psycopg import generators
 from psycopg.abc import PQGen
 from psycopg.adapt import PyFormat, Transformer
-from psycopg.errors import error_from_result
+from psycopg.errors import DivisionByZero, error_from_result
 from psycopg.pq import ExecStatus, Format, TransactionStatus
 from psycopg.pq.abc import PGresult
 
@@ -49,7 +49,17 @@ class Pipeline:
     def exchange(self, calls: Sequence[Call]) -> PGresult:
         """Execute statements in order, up to the first that fails. Return the last one's result."""
         with self._guard:
-            self.refused, dumped = "", [*map(self._dumped, calls)]
+            if not self._is_in_step:
+                raise psycopg.OperationalError("the connection was interrupted")
+            self.refused, dumped = "", []
+            try:
+                dumped += map(self._dumped, calls)
+            except Exception:
+                # It fails as if the server had refused that value: after the earlier statements,
+                # and so that the transaction cannot commit without the later ones.
+                with suppress(DivisionByZero):
+                    self.exchange([*calls[: len(dumped)], ("SELECT 1 / 0", ())])
+                raise
             self._is_in_step = False  # until every result is read, which an interrupt may prevent
             steps = [step for each in dumped for step in self._send(*each)]
             self._raw.pipeline_sync()

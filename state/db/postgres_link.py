@@ -14,10 +14,12 @@ from psycopg.types.numeric import Int8BinaryDumper
 from sqlalchemy.dialects import postgresql
 
 from ...structs.errors import Damaged, StoreError
-from .link import Busy, ConstraintBroken, Forms, InDoubt, Link, Row, Unwritable, Writes
+from .forms import Forms, Row
+from .link import NOTHING_STORED, Busy, ConstraintBroken, InDoubt, Link, Unwritable
 from .pipeline import Call, Pipeline
 from .pooler import SHARED, shares_sessions
 from .postgres_url import Address
+from .write_queue import Writes
 
 _DEFAULTS = {
     "connect_timeout": "10",
@@ -130,10 +132,12 @@ class PostgresLink(Link):
         if self._is_open:
             self.pipeline.beat()
 
-    def sql(self, text: str, values: Sequence[Any] = ()) -> list[Row]:
+    def sql(
+        self, text: str, values: Sequence[Any] = (), tables: frozenset[str] | None = None
+    ) -> list[Row]:
         # No stored name has a NUL, which PostgreSQL cannot take. Nor has any this in its place.
         values = [v.replace("\0", "\1") if isinstance(v, str) else v for v in values]
-        return self.pipeline.rows(self._exchange([*self._take_waiting(), (text, values)]))
+        return self.pipeline.rows(self._exchange([*self._take_waiting(tables), (text, values)]))
 
     def flush(self) -> None:
         if calls := self._take_waiting():
@@ -156,18 +160,18 @@ class PostgresLink(Link):
                 raise self._sessions.refusal(_IN_DOUBT, InDoubt) from None
             raise self._sessions.failure(error) from None
 
-    def _take_waiting(self) -> list[Call]:
+    def _take_waiting(self, tables: frozenset[str] | None = None) -> list[Call]:
         """Return the writes that wait, for the next exchange. What cannot share one goes now."""
         calls: list[Call] = []
-        waiting, self._waiting, written = self._waiting, [], self._sessions.rows_written
-        for writes in waiting:
-            form, rows = writes
+        written = self._sessions.rows_written
+        for writes in self._queue.take(tables):
+            form, rows = writes.form, writes.rows
             if len(rows) >= _COPY_FROM and form.for_rows and not form.key_of:
                 self._copy(calls, writes)
                 calls = []
             else:
                 calls += [(text, each) for text, values in writes.calls() for each in values]
-            for table in form.tables:
+            for table in form.tables if form.names else ():
                 written[table] += len(rows)
                 if written[table] >= _ROWS_BETWEEN_LOOKS:
                     del written[table]
@@ -204,4 +208,4 @@ class PostgresLink(Link):
 
     def commit(self) -> None:
         if self._exchange([*self._take_waiting(), ("COMMIT", ())]).command_status != b"COMMIT":
-            raise StoreError("nothing was stored, because a step in the same batch failed")
+            raise StoreError(NOTHING_STORED)

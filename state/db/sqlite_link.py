@@ -9,7 +9,9 @@ from sqlalchemy.dialects import sqlite
 
 from ...structs.errors import Damaged, StoreError
 from .database import DAMAGED, NOT_OURS, Database
-from .link import Busy, ConstraintBroken, Forms, Link, Row, Unwritable
+from .forms import Forms, Row
+from .link import NOTHING_STORED, Busy, ConstraintBroken, Link, Unwritable
+from .write_queue import Writes
 
 READ_ONLY = "the file or its folder is read-only"
 CANNOT_OPEN = "it cannot be opened; check its folder, permissions and disk space"
@@ -51,6 +53,7 @@ class SQLiteLink(Link):
         super().__init__()
         self._connection, self._database, self._commit_writes = connection, database, commit
         self._changes_before = connection.total_changes
+        self._is_whole = True
         self._cursors: list[sqlite3.Cursor] = []
 
     def close(self) -> None:
@@ -60,23 +63,39 @@ class SQLiteLink(Link):
             with suppress(sqlite3.Error):
                 self._cursors.pop().close()
 
-    def sql(self, text: str, values: Sequence[Any] = ()) -> list[Row]:
-        if self._waiting:
-            self.flush()
+    def sql(
+        self, text: str, values: Sequence[Any] = (), tables: frozenset[str] | None = None
+    ) -> list[Row]:
+        if due := self._queue.take(tables):
+            self._send(due)
         try:
             return self._connection.execute(text, values).fetchall()
         except sqlite3.Error as error:
             raise failure(self._database, error) from error
 
     def flush(self) -> None:
-        waiting, self._waiting = self._waiting, []
-        for writes in waiting:
+        self._send(self._queue.take())
+
+    def _send(self, due: Sequence[Writes]) -> None:
+        # SQLite would commit without the one that fails, and without those after it.
+        if not self._is_whole:
+            raise StoreError(NOTHING_STORED)
+        self._is_whole = False
+        for writes in due:
             for text, values in writes.calls():
                 self._many(text, values)
+        self._is_whole = True
+
+    def _roll_back_to(self, name: str) -> None:
+        super()._roll_back_to(name)
+        self._is_whole = True
 
     def _many(self, text: str, rows: Sequence[Sequence[Any]]) -> None:
         try:
-            self._connection.executemany(text, rows)
+            if len(rows) == 1:
+                self._connection.execute(text, rows[0])
+            else:
+                self._connection.executemany(text, rows)
         except sqlite3.Error as error:
             raise failure(self._database, error) from error
 

@@ -50,7 +50,8 @@ _SEQ = attrgetter("seq")
 UNPLACED = RowCache[JobKey, bool](lambda view, key: not job_rows(view, key), 8192)
 """Jobs that are known to have no allocations."""
 ROWS_READ = RowCache[str, AllocRow](lambda view, key: rows_by_id(view, [key])[key], 16_384)
-"""By ID, those that a scheduler read and the applier will want. Any write drops them all."""
+"""By ID, those that were just written, or that a scheduler read and the applier will want."""
+LOWEST_PRIORITY = RowCache[None, int | None](lambda view, _: view.link.value(_LOWEST_PRIORITY))
 
 
 def alloc_rows(view: View, rows: Sequence[Row]) -> list[AllocRow]:
@@ -103,9 +104,10 @@ def rows_by_id(view: View, ids: Collection[str]) -> dict[str, AllocRow]:
     """Return those of these allocations that exist, oldest first."""
     cached = ROWS_READ.entries(view)
     known = {key: row for key in ids if (row := cached.get(key))} if cached else {}
-    unread = [key for key in ids if key not in known]
-    rows = alloc_rows(view, view.link.rows_among(_BY_ID, unread))
-    return {row.id: row for row in sorted([*rows, *known.values()], key=_SEQ)}
+    rows = [*known.values()]
+    if len(known) < len(ids):
+        rows += alloc_rows(view, view.link.rows_among(_BY_ID, [k for k in ids if k not in known]))
+    return {row.id: row for row in sorted(rows, key=_SEQ)}
 
 
 def rows_by_seq(view: View, seqs: Collection[int]) -> list[AllocRow]:
@@ -140,4 +142,4 @@ def unanswered(view: View) -> list[AllocRow]:
 
 def lowest_priority(view: View) -> int | None:
     """Return the lowest priority among all the allocations that hold room."""
-    return view.link.value(_LOWEST_PRIORITY)
+    return LOWEST_PRIORITY.get(view, None)

@@ -1,7 +1,8 @@
 """Evaluations: reading and writing them, and finding those whose time has come."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
+from math import inf
 
 import sqlalchemy as sa
 
@@ -17,7 +18,7 @@ from .queries import first, found, narrowed, rows_of_jobs, text, values
 from .queued import PENDING_JOBS, note_jobs
 from .waiting import save_waits
 
-_MOST_KEPT = 8
+_MOST_KEPT, _MOST_READY = 8, 128
 IS_OPEN = sa.or_(s.evals.c.status == "pending", s.evals.c.status == "blocked")
 _ALL = sa.select(s.evals.c.body).order_by(s.evals.c.seq)
 _ONE = _ALL.where(matching(s.evals, "id"))
@@ -31,8 +32,9 @@ _DUE = (
     .order_by(s.evals.c.priority.desc(), s.evals.c.seq)
     .limit(sa.bindparam("the_limit"))
 )
-_NEXT_DUE = sa.select(sa.func.min(s.evals.c.due_at)).where(s.evals.c.due_at.is_not(None))
+_FIRST_DELAYED = sa.select(sa.func.min(s.evals.c.due_at)).where(s.evals.c.due_at > 0)
 _SAVE = s.upsert(s.evals), tuple(s.evals.c.keys()[1:])
+_DUE_AT = _SAVE[1].index("due_at")
 
 
 def _read_open(view: View, key: JobKey) -> tuple[Evaluation, ...]:
@@ -75,35 +77,72 @@ def list_evaluations(
     return values(view, query, Evaluation, **the)
 
 
-def due_evals(view: View, now: datetime, limit: int) -> list[Evaluation]:
-    """List the evaluations whose time has come: highest priority first, then oldest."""
+def _read_due(view: View, now: int, limit: int) -> list[Evaluation]:
     due, cached = [], OPEN_EVALS.entries(view)
-    for namespace, job_id, eval_id, body in view.link.rows(_DUE, now=s.to_column(now), limit=limit):
+    for namespace, job_id, eval_id, body in view.link.rows(_DUE, now=now, limit=limit):
         known = [each for each in cached.get((namespace, job_id), ()) if each.id == eval_id]
         due.append(known[0] if known else unpack(body, Evaluation))
     return due
 
 
+_READY = RowCache[None, list[Evaluation]](lambda view, _: _read_due(view, 0, _MOST_READY))
+"""The first of those that are due at any time, in the order of `due_evals`."""
+_DELAYED_UNTIL = RowCache[None, int | None](lambda view, _: view.link.value(_FIRST_DELAYED))
+
+
+def due_evals(view: View, now: datetime, limit: int) -> list[Evaluation]:
+    """List the evaluations whose time has come: highest priority first, then oldest."""
+    time, delayed_until = s.to_column(now), _DELAYED_UNTIL.get(view, None)
+    if limit <= _MOST_READY and 0 <= time < (delayed_until or inf):
+        return _READY.get(view, None)[:limit]
+    return _read_due(view, time, limit)
+
+
 def next_eval_due(view: View) -> datetime | None:
     """Return when the first evaluation outside any queue is due."""
-    return view.link.time(_NEXT_DUE)
+    time = 0 if _READY.get(view, None) else _DELAYED_UNTIL.get(view, None)
+    return None if time is None else s.from_column(time)
+
+
+def _update_due(
+    tx: WritableView, saved: Sequence[Evaluation], due_at: Sequence[int | None]
+) -> None:
+    """Keep the caches of what is due true, where that takes no query. Else drop them."""
+    delayed = _DELAYED_UNTIL.entries(tx)
+    if any(due_at) or delayed.get(None):
+        delayed.clear()
+    if (known := _READY.entries(tx).pop(None, None)) is None or len(known) == _MOST_READY:
+        return
+    ready = {each.id: each for each in known}
+    for each, time in zip(saved, due_at, strict=True):
+        if time is None or time > 0:
+            ready.pop(each.id, None)
+        elif each.create_index == tx.index and each.id not in ready:
+            ready[each.id] = each
+        else:
+            return  # only the table knows its place among the others
+    _READY.put(tx, {None: sorted(ready.values(), key=lambda each: -each.priority)[:_MOST_READY]})
 
 
 def save_evals(tx: WritableView, evaluations: Iterable[Evaluation]) -> list[Evaluation]:
     """Store evaluations and what the blocked ones wait for, and return them with their indexes."""
+    index, now = tx.index, tx.now
     stored = [
         amended(
             each,
-            create_index=each.create_index or tx.index,
-            create_time=each.create_time or tx.now,
-            modify_index=tx.index,
-            modify_time=tx.now,
+            create_index=each.create_index or index,
+            create_time=each.create_time or now,
+            modify_index=index,
+            modify_time=now,
             waits=each.waits if each.status is EvalStatus.BLOCKED else (),
         )
         for each in evaluations
     ]
+    if not stored:
+        return []
     rows = [_row(each, tx.time) for each in stored]
-    tx.log("evaluation", {eval_id: body for eval_id, *_, body in rows})
+    tx.log("evaluation", {row[0]: row[-1] for row in rows})
+    _update_due(tx, stored, [row[_DUE_AT] for row in rows])
     tx.link.write_tuples(*_SAVE, rows)
     if unqueued := [each for each in stored if not each.queue]:
         save_waits(tx, unqueued, [each.id for each in unqueued if _may_have_waited(tx, each)])

@@ -21,8 +21,9 @@ from ...structs.codec.packing import (
     unpack_fields,
     unpack_plain,
 )
-from ...structs.frozen import EMPTY, FrozenDict, amended
+from ...structs.frozen import EMPTY, FrozenDict, amended, freeze
 from ...structs.resources import NOTHING, Charge, Footprint, Usage
+from ..db.link import Row
 from ..db.schema import allocs, from_column, specs
 
 # What a reconciler needs to know without decoding the row.
@@ -157,7 +158,35 @@ class AllocRow:
     _resources: bytes
     _charge: bytes
     _body: bytes
+    _written: Allocation | None = None
+    """The value that this process made the row of, which spares decoding it."""
     _full: Allocation | None = attrs.field(default=None, init=False)
+
+    @classmethod
+    def written(
+        cls, alloc: Allocation, spec: Callable[[bytes], Job], origin: Row, state: Row, parts: Row
+    ) -> "AllocRow":
+        """Make the row of an allocation that is being stored."""
+        (seq, born_index, born), (desired, client, phase, flags, index, time) = origin, state
+        ref, metrics, resources, charge = map(bytes, parts)
+        names = seq, alloc.id, alloc.group, alloc.name, alloc.node_id
+        rest = born_index, index, born, time, alloc.eval_id, resources, charge, b"", alloc
+        return cls(spec(ref), b"", ref, metrics, *names, desired, client, phase, flags, *rest)
+
+    @property
+    def origin(self) -> Row:
+        """Its row number, and the index and time at which it was first stored."""
+        return self.seq, self.create_index, self._create_time
+
+    @property
+    def parts(self) -> Row:
+        """Its columns `spec`, `metrics`, `resources` and `charge`."""
+        return self.spec, self._metrics, self._resources, self._charge
+
+    @property
+    def resources(self) -> AllocatedResources:
+        known = self._written or self._full
+        return known.resources if known else _unpack_resources(self._resources)
 
     @property
     def index(self) -> int:
@@ -178,11 +207,11 @@ class AllocRow:
     @property
     def charge(self) -> Charge:
         packed = self._charge
-        return _unpack_charge(packed) if packed else _unpack_resources(self._resources).charge
+        return _unpack_charge(packed) if packed else self.resources.charge
 
     @property
     def footprint(self) -> Footprint:
-        return _unpack_resources(self._resources).footprint
+        return self.resources.footprint
 
     def is_restated_by(self, alloc: Allocation) -> bool:
         """Whether a change of it is to its statuses and body alone."""
@@ -200,14 +229,7 @@ class AllocRow:
     def full(self) -> Allocation:
         if self._full is None:
             fields = {
-                "id": self.id,
-                "name": self.name,
                 "job": self.job,
-                "group": self.group,
-                "node_id": self.node_id,
-                "eval_id": self._eval_id,
-                "resources": _unpack_resources(self._resources),
-                "metrics": _unpack_metrics(self._packed_metrics) if self._packed_metrics else None,
                 "desired_status": self.desired_status,
                 "client_status": self.client_status,
                 "create_index": self.create_index,
@@ -215,8 +237,24 @@ class AllocRow:
                 "create_time": from_column(self._create_time),
                 "modify_time": from_column(self._modify_time),
             }
-            self._full = allocation_from(fields | unpack_fields(self._body, Allocation))
+            self._full = allocation_from(self._other_fields() | fields)
         return self._full
+
+    def _other_fields(self) -> dict[str, Any]:
+        if own := self._written:
+            # An allocation has no converters, so its maker may have left these changeable.
+            maps = {"scores": freeze(own.scores), "task_states": freeze(own.task_states)}
+            return {name: each for name, each in vars(own).items() if name in _FIELDS} | maps
+        return {
+            "id": self.id,
+            "name": self.name,
+            "group": self.group,
+            "node_id": self.node_id,
+            "eval_id": self._eval_id,
+            "resources": _unpack_resources(self._resources),
+            "metrics": _unpack_metrics(self._packed_metrics) if self._packed_metrics else None,
+            **unpack_fields(self._body, Allocation),
+        }
 
 
 ALLOC_COLUMNS = [allocs.c[each.alias] for each in attrs.fields(AllocRow) if each.alias in allocs.c]

@@ -1,8 +1,9 @@
 """Statements that are compiled once."""
 
 import gc
+import random
 import weakref
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import pytest
 import sqlalchemy as sa
@@ -10,10 +11,14 @@ import sqlalchemy as sa
 from steppe.control import Cluster
 from steppe.state.db import schema
 from steppe.state.db.link import ConstraintBroken, among, matching
+from steppe.state.db.named_rows import read_named, write_named
+from steppe.state.transaction import Transaction
 from steppe.structs import StoreError
 from support.cluster import node
 
 TIMERS = schema.timers
+ADD, SET = sa.insert(TIMERS), schema.upsert(TIMERS)
+DROP = sa.delete(TIMERS).where(among(TIMERS.c.key))
 
 
 @pytest.fixture
@@ -47,12 +52,68 @@ def test_truth_is_a_bool(link):
     assert [*map(repr, link.column(query.limit(2)))] == ["False", "True"]
 
 
-@pytest.mark.sqlite  # PostgreSQL goes on only from a savepoint
-def test_a_broken_constraint_is_not_a_fault_of_the_store(link):
-    link.write(sa.insert(TIMERS), [{"kind": "k", "key": "0", "due_at": 0}])
-    with pytest.raises(ConstraintBroken):
-        link.flush()
-    assert link.value(sa.select(sa.func.count()).select_from(TIMERS)) == 1200
+def add_timer(tx, key, due_at=0):
+    tx.link.write(ADD, [{"kind": "k", "key": key, "due_at": due_at}])
+
+
+def timers(cluster):
+    with cluster._engine.snapshot() as snapshot:
+        return dict(snapshot.link.rows(sa.select(*TIMERS.c["key", "due_at"])))
+
+
+def test_a_write_that_is_refused_inside_a_savepoint_fails_alone(cluster):
+    with cluster._engine.transaction() as tx:
+        add_timer(tx, "a")
+        with pytest.raises(ConstraintBroken), tx.savepoint():  # noqa: PT012
+            add_timer(tx, "b")
+            add_timer(tx, "a")
+            tx.link.flush()
+        add_timer(tx, "c")
+    assert timers(cluster) == {"a": 0, "c": 0}
+
+
+@pytest.mark.parametrize("guard", [nullcontext, Transaction.savepoint])
+def test_no_later_step_can_swallow_the_failure_of_an_earlier_write(cluster, guard):
+    with pytest.raises(StoreError), cluster._engine.transaction() as tx:  # noqa: PT012
+        add_timer(tx, "a")
+        add_timer(tx, "a")
+        with suppress(Exception), guard(tx):
+            tx.link.flush()
+        add_timer(tx, "b")
+    assert timers(cluster) == {}
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_writes_reads_and_savepoints_in_any_order_act_as_if_none_waited(cluster, seed):
+    dice = random.Random(seed)
+
+    def play(tx, model, depth):
+        for _ in range(dice.randrange(12)):
+            step, key = dice.randrange(7), str(dice.randrange(12))
+            if step < 2:
+                keys = [str(dice.randrange(90)) for _ in range(dice.choice([1, 9, 75]))]
+                rows = [("k", each, dice.randrange(99)) for each in [key, *keys]]
+                tx.link.write_tuples(SET, ("kind", "key", "due_at"), rows)
+                model |= {each: due_at for _, each, due_at in rows}
+            elif step == 2:
+                tx.link.rows_among(DROP, [key])
+                model.pop(key, None)
+            elif step == 3:
+                assert timers(cluster) == model
+            elif step == 4:
+                write_named(tx.link, "other", {key: b"body"})
+                assert dice.random() < 0.5 or key in read_named(tx.link, "other")
+            elif depth < 2:
+                with tx.savepoint():
+                    model = play(tx, model.copy(), depth + 1)
+                with suppress(ZeroDivisionError), tx.savepoint():
+                    play(tx, model.copy(), depth + 1)
+                    raise ZeroDivisionError
+        return model
+
+    with cluster._engine.transaction() as tx:
+        expected = play(tx, play(tx, {}, 0), 0)
+    assert timers(cluster) == expected
 
 
 def test_a_statement_that_is_used_once_is_not_kept(link):

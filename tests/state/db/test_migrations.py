@@ -146,8 +146,8 @@ from steppe.state.db import migrations
 
 def die_after(words, upgrade=migrations.upgrade):
     def doomed(link, version):
-        def sql(text, values=(), proceed=link.sql):
-            rows = proceed(text, values)
+        def sql(text, *rest, proceed=link.sql):
+            rows = proceed(text, *rest)
             if text.startswith(words):
                 os.kill(os.getpid(), 9)
             return rows

@@ -184,10 +184,10 @@ def test_a_batch_during_which_it_went_is_refused(cluster):
 
 
 def test_a_commit_during_which_it_went_is_not_acknowledged(cluster, monkeypatch):
-    def sql(link, text, values=(), proceed=SQLiteLink.sql):
+    def sql(link, text, *rest, proceed=SQLiteLink.sql):
         if text == "COMMIT":
             STORE.unlink()
-        return proceed(link, text, values)
+        return proceed(link, text, *rest)
 
     monkeypatch.setattr(SQLiteLink, "sql", sql)
     with pytest.raises(InDoubt, match="may or may not"):

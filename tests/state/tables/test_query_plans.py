@@ -64,9 +64,9 @@ def test_no_everyday_statement_scans_a_large_table(monkeypatch):
     statements, clock = {}, ManualClock()
 
     def recording(method, first):
-        def record(link, text, values=()):
+        def record(link, text, values=(), *rest):
             statements[text] = first(values)
-            return method(link, text, values)
+            return method(link, text, values, *rest)
 
         return record
 
