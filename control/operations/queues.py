@@ -274,9 +274,10 @@ def _told(entry: PendingJob, pool: PoolState) -> Waiting | None:
 
 def _in_order(queues: QueueUsage, backlog: PoolBacklog) -> list[PendingJob]:
     """As they would be served if each got all that it wants. It spoils `queues`."""
-    lines = backlog.lines(np.ones(len(backlog.units.items), bool))
+    lines = backlog.lines(everyone := np.ones(len(backlog.units.items), bool), everyone)
     order, entries = ServiceOrder(queues, lines), dict[JobKey, PendingJob]()
-    while want := order.head():
+    while turn := order.head():
+        want = turn.unit
         entries.setdefault(want.entry.job.key, want.entry)
         queues.shift(want.entry.job.queue, backlog.charge(want, DEMAND), NO_CHARGE)
         order.advance(want)

@@ -10,12 +10,11 @@ from ...structs import Waiting
 from ..placement.reasons import most_telling
 from . import backlog as b
 from .attempt import plain_failure
-from .backlog import PendingJob, PendingUnit, PoolBacklog
+from .backlog import PendingJob, PendingUnit, PoolBacklog, Turn
 from .job import QueuedJob
 from .order import ServiceOrder
 from .outlook import HINDERED, HOPELESS, OPEN, UnitOutlook
 from .pool import Action, PoolState
-from .sieve import QuotaSieve
 
 Serve = Callable[[Action, PendingUnit], Waiting | bool]
 """Tries to place a unit. It returns why it cannot, or else whether the action may go on."""
@@ -53,23 +52,27 @@ class Actions:
 
     def run(self, action: Action, serve: Serve) -> None:
         """Serve units until none is left that has a chance."""
-        left = self._outlook.open_to(action, self._bounded) | self._replacing
+        pool, outlook, waiting = self._pool, self._outlook, self._bounded | self._replacing
         if action is Action.RESERVED:
-            left &= self._backlog.units_of(self._pool.holder)
+            waiting &= self._backlog.units_of(pool.holder)
+        left = outlook.open_to(action, waiting & self._bounded) | (waiting & self._replacing)
+        if action is Action.RECLAIM and left.any():
+            waiting &= outlook.sieve.fits_share | left
         while left.any():
-            accepted = self._pool.accepted
-            if not self._serve_until_refused(action, serve, left):
+            accepted, pool.has_eased = pool.accepted, False
+            if not self._serve_until_refused(action, serve, waiting, left):
                 return
-            left &= self._outlook.of(action) == OPEN
-            if self._pool.accepted > accepted:
-                self._outlook.sieve = QuotaSieve(self._pool, self._backlog)
-                left &= self._outlook.open_to(action, left & self._bounded) | self._replacing
+            left &= waiting & (outlook.of(action) == OPEN)
+            if pool.accepted > accepted:
+                outlook.follow_placements(action)
+                among = self._bounded & (waiting if pool.has_eased else left)
+                left = outlook.open_to(action, among) | (waiting & self._replacing)
 
-    def _serve_until_refused(self, action: Action, serve: Serve, left: Mask) -> bool:
+    def _serve_until_refused(self, action: Action, serve: Serve, waiting: Mask, left: Mask) -> bool:
         """Strike out each unit that has had its turn, and say whether the action may go on."""
-        order = ServiceOrder(self._pool.queues, self._backlog.lines(left))
-        while unit := order.head():
-            left[unit.at] = False
+        order = ServiceOrder(self._pool.queues, self._backlog.lines(waiting, left))
+        while turn := order.head():
+            unit, waiting[turn.passed] = turn.unit, False
             if self._refusal(action, unit) or self._outlook.has_failed_smaller(action, unit):
                 return True
             steps = self._pool.steps
@@ -78,8 +81,11 @@ class Actions:
                 return True
             if not outcome:
                 return False
-            if not self._job_of(unit.entry).units.has_want(unit.group):
-                order.advance(unit)
+            waiting[unit.at] = wants_more = self._job_of(unit.entry).units.has_want(unit.group)
+            if self._pool.has_eased:
+                return True
+            again = Turn(unit, self._backlog.charge(unit), turn.passed[-1:]) if wants_more else None
+            order.advance(unit, again)
         return False
 
     def _note_failure(

@@ -7,12 +7,12 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import count, pairwise
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 
-from ...state.columns.fleet import Fleet, Mask
+from ...state.columns.fleet import Fleet, Ints, Mask
 from ...state.db.schema import to_column
 from ...state.tables.queued import Backoff
 from ...state.tables.waiting import CapacityEvents
@@ -79,7 +79,17 @@ class PendingUnit:
     at: int = 0
 
 
-Line = Iterator[tuple[PendingUnit, Charge]]
+class Turn(NamedTuple):
+    """A queue's next unit that has a chance."""
+
+    unit: PendingUnit
+    charge: Charge
+    """The most that it or any of those ahead asks for. The queue is ranked by that."""
+    passed: Ints
+    """The positions of those ahead, which have no chance, and then its own."""
+
+
+Line = Iterator[Turn]
 
 
 class PoolBacklog:
@@ -168,18 +178,29 @@ class PoolBacklog:
         """Return what one unit costs, or with `DEMAND`, all of them."""
         return Charge(*self.units.values[columns, unit.at].tolist())
 
-    def lines(self, chosen: Mask) -> dict[str, Line]:
-        """Line some of the units up, by queue and in the order of service."""
+    def ranked(self, among: Mask) -> Ints:
+        """List the positions of some units, by queue and then in the order of service."""
         positions = np.array(self._positions)
-        positions, items = positions[chosen[positions]], self.units.items
-        queues = self.units.values[QUEUE, positions]
-        ends = [0, *(np.flatnonzero(queues[1:] != queues[:-1]) + 1).tolist(), len(positions)]
+        return positions[among[positions]]
+
+    def lines(self, waiting: Mask, chosen: Mask) -> dict[str, Line]:
+        """Line up the `chosen` ones of some units by queue, in the order of service."""
+        positions = self.ranked(waiting)
+        starts = np.searchsorted(self.units.values[QUEUE, positions], range(len(self.queues) + 1))
+        turns = np.flatnonzero(chosen[positions])
+        firsts = pairwise(np.searchsorted(turns, starts).tolist())
         return {
-            items[positions[start]].entry.job.queue: (
-                (items[at], self.charge(items[at])) for at in positions[start:end]
-            )
-            for start, end in pairwise(ends if len(positions) else ())
+            name: self._line(positions, start, turns[first:end])
+            for name, start, (first, end) in zip(self.queues, starts.tolist(), firsts, strict=False)
+            if first < end
         }
+
+    def _line(self, positions: Ints, start: int, turns: Ints) -> Line:
+        charges = self.units.values[CHARGE]
+        for turn in turns:
+            passed, start = positions[start : turn + 1], turn + 1
+            most = charges[:, passed].max(axis=1) if len(passed) > 1 else charges[:, passed[0]]
+            yield Turn(self.units.items[passed[-1]], Charge(*most.tolist()), passed)
 
     def units_of(self, entry: PendingJob | None) -> Mask:
         """Mark a job's units."""

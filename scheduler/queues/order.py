@@ -6,10 +6,8 @@ from typing import Any
 
 from ...structs.limits import WHOLE_DEVICE
 from ...structs.resources import Charge
-from .backlog import Line, PendingUnit
+from .backlog import Line, PendingUnit, Turn
 from .usage import Account, QueueUsage
-
-_Head = tuple[PendingUnit, Charge]
 
 
 def rank(account: Account, held: Charge, ask: Charge, capacity: Charge) -> tuple[Any, ...]:
@@ -45,34 +43,33 @@ class ServiceOrder:
     def __init__(self, queues: QueueUsage, lines: Mapping[str, Line]) -> None:
         self._queues, self._lines = queues, lines
         self._heads = {name: next(line, None) for name, line in lines.items()}
-        self._known: dict[Account, tuple[Charge, _Head | None, Any]] = {}
+        self._known: dict[Account, tuple[Charge, Turn | None, Any]] = {}
 
-    def head(self) -> PendingUnit | None:
-        best = self._best(self._queues.tops)
-        return best and best[0]
+    def head(self) -> Turn | None:
+        return self._best(self._queues.tops)
 
-    def _best(self, siblings: list[Account]) -> _Head | None:
+    def _best(self, siblings: list[Account]) -> Turn | None:
         found = [(each, head) for each in siblings if (head := self._head_of(each))]
         if len(found) < 2:
             return found[0][1] if found else None
         return min(found, key=lambda pair: self._rank(*pair))[1]
 
-    def _head_of(self, account: Account) -> _Head | None:
+    def _head_of(self, account: Account) -> Turn | None:
         known = self._known.get(account)
         if known is None or known[0] is not account.held:
             head = self._heads.get(account.name) or self._best(account.children)
             known = self._known[account] = account.held, head, None
         return known[1]
 
-    def _rank(self, account: Account, head: _Head) -> Any:
+    def _rank(self, account: Account, head: Turn) -> Any:
         if (known := self._known[account][2]) is None:
-            known = rank(account, account.held, head[1], self._queues.capacity)
+            known = rank(account, account.held, head.charge, self._queues.capacity)
             self._known[account] = account.held, head, known
         return known
 
-    def advance(self, head: PendingUnit) -> None:
-        """Go on to the next unit of the head's queue, as the head wants no more."""
+    def advance(self, head: PendingUnit, again: Turn | None = None) -> None:
+        """Give the head's queue its next turn: the head's `again`, or else the next unit's."""
         name = head.entry.job.queue
-        self._heads[name] = next(self._lines[name], None)
+        self._heads[name] = again or next(self._lines[name], None)
         for account in self._queues.accounts[name].path:
             self._known.pop(account, None)

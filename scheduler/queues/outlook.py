@@ -53,10 +53,11 @@ class UnitOutlook:
         if backlog.expires:
             pool.look_again(backlog.expires)
 
-    @property
-    def is_spent(self) -> bool:
-        """Whether the searches that failed have used up the cycle's steps."""
-        return self._spent > _STEPS_IN_CYCLE
+    def follow_placements(self, action: Action) -> None:
+        """Take account of the units that an action has placed so far."""
+        self.sieve = QuotaSieve(self._pool, self._backlog)
+        if self._pool.has_eased:
+            self._known[action] = OPEN
 
     def of(self, action: Action) -> Ints:
         """Return each unit's outlook for an action, as far as it has been worked out."""

@@ -81,6 +81,9 @@ class PoolState:
         """The job that the reservation is for, once a cycle has looked it up."""
         self.accepted, self.steps = 0, 0.0
         """How many units have been placed, and how many steps the searches have taken."""
+        self.has_eased = False
+        """Set when a placement may have given a chance to a unit that had none."""
+        self._yielded_to: set[tuple[Account, int]] = set()
         self.reaches: dict[Hashable, Ints] = {}
         """What `PoolVictims.reach` has worked out since the last unit was placed."""
         table = self.view.table
@@ -150,9 +153,15 @@ class PoolState:
             if (name := each.job.queue) not in self.victims_wait:
                 over = self.queues.accounts[name].passing(Reason.OVER_SHARE, each.charge)
                 self.victims_wait.update({name: over} if over else {})
+        before = self.free
         for allocs, sign in ((placed, -1), (removed, 1)):
             for each in allocs:
                 self.free = self.free.plus(each.charge, sign)
+        for each in victims:
+            giver = self.queues.accounts[each.job.queue]
+            self.has_eased |= max(giver.governed(self.free.plus(before, -1))) > 0
+        if sated := {(a, at) for a, at in self._yielded_to if a.held[at] >= a.share[at]}:
+            self._yielded_to, self.has_eased = self._yielded_to - sated, True
 
     def is_holder(self, job: Job) -> bool:
         return self.reservation is not None and self.reservation.job_key == job.key
@@ -235,13 +244,15 @@ class PoolState:
         A queue that has long started nothing cannot use the room, which need not stand idle.
         """
         known = self.view.holdings()
-        starts = [
-            known[each.name].grown_at
+        starts = {
+            (each, at): known[each.name].grown_at
             for each in self.queues.accounts.values()
             if each is not leaf and each.name in known
-            if any(each.held[at] < each.share[at] for at in over)
-        ]
-        if not starts or (idle_at := max(starts) + _BUSY_FOR) <= self.now:
+            for at in over
+            if each.held[at] < each.share[at]
+        }
+        if not starts or (idle_at := max(starts.values()) + _BUSY_FOR) <= self.now:
             return False
+        self._yielded_to.update(starts)
         self.look_again(idle_at)
         return True

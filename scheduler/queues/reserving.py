@@ -93,9 +93,8 @@ class Reserving:
     def _starving(self, sieve: QuotaSieve) -> Iterator[PendingUnit]:
         """Yield those that may qualify and have waited long enough, the longest first."""
         pool, values = self._pool, self._values
-        in_share = (values[b.CHARGE] <= sieve.by_queue(lambda each: each.share)).all(axis=0)
         waits = sieve.by_queue(lambda each: [min(_patience(each), NEVER) // _TICK])[0]
-        left = (in_share & (sieve.gate == 0)) | (values[b.REPLACES] > 0)
+        left = (sieve.fits_share & (sieve.gate == 0)) | (values[b.REPLACES] > 0)
         left &= (values[b.COULD_FIT] > 0) & (waits < NEVER // _TICK)
         while left.any():
             due = np.maximum(values[b.SINCE] + waits, values[b.UNRESERVABLE_UNTIL])
@@ -103,6 +102,7 @@ class Reserving:
                 pool.look_again(from_column(int(due[left].min())))
                 return
             since = np.where(is_due, values[b.SINCE], NO_LIMIT)
-            longest = (next(line)[0] for line in self._backlog.lines(since == since.min()).values())
+            lines = self._backlog.lines(is_first := since == since.min(), is_first)
+            longest = (next(line).unit for line in lines.values())
             yield (unit := min(longest, key=lambda each: each.order[1:]))
             left[unit.at] = values[b.UNRESERVABLE_UNTIL, unit.at] > to_column(pool.now)

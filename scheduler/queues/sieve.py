@@ -5,6 +5,7 @@ This is the vector form of `PoolState.refusal`, which has the last word and give
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 
@@ -69,6 +70,11 @@ class QuotaSieve:
         figures = self.by_queue(lambda a: (*map(int.__gt__, held, a.held), *a.is_governed))
         has_rivals = (figures[:3] & (self._charge > 0)).any(axis=0)
         return has_rivals * (1 + ((self._beyond_share & figures[3:]) * _BY_RESOURCE).max(axis=0))
+
+    @property
+    def fits_share(self) -> Mask:
+        """Whether it alone asks for no more than its queue's share."""
+        return (self._charge <= self.by_queue(attrgetter("share"))).all(axis=0)
 
     @property
     def is_over_share(self) -> Mask:

@@ -18,6 +18,9 @@ from .victims.candidates import ENDS, VictimCandidate
 from .victims.consolidation import node_by_node
 from .victims.search import OutOfSteps, Search, VictimSource
 
+_SHORTLIST = 16
+"""Choosing among nodes reads all their work, so it starts with this many."""
+
 
 def _will_end(row: AllocRow) -> bool:
     """Or may be evicted. A service outside any queue is never reclaimed, so it stays."""
@@ -65,7 +68,7 @@ def _shortlists(pool: PoolState, parts: Sequence[Part], ready: Mask) -> Iterator
     np.minimum.at(ends, running.node_rows(builder.fleet), running.pieces.values[ENDS])
     closest = rows[np.lexsort(np.maximum(short, 0)[[1, 0, 2]])]
     soonest = rows[ends[rows].argsort(kind="stable")[: np.count_nonzero(ends[rows] < NO_LIMIT)]]
-    size = 2 * sum([len(part.slots) for part in parts]) + 2
+    size = max(_SHORTLIST, 2 * sum([len(part.slots) for part in parts]))
     while size < len(rows):
         chosen = np.zeros(len(ready), bool)
         chosen[closest[:size]] = chosen[soonest[:size]] = True
