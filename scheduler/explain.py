@@ -39,7 +39,7 @@ from .ranking.ranking import Ranking
 from .reconcile.allocs import Census
 from .reconcile.changes import Slot, is_outdated
 from .reconcile.recovery import failure_time, next_retry
-from .reconcile.roles import SPENT, has_failed
+from .reconcile.roles import FAILURES, has_failed
 from .reconcile.rollout import is_given_up, standings
 
 _BEST = 5
@@ -76,7 +76,7 @@ def schedule_and_explain(
     for each, count in census.items():
         live[each.group] += 0 if each.terminal else count
     for slots in allocs.sets.values():
-        allocs.unsettle(slots, slots.numbers(SPENT))
+        allocs.unsettle(slots, (n for role in FAILURES for n in slots.numbers(role)))
     placeable = Counter(a.group for a in plan.placed if not a.create_index and a.job.key == job.key)
     ending = context.snapshot.rows_by_id([each.id for each in plan.stopped])
     staying = allocs.census_without(ending.values())

@@ -164,7 +164,7 @@ def _paced(tx: Transaction, job: Job, leaving: Sequence[AllocRow]) -> Iterator[A
     An index that cannot run for want of its own volume is not waited for.
     """
     # The present operation has yet to write an allocation, and may come to nothing.
-    allocs, gone = allocs_of(tx, job, tx.index - 1), {row.id for row in leaving}
+    allocs, gone = allocs_of(tx, job, tx.index - 1, tx.now), {row.id for row in leaving}
     judged = Counter[str]()
     for state, count in allocs.census.items():
         judged[state.group] += count * _in_service(state)

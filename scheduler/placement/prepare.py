@@ -3,8 +3,8 @@
 It reconciles, applies what needs no new node, and lets the deployment set the pace.
 """
 
-from collections.abc import Callable, Collection, Sequence
-from datetime import timedelta
+from collections.abc import Callable, Collection, Iterable, Sequence
+from datetime import datetime, timedelta
 from functools import cache, partial
 from heapq import merge
 from operator import attrgetter
@@ -22,6 +22,7 @@ from ..plan.builder import PlanBuilder
 from ..reconcile.changes import UNNEEDED, UPDATING, Changes, Odds, Slot, Wake
 from ..reconcile.generic import reconcile
 from ..reconcile.lazy import LazyQueue
+from ..reconcile.recovery import DUE_WINDOW
 from ..reconcile.roles import OUTDATED
 from ..reconcile.updates import UpdateKinds
 from .evaluation import EvalState
@@ -191,5 +192,15 @@ def _set_alarms(state: EvalState, wakes: Sequence[Wake]) -> None:
         if known and known.wait_until and known.wait_until <= time:
             continue
         if not (shared and shared.wait_until and time - shared.wait_until < _SHARING_WINDOW):
-            shared = state.follow_up(trigger, "created for delayed rescheduling", wait_until=time)
+            shared = _alarm_for_retry(state, waiting.values(), time)
         state.builder.update(row, follow_up_eval_id=shared.id)
+
+
+def _alarm_for_retry(state: EvalState, waiting: Iterable[Evaluation], due: datetime) -> Evaluation:
+    """Find an evaluation that will take a retry anyway, as it comes just before; or add one."""
+    earliest = due - min(DUE_WINDOW, (due - state.context.now) / 2)
+    trigger = Trigger.ALLOC_RESCHEDULE
+    for each in waiting:
+        if each.triggered_by is trigger and each.wait_until and earliest <= each.wait_until <= due:
+            return each
+    return state.follow_up(trigger, "created for delayed rescheduling", wait_until=due)

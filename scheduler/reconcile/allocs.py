@@ -1,6 +1,7 @@
 """A job's allocations as one evaluation sees them: most are counted, and only a few are read."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from itertools import chain, islice
 
 import attrs
@@ -12,7 +13,8 @@ from ...structs import Job
 from ...structs.frozen import EMPTY
 from ..interface import Context
 from ..state import State
-from .roles import FREE, is_spent
+from .recovery import DUE_WINDOW
+from .roles import FREE, has_failed
 from .slot_table import SetKey, SettledSlots, SlotTable, SlotTables
 
 Census = Mapping[Stored, int]
@@ -76,18 +78,22 @@ def read_allocs(context: Context) -> JobAllocs:
     """Read the allocations of an evaluation's job."""
     snapshot, job, key = context.snapshot, context.job, context.evaluation.job_key
     if job and job.key == key:
-        return allocs_of(snapshot, job, snapshot.index)
+        return allocs_of(snapshot, job, snapshot.index, context.now, context.evaluation.id)
     return JobAllocs(snapshot, snapshot.job_rows(key))
 
 
-def allocs_of(snapshot: State, job: Job, index: int) -> JobAllocs:
+def allocs_of(snapshot: State, job: Job, index: int, now: datetime, eval_id: str = "") -> JobAllocs:
     """Read a job's allocations, at a cost in proportion to what changed since the last time.
 
-    `index` is the latest at which any of them can have been written.
+    `index` is the latest at which any of them can have been written. `eval_id` is the evaluation
+    that they are read for.
     """
     if snapshot.is_unplaced(key := job.key):
         return JobAllocs(snapshot, [])
     stored, fleet = snapshot.find_job(key), snapshot.fleet
+    waiting = (each for each in snapshot.open_evaluations(key) if each.id != eval_id)
+    soon = now + DUE_WINDOW
+    alarms = {each.id: time for each in waiting if (time := each.wait_until) and time > soon}
     with snapshot.caches.lend(SlotTables, index) as tables:
         if not stored or stored.job_modify_index != job.job_modify_index:
             tables = SlotTables()  # a version that is only planned must leave no trace
@@ -95,10 +101,11 @@ def allocs_of(snapshot: State, job: Job, index: int) -> JobAllocs:
         if table is None or not table.can_follow(snapshot, job):
             table = SlotTable(snapshot.alloc_feed(key), job)
         table.catch_up(snapshot, job)
+        table.follow_time(now, alarms)
         sets, seqs = table.take_stock(fleet)
         for row in (rows := snapshot.rows_by_seq(seqs)):
-            if is_spent(row, job):
-                table.mark_spent(row.seq)
+            if has_failed(row):
+                table.mark_failure(row, now, alarms)
         tables.keep(key, table)
         return JobAllocs(
             snapshot, rows, sets, {**table.census}, table.past, *table.count_by_node(fleet)

@@ -2,11 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from enum import IntEnum, auto
 from heapq import merge
 from itertools import chain, count, filterfalse
+from operator import attrgetter
 from typing import NamedTuple
 
 import attrs
@@ -31,8 +32,10 @@ from . import changes as why
 from .allocs import JobAllocs
 from .changes import Changes, Slot, Wake, is_outdated, node_status, unknown_since
 from .lazy import LazyQueue
-from .recovery import failure_time, next_retry, original_survives
+from .recovery import DUE_WINDOW, failure_time, next_retry, original_survives
 from .roles import (
+    DELAYED,
+    DUE,
     FINISHED,
     FREE,
     IDLE,
@@ -48,7 +51,6 @@ from .slot_table import SettledSlots
 from .updates import UpdateKinds
 
 _NO_STRATEGY = DisconnectStrategy()
-_DUE_WINDOW = timedelta(seconds=1)
 _LEAST_KILL_TIMEOUT = timedelta(seconds=5)
 
 
@@ -182,9 +184,15 @@ class _Group:
         holders = self._without_surplus() if self.holders else ()
         for holder in holders:
             self._tend(holder)
-        if ignored := settled.holders - settled.counts[OUTDATED]:
+        if due := settled.counts[DUE]:
+            tended = self.changes.slots[self.group.name]
+            retries = _retries(allocs.rows_of(settled, settled.numbers(DUE)), self.group, self.now)
+            in_order = merge(tended, retries, key=attrgetter("number"))
+            self.changes.slots[self.group.name] = LazyQueue(in_order, len(tended) + due)
+            self.changes.counts[self.group.name]["place"] += due
+        if ignored := settled.holders - settled.counts[OUTDATED] - due:
             self.changes.counts[self.group.name]["ignore"] += ignored
-        self.idle += settled.counts[SPENT]
+        self.idle += settled.counts[DELAYED] + settled.counts[SPENT]
         self.spent += settled.counts[SPENT]
         return {holder.number for holder in holders}
 
@@ -378,7 +386,7 @@ class _Group:
         if (retry := next_retry(row.full, self.group.reschedule, since)) is None:
             self._given_up.add(row.id)
             return None
-        soon = self.now + min(_DUE_WINDOW, retry.delay / 2)
+        soon = self.now + min(DUE_WINDOW, retry.delay / 2)
         if retry.due <= soon or row.full.follow_up_eval_id == self.eval_id:
             return Slot(number, row, description, retry.delay)
         self.changes.wakes.append(Wake(retry.due, Trigger.ALLOC_RESCHEDULE, row))
@@ -402,6 +410,13 @@ class _Group:
         if row.terminal and is_outdated(row, self.job):
             return held and row.full.desired_description != why.UNNEEDED
         return True
+
+
+def _retries(rows: Iterable[AllocRow], group: TaskGroup, now: datetime) -> Iterator[Slot]:
+    """Yield the replacements of failed allocations whose next attempts are due."""
+    for row in rows:
+        if retry := next_retry(row.full, group.reschedule, failure_time(row.full, now)):
+            yield Slot(row.index, row, why.RESCHEDULED, retry.delay)
 
 
 def _empty_slots(

@@ -7,6 +7,8 @@ from ...structs import Allocation, ReschedulePolicy
 from ...structs.alloc import ClientStatus, RescheduleEvent
 
 _KEPT_WHEN_UNLIMITED = 5
+DUE_WINDOW = timedelta(seconds=1)
+"""A retry may be taken this much before its time."""
 
 
 class Retry(NamedTuple):

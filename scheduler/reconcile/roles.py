@@ -4,6 +4,8 @@ On a node that is up, a reconciler would do the same with all that have one role
 them, and reads only those that are `UNSETTLED`.
 """
 
+from collections.abc import Mapping
+from datetime import datetime
 from enum import IntEnum, auto
 
 from ...state.tables.alloc_states import Stored
@@ -35,6 +37,10 @@ class Role(IntEnum):
     OUTDATED = auto()
     """It runs, and only a new allocation can bring it up to date."""
     FINISHED = auto()
+    DELAYED = auto()
+    """It has failed, and an evaluation waits for the time of its next attempt."""
+    DUE = auto()
+    """It has failed, and that time has come."""
     SPENT = auto()
     """It has failed, and has no attempt left."""
     IDLE = auto()
@@ -44,8 +50,9 @@ class Role(IntEnum):
     UNSETTLED = auto()
 
 
-FREE, OWED, KEPT, OUTDATED, FINISHED, SPENT, IDLE, PAST, UNSETTLED = Role
-HOLDERS = KEPT, OUTDATED, FINISHED, SPENT
+FREE, OWED, KEPT, OUTDATED, FINISHED, DELAYED, DUE, SPENT, IDLE, PAST, UNSETTLED = Role
+FAILURES = DELAYED, DUE, SPENT
+HOLDERS = KEPT, OUTDATED, FINISHED, *FAILURES
 _MARKS = MIGRATE | OUT_OF_CONTACT | DRAINED | RESCHEDULE
 
 
@@ -61,7 +68,7 @@ def has_finished(alloc: Stored) -> bool:
 
 
 def role_of(alloc: Stored, job: Job, kinds: UpdateKinds) -> Role:
-    """Give an allocation's role. Only `is_spent` can tell that it is `SPENT`."""
+    """Give an allocation's role. To tell which of the `FAILURES` it has takes `failed_role`."""
     if not alloc.terminal:
         return _live_role(alloc, job, kinds)
     if not job.type.on_every_node and _may_need_a_step(alloc, job):
@@ -124,10 +131,14 @@ def _role_on_its_node(alloc: Stored, job: Job, kinds: UpdateKinds) -> Role:
     return UNSETTLED if alloc.desired_status is DesiredStatus.RUN else FREE
 
 
-def is_spent(row: AllocRow, job: Job) -> bool:
-    """Say whether an allocation of this version has failed, and is not to be tried again."""
-    if not has_failed(row) or row.flags & (_MARKS | REPLACED) or is_outdated(row, job):
-        return False
+def failed_role(row: AllocRow, job: Job, now: datetime, alarms: Mapping[str, datetime]) -> Role:
+    """Give the role of an allocation that `has_failed`. `alarms` are evaluations' times, by ID."""
     group = None if job.type.on_every_node else job.group(row.group)
-    failed_at = failure_time(row.full, row.modify_time)
-    return bool(group and not next_retry(row.full, group.reschedule, failed_at))
+    if group is None or row.flags & (_MARKS | REPLACED) or is_outdated(row, job):
+        return UNSETTLED
+    if (retry := next_retry(row.full, group.reschedule, failure_time(row.full, now))) is None:
+        return SPENT
+    if retry.due <= now:
+        return DUE
+    alarm = alarms.get(row.full.follow_up_eval_id)
+    return DELAYED if alarm and alarm <= retry.due else UNSETTLED

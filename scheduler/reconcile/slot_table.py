@@ -2,20 +2,35 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from datetime import datetime
 
 import numpy as np
 
 from ...state.columns.fleet import Fleet, Ints, Mask, per_fleet
 from ...state.tables.alloc_reads import JobKey
 from ...state.tables.alloc_states import AllocFeed, AllocState
-from ...state.tables.rows import CANARY
+from ...state.tables.rows import CANARY, AllocRow
 from ...structs import Job, Node
 from ...structs.alloc import Phase, name_index
 from ...structs.caches import MIB
 from ...structs.node import NodeStatus
 from ..state import State
-from .roles import FREE, HOLDERS, IDLE, KEPT, OWED, PAST, SPENT, UNSETTLED, Role, role_of
+from .roles import (
+    DELAYED,
+    DUE,
+    FREE,
+    HOLDERS,
+    IDLE,
+    KEPT,
+    OWED,
+    PAST,
+    SPENT,
+    UNSETTLED,
+    Role,
+    failed_role,
+    role_of,
+)
 from .updates import UpdateKinds
 
 SetKey = str | tuple[str, bool]
@@ -144,10 +159,11 @@ class SlotTable:
         self._job, self._kinds = job, UpdateKinds(job)
         self._roles: dict[AllocState, Role] = {}
         self._set_of: dict[AllocState, SetKey] = {}
-        for seq, (state, _, slot, row) in self._entries.items():
-            self._entries[seq] = state, self._role(state), slot, row
-        for slot, members in [*self._members.items()]:
-            self._settle(slot, members)
+        self._delayed: defaultdict[tuple[str, datetime], set[int]] = defaultdict(set)
+        """By the ID and the time of the evaluation that they wait for."""
+        self._due_by: datetime | None = None
+        for seq, (state, *_) in self._entries.items():
+            self._give_role(seq, self._role(state))
 
     def _role(self, state: AllocState) -> Role:
         if (role := self._roles.get(state)) is None:
@@ -155,10 +171,28 @@ class SlotTable:
             self._set_of[state] = state.group, bool(state.flags & CANARY)
         return role
 
-    def mark_spent(self, seq: int) -> None:
-        """Note that an allocation has no attempt left, which its state does not show."""
+    def mark_failure(self, row: AllocRow, now: datetime, alarms: Mapping[str, datetime]) -> None:
+        """Give a failed allocation the role that its state alone does not show."""
+        if (role := failed_role(row, self._job, now, alarms)) is UNSETTLED:
+            return
+        if role is DELAYED:
+            alarm = row.full.follow_up_eval_id
+            self._delayed[alarm, alarms[alarm]].add(row.seq)
+        elif role is DUE:
+            self._due_by = now
+        self._give_role(row.seq, role)
+
+    def follow_time(self, now: datetime, alarms: Mapping[str, datetime]) -> None:
+        """Unsettle the failures whose alarms have gone, and all if the clock was set back."""
+        if self._due_by and now < self._due_by:
+            self._use_version(self._job)
+        for alarm in self._delayed.keys() - alarms.items():
+            for seq in filter(self._entries.__contains__, self._delayed.pop(alarm)):
+                self._give_role(seq, self._role(self._entries[seq][0]))
+
+    def _give_role(self, seq: int, role: Role) -> None:
         state, _, slot, row = self._entries[seq]
-        self._entries[seq] = state, SPENT, slot, row
+        self._entries[seq] = state, role, slot, row
         self._settle(slot, self._members[slot])
 
     def _add(self, seq: int, entry: _Entry) -> None:

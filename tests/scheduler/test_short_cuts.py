@@ -119,7 +119,7 @@ def history(seed):
         for _ in range(16):
             disturb(cluster, dice, kinds)
             cluster.settle()
-            clock.advance(timedelta(seconds=dice.choice([1, 100])))
+            clock.advance(timedelta(seconds=dice.choice([1, 4, 100])))
             cluster.settle()
             with cluster._engine.snapshot() as snapshot:
                 assert_caches_are_true(snapshot)
@@ -195,7 +195,7 @@ def half_rolled_out(cluster, kind):
 def without_its_deployment(cluster, kind):
     run(cluster, job("app", type=kind, group={"update": UpdateStrategy(max_parallel=2)}))
     with cluster._engine.operation() as tx:
-        delete_deployments(tx, [each.id for each in cluster.deployments()])
+        delete_deployments(tx, cluster.deployments())
     cluster.register_nodes([node("late", simulated=True)])
 
 
