@@ -29,14 +29,14 @@ def is_simple(request: DeviceRequest) -> bool:
 @per_hardware
 def limits_of(fleet: Fleet, request: DeviceRequest) -> CardLimits:
     """Work out each card's limits, for a request that does not read the cards' IDs."""
-    groups = fleet.cards.groups
-    left = [
-        (WHOLE_DEVICE - share.millicores, group.memory - share.memory) if share else (-1, 0)
-        for group in groups.values
-        for share in [suits(group, request)]
-    ]
-    millicores, memory = np.array(left, np.int64).reshape(-1, 2)[groups.codes].T
-    return CardLimits(np.where(fleet.cards.healthy, millicores, -1).astype(np.int32), memory.copy())
+    groups, millicores, memory = fleet.cards.groups, [], []
+    for group in groups.values:
+        share = suits(group, request)
+        millicores.append(WHOLE_DEVICE - share.millicores if share else -1)
+        memory.append(group.memory - share.memory if share else 0)
+    by_card = np.array(millicores, np.int32).take(groups.codes)
+    by_card[~fleet.cards.healthy] = -1
+    return CardLimits(by_card, np.array(memory, np.int64).take(groups.codes))
 
 
 @per_hardware

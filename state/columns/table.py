@@ -101,10 +101,13 @@ class Load:
                 for field, offset, change in _card_changes(old.items, new.items, offsets):
                     self._own(field, shared)[cards.first.item(row) + offset] += change
 
-    def gathered(self, rows: Ints, positions: Ints) -> "Load":
-        """Make a load of these rows and cards. Where either is -1, nothing is in use."""
-        cards = CardLoad(*[_gathered(each, positions) for each in self.cards])
-        return Load(_gathered(self.amounts, rows), cards, self.touched)
+    def gathered(self, fleet: Fleet, rows: Ints, positions: Ints) -> "Load":
+        """Make a fleet's load from these rows and cards. Where either is -1, nothing is in use."""
+        idle = _unused(fleet)[1]
+        if self.empty:
+            return idle
+        cards = {name: _gathered(getattr(self.cards, name), positions) for name in self.touched}
+        return Load(_gathered(self.amounts, rows), idle.cards._replace(**cards), self.touched)
 
     def _own(self, field: int, shared: CardLoad) -> Ints:
         if self.cards[field] is shared[field]:
@@ -215,7 +218,8 @@ class NodeTable:
         rows = np.array(was_at, np.int64)
         shifts = (_gathered(old.first, rows) - new.first)[new.row]
         positions = np.where(rows[new.row] < 0, -1, np.arange(len(new.row)) + shifts)
-        booked, releasing = (e.gathered(rows, positions) for e in (self.booked, self.releasing))
+        booked = self.booked.gathered(fleet, rows, positions)
+        releasing = self.releasing.gathered(fleet, rows, positions)
         usage = [*map([*self.usage, UNUSED].__getitem__, was_at)]
         return NodeTable(fleet, usage, booked, releasing, self.index).with_usage(afresh)
 

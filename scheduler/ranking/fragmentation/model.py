@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from ....state.columns.fleet import Fleet, Floats, Ints, per_hardware
+from ....state.columns.fleet import Fleet, Floats, Ints, Mask, per_hardware
 from ....state.columns.table import Follower, NodeTable
 from ....state.tables.demand import task_of
 from ....structs import DeviceRequest
@@ -26,6 +26,7 @@ The free millicores of its cards come in rising order, after a 0 for each that i
 State = tuple[int, ...]
 NodeState = tuple[State, ...]
 _SPARE_CODES = 8192
+_NO_CODE = -1
 
 
 class GpuGroup(NamedTuple):
@@ -81,17 +82,20 @@ class NodeStates:
     def __init__(self, groups: GpuGroups) -> None:
         self._groups = groups
         self.most_codes = 2 * len(groups) + _SPARE_CODES
-        self.codes = np.zeros(len(groups), np.int64)
+        self.codes = np.full(len(groups), _NO_CODE)
         self.by_code: list[NodeState] = []
         """It is replaced whenever the codes get new meanings."""
         self._known: dict[NodeState, int] = {}
         self._follower = Follower(len(groups))
 
-    def catch_up(self, table: NodeTable) -> None:
-        rows = self._follower.changed(table)
+    def catch_up(self, table: NodeTable, wanted: Mask) -> None:
+        """Give each of these nodes a true code. Others that have changed are left with none."""
+        self.codes[self._follower.changed(table)] = _NO_CODE
+        rows = np.flatnonzero(wanted & (self.codes == _NO_CODE))
         if len(self.by_code) + len(rows) > self.most_codes:
-            self._known, self.by_code, rows = {}, [], range(len(self.codes))
-        for row in rows:
+            self._known, self.by_code, rows = {}, [], np.flatnonzero(wanted)
+            self.codes.fill(_NO_CODE)
+        for row in rows.tolist():
             state = self._groups.state(row, table.usage[row].held)
             self.codes[row] = code = self._known.setdefault(state, len(self.by_code))
             if code == len(self.by_code):

@@ -99,7 +99,7 @@ class _Memory:
     ) -> tuple[Floats, dict[int, Move]]:
         """By row, for these rows at least; and the moves that earn them, by code."""
         states, meanings = self.states, self.states.by_code
-        states.catch_up(table)
+        states.catch_up(table, rows)
         if states.by_code is not meanings:
             self._known, self._moves = {}, 0
         mover, scores, moves = self._known_of(table.fleet, workload, needs)
