@@ -109,7 +109,8 @@ def note_allocs(tx: Transaction, allocs: Iterable[Allocation]) -> None:
 def advance(tx: Transaction, timers: Sequence[Timer], new_id: NewId) -> None:
     """Mark the allocations that may move now, and end the drains that are done."""
     keys, fleet = [timer.key for timer in timers], tx.fleet
-    jobs = [key.removeprefix(_JOB).partition("/")[::2] for key in keys if key.startswith(_JOB)]
+    names = (key.removeprefix(_JOB).partition("/") for key in keys if key.startswith(_JOB))
+    jobs = [(namespace, job_id) for namespace, _, job_id in names]
     named = (fleet.get(key.removeprefix(_NODE)) for key in keys)
     nodes = {node.id: node for node in named if node and node.drain}
     if _ALL in keys:  # as an earlier Steppe asked

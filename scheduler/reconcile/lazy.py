@@ -40,7 +40,7 @@ class LazyQueue(Generic[T]):
             yield made[position]
 
     def __contains__(self, item: object) -> bool:
-        return item in iter(self)
+        return any(each == item for each in self)
 
     def __iadd__(self, items: Collection[T]) -> Self:
         self._rest, self._end = chain(self._rest, items), self._end + len(items)
