@@ -114,7 +114,7 @@ class Snapshot(View):
     holders = alloc_reads.holders
     releasing = alloc_reads.releasing
     lowest_priority = alloc_reads.lowest_priority
-    is_unplaced = alloc_states.is_unplaced
+    is_unplaced = alloc_reads.is_unplaced
     alloc_feed = alloc_states.alloc_feed
     continues = alloc_states.continues
     changed_allocs = alloc_states.changed_allocs

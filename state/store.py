@@ -13,7 +13,7 @@ from ..structs.validation.typecheck import require_type
 from .db.location import Location
 from .engine import Engine
 from .reads import Reads
-from .tables import allocs, evals, jobs, nodes, settings, versions, volumes
+from .tables import alloc_reads, allocs, evals, jobs, nodes, settings, versions, volumes
 
 T = TypeVar("T")
 
@@ -82,6 +82,7 @@ class StateStore(Reads):
         by_id = {alloc.id: alloc for alloc in _typed(list(values), Sequence[Allocation])}
         with self._engine.operation() as tx:
             allocs.save_allocs(tx, list(by_id.values()), tx.rows_by_id(by_id))
+            alloc_reads.ALLOC_IDS.entries(tx).clear()  # one may have been another job's
             stored = tx.rows_by_id(by_id)
             return [stored[each].full for each in by_id]
 

@@ -47,8 +47,10 @@ _LOWEST_PRIORITY = sa.select(sa.func.min(s.allocs.c.priority)).where(s.IS_HOLDIN
 _RELEASING = SELECT_ALLOCS.where(_ON_NODES, s.allocs.c.phase == int(Phase.RELEASING))
 _SEQ = attrgetter("seq")
 
-UNPLACED = RowCache[JobKey, bool](lambda view, key: not job_rows(view, key), 8192)
-"""Jobs that are known to have no allocations."""
+ALLOC_IDS = RowCache[JobKey, tuple[str, ...]](
+    lambda view, key: tuple([row.id for row in job_rows(view, key)]), 8192
+)
+"""Oldest first, for the small jobs that this process has known since they had no allocations."""
 ROWS_READ = RowCache[str, AllocRow](lambda view, key: rows_by_id(view, [key])[key], 16_384)
 """By ID, those that were just written, or that a scheduler read and the applier will want."""
 LOWEST_PRIORITY = RowCache[None, int | None](lambda view, _: view.link.value(_LOWEST_PRIORITY))
@@ -89,9 +91,14 @@ def rows_where(view: View, namespace: str = "*", **columns: str | None) -> list[
 
 def job_rows(view: View, key: JobKey) -> list[AllocRow]:
     """List a job's allocations, with those of any purged job that had its ID."""
-    if key in UNPLACED.entries(view):
-        return []
+    if (ids := ALLOC_IDS.entries(view).get(key)) is not None:
+        return [*rows_by_id(view, ids).values()] if ids else []
     return alloc_rows(view, view.link.rows(_OF_JOB, namespace=key[0], job_id=key[1]))
+
+
+def is_unplaced(view: View, key: JobKey) -> bool:
+    """Say whether a job is known to have no allocations."""
+    return ALLOC_IDS.entries(view).get(key) == ()
 
 
 def job_rows_on(view: View, key: JobKey, node_id: str) -> list[AllocRow]:

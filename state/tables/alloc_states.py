@@ -8,7 +8,7 @@ from ...structs.alloc import ClientStatus, DesiredStatus, Phase
 from ..db import schema as s
 from ..db.link import Row, matching
 from ..view import View, WritableView
-from .alloc_reads import UNPLACED, JobKey
+from .alloc_reads import JobKey
 from .rows import AllocRow
 
 _STATE = s.allocs.c["spec", "task_group", "desired_status", "client_status", "phase", "flags"]
@@ -78,8 +78,3 @@ def continues(view: View, feed: AllocFeed) -> bool:
 def changed_allocs(view: View, feed: AllocFeed) -> list[Brief]:
     """List the allocations that were written since a feed was last read. Some may come twice."""
     return feed.read(view)
-
-
-def is_unplaced(view: View, key: JobKey) -> bool:
-    """Say whether a job is known to have no allocations."""
-    return key in UNPLACED.entries(view)

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 import sqlalchemy as sa
@@ -12,14 +14,15 @@ from ...structs.codec.packing import pack, pack_plain
 from ..db import schema as s
 from ..db.link import Row, among, matching
 from ..view import RowCache, WritableView
-from .alloc_reads import LOWEST_PRIORITY, ROWS_READ
-from .rows import DIGEST_BYTES, AllocRow, body_packer, digest, flags_of
+from .alloc_reads import ALLOC_IDS, LOWEST_PRIORITY, ROWS_READ
+from .rows import DIGEST_BYTES, AllocRow, digest, flags_of, pack_body
 from .versions import save_spec
 
 T = TypeVar("T")
 _BATCH, _PAGE = 2000, 4096
 _MOST_CACHED = 256
 """The rows of a larger write are not kept, as few would be wanted before they are dropped."""
+_SMALL_JOB, _JOB_KEY = 32, attrgetter("job.namespace", "job.id")
 _GONE = int(Phase.GONE)
 
 _NAMES = tuple(s.allocs.c.keys())
@@ -95,7 +98,7 @@ def write_rows(
     # A row that this same operation wrote was never seen by anyone.
     _keep_past(tx, replaced, index - 1)
     seq = _LAST_SEQ.get(tx, None) if len(replaced) < len(allocs) else 0
-    parts, pack_body = None, body_packer()
+    parts = None
     cached: dict[str, AllocRow] | None = {} if len(allocs) <= _MOST_CACHED else None
     for start in range(0, len(allocs), _BATCH):
         new, rewritten, restated = [], [], []
@@ -134,7 +137,20 @@ def write_rows(
         _LAST_SEQ.put(tx, {None: seq})
     if cached:
         ROWS_READ.put(tx, cached)
+    _update_ids(tx, allocs, olds)
     _update_lowest_priority(tx, allocs, replaced)
+
+
+def _update_ids(
+    tx: WritableView, allocs: Sequence[Allocation], olds: Sequence[AllocRow | None]
+) -> None:
+    """Keep that cache true for the jobs that stay small, and drop the others."""
+    cached = ALLOC_IDS.entries(tx)
+    added = (alloc for alloc, old in zip(allocs, olds, strict=True) if old is None)
+    for key, some in groupby(added, _JOB_KEY):
+        ids = cached.pop(key, None)
+        if ids is not None and len(ids := (*ids, *[each.id for each in some])) <= _SMALL_JOB:
+            cached[key] = ids
 
 
 def _update_lowest_priority(
@@ -153,6 +169,8 @@ def delete_rows(tx: WritableView, rows: Sequence[AllocRow]) -> None:
     _keep_past(tx, rows, tx.index)
     tx.link.rows_among(_DELETE, [row.seq for row in rows])
     _LAST_SEQ.entries(tx).clear()
+    for row in rows:
+        ALLOC_IDS.entries(tx).pop(row.job.key, None)
 
 
 def _keep_past(tx: WritableView, rows: Sequence[AllocRow], written_by: int) -> None:

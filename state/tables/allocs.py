@@ -13,7 +13,6 @@ from ...structs.waits import job_changed, volume_changed
 from ..db import schema as s
 from ..db.link import among
 from ..view import NODE_ALLOCATIONS, WritableView
-from .alloc_reads import UNPLACED
 from .alloc_writes import Once, delete_rows, write_rows
 from .holdings import net_charges, shift_holdings
 from .queued import RUNNING_JOBS, note_jobs, note_outside_event
@@ -167,11 +166,9 @@ def _tally(tx: WritableView, allocs: Sequence[Allocation], olds: _Olds) -> Colle
         else:
             jobs[own := id(old.job)] = old.job
             changes[own, old.group, old.client_status, old.desired_status] -= 1
-    unplaced = UNPLACED.entries(tx)
     for (job_id, group, status, desired), change in changes.items():
         job = jobs[job_id]
-        tally = tx.tallies[key := job.key]
-        unplaced.pop(key, None)
+        tally = tx.tallies[job.key]
         tally.counts[job.create_index, group, summary_field(status)] += change
         if desired == "run" and status not in ENDED:
             tally.live += change

@@ -42,6 +42,10 @@ def _read_open(view: View, key: JobKey) -> tuple[Evaluation, ...]:
 
 
 OPEN_EVALS = RowCache(_read_open, 8192)
+WRITTEN_EVALS = RowCache[str, Evaluation | None](
+    lambda view, eval_id: first(view, _ONE, Evaluation, id=eval_id), 8192
+)
+"""By ID, those that this process has just stored."""
 
 
 def read_open_ahead(view: View, keys: Iterable[JobKey]) -> None:
@@ -56,7 +60,7 @@ def read_open_ahead(view: View, keys: Iterable[JobKey]) -> None:
 
 def find_evaluation(view: View, eval_id: str) -> Evaluation | None:
     """Return the evaluation with this ID, or None."""
-    return first(view, _ONE, Evaluation, id=eval_id)
+    return WRITTEN_EVALS.entries(view).get(eval_id) or WRITTEN_EVALS.read(view, eval_id)
 
 
 def get_evaluation(view: View, eval_id: str) -> Evaluation:
@@ -142,6 +146,7 @@ def save_evals(tx: WritableView, evaluations: Iterable[Evaluation]) -> list[Eval
         return []
     rows = [_row(each, tx.time) for each in stored]
     tx.log("evaluation", {row[0]: row[-1] for row in rows})
+    WRITTEN_EVALS.put(tx, {each.id: each for each in stored})
     _update_due(tx, stored, [row[_DUE_AT] for row in rows])
     tx.link.write_tuples(*_SAVE, rows)
     if unqueued := [each for each in stored if not each.queue]:

@@ -15,7 +15,7 @@ from ..view import LATEST_KEYS, View, WritableView
 from .alloc_reads import JobKey
 from .capacity import volume_nodes
 from .deployments import LATEST_DEPLOYMENTS
-from .evals import IS_OPEN
+from .evals import IS_OPEN, WRITTEN_EVALS
 from .jobs import JOB_ROWS
 from .queries import of_the_job, values
 from .rows import BASE_REF, SHARES_METRICS
@@ -111,6 +111,7 @@ def delete_old_evals(
         tx.log("evaluation", bodies, deleted=True)
         tx.link.rows_among(_DELETE_EVALS, bodies)
         tx.tallies[key].evaluated = True
+        WRITTEN_EVALS.entries(tx).clear()
     return len(bodies)
 
 

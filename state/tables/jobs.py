@@ -14,7 +14,7 @@ from ...structs.job import JobStatus, VersionTag
 from ..db import schema as s
 from ..db.link import among, matching
 from ..view import SPEC_BODIES, RowCache, View, WritableView
-from .alloc_reads import UNPLACED, JobKey
+from .alloc_reads import ALLOC_IDS, JobKey
 from .demand import shift_demand
 from .deployments import cancel_deployment
 from .evals import OPEN_EVALS, read_open_ahead
@@ -214,7 +214,7 @@ def read_ahead(view: View, keys: Collection[JobKey]) -> None:
         return
     if unplaced := {key for key, row in read_rows(view, keys).items() if not row.plan_index}:
         unplaced.difference_update(rows_of_jobs(view, _PLACED, unplaced))
-        UNPLACED.put(view, dict.fromkeys(unplaced, True))
+        ALLOC_IDS.put(view, dict.fromkeys(unplaced, ()))
     read_open_ahead(view, keys)
 
 
@@ -226,7 +226,7 @@ def look_for(view: View, keys: Iterable[JobKey]) -> None:
     new.difference_update(rows_of_jobs(view, _TRACES, new))
     JOB_ROWS.put(view, dict.fromkeys(new))
     OPEN_EVALS.put(view, dict.fromkeys(new, ()))
-    UNPLACED.put(view, dict.fromkeys(new, True))
+    ALLOC_IDS.put(view, dict.fromkeys(new, ()))
 
 
 def save_rows(tx: WritableView, rows: Mapping[JobKey, JobRow]) -> None:

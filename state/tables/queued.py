@@ -10,7 +10,7 @@ from ...structs.codec.packing import pack_plain, unpack_plain
 from ..db import schema as s
 from ..db.link import among, matching
 from ..view import View, WritableView
-from .alloc_reads import SELECT_ALLOCS, JobKey, alloc_rows
+from .alloc_reads import ALLOC_IDS, SELECT_ALLOCS, JobKey, alloc_rows, rows_by_id
 from .queries import rows_of_jobs
 from .rows import AllocRow
 from .settings import list_reservations
@@ -76,8 +76,14 @@ def pending_jobs(view: View) -> set[JobKey]:
 
 def live_rows(view: View, keys: Collection[JobKey] | None) -> list[AllocRow]:
     """List the allocations that queues are charged for: of these jobs, or with None, of all."""
-    rows = view.link.rows(_ALL_LIVE) if keys is None else rows_of_jobs(view, _LIVE_OF, keys)
-    return [row for row in alloc_rows(view, rows) if row.job.queue]
+    known = ALLOC_IDS.entries(view)
+    if keys is None:
+        rows = alloc_rows(view, view.link.rows(_ALL_LIVE))
+    elif all(key in known for key in keys):
+        rows = rows_by_id(view, [each for key in keys for each in known[key]]).values()
+    else:
+        rows = alloc_rows(view, rows_of_jobs(view, _LIVE_OF, keys))
+    return [row for row in rows if row.job.queue and not row.terminal]
 
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = timedelta(seconds=30), timedelta(minutes=10)

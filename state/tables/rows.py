@@ -7,15 +7,13 @@ from typing import Any
 
 import attrs
 import sqlalchemy as sa
-from cattrs.gen import make_dict_unstructure_fn, override
 
 from ...structs import AllocatedResources, Allocation, Job, PlacementMetrics
 from ...structs.alloc import ClientStatus, DesiredStatus, Phase, allocation_from, name_index
 from ...structs.caches import MIB, cached
 from ...structs.codec.packing import (
-    converter,
+    fields_of,
     pack,
-    pack_fields,
     pack_plain,
     unpack,
     unpack_fields,
@@ -40,13 +38,7 @@ _IN_COLUMNS = (
     *("desired_status", "client_status"),
     *("create_index", "modify_index", "create_time", "modify_time"),
 )
-_body_of = make_dict_unstructure_fn(
-    Allocation,
-    converter,
-    _cattrs_omit_if_default=True,
-    scores=override(unstruct_hook=lambda scores: scores),
-    **{name: override(omit=True) for name in (*_IN_COLUMNS, "task_states", "history")},  # pyright: ignore[reportArgumentType]
-)
+_body_of = fields_of(Allocation, without=_IN_COLUMNS)
 _FIELDS = attrs.fields_dict(Allocation)
 # A group's allocations share these, but for their ports and devices.
 _unpack_resources = cached(8192, budget=4 * MIB)(lambda body: unpack(body, AllocatedResources))
@@ -74,9 +66,9 @@ def pack_spec(job: Job, base_ref: bytes = b"", base: Job | None = None) -> tuple
     together in the store's index, and a base's reference is its end.
     """
     if base and job.meta.keys() >= base.meta.keys():
-        meta = FrozenDict({k: v for k, v in job.meta.items() if base.meta.get(k) != v})
-        names = [name for name in _JOB_FIELDS if getattr(job, name) != getattr(base, name)]
-        body = pack_fields(amended(job, meta=meta), names)
+        meta = {key: text for key, text in job.meta.items() if base.meta.get(key) != text}
+        own = {k: v for k in _JOB_FIELDS if (v := getattr(job, k)) != getattr(base, k)}
+        body = pack(own | {"meta": meta})
     else:
         base_ref, body = b"", pack(job)
     index = (job.job_modify_index % 256**_INDEX_BYTES).to_bytes(_INDEX_BYTES)
@@ -96,24 +88,9 @@ def unpack_spec(body: bytes, base: Job | None) -> Job:
     return amended(base, **own | {"meta": FrozenDict({**base.meta, **own.get("meta", EMPTY)})})
 
 
-def body_packer() -> Callable[[Allocation], bytes]:
-    """Make a packer of bodies for one write. It converts shared states and histories once."""
-    known: dict[int, Any] = {}
-
-    def plain(name: str, value: object) -> Any:
-        if (found := known.get(id(value))) is None:
-            found = known[id(value)] = converter.unstructure(value, _FIELDS[name].type)
-        return found
-
-    def pack_body(alloc: Allocation) -> bytes:
-        body = _body_of(alloc)
-        if alloc.task_states:
-            body["task_states"] = plain("task_states", alloc.task_states)
-        if alloc.history:
-            body["history"] = plain("history", alloc.history)
-        return pack_plain(body)
-
-    return pack_body
+def pack_body(alloc: Allocation) -> bytes:
+    """Encode the fields of an allocation that have no column."""
+    return pack(_body_of(alloc))
 
 
 def flags_of(alloc: Allocation) -> int:

@@ -15,7 +15,7 @@ from ...structs.validation.typecheck import require_type
 from ..db import schema as s
 from ..db.link import among, matching
 from ..view import View, WritableView
-from .alloc_reads import UNPLACED, JobKey
+from .alloc_reads import JobKey, is_unplaced
 from .deployments import LATEST_DEPLOYMENTS, cancel_deployment
 from .jobs import JOB_ROWS, JobRow, get_job, jobs_from, marked, note_changed, save_rows
 from .queries import first, of_the_job, text
@@ -159,7 +159,7 @@ def save_job(tx: WritableView, job: Job, source: JobSource | None = None) -> Job
 
 def _new_row(tx: WritableView, job: Job, ref: bytes) -> JobRow:
     """Make a new job's row. Its status and its counts are put right when the operation ends."""
-    if job.key not in UNPLACED.entries(tx):
+    if not is_unplaced(tx, job.key):
         tx.tallies[job.key].live = tx.link.value(_LIVE, namespace=job.namespace, job_id=job.id)
     names = job.namespace, job.id, str(job.type), job.parent_id, job.idempotency_token
     summary = pack_plain({group.name: {} for group in job.groups})

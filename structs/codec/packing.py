@@ -6,7 +6,7 @@ a value that has the new field, since it would ignore that field and then drop i
 """
 
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import cache
@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import attrs
 import cattrs
 import msgpack
+from cattrs.fns import identity
 from cattrs.gen import make_dict_unstructure_fn, override
 
 from ..alloc import TaskState
@@ -26,16 +27,12 @@ from ..node import Driver, Node
 
 T = TypeVar("T")
 _MICROSECOND = timedelta(microseconds=1)
+_PACKAGE = __name__.partition(".")[0]
 _DAMAGED = "a row of the store is damaged; restore the file from a backup"
 _BLANK_JOB = Job(node_pool="default")
 """A stored job has had its namespace's default pool, and so its pool counts as named."""
 
-converter = cattrs.Converter(
-    omit_if_default=True,
-    forbid_extra_keys=True,
-    detailed_validation=False,
-    unstruct_collection_overrides={Sequence: list, tuple: list, Mapping: dict},
-)
+_converter = cattrs.Converter(forbid_extra_keys=True, detailed_validation=False)
 
 
 def _unknown(what: str, kind: type, name: object) -> StoreError:
@@ -54,7 +51,7 @@ def _read_member(value: Any, kind: type[StrEnum]) -> StrEnum:
 def _field(kind: type, name: str) -> tuple[Callable[[Any, Any], Any], Any, Any]:
     if (field := attrs.fields_dict(kind).get(name)) is None:
         raise _unknown("field", kind, name)
-    return converter.get_structure_hook(field.type), field.type, field.converter
+    return _converter.get_structure_hook(field.type), field.type, field.converter
 
 
 def _read_fields(plain: Any, kind: type) -> dict[str, Any]:
@@ -73,57 +70,76 @@ def _read_job(plain: Any, _: object) -> Job:
 @cached(256)
 def _shared_map(packed: bytes, kind: type) -> Mapping[str, Any]:
     items = unpack_plain(packed).items()
-    return FrozenDict({name: converter.structure(each, kind) for name, each in items})
+    return FrozenDict({name: _converter.structure(each, kind) for name, each in items})
 
 
-def _own_class(kind: type) -> type:
-    """Return the class of Steppe's that a value is stored as, without a subclass's own fields."""
-    package = __name__.partition(".")[0]
-    return next((c for c in kind.__mro__ if c.__module__.partition(".")[0] == package), kind)
-
-
-converter.register_unstructure_hook(timedelta, lambda span: span // _MICROSECOND)
-converter.register_structure_hook(timedelta, lambda count, _: count * _MICROSECOND)
-converter.register_structure_hook(datetime, lambda moment, _: moment)
-converter.register_structure_hook(StrEnum, _read_member)
-converter.register_structure_hook_func(
+_converter.register_structure_hook(timedelta, lambda count, _: count * _MICROSECOND)
+_converter.register_structure_hook(datetime, lambda moment, _: moment)
+_converter.register_structure_hook(StrEnum, _read_member)
+_converter.register_structure_hook_func(
     lambda kind: kind in (Mapping[str, str], Mapping[str, int], Mapping[str, float]),
     lambda plain, _: FrozenDict(plain),
 )
-converter.register_structure_hook_func(
+_converter.register_structure_hook_func(
     lambda kind: kind == Mapping[str, Any], lambda plain, _: freeze(plain)
 )
-converter.register_structure_hook(Job, _read_job)
+_converter.register_structure_hook(Job, _read_job)
 # Most nodes have the same drivers, and allocations that start together the same states.
-converter.register_structure_hook_func(
+_converter.register_structure_hook_func(
     lambda kind: kind in (Mapping[str, Driver], Mapping[str, TaskState]),
     lambda plain, kind: _shared_map(pack_plain(plain), kind.__args__[1]),
 )
-converter.register_unstructure_hook_factory(
-    lambda kind: isinstance(kind, type) and _own_class(kind) is not kind and attrs.has(kind),
-    lambda kind: converter.get_unstructure_hook(_own_class(kind)),
-)
-# An ID is always kept, even one that follows from the name: deriving it again is slow.
-converter.register_unstructure_hook_factory(
-    lambda kind: kind is Node,
-    lambda kind: make_dict_unstructure_fn(
-        kind, converter, _cattrs_omit_if_default=True, id=override(omit_if_default=False)
-    ),
-)
+
+
+def fields_of(kind: type[T], *, without: Collection[str] = ()) -> Callable[[T], dict[str, Any]]:
+    """Make a function that gives a value's fields by name, but for those at their defaults."""
+    overrides: dict[str, Any] = {
+        name: override(
+            omit=name in without,
+            unstruct_hook=identity,
+            # A node's ID is kept even if it follows from its name: deriving it again is slow.
+            omit_if_default=(kind, name) != (Node, "id"),
+        )
+        for name in attrs.fields_dict(kind)  # pyright: ignore[reportArgumentType]
+    }
+    return make_dict_unstructure_fn(kind, _converter, **overrides)
+
+
+@cache
+def _simplifier(kind: type) -> Callable[[Any], Any]:
+    """Return the function that takes a value one level down, to what msgpack can go on with."""
+    if attrs.has(kind):
+        # A subclass is stored as the class of Steppe's that it extends, without its own fields.
+        own = (each for each in kind.__mro__ if each.__module__.partition(".")[0] == _PACKAGE)
+        return fields_of(next(own, kind))
+    if issubclass(kind, timedelta):
+        return lambda span: span // _MICROSECOND
+    if issubclass(kind, Mapping):
+        return dict
+    return list if issubclass(kind, Collection) else identity
 
 
 class _PerThread(threading.local):
-    """A packer for each thread, as making one takes longer than packing most values."""
+    """A packer for each thread, as making one takes longer than packing most values.
+
+    It walks a value itself, in C, and calls back only for each part of a class that it lacks.
+    """
 
     def __init__(self) -> None:
-        self.pack = msgpack.Packer(datetime=True).pack
+        packer = msgpack.Packer(default=lambda part: _simplifier(type(part))(part), datetime=True)
+        self.pack = packer.pack
 
 
 _PACKER = _PerThread()
 
 
+def pack(value: Any) -> bytes:
+    """Encode any of Steppe's values, or lists and dicts of those."""
+    return _PACKER.pack(value)
+
+
 def pack_plain(plain: Any) -> bytes:
-    """Encode lists, dicts, numbers, text and times."""
+    """Encode what `unpack_plain` gives back as it was."""
     return _PACKER.pack(plain)
 
 
@@ -135,26 +151,14 @@ def unpack_plain(data: bytes, *, lists: bool = True) -> Any:
         raise Damaged(_DAMAGED) from error
 
 
-def pack(value: Any) -> bytes:
-    """Encode one of Steppe's values."""
-    return pack_plain(converter.unstructure(value))
-
-
-def pack_fields(value: Any, names: Iterable[str]) -> bytes:
-    """Encode some of a value's fields, even at their defaults."""
-    kind = _own_class(type(value))
-    plain = {n: converter.unstructure(getattr(value, n), _field(kind, n)[1]) for n in names}
-    return pack_plain(plain)
-
-
 def unpack(data: bytes, kind: type[T]) -> T:
     """Decode a value. One with an unknown field raises StoreError, and a broken one Damaged."""
-    return _checked(converter.structure, unpack_plain(data), kind)
+    return _checked(_converter.structure, unpack_plain(data), kind)
 
 
 def from_plain(plain: Any, kind: type[T]) -> T:
     """Finish decoding a part of what `unpack_plain` gave."""
-    return _checked(converter.structure, plain, kind)
+    return _checked(_converter.structure, plain, kind)
 
 
 def unpack_fields(data: bytes, kind: type) -> dict[str, Any]:
