@@ -7,7 +7,7 @@ import numpy as np
 from ...state.columns.fleet import Mask
 from ...state.db.schema import to_column
 from ...structs import Waiting
-from ..placement.reasons import most_telling
+from ..placement.reasons import gist, most_telling
 from . import backlog as b
 from .attempt import plain_failure
 from .backlog import PendingJob, PendingUnit, PoolBacklog, Turn
@@ -19,7 +19,9 @@ from .pool import Action, PoolState
 Serve = Callable[[Action, PendingUnit], Waiting | bool]
 """Tries to place a unit. It returns why it cannot, or else whether the action may go on."""
 _FEW_IN_DOUBT = 16
-"""If more reasons than this could have changed unseen, they are confirmed one in each cycle."""
+"""If more reasons than this could have changed unseen, they are confirmed one at a time."""
+_MOST_DEBT, _PAID_OFF = 512, 4
+"""The steps that confirming may take in a burst, and in the long run for each change."""
 
 
 class Actions:
@@ -103,25 +105,41 @@ class Actions:
         return self._pool.refusal(request, action)
 
     def reasons(self) -> Iterator[tuple[PendingJob, Waiting]]:
-        """Once every action has run in vain, yield the reasons that may differ from the record."""
-        values, sieve, changes = self._values, self._outlook.sieve, self._backlog.changes
+        """Once every action has run in vain, yield the reasons that differ from the record.
+
+        One is worked out when the totals or the bounds change for its unit. One that takes a search
+        can change unseen, so such reasons are confirmed in turn, within a budget of steps.
+        """
+        values, sieve, backlog = self._values, self._outlook.sieve, self._backlog
         is_hindered = np.zeros(len(self._admitted), np.int64)
         for action in self.needed:
             if (hindered := self._outlook.of(action) == HINDERED).any():
                 is_hindered += (hindered & sieve.lets_through(action)) << action
         is_hindered *= sieve.gate == 0
-        summary = 64 * sieve.summary(self.needed) + 2 * is_hindered + 1
+        summary = 128 * sieve.summary(self.needed) + 4 * is_hindered + 2 * values[b.COULD_FIT] + 1
         is_due = (summary != values[b.TOLD]) | (values[b.REPLACES] > 0)
-        in_doubt = (is_hindered | values[b.INTRICATE] > 0) & (values[b.CONFIRMED] < changes)
-        doubted = np.flatnonzero(in_doubt & ~is_due)
-        if len(doubted) > _FEW_IN_DOUBT:
-            is_first = values[b.CONFIRMED].max() < changes
-            doubted = doubted[[values[b.CONFIRMED, doubted].argmin()] * int(is_first)]
-        is_due[doubted] = True
         for at in np.flatnonzero(is_due & self._admitted).tolist():
-            if (unit := self._backlog.units.items[at]) is unit.entry.wants[0]:
-                yield unit.entry, self._reason(unit)
-            values[b.TOLD, at], values[b.CONFIRMED, at] = summary[at], changes
+            yield from self._tell(backlog.units.items[at], int(summary[at]))
+        in_doubt = (is_hindered | values[b.INTRICATE] > 0) & self._admitted
+        doubted = np.flatnonzero(in_doubt & (values[b.CONFIRMED] < backlog.changes))
+        if len(doubted) and backlog.confirmed < backlog.changes:
+            backlog.confirmed, backlog.debt = backlog.changes, max(0, backlog.debt - _PAID_OFF)
+            doubted = doubted[values[b.CONFIRMED, doubted].argsort(kind="stable")]
+            for at in doubted[: 1 if len(doubted) > _FEW_IN_DOUBT else None].tolist():
+                if backlog.debt < _MOST_DEBT:
+                    steps = self._pool.steps
+                    yield from self._tell(backlog.units.items[at], int(summary[at]))
+                    backlog.debt += self._pool.steps - steps
+
+    def _tell(self, unit: PendingUnit, summary: int) -> Iterator[tuple[PendingJob, Waiting]]:
+        """The summary is kept only once the reason is on record, as its plan may be dropped."""
+        evaluation, column = unit.entry.evaluation, self._values[:, unit.at]
+        column[b.TOLD], column[b.CONFIRMED] = summary, self._backlog.changes
+        if unit is unit.entry.wants[0]:
+            unit.told = gist(waiting := self._reason(unit)), summary
+            if evaluation.status != "blocked" or gist(evaluation.waiting) != unit.told[0]:
+                column[b.TOLD] = 0
+                yield unit.entry, waiting
 
     def _reason(self, unit: PendingUnit) -> Waiting:
         could_fit, pool = self._values[b.COULD_FIT, unit.at], self._pool

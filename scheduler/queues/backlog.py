@@ -2,11 +2,11 @@
 
 from array import array
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from datetime import datetime
-from itertools import count, pairwise
-from operator import attrgetter
+from functools import cache, partial
+from itertools import pairwise
+from operator import add, attrgetter
 from typing import Any, NamedTuple
 
 import attrs
@@ -17,28 +17,26 @@ from ...state.db.schema import to_column
 from ...state.tables.queued import Backoff
 from ...state.tables.waiting import CapacityEvents
 from ...structs import Evaluation, Job
-from ...structs.resources import Charge
-from ...structs.waits import EVERYTHING
-from ..feasibility.offers import ANYONE, NodeOffer
+from ...structs.resources import NO_CHARGE, Charge
 from ..interface import Context
-from ..placement.placer import Part, could_ever_fit
+from ..placement.reasons import gist
+from ..reconcile.gangs import has_topology
 from ..resources.ask import Ask
 from .columns import AMOUNTS, ItemColumns
-from .shapes import Members, UnitShape, parts_of, shape_key
+from .shapes import Members, UnitShape, UnitShapes, parts_of
 
 ARRIVED, SINCE = 0, 1
 """The index of its evaluation, or 0 once that is blocked, and when the job began to wait."""
 QUEUE, SHAPE, PRIORITY, NON_PREEMPTIBLE, REPLACES, MEMBERS = range(2, 8)
 BARRED_INDEX, BARRED_UNTIL, RESTS_UNTIL = range(8, 11)
-IS_MEASURED, COULD_FIT, INTRICATE, FICKLE, UNRESERVABLE_UNTIL = range(11, 16)
-TOLD, CONFIRMED = 16, 17
-"""The sieve's summary when its reason was last worked out, and the state of the pool by then."""
-CHARGE, DEMAND = slice(18, 21), slice(21, 24)
-"""Of one unit, and of all that its job lacks of the kind."""
-NEED = slice(24, 24 + AMOUNTS)
+IS_MEASURED, CHARGE, DEMAND = 11, slice(12, 15), slice(15, 18)
+"""The charges are of one unit, and of all that its job lacks of the kind."""
+NEED = slice(18, 18 + AMOUNTS)
 """The least that any member takes of a node."""
-OUTLOOK = slice(NEED.stop, NEED.stop + 5)
-RETRY_AT = slice(OUTLOOK.stop, OUTLOOK.stop + 5)
+COULD_FIT, INTRICATE, TOLD, CONFIRMED, FICKLE, UNRESERVABLE_UNTIL = range(24, 30)
+"""`TOLD` is the sieve's summary when its reason was last worked out, and `CONFIRMED` is when."""
+MEASURED = slice(IS_MEASURED, INTRICATE + 1)
+OUTLOOK, RETRY_AT = slice(30, 35), slice(35, 40)
 """For each action, what is known of the unit's chances, and till when that is not questioned."""
 NODES = slice(RETRY_AT.stop, None)
 """The shape's, as words."""
@@ -77,6 +75,8 @@ class PendingUnit:
     size: Sequence[Sequence[int]]
     """For each part, a member's cpu, memory and disk, laid out as a need."""
     at: int = 0
+    told: tuple[Hashable, int] = None, 0
+    """The gist of the reason that was last worked out, and the summary that it goes with."""
 
 
 class Turn(NamedTuple):
@@ -102,13 +102,15 @@ class PoolBacklog:
         """By queue, and then in the order of service."""
         self._positions = array("q")
         """Of those, in the columns."""
-        self._shapes: dict[Hashable, UnitShape] = {}
-        self._numbers, self._fleet = count(), fleet
+        self.shapes = UnitShapes(fleet)
         self.eased: set[str] = set()
         """The nodes that have gained room since the outlook for allocating was stored."""
         self.state: object = None
-        """What the other outlooks rest on, and below, how often that has changed."""
-        self.changes = 0
+        """What the other outlooks rest on."""
+        self.changes = self.confirmed = 0
+        """How often that has changed, and how often it had when reasons were last confirmed."""
+        self.debt = 0.0
+        """The steps that confirming reasons has taken, less those that have been paid off."""
         self.expires: datetime | None = None
         """When time alone may outdate them."""
         self.reserved_on: tuple[object, object, datetime] | None = None
@@ -126,9 +128,7 @@ class PoolBacklog:
     ) -> PendingUnit:
         """Enter a unit. If it is `alone`, it shares its shape with no other."""
         job, backoff, config = entry.job, entry.backoff, context.snapshot.scheduler_config()
-        if (shape := self._shapes.get(key := shape_key(job, members, alone=alone))) is None:
-            shape = self._shapes[key] = UnitShape(key, next(self._numbers), job)
-        shape.units += 1
+        shape = self.shapes.take(job, members, alone=alone)
         asks = [Ask(job, job.groups[at], config) for at, _ in members]
         queue, is_extra = self.queues[job.queue], bool(job.gang and job.group(group))
         unit = PendingUnit(
@@ -157,17 +157,16 @@ class PoolBacklog:
         self._positions[self._rank(self.units.items[-1])] = unit.at
         del self._ranked[rank := self._rank(unit)], self._positions[rank]
         self.units.remove(unit)
-        unit.shape.units -= 1
-        if not unit.shape.units:
-            del self._shapes[unit.shape.key]
+        self.shapes.give_back(unit.shape)
 
     def follow(self, entry: PendingJob) -> None:
-        """Note a job's evaluation. Its reason is looked at again."""
+        """Note a job's evaluation. Its reason is looked at again, unless it is the one expected."""
         evaluation, values = entry.evaluation, self.units.values
         arrived = 0 if evaluation.status == "blocked" else evaluation.create_index
         for unit in entry.wants:
             values[ARRIVED, unit.at], values[SINCE, unit.at] = arrived, to_column(entry.since)
-            values[TOLD, unit.at] = 0
+            is_expected = not arrived and unit.told[0] == gist(evaluation.waiting)
+            values[TOLD, unit.at] = unit.told[1] * is_expected
 
     def following(self, unit: PendingUnit, count: int) -> list[PendingJob]:
         """List the jobs of a unit and of the next few after it."""
@@ -228,76 +227,40 @@ class PoolBacklog:
 
     def note(self, context: Context, events: CapacityEvents) -> None:
         """Forget what some capacity events may have made untrue."""
-        before, fleet = self._fleet, context.snapshot.fleet
-        self._fleet, keys = fleet, set(events.keys)
         self.eased.update(events.eased)
-        if fleet is before and not keys:
-            return
-        self.units.widen(_width(fleet))
-        rows = [fleet.rows[each] for each in events.changed if each in fleet.rows]
-        have_moved = len(fleet) != len(before) + sum(row >= len(before) for row in rows)
-        have_moved |= any(before.rows.get(fleet.nodes[row].id, row) != row for row in rows)
-        offers = [NodeOffer(context.snapshot.table, row, ANYONE) for row in rows]
-        outdated = [
-            shape
-            for shape in self._shapes.values()
-            if shape.is_measured
-            if have_moved or EVERYTHING in keys or _is_touched(shape, keys, offers)
-        ]
-        for shape in outdated:
-            shape.is_measured = False
-        if outdated:
+        self.units.widen(_width(context.snapshot.fleet))
+        if outdated := self.shapes.outdate(context.snapshot, events):
             values = self.units.values
-            values[IS_MEASURED:, np.isin(values[SHAPE], [each.number for each in outdated])] = 0
+            positions = np.flatnonzero(np.isin(values[SHAPE], outdated))
+            values[IS_MEASURED, positions] = values[FICKLE:, positions] = 0
+            values[TOLD, positions] *= 1 - values[INTRICATE, positions]
 
     def _measure_new(self, context: Context) -> None:
         """Work out what each new unit costs, where it may run, and whether it could ever fit."""
-        by_shape, items = defaultdict[UnitShape, list[PendingUnit]](list), self.units.items
-        for at in np.flatnonzero(self.units.values[IS_MEASURED] == 0).tolist():
-            by_shape[items[at].shape].append(items[at])
-        for shape, units in by_shape.items():
-            self._measure(context, shape, units)
+        values, items = self.units.values, self.units.items
+        new = [items[at] for at in np.flatnonzero(values[IS_MEASURED] == 0).tolist()]
+        # One that could fit speaks for all that are smaller, so the largest come first.
+        for unit in sorted(new, key=attrgetter("size"), reverse=True):
+            shape, column = unit.shape, values[:, unit.at]
+            column[MEASURED] = 1, *self._figures(context, unit)
+            column[NODES][: len(shape.words)] = shape.words
 
-    def _measure(self, context: Context, shape: UnitShape, units: Sequence[PendingUnit]) -> None:
-        known: dict[int, list[Part]] = {}
-
-        def parts(at: int) -> list[Part]:
-            if at not in known:
-                job, evaluation = units[at].entry.job, units[at].entry.evaluation
-                own = attrs.evolve(context, evaluation=evaluation, job=job)
-                known[at] = parts_of(own, job, units[at].members)
-            return known[at]
-
+    def _figures(self, context: Context, unit: PendingUnit) -> tuple[int, ...]:
+        """What a unit has in the columns from `CHARGE` to `INTRICATE`."""
+        entry, shape = unit.entry, unit.shape
+        parts = cache(partial(parts_of, context, entry.job, entry.evaluation, unit.members))
         if not shape.is_measured:
-            shape.measure(parts(0))
-        values, positions = self.units.values, [each.at for each in units]
-        by_part = np.array([each.size for each in units]) + shape.added
-        counts = np.array([n for _, n in units[0].members])
-        needs = by_part[:, counts > 0].min(axis=1).T
-        # One that fits speaks for all that are smaller, and one that does not for the larger.
-        fits = (needs[:, :, None] <= shape.largest[:, None]).all(axis=0).any(axis=1)
-        unknown = ~fits
-        while unknown.any():
-            need = needs[:, at := int((needs.sum(axis=0) * unknown).argmax()), None]
-            if could_ever_fit([part for part in parts(at) if part.slots]):
-                shape.largest = np.hstack([shape.largest, need])
-                fits |= (needs <= need).all(axis=0)
-            unknown &= ~(fits | (needs >= need).all(axis=0))
-        lacking = np.array([each.lacking for each in units]) * fits[:, None]
-        block = values[:, positions]
-        block[IS_MEASURED], block[COULD_FIT], block[INTRICATE] = 1, fits, shape.is_intricate
-        block[NEED], block[CHARGE] = needs, (counts @ by_part[:, :, :3]).T
-        block[DEMAND] = (lacking[:, :, None] * by_part[:, :, :3]).sum(axis=1).T
-        block[NODES][: len(shape.words)] = shape.words[:, None]
-        values[:, positions] = block
+            self.shapes.measure(shape, parts())
+        each = [[*map(add, *pair)] for pair in zip(unit.size, shape.added, strict=True)]
+        needed = [own for own, (_, count) in zip(each, unit.members, strict=True) if count]
+        need = [*map(min, *needed)] if needed[1:] else needed[0]
+        could_fit, charge, demand = shape.could_fit(need, parts), NO_CHARGE, NO_CHARGE
+        for own, (_, count), lacking in zip(each, unit.members, unit.lacking, strict=True):
+            member = Charge(*own[:3])
+            charge, demand = charge.plus(member, count), demand.plus(member, lacking * could_fit)
+        is_intricate = shape.is_intricate or (not could_fit and has_topology(entry.job))
+        return *charge, *demand, *need, could_fit, is_intricate
 
 
 def _width(fleet: Fleet) -> int:
     return NODES.start + -(-len(fleet) // 64)
-
-
-def _is_touched(shape: UnitShape, keys: set[str], offers: Sequence[NodeOffer]) -> bool:
-    """Whether one of these events concerns it, or a changed node was or may now be of use."""
-    return not keys.isdisjoint(shape.keys) or any(
-        shape.allows(offer.row) or any(map(offer.passes, shape.rules)) for offer in offers
-    )

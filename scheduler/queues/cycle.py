@@ -4,11 +4,10 @@ A cycle ends as soon as the next step would need to see its plans committed. The
 again from the first action, so what is cheapest to others is always tried first.
 """
 
-from collections.abc import Iterator
 from contextlib import ExitStack
 from datetime import datetime
 from functools import partial
-from itertools import islice
+from itertools import islice, starmap
 from typing import NamedTuple, Protocol
 
 import attrs
@@ -18,7 +17,7 @@ from ...structs import Evaluation, Job, Plan, StoreError, Waiting
 from ...structs.frozen import amended
 from ...structs.queues import Reservation
 from ..interface import Context
-from ..placement.reasons import changes_nothing, gist
+from ..placement.reasons import changes_nothing
 from ..placement.units import JobUnits
 from ..plan.overlay import MOST_JOBS, Overlay
 from ..reconcile.gangs import CORE
@@ -179,7 +178,7 @@ class _QueueCycle:
         if self._terms.reserves and (chosen := reserving.choose(outlook.sieve)) != pool.reservation:
             outcome.reservations[name] = chosen
         else:
-            outcome.plans += islice(self._with_new_reasons(actions), MOST_JOBS)
+            outcome.plans += starmap(self._blocked, islice(actions.reasons(), MOST_JOBS))
         outcome.again_at = min(filter(None, (outcome.again_at, pool.again_at)), default=None)
 
     def _is_under_way(self) -> bool:
@@ -206,13 +205,6 @@ class _QueueCycle:
         # The pending queue has yet to learn of a gang's extras, moved work and a spent reservation.
         grows = unit.group == CORE and queued.units.wants()
         return not (overlay.is_full or grows or action is Action.CONSOLIDATE or pool.is_holder(job))
-
-    def _with_new_reasons(self, actions: Actions) -> Iterator[Plan]:
-        """Once nothing can be placed: a plan for each job that is new, or has another reason."""
-        for entry, waiting in actions.reasons():
-            evaluation = entry.evaluation
-            if evaluation.status != "blocked" or gist(evaluation.waiting) != gist(waiting):
-                yield self._blocked(entry, waiting)
 
     def _blocked(self, entry: PendingJob, waiting: Waiting) -> Plan:
         evaluation = entry.evaluation

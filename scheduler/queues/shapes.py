@@ -1,33 +1,39 @@
 """The shape of a waiting unit: all that decides its fit and its rights, but for its size."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
+from itertools import count
+from operator import ge, le
 
 import attrs
 import numpy as np
 
-from ...state.columns.fleet import Ints
-from ...structs import Job, TaskGroup, Waiting
+from ...state.columns.fleet import Fleet, Ints
+from ...state.tables.waiting import CapacityEvents
+from ...structs import Evaluation, Job, TaskGroup, Waiting
+from ...structs.caches import MIB, Newest, size_of
 from ...structs.fields.declaration import placement_key
 from ...structs.frozen import amended
 from ...structs.job import EphemeralDisk
-from ...structs.waits import job_changed
-from ..feasibility.offers import Test
+from ...structs.waits import EVERYTHING, job_changed
+from ..feasibility.offers import ANYONE, NodeOffer, Test
 from ..feasibility.result import FilterResult
 from ..feasibility.stack import Stack
 from ..feasibility.wait_rules import NOWHERE, compile_rules, node_rules, pack_rules
 from ..feasibility.waits import wait_of
 from ..interface import Context
-from ..placement.placer import Part
+from ..placement.placer import Part, could_ever_fit
 from ..plan.builder import PlanBuilder
 from ..reconcile.changes import Slot
 from ..reconcile.gangs import has_topology
 from ..reconcile.rollout import has_canaries
 from ..resources.ask import depends_on_others
-from .columns import AMOUNTS, as_words
+from ..state import State
+from .columns import as_words
 
 Members = Sequence[tuple[int, int]]
 """For each part of a unit, the place of its group in the job, and how many it has of it."""
+_MOST_KNOWN, _MOST_IDLE = 32, 256
 _NO_DISK = EphemeralDisk(size=0)
 
 
@@ -36,14 +42,10 @@ def may_replace(job: Job) -> bool:
     return job.version > 0 and (job.status == "running" or has_canaries(job))
 
 
-def shape_key(job: Job, members: Members, *, alone: bool) -> Hashable:
-    """Name a unit's shape. What a job runs already may be replaced, or tie it to some nodes."""
-    groups = [job.groups[at] for at, _ in members]
-    is_tied = may_replace(job) or (job.status == "running" and has_topology(job))
-    if alone or is_tied or any(depends_on_others(job, group) for group in groups):
-        return job.key, *members
-    groups = groups if groups[1:] else [_without_size(groups[0])]
-    return *members, *(placement_key(job, group, precedence=True) for group in groups)
+def _is_tied(job: Job, groups: Sequence[TaskGroup]) -> bool:
+    """Whether what it runs already may be replaced, or have a say in where the unit goes."""
+    is_anchored = job.status == "running" and has_topology(job)
+    return may_replace(job) or is_anchored or any(depends_on_others(job, g) for g in groups)
 
 
 def _without_size(group: TaskGroup) -> TaskGroup:
@@ -51,13 +53,14 @@ def _without_size(group: TaskGroup) -> TaskGroup:
     return amended(group, tasks=tuple(tasks), disk=_NO_DISK)
 
 
-def parts_of(context: Context, job: Job, members: Members) -> list[Part]:
+def parts_of(context: Context, job: Job, evaluation: Evaluation, members: Members) -> list[Part]:
     """Make a unit's parts without reconciling its job."""
 
     def parts(context: Context) -> list[Part]:
         builder = PlanBuilder(context)
         return [Part(Stack(builder, job, job.groups[at]), [Slot(0)] * n) for at, n in members]
 
+    context = attrs.evolve(context, evaluation=evaluation, job=job)
     try:
         return parts(context)
     except Exception:
@@ -76,15 +79,16 @@ class UnitShape:
         """Whether `measure` has set what follows, for the nodes and volumes as they are."""
         self.words: Ints = np.zeros(0, np.int64)
         """The nodes on which any member could run, given room."""
-        self._allowed = b""
+        self._allowed = 0
         """Those that pass the fixed checks, a bit for each."""
-        self.added: Ints = np.zeros((0, AMOUNTS), np.int64)
+        self.added: Sequence[Sequence[int]] = ()
         """By part, what a member needs beyond its cpu, memory and disk."""
-        self.largest: Ints = np.zeros((AMOUNTS, 0), np.int64)
-        """Needs that are known to fit on the empty pool."""
-        self.rules: Sequence[Sequence[Test]] = ()
+        self._fitting: list[Sequence[int]] = []
+        self._too_large: list[Sequence[int]] = []
+        """The largest needs that are known to fit on the empty pool, and the least that do not."""
+        self._rules: Sequence[Sequence[Test]] = ()
         """By part, tests that a node must pass to be of use."""
-        self.keys: Sequence[str] = ()
+        self.keys: set[str] = set()
         """The capacity events that outdate it."""
         self.is_fickle = False
         """Whether a change on one node, or in its claims, can open another unannounced."""
@@ -98,26 +102,106 @@ class UnitShape:
         stacks, job = [part.stack for part in parts], parts[0].stack.ask.job
         waits = [wait_of(FilterResult(s), range(s.ask.group.count)) for s in stacks if s.varies]
         self.words = as_words(reduce(np.logical_or, [each.allowed for each in stacks]))
-        self._allowed = self.words.tobytes()
+        self._allowed = int.from_bytes(self.words.tobytes(), "little")
         for wait in () if stacks[1:] else waits:
             if wait.only_on is not None or wait.rules == NOWHERE:
                 self.words = as_words(stacks[0].builder.fleet.mask(wait.only_on or ()))
-        self.added = np.array([_added(each) for each in stacks], np.int64)
-        self.largest = self.largest[:, :0]
-        self.rules = [compile_rules(pack_rules(node_rules(each.ask))) for each in stacks]
+        self.added = [_added(each) for each in stacks]
+        self._fitting, self._too_large = [], []
+        self._rules = [compile_rules(pack_rules(node_rules(each.ask))) for each in stacks]
         is_anchored = has_topology(job) and job.status == "running"
-        self.keys = [key for each in waits for key in each.keys]
-        self.keys += [job_changed(job.key)] * is_anchored
+        self.keys = {key for each in waits for key in each.keys}
+        self.keys.update([job_changed(job.key)] * is_anchored)
         self.is_fickle = any(not each.rules for each in waits)
         self.is_intricate = self.replaces or bool(waits or (has_topology(job) and stacks[1:]))
         self.is_measured = True
 
-    def allows(self, row: int) -> bool:
-        """Say whether a node passed the fixed checks, when it was measured."""
-        return row < 8 * len(self._allowed) and bool(self._allowed[row >> 3] >> (row & 7) & 1)
+    def could_fit(self, need: Sequence[int], parts: Callable[[], Sequence[Part]]) -> bool:
+        """Say whether a unit would fit on the empty pool. Its `parts` are seldom asked for."""
+        if any(all(map(le, need, each)) for each in self._fitting):
+            return True
+        if any(all(map(ge, need, each)) for each in self._too_large):
+            return False
+        fits = could_ever_fit([part for part in parts() if part.slots])
+        known, implied = (self._fitting, le) if fits else (self._too_large, ge)
+        others = [each for each in known if not all(map(implied, each, need))]
+        known[:] = need, *others[:_MOST_KNOWN]
+        return fits
+
+    def is_touched(self, offers: Sequence[NodeOffer]) -> bool:
+        """Say whether any of these changed nodes was of use to it, or now may be."""
+        for offer in offers:
+            if self._allowed >> offer.row & 1 or any(map(offer.passes, self._rules)):
+                return True
+        return False
 
 
 def _added(stack: Stack) -> list[int]:
     ask, (cpu, _, gpu) = stack.ask, stack.charge
     cards = sum([each.count for each in ask.gpus])
     return [cpu - ask.cpu, 0, gpu, 0, 1, gpu // (cards or 1)]
+
+
+class UnitShapes:
+    """The shapes of a pool's waiting units, and the latest that no unit has any more."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._in_use: dict[Hashable, UnitShape] = {}
+        self._idle = _idle_shapes()
+        self._numbers, self._fleet = count(), fleet
+        self._by_event: dict[str, set[UnitShape]] = {}
+
+    def take(self, job: Job, members: Members, *, alone: bool) -> UnitShape:
+        """Return the shape of a new unit. If that is `alone`, no other gets the same."""
+        groups = [job.groups[at] for at, _ in members]
+        key: Hashable = (number := next(self._numbers))
+        if not (alone or _is_tied(job, groups)):
+            groups = groups if groups[1:] else [_without_size(groups[0])]
+            key = *members, *(placement_key(job, group, precedence=True) for group in groups)
+        if (shape := self._in_use.get(key)) is None:
+            shape = self._in_use[key] = self._idle.get(key) or UnitShape(key, number, job)
+        shape.units += 1
+        return shape
+
+    def give_back(self, shape: UnitShape) -> None:
+        """Note that one unit less has a shape."""
+        shape.units -= 1
+        if not shape.units:
+            del self._in_use[shape.key]
+            self._unlist(shape)
+            shape.refusals.clear()
+            if isinstance(shape.key, tuple) and not self._idle.get(shape.key):
+                self._idle.add(shape.key, shape, size_of(shape.key) + len(self._fleet))
+
+    def measure(self, shape: UnitShape, parts: Sequence[Part]) -> None:
+        """Have a shape learn from one unit's parts, and note which events outdate that."""
+        self._unlist(shape)
+        shape.measure(parts)
+        for key in shape.keys:
+            self._by_event.setdefault(key, set()).add(shape)
+
+    def _unlist(self, shape: UnitShape) -> None:
+        for key in shape.keys:
+            self._by_event[key].remove(shape)
+            if not self._by_event[key]:
+                del self._by_event[key]
+
+    def outdate(self, view: State, events: CapacityEvents) -> list[int]:
+        """Have those measured again that some events concern, and return their numbers."""
+        before, fleet, is_all = self._fleet, view.fleet, EVERYTHING in events.keys
+        outdated = [shape for key in events.keys for shape in self._by_event.get(key, ())]
+        if fleet is not before or is_all:
+            self._fleet, self._idle = fleet, _idle_shapes()
+            rows = {key: fleet.rows[key] for key in events.changed if key in fleet.rows}
+            offers = [NodeOffer(view.table, row, ANYONE) for row in rows.values()]
+            # A node that leaves shifts the rows of those after it.
+            is_all |= len(fleet) != len(before) + sum(key not in before.rows for key in rows)
+            is_all |= any(before.rows.get(key, row) != row for key, row in rows.items())
+            outdated += [s for s in self._in_use.values() if is_all or s.is_touched(offers)]
+        for shape in outdated:
+            shape.is_measured = False
+        return [each.number for each in outdated]
+
+
+def _idle_shapes() -> Newest[Hashable, UnitShape]:
+    return Newest(_MOST_IDLE, MIB)
