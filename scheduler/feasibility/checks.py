@@ -65,7 +65,7 @@ def readiness(fleet: Fleet) -> Verdict:
 
 
 class Screening(NamedTuple):
-    """What follows from a group's pool, datacenters, constraints and drivers."""
+    """What follows from a group's pool, datacenters, constraints, drivers and networks."""
 
     candidacy: Sequence[Verdict]
     """Of the pool, the datacenters and readiness."""
@@ -75,12 +75,18 @@ class Screening(NamedTuple):
     verdicts: Sequence[Verdict]
     """Of the job's constraints, the drivers, and the group's and its tasks' constraints."""
     passed: Sieve
+    networks: Sequence[Verdict]
+    """Of the network modes, and of each port's host network. They come after those on devices."""
+    connected: Sieve
+    """Those that have passed these too."""
 
 
 def screen(fleet: Fleet, ask: Ask) -> Screening:
     """Apply the rules that have no amounts in them. Most jobs share theirs with many others."""
     job = ask.job
-    rules = job.constraints, ask.drivers, ask.constraints
+    modes = tuple([each.mode for each in own]) if (own := ask.group.networks) else ("host",)
+    ports = tuple([(each.host_network, each.label) for each in ask.group_ports]) if own else ()
+    rules = job.constraints, ask.drivers, ask.constraints, modes, ports
     return _screen(fleet, job.node_pool, job.datacenters, *rules)
 
 
@@ -92,11 +98,16 @@ def _screen(
     of_job: Sequence[Constraint],
     drivers: Sequence[str],
     of_group: Sequence[Constraint],
+    modes: Sequence[str],
+    ports: Sequence[tuple[str, str]],
 ) -> Screening:
     candidacy, candidates, by_datacenter = _candidates(fleet, pool, globs)
     with_drivers = [_driver(fleet, name) for name in dict.fromkeys(drivers)]
     verdicts = [*_constraints(fleet, of_job), *with_drivers, *_constraints(fleet, of_group)]
-    return Screening(candidacy, candidates, by_datacenter, verdicts, candidates.through(verdicts))
+    networks = [_network_mode(fleet, m or "host") for m in dict.fromkeys(modes) if m != "none"]
+    networks += [verdict for port in ports for verdict in _host_network(fleet, *port)]
+    connected = (passed := candidates.through(verdicts)).through(networks)
+    return Screening(candidacy, candidates, by_datacenter, verdicts, passed, networks, connected)
 
 
 @per_fleet
@@ -194,17 +205,6 @@ def _short_of_devices(fleet: Fleet, by_task: Sequence[Sequence[DeviceRequest]]) 
     return np.array([shortfall(fleet.nodes[row]) for row in first], np.float64)[inverse]
 
 
-def networks(query: GroupQuery) -> Iterator[Verdict]:
-    """Check the network modes, and the host network of each port."""
-    ask, fleet = query.ask, query.fleet
-    own = ask.group.networks
-    for mode in dict.fromkeys([each.mode for each in own]) if own else ["host"]:
-        if mode != "none":
-            yield _network_mode(fleet, mode or "host")
-    for port in ask.group_ports:
-        yield from _host_network(fleet, port.host_network, port.label)
-
-
 @per_fleet
 def _network_mode(fleet: Fleet, mode: str) -> Verdict:
     modes = fleet.field("network_modes")
@@ -222,7 +222,6 @@ def _has_host_network(fleet: Fleet, target: str) -> Mask:
     return np.array([any(e.name == name(n) for e in n.networks) for n in fleet.nodes], bool)
 
 
-@per_fleet
 def _host_network(fleet: Fleet, target: str, label: str) -> Sequence[Verdict]:
     resolve, nodes = reader(target), fleet.nodes
 

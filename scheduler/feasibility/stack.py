@@ -1,6 +1,7 @@
 """The feasibility stack: every rule that decides whether a group may go on a node.
 
-All types of job use this one stack. To add a built-in check, list it in `FIXED` or `VARYING`.
+All types of job use this one stack. A built-in check is listed in `VARYING`, or else is part of
+`checks.screen`, which may read no field that is declared `ANY_NODE`.
 """
 
 from collections.abc import Callable, Iterable
@@ -24,8 +25,6 @@ from .volumes import csi_volumes, host_volumes
 
 GroupCheck = Callable[[GroupQuery], Iterable[Verdict]]
 
-FIXED: tuple[GroupCheck, ...] = (checks.devices, checks.networks)
-"""Asked once for a group, after `checks.screen`. None may read a field declared `ANY_NODE`."""
 VARYING: tuple[GroupCheck, ...] = (
     host_volumes,
     csi_volumes,
@@ -48,12 +47,13 @@ class Stack:
         """The verdicts of an embedder's checks."""
         for check in builder.context.checks:
             self.own += [_as_mask(v, len(builder.fleet)) for v in vetted(check(query), Verdict)]
-        later: list[Verdict] = []
-        for check in FIXED:
-            later += check(query)
-        later += self.own
-        self.fixed = [*screening.verdicts, *later]
-        self.sieve = screening.passed.through(later)
+        devices = [*checks.devices(query)] if self.ask.itemised else []
+        self.fixed = [*screening.verdicts, *devices, *screening.networks, *self.own]
+        """The verdicts that are the same for all of the group's allocations."""
+        sieve = screening.connected
+        if devices:
+            sieve = screening.passed.through([*devices, *screening.networks])
+        self.sieve = sieve.through(self.own) if self.own else sieve
         self.allowed = self.sieve.rows
         """The candidates that pass every fixed check."""
         may_vary = group.volumes or self.ask.distinct
@@ -98,9 +98,8 @@ class Stack:
     @cached_property
     def _may_stay_on(self) -> Mask:
         """An allocation keeps the devices it has, whatever their health, and needs no readiness."""
-        kept = [v for check in FIXED if check is not checks.devices for v in check(self.query)]
-        verdicts = [*self.candidacy[:-1], *self.screening.verdicts, *kept, *self.own]
-        return passing(self.builder.fleet.everywhere, verdicts)
+        kept = [*self.candidacy[:-1], *self.screening.verdicts, *self.screening.networks, *self.own]
+        return passing(self.builder.fleet.everywhere, kept)
 
     def may_stay(self, stored: AllocRow) -> bool:
         """Say whether an allocation's node would still take it, were it set aside."""

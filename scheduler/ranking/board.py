@@ -22,9 +22,11 @@ class Extras(NamedTuple):
 
 
 def _added(total: Any, count: Any, scores: Iterable[Score]) -> tuple[Any, Any]:
-    """Add terms to each node's sum, and to the count of those in it."""
+    """Add terms to each node's sum, and to the count of those in it. Either may be one number."""
     for _, values, _, skips_zero in scores:
-        total, count = total + values, count + (values != 0 if skips_zero else 1)
+        if isinstance(values, np.ndarray) or values or not skips_zero:
+            total = values if total is None else total + values
+            count = count + (values != 0 if skips_zero else 1)
     return total, count
 
 
@@ -35,10 +37,11 @@ class Board:
         self, rows: Mask, scores: Iterable[Score], refit: Callable[[int, int], Fit | None]
     ) -> None:
         """Start with some terms on the rows that are open. `refit` takes a row and a salt."""
-        total, count = _added(0.0, 0.0, scores)
-        self._total, self._refit = np.where(rows, total, CLOSED), refit
-        self._count = np.zeros(len(rows)) + count
-        self._mean = self._total / self._count
+        self._rows, self._refit = rows, refit
+        self._first = total, count = _added(None, 0, scores)
+        self._mean = np.where(rows, total / count, CLOSED)
+        self._sums: Floats | None = None
+        """The sum and the count of each node's terms, once any have had to be added to."""
         self.fits: dict[int, Fit | None] = {}
         """The latest fit of each row that was scored alone."""
 
@@ -48,8 +51,16 @@ class Board:
             return self._mean
         means = self._mean
         if extras.scores:
-            means = np.divide(*_added(self._total, self._count, extras.scores))
+            total, count = self._all_sums() if self._sums is None else self._sums
+            means = np.divide(*_added(total, count, extras.scores))
         return means if extras.passes is None else np.where(extras.passes, means, CLOSED)
+
+    def _all_sums(self) -> Floats:
+        self._sums = sums = np.empty((2, len(self._rows)))
+        sums[0], sums[1] = np.where(self._rows, self._first[0], CLOSED), self._first[1]
+        for row, fit in self.fits.items():
+            self.note(row, fit)
+        return sums
 
     def best(self, extras: Extras | None) -> tuple[int, float]:
         """Return the first row that has the highest score, and that score."""
@@ -65,9 +76,7 @@ class Board:
 
     def note(self, row: int, fit: Fit | None) -> Fit | None:
         self.fits[row] = fit
-        if fit is None:
-            self._total[row] = self._mean[row] = CLOSED
-        else:
-            self._total[row], self._count[row] = fit.total, len(fit.scores) - 1
-            self._mean[row] = fit.scores[SCORE]
+        self._mean[row] = fit.scores[SCORE] if fit else CLOSED
+        if self._sums is not None:
+            self._sums[:, row] = (fit.total, len(fit.scores) - 1) if fit else (CLOSED, 1)
         return fit

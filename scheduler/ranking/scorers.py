@@ -96,7 +96,10 @@ def _binpack(query: ScoreQuery) -> Score:
 
 
 def _fullness(query: ScoreQuery, load: Load, where: Mask, packs: bool) -> Floats:
-    """These steps work in place on arrays of one shape and type, which NumPy does the quickest."""
+    """It is from 0 to 1 wherever there is room.
+
+    These steps work in place on arrays of one shape and type, which NumPy does the quickest.
+    """
     ask, rows, values = query.ask, where.nonzero()[0], np.zeros(len(where))
     parts = load.amounts[:2].take(rows, 1).astype(np.float64)
     cpu, memory = parts[CPU], parts[MEMORY]
@@ -106,7 +109,7 @@ def _fullness(query: ScoreQuery, load: Load, where: Mask, packs: bool) -> Floats
     # `float_power` calls the same C function as Python does; `power` may use vector code instead.
     np.float_power(10.0, 1.0 - parts, parts)
     free = cpu + memory
-    values[rows] = np.minimum(np.maximum(20.0 - free if packs else free - 2.0, 0.0), 18.0) / 18.0
+    values[rows] = (20.0 - free if packs else free - 2.0) / 18.0
     return values
 
 
@@ -173,7 +176,8 @@ def ceiling(query: ScoreQuery, score: Score, rows: Mask, lowest_priority: int) -
     if score.name == "preemption":
         return score._replace(values=_ease_of_evicting([lowest_priority]))
     if score.name == "binpack" and query.builder.config.algorithm is Algorithm.BINPACK:
-        return score._replace(values=_fullness(query, query.builder.table.booked, rows, True))
+        fullness = _fullness(query, query.builder.table.booked, rows, True)
+        return score._replace(values=np.minimum(fullness, 1.0))
     return score._replace(values=1.0)
 
 

@@ -115,8 +115,9 @@ def _kept(old: "ByRow", stays: Mask) -> "ByRow":
 ByRow = Column[Any] | NDArray[Any]
 """Something of each node. An array has the rows as its last axis."""
 R = TypeVar("R", bound=ByRow)
-_Layout = tuple[tuple[DeviceGroup, tuple[bool, ...]], ...]
-"""A node's device groups without their instances, each with the health of those."""
+_MODEL = [name for name in attrs.fields_dict(DeviceGroup) if name != "instances"]
+_Layout = tuple[tuple[tuple[Any, ...], tuple[bool, ...]], ...]
+"""For each of a node's device groups, the fields of its `_MODEL` and the health of its cards."""
 
 
 class Cards:
@@ -134,12 +135,13 @@ class Cards:
         in_listed = np.arange(len(self.row)) + shift[self.row]
         self.healthy = np.array([ok for _, ok in listed], bool)[in_listed]
         models = Column.of(group for group, _ in listed)
-        self.groups = Column(models.values, models.codes[in_listed])
+        groups = [DeviceGroup(**dict(zip(_MODEL, each, strict=True))) for each in models.values]
+        self.groups = Column(groups, models.codes[in_listed])
         """Each card's group, one standing for all that differ only in their instances."""
         self.offsets: Sequence[Mapping[Item, int]] = _offsets(fleet).tolist()
         """By row, how far each of the node's cards is from its first."""
-        self.limits_shares = any(group.shares for group in models.values)
-        vendors = {group.vendor for group in models.values}
+        self.limits_shares = any(group.shares for group in groups)
+        vendors = {group.vendor for group in groups}
         self.by_vendor = [self.groups.where(lambda g, own=own: g.vendor == own) for own in vendors]
 
     def by_node(self, marked: Mask) -> Ints:
@@ -374,16 +376,21 @@ def _core_mhz(fleet: Fleet) -> Ints:
 
 @per_row
 def _layouts(fleet: Fleet) -> Column[_Layout]:
-    def layout(group: DeviceGroup) -> tuple[DeviceGroup, tuple[bool, ...]]:
-        return attrs.evolve(group, instances=()), tuple([each.healthy for each in group.instances])
+    model = attrgetter(*_MODEL)
+
+    def layout(group: DeviceGroup) -> Any:
+        return model(group), tuple([each.healthy for each in group.instances])
 
     return Column.of(tuple(map(layout, node.devices)) for node in fleet.nodes)
 
 
 @per_row
 def _offsets(fleet: Fleet) -> NDArray[np.object_]:
-    items = ([("device", g.key, e.id) for g in n.devices for e in g.instances] for n in fleet.nodes)
-    return np.fromiter((dict(zip(own, count())) or EMPTY for own in items), object)
+    def offsets(node: Node) -> Mapping[Item, int]:
+        items = [("device", g.key, each.id) for g in node.devices for each in g.instances]
+        return dict(zip(items, count()))
+
+    return np.fromiter((offsets(node) if node.devices else EMPTY for node in fleet.nodes), object)
 
 
 @per_row
@@ -392,7 +399,7 @@ def _gpu_items(fleet: Fleet) -> NDArray[np.object_]:
         groups = (group for group in node.devices if is_for_gpus(group.key))
         return frozenset(("device", g.key, e.id) for g in groups for e in g.instances if e.healthy)
 
-    return np.fromiter(map(healthy, fleet.nodes), object)
+    return np.fromiter((healthy(node) if node.devices else () for node in fleet.nodes), object)
 
 
 _cards = per_hardware(Cards)

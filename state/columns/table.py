@@ -24,6 +24,7 @@ from ...structs.resources import (
     Footprint,
     Item,
     Usage,
+    free_on,
     with_booked,
 )
 from .fleet import ALLOCS, Fleet, Ints, per_hardware
@@ -243,7 +244,7 @@ class WritableTable:
         )
         own = {"usage": start.usage.copy(), "booked": booked, "releasing": releasing}
         self.table = attrs.evolve(start, **own, journal=[])
-        self._free = self.table.free
+        self._free = self.table.free.T
 
     def book(self, allocs: Iterable[Allocation], eased: Mapping[int, Usage] = EMPTY) -> None:
         """Give these new allocations their room, once some rows have taken another use."""
@@ -266,7 +267,8 @@ class WritableTable:
             table.releasing.replace(table.fleet, releasing, self._start.releasing.cards)
         if table.held is not table.booked or releasing:
             del vars(table)["held"]
-        np.subtract(table.fleet.capacity[:3], table.held.amounts[:3], out=self._free)
+        for row, new in changed.items():
+            self._free[row] = free_on(table.fleet.nodes[row], new.held)[:3]
         table.journal.extend(changed)
 
 
