@@ -19,7 +19,7 @@ from .db.location import Location, open_database
 from .db.schema import Head
 from .snapshot import Snapshot
 from .tables.gaps import Gaps
-from .transaction import Joined, Transaction
+from .transaction import JoinedTransaction, Transaction
 from .turns import Turns
 from .view import CachedRows, Columns, Specs
 
@@ -60,7 +60,7 @@ class Engine:
 
     def snapshot(self) -> AbstractContextManager[Snapshot]:
         """Read the store at its present index; inside the caller's transaction, as that left it."""
-        return Joined(tx) if (tx := self.turns.own) else self._snapshot()
+        return JoinedTransaction(tx) if (tx := self.turns.own) else self._snapshot()
 
     @contextmanager
     def _snapshot(self) -> Iterator[Snapshot]:
@@ -75,7 +75,7 @@ class Engine:
 
     def transaction(self) -> AbstractContextManager[Transaction]:
         """Take the write lock, and commit at the end. In one task, inner ones join the outer."""
-        return Joined(tx) if (tx := self.turns.own) else self._transaction()
+        return JoinedTransaction(tx) if (tx := self.turns.own) else self._transaction()
 
     @contextmanager
     def _transaction(self) -> Iterator[Transaction]:

@@ -94,7 +94,7 @@ class Transaction(WritableView, Snapshot):
         self.link.commit()
 
 
-class Joined:
+class JoinedTransaction:
     """Lends a transaction to an inner call. A class, as a generator costs several times as much."""
 
     __slots__ = ("_index", "_tx")

@@ -98,7 +98,7 @@ class Wakeups:
         """By offer and wait."""
         wanted = columns[column.AMOUNTS]
         free = np.array([self._offers[each].amounts for each in numbers], np.int64)
-        return (free.reshape(-1, len(wanted), 1) >= wanted).all(axis=1)
+        return np.logical_and.reduce(free.reshape(-1, len(wanted), 1) >= wanted, axis=1)
 
     def _narrow(self, fits: Mask, columns: Ints, positions: Ints) -> None:
         """Keep each offer to the waits that it is for, and whose rules it is not known to fail."""

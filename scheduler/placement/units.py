@@ -49,7 +49,7 @@ class JobUnits:
         self.state, self.builder, self.job, self._work = state, state.builder, state.job, work
         self.placer = Placer(state.builder, Trial())
         self._has_placed = False
-        self.todo: defaultdict[str, LazyQueue[Slot]] = defaultdict(LazyQueue)
+        self.todo = defaultdict[str, LazyQueue[Slot]](lambda: LazyQueue.of([]))
         """By group, the slots that are yet to be filled."""
         for name, slots in work.slots:
             self.todo[name] += slots

@@ -19,7 +19,7 @@ VolumeKey = tuple[str, str]
 class _Attachments:
     """For one plugin: the claims on each volume by row, and each node's count of volumes."""
 
-    def __init__(self, rows: dict[str, int]) -> None:
+    def __init__(self, rows: Mapping[str, int]) -> None:
         self._rows = rows
         self.by_volume: defaultdict[VolumeKey, Counter[int]] = defaultdict(Counter)
         self.in_use = np.zeros(len(rows), np.int64)

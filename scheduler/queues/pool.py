@@ -84,6 +84,8 @@ class PoolState:
         self.has_eased = False
         """Set when a placement may have given a chance to a unit that had none."""
         self._yielded_to: set[tuple[Account, int]] = set()
+        self.homes: Mask | None = None
+        """Which running work could go elsewhere, once a consolidation has asked."""
         self.reaches: dict[Hashable, Ints] = {}
         """What `PoolVictims.reach` has worked out since the last unit was placed."""
         table = self.view.table
@@ -148,6 +150,7 @@ class PoolState:
         self.gone.update(victims)
         self.accepted += 1
         self.reaches.clear()
+        self.homes = None
         self.queues.shift_all(net_charges(placed, removed))
         for each in victims:
             if (name := each.job.queue) not in self.victims_wait:

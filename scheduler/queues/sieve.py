@@ -74,7 +74,7 @@ class QuotaSieve:
     @property
     def fits_share(self) -> Mask:
         """Whether it alone asks for no more than its queue's share."""
-        return (self._charge <= self.by_queue(attrgetter("share"))).all(axis=0)
+        return np.logical_and.reduce(self._charge <= self.by_queue(attrgetter("share")))
 
     @property
     def is_over_share(self) -> Mask:
@@ -107,7 +107,8 @@ class QuotaSieve:
 
     @cached_property
     def _may_allocate(self) -> Mask:
-        if not (fits := (self._charge <= np.array(self._pool.free)[:, None]).all(axis=0)).any():
+        fits: Mask = np.logical_and.reduce(self._charge <= np.array(self._pool.free)[:, None])
+        if not fits.any():
             return fits
         return fits & (self.gate == 0) & (self._rest < 2)
 

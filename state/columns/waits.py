@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...structs.caches import MIB
 from ...structs.codec.packing import unpack_plain
 from ...structs.waits import Wait
 from ..tables import waiting
@@ -19,7 +20,7 @@ GANG = [0, 1, GPUS, MEMBERS]
 """A member's charge, and how many there are."""
 AUDIENCE = [MEMBERS, OUTRANKS, IS_NARROWED]
 _ANY_CHANGE = [Wait().fields]
-_LEAST_DROPPED = 64
+_LEAST_DROPPED, _LEAST_GROWTH = 64, 2 * MIB
 
 
 class WaitColumns:
@@ -42,14 +43,21 @@ class WaitColumns:
         self._numbers: dict[bytes, int] = {b"": 0}
         self._positions: dict[str, range] = {}
         self._by_name: defaultdict[str, list[int]] = defaultdict(list)
-        self._dropped = 0
+        self._dropped = self._bytes = self._first_bytes = 0
+
+    @property
+    def _is_worn(self) -> bool:
+        """Whether so much may have been dropped, in number or in size, that a fresh read pays."""
+        if self._dropped and self._bytes > 2 * self._first_bytes + _LEAST_GROWTH:
+            return True
+        return self._dropped > max(_LEAST_DROPPED, len(self.owners) // 2)
 
     def catch_up(self, view: View) -> None:
         """Read what any process has changed since the last call."""
-        is_worn = self._dropped > max(_LEAST_DROPPED, len(self.owners) // 2)
-        if is_worn or self._index < view.trimmed_index:
+        if self._is_worn or self._index < view.trimmed_index:
             self._clear()
             self._add(waiting.stored_waits(view))
+            self._first_bytes = self._bytes
         elif changed := waiting.changed_waits(view, self._index):
             for old in filter(None, (self._positions.pop(each, None) for each in changed)):
                 self.columns[SEEN, old.start : old.stop] = NO_LIMIT
@@ -61,6 +69,7 @@ class WaitColumns:
         owners, numbers, shapes, added = self.owners, self._numbers, self.shapes, []
         for eval_id, priority, create_index, seen, body, arrival in stored:
             first, rank = len(owners), arrival - (priority << 48)
+            self._bytes += len(body)
             for *figures, rules, shape, nodes, keys, _ in (
                 unpack_plain(body) if body else _ANY_CHANGE
             ):

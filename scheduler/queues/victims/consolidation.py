@@ -125,9 +125,9 @@ class Consolidation(PoolVictims):
 
     def eligible(self) -> Mask:
         if self._homes is None:
-            if (known := self.pool.reaches.get("homes")) is None:
-                known = self.pool.reaches["homes"] = self._have_homes(self.pool.view.table)
-            self._homes = known
+            if self.pool.homes is None:
+                self.pool.homes = self._have_homes(self.pool.view.table)
+            self._homes = self.pool.homes
         return super().eligible() & self._homes
 
     def _have_homes(self, table: NodeTable) -> Mask:
