@@ -108,5 +108,5 @@ def allocs_of(snapshot: State, job: Job, index: int, now: datetime, eval_id: str
                 table.mark_failure(row, now, alarms)
         tables.keep(key, table)
         return JobAllocs(
-            snapshot, rows, sets, {**table.census}, table.past, *table.count_by_node(fleet)
+            snapshot, rows, sets, {**table.census}, table.past, *table.nodes.by_row(fleet)
         )

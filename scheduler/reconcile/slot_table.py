@@ -2,20 +2,20 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 import numpy as np
 
-from ...state.columns.fleet import Fleet, Ints, Mask, per_fleet
+from ...state.columns.fleet import Fleet, Mask
 from ...state.tables.alloc_reads import JobKey
 from ...state.tables.alloc_states import AllocFeed, AllocState
 from ...state.tables.rows import CANARY, AllocRow
-from ...structs import Job, Node
+from ...structs import Job
 from ...structs.alloc import Phase, name_index
 from ...structs.caches import MIB
-from ...structs.node import NodeStatus
 from ..state import State
+from .node_counts import NodeCounts
 from .roles import (
     DELAYED,
     DUE,
@@ -40,9 +40,9 @@ A system job has a set for each name, with a slot for each node's row. Any other
 group and one for its canaries, with a slot for each index.
 """
 _Slot = tuple[SetKey, int]
-_Entry = tuple[AllocState, Role, _Slot, int]
-"""An allocation's state, role and slot, and its node's row."""
-_NO_NODE, _GONE = -1, int(Phase.GONE)
+_Entry = tuple[AllocState, Role, _Slot, str]
+"""An allocation's state, role and slot, and the ID of the node on which it holds room, if any."""
+_GONE = int(Phase.GONE)
 _ENTRY_BYTES, _STATE_BYTES, _MOST_BYTES = 400, 4096, 64 * MIB
 _MOST_SLOTS = 1 << 21
 """Only an embedder could name a higher index."""
@@ -99,12 +99,7 @@ class SlotTable:
         self._entries: dict[int, _Entry] = {}
         self._members: dict[_Slot, tuple[int, ...]] = {}
         self._unsettled: set[_Slot] = set()
-        self._on_node: defaultdict[int, set[int]] = defaultdict(set)
-        """By the node's row, the row numbers of those that hold room."""
-        self._by_node: defaultdict[str, tuple[array[int], array[int]]]
-        self._by_node = defaultdict(lambda: (array("q"), array("q")))
-        self._last_node: tuple[int, Node] | None = None
-        self._gone_nodes: set[str] = set()
+        self.nodes = NodeCounts()
         self.sets: defaultdict[SetKey, SettledSlots] = defaultdict(SettledSlots)
         self.census: dict[AllocState, int] = {}
         """How many are in each state, but for those that are `past`."""
@@ -114,44 +109,34 @@ class SlotTable:
 
     @property
     def nbytes(self) -> int:
-        arrays = sum(16 * len(holding) for holding, _ in self._by_node.values())
-        arrays += sum(9 * len(each.roles) for each in self.sets.values())
+        arrays = self.nodes.nbytes + sum(9 * len(each.roles) for each in self.sets.values())
         return len(self._entries) * _ENTRY_BYTES + len(self._feed.states) * _STATE_BYTES + arrays
 
     def can_follow(self, snapshot: State, job: Job) -> bool:
-        """Say whether it can be caught up with a later snapshot.
-
-        A node that joins takes the next row, and one that leaves moves all those after it.
-        """
+        """Say whether it can be caught up with a later snapshot."""
         if job.create_index != self._job.create_index or not snapshot.continues(self._feed):
             return False
-        fleet = snapshot.fleet
-        if self._last_node:
-            row, node = self._last_node
-            if fleet.rows.get(node.id) != row or fleet.nodes[row].create_index != node.create_index:
-                return False
-        return fleet.rows.keys().isdisjoint(self._gone_nodes)
+        return not job.type.on_every_node or self.nodes.has_rows_of(snapshot.fleet)
 
     def catch_up(self, snapshot: State, job: Job) -> None:
         """Read the allocations that have changed, and judge them for this version of the job."""
         if job.job_modify_index != self._job.job_modify_index:
             self._use_version(job)
         fleet, changed = snapshot.fleet, snapshot.changed_allocs(self._feed)
-        rows, per_node = fleet.rows, job.type.on_every_node
-        past, last = set(), self._last_node[0] if self._last_node else _NO_NODE
+        self.nodes.follow(fleet)
+        past, per_node = set(), job.type.on_every_node
         for seq, name, node_id, state in changed:
             if seq in self._entries:
-                self._remove(seq)
+                self._remove(seq, fleet)
             if (role := self._role(state)) is PAST:
                 past.add(state)
                 continue
-            if (row := rows.get(node_id, _NO_NODE)) == _NO_NODE:
-                self._gone_nodes.add(node_id)
-            last = row if row > last else last
-            slot = (name, row) if per_node else (self._set_of[state], name_index(name))
-            self._add(seq, (state, role, slot, row))
+            if per_node:
+                slot = name, self.nodes.row_of(node_id, fleet)
+            else:
+                slot = self._set_of[state], name_index(name)
+            self._add(seq, (state, role, slot, "" if state.phase == _GONE else node_id), fleet)
         self.rows_read += len(changed)
-        self._last_node = None if last == _NO_NODE else (last, fleet.nodes[last])
         if not past <= self.past:
             self.past |= past
 
@@ -191,36 +176,24 @@ class SlotTable:
                 self._give_role(seq, self._role(self._entries[seq][0]))
 
     def _give_role(self, seq: int, role: Role) -> None:
-        state, _, slot, row = self._entries[seq]
-        self._entries[seq] = state, role, slot, row
+        state, _, slot, node_id = self._entries[seq]
+        self._entries[seq] = state, role, slot, node_id
         self._settle(slot, self._members[slot])
 
-    def _add(self, seq: int, entry: _Entry) -> None:
-        state, _, slot, row = self._entries[seq] = entry
+    def _add(self, seq: int, entry: _Entry, fleet: Fleet) -> None:
+        state, _, slot, node_id = self._entries[seq] = entry
         self.census[state] = self.census.get(state, 0) + 1
-        if state.phase != _GONE:
-            self._on_node[row].add(seq)
-            self._count(state, row, 1)
+        if node_id:
+            self.nodes.add(seq, state, node_id, fleet)
         self._settle(slot, (*self._members.get(slot, ()), seq))
 
-    def _remove(self, seq: int) -> None:
-        state, _, slot, row = self._entries.pop(seq)
+    def _remove(self, seq: int, fleet: Fleet) -> None:
+        state, _, slot, node_id = self._entries.pop(seq)
         if left := self.census.pop(state) - 1:
             self.census[state] = left
-        if state.phase != _GONE:
-            self._on_node[row].remove(seq)
-            self._count(state, row, -1)
+        if node_id:
+            self.nodes.remove(seq, node_id, fleet)
         self._settle(slot, tuple([each for each in self._members.pop(slot) if each != seq]))
-
-    def _count(self, state: AllocState, row: int, change: int) -> None:
-        if row != _NO_NODE:
-            holding, live = self._by_node[state.group]
-            if row >= len(holding):
-                holding.frombytes(zeros := bytes(8 * (row + 1 - len(holding))))
-                live.frombytes(zeros)
-            holding[row] += change
-            if not state.terminal:
-                live[row] += change
 
     def _settle(self, slot: _Slot, members: tuple[int, ...]) -> None:
         """Let the newest that has a say decide a slot, if it is alone or the others have left."""
@@ -246,28 +219,11 @@ class SlotTable:
         No slot is settled while any of its allocations holds room on a node that is not up.
         """
         sets = {key: SettledSlots(each) for key, each in self.sets.items()}
-        troubled = (
-            seq for row in self._on_node.keys() & _not_up(fleet) for seq in self._on_node[row]
-        )
-        slots = {self._entries[seq][2] for seq in troubled} - self._unsettled
+        slots = {self._entries[seq][2] for seq in self.nodes.in_trouble(fleet)} - self._unsettled
         for key, number in slots:
             if number >= 0:
                 sets[key].set(number, FREE, 0)
         return sets, [seq for slot in (*slots, *self._unsettled) for seq in self._members[slot]]
-
-    def count_by_node(self, fleet: Fleet) -> tuple[dict[str, Ints], dict[str, Ints]]:
-        """Count by group and node those that hold room, and those that are live."""
-        holding, live = {}, {}
-        for group, own in self._by_node.items():
-            holding[group], live[group] = both = np.zeros((2, len(fleet)), np.int64)
-            both[0, : len(own[0])], both[1, : len(own[1])] = own
-        return holding, live
-
-
-@per_fleet
-def _not_up(fleet: Fleet) -> Collection[int]:
-    is_away = fleet.field("status").where(lambda status: status is not NodeStatus.READY)
-    return {_NO_NODE, *np.flatnonzero(is_away).tolist()}
 
 
 class SlotTables:

@@ -9,6 +9,7 @@ from ..db import schema as s
 from ..db.link import Row, matching
 from ..view import View, WritableView
 from .alloc_reads import JobKey
+from .jobs import JOB_ROWS
 from .rows import AllocRow
 
 _STATE = s.allocs.c["spec", "task_group", "desired_status", "client_status", "phase", "flags"]
@@ -42,7 +43,8 @@ class AllocFeed:
     """Follows one job's allocations. Each `read` gives those that were written since the last."""
 
     def __init__(self, view: View, key: JobKey) -> None:
-        self._key, self._collected = key, view.head["collected_index"]
+        self._key, self._collected_index = key, view.head["collected_index"]
+        self._collected = (row := JOB_ROWS.get(view, key)) and row.collected
         self._since = self._newest = -1
         self.states: dict[Row, AllocState] = {}
 
@@ -56,7 +58,14 @@ class AllocFeed:
         return [(r[1], r[2], r[3], known(r[4:]) or self._state(view, r[4:])) for r in rows]
 
     def can_read(self, view: View) -> bool:
-        return self._collected == view.head["collected_index"]
+        if self._collected_index == view.head["collected_index"]:
+            return True
+        self._collected_index, row = view.head["collected_index"], JOB_ROWS.get(view, self._key)
+        if row is None or row.collected != self._collected:
+            return False
+        # A job's row does not count what was collected of a purged job with its ID.
+        created = view.spec(row.spec).create_index
+        return all(each.job.create_index == created for each in self.states.values())
 
     def _state(self, view: View, columns: Row) -> AllocState:
         spec, group, desired, client, phase, flags = columns

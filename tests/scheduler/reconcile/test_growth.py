@@ -118,6 +118,15 @@ def losses_with_no_room(cluster, size):
     yield from nodes_go(cluster, size, job("web", size))
 
 
+def purges(cluster, size):
+    add_nodes(cluster, size)
+    running(cluster, job("web", size))
+    for number in range(size):
+        yield
+        cluster.purge_node(f"n{number}")
+        cluster.settle()
+
+
 def losses_of_a_system_job(cluster, size):
     yield from nodes_go(cluster, size, job("agent", type="system"))
 
@@ -163,7 +172,7 @@ def stops_after_scaling_down(cluster, size):
 STORIES = [
     *(first_verdicts, rolling_update, rolling_update_of_two_groups, system_rolling_update),
     *(many_canaries, array, array_in_a_queue, array_that_fails, drain),
-    *(losses_with_no_room, losses_of_a_system_job),
+    *(losses_with_no_room, purges, losses_of_a_system_job),
     *(failures_within_their_delay, retries_that_wait_for_room),
     *(nodes_join_a_finished_sysbatch_job, stops_after_scaling_down),
 ]
