@@ -10,7 +10,7 @@ from time import monotonic
 
 from queue_stage import Stage, expect, job, singles
 
-from steppe.structs import Allotment, Level, Queue, Report, SchedulerConfig, Topology, TopologyRule
+from steppe.structs import Allotment, Level, Queue, Report, Topology, TopologyRule
 
 LEVELS = ("zone", "block", "rack")
 
@@ -157,7 +157,6 @@ def b11(stage: Stage) -> str:
             kept[alloc.node_id] += 1
             if kept[alloc.node_id] > 3:
                 cluster.stop_job(alloc.job_id, purge=True)
-    cluster.set_scheduler_config(SchedulerConfig(max_moves=stage.gpus))
     cluster.settle()
     gangs = [job(f"g{n:04}", "main", 10, 6) for n in range(5 * stage.nodes // 60)]
     stage.resume_with(gangs)

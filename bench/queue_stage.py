@@ -10,7 +10,6 @@ from pathlib import Path
 
 from steppe.control import Cluster, ManualClock
 from steppe.structs import (
-    NEVER,
     Allocation,
     Allotment,
     DeviceRequest,
@@ -19,7 +18,6 @@ from steppe.structs import (
     Queue,
     Report,
     Resources,
-    SchedulerConfig,
     Task,
     TaskGroup,
     TopologyRule,
@@ -42,9 +40,12 @@ def expect(what: str, found: object, wanted: object) -> None:
 def job(
     name: str, queue: str, members: int = 0, gpus: int = 1, topology: TopologyRule | None = None
 ) -> Job:
-    """A gang, or with no `members`, one allocation."""
-    resources = Resources(cpu=100, memory=128, devices=[DeviceRequest("nvidia/gpu", gpus)])
-    task = Task(name="t", driver="exec", resources=resources)
+    """A gang, or with no `members`, one allocation. Its name decides its size and its image."""
+    dice, cards = random.Random(name), [DeviceRequest("nvidia/gpu", gpus)]
+    cpu, memory = gpus * dice.randint(1000, 10_000), gpus * dice.randint(2000, 30_000)
+    resources = Resources(cpu=cpu, memory=memory, devices=cards)
+    config = {"image": f"{name}:{dice.getrandbits(32):x}"}
+    task = Task(name="t", driver="docker", config=config, resources=resources)
     return Job(
         id=name,
         type=JobType.BATCH,
@@ -60,23 +61,31 @@ def singles(prefix: str, queue: str, count: int, gpus: int = 1) -> list[Job]:
 
 
 class Stage:
-    """Nodes of 8 GPUs, 32 cores and 256 GiB, and the queues `low`, `main` and `closed`."""
+    """Unlike nodes whose 8 GPUs run out first, and the queues `low`, `main` and `closed`."""
 
     def __init__(self, path: Path, nodes: int) -> None:
         self.nodes, self.gpus = nodes, 8 * nodes
         self.clock = ManualClock()
         self.cluster = Cluster.open(path, clock=self.clock, seed=1)
         self.seconds = 0.0
-        self.cluster.set_scheduler_config(SchedulerConfig(max_moves=0))
         leaves = {"low": LOW, "main": None, "closed": Allotment(weight=0, limit=0)}
         queues = [Queue(name=name, parent="root", gpu=gpu) for name, gpu in leaves.items()]
-        self.cluster.apply_queues([Queue(name="root", reserve_after=NEVER), *queues])
+        self.cluster.apply_queues([Queue(name="root"), *queues])
 
     def add_nodes(self, metas: Iterable[dict[str, str]] = (), *, simulated: bool = True) -> None:
         cards = [{"vendor": "nvidia", "type": "gpu", "name": "H100", "count": 8}]
-        size = {"cpu": 96_000, "cores": 32, "memory": 262_144, "disk": 10**6, "devices": cards}
+        dice = random.Random(1)
         entries = [
-            {"name": f"n{n:05}", "simulated": simulated, "meta": meta, **size}
+            {
+                "name": f"n{n:05}",
+                "simulated": simulated,
+                "meta": meta,
+                "cores": (cores := dice.choice((32, 48, 64))),
+                "cpu": cores * dice.randint(2600, 3200),
+                "memory": cores * 8192 - dice.randint(0, 4000),
+                "disk": dice.randint(500_000, 2_000_000),
+                "devices": cards,
+            }
             for n, meta in enumerate(list(metas) or [{}] * self.nodes)
         ]
         self.cluster.register_nodes(nodes_from_entries(entries))
