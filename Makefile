@@ -29,8 +29,9 @@ lint: .venv/has-test .venv/has-lint
 	$(BIN)/lint-imports --no-logo
 
 bench: .venv/has-steppe
+	$(BIN)/python bench/race.py
 	$(BIN)/python bench/bulk.py
-	$(BIN)/python bench/bulk.py --simulated
+	$(BIN)/python bench/bulk.py --uniform
 	$(BIN)/python bench/bulk.py --allocs 200000 --runs 3
 	$(BIN)/python bench/rollout.py
 	$(BIN)/python bench/rollout.py --max-parallel 50
@@ -38,6 +39,7 @@ bench: .venv/has-steppe
 	$(BIN)/python bench/queues.py
 	$(BIN)/python bench/capacity_pass.py
 	$(BIN)/python bench/scale.py
+	$(BIN)/python bench/operations.py
 	$(BIN)/python bench/startup.py
 
 # Moves every pin to the newest release that pyproject.toml allows.

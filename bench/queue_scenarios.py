@@ -1,4 +1,4 @@
-"""The shapes of the KAI scheduler's public scale suite, each with its end conditions.
+"""The shapes of the KAI scheduler's public scale suite and two more, with their end conditions.
 
 A scenario returns what it has to report besides its time.
 """
@@ -198,7 +198,37 @@ def b14(stage: Stage) -> str:
     return f"{simulated:,} s simulated, {len(evicted):,} evictions"
 
 
+def _crowd(stage: Stage) -> None:
+    """Fill the pool from `main`, and have more singles wait there than it has GPUs."""
+    stage.add_nodes(simulated=False)
+    stage.run(singles("s", "main", stage.gpus + 10 * stage.nodes))
+
+
+def arrive(stage: Stage) -> str:
+    """fifty singles join a full queue, one after another"""
+    _crowd(stage)
+    for each in singles("late", "main", 50):
+        with stage.timed():
+            stage.run([each])
+    expect("waiting", stage.reasons("main").total(), 10 * stage.nodes + 50)
+    return f"{20 * stage.seconds:.1f} ms for each"
+
+
+def free(stage: Stage) -> str:
+    """fifty GPUs are freed in a full queue, one after another"""
+    _crowd(stage)
+    for each in stage.live("main")[:: stage.gpus // 50][:50]:
+        with stage.timed():
+            stage.cluster.report([Report(each.id, "complete")])
+            stage.cluster.settle()
+    expect("waiting", stage.reasons("main").total(), 10 * stage.nodes - 50)
+    return f"{20 * stage.seconds:.1f} ms for each"
+
+
 SCENARIOS: dict[str, Callable[[Stage], str | None]] = {
     each.__name__.capitalize().replace("_", "-"): each
-    for each in (b1, b2, b3, b4, b4_each, b5, b6, b7, b8, b9, b9_late, b10, b11, b12, b13, b14)
+    for each in (
+        *(b1, b2, b3, b4, b4_each, b5, b6, b7, b8, b9, b9_late, b10, b11, b12, b13, b14),
+        *(arrive, free),
+    )
 }

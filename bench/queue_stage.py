@@ -174,5 +174,5 @@ class Stage:
             expect(f"members of {name} that started together", set(by_index.values()), {count})
         index = cluster.index
         cluster.settle()
-        expect("next due", cluster.next_due(), None)
+        expect("overdue", bool((due := cluster.next_due()) and due <= cluster.now()), False)
         expect("index when quiet", cluster.index, index)

@@ -111,6 +111,8 @@ class PoolBacklog:
         """How often that has changed, and how often it had when reasons were last confirmed."""
         self.debt = 0.0
         """The steps that confirming reasons has taken, less those that have been paid off."""
+        self.waste = 0.0
+        """The steps that failed searches for moves have taken of late."""
         self.expires: datetime | None = None
         """When time alone may outdate them."""
         self.reserved_on: tuple[object, object, datetime] | None = None

@@ -78,11 +78,16 @@ def as_words(nodes: Mask) -> Ints:
 
 
 def have_room(
-    needs: Ints, room: Ints, members: Ints | None = None, allowed: Ints | None = None
+    needs: Ints,
+    room: Ints,
+    members: Ints | None = None,
+    allowed: Ints | None = None,
+    but: Ints | None = None,
 ) -> Mask:
     """Say for each need whether the nodes have room for one, or for its `members`.
 
-    `allowed` has the nodes that each may use, as words. A no is certain, and a yes is not.
+    `allowed` has the nodes that each may use, as words, and `but` a row that it may not.
+    A no is certain, and a yes is not.
     """
     lacking = np.ones(needs.shape[1], np.int64) if members is None else members.copy()
     nodes = np.flatnonzero((room >= needs.min(axis=1, keepdims=True)).all(axis=0))
@@ -98,6 +103,8 @@ def have_room(
         copies = (free >= wanted).all(axis=0)
         if allowed is not None:
             copies &= _bits(allowed, some)[:, left]
+        if but is not None:
+            copies &= some[:, None] != but[left]
         if (most := lacking[left].max()) > 1:
             counts = free[_SUMMED] // np.maximum(wanted[_SUMMED], 1)
             copies = copies * counts.min(axis=0, where=wanted[_SUMMED] > 0, initial=most)

@@ -26,6 +26,10 @@ _PLAIN = Reason.NO_CAPACITY, Reason.NO_VICTIMS
 _STEPS_IN_CYCLE = 256
 """For each time that a cycle has spent this on searches that fail, the next rests for a second."""
 _LONGEST_REST = 60
+_MOST_WASTE, _FORGIVEN = 8192, 8
+"""The steps that failed searches for moves may take in a burst, and in the long run per change."""
+_PART_OF_WAIT, _LEAST_PAUSE, _LONGEST_PAUSE = 4, 60, 900
+"""Past that, a unit rests for this part of the time that it has waited, within these seconds."""
 
 
 class UnitOutlook:
@@ -45,6 +49,7 @@ class UnitOutlook:
         if state != backlog.state or (backlog.expires and backlog.expires <= pool.now):
             backlog.state, backlog.expires = state, None
             backlog.changes += 1
+            backlog.waste = max(0, backlog.waste - _FORGIVEN)
             is_due = values[b.RETRY_AT] <= to_column(pool.now)
             if not is_due.all():
                 backlog.expires = from_column(int(values[b.RETRY_AT][~is_due].min()))
@@ -146,9 +151,22 @@ class UnitOutlook:
             self._values[b.FICKLE, alike] = unit.shape.is_fickle or not lasts
             return
         self._spent += steps
-        if seconds := min(self._spent // _STEPS_IN_CYCLE, _LONGEST_REST):
+        seconds = min(self._spent // _STEPS_IN_CYCLE, _LONGEST_REST)
+        if action is Action.CONSOLIDATE:
+            seconds = self._pause_from_moves(unit, steps) or seconds
+        if seconds:
             retry_at = to_column(self._pool.now + timedelta(seconds=seconds))
             self._values[b.RETRY_AT][action, alike] = retry_at
+
+    def _pause_from_moves(self, unit: PendingUnit, steps: float) -> float:
+        """In a crowded pool each ending revives every search for moves, and nearly all fail."""
+        backlog = self._backlog
+        backlog.waste = min(backlog.waste + steps, 2 * _MOST_WASTE)
+        if backlog.waste <= _MOST_WASTE:
+            return 0
+        waited = (self._pool.now - unit.entry.since).total_seconds()
+        pause = min(waited / _PART_OF_WAIT, _LONGEST_PAUSE)
+        return _LEAST_PAUSE * (pause // _LEAST_PAUSE) or _LEAST_PAUSE
 
     def keep(self, action: Action) -> None:
         """Store an action's outlook for later cycles. Nothing may have been placed in this one."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from datetime import timedelta
 from functools import partial
 from heapq import heappop, heappush
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ....state.columns.fleet import Mask
 from ....state.columns.table import NodeTable
 from ....state.tables.alloc_reads import JobKey
 from ....state.tables.holdings import net_charges
+from ....structs.limits import WHOLE_DEVICE
 from ....structs.resources import NO_CHARGE, Charge
 from ....structs.waiting import Reason, Waiting
 from ...feasibility.counts import uncharged
@@ -25,11 +27,13 @@ from ...resources.ask import depends_on_others
 from ..columns import have_room
 from ..pool import PoolState, QuotaRequest
 from ..usage import Account, combined
-from .candidates import NEEDS, VictimCandidate
+from .candidates import FREES, NEEDS, VictimCandidate
 from .search import STEPS_IN_TRIAL, Found, Loss, Search
 from .sources import PoolVictims
 
 _STEPS_FOR_NODE = 1 / 4
+_MOST_ROUNDS = 8
+"""How many sets of victims are tried, if one after another has a unit that finds no new home."""
 
 
 def node_by_node(
@@ -92,11 +96,14 @@ class Consolidation(PoolVictims):
         self.exempt, self._by_node = {}, pool.candidates().by_node
         self._stuck: set[Hashable] = set()
         """The kinds of unit for which no new home was found."""
-        self._movable: dict[Hashable, bool] = {}
+        self._bounds: dict[str, tuple[Waiting | None, list[Account]]] = {}
         self.over_quota: Waiting | None = None
         """The claimant's bound, once that has kept some work from moving."""
         self._heeds_quotas = True
         self._homes: Mask | None = None
+        reserved = pool.reservation.node_ids if pool.reservation else ()
+        self._open = pool.ready & ~pool.view.fleet.mask(reserved)
+        """The nodes that work may move to."""
         self._spans = {
             a.name: a.inherited("preempt_min_runtime") for a in pool.queues.accounts.values()
         }
@@ -108,7 +115,6 @@ class Consolidation(PoolVictims):
     def waive(self, *, quotas: bool) -> None:
         super().waive(quotas=quotas)
         self._heeds_quotas = not quotas
-        self._movable.clear()
 
     def most_room(self) -> Charge:
         return self.pool.free
@@ -131,41 +137,65 @@ class Consolidation(PoolVictims):
         return super().eligible() & self._homes
 
     def _have_homes(self, table: NodeTable) -> Mask:
-        """Mark the running allocations for which some node has the amounts free."""
-        pool, room = self.pool, self.pool.room(table.once_released())
-        room *= ~table.fleet.mask(pool.reservation.node_ids if pool.reservation else ())
-        needs = pool.candidates().pieces.values[NEEDS]
-        return have_room(needs, room) if needs.size else np.zeros(0, bool)
+        """Mark the running allocations for which another node has the amounts free.
+
+        One with a part of a card may also move to another card of its own node.
+        """
+        pool, room = self.pool, self.pool.room(table.once_released()) * self._open
+        if not (needs := pool.candidates().pieces.values[NEEDS]).size:
+            return np.zeros(0, bool)
+        is_whole = (needs[-1] % WHOLE_DEVICE == 0) & (
+            pool.candidates().pieces.values[FREES][2] == needs[2]
+        )
+        own = np.where(is_whole, pool.candidates().node_rows(table.fleet), -1)
+        return have_room(needs, room, but=own)
 
     def _spares_quotas(self, loss: Loss) -> bool:
         """Whether it moves only borrowed work, or else the claimant is within its own quota.
 
         Each side is judged from its leaf up to where the two paths part.
         """
-        queues, own, ask = self.pool.queues, self.request.leaf, self.request.ask
-        lost = loss.by_account(queues)
-        for name, (_, largest) in loss.by_leaf.items():
-            leaf = queues.accounts[name]
-            passed = (each.passing(Reason.OVER_QUOTA, ask) for each in _apart(own, leaf))
-            if not (bound := next(filter(None, passed), None)):
-                continue
-            for each in _apart(leaf, own):
-                if each.within_quota(largest.plus(lost[each], -1), largest.asked):
+        lost = None
+        for name, (charge, largest) in loss.by_leaf.items():
+            bound, givers = self._bounds.get(name) or self._bound_against(name)
+            if bound and givers[1:]:
+                lost = lost or loss.by_account(self.pool.queues)
+            for each in givers if bound else ():
+                if each.within_quota(
+                    largest.plus(lost[each] if lost else charge, -1), largest.asked
+                ):
                     self.over_quota = bound
                     return False
         return True
 
+    def _bound_against(self, name: str) -> tuple[Waiting | None, list[Account]]:
+        """The quota that the claimant would pass, as a leaf sees it, and that leaf's own side."""
+        leaf, own = self.pool.queues.accounts[name], self.request.leaf
+        passed = (each.passing(Reason.OVER_QUOTA, self.request.ask) for each in _apart(own, leaf))
+        return self._bounds.setdefault(name, (next(filter(None, passed), None), _apart(leaf, own)))
+
     def candidates(self, search: Search, part: Part, within: Mask) -> Iterator[VictimCandidate]:
-        marked = self.eligible()
-        short = np.array(part.stack.charge)[:, None] - uncharged(search.builder.table)
+        marked, most = self.eligible(), self.pool.config.max_moves
+        free = uncharged(search.builder.table)
+        short, spare = np.array(part.stack.charge)[:, None] - free, np.maximum(free, 0) * self._open
+        # What leaves a node must find as much free on the others.
+        within = within & (short <= spare.sum(axis=1, keepdims=True) - spare).all(axis=0)
+        if not within.any():
+            return
         rows = np.flatnonzero(within & (self._freed(marked, np.add)[:3] >= short).all(axis=0))
         largest = np.maximum(self._freed(marked, np.maximum)[:3, rows], 1)
-        least = np.maximum(-(-short[:, rows] // largest).min(axis=0), 1)
+        least = np.maximum((-(-short[:, rows] // largest)).max(axis=0), 1)
         order = least.argsort(kind="stable")
         bounds = zip(least[order].tolist(), rows[order].tolist(), strict=True)
-        return node_by_node(search, part, bounds, partial(self._movable_on, marked), _moves)
+        bounds = takewhile(lambda bound: search.loss.allocs + bound[0] <= most, bounds)
+        movable_on = partial(self._movable_on, search, marked)
+        for each in node_by_node(search, part, bounds, movable_on, _moves):
+            if search.loss.allocs >= most:
+                return
+            if search.is_lawful([each]):
+                yield each
 
-    def _movable_on(self, marked: Mask, node_id: str) -> Iterator[VictimCandidate]:
+    def _movable_on(self, search: Search, marked: Mask, node_id: str) -> Iterator[VictimCandidate]:
         stuck, own = self._stuck, self.request.job.key
         for each in self._by_node.get(node_id, ()):
             if each.job.key == own or not any(marked[piece.at] for piece in each.pieces):
@@ -173,20 +203,16 @@ class Consolidation(PoolVictims):
             is_stuck = stuck and not stuck.isdisjoint(
                 [each.job.key, *map(_kind, (each, *each.extras))]
             )
-            if not is_stuck and self._may_move(each):
+            if not is_stuck and search.is_lawful([each]):
                 yield each
-
-    def _may_move(self, candidate: VictimCandidate) -> bool:
-        key = candidate.job.queue, candidate.charge, _moves([candidate])
-        if key not in self._movable:
-            self._movable[key] = self.allows(Loss().plus([*candidate.extras, candidate]))
-        return self._movable[key]
 
     def rehoused(self, search: Search, placer: Placer, among: Mask | None) -> Found | None:
         """Search until each unit that gives way has a new home."""
         if placer.builder.usage.touched:
             self._homes = self._have_homes(placer.builder.table)  # with what the plan frees
-        while (found := search.run(among)) and found.victims:
+        for _ in range(_MOST_ROUNDS):
+            if not ((found := search.run(among)) and found.victims):
+                break
             mark = placer.trial.mark()
             try:
                 if moves := self._new_homes(search, placer, found):
@@ -197,11 +223,10 @@ class Consolidation(PoolVictims):
 
     def _new_homes(self, search: Search, placer: Placer, found: Found) -> Sequence[Spot]:
         """If there are none, one more kind of unit is known to be stuck."""
-        builder, trial, reservation = placer.builder, placer.trial, self.pool.reservation
+        builder, trial = placer.builder, placer.trial
         trial.release(builder, [row for each in found.victims for row in each.rows])
         for spot in found.spots:
             trial.book(spot)
-        among = ~builder.fleet.mask(reservation.node_ids) if reservation else None
         placers: dict[JobKey, Placer] = {}
         for candidate in sorted(
             found.victims, key=lambda e: (not e.extra, e.charge.size), reverse=True
@@ -213,7 +238,7 @@ class Consolidation(PoolVictims):
             if job.key not in placers:
                 placers[job.key] = Placer(builder.of_other(job), trial, goes_on=True)
             search.spend(STEPS_IN_TRIAL + len(candidate.rows))
-            if not placers[job.key].attempt(_parts(placers[job.key], candidate), among):
+            if not placers[job.key].attempt(_parts(placers[job.key], candidate), self._open):
                 self._stuck.add(_kind(candidate))
                 return ()
         moves = trial.spots[len(found.spots) :]

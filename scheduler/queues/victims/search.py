@@ -146,7 +146,8 @@ class Search:
         listed = [each for candidate in candidates for each in (*candidate.extras, candidate)]
         return [each for each in dict.fromkeys(listed) if not self.is_gone(each)]
 
-    def _is_lawful(self, candidates: Iterable[VictimCandidate]) -> bool:
+    def is_lawful(self, candidates: Iterable[VictimCandidate]) -> bool:
+        """Say whether these may go too, beside the victims so far."""
         return self._source.allows(self._loss_with(self.loss, self._closed(candidates)))
 
     def _top_up(self) -> bool:
@@ -243,11 +244,11 @@ class Search:
         short = self.shortfall(part, row)
         if not (here and self._frees(part, row, here, short)):
             return None
-        if self._is_lawful(needed := self._needed(part, row, here, short) if here[1:] else here):
+        if self.is_lawful(needed := self._needed(part, row, here, short) if here[1:] else here):
             return needed
         lawful: list[VictimCandidate] = []
         for each in (here[-1], *here[:-1]):
-            lawful += [each] * self._is_lawful([*lawful, each])
+            lawful += [each] * self.is_lawful([*lawful, each])
         here = lawful[1:] + lawful[:1]
         enough = here and self._frees(part, row, here, short)
         return self._needed(part, row, here, short) if enough else None

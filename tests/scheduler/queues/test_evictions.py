@@ -7,6 +7,7 @@ from datetime import timedelta
 import attrs
 import pytest
 
+from steppe.scheduler.queues import outlook
 from steppe.structs import NEVER, Allotment, Constraint, DisconnectStrategy, Queue, TopologyRule
 from support.cluster import commit, live, placed, planned, report, run
 from support.queues import (
@@ -356,6 +357,21 @@ def test_consolidation_can_be_held_back(cluster, fields, moves, reason):
     configure(cluster, max_moves=moves)
     run(cluster, task("big", "b", 4))
     assert (waiting(cluster, "big").reason, evicted(cluster)) == (reason, {})
+
+
+@pytest.mark.parametrize(("most_waste", "at_once"), [(0, 0), (outlook._MOST_WASTE, 1)])
+def test_a_unit_rests_from_moves_only_where_many_searches_have_failed(
+    cluster, advance, monkeypatch, most_waste, at_once
+):
+    monkeypatch.setattr(outlook, "_MOST_WASTE", most_waste)
+    scatter(cluster)
+    for name, where in (("one", "n1"), ("two", "n2")):
+        run(cluster, task(name, "a", priority=90, constraints=on(where)))
+    run(cluster, task("big", "b", 4))
+    run(cluster, task("one", "a", priority=90))
+    assert counts(cluster, "big") == [at_once]
+    advance(cluster, minutes=1)
+    assert counts(cluster, "big") == [1]
 
 
 def with_cores(spec):
