@@ -359,7 +359,7 @@ def test_consolidation_can_be_held_back(cluster, fields, moves, reason):
     assert (waiting(cluster, "big").reason, evicted(cluster)) == (reason, {})
 
 
-@pytest.mark.parametrize(("most_waste", "at_once"), [(0, 0), (outlook._MOST_WASTE, 1)])
+@pytest.mark.parametrize(("most_waste", "at_once"), [(1, 0), (outlook._MOST_WASTE, 1)])
 def test_a_unit_rests_from_moves_only_where_many_searches_have_failed(
     cluster, advance, monkeypatch, most_waste, at_once
 ):
