@@ -56,6 +56,7 @@ def wait_of(
     may_narrow = not (is_shared or stack.own or _limit_volumes(stack.builder.fleet, plugins))
     return Wait(
         **_amounts(stack),
+        members=int(bool(ask.job.gang)),  # it may use releasing room, even for a lone repair
         outranks=max(ask.job.priority - PRIORITY_GAP, 0) if stack.may_preempt else 0,
         rules=pack_rules([*rules, *room_rules(ask)]),
         shape=_shape(stack) if is_shared else "",
@@ -157,4 +158,4 @@ def _shape(stack: Stack) -> str:
     # A job cannot preempt itself, so it has a shape of its own if any of its allocations, from a
     # version of lower priority, could be another's victims.
     own_victims = any(each.priority < job.priority for each in _versions(stack.builder))
-    return f"{shape} {job.priority} {job.key if own_victims else ''}"
+    return f"{shape} {job.priority} {bool(job.gang)} {job.key if own_victims else ''}"

@@ -36,6 +36,17 @@ def nodes(*names, **fields):
 QUEUES = [("queue", {"name": "y", "quota": 8, "reserve_after": 60}), ("queue", {"name": "z"})]
 CANARY = {"update": {"canary": 1}}
 HISTORIES = {
+    "a repair of a version that was a gang, and releasing room": [
+        [*nodes("a", real=True), *nodes("c", "d"), ("configure", {"preempt": True})],
+        [submit("web1", {}, {})],
+        [submit("web2", {"cpu": 2500, "count": 2}, {"cpu": 1500, "count": 5, "rule": "port"})],
+        [("stop", {"pick": "web1"})],
+        [submit("web1", {"cpu": 1000, "count": 2}, priority=20, grace=60)],
+        [submit("etl4", {"cpu": 1500})],
+        [submit("web1", {"count": 2, "update": {"canary": 1}})],
+        [submit("agent1")],
+        [submit("etl4")],
+    ],
     "a canary beside an update that has no verdict": [
         [*nodes("a", real=True), *nodes("b", real=True), submit("agent2", {"rule": "ports"})],
         [submit("agent2", {"update": {"canary": 50}})],
