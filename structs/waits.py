@@ -13,6 +13,8 @@ EVERYTHING = "*"
 NODE_CHANGED = "node"
 """Some node that was there has changed, or has left."""
 TOPOLOGY_CHANGED, QUEUE_CHANGED = "topology", "queue"
+CLOSED_BY_VOLUMES = "volumes "
+"""It starts the shape of waits that fail together, whatever their sizes, while volumes are held."""
 
 
 def job_changed(key: tuple[str, str]) -> str:

@@ -14,7 +14,7 @@ from ...state.columns.table import NodeTable, how_many_on_each
 from ...state.columns.waits import WaitColumns
 from ...state.snapshot import Snapshot
 from ...state.tables import waiting
-from ...structs.waits import EVERYTHING, Wait
+from ...structs.waits import CLOSED_BY_VOLUMES, EVERYTHING, Wait
 
 _FIRST_STEP, _PAIRS = 48, 1 << 16
 """How many waits are tested first, and the most pairs of an offer and a wait in any one step."""
@@ -44,10 +44,15 @@ class Wakeups:
         self._booked = 0
         """How much of the overlay's journal the offers reflect."""
         self._failed: set[int] = set()
+        self._closed: set[int] = set()
+        """The shapes that have failed, and those of them that no event in their keys can help."""
 
     def note_failures(self, waits: Sequence[Wait]) -> None:
         """Note what has just found no room. Others that wait for the same are not tried."""
-        self._failed.update(filter(None, (self._waits.shapes.get(each.shape) for each in waits)))
+        for each in waits:
+            if shape := self._waits.shapes.get(each.shape):
+                self._failed.add(shape)
+                self._closed.update([shape] * each.shape.startswith(CLOSED_BY_VOLUMES))
 
     def blocked_evals(self) -> Iterator[BlockedEval]:
         """Yield them best first. Each is chosen on the overlay as it is by then."""
@@ -73,6 +78,10 @@ class Wakeups:
     def _sift(self, positions: Ints, is_called: Mask) -> Iterator[int]:
         """Yield those of some waits that are called, or that an offer could end."""
         self._follow_overlay()
+        if self._closed:
+            positions = positions[
+                ~np.isin(self._waits.columns[column.SHAPE, positions], [*self._closed])
+            ]
         columns, called = self._waits.columns[:, positions], len(self._offers)
         fits = np.vstack([self._have_amounts(columns, range(called)), is_called[positions]])
         fits[:called] &= ~fits[called]
@@ -80,7 +89,7 @@ class Wakeups:
         done, tested, (ats, numbers) = -1, 0, np.nonzero(fits.T)
         pairs = np.array([ats, numbers, columns[column.RULES, ats]])
         for at, number, rules in zip(*pairs.tolist(), strict=True):
-            if at == done or not fits[number, at]:
+            if at == done or not fits[number, at] or columns[column.SHAPE, at] in self._closed:
                 continue
             if number != called:
                 if (passes := self._verdicts[number].get(rules)) is None:

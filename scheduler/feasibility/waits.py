@@ -1,6 +1,7 @@
 """What an allocation that has found no node waits for."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from hashlib import blake2b
 from itertools import islice
 from typing import Any
 
@@ -12,7 +13,15 @@ from ...structs.alloc import Phase
 from ...structs.job import DeviceRequest, Job
 from ...structs.limits import WHOLE_DEVICE
 from ...structs.volume import sticky_sources
-from ...structs.waits import NODE_CHANGED, TOPOLOGY_CHANGED, Wait, job_changed, volume_changed
+from ...structs.waits import (
+    CLOSED_BY_VOLUMES,
+    NODE_CHANGED,
+    TOPOLOGY_CHANGED,
+    Wait,
+    job_changed,
+    volume_changed,
+)
+from ..interface import passing
 from ..plan.builder import PRIORITY_GAP, PlanBuilder
 from ..resources.ask import shape_of
 from ..state import State
@@ -49,7 +58,7 @@ def wait_of(
     if frees_room:
         return Wait(rules=pack_rules(rules), keys=keys)
     if all(map(volumes.awaits_csi_volume, queries)):
-        return Wait(rules=NOWHERE, keys=keys)
+        return Wait(rules=NOWHERE, keys=keys, shape=_volumes_shape(stack))
     if not ask.differs_by_index:
         rules[:0] = [("declares", each) for each in volumes.unregistered(queries[0])]
     is_shared = not (stack.varies or stack.own or ask.job.type.on_every_node)
@@ -59,7 +68,7 @@ def wait_of(
         members=int(bool(ask.job.gang)),  # it may use releasing room, even for a lone repair
         outranks=max(ask.job.priority - PRIORITY_GAP, 0) if stack.may_preempt else 0,
         rules=pack_rules([*rules, *room_rules(ask)]),
-        shape=_shape(stack) if is_shared else "",
+        shape=_shape(stack) if is_shared else _volumes_shape(stack),
         only_on=_only_on(stack, nodes, queries) if may_narrow else None,
         keys=keys,
     )
@@ -148,6 +157,18 @@ def _only_on(stack: Stack, nodes: Mask, queries: Sequence[GroupQuery]) -> list[s
     nodes = nodes & np.logical_or.reduce([stack.open_to(each.number) for each in queries])
     rows, fleet = np.flatnonzero(nodes).tolist(), stack.builder.fleet
     return [fleet.nodes[row].id for row in rows] if len(rows) <= _MOST_NAMED else None
+
+
+def _volumes_shape(stack: Stack) -> str:
+    """If its volumes alone leave it no node, one for all jobs that want them and hold none."""
+    builder, requests = stack.builder, [*stack.ask.group.volumes.values()]
+    if not requests or stack.ask.differs_by_index or any(_versions(builder)):
+        return ""
+    verdicts = *volumes.csi_volumes(stack.query), *volumes.host_volumes(stack.query)
+    if passing(builder.fleet.everywhere, verdicts).any():
+        return ""
+    digest = blake2b(repr((stack.ask.job.namespace, requests)).encode(), digest_size=12)
+    return CLOSED_BY_VOLUMES + digest.hexdigest()
 
 
 def _shape(stack: Stack) -> str:

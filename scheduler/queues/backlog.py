@@ -41,6 +41,8 @@ OUTLOOK, RETRY_AT = slice(30, 35), slice(35, 40)
 NODES = slice(RETRY_AT.stop, None)
 """The shape's, as words."""
 
+_OUTDATED = -1
+"""In `IS_MEASURED`: its figures are from before its shape was outdated."""
 _ORDER = attrgetter("order")
 
 
@@ -234,18 +236,38 @@ class PoolBacklog:
         if outdated := self.shapes.outdate(context.snapshot, events):
             values = self.units.values
             positions = np.flatnonzero(np.isin(values[SHAPE], outdated))
-            values[IS_MEASURED, positions] = values[FICKLE:, positions] = 0
+            values[IS_MEASURED, positions] = _OUTDATED * (values[IS_MEASURED, positions] != 0)
+            values[FICKLE:, positions] = 0
             values[TOLD, positions] *= 1 - values[INTRICATE, positions]
 
     def _measure_new(self, context: Context) -> None:
         """Work out what each new unit costs, where it may run, and whether it could ever fit."""
         values, items = self.units.values, self.units.items
+        if len(outdated := np.flatnonzero(values[IS_MEASURED] == _OUTDATED)):
+            values[IS_MEASURED, outdated] = 0
+            outdated = outdated[values[SHAPE, outdated].argsort(kind="stable")]
+            for alike in np.split(outdated, np.flatnonzero(np.diff(values[SHAPE, outdated])) + 1):
+                self._confirm(context, alike)
         new = [items[at] for at in np.flatnonzero(values[IS_MEASURED] == 0).tolist()]
         # One that could fit speaks for all that are smaller, so the largest come first.
         for unit in sorted(new, key=attrgetter("size"), reverse=True):
             shape, column = unit.shape, values[:, unit.at]
             column[MEASURED] = 1, *self._figures(context, unit)
             column[NODES][: len(shape.words)] = shape.words
+
+    def _confirm(self, context: Context, positions: Ints) -> None:
+        """Keep the figures of those units of one shape that cost what they did, and still fit."""
+        values, items = self.units.values, self.units.items
+        left = positions[values[COULD_FIT, positions] > 0]
+        while len(left) > 1:
+            unit = items[left[np.lexsort(values[NEED][:2, left])[-1]]]
+            figures = self._figures(context, unit)
+            if figures != tuple(values[MEASURED, unit.at].tolist()[1:]):
+                return
+            is_covered = (values[NEED][:, left] <= values[NEED, unit.at, None]).all(axis=0)
+            words = unit.shape.words
+            values[NODES][: len(words), left[is_covered]] = words[:, None]
+            values[IS_MEASURED, left[is_covered]], left = 1, left[~is_covered]
 
     def _figures(self, context: Context, unit: PendingUnit) -> tuple[int, ...]:
         """What a unit has in the columns from `CHARGE` to `INTRICATE`."""

@@ -59,7 +59,7 @@ class WriteQueue:
         self._last: dict[str, Writes] = {}
         """By table."""
         self._unsent: list[Savepoint] = []
-        self._rows = self._depth = 0
+        self._rows = self._savepoints = 0
 
     def add(self, form: Form, rows: Sequence[Sequence[Any]]) -> bool:
         """Queue a statement for some rows, and say whether the queue is full."""
@@ -116,15 +116,14 @@ class WriteQueue:
         return queued
 
     def savepoint(self) -> Savepoint:
-        """Mark the present place."""
+        """Mark the present place. No name is used twice, as the release of one may never run."""
         earlier = {each: len(each.rows) for each in self._all}
-        self._depth += 1
-        self._unsent.append(savepoint := Savepoint(f"attempt_{self._depth}", earlier))
+        self._savepoints += 1
+        self._unsent.append(savepoint := Savepoint(f"attempt_{self._savepoints}", earlier))
         return savepoint
 
     def release(self, savepoint: Savepoint) -> None:
         """Forget the latest savepoint, and keep what was written since."""
-        self._depth -= 1
         if self._unsent:
             self._unsent.pop()
         else:
@@ -132,7 +131,6 @@ class WriteQueue:
 
     def roll_back(self, savepoint: Savepoint) -> bool:
         """Drop what was queued since the latest savepoint. True if the database must roll back."""
-        self._depth -= 1
         if not self._unsent:
             self._replace([])
             return True

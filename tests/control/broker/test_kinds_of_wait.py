@@ -94,6 +94,19 @@ def test_only_the_end_of_its_holder_wakes_those_who_want_something(cluster, trie
     assert [name for name in WAITERS if live(cluster, name)] == ["w0"]
 
 
+@pytest.mark.parametrize("kind", ["a claim", "a sole writer"])
+def test_once_a_volume_is_taken_again_its_other_waiters_are_not_tried(cluster, tries, kind):
+    has, wants = SCARCE[kind]
+    cluster.register_nodes([node("a", csi_plugins={"ebs": {}}, **BIG | has)])
+    cluster.register_volume(CSIVolume(id="v", plugin_id="ebs"))
+    run(cluster, *(asking(name, n=n, **wants(n)) for n, name in enumerate(WAITERS)))
+    for at, holder in enumerate(WAITERS[:-1]):
+        tries.clear()
+        report(cluster, live(cluster, holder), "complete")
+        assert tries == WAITERS[at + 1 : at + 3]
+        assert len(live(cluster, WAITERS[at + 1])) == 1
+
+
 PINNED = {
     "a constraint": ({"meta": {"disk": "ssd"}}, on("ssd")),
     "a datacenter": ({"datacenter": "west"}, {"datacenters": ["w*"]}),

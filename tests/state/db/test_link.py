@@ -83,6 +83,18 @@ def test_no_later_step_can_swallow_the_failure_of_an_earlier_write(cluster, guar
     assert timers(cluster) == {}
 
 
+def test_a_later_savepoint_cannot_take_back_an_earlier_one_that_has_ended(cluster):
+    with pytest.raises(StoreError), cluster._engine.transaction() as tx:  # noqa: PT012
+        with tx.savepoint():
+            add_timer(tx, "a")
+            tx.link.flush()
+            add_timer(tx, "a")
+        with suppress(Exception), tx.savepoint():
+            tx.link.flush()
+        add_timer(tx, "b")
+    assert timers(cluster) == {}
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_writes_reads_and_savepoints_in_any_order_act_as_if_none_waited(cluster, seed):
     dice = random.Random(seed)
