@@ -19,7 +19,7 @@ from random import Random
 from tempfile import TemporaryDirectory
 
 import click
-from varied import plain_job, varied_job, varied_nodes
+from varied import picky_first, plain_job, varied_job, varied_nodes
 
 from steppe.control import Cluster
 from steppe.structs import Job, job_from_api, nodes_from_entries
@@ -50,7 +50,7 @@ def jobs(allocs: int, uniform: bool, seed: int) -> list[Job]:
 def place(path: Path, work: list[Job]) -> tuple[float, float]:
     started = time.perf_counter()
     with Cluster.open(path) as cluster:
-        cluster.submit_all(work)
+        cluster.submit_all(picky_first(work))
         cluster.settle()
         seconds = time.perf_counter() - started
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -111,7 +111,7 @@ def run(case: Case, allocations: int, seed: int) -> tuple[float, float, int]:
 
 @click.command(help=__doc__)
 @click.option("--allocs", default=10_000, show_default=True, type=click.IntRange(min=50))
-@click.option("--runs", default=5, show_default=True, type=click.IntRange(min=1))
+@click.option("--runs", default=3, show_default=True, type=click.IntRange(min=1))
 def main(allocs: int, runs: int) -> None:
     for case in CASES:
         whole = allocs // case.count * case.count

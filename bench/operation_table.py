@@ -67,7 +67,7 @@ NAME, RACK = {"Name": "{name}"}, {"Name": "rack", "Meta": "rack"}
 # Reading jobs
 case("job", "j0", cli="job inspect j0", http="GET job/j0")
 case("find_job", "j0")
-case("lookup_job", "nigh", cli="job inspect nigh", note="by prefix")
+case("lookup_job", "nigh", cli="job status nigh", note="by prefix")
 case("job_listing", "j0", cli="job status j0")
 case("job_listing", "parent", cli="job status parent", http="GET job/parent/summary",
      note="a parent")

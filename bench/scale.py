@@ -25,7 +25,7 @@ from typing import Any
 
 import click
 from attrs import evolve
-from varied import Json, gpus, plain_job, varied_job, varied_nodes
+from varied import Json, gpus, picky_first, plain_job, varied_job, varied_nodes
 
 from steppe.control import Cluster, ManualClock
 from steppe.structs import Job, Report, job_from_api, nodes_from_entries
@@ -105,7 +105,7 @@ def verify(path: Path, wanted: int, lost: int = 0, queued: int = 0) -> None:
 def fill(path: Path, nodes: int) -> str:
     jobs = [job(f"j{n}", nodes // 10, KINDS[n % len(KINDS)]) for n in range(JOBS)]
     with paced(samples := []), timed(times := []), Cluster.open(path) as cluster:
-        for each in jobs:
+        for each in picky_first(jobs):
             cluster.submit(each)
         cluster.settle()
     text = f"{times[0]:.1f} s, {peak()}, {pace(samples)}"

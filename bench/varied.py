@@ -3,6 +3,8 @@
 from random import Random
 from typing import Any
 
+from steppe.structs import Job
+
 Json = dict[str, Any]
 
 
@@ -78,6 +80,11 @@ def varied_job(
         wish = dice.choice([*wishes])
         group[wish] = [wishes[wish]]
     return job
+
+
+def picky_first(jobs: list[Job]) -> list[Job]:
+    """Order jobs so that all fit. Those that take any node would fill the few that others need."""
+    return sorted(jobs, key=lambda job: (not job.constraints, not job.groups[0].constraints))
 
 
 def _rule(left: str, operator: str, right: str) -> Json:
