@@ -10,9 +10,8 @@ import sqlalchemy as sa
 from .. import structs
 from ..structs.codec.packing import unpack, unpack_plain
 from ..structs.errors import Conflict, brief
-from ..structs.events import Commit, Event
+from ..structs.events import KINDS, Commit, Event, EventKind, event_of
 from ..structs.faults import Faults
-from ..structs.queues import Reservation
 from .db import schema as s
 from .db.changes import changed_at, has_any_of, keys_after, label
 from .db.link import among, matching
@@ -21,22 +20,6 @@ from .tables.jobs import jobs_from
 from .tables.rows import ALLOC_COLUMNS
 from .view import LATEST_KEYS, View
 
-KINDS: dict[str, type] = {
-    "namespace": structs.Namespace,
-    "node_pool": structs.NodePool,
-    "scheduler_config": structs.SchedulerConfig,
-    "queue": structs.Queue,
-    "topology": structs.Topology,
-    "node": structs.Node,
-    "csi_volume": structs.CSIVolume,
-    "host_volume": structs.HostVolume,
-    "job": structs.Job,
-    "deployment": structs.Deployment,
-    "allocation": structs.Allocation,
-    "evaluation": structs.Evaluation,
-    "reservation": Reservation,
-}
-"""In the order in which a commit lists them. The log's other kinds only wake blocking queries."""
 _AT = s.changes.c.op_index
 _PRESENT = SELECT_ALLOCS.where(among(s.allocs.c.id), matching(s.allocs, "modify_index"))
 _PAST = sa.select(*(s.past_allocs.c[each.name] for each in ALLOC_COLUMNS)).where(
@@ -70,7 +53,7 @@ def changes(view: View, since: int = 0) -> list[LoggedKeys]:
 
 
 def commits(
-    view: View, since: int = 0, *, kinds: Collection[str] | None = None, limit: int = 100
+    view: View, since: int = 0, *, kinds: Collection[EventKind] | None = None, limit: int = 100
 ) -> list[Commit]:
     """List the first `limit` writes after an index that changed any of these kinds, oldest first.
 
@@ -119,7 +102,7 @@ def check_start(view: View, since: int, kinds: Collection[str] | None, limit: in
 class _Part(NamedTuple):
     """What one write did to one kind."""
 
-    kind: str
+    kind: EventKind
     deleted: bool
     keys: list[Any]
     bodies: list[Any]
@@ -161,7 +144,7 @@ class Entry:
             values = [unpack(body, KINDS[kind]) for body in bodies]
         ids = (key if isinstance(key, str) else key[1] for key in keys)
         pairs = zip(ids, values, strict=True)
-        return [Event(kind=kind, key=key, value=value, deleted=deleted) for key, value in pairs]
+        return [event_of(kind=kind, key=key, value=value, deleted=deleted) for key, value in pairs]
 
 
 def _allocations(view: View, ids: list[str], indexes: list[int]) -> list[structs.Allocation]:

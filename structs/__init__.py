@@ -25,6 +25,7 @@ from .capacity import (
     Shape,
     Unmet,
 )
+from .codec.plain_json import from_json, to_json
 from .deployment import Deployment
 from .errors import Conflict, Fault, InvalidInput, InvalidJob, NotFound, SteppeError, StoreError
 from .evaluation import Evaluation
@@ -166,7 +167,9 @@ __all__ = [
     "VolumeRequest",
     "Waiting",
     "Waits",
+    "from_json",
     "job_from_api",
     "nodes_from_entries",
+    "to_json",
     "validate_job",
 ]
