@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ..structs.clock import Clock, ManualClock
+    from .batch import Batch
     from .cluster import Cluster
     from .operations.capacity import Capacity, SimulatedProvider
     from .operations.planning import JobPlan, Placement
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from .values import JobRequest, Submission
 
 __all__ = [
+    "Batch",
     "Capacity",
     "Clock",
     "Cluster",
@@ -28,7 +30,7 @@ __all__ = [
     "Subscription",
 ]
 _HOMES = (
-    *("..structs.clock", ".values", ".reads.reader", ".subscription", ".cluster"),
+    *("..structs.clock", ".values", ".reads.reader", ".subscription", ".batch", ".cluster"),
     *(".operations.capacity", ".operations.planning"),
 )
 """Those that are quickest to import come first."""

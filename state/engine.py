@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
 from typing import Self
 
 from ..structs import StoreError
@@ -15,8 +16,10 @@ from .caches import Caches
 from .columns.fleet import Fleet
 from .columns.table import NodeTable
 from .db.backup import copy_store
+from .db.host_database import HostDatabase
 from .db.location import Location, open_database
 from .db.schema import Head
+from .loan import Lender
 from .snapshot import Snapshot
 from .tables.gaps import Gaps
 from .transaction import JoinedTransaction, Transaction
@@ -32,7 +35,12 @@ class Engine:
     """An open store. It gives snapshots and transactions, and keeps what they have read."""
 
     def __init__(
-        self, location: Location, clock: Clock | None, *, create: bool, migrate: bool = True
+        self,
+        location: Location | HostDatabase,
+        clock: Clock | None,
+        *,
+        create: bool,
+        migrate: bool = True,
     ) -> None:
         self.clock = clock or SystemClock()
         self.database = open_database(location, create=create, migrate=migrate)
@@ -53,6 +61,10 @@ class Engine:
         self.gaps.close()
         self.database.close()
         self.wake_listeners()
+
+    @cached_property
+    def lender(self) -> Lender:
+        return Lender(self.database.dialect_name, self.database.host)
 
     def require_usable(self) -> None:
         """Raise StoreError, with the cause, if the store cannot be used. It waits for no writer."""
@@ -139,10 +151,10 @@ class Engine:
         other._columns, other._specs = columns, self._specs
 
     @contextmanager
-    def listening(self) -> Iterator[threading.Event]:
+    def listening(self, event: threading.Event | None = None) -> Iterator[threading.Event]:
         """Give an event that each commit sets, as does closing. Other processes must be polled."""
         with self._publishing:
-            self._listeners |= {event := threading.Event()}
+            self._listeners |= {event := event or threading.Event()}
         try:
             yield event
         finally:

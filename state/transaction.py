@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -14,11 +14,18 @@ from .db.changes import Changes, add_changes
 from .db.link import NOTHING_STORED
 from .snapshot import Snapshot
 from .tables.summaries import refresh_jobs
-from .view import LATEST_KEYS, Tally, WritableView
+from .view import LATEST_KEYS, Columns, Tally, WritableView
 
 _LARGEST_KEPT = 8192
 """The most bytes of keys for which an operation is kept in `LATEST_KEYS`."""
 _MOVE_HEAD = sa.update(s.head), tuple(s.head.c.keys()[1:])
+
+
+class Mark(NamedTuple):
+    """What a transaction had in memory at a savepoint."""
+
+    head: s.Head
+    columns: Columns
 
 
 class Transaction(WritableView, Snapshot):
@@ -68,7 +75,7 @@ class Transaction(WritableView, Snapshot):
 
         So does a write that the database refuses, unless the block has flushed it.
         """
-        head, columns, savepoint = self.head.copy(), self.columns, self.link.savepoint()
+        mark, savepoint = self.mark(), self.link.savepoint()
         try:
             yield
         except BaseException as error:
@@ -76,12 +83,19 @@ class Transaction(WritableView, Snapshot):
                 self.link.release(savepoint)
                 raise
             self.link.roll_back(savepoint)
-            self.head.update(head)
-            self.cached.clear()
-            self.caches.roll_back_to(self.index)
-            self.columns, self.is_broken = columns, False
+            self.return_to(mark)
             raise
         self.link.release(savepoint)
+
+    def mark(self) -> Mark:
+        return Mark(self.head.copy(), self.columns)
+
+    def return_to(self, mark: Mark) -> None:
+        """Forget what was written since a mark, once the database has rolled that back."""
+        self.head.update(mark.head)
+        self.cached.clear()
+        self.caches.roll_back_to(self.index)
+        self.columns, self.is_broken = mark.columns, False
 
     def require_whole(self) -> None:
         """Raise StoreError if a step has failed after it wrote."""

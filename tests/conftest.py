@@ -4,8 +4,11 @@ import os
 from collections import defaultdict
 from contextlib import closing
 from datetime import timedelta
+from uuid import uuid4
 
+import psycopg
 import pytest
+import sqlalchemy as sa
 from private_postgres import PrivatePostgres
 
 from steppe.control import Cluster, ManualClock
@@ -91,3 +94,21 @@ def advance(clock):
         cluster.settle()
 
     return advance
+
+
+@pytest.fixture
+def database(request, tmp_path, monkeypatch, _stores):
+    """The URL of a host's database: a file, or with `--postgres`, one on the run's server."""
+    monkeypatch.setattr(engine, "open_database", open_database)
+    if not request.config.getoption("--postgres"):
+        return f"sqlite:///{tmp_path}/app.db"
+    url, name = request.getfixturevalue("postgres").url(), f"app{uuid4().hex}"
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return f"{url.rpartition('/')[0].replace('postgresql:', 'postgresql+psycopg:')}/{name}"
+
+
+@pytest.fixture
+def host(database):
+    yield (opened := sa.create_engine(database))
+    opened.dispose()

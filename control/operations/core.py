@@ -14,6 +14,7 @@ from ...state.engine import Engine
 from ...state.transaction import Transaction
 from ...structs.clock import Clock, ManualClock
 from ..autoscaling.autoscaler import Autoscaler
+from ..batch import Batch, open_batch
 from ..broker.broker import Broker
 from ..broker.worker import Worker
 from ..reads.effects import effects_since
@@ -40,15 +41,14 @@ class CoreOperations(Reader):
             yield tx, self._worker.ids(tx.index)
 
     @contextmanager
-    def batch(self) -> Iterator[None]:
+    def batch(self) -> Iterator[Batch]:
         """Make this task's or thread's calls, `settle` included, commit together or not at all.
 
         Other threads' writes wait until the block ends. Those of other tasks on its event loop
-        are refused.
+        are refused. Your own statements join it through the `connection` of what it gives.
         """
-        with self._engine.transaction():
-            self._engine.gaps.count_batch()
-            yield
+        with open_batch(self._engine) as batch:
+            yield batch
 
     @contextmanager
     def tracking(self, *, look_back: bool = False) -> Iterator[Callable[[], Effects]]:

@@ -12,6 +12,7 @@ from ...scheduler.reconcile.roles import has_finished
 from ...state.engine import Engine
 from ...state.snapshot import Snapshot
 from ...state.tables.evals import save_evals
+from ...state.tables.jobs import look_for
 from ...state.tables.rows import AllocRow
 from ...state.tables.versions import next_version
 from ...state.transaction import Transaction
@@ -107,12 +108,13 @@ class _FallsShort(Exception):
     """Takes the attempt back. Its text, if it has any, says why."""
 
 
-def place_now(worker: Worker, job: Job) -> Placement:
+def place_now(worker: Worker, job: Job, check_index: int | None) -> Placement:
     """Do `Cluster.place`, all under the write lock, so a refusal explains what caused it."""
     if job.is_parent:
         raise Conflict(f'job "{job.id}" is periodic or parameterized, so it is never placed itself')
     with worker.engine.transaction() as tx:
-        job = received(tx, job)
+        look_for(tx, [(job := received(tx, job)).key])
+        job_events.require_index(job.id, tx.find_job(job.key), check_index)
         try:
             with worker.engine.attempt():
                 return _placed(worker, tx, job)

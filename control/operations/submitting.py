@@ -83,9 +83,13 @@ class SubmitOperations(CoreOperations):
             for job, _, _ in jobs
         ]
 
-    def place(self, job: Job) -> Placement:
-        """Register a job and place it at once, or else write nothing and say why."""
-        return place_now(self._worker, prepare_job(job))
+    def place(self, job: Job, *, check_index: int | None = None) -> Placement:
+        """Register a job and place it at once, or else write nothing and say why.
+
+        With `check_index`, it raises Conflict unless that is its `job_modify_index`; 0 if new.
+        """
+        prepared = self._prepared(JobRequest(job, check_index=check_index))
+        return place_now(self._worker, prepared, check_index)
 
     def plan(self, job: Job) -> JobPlan:
         """Say what `submit` and its evaluation would do with a job. It writes nothing."""

@@ -21,8 +21,8 @@ _PIECE = 2000
 
 
 def copy_store(source: Database, target: Database) -> None:
-    """Copy a store into a new one that nobody else has open."""
-    if isinstance(source, SQLite) and isinstance(target, SQLite):
+    """Copy a store into a new one that nobody else has open. A host's tables are left out."""
+    if isinstance(source, SQLite) and isinstance(target, SQLite) and not source.is_shared:
         source.copy_pages_to(target)
     else:
         with source.transaction(write=False) as (reading, _):

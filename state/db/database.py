@@ -14,6 +14,7 @@ from sqlalchemy.schema import CreateIndex, CreateTable
 from ...structs.errors import Damaged, Fault, StoreError, warn
 from . import schema
 from .beacon import Beacon
+from .host_database import HostDatabase
 from .link import Busy, Link, Replaced, Row, Unwritable, matching
 from .servers import Locks
 
@@ -59,11 +60,13 @@ class Database:
     """Fit to show: it has no password."""
     identity: str
     """The same for each that is open on one store."""
+    dialect_name: str
     most_idle = 5
     is_outdated = False
     """Whether it was found in an older format, and has not been migrated."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, host: HostDatabase | None = None) -> None:
+        self.host = host
         self.name, self.identity, self._closed = name, name, False
         self._connections: set[Any] = set()
         self._idle: list[Any] = []

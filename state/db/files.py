@@ -16,6 +16,11 @@ from typing import NamedTuple
 ENDINGS = ("-wal", "-shm", "-journal")
 """SQLite takes a file with a store's name and one of these for its own, and may delete it."""
 _LOG_MAGIC, _INDEX_PIECE, _UNUSED_INDEX = b"\x37\x7f\x06", 32_768, 3
+PATIENCE = 0.25
+"""Seconds for which a connection waits for a lock, before it is asked again."""
+SHARED = "steppe_shared"
+"""An empty table, which a file has if the store shares it with a host's tables."""
+IS_SHARED = f"SELECT 1 FROM sqlite_master WHERE name = '{SHARED}'"
 _CREATING = threading.Lock()
 _NOW_UNREADABLE = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR)
 
@@ -27,6 +32,8 @@ class Marks(NamedTuple):
     """Random, and kept as SQLite's `user_version`. 0 until it is given one; for no store, None."""
     last_index: int
     """0 if it cannot be read."""
+    is_shared: bool = False
+    """Whether the file is a host's, whose own `user_version` is then no ID."""
 
 
 def new_id() -> int:
@@ -39,12 +46,13 @@ def marks_of(connection: sqlite3.Connection) -> Marks:
     found = Marks(None, 0)
     try:
         found = Marks(connection.execute("PRAGMA user_version").fetchone()[0], 0)
+        found = found._replace(is_shared=bool(connection.execute(IS_SHARED).fetchall()))
         rows = connection.execute("SELECT last_index FROM steppe").fetchall()
     except sqlite3.Error as error:
         if getattr(error, "sqlite_errorcode", 0) & 0xFF in _NOW_UNREADABLE:
             raise
         return found
-    return Marks(found.id, rows[0][0]) if rows else found
+    return found._replace(last_index=rows[0][0]) if rows else found
 
 
 def stat_of(path: str | Path) -> os.stat_result | None:
@@ -74,7 +82,7 @@ class Files:
         connection = sqlite3.connect(
             f"{self.file.as_uri()}?{options}",
             uri=True,
-            timeout=0.25,
+            timeout=PATIENCE,
             isolation_level=None,
             check_same_thread=False,
             cached_statements=512,
@@ -169,7 +177,8 @@ class Files:
 
 def belong_together(alone: Marks, with_log: Marks) -> bool:
     """Whether a log is its file's own. `alone` must have been read first."""
-    return alone.id == with_log.id and not 0 < with_log.last_index < alone.last_index
+    is_alike = with_log.is_shared or alone.id == with_log.id
+    return is_alike and not 0 < with_log.last_index < alone.last_index
 
 
 def _is_writable(path: Path) -> bool:

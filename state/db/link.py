@@ -5,6 +5,7 @@ dozens. So a statement is compiled once, in `forms`, and then bound here. Writes
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Any, ClassVar
 
@@ -72,6 +73,14 @@ class Link:
         raise NotImplementedError
 
     def _pieces(self, text: str, values: Sequence[Any], size: int) -> Iterator[list[Row]]:
+        raise NotImplementedError
+
+    def cursor(self) -> Any:
+        """Make a cursor of the driver's, for statements that run inside `lent`."""
+        raise NotImplementedError
+
+    def lent(self) -> AbstractContextManager[None]:
+        """Execute the writes that wait, and leave the connection to another's statement."""
         raise NotImplementedError
 
     def damage(self) -> list[str]:

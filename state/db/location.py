@@ -8,6 +8,7 @@ from sqlalchemy.exc import ArgumentError
 
 from ...structs import StoreError
 from .database import Database, unreadable_url
+from .host_database import HostDatabase
 from .migrated_copy import in_present_format
 from .sqlite import SQLite
 
@@ -49,16 +50,38 @@ def parsed(location: Location) -> str | None:
     return url.database or ":memory:"
 
 
-def open_database(location: Location, *, create: bool, migrate: bool = True) -> Database:
+def _shared_file(host: HostDatabase) -> str | None:
+    """Return the name of an engine's SQLite file, or None if it is PostgreSQL's."""
+    url, kind = host.engine.url, host.engine.name
+    if kind not in ("sqlite", "postgresql"):
+        raise StoreError(f"a store must be SQLite or PostgreSQL, not {kind}")
+    if kind == "postgresql":
+        return None
+    if host.schema is not None:
+        raise StoreError("only a store in PostgreSQL has a schema")
+    if url.database in (None, "", ":memory:") or "uri" in url.query:
+        raise StoreError("to share a SQLite database, give the engine the plain path of a file")
+    return url.database
+
+
+def open_database(
+    location: Location | HostDatabase, *, create: bool, migrate: bool = True
+) -> Database:
     """Open a store. One of an older format is migrated, or without `migrate`, refused."""
-    if (file := parsed(location)) is not None:
-        return in_present_format(SQLite(file, create=create, migrate=migrate))
+    host = location if isinstance(location, HostDatabase) else None
+    file = _shared_file(location) if isinstance(location, HostDatabase) else parsed(location)
+    if file is not None:
+        return in_present_format(SQLite(file, create=create, migrate=migrate, host=host))
     try:
         from .postgres import Postgres
-        from .postgres_url import read_url
+        from .postgres_url import address_of, read_url
     except ModuleNotFoundError as error:
         if error.name != "psycopg":
             raise
         advice = "in Steppe's folder, run: pip install '.[postgres]'"
         raise StoreError(f"PostgreSQL needs psycopg; {advice}") from None
-    return Postgres(read_url(os.fspath(location).strip()), create=create, migrate=migrate)
+    if isinstance(location, HostDatabase):
+        address = address_of(location.engine.url, location.schema)
+    else:
+        address = read_url(os.fspath(location).strip())
+    return Postgres(address, create=create, migrate=migrate, host=host)

@@ -6,7 +6,7 @@ socket alone. So this drives the pipeline with `psycopg.pq`, and leaves psycopg 
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import count
 from typing import Any
 
@@ -17,6 +17,7 @@ from psycopg.adapt import PyFormat, Transformer
 from psycopg.errors import DivisionByZero, error_from_result
 from psycopg.pq import ExecStatus, Format, TransactionStatus
 from psycopg.pq.abc import PGresult
+from psycopg.types.numeric import Int8BinaryDumper
 
 from .link import Row
 
@@ -33,12 +34,19 @@ class Pipeline:
 
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self.connection, self._raw = connection, connection.pgconn
-        self._values = Transformer(connection)
+        self._values = Transformer(self._own_cursor())
         self._names, self._numbers = dict[str, bytes](), count()
         self._guard, self._is_rolling_back, self._is_in_step = threading.RLock(), False, True
         self.refused = ""
         """The statement that the server refused in the last exchange, if it refused any."""
+        self.usual: Sequence[str] = ()
+        """The session's settings before Steppe made its own, in the order that it names them."""
         self._raw.enter_pipeline_mode()
+
+    def _own_cursor(self) -> psycopg.Cursor[Any]:
+        """With one type for every number, as a statement is prepared for the first that it gets."""
+        (cursor := psycopg.Cursor(self.connection)).adapters.register_dumper(int, Int8BinaryDumper)
+        return cursor
 
     def fileno(self) -> int:
         return self.connection.fileno()
@@ -136,13 +144,18 @@ class Pipeline:
     def copy(self, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
         """Insert rows with COPY, for which it leaves pipeline mode."""
         names = ", ".join(f'"{name}"' for name in columns)
+        text = f'COPY "{table}" ({names}) FROM STDIN (FORMAT BINARY)'
+        with self.paused(), self._own_cursor() as cursor, cursor.copy(text.encode()) as copy:
+            for row in rows:
+                copy.write_row(row)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Leave pipeline mode for a block, in which psycopg's cursors work."""
         with self._guard:
             self._raw.exit_pipeline_mode()
             try:
-                text = f'COPY "{table}" ({names}) FROM STDIN (FORMAT BINARY)'
-                with self.connection.cursor() as cursor, cursor.copy(text.encode()) as copy:
-                    for row in rows:
-                        copy.write_row(row)
+                yield
             finally:
                 with suppress(psycopg.Error):
                     self._raw.enter_pipeline_mode()

@@ -8,6 +8,7 @@ from psycopg.sql import Identifier
 from ...structs import StoreError
 from . import schema
 from .database import Database
+from .host_database import HostDatabase
 from .lease import WRITING, AdvisoryLease, AdvisoryLocks, SessionBeacon, end_silent
 from .link import Link, Row
 from .pipeline import Pipeline
@@ -30,11 +31,13 @@ for _table in schema.metadata.tables.values():
 class Postgres(Database):
     """An open store in one schema of a database."""
 
-    most_idle = 16
+    dialect_name, most_idle = "postgresql", 16
 
-    def __init__(self, address: Address, *, create: bool, migrate: bool) -> None:
-        super().__init__(address.name)
-        self._schema, self.sessions = address.schema, Sessions(address, self.refusal)
+    def __init__(
+        self, address: Address, *, create: bool, migrate: bool, host: HostDatabase | None = None
+    ) -> None:
+        super().__init__(address.name, host)
+        self._schema, self.sessions = address.schema, Sessions(address, self.refusal, host)
         self._writer: PostgresLink | None = None
         self._ended = threading.Event()
         try:
@@ -71,7 +74,7 @@ class Postgres(Database):
         if not (columns := link.sql(query, [self._schema])):
             return None
         if ("steppe", "schema_version") not in columns:
-            return []
+            return None if self.host and "steppe" not in dict(columns) else []
         link.sql("SET LOCAL lock_timeout = 0")  # a rival may be migrating it
         return link.sql("SELECT schema_version FROM steppe")
 

@@ -3,6 +3,7 @@
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
@@ -10,11 +11,11 @@ import psycopg
 from psycopg import errors
 from psycopg.pq.abc import PGresult
 from psycopg.sql import Identifier
-from psycopg.types.numeric import Int8BinaryDumper
 from sqlalchemy.dialects import postgresql
 
 from ...structs.errors import Damaged, StoreError
 from .forms import Forms, Row
+from .host_database import HostDatabase
 from .link import NOTHING_STORED, Busy, ConstraintBroken, InDoubt, Link, Unwritable
 from .pipeline import Call, Pipeline
 from .pooler import SHARED, shares_sessions
@@ -28,13 +29,24 @@ _DEFAULTS = {
     "tcp_user_timeout": "15000",
     "fallback_application_name": "steppe",
 }
-# A plan that was made while a table was empty must still do once it has grown.
-_SETTINGS = """
-    SET enable_seqscan = off; SET jit = off; SET work_mem = '64MB'; SET lock_timeout = '1s';
-    SET default_statistics_target = 10;
+_SETTINGS = {
+    "enable_seqscan": "off",  # a plan for a table that was empty must still do once it has grown
+    "jit": "off",
+    "work_mem": "64MB",
+    "lock_timeout": "1s",
+    "default_statistics_target": "10",
+}
+_NAMES = ("search_path", *_SETTINGS)
+_USUAL = "SELECT " + ", ".join(f"current_setting('{name}')" for name in _NAMES)
+_SET, _SET_LOCAL = (
+    "SELECT " + ", ".join(f"set_config('{n}', ${at}, {local})" for at, n in enumerate(_NAMES, 1))
+    for local in ("false", "true")
+)
+_DURABLE = """
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off'
 """
+_TITLE = "SELECT set_config('application_name', $1, false)"
 _HAS_DOUBLED = """
     SELECT FROM pg_class WHERE oid = to_regclass($1)
     AND pg_relation_size(oid) > 2 * relpages * current_setting('block_size')::bigint
@@ -57,7 +69,11 @@ class LockedOut(Busy):
 class Sessions:
     """Opens connections to one store's schema, and words their errors."""
 
-    def __init__(self, address: Address, refusal: Callable[..., StoreError]) -> None:
+    def __init__(
+        self, address: Address, refusal: Callable[..., StoreError], host: HostDatabase | None = None
+    ) -> None:
+        self._host = host if host and host.can_connect else None
+        self.settings = Identifier(address.schema).as_string(), *_SETTINGS.values()
         self._schema, self.refusal, self._has_own_sessions = address.schema, refusal, False
         self._options: dict[str, Any] = {**_DEFAULTS, **address.options, "client_encoding": "UTF8"}
         self.key = zlib.crc32(self._schema.encode(errors="replace")) >> 1
@@ -65,26 +81,28 @@ class Sessions:
         self.rows_written = Counter[str]()
         """By table, since its size was last looked at. Only the writer touches it."""
 
-    def connect(self, **options: str) -> Pipeline:
-        connection = self._bare_connection(**options)
-        # One type for every number, as a statement is prepared for the first that it gets.
-        connection.adapters.register_dumper(int, Int8BinaryDumper)
-        path = f"SET search_path = {Identifier(self._schema).as_string()};"
+    def connect(self, application_name: str = "") -> Pipeline:
+        connection = self._bare_connection()
         try:
             if not self._has_own_sessions and shares_sessions(connection, self._bare_connection):
                 raise self.refusal(SHARED)
-            self._has_own_sessions = True
-            connection.execute((path + _SETTINGS).encode())
-            return Pipeline(connection)
+            self._has_own_sessions, pipeline = True, Pipeline(connection)
+            (pipeline.usual,) = pipeline.rows(pipeline.exchange([(_USUAL, ())]))
+            title = [(_TITLE, [application_name])] * bool(application_name)
+            pipeline.exchange([(_SET, self.settings), (_DURABLE, ()), *title])
         except BaseException as error:
             connection.close()
             raise (self.failure(error) if isinstance(error, psycopg.Error) else error) from None
+        return pipeline
 
-    def _bare_connection(self, **options: Any) -> psycopg.Connection[Any]:
+    def _bare_connection(self) -> psycopg.Connection[Any]:
         try:
-            return psycopg.connect(**{**self._options, **options}, autocommit=True)
+            connection = self._host.connect() if self._host else psycopg.connect(**self._options)
         except psycopg.Error as error:
             raise self.refusal(self._words(error)) from None
+        # If psycopg prepared statements, it would at times deallocate all, the pipeline's too.
+        connection.autocommit, connection.prepare_threshold = True, None
+        return connection
 
     def failure(self, error: psycopg.Error) -> Exception:
         """Turn the driver's error into Steppe's. A refused value must not pass for an outage."""
@@ -123,6 +141,8 @@ class PostgresLink(Link):
         super().__init__()
         self.pipeline, self._sessions, self._opening = pipeline, sessions, opening
         self._cursor_names, self._is_open = count(), True
+        self._is_lent = False
+        """Whether the session has the host's settings, and not Steppe's."""
 
     def close(self) -> None:
         self._is_open = False
@@ -143,10 +163,23 @@ class PostgresLink(Link):
         if calls := self._take_waiting():
             self._exchange(calls)
 
+    def cursor(self) -> psycopg.Cursor[Any]:
+        return self.pipeline.connection.cursor()
+
+    @contextmanager
+    def lent(self) -> Iterator[None]:
+        if (calls := self._take_waiting()) or not self._is_lent:
+            self._exchange([*calls, (_SET_LOCAL, self.pipeline.usual)])
+            self._is_lent = True
+        with self.pipeline.paused():
+            yield
+
     def _exchange(self, calls: Sequence[Call]) -> PGresult:
         if not self._is_open:
             raise self._sessions.refusal("its transaction is closed")
         opening, self._opening = self._opening, ()
+        if self._is_lent:
+            calls, self._is_lent = [(_SET_LOCAL, self._sessions.settings), *calls], False
         try:
             return self.pipeline.exchange([*opening, *calls])
         except psycopg.Error as error:
@@ -179,7 +212,7 @@ class PostgresLink(Link):
         return calls
 
     def _copy(self, earlier: Sequence[Call], writes: Writes) -> None:
-        if earlier:
+        if earlier or self._is_lent:
             self._exchange(earlier)
         (table,) = writes.form.tables
         try:

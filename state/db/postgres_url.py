@@ -7,6 +7,8 @@ from urllib.parse import quote, unquote
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import Conninfo
+from sqlalchemy import URL
+from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 
 from ...structs import StoreError
 from .database import unreadable_url
@@ -50,6 +52,13 @@ def read_url(url: str) -> Address:
     if "password=" in " ".join(named).lower() or not _are_ports(options.get("port", "")):
         raise unreadable_url()
     return Address(options, schema[0], _name(options, schema[0]))
+
+
+def address_of(url: URL, schema: str | None) -> Address:
+    """Read the URL of a SQLAlchemy engine, whatever its driver."""
+    _, found = PGDialect_psycopg().create_connect_args(url)
+    options, schema = {key: str(value) for key, value in found.items()}, schema or "steppe"
+    return Address(options, schema, _name(options, schema))
 
 
 def _split_login(text: str) -> tuple[str, str]:

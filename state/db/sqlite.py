@@ -15,7 +15,8 @@ from ...structs.errors import Damaged, StoreError
 from . import checkpoints
 from .beacon import FileBeacon
 from .database import DAMAGED, REOPEN, Database, disown_inherited, keep_for_ever, opened
-from .files import Files, new_id, size_of, stat_of
+from .files import IS_SHARED, PATIENCE, SHARED, Files, new_id, size_of, stat_of
+from .host_database import HostDatabase
 from .link import Busy, InDoubt, Link, Replaced, Row
 from .servers import FileLocks
 from .sqlite_link import CANNOT_OPEN, READ_ONLY, SQLiteLink, failure
@@ -28,15 +29,25 @@ _BUSY_AT_FORK: set[str] = set()
 class SQLite(Database):
     """An open store in a file, or for `:memory:`, in a temporary one."""
 
+    dialect_name = "sqlite"
+
     def __init__(
-        self, name: str, *, create: bool, migrate: bool = True, is_snapshot: bool = False
+        self,
+        name: str,
+        *,
+        create: bool,
+        migrate: bool = True,
+        is_snapshot: bool = False,
+        host: HostDatabase | None = None,
     ) -> None:
+        self.is_shared = host is not None
+        """Whether the file may have a host's tables. Its mode and `user_version` are left alone."""
         self._is_snapshot = is_snapshot
         """A backup that is only read is given no ID, and is not migrated."""
         self._watch: Watch | None = None
         """None for a temporary store, which nobody else can find."""
         self._ending, self._just_wrote = threading.RLock(), False
-        super().__init__(name)
+        super().__init__(name, host)
         # `:memory:` has no WAL, and so no snapshots; a temporary file stands in for it.
         folder = mkdtemp(prefix="steppe-") if name == ":memory:" else None
         self._remove = weakref.finalize(self, _remove, folder, os.getpid()) if folder else None
@@ -62,12 +73,23 @@ class SQLite(Database):
     def _connect(self) -> sqlite3.Connection:
         self._require_in_place()
         with self._worded():
-            self._connections.add(connection := self._files.connect(self._read_only or "mode=rw"))
+            self._connections.add(connection := self._bare_connection())
         try:
             self._configure(self._link(connection))
         except StoreError:
             self._discard(connection)
             raise
+        return connection
+
+    def _bare_connection(self) -> sqlite3.Connection:
+        if self._read_only or not (self.host and self.host.can_connect):
+            return self._files.connect(self._read_only or "mode=rw")
+        connection = self.host.connect()
+        if getattr(connection, "autocommit", None) is False:  # from Python 3.12 on
+            connection.autocommit = True
+            connection.autocommit = vars(sqlite3)["LEGACY_TRANSACTION_CONTROL"]
+        connection.isolation_level = None
+        connection.execute(f"PRAGMA busy_timeout = {int(1000 * PATIENCE)}")
         return connection
 
     def _link(self, connection: sqlite3.Connection) -> Link:
@@ -159,7 +181,8 @@ class SQLite(Database):
             self._files.create()
         self._read_only = self._files.options_if_read_only()
         stays = self._is_snapshot or bool(self._read_only)
-        self._patiently(self._require_own_log)
+        if not self.host:  # else the host has it open, and may have set `user_version` in the log
+            self._patiently(self._require_own_log)
         with self._linked(write=False) as link:
             exists = self._patiently(self._is_ours, link, migrate or stays)
             if self._is_cut_short(link):
@@ -167,19 +190,25 @@ class SQLite(Database):
             if not (exists or create):
                 raise missing
             link.commit()
-            if not exists:
+            is_marked = bool(self._patiently(link.sql, IS_SHARED))
+            self.is_shared |= is_marked
+            if not (exists or self.is_shared):
                 self._patiently(self._start_file, link)
             ((has_id,),) = self._patiently(link.sql, "PRAGMA user_version")
         if self._read_only:
             self._unwritable = READ_ONLY
         else:
-            if exists and not (has_id or self._is_snapshot):
+            if exists and not (has_id or self._is_snapshot or self.is_shared):
                 self._close_idle(0)
                 self._files.give_id()
             with self._linked(write=False) as link:
                 link.commit()
                 # Also for one that exists: a copy made by VACUUM INTO is in another mode.
                 self._patiently(link.sql, "PRAGMA journal_mode = WAL")
+            if self.is_shared and not is_marked:
+                with self._linked(write=True) as link:
+                    link.sql(f"CREATE TABLE IF NOT EXISTS {SHARED} (unused INTEGER)")
+                    link.commit()
         self._patiently(self._start_watch)
         if not exists:
             with self._linked(write=True) as link:
@@ -249,6 +278,8 @@ class SQLite(Database):
         if not link.sql("SELECT 1 FROM sqlite_master WHERE type = 'table' LIMIT 1"):
             return None
         columns = {row[1] for row in link.sql("PRAGMA table_info(steppe)")}
+        if not columns and (self.host or link.sql(IS_SHARED)):
+            return None
         return link.sql("SELECT schema_version FROM steppe") if "schema_version" in columns else []
 
     def last_index(self) -> int:

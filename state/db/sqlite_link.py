@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 from sqlalchemy.dialects import sqlite
@@ -75,6 +75,14 @@ class SQLiteLink(Link):
 
     def flush(self) -> None:
         self._send(self._queue.take())
+
+    def cursor(self) -> sqlite3.Cursor:
+        self._cursors.append(cursor := self._connection.cursor())
+        return cursor
+
+    def lent(self) -> AbstractContextManager[None]:
+        self.flush()
+        return nullcontext()
 
     def _send(self, due: Sequence[Writes]) -> None:
         # SQLite would commit without the one that fails, and without those after it.

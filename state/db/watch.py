@@ -45,7 +45,7 @@ class Watch:
         self._alone, self._version = files.marks_without_log(), _version(file)
         self._witness = files.connect(read_only or "mode=ro")
         try:
-            self.id = marks_of(self._witness).id
+            self.id, _, self._is_shared = marks_of(self._witness)
             self._headers = None if read_only or not files.index.exists() else LogHeaders(files)
         except (sqlite3.Error, OSError):
             self._witness.close()
@@ -55,7 +55,7 @@ class Watch:
         self._log_is_damaged = f"{files.log.name} was cut short or overwritten"
         self.lost = ""
         """What has happened to the store, if anything. It is final."""
-        self.log_is_marked = False
+        self.log_is_marked = self._is_shared
         """Whether this process has put the store's ID in the log since the file last changed."""
 
     def look(self) -> str:
@@ -80,12 +80,13 @@ class Watch:
                 # A page that is read while it is being written can be torn, but hardly twice.
                 if self._is_frozen or not (self._is_still_ours() or self._is_still_ours()):
                     return _OVERWRITTEN
-                self._version, self.log_is_marked = version, False
+                self._version, self.log_is_marked = version, self._is_shared
         return ""
 
     def _is_still_ours(self) -> bool:
         alone = self._files.marks_without_log()
-        if alone.id != self.id or alone.last_index < self._alone.last_index:
+        is_other = alone.id != self.id and not self._is_shared
+        if is_other or alone.last_index < self._alone.last_index:
             return False
         self._alone = alone
         return belong_together(alone, marks_of(self._witness))

@@ -6,11 +6,11 @@ from itertools import cycle
 from types import SimpleNamespace
 from urllib.parse import quote
 
+import psycopg
 import pytest
 from private_postgres import PASSWORD
 
 from steppe.control import Cluster
-from steppe.state.db import postgres as driver
 from steppe.state.db.pooler import shares_sessions
 from steppe.structs import StoreError
 from support.cluster import job
@@ -64,8 +64,8 @@ def test_a_pooler_that_lends_out_its_session_is_refused_before_any_setting(postg
 
         __exit__ = close
 
-    with driver.psycopg.connect(postgres.url(), autocommit=True) as session:
-        monkeypatch.setattr(driver.psycopg, "connect", lambda **_: Client())
+    with psycopg.connect(postgres.url(), autocommit=True) as session:
+        monkeypatch.setattr(psycopg, "connect", lambda **_: Client())
         with pytest.raises(StoreError, match="pooler in transaction mode"):
             Cluster.open(postgres.new_store())
         assert session.execute("SHOW enable_seqscan").fetchall() == [("on",)]
