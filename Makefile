@@ -19,7 +19,7 @@ test-postgres: .venv/has-test
 	$(BIN)/pytest -q -n auto --postgres tests/postgres tests/state tests/api/test_waiting.py \
 		tests/control/applier tests/control/broker/test_broker.py \
 		$(patsubst %,tests/control/watchers/test_%.py,garbage listener) \
-		$(patsubst %,tests/control/test_%.py,cluster fork threads host_tables)
+		$(patsubst %,tests/control/test_%.py,cluster fork threads host_tables asyncio scheduling)
 
 lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .

@@ -88,6 +88,7 @@ class Metrics(Collector):
 
     def __init__(self, cluster: Cluster, host: ClusterHost, waiters: Sized) -> None:
         self._cluster, self._counts, self._waiters = cluster, host.counts, waiters
+        self._writer = host.writer
         self._registry = own = CollectorRegistry()
         labels = ["route", "method", "status"]
         requests = Counter("steppe_http_requests", "Replies sent", labels, registry=own)
@@ -108,8 +109,8 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         """Read the host's counts and the cluster's totals."""
         for name, about, count in [
-            ("http_writes", "Requests that shared commits", self._counts.writes),
-            ("http_commits", "Commits made for requests", self._counts.commits),
+            ("http_writes", "Requests that shared commits", self._writer.writes),
+            ("http_commits", "Commits made for requests", self._writer.commits),
             ("evaluations_run", "By this server", self._counts.evaluations),
             ("scheduling_seconds", "Time spent scheduling", self._counts.seconds),
         ]:

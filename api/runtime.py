@@ -3,15 +3,14 @@
 The event loop itself never touches the store, so nothing that is slow there can hold it up.
 """
 
-import asyncio
 from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from ..capacity import Provider
 from ..control import Cluster
-from ..control.hosting import Topic
+from ..control.hosting import LoopInFront, Topic
 from .acceptor import Acceptor
 from .bodies import Spools
 from .monitoring import Health, Metrics
@@ -19,15 +18,13 @@ from .repeats import Repeats
 from .waiters import Waiters
 
 T = TypeVar("T")
-_POLL = 0.1
-_TURNS_TO_ARRIVE = 12
-"""Of the event loop, which take a request from a new connection to the writer's queue."""
 
 
-class Runtime:
+class Runtime(LoopInFront):
     """All that one server's requests share. It is its host's `FrontEnd`."""
 
     def __init__(self, cluster: Cluster, address: str, provider: Provider | None) -> None:
+        super().__init__()
         self.cluster, self.host = cluster, cluster.host(self, address, provider)
         self.waiters, self.spools = Waiters(self.host.awaited), Spools()
         self.acceptor = Acceptor(self.waiters)
@@ -35,38 +32,27 @@ class Runtime:
         self._readers = ThreadPoolExecutor(8, "steppe-read")
         self._lone_reader = ThreadPoolExecutor(1, "steppe-list")
         self._workers = ThreadPoolExecutor(4, "steppe-work")
-        self._is_listening = True
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """Run the threads for the length of a block. Enter it on the event loop."""
-        self._loop = asyncio.get_running_loop()
+        self.listen(self.host.writer)
         with Repeats().thinning(), self.host.running():
             try:
                 yield
             finally:
-                self._is_listening = False
+                self.is_listening = False
                 for pool in (self._readers, self._lone_reader, self._workers):
                     pool.shutdown(wait=False, cancel_futures=True)
 
     def stop_listening(self) -> None:
         """Answer whoever waits for a change, and take no further node for silent."""
-        self._is_listening = False
+        self.is_listening = False
         self.acceptor.close()
         self.waiters.release_all()
 
-    def flush(self) -> bool:
-        if self._is_listening:
-            last = asyncio.run_coroutine_threadsafe(self._write_after_all(), self._loop)
-            while self._is_listening and not wait([last], _POLL).done:
-                pass
-        return self._is_listening
-
-    async def _write_after_all(self) -> None:
+    async def admit_all(self) -> None:
         await self.acceptor.admit_all()
-        for _ in range(_TURNS_TO_ARRIVE):
-            await asyncio.sleep(0)
-        await self.write(lambda: None)
 
     def announce(self, topics: Collection[Topic]) -> None:
         self._loop.call_soon_threadsafe(self.waiters.announce, topics)

@@ -67,6 +67,8 @@ NAME, RACK = {"Name": "{name}"}, {"Name": "rack", "Meta": "rack"}
 # Reading jobs
 case("job", "j0", cli="job inspect j0", http="GET job/j0")
 case("find_job", "j0")
+case("missing_rules")
+case("forget_rules", cli="operator forget-rules")
 case("lookup_job", "nigh", cli="job status nigh", note="by prefix")
 case("job_listing", "j0", cli="job status j0")
 case("job_listing", "parent", cli="job status parent", http="GET job/parent/summary",

@@ -55,6 +55,18 @@ def check(show_all: bool, as_json: bool) -> int:
     return 1 if faults else 0
 
 
+@command.command("forget-rules")
+@store.changing
+def forget_rules(cluster: control.Cluster) -> Iterator[Done]:
+    """Let any process schedule a store that a program has scheduled with rules of its own.
+
+    What waits is then placed without them, unless you give --detach. A program that still has
+    rules makes the store remember them with its next write.
+    """
+    names = cluster.forget_rules()
+    yield Done(f"Forgot: {', '.join(names)}" if names else "The store remembers no rules")
+
+
 @command.command()
 @options.detach
 def gc(detach: bool) -> None:

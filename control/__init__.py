@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ..structs.clock import Clock, ManualClock
+    from .aio.cluster import AsyncCluster
+    from .aio.operations import AsyncCapacity
+    from .aio.subscription import AsyncSubscription
     from .batch import Batch
     from .cluster import Cluster
     from .operations.capacity import Capacity, SimulatedProvider
@@ -17,6 +20,9 @@ if TYPE_CHECKING:
     from .values import JobRequest, Submission
 
 __all__ = [
+    "AsyncCapacity",
+    "AsyncCluster",
+    "AsyncSubscription",
     "Batch",
     "Capacity",
     "Clock",
@@ -31,7 +37,7 @@ __all__ = [
 ]
 _HOMES = (
     *("..structs.clock", ".values", ".reads.reader", ".subscription", ".batch", ".cluster"),
-    *(".operations.capacity", ".operations.planning"),
+    *(".operations.capacity", ".operations.planning", ".aio.cluster"),
 )
 """Those that are quickest to import come first."""
 

@@ -14,11 +14,13 @@ NextLook = Callable[[Snapshot, datetime], datetime | None]
 
 
 def next_due(
-    snapshot: Snapshot, now: datetime, next_look: NextLook | None = None
+    snapshot: Snapshot, now: datetime, next_look: NextLook | None = None, *, schedules: bool = True
 ) -> datetime | None:
-    """Return when `settle` next has work: `now`, if some is overdue."""
-    times = [next_eval_due(snapshot), next_timer(snapshot, now, next_look), queues_due(snapshot)]
-    times.append(now if anyone_to_wake(snapshot) else None)
+    """Return when `settle` next has work: `now`, if some is overdue. Timers always count."""
+    times = [next_timer(snapshot, now, next_look)]
+    if schedules:
+        times += next_eval_due(snapshot), queues_due(snapshot)
+        times.append(now if anyone_to_wake(snapshot) else None)
     soonest = min(filter(None, times), default=None)
     return soonest and max(soonest, now)
 

@@ -60,7 +60,7 @@ class Turns:
 
     def writing(self) -> AbstractContextManager[object]:
         """Return the lock to take before the store's own."""
-        self._refuse_endless_wait()
+        self.refuse_endless_wait()
         return self._writing
 
     def planning(self) -> AbstractContextManager[object]:
@@ -70,7 +70,7 @@ class Turns:
         """
         if self.own:
             return nullcontext()
-        self._refuse_endless_wait()
+        self.refuse_endless_wait()
         return self._planning
 
     @contextmanager
@@ -84,7 +84,8 @@ class Turns:
             turn.tx = self._turn = None
             _OPEN.pop(self._store, None)
 
-    def _refuse_endless_wait(self) -> None:
+    def refuse_endless_wait(self) -> None:
+        """Raise StoreError if a write would wait for a batch that waits for the caller."""
         turn = _OPEN.get(self._store)
         if turn and (turn.thread == threading.get_ident() or turn in _INSIDE.get()):
             whose = "another task" if turn is self._turn else "another Cluster of the same store"

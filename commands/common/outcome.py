@@ -77,7 +77,9 @@ def tell(
         terminal.say(f"... and {words.count(len(others) - _OTHER_JOBS, 'more job')} changed.")
     _show_nodes(effects.nodes, {each.node_id for each in done})
     alloc_views.say_unreported(effects.unreported)
-    if not settled:
+    if not settled and cluster.missing_rules():
+        terminal.note("Scheduling is left for the program that has the store's rules.")
+    elif not settled:
         terminal.note("Scheduling is left for `steppe eval process`, or the next change.")
     return Told(effects.index, unplaced)
 

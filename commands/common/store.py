@@ -92,7 +92,8 @@ def change(act: Act, *, detach: bool, create: bool = False, look_back: bool = Fa
             if not detach:
                 cluster.settle()
             with terminal.recording() as report:
-                told = outcome.tell(cluster, effects(), done, settled=not detach)
+                settled = not (detach or cluster.missing_rules())
+                told = outcome.tell(cluster, effects(), done, settled=settled)
     try:
         terminal.replay(report)
     except OSError as error:

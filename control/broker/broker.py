@@ -22,6 +22,7 @@ from ..watchers import garbage
 from ..watchers.listener import Listener
 from . import timers
 from .cycle import Cycle, plan_cycle
+from .rule_guard import RuleGuard
 from .worker import Worker, log, refusals_after
 
 REST = timedelta(minutes=1)
@@ -100,6 +101,7 @@ class Broker:
     def __init__(self, worker: Worker) -> None:
         self._worker, self._engine = worker, worker.engine
         self.listener = Listener(worker.engine)
+        self.guard = RuleGuard(worker.rules, worker.engine.clock)
         self._queues_waited = 0
         self._horizon = 0
         """The index at which the queues began to be served, until they have nothing left to do."""
@@ -150,6 +152,8 @@ class Broker:
             to_collect, index = garbage.is_due(snapshot, now), snapshot.index
             cycle = None
             if not due.any_left(snapshot):
+                if not self.guard.may_schedule(snapshot):
+                    return None, to_collect
                 cycle = self._plan(snapshot, now, progress.reserves, before_plan)
         if cycle is None:
             return self._fire(due, progress), to_collect
@@ -222,13 +226,16 @@ class Broker:
         """Say when `settle` will next have something to do."""
         now = self._engine.clock.now()
         with self._engine.snapshot() as snapshot:
-            return next_due(snapshot, now, self.listener.next_look)
+            schedules = not self.guard.missing(snapshot)
+            return next_due(snapshot, now, self.listener.next_look, schedules=schedules)
 
     def _commit(self, cycle: Cycle, now: datetime) -> int:
         """Apply a cycle's plans. Those after a refused one counted on its room, and are dropped."""
         plans, outcomes, tried = cycle.plans, [], 0
         try:
             with self._engine.attempt() as tx:
+                if self.guard.missing(tx):  # since the cycle was planned
+                    return 0
                 for batch in cycle.batches:
                     tried += len(batch)
                     outcomes += (applied := self._worker.apply_all(tx, batch))
@@ -238,6 +245,7 @@ class Broker:
                         break
                 else:
                     waiting.mark_woken(tx, cycle.woken_to)
+                self.guard.remember(tx)
         except Exception as error:
             if not tried or isinstance(error, StoreError):
                 raise

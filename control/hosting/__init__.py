@@ -1,7 +1,8 @@
 """What keeps a cluster going in a process that stays, such as the server. See `Cluster.host`."""
 
 from ...state.db.database import Servers
-from .host import ClusterHost, FrontEnd, Topic
-from .writer import Mergeable
+from .front_ends import LoopInFront, Topic
+from .host import ClusterHost
+from .writer import Mergeable, Writer
 
-__all__ = ["ClusterHost", "FrontEnd", "Mergeable", "Servers", "Topic"]
+__all__ = ["ClusterHost", "LoopInFront", "Mergeable", "Servers", "Topic", "Writer"]

@@ -11,7 +11,6 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
 from time import monotonic
-from typing import Protocol
 
 import attrs
 
@@ -24,12 +23,11 @@ from ...structs import Commit, StoreError
 from ..autoscaling.autoscaler import Autoscaler
 from ..broker.broker import Broker
 from ..watchers import heartbeats
+from .front_ends import FrontEnd
 from .scaling import CapacityLoop
 from .writer import Writer
 
 log = logging.getLogger("steppe")
-Topic = tuple[str, str]
-"""A kind of the change log, with a key or with "" for any."""
 _POLL = 0.1
 """Seconds between looks for timers that are due, and for what other processes wrote."""
 _LONGEST_TURN = 1
@@ -40,23 +38,10 @@ _RENEWAL = 1
 _PATIENCE_AT_EXIT = 10
 
 
-class FrontEnd(Protocol):
-    """What a host needs of whatever takes the requests. It calls these from its own threads."""
-
-    def flush(self) -> bool:
-        """Wait until every request that has arrived is written. False if no more are taken."""
-        ...
-
-    def announce(self, topics: Collection[Topic]) -> None:
-        """Wake the requests that wait for these."""
-
-
 @attrs.define
 class HostCounts:
-    """What a host has done. Many writes may share a commit, and `seconds` went on scheduling."""
+    """How much a host has scheduled, and for how long."""
 
-    writes: int = 0
-    commits: int = 0
     evaluations: int = 0
     seconds: float = 0
 
@@ -71,7 +56,10 @@ class ClusterHost:
         front_end: FrontEnd,
         address: str,
         provider: Provider | None,
+        writer: Writer | None = None,
     ) -> None:
+        """Without a `writer` that runs already, it runs one of its own."""
+        self._owns_writer = writer is None
         self._engine, self._broker, self._front_end = autoscaler.engine, broker, front_end
         self._stopping, self._collect_at = threading.Event(), float("-inf")
         self._capacity = None
@@ -80,24 +68,28 @@ class ClusterHost:
         self.awaited = threading.Event()
         """The front end keeps it set while any request waits for a change."""
         self.counts = HostCounts()
-        self.writer = Writer(self._engine, self._count_commit)
+        self.writer = writer or Writer(self._engine)
         self.threads: list[threading.Thread] = []
         self.failing: dict[str, float] = {}
         """Since when each thread has failed at every try, by its name."""
         with self._engine.snapshot() as snapshot:
             self.index = snapshot.index
             """The latest that the front end has been told of."""
-        self.leadership = Leadership(self._engine.database, address, self._ask_for_grace)
+            self._has_rules = broker.guard.may_schedule(snapshot)
+        self.leadership = Leadership(
+            self._engine.database, address, self._ask_for_grace, lambda: self._has_rules
+        )
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """Run the threads for the length of a block."""
         tasks = {
-            "write": self.writer.run,
             "schedule": lambda: self._repeat(self._schedule),
             "watch": lambda: self._repeat(self._announce),
             "listen": lambda: self._repeat(self._answer_other_servers),
         }
+        if self._owns_writer:
+            tasks["write"] = self.writer.run
         if self.leadership.servers is not None:
             tasks["lease"] = lambda: self.leadership.keep(self._stopping)
         if self._capacity:
@@ -134,7 +126,8 @@ class ClusterHost:
         """End the threads. One that waits for a lock has promised nothing, and is left behind."""
         self._stopping.set()
         self.awaited.set()
-        self.writer.stop()
+        if self._owns_writer:
+            self.writer.stop()
         self._engine.wake_listeners()
         deadline = monotonic() + _PATIENCE_AT_EXIT
         for thread in [*self.threads, *(self._capacity.threads if self._capacity else ())]:
@@ -144,7 +137,7 @@ class ClusterHost:
         """Take a step after each commit of this process, and at each poll. It outlasts failures."""
         name = threading.current_thread().name
         with self._engine.listening() as stirred:
-            while not self._stopping.is_set():
+            while not (self._stopping.is_set() or self._engine.closed):
                 if _try(step, name):
                     self.failing.pop(name, None)
                 else:
@@ -153,15 +146,12 @@ class ClusterHost:
                 stirred.wait(_POLL)
                 stirred.clear()
 
-    def _count_commit(self, writes: int) -> None:
-        self.counts.commits += 1
-        self.counts.writes += writes
-
     def _ask_for_grace(self) -> None:
         def grant() -> None:
             with self._engine.operation() as tx:
                 self._broker.listener.join(tx)
                 heartbeats.grant_grace(tx)
+                self._broker.guard.remember(tx)
 
         self._grace = self.writer.submit(grant, Future())
 
@@ -203,7 +193,7 @@ class ClusterHost:
             self._broker.collect_if_due()
 
     def _scale(self) -> None:
-        if self._capacity and self._may_begin():
+        if self._capacity and self._has_rules and self._may_begin():
             if self._engine.gaps.unstored(writing=False):  # a boot is timed by the stored gaps
                 self._front_end.flush()
             self._capacity.step()
@@ -211,6 +201,8 @@ class ClusterHost:
     def _answer_other_servers(self) -> None:
         if not self._stopping.wait(_POLL):
             self._broker.listener.answer_other_servers()
+            with self._engine.snapshot() as snapshot:
+                self._has_rules = self._broker.guard.may_schedule(snapshot)
 
     def _announce(self) -> None:
         """Tell of what has changed. Whoever waits later reads the store first, and misses none."""
@@ -235,10 +227,17 @@ def _try(step: Callable[[], None], thread: str) -> bool:
 
 
 class Leadership:
-    """Takes and keeps the lease, and calls `on_taking` before each spell of scheduling."""
+    """Takes and keeps the lease while it `is_fit`, and calls `on_taking` before each spell."""
 
-    def __init__(self, database: Database, address: str, on_taking: Callable[[], object]) -> None:
+    def __init__(
+        self,
+        database: Database,
+        address: str,
+        on_taking: Callable[[], object],
+        is_fit: Callable[[], bool],
+    ) -> None:
         self._lease, self._on_taking, self._until = database.lease(address), on_taking, 0.0
+        self._is_fit = is_fit
         if self._lease:
             self._renew()
         else:
@@ -263,7 +262,7 @@ class Leadership:
     def _renew(self) -> None:
         assert self._lease is not None
         try:
-            until = self._lease.renew()
+            until = self._lease.renew(wanted=self._is_fit())
         except StoreError as error:
             log.warning("%s%s", "this server has lost the lease: " * bool(self._until), error)
             until = 0.0

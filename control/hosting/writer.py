@@ -1,4 +1,4 @@
-"""The one thread that writes for a server, so that requests that come together share a commit."""
+"""The one thread that writes for an event loop. Writes that come together share a commit."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -43,10 +43,10 @@ class _Write(NamedTuple):
 
 
 class Writer:
-    """Runs writes on one thread, and tells `on_commit` how many shared each commit."""
+    """Runs writes on one thread, and counts them and their commits."""
 
-    def __init__(self, engine: Engine, on_commit: Callable[[int], None]) -> None:
-        self._engine, self._on_commit = engine, on_commit
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self.writes, self.commits = engine, 0, 0
         self._queue: SimpleQueue[_Write | None] = SimpleQueue()
         self._began: float | None = None
         self.precedence = Precedence()
@@ -80,6 +80,10 @@ class Writer:
                 self.precedence.idle.set()
             del first  # its request may be large
         self.precedence.idle.set()
+
+    def _on_commit(self, writes: int) -> None:
+        self.commits += 1
+        self.writes += writes
 
     def _commit(self, writes: list[_Write]) -> None:
         try:

@@ -11,6 +11,7 @@ import attrs
 from ...scheduler.interface import NewId
 from ...state.db.location import Location
 from ...state.engine import Engine
+from ...state.tables.own_rules import require_rules, required_rules
 from ...state.transaction import Transaction
 from ...structs.clock import Clock, ManualClock
 from ..autoscaling.autoscaler import Autoscaler
@@ -31,6 +32,7 @@ class CoreOperations(Reader):
     def __init__(self, worker: Worker, *, watch_heartbeats: bool = True) -> None:
         super().__init__(worker.engine)
         self._worker, self._broker, self._autoscaler = worker, Broker(worker), Autoscaler(worker)
+        self._guard, self._own_rules = self._broker.guard, self._broker.guard.own
         self._listener = self._broker.listener
         self._listener.looks = watch_heartbeats
 
@@ -39,6 +41,7 @@ class CoreOperations(Reader):
         """Begin one write, which takes the next index and is logged under `cause`."""
         with self._engine.operation(cause) as tx:
             yield tx, self._worker.ids(tx.index)
+            self._guard.remember(tx)
 
     @contextmanager
     def batch(self) -> Iterator[Batch]:
@@ -76,6 +79,10 @@ class CoreOperations(Reader):
         try:
             self._engine.copy_to(engine)
             worker = Worker(engine, self._worker.seed if seed is None else seed, self._worker.rules)
+            with engine.operation("rules") as tx:
+                if self._guard.missing(tx):
+                    self._guard.warn_of_forecast(tx)
+                    require_rules(tx, ())
             if simulate:
                 with engine.operation("register") as tx:
                     node_events.simulate_all(tx, worker.ids(tx.index))
@@ -106,6 +113,16 @@ class CoreOperations(Reader):
         Garbage collection is not counted. It can wait for whichever `settle` comes next.
         """
         return self._broker.next_due()
+
+    def forget_rules(self) -> list[str]:
+        """Let the store be scheduled without the embedder's rules that it remembers; return those.
+
+        A cluster that has rules, as this one may, makes it remember them with its next write.
+        """
+        with self._engine.operation("rules") as tx:
+            if names := sorted(required_rules(tx)):
+                require_rules(tx, ())
+            return names
 
     def collect_garbage(self, *, force: bool = True) -> Collected:
         """Delete all that has ended and is no longer needed. Unless forced, only what is old."""

@@ -112,6 +112,7 @@ class JobOperations(CoreOperations):
         with self._snapshot() as snapshot:
             job = snapshot.job(job_id, namespace=namespace)
             node_id = None if node is None else snapshot.node(node).id
+            self._guard.warn_of_forecast(snapshot)
             return dry_run(self._worker, snapshot, job, node_id)[1]
 
 

@@ -89,12 +89,17 @@ class SubmitOperations(CoreOperations):
         With `check_index`, it raises Conflict unless that is its `job_modify_index`; 0 if new.
         """
         prepared = self._prepared(JobRequest(job, check_index=check_index))
-        return place_now(self._worker, prepared, check_index)
+        with self._engine.transaction() as tx:
+            self._guard.require(tx)
+            if placement := place_now(self._worker, prepared, check_index):
+                self._guard.remember(tx)
+            return placement
 
     def plan(self, job: Job) -> JobPlan:
         """Say what `submit` and its evaluation would do with a job. It writes nothing."""
         job = prepare_job(job)
         with self._snapshot() as snapshot:
+            self._guard.warn_of_forecast(snapshot)
             return plan_job(self._worker, snapshot, job)
 
     def validate(self, job: Job) -> None:

@@ -10,7 +10,7 @@ from ...state import due, log
 from ...state.db.location import Location
 from ...state.engine import Engine
 from ...state.snapshot import Snapshot
-from ...state.tables import listing, timers
+from ...state.tables import listing, own_rules, timers
 from ...structs import StoreError
 from ..values import Activity, Totals
 from .allocations import AllocationReads
@@ -26,6 +26,8 @@ class Reader(Lookups, JobReads, AllocationReads, NodeReads, PageReads):
 
     A method named for one thing raises NotFound. In a list, the namespace `*` means all.
     """
+
+    _own_rules = frozenset[str]()
 
     @classmethod
     def open(cls, location: Location) -> Self:
@@ -64,7 +66,13 @@ class Reader(Lookups, JobReads, AllocationReads, NodeReads, PageReads):
     def is_overdue(self) -> bool:
         """Whether `settle` has work to do now, other than looking for silent nodes."""
         with self._snapshot() as snapshot:
-            return due.next_due(snapshot, now := self.now()) == now
+            schedules = not self.missing_rules()
+            return due.next_due(snapshot, now := self.now(), schedules=schedules) == now
+
+    def missing_rules(self) -> list[str]:
+        """Name the embedder's rules that the store is scheduled with, and that this one lacks."""
+        with self._snapshot() as snapshot:
+            return sorted(own_rules.required_rules(snapshot) - self._own_rules)
 
     def has_missed_deadline(self) -> bool:
         """Whether a timer that is no heartbeat's is due, and has yet to be fired."""

@@ -46,8 +46,8 @@ class Lease(Protocol):
 
     servers: Servers
 
-    def renew(self) -> float:
-        """Keep it or try for it. Return the `monotonic` time until which it is ours, or 0."""
+    def renew(self, *, wanted: bool = True) -> float:
+        """Keep it or try for it, if `wanted`. Say until which `monotonic` time it is ours, or 0."""
         ...
 
     def close(self) -> None: ...

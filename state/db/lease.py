@@ -53,14 +53,16 @@ class AdvisoryLease:
         self._link: PostgresLink | None = None
         self._is_ours, self.servers = False, Servers("", [])
 
-    def renew(self) -> float:
+    def renew(self, *, wanted: bool = True) -> float:
+        if self._is_ours and not wanted:
+            self.close()
         started, key = monotonic(), self._sessions.key
         try:
             if (link := self._link) is None:
                 connection = self._sessions.connect(application_name=_TITLE + self._address)
                 link = self._link = PostgresLink(connection, self._sessions)
                 link.sql(_JOIN, [key, _SERVING])
-            if not self._is_ours:
+            if wanted and not self._is_ours:
                 end_silent(link, key, _SCHEDULING)
                 ((self._is_ours,),) = link.sql(_TRY, [key, _SCHEDULING])
             named = [(lock, name.removeprefix(_TITLE)) for lock, name in link.sql(_NAMED, [key])]

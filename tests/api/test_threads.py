@@ -144,8 +144,8 @@ def test_a_list_stops_being_read_once_its_caller_has_gone():
 
 def written(cluster, *acts):
     """The futures of writes that all wait when the writer starts, and the size of each commit."""
-    commits = []
-    writer = Writer(cluster._engine, commits.append)
+    commits, writer = [], Writer(cluster._engine)
+    writer._on_commit = commits.append
     futures = [writer.submit(act, Future()) for act in acts]
     writer.stop()
     (thread := Thread(target=writer.run)).start()
@@ -252,7 +252,7 @@ def test_a_cycle_waits_for_the_writes_unless_scheduling_is_behind(
 
     monkeypatch.setattr("steppe.control.hosting.writer._LONGEST_COMMIT", 0)
     monkeypatch.setattr("steppe.control.hosting.precedence._PATIENCE", 2 * PATIENCE)
-    writer, scheduler, found = Writer(cluster._engine, lambda _: None), Thread(target=cycle), []
+    writer, scheduler, found = Writer(cluster._engine), Thread(target=cycle), []
     for _ in range(planned_before):
         writer.precedence.before_plan()
     for act in (begin_cycle, *(submit(cluster, name) for name in "abcd")):

@@ -1,0 +1,1 @@
+"""`AsyncCluster`: the operations of `Cluster` for asyncio, run on threads."""

@@ -1,0 +1,174 @@
+"""`AsyncCluster`: every operation, shared commits, cancellation and closing."""
+
+import asyncio
+import inspect
+import threading
+from contextlib import asynccontextmanager, suppress
+
+import pytest
+
+from steppe.control import AsyncCapacity, AsyncCluster, Capacity, Cluster
+from steppe.control.cluster import LOCAL_ONLY
+from steppe.structs import Conflict, InvalidJob, NotFound, StoreError
+from support.cluster import job, node
+
+
+def on_a_loop(test):
+    """Give a coroutine an open cluster with one node, in the place of the fixture `tmp_path`."""
+
+    async def run(path):
+        async with asyncio.timeout(30), await AsyncCluster.open(path / "s.db") as cluster:
+            cluster.path = path / "s.db"
+            await cluster.register_nodes([node("a", cpu=100_000, memory=100_000)])
+            await test(cluster)
+
+    def synchronous(tmp_path):
+        asyncio.run(run(tmp_path))
+
+    return synchronous
+
+
+@asynccontextmanager
+async def locked(cluster):
+    """Have another thread hold the write lock."""
+    held, done = threading.Event(), threading.Event()
+    batch = asyncio.ensure_future(cluster.run_batch(lambda *_: (held.set(), done.wait())))
+    await asyncio.to_thread(held.wait)
+    try:
+        yield
+    finally:
+        done.set()
+        await batch
+
+
+@pytest.mark.parametrize(("sync", "bridged"), [(Cluster, AsyncCluster), (Capacity, AsyncCapacity)])
+def test_it_has_every_operation(sync, bridged):
+    names = {name for name in dir(sync) if not name.startswith("_")} - LOCAL_ONLY - {"capacity"}
+    assert [n for n in names if not inspect.iscoroutinefunction(getattr(bridged, n, None))] == []
+
+
+@on_a_loop
+async def test_writes_that_arrive_together_share_a_commit_and_fail_alone(cluster):
+    writer = cluster._bridge.writer
+    async with locked(cluster):
+        before, jobs = writer.commits, [job("a"), job("b", -1), job("a"), job("c", 500), job("d")]
+        calls = [asyncio.ensure_future(cluster.place(each, check_index=0)) for each in jobs]
+        assert await cluster.jobs() == []  # a read waits for no writer
+    a, b, again, c, d = await asyncio.gather(*calls, return_exceptions=True)
+    assert (bool(a), type(b), type(again), bool(c), bool(d)) == (
+        *(True, InvalidJob, Conflict, False, True),
+    )
+    assert ([each.id for each in await cluster.jobs()], writer.commits - before) == (["a", "d"], 1)
+
+
+@on_a_loop
+async def test_a_write_that_is_made_again_finds_its_generator_whole(cluster):
+    def halfway():
+        cluster.sync.submit(job("lost"))
+        raise ZeroDivisionError
+
+    async with locked(cluster):
+        good = asyncio.ensure_future(cluster.submit_all(job(name) for name in "ab"))
+        bad = asyncio.ensure_future(cluster._bridge.write(halfway))
+        await asyncio.sleep(0.01)
+    done = await asyncio.gather(good, bad, return_exceptions=True)
+    assert (len(done[0]), type(done[1])) == (2, ZeroDivisionError)
+    assert [each.id for each in await cluster.jobs()] == ["a", "b"]
+
+
+@on_a_loop
+async def test_a_write_that_is_cancelled_before_it_begins_is_not_made(cluster):
+    async with locked(cluster):
+        calls = [asyncio.ensure_future(cluster.submit(job(name))) for name in "abc"]
+        await asyncio.sleep(0.01)
+        calls[1].cancel()
+    await asyncio.wait(calls)
+    assert [each.id for each in await cluster.jobs()] == ["a", "c"]
+
+
+@on_a_loop
+async def test_cancelling_a_wait_loses_no_commit(cluster):
+    subscription, names, seen = cluster.subscribe(kinds=["job"]), [f"j{n}" for n in range(60)], []
+
+    async def write():
+        for name in names:
+            await cluster.submit(job(name))
+
+    writing, turn = asyncio.ensure_future(write()), 0
+    while len(seen) < len(names):
+        with suppress(TimeoutError):
+            async with asyncio.timeout((turn := turn + 1) % 4 * 0.0004):
+                seen += [each.key for each in (await anext(subscription)).events]
+    await writing
+    assert (seen, await subscription.get(0)) == (names, None)
+    assert subscription.index == await cluster.index()
+
+
+@on_a_loop
+async def test_a_subscription_sees_another_process_and_ends_with_its_cluster(cluster):
+    async def follow():
+        return [commit.events[0].key async for commit in subscription]
+
+    async with cluster.subscribe(kinds=["job"]) as subscription:
+        start, following = subscription.index, asyncio.ensure_future(follow())
+        other = Cluster.open(cluster.path)
+        other.submit(job("x"))
+        while subscription.index == start:
+            await asyncio.sleep(0.01)
+        await cluster.close()
+        other.close()
+        assert await following == ["x"]
+
+
+@on_a_loop
+async def test_a_subscription_that_cannot_start_says_why(cluster):
+    with pytest.raises(Conflict, match="never reached"):
+        await anext(cluster.subscribe(10**6))
+
+
+@on_a_loop
+async def test_scheduling_settles_in_the_background(cluster):
+    async with cluster.scheduling(), cluster.subscribe(kinds=["allocation"]) as subscription:
+        await cluster.submit(job("web"))
+        assert (await anext(subscription)).events[0].value.job_id == "web"
+    await cluster.submit(job("late"))
+    await asyncio.sleep(0.15)
+    assert await cluster.allocations("late") == []
+
+
+@on_a_loop
+async def test_a_batch_runs_once_and_commits_whole(cluster):
+    def work(sync, batch):
+        batch.connection.exec_driver_sql("CREATE TABLE IF NOT EXISTS mine (id INTEGER)")
+        return sync.place(job("x")) and sync.job("nothing")
+
+    async def waits(*_):
+        pass
+
+    with pytest.raises(NotFound):
+        await cluster.run_batch(work)
+    with pytest.raises(TypeError, match="cannot be async"):
+        await cluster.run_batch(waits)
+    assert await cluster.jobs() == []
+    assert await cluster.run_batch(lambda sync, _: sync.place(job("x")))
+
+
+@on_a_loop
+async def test_a_write_that_would_wait_for_its_own_task_is_refused(cluster):
+    with cluster.sync.batch(), pytest.raises(StoreError, match="has a batch open"):
+        await cluster.submit(job("x"))
+
+
+@on_a_loop
+async def test_closing_finishes_what_was_asked_for_and_refuses_the_rest(cluster):
+    before = {*threading.enumerate()}
+    async with cluster.scheduling():
+        calls = [asyncio.ensure_future(cluster.submit(job(name))) for name in "ab"]
+        await asyncio.sleep(0)
+        await cluster.close()
+        assert [(await each).job.id for each in calls] == ["a", "b"]
+        left = {each.name for each in {*threading.enumerate()} - before}
+        assert {name for name in left if name.startswith("steppe")} == set()
+    for call in (cluster.jobs, lambda: cluster.submit(job("c")), cluster.settle):
+        with pytest.raises(StoreError, match="is closed"):
+            await call()

@@ -1,0 +1,104 @@
+"""Scheduling in the background, and the store's memory of an embedder's rules."""
+
+import time
+from datetime import timedelta
+from functools import partial
+
+import pytest
+
+from steppe.cli import main
+from steppe.control import Cluster
+from steppe.structs import Conflict
+from support.cluster import job, node, placed, run
+
+
+def not_a(query):
+    yield query.verdict("name", wanted="another", read=lambda n: n.name, test=lambda n: n != "a")
+
+
+def anywhere(query, weight=0):
+    yield from ()
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_it_schedules_what_any_process_submits_and_notices_silence(tmp_path):
+    with Cluster.open(tmp_path / "s.db") as cluster, Cluster.open(tmp_path / "s.db") as other:
+        with cluster.scheduling(), other.scheduling():
+            cluster.register_nodes([node("a")])
+            for name, through in (("x", cluster), ("y", other)):
+                through.submit(job(name, config={"run_for": "1s"}))
+            eventually(lambda: len(other.allocations()) == 2)
+            cluster.register_nodes([node("b", heartbeat_ttl="1s")])
+            eventually(lambda: other.node("b").status == "down")
+        with cluster.batch(), pytest.raises(Conflict, match="inside a batch"), cluster.scheduling():
+            pass
+
+
+def test_a_server_that_lacks_the_rules_leaves_the_work_to_one_that_has_them(tmp_path):
+    with Cluster.open(tmp_path / "s.db") as plain, plain.scheduling():
+        plain.register_nodes([node("a"), node("b")])
+        with Cluster.open(tmp_path / "s.db", checks=[not_a]) as own, own.scheduling():
+            own.register_nodes([node("c")])
+            plain.submit(job("x"))
+            eventually(lambda: plain.allocations())
+            assert placed(plain, "x") == {"b": 1}
+
+
+@pytest.fixture
+def own(connect):
+    cluster = connect(checks=[not_a])
+    cluster.register_nodes([node("a"), node("b")])
+    return cluster
+
+
+def test_a_process_that_lacks_them_stores_its_change_and_says_why_once(own, connect, caplog):
+    run(plain := connect(), job("x"))
+    assert (plain.settle(), plain.next_due(), plain.is_overdue()) == (0, None, False)
+    assert (plain.allocations(), plain.missing_rules()) == ([], ["check not_a"])
+    assert ["check not_a" in each.getMessage() for each in caplog.records] == [True]
+    with pytest.raises(Conflict, match="check not_a"):
+        plain.place(job("y"))
+    own.settle()
+    assert (placed(own, "x"), len(own.jobs())) == ({"b": 1}, 1)
+
+
+def test_its_timers_still_fire(own, connect, clock):
+    own.register_nodes([node("c", heartbeat_ttl="1s")])
+    plain = connect()
+    clock.advance(timedelta(seconds=2))
+    plain.settle()
+    assert plain.node("c").status == "down"
+
+
+def test_more_rules_are_remembered_with_the_first_write_and_not_by_a_dry_run(own, connect):
+    more = connect(checks=[not_a], scorers=[partial(anywhere, weight=1)])
+    more.plan(job("x"))
+    assert own.missing_rules() == []
+    assert more.place(job("x"))
+    assert own.missing_rules() == ["scorer anywhere"]
+
+
+def test_dry_runs_and_forks_warn_and_go_on(own, connect, caplog):
+    assert connect().plan(job("x")).placed[0].node_name == "a"
+    with connect().fork() as fork:
+        assert fork.place(job("x"))
+    assert ["may differ" in each.getMessage() for each in caplog.records] == [True, True]
+    assert connect().missing_rules() == ["check not_a"]
+
+
+def test_a_command_places_nothing_until_an_operator_lifts_them(own, tmp_path, capsys):
+    def steppe(*words):
+        assert main(["--db", str(tmp_path / "steppe.db"), *words]) == 0
+        return " ".join("".join(capsys.readouterr()).split())
+
+    (file := tmp_path / "x.hcl").write_text('job "x" {\n task "t" {\n driver = "exec"\n }\n}')
+    assert "check not_a" in steppe("job", "run", str(file))
+    assert (own.job("x").id, own.allocations()) == ("x", [])
+    assert "Forgot: check not_a" in steppe("operator", "forget-rules")
+    assert placed(own, "x") == {"a": 1}
