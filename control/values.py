@@ -151,6 +151,70 @@ class VolumeStatus:
     """Of a host volume, unless it has been purged."""
 
 
+@attrs.frozen
+class NodeAmounts:
+    """Some of a node's room."""
+
+    cpu: int
+    """In MHz."""
+    memory: int
+    """In MB."""
+    disk: int
+    """In MB."""
+
+
+@attrs.frozen
+class CardAmounts:
+    """Some of a card's room."""
+
+    millicores: int
+    """A whole card has 1,000."""
+    memory: int
+    """In MiB. A card that does not say how much it has counts as having 0."""
+    tiles: int
+    """A card that does not say how many it has counts as having 1."""
+
+
+@attrs.frozen(kw_only=True)
+class CardUsage:
+    """What one card has, and what is taken of that."""
+
+    id: str
+    """The card's ID."""
+    device: str
+    """Its group's `vendor/type/model`."""
+    healthy: bool
+    """If it is not, nothing of it is free."""
+    capacity: CardAmounts
+    """All that it has."""
+    booked: CardAmounts
+    """What live allocations hold. One that has the whole card holds all of it."""
+    releasing: CardAmounts
+    """What stopped allocations hold until they have ended."""
+    used_memory: int
+    """The MiB that something other than an allocation uses."""
+    free: CardAmounts
+    """What is left beside all of those."""
+
+
+@attrs.frozen(kw_only=True)
+class NodeUsage:
+    """What one node has, and what is taken of that."""
+
+    node_id: str
+    """The node's ID."""
+    capacity: NodeAmounts
+    """What it has, less what it reserves for itself."""
+    booked: NodeAmounts
+    """What live allocations hold."""
+    releasing: NodeAmounts
+    """What stopped allocations hold until they have ended."""
+    free: NodeAmounts
+    """What is neither booked nor releasing."""
+    cards: Sequence[CardUsage]
+    """One for each of its devices, in their order."""
+
+
 @attrs.frozen(kw_only=True)
 class Totals:
     """The whole cluster in figures. Room and cards are those of the nodes that are not down."""

@@ -294,6 +294,12 @@ def ended_notes(
         if ended["failed"]:
             yield f"{ended['failed']:,} failed"
         return
+    if job.run_once:
+        own = (a for a in census if a.group == group.name and not is_outdated(a, job))
+        over = sum(census[each] for each in own if each.terminal)
+        if (over := over - ended["complete"] * job.type.finishes) and not job.stop:
+            yield f"{over:,} ended, and will not be replaced, as the job has run_once"
+        return
     failed = [row for row in rows if counts(row) and has_failed(row)]
     # Only an operator's stop leaves a stopped one holding its slot.
     halted = [row for row in rows if counts(row) and row.desired_status != "run"]

@@ -287,6 +287,10 @@ class Allocation:
     """Its job reached its `max_runtime`, so it ends as failed."""
     backfill: bool = False
     """It started on a reserved node, and is evicted once that lets the reservation's job start."""
+    adopted: bool = False
+    """It ran before Steppe knew of it."""
+    resized: bool = False
+    """Its cpu or memory has been changed in place, so its `resources` may differ from its job's."""
 
     previous_allocation: str = ""
     next_allocation: str = ""

@@ -292,6 +292,8 @@ class Job:
     preemptible: bool | None = field(None, IN_PLACE, PRECEDENCE)
     """In a queue, None means that a batch job is and a service is not."""
     max_runtime: timedelta | None = field(None, A_SECOND_OR_MORE, IN_PLACE, PRECEDENCE)
+    run_once: bool = field(False, IN_PLACE, ANY_NODE)
+    """Whether an allocation that ends, however it does, is not replaced until a new version."""
     gang: Gang | None = field(None, IN_PLACE, ANY_NODE)
     topology: TopologyRule | None = field(None, IN_PLACE)
     meta: Mapping[str, str] = field(EMPTY, ANY_NODE)

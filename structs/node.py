@@ -160,6 +160,8 @@ class DeviceGroup:
     shares: int | None = field(None, between(1, WHOLE_DEVICE))
     """The most holders that a card may have. A plain ask then books one such share."""
     policy: CardPolicy = attrs.field(default=CardPolicy.PACKED, converter=CardPolicy)
+    used_memory: Mapping[str, int] = map_field()
+    """By card ID, the MiB that something other than an allocation uses."""
 
     @cached_property
     def memory(self) -> int:

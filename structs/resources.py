@@ -37,6 +37,11 @@ def card_share(group: DeviceGroup, request: DeviceRequest) -> Share | None:
     return Share(millicores, memory or group.memory * millicores // WHOLE_DEVICE, tiles)
 
 
+def spare_memory(group: DeviceGroup, share: Share) -> int:
+    """Work out how much of a card's memory a share leaves to others. A whole card leaves none."""
+    return 0 if share == WHOLE else group.memory - share.memory
+
+
 Item = tuple[str, str, Any]
 """A thing on a node that is booked by name:
 
@@ -146,6 +151,11 @@ class Overage(NamedTuple):
             return self.of
         return " ".join(str(part) for part in self.of if part != "")
 
+    def shortage(self, wanted: int) -> str:
+        """Say what is free, given how much of `used` is only wanted."""
+        free = max(0, self.capacity - self.used + wanted)
+        return f"{self.what}: it needs {wanted:,}, and finds {free:,} of {self.capacity:,} free"
+
 
 def free_on(node: Node, held: Footprint) -> tuple[int, int, int, int]:
     """Return the cpu, memory, disk and count of allocations that a node has left beside `held`."""
@@ -177,6 +187,19 @@ def overages(node: Node, used: Footprint) -> list[Overage]:
             found.append(Overage(item, amount, capacity))
         elif item[0] == HOLDERS and 0 < (tiled := used.amount((TILE_HOLDERS, *item[1:]))) < amount:
             found.append(Overage(item, amount, tiled, mixed=True))
+    return found
+
+
+def overages_for_new_work(node: Node, used: Footprint) -> list[Overage]:
+    """List those too of the cards whose bookings do not fit beside their `used_memory`."""
+    found = overages(node, used)
+    for group in node.devices if used.items else ():
+        for card, outside in group.used_memory.items():
+            at = group.key, card
+            if outside and (millicores := used.amount(item := ("device", *at))):
+                is_whole = not used.amount((HOLDERS, *at))
+                if is_whole or used.amount((CARD_MEMORY, *at)) + outside > group.memory:
+                    found.append(Overage(item, millicores, 0))
     return found
 
 

@@ -103,6 +103,7 @@ def _show_cards(cards: Sequence[_Card], limit: int | None) -> None:
         "Millicores": lambda card: of(card.use.millicores, WHOLE_DEVICE),
         "Releasing": lambda card: card.releasing or None,
         "Memory MiB": memory,
+        "Used Outside": lambda card: card.group and card.group.used_memory.get(card.id),
         "Holders": lambda card: of(card.use.holders, card.group and card.group.shares),
         "Tiles": tiles,
         "Health": lambda card: card.health,

@@ -270,7 +270,9 @@ def _blocked(
     """A victim has just lost to a better claim, so where it can, it is blocked at once."""
     others = tx.open_evaluations(job.key)
     changing = any(each.job.job_modify_index != job.job_modify_index for each in lost)
-    if job.gang or changing or any(e.status != "blocked" or not e.waiting for e in others):
+    if job.gang or job.run_once:
+        return [evaluation]
+    if changing or any(e.status != "blocked" or not e.waiting for e in others):
         return [evaluation]
     queued, since = Counter(each.group for each in lost), tx.now
     for each in others:

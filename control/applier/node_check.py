@@ -11,7 +11,15 @@ from ...structs import Allocation, Job, Node, Plan
 from ...structs.alloc import ClientStatus, Phase
 from ...structs.frozen import by_identity
 from ...structs.node import NodeStatus
-from ...structs.resources import Footprint, Item, Overage, Usage, overages, total
+from ...structs.resources import (
+    Footprint,
+    Item,
+    Overage,
+    Usage,
+    overages,
+    overages_for_new_work,
+    total,
+)
 
 
 @attrs.define(on_setattr=attrs.setters.NO_OP)
@@ -45,12 +53,14 @@ def check_node(
     if usage.booked.items and (problem := _unavailable(node, part.placed)):
         return problem
     held = usage.held if usage.releasing.allocs else usage.booked
-    if not ((found := overages(node, held)) and (crowded := _caused(found, part.placed))):
+    # What is adopted may itself be what uses a card's memory from outside.
+    too_much = overages if part.placed[0].adopted else overages_for_new_work
+    if not ((found := too_much(node, held)) and (crowded := _caused(found, part.placed))):
         return ""
     # An ordinary plan may use the room of what it stops itself, but no other releasing room.
     own = total(each.resources.footprint for each in part.changed if each.phase is Phase.RELEASING)
     needed = usage.booked if node.id in plan.evicting_on else held.minus(own)
-    if over := _caused(overages(node, needed), part.placed):
+    if over := _caused(too_much(node, needed), part.placed):
         return f"{over[0].what} exhausted"
     part.crowded = [each.of for each in crowded]
     return ""
@@ -71,7 +81,8 @@ def _status_rejection(job: Job | None, part: NodePlan, node: Node | None) -> str
         return "" if kept else "node is down and contains invalid updates"
     if node.status is NodeStatus.INITIALIZING:
         return "node is not ready for placements"
-    return "node is not eligible" if part.placed and not node.ready else ""
+    is_new = not all(each.adopted for each in part.placed)
+    return "node is not eligible" if is_new and not node.ready else ""
 
 
 def _replaces(job: Job | None, group_name: str) -> bool:
@@ -90,7 +101,8 @@ def _unavailable(node: Node, placed: Sequence[Allocation]) -> str:
         for kind, where, which in alloc.resources.footprint.items:
             if kind == "port" and all(each.address != where for each in node.networks):
                 return f"node has no address {where}"
-            if kind == "device" and (kind, where, which) not in _healthy_devices(node):
+            is_picked = kind == "device" and not alloc.adopted
+            if is_picked and (kind, where, which) not in _healthy_devices(node):
                 return f"device {which} is unhealthy or gone"
     return ""
 

@@ -125,9 +125,12 @@ class PlanCheck:
                 part.changed.append(merged(row.full, planned))
 
     def _has_moved_on(self, victim: Allocation) -> bool:
-        """Its own job's plan may have raised its priority, or added to its history."""
+        """Its own job's plan may have raised its priority, or added to its history.
+
+        Or it has been resized, which its queue's share and the choice of victims rest on.
+        """
         stored = self.before[victim.id].full
-        facts = [(each.job.job_modify_index, each.history) for each in (stored, victim)]
+        facts = [(a.job.job_modify_index, a.history, a.charge) for a in (stored, victim)]
         return facts[0] != facts[1]
 
     def _reject_dependents(self) -> bool:

@@ -68,6 +68,8 @@ class QueueCheck:
     ) -> str:
         if not (job and job.gang and (own := [a for a in placed if a.job.key == job.key])):
             return ""
+        if own[0].adopted:
+            return ""  # it runs, whether the others do or not
         short = shortfall(job, self._tx.job_rows(job.key), {row.id for row in ending})
         # Members that have finished are carried over to a new version.
         own += [a for a in changed if a.job.key == job.key and _has_finished(a)]
@@ -103,7 +105,7 @@ class QueueCheck:
 
     def _respects(self, held: Reservation, placed: Sequence[Allocation], within: bool) -> bool:
         nodes = set(held.node_ids)
-        for alloc in (each for each in placed if each.node_id in nodes):
+        for alloc in (each for each in placed if each.node_id in nodes and not each.adopted):
             right = access(held, alloc.job, within, self._tx.now)
             if right is Access.NONE or (right is Access.BACKFILL and not alloc.backfill):
                 return False

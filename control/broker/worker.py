@@ -190,6 +190,8 @@ def _vetted(plan: Plan, context: Context) -> Plan:
     require_type([*plan.placed, *plan.stopped, *plan.preempted], Sequence[Allocation], "the plan")
     require_type([evaluation, *plan.follow_ups], Sequence[Evaluation], "the plan")
     require_type(plan.deployment, Deployment | None, "the plan")
+    if any(each.adopted and not each.create_index for each in plan.placed):
+        raise ValueError("a plan must not adopt; only `Cluster.adopt` does")
     if _is_due(evaluation, context.now):
         raise ValueError("a plan must end its evaluation, block it, or put it off")
     if plan.empty and any(_is_due(each, context.now) for each in plan.follow_ups):

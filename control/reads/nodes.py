@@ -4,9 +4,12 @@ from collections.abc import Collection
 
 from ...state.reads import Reads
 from ...structs import HostVolume, Node
-from ...structs.resources import UNUSED, Usage
+from ...structs.limits import WHOLE_DEVICE
+from ...structs.node import DeviceGroup, DeviceInstance
+from ...structs.nomad.api_nodes import card_use
+from ...structs.resources import HOLDERS, UNUSED, Footprint, Usage, free_on
 from ...structs.volume import CSIPlugin
-from ..values import Volume, VolumeStatus
+from ..values import CardAmounts, CardUsage, NodeAmounts, NodeUsage, Volume, VolumeStatus
 
 
 class NodeReads(Reads):
@@ -23,6 +26,20 @@ class NodeReads(Reads):
         """Return what is booked and what is releasing on each of these nodes."""
         with self._snapshot() as snapshot:
             return dict.fromkeys(node_ids, UNUSED) | snapshot.usage_of(node_ids)
+
+    def node_usage(self, node: str) -> NodeUsage:
+        """Return a node's capacity, and what is booked and free of it and of each of its cards."""
+        with self._snapshot() as snapshot:
+            found = snapshot.node(node)
+            usage = snapshot.usage_of([found.id])[found.id]
+        return NodeUsage(
+            node_id=found.id,
+            capacity=NodeAmounts(*found.usable),
+            booked=NodeAmounts(*usage.booked[:3]),
+            releasing=NodeAmounts(*usage.releasing[:3]),
+            free=NodeAmounts(*[max(0, each) for each in free_on(found, usage.held)[:3]]),
+            cards=tuple(_card_usage(g, card, usage) for g in found.devices for card in g.instances),
+        )
 
     def volumes(self, *, namespace: str = "default", type: str | None = None) -> list[Volume]:
         """List the CSI volumes and then the host volumes, or those of one type: `csi` or `host`."""
@@ -44,3 +61,24 @@ class NodeReads(Reads):
             rows = snapshot.rows_by_id([each.alloc_id for each in claims if holders])
         held = [row.full for row in rows.values()]
         return VolumeStatus(volume=volume, claims=claims, holders=held, plugin=plugin, node=node)
+
+
+def _card_usage(group: DeviceGroup, card: DeviceInstance, usage: Usage) -> CardUsage:
+    def amounts(held: Footprint) -> tuple[int, int, int]:
+        use = card_use(held, group.key, card.id, group)
+        is_whole = use.millicores and not held.amount((HOLDERS, group.key, card.id))
+        return use.millicores, use.memory, group.tiles if is_whole else len(use.tiles)
+
+    capacity, outside = (WHOLE_DEVICE, group.memory, group.tiles), group.used_memory.get(card.id, 0)
+    booked, releasing = amounts(usage.booked), amounts(usage.releasing)
+    parts = zip(capacity, booked, releasing, (0, outside, 0), strict=True)
+    return CardUsage(
+        id=card.id,
+        device=group.key,
+        healthy=card.healthy,
+        capacity=CardAmounts(*capacity),
+        booked=CardAmounts(*booked),
+        releasing=CardAmounts(*releasing),
+        used_memory=outside,
+        free=CardAmounts(*[max(0, has - sum(taken)) * card.healthy for has, *taken in parts]),
+    )

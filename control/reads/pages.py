@@ -1,4 +1,4 @@
-"""Reading the long lists a page at a time. A page costs the same however long its list is."""
+"""Reading the long lists a page at a time. A page decodes only its own items."""
 
 import re
 from collections.abc import Iterable
@@ -42,11 +42,16 @@ class PageReads(Reads):
         node_id: str | None = None,
         eval_id: str | None = None,
         status: str | None = None,
+        live: bool = False,
     ) -> Page[Allocation]:
-        """Read a page of the allocations that match. `status` is the client's."""
+        """Read a page of the allocations that match, or of only the `live` ones.
+
+        `status` is the client's.
+        """
+        window = _window(paging)._replace(live=bool(live))
         equal = {"job_id": job_id, "node_id": node_id, "eval_id": eval_id, "client_status": status}
         with self._snapshot() as snapshot:
-            rows = listing.allocations(snapshot, _window(paging), _position(paging), **equal)
+            rows = listing.allocations(snapshot, window, _position(paging), **equal)
             return _page(((row.seq, row.full) for row in rows), paging)
 
     def allocation_index_page(self, paging: Paging, *, node_id: str) -> Page[tuple[str, int]]:

@@ -170,7 +170,7 @@ def _counted(tx: Transaction, progress: GroupProgress, news: _News) -> GroupProg
 
 def _is_fatal(tx: Transaction, alloc: Allocation, progress: GroupProgress | None) -> bool:
     """Whether there is neither a deadline to wait for nor an attempt left to try."""
-    policy = alloc.task_group.reschedule if alloc.task_group else None
+    policy = alloc.task_group.reschedule if alloc.task_group and not alloc.job.run_once else None
     retry = next_retry(alloc, policy, failure_time(alloc, tx.now))
     return progress is not None and not (progress.progress_deadline and retry)
 

@@ -144,7 +144,8 @@ def _goes_last(row: AllocRow) -> bool:
 
 
 def _is_plain_service(row: AllocRow) -> bool:
-    return row.job.type is JobType.SERVICE and not _goes_last(row)
+    """Whether it is moved in its turn. One that runs once stays until the deadline."""
+    return row.job.type is JobType.SERVICE and not (row.job.run_once or _goes_last(row))
 
 
 def _is_spared(row: AllocRow, drain: Drain) -> bool:

@@ -118,7 +118,7 @@ def _collect_job(tx: Transaction, key: JobKey, ages: _Ages) -> dict[str, int]:
 def _job_can_go(tx: Transaction, job: Job, rows: Sequence[AllocRow], ages: _Ages) -> bool:
     return (
         job.status is JobStatus.DEAD
-        and (job.stop or job.type.finishes)
+        and (job.stop or job.type.finishes or job.run_once)
         and all(_is_over(tx, row, _Ages(ages.job, ages.job)) for row in rows)
         and garbage.is_idle_since(tx, job.key, tx.now - ages.job)
         and not has_tag(tx, job)
@@ -148,7 +148,7 @@ def _is_needed(row: AllocRow, job: Job | None, unsettled: bool) -> bool:
     """Whether the job's next evaluation would decide otherwise without this ended allocation."""
     if job is None or row.job.create_index != job.create_index or job.stop:
         return False
-    if job.type.finishes and not is_outdated(row, job):
+    if (job.type.finishes or job.run_once) and not is_outdated(row, job):
         return True
     if row.flags & REPLACED:
         return False

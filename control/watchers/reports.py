@@ -115,10 +115,14 @@ def _trigger(tx: Transaction, job: Job, old: AllocRow, alloc: Allocation) -> Tri
         return None if alloc.client_status is ClientStatus.COMPLETE else Trigger.ALLOC_FAILURE
     group = job.group(alloc.group)
     has_just_failed = alloc.client_status is ClientStatus.FAILED and not old.terminal
-    if has_just_failed and group and not job.type.on_every_node:
+    if has_just_failed and group and not (job.type.on_every_node or _is_last(alloc, job)):
         retry = next_retry(alloc, group.reschedule, failure_time(alloc, tx.now))
         return Trigger.ALLOC_FAILURE if retry else None
     return None
+
+
+def _is_last(alloc: Allocation, job: Job) -> bool:
+    return job.run_once and alloc.job.job_modify_index == job.job_modify_index
 
 
 def force_reschedule(tx: Transaction, job: Job) -> None:

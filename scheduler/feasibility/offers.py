@@ -8,6 +8,7 @@ from ...state.columns.table import NodeTable
 from ...structs import Node
 from ...structs.limits import WHOLE_DEVICE
 from ...structs.resources import CARD_MEMORY, NOTHING, Footprint, free_on
+from ..resources.devices import memory_left
 from ..state import State
 
 
@@ -64,7 +65,8 @@ def _most_on_a_card(node: Node, held: Footprint) -> tuple[int, int]:
         for card in group.instances:
             if left := WHOLE_DEVICE - held.items.get(("device", group.key, card.id), 0):
                 used = held.items.get((CARD_MEMORY, group.key, card.id), 0)
-                millicores, memory = max(millicores, left), max(memory, group.memory - used)
+                memory = max(memory, memory_left(group, card.id, used))
+                millicores = max(millicores, left)
     return millicores, memory
 
 

@@ -173,6 +173,8 @@ def _kinds(ask: Ask, table: NodeTable, has_ports: Mask | None) -> Ints:
         busy = cards.by_node(cards.healthy & (load.cards.millicores > 0))
         kinds = _refined(kinds, busy)
         alone[cards.row[load.cards.holders > 0]] = True
+        if cards.used_outside is not None:
+            alone |= (cards.by_node(cards.used_outside > 0) > 0) & (busy > 0)
         alone |= (_has_mixed_devices(fleet) & (busy > 0)) | any(map(reads_ids, ask.devices))
     if ask.ports or ask.task_networks:
         in_use = load.amounts[NETWORK]
@@ -221,4 +223,9 @@ def _hardware(node: Node) -> Hashable:
         (g.key, g.attributes, g.shares, g.policy, sum(each.healthy for each in g.instances))
         for g in node.devices
     )
-    return devices, free_ports.networks_of(node), node.cores, node.named
+    outside = tuple(
+        (g.key, *[g.used_memory.get(each.id, 0) for each in g.instances if each.healthy])
+        for g in node.devices
+        if g.used_memory
+    )
+    return devices, outside, free_ports.networks_of(node), node.cores, node.named

@@ -14,7 +14,7 @@ from ...state.columns.table import NodeTable
 from ...state.tables.rows import AllocRow
 from ...structs.job import Job, TaskGroup
 from ...structs.limits import WHOLE_DEVICE
-from ...structs.resources import Charge
+from ...structs.resources import Charge, free_on, how_many
 from ..interface import Verdict, passing
 from ..plan.builder import PlanBuilder
 from ..resources.ask import Ask
@@ -108,7 +108,7 @@ class Stack:
         if row is None or not self._may_stay_on[row]:
             return False
         others = builder.usage[row].booked.minus(stored.footprint)
-        if not self.ask.copies_on(builder.fleet.nodes[row], others):
+        if not how_many(free_on(builder.fleet.nodes[row], others), stored.footprint[:4]):
             return False
         if not self.varies:
             return True

@@ -24,7 +24,7 @@ from ...structs.resources import (
     total,
 )
 from ..resources.ask import Ask
-from ..resources.devices import Offer, free_in, has_room, offers, pick_devices, sources
+from ..resources.devices import Offer, free_in, has_room, memory_left, offers, pick_devices, sources
 from ..resources.grant import Grant, grant, lacking
 from ..resources.items import Shortage, Taken
 from ..resources.ports import networks_for, pick_group_ports, pick_task_network
@@ -375,6 +375,6 @@ def _relief(offer: Offer, card: str, taken: Taken) -> Callable[[AllocRow], float
     at, share = (offer.group.key, card), offer.share
     short = {
         ("device", *at): taken["device", *at] + share.millicores - WHOLE_DEVICE,
-        (CARD_MEMORY, *at): taken[CARD_MEMORY, *at] + share.memory - offer.group.memory,
+        (CARD_MEMORY, *at): share.memory - memory_left(offer.group, card, taken[CARD_MEMORY, *at]),
     }
     return lambda row: sum(min(1, row.footprint.amount(i) / n) for i, n in short.items() if n > 0)

@@ -156,6 +156,7 @@ class _Group:
         self.eval_id, self.now = eval_id, now
         self.disconnect = group.disconnect or _NO_STRATEGY
         self.finishes = job.type.finishes
+        self._halting = DRAINED | RESCHEDULE | (MIGRATE if job.run_once else 0)
         self.kinds = UpdateKinds(job)
         self.holders: list[_Holder] = []
         self._given_up: set[str] = set()
@@ -213,14 +214,14 @@ class _Group:
         if role is FINISHED:
             return _Fate.FINISHED
         if role is not IDLE:
-            return _Fate.FAILED if role is UNSETTLED else self._vacate(row)
+            return _Fate.FAILED if role in (UNSETTLED, SPENT) else self._vacate(row)
         if row.flags & REPLACED and row.flags & OUT_OF_CONTACT and has_failed(row):
             self.changes.stop(row, why.UNNEEDED)
         return None
 
     def _live(self, row: AllocRow) -> _Fate | None:
         node = node_status(self.fleet, row)
-        if row.flags & (DRAINED | RESCHEDULE) and not is_outdated(row, self.job):
+        if row.flags & self._halting and not is_outdated(row, self.job):
             return self._halt(row, node)
         if row.client_status is ClientStatus.UNKNOWN:
             return self._unknown(row, unknown_since(row, self.now), node)
@@ -238,11 +239,12 @@ class _Group:
         return None if row.flags & REPLACED else _Fate.KEPT
 
     def _halt(self, row: AllocRow, node: NodeStatus) -> _Fate | None:
-        """Batch work that stops now, and is replaced later or never."""
+        """Batch work, or work that runs once, that stops now and is replaced later or never."""
         self.changes.stop(row, why.MIGRATING, lost=node is NodeStatus.DOWN)
         if row.flags & REPLACED:
             return None
-        return _Fate.FAILED if row.flags & RESCHEDULE else _Fate.FINISHED
+        is_done = row.flags & DRAINED and not row.flags & RESCHEDULE
+        return _Fate.FINISHED if is_done else _Fate.FAILED
 
     def _cut_off(self, row: AllocRow, node: NodeStatus) -> _Fate | None:
         may_wait = self.disconnect.lost_after and self.fleet.get(row.node_id)
@@ -261,6 +263,8 @@ class _Group:
 
     def _lose(self, row: AllocRow) -> _Fate | None:
         self.changes.stop(row, why.LOST, lost=True)
+        if self.job.run_once and not (is_outdated(row, self.job) or row.flags & REPLACED):
+            return _Fate.FAILED
         return _Fate.STRANDED if self._may_still_run(row) else self._vacate(row)
 
     def _vacate(self, row: AllocRow) -> None:
@@ -274,7 +278,8 @@ class _Group:
     def _may_still_run(self, row: AllocRow) -> bool:
         """Whether a lost allocation's node is yet to stop it. If so, wake when it has."""
         patience = self.disconnect.stop_on_client_after
-        if not patience or row.flags & REPLACED:
+        is_last = self.job.run_once and not is_outdated(row, self.job)
+        if not patience or row.flags & REPLACED or is_last:
             return False
         losses = [each.time for each in row.full.history if each.status is ClientStatus.LOST]
         if row.terminal and not losses:
@@ -383,7 +388,8 @@ class _Group:
             since, description = self.now if just_now else unknown_since(row, self.now), ""
         else:
             return None
-        if (retry := next_retry(row.full, self.group.reschedule, since)) is None:
+        policy = None if self.job.run_once else self.group.reschedule
+        if (retry := next_retry(row.full, policy, since)) is None:
             self._given_up.add(row.id)
             return None
         soon = self.now + min(DUE_WINDOW, retry.delay / 2)

@@ -42,7 +42,7 @@ class Role(IntEnum):
     DUE = auto()
     """It has failed, and that time has come."""
     SPENT = auto()
-    """It has failed, and has no attempt left."""
+    """It has failed, and has no attempt left; or it has ended, and its job runs once."""
     IDLE = auto()
     """It has no say in its slot under this version of the job."""
     PAST = auto()
@@ -111,6 +111,8 @@ def ended_role(alloc: Stored, job: Job, kinds: UpdateKinds) -> Role:
         return IDLE if outdated else FINISHED
     if alloc.flags & REPLACED or alloc.job.create_index != job.create_index:
         return IDLE
+    if job.run_once:
+        return FREE if outdated else SPENT
     if has_failed(alloc) or alloc.flags & RESCHEDULE:
         return UNSETTLED
     # What ended under an earlier version may have been surplus.
@@ -136,7 +138,8 @@ def failed_role(row: AllocRow, job: Job, now: datetime, alarms: Mapping[str, dat
     group = None if job.type.on_every_node else job.group(row.group)
     if group is None or row.flags & (_MARKS | REPLACED) or is_outdated(row, job):
         return UNSETTLED
-    if (retry := next_retry(row.full, group.reschedule, failure_time(row.full, now))) is None:
+    retry = next_retry(row.full, group.reschedule, failure_time(row.full, now))
+    if retry is None or job.run_once:
         return SPENT
     if retry.due <= now:
         return DUE

@@ -19,6 +19,7 @@ from ...structs.resources import (
     WHOLE,
     Share,
     card_share,
+    spare_memory,
     tile_kind,
 )
 from ...structs.syntax.operators import EQUAL, UNEQUAL, holds, holds_typed, split_set
@@ -33,7 +34,7 @@ Picked = tuple[tuple[AllocatedDevice, ...], float]
 
 
 class Offer(NamedTuple):
-    """A group that matches a request, its healthy instances, and the affinity weights it meets."""
+    """A group that matches a request, its usable instances, and the affinity weights it meets."""
 
     group: DeviceGroup
     ids: list[str]
@@ -95,8 +96,10 @@ def suits(group: DeviceGroup, request: DeviceRequest) -> Share | None:
     return card_share(group, request)
 
 
-def _allowed_ids(group: DeviceGroup, rules: Sequence[Constraint]) -> list[str]:
+def _allowed_ids(group: DeviceGroup, rules: Sequence[Constraint], share: Share) -> list[str]:
     ids = [each.id for each in group.instances if each.healthy]
+    if used := group.used_memory:
+        ids = [each for each in ids if used.get(each, 0) <= spare_memory(group, share)]
     for rule in rules:
         ids = [each for each in ids if _id_allowed(each, rule)]
     return ids
@@ -105,7 +108,7 @@ def _allowed_ids(group: DeviceGroup, rules: Sequence[Constraint]) -> list[str]:
 def offers(node: Node, request: DeviceRequest) -> list[Offer]:
     """List a node's groups that match a request, best first and then by name."""
     found = [
-        Offer(group, _allowed_ids(group, request.constraints), *terms)
+        Offer(group, _allowed_ids(group, request.constraints, terms[1]), *terms)
         for group in node.devices
         if (terms := _terms(group, request))
     ]
@@ -140,6 +143,11 @@ def _free_tiles(group: DeviceGroup, card: str, taken: Taken) -> list[int]:
     return [n for n in range(group.tiles) if not taken[tile_kind(n), group.key, card]]
 
 
+def memory_left(group: DeviceGroup, card: str, booked: int) -> int:
+    """Work out a card's memory that is neither booked nor used from outside. It may be below 0."""
+    return group.memory - booked - group.used_memory.get(card, 0)
+
+
 def has_room(offer: Offer, card: str, taken: Taken) -> bool:
     """Say whether a card has room for an offer's share. `free_cards.py` says it of all at once."""
     group, share, key = offer.group, offer.share, offer.group.key
@@ -151,7 +159,7 @@ def has_room(offer: Offer, card: str, taken: Taken) -> bool:
     return (
         holders < (group.shares or WHOLE_DEVICE)
         # A card that has stopped saying how much memory it has has none to add to what is booked.
-        and taken[CARD_MEMORY, key, card] + share.memory <= group.memory
+        and share.memory <= memory_left(group, card, taken[CARD_MEMORY, key, card])
         and taken[TILE_HOLDERS, key, card] == (holders if share.tiles else 0)
         and (not share.tiles or len(_free_tiles(group, card, taken)) >= share.tiles)
     )
@@ -275,7 +283,8 @@ def _scarcity(found: list[Offer], fitting: int, taken: Taken) -> str:
     group, at = offer.group, (offer.group.key, card)
     left = [f"{max(0, WHOLE_DEVICE - taken['device', *at])} millicores"]
     if holders := taken[HOLDERS, *at]:
-        left += [f"{max(0, group.memory - taken[CARD_MEMORY, *at]):,} MiB"] * bool(group.memory)
+        memory = max(0, memory_left(group, card, taken[CARD_MEMORY, *at]))
+        left += [f"{memory:,} MiB"] * bool(group.memory)
         left += [f"{max(0, group.shares - holders)} shares"] if group.shares else []
         if tiled := taken[TILE_HOLDERS, *at]:
             left.append(f"{len(_free_tiles(group, card, taken))} tiles, for tile asks only")
@@ -325,6 +334,8 @@ def inventory(node: Node, *requests: DeviceRequest) -> str:
         notes = [f"{each} is {_resolve(group, each) or 'not set'}" for each in sorted(tested)]
         if "${device.attr.memory}" in tested and "memory" in group.attributes and not group.memory:
             notes.append("that is no amount of bytes, such as 16 GiB")
+        if used := [f"{n:,} MiB of {card}" for card, n in group.used_memory.items() if n]:
+            notes.append(f"something else uses {listed(used)}")
         notes += [f"{len(group.instances) - healthy} more unhealthy"] * (
             healthy < len(group.instances)
         )

@@ -10,6 +10,7 @@ from ...state.columns.fleet import Fleet, Floats, Ints, Mask, per_hardware
 from ...state.columns.table import Load
 from ...structs import DeviceRequest
 from ...structs.limits import WHOLE_DEVICE
+from ...structs.resources import spare_memory
 from .devices import NEARLY, reads_ids, suits
 
 
@@ -17,7 +18,7 @@ class CardLimits(NamedTuple):
     """The most that may be booked on each of the fleet's cards, if a request is to fit."""
 
     millicores: NDArray[np.int32]
-    """-1 unless the card is healthy, matches and is large enough."""
+    """-1 unless the card is healthy, matches and is large enough beside its `used_memory`."""
     memory: Ints
 
 
@@ -33,10 +34,14 @@ def limits_of(fleet: Fleet, request: DeviceRequest) -> CardLimits:
     for group in groups.values:
         share = suits(group, request)
         millicores.append(WHOLE_DEVICE - share.millicores if share else -1)
-        memory.append(group.memory - share.memory if share else 0)
+        memory.append(spare_memory(group, share) if share else 0)
     by_card = np.array(millicores, np.int32).take(groups.codes)
     by_card[~fleet.cards.healthy] = -1
-    return CardLimits(by_card, np.array(memory, np.int64).take(groups.codes))
+    spare = np.array(memory, np.int64).take(groups.codes)
+    if fleet.cards.used_outside is not None:
+        spare -= fleet.cards.used_outside
+        by_card[spare < 0] = -1
+    return CardLimits(by_card, spare)
 
 
 @per_hardware

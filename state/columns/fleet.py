@@ -11,7 +11,7 @@ So a loop over all nodes belongs in the first, and the others do only vector ste
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property, wraps
-from itertools import compress, count
+from itertools import chain, compress, count
 from operator import attrgetter
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
 
@@ -115,7 +115,9 @@ def _kept(old: "ByRow", stays: Mask) -> "ByRow":
 ByRow = Column[Any] | NDArray[Any]
 """Something of each node. An array has the rows as its last axis."""
 R = TypeVar("R", bound=ByRow)
-_MODEL = [name for name in attrs.fields_dict(DeviceGroup) if name != "instances"]
+_MODEL = [
+    name for name in attrs.fields_dict(DeviceGroup) if name not in ("instances", "used_memory")
+]
 _Layout = tuple[tuple[tuple[Any, ...], tuple[bool, ...]], ...]
 """For each of a node's device groups, the fields of its `_MODEL` and the health of its cards."""
 
@@ -140,6 +142,12 @@ class Cards:
         """Each card's group, one standing for all that differ only in their instances."""
         self.offsets: Sequence[Mapping[Item, int]] = _offsets(fleet).tolist()
         """By row, how far each of the node's cards is from its first."""
+        self.used_outside: Ints | None = None
+        """Each card's `used_memory`, unless no card has any."""
+        amounts = _used_outside(fleet)
+        if len(own := np.flatnonzero(amounts)):
+            self.used_outside = np.zeros(len(self.row), np.int64)
+            self.used_outside[np.isin(self.row, own)] = [*chain.from_iterable(amounts[own])]
         self.limits_shares = any(group.shares for group in groups)
         vendors = {group.vendor for group in groups}
         self.by_vendor = [self.groups.where(lambda g, own=own: g.vendor == own) for own in vendors]
@@ -391,6 +399,16 @@ def _offsets(fleet: Fleet) -> NDArray[np.object_]:
         return dict(zip(items, count()))
 
     return np.fromiter((offsets(node) if node.devices else EMPTY for node in fleet.nodes), object)
+
+
+@per_row
+def _used_outside(fleet: Fleet) -> NDArray[np.object_]:
+    def amounts(node: Node) -> list[int] | None:
+        if not any(group.used_memory for group in node.devices):
+            return None
+        return [g.used_memory.get(each.id, 0) for g in node.devices for each in g.instances]
+
+    return np.fromiter(map(amounts, fleet.nodes), object)
 
 
 @per_row

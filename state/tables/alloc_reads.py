@@ -1,7 +1,9 @@
 """Reading allocations: as values, or as slim rows for the schedulers and the applier."""
 
 from collections.abc import Collection, Sequence
+from functools import cache
 from operator import attrgetter
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -72,21 +74,55 @@ def get_allocation(view: View, alloc_id: str) -> Allocation:
 
 
 def list_allocations(
-    view: View, job_id: str | None = None, *, namespace: str = "default", eval_id: str | None = None
+    view: View,
+    job_id: str | None = None,
+    *,
+    namespace: str = "default",
+    eval_id: str | None = None,
+    live: bool = False,
 ) -> list[Allocation]:
-    """List allocations, oldest first, the terminal ones included."""
-    return [row.full for row in rows_where(view, namespace, job_id=job_id, eval_id=eval_id)]
+    """List allocations, oldest first. With `live`, the terminal ones are left out, and not read."""
+    rows = rows_where(view, namespace, live=live, job_id=job_id, eval_id=eval_id)
+    return [row.full for row in rows]
 
 
-def node_allocations(view: View, id_or_name: str) -> list[Allocation]:
-    """List the allocations of every namespace on one node, oldest first."""
-    return [row.full for row in rows_where(view, node_id=get_node(view, id_or_name).id)]
+def node_allocations(view: View, id_or_name: str, *, live: bool = False) -> list[Allocation]:
+    """List the allocations of every namespace on one node, oldest first, or only the `live`."""
+    return [row.full for row in rows_where(view, live=live, node_id=get_node(view, id_or_name).id)]
 
 
-def rows_where(view: View, namespace: str = "*", **columns: str | None) -> list[AllocRow]:
+def rows_where(
+    view: View, namespace: str = "*", *, live: bool = False, **columns: str | None
+) -> list[AllocRow]:
     """List those whose columns have these values. None matches anything."""
-    query, the = narrowed(SELECT_ALLOCS, s.allocs, namespace, **columns)
+    query, the = (only_live if live else narrowed)(SELECT_ALLOCS, s.allocs, namespace, **columns)
     return alloc_rows(view, view.link.rows(query, **the))
+
+
+def only_live(
+    query: Any, table: sa.Table, namespace: str, **equal: str | None
+) -> tuple[Any, dict[str, Any]]:
+    """Do as `narrowed` does, for the live allocations. It passes over none that has ended."""
+    if equal.get("node_id") is None and (namespace == "*" or equal.get("job_id") is None):
+        query, the = narrowed(_live_anywhere(query, namespace != "*"), table, "*", **equal)
+        return query, the | ({} if namespace == "*" else {"within": text(namespace)})
+    return narrowed(_booked(query), table, namespace, **equal)
+
+
+@cache
+def _booked(query: Any) -> Any:
+    return query.where(s.IS_BOOKED)
+
+
+@cache
+def _live_anywhere(query: Any, in_namespace: bool) -> Any:
+    """Read through the index of priorities, which has only the allocations that hold room."""
+    query = query.where(s.IS_HOLDING, s.IS_BOOKED, s.allocs.c.priority.between(0, 2**31 - 1))
+    return (
+        query.where(s.allocs.c.namespace + "" == sa.bindparam("the_within"))
+        if in_namespace
+        else query
+    )
 
 
 def job_rows(view: View, key: JobKey) -> list[AllocRow]:

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple, TypeVar
 import sqlalchemy as sa
 
 from ...structs import Deployment, Evaluation, GroupSummary, Job, Node
+from ...structs.alloc import Phase
 from ...structs.codec.packing import unpack, unpack_plain
 from ...structs.frozen import FrozenDict
 from ..db import schema as s
 from ..db.link import Row, matching
 from ..log import changes
 from ..view import NODE_ALLOCATIONS, View
-from .alloc_reads import SELECT_ALLOCS, JobKey, alloc_rows, rows_by_id
+from .alloc_reads import SELECT_ALLOCS, JobKey, alloc_rows, only_live, rows_by_id
 from .evals import IS_OPEN
 from .jobs import SELECT_JOBS, jobs_from, unpack_summary
 from .queries import narrowed, text
@@ -48,6 +49,8 @@ class Window(NamedTuple):
     prefix: str = ""
     reverse: bool = False
     limit: int | None = None
+    live: bool = False
+    """For allocations: whether the terminal ones are left out."""
 
 
 class _Shape(NamedTuple):
@@ -59,6 +62,8 @@ class _Shape(NamedTuple):
     has_start: bool
     has_prefix: bool
     sifts_namespace: bool
+    is_sorted: bool = False
+    """Whether its rows are found first and then sorted, and not by reading in order."""
 
 
 @cache
@@ -68,9 +73,10 @@ def _select(table: sa.Table, *names: str) -> Any:
 
 @cache
 def _paged(query: Any, table: sa.Table, shape: _Shape) -> Any:
-    key = [table.c[name] for name in shape.order]
+    # The sum keeps the database from reading the whole table in order.
+    key = [table.c[name] + 0 if shape.is_sorted else table.c[name] for name in shape.order]
     if shape.has_start:
-        start = [sa.bindparam(f"the_first_{each.name}", type_=each.type) for each in key]
+        start = [sa.bindparam(f"the_first_{n}", type_=table.c[n].type) for n in shape.order]
         query = query.where((le if shape.reverse else ge)(sa.tuple_(*key), sa.tuple_(*start)))
     if shape.has_prefix:
         ids = table.c.id
@@ -81,18 +87,26 @@ def _paged(query: Any, table: sa.Table, shape: _Shape) -> Any:
     return query.order_by(*(each.desc() if shape.reverse else each for each in key)).limit(_LIMIT)
 
 
+@cache
+def _in_any_phase(query: Any) -> Any:
+    """A node's index is in order within each phase, so SQLite then reads only a page of each."""
+    return query.where(s.allocs.c.phase.in_([sa.literal_column(str(int(each))) for each in Phase]))
+
+
 def _page(
     query: Any, table: sa.Table, window: Window, start: Mapping[str, Any], **equal: str | None
 ) -> tuple[Any, dict[str, Any]]:
     """Make a page's statement and parameters. `start` has the first value, or None, by column."""
     sifts = window.namespace != "*" and "seq" in start and equal.get("job_id") is None
-    query, the = narrowed(query, table, "*" if sifts else window.namespace, **equal)
+    if table is s.allocs and equal.get("node_id") is not None and not window.live:
+        query = _in_any_phase(query)
+    narrow = only_live if window.live else narrowed
+    query, the = narrow(query, table, "*" if sifts else window.namespace, **equal)
     the |= {f"first_{name}": value for name, value in start.items()}
     the |= {"prefix": window.prefix, "beyond": window.prefix + chr(0x10FFFF)}
     the |= {"within": text(window.namespace), "limit": min(window.limit or _ALL, _ALL)}
-    shape = _Shape(
-        (*start,), window.reverse, None not in start.values(), bool(window.prefix), sifts
-    )
+    has_start = None not in start.values()
+    shape = _Shape((*start,), window.reverse, has_start, bool(window.prefix), sifts, window.live)
     return _paged(query, table, shape), the
 
 

@@ -27,7 +27,7 @@ from ..db.schema import allocs, from_column, specs
 # What a reconciler needs to know without decoding the row.
 MIGRATE, OUT_OF_CONTACT, REPLACED, INTERRUPTED = 1, 2, 4, 8
 DEPLOYED, CANARY, HEALTHY, UNHEALTHY, DRAINED, RESCHEDULE = 16, 32, 64, 128, 256, 512
-BACKFILL = 1024
+BACKFILL, RESIZED = 1024, 2048
 _BOOKED = int(Phase.BOOKED)
 _VERDICTS = {None: 0, True: HEALTHY, False: UNHEALTHY}
 _DESIRED = {each.value: each for each in DesiredStatus}
@@ -106,6 +106,7 @@ def flags_of(alloc: Allocation) -> int:
         | (DRAINED if alloc.drained else 0)
         | (RESCHEDULE if alloc.reschedule else 0)
         | (BACKFILL if alloc.backfill else 0)
+        | (RESIZED if alloc.resized else 0)
     )
 
 

@@ -4,7 +4,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from .. import limits
-from ..codec.nomad_json import write
+from ..codec.nomad_json import without_unset, write
 from ..node import DeviceGroup, Drain, HostNetwork, Node, NodePlugin
 from ..resources import CARD_MEMORY, HOLDERS, TILE_HOLDERS, Footprint, tile_kind
 from ..syntax.operators import parse_quantity
@@ -142,7 +142,7 @@ def _named_network(network: HostNetwork) -> Json:
 
 
 def _devices(group: DeviceGroup) -> Json:
-    plain = write(group)
+    plain = without_unset(write(group), ["UsedMemory"])
     attributes = {name: _attribute(text) for name, text in group.attributes.items()}
     return plain | {"Instances": plain["Instances"] or [], "Attributes": attributes or None}
 

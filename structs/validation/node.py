@@ -78,6 +78,12 @@ def _check_devices(at: Faults, node: Node) -> None:
             wanted = f'a whole number from 1 to {limits.TILES_IN_CARD}, got "{brief(tiles)}"'
             here.refuse(not sound, "attributes.tiles", f"must be {wanted}")
         here.distinct("ids", (each.id for each in group.instances), "the id")
+        ids = {each.id for each in group.instances} if group.used_memory else ()
+        for card, amount in group.used_memory.items():
+            here.between(f'used_memory["{brief(card)}"]', amount, 0)
+            here.refuse(
+                card not in ids, "used_memory", f'"{brief(card)}" is not an id of this group'
+            )
         # Each driver's monitoring group has the one ID `all`.
         for each in group.instances if group.type != "monitoring" else ():
             if (owner := owners.setdefault((group.kind, each.id), group.name)) != group.name:

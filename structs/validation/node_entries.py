@@ -31,6 +31,7 @@ _ATTRIBUTES = {"kernel.name": "linux", "nomad.version": "1.11.3", "nomad.service
 _BRIDGE_ATTRIBUTES = {f"plugins.cni.version.{name}": "0.4.0" for name in CNI_PLUGINS}
 _SUBJECT = "the node file"
 _PATH_BYTES = 4096
+_BY_CARD = ("unhealthy", "files", "mounts", "pci_addresses", "used_memory")
 
 
 class _Reason(str):
@@ -54,6 +55,7 @@ class _Devices(JsonObject, unknown=UnknownKeys.FORBIDDEN, snake_case=True):
     files: Mapping[str, Sequence[str]] = EMPTY
     mounts: Mapping[str, Sequence[str]] = EMPTY
     pci_addresses: Mapping[str, str] = EMPTY
+    used_memory: Mapping[str, int] = EMPTY
     attributes: Mapping[str, Any] = EMPTY
     shares: int | None = None
     policy: CardPolicy = CardPolicy.PACKED
@@ -143,6 +145,8 @@ def _check_cards(at: Faults, group: _Devices) -> None:
     for card, reason in group.unhealthy.items():
         too_long = f"must be at most {limits.NOTE_BYTES:,} characters"
         at.refuse(len(reason) > limits.NOTE_BYTES, f'unhealthy["{brief(card)}"]', too_long)
+    for card, amount in group.used_memory.items():
+        at.between(f'used_memory["{brief(card)}"]', amount, 0)
     for card, address in group.pci_addresses.items():
         wanted = f'must be such as 0000:3b:00.0, got "{brief(address)}"'
         at.refuse(
@@ -203,9 +207,7 @@ def _expand(at: Faults, model: Node, entry: _Copies) -> Iterator[Node]:
 
 
 def _check_ids(at: Faults, group: _Devices, node_names: Sequence[str]) -> None:
-    by_id = {
-        name: getattr(group, name) for name in ("unhealthy", "files", "mounts", "pci_addresses")
-    }
+    by_id = {name: getattr(group, name) for name in _BY_CARD}
     if any(by_id.values()):
         ids = {each for name in node_names for each in group.ids_on(name)}
         for key, given in by_id.items():
@@ -232,6 +234,7 @@ def _device_group(group: _Devices, node_name: str) -> DeviceGroup:
         name=group.name,
         shares=group.shares,
         policy=group.policy,
+        used_memory={card: amount for card in ids if (amount := group.used_memory.get(card))},
         instances=[_instance(group, each) for each in ids],
         attributes={
             key: str(value).lower() if isinstance(value, bool) else str(value)

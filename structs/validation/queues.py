@@ -35,6 +35,8 @@ def check_topology(at: Faults, topology: Topology) -> None:
 def check_queue_terms(at: Faults, job: Job) -> None:
     """Check a job's queue, gang and topology, and its groups' part in them."""
     if job.type.on_every_node:
+        endless = "is not for system jobs, which are kept running; make it a sysbatch job"
+        at.refuse(job.run_once and job.type == "system", "run_once", endless)
         refusal = f"is only for service and batch jobs, and this is a {job.type} job"
         for field in ("queue", "preemptible", "max_runtime", "gang", "topology"):
             at.refuse(getattr(job, field) not in (None, ""), field, refusal)

@@ -7,7 +7,7 @@ from collections import abc
 from datetime import datetime, timedelta
 from enum import Enum
 from types import NoneType, UnionType
-from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import attrs
 import pytest
@@ -35,7 +35,9 @@ def members():
 
 def strangers(kind, seen, inside=False):
     """The parts of an annotation that are no values. `Any` is free-form JSON, inside another."""
-    if kind in PLAIN or kind is ... or kind in seen or (kind is Any and inside):
+    if kind in PLAIN or get_origin(kind) is Literal or kind is ...:
+        return []
+    if kind in seen or (kind is Any and inside):
         return []
     origin = get_origin(kind) or kind
     if isinstance(kind, TypeVar):

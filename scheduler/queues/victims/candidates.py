@@ -13,7 +13,7 @@ from ....state.columns.fleet import NO_LIMIT, Fleet, Ints
 from ....state.db.schema import to_column
 from ....state.tables import queued
 from ....state.tables.alloc_reads import JobKey
-from ....state.tables.rows import BACKFILL, AllocRow
+from ....state.tables.rows import BACKFILL, RESIZED, AllocRow
 from ....structs.limits import WHOLE_DEVICE
 from ....structs.resources import Charge
 from ....structs.settings import is_for_gpus
@@ -83,6 +83,11 @@ def candidates_of(view: State, rows: Sequence[AllocRow]) -> list[VictimCandidate
     return [*extras, whole]
 
 
+def stays_put(row: AllocRow) -> bool:
+    """Say whether it is never moved: a successor would be a second run, or lose its size."""
+    return row.job.run_once or bool(row.flags & RESIZED)
+
+
 def _amounts(row: AllocRow) -> tuple[int, ...]:
     """What it frees and needs. Whole cores, and some shares of a card, cost less on other nodes."""
     (cpu, memory, gpu), group = row.charge, row.job.group(row.group)
@@ -93,7 +98,7 @@ def _amounts(row: AllocRow) -> tuple[int, ...]:
     is_fixed = gpu == sum([each.count * (each.millicores or WHOLE_DEVICE) for each in asks])
     least = gpu * is_fixed
     needs = (
-        cpu * all(not each.cores for each in wants),
+        NO_LIMIT if stays_put(row) else cpu * all(not each.cores for each in wants),
         memory,
         least,
         disk,

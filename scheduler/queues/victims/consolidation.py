@@ -27,7 +27,7 @@ from ...resources.ask import depends_on_others
 from ..columns import have_room
 from ..pool import PoolState, QuotaRequest
 from ..usage import Account, combined
-from .candidates import FREES, NEEDS, VictimCandidate
+from .candidates import FREES, NEEDS, VictimCandidate, stays_put
 from .search import STEPS_IN_TRIAL, Found, Loss, Search
 from .sources import PoolVictims
 
@@ -261,6 +261,8 @@ class Consolidation(PoolVictims):
         if job is None or job.stop or job.type in self.pool.context.foreign:
             return False
         if any(is_outdated(row, job) or row.client_status == "unknown" for row in candidate.rows):
+            return False
+        if any(map(stays_put, candidate.rows)):
             return False
         if job.gang and shortfall(job, view.job_rows(job.key)):
             return False
