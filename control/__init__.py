@@ -17,7 +17,16 @@ if TYPE_CHECKING:
     from .operations.planning import JobPlan, Placement
     from .reads.reader import Reader as Reader  # for the front ends
     from .subscription import Subscription
-    from .values import JobRequest, Submission
+    from .values import (
+        CardAmounts,
+        CardUsage,
+        JobRequest,
+        NodeAmounts,
+        NodeUsage,
+        Page,
+        Paging,
+        Submission,
+    )
 
 __all__ = [
     "AsyncCapacity",
@@ -25,11 +34,17 @@ __all__ = [
     "AsyncSubscription",
     "Batch",
     "Capacity",
+    "CardAmounts",
+    "CardUsage",
     "Clock",
     "Cluster",
     "JobPlan",
     "JobRequest",
     "ManualClock",
+    "NodeAmounts",
+    "NodeUsage",
+    "Page",
+    "Paging",
     "Placement",
     "SimulatedProvider",
     "Submission",

@@ -8,6 +8,7 @@ from .bridge import Bridged, reads, works, writes
 class AsyncOperations(Bridged[Cluster]):
     """Those of `Cluster`."""
 
+    adopt = writes(Cluster.adopt)
     apply_namespace = writes(Cluster.apply_namespace)
     apply_node_pool = writes(Cluster.apply_node_pool)
     apply_queues = writes(Cluster.apply_queues)
@@ -32,6 +33,7 @@ class AsyncOperations(Bridged[Cluster]):
     register_nodes = writes(Cluster.register_nodes)
     register_volume = writes(Cluster.register_volume)
     report = writes(Cluster.report)
+    resize = writes(Cluster.resize)
     resume_deployment = writes(Cluster.resume_deployment)
     revert_job = writes(Cluster.revert_job)
     scale_job = writes(Cluster.scale_job)
@@ -109,6 +111,7 @@ class AsyncOperations(Bridged[Cluster]):
     node_page = reads(Cluster.node_page)
     node_pool = reads(Cluster.node_pool)
     node_pools = reads(Cluster.node_pools)
+    node_usage = reads(Cluster.node_usage)
     nodes = reads(Cluster.nodes)
     now = reads(Cluster.now)
     oldest_index = reads(Cluster.oldest_index)
