@@ -36,6 +36,7 @@ bench: .venv/has-steppe
 	$(BIN)/python bench/rollout.py
 	$(BIN)/python bench/rollout.py --max-parallel 50
 	$(BIN)/python bench/server.py
+	$(BIN)/python bench/embedding.py
 	$(BIN)/python bench/queues.py
 	$(BIN)/python bench/capacity_pass.py
 	$(BIN)/python bench/scale.py

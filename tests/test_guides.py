@@ -45,7 +45,10 @@ def run(line):
         case ["steppe", *words]:
             return main(words)
         case ["python", file]:
-            runpy.run_path(file, run_name="__main__")
+            with patch.object(sys, "path", [str(Path.cwd()), *sys.path]):
+                runpy.run_path(file, run_name="__main__")
+            for each in Path().glob("*.py"):
+                sys.modules.pop(each.stem, None)
             return 0
         case ["pytest", *_] as words:
             done = subprocess.run([sys.executable, "-m", *words], capture_output=True, text=True)

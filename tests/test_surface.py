@@ -35,9 +35,24 @@ DOCS = {
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
     if page.name not in ("benchmarks.md", "design.md")
 }
-NAMESAKES = {"Job": {"group", "key"}, "State": {"index"}, "Verdict": {"name"}}
+NAMESAKES = {
+    "StateStore": {"engine"},
+    "Job": {"group", "key"},
+    "State": {"index"},
+    "Verdict": {"name"},
+}
 """Private members whose names the docs use nearby for something else."""
-MADE_BY_STEPPE = {"Capacity", "Cluster", "Context", "StateStore", "Subscription"}
+MADE_BY_STEPPE = {
+    "AsyncCapacity",
+    "AsyncCluster",
+    "AsyncSubscription",
+    "Batch",
+    "Capacity",
+    "Cluster",
+    "Context",
+    "StateStore",
+    "Subscription",
+}
 PROTOCOLS = {"__bool__", "__call__", "__enter__", "__iter__", "__len__", "__next__"}
 
 ROW_OF_A_CLASS = re.compile(r"^\| `(?:steppe\.\w+\.)?[A-Z][a-z]\w*`.*\n(?!\|-)", re.MULTILINE)
