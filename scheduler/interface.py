@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ..state.caches import Caches
 from ..state.columns.fleet import Floats, Mask
-from ..structs import Evaluation, Job, Node, Plan, TaskGroup
+from ..structs import Allocation, Evaluation, Job, Node, Plan, TaskGroup
 from ..structs.job import JobType
 from .state import State
 
@@ -68,6 +68,14 @@ class Query(Protocol):
         """Every node of the cluster, in the order of the answers."""
         ...
 
+    def allocations(self, node: Node) -> Sequence[Allocation]:
+        """List what a node holds: the live and the stopping, those of this cycle's plans included.
+
+        What the job's own plan stops is left out. A hook that calls this is asked again after
+        each change.
+        """
+        ...
+
     def verdict(
         self, rule: str, *, wanted: str, read: Callable[[Node], T], test: Callable[[T], bool]
     ) -> Verdict:
@@ -76,7 +84,7 @@ class Query(Protocol):
 
 
 class Score(NamedTuple):
-    """One term of every node's score, from -1 to 1. The final score is the mean of the terms."""
+    """One term of every node's score, from -1 to 1. The final score is their weighted mean."""
 
     name: str
     values: ArrayLike
@@ -84,6 +92,8 @@ class Score(NamedTuple):
     """For a built-in term that changes as a node fills: its value for one `Candidate`."""
     skips_zero: bool = False
     """Whether the term is left out of the mean where it is 0."""
+    weight: float = 1
+    """How much it counts in the mean. Each built-in term has a weight of 1."""
 
 
 class Check(Protocol):

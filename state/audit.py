@@ -15,6 +15,7 @@ from ..structs.errors import Damaged
 from ..structs.resources import NO_CHARGE, UNUSED, Usage, overages, total
 from ..structs.volume import SHARED, SOLE_WRITER, Claim, access_mode, claims_of
 from .db import schema as s
+from .neighbour_audit import neighbour_faults
 from .snapshot import Snapshot
 from .tables.alloc_reads import SELECT_ALLOCS, alloc_rows
 from .tables.allocs import shifted
@@ -60,14 +61,15 @@ _COUNTS = sa.select(*_BY_STATUS, sa.func.count()).group_by(*_BY_STATUS)
 
 
 def audit(snapshot: Snapshot) -> list[Fault]:
-    """List every fault in capacity, ports, devices, volumes, references and summaries."""
+    """List every fault in room, volumes, rules about other jobs, references and summaries."""
     snapshot.cached = defaultdict(dict)  # it is the file that is checked
     # The other checks follow references, so they need them whole.
     if broken := [*_references(snapshot)]:
         return broken
     try:
         holders = alloc_rows(snapshot, snapshot.link.rows(_HOLDERS))
-        checks = [each(snapshot, holders) for each in (_nodes, _volumes, _names, _queues, _jobs)]
+        parts = _nodes, _volumes, _names, neighbour_faults, _queues, _jobs
+        checks = [each(snapshot, holders) for each in parts]
         return [*chain(*checks), *_demand(snapshot)]
     except Damaged as error:
         return [Fault("database file", str(error))]

@@ -1,9 +1,10 @@
 """Reading the store as it was at one index. The queries are in `tables/`, by noun."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ..structs import Evaluation, Namespace, NodePool, Queue, Topology
 from . import log
+from .columns.residents import Residents
 from .columns.table import NodeTable
 from .tables import (
     alloc_reads,
@@ -20,6 +21,7 @@ from .tables import deployments as deployment_table
 from .tables import holdings as holding_table
 from .tables import jobs as job_table
 from .tables import nodes as node_table
+from .tables import residents as resident_table
 from .tables import volumes as volume_table
 from .tables.alloc_reads import JobKey
 from .view import Columns, View
@@ -32,10 +34,23 @@ class Snapshot(View):
     lists take a namespace, `*` means all of them.
     """
 
-    def with_table(self, table: NodeTable) -> "Snapshot":
+    _residents: Callable[[], Residents] | None = None
+
+    def with_table(
+        self, table: NodeTable, residents: Callable[[], Residents] | None = None
+    ) -> "Snapshot":
         """Return the same snapshot with other nodes or other use, such as a plan would leave."""
         columns = Columns(table.fleet, table)
-        return Snapshot(self.link, self.head, columns, self._specs, self.cached, self.caches)
+        other = Snapshot(self.link, self.head, columns, self._specs, self.cached, self.caches)
+        other._residents = residents or self.residents
+        return other
+
+    def residents(self) -> Residents:
+        """Return the allocations that hold room, by node."""
+        return self._residents() if self._residents else resident_table.residents(self)
+
+    has_binding_rules = resident_table.has_binding_rules
+    has_near_rules = resident_table.has_near_rules
 
     changes = log.changes
     ids_starting = listing.ids_starting

@@ -15,6 +15,7 @@ from ..structs.frozen import EMPTY, keep_newest
 from ..structs.resources import UNUSED, Usage
 from .caches import Caches
 from .columns.fleet import Fleet
+from .columns.residents import Residents
 from .columns.table import NodeTable
 from .db import schema as s
 from .db.changes import Changes, Keys, changed_at, keys_after, keys_at, label
@@ -83,6 +84,12 @@ class Columns(NamedTuple):
     written: Mapping[str, Usage] = EMPTY
     """The use that this process has written since, which the table takes in when next read."""
     written_index: int = 0
+    residents: Residents | None = None
+    """What each node holds, once a rule has asked. It may lag too."""
+
+    @property
+    def residents_index(self) -> int:
+        return self.residents.index if self.residents else -1
 
     @property
     def usage_index(self) -> int:
@@ -94,6 +101,7 @@ class Columns(NamedTuple):
             self.fleet.index >= other.fleet.index
             and self.table.index >= other.table.index
             and self.usage_index >= other.usage_index
+            and (self.residents is other.residents or self.residents_index >= other.residents_index)
         )
 
 
@@ -129,6 +137,10 @@ class View:
     def nodes_index(self) -> int:
         """The index at which a node last changed."""
         return self.head["nodes_index"]
+
+    def has_logged(self, kind: str) -> bool:
+        """Say whether anything of a kind has ever been written."""
+        return changed_at(self.head, kind) > 0 or kind in (self._log or EMPTY)
 
     def logged_keys(self, kind: str, since: int, *, deleted: bool = False) -> list[Any]:
         """List the keys of a kind that were written, or deleted, after an index, in order.
@@ -205,7 +217,9 @@ class View:
                 # A node that was purged and came back may still hold allocations.
                 unknown |= fleet.rows.keys() - table.fleet.rows.keys()
             changed = {**columns.written, **self._read_usage(unknown)}
-        self.columns = Columns(fleet, table.updated(fleet, changed, index))
+        self.columns = Columns(
+            fleet, table.updated(fleet, changed, index), EMPTY, 0, columns.residents
+        )
         return self.columns.table
 
 
@@ -243,5 +257,6 @@ class WritableView(View):
     def note_usage(self, usage: Mapping[str, Usage]) -> None:
         """Note the use that is written for some nodes, so that it need not be read back."""
         if (columns := self.columns).usage_index >= self.head["usage_index"]:
-            self.columns = Columns(*columns[:2], {**columns.written, **usage}, self.index)
+            written = {**columns.written, **usage}
+            self.columns = Columns(*columns[:2], written, self.index, columns.residents)
         self.head["usage_index"] = self.index

@@ -217,6 +217,23 @@ class TopologyRule:
     preferred: str = attrs.field(default="", kw_only=True)
 
 
+@attrs.frozen(kw_only=True)
+class Proximity:
+    """A `near` or an `apart` block: a rule about the other jobs of the same namespace."""
+
+    jobs: Mapping[str, str] = field(EMPTY)
+    """The meta that those jobs have."""
+    within: str = ""
+    """A property of nodes, such as `${meta.rack}`. By default it is about the node itself."""
+    weight: int | None = field(None, between(1, 100))
+    """With one it is a preference, and with none a requirement."""
+
+    def __str__(self) -> str:
+        meta = ", ".join(f"{key}={value}" for key, value in self.jobs.items())
+        within = f" within {self.within}" if self.within else ""
+        return meta + within + (f" (weight {self.weight})" if self.weight else "")
+
+
 @attrs.frozen(kw_only=True, slots=False)
 class TaskGroup:
     """Tasks that run together on one node. Each of its `count` copies is an allocation."""
@@ -240,6 +257,8 @@ class TaskGroup:
     disconnect: policies.DisconnectStrategy | None = field(None, IN_PLACE, ANY_NODE)
     min_count: int | None = field(None, IN_PLACE, ANY_NODE)
     topology: TopologyRule | None = field(None, IN_PLACE)
+    near: Sequence[Proximity] = field((), IN_PLACE)
+    apart: Sequence[Proximity] = field((), IN_PLACE)
     extra: Mapping[str, Any] = field(EMPTY, IN_PLACE, ANY_NODE, internal=True)
 
     @property
@@ -296,6 +315,10 @@ class Job:
     """Whether an allocation that ends, however it does, is not replaced until a new version."""
     gang: Gang | None = field(None, IN_PLACE, ANY_NODE)
     topology: TopologyRule | None = field(None, IN_PLACE)
+    exclusive_by: str = field("", IN_PLACE)
+    """A key of `meta`. It shares a node only with jobs that have the same value there."""
+    near: Sequence[Proximity] = field((), IN_PLACE)
+    apart: Sequence[Proximity] = field((), IN_PLACE)
     meta: Mapping[str, str] = field(EMPTY, ANY_NODE)
     extra: Mapping[str, Any] = field(EMPTY, IN_PLACE, ANY_NODE, internal=True)
     stop: bool = field(False, IN_PLACE, ANY_NODE, hcl=None)

@@ -1,6 +1,6 @@
 """What a blocked evaluation waits for, and the names of the changes that are no one node's."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -15,6 +15,32 @@ NODE_CHANGED = "node"
 TOPOLOGY_CHANGED, QUEUE_CHANGED = "topology", "queue"
 CLOSED_BY_VOLUMES = "volumes "
 """It starts the shape of waits that fail together, whatever their sizes, while volumes are held."""
+CLOSED_BY_NEIGHBOURS = "neighbours "
+"""It starts the shape of waits that fail together, even if an event in their keys calls them."""
+ALLOCATIONS_CHANGED = "allocations"
+"""Some allocation has been written."""
+CAME, LEFT, LIFTED = "came", "left", "lifted"
+"""An allocation with some meta has been placed, has ended, or has ended and kept apart from it."""
+_LONGEST_NAME, _AND = 256, "\n"
+
+
+def meta_events(what: str, namespace: str, meta: Iterable[tuple[str, str]]) -> list[str]:
+    """Name one of those three events, once for each entry of the meta."""
+    return [f"{what} {namespace} {k}={v}"[:_LONGEST_NAME].replace(_AND, " ") for k, v in meta]
+
+
+def all_of(events: Iterable[str]) -> str:
+    """Make the key of a wait that only all of these events together can end."""
+    return _AND.join(events)
+
+
+def called(awaited: Collection[str], events: Collection[str]) -> list[str]:
+    """List those of some waits' keys that these events answer."""
+    found = [each for each in events if each in awaited]
+    if any(each.startswith((CAME, LEFT, LIFTED)) for each in events):
+        joined = (each for each in awaited if _AND in each)
+        found += [each for each in joined if all(part in events for part in each.split(_AND))]
+    return found
 
 
 def job_changed(key: tuple[str, str]) -> str:

@@ -96,6 +96,8 @@ def _facts(job: Job) -> dict[str, object]:
         "Preemptible": job.evictable if job.queue else job.preemptible,
         "Gang": _gang(job),
         "Topology": _topology(job.topology),
+        "Near": "; ".join(map(str, job.near)),
+        "Apart": "; ".join(map(str, job.apart)),
         "Schedule": periodic and f"{'; '.join(periodic.crons)} ({periodic.time_zone})",
         "Next launch": words.when(coming_launch(job)),
         "Payload": terms.payload if terms else payload,
@@ -214,6 +216,8 @@ def _show_summary(job: Job, summary: Mapping[str, GroupSummary]) -> None:
     for field in attrs.fields_dict(GroupSummary):
         columns[field.title()] = lambda name, field=field: getattr(summary[name], field)
     columns["Topology"] = {group.name: _topology(group.topology) for group in job.groups}.get
+    columns["Near"] = {group.name: "; ".join(map(str, group.near)) for group in job.groups}.get
+    columns["Apart"] = {group.name: "; ".join(map(str, group.apart)) for group in job.groups}.get
     terminal.table(list(summary), columns, title="Groups")
 
 

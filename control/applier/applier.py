@@ -12,6 +12,7 @@ from ...state.tables.alloc_reads import JobKey
 from ...state.tables.allocs import save_allocs
 from ...state.tables.evals import save_evals
 from ...state.tables.queued import PENDING_JOBS, Backoff, note_jobs
+from ...state.tables.residents import note_watchers
 from ...state.tables.settings import delete_setting
 from ...state.transaction import Transaction
 from ...structs.alloc import Allocation, DesiredStatus
@@ -141,6 +142,8 @@ def _close(
             saving += own
             continue
         evaluation = each.plan.evaluation
+        if evaluation.waits:
+            note_watchers(tx, evaluation.waits)
         saving += [evaluation, *own, *_outdated_blocks(each.plan, each.others)]
         if evaluation.status in _TELL_QUEUED:
             tx.tallies[evaluation.job_key].queued = evaluation.queued

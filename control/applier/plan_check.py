@@ -11,6 +11,7 @@ from ...structs.alloc import ENDED, Phase
 from ...structs.frozen import amended
 from ...structs.resources import Footprint, Usage
 from ..simulated import Player
+from .neighbour_check import NeighbourCheck, note_written, residents_for
 from .node_check import NodePlan, check_node, must_wait_for
 from .queue_check import QueueCheck
 from .volume_check import VolumeCheck
@@ -43,6 +44,7 @@ class Batch:
         self.rows = tx.rows_by_id(set().union(*self.stored_ids.values()))
         tx.read_ahead({row.job.key for row in self.rows.values()})
         self.queues, self.player = QueueCheck(tx), Player(tx.now)
+        self.residents = residents_for(tx)
         self.changed: dict[str, list[Allocation]] = {}
         """By node ID."""
         self.ids: set[str] = set()
@@ -52,6 +54,8 @@ class Batch:
 
     def add(self, check: "PlanCheck") -> None:
         self.usage.update(check.usage)
+        if self.residents:
+            note_written(self.residents, check.accepted)
         self.ids.update(check.before)
         self.jobs.update(row.job.key for row in check.before.values())
         for part in check.accepted if check.before else ():
@@ -72,8 +76,13 @@ class PlanCheck:
         self._player = batch.player
         self._waits: dict[str, list[str]] = {}
         self.parts = [self._part(key, fleet.get(key), usage[key]) for key in plan.node_ids]
-        while self._reject_dependents() or self._reject_for_volumes():
+        self._rivals: dict[str, list[str]] = {}
+        while (
+            self._reject_dependents() or self._reject_for_volumes() or self._reject_for_neighbours()
+        ):
             pass
+        for alloc_id, rivals in self._rivals.items():
+            self._waits[alloc_id] = [*self._waits.get(alloc_id, ()), *rivals]
         if self._is_whole or (plan.job and plan.job.queue) or plan.node_preemptions:
             accepted = self.accepted
             if accepted and (rejection := batch.queues.rejection(plan, accepted, self.before)):
@@ -166,6 +175,16 @@ class PlanCheck:
                 return True
         self._waits = check.waits
         return False
+
+    def _reject_for_neighbours(self) -> bool:
+        if not (self._batch.residents and self._plan.node_allocation):
+            return False
+        accepted = self.accepted
+        check = NeighbourCheck(self._tx, self._plan, self._batch.residents.after(), accepted)
+        for part in accepted:
+            part.rejection = check.rejection(part, self.before)
+        self._rivals = check.waits
+        return any(part.rejection for part in accepted)
 
     def allocations(self) -> list[Allocation]:
         """List what the accepted parts write: changes, then new allocations by name."""

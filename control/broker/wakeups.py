@@ -14,12 +14,13 @@ from ...state.columns.table import NodeTable, how_many_on_each
 from ...state.columns.waits import WaitColumns
 from ...state.snapshot import Snapshot
 from ...state.tables import waiting
-from ...structs.waits import CLOSED_BY_VOLUMES, EVERYTHING, Wait
+from ...structs.waits import CLOSED_BY_NEIGHBOURS, CLOSED_BY_VOLUMES, EVERYTHING, Wait
 
 _FIRST_STEP, _PAIRS = 48, 1 << 16
 """How many waits are tested first, and the most pairs of an offer and a wait in any one step."""
 _OFFERS_FOR_A_TRY = 32
 """To test more offers for one evaluation would take longer than to ask the scheduler."""
+_CLOSING = CLOSED_BY_VOLUMES, CLOSED_BY_NEIGHBOURS
 
 
 class BlockedEval(NamedTuple):
@@ -52,7 +53,7 @@ class Wakeups:
         for each in waits:
             if shape := self._waits.shapes.get(each.shape):
                 self._failed.add(shape)
-                self._closed.update([shape] * each.shape.startswith(CLOSED_BY_VOLUMES))
+                self._closed.update([shape] * each.shape.startswith(_CLOSING))
 
     def blocked_evals(self) -> Iterator[BlockedEval]:
         """Yield them best first. Each is chosen on the overlay as it is by then."""
@@ -67,7 +68,11 @@ class Wakeups:
             is_called = waits.naming(events.keys) | (waits.columns[column.RULES] == 0)
             changed = events.changed if waits.columns[column.IS_NARROWED].any() else ()
             outranks = int(waits.columns[column.OUTRANKS].max())
-            self._offers = [*offers_on(self._snapshot, node_ids, changed, outranks)]
+            overlay = self._overlay
+            view = self._snapshot.with_table(
+                self._snapshot.table, lambda: overlay.snapshot().residents()
+            )
+            self._offers = [*offers_on(view, node_ids, changed, outranks)]
             self._verdicts = [{} for _ in self._offers]
         for some in _in_steps(behind, max(_FIRST_STEP, _PAIRS // (len(self._offers) or 1))):
             for position in self._sift(some, is_called):

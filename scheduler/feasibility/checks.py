@@ -16,12 +16,13 @@ from ...structs.caches import cached
 from ...structs.frozen import EMPTY, FrozenDict
 from ...structs.settings import ALL_POOLS
 from ...structs.syntax.operators import DISTINCT
+from ...structs.syntax.targets import is_target, reader
 from ..interface import Verdict, having, passing
 from ..resources import free_cards
 from ..resources.ask import Ask
 from ..resources.devices import describe, inventory, pick_all, reads_ids
 from ..resources.items import Shortage, Taken
-from ..resources.targets import is_target, matches, reader, target_column
+from ..resources.targets import matches, target_column
 from .query import GroupQuery
 from .room import hardware_column, named_amounts
 from .sieve import Sieve

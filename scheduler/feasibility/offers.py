@@ -29,8 +29,9 @@ class NodeOffer:
     """A ready node, and what would stay on it beside an allocation that waits."""
 
     def __init__(
-        self, table: NodeTable, row: int, audience: Audience, victims: Footprint = NOTHING
+        self, state: State, row: int, audience: Audience, victims: Footprint = NOTHING
     ) -> None:
+        table, self.residents = state.table, state.residents
         self.fleet, self.row, self.node = table.fleet, row, table.fleet.nodes[row]
         self.audience, self._victims = audience, victims
         self.measure(table)
@@ -79,11 +80,11 @@ def offers_on(
         node.id: fleet.rows[node.id] for node in map(fleet.get, node_ids) if node and node.ready
     }
     for node_id, row in rows.items():
-        yield NodeOffer(table, row, ANYONE)
+        yield NodeOffer(state, row, ANYONE)
         if node_id in as_if_empty:
-            yield NodeOffer(table, row, _NARROWED)
+            yield NodeOffer(state, row, _NARROWED)
         if outranks and table.usage[row].releasing.allocs:
-            yield NodeOffer(table, row, _EVICTING_ELSEWHERE)
+            yield NodeOffer(state, row, _EVICTING_ELSEWHERE)
     by_node: defaultdict[str, dict[int, Footprint]] = defaultdict(dict)
     holders = state.holders(rows, outranks) if outranks else ()
     for each in sorted(holders, key=lambda each: each.job.priority):
@@ -93,4 +94,4 @@ def offers_on(
             levels[each.job.priority] = lower if each.terminal else lower.plus(each.footprint)
     for node_id, levels in by_node.items():
         for priority, victims in levels.items():
-            yield NodeOffer(table, rows[node_id], Audience(outranks=priority), victims)
+            yield NodeOffer(state, rows[node_id], Audience(outranks=priority), victims)

@@ -23,6 +23,7 @@ from ...state.columns.fleet import (
 from ...state.columns.table import Load, NodeTable
 from ...structs import DeviceRequest, Node
 from ...structs.resources import AMOUNTS, Item
+from ...structs.syntax.targets import is_target
 from ..interface import Verdict, passing
 from ..resources import free_cards, free_ports
 from ..resources.ask import Ask
@@ -30,7 +31,6 @@ from ..resources.devices import describe, reads_ids, shortage_rule
 from ..resources.grant import Grant, grant
 from ..resources.items import Shortage
 from ..resources.ports import dynamic_ports
-from ..resources.targets import is_target
 
 
 class Room(NamedTuple):

@@ -5,7 +5,7 @@ All types of job use this one stack. A built-in check is listed in `VARYING`, or
 """
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -20,7 +20,8 @@ from ..plan.builder import PlanBuilder
 from ..resources.ask import Ask
 from . import checks, distinct
 from .counts import charges_on, count_copies
-from .query import GroupQuery, vetted
+from .neighbours import Neighbourhood
+from .query import GroupQuery, Hooks, vetted
 from .volumes import csi_volumes, host_volumes
 
 GroupCheck = Callable[[GroupQuery], Iterable[Verdict]]
@@ -43,10 +44,14 @@ class Stack:
         self.screening = screening = checks.screen(builder.fleet, self.ask)
         self.candidacy, self.candidates = screening.candidacy, screening.candidates.rows
         """The verdicts on, and the ready nodes in, the job's pool and datacenters."""
-        self.own: list[Verdict] = []
-        """The verdicts of an embedder's checks."""
-        for check in builder.context.checks:
-            self.own += [_as_mask(v, len(builder.fleet)) for v in vetted(check(query), Verdict)]
+        self._hooks = hooks = (
+            Hooks(query, builder.context.checks, partial(_as_masks, len(builder.fleet)))
+            if builder.context.checks
+            else None
+        )
+        self.own: list[Verdict] = hooks.fixed if hooks else []
+        """The verdicts of an embedder's checks, but for those that read allocations."""
+        self.reads_allocations = bool(hooks and hooks.readers)
         devices = [*checks.devices(query)] if self.ask.itemised else []
         self.fixed = [*screening.verdicts, *devices, *screening.networks, *self.own]
         """The verdicts that are the same for all of the group's allocations."""
@@ -58,23 +63,42 @@ class Stack:
         """The candidates that pass every fixed check."""
         may_vary = group.volumes or self.ask.distinct
         self._varying = [check for check in VARYING if any(check(query))] if may_vary else []
-        self.varies = bool(self._varying)
+        self.is_tied = bool(self._varying) or self.reads_allocations
+        """Whether the job's own allocations can change a verdict."""
+        self.neighbourhood = Neighbourhood.of(builder, self.ask)
+        self.varies = self.is_tied or self.neighbourhood is not None
         self.may_preempt = builder.config.preempts(job.type) and not job.queue
         """By Nomad's rules. A queue has its own."""
 
     @property
     def looks_elsewhere(self) -> bool:
         """Whether what happens on one node can change the answer for another."""
-        return any(check is not distinct.distinct_hosts for check in self._varying)
+        return self.reads_allocations or any(
+            c is not distinct.distinct_hosts for c in self._varying
+        )
 
-    def varying(self, number: int = 0) -> list[Verdict]:
-        """Ask the varying checks about the allocation with some index, as the plan now stands."""
+    def varying(self, number: int = 0, *, evicting: bool = False) -> list[Verdict]:
+        """Ask the varying checks about the allocation with some index, as the plan now stands.
+
+        If `evicting`, the rules about other jobs that victims on a node would meet are left out.
+        """
+        others = self.neighbourhood.verdicts(evicting=evicting) if self.neighbourhood else []
+        return [*self._tied(number), *others] if self.is_tied else others
+
+    def _tied(self, number: int) -> list[Verdict]:
         query = GroupQuery(self.builder, self.ask, number)
-        return [verdict for check in self._varying for verdict in check(query)]
+        return [*(each for check in self._varying for each in check(query)), *self.own_varying()]
 
-    def open_to(self, number: int) -> Mask:
+    def own_varying(self) -> list[Verdict]:
+        """Return the verdicts of an embedder's checks that read allocations. None of them lasts."""
+        verdicts = self._hooks.varying() if self._hooks else ()
+        return [each._replace(lasting=False) for each in verdicts]
+
+    def open_to(self, number: int, *, evicting: bool = False) -> Mask:
         """Find the nodes that pass every check for the allocation with some index."""
-        return passing(self.allowed, self.varying(number)) if self.varies else self.allowed
+        if not self.varies:
+            return self.allowed
+        return passing(self.allowed, self.varying(number, evicting=evicting))
 
     def copies(self, table: NodeTable | None = None) -> Ints:
         """Count how many fit on each node: in the plan, or on a table that has none of them."""
@@ -110,10 +134,16 @@ class Stack:
         others = builder.usage[row].booked.minus(stored.footprint)
         if not how_many(free_on(builder.fleet.nodes[row], others), stored.footprint[:4]):
             return False
-        if not self.varies:
+        if self.neighbourhood and not self.neighbourhood.may_stay(stored, row):
+            return False
+        if not self.is_tied:
             return True
         with builder.setting_aside([stored]):
-            return all(verdict.fits[row] for verdict in self.varying(stored.index))
+            return all(verdict.fits[row] for verdict in self._tied(stored.index))
+
+
+def _as_masks(nodes: int, answers: Iterable[Verdict]) -> list[Verdict]:
+    return [_as_mask(each, nodes) for each in vetted(answers, Verdict)]
 
 
 def _as_mask(verdict: Verdict, nodes: int) -> Verdict:

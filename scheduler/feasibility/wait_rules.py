@@ -11,16 +11,18 @@ import attrs
 from ...structs import DeviceRequest, Port
 from ...structs.caches import cached
 from ...structs.codec.packing import pack, pack_plain, unpack, unpack_plain
+from ...structs.neighbours import JobSelector
 from ...structs.resources import free_on
 from ...structs.syntax.operators import DISTINCT, holds
+from ...structs.syntax.targets import reader
 from ..resources.ask import Ask
 from ..resources.devices import pick_devices
 from ..resources.grant import lacking
 from ..resources.items import Shortage, Taken
 from ..resources.ports import pick_group_ports
-from ..resources.targets import reader
 from . import checks
-from .offers import NodeOffer, Test
+from .barriers import Barrier, BarrierKind
+from .offers import ANYONE, NodeOffer, Test
 
 Rule = tuple[Any, ...]
 """A name in `_TESTS`, and its terms. They are stored, so neither may change its meaning."""
@@ -51,6 +53,12 @@ def room_rules(ask: Ask) -> Iterator[Rule]:
     if ask.cores:
         yield "cores", ask.cores, ask.cpu
     yield ("slot",)
+
+
+def barrier_rule(barrier: Barrier) -> Rule:
+    """Write down a rule about other jobs."""
+    kind, (namespace, keys, values, within), job = barrier
+    return "other jobs", kind.value, namespace, job and job[1], within, len(keys), *keys, *values
 
 
 @cached(256)
@@ -123,6 +131,23 @@ def _cores(count: int, cpu: int) -> Test:
     return test
 
 
+def _other_jobs(
+    kind: str, namespace: str, job_id: str | None, within: str, size: int, *meta: str
+) -> Test:
+    selector = JobSelector(namespace, meta[:size], meta[size:], within)
+    barrier = Barrier(BarrierKind(kind), selector, (namespace, job_id) if job_id else None)
+
+    def test(at: NodeOffer) -> bool:
+        if barrier.is_local and at.audience is not ANYONE:
+            return True  # whoever is in the way may be a victim
+        hosts = barrier.hosts(residents := at.residents())
+        if within and hosts:
+            return barrier.passing(residents, at.fleet, hosts)[at.row]
+        return residents.includes(hosts, at.node.id) == (barrier.kind is BarrierKind.NEAR)
+
+    return test
+
+
 def _is_granted(result: object) -> bool:
     return not isinstance(result, Shortage)
 
@@ -138,6 +163,7 @@ _TESTS: dict[str, Callable[..., Test]] = {
     "named": lambda name, n: lambda at: not lacking(at.node, name, n, Taken(at.held.items)),
     "cards": _cards,
     "cores": _cores,
+    "other jobs": _other_jobs,
     "slot": lambda: lambda at: free_on(at.node, at.held)[3] > 0,
     "nowhere": lambda: lambda _: False,
 }

@@ -14,6 +14,8 @@ from ...structs.job import DeviceRequest, Job
 from ...structs.limits import WHOLE_DEVICE
 from ...structs.volume import sticky_sources
 from ...structs.waits import (
+    ALLOCATIONS_CHANGED,
+    CLOSED_BY_NEIGHBOURS,
     CLOSED_BY_VOLUMES,
     NODE_CHANGED,
     TOPOLOGY_CHANGED,
@@ -26,11 +28,12 @@ from ..plan.builder import PRIORITY_GAP, PlanBuilder
 from ..resources.ask import shape_of
 from ..state import State
 from . import volumes
+from .barriers import Barrier
 from .distinct import property_codes
 from .query import GroupQuery
 from .result import FilterResult
 from .stack import Stack
-from .wait_rules import NOWHERE, node_rules, pack_rules, room_rules
+from .wait_rules import NOWHERE, barrier_rule, node_rules, pack_rules, room_rules
 
 _MOST_NAMED = 32
 """A wait that more nodes could end does not list them."""
@@ -51,6 +54,10 @@ def wait_of(
     if not (nodes := filtered.large_enough()).any():
         packed = pack_rules([*rules, *room_rules(ask)])
         return Wait(**_amounts(stack), rules=packed, keys=keys, only_on=(), needs_node=True)
+    if stack.reads_allocations:
+        return Wait(keys=[ALLOCATIONS_CHANGED])
+    if barriers := _barriers(stack):
+        keys += {key: None for each in barriers for key in each.events()}
     queries = [GroupQuery(stack.builder, ask, each) for each in _indexes(filtered, numbers)]
     plugins = {name for each in queries for name in volumes.plugins_of(each)}
     if stack.builder.look_again or not (queries and _all_work(stack.builder.snapshot, plugins)):
@@ -61,14 +68,14 @@ def wait_of(
         return Wait(rules=NOWHERE, keys=keys, shape=_volumes_shape(stack))
     if not ask.differs_by_index:
         rules[:0] = [("declares", each) for each in volumes.unregistered(queries[0])]
-    is_shared = not (stack.varies or stack.own or ask.job.type.on_every_node)
+    is_shared = not (stack.is_tied or stack.own or ask.job.type.on_every_node)
     may_narrow = not (is_shared or stack.own or _limit_volumes(stack.builder.fleet, plugins))
     return Wait(
         **_amounts(stack),
         members=int(bool(ask.job.gang)),  # it may use releasing room, even for a lone repair
         outranks=max(ask.job.priority - PRIORITY_GAP, 0) if stack.may_preempt else 0,
-        rules=pack_rules([*rules, *room_rules(ask)]),
-        shape=_shape(stack) if is_shared else _volumes_shape(stack),
+        rules=pack_rules([*map(barrier_rule, barriers), *rules, *room_rules(ask)]),
+        shape=_shape(stack, barriers) if is_shared else _volumes_shape(stack),
         only_on=_only_on(stack, nodes, queries) if may_narrow else None,
         keys=keys,
     )
@@ -135,10 +142,22 @@ def _least_millicores(request: DeviceRequest) -> int:
 def _keys(stack: Stack, frees_room: bool) -> Iterator[str]:
     job = stack.ask.job
     yield from {volume_changed(each.source): None for each in stack.ask.group.volumes.values()}
-    if frees_room or stack.varies or job.type.on_every_node:
+    if frees_room or stack.is_tied or job.type.on_every_node:
         yield job_changed(job.key)
     if any(property_codes(stack.query)) or sticky_sources(job, stack.ask.group.name):
         yield NODE_CHANGED
+
+
+def _barriers(stack: Stack) -> list[Barrier]:
+    """The rules about other jobs, but for those that reach far and refuse no node at present.
+
+    They name the job only if it has allocations to leave out, so that its equals share them.
+    """
+    judged = stack.neighbourhood.judged() if stack.neighbourhood else ()
+    found = [each for each, verdict in judged if each.is_local or not verdict.fits.all()]
+    if found and not stack.builder.counts(None, live=False).any():
+        return [each._replace(job=None) for each in found]
+    return found
 
 
 def _all_work(state: State, plugins: Collection[str]) -> bool:
@@ -154,7 +173,7 @@ def _limit_volumes(fleet: Fleet, plugins: Collection[str]) -> bool:
 
 def _only_on(stack: Stack, nodes: Mask, queries: Sequence[GroupQuery]) -> list[str] | None:
     """The few nodes that only lack room. One that a check refuses needs an event in the keys."""
-    nodes = nodes & np.logical_or.reduce([stack.open_to(each.number) for each in queries])
+    nodes = nodes & np.logical_or.reduce([stack.open_to(e.number, evicting=True) for e in queries])
     rows, fleet = np.flatnonzero(nodes).tolist(), stack.builder.fleet
     return [fleet.nodes[row].id for row in rows] if len(rows) <= _MOST_NAMED else None
 
@@ -171,9 +190,12 @@ def _volumes_shape(stack: Stack) -> str:
     return CLOSED_BY_VOLUMES + digest.hexdigest()
 
 
-def _shape(stack: Stack) -> str:
+def _shape(stack: Stack, barriers: Sequence[Barrier]) -> str:
     """The group's shape, and for one that may preempt, what decides on its victims."""
     job, shape = stack.ask.job, shape_of(stack.ask.job, stack.ask.group)
+    if barriers:
+        digest = blake2b(repr((shape, barriers)).encode(), digest_size=12)
+        shape = CLOSED_BY_NEIGHBOURS + digest.hexdigest()
     if not stack.may_preempt:
         return shape
     # A job cannot preempt itself, so it has a shape of its own if any of its allocations, from a

@@ -59,7 +59,7 @@ def kinds_of(stack: Stack, slots: Sequence[Slot], within: Mask) -> list[MemberKi
 
 def _open_to(stack: Stack, slot: Slot) -> Mask:
     """The nodes that pass every filter, and are in the group's required domain."""
-    nodes, scope = passing(stack.allowed, stack.varying(slot.number)), _scope(stack)
+    nodes, scope = passing(stack.allowed, stack.varying(slot.number, evicting=True)), _scope(stack)
     if not scope.required:
         return nodes
     home = scope.anchored(nodes, stack.builder.counts(stack.ask.group.name, live=True))

@@ -38,7 +38,7 @@ def never_fits(parts: Sequence[Part]) -> Waiting:
 
 
 def by_filter(parts: Sequence[Part]) -> Waiting | None:
-    """The volume or distinct rule that leaves a member no node, however much room there were."""
+    """The varying check that leaves a member no node, however much room there were."""
     for stack, slots, _ in parts:
         for slot in slots if stack.ask.differs_by_index else slots[:1]:
             nodes = stack.copies_if_empty > 0

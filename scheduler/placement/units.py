@@ -15,7 +15,7 @@ from ...state.tables.rows import AllocRow
 from ...structs import NEVER, Allocation, Job, Plan, Waiting
 from ...structs.evaluation import Trigger, canceled
 from ...structs.frozen import EMPTY, FrozenDict, amended
-from ...structs.waits import Wait
+from ...structs.waits import ALLOCATIONS_CHANGED, Wait
 from ..feasibility.result import FilterResult
 from ..feasibility.waits import is_updating, wait_of_unit
 from ..reconcile.changes import UPDATING, Odds, Slot
@@ -202,7 +202,8 @@ class JobUnits:
     def _waits(self, name: str, filtered: FilterResult) -> list[Wait]:
         """A queue keeps its own account of that, and a gang's extras wait for its minimum."""
         if self.job.queue:
-            return [] if self.state.waits else [Wait()]
+            wait = Wait(keys=[ALLOCATIONS_CHANGED] * filtered.stack.reads_allocations)
+            return [] if wait in self.state.waits else [wait]
         if not self.has_want(want := CORE if name in self._needed else name):
             return []
         frees_room = is_updating(self.builder) or bool(self.leaving(want))

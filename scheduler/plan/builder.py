@@ -27,6 +27,7 @@ from ..interface import Context
 from ..reconcile.allocs import JobAllocs, read_allocs
 from ..reconcile.changes import OVERRAN, tallies
 from .claims import PlannedClaims
+from .residents import PlannedResidents
 
 _BOOKED, _GONE, _STOP, _LOST = Phase.BOOKED, Phase.GONE, DesiredStatus.STOP, ClientStatus.LOST
 _EVICTED = {
@@ -57,6 +58,10 @@ class PlanBuilder:
         self.fleet, self.usage = snapshot.fleet, host.usage if host else PlanUsage(snapshot.table)
         self.released: dict[str, AllocRow] = host.released if host else {}
         """By ID, the stored allocations whose room is free: stopped, evicted or set aside."""
+        self.residents: PlannedResidents = (
+            host.residents if host else PlannedResidents(snapshot.residents)
+        )
+        """What each node holds. Those that are `released` are gone from it."""
         self._claims: PlannedClaims | None = host.claims if host else None
         pool = context.job and snapshot.find_setting(NodePool, context.job.node_pool)
         self.config = snapshot.scheduler_config().for_pool(pool)
@@ -83,6 +88,11 @@ class PlanBuilder:
     @property
     def changes_stored(self) -> bool:
         return bool(self._stopped or self._updates)
+
+    def rebase(self) -> None:
+        """Follow the cycle's overlay, which has since booked this plan's changes and others'."""
+        self.usage.rebase()
+        self.residents.rebase()
 
     def of_other(self, job: Job) -> "PlanBuilder":
         """Make a builder for trying where another job's allocations would go, on the same room."""
@@ -124,6 +134,7 @@ class PlanBuilder:
         if group and group.volumes and stored.phase != _GONE:
             self.claims.note(claims_of(stored.full), change)
         self._count_stored(stored, change)
+        self.residents.note(stored, stored.phase if change > 0 else _GONE)
         row = self.fleet.rows.get(stored.node_id) if frees_room else None
         # Room on a node that is down matters only to an explanation.
         if row is not None and (self.fleet.nodes[row].status != "down" or self.context.witness):
@@ -177,6 +188,9 @@ class PlanBuilder:
         """Add new values for some fields of a stored allocation to the plan."""
         among = self._stopped if stored.id in self._stopped else self._updates
         among[stored.id] = amended(among.get(stored.id) or stored.full, **fields)
+        if "job" in fields and stored.id not in self.released:
+            self.residents.note(stored, _GONE)
+            self.residents.note(among[stored.id], stored.phase)
 
     def evict(self, victims: Sequence[AllocRow], by: Allocation) -> None:
         """Add evictions to the plan, and let it use the releasing room on that node."""
@@ -204,6 +218,7 @@ class PlanBuilder:
     def book(self, row: int, alloc: Allocation, times: int, has_volumes: bool) -> None:
         """Give a new allocation its room, or with `times` -1, take that back."""
         self.usage.shift(row, alloc.resources.footprint, _BOOKED, times)
+        self.residents.note(alloc, _BOOKED if times > 0 else _GONE)
         if alloc.job.key == self._key:
             self._count(alloc.group, row, times, True)
         if has_volumes:

@@ -19,6 +19,7 @@ from ...structs.settings import ALL_POOLS
 from ..reconcile.rollout import has_canaries
 from ..state import State
 from .builder import PRIORITY_GAP
+from .residents import PlannedResidents
 
 # These keep a cycle's transaction short, so that other writers get a turn.
 MOST_JOBS = 128
@@ -28,12 +29,13 @@ MOST_ALLOCS = 10_000
 class Overlay:
     """Shows each job of a cycle the room that the jobs before it have taken and freed.
 
-    It does not show their allocations' rows, their volume claims or the typical GPU tasks.
-    `hides_from` says when that could matter to a job, and the cycle then ends before that job.
+    It shows their allocations as residents, but not their rows, their volume claims or the typical
+    GPU tasks. `hides_from` says when that could matter to a job, and the cycle then ends before it.
     """
 
     def __init__(self, snapshot: State) -> None:
         self._snapshot, self._table = snapshot, None
+        self._residents = PlannedResidents(snapshot.residents)
         self._placed: list[Allocation] = []
         self._removed: list[AllocRow] = []
         self.jobs: dict[JobKey, int] = {}
@@ -58,9 +60,14 @@ class Overlay:
         """
         if self._table is None and (follows or self._placed):
             self._table = WritableTable(self._snapshot.table)
-            self._snapshot = self._snapshot.with_table(self._table.table)
+            self._snapshot = self._snapshot.with_table(self._table.table, self._residents.after)
         if self._table and (self._placed or self._removed):
             self._table.book(self._placed, _without(self._table.table, self._removed))
+            for stored in self._removed:
+                self._residents.note(
+                    stored, _once_stopped(self._snapshot.fleet.get(stored.node_id))
+                )
+            self._residents.note_all(self._placed, Phase.BOOKED)
             self._placed, self._removed = [], []
         return self._snapshot
 
@@ -141,14 +148,18 @@ def changes_stored(plan: Plan, fleet: Fleet) -> bool:
 
 
 def _without(table: NodeTable, gone: Iterable[AllocRow]) -> dict[int, Usage]:
-    """The use of their nodes once they are told to stop. A simulated node obeys at once."""
+    """The use of their nodes once they are told to stop."""
     changed: dict[int, Usage] = {}
     for stored in gone:
         if (row := table.fleet.rows.get(stored.node_id)) is not None:
             use = shifted(changed.get(row) or table.usage[row], stored.footprint, Phase.BOOKED, -1)
-            phase = Phase.GONE if is_playing(table.fleet.nodes[row]) else Phase.RELEASING
-            changed[row] = shifted(use, stored.footprint, phase, 1)
+            changed[row] = shifted(use, stored.footprint, _once_stopped(table.fleet.nodes[row]), 1)
     return changed
+
+
+def _once_stopped(node: Node | None) -> Phase:
+    """A simulated node obeys at once."""
+    return Phase.GONE if is_playing(node) else Phase.RELEASING
 
 
 def is_playing(node: Node | None) -> bool:

@@ -11,6 +11,7 @@ from ...state.columns.fleet import Mask
 from ...state.tables.rows import AllocRow
 from ...structs.queues import lineage
 from ...structs.resources import total
+from ..feasibility.neighbours import Neighbourhood
 from ..plan.builder import PRIORITY_GAP, PlanBuilder
 from ..reconcile.gangs import ruling_version, split_gang
 from ..resources.ask import Ask
@@ -24,6 +25,7 @@ class Survey:
     def __init__(self, builder: PlanBuilder, ask: Ask) -> None:
         self._builder, self._ask = builder, ask
         self._usage, self._released = builder.table.usage, set(builder.released)
+        self._neighbourhood = Neighbourhood.of(builder, ask)
         self.outranked: dict[int, list[AllocRow]] = {}
         """By row, the allocations that could be victims, or are already stopping."""
         self.winnable: list[int] = []
@@ -50,6 +52,8 @@ class Survey:
         for stored in builder.snapshot.holders(node_ids, job.priority - PRIORITY_GAP):
             if stored.job.key == job.key or not (stored.terminal or stored.job.evictable):
                 continue
+            if self._neighbourhood and not stored.terminal and self._neighbourhood.needs([stored]):
+                continue
             is_queued = stored.job.queue and not stored.terminal
             until = protected_until(builder.snapshot, stored) if is_queued else None
             if until and until > builder.context.now:
@@ -60,8 +64,18 @@ class Survey:
         self.outranked |= outranked
         self.winnable += [row for row, own in outranked.items() if self.could_win(row, own)]
 
+    def rivals_among(self, row: int, candidates: Sequence[AllocRow]) -> list[AllocRow] | None:
+        """List those that it may not share a node with. None if the node has others too."""
+        live = self._neighbourhood.rivals(row)[0] if self._neighbourhood else ()
+        rivals = [each for each in candidates if each.id in live] if live else []
+        return rivals if len(rivals) == len(live) else None
+
     def could_win(self, row: int, victims: Sequence[AllocRow]) -> bool:
         """Say whether it would fit on a node without these, as things stood at the start."""
+        if self._neighbourhood and set().union(*self._neighbourhood.rivals(row)) - {
+            each.id for each in victims
+        }:
+            return False
         gone = total([each.footprint for each in victims if each.id not in self._released])
         ask, node, held = (
             self._ask,

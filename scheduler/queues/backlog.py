@@ -18,6 +18,7 @@ from ...state.tables.queued import Backoff
 from ...state.tables.waiting import CapacityEvents
 from ...structs import Evaluation, Job
 from ...structs.resources import NO_CHARGE, Charge
+from ..feasibility.barriers import RuleForm
 from ..interface import Context
 from ..placement.reasons import gist
 from ..reconcile.gangs import has_topology
@@ -97,14 +98,14 @@ Line = Iterator[Turn]
 class PoolBacklog:
     """The units of one pool, with what each needs and what has been proved about it."""
 
-    def __init__(self, queues: Sequence[str], fleet: Fleet) -> None:
+    def __init__(self, queues: Sequence[str], fleet: Fleet, forms: Sequence[RuleForm]) -> None:
         self.queues = {name: number for number, name in enumerate(queues)}
         self.units = ItemColumns[PendingUnit](_width(fleet))
         self._ranked: list[PendingUnit] = []
         """By queue, and then in the order of service."""
         self._positions = array("q")
         """Of those, in the columns."""
-        self.shapes = UnitShapes(fleet)
+        self.shapes = UnitShapes(fleet, forms)
         self.eased: set[str] = set()
         """The nodes that have gained room since the outlook for allocating was stored."""
         self.state: object = None

@@ -116,7 +116,7 @@ class _QueueCycle:
     def _job_of(self, entry: PendingJob) -> QueuedJob:
         self.at = entry.evaluation
         if known := self._jobs.get(entry.job.key):
-            known.builder.usage.rebase()
+            known.builder.rebase()
             return known
         context = self._dispatcher.context(self._snapshot, entry.evaluation, self._now, entry.job)
         return self._jobs.setdefault(entry.job.key, QueuedJob(context, entry.backoff))

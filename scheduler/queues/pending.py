@@ -9,14 +9,16 @@ from ...state.tables.alloc_reads import JobKey
 from ...state.tables.queued import Backoff
 from ...structs import Evaluation, Job, NodePool, Queue, Topology
 from ...structs.frozen import EMPTY
+from ...structs.neighbours import has_job_rules
 from ...structs.queues import Reservation
+from ..feasibility.barriers import RuleForm, forms_in_force
 from ..interface import Context
 from ..reconcile.gangs import CORE
 from ..state import State
 from .backlog import PendingJob, PoolBacklog
 from .shapes import Members
 
-_READ_AHEAD = 256
+_READ_AHEAD, _MOST_FORMS_KEPT = 256, 64
 
 
 class PendingQueue:
@@ -26,6 +28,8 @@ class PendingQueue:
         self._index, self._terms = 0, None
         self._holders: set[JobKey] = set()
         """Of reservations. Each has rights that its equals lack, and so a shape of its own."""
+        self._forms: list[RuleForm] = []
+        """Of the rules by which work keeps others away. They decide which meta is in a shape."""
         self.work_index = 0
         """The index at which it last saw a change to anything but jobs that never ran."""
         self._clear()
@@ -52,7 +56,17 @@ class PendingQueue:
         """Read the jobs that have changed, or all if a queue, pool or setting has."""
         view = context.snapshot
         settings = view.named(Queue), view.named(NodePool), view.named(Topology)
-        terms = *settings, view.scheduler_config(), bool(context.checks), context.foreign
+        forms = forms_in_force(view.residents()) if view.has_binding_rules() else []
+        if not {*self._forms}.issuperset(forms):
+            # Those that have gone stay for a while, or one that comes and goes would clear all.
+            self._forms = sorted({*forms, *self._forms[:_MOST_FORMS_KEPT]})
+        terms = (
+            *settings,
+            view.scheduler_config(),
+            bool(context.checks),
+            context.foreign,
+            self._forms,
+        )
         if terms != self._terms or self._index < view.trimmed_index:
             self._clear()
             keys = view.pending_jobs()
@@ -79,7 +93,7 @@ class PendingQueue:
         """Return a pool's backlog, which may be empty."""
         if pool_name not in self.backlogs:
             names = [name for name, own in view.queue_tree().pools.items() if own == pool_name]
-            self.backlogs[pool_name] = PoolBacklog(names, view.fleet)
+            self.backlogs[pool_name] = PoolBacklog(names, view.fleet, self._forms)
         return self.backlogs[pool_name]
 
     def _unlist(self, entry: PendingJob) -> None:
@@ -137,6 +151,9 @@ class PendingQueue:
         self.unreconciled.pop(job.key, None)
         backlog, row = self.backlog(view, job.node_pool), view.job_row(job.key)
         alone = bool(context.checks) or job.key in self._holders
+        if row and row.plan_index and not alone:
+            # A rule about other jobs leaves out what the job itself runs, in whichever version.
+            alone = has_job_rules(job) or bool(self._forms and job.version)
         units = [*_units(job, lacking, needed)]
         past = row and (row.plan_index, row.backoff)
         terms = job.job_modify_index, job.status, past, alone, units, {**lacking}

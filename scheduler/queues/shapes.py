@@ -1,6 +1,6 @@
 """The shape of a waiting unit: all that decides its fit and its rights, but for its size."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import reduce
 from itertools import count
 from operator import ge, le
@@ -15,7 +15,9 @@ from ...structs.caches import MIB, Newest, size_of
 from ...structs.fields.declaration import placement_key
 from ...structs.frozen import amended
 from ...structs.job import EphemeralDisk
-from ...structs.waits import EVERYTHING, job_changed
+from ...structs.neighbours import has_job_rules, neighbour_of
+from ...structs.waits import EVERYTHING, called, job_changed
+from ..feasibility.barriers import Barrier, RuleForm, barriers_of
 from ..feasibility.offers import ANYONE, NodeOffer, Test
 from ..feasibility.result import FilterResult
 from ..feasibility.stack import Stack
@@ -48,6 +50,14 @@ def _is_tied(job: Job, groups: Sequence[TaskGroup]) -> bool:
     return may_replace(job) or is_anchored or any(depends_on_others(job, g) for g in groups)
 
 
+def _barriers(job: Job, groups: Sequence[TaskGroup], forms: Collection[RuleForm]) -> list[Barrier]:
+    """The rules about other jobs that could bear on a unit, without the name of its job."""
+    if not (forms or has_job_rules(job)):
+        return []
+    found = (each for group in groups for each in barriers_of(neighbour_of(job, group.name), forms))
+    return [each._replace(job=None) for each in found]
+
+
 def _without_size(group: TaskGroup) -> TaskGroup:
     tasks = (amended(t, resources=amended(t.resources, cpu=0, memory=0)) for t in group.tasks)
     return amended(group, tasks=tuple(tasks), disk=_NO_DISK)
@@ -71,8 +81,9 @@ def parts_of(context: Context, job: Job, evaluation: Evaluation, members: Member
 class UnitShape:
     """Of the units of one shape, none fits where a smaller one does not."""
 
-    def __init__(self, key: Hashable, number: int, job: Job) -> None:
+    def __init__(self, key: Hashable, number: int, job: Job, barriers: Sequence[Barrier]) -> None:
         self.key, self.number, self.units = key, number, 0
+        self._barriers = barriers
         self.replaces = may_replace(job)
         """Whether its one job may give up room, so that only its `QueuedJob` knows its ask."""
         self.is_measured = False
@@ -100,7 +111,7 @@ class UnitShape:
     def measure(self, parts: Sequence[Part]) -> None:
         """Learn from one unit's parts what holds for all."""
         stacks, job = [part.stack for part in parts], parts[0].stack.ask.job
-        waits = [wait_of(FilterResult(s), range(s.ask.group.count)) for s in stacks if s.varies]
+        waits = [wait_of(FilterResult(s), range(s.ask.group.count)) for s in stacks if s.is_tied]
         self.words = as_words(reduce(np.logical_or, [each.allowed for each in stacks]))
         self._allowed = int.from_bytes(self.words.tobytes(), "little")
         for wait in () if stacks[1:] else waits:
@@ -111,9 +122,11 @@ class UnitShape:
         self._rules = [compile_rules(pack_rules(node_rules(each.ask))) for each in stacks]
         is_anchored = has_topology(job) and job.status == "running"
         self.keys = {key for each in waits for key in each.keys}
+        self.keys.update(key for each in self._barriers for key in each.events())
         self.keys.update([job_changed(job.key)] * is_anchored)
         self.is_fickle = any(not each.rules for each in waits)
-        self.is_intricate = self.replaces or bool(waits or (has_topology(job) and stacks[1:]))
+        is_ruled = bool(waits or self._barriers)
+        self.is_intricate = self.replaces or is_ruled or bool(has_topology(job) and stacks[1:])
         self.is_measured = True
 
     def could_fit(self, need: Sequence[int], parts: Callable[[], Sequence[Part]]) -> bool:
@@ -145,7 +158,8 @@ def _added(stack: Stack) -> list[int]:
 class UnitShapes:
     """The shapes of a pool's waiting units, and the latest that no unit has any more."""
 
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: Fleet, forms: Collection[RuleForm]) -> None:
+        self._forms = forms
         self._in_use: dict[Hashable, UnitShape] = {}
         self._idle = _idle_shapes()
         self._numbers, self._fleet = count(), fleet
@@ -155,11 +169,13 @@ class UnitShapes:
         """Return the shape of a new unit. If that is `alone`, no other gets the same."""
         groups = [job.groups[at] for at, _ in members]
         key: Hashable = (number := next(self._numbers))
+        barriers = _barriers(job, groups, self._forms)
         if not (alone or _is_tied(job, groups)):
             groups = groups if groups[1:] else [_without_size(groups[0])]
             key = *members, *(placement_key(job, group, precedence=True) for group in groups)
+            key += tuple(barriers)
         if (shape := self._in_use.get(key)) is None:
-            shape = self._in_use[key] = self._idle.get(key) or UnitShape(key, number, job)
+            shape = self._in_use[key] = self._idle.get(key) or UnitShape(key, number, job, barriers)
         shape.units += 1
         return shape
 
@@ -170,7 +186,8 @@ class UnitShapes:
             del self._in_use[shape.key]
             self._unlist(shape)
             shape.refusals.clear()
-            if isinstance(shape.key, tuple) and not self._idle.get(shape.key):
+            # An idle one hears of no event.
+            if isinstance(shape.key, tuple) and not (shape.keys or self._idle.get(shape.key)):
                 self._idle.add(shape.key, shape, size_of(shape.key) + len(self._fleet))
 
     def measure(self, shape: UnitShape, parts: Sequence[Part]) -> None:
@@ -189,11 +206,13 @@ class UnitShapes:
     def outdate(self, view: State, events: CapacityEvents) -> list[int]:
         """Have those measured again that some events concern, and return their numbers."""
         before, fleet, is_all = self._fleet, view.fleet, EVERYTHING in events.keys
-        outdated = [shape for key in events.keys for shape in self._by_event.get(key, ())]
+        outdated = [
+            shape for key in called(self._by_event, events.keys) for shape in self._by_event[key]
+        ]
         if fleet is not before or is_all:
             self._fleet, self._idle = fleet, _idle_shapes()
             rows = {key: fleet.rows[key] for key in events.changed if key in fleet.rows}
-            offers = [NodeOffer(view.table, row, ANYONE) for row in rows.values()]
+            offers = [NodeOffer(view, row, ANYONE) for row in rows.values()]
             # A node that leaves shifts the rows of those after it.
             is_all |= len(fleet) != len(before) + sum(key not in before.rows for key in rows)
             is_all |= any(before.rows.get(key, row) != row for key, row in rows.items())

@@ -22,11 +22,14 @@ class Extras(NamedTuple):
 
 
 def _added(total: Any, count: Any, scores: Iterable[Score]) -> tuple[Any, Any]:
-    """Add terms to each node's sum, and to the count of those in it. Either may be one number."""
-    for _, values, _, skips_zero in scores:
+    """Add terms to each node's sum, and their weights to its count. Either may be one number."""
+    for _, values, _, skips_zero, weight in scores:
         if isinstance(values, np.ndarray) or values or not skips_zero:
+            counted: Any = values != 0 if skips_zero else 1
+            if weight != 1:
+                values, counted = np.multiply(values, weight), counted * weight
             total = values if total is None else total + values
-            count = count + (values != 0 if skips_zero else 1)
+            count = count + counted
     return total, count
 
 
@@ -78,5 +81,5 @@ class Board:
         self.fits[row] = fit
         self._mean[row] = fit.scores[SCORE] if fit else CLOSED
         if self._sums is not None:
-            self._sums[:, row] = (fit.total, len(fit.scores) - 1) if fit else (CLOSED, 1)
+            self._sums[:, row] = (fit.total, fit.weight) if fit else (CLOSED, 1)
         return fit

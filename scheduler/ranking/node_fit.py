@@ -26,26 +26,27 @@ class Fit(NamedTuple):
     scores: Mapping[str, float]
     """Each term that counts, and then their mean."""
     total: float
-    """The sum of the terms."""
+    weight: float
+    """The weighted sum of the terms, and the sum of their weights."""
     victims: Sequence[AllocRow] | None = None
     """None for an ordinary placement. Empty if releasing room is enough."""
 
-    def with_terms(self, terms: Mapping[str, float]) -> "Fit":
-        """Add terms to its score."""
-        scores, added = {**self.scores}, self.total
+    def with_terms(self, terms: Iterable[Score]) -> "Fit":
+        """Add its node's part of some more terms to its score."""
+        scores, added, weights = {**self.scores}, self.total, self.weight
         del scores[SCORE]
-        for value in terms.values():  # not `sum`, which rounds otherwise from Python 3.12
-            added += value
-        scores |= terms
-        scores[SCORE] = added / len(scores)
-        return Fit(self.row, self.resources, FrozenDict(scores), added, self.victims)
+        for name, values, _, skips_zero, weight in terms:
+            if (value := np.asarray(values).item(self.row)) or not skips_zero:
+                scores[name], added, weights = value, added + value * weight, weights + weight
+        scores[SCORE] = added / weights
+        return Fit(self.row, self.resources, FrozenDict(scores), added, weights, self.victims)
 
 
 class NodeFitter:
     """Asks the scorers about a group, and then fits it on one node at a time."""
 
     def __init__(self, filtered: FilterResult, scorers: Iterable[NodeScorer]) -> None:
-        self._query = query = ScoreQuery(filtered)
+        self.query = query = ScoreQuery(filtered)
         self._builder, self._ask = builder, ask = query.builder, query.ask
         self._nodes = builder.fleet.nodes
         self.scores: list[Score] = []
@@ -69,7 +70,7 @@ class NodeFitter:
 
     def score(self, row: int, salt: int = 0) -> Fit | None:
         """Score it on the room that is free. Unless the score depends on it, nothing is picked."""
-        node, held, query = self._nodes[row], self._builder.usage.held_on(row), self._query
+        node, held, query = self._nodes[row], self._builder.usage.held_on(row), self.query
         if query.packs_gpus and not query.fragmentation and query.gpus_left(row, held) < 0:
             return None
         if self._scores_cards:
@@ -83,7 +84,7 @@ class NodeFitter:
         if (known := self._alike.get(key := (kind, liked))) is None:
             known = self._alike[key] = self._by_amounts(row, held)
             return known
-        return Fit(row, known.resources, known.scores, known.total)
+        return Fit(row, known.resources, known.scores, known.total, known.weight)
 
     def granted(self, scored: Fit, salt: int) -> Fit | None:
         """Pick the ports, devices and cores for what `score` returned, if the node has them."""
@@ -91,7 +92,9 @@ class NodeFitter:
         if not ask.itemised or not (ask.ports or scored.resources is ask.amounts):
             return scored
         given = self._grant(scored.row, self._builder.usage.held_on(scored.row), salt)
-        return given and Fit(scored.row, given.resources, scored.scores, scored.total)
+        return given and Fit(
+            scored.row, given.resources, scored.scores, scored.total, scored.weight
+        )
 
     def _by_amounts(self, row: int, held: Footprint) -> Fit | None:
         fits = self._ask.copies_on(self._nodes[row], held)
@@ -101,7 +104,7 @@ class NodeFitter:
 
     def _grant(self, row: int, held: Footprint, salt: int) -> Grant | None:
         ask = self._ask
-        if self._query.fragmentation and ask.is_plain and ask.devices:
+        if self.query.fragmentation and ask.is_plain and ask.devices:
             # One request fits or not whichever cards come first.
             return self._on_best_cards(row, held, salt)
         given = grant(ask, self._nodes[row], held.items, salt)
@@ -109,15 +112,15 @@ class NodeFitter:
 
     def _on_best_cards(self, row: int, held: Footprint, salt: int) -> Grant | None:
         """On those that the `fragmentation` algorithm would take, if that is in use."""
-        if not (self._query.fragmentation and self._ask.devices):
+        if not (self.query.fragmentation and self._ask.devices):
             return None
-        cards = self._query.fragmentation.at(row, held).cards
+        cards = self.query.fragmentation.at(row, held).cards
         given = grant(self._ask, self._nodes[row], held.items, salt, cards)
         return given if isinstance(given, Grant) else None
 
     def ceilings(self, rows: Mask, lowest_priority: int) -> list[Score]:
         """Return the most that each term could be on these nodes, were victims taken there."""
-        return [ceiling(self._query, each, rows, lowest_priority) for each in self.scores]
+        return [ceiling(self.query, each, rows, lowest_priority) for each in self.scores]
 
     def evict(
         self, found: Survey, row: int, salt: int = 0, preempted: Preempted | None = None
@@ -126,26 +129,32 @@ class NodeFitter:
         builder, booked = self._builder, self._builder.usage[row].booked
         outranked = found.outranked.get(row, ())
         candidates = [r for r in outranked if not r.terminal and r.id not in builder.released]
+        if (rivals := found.rivals_among(row, candidates)) is None:
+            return None
+        if rivals:
+            candidates = [each for each in candidates if each not in rivals]
+            booked = booked.minus(total(each.footprint for each in rivals))
         node, preempted = self._nodes[row], builder.preempted if preempted is None else preempted
         if not (way := find_victims(self._ask, node, booked, candidates, preempted, salt)):
             return None
         left = way.scored
-        if self._query.fragmentation:
+        if self.query.fragmentation:
             left = booked.minus(total(each.footprint for each in way.victims))
         given = self._on_best_cards(row, left, salt) or way.grant
-        return self._scored(row, given, Candidate(row, left, given, way.victims))._replace(
-            victims=way.victims
+        victims = [*rivals, *way.victims]
+        return self._scored(row, given, Candidate(row, left, given, victims))._replace(
+            victims=victims
         )
 
     def _scored(self, row: int, given: Grant, candidate: Candidate | None) -> Fit:
         """Without a candidate, each term is as it was for all the nodes."""
-        terms, added = {}, 0.0
-        for name, values, on_node, skips_zero in self.scores:
+        terms, added, weights = {}, 0.0, 0
+        for name, values, on_node, skips_zero, weight in self.scores:
             if on_node and candidate:
                 value: Any = on_node(candidate)
             else:
                 value = values.item(row) if isinstance(values, np.ndarray) else values
             if value or not skips_zero:
-                terms[name], added = value, added + value
-        terms[SCORE] = added / len(terms)
-        return Fit(row, given.resources, FrozenDict(terms), added)
+                terms[name], added, weights = value, added + value * weight, weights + weight
+        terms[SCORE] = added / weights
+        return Fit(row, given.resources, FrozenDict(terms), added, weights)

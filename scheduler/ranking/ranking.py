@@ -50,7 +50,11 @@ class Ranking:
             return fit
         if fit := self._best(self._free, extras, salt):
             return fit
-        boards = self._boards_that_evict(extras) if preempts and self._stack.may_preempt else ()
+        if not (preempts and self._stack.may_preempt):
+            return None
+        if self._stack.neighbourhood:
+            extras = self._extras(slot, among, evicting=True)
+        boards = self._boards_that_evict(extras)
         return next(filter(None, (self._best(each, extras, salt) for each in boards)), None)
 
     def at(self, row: int, slot: Slot, salt: int) -> Fit | None:
@@ -73,13 +77,17 @@ class Ranking:
                     board.rescore(row)
         self._seen = len(touched)
 
-    def _extras(self, slot: Slot, among: Mask | None) -> Extras | None:
+    def _extras(self, slot: Slot, among: Mask | None, *, evicting: bool = False) -> Extras | None:
         stack, scores = self._stack, []
         if slot.previous or self._spread:
             query = GroupQuery(self._builder, stack.ask, slot.number, slot.previous)
             scores = [*reschedule_penalty(query), *(self._spread(query) if self._spread else ())]
-        if stack.varies:
-            passes = stack.open_to(slot.number)
+        if hooks := self._fitter.query.hooks:
+            scores += hooks.varying()
+        if (
+            stack.varies
+            and (passes := stack.open_to(slot.number, evicting=evicting)) is not stack.allowed
+        ):
             among = passes if among is None else passes & among
         return Extras(among, scores) if scores or among is not None else None
 
@@ -111,10 +119,7 @@ class Ranking:
             fit = (scored and self._fitter.granted(scored, salt)) or board.note(row, None)
         else:
             return None
-        if fit is None or not (extras and extras.scores):
-            return fit
-        values = ((each.name, np.asarray(each.values).item(row)) for each in extras.scores)
-        return fit.with_terms({name: value for name, value in values if value})
+        return fit.with_terms(extras.scores) if fit and extras and extras.scores else fit
 
     def _boards_that_evict(self, extras: Extras | None) -> Sequence[Board]:
         """Releasing room is used before new victims, but only by a job that could take some.

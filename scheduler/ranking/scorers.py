@@ -6,6 +6,8 @@ the last bit, so that ties stay ties.
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +17,10 @@ from ...state.columns.table import Load
 from ...state.tables.rows import AllocRow
 from ...structs import Algorithm, Spread
 from ...structs.alloc import ClientStatus
+from ...structs.neighbours import JobSelector
 from ...structs.resources import Footprint
-from ..feasibility.query import GroupQuery, vetted
+from ..feasibility.barriers import Barrier, BarrierKind
+from ..feasibility.query import GroupQuery, Hooks, vetted
 from ..feasibility.result import FilterResult
 from ..feasibility.stack import Stack
 from ..interface import Score
@@ -28,8 +32,9 @@ SCORE = "normalized-score"
 """The name of the mean."""
 _TAKEN_NAMES = (
     *("binpack", "devices", "job-anti-affinity", "preemption", "node-reschedule-penalty"),
-    *("allocation-spread", "fragmentation", "gpu-pack", SCORE),
+    *("allocation-spread", "fragmentation", "gpu-pack", "job-affinity", SCORE),
 )
+_MOST_WEIGHT = 10**6
 
 
 class Candidate(NamedTuple):
@@ -53,6 +58,8 @@ class ScoreQuery(GroupQuery):
         self.fragmentation = Fragmentation(builder, ask) if by_fragments else None
         self.packs_gpus = bool(ask.gpus and (ask.job.queue or ask.job.gang))
         """Whether it is kept close together, and not apart."""
+        self.hooks: Hooks[Score] | None = None
+        """An embedder's scorers, once they have been asked."""
         self._stored = builder.allocs.holding.get(ask.group.name)
         self._added = builder.more_holding[ask.group.name]
 
@@ -189,6 +196,27 @@ def node_affinity(query: GroupQuery) -> Iterator[Score]:
         yield Score("node-affinity", sum(met, np.zeros(len(query.fleet))) / weights)
 
 
+def job_affinity(query: GroupQuery) -> Iterator[Score]:
+    """Score the weight of each preferred `near` that a node meets, less that of each `apart`."""
+    job, group = query.ask.job, query.ask.group
+    if not (job.near or job.apart or group.near or group.apart):
+        return
+    wishes = [
+        (BarrierKind.NEAR, each, each.weight) for each in (*job.near, *group.near) if each.weight
+    ]
+    wishes += [
+        (BarrierKind.APART, each, -each.weight)
+        for each in (*job.apart, *group.apart)
+        if each.weight
+    ]
+    if wishes:
+        residents, values = query.builder.residents.after(), np.zeros(len(query.fleet))
+        for kind, rule, weight in wishes:
+            barrier = Barrier(kind, JobSelector.of(job, rule), job.key)
+            values += barrier.reach(residents, query.fleet, barrier.hosts(residents)) * weight
+        yield Score("job-affinity", values / sum(abs(weight) for *_, weight in wishes))
+
+
 def reschedule_penalty(query: GroupQuery) -> Iterator[Score]:
     """Score the nodes on which an allocation's predecessors failed. It is asked for each one."""
     if (previous := query.previous) is None:
@@ -200,20 +228,32 @@ def reschedule_penalty(query: GroupQuery) -> Iterator[Score]:
         yield Score("node-reschedule-penalty", -1.0 * query.fleet.mask(failed_on), skips_zero=True)
 
 
-def embedders(query: GroupQuery) -> Iterator[Score]:
-    """Ask an embedder's scorers, and refuse the answers that could not be used."""
+def embedders(query: ScoreQuery) -> Iterator[Score]:
+    """Ask an embedder's scorers. Those that read allocations are left to the query's `hooks`."""
     if not (scorers := query.builder.context.scorers):
         return
+    # A query of their own, or the two would refer to each other, and keep the plan in memory.
+    asked = GroupQuery(query.builder, query.ask, query.number)
+    query.hooks = hooks = Hooks(asked, scorers, partial(_usable, len(query.fleet)))
     taken = {*_TAKEN_NAMES, *["node-affinity"] * bool(query.ask.affinities)}
-    for scorer in scorers:
-        for name, given, *_ in vetted(scorer(query), Score):
-            if name in taken:
-                raise ValueError(f'two terms of the score are named "{name}"')
-            values = np.asarray(given, np.float64)
-            if values.shape != (len(query.fleet),) or not (np.abs(values) <= 1).all():
-                raise ValueError(f'the score "{name}" must give each node a number from -1 to 1')
-            taken.add(name)
-            yield Score(name, values)
+    for name, *_ in (*hooks.fixed, *hooks.varying()):
+        if name in taken:
+            raise ValueError(f'two terms of the score are named "{name}"')
+        taken.add(name)
+    yield from hooks.fixed
+
+
+def _usable(nodes: int, answers: Iterable[Score]) -> list[Score]:
+    scores = []
+    for name, given, _, _, weight in vetted(answers, Score):
+        values = np.asarray(given, np.float64)
+        if values.shape != (nodes,) or not (np.abs(values) <= 1).all():
+            raise ValueError(f'the score "{name}" must give each node a number from -1 to 1')
+        if not (isinstance(weight, Real) and 0 <= weight <= _MOST_WEIGHT):
+            bounds = f"from 0 to {_MOST_WEIGHT:,}, got {weight!r}"
+            raise ValueError(f'the weight of the score "{name}" must be a number {bounds}')
+        scores.append(Score(name, values, weight=float(weight)))
+    return scores
 
 
 NodeScorer = Callable[[ScoreQuery], Iterable[Score]]
@@ -224,6 +264,7 @@ FOR_RANKING: Sequence[NodeScorer] = (
     job_anti_affinity,
     preemption,
     node_affinity,
+    job_affinity,
     embedders,
 )
 """Asked once for a group."""

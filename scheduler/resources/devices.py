@@ -23,9 +23,9 @@ from ...structs.resources import (
     tile_kind,
 )
 from ...structs.syntax.operators import EQUAL, UNEQUAL, holds, holds_typed, split_set
+from ...structs.syntax.targets import is_target
 from ..interface import listed
 from .items import Shortage, Taken
-from .targets import is_target
 
 IDS = "${device.ids}"
 NEARLY = 0.99

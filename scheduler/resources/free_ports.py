@@ -9,9 +9,9 @@ from ...state.columns.fleet import NETWORK, Column, Fleet, Ints, Mask, per_row
 from ...state.columns.table import NodeTable
 from ...structs import Node, Port
 from ...structs.frozen import EMPTY
+from ...structs.syntax.targets import is_target
 from .items import Shortage, Taken
 from .ports import dynamic_ports, pick_group_ports
-from .targets import is_target
 
 
 def surely_free(table: NodeTable, ports: Sequence[Port]) -> Mask:

@@ -7,9 +7,9 @@ from ...structs.alloc import AllocatedNetwork
 from ...structs.caches import MIB, cached, weigh_ports
 from ...structs.limits import MAX_PORT
 from ...structs.node import HostNetwork, parse_ports
+from ...structs.syntax.targets import is_target, reader
 from ..interface import listed
 from .items import Shortage, Taken
-from .targets import is_target, reader
 
 
 @cached(256, budget=16 * MIB, weigh=weigh_ports)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...structs.caches import MIB
 from ...structs.codec.packing import unpack_plain
-from ...structs.waits import Wait
+from ...structs.waits import Wait, called
 from ..tables import waiting
 from ..view import View
 from .fleet import NO_LIMIT, Ints, Mask
@@ -95,6 +95,6 @@ class WaitColumns:
     def naming(self, names: Collection[str]) -> Mask:
         """Mark the waits that have any of these among their keys or their only nodes."""
         marked = np.zeros(len(self.owners), bool)
-        for name in self._by_name.keys() & names:
+        for name in called(self._by_name, names):
             marked[self._by_name[name]] = True
         return marked

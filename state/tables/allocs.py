@@ -16,6 +16,7 @@ from ..view import NODE_ALLOCATIONS, WritableView
 from .alloc_writes import Once, delete_rows, write_rows
 from .holdings import net_charges, shift_holdings
 from .queued import RUNNING_JOBS, note_jobs, note_outside_event
+from .residents import note_residents
 from .rows import AllocRow, pack_usage
 from .summaries import summary_field
 from .timers import cancel_timers, set_timers
@@ -74,6 +75,7 @@ def save_allocs(
         _keep_deadlines(tx, allocs, olds)
     if replaced:
         _note_easing(tx, allocs, olds)
+    note_residents(tx, allocs, olds)
     return jobs
 
 

@@ -19,6 +19,7 @@ from .alloc_reads import JobKey, is_unplaced
 from .deployments import LATEST_DEPLOYMENTS, cancel_deployment
 from .jobs import JOB_ROWS, JobRow, get_job, jobs_from, marked, note_changed, save_rows
 from .queries import first, of_the_job, text
+from .residents import note_rules
 from .rows import base_of, pack_spec
 
 _VERSION = s.versions.c
@@ -123,6 +124,7 @@ def save_spec(tx: WritableView, job: Job) -> bytes:
 
 def _add_spec(tx: WritableView, fixed: Job, present: JobRow | None) -> bytes:
     """Store a version. A child's is stored as what differs from its parent's at its launch."""
+    note_rules(tx, fixed)
     source = fixed.parent_id and (present or JOB_ROWS.get(tx, (fixed.namespace, fixed.parent_id)))
     if source:
         ref, body = pack_spec(fixed, base := base_of(source.spec), tx.spec(base))

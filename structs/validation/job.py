@@ -24,7 +24,15 @@ from .defaults import with_defaults, with_implicit_constraints
 from .executor import check_executor_blocks
 from .node import check_named
 from .queues import check_queue_terms
-from .rules import check_affinity, check_constraint, check_spread, is_node_target
+from .rules import (
+    check_affinity,
+    check_constraint,
+    check_exclusive_by,
+    check_proximities,
+    check_reachable,
+    check_spread,
+    is_node_target,
+)
 from .typecheck import check_bounds, require_type
 
 
@@ -66,6 +74,10 @@ def _check_job(at: Faults, job: Job) -> None:
         at.name("name", job.name)
     at.refuse(not job.datacenters, "datacenters", 'must list at least one, or "*"')
     _check_rules(at, job, job, "job")
+    if job.exclusive_by:
+        check_exclusive_by(at, job)
+    if job.near or job.apart:
+        check_proximities(at, job.near, job.apart)
     if job.periodic or job.parameterized:
         policies.check_launch(at, job)
     check_queue_terms(at, job)
@@ -99,6 +111,9 @@ def _check_group(at: Faults, job: Job, group: TaskGroup) -> None:
     if job.type is JobType.SYSTEM and 1 < group.count <= limits.ALLOCS_IN_JOB:
         at.between("count", group.count, 0, 1)
     _check_rules(at, job, group, "group")
+    if group.near or group.apart or job.near:
+        check_proximities(at, group.near, group.apart)
+        check_reachable(at, job, group)
     policies.check_policies(at, job.type, group)
     for key, request in group.volumes.items():
         _check_volume(at.at(f'volumes["{key}"]'), job, group, request)
@@ -206,6 +221,8 @@ def job_warnings(job: Job) -> list[Fault]:
     if job.region != "global":
         at.add("region", f'"{brief(job.region)}" has no effect: the only region is global')
     at.refuse("Multiregion" in job.extra, "multiregion", "has no effect: there is one region")
+    if job.exclusive_by and job.type.on_every_node:
+        at.add("exclusive_by", f"has no effect: a {job.type} job is exempt from it")
     _warn_of_rules(at, job, job)
     for here, group in at.each("groups", job.groups):
         _warn_of_group(here, job, group)
@@ -227,6 +244,10 @@ def _warn_of_group(at: Faults, job: Job, group: TaskGroup) -> None:
 
 def _warn_of_rules(at: Faults, job: Job, part: Job | TaskGroup | Task) -> None:
     spreads = () if isinstance(part, Task) else part.spreads
+    if job.type.on_every_node and not isinstance(part, Task):
+        for here, each in (*at.each("near", part.near), *at.each("apart", part.apart)):
+            reason = f"leaves it no effect: a {job.type} job runs on every node that it can"
+            here.refuse(each.weight, "weight", reason)
     if job.type is JobType.SYSBATCH:
         reason = "have no effect: a sysbatch job runs on every node that it can"
         at.refuse(part.affinities, "affinities", reason)

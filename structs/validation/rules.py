@@ -1,10 +1,11 @@
-"""The rules for constraints, affinities and spreads."""
+"""The rules for constraints, affinities, spreads and the rules about other jobs."""
 
 import re
+from collections.abc import Sequence
 
 from ..errors import brief
 from ..faults import Faults, suggest
-from ..job import Affinity, Constraint, Spread
+from ..job import Affinity, Constraint, Job, Proximity, Spread, TaskGroup
 from ..syntax import operators
 
 _NODE_TARGET = re.compile(
@@ -53,6 +54,34 @@ def check_spread(at: Faults, spread: Spread) -> None:
     at.distinct("targets", (target.value for target in spread.targets), "target")
     percent = sum(target.percent for target in spread.targets)
     at.refuse(percent > 100, "targets", f"must add up to at most 100%, got {percent}%")
+
+
+def check_exclusive_by(at: Faults, job: Job) -> None:
+    """Check that a job has the meta key by which it is exclusive, or gets it when dispatched."""
+    known = [*job.meta, *(job.parameterized.meta_required if job.parameterized else ())]
+    if (key := job.exclusive_by) not in known:
+        advice = suggest(key, known) or f'; add meta {{ {brief(key)} = "..." }} to the job'
+        at.add("exclusive_by", f'the job\'s meta has no key "{brief(key)}"{advice}')
+
+
+def check_proximities(at: Faults, near: Sequence[Proximity], apart: Sequence[Proximity]) -> None:
+    """Check the `near` and `apart` blocks of a job or a group."""
+    for here, rule in (*at.each("near", near), *at.each("apart", apart)):
+        advice = 'give the meta that they have, such as { app = "cache" }'
+        here.refuse(not rule.jobs, "jobs", f"names no jobs; {advice}")
+        here.refuse("" in rule.jobs, "jobs", "has an empty key")
+        if rule.within and not is_node_target(rule.within):
+            advice = f"leave it out for the same node, or use {_TARGET_HELP[_NODE_TARGET]}"
+            here.add("within", f'"{brief(rule.within)}" is no property of a node; {advice}')
+
+
+def check_reachable(at: Faults, job: Job, group: TaskGroup) -> None:
+    """Refuse a required `near` whose every partner another rule of the group keeps away."""
+    apart = [each for each in (*job.apart, *group.apart) if each.weight is None and each.jobs]
+    for rule in (each for each in (*job.near, *group.near) if each.weight is None):
+        covering = (each for each in apart if rule.within in ("", each.within))
+        if any(each.jobs.items() <= rule.jobs.items() for each in covering):
+            at.add("", "can never be placed: it must be both near and apart from the same jobs")
 
 
 def _check_attribute(at: Faults, attribute: str, level: str) -> None:

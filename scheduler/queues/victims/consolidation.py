@@ -15,8 +15,10 @@ from ....state.columns.table import NodeTable
 from ....state.tables.alloc_reads import JobKey
 from ....state.tables.holdings import net_charges
 from ....structs.limits import WHOLE_DEVICE
+from ....structs.neighbours import has_job_rules, neighbour_of
 from ....structs.resources import NO_CHARGE, Charge
 from ....structs.waiting import Reason, Waiting
+from ...feasibility.barriers import is_followed
 from ...feasibility.counts import uncharged
 from ...feasibility.stack import Stack
 from ...placement.placer import Part, Placer, largest_first
@@ -96,6 +98,7 @@ class Consolidation(PoolVictims):
         self.exempt, self._by_node = {}, pool.candidates().by_node
         self._stuck: set[Hashable] = set()
         """The kinds of unit for which no new home was found."""
+        self._kind = partial(_kind, pool.view.has_binding_rules())
         self._bounds: dict[str, tuple[Waiting | None, list[Account]]] = {}
         self.over_quota: Waiting | None = None
         """The claimant's bound, once that has kept some work from moving."""
@@ -201,7 +204,7 @@ class Consolidation(PoolVictims):
             if each.job.key == own or not any(marked[piece.at] for piece in each.pieces):
                 continue
             is_stuck = stuck and not stuck.isdisjoint(
-                [each.job.key, *map(_kind, (each, *each.extras))]
+                [each.job.key, *map(self._kind, (each, *each.extras))]
             )
             if not is_stuck and search.is_lawful([each]):
                 yield each
@@ -232,14 +235,14 @@ class Consolidation(PoolVictims):
             found.victims, key=lambda e: (not e.extra, e.charge.size), reverse=True
         ):
             job = candidate.job
-            if not self._is_at_rest(candidate):
+            if not self._is_at_rest(candidate) or self._is_followed(candidate):
                 self._stuck.add(job.key)
                 return ()
             if job.key not in placers:
                 placers[job.key] = Placer(builder.of_other(job), trial, goes_on=True)
             search.spend(STEPS_IN_TRIAL + len(candidate.rows))
             if not placers[job.key].attempt(_parts(placers[job.key], candidate), self._open):
-                self._stuck.add(_kind(candidate))
+                self._stuck.add(self._kind(candidate))
                 return ()
         moves = trial.spots[len(found.spots) :]
         return moves if self._keeps_limits(found, moves) else ()
@@ -250,9 +253,16 @@ class Consolidation(PoolVictims):
         net = net_charges([spot.sketch() for spot in moves], rows)
         grown = {name for (name, _), charge in net.items() if max(charge) > 0}
         if grown and self.pool.queues.refusal(combined(net, self.request.net)):
-            self._stuck.update(_kind(each) for each in found.victims if each.job.queue in grown)
+            self._stuck.update(
+                self._kind(each) for each in found.victims if each.job.queue in grown
+            )
             return False
         return True
+
+    def _is_followed(self, candidate: VictimCandidate) -> bool:
+        """Work that another must be near is not moved, as nothing would move the other after it."""
+        view, own = self.pool.view, neighbour_of(candidate.job, candidate.rows[0].group)
+        return bool(own.meta) and view.has_near_rules() and is_followed(view.residents(), own)
 
     def _is_at_rest(self, candidate: VictimCandidate) -> bool:
         """A job that is changing, broken or out of contact is left to its own scheduler."""
@@ -270,11 +280,13 @@ class Consolidation(PoolVictims):
         return not (deployment and deployment.active)
 
 
-def _kind(candidate: VictimCandidate) -> Hashable:
+def _kind(by_meta: bool, candidate: VictimCandidate) -> Hashable:
     """Units of one kind would find the same homes. Those depend on the node that they leave."""
     job, first = candidate.job, candidate.rows[0]
     is_tied = has_topology(job) or any(depends_on_others(job, group) for group in job.groups)
-    return candidate if candidate.rows[1:] or is_tied else (candidate.shape, first.node_id)
+    if candidate.rows[1:] or is_tied or has_job_rules(job):
+        return candidate
+    return candidate.shape, first.node_id, by_meta and job.meta
 
 
 def _parts(placer: Placer, candidate: VictimCandidate) -> list[Part]:

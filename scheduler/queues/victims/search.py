@@ -101,6 +101,7 @@ class Search:
         self.builder, self._trial, self.steps = placer.builder, placer.trial, float(steps)
         self._victims: dict[VictimCandidate, None] = {}
         self.loss = Loss()
+        self._near = [own for part in parts if (own := part.stack.neighbourhood) and own.own.near]
 
     def spend(self, steps: float = 1) -> None:
         self.steps -= steps
@@ -141,6 +142,9 @@ class Search:
     def is_gone(self, candidate: VictimCandidate) -> bool:
         return candidate in self._victims or candidate in self._source.gone
 
+    def _is_partner(self, candidate: VictimCandidate) -> bool:
+        return bool(self._near) and any(each.needs(candidate.rows) for each in self._near)
+
     def _closed(self, candidates: Iterable[VictimCandidate]) -> list[VictimCandidate]:
         """With the extras that they would leave behind."""
         listed = [each for candidate in candidates for each in (*candidate.extras, candidate)]
@@ -154,7 +158,7 @@ class Search:
         if self._source.suffices(self.loss):
             return True
         for each in self._source.candidates(self, self._parts[0], self.builder.fleet.everywhere):
-            self._evict(self._closed([each]))
+            self._evict([] if self._is_partner(each) else self._closed([each]))
             if self._source.suffices(self.loss):
                 return True
         return False
@@ -195,7 +199,7 @@ class Search:
             own = [
                 row for key in candidate.on if (row := rows.get(key)) is not None and usable[row]
             ]
-            if not own or self.is_gone(candidate):
+            if not own or self.is_gone(candidate) or self._is_partner(candidate):
                 continue
             for row in own:
                 if candidate not in gathered[row]:
@@ -216,7 +220,7 @@ class Search:
         usable = within & stack.allowed
         if not stack.varies:
             return usable
-        return passing(usable, stack.varying(part.slots[0].number))
+        return passing(usable, stack.varying(part.slots[0].number, evicting=True))
 
     def _fewest(
         self, part: Part, rows: Sequence[int], gathered: Mapping[int, list[VictimCandidate]]
@@ -272,9 +276,12 @@ class Search:
             cpu, memory, gpu = cpu - own[0], memory - own[1], gpu - own[2]
         if cpu > 0 or memory > 0 or gpu > 0:
             return False
+        going = [r for each in candidates for r in each.rows if r.node_id == node.id]
+        if (others := part.stack.neighbourhood) and others.rivals(row)[0] - {r.id for r in going}:
+            return False
         self.spend()
         left, ask = self.builder.usage[row].booked, part.stack.ask
-        for stored in [r for each in candidates for r in each.rows if r.node_id == node.id]:
+        for stored in going:
             left = left.plus(stored.footprint, -1)
         return bool(ask.copies_on(node, left)) and isinstance(
             grant(ask, self.builder.fleet.nodes[row], left.items), Grant
