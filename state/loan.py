@@ -45,7 +45,7 @@ class Lender:
             NullPool(self._take, reset_on_return=None),
             model.dialect,
             model.url,
-            echo=model.echo,
+            echo=bool(model.echo),
             hide_parameters=(host.engine if host else model).hide_parameters,
             execution_options={k: v for k, v in options.items() if k not in _OF_A_TRANSACTION},
         )

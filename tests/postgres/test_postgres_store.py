@@ -215,7 +215,7 @@ def test_the_server_does_not_repeat_a_write_whose_commit_went_unanswered(url, mo
 
     with Cluster.open(url) as cluster:
         monkeypatch.setattr(driver.PostgresLink, "commit", commit_cut_off)
-        writer, tries = Writer(cluster._engine, lambda _: None), []
+        writer, tries = Writer(cluster._engine), []
         future = writer.submit(lambda: tries.append(cluster.submit(job("web"))), Future())
         writer.stop()
         writer.run()
