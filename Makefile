@@ -26,6 +26,7 @@ lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff format --check .
 	@mkdir -p .venv/typing && ln -sfn ../.. .venv/typing/steppe
 	$(BIN)/basedpyright
+	$(BIN)/pytest -q tests/typing
 	$(BIN)/lint-imports --no-logo
 
 bench: .venv/has-steppe

@@ -73,7 +73,7 @@ def _copy_file(name: str, copy: Path) -> None:
     """Copy with the bare driver: opening a store sets its journal mode, and folds in its log."""
     path = Path(name).resolve()
     if not path.is_file():
-        raise NotFound(f'there is no store at "{name}"')
+        raise NotFound(f'there is no store at "{name}"', "store", name)
     # A read-only connection would leave behind a log that it had to create.
     mode = "ro" if Path(f"{path}-wal").exists() else "rw"
     try:

@@ -23,7 +23,11 @@ def cdi_document(node: Node) -> dict[str, Any]:
     groups = (each for each in node.devices if each.kind == "intel/gpu/")
     devices = [_device(card) for each in groups for card in each.instances if card.files]
     if not devices:
-        raise NotFound(f'node "{node.name}" has no Intel card, and a CDI document must list one')
+        raise NotFound(
+            f'node "{node.name}" has no Intel card, and a CDI document must list one',
+            "device",
+            "intel/gpu",
+        )
     return {"cdiVersion": "0.5.0", "kind": _KINDS["intel", "gpu"], "devices": devices}
 
 

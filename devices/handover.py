@@ -48,9 +48,16 @@ def hand_over(alloc: Allocation, task: str, node: Node) -> Handover:
     A card that has left the node has no files or mounts.
     """
     if task not in alloc.resources.tasks:
-        raise NotFound(f'allocation "{alloc.name}" has no task "{task}"')
+        raise NotFound(
+            f'allocation "{alloc.name}" has no task "{task}"', "task", task, alloc.namespace
+        )
     if node.id != alloc.node_id:
-        raise NotFound(f'allocation "{alloc.name}" is not on the node "{node.name}"')
+        raise NotFound(
+            f'allocation "{alloc.name}" is not on the node "{node.name}"',
+            "allocation",
+            alloc.id,
+            alloc.namespace,
+        )
     return hand_over_from(alloc, task, node.devices)
 
 

@@ -77,7 +77,7 @@ def show(changes: Subscription, timeout: float) -> None:
     """Wait for a commit, then print all that there are."""
     while commit := changes.get(timeout):
         timeout = 0
-        for alloc in (event.value for event in commit.events if not event.deleted):
+        for alloc in (e.value for e in commit.events if e.kind == "allocation" and not e.deleted):
             notes = [f"{name}: {s.message}" for name, s in alloc.task_states.items() if s.message]
             status = alloc.client_status + (", healthy" if alloc.healthy else "")
             print(alloc.id[:8], alloc.name, status, *notes, sep="  ", flush=True)

@@ -18,6 +18,7 @@ from ..structs import Allocation, Evaluation, Fault, Job, Node, Plan, Report
 from ..structs.alloc import ClientStatus
 from ..structs.frozen import EMPTY
 from ..structs.job import JobType
+from ..structs.names import JobTypeName
 from ..structs.syntax.duration import format_duration, parse_duration
 from . import fixtures
 
@@ -35,7 +36,7 @@ class Harness:
         *,
         checks: Iterable[Check] = (),
         scorers: Iterable[Scorer] = (),
-        schedulers: Mapping[JobType, Scheduler] | Mapping[str, Scheduler] = EMPTY,
+        schedulers: Mapping[JobType, Scheduler] | Mapping[JobTypeName, Scheduler] = EMPTY,
     ) -> None:
         """Make a store, or share another harness's `state`. The rest is as for `Cluster.open`."""
         rules = Rules.of(checks, scorers, schedulers)

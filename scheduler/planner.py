@@ -50,7 +50,7 @@ class Planner:
         state, stack = self._state, self._stack(group)
         fleet, alloc_id = state.builder.fleet, state.context.new_id()
         if node and node.id not in fleet.rows:
-            raise NotFound(f'there is no node "{node.name}" ({node.id})')
+            raise NotFound(f'there is no node "{node.name}" ({node.id})', "node", node.id)
         filtered = FilterResult(stack, index, among=node and fleet.mask([node.id]))
         metrics, ranking, salt = filtered.metrics(), Ranking(filtered), salt_of(alloc_id)
         fit = (
@@ -99,5 +99,10 @@ class Planner:
 
     def _stack(self, group: str) -> Stack:
         if self._state.job.group(group) is None:
-            raise NotFound(f'job "{self._state.job.id}" has no group "{group}"')
+            raise NotFound(
+                f'job "{self._state.job.id}" has no group "{group}"',
+                "group",
+                group,
+                self._state.job.namespace,
+            )
         return self._state.stack(group)

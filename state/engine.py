@@ -11,6 +11,7 @@ from typing import Self
 from ..structs import StoreError
 from ..structs.caches import MIB
 from ..structs.clock import Clock, SystemClock
+from ..structs.errors import NEWS
 from ..structs.frozen import keep_newest
 from .caches import Caches
 from .columns.fleet import Fleet
@@ -55,6 +56,8 @@ class Engine:
         self.caches = Caches()
         self.gaps = Gaps(self.clock, self.database.beacon())
         self.closed = False
+        self.is_copy = False
+        """Whether it is a throwaway one, in which nothing really happens."""
 
     def close(self) -> None:
         self.closed = True
@@ -113,6 +116,8 @@ class Engine:
                 raise
         self._publish(tx.columns)
         self.wake_listeners()
+        for level, message, arguments in () if self.is_copy else tx.news:
+            NEWS.log(level, message, *arguments)
 
     def _commit(self, tx: Transaction, index_before: int) -> None:
         tx.require_whole()
@@ -148,7 +153,7 @@ class Engine:
         """Fill a new store with what is committed. It need not decode again what this one has."""
         columns = self._columns  # taken first, they cannot be newer than the copy
         copy_store(self.database, other.database)
-        other._columns, other._specs = columns, self._specs
+        other._columns, other._specs, other.is_copy = columns, self._specs, True
 
     @contextmanager
     def listening(self, event: threading.Event | None = None) -> Iterator[threading.Event]:

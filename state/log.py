@@ -91,11 +91,19 @@ def check_start(view: View, since: int, kinds: Collection[str] | None, limit: in
     faults.raise_any("the request for changes")
     if since > view.index:
         latest = f"it is at {view.index}, so it is another store or an earlier copy"
-        raise Conflict(f"the store has never reached index {since}: {latest}")
+        raise Conflict(
+            f"the store has never reached index {since}: {latest}",
+            "commit",
+            str(since),
+            index=view.index,
+        )
     if 0 < since < (oldest := view.trimmed_index):
         raise Conflict(
             f"the changes after index {since} are no longer kept, only those after {oldest}; "
-            "read the present state, and follow from its index"
+            "read the present state, and follow from its index",
+            "commit",
+            str(since),
+            index=oldest,
         )
 
 

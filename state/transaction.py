@@ -26,6 +26,7 @@ class Mark(NamedTuple):
 
     head: s.Head
     columns: Columns
+    news: int
 
 
 class Transaction(WritableView, Snapshot):
@@ -35,6 +36,11 @@ class Transaction(WritableView, Snapshot):
         super().__init__(*arguments)
         self._head_before, self.is_broken = self.head.copy(), False
         self.tallies, self.jobs_written = defaultdict(Tally), 0
+        self.news: list[tuple[int, str, tuple[object, ...]]] = []
+
+    def tell(self, level: int, message: str, *arguments: object) -> None:
+        """Have a message logged if, and when, what is written now commits."""
+        self.news.append((level, message, arguments))
 
     def operation(self, now: datetime, cause: str = "") -> AbstractContextManager["Transaction"]:
         """Group the writes that share an index. One that logs no change uses none."""
@@ -88,11 +94,12 @@ class Transaction(WritableView, Snapshot):
         self.link.release(savepoint)
 
     def mark(self) -> Mark:
-        return Mark(self.head.copy(), self.columns)
+        return Mark(self.head.copy(), self.columns, len(self.news))
 
     def return_to(self, mark: Mark) -> None:
         """Forget what was written since a mark, once the database has rolled that back."""
         self.head.update(mark.head)
+        del self.news[mark.news :]
         self.cached.clear()
         self.caches.roll_back_to(self.index)
         self.columns, self.is_broken = mark.columns, False

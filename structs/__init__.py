@@ -29,7 +29,7 @@ from .codec.plain_json import from_json, to_json
 from .deployment import Deployment
 from .errors import Conflict, Fault, InvalidInput, InvalidJob, NotFound, SteppeError, StoreError
 from .evaluation import Evaluation
-from .events import Commit, Event
+from .events import Commit, Event, EventKind
 from .explanation import Explanation, GroupExplanation
 from .history import JobSource
 from .job import (
@@ -52,6 +52,7 @@ from .job import (
     TopologyRule,
     VolumeRequest,
 )
+from .names import ClientStatusName, EvalStatusName, JobTypeName, NodeStatusName
 from .node import Node, NodePlugin
 from .nomad.api_jobs import job_from_api
 from .plan import Plan
@@ -102,6 +103,7 @@ __all__ = [
     "CapacityPlan",
     "CapacityRequest",
     "CapacityStatus",
+    "ClientStatusName",
     "ClusterLimit",
     "Commit",
     "Conflict",
@@ -110,8 +112,10 @@ __all__ = [
     "DeviceRequest",
     "DisconnectStrategy",
     "EphemeralDisk",
+    "EvalStatusName",
     "Evaluation",
     "Event",
+    "EventKind",
     "Explanation",
     "Family",
     "Fault",
@@ -124,6 +128,7 @@ __all__ = [
     "InvalidJob",
     "Job",
     "JobSource",
+    "JobTypeName",
     "Level",
     "Lifecycle",
     "ManagedNode",
@@ -135,6 +140,7 @@ __all__ = [
     "NodeArray",
     "NodePlugin",
     "NodePool",
+    "NodeStatusName",
     "NotFound",
     "Parameterized",
     "Periodic",

@@ -9,11 +9,16 @@ from itertools import repeat
 
 import attrs
 
+from . import names
 from .fields import declare, field
 from .frozen import EMPTY, FrozenDict, amended, map_field, sparse, tuple_field
 from .job import Job, TaskGroup
 from .limits import WHOLE_DEVICE
+from .names import MYPY
 from .resources import CARD_MEMORY, HOLDERS, TILE_HOLDERS, Charge, Footprint, Item, tile_kind
+
+if MYPY:
+    DesiredStatus = names.DesiredStatusName
 
 
 class DesiredStatus(StrEnum):
@@ -22,6 +27,10 @@ class DesiredStatus(StrEnum):
     RUN = "run"
     STOP = "stop"
     EVICT = "evict"
+
+
+if MYPY:
+    ClientStatus = names.ClientStatusName
 
 
 class ClientStatus(StrEnum):
@@ -203,7 +212,7 @@ def peak(amounts: Sequence[tuple[str, int]]) -> int:
 class TaskState:
     """A task as its executor last reported it: `pending`, `running` or `dead`."""
 
-    state: str = "pending"
+    state: names.TaskStateName = "pending"
     failed: bool = False
     started_at: datetime | None = None
     finished_at: datetime | None = None
@@ -298,7 +307,7 @@ class Allocation:
     reschedule_events: tuple[RescheduleEvent, ...] = ()
     preempted_allocations: tuple[str, ...] = ()
     preempted_by: str = ""
-    eviction_cause: str = ""
+    eviction_cause: names.EvictionCause = ""
     """`reclaim`, `preemption`, `consolidation` or `reservation`."""
     waits_for: tuple[str, ...] = ()
     """Stopped allocations that must have ended before the executor starts this one."""
@@ -361,11 +370,15 @@ def name_index(name: str) -> int:
     return int(digits) if digits.isdecimal() else 0
 
 
+def _client_status(status: ClientStatus | names.ClientStatusName) -> ClientStatus:
+    return ClientStatus(status)
+
+
 @attrs.frozen
 class Report:
     """An executor's word on one allocation. Task states are derived if it gives none."""
 
     alloc_id: str
-    status: ClientStatus = attrs.field(converter=ClientStatus)
+    status: ClientStatus = attrs.field(converter=_client_status)
     healthy: bool | None = None
     task_states: Mapping[str, TaskState] = map_field()

@@ -7,13 +7,14 @@ from typing import Any
 
 import attrs
 
-from . import limits
+from . import limits, names
 from .errors import brief
 from .fields import UnknownKeys, declare, field, json_form
 from .fields.bounds import NAME, POSITIVE, SHORT_NAME, at_least, between, optional
 from .fields.scalars import whole_number
 from .frozen import EMPTY, map_field, thaw, tuple_field
 from .job import Constraint, Resources
+from .names import MYPY
 from .policies import NOT_NEGATIVE
 from .syntax.duration import from_nanoseconds, parse_duration
 
@@ -123,6 +124,10 @@ class CapacityConfig:
         return next((each for each in self.arrays if each.name == name), None)
 
 
+if MYPY:
+    NodeState = names.NodeStateName
+
+
 class NodeState(StrEnum):
     """How far a managed node is in its life."""
 
@@ -181,6 +186,10 @@ class CapacityRequest:
     all_or_nothing: bool = False
     colocated: bool = False
     allow_existing: bool = True
+
+
+if MYPY:
+    UnmetReason = names.UnmetReasonName
 
 
 class UnmetReason(StrEnum):

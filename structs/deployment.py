@@ -7,8 +7,13 @@ from typing import Any
 
 import attrs
 
+from . import names
 from .fields import field
 from .frozen import EMPTY, FrozenDict, amended, sparse, tuple_field
+from .names import MYPY
+
+if MYPY:
+    DeploymentStatus = names.DeploymentStatusName
 
 
 class DeploymentStatus(StrEnum):

@@ -9,6 +9,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
+NEWS = logging.getLogger("steppe.news")
+"""Tells of what has been committed. With a handler of its own, it is silent until one is set up."""
+NEWS.addHandler(logging.NullHandler())
+
 
 class SteppeError(Exception):
     """The base of all of them."""
@@ -17,9 +21,37 @@ class SteppeError(Exception):
 class NotFound(SteppeError):
     """Nothing is stored under the name or ID."""
 
+    def __init__(self, message: str, kind: str = "", key: str = "", namespace: str = "") -> None:
+        super().__init__(message)
+        self.kind = kind
+        """What was looked for, such as `job` or `node`."""
+        self.key = key
+        """The name or ID under which it was looked for."""
+        self.namespace = namespace
+        """Where it was looked for, or empty if that does not matter."""
+
 
 class Conflict(SteppeError):
     """The request is well formed, but the cluster's present state forbids it."""
+
+    def __init__(
+        self,
+        message: str,
+        kind: str = "",
+        key: str = "",
+        namespace: str = "",
+        *,
+        index: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        """What stands in the way, such as a `job` or a `node`. Empty for a call out of place."""
+        self.key = key
+        """Its ID, or else its name."""
+        self.namespace = namespace
+        """Its namespace, if it has one."""
+        self.index = index
+        """If the request gave an index that does not hold, the store's own."""
 
 
 class StoreError(SteppeError):
@@ -45,7 +77,9 @@ class InvalidInput(SteppeError, ValueError):
 
     def __init__(self, subject: str, faults: Iterable[Fault]) -> None:
         self.subject = printable(subject)
+        """What is wrong, in words such as `job "web"`."""
         self.faults = tuple(Fault(*map(printable, each)) for each in faults)
+        """All that is wrong with it."""
         super().__init__(self.subject, self.faults)
 
     def __str__(self) -> str:

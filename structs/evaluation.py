@@ -6,11 +6,16 @@ from enum import StrEnum
 
 import attrs
 
+from . import names
 from .alloc import PlacementMetrics
 from .frozen import amended, map_field, sparse, tuple_field
 from .job import Job, JobType
+from .names import MYPY
 from .waiting import Waiting
 from .waits import Wait
+
+if MYPY:
+    EvalStatus = names.EvalStatusName
 
 
 class EvalStatus(StrEnum):
@@ -21,6 +26,10 @@ class EvalStatus(StrEnum):
     COMPLETE = "complete"
     FAILED = "failed"
     CANCELED = "canceled"
+
+
+if MYPY:
+    Trigger = names.TriggerName
 
 
 class Trigger(StrEnum):

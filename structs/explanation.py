@@ -5,8 +5,13 @@ from enum import StrEnum
 
 import attrs
 
+from . import names
+from .names import MYPY
 from .queues import Reservation
 from .waiting import Reason, Waiting
+
+if MYPY:
+    Outlook = names.OutlookName
 
 
 class Outlook(StrEnum):

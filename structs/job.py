@@ -11,13 +11,18 @@ from typing import Any
 
 import attrs
 
-from . import limits, policies
+from . import limits, names, policies
 from .fields import ANY_NODE, IN_PLACE, PRECEDENCE, SERVER, declare, declared, field
 from .fields.bounds import NAME, NETWORK_MODE, at_least, between, name_without, one_of, other_than
 from .frozen import EMPTY, amended, exact, freeze, tuple_field
+from .names import MYPY
 from .policies import A_SECOND_OR_MORE, NOT_NEGATIVE
 
 _NOT_EMPTY = other_than("", "is required")
+
+
+if MYPY:
+    JobType = names.JobTypeName
 
 
 class JobType(StrEnum):
@@ -35,6 +40,10 @@ class JobType(StrEnum):
     @property
     def finishes(self) -> bool:
         return self in ("batch", "sysbatch")
+
+
+if MYPY:
+    JobStatus = names.JobStatusName
 
 
 class JobStatus(StrEnum):
@@ -276,6 +285,10 @@ class VersionTag:
     time: datetime | None = field(None, json="TaggedTime", unix=True)
 
 
+def _job_type(kind: JobType | names.JobTypeName) -> JobType:
+    return JobType(kind)
+
+
 class UnnamedPool(str):
     """The pool of a job that names none. It reads `default`, until its namespace has had a say."""
 
@@ -289,7 +302,7 @@ class Job:
     id: str = field("", name_without(" "), IN_PLACE, ANY_NODE)
     name: str = field(attrs.Factory(lambda self: self.id, takes_self=True), IN_PLACE, ANY_NODE)
     type: JobType = attrs.field(
-        default=JobType.SERVICE, converter=JobType, metadata=declare(PRECEDENCE)
+        default=JobType.SERVICE, converter=_job_type, metadata=declare(PRECEDENCE)
     )
     namespace: str = field("default", NAME, IN_PLACE)
     region: str = field("global", IN_PLACE, ANY_NODE)

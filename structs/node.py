@@ -12,13 +12,14 @@ from typing import Any
 
 import attrs
 
-from . import limits
+from . import limits, names
 from .caches import MIB, cached, weigh_ports
 from .fields import UnknownKeys, at_least, between, declare, field, json_form, other_than
 from .fields.bounds import NAME, POSITIVE, SHORT_NAME, name_without, parsed_by
 from .fields.scalars import expect, text
 from .frozen import EMPTY, map_field, tuple_field
 from .limits import MAX_PORT, WHOLE_DEVICE
+from .names import MYPY
 from .settings import ALL_POOLS
 from .syntax.duration import parse_duration
 from .syntax.operators import parse_quantity
@@ -64,6 +65,10 @@ def _read_ports(plain: Any) -> str:
 
 def _read_ttl(plain: Any) -> timedelta:
     return parse_duration(expect(plain, str, 'a duration such as "30s"'))
+
+
+if MYPY:
+    NodeStatus = names.NodeStatusName
 
 
 class NodeStatus(StrEnum):

@@ -6,7 +6,12 @@ from enum import StrEnum
 
 import attrs
 
+from . import names
 from .frozen import map_field
+from .names import MYPY
+
+if MYPY:
+    Reason = names.ReasonName
 
 
 class Reason(StrEnum):

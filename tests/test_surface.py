@@ -15,6 +15,7 @@ from enum import Enum
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
+from typing import Literal, get_args, get_origin
 
 import attrs
 import click
@@ -224,6 +225,8 @@ def is_written(constructor):
 
 
 def described(value):
+    if get_origin(value) is Literal:
+        return [f" (one of {', '.join(get_args(value))})"]
     if not inspect.isclass(value):
         return [signature(value) if callable(value) else f" = {shown(value)}"]
     if issubclass(value, Enum):

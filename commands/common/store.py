@@ -13,6 +13,7 @@ import click
 
 from ... import control
 from ...structs import StoreError
+from ...structs.errors import NEWS
 from . import options, outcome, terminal
 from .outcome import Done, Told
 
@@ -140,6 +141,7 @@ class _Warnings(logging.Handler):
 def crashes_as_warnings() -> Iterator[None]:
     """Print what the library logs, such as an evaluation that raised and will be tried again."""
     log, handler = logging.getLogger("steppe"), _Warnings(logging.WARNING)
+    handler.addFilter(lambda record: record.name != NEWS.name)  # a command tells its own effects
     log.addHandler(handler)
     try:
         yield

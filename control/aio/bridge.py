@@ -14,6 +14,7 @@ from ..hosting.writer import Writer
 P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 
 
 class Bridge:
@@ -67,10 +68,10 @@ class Bridge:
         self._readers.shutdown()
 
 
-class Bridged(Generic[T]):
+class Bridged(Generic[T_co]):
     """Offers the operations of an object as coroutines."""
 
-    def __init__(self, bridge: Bridge, sync: T) -> None:
+    def __init__(self, bridge: Bridge, sync: T_co) -> None:
         self._bridge, self._sync = bridge, sync
 
 

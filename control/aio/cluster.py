@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, ParamSpec, Self, TypeVar
 
 from ...capacity import Provider
+from ...structs.events import EventKind
 from ..batch import Batch
 from ..cluster import Cluster
 from ..hosting.front_ends import LoopInFront
@@ -87,7 +88,7 @@ class AsyncCluster(AsyncOperations):
         return await self._bridge.work(run)
 
     def subscribe(
-        self, since: int | None = None, *, kinds: Collection[str] | None = None
+        self, since: int | None = None, *, kinds: Collection[EventKind] | None = None
     ) -> AsyncSubscription:
         """Follow the commits after an index, or else from now on."""
         return AsyncSubscription(self._bridge, since, kinds)

@@ -23,6 +23,7 @@ from ...structs.job import Job
 from ...structs.plan import Plan
 from ...structs.queues import Reservation
 from ...structs.waiting import Waiting
+from ..news import tell_of_evictions
 from ..simulated import keep_time
 from ..watchers import deployments, drains
 from .plan_check import Batch, PlanCheck
@@ -161,6 +162,7 @@ def _created_by(
     victims = [_victims(each) if each.plan.node_preemptions else [] for each in checked]
     created = [[] if each.rejections else [*each.plan.follow_ups] for each in checked]
     if any(victims):
+        tell_of_evictions(tx, chain(*victims))
         reasons = {name: why for each in checked for name, why in each.plan.victims_wait.items()}
         by_job = follow_ups(tx, [*chain(*victims)], reasons, new_id)
         for each, evicted, own in zip(checked, victims, created, strict=True):

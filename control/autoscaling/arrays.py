@@ -45,7 +45,9 @@ def delete(tx: Transaction, field: str, name: str) -> None:
     """Delete one of the `arrays` or `regions`, whichever `field` is."""
     known = getattr(config := store.read_config(tx), field)
     if name not in (names := [each.name for each in known]):
-        raise NotFound(f'there is no {field[:-1]} "{brief(name)}"{suggest(name, names)}')
+        raise NotFound(
+            f'there is no {field[:-1]} "{brief(name)}"{suggest(name, names)}', field[:-1], name
+        )
     _save(tx, attrs.evolve(config, **{field: [each for each in known if each.name != name]}))
 
 
@@ -68,7 +70,9 @@ def _in_use(key: store.BucketKey, count: int) -> Conflict:
     return Conflict(
         f'array "{array}" still has {count:,} node{"s" * (count > 1)} of shape "{shape}"{within}; '
         "set max_count and min_count to 0, and a provider will stop those that are idle and not "
-        "kept alive"
+        "kept alive",
+        "array",
+        array,
     )
 
 

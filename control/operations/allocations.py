@@ -59,6 +59,7 @@ class AllocationOperations(CoreOperations):
         require_type(ports, Mapping[str, int], "the map of ports")
         require_type(group, str | None, "the group")
         with self._engine.attempt() as tx:
+            self._guard.require(tx)
             job = received(tx, job)
             seen = sighting(job, group, tx.node(node), devices, ports)
             if job.is_parent or job.stop:
@@ -91,5 +92,10 @@ class AllocationOperations(CoreOperations):
 def _live(alloc: Allocation) -> Allocation:
     if alloc.terminal:
         state = f"desired {alloc.desired_status}, client {alloc.client_status}"
-        raise Conflict(f'allocation "{alloc.id}" has already stopped ({state})')
+        raise Conflict(
+            f'allocation "{alloc.id}" has already stopped ({state})',
+            "allocation",
+            alloc.id,
+            alloc.namespace,
+        )
     return alloc

@@ -90,7 +90,11 @@ class Capacity:
         with self._engine.operation("capacity") as tx:
             before, after, granted = passes.allocate(self._autoscaler.context(tx), request)
             if (known := before.requests.get(request.id)) and _terms(known) != _terms(request):
-                raise Conflict(f'request "{request.id}" is held on other terms; release it first')
+                raise Conflict(
+                    f'request "{request.id}" is held on other terms; release it first',
+                    "request",
+                    request.id,
+                )
             store.save_inventory(tx, before, after)
             return granted
 
@@ -100,7 +104,7 @@ class Capacity:
         with self._engine.operation("capacity") as tx:
             before, key = store.read_inventory(tx), request_key(request_id)
             if request_id not in before.requests:
-                raise NotFound(f'there is no request "{brief(request_id)}"')
+                raise NotFound(f'there is no request "{brief(request_id)}"', "request", request_id)
             requests = {name: each for name, each in before.requests.items() if name != request_id}
             left = {
                 n: {k: c for k, c in own.items() if k != key} for n, own in before.claims.items()
@@ -124,9 +128,13 @@ class Capacity:
             nodes = store.read_nodes(tx).values()
             named = (n for n in nodes if node and node in (n.id, n.name, n.registered_id))
             if (found := next(named, None)) is None:
-                raise NotFound(f'no array has a node "{brief(node)}"')
+                raise NotFound(f'no array has a node "{brief(node)}"', "node", node)
             if keep and found.state in LEAVING:
-                raise Conflict(f'node "{found.name}" is already being stopped: {found.reason}')
+                raise Conflict(
+                    f'node "{found.name}" is already being stopped: {found.reason}',
+                    "node",
+                    found.id,
+                )
             store.save_managed(tx, [found := amended(found, keep_alive=keep)])
             return found
 

@@ -25,7 +25,12 @@ class DeploymentOperations(CoreOperations):
     def _steering(self, cause: str, key: str) -> Iterator[tuple[Transaction, Deployment, NewId]]:
         with self._writing(cause) as (tx, new_id):
             if not (deployment := tx.deployment(key)).active:
-                raise Conflict(f"deployment {key} has ended: {deployment.status_description}")
+                raise Conflict(
+                    f"deployment {key} has ended: {deployment.status_description}",
+                    "deployment",
+                    deployment.id,
+                    deployment.namespace,
+                )
             yield tx, deployment, new_id
 
     def promote_deployment(
@@ -36,12 +41,24 @@ class DeploymentOperations(CoreOperations):
         with self._steering("promote", deployment_id) as (tx, deployment, new_id):
             for name in (each for each in groups or () if each not in deployment.groups):
                 hint = suggest(name, deployment.groups)
-                raise NotFound(f'deployment {deployment_id} has no group "{brief(name)}"{hint}')
+                raise NotFound(
+                    f'deployment {deployment_id} has no group "{brief(name)}"{hint}',
+                    "group",
+                    name,
+                    deployment.namespace,
+                )
             waiting = watcher.waiting_groups(deployment)
             if not (chosen := [name for name in waiting if groups is None or name in groups]):
-                raise Conflict(f"deployment {deployment_id} has no canaries to promote")
+                raise Conflict(
+                    f"deployment {deployment_id} has no canaries to promote",
+                    "deployment",
+                    deployment_id,
+                    deployment.namespace,
+                )
             if shortfalls := watcher.shortfalls(tx, deployment, chosen):
-                raise Conflict("\n".join(shortfalls))
+                raise Conflict(
+                    "\n".join(shortfalls), "deployment", deployment_id, deployment.namespace
+                )
             # Even in a pause, or the canaries' namesakes would stop at whichever evaluation came.
             return watcher.with_evaluation(tx, watcher.promoted(tx, deployment, chosen), new_id)
 
@@ -78,9 +95,13 @@ class DeploymentOperations(CoreOperations):
             rows = tx.rows_by_id(verdicts)
             for key in verdicts:
                 if key not in rows or rows[key].full.deployment_id != deployment_id:
-                    raise NotFound(f'deployment {deployment_id} has no allocation "{brief(key)}"')
+                    raise NotFound(
+                        f'deployment {deployment_id} has no allocation "{brief(key)}"',
+                        "allocation",
+                        key,
+                    )
                 if rows[key].terminal:
-                    raise Conflict(f'allocation "{key}" has already stopped')
+                    raise Conflict(f'allocation "{key}" has already stopped', "allocation", key)
             judged = [amended(rows[key].full, healthy=healthy) for key, healthy in verdicts.items()]
             save_allocs(tx, judged, rows)
             drains.note_allocs(tx, judged)

@@ -43,7 +43,7 @@ class JobOperations(CoreOperations):
         """Start a stopped job again, as a new version."""
         with self._writing("register") as (tx, new_id):
             if not (job := tx.job(job_id, namespace=namespace)).stop:
-                raise Conflict(f'job "{job.id}" is not stopped')
+                raise Conflict(f'job "{job.id}" is not stopped', "job", job.id, job.namespace)
             started = completed(tx, attrs.evolve(job, stop=False))
             return job_events.register(tx, started, new_id, source=job_events.source_of(tx, job))
 
@@ -69,9 +69,19 @@ class JobOperations(CoreOperations):
             event = _scaling_event(job, group, count, message, meta, check_index)
             if not during_deployment and (active := tx.latest_deployment(job)) and active.active:
                 # Autoscalers look for these words.
-                raise Conflict(f"job scaling blocked due to active deployment {active.id}")
+                raise Conflict(
+                    f"job scaling blocked due to active deployment {active.id}",
+                    "deployment",
+                    active.id,
+                    active.namespace,
+                )
             if job.stop:
-                raise Conflict(f'job "{job.id}" is stopped; start it before scaling it')
+                raise Conflict(
+                    f'job "{job.id}" is stopped; start it before scaling it',
+                    "job",
+                    job.id,
+                    job.namespace,
+                )
             done = job_events.submitted(tx, _scaled(tx, job, event), Trigger.JOB_SCALING, new_id)
             eval_id = done.evaluation.id if done.evaluation else ""
             save_scaling(tx, job.key, attrs.evolve(event, eval_id=eval_id))
@@ -123,10 +133,12 @@ def _scaling_event(
     validate_note(
         "the scaling", group=(name, str), message=(message, str), meta=(meta, Mapping[str, Any])
     )
-    job_events.require_index(job.id, job, index)
+    job_events.require_index(job, job, index)
     if (group := job.group(name)) is None:
         hint = suggest(name, (each.name for each in job.groups))
-        raise NotFound(f'job "{job.id}" has no group "{brief(name)}"{hint}')
+        raise NotFound(
+            f'job "{job.id}" has no group "{brief(name)}"{hint}', "group", name, job.namespace
+        )
     before = group.count
     return ScalingEvent(group=name, count=count, previous_count=before, message=message, meta=meta)
 
@@ -172,9 +184,16 @@ class VersionOperations(CoreOperations):
         with self._writing("register") as (tx, new_id):
             latest = (job := tx.job(job_id, namespace=namespace)).version
             if check_version not in (None, latest):
-                raise Conflict(f'job "{job_id}" is at version {latest}, not {check_version}')
+                raise Conflict(
+                    f'job "{job_id}" is at version {latest}, not {check_version}',
+                    "job",
+                    job_id,
+                    namespace,
+                )
             if (target := get_version(tx, job, version)).version == latest:
-                raise Conflict(f'job "{job_id}" is at version {latest} already')
+                raise Conflict(
+                    f'job "{job_id}" is at version {latest} already', "job", job_id, namespace
+                )
             return job_events.restore(tx, target, new_id, Trigger.JOB_REGISTER)
 
     def tag_version(
@@ -197,7 +216,7 @@ class VersionOperations(CoreOperations):
             target = job if version is None else get_version(tx, job, version)
             if (holder := find_version(tx, job, name)) and holder.version != target.version:
                 problem = f'version {holder.version} of job "{job_id}" has the tag "{name}"'
-                raise Conflict(f"{problem}; remove that first")
+                raise Conflict(f"{problem}; remove that first", "job", job_id, namespace)
             with self._writing("tag"):
                 tag = VersionTag(name=name, description=description, time=tx.now)
                 set_tag(tx, target.key, target.version, tag)

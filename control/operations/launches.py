@@ -40,11 +40,21 @@ class LaunchOperations(CoreOperations):
         with self._writing("register") as (tx, new_id):
             parent = tx.job(job_id, namespace=namespace)
             if parent.periodic is None:
-                raise Conflict(f'job "{job_id}" is not periodic')
+                raise Conflict(f'job "{job_id}" is not periodic', "job", job_id, namespace)
             if parent.parameterized:
-                raise Conflict(f'job "{job_id}" is parameterized; dispatch it, and force the child')
+                raise Conflict(
+                    f'job "{job_id}" is parameterized; dispatch it, and force the child',
+                    "job",
+                    job_id,
+                    namespace,
+                )
             if parent.stop or not parent.periodic.enabled:
-                raise Conflict(f'job "{job_id}" is {"stopped" if parent.stop else "disabled"}')
+                raise Conflict(
+                    f'job "{job_id}" is {"stopped" if parent.stop else "disabled"}',
+                    "job",
+                    job_id,
+                    namespace,
+                )
             return launches.launch(tx, parent, tx.now, new_id)
 
     @submitting
@@ -65,9 +75,9 @@ class LaunchOperations(CoreOperations):
         with self._writing("register") as (tx, new_id):
             parent = tx.job(job_id, namespace=namespace)
             if parent.parameterized is None:
-                raise Conflict(f'job "{job_id}" is not parameterized')
+                raise Conflict(f'job "{job_id}" is not parameterized', "job", job_id, namespace)
             if parent.stop:
-                raise Conflict(f'job "{job_id}" is stopped')
+                raise Conflict(f'job "{job_id}" is stopped', "job", job_id, namespace)
             _check(order, parent.parameterized).raise_any(f'the dispatch of job "{job_id}"')
             if idempotency_token and (earlier := tx.dispatched_with(parent, idempotency_token)):
                 return Submission(job=earlier, evaluation=None)

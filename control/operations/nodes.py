@@ -21,6 +21,7 @@ from ...structs.alloc import Phase
 from ...structs.frozen import EMPTY
 from ...structs.job import JobType
 from ...structs.limits import WHOLE_DEVICE
+from ...structs.names import NodeStatusName
 from ...structs.node import NodeStatus
 from ...structs.validation.node import validate_nodes
 from ...structs.validation.notes import validate_note
@@ -44,7 +45,7 @@ class NodeOperations(CoreOperations):
             self._listener.hear(tx, listed)
             return node_events.register_nodes(tx, listed, new_id)
 
-    def set_node_status(self, node: str, status: NodeStatus | str) -> Node:
+    def set_node_status(self, node: str, status: NodeStatus | NodeStatusName) -> Node:
         """Set a node's status. `ready` is also the heartbeat of one that has a `heartbeat_ttl`."""
         require_type(status, NodeStatus, "the node's status")
         with self._writing("node-status") as (tx, new_id):

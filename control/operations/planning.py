@@ -111,10 +111,15 @@ class _FallsShort(Exception):
 def place_now(worker: Worker, job: Job, check_index: int | None) -> Placement:
     """Do `Cluster.place`, all under the write lock, so a refusal explains what caused it."""
     if job.is_parent:
-        raise Conflict(f'job "{job.id}" is periodic or parameterized, so it is never placed itself')
+        raise Conflict(
+            f'job "{job.id}" is periodic or parameterized, so it is never placed itself',
+            "job",
+            job.id,
+            job.namespace,
+        )
     with worker.engine.transaction() as tx:
         look_for(tx, [(job := received(tx, job)).key])
-        job_events.require_index(job.id, tx.find_job(job.key), check_index)
+        job_events.require_index(job, tx.find_job(job.key), check_index)
         try:
             with worker.engine.attempt():
                 return _placed(worker, tx, job)
@@ -136,7 +141,12 @@ def _placed(worker: Worker, tx: Transaction, job: Job) -> Placement:
     rows = tx.job_rows(job.key)
     if done.deployment_id and any(is_outdated(row, job) and not row.terminal for row in rows):
         advice = "submit it, or set max_parallel to 0"
-        raise Conflict(f'a deployment would update job "{job.id}" in several steps; {advice}')
+        raise Conflict(
+            f'a deployment would update job "{job.id}" in several steps; {advice}',
+            "job",
+            job.id,
+            job.namespace,
+        )
     if not (job.stop or job.type.on_every_node or _is_at_count(job, rows)):
         raise _FallsShort
     if not (live := [row.full for row in rows if not row.terminal]):

@@ -55,11 +55,11 @@ class QueueOperations(CoreOperations):
         with self._writing("deregister") as (tx, _):
             queue, label = tx.queue(name), f'the queue "{name}"'
             if children := ", ".join(each.name for each in tx.queue_tree().children.get(name, ())):
-                raise Conflict(f"{label} has children ({brief(children)})")
+                raise Conflict(f"{label} has children ({brief(children)})", "queue", name)
             if users := _users(tx, [name]).get(name):
-                raise Conflict(f"{label} has {users}")
+                raise Conflict(f"{label} has {users}", "queue", name)
             if name == tx.scheduler_config().default_queue:
-                raise Conflict(f"{label} is the scheduler's default_queue")
+                raise Conflict(f"{label} is the scheduler's default_queue", "queue", name)
             settings.delete_setting(tx, queue)
             drop_holding(tx, name)
 
@@ -70,7 +70,9 @@ class QueueOperations(CoreOperations):
             jobs = tx.live_jobs_naming([name])
             users = (j.id for j in jobs if any(r.name == name for _, r in rules_of(j)))
             if names := brief(", ".join(users)):
-                raise Conflict(f'the topology "{name}" is in use by jobs ({names})')
+                raise Conflict(
+                    f'the topology "{name}" is in use by jobs ({names})', "topology", name
+                )
             settings.delete_setting(tx, topology)
 
     def queue_status(self, name: str | None = None) -> list[QueueStatus]:
@@ -95,7 +97,11 @@ class QueueOperations(CoreOperations):
         validate_config(config)
         with self._writing("configure") as (tx, _):
             if check_index not in (None, index := (before := tx.scheduler_config()).modify_index):
-                raise Conflict(f"the configuration is at index {index}, not {check_index}")
+                raise Conflict(
+                    f"the configuration is at index {index}, not {check_index}",
+                    "scheduler_config",
+                    index=index,
+                )
             _check_default(tx, config)
             stored = settings.save_setting(tx, config)
             usage_history.follow_config(tx, before)

@@ -29,7 +29,12 @@ def resize(tx: Transaction, alloc: Allocation, sizes: Mapping[str, Resources]) -
     after = amended(alloc, resources=resources, resized=True)
     row = tx.rows_by_id([alloc.id])[alloc.id]
     if why := _shortage(tx, alloc, after) or _passed_bound(tx, row, after):
-        raise Conflict(f'allocation "{alloc.id}" cannot be resized: {why}')
+        raise Conflict(
+            f'allocation "{alloc.id}" cannot be resized: {why}',
+            "allocation",
+            alloc.id,
+            alloc.namespace,
+        )
     save_allocs(tx, [after], {row.id: row})
     tx.tallies[alloc.job.key].planned = True
     if not after.charge.covers(alloc.charge):

@@ -37,7 +37,11 @@ class ScopeOperations(CoreOperations):
         """Add or replace a node pool."""
         validate_scope(pool, NodePool)
         if pool.name in BUILT_IN[NodePool]:
-            raise Conflict(f'the node pool "{pool.name}" is built in, and cannot be changed')
+            raise Conflict(
+                f'the node pool "{pool.name}" is built in, and cannot be changed',
+                "node_pool",
+                pool.name,
+            )
         with self._writing("register") as (tx, _):
             return settings.save_setting(tx, pool)
 
@@ -48,7 +52,7 @@ class ScopeOperations(CoreOperations):
 
 
 def _delete(tx: Transaction, scope: Namespace | NodePool) -> None:
-    name = scope.name
+    name, noun = scope.name, "namespace" if isinstance(scope, Namespace) else "node_pool"
     if isinstance(scope, Namespace):
         label, jobs = f'the namespace "{name}"', tx.live_jobs(name)
         stored = (*tx.csi_volumes(namespace=name), *tx.host_volumes(namespace=name))
@@ -59,9 +63,9 @@ def _delete(tx: Transaction, scope: Namespace | NodePool) -> None:
         others = {"nodes": [node.name for node in tx.find_nodes("pool", [name])]}
         others["queues"] = [each.name for each in tx.queue_tree().tops.get(name, ())]
     if name in BUILT_IN[type(scope)]:
-        raise Conflict(f"{label} is built in, and cannot be deleted")
+        raise Conflict(f"{label} is built in, and cannot be deleted", noun, name)
     # Terraform tries a deletion again on "has non-terminal jobs" and on "has nodes".
     users = {"non-terminal jobs": [job.id for job in jobs], **others}
     if uses := [f"has {kind} ({brief(', '.join(own))})" for kind, own in users.items() if own]:
-        raise Conflict(f"{label} is in use: it {' and '.join(uses)}")
+        raise Conflict(f"{label} is in use: it {' and '.join(uses)}", noun, name)
     settings.delete_setting(tx, scope)

@@ -137,7 +137,7 @@ def _admitted(
         if at % _IN_OPERATION == 0:
             look_for(tx, [each.key for each in jobs[at : at + _IN_OPERATION]])
         current = admit(tx, completed := received(tx, job))
-        job_events.require_index(job.id, current, request.check_index)
+        job_events.require_index(job, current, request.check_index)
         yield Admitted(completed, current, request.source)
 
 

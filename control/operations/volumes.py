@@ -43,7 +43,12 @@ class VolumeOperations(CoreOperations):
             hosted = (each for each in tx.host_volumes(namespace=namespace) if each.id == volume_id)
             volume = next(hosted, None) or tx.csi_volume(volume_id, namespace=namespace)
             if claims := [c for c in tx.volume_claims(volume) if not (force and c.releasing)]:
-                raise Conflict(f'volume "{volume.name}" is in use by job "{claims[0].job_id}"')
+                raise Conflict(
+                    f'volume "{volume.name}" is in use by job "{claims[0].job_id}"',
+                    "volume",
+                    volume.id,
+                    volume.namespace,
+                )
             volumes.delete_volume(tx, volume)
 
 
@@ -51,7 +56,11 @@ def _admit_csi(tx: Transaction, volume: CSIVolume) -> CSIVolume:
     tx.namespace(volume.namespace)
     if volume.plugin_id not in (plugins := tx.csi_plugins()):
         hint = suggest(volume.plugin_id, plugins) or "; list it in a node's csi_plugins first"
-        raise NotFound(f'no node runs the CSI plugin "{volume.plugin_id}"{hint}')
+        raise NotFound(
+            f'no node runs the CSI plugin "{volume.plugin_id}"{hint}',
+            "csi_plugin",
+            volume.plugin_id,
+        )
     known = tx.find_csi_volume(volume.namespace, volume.id)
     if known and tx.volume_claims(known):
         _keep_terms(known, volume, known.plugin_id == volume.plugin_id)
@@ -66,7 +75,12 @@ def _with_hidden_flags(volume: CSIVolume, known: CSIVolume | None) -> CSIVolume:
     if lookup(volume.extra, "MountOptions", "MountFlags") != [REDACTED]:
         return volume
     if not (flags := known and lookup(known.extra, "MountOptions", "MountFlags")):
-        raise Conflict(f'volume "{volume.name}" has the mount flag {REDACTED}; give the real ones')
+        raise Conflict(
+            f'volume "{volume.name}" has the mount flag {REDACTED}; give the real ones',
+            "volume",
+            volume.id,
+            volume.namespace,
+        )
     options = {k: v for k, v in volume.extra["MountOptions"].items() if k.lower() != "mountflags"}
     options["MountFlags"] = flags
     return attrs.evolve(volume, extra={**volume.extra, "MountOptions": options})
@@ -76,7 +90,9 @@ def _admit_host(tx: Transaction, volume: HostVolume) -> HostVolume:
     namespace = tx.namespace(volume.namespace)
     node, stored = tx.node(volume.node_id), tx.host_volumes(namespace="*")
     if is_being_stopped(tx, node.id):
-        raise Conflict(f'node "{node.name}" is being stopped, so a volume on it would be lost')
+        raise Conflict(
+            f'node "{node.name}" is being stopped, so a volume on it would be lost', "node", node.id
+        )
     check_pool(faults := Faults(), namespace, node.pool)
     extra = dict(volume.extra)
     if (pool := str(extra.pop("NodePool", ALL_POOLS))) not in (node.pool, ALL_POOLS):
@@ -85,12 +101,24 @@ def _admit_host(tx: Transaction, volume: HostVolume) -> HostVolume:
     on_node = (each for each in stored if each.node_id == node.id)
     known = next((each for each in on_node if each.name == volume.name), None)
     if volume.name in node.host_volumes or (known and known.namespace != volume.namespace):
-        raise Conflict(f'node "{node.name}" already has another host volume named "{volume.name}"')
+        raise Conflict(
+            f'node "{node.name}" already has another host volume named "{volume.name}"',
+            "volume",
+            volume.name,
+            volume.namespace,
+        )
     if any(each.id == volume.id and each is not known for each in stored):
-        raise Conflict(f'another host volume has the ID "{volume.id}"')
+        raise Conflict(
+            f'another host volume has the ID "{volume.id}"', "volume", volume.id, volume.namespace
+        )
     if known:
         if volume.id not in ("", known.id):
-            raise Conflict(f'volume "{known.name}" of node "{node.name}" has the ID "{known.id}"')
+            raise Conflict(
+                f'volume "{known.name}" of node "{node.name}" has the ID "{known.id}"',
+                "volume",
+                known.id,
+                known.namespace,
+            )
         volume = attrs.evolve(volume, id=known.id)
         if tx.volume_claims(known):
             _keep_terms(known, volume, known.path == volume.path)
@@ -101,7 +129,10 @@ def _admit_host(tx: Transaction, volume: HostVolume) -> HostVolume:
 def _keep_terms(known: Volume, new: Volume, same_storage: bool) -> None:
     if not same_storage or set(known.capabilities) != set(new.capabilities):
         raise Conflict(
-            f'volume "{known.name}" is in use, so its storage and capabilities cannot change'
+            f'volume "{known.name}" is in use, so its storage and capabilities cannot change',
+            "volume",
+            known.id,
+            known.namespace,
         )
 
 

@@ -54,7 +54,9 @@ class Lookups(JobReads, NodeReads):
         if found := self.latest_deployment(job.id, namespace=job.namespace):
             return found
         why = f"; a {job.type} job never has one" if job.type.finishes else ""
-        raise NotFound(f'job "{job.id}" has no deployment{why}')
+        raise NotFound(
+            f'job "{job.id}" has no deployment{why}', "deployment", job.id, job.namespace
+        )
 
     def lookup_node(self, typed: str) -> Node:
         """Find a node by its name, or by the start of its ID."""
@@ -131,12 +133,14 @@ def _elsewhere(homes: Iterable[str]) -> str:
     return f'; there is one in "{first}", so add --namespace {first}' if first else ""
 
 
-def _missing(kind: str, typed: str, hint: str, within: str = "default") -> NotFound:
-    where = "" if within in ("default", "*") else f' in namespace "{within}"'
-    return NotFound(f'there is no {kind} "{brief(typed)}"{where}{hint}')
+def _missing(kind: str, typed: str, hint: str, within: str = "") -> NotFound:
+    where = "" if within in ("", "default", "*") else f' in namespace "{within}"'
+    return NotFound(f'there is no {kind} "{brief(typed)}"{where}{hint}', kind, typed, within)
 
 
 def _require_one(kind: str, typed: str, matches: Sequence[str]) -> None:
     if len(matches) > 1:
         listed = [*matches[:_LISTED], *(["and more"] if len(matches) > _LISTED else [])]
-        raise NotFound("\n  ".join([f'more than one {kind} matches "{brief(typed)}":', *listed]))
+        raise NotFound(
+            "\n  ".join([f'more than one {kind} matches "{brief(typed)}":', *listed]), kind, typed
+        )

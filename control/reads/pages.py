@@ -8,7 +8,10 @@ from typing import TypeVar
 from ...state.reads import Reads
 from ...state.tables import listing
 from ...structs import Allocation, Deployment, Evaluation, Fault, InvalidInput, Node
+from ...structs.alloc import ClientStatus
+from ...structs.evaluation import EvalStatus
 from ...structs.faults import Faults
+from ...structs.names import ClientStatusName, EvalStatusName
 from ..values import JobListing, Page, Paging
 
 T = TypeVar("T")
@@ -41,7 +44,7 @@ class PageReads(Reads):
         job_id: str | None = None,
         node_id: str | None = None,
         eval_id: str | None = None,
-        status: str | None = None,
+        status: ClientStatus | ClientStatusName | None = None,
         live: bool = False,
     ) -> Page[Allocation]:
         """Read a page of the allocations that match, or of only the `live` ones.
@@ -64,7 +67,11 @@ class PageReads(Reads):
             return _page(found, paging)
 
     def evaluation_page(
-        self, paging: Paging, *, job_id: str | None = None, status: str | None = None
+        self,
+        paging: Paging,
+        *,
+        job_id: str | None = None,
+        status: EvalStatus | EvalStatusName | None = None,
     ) -> Page[Evaluation]:
         """Read a page of the evaluations that match."""
         window, start = _window(paging), _position(paging)

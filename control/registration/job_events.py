@@ -52,11 +52,17 @@ def _keep(tx: Transaction, job: Job, current: Job | None, source: JobSource | No
     return current if current and same else save_version(tx, job, current, source)
 
 
-def require_index(job_id: str, current: Job | None, index: int | None) -> None:
+def require_index(job: Job, current: Job | None, index: int | None) -> None:
     """Raise Conflict if an index is given, and is not the stored job's; 0 if there is none."""
     if index not in (None, found := current.job_modify_index if current else 0):
         state = f"it is at index {found}" if current else "it does not exist"
-        raise Conflict(f'Enforcing job modify index {index} for job "{job_id}": {state}')
+        raise Conflict(
+            f'Enforcing job modify index {index} for job "{job.id}": {state}',
+            "job",
+            job.id,
+            job.namespace,
+            index=found,
+        )
 
 
 def save_version(tx: Transaction, job: Job, current: Job | None, source: JobSource | None) -> Job:
@@ -77,7 +83,12 @@ def submitted(tx: Transaction, job: Job, trigger: Trigger, new_id: NewId) -> Sub
 def evaluate(tx: Transaction, job: Job, trigger: Trigger, new_id: NewId) -> Evaluation:
     """Store a new evaluation of a job."""
     if job.is_parent:
-        raise Conflict(f'job "{job.id}" is periodic or parameterized, so it is never evaluated')
+        raise Conflict(
+            f'job "{job.id}" is periodic or parameterized, so it is never evaluated',
+            "job",
+            job.id,
+            job.namespace,
+        )
     return save_evals(tx, [evaluation_for(job, new_id(), trigger)])[0]
 
 

@@ -23,6 +23,7 @@ from ...structs import Allocation, Deployment, InvalidJob, Job
 from ...structs.deployment import DeploymentStatus, GroupProgress, promotes_itself, with_progress
 from ...structs.evaluation import Trigger, evaluation_for
 from ...structs.frozen import EMPTY, FrozenDict, amended
+from ..news import tell_of_failure
 from ..registration import job_events
 from ..registration.admission import admit, completed
 from ..values import DeploymentUpdate
@@ -300,6 +301,7 @@ def fail(
         reason += f" - {outcome}"
     failed = amended(deployment, status=DeploymentStatus.FAILED, status_description=reason)
     deployment = save_and_void_plans(tx, failed)
+    tell_of_failure(tx, deployment)
     if target is None:
         return with_evaluation(tx, deployment, new_id)
     evaluation = job_events.restore(tx, target, new_id, Trigger.DEPLOYMENT_WATCHER).evaluation

@@ -17,6 +17,7 @@ from ...structs.evaluation import Trigger, evaluation_for
 from ...structs.node import NodeStatus, derived_id
 from ...structs.resources import Item, Overage, Usage, overages
 from .. import simulated
+from ..news import tell_of_nodes
 from . import drains, heartbeats
 from .reports import apply_reports
 
@@ -52,7 +53,9 @@ def _namesake(node: Node, known: Node | None) -> Node | None:
         return known
     if known.id == derived_id(known.name):
         raise Conflict(
-            f'node "{node.name}" has the ID {known.id}; purge it before giving it another'
+            f'node "{node.name}" has the ID {known.id}; purge it before giving it another',
+            "node",
+            known.id,
         )
     return None
 
@@ -62,12 +65,18 @@ def _check_room(tx: Transaction, nodes: Sequence[Node]) -> None:
     for node in (each for each in nodes if each.id in usage):
         old = tx.fleet.get(node.id)
         if problem := _renamed(old, node, usage[node.id]):
-            raise Conflict(f'node "{node.name}" {problem}; stop the allocations that hold it first')
+            raise Conflict(
+                f'node "{node.name}" {problem}; stop the allocations that hold it first',
+                "node",
+                node.id,
+            )
         if over := _lost_room(old, node, usage[node.id]):
             amounts = f"{over[0].used:,} in use, {over[0].capacity:,} offered"
             raise Conflict(
                 f'node "{node.name}" would have too little ({over[0].what}: {amounts}); '
-                "stop some of its allocations first"
+                "stop some of its allocations first",
+                "node",
+                node.id,
             )
 
 
@@ -120,6 +129,7 @@ def set_status(tx: Transaction, node: Node, status: NodeStatus, new_id: NewId) -
         status = heartbeats.status_when_heard(tx, node)
     if node.status is not status:
         (node,) = save(tx, [attrs.evolve(node, status=status)], new_id)
+        tell_of_nodes(tx, [node])
     heartbeats.restart(tx, [node])
     return node
 
@@ -148,7 +158,9 @@ def set_eligibility(tx: Transaction, node: Node, eligible: bool, new_id: NewId) 
     if node.eligible == eligible:
         return node
     if node.drain:
-        raise Conflict(f'node "{node.name}" is draining, so it cannot be made eligible')
+        raise Conflict(
+            f'node "{node.name}" is draining, so it cannot be made eligible', "node", node.id
+        )
     changed = [attrs.evolve(node, eligible=eligible)]
     if eligible:
         return save(tx, changed, new_id)[0]
@@ -183,6 +195,7 @@ def expire(tx: Transaction, timers: Sequence[Timer], new_id: NewId) -> None:
     held = tx.versions_on([node.id for node in nodes])
     changed = heartbeats.expired(tx, nodes, held)
     save(tx, changed, new_id, held if len(changed) == len(nodes) else None)
+    tell_of_nodes(tx, changed)
 
 
 def save(

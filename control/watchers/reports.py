@@ -80,11 +80,17 @@ def _check(tx: Transaction, reports: Sequence[Report], before: dict[str, AllocRo
     for at, report in faults.each("", reports):
         at.one_of("status", report.status, _REPORTABLE)
         if report.alloc_id not in before:
-            raise NotFound(f'there is no allocation "{brief(report.alloc_id)}"')
+            raise NotFound(
+                f'there is no allocation "{brief(report.alloc_id)}"', "allocation", report.alloc_id
+            )
     faults.raise_any("the report")
     for node in filter(None, map(tx.fleet.get, dict.fromkeys(r.node_id for r in before.values()))):
         if node.status in (NodeStatus.DOWN, NodeStatus.DISCONNECTED):
-            raise Conflict(f'node "{node.name}" is {node.status}; set it ready before it reports')
+            raise Conflict(
+                f'node "{node.name}" is {node.status}; set it ready before it reports',
+                "node",
+                node.id,
+            )
 
 
 def _reported(tx: Transaction, alloc: Allocation, report: Report) -> Allocation:

@@ -37,7 +37,12 @@ class Sighting:
     ports: Mapping[str, int]
 
     def refusal(self, job: Job, why: str) -> Conflict:
-        return Conflict(f'job "{job.id}" cannot be adopted on node "{self.node.name}": {why}')
+        return Conflict(
+            f'job "{job.id}" cannot be adopted on node "{self.node.name}": {why}',
+            "job",
+            job.id,
+            job.namespace,
+        )
 
 
 def sighting(
@@ -95,7 +100,7 @@ def plan_adoption(context: Context, seen: Sighting, running: Mapping[str, object
         fields["deployment_id"] = latest.id
     if slot.previous and slot.stop_previous:
         builder.stop(slot.previous, slot.stop_previous)
-    spot = Spot(stack, slot, alloc_id, Fit(row, resources, EMPTY, 0.0), metrics)
+    spot = Spot(stack, slot, alloc_id, Fit(row, resources, EMPTY, 0.0, 0.0), metrics)
     state.place(spot, f"{job.id}.{name}[{slot.number}]", fields)
     state.follow_up(Trigger.JOB_REGISTER, "created to place what was not adopted")
     return builder.build(amended(context.evaluation, status=EvalStatus.COMPLETE))

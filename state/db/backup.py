@@ -75,9 +75,13 @@ def _require_free(path: Path) -> None:
     """Refuse a name that is taken, even by a log: it would be read as the snapshot's own."""
     for name in (f"{path}{ending}" for ending in ("", *ENDINGS)):
         if os.path.lexists(name):
-            raise Conflict(f"{name} exists, and a snapshot overwrites nothing; give another name")
+            raise Conflict(
+                f"{name} exists, and a snapshot overwrites nothing; give another name",
+                "file",
+                str(name),
+            )
     if obstacle := Files(path).obstacle():
-        raise Conflict(f"cannot write {path}: {obstacle}")
+        raise Conflict(f"cannot write {path}: {obstacle}", "file", str(path))
 
 
 def _write(source: Database, path: Path) -> int:

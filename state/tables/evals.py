@@ -10,6 +10,7 @@ from ...structs import Evaluation
 from ...structs.codec.packing import pack, unpack
 from ...structs.evaluation import EvalStatus
 from ...structs.frozen import amended
+from ...structs.names import EvalStatusName
 from ..db import schema as s
 from ..db.link import Row, among, matching
 from ..view import RowCache, View, WritableView
@@ -73,7 +74,7 @@ def list_evaluations(
     job_id: str | None = None,
     *,
     namespace: str = "default",
-    status: EvalStatus | str | None = None,
+    status: EvalStatus | EvalStatusName | None = None,
 ) -> list[Evaluation]:
     """List evaluations, oldest first."""
     status = status and EvalStatus(status)

@@ -10,7 +10,8 @@ from ...structs import GroupSummary, Job
 from ...structs.codec.packing import from_plain, pack, pack_plain, unpack, unpack_plain
 from ...structs.frozen import amended
 from ...structs.history import Children, ScalingEvent
-from ...structs.job import JobStatus, VersionTag
+from ...structs.job import JobStatus, JobType, VersionTag
+from ...structs.names import JobTypeName
 from ..db import schema as s
 from ..db.link import among, matching
 from ..view import SPEC_BODIES, RowCache, View, WritableView
@@ -125,7 +126,11 @@ def get_job(view: View, job_id: str, *, namespace: str = "default") -> Job:
 
 
 def list_jobs(
-    view: View, *, namespace: str = "default", type: str | None = None, parent_id: str | None = None
+    view: View,
+    *,
+    namespace: str = "default",
+    type: JobType | JobTypeName | None = None,
+    parent_id: str | None = None,
 ) -> list[Job]:
     """List jobs by namespace and ID, the dead ones included."""
     query, the = narrowed(_IN_ORDER, s.jobs, namespace, type=type, parent_id=parent_id)

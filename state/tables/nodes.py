@@ -30,7 +30,9 @@ def get_node(view: View, id_or_name: str) -> Node:
     """Return the node with this ID, or the only one of this name."""
     nodes = find_nodes(view, "id", [text(id_or_name)]) or find_nodes(view, "name", [id_or_name])
     if len(nodes) > 1:
-        raise NotFound(f'{len(nodes)} nodes are named "{id_or_name}"; give an ID')
+        raise NotFound(
+            f'{len(nodes)} nodes are named "{id_or_name}"; give an ID', "node", id_or_name
+        )
     return found(nodes[0] if nodes else None, "node", id_or_name)
 
 

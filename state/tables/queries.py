@@ -23,11 +23,11 @@ def of_the_job(table: sa.Table) -> sa.ColumnElement[bool]:
     return matching(table, "namespace", "job_id")
 
 
-def found(value: T | None, kind: str, name: str, namespace: str = "default") -> T:
+def found(value: T | None, kind: str, name: str, namespace: str = "") -> T:
     """Return the value, or raise NotFound if it is None."""
     if value is None:
-        where = "" if namespace == "default" else f' in namespace "{brief(namespace)}"'
-        raise NotFound(f'there is no {kind} "{brief(name)}"{where}')
+        where = "" if namespace in ("", "default") else f' in namespace "{brief(namespace)}"'
+        raise NotFound(f'there is no {kind} "{brief(name)}"{where}', kind, name, namespace)
     return value
 
 

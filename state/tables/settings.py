@@ -68,7 +68,11 @@ def get_setting(view: View, kind: type[S], name: str) -> S:
     if setting := find_setting(view, kind, text(name)):
         return setting
     noun = SETTING_KINDS[kind].replace("_", " ")
-    raise NotFound(f'there is no {noun} "{brief(name)}"{suggest(name, named(view, kind))}')
+    raise NotFound(
+        f'there is no {noun} "{brief(name)}"{suggest(name, named(view, kind))}',
+        noun.replace(" ", "_"),
+        name,
+    )
 
 
 def queue_tree(view: View) -> QueueTree:

@@ -74,9 +74,19 @@ def get_version(view: View, job: Job, version: int | str) -> Job:
     kept = job_versions(view, job.id, namespace=job.namespace)
     if isinstance(version, str):
         hint = suggest(version, (each.tag.name for each in kept if each.tag))
-        raise NotFound(f'job "{job.id}" has no version tagged "{brief(version)}"{hint}')
+        raise NotFound(
+            f'job "{job.id}" has no version tagged "{brief(version)}"{hint}',
+            "version",
+            version,
+            job.namespace,
+        )
     numbers = brief(", ".join(str(each.version) for each in reversed(kept)))
-    raise NotFound(f'job "{job.id}" has no version {version}; it has {numbers}')
+    raise NotFound(
+        f'job "{job.id}" has no version {version}; it has {numbers}',
+        "version",
+        str(version),
+        job.namespace,
+    )
 
 
 def has_tag(view: View, job: Job) -> bool:

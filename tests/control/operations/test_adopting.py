@@ -139,6 +139,19 @@ def test_a_refusal_changes_nothing(cluster, spec, options, error, words):
     assert (cluster.index, [each.id for each in cluster.jobs()]) == (index, ["first"])
 
 
+def test_it_does_not_mix_tenants(cluster):
+    cluster.adopt(job("one", exclusive_by="tenant", meta={"tenant": "x"}), node="b")
+    with pytest.raises(Conflict, match="tenant"):
+        cluster.adopt(job("plain"), node="b")
+    assert cluster.adopt(job("two", meta={"tenant": "x"}), node="b").node_name == "b"
+
+
+def test_a_process_that_lacks_the_stores_rules_does_not_adopt(connect):
+    connect(checks=[lambda query: ()]).register_nodes([node("a")])
+    with pytest.raises(Conflict, match="this process cannot"):
+        connect().adopt(job("web"), node="a")
+
+
 def test_room_that_is_being_released_is_not_free(cluster):
     old = cluster.adopt(job("old", cpu=4000), node="b")
     cluster.stop_job("old")
