@@ -16,6 +16,7 @@ from ..state.tables.capacity import work_counts
 from ..state.tables.rows import AllocRow
 from ..structs import Job, TaskGroup
 from ..structs.job import JobType
+from ..structs.neighbours import Neighbour, neighbour_of
 from ..structs.resources import NOTHING, Footprint, total
 from ..structs.volume import Claim
 from .buckets import Bucket
@@ -48,6 +49,8 @@ class Daemons:
         stack_of: Callable[[Job, TaskGroup], Stack],
     ) -> None:
         self.scarce: list[Scarce] = []
+        self.neighbours: list[tuple[Neighbour, Mask]] = []
+        """Each that every new node of some buckets would run, with the rows of their templates."""
         self._landed: defaultdict[Bucket, list[tuple[int, Footprint]]] = defaultdict(list)
         """The priority of each, highest first, and the base once it has landed."""
         self._claims: defaultdict[str, list[Claim]] = defaultdict(list)
@@ -70,8 +73,10 @@ class Daemons:
             self.scarce.append(Scarce(ask, lands, [*apart, mount]))
             mounts.expect(claims, len(buckets))
             return
+        self.neighbours.append((neighbour_of(ask.job, ask.group.name), rows := ~fleet.everywhere))
         for bucket in buckets:
             count, bucket.base = fit(ask, fleet, bucket.row, bucket.base, ask.group.count)
+            rows[bucket.row] = count > 0
             self._landed[bucket].append((ask.job.priority, bucket.base))
             node_id = fleet.nodes[bucket.row].id
             for claim in claims if count else ():

@@ -11,7 +11,7 @@ from ..state.tables.rows import AllocRow
 from ..structs import CapacityRequest, EphemeralDisk, Job, Resources, Task, TaskGroup
 from ..structs.capacity import PLACEMENT_GROUP, UnmetReason
 from ..structs.settings import ALL_POOLS
-from .rules import Apart, Mount
+from .rules import Mount, Separation
 from .site import Site
 from .slot import Requirement
 
@@ -56,7 +56,7 @@ class Want:
     """The allocations that it stands for, if the job was reconciled."""
     leaving: Sequence[AllocRow] = ()
     """For each slot in turn, the running allocation whose place it takes."""
-    apart: Sequence[Apart] = ()
+    apart: Sequence[Separation] = ()
     mount: Mount | None = None
     exclusive: bool = False
     scatter: bool = False

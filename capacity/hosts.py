@@ -20,7 +20,7 @@ from ..structs.resources import NOTHING, Footprint, free_on
 from .buckets import Bucket, bucket_key, number_of
 from .daemons import Scarce
 from .demand import Want
-from .rules import Apart, HostPlace, Mount
+from .rules import Apart, HostPlace, Mount, Separation
 from .site import Site
 from .slot import Requirement, fit
 
@@ -197,19 +197,22 @@ class Hosts:
             count, host.held = fit(each.ask, self._site.fleet, host.row, host.held, most)
             self._count(each.rules, host.place, count)
 
-    def _count(self, rules: Iterable[Apart | Mount], place: HostPlace, count: int) -> None:
+    def _count(self, rules: Iterable[Separation | Mount], place: HostPlace, count: int) -> None:
         for rule in rules:
             rule.shift(place, count)
             self._undo.append(partial(rule.shift, place, -count))
 
-    def vacate(self, rows: Iterable[AllocRow], rules: Sequence[Apart] = ()) -> None:
+    def vacate(self, rows: Iterable[AllocRow], rules: Sequence[Separation] = ()) -> None:
         """Free the room of allocations that are replaced, and their places under these rules."""
         for each in (row for row in rows if row.id not in self._vacated):
             self._vacated.add(each.id)
             self._undo.append(partial(self._vacated.remove, each.id))
             if (row := self._site.fleet.rows.get(each.node_id)) is None:
                 continue
-            self._count(rules, HostPlace(row, each.node_id), -1)
+            # Only a distinct rule counts what is stored.
+            self._count(
+                [r for r in rules if isinstance(r, Apart)], HostPlace(row, each.node_id), -1
+            )
             if host := self._ready.get(row):
                 self._eased.append(host)
                 self._undo += self._eased.pop, partial(setattr, host, "held", host.held)

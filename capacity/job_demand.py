@@ -15,9 +15,11 @@ from ..scheduler.resources.ask import distinct_rules
 from ..state.snapshot import Snapshot
 from ..state.tables.capacity import Blocked
 from ..structs import Job, TaskGroup, Topology, TopologyRule
+from ..structs.neighbours import has_job_rules
 from ..structs.queues import Reservation
 from ..structs.volume import SOLE_WRITER, has_own_volumes, sticky_sources
 from ..structs.waiting import Reason
+from .company import keep_company
 from .demand import Demand, DemandPart, Together, Want
 from .lacking import lack_of, recorded, replaced_by
 from .rules import Apart, Mount, apart_for, volume_claims
@@ -42,12 +44,14 @@ def of_jobs(site: Site, jobs: Sequence[Blocked], *, reservations: bool = True) -
     for want in (want for each in demands for want in each.wants):
         if want.mount and not want.mount.is_contested:
             want.mount = None
+    if site.view.has_binding_rules():
+        keep_company(site.fleet, [want for each in demands for want in each.wants])
     return demands
 
 
 def _has_rules(job: Job) -> bool:
     """Whether its slots depend on each other, or on its allocations."""
-    if job.topology or (job.gang and job.groups[1:]):
+    if job.topology or (job.gang and job.groups[1:]) or has_job_rules(job):
         return True
     return any(g.volumes or g.topology or distinct_rules(job, g) for g in job.groups)
 
@@ -124,7 +128,7 @@ class _Reconciled:
         job, number, builder = members[0].job or self._job, members[0].number, self._builder
         group = _group(job, name)
         leaving = [] if self._lack.needed else [*filter(None, map(replaced_by, members))]
-        with builder.setting_aside(leaving if group.volumes else ()):
+        with builder.setting_aside(leaving if group.volumes or job.exclusive_by else ()):
             slot = self._site.slot(job, group, self._closed, builder, number)
         want = Want((job.namespace, job.id, name + label), [slot], len(members), job, name)
         want.members, want.leaving, want.apart = members, leaving, self._apart(job, name)

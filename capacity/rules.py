@@ -6,7 +6,7 @@ The scheduler's checks cannot judge these in a pass, as all new nodes of a bucke
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from ..structs.volume import (
 )
 from .buckets import UNLIMITED
 
-_PER_NODE = "${node.unique."
+PER_NODE = "${node.unique."
 
 
 class HostPlace(NamedTuple):
@@ -36,6 +36,22 @@ class HostPlace(NamedTuple):
 
     row: int
     node_id: str
+
+
+class Separation(Protocol):
+    """A rule by which the slots on a node limit the next ones, there or in its domain."""
+
+    @property
+    def words(self) -> str: ...
+    @property
+    def limit(self) -> int: ...
+    @property
+    def codes(self) -> Ints | None:
+        """Of each row's domain, if the rule reaches beyond a node."""
+        ...
+
+    def most(self, place: HostPlace) -> int: ...
+    def shift(self, place: HostPlace, count: int) -> None: ...
 
 
 class Apart(NamedTuple):
@@ -59,7 +75,7 @@ class Apart(NamedTuple):
 def apart_for(builder: PlanBuilder, rule: Constraint, scope: str | None) -> Apart:
     """Make a distinct rule that counts the plan's live allocations."""
     by_value, fleet = rule.operator == "distinct_property", builder.fleet
-    is_shared = by_value and not rule.attribute.startswith(_PER_NODE)
+    is_shared = by_value and not rule.attribute.startswith(PER_NODE)
     codes = target_column(fleet, rule.attribute).codes if is_shared else None
     apart = Apart(str(rule).strip(), limit_of(rule) if by_value else 1, codes, Counter())
     live = builder.counts(scope, live=True)

@@ -5,18 +5,21 @@ from collections.abc import Hashable, Sequence
 import attrs
 import numpy as np
 
+from ..scheduler.feasibility.barriers import Barrier, BarrierKind
 from ..scheduler.feasibility.distinct import distinct_property
+from ..scheduler.feasibility.neighbours import Neighbourhood
 from ..scheduler.feasibility.query import GroupQuery
 from ..scheduler.feasibility.stack import Stack
 from ..scheduler.feasibility.volumes import csi_volumes, host_volumes, plugin_column
 from ..scheduler.interface import Context, Verdict, passing
 from ..scheduler.plan.builder import PlanBuilder
 from ..scheduler.resources.ask import distinct_rules
-from ..state.columns.fleet import Fleet, per_fleet
+from ..state.columns.fleet import Fleet, Mask, per_fleet
 from ..state.columns.table import NodeTable
 from ..state.tables.capacity import Inventory
 from ..structs import CapacityConfig, Job, NodePlugin, TaskGroup
 from ..structs.fields.declaration import placement_key
+from ..structs.neighbours import has_job_rules
 from ..structs.resources import Usage
 from ..structs.syntax.operators import DISTINCT
 from ..structs.volume import CSIPlugin
@@ -99,11 +102,14 @@ class Site:
         index: int,
     ) -> Requirement:
         kind = placement_key(job, group)
-        is_special = closed or group.volumes or self._context.checks
+        has_neighbours = self.view.has_binding_rules() or has_job_rules(job)
+        is_special = closed or group.volumes or self._context.checks or has_neighbours
         if not is_special and (known := self._slots.get(kind)):
             return known
         stack = self._bare_stack(job, group)
-        verdicts = [*stack.candidacy, *stack.fixed, *self._unique(stack)]
+        verdicts = [*stack.candidacy, *stack.fixed, *stack.own_varying(), *self._unique(stack)]
+        if has_neighbours:
+            verdicts += self._neighbours(Neighbourhood(builder or stack.builder, stack.ask))
         if group.volumes:
             verdicts += self._volumes(GroupQuery(builder or stack.builder, stack.ask, index))
         verdicts += distinct_property(GroupQuery(stack.builder, stack.ask))
@@ -118,6 +124,24 @@ class Site:
         if kind not in self._slots:
             self._slots[kind] = Requirement(stack, verdicts, self.buckets)
         return self._slots[kind]
+
+    def _neighbours(self, neighbourhood: Neighbourhood) -> list[Verdict]:
+        """What is stopping is taken as gone, and a new node holds its system jobs."""
+        judged, own = neighbourhood.judge(lambda _: True), neighbourhood.own
+        verdicts = [each._replace(fits=each.fits | self._met_by_daemons(b)) for b, each in judged]
+        for other, rows in self.daemons.neighbours:
+            if own.clashes(other):
+                words = f'system job "{other.job[1]}"'
+                verdicts.append(
+                    Verdict("apart", ~rows, f"to be apart from {words}", lambda _: "it")
+                )
+        return verdicts
+
+    def _met_by_daemons(self, barrier: Barrier) -> Mask:
+        met = ~self.fleet.everywhere
+        for other, rows in self.daemons.neighbours if barrier.kind is BarrierKind.NEAR else ():
+            met |= rows & barrier.concerns(other)
+        return met
 
     def _volumes(self, query: GroupQuery) -> list[Verdict]:
         builder, find = query.builder, self.view.find_csi_volume

@@ -129,6 +129,7 @@ _DISTINCT = {
     "distinct_hosts": Attr(BOOL, "_distinct_hosts"),
     "distinct_property": Attr(TEXT, "_distinct_property"),
 }
+adjust(j.Proximity, assigned=True)
 adjust(j.Constraint, _SHORTHANDS | _DISTINCT, zeros=_RULE, finish=constraint)
 adjust(j.Affinity, _SHORTHANDS, zeros=_RULE, finish=affinity)
 adjust(j.SpreadTarget, zeros=["percent"])

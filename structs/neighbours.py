@@ -52,6 +52,11 @@ class Neighbour(NamedTuple):
         """Whether it keeps other jobs from any node."""
         return bool(self.exclusive_by or self.apart)
 
+    def selector(self, keys: tuple[str, ...], within: str = "") -> JobSelector:
+        """Make the selector that names it by some keys. It lacks the values that the meta lacks."""
+        values = tuple([self.meta[key] for key in keys if key in self.meta])
+        return JobSelector(self.job[0], keys, values, within)
+
     def excludes(self, other: "Neighbour") -> bool:
         """Say whether its `exclusive_by` keeps another from its node, even one of its own job."""
         key = self.exclusive_by

@@ -52,7 +52,7 @@ class NeighbourCheck:
                 for each in (rivals := self._rivals(own, row)):
                     if each.is_live or not (evicts or each.source.id in self._stopped):
                         return _clash(each)
-                if own.near and not alloc.adopted and (unmet := next(self._unmet(own, row), None)):
+                if own.near and (unmet := next(self._unmet(own, row), None)):
                     return f"there is no job with {unmet.selector.meta} {unmet.selector.place}"
                 judged[id(own)] = [each.source.id for each in rivals]
             if judged[id(own)]:

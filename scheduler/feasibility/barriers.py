@@ -153,19 +153,14 @@ def forms_in_force(residents: Residents) -> list[RuleForm]:
 
 def barriers_of(own: Neighbour, forms: Iterable[RuleForm]) -> Iterator[Barrier]:
     """Yield an allocation's own required rules, and those of these forms that could name it."""
-    (namespace, _), meta = own.job, own.meta
-
-    def selector(keys: tuple[str, ...], within: str = "") -> JobSelector:
-        return JobSelector(namespace, keys, tuple([meta[k] for k in keys if k in meta]), within)
-
     if own.exclusive_by:
-        yield Barrier(_EXCLUSIVE, selector((own.exclusive_by,)))
+        yield Barrier(_EXCLUSIVE, own.selector((own.exclusive_by,)))
     yield from (Barrier(_APART, each, own.job) for each in own.apart)
     for kind, keys, within in forms:
-        if kind is _SHUNNED and all(key in meta for key in keys):
-            yield Barrier(kind, selector(keys, within), own.job)
+        if kind is _SHUNNED and all(key in own.meta for key in keys):
+            yield Barrier(kind, own.selector(keys, within), own.job)
         elif kind is _EXCLUDED and not own.is_exempt and keys[0] != own.exclusive_by:
-            yield Barrier(kind, selector(keys))
+            yield Barrier(kind, own.selector(keys))
     yield from (Barrier(_NEAR, each, own.job) for each in own.near)
 
 

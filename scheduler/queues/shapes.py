@@ -186,8 +186,9 @@ class UnitShapes:
             del self._in_use[shape.key]
             self._unlist(shape)
             shape.refusals.clear()
-            # An idle one hears of no event.
-            if isinstance(shape.key, tuple) and not (shape.keys or self._idle.get(shape.key)):
+            if shape.keys:  # an idle one hears of no event
+                shape.keys, shape.is_measured = set(), False
+            if isinstance(shape.key, tuple) and not self._idle.get(shape.key):
                 self._idle.add(shape.key, shape, size_of(shape.key) + len(self._fleet))
 
     def measure(self, shape: UnitShape, parts: Sequence[Part]) -> None:

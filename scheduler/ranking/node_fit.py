@@ -26,7 +26,7 @@ class Fit(NamedTuple):
     scores: Mapping[str, float]
     """Each term that counts, and then their mean."""
     total: float
-    weight: float
+    weight: float = 1
     """The weighted sum of the terms, and the sum of their weights."""
     victims: Sequence[AllocRow] | None = None
     """None for an ordinary placement. Empty if releasing room is enough."""

@@ -142,9 +142,12 @@ def device_affinity(query: ScoreQuery) -> Iterator[Score]:
 
 
 def job_anti_affinity(query: ScoreQuery) -> Iterator[Score]:
-    """Score nodes lower for each allocation of the group that they have."""
+    """Score nodes lower for each allocation of the group that they have.
+
+    An exclusive job is not spread, as each node that it touches is closed to other tenants.
+    """
     job, group = query.ask.job, query.ask.group
-    if job.type.on_every_node or job.gang or query.packs_gpus:
+    if job.type.on_every_node or job.gang or job.exclusive_by or query.packs_gpus:
         return
     count, values = max(group.count, 1), 0.0
 

@@ -20,6 +20,7 @@ CARDS = [
     *({"count": 1}, {"count": 1}, {"count": 2}, {"count": 4}, {"millicores": 300}),
     *({"count": 2, "millicores": 600}, {"millicores": 1, "memory": 600}, {"tiles": 1}),
 ]
+TENANTS, APPS = ["t1", "t1", "t2"], ["db", "cache", "web"]
 CSI_VOLUMES = ["solo", "shared", "shard[0]", "shard[1]", "shard[2]"]
 HOST_VOLUMES = ["scratch", "pg", "part[0]", "part[1]", "part[2]"]
 
@@ -31,6 +32,8 @@ class Author:
         self.dice = random.Random(seed)
         share = self.dice.choice([0.4, 0.6, 0.9])
         self.features = {each for each in FEATURES if self.dice.random() < share}
+        if seed % 3 == 0:
+            self.features.add("neighbours")
 
     def has(self, feature, chance=1.0):
         return feature in self.features and self.dice.random() < chance
@@ -123,8 +126,22 @@ class Author:
         if kind in ("batch", "sysbatch") and self.has("launches", 0.25):
             launches = self.pick("periodic", "alone", "dispatch")
             job |= {"name": f"{stem}-{launches}", "launches": launches}
+        job |= self.neighbours()
         groups = [self.group(kind, "grace" in job) for _ in range(self.pick(1, 1, 1, 2, 2, 3))]
         return "submit", job | {"groups": groups}
+
+    def neighbours(self):
+        if "neighbours" not in self.features:
+            return {}
+        fields = self.some(tenant=[None, *TENANTS], app=[None, *APPS, *APPS])
+        if "tenant" in fields and self.has("neighbours", 0.4):
+            fields["exclusive_by"] = "tenant"
+        return fields | self.proximities(0.2) | self.some(masked=[None, True])
+
+    def proximities(self, chance):
+        drawn = (name for name in ("near", "apart", "apart") if self.has("neighbours", chance))
+        terms = {"app": APPS, "within": [None, None, "rack", "zone"], "weight": [*[None] * 4, 50]}
+        return {name: self.some(**terms) for name in drawn}
 
     def sharing(self):
         fields = {}
@@ -158,6 +175,7 @@ class Author:
             group["disconnect"] = self.pick(
                 *("wait", "stop", "best_score", "keep_original", "keep_replacement")
             )
+        group |= self.proximities(0.05)
         return group | self.life(kind, has_canaries=not in_gang and "volume" not in group)
 
     def life(self, kind, has_canaries):
@@ -176,6 +194,10 @@ class Author:
 
     def change(self):
         what = self.pick({"count": self.pick(0, 1, 3, 4)}, {"image": self.pick(1, 2, 3)})
+        if self.has("neighbours", 0.4):
+            return "relabel", self.any() | self.some(
+                tenant=[None, *TENANTS], app=APPS, toggle=[None, None, True]
+            )
         return "change", self.any() | self.pick(what, what, {"priority": self.pick(20, 50, 80)})
 
     def stop(self):

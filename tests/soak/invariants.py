@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from functools import partial
+from itertools import permutations
 
 from soak.history import PARENTS
 from steppe.scheduler.reconcile.changes import UPDATING
@@ -152,6 +153,9 @@ class Observer:
             self.allocs[each.id] = each
         self._live = {key: each for key, each in self.allocs.items() if not each.terminal}
         self._check_queues(before, [*self._live.values()])
+        self._check_neighbours()
+        for each in new:
+            self._check_near(each, before)
         for each in new:
             self._check_new(each)
         self._check_pace(new, before)
@@ -161,6 +165,40 @@ class Observer:
         for each in victims:
             # Plans can share a commit, so an earlier one may have raised the victim's queue.
             self._check_victim(each, self.allocs[each.preempted_by], _held([*before, *new]))
+
+    def _shares(self, rule, alloc, other):
+        """Whether a rule of one allocation names another, which is within its reach."""
+        named = other.namespace == alloc.namespace and rule.jobs.items() <= other.job.meta.items()
+        if not named or rule.weight or other.job.key == alloc.job.key:
+            return False
+        level = rule.within.removeprefix("${meta.").removesuffix("}")
+        first, second = (self._nodes[each.node_id].meta.get(level) for each in (alloc, other))
+        return alloc.node_id == other.node_id or (first is not None and first == second)
+
+    def _check_neighbours(self):
+        """No tenants are mixed and no `apart` is broken, among all that may run at once."""
+        present = [each for each in self.allocs.values() if each.client_status in _MAY_RUN]
+        for own, other in permutations(present, 2):
+            key, aparts = own.job.exclusive_by, (*own.job.apart, *own.task_group.apart)
+            is_mixed = (
+                key
+                and own.node_id == other.node_id
+                and not (own.job.type.on_every_node or other.job.type.on_every_node)
+                and own.job.meta[key] != other.job.meta.get(key)
+            )
+            if is_mixed or any(self._shares(rule, own, other) for rule in aparts):
+                follows = any(
+                    b.terminal and b.id in a.waits_for for a, b in permutations((own, other))
+                )
+                kind = "tenants are mixed" if is_mixed else "an apart is broken"
+                require(follows, kind, own.name, other.name)
+                self.seen["waited for a rival"] += 1
+
+    def _check_near(self, alloc, before):
+        for rule in (r for r in (*alloc.job.near, *alloc.task_group.near) if not r.weight):
+            partners = (self._shares(rule, alloc, each) for each in (*before, *self._live.values()))
+            require(any(partners), "work was placed with no partner near", alloc.name)
+            self.seen["near"] += 1
 
     def _check_queues(self, before, after):
         for non_preemptible, bound in ((False, "limit"), (True, "quota")):
@@ -192,6 +230,7 @@ class Observer:
         marks |= {"update": previous and previous.desired_description == UPDATING}
         marks |= {"drained": previous and previous.migrate, "child": alloc.job.parent_id}
         marks |= {"lost": previous and previous.client_status == "lost"}
+        marks |= {"exclusive": alloc.job.exclusive_by, "apart": alloc.job.apart}
         marks |= {"part of a card": alloc.charge.gpu % 1000 > 0}
         self.seen.update([alloc.job.type.value, *(each.source for each in group.volumes.values())])
         self.seen.update(name for name, holds in marks.items() if holds)

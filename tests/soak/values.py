@@ -17,6 +17,7 @@ from steppe.structs import (
     Parameterized,
     Periodic,
     Port,
+    Proximity,
     Queue,
     ReschedulePolicy,
     Resources,
@@ -114,10 +115,14 @@ def array(most=1, least=0, zone="z0", cards=0):
 
 def job(name, groups, grace=None, topology=None, launches=None, max_runtime=None, **fields):
     kind = TYPES[name.partition("-")[0].rstrip("0123456789")]
+    meta = {key: fields.pop(key) for key in ("tenant", "app") if key in fields}
+    # A group's own meta hides the job's from its tasks, so that can change in place.
+    masks = {"meta": {"tenant": "", "app": ""}} if fields.pop("masked", False) else {}
+    fields |= {"meta": meta} | _proximities(fields)
     return Job(
         id=name,
         type=kind,
-        groups=[_group(f"g{at}", kind, **each) for at, each in enumerate(groups)],
+        groups=[_group(f"g{at}", kind, **each | masks) for at, each in enumerate(groups)],
         gang=None if grace is None else Gang(grace=span(grace)),
         topology=TOPOLOGIES[topology],
         max_runtime=span(max_runtime),
@@ -125,8 +130,19 @@ def job(name, groups, grace=None, topology=None, launches=None, max_runtime=None
     )
 
 
+def _proximities(given):
+    def rules(app, within=None, weight=None):
+        return [
+            Proximity(
+                jobs={"app": app}, within=f"${{meta.{within}}}" if within else "", weight=weight
+            )
+        ]
+
+    return {name: rules(**given[name]) for name in ("near", "apart") if name in given}
+
+
 def _group(name, kind, count=1, least=None, volume=None, topology=None, **more):
-    fields = dict(RULES.get(more.get("rule"), {}))
+    fields = RULES.get(more.get("rule"), {}) | _proximities(more) | {"meta": more.get("meta", {})}
     if kind in ("service", "batch"):
         limited = ReschedulePolicy(attempts=1, interval=timedelta(hours=1))
         fields["reschedule"] = limited if more.get("retries") else ReschedulePolicy(unlimited=True)

@@ -180,6 +180,12 @@ class World:
             job = mock.with_task(job, config={**job.groups[0].tasks[0].config, "image": image})
         self.cluster.submit(attrs.evolve(job, priority=priority or job.priority))
 
+    def relabel(self, pick, toggle=False, **meta):
+        """Give a job other meta, and with `toggle`, make it exclusive or no longer so."""
+        job = self._job(pick)
+        key = "tenant" * (bool(job.exclusive_by) != toggle)
+        self.cluster.submit(attrs.evolve(job, meta={**job.meta, **meta}, exclusive_by=key))
+
     def stop(self, pick, purge=False):
         job = self._job(pick, lambda job: not job.stop)
         self.cluster.stop_job(job.id, namespace=job.namespace, purge=purge and not job.parent_id)

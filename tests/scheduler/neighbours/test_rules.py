@@ -84,6 +84,12 @@ def test_weights_make_preferences(cluster):
     assert placed(cluster, "anyway")
 
 
+def test_an_exclusive_job_takes_no_more_nodes_than_it_needs(cluster):
+    racks(cluster, "ab")
+    run(cluster, tenant("x", "a", 3), tenant("y", "b", 3))
+    assert (placed(cluster, "x"), placed(cluster, "y")) == ({"a": 3}, {"b": 3})
+
+
 def test_a_gang_is_whole_on_the_nodes_that_its_rules_leave(cluster):
     racks(cluster, "abc")
     run(cluster, tenant("x", "a", 2, cpu=2500))
