@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         with_task,
     )
     from .harness import Harness
+    from .queries import query
 
 __all__ = [
     "Harness",
@@ -35,6 +36,7 @@ __all__ = [
     "gpus",
     "job",
     "node",
+    "query",
     "sysbatch_alloc",
     "sysbatch_job",
     "system_alloc",
@@ -48,7 +50,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(".harness" if name == "Harness" else ".fixtures", __name__), name)
+    module = {"Harness": ".harness", "query": ".queries"}.get(name, ".fixtures")
+    return getattr(import_module(module, __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -12,6 +12,7 @@ from ..control.applier.applier import Applied
 from ..control.broker.worker import Rules, Worker
 from ..control.values import maybe
 from ..scheduler.interface import Check, Context, Scheduler, Scorer
+from ..scheduler.order import Order
 from ..state import StateStore
 from ..state.transaction import Transaction
 from ..structs import Allocation, Evaluation, Fault, Job, Node, Plan, Report
@@ -37,9 +38,10 @@ class Harness:
         checks: Iterable[Check] = (),
         scorers: Iterable[Scorer] = (),
         schedulers: Mapping[JobType, Scheduler] | Mapping[JobTypeName, Scheduler] = EMPTY,
+        order: Order | None = None,
     ) -> None:
         """Make a store, or share another harness's `state`. The rest is as for `Cluster.open`."""
-        rules = Rules.of(checks, scorers, schedulers)
+        rules = Rules.of(checks, scorers, schedulers, order)
         self._owns_state = state is None
         self.state = state or StateStore(clock=ManualClock())
         engine = self.state.engine

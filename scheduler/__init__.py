@@ -2,6 +2,7 @@
 
 from .generic import BatchScheduler, GenericScheduler
 from .interface import Check, Context, Query, Scheduler, Score, Scorer, Verdict
+from .order import Order
 from .planner import Planner
 from .state import State
 from .system import SysbatchScheduler, SystemScheduler
@@ -11,6 +12,7 @@ __all__ = [
     "Check",
     "Context",
     "GenericScheduler",
+    "Order",
     "Planner",
     "Query",
     "Scheduler",

@@ -11,6 +11,7 @@ from ..state.caches import Caches
 from ..state.columns.fleet import Floats, Mask
 from ..structs import Allocation, Evaluation, Job, Node, Plan, TaskGroup
 from ..structs.job import JobType
+from .order import Order
 from .state import State
 
 
@@ -128,6 +129,8 @@ class Context:
     checks: Sequence[Check] = ()
     scorers: Sequence[Scorer] = ()
     """An embedder's own, which the stack applies after the built-in ones."""
+    order: Order | None = None
+    """An embedder's, for the jobs that wait in one queue at one priority."""
     witness: Callable[[Any], None] | None = None
     """Shown the `FilterResult` of each group that leaves something unplaced, to explain it."""
     caches: Caches = attrs.Factory(Caches)

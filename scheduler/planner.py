@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ..state.tables.rows import OUT_OF_CONTACT
-from ..structs import Allocation, Node, NotFound, Plan
+from ..structs import Allocation, Node, NotFound, Plan, TaskGroup, Waiting
 from ..structs.alloc import Phase
-from ..structs.waits import Wait
+from ..structs.waiting import Reason
+from ..structs.waits import ALLOCATIONS_CHANGED, Wait
 from .feasibility.result import FilterResult
 from .feasibility.stack import Stack
 from .interface import Context
@@ -22,6 +23,8 @@ class Planner:
     def __init__(self, context: Context) -> None:
         self._state = EvalState(context)
         self._state.begin(Changes())
+        self._reasons: dict[str, str] = {}
+        """By group, why it is left waiting."""
         self._rows = {row.id: row for row in context.snapshot.job_rows(context.evaluation.job_key)}
         self._holders: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
         """By name, the IDs of the allocations that have it. One of this plan's has no ID here."""
@@ -62,13 +65,24 @@ class Planner:
             state.queued[group] = state.queued.get(group, 0) + 1
             state.fail(filtered, state.queued[group])
             # Only this scheduler knows what would suit it, so any change is worth a try.
-            state.waits = [Wait()]
+            if stack.reads_allocations or not state.waits:
+                state.waits = [Wait(keys=[ALLOCATIONS_CHANGED] * stack.reads_allocations)]
             return None
         name, chosen = f"{state.job.id}.{group}[{index}]", fleet.nodes[fit.row]
         self._claim(name, chosen.id)
         state.place(Spot(stack, Slot(index), alloc_id, fit, metrics), name)
         state.changes.counts[group]["place"] += 1
         return chosen
+
+    def wait(self, group: str, reason: str) -> None:
+        """Leave what a group lacks of its count waiting, for a reason that `explain` will give.
+
+        The job is evaluated again whenever a node, a volume or an allocation changes.
+        """
+        self._group(group)
+        if not (isinstance(reason, str) and reason.strip()):
+            raise ValueError(f"a wait needs a reason in words, got {reason!r}")
+        self._reasons[group] = reason
 
     def _key(self, name: str, node_id: str) -> tuple[str, str]:
         """A system job uses each name once on every node."""
@@ -95,14 +109,23 @@ class Planner:
                 self._state.changes.lose_if_stranded(row, self._state.builder.fleet)
         for row, description, lost in self._state.changes.stops:
             self._state.builder.stop(row, description, lost=lost)
-        return self._state.finish()
+        return self._state.finish(waiting=self._waiting() if self._reasons else None)
+
+    def _waiting(self) -> Waiting:
+        state, evaluation = self._state, self._state.context.evaluation
+        for name in self._reasons:
+            lacking = self._group(name).count - int(state.builder.counts(name, live=True).sum())
+            state.queued[name] = max(lacking, state.queued.get(name, 0), 1)
+        state.waits = [Wait(keys=[ALLOCATIONS_CHANGED])]
+        since = (evaluation.waiting and evaluation.waiting.since) or state.context.now
+        detail = "; ".join(dict.fromkeys(self._reasons.values()))
+        return Waiting(reason=Reason.SCHEDULER, detail=detail, since=since)
+
+    def _group(self, name: str) -> TaskGroup:
+        job = self._state.job
+        if (group := job.group(name)) is None:
+            raise NotFound(f'job "{job.id}" has no group "{name}"', "group", name, job.namespace)
+        return group
 
     def _stack(self, group: str) -> Stack:
-        if self._state.job.group(group) is None:
-            raise NotFound(
-                f'job "{self._state.job.id}" has no group "{group}"',
-                "group",
-                group,
-                self._state.job.namespace,
-            )
-        return self._state.stack(group)
+        return self._state.stack(self._group(group).name)

@@ -15,7 +15,7 @@ if MYPY:
 
 
 class Reason(StrEnum):
-    """Why a job in a queue, a gang or a job with a topology waits."""
+    """Why a job in a queue, a gang, or a job with a topology or a scheduler of its own waits."""
 
     OVER_LIMIT = "over_limit"
     NON_PREEMPTIBLE_OVER_QUOTA = "non_preemptible_over_quota"
@@ -30,6 +30,7 @@ class Reason(StrEnum):
     NEVER_FITS = "never_fits"
     FILTERED = "filtered"
     SEARCH_BUDGET = "search_budget"
+    SCHEDULER = "scheduler"
 
 
 _UNITS = {"cpu": "MHz", "memory": "MB", "gpu": "GPUs"}
@@ -54,6 +55,7 @@ _WORDS = {
     Reason.NEVER_FITS: "it would not fit even if the pool's ready and eligible nodes were empty",
     Reason.FILTERED: "a rule leaves it no node ({detail})",
     Reason.SEARCH_BUDGET: "the search for victims gave up; raise the scheduler's search_budget",
+    Reason.SCHEDULER: "{detail}",
 }
 
 
@@ -70,7 +72,7 @@ class Waiting:
     bound: int = 0
     """The limit, quota or share."""
     detail: str = ""
-    """The required level, the job that holds the reservation, or the rule that is in the way."""
+    """The required level, the job that holds the reservation, or else the cause in words."""
     until: datetime | None = None
     """When a minimum runtime or a back-off ends."""
     since: datetime | None = None

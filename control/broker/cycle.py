@@ -20,6 +20,7 @@ from ...state.tables.alloc_reads import JobKey
 from ...state.tables.evals import due_evals
 from ...structs.evaluation import Evaluation
 from ...structs.plan import Plan
+from .ordering import Ordering, Places
 from .wakeups import BlockedEval, Wakeups
 from .worker import Worker, handed_to_queue
 
@@ -52,9 +53,19 @@ def plan_cycle(
 ) -> Cycle:
     """Plan the evaluations that are due or worth another try, and with `terms`, the queues."""
     overlay, by_job = Overlay(snapshot), dict[JobKey, Plan]()
-    due = [] if only_queues else due_evals(snapshot, now, MOST_JOBS)
-    with worker.engine.caches.lend(WaitColumns, snapshot.index) as waits:
-        wakeups = Wakeups(snapshot, waits, overlay)
+    order, lend = worker.rules.order, worker.engine.caches.lend
+    with (
+        lend(WaitColumns, snapshot.index) as waits,
+        lend(Places, snapshot.index) if order else nullcontext() as places,
+    ):
+        ordering = Ordering(order, snapshot, places) if order and places else None
+        wakeups = Wakeups(snapshot, waits, overlay, ordering)
+        if only_queues:
+            due = []
+        elif ordering:
+            due = ordering.due(now, MOST_JOBS, waits.owners)
+        else:
+            due = due_evals(snapshot, now, MOST_JOBS)
         is_through = not only_queues and _plan_unqueued(
             worker, overlay, wakeups, due, now, by_job, before_plan
         )
@@ -79,7 +90,7 @@ def _plan_unqueued(
     plans: dict[JobKey, Plan],
     before_plan: Callable[[], None],
 ) -> bool:
-    """Add to `plans`, highest priority first and then oldest. False if it had to end early."""
+    """Add to `plans`, by priority, any order and age. False if it had to end early."""
     snapshot, due = overlay.snapshot(), sorted(due, key=_rank)
     pending = {each.job_key for each in due}
     snapshot.read_ahead(pending if due[1:] else ())
@@ -103,8 +114,11 @@ def _plan_unqueued(
         hides_victims = wakeups.due and overlay.lowest_priority < evaluation.priority
         return not (overlay.is_full or hides_victims)
 
-    blocked = wakeups.blocked_evals()
-    for item in merge(due, blocked, key=lambda each: (*_rank(each), each.create_index)):
+    def turn(item: Evaluation | BlockedEval) -> tuple[object, ...]:
+        place = wakeups.ordering.place_of(item.id) if wakeups.ordering else ()
+        return *_rank(item), place, item.create_index
+
+    for item in merge(due, wakeups.blocked_evals(), key=turn):
         if isinstance(item, Evaluation):
             # Evaluations beyond the last one read may outrank the blocked ones that are left.
             if not plan_for(item) or (len(due) == MOST_JOBS and item is due[-1]):

@@ -22,6 +22,8 @@ def _name_of(rule: object) -> str:
 def _names(rules: Rules) -> Iterator[str]:
     yield from (f"check {_name_of(each)}" for each in rules.checks)
     yield from (f"scorer {_name_of(each)}" for each in rules.scorers)
+    if rules.order:
+        yield f"order {_name_of(rules.order)}"
     for kind, own in rules.schedulers.items():
         if own is not SCHEDULERS[kind]:
             yield f"{kind} scheduler {_name_of(own)}"

@@ -15,6 +15,7 @@ from ...state.columns.waits import WaitColumns
 from ...state.snapshot import Snapshot
 from ...state.tables import waiting
 from ...structs.waits import CLOSED_BY_NEIGHBOURS, CLOSED_BY_VOLUMES, EVERYTHING, Wait
+from .ordering import Ordering
 
 _FIRST_STEP, _PAIRS = 48, 1 << 16
 """How many waits are tested first, and the most pairs of an offer and a wait in any one step."""
@@ -34,11 +35,16 @@ class BlockedEval(NamedTuple):
 class Wakeups:
     """Sifts the waits for one cycle. Room that a plan has taken wakes nobody after it."""
 
-    def __init__(self, snapshot: Snapshot, waits: WaitColumns, overlay: Overlay) -> None:
+    def __init__(
+        self, snapshot: Snapshot, waits: WaitColumns, overlay: Overlay, ordering: Ordering | None
+    ) -> None:
         waits.catch_up(snapshot)
         self._snapshot, self._waits, self._overlay = snapshot, waits, overlay
         self._behind = waits.behind(waiting.unwoken_index(snapshot))
         self.due = len(self._behind) > 0
+        self.ordering = ordering
+        if ordering and self.due:
+            self._behind = ordering.sorted(waits, self._behind)
         self._offers: list[NodeOffer] = []
         self._verdicts: list[dict[int, bool]] = []
         """For each offer, whether it passes the rules of some number."""

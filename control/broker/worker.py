@@ -17,6 +17,7 @@ from ...scheduler import (
     SystemScheduler,
 )
 from ...scheduler.interface import Context, NewId, Scheduler
+from ...scheduler.order import Order
 from ...scheduler.placement.reasons import changes_nothing
 from ...scheduler.state import State
 from ...state.engine import Engine
@@ -51,13 +52,20 @@ class Rules(NamedTuple):
     checks: Sequence[Check] = ()
     scorers: Sequence[Scorer] = ()
     schedulers: Mapping[JobType, Scheduler] = SCHEDULERS
+    order: Order | None = None
 
     @classmethod
     def of(
-        cls, checks: Iterable[Check], scorers: Iterable[Scorer], schedulers: Mapping[Any, Scheduler]
+        cls,
+        checks: Iterable[Check],
+        scorers: Iterable[Scorer],
+        schedulers: Mapping[Any, Scheduler],
+        order: Order | None = None,
     ) -> "Rules":
         own = {JobType(kind): each for kind, each in schedulers.items()}
-        rules = cls(tuple(checks), tuple(scorers), SCHEDULERS | own)
+        rules = cls(tuple(checks), tuple(scorers), SCHEDULERS | own, order)
+        if not (order is None or callable(order)):
+            raise TypeError(f"an order must be a function of a job, got {order!r}")
         if not all(map(callable, (*rules.checks, *rules.scorers))):
             raise TypeError("each check and scorer must be a function of a query")
         for each in own.values():
@@ -106,6 +114,7 @@ class Worker:
             new_id=new_id,
             checks=self.rules.checks,
             scorers=self.rules.scorers,
+            order=self.rules.order,
             caches=self.engine.caches,
             foreign=self.foreign,
         )

@@ -16,7 +16,7 @@ _TELLING_FIRST = (
     *(Reason.NEVER_FITS, Reason.OVER_LIMIT, Reason.NON_PREEMPTIBLE_OVER_QUOTA, Reason.FILTERED),
     *(Reason.SEARCH_BUDGET, Reason.RESERVED, Reason.MIN_RUNTIME, Reason.BACKOFF),
     *(Reason.TOPOLOGY, Reason.OVER_SHARE, Reason.OVER_QUOTA, Reason.NO_VICTIMS),
-    Reason.NO_CAPACITY,
+    *(Reason.NO_CAPACITY, Reason.SCHEDULER),
 )
 
 

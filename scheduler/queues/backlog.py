@@ -20,6 +20,7 @@ from ...structs import Evaluation, Job
 from ...structs.resources import NO_CHARGE, Charge
 from ..feasibility.barriers import RuleForm
 from ..interface import Context
+from ..order import place_in
 from ..placement.reasons import gist
 from ..reconcile.gangs import has_topology
 from ..resources.ask import Ask
@@ -136,8 +137,9 @@ class PoolBacklog:
         shape = self.shapes.take(job, members, alone=alone)
         asks = [Ask(job, job.groups[at], config) for at, _ in members]
         queue, is_extra = self.queues[job.queue], bool(job.gang and job.group(group))
+        by_age = job.job_modify_index, job.id, job.namespace
         unit = PendingUnit(
-            (queue, -job.priority, is_extra, job.job_modify_index, job.id, job.namespace, *members),
+            (queue, -job.priority, is_extra, place_in(context.order, job), *by_age, *members),
             entry,
             job.node_pool,
             group,

@@ -65,6 +65,7 @@ class PendingQueue:
             view.scheduler_config(),
             bool(context.checks),
             context.foreign,
+            context.order,
             self._forms,
         )
         if terms != self._terms or self._index < view.trimmed_index:

@@ -1,6 +1,6 @@
 """Evaluations: reading and writing them, and finding those whose time has come."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from math import inf
 
@@ -33,6 +33,12 @@ _DUE = (
     .order_by(s.evals.c.priority.desc(), s.evals.c.seq)
     .limit(sa.bindparam("the_limit"))
 )
+_ALL_DUE = (
+    sa.select(*s.evals.c["id", "priority", "namespace", "job_id"])
+    .where(s.evals.c.due_at <= sa.bindparam("the_now"))
+    .order_by(s.evals.c.priority.desc(), s.evals.c.seq)
+)
+_JOBS_OF = sa.select(*s.evals.c["id", "namespace", "job_id"]).where(among(s.evals.c.id))
 _FIRST_DELAYED = sa.select(sa.func.min(s.evals.c.due_at)).where(s.evals.c.due_at > 0)
 _SAVE = s.upsert(s.evals), tuple(s.evals.c.keys()[1:])
 _DUE_AT = _SAVE[1].index("due_at")
@@ -101,6 +107,21 @@ def due_evals(view: View, now: datetime, limit: int) -> list[Evaluation]:
     if limit <= _MOST_READY and 0 <= time < (delayed_until or inf):
         return _READY.get(view, None)[:limit]
     return _read_due(view, time, limit)
+
+
+def all_due(view: View, now: datetime) -> list[tuple[str, int, JobKey]]:
+    """List the ID, the priority and the job of every one of those, in the same order."""
+    if len(few := due_evals(view, now, _MOST_READY)) < _MOST_READY:
+        return [(each.id, each.priority, each.job_key) for each in few]
+    rows = view.link.rows(_ALL_DUE, now=s.to_column(now))
+    return [
+        (eval_id, priority, (namespace, job_id)) for eval_id, priority, namespace, job_id in rows
+    ]
+
+
+def jobs_of(view: View, eval_ids: Collection[str]) -> dict[str, JobKey]:
+    """Say which job each of these evaluations is for."""
+    return {row[0]: (row[1], row[2]) for row in view.link.rows_among(_JOBS_OF, eval_ids)}
 
 
 def next_eval_due(view: View) -> datetime | None:

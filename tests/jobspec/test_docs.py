@@ -27,7 +27,8 @@ def test_the_job_example_loads():
 
 
 def test_the_queue_examples_load():
-    _, job, as_hcl, as_json = examples("job-files.md")
+    _, job, as_hcl, as_json, with_neighbours = examples("job-files.md")
+    assert load_job(with_neighbours).exclusive_by == "tenant"
     assert load_job(job).groups[0].min_count == 8
     assert load_queues(as_hcl) == load_queues(as_json)
 
