@@ -57,6 +57,7 @@ class Server:
 
     @property
     def url(self) -> str:
+        """Where it listens, such as `http://127.0.0.1:4646`."""
         host, port = self._address
         return f"{'https' if self._tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 

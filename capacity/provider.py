@@ -73,9 +73,11 @@ class CommandProvider:
         self._launcher = [*launcher]
 
     def start(self, node: ManagedNode, entry: Mapping[str, Any]) -> None:
+        """Run the command that starts a node."""
         self._run(self._start, node, json.dumps([entry]).encode() + b"\n")
 
     def stop(self, node: ManagedNode) -> None:
+        """Run the command that stops a node."""
         self._run(self._stop, node, b"")
 
     def _run(self, command: Sequence[str], node: ManagedNode, given: bytes) -> None:

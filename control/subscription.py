@@ -86,19 +86,23 @@ class Subscription:
         return found, max(snapshot.index, self._read_to)
 
     def __iter__(self) -> Self:
+        """Return itself."""
         return self
 
     def __next__(self) -> Commit:
+        """Wait for the next commit."""
         if (commit := self.get()) is None:
             raise StopIteration
         return commit
 
     def close(self) -> None:
+        """End it, and any wait for a commit. Any thread may call this."""
         self._closed = True
         self._stirred.set()
         self._exits.close()
 
     def __enter__(self) -> Self:
+        """Begin a block, at whose end it is closed."""
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -41,10 +41,15 @@ class JobRequest:
     """A job for `submit_all`, with the options of `submit`."""
 
     job: Job
+    """The job to register."""
     check_index: int | None = attrs.field(default=None, kw_only=True)
+    """The `job_modify_index` that the stored job must have; 0 if there must be none."""
     source: JobSource | None = attrs.field(default=None, kw_only=True)
+    """The file that it was made from."""
     preserve_counts: bool = attrs.field(default=False, kw_only=True)
+    """Whether the stored job's counts are kept."""
     preserve_resources: bool = attrs.field(default=False, kw_only=True)
+    """Whether the resources of the stored job's tasks are kept."""
 
 
 @attrs.frozen(kw_only=True)
@@ -52,6 +57,7 @@ class Submission:
     """A job as a write stored it, and the evaluation that will schedule it."""
 
     job: Job
+    """As stored, with its version and indexes."""
     evaluation: Evaluation | None
     """None for a periodic or parameterized job, which is never scheduled itself."""
 
@@ -82,10 +88,15 @@ class Paging:
     """Which part of a long list is wanted. `prefix` is of IDs, and the namespace `*` means all."""
 
     namespace: str = "default"
+    """The one to list, or `*` for all."""
     prefix: str = ""
+    """What the IDs must start with."""
     reverse: bool = False
+    """Whether to start from the end of the list."""
     next_token: str = ""
+    """That of the page before, or empty for the first."""
     size: int | None = None
+    """The most items in the page, or None for all."""
 
 
 @attrs.frozen(kw_only=True)
@@ -93,6 +104,7 @@ class Page(Generic[T]):
     """A part of a long list. Each item is under the token with which a page would start at it."""
 
     items: Mapping[str, T]
+    """In the order of the list, each under its token."""
     next_token: str
     """Empty on the last page."""
 

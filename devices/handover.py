@@ -27,7 +27,9 @@ class Handover:
     mounts: Sequence[str] = tuple_field()
     """Paths to be mounted read-only, each at its own place."""
     cdi_names: Sequence[str] = field((), json="CDINames")
+    """The names of its cards, for a runtime that knows CDI."""
     env: Mapping[str, str] = map_field()
+    """The variables to set for the task."""
 
 
 @attrs.define(kw_only=True)

@@ -15,6 +15,7 @@ class GenericScheduler:
     """Plans a service job. It treats a batch job as `BatchScheduler` does."""
 
     attempts = 5
+    """How many of an evaluation's plans may be refused in a row."""
 
     def schedule(self, context: Context) -> Plan:
         """Reconcile the job with its allocations, and place what is missing."""
@@ -33,3 +34,4 @@ class BatchScheduler(GenericScheduler):
     """Plans a batch job. It gives up sooner when its plans are turned down."""
 
     attempts = 2
+    """How many of an evaluation's plans may be refused in a row."""

@@ -45,6 +45,7 @@ class SystemScheduler:
     """Plans a system job. It treats a sysbatch job as `SysbatchScheduler` does."""
 
     attempts = 5
+    """How many of an evaluation's plans may be refused in a row."""
     _refused: tuple[Trigger, ...] = (*_REFUSED, Trigger.PERIODIC_JOB)
 
     def schedule(self, context: Context) -> Plan:
@@ -56,6 +57,7 @@ class SysbatchScheduler(SystemScheduler):
     """Plans a sysbatch job. It takes periodic launches, and gives up sooner."""
 
     attempts = 2
+    """How many of an evaluation's plans may be refused in a row."""
     _refused = _REFUSED
 
 

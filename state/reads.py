@@ -40,6 +40,7 @@ class Reads:
         self._engine.close()
 
     def __enter__(self) -> Self:
+        """Begin a block, at whose end it is closed."""
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -63,9 +63,13 @@ class AllocatedPort:
     """A host port that an allocation holds."""
 
     label: str
+    """Its name in the job."""
     value: int
+    """Its number on the host."""
     address: str = attrs.field(metadata=declare(json="HostIP"))
+    """The node's address on which it is held."""
     to: int = 0
+    """The port inside the task that it is mapped to."""
     ignore_collision: bool = field(False, shown=False)
 
 
@@ -84,14 +88,21 @@ class AllocatedDevice:
     """The cards that a task holds. Amounts are for each; `tiles` is in the order of `ids`."""
 
     vendor: str
+    """Such as `nvidia`."""
     type: str
+    """Such as `gpu`."""
     name: str
+    """The model."""
     ids: Sequence[str] = tuple_field()
+    """The cards' IDs."""
     millicores: int = WHOLE_DEVICE
+    """The part of each card, of 1,000."""
     memory: int = 0
+    """The MiB of each card; 0 for a plain whole one."""
     tiles: Sequence[Sequence[int]] = attrs.field(
         default=(), converter=lambda lists: tuple(map(tuple, lists))
     )
+    """For each card, the numbers of its tiles."""
 
     @property
     def shared(self) -> bool:
@@ -108,12 +119,18 @@ class AllocatedTask:
     """What one task was given. `stage` says which other tasks run at the same time."""
 
     cpu: int = 0
+    """In MHz, also if it has whole cores."""
     memory: int = 0
+    """The MB that are booked for it."""
     memory_max: int = 0
+    """The MB that it may burst to; 0 if it may not, and -1 for no limit."""
     cores: Sequence[int] = tuple_field()
+    """The numbers of the cores that it has to itself."""
     networks: Sequence[AllocatedNetwork] = tuple_field()
     devices: Sequence[AllocatedDevice] = tuple_field()
+    """Its cards."""
     named: Mapping[str, int] = map_field()
+    """Its amounts of what the node counts by name."""
     stage: str = "main"
 
 
@@ -122,8 +139,11 @@ class AllocatedResources:
     """All that an allocation was given on its node."""
 
     tasks: Mapping[str, AllocatedTask] = map_field()
+    """What each task was given, by name."""
     disk: int = 0
+    """The MB that the tasks share."""
     ports: Sequence[AllocatedPort] = tuple_field()
+    """The group's own ports."""
 
     @cached_property
     def footprint(self) -> Footprint:
@@ -213,11 +233,17 @@ class TaskState:
     """A task as its executor last reported it: `pending`, `running` or `dead`."""
 
     state: names.TaskStateName = "pending"
+    """`pending`, `running` or `dead`."""
     failed: bool = False
+    """Whether it ended in failure."""
     started_at: datetime | None = None
+    """When it started."""
     finished_at: datetime | None = None
+    """When it ended. A reschedule's delay counts from the last task's."""
     exit_code: int | None = None
+    """That of its process, once it has ended."""
     message: str = ""
+    """Words for people to read."""
 
 
 @attrs.frozen
@@ -243,17 +269,29 @@ class PlacementMetrics:
     """What became of the candidate nodes when a group was placed, or could not be."""
 
     node_pool: str = "default"
+    """The pool in which nodes were looked for."""
     nodes_in_pool: int = 0
+    """How many were ready in the job's pool and datacenters."""
     nodes_available: Mapping[str, int] = map_field()
+    """The same, by datacenter."""
     nodes_evaluated: int = 0
+    """How many were judged."""
     nodes_filtered: int = 0
+    """How many a rule refused."""
     class_filtered: Mapping[str, int] = map_field()
+    """The same, by node class."""
     constraint_filtered: Mapping[str, int] = map_field()
+    """The same, by the rule."""
     nodes_exhausted: int = 0
+    """How many passed every rule, but had no room."""
     class_exhausted: Mapping[str, int] = map_field()
+    """The same, by node class."""
     dimension_exhausted: Mapping[str, int] = map_field()
+    """The same, by what ran out."""
     resources_exhausted: Mapping[str, Mapping[str, int]] = map_field()
+    """By task, the cpu and memory that were asked for in vain."""
     coalesced_failures: int = 0
+    """How many more of the group failed alike."""
 
 
 # A plan builds and copies thousands, so it has no converters, and a dict rather than slots.
@@ -262,24 +300,37 @@ class Allocation:
     """One copy of a task group, placed on one node. `job` is the version that it runs."""
 
     id: str
+    """Unique in the cluster."""
     name: str
+    """Such as `web.api[2]`: its job, its group and its index. A replacement has the same."""
     job: Job = attrs.field(repr=lambda job: f"<{job.id} version {job.version}>")
+    """The version of the job that it runs."""
     group: str
+    """The name of its group."""
     node_id: str
+    """The ID of its node."""
     node_name: str = ""
+    """The name that its node had when it was placed."""
     eval_id: str = ""
     resources: AllocatedResources = AllocatedResources()
+    """All that it was given on its node."""
     metrics: PlacementMetrics | None = None
+    """What became of the other nodes when it was placed."""
     scores: Mapping[str, float] = EMPTY
+    """How its node scored then, by term."""
 
     desired_status: DesiredStatus = DesiredStatus.RUN
+    """What the scheduler wants of it: `run`, `stop` or `evict`."""
     desired_description: str = ""
     client_status: ClientStatus = ClientStatus.PENDING
+    """`pending`, `running`, `complete` or `failed` as reported; else `unknown` or `lost`."""
     client_description: str = ""
     task_states: Mapping[str, TaskState] = EMPTY
+    """Each task's state as last reported, by name."""
     healthy: bool | None = None
     """The executor's verdict. An update in place clears it if a deployment waits for another."""
     deployment_id: str = ""
+    """The deployment that it is part of, if any."""
     canary: bool = False
     """Until it is promoted."""
     history: tuple[StatusChange, ...] = ()
@@ -287,6 +338,7 @@ class Allocation:
     """It was told to stop before it ended, so `complete` does not mean that its work is done."""
 
     migrate: bool = False
+    """Whether a drain or an operator has marked it to be stopped."""
     drained: bool = False
     """A drain's deadline stopped this batch work, so it is not run again."""
     reschedule: bool = False
@@ -319,10 +371,12 @@ class Allocation:
 
     @property
     def namespace(self) -> str:
+        """Its job's namespace."""
         return self.job.namespace
 
     @property
     def job_id(self) -> str:
+        """Its job's ID."""
         return self.job.id
 
     @property
@@ -331,10 +385,12 @@ class Allocation:
 
     @property
     def task_group(self) -> TaskGroup | None:
+        """Its group, in the version of the job that it runs."""
         return self.job.group(self.group)
 
     @property
     def index(self) -> int:
+        """Its number within its group."""
         return name_index(self.name)
 
     @property
@@ -345,6 +401,7 @@ class Allocation:
 
     @property
     def terminal(self) -> bool:
+        """Whether it has ended, or has been told to."""
         return self.phase is not _BOOKED
 
     @property
@@ -379,6 +436,10 @@ class Report:
     """An executor's word on one allocation. Task states are derived if it gives none."""
 
     alloc_id: str
+    """The allocation's ID."""
     status: ClientStatus = attrs.field(converter=_client_status)
+    """`pending`, `running`, `complete` or `failed`."""
     healthy: bool | None = None
+    """Its verdict, or None to leave that as it is."""
     task_states: Mapping[str, TaskState] = map_field()
+    """Each task's state, by name."""

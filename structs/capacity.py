@@ -46,14 +46,21 @@ class Shape:
     """One size of machine. Units are MHz and MB. A cap that is None is no cap."""
 
     name: str = attrs.field(metadata=declare(NAME, label=True))
+    """Such as the cloud's name for the size."""
     family: str = field("", optional(NAME))
+    """The family whose limit it counts against."""
     cores: int = attrs.field(metadata=declare(between(1, limits.CORES_IN_NODE)))
+    """How many cores it has."""
     cpu: int = attrs.field(metadata=declare(at_least(1), json="CPU"))
+    """The MHz of all of them together."""
     memory: int = attrs.field(metadata=declare(at_least(1)))
+    """In MB."""
     disk: int = attrs.field(metadata=declare(at_least(1)))
+    """In MB."""
     price: float | None = field(None, at_least(0.0), _price)
     """For an hour."""
     max_count: int | None = field(None, at_least(0))
+    """The most nodes of this shape in its array."""
     node: Mapping[str, Any] = field(EMPTY, hcl=None)
     """Fields of a node file, such as `devices`. They are laid over those of its array."""
 
@@ -64,18 +71,29 @@ class NodeArray:
     """A template for nodes that need not exist yet."""
 
     name: str = attrs.field(metadata=declare(SHORT_NAME, _no_leading_hyphen, label=True))
+    """Unique in the cluster. Its nodes' names start with it."""
     shapes: Sequence[Shape] = field((), most=limits.BUCKETS)
+    """The sizes that its nodes may have."""
     region: str = field("", optional(NAME))
+    """The region whose limits it counts against."""
     spot: bool = False
+    """Whether its nodes are spot machines."""
     node: Mapping[str, Any] = field(EMPTY, hcl=None)
     """Fields of a node file, such as `datacenter` and `meta`, that each new node will report."""
     min_count: int = field(0, between(0, limits.NODES_IN_FILE))
+    """How many nodes it keeps, even if they are idle."""
     max_count: int | None = field(None, at_least(0))
+    """The most nodes, or None for no cap."""
     max_cores: int | None = field(None, at_least(0))
+    """The most cores, or None for no cap."""
     placement_groups: Sequence[str] = field((), SHORT_NAME)
+    """The names of the placement groups that its nodes may be started in."""
     max_placement_group_size: int = field(100, at_least(1))
+    """The most nodes in each of those."""
     idle_timeout: timedelta = field(timedelta(seconds=300), NOT_NEGATIVE, parse=_read_timeout)
+    """How long a node is idle before it is stopped."""
     boot_timeout: timedelta = field(timedelta(seconds=1800), POSITIVE, parse=_read_timeout)
+    """How long a node may take to register before it counts as failed."""
 
 
 @_STRICT
@@ -84,7 +102,9 @@ class ClusterLimit:
     """The caps on all the nodes that Steppe starts."""
 
     max_cores: int | None = field(None, at_least(0))
+    """The most cores, or None for no cap."""
     max_count: int | None = field(None, at_least(0))
+    """The most nodes, or None for no cap."""
 
 
 @_STRICT
@@ -93,7 +113,9 @@ class Family:
     """The limit on one family of machines in one region."""
 
     name: str = attrs.field(metadata=declare(NAME, label=True))
+    """As shapes give it in their `family`."""
     max_cores: int | None = field(None, at_least(0))
+    """The most cores of this family, or None for no cap."""
     used_cores: int = field(0, at_least(0))
     """By machines that are not Steppe's."""
 
@@ -104,11 +126,17 @@ class Region:
     """The limits of a cloud region. Spot nodes count against `max_spot_cores`, and no other."""
 
     name: str = attrs.field(metadata=declare(NAME, label=True))
+    """As arrays give it in their `region`."""
     max_cores: int | None = field(None, at_least(0))
+    """The most cores that are not spot, or None for no cap."""
     used_cores: int = field(0, at_least(0))
+    """How many of those are used by machines that are not Steppe's."""
     max_spot_cores: int | None = field(None, at_least(0))
+    """The most spot cores, or None for no cap."""
     used_spot_cores: int = field(0, at_least(0))
+    """How many of those are used by machines that are not Steppe's."""
     families: Sequence[Family] = field((), most=limits.BUCKETS)
+    """The limits on families of machines in it."""
 
 
 @json_form(unknown=UnknownKeys.FORBIDDEN, ignored=("Status",))
@@ -117,8 +145,11 @@ class CapacityConfig:
     """What a capacity file holds. Where price does not decide, the order of the arrays does."""
 
     arrays: Sequence[NodeArray] = field((), most=limits.BUCKETS)
+    """The templates of the nodes that may be started."""
     regions: Sequence[Region] = field((), most=limits.BUCKETS)
+    """The limits of cloud regions."""
     cluster: ClusterLimit | None = None
+    """The caps on all started nodes together."""
 
     def array(self, name: str) -> NodeArray | None:
         return next((each for each in self.arrays if each.name == name), None)
@@ -148,15 +179,22 @@ class ManagedNode:
     id: str
     """New each time, even when a name comes back."""
     name: str
+    """The name under which it is to register."""
     array: str
+    """The name of its array."""
     shape: str
+    """The name of its shape."""
     placement_group: str = ""
+    """Its placement group, or empty for none."""
     region: str = ""
+    """Its array's region."""
     family: str = ""
     spot: bool = False
+    """Whether it is a spot machine."""
     cores: int
     price: float | None = None
     state: NodeState = attrs.field(default=NodeState.PLANNED, converter=NodeState)
+    """`planned`, `booting`, `ready`, `failed` or `stopping`."""
     since: datetime
     """When it took that state."""
     idle_since: datetime | None = None
@@ -174,18 +212,27 @@ class CapacityRequest:
     """An ask for `slot_count` slots, packed, or for `node_count` empty nodes with one on each."""
 
     id: str = attrs.field(metadata=declare(NAME))
+    """Names it, so that it can be repeated or released."""
     slot: Resources | None = field(None, checked=False)
+    """What one slot needs."""
     slot_count: int | None = field(None, between(1, limits.ALLOCS_IN_JOB))
+    """How many slots it wants, packed onto nodes."""
     node_count: int | None = field(None, between(1, limits.ALLOCS_IN_JOB))
+    """How many empty nodes it wants instead."""
     constraints: Sequence[Constraint] = tuple_field()
+    """Rules that its nodes must meet."""
     alternatives: Sequence[Sequence[Constraint]] = attrs.field(
         default=(), converter=lambda given: tuple(map(tuple, given))
     )
     """If there are any, a node must also meet all of one of them. The first is preferred."""
     exclusive: bool = False
+    """Whether it takes only nodes with no work or claim, which others then cannot claim."""
     all_or_nothing: bool = False
+    """Whether it takes nothing unless it gets all."""
     colocated: bool = False
+    """Whether it is all or nothing, on one shape in one placement group."""
     allow_existing: bool = True
+    """Whether nodes that are already there may serve it."""
 
 
 if MYPY:
@@ -207,6 +254,7 @@ class Unmet:
     count: int
     """Allocations, slots or nodes."""
     reason: UnmetReason = attrs.field(converter=UnmetReason)
+    """`no_match`, `limit` or `backoff`."""
     detail: str
     """Names the constraint, the resource or the limit."""
     namespace: str = ""
@@ -225,6 +273,7 @@ class Granted:
     new: Sequence[ManagedNode] = tuple_field()
     """The nodes that this call planned."""
     unmet: Unmet | None = None
+    """What it did not get, and why."""
 
 
 @attrs.frozen(kw_only=True)
@@ -236,6 +285,7 @@ class CapacityPlan:
     stop: Sequence[ManagedNode] = tuple_field()
     """Idle and failed nodes that no provider has yet confirmed gone."""
     unmet: Sequence[Unmet] = tuple_field()
+    """The demand that gets no node, and why."""
     again_at: datetime | None = None
     """When a timeout or a back-off next ends."""
 
@@ -260,8 +310,11 @@ class BucketStatus:
     """Nodes that are interchangeable: of one array, one shape, and one placement group or none."""
 
     array: str
+    """The array's name."""
     shape: str
+    """The shape's name."""
     placement_group: str
+    """The placement group's name, or empty for none."""
     cores: int
     price: float | None
     nodes: int
@@ -277,7 +330,9 @@ class CapacityStatus:
     """The managed nodes, and the room that is left for more."""
 
     buckets: Sequence[BucketStatus] = tuple_field()
+    """Each kind of node that can be started, with the room that its limits leave."""
     limits: Sequence[LimitStatus] = tuple_field()
+    """How much of each limit is in use."""
     nodes: Sequence[ManagedNode] = tuple_field()
     """By array and number."""
     claims: Mapping[str, int] = map_field()

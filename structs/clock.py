@@ -28,7 +28,9 @@ class ManualClock:
         self._now = start
 
     def now(self) -> datetime:
+        """Return the time at which it stands."""
         return self._now
 
     def advance(self, span: timedelta) -> None:
+        """Move it on."""
         self._now += span

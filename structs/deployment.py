@@ -53,15 +53,20 @@ class Deployment:
     """The rollout of one version of a service or system job."""
 
     id: str
+    """Unique in the cluster."""
     namespace: str = "default"
     job_id: str
+    """The job that it rolls out."""
     job_version: int = 0
+    """The version that it rolls out."""
     job_create_index: int = 0
     job_modify_index: int = 0
     status: DeploymentStatus = attrs.field(
         default=DeploymentStatus.RUNNING, converter=DeploymentStatus
     )
+    """`running`, `paused`, `successful`, `failed` or `cancelled`."""
     status_description: str = ""
+    """Why it has that status, in words."""
     groups: Mapping[str, GroupProgress] = field(EMPTY, json="TaskGroups")
     create_index: int = 0
     modify_index: int = 0

@@ -66,7 +66,9 @@ class Fault(NamedTuple):
     """One thing wrong with a value, and where: `groups[0].count`."""
 
     path: str
+    """The field, or empty for the value as a whole."""
     message: str
+    """What is wrong with it."""
 
     def __str__(self) -> str:
         return f"{self.path}: {self.message}" if self.path else self.message

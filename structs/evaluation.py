@@ -65,17 +65,23 @@ class Evaluation:
     """A request that a scheduler look at one job."""
 
     id: str
+    """Unique in the cluster."""
     namespace: str = "default"
     job_id: str
+    """The job to look at."""
     type: JobType = attrs.field(default=JobType.SERVICE, converter=JobType)
     priority: int = 50
     triggered_by: Trigger = attrs.field(default=Trigger.JOB_REGISTER, converter=Trigger)
+    """What caused it, such as `job-register` or `node-update`."""
     node_id: str = ""
     deployment_id: str = ""
     status: EvalStatus = attrs.field(default=EvalStatus.PENDING, converter=EvalStatus)
+    """`pending`, `blocked`, `complete`, `failed` or `canceled`."""
     status_description: str = ""
+    """Why it has that status, in words."""
     wait_until: datetime | None = None
     annotate: bool = False
+    """Whether its plan is to count the changes to each group."""
     queue: str = ""
     """If set, it is served in the order of that queue's pool, and not by priority alone."""
 
@@ -83,7 +89,9 @@ class Evaluation:
     next_eval: str = ""
     blocked_eval: str = ""
     queued: Mapping[str, int] = map_field()
+    """By group, how many allocations it left unplaced."""
     failed: Mapping[str, PlacementMetrics] = map_field()
+    """By group, what became of the nodes when none was found."""
     waits: Sequence[Wait] = tuple_field()
     waiting: Waiting | None = None
     """For a gang, a job with a topology or a job in a queue: why it is not all placed."""

@@ -104,7 +104,9 @@ class GroupExplanation:
     placeable: int
     """How many more an evaluation would place now."""
     unplaced: int
+    """How many would be left waiting."""
     outlook: Outlook
+    """`fits`, `full`, `unavailable` or `never`."""
     nodes: int
     notes: Sequence[str] = ()
     """What else keeps the group below its count, such as a failure that awaits its retry."""
@@ -179,6 +181,7 @@ class Explanation:
     note: str = ""
     """Why the job wants nothing placed, if that is so."""
     groups: Sequence[GroupExplanation] = ()
+    """One for each of the job's groups."""
     waiting: Waiting | None = None
     """What its gang, topology or queue has to say."""
     victims: Sequence[Victim] = ()
@@ -187,6 +190,7 @@ class Explanation:
     """If it holds one."""
 
     def group(self, name: str) -> GroupExplanation:
+        """Return that of one group, by name."""
         return {each.group: each for each in self.groups}[name]
 
     def __str__(self) -> str:

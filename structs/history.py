@@ -15,9 +15,13 @@ class JobSource:
     """The file that a version was made from, as its submitter sent it. It is never parsed."""
 
     source: str = ""
+    """The file's text."""
     format: str = "hcl2"
+    """Its language, such as `hcl2` or `json`."""
     variable_flags: Mapping[str, str] = map_field()
+    """The variables that were given one by one."""
     variables: str = ""
+    """The text of the files of variables."""
 
 
 @attrs.frozen(kw_only=True)

@@ -59,8 +59,11 @@ class Constraint:
     """A rule that a node, or a device, must meet."""
 
     attribute: str = field("", json="LTarget")
+    """What is tested, such as `${meta.rack}`."""
     operator: str = field("=", json="Operand")
+    """How it is compared, such as `=`, `regexp` or `distinct_hosts`."""
     value: str = field("", json="RTarget")
+    """What it is compared with."""
 
     def __str__(self) -> str:
         return f"{self.attribute} {self.operator} {self.value}"
@@ -71,9 +74,13 @@ class Affinity:
     """A preference for nodes or devices that meet a rule; a negative weight repels."""
 
     attribute: str = field("", _NOT_EMPTY, json="LTarget")
+    """What is tested, such as `${meta.rack}`."""
     operator: str = field("=", json="Operand")
+    """How it is compared, such as `=` or `regexp`."""
     value: str = field("", json="RTarget")
+    """What it is compared with."""
     weight: int = field(50, between(-100, 100), other_than(0, "must not be 0"))
+    """From -100 to 100, and not 0."""
 
 
 @attrs.frozen
@@ -81,7 +88,9 @@ class SpreadTarget:
     """The part of a group's allocations that should have one value of an attribute."""
 
     value: str = field("", label=True)
+    """One value of the attribute."""
     percent: int = field(0, between(0, 100))
+    """The part that it should have."""
 
 
 @attrs.frozen
@@ -89,8 +98,11 @@ class Spread:
     """A preference for dividing allocations among an attribute's values; evenly by default."""
 
     attribute: str = field("", _NOT_EMPTY)
+    """What tells nodes apart, such as `${node.datacenter}`."""
     weight: int = field(50, between(1, 100))
+    """From 1 to 100, relative to the other spreads."""
     targets: Sequence[SpreadTarget] = field((), json="SpreadTarget")
+    """The parts that some values should have."""
 
 
 @attrs.frozen
@@ -98,10 +110,15 @@ class Port:
     """A host port: the number in `static`, or any free one if that is 0."""
 
     label: str = field("", NAME, label=True)
+    """Its name within the group."""
     static: int = field(0, between(0, limits.MAX_PORT), json="Value")
+    """The number that it must have, or 0 for any."""
     to: int = field(0, between(-1, limits.MAX_PORT))
+    """The port inside the task that it is mapped to."""
     host_network: str = "default"
+    """The name of the node's network on which it is opened."""
     ignore_collision: bool = False
+    """Whether others may have the same static port."""
 
 
 @attrs.frozen(kw_only=True)
@@ -109,9 +126,13 @@ class Network:
     """The ports and the bandwidth that a group or a task asks for."""
 
     mode: str = field("host", NETWORK_MODE)
+    """Such as `host` or `bridge`."""
     mbits: int = field(0, at_least(0), json="MBits")
+    """The bandwidth that it books. Only a task's own network books any."""
     ports: Sequence[Port] = field((), internal=True, unordered=True)
+    """The host ports that it needs."""
     extra: Mapping[str, Any] = field(EMPTY, internal=True)
+    """What only an executor reads, in Nomad's JSON form."""
 
 
 @attrs.frozen(cache_hash=True)
@@ -122,12 +143,19 @@ class DeviceRequest:
     """
 
     name: str = field("", NAME, label=True)
+    """Which devices will do, such as `gpu` or `nvidia/gpu/A100`."""
     count: int = field(1, at_least(1))
+    """How many distinct ones it needs."""
     constraints: Sequence[Constraint] = tuple_field()
+    """Rules that each must meet."""
     affinities: Sequence[Affinity] = tuple_field()
+    """Preferences among those that do."""
     millicores: int | None = field(None, between(1, limits.WHOLE_DEVICE), kw_only=True)
+    """The part of each card, of 1,000."""
     memory: int | None = field(None, at_least(1), json="MemoryMB", kw_only=True)
+    """The MiB of each card."""
     tiles: int | None = field(None, between(1, limits.TILES_IN_CARD), kw_only=True)
+    """The tiles of each card."""
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
@@ -135,14 +163,21 @@ class Resources:
     """What one task asks for. It gives `cpu` or `cores`, never both."""
 
     cores: int = field(0, at_least(0))
+    """How many whole cores it has to itself."""
     cpu: int = field(attrs.Factory(lambda self: 0 if self.cores else 100, True), json="CPU")
+    """In MHz. By default 100, or 0 with `cores`."""
     memory: int = field(300, at_least(10), json="MemoryMB")
+    """The MB that are booked for it."""
     memory_max: int = field(0, at_least(-1), json="MemoryMaxMB")
+    """With memory oversubscription, the MB that it may burst to; -1 for no limit."""
     networks: Sequence[Network] = tuple_field()
+    """The task's own ports and bandwidth. Newer jobs give ports in the group."""
     devices: Sequence[DeviceRequest] = tuple_field()
+    """The cards and other devices that it needs."""
     named: Mapping[str, int] = field(EMPTY)
     """Amounts of what nodes count by name, such as licences."""
     extra: Mapping[str, Any] = field(EMPTY, internal=True)
+    """What only an executor reads, in Nomad's JSON form."""
 
 
 @attrs.frozen
@@ -150,7 +185,9 @@ class Lifecycle:
     """When a task runs, relative to the main ones. That decides how much its group books."""
 
     hook: str = field("", one_of("prestart", "poststart", "poststop"))
+    """`prestart`, `poststart` or `poststop`."""
     sidecar: bool = False
+    """Whether it keeps running beside the main tasks."""
 
 
 _TASK_NAME = name_without("/\\")
@@ -163,23 +200,37 @@ class Task:
     """One process of a group, and what it needs."""
 
     name: str = field("", _TASK_NAME, _NOT_ALLOC, ANY_NODE, label=True)
+    """Unique within its group."""
     driver: str = field("", NAME)
+    """What runs it, such as `docker`. Its node must have that driver."""
     user: str = field("", ANY_NODE)
+    """The account that an executor runs it as."""
     config: Mapping[str, Any] = attrs.field(
         default=EMPTY, converter=freeze, eq=exact, metadata=declare(ANY_NODE)
     )
+    """The driver's settings, as free-form JSON."""
     env: Mapping[str, str] = field(EMPTY, ANY_NODE)
+    """Its environment variables."""
     meta: Mapping[str, str] = field(EMPTY, ANY_NODE)
+    """Your own keys and values, over those of its group and job."""
     resources: Resources = Resources()
+    """What it needs of its node."""
     constraints: Sequence[Constraint] = field((), IN_PLACE)
+    """Rules that its group's nodes must meet."""
     affinities: Sequence[Affinity] = field((), IN_PLACE, ANY_NODE)
+    """Its preferences among nodes."""
     lifecycle: Lifecycle | None = None
+    """When it runs, if it is not a main task."""
     leader: bool = field(False, IN_PLACE, ANY_NODE)
+    """Whether the others are to be stopped once it ends."""
     kill_timeout: timedelta = field(timedelta(seconds=5), NOT_NEGATIVE, IN_PLACE, ANY_NODE)
+    """How long it is given to end before it is killed."""
     restart: policies.RestartPolicy | None = field(
         None, IN_PLACE, ANY_NODE, checked=False, **_RESTART
     )
+    """How an executor restarts it. By default, as its group says."""
     extra: Mapping[str, Any] = field(EMPTY, IN_PLACE, ANY_NODE, internal=True)
+    """What only an executor reads, in Nomad's JSON form."""
 
 
 @attrs.frozen(kw_only=True)
@@ -187,8 +238,11 @@ class EphemeralDisk:
     """The disk that a group's tasks share, and whether a replacement should find it again."""
 
     size: int = field(300, at_least(10), json="SizeMB")
+    """In MB."""
     sticky: bool = False
+    """Whether a replacement prefers the same node."""
     migrate: bool = False
+    """Whether an executor is to bring the data to a replacement."""
 
 
 @attrs.frozen(kw_only=True)
@@ -196,14 +250,23 @@ class VolumeRequest:
     """A group's ask for a `host` or `csi` volume."""
 
     name: str = field("", label=True)
+    """What the group's tasks know it by."""
     type: str = field("host", one_of("host", "csi"))
+    """`host` or `csi`."""
     source: str = field("", NAME)
+    """The host volume's name, or the CSI volume's ID."""
     read_only: bool = False
+    """Whether it only reads."""
     per_alloc: bool = False
+    """Whether each index has its own volume, named as in `source[2]`."""
     sticky: bool = False
+    """Whether each index keeps the host volume that it first got."""
     access_mode: str = ""
+    """How it is shared, such as `single-node-writer`."""
     attachment_mode: str = ""
+    """`file-system` or `block-device`."""
     extra: Mapping[str, Any] = field(EMPTY, internal=True)
+    """What only an executor reads, in Nomad's JSON form."""
 
     def source_for(self, index: int) -> str:
         return f"{self.source}[{index}]" if self.per_alloc else self.source
@@ -222,8 +285,11 @@ class TopologyRule:
     """Keeps allocations together, by the levels of the topology of this name."""
 
     name: str = field("", NAME)
+    """The topology's name."""
     required: str = attrs.field(default="", kw_only=True)
+    """The level of which all must be in one domain."""
     preferred: str = attrs.field(default="", kw_only=True)
+    """A narrower level, of which they should use few domains."""
 
 
 @attrs.frozen(kw_only=True)
@@ -248,27 +314,47 @@ class TaskGroup:
     """Tasks that run together on one node. Each of its `count` copies is an allocation."""
 
     name: str = field("", NAME, ANY_NODE, label=True)
+    """Unique within its job."""
     count: int = field(1, at_least(0), between(0, limits.ALLOCS_IN_JOB), IN_PLACE, ANY_NODE)
+    """How many allocations it has; for a system job, on each node."""
     tasks: Sequence[Task] = field((), most=limits.TASKS_IN_GROUP)
+    """What each allocation runs."""
     constraints: Sequence[Constraint] = field((), IN_PLACE)
+    """Rules that its nodes must meet, beside the job's."""
     affinities: Sequence[Affinity] = field((), IN_PLACE, ANY_NODE)
+    """Its preferences among nodes, beside the job's."""
     spreads: Sequence[Spread] = field((), IN_PLACE, ANY_NODE)
+    """How it should be divided among nodes, beside what the job says."""
     networks: Sequence[Network] = tuple_field()
+    """The ports that its tasks share."""
     volumes: Mapping[str, VolumeRequest] = field(EMPTY)
+    """The volumes that it needs, by the names that its tasks know them by."""
     disk: EphemeralDisk = field(EphemeralDisk(), json="EphemeralDisk", hcl="ephemeral_disk")
+    """The disk that its tasks share."""
     meta: Mapping[str, str] = field(EMPTY, ANY_NODE)
+    """Your own keys and values, over those of its job."""
     restart: policies.RestartPolicy | None = field(None, IN_PLACE, ANY_NODE, **_RESTART)
+    """How an executor restarts its tasks where they are."""
     reschedule: policies.ReschedulePolicy | None = field(
         None, IN_PLACE, ANY_NODE, checked=False, json="ReschedulePolicy"
     )
+    """When a failed allocation is placed again."""
     update: policies.UpdateStrategy | None = field(None, IN_PLACE, ANY_NODE)
+    """How a deployment replaces its allocations."""
     migrate: policies.MigrateStrategy | None = field(None, IN_PLACE, ANY_NODE)
+    """How a drain moves its allocations."""
     disconnect: policies.DisconnectStrategy | None = field(None, IN_PLACE, ANY_NODE)
+    """What happens when an allocation's node loses contact."""
     min_count: int | None = field(None, IN_PLACE, ANY_NODE)
+    """In a gang, how many of it must run. By default, all."""
     topology: TopologyRule | None = field(None, IN_PLACE)
+    """Keeps its allocations close together."""
     near: Sequence[Proximity] = field((), IN_PLACE)
+    """Other jobs that it must, or would rather, be close to."""
     apart: Sequence[Proximity] = field((), IN_PLACE)
+    """Other jobs that it must, or would rather, keep away from."""
     extra: Mapping[str, Any] = field(EMPTY, IN_PLACE, ANY_NODE, internal=True)
+    """What only an executor reads, in Nomad's JSON form."""
 
     @property
     def minimum(self) -> int:
@@ -300,56 +386,90 @@ class Job:
     """Groups of tasks to run, with the rules for where and when."""
 
     id: str = field("", name_without(" "), IN_PLACE, ANY_NODE)
+    """Unique within its namespace."""
     name: str = field(attrs.Factory(lambda self: self.id, takes_self=True), IN_PLACE, ANY_NODE)
+    """For people to read. By default it is the ID."""
     type: JobType = attrs.field(
         default=JobType.SERVICE, converter=_job_type, metadata=declare(PRECEDENCE)
     )
+    """`service`, `batch`, `system` or `sysbatch`."""
     namespace: str = field("default", NAME, IN_PLACE)
+    """The namespace that it belongs to."""
     region: str = field("global", IN_PLACE, ANY_NODE)
+    """As in Nomad's job files. Placement does not depend on it."""
     priority: int = field(50, between(1, 100), IN_PLACE, PRECEDENCE)
+    """From 1 to 100. The higher is served first, and may preempt the lower."""
     datacenters: Sequence[str] = field(("*",), NAME, IN_PLACE)
+    """Those in which it may run. In a name, `*` is any text."""
     node_pool: str = field(UnnamedPool("default"), NAME, IN_PLACE)
+    """The pool in which it runs. By default that is its namespace's."""
     all_at_once: bool = field(False, IN_PLACE, ANY_NODE)
+    """Whether each plan for it commits whole or not at all."""
     groups: Sequence[TaskGroup] = field((), ANY_NODE, most=limits.GROUPS_IN_JOB, json="TaskGroups")
+    """What it runs."""
     constraints: Sequence[Constraint] = field((), IN_PLACE)
+    """Rules that the nodes of every group must meet."""
     affinities: Sequence[Affinity] = field((), IN_PLACE, ANY_NODE)
+    """Preferences among nodes, for every group."""
     spreads: Sequence[Spread] = field((), IN_PLACE, ANY_NODE)
+    """How every group should be divided among nodes."""
     update: policies.UpdateStrategy | None = field(None, IN_PLACE, ANY_NODE, checked=False)
     """For the groups that have none. It is checked there."""
     periodic: policies.Periodic | None = field(None, IN_PLACE, ANY_NODE)
+    """If set, it launches children on a schedule, and does not run itself."""
     parameterized: policies.Parameterized | None = field(
         None, IN_PLACE, ANY_NODE, json="ParameterizedJob"
     )
+    """If set, it launches a child for each dispatch, and does not run itself."""
     queue: str = field("", IN_PLACE, PRECEDENCE)
+    """The queue that it waits in and is charged to, or empty for none."""
     preemptible: bool | None = field(None, IN_PLACE, PRECEDENCE)
     """In a queue, None means that a batch job is and a service is not."""
     max_runtime: timedelta | None = field(None, A_SECOND_OR_MORE, IN_PLACE, PRECEDENCE)
+    """How long each allocation may run before it is stopped as failed."""
     run_once: bool = field(False, IN_PLACE, ANY_NODE)
     """Whether an allocation that ends, however it does, is not replaced until a new version."""
     gang: Gang | None = field(None, IN_PLACE, ANY_NODE)
+    """If set, its groups' minimums are placed and evicted together."""
     topology: TopologyRule | None = field(None, IN_PLACE)
+    """Keeps all the members of a gang close together."""
     exclusive_by: str = field("", IN_PLACE)
     """A key of `meta`. It shares a node only with jobs that have the same value there."""
     near: Sequence[Proximity] = field((), IN_PLACE)
+    """Other jobs that every group must, or would rather, be close to."""
     apart: Sequence[Proximity] = field((), IN_PLACE)
+    """Other jobs that every group must, or would rather, keep away from."""
     meta: Mapping[str, str] = field(EMPTY, ANY_NODE)
+    """Your own keys and values, which its tasks inherit."""
     extra: Mapping[str, Any] = field(EMPTY, IN_PLACE, ANY_NODE, internal=True)
+    """What only an executor reads, in Nomad's JSON form."""
     stop: bool = field(False, IN_PLACE, ANY_NODE, hcl=None)
+    """Whether it has been stopped."""
 
     version: int = field(0, SERVER)
+    """Counts its changes, from 0."""
     status: JobStatus = field(JobStatus.PENDING, SERVER)
+    """`pending`, `running` or `dead`."""
     stable: bool = field(False, SERVER)
     """Whether this version's deployment succeeded."""
     tag: VersionTag | None = field(None, SERVER, json="VersionTag")
+    """This version's name, if it has one."""
     parent_id: str = field("", SERVER)
     """The periodic or parameterized job that launched it."""
     dispatched: bool = field(False, SERVER)
+    """Whether a dispatch launched it."""
     payload: bytes = field(b"", SERVER)
+    """What that dispatch gave it."""
     idempotency_token: str = field("", SERVER, json="DispatchIdempotencyToken")
+    """The token of that dispatch."""
     submit_time: datetime | None = field(None, SERVER, unix=True)
+    """When this version was stored."""
     create_index: int = field(0, SERVER)
+    """The index of the write that first stored it. The store sets it."""
     modify_index: int = field(0, SERVER)
+    """The index of the write that last changed it. The store sets it."""
     job_modify_index: int = field(0, SERVER)
+    """The index at which this version was stored. `check_index` is compared with it."""
 
     @property
     def key(self) -> tuple[str, str]:
@@ -387,9 +507,16 @@ class GroupSummary:
     """A group's allocations by client status, and how many still wait for a node."""
 
     queued: int = 0
+    """Those that wait for a node."""
     starting: int = 0
+    """Those that are placed, and still `pending`."""
     running: int = 0
+    """Those that run."""
     unknown: int = 0
+    """Those whose node is out of contact."""
     lost: int = 0
+    """Those that were given up with their node."""
     complete: int = 0
+    """Those that ended without failing."""
     failed: int = 0
+    """Those that failed."""

@@ -209,10 +209,15 @@ class NodePlugin:
     """A CSI plugin as one node runs it. A `max_volumes` of 0 means no limit."""
 
     healthy: bool = True
+    """Whether it works on this node."""
     max_volumes: int = field(0, between(0, 2**62))
+    """The most volumes that it can attach here."""
     topology: Mapping[str, str] = map_field()
+    """Where the node is, in the plugin's own terms."""
     requires_controller: bool = False
+    """Whether its volumes need a healthy controller somewhere."""
     controller: bool = False
+    """Whether this node runs such a controller."""
 
 
 @IN_NODE_FILE
@@ -221,35 +226,52 @@ class Node:
     """A machine that offers resources. A node file may give any field that is not `internal`."""
 
     name: str = attrs.field(metadata=declare(NAME))
+    """For people to read. Wherever a node is meant, it will do for the ID."""
     id: str = field(_ID_FROM_NAME, name_without(" "), internal=True)
+    """Unique in the cluster. By default it follows from the name."""
     cpu: int = attrs.field(metadata=declare(at_least(1)))
+    """The MHz of all its cores together."""
     memory: int = attrs.field(metadata=declare(at_least(1)))
+    """In MB."""
     disk: int = attrs.field(metadata=declare(at_least(1)))
+    """In MB."""
     cores: int = field(1, between(1, limits.CORES_IN_NODE))
+    """How many cores it has."""
     max_allocs: int = field(0, at_least(0))
     reserved: Reserved = Reserved()
     datacenter: str = field("dc1", name_without("*"))
+    """The datacenter that it is in."""
     pool: str = field("default", SHORT_NAME, _NOT_ALL)
+    """The node pool that it is in."""
     node_class: str = field("", json="class")
+    """A label for its kind, which rules read as `${node.class}`."""
     attributes: Mapping[str, str] = map_field()
+    """Facts about it, which rules read as `${attr.NAME}`."""
     meta: Mapping[str, str] = map_field()
+    """Your own keys and values, which rules read as `${meta.NAME}`."""
     drivers: Mapping[str, Driver] = field(EMPTY, internal=True)
     network_modes: Sequence[str] = tuple_field(["host"])
     networks: Sequence[HostNetwork] = field((HostNetwork(),), internal=True)
     min_dynamic_port: int = field(20000, between(1, MAX_PORT))
     max_dynamic_port: int = 32000
     devices: Sequence[DeviceGroup] = field((), internal=True)
+    """Its cards and other devices, in a group for each model."""
     named: Mapping[str, int] = map_field()
     """What it counts by name, such as licences, and how many it has of each."""
     host_volumes: Mapping[str, NodeVolume] = map_field()
     csi_plugins: Mapping[str, NodePlugin] = map_field()
     simulated: bool = False
+    """Whether Steppe plays its executor."""
     heartbeat_ttl: timedelta | None = field(None, POSITIVE, parse=_read_ttl)
+    """How long it may be silent before it is given up. With None, for ever."""
     status: NodeStatus = attrs.field(
         default=NodeStatus.READY, converter=NodeStatus, metadata=declare(internal=True)
     )
+    """`initializing`, `ready`, `disconnected` or `down`."""
     eligible: bool = field(True, internal=True)
+    """Whether it is open to new work."""
     drain: Drain | None = field(None, internal=True)
+    """The order to empty it, while that lasts."""
     last_drain: DrainRecord | None = field(None, internal=True)
     create_index: int = field(0, internal=True)
     modify_index: int = field(0, internal=True)

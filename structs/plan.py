@@ -37,6 +37,7 @@ class Plan:
     evaluation: Evaluation
     """The evaluation as it is to be stored once the whole plan commits."""
     job: Job | None = None
+    """The version of the job that it was made for."""
     snapshot_index: int = 0
     node_allocation: ByNode = EMPTY
     """New allocations, and updates to stored ones."""
@@ -53,17 +54,21 @@ class Plan:
     """By queue, why its victims are likely to wait. A right guess spares each a second write."""
     all_at_once: bool = False
     annotations: Mapping[str, GroupChanges] | None = None
+    """By group, what it changes, if the evaluation asked for that."""
 
     @property
     def placed(self) -> list[Allocation]:
+        """The new allocations, and the stored ones that it updates."""
         return list(chain.from_iterable(self.node_allocation.values()))
 
     @property
     def stopped(self) -> list[Allocation]:
+        """The allocations that it stops."""
         return list(chain.from_iterable(self.node_update.values()))
 
     @property
     def preempted(self) -> list[Allocation]:
+        """Other jobs' allocations that it evicts."""
         return list(chain.from_iterable(self.node_preemptions.values()))
 
     @property

@@ -32,6 +32,7 @@ class Allotment:
     quota: int = field(0, _amount, endless="unlimited")
     """Guaranteed when it is asked for, and lent out while idle."""
     limit: int = field(UNLIMITED, _amount, endless="unlimited")
+    """The most that it may hold."""
     weight: int = field(1, at_least(0))
     """Its part of the spare capacity."""
 
@@ -45,19 +46,31 @@ class Queue:
     """A team's claim on a pool. A resource that is None is not governed, and a time inherited."""
 
     name: str = attrs.field(metadata=declare(SHORT_NAME, label=True))
+    """Unique in the cluster."""
     description: str = field("", DESCRIPTION)
+    """Words for people to read."""
     parent: str = ""
+    """The queue whose share it divides with its siblings, or empty for none."""
     node_pool: str = ""
     """Only for a queue with no parent. If empty, it is `default`."""
     priority: int = field(100, at_least(0))
+    """Among siblings, the higher get spare capacity first."""
     cpu: Allotment | None = field(None, json="CPU")
+    """Its terms for cpu, in MHz."""
     memory: Allotment | None = None
+    """Its terms for memory, in MB."""
     gpu: Allotment | None = field(None, json="GPU")
+    """Its terms for GPUs, in whole cards."""
     reclaim_min_runtime: timedelta | None = field(None, NOT_NEGATIVE)
+    """How long its work runs before another queue may reclaim it."""
     preempt_min_runtime: timedelta | None = field(None, NOT_NEGATIVE)
+    """How long its work runs before it may be preempted or moved."""
     reserve_after: timedelta | None = field(None, NOT_NEGATIVE, endless="never")
+    """How long a job waits in it before nodes may be reserved for that job."""
     create_index: int = field(0, SERVER)
+    """The index of the write that first stored it. The store sets it."""
     modify_index: int = field(0, SERVER)
+    """The index of the write that last changed it. The store sets it."""
 
     @property
     def allotments(self) -> tuple[Allotment, Allotment, Allotment]:
@@ -70,7 +83,9 @@ class UsagePolicy:
     """Time-based fair share: a queue that has used more of late gets less of the spare capacity."""
 
     window: timedelta = field(timedelta(weeks=1), A_SECOND_OR_MORE)
+    """How far back use counts."""
     half_life: timedelta | None = field(None, A_SECOND_OR_MORE)
+    """If set, the age at which use counts half."""
     k: float = field(1.0, at_least(0.0))
     """How strongly past use counts."""
 
@@ -110,12 +125,18 @@ class ResourceStatus:
     """One resource of one queue, its descendants included. Parts of GPUs are rounded up."""
 
     quota: int
+    """What is guaranteed to it."""
     limit: int
+    """The most that it may hold."""
     weight: int
     demand: int
+    """What it holds and waits for, up to its limit."""
     share: int
+    """What it is due now: its quota as far as it asks for that, and a part of the spare."""
     held: int
+    """What its live allocations hold."""
     non_preemptible: int
+    """The part of that which cannot be evicted."""
     capacity: int
     """What all the queues of the pool divide."""
     usage: float = 0.0
@@ -142,6 +163,7 @@ class QueueStatus:
     """A queue, with what it holds and what waits in it."""
 
     queue: Queue
+    """As stored."""
     node_pool: str
     depth: int
     """0 for a queue with no parent."""

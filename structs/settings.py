@@ -29,6 +29,7 @@ class Algorithm(StrEnum):
     BINPACK = "binpack"
     SPREAD = "spread"
     FRAGMENTATION = "fragmentation"
+    """Keeps as much GPU room as it can usable by typical tasks."""
 
 
 @cached(1024)
@@ -42,9 +43,13 @@ class TypicalTask:
     """A kind of GPU task for which the `fragmentation` algorithm keeps room."""
 
     device: DeviceRequest
+    """The cards, or the part of one, that it asks for."""
     cpu: int = field(0, at_least(0))
+    """In MHz."""
     cores: int = field(0, at_least(0))
+    """In whole cores."""
     memory: int = field(0, at_least(0))
+    """In MB."""
     weight: int = field(1, at_least(1))
     """How common it is, relative to the others."""
 
@@ -55,9 +60,13 @@ class NamespaceCapabilities:
     """What a namespace's jobs may use: what is not disabled, and is enabled if anything is."""
 
     enabled_task_drivers: Sequence[str] = field((), SHORT_NAME)
+    """If there are any, the only drivers allowed."""
     disabled_task_drivers: Sequence[str] = field((), SHORT_NAME)
+    """The drivers that are refused."""
     enabled_network_modes: Sequence[str] = field((), NETWORK_MODE)
+    """If there are any, the only network modes allowed."""
     disabled_network_modes: Sequence[str] = field((), NETWORK_MODE)
+    """The network modes that are refused."""
 
 
 @json_form(unknown=UnknownKeys.REFUSED)
@@ -74,6 +83,7 @@ class AllowList:
     )
     """Those besides the default. None is all, and an empty list none."""
     denied: Sequence[str] = field((), _PATTERN)
+    """Those that may not be used, if `allowed` is None."""
 
     def allows(self, name: str) -> bool:
         if self.allowed is None:
@@ -92,16 +102,25 @@ class Namespace:
     """A team's jobs and volumes, and the restrictions on them."""
 
     name: str = attrs.field(metadata=declare(SHORT_NAME))
+    """Unique in the cluster."""
     description: str = field("", DESCRIPTION)
+    """Words for people to read."""
     meta: Mapping[str, str] = map_field()
+    """Your own keys and values."""
     capabilities: NamespaceCapabilities | None = None
+    """The drivers and network modes that its jobs may use."""
     node_pools: AllowList | None = field(None, json="NodePoolConfiguration", hcl="node_pool_config")
+    """The pools that its jobs may use, and their default."""
     vault: AllowList | None = field(None, json="VaultConfiguration")
+    """The Vault clusters that its jobs may use."""
     consul: AllowList | None = field(None, json="ConsulConfiguration")
+    """The Consul clusters that its jobs may use."""
     extra: Mapping[str, Any] = field(EMPTY, internal=True)
     """What only an executor reads, in Nomad's JSON form."""
     create_index: int = field(0, SERVER)
+    """The index of the write that first stored it. The store sets it."""
     modify_index: int = field(0, SERVER)
+    """The index of the write that last changed it. The store sets it."""
 
 
 ALLOW_LISTS = ("node_pools", "vault", "consul")
@@ -113,18 +132,25 @@ class NodePool:
     """A partition of the nodes. Settings that are not None override the cluster's for its jobs."""
 
     name: str = attrs.field(metadata=declare(SHORT_NAME, label=True))
+    """Unique in the cluster."""
     description: str = field("", DESCRIPTION)
+    """Words for people to read."""
     meta: Mapping[str, str] = map_field()
+    """Your own keys and values."""
     algorithm: Algorithm | None = attrs.field(
         default=None,
         converter=attrs.converters.optional(Algorithm),
         metadata=declare(json="SchedulerAlgorithm", hcl=None),
     )
+    """How nodes are ranked for its jobs."""
     memory_oversubscription: bool | None = field(
         None, json="MemoryOversubscriptionEnabled", hcl=None
     )
+    """Whether its jobs' `memory_max` counts."""
     create_index: int = field(0, SERVER)
+    """The index of the write that first stored it. The store sets it."""
     modify_index: int = field(0, SERVER)
+    """The index of the write that last changed it. The store sets it."""
 
 
 @attrs.frozen(kw_only=True)
@@ -132,23 +158,33 @@ class SchedulerConfig:
     """The cluster's settings for ranking, preemption and queues."""
 
     algorithm: Algorithm = attrs.field(default=Algorithm.BINPACK, converter=Algorithm)
+    """How the nodes that fit are ranked."""
     memory_oversubscription: bool = False
+    """Whether a task's `memory_max` counts."""
     preempt_system: bool = True
+    """Whether system jobs may evict work of lower priority."""
     preempt_sysbatch: bool = False
+    """Whether sysbatch jobs may."""
     preempt_service: bool = False
+    """Whether service jobs outside the queues may."""
     preempt_batch: bool = False
+    """Whether batch jobs outside the queues may."""
     typical_tasks: Sequence[TypicalTask] = field((), most=MOST_SHAPES)
     """If there are none, the live and waiting allocations of the job's pool stand for them."""
     default_queue: str = ""
     """For the jobs of its pool that are submitted with none."""
     reclaim_margin: float = field(1.0, at_least(1.0))
+    """In a reclaim, how many times further above its share the giver must be than the taker."""
     max_moves: int = field(16, at_least(0))
     """The most allocations that one plan may move to make room. 0 turns consolidation off."""
     search_budget: int = field(50_000, at_least(1))
     """The most trial fits in one search for victims."""
     usage: UsagePolicy | None = None
+    """If set, queues that have used more of late get less of the spare capacity."""
     create_index: int = 0
+    """The index of the write that first stored it. The store sets it."""
     modify_index: int = 0
+    """The index of the write that last changed it. The store sets it."""
 
     def preempts(self, job_type: JobType) -> bool:
         return getattr(self, "preempt_" + job_type)

@@ -23,11 +23,13 @@ class Arrival:
     """One row of a workload: a batch job of `count` allocations, each with these resources."""
 
     name: str
+    """Unique in the workload."""
     submit: timedelta = timedelta(0)
     """After the simulation starts."""
     duration: timedelta
     """How long each allocation runs. One that is evicted or lost starts again from nothing."""
     count: int = 1
+    """How many allocations it has."""
     cores: float = 0.0
     """Whole or not. Where the nodes say how many cores they have, they take the place of `cpu`."""
     cpu: int = attrs.Factory(_usual_cpu, takes_self=True)
@@ -35,6 +37,7 @@ class Arrival:
     memory: int = 300
     """In MB."""
     gpus: int = 0
+    """How many cards each has."""
     millicores: int = 1000
     """The part of each of those cards that it takes, in thousandths."""
     models: Sequence[str] = tuple_field()
@@ -42,8 +45,11 @@ class Arrival:
     exact_models: bool = True
     """If not, `a100` stands for `NVIDIA A100-80GB`, and a model that no node has for any."""
     queue: str = ""
+    """The queue that it is submitted to."""
     priority: int = 50
+    """The job's, from 1 to 100."""
     gang: bool = False
+    """Whether all its allocations must start together."""
     divisible: bool = False
     """Whether it becomes a gang of smaller allocations, if no node could hold one of its own."""
 
@@ -57,9 +63,13 @@ class Waits:
 
     jobs: int
     started: int
+    """How many of the jobs started."""
     median: timedelta | None = None
+    """Half of them waited no longer."""
     p95: timedelta | None = None
+    """95% of them waited no longer."""
     worst: timedelta | None = None
+    """The longest wait."""
 
 
 @attrs.frozen(kw_only=True)
@@ -87,19 +97,24 @@ class SimulationResult:
     """One variant's. Means are over the whole `span`."""
 
     variant: str
+    """The variant's name."""
     algorithm: str
     seed: int
+    """The seed that the run had."""
     compress: float = 1.0
     span: timedelta
     """From the start until the last job ended and the last idle node was stopped."""
     jobs: int
+    """How many jobs the workload has."""
     finished: int
+    """How many of them ran to their end."""
     stuck: Mapping[str, str] = map_field()
     """Why, by name, for the first few of the jobs that never finished."""
     utilisation: Mapping[str, float] = map_field()
     """By `cpu`, `memory` and `gpu`, from 0 to 1. A resource that no node had is left out."""
     peak_utilisation: Mapping[str, float] = map_field()
     waits: Waits
+    """How long the jobs waited to start."""
     waits_by_queue: Mapping[str, Waits] = map_field()
     """Jobs with no queue are under the empty name."""
     evictions: int = 0
@@ -110,6 +125,7 @@ class SimulationResult:
     fragmentation: float | None = None
     """None if there were no GPUs."""
     node_hours: float = 0.0
+    """The nodes' hours, added up."""
     nodes_started: int = 0
     cost: float | None = None
     """Of the nodes that have a price, booting included. None if none had one."""

@@ -15,6 +15,7 @@ class Level:
     """One level of a topology, such as the racks."""
 
     name: str = attrs.field(metadata=declare(SHORT_NAME, label=True))
+    """What a job's rule calls it, such as `rack`."""
     meta: str = attrs.field(metadata=declare(NAME))
     """The key in a node's `meta` that says where the node is at this level."""
 
@@ -25,10 +26,13 @@ class Topology:
     """The levels by which nodes are near one another."""
 
     name: str = attrs.field(metadata=declare(SHORT_NAME, label=True))
+    """What a job's rule calls it."""
     levels: Sequence[Level] = tuple_field()
     """Widest first."""
     create_index: int = field(0, SERVER)
+    """The index of the write that first stored it. The store sets it."""
     modify_index: int = field(0, SERVER)
+    """The index of the write that last changed it. The store sets it."""
 
     def depth(self, level: str) -> int:
         """Count down to a level, from 1 for the widest. Any other name is 0: the whole pool."""

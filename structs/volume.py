@@ -35,7 +35,9 @@ class Capability:
     """One way in which a volume may be used."""
 
     access_mode: str = "single-node-writer"
+    """How it is shared, such as `single-node-writer`."""
     attachment_mode: str = field("file-system", one_of(*ATTACHMENT_MODES))
+    """`file-system` or `block-device`."""
 
 
 def _topologies_field() -> Any:
@@ -51,17 +53,29 @@ class CSIVolume:
     """
 
     id: str = attrs.field(metadata=declare(NAME))
+    """Unique within its namespace. A job gives it as its `source`."""
     name: str = field(attrs.Factory(lambda self: self.id, takes_self=True), NAME)
+    """For people to read. By default it is the ID."""
     namespace: str = "default"
+    """The namespace whose jobs may use it."""
     plugin_id: str = attrs.field(metadata=declare(NAME))
+    """The CSI plugin that attaches it."""
     external_id: str = ""
+    """What the storage provider calls it."""
     capabilities: Sequence[Capability] = field((Capability(),), json="RequestedCapabilities")
+    """The ways in which it may be used."""
     required_topologies: Sequence[Mapping[str, str]] = _topologies_field()
+    """Where it was asked to be reachable from."""
     preferred_topologies: Sequence[Mapping[str, str]] = _topologies_field()
+    """Where it would rather be. Placement does not depend on it."""
     topologies: Sequence[Mapping[str, str]] = _topologies_field()
+    """Where it is reachable from. A node's plugin must match one, if there are any."""
     extra: Mapping[str, Any] = field(EMPTY, internal=True)
+    """What only an executor reads, in Nomad's JSON form."""
     create_index: int = field(0, SERVER)
+    """The index of the write that first stored it. The store sets it."""
     modify_index: int = field(0, SERVER)
+    """The index of the write that last changed it. The store sets it."""
 
 
 @attrs.frozen(kw_only=True)
@@ -69,15 +83,25 @@ class HostVolume:
     """A host volume registered apart from its node. Jobs ask for it by `name`."""
 
     name: str = attrs.field(metadata=declare(NAME))
+    """What a job gives as its `source`. It is unique on its node."""
     node_id: str = attrs.field(metadata=declare(NAME))
+    """The ID of its node."""
     id: str = ""
+    """Unique in the cluster. Registration makes one if it is empty."""
     namespace: str = "default"
+    """The namespace whose jobs may use it."""
     path: str = field("", json="HostPath", hcl="host_path")
+    """Where it is on its node."""
     state: str = field("ready", hcl=None)
+    """Only one that is `ready` is used."""
     capabilities: Sequence[Capability] = field((Capability(),), json="RequestedCapabilities")
+    """The ways in which it may be used."""
     extra: Mapping[str, Any] = field(EMPTY, internal=True)
+    """What only an executor reads, in Nomad's JSON form."""
     create_index: int = field(0, SERVER)
+    """The index of the write that first stored it. The store sets it."""
     modify_index: int = field(0, SERVER)
+    """The index of the write that last changed it. The store sets it."""
 
 
 @attrs.frozen(kw_only=True)

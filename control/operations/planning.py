@@ -38,9 +38,12 @@ class JobPlan:
     placed: Sequence[Allocation]
     """The new allocations. Their IDs and dynamic ports will differ when the job is submitted."""
     stopped: Sequence[Allocation]
+    """Its own allocations that would be stopped."""
     preempted: Sequence[Allocation]
+    """Other jobs' allocations that would be evicted."""
     failed: Mapping[str, PlacementMetrics]
     explanation: Explanation
+    """Why it would be placed so, or would wait."""
 
     @cached_property
     def diff(self) -> JobDiff:
@@ -98,9 +101,12 @@ class Placement:
     allocations: Sequence[Allocation] = ()
     """All of the job's that are not terminal."""
     preempted: Sequence[Allocation] = ()
+    """Other jobs' allocations that were evicted for it."""
     refusal: Explanation | None = None
+    """Why it was not placed, or None if it was."""
 
     def __bool__(self) -> bool:
+        """Say whether the job was placed."""
         return self.refusal is None
 
 

@@ -16,9 +16,13 @@ class ParseError(SteppeError):
     def __init__(self, filename: str, line: int, column: int, message: str) -> None:
         super().__init__(filename, line, column, message)
         self.filename = filename
+        """The file's name."""
         self.line = line
+        """The line of the fault."""
         self.column = column
+        """The column of the fault."""
         self.message = message
+        """What is wrong, without the place."""
 
     def __str__(self) -> str:
         return f"{self.filename}:{self.line}:{self.column}: {self.message}"
