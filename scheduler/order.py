@@ -1,17 +1,22 @@
 """An embedder's order for the waiting jobs of one queue and priority."""
 
 import logging
-from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import Any, Protocol
 
 from ..structs import Job
 
-Order = Callable[[Job], Any]
-"""Gives a job's sort key. The lowest goes first."""
 _LAST = (1,)
+
+
+class Order(Protocol):
+    """An order for waiting jobs, as a function of a job."""
+
+    def __call__(self, job: Job, /) -> Any:
+        """Return its sort key. The lowest goes first. It may depend only on the job."""
+        ...
 
 
 def place_in(order: Order | None, job: Job | None) -> tuple[Any, ...]:
