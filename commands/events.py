@@ -3,10 +3,11 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, cast
 
 import click
 
+from ..structs import EventKind
 from ..structs.nomad.api_events import EventFilter
 from .common import lookup, options, store, terminal, words
 
@@ -49,7 +50,8 @@ def command(follow: bool, index: int, topics: Sequence[str], namespace: str, as_
         oldest, latest = cluster.oldest_index(), cluster.index
         if 0 < index <= oldest:
             terminal.warn(f"the events before index {oldest + 1} are no longer kept")
-        with cluster.subscribe(max(index - 1, oldest), kinds=wanted.kinds) as subscription:
+        kinds = cast(list[EventKind], wanted.kinds)
+        with cluster.subscribe(max(index - 1, oldest), kinds=kinds) as subscription:
             while follow or subscription.index < latest:
                 commit = subscription.get(None if follow else 0)
                 if commit and (line := wanted.line(commit)):

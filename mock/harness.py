@@ -44,17 +44,21 @@ class Harness:
         rules = Rules.of(checks, scorers, schedulers, order)
         self._owns_state = state is None
         self.state = state or StateStore(clock=ManualClock())
+        """The store, whose writes check only types."""
         engine = self.state.engine
         if not isinstance(engine.clock, ManualClock):
             raise ValueError("a harness needs a store that was opened with a ManualClock")
         self.clock = engine.clock
+        """The store's clock, which moves only when told to."""
         self._worker = _Recorder(self, rules)
         self.cluster = Cluster(self._worker)
+        """A `Cluster` on the same store, with the same rules."""
         self.plans: list[Plan] = []
         """Those that change an allocation or carry annotations, whether or not they committed."""
         self.evals: list[Evaluation] = []
         """Each evaluation as a scheduler left it."""
         self.created_evals: list[Evaluation] = []
+        """The evaluations that plans have created."""
         self.reject_plans = False
         """Set it, and no plan commits; the scheduler is asked to try again."""
         self._last_audit: tuple[int, list[Fault]] = 0, []
@@ -65,6 +69,7 @@ class Harness:
             self.state.close()
 
     def __enter__(self) -> Self:
+        """Begin a block, at whose end it is closed."""
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -21,7 +21,9 @@ class Verdict(NamedTuple):
     rule: str
     """As the metrics name it. Explanations do too, unless `explain.py` has a title for it."""
     fits: Mask
+    """For each node, whether it passes."""
     wanted: str
+    """What the rule asks for, in words."""
     found: Callable[[int], str]
     """What the node in some row has."""
     lasting: bool = True
@@ -59,10 +61,14 @@ class Query(Protocol):
     """What a check or a scorer is asked: how does each node suit this group of this job?"""
 
     @property
-    def job(self) -> Job: ...
+    def job(self) -> Job:
+        """The job that is being placed."""
+        ...
 
     @property
-    def group(self) -> TaskGroup: ...
+    def group(self) -> TaskGroup:
+        """The group of which an allocation is being placed."""
+        ...
 
     @property
     def nodes(self) -> Sequence[Node]:
@@ -88,7 +94,9 @@ class Score(NamedTuple):
     """One term of every node's score, from -1 to 1. The final score is their weighted mean."""
 
     name: str
+    """The term's name in an allocation's `scores`."""
     values: ArrayLike
+    """One for each node, in the order of the query's `nodes`."""
     on_node: Callable[[Any], float] | None = None
     """For a built-in term that changes as a node fills: its value for one `Candidate`."""
     skips_zero: bool = False
@@ -121,11 +129,15 @@ class Context:
     """All that a scheduler is given for one evaluation."""
 
     snapshot: State
+    """The cluster as the scheduler is to see it."""
     evaluation: Evaluation
+    """The one to answer."""
     job: Job | None
     """None once it has been purged."""
     now: datetime
+    """The time to plan for. A scheduler reads no clock."""
     new_id: NewId
+    """Makes an ID for each allocation or evaluation that the plan adds."""
     checks: Sequence[Check] = ()
     scorers: Sequence[Scorer] = ()
     """An embedder's own, which the stack applies after the built-in ones."""

@@ -64,11 +64,15 @@ class Waiting:
     """`str()` gives the words. An evaluation keeps the figures of its last change of reason."""
 
     reason: Reason = attrs.field(converter=Reason)
+    """What is in the way, such as `over_limit` or `no_capacity`."""
     queue: str = ""
     """The one whose bound is in the way, which may be an ancestor of the job's."""
     resource: str = ""
+    """The one that would pass the bound: `cpu`, `memory` or `gpu`."""
     held: int = 0
+    """What that queue holds of it."""
     ask: int = 0
+    """What the job asks for beside that."""
     bound: int = 0
     """The limit, quota or share."""
     detail: str = ""

@@ -8,14 +8,16 @@ from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 from ...control import Cluster
 from ...structs import Evaluation, Report, TaskState, limits, nodes_from_entries
+from ...structs.alloc import ClientStatus
 from ...structs.codec.nomad_json import write
 from ...structs.fields import JsonObject, UnknownKeys, field, no_longer_than, one_of, unused
 from ...structs.fields.scalars import describe
 from ...structs.frozen import EMPTY
+from ...structs.names import NodeStatusName, TaskStateName
 from ...structs.nomad.api_allocs import OPTIONAL_IN_ALLOC, Json
 from ..calls import Call, RequestBody, read_body
 from ..routing import Routes
@@ -66,7 +68,7 @@ class _Event(_Ending, ignored=["Type", "Time"]):
 
 
 class _TaskState(_Ending):
-    state: str = field("", one_of("pending", "running", "dead"), required=True)
+    state: TaskStateName = field("", one_of("pending", "running", "dead"), required=True)
     failed: bool = False
     started_at: datetime | None = field(None, parse=_time)
     finished_at: datetime | None = field(None, parse=_time)
@@ -108,7 +110,7 @@ def register(_: Call, cluster: Cluster, body: _Nodes) -> Json:
 @routes.write("node/{id}/status")
 def set_status(call: Call, cluster: Cluster, body: _Status) -> Json:
     """Set a node's status. `ready` is its heartbeat."""
-    change = partial(cluster.set_node_status, status=body.status)
+    change = partial(cluster.set_node_status, status=cast(NodeStatusName, body.status))
     node, reply = changing_node(call, cluster, body, change)
     return reply | {"Status": node.status.value, "HeartbeatTTL": write(node.heartbeat_ttl)}
 
@@ -142,7 +144,7 @@ def _without_record(plain: Any) -> Any:
 def _report(given: _Report) -> Report:
     healthy = given.deployment_status.healthy if given.healthy is None else given.healthy
     states = {name: _task_state(each) for name, each in given.task_states.items()}
-    return Report(given.id, given.client_status, healthy, states)
+    return Report(given.id, ClientStatus(given.client_status), healthy, states)
 
 
 def _task_state(given: _TaskState) -> TaskState:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import click
 
@@ -12,6 +13,7 @@ from ...devices.handover import handover_json
 from ...structs import Allocation, Report
 from ...structs.alloc import ENDED, ClientStatus
 from ...structs.job import JobType
+from ...structs.names import ClientStatusName
 from ...structs.nomad.api_allocs import alloc_json, alloc_stub
 from ..common import lookup, options, store, terminal, words
 from ..common.outcome import Done
@@ -35,14 +37,14 @@ def list_allocations(
     cluster: control.Reader,
     job: str | None,
     node: str | None,
-    status: str | None,
+    status: ClientStatusName | None,
     namespace: str,
     out: Output,
 ) -> None:
     """List allocations."""
     job_id = lookup.job_filter(cluster, job, namespace)
     node_id = None if node is None else cluster.lookup_node(node).id
-    where = {"job_id": job_id, "node_id": node_id, "status": status}
+    where: dict[str, Any] = {"job_id": job_id, "node_id": node_id, "status": status}
     if out.as_json:
         allocs = cluster.allocation_page(Paging(namespace=namespace), **where).items
         terminal.show_json([alloc_stub(each) for each in allocs.values()])
@@ -92,7 +94,7 @@ def stop(cluster: control.Cluster, alloc_id: str, reschedule: bool) -> Iterator[
 @click.option("--healthy/--unhealthy", default=None, help="The result of its health checks.")
 @options.detach
 def report(
-    alloc_ids: Sequence[str], status: str | None, healthy: bool | None, detach: bool
+    alloc_ids: Sequence[str], status: ClientStatusName | None, healthy: bool | None, detach: bool
 ) -> None:
     """Say, as an executor would, what became of allocations.
 
@@ -100,7 +102,7 @@ def report(
     """
     if status is None and healthy is None:
         raise click.UsageError("Give --status, --healthy or --unhealthy.")
-    state = status or "running"
+    state: ClientStatusName = status or "running"
     verdict = {None: "", True: " and healthy", False: " and unhealthy"}[healthy]
 
     def act(cluster: control.Cluster) -> Iterator[Done]:

@@ -10,6 +10,7 @@ import click
 from ... import control
 from ...structs import Job
 from ...structs.evaluation import EvalStatus
+from ...structs.names import EvalStatusName
 from ...structs.nomad.api_allocs import eval_json
 from ..alloc import views as alloc_views
 from ..common import lookup, options, store, terminal, words
@@ -59,7 +60,11 @@ def process() -> None:
 @options.output
 @store.reading
 def list_evaluations(
-    cluster: control.Reader, job: str | None, status: str | None, namespace: str, out: Output
+    cluster: control.Reader,
+    job: str | None,
+    status: EvalStatusName | None,
+    namespace: str,
+    out: Output,
 ) -> None:
     """List evaluations."""
     job_id = lookup.job_filter(cluster, job, namespace)

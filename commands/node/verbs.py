@@ -10,6 +10,7 @@ import click
 
 from ... import control
 from ...structs import Node
+from ...structs.names import NodeStatusName
 from ...structs.node import NodeStatus
 from ...structs.nomad.api_allocs import Json
 from ...structs.nomad.api_nodes import booked_json, node_json, node_stub
@@ -98,7 +99,7 @@ def _status_json(cluster: control.Reader, node: Node) -> Json:
 @click.argument("node")
 @click.argument("status", type=click.Choice(["ready", "down", "disconnected"]))
 @store.changing
-def set_status(cluster: control.Cluster, node: str, status: str) -> Iterator[Done]:
+def set_status(cluster: control.Cluster, node: str, status: NodeStatusName) -> Iterator[Done]:
     """Say that a node is ready, down or out of contact.
 
     Saying "ready" is also the heartbeat of a node that has a heartbeat_ttl.
