@@ -16,7 +16,7 @@ soak: .venv/has-test
 	cd tests && ../$(BIN)/python -m soak $(SOAK)
 
 test-postgres: .venv/has-test
-	$(BIN)/pytest -q -n auto --postgres tests/postgres tests/state tests/api/test_waiting.py \
+	$(BIN)/pytest -q -n auto --postgres tests/postgres tests/examples/test_sandboxes.py tests/state tests/api/test_waiting.py \
 		tests/control/applier tests/control/broker/test_broker.py \
 		$(patsubst %,tests/control/watchers/test_%.py,garbage listener) \
 		$(patsubst %,tests/control/test_%.py,cluster fork threads host_tables asyncio scheduling)

@@ -7,6 +7,7 @@ No two nodes or jobs are alike. Each part places on top of what the earlier ones
 """
 
 import asyncio
+import gc
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from itertools import count, islice
@@ -16,12 +17,13 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
+import attrs
 import click
 from takeover import new_store
 from varied import varied_job, varied_nodes
 
 from steppe.control import AsyncCluster, Cluster, Placement
-from steppe.structs import Job, job_from_api, nodes_from_entries
+from steppe.structs import Job, Proximity, job_from_api, nodes_from_entries
 
 TASKS, TICK = 64, 0.001
 
@@ -47,6 +49,25 @@ def times_of(cluster: Cluster, jobs: Sequence[Job]) -> list[float]:
     return times
 
 
+def with_rules(cluster: Cluster, jobs: Iterator[Job], dice: Random, size: int) -> None:
+    """Place jobs of three kinds in turn, so that all meet the same cluster."""
+
+    def tenant(job: Job) -> Job:
+        return attrs.evolve(job, meta={"tenant": f"t{dice.randrange(50)}"}, exclusive_by="tenant")
+
+    def shy(job: Job) -> Job:
+        others = Proximity(jobs={"team": f"team{dice.randint(1, 40)}"})
+        return attrs.evolve(job, apart=[others])
+
+    kinds = {"exclusive_by": tenant, "apart": shy}
+    mixed = [make(next(jobs)) for _ in range(size) for make in (attrs.evolve, *kinds.values())]
+    times = times_of(cluster, mixed)
+    plain = median(times[::3])
+    for at, name in enumerate(kinds, 1):
+        own = median(times[at::3])
+        click.echo(f"{name}: median {own:.2f} ms, {own / plain:.2f} times a plain one beside it")
+
+
 async def rate(cluster: AsyncCluster, jobs: Sequence[Job], tasks: int) -> tuple[float, float]:
     """Return the jobs placed in a second, and the longest stall of the loop in milliseconds."""
     left, stalls = iter(jobs), [0.0]
@@ -67,12 +88,15 @@ async def rate(cluster: AsyncCluster, jobs: Sequence[Job], tasks: int) -> tuple[
     return len(jobs) / (perf_counter() - started), 1000 * max(stalls)
 
 
-async def on_a_loop(store: str, jobs: Iterator[Job], size: int) -> None:
+async def on_a_loop(store: str, jobs: Iterator[Job], size: int, freeze: bool) -> None:
     async with await AsyncCluster.open(store) as cluster, cluster.scheduling():
         await cluster.place(next(jobs))
-        rates = []
-        for tasks in (1, TASKS):
-            found, stall = await rate(cluster, [*islice(jobs, size)], tasks)
+        rates, work = [], {tasks: [*islice(jobs, size)] for tasks in (1, TASKS)}
+        gc.collect()
+        if freeze:
+            gc.freeze()
+        for tasks, own in work.items():
+            found, stall = await rate(cluster, own, tasks)
             rates.append(found)
             words = f"{found:,.0f} a second, {found / rates[0]:.1f} times that of one"
             click.echo(f"{tasks} at a time: {words}; the loop's longest stall {stall:.0f} ms")
@@ -83,7 +107,8 @@ async def on_a_loop(store: str, jobs: Iterator[Job], size: int) -> None:
 @click.option("--nodes", default=2000, show_default=True)
 @click.option("--jobs", "size", default=2000, show_default=True, help="For each part.")
 @click.option("--seed", default=1, show_default=True)
-def main(url: str | None, nodes: int, size: int, seed: int) -> None:
+@click.option("--freeze", is_flag=True, help="Call gc.freeze() once the service has started.")
+def main(url: str | None, nodes: int, size: int, seed: int, freeze: bool) -> None:
     dice = Random(seed)
     with ExitStack() as exits:
         # Not the system's temporary folder, which may be in memory.
@@ -94,7 +119,10 @@ def main(url: str | None, nodes: int, size: int, seed: int) -> None:
             cluster.register_nodes(nodes_from_entries(varied_nodes(nodes, dice)))
             times = sorted(times_of(cluster, [*islice(jobs, size)]))
         click.echo(f"place: median {median(times):.2f} ms, 99% within {times[-size // 100]:.1f} ms")
-        asyncio.run(on_a_loop(store, jobs, size))
+        del cluster
+        asyncio.run(on_a_loop(store, jobs, size, freeze))
+        with Cluster.open(store) as cluster:
+            with_rules(cluster, jobs, dice, size)
 
 
 if __name__ == "__main__":

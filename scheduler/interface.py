@@ -145,6 +145,8 @@ class Context:
     """An embedder's, for the jobs that wait in one queue at one priority."""
     witness: Callable[[Any], None] | None = None
     """Shown the `FilterResult` of each group that leaves something unplaced, to explain it."""
+    on_reading: Callable[[], object] = bool
+    """Called when one of the `checks` has read a node's allocations."""
     caches: Caches = attrs.Factory(Caches)
     """Where the built-in schedulers keep what they have read of queues."""
     foreign: Collection[JobType] = ()

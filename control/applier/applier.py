@@ -26,7 +26,7 @@ from ...structs.waiting import Waiting
 from ..news import tell_of_evictions
 from ..simulated import keep_time
 from ..watchers import deployments, drains
-from .plan_check import Batch, PlanCheck
+from .plan_check import PlanBatch, PlanCheck
 
 SUPERSEDED = "canceled after more recent eval was processed"
 _TELL_QUEUED = (EvalStatus.COMPLETE, EvalStatus.BLOCKED)
@@ -66,7 +66,7 @@ def apply_plans(tx: Transaction, plans: Sequence[Plan], new_id: NewId) -> list[A
     A plan is checked against the room and the queues as those before it leave them, but not their
     volumes or deployments. Each must be for a job of its own, which none of the others evicts from.
     """
-    batch = Batch(tx, plans)
+    batch = PlanBatch(tx, plans)
     checked, ending = [], []
     for plan in plans:
         if (each := _check(tx, plan, batch)) is None:
@@ -80,7 +80,7 @@ def apply_plans(tx: Transaction, plans: Sequence[Plan], new_id: NewId) -> list[A
     return _close(tx, checked, watching, new_id) + ending
 
 
-def _check(tx: Transaction, plan: Plan, batch: Batch) -> _Checked | None:
+def _check(tx: Transaction, plan: Plan, batch: PlanBatch) -> _Checked | None:
     """Check a plan, and add what it would do to the batch. None if it is stale."""
     others = {each.id: each for each in tx.open_evaluations(plan.evaluation.job_key)}
     if _is_stale(tx, plan, others.pop(plan.evaluation.id, None)):

@@ -33,7 +33,7 @@ def _involves_gangs_or_queues(plan: Plan) -> bool:
     return bool(plan.node_preemptions) and any(a.job.gang or a.job.queue for a in plan.preempted)
 
 
-class Batch:
+class PlanBatch:
     """The plans of one operation: what they read, and what those checked so far would leave."""
 
     def __init__(self, tx: Transaction, plans: Sequence[Plan]) -> None:
@@ -65,7 +65,7 @@ class Batch:
 class PlanCheck:
     """Splits a plan by node, and rejects each part that no longer fits or depends on one such."""
 
-    def __init__(self, tx: Transaction, plan: Plan, batch: Batch) -> None:
+    def __init__(self, tx: Transaction, plan: Plan, batch: PlanBatch) -> None:
         self._tx, self._plan, self._batch = tx, plan, batch
         fleet, usage = tx.fleet, batch.usage
         self.before = {

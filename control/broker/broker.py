@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from datetime import datetime, timedelta
 
 from ...scheduler.placement.reasons import gist
@@ -95,6 +96,10 @@ _QUEUES_WAIT = 16
 """For so many cycles in a row, jobs outside the queues may keep the queues waiting."""
 
 
+def _at_once() -> None:
+    pass
+
+
 class Broker:
     """Fires timers and runs scheduling cycles, until nothing is due."""
 
@@ -113,7 +118,7 @@ class Broker:
         until: datetime | None = None,
         *,
         collect: bool = True,
-        before_plan: Callable[[], None] = lambda: None,
+        before_plan: Callable[[], None] = _at_once,
     ) -> int:
         """Do all that is due, and return how many evaluations that took.
 
@@ -147,25 +152,32 @@ class Broker:
 
         Returns how many evaluations it ran, or None if nothing was due, and whether garbage is due.
         """
-        now = self._engine.clock.now()
-        with self._engine.snapshot() as snapshot:
-            to_collect, index = garbage.is_due(snapshot, now), snapshot.index
-            cycle = None
-            if not due.any_left(snapshot):
-                if not self.guard.may_schedule(snapshot):
-                    return None, to_collect
-                cycle = self._plan(snapshot, now, progress.reserves, before_plan)
-        if cycle is None:
-            return self._fire(due, progress), to_collect
+        if locks := self._worker.needs_lock:
+            before_plan = _at_once  # the writer that it would give way to waits for the lock
+        with self._engine.transaction() if locks else nullcontext():
+            now = self._engine.clock.now()
+            with self._engine.snapshot() as snapshot:
+                to_collect, index = garbage.is_due(snapshot, now), snapshot.index
+                cycle = None
+                if not due.any_left(snapshot):
+                    if not self.guard.may_schedule(snapshot):
+                        return None, to_collect
+                    cycle = self._plan(snapshot, now, progress.reserves, before_plan)
+            if cycle is not None:
+                done = 0 if self._worker.needs_lock else self._conclude(cycle, index, now, progress)
+                return done, to_collect
+        return self._fire(due, progress), to_collect
+
+    def _conclude(self, cycle: Cycle, index: int, now: datetime, progress: Progress) -> int | None:
         if cycle.batches:
-            return self._commit_unless_stuck(cycle, now, progress), to_collect
+            return self._commit_unless_stuck(cycle, now, progress)
         if cycle.woken_to:
             self._commit(cycle, now)
         if cycle.queues and cycle.queues.reservations:
             self._reserve(cycle.queues.reservations, progress)
         elif cycle.queues:
             self._rest_queues(cycle.queues, index, now, progress)
-        return 0 if cycle.woken_to or cycle.queues else None, to_collect
+        return 0 if cycle.woken_to or cycle.queues else None
 
     def _fire(self, due: timers.DueTimers, progress: Progress) -> int:
         if progress.is_stuck("timers", ["timers"]):

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from itertools import count
+from threading import Event
 from typing import Any, NamedTuple
 
 import attrs
@@ -89,6 +90,15 @@ class Worker:
         self.foreign = [
             kind for kind, own in rules.schedulers.items() if own is not SCHEDULERS[kind]
         ]
+        self._reading = Event()
+
+    @property
+    def needs_lock(self) -> bool:
+        """Whether it must plan again, under the write lock.
+
+        The applier cannot repeat a check that reads allocations, so none may change meanwhile.
+        """
+        return self._reading.is_set() and not self.engine.in_transaction
 
     def scheduler_for(self, context: Context) -> Scheduler:
         return self.rules.schedulers[(context.job or context.evaluation).type]
@@ -115,6 +125,7 @@ class Worker:
             checks=self.rules.checks,
             scorers=self.rules.scorers,
             order=self.rules.order,
+            on_reading=self._reading.set,
             caches=self.engine.caches,
             foreign=self.foreign,
         )
@@ -174,6 +185,10 @@ class Worker:
                 )
                 if changes_nothing(evaluation, plan):
                     return
+            if self.needs_lock:
+                with self.engine.transaction():
+                    self.process(eval_id, scheduler, refused)
+                return
             applied = self._commit(plan, context)
             if applied.evaluation:
                 return

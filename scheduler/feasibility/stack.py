@@ -52,6 +52,8 @@ class Stack:
         self.own: list[Verdict] = hooks.fixed if hooks else []
         """The verdicts of an embedder's checks, but for those that read allocations."""
         self.reads_allocations = bool(hooks and hooks.readers)
+        if self.reads_allocations:
+            builder.context.on_reading()
         devices = [*checks.devices(query)] if self.ask.itemised else []
         self.fixed = [*screening.verdicts, *devices, *screening.networks, *self.own]
         """The verdicts that are the same for all of the group's allocations."""

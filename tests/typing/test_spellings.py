@@ -19,24 +19,26 @@ PROGRAM = Path(__file__).with_name("spellings.py")
 ROOT = PROGRAM.parents[2]
 LINES = enumerate(PROGRAM.read_text().splitlines(), 1)
 CHECKERS = {
-    "mypy": ["--strict", "--follow-imports=silent", PROGRAM.name],
-    "basedpyright": ["--pythonpath", sys.executable, PROGRAM.name],
+    "mypy": ["--strict", "--follow-imports=silent"],
+    "basedpyright": ["--pythonpath", sys.executable],
 }
 REFUSED = {number for number, line in LINES if line.endswith("# refused")}
 
 
 @pytest.mark.parametrize("checker", CHECKERS)
-def test_just_the_marked_lines_are_refused(tmp_path, checker):
+def test_the_example_service_passes_and_just_the_marked_lines_are_refused(tmp_path, checker):
     if not find_spec(checker):
         pytest.skip("`make lint` installs the type checkers, and runs this")
     shutil.copy(PROGRAM, tmp_path)
+    shutil.copytree(ROOT / "examples/sandboxes", tmp_path / "sandboxes")
     (tmp_path / "steppe").mkdir()
     for package in (each.parent for each in ROOT.glob("*/py.typed")):
         (tmp_path / "steppe" / package.name).symlink_to(package)
     (tmp_path / "pyrightconfig.json").write_text(json.dumps({"typeCheckingMode": "strict"}))
-    command = [sys.executable, "-m", checker, *CHECKERS[checker]]
+    command = [sys.executable, "-m", checker, *CHECKERS[checker], PROGRAM.name, "sandboxes"]
     said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
-    assert {*map(int, re.findall(r"spellings\.py:(\d+)\S*(?: -)? error", said))} == REFUSED, said
+    found = {*re.findall(r"(\w+\.py):(\d+)\S*(?: -)? error", said)}
+    assert found == {(PROGRAM.name, str(line)) for line in REFUSED}, said
 
 
 def test_the_names_are_the_values_of_their_enums():

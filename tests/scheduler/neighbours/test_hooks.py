@@ -194,3 +194,20 @@ def test_a_hook_can_be_asked_with_no_store():
         query.allocations(nodes[0].id)
     with pytest.raises(ValueError, match="is on none of the nodes"):
         mock.query(mock.job(), nodes[1:], held)
+
+
+@pytest.mark.parametrize("way", ["settle", "process"])
+def test_two_processes_that_plan_at_once_cannot_both_pass_a_check(connect, way):
+    def alone(query):
+        yield query.verdict(
+            "alone", wanted="0", read=lambda n: len(query.allocations(n)), test=lambda n: not n
+        )
+        if rivals:
+            assert rivals.pop().place(job("rival"))
+
+    first, second, rivals = connect(checks=[alone]), connect(checks=[alone]), []
+    first.register_nodes([node("a")])
+    evaluation = first.submit(job("slow")).evaluation
+    rivals.append(second)
+    first.settle() if way == "settle" else first._worker.process(evaluation.id)
+    assert [each.job_id for each in first.allocations()] == ["rival"]

@@ -1,0 +1,1 @@
+"""A service that gives tenants sandboxes, and leaves it to Steppe where they run."""
