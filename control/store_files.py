@@ -17,6 +17,7 @@ from ..state.db import backup, schema
 from ..state.db.files import ENDINGS
 from ..state.db.location import open_database, parsed
 from ..state.engine import Engine
+from ..state.times import from_column
 from ..structs import NotFound, StoreError
 
 _SIGNATURE = b"SQLite format 3\0"
@@ -66,7 +67,7 @@ def temporary_copy(location: str) -> Iterator[tuple[Path, datetime | None]]:
                 last = snapshot.link.value(sa.select(sa.func.max(schema.changes.c.time)))
         except StoreError as error:
             raise StoreError(str(error).replace(str(copy), name or "")) from None
-        yield copy, None if last is None else schema.from_column(last)
+        yield copy, None if last is None else from_column(last)
 
 
 def _copy_file(name: str, copy: Path) -> None:

@@ -18,6 +18,7 @@ from .db.link import among, matching
 from .tables.alloc_reads import SELECT_ALLOCS, alloc_rows
 from .tables.jobs import jobs_from
 from .tables.rows import ALLOC_COLUMNS
+from .times import from_column
 from .view import LATEST_KEYS, View
 
 _AT = s.changes.c.op_index
@@ -139,7 +140,7 @@ class Entry:
             own = slice(max(start, 0), max(stop, 0))
             events += self._events(part._replace(keys=part.keys[own], bodies=part.bodies[own]))
             start, stop = start - len(part.keys), stop - len(part.keys)
-        time = s.from_column(self._time)
+        time = from_column(self._time)
         return Commit(index=self.index, time=time, cause=self._cause, events=events)
 
     def _events(self, part: _Part) -> list[Event]:

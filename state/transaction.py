@@ -14,6 +14,7 @@ from .db.changes import Changes, add_changes
 from .db.link import NOTHING_STORED
 from .snapshot import Snapshot
 from .tables.summaries import refresh_jobs
+from .times import to_column
 from .view import LATEST_KEYS, Columns, Tally, WritableView
 
 _LARGEST_KEPT = 8192
@@ -48,7 +49,7 @@ class Transaction(WritableView, Snapshot):
 
     @contextmanager
     def _operation(self, now: datetime, cause: str) -> Iterator["Transaction"]:
-        self.now, self.time, self._log = now, s.to_column(now), {}
+        self.now, self.time, self._log = now, to_column(now), {}
         self.head["last_index"] += 1
         try:
             yield self

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from ...scheduler.reconcile.changes import UNNEEDED, is_outdated
 from ...scheduler.system import is_launch
-from ...state.db import schema as s
 from ...state.engine import Engine
 from ...state.snapshot import Snapshot
 from ...state.tables import garbage
@@ -19,6 +18,7 @@ from ...state.tables.jobs import delete_job
 from ...state.tables.nodes import delete_nodes
 from ...state.tables.rows import CANARY, REPLACED, AllocRow
 from ...state.tables.versions import has_tag
+from ...state.times import from_column, to_column
 from ...state.transaction import Transaction
 from ...structs import Deployment, Job, StoreError
 from ...structs.alloc import ClientStatus, Phase
@@ -51,7 +51,7 @@ _FORCED = _Ages(*[timedelta(days=-365_000)] * 4)
 
 def is_due(snapshot: Snapshot, now: datetime) -> bool:
     """Whether a collection is due, as it also is after the clock was set back."""
-    return abs(now - s.from_column(snapshot.head["collected_at"])) >= EVERY
+    return abs(now - from_column(snapshot.head["collected_at"])) >= EVERY
 
 
 def collect(engine: Engine, *, force: bool) -> Collected:
@@ -59,10 +59,10 @@ def collect(engine: Engine, *, force: bool) -> Collected:
     ages, now, counts = _FORCED if force else _Ages(), engine.clock.now(), Counter[str]()
     with engine.transaction() as tx:
         # The last collection is the store's record of what the time was.
-        if s.from_column(tx.head["collected_at"]) - now >= _LONG_JUMP:
+        if from_column(tx.head["collected_at"]) - now >= _LONG_JUMP:
             with tx.operation(now, "clock"):
                 follow_clock_back(tx)
-        tx.head["collected_at"] = s.to_column(now)
+        tx.head["collected_at"] = to_column(now)
     with engine.snapshot() as snapshot:
         times = (now - each for each in (ages.usual, ages.batch, ages.job))
         keys = garbage.jobs_with_old_parts(snapshot, *times)

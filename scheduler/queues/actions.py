@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ...state.columns.fleet import Mask
-from ...state.db.schema import to_column
+from ...state.times import to_column
 from ...structs import Waiting
 from ..placement.reasons import gist, most_telling
 from . import backlog as b

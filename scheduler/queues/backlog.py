@@ -13,9 +13,9 @@ import attrs
 import numpy as np
 
 from ...state.columns.fleet import Fleet, Ints, Mask
-from ...state.db.schema import to_column
 from ...state.tables.queued import Backoff
 from ...state.tables.waiting import CapacityEvents
+from ...state.times import to_column
 from ...structs import Evaluation, Job
 from ...structs.resources import NO_CHARGE, Charge
 from ..feasibility.barriers import RuleForm

@@ -9,7 +9,7 @@ from datetime import timedelta
 import numpy as np
 
 from ...state.columns.fleet import Ints, Mask
-from ...state.db.schema import from_column, to_column
+from ...state.times import from_column, to_column
 from ...structs import Waiting
 from ...structs.resources import Charge
 from ...structs.waiting import Reason

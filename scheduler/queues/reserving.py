@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from ...state.columns.fleet import NO_LIMIT
-from ...state.db.schema import from_column, to_column
+from ...state.times import from_column, to_column
 from ...structs import NEVER
 from ...structs.queues import Reservation
 from . import backlog as b

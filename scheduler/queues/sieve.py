@@ -10,7 +10,7 @@ from operator import attrgetter
 import numpy as np
 
 from ...state.columns.fleet import Ints, Mask
-from ...state.db.schema import from_column, to_column
+from ...state.times import from_column, to_column
 from ...structs.waiting import Reason
 from . import backlog as b
 from .pool import Action, PoolState

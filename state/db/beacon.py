@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from ...structs import StoreError
-from . import schema as s
+from ..times import from_column, to_column
 from .link import Link
 from .servers import is_held, new_lock, new_number
 
@@ -33,7 +33,7 @@ class Sign(NamedTuple):
     paused_until: datetime
 
     def __str__(self) -> str:
-        return " ".join(["steppe", *(f"{s.to_column(each):016}" for each in self)])
+        return " ".join(["steppe", *(f"{to_column(each):016}" for each in self)])
 
 
 class Handle(Protocol):
@@ -90,7 +90,7 @@ class Beacon(Generic[H]):
 
     def others(self, link: Link) -> list[Sign]:
         found = (_SIGN.fullmatch(text) for each, text in self._read(link) if each != self._number)
-        return [Sign(*(s.from_column(int(n)) for n in each.groups())) for each in found if each]
+        return [Sign(*(from_column(int(n)) for n in each.groups())) for each in found if each]
 
     def disown(self) -> None:
         """Let go of it in a forked child, which would keep it lit after its parent had ended."""

@@ -12,8 +12,8 @@ from typing import Any, ClassVar
 import sqlalchemy as sa
 
 from ...structs import StoreError
+from ..times import from_column
 from .forms import Form, Forms, Row
-from .schema import from_column
 from .write_queue import Savepoint, WriteQueue
 
 _MOST_KEYS = 512

@@ -5,8 +5,6 @@ and a sample store in tests/stores/.
 """
 
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime, timedelta
-from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, TypedDict
 
@@ -19,23 +17,10 @@ from ...structs.caches import cached
 OLDEST_VERSION, VERSION = 5, 6
 metadata = sa.MetaData()
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = timedelta(microseconds=1)
 # PostgreSQL is to sort text by its bytes too, and SQLite numbers only an INTEGER key by itself.
 _TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 _SEQ = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 _TYPES = {str: _TEXT, int: sa.BigInteger, bool: sa.Boolean, bytes: sa.LargeBinary}
-
-
-def to_column(moment: datetime) -> int:
-    """Turn a time into what a column holds: microseconds since 1970."""
-    return (moment - _EPOCH) // _MICROSECOND
-
-
-@lru_cache(maxsize=256)  # the rows of one operation share theirs
-def from_column(microseconds: int) -> datetime:
-    """Turn a column's microseconds into a time."""
-    return _EPOCH + microseconds * _MICROSECOND
 
 
 @cached(32_768)

@@ -15,7 +15,7 @@ from typing import BinaryIO, Protocol
 
 from ...structs import StoreError
 from ...structs.codec.packing import pack_plain, unpack_plain
-from . import schema as s
+from ..times import from_column, to_column
 from .link import Link
 from .named_rows import read_named, write_named
 
@@ -45,12 +45,12 @@ def new_number() -> int:
 def heard_until(link: Link) -> dict[int, datetime]:
     """Return, for each server, a time by which every heartbeat that had reached it was stored."""
     rows = read_named(link, _KIND).items()
-    return {int(name): s.from_column(unpack_plain(body)) for name, body in rows}
+    return {int(name): from_column(unpack_plain(body)) for name, body in rows}
 
 
 def save_server(link: Link, number: int, heard: datetime) -> None:
     """Record up to when a server has stored what it heard."""
-    write_named(link, _KIND, {str(number): pack_plain(s.to_column(heard))})
+    write_named(link, _KIND, {str(number): pack_plain(to_column(heard))})
 
 
 def delete_servers(link: Link, numbers: Collection[int]) -> None:
@@ -61,7 +61,7 @@ def delete_servers(link: Link, numbers: Collection[int]) -> None:
 def mark_as_copy(link: Link) -> None:
     """Make it a store whose only server has stopped, since no heartbeat reaches a copy."""
     delete_servers(link, heard_until(link))
-    save_server(link, _NOBODY, s.from_column(0))
+    save_server(link, _NOBODY, from_column(0))
 
 
 class FileLocks:

@@ -13,6 +13,7 @@ from ...structs.alloc import Phase
 from ...structs.codec.packing import pack, pack_plain
 from ..db import schema as s
 from ..db.link import Row, among, matching
+from ..times import to_column
 from ..view import RowCache, WritableView
 from .alloc_reads import ALLOC_IDS, LOWEST_PRIORITY, ROWS_READ
 from .rows import DIGEST_BYTES, AllocRow, digest, flags_of, pack_body
@@ -112,7 +113,7 @@ def write_rows(
                 int(alloc.phase),
                 flags_of(alloc),
                 index,
-                s.to_column(ended_at) if ended_at else now,
+                to_column(ended_at) if ended_at else now,
             )
             body = bytearray(pack_body(alloc))
             if old and old.is_restated_by(alloc):

@@ -18,6 +18,7 @@ from ..db import schema as s
 from ..db.link import among, matching
 from ..db.named_rows import read_named, write_named
 from ..log import last_change
+from ..times import from_column
 from ..view import View, WritableView
 from .volumes import claims_in_force
 
@@ -255,4 +256,4 @@ def nodes_in_use(view: View) -> set[str]:
 def last_work(view: View, node_ids: Collection[str]) -> dict[str, datetime]:
     """Return when a service or batch allocation last changed on each node, as far as is kept."""
     rows = view.link.rows_among(_LAST_WORK, s.node_keys(node_ids))
-    return {key: s.from_column(at) for key, at in rows}
+    return {key: from_column(at) for key, at in rows}

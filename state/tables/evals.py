@@ -13,6 +13,7 @@ from ...structs.frozen import amended
 from ...structs.names import EvalStatusName
 from ..db import schema as s
 from ..db.link import Row, among, matching
+from ..times import from_column, to_column
 from ..view import RowCache, View, WritableView
 from .alloc_reads import JobKey
 from .queries import first, found, narrowed, rows_of_jobs, text, values
@@ -103,7 +104,7 @@ _DELAYED_UNTIL = RowCache[None, int | None](lambda view, _: view.link.value(_FIR
 
 def due_evals(view: View, now: datetime, limit: int) -> list[Evaluation]:
     """List the evaluations whose time has come: highest priority first, then oldest."""
-    time, delayed_until = s.to_column(now), _DELAYED_UNTIL.get(view, None)
+    time, delayed_until = to_column(now), _DELAYED_UNTIL.get(view, None)
     if limit <= _MOST_READY and 0 <= time < (delayed_until or inf):
         return _READY.get(view, None)[:limit]
     return _read_due(view, time, limit)
@@ -113,7 +114,7 @@ def all_due(view: View, now: datetime) -> list[tuple[str, int, JobKey]]:
     """List the ID, the priority and the job of every one of those, in the same order."""
     if len(few := due_evals(view, now, _MOST_READY)) < _MOST_READY:
         return [(each.id, each.priority, each.job_key) for each in few]
-    rows = view.link.rows(_ALL_DUE, now=s.to_column(now))
+    rows = view.link.rows(_ALL_DUE, now=to_column(now))
     return [
         (eval_id, priority, (namespace, job_id)) for eval_id, priority, namespace, job_id in rows
     ]
@@ -127,7 +128,7 @@ def jobs_of(view: View, eval_ids: Collection[str]) -> dict[str, JobKey]:
 def next_eval_due(view: View) -> datetime | None:
     """Return when the first evaluation outside any queue is due."""
     time = 0 if _READY.get(view, None) else _DELAYED_UNTIL.get(view, None)
-    return None if time is None else s.from_column(time)
+    return None if time is None else from_column(time)
 
 
 def _update_due(
@@ -205,7 +206,7 @@ def _row(evaluation: Evaluation, time: int) -> Row:
     status = str(evaluation.status)
     due_at = 0 if status == "pending" else None
     if evaluation.wait_until and not evaluation.terminal:
-        due_at = s.to_column(evaluation.wait_until)
+        due_at = to_column(evaluation.wait_until)
     queued = bool(evaluation.queue) and not evaluation.terminal
     return (
         *(evaluation.id, evaluation.namespace, evaluation.job_id, status, evaluation.priority),

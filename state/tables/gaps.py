@@ -14,16 +14,16 @@ from typing import Any, NamedTuple, TypeVar
 from ...structs import StoreError
 from ...structs.clock import Clock, ManualClock
 from ...structs.codec.packing import pack_plain, unpack_plain
-from ..db import schema as s
 from ..db.beacon import Beacon, Sign
 from ..db.named_rows import read_named, write_named
 from ..pulse import PAUSE, Pulse
+from ..times import from_column, to_column
 from ..view import View, WritableView
 from .capacity import read_config
 from .timers import HEARTBEAT, any_timer
 
 T = TypeVar("T")
-EVER = s.from_column(0)
+EVER = from_column(0)
 """The start of a gap whose length is not known. After it, each node has its whole TTL."""
 SKEW = timedelta(seconds=5)
 """How far another machine's clock may be ahead. Beyond that, this clock was set back."""
@@ -62,7 +62,7 @@ def after_listening(span: timedelta, start: datetime, gaps: Sequence[Gap]) -> da
 
 def _stored_gaps(view: View) -> list[Gap]:
     body = read_named(view.link, "gaps").get("")
-    return [Gap(*map(s.from_column, each)) for each in unpack_plain(body)] if body else []
+    return [Gap(*map(from_column, each)) for each in unpack_plain(body)] if body else []
 
 
 def past_gaps(view: View, now: datetime, more: Iterable[Gap] = ()) -> list[Gap]:
@@ -74,7 +74,7 @@ def add_gaps(tx: WritableView, gaps: Iterable[Gap], now: datetime) -> None:
     """Store these too, if any node may be waited for. All of them then end by `now`."""
     if any_timer(tx, HEARTBEAT) or read_config(tx).arrays:
         past = (Gap(a, min(b, now)) for a, b in [*_stored_gaps(tx), *gaps] if a < now)
-        body = pack_plain([[*map(s.to_column, each)] for each in merged(past)])
+        body = pack_plain([[*map(to_column, each)] for each in merged(past)])
         write_named(tx.link, "gaps", {"": body})
 
 

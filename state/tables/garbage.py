@@ -11,6 +11,7 @@ from ...structs import Deployment, Node
 from ...structs.codec.packing import pack
 from ..db import schema as s
 from ..db.link import among
+from ..times import to_column
 from ..view import LATEST_KEYS, View, WritableView
 from .alloc_reads import JobKey
 from .capacity import volume_nodes
@@ -80,7 +81,7 @@ _DOWN_NODES = sa.select(s.nodes.c.body).where(s.nodes.c.status == "down", _older
 
 
 def _times(**times: datetime) -> dict[str, Any]:
-    return {name: s.to_column(each) for name, each in times.items()}
+    return {name: to_column(each) for name, each in times.items()}
 
 
 def jobs_with_old_parts(
@@ -96,7 +97,7 @@ def jobs_with_old_parts(
 
 def is_idle_since(view: View, key: JobKey, time: datetime) -> bool:
     """Whether a job and all its evaluations have stayed as they are since a time."""
-    row, before = JOB_ROWS.get(view, key), s.to_column(time)
+    row, before = JOB_ROWS.get(view, key), to_column(time)
     if row is None or row.modify_time > before:
         return False
     return not view.link.value(_ANY_RECENT_EVAL, namespace=key[0], job_id=key[1], before=before)

@@ -11,6 +11,7 @@ from ...structs.codec.packing import pack_plain, unpack_plain
 from ...structs.resources import NO_CHARGE, Charge
 from ..db import schema as s
 from ..db.link import matching
+from ..times import from_column
 from ..view import RowCache, View, WritableView
 from .rows import AllocRow
 
@@ -34,7 +35,7 @@ class Holding(NamedTuple):
 
     @property
     def grown_at(self) -> datetime:
-        return s.from_column(self.grown)
+        return from_column(self.grown)
 
     def at(self, time: int) -> "Holding":
         seconds = max(0, time - self.since) / 1e6

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from ...structs.codec.packing import pack_plain, unpack_plain
 from ..db import schema as s
 from ..db.link import among, matching
+from ..times import from_column, to_column
 from ..view import View, WritableView
 from .alloc_reads import ALLOC_IDS, SELECT_ALLOCS, JobKey, alloc_rows, rows_by_id
 from .queries import rows_of_jobs
@@ -53,15 +54,15 @@ def queues_due(view: View) -> datetime | None:
     changed = max(head["queue_index"], head["capacity_event_index"], last_outside_event(view))
     if changed > head["cycle_index"]:
         if view.link.value(_ANY_QUEUED) or list_reservations(view):
-            return s.from_column(0)
+            return from_column(0)
         return None
-    return s.from_column(head["next_cycle_at"]) if head["next_cycle_at"] else None
+    return from_column(head["next_cycle_at"]) if head["next_cycle_at"] else None
 
 
 def mark_queues_served(tx: WritableView, index: int, again_at: datetime | None) -> None:
     """Record that nothing could be done at an index, and would not be before a time."""
     tx.head["cycle_index"] = index
-    tx.head["next_cycle_at"] = s.to_column(again_at) if again_at else 0
+    tx.head["next_cycle_at"] = to_column(again_at) if again_at else 0
 
 
 def changed_jobs(view: View, kind: str, since: int) -> set[Any]:

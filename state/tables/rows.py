@@ -22,7 +22,8 @@ from ...structs.codec.packing import (
 from ...structs.frozen import EMPTY, FrozenDict, amended, freeze
 from ...structs.resources import NOTHING, Charge, Footprint, Usage
 from ..db.link import Row
-from ..db.schema import allocs, from_column, specs
+from ..db.schema import allocs, specs
+from ..times import from_column
 
 # What a reconciler needs to know without decoding the row.
 MIGRATE, OUT_OF_CONTACT, REPLACED, INTERRUPTED = 1, 2, 4, 8

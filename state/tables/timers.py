@@ -11,6 +11,7 @@ from ...structs.errors import Fault, warn
 from ...structs.syntax.cron import next_launch
 from ..db import schema as s
 from ..db.link import among, matching
+from ..times import from_column, to_column
 from ..view import RowCache, View, WritableView
 from .alloc_reads import JobKey
 
@@ -35,7 +36,7 @@ _FIRST_DEADLINE = _DUE_OF[False].with_only_columns(s.timers.c.due_at).limit(1)
 
 _FIRST_DUE = RowCache[None, datetime | None](lambda view, _: view.link.time(_NEXT_DUE))
 
-AT_ONCE = s.from_column(0)
+AT_ONCE = from_column(0)
 """A due time for work that the present `settle` is to do, even if it is already under way."""
 
 
@@ -50,7 +51,7 @@ class Timer(NamedTuple):
 def set_timers(tx: WritableView, kind: str, due: Mapping[str, datetime]) -> None:
     """Set or move timers of one kind, by key."""
     if due:
-        tx.link.write_tuples(*_SET, [(kind, key, s.to_column(at)) for key, at in due.items()])
+        tx.link.write_tuples(*_SET, [(kind, key, to_column(at)) for key, at in due.items()])
         _FIRST_DUE.entries(tx).clear()
 
 
@@ -63,23 +64,23 @@ def cancel_timers(tx: WritableView, kind: str, keys: Collection[str]) -> None:
 
 def take_timers(tx: WritableView, kind: str, keys: Collection[str], now: datetime) -> list[Timer]:
     """Remove those of these that are still due, and return them earliest first."""
-    rows = tx.link.rows_among(_STILL_DUE, keys, kind=kind, now=s.to_column(now))
+    rows = tx.link.rows_among(_STILL_DUE, keys, kind=kind, now=to_column(now))
     cancel_timers(tx, kind, [key for _, key, _ in rows])
-    timers = (Timer(kind, key, s.from_column(due_at)) for _, key, due_at in rows)
+    timers = (Timer(kind, key, from_column(due_at)) for _, key, due_at in rows)
     return sorted(timers, key=lambda timer: (timer.due, timer.key))
 
 
 def postpone_timers(tx: WritableView, kind: str, until: datetime) -> None:
     """Let none of a kind fire before a time."""
-    early = (s.timers.c.kind == kind) & (s.timers.c.due_at < s.to_column(until))
-    tx.link.run(sa.update(s.timers).where(early).values(due_at=s.to_column(until)))
+    early = (s.timers.c.kind == kind) & (s.timers.c.due_at < to_column(until))
+    tx.link.run(sa.update(s.timers).where(early).values(due_at=to_column(until)))
     _FIRST_DUE.entries(tx).clear()
 
 
 def due_timers(view: View, now: datetime, *, heartbeats: bool | None = None) -> list[Timer]:
     """List what is due, earliest first: all of it, only the heartbeats, or only the deadlines."""
-    rows = view.link.rows(_DUE_OF[heartbeats], now=s.to_column(now))
-    return [Timer(kind, key, s.from_column(due_at)) for kind, key, due_at in rows]
+    rows = view.link.rows(_DUE_OF[heartbeats], now=to_column(now))
+    return [Timer(kind, key, from_column(due_at)) for kind, key, due_at in rows]
 
 
 def next_timer_due(view: View) -> datetime | None:
@@ -89,12 +90,12 @@ def next_timer_due(view: View) -> datetime | None:
 
 def next_timer_after(view: View, now: datetime) -> datetime | None:
     """Return when the first timer is due that is not due yet."""
-    return view.link.time(_NEXT_AFTER, now=s.to_column(now))
+    return view.link.time(_NEXT_AFTER, now=to_column(now))
 
 
 def first_overdue_deadline(view: View, now: datetime) -> datetime | None:
     """Return the time of the first overdue timer that is not a heartbeat's."""
-    return view.link.time(_FIRST_DEADLINE, now=s.to_column(now))
+    return view.link.time(_FIRST_DEADLINE, now=to_column(now))
 
 
 def any_timer(view: View, kind: str) -> bool:

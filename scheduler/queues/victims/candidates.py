@@ -10,10 +10,10 @@ from operator import attrgetter
 import numpy as np
 
 from ....state.columns.fleet import NO_LIMIT, Fleet, Ints
-from ....state.db.schema import to_column
 from ....state.tables import queued
 from ....state.tables.alloc_reads import JobKey
 from ....state.tables.rows import BACKFILL, RESIZED, AllocRow
+from ....state.times import to_column
 from ....structs.limits import WHOLE_DEVICE
 from ....structs.resources import Charge
 from ....structs.settings import is_for_gpus

@@ -8,7 +8,7 @@ from itertools import takewhile
 import numpy as np
 
 from ....state.columns.fleet import NO_LIMIT, Ints, Mask
-from ....state.db.schema import from_column, to_column
+from ....state.times import from_column, to_column
 from ....structs.resources import NO_CHARGE, Charge
 from ...placement.placer import Part
 from ..order import rank
