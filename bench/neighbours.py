@@ -19,7 +19,7 @@ from varied import varied_job, varied_nodes
 from steppe.control import Cluster
 from steppe.structs import Job, job_from_api, nodes_from_entries
 
-_TENANTS, _APPS, _ROUNDS = 200, 500, 300
+_TENANTS, _APPS, _ROUNDS = 200, 5000, 300
 _RULES: dict[str, Callable[[Random], dict[str, Any]]] = {
     "plain": lambda _: {},
     "exclusive_by": lambda _: {"ExclusiveBy": "tenant"},

@@ -69,3 +69,8 @@ def keep_company(fleet: Fleet, wants: Sequence[Want]) -> None:
         claimed = _Claimed(fleet, everyone)
         for want, own in zip([want for want in wants if want.job], everyone, strict=True):
             want.apart = [*want.apart, Company(claimed, own)]
+
+
+def is_welcome(want: Want, place: HostPlace) -> bool:
+    """Say whether the other jobs' claims leave a node open to a want."""
+    return all(each.most(place) for each in want.apart if isinstance(each, Company))

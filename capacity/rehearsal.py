@@ -20,6 +20,7 @@ from ..structs import Allocation, Job, Node, nodes_from_entries
 from ..structs.capacity import node_entry
 from ..structs.resources import Footprint, Usage
 from .buckets import Bucket
+from .company import is_welcome
 from .demand import Demand, Want
 from .hosts import Host, Hosts
 from .site import Site
@@ -152,9 +153,14 @@ def _part(builder: PlanBuilder, members: Sequence[tuple[Want, Slot]]) -> Part:
     return Part(Stack(builder, want.job, group), [member for _, member in members])
 
 
+def _is_welcome(demand: Demand, host: Host) -> bool:
+    return any(is_welcome(want, host.place) for want in demand.wants)
+
+
 def _among(demand: Demand, hosts: dict[int, Host], size: int) -> Mask:
     """The rows of the hosts that the pass allows to any member."""
     allowed = np.any([slot.allowed for slot in {w.slots[0] for w in demand.wants}], axis=0)
     among = np.zeros(size, bool)
     among[[*hosts]] = allowed[[host.row for host in hosts.values()]]
+    among[[row for row, host in hosts.items() if not _is_welcome(demand, host)]] = False
     return among

@@ -21,6 +21,7 @@ from .fleet import Fleet, Ints, Mask, per_row
 Facet = Callable[..., Iterable[Hashable]]
 """Gives the values under which an index lists a `Neighbour`. It may take further arguments."""
 _SHARDS, _MOST_INDEXES = 256, 64
+_NONE = frozenset[Hashable]()
 
 
 class Resident(NamedTuple):
@@ -64,6 +65,7 @@ class NodeIndex(NamedTuple):
     version: int = 0
     on: _ByNumber = ()
     """What it was made from."""
+    by_number: Sequence[frozenset[Hashable]] = ()
     shards: Mapping[int, Mapping[Hashable, tuple[int, int]]] = EMPTY
     """A change copies only one. Each set of nodes is kept without the zeros below its first."""
     some: int = 0
@@ -165,18 +167,22 @@ class Residents:
     def _caught_up(
         self, known: NodeIndex, facet: Facet, arguments: Sequence[Hashable], live: bool
     ) -> NodeIndex:
-        def values(residents: Iterable[Resident]) -> set[Hashable]:
+        def values(residents: Iterable[Resident]) -> frozenset[Hashable]:
             counted = [each[0] for each in residents if each[1] or not live]
-            return {value for each in counted for value in facet(each, *arguments)}
+            return frozenset([value for each in counted for value in facet(each, *arguments)])
 
         flips: dict[Hashable, int] = {}
-        _, was, shards, some, several = known
+        _, was, by_number, shards, some, several = known
+        by_number = [*by_number, *[_NONE] * (len(self._on) - len(by_number))]
         for number in (self._changed_in > known.version).nonzero()[0].tolist():
-            old = values(was[number].values()) if number < len(was) else set()
-            new, node = values(self._on[number].values()), 1 << number
+            before, now = was[number] if number < len(was) else EMPTY, self._on[number]
+            added = [each for key, each in now.items() if before.get(key) is not each]
+            old, only_added = by_number[number], len(before) + len(added) == len(now)
+            new = by_number[number] = old | values(added) if only_added else values(now.values())
+            node = 1 << number
             for value in old ^ new:
                 flips[value] = flips.get(value, 0) | node
             some ^= node if bool(old) != bool(new) else 0
             several ^= node if (len(old) > 1) != (len(new) > 1) else 0
         shards = known.flipped(flips) if flips else shards
-        return NodeIndex(self._version, self._on, shards, some, several)
+        return NodeIndex(self._version, self._on, by_number, shards, some, several)

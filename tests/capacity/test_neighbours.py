@@ -32,6 +32,14 @@ def test_each_tenant_gets_nodes_of_its_own(cloud, gang):
     assert [len(cloud.running(name)) for name in names] == [2] * 4
 
 
+def test_gangs_of_several_groups_are_not_rehearsed_on_anothers_node(cloud):
+    cloud.has(rack("a", 1))
+    parts = group("big", cpu=1200), group("small", cpu=300)
+    cloud.run(job("x", *parts, gang=Gang(), **of("x")))
+    cloud.run(job("y", *parts, gang=Gang(), **of("y")))
+    assert (grow(cloud), cloud.running("y")) == (["a-1", "a-2"], ["a-2"] * 2)
+
+
 def test_room_on_another_tenants_node_is_no_room(cloud):
     cloud.has(rack("a", 1))
     cloud.run(job("a", **of("a")))

@@ -1,6 +1,7 @@
 """The applier and the audit trust no scheduler, and the index is what the store says."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -60,6 +61,39 @@ def test_adopted_work_may_not_mix_tenants(cluster):
     cluster.adopt(tenant("x", "a"), node="a")
     with pytest.raises(Conflict, match='finds job "x" with tenant = "a"'):
         cluster.adopt(job("y"), node="a")
+
+
+def test_a_rule_still_binds_in_a_fork_and_in_a_restored_store(cluster, tmp_path):
+    racks(cluster, "a")
+    run(cluster, tenant("x", "a"))
+    cluster.collect_garbage()
+    cluster.save_snapshot(tmp_path / "saved")
+    with Cluster.open(tmp_path / "new.db") as restored, cluster.fork() as fork:
+        restored.restore_snapshot(tmp_path / "saved")
+        for each in (restored, fork):
+            run(each, job("y"), tenant("z", "a"))
+            assert (placed(each, "y"), placed(each, "z")) == ({}, {"a": 1})
+
+
+def test_a_dry_run_heeds_the_stores_first_rule(cluster):
+    racks(cluster, "a")
+    run(cluster, job("y"))
+    assert cluster.plan(tenant("x", "a")).explanation.groups[0].unplaced == 1
+
+
+def test_threads_on_two_clusters_never_mix_tenants(tmp_path):
+    def work(name):
+        with Cluster.open(tmp_path / "s.db") as own:
+            for number in range(15):
+                own.submit(tenant(f"{name}{number}", f"{name}{number % 3}", cpu=100))
+                own.settle()
+
+    with Cluster.open(tmp_path / "s.db") as first:
+        racks(first, "abcdef")
+        with ThreadPoolExecutor(2) as pool:
+            [*pool.map(work, "xy")]
+        seen = {(each.node_id, each.job.meta["tenant"]) for each in first.allocations()}
+        assert (len(seen), len(dict(seen)), first.check()) == (6, 6, [])
 
 
 def test_what_a_failed_batch_placed_bars_nobody(cluster):
