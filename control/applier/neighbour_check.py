@@ -31,9 +31,13 @@ class NeighbourCheck:
     ) -> None:
         self._fleet, self._plan, self._earlier = tx.fleet, plan, earlier
         allocs = [each for part in parts for each in (*part.changed, *part.placed)]
-        self._after = earlier.changed([as_change(each, each.phase) for each in allocs], earlier)
         self._stopped = {each.id for part in parts for each in part.changed}
-        self._forms = forms_in_force(self._after) if tx.has_logged(WIDE) else ()
+        self._after = earlier
+        # New allocations of one version are never in each other's way.
+        if self._stopped or len({id(each.job) for each in allocs}) > 1:
+            self._after = earlier.changed([as_change(each, each.phase) for each in allocs], earlier)
+        self._reaches_far = tx.has_logged(WIDE)
+        self._forms = forms_in_force(self._after) if self._reaches_far else ()
         self._remote: dict[int, list[tuple[Barrier, Mask]]] = {}
         self.waits: dict[str, list[str]] = {}
         """By the ID of a new allocation, those that must end before it starts."""
@@ -62,7 +66,7 @@ class NeighbourCheck:
     def _rivals(self, own: Neighbour, row: int) -> list[Resident]:
         there = self._after.on(self._fleet.nodes[row].id).values()
         rivals = [each for each in there if own.clashes(each.neighbour)]
-        for barrier, fits in self._beyond_node(own) if self._forms else ():
+        for barrier, fits in self._beyond_node(own) if self._reaches_far else ():
             if barrier.kind is not BarrierKind.NEAR and not fits[row]:
                 rivals += barrier.subjects(self._after, self._fleet, row)
         return rivals

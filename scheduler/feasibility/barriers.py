@@ -97,6 +97,8 @@ class Barrier(NamedTuple):
 
     def passing(self, residents: Residents, fleet: Fleet, hosts: int) -> Mask:
         """Mark the nodes that meet the rule, given its `hosts`."""
+        if not hosts and self.kind is not _NEAR:
+            return fleet.everywhere
         reached = self.reach(residents, fleet, hosts)
         return reached if self.kind is _NEAR else ~reached
 

@@ -7,9 +7,10 @@ evicts on that node; the applier then has the new one wait for its end.
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
+from ...state.columns.fleet import Mask
 from ...state.tables.rows import AllocRow
 from ...structs.neighbours import has_job_rules, neighbour_of
-from ..interface import Verdict
+from ..interface import Verdict, passing
 from ..plan.builder import PlanBuilder
 from ..resources.ask import Ask
 from .barriers import Barrier, BarrierKind, barriers_of, forms_in_force
@@ -25,6 +26,7 @@ class Neighbourhood:
         self.own = neighbour_of(ask.job, ask.group.name)
         self._judged_at: object = None
         self._judged: list[tuple[Barrier, Verdict]] = []
+        self._narrowed: tuple[object, object, Mask] | None = None
 
     @classmethod
     def of(cls, builder: PlanBuilder, ask: Ask) -> "Neighbourhood | None":
@@ -55,6 +57,15 @@ class Neighbourhood:
     def verdicts(self, *, evicting: bool = False) -> list[Verdict]:
         """Give the verdicts. If `evicting`, only those that evicting from a node cannot change."""
         return [verdict for each, verdict in self.judged() if not (evicting and each.is_local)]
+
+    def narrow(self, rows: Mask) -> Mask:
+        """Keep those of some nodes that pass every verdict. If all do, it is the same mask."""
+        judged, known = self.judged(), self._narrowed
+        if known is None or known[0] is not judged or known[1] is not rows:
+            everywhere = self._builder.fleet.everywhere
+            refusing = (each for _, each in judged if each.fits is not everywhere)
+            known = self._narrowed = judged, rows, passing(rows, refusing)
+        return known[2]
 
     def rivals(self, row: int) -> tuple[set[str], set[str]]:
         """Give the IDs of the allocations on a node that it may not join: live, and stopping."""

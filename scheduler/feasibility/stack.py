@@ -100,6 +100,8 @@ class Stack:
         """Find the nodes that pass every check for the allocation with some index."""
         if not self.varies:
             return self.allowed
+        if self.neighbourhood and not (self.is_tied or evicting):
+            return self.neighbourhood.narrow(self.allowed)
         return passing(self.allowed, self.varying(number, evicting=evicting))
 
     def copies(self, table: NodeTable | None = None) -> Ints:

@@ -168,18 +168,26 @@ class Residents:
         self, known: NodeIndex, facet: Facet, arguments: Sequence[Hashable], live: bool
     ) -> NodeIndex:
         def values(residents: Iterable[Resident]) -> frozenset[Hashable]:
-            counted = [each[0] for each in residents if each[1] or not live]
-            return frozenset([value for each in counted for value in facet(each, *arguments)])
+            found = set[Hashable]()
+            for neighbour, is_live, _ in residents:
+                if is_live or not live:
+                    if (own := by_neighbour.get(id(neighbour))) is None:
+                        own = by_neighbour[id(neighbour)] = frozenset(facet(neighbour, *arguments))
+                    found |= own
+            return frozenset(found)
 
+        by_neighbour: dict[int, frozenset[Hashable]] = {}
         flips: dict[Hashable, int] = {}
         _, was, by_number, shards, some, several = known
-        by_number = [*by_number, *[_NONE] * (len(self._on) - len(by_number))]
+        by_number = [*by_number]
+        by_number += [_NONE] * (len(self._on) - len(by_number))
         for number in (self._changed_in > known.version).nonzero()[0].tolist():
             before, now = was[number] if number < len(was) else EMPTY, self._on[number]
             added = [each for key, each in now.items() if before.get(key) is not each]
             old, only_added = by_number[number], len(before) + len(added) == len(now)
-            new = by_number[number] = old | values(added) if only_added else values(now.values())
-            node = 1 << number
+            if (new := old | values(added) if only_added else values(now.values())) == old:
+                continue
+            by_number[number], node = new, 1 << number
             for value in old ^ new:
                 flips[value] = flips.get(value, 0) | node
             some ^= node if bool(old) != bool(new) else 0
