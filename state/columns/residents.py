@@ -7,7 +7,7 @@ A set of nodes is an integer, with a bit for each node's number.
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import attrs
 import numpy as np
@@ -20,8 +20,7 @@ from .fleet import Fleet, Ints, Mask, per_row
 
 Facet = Callable[..., Iterable[Hashable]]
 """Gives the values under which an index lists a `Neighbour`. It may take further arguments."""
-_SHARDS, _MOST_INDEXES = 256, 64
-_NONE = frozenset[Hashable]()
+_PART, _SHARDS, _MOST_INDEXES = 64, 256, 64
 
 
 class Resident(NamedTuple):
@@ -36,7 +35,29 @@ class Resident(NamedTuple):
         return self.source.full if isinstance(self.source, AllocRow) else self.source
 
 
-_ByNumber = Sequence[Mapping[str, Resident]]
+T = TypeVar("T")
+
+
+class _ByNumber(Generic[T]):
+    """Something of each node. It is kept in parts, so that a changed copy shares most of them."""
+
+    __slots__ = ("_default", "_parts")
+
+    def __init__(self, default: T, parts: Mapping[int, Mapping[int, T]] = EMPTY) -> None:
+        self._default, self._parts = default, parts
+
+    def __getitem__(self, number: int) -> T:
+        return self._parts.get(number // _PART, EMPTY).get(number, self._default)
+
+    def updated(self, changed: Mapping[int, T]) -> "_ByNumber[T]":
+        copies = {at: {**self._parts.get(at, EMPTY)} for at in {n // _PART for n in changed}}
+        for number, value in changed.items():
+            copies[number // _PART][number] = value
+        return _ByNumber(self._default, {**self._parts, **copies}) if changed else self
+
+
+_NOBODY = _ByNumber[Mapping[str, Resident]](EMPTY)
+_NO_VALUES = _ByNumber(frozenset[Hashable]())
 Change = tuple[str, str, Resident | None]
 """The ID of a node, that of an allocation, and what is there now."""
 
@@ -63,9 +84,9 @@ class NodeIndex(NamedTuple):
     """For each value of one facet, the nodes on which a resident has it."""
 
     version: int = 0
-    on: _ByNumber = ()
+    on: _ByNumber[Mapping[str, Resident]] = _NOBODY
     """What it was made from."""
-    by_number: Sequence[frozenset[Hashable]] = ()
+    by_number: _ByNumber[frozenset[Hashable]] = _NO_VALUES
     shards: Mapping[int, Mapping[Hashable, tuple[int, int]]] = EMPTY
     """A change copies only one. Each set of nodes is kept without the zeros below its first."""
     some: int = 0
@@ -105,7 +126,7 @@ class Residents:
     index: int = 0
     numbers: NodeNumbers = attrs.Factory(NodeNumbers)
     _version: int = 0
-    _on: list[Mapping[str, Resident]] = attrs.Factory(list)
+    _on: _ByNumber[Mapping[str, Resident]] = _NOBODY
     _changed_in: Ints = attrs.Factory(lambda: np.zeros(0, np.int64))
     """By a node's number, the version in which it last changed."""
     _indexes: dict[Hashable, NodeIndex] = attrs.Factory(dict)
@@ -114,7 +135,7 @@ class Residents:
     def on(self, node_id: str) -> Mapping[str, Resident]:
         """Return a node's residents, by their IDs."""
         number = self.numbers.known.get(node_id)
-        return EMPTY if number is None or number >= len(self._on) else self._on[number]
+        return EMPTY if number is None else self._on[number]
 
     def among(self, nodes: int) -> Iterator[tuple[int, Iterable[Resident]]]:
         """Yield each node of a set, as a set of one, with its residents."""
@@ -130,7 +151,7 @@ class Residents:
     def mask(self, nodes: int, fleet: Fleet) -> Mask:
         """Mark a set of nodes by their rows."""
         numbers = _numbers(fleet, self.numbers)
-        size = max(len(self._on), int(numbers.max(initial=0)) + 1) // 8 + 1
+        size = max(len(self._changed_in), int(numbers.max(initial=0)) + 1) // 8 + 1
         packed = np.frombuffer(nodes.to_bytes(size, "little"), np.uint8)
         return np.unpackbits(packed, bitorder="little").view(bool).take(numbers)
 
@@ -144,12 +165,12 @@ class Residents:
                 own[alloc_id] = resident
             else:
                 own.pop(alloc_id, None)
-        on, changed_in, version = self._on.copy(), self._changed_in.copy(), self._version + 1
-        if (more := max(by_number, default=-1) + 1 - len(on)) > 0:
-            on += [EMPTY] * more
+        changed_in, version = self._changed_in.copy(), self._version + 1
+        if (more := max(by_number, default=-1) + 1 - len(changed_in)) > 0:
             changed_in = np.concatenate([changed_in, np.zeros(more, np.int64)])
-        for number, own in by_number.items():
-            on[number], changed_in[number] = own, version
+        for number in by_number:
+            changed_in[number] = version
+        on = self._on.updated(by_number)
         indexes = {} if base is self else self._indexes.copy()
         return Residents(self.index, self.numbers, version, on, changed_in, indexes, base)
 
@@ -179,18 +200,17 @@ class Residents:
         by_neighbour: dict[int, frozenset[Hashable]] = {}
         flips: dict[Hashable, int] = {}
         _, was, by_number, shards, some, several = known
-        by_number = [*by_number]
-        by_number += [_NONE] * (len(self._on) - len(by_number))
+        changed: dict[int, frozenset[Hashable]] = {}
         for number in (self._changed_in > known.version).nonzero()[0].tolist():
-            before, now = was[number] if number < len(was) else EMPTY, self._on[number]
+            before, now = was[number], self._on[number]
             added = [each for key, each in now.items() if before.get(key) is not each]
             old, only_added = by_number[number], len(before) + len(added) == len(now)
             if (new := old | values(added) if only_added else values(now.values())) == old:
                 continue
-            by_number[number], node = new, 1 << number
+            changed[number], node = new, 1 << number
             for value in old ^ new:
                 flips[value] = flips.get(value, 0) | node
             some ^= node if bool(old) != bool(new) else 0
             several ^= node if (len(old) > 1) != (len(new) > 1) else 0
         shards = known.flipped(flips) if flips else shards
-        return NodeIndex(self._version, self._on, by_number, shards, some, several)
+        return NodeIndex(self._version, self._on, by_number.updated(changed), shards, some, several)

@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from functools import partial
 from itertools import permutations
 
+import attrs
+
 from soak.history import PARENTS
 from steppe.scheduler.reconcile.changes import UPDATING
 from steppe.structs.evaluation import Trigger, evaluation_for
@@ -121,6 +123,8 @@ class Observer:
             require(not (failed or each.crashes), "an evaluation failed", each.status_description)
         for each in by_kind["node", False]:
             self._note_node(world, commit, each)
+        for each in by_kind["node", True]:  # its allocations are in no rack any more
+            self._nodes[each.id] = attrs.evolve(self._nodes[each.id], meta={})
         self._forget_sticky(by_kind)
         if written := by_kind["allocation", False]:
             self._note_allocs(written)
