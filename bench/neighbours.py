@@ -31,7 +31,7 @@ _RULES: dict[str, Callable[[Random], dict[str, Any]]] = {
 
 
 def _job(name: str, dice: Random, rule: str) -> Job:
-    small = {"CPU": dice.randint(100, 600), "MemoryMB": dice.randint(128, 1024)}
+    small: dict[str, Any] = {"CPU": dice.randint(100, 600), "MemoryMB": dice.randint(128, 1024)}
     plain = varied_job(name, dice, picky=False, **small)
     plain["Meta"] |= {
         "tenant": f"t{dice.randrange(_TENANTS)}",
