@@ -5,8 +5,10 @@ from contextlib import contextmanager
 
 import sqlalchemy as sa
 
+from ..state.db.link import ConstraintBroken
 from ..state.engine import Engine
-from ..state.loan import Loan
+from ..state.loan import Loan, loan_of
+from ..structs import Conflict
 
 
 class Batch:
@@ -28,6 +30,14 @@ class Batch:
 @contextmanager
 def open_batch(engine: Engine) -> Iterator[Batch]:
     """Open a transaction, or join the caller's, and end its loan with the block."""
-    with engine.transaction() as tx, Loan(tx, engine.turns) as loan:
-        engine.gaps.count_batch()
-        yield Batch(engine, loan)
+    is_committing = False
+    try:
+        with engine.transaction() as tx, (loan := loan_of(tx, engine.turns)).block():
+            engine.gaps.count_batch()
+            yield Batch(engine, loan)
+            loan.finish()
+            is_committing = loan.statements > 0
+    except ConstraintBroken as error:
+        if is_committing:
+            raise Conflict(f"a deferred constraint failed: {error}") from None
+        raise

@@ -1,9 +1,10 @@
 """Lending an open transaction to the host, as a SQLAlchemy connection that cannot end it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.pool import NullPool
@@ -11,6 +12,7 @@ from sqlalchemy.pool import NullPool
 from ..structs import Conflict, StoreError
 from .db.host_database import HostDatabase
 from .db.link import NOTHING_STORED
+from .loan_sessions import follow_sessions
 from .transaction import Mark, Transaction
 from .turns import Turns
 
@@ -19,13 +21,18 @@ _NOT_SQL = re.compile(
 )
 """Comments, and whatever is quoted."""
 _SAVEPOINT = re.compile(
-    r"\s*(savepoint|rollback(?:\s+\w+)?\s+to(?:\s+savepoint)?)\s+(\S+?)[\s;]*", re.IGNORECASE
+    r"\s*(savepoint|(?:release|rollback(?:\s+\w+)?\s+to)(?:\s+savepoint)?)\s+(\S+?)[\s;]*",
+    re.IGNORECASE,
 )
 _ENDING = re.compile(
-    r"\s*(begin|start|commit|end|abort|rollback|savepoint|prepare\s+transaction)\b", re.IGNORECASE
+    r"\s*(begin|start|commit|end|abort|rollback|savepoint|release|prepare\s+transaction)\b",
+    re.IGNORECASE,
 )
+_SETTING = re.compile(r"(^|;)\s*(set|reset)\b|\bset_config\b", re.IGNORECASE)
+_LOCAL = re.compile(r"^\s*set\s+(local|constraints)\b[^;]*$|,\s*true\s*\)\s*$", re.IGNORECASE)
 _OWNED = "the batch owns its transaction, and commits it when its block ends; nothing is stored"
 _OF_A_TRANSACTION = ("isolation_level", "postgresql_readonly", "postgresql_deferrable")
+_LOANS: "dict[Transaction, Loan]" = {}
 
 
 class Lender:
@@ -77,26 +84,46 @@ class Loan:
 
     def __init__(self, tx: Transaction, turns: Turns) -> None:
         self._tx, self._turns = tx, turns
-        self._marks: dict[str, Mark] = {}
-        self._has_failed = self._is_over = self._was_used = False
+        self._marks: list[tuple[str, Mark]] = []
+        """The host's savepoints, oldest first."""
+        self._has_failed, self._is_over, self.statements = False, False, 0
         self._connection: sa.Connection | None = None
+        self._sessions: Iterable[Any] = ()
+        self._cause: BaseException | None = None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        self._is_over = True
-        if error is not None and self._was_used:
-            self._tx.is_broken = True  # an outer batch must not keep half of this one
-        if self._connection is not None:
-            self._connection.close()
+    @contextmanager
+    def block(self) -> Iterator[None]:
+        """Lend it for a batch. An inner one shares the loan, and so its savepoints."""
+        is_outermost, before = self._tx not in _LOANS, self.statements
+        _LOANS[self._tx] = self
+        try:
+            yield
+        except BaseException:
+            if self.statements > before:  # an outer batch must not keep half of this one
+                self._has_failed |= not self._tx.is_broken
+                self._tx.is_broken = True
+            raise
+        finally:
+            if is_outermost:
+                del _LOANS[self._tx]
+                self._is_over = True
+                if self._connection is not None:
+                    self._connection.close()
 
     def through(self, lender: Lender) -> sa.Connection:
         """Return its SQLAlchemy connection, which is made on first use."""
         self._require_open()
         if self._connection is None:
             self._connection = lender.connect(self)
+            self._sessions = follow_sessions(self._connection)
         return self._connection
+
+    def finish(self) -> None:
+        """Flush the sessions. Raise StoreError, with the cause, if the host has spoilt it all."""
+        if self._tx.is_broken and self._cause:
+            raise StoreError(f"{NOTHING_STORED}: {self._cause}") from self._cause
+        for session in [*self._sessions]:
+            session.flush()
 
     @property
     def info(self) -> Any:
@@ -108,16 +135,17 @@ class Loan:
 
     def commit(self) -> None:
         self._require_open()
-        self._spoil()
-        raise Conflict(_OWNED)
+        self._spoil(error := Conflict(_OWNED))
+        raise error
 
     def rollback(self) -> None:
         if not self._is_over:
-            self._spoil()
+            self._spoil(Conflict("its connection was rolled back or closed"))
 
     close = rollback
 
-    def _spoil(self) -> None:
+    def _spoil(self, cause: Exception) -> None:
+        self._cause = self._cause or cause
         self._tx.is_broken, self._has_failed = True, False
 
     def _require_open(self) -> None:
@@ -128,31 +156,44 @@ class Loan:
 
     def _run(self, execute: Callable[..., object], statement: str, *arguments: Any) -> None:
         self._require_open()
-        tx, savepoint = self._tx, _SAVEPOINT.fullmatch(statement)
-        goes_back = bool(savepoint and savepoint[1].lower() != "savepoint")
-        mark = self._marks.get(savepoint[2].lower()) if savepoint and goes_back else None
-        if (goes_back and not mark) or (not savepoint and self._could_end(statement)):
+        tx, verb, name = self._tx, "", ""
+        if savepoint := _SAVEPOINT.fullmatch(statement):
+            verb, name = savepoint[1].split()[0].lower(), savepoint[2].lower()
+        places = [at for at, (own, _) in enumerate(self._marks) if own == name]
+        is_anothers = verb in ("release", "rollback") and not places
+        if is_anothers or (not verb and self._could_end(statement)):
             self.commit()
+        mark = self._marks[places[-1]][1] if verb == "rollback" else None
         if tx.is_broken and not (mark and self._has_failed):
             raise StoreError(NOTHING_STORED)
-        self._was_used = True
+        self.statements += 1
         try:
             with tx.link.lent():
                 execute(statement, *arguments)
+            if (is_setting := _SETTING.search(statement)) or mark:
+                tx.link.note_settings(lasting=bool(is_setting and not _LOCAL.search(statement)))
         except BaseException as error:
+            self._cause = error
             tx.is_broken, self._has_failed = True, not isinstance(error, StoreError)
             raise
         if mark:
             tx.return_to(mark)
-            self._has_failed = False
-        elif savepoint:
-            self._marks[savepoint[2].lower()] = tx.mark()
+            self._has_failed, self._cause = False, None
+        if verb == "savepoint":
+            self._marks.append((name, tx.mark()))
+        elif verb:
+            del self._marks[places[-1] + bool(mark) :]
 
     def _could_end(self, statement: str) -> bool:
         """SQLite takes one statement at a time, which for a trigger has an END of its own."""
         parts = _NOT_SQL.sub(" ", statement).lstrip("; \t\r\n").split(";")
         is_sqlite = self._tx.link.forms.dialect.name == "sqlite"
         return any(map(_ENDING.match, parts[:1] if is_sqlite else parts))
+
+
+def loan_of(tx: Transaction, turns: Turns) -> Loan:
+    """Return the loan that a transaction is under, or a new one."""
+    return _LOANS.get(tx) or Loan(tx, turns)
 
 
 class _Cursor:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from functools import cache, partial, wraps
 from threading import Thread
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
@@ -15,6 +16,21 @@ P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
+
+
+def _carried(act: Callable[[], R]) -> Callable[[], R]:
+    """With the caller's context variables, and with no error that would end a thread or a wait."""
+    context = copy_context()
+
+    def run() -> R:
+        try:
+            return context.run(act)
+        except BaseException as error:
+            if isinstance(error, Exception) and not isinstance(error, StopIteration):
+                raise
+            raise RuntimeError(f"the call raised {error!r}") from error
+
+    return run
 
 
 class Bridge:
@@ -48,17 +64,18 @@ class Bridge:
 
     async def read(self, act: Callable[[], R]) -> R:
         self._require_open()
-        return await asyncio.wrap_future(self._readers.submit(act))
+        return await asyncio.wrap_future(self._readers.submit(_carried(act)))
 
     async def work(self, act: Callable[[], R]) -> R:
         """Run what makes its own commits. If it has begun, cancelling does not end it."""
         await self._admit_write()
-        return await asyncio.wrap_future(self._workers.submit(act))
+        return await asyncio.wrap_future(self._workers.submit(_carried(act)))
 
     async def write(self, act: Callable[[], R]) -> R:
         """Run one write. If it has begun, cancelling does not end it."""
         await self._admit_write()
-        return (await self.writer.submit(act, asyncio.get_running_loop().create_future()))[0]
+        future = asyncio.get_running_loop().create_future()
+        return (await self.writer.submit(_carried(act), future))[0]
 
     def close(self) -> None:
         """Finish all that was asked for. Call it on another thread, once `is_closed` is set."""

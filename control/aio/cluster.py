@@ -2,7 +2,15 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Coroutine,
+    Generator,
+)
 from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 from typing import Any, ParamSpec, Self, TypeVar
@@ -18,6 +26,7 @@ from .subscription import AsyncSubscription
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_UNFINISHED = Awaitable, Generator, AsyncGenerator
 
 
 async def _to_the_end(act: Callable[[], R], undo: Callable[[R], object] | None = None) -> R:
@@ -80,9 +89,9 @@ class AsyncCluster(AsyncOperations):
 
         def run() -> R:
             with self._sync.batch() as batch:
-                if inspect.isawaitable(result := work(self._sync, batch)):
+                if isinstance(result := work(self._sync, batch), _UNFINISHED):
                     getattr(result, "close", bool)()
-                    raise TypeError("a batch runs on a thread, so its function cannot be async")
+                    raise TypeError("a batch's function cannot be async, or a generator")
                 return result
 
         return await self._bridge.work(run)

@@ -121,7 +121,7 @@ class AsyncSubscription:
         self._source.add_done_callback(lambda done: done.exception() or done.result().close())
 
     async def __aenter__(self) -> Self:
-        self._index = (await asyncio.wrap_future(self._source)).index
+        await asyncio.wrap_future(self._source)
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from datetime import datetime, timedelta
+from threading import get_ident
 
 from ...scheduler.placement.reasons import gist
 from ...scheduler.queues.cycle import QueueOutcome, QueueTerms
@@ -14,7 +15,7 @@ from ...state.tables.evals import save_evals
 from ...state.tables.settings import delete_setting, save_setting
 from ...state.tables.timers import due_timers, set_timers
 from ...state.transaction import Transaction
-from ...structs import Evaluation, Plan, StoreError
+from ...structs import Conflict, Evaluation, Plan, StoreError
 from ...structs.evaluation import canceled
 from ...structs.frozen import amended
 from ...structs.queues import Reservation
@@ -107,6 +108,8 @@ class Broker:
         self._worker, self._engine = worker, worker.engine
         self.listener = Listener(worker.engine)
         self.guard = RuleGuard(worker.rules, worker.engine.clock)
+        self.awaited_threads: list[int | None] = []
+        """Those of the event loops that must have their say before a node is taken for silent."""
         self._queues_waited = 0
         self._horizon = 0
         """The index at which the queues began to be served, until they have nothing left to do."""
@@ -124,6 +127,8 @@ class Broker:
 
         Timers set during the call wait for the next, or short ones could keep it for ever.
         """
+        if get_ident() in self.awaited_threads and not self._engine.in_transaction:
+            raise Conflict("settle would block the event loop that it waits for; await it instead")
         due = timers.DueTimers(self._worker, self.listener, until or self._engine.clock.now())
         progress, total = Progress(), 0
         while keep_going():

@@ -1,5 +1,6 @@
 """Keeping a process that lacks an embedder's rules from scheduling a store that has them."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from ...state.tables.own_rules import require_rules, required_rules
@@ -29,12 +30,18 @@ def _names(rules: Rules) -> Iterator[str]:
             yield f"{kind} scheduler {_name_of(own)}"
 
 
+def _numbered(rules: Rules) -> Iterator[str]:
+    """Rules that share a name, as lambdas do, must all be there."""
+    for name, times in Counter(_names(rules)).items():
+        yield from (name, *(f"{name} #{n}" for n in range(2, times + 1)))
+
+
 class RuleGuard:
     """Compares one cluster's rules with those that its store remembers, by name."""
 
     def __init__(self, rules: Rules, clock: Clock) -> None:
         self._clock = clock
-        self.own, self._told = frozenset(_names(rules)), frozenset[str]()
+        self.own, self._told = frozenset(_numbered(rules)), frozenset[str]()
 
     def missing(self, view: View) -> frozenset[str]:
         """Name the store's rules that this cluster lacks."""
@@ -56,7 +63,7 @@ class RuleGuard:
     def require(self, view: View) -> None:
         """Raise Conflict if it may not schedule."""
         if missing := self.missing(view):
-            raise Conflict(f"this process cannot place a job, as {_lacks(missing)}")
+            raise Conflict(f"this process cannot give a job room, as {_lacks(missing)}")
 
     def warn_of_forecast(self, view: View) -> None:
         """Warn if a dry run leaves out some of the store's rules."""

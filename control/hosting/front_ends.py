@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Collection
 from concurrent.futures import wait
+from threading import get_ident
 from typing import Protocol
 
 from .writer import Writer
@@ -16,6 +17,9 @@ _TURNS_TO_ARRIVE = 12
 
 class FrontEnd(Protocol):
     """What a host needs of whatever takes the requests. It calls these from its own threads."""
+
+    thread: int | None = None
+    """The one that `flush` waits for, if there is one."""
 
     def flush(self) -> bool:
         """Wait until every request that has arrived is written. False if no more are taken."""
@@ -41,6 +45,7 @@ class LoopInFront(FrontEnd):
     def listen(self, writer: Writer) -> None:
         """Begin, on the running loop."""
         self._writer, self._loop, self.is_listening = writer, asyncio.get_running_loop(), True
+        self.thread = get_ident()
 
     def flush(self) -> bool:
         if self.is_listening and not self._loop.is_closed():

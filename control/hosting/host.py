@@ -5,6 +5,8 @@ On PostgreSQL one server schedules at a time; on a file each does.
 
 import logging
 import math
+import os
+import socket
 import threading
 from collections.abc import Callable, Collection, Generator, Iterator
 from concurrent.futures import Future
@@ -54,7 +56,7 @@ class ClusterHost:
         broker: Broker,
         autoscaler: Autoscaler,
         front_end: FrontEnd,
-        address: str,
+        address: str | None,
         provider: Provider | None,
         writer: Writer | None = None,
     ) -> None:
@@ -99,9 +101,11 @@ class ClusterHost:
             for thread in threads:
                 thread.start()
             self.threads = threads
+            self._broker.awaited_threads.append(self._front_end.thread)
             try:
                 yield
             finally:
+                self._broker.awaited_threads.remove(self._front_end.thread)
                 self._stop()
 
     def require_usable(self) -> None:
@@ -232,10 +236,12 @@ class Leadership:
     def __init__(
         self,
         database: Database,
-        address: str,
+        address: str | None,
         on_taking: Callable[[], object],
         is_fit: Callable[[], bool],
     ) -> None:
+        self._level = logging.WARNING if address else logging.INFO  # only a server has an address
+        address = address or f"process {os.getpid()} on {socket.gethostname()}"
         self._lease, self._on_taking, self._until = database.lease(address), on_taking, 0.0
         self._is_fit = is_fit
         if self._lease:
@@ -267,6 +273,6 @@ class Leadership:
             log.warning("%s%s", "this server has lost the lease: " * bool(self._until), error)
             until = 0.0
         if until and not self.is_ours:
-            log.warning("this server has taken the lease, and now schedules")
+            log.log(self._level, "this server has taken the lease, and now schedules")
             self._on_taking()
         self._until = until

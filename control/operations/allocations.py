@@ -84,6 +84,7 @@ class AllocationOperations(CoreOperations):
         """
         require_type(tasks, Mapping[str, Resources], "the new size")
         with self._engine.transaction() as tx:
+            self._guard.require(tx)
             with self._writing("resize"):
                 resize(tx, _live(tx.allocation(alloc_id)), tasks)
             return tx.allocation(alloc_id)

@@ -98,7 +98,8 @@ async def join(entries: list[dict[str, Any]], cluster: Steppe) -> None:
 
 @app.get("/nodes/{node}/allocations")
 async def work_of(node: str, cluster: Steppe) -> Any:
-    return to_json(await cluster.node_allocations(node, live=True))
+    """What the node's executor is to run, and what it is to stop and report on."""
+    return to_json([each for each in await cluster.node_allocations(node) if not each.ended])
 
 
 @app.post("/reports", status_code=204)

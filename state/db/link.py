@@ -83,6 +83,9 @@ class Link:
         """Execute the writes that wait, and leave the connection to another's statement."""
         raise NotImplementedError
 
+    def note_settings(self, *, lasting: bool) -> None:
+        """Note that another's statement may have changed settings, maybe for the whole session."""
+
     def damage(self) -> list[str]:
         """List what the database itself finds wrong with how the tables are kept."""
         return []

@@ -39,6 +39,8 @@ class Pipeline:
         self._guard, self._is_rolling_back, self._is_in_step = threading.RLock(), False, True
         self.refused = ""
         """The statement that the server refused in the last exchange, if it refused any."""
+        self.is_spent = False
+        """Whether it must not be used for another transaction."""
         self.usual: Sequence[str] = ()
         """The session's settings before Steppe made its own, in the order that it names them."""
         self._raw.enter_pipeline_mode()
@@ -125,7 +127,7 @@ class Pipeline:
     def roll_back(self) -> bool:
         """Have any transaction ended, without waiting. Say whether it can be used again."""
         with self._guard, suppress(psycopg.Error):
-            if not self._is_in_step or self.connection.closed:
+            if not self._is_in_step or self.is_spent or self.connection.closed:
                 return False
             status = self._raw.transaction_status
             if status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):

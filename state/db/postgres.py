@@ -6,6 +6,7 @@ from typing import Any, cast
 from psycopg.sql import Identifier
 
 from ...structs import StoreError
+from ...structs.errors import Fault, warn
 from . import schema
 from .database import Database
 from .host_database import HostDatabase
@@ -61,9 +62,16 @@ class Postgres(Database):
                 if not self._is_ours(link, migrate):
                     if not link.sql("SELECT FROM pg_namespace WHERE nspname = $1", [self._schema]):
                         link.sql(f"CREATE SCHEMA {Identifier(self._schema).as_string()}")
+                    self._warn_of_search_path(link)
                     self._create(link)
         if self.is_outdated:
             self._migrate()
+
+    def _warn_of_search_path(self, link: Link) -> None:
+        is_unasked = self.host and self.host.schema is None
+        if is_unasked and link.sql("SELECT current_user::text") == [(self._schema,)]:
+            words = "it has your role's name, so your new tables go there; give another `schema`"
+            warn(f'the schema "{self._schema}"', [Fault("", words)])
 
     def _format_rows(self, link: Link) -> list[Row] | None:
         query = """

@@ -1,5 +1,7 @@
 """Opening sessions on PostgreSQL, running statements in them, and wording what goes wrong."""
 
+import os
+import socket
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -28,6 +30,11 @@ _DEFAULTS = {
     "keepalives_interval": "2",
     "tcp_user_timeout": "15000",
     "fallback_application_name": "steppe",
+}
+_TCP_OPTIONS = {
+    "TCP_KEEPIDLE": "keepalives_idle",
+    "TCP_KEEPINTVL": "keepalives_interval",
+    "TCP_USER_TIMEOUT": "tcp_user_timeout",
 }
 _SETTINGS = {
     "enable_seqscan": "off",  # a plan for a table that was empty must still do once it has grown
@@ -60,6 +67,14 @@ _ROWS_BETWEEN_LOOKS = 200
 _IN_DOUBT = "the connection was lost during a commit, which may or may not have been made"
 _COPY_FROM = 128
 """Rows. COPY is quicker for each, but takes round trips of its own."""
+
+
+def _notice_dead_peer(connection: psycopg.Connection[Any]) -> None:
+    """Give a connection that the host has opened the timeouts that libpq was not told of."""
+    with socket.socket(fileno=os.dup(connection.fileno())) as own:
+        for name, key in _TCP_OPTIONS.items() if own.family != socket.AF_UNIX else ():
+            if hasattr(socket, name):  # macOS lacks some
+                own.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), int(_DEFAULTS[key]))
 
 
 class LockedOut(Busy):
@@ -100,6 +115,8 @@ class Sessions:
             connection = self._host.connect() if self._host else psycopg.connect(**self._options)
         except psycopg.Error as error:
             raise self.refusal(self._words(error)) from None
+        if self._host and "keepalives_idle" not in connection.info.get_parameters():
+            _notice_dead_peer(connection)
         # If psycopg prepared statements, it would at times deallocate all, the pipeline's too.
         connection.autocommit, connection.prepare_threshold = True, None
         return connection
@@ -141,8 +158,8 @@ class PostgresLink(Link):
         super().__init__()
         self.pipeline, self._sessions, self._opening = pipeline, sessions, opening
         self._cursor_names, self._is_open = count(), True
-        self._is_lent = False
-        """Whether the session has the host's settings, and not Steppe's."""
+        self._hosts, self._is_lent = pipeline.usual, False
+        """The host's settings, and whether the session has those, and not Steppe's."""
 
     def close(self) -> None:
         self._is_open = False
@@ -169,10 +186,14 @@ class PostgresLink(Link):
     @contextmanager
     def lent(self) -> Iterator[None]:
         if (calls := self._take_waiting()) or not self._is_lent:
-            self._exchange([*calls, (_SET_LOCAL, self.pipeline.usual)])
+            self._exchange([*calls, (_SET_LOCAL, self._hosts)])
             self._is_lent = True
         with self.pipeline.paused():
             yield
+
+    def note_settings(self, *, lasting: bool) -> None:
+        self.pipeline.is_spent |= lasting
+        (self._hosts,) = self.pipeline.rows(self.pipeline.exchange([(_USUAL, ())]))
 
     def _exchange(self, calls: Sequence[Call]) -> PGresult:
         if not self._is_open:

@@ -74,25 +74,27 @@ class Watch:
                     return f"{name} was {fate}"
         if (headers := self._headers) and not headers.agree():
             return self._log_is_damaged
-        if (version := _version(found[0])) != self._version:
+        # A host's own checkpoints leave the file half written at times, so only the history tells.
+        if not self._is_shared and (version := _version(found[0])) != self._version:
             # A checkpoint changes the file too. If it cannot be read now, the next look tells.
             with self.reading, suppress(sqlite3.Error):
                 # A page that is read while it is being written can be torn, but hardly twice.
                 if self._is_frozen or not (self._is_still_ours() or self._is_still_ours()):
                     return _OVERWRITTEN
-                self._version, self.log_is_marked = version, self._is_shared
+                self._version, self.log_is_marked = version, False
         return ""
 
     def _is_still_ours(self) -> bool:
         alone = self._files.marks_without_log()
-        is_other = alone.id != self.id and not self._is_shared
-        if is_other or alone.last_index < self._alone.last_index:
+        if alone.id != self.id or alone.last_index < self._alone.last_index:
             return False
         self._alone = alone
         return belong_together(alone, marks_of(self._witness))
 
     def salvage(self, connection: sqlite3.Connection, *, just_wrote: bool) -> None:
         """Keep a lost store's last commits, and keep its log from harming a file in its place."""
+        if self._is_shared:
+            return  # the host may still be using those files
         if self.lost == self._log_is_damaged:
             return  # the next to open the store finds what is whole in it
         files, (ours, our_log, our_index) = self._files, self._ours

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import threading
 from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
 
 import pytest
 
@@ -129,6 +130,8 @@ async def test_a_subscription_that_cannot_start_says_why(cluster):
 @on_a_loop
 async def test_scheduling_settles_in_the_background(cluster):
     async with cluster.scheduling(), cluster.subscribe(kinds=["allocation"]) as subscription:
+        with pytest.raises(Conflict, match="block the event loop"):
+            cluster.sync.settle()
         await cluster.submit(job("web"))
         assert (await anext(subscription)).events[0].value.job_id == "web"
     await cluster.submit(job("late"))
@@ -149,8 +152,11 @@ async def test_a_batch_runs_once_and_commits_whole(cluster):
         await cluster.run_batch(work)
     with pytest.raises(TypeError, match="cannot be async"):
         await cluster.run_batch(waits)
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        await cluster.run_batch(lambda sync, _: next(iter(sync.jobs())))
     assert await cluster.jobs() == []
-    assert await cluster.run_batch(lambda sync, _: sync.place(job("x")))
+    (tenant := ContextVar("tenant")).set("x")
+    assert await cluster.run_batch(lambda sync, _: sync.place(job(tenant.get())))
 
 
 @on_a_loop

@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 from steppe.control import Cluster
+from steppe.state.db.files import Files, Marks
 from steppe.structs import Conflict, StoreError
 from support.cluster import job, node
 
@@ -134,6 +135,75 @@ def test_a_savepoint_takes_back_both_sides(shared, sides, mishap):
         with batch.connection.begin_nested():
             both(shared, batch, "z")
     assert sides() == (["x", "z"], ["x", "z"])
+
+
+def test_a_session_s_savepoint_covers_what_was_placed_before_its_first_statement(shared, sides):
+    with shared.batch() as batch, Session(bind=batch.connection) as session:
+        both(shared, batch, "x")
+        with suppress(sa.exc.IntegrityError), session.begin_nested():
+            shared.place(job("y"))
+            session.add(HostJob(id="x"))
+    assert sides() == (["x"], ["x"])
+
+
+def test_the_savepoints_of_an_inner_batch_are_not_taken_for_those_of_the_outer(shared, sides):
+    with shared.batch() as batch:
+        with suppress(ZeroDivisionError), batch.connection.begin_nested():
+            both(shared, batch, "x")
+            with shared.batch() as inner:
+                inner.connection.begin_nested().rollback()
+                both(shared, inner, "y")
+                fail(inner)
+        both(shared, batch, "z")
+    assert sides() == (["z"], ["z"])
+
+
+@pytest.mark.sqlite
+def test_a_file_that_the_host_has_half_checkpointed_is_not_taken_for_another(shared, monkeypatch):
+    monkeypatch.setattr(Files, "marks_without_log", lambda _: Marks(0, 0))
+    os.utime(shared.store_name())
+    assert shared.place(job("x"))
+
+
+def test_a_session_loses_no_row(shared, sides):
+    with shared.batch() as batch:
+        with batch.connection.begin_nested(), Session(bind=batch.connection) as session:
+            shared.place(job("x"))
+            session.add(HostJob(id="x"))
+            session.flush()
+        shared.place(job("y"))
+        Session(bind=batch.connection).add(HostJob(id="y"))
+    assert sides() == (["x", "y"], ["x", "y"])
+
+
+def test_the_end_of_a_batch_names_the_failure_that_was_swallowed(shared):
+    with pytest.raises(StoreError, match=r"(?i)unique"), shared.batch() as batch:  # noqa: PT012
+        both(shared, batch, "x")
+        swallow_a_failure(batch)
+
+
+def test_a_deferred_constraint_is_a_conflict(host):
+    if host.name == "sqlite":
+        sa.event.listen(host, "connect", lambda own, _: own.execute("PRAGMA foreign_keys = 1"))
+    table = "CREATE TABLE t (a INT PRIMARY KEY, b INT REFERENCES t DEFERRABLE INITIALLY DEFERRED)"
+    with Cluster.open(host) as cluster:
+        with pytest.raises(Conflict, match="deferred"), cluster.batch() as batch:  # noqa: PT012
+            cluster.submit(job("x"))
+            sql(table)(batch)
+            sql("INSERT INTO t VALUES (1, 2)")(batch)
+        assert cluster.jobs() == []
+
+
+@pytest.mark.parametrize("how", ["SET", "SET LOCAL"])
+def test_a_setting_lasts_just_as_long_as_its_batch(postgres, shared, how):
+    path = sql("SHOW search_path")
+    with shared.batch() as batch:
+        usual = path(batch).scalar()
+        sql(f"{how} search_path = public")(batch)
+        shared.place(job("x"))
+        assert path(batch).scalar() == "public"
+    with shared.batch() as batch:
+        assert (path(batch).scalar(), len(shared.jobs())) == (usual, 1)
 
 
 def test_an_inner_batch_that_fails_after_a_statement_fails_the_outer(shared, sides):

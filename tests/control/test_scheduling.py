@@ -84,6 +84,11 @@ def test_more_rules_are_remembered_with_the_first_write_and_not_by_a_dry_run(own
     assert own.missing_rules() == ["scorer anywhere"]
 
 
+def test_rules_that_share_a_name_are_counted(connect):
+    connect(scorers=[partial(anywhere, weight=n) for n in (1, 2)]).register_nodes([node("a")])
+    assert connect(scorers=[anywhere]).missing_rules() == ["scorer anywhere #2"]
+
+
 def test_dry_runs_and_forks_warn_and_go_on(own, connect, caplog):
     assert connect().plan(job("x")).placed[0].node_name == "a"
     with connect().fork() as fork:

@@ -74,7 +74,8 @@ def test_killing_a_worker_under_load_loses_nothing_and_mixes_no_tenants(workers,
             list(pool.map(order, range(ORDERS)))
         assert ask("PUT", "/sandboxes/big", {"tenant": "t", "image": "x", "cpu": 99_000}).is_error
         work = ask("GET", "/nodes/n1/allocations").json()
-        reports = [{"alloc_id": each["id"], "status": "running"} for each in work]
+        statuses = {"run": "running", "stop": "complete"}
+        reports = [{"alloc_id": a["id"], "status": statuses[a["desired_status"]]} for a in work]
         assert (bool(work), ask("POST", "/reports", reports).status_code) == (True, 204)
         assert ask("GET", "/sandboxes/s1").json()["main"]["queued"] == 0
         assert len(ask("GET", "/tenants/t0/sandboxes").json()) == ORDERS * 3 // 20
