@@ -38,6 +38,7 @@ bench: .venv/has-steppe
 	$(BIN)/python bench/rollout.py --max-parallel 50
 	$(BIN)/python bench/server.py
 	$(BIN)/python bench/embedding.py
+	$(BIN)/python bench/neighbours.py
 	$(BIN)/python bench/queues.py
 	$(BIN)/python bench/capacity_pass.py
 	$(BIN)/python bench/scale.py

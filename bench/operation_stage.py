@@ -135,6 +135,11 @@ class Turn:
         return self.dice.choice([each for each in self.cluster.nodes() if each.ready]).id
 
     @cached_property
+    def spare(self) -> str:
+        """A node that has just joined, and so has room."""
+        return self.cluster.register_nodes(nodes_from_entries([self.entry]))[0].id
+
+    @cached_property
     def spec(self) -> Json:
         """A service that has not been submitted."""
         return varied_job(self.name, self.dice, 2, "service", picky=False)

@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from operation_stage import racks
+from varied import varied_job
 
 from steppe.control.values import Paging
 from steppe.structs import (
@@ -16,6 +17,7 @@ from steppe.structs import (
     NodePool,
     Queue,
     Report,
+    Resources,
     TypicalTask,
     nodes_from_entries,
 )
@@ -96,6 +98,8 @@ case("submit", lambda t: job_from_api(t.after_change), cli="job run {file}", htt
      body={"Job": attrgetter("after_change")}, note="after a node changed")
 case("submit_all", lambda t: [new_job(t)])
 case("place", new_job)
+case("adopt", lambda t: job_from_api(varied_job(t.name, t.dice, CPU=100, MemoryMB=64)),
+     node="{spare}")
 case("evaluate", "wide", cli="eval create wide", http="PUT job/wide/evaluate", note=LARGE)
 case("evaluate", "agent", cli="eval create agent", http="PUT job/agent/evaluate",
      note="a system job")
@@ -139,6 +143,7 @@ case("last_allocation_change", node_id="{node}")
 case("report", lambda t: [Report(t.alloc, "failed")], cli="alloc report --status failed {alloc}",
      http="PUT allocations/status", body={"Allocs": [{"ID": "{alloc}", "ClientStatus": "failed"}]})
 case("stop_allocation", "{alloc}", cli="alloc stop {alloc}", http="PUT allocation/{alloc}/stop")
+case("resize", "{alloc}", {"app": Resources(cpu=90, memory=60)})
 case("evaluation", "{eval}", http="GET evaluation/{eval}")
 case("lookup_evaluation", "{eval}")
 case("related_evaluations", "{eval}", http="GET evaluation/{eval}?related=true")
@@ -174,6 +179,7 @@ case("find_node", "n0")
 case("lookup_node", lambda t: t.node[:8])
 case("nodes", cli="node status --all", http="GET nodes", whole=True)
 case("node_page", PAGE, cli="node status", http="GET nodes?per_page=20")
+case("node_usage", "{node}")
 case("usage_by_node", ["{node}"])
 case("gpu_fragmentation", [TypicalTask(device=DeviceRequest("gpu", count=2))], whole=True)
 case("register_nodes", lambda t: nodes_from_entries([t.entry]), cli="node register {file}",

@@ -18,7 +18,7 @@ from .pool import Action, PoolState
 
 Serve = Callable[[Action, PendingUnit], Waiting | bool]
 """Tries to place a unit. It returns why it cannot, or else whether the action may go on."""
-_FEW_IN_DOUBT = 16
+_FEW_IN_DOUBT = 32
 """If more reasons than this could have changed unseen, they are confirmed one at a time."""
 _MOST_DEBT, _PAID_OFF = 512, 4
 """The steps that confirming may take in a burst, and in the long run for each change."""

@@ -12,7 +12,7 @@ from ...structs.syntax.cron import next_launch
 from ..db import schema as s
 from ..db.link import among, matching
 from ..times import from_column, to_column
-from ..view import RowCache, View, WritableView
+from ..view import View, WritableView
 from .alloc_reads import JobKey
 
 _SET = s.upsert(s.timers), ("kind", "key", "due_at")
@@ -34,8 +34,6 @@ _IS_HEARTBEAT = s.timers.c.kind.concat("") == HEARTBEAT
 _DUE_OF = {None: _DUE, True: _DUE.where(_IS_HEARTBEAT), False: _DUE.where(~_IS_HEARTBEAT)}
 _FIRST_DEADLINE = _DUE_OF[False].with_only_columns(s.timers.c.due_at).limit(1)
 
-_FIRST_DUE = RowCache[None, datetime | None](lambda view, _: view.link.time(_NEXT_DUE))
-
 AT_ONCE = from_column(0)
 """A due time for work that the present `settle` is to do, even if it is already under way."""
 
@@ -52,14 +50,12 @@ def set_timers(tx: WritableView, kind: str, due: Mapping[str, datetime]) -> None
     """Set or move timers of one kind, by key."""
     if due:
         tx.link.write_tuples(*_SET, [(kind, key, to_column(at)) for key, at in due.items()])
-        _FIRST_DUE.entries(tx).clear()
 
 
 def cancel_timers(tx: WritableView, kind: str, keys: Collection[str]) -> None:
     """Delete timers of one kind."""
     if keys:
         tx.link.rows_among(_CANCEL, keys, kind=kind)
-        _FIRST_DUE.entries(tx).clear()
 
 
 def take_timers(tx: WritableView, kind: str, keys: Collection[str], now: datetime) -> list[Timer]:
@@ -74,7 +70,6 @@ def postpone_timers(tx: WritableView, kind: str, until: datetime) -> None:
     """Let none of a kind fire before a time."""
     early = (s.timers.c.kind == kind) & (s.timers.c.due_at < to_column(until))
     tx.link.run(sa.update(s.timers).where(early).values(due_at=to_column(until)))
-    _FIRST_DUE.entries(tx).clear()
 
 
 def due_timers(view: View, now: datetime, *, heartbeats: bool | None = None) -> list[Timer]:
@@ -84,8 +79,8 @@ def due_timers(view: View, now: datetime, *, heartbeats: bool | None = None) -> 
 
 
 def next_timer_due(view: View) -> datetime | None:
-    """Return when the first timer is due."""
-    return _FIRST_DUE.get(view, None)
+    """Return when the first timer is due. It is not cached, as setting one may take no index."""
+    return view.link.time(_NEXT_DUE)
 
 
 def next_timer_after(view: View, now: datetime) -> datetime | None:

@@ -107,3 +107,10 @@ def test_a_command_places_nothing_until_an_operator_lifts_them(own, tmp_path, ca
     assert (own.job("x").id, own.allocations()) == ("x", [])
     assert "Forgot: check not_a" in steppe("operator", "forget-rules")
     assert placed(own, "x") == {"a": 1}
+
+
+def test_a_timer_that_another_process_sets_with_no_index_is_seen(connect, clock):
+    first, second = connect(), connect()
+    assert first.next_due() is None
+    second.capacity.simulate_boot("n", timedelta(seconds=5))
+    assert first.next_due() == clock.now() + timedelta(seconds=5)

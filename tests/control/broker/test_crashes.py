@@ -104,7 +104,8 @@ def test_a_timer_that_raises_is_put_off_and_undone(cluster, clock, monkeypatch, 
         patch.setattr(launches, "launch", faulty)
         settle(cluster)
     assert [each.parent_id for each in cluster.jobs() if each.parent_id] == ["a", "c"]
-    assert (cluster.node("n").status, len(caplog.records)) == ("down", 1)
+    assert cluster.node("n").status == "down"
+    assert [each.levelname for each in caplog.records if each.name == "steppe"] == ["ERROR"]
     assert cluster.next_due() == clock.now() + timedelta(minutes=1)
     clock.advance(timedelta(minutes=1))
     settle(cluster)
