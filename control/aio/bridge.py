@@ -10,7 +10,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from ...state.engine import Engine
 from ...structs import StoreError
-from ..hosting.writer import Writer
+from ..hosting.writer import Mergeable, Writer
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -75,7 +75,8 @@ class Bridge:
         """Run one write. If it has begun, cancelling does not end it."""
         await self._admit_write()
         future = asyncio.get_running_loop().create_future()
-        return (await self.writer.submit(_carried(act), future))[0]
+        carried = act if isinstance(act, Mergeable) else _carried(act)
+        return (await self.writer.submit(carried, future))[0]
 
     def close(self) -> None:
         """Finish all that was asked for. Call it on another thread, once `is_closed` is set."""

@@ -1,7 +1,11 @@
 """Each operation of `Cluster` and `Capacity` as a coroutine, with the threads that it runs on."""
 
+from ...structs import Job
 from ..cluster import Cluster
+from ..hosting import Mergeable
 from ..operations.capacity import Capacity
+from ..operations.planning import Placement
+from ..values import JobRequest
 from .bridge import Bridged, reads, works, writes
 
 
@@ -27,7 +31,6 @@ class AsyncOperations(Bridged[Cluster]):
     forget_rules = writes(Cluster.forget_rules)
     note_scaling = writes(Cluster.note_scaling)
     pause_deployment = writes(Cluster.pause_deployment)
-    place = writes(Cluster.place)
     promote_deployment = writes(Cluster.promote_deployment)
     purge_node = writes(Cluster.purge_node)
     register_nodes = writes(Cluster.register_nodes)
@@ -133,6 +136,11 @@ class AsyncOperations(Bridged[Cluster]):
     validate = reads(Cluster.validate)
     volume_status = reads(Cluster.volume_status)
     volumes = reads(Cluster.volumes)
+
+    async def place(self, job: Job, *, check_index: int | None = None) -> Placement:
+        """Do `Cluster.place`. Jobs that arrive together, and all fit, share a scheduling cycle."""
+        request = JobRequest(job, check_index=check_index)
+        return await self._bridge.write(Mergeable(self._sync._place_all, request))  # noqa: SLF001
 
 
 class AsyncCapacity(Bridged[Capacity]):

@@ -81,6 +81,20 @@ def plan_cycle(
     return Cycle(_batches(plans, snapshot), bool(by_job), snapshot.index * woke_all, queues)
 
 
+def plan_in_turn(
+    worker: Worker, snapshot: Snapshot, evaluations: Sequence[Evaluation], now: datetime
+) -> list[list[Plan]]:
+    """Plan just these, in this order, up to the first that one overlay cannot serve."""
+    overlay, plans = Overlay(snapshot), list[Plan]()
+    for each in evaluations:
+        job = snapshot.find_job(each.job_key)
+        if each.queue or overlay.is_full or overlay.hides_from(job, worker.foreign):
+            break
+        plans.append(worker.propose(worker.context(overlay.snapshot(), each, now, job)))
+        overlay.add_plan(plans[-1])
+    return _batches(plans, snapshot)
+
+
 def _plan_unqueued(
     worker: Worker,
     overlay: Overlay,

@@ -18,13 +18,15 @@ from ...state.tables.versions import next_version
 from ...state.transaction import Transaction
 from ...structs import Allocation, Explanation, Job, PlacementMetrics
 from ...structs.errors import Conflict, collecting_warnings
-from ...structs.evaluation import EvalStatus, Trigger, evaluation_for
+from ...structs.evaluation import EvalStatus, Evaluation, Trigger, evaluation_for
 from ...structs.ids import Ids
 from ...structs.plan import GroupChanges, Plan
+from ..broker.cycle import plan_in_turn
 from ..broker.worker import Worker
 from ..diff import JobDiff, diff_jobs
 from ..registration import job_events
 from ..registration.admission import admit, received
+from ..values import Submission
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -140,8 +142,24 @@ def _placed(worker: Worker, tx: Transaction, job: Job) -> Placement:
     with worker.engine.operation("register"):
         evaluation = job_events.register(tx, job, worker.ids(tx.index)).evaluation
     assert evaluation is not None
-    worker.process(evaluation.id)
-    done, job = tx.evaluation(evaluation.id), tx.job(job.id, namespace=job.namespace)
+    return _outcome(worker, tx, evaluation)
+
+
+def place_together(worker: Worker, tx: Transaction, done: Sequence[Submission]) -> list[Placement]:
+    """Place jobs that were just registered, in one cycle. It raises unless each is placed."""
+    if len(evaluations := [each.evaluation for each in done if each.evaluation]) < len(done):
+        raise _FallsShort
+    for plans in plan_in_turn(worker, tx, evaluations, worker.engine.clock.now()):
+        if worker.apply_all(tx, plans)[-1].evaluation is None:
+            raise _FallsShort
+    return [_outcome(worker, tx, each) for each in evaluations]
+
+
+def _outcome(worker: Worker, tx: Transaction, evaluation: Evaluation) -> Placement:
+    if tx.evaluation(evaluation.id).status is EvalStatus.PENDING:
+        worker.process(evaluation.id)
+    done = tx.evaluation(evaluation.id)
+    job = tx.job(evaluation.job_id, namespace=evaluation.namespace)
     if done.status is not EvalStatus.COMPLETE or done.failed or any(done.queued.values()):
         raise _FallsShort
     rows = tx.job_rows(job.key)

@@ -18,7 +18,7 @@ from ..registration.admission import admit, check_rules, received
 from ..registration.job_events import Admitted
 from ..values import JobRequest, Submission
 from .core import CoreOperations
-from .planning import JobPlan, Placement, place_now, plan_job
+from .planning import JobPlan, Placement, place_now, place_together, plan_job
 
 _IN_OPERATION = 128
 """Few enough that the store's cache holds them, and that an entry of its log stays small."""
@@ -94,6 +94,14 @@ class SubmitOperations(CoreOperations):
             if placement := place_now(self._worker, prepared, check_index):
                 self._guard.remember(tx)
             return placement
+
+    def _place_all(self, requests: Sequence[JobRequest]) -> list[Placement]:
+        """Place jobs that have arrived together. Of several, it raises unless all are placed."""
+        if len(requests) == 1:
+            return [self.place(requests[0].job, check_index=requests[0].check_index)]
+        with self._engine.attempt() as tx:
+            self._guard.require(tx)
+            return place_together(self._worker, tx, self.submit_all(requests))
 
     def plan(self, job: Job) -> JobPlan:
         """Say what `submit` and its evaluation would do with a job. It writes nothing."""

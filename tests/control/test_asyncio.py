@@ -10,7 +10,7 @@ import pytest
 
 from steppe.control import AsyncCapacity, AsyncCluster, Capacity, Cluster
 from steppe.control.cluster import LOCAL_ONLY
-from steppe.structs import Conflict, InvalidJob, NotFound, StoreError
+from steppe.structs import Conflict, InvalidJob, NotFound, Queue, StoreError
 from support.cluster import job, node
 
 
@@ -60,6 +60,23 @@ async def test_writes_that_arrive_together_share_a_commit_and_fail_alone(cluster
         *(True, InvalidJob, Conflict, False, True),
     )
     assert ([each.id for each in await cluster.jobs()], writer.commits - before) == (["a", "d"], 1)
+
+
+@on_a_loop
+async def test_jobs_that_are_placed_together_go_where_they_would_one_by_one(cluster):
+    await cluster.register_nodes([node(name) for name in "bcd"])
+    await cluster.apply_queues([Queue(name="q")])
+    jobs = [job(f"t{n}", meta={"tenant": f"{n % 3}"}, exclusive_by="tenant") for n in range(6)]
+    jobs += job("queued", queue="q"), job("web", 2), job("urgent", priority=90)
+    with cluster.sync.fork() as fork:
+        alone = [fork.place(each) for each in jobs]
+    async with locked(cluster):
+        calls = [asyncio.ensure_future(cluster.place(each, check_index=0)) for each in jobs]
+        await asyncio.sleep(0.01)
+    together = await asyncio.gather(*calls)
+    nodes = [[[a.node_name for a in p.allocations] for p in own] for own in (alone, together)]
+    assert (nodes[0], all(together), await cluster.check()) == (nodes[1], True, [])
+    assert len({each.job.create_index for each in together}) <= 2
 
 
 @on_a_loop
