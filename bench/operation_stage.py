@@ -78,7 +78,7 @@ class Stage:
             wide,
             varied_job("agent", self.dice, 1, "system", **small),
             varied_job("parent", self.dice) | {"ParameterizedJob": {"Payload": "optional"}},
-            varied_job("nightly", self.dice),
+            varied_job("nightly", self.dice, 1, "service", **small),
         ]
 
     def run(self, *jobs: Json) -> None:

@@ -155,10 +155,12 @@ def lose_nodes(path: Path, where: str) -> tuple[str, int]:
     """They miss their heartbeats."""
     clock = ManualClock(START + TTL)
     with paced(samples := []), timed(times := []), Cluster.open(path, clock=clock) as cluster:
-        cluster.settle()
+        cluster.settle(look_back=True)
     text = f"{times[0]:.1f} s, {peak()}, {pace(samples)}"
     with Cluster.open(path) as cluster:
         nodes = [each for each in cluster.nodes() if each.status == "down"]
+        if len(nodes) != len(cluster.nodes()) // 10:
+            raise click.ClickException(f"{len(nodes)} nodes went down, and not a tenth")
         held = sum(len(cluster.node_allocations(node.id)) for node in nodes)
     return f"losing {len(nodes):,} nodes, {where}, that hold {held:,} allocations: {text}", held
 
