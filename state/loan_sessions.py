@@ -9,6 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
+from sqlalchemy import event
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session, SessionTransaction
@@ -26,7 +27,7 @@ def follow_sessions(connection: sa.Connection) -> "dict[Session, None]":
 
 @cache
 def _listen() -> None:
-    sa.event.listen(sys.modules["sqlalchemy.orm"].Session, "after_transaction_create", _begin)
+    event.listen(sys.modules["sqlalchemy.orm"].Session, "after_transaction_create", _begin)
 
 
 def _begin(session: "Session", transaction: "SessionTransaction") -> None:
