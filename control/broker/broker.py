@@ -108,6 +108,7 @@ class Broker:
         self._worker, self._engine = worker, worker.engine
         self.listener = Listener(worker.engine)
         self.guard = RuleGuard(worker.rules, worker.engine.clock)
+        worker.lacks_rules = self.guard.missing
         self.awaited_threads: list[int | None] = []
         """Those of the event loops that must have their say before a node is taken for silent."""
         self._queues_waited = 0

@@ -1,7 +1,7 @@
 """Taking one evaluation through a scheduler and the applier, as often as it needs."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from itertools import count
 from threading import Event
@@ -23,6 +23,7 @@ from ...scheduler.placement.reasons import changes_nothing
 from ...scheduler.state import State
 from ...state.engine import Engine
 from ...state.transaction import Transaction
+from ...state.view import View
 from ...structs.alloc import Allocation
 from ...structs.deployment import Deployment
 from ...structs.errors import StoreError
@@ -91,6 +92,8 @@ class Worker:
             kind for kind, own in rules.schedulers.items() if own is not SCHEDULERS[kind]
         ]
         self._reading = Event()
+        self.lacks_rules: Callable[[View], object] = lambda _: False
+        """Whether the store requires rules that it lacks. A broker sets it."""
 
     @property
     def needs_lock(self) -> bool:
@@ -174,7 +177,7 @@ class Worker:
         for tries in count():
             with self.engine.snapshot() as snapshot:
                 evaluation = snapshot.find_evaluation(eval_id)
-                if evaluation is None or evaluation.terminal:
+                if evaluation is None or evaluation.terminal or self.lacks_rules(snapshot):
                     return
                 context = self.context(snapshot, evaluation, self.engine.clock.now())
                 chosen = scheduler or self.scheduler_for(context)
@@ -198,7 +201,7 @@ class Worker:
         """A plan that breaks the applier counts as a crash of its scheduler."""
         try:
             with self.engine.attempt() as tx:
-                return self.apply(tx, plan)
+                return Applied(stale=True) if self.lacks_rules(tx) else self.apply(tx, plan)
         except StoreError:
             raise
         except Exception as error:

@@ -68,6 +68,20 @@ def test_a_process_that_lacks_them_stores_its_change_and_says_why_once(own, conn
     assert (placed(own, "x"), len(own.jobs())) == ({"b": 1}, 1)
 
 
+@pytest.mark.parametrize("way", ["settle", "process"])
+def test_a_plan_is_dropped_if_the_store_gains_rules_while_it_is_made(connect, way):
+    def interrupted(query):
+        own.register_nodes([node("b")])
+        yield from ()
+
+    plain, own = connect(), connect(checks=[not_a])
+    plain.register_nodes([node("a")])
+    evaluation = plain.submit(job("x")).evaluation
+    plain._worker.rules = plain._worker.rules._replace(checks=[interrupted])
+    plain.settle() if way == "settle" else plain._worker.process(evaluation.id)
+    assert plain.allocations() == []
+
+
 def test_its_timers_still_fire(own, connect, clock):
     own.register_nodes([node("c", heartbeat_ttl="1s")])
     plain = connect()
