@@ -110,13 +110,12 @@ def _repeatable(call: Callable[..., R], arguments: Any, options: Any) -> Callabl
     """A write whose shared commit fails is made again, and must not find its iterators spent."""
     if not any(isinstance(each, Iterator) for each in (*arguments, *options.values())):
         return partial(call, *arguments, **options)
-    once = partial(map, _listed)
 
     @cache
     def listed() -> Callable[[], R] | Exception:
         try:
-            named = zip(options, once(options.values()), strict=True)
-            return partial(call, *once(arguments), **dict(named))
+            given = [_listed(each) for each in arguments]
+            return partial(call, *given, **{name: _listed(each) for name, each in options.items()})
         except Exception as error:
             return error
 

@@ -144,13 +144,13 @@ class Consolidation(PoolVictims):
 
         One with a part of a card may also move to another card of its own node.
         """
-        pool, room = self.pool, self.pool.room(table.once_released()) * self._open
-        if not (needs := pool.candidates().pieces.values[NEEDS]).size:
+        room = self.pool.room(table.once_released()) * self._open
+        candidates = self.pool.candidates()
+        if not (needs := candidates.pieces.values[NEEDS]).size:
             return np.zeros(0, bool)
-        is_whole = (needs[-1] % WHOLE_DEVICE == 0) & (
-            pool.candidates().pieces.values[FREES][2] == needs[2]
-        )
-        own = np.where(is_whole, pool.candidates().node_rows(table.fleet), -1)
+        frees = candidates.pieces.values[FREES]
+        is_whole = (needs[-1] % WHOLE_DEVICE == 0) & (frees[2] == needs[2])
+        own = np.where(is_whole, candidates.node_rows(table.fleet), -1)
         return have_room(needs, room, but=own)
 
     def _spares_quotas(self, loss: Loss) -> bool:
