@@ -10,7 +10,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from ...state.engine import Engine
 from ...structs import StoreError
-from ..hosting.writer import Mergeable, Writer
+from ..hosting.writer import Mergeable, Writer, contained
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -21,16 +21,7 @@ T_co = TypeVar("T_co", covariant=True)
 def _carried(act: Callable[[], R]) -> Callable[[], R]:
     """With the caller's context variables, and with no error that would end a thread or a wait."""
     context = copy_context()
-
-    def run() -> R:
-        try:
-            return context.run(act)
-        except BaseException as error:
-            if isinstance(error, Exception) and not isinstance(error, StopIteration):
-                raise
-            raise RuntimeError(f"the call raised {error!r}") from error
-
-    return run
+    return lambda: context.run(contained, act)
 
 
 class Bridge:

@@ -19,9 +19,20 @@ if TYPE_CHECKING:
 Outcome = tuple[Any, int] | Exception
 """A write's result and the index that it left, or else its refusal."""
 AnyFuture = TypeVar("AnyFuture", Future[Any], "asyncio.Future[Any]")
+R = TypeVar("R")
 _LONGEST_COMMIT = 0.05
 """Seconds after which a commit takes on no more, so that the scheduler and others get a turn."""
 _MOST_MERGED = 64
+
+
+def contained(act: Callable[..., R], *arguments: Any) -> R:
+    """Make a call. An error that would end a thread or a wait becomes a RuntimeError."""
+    try:
+        return act(*arguments)
+    except BaseException as error:
+        if isinstance(error, Exception) and not isinstance(error, StopIteration):
+            raise
+        raise RuntimeError(f"the call raised {error!r}") from error
 
 
 class Mergeable(NamedTuple):
@@ -127,13 +138,14 @@ class Writer:
     def _merged(self, acts: Sequence[Any]) -> list[Outcome]:
         if len(acts) > 1 and isinstance(acts[0], Mergeable):
             with suppress(Exception), self._engine.transaction() as tx:
-                return [(each, tx.index) for each in acts[0].write_all([a.item for a in acts])]
+                results = contained(acts[0].write_all, [each.item for each in acts])
+                return [(each, tx.index) for each in results]
         return [*map(self._attempt, acts)]
 
     def _attempt(self, act: Callable[[], Any]) -> Outcome:
         try:
             with self._engine.transaction() as tx:
-                return act(), tx.index
+                return contained(act), tx.index
         except Exception as error:
             return error
 

@@ -195,3 +195,23 @@ async def test_closing_finishes_what_was_asked_for_and_refuses_the_rest(cluster)
     for call in (cluster.jobs, lambda: cluster.submit(job("c")), cluster.settle):
         with pytest.raises(StoreError, match="is closed"):
             await call()
+
+
+@pytest.mark.parametrize("together", [1, 3])
+def test_a_check_that_exits_fails_its_place_and_the_writer_goes_on(tmp_path, together):
+    def exits(query):
+        if query.job.id.startswith("bad"):
+            raise SystemExit
+        return ()
+
+    async def run():
+        opening = AsyncCluster.open(tmp_path / "s.db", checks=[exits])
+        async with asyncio.timeout(5), await opening as cluster:
+            await cluster.register_nodes([node("a", cpu=100_000, memory=100_000)])
+            placing = [cluster.place(job(f"bad{n}")) for n in range(together)]
+            errors = await asyncio.gather(*placing, return_exceptions=True)
+            assert [str(each) for each in errors] == ["the call raised SystemExit()"] * together
+            await cluster.place(job("good"))
+            assert [each.id for each in await cluster.jobs()] == ["good"]
+
+    asyncio.run(run())
