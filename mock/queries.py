@@ -47,7 +47,9 @@ def query(
     require_type(nodes, Sequence[Node], "the list of nodes")
     require_type(allocations, Sequence[Allocation], "the list of allocations")
     if (asked := job.groups[0] if group is None else job.group(group)) is None:
-        raise NotFound(f'job "{job.id}" has no group "{group}"')
+        raise NotFound(
+            f'job "{job.id}" has no group "{group}"', "group", group or "", job.namespace
+        )
     ids = {each.id for each in nodes}
     if stray := next((each for each in allocations if each.node_id not in ids), None):
         raise ValueError(f'allocation "{stray.name}" is on none of the nodes')

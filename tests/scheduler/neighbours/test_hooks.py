@@ -211,3 +211,10 @@ def test_two_processes_that_plan_at_once_cannot_both_pass_a_check(connect, way):
     rivals.append(second)
     first.settle() if way == "settle" else first._worker.process(evaluation.id)
     assert [each.job_id for each in first.allocations()] == ["rival"]
+
+
+def test_a_query_for_no_such_group_says_what_it_looked_for():
+    with pytest.raises(NotFound) as caught:
+        mock.query(mock.job(), [mock.node()], group="other")
+    error = caught.value
+    assert (error.kind, error.key, error.namespace) == ("group", "other", "default")
