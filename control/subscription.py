@@ -10,9 +10,8 @@ from ..state.engine import Engine
 from ..state.log import check_start, entries
 from ..state.snapshot import Snapshot
 from ..structs import Commit, Conflict, StoreError
+from .reads.waiting import POLL
 
-POLL = 0.05
-"""Seconds between looks for what other processes wrote. This one's commits are seen at once."""
 _PAGE, _EVENTS_IN_PAGE = 20, 1000
 """The most commits that are read ahead, and the events after which no further one is."""
 

@@ -27,7 +27,16 @@ from .capacity import (
 )
 from .codec.plain_json import from_json, to_json
 from .deployment import Deployment
-from .errors import Conflict, Fault, InvalidInput, InvalidJob, NotFound, SteppeError, StoreError
+from .errors import (
+    Conflict,
+    Fault,
+    InvalidInput,
+    InvalidJob,
+    NotFound,
+    SteppeError,
+    StoreError,
+    TimedOut,
+)
 from .evaluation import Evaluation
 from .events import Commit, Event, EventKind
 from .explanation import Explanation, GroupExplanation
@@ -166,6 +175,7 @@ __all__ = [
     "Task",
     "TaskGroup",
     "TaskState",
+    "TimedOut",
     "Topology",
     "TopologyRule",
     "TypicalTask",

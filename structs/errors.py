@@ -54,6 +54,15 @@ class Conflict(SteppeError):
         """If the request gave an index that does not hold, the store's own."""
 
 
+class TimedOut(SteppeError, TimeoutError):
+    """What a call waited for has not happened within its `timeout`."""
+
+    def __init__(self, message: str, topics: Iterable[tuple[str, str]] = ()) -> None:
+        super().__init__(message)
+        self.topics = tuple(topics)
+        """The changes that could end the wait: each a kind, with a key or with "" for any."""
+
+
 class StoreError(SteppeError):
     """The store cannot be opened, read or written. It stays as it was."""
 

@@ -1,27 +1,50 @@
 """Taking an event loop's calls to the threads that run them."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
-from functools import cache, partial, wraps
-from threading import Thread
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from threading import Event, Thread
+from time import monotonic
+from typing import Any, TypeVar
 
 from ...state.engine import Engine
-from ...structs import StoreError
+from ...structs import StoreError, TimedOut
 from ..hosting.writer import Mergeable, Writer, contained
+from ..reads.waiting import POLL, deadline_after
 
-P = ParamSpec("P")
 R = TypeVar("R")
-T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
 
 
 def _carried(act: Callable[[], R]) -> Callable[[], R]:
     """With the caller's context variables, and with no error that would end a thread or a wait."""
     context = copy_context()
     return lambda: context.run(contained, act)
+
+
+class Stir(Event):
+    """Passes the news of a commit from its thread to a loop, once until it is cleared."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._on_loop, self._loop = asyncio.Event(), asyncio.get_running_loop()
+
+    def set(self) -> None:
+        if not self.is_set():
+            super().set()
+            with suppress(RuntimeError):  # the loop is closed
+                self._loop.call_soon_threadsafe(self._on_loop.set)
+
+    def clear(self) -> None:
+        self._on_loop.clear()
+        super().clear()
+
+    async def within(self, seconds: float) -> None:
+        """Wait until it is set, or the time is up."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._on_loop.wait()
 
 
 class Bridge:
@@ -57,6 +80,19 @@ class Bridge:
         self._require_open()
         return await asyncio.wrap_future(self._readers.submit(_carried(act)))
 
+    async def wait(self, look: Callable[[], R], timeout: float | None) -> R:
+        """Read after each commit, until that no longer times out. It holds no thread between."""
+        deadline, stir = deadline_after(timeout), Stir()
+        with self.engine.listening(stir):
+            while True:
+                stir.clear()
+                try:
+                    return await self.read(look)
+                except TimedOut:
+                    if (left := deadline - monotonic()) <= 0:
+                        raise
+                await stir.within(min(left, POLL))
+
     async def work(self, act: Callable[[], R]) -> R:
         """Run what makes its own commits. If it has begun, cancelling does not end it."""
         await self._admit_write()
@@ -75,63 +111,3 @@ class Bridge:
         self._workers.shutdown()
         self._writing.join()
         self._readers.shutdown()
-
-
-class Bridged(Generic[T_co]):
-    """Offers the operations of an object as coroutines."""
-
-    def __init__(self, bridge: Bridge, sync: T_co) -> None:
-        self._bridge, self._sync = bridge, sync
-
-
-Operation = Callable[Concatenate[T, P], R]
-AsyncOperation = Callable[Concatenate[Bridged[T], P], Coroutine[Any, Any, R]]
-
-
-def _bridged(way: Callable[..., Any], operation: Callable[..., Any]) -> Any:
-    @wraps(operation)
-    async def method(self: Bridged[Any], /, *arguments: Any, **options: Any) -> Any:
-        call = _repeatable(partial(operation, self._sync), arguments, options)
-        return await way(self._bridge, call)
-
-    return method
-
-
-def _repeatable(call: Callable[..., R], arguments: Any, options: Any) -> Callable[[], R]:
-    """A write whose shared commit fails is made again, and must not find its iterators spent."""
-    if not any(isinstance(each, Iterator) for each in (*arguments, *options.values())):
-        return partial(call, *arguments, **options)
-
-    @cache
-    def listed() -> Callable[[], R] | Exception:
-        try:
-            given = [_listed(each) for each in arguments]
-            return partial(call, *given, **{name: _listed(each) for name, each in options.items()})
-        except Exception as error:
-            return error
-
-    def run() -> R:
-        if isinstance(found := listed(), Exception):
-            raise found
-        return found()
-
-    return run
-
-
-def _listed(value: Any) -> Any:
-    return [*value] if isinstance(value, Iterator) else value
-
-
-def reads(operation: Operation[T, P, R]) -> AsyncOperation[T, P, R]:
-    """Bridge an operation that writes nothing."""
-    return _bridged(Bridge.read, operation)
-
-
-def writes(operation: Operation[T, P, R]) -> AsyncOperation[T, P, R]:
-    """Bridge one that may share its commit with others."""
-    return _bridged(Bridge.write, operation)
-
-
-def works(operation: Operation[T, P, R]) -> AsyncOperation[T, P, R]:
-    """Bridge one that makes several commits, or must be in none."""
-    return _bridged(Bridge.work, operation)

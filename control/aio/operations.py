@@ -1,162 +1,79 @@
-"""Each operation of `Cluster` and `Capacity` as a coroutine, with the threads that it runs on."""
+"""Each operation of `Cluster` and `Capacity` as a coroutine, on the threads that suit it."""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import Any, Generic, TypeVar
 
 from ...structs import Job
 from ..cluster import Cluster
+from ..doors.catalog import CapacityCatalog, ClusterCatalog
+from ..doors.operation import Awaited, Effect, Operation, offer
 from ..hosting import Mergeable
 from ..operations.capacity import Capacity
 from ..operations.planning import Placement
 from ..values import JobRequest
-from .bridge import Bridged, reads, works, writes
+from .bridge import Bridge
+
+R = TypeVar("R")
+T_co = TypeVar("T_co", covariant=True)
+_WAYS = {Effect.READS: Bridge.read, Effect.WRITES: Bridge.write, Effect.WORKS: Bridge.work}
 
 
-class AsyncOperations(Bridged[Cluster]):
+class Bridged(Awaited, Generic[T_co]):
+    """Offers the operations of an object as coroutines."""
+
+    def __init__(self, bridge: Bridge, sync: T_co) -> None:
+        self._bridge, self._sync = bridge, sync
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        offer(cls, _coroutine_for)
+
+
+def _coroutine_for(operation: Operation[..., Any]) -> Callable[..., Any]:
+    async def method(self: Bridged[Any], /, *arguments: Any, **options: Any) -> Any:
+        timeout = options.pop("timeout", None) if operation.effect is Effect.WAITS else None
+        call = _repeatable(partial(operation.function, self._sync), arguments, options)
+        if operation.effect is Effect.WAITS:
+            return await self._bridge.wait(partial(call, timeout=0), timeout)
+        return await _WAYS[operation.effect](self._bridge, call)
+
+    return method
+
+
+def _repeatable(call: Callable[..., R], arguments: Any, options: Any) -> Callable[..., R]:
+    """A write whose shared commit fails is made again, and must not find its iterators spent."""
+    if not any(isinstance(each, Iterator) for each in (*arguments, *options.values())):
+        return partial(call, *arguments, **options)
+
+    @cache
+    def listed() -> Callable[..., R] | Exception:
+        try:
+            given = [_listed(each) for each in arguments]
+            return partial(call, *given, **{name: _listed(each) for name, each in options.items()})
+        except Exception as error:
+            return error
+
+    def run(**more: Any) -> R:
+        if isinstance(found := listed(), Exception):
+            raise found
+        return found(**more)
+
+    return run
+
+
+def _listed(value: Any) -> Any:
+    return [*value] if isinstance(value, Iterator) else value
+
+
+class AsyncOperations(Bridged[Cluster], ClusterCatalog):
     """Those of `Cluster`."""
 
-    adopt = writes(Cluster.adopt)
-    apply_namespace = writes(Cluster.apply_namespace)
-    apply_node_pool = writes(Cluster.apply_node_pool)
-    apply_queues = writes(Cluster.apply_queues)
-    cancel_drain = writes(Cluster.cancel_drain)
-    delete_namespace = writes(Cluster.delete_namespace)
-    delete_node_pool = writes(Cluster.delete_node_pool)
-    delete_queue = writes(Cluster.delete_queue)
-    delete_topology = writes(Cluster.delete_topology)
-    deregister_volume = writes(Cluster.deregister_volume)
-    dispatch = writes(Cluster.dispatch)
-    drain_node = writes(Cluster.drain_node)
-    evaluate = writes(Cluster.evaluate)
-    evaluate_node = writes(Cluster.evaluate_node)
-    fail_deployment = writes(Cluster.fail_deployment)
-    force_launch = writes(Cluster.force_launch)
-    forget_rules = writes(Cluster.forget_rules)
-    note_scaling = writes(Cluster.note_scaling)
-    pause_deployment = writes(Cluster.pause_deployment)
-    promote_deployment = writes(Cluster.promote_deployment)
-    purge_node = writes(Cluster.purge_node)
-    register_nodes = writes(Cluster.register_nodes)
-    register_volume = writes(Cluster.register_volume)
-    report = writes(Cluster.report)
-    resize = writes(Cluster.resize)
-    resume_deployment = writes(Cluster.resume_deployment)
-    revert_job = writes(Cluster.revert_job)
-    scale_job = writes(Cluster.scale_job)
-    set_deployment_health = writes(Cluster.set_deployment_health)
-    set_node_eligibility = writes(Cluster.set_node_eligibility)
-    set_node_status = writes(Cluster.set_node_status)
-    set_scheduler_config = writes(Cluster.set_scheduler_config)
-    set_version_stable = writes(Cluster.set_version_stable)
-    start_job = writes(Cluster.start_job)
-    stop_allocation = writes(Cluster.stop_allocation)
-    stop_job = writes(Cluster.stop_job)
-    submit = writes(Cluster.submit)
-    submit_all = writes(Cluster.submit_all)
-    tag_version = writes(Cluster.tag_version)
-    untag_version = writes(Cluster.untag_version)
-
-    check = works(Cluster.check)
-    collect_garbage = works(Cluster.collect_garbage)
-    plan_drain = works(Cluster.plan_drain)
-    restore_snapshot = works(Cluster.restore_snapshot)
-    save_snapshot = works(Cluster.save_snapshot)
-    settle = works(Cluster.settle)
-
-    activity = reads(Cluster.activity)
-    allocation = reads(Cluster.allocation)
-    allocation_index_page = reads(Cluster.allocation_index_page)
-    allocation_overview = reads(Cluster.allocation_overview)
-    allocation_page = reads(Cluster.allocation_page)
-    allocations = reads(Cluster.allocations)
-    commits = reads(Cluster.commits)
-    csi_plugins = reads(Cluster.csi_plugins)
-    csi_volume = reads(Cluster.csi_volume)
-    csi_volumes = reads(Cluster.csi_volumes)
-    deployment = reads(Cluster.deployment)
-    deployment_health = reads(Cluster.deployment_health)
-    deployment_page = reads(Cluster.deployment_page)
-    deployments = reads(Cluster.deployments)
-    evaluation = reads(Cluster.evaluation)
-    evaluation_page = reads(Cluster.evaluation_page)
-    evaluations = reads(Cluster.evaluations)
-    explain = reads(Cluster.explain)
-    find_job = reads(Cluster.find_job)
-    find_node = reads(Cluster.find_node)
-    gpu_fragmentation = reads(Cluster.gpu_fragmentation)
-    has_missed_deadline = reads(Cluster.has_missed_deadline)
-    host_volumes = reads(Cluster.host_volumes)
-    is_overdue = reads(Cluster.is_overdue)
-    job = reads(Cluster.job)
-    job_diffs = reads(Cluster.job_diffs)
-    job_health = reads(Cluster.job_health)
-    job_listing = reads(Cluster.job_listing)
-    job_overview = reads(Cluster.job_overview)
-    job_page = reads(Cluster.job_page)
-    job_source = reads(Cluster.job_source)
-    job_summary = reads(Cluster.job_summary)
-    job_version = reads(Cluster.job_version)
-    job_versions = reads(Cluster.job_versions)
-    jobs = reads(Cluster.jobs)
-    last_allocation_change = reads(Cluster.last_allocation_change)
-    last_change = reads(Cluster.last_change)
-    latest_deployment = reads(Cluster.latest_deployment)
-    lookup_allocation = reads(Cluster.lookup_allocation)
-    lookup_deployment = reads(Cluster.lookup_deployment)
-    lookup_evaluation = reads(Cluster.lookup_evaluation)
-    lookup_job = reads(Cluster.lookup_job)
-    lookup_node = reads(Cluster.lookup_node)
-    lookup_volume = reads(Cluster.lookup_volume)
-    mend_job = reads(Cluster.mend_job)
-    missing_rules = reads(Cluster.missing_rules)
-    namespace = reads(Cluster.namespace)
-    namespaces = reads(Cluster.namespaces)
-    next_due = reads(Cluster.next_due)
-    node = reads(Cluster.node)
-    node_allocations = reads(Cluster.node_allocations)
-    node_page = reads(Cluster.node_page)
-    node_pool = reads(Cluster.node_pool)
-    node_pools = reads(Cluster.node_pools)
-    node_usage = reads(Cluster.node_usage)
-    nodes = reads(Cluster.nodes)
-    now = reads(Cluster.now)
-    oldest_index = reads(Cluster.oldest_index)
-    open_evaluations = reads(Cluster.open_evaluations)
-    plan = reads(Cluster.plan)
-    queue = reads(Cluster.queue)
-    queue_status = reads(Cluster.queue_status)
-    queues = reads(Cluster.queues)
-    related_evaluations = reads(Cluster.related_evaluations)
-    reservations = reads(Cluster.reservations)
-    scaling_events = reads(Cluster.scaling_events)
-    scheduler_config = reads(Cluster.scheduler_config)
-    store_name = reads(Cluster.store_name)
-    topologies = reads(Cluster.topologies)
-    topology = reads(Cluster.topology)
-    topology_status = reads(Cluster.topology_status)
-    totals = reads(Cluster.totals)
-    usage_by_node = reads(Cluster.usage_by_node)
-    validate = reads(Cluster.validate)
-    volume_status = reads(Cluster.volume_status)
-    volumes = reads(Cluster.volumes)
-
-    async def place(self, job: Job, *, check_index: int | None = None) -> Placement:
+    async def place(self, job: Job, *, check_index: int | None = None) -> Placement:  # pyright: ignore[reportIncompatibleVariableOverride]
         """Do `Cluster.place`. Jobs that arrive together, and all fit, share a scheduling cycle."""
         request = JobRequest(job, check_index=check_index)
         return await self._bridge.write(Mergeable(self._sync._place_all, request))  # noqa: SLF001
 
 
-class AsyncCapacity(Bridged[Capacity]):
+class AsyncCapacity(Bridged[Capacity], CapacityCatalog):
     """The operations on node arrays, as coroutines. See `Capacity`."""
-
-    allocate = writes(Capacity.allocate)
-    apply = writes(Capacity.apply)
-    delete_array = writes(Capacity.delete_array)
-    delete_region = writes(Capacity.delete_region)
-    keep_alive = writes(Capacity.keep_alive)
-    release = writes(Capacity.release)
-    simulate_boot = writes(Capacity.simulate_boot)
-
-    scale = works(Capacity.scale)
-
-    config = reads(Capacity.config)
-    nodes = reads(Capacity.nodes)
-    plan = reads(Capacity.plan)
-    status = reads(Capacity.status)

@@ -1,37 +1,19 @@
 """Following what is committed, from an event loop."""
 
 import asyncio
-import threading
 from collections import deque
 from collections.abc import Collection
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from itertools import islice
 from typing import Self
 
 from ...structs import Commit, StoreError
-from ..subscription import POLL, Subscription
-from .bridge import Bridge
+from ..reads.waiting import POLL
+from ..subscription import Subscription
+from .bridge import Bridge, Stir
 
 _PAGE = 20
-
-
-class _Stir(threading.Event):
-    """Passes the news of a commit from its thread to a loop, once until it is cleared."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.on_loop, self._loop = asyncio.Event(), asyncio.get_running_loop()
-
-    def set(self) -> None:
-        if not self.is_set():
-            super().set()
-            with suppress(RuntimeError):  # the loop is closed
-                self._loop.call_soon_threadsafe(self.on_loop.set)
-
-    def clear(self) -> None:
-        self.on_loop.clear()
-        super().clear()
 
 
 class AsyncSubscription:
@@ -48,7 +30,7 @@ class AsyncSubscription:
         )
         self._ready: deque[Commit] = deque()
         self._reading: asyncio.Task[None] | None = None
-        self._exits, self._stir = ExitStack(), _Stir()
+        self._exits, self._stir = ExitStack(), Stir()
         self._exits.enter_context(bridge.engine.listening(self._stir))
 
     @property
@@ -72,9 +54,7 @@ class AsyncSubscription:
                 return commit
             if (left := deadline - clock()) <= 0:
                 break
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(left, POLL)):
-                    await self._stir.on_loop.wait()
+            await self._stir.within(min(left, POLL))
         return None
 
     @property

@@ -129,7 +129,7 @@ class Evaluator:
         self.budget.measure(value, at)
         return value
 
-    def _operation(self, node: syntax.Operation, scope: Scope) -> Value:
+    def _operation(self, node: syntax.Calculation, scope: Scope) -> Value:
         stack: list[Value] = []
         for item in node.postfix:
             if not isinstance(item, syntax.Operator):
@@ -267,7 +267,7 @@ class Evaluator:
         syntax.Traversal: _traversal,
         syntax.Tuple: _tuple,
         syntax.Object: _object,
-        syntax.Operation: _operation,
+        syntax.Calculation: _operation,
         syntax.Conditional: _conditional,
         syntax.For: _for,
         syntax.Template: _template,

@@ -37,7 +37,7 @@ class ExpressionParser:
                 break
             waiting.append(self._operator(2))
         last = postfix[-1]
-        result = syntax.Operation(at, tuple(postfix)) if isinstance(last, Operator) else last
+        result = syntax.Calculation(at, tuple(postfix)) if isinstance(last, Operator) else last
         return self._conditional(result) if scanner.accept("?") else result
 
     def quoted(self) -> Expression:

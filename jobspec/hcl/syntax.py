@@ -76,7 +76,7 @@ class Operator(NamedTuple):
     operands: int
 
 
-class Operation(NamedTuple):
+class Calculation(NamedTuple):
     """Operands and operators in postfix order, so that a long sum is not a deep tree."""
 
     at: Position
@@ -141,7 +141,7 @@ Expression: TypeAlias = (
     | Tuple
     | Object
     | FunctionCall
-    | Operation
+    | Calculation
     | Conditional
     | For
     | Template
