@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl
 
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from ..client import messages
 from ..control import Cluster
 from ..control.hosting import Mergeable
 from ..structs.caches import MIB, Newest
@@ -19,6 +20,7 @@ from ..structs.syntax.duration import parse_duration
 from . import stream
 from .bodies import Bodies, Receive
 from .calls import (
+    NO_ROOM,
     Call,
     HttpError,
     LongList,
@@ -29,6 +31,7 @@ from .calls import (
     require_region,
 )
 from .guard import Guard
+from .operations import OperationRoute
 from .replies import TEXT, Reply, Send, error_reply, json_reply, text_reply
 from .router import Path, Router
 from .routes import ROUTES
@@ -38,7 +41,6 @@ from .runtime import Runtime
 _USUAL_WAIT, _LONGEST_WAIT = 300.0, 600.0
 _SHORT_LIST = 500
 _MOST_WRITTEN = 16_384, 16 * MIB
-_NO_ROOM = "it has no room for another request that waits"
 Endpoint = Callable[[Call], Awaitable[Reply]]
 
 
@@ -60,6 +62,9 @@ class App:
             "/": self._lead_to_page,
         }.items():
             router.add(path, ["GET"], endpoint)
+        operations = OperationRoute(runtime)
+        router.add(messages.PATH + "{id}", ["POST"], operations.call)
+        router.add(messages.OUTCOME_PATH, ["POST"], operations.outcome)
         for route in ROUTES:
             router.add(f"/v1/{route.path}", route.methods, self._endpoint(route))
 
@@ -91,6 +96,7 @@ class App:
             self._written,
             host.leadership.servers,
         )
+        call.given_headers = headers
         if found is None:
             reply = text_reply(f"Steppe has no route {brief(path)}", 404)
         elif method not in found.methods:
@@ -132,7 +138,7 @@ class App:
                 if call.key == key:  # else the path has a name, and the attempt has found its key
                     await waiter.wait(deadline - monotonic())
                 if waiter.is_shed:
-                    raise Overloaded(_NO_ROOM)
+                    raise Overloaded(NO_ROOM)
                 if waiter.released or monotonic() >= deadline:
                     call.newer_than = 0
 
@@ -166,7 +172,7 @@ class App:
         topics = [value for name, value in call.parameters if name == "topic"]
         wanted, first = EventFilter(topics, call.namespace), call.number("index") or 0
         if self._runtime.waiters.is_full:
-            raise Overloaded(_NO_ROOM)
+            raise Overloaded(NO_ROOM)
         if call.method == "HEAD":
             return Reply(b"")
         return Reply(stream.lines(self._runtime, wanted, first, call.departure))

@@ -23,6 +23,7 @@ from ..structs.nomad.api_allocs import Json
 T = TypeVar("T")
 Written = Newest[Hashable, orjson.Fragment]
 """A server's cache of records as JSON. A key names all that its text depends on."""
+NO_ROOM = "it has no room for another request that waits"
 _FLAGS = dict.fromkeys(["", "1", "t", "true"], True) | dict.fromkeys(["0", "f", "false"], False)
 
 
@@ -90,6 +91,8 @@ class Call:
         self.key = ""
         """What its route's `key` gives, if it has one."""
         self.content = b""
+        self.given_headers: Mapping[str, str] = {}
+        """The request's, by their names in lower case."""
         self.headers: dict[str, str] = {}
         """For the reply."""
         self.index = 0

@@ -4,10 +4,12 @@ import asyncio
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing
+from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import orjson
 
+from ..client.messages import VERSION
 from ..structs.errors import NotFound, SteppeError, StoreError
 from ..structs.frozen import EMPTY
 from .calls import HttpError, Overloaded
@@ -20,6 +22,7 @@ JSON, TEXT = "application/json", "text/plain; charset=utf-8"
 _ALWAYS = (
     (b"x-nomad-lastcontact", b"0"),
     (b"x-nomad-knownleader", b"true"),
+    (VERSION.encode(), version("steppe").encode()),
     # Replies quote users' text, which no browser may take for a page.
     (b"x-content-type-options", b"nosniff"),
 )
@@ -64,6 +67,11 @@ def text_reply(text: str, status: int, headers: Mapping[str, str] = EMPTY) -> Re
     return Reply(text.encode(), TEXT, status, headers)
 
 
+def status_of(error: SteppeError) -> int:
+    """Give the HTTP status for an operation's error."""
+    return 500 if isinstance(error, StoreError) else 404 if isinstance(error, NotFound) else 400
+
+
 def error_reply(error: Exception, method: str, route: str) -> Reply:
     """Tell a caller of an error, and log one that is not the caller's fault."""
     if isinstance(error, Overloaded):
@@ -72,7 +80,7 @@ def error_reply(error: Exception, method: str, route: str) -> Reply:
     if isinstance(error, HttpError):
         return text_reply(str(error), error.status)
     if isinstance(error, SteppeError) and not isinstance(error, StoreError):
-        return text_reply(str(error), 404 if isinstance(error, NotFound) else 400)
+        return text_reply(str(error), status_of(error))
     known = isinstance(error, StoreError)
     log.error("%s %s: %s", method, route, error, exc_info=None if known else error)
     return text_reply(str(error) if known else "Steppe failed; the server's log says why", 500)

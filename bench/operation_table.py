@@ -268,6 +268,7 @@ case("settle", cli="eval process")
 case("commits", attrgetter("recent"), cli="events --index {recent}")
 case("activity", attrgetter("recent"))
 case("last_change", ["job"])
+case("wait_for_change", 0)
 for bare in ("next_due", "is_overdue", "has_missed_deadline", "oldest_index", "now", "store_name"):
     case(bare)
 case("totals", http="GET metrics", whole=True)

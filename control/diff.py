@@ -12,9 +12,9 @@ from typing import Any
 
 import attrs
 
-from ..scheduler.reconcile.updates import task_essence
 from ..structs import Job, Task, TaskGroup
 from ..structs.codec.nomad_json import write
+from ..structs.essence import task_essence
 from ..structs.fields import SERVER, declared
 from ..structs.fields.declaration import fields_within
 from ..structs.plan import GroupChanges

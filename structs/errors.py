@@ -64,11 +64,15 @@ class TimedOut(SteppeError, TimeoutError):
 
 
 class StoreError(SteppeError):
-    """The store cannot be opened, read or written. It stays as it was."""
+    """The store cannot be opened, read or written. It stays as it was, unless this is `InDoubt`."""
 
 
 class Damaged(StoreError):
     """Part of the store cannot be read as what was written."""
+
+
+class InDoubt(StoreError):
+    """A write went unanswered, and may or may not be stored. Trying again could do it twice."""
 
 
 class Fault(NamedTuple):

@@ -7,11 +7,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
-from itertools import chain
 from typing import Any, cast
 
 from ...control import Cluster
-from ...structs import Evaluation, Report, TaskState, limits, nodes_from_entries
+from ...structs import Report, TaskState, limits, nodes_from_entries
 from ...structs.alloc import ClientStatus
 from ...structs.codec.nomad_json import write
 from ...structs.fields import JsonObject, UnknownKeys, field, no_longer_than, one_of, unused
@@ -20,6 +19,7 @@ from ...structs.frozen import EMPTY
 from ...structs.names import NodeStatusName, TaskStateName
 from ...structs.nomad.api_allocs import OPTIONAL_IN_ALLOC, Json
 from ..calls import Call, RequestBody, read_body
+from ..merging import report_all
 from ..routing import Routes
 from .nodes import NodeBody, changing_node
 
@@ -117,15 +117,7 @@ def set_status(call: Call, cluster: Cluster, body: _Status) -> Json:
 
 def _report_all(cluster: Cluster, requests: Sequence[Sequence[Report]]) -> list[Json]:
     """Store reports. Each reply names the new evaluations of its own allocations' jobs."""
-    created = cluster.report(chain.from_iterable(requests))
-
-    def following(reports: Sequence[Report]) -> list[Evaluation]:
-        if not created or len(requests) == 1:
-            return created
-        jobs = {cluster.allocation(each.alloc_id).job.key for each in reports}
-        return [each for each in created if each.job_key in jobs]
-
-    return [{"EvalIDs": [each.id for each in following(own)] or None} for own in requests]
+    return [{"EvalIDs": [e.id for e in own] or None} for own in report_all(cluster, requests)]
 
 
 @routes.merged("allocations/status", _report_all)

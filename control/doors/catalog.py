@@ -1,8 +1,14 @@
 """Every operation, with what it does to the store. A test fails for one that is missing."""
 
-from ..cluster import Cluster
-from ..operations.capacity import Capacity
-from .operation import reads, works, writes
+from typing import TYPE_CHECKING, Any
+
+from .operation import LOCAL_ONLY, Operation, Unimported, operations_of, reads, waits, works, writes
+
+if TYPE_CHECKING:
+    from ..cluster import Cluster
+    from ..operations.capacity import Capacity
+else:  # so that `Client` needs neither a store nor a scheduler
+    Cluster, Capacity = Unimported("Cluster"), Unimported("Capacity")
 
 
 class ClusterCatalog:
@@ -56,6 +62,8 @@ class ClusterCatalog:
     restore_snapshot = works(Cluster.restore_snapshot)
     save_snapshot = works(Cluster.save_snapshot)
     settle = works(Cluster.settle)
+
+    wait_for_change = waits(Cluster.wait_for_change)
 
     activity = reads(Cluster.activity)
     allocation = reads(Cluster.allocation)
@@ -152,3 +160,10 @@ class CapacityCatalog:
     nodes = reads(Capacity.nodes)
     plan = reads(Capacity.plan)
     status = reads(Capacity.status)
+
+
+def remote_operations() -> dict[str, Operation[..., Any]]:
+    """Return those that a server offers, by names such as `submit` and `capacity.plan`."""
+    of_capacity = {f"capacity.{k}": each for k, each in operations_of(CapacityCatalog).items()}
+    every = operations_of(ClusterCatalog) | of_capacity
+    return {name: each for name, each in every.items() if name not in LOCAL_ONLY}

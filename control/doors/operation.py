@@ -1,12 +1,37 @@
 """Declaring an operation, and giving a class a method for each."""
 
+import math
 from collections.abc import Callable, Coroutine
 from enum import Enum, auto
-from functools import wraps
+from functools import cached_property, wraps
+from importlib import import_module
+from operator import attrgetter
+from time import monotonic
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+
+from ...structs.errors import Fault, InvalidInput
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_BLOCK, _FILE = "lasts for a block of code", "deals in a file of the machine that has the store"
+LOCAL_ONLY = {
+    "open": _FILE,
+    "close": "ends a process's use of the store",
+    "batch": f"{_BLOCK}, and no lock is held across a network; use `submit_all` or `change`",
+    "tracking": f"{_BLOCK}, and no lock is held across a network; use `change`",
+    "reading": f"{_BLOCK}, and no snapshot is held across a network",
+    "fork": "copies the store into this process",
+    "subscribe": "gives a live object",
+    "host": "runs a server's threads",
+    "scheduling": "runs a server's threads, and a server schedules by itself",
+    "save_snapshot": _FILE,
+    "restore_snapshot": _FILE,
+    "capacity.scale": "calls a provider, which is an object in this process",
+}
+"""The members that deal in a file, a block of code or a live object, each with its reason.
+
+Every other one is an *operation*: it takes and returns only values, so it can cross a network.
+"""
 
 
 class Effect(Enum):
@@ -25,12 +50,29 @@ class Awaited:
     """Marks a door whose methods are coroutines."""
 
 
+class Unimported:
+    """Stands for a class of `control`, or a member of that, until it is loaded."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __getattr__(self, name: str) -> "Unimported":
+        return Unimported(f"{self._path}.{name}")
+
+    def load(self) -> Any:
+        return attrgetter(self._path)(import_module("..", __package__))
+
+
 class Operation(Generic[P, R]):
     """A method of `Cluster` or of `Capacity` that takes and returns only values."""
 
     def __init__(self, function: Callable[Concatenate[Any, P], R], effect: Effect) -> None:
-        self.function: Callable[..., R] = function
-        self.effect, self.name = effect, ""
+        self._function, self.effect, self.name = function, effect, ""
+
+    @cached_property
+    def function(self) -> Callable[..., R]:
+        """The method itself. Asking for it imports its class."""
+        return self._function.load() if isinstance(self._function, Unimported) else self._function
 
     def __set_name__(self, _: type, name: str) -> None:
         self.name = name
@@ -62,6 +104,15 @@ def works(function: Callable[Concatenate[Any, P], R]) -> Operation[P, R]:
 def waits(function: Callable[Concatenate[Any, P], R]) -> Operation[P, R]:
     """Declare one that waits for a change, and has a `timeout`."""
     return Operation(function, Effect.WAITS)
+
+
+def deadline_after(timeout: float | None) -> float:
+    """Give the `monotonic` time at which a timeout in seconds is up. With None it never is."""
+    if timeout is None:
+        return math.inf
+    if not (isinstance(timeout, int | float) and timeout >= 0):
+        raise InvalidInput("the wait", [Fault("timeout", "must be 0 or more seconds, or None")])
+    return monotonic() + timeout
 
 
 def operations_of(catalog: type) -> dict[str, Operation[..., Any]]:

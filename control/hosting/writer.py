@@ -9,8 +9,8 @@ from queue import SimpleQueue
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from ...state.db.link import InDoubt
 from ...state.engine import Engine
+from ...structs.errors import InDoubt
 from .precedence import Precedence
 
 if TYPE_CHECKING:

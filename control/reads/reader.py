@@ -1,6 +1,6 @@
 """`Reader`: all the reads put together, and those of the store as a whole."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import copy
 from datetime import datetime
@@ -11,7 +11,9 @@ from ...state.db.location import Location
 from ...state.engine import Engine
 from ...state.snapshot import Snapshot
 from ...state.tables import listing, own_rules, timers
-from ...structs import StoreError
+from ...structs import StoreError, TimedOut
+from ...structs.events import KINDS, EventKind
+from ...structs.validation.typecheck import require_type
 from ..values import Activity, Totals
 from .allocations import AllocationReads
 from .jobs import JobReads
@@ -19,6 +21,7 @@ from .lookups import Lookups
 from .nodes import NodeReads
 from .pages import PageReads
 from .totals import totals_of
+from .waiting import wait_until
 
 
 class Reader(Lookups, JobReads, AllocationReads, NodeReads, PageReads):
@@ -83,6 +86,27 @@ class Reader(Lookups, JobReads, AllocationReads, NodeReads, PageReads):
         """Return an index after which nothing of these kinds has changed."""
         with self._snapshot() as snapshot:
             return max((log.last_change(snapshot, each) for each in kinds), default=snapshot.index)
+
+    def wait_for_change(
+        self,
+        since: int,
+        *,
+        kinds: Collection[EventKind] | None = None,
+        timeout: float | None = None,
+    ) -> int:
+        """Wait until something of these kinds, or of any, has changed after an index.
+
+        It returns the index of that change, or raises TimedOut after `timeout` seconds.
+        """
+        require_type(kinds, Collection[EventKind] | None, "the list of kinds")
+        awaited = [*(KINDS if kinds is None else kinds)]
+
+        def look() -> int:
+            if (index := self.last_change(awaited) if awaited else 0) <= since:
+                raise TimedOut(f"nothing has changed since {since}", [(e, "") for e in awaited])
+            return index
+
+        return wait_until(self._engine, look, timeout)
 
     def oldest_index(self) -> int:
         """Return the index after which every commit is still kept."""

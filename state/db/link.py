@@ -24,10 +24,6 @@ class Busy(StoreError):
     """Another connection has the lock."""
 
 
-class InDoubt(StoreError):
-    """A commit went unanswered. Trying it again could do it twice."""
-
-
 class Replaced(StoreError):
     """What is at the store's location is not what was opened. Only opening it again helps."""
 

@@ -15,10 +15,10 @@ from psycopg.pq.abc import PGresult
 from psycopg.sql import Identifier
 from sqlalchemy.dialects import postgresql
 
-from ...structs.errors import Damaged, StoreError
+from ...structs.errors import Damaged, InDoubt, StoreError
 from .forms import Forms, Row
 from .host_database import HostDatabase
-from .link import NOTHING_STORED, Busy, ConstraintBroken, InDoubt, Link, Unwritable
+from .link import NOTHING_STORED, Busy, ConstraintBroken, Link, Unwritable
 from .pipeline import Call, Pipeline
 from .pooler import SHARED, shares_sessions
 from .postgres_url import Address

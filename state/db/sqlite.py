@@ -11,13 +11,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import mkdtemp
 
-from ...structs.errors import Damaged, StoreError
+from ...structs.errors import Damaged, InDoubt, StoreError
 from . import checkpoints
 from .beacon import FileBeacon
 from .database import DAMAGED, REOPEN, Database, disown_inherited, keep_for_ever, opened
 from .files import IS_SHARED, PATIENCE, SHARED, Files, new_id, size_of, stat_of
 from .host_database import HostDatabase
-from .link import Busy, InDoubt, Link, Replaced, Row
+from .link import Busy, Link, Replaced, Row
 from .servers import FileLocks
 from .sqlite_link import CANNOT_OPEN, READ_ONLY, SQLiteLink, failure
 from .watch import Watch, forget_deleted_indexes

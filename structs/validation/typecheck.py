@@ -5,12 +5,12 @@ its checkers generated when it is first met. They pass over fields at their defa
 path only for a fault.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from enum import Enum
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, get_args, get_origin
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 import attrs
 
@@ -172,11 +172,17 @@ def _checker(kind: Any) -> _Checker:
 
 def _build(kind: Any) -> _Checker:
     origin, arguments = get_origin(kind), get_args(kind)
-    if origin is UnionType:
+    if origin in (Union, UnionType):
         return _union(arguments)
-    if origin is Mapping:
+    if isinstance(kind, TypeVar):
+        return _union(kind.__constraints__ or [kind.__bound__])
+    if origin is Literal:
+        return _scalar("one of " + ", ".join(arguments), arguments.__contains__)
+    if origin in (Collection, Iterable):
+        return _sequence(_checker(arguments[0]), (list, tuple, set, frozenset))
+    if origin in (Mapping, dict):
         return _mapping(_checker(arguments[1]), keyed=arguments[1] is not Any)
-    if origin in (Sequence, tuple):
+    if origin in (Sequence, list, tuple):
         return _sequence(_checker(arguments[0]))
     if issubclass(kind, Enum):
         return _scalar("one of " + ", ".join(each.value for each in kind), list(kind).__contains__)
@@ -211,9 +217,9 @@ def _mapping(check: _Checker, *, keyed: bool) -> _Checker:
     return check_mapping
 
 
-def _sequence(check: _Checker) -> _Checker:
+def _sequence(check: _Checker, kinds: tuple[type, ...] = (list, tuple)) -> _Checker:
     def check_sequence(value: Any, seen: _Seen) -> _Found:
-        if not isinstance(value, (list, tuple)):
+        if not isinstance(value, kinds):
             return _wrong("a sequence", value)
         found = []
         for number, each in enumerate(value):

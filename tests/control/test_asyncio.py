@@ -9,7 +9,7 @@ from contextvars import ContextVar
 import pytest
 
 from steppe.control import AsyncCapacity, AsyncCluster, Capacity, Cluster
-from steppe.control.cluster import LOCAL_ONLY
+from steppe.control.doors.operation import LOCAL_ONLY
 from steppe.structs import Conflict, InvalidJob, NotFound, Queue, StoreError
 from support.cluster import job, node
 
@@ -44,7 +44,9 @@ async def locked(cluster):
 
 @pytest.mark.parametrize(("sync", "bridged"), [(Cluster, AsyncCluster), (Capacity, AsyncCapacity)])
 def test_it_has_every_operation(sync, bridged):
-    names = {name for name in dir(sync) if not name.startswith("_")} - LOCAL_ONLY - {"capacity"}
+    names = (
+        {name for name in dir(sync) if not name.startswith("_")} - LOCAL_ONLY.keys() - {"capacity"}
+    )
     assert [n for n in names if not inspect.iscoroutinefunction(getattr(bridged, n, None))] == []
 
 

@@ -13,7 +13,7 @@ import attrs
 import pytest
 
 from steppe.control import Capacity, Cluster, Reader
-from steppe.control.cluster import LOCAL_ONLY
+from steppe.control.doors.operation import LOCAL_ONLY
 from steppe.control.values import Paging
 from steppe.state.snapshot import Snapshot
 from steppe.structs import InvalidInput, Job, StoreError
@@ -60,8 +60,8 @@ def faults(method):
 
 def test_exactly_the_local_members_deal_in_anything_but_values():
     found = {name: own for name, member in members() if (own := faults(member))}
-    assert {name: found[name] for name in found.keys() - LOCAL_ONLY} == {}
-    assert LOCAL_ONLY - found.keys() == {"close"}
+    assert {name: found[name] for name in found.keys() - LOCAL_ONLY.keys()} == {}
+    assert LOCAL_ONLY.keys() - found.keys() == {"close"}
 
 
 @pytest.mark.parametrize(

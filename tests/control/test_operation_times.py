@@ -5,13 +5,13 @@ from operation_table import CASES
 from operations import measure
 
 from steppe.control import Capacity, Cluster
-from steppe.control.cluster import LOCAL_ONLY
+from steppe.control.doors.operation import LOCAL_ONLY
 
 
 def test_each_operation_has_a_case():
     members = [*dir(Cluster), *(f"capacity.{name}" for name in dir(Capacity))]
     public = {name for name in members if not name.rpartition(".")[2].startswith("_")}
-    assert {case.operation for case in CASES} == public - LOCAL_ONLY - {"capacity", "index"}
+    assert {case.operation for case in CASES} == public - LOCAL_ONLY.keys() - {"capacity", "index"}
 
 
 @pytest.mark.sqlite

@@ -11,9 +11,10 @@ from pathlib import Path
 import pytest
 
 from steppe.control import Cluster
-from steppe.state.db.link import InDoubt, Replaced
+from steppe.state.db.link import Replaced
 from steppe.state.db.sqlite_link import SQLiteLink
 from steppe.structs import Conflict, StoreError
+from steppe.structs.errors import InDoubt
 from support.cluster import job
 
 pytestmark = pytest.mark.sqlite

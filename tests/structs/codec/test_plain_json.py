@@ -15,7 +15,7 @@ import pytest
 
 from steppe import structs
 from steppe.control import Capacity, Cluster, JobPlan, Placement
-from steppe.control.cluster import LOCAL_ONLY
+from steppe.control.doors.operation import LOCAL_ONLY
 from steppe.control.values import Effects, Page, Paging
 from steppe.structs import (
     NEVER,
@@ -62,7 +62,7 @@ def public_records():
     found = {}
     for owner in (Cluster, Capacity):
         for name, member in inspect.getmembers(owner, inspect.isfunction):
-            if name[0] != "_" and not LOCAL_ONLY & {name, f"capacity.{name}"}:
+            if name[0] != "_" and not LOCAL_ONLY.keys() & {name, f"capacity.{name}"}:
                 for each in get_type_hints(inspect.unwrap(member)).values():
                     records_in(each, found)
     for each in (Effects, *(getattr(structs, name) for name in structs.__all__)):

@@ -1,0 +1,74 @@
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import attrs
+import pytest
+
+from steppe import mock
+from steppe.structs import Conflict, InvalidJob, NotFound, Report, StoreError, TimedOut
+
+
+def test_it_gives_the_values_that_the_cluster_does(client, cluster):
+    client.register_nodes(mock.node() for _ in range(3))
+    job = client.submit(mock.job()).job
+    client.settle()
+    allocs = client.allocations(job.id)
+    assert allocs == cluster.allocations(job.id) != []
+    assert len({id(each.job) for each in allocs}) == 1
+    assert client.report([Report(allocs[0].id, "running")]) == []
+    assert client.nodes() == cluster.nodes()
+    assert client.index == cluster.index
+    assert client.capacity.config() == cluster.capacity.config()
+
+
+def test_errors_keep_their_fields(client, cluster):
+    job = client.submit(mock.job()).job
+    for kind, call in [
+        (NotFound, lambda door: door.job("nope", namespace="default")),
+        (Conflict, lambda door: door.submit(job, check_index=999)),
+        (InvalidJob, lambda door: door.submit(attrs.evolve(job, priority=-4))),
+        (InvalidJob, lambda door: door.submit(attrs.evolve(job, priority="high"))),
+        (TimedOut, lambda door: door.wait_for_change(999, kinds=["job"], timeout=0.01)),
+    ]:
+        told = []
+        for door in (client, cluster):
+            with pytest.raises(kind) as caught:
+                call(door)
+            told.append((caught.type, str(caught.value), vars(caught.value)))
+        assert told[0] == told[1]
+
+
+def test_a_subscription_wakes_for_its_kinds_and_ends_with_its_client(client):
+    subscription = client.subscribe(kinds=["job"])
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(subscription.get)
+        client.register_nodes([mock.node()])
+        job = client.submit(mock.job()).job
+        assert [each.key for each in waiting.result(30).events] == [job.id]
+        rest = pool.submit(list, subscription)
+        client.close()
+        assert all(e.kind == "job" for commit in rest.result(30) for e in commit.events)
+    with pytest.raises(StoreError, match="is closed"):
+        client.nodes()
+
+
+def test_local_members_say_why_they_are_missing(client):
+    with pytest.raises(AttributeError, match="no lock is held across a network"):
+        client.batch()
+    with pytest.raises(AttributeError, match="provider"):
+        client.capacity.scale(None)
+
+
+def test_it_imports_neither_numpy_nor_sqlalchemy(server, cluster):
+    cluster.register_nodes([mock.node()])
+    cluster.submit(mock.job())
+    script = f"""if True:
+        import sys
+        from steppe.client import Client
+        client = Client({server.url!r})
+        (job,) = client.jobs()
+        client.totals(), client.job_diffs(job.id), client.explain(job.id), client.commits()
+        assert not {{"numpy", "sqlalchemy"}} & sys.modules.keys()
+    """
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
