@@ -28,6 +28,8 @@ from .turns import Turns
 from .view import CachedRows, Columns, Specs
 
 SPECS_KEPT, SPEC_BYTES = 16_384, 16 * MIB
+FEW_SPECS = 1024
+"""A job is a dozen objects or more, and a full pass of Python's cycle collector visits each."""
 _ROWS_KEPT = 128, 2048
 """The least and the most that each cache keeps past a commit. The next transaction copies them."""
 
@@ -64,6 +66,10 @@ class Engine:
         self.gaps.close()
         self.database.close()
         self.wake_listeners()
+
+    def keep_few_specs(self) -> None:
+        """Decode jobs more often, so that the cycle collector stops an event loop for less long."""
+        self._specs = Specs(FEW_SPECS, SPEC_BYTES)
 
     @cached_property
     def lender(self) -> Lender:

@@ -51,6 +51,7 @@ class Bridge:
     """One thread writes, and shares its commits. Those that wait for a lock hold up no read."""
 
     def __init__(self, engine: Engine) -> None:
+        engine.keep_few_specs()
         self.engine, self.writer = engine, Writer(engine)
         self._readers = ThreadPoolExecutor(4, "steppe-read")
         self._workers = ThreadPoolExecutor(4, "steppe-work")

@@ -34,11 +34,17 @@ _SAVE_TYPICAL = s.upsert(s.typical), tuple(s.typical.c.keys())
 _DROP_TYPICAL = sa.delete(s.typical).where(matching(s.typical, "pool"))
 
 
-@by_identity
 def shapes_of(group: TaskGroup) -> Sequence[bytes]:
     """Return a shape for each ask for GPUs, with an equal part of the group's CPU and memory."""
-    wants = tuple([task.resources for task in group.tasks])
-    return _shapes(wants) if any(each.devices for each in wants) else ()
+    for task in group.tasks:
+        if task.resources.devices:
+            return _known_shapes(group)
+    return ()
+
+
+@by_identity
+def _known_shapes(group: TaskGroup) -> Sequence[bytes]:
+    return _shapes(tuple([task.resources for task in group.tasks]))
 
 
 @cached(2 * MOST_SHAPES)
