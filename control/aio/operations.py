@@ -1,6 +1,7 @@
 """Each operation of `Cluster` and `Capacity` as a coroutine, on the threads that suit it."""
 
 from collections.abc import Callable, Iterator
+from contextvars import copy_context
 from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
@@ -11,6 +12,7 @@ from ..doors.operation import Awaited, Effect, Operation, offer
 from ..hosting import Mergeable
 from ..operations.capacity import Capacity
 from ..operations.planning import Placement
+from ..operations.submitting import Arrival
 from ..values import JobRequest
 from .bridge import Bridge
 
@@ -70,9 +72,9 @@ class AsyncOperations(Bridged[Cluster], ClusterCatalog):
     """Those of `Cluster`."""
 
     async def place(self, job: Job, *, check_index: int | None = None) -> Placement:  # pyright: ignore[reportIncompatibleVariableOverride]
-        """Do `Cluster.place`. Jobs that arrive together, and all fit, share a scheduling cycle."""
-        request = JobRequest(job, check_index=check_index)
-        return await self._bridge.write(Mergeable(self._sync._place_all, request))  # noqa: SLF001
+        """Do `Cluster.place`. Jobs that arrive together share a scheduling cycle."""
+        arrival = Arrival(JobRequest(job, check_index=check_index), copy_context())
+        return await self._bridge.write(Mergeable(self._sync._place_all, arrival))  # noqa: SLF001
 
 
 class AsyncCapacity(Bridged[Capacity], CapacityCatalog):

@@ -5,6 +5,7 @@ Jobs outside the queues come first, by priority. The queues follow, on the same 
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
+from contextvars import Context
 from datetime import datetime
 from heapq import merge
 from itertools import groupby
@@ -81,18 +82,29 @@ def plan_cycle(
     return Cycle(_batches(plans, snapshot), bool(by_job), snapshot.index * woke_all, queues)
 
 
+Turn = tuple[Evaluation, Context]
+"""An evaluation, with the context variables of the caller who waits for it."""
+
+
 def plan_in_turn(
-    worker: Worker, snapshot: Snapshot, evaluations: Sequence[Evaluation], now: datetime
-) -> list[list[Plan]]:
-    """Plan just these, in this order, up to the first that one overlay cannot serve."""
-    overlay, plans = Overlay(snapshot), list[Plan]()
-    for each in evaluations:
+    worker: Worker, snapshot: Snapshot, turns: Sequence[Turn], now: datetime
+) -> tuple[list[list[Plan]], set[JobKey]]:
+    """Plan just these, in this order, up to the first that one overlay cannot serve.
+
+    Returns the plans that place all of their job, and the jobs that fall short. Those take no room.
+    """
+    overlay, plans, short = Overlay(snapshot), list[Plan](), set[JobKey]()
+    for each, variables in turns:
         job = snapshot.find_job(each.job_key)
         if each.queue or overlay.is_full or overlay.hides_from(job, worker.foreign):
             break
-        plans.append(worker.propose(worker.context(overlay.snapshot(), each, now, job)))
-        overlay.add_plan(plans[-1])
-    return _batches(plans, snapshot)
+        plan = variables.run(worker.propose, worker.context(overlay.snapshot(), each, now, job))
+        if plan.evaluation.failed:
+            short.add(each.job_key)
+        else:
+            plans.append(plan)
+            overlay.add_plan(plan)
+    return _batches(plans, snapshot), short
 
 
 def _plan_unqueued(

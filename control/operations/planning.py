@@ -1,7 +1,8 @@
 """Running one job's scheduler at once: to plan it, to explain it, or to place or refuse it."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextvars import Context
 from functools import cached_property
 
 import attrs
@@ -11,6 +12,7 @@ from ...scheduler.reconcile.changes import is_outdated
 from ...scheduler.reconcile.roles import has_finished
 from ...state.engine import Engine
 from ...state.snapshot import Snapshot
+from ...state.tables.alloc_reads import JobKey
 from ...state.tables.evals import save_evals
 from ...state.tables.jobs import look_for
 from ...state.tables.rows import AllocRow
@@ -132,8 +134,7 @@ def place_now(worker: Worker, job: Job, check_index: int | None) -> Placement:
             with worker.engine.attempt():
                 return _placed(worker, tx, job)
         except _FallsShort as short:
-            with collecting_warnings():  # they have been given
-                refusal = plan_job(worker, tx, job).explanation
+            refusal = _planned_again(worker, tx, job).explanation
             note = refusal.note or str(short)
             return Placement(job=None, refusal=attrs.evolve(refusal, note=note))
 
@@ -145,14 +146,39 @@ def _placed(worker: Worker, tx: Transaction, job: Job) -> Placement:
     return _outcome(worker, tx, evaluation)
 
 
-def place_together(worker: Worker, tx: Transaction, done: Sequence[Submission]) -> list[Placement]:
+class SomeFallShort(Exception):
+    """Takes an attempt at several jobs back, so that the others can be placed without these."""
+
+    def __init__(self, jobs: Collection[JobKey]) -> None:
+        self.jobs = jobs
+
+
+def place_together(
+    worker: Worker, tx: Transaction, done: Sequence[Submission], variables: Sequence[Context]
+) -> list[Placement]:
     """Place jobs that were just registered, in one cycle. It raises unless each is placed."""
     if len(evaluations := [each.evaluation for each in done if each.evaluation]) < len(done):
         raise _FallsShort
-    for plans in plan_in_turn(worker, tx, evaluations, worker.engine.clock.now()):
+    turns = [*zip(evaluations, variables, strict=True)]
+    batches, short = plan_in_turn(worker, tx, turns, worker.engine.clock.now())
+    if short:
+        raise SomeFallShort(short)
+    for plans in batches:
         if worker.apply_all(tx, plans)[-1].evaluation is None:
             raise _FallsShort
-    return [_outcome(worker, tx, each) for each in evaluations]
+    return [own.run(_outcome, worker, tx, each) for each, own in turns]
+
+
+def refuse(worker: Worker, tx: Transaction, job: Job) -> Placement:
+    """Say why a job fell short in its turn. It raises if later jobs have let it fit."""
+    if not (plan := _planned_again(worker, tx, job)).failed:
+        raise _FallsShort
+    return Placement(job=None, refusal=plan.explanation)
+
+
+def _planned_again(worker: Worker, tx: Transaction, job: Job) -> JobPlan:
+    with collecting_warnings():  # they have been given
+        return plan_job(worker, tx, job)
 
 
 def _outcome(worker: Worker, tx: Transaction, evaluation: Evaluation) -> Placement:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from typing import Any
+from contextvars import Context
+from typing import Any, NamedTuple
 
 import attrs
 
+from ...state.tables.alloc_reads import JobKey
 from ...state.tables.jobs import look_for
 from ...state.transaction import Transaction
 from ...structs import InvalidJob, Job, JobSource, TaskGroup
@@ -18,10 +20,17 @@ from ..registration.admission import admit, check_rules, received
 from ..registration.job_events import Admitted
 from ..values import JobRequest, Submission
 from .core import CoreOperations
-from .planning import JobPlan, Placement, place_now, place_together, plan_job
+from .planning import JobPlan, Placement, SomeFallShort, place_now, place_together, plan_job, refuse
 
 _IN_OPERATION = 128
 """Few enough that the store's cache holds them, and that an entry of its log stays small."""
+
+
+class Arrival(NamedTuple):
+    """A job to place, with its caller's context variables for the checks and scorers."""
+
+    request: JobRequest
+    variables: Context
 
 
 class SubmitOperations(CoreOperations):
@@ -54,12 +63,16 @@ class SubmitOperations(CoreOperations):
         requests = [each if isinstance(each, JobRequest) else JobRequest(each) for each in jobs]
         # Others may write meanwhile, unless a job takes something over from the stored one.
         with self._engine.transaction() if any(map(_preserves, requests)) else nullcontext():
-            prepared, faults = [*map(self._prepared, requests)], Faults()
-            faults.distinct("", ["/".join(job.key) for job in prepared], "job")
-            faults.raise_any("the list of jobs", InvalidJob)
-            with self._engine.transaction() as tx:
-                admitted = [*_admitted(tx, prepared, requests)]
-                return [done for some in _sharing(admitted) for done in self._register(some)]
+            return self._submit_prepared([*map(self._prepared, requests)], requests)
+
+    def _submit_prepared(
+        self, jobs: Sequence[Job], requests: Sequence[JobRequest]
+    ) -> list[Submission]:
+        (faults := Faults()).distinct("", ["/".join(job.key) for job in jobs], "job")
+        faults.raise_any("the list of jobs", InvalidJob)
+        with self._engine.transaction() as tx:
+            admitted = [*_admitted(tx, jobs, requests)]
+            return [done for some in _sharing(admitted) for done in self._register(some)]
 
     def _prepared(self, request: JobRequest) -> Job:
         job = request.job
@@ -95,13 +108,35 @@ class SubmitOperations(CoreOperations):
                 self._guard.remember(tx)
             return placement
 
-    def _place_all(self, requests: Sequence[JobRequest]) -> list[Placement]:
-        """Place jobs that have arrived together. Of several, it raises unless all are placed."""
-        if len(requests) == 1:
-            return [self.place(requests[0].job, check_index=requests[0].check_index)]
+    def _place_all(self, arrivals: Sequence[Arrival]) -> list[Placement]:
+        """Place jobs that have arrived together. Of several, it raises if any needs to be alone."""
+        if len(arrivals) == 1:
+            ((request, variables),) = arrivals
+            return [variables.run(self.place, request.job, check_index=request.check_index)]
+        jobs = [(own.run(self._prepared, request), request, own) for request, own in arrivals]
         with self._engine.attempt() as tx:
             self._guard.require(tx)
-            return place_together(self._worker, tx, self.submit_all(requests))
+            if placed := self._place_fitting(jobs):
+                self._guard.remember(tx)
+            return [
+                placed.get(job.key) or variables.run(refuse, self._worker, tx, job)
+                for job, _, variables in jobs
+            ]
+
+    def _place_fitting(
+        self, left: Sequence[tuple[Job, JobRequest, Context]]
+    ) -> dict[JobKey, Placement]:
+        """Place some jobs together. If any fall short, begin again without them."""
+        while left:
+            jobs, requests, variables = zip(*left, strict=True)
+            try:
+                with self._engine.attempt() as tx:
+                    done = self._submit_prepared(jobs, requests)
+                    placements = place_together(self._worker, tx, done, variables)
+                return {job.key: each for job, each in zip(jobs, placements, strict=True)}
+            except SomeFallShort as short:
+                left = [each for each in left if each[0].key not in short.jobs]
+        return {}
 
     def plan(self, job: Job) -> JobPlan:
         """Say what `submit` and its evaluation would do with a job. It writes nothing."""

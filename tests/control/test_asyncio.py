@@ -1,6 +1,7 @@
 """`AsyncCluster`: every operation, shared commits, cancellation and closing."""
 
 import asyncio
+import gc
 import inspect
 import threading
 from contextlib import asynccontextmanager, suppress
@@ -10,8 +11,10 @@ import pytest
 
 from steppe.control import AsyncCapacity, AsyncCluster, Capacity, Cluster
 from steppe.control.doors.operation import LOCAL_ONLY
-from steppe.structs import Conflict, InvalidJob, NotFound, Queue, StoreError
+from steppe.state import engine
+from steppe.structs import Conflict, InvalidJob, Job, NotFound, Queue, StoreError
 from support.cluster import job, node
+from support.neighbours import app, rule
 
 
 def on_a_loop(test):
@@ -79,6 +82,73 @@ async def test_jobs_that_are_placed_together_go_where_they_would_one_by_one(clus
     nodes = [[[a.node_name for a in p.allocations] for p in own] for own in (alone, together)]
     assert (nodes[0], all(together), await cluster.check()) == (nodes[1], True, [])
     assert len({each.job.create_index for each in together}) <= 2
+
+
+async def arriving_together(cluster, calls):
+    async with locked(cluster):
+        tasks = [asyncio.ensure_future(each) for each in calls]
+        await asyncio.sleep(0.01)
+    return await asyncio.gather(*tasks)
+
+
+@on_a_loop
+async def test_jobs_share_their_cycle_though_some_beside_them_are_refused(cluster):
+    jobs = [job(f"j{n}", count, cpu=20_000) for n, count in enumerate([1, 9, 2, 3, 1, 2, 1, 1])]
+    with cluster.sync.fork() as fork:
+        alone = [bool(fork.place(each)) for each in jobs]
+    together = await arriving_together(cluster, map(cluster.place, jobs))
+    assert [*map(bool, together)] == alone == [True, False, True, False, True, False, True, False]
+    assert all("cpu" in str(each.refusal) for each in together[1::2])
+    assert [each.id for each in await cluster.jobs()] == ["j0", "j2", "j4", "j6"]
+    assert len({each.job.create_index for each in together[::2]}) <= 2
+    assert await cluster.check() == []
+
+
+@on_a_loop
+async def test_a_job_that_arrives_just_before_its_partner_is_refused_for_that(cluster):
+    jobs = job("first"), job("early", near=rule("db")), app("db"), job("late", near=rule("db"))
+    together = await arriving_together(cluster, map(cluster.place, jobs))
+    assert [*map(bool, together)] == [True, False, True, True]
+    assert together[1].refusal.groups[0].unplaced == 1
+
+
+@pytest.mark.parametrize("counts", [[1], [1, 1, 1], [1, 1, 500, 1]])
+def test_a_check_sees_the_context_variables_of_the_task_that_places(tmp_path, counts):
+    caller, seen = ContextVar("caller", default="nobody"), set()
+
+    def notes(query):
+        seen.add((query.job.id, caller.get()))
+        return ()
+
+    async def place(cluster, name, count):
+        caller.set(name)
+        return await cluster.place(job(name, count))
+
+    async def run():
+        async with await AsyncCluster.open(tmp_path / "s.db", checks=[notes]) as cluster:
+            cluster.path = tmp_path / "s.db"
+            await cluster.register_nodes([node("a")])
+            calls = (place(cluster, f"j{n}", count) for n, count in enumerate(counts))
+            await arriving_together(cluster, calls)
+
+    asyncio.run(run())
+    assert seen == {(f"j{n}", f"j{n}") for n in range(len(counts))}
+
+
+def test_what_the_cycle_collector_visits_does_not_grow_with_the_jobs(tmp_path, monkeypatch):
+    async def tracked_after(cluster, numbers):
+        await asyncio.gather(*(cluster.place(job(f"j{n}", cpu=1 + n % 9)) for n in numbers))
+        gc.collect()
+        return sum(type(each) is Job for each in gc.get_objects())
+
+    async def run():
+        async with await AsyncCluster.open(tmp_path / "s.db") as cluster:
+            await cluster.register_nodes([node("a", cpu=100_000, memory=1_000_000)])
+            before = await tracked_after(cluster, range(300))
+            assert await tracked_after(cluster, range(300, 900)) - before < 300
+
+    monkeypatch.setattr(engine, "FEW_SPECS", 64)
+    asyncio.run(run())
 
 
 @on_a_loop
