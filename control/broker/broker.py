@@ -252,8 +252,6 @@ class Broker:
         plans, outcomes, tried = cycle.plans, [], 0
         try:
             with self._engine.attempt() as tx:
-                if self.guard.missing(tx):  # since the cycle was planned
-                    return 0
                 for batch in cycle.batches:
                     tried += len(batch)
                     outcomes += (applied := self._worker.apply_all(tx, batch))

@@ -89,18 +89,15 @@ class Wakeups:
     def _sift(self, positions: Ints, is_called: Mask) -> Iterator[int]:
         """Yield those of some waits that are called, or that an offer could end."""
         self._follow_overlay()
-        if self._closed:
-            positions = positions[
-                ~np.isin(self._waits.columns[column.SHAPE, positions], [*self._closed])
-            ]
         columns, called = self._waits.columns[:, positions], len(self._offers)
         fits = np.vstack([self._have_amounts(columns, range(called)), is_called[positions]])
         fits[:called] &= ~fits[called]
+        closed = self._strike_closed(fits, columns, 0)
         self._narrow(fits[:called], columns, positions)
         done, tested, (ats, numbers) = -1, 0, np.nonzero(fits.T)
         pairs = np.array([ats, numbers, columns[column.RULES, ats]])
         for at, number, rules in zip(*pairs.tolist(), strict=True):
-            if at == done or not fits[number, at] or columns[column.SHAPE, at] in self._closed:
+            if at == done or not fits[number, at]:
                 continue
             if number != called:
                 if (passes := self._verdicts[number].get(rules)) is None:
@@ -111,8 +108,15 @@ class Wakeups:
                     continue
             done = at
             yield int(positions[at])
+            closed = self._strike_closed(fits, columns, closed)
             if stale := self._follow_overlay():
                 fits[stale] &= self._have_amounts(columns, stale)
+
+    def _strike_closed(self, fits: Mask, columns: Ints, struck: int) -> int:
+        """Strike out the closed shapes, if there are more than were `struck`. Returns how many."""
+        if len(self._closed) > struck:
+            fits[:, np.isin(columns[column.SHAPE], [*self._closed])] = False
+        return len(self._closed)
 
     def _have_amounts(self, columns: Ints, numbers: Sequence[int]) -> Mask:
         """By offer and wait."""

@@ -163,6 +163,8 @@ class Worker:
 
     def apply_all(self, tx: Transaction, plans: Sequence[Plan]) -> list[Applied]:
         """Apply plans in one operation, on the terms of `apply_plans`."""
+        if self.lacks_rules(tx):  # since they were made
+            return [Applied(stale=True)]
         with tx.operation(self.engine.clock.now(), "plan"):
             applied = apply_plans(tx, plans, self.ids(tx.index))
         if self.foreign:
@@ -201,7 +203,7 @@ class Worker:
         """A plan that breaks the applier counts as a crash of its scheduler."""
         try:
             with self.engine.attempt() as tx:
-                return Applied(stale=True) if self.lacks_rules(tx) else self.apply(tx, plan)
+                return self.apply(tx, plan)
         except StoreError:
             raise
         except Exception as error:

@@ -69,13 +69,16 @@ class Reader(Lookups, JobReads, AllocationReads, NodeReads, PageReads):
     def is_overdue(self) -> bool:
         """Whether `settle` has work to do now, other than looking for silent nodes."""
         with self._snapshot() as snapshot:
-            schedules = not self.missing_rules()
+            schedules = not self._missing_rules(snapshot)
             return due.next_due(snapshot, now := self.now(), schedules=schedules) == now
 
     def missing_rules(self) -> list[str]:
         """Name the embedder's rules that the store is scheduled with, and that this one lacks."""
         with self._snapshot() as snapshot:
-            return sorted(own_rules.required_rules(snapshot) - self._own_rules)
+            return sorted(self._missing_rules(snapshot))
+
+    def _missing_rules(self, snapshot: Snapshot) -> frozenset[str]:
+        return own_rules.required_rules(snapshot) - self._own_rules
 
     def has_missed_deadline(self) -> bool:
         """Whether a timer that is no heartbeat's is due, and has yet to be fired."""
