@@ -11,6 +11,7 @@ from ..syntax import operators
 _NODE_TARGET = re.compile(
     r"\$\{(node\.(unique\.id|unique\.name|datacenter|class|pool)|(attr|meta)\..+)\}"
 )
+_ONE_NAME = re.compile(r"\$\{\w+\.(?!\s)[^{}]+(?<!\s)\}")
 _DEVICE_TARGET = re.compile(r"\$\{device\.(vendor|type|model|ids|attr\..+)\}")
 _TARGET_HELP = {
     _NODE_TARGET: "${attr.KEY}, ${meta.KEY}, ${node.datacenter}, ${node.class}, ${node.pool}, "
@@ -69,8 +70,10 @@ def check_proximities(at: Faults, near: Sequence[Proximity], apart: Sequence[Pro
     for here, rule in (*at.each("near", near), *at.each("apart", apart)):
         advice = 'give the meta that they have, such as { app = "cache" }'
         here.refuse(not rule.jobs, "jobs", f"names no jobs; {advice}")
-        here.refuse("" in rule.jobs, "jobs", "has an empty key")
-        if rule.within and not is_node_target(rule.within):
+        for key, value in rule.jobs.items():
+            here.refuse(not key.strip(), "jobs", "has an empty key")
+            here.refuse(not value.strip(), "jobs", f'has an empty value for "{brief(key)}"')
+        if rule.within and not (is_node_target(rule.within) and _ONE_NAME.fullmatch(rule.within)):
             advice = f"leave it out for the same node, or use {_TARGET_HELP[_NODE_TARGET]}"
             here.add("within", f'"{brief(rule.within)}" is no property of a node; {advice}')
 

@@ -49,6 +49,12 @@ def test_the_rules_pass_through_a_file_json_and_a_client_that_drops_them(cluster
         ({"near": [Proximity()]}, "near[0].jobs: names no jobs"),
         ({"group": {"apart": [Proximity()]}}, "groups[0].apart[0].jobs: names no jobs"),
         ({"near": [Proximity(jobs={"a": "b"}, within="rack")]}, '"rack" is no property of a node'),
+        ({"near": [Proximity(jobs={" ": "b"})]}, "near[0].jobs: has an empty key"),
+        ({"near": [Proximity(jobs={"a": ""})]}, 'near[0].jobs: has an empty value for "a"'),
+        *(
+            ({"near": [Proximity(jobs={"a": "b"}, within=text)]}, "is no property of a node")
+            for text in (" ", "${meta.}", "${meta. }", "${node.rack}", "${meta.a}${meta.b}")
+        ),
         ({"near": rule("db", weight=0)}, "near[0].weight: must be"),
         ({"apart": [Proximity(jobs={"a": 1})]}, "apart[0].jobs"),
         ({"near": rule("db"), "group": {"apart": rule("db", rack=True)}}, "can never be placed"),
