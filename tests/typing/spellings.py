@@ -8,9 +8,11 @@ from steppe.structs import (
     Allocation,
     ClientStatusName,
     Conflict,
+    CSIVolume,
     Deployment,
     Evaluation,
     Event,
+    HostVolume,
     Job,
     Node,
     NotFound,
@@ -65,7 +67,10 @@ def arguments(cluster: Cluster, alloc: Allocation, status: ClientStatusName) -> 
     Cluster.open(":memory:", schedulers={"bach": BatchScheduler()})  # refused
 
 
-async def awaited(cluster: AsyncCluster) -> None:
+async def awaited(cluster: AsyncCluster, csi: CSIVolume, host: HostVolume) -> None:
+    assert_type(await cluster.register_volume(csi), CSIVolume)
+    assert_type(await cluster.register_volume(host), HostVolume)
+    await cluster.register_volume("data")  # refused
     await cluster.set_node_status("a", "down")
     assert_type(await cluster.allocations(live=True), list[Allocation])
     await cluster.set_node_status("a", "dwon")  # refused
