@@ -33,6 +33,8 @@ _NOUNS = {
     "demo": "Watch a short tour, in a temporary store.",
 }
 _INTERRUPTED = 130
+_ANYWHERE = ("--address", "--token-file")
+"""Global options that may also follow the command, as they do for `agent`."""
 
 
 class _Root(click.Group):
@@ -65,8 +67,20 @@ class _Root(click.Group):
     metavar="PATH|URL",
     help="The store: a SQLite file, or postgresql://... Else STEPPE_DB, else steppe.db.",
 )
+@click.option(
+    "--address",
+    envvar="STEPPE_ADDR",
+    metavar="URL",
+    help="Work on this server instead. Else STEPPE_ADDR.",
+)
+@click.option(
+    "--token-file",
+    envvar="STEPPE_TOKEN_FILE",
+    metavar="FILE",
+    help="Read the token for it from a file. Else STEPPE_TOKEN_FILE, else STEPPE_TOKEN is it.",
+)
 @click.version_option(package_name="steppe", message="steppe %(version)s")
-def root(db: str) -> None:
+def root(**_: str | None) -> None:
     """Steppe decides where work runs. It keeps a cluster in one file, and needs no server."""
 
 
@@ -91,6 +105,8 @@ def _run(words: list[str]) -> int:
     except click.exceptions.NoArgsIsHelpError as error:
         terminal.note(error.format_message())
     except click.UsageError as error:
+        if isinstance(error, click.NoSuchOption) and error.option_name in _ANYWHERE:
+            return _run(_put_first(error.option_name, words))
         terminal.error(error.format_message() + _advice(error, words))
     except Exception as error:
         if (message := _message(error)) is None:
@@ -98,6 +114,15 @@ def _run(words: list[str]) -> int:
         terminal.error(message)
     # From `job plan`, 1 means that there are changes.
     return 255 if ("job", "plan") in pairwise(words) else 1
+
+
+def _put_first(option: str, words: list[str]) -> list[str]:
+    """Move an option and its value from after the command to before it."""
+    command = next(at for at, word in enumerate(words) if word in _NOUNS)
+    at = next(n for n, word in enumerate(words) if n > command and word.split("=")[0] == option)
+    end = at + (1 if "=" in words[at] else 2)
+    moved = words[at:end]
+    return moved if end > len(words) else [*moved, *words[:at], *words[end:]]
 
 
 def _advice(error: click.UsageError, words: Sequence[str]) -> str:

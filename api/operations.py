@@ -2,14 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from operator import attrgetter
 from time import monotonic
 from typing import Any, NamedTuple
 
 from ..client import messages, wire
 from ..control import Cluster
-from ..control.doors.catalog import remote_operations
 from ..control.doors.operation import LOCAL_ONLY, Effect, deadline_after
 from ..control.hosting import Mergeable
 from ..structs.caches import MIB, Newest
@@ -25,12 +24,13 @@ from ..structs.errors import (
 )
 from .bodies import SMALL
 from .calls import NO_ROOM, Call, HttpError, Overloaded
+from .changes import make_change
 from .merging import MERGED
 from .replies import Reply, log, status_of
 from .runtime import Runtime
-from .signatures import Signature
+from .signatures import OPERATIONS, Signature, signature_of
 
-_OPERATIONS = remote_operations()
+_CHANGE = Signature(messages.CHANGE, make_change, given=2)
 _SLOW_READS = frozenset({"plan", "explain", "gpu_fragmentation", "capacity.plan"})
 """They run a scheduler, and must not take the threads that other reads need."""
 _MOST_KEPT = 65_536, 32 * MIB
@@ -55,12 +55,13 @@ class OperationRoute:
 
     async def call(self, call: Call) -> Reply:
         """Run the operation that the path names."""
-        if (name := call.id) not in _OPERATIONS:
+        if (name := call.id) not in OPERATIONS and name != messages.CHANGE:
             why = f": it {LOCAL_ONLY[name]}" if name in LOCAL_ONLY else ""
             raise HttpError(f'it offers no operation "{brief(name)}"{why}', 404)
         if call.given_headers.get("content-type") != messages.MEDIA_TYPE:
             raise HttpError(f"the body must be {messages.MEDIA_TYPE}", 415)
-        effect, call_id = _OPERATIONS[name].effect, call.given_headers.get(messages.CALL_ID, "")
+        effect = Effect.WORKS if name == messages.CHANGE else OPERATIONS[name].effect
+        call_id = call.given_headers.get(messages.CALL_ID, "")
         answer = partial(self._answer, name, effect, self._runtime.cluster, call)
         if effect in (Effect.READS, Effect.WAITS) or not call_id:
             return await answer()
@@ -89,12 +90,11 @@ class OperationRoute:
             ending.set_result(self._answered.get(call_id))
 
     async def _answer(self, name: str, effect: Effect, cluster: Cluster, call: Call) -> Reply:
-        runtime, read = self._runtime, partial(_signature(name).read, call.content)
+        runtime, read = self._runtime, partial(self._bound, name, cluster, call.content)
         try:
-            arguments = read() if len(call.content) <= SMALL else await runtime.read(read)
-            act = partial(attrgetter(name)(cluster), **arguments)
+            act = read() if len(call.content) <= SMALL else await runtime.read(read)
             if effect is Effect.WAITS:
-                return await self._wait(act, arguments.get("timeout"), call)
+                return await self._wait(act, call)
             if effect is Effect.WRITES:
                 return await self._write(name, cluster, act, call)
             is_slow = effect is Effect.WORKS or name in _SLOW_READS
@@ -106,6 +106,11 @@ class OperationRoute:
             text = "the server stopped first; a write that had begun may or may not be stored"
             return _reply(_Outcome(InDoubt(text)))
 
+    def _bound(self, name: str, cluster: Cluster, content: bytes) -> partial[Any]:
+        if name == messages.CHANGE:
+            return partial(make_change, self._runtime.cluster, cluster, **_CHANGE.read(content))
+        return partial(attrgetter(name)(cluster), **signature_of(name).read(content))
+
     async def _write(self, name: str, cluster: Cluster, act: partial[Any], call: Call) -> Reply:
         if name in MERGED:
             write = Mergeable(_Together(name, cluster), act.keywords)
@@ -114,9 +119,11 @@ class OperationRoute:
         outcome, call.index = await self._runtime.write(partial(_with_warnings, act))
         return await self._runtime.read(partial(_reply, outcome))
 
-    async def _wait(self, act: partial[Any], timeout: float | None, call: Call) -> Reply:
+    async def _wait(self, act: partial[Any], call: Call) -> Reply:
         """Look after each change that the operation names, and hold no thread in between."""
-        deadline = min(deadline_after(timeout), monotonic() + messages.LONGEST_WAIT)
+        deadline = min(
+            deadline_after(act.keywords.get("timeout")), monotonic() + messages.LONGEST_WAIT
+        )
 
         def look() -> Reply | TimedOut:
             outcome = _attempt(partial(act, timeout=0))
@@ -147,11 +154,6 @@ class _Together(NamedTuple):
         if warnings and calls[1:]:
             raise Conflict("each caller must get only its own warnings, so they go one by one")
         return [_Outcome(each, warnings) for each in results]
-
-
-@cache
-def _signature(name: str) -> Signature:
-    return Signature(name, _OPERATIONS[name])
 
 
 def _with_warnings(act: Callable[[], Any]) -> _Outcome:

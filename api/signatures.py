@@ -1,23 +1,27 @@
 """Reading a call's arguments from the wire, as its operation's signature allows and no further."""
 
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 from ..client import wire
-from ..control.doors.operation import Operation
-from ..structs.errors import Fault, InvalidInput, InvalidJob, brief
+from ..control.doors.catalog import remote_operations
+from ..structs.errors import Fault, InvalidInput, InvalidJob, SteppeError, brief, printable
 from ..structs.job import Job, UnnamedPool
 from ..structs.validation.typecheck import require_type
 from .calls import HttpError
+
+OPERATIONS = remote_operations()
 
 
 class Signature:
     """What one operation takes."""
 
-    def __init__(self, name: str, operation: Operation[..., Any]) -> None:
-        whole, hints = inspect.signature(operation.function), get_type_hints(operation.function)
-        _, *parameters = whole.parameters.values()
+    def __init__(self, name: str, function: Callable[..., Any], given: int = 1) -> None:
+        """The server itself gives the first parameters, such as `self`."""
+        whole, hints = inspect.signature(function), get_type_hints(function)
+        parameters = [*whole.parameters.values()][given:]
         self._name, self._binder = name, whole.replace(parameters=parameters)
         self._types = {each.name: hints[each.name] for each in parameters}
         self._classes = {e.__name__: e for e in value_classes([*self._types.values(), UnnamedPool])}
@@ -39,9 +43,17 @@ class Signature:
         for name, value in arguments.items():
             if isinstance(value, Job):
                 require_type(value, self._types[name], f'job "{brief(str(value.id))}"', InvalidJob)
+            elif isinstance(value, str) and value.encode(errors="ignore").decode() != value:
+                raise SteppeError(f'"{printable(brief(value))}" is not UTF-8 text')
             else:
                 require_type(value, self._types[name], f"the argument {name}")
         return arguments
+
+
+@cache
+def signature_of(name: str) -> Signature:
+    """Return that of one of the `OPERATIONS`."""
+    return Signature(name, OPERATIONS[name].function)
 
 
 def value_classes(hints: Iterable[Any], seen: set[type] | None = None) -> Iterator[type]:

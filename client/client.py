@@ -1,34 +1,37 @@
 """`Client`: the catalog's operations as calls to a server."""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from ..control.doors.catalog import CapacityCatalog, ClusterCatalog
-from ..control.doors.operation import LOCAL_ONLY, Operation, operations_of
+from ..control.doors.operation import LOCAL_ONLY, Effect, Operation, operations_of
+from . import messages, wire
 from .caller import OperationCaller
 from .connections import Connections, ServerAddress, StrPath, tls_context
 from .subscription import RemoteSubscription
 
 if TYPE_CHECKING:
+    from ..control.values import Changed, ChangeStep
     from ..structs.events import EventKind
 
 
 class Remote:
-    """Offers a catalog's operations as calls. The server knows each under the class's `prefix`."""
+    """Offers a catalog's operations as calls to a server."""
 
     def __init__(self, caller: OperationCaller) -> None:
         self._caller = caller
 
-    def __init_subclass__(cls, prefix: str = "") -> None:
-        super().__init_subclass__()
-        for name, operation in operations_of(cls).items():
-            setattr(cls, name, _method_for(prefix + name, operation))
-        for name, reason in LOCAL_ONLY.items():
-            own = name.removeprefix(prefix)
-            is_its_own = name.startswith(prefix) and "." not in own
-            if is_its_own and own not in ("close", "subscribe"):
-                setattr(cls, own, _absent(name, reason))
+
+def _offer(door: type[Remote], prefix: str = "") -> None:
+    """Give a subclass of a catalog its methods. The server knows each under this prefix."""
+    for name, operation in operations_of(door).items():
+        setattr(door, name, _method_for(prefix + name, operation))
+    for name, reason in LOCAL_ONLY.items():
+        own = name.removeprefix(prefix)
+        if name.startswith(prefix) and "." not in own and own not in ("close", "subscribe"):
+            setattr(door, own, _absent(name, reason))
 
 
 def _method_for(name: str, operation: Operation[..., Any]) -> Callable[..., Any]:
@@ -36,8 +39,17 @@ def _method_for(name: str, operation: Operation[..., Any]) -> Callable[..., Any]
         return self._caller.call(name, operation.effect, arguments, options)
 
     method.__name__ = method.__qualname__ = operation.name
+    vars(method)["operation"] = name
     method.__doc__ = f"Do `Cluster.{name}` on the server."
     return method
+
+
+def _step(call: partial[Any]) -> "ChangeStep":
+    from ..control.values import ChangeStep
+
+    if not (name := getattr(getattr(call, "func", None), "operation", "")):
+        raise TypeError("each call must be a functools.partial of a Client's method")
+    return ChangeStep(name, wire.encode([[*call.args], call.keywords]))
 
 
 def _absent(name: str, reason: str) -> property:
@@ -47,7 +59,7 @@ def _absent(name: str, reason: str) -> property:
     return property(refuse, doc=f"Only a `Cluster` has it, as it {reason}.")
 
 
-class RemoteCapacity(Remote, CapacityCatalog, prefix="capacity."):
+class RemoteCapacity(Remote, CapacityCatalog):
     """The operations on a server's node arrays. See `Capacity`."""
 
 
@@ -99,6 +111,17 @@ class Client(Remote, ClusterCatalog):
         """The operations on node arrays, and on which of their nodes to start and stop."""
         return RemoteCapacity(self._caller)
 
+    def change(
+        self, calls: Iterable[partial[Any]], *, settle: bool = True, dry_run: bool = False
+    ) -> "Changed":
+        """Make several writes in one commit: all of them, or none. It stands in for a `batch`.
+
+        Each is a `functools.partial` of a method that writes. With `settle`, the scheduling that
+        follows is in that commit too. A `dry_run` is taken back at its end.
+        """
+        terms = {"settle": settle, "dry_run": dry_run}
+        return self._caller.call(messages.CHANGE, Effect.WORKS, [[*map(_step, calls)]], terms)
+
     def subscribe(
         self, since: int | None = None, *, kinds: "Collection[EventKind] | None" = None
     ) -> RemoteSubscription:
@@ -118,3 +141,7 @@ class Client(Remote, ClusterCatalog):
 
     def __repr__(self) -> str:
         return f"Client({self.url!r})"
+
+
+_offer(Client)
+_offer(RemoteCapacity, "capacity.")

@@ -12,6 +12,8 @@ from ..structs.errors import InvalidInput, SteppeError
 
 PATH = "/v1/call/"
 """An operation's name follows, such as `submit` or `capacity.plan`."""
+CHANGE = "change"
+"""The name under which several writes are called at once."""
 MEDIA_TYPE = "application/vnd.steppe.v1+msgpack"
 VERSION = "x-steppe-version"
 """The header with which a server names its version, in every reply."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import click
 
 from ..structs import SteppeError
-from .common import inputs, terminal
+from .common import inputs, remote, terminal
 
 
 class _Step(NamedTuple):
@@ -58,6 +58,7 @@ def command(context: click.Context) -> None:
             terminal.say(f"$ steppe {step.command}", bold=True)
             arguments = ["--db", "demo.db", *shlex.split(step.command)]
             with root.command.make_context(root.info_name, arguments) as inner:
+                remote.ignore_environment(inner)
                 status = root.command.invoke(inner) or 0
             if status != step.status:
                 raise SteppeError(f"the demo expected exit status {step.status}, and got {status}")

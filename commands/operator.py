@@ -11,7 +11,7 @@ import click
 from .. import control
 from ..structs import Algorithm, SchedulerConfig
 from ..structs.nomad.api_settings import changed_usage, scheduler_config_json
-from .common import options, store, terminal, words
+from .common import options, remote, store, terminal, words
 from .common.outcome import Done
 
 # The fields of SchedulerConfig that are true or false, with Nomad's flags for them.
@@ -91,8 +91,9 @@ def migrate() -> None:
 
     Stop the older Steppe's processes first. Any command that writes migrates too.
     """
+    remote.refuse()
     with terminal.busy("Migrating"):
-        store.open_cluster(create=False).close()
+        store.open_file(create=False).close()
     terminal.say("The store is in the current format.")
 
 
@@ -108,7 +109,8 @@ def save(file: str) -> None:
 
     The file is itself a SQLite store, which --db can open.
     """
-    with store.opened(warn=False) as cluster, terminal.busy("Saving"):
+    remote.refuse()
+    with store.open_file(create=False, migrate=False) as cluster, terminal.busy("Saving"):
         index = cluster.save_snapshot(file)
     terminal.say(f"Saved the store at index {index} to {file}.")
 
@@ -117,11 +119,11 @@ def save(file: str) -> None:
 @click.argument("file")
 def restore(file: str) -> None:
     """Fill a new or empty store from FILE, whole or not at all."""
-
+    remote.refuse()
     from ..control.store_files import require_snapshot
 
     require_snapshot(file)  # a wrong FILE must not leave an empty store
-    with store.open_cluster(create=True) as cluster, terminal.busy("Restoring"):
+    with store.open_file(create=True) as cluster, terminal.busy("Restoring"):
         index = cluster.restore_snapshot(file)
         terminal.say(f"Restored {cluster.store_name()} to index {index}.")
 
@@ -209,7 +211,9 @@ def set_config(check_index: int | None, detach: bool, **fields: Any) -> None:
     def act(cluster: control.Cluster) -> Iterator[Done]:
         before = cluster.scheduler_config()
         wanted = attrs.evolve(before, usage=changed_usage(before.usage, *usage), **given)
-        after = cluster.set_scheduler_config(wanted, check_index=check_index)
+        # On a server, another's change could come between the two.
+        index = before.modify_index if check_index is None else check_index
+        after = cluster.set_scheduler_config(wanted, check_index=index)
         old, new = _by_flag(before), _by_flag(after)
         changed = {flag: value for flag, value in new.items() if value != old.get(flag)}
         yield Done(f"Set {words.settings(changed)}" if changed else "It was already configured so")

@@ -1,7 +1,4 @@
-"""A store as files on this machine: telling them from others, and copying them untouched.
-
-Look at a file only while the store is closed: closing it drops this process's locks on it.
-"""
+"""A store as files on this machine: naming them, and copying them untouched."""
 
 import os
 import sqlite3
@@ -14,37 +11,19 @@ from tempfile import TemporaryDirectory
 import sqlalchemy as sa
 
 from ..state.db import backup, schema
-from ..state.db.files import ENDINGS
 from ..state.db.location import open_database, parsed
 from ..state.engine import Engine
 from ..state.times import from_column
 from ..structs import NotFound, StoreError
-
-_SIGNATURE = b"SQLite format 3\0"
-_SUFFIXES = ("", *ENDINGS)
+from ..structs.database_files import ENDINGS
 
 
 def files_of(location: str) -> list[str]:
     """List a SQLite store's own file and its companions, whether or not they exist."""
     with suppress(StoreError):
         if (name := parsed(location)) is not None:
-            return [os.path.realpath(name) + suffix for suffix in _SUFFIXES]
+            return [os.path.realpath(name) + suffix for suffix in ("", *ENDINGS)]
     return []
-
-
-def is_part_of_database(name: str | os.PathLike[str]) -> bool:
-    """Whether a path leads to a database, or to a name that one keeps for a companion."""
-    path = os.path.realpath(name)
-    owners = {path.removesuffix(suffix) for suffix in _SUFFIXES}
-    return any(first_bytes(each, len(_SIGNATURE)) == _SIGNATURE for each in owners)
-
-
-def first_bytes(path: str, count: int) -> bytes:
-    """Read the start of a plain file. Any other gives nothing, as reading a pipe could hang."""
-    if not Path(path).is_file():
-        return b""
-    with Path(path).open("rb") as file:
-        return file.read(count)
 
 
 def require_snapshot(file: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from enum import StrEnum
-from typing import Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
 import attrs
 
@@ -291,6 +291,25 @@ class Effects:
     nodes: Sequence[NodeChange]
     unreported: int
     """How many of the allocations wait for an executor that is not Steppe."""
+
+
+@attrs.frozen
+class ChangeStep:
+    """One write of a change, as it is sent."""
+
+    operation: str
+    arguments: bytes
+    """As the body of a call of that operation would be."""
+
+
+@attrs.frozen(kw_only=True)
+class Changed:
+    """What `Client.change` did."""
+
+    results: Sequence[Any]
+    """What each of its calls returned."""
+    effects: Effects
+    """What became of allocations, deployments and nodes."""
 
 
 class Fate(StrEnum):

@@ -52,6 +52,11 @@ class QueueFiles:
             # A cluster would miss whatever those files define, and blame the others.
             self.refuse_if_faulty()
 
+    @property
+    def is_faulty(self) -> bool:
+        """Whether the files are refused, whatever a cluster adds to their faults."""
+        return bool(self._problems)
+
     def apply_with(self, apply: Callable[..., list[str]]) -> list[str]:
         """Call a cluster's `apply_queues` inside a batch, which a fault in the files rolls back."""
         warnings = []

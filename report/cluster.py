@@ -1,10 +1,12 @@
 """The page of a store."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..control import Cluster
+from .. import control
 from ..structs import BucketStatus, CapacityStatus, ManagedNode
 from ..structs.capacity import NodeState
 from . import node_map as drawing
@@ -16,7 +18,7 @@ from .waiting import backlog
 _SHEET = "cluster.css"
 
 
-def cluster_page(cluster: Cluster) -> str:
+def cluster_page(cluster: control.Cluster) -> str:
     """Make one HTML page of the nodes, the queues and what waits, as they were at one index."""
     due, now = cluster.next_due(), cluster.now()
     with cluster.reading() as view:

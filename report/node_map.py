@@ -3,12 +3,14 @@
 Each cell is drawn as SVG paths, into which only numbers go.
 """
 
+from __future__ import annotations
+
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from ..control import Reader
+from .. import control
 from ..structs.settings import GPU
 from . import words
 from .layout import MapPlace, lay_out
@@ -125,7 +127,7 @@ class Trouble(NamedTuple):
 class NodeMap:
     """All that the page shows of the nodes."""
 
-    def __init__(self, cluster: Reader) -> None:
+    def __init__(self, cluster: control.Reader) -> None:
         self._holders = {n: each.job_id for each in cluster.reservations() for n in each.node_ids}
         self._bookings = bookings = Bookings(cluster, self._holders)
         self._allocs = [each.allocs for each in bookings.booked]

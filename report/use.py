@@ -1,9 +1,11 @@
 """What is booked on nodes, and what state they are in."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ..control import Reader
+from .. import control
 from ..structs import Node
 from ..structs.limits import WHOLE_DEVICE
 from ..structs.node import DeviceGroup, DeviceInstance, NodeStatus
@@ -41,7 +43,7 @@ class CardBooking(NamedTuple):
 class Bookings:
     """What each of a cluster's nodes holds. A node is given by its row, or position, in `nodes`."""
 
-    def __init__(self, cluster: Reader, reserved: Collection[str]) -> None:
+    def __init__(self, cluster: control.Reader, reserved: Collection[str]) -> None:
         self.nodes = nodes = cluster.nodes()
         usage = cluster.usage_by_node([each.id for each in nodes])
         self.booked = [usage[each.id].booked for each in nodes]

@@ -1,5 +1,7 @@
 """The jobs that wait, and the scheduler's own explanation for the first of them."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
@@ -8,7 +10,7 @@ from typing import NamedTuple
 
 import attrs
 
-from ..control import Cluster
+from .. import control
 from ..control.values import JobKey
 from ..structs import Explanation, QueueStatus, Waiting
 from ..structs.waiting import Reason
@@ -44,7 +46,7 @@ class Backlog(NamedTuple):
         return any(waiter.queue for waiter, _ in self.explained)
 
 
-def backlog(cluster: Cluster, queues: Sequence[QueueStatus]) -> Backlog:
+def backlog(cluster: control.Cluster, queues: Sequence[QueueStatus]) -> Backlog:
     """Gather the jobs that wait, in a queue or outside one."""
     lines = [_unqueued(cluster), *sorted(_queued(queues), key=lambda line: line[0].turn)]
     # From each line in turn, so that one long queue does not hide the others.
@@ -70,7 +72,7 @@ def _queued(queues: Sequence[QueueStatus]) -> Iterator[list[WaitingRow]]:
         ]
 
 
-def _unqueued(cluster: Cluster) -> list[WaitingRow]:
+def _unqueued(cluster: control.Cluster) -> list[WaitingRow]:
     found: dict[JobKey, WaitingRow] = {}
     for each in cluster.evaluations(namespace="*", status="blocked"):
         if not each.queue:
@@ -88,7 +90,7 @@ def _reason(waiting: Waiting) -> str:
     return waiting.reason.replace("_", " ")
 
 
-def _explanation(waiter: WaitingRow, cluster: Cluster) -> str:
+def _explanation(waiter: WaitingRow, cluster: control.Cluster) -> str:
     namespace, job_id = waiter.key
     if waiter.reason == _UNTRIED or cluster.find_job(job_id, namespace=namespace) is None:
         return "the scheduler has yet to look at it"

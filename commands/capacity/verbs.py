@@ -94,7 +94,7 @@ def plan(out: Output) -> None:
     It changes nothing. Demand is the work that the scheduler has tried and failed to place.
     """
     with store.opened(warn=False) as cluster:
-        if cluster.is_overdue():
+        if store.is_overdue(cluster):
             missed = "so the plan may miss work that has not been tried"
             terminal.warn(f"some scheduling is overdue, {missed}; `steppe eval process` does it")
         planned, config = cluster.capacity.plan(), cluster.capacity.config()

@@ -11,7 +11,7 @@ import click
 
 from ...structs import Conflict, CSIVolume, HostVolume, Job, SteppeError
 from ...structs.errors import Notice, collecting_warnings
-from . import store, terminal
+from . import remote, store, terminal
 
 T = TypeVar("T")
 Scoped = TypeVar("Scoped", bound=Job | CSIVolume | HostVolume)
@@ -70,19 +70,21 @@ def read_bytes(name: str, what: str, most: int) -> bytes:
 
 def moved_to(namespace: str | None, value: Scoped) -> Scoped:
     """Apply `--namespace`."""
-    if namespace is None:
+    if (chosen := namespace_for(namespace, value.name, value.namespace)) == value.namespace:
         return value
-    require_free(namespace, value.name, value.namespace)
-    return attrs.evolve(value, namespace=namespace)
+    return attrs.evolve(value, namespace=chosen)
 
 
-def require_free(namespace: str, name: str, own: str) -> None:
-    """Refuse a file that names another namespace than `--namespace`."""
+def namespace_for(namespace: str | None, name: str, own: str) -> str:
+    """Choose between `--namespace`, a file's own and the default. The first two must agree."""
+    if namespace is None:
+        return remote.default_namespace() if own == "default" else own
     if own not in ("default", namespace):
         raise Conflict(
             f'"{name}" is in the namespace "{own}" by its file, '
             f'but --namespace is "{namespace}"; leave one out'
         )
+    return namespace
 
 
 def _standard_input() -> BinaryIO:

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from ...structs.syntax.duration import parse_duration
-from . import terminal
+from . import remote, terminal
 from .terminal import Output
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the HTTP API's JSON.")
@@ -19,9 +19,9 @@ detach = click.option(
 )
 namespace = click.option(
     "--namespace",
-    default="default",
     metavar="NAME",
-    help="Where to look, if not in \"default\"; '*' is everywhere.",
+    callback=lambda _, __, name: remote.default_namespace() if name is None else name,
+    help="Where to look; '*' is everywhere. Else STEPPE_NAMESPACE, the token's, or \"default\".",
 )
 job_filter = click.option("--job", metavar="JOB", help="Only this job's.")
 node_filter = click.option("--node", metavar="NODE", help="Only those on this node.")

@@ -47,9 +47,10 @@ class Told(NamedTuple):
 
 
 def tell(
-    cluster: control.Cluster, effects: Effects, done: Sequence[Done], *, settled: bool
+    cluster: control.Cluster, effects: Effects, done: Sequence[Done], *, detached: bool
 ) -> Told:
     """Print what a command did: its own jobs in full, and then a line on each other thing."""
+    settled = not (detached or cluster.missing_rules())
     asked = {e.evaluation.job_key: e.evaluation for e in done if e.evaluation and settled}
     deployments, unplaced = _deployments(cluster, effects, asked), set()
     others = [key for key in {**effects.allocations, **deployments} if key not in asked]
@@ -80,7 +81,7 @@ def tell(
     if not settled and cluster.missing_rules():
         terminal.note("Scheduling is left for the program that has the store's rules.")
     elif not settled:
-        terminal.note("Scheduling is left for `steppe eval process`, or the next change.")
+        terminal.note("Scheduling is left for `steppe eval process`, the next change or a server.")
     return Told(effects.index, unplaced)
 
 

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from ...control.store_files import files_of, first_bytes, is_part_of_database
 from ...structs import SteppeError
+from ...structs.database_files import first_bytes, is_part_of_database
 from . import store
 
 _REPORT = re.compile(
@@ -72,7 +72,7 @@ class ReportFile:
             return "its folder does not exist"
         if any(os.path.realpath(each) == str(path) for each in self._inputs):
             return "it is one of the inputs"
-        if str(path) in files_of(store.location()):
+        if str(path) in store.files():
             return "it is the store"
         if is_part_of_database(path):
             return "it is a database, or part of one"

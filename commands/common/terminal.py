@@ -15,6 +15,8 @@ T = TypeVar("T")
 Columns = Mapping[str, Callable[[T], object]]
 """A table's headings, each with what it shows of an item."""
 
+Recorded = list[tuple[str, bool]]
+"""Pieces of output, each with whether it is for standard error."""
 Show = Callable[[T, int | None], None]
 ROWS = 50
 _PASSWORDS = (
@@ -23,7 +25,7 @@ _PASSWORDS = (
     # A URL that was taken for a path has lost one of its slashes.
     re.compile(r"(:/+[^\s:/]*:)\S*(?=@)"),
 )
-_HELD: ContextVar[list[tuple[str, bool]] | None] = ContextVar("held", default=None)
+_HELD: ContextVar[Recorded | None] = ContextVar("held", default=None)
 _INDENTED_RECORDS = 100
 
 
@@ -137,7 +139,7 @@ def busy(text: str) -> Iterator[None]:
 
 
 @contextmanager
-def recording() -> Iterator[list[tuple[str, bool]]]:
+def recording() -> Iterator[Recorded]:
     """Keep a block's output for `replay`, and write none of it."""
     token = _HELD.set(held := [])
     try:

@@ -1,5 +1,6 @@
 """Values as short pieces of text."""
 
+import os
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -80,5 +81,6 @@ def command(*arguments: str) -> str:
 
 def job_command(verb: str, namespace: str, job_id: str, *more: str) -> str:
     """Write a command on one job, with its namespace."""
-    scope = [] if namespace == "default" else ["--namespace", namespace]
+    is_implied = namespace == "default" == (os.environ.get("STEPPE_NAMESPACE") or "default")
+    scope = [] if is_implied else ["--namespace", namespace]
     return command("job", *verb.split(), *scope, job_id, *more)

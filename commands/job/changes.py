@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import click
@@ -36,9 +37,9 @@ def stop(
     Give each JOB's whole ID, so that a repeated command cannot stop another job.
     """
     found = [cluster.lookup_job(e, namespace=namespace, whole=True) for e in dict.fromkeys(jobs)]
-    for job in found:
-        children = cluster.job_listing(job.id, namespace=job.namespace).children
-        evaluation = cluster.stop_job(job.id, namespace=job.namespace, purge=purge)
+    launched = [cluster.job_listing(e.id, namespace=e.namespace).children for e in found]
+    stops = [partial(cluster.stop_job, e.id, namespace=e.namespace, purge=purge) for e in found]
+    for job, children, evaluation in zip(found, launched, store.together(stops), strict=True):
         what = "purged" if purge else "was already stopped" if job.stop else "stopped"
         if going := children.pending + children.running:
             what += f"; this does not stop the {words.count(going, 'job')} that it launched"

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,6 +15,7 @@ from ...control.api_json import plan_reply
 from ...control.values import JobKey
 from ...structs import Conflict, InvalidInput, Job, JobSource, SteppeError
 from ...structs.codec.nomad_json import lookup as lookup_key
+from ...structs.database_files import is_part_of_database
 from ...structs.errors import as_lines, warn
 from ...structs.validation.job import job_warnings
 from ..common import following, inputs, lookup, options, store, terminal, words
@@ -40,14 +42,14 @@ def _variables(verb: Callable[..., Any]) -> Callable[..., Any]:
 _namespace = click.option("--namespace", metavar="NAME", help="For jobs that name no other.")
 
 
-def _load(files: Sequence[str], namespace: str | None, **hcl: Any) -> list[JobFile]:
+def _read(files: Sequence[str], **hcl: Any) -> list[JobFile]:
     from ...jobspec.jobs import load_job_file
 
-    def load(file: str | BinaryIO) -> JobFile:
-        read = load_job_file(file, **hcl)
-        return read._replace(job=inputs.moved_to(namespace, read.job))
+    return inputs.load_all(files, partial(load_job_file, **hcl))
 
-    return inputs.load_all(files, load)
+
+def _load(files: Sequence[str], namespace: str | None, **hcl: Any) -> list[JobFile]:
+    return [e._replace(job=inputs.moved_to(namespace, e.job)) for e in _read(files, **hcl)]
 
 
 def _whole(cluster: control.Cluster, file: JobFile) -> Job:
@@ -107,8 +109,8 @@ def run(
 def _moved_to(namespace: str | None, parsed: dict[str, Any]) -> dict[str, Any]:
     if namespace is None:
         return parsed
-    inputs.require_free(namespace, str(parsed.get("ID")), parsed.get("Namespace") or "default")
-    return parsed | {"Namespace": namespace}
+    own = parsed.get("Namespace") or "default"
+    return parsed | {"Namespace": inputs.namespace_for(namespace, str(parsed.get("ID")), own)}
 
 
 def _submit(
@@ -118,11 +120,14 @@ def _submit(
     sources = {key: _source_to_keep(file) for key, file in files.items()}
 
     def act(cluster: control.Cluster) -> Iterator[Done]:
-        for key, file in files.items():
-            lookup.check_namespace(cluster, job := _whole(cluster, file))
-            before = cluster.find_job(job.id, namespace=job.namespace)
-            submission = cluster.submit(job, check_index=check_index, source=sources[key])
-            stored[key] = submission.job
+        jobs = [_whole(cluster, file) for file in files.values()]
+        for job in {each.namespace: each for each in reversed(jobs)}.values():
+            lookup.check_namespace(cluster, job)
+        known = [cluster.find_job(job.id, namespace=job.namespace) for job in jobs]
+        submit = partial(cluster.submit, check_index=check_index)
+        writes = [partial(submit, job, source=sources[job.key]) for job in jobs]
+        for before, submission in zip(known, store.together(writes), strict=True):
+            stored[submission.job.key] = submission.job
             same = before and before.version == submission.job.version
             yield changes.submitted(submission, "unchanged at" if same else "registered as")
 
@@ -186,7 +191,7 @@ def validate(files: Sequence[str], as_json: bool, **hcl: Any) -> int:
     """Check job files. It needs no store."""
     try:
         with inputs.warning_once() as notices:
-            jobs = [each.job for each in _load(files, None, **hcl)]
+            jobs = [each.job for each in _read(files, **hcl)]
             for job in jobs:
                 warn(f'job "{job.id}"', job_warnings(job))
     except SteppeError as error:
@@ -217,8 +222,6 @@ def init(file: str) -> None:
 
 
 def _write_new(path: Path, text: str) -> None:
-    from ...control.store_files import is_part_of_database
-
     if is_part_of_database(path) and not path.exists():
         raise Conflict(f"{path} is a name that SQLite keeps for its database; give another name")
     try:

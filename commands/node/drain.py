@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import click
@@ -69,18 +70,25 @@ def command(
         out = Output(flags["as_json"], terminal.limit(flags["show_all"]))
         return _dry_run(nodes, span, spare, out)
 
+    def write(cluster: control.Cluster, node: Node) -> partial[Node]:
+        # The reason for ending a drain must leave that for starting it.
+        kept = {**node.last_drain.meta, **meta} if node.drain and node.last_drain else meta
+        if flags["disable"]:
+            reopen = not flags["keep_ineligible"]
+            return partial(cluster.cancel_drain, node.id, eligible=reopen, meta=kept)
+        terms = {"deadline": span, "ignore_system_jobs": spare, "meta": kept}
+        return partial(cluster.drain_node, node.id, **terms)
+
     def act(cluster: control.Cluster) -> Iterator[Done]:
         """Write to all the nodes before any work moves, so none is given what another sheds."""
-        for node in _named(cluster, nodes):
-            # The reason for ending a drain must leave that for starting it.
-            kept = {**node.last_drain.meta, **meta} if node.drain and node.last_drain else meta
-            if flags["disable"]:
-                text = _cancel(cluster, node, not flags["keep_ineligible"], kept)
-            else:
-                cluster.drain_node(node.id, deadline=span, ignore_system_jobs=spare, meta=kept)
-                doing = "goes on draining" if node.drain else "is set to drain"
-                text = f"{doing}, {terms_text(span, spare)}"
-            yield Done(f'Node "{node.name}" {text}')
+        named = _named(cluster, nodes)
+        written = store.together([write(cluster, each) for each in named])
+        for node, after in zip(named, written, strict=True):
+            doing = "goes on draining" if node.drain else "is set to drain"
+            text = f"{doing}, {terms_text(span, spare)}"
+            yield Done(
+                f'Node "{node.name}" {_cancelled(node, after) if flags["disable"] else text}'
+            )
 
     store.change(act, detach=flags["detach"])
     return 0
@@ -108,8 +116,7 @@ def _named(cluster: control.Reader, typed: Sequence[str]) -> list[Node]:
     return list({node.id: node for node in (cluster.lookup_node(e) for e in typed)}.values())
 
 
-def _cancel(cluster: control.Cluster, node: Node, reopen: bool, meta: Mapping[str, str]) -> str:
-    after = cluster.cancel_drain(node.id, eligible=reopen, meta=meta)
+def _cancelled(node: Node, after: Node) -> str:
     state = "eligible" if after.eligible else "ineligible"
     return f"{'has stopped' if node.drain else 'was not'} draining, and is {state} for new work"
 

@@ -41,7 +41,8 @@ def apply(files: Sequence[str], detach: bool) -> None:
 
     def act(cluster: control.Cluster) -> Iterator[Done]:
         since = cluster.index
-        warnings[:] = read.apply_with(cluster.apply_queues)
+        write = cluster.apply_queues
+        warnings[:] = read.apply_with(store.rehearsing(write) if read.is_faulty else write)
         queues = {e.name: words.change(cluster.queue(e.name), since) for e in read.found.queues}
         yield from done_to(queues, "Queue", "Queues")
         stored = (cluster.topology(each.name) for each in read.found.topologies)

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import click
 
 from ...structs import SteppeError
-from ..common import store, terminal
+from ..common import remote, store, terminal
 from . import open_files
 from . import provider as server_provider
 
@@ -68,11 +68,12 @@ def command(
 
     Other commands may use the same store meanwhile. SIGTERM or Ctrl-C stops it cleanly.
     """
+    remote.refuse(only_if_typed=True)
     make_provider = server_provider.take_from(options)
     if token_file:
         token = token_file.read_text("utf-8-sig", "replace").strip()
     server = _server_class()(*bind, token=token, **options)
-    with closing(server), store.open_cluster(create=True) as cluster, _as_a_service(server):
+    with closing(server), store.open_file(create=True) as cluster, _as_a_service(server):
         terminal.note(f"Serving {cluster.store_name()} at {server.url}")
         if token and not (options["tls_cert"] or bind[0] in ("127.0.0.1", "::1", "localhost")):
             terminal.warn("without --tls-cert, the token crosses the network in the clear")

@@ -15,7 +15,7 @@ from ...control.store_files import temporary_copy
 from ...jobspec import load_capacity, load_nodes, load_queues
 from ...sim import Variant, setting
 from ...structs import Arrival, NotFound, SimulationResult, SteppeError, StoreError
-from ..common import inputs, store
+from ..common import inputs, remote, store
 from .views import showing_progress
 
 MOST_VARIANTS = 12
@@ -98,6 +98,7 @@ def starting_cluster(from_store: bool, seed: int) -> Iterator[Cluster]:
         location, written = ":memory:", None
         try:
             if from_store:
+                remote.refuse()
                 location, written = exits.enter_context(temporary_copy(store.location()))
         except NotFound as error:
             raise StoreError(f"{error}; name one with `steppe --db PATH simulate`") from None

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import attrs
 import click
 
 from ... import control
 from ...control.api_json import volume_json, volume_stub
-from ...control.values import VolumeStatus
+from ...control.values import Volume, VolumeStatus
 from ...structs import CSIVolume, HostVolume
 from ...structs.nomad.api_allocs import Json
 from ..common import inputs, lookup, options, store, terminal, words
@@ -39,16 +41,21 @@ def register(files: Sequence[str], namespace: str | None, detach: bool) -> None:
             terminal.warn(f"{label} is given {times} times; the last one stands")
 
     def act(cluster: control.Cluster) -> Iterator[Done]:
-        for volume in volumes:
-            lookup.check_namespace(cluster, volume)
-            if isinstance(volume, HostVolume):
-                node = cluster.lookup_node(volume.node_id)
-                stored = cluster.register_volume(attrs.evolve(volume, node_id=node.id))
-                yield Done(f"{_label(stored)} registered on {node.name}")
-            else:
-                yield Done(f"{_label(cluster.register_volume(volume))} registered")
+        located = [_located(cluster, each) for each in volumes]
+        writes = [partial(cluster.register_volume, volume) for volume, _ in located]
+        for stored, (_, where) in zip(store.together(writes), located, strict=True):
+            yield Done(f"{_label(stored)} registered{where}")
 
     store.change(act, detach=detach)
+
+
+def _located(cluster: control.Reader, volume: Volume) -> tuple[Any, str]:
+    """Give a volume with its node's whole ID, and the words that say where it is."""
+    lookup.check_namespace(cluster, volume)
+    if isinstance(volume, CSIVolume):
+        return volume, ""
+    node = cluster.lookup_node(volume.node_id)
+    return attrs.evolve(volume, node_id=node.id), f" on {node.name}"
 
 
 @command.command()

@@ -7,10 +7,11 @@ from tempfile import TemporaryDirectory
 
 import sqlalchemy as sa
 
+from ...structs.database_files import ENDINGS
 from ...structs.errors import Conflict, Damaged, StoreError
 from . import schema
 from .database import DAMAGED, EMPTY_INDEX, Database
-from .files import ENDINGS, Files
+from .files import Files
 from .link import Link
 from .location import Location, parsed
 from .migrated_copy import in_present_format

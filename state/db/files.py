@@ -13,8 +13,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-ENDINGS = ("-wal", "-shm", "-journal")
-"""SQLite takes a file with a store's name and one of these for its own, and may delete it."""
+from ...structs.database_files import ENDINGS
+
 _LOG_MAGIC, _INDEX_PIECE, _UNUSED_INDEX = b"\x37\x7f\x06", 32_768, 3
 PATIENCE = 0.25
 """Seconds for which a connection waits for a lock, before it is asked again."""

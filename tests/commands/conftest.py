@@ -9,6 +9,7 @@ import pytest
 from steppe.cli import main
 from steppe.control import Cluster, ManualClock
 from steppe.structs.clock import SystemClock
+from support.served import main_through_a_server
 
 
 class Result(NamedTuple):
@@ -20,12 +21,12 @@ class Result(NamedTuple):
 class Shell:
     """Runs `steppe` in this process, in an empty folder."""
 
-    def __init__(self, capsys, monkeypatch):
-        self._capsys, self._monkeypatch = capsys, monkeypatch
+    def __init__(self, capsys, monkeypatch, main=main):
+        self._capsys, self._monkeypatch, self._main = capsys, monkeypatch, main
 
     def __call__(self, *words, stdin=""):
         self._monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
-        status = main([str(each) for each in words])
+        status = self._main([str(each) for each in words])
         return Result(status, *self._capsys.readouterr())
 
     def ok(self, *words, status=0, **options):
@@ -101,8 +102,16 @@ def wait(monkeypatch):
     return lambda **span: clock.advance(timedelta(**span))
 
 
+def pytest_generate_tests(metafunc):
+    if "steppe" in metafunc.fixturenames:
+        is_local = metafunc.definition.get_closest_marker("local")
+        metafunc.parametrize("way", ["file"] if is_local else ["file", "server"])
+
+
 @pytest.fixture
-def steppe(capsys, monkeypatch, tmp_path):
+def steppe(capsys, monkeypatch, tmp_path, way):
+    """Unless a test is marked `local`, it is run again with its commands sent to a server."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("STEPPE_DB", raising=False)
-    return Shell(capsys, monkeypatch)
+    for name in ("DB", "ADDR", "TOKEN", "TOKEN_FILE", "NAMESPACE"):
+        monkeypatch.delenv(f"STEPPE_{name}", raising=False)
+    return Shell(capsys, monkeypatch, main if way == "file" else main_through_a_server)

@@ -126,6 +126,7 @@ def test_a_closed_pipe_is_silent_and_keeps_the_status(steppe):
     assert (result.returncode, result.stderr) == (2, "")
 
 
+@pytest.mark.local
 def test_an_interrupt_while_scheduling_changes_nothing(steppe, monkeypatch):
     def interrupt(_):
         raise KeyboardInterrupt

@@ -2,6 +2,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from support.http import PATIENCE
 
 MAIN = "import sys; from steppe.cli import main; sys.exit(main())"
@@ -26,6 +28,7 @@ def test_events_show_what_happened_in_order(steppe):
     assert json.loads(later) == last
 
 
+@pytest.mark.local
 def test_bad_options_are_refused(steppe):
     assert "no store" in steppe.refused("events")
     steppe.nodes("a")

@@ -1,6 +1,8 @@
 import sys
 from pathlib import Path
 
+import pytest
+
 from support.results import parse
 
 
@@ -25,11 +27,13 @@ def test_a_dash_is_standard_output(steppe):
     assert not Path("-").exists()
 
 
+@pytest.mark.local
 def test_with_no_store_nothing_is_created(steppe):
     assert "there is no store" in steppe.refused("report")
     assert list(Path().iterdir()) == []
 
 
+@pytest.mark.local
 def test_overdue_scheduling_is_warned_of_and_not_done(steppe):
     steppe.nodes("a")
     steppe("job", "run", "--detach", steppe.job_file())

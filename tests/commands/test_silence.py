@@ -19,6 +19,7 @@ def overdue(steppe, wait):
 
 
 @pytest.mark.usefixtures("overdue")
+@pytest.mark.local
 def test_only_eval_process_does(steppe):
     steppe.nodes("b")
     steppe.run("db")
@@ -33,6 +34,7 @@ def test_only_eval_process_does(steppe):
 
 
 @pytest.mark.usefixtures("overdue")
+@pytest.mark.local
 def test_not_while_a_server_is_alive_nor_at_once_when_it_has_stopped(steppe, wait):
     with Cluster.open("steppe.db") as server, server._listener.serving(lambda: True):
         server._listener.answer_other_servers()
@@ -45,6 +47,7 @@ def test_not_while_a_server_is_alive_nor_at_once_when_it_has_stopped(steppe, wai
 
 
 @pytest.mark.usefixtures("overdue")
+@pytest.mark.local
 def test_nor_for_the_time_before_a_restore(steppe, wait):
     steppe.ok("operator", "snapshot", "save", "backup.db")
     Path("steppe.db").unlink()

@@ -87,6 +87,7 @@ def test_a_plan_says_what_starts_its_cost_and_what_is_unmet(steppe):
     assert steppe.index() == before
 
 
+@pytest.mark.local
 def test_a_plan_does_no_overdue_scheduling_but_says_so(steppe):
     apply(steppe)
     steppe("job", "run", "--detach", steppe.job_file())

@@ -175,6 +175,7 @@ def test_lookups(steppe, canary):
     assert steppe.json("deployment", "status", "other", "--namespace", "lab")["JobID"] == "other"
 
 
+@pytest.mark.local
 def test_wait_sees_others_reports_and_schedules_after_them(steppe, meanwhile):
     steppe.nodes("a", simulated=False)
     steppe.run(count=2)
@@ -193,6 +194,7 @@ def test_wait_sees_others_reports_and_schedules_after_them(steppe, meanwhile):
     assert "waits for promotion" in result.err
 
 
+@pytest.mark.local
 def test_wait_fires_the_progress_deadline(steppe, meanwhile, wait):
     steppe.nodes("a", simulated=False)
     meanwhile(lambda _: wait(minutes=11))
@@ -210,6 +212,7 @@ def test_wait_fails_if_the_deployment_is_cancelled(steppe, meanwhile):
     assert "was cancelled because job is stopped" in result.out
 
 
+@pytest.mark.local
 def test_wait_succeeds_once_room_appears(steppe, meanwhile):
     steppe.nodes("a")
     steppe.run("hog", memory=8000)

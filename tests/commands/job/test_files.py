@@ -129,6 +129,7 @@ def test_check_index_comes_from_the_plan(steppe):
     assert "Enforcing job modify" in steppe.refused("job", "run", "--check-index", index, file)
 
 
+@pytest.mark.local
 def test_detach_leaves_work_that_reads_warn_of_but_never_do(steppe):
     steppe.nodes("a")
     assert steppe("job", "run", "--detach", steppe.job_file()).status == 0

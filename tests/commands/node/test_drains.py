@@ -76,6 +76,7 @@ def test_a_dry_run_is_not_blamed_for_what_was_pending(steppe):
     assert fates(steppe, "a") == {("web.main[0]", "moves", "b", False)}
 
 
+@pytest.mark.local
 def test_a_dry_run_does_not_count_on_a_node_that_has_gone_silent(steppe, wait):
     steppe.nodes("a")
     steppe.run()
@@ -159,6 +160,7 @@ def test_a_wrong_drain_changes_nothing(steppe, words, cause):
     assert cause in steppe.refused("node", "drain", *words.split())
 
 
+@pytest.mark.local
 def test_a_node_goes_silent_and_returns(steppe, wait):
     steppe.nodes("a", simulated=False, heartbeat_ttl="30s")
     steppe.run(group=DISCONNECT)

@@ -17,6 +17,8 @@ ARRAYS = {"Arrays": [{"Name": "htc", "IdleTimeout": 0, "Shapes": [SHAPE]}]}
 COMMANDS = ["--provider", "command", "--start-command", "true", "--stop-command", "true"]
 MACHINE = """
 import os, pathlib, sys
+
+pytestmark = pytest.mark.local
 name = os.environ["STEPPE_NODE_NAME"]
 if sys.argv[1] == "start":
     pathlib.Path("draft").write_text(sys.stdin.read())

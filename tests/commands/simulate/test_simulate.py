@@ -12,6 +12,8 @@ from steppe.commands.simulate import views as simulate_progress
 from steppe.control import Cluster
 from steppe.structs import Namespace
 
+pytestmark = pytest.mark.local
+
 HOUR = 3600 * 10**9
 RUN = ("simulate", "--workload", "jobs.csv")
 ON_ONE = (*RUN, "--nodes", "one.json")

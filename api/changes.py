@@ -1,0 +1,42 @@
+"""`Client.change`: several writes and their scheduling, in one commit."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from operator import attrgetter
+
+from ..control import Cluster
+from ..control.doors.operation import Effect
+from ..control.values import Changed, ChangeStep
+from ..structs.errors import Fault, InvalidInput, brief
+from .signatures import OPERATIONS, signature_of
+
+
+class _TakenBack(Exception):
+    """Ends a dry run."""
+
+
+def make_change(
+    cluster: Cluster, door: Cluster, steps: Sequence[ChangeStep], *, settle: bool, dry_run: bool
+) -> Changed:
+    """Make each step through the caller's `door`. What follows from them is the cluster's doing."""
+    calls, changed = [_call(door, each) for each in steps], None
+    with suppress(_TakenBack), cluster.tracking() as effects:
+        # What has fallen due came first: a late verdict saves no deployment.
+        if settle and cluster.has_missed_deadline():
+            cluster.settle(collect=False)
+        results = [call() for call in calls]
+        if settle:
+            cluster.settle(collect=False)
+        changed = Changed(results=results, effects=effects())
+        if dry_run:
+            raise _TakenBack
+    assert changed is not None
+    return changed
+
+
+def _call(door: Cluster, step: ChangeStep) -> partial[object]:
+    name, operation = step.operation, OPERATIONS.get(step.operation)
+    if name != "settle" and not (operation and operation.effect is Effect.WRITES):
+        raise InvalidInput("the change", [Fault("", f'"{brief(name)}" is not a write')])
+    return partial(attrgetter(name)(door), **signature_of(name).read(step.arguments))
