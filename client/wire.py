@@ -23,7 +23,7 @@ from ..structs.frozen import FrozenDict, FrozenList
 
 _CLASS, _CONTENT, _NUMBER = b"", b"v", b"#"
 _PACKAGE = __name__.partition(".")[0]
-_STRUCTS, _OTHER_HOMES = f"{_PACKAGE}.structs", ("values", "diff")
+_STRUCTS, _OTHER_HOMES = f"{_PACKAGE}.structs", ("values", "diff", "plans")
 _MICROSECOND = timedelta(microseconds=1)
 _Tagged = dict[Any, Any]
 _PLAIN: dict[str, Callable[[Any], Any]] = {

@@ -10,7 +10,7 @@ from ..structs.volume import HostVolume
 from .values import JobListing, VolumeStatus
 
 if TYPE_CHECKING:
-    from .operations.planning import JobPlan
+    from .plans import JobPlan
 
 
 def listing_json(listing: JobListing) -> Json:

@@ -13,8 +13,8 @@ from typing import Any
 import attrs
 
 from ..structs import Job, Task, TaskGroup
+from ..structs.codec.essence import task_essence
 from ..structs.codec.nomad_json import write
-from ..structs.essence import task_essence
 from ..structs.fields import SERVER, declared
 from ..structs.fields.declaration import fields_within
 from ..structs.plan import GroupChanges

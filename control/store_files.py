@@ -15,7 +15,7 @@ from ..state.db.location import open_database, parsed
 from ..state.engine import Engine
 from ..state.times import from_column
 from ..structs import NotFound, StoreError
-from ..structs.database_files import ENDINGS
+from ..structs.codec.sqlite_files import ENDINGS
 
 
 def files_of(location: str) -> list[str]:

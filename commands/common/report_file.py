@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ...structs import SteppeError
-from ...structs.database_files import first_bytes, is_part_of_database
+from ...structs.codec.sqlite_files import first_bytes, is_part_of_database
 from . import store
 
 _REPORT = re.compile(

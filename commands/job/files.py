@@ -15,7 +15,7 @@ from ...control.api_json import plan_reply
 from ...control.values import JobKey
 from ...structs import Conflict, InvalidInput, Job, JobSource, SteppeError
 from ...structs.codec.nomad_json import lookup as lookup_key
-from ...structs.database_files import is_part_of_database
+from ...structs.codec.sqlite_files import is_part_of_database
 from ...structs.errors import as_lines, warn
 from ...structs.validation.job import job_warnings
 from ..common import following, inputs, lookup, options, store, terminal, words

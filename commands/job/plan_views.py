@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from ...control import JobPlan
 from ...control.diff import IDENTITIES, DiffType, FieldDiff, JobDiff, ObjectDiff, duration_keys
+from ...control.plans import JobPlan
 from ...structs import Allocation
 from ...structs.explanation import Victim
 from ...structs.syntax.duration import ENDLESS, format_duration, from_nanoseconds

@@ -11,8 +11,8 @@ from ..doors.catalog import CapacityCatalog, ClusterCatalog
 from ..doors.operation import Awaited, Effect, Operation, offer
 from ..hosting import Mergeable
 from ..operations.capacity import Capacity
-from ..operations.planning import Placement
 from ..operations.submitting import Arrival
+from ..plans import Placement
 from ..values import JobRequest
 from .bridge import Bridge
 

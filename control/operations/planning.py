@@ -1,9 +1,8 @@
 """Running one job's scheduler at once: to plan it, to explain it, or to place or refuse it."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextvars import Context
-from functools import cached_property
 
 import attrs
 
@@ -18,41 +17,17 @@ from ...state.tables.jobs import look_for
 from ...state.tables.rows import AllocRow
 from ...state.tables.versions import next_version
 from ...state.transaction import Transaction
-from ...structs import Allocation, Explanation, Job, PlacementMetrics
+from ...structs import Explanation, Job
 from ...structs.errors import Conflict, collecting_warnings
 from ...structs.evaluation import EvalStatus, Evaluation, Trigger, evaluation_for
 from ...structs.ids import Ids
-from ...structs.plan import GroupChanges, Plan
+from ...structs.plan import Plan
 from ..broker.cycle import plan_in_turn
 from ..broker.worker import Worker
-from ..diff import JobDiff, diff_jobs
+from ..plans import JobPlan, Placement
 from ..registration import job_events
 from ..registration.admission import admit, received
 from ..values import Submission
-
-
-@attrs.frozen(kw_only=True, slots=False)
-class JobPlan:
-    """What submitting a job would do."""
-
-    job: Job
-    current: Job | None
-    """The stored version. Its `job_modify_index` is the `check_index` for this plan."""
-    changes: Mapping[str, GroupChanges]
-    placed: Sequence[Allocation]
-    """The new allocations. Their IDs and dynamic ports will differ when the job is submitted."""
-    stopped: Sequence[Allocation]
-    """Its own allocations that would be stopped."""
-    preempted: Sequence[Allocation]
-    """Other jobs' allocations that would be evicted."""
-    failed: Mapping[str, PlacementMetrics]
-    explanation: Explanation
-    """Why it would be placed so, or would wait."""
-
-    @cached_property
-    def diff(self) -> JobDiff:
-        """What differs from the stored version, and what that does to running work."""
-        return diff_jobs(self.current, self.job, self.changes)
 
 
 def dry_run(
@@ -94,24 +69,6 @@ def end_grace_periods(engine: Engine, since: int) -> bool:
         graces = [e for e in pending if e.triggered_by == "gang-grace" and e.create_index > since]
         running = [each for each in graces if each.wait_until and each.wait_until > tx.now]
         return bool(save_evals(tx, [attrs.evolve(each, wait_until=tx.now) for each in running]))
-
-
-@attrs.frozen(kw_only=True)
-class Placement:
-    """What `place` did: true if something of the job runs. If not, nothing was written."""
-
-    job: Job | None
-    """As stored, or None if it was refused."""
-    allocations: Sequence[Allocation] = ()
-    """All of the job's that are not terminal."""
-    preempted: Sequence[Allocation] = ()
-    """Other jobs' allocations that were evicted for it."""
-    refusal: Explanation | None = None
-    """Why it was not placed, or None if it was."""
-
-    def __bool__(self) -> bool:
-        """Say whether the job was placed."""
-        return self.refusal is None
 
 
 class _FallsShort(Exception):

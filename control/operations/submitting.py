@@ -15,12 +15,13 @@ from ...structs.faults import Faults
 from ...structs.validation.job import prepare_job
 from ...structs.validation.notes import validate_source
 from ...structs.validation.typecheck import require_type
+from ..plans import JobPlan, Placement
 from ..registration import job_events, sent_back
 from ..registration.admission import admit, check_rules, received
 from ..registration.job_events import Admitted
 from ..values import JobRequest, Submission
 from .core import CoreOperations
-from .planning import JobPlan, Placement, SomeFallShort, place_now, place_together, plan_job, refuse
+from .planning import SomeFallShort, place_now, place_together, plan_job, refuse
 
 _IN_OPERATION = 128
 """Few enough that the store's cache holds them, and that an entry of its log stays small."""

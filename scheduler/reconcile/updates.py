@@ -1,7 +1,7 @@
 """Which changes to a job its running tasks would notice, and so need new allocations."""
 
 from ...structs import Job
-from ...structs.essence import group_essence
+from ...structs.codec.essence import group_essence
 
 
 def is_destructive(old: Job, new: Job, group_name: str) -> bool:

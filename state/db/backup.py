@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 import sqlalchemy as sa
 
-from ...structs.database_files import ENDINGS
+from ...structs.codec.sqlite_files import ENDINGS
 from ...structs.errors import Conflict, Damaged, StoreError
 from . import schema
 from .database import DAMAGED, EMPTY_INDEX, Database

@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ...structs.database_files import ENDINGS
+from ...structs.codec.sqlite_files import ENDINGS
 
 _LOG_MAGIC, _INDEX_PIECE, _UNUSED_INDEX = b"\x37\x7f\x06", 32_768, 3
 PATIENCE = 0.25

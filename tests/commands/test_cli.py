@@ -79,6 +79,7 @@ def test_wrong_usage_is_status_1(steppe, words, advice):
 
 
 @pytest.mark.parametrize("words", ["job status", "operator check", "job stop web", "node purge a"])
+@pytest.mark.local
 def test_a_missing_store_is_not_created(steppe, words):
     assert "no store at steppe.db" in steppe.refused(*words.split())
 

@@ -61,6 +61,7 @@ def test_a_faulty_file_makes_no_store(steppe):
 
 
 @pytest.mark.parametrize("words", ["status", "plan", "plan --json", "delete a", "keep-alive a-1"])
+@pytest.mark.local
 def test_a_missing_store_is_not_created(steppe, words):
     assert "no store" in steppe.refused("capacity", *words.split())
 

@@ -251,6 +251,7 @@ def test_an_interrupted_wait_leaves_the_deployment_running(steppe, canary, meanw
     ("verb", "status", "ending"),
     [("promote_deployment", 0, "successful"), ("fail_deployment", 1, "failed")],
 )
+@pytest.mark.local
 def test_monitor_prints_the_end(steppe, canary, meanwhile, verb, status, ending):
     meanwhile(lambda other: getattr(other, verb)(other.deployments()[-1].id))
     result = steppe("deployment", "status", "web", "--monitor", "--json")

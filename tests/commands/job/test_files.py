@@ -166,6 +166,7 @@ def test_plan_counts_an_update_in_place_as_a_change(steppe):
 
 
 @pytest.mark.parametrize("words", [["web.hcl"], ["gone.hcl"], [], ["--bogus", "web.hcl"]])
+@pytest.mark.local
 def test_an_error_of_plan_cannot_be_taken_for_changes(steppe, words):
     steppe.job_file()
     assert steppe.refused("job", "plan", *words, status=255)

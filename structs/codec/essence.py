@@ -5,11 +5,11 @@ from typing import Any
 
 import attrs
 
-from .codec.nomad_json import lookup
-from .fields import REPLACES, DeclaredField, declared
-from .fields.declaration import fields_beside
-from .frozen import exact
-from .job import Job, Task, TaskGroup
+from ..fields import REPLACES, DeclaredField, declared
+from ..fields.declaration import fields_beside
+from ..frozen import exact
+from ..job import Job, Task, TaskGroup
+from .nomad_json import lookup
 
 
 def group_essence(job: Job, group: TaskGroup) -> list[Any]:
