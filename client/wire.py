@@ -68,6 +68,8 @@ def decode(data: bytes, allowed: Mapping[str, type] | None = None) -> Any:
         if allowed is None and type(name) is int:
             return records[name]
         if (make := _PLAIN.get(name) or find(name)) is None:
+            if value_class(name):
+                raise InvalidInput("the call", [Fault("", f"it takes no value of type {name}")])
             raise Unintelligible(f'it holds a value of the unknown type "{brief(str(name))}"')
         if _CONTENT in plain:
             return make(plain[_CONTENT])
@@ -83,6 +85,8 @@ def decode(data: bytes, allowed: Mapping[str, type] | None = None) -> Any:
             strict_map_key=allowed is not None,
             unicode_errors="surrogatepass",
         )
+    except InvalidInput:
+        raise
     except Exception as error:  # a class's converters may raise anything
         raise Unintelligible(brief(str(error)) or "it is not msgpack") from None
 

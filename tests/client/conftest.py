@@ -3,6 +3,7 @@ import pytest
 from steppe.api import Server
 from steppe.client import Client
 from steppe.control import Cluster
+from support.tls import self_signed
 
 
 @pytest.fixture
@@ -21,3 +22,8 @@ def server(cluster):
 def client(server):
     with Client(server.url) as made:
         yield made
+
+
+@pytest.fixture
+def pem(tmp_path):
+    return self_signed(tmp_path)

@@ -11,14 +11,13 @@ import pytest
 
 from support.http import PATIENCE, Client, column, job
 
+pytestmark = pytest.mark.local
 MAIN = "import sys; from steppe.cli import main; sys.exit(main())"
 SHAPE = {"Name": "F4", "Cores": 4, "CPU": 4000, "Memory": 8192, "Disk": 100_000}
 ARRAYS = {"Arrays": [{"Name": "htc", "IdleTimeout": 0, "Shapes": [SHAPE]}]}
 COMMANDS = ["--provider", "command", "--start-command", "true", "--stop-command", "true"]
 MACHINE = """
 import os, pathlib, sys
-
-pytestmark = pytest.mark.local
 name = os.environ["STEPPE_NODE_NAME"]
 if sys.argv[1] == "start":
     pathlib.Path("draft").write_text(sys.stdin.read())
