@@ -5,16 +5,16 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from ..client import messages
-from ..control import Cluster
+from ..control import ActingCluster, Cluster
 from ..control.hosting import Mergeable
 from ..structs.caches import MIB, Newest
-from ..structs.errors import SteppeError, brief
+from ..structs.errors import SteppeError, StoreError, brief
 from ..structs.nomad.api_events import EventFilter
 from ..structs.syntax.duration import parse_duration
 from . import stream
@@ -30,9 +30,9 @@ from .calls import (
     check_query,
     require_region,
 )
-from .guard import Guard
+from .guard import Guard, Headers
 from .operations import OperationRoute
-from .replies import TEXT, Reply, Send, error_reply, json_reply, text_reply
+from .replies import TEXT, Reply, Send, error_reply, json_reply, log, text_reply
 from .router import Path, Router
 from .routes import ROUTES
 from .routing import Mode, Route
@@ -48,7 +48,7 @@ class App:
     """Matches a request to its route, runs the handler where its mode says, and replies."""
 
     def __init__(self, runtime: Runtime, guard: Guard) -> None:
-        self._runtime, self._cluster, self._guard = runtime, runtime.cluster, guard
+        self._runtime, self._guard = runtime, guard
         self._bodies, self._drawing = Bodies(runtime.spools), asyncio.Lock()
         self._written: Written = Newest(*_MOST_WRITTEN)
         self._router = router = Router[Endpoint]()
@@ -69,11 +69,11 @@ class App:
             router.add(f"/v1/{route.path}", route.methods, self._endpoint(route))
 
     def _endpoint(self, route: Route) -> Endpoint:
-        handler, cluster = route.handler, self._cluster
+        handler = route.handler
         return {
             Mode.READ: partial(self._read, route),
-            Mode.WRITE: partial(self._write, lambda call: partial(handler, call, cluster)),
-            Mode.MERGED: partial(self._write, partial(Mergeable, partial(handler, cluster))),
+            Mode.WRITE: partial(self._write, lambda call: partial(handler, call, call.cluster)),
+            Mode.MERGED: partial(self._write, partial(_mergeable, handler)),
             Mode.WORK: partial(self._work, route),
             Mode.CONSTANT: partial(self._constant, route),
         }[route.mode]
@@ -83,11 +83,12 @@ class App:
         # Of a header that is given twice, the first counts.
         headers = {k.decode("latin-1"): v.decode("latin-1") for k, v in reversed(scope["headers"])}
         departure = scope["state"]["departure"]
-        if refusal := self._guard.refusal(method, path, headers):
-            return await refusal.send(send, {}, departure)
+        if isinstance(admitted := await self._admit(method, path, headers), Reply):
+            return await admitted.send(send, {}, departure)
         found, names = self._router.find(method, path)
         parameters = parse_qsl(scope["query_string"].decode("latin-1"), keep_blank_values=True)
         call = Call(
+            admitted,
             method,
             names,
             parameters,
@@ -105,6 +106,13 @@ class App:
             reply = await self._answer(found, call, receive, int(headers.get("content-length", 0)))
         call.headers["X-Nomad-Index"] = str(call.index or host.index)
         return await reply.send(send, call.headers, departure)
+
+    async def _admit(self, method: str, path: str, headers: Headers) -> ActingCluster | Reply:
+        try:
+            return await self._guard.admit(method, path, headers)
+        except StoreError as error:  # its text names the store, and the caller may be anyone
+            log.error("a token could not be checked: %s", error)
+            return text_reply("the token could not be checked; the server's log says why", 500)
 
     async def _answer(self, path: Path[Endpoint], call: Call, receive: Receive, size: int) -> Reply:
         started = monotonic()
@@ -144,13 +152,15 @@ class App:
 
     async def _attempt(self, route: Route, call: Call) -> Reply:
         """Read once. A list that turns out to be long starts again, and goes alone."""
-        call.longest_list, read = _SHORT_LIST, partial(_reply, route, call, self._cluster)
+        call.longest_list, read = _SHORT_LIST, partial(_reply, route, call)
         with suppress(LongList):
             return await self._runtime.read(read)
         call.longest_list = None
         return await self._runtime.read(read, alone=True)
 
     async def _constant(self, route: Route, call: Call) -> Reply:
+        if call.cluster.actor.token_id:
+            await self._runtime.read(call.cluster.whoami)
         reply = route.handler(call)  # that a route is absent matters more than its parameters
         check_query(call, ())
         return json_reply(reply, call.flag("pretty"))
@@ -162,8 +172,8 @@ class App:
 
     async def _work(self, route: Route, call: Call) -> Reply:
         def work() -> Reply:
-            pretty, call.index = call.flag("pretty"), self._cluster.index
-            return json_reply(route.handler(call, self._cluster), pretty)
+            pretty, call.index = call.flag("pretty"), call.cluster.index
+            return json_reply(route.handler(call, call.cluster), pretty)
 
         return await self._runtime.work(work)
 
@@ -171,11 +181,14 @@ class App:
         check_query(call, ["topic"])
         topics = [value for name, value in call.parameters if name == "topic"]
         wanted, first = EventFilter(topics, call.namespace), call.number("index") or 0
+        actor = await self._runtime.read(call.cluster.whoami)
+        if wanted.is_about_work and call.namespace != "*":
+            actor.require_namespace(call.namespace)
         if self._runtime.waiters.is_full:
             raise Overloaded(NO_ROOM)
         if call.method == "HEAD":
             return Reply(b"")
-        return Reply(stream.lines(self._runtime, wanted, first, call.departure))
+        return Reply(stream.lines(self._runtime, call, wanted, first))
 
     async def _health(self, call: Call) -> Reply:
         fault = await self._runtime.health.fault()
@@ -186,7 +199,7 @@ class App:
         check_query(call, ["format"])
         if call.text("format") not in ("", "json", "prometheus"):
             raise HttpError("the parameter format must be json or prometheus")
-        metrics = self._runtime.metrics
+        metrics = await self._runtime.read(partial(self._runtime.metrics.scrape, call.cluster))
         if as_text or call.text("format") == "prometheus":
             return Reply(await self._runtime.read(metrics.text), CONTENT_TYPE_LATEST)
         return json_reply(await self._runtime.read(metrics.json), call.flag("pretty"))
@@ -196,16 +209,30 @@ class App:
         async with self._drawing:
             if call.abandoned:
                 raise HttpError("the request was given up")
-            return await self._runtime.work(partial(_page_reply, self._cluster))
+            return await self._runtime.work(partial(_page_reply, call.cluster))
 
     async def _lead_to_page(self, _: Call) -> Reply:
         """Redirect by a relative address, as a proxy may add a prefix."""
         return Reply(b"", TEXT, 307, {"Location": "ui"})
 
 
-def _reply(route: Route, call: Call, cluster: Cluster) -> Reply:
+class _Together(NamedTuple):
+    """Writes the calls of one route. Only those of one caller are equal, and so are merged."""
+
+    handler: Callable[..., Any]
+    cluster: Cluster
+
+    def __call__(self, calls: list[Call]) -> Any:
+        return self.handler(self.cluster, calls)
+
+
+def _mergeable(handler: Callable[..., Any], call: Call) -> Mergeable:
+    return Mergeable(_Together(handler, call.cluster), call)
+
+
+def _reply(route: Route, call: Call) -> Reply:
     """Answer a read. Its index is that of the route's kinds, unless the handler has a closer."""
-    with cluster.reading() as view:
+    with call.cluster.reading() as view:
         call.key = route.key(call, view) if route.key else ""
         call.at(view.last_change(route.kinds))
         return json_reply(route.handler(call, view), call.flag("pretty"))

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import orjson
 
-from ..control import Cluster
+from ..control import ActingCluster, Cluster
 from ..control.hosting import Servers
 from ..structs.caches import Newest
 from ..structs.codec.nomad_json import lookup
@@ -74,6 +74,7 @@ class Call:
 
     def __init__(
         self,
+        cluster: ActingCluster,
         method: str,
         names: Mapping[str, str],
         parameters: Sequence[tuple[str, str]],
@@ -82,6 +83,8 @@ class Call:
         written: Written,
         servers: Servers | None = None,
     ) -> None:
+        self.cluster = cluster
+        """As its caller may use it. Nothing that answers it may use another."""
         self.method, self.names, self.server, self.written = method, names, server, written
         self.parameters, self.query = parameters, dict(parameters)
         self.departure = departure

@@ -8,10 +8,15 @@ import hmac
 import ipaddress
 from base64 import b64decode
 from collections.abc import Collection, Mapping
+from functools import partial
+from hashlib import sha256
 from urllib.parse import urlsplit
 
-from ..structs.errors import brief
+from ..control import ActingCluster
+from ..structs.access import ANONYMOUS, SECRET_PREFIX, current_actor
+from ..structs.errors import PermissionDenied, brief
 from .replies import Reply, text_reply
+from .runtime import Runtime
 
 Headers = Mapping[str, str]
 """By their names in lower case."""
@@ -19,37 +24,66 @@ _OPEN_PATHS = ("/v1/agent/health", "/v1/status/leader")
 """Load balancers ask these, and they tell nothing of the cluster."""
 _PAGE_PATHS = ("/", "/ui", "/ui/")
 """For people. A browser sends a password unasked once it has it, so it opens only these."""
-_NO_TOKEN = "Permission denied: give the server's token as X-Nomad-Token or as a Bearer token"
-_NO_PASSWORD = "Permission denied: give the server's token as the password, with any user name"
+_NO_TOKEN = "give a token that the server knows, as X-Nomad-Token or as a Bearer token"
+_NO_PASSWORD = "Permission denied: give a token as the password, with any user name"
 
 
 class Guard:
-    """Refuses the requests that may not reach the application."""
+    """Finds out whose a request is. A server asks for a token if it has one, or its store has had.
 
-    def __init__(self, token: str | None, hosts: Collection[str]) -> None:
-        self._token, self._hosts = token, {"localhost", *(h.lower().rstrip(".") for h in hosts)}
+    It remembers whose each secret is. Whether a token still holds is checked by each operation.
+    """
+
+    def __init__(self, runtime: Runtime, token: str | None, hosts: Collection[str]) -> None:
+        self._runtime, self._token = runtime, token
+        self._hosts = {"localhost", *(each.lower().rstrip(".") for each in hosts)}
         self._last_known = ""
         """Most requests name the server alike, and reading an address is slow."""
+        self._anonymous = ActingCluster.of(runtime.cluster, ANONYMOUS)
+        self._operator = ActingCluster.of(runtime.cluster, current_actor())
+        self._by_digest: dict[bytes, ActingCluster] = {}
+        self._has_had_tokens = runtime.cluster.has_had_tokens()
 
-    def refusal(self, method: str, path: str, headers: Headers) -> Reply | None:
-        """Give the reply to a request that is refused."""
+    async def admit(self, method: str, path: str, headers: Headers) -> ActingCluster | Reply:
+        """Give the cluster as the request's caller may use it, or else the refusal."""
         host = headers.get("host", "")
         is_page = path in _PAGE_PATHS and method in ("GET", "HEAD")
         if _is_cross_site(headers, host) and not (is_page and _follows_a_link(headers)):
-            return _denied("Permission denied: the request comes from a page of another origin")
-        if self._token is None:
-            if host == self._last_known or self._is_known(host):
-                self._last_known = host
-                return None
-            hint = "use the server's address, or start it with --allow-host"
-            return _denied(f'Permission denied: unknown host "{brief(host)}"; {hint}')
-        if path in _OPEN_PATHS or self._has_token(headers, self._token):
+            return _denied("the request comes from a page of another origin")
+        problem = _NO_TOKEN
+        for secret in _secrets(headers, is_page):
+            try:
+                if cluster := await self._cluster_for(secret, afresh=is_page):
+                    return cluster
+            except PermissionDenied as error:
+                problem = str(error)
+        if self._token is None and not self._has_had_tokens:
+            return self._anonymous_at(host)
+        if path in _OPEN_PATHS:
+            return self._anonymous
+        if is_page:
+            return text_reply(_NO_PASSWORD, 401, {"WWW-Authenticate": 'Basic realm="Steppe"'})
+        return _denied(problem)
+
+    async def _cluster_for(self, secret: bytes, *, afresh: bool) -> ActingCluster | None:
+        if self._token and hmac.compare_digest(secret, self._token.encode()):
+            return self._operator
+        if not secret.startswith(SECRET_PREFIX.encode()):
             return None
-        if not is_page:
-            return _denied(_NO_TOKEN)
-        if hmac.compare_digest(_password(headers), self._token.encode()):
-            return None
-        return text_reply(_NO_PASSWORD, 401, {"WWW-Authenticate": 'Basic realm="Steppe"'})
+        if (digest := sha256(secret).digest()) not in self._by_digest or afresh:
+            cluster = self._runtime.cluster
+            actor = await self._runtime.read(
+                partial(cluster.authenticate, secret.decode("latin-1"))
+            )
+            self._by_digest.setdefault(digest, ActingCluster.of(cluster, actor))
+        return self._by_digest[digest]
+
+    def _anonymous_at(self, host: str) -> ActingCluster | Reply:
+        if host == self._last_known or self._is_known(host):
+            self._last_known = host
+            return self._anonymous
+        hint = "use the server's address, or start it with --allow-host"
+        return _denied(f'unknown host "{brief(host)}"; {hint}')
 
     def _is_known(self, host: str) -> bool:
         """Whether the host is allowed, is an address, or is absent, as no browser leaves it."""
@@ -59,21 +93,25 @@ class Guard:
         except ValueError:
             return False
 
-    @staticmethod
-    def _has_token(headers: Headers, token: str) -> bool:
-        scheme, _, bearer = headers.get("authorization", "").partition(" ")
-        offered = [headers.get("x-nomad-token", ""), bearer if scheme.lower() == "bearer" else ""]
-        return any(hmac.compare_digest(e.strip().encode(), token.encode()) for e in offered)
+
+def _denied(problem: str) -> Reply:
+    return text_reply(str(PermissionDenied(problem)), 403)
 
 
-def _denied(text: str) -> Reply:
-    return text_reply(text, 403)
+def _secrets(headers: Headers, is_page: bool) -> list[bytes]:
+    """List what a request offers as its token."""
+    scheme, _, credentials = headers.get("authorization", "").partition(" ")
+    offered = [headers.get("x-nomad-token", "").encode()]
+    if scheme.lower() == "bearer":
+        offered.append(credentials.encode())
+    elif scheme.lower() == "basic" and is_page:
+        offered.append(_password(credentials))
+    return [each.strip() for each in offered if each]
 
 
-def _password(headers: Headers) -> bytes:
-    scheme, _, encoded = headers.get("authorization", "").partition(" ")
+def _password(credentials: str) -> bytes:
     try:
-        return b64decode(encoded).partition(b":")[2] if scheme.lower() == "basic" else b""
+        return b64decode(credentials).partition(b":")[2]
     except ValueError:
         return b""
 

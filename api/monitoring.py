@@ -86,9 +86,8 @@ _GAUGES = {
 class Metrics(Collector):
     """One server's metrics."""
 
-    def __init__(self, cluster: Cluster, host: ClusterHost, waiters: Sized) -> None:
-        self._cluster, self._counts, self._waiters = cluster, host.counts, waiters
-        self._writer = host.writer
+    def __init__(self, host: ClusterHost, waiters: Sized) -> None:
+        self._counts, self._writer, self._waiters = host.counts, host.writer, waiters
         self._registry = own = CollectorRegistry()
         labels = ["route", "method", "status"]
         requests = Counter("steppe_http_requests", "Replies sent", labels, registry=own)
@@ -107,7 +106,7 @@ class Metrics(Collector):
             self._latency(route).observe(seconds)
 
     def collect(self) -> Iterator[Metric]:
-        """Read the host's counts and the cluster's totals."""
+        """Read the host's counts."""
         for name, about, count in [
             ("http_writes", "Requests that shared commits", self._writer.writes),
             ("http_commits", "Commits made for requests", self._writer.commits),
@@ -117,22 +116,40 @@ class Metrics(Collector):
             yield CounterMetricFamily(f"steppe_{name}", about, count)
         waiting = len(self._waiters)
         yield GaugeMetricFamily("steppe_http_waiting", "Blocking queries and streams", waiting)
-        with self._cluster.reading() as view:
-            index, totals = view.index, view.totals()
-        yield GaugeMetricFamily("steppe_index", "Of the latest write", index)
-        for name, (label, about) in _GAUGES.items():
-            family = GaugeMetricFamily(f"steppe_{name}", about, labels=[label])
-            for key, value in getattr(totals, name).items():
-                family.add_metric([key], value)
-            yield family
+
+    def scrape(self, cluster: Cluster) -> "Scrape":
+        """Read them all, with the totals of the cluster as the caller may use it."""
+        return Scrape([*_gauges(cluster), *self._registry.collect()])
+
+
+def _gauges(cluster: Cluster) -> Iterator[Metric]:
+    with cluster.reading() as view:
+        index, totals = view.index, view.totals()
+    yield GaugeMetricFamily("steppe_index", "Of the latest write", index)
+    for name, (label, about) in _GAUGES.items():
+        family = GaugeMetricFamily(f"steppe_{name}", about, labels=[label])
+        for key, value in getattr(totals, name).items():
+            family.add_metric([key], value)
+        yield family
+
+
+class Scrape(Collector):
+    """The metrics at one time."""
+
+    def __init__(self, families: list[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> list[Metric]:
+        """List them."""
+        return self._families
 
     def text(self) -> bytes:
         """Write them all in Prometheus's text format."""
-        return generate_latest(self._registry)
+        return generate_latest(self)
 
     def json(self) -> dict[str, Any]:
         """Write the gauges and counters in the shape that Nomad's clients expect."""
-        families = list(self._registry.collect())
+        families = self._families
 
         def samples(kind: str, field: str) -> list[dict[str, Any]]:
             found = (sample for each in families if each.type == kind for sample in each.samples)

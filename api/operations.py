@@ -62,7 +62,7 @@ class OperationRoute:
             raise HttpError(f"the body must be {messages.MEDIA_TYPE}", 415)
         effect = Effect.WORKS if name == messages.CHANGE else OPERATIONS[name].effect
         call_id = call.given_headers.get(messages.CALL_ID, "")
-        answer = partial(self._answer, name, effect, self._runtime.cluster, call)
+        answer = partial(self._answer, name, effect, call.cluster, call)
         if effect in (Effect.READS, Effect.WAITS) or not call_id:
             return await answer()
         if len(call_id) > _LONGEST_CALL_ID:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from ..client.messages import VERSION
-from ..structs.errors import NotFound, SteppeError, StoreError
+from ..structs.errors import NotFound, PermissionDenied, SteppeError, StoreError
 from ..structs.frozen import EMPTY
 from .calls import HttpError, Overloaded
 
@@ -69,6 +69,8 @@ def text_reply(text: str, status: int, headers: Mapping[str, str] = EMPTY) -> Re
 
 def status_of(error: SteppeError) -> int:
     """Give the HTTP status for an operation's error."""
+    if isinstance(error, PermissionDenied):
+        return 403
     return 500 if isinstance(error, StoreError) else 404 if isinstance(error, NotFound) else 400
 
 

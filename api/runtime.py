@@ -28,7 +28,7 @@ class Runtime(LoopInFront):
         self.cluster, self.host = cluster, cluster.host(self, address, provider)
         self.waiters, self.spools = Waiters(self.host.awaited), Spools()
         self.acceptor = Acceptor(self.waiters)
-        self.metrics, self.health = Metrics(cluster, self.host, self.waiters), Health(self.host)
+        self.metrics, self.health = Metrics(self.host, self.waiters), Health(self.host)
         self._readers = ThreadPoolExecutor(8, "steppe-read")
         self._lone_reader = ThreadPoolExecutor(1, "steppe-list")
         self._workers = ThreadPoolExecutor(4, "steppe-work")

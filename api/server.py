@@ -99,7 +99,7 @@ class Server:
 
     def _serve(self, runtime: Runtime) -> None:
         config = uvicorn.Config(
-            App(runtime, Guard(self._token, self._hosts)),
+            App(runtime, Guard(runtime, self._token, self._hosts)),
             http=Protocol,
             lifespan="off",
             ws="none",

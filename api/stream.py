@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import orjson
 
-from ..structs import Conflict
+from ..control import ActingCluster
+from ..structs import Conflict, PermissionDenied
 from ..structs.nomad.api_events import EventFilter
 from .bodies import SMALL, Spool
-from .calls import Overloaded
+from .calls import Call, Overloaded
 from .replies import Pieces
 from .runtime import Runtime
 
@@ -33,16 +34,17 @@ class _Cursor(NamedTuple):
     is_at_end: bool = False
 
 
-async def lines(
-    runtime: Runtime, wanted: EventFilter, first_index: int, departure: asyncio.Future[None]
-) -> Pieces:
+async def lines(runtime: Runtime, call: Call, wanted: EventFilter, first_index: int) -> Pieces:
     """Yield the stream's text. An index that is no longer kept starts at the oldest that is."""
     cursor = _Cursor(max(first_index - 1, 0))
-    with runtime.waiters.waiting([(kind, "") for kind in wanted.kinds], departure) as waiter:
+    read_page = partial(_held_page, runtime, call.cluster, wanted)
+    with runtime.waiters.waiting([(kind, "") for kind in wanted.kinds], call.departure) as waiter:
         yield b"{}\n"
         while cursor.in_line or not waiter.released:
             try:
-                text, cursor = await runtime.read(partial(_held_page, runtime, wanted, cursor))
+                text, cursor = await runtime.read(partial(read_page, cursor))
+            except PermissionDenied:  # its token has expired, or has been revoked
+                return
             except Overloaded:
                 await asyncio.sleep(_HEARTBEAT)
                 continue
@@ -55,24 +57,31 @@ async def lines(
                 yield b"{}\n"
 
 
-def _held_page(runtime: Runtime, wanted: EventFilter, at: _Cursor) -> tuple[bytes | Spool, _Cursor]:
-    text, cursor = _page(runtime, wanted, at)
+def _held_page(
+    runtime: Runtime, cluster: ActingCluster, wanted: EventFilter, at: _Cursor
+) -> tuple[bytes | Spool, _Cursor]:
+    text, cursor = _page(runtime, cluster, wanted, at)
+    if text:
+        cluster.whoami()  # the page may hold what was written after a revocation
     if len(text) <= SMALL:
         return bytes(text), cursor
     (spool := Spool(runtime.spools)).write(text)
     return spool, cursor
 
 
-def _page(runtime: Runtime, wanted: EventFilter, cursor: _Cursor) -> tuple[bytearray, _Cursor]:
+def _page(
+    runtime: Runtime, cluster: ActingCluster, wanted: EventFilter, cursor: _Cursor
+) -> tuple[bytearray, _Cursor]:
     """Read the text that follows a cursor, and return it with the cursor after it."""
-    text, events, latest = bytearray(), 0, runtime.cluster.index
+    with cluster.reading() as view:
+        text, events, latest = bytearray(), 0, view.index
     since, skip, in_line, _ = cursor
     slices = runtime.host.read_log(since, skip, wanted.kinds, limit=_EVENTS_IN_PAGE, size=_SLICE)
     with closing(slices):
         for commit, rest in slices:
             if in_line and commit.index != since + 1:
                 break
-            if line := wanted.line(commit):
+            if line := wanted.line(view.shown(commit)):
                 text += b"," if in_line else b'{"Index":%d,"Events":[' % commit.index
                 text += orjson.dumps(line["Events"])[1:-1]
                 in_line = True

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 
-from ..control.hosting import Topic
+from ..control.hosting import REVOCATION, Topic
 
 
 class WaitingRequest:
@@ -76,6 +76,7 @@ class Waiters:
             yield waiter
             return
         self._all[waiter] = None
+        topics = {*topics, (REVOCATION, "")}  # each then finds out whether its token still holds
         self._awaited.set()
         for topic in topics:
             self._by_topic[topic].add(waiter)

@@ -18,6 +18,7 @@ from steppe.structs import (
     CSIVolume,
     Level,
     Namespace,
+    NewToken,
     NodePool,
     Queue,
     Report,
@@ -122,6 +123,10 @@ class Turn:
     @property
     def recent(self) -> int:
         return self.cluster.index - 1
+
+    @cached_property
+    def token(self) -> NewToken:
+        return self.cluster.create_token("agent")
 
     @cached_property
     def launcher(self) -> str:

@@ -58,8 +58,10 @@ def in_python(stage: Stage) -> Iterator[Prepare]:
 
 @contextmanager
 def over_http(stage: Stage) -> Iterator[Prepare]:
+    headers = {"X-Nomad-Token": stage.cluster.create_token("operator").secret}
+
     def send(method: str, path: str, body: str | None) -> None:
-        link.request(method, f"/v1/{path}", body)
+        link.request(method, f"/v1/{path}", body, headers)
         content = (reply := link.getresponse()).read()
         if reply.status != 200:
             raise click.ClickException(f"{method} {path}: {content.decode()}")

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .aio.subscription import AsyncSubscription
     from .batch import Batch
     from .cluster import Cluster
+    from .doors.acting import ActingCluster as ActingCluster  # for the server
     from .operations.capacity import Capacity, SimulatedProvider
     from .operations.planning import JobPlan, Placement
     from .reads.reader import Reader as Reader  # for the front ends
@@ -52,13 +53,13 @@ __all__ = [
 ]
 _HOMES = (
     *("..structs.clock", ".values", ".reads.reader", ".subscription", ".batch", ".cluster"),
-    *(".operations.capacity", ".operations.planning", ".aio.cluster"),
+    *(".operations.capacity", ".operations.planning", ".doors.acting", ".aio.cluster"),
 )
 """Those that are quickest to import come first."""
 
 
 def __getattr__(name: str) -> Any:
-    if name not in (*__all__, "Reader"):
+    if name not in (*__all__, "Reader", "ActingCluster"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     homes = (vars(import_module(each, __name__)) for each in _HOMES)
     return globals().setdefault(name, next(home[name] for home in homes if name in home))

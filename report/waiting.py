@@ -92,6 +92,8 @@ def _reason(waiting: Waiting) -> str:
 
 def _explanation(waiter: WaitingRow, cluster: control.Cluster) -> str:
     namespace, job_id = waiter.key
+    if not cluster.whoami().works_in(namespace):
+        return "only its namespace's users see why"
     if waiter.reason == _UNTRIED or cluster.find_job(job_id, namespace=namespace) is None:
         return "the scheduler has yet to look at it"
     lines = _in_words(cluster.explain(job_id, namespace=namespace)).split("\n")

@@ -1,5 +1,6 @@
 """Steppe's values. All are frozen: change one with `attrs.evolve`."""
 
+from .access import Actor, NewToken, Role, Token
 from .alloc import (
     AllocatedDevice,
     AllocatedPort,
@@ -33,6 +34,7 @@ from .errors import (
     InvalidInput,
     InvalidJob,
     NotFound,
+    PermissionDenied,
     SteppeError,
     StoreError,
     TimedOut,
@@ -95,6 +97,7 @@ from .waiting import Waiting
 __all__ = [
     "NEVER",
     "UNLIMITED",
+    "Actor",
     "Affinity",
     "Algorithm",
     "AllocatedDevice",
@@ -145,6 +148,7 @@ __all__ = [
     "Namespace",
     "NamespaceCapabilities",
     "Network",
+    "NewToken",
     "Node",
     "NodeArray",
     "NodePlugin",
@@ -153,6 +157,7 @@ __all__ = [
     "NotFound",
     "Parameterized",
     "Periodic",
+    "PermissionDenied",
     "PlacementMetrics",
     "Plan",
     "Port",
@@ -165,6 +170,7 @@ __all__ = [
     "ResourceStatus",
     "Resources",
     "RestartPolicy",
+    "Role",
     "SchedulerConfig",
     "Shape",
     "SimulationResult",
@@ -176,6 +182,7 @@ __all__ = [
     "TaskGroup",
     "TaskState",
     "TimedOut",
+    "Token",
     "Topology",
     "TopologyRule",
     "TypicalTask",

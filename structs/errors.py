@@ -54,6 +54,14 @@ class Conflict(SteppeError):
         """If the request gave an index that does not hold, the store's own."""
 
 
+class PermissionDenied(SteppeError):
+    """The caller's token is missing, wrong or expired, or does not allow the request."""
+
+    def __init__(self, message: str) -> None:
+        # Nomad's clients look for these words.
+        super().__init__(f"Permission denied: {message.removeprefix('Permission denied: ')}")
+
+
 class TimedOut(SteppeError, TimeoutError):
     """What a call waited for has not happened within its `timeout`."""
 

@@ -454,6 +454,8 @@ class Job:
     """Whether this version's deployment succeeded."""
     tag: VersionTag | None = field(None, SERVER, json="VersionTag")
     """This version's name, if it has one."""
+    user: str = field("", SERVER)
+    """Who submitted this version. It is empty if a server that asks for no token took it."""
     parent_id: str = field("", SERVER)
     """The periodic or parameterized job that launched it."""
     dispatched: bool = field(False, SERVER)

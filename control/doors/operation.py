@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Coroutine
-from enum import Enum, auto
+from enum import Enum, Flag, auto
 from functools import cached_property, wraps
 from importlib import import_module
 from operator import attrgetter
@@ -22,6 +22,7 @@ LOCAL_ONLY = {
     "reading": f"{_BLOCK}, and no snapshot is held across a network",
     "fork": "copies the store into this process",
     "subscribe": "gives a live object",
+    "acting_as": "gives a live object, and a server makes its own for each token",
     "host": "runs a server's threads",
     "scheduling": "runs a server's threads, and a server schedules by itself",
     "save_snapshot": _FILE,
@@ -46,6 +47,29 @@ class Effect(Enum):
     """It reads until something has happened, for up to its `timeout`. See `TimedOut`."""
 
 
+class May(Flag):
+    """Who may call an operation, beside operators. `permissions.py` has the checks.
+
+    Whatever it is, a result is filtered by `outlines.py`.
+    """
+
+    OPERATORS = 0
+    """Nobody else."""
+    USERS = auto()
+    """Any user."""
+    MEMBERS = auto()
+    """The users of the namespace that its arguments name, or lead to. `*` means their own."""
+    OWNER = auto()
+    """Of those, the one who submitted the stored job that its arguments lead to."""
+    AGENTS = auto()
+    """Any agent."""
+    NODE_AGENT = auto()
+    """The agent of the node that its arguments name, or lead to."""
+    NEW_AGENT = auto()
+    """With that, an agent that has yet to register a node."""
+    EVERYONE = USERS | AGENTS
+
+
 class Awaited:
     """Marks a door whose methods are coroutines."""
 
@@ -66,8 +90,10 @@ class Unimported:
 class Operation(Generic[P, R]):
     """A method of `Cluster` or of `Capacity` that takes and returns only values."""
 
-    def __init__(self, function: Callable[Concatenate[Any, P], R], effect: Effect) -> None:
-        self._function, self.effect, self.name = function, effect, ""
+    def __init__(
+        self, function: Callable[Concatenate[Any, P], R], effect: Effect, may: May
+    ) -> None:
+        self._function, self.effect, self.may, self.name = function, effect, may, ""
 
     @cached_property
     def function(self) -> Callable[..., R]:
@@ -86,24 +112,24 @@ class Operation(Generic[P, R]):
         def __get__(self, door: object, _: type, /) -> Any: ...
 
 
-def reads(function: Callable[Concatenate[Any, P], R]) -> Operation[P, R]:
+def reads(function: Callable[Concatenate[Any, P], R], may: May) -> Operation[P, R]:
     """Declare an operation that writes nothing."""
-    return Operation(function, Effect.READS)
+    return Operation(function, Effect.READS, may)
 
 
-def writes(function: Callable[Concatenate[Any, P], R]) -> Operation[P, R]:
+def writes(function: Callable[Concatenate[Any, P], R], may: May) -> Operation[P, R]:
     """Declare one that may share its commit with others."""
-    return Operation(function, Effect.WRITES)
+    return Operation(function, Effect.WRITES, may)
 
 
-def works(function: Callable[Concatenate[Any, P], R]) -> Operation[P, R]:
+def works(function: Callable[Concatenate[Any, P], R], may: May) -> Operation[P, R]:
     """Declare one that makes several commits, or must be in none."""
-    return Operation(function, Effect.WORKS)
+    return Operation(function, Effect.WORKS, may)
 
 
-def waits(function: Callable[Concatenate[Any, P], R]) -> Operation[P, R]:
+def waits(function: Callable[Concatenate[Any, P], R], may: May) -> Operation[P, R]:
     """Declare one that waits for a change, and has a `timeout`."""
-    return Operation(function, Effect.WAITS)
+    return Operation(function, Effect.WAITS, may)
 
 
 def deadline_after(timeout: float | None) -> float:

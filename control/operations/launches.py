@@ -7,6 +7,7 @@ import attrs
 from ...state.tables.timers import schedule
 from ...state.tables.versions import save_job
 from ...structs import Conflict, Job, Parameterized, limits
+from ...structs.access import current_actor
 from ...structs.errors import brief
 from ...structs.evaluation import Trigger
 from ...structs.faults import Faults
@@ -95,6 +96,7 @@ def _child(parent: Job, name: str, order: _Order) -> Job:
     own = {"id": name, "name": name, "meta": {**parent.meta, **order.meta}, "priority": priority}
     return attrs.evolve(
         prepare_job(attrs.evolve(parent, parameterized=None, **own), parent),
+        user="" if current_actor().is_anonymous else parent.user,
         parent_id=parent.id,
         dispatched=True,
         payload=order.payload,

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ...state.snapshot import Snapshot
 from ...structs import AllowList, Namespace, NamespaceCapabilities, NodePool, Topology
+from ...structs.access import current_actor
 from ...structs.codec.nomad_json import lookup, objects
 from ...structs.errors import InvalidJob, brief, warn
 from ...structs.faults import Faults, suggest
@@ -16,11 +17,12 @@ from ...structs.job import Job, Task, TaskGroup, TopologyRule, UnnamedPool
 from ...structs.queues import RESOURCES, UNLIMITED, QueueTree, lineage
 from ...structs.settings import ALL_POOLS, is_for_gpus
 from ...structs.validation.job import job_warnings
+from .ownership import as_the_callers
 
 
 def received(view: Snapshot, job: Job) -> Job:
     """Complete a job that a user has just sent, and warn of what in it has no effect."""
-    job, at = completed(view, job), Faults()
+    job, at = completed(view, as_the_callers(view, job)), Faults()
     _warn_of_memory_max(at, view, job)
     if job.type.on_every_node and (limited := {*_limits_passed(view, job)} - {"gpu"}):
         limit = f"the default queue's {' and '.join(sorted(limited))} limit"
@@ -43,7 +45,7 @@ def admit(view: Snapshot, job: Job) -> Job | None:
     """Refuse a completed job that this cluster cannot take. Return its present version."""
     faults, current = Faults(), view.find_job(job.key)
     if view.find_setting(Namespace, job.namespace) is None:
-        hint = suggest(job.namespace, (each.name for each in view.namespaces()))
+        hint = suggest(job.namespace, filter(current_actor().works_in, view.named(Namespace)))
         faults.add("namespace", f'there is no namespace "{job.namespace}"{hint}')
     if view.find_setting(NodePool, job.node_pool) is None:
         hint = suggest(job.node_pool, (each.name for each in view.node_pools()))

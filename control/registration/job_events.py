@@ -16,6 +16,7 @@ from ...structs import Conflict, Evaluation, Job, JobSource
 from ...structs.evaluation import Trigger, canceled, evaluation_for
 from ..values import Submission
 from .admission import admit, completed
+from .ownership import copied_spec
 
 
 class Admitted(NamedTuple):
@@ -112,6 +113,6 @@ def stop(tx: Transaction, job: Job, new_id: NewId, *, purge: bool) -> Evaluation
 
 def restore(tx: Transaction, earlier: Job, new_id: NewId, trigger: Trigger) -> Submission:
     """Copy an earlier version forward, even if it equals the present one."""
-    job = completed(tx, earlier.spec())
+    job = completed(tx, copied_spec(earlier))
     stored = save_version(tx, job, admit(tx, job), source_of(tx, earlier))
     return submitted(tx, stored, trigger, new_id)

@@ -7,6 +7,7 @@ import attrs
 
 from ...state.snapshot import Snapshot
 from ...structs import InvalidJob, Job
+from ...structs.access import current_actor
 from ...structs.codec.nomad_json import lookup, unix_nanoseconds
 from ...structs.codec.reader import fields_of
 from ...structs.errors import Fault, warn
@@ -62,7 +63,7 @@ def _original(
     versions = (
         _version(view, each, plain)
         for each in view.jobs(namespace="*")
-        if each.create_index == created
+        if each.create_index == created and current_actor().works_in(each.namespace)
     )
     # Another cluster has the same indexes, but not the same times. A JSON tool may round those.
     found = [v for v in versions if v and abs(unix_nanoseconds(v.submit_time) - time) < 10**6]

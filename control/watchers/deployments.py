@@ -316,6 +316,8 @@ def _rollback_target(tx: Transaction, job: Job) -> tuple[Job | None, str]:
     if stable is None:
         return None, "no stable job version to auto revert to"
     declined = f"not rolling back to stable job version {stable.version} as"
+    if stable.user not in ("", job.user):
+        return None, f"{declined} another user submitted it"
     if completed(tx, stable).spec() == job.spec():
         return None, f"{declined} current job has same specification"
     try:

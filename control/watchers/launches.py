@@ -62,6 +62,7 @@ def launch(tx: Transaction, parent: Job, time: datetime, new_id: NewId) -> Submi
         id=name,
         name=name,
         periodic=None,
+        user=parent.user,
         parent_id=parent.id,
         payload=parent.payload,
     )

@@ -104,7 +104,8 @@ def only_live(
 ) -> tuple[Any, dict[str, Any]]:
     """Do as `narrowed` does, for the live allocations. It passes over none that has ended."""
     if equal.get("node_id") is None and (namespace == "*" or equal.get("job_id") is None):
-        query, the = narrowed(_live_anywhere(query, namespace != "*"), table, "*", **equal)
+        anywhere = namespace if namespace == "*" else "*"  # it may be a `Within`
+        query, the = narrowed(_live_anywhere(query, namespace != "*"), table, anywhere, **equal)
         return query, the | ({} if namespace == "*" else {"within": text(namespace)})
     return narrowed(_booked(query), table, namespace, **equal)
 

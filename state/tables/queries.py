@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cache
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import sqlalchemy as sa
 
@@ -16,6 +16,17 @@ from ..db.link import Row, matching
 from ..view import View
 
 T = TypeVar("T")
+
+
+class Within(str):
+    """The namespace `*`, for a caller to whom that means only some."""
+
+    names: tuple[str, ...]
+
+    def __new__(cls, names: Iterable[str]) -> Self:
+        self = super().__new__(cls, "*")
+        self.names = tuple(names)
+        return self
 
 
 def of_the_job(table: sa.Table) -> sa.ColumnElement[bool]:
@@ -54,7 +65,15 @@ def narrowed(
     hints = [s.IS_CHILD] if the.get("parent_id") else []  # for the partial indexes
     if table is s.jobs and the.get("type") in ("system", "sysbatch"):
         hints.append(s.IS_ON_EVERY_NODE)
+    if isinstance(namespace, Within):
+        hints.append(_in_any_of(table, namespace.names))
     return _matching(query, table, tuple(the), *hints), the
+
+
+@cache
+def _in_any_of(table: sa.Table, namespaces: tuple[str, ...]) -> sa.ColumnElement[bool]:
+    """The concatenation keeps the database to the index that it would use for all namespaces."""
+    return sa.or_(sa.false(), *(table.c.namespace + "" == each for each in namespaces))
 
 
 @cache

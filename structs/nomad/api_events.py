@@ -84,6 +84,11 @@ class EventFilter:
     def kinds(self) -> list[str]:
         return list(self._keys)
 
+    @property
+    def is_about_work(self) -> bool:
+        """Whether any of its kinds is in a namespace."""
+        return not self._keys.keys() <= {"node", "node_pool", "queue", "topology"}
+
     def line(self, commit: Commit) -> Json | None:
         """Write the wanted events of a commit as one line of the stream, or None for none."""
         typed = ((each, _type(commit, each)) for each in commit.events if self._wants(each))

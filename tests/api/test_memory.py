@@ -99,8 +99,8 @@ def test_a_commit_that_spans_pages_is_one_line(api, cluster, monkeypatch, topic,
 
 
 def test_long_lists_are_built_one_at_a_time(api, monkeypatch):
-    def reply(route, call, snapshot, proceed=app._reply):
-        done = proceed(route, call, snapshot)
+    def reply(route, call, proceed=app._reply):
+        done = proceed(route, call)
         threads.append(threading.current_thread().name.rstrip("_0123456789"))
         return done
 

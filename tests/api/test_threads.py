@@ -128,7 +128,10 @@ def test_scheduling_and_blocking_queries_go_on_during_an_endless_burst(serve, cl
 
 
 def test_a_list_stops_being_read_once_its_caller_has_gone():
-    call, read = Call("GET", {}, [("filter", "ID==none")], Future(), ("127.0.0.1", 0), None), []
+    call, read = (
+        Call(None, "GET", {}, [("filter", "ID==none")], Future(), ("127.0.0.1", 0), None),
+        [],
+    )
 
     def entries():
         for number in range(100):

@@ -1,0 +1,189 @@
+"""What each of the catalog's permissions asks of a call's arguments.
+
+An argument is known by its name. A call that has none to check is refused.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from ...state.engine import Engine
+from ...state.snapshot import Snapshot
+from ...state.tables import tokens
+from ...state.tables.queries import Within
+from ...structs import Job, Node, PermissionDenied, Report
+from ...structs.access import Actor, Role
+from ...structs.errors import brief
+from ...structs.node import derived_id
+from ...structs.validation.typecheck import require_type
+from ..registration.ownership import require_owner
+from .operation import May
+
+Arguments = dict[str, Any]
+"""A call's, by name and with their defaults."""
+_FOR_USERS, _FOR_AGENTS = May.USERS | May.MEMBERS | May.OWNER, May.AGENTS | May.NODE_AGENT
+
+
+@attrs.define
+class Attempt:
+    """One call by a user or an agent. Its checks may narrow the arguments, and bind the actor."""
+
+    name: str
+    may: May
+    actor: Actor
+    arguments: Arguments
+    view: Snapshot
+    engine: Engine
+
+    @property
+    def is_about_a_node(self) -> bool:
+        """Whether it asks what a node holds, which includes the outlines of others' work."""
+        return self.arguments.get("node_id") is not None
+
+    def check(self) -> None:
+        """Raise PermissionDenied unless the operation's permission allows it."""
+        may, is_agent = self.may, self.actor.role is Role.AGENT
+        if not may & (_FOR_AGENTS if is_agent else _FOR_USERS):
+            raise self._refusal()
+        if is_agent:
+            is_new = May.NEW_AGENT in may and not self.actor.node_id
+            if not (May.AGENTS in may or is_new):
+                self._apply(_OF_NODE)
+        elif May.USERS not in may:
+            self._apply(_IN_NAMESPACE)
+            if May.OWNER in may:
+                self._apply(_OWNED)
+
+    def _apply(self, checks: Mapping[str, Callable[["Attempt", Any], None]]) -> None:
+        given = [
+            (check, value)
+            for name, value in self.arguments.items()
+            if (check := checks.get(name) or checks.get(f"{self.name}.{name}"))
+            and value is not None
+        ]
+        if not given:
+            raise self._refusal()
+        for check, value in given:
+            check(self, value)
+
+    def _refusal(self) -> PermissionDenied:
+        whose = "an agent's" if self.actor.role is Role.AGENT else "a user's"
+        return PermissionDenied(f"{whose} token does not allow `{self.name}`")
+
+
+def _narrowed(attempt: Attempt, namespace: str) -> str:
+    if namespace != "*":
+        attempt.actor.require_namespace(namespace)
+    elif not attempt.is_about_a_node:
+        return Within(attempt.actor.namespaces)
+    return namespace
+
+
+def _namespace(attempt: Attempt, namespace: str) -> None:
+    attempt.arguments["namespace"] = _narrowed(attempt, namespace)
+
+
+def _paging(attempt: Attempt, paging: Any) -> None:
+    namespace = _narrowed(attempt, paging.namespace)
+    attempt.arguments["paging"] = attrs.evolve(paging, namespace=namespace)
+
+
+def _in_namespace(attempt: Attempt, value: Any) -> None:
+    attempt.actor.require_namespace(value.namespace)
+
+
+def _all_in_namespace(attempt: Attempt, jobs: Iterable[Any]) -> None:
+    for each in jobs:
+        _in_namespace(attempt, each if isinstance(each, Job) else each.job)
+
+
+_IN_NAMESPACE: Mapping[str, Callable[[Attempt, Any], None]] = {
+    "namespace": _namespace,
+    "namespace.name": lambda at, name: at.actor.require_namespace(name),
+    "paging": _paging,
+    "job": _in_namespace,
+    "jobs": _all_in_namespace,
+    "volume": _in_namespace,
+    "alloc_id": lambda at, key: _in_namespace(at, at.view.allocation(key)),
+    "eval_id": lambda at, key: _in_namespace(at, at.view.evaluation(key)),
+    "deployment_id": lambda at, key: _in_namespace(at, at.view.deployment(key)),
+}
+
+
+def _owns(attempt: Attempt, key: tuple[str, str]) -> None:
+    require_owner(attempt.actor, attempt.view.job(key[1], namespace=key[0]))
+
+
+def _owns_allocation(attempt: Attempt, alloc_id: str) -> None:
+    version = attempt.view.allocation(alloc_id).job
+    for job in filter(None, (version, attempt.view.find_job(version.key))):
+        require_owner(attempt.actor, job)
+
+
+_OWNED: Mapping[str, Callable[[Attempt, Any], None]] = {
+    "job_id": lambda at, job_id: _owns(at, (at.arguments["namespace"], job_id)),
+    "alloc_id": _owns_allocation,
+    "deployment_id": lambda at, key: _owns(at, at.view.deployment(key).job_key),
+}
+
+
+def _require_nodes(attempt: Attempt, node_ids: Collection[str]) -> None:
+    if not (own := attempt.actor.node_id):
+        raise PermissionDenied("this agent's token has yet to register its node")
+    if any(each != own for each in node_ids):
+        raise PermissionDenied(f"this agent's token is only for the node {own}")
+
+
+def _own_node(attempt: Attempt, node: str) -> None:
+    named = [] if node == attempt.actor.node_id else attempt.view.find_nodes("name", [node])
+    is_an_id = not named or attempt.view.find_nodes("id", [node])
+    _require_nodes(attempt, [node] if is_an_id else [each.id for each in named])
+
+
+def _on_own_node(attempt: Attempt, alloc_ids: Collection[str]) -> None:
+    _require_nodes(attempt, {row.node_id for row in attempt.view.rows_by_id(alloc_ids).values()})
+
+
+def _own_reports(attempt: Attempt, reports: Sequence[Report]) -> None:
+    require_type(reports, Sequence[Report], "the report")
+    _on_own_node(attempt, [each.alloc_id for each in reports])
+
+
+def _registers_own_node(attempt: Attempt, nodes: Sequence[Node]) -> None:
+    """Let an agent register its node. The first that it names becomes that."""
+    require_type(nodes, Sequence[Node], "the list of nodes")
+    if len(nodes) != 1:
+        raise PermissionDenied("an agent's token registers exactly one node")
+    view, (node,) = attempt.view, nodes
+    namesakes = [each.id for each in view.find_nodes("name", [node.name])]
+    is_by_name = node.id == derived_id(node.name) and not view.find_nodes("id", [node.id])
+    meant = namesakes[0] if namesakes and is_by_name else node.id
+    if any(each != meant for each in namesakes):
+        raise PermissionDenied(f'another node has the name "{brief(node.name)}"')
+    if not attempt.actor.node_id:
+        _bind(attempt, meant, node.name)
+    _require_nodes(attempt, [meant])
+
+
+def _bind(attempt: Attempt, node_id: str, name: str) -> None:
+    with attempt.engine.operation("token") as tx:
+        for other in tokens.list_tokens(tx):
+            if other.node_id == node_id and not other.has_expired(tx.now):
+                problem = f'node "{brief(name)}" belongs to the agent with the token {other.id}'
+                raise PermissionDenied(f"{problem}; an operator can revoke that")
+        if row := tokens.find_token(tx, attempt.actor.token_id):
+            token = attrs.evolve(row.token, node_id=node_id)
+            tokens.save_token(tx, attrs.evolve(row, token=token))
+            attempt.actor = token.actor
+
+
+_OF_NODE: Mapping[str, Callable[[Attempt, Any], None]] = {
+    "node": _own_node,
+    "node_id": _own_node,
+    "node_ids": _require_nodes,
+    "nodes": _registers_own_node,
+    "alloc_id": lambda at, key: _on_own_node(at, [key]),
+    "updates": _own_reports,
+    "reports": _own_reports,
+}
