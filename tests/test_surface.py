@@ -278,7 +278,8 @@ def served():
     """The methods of each path, but for those that only say what Steppe lacks."""
     methods, stubs = defaultdict(set), {"/ui/", *(f"/v1/{each.path}" for each in absent.routes)}
     with Cluster.open(":memory:") as cluster:
-        for route in App(Runtime(cluster, "127.0.0.1:4646", None), Guard(None, ()))._router:
+        runtime = Runtime(cluster, "127.0.0.1:4646", None)
+        for route in App(runtime, Guard(runtime, None, ()))._router:
             if route.template not in stubs:
                 methods[re.sub(r"{.*?}", ":id", route.template)] |= {*route.methods} - {"HEAD"}
     return methods

@@ -45,7 +45,7 @@ class _Application:
         self._runtime = Runtime(cluster, _ADDRESS, None)
         self._runtime._loop = self._loop = asyncio.new_event_loop()
         self._runtime.write = self._write
-        self._app = App(self._runtime, Guard(None, ()))
+        self._app = App(self._runtime, Guard(self._runtime, None, ()))
 
     async def _write(self, act):
         return act(), self._runtime.cluster.index
