@@ -34,6 +34,8 @@ class Author:
         self.features = {each for each in FEATURES if self.dice.random() < share}
         if seed % 3 == 0:
             self.features.add("neighbours")
+        if seed % 4 == 2:
+            self.features.add("facts")
 
     def has(self, feature, chance=1.0):
         return feature in self.features and self.dice.random() < chance
@@ -72,6 +74,7 @@ class Author:
             "executors": (self.obey, 8),
             "launches": (self.launch, 2),
             "races": (self.race, 2),
+            "facts": (self.fact, 8),
         }
         yield from (maker for feature, maker in optional.items() if self.has(feature))
 
@@ -127,6 +130,8 @@ class Author:
             launches = self.pick("periodic", "alone", "dispatch")
             job |= {"name": f"{stem}-{launches}", "launches": launches}
         job |= self.neighbours()
+        if kind != "system" and self.has("facts", 0.3):
+            job["run_once"] = True
         groups = [self.group(kind, "grace" in job) for _ in range(self.pick(1, 1, 1, 2, 2, 3))]
         return "submit", job | {"groups": groups}
 
@@ -233,6 +238,18 @@ class Author:
 
     def launch(self):
         return "launch", self.any()
+
+    def fact(self):
+        """Work that runs already, another size, or a card's memory in use."""
+        where = {"node": self.dice.randrange(60), "card": self.dice.randrange(4)}
+        used = "use_memory", where | {"amount": self.pick(0, 0, 1, 400, 700, 5000)}
+        found = self.submit()[1]
+        return self.pick(
+            *[("adopt", found | where | {"name": f"{found['name']}-found"})] * 2,
+            ("adopt_more", self.any() | where),
+            *[("resize", self.any() | {"cpu": self.pick(100, 400, 1200, 2600)})] * 2,
+            *[used] * (3 * self.has("cards")),
+        )
 
     def race(self):
         return self.pick(("plan_early", self.any()), ("commit_late", {}))

@@ -127,7 +127,7 @@ class Observer:
             self._nodes[each.id] = attrs.evolve(self._nodes[each.id], meta={})
         self._forget_sticky(by_kind)
         if written := by_kind["allocation", False]:
-            self._note_allocs(written)
+            self._note_allocs(written, world.resized)
         for each in by_kind["allocation", True]:
             require(self.allocs.pop(each.id).terminal, "a live allocation was collected", each.name)
             self.seen["collected"] += 1
@@ -147,13 +147,14 @@ class Observer:
         kept = (each for each in self._sticky.items() if each[1] not in gone)
         self._sticky = {owner: node_id for owner, node_id in kept if owner[0] not in jobs}
 
-    def _note_allocs(self, written):
+    def _note_allocs(self, written, resized):
         before, new = [*self._live.values()], [a for a in written if a.id not in self.allocs]
         victims = [a for a in written if a.desired_status == "evict" and a.id in self._live]
         for each in written:
             known = self.allocs.get(each.id, each)
-            stays = (known.node_id, known.resources) == (each.node_id, each.resources)
-            require(stays, "an allocation moved", each.name)
+            stays = known.resources == each.resources or each.id in resized
+            require(stays and known.node_id == each.node_id, "an allocation moved", each.name)
+            self.seen["resized"] += known.resources != each.resources
             self.allocs[each.id] = each
         self._live = {key: each for key, each in self.allocs.items() if not each.terminal}
         self._check_queues(before, [*self._live.values()])
@@ -162,9 +163,12 @@ class Observer:
             self._check_near(each, before)
         for each in new:
             self._check_new(each)
+            self._check_once(each)
+        self._check_used_memory(new)
         self._check_pace(new, before)
         for each in (*new, *victims):
-            if self._jobs[each.job.key].gang:
+            is_found = each.adopted and each in new
+            if self._jobs[each.job.key].gang and not is_found:
                 _check_gang(each, self.allocs.values())
         for each in victims:
             # Plans can share a commit, so an earlier one may have raised the victim's queue.
@@ -219,10 +223,11 @@ class Observer:
 
     def _check_new(self, alloc):
         node, group = self._nodes[alloc.node_id], alloc.task_group
-        require(node.ready, "work was placed on a node that is not ready", alloc.name)
+        is_ready = node.status == "ready" if alloc.adopted else node.ready
+        require(is_ready, "work was placed on a node that is not ready", alloc.name)
         sound = {each.id for own in node.devices for each in own.instances if each.healthy}
         cards = {card for each in alloc.resources.tasks["app"].devices for card in each.ids}
-        require(cards <= sound, "a sick card was handed out", alloc.name)
+        require(cards <= sound or alloc.adopted, "a sick card was handed out", alloc.name)
         if any(each.sticky for each in group.volumes.values()):
             owner = alloc.job.key, group.name, alloc.index
             home = self._sticky.setdefault(owner, node.id)
@@ -235,9 +240,33 @@ class Observer:
         marks |= {"drained": previous and previous.migrate, "child": alloc.job.parent_id}
         marks |= {"lost": previous and previous.client_status == "lost"}
         marks |= {"exclusive": alloc.job.exclusive_by, "apart": alloc.job.apart}
+        marks |= {"adopted": alloc.adopted, "run once": alloc.job.run_once}
         marks |= {"part of a card": alloc.charge.gpu % 1000 > 0}
         self.seen.update([alloc.job.type.value, *(each.source for each in group.volumes.values())])
         self.seen.update(name for name, holds in marks.items() if holds)
+
+    def _check_once(self, alloc):
+        """A version that runs once fills each place once."""
+
+        def place(each):
+            job = each.job
+            return job.key, job.job_modify_index, each.name, job.type.on_every_node and each.node_id
+
+        if alloc.job.run_once and self._jobs[alloc.job.key].version == alloc.job.version:
+            own = [each for each in self.allocs.values() if place(each) == place(alloc)]
+            require(len(own) == 1, "work that runs once was replaced", alloc.name)
+
+    def _check_used_memory(self, new):
+        """What is placed on a card fits beside all that it holds, and what something else uses."""
+        for alloc in (each for each in new if not each.adopted):
+            own = _card_memory(alloc)
+            there = (each for each in self._live.values() if each.node_id == alloc.node_id)
+            held = sum(map(_card_memory, there), Counter())
+            for group in self._nodes[alloc.node_id].devices:
+                for card in (each for each in own if group.used_memory.get(each)):
+                    fits = held[card] + group.used_memory[card] <= 1024
+                    require(fits, "memory that is used from outside was handed out", alloc.name)
+                    self.seen["beside used memory"] += 1
 
     def _check_pace(self, new, before):
         """No more updates of live allocations await a verdict than a group allows."""
@@ -270,6 +299,13 @@ class Observer:
             require(lawful, "work was preempted unlawfully", victim.name)
         elif cause == "consolidation":
             require(victim.next_allocation, "work was moved to nowhere", victim.name)
+            is_fixed = victim.resized or victim.job.run_once
+            require(not is_fixed, "work that must stay was moved", victim.name)
+
+
+def _card_memory(alloc):
+    held = _things_held(alloc).items()
+    return Counter({key[2]: amount for key, amount in held if key[1] == "card memory"})
 
 
 def _path(name):
@@ -368,6 +404,7 @@ def check_whole(cluster):
         allocs = [a for a in cluster.allocations(**of_job) if a.desired_status == "run"]
         spent = any(a.client_status == "failed" and not a.next_allocation for a in allocs)
         unproved = any(a.canary or not a.healthy for a in allocs if not a.terminal)
+        spent = spent or job.run_once
         if job.stop or held_up or spent or unproved or any(each.status == "failed" for each in own):
             continue
         live = Counter((a.group, a.job.version, a.canary) for a in allocs if not a.terminal)

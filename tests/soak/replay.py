@@ -74,6 +74,7 @@ def _step(world, observer, actions, played, complaints):
             played[-1] = name, keywords | ({"pick": world.picked} if "pick" in keywords else {})
         observer.follow(world)
         world.ordered.clear()
+        world.resized.clear()
     invariants.settle(world)
     for each in complaints:
         raise Finding("it logged an error", logging.Formatter().format(each))

@@ -21,6 +21,7 @@ from steppe.structs import (
     HostVolume,
     Namespace,
     Report,
+    Resources,
     SchedulerConfig,
 )
 from support.cluster import commit, propose
@@ -46,6 +47,8 @@ class World:
         """The IDs of the nodes that send no heartbeats."""
         self.ordered = set()
         """Those whose status the latest action has set."""
+        self.resized = set()
+        """The IDs of the allocations that it has resized."""
         self.picked = None
         """The label of what an action last picked."""
         self._plans = []
@@ -198,6 +201,34 @@ class World:
         job = self._job(pick, lambda job: job.is_parent)
         start = self.cluster.force_launch if job.periodic else self.cluster.dispatch
         start(job.id, namespace=job.namespace)
+
+    # Facts from outside
+
+    def adopt(self, node, card, **fields):
+        self._adopt(values.job(**fields), node, card)
+
+    def adopt_more(self, pick, node, card):
+        self._adopt(self._job(pick), node, card)
+
+    def _adopt(self, job, node, card):
+        group = job.groups[card % len(job.groups)]
+        count = sum(each.count for each in group.tasks[0].resources.devices)
+        cards = [f"g{(card + n) % 4}" for n in range(count)]
+        nodes = self.cluster.nodes() or [values.node("a")]
+        self.cluster.adopt(job, node=nodes[node % len(nodes)].id, devices=cards, group=group.name)
+
+    def resize(self, pick, cpu):
+        alloc = self._one(self.cluster.allocations(namespace="*", live=True), pick)
+        self.resized.add(alloc.id)
+        self.cluster.resize(alloc.id, {"app": Resources(cpu=cpu, memory=cpu)})
+
+    def use_memory(self, node, card, amount):
+        known = self._one((each for each in self.cluster.nodes() if each.devices), node)
+        (cards,) = known.devices
+        used = {**cards.used_memory, f"g{card % len(cards.instances)}": amount}
+        self.ordered.add(known.id)
+        devices = [attrs.evolve(cards, used_memory=used)]
+        self.cluster.register_nodes([attrs.evolve(known, devices=devices)])
 
     # Executors
 
