@@ -16,7 +16,7 @@ from ...structs.job import JobType
 from ...structs.node import NodeStatus
 from ...structs.resources import Usage
 from ...structs.settings import ALL_POOLS
-from ..reconcile.rollout import has_canaries
+from ..reconcile.rollout import may_repair, priority_bound
 from ..state import State
 from .builder import PRIORITY_GAP
 from .residents import PlannedResidents
@@ -80,10 +80,10 @@ class Overlay:
         if self.jobs.get(job.key, self._freed_by) < self._freed_by:
             return True  # a plan may not count on room that a later one frees
         # While canaries wait, a repair runs an earlier version, which may ask for anything.
-        repairs = job.version and has_canaries(job)
+        repairs = may_repair(job)
         if self._claims_volumes not in (None, job.key) and (repairs or _has_volumes(job)):
             return True
-        gap = (sys.maxsize if repairs else job.priority) - self.lowest_priority
+        gap = priority_bound(job) - self.lowest_priority
         return not job.queue and gap >= PRIORITY_GAP  # it could preempt what it cannot see
 
     def add_plan(self, plan: Plan) -> None:

@@ -8,6 +8,7 @@ from ...state.columns.fleet import Mask
 from ...state.times import to_column
 from ...structs import Waiting
 from ..placement.reasons import gist, most_telling
+from ..reconcile.rollout import priority_bound
 from . import backlog as b
 from .attempt import plain_failure
 from .backlog import PendingJob, PendingUnit, PoolBacklog, Turn
@@ -38,13 +39,18 @@ class Actions:
         """Only the units that are `admitted` take part."""
         self._pool, self._backlog, self._outlook = pool, backlog, outlook
         self._job_of, self._admitted, self._values = job_of, admitted, backlog.units.values
-        self.needed = pool.actions(int(self._values[b.PRIORITY].max()), holds=bool(pool.holder))
+        self.needed = pool.actions(self._highest_priority(), holds=bool(pool.holder))
         """Those that could place any of the units, or give one a new reason."""
         self._refusals: dict[tuple[Action, PendingUnit], Waiting] = {}
         self._bounded = admitted & (self._values[b.COULD_FIT] > self._values[b.REPLACES])
         self._replacing = admitted & (self._values[b.REPLACES] > 0)
         for at in np.flatnonzero(self._replacing).tolist():
             self._replacing[at] = self._values[b.COULD_FIT, at] or self._has_older_work(at)
+
+    def _highest_priority(self) -> int:
+        units, replacing = self._backlog.units.items, np.flatnonzero(self._values[b.REPLACES])
+        bounds = [priority_bound(units[at].entry.job) for at in replacing.tolist()]
+        return max([int(self._values[b.PRIORITY].max()), *bounds])
 
     def _has_older_work(self, at: int) -> bool:
         """Whether a job whose version never fits has an earlier one to repair that could."""

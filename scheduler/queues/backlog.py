@@ -131,10 +131,15 @@ class PoolBacklog:
         lacking: Mapping[str, int],
         *,
         alone: bool,
+        inherits: bool,
     ) -> PendingUnit:
-        """Enter a unit. If it is `alone`, it shares its shape with no other."""
+        """Enter a unit. If it is `alone`, it shares its shape with no other.
+
+        If its job `inherits` the allocations of a purged one, it replaces those as an update would.
+        """
         job, backoff, config = entry.job, entry.backoff, context.snapshot.scheduler_config()
-        shape = self.shapes.take(job, members, alone=alone)
+        shape = self.shapes.take(job, members, alone=alone or inherits)
+        shape.replaces |= inherits
         asks = [Ask(job, job.groups[at], config) for at, _ in members]
         queue, is_extra = self.queues[job.queue], bool(job.gang and job.group(group))
         by_age = job.job_modify_index, job.id, job.namespace

@@ -6,6 +6,7 @@ from ...state.tables.queued import Backoff
 from ...structs import Job, Plan, Waiting
 from ...structs.waiting import Reason
 from ..interface import Context
+from ..reconcile.rollout import priority_bound
 from .backlog import DEMAND, PendingJob
 from .job import QueuedJob, Served
 from .pending import PendingQueue, is_served
@@ -29,7 +30,7 @@ def plan_out_of_turn(context: Context, job: Job) -> Plan:
         while wants := units.wants():
             lacking, refusals = units.lacking, {want: [] for want in wants}
             could_fit = [*filter(units.could_ever_fit, wants)]
-            for action in pool.actions(job.priority, holds=pool.is_holder(job)):
+            for action in pool.actions(priority_bound(job), holds=pool.is_holder(job)):
                 for want in could_fit if units.lacking == lacking else ():
                     refusals[want] += _serve(pool, queued, want, action)
             if units.lacking == lacking:

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from ...state.tables import queued
 from ...state.tables.alloc_reads import JobKey
+from ...state.tables.jobs import JobRow, unpack_summary
 from ...state.tables.queued import Backoff
 from ...structs import Evaluation, Job, NodePool, Queue, Topology
 from ...structs.frozen import EMPTY
@@ -126,14 +127,15 @@ class PendingQueue:
         entry = self.entries.setdefault(key, PendingJob(job, evaluation, Backoff(), since))
         entry.job, entry.evaluation, entry.since = job, evaluation, since
         entry.backoff = Backoff.of(row.backoff)
-        if not (row.plan_index or job.version):
+        has_past = row.plan_index or job.version or row.live  # a purged namesake's may still run
+        if not has_past:
             needed = {group.name: group.minimum for group in job.groups} if job.gang else EMPTY
             self.enlist(context, entry, {group.name: group.count for group in job.groups}, needed)
         elif blocked and waiting:
             self.enlist(context, entry, blocked.queued, waiting.needed)
         else:
             self._unlist(entry)
-        if not entry.wants or (evaluation is not blocked and (row.plan_index or job.version)):
+        if not entry.wants or (evaluation is not blocked and has_past):
             self.unreconciled[key] = entry
         return True
 
@@ -155,12 +157,16 @@ class PendingQueue:
         if row and row.plan_index and not alone:
             # A rule about other jobs leaves out what the job itself runs, in whichever version.
             alone = has_job_rules(job) or bool(self._forms and job.version)
+        inherits = bool(row and row.live and not job.version and _runs_namesake(row))
         units = [*_units(job, lacking, needed)]
         past = row and (row.plan_index, row.backoff)
-        terms = job.job_modify_index, job.status, past, alone, units, {**lacking}
+        terms = job.job_modify_index, job.status, past, alone, inherits, units, {**lacking}
         if terms != entry.terms:
             self._unlist(entry)
-            entry.wants = [backlog.add(context, entry, *u, lacking, alone=alone) for u in units]
+            entry.wants = [
+                backlog.add(context, entry, *u, lacking, alone=alone, inherits=inherits)
+                for u in units
+            ]
             entry.terms = terms
         backlog.follow(entry)
 
@@ -169,6 +175,12 @@ def is_served(view: State, job: Job) -> bool:
     """Say whether a job's queue takes jobs, and is in the job's pool."""
     tree = view.queue_tree()
     return not job.stop and tree.is_leaf(job.queue) and tree.pools[job.queue] == job.node_pool
+
+
+def _runs_namesake(row: JobRow) -> bool:
+    """Whether some of a job's live allocations are those of a purged job with the same ID."""
+    groups = unpack_summary(row.summary).values()
+    return row.live > sum(each.starting + each.running + each.unknown for each in groups)
 
 
 def _units(

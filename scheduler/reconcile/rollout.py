@@ -1,6 +1,7 @@
 """How far a job's deployment lets one evaluation go."""
 
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import chain, count, islice
@@ -120,6 +121,16 @@ def _best_first(slots: Iterable[Slot], odds: Callable[[Slot], Odds]) -> Iterator
         else:
             yield slot
     yield from (slot for _, slot in sorted(later, key=lambda each: each[0]))
+
+
+def may_repair(job: Job) -> bool:
+    """Say whether a job may place an earlier version of itself, as it does while canaries wait."""
+    return job.version > 0 and has_canaries(job)
+
+
+def priority_bound(job: Job) -> int:
+    """Give the highest priority at which a job may place anything."""
+    return sys.maxsize if may_repair(job) else job.priority
 
 
 def has_canaries(job: Job) -> bool:

@@ -34,7 +34,7 @@ class Author:
         self.features = {each for each in FEATURES if self.dice.random() < share}
         if seed % 3 == 0:
             self.features.add("neighbours")
-        if seed % 4 == 2:
+        if seed % 4 == 0:
             self.features.add("facts")
 
     def has(self, feature, chance=1.0):

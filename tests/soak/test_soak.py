@@ -37,6 +37,21 @@ def nodes(*names, **fields):
 QUEUES = [("queue", {"name": "y", "quota": 8, "reserve_after": 60}), ("queue", {"name": "z"})]
 CANARY = {"update": {"canary": 1}}
 HISTORIES = {
+    "a queued job in the place of a purged one that still runs": [
+        [*nodes("d", cpu=2000), *QUEUES, submit("etl5", {"cpu": 1500})],
+        [("stop", {"pick": "etl5", "purge": True}), submit("etl5", {"cpu": 1000}, queue="y")],
+    ],
+    "a queued repair that outranks its job": [
+        [*nodes("a", real=True), *QUEUES, ("queue", {"name": "y", "quota": 8, "shield": 120})],
+        [submit("web2", {"cpu": 1500, "count": 2}, queue="y", preemptible=True)],
+        [("obey", {})],
+        [submit("web2", {"count": 2, "cpu": 4000, **CANARY}, queue="y", priority=20)],
+        [("resize", {"pick": "web2.g0[1]", "cpu": 500})],
+        [submit("etl5", {"cpu": 1500}, queue="y", priority=20)],
+        [submit("etl1", {"cpu": 4000}, queue="z", priority=80)],
+        [("end", {"pick": "web2.g0[1]", "how": "stop"})],
+        [("obey", {})],
+    ],
     "a repair of a version that was a gang, and releasing room": [
         [*nodes("a", real=True), *nodes("c", "d"), ("configure", {"preempt": True})],
         [submit("web1", {}, {})],
