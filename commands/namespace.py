@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from typing import Any
 
 import attrs
 import click
@@ -24,16 +25,26 @@ def command() -> None:
 @command.command()
 @click.argument("target", metavar="NAME|FILE")
 @click.option("--description", metavar="TEXT", help="What it is for.")
+@click.option(
+    "--queue",
+    "queues",
+    metavar="NAME",
+    multiple=True,
+    help="One that its jobs may use, the first being their default; may be repeated. '' is any.",
+)
+@click.option(
+    "--max-priority", type=int, metavar="N", help="The highest that its jobs may have, to 100."
+)
 @options.detach
-def apply(target: str, description: str | None, detach: bool) -> None:
+def apply(target: str, queues: tuple[str, ...], detach: bool, **fields: Any) -> None:
     """Create or update a namespace, by name or from a file."""
     from_file = _load(target)
+    changes = {name: value for name, value in fields.items() if value is not None}
+    changes |= {"queues": [*filter(None, queues)]} if queues else {}
 
     def act(cluster: control.Cluster) -> Iterator[Done]:
         known = maybe(cluster.namespace, from_file.name if from_file else target)
-        wanted = from_file or known or Namespace(name=target)
-        if description is not None:
-            wanted = attrs.evolve(wanted, description=description)
+        wanted = attrs.evolve(from_file or known or Namespace(name=target), **changes)
         cluster.apply_namespace(wanted)
         yield Done(f'Namespace "{wanted.name}" {"updated" if known else "created"}')
 
@@ -77,6 +88,8 @@ def status(cluster: control.Reader, name: str, as_json: bool) -> None:
         "Name": found.name,
         "Description": found.description,
         "Meta": words.settings(found.meta),
+        "Queues": ", ".join(found.queues),
+        "Max priority": found.max_priority,
         **_restrictions(found),
         "Jobs": ", ".join(f"{number:,} {state}" for state, number in jobs.items()) or 0,
         "Volumes": len(cluster.volumes(namespace=name)),

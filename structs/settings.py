@@ -9,7 +9,15 @@ import attrs
 
 from .caches import cached
 from .fields import SERVER, UnknownKeys, declare, field, json_form
-from .fields.bounds import DESCRIPTION, NETWORK_MODE, SHORT_NAME, at_least, matching, optional
+from .fields.bounds import (
+    DESCRIPTION,
+    NETWORK_MODE,
+    SHORT_NAME,
+    at_least,
+    between,
+    matching,
+    optional,
+)
 from .frozen import EMPTY, map_field
 from .job import DeviceRequest, JobType
 from .queues import UsagePolicy
@@ -115,6 +123,10 @@ class Namespace:
     """The Vault clusters that its jobs may use."""
     consul: AllowList | None = field(None, json="ConsulConfiguration")
     """The Consul clusters that its jobs may use."""
+    queues: Sequence[str] = field((), SHORT_NAME)
+    """If there are any, the only queues that its jobs may use. The first is their default."""
+    max_priority: int | None = field(None, between(1, 100))
+    """The highest priority that its jobs may have."""
     extra: Mapping[str, Any] = field(EMPTY, internal=True)
     """What only an executor reads, in Nomad's JSON form."""
     create_index: int = field(0, SERVER)

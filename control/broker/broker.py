@@ -16,6 +16,7 @@ from ...state.tables.settings import delete_setting, save_setting
 from ...state.tables.timers import due_timers, set_timers
 from ...state.transaction import Transaction
 from ...structs import Conflict, Evaluation, Plan, StoreError
+from ...structs.access import ANONYMOUS, acting
 from ...structs.evaluation import canceled
 from ...structs.frozen import amended
 from ...structs.queues import Reservation
@@ -131,6 +132,17 @@ class Broker:
         if get_ident() in self.awaited_threads and not self._engine.in_transaction:
             raise Conflict("settle would block the event loop that it waits for; await it instead")
         due = timers.DueTimers(self._worker, self.listener, until or self._engine.clock.now())
+        with acting(ANONYMOUS):  # what follows from a write is not its author's doing
+            return self._settle(due, keep_going, before_plan, collect=collect)
+
+    def _settle(
+        self,
+        due: timers.DueTimers,
+        keep_going: Callable[[], bool],
+        before_plan: Callable[[], None],
+        *,
+        collect: bool,
+    ) -> int:
         progress, total = Progress(), 0
         while keep_going():
             with self._engine.turns.planning():

@@ -9,11 +9,12 @@ import attrs
 from ...state.tables.jobs import save_scaling
 from ...state.tables.versions import find_version, get_version, mark_stable, set_tag
 from ...state.transaction import Transaction
+from ...structs.access import current_actor
 from ...structs.errors import Conflict, NotFound, brief
 from ...structs.evaluation import Evaluation, Trigger
 from ...structs.explanation import Explanation
 from ...structs.faults import suggest
-from ...structs.frozen import EMPTY
+from ...structs.frozen import EMPTY, amended
 from ...structs.history import ScalingEvent
 from ...structs.job import Job, JobStatus, VersionTag
 from ...structs.validation.job import prepare_job
@@ -22,6 +23,7 @@ from ...structs.validation.typecheck import require_type
 from ..diff import JobDiff, diff_jobs
 from ..registration import job_events
 from ..registration.admission import completed
+from ..registration.ownership import require_owner
 from ..values import Submission
 from ..watchers import reports
 from .core import CoreOperations, submitting
@@ -148,7 +150,7 @@ def _scaled(tx: Transaction, job: Job, event: ScalingEvent) -> Job:
     groups = [
         attrs.evolve(g, count=event.count) if g.name == event.group else g for g in job.groups
     ]
-    scaled = prepare_job(attrs.evolve(job, groups=groups), job)
+    scaled = amended(prepare_job(attrs.evolve(job, groups=groups), job), user=job.user)
     source = job_events.source_of(tx, job)
     # A service may always shrink, whatever rules have come since. Batch work would run again.
     shrinks = (event.count or 0) < event.previous_count
@@ -194,6 +196,7 @@ class VersionOperations(CoreOperations):
                 raise Conflict(
                     f'job "{job_id}" is at version {latest} already', "job", job_id, namespace
                 )
+            require_owner(current_actor(), target)
             return job_events.restore(tx, target, new_id, Trigger.JOB_REGISTER)
 
     def tag_version(

@@ -7,7 +7,7 @@ from ...structs import Conflict, Namespace, NodePool
 from ...structs.errors import Fault, brief, warn
 from ...structs.faults import Faults
 from ...structs.validation.settings import validate_scope
-from ..registration.admission import check_restrictions
+from ..registration.admission import check_leaf, check_restrictions
 from .core import CoreOperations
 
 
@@ -26,6 +26,9 @@ class ScopeOperations(CoreOperations):
             if names := brief(", ".join(breaking)):
                 text = f"jobs that it forbids go on until they are stopped: {names}"
                 warn(f'namespace "{namespace.name}"', [Fault("", text)])
+            for name in namespace.queues:
+                check_leaf(faults := Faults(), "queues", tx.queue_tree(), name)
+                warn(f'namespace "{namespace.name}"', faults.found)
             return settings.save_setting(tx, namespace)
 
     def delete_namespace(self, name: str) -> None:

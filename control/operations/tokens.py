@@ -13,16 +13,11 @@ from ...state.view import View
 from ...structs import Fault, Namespace, NotFound, PermissionDenied
 from ...structs.access import SECRET_PREFIX, Actor, NewToken, Role, RoleName, Token, current_actor
 from ...structs.errors import warn
-from ...structs.faults import Faults
-from ...structs.fields.bounds import SHORT_NAME
-from ...structs.validation.notes import validate_note
-from ...structs.validation.typecheck import require_type
+from ...structs.validation.tokens import validate_token
 from .core import CoreOperations
 
 _SECRET = re.compile(rf"{SECRET_PREFIX}([0-9a-f]{{12}})_[0-9a-f]{{64}}")
-_ACCOUNT = re.compile(r"\w[\w.@-]{0,63}", re.ASCII)
-_LONGEST_TTL = timedelta(days=36_500)
-UNKNOWN_TOKEN = "the token is wrong, or has been revoked"
+_UNKNOWN = "the token is wrong, or has been revoked"
 
 
 class TokenOperations(CoreOperations):
@@ -41,7 +36,7 @@ class TokenOperations(CoreOperations):
         A user's needs a `user` and `namespaces`. An operator's `user` is by default its maker's.
         With a `ttl`, it expires after that long.
         """
-        _check_terms(role, user, namespaces, ttl)
+        validate_token(role, user, namespaces, ttl)
         if (maker := current_actor()).is_anonymous:
             advice = "make the first on the store itself, or start the server with a token"
             raise PermissionDenied(f"a server that asks for no token makes none; {advice}")
@@ -87,7 +82,7 @@ class TokenOperations(CoreOperations):
         with self._snapshot() as snapshot:
             row = found and tokens.find_token(snapshot, found[1])
             if not (row and hmac.compare_digest(row.digest, _digest(secret))):
-                raise PermissionDenied(UNKNOWN_TOKEN)
+                raise PermissionDenied(_UNKNOWN)
             return verified(snapshot, row.token.actor, self.now())
 
     def whoami(self) -> Actor:
@@ -102,7 +97,7 @@ def verified(view: View, actor: Actor, now: datetime) -> Actor:
             raise PermissionDenied("this server asks for a token, and was given none that it knows")
         return actor
     if (row := tokens.find_token(view, actor.token_id)) is None:
-        raise PermissionDenied(UNKNOWN_TOKEN)
+        raise PermissionDenied(_UNKNOWN)
     if row.token.has_expired(now):
         raise PermissionDenied(f"the token expired at {row.token.expire_time:%Y-%m-%d %H:%M:%S %Z}")
     return row.token.actor
@@ -111,24 +106,3 @@ def verified(view: View, actor: Actor, now: datetime) -> Actor:
 def _digest(secret: str) -> bytes:
     """A secret has 256 random bits, so its hash needs no salt and need not be slow."""
     return sha256(secret.encode()).digest()
-
-
-def _check_terms(role: str, user: str, namespaces: Sequence[str], ttl: timedelta | None) -> None:
-    require_type(role, Role, "the token's role")
-    validate_note(
-        "the token",
-        user=(user, str),
-        namespaces=(namespaces, Sequence[str]),
-        ttl=(ttl, timedelta | None),
-    )
-    at, is_users = Faults(), role == Role.USER
-    at.refuse(is_users and not user, "user", "is needed for a user's token")
-    at.refuse(role == Role.AGENT and user, "user", "cannot be given for an agent's token")
-    at.refuse(user and not _ACCOUNT.fullmatch(user), "user", "must be the name of a Unix account")
-    at.refuse(is_users and not namespaces, "namespaces", "a user's token needs at least one")
-    at.refuse(namespaces and not is_users, "namespaces", "are only for a user's token")
-    for number, name in enumerate(namespaces):
-        at.refuse(problem := SHORT_NAME(name), f"namespaces[{number}]", problem or "")
-    if ttl is not None and not timedelta(0) < ttl <= _LONGEST_TTL:
-        at.add("ttl", "must be more than 0, and at most 100 years")
-    at.raise_any("the token")

@@ -34,11 +34,20 @@ def received(view: Snapshot, job: Job) -> Job:
 def completed(view: Snapshot, job: Job) -> Job:
     """Give a prepared job its namespace's defaults, and the default queue if that suits it."""
     if namespace := view.find_setting(Namespace, job.namespace):
-        job = with_namespace_defaults(namespace, job)
+        job = with_namespace_defaults(namespace, _with_namespace_queue(view, namespace, job))
     if job.queue or not (name := view.scheduler_config().default_queue):
         return job
     suits = not job.type.on_every_node and view.queue_tree().pools.get(name) == job.node_pool
     return amended(job, queue=name) if suits else job
+
+
+def _with_namespace_queue(view: Snapshot, namespace: Namespace, job: Job) -> Job:
+    """Give a job its namespace's first queue, and its queue's pool, where it names none."""
+    if not namespace.queues or job.type.on_every_node:
+        return job
+    queue = job.queue or namespace.queues[0]
+    pool = view.queue_tree().pools.get(queue) if isinstance(job.node_pool, UnnamedPool) else None
+    return amended(job, queue=queue, node_pool=pool or job.node_pool)
 
 
 def admit(view: Snapshot, job: Job) -> Job | None:
@@ -150,12 +159,24 @@ def with_namespace_defaults(namespace: Namespace, job: Job) -> Job:
 def check_restrictions(at: Faults, namespace: Namespace, job: Job) -> None:
     """Add a fault for everything in a job that its namespace forbids."""
     check_pool(at, namespace, job.node_pool)
+    _check_precedence(at, namespace, job)
     if not (namespace.capabilities or namespace.vault or namespace.consul):
         return
     for here, group in at.each("groups", job.groups):
         _check_part(here, namespace, group, group)
         for there, task in here.each("tasks", group.tasks):
             _check_part(there, namespace, group, task)
+
+
+def _check_precedence(at: Faults, namespace: Namespace, job: Job) -> None:
+    if (most := namespace.max_priority) and job.priority > most:
+        at.add("priority", f'is {job.priority}; namespace "{namespace.name}" allows at most {most}')
+    if namespace.queues and job.queue not in namespace.queues:
+        only = f'namespace "{namespace.name}" allows only the queues: {", ".join(namespace.queues)}'
+        if job.type.on_every_node:
+            at.add("type", f"a {job.type} job is in no queue, and {only}")
+        else:
+            at.add("queue", f'is "{brief(job.queue)}"; {only}')
 
 
 def check_pool(at: Faults, namespace: Namespace, pool: str) -> None:

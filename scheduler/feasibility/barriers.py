@@ -142,7 +142,12 @@ class Barrier(NamedTuple):
         words = f'job "{name}"' + f" in {namespace}" * (namespace != self.selector.namespace)
         if self.kind is _EXCLUSIVE or self.kind is _EXCLUDED:
             key = self.selector.keys[0]
-            words += f' with {key} = "{meta[key]}"' if key in meta else f" with no {key}"
+            if key not in meta:
+                words += f" with no {key}"
+            elif namespace == self.selector.namespace:
+                words += f' with {key} = "{meta[key]}"'
+            else:  # whoever reads this may not see that namespace's meta
+                words += f" with another {key}"
         if others := len({each.neighbour.job for each in subjects}) - 1:
             words += f" and {others:,} more"
         return words if first.is_live else f"{words}, still stopping"

@@ -104,7 +104,7 @@ def namespace_json(namespace: Namespace) -> Json:
     for key, name in lists.items():
         if (choices := getattr(namespace, name)) and choices.allowed is not None:
             plain[key]["Allowed"] = list(choices.allowed)
-    return without_unset(plain, ["Capabilities", *lists])
+    return without_unset(plain, ["Capabilities", "Queues", "MaxPriority", *lists])
 
 
 def node_pool_json(pool: NodePool) -> Json:
