@@ -27,6 +27,7 @@ _NOUNS = {
     "namespace": "Keep teams' jobs and volumes apart.",
     "operator": "Configure the scheduler, and audit, back up and clean the store.",
     "server": "Serve Nomad's HTTP API, and schedule as work falls due.",
+    "agent": "Run this machine's tasks for a server.",
     "events": "Show what has changed, or follow it.",
     "simulate": "Replay a workload on a simulated clock.",
     "report": "Write a page that shows the cluster.",

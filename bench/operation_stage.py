@@ -1,12 +1,14 @@
 """A store of varied jobs in every state, and fresh things in it for an operation to act on."""
 
 import json
+from contextlib import suppress
 from functools import cached_property
 from itertools import count
 from pathlib import Path
 from random import Random
 from typing import Any
 
+from attrs import evolve
 from varied import Json, gpus, varied_job, varied_nodes
 
 from steppe.control import Cluster
@@ -23,9 +25,11 @@ from steppe.structs import (
     Queue,
     Report,
     Resources,
+    TimedOut,
     Topology,
     nodes_from_entries,
 )
+from steppe.structs.agents import AGENT_ID, LogAnswer, LogChunk
 from steppe.structs.nomad.api_jobs import job_from_api
 
 
@@ -197,6 +201,21 @@ class Turn:
         """A live allocation of the large service."""
         live = [each for each in self.cluster.allocations("wide") if not each.terminal]
         return self.dice.choice(live).id
+
+    @cached_property
+    def task(self) -> str:
+        return next(iter(self.cluster.allocation(self.alloc).resources.tasks))
+
+    @cached_property
+    def answered(self) -> str:
+        """That allocation, once its agent has answered a request for the task's output."""
+        node = self.cluster.node(self.cluster.allocation(self.alloc).node_id)
+        self.cluster.register_nodes([evolve(node, attributes={**node.attributes, AGENT_ID: "a"})])
+        with suppress(TimedOut):
+            self.cluster.read_log(self.alloc, self.task, timeout=0)
+        asked, chunk = self.cluster.node_work(node.id).log_requests, LogChunk(b"hi\n", 3, False)
+        self.cluster.answer_logs(node.id, [LogAnswer(each, chunk) for each in asked])
+        return self.alloc
 
     @cached_property
     def eval(self) -> str:

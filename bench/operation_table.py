@@ -186,6 +186,10 @@ case("register_nodes", lambda t: nodes_from_entries([t.entry]), cli="node regist
      http="PUT nodes", body={"Nodes": [attrgetter("entry")]})
 case("register_nodes", lambda t: nodes_from_entries([t.changed_entry]), cli="node register {file}",
      http="PUT nodes", body={"Nodes": [attrgetter("changed_entry")]}, note="other meta")
+case("check_in", "{node}")
+case("node_work", "{node}")
+case("answer_logs", "{node}", [])
+case("read_log", "{answered}", attrgetter("task"), timeout=0)
 case("set_node_status", "{node}", "ready", cli="node set-status {node} ready",
      http="PUT node/{node}/status", body={"Status": "ready"}, note="a heartbeat")
 case("set_node_status", "{node}", "down", cli="node set-status {node} down",

@@ -1,10 +1,11 @@
 """Node files. What an entry means, and whether it is valid, is decided in `structs`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..structs import Node, nodes_from_entries
+from ..structs import Fault, InvalidInput, Node, limits, nodes_from_entries
 from .decoder import Decoder, Item, check_labels, note, repeated
 from .hcl.evaluator import Scope
 from .hcl.json_syntax import is_json, load_json
@@ -24,10 +25,27 @@ def load_nodes(source: File) -> list[Node]:
 
     Raises ParseError, or InvalidInput with the place of every fault.
     """
+    with _entries(source) as entries:
+        return nodes_from_entries(entries)
+
+
+def load_entry(source: File) -> dict[str, Any]:
+    """Read a node file of one entry, which may leave out what discovery finds."""
+    with _entries(source) as entries:
+        found = {"name": "a", "cpu": limits.AMOUNT, "memory": limits.AMOUNT, "disk": limits.AMOUNT}
+        if len(entries) > 1:
+            raise InvalidInput("the node file", [Fault("[1]", "an agent serves only one node")])
+        nodes_from_entries([found | each if isinstance(each, dict) else each for each in entries])
+        return entries[0]
+
+
+@contextmanager
+def _entries(source: File) -> Iterator[list[Any]]:
+    """Give a file's entries, and add its place to each fault that the block finds in them."""
     text = read_source(source, _MAX_SIZE)
     entries, places = _from_json(text) if is_json(text) else _from_hcl(text)
     with pointing_into(text.name, places, {"node_class": ("class",)}):
-        return nodes_from_entries(entries)
+        yield entries
 
 
 def _from_json(source: Source) -> tuple[list[Any], Callable[[], Any]]:

@@ -13,7 +13,7 @@ import click
 
 from ... import control
 from ...structs.errors import NEWS, SteppeError, StoreError
-from . import options, remote, terminal
+from . import options, remote, server_file, terminal
 
 if TYPE_CHECKING:
     from ...client import Client
@@ -69,6 +69,8 @@ def server() -> Client:
     """Return a client of the server at `--address`, or else of the one that runs on the store."""
     if client := remote.client():
         return client
+    if found := server_file.read(location()):
+        return remote.connect(found.address, found.token, cacert=found.cacert)
     advice = "start one with `steppe server --agent`, or name one with --address or STEPPE_ADDR"
     raise StoreError(f"this needs a server, and none is running on the store; {advice}")
 

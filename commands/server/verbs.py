@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import logging
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -14,8 +12,8 @@ from urllib.parse import urlsplit
 import click
 
 from ...structs import SteppeError
-from ..common import remote, store, terminal
-from . import open_files
+from ..common import remote, service, store, terminal
+from . import open_files, own_agent
 from . import provider as server_provider
 
 if TYPE_CHECKING:
@@ -72,6 +70,7 @@ def command(
     make_provider = server_provider.take_from(options)
     if token_file:
         token = token_file.read_text("utf-8-sig", "replace").strip()
+    start_agent, token = own_agent.take_from(options, token)
     server = _server_class()(*bind, token=token, **options)
     with closing(server), store.open_file(create=True) as cluster, _as_a_service(server):
         terminal.note(f"Serving {cluster.store_name()} at {server.url}")
@@ -81,11 +80,12 @@ def command(
             terminal.warn("--allow-host has no effect: with a token, any host name is allowed")
         if (provider := make_provider(cluster)) is None and cluster.capacity.config().arrays:
             terminal.note("With no --provider, this server starts and stops no node of the arrays.")
-        server.serve(cluster, provider=provider)
+        with start_agent(cluster, server):
+            server.serve(cluster, provider=provider)
     terminal.note("Stopped.")
 
 
-command.params += server_provider.OPTIONS
+command.params += [*own_agent.OPTIONS, *server_provider.OPTIONS]
 
 
 def _server_class() -> type[Server]:
@@ -104,18 +104,11 @@ def _as_a_service(server: Server) -> Iterator[None]:
     """Take over this process's signals, log, threads and limit of files, and give them back."""
     from ...api.acceptor import MOST_FILES
 
-    handler, interval = logging.StreamHandler(), sys.getswitchinterval()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    logging.getLogger().addHandler(handler)
-    signals = (signal.SIGTERM, signal.SIGINT)
-    before = {each: signal.signal(each, lambda *_: server.stop()) for each in signals}
+    interval = sys.getswitchinterval()
     # A read lets go of the interpreter at each query, and must then wait for the scheduler to.
     sys.setswitchinterval(0.0005)
     try:
-        with open_files.allowing(MOST_FILES):
+        with service.running_as_one(server.stop), open_files.allowing(MOST_FILES):
             yield
     finally:
         sys.setswitchinterval(interval)
-        for each, action in before.items():
-            signal.signal(each, action)
-        logging.getLogger().removeHandler(handler)

@@ -24,6 +24,7 @@ from ...state.tables.timers import first_overdue_deadline
 from ...structs import Commit, StoreError
 from ..autoscaling.autoscaler import Autoscaler
 from ..broker.broker import Broker
+from ..log_relay import LogRelay
 from ..watchers import heartbeats
 from .front_ends import FrontEnd
 from .scaling import CapacityLoop
@@ -55,13 +56,14 @@ class ClusterHost:
         self,
         broker: Broker,
         autoscaler: Autoscaler,
+        relay: LogRelay,
         front_end: FrontEnd,
         address: str | None,
         provider: Provider | None,
         writer: Writer | None = None,
     ) -> None:
         """Without a `writer` that runs already, it runs one of its own."""
-        self._owns_writer = writer is None
+        self._owns_writer, self._relay = writer is None, relay
         self._engine, self._broker, self._front_end = autoscaler.engine, broker, front_end
         self._stopping, self._collect_at = threading.Event(), float("-inf")
         self._capacity = None
@@ -97,7 +99,10 @@ class ClusterHost:
         if self._capacity:
             tasks["scale"] = lambda: self._repeat(self._scale)
         threads = [threading.Thread(None, t, f"steppe-{n}", daemon=True) for n, t in tasks.items()]
-        with self._broker.listener.serving(self._front_end.flush):
+        with (
+            self._broker.listener.serving(self._front_end.flush),
+            self._relay.announcing(self._front_end.announce),
+        ):
             for thread in threads:
                 thread.start()
             self.threads = threads

@@ -18,6 +18,7 @@ from ..autoscaling.autoscaler import Autoscaler
 from ..batch import Batch, open_batch
 from ..broker.broker import Broker
 from ..broker.worker import Worker
+from ..log_relay import LogRelay
 from ..reads.effects import effects_since
 from ..reads.reader import Reader
 from ..values import Collected, Effects, Submission
@@ -35,6 +36,7 @@ class CoreOperations(Reader):
         self._guard, self._own_rules = self._broker.guard, self._broker.guard.own
         self._listener = self._broker.listener
         self._listener.looks = watch_heartbeats
+        self._relay = LogRelay(self._engine.wake_listeners)
 
     @contextmanager
     def _writing(self, cause: str) -> Iterator[tuple[Transaction, NewId]]:

@@ -1,0 +1,110 @@
+"""This machine as a node: what is discovered, what the node file says, and what an operator has."""
+
+import logging
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from ..devices import DiscoveryError, discover
+from ..structs import Conflict, Node, limits, nodes_from_entries
+from ..structs.agents import AGENT_ID
+from ..structs.faults import Faults
+from ..structs.node import DeviceGroup, DeviceInstance
+from .folder import AgentFolder
+
+log = logging.getLogger("steppe.agent")
+Entry = Mapping[str, Any]
+_FEATURES = ["dispatch_payload", "max_run_duration", "stop_on_client_after", "volume_mount"]
+_BY_AGENT = "agent: "
+"""It starts the reason for each fault of a card that the agent has found, and so may take back."""
+
+
+class Machine:
+    """Describes this machine. Only its cards are looked at more than once."""
+
+    def __init__(
+        self, folder: AgentFolder, given: Entry, scan: Callable[..., Entry], *, any_user: bool
+    ) -> None:
+        self._folder, self._given, self._scan = folder, given, scan
+        found = discover(nvidia_smi="")
+        own = {
+            "address": found["attributes"].get("unique.network.ip-address", "127.0.0.1"),
+            "disk": max(1, min(shutil.disk_usage(folder.path).total >> 20, limits.AMOUNT)),
+            "drivers": ["raw_exec"],
+            "heartbeat_ttl": "30s",
+            "devices": [],
+        }
+        self._entry = {**found, **own, **given}
+        nodes = nodes_from_entries([self._entry])
+        _check(nodes)
+        attributes = {**found["attributes"], **nodes[0].attributes, AGENT_ID: folder.id}
+        self.node = attrs.evolve(nodes[0], attributes=attributes)
+        """As it is without the cards that a scan finds."""
+        self._trouble = ""
+
+    def describe(self, stored: Node | None) -> Node:
+        """Scan the cards, and give the node as it should be registered."""
+        groups, trouble = self._cards(stored)
+        if trouble and trouble != self._trouble:
+            log.warning("its cards take no new work until they can be listed: %s", trouble)
+        self._trouble = trouble
+        disabled = {
+            (group.key, card.id): card.reason
+            for group in (stored.devices if stored else ())
+            for card in group.instances
+            if not (card.healthy or card.reason.startswith(_BY_AGENT))
+        }
+
+        def marked(key: str, card: DeviceInstance) -> DeviceInstance:
+            if (key, card.id) in disabled:
+                return attrs.evolve(card, healthy=False, reason=disabled[key, card.id])
+            if card.healthy and not trouble:
+                return card
+            return attrs.evolve(card, healthy=False, reason=_BY_AGENT + (trouble or card.reason))
+
+        devices = [
+            attrs.evolve(each, instances=[marked(each.key, card) for card in each.instances])
+            for each in groups
+        ]
+        return attrs.evolve(self.node, devices=devices)
+
+    def _cards(self, stored: Node | None) -> tuple[Sequence[DeviceGroup], str]:
+        """List the cards; or else the known ones, with the reason why there is no list."""
+        if "devices" in self._given:
+            return self.node.devices, ""
+        try:
+            found = self._scan()["devices"]
+        except DiscoveryError as error:
+            return stored.devices if stored else (), str(error)[:1000]
+        return nodes_from_entries([self._entry | {"devices": found}])[0].devices, ""
+
+    def has_claimed(self, stored: Node) -> bool:
+        """Whether a node was last registered by this folder's agent."""
+        return stored.attributes.get(AGENT_ID) == self._folder.id
+
+    def require_unclaimed(self, stored: Node) -> None:
+        """Refuse a node that the agent of another folder serves. Both would run all its work."""
+        if AGENT_ID in stored.attributes and not self.has_claimed(stored):
+            host = stored.attributes.get("unique.hostname", "another machine")
+            raise Conflict(
+                f'node "{stored.name}" is served by another agent, on {host}; give this one '
+                "another name with --node, or start it once that node is down",
+                "node",
+                stored.id,
+            )
+
+
+def _check(nodes: Sequence[Node]) -> None:
+    faults, node = Faults(), nodes[0]
+    faults.refuse(len(nodes) > 1, "count", "must be 1, as an agent serves one node")
+    faults.refuse(node.simulated, "simulated", "cannot be set for a node that has an agent")
+    faults.refuse({*node.drivers} - {"raw_exec"}, "drivers", "an agent has only raw_exec")
+    faults.raise_any("the node file")
+
+
+def is_registered_as(stored: Node, wanted: Node) -> bool:
+    """Whether registering a node would change nothing."""
+    kept = ("id", "status", "eligible", "drain", "last_drain", "create_index", "modify_index")
+    return stored == attrs.evolve(wanted, **{name: getattr(stored, name) for name in kept})
