@@ -15,7 +15,7 @@ from .forecast import IN_THE_WAY, Forecast
 from .lacking import store_of
 
 
-class Outcome(NamedTuple):
+class PassResult(NamedTuple):
     """The inventory before and after a pass, and its plan."""
 
     before: Inventory
@@ -23,7 +23,7 @@ class Outcome(NamedTuple):
     plan: CapacityPlan
 
 
-def run_pass(context: Context) -> Outcome:
+def run_pass(context: Context) -> PassResult:
     """Work out which nodes to start and stop."""
     forecast = Forecast(context)
     unmet = forecast.serve_everything()
@@ -39,7 +39,7 @@ def run_pass(context: Context) -> Outcome:
         unmet=unmet,
         again_at=lifecycle.next_deadline(after, store_of(context), context.now),
     )
-    return Outcome(forecast.before, after, plan)
+    return PassResult(forecast.before, after, plan)
 
 
 def _with_way_made(context: Context, after: Inventory, unmet: Sequence[Unmet]) -> Inventory:

@@ -13,12 +13,11 @@ from ..scheduler.feasibility.stack import Stack
 from ..scheduler.feasibility.volumes import csi_volumes, host_volumes, plugin_column
 from ..scheduler.interface import Context, Verdict, passing
 from ..scheduler.plan.builder import PlanBuilder
-from ..scheduler.resources.ask import distinct_rules
+from ..scheduler.resources.ask import distinct_rules, fit_key
 from ..state.columns.fleet import Fleet, Mask, per_fleet
 from ..state.columns.table import NodeTable
 from ..state.tables.capacity import Inventory
 from ..structs import CapacityConfig, Job, NodePlugin, TaskGroup
-from ..structs.fields.declaration import placement_key
 from ..structs.neighbours import has_job_rules
 from ..structs.resources import Usage
 from ..structs.syntax.operators import DISTINCT
@@ -101,7 +100,7 @@ class Site:
         builder: PlanBuilder | None,
         index: int,
     ) -> Requirement:
-        kind = placement_key(job, group)
+        kind = fit_key(job, group)
         has_neighbours = self.view.has_binding_rules() or has_job_rules(job)
         is_special = closed or group.volumes or self._context.checks or has_neighbours
         if not is_special and (known := self._slots.get(kind)):
@@ -166,7 +165,7 @@ class Site:
     def driverless_slot(self, job: Job) -> Requirement:
         """For a job that stands for a request, which runs nothing."""
         stack = self._bare_stack(job, job.groups[0])
-        fixed = [each for each in stack.fixed if each.rule != "missing drivers"]
+        fixed = [each for each in stack.fixed if each.rule not in ("missing drivers", "user")]
         verdicts = [*stack.candidacy, *fixed, *self._unique(stack)]
         return Requirement(stack, verdicts, self.buckets, is_request=True)
 

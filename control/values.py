@@ -142,6 +142,20 @@ class AllocationOverview:
 
 
 @attrs.frozen(kw_only=True)
+class JobProgress:
+    """What has happened to a job after an index."""
+
+    index: int
+    """The index up to which it tells."""
+    job: Job
+    """As it is now."""
+    allocations: Sequence[Allocation]
+    """Those that have been placed or have changed, oldest first."""
+    evaluations: Sequence[Evaluation]
+    """All that are pending or blocked."""
+
+
+@attrs.frozen(kw_only=True)
 class JobOverview:
     """The first of some jobs, with the dead ones last, and how many have each status."""
 

@@ -1,4 +1,4 @@
-"""What an executor gives a task, so that it can use the cards that it holds and no others."""
+"""What an executor gives a task, so that it uses only its own cards, and finds its gang."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
@@ -83,8 +83,18 @@ def hand_over_from(alloc: Allocation, task: str, groups: Sequence[DeviceGroup]) 
         files=_once(path for each in held for path in each.card.files),
         mounts=_once(path for each in held for path in each.card.mounts),
         cdi_names=[*_cdi_names(seen, nvidia)],
-        env=env,
+        env=env | {name: text for name, text in _of_gang(alloc) if text and name not in own_env},
     )
+
+
+def _of_gang(alloc: Allocation) -> Iterable[tuple[str, str]]:
+    """The first four are what `torch.distributed` reads."""
+    if own := alloc.rendezvous:
+        yield "RANK", str(own.rank)
+        yield "WORLD_SIZE", str(own.world_size)
+        yield "MASTER_ADDR", own.master_address
+        yield "MASTER_PORT", str(own.master_port or "")
+        yield "STEPPE_PEERS", own.peers
 
 
 def _cdi_names(seen: Sequence[_Held], nvidia: Mapping[str, str]) -> Iterable[str]:
@@ -125,12 +135,10 @@ def _watched(held: Sequence[_Held], groups: Sequence[DeviceGroup]) -> Iterable[_
 
 
 def handovers(alloc: Allocation, node: Node | None) -> dict[str, Handover]:
-    """Say what each task is handed, if it holds devices or must be kept from its node's."""
-    groups = node.devices if node else ()
-    tasks = alloc.resources.tasks
-    given = {
-        name: hand_over_from(alloc, name, groups) for name in tasks if groups or tasks[name].devices
-    }
+    """Say what each task is handed, if it is in a gang, holds cards or must be kept from some."""
+    groups, tasks = node.devices if node else (), alloc.resources.tasks
+    concerned = (name for name in tasks if groups or alloc.rendezvous or tasks[name].devices)
+    given = {name: hand_over_from(alloc, name, groups) for name in concerned}
     return {name: each for name, each in given.items() if each.env or tasks[name].devices}
 
 

@@ -46,6 +46,7 @@ _BEST = 5
 _ALL_FREE = re.compile(r"^([0-9,]+) of \1(.*) free$")
 _TITLES = [
     ("missing drivers", "driver"),
+    ("missing feature", "feature"),
     ("missing property", "distinct_property"),
     ("missing compatible host volumes", "host volume"),
     ("max allocation", "max_allocs"),

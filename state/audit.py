@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import sqlalchemy as sa
 
-from ..structs import Fault, Node
+from ..structs import Fault, Job, Node
 from ..structs.alloc import ENDED, Phase
 from ..structs.codec.packing import unpack_plain
 from ..structs.errors import Damaged
@@ -22,8 +22,9 @@ from .tables.allocs import shifted
 from .tables.demand import demand_of, unpack_demand
 from .tables.holdings import holdings, net_charges
 from .tables.jobs import unpack_summary
+from .tables.outcomes import job_outcome
 from .tables.rows import BASE_REF, OUT_OF_CONTACT, SHARES_METRICS, AllocRow, unpack_usage
-from .tables.summaries import job_status, summary_field
+from .tables.summaries import job_status, summary_fields
 from .tables.volumes import SELECT_CLAIMS
 
 _USAGE = sa.select(s.usage.c.node_id, s.usage.c.body)
@@ -56,7 +57,7 @@ _BROKEN_ROWS = [
 ]
 _NODE_KEYS = sa.select(_ALLOC.node_id, _ALLOC.node_key).distinct()
 _HOLDERS = SELECT_ALLOCS.where(s.IS_HOLDING)
-_BY_STATUS = (_ALLOC.spec, _ALLOC.task_group, _ALLOC.client_status)
+_BY_STATUS = (_ALLOC.spec, _ALLOC.task_group, _ALLOC.client_status, _ALLOC.flags)
 _COUNTS = sa.select(*_BY_STATUS, sa.func.count()).group_by(*_BY_STATUS)
 
 
@@ -168,8 +169,9 @@ def _jobs(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
     rows = snapshot.link.rows(_COUNTS)
     specs = snapshot.specs({row[0] for row in rows})
     counted: dict[tuple[object, ...], Counter[tuple[str, str]]] = defaultdict(Counter)
-    for ref, group, status, count in rows:
-        counted[*specs[ref].key, specs[ref].create_index][group, summary_field(status)] += count
+    for ref, group, status, flags, count in rows:
+        for field in summary_fields(status, flags):
+            counted[*specs[ref].key, specs[ref].create_index][group, field] += count
     for job in snapshot.jobs(namespace="*"):
         label = f"job {job.id} in {job.namespace}"
         row = snapshot.job_row(job.key)
@@ -179,8 +181,17 @@ def _jobs(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
         status = job_status(snapshot, job, live[job.key], row.evaluated)
         if status != job.status:
             yield Fault(label, f"is recorded as {job.status}, but is {status}")
+        elif not _has_its_outcome(snapshot, job):
+            yield Fault(label, "its outcome is misrecorded")
         if _flat(row.summary) != counted[*job.key, job.create_index] + _flat(row.collected):
             yield Fault(f"{label}, summary", "does not match its allocations")
+
+
+def _has_its_outcome(snapshot: Snapshot, job: Job) -> bool:
+    if job.status != "dead" or job.is_parent or not job.type.finishes:
+        return job.outcome is None
+    # A stopped job's allocations may have been collected.
+    return job.outcome is not None if job.stop else job.outcome is job_outcome(snapshot, job)
 
 
 def _demand(snapshot: Snapshot) -> Iterator[Fault]:

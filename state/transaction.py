@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from ..structs import StoreError
+from ..structs.frozen import EMPTY
 from .db import schema as s
 from .db.changes import Changes, add_changes
 from .db.link import NOTHING_STORED
@@ -66,8 +67,10 @@ class Transaction(WritableView, Snapshot):
     def _finish(self, log: Changes, cause: str) -> None:
         refresh_jobs(self)
         self.jobs_written += len(self.tallies)
-        if "job" in log:
-            log.pop("job_summary", None)  # whoever waits for that waits for jobs too
+        if "job" in log:  # whoever waits for a summary waits for its job too
+            summaries = log.pop("job_summary", EMPTY)
+            if others := {key: None for key in summaries if key not in log["job"]}:
+                log["job_summary"] = others
         if log:
             self.head["last_time"] = self.time
             keys, size = add_changes(self.link, self.head, log, cause)

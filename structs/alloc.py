@@ -12,7 +12,7 @@ import attrs
 from . import names
 from .fields import declare, field
 from .frozen import EMPTY, FrozenDict, amended, map_field, sparse, tuple_field
-from .job import Job, TaskGroup
+from .job import Job, Outcome, TaskGroup
 from .limits import WHOLE_DEVICE
 from .names import MYPY
 from .resources import CARD_MEMORY, HOLDERS, TILE_HOLDERS, Charge, Footprint, Item, tile_kind
@@ -294,6 +294,22 @@ class PlacementMetrics:
     """How many more of the group failed alike."""
 
 
+@attrs.frozen(kw_only=True)
+class Rendezvous:
+    """How a member of a gang finds the others, as they stood when it was placed."""
+
+    rank: int
+    """Its number in the gang. The groups follow each other in the job's order."""
+    world_size: int
+    """The sum of the groups' counts."""
+    master_address: str
+    """That of rank 0's node."""
+    master_port: int
+    """A port that rank 0 holds there, or 0 if none was free."""
+    peers: str = ""
+    """Each rank's address, with commas between. Empty for a gang of more than 1,024."""
+
+
 # A plan builds and copies thousands, so it has no converters, and a dict rather than slots.
 @attrs.frozen(kw_only=True, slots=False)
 class Allocation:
@@ -318,6 +334,8 @@ class Allocation:
     """What became of the other nodes when it was placed."""
     scores: Mapping[str, float] = EMPTY
     """How its node scored then, by term."""
+    rendezvous: Rendezvous | None = None
+    """In a gang, how it finds the other members."""
 
     desired_status: DesiredStatus = DesiredStatus.RUN
     """What the scheduler wants of it: `run`, `stop` or `evict`."""
@@ -335,7 +353,7 @@ class Allocation:
     """Until it is promoted."""
     history: tuple[StatusChange, ...] = ()
     interrupted: bool = False
-    """It was told to stop before it ended, so `complete` does not mean that its work is done."""
+    """It was told to stop before it ended, or its gang restarted. So its work is not done."""
 
     migrate: bool = False
     """Whether a drain or an operator has marked it to be stopped."""
@@ -410,6 +428,11 @@ class Allocation:
         return self.client_status in ENDED
 
     @property
+    def outcome(self) -> Outcome | None:
+        """How it has ended, once it is terminal. One that was stopped or evicted is `cancelled`."""
+        return outcome_of(self.desired_status, self.client_status, self.interrupted, self.overran)
+
+    @property
     def out_of_contact_since(self) -> datetime | None:
         """When it turned `unknown`, unless a scheduler has since taken it back."""
         if self.history and self.history[-1].status == ClientStatus.UNKNOWN:
@@ -419,6 +442,16 @@ class Allocation:
 
 allocation_from, metrics_from = sparse(Allocation), sparse(PlacementMetrics)
 resources_from, task_from = sparse(AllocatedResources), sparse(AllocatedTask)
+
+
+def outcome_of(desired: str, client: str, interrupted: bool, overran: bool) -> Outcome | None:
+    """Judge an allocation by its statuses, and its fields of these names."""
+    if desired == "run" and client not in ENDED:
+        return None
+    if client == "complete" and not interrupted:
+        return Outcome.SUCCEEDED
+    has_failed = overran or client == "lost" or (client == "failed" and not interrupted)
+    return Outcome.FAILED if has_failed else Outcome.CANCELLED
 
 
 def name_index(name: str) -> int:

@@ -54,6 +54,18 @@ class JobStatus(StrEnum):
     DEAD = "dead"
 
 
+if MYPY:
+    Outcome = names.OutcomeName
+
+
+class Outcome(StrEnum):
+    """How a batch job, or one allocation, has ended."""
+
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
 @attrs.frozen
 class Constraint:
     """A rule that a node, or a device, must meet."""
@@ -278,6 +290,8 @@ class Gang:
 
     grace: timedelta = field(timedelta(seconds=60), NOT_NEGATIVE, endless="never")
     """How long it may stay below that minimum before its survivors are stopped."""
+    restart: str = field("member", one_of("member", "all"))
+    """Whether a `member` is replaced alone, or `all` are replaced when one is."""
 
 
 @attrs.frozen
@@ -450,6 +464,8 @@ class Job:
     """Counts its changes, from 0."""
     status: JobStatus = field(JobStatus.PENDING, SERVER)
     """`pending`, `running` or `dead`."""
+    outcome: Outcome | None = field(None, SERVER)
+    """`succeeded`, `failed` or `cancelled`, for a batch or sysbatch job that is dead."""
     stable: bool = field(False, SERVER)
     """Whether this version's deployment succeeded."""
     tag: VersionTag | None = field(None, SERVER, json="VersionTag")
@@ -519,6 +535,8 @@ class GroupSummary:
     lost: int = 0
     """Those that were given up with their node."""
     complete: int = 0
-    """Those that ended without failing."""
+    """Those that ended without failing, as Nomad counts them: with the `interrupted` ones."""
     failed: int = 0
     """Those that failed."""
+    interrupted: int = field(0, shown=False)
+    """Those of `complete` that were stopped or evicted first, and so did not finish their work."""

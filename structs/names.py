@@ -12,6 +12,8 @@ MYPY: Final = False
 JobTypeName: TypeAlias = Literal["service", "batch", "system", "sysbatch"]
 """A job's `type`."""
 JobStatusName: TypeAlias = Literal["pending", "running", "dead"]
+OutcomeName: TypeAlias = Literal["succeeded", "failed", "cancelled"]
+"""A job's `outcome`."""
 DesiredStatusName: TypeAlias = Literal["run", "stop", "evict"]
 ClientStatusName: TypeAlias = Literal["pending", "running", "unknown", "complete", "failed", "lost"]
 """An allocation's `client_status`."""

@@ -14,10 +14,10 @@ import attrs
 
 from . import limits, names
 from .caches import MIB, cached, weigh_ports
-from .fields import UnknownKeys, at_least, between, declare, field, json_form, other_than
+from .fields import UnknownKeys, at_least, between, declare, field, json_form, one_of, other_than
 from .fields.bounds import NAME, POSITIVE, SHORT_NAME, name_without, parsed_by
 from .fields.scalars import expect, text
-from .frozen import EMPTY, map_field, tuple_field
+from .frozen import EMPTY, as_tuple, map_field, tuple_field
 from .limits import MAX_PORT, WHOLE_DEVICE
 from .names import MYPY
 from .settings import ALL_POOLS
@@ -27,6 +27,12 @@ from .syntax.operators import parse_quantity
 _NODE_IDS = uuid.UUID("6f1d3c52-7b0e-4d8a-9c41-5e2a8b7d0f13")
 PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 IN_NODE_FILE = json_form(unknown=UnknownKeys.FORBIDDEN, snake_case=True)
+FEATURES = (
+    *("action", "artifact", "consul", "csi_plugin", "csi_volume", "dispatch_payload", "dns"),
+    *("identity", "max_run_duration", "migrate_disk", "numa", "schedule", "secret", "service"),
+    *("shutdown_delay", "stop_on_client_after", "task_user", "template", "vault", "volume_mount"),
+)
+"""The parts of a job that an executor may lack. `blocks/features.py` finds them."""
 _NOT_ALL = other_than(ALL_POOLS, f'"{ALL_POOLS}" is for jobs; no node may be in it')
 _ID_FROM_NAME = attrs.Factory(lambda node: derived_id(node.name), takes_self=True)
 
@@ -250,6 +256,14 @@ class Node:
     meta: Mapping[str, str] = map_field()
     """Your own keys and values, which rules read as `${meta.NAME}`."""
     drivers: Mapping[str, Driver] = field(EMPTY, internal=True)
+    features: Sequence[str] | None = attrs.field(
+        default=None,
+        converter=attrs.converters.optional(as_tuple),
+        metadata=declare(one_of(*FEATURES)),
+    )
+    """The parts of a job that its executor acts on, such as `template`. None stands for all."""
+    users: Sequence[str] = field((), NAME)
+    """If there are any, it takes only the jobs that these users submitted."""
     network_modes: Sequence[str] = tuple_field(["host"])
     networks: Sequence[HostNetwork] = field((HostNetwork(),), internal=True)
     min_dynamic_port: int = field(20000, between(1, MAX_PORT))

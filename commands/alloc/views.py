@@ -22,7 +22,7 @@ def show_table(allocs: AllocationOverview, title: str = "", more: str = "--all s
         "Devices": device_views.held,
         "Version": lambda alloc: alloc.job.version,
         "Desired": lambda alloc: alloc.desired_status,
-        "Status": lambda alloc: alloc.client_status,
+        "Status": status_of,
         "Deployment": lambda alloc: words.short(alloc.deployment_id),
         "Healthy": lambda alloc: alloc.healthy,
         "Canary": lambda alloc: alloc.canary or None,
@@ -30,6 +30,13 @@ def show_table(allocs: AllocationOverview, title: str = "", more: str = "--all s
     }
     terminal.table(allocs.first, columns, title=title, more=more, total=allocs.total)
     say_unreported(allocs.unreported)
+
+
+def status_of(alloc: Allocation) -> str:
+    """Word its status on its node. One that was cut short did not complete, whatever it says."""
+    if alloc.client_status == "complete" and alloc.interrupted:
+        return "evicted" if alloc.desired_status == "evict" else "stopped"
+    return alloc.client_status
 
 
 def say_unreported(number: int) -> None:
@@ -54,10 +61,11 @@ def show_detail(alloc: Allocation, node: Node | None) -> None:
         "Node": f"{alloc.node_name} ({words.short(alloc.node_id)})",
         "Evaluation": words.short(alloc.eval_id),
         "Desired": _because(alloc.desired_status, alloc.desired_description),
-        "Status": _because(alloc.client_status, alloc.client_description),
+        "Status": _because(status_of(alloc), alloc.client_description),
         "Deployment": words.short(alloc.deployment_id),
         "Healthy": _health(alloc),
         "Canary": alloc.canary or None,
+        "Rank": alloc.rendezvous and f"{alloc.rendezvous.rank} of {alloc.rendezvous.world_size}",
         "Queue": alloc.job.queue,
         "Backfill": _BACKFILL if alloc.backfill else "",
         "Overran": _OVERRAN if alloc.overran else "",

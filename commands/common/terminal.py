@@ -56,6 +56,11 @@ def say(text: str = "", *, colour: str | None = None, bold: bool | None = None) 
     return _write(_styled(_escaped(text, keep="\n\t"), colour, bold))
 
 
+def relay(data: bytes, *, err: bool = False) -> bool:
+    """Write a task's own output, byte for byte. Returns False if its reader has left."""
+    return _echo(data, err=err, nl=False)
+
+
 def heading(text: str) -> None:
     """Print a blank line and a title."""
     say()
@@ -215,8 +220,13 @@ def _write(text: str, *, err: bool = False) -> bool:
         return True
     stream = sys.stderr if err else sys.stdout
     encoding = getattr(stream, "encoding", None) or "utf-8"
+    return _echo(text.encode(encoding, "backslashreplace").decode(encoding), err=err)
+
+
+def _echo(message: str | bytes, *, err: bool, nl: bool = True) -> bool:
+    stream = sys.stderr if err else sys.stdout
     try:
-        click.echo(text.encode(encoding, "backslashreplace").decode(encoding), err=err)
+        click.echo(message, err=err, nl=nl)
     except OSError as failure:
         # Python would try to flush the stream again on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,13 +21,13 @@ from ...structs.validation.job import job_warnings
 from ..common import following, inputs, lookup, options, store, terminal, words
 from ..common.outcome import Done, falls_short
 from ..common.terminal import Output
-from . import changes, views
+from . import changes, views, waiting
 
 if TYPE_CHECKING:
     from ...jobspec.jobs import JobFile
 
 _CHANGES = 1
-_NOT_DEPLOYED = 1
+_NOT_SUCCEEDED = 1
 _NOT_PLACED = 2
 
 
@@ -68,7 +68,7 @@ def _whole(cluster: control.Cluster, file: JobFile) -> Job:
     metavar="INDEX",
     help="Only if the stored job is still at the index that `job plan` gave; 0 if new.",
 )
-@click.option("--wait", is_flag=True, help="Follow each job's deployment until it ends.")
+@click.option("--wait", is_flag=True, help="Wait for each deployment or batch job to end.")
 @options.detach
 def run(
     files: Sequence[str],
@@ -83,7 +83,7 @@ def run(
 
     A FILE is HCL or JSON, and "-" is standard input. Either all the jobs are stored or none is.
     The exit status is 2 if they were stored but something could not be placed. With --wait it
-    is 0 if every deployment succeeds, and 1 if one fails or is cancelled.
+    is 0 if every deployment and batch job succeeds, and 1 if one fails or is cancelled.
     """
     if wait and (detach or output):
         raise click.UsageError(f"--wait does not go with {'--detach' if detach else '--output'}.")
@@ -133,14 +133,22 @@ def _submit(
 
     with inputs.warning_once():
         outcome = store.change(act, detach=detach, create=True)
-    for job in stored.values():
-        if wait and job.type.finishes:
-            terminal.warn(f"--wait follows deployments, and job {words.scoped(*job.key)} has none")
-    deployed = following.wait_for(stored.values(), outcome.up_to) if wait else {}
-    if not all(deployed.values()):
-        return _NOT_DEPLOYED
-    # A deployment that succeeded has found the room that it lacked at first.
-    return _NOT_PLACED if outcome.unplaced - deployed.keys() else 0
+    succeeded = _wait_for(stored.values(), outcome.up_to) if wait else {}
+    if not all(succeeded.values()):
+        return _NOT_SUCCEEDED
+    # What has succeeded has found the room that it lacked at first.
+    return _NOT_PLACED if outcome.unplaced - succeeded.keys() else 0
+
+
+def _wait_for(jobs: Collection[Job], told_to: int) -> dict[JobKey, bool]:
+    """Say for each job that has a deployment or an outcome whether it succeeded."""
+    for job in (each for each in jobs if each.is_parent):
+        terminal.warn(f"job {words.scoped(*job.key)} only launches others, so it is not waited for")
+    succeeded = following.wait_for([job for job in jobs if not job.type.finishes], told_to)
+    if batch := [job.key for job in jobs if job.type.finishes and not job.is_parent]:
+        with store.open_cluster(create=False) as cluster:
+            succeeded |= dict.fromkeys(batch, waiting.wait_for(cluster, batch))
+    return succeeded
 
 
 def _source_to_keep(file: JobFile) -> JobSource | None:

@@ -55,6 +55,7 @@ def show_table(jobs: Sequence[JobListing], limit: int | None, more: str, total: 
         "Priority": lambda each: each.job.priority,
         "Queue": lambda each: each.job.queue,
         "Status": lambda each: _status(each.job),
+        "Outcome": lambda each: each.job.outcome,
         "Queued": lambda each: sum(group.queued for group in each.summary.values()),
         "Starting": lambda each: sum(group.starting for group in each.summary.values()),
         "Running": lambda each: sum(group.running for group in each.summary.values()),
@@ -105,6 +106,7 @@ def _facts(job: Job) -> dict[str, object]:
         "Optional meta": terms and ", ".join(terms.meta_optional),
         "Meta": words.settings(job.meta) if job.dispatched else "",
         "Status": _status(job),
+        "Outcome": job.outcome,
         "Version": job.version,
         "Stable": None if job.type.finishes else job.stable,
         "Tag": job.tag and job.tag.name,
@@ -133,6 +135,8 @@ def _gang(job: Job) -> str:
         return ""
     least, most = sum(each.minimum for each in job.groups), sum(each.count for each in job.groups)
     size = words.count(most, "member") if least == most else f"{least:,} to {most:,} members"
+    if job.gang.restart == "all":
+        return f"{size}, restarted together"
     return f"{size}, grace {words.span(job.gang.grace)}"
 
 
@@ -215,6 +219,8 @@ def _show_summary(job: Job, summary: Mapping[str, GroupSummary]) -> None:
     columns["Min"] = {group.name: group.min_count for group in job.groups}.get
     for field in attrs.fields_dict(GroupSummary):
         columns[field.title()] = lambda name, field=field: getattr(summary[name], field)
+    columns["Complete"] = lambda name: summary[name].complete - summary[name].interrupted
+    columns["Interrupted"] = lambda name: summary[name].interrupted or None
     columns["Topology"] = {group.name: _topology(group.topology) for group in job.groups}.get
     columns["Near"] = {group.name: "; ".join(map(str, group.near)) for group in job.groups}.get
     columns["Apart"] = {group.name: "; ".join(map(str, group.apart)) for group in job.groups}.get

@@ -243,6 +243,8 @@ def merged(stored: Allocation, planned: Allocation) -> Allocation:
         if planned.preempted_by or planned.eviction_cause:
             fields["preempted_by"] = planned.preempted_by
             fields["eviction_cause"] = planned.eviction_cause
+    if planned.interrupted and planned.desired_status != "run":
+        fields["interrupted"] = True
     if not ended and _sets_client_status(stored, planned):
         fields["client_status"] = planned.client_status
         if planned.client_description != stored.client_description:

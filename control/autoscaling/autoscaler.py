@@ -62,7 +62,7 @@ class Autoscaler:
                 del self._calls[node.id]
 
 
-def _save(tx: Transaction, outcome: passes.Outcome) -> bool:
+def _save(tx: Transaction, outcome: passes.PassResult) -> bool:
     """Store a plan, unless a node that it stops has since been given work or a host volume."""
     if is_sound := _close_if_idle(tx, outcome.plan.stop):
         store.save_inventory(tx, outcome.before, outcome.after)

@@ -75,6 +75,8 @@ class ClusterCatalog:
     save_snapshot = works(Cluster.save_snapshot, May.OPERATORS)
     settle = works(Cluster.settle, May.OPERATORS)
 
+    job_progress = waits(Cluster.job_progress, May.MEMBERS)
+    wait = waits(Cluster.wait, May.MEMBERS)
     wait_for_change = waits(Cluster.wait_for_change, May.EVERYONE)
 
     activity = reads(Cluster.activity, May.OPERATORS)

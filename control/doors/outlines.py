@@ -106,7 +106,7 @@ def outline(value: Any) -> Any:
 @outline.register
 def _(job: Job) -> Job:
     names = "id name namespace type user parent_id node_pool queue priority preemptible max_runtime"
-    state = f"stop status version submit_time job_modify_index {_STAMPS}"
+    state = f"stop status outcome version submit_time job_modify_index {_STAMPS}"
     return _only(job, f"{names} {state}", groups=[*map(outline, job.groups)])
 
 
@@ -130,7 +130,7 @@ def _(request: DeviceRequest) -> DeviceRequest:
 @outline.register
 def _(alloc: Allocation) -> Allocation:
     names = "id name group node_id node_name resources desired_status client_status"
-    state = f"preempted_by eviction_cause create_time modify_time {_STAMPS}"
+    state = f"interrupted overran preempted_by eviction_cause create_time modify_time {_STAMPS}"
     return _only(alloc, f"{names} {state}", job=outline(alloc.job))
 
 

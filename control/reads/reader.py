@@ -16,6 +16,7 @@ from ...structs.events import KINDS, EventKind
 from ...structs.validation.typecheck import require_type
 from ..values import Activity, Totals
 from .allocations import AllocationReads
+from .endings import JobWaits
 from .jobs import JobReads
 from .lookups import Lookups
 from .nodes import NodeReads
@@ -24,7 +25,7 @@ from .totals import totals_of
 from .waiting import wait_until
 
 
-class Reader(Lookups, JobReads, AllocationReads, NodeReads, PageReads):
+class Reader(Lookups, JobReads, JobWaits, AllocationReads, NodeReads, PageReads):
     """The part of a `Cluster` that needs only the store. Alone, it is quicker to import.
 
     A method named for one thing raises NotFound. In a list, the namespace `*` means all.

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from ...scheduler.interface import NewId
 from ...state.tables.allocs import save_allocs
 from ...state.tables.evals import save_evals
+from ...state.tables.outcomes import decide_outcome
 from ...state.tables.timers import Timer
 from ...state.transaction import Transaction
 from ...structs.evaluation import EvalStatus, Trigger, evaluation_for
 from ...structs.frozen import amended
+from ...structs.job import Outcome
 from ...structs.syntax.duration import format_duration
 from ..registration import job_events
 
@@ -23,6 +25,7 @@ def stop_overrunning(tx: Transaction, timers: Sequence[Timer], new_id: NewId) ->
         live = {row.id: row for row in tx.job_rows(key) if not row.terminal}
         save_allocs(tx, [amended(row.full, overran=True) for row in live.values()], live)
         job_events.stop(tx, job, new_id, purge=False)
+        decide_outcome(tx, key, Outcome.FAILED)
         assert version.max_runtime is not None
         reason = f"the job reached its max_runtime of {format_duration(version.max_runtime)}"
         record = evaluation_for(job, new_id(), Trigger.MAX_RUNTIME)

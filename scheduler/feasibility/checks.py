@@ -12,12 +12,13 @@ import re2
 
 from ...state.columns.fleet import Fleet, Floats, Mask, per_fleet, per_row
 from ...structs import Constraint, DeviceRequest, Job, Node
+from ...structs.blocks.features import features_of
 from ...structs.caches import cached
 from ...structs.frozen import EMPTY, FrozenDict
 from ...structs.settings import ALL_POOLS
 from ...structs.syntax.operators import DISTINCT
 from ...structs.syntax.targets import is_target, reader
-from ..interface import Verdict, having, passing
+from ..interface import Verdict, having, listed, passing
 from ..resources import free_cards
 from ..resources.ask import Ask
 from ..resources.devices import describe, inventory, pick_all, reads_ids
@@ -74,7 +75,7 @@ class Screening(NamedTuple):
     by_datacenter: Mapping[str, int]
     """How many candidates each has."""
     verdicts: Sequence[Verdict]
-    """Of the job's constraints, the drivers, and the group's and its tasks' constraints."""
+    """Of the job's constraints, the executor, and the group's and its tasks' constraints."""
     passed: Sieve
     networks: Sequence[Verdict]
     """Of the network modes, and of each port's host network. They come after those on devices."""
@@ -88,7 +89,8 @@ def screen(fleet: Fleet, ask: Ask) -> Screening:
     modes = tuple([each.mode for each in own]) if (own := ask.group.networks) else ("host",)
     ports = tuple([(each.host_network, each.label) for each in ask.group_ports]) if own else ()
     rules = job.constraints, ask.drivers, ask.constraints, modes, ports
-    return _screen(fleet, job.node_pool, job.datacenters, *rules)
+    needs = (features_of(job, ask.group), job.user) if _has_limited_executors(fleet) else None
+    return _screen(fleet, job.node_pool, job.datacenters, *rules, needs)
 
 
 @per_fleet
@@ -101,9 +103,11 @@ def _screen(
     of_group: Sequence[Constraint],
     modes: Sequence[str],
     ports: Sequence[tuple[str, str]],
+    needs: tuple[Sequence[str], str] | None,
 ) -> Screening:
     candidacy, candidates, by_datacenter = _candidates(fleet, pool, globs)
     with_drivers = [_driver(fleet, name) for name in dict.fromkeys(drivers)]
+    with_drivers += _executors(fleet, *needs) if needs else ()
     verdicts = [*_constraints(fleet, of_job), *with_drivers, *_constraints(fleet, of_group)]
     networks = [_network_mode(fleet, m or "host") for m in dict.fromkeys(modes) if m != "none"]
     networks += [verdict for port in ports for verdict in _host_network(fleet, *port)]
@@ -160,6 +164,47 @@ def has_driver(node: Node, name: str) -> bool:
     if driver := node.drivers.get(name):
         return driver.detected and driver.healthy
     return bool(_TRUE.fullmatch(node.attributes.get(f"driver.{name}", "")))
+
+
+@per_fleet
+def _has_limited_executors(fleet: Fleet) -> bool:
+    features, users = fleet.field("features").values, fleet.field("users").values
+    return any(each is not None for each in features) or any(users)
+
+
+def _executors(fleet: Fleet, features: Sequence[str], user: str) -> list[Verdict]:
+    """Check what executors can do, and whose jobs they take. A rule that all pass is left out."""
+    verdicts = [*(_feature(fleet, name) for name in features), _user(fleet, user)]
+    return [each for each in verdicts if not each.fits.all()]
+
+
+@per_fleet
+def _feature(fleet: Fleet, name: str) -> Verdict:
+    fits = fleet.field("features").where(lambda own: has_feature(own, name))
+    wanted = f'an executor that supports "{name}"'
+    return Verdict(f"missing feature {name}", fits, wanted, lambda _: "one that does not")
+
+
+def has_feature(features: Sequence[str] | None, name: str) -> bool:
+    """Say whether a node's `features` include one."""
+    return features is None or name in features
+
+
+@per_fleet
+def _user(fleet: Fleet, user: str) -> Verdict:
+    users = fleet.field("users")
+    whose = f'the jobs of "{user}"' if user else "jobs that have no user"
+    return Verdict(
+        "user",
+        users.where(lambda own: takes_user(own, user)),
+        f"a node that takes {whose}",
+        lambda row: f"one that takes only those of {listed(users.at(row))}",
+    )
+
+
+def takes_user(users: Sequence[str], user: str) -> bool:
+    """Say whether a node's `users` admit one."""
+    return not users or user in users
 
 
 def devices(query: GroupQuery) -> Iterator[Verdict]:

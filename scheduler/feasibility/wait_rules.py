@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 
 from ...structs import DeviceRequest, Port
+from ...structs.blocks.features import features_of
 from ...structs.caches import cached
 from ...structs.codec.packing import pack, pack_plain, unpack, unpack_plain
 from ...structs.neighbours import JobSelector
@@ -38,6 +39,9 @@ def node_rules(ask: Ask) -> Iterator[Rule]:
             yield "constraint", rule.attribute, rule.operator, rule.value
     yield "location", ask.job.node_pool, *ask.job.datacenters
     yield from {("driver", task.driver): None for task in ask.group.tasks}
+    yield from (("feature", name) for name in features_of(ask.job, ask.group))
+    if ask.job.user:
+        yield "user", ask.job.user
 
 
 def room_rules(ask: Ask) -> Iterator[Rule]:
@@ -156,6 +160,8 @@ _TESTS: dict[str, Callable[..., Test]] = {
     "constraint": _constraint,
     "location": _location,
     "driver": lambda name: lambda at: checks.has_driver(at.node, name),
+    "feature": lambda name: lambda at: checks.has_feature(at.node.features, name),
+    "user": lambda name: lambda at: checks.takes_user(at.node.users, name),
     "declares": lambda volume: lambda at: volume in at.node.host_volumes,
     "static port": _static_port,
     "dynamic ports": _dynamic_ports,

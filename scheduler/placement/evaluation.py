@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 
 from ...state.tables.rows import AllocRow
-from ...structs.alloc import Allocation, PlacementMetrics, allocation_from
+from ...structs.alloc import Allocation, PlacementMetrics, RescheduleEvent, allocation_from
 from ...structs.evaluation import EvalStatus, Evaluation, Trigger
 from ...structs.frozen import EMPTY, FrozenDict, amended
 from ...structs.job import Job
@@ -123,16 +123,21 @@ class EvalState:
         if previous := slot.previous:
             if slot.stop_previous:
                 self.builder.stop(previous, slot.stop_previous)
-            # A new version starts with a clean record; losing a node does not clear it.
-            if slot.delay is not None:
-                events = events_after(previous.full, group.reschedule, slot.delay, self.context.now)
-                fields["reschedule_events"] = events
-            elif previous.job.version == job.version and previous.full.reschedule_events:
-                fields["reschedule_events"] = previous.full.reschedule_events
+            if events := self.attempts_used(spot):
+                fields.setdefault("reschedule_events", events)
         if slot.canary:
             fields["canary"] = True
         self.queued[group.name] -= 1
         return self.place(spot, f"{job.id}.{group.name}[{slot.number}]", fields)
+
+    def attempts_used(self, spot: Spot) -> tuple[RescheduleEvent, ...]:
+        """Give a new allocation's record. A new version clears that, but losing a node does not."""
+        slot, ask = spot.slot, spot.stack.ask
+        if (previous := slot.previous) is None:
+            return ()
+        if slot.delay is not None:
+            return events_after(previous.full, ask.group.reschedule, slot.delay, self.context.now)
+        return previous.full.reschedule_events if previous.job.version == ask.job.version else ()
 
     def place(self, spot: Spot, name: str, more: Mapping[str, Any] = EMPTY) -> Allocation:
         """Add a new allocation to the plan, and evict its victims. `more` has further fields."""

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 
 from ...state.columns.fleet import Mask
 from ...state.tables.rows import AllocRow
-from ...structs.evaluation import Evaluation, Trigger
+from ...structs.evaluation import Evaluation, Trigger, canceled
 from ...structs.job import Job, TopologyRule
 from ...structs.volume import has_own_volumes
 from ...structs.waits import Wait
@@ -30,6 +30,7 @@ from .topology import Scope
 
 _SHARING_WINDOW = timedelta(seconds=5)
 """Retries that fall due this close together share an evaluation."""
+_ALARMS = Trigger.ALLOC_RESCHEDULE, Trigger.MAX_DISCONNECT_TIMEOUT
 
 
 class Quotas(Protocol):
@@ -67,6 +68,8 @@ def prepare(state: EvalState, quotas: Quotas) -> Work:
         canary_quotas=rollout.canary_quotas(),
         held=rollout.held_groups(),
     )
+    if builder.allocs.census and not changes.wakes:
+        _cancel_idle_alarms(state, changes)
     surplus = _keep_surplus(state.job, changes) if changes.outdated and state.job.gang else ()
     read = state.begin(changes, admits=_admission(state, quotas) if changes.outdated else bool)
     is_update, updates = False, []
@@ -194,6 +197,16 @@ def _set_alarms(state: EvalState, wakes: Sequence[Wake]) -> None:
         if not (shared and shared.wait_until and time - shared.wait_until < _SHARING_WINDOW):
             shared = _alarm_for_retry(state, waiting.values(), time)
         state.builder.update(row, follow_up_eval_id=shared.id)
+
+
+def _cancel_idle_alarms(state: EvalState, changes: Changes) -> None:
+    """Cancel a batch job's alarms once no allocation waits for one, or they would delay its end."""
+    current, spent = state.context.evaluation, changes.spent
+    idle = (n - len(changes.slots[g]) - spent.get(g, 0) for g, n in changes.absent.items())
+    if current.type.finishes and not any(idle):
+        for each in state.builder.snapshot.open_evaluations(current.job_key):
+            if each.triggered_by in _ALARMS and each.wait_until and each.id != current.id:
+                state.builder.follow_ups.append(canceled(each, "nothing waits for its time"))
 
 
 def _alarm_for_retry(state: EvalState, waiting: Iterable[Evaluation], due: datetime) -> Evaluation:

@@ -6,9 +6,10 @@ A unit is a gang's minimum, or any other one allocation. A *want* names a job's 
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
-from functools import partial
-from itertools import chain, islice
+from functools import cached_property, partial
+from itertools import chain, islice, repeat
 from operator import itemgetter
+from typing import Any
 
 from ...state.columns.fleet import Mask
 from ...state.tables.rows import AllocRow
@@ -19,7 +20,7 @@ from ...structs.waits import ALLOCATIONS_CHANGED, Wait
 from ..feasibility.result import FilterResult
 from ..feasibility.waits import is_updating, wait_of_unit
 from ..reconcile.changes import UPDATING, Odds, Slot
-from ..reconcile.gangs import CORE, has_topology, shortfall
+from ..reconcile.gangs import CORE, has_topology, members, restarts_whole, shortfall
 from ..reconcile.lazy import LazyQueue
 from .alternatives import SlotTraits, each_minimum, each_slot
 from .evaluation import EvalState
@@ -34,6 +35,7 @@ from .reasons import (
     most_telling,
     never_fits,
 )
+from .rendezvous import GangMembers
 from .trial import Spot, Trial
 
 
@@ -54,8 +56,10 @@ class JobUnits:
         for name, slots in work.slots:
             self.todo[name] += slots
         self._needed = self._shortfall() if self.job.gang else {}
-        if any(count > len(self.todo[name]) for name, count in self._needed.items()):
-            self.todo.clear()  # a member may not be replaced yet, and the others wait for it
+        if any(count > len(self.todo[name]) for name, count in self._needed.items()) or (
+            self._needed and not work.is_update and _to_restart(state)
+        ):
+            self.todo.clear()  # the others wait for a member's replacement, or must stop first
             state.queued = dict.fromkeys(state.queued, 0)
         self._choices: dict[str, int] = {}
         """For each group whose minimum can be made of several sets of indexes, among how many."""
@@ -145,12 +149,27 @@ class JobUnits:
         for row in self.leaving(want):
             self.builder.stop(row, UPDATING)
         placed = []
-        for spot in spots:
+        for spot, more in (
+            self._as_members([*spots]) if self.job.gang else zip(spots, repeat(EMPTY))
+        ):
             is_backfill = self.builder.fleet.nodes[spot.fit.row].id in reserved
-            placed.append(self.state.fill(spot, {"backfill": True} if is_backfill else EMPTY))
+            placed.append(
+                self.state.fill(spot, {**more, "backfill": True} if is_backfill else more)
+            )
             self.todo[spot.stack.ask.group.name].popleft()
         self._has_placed, self._needed = True, {}
         return placed
+
+    def _as_members(self, spots: Sequence[Spot]) -> Iterable[tuple[Spot, Mapping[str, Any]]]:
+        """Add what members of a gang have. Those that restart together share their attempts."""
+        shared = {}
+        if restarts_whole(self.job):
+            shared["reschedule_events"] = max(map(self.state.attempts_used, spots), key=len)
+        return [(spot, shared | {"rendezvous": own}) for spot, own in self._members.admit(spots)]
+
+    @cached_property
+    def _members(self) -> GangMembers:
+        return GangMembers(self.builder, self.job)
 
     def place_all(self) -> Plan:
         """Place each want until it fails, and finish. That is for a job outside the queues."""
@@ -234,6 +253,14 @@ class JobUnits:
 
 BROKEN = "alloc not needed as its gang stayed below its minimum"
 FAILED = "alloc not needed as its gang has no reschedule attempt left"
+RESTARTING = "alloc not needed as its gang restarts"
+
+
+def _to_restart(state: EvalState) -> list[AllocRow]:
+    """List what must stop, or run again, before a broken gang with `restart = "all"` is placed."""
+    if not restarts_whole(job := state.job):
+        return []
+    return members(job, state.context.snapshot.job_rows(job.key), state.builder.released)
 
 
 def watch_gang(state: EvalState, *, broken: bool, replaced: bool) -> bool:
@@ -254,8 +281,11 @@ def watch_gang(state: EvalState, *, broken: bool, replaced: bool) -> bool:
         broken = bool(shortfall(survivors[-1].job, rows, builder.released))
     in_grace = broken and bool(survivors)
     has_failed = any(g.count - state.changes.spent.get(g.name, 0) < g.minimum for g in job.groups)
-    is_over = not job.gang.grace or any(
-        e.wait_until and e.wait_until <= context.now for e in timers
+    restarting = _to_restart(state) if broken and not has_failed else []
+    is_over = (
+        restarts_whole(job)
+        or not job.gang.grace
+        or any(e.wait_until and e.wait_until <= context.now for e in timers)
     )
     if in_grace and not (has_failed or is_over):
         if not timers and job.gang.grace < NEVER:
@@ -264,10 +294,14 @@ def watch_gang(state: EvalState, *, broken: bool, replaced: bool) -> bool:
         return False
     others = (each for each in timers if each.id != context.evaluation.id)
     builder.follow_ups += [canceled(each, "the grace period is over") for each in others]
-    if not in_grace:
+    if not (in_grace or restarting):
         return False
+    for row in restarting:
+        builder.stop(row, RESTARTING)
+        builder.update(row, interrupted=True)  # so that one that has finished runs again
     for row in survivors:
-        builder.stop(row, FAILED if has_failed else BROKEN)
+        if row.id not in builder.released:
+            builder.stop(row, FAILED if has_failed else BROKEN)
         state.changes.counts[row.group]["stop"] += 1
     state.follow_up(Trigger.QUEUED_ALLOCS, "created to place the gang again as a whole")
     return True

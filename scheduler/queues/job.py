@@ -1,7 +1,8 @@
 """One queued job in a scheduling cycle: what its next unit would cost, and trying to place it."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import partial
+from itertools import groupby, starmap
 from typing import NamedTuple
 
 from ...state.columns.fleet import Fleet
@@ -9,6 +10,7 @@ from ...state.tables.alloc_reads import JobKey
 from ...state.tables.queued import Backoff
 from ...state.tables.rows import AllocRow
 from ...structs import Allocation, Waiting
+from ...structs.alloc import Rendezvous
 from ...structs.queues import Reservation
 from ...structs.waiting import Reason
 from ..interface import Context
@@ -16,6 +18,7 @@ from ..placement.evaluation import EvalState
 from ..placement.placer import ask_of
 from ..placement.prepare import prepare
 from ..placement.reasons import by_topology, most_telling
+from ..placement.rendezvous import GangMembers
 from ..placement.trial import Spot
 from ..placement.units import JobUnits
 from .attempt import Attempt, seek
@@ -97,15 +100,23 @@ class QueuedJob:
                 builder.give_cause(
                     each.rows, "reservation" if each in source.exempt else source.cause
                 )
-        placed += map(self._move, found.moves)
+        placed += self._move_all(found.moves)
         pool.accept(placed, removed, found.victims)
         builder.victims_wait = pool.victims_wait
         return Served(placed, removed)
 
-    def _move(self, spot: Spot) -> Allocation:
+    def _move_all(self, moves: Sequence[Spot]) -> Iterator[Allocation]:
+        for _, own in groupby(moves, lambda each: each.stack.ask.job.key):
+            spots = [*own]
+            if (job := spots[0].stack.ask.job).gang:
+                yield from starmap(self._move, GangMembers(self.builder, job).admit(spots))
+            else:
+                yield from map(self._move, spots)
+
+    def _move(self, spot: Spot, rendezvous: Rendezvous | None = None) -> Allocation:
         assert spot.slot.previous is not None
         before, spot = spot.slot.previous.full, spot._replace(fit=spot.fit._replace(victims=()))
-        more = {"reschedule_events": before.reschedule_events}
+        more = {"reschedule_events": before.reschedule_events, "rendezvous": rendezvous}
         return self.units.state.place(spot, before.name, more)
 
     def reserve(self, pool: PoolState, want: str) -> Reservation | None:

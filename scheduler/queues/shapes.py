@@ -12,7 +12,6 @@ from ...state.columns.fleet import Fleet, Ints
 from ...state.tables.waiting import CapacityEvents
 from ...structs import Evaluation, Job, TaskGroup, Waiting
 from ...structs.caches import MIB, Newest, size_of
-from ...structs.fields.declaration import placement_key
 from ...structs.frozen import amended
 from ...structs.job import EphemeralDisk
 from ...structs.neighbours import has_job_rules, neighbour_of
@@ -29,7 +28,7 @@ from ..plan.builder import PlanBuilder
 from ..reconcile.changes import Slot
 from ..reconcile.gangs import has_topology
 from ..reconcile.rollout import has_canaries
-from ..resources.ask import depends_on_others
+from ..resources.ask import depends_on_others, fit_key
 from ..state import State
 from .columns import as_words
 
@@ -172,7 +171,7 @@ class UnitShapes:
         barriers = _barriers(job, groups, self._forms)
         if not (alone or _is_tied(job, groups)):
             groups = groups if groups[1:] else [_without_size(groups[0])]
-            key = *members, *(placement_key(job, group, precedence=True) for group in groups)
+            key = *members, *(fit_key(job, group, precedence=True) for group in groups)
             key += tuple(barriers)
         if (shape := self._in_use.get(key)) is None:
             shape = self._in_use[key] = self._idle.get(key) or UnitShape(key, number, job, barriers)

@@ -29,6 +29,21 @@ def required_live(job: Job, rows: Iterable[AllocRow]) -> Counter[str]:
     return required
 
 
+def restarts_whole(job: Job) -> bool:
+    """Say whether a job is a gang of which all members are replaced when one is."""
+    return job.gang is not None and job.gang.restart == "all"
+
+
+def members(job: Job, rows: Iterable[AllocRow], gone: Collection[str]) -> list[AllocRow]:
+    """List the members that run or have finished, but for these IDs and those with a stand-in."""
+
+    def is_done(row: AllocRow) -> bool:
+        return job.type.finishes and has_finished(row) and not is_outdated(row, job)
+
+    staying = (row for row in rows if row.id not in gone)
+    return [r for r in staying if (is_done(r) if r.terminal else not r.flags & REPLACED)]
+
+
 def shortfall(job: Job, rows: Sequence[AllocRow], gone: Collection[str] = ()) -> Counter[str]:
     """Count by group how far below its minimum a gang is, once these IDs have gone."""
     staying = (row for row in rows if not (row.terminal or row.flags & REPLACED or row.id in gone))

@@ -1,11 +1,12 @@
 """What one allocation of a group asks of a node."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from hashlib import blake2b
 from typing import Any
 
 from ...state.columns.fleet import Fleet
 from ...structs.alloc import AllocatedTask, resources_from, task_from
+from ...structs.blocks.features import features_of
 from ...structs.fields.declaration import placement_key
 from ...structs.frozen import EMPTY, FrozenDict
 from ...structs.job import Constraint, DeviceRequest, Job, Lifecycle, Network, Port, Task, TaskGroup
@@ -40,9 +41,14 @@ def _amounts_of(task: Task, config: SchedulerConfig) -> AllocatedTask:
     )
 
 
+def fit_key(job: Job, group: TaskGroup, *, precedence: bool = False) -> Hashable:
+    """Give a group's `placement_key`, with what it needs of a node's executor."""
+    return placement_key(job, group, precedence=precedence), features_of(job, group), job.user
+
+
 def shape_of(job: Job, group: TaskGroup) -> str:
     """Digest all that decides whether a group fits somewhere. Groups of one shape fit alike."""
-    return blake2b(repr(placement_key(job, group)).encode(), digest_size=12).hexdigest()
+    return blake2b(repr(fit_key(job, group)).encode(), digest_size=12).hexdigest()
 
 
 def depends_on_others(job: Job, group: TaskGroup) -> bool:

@@ -173,6 +173,8 @@ jobs = _table(
     modify_index=int,
     stable=bool,
     tag=bytes,
+    # See `tables/outcomes.py`. It shows once the job is dead.
+    outcome=str,
     namespace=str,
     id=str,
     type=str,

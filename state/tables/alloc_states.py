@@ -8,16 +8,20 @@ from ...structs.alloc import ClientStatus, DesiredStatus, Phase
 from ..db import schema as s
 from ..db.link import Row, matching
 from ..view import View, WritableView
-from .alloc_reads import JobKey
+from .alloc_reads import SELECT_ALLOCS, JobKey, alloc_rows
 from .jobs import JOB_ROWS
 from .rows import AllocRow
 
 _STATE = s.allocs.c["spec", "task_group", "desired_status", "client_status", "phase", "flags"]
-_CHANGED = sa.select(*s.allocs.c["modify_index", "seq", "name", "node_id"], *_STATE).where(
+_WRITTEN_SINCE = (
     matching(s.allocs, "namespace", "job_id"),
     s.allocs.c.phase.in_([*map(int, Phase)]),  # which the index has before the next
     s.allocs.c.modify_index > sa.bindparam("the_since"),
 )
+_CHANGED = sa.select(*s.allocs.c["modify_index", "seq", "name", "node_id"], *_STATE).where(
+    *_WRITTEN_SINCE
+)
+_CHANGED_ROWS = SELECT_ALLOCS.where(*_WRITTEN_SINCE)
 
 
 @attrs.frozen(eq=False)
@@ -87,3 +91,9 @@ def continues(view: View, feed: AllocFeed) -> bool:
 def changed_allocs(view: View, feed: AllocFeed) -> list[Brief]:
     """List the allocations that were written since a feed was last read. Some may come twice."""
     return feed.read(view)
+
+
+def job_rows_since(view: View, key: JobKey, since: int) -> list[AllocRow]:
+    """List a job's allocations that were written after an index, oldest first."""
+    rows = view.link.rows(_CHANGED_ROWS, namespace=key[0], job_id=key[1], since=since)
+    return alloc_rows(view, rows)

@@ -17,8 +17,8 @@ from .alloc_writes import Once, delete_rows, write_rows
 from .holdings import net_charges, shift_holdings
 from .queued import RUNNING_JOBS, note_jobs, note_outside_event
 from .residents import note_residents
-from .rows import AllocRow, pack_usage
-from .summaries import summary_field
+from .rows import INTERRUPTED, AllocRow, pack_usage
+from .summaries import summary_fields
 from .timers import cancel_timers, set_timers
 from .volumes import claim_volumes
 from .waiting import note_capacity_events
@@ -119,8 +119,8 @@ def delete_allocs(tx: WritableView, rows: Sequence[AllocRow]) -> None:
     if rows:
         tx.head["collected_index"] = tx.index
     for row in rows:
-        key = row.job.create_index, row.group, summary_field(row.client_status)
-        tx.tallies[row.job.key].collected[key] += 1
+        for field in summary_fields(row.client_status, row.flags):
+            tx.tallies[row.job.key].collected[row.job.create_index, row.group, field] += 1
 
 
 def _changed_usage(
@@ -159,19 +159,22 @@ def _save_claims(
 def _tally(tx: WritableView, allocs: Sequence[Allocation], olds: _Olds) -> Collection[Job]:
     """Count the changes for their jobs' summaries, and return the versions that they run or ran."""
     jobs: dict[int, Job] = {}
-    changes: defaultdict[tuple[int, str, str, str], int] = defaultdict(int)
+    changes: defaultdict[tuple[int, str, str, str, int], int] = defaultdict(int)
     for alloc, old in zip(allocs, olds, strict=True):
         jobs[own := id(alloc.job)] = alloc.job
-        changes[own, alloc.group, alloc.client_status, alloc.desired_status] += 1
+        flags = INTERRUPTED if alloc.interrupted else 0
+        changes[own, alloc.group, alloc.client_status, alloc.desired_status, flags] += 1
         if old is None:
-            changes[own, alloc.group, "queued", ""] -= 1
+            changes[own, alloc.group, "queued", "", 0] -= 1
         else:
             jobs[own := id(old.job)] = old.job
-            changes[own, old.group, old.client_status, old.desired_status] -= 1
-    for (job_id, group, status, desired), change in changes.items():
+            flags = old.flags & INTERRUPTED
+            changes[own, old.group, old.client_status, old.desired_status, flags] -= 1
+    for (job_id, group, status, desired, flags), change in changes.items():
         job = jobs[job_id]
         tally = tx.tallies[job.key]
-        tally.counts[job.create_index, group, summary_field(status)] += change
+        for field in summary_fields(status, flags):
+            tally.counts[job.create_index, group, field] += change
         if desired == "run" and status not in ENDED:
             tally.live += change
     return jobs.values()

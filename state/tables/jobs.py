@@ -10,7 +10,7 @@ from ...structs import GroupSummary, Job
 from ...structs.codec.packing import from_plain, pack, pack_plain, unpack, unpack_plain
 from ...structs.frozen import amended
 from ...structs.history import Children, ScalingEvent
-from ...structs.job import JobStatus, JobType, VersionTag
+from ...structs.job import JobStatus, JobType, Outcome, VersionTag
 from ...structs.names import JobTypeName
 from ..db import schema as s
 from ..db.link import among, matching
@@ -35,6 +35,7 @@ class JobRow(NamedTuple):
     modify_index: int
     stable: bool
     tag: bytes
+    outcome: str
     namespace: str
     id: str
     type: str
@@ -59,7 +60,7 @@ def _jobs_among(column: sa.Column[str]) -> Any:
 
 
 _JOB, _THE_JOB = s.jobs.c, matching(s.jobs, "namespace", "id")
-SELECT_JOBS = sa.select(*_JOB["spec", "status", "modify_index", "stable", "tag"])
+SELECT_JOBS = sa.select(*_JOB["spec", "status", "modify_index", "stable", "tag", "outcome"])
 _IN_ORDER = SELECT_JOBS.order_by(*s.jobs.primary_key)
 _ROW = sa.select(s.jobs).where(_THE_JOB)
 _ROWS_AMONG = sa.select(s.jobs).where(matching(s.jobs, "namespace"), among(_JOB.id))
@@ -96,12 +97,13 @@ JOB_ROWS = RowCache(_read_row, 8192)
 
 def marked(spec: Job, row: Sequence[Any]) -> Job:
     """Return a version with what a row of `SELECT_JOBS` says of it."""
-    status, modify_index, stable, tag = row[1:5]
+    status, modify_index, stable, tag, outcome = row[1:6]
     if status == "pending" and modify_index == spec.modify_index and not (stable or tag):
         return spec
     return amended(
         spec,
         status=_STATUSES[status],
+        outcome=Outcome(outcome) if outcome and status == "dead" else None,
         modify_index=modify_index or spec.modify_index,
         stable=stable,
         tag=unpack(tag, VersionTag) if tag else None,
@@ -260,7 +262,7 @@ def save_scaling(tx: WritableView, key: JobKey, event: ScalingEvent) -> None:
 def delete_job(tx: WritableView, job: Job) -> None:
     """Forget a job. Its allocations keep the versions that they run."""
     row = found(JOB_ROWS.get(tx, job.key), "job", job.id, job.namespace)
-    tx.log("job", {job.key: row[:5]}, deleted=True)
+    tx.log("job", {job.key: row[:6]}, deleted=True)
     note_changed(tx, job)
     cancel_deployment(tx, job, stopped=True)
     shift_demand(tx, {(row.demand, b""): 1})

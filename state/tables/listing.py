@@ -216,9 +216,21 @@ def counts(
 
 
 def touched(view: View, since: int) -> set[tuple[str, str]]:
-    """Return the kinds changed after an index, each with "", and `node_allocations` by node too."""
-    kinds = {(each.kind, "") for each in changes(view, since)}
-    return kinds | {(NODE_ALLOCATIONS, key) for key in view.logged_keys(NODE_ALLOCATIONS, since)}
+    """Return the kinds changed after an index, each with "", and three of them by key too.
+
+    Those are `node_allocations` by node, and `job` and `job_summary` as `job_topic` has them.
+    """
+    topics = set[tuple[str, str]]()
+    for each in changes(view, since):
+        topics.add((each.kind, ""))
+        if each.kind in ("job", "job_summary"):
+            topics.update(job_topic(key, each.kind) for key in each.keys)
+    return topics | {(NODE_ALLOCATIONS, key) for key in view.logged_keys(NODE_ALLOCATIONS, since)}
+
+
+def job_topic(key: tuple[str, str], kind: str = "job") -> tuple[str, str]:
+    """Name one job's changes of a kind. A `job` changes with its version, status or outcome."""
+    return kind, "/".join(key)
 
 
 def summary_totals(view: View) -> Counter[str]:

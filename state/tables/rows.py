@@ -28,7 +28,7 @@ from ..times import from_column
 # What a reconciler needs to know without decoding the row.
 MIGRATE, OUT_OF_CONTACT, REPLACED, INTERRUPTED = 1, 2, 4, 8
 DEPLOYED, CANARY, HEALTHY, UNHEALTHY, DRAINED, RESCHEDULE = 16, 32, 64, 128, 256, 512
-BACKFILL, RESIZED = 1024, 2048
+BACKFILL, RESIZED, OVERRAN = 1024, 2048, 4096
 _BOOKED = int(Phase.BOOKED)
 _VERDICTS = {None: 0, True: HEALTHY, False: UNHEALTHY}
 _DESIRED = {each.value: each for each in DesiredStatus}
@@ -108,6 +108,7 @@ def flags_of(alloc: Allocation) -> int:
         | (RESCHEDULE if alloc.reschedule else 0)
         | (BACKFILL if alloc.backfill else 0)
         | (RESIZED if alloc.resized else 0)
+        | (OVERRAN if alloc.overran else 0)
     )
 
 

@@ -1,4 +1,4 @@
-"""A job's status and summary, brought up to date at the end of each operation."""
+"""A job's status, outcome and summary, brought up to date at the end of each operation."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -14,13 +14,17 @@ from .alloc_reads import JobKey
 from .demand import demand_of, shift_demand
 from .evals import OPEN_EVALS
 from .jobs import JOB_ROWS, JobRow, read_rows, save_rows
+from .outcomes import job_outcome
+from .rows import INTERRUPTED
 
 _ANY_EVAL = sa.select(sa.exists().where(matching(s.evals, "namespace", "job_id")))
 
 
-def summary_field(client_status: str) -> str:
-    """Return the field of a summary that counts allocations in this status."""
-    return "starting" if client_status == "pending" else str(client_status)
+def summary_fields(client_status: str, flags: int) -> tuple[str, ...]:
+    """Return the fields of a summary that count allocations in this status, with these flags."""
+    if client_status == "complete" and flags & INTERRUPTED:
+        return "complete", "interrupted"
+    return ("starting" if client_status == "pending" else str(client_status),)
 
 
 def job_status(view: View, job: Job, live: int, evaluated: bool) -> str:
@@ -55,10 +59,11 @@ def _refreshed(tx: WritableView, key: JobKey, row: JobRow, tally: Tally) -> JobR
     job, index = tx.spec(row.spec), tx.index
     live, evaluated = row.live + tally.live, row.evaluated or tally.evaluated
     status = job_status(tx, job, live, evaluated)
+    outcome = _outcome(tx, job, row, status) if job.type.finishes else ""
     modify_index, modify_time = row.modify_index, row.modify_time
     summary, collected, demand = row.summary, row.collected, row.demand
-    if is_news := status != row.status or tally.rewritten:
-        tx.log("job", {key: (row.spec, status, index, row.stable, row.tag)})
+    if is_news := status != row.status or outcome != row.outcome or tally.rewritten:
+        tx.log("job", {key: (row.spec, status, index, row.stable, row.tag, outcome)})
         modify_index, modify_time = index, tx.time
     if tally.counts or tally.queued is not None or (tally.rewritten and job.version):
         counts = _summary(job, summary, tally.counts, tally.queued)
@@ -70,7 +75,15 @@ def _refreshed(tx: WritableView, key: JobKey, row: JobRow, tally: Tally) -> JobR
     plan_index = index if tally.planned else row.plan_index
     backoff = row.backoff if tally.backoff is None else tally.backoff
     rest = modify_time, summary, plan_index, live, evaluated, collected, demand, backoff
-    return JobRow._make((row.spec, status, modify_index, *row[3 : -len(rest)], *rest))
+    marks = row.spec, status, modify_index, row.stable, row.tag, outcome
+    return JobRow._make((*marks, *row[len(marks) : -len(rest)], *rest))
+
+
+def _outcome(view: View, job: Job, row: JobRow, status: str) -> str:
+    """Judge a batch job as it ends. The verdict stands until something runs again."""
+    if job.stop or status == "pending" or (status == row.status == "dead" and row.outcome):
+        return row.outcome
+    return job_outcome(view, job).value if status == "dead" else ""
 
 
 def _summary(

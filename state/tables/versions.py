@@ -18,6 +18,7 @@ from ..view import View, WritableView
 from .alloc_reads import JobKey, is_unplaced
 from .deployments import LATEST_DEPLOYMENTS, cancel_deployment
 from .jobs import JOB_ROWS, JobRow, get_job, jobs_from, marked, note_changed, save_rows
+from .outcomes import outcome_on_saving
 from .queries import first, of_the_job, text
 from .residents import note_rules
 from .rows import base_of, pack_spec
@@ -25,10 +26,11 @@ from .rows import base_of, pack_spec
 _VERSION = s.versions.c
 KEPT_VERSIONS = 6
 _LINEAGE = ("parent_id", "dispatched", "payload", "idempotency_token")
-_UNMARKED = {"status": JobStatus.PENDING, "stable": False, "tag": None}
+_UNMARKED = {"status": JobStatus.PENDING, "outcome": None, "stable": False, "tag": None}
 _LIVE = sa.select(sa.func.count()).where(of_the_job(s.allocs), s.IS_BOOKED)
 _VERSIONS = (
     sa.select(_VERSION.spec, sa.literal("pending"), sa.literal(0), _VERSION.stable, _VERSION.tag)
+    .add_columns(sa.literal(""))
     .where(of_the_job(s.versions))
     .order_by(_VERSION.version.desc())
 )
@@ -150,32 +152,34 @@ def save_job(tx: WritableView, job: Job, source: JobSource | None = None) -> Job
     row = JOB_ROWS.get(tx, key := job.key)
     current = row and marked(tx.spec(row.spec), row)
     job = next_version(current, job, tx.index, tx.now)
+    outcome = outcome_on_saving(tx, job, current)
     _note_rewritten(tx, key)
     note_changed(tx, job, current)
     ref = _add_spec(tx, job, row)
     if source:
         tx.link.write_tuples(*_SAVE_SOURCE, [(*key, job.version, pack(source))])
     if not (row and current):
-        save_rows(tx, {key: _new_row(tx, job, ref)})
+        save_rows(tx, {key: _new_row(tx, job, ref, outcome)})
         if not job.type.finishes:
             LATEST_DEPLOYMENTS.put(tx, {(*key, job.create_index): None})
         return job
     marks = row.stable, row.tag, current.tag.name if current.tag else ""
     tx.link.write_tuples(*_ADD_VERSION, [(*key, current.version, row.spec, *marks)])
-    save_rows(tx, {key: row._replace(spec=ref, stable=False, tag=b"", type=str(job.type))})
+    row = row._replace(spec=ref, stable=False, tag=b"", outcome=outcome, type=str(job.type))
+    save_rows(tx, {key: row})
     cancel_deployment(tx, current, stopped=job.stop)
     if job.version >= KEPT_VERSIONS:
         _forget_old_versions(tx, key)
     return job
 
 
-def _new_row(tx: WritableView, job: Job, ref: bytes) -> JobRow:
+def _new_row(tx: WritableView, job: Job, ref: bytes, outcome: str) -> JobRow:
     """Make a new job's row. Its status and its counts are put right when the operation ends."""
     if not is_unplaced(tx, job.key):
         tx.tallies[job.key].live = tx.link.value(_LIVE, namespace=job.namespace, job_id=job.id)
     names = job.namespace, job.id, str(job.type), job.parent_id, job.idempotency_token
     summary = pack_plain({group.name: {} for group in job.groups})
-    return JobRow(ref, "pending", tx.index, False, b"", *names, tx.time, summary)
+    return JobRow(ref, "pending", tx.index, False, b"", outcome, *names, tx.time, summary)
 
 
 def _note_rewritten(tx: WritableView, key: JobKey) -> None:

@@ -20,7 +20,7 @@ from ..fields import JsonObject, json_form
 from ..fields.forms import Reshape
 from ..fields.scalars import OBJECT, describe, expect
 from ..history import Children
-from ..job import GroupSummary, Job, JobType, Network, Task, TaskGroup
+from ..job import Gang, GroupSummary, Job, JobType, Network, Task, TaskGroup
 from ..plan import GroupChanges
 from ..policies import Periodic
 from ..validation import defaults
@@ -212,9 +212,14 @@ def _without_own(kind: type, plain: Json) -> Json:
 
 
 def _write_job(job: Json) -> Json:
-    return _without_own(Job, job) | {"StatusDescription": ""}
+    return without_unset(_without_own(Job, job), ["Outcome"]) | {"StatusDescription": ""}
 
 
+def _write_gang(gang: Json) -> Json:
+    return {key: value for key, value in gang.items() if (key, value) != ("Restart", "member")}
+
+
+json_form(write=_write_gang)(Gang)
 json_form(read=_read_job, write=_write_job)(Job)
 json_form(read=_read_group, write=partial(_without_own, TaskGroup))(TaskGroup)
 json_form(write=partial(_without_own, Task))(Task)
@@ -238,6 +243,7 @@ def job_stub(job: Job, summary: Mapping[str, GroupSummary], children: Children) 
         "ParameterizedJob": job.parameterized is not None,
         "Stop": job.stop,
         "Status": job.status.value,
+        **if_set(Outcome=job.outcome and job.outcome.value),
         "StatusDescription": "",
         "JobSummary": summary_json(job, summary, children),
         "SubmitTime": unix_nanoseconds(job.submit_time),

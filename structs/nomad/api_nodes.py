@@ -47,6 +47,8 @@ def node_json(node: Node) -> Json:
         "ComputedClass": node.computed_class,
         "DrainStrategy": node.drain and _drain(node.drain),
         "HeartbeatTTL": write(node.heartbeat_ttl),
+        **({} if node.features is None else {"Features": list(node.features)}),
+        **({"Users": list(node.users)} if node.users else {}),
         "NodeMaxAllocs": node.max_allocs,
         "NodeResources": {
             **_amounts(node.cpu, node.memory, node.disk),

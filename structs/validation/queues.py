@@ -65,6 +65,8 @@ def _check_group(at: Faults, job: Job, group: TaskGroup) -> None:
         at.add("min_count", "needs a gang block in the job")
     elif not 0 <= group.min_count <= max(group.count, 0):
         at.add("min_count", f"must be from 0 to count ({group.count:,}), got {group.min_count}")
+    elif job.gang.restart == "all" and group.min_count < group.count:
+        at.add("min_count", 'cannot be below count in a gang with restart = "all"')
 
 
 def _check_rule(at: Faults, rule: TopologyRule) -> None:

@@ -24,7 +24,7 @@ from ...feasibility.stack import Stack
 from ...placement.placer import Part, Placer, largest_first
 from ...placement.trial import Spot
 from ...reconcile.changes import Slot, is_outdated
-from ...reconcile.gangs import has_topology, shortfall
+from ...reconcile.gangs import has_topology, restarts_whole, shortfall
 from ...resources.ask import depends_on_others
 from ..columns import have_room
 from ..pool import PoolState, QuotaRequest
@@ -276,6 +276,8 @@ class Consolidation(PoolVictims):
             return False
         if job.gang and shortfall(job, view.job_rows(job.key)):
             return False
+        if restarts_whole(job) and len(candidate.rows) < sum(each.count for each in job.groups):
+            return False  # those that have finished would have to run again
         deployment = None if job.type.finishes else view.latest_deployment(job)
         return not (deployment and deployment.active)
 

@@ -1,12 +1,14 @@
 """Every name gets the prefix `steppe_`, some the field's words, and sticky claims their indexes.
 
-An operation has one row in the log, a job's row has its present version, and some indexes go.
+An operation has one row in the log, a job's row has its present version and its outcome, and
+some indexes go.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import cache
 from itertools import chain, count, groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgpack
 import sqlalchemy as sa
@@ -31,6 +33,7 @@ _RENAMED = {
     "holders_by_priority": "allocs_by_priority",
     "evals_in_line": "evals_in_queue",
 }
+_REPLACED, _INTERRUPTED = 4, 8
 _KINDS = {"line": "pending_jobs", "tenants": "running_jobs"}
 _TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 _TYPES = {str: _TEXT, int: sa.BigInteger, bool: sa.Boolean, bytes: sa.LargeBinary}
@@ -50,6 +53,8 @@ def upgrade(op: Operations, link: Link) -> None:
     _drop_fields_of_subclasses(link)
     _join_changes(op, link)
     _move_present_versions(op, link)
+    _judge_jobs(link)
+    _count_interrupted(link)
     for index in ("ix_past_allocs_replaced_index", "allocs_by_namespace"):
         op.drop_index(index)
     _create(op, "usage", "node_id", numbered=True, node_id=str, body=bytes)
@@ -122,6 +127,7 @@ def _join_changes(op: Operations, link: Link) -> None:
     insert, packer, changed_at, time = sa.insert(table), msgpack.Packer(), {}, 0
     for (index, time, cause), rows in groupby(chain.from_iterable(pieces), lambda row: row[:3]):
         parts = {"-" * bool(row[4]) + str(_KINDS.get(row[3], row[3])): row[5:] for row in rows}
+        parts |= {k: _with_outcomes(*parts[k]) for k in ("job", "-job") if k in parts}
         keys, bodies = (
             packer.pack_map_header(len(parts))
             + b"".join(packer.pack(name) + packed[at] for name, packed in parts.items())
@@ -138,17 +144,24 @@ def _join_changes(op: Operations, link: Link) -> None:
     link.run(sa.update(head).values(last_time=time, changed_at=packer.pack(changed_at)))
 
 
+def _with_outcomes(keys: bytes, bodies: bytes) -> tuple[bytes, bytes]:
+    """The jobs in the log get the new column too, though empty."""
+    return keys, msgpack.Packer().pack([[*each, ""] for each in msgpack.unpackb(bodies)])
+
+
 def _move_present_versions(op: Operations, link: Link) -> None:
     """Give a job's row its present version's marks and its live count, and a version its tag."""
     present = "v.namespace = j.namespace AND v.job_id = j.id AND v.version = j.version"
     marks = {"spec": bytes, "status": str, "modify_index": int, "stable": bool, "tag": bytes}
-    names = dict.fromkeys(["namespace", "id", "type", "parent_id", "idempotency_token"], str)
+    names = dict.fromkeys(
+        ["outcome", "namespace", "id", "type", "parent_id", "idempotency_token"], str
+    )
     state = {"modify_time": int, "summary": bytes, "plan_index": int, "live": int}
     rest = {"evaluated": bool, "collected": bytes, "demand": bytes, "backoff": bytes}
     _create(op, "jobs", "namespace id", numbered=True, **marks, **names, **state, **rest)
     op.execute(f"""
-        INSERT INTO steppe_jobs SELECT j.spec, status, modify_index, stable, tag, j.namespace, id,
-            type, parent_id, idempotency_token, modify_time, summary, plan_index,
+        INSERT INTO steppe_jobs SELECT j.spec, status, modify_index, stable, tag, '', j.namespace,
+            id, type, parent_id, idempotency_token, modify_time, summary, plan_index,
             (SELECT count(*) FROM allocs WHERE namespace = j.namespace AND job_id = j.id
                 AND phase = 0),
             evaluated, collected, demand, setbacks
@@ -172,6 +185,94 @@ def _move_present_versions(op: Operations, link: Link) -> None:
     _insert(link, versions, [(*r, msgpack.unpackb(r[-1])["name"] if r[-1] else "") for r in rows])
     op.drop_table("versions")
     op.drop_table("jobs")
+
+
+def _judge_jobs(link: Link) -> None:
+    """Give each batch job that is dead or stopped the outcome that its allocations show."""
+    bodies, judged = dict(link.sql("SELECT ref, body FROM specs")), []
+
+    @cache
+    def version(ref: bytes) -> dict[str, Any]:
+        base = version(ref[-16:]) if ref[16:] else {}
+        return base | msgpack.unpackb(bodies[ref], strict_map_key=False)
+
+    attempts = defaultdict[tuple[str, str], list[_Attempt]](list)
+    for namespace, job_id, spec, *rest in link.sql("""
+        SELECT a.namespace, job_id, a.spec, task_group, name, node_id, desired_status,
+            client_status, flags, body
+        FROM allocs a JOIN steppe_jobs j ON j.namespace = a.namespace AND j.id = job_id
+        WHERE type IN ('batch', 'sysbatch') ORDER BY seq
+    """):
+        attempts[namespace, job_id].append(_Attempt(version(spec), *rest))
+    for namespace, job_id, spec, status in link.sql(
+        "SELECT namespace, id, spec, status FROM steppe_jobs WHERE type IN ('batch', 'sysbatch')"
+    ):
+        job = version(spec)
+        is_parent = job.get("periodic") is not None or job.get("parameterized") is not None
+        if (status == "dead" or job.get("stop")) and not is_parent:
+            judged.append((_outcome(job, attempts[namespace, job_id]), namespace, job_id))
+    _update_jobs(link, ["outcome"], judged)
+
+
+class _Attempt(NamedTuple):
+    version: dict[str, Any]
+    group: str
+    name: str
+    node_id: str
+    desired: str
+    client: str
+    flags: int
+    body: bytes
+
+
+def _outcome(job: dict[str, Any], attempts: Sequence[_Attempt]) -> str:
+    """A stopped job is judged by the version before. If that is collected, it was cancelled."""
+    per_node, is_stopped, ended = job["type"] == "sysbatch", bool(job.get("stop")), {}
+    for each in attempts:
+        is_own = each.version["create_index"] == job["create_index"]
+        is_latest = each.version.get("version", 0) == job.get("version", 0) - is_stopped
+        if is_own and is_latest and is_stopped and msgpack.unpackb(each.body).get("overran"):
+            return "failed"
+        counts = is_latest or (per_node and each.desired == "run")
+        if is_own and counts and not (per_node and each.flags & _REPLACED):
+            element = each.group, each.name, each.node_id if per_node else ""
+            if ended.get(element) != "complete":
+                is_cut_short = each.flags & _INTERRUPTED and each.client != "lost"
+                ended[element] = "cancelled" if is_cut_short else each.client
+    wanted = {group["name"]: group.get("count", 1) for group in job["groups"]}
+    done = Counter(group for (group, _, _), own in ended.items() if own == "complete")
+    if per_node and not (ended or is_stopped) and any(wanted.values()):
+        return "failed"
+    if (done.total() == len(ended)) if per_node and ended else done >= Counter(wanted):
+        return "succeeded"
+    had_ended = not is_stopped or set(ended.values()) <= {"complete", "failed", "lost"}
+    return "failed" if had_ended and {"failed", "lost"} & set(ended.values()) else "cancelled"
+
+
+def _count_interrupted(link: Link) -> None:
+    """Add to the summaries those complete allocations, still there, that were stopped first."""
+    summaries: dict[tuple[str, str], dict[str, dict[str, int]]] = {}
+    for namespace, job_id, summary, group, number, own, present in link.sql(f"""
+        SELECT a.namespace, job_id, summary, task_group, number, own.body, present.body
+        FROM (
+            SELECT namespace, job_id, task_group, spec, count(*) AS number FROM allocs
+            WHERE client_status = 'complete' AND flags & {_INTERRUPTED} != 0
+            GROUP BY namespace, job_id, task_group, spec
+        ) a JOIN steppe_jobs j ON j.namespace = a.namespace AND j.id = job_id
+        JOIN specs own ON own.ref = a.spec JOIN specs present ON present.ref = j.spec
+    """):
+        versions = (msgpack.unpackb(each, strict_map_key=False) for each in (own, present))
+        if len({each["create_index"] for each in versions}) == 1:
+            counts = summaries.setdefault((namespace, job_id), msgpack.unpackb(summary))[group]
+            counts["interrupted"] = counts.get("interrupted", 0) + number
+    _update_jobs(link, ["summary"], [(msgpack.packb(own), *key) for key, own in summaries.items()])
+
+
+def _update_jobs(link: Link, columns: Sequence[str], rows: Sequence[tuple[Any, ...]]) -> None:
+    """Each row has the new values, and then a job's namespace and ID."""
+    jobs = sa.table("steppe_jobs", *map(sa.column, (*columns, "namespace", "id")))
+    which = (jobs.c[each] == sa.bindparam(f"the_{each}") for each in ("namespace", "id"))
+    link.write_tuples(sa.update(jobs).where(*which), (*columns, "the_namespace", "the_id"), rows)
 
 
 def _drop_fields_of_subclasses(link: Link) -> None:

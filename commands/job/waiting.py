@@ -1,0 +1,83 @@
+"""`steppe job wait`, and the same wait for `job run --wait`."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial
+from math import inf
+from time import monotonic, sleep
+
+import click
+
+from ... import control
+from ...control.values import JobKey
+from ...structs import NotFound, Outcome, StoreError, TimedOut
+from ..common import options, remote, store, terminal, words
+
+_TURN_ON_FILE, _TURN_ON_SERVER, _RETRY_SECONDS = 0.25, 900.0, 0.5
+"""On a file, whoever waits must fire the timers. A server collects a job hours after its end."""
+
+
+@click.command()
+@click.argument("typed", metavar="JOB...", nargs=-1, required=True)
+@options.namespace
+@click.option("--timeout", callback=options.duration, metavar="SPAN", help="Give up after this.")
+def wait(typed: tuple[str, ...], namespace: str, timeout: timedelta | None) -> int:
+    """Wait for batch jobs to end. The exit status is 0 only if all have succeeded."""
+    with store.open_cluster(create=False) as cluster:
+        keys = _keys(cluster, typed, namespace)
+        return 0 if wait_for(cluster, keys, timeout) else 1
+
+
+def _keys(cluster: control.Cluster, typed: Iterable[str], namespace: str) -> list[JobKey]:
+    """Find what the words name. If all are whole IDs, which is usual, that takes one call."""
+    with suppress(NotFound):
+        with suppress(TimedOut):
+            cluster.wait(typed, namespace=namespace, timeout=0)
+        return [(namespace, each) for each in typed]
+    return [cluster.lookup_job(each, namespace=namespace).key for each in typed]
+
+
+def wait_for(
+    cluster: control.Cluster, keys: Iterable[JobKey], timeout: timedelta | None = None
+) -> bool:
+    """Wait for jobs, say how each has ended, and return whether all have succeeded."""
+    deadline = inf if timeout is None else monotonic() + timeout.total_seconds()
+    by_namespace = defaultdict[str, list[str]](list)
+    for namespace, job_id in dict.fromkeys(keys):
+        by_namespace[namespace].append(job_id)
+    have_succeeded = True
+    for namespace, ids in by_namespace.items():
+        outcomes = _outcomes(cluster, namespace, ids, deadline)
+        for job_id in ids:
+            verb = "was cancelled" if outcomes[job_id] is Outcome.CANCELLED else outcomes[job_id]
+            terminal.say(f"Job {words.scoped(namespace, job_id)} {verb}.")
+        have_succeeded &= {*outcomes.values()} == {Outcome.SUCCEEDED}
+    return have_succeeded
+
+
+def _outcomes(
+    cluster: control.Cluster, namespace: str, ids: list[str], deadline: float
+) -> dict[str, Outcome]:
+    ask, known = partial(cluster.wait, namespace=namespace), dict[str, Outcome]()
+    is_served, is_away, noted_at = remote.address() is not None, False, monotonic()
+    while True:
+        try:
+            store.catch_up(cluster)
+            if monotonic() - noted_at >= _TURN_ON_SERVER:
+                noted_at = monotonic()
+                for each in (each for each in ids if each not in known):
+                    with suppress(TimedOut):
+                        known |= ask([each], timeout=0)
+            turn = min(_TURN_ON_SERVER if is_served else _TURN_ON_FILE, deadline - monotonic())
+            return known | ask([each for each in ids if each not in known], timeout=max(turn, 0))
+        except (TimedOut, StoreError) as error:
+            if monotonic() >= deadline or not (is_served or isinstance(error, TimedOut)):
+                raise
+            was_away, is_away = is_away, isinstance(error, StoreError)
+            if is_away and not was_away:
+                terminal.warn(f"{error}; trying again")
+            sleep(_RETRY_SECONDS * is_away)
