@@ -13,6 +13,7 @@ from ..structs.agents import AGENT_ID
 from ..structs.faults import Faults
 from ..structs.node import DeviceGroup, DeviceInstance
 from .folder import AgentFolder
+from .orders import is_root, own_account
 
 log = logging.getLogger("steppe.agent")
 Entry = Mapping[str, Any]
@@ -33,7 +34,9 @@ class Machine:
             "address": found["attributes"].get("unique.network.ip-address", "127.0.0.1"),
             "disk": max(1, min(shutil.disk_usage(folder.path).total >> 20, limits.AMOUNT)),
             "drivers": ["raw_exec"],
+            "features": [*_FEATURES, *(["task_user"] if is_root() else [])],
             "heartbeat_ttl": "30s",
+            "users": [] if is_root() or any_user else [own_account()],
             "devices": [],
         }
         self._entry = {**found, **own, **given}

@@ -110,6 +110,8 @@ def _word(value: object) -> str:
 def _account(alloc: Allocation, task: Task, node: Node) -> str:
     """Name the account to take. The cluster has seen to it that the job may name that."""
     user = alloc.job.user
+    if node.users and user not in node.users:
+        raise CannotStart(f'this node takes no job of the user "{user}"')
     if not is_root():
         if task.user not in ("", user, own_account()):
             raise CannotStart(f'only an agent that is root can run a task as "{task.user}"')

@@ -143,7 +143,7 @@ class SupervisorPool:
         with theirs, open(crashes, "wb") as errors:
             self._spawner_process = subprocess.Popen(
                 [sys.executable, "-ISX", "utf8", "-c", _SPAWNER, Path(__file__).parent],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=errors,
                 cwd="/",

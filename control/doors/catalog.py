@@ -29,6 +29,7 @@ class ClusterCatalog:
     apply_node_pool = writes(Cluster.apply_node_pool, May.OPERATORS)
     apply_queues = writes(Cluster.apply_queues, May.OPERATORS)
     cancel_drain = writes(Cluster.cancel_drain, May.OPERATORS)
+    check_in = writes(Cluster.check_in, May.NODE_AGENT)
     create_token = writes(Cluster.create_token, May.OPERATORS)
     delete_namespace = writes(Cluster.delete_namespace, May.OPERATORS)
     delete_node_pool = writes(Cluster.delete_node_pool, May.OPERATORS)
@@ -76,6 +77,8 @@ class ClusterCatalog:
     settle = works(Cluster.settle, May.OPERATORS)
 
     job_progress = waits(Cluster.job_progress, May.MEMBERS)
+    node_work = waits(Cluster.node_work, May.NODE_AGENT)
+    read_log = waits(Cluster.read_log, May.MEMBERS)
     wait = waits(Cluster.wait, May.MEMBERS)
     wait_for_change = waits(Cluster.wait_for_change, May.EVERYONE)
 
@@ -86,6 +89,7 @@ class ClusterCatalog:
     allocation_page = reads(Cluster.allocation_page, May.MEMBERS | May.NODE_AGENT)
     allocations = reads(Cluster.allocations, May.MEMBERS | May.NODE_AGENT)
     authenticate = reads(Cluster.authenticate, May.OPERATORS)
+    answer_logs = reads(Cluster.answer_logs, May.NODE_AGENT)
     commits = reads(Cluster.commits, May.EVERYONE)
     csi_plugins = reads(Cluster.csi_plugins, May.USERS)
     csi_volume = reads(Cluster.csi_volume, May.MEMBERS)
