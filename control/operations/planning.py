@@ -1,7 +1,7 @@
 """Running one job's scheduler at once: to plan it, to explain it, or to place or refuse it."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextvars import Context
 
 import attrs
@@ -17,7 +17,7 @@ from ...state.tables.jobs import look_for
 from ...state.tables.rows import AllocRow
 from ...state.tables.versions import next_version
 from ...state.transaction import Transaction
-from ...structs import Explanation, Job
+from ...structs import Explanation, Job, TaskGroup
 from ...structs.errors import Conflict, collecting_warnings
 from ...structs.evaluation import EvalStatus, Evaluation, Trigger, evaluation_for
 from ...structs.ids import Ids
@@ -124,6 +124,27 @@ def place_together(
         if worker.apply_all(tx, plans)[-1].evaluation is None:
             raise _FallsShort
     return [own.run(_outcome, worker, tx, each) for each, own in turns]
+
+
+def refuse_if_too_large(worker: Worker, tx: Transaction, job: Job) -> Placement | None:
+    """Refuse a new job for which no node has the room, without the cost of registering it."""
+    cpu, memory, _ = tx.table.free
+
+    def has_room(group: TaskGroup) -> bool:
+        asked = [task.resources for task in group.tasks]
+        has_cpu = cpu >= sum([each.cpu for each in asked])
+        return bool((has_cpu & (memory >= sum([each.memory for each in asked]))).any())
+
+    if job.is_parent or job.queue or all(map(has_room, job.groups)) or tx.find_job(job.key):
+        return None
+    plan = plan_job(worker, tx, job)
+    return Placement(job=None, refusal=plan.explanation) if plan.failed else None
+
+
+def require_no_room_freed(placements: Iterable[Placement]) -> None:
+    """Raise if any has evicted or replaced work, as a job that was refused early might now fit."""
+    if any(each.preempted or (each.job and each.job.version) for each in placements):
+        raise _FallsShort
 
 
 def refuse(worker: Worker, tx: Transaction, job: Job) -> Placement:

@@ -21,7 +21,15 @@ from ..registration.admission import admit, check_rules, received
 from ..registration.job_events import Admitted
 from ..values import JobRequest, Submission
 from .core import CoreOperations
-from .planning import SomeFallShort, place_now, place_together, plan_job, refuse
+from .planning import (
+    SomeFallShort,
+    place_now,
+    place_together,
+    plan_job,
+    refuse,
+    refuse_if_too_large,
+    require_no_room_freed,
+)
 
 _IN_OPERATION = 128
 """Few enough that the store's cache holds them, and that an entry of its log stays small."""
@@ -69,8 +77,7 @@ class SubmitOperations(CoreOperations):
     def _submit_prepared(
         self, jobs: Sequence[Job], requests: Sequence[JobRequest]
     ) -> list[Submission]:
-        (faults := Faults()).distinct("", ["/".join(job.key) for job in jobs], "job")
-        faults.raise_any("the list of jobs", InvalidJob)
+        _require_distinct(jobs)
         with self._engine.transaction() as tx:
             admitted = [*_admitted(tx, jobs, requests)]
             return [done for some in _sharing(admitted) for done in self._register(some)]
@@ -117,12 +124,27 @@ class SubmitOperations(CoreOperations):
         jobs = [(own.run(self._prepared, request), request, own) for request, own in arrivals]
         with self._engine.attempt() as tx:
             self._guard.require(tx)
-            if placed := self._place_fitting(jobs):
+            early = self._refused_early(tx, jobs)
+            if placed := self._place_fitting([each for each in jobs if each[0].key not in early]):
                 self._guard.remember(tx)
+            if early:
+                require_no_room_freed(placed.values())
+            known = early | placed
             return [
-                placed.get(job.key) or variables.run(refuse, self._worker, tx, job)
-                for job, _, variables in jobs
+                known[job.key] if job.key in known else own.run(refuse, self._worker, tx, job)
+                for job, _, own in jobs
             ]
+
+    def _refused_early(
+        self, tx: Transaction, jobs: Sequence[tuple[Job, JobRequest, Context]]
+    ) -> dict[JobKey, Placement]:
+        _require_distinct([job for job, _, _ in jobs])
+        tried = {
+            job.key: own.run(refuse_if_too_large, self._worker, tx, job)
+            for job, request, own in jobs
+            if not request.check_index
+        }
+        return {key: each for key, each in tried.items() if each is not None}
 
     def _place_fitting(
         self, left: Sequence[tuple[Job, JobRequest, Context]]
@@ -159,6 +181,11 @@ class SubmitOperations(CoreOperations):
             return job
         with self._snapshot() as snapshot:
             return sent_back.mended(snapshot, job, sent)
+
+
+def _require_distinct(jobs: Sequence[Job]) -> None:
+    (faults := Faults()).distinct("", ["/".join(job.key) for job in jobs], "job")
+    faults.raise_any("the list of jobs", InvalidJob)
 
 
 def _preserves(request: JobRequest) -> bool:

@@ -105,6 +105,20 @@ async def test_jobs_share_their_cycle_though_some_beside_them_are_refused(cluste
 
 
 @on_a_loop
+async def test_a_job_that_is_too_large_fits_only_after_the_one_that_frees_its_room(cluster):
+    await cluster.register_nodes([node("a", cpu=100_000, memory=100_000, simulated=True)])
+    await cluster.place(job("old", cpu=90_000))
+    jobs = job("before", cpu=50_000), job("old", cpu=100), job("after", cpu=50_000)
+    with cluster.sync.fork() as fork:
+        alone = [bool(fork.place(each)) for each in jobs]
+    together = await arriving_together(cluster, map(cluster.place, jobs))
+    assert [*map(bool, together)] == alone == [False, True, True]
+    jobs = job("huge", cpu=60_000), job("small")
+    together = await arriving_together(cluster, map(cluster.place, jobs))
+    assert ([*map(bool, together)], "cpu" in str(together[0].refusal)) == ([False, True], True)
+
+
+@on_a_loop
 async def test_a_job_that_arrives_just_before_its_partner_is_refused_for_that(cluster):
     jobs = job("first"), job("early", near=rule("db")), app("db"), job("late", near=rule("db"))
     together = await arriving_together(cluster, map(cluster.place, jobs))
