@@ -29,6 +29,7 @@ from ..structs.queues import Reservation
 from ..structs.resources import AMOUNTS
 from ..structs.syntax.duration import format_duration
 from ..structs.waiting import Reason, Waiting
+from .feasibility.partners import partner_notes
 from .feasibility.result import FilterResult
 from .feasibility.room import judge_room
 from .feasibility.stack import Stack
@@ -83,6 +84,7 @@ def schedule_and_explain(
     staying = allocs.census_without(ending.values())
     rows = [row for row in allocs.rows if row.id not in ending]
     deployment = context.snapshot.latest_deployment(job)
+    lacking = {} if job.is_parent else plan.evaluation.queued
     groups = [
         attrs.evolve(
             witnessed.get(group.name)
@@ -90,12 +92,13 @@ def schedule_and_explain(
             live=live[group.name],
             notes=[
                 *held_back.get(group.name, ()),
+                *(partner_notes(context.snapshot, job, group) if lacking.get(group.name) else ()),
                 *ended_notes(deployment, job, group, staying, rows, context.now),
                 *drain_notes(job, group, census),
                 *deployment_notes(deployment, job, group, staying),
             ],
             placeable=0 if job.is_parent else placeable[group.name],
-            unplaced=0 if job.is_parent else plan.evaluation.queued.get(group.name, 0),
+            unplaced=lacking.get(group.name, 0),
         )
         for group in job.groups
     ]

@@ -5,8 +5,8 @@ import pytest
 from steppe import jobspec
 from steppe.structs import InvalidJob, Parameterized, Proximity, job_from_api, validate_job
 from steppe.structs.codec.nomad_json import write
-from support.cluster import job
-from support.neighbours import rule
+from support.cluster import job, run
+from support.neighbours import app, racks, rule
 
 FILE = """
 job "api" {
@@ -71,3 +71,31 @@ def test_a_dispatch_may_give_the_tenant(cluster):
     cluster.submit(job("x", type="batch", parameterized=terms, exclusive_by="tenant"))
     child = cluster.dispatch("x", meta={"tenant": "a"}).job
     assert (child.exclusive_by, child.meta) == ("tenant", {"tenant": "a"})
+
+
+NOBODY = 'near: no other job that runs in namespace "default" has the meta '
+
+
+@pytest.mark.parametrize(
+    ("jobs", "within", "note"),
+    [
+        ({"app": "cahce"}, "", NOBODY + 'app = "cahce"; did you mean app = "cache"?'),
+        ({"apps": "cache"}, "", NOBODY + 'apps = "cache"; did you mean app = "cache"?'),
+        ({"app": "db"}, "${meta.rack}", NOBODY + 'app = "db"'),
+        (
+            {"app": "cache"},
+            "${meta.rak}",
+            'near: no node has ${meta.rak}, so each stands alone; did you mean "rack"?',
+        ),
+        ({"app": "cache"}, "", None),
+    ],
+)
+def test_a_job_that_waits_is_told_if_its_near_names_nothing(cluster, jobs, within, note):
+    racks(cluster)
+    run(cluster, app("cache", cpu=3000))
+    waiting = job("x", cpu=3000, near=[Proximity(jobs=jobs, within=within)])
+    refusal = cluster.place(waiting).refusal
+    run(cluster, waiting)
+    for each in (refusal, cluster.explain("x")):
+        assert [*each.groups[0].notes] == [note] * bool(note)
+        assert (note or "near") in str(each)
