@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from tempfile import SpooledTemporaryFile
 from typing import Any
 
@@ -122,11 +122,28 @@ class Bodies:
             if not isinstance(body, Spool):
                 call.content = body
                 return await act(call)
-            async with self._turns:
-                call.content = body.read()
-                return await act(call)
+            return await self._in_turn(call, body, act)
         finally:
             self._waiting -= size
+
+    async def _in_turn(
+        self, call: Call, body: Spool, act: Callable[[Call], Awaitable[Reply]]
+    ) -> Reply:
+        """A call that goes on to wait gives up its turn, and counts as waiting instead."""
+
+        def count(size: int) -> None:
+            self._waiting += size
+
+        def give_way() -> None:
+            turn.close()
+            count(body.size)
+            turn.callback(count, -body.size)
+
+        await self._turns.acquire()
+        with ExitStack() as turn:
+            turn.callback(self._turns.release)
+            call.content, call.give_way = body.read(), give_way
+            return await act(call)
 
     async def _receive(self, receive: Receive) -> bytes | Spool:
         start, has_more = b"", True

@@ -100,6 +100,10 @@ class Call:
         """For the reply."""
         self.index = 0
         """The reply's `X-Nomad-Index`."""
+        self.waits = "index" in self.query
+        """Whether it may wait for a change, so that its time says nothing of the server."""
+        self.give_way: Callable[[], None] = lambda: None
+        """Call it before waiting, or a large body would keep others from being read."""
         self.newer_than = 0
         """While a blocking query has time left, the index that its data must pass."""
         self.longest_list: int | None = None

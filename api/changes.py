@@ -5,10 +5,13 @@ from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 
-from ..control import Cluster
+import attrs
+
+from ..control import ActingCluster, Cluster
 from ..control.doors.operation import Effect
-from ..control.values import Changed, ChangeStep
-from ..structs.errors import Fault, InvalidInput, brief
+from ..control.values import Changed, ChangeStep, Effects
+from ..structs.access import Role
+from ..structs.errors import Fault, InvalidInput, PermissionDenied, brief
 from .signatures import OPERATIONS, signature_of
 
 
@@ -17,9 +20,16 @@ class _TakenBack(Exception):
 
 
 def make_change(
-    cluster: Cluster, door: Cluster, steps: Sequence[ChangeStep], *, settle: bool, dry_run: bool
+    cluster: Cluster,
+    door: ActingCluster,
+    steps: Sequence[ChangeStep],
+    *,
+    settle: bool,
+    dry_run: bool,
 ) -> Changed:
     """Make each step through the caller's `door`. What follows from them is the cluster's doing."""
+    if door.actor.role is Role.AGENT:
+        raise PermissionDenied("an agent's token does not allow a change with its scheduling")
     calls, changed = [_call(door, each) for each in steps], None
     with suppress(_TakenBack), cluster.tracking() as effects:
         # What has fallen due came first: a late verdict saves no deployment.
@@ -28,11 +38,16 @@ def make_change(
         results = [call() for call in calls]
         if settle:
             cluster.settle(collect=False)
-        changed = Changed(results=results, effects=effects())
+        changed = Changed(results=results, effects=_shown(door, effects()))
         if dry_run:
             raise _TakenBack
     assert changed is not None
     return changed
+
+
+def _shown(door: ActingCluster, effects: Effects) -> Effects:
+    own = [each for each in effects.deployments if door.actor.works_in(each.namespace)]
+    return door.shown(attrs.evolve(effects, deployments=own))
 
 
 def _call(door: Cluster, step: ChangeStep) -> partial[object]:

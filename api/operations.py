@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from ..client import messages, wire
-from ..control import Cluster
+from ..control import ActingCluster
 from ..control.doors.operation import LOCAL_ONLY, Effect, deadline_after
 from ..control.hosting import Mergeable
 from ..structs.caches import MIB, Newest
@@ -51,7 +51,7 @@ class OperationRoute:
         self._runtime = runtime
         self._under_way: dict[str, asyncio.Future[Reply | None]] = {}
         self._answered: Newest[str, Reply] = Newest(*_MOST_KEPT)
-        """Both are by the ID that a client gave its write, which nobody else can guess."""
+        """Both are by the ID that a client gave its write."""
 
     async def call(self, call: Call) -> Reply:
         """Run the operation that the path names."""
@@ -61,19 +61,17 @@ class OperationRoute:
         if call.given_headers.get("content-type") != messages.MEDIA_TYPE:
             raise HttpError(f"the body must be {messages.MEDIA_TYPE}", 415)
         effect = Effect.WORKS if name == messages.CHANGE else OPERATIONS[name].effect
-        call_id = call.given_headers.get(messages.CALL_ID, "")
+        call_id = _call_id(call)
         answer = partial(self._answer, name, effect, call.cluster, call)
         if effect in (Effect.READS, Effect.WAITS) or not call_id:
             return await answer()
-        if len(call_id) > _LONGEST_CALL_ID:
-            raise HttpError(f"{messages.CALL_ID} is longer than {_LONGEST_CALL_ID} characters")
         if call_id in self._under_way or self._answered.get(call_id):
             return await self.outcome(call)  # a proxy has sent it again
         return await self._once(call_id, answer)
 
     async def outcome(self, call: Call) -> Reply:
         """Give the reply of an earlier write once more. It never makes that write."""
-        call_id = call.given_headers.get(messages.CALL_ID, "")
+        call_id = _call_id(call)
         ending = self._under_way.get(call_id)
         if reply := await asyncio.shield(ending) if ending else self._answered.get(call_id):
             return reply
@@ -89,7 +87,7 @@ class OperationRoute:
             del self._under_way[call_id]
             ending.set_result(self._answered.get(call_id))
 
-    async def _answer(self, name: str, effect: Effect, cluster: Cluster, call: Call) -> Reply:
+    async def _answer(self, name: str, effect: Effect, cluster: ActingCluster, call: Call) -> Reply:
         runtime, read = self._runtime, partial(self._bound, name, cluster, call.content)
         try:
             act = read() if len(call.content) <= SMALL else await runtime.read(read)
@@ -106,12 +104,14 @@ class OperationRoute:
             text = "the server stopped first; a write that had begun may or may not be stored"
             return _reply(_Outcome(InDoubt(text)))
 
-    def _bound(self, name: str, cluster: Cluster, content: bytes) -> partial[Any]:
+    def _bound(self, name: str, cluster: ActingCluster, content: bytes) -> partial[Any]:
         if name == messages.CHANGE:
             return partial(make_change, self._runtime.cluster, cluster, **_CHANGE.read(content))
         return partial(attrgetter(name)(cluster), **signature_of(name).read(content))
 
-    async def _write(self, name: str, cluster: Cluster, act: partial[Any], call: Call) -> Reply:
+    async def _write(
+        self, name: str, cluster: ActingCluster, act: partial[Any], call: Call
+    ) -> Reply:
         if name in MERGED:
             write = Mergeable(_Together(name, cluster), act.keywords)
             outcome, call.index = await self._runtime.write(write)
@@ -124,6 +124,9 @@ class OperationRoute:
         deadline = min(
             deadline_after(act.keywords.get("timeout")), monotonic() + messages.LONGEST_WAIT
         )
+
+        call.waits = True
+        call.give_way()
 
         def look() -> Reply | TimedOut:
             outcome = _attempt(partial(act, timeout=0))
@@ -147,13 +150,20 @@ class _Together(NamedTuple):
     """Writes the calls of one operation. Only those with the same `cluster` are merged."""
 
     name: str
-    cluster: Cluster
+    cluster: ActingCluster
 
     def __call__(self, calls: list[dict[str, Any]]) -> list[_Outcome]:
         results, warnings = _with_warnings(partial(MERGED[self.name], self.cluster, calls))
         if warnings and calls[1:]:
             raise Conflict("each caller must get only its own warnings, so they go one by one")
         return [_Outcome(each, warnings) for each in results]
+
+
+def _call_id(call: Call) -> str:
+    """Return the ID that a client gave its write, if any, made particular to its token."""
+    if len(given := call.given_headers.get(messages.CALL_ID, "")) > _LONGEST_CALL_ID:
+        raise HttpError(f"{messages.CALL_ID} is longer than {_LONGEST_CALL_ID} characters")
+    return given and f"{call.cluster.actor.token_id} {given}"
 
 
 def _with_warnings(act: Callable[[], Any]) -> _Outcome:

@@ -65,7 +65,7 @@ class OperationCaller:
         try:
             return self.connections.post(*request)
         except Unanswered as error:
-            if waiting or isinstance(error.__cause__, TimeoutError):
+            if isinstance(error.__cause__, TimeoutError):
                 raise StoreError(self._explained(error)) from None
         try:
             return self.connections.post(*request)
@@ -74,17 +74,21 @@ class OperationCaller:
 
     def _write(self, name: str, body: bytes) -> HttpAnswer:
         headers = self._headers | {messages.CALL_ID: os.urandom(16).hex()}
+        failed = None
         try:
             answer = self.connections.post(messages.PATH + name, body, headers, self._timeout)
-            if answer.status < 500 or messages.VERSION in answer.headers:
+            if answer.status < 500 or _is_of_operation(answer):
                 return answer
-            lost = f"a proxy for {self._server} answered with HTTP {answer.status}"
+            failed = answer if messages.VERSION in answer.headers else None
+            lost = str(self._refusal(answer))
         except Unanswered as error:
             lost = self._explained(error)
         with suppress(StoreError):
             answer = self.connections.post(messages.OUTCOME_PATH, b"", headers, self._timeout)
-            if answer.headers.get("content-type") == messages.MEDIA_TYPE:
+            if _is_of_operation(answer):
                 return answer
+            if failed and answer.status == 404:  # the server itself has refused it
+                return failed
         raise InDoubt(f"{lost}. {_IN_DOUBT}")
 
     def _explained(self, error: Unanswered) -> str:
@@ -101,7 +105,7 @@ class OperationCaller:
 
     def _result(self, answer: HttpAnswer) -> Any:
         self._has_heard = True
-        if answer.headers.get("content-type") != messages.MEDIA_TYPE:
+        if not _is_of_operation(answer):
             raise self._refusal(answer)
         try:
             reply: Mapping[str, Any] = wire.decode(answer.body)
@@ -131,6 +135,10 @@ class OperationCaller:
         if answer.status >= 500:
             return StoreError(f"cannot reach {self._server}: a proxy answered with {status}")
         return StoreError(f"{self.connections.address.url} is no Steppe server: it gave {status}")
+
+
+def _is_of_operation(answer: HttpAnswer) -> bool:
+    return answer.headers.get("content-type") == messages.MEDIA_TYPE
 
 
 def _own_version() -> str:

@@ -20,7 +20,7 @@ VERSION = "x-steppe-version"
 CALL_ID = "x-steppe-call"
 """The header that names a write. At `OUTCOME_PATH`, it asks for that one's reply once more."""
 OUTCOME_PATH = "/v1/call-outcome"
-LONGEST_WAIT = 60
+LONGEST_WAIT = 30
 """Seconds after which a server ends a wait, and a client that has more time asks again."""
 
 

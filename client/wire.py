@@ -26,7 +26,7 @@ _PACKAGE = __name__.partition(".")[0]
 _STRUCTS, _OTHER_HOMES = f"{_PACKAGE}.structs", ("values", "diff", "plans")
 _MICROSECOND = timedelta(microseconds=1)
 _Tagged = dict[Any, Any]
-_PLAIN: dict[str, Callable[[Any], Any]] = {
+_PLAIN: dict[str, Callable[..., Any]] = {
     "tuple": tuple,
     "set": lambda items: frozenset(map(sys.intern, items)),
     "FrozenDict": FrozenDict,
@@ -44,13 +44,8 @@ def encode(value: object, *, sharing: bool = False) -> bytes:
     """Encode values. With `sharing`, a record that occurs several times is sent once."""
     simplify = partial(_shared, {}) if sharing else _simplified
     try:
-        return msgpack.packb(
-            value,
-            default=simplify,
-            strict_types=True,
-            datetime=True,
-            unicode_errors="surrogatepass",
-        )
+        options = {"strict_types": True, "datetime": True, "unicode_errors": "surrogatepass"}
+        return msgpack.Packer(default=simplify, **options).pack(value)
     except (TypeError, ValueError, OverflowError) as error:
         if isinstance(error, SteppeError):
             raise
@@ -67,7 +62,8 @@ def decode(data: bytes, allowed: Mapping[str, type] | None = None) -> Any:
             return plain
         if allowed is None and type(name) is int:
             return records[name]
-        if (make := _PLAIN.get(name) or find(name)) is None:
+        make: Callable[..., Any] | None = _PLAIN.get(name) or find(name)
+        if make is None:
             if value_class(name):
                 raise InvalidInput("the call", [Fault("", f"it takes no value of type {name}")])
             raise Unintelligible(f'it holds a value of the unknown type "{brief(str(name))}"')

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .cluster import Cluster
     from .doors.acting import ActingCluster as ActingCluster  # for the server
     from .operations.capacity import Capacity, SimulatedProvider
-    from .operations.planning import JobPlan, Placement
+    from .plans import JobPlan, Placement
     from .reads.reader import Reader as Reader  # for the front ends
     from .subscription import Subscription
     from .values import (
@@ -52,8 +52,8 @@ __all__ = [
     "Subscription",
 ]
 _HOMES = (
-    *("..structs.clock", ".values", ".reads.reader", ".subscription", ".batch", ".cluster"),
-    *(".operations.capacity", ".operations.planning", ".doors.acting", ".aio.cluster"),
+    *("..structs.clock", ".values", ".plans", ".reads.reader", ".subscription", ".batch"),
+    *(".cluster", ".operations.capacity", ".doors.acting", ".aio.cluster"),
 )
 """Those that are quickest to import come first."""
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from ... import control
 from ...control.values import AllocationChange, Effects, JobKey, NodeChange
 from ...structs import Allocation, Deployment, Evaluation, Job
+from ...structs.errors import PermissionDenied
 from ...structs.evaluation import EvalStatus
 from ...structs.explanation import Explanation, Outlook
 from ...structs.job import JobType
@@ -70,8 +72,9 @@ def tell(
             tell_of_deployments(key, "  ")
     for key in others[:_OTHER_JOBS]:
         if changes := effects.allocations.get(key):
-            later = _to_come(cluster, key) if settled else ()
-            parts = [*_moves(changes, name_nodes=True), *later]
+            parts = [*_moves(changes, name_nodes=True)]
+            with suppress(PermissionDenied):  # it may be in another team's namespace
+                parts += _to_come(cluster, key) if settled else ()
             terminal.say(f"Job {words.scoped(*key)}: {'; '.join(parts)}.")
         tell_of_deployments(key, "")
     if len(others) > _OTHER_JOBS:

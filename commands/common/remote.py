@@ -80,7 +80,15 @@ def connect(url: str, token: str | None, **options: Any) -> Client:
 
 def default_namespace() -> str:
     """Return STEPPE_NAMESPACE, or else the one namespace of the token, or else `default`."""
-    return _root().meta.get(_NAMESPACE) or os.environ.get("STEPPE_NAMESPACE") or "default"
+    meta = _root().meta
+    if _NAMESPACE not in meta:
+        meta[_NAMESPACE] = os.environ.get("STEPPE_NAMESPACE") or _namespace_of_token()
+    return meta[_NAMESPACE]
+
+
+def _namespace_of_token() -> str:
+    has_token = address() is not None and token()
+    return served.whoami().default_namespace if has_token and (served := client()) else "default"
 
 
 def ignore_environment(root: click.Context) -> None:

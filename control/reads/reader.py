@@ -103,7 +103,7 @@ class Reader(Lookups, JobReads, JobWaits, AllocationReads, NodeReads, PageReads)
         It returns the index of that change, or raises TimedOut after `timeout` seconds.
         """
         require_type(kinds, Collection[EventKind] | None, "the list of kinds")
-        awaited = [*(KINDS if kinds is None else kinds)]
+        awaited = {*(KINDS if kinds is None else kinds)}
 
         def look() -> int:
             if (index := self.last_change(awaited) if awaited else 0) <= since:

@@ -156,6 +156,15 @@ def test_waits_hold_no_thread_and_end_when_their_callers_leave(api, client):
         assert {type(each.exception(30)) for each in left} == {StoreError}
 
 
+def test_waits_with_large_bodies_keep_no_write_waiting(api, client):
+    wait = partial(client.wait_for_change, client.index, kinds=["node"] * 20_000)
+    with ThreadPoolExecutor(6) as pool:
+        waiting = [pool.submit(wait) for _ in range(6)]
+        api.until_waiting(6)
+        (node,) = client.register_nodes([mock.node(meta={"note": "x" * 70_000})])
+        assert {each.result(30) for each in waiting} == {node.create_index}
+
+
 def test_settling_and_changing_on_every_thread_block_nothing(client, cluster, clock):
     client.register_nodes([attrs.evolve(mock.node(), heartbeat_ttl=timedelta(seconds=10))])
     clock.advance(timedelta(hours=1))

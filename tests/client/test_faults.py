@@ -128,7 +128,7 @@ PACKED = LATER | {"content-type": messages.MEDIA_TYPE}
         (reply(200, b"\xc1", PACKED), "cannot be read .*Steppe 9.0"),
         (reply(200, msgpack.packb({"result": {b"": "Novelty"}}), PACKED), "Novelty.*Steppe 9.0"),
         (reply(200, msgpack.packb({"result": {b"": "Job", "x": 1}}), PACKED), "'x'.*Steppe 9.0"),
-        (reply(403, SECRET.encode(), LATER), r"refuses: \*\*\*"),
+        (reply(403, SECRET.encode(), LATER), r"denied: \*\*\*"),
     ],
 )
 def test_what_answers_is_named(answer, message):
