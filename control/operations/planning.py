@@ -85,7 +85,8 @@ def place_now(worker: Worker, job: Job, check_index: int | None) -> Placement:
             job.namespace,
         )
     with worker.engine.transaction() as tx:
-        look_for(tx, [(job := received(tx, job)).key])
+        look_for(tx, [job.key])
+        job = received(tx, job)
         job_events.require_index(job, tx.find_job(job.key), check_index)
         try:
             with worker.engine.attempt():
