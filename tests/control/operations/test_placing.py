@@ -141,5 +141,6 @@ def test_an_update_is_placed_only_if_it_takes_one_step(cluster):
 def test_placing_a_new_job_decodes_none_of_what_it_wrote(cluster, monkeypatch):
     cluster.register_nodes([node("a")])
     cluster.place(job("first"))
-    monkeypatch.delattr("steppe.state.tables.rows._unpack_resources")
-    assert cluster.place(job("second")).allocations[0].resources.footprint.cpu
+    with monkeypatch.context() as patch:
+        patch.delattr("steppe.state.tables.rows._unpack_resources")
+        assert cluster.place(job("second")).allocations[0].resources.footprint.cpu
