@@ -7,7 +7,7 @@ place. A request repeats it, so that its size bounds the work of checking it.
 """
 
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 from enum import Enum
 from functools import cache, partial
@@ -23,7 +23,8 @@ from ..structs.frozen import FrozenDict, FrozenList
 
 _CLASS, _CONTENT, _NUMBER = b"", b"v", b"#"
 _PACKAGE = __name__.partition(".")[0]
-_STRUCTS, _OTHER_HOMES = f"{_PACKAGE}.structs", ("values", "diff", "plans")
+_STRUCTS = f"{_PACKAGE}.structs"
+_OTHER_HOMES = [f"{_PACKAGE}.control.{each}" for each in ("values", "diff", "plans")]
 _MICROSECOND = timedelta(microseconds=1)
 _Tagged = dict[Any, Any]
 _PLAIN: dict[str, Callable[..., Any]] = {
@@ -89,29 +90,29 @@ def decode(data: bytes, allowed: Mapping[str, type] | None = None) -> Any:
 
 def value_class(name: str) -> type | None:
     """Find a class of values by its name. More is imported only if it is not yet at hand."""
-    if name not in _known:
-        _learn(each for each in [*sys.modules] if _is_home(each))
-    if name not in _known:
-        from pkgutil import iter_modules
-
-        structs = iter_modules(import_module(_STRUCTS).__path__, f"{_STRUCTS}.")
-        _learn(each.name for each in structs if not each.ispkg)
-        _learn(f"{_PACKAGE}.control.{each}" for each in _OTHER_HOMES)
+    for module in () if name in _known else _homes():
+        members = [*vars(import_module(module)).values()]
+        _known.update({e.__name__: e for e in members if isinstance(e, type) and is_value(e)})
+        if name in _known:
+            break
     return _known.get(name)
 
 
 _known: dict[str, type] = {}
 
 
-def _learn(modules: Iterable[str]) -> None:
-    for module in modules:
-        members = [*vars(import_module(module)).values()]
-        _known.update({e.__name__: e for e in members if isinstance(e, type) and is_value(e)})
+def _homes() -> Iterator[str]:
+    """Name the modules that may hold values. Those that are imported already come first."""
+    yield from filter(_is_home, [*sys.modules])
+    yield from _OTHER_HOMES
+    from pkgutil import walk_packages
+
+    found = walk_packages(import_module(_STRUCTS).__path__, f"{_STRUCTS}.")
+    yield from (each.name for each in found)
 
 
 def _is_home(module: str) -> bool:
-    package, _, name = module.rpartition(".")
-    return package == _STRUCTS or (package == f"{_PACKAGE}.control" and name in _OTHER_HOMES)
+    return module.startswith(f"{_STRUCTS}.") or module in _OTHER_HOMES
 
 
 def is_value(kind: type) -> bool:

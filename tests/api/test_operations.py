@@ -77,8 +77,11 @@ def test_a_bad_request_is_refused(api, name, body, status, said):
     assert (got, said in text) == (status, True), text
 
 
-def test_no_arguments_make_an_operation_fail(client, cluster):
-    node = cluster.register_nodes([mock.node()])[0]
+@pytest.mark.parametrize("role", ["operator", "user", "agent"])
+def test_no_arguments_make_an_operation_fail(api, cluster, role):
+    terms = {"user": "ann", "namespaces": ["default"]} if role == "user" else {}
+    client = Client(api.server.url, cluster.create_token(role, **terms).secret)
+    node = (client if role == "agent" else cluster).register_nodes([mock.node()])[0]
     job = cluster.submit(mock.job()).job
     cluster.settle()
     alloc = cluster.allocations(job.id)[0]
@@ -93,7 +96,7 @@ def test_no_arguments_make_an_operation_fail(client, cluster):
         _, *parameters = inspect.signature(operation.function).parameters.values()
         types = get_type_hints(operation.function)
         fitting = {p.name: [v for v in pool if fits(v, types[p.name])] or pool for p in parameters}
-        for _ in range(8 if parameters else 1):
+        for _ in range(4 if parameters else 1):
             chosen = (p for p in parameters if p.default is p.empty or draw.random() < 0.5)
             given = {
                 p.name: draw.choice(draw.choice([fitting[p.name]] * 9 + [pool])) for p in chosen
