@@ -9,17 +9,15 @@ import attrs
 
 from ..devices import DiscoveryError, discover
 from ..structs import Conflict, Node, limits, nodes_from_entries
-from ..structs.agents import AGENT_ID
+from ..structs.agents import AGENT_ID, with_marks_kept
 from ..structs.faults import Faults
-from ..structs.node import DeviceGroup, DeviceInstance
+from ..structs.node import DeviceGroup
 from .folder import AgentFolder
 from .orders import is_root, own_account
 
 log = logging.getLogger("steppe.agent")
 Entry = Mapping[str, Any]
 _FEATURES = ["dispatch_payload", "max_run_duration", "stop_on_client_after", "volume_mount"]
-_BY_AGENT = "agent: "
-"""It starts the reason for each fault of a card that the agent has found, and so may take back."""
 
 
 class Machine:
@@ -53,25 +51,8 @@ class Machine:
         if trouble and trouble != self._trouble:
             log.warning("its cards take no new work until they can be listed: %s", trouble)
         self._trouble = trouble
-        disabled = {
-            (group.key, card.id): card.reason
-            for group in (stored.devices if stored else ())
-            for card in group.instances
-            if not (card.healthy or card.reason.startswith(_BY_AGENT))
-        }
-
-        def marked(key: str, card: DeviceInstance) -> DeviceInstance:
-            if (key, card.id) in disabled:
-                return attrs.evolve(card, healthy=False, reason=disabled[key, card.id])
-            if card.healthy and not trouble:
-                return card
-            return attrs.evolve(card, healthy=False, reason=_BY_AGENT + (trouble or card.reason))
-
-        devices = [
-            attrs.evolve(each, instances=[marked(each.key, card) for card in each.instances])
-            for each in groups
-        ]
-        return attrs.evolve(self.node, devices=devices)
+        devices = [_all_unhealthy(each, trouble) for each in groups] if trouble else groups
+        return with_marks_kept(stored, attrs.evolve(self.node, devices=devices))
 
     def _cards(self, stored: Node | None) -> tuple[Sequence[DeviceGroup], str]:
         """List the cards; or else the known ones, with the reason why there is no list."""
@@ -111,3 +92,8 @@ def is_registered_as(stored: Node, wanted: Node) -> bool:
     """Whether registering a node would change nothing."""
     kept = ("id", "status", "eligible", "drain", "last_drain", "create_index", "modify_index")
     return stored == attrs.evolve(wanted, **{name: getattr(stored, name) for name in kept})
+
+
+def _all_unhealthy(group: DeviceGroup, reason: str) -> DeviceGroup:
+    cards = [attrs.evolve(each, healthy=False, reason=reason) for each in group.instances]
+    return attrs.evolve(group, instances=cards)

@@ -42,7 +42,6 @@ class Guard:
         self._anonymous = ActingCluster.of(runtime.cluster, ANONYMOUS)
         self._operator = ActingCluster.of(runtime.cluster, current_actor())
         self._by_digest: dict[bytes, ActingCluster] = {}
-        self._has_had_tokens = runtime.cluster.has_had_tokens()
 
     async def admit(self, method: str, path: str, headers: Headers) -> ActingCluster | Reply:
         """Give the cluster as the request's caller may use it, or else the refusal."""
@@ -57,7 +56,7 @@ class Guard:
                     return cluster
             except PermissionDenied as error:
                 problem = str(error)
-        if self._token is None and not self._has_had_tokens:
+        if self._token is None and not self._runtime.host.has_had_tokens:
             return self._anonymous_at(host)
         if path in _OPEN_PATHS:
             return self._anonymous

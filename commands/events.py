@@ -70,4 +70,5 @@ def _event_text(event: Mapping[str, Any]) -> str:
     key = words.short(event["Key"]) if topic in _HAVE_UUIDS else event["Key"]
     about = "purged" if event["Payload"].get("Deleted") else _ABOUT.get(topic, lambda _: "")(record)
     where = "" if event["Namespace"] in ("", "default") else f" (in {event['Namespace']})"
-    return f"{topic:<11}  {event['Type']:<22}  {key}  {about}".rstrip() + where
+    who = f"  by {event['Actor']}" if event["Actor"] else ""
+    return f"{topic:<11}  {event['Type']:<22}  {key}  {about}".rstrip() + where + who

@@ -26,7 +26,7 @@ _PRESENT = SELECT_ALLOCS.where(among(s.allocs.c.id), matching(s.allocs, "modify_
 _PAST = sa.select(*(s.past_allocs.c[each.name] for each in ALLOC_COLUMNS)).where(
     among(s.past_allocs.c.id), matching(s.past_allocs, "modify_index")
 )
-_ENTRY = sa.select(*s.changes.c["time", "cause", "keys", "bodies"]).where(
+_ENTRY = sa.select(*s.changes.c["time", "cause", "actor", "keys", "bodies"]).where(
     matching(s.changes, "op_index")
 )
 
@@ -122,7 +122,7 @@ class Entry:
 
     def __init__(self, view: View, index: int, kinds: Collection[str]) -> None:
         self._view, self.index = view, index
-        ((self._time, self._cause, *packed),) = view.link.rows(_ENTRY, op_index=index)
+        ((self._time, self._cause, self._actor, *packed),) = view.link.rows(_ENTRY, op_index=index)
         keys, bodies = map(unpack_plain, packed)
         self._parts = [
             _Part(kind, deleted, keys[name], bodies[name])
@@ -141,7 +141,9 @@ class Entry:
             events += self._events(part._replace(keys=part.keys[own], bodies=part.bodies[own]))
             start, stop = start - len(part.keys), stop - len(part.keys)
         time = from_column(self._time)
-        return Commit(index=self.index, time=time, cause=self._cause, events=events)
+        return Commit(
+            index=self.index, time=time, cause=self._cause, actor=self._actor, events=events
+        )
 
     def _events(self, part: _Part) -> list[Event]:
         kind, deleted, keys, bodies = part

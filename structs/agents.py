@@ -8,11 +8,13 @@ from .access import Actor
 from .alloc import Allocation
 from .errors import PermissionDenied
 from .frozen import EMPTY
-from .node import Node
+from .node import DeviceInstance, Node
 
 AGENT_ID = "unique.agent.id"
 """The attribute of a node that names its agent's folder."""
 CHUNK_BYTES = 512 * 1024
+_BY_AGENT = "agent: "
+"""It starts the reason for each fault of a card that an agent has found, and so may take back."""
 
 
 @attrs.frozen(kw_only=True)
@@ -75,6 +77,28 @@ class NodeWork:
     """What readers are waiting for."""
     log_serial: int = 0
     """The serial number of the latest request that it has been given."""
+
+
+def with_marks_kept(stored: Node | None, found: Node) -> Node:
+    """Give a node as an agent may register it: a card that an operator has disabled stays so."""
+    disabled = {
+        (group.key, card.id): card.reason
+        for group in (stored.devices if stored else ())
+        for card in group.instances
+        if not (card.healthy or card.reason.startswith(_BY_AGENT))
+    }
+
+    def marked(key: str, card: DeviceInstance) -> DeviceInstance:
+        if (key, card.id) in disabled:
+            return attrs.evolve(card, healthy=False, reason=disabled[key, card.id])
+        own = _BY_AGENT + card.reason.removeprefix(_BY_AGENT)
+        return card if card.healthy else attrs.evolve(card, reason=own)
+
+    devices = [
+        attrs.evolve(each, instances=[marked(each.key, card) for card in each.instances])
+        for each in found.devices
+    ]
+    return attrs.evolve(found, devices=devices)
 
 
 def require_token(actor: Actor) -> None:

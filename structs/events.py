@@ -101,5 +101,10 @@ class Commit:
     """When it was made, by the cluster's clock."""
     cause: str
     """A word for the write, such as `plan`, `report`, `drain` or `gc`."""
+    actor: str = ""
+    """Who made it: a user's name, or `agent:` and a token's ID.
+
+    It is empty for Steppe's own work, such as a plan, and on a server that asks for no token.
+    """
     events: Sequence[Event]
     """One for each value that it wrote or deleted."""

@@ -57,7 +57,7 @@ def own(call: Call) -> Json:
             "NodeName": "steppe",
             "Server": {"Enabled": True},
             "Client": {"Enabled": False},
-            "ACL": {"Enabled": False},
+            "ACL": {"Enabled": not call.cluster.actor.is_anonymous},
             "UI": {"Enabled": False, "ShowCLIHints": False},
             "Version": {"Version": version("steppe")},
         },

@@ -88,6 +88,7 @@ def _facts(job: Job) -> dict[str, object]:
         "ID": job.id,
         "Name": job.name if job.name != job.id else "",
         "Namespace": job.namespace,
+        "User": job.user,
         "Parent": job.parent_id,
         "Type": _type(job),
         "Priority": job.priority,

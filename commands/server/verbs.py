@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import click
 
-from ...structs import SteppeError
+from ...structs import SteppeError, StoreError
 from ..common import remote, service, store, terminal
 from . import open_files, own_agent
 from . import provider as server_provider
@@ -71,10 +71,13 @@ def command(
     if token_file:
         token = token_file.read_text("utf-8-sig", "replace").strip()
     start_agent, token = own_agent.take_from(options, token)
+    is_loopback = bind[0] in ("127.0.0.1", "::1", "localhost")
+    asks = bool(token) or (not is_loopback and _store_has_had_tokens())
+    options["insecure"] |= asks
     server = _server_class()(*bind, token=token, **options)
     with closing(server), store.open_file(create=True) as cluster, _as_a_service(server):
         terminal.note(f"Serving {cluster.store_name()} at {server.url}")
-        if token and not (options["tls_cert"] or bind[0] in ("127.0.0.1", "::1", "localhost")):
+        if asks and not (options["tls_cert"] or is_loopback):
             terminal.warn("without --tls-cert, the token crosses the network in the clear")
         if token and options["allowed_hosts"]:
             terminal.warn("--allow-host has no effect: with a token, any host name is allowed")
@@ -86,6 +89,13 @@ def command(
 
 
 command.params += [*own_agent.OPTIONS, *server_provider.OPTIONS]
+
+
+def _store_has_had_tokens() -> bool:
+    """Whether the store makes its servers ask for a token. One that is missing is not created."""
+    with suppress(StoreError), store.open_file(create=False) as cluster:
+        return cluster.has_had_tokens()
+    return False
 
 
 def _server_class() -> type[Server]:

@@ -87,7 +87,7 @@ class ClusterCatalog:
     allocation_index_page = reads(Cluster.allocation_index_page, May.NODE_AGENT)
     allocation_overview = reads(Cluster.allocation_overview, May.MEMBERS)
     allocation_page = reads(Cluster.allocation_page, May.MEMBERS | May.NODE_AGENT)
-    allocations = reads(Cluster.allocations, May.MEMBERS | May.NODE_AGENT)
+    allocations = reads(Cluster.allocations, May.MEMBERS)
     authenticate = reads(Cluster.authenticate, May.OPERATORS)
     answer_logs = reads(Cluster.answer_logs, May.NODE_AGENT)
     commits = reads(Cluster.commits, May.EVERYONE)

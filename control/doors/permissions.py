@@ -12,10 +12,13 @@ from ...state.engine import Engine
 from ...state.snapshot import Snapshot
 from ...state.tables import tokens
 from ...state.tables.queries import Within
+from ...state.transaction import Transaction
 from ...structs import Job, Node, PermissionDenied, Report
 from ...structs.access import Actor, Role
+from ...structs.agents import AGENT_ID, with_marks_kept
 from ...structs.errors import brief
 from ...structs.node import derived_id
+from ...structs.validation.node import validate_nodes
 from ...structs.validation.typecheck import require_type
 from ..registration.ownership import require_owner
 from .operation import May
@@ -152,7 +155,7 @@ def _own_reports(attempt: Attempt, reports: Sequence[Report]) -> None:
 
 def _registers_own_node(attempt: Attempt, nodes: Sequence[Node]) -> None:
     """Let an agent register its node. The first that it names becomes that."""
-    require_type(nodes, Sequence[Node], "the list of nodes")
+    validate_nodes(nodes := [*nodes])
     if len(nodes) != 1:
         raise PermissionDenied("an agent's token registers exactly one node")
     view, (node,) = attempt.view, nodes
@@ -164,23 +167,36 @@ def _registers_own_node(attempt: Attempt, nodes: Sequence[Node]) -> None:
     if not attempt.actor.node_id:
         _bind(attempt, meant, node.name)
     _require_nodes(attempt, [meant])
+    attempt.arguments["nodes"] = [with_marks_kept(_stored_node(view, meant), node)]
+
+
+def _stored_node(view: Snapshot, node_id: str) -> Node | None:
+    return next(iter(view.find_nodes("id", [node_id])), None)
 
 
 def _bind(attempt: Attempt, node_id: str, name: str) -> None:
     with attempt.engine.operation("token") as tx:
-        for other in tokens.list_tokens(tx):
-            if other.node_id == node_id and not other.has_expired(tx.now):
-                problem = f'node "{brief(name)}" belongs to the agent with the token {other.id}'
-                raise PermissionDenied(f"{problem}; an operator can revoke that")
+        if holder := _holder(tx, node_id):
+            raise PermissionDenied(f'node "{brief(name)}" belongs to {holder}')
         if row := tokens.find_token(tx, attempt.actor.token_id):
-            token = attrs.evolve(row.token, node_id=node_id)
-            tokens.save_token(tx, attrs.evolve(row, token=token))
-            attempt.actor = token.actor
+            attempt.actor = tokens.bind_token(tx, row, node_id).actor
+
+
+def _holder(tx: Transaction, node_id: str) -> str:
+    """Say which agent holds a node, if any does."""
+    if token_id := tokens.last_bound_to(tx, node_id):
+        row = tokens.find_token(tx, token_id)
+        is_held = row and not row.token.has_expired(tx.now)
+        return f"the agent with the token {token_id}, until that is revoked" if is_held else ""
+    node = _stored_node(tx, node_id)
+    is_held = node and AGENT_ID in node.attributes and node.status != "down"
+    return "an agent with an operator's token, until it is down or purged" if is_held else ""
 
 
 _OF_NODE: Mapping[str, Callable[[Attempt, Any], None]] = {
     "node": _own_node,
     "node_id": _own_node,
+    "id_or_name": _own_node,
     "node_ids": _require_nodes,
     "nodes": _registers_own_node,
     "alloc_id": lambda at, key: _on_own_node(at, [key]),

@@ -21,7 +21,9 @@ from ...state.db.database import Database, Servers
 from ...state.log import entries
 from ...state.tables import listing
 from ...state.tables.timers import first_overdue_deadline
+from ...state.tables.tokens import has_had_tokens
 from ...structs import Commit, StoreError
+from ...structs.access import ANONYMOUS, acting
 from ..autoscaling.autoscaler import Autoscaler
 from ..broker.broker import Broker
 from ..log_relay import LogRelay
@@ -79,6 +81,8 @@ class ClusterHost:
         with self._engine.snapshot() as snapshot:
             self.index = snapshot.index
             """The latest that the front end has been told of."""
+            self.has_had_tokens = has_had_tokens(snapshot)
+            """As of that index."""
             self._has_rules = broker.guard.may_schedule(snapshot)
         self.leadership = Leadership(
             self._engine.database, address, self._ask_for_grace, lambda: self._has_rules
@@ -145,7 +149,7 @@ class ClusterHost:
     def _repeat(self, step: Callable[[], None]) -> None:
         """Take a step after each commit of this process, and at each poll. It outlasts failures."""
         name = threading.current_thread().name
-        with self._engine.listening() as stirred:
+        with self._engine.listening() as stirred, acting(ANONYMOUS):
             while not (self._stopping.is_set() or self._engine.closed):
                 if _try(step, name):
                     self.failing.pop(name, None)
@@ -218,7 +222,7 @@ class ClusterHost:
         with self._engine.snapshot() as snapshot:
             if snapshot.index != self.index and self.awaited.is_set():
                 self._front_end.announce(listing.touched(snapshot, self.index))
-            self.index = snapshot.index
+            self.index, self.has_had_tokens = snapshot.index, has_had_tokens(snapshot)
         self.awaited.wait(_POLL)  # while nobody waits, commits need not wake this thread
 
 

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from ...state.tables import listing
+from ...state.tables.queries import Within
 from ...structs import Allocation, Deployment, Evaluation, HostVolume, Job, Node, NotFound
+from ...structs.access import current_actor
 from ...structs.errors import brief
 from ...structs.faults import suggest
 from ..values import Volume
@@ -114,7 +116,9 @@ class Lookups(JobReads, NodeReads):
 
     def _ids_starting(self, kind: str, typed: str) -> list[str]:
         with self._snapshot() as snapshot:
-            return snapshot.ids_starting(kind, typed, _LISTED + 1) if typed else []
+            actor = current_actor()
+            within = "*" if actor.is_operator or kind == "node" else Within(actor.namespaces)
+            return snapshot.ids_starting(kind, typed, _LISTED + 1, within) if typed else []
 
     def _full_id(self, kind: str, typed: str, noun: str) -> str:
         if not (matches := self._ids_starting(kind, typed)):
@@ -129,7 +133,7 @@ def _scoped(found: Job | Volume, within: str) -> str:
 
 
 def _elsewhere(homes: Iterable[str]) -> str:
-    first = next(iter(homes), None)
+    first = next(filter(current_actor().works_in, homes), None)
     return f'; there is one in "{first}", so add --namespace {first}' if first else ""
 
 

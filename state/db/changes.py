@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from ...structs.access import current_actor
 from ...structs.codec.packing import pack_plain, unpack_plain
 from . import schema as s
 from .link import Link, matching
@@ -37,10 +38,11 @@ def has_any_of(kinds: Collection[str]) -> sa.ColumnElement[bool]:
 
 
 def add_changes(link: Link, head: s.Head, changes: Changes, cause: str) -> tuple[Keys, int]:
-    """Log the head's last operation. Return its keys, and their size in bytes."""
+    """Log the head's last operation as the caller's. Return its keys, and their size in bytes."""
     index, keys = head["last_index"], {name: tuple(bodies) for name, bodies in changes.items()}
     packed = pack_plain(keys), pack_plain({k: [*bodies.values()] for k, bodies in changes.items()})
-    link.write_tuples(*_ADD, [(index, head["last_time"], cause, f" {' '.join(keys)} ", *packed)])
+    kinds, actor = f" {' '.join(keys)} ", str(current_actor())
+    link.write_tuples(*_ADD, [(index, head["last_time"], cause, kinds, *packed, actor)])
     head["changed_at"] = pack_plain(_indexes(head["changed_at"]) | dict.fromkeys(keys, index))
     return keys, len(packed[0])
 

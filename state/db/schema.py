@@ -133,7 +133,15 @@ head = sa.Table(
 # What each operation after `trimmed_index` wrote. `keys` and `bodies` have a list for each kind,
 # and `kinds` has their names between spaces. What was deleted has a minus before its kind.
 changes = _table(
-    "changes", "op_index", op_index=_SEQ, time=int, cause=str, kinds=str, keys=bytes, bodies=bytes
+    "changes",
+    "op_index",
+    op_index=_SEQ,
+    time=int,
+    cause=str,
+    kinds=str,
+    keys=bytes,
+    bodies=bytes,
+    actor=str,
 )
 
 # Namespaces, node pools, queues, topologies, reservations and the scheduler's configuration.

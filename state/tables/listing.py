@@ -187,11 +187,13 @@ evaluations = partial(_values, s.evals, Evaluation)
 deployments = partial(_values, s.deployments, Deployment)
 
 
-def ids_starting(view: View, kind: str, prefix: str, limit: int = 20) -> list[str]:
+def ids_starting(
+    view: View, kind: str, prefix: str, limit: int = 20, namespace: str = "*"
+) -> list[str]:
     """List the IDs with a prefix, of a `node`, `allocation`, `evaluation` or `deployment`."""
     table = _WITH_IDS[kind]
     query, the = _page(
-        _select(table, "id"), table, Window(prefix=prefix, limit=limit), {"id": None}
+        _select(table, "id"), table, Window(namespace, prefix, limit=limit), {"id": None}
     )
     return view.link.column(query, **the)
 

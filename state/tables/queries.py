@@ -78,7 +78,8 @@ def _in_any_of(table: sa.Table, namespaces: tuple[str, ...]) -> sa.ColumnElement
 
 @cache
 def _matching(query: Any, table: sa.Table, names: tuple[str, ...], *hints: Any) -> Any:
-    return query.where(*hints, matching(table, *names)) if names else query
+    conditions = [*hints, matching(table, *names)] if names else hints
+    return query.where(*conditions) if conditions else query
 
 
 def values(view: View, query: Any, kind: type[T], **the: Any) -> list[T]:

@@ -11,6 +11,7 @@ TOKEN = "token"
 """Their kind, in the table of settings and in the change log."""
 REVOCATION = "revocation"
 """A further kind in the log, which wakes whatever waits."""
+_NODE_TOKEN = "node_token"
 
 
 @attrs.frozen
@@ -48,6 +49,18 @@ def has_had_tokens(view: View) -> bool:
 def save_token(tx: WritableView, row: TokenRow) -> None:
     """Store a token in place of any of its ID."""
     _write(tx, row.token.id, pack(row))
+
+
+def bind_token(tx: WritableView, row: TokenRow, node_id: str) -> Token:
+    """Give an agent's token its node."""
+    save_token(tx, row := attrs.evolve(row, token=attrs.evolve(row.token, node_id=node_id)))
+    write_named(tx.link, _NODE_TOKEN, {node_id: row.token.id.encode()})
+    return row.token
+
+
+def last_bound_to(view: View, node_id: str) -> str:
+    """Return the ID of the last token that was given a node, even if it is revoked; or nothing."""
+    return read_named(view.link, _NODE_TOKEN, [node_id]).get(node_id, b"").decode()
 
 
 def delete_token(tx: WritableView, token_id: str) -> None:

@@ -135,5 +135,6 @@ def _event_json(commit: Commit, event: Event, kind: str) -> Json:
         "FilterKeys": _filter_keys(event) or None,
         "Namespace": getattr(event.value, "namespace", ""),
         "Index": commit.index,
+        "Actor": commit.actor,
         "Payload": {topic.payload: topic.shape(event.value), **purged},
     }

@@ -238,7 +238,7 @@ def job_stub(job: Job, summary: Mapping[str, GroupSummary], children: Children) 
         "Priority": job.priority,
         "Datacenters": list(job.datacenters),
         "NodePool": job.node_pool,
-        **if_set(Queue=job.queue),
+        **if_set(Queue=job.queue, User=job.user),
         "Periodic": job.periodic is not None,
         "ParameterizedJob": job.parameterized is not None,
         "Stop": job.stop,

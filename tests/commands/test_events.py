@@ -13,7 +13,8 @@ def test_events_show_what_happened_in_order(steppe):
     steppe.nodes("a")
     steppe.ok("job", "run", steppe.job_file("web"))
     steppe.ok("job", "stop", "--purge", "web")
-    rows = [line.split(None, 6)[3:] for line in steppe.ok("events").splitlines()]
+    lines = (line.partition("  by ")[0] for line in steppe.ok("events").splitlines())
+    rows = [line.split(None, 6)[3:] for line in lines]
     assert rows[0][:2] == ["Node", "NodeRegistration"]
     assert [row[3] for row in rows if row[0] == "Allocation"] == [
         "web.main[0] on a: run, running",

@@ -120,6 +120,7 @@ def _join_changes(op: Operations, link: Link) -> None:
     """Make one row of each operation's, and note in the head row what the log last had."""
     number = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
     columns = {"time": int, "cause": str, "kinds": str, "keys": bytes, "bodies": bytes}
+    columns["actor"] = str
     table = _create(op, "changes", "op_index", numbered=True, op_index=number, **columns)
     names = ("op_index", "time", "cause", "kind", "deleted", "keys", "bodies")
     old = sa.table("changes", *map(sa.column, names))
@@ -133,7 +134,7 @@ def _join_changes(op: Operations, link: Link) -> None:
             + b"".join(packer.pack(name) + packed[at] for name, packed in parts.items())
             for at in (0, 1)
         )
-        row = index, time, cause, f" {' '.join(parts)} ", keys, bodies
+        row = index, time, cause, f" {' '.join(parts)} ", keys, bodies, ""
         link.write_tuples(insert, ("op_index", *columns), [row])
         changed_at |= dict.fromkeys(parts, index)
     op.drop_table("changes")
