@@ -282,6 +282,9 @@ IS_BOOKED = allocs.c.phase == int(Phase.BOOKED)
 IS_HOLDING = allocs.c.phase < sa.literal_column(str(int(Phase.GONE)))
 """Booked or releasing. A literal, so that SQLite can see that the partial index applies."""
 _partial("allocs_by_priority", IS_HOLDING, allocs.c.priority)
+IS_GONE = allocs.c.phase + sa.literal_column("0") == sa.literal_column(str(int(Phase.GONE)))
+"""The sum keeps SQLite off the other index of a job's allocations, which would need a sort."""
+_partial("allocs_gone", IS_GONE, *allocs.c["namespace", "job_id", "seq"])
 
 evals = _table(
     "evals",

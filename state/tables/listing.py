@@ -13,7 +13,7 @@ from ...structs.alloc import Phase
 from ...structs.codec.packing import unpack, unpack_plain
 from ...structs.frozen import FrozenDict
 from ..db import schema as s
-from ..db.link import Row, matching
+from ..db.link import Row, among, matching
 from ..log import changes
 from ..view import NODE_ALLOCATIONS, View
 from .alloc_reads import SELECT_ALLOCS, JobKey, alloc_rows, only_live, rows_by_id
@@ -36,6 +36,9 @@ _INDEXES_ON = sa.select(
     )
 ).where(_ON_NODE)
 """In one row, as SQLite's driver lets go of the interpreter for each."""
+_HOLDING_NUMBERS = sa.select(s.allocs.c.seq).where(s.IS_HOLDING)
+_GONE_NUMBERS = sa.select(s.allocs.c.seq).where(s.IS_GONE)
+_ALLOCS_NUMBERED = SELECT_ALLOCS.where(among(s.allocs.c.seq))
 _LAST_CHANGE = sa.select(sa.func.max(s.allocs.c.modify_index))
 _DEAD_LAST = _JOBS.order_by(s.jobs.c.status == "dead", *s.jobs.primary_key).limit(_LIMIT)
 _SUMMARIES = sa.select(s.jobs.c.summary)
@@ -94,7 +97,13 @@ def _in_any_phase(query: Any) -> Any:
 
 
 def _page(
-    query: Any, table: sa.Table, window: Window, start: Mapping[str, Any], **equal: str | None
+    query: Any,
+    table: sa.Table,
+    window: Window,
+    start: Mapping[str, Any],
+    is_sorted: bool = False,
+    /,
+    **equal: str | None,
 ) -> tuple[Any, dict[str, Any]]:
     """Make a page's statement and parameters. `start` has the first value, or None, by column."""
     sifts = window.namespace != "*" and "seq" in start and equal.get("job_id") is None
@@ -106,7 +115,8 @@ def _page(
     the |= {"prefix": window.prefix, "beyond": window.prefix + chr(0x10FFFF)}
     the |= {"within": text(window.namespace), "limit": min(window.limit or _ALL, _ALL)}
     has_start = None not in start.values()
-    shape = _Shape((*start,), window.reverse, has_start, bool(window.prefix), sifts, window.live)
+    is_sorted = is_sorted or window.live
+    shape = _Shape((*start,), window.reverse, has_start, bool(window.prefix), sifts, is_sorted)
     return _paged(query, table, shape), the
 
 
@@ -159,8 +169,21 @@ def allocations(
     view: View, window: Window, start: int | None, **equal: str | None
 ) -> list[AllocRow]:
     """List allocations, oldest first. A page can `start` from the `seq` of any."""
-    rows = alloc_rows(view, _by_age(view, SELECT_ALLOCS, s.allocs, window, start, **equal))
-    return rows[::-1] if window.reverse else rows
+    if equal.get("job_id") is None or window.namespace == "*" or window.live or not window.limit:
+        rows = alloc_rows(view, _by_age(view, SELECT_ALLOCS, s.allocs, window, start, **equal))
+    else:
+        numbers = _numbers_of_job(view, window, start, **equal)
+        rows = alloc_rows(view, view.link.rows_among(_ALLOCS_NUMBERED, numbers))
+    return sorted(rows, key=lambda row: row.seq, reverse=window.reverse)
+
+
+def _numbers_of_job(view: View, window: Window, start: int | None, **equal: Any) -> list[int]:
+    """Choose a page of one job's. An index has those that are gone in order, however many."""
+    numbers = []
+    for part, is_sorted in ((_HOLDING_NUMBERS, True), (_GONE_NUMBERS, False)):
+        query, the = _page(part, s.allocs, window, {"seq": start}, is_sorted, **equal)
+        numbers += view.link.column(query, **the)
+    return sorted(numbers, reverse=window.reverse)[: window.limit]
 
 
 def indexes_on(

@@ -62,6 +62,9 @@ def upgrade(op: Operations, link: Link) -> None:
     op.drop_table("usage")
     by_job = ["namespace", "job_id", "phase", "modify_index"]
     op.create_index("steppe_allocs_by_namespace", "allocs", by_job)
+    op.execute(
+        "CREATE INDEX steppe_allocs_gone ON allocs (namespace, job_id, seq) WHERE phase + 0 = 2"
+    )
     op.alter_column("evals", "in_line", new_column_name="in_queue")
     for table, indexes in _TABLES.items():
         op.rename_table(table, new := _prefixed(table))
