@@ -11,7 +11,7 @@ from ..doors.catalog import CapacityCatalog, ClusterCatalog
 from ..doors.operation import Awaited, Effect, Operation, offer
 from ..hosting import Mergeable
 from ..operations.capacity import Capacity
-from ..operations.submitting import Arrival
+from ..operations.submitting import PlaceRequest
 from ..plans import Placement
 from ..values import JobRequest
 from .bridge import Bridge
@@ -73,7 +73,7 @@ class AsyncOperations(Bridged[Cluster], ClusterCatalog):
 
     async def place(self, job: Job, *, check_index: int | None = None) -> Placement:  # pyright: ignore[reportIncompatibleVariableOverride]
         """Do `Cluster.place`. Jobs that arrive together share a scheduling cycle."""
-        arrival = Arrival(JobRequest(job, check_index=check_index), copy_context())
+        arrival = PlaceRequest(JobRequest(job, check_index=check_index), copy_context())
         return await self._bridge.write(Mergeable(self._sync._place_all, arrival))  # noqa: SLF001
 
 

@@ -35,7 +35,7 @@ _IN_OPERATION = 128
 """Few enough that the store's cache holds them, and that an entry of its log stays small."""
 
 
-class Arrival(NamedTuple):
+class PlaceRequest(NamedTuple):
     """A job to place, with its caller's context variables for the checks and scorers."""
 
     request: JobRequest
@@ -116,7 +116,7 @@ class SubmitOperations(CoreOperations):
                 self._guard.remember(tx)
             return placement
 
-    def _place_all(self, arrivals: Sequence[Arrival]) -> list[Placement]:
+    def _place_all(self, arrivals: Sequence[PlaceRequest]) -> list[Placement]:
         """Place jobs that have arrived together. Of several, it raises if any needs to be alone."""
         if len(arrivals) == 1:
             ((request, variables),) = arrivals

@@ -13,13 +13,13 @@ REACHED = {
     *("service", "batch", "system", "sysbatch", "child", "gang", "part of a card", "canary"),
     *("update", "drained", "lost", "silent node", "started node", "collected", "solo", "pg"),
     *("preemption", "reclaim", "consolidation", "reservation"),
-    *("exclusive", "apart", "near"),
+    *("exclusive", "apart", "near", "adopted", "resized", "run once", "beside used memory"),
 }
 
 
 def test_a_few_histories_reach_every_feature_with_no_finding():
     seen = Counter()
-    for seed in (5, 19, 23, 74, 3):
+    for seed in (5, 19, 23, 74, 3, 8):
         words, happened = report(seed)
         assert words is None, words
         seen += happened
