@@ -10,7 +10,7 @@ import attrs
 from ..control import ActingCluster, Cluster
 from ..control.doors.operation import Effect
 from ..control.values import Changed, ChangeStep, Effects
-from ..structs.access import Role
+from ..structs.access import ActorRole
 from ..structs.errors import Fault, InvalidInput, PermissionDenied, brief
 from .signatures import OPERATIONS, signature_of
 
@@ -28,7 +28,7 @@ def make_change(
     dry_run: bool,
 ) -> Changed:
     """Make each step through the caller's `door`. What follows from them is the cluster's doing."""
-    if door.actor.role is Role.AGENT:
+    if door.actor.role is ActorRole.AGENT:
         raise PermissionDenied("an agent's token does not allow a change with its scheduling")
     calls, changed = [_call(door, each) for each in steps], None
     with suppress(_TakenBack), cluster.tracking() as effects:

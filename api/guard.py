@@ -39,8 +39,8 @@ class Guard:
         self._hosts = {"localhost", *(each.lower().rstrip(".") for each in hosts)}
         self._last_known = ""
         """Most requests name the server alike, and reading an address is slow."""
-        self._anonymous = ActingCluster.of(runtime.cluster, ANONYMOUS)
-        self._operator = ActingCluster.of(runtime.cluster, current_actor())
+        self._anonymous = ActingCluster(runtime.cluster, ANONYMOUS)
+        self._operator = ActingCluster(runtime.cluster, current_actor())
         self._by_digest: dict[bytes, ActingCluster] = {}
 
     async def admit(self, method: str, path: str, headers: Headers) -> ActingCluster | Reply:
@@ -74,7 +74,7 @@ class Guard:
             actor = await self._runtime.read(
                 partial(cluster.authenticate, secret.decode("latin-1"))
             )
-            self._by_digest.setdefault(digest, ActingCluster.of(cluster, actor))
+            self._by_digest.setdefault(digest, ActingCluster(cluster, actor))
         return self._by_digest[digest]
 
     def _anonymous_at(self, host: str) -> ActingCluster | Reply:

@@ -13,7 +13,7 @@ from ..control import Cluster
 from ..control.api_json import listing_json
 from ..control.values import JobListing, Page, Paging
 from ..devices.handover import handover_json
-from ..structs import Allocation, Node, Role
+from ..structs import ActorRole, Allocation, Node
 from ..structs.codec.nomad_json import OPTIONAL_IN_JOB, write
 from ..structs.nomad import api_allocs
 from ..structs.nomad.api_allocs import Json, alloc_json, alloc_stub, eval_json
@@ -147,7 +147,7 @@ def allocations(
 def node_allocations(call: Call, cluster: Cluster, node_id: str) -> list[Any]:
     """Give a page of a node's allocations, whole. Only those that have changed are written anew."""
     node, whole = cluster.find_node(node_id), whole_allocations(cluster)
-    if call.cluster.actor.role is Role.USER:  # who sees outlines, and so nothing that was kept
+    if call.cluster.actor.role is ActorRole.USER:  # who sees outlines, and so nothing that was kept
         shown = stored(call, partial(cluster.allocation_page, node_id=node_id), namespace="*")
         return page(call, shown, whole, optional=api_allocs.OPTIONAL_IN_ALLOC)
     options = orjson.OPT_INDENT_2 if call.flag("pretty") else 0

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import click
 
-from ..structs import Role, Token
+from ..structs import AccessToken, ActorRole
 from ..structs.codec.nomad_json import write
 from ..structs.validation.tokens import validate_token
 from .common import options, store, terminal, words
@@ -40,7 +40,7 @@ def create(
     """
     if agent == operator and (agent or not user):
         raise click.UsageError("Give one of --user with --namespace, --agent and --operator.")
-    role = Role.AGENT if agent else Role.OPERATOR if operator else Role.USER
+    role = ActorRole.AGENT if agent else ActorRole.OPERATOR if operator else ActorRole.USER
     validate_token(role, user, namespaces, ttl)  # before a store is created for it
     with store.crashes_as_warnings(), store.open_cluster(create=True) as cluster:
         made = cluster.create_token(role, user=user, namespaces=namespaces, ttl=ttl)
@@ -57,7 +57,7 @@ def list_tokens(as_json: bool) -> None:
     if as_json:
         terminal.show_json(write(tokens))
         return
-    columns: terminal.Columns[Token] = {
+    columns: terminal.Columns[AccessToken] = {
         "ID": lambda each: each.id,
         "Role": lambda each: each.role,
         "User": lambda each: each.user,

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .aio.subscription import AsyncSubscription
     from .batch import Batch
     from .cluster import Cluster
-    from .doors.acting import ActingCluster as ActingCluster  # for the server
+    from .doors.acting import ActingCluster
     from .operations.capacity import Capacity, SimulatedProvider
     from .plans import JobPlan, Placement
     from .reads.reader import Reader as Reader  # for the front ends
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "ActingCluster",
     "AsyncCapacity",
     "AsyncCluster",
     "AsyncSubscription",
@@ -59,7 +60,7 @@ _HOMES = (
 
 
 def __getattr__(name: str) -> Any:
-    if name not in (*__all__, "Reader", "ActingCluster"):
+    if name not in (*__all__, "Reader"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     homes = (vars(import_module(each, __name__)) for each in _HOMES)
     return globals().setdefault(name, next(home[name] for home in homes if name in home))

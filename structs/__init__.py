@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .access import Actor, NewToken, Role, Token
+    from .access import AccessToken, Actor, ActorRole, NewToken
     from .alloc import (
         AllocatedDevice,
         AllocatedPort,
@@ -107,7 +107,9 @@ if TYPE_CHECKING:
 __all__ = [
     "NEVER",
     "UNLIMITED",
+    "AccessToken",
     "Actor",
+    "ActorRole",
     "Affinity",
     "Algorithm",
     "AllocatedDevice",
@@ -183,7 +185,6 @@ __all__ = [
     "ResourceStatus",
     "Resources",
     "RestartPolicy",
-    "Role",
     "SchedulerConfig",
     "Shape",
     "SimulationResult",
@@ -195,7 +196,6 @@ __all__ = [
     "TaskGroup",
     "TaskState",
     "TimedOut",
-    "Token",
     "Topology",
     "TopologyRule",
     "TypicalTask",

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from copy import copy
 from functools import cache, wraps
 from typing import Any, NoReturn, Self
 
@@ -16,7 +17,7 @@ from ..operations.tokens import verified
 from . import outlines
 from .catalog import CapacityCatalog, ClusterCatalog
 from .operation import LOCAL_ONLY, Effect, Operation, operations_of
-from .permissions import Arguments, Attempt
+from .permissions import Arguments, CallCheck
 
 
 class Gate:
@@ -54,24 +55,26 @@ class Gate:
             with self._engine.transaction() as tx:
                 return self._run(self._checked(operation, given, tx), target)
         with self._snapshot(self.cluster) as snapshot:
-            attempt = self._checked(operation, given, snapshot)
-        return self._run(attempt, target)
+            checked = self._checked(operation, given, snapshot)
+        return self._run(checked, target)
 
-    def _checked(self, operation: Operation[..., Any], given: Arguments, view: Snapshot) -> Attempt:
+    def _checked(
+        self, operation: Operation[..., Any], given: Arguments, view: Snapshot
+    ) -> CallCheck:
         actor = verified(view, self.actor, self._engine.clock.now())
-        attempt = Attempt(operation.name, operation.may, actor, given, view, self._engine)
+        checked = CallCheck(operation.name, operation.may, actor, given, view, self._engine)
         if not actor.is_operator:
             with acting(actor):
-                attempt.check()
-        return attempt
+                checked.check()
+        return checked
 
-    def _run(self, attempt: Attempt, target: Callable[[Cluster], Any]) -> Any:
-        method, actor = getattr(target(self.cluster), attempt.name), attempt.actor
+    def _run(self, checked: CallCheck, target: Callable[[Cluster], Any]) -> Any:
+        method, actor = getattr(target(self.cluster), checked.name), checked.actor
         with acting(actor):
-            result = method(**attempt.arguments)
+            result = method(**checked.arguments)
         if actor.is_operator:
             return result
-        seen = result if attempt.is_about_a_node else outlines.filtered(actor, result)
+        seen = result if checked.is_about_a_node else outlines.filtered(actor, result)
         return outlines.shown(actor, seen)
 
 
@@ -114,9 +117,6 @@ def _offer(door: type, catalog: type, target: Callable[[Cluster], Any], prefix: 
 class _CheckedOperations(Cluster):
     """It has none of a `Cluster`'s state, so a method that is not in the catalog cannot work."""
 
-    def __init__(self, gate: Gate) -> None:
-        self._gate = gate
-
 
 class _CheckedCapacity(Capacity):
     def __init__(self, gate: Gate) -> None:
@@ -128,12 +128,14 @@ _offer(_CheckedCapacity, CapacityCatalog, lambda cluster: cluster.capacity, "cap
 
 
 class ActingCluster(_CheckedOperations):
-    """A cluster as one actor may use it. `Cluster.acting_as` gives one."""
+    """A cluster's operations as one actor may call them, with only what that actor may see.
 
-    @classmethod
-    def of(cls, cluster: Cluster, actor: Actor) -> Self:
+    They raise PermissionDenied for anything else. Whoever opens a store is an operator.
+    """
+
+    def __init__(self, cluster: Cluster, actor: Actor) -> None:
         """Make one over a cluster that has opened the store."""
-        return cls(Gate(cluster, actor))
+        self._gate = Gate(cluster, actor)
 
     @property
     def actor(self) -> Actor:
@@ -142,16 +144,21 @@ class ActingCluster(_CheckedOperations):
 
     @property
     def index(self) -> int:
+        """The index of the latest write."""
         return self.last_change(())
 
     @property
     def capacity(self) -> Capacity:
+        """The operations on node arrays, checked likewise."""
         return _CheckedCapacity(self._gate)
 
     @contextmanager
     def reading(self) -> Iterator[Self]:
+        """Give a view whose reads all agree."""
         with self._gate.reading() as gate:
-            yield type(self)(gate)
+            view = copy(self)
+            view._gate = gate  # noqa: SLF001
+            yield view
 
     def commits(  # pyright: ignore[reportIncompatibleVariableOverride]
         self, since: int = 0, *, kinds: Collection[EventKind] | None = None, limit: int = 100

@@ -22,7 +22,6 @@ LOCAL_ONLY = {
     "reading": f"{_BLOCK}, and no snapshot is held across a network",
     "fork": "copies the store into this process",
     "subscribe": "gives a live object",
-    "acting_as": "gives a live object, and a server makes its own for each token",
     "host": "runs a server's threads",
     "scheduling": "runs a server's threads, and a server schedules by itself",
     "save_snapshot": _FILE,

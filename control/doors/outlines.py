@@ -25,7 +25,7 @@ from ...structs import (
     Task,
     TaskGroup,
 )
-from ...structs.access import Actor, Role
+from ...structs.access import Actor, ActorRole
 from ...structs.events import KINDS
 from ...structs.queues import WaitingJob
 from ...structs.waiting import Reason
@@ -41,7 +41,7 @@ _MAY_HOLD_PASSWORDS = ("mountoptions", "secrets")
 
 def is_visible(actor: Actor, value: object) -> bool:
     """Say whether a user or an agent may see a stored value whole."""
-    if actor.role is not Role.AGENT:
+    if actor.role is not ActorRole.AGENT:
         if isinstance(value, _WORK):
             return actor.works_in(value.namespace)
         return not isinstance(value, Namespace) or actor.works_in(value.name)

@@ -14,7 +14,7 @@ from ...state.tables import tokens
 from ...state.tables.queries import Within
 from ...state.transaction import Transaction
 from ...structs import Job, Node, PermissionDenied, Report
-from ...structs.access import Actor, Role
+from ...structs.access import Actor, ActorRole
 from ...structs.agents import AGENT_ID, with_marks_kept
 from ...structs.errors import brief
 from ...structs.node import derived_id
@@ -29,7 +29,7 @@ _FOR_USERS, _FOR_AGENTS = May.USERS | May.MEMBERS | May.OWNER, May.AGENTS | May.
 
 
 @attrs.define
-class Attempt:
+class CallCheck:
     """One call by a user or an agent. Its checks may narrow the arguments, and bind the actor."""
 
     name: str
@@ -42,11 +42,11 @@ class Attempt:
     @property
     def is_about_a_node(self) -> bool:
         """Whether it asks what a node holds, which includes the outlines of others' work."""
-        return self.arguments.get("node_id") is not None
+        return any(self.arguments.get(name) is not None for name in ("node_id", "id_or_name"))
 
     def check(self) -> None:
         """Raise PermissionDenied unless the operation's permission allows it."""
-        may, is_agent = self.may, self.actor.role is Role.AGENT
+        may, is_agent = self.may, self.actor.role is ActorRole.AGENT
         if not may & (_FOR_AGENTS if is_agent else _FOR_USERS):
             raise self._refusal()
         if is_agent:
@@ -58,7 +58,7 @@ class Attempt:
             if May.OWNER in may:
                 self._apply(_OWNED)
 
-    def _apply(self, checks: Mapping[str, Callable[["Attempt", Any], None]]) -> None:
+    def _apply(self, checks: Mapping[str, Callable[["CallCheck", Any], None]]) -> None:
         given = [
             (check, value)
             for name, value in self.arguments.items()
@@ -71,37 +71,37 @@ class Attempt:
             check(self, value)
 
     def _refusal(self) -> PermissionDenied:
-        whose = "an agent's" if self.actor.role is Role.AGENT else "a user's"
+        whose = "an agent's" if self.actor.role is ActorRole.AGENT else "a user's"
         return PermissionDenied(f"{whose} token does not allow `{self.name}`")
 
 
-def _narrowed(attempt: Attempt, namespace: str) -> str:
+def _narrowed(call: CallCheck, namespace: str) -> str:
     if namespace != "*":
-        attempt.actor.require_namespace(namespace)
-    elif not attempt.is_about_a_node:
-        return Within(attempt.actor.namespaces)
+        call.actor.require_namespace(namespace)
+    elif not call.is_about_a_node:
+        return Within(call.actor.namespaces)
     return namespace
 
 
-def _namespace(attempt: Attempt, namespace: str) -> None:
-    attempt.arguments["namespace"] = _narrowed(attempt, namespace)
+def _namespace(call: CallCheck, namespace: str) -> None:
+    call.arguments["namespace"] = _narrowed(call, namespace)
 
 
-def _paging(attempt: Attempt, paging: Any) -> None:
-    namespace = _narrowed(attempt, paging.namespace)
-    attempt.arguments["paging"] = attrs.evolve(paging, namespace=namespace)
+def _paging(call: CallCheck, paging: Any) -> None:
+    namespace = _narrowed(call, paging.namespace)
+    call.arguments["paging"] = attrs.evolve(paging, namespace=namespace)
 
 
-def _in_namespace(attempt: Attempt, value: Any) -> None:
-    attempt.actor.require_namespace(value.namespace)
+def _in_namespace(call: CallCheck, value: Any) -> None:
+    call.actor.require_namespace(value.namespace)
 
 
-def _all_in_namespace(attempt: Attempt, jobs: Iterable[Any]) -> None:
+def _all_in_namespace(call: CallCheck, jobs: Iterable[Any]) -> None:
     for each in jobs:
-        _in_namespace(attempt, each if isinstance(each, Job) else each.job)
+        _in_namespace(call, each if isinstance(each, Job) else each.job)
 
 
-_IN_NAMESPACE: Mapping[str, Callable[[Attempt, Any], None]] = {
+_IN_NAMESPACE: Mapping[str, Callable[[CallCheck, Any], None]] = {
     "namespace": _namespace,
     "namespace.name": lambda at, name: at.actor.require_namespace(name),
     "paging": _paging,
@@ -114,72 +114,72 @@ _IN_NAMESPACE: Mapping[str, Callable[[Attempt, Any], None]] = {
 }
 
 
-def _owns(attempt: Attempt, key: tuple[str, str]) -> None:
-    require_owner(attempt.actor, attempt.view.job(key[1], namespace=key[0]))
+def _owns(call: CallCheck, key: tuple[str, str]) -> None:
+    require_owner(call.actor, call.view.job(key[1], namespace=key[0]))
 
 
-def _owns_allocation(attempt: Attempt, alloc_id: str) -> None:
-    version = attempt.view.allocation(alloc_id).job
-    for job in filter(None, (version, attempt.view.find_job(version.key))):
-        require_owner(attempt.actor, job)
+def _owns_allocation(call: CallCheck, alloc_id: str) -> None:
+    version = call.view.allocation(alloc_id).job
+    for job in filter(None, (version, call.view.find_job(version.key))):
+        require_owner(call.actor, job)
 
 
-_OWNED: Mapping[str, Callable[[Attempt, Any], None]] = {
+_OWNED: Mapping[str, Callable[[CallCheck, Any], None]] = {
     "job_id": lambda at, job_id: _owns(at, (at.arguments["namespace"], job_id)),
     "alloc_id": _owns_allocation,
     "deployment_id": lambda at, key: _owns(at, at.view.deployment(key).job_key),
 }
 
 
-def _require_nodes(attempt: Attempt, node_ids: Collection[str]) -> None:
-    if not (own := attempt.actor.node_id):
+def _require_nodes(call: CallCheck, node_ids: Collection[str]) -> None:
+    if not (own := call.actor.node_id):
         raise PermissionDenied("this agent's token has yet to register its node")
     if any(each != own for each in node_ids):
         raise PermissionDenied(f"this agent's token is only for the node {own}")
 
 
-def _own_node(attempt: Attempt, node: str) -> None:
-    named = [] if node == attempt.actor.node_id else attempt.view.find_nodes("name", [node])
-    is_an_id = not named or attempt.view.find_nodes("id", [node])
-    _require_nodes(attempt, [node] if is_an_id else [each.id for each in named])
+def _own_node(call: CallCheck, node: str) -> None:
+    named = [] if node == call.actor.node_id else call.view.find_nodes("name", [node])
+    is_an_id = not named or call.view.find_nodes("id", [node])
+    _require_nodes(call, [node] if is_an_id else [each.id for each in named])
 
 
-def _on_own_node(attempt: Attempt, alloc_ids: Collection[str]) -> None:
-    _require_nodes(attempt, {row.node_id for row in attempt.view.rows_by_id(alloc_ids).values()})
+def _on_own_node(call: CallCheck, alloc_ids: Collection[str]) -> None:
+    _require_nodes(call, {row.node_id for row in call.view.rows_by_id(alloc_ids).values()})
 
 
-def _own_reports(attempt: Attempt, reports: Sequence[Report]) -> None:
+def _own_reports(call: CallCheck, reports: Sequence[Report]) -> None:
     require_type(reports, Sequence[Report], "the report")
-    _on_own_node(attempt, [each.alloc_id for each in reports])
+    _on_own_node(call, [each.alloc_id for each in reports])
 
 
-def _registers_own_node(attempt: Attempt, nodes: Sequence[Node]) -> None:
+def _registers_own_node(call: CallCheck, nodes: Sequence[Node]) -> None:
     """Let an agent register its node. The first that it names becomes that."""
     validate_nodes(nodes := [*nodes])
     if len(nodes) != 1:
         raise PermissionDenied("an agent's token registers exactly one node")
-    view, (node,) = attempt.view, nodes
+    view, (node,) = call.view, nodes
     namesakes = [each.id for each in view.find_nodes("name", [node.name])]
     is_by_name = node.id == derived_id(node.name) and not view.find_nodes("id", [node.id])
     meant = namesakes[0] if namesakes and is_by_name else node.id
     if any(each != meant for each in namesakes):
         raise PermissionDenied(f'another node has the name "{brief(node.name)}"')
-    if not attempt.actor.node_id:
-        _bind(attempt, meant, node.name)
-    _require_nodes(attempt, [meant])
-    attempt.arguments["nodes"] = [with_marks_kept(_stored_node(view, meant), node)]
+    if not call.actor.node_id:
+        _bind(call, meant, node.name)
+    _require_nodes(call, [meant])
+    call.arguments["nodes"] = [with_marks_kept(_stored_node(view, meant), node)]
 
 
 def _stored_node(view: Snapshot, node_id: str) -> Node | None:
     return next(iter(view.find_nodes("id", [node_id])), None)
 
 
-def _bind(attempt: Attempt, node_id: str, name: str) -> None:
-    with attempt.engine.operation("token") as tx:
+def _bind(call: CallCheck, node_id: str, name: str) -> None:
+    with call.engine.operation("token") as tx:
         if holder := _holder(tx, node_id):
             raise PermissionDenied(f'node "{brief(name)}" belongs to {holder}')
-        if row := tokens.find_token(tx, attempt.actor.token_id):
-            attempt.actor = tokens.bind_token(tx, row, node_id).actor
+        if row := tokens.find_token(tx, call.actor.token_id):
+            call.actor = tokens.bind_token(tx, row, node_id).actor
 
 
 def _holder(tx: Transaction, node_id: str) -> str:
@@ -193,7 +193,7 @@ def _holder(tx: Transaction, node_id: str) -> str:
     return "an agent with an operator's token, until it is down or purged" if is_held else ""
 
 
-_OF_NODE: Mapping[str, Callable[[Attempt, Any], None]] = {
+_OF_NODE: Mapping[str, Callable[[CallCheck, Any], None]] = {
     "node": _own_node,
     "node_id": _own_node,
     "id_or_name": _own_node,

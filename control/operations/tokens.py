@@ -11,7 +11,15 @@ from ...state.tables import tokens
 from ...state.tables.queries import text
 from ...state.view import View
 from ...structs import Fault, Namespace, NotFound, PermissionDenied
-from ...structs.access import SECRET_PREFIX, Actor, NewToken, Role, RoleName, Token, current_actor
+from ...structs.access import (
+    SECRET_PREFIX,
+    AccessToken,
+    Actor,
+    ActorRole,
+    ActorRoleName,
+    NewToken,
+    current_actor,
+)
 from ...structs.errors import warn
 from ...structs.validation.tokens import validate_token
 from .core import CoreOperations
@@ -25,7 +33,7 @@ class TokenOperations(CoreOperations):
 
     def create_token(
         self,
-        role: Role | RoleName = "user",
+        role: ActorRole | ActorRoleName = "user",
         *,
         user: str = "",
         namespaces: Sequence[str] = (),
@@ -41,10 +49,10 @@ class TokenOperations(CoreOperations):
             advice = "make the first on the store itself, or start the server with a token"
             raise PermissionDenied(f"a server that asks for no token makes none; {advice}")
         with self._writing("token") as (tx, _):
-            token = Token(
+            token = AccessToken(
                 id=secrets.token_hex(6),
                 role=role,
-                user=user or (maker.user if role == Role.OPERATOR else ""),
+                user=user or (maker.user if role == ActorRole.OPERATOR else ""),
                 namespaces=[*dict.fromkeys(namespaces)],
                 created_by=maker.user,
                 create_time=tx.now,
@@ -56,7 +64,7 @@ class TokenOperations(CoreOperations):
             tokens.save_token(tx, tokens.TokenRow(token, _digest(secret)))
             return NewToken(token=token, secret=secret)
 
-    def revoke_token(self, token_id: str) -> Token:
+    def revoke_token(self, token_id: str) -> AccessToken:
         """Delete a token, given its ID or its secret. It stops working at once."""
         found = _SECRET.fullmatch(text(token_id))
         with self._writing("token") as (tx, _):
@@ -66,7 +74,7 @@ class TokenOperations(CoreOperations):
             tokens.delete_token(tx, row.token.id)
             return row.token
 
-    def tokens(self) -> list[Token]:
+    def tokens(self) -> list[AccessToken]:
         """List the tokens that are not revoked, oldest first."""
         with self._snapshot() as snapshot:
             return tokens.list_tokens(snapshot)

@@ -2,7 +2,7 @@
 
 import attrs
 
-from ...structs.access import Token
+from ...structs.access import AccessToken
 from ...structs.codec.packing import pack, unpack
 from ..db.named_rows import read_named, write_named
 from ..view import RowCache, View, WritableView
@@ -18,7 +18,7 @@ _NODE_TOKEN = "node_token"
 class TokenRow:
     """A token as it is stored."""
 
-    token: Token
+    token: AccessToken
     digest: bytes = attrs.field(repr=False)
 
 
@@ -35,7 +35,7 @@ def find_token(view: View, token_id: str) -> TokenRow | None:
     return _BY_ID.get(view, token_id)
 
 
-def list_tokens(view: View) -> list[Token]:
+def list_tokens(view: View) -> list[AccessToken]:
     """List the tokens, oldest first."""
     found = (unpack(body, TokenRow).token for body in read_named(view.link, TOKEN).values())
     return sorted(found, key=lambda each: (each.create_time, each.id))
@@ -51,7 +51,7 @@ def save_token(tx: WritableView, row: TokenRow) -> None:
     _write(tx, row.token.id, pack(row))
 
 
-def bind_token(tx: WritableView, row: TokenRow, node_id: str) -> Token:
+def bind_token(tx: WritableView, row: TokenRow, node_id: str) -> AccessToken:
     """Give an agent's token its node."""
     save_token(tx, row := attrs.evolve(row, token=attrs.evolve(row.token, node_id=node_id)))
     write_named(tx.link, _NODE_TOKEN, {node_id: row.token.id.encode()})

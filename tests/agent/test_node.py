@@ -9,6 +9,7 @@ from attrs import evolve
 
 from steppe.agent import Agent, agent
 from steppe.agent.supervisor import disk
+from steppe.control import ActingCluster
 from steppe.devices import DiscoveryError
 from steppe.structs import Actor, InvalidInput, PermissionDenied, RestartPolicy
 from steppe.structs.access import ANONYMOUS
@@ -18,7 +19,7 @@ as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can take anoth
 
 
 def user(rig, name):
-    return rig.cluster.acting_as(Actor(role="user", user=name, namespaces=["default"]))
+    return ActingCluster(rig.cluster, Actor(role="user", user=name, namespaces=["default"]))
 
 
 def test_the_node_file_overrides_what_is_discovered(idle):
@@ -70,12 +71,12 @@ def test_rescans_follow_the_cards_but_keep_one_that_an_operator_has_disabled(idl
 
 def test_it_works_only_for_a_server_that_asks_for_a_token(cluster, folder):
     with pytest.raises(PermissionDenied, match="asks for a token"):
-        Agent(cluster.acting_as(ANONYMOUS), folder, node=NODE).run()
+        Agent(ActingCluster(cluster, ANONYMOUS), folder, node=NODE).run()
     assert not cluster.nodes()
 
 
 def test_an_agents_token_is_enough(idle):
-    rig = idle.start(idle.cluster.acting_as(idle.cluster.create_token("agent").token.actor))
+    rig = idle.start(ActingCluster(idle.cluster, idle.cluster.create_token("agent").token.actor))
     assert rig.output(rig.run(job(task("echo hi")))) == "hi\n"
 
 

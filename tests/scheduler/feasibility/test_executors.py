@@ -3,6 +3,7 @@
 import attrs
 import pytest
 
+from steppe.control import ActingCluster
 from steppe.jobspec import load_job
 from steppe.structs import InvalidInput
 from steppe.structs.access import Actor
@@ -54,7 +55,9 @@ def test_a_job_waits_for_a_node_that_has_its_features(cluster, in_queue):
 def test_a_node_takes_only_the_jobs_of_its_users(cluster):
     cluster.register_nodes([node("own", users=["ann"])])
     for name in ("ann", "bob"):
-        cluster.acting_as(Actor(role="user", user=name, namespaces=["default"])).submit(job(name))
+        ActingCluster(cluster, Actor(role="user", user=name, namespaces=["default"])).submit(
+            job(name)
+        )
     cluster.settle()
     assert (placed(cluster, "ann"), placed(cluster, "bob")) == ({"own": 1}, {})
     assert 'a node that takes the jobs of "bob"' in str(cluster.explain("bob"))

@@ -1,31 +1,28 @@
-"""Who acts on a cluster, and the tokens by which a server knows them."""
+"""Who acts on a cluster."""
 
 import os
 import pwd
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from datetime import datetime
 from enum import StrEnum
-from functools import cache, cached_property
+from functools import cache
 from typing import Literal, TypeAlias
 
 import attrs
 
-from .errors import PermissionDenied, brief, printable
-from .frozen import tuple_field
-from .names import MYPY
+from ..errors import PermissionDenied, brief, printable
+from ..frozen import tuple_field
+from ..names import MYPY
 
-SECRET_PREFIX = "stp_"
-"""What the secret of every stored token starts with."""
-RoleName: TypeAlias = Literal["user", "agent", "operator"]
+ActorRoleName: TypeAlias = Literal["user", "agent", "operator"]
 """A role, as plain text."""
 
 if MYPY:
-    Role = RoleName
+    ActorRole = ActorRoleName
 
 
-class Role(StrEnum):
+class ActorRole(StrEnum):
     """What a token is for."""
 
     USER = "user"
@@ -33,15 +30,16 @@ class Role(StrEnum):
     OPERATOR = "operator"
 
 
-def _role(role: Role | RoleName) -> Role:
-    return Role(role)
+def as_role(role: ActorRole | ActorRoleName) -> ActorRole:
+    """Convert a role that may be plain text."""
+    return ActorRole(role)
 
 
 @attrs.frozen(kw_only=True)
 class Actor:
     """Whoever calls an operation."""
 
-    role: Role = attrs.field(converter=_role)
+    role: ActorRole = attrs.field(converter=as_role)
     """`user`, `agent` or `operator`."""
     user: str = ""
     """The name that its jobs record. An agent has none, nor has a server with no tokens."""
@@ -55,7 +53,7 @@ class Actor:
     @property
     def is_operator(self) -> bool:
         """Whether it may do everything."""
-        return self.role is Role.OPERATOR
+        return self.role is ActorRole.OPERATOR
 
     @property
     def is_anonymous(self) -> bool:
@@ -79,53 +77,11 @@ class Actor:
             raise PermissionDenied(f'the token is not for the namespace "{asked}"{own}')
 
     def __str__(self) -> str:
-        return f"agent:{self.token_id}" if self.role is Role.AGENT else self.user
+        return f"agent:{self.token_id}" if self.role is ActorRole.AGENT else self.user
 
 
-ANONYMOUS = Actor(role=Role.OPERATOR)
+ANONYMOUS = Actor(role=ActorRole.OPERATOR)
 """Any caller of a server that asks for no token, and Steppe at its own work."""
-
-
-@attrs.frozen(kw_only=True, slots=False)
-class Token:
-    """What is known of a token. Its secret is not."""
-
-    id: str
-    """For listing and revoking it. It opens nothing."""
-    role: Role = attrs.field(converter=_role)
-    """`user`, `agent` or `operator`."""
-    user: str = ""
-    """The name that its jobs record. An agent's has none."""
-    namespaces: Sequence[str] = tuple_field()
-    """Those in which a user may work."""
-    node_id: str = ""
-    """The node that an agent has registered with it."""
-    created_by: str = ""
-    """The operator who made it."""
-    create_time: datetime
-    """When it was made."""
-    expire_time: datetime | None = None
-    """When it stops working, if it ever does."""
-
-    @cached_property
-    def actor(self) -> Actor:
-        """Whoever shows it."""
-        own = {name: getattr(self, name) for name in ("role", "user", "namespaces", "node_id")}
-        return Actor(token_id=self.id, **own)
-
-    def has_expired(self, now: datetime) -> bool:
-        """Say whether its time is up."""
-        return self.expire_time is not None and self.expire_time <= now
-
-
-@attrs.frozen(kw_only=True)
-class NewToken:
-    """A token that has just been made, with the only copy of its secret."""
-
-    token: Token
-    """As it is listed."""
-    secret: str = attrs.field(repr=False)
-    """What its holder sends."""
 
 
 _actor: ContextVar[Actor | None] = ContextVar("actor", default=None)
@@ -139,9 +95,9 @@ def current_actor() -> Actor:
 @cache
 def _operator_of(uid: int) -> Actor:
     try:
-        return Actor(role=Role.OPERATOR, user=pwd.getpwuid(uid).pw_name)
+        return Actor(role=ActorRole.OPERATOR, user=pwd.getpwuid(uid).pw_name)
     except KeyError:  # a container may run as a number that has no name
-        return Actor(role=Role.OPERATOR, user=str(uid))
+        return Actor(role=ActorRole.OPERATOR, user=str(uid))
 
 
 @contextmanager
