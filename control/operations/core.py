@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import datetime
 from functools import partial, wraps
-from typing import Concatenate, ParamSpec, Self, TypeVar
+from typing import Self, TypeVar, cast
 
 import attrs
 
@@ -23,8 +23,6 @@ from ..reads.effects import effects_since
 from ..reads.reader import Reader
 from ..values import Collected, Effects, Submission
 from ..watchers import garbage, node_events
-
-P = ParamSpec("P")
 
 
 class CoreOperations(Reader):
@@ -131,18 +129,17 @@ class CoreOperations(Reader):
         return garbage.collect(self._engine, force=force)
 
 
-Noun = TypeVar("Noun", bound=CoreOperations)
+Method = TypeVar("Method", bound=Callable[..., Submission])
+"""With a `ParamSpec`, mypy would lose these methods' signatures in the catalog."""
 
 
-def submitting(
-    write: Callable[Concatenate[Noun, P], Submission],
-) -> Callable[Concatenate[Noun, P], Submission]:
+def submitting(write: Method) -> Method:
     """Have a method return its job as stored: the status is worked out only as a write ends."""
 
     @wraps(write)
-    def method(self: Noun, /, *arguments: P.args, **options: P.kwargs) -> Submission:
+    def method(self: CoreOperations, /, *arguments: object, **options: object) -> Submission:
         with self._engine.transaction() as tx:
             done = write(self, *arguments, **options)
             return attrs.evolve(done, job=tx.find_job(done.job.key))
 
-    return method
+    return cast("Method", method)

@@ -71,6 +71,7 @@ async def awaited(cluster: AsyncCluster, csi: CSIVolume, host: HostVolume) -> No
     assert_type(await cluster.register_volume(csi), CSIVolume)
     assert_type(await cluster.register_volume(host), HostVolume)
     await cluster.register_volume("data")  # refused
+    await cluster.scale_job("web", "main", "2")  # refused
     await cluster.set_node_status("a", "down")
     assert_type(await cluster.allocations(live=True), list[Allocation])
     await cluster.set_node_status("a", "dwon")  # refused
