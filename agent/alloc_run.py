@@ -123,7 +123,7 @@ class AllocRun:
     def _health_times(self, policy: UpdateStrategy | MigrateStrategy) -> tuple[float, float]:
         """Say when it is healthy if all goes on running, and when it is too late for that."""
         lasting = (each for each in self.tasks.values() if not each.may_finish)
-        since = max(self._watched_since, *(each.running_since or math.inf for each in lasting))
+        since = max([self._watched_since, *(each.running_since or math.inf for each in lasting)])
         first = (each.attempts[0].started for each in self.tasks.values() if each.attempts)
         began = max(self._watched_since, min(first, default=math.inf))
         deadline = began + (policy.healthy_deadline.total_seconds() or math.inf)

@@ -38,7 +38,9 @@ class Outbox:
             self._changed.notify()
 
     def _due(self) -> float:
-        ended, live = (next(iter(each.values()), [math.inf])[0] for each in (self._ended, self._live))
+        ended, live = (
+            next(iter(each.values()), [math.inf])[0] for each in (self._ended, self._live)
+        )
         return min(ended + _LINGER * bool(self._live), live + _SETTLING)
 
     def take(self) -> list[Report]:

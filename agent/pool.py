@@ -115,7 +115,7 @@ class SupervisorPool:
         """Clear up after one that has died. Return how its attempt ended, if that had begun."""
         self.dismiss(link)
         record = read_record(self._folder.of(link.attempt.alloc_id)) if link.attempt else ()
-        own = (each for each in record if link.attempt and each[:3] == link.attempt[:3])
+        own = (each for each in record if link.attempt and each.key == link.attempt.key)
         if (attempt := next(own, None)) and attempt.finished is None:
             attempt = abandon(self._folder, attempt)
         (self._folder.sockets / link.name).unlink(missing_ok=True)

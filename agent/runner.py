@@ -22,6 +22,9 @@ from .task_run import TaskRun
 
 log = logging.getLogger("steppe.agent")
 _MOST_FALSE_STARTS = 3
+_GIVEN_UP = "stopped: the cluster has given it up"
+_LONGEST_GOODBYE = 30
+"""Seconds after which such work is killed whatever its `kill_timeout`, as starts wait for it."""
 _RETRY = 1
 """Seconds between looks at a disk that has no room for a start."""
 
@@ -48,6 +51,8 @@ class Runner:
         self.pool = SupervisorPool(folder, self._selector)
         self._strays = set(self.pool.adopt())
         """The busy supervisors of no run: just found again, or ending what was given up."""
+        self._adopted: dict[str, str] = {}
+        """The revisions of the work that ran before the cluster knew of it. That is left alone."""
         self._held_back = set[str]()
         self._alarms: dict[str, float] = {}
         self._next_alarm = self._heard_at = math.inf
@@ -56,7 +61,7 @@ class Runner:
 
     def known(self) -> dict[str, str]:
         """List the revisions that it has."""
-        return {key: run.given.revision for key, run in self.runs.items()}
+        return {key: run.given.revision for key, run in self.runs.items()} | self._adopted
 
     def busy_folders(self) -> set[str]:
         """List the IDs of the allocations whose folders may still be needed."""
@@ -68,8 +73,10 @@ class Runner:
         """Take in a change of work. `asked_at` is the `uptime` of a heartbeat that preceded it."""
         self.node = work.node or self.node
         for alloc_id in work.gone:
-            self._give_up(alloc_id)
-        changed = [self._assign(each) for each in work.changed]
+            if not self._adopted.pop(alloc_id, None):
+                self._give_up(alloc_id)
+        self._adopted |= {e.alloc.id: e.revision for e in work.changed if e.alloc.adopted}
+        changed = [self._assign(each) for each in work.changed if not each.alloc.adopted]
         if asked_at is not None:
             self._end_strays()
             self._lease, self._heard_at = asked_at + self._ttl, time.time() - (uptime() - asked_at)
@@ -95,8 +102,9 @@ class Runner:
         """Go on from where an earlier agent, if there was one, has left an allocation."""
         links = [each for each in self._strays if each.attempt and each.attempt.alloc_id == run.id]
         self._strays.difference_update(links)
-        live = {each.attempt[:3]: each for each in links if each.attempt}
-        attempts = {each[:3]: each for each in read_record(self._folder.of(run.id))}
+        live = {each.attempt.key: each for each in links if each.attempt}
+        record = read_record(self._folder.of(run.id))
+        attempts = {each.key: each for each in record if each.task in run.tasks}
         attempts |= {key: link.attempt for key, link in live.items() if link.attempt}
         for key, attempt in attempts.items():
             if key in live:
@@ -126,7 +134,8 @@ class Runner:
         for task in self.runs.pop(alloc_id).tasks.values():
             if task.link:
                 self._strays.add(task.link)
-                task.end("stopped: the cluster has given it up")
+                task.end(_GIVEN_UP, failed=True)
+                task.link.send("hurry", _LONGEST_GOODBYE)
         self._alarms.pop(alloc_id, None)
         self._held_back.discard(alloc_id)
         self.outbox.forget(alloc_id)
@@ -137,9 +146,8 @@ class Runner:
             if link.attempt and link.attempt.finished:
                 self._hear_end(link, link.attempt)
             else:
-                link.send(
-                    "stop", {"message": "stopped: the cluster has given it up", "failed": True}
-                )
+                link.send("stop", {"message": _GIVEN_UP, "failed": True})
+                link.send("hurry", _LONGEST_GOODBYE)
 
     # Moving on
 

@@ -77,7 +77,7 @@ def command(**given: Any) -> None:
         advice = "make one with `steppe token create --agent`, and give it with --token-file"
         raise SteppeError(f"an agent needs a token; {advice}")
     make_agent = take_from(given, server_file.state_folder() / "agent")
-    agent = make_agent(remote.connect(address, token, timeout=30))
+    agent = make_agent(remote.connect(address, token, timeout=10))
     with service.running_as_one(agent.stop):
         agent.run()
     terminal.note("Stopped. Its tasks go on.")

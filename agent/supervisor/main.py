@@ -124,6 +124,8 @@ class Supervisor:
             case ["stop", terms], Supervised() as task:
                 own = {"number": task.order.kill_signal, "timeout": task.order.kill_timeout}
                 task.stop(**own | terms)
+            case ["hurry", seconds], Supervised() as task:
+                task.hurry(seconds)
             case ["memory", limit], Supervised() as task:
                 task.order = task.order._replace(memory=limit)
             case ["watch"], Supervised():

@@ -46,7 +46,7 @@ class LogWriter:
         """Open the newest file, or a further one if that is full."""
         self.close()
         with suppress(FileExistsError):
-            os.mkdir(os.path.dirname(self._stem), 0o755)
+            os.mkdir(os.path.dirname(self._stem), 0o711)
         starts = log_files(self._stem)
         used = os.stat(f"{self._stem}.{starts[-1]}").st_size if starts else 0
         if not starts or used >= self._size:

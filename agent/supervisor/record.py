@@ -32,6 +32,10 @@ class TaskAttempt(NamedTuple):
     """Whether another attempt would be in vain."""
     filled_disk: bool = False
 
+    @property
+    def key(self) -> tuple[str, str, int]:
+        return self.alloc_id, self.task, self.number
+
 
 def attempt_from(fields: dict[str, Any]) -> TaskAttempt:
     """Read an attempt that any version has written."""
@@ -55,7 +59,7 @@ def read_record(folder: str) -> list[TaskAttempt]:
     latest = {}
     with suppress(FileNotFoundError), open(f"{folder}/{RECORD}", "rb") as lines:
         for line in lines:
-            with suppress(ValueError):
+            with suppress(ValueError, TypeError):
                 attempt = attempt_from(json.loads(line))
-                latest[attempt.task, attempt.number] = attempt
+                latest[attempt.key] = attempt
     return [*latest.values()]

@@ -100,6 +100,10 @@ class Supervised:
             self._kill_at = time.monotonic() + timeout
             self._signal(number)
 
+    def hurry(self, seconds: float) -> None:
+        """Shorten the time that `stop` has given it."""
+        self._kill_at = min(self._kill_at, time.monotonic() + seconds)
+
     def is_over(self) -> bool:
         """Collect the processes that have ended, and say whether that was all."""
         try:

@@ -41,7 +41,7 @@ class AgentOperations(CoreOperations):
         `known` is the revision of each allocation that it has, by ID, and `node_index` the
         `modify_index` of the node as it last saw that.
         """
-        _check_call(known)
+        _check_call(node, known)
         with self._engine.transaction() as tx:
             with self._writing("node-status") as (_, new_id):
                 self._listener.hear(tx, [found := tx.node(node)])
@@ -62,11 +62,11 @@ class AgentOperations(CoreOperations):
         An allocation that the agent has itself reported as ended is no reason to return. Only the
         requests for output count that came after the `log_serial` of an earlier result.
         """
-        _check_call(known)
+        _check_call(node, known)
 
         def look() -> NodeWork:
             with self._snapshot() as snapshot:
-                found = snapshot.node(node)
+                found = snapshot.fleet.get(node) or snapshot.node(node)
                 work, awaited = _differences(snapshot, found, known, node_index)
                 is_news = work.changed or work.node or _any_given_up(snapshot, work.gone)
             if (asked := self._relay.requests_after(found.id, log_serial)) or is_news:
@@ -124,8 +124,9 @@ class AgentOperations(CoreOperations):
         return wait_until(self._engine, look, timeout)
 
 
-def _check_call(known: Mapping[str, str]) -> None:
+def _check_call(node: str, known: Mapping[str, str]) -> None:
     require_token(current_actor())
+    require_type(node, str, "the node")
     require_type(known, Mapping[str, str], "the known work")
 
 

@@ -7,6 +7,7 @@ from ...state.snapshot import Snapshot
 from ...state.tables import listing
 from ...state.tables.rows import AllocRow
 from ...structs import Evaluation
+from ...structs.agents import AGENT_ID
 from ...structs.alloc import Phase
 from ..values import AllocationOverview
 from .jobs import members_of
@@ -68,4 +69,6 @@ def unreported(snapshot: Snapshot, rows: Iterable[AllocRow]) -> int:
     """Count those that are yet to be started or stopped by an executor that is not Steppe."""
     due = [row for row in rows if row.client_status == "pending" or row.phase == Phase.RELEASING]
     simulated = snapshot.simulated_among({row.node_id for row in due})
-    return sum(not simulated.get(row.node_id, True) for row in due)
+    real = snapshot.find_nodes("id", [key for key, is_played in simulated.items() if not is_played])
+    unserved = {each.id for each in real if AGENT_ID not in each.attributes}
+    return sum(row.node_id in unserved for row in due)

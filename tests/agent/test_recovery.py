@@ -13,7 +13,7 @@ import pytest
 from steppe.agent import Agent, runner
 from steppe.agent.supervisor import processes
 from steppe.agent.supervisor.record import TaskAttempt, note, open_record
-from steppe.structs import Conflict, DisconnectStrategy, SteppeError, StoreError
+from steppe.structs import Conflict, DisconnectStrategy, Report, SteppeError, StoreError
 from support.agents import FOR_EVER, NODE, is_alive, job, task, until
 
 ON_A_WORD = "mkfifo in; echo $$; read code < in; echo $code; exit $code"
@@ -183,3 +183,10 @@ def test_a_folder_that_others_can_change_is_refused(cluster, folder):
     folder.chmod(0o777)
     with pytest.raises(SteppeError, match="another account can change"):
         Agent(cluster, folder)
+
+
+def test_adopted_work_is_left_alone(rig):
+    adopted = rig.cluster.adopt(job(task("echo ran")), node="a")
+    rig.run(job(task("true"), id="next"))
+    assert rig.cluster.allocation(adopted.id) == adopted
+    rig.cluster.report([Report(adopted.id, "complete")])

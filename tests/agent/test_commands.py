@@ -1,0 +1,112 @@
+"""`steppe agent` and `steppe server --agent`, as processes."""
+
+import json
+import os
+import stat
+import subprocess
+from contextlib import closing, contextmanager
+
+import pytest
+from agent_kills import STEPPE
+
+from steppe.api import Server
+from steppe.cli import main
+from steppe.client import Client
+from steppe.commands.common import server_file
+from steppe.structs import EphemeralDisk
+from support.agents import NODE, Rig, job, task, until
+
+SMALL_DISK = [
+    "unshare",
+    "-m",
+    "sh",
+    "-c",
+    'mount -t tmpfs -o size=40m,mode=755 x small && exec "$@"',
+]
+
+
+@contextmanager
+def process(folder, *words, before=(), **env):
+    (folder / "node.json").write_text(json.dumps([NODE]))
+    command, env = [*before, *STEPPE, *words, "--node", "node.json"], {"PATH": os.defpath} | env
+    with subprocess.Popen(command, cwd=folder, env=env, stderr=subprocess.PIPE, text=True) as made:
+        try:
+            yield made
+        finally:
+            made.terminate()
+        errors = made.stderr.read()
+    assert made.returncode == 0, errors
+
+
+def test_a_server_with_an_agent_makes_a_token_and_keeps_it_to_its_owner(folder):
+    with process(folder, "server", "--agent", "--bind", "127.0.0.1:0") as server:
+        found = until(lambda: server_file.read(str(folder / "steppe.db")))
+        assert stat.S_IMODE((folder / "steppe.db.server").stat().st_mode) == 0o600
+        with Client(found.address, found.token) as client:
+            rig = Rig(client, folder)
+            assert rig.output(rig.run(job(task("echo hi")))) == "hi\n"
+        assert found.token not in server.stderr.readline() + server.stderr.readline()
+
+
+def test_a_task_that_fills_the_disk_says_so_and_others_go_on(idle, folder):
+    (folder / "small").mkdir()
+    if subprocess.run([*SMALL_DISK, "sh", "true"], cwd=folder, capture_output=True).returncode:
+        pytest.skip("this account cannot mount a small disk")
+    rig, secret = idle, idle.cluster.create_token("agent").secret
+    small = {"disk": EphemeralDisk(size=10)}
+    logs = {"LogConfig": {"MaxFiles": 1, "MaxFileSizeMB": 1}}
+    with Server(port=0).serving(rig.cluster) as server:
+        words = "agent", "--address", server.url, "--dir", "small/agent"
+        with process(folder, *words, before=[*SMALL_DISK, "sh"], STEPPE_TOKEN=secret):
+            other = rig.submit(
+                job(task(f"echo up; until test -e {folder}/go; do sleep 0.05; done"))
+            )
+            assert rig.first_line(other) == "up"
+            for name, script in {
+                "ends": "cat /dev/zero > big",
+                "stays": "yes > big; sleep 60",
+            }.items():
+                state = rig.run(job(task(script, extra=logs), id=name, **small)).task_states["main"]
+                assert state.failed
+                assert "as the disk was nearly full" in state.message
+                assert "its ephemeral_disk is 10 MB" in state.message
+                until(lambda: "big" not in rig.output(rig.run(look_for_big())))
+            (folder / "go").touch()
+            assert rig.ended(other).client_status == "complete"
+            assert rig.output(other) == "up\n"
+
+
+def look_for_big():
+    return job(task("find ../.. -name big"), id=os.urandom(4).hex())
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["agent"], "an agent needs a server"),
+        (["agent", "--address", "http://127.0.0.1:0"], "an agent needs a token"),
+        (["server", "--dir", "work"], "--dir needs --agent"),
+        (["server", "--agent", "--insecure"], "--insecure cannot go with --agent"),
+        (["server", "--agent", "--keep", "0s"], "must be more than 0"),
+        (["server", "--agent", "--node", "two.json"], "an agent serves only one node"),
+        (["server", "--agent", "--node", "typo.json"], "typo.json"),
+    ],
+)
+def test_a_slip_is_named_and_nothing_is_made(tmp_path, monkeypatch, capsys, words, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "two.json").write_text("[{}, {}]")
+    (tmp_path / "typo.json").write_text('[{"memroy": 5}]')
+    assert main(words) == 1
+    assert message in capsys.readouterr().err
+    assert len([*tmp_path.iterdir()]) == 2
+
+
+@pytest.mark.parametrize(("token", "message"), [("right", "denied"), (None, "asks for a token")])
+def test_a_wrong_token_or_an_open_server_ends_it(
+    cluster, folder, monkeypatch, capsys, token, message
+):
+    monkeypatch.setenv("STEPPE_TOKEN", "wrong")
+    with closing(Server(port=0, token=token)) as server, server.serving(cluster):
+        assert main(["agent", "--address", server.url, "--dir", str(folder)]) == 1
+    assert message in capsys.readouterr().err
+    assert not cluster.nodes()
