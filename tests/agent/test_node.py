@@ -130,7 +130,7 @@ def test_an_agent_that_is_not_root_takes_only_its_own_users_jobs(idle, monkeypat
 
 def test_old_folders_are_deleted_by_age_and_by_free_disk(rig, folder, monkeypatch):
     (folder / "kept").mkdir()
-    script = f"ln -s {folder}/kept link; mkdir -p a/b; chmod 0 a"
+    script = f"ln -s {folder}/kept link; mkdir -p a/b; test $NOMAD_JOB_ID = j2 || chmod 0 a"
     old, newer, newest = (rig.run(job(task(script), id=f"j{n}")) for n in range(3))
     live = rig.running(rig.submit(job(task(FOR_EVER))))
     for alloc, hours in ((old, 80), (live, 80), (newer, 2), (newest, 1)):
