@@ -15,6 +15,7 @@ import click
 from .commands.common import terminal
 
 _NOUNS = {
+    "run": "Run a command as a job, show its output, and exit with its code.",
     "job": "Run, plan, explain, dispatch, revert and stop jobs.",
     "node": "Register and drain nodes, and see what is booked on them.",
     "alloc": "See allocations, stop them and report on them.",

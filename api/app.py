@@ -37,6 +37,7 @@ from .router import Path, Router
 from .routes import ROUTES
 from .routing import Mode, Route
 from .runtime import Runtime
+from .task_logs import TaskLog
 
 _USUAL_WAIT, _LONGEST_WAIT = 300.0, 600.0
 _SHORT_LIST = 500
@@ -55,6 +56,7 @@ class App:
         for path, endpoint in {
             "/v1/agent/health": self._health,
             "/v1/event/stream": self._events,
+            "/v1/client/fs/logs/{id}": lambda call: TaskLog(runtime, call).reply(),
             "/v1/metrics": self._metrics,
             "/metrics": partial(self._metrics, as_text=True),
             "/ui": self._page,

@@ -161,6 +161,12 @@ class Turn:
         return self.name
 
     @cached_property
+    def ended_job(self) -> str:
+        """A batch job that has succeeded, as it had nothing to do."""
+        self.stage.run(varied_job(self.name, self.dice, 0, "batch", picky=False))
+        return self.name
+
+    @cached_property
     def stopped_job(self) -> str:
         self.cluster.stop_job(self.job)
         self.cluster.settle()

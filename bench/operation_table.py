@@ -273,6 +273,8 @@ case("commits", attrgetter("recent"), cli="events --index {recent}")
 case("activity", attrgetter("recent"))
 case("last_change", ["job"])
 case("wait_for_change", 0)
+case("wait", lambda turn: [turn.ended_job], cli="job wait {ended_job}")
+case("job_progress", "{job}")
 for bare in ("next_due", "is_overdue", "has_missed_deadline", "oldest_index", "now", "store_name"):
     case(bare)
 case("totals", http="GET metrics", whole=True)

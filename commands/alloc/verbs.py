@@ -18,12 +18,16 @@ from ...structs.nomad.api_allocs import alloc_json, alloc_stub
 from ..common import lookup, options, store, terminal, words
 from ..common.outcome import Done
 from ..common.terminal import Output
+from ..logs.verbs import alloc_logs
 from . import views
 
 
 @click.group("alloc")
 def command() -> None:
     """An allocation is one copy of a job's task group, placed on one node."""
+
+
+command.add_command(alloc_logs)
 
 
 @command.command("list")

@@ -5,8 +5,9 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial, wraps
+from time import monotonic, sleep
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 R = TypeVar("R", bound="control.Reader")
 Act = Callable[["control.Cluster"], Iterable["Done"]]
+_START_SECONDS = 5
 _OVERDUE = "some scheduling is overdue; `steppe eval process` does it"
 
 
@@ -73,6 +75,30 @@ def server() -> Client:
         return remote.connect(found.address, found.token, cacert=found.cacert)
     advice = "start one with `steppe server --agent`, or name one with --address or STEPPE_ADDR"
     raise StoreError(f"this needs a server, and none is running on the store; {advice}")
+
+
+def awaited_server() -> Client:
+    """Do as `server` does, but give one that was started a moment ago the time to answer."""
+    deadline = monotonic() + _START_SECONDS
+    while remote.address() is None and monotonic() < deadline:
+        if client := _answering_server():
+            return client
+        sleep(0.05)
+    return server()
+
+
+def server_or_file() -> AbstractContextManager[control.Cluster]:
+    """Open the cluster for one write: through its server, which is quicker, if it has one."""
+    is_file = remote.address() is None and not _is_missing()
+    client = _answering_server() if is_file else awaited_server()
+    return nullcontext(cast("control.Cluster", client)) if client else open_file(create=False)
+
+
+def _answering_server() -> Client | None:
+    with suppress(StoreError):
+        (client := server()).now()
+        return client
+    return None
 
 
 def is_overdue(cluster: control.Reader) -> bool:

@@ -154,7 +154,7 @@ class Author:
             fields |= self.some(queue=LEAVES, preemptible=[None, True, True, False])
             fields |= self.some(max_runtime=[*[None] * 5, 600])
         if self.has("gangs", 0.4):
-            fields["grace"] = self.pick(0, 60, 60)
+            fields["grace"] = self.pick(0, 60, "all")
             if self.has("topology", 0.5):
                 fields["topology"] = self.pick("rack", "zone", "near")
         return fields

@@ -170,6 +170,8 @@ class Observer:
             is_found = each.adopted and each in new
             if self._jobs[each.job.key].gang and not is_found:
                 _check_gang(each, self.allocs.values())
+        for each in new:
+            _check_rendezvous(each, self._live.values())
         for each in victims:
             # Plans can share a commit, so an earlier one may have raised the victim's queue.
             self._check_victim(each, self.allocs[each.preempted_by], _held([*before, *new]))
@@ -334,6 +336,17 @@ def _check_gang(member, allocs):
         short = [each for each in job.groups if counted[each.name] < each.minimum]
         harmed = member.task_group in short or (short and member.desired_status == "run")
         require(not harmed, "part of a gang runs", member.name)
+
+
+def _check_rendezvous(member, live):
+    """With `restart = "all"`, a member is placed with all the others, and each has its rank."""
+    job, own = member.job, member.rendezvous
+    if job.gang and job.gang.restart == "all" and not member.terminal:
+        mates = [each for each in live if each.job.key == job.key and not each.next_allocation]
+        together = all(each.create_index == member.create_index for each in mates)
+        require(together, "part of a gang restarted", member.name)
+        ranks = sorted(each.rendezvous.rank for each in mates)
+        require(ranks == [*range(own.world_size)], "a gang's ranks are wrong", member.name)
 
 
 def _check_room(present, nodes):

@@ -119,11 +119,15 @@ def job(name, groups, grace=None, topology=None, launches=None, max_runtime=None
     # A group's own meta hides the job's from its tasks, so that can change in place.
     masks = {"meta": {"tenant": "", "app": ""}} if fields.pop("masked", False) else {}
     fields |= {"meta": meta} | _proximities(fields)
+    if grace == "all":  # it restarts whole, and so has no extras
+        gang, groups = Gang(restart="all"), [each | {"least": None} for each in groups]
+    else:
+        gang = None if grace is None else Gang(grace=span(grace))
     return Job(
         id=name,
         type=kind,
         groups=[_group(f"g{at}", kind, **each | masks) for at, each in enumerate(groups)],
-        gang=None if grace is None else Gang(grace=span(grace)),
+        gang=gang,
         topology=TOPOLOGIES[topology],
         max_runtime=span(max_runtime),
         **LAUNCHES[launches] | fields,

@@ -1,0 +1,1 @@
+"""Showing what tasks print: `job logs`, `alloc logs`, and the output of `steppe run`."""

@@ -1,0 +1,117 @@
+"""Copying tasks' output from a server to this process's own."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from functools import partial
+from queue import Queue
+from time import sleep
+from typing import NamedTuple
+
+from ...client import Client
+from ...structs import Allocation, Conflict
+from ...structs.agents import LogChunk
+from ..common import terminal
+from .progress import RETRY_SECONDS, patiently
+
+_MOST_AT_ONCE = 128
+"""Each stream takes a thread and a connection. Others wait their turn, and lose nothing by it."""
+_LONGEST_LINE = 65_536
+
+
+class TaskOutput(NamedTuple):
+    """One of a task's two streams. Its lines start with the `label`, if it has one."""
+
+    alloc: Allocation
+    task: str
+    stderr: bool
+    label: str = ""
+    tail: int | None = None
+
+    def so_far(self, client: Client) -> Iterator[bytes]:
+        """Yield what the task has written by now, however fast it goes on."""
+        read = partial(client.read_log, self.alloc.id, self.task, stderr=self.stderr)
+        chunk = read(tail=self.tail)
+        yield chunk.data
+        end = read(from_end=True).offset if chunk.data and not chunk.ended else 0
+        while chunk.data and not chunk.ended and chunk.offset < end:
+            chunk = read(offset=chunk.offset)
+            yield chunk.data
+
+    def to_its_end(self, client: Client) -> Iterator[bytes]:
+        """Yield what the task writes, until it has ended."""
+        chunk = self._next(client, 0, self.tail)
+        yield chunk.data
+        while not chunk.ended:
+            chunk = self._next(client, chunk.offset, None)
+            yield chunk.data
+
+    def _next(self, client: Client, offset: int, tail: int | None) -> LogChunk:
+        """Wait for a node that is out of reach, for as long as the allocation may come back."""
+        where = {"stderr": self.stderr, "offset": offset, "tail": tail, "follow": True}
+        read = partial(client.read_log, self.alloc.id, self.task, **where)
+        while True:
+            try:
+                return patiently(read, tells=False)
+            except Conflict:
+                if patiently(partial(client.allocation, self.alloc.id), tells=False).terminal:
+                    raise
+                sleep(RETRY_SECONDS)
+
+    def labelled(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        """Give whole lines, each after the label. With no label, give the bytes as they come."""
+        if not self.label:
+            yield from pieces
+            return
+        start, rest = f"[{self.label}] ".encode(), b""
+        for piece in pieces:
+            lines = (rest + piece).splitlines(keepends=True)
+            # A carriage return may be half of a line's end, so a progress bar is one step behind.
+            rest = lines.pop() if lines and not lines[-1].endswith(b"\n") else b""
+            if len(rest) > _LONGEST_LINE:
+                lines, rest = [*lines, rest + b"\n"], b""
+            yield b"".join(start + line for line in lines)
+        if rest:
+            yield start + rest + b"\n"
+
+
+class OutputStreams:
+    """Follows several streams at once. Its threads end with the process."""
+
+    def __init__(self, client: Client) -> None:
+        self._client, self._threads = client, 0
+        self._waiting = Queue[tuple[TaskOutput, bool]]()
+        self._writing = threading.Lock()
+        self.troubles: set[str] = set()
+        """Why some output could not be shown. Each has been told."""
+        self.reader_left = threading.Event()
+
+    def add(self, output: TaskOutput, *, to_stderr: bool = False) -> None:
+        """Follow one more."""
+        self._waiting.put((output, to_stderr))
+        if self._threads < min(self._waiting.unfinished_tasks, _MOST_AT_ONCE):
+            self._threads += 1
+            threading.Thread(target=self._work, name="steppe-output", daemon=True).start()
+
+    def finish(self) -> None:
+        """Wait until all have ended."""
+        self._waiting.join()
+
+    def _work(self) -> None:
+        while True:
+            try:
+                self._copy(*self._waiting.get())
+            except Exception as error:  # the thread must live, or `finish` would never return
+                with self._writing:
+                    if str(error) not in self.troubles:
+                        self.troubles.add(str(error))
+                        terminal.warn(str(error))
+            finally:
+                self._waiting.task_done()
+
+    def _copy(self, output: TaskOutput, to_stderr: bool) -> None:
+        for data in filter(None, output.labelled(output.to_its_end(self._client))):
+            with self._writing:
+                if not terminal.relay(data, err=to_stderr):
+                    self.reader_left.set()
+            if self.reader_left.is_set() and not to_stderr:
+                return

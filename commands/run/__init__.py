@@ -1,0 +1,1 @@
+"""`steppe run`: one command line as a batch job."""

@@ -1,0 +1,150 @@
+"""Staying with a job until it ends: why it waits, its output, what befalls it, and its code."""
+
+import signal
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from ...client import Client
+from ...control.values import JobProgress
+from ...structs import Allocation, Evaluation, Job, NotFound, Outcome, StoreError
+from ..common import terminal, words
+from ..logs.progress import follow_job
+from ..logs.streams import OutputStreams, TaskOutput
+
+_INTERRUPTED = 130
+
+
+def attend(client: Client, job: Job, submit: Callable[[], Job]) -> int:
+    """Submit a job and follow it to its end. Return the exit status. An interrupt stops the job."""
+    attendant = None
+    try:
+        with _terminating_as_interrupt():
+            attendant = _Attendant(client, submit())
+            return attendant.follow()
+    except KeyboardInterrupt:
+        if _stop(client, job) and attendant:
+            attendant.follow()
+        return _INTERRUPTED
+
+
+@contextmanager
+def _terminating_as_interrupt() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _stop(client: Client, job: Job) -> bool:
+    """Stop the job if it was stored, and is not another's of the same name."""
+    try:
+        stored = client.find_job(job.id, namespace=job.namespace)
+        if stored is None or stored.meta != job.meta:
+            return False
+        client.stop_job(job.id, namespace=job.namespace)
+    except StoreError as error:
+        terminal.error(f"{error}\nThe job goes on; {words.job_command('stop', *job.key)} stops it.")
+        return False
+    terminal.note(f"Stopping job {words.scoped(*job.key)}. Ctrl-C again does not wait for that.")
+    return True
+
+
+class _Attendant:
+    """Follows one version of a job. After an interrupt it goes on where it was."""
+
+    def __init__(self, client: Client, job: Job) -> None:
+        self._client, self._job, self._since = client, job, job.job_modify_index
+        self._streams, self._is_several = OutputStreams(client), job.groups[0].count > 1
+        self._latest: dict[int, Allocation] = {}
+        """By index."""
+        self._seen: set[str] = set()
+        self._unended: set[str] = set()
+        self._reasons: set[Hashable] = set()
+
+    def follow(self) -> int:
+        """Return the exit status, once the job has ended and all its output is shown."""
+        for progress in follow_job(self._client, self._job, self._since):
+            for alloc in progress.allocations:
+                if alloc.create_index > self._job.job_modify_index:
+                    self._note(alloc)
+            self._say_why_it_waits(progress.evaluations)
+            self._since = progress.index
+            if progress.job.status == "dead" and not self._unended:
+                self._streams.finish()
+                return self._conclude(progress)
+        raise AssertionError("a job's progress has no end")
+
+    def _note(self, alloc: Allocation) -> None:
+        earlier = self._latest.get(alloc.index)
+        if alloc.id not in self._seen:
+            if earlier:
+                again = f"{self._name(alloc)} runs again, on {alloc.node_name}"
+                terminal.note(f"{again}. Before, it {_fate(earlier)}.")
+                self._reasons.clear()
+            label = str(alloc.index) if self._is_several else ""
+            for stderr in (False, True):
+                self._streams.add(TaskOutput(alloc, "main", stderr, label), to_stderr=stderr)
+            self._seen.add(alloc.id)
+        if earlier is None or earlier.create_index <= alloc.create_index:
+            self._latest[alloc.index] = alloc
+        (self._unended.discard if alloc.ended else self._unended.add)(alloc.id)
+
+    def _name(self, alloc: Allocation) -> str:
+        return f"Copy {alloc.index}" if self._is_several else "The command"
+
+    def _say_why_it_waits(self, evaluations: Sequence[Evaluation]) -> None:
+        """Give each reason once, until something runs again."""
+        for each in (each for each in evaluations if each.status == "blocked"):
+            rules = (
+                (*own.constraint_filtered, *own.dimension_exhausted) for own in each.failed.values()
+            )
+            reason = each.waiting.reason if each.waiting else tuple(rules)
+            if reason not in self._reasons:
+                with suppress(StoreError, NotFound):
+                    self._reasons.add(reason)
+                    told = self._client.explain(self._job.id, namespace=self._job.namespace)
+                    if any(group.unplaced for group in told.groups):
+                        terminal.note(f"Waiting. {told}")
+
+    def _conclude(self, progress: JobProgress) -> int:
+        """Say what went wrong, unless the code says it all. The first failure gives the code."""
+        if (job := progress.job).outcome is Outcome.SUCCEEDED:
+            return 0
+        harmed = [each for each in self._latest.values() if each.outcome is not Outcome.SUCCEEDED]
+        if not (first := min(harmed, key=_blame, default=None)):
+            terminal.note(f"Job {words.scoped(*job.key)} was {job.outcome or 'replaced'}.")
+            return 1
+        state = first.task_states.get("main")
+        code = state.exit_code if state and state.exit_code and 0 < state.exit_code < 256 else 1
+        if self._is_several or first.interrupted or code == 1 or code >= 126:
+            others = f" {len(harmed) - 1:,} more did not succeed." if harmed[1:] else ""
+            terminal.note(f"{self._name(first)} {_fate(first)}.{others}")
+        return code
+
+
+def _blame(alloc: Allocation) -> tuple[bool, float, int]:
+    """Order by who is to blame: those that failed by themselves, and of those the earliest."""
+    ends = [each.finished_at.timestamp() for each in alloc.task_states.values() if each.finished_at]
+    return alloc.outcome is not Outcome.FAILED, max(ends, default=0), alloc.index
+
+
+def _fate(alloc: Allocation) -> str:
+    """Word how an allocation has ended."""
+    if alloc.overran:
+        return f"reached its time limit of {words.span(alloc.job.max_runtime)}"
+    if alloc.client_status in ("lost", "unknown"):
+        return f"was lost with node {alloc.node_name}"
+    if alloc.desired_status == "evict":
+        return f"was evicted by {alloc.eviction_cause or 'other work'}"
+    if alloc.drained or alloc.migrate:
+        return f"was told to leave node {alloc.node_name}"
+    if alloc.interrupted:
+        return "was stopped" + " with its gang" * ("gang" in alloc.desired_description)
+    state = alloc.task_states.get("main")
+    detail = state and (state.message or (state.exit_code and f"exit code {state.exit_code}"))
+    return f"failed on {alloc.node_name}" + (f": {detail.rstrip('.')}" if detail else "")

@@ -1,0 +1,100 @@
+"""`steppe run`. With `--detach` it imports no more than a client."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ...structs.errors import Conflict
+from ..common import options, store, terminal
+from . import amounts
+from .request import USUAL_CPU, USUAL_MEMORY, RunRequest
+
+if TYPE_CHECKING:
+    from ...client import Client
+    from ...control import Cluster
+    from ...structs import Job
+
+_MOST_CORES_MEANT = 64
+"""A `--cpu` of up to this was probably meant as a number of cores."""
+_POSITIVE, _NOT_NEGATIVE = click.IntRange(min=1), click.IntRange(min=0)
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@click.argument("words", metavar="[--] COMMAND...", nargs=-1, required=True)
+@click.option("--name", metavar="ID", help="The job's ID. Else it gets a new one.")
+@options.namespace
+@click.option("--cpu", type=_POSITIVE, metavar="MHZ", help=f"The MHz to book. Else {USUAL_CPU}.")
+@click.option("--cores", type=_NOT_NEGATIVE, default=0, metavar="N", help="Whole cores instead.")
+@click.option(
+    "--memory",
+    default=str(USUAL_MEMORY),
+    callback=amounts.memory,
+    metavar="MB",
+    help=f"The most that it may use, such as 512 or 16G. Else {USUAL_MEMORY}.",
+)
+@click.option(
+    "--gpus", default="0", callback=amounts.gpus, metavar="N", help="Cards, or 0.25 of one."
+)
+@click.option("--count", "copies", type=_POSITIVE, default=1, metavar="N", help="So many copies.")
+@click.option("--gang", is_flag=True, help="Start and restart the copies together.")
+@click.option("--queue", default="", metavar="NAME", help="The queue to wait in.")
+@click.option("--priority", type=click.IntRange(1, 100), default=50, metavar="N", help="Else 50.")
+@click.option(
+    "--time", callback=amounts.time, metavar="SPAN", help="Fail after 1h30m, or 01:30:00."
+)
+@click.option(
+    "--env",
+    multiple=True,
+    callback=amounts.environment,
+    metavar="NAME[=VALUE]",
+    help="Set a variable, or pass on your own; may be repeated. PATH is passed on.",
+)
+@click.option(
+    "--chdir",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="DIR",
+    help="Start there. Else in this folder, on a node that has it.",
+)
+@click.option(
+    "--retries", type=_NOT_NEGATIVE, default=0, metavar="N", help="Run a failure again, so often."
+)
+@click.option("--detach", is_flag=True, help="Print only the job's ID, and do not wait.")
+def command(detach: bool, **given: Any) -> int:
+    """Run a command as a batch job, show its output, and exit with its code.
+
+    No shell reads the COMMAND. The amounts are for each copy. Ctrl-C stops the job.
+    """
+    request = RunRequest(**given)
+    _check(request)
+    job = request.job()
+    if not detach:
+        from .attending import attend
+
+        client = store.awaited_server()
+        return attend(client, job, lambda: _submit(client, job, is_named=bool(request.name)))
+    with store.server_or_file() as cluster:
+        terminal.say(_submit(cluster, job, is_named=bool(request.name)).id)
+    return 0
+
+
+def _check(request: RunRequest) -> None:
+    if not request.words[0]:
+        raise click.UsageError("The COMMAND is empty.")
+    if request.cpu and request.cores:
+        raise click.UsageError("--cpu does not go with --cores.")
+    if (cpu := request.cpu) and cpu <= _MOST_CORES_MEANT:
+        terminal.warn(f"--cpu {cpu} books {cpu} MHz; for whole cores, give --cores {cpu}")
+
+
+def _submit(cluster: Client | Cluster, job: Job, *, is_named: bool) -> Job:
+    """Store the job. It may take the name of one that has ended, but of no other."""
+    if not is_named:
+        return cluster.submit(job).job
+    known = cluster.find_job(job.id, namespace=job.namespace)
+    if known and not known.outcome:
+        problem = "has not ended" if known.status != "dead" else "is no batch job"
+        raise Conflict(f'job "{job.id}" exists, and {problem}; choose another --name')
+    return cluster.submit(job, check_index=known.job_modify_index if known else 0).job
