@@ -132,7 +132,7 @@ def test_writes_that_arrive_together_share_a_commit_and_keep_their_own_outcomes(
     with ThreadPoolExecutor(12) as pool:
         done = [*pool.map(submit, range(48))]
     assert done == [f"refused j{n}" if n == 3 else f"j{n}" for n in range(48)]
-    assert len(cluster.jobs()) == 47
+    assert len({each.create_index for each in cluster.jobs()}) < len(cluster.jobs()) == 47
 
 
 def test_warnings_reach_their_caller(client, cluster):
