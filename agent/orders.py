@@ -1,9 +1,11 @@
 """From a task to its supervisor's order: its account, variables, command and files."""
 
+import fcntl
 import os
 import pwd
 import re
 import signal
+import socket
 from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -27,6 +29,8 @@ _CONFIG = {
     "work_dir_optional": bool,
     "interpolate": bool,
 }
+_SIOCGIFADDR = 0x8915
+"""Linux's request for an interface's address."""
 _REFERENCE = re.compile(r"\$\{([^}]+)\}")
 _NO_NAME = re.compile(r"[^\w.]", re.ASCII)
 
@@ -50,6 +54,7 @@ def order_for(given: Assignment, task: Task, number: int, node: Node, folder: st
     home, share = home_of(task.name), alloc.resources.tasks[task.name]
     handed = dict(hand_over(alloc, task.name, node).env)
     env = {"PATH": PATH} | _nomad_variables(alloc, group, task, node, folder) | handed
+    env |= _gloo_interface(node) if alloc.rendezvous else {}
     fill = partial(_interpolated, env, node) if config.get("interpolate", True) else str
     env |= {key: fill(value) for key, value in task.env.items()} | handed
     logs, payload = task.extra.get("LogConfig") or {}, task.extra.get("DispatchPayload") or {}
@@ -77,6 +82,18 @@ def order_for(given: Assignment, task: Task, number: int, node: Node, folder: st
         kill_timeout=task.kill_timeout.total_seconds(),
         tells_start=len(group.tasks) > 1,
     )
+
+
+def _gloo_interface(node: Node) -> dict[str, str]:
+    """Name the interface of the node's address, or Gloo would use that of the host's name."""
+    own = {each.address for each in node.networks if each.name == "default"}
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        for _, name in socket.if_nameindex():
+            with suppress(OSError):  # it has no IPv4 address
+                request = fcntl.ioctl(probe, _SIOCGIFADDR, os.fsencode(name).ljust(40, b"\0"))
+                if socket.inet_ntoa(request[20:24]) in own:
+                    return {"GLOO_SOCKET_IFNAME": name}
+    return {}
 
 
 def memory_limit(share: AllocatedTask) -> int:

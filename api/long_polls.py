@@ -1,20 +1,17 @@
 """Waiting for an operation that `waits`, with no thread held in between."""
 
-import asyncio
 from collections.abc import Callable
 from time import monotonic
 from typing import TypeVar
 
 from ..structs import TimedOut
-from .calls import NO_ROOM, Overloaded
+from .calls import NO_ROOM, Call, Overloaded
 from .runtime import Runtime
 
 T = TypeVar("T")
 
 
-async def long_poll(
-    runtime: Runtime, look: Callable[[], T], deadline: float, departure: asyncio.Future[None]
-) -> T:
+async def long_poll(runtime: Runtime, call: Call, look: Callable[[], T], deadline: float) -> T:
     """Call `look` after each change that its TimedOut names. At the deadline, raise that."""
 
     def attempt() -> T | TimedOut:
@@ -23,10 +20,12 @@ async def long_poll(
         except TimedOut as waiting:
             return waiting.with_traceback(None)
 
+    call.waits = True
+    call.give_way()
     found = await runtime.read(attempt)
     while isinstance(found, TimedOut) and monotonic() < deadline:
         topics = set(found.topics)
-        with runtime.waiters.waiting(topics, departure) as waiter:
+        with runtime.waiters.waiting(topics, call.departure) as waiter:
             found = await runtime.read(attempt)  # it may have come since the last look
             while isinstance(found, TimedOut) and topics.issuperset(found.topics):
                 if not await waiter.wait(deadline - monotonic()) or waiter.released:

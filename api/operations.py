@@ -23,8 +23,9 @@ from ..structs.errors import (
     collecting_warnings,
 )
 from .bodies import SMALL
-from .calls import NO_ROOM, Call, HttpError, Overloaded
+from .calls import Call, HttpError
 from .changes import make_change
+from .long_polls import long_poll
 from .merging import MERGED
 from .replies import Reply, log, status_of
 from .runtime import Runtime
@@ -125,25 +126,12 @@ class OperationRoute:
             deadline_after(act.keywords.get("timeout")), monotonic() + messages.LONGEST_WAIT
         )
 
-        call.waits = True
-        call.give_way()
+        def look() -> Reply:
+            if isinstance((outcome := _attempt(partial(act, timeout=0))).value, TimedOut):
+                raise outcome.value
+            return _reply(outcome)
 
-        def look() -> Reply | TimedOut:
-            outcome = _attempt(partial(act, timeout=0))
-            return outcome.value if isinstance(outcome.value, TimedOut) else _reply(outcome)
-
-        found = await self._runtime.read(look)
-        while isinstance(found, TimedOut) and monotonic() < deadline:
-            topics = set(found.topics)
-            with self._runtime.waiters.waiting(topics, call.departure) as waiter:
-                found = await self._runtime.read(look)  # it may have come since the last look
-                while isinstance(found, TimedOut) and topics.issuperset(found.topics):
-                    if not await waiter.wait(deadline - monotonic()) or waiter.released:
-                        if waiter.is_shed:
-                            raise Overloaded(NO_ROOM)
-                        return _reply(_Outcome(found))
-                    found = await self._runtime.read(look)
-        return found if isinstance(found, Reply) else _reply(_Outcome(found))
+        return await long_poll(self._runtime, call, look, deadline)
 
 
 class _Together(NamedTuple):

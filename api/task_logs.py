@@ -67,7 +67,7 @@ class TaskLog:
 
     async def _chunk(self, seconds: float, **where: Any) -> LogChunk:
         look = partial(self._read, **where, timeout=0)
-        return await long_poll(self._runtime, look, monotonic() + seconds, self._call.departure)
+        return await long_poll(self._runtime, self._call, look, monotonic() + seconds)
 
     def _frame(self, chunk: LogChunk) -> bytes:
         if self._is_plain:

@@ -8,7 +8,7 @@ from ..routing import PUT, Routes
 
 routes = Routes()
 _ANY = ("GET", "DELETE", *PUT)
-_NO_TASKS = "Steppe runs no tasks; ask the executor that does"
+_NO_TASKS = "of a task, Steppe's server can fetch only its output"
 
 
 def _refusing(text: str, status: int) -> Callable[[Call], NoReturn]:

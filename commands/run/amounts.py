@@ -16,7 +16,7 @@ _NUMBER = r"([0-9]{1,9}(?:\.[0-9]{1,9})?|\.[0-9]{1,9})"
 _MEGABYTES = {"M": 1, "G": 1024, "T": 1024**2}
 
 
-def memory(_: click.Context, __: click.Parameter, text: str) -> int:
+def megabytes(_: click.Context, __: click.Parameter, text: str) -> int:
     """Read `512`, `512M` or `1.5G` as MB."""
     if not (match := re.fullmatch(rf"{_NUMBER} ?(?:([MGT])(?:I?B)?)?", text.upper())):
         raise click.BadParameter(f'write an amount such as 512M or 16G, not "{text}"')

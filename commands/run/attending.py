@@ -109,7 +109,7 @@ class _Attendant:
                     self._reasons.add(reason)
                     told = self._client.explain(self._job.id, namespace=self._job.namespace)
                     if any(group.unplaced for group in told.groups):
-                        terminal.note(f"Waiting. {told}")
+                        terminal.note(f"Job {words.scoped(*self._job.key)} waits:\n{told}")
 
     def _conclude(self, progress: JobProgress) -> int:
         """Say what went wrong, unless the code says it all. The first failure gives the code."""

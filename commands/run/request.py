@@ -7,10 +7,10 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...structs.job import DeviceRequest, Gang, Job, Resources, Task, TaskGroup
+from ...structs.job import DeviceRequest, EphemeralDisk, Gang, Job, Resources, Task, TaskGroup
 from ...structs.policies import ReschedulePolicy, RestartPolicy
 
-USUAL_CPU, USUAL_MEMORY = 500, 1024
+USUAL_CPU, USUAL_MEMORY, USUAL_DISK = 500, 1024, 1024
 _EVER, _RETRY_DELAY = timedelta(days=3650), timedelta(seconds=2)
 
 
@@ -23,6 +23,7 @@ class RunRequest(NamedTuple):
     cpu: int | None
     cores: int
     memory: int
+    disk: int
     gpus: Sequence[DeviceRequest]
     copies: int
     gang: bool
@@ -42,6 +43,7 @@ class RunRequest(NamedTuple):
             name="main",
             count=self.copies,
             tasks=[self._task()],
+            disk=EphemeralDisk(size=self.disk),
             restart=RestartPolicy(attempts=0),
             reschedule=retries,
         )

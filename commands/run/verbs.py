@@ -10,7 +10,7 @@ import click
 from ...structs.errors import Conflict
 from ..common import options, store, terminal
 from . import amounts
-from .request import USUAL_CPU, USUAL_MEMORY, RunRequest
+from .request import USUAL_CPU, USUAL_DISK, USUAL_MEMORY, RunRequest
 
 if TYPE_CHECKING:
     from ...client import Client
@@ -31,9 +31,16 @@ _POSITIVE, _NOT_NEGATIVE = click.IntRange(min=1), click.IntRange(min=0)
 @click.option(
     "--memory",
     default=str(USUAL_MEMORY),
-    callback=amounts.memory,
+    callback=amounts.megabytes,
     metavar="MB",
     help=f"The most that it may use, such as 512 or 16G. Else {USUAL_MEMORY}.",
+)
+@click.option(
+    "--disk",
+    default=str(USUAL_DISK),
+    callback=amounts.megabytes,
+    metavar="MB",
+    help=f"The most that its own folder may hold. Else {USUAL_DISK}.",
 )
 @click.option(
     "--gpus", default="0", callback=amounts.gpus, metavar="N", help="Cards, or 0.25 of one."

@@ -34,7 +34,7 @@ WHO_MAY = {
         GET allocations, GET evaluations, GET evaluations/count, GET evaluation/{id},
         GET evaluation/{id}/allocations, GET deployments, GET deployment/{id},
         GET deployment/allocations/{id}, GET volumes, GET volume/csi/{id},
-        PUT search""",
+        GET client/fs/logs/{id}, PUT search""",
     MEMBERS[:1]: """PUT jobs, PUT job/{id}, DELETE job/{id}, PUT job/{id}/plan, PUT validate/job,
         PUT job/{id}/evaluate, PUT job/{id}/revert, PUT job/{id}/stable, PUT job/{id}/scale,
         PUT job/{id}/versions/{name}/tag, DELETE job/{id}/versions/{name}/tag,
@@ -113,6 +113,7 @@ def send(teams, api, rehearsed):
         method, template = route.replace("ANY", "POST").split()
         body = body_for(teams, template) if method == "PUT" else None
         query = {"namespace": namespace} | ({"type": "csi"} if template == "volumes" else {})
+        query |= {"task": "app", "type": "stdout"} if "logs" in template else {}
         method = "HEAD" if template == "event/stream" else method  # its body has its own test
         reply = api.send(method, path_for(teams, template), body, teams.headers(caller), **query)
         assert reply.status != 500, (caller, route)

@@ -162,4 +162,5 @@ def test_the_demos_story_is_true_and_leaves_nothing(steppe, monkeypatch, tmp_pat
     assert 'Job "web"' not in steps["node set-status east-1 ready"]
     assert 'Job "tune": 1 placed on gpu-' in steps["job stop train"]
     assert "No faults" in steps["operator check"]
+    assert "[1] hello from rank 1 of 2" in [*steps.values()][-1]
     assert list(tmp_path.iterdir()) == []

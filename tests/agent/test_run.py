@@ -1,0 +1,162 @@
+"""`steppe run` and the commands that show output, against a real server and agent."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from base64 import b64decode
+from contextlib import chdir, closing
+from http.client import HTTPConnection
+
+import pytest
+from agent_kills import STEPPE
+
+from steppe.cli import main
+from steppe.client import Client
+from steppe.commands.common import server_file
+from support.agents import NODE, until
+
+OWN_ENV = {name: value for name, value in os.environ.items() if not name.startswith("STEPPE_")}
+GPU = {"vendor": "acme", "type": "gpu", "name": "G1", "count": 2}
+
+
+class Machine:
+    """A folder in which `steppe server --agent` runs."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        (folder / "node.json").write_text(json.dumps([NODE | {"devices": [GPU]}]))
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.address = f"127.0.0.1:{free.getsockname()[1]}"
+        self.start()
+        self.token = until(lambda: server_file.read(str(folder / "steppe.db"))).token
+        self.client = Client(f"http://{self.address}", self.token)
+
+    def process(self, *words, **options):
+        return subprocess.Popen([*STEPPE, *words], cwd=self.folder, env=OWN_ENV, **options)
+
+    def start(self):
+        words = "server", "--agent", "--bind", self.address, "--node", "node.json"
+        self.server = self.process(*words, stderr=subprocess.DEVNULL)
+
+    def running(self, *words):
+        return self.process("run", *words, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+
+
+@pytest.fixture(scope="module")
+def machine(tmp_path_factory):
+    made = Machine(tmp_path_factory.mktemp("run"))
+    with made.client:
+        yield made
+    made.server.terminate()
+    made.server.wait()
+
+
+@pytest.fixture
+def steppe(machine, capfdbinary, monkeypatch):
+    for name in os.environ.keys() - OWN_ENV.keys():
+        monkeypatch.delenv(name)
+    with chdir(machine.folder):
+        yield lambda *words: (main(words), *capfdbinary.readouterr())
+
+
+def test_it_gives_the_tasks_bytes_and_code(steppe):
+    script = r"printf 'a\377\033\r'; echo oops >&2; exit 3"
+    assert steppe("run", "--", "sh", "-c", script) == (3, b"a\xff\x1b\r", b"oops\n")
+
+
+def test_the_words_variables_and_folder_arrive_exactly(steppe, machine, monkeypatch):
+    monkeypatch.setenv("MINE", "own")
+    monkeypatch.setenv("SECRET", "kept")
+    words = ["${NOMAD_ALLOC_ID}", "$${x}", "", "a b", "--count", "é\n"]
+    seen = "[sys.argv[1:], os.getcwd(), [*map(os.getenv, ['A', 'MINE', 'SECRET'])]]"
+    program = sys.executable, "-c", f"import json, os, sys; print(json.dumps({seen}))"
+    _, out, _ = steppe("run", "--env", "A=${attr.arch}", "--env", "MINE", *program, *words)
+    assert json.loads(out) == [words, str(machine.folder), ["${attr.arch}", "own", None]]
+
+
+def test_the_options_make_the_job(steppe, machine):
+    options = "--cpu 250 --memory 1.5G --gpus 0.25 --count 2 --gang --priority 70 --time 1-02:00:00"
+    status, out, err = steppe("run", "--detach", *options.split(), "true")
+    job = machine.client.job(out.decode().removesuffix("\n"))
+    asks = job.groups[0].tasks[0].resources
+    assert (status, err, asks.cpu, asks.memory, asks.devices[0].millicores) == (
+        0,
+        b"",
+        250,
+        1536,
+        250,
+    )
+    assert (job.gang.restart, job.priority, job.max_runtime.total_seconds()) == ("all", 70, 93_600)
+    assert machine.client.wait([job.id], timeout=30) == {job.id: "succeeded"}
+
+
+@pytest.mark.parametrize(
+    "options", ["--gpus 1.5", "--memory lots", "--memory 1", "--env UNSET_", "--queue none"]
+)
+def test_a_bad_option_submits_nothing(steppe, machine, options):
+    before = len(machine.client.jobs())
+    status, out, err = steppe("run", *options.split(), "true")
+    assert (status, out, err[:7], len(machine.client.jobs())) == (1, b"", b"Error: ", before)
+
+
+def test_a_gangs_output_is_told_apart_then_and_later(steppe):
+    script = "echo $RANK/$WORLD_SIZE $GLOO_SOCKET_IFNAME; printf end"
+    status, out, _ = steppe("run", "--name", "pair", "--count", "2", "--gang", "sh", "-c", script)
+    lines = [b"[0] 0/2 lo", b"[0] end", b"[1] 1/2 lo", b"[1] end"]
+    assert (status, sorted(out.splitlines())) == (0, lines)
+    assert steppe("job", "logs", "pair")[1].splitlines() == lines
+    assert sorted(steppe("job", "logs", "-f", "--tail", "1", "pair")[1].splitlines()) == lines[1::2]
+    assert steppe("job", "logs", "--stderr", "pair") == (0, b"", b"")
+
+
+def test_a_name_runs_again_once_its_job_has_ended(steppe):
+    assert [steppe("run", "--name", "twice", "echo", "hi")[1] for _ in "12"] == [b"hi\n"] * 2
+
+
+def test_it_follows_a_retry(steppe):
+    status, out, err = steppe("run", "--retries", "1", "sh", "-c", "echo try; ! mkdir once 2>&-")
+    assert (status, out) == (0, b"try\ntry\n")
+    assert b"runs again" in err
+
+
+def test_it_says_why_it_waits_and_ctrl_c_stops_the_job(steppe, machine):
+    with machine.running("--name", "huge", "--gpus", "8", "true") as waiting:
+        assert b"waits" in waiting.stderr.readline()
+        assert b"could never fit" in waiting.stderr.readline()
+        assert b"has not ended" in steppe("run", "--name", "huge", "true")[2]
+        waiting.send_signal(signal.SIGTERM)
+        assert waiting.wait(30) == 130
+    assert machine.client.job("huge").outcome == "cancelled"
+
+
+def test_nomads_route_gives_frames_or_plain_text(steppe, machine):
+    steppe("run", "--name", "counts", "seq", "3")
+    (alloc,) = machine.client.allocations("counts")
+    assert steppe("alloc", "logs", "--tail", "2", alloc.id[:8]) == (0, b"2\n3\n", b"")
+
+    def get(query):
+        with closing(HTTPConnection(machine.address, timeout=30)) as connection:
+            path = f"/v1/client/fs/logs/{alloc.id}?type=stdout&{query}"
+            connection.request("GET", path, headers={"X-Nomad-Token": machine.token})
+            reply = connection.getresponse()
+            return reply.status, reply.read()
+
+    frames = map(json.loads, get("task=main&follow=true")[1].splitlines())
+    assert b"".join(b64decode(each.get("Data", "")) for each in frames) == b"1\n2\n3\n"
+    assert get("task=main&plain=true&origin=end&offset=2") == (200, b"3\n")
+    assert [get(each)[0] for each in ("task=other", "task=")] == [404, 400]
+
+
+def test_it_outlasts_the_server(machine):
+    pause = "for i in $(seq 600); do [ -e go ] && break; sleep .1; done"
+    script = f"echo before; {pause}; echo after; exit 7"
+    with machine.running("sh", "-c", script) as running:
+        assert running.stdout.readline() == b"before\n"
+        machine.server.kill()
+        machine.server.wait()
+        (machine.folder / "go").touch()
+        machine.start()
+        assert (running.wait(60), running.stdout.read()) == (7, b"after\n")
