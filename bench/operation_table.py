@@ -212,6 +212,12 @@ case("apply_namespace", lambda t: Namespace(name=t.name), cli="namespace apply {
      http="PUT namespace/{name}", body=NAME)
 case("delete_namespace", "{namespace}", cli="namespace delete {namespace}",
      http="DELETE namespace/{namespace}")
+case("create_token", "agent")
+case("revoke_token", lambda t: t.token.token.id)
+case("authenticate", lambda t: t.token.secret)
+case("tokens")
+case("has_had_tokens")
+case("whoami")
 case("node_pool", "default", cli="node pool info default", http="GET node/pool/default")
 case("node_pools", cli="node pool list", http="GET node/pools")
 case("apply_node_pool", lambda t: NodePool(name=t.name), cli="node pool apply {file}",
