@@ -24,6 +24,7 @@ from .tables import nodes as node_table
 from .tables import residents as resident_table
 from .tables import volumes as volume_table
 from .tables.alloc_reads import JobKey
+from .tables.ledger import past_jobs
 from .view import Columns, View
 
 
@@ -101,6 +102,7 @@ class Snapshot(View):
     job = job_table.get_job
     jobs = job_table.list_jobs
     find_job = job_table.find_job
+    find_past_job = past_jobs.find_past_job
     live_jobs = job_table.live_jobs
     live_jobs_naming = job_table.live_jobs_naming
     jobs_on_every_node = job_table.jobs_on_every_node

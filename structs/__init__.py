@@ -73,6 +73,7 @@ if TYPE_CHECKING:
         TopologyRule,
         VolumeRequest,
     )
+    from .ledger import HeldSpan, LedgerEntry, PastJob, UsageTotal
     from .names import ClientStatusName, EvalStatusName, JobTypeName, NodeStatusName
     from .node import Node, NodePlugin
     from .nomad.api_jobs import job_from_api
@@ -147,6 +148,7 @@ __all__ = [
     "Granted",
     "GroupExplanation",
     "GroupSummary",
+    "HeldSpan",
     "HostVolume",
     "InDoubt",
     "InvalidInput",
@@ -154,6 +156,7 @@ __all__ = [
     "Job",
     "JobSource",
     "JobTypeName",
+    "LedgerEntry",
     "Level",
     "Lifecycle",
     "ManagedNode",
@@ -170,6 +173,7 @@ __all__ = [
     "NotFound",
     "Outcome",
     "Parameterized",
+    "PastJob",
     "Periodic",
     "PermissionDenied",
     "PlacementMetrics",
@@ -202,6 +206,7 @@ __all__ = [
     "Unmet",
     "UpdateStrategy",
     "UsagePolicy",
+    "UsageTotal",
     "VolumeRequest",
     "Waiting",
     "Waits",
@@ -215,7 +220,7 @@ _HOMES = (
     "errors", "names", "syntax.duration", "policies", "job", "access", "queues", "settings",
     "node", "alloc", "history", "deployment", "evaluation", "explanation", "volume", "waiting",
     "topology", "events", "plan", "capacity", "simulation", "codec.plain_json",
-    "validation.node_entries", "validation.job", "nomad.api_jobs",
+    "validation.node_entries", "validation.job", "nomad.api_jobs", "ledger",
 )  # fmt: skip
 """Those that most programs need come first."""
 

@@ -1,6 +1,7 @@
 """What an operator sets up: namespaces, node pools and the scheduler's configuration."""
 
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from typing import Any
@@ -165,6 +166,10 @@ class NodePool:
     """The index of the write that last changed it. The store sets it."""
 
 
+def _a_day_or_more(span: timedelta) -> str | None:
+    return None if span >= timedelta(days=1) else "must be at least a day"
+
+
 @attrs.frozen(kw_only=True)
 class SchedulerConfig:
     """The cluster's settings for ranking, preemption and queues."""
@@ -193,6 +198,8 @@ class SchedulerConfig:
     """The most trial fits in one search for victims."""
     usage: UsagePolicy | None = None
     """If set, queues that have used more of late get less of the spare capacity."""
+    ledger_retention: timedelta = field(timedelta(days=400), _a_day_or_more)
+    """How long the ledger keeps what has ended."""
     create_index: int = 0
     """The index of the write that first stored it. The store sets it."""
     modify_index: int = 0

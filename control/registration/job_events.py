@@ -9,6 +9,7 @@ from ...scheduler.interface import NewId
 from ...state.snapshot import Snapshot
 from ...state.tables.evals import save_evals
 from ...state.tables.jobs import delete_job, look_for
+from ...state.tables.ledger.past_jobs import forget_past_job
 from ...state.tables.timers import schedule, unschedule
 from ...state.tables.versions import save_job
 from ...state.transaction import Transaction
@@ -105,6 +106,7 @@ def stop(tx: Transaction, job: Job, new_id: NewId, *, purge: bool) -> Evaluation
     save_evals(tx, [canceled(each, "canceled because the job was stopped") for each in waiting])
     if purge:
         delete_job(tx, job)
+        forget_past_job(tx, job.key)
     elif not job.stop:
         save_job(tx, attrs.evolve(job, stop=True), source_of(tx, job))
     unschedule(tx, job)

@@ -15,6 +15,8 @@ from ...state.tables.alloc_reads import JobKey
 from ...state.tables.allocs import delete_allocs, save_allocs
 from ...state.tables.garbage import log_excess
 from ...state.tables.jobs import delete_job
+from ...state.tables.ledger.past_jobs import save_past_job
+from ...state.tables.ledger.writes import drop_expired, expired_before
 from ...state.tables.nodes import delete_nodes
 from ...state.tables.rows import CANARY, REPLACED, AllocRow
 from ...state.tables.versions import has_tag
@@ -73,8 +75,12 @@ def collect(engine: Engine, *, force: bool) -> Collected:
         counts["nodes"] = len(nodes)
     with engine.snapshot() as snapshot:
         excess = log_excess(snapshot, now - EVERY)
+        kept_for = snapshot.scheduler_config().ledger_retention
+        expired = expired_before(snapshot, to_column(now), kept_for)
     with engine.transaction() as tx:
         garbage.trim_log(tx, now - LOG_AGE, excess)
+        if expired is not None:
+            drop_expired(tx, expired)
     engine.caches.drop_unused()
     return Collected(**counts)
 
@@ -99,6 +105,7 @@ def _collect_job(tx: Transaction, key: JobKey, ages: _Ages) -> dict[str, int]:
     waiting = bool(tx.open_evaluations(key))
     whole = job is not None and not waiting and _job_can_go(tx, job, rows, ages)
     if job and whole:
+        save_past_job(tx, job, rows)
         delete_job(tx, job)
         job, ages = None, _FORCED
     unsettled = waiting or (job is not None and _is_mid_deployment(tx, job))

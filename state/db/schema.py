@@ -344,6 +344,27 @@ sticky_claims = _table(
     node_id=str,
 )
 
+# See `tables/ledger/`. Rows lie in the order of their key, so that a sum by owner needs no sort,
+# and one over a period reads only the weeks in which its entries may have ended.
+_ENTRY = {"week": int, "queue": str, "namespace": str, "username": str, "model": str}
+_ENTRY |= {"end_time": int, "start_time": int, "alloc_id": str}
+ledger = _table(
+    "ledger",
+    " ".join(_ENTRY),
+    **_ENTRY,
+    cpu=int,
+    memory=int,
+    gpu=int,
+    # 1 in the first row of an allocation's first entry.
+    is_first=int,
+    details=bytes,
+)
+# When a live allocation's present terms began, if that was after its placement.
+ledger_starts = _table("ledger_starts", "alloc_id", alloc_id=str, start_time=int)
+past_jobs = _table(
+    "past_jobs", "namespace id", "end_time", namespace=str, id=str, end_time=int, body=bytes
+)
+
 
 def of_job(table: sa.Table) -> sa.ColumnElement[bool]:
     """Join a table that names a job to `jobs`."""

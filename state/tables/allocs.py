@@ -1,4 +1,4 @@
-"""Writing allocations, and all that follows from them: use, summaries, claims and timers."""
+"""Writing allocations, and all that follows from them: use, summaries, claims, timers, ledger."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -15,6 +15,7 @@ from ..db.link import among
 from ..view import NODE_ALLOCATIONS, WritableView
 from .alloc_writes import Once, delete_rows, write_rows
 from .holdings import net_charges, shift_holdings
+from .ledger import writes as ledger
 from .queued import RUNNING_JOBS, note_jobs, note_outside_event
 from .residents import note_residents
 from .rows import INTERRUPTED, AllocRow, pack_usage
@@ -75,6 +76,7 @@ def save_allocs(
         _keep_deadlines(tx, allocs, olds)
     if replaced:
         _note_easing(tx, allocs, olds)
+        ledger.note_allocs(tx, allocs, olds)
     note_residents(tx, allocs, olds)
     return jobs
 

@@ -1,11 +1,11 @@
 """Every name gets the prefix `steppe_`, some the field's words, and sticky claims their indexes.
 
 An operation has one row in the log, a job's row has its present version and its outcome, and
-some indexes go.
+some indexes go. The ledger is new.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import chain, count, groupby
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ import sqlalchemy as sa
 from alembic.operations import Operations
 
 from ..link import Link
+from .format_6_ledger import ledger_rows
 
 _WITH_IDS = ("nodes", "deployments", "allocs", "evals", "host_volumes")
 _TABLES = {
@@ -55,6 +56,7 @@ def upgrade(op: Operations, link: Link) -> None:
     _move_present_versions(op, link)
     _judge_jobs(link)
     _count_interrupted(link)
+    _start_ledger(op, link)
     for index in ("ix_past_allocs_replaced_index", "allocs_by_namespace"):
         op.drop_index(index)
     _create(op, "usage", "node_id", numbered=True, node_id=str, body=bytes)
@@ -191,15 +193,34 @@ def _move_present_versions(op: Operations, link: Link) -> None:
     op.drop_table("jobs")
 
 
-def _judge_jobs(link: Link) -> None:
-    """Give each batch job that is dead or stopped the outcome that its allocations show."""
-    bodies, judged = dict(link.sql("SELECT ref, body FROM specs")), []
+def _versions(link: Link) -> Callable[[bytes], dict[str, Any]]:
+    """Make a function that decodes a job version, given its reference."""
+    bodies = dict(link.sql("SELECT ref, body FROM specs"))
 
     @cache
     def version(ref: bytes) -> dict[str, Any]:
         base = version(ref[-16:]) if ref[16:] else {}
         return base | msgpack.unpackb(bodies[ref], strict_map_key=False)
 
+    return version
+
+
+def _start_ledger(op: Operations, link: Link) -> None:
+    key = {"week": int, "queue": str, "namespace": str, "username": str, "model": str}
+    key |= {"end_time": int, "start_time": int, "alloc_id": str}
+    amounts = dict.fromkeys(("cpu", "memory", "gpu", "is_first"), int)
+    ledger = _create(op, "ledger", " ".join(key), numbered=False, **key, **amounts, details=bytes)
+    for rows in ledger_rows(link, _versions(link)):
+        _insert(link, ledger, rows)
+    _create(op, "ledger_starts", "alloc_id", numbered=False, alloc_id=str, start_time=int)
+    columns = {"namespace": str, "id": str, "end_time": int, "body": bytes}
+    _create(op, "past_jobs", "namespace id", numbered=True, **columns)
+    op.create_index("steppe_past_jobs_by_end_time", "steppe_past_jobs", ["end_time"])
+
+
+def _judge_jobs(link: Link) -> None:
+    """Give each batch job that is dead or stopped the outcome that its allocations show."""
+    version, judged = _versions(link), []
     attempts = defaultdict[tuple[str, str], list[_Attempt]](list)
     for namespace, job_id, spec, *rest in link.sql("""
         SELECT a.namespace, job_id, a.spec, task_group, name, node_id, desired_status,

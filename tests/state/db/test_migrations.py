@@ -269,7 +269,7 @@ def test_a_newer_format_is_refused_on_opening_and_by_whoever_has_it_open(new):
 def test_a_migration_imports_nothing_of_steppe_s_but_the_link(version):
     source = Path(migrations.__file__).with_name(f"format_{version}.py").read_text()
     imports = [each for each in ast.walk(ast.parse(source)) if isinstance(each, ast.ImportFrom)]
-    assert {each.module for each in imports if each.level} <= {"link"}
+    assert {each.module for each in imports if each.level} <= {"link", f"format_{version}_ledger"}
 
 
 def test_the_fields_of_a_users_subclass_keep_no_node_or_volume_from_opening(old):

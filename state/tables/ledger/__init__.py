@@ -1,0 +1,1 @@
+"""The ledger: what allocations have held, and how collected jobs ended."""

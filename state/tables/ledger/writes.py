@@ -1,0 +1,171 @@
+"""Writing the ledger: a row for each allocation as it stops being live, and dropping old rows.
+
+An allocation that is live has no row for its present terms, and the sums read it beside them.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from datetime import timedelta
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from ....structs import AllocatedResources, Allocation, Job
+from ....structs.codec.packing import pack_plain
+from ....structs.ledger import Interruption
+from ....structs.settings import is_for_gpus
+from ...db import schema as s
+from ...db.link import Row, among
+from ...times import to_column
+from ...view import RowCache, View, WritableView
+from ..rows import AllocRow
+
+DAY = 86_400_000_000
+WEEK = 7 * DAY
+_MICROSECOND = timedelta(microseconds=1)
+
+_ADD = s.upsert(s.ledger), tuple(s.ledger.c.keys())
+_OPEN = s.ledger_starts
+_SAVE_START = s.upsert(_OPEN), ("alloc_id", "start_time")
+_STARTS = sa.select(_OPEN).where(among(_OPEN.c.alloc_id))
+_DROP_STARTS = sa.delete(_OPEN).where(among(_OPEN.c.alloc_id))
+_ANY_START = sa.select(_OPEN.c.start_time).limit(1)
+_HAS_STARTS = RowCache[None, bool](lambda view, _: bool(view.link.rows(_ANY_START)))
+_BEFORE = sa.bindparam("the_before")
+_IS_OLD = {
+    s.ledger: (s.ledger.c.week <= sa.bindparam("the_week")) & (s.ledger.c.end_time < _BEFORE),
+    s.past_jobs: s.past_jobs.c.end_time < _BEFORE,
+}
+_ANY_OLD = [sa.select(sa.exists().where(each)) for each in _IS_OLD.values()]
+_DROP_OLD = [sa.delete(table).where(each) for table, each in _IS_OLD.items()]
+
+
+class Details(NamedTuple):
+    """A row's body, in its stored order. The names are those of `LedgerEntry`."""
+
+    name: str
+    group: str
+    node_id: str
+    job_id: str
+    job_create_index: int
+    cards: int
+    submit_time: int
+    type: str
+    node_pool: str
+    priority: int
+    gang: bool
+    preemptible: bool
+    time_limit: int | None
+    any_model: bool
+    outcome: str = ""
+    interruption: Interruption = ""
+
+
+def note_allocs(
+    tx: WritableView, allocs: Sequence[Allocation], olds: Sequence[AllocRow | None]
+) -> None:
+    """Close the entry of each live allocation that now ends, or goes on under other terms."""
+    closing = [
+        (old, new)
+        for new, old in zip(allocs, olds, strict=True)
+        if old and not old.terminal and (new.terminal or _has_new_terms(old, new))
+    ]
+    if not closing:
+        return
+    later, rows, reopened = later_starts(tx, [old.id for old, _ in closing]), [], []
+    for old, new in closing:
+        start = later.get(old.id)
+        end = max(tx.time, begun := old.origin[2] if start is None else start)
+        if new.terminal:
+            rows += rows_of(old, start, end, (str(new.outcome), _interruption(new)))
+        elif end > begun:
+            rows += rows_of(old, start, end)
+            reopened.append((old.id, end))
+    tx.link.write_tuples(*_ADD, rows)
+    if later or reopened:
+        ended = [old.id for old, new in closing if new.terminal and old.id in later]
+        tx.link.rows_among(_DROP_STARTS, ended)
+        tx.link.write_tuples(*_SAVE_START, reopened)
+        _HAS_STARTS.entries(tx).clear()
+
+
+def later_starts(view: View, alloc_ids: Collection[str]) -> dict[str, int]:
+    """Say when the open entry began, for those of these live allocations that have earlier ones."""
+    return dict(view.link.rows_among(_STARTS, alloc_ids)) if _HAS_STARTS.get(view, None) else {}
+
+
+def _has_new_terms(old: AllocRow, new: Allocation) -> bool:
+    """A batch job's every version counts, for its time of submission. A service's are too many."""
+    was, job = old.job, new.job
+    if was.job_modify_index != job.job_modify_index and (
+        job.type.finishes or _terms(was) != _terms(job)
+    ):
+        return True
+    return old.resources is not new.resources and old.resources.charge != new.charge
+
+
+def _terms(job: Job) -> tuple[object, ...]:
+    return job.create_index, job.user, job.queue, job.priority, job.evictable
+
+
+def _interruption(alloc: Allocation) -> Interruption:
+    if alloc.client_status == "lost":
+        return "lost"
+    if alloc.desired_status == "run" or alloc.overran:
+        return ""
+    if alloc.desired_status == "evict":
+        return "evicted"
+    return "moved" if alloc.migrate or alloc.drained else "stopped"
+
+
+def rows_of(
+    alloc: AllocRow, later_start: int | None, end: int, ending: tuple[str, Interruption] = ("", "")
+) -> Iterator[Row]:
+    """Yield an entry's rows, one for each model of GPU. The first has the cpu and the memory."""
+    job, resources = alloc.job, alloc.resources
+    start, is_first = (alloc.origin[2], 1) if later_start is None else (later_start, 0)
+    (cpu, memory, gpu), limit = resources.charge, job.max_runtime
+    models, cards = gpus_by_model(resources) if gpu else ([("", 0)], 0)
+    details = Details(
+        *(alloc.name, alloc.group, alloc.node_id, job.id, job.create_index, cards),
+        to_column(job.submit_time) if job.submit_time else start,
+        *(str(job.type), str(job.node_pool), job.priority, job.gang is not None, job.evictable),
+        limit // _MICROSECOND if limit else None,
+        not gpu or _takes_any_model(job, alloc.group),
+        *ending,
+    )
+    body = bytearray(pack_plain(details))
+    for model, millicores in models:
+        key = end // WEEK, job.queue, job.namespace, job.user, model, end, start, alloc.id
+        yield (*key, cpu, memory, millicores, is_first, body)
+        cpu = memory = is_first = 0
+
+
+def gpus_by_model(resources: AllocatedResources) -> tuple[list[tuple[str, int]], int]:
+    """List the millicores that are held of each model, the most first, and count the cards."""
+    held, cards = Counter[str](), 0
+    for task in resources.tasks.values():
+        for device in task.devices:
+            if is_for_gpus(device.key):
+                held[device.name] += device.millicores * len(device.ids)
+                cards += len(device.ids)
+    return held.most_common(), cards
+
+
+def _takes_any_model(job: Job, group_name: str) -> bool:
+    tasks = group.tasks if (group := job.group(group_name)) else ()
+    requests = (each for task in tasks for each in task.resources.devices)
+    return not any(each.constraints or each.name.count("/") > 1 for each in requests)
+
+
+def expired_before(view: View, now: int, kept_for: timedelta) -> int | None:
+    """Return the midnight before which records are too old, or None if there are none such."""
+    before = (now - kept_for // _MICROSECOND) // DAY * DAY
+    any_old = (view.link.value(each, before=before, week=before // WEEK) for each in _ANY_OLD)
+    return before if any(any_old) else None
+
+
+def drop_expired(tx: WritableView, before: int) -> None:
+    """Delete the entries and the collected jobs that ended before a time."""
+    for statement in _DROP_OLD:
+        tx.link.run(statement, before=before, week=before // WEEK)
