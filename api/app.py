@@ -130,7 +130,7 @@ class App:
             reply = error_reply(error, call.method, path.template)
             # Its frames hold the request, in a cycle that the collector may not reach for long.
             error.__traceback__ = error.__context__ = error.__cause__ = None
-        seconds = None if "index" in call.query else monotonic() - started
+        seconds = None if call.waits else monotonic() - started
         self._runtime.metrics.note_request(path.template, call.method, reply.status, seconds)
         return reply
 

@@ -1,25 +1,30 @@
-"""Time `steppe --help`, from starting the process to its exit."""
+"""Time two commands, from starting the process to its exit."""
 
+import os
 import statistics
 import subprocess
-import sys
 import time
-from pathlib import Path
 
-RUNS = 20
+from remote import STEPPE, serving
+
+RUNS, TOKEN = 20, "bench"
 
 
-def run_once() -> float:
-    started = time.perf_counter()
-    subprocess.run(
-        [Path(sys.executable).with_name("steppe"), "--help"], check=True, capture_output=True
-    )
+def run_once(words: str, settings: dict[str, str]) -> float:
+    started, environment = time.perf_counter(), os.environ | settings
+    subprocess.run([STEPPE, *words.split()], env=environment, check=True, capture_output=True)
     return time.perf_counter() - started
 
 
-if __name__ == "__main__":
-    seconds = [run_once() for _ in range(RUNS)]
+def report(words: str, **settings: str) -> None:
+    seconds = [run_once(words, settings) for _ in range(RUNS)]
     print(
-        f"steppe --help: median {statistics.median(seconds):.3f} s "
+        f"steppe {words}: median {statistics.median(seconds):.3f} s "
         f"({min(seconds):.3f} to {max(seconds):.3f} in {RUNS} runs)"
     )
+
+
+if __name__ == "__main__":
+    report("--help")
+    with serving("--token", TOKEN) as url:
+        report("run --detach -- true", STEPPE_ADDR=url, STEPPE_TOKEN=TOKEN)

@@ -102,9 +102,9 @@ _known: dict[str, type] = {}
 
 
 def _homes() -> Iterator[str]:
-    """Name the modules that may hold values. Those that are imported already come first."""
+    """Name the modules that may hold values: first those at hand, then those most wanted."""
     yield from filter(_is_home, [*sys.modules])
-    yield from _OTHER_HOMES
+    yield from (_OTHER_HOMES[0], f"{_STRUCTS}.access", *_OTHER_HOMES)
     from pkgutil import walk_packages
 
     found = walk_packages(import_module(_STRUCTS).__path__, f"{_STRUCTS}.")

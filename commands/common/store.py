@@ -161,7 +161,11 @@ def _change_on_server(client: Client, act: Act, *, detach: bool) -> tuple[Told, 
     from .remote_change import RemoteChange
 
     change = RemoteChange(client, settle=not detach)
-    done, effects = list(act(cast("control.Cluster", change))), change.effects()
+    try:
+        done, effects = list(act(cast("control.Cluster", change))), change.effects()
+    except KeyboardInterrupt:
+        terminal.warn("if the server has got the change, it still makes it")
+        raise
     with terminal.recording() as report:
         try:
             told = outcome.tell(cast("control.Cluster", client), effects, done, detached=detach)

@@ -118,6 +118,7 @@ def test_no_command_imports_numpy_or_sqlalchemy(steppe, url):
         *("queue apply queues.hcl", "queue status", "capacity status", "capacity plan", "events"),
         *("deployment status web", "eval list", "alloc list", "volume status", "topology status"),
         *("namespace list", "operator check", "operator gc", "report", "job stop web"),
+        "run --detach -- true",
     ]
     done = subprocess.run(
         [sys.executable, "-c", SCRIPT, json.dumps(commands)], capture_output=True, text=True
