@@ -26,6 +26,7 @@ _NOUNS = {
     "capacity": "Describe nodes that can be started, and see which to start and stop.",
     "volume": "Register CSI and host volumes, and see their claims.",
     "namespace": "Keep teams' jobs and volumes apart.",
+    "token": "Make, list and revoke the tokens of users, agents and operators.",
     "operator": "Configure the scheduler, and audit, back up and clean the store.",
     "server": "Serve Nomad's HTTP API, and schedule as work falls due.",
     "agent": "Run this machine's tasks for a server.",
