@@ -17,25 +17,26 @@ _TURN_SECONDS = 10
 
 
 def patiently(ask: Callable[[], T], *, tells: bool = True) -> T:
-    """Ask again until the server answers. It waits out TimedOut, and a server that is away."""
-    is_away = False
+    """Ask again for as long as the server is away."""
     while True:
         try:
-            answer = ask()
-        except TimedOut:
-            is_away = False
+            return ask()
         except StoreError as error:
-            if tells and not is_away:
+            if tells:
                 terminal.warn(f"{error}; trying again")
-            is_away = True
+            tells = False
             sleep(RETRY_SECONDS)
-        else:
-            return answer
 
 
-def follow_job(client: Client, job: Job, since: int = 0) -> Iterator[JobProgress]:
-    """Yield what happens to a job after an index, for ever."""
+def follow_job(
+    client: Client, job: Job, since: int = 0, *, until: Callable[[], bool] = lambda: False
+) -> Iterator[JobProgress]:
+    """Yield what happens to a job after an index."""
     ask = partial(client.job_progress, job.id, namespace=job.namespace, timeout=_TURN_SECONDS)
-    while True:
-        yield (progress := patiently(partial(ask, since)))
+    while not until():
+        try:
+            progress = patiently(partial(ask, since))
+        except TimedOut:
+            continue
+        yield progress
         since = progress.index

@@ -8,7 +8,7 @@ from time import sleep
 from typing import NamedTuple
 
 from ...client import Client
-from ...structs import Allocation, Conflict
+from ...structs import Allocation, Conflict, TimedOut
 from ...structs.agents import LogChunk
 from ..common import terminal
 from .progress import RETRY_SECONDS, patiently
@@ -52,6 +52,8 @@ class TaskOutput(NamedTuple):
         while True:
             try:
                 return patiently(read, tells=False)
+            except TimedOut:
+                continue
             except Conflict:
                 if patiently(partial(client.allocation, self.alloc.id), tells=False).terminal:
                     raise

@@ -136,13 +136,13 @@ def _follow(client: Client, job: Job, task: str | None, stderr: bool, tail: int 
     from .streams import OutputStreams
 
     streams, seen = OutputStreams(client), 0
-    for progress in follow_job(client, job):
+    for progress in follow_job(client, job, until=streams.reader_left.is_set):
         new = [each for each in progress.allocations if each.create_index > seen]
         allocs, last_lines = (new, None) if seen else (_latest(job, new), tail)
         for each in _outputs(allocs, task, _label, stderr, last_lines):
             streams.add(each)
         seen = progress.index
-        if progress.job.status == "dead" or streams.reader_left.is_set():
+        if progress.job.status == "dead":
             break
     if not streams.reader_left.is_set():
         streams.finish()

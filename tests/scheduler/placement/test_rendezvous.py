@@ -8,7 +8,8 @@ import pytest
 from steppe.devices import hand_over
 from steppe.structs import Gang, InvalidJob, ReschedulePolicy
 from support.cluster import job, live, node, report, run
-from support.queues import queue
+from support.queues import gang as gang_of_cards
+from support.queues import gpu_node, queue, task
 
 MINUTE = timedelta(minutes=1)
 
@@ -29,7 +30,8 @@ def gang(request, cluster):
 
 def handed(cluster, name="train"):
     """Each live member's variables, by rank."""
-    found = [hand_over(a, "app", cluster.node(a.node_id)).env for a in live(cluster, name)]
+    given = (hand_over(a, "app", cluster.node(a.node_id)).env for a in live(cluster, name))
+    found = [{key: text for key, text in env.items() if "DEVICE" not in key} for env in given]
     return sorted(found, key=lambda env: int(env["RANK"]))
 
 
@@ -116,3 +118,13 @@ def test_the_members_share_their_attempts(cluster, clock, gang):
 def test_a_gang_that_restarts_whole_has_no_extras(cluster, gang):
     with pytest.raises(InvalidJob, match="min_count: cannot be below count"):
         cluster.submit(gang(restart="all", group={"min_count": 2}))
+
+
+def test_a_gang_that_is_moved_meets_again(cluster):
+    cluster.apply_queues([queue("team", 100)])
+    cluster.register_nodes([gpu_node("big", 8, address="10.0.0.1")])
+    run(cluster, gang_of_cards("train", "team", 2, 2))
+    cluster.register_nodes([gpu_node("small", 4, address="10.0.0.2")])
+    run(cluster, task("wide", "team", 8))
+    assert {each.node_name for each in live(cluster, "train")} == {"small"}
+    require_agreement(cluster, 2)
