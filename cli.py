@@ -30,6 +30,7 @@ _NOUNS = {
     "operator": "Configure the scheduler, and audit, back up and clean the store.",
     "server": "Serve Nomad's HTTP API, and schedule as work falls due.",
     "agent": "Run this machine's tasks for a server.",
+    "usage": "Say who has used how much of the GPUs, cpu and memory.",
     "events": "Show what has changed, or follow it.",
     "simulate": "Replay a workload on a simulated clock.",
     "report": "Write a page that shows the cluster.",

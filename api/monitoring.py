@@ -81,6 +81,11 @@ _GAUGES = {
     "device_unhealthy": ("device", "Cards there that are not handed out"),
     "device_booked": ("device", "Cards, and parts of them, that live allocations hold"),
 }
+_QUEUE_GAUGES = {
+    "share": "What a queue is due now, with its descendants",
+    "held": "What its live allocations hold",
+    "waiting": "What its waiting work asks for",
+}
 
 
 class Metrics(Collector):
@@ -124,12 +129,18 @@ class Metrics(Collector):
 
 def _gauges(cluster: Cluster) -> Iterator[Metric]:
     with cluster.reading() as view:
-        index, totals = view.index, view.totals()
+        index, totals, loads = view.index, view.totals(), view.queue_loads()
     yield GaugeMetricFamily("steppe_index", "Of the latest write", index)
     for name, (label, about) in _GAUGES.items():
         family = GaugeMetricFamily(f"steppe_{name}", about, labels=[label])
         for key, value in getattr(totals, name).items():
             family.add_metric([key], value)
+        yield family
+    for name, about in _QUEUE_GAUGES.items():
+        family = GaugeMetricFamily(f"steppe_queue_{name}", about, labels=["queue", "resource"])
+        for load in loads:
+            for resource, amount in getattr(load, name).items():
+                family.add_metric([load.queue, resource], amount)
         yield family
 
 

@@ -133,6 +133,14 @@ class Turn:
         return self.cluster.create_token("agent")
 
     @cached_property
+    def collected(self) -> str:
+        self.cluster.submit(job_from_api(varied_job(self.name, self.dice)))
+        self.cluster.stop_job(self.name)
+        self.stage.run()
+        self.cluster.collect_garbage()
+        return self.name
+
+    @cached_property
     def launcher(self) -> str:
         yearly = {"Periodic": {"Enabled": True, "Spec": "@yearly"}}
         self.stage.run(varied_job(self.name, self.dice) | yearly)

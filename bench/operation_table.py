@@ -238,6 +238,7 @@ case("deregister_volume", "{volume}", cli="volume deregister {volume}",
 # Queues, topologies and capacity
 case("queue", "q0")
 case("queues")
+case("queue_loads", whole=True)
 case("reservations")
 case("queue_status", cli="queue status", http="GET queues")
 case("queue_status", "q0", cli="queue status q0", http="GET queue/q0", note="one queue")
@@ -283,6 +284,10 @@ case("wait", lambda turn: [turn.ended_job], cli="job wait {ended_job}")
 case("job_progress", "{job}")
 for bare in ("next_due", "is_overdue", "has_missed_deadline", "oldest_index", "now", "store_name"):
     case(bare)
+case("usage", cli="usage", http="GET usage", whole=True)
+case("usage_over_time", "q0", whole=True)
+case("ledger", whole=True)
 case("totals", http="GET metrics", whole=True)
 case("check", cli="operator check", whole=True)
 case("collect_garbage", cli="operator gc", http="PUT system/gc", whole=True)
+case("past_job", "{collected}", cli="job status {collected}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from datetime import timedelta
 from typing import Any
 
 import attrs
@@ -193,6 +194,14 @@ def _switches(verb: Callable[..., Any]) -> Callable[..., Any]:
 )
 @click.option("--usage-k", type=float, metavar="X", help="How strongly past use counts.")
 @click.option(
+    "--ledger-days",
+    "ledger_retention",
+    type=click.IntRange(1, 36_500),
+    callback=lambda _, __, days: days and timedelta(days=days),
+    metavar="N",
+    help="For how many days the ledger keeps what has ended.",
+)
+@click.option(
     "--check-index",
     type=click.IntRange(min=0),
     metavar="INDEX",
@@ -232,6 +241,7 @@ def _sharing(config: SchedulerConfig) -> dict[str, object]:
         "reclaim-margin": config.reclaim_margin,
         "max-moves": config.max_moves,
         "search-budget": config.search_budget,
+        "ledger-days": words.amount(config.ledger_retention / timedelta(days=1)),
         "usage": str(config.usage is not None).lower(),
     }
     if usage := config.usage:

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from ..structs.codec.nomad_json import write
+from ..structs.ledger import USAGE_KEYS, UsageTotal
 from ..structs.nomad import api_jobs, api_settings
 from ..structs.nomad.api_allocs import Json, rfc3339
 from ..structs.volume import HostVolume
@@ -11,6 +12,14 @@ from .values import JobListing, VolumeStatus
 
 if TYPE_CHECKING:
     from .plans import JobPlan
+
+USAGE_AMOUNTS = {
+    "GPUHours": "gpu_hours",
+    "CPUGHzHours": "cpu_ghz_hours",
+    "MemoryGBHours": "memory_gb_hours",
+    "Started": "started",
+}
+"""The fields of a `UsageTotal`, by their keys in JSON."""
 
 
 def listing_json(listing: JobListing) -> Json:
@@ -30,6 +39,12 @@ def plan_reply(plan: "JobPlan", next_launch: datetime | None, *, with_diff: bool
         explanation=plan.explanation,
     )
     return reply | {"NextPeriodicLaunch": rfc3339(next_launch)}
+
+
+def usage_json(total: UsageTotal) -> Json:
+    """Write a sum over the ledger, with only the keys that it was divided by."""
+    keys = {key.title(): own for key in USAGE_KEYS if (own := getattr(total, key)) is not None}
+    return keys | {key: round(getattr(total, name), 9) for key, name in USAGE_AMOUNTS.items()}
 
 
 def volume_stub(status: VolumeStatus) -> Json:

@@ -242,6 +242,20 @@ class NodeUsage:
 
 
 @attrs.frozen(kw_only=True)
+class QueueLoad:
+    """A queue's amounts, its descendants' included, by `cpu_mhz`, `memory_mb` and `gpus`."""
+
+    queue: str
+    """Its name."""
+    share: Mapping[str, float]
+    """What it is due now."""
+    held: Mapping[str, float]
+    """What its live allocations hold."""
+    waiting: Mapping[str, float]
+    """What its waiting work asks for, even beyond its limit."""
+
+
+@attrs.frozen(kw_only=True)
 class Totals:
     """The whole cluster in figures. Room and cards are those of the nodes that are not down."""
 

@@ -166,8 +166,9 @@ class NodePool:
     """The index of the write that last changed it. The store sets it."""
 
 
-def _a_day_or_more(span: timedelta) -> str | None:
-    return None if span >= timedelta(days=1) else "must be at least a day"
+def _retention(span: timedelta) -> str | None:
+    is_sound = timedelta(days=1) <= span <= timedelta(days=36_500)
+    return None if is_sound else "must be from 1 to 36,500 days"
 
 
 @attrs.frozen(kw_only=True)
@@ -198,7 +199,7 @@ class SchedulerConfig:
     """The most trial fits in one search for victims."""
     usage: UsagePolicy | None = None
     """If set, queues that have used more of late get less of the spare capacity."""
-    ledger_retention: timedelta = field(timedelta(days=400), _a_day_or_more)
+    ledger_retention: timedelta = field(timedelta(days=400), _retention)
     """How long the ledger keeps what has ended."""
     create_index: int = 0
     """The index of the write that first stored it. The store sets it."""

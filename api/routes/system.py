@@ -51,6 +51,7 @@ class _Settings(RequestBody, ignored=["CreateIndex", "ModifyIndex"]):
     max_moves: int | None = None
     search_budget: int | None = None
     usage: _Usage = _Usage()
+    ledger_retention: timedelta | None = None
     node_limit_for_feasibility_checks: Any = unused("has no effect: Steppe ranks every node")
     pause_eval_broker: bool = field(False, other_than(True, "is not supported"))
     reject_job_registration: bool = field(False, other_than(True, "is not supported"))
@@ -74,7 +75,7 @@ def configure(call: Call, cluster: Cluster, body: _Settings) -> Json:
     call.require_body()
     current, usage = cluster.scheduler_config(), body.usage
     policy = changed_usage(current.usage, usage.enabled, usage.window, usage.half_life, usage.k)
-    names = ("default_queue", "reclaim_margin", "max_moves", "search_budget")
+    names = ("default_queue", "reclaim_margin", "max_moves", "search_budget", "ledger_retention")
     own = {name: value for name in names if (value := getattr(body, name)) is not None}
     if updated := call.number("cas") in (None, current.modify_index or 1):
         cluster.set_scheduler_config(attrs.evolve(_with_nomads(current, body), usage=policy, **own))

@@ -1,13 +1,14 @@
 """The options that several commands share."""
 
 from collections.abc import Callable, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import partial, wraps
 from typing import Any
 
 import click
 
+from ...structs.syntax.dates import parse_bound
 from ...structs.syntax.duration import parse_duration
 from . import remote, terminal
 from .terminal import Output
@@ -56,6 +57,18 @@ def duration(_: click.Context, __: click.Parameter, text: str | None) -> timedel
         return None if text is None else parse_duration(text)
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
+
+
+def _bound(_: click.Context, option: click.Parameter, text: str | None) -> datetime | None:
+    try:
+        return None if text is None else parse_bound(text, None, is_end=option.name == "until")
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+_date = partial(click.option, metavar="DATE", callback=_bound)
+since = _date("--since", help="From the start of this day, such as 2026-03-01, or from a time.")
+until = _date("--until", help="Up to the end of this day, or up to a time.")
 
 
 def status_filter(statuses: type[StrEnum]) -> Callable[..., Any]:

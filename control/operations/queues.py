@@ -31,6 +31,7 @@ from ...structs.validation.queues import check_queue, check_topology
 from ...structs.validation.settings import validate_config
 from ...structs.validation.typecheck import require_type
 from ..registration.admission import check_leaf, check_rule, rules_of
+from ..values import QueueLoad
 from ..watchers import usage_history
 from .core import CoreOperations
 
@@ -84,6 +85,16 @@ class QueueOperations(CoreOperations):
             pending = PendingQueue.of(context, borrowed)
             pools = (PoolState(context, each, borrowed) for each in names)
             return [status for pool in pools for status in _of_pool(pool, pending, name)]
+
+    def queue_loads(self) -> list[QueueLoad]:
+        """Give only the amounts of every queue, which takes far less than `queue_status`."""
+        with self._snapshot() as snapshot, ExitStack() as borrowed:
+            if not (names := sorted(snapshot.queue_tree().tops)):
+                return []
+            context = self._worker.bare_context(snapshot, self.now())
+            pending = PendingQueue.of(context, borrowed)
+            pools = (PoolState(context, each, borrowed) for each in names)
+            return [load for pool in pools for load in _loads(pool, pending)]
 
     def topology_status(self, name: str) -> list[Domain]:
         """List a topology's domains, each before those inside it."""
@@ -247,6 +258,24 @@ def _of_pool(pool: PoolState, pending: PendingQueue, name: str | None) -> list[Q
         )
         for account, resources in zip(wanted, figures, strict=True)
     ]
+
+
+def _loads(pool: PoolState, pending: PendingQueue) -> Iterator[QueueLoad]:
+    def named(amounts: Sequence[float]) -> dict[str, float]:
+        in_units = (amount / unit for amount, unit in zip(amounts, UNITS, strict=True))
+        return dict(zip(("cpu_mhz", "memory_mb", "gpus"), in_units, strict=True))
+
+    accounts = pool.queues.accounts
+    by_leaf = pending.backlog(pool.view, pool.queues.pool_name).demand(pool.context)
+    pool.queues.divide(by_leaf)
+    waiting = dict.fromkeys(accounts, NO_CHARGE)
+    for leaf, account in accounts.items():
+        for each in account.path:
+            waiting[each.name] = waiting[each.name].plus(by_leaf.get(leaf, NO_CHARGE))
+    for name, own in accounts.items():
+        yield QueueLoad(
+            queue=name, share=named(own.share), held=named(own.held), waiting=named(waiting[name])
+        )
 
 
 def _resources(account: Account, queues: QueueUsage) -> dict[str, ResourceStatus]:

@@ -28,8 +28,9 @@ class JobWaits(Reads):
     ) -> dict[str, Outcome]:
         """Wait until these batch jobs have all ended, and return each one's outcome by its ID.
 
-        It raises TimedOut after `timeout` seconds, NotFound for a job that is unknown or purged,
-        and Conflict for one that never ends. Inside a batch it raises Conflict rather than wait.
+        It answers for a collected job too. It raises TimedOut after `timeout` seconds, NotFound
+        for a job that is unknown or purged, and Conflict for one that never ends. Inside a batch
+        it raises Conflict rather than wait.
         """
         is_list = isinstance(job_ids, Iterable) and not isinstance(job_ids, str)
         require_type(
@@ -83,7 +84,7 @@ class JobWaits(Reads):
 
 
 class _JobWatch:
-    """Follows some jobs to their ends. It remembers those, so a job may then be collected.
+    """Follows some jobs to their ends. It remembers those, so a job may then be purged.
 
     It watches one job at a time, drawn by its ID, and reads the others once that has ended. So in
     whatever order n jobs end, it reads them about log n times.
@@ -113,9 +114,15 @@ class _JobWatch:
             own = standings.get(job_id)
             if own and own.status == "dead" and own.outcome:
                 self._outcomes[job_id] = Outcome(own.outcome)
+            elif not own and (past := self._collected(snapshot, job_id)):
+                self._outcomes[job_id] = past
             elif not (own and _is_under_way(own)):
                 self._require_ending(snapshot, job_id)
         return len(self._outcomes) > known
+
+    def _collected(self, snapshot: Snapshot, job_id: str) -> Outcome | None:
+        past = snapshot.find_past_job((self._namespace, job_id))
+        return past.outcome if past else None
 
     def _require_ending(self, snapshot: Snapshot, job_id: str) -> None:
         job = snapshot.job(job_id, namespace=self._namespace)

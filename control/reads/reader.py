@@ -18,6 +18,7 @@ from ..values import Activity, Totals
 from .allocations import AllocationReads
 from .endings import JobWaits
 from .jobs import JobReads
+from .ledger import LedgerReads
 from .lookups import Lookups
 from .nodes import NodeReads
 from .pages import PageReads
@@ -25,7 +26,7 @@ from .totals import totals_of
 from .waiting import wait_until
 
 
-class Reader(Lookups, JobReads, JobWaits, AllocationReads, NodeReads, PageReads):
+class Reader(Lookups, JobReads, JobWaits, AllocationReads, NodeReads, PageReads, LedgerReads):
     """The part of a `Cluster` that needs only the store. Alone, it is quicker to import.
 
     A method named for one thing raises NotFound. In a list, the namespace `*` means all.

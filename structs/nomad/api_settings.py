@@ -132,6 +132,7 @@ def scheduler_config_json(config: SchedulerConfig) -> Json:
             "MaxMoves": config.max_moves,
             "SearchBudget": config.search_budget,
             "Usage": _usage(config.usage),
+            "LedgerRetention": write(config.ledger_retention),
             # The defaults date from a new store's index. Clients take 0 for "do not check".
             "CreateIndex": config.create_index or 1,
             "ModifyIndex": config.modify_index or 1,

@@ -102,6 +102,7 @@ def values_for(teams, namespace):
         "namespace.name": namespace,
         "plan_drain.nodes": ["b"],
         "queue.name": "shared",
+        "usage_over_time.queue": "shared",
     }
 
 

@@ -23,7 +23,7 @@ WHO_MAY = {
     USERS: """GET /ui, GET /ui/, GET /metrics, GET metrics, GET nodes, GET namespaces,
         GET node/pools, GET node/pool/{id}, GET node/pool/{id}/nodes, GET queues, GET queue/{id},
         GET topologies, GET topology/{id}, GET plugins, GET plugin/csi/{id},
-        GET operator/scheduler/configuration, GET scaling/policy/{id}""",
+        GET operator/scheduler/configuration, GET scaling/policy/{id}, GET usage""",
     (*USERS, *OWN_AGENT): "GET node/{id}, GET node/{id}/allocations",
     (*MEMBERS, *OWN_AGENT): "GET allocation/{id}",
     (*MEMBERS, AGENTS[0]): "GET volume/host/{id}",  # for another node's agent there is none

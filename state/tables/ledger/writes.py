@@ -15,7 +15,7 @@ from ....structs.codec.packing import pack_plain
 from ....structs.ledger import Interruption
 from ....structs.settings import is_for_gpus
 from ...db import schema as s
-from ...db.link import Row, among
+from ...db.link import among
 from ...times import to_column
 from ...view import RowCache, View, WritableView
 from ..rows import AllocRow
@@ -40,8 +40,26 @@ _ANY_OLD = [sa.select(sa.exists().where(each)) for each in _IS_OLD.values()]
 _DROP_OLD = [sa.delete(table).where(each) for table, each in _IS_OLD.items()]
 
 
+class LedgerRow(NamedTuple):
+    """A row of `ledger`."""
+
+    week: int
+    queue: str
+    namespace: str
+    username: str
+    model: str
+    end_time: int
+    start_time: int
+    alloc_id: str
+    cpu: int
+    memory: int
+    gpu: int
+    is_first: int
+    details: bytes
+
+
 class Details(NamedTuple):
-    """A row's body, in its stored order. The names are those of `LedgerEntry`."""
+    """A row's `details`, in its stored order. The names are those of `LedgerEntry`."""
 
     name: str
     group: str
@@ -75,12 +93,11 @@ def note_allocs(
     later, rows, reopened = later_starts(tx, [old.id for old, _ in closing]), [], []
     for old, new in closing:
         start = later.get(old.id)
-        end = max(tx.time, begun := old.origin[2] if start is None else start)
         if new.terminal:
-            rows += rows_of(old, start, end, (str(new.outcome), _interruption(new)))
-        elif end > begun:
-            rows += rows_of(old, start, end)
-            reopened.append((old.id, end))
+            rows += rows_of(old, start, tx.time, (str(new.outcome), _interruption(new)))
+        elif tx.time > (old.origin[2] if start is None else start):
+            rows += rows_of(old, start, tx.time)
+            reopened.append((old.id, tx.time))
     tx.link.write_tuples(*_ADD, rows)
     if later or reopened:
         ended = [old.id for old, new in closing if new.terminal and old.id in later]
@@ -120,10 +137,11 @@ def _interruption(alloc: Allocation) -> Interruption:
 
 def rows_of(
     alloc: AllocRow, later_start: int | None, end: int, ending: tuple[str, Interruption] = ("", "")
-) -> Iterator[Row]:
+) -> Iterator[LedgerRow]:
     """Yield an entry's rows, one for each model of GPU. The first has the cpu and the memory."""
     job, resources = alloc.job, alloc.resources
     start, is_first = (alloc.origin[2], 1) if later_start is None else (later_start, 0)
+    end = max(start, end)  # the clock may have been set back
     (cpu, memory, gpu), limit = resources.charge, job.max_runtime
     models, cards = gpus_by_model(resources) if gpu else ([("", 0)], 0)
     details = Details(
@@ -134,10 +152,10 @@ def rows_of(
         not gpu or _takes_any_model(job, alloc.group),
         *ending,
     )
-    body = bytearray(pack_plain(details))
+    body = pack_plain(details)
     for model, millicores in models:
         key = end // WEEK, job.queue, job.namespace, job.user, model, end, start, alloc.id
-        yield (*key, cpu, memory, millicores, is_first, body)
+        yield LedgerRow(*key, cpu, memory, millicores, is_first, body)
         cpu = memory = is_first = 0
 
 
