@@ -196,7 +196,7 @@ class Agent:
         try:
             return self._cluster.register_nodes([wanted])[0]
         except Conflict as error:
-            if not (stored and self._machine.has_claimed(stored)):
+            if not (stored and (self._knows_work or self._machine.has_claimed(stored))):
                 raise
             log.warning("the node stays as it was registered: %s", error)
             return stored

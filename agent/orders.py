@@ -103,7 +103,8 @@ def memory_limit(share: AllocatedTask) -> int:
 
 def kill_signal(task: Task) -> int:
     """Return the signal that asks a task to end."""
-    return signal.Signals.__members__.get(task.extra.get("KillSignal", "").upper(), signal.SIGTERM)
+    name = task.extra.get("KillSignal") or ""
+    return signal.Signals.__members__.get(name.upper(), signal.SIGTERM)
 
 
 def _checked(config: Mapping[str, Any]) -> Mapping[str, Any]:

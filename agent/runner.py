@@ -185,11 +185,11 @@ class Runner:
         try:
             if task.false_starts >= _MOST_FALSE_STARTS:
                 raise CannotStart(f"no supervisor starts; see {self._folder.path}/supervisors.log")
-            order, link = (
-                order_for(run.given, task.task, number, self.node, folder),
-                self.pool.take(),
-            )
-        except (CannotStart, OSError) as error:
+            order = order_for(run.given, task.task, number, self.node, folder)
+            link = self.pool.take()
+        except Exception as error:  # whatever a job has in it, the other jobs must go on
+            if not isinstance(error, CannotStart):
+                log.exception('the task "%s" of allocation %s cannot start', task.task.name, run.id)
             task.end(f"cannot start: {error}", failed=True)
             return
         task.begin(TaskAttempt(run.id, order.task, number, link.name, time.time()), link)

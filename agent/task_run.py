@@ -3,11 +3,14 @@
 from datetime import UTC, datetime
 
 from ..structs import Task, TaskState
-from ..structs.limits import NOTE_BYTES
+from ..structs.errors import printable
 from ..structs.policies import RestartPolicy
 from .orders import kill_signal
 from .pool import SupervisorLink
 from .supervisor.record import TaskAttempt
+
+_LONGEST = 1000
+"""Characters of a message, which may quote a job's own text."""
 
 
 class TaskRun:
@@ -78,7 +81,7 @@ class TaskRun:
             started_at=_time(last.started) if last and (self.link or self.has_started) else None,
             finished_at=_time(last.finished) if last and is_dead and last.finished else None,
             exit_code=last.code if last else None,
-            message="; ".join(filter(None, (self.message[: NOTE_BYTES // 8], restarts))),
+            message="; ".join(filter(None, (printable(self.message[:_LONGEST]), restarts))),
         )
 
 

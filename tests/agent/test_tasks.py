@@ -148,7 +148,10 @@ def test_only_one_that_stays_above_its_memory_is_killed(rig):
         job(holding("os.fork() and os.fork() and print(1, flush=True)", 70), id="s")
     )
     rig.first_line(sharing)
+    resized = rig.running(rig.submit(job(holding("pass", 70), id="resized")))
+    rig.cluster.resize(resized.id, {"main": Resources(cpu=10, memory=30)})
     state = rig.run(job(holding("pass", 20))).task_states["main"]
+    assert "may use 30 MB" in rig.ended(resized).task_states["main"].message
     assert (state.failed, state.exit_code) == (True, 137)
     assert "MB of memory, and may use 20 MB" in state.message
     assert rig.cluster.allocation(sharing.id).client_status == "running"
