@@ -538,5 +538,5 @@ class GroupSummary:
     """Those that ended without failing, as Nomad counts them: with the `interrupted` ones."""
     failed: int = 0
     """Those that failed."""
-    interrupted: int = field(0, shown=False)
-    """Those of `complete` that were stopped or evicted first, and so did not finish their work."""
+    interrupted: int = attrs.field(default=0, eq=False, metadata=declare(shown=False))
+    """Those of `complete` that were stopped or evicted first. `==` compares only Nomad's counts."""
