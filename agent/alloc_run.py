@@ -69,10 +69,10 @@ class AllocRun:
         return "stopped, as the main tasks have ended" if all(e.is_dead for e in working) else ""
 
     def _time_limit(self) -> float:
-        if not (nanoseconds := self._group.extra.get("MaxRunDuration")):
+        if not (limit := self._group.max_run_duration):
             return math.inf
         starts = (each.attempts[0].started for each in self.tasks.values() if each.attempts)
-        return min(starts, default=math.inf) + nanoseconds / 1e9
+        return min(starts, default=math.inf) + limit.total_seconds()
 
     @property
     def stops_when_cut_off(self) -> bool:

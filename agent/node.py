@@ -17,7 +17,7 @@ from .orders import is_root, own_account
 
 log = logging.getLogger("steppe.agent")
 Entry = Mapping[str, Any]
-_FEATURES = ["dispatch_payload", "max_run_duration", "stop_on_client_after", "volume_mount"]
+_FEATURES = ["dispatch_payload", "stop_on_client_after", "volume_mount"]
 
 
 class Machine:

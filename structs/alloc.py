@@ -407,6 +407,11 @@ class Allocation:
         return self.job.group(self.group)
 
     @property
+    def time_limit(self) -> timedelta | None:
+        """How long it may run, from its `create_time`."""
+        return self.job.time_limit(self.group)
+
+    @property
     def index(self) -> int:
         """Its number within its group."""
         return name_index(self.name)

@@ -331,6 +331,10 @@ class TaskGroup:
     """Unique within its job."""
     count: int = field(1, at_least(0), between(0, limits.ALLOCS_IN_JOB), IN_PLACE, ANY_NODE)
     """How many allocations it has; for a system job, on each node."""
+    max_concurrent: int | None = field(None, at_least(1), IN_PLACE, ANY_NODE)
+    """In a batch job, the most of them that run at once."""
+    max_run_duration: timedelta | None = field(None, NOT_NEGATIVE, IN_PLACE, PRECEDENCE)
+    """In a batch or sysbatch job, how long each may run. The others go on. Zero is no limit."""
     tasks: Sequence[Task] = field((), most=limits.TASKS_IN_GROUP)
     """What each allocation runs."""
     constraints: Sequence[Constraint] = field((), IN_PLACE)
@@ -510,6 +514,17 @@ class Job:
             if group.name == name:
                 return group
         return None
+
+    def time_limit(self, group: str) -> timedelta | None:
+        """How long an allocation of a group may run, from when it is placed."""
+        own = found.max_run_duration if (found := self.group(group)) else None
+        return min(own, self.max_runtime or own) if own else self.max_runtime
+
+    @property
+    def longest_time_limit(self) -> timedelta | None:
+        """How long any of its allocations may run. None if some have no limit."""
+        known = [limit for each in self.groups if (limit := self.time_limit(each.name))]
+        return max(known) if known and len(known) == len(self.groups) else None
 
     def spec(self) -> "Job":
         """The job as its author wrote it, without what the store adds."""

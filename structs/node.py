@@ -29,7 +29,7 @@ PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 IN_NODE_FILE = json_form(unknown=UnknownKeys.FORBIDDEN, snake_case=True)
 FEATURES = (
     *("action", "artifact", "consul", "csi_plugin", "csi_volume", "dispatch_payload", "dns"),
-    *("identity", "max_run_duration", "migrate_disk", "numa", "schedule", "secret", "service"),
+    *("identity", "migrate_disk", "numa", "schedule", "secret", "service"),
     *("shutdown_delay", "stop_on_client_after", "task_user", "template", "vault", "volume_mount"),
 )
 """The parts of a job that an executor may lack. `blocks/features.py` finds them."""

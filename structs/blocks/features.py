@@ -22,7 +22,6 @@ _OF_TASK = {
 }
 _OF_GROUP = {
     "Consul": "consul",
-    "MaxRunDuration": "max_run_duration",
     "Services": "service",
     "ShutdownDelay": "shutdown_delay",
 }

@@ -65,7 +65,6 @@ class GroupExtra(JsonObject, beside=TaskGroup):
     """What a group's `extra` holds, and the older spellings of its `disconnect` block."""
 
     consul: task.ConsulBlock | None = None
-    max_run_duration: timedelta | None = field(None, NOT_NEGATIVE, IN_PLACE)
     scaling: task.ScalingBlock | None = field(None, IN_PLACE)
     services: Sequence[ServiceBlock] = field((), IN_PLACE, unless="Connect")
     shutdown_delay: timedelta | None = field(None, NOT_NEGATIVE, IN_PLACE)

@@ -15,10 +15,10 @@ from ..frozen import thaw
 from ..job import DeviceRequest, Job, Resources, Task, TaskGroup
 
 _OWN = {
-    key: [*(each.json for each in own_fields(kind)), *newer]
-    for key, kind, *newer in [
+    key: [each.json for each in own_fields(kind)]
+    for key, kind in [
         ("Job", Job),
-        ("TaskGroups", TaskGroup, "MaxRunDuration"),
+        ("TaskGroups", TaskGroup),
         ("Tasks", Task),
         ("Resources", Resources),
         ("Devices", DeviceRequest),

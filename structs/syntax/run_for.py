@@ -4,7 +4,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from ..job import Task, TaskGroup
-from .duration import from_nanoseconds, parse_duration
+from .duration import parse_duration
 
 
 class Ending(NamedTuple):
@@ -36,6 +36,6 @@ def group_ending(group: TaskGroup | None) -> Ending | None:
     main = [end for task, end in endings if task.lifecycle is None]
     if main and all(main):
         found.append(max(end for end in main if end))
-    if group and tasks and (limit := group.extra.get("MaxRunDuration")):
-        found.append(Ending(from_nanoseconds(int(limit)), tasks[0].name, 0))
+    if group and tasks and (limit := group.max_run_duration):
+        found.append(Ending(limit, tasks[0].name, 0))
     return min(found, key=lambda end: (end.after, not end.exit_code), default=None)

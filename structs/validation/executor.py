@@ -21,7 +21,7 @@ def check_executor_blocks(at: Faults, job: Job, group: TaskGroup) -> None:
     """Read the `extra` of a group and of its tasks, and apply the rules that relate its fields."""
     providers: set[str] = set()
     if group.extra:
-        _check_group(at, job, group, extra := salvage(GroupExtra, group.extra, at))
+        _check_group(at, group, extra := salvage(GroupExtra, group.extra, at))
         providers |= check_services(at, job, group, None, extra.services)
     for number, task in enumerate(group.tasks):
         if task.extra:
@@ -32,9 +32,7 @@ def check_executor_blocks(at: Faults, job: Job, group: TaskGroup) -> None:
         at.add("services", "must all have the same provider")
 
 
-def _check_group(at: Faults, job: Job, group: TaskGroup, extra: GroupExtra) -> None:
-    if extra.max_run_duration and not job.type.finishes:
-        at.add("max_run_duration", "is only for batch and sysbatch jobs")
+def _check_group(at: Faults, group: TaskGroup, extra: GroupExtra) -> None:
     if scaling := extra.scaling:
         if scaling.min is not None and group.count < scaling.min:
             at.add("count", f"is {group.count}, below the scaling block's min of {scaling.min}")

@@ -110,6 +110,11 @@ def _check_rules(at: Faults, job: Job, part: Job | TaskGroup | Task, level: str)
 def _check_group(at: Faults, job: Job, group: TaskGroup) -> None:
     if job.type is JobType.SYSTEM and 1 < group.count <= limits.ALLOCS_IN_JOB:
         at.between("count", group.count, 0, 1)
+    if group.max_run_duration and not job.type.finishes:
+        at.add("max_run_duration", "is only for batch and sysbatch jobs")
+    if group.max_concurrent is not None:
+        at.refuse(job.type is not JobType.BATCH, "max_concurrent", "is only for batch jobs")
+        at.refuse(job.gang, "max_concurrent", "cannot be used in a gang, which runs all at once")
     _check_rules(at, job, group, "group")
     if group.near or group.apart or job.near:
         check_proximities(at, group.near, group.apart)

@@ -158,6 +158,6 @@ def test_only_one_that_stays_above_its_memory_is_killed(rig):
 
 
 def test_work_is_complete_once_its_max_run_duration_is_up(rig):
-    alloc = rig.run(job(task(FOR_EVER), extra={"MaxRunDuration": 200_000_000}))
+    alloc = rig.run(job(task(FOR_EVER), max_run_duration=timedelta(seconds=0.2)))
     assert alloc.client_status == "complete"
     assert "max_run_duration" in alloc.task_states["main"].message

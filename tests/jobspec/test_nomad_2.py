@@ -91,7 +91,7 @@ BATCH = """job "j" {
 def test_the_executor_is_handed_the_new_settings(write, caplog):
     (group,) = load_job(write("j", BATCH.replace("SIMULATED", ""))).groups
     extra = group.tasks[0].extra
-    assert (group.extra["MaxRunDuration"], caplog.messages) == (600 * 10**9, [])
+    assert (group.max_run_duration.total_seconds(), caplog.messages) == (600, [])
     assert extra["Identity"]["ExtraClaims"] == ["team"]
     assert extra["Templates"][0]["ChangeScript"]["RunOnFirstRender"] is True
     with pytest.raises(InvalidJob, match="max_run_duration: is only for batch"):
