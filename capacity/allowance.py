@@ -7,9 +7,8 @@ from functools import cached_property
 
 from ..scheduler.interface import Context
 from ..scheduler.preemption.survey import protected_until
-from ..scheduler.queues.usage import QueueUsage
+from ..scheduler.queues.usage import NetCharges, QueueUsage
 from ..state.tables.alloc_reads import JobKey
-from ..state.tables.holdings import net_charges
 from ..state.tables.rows import AllocRow
 from ..structs import Job
 from ..structs.resources import NO_CHARGE, Charge
@@ -57,7 +56,7 @@ class Allowance:
         if not any(before):
             self._keep_affordable(demand, wanted)
         if not any(before) and (least := _minimum(demand, wanted)):
-            if self._refuses(demand, net := _total(demand, least)):
+            if self._refuses(demand, net := _total(self._queues_of(demand), demand, least)):
                 return False
             self._queues_of(demand).shift_all(net)
             for want, count in least.items():
@@ -71,20 +70,30 @@ class Allowance:
         least = _minimum(demand, wanted)
         for want in demand.wants:
             while want.slots[0].charge_varies and self._refuses(
-                demand, _total(demand, least or {want: 1})
+                demand, _total(self._queues_of(demand), demand, least or {want: 1})
             ):
                 want.slots = [want.slots[0].cheaper]
+            self._avoid_spent_models(demand, want)
+
+    def _avoid_spent_models(self, demand: Demand, want: Want) -> None:
+        """Close the nodes of a GPU model that it need not have, and its queue has no room for."""
+        queues, (sure, possible) = self._queues_of(demand), want.slots[0].models
+        for model in (each for each in possible if each not in sure):
+            if queues.refusal(queues.net_of(_job(demand), NO_CHARGE, {model: possible[model]})):
+                want.slots = [want.slots[0].without(model)]
 
     def _raise_count(self, demand: Demand, want: Want, wanted: int) -> None:
+        queues = self._queues_of(demand)
+
         def is_refused(count: int) -> bool:
-            return self._refuses(demand, _net(want, want.count, count))
+            return self._refuses(demand, _net(queues, want, want.count, count))
 
         while want.count < wanted:
             # A slot that replaces another is judged before the next frees anything.
             goal = count = want.count + 1 if want.leaving else wanted
             if is_refused(goal):
                 count = want.count + bisect_left(range(want.count + 1, goal), True, key=is_refused)
-            self._queues_of(demand).shift_all(_net(want, want.count, count))
+            queues.shift_all(_net(queues, want, want.count, count))
             want.count = count
             if count < goal:
                 return
@@ -128,9 +137,9 @@ class Allowance:
     def _hand_back(self, demand: Demand) -> bool:
         short = [want for want in demand.wants if want.got < want.count and want not in self._short]
         self._short.update(demand.wants if demand.short_part else short)
-        nets = [_net(want, want.got, want.count) for want in short]
+        nets = [_net(self._queues_of(demand), want, want.got, want.count) for want in short]
         if demand.short_part:
-            nets.append(net_charges((), demand.leaving))
+            nets.append(self._queues_of(demand).net((), demand.leaving))
         self._queues_of(demand).shift_all(_sum(nets, -1))
         if short and (kind := _kind(demand)):
             self._unmet.add(kind)
@@ -161,26 +170,25 @@ def _minimum(demand: Demand, wanted: dict[Want, int]) -> dict[Want, int]:
     return counts
 
 
-def _total(demand: Demand, counts: Mapping[Want, int]) -> Net:
+def _total(queues: QueueUsage, demand: Demand, counts: Mapping[Want, int]) -> Net:
     """What the first slots of these wants would add, less all that they replace."""
-    nets = [_net(want, 0, count) for want, count in counts.items()]
-    return _sum([net_charges((), demand.leaving), *nets])
+    nets = [_net(queues, want, 0, count) for want, count in counts.items()]
+    return _sum([queues.net((), demand.leaving), *nets])
 
 
-def _net(want: Want, start: int, end: int) -> Net:
+def _net(queues: QueueUsage, want: Want, start: int, end: int) -> Net:
     """What some of a want's slots would add to their queues, less what they replace."""
     assert want.job is not None
-    own = {
-        (want.job.queue, not want.job.evictable): NO_CHARGE.plus(want.slots[0].charge, end - start)
-    }
-    return _sum([own, net_charges((), want.leaving[start:end])]) if want.leaving else own
+    slot = want.slots[0]
+    own = _sum([queues.net_of(want.job, slot.charge, slot.models.sure)], end - start)
+    return _sum([own, queues.net((), want.leaving[start:end])]) if want.leaving else own
 
 
-def _sum(nets: Iterable[Net], sign: int = 1) -> Net:
+def _sum(nets: Iterable[NetCharges], times: int = 1) -> Net:
     found: Net = {}
     for net in nets:
         for key, charge in net.items():
-            found[key] = found.get(key, NO_CHARGE).plus(charge, sign)
+            found[key] = found.get(key, NO_CHARGE).plus(charge, times)
     return found
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from ..scheduler.feasibility.room import hardware_column, judge_room
 from ..scheduler.feasibility.stack import Stack
 from ..scheduler.interface import Verdict, passing
+from ..scheduler.queues.gpu_models import NO_MODELS, ModelAsk, model_ask, offering
 from ..scheduler.resources.ask import Ask
 from ..scheduler.resources.grant import Grant, grant
 from ..state.columns.fleet import Fleet, Mask
@@ -87,6 +88,18 @@ class Requirement:
         fits = self.allowed.copy()
         fits[self._charges[max(self._charges, key=lambda each: each.size)]] = False
         rule = Verdict("charge", fits, "to cost its queue less", lambda _: "dearer cores or cards")
+        return Requirement(self._stack, [*self._verdicts, rule], self._all, self.bases)
+
+    @cached_property
+    def models(self) -> ModelAsk:
+        """What it would take of the GPU models that its pool's queues govern."""
+        governed = self._stack.builder.snapshot.queue_tree().models.get(self.ask.job.node_pool)
+        return model_ask([(self._stack, 1)], governed) if governed else NO_MODELS
+
+    def without(self, model: str) -> "Requirement":
+        """The same, without the nodes on which it could get one GPU model."""
+        fits = ~offering([self._stack], model)
+        rule = Verdict("model", fits, f"to spare its queue's bound on {model}", lambda _: model)
         return Requirement(self._stack, [*self._verdicts, rule], self._all, self.bases)
 
     # Why it does not fit

@@ -100,8 +100,10 @@ class Decoder:
         if schema.label:
             result[schema.label] = block.labels[0]
         for item, inner in self._expand(block, schema, scope):
+            is_labelled = isinstance(item, Block) and item.labels
+            word = schema.if_labelled.get(item.name, item.name) if is_labelled else item.name
             try:
-                self._add(result, item, schema.fields[item.name], inner)
+                self._add(result, item, schema.fields[word], inner)
             except ParseError as error:
                 note(error, self._errors)
         for name, field in schema.fields.items():

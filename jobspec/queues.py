@@ -8,16 +8,26 @@ from ..structs.codec.nomad_json import lookup
 from ..structs.errors import printable
 from ..structs.faults import Faults
 from ..structs.nomad.api_queues import Entry, entries, label, read_entry
+from ..structs.queues import ModelAllotment
 from .hcl.json_syntax import is_json, load_json
 from .hcl.source import ParseError, Position, Source
 from .hcl.values import to_plain
 from .jobs import places_in
 from .locations import Located, follow, locate
 from .reading import Document, File, Problem, name_of, read_body, read_source, refuse_if_any
-from .schema import schema_of
+from .schema import Many, derive, schema_of
 from .variables import BLOCKS
 
 _KINDS: dict[str, type[Entry]] = {"queue": Queue, "topology": Topology}
+_MODEL = derive(ModelAllotment, label="_model", finish=lambda block: block.pop("_model"))
+_SCHEMAS = {
+    Queue: derive(
+        Queue,
+        {"gpu_model": Many(_MODEL, "GPUModels", by_label=True)},
+        if_labelled={"gpu": "gpu_model"},
+    ),
+    Topology: schema_of(Topology),
+}
 
 
 class QueueSet(NamedTuple):
@@ -91,7 +101,7 @@ class QueueFiles:
         self._note(errors)
         for block in document.blocks:
             kind = _KINDS[block.name]
-            decoded = document.decoder.block(block, schema_of(kind), document.scope)
+            decoded = document.decoder.block(block, _SCHEMAS[kind], document.scope)
             self._note(errors, label(kind, block.labels[0]))
             self._add(kind, block.name, to_plain(decoded), decoded)
 

@@ -8,6 +8,7 @@ from ..structs.blocks.job import own_fields
 from ..structs.codec.nomad_json import write
 from ..structs.fields import DeclaredField, JsonObject, UnknownKeys, declared, form_of
 from ..structs.fields.declaration import fields_beside
+from ..structs.frozen import EMPTY
 from ..structs.syntax.duration import ENDLESS, parse_nanoseconds
 from .hcl import values
 from .hcl.values import Value
@@ -122,6 +123,7 @@ class Schema:
     label: the key that takes the block's label, if it has one.
     api: the keys that only API JSON has, with the value that a parsed block gives them.
     finish: reshapes the parsed block, in place. Keys that start with "_" are for it to remove.
+    if_labelled: for the word of a block inside it, the word that it stands for if it has a label.
     """
 
     def __init__(
@@ -131,8 +133,9 @@ class Schema:
         label: str = "",
         api: Mapping[str, Any] | None = None,
         finish: Callable[[Located], None] | None = None,
+        if_labelled: Mapping[str, str] = EMPTY,
     ) -> None:
-        self.fields, self.label, self.finish = fields, label, finish
+        self.fields, self.label, self.finish, self.if_labelled = fields, label, finish, if_labelled
         api = {**(api or {}), **({label: None} if label else {})}
         keyed = api | {each.key: each for each in fields.values()}
         self.api_keys = {key.lower(): (key, each) for key, each in keyed.items() if key[0] != "_"}
@@ -165,13 +168,14 @@ def derive(
     zeros: Sequence[str] = (),
     assigned: bool = False,
     label: str = "",
-    finish: Callable[[Located], None] | None = None,
+    **options: Any,
 ) -> Schema:
     """Make a schema from the declarations of a class, and of the one beside it.
 
     more: further fields by their words, or ones in place of those that are derived.
     zeros: the fields that appear as "", 0 or false if they are not given.
     assigned: its maps may be written `meta = { ... }` too.
+    Other options are those of `Schema`.
     """
     fields: dict[str, Field] = {}
     only_json: dict[str, Any] = {}
@@ -188,7 +192,7 @@ def derive(
             fields[each.hcl] = derived
         else:
             only_json[each.json] = derived if each.inner else getattr(derived, "default", None)
-    return Schema({**fields, **(more or {})}, label=label, api=only_json, finish=finish)
+    return Schema({**fields, **(more or {})}, label=label, api=only_json, **options)
 
 
 def _field(owner: type, field: DeclaredField, assigned: bool) -> Field:

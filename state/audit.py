@@ -156,7 +156,8 @@ def _names(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
 
 def _queues(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
     left = {name: (own.held, own.non_preemptible) for name, own in holdings(snapshot).items()}
-    for (name, is_non_preemptible), charge in net_charges(holders).items():
+    charges = net_charges(holders, (), snapshot.queue_tree().models)
+    for (name, is_non_preemptible), charge in charges.items():
         held, non_preemptible = left.get(name, (NO_CHARGE, NO_CHARGE))
         left[name] = held.plus(charge, -1), non_preemptible.plus(charge, -is_non_preemptible)
     for name, (held, non_preemptible) in sorted(left.items()):

@@ -87,7 +87,15 @@ if TYPE_CHECKING:
         RestartPolicy,
         UpdateStrategy,
     )
-    from .queues import UNLIMITED, Allotment, Queue, QueueStatus, ResourceStatus, UsagePolicy
+    from .queues import (
+        UNLIMITED,
+        Allotment,
+        ModelAllotment,
+        Queue,
+        QueueStatus,
+        ResourceStatus,
+        UsagePolicy,
+    )
     from .settings import (
         Algorithm,
         AllowList,
@@ -161,6 +169,7 @@ __all__ = [
     "Lifecycle",
     "ManagedNode",
     "MigrateStrategy",
+    "ModelAllotment",
     "Namespace",
     "NamespaceCapabilities",
     "Network",

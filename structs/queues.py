@@ -8,7 +8,7 @@ import attrs
 from . import limits
 from .fields import SERVER, UnknownKeys, declare, field, json_form
 from .fields.bounds import DESCRIPTION, SHORT_NAME, at_least
-from .frozen import map_field, tuple_field
+from .frozen import EMPTY, map_field, tuple_field
 from .policies import A_SECOND_OR_MORE, NOT_NEGATIVE
 from .waiting import Waiting
 
@@ -40,6 +40,17 @@ class Allotment:
 UNGOVERNED = Allotment(quota=UNLIMITED)
 
 
+@json_form(unknown=UnknownKeys.FORBIDDEN)
+@attrs.frozen(kw_only=True)
+class ModelAllotment:
+    """A queue's terms for one model of GPU, in whole cards. Those count as its GPUs too."""
+
+    quota: int = field(0, _amount, endless="unlimited")
+    """What it may take back from queues that hold more than their own quota of the model."""
+    limit: int = field(UNLIMITED, _amount, endless="unlimited")
+    """The most that it may hold."""
+
+
 @json_form(unknown=UnknownKeys.FORBIDDEN, ignored=("Status",))
 @attrs.frozen(kw_only=True)
 class Queue:
@@ -61,6 +72,8 @@ class Queue:
     """Its terms for memory, in MB."""
     gpu: Allotment | None = field(None, json="GPU")
     """Its terms for GPUs, in whole cards."""
+    gpu_models: Mapping[str, ModelAllotment] = field(EMPTY, json="GPUModels")
+    """Its terms for single models, by the name that their nodes give them, such as `H100`."""
     reclaim_min_runtime: timedelta | None = field(None, NOT_NEGATIVE)
     """How long its work runs before another queue may reclaim it."""
     preempt_min_runtime: timedelta | None = field(None, NOT_NEGATIVE)
@@ -144,6 +157,22 @@ class ResourceStatus:
 
 
 @attrs.frozen(kw_only=True)
+class ModelStatus:
+    """One GPU model in one queue, its descendants included. Parts of cards are rounded up."""
+
+    quota: int
+    """What is guaranteed to it: its own quota, or else the sum of its children's."""
+    limit: int
+    """The most that it may hold."""
+    held: int
+    """What its live allocations hold."""
+    non_preemptible: int
+    """The part of that which cannot be evicted."""
+    capacity: int
+    """The healthy cards of the model on the pool's ready nodes."""
+
+
+@attrs.frozen(kw_only=True)
 class WaitingJob:
     """A job that waits in a queue."""
 
@@ -169,6 +198,8 @@ class QueueStatus:
     """0 for a queue with no parent."""
     resources: Mapping[str, ResourceStatus] = map_field()
     """By `cpu`, `memory` and `gpu`."""
+    gpu_models: Mapping[str, ModelStatus] = map_field()
+    """By name, the models that any queue of the pool governs."""
     jobs: Sequence[WaitingJob] = tuple_field()
     """Those that wait in this very queue, in order."""
     reservation: Reservation | None = None
@@ -204,6 +235,13 @@ class QueueTree:
             queue, pool = left.pop()
             self.pools[queue.name] = pool
             left += [(child, pool) for child in reversed(self.children.get(queue.name, ()))]
+        self.models: dict[str, list[str]] = {}
+        """By node pool, the GPU models that its queues govern, if they govern any."""
+        governed = {
+            (p, model) for name, p in self.pools.items() for model in queues[name].gpu_models
+        }
+        for pool, model in sorted(governed):
+            self.models.setdefault(pool, []).append(model)
 
     def is_leaf(self, name: str) -> bool:
         return name in self.pools and name not in self.children

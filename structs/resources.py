@@ -1,5 +1,6 @@
 """What allocations take up on a node, whether that fits, and what a queue is charged for it."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -223,6 +224,15 @@ def _card_capacity(node: Node, kind: str, key: str) -> int:
         return int(group is None or int(kind.removeprefix(TILE)) < group.tiles)
     limits = {CARD_MEMORY: group.memory, HOLDERS: group.shares} if group else {}
     return limits.get(kind) or _UNLIMITED
+
+
+def gpus_by_model(footprint: Footprint) -> Counter[str]:
+    """Add up a footprint's millicores by the name of the GPUs' group, such as `H100`."""
+    found = Counter[str]()
+    for (kind, key, _), millicores in footprint.items.items():
+        if kind == "device" and is_for_gpus(key):
+            found[key.split("/", 2)[2]] += millicores
+    return found
 
 
 UNITS = (1, 1, WHOLE_DEVICE)

@@ -69,6 +69,8 @@ class Waiting:
     """The one whose bound is in the way, which may be an ancestor of the job's."""
     resource: str = ""
     """The one that would pass the bound: `cpu`, `memory` or `gpu`."""
+    model: str = ""
+    """The model of GPU, if the bound is for one."""
     held: int = 0
     """What that queue holds of it."""
     ask: int = 0
@@ -91,7 +93,8 @@ class Waiting:
 
     def __str__(self) -> str:
         fields = {name: getattr(self, name) for name in ("queue", "held", "ask", "bound", "detail")}
-        words = _WORDS[self.reason].format(unit=_UNITS.get(self.resource), **fields)
+        unit = f"{self.model} {_UNITS.get(self.resource)}".lstrip()
+        words = _WORDS[self.reason].format(unit=unit, **fields)
         if self.reason is Reason.NEVER_FITS and self.detail:
             words = self.detail
         until = f" (until {self.until:%Y-%m-%d %H:%M:%S %Z})" if self.until else ""

@@ -3,6 +3,7 @@
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import groupby
 
 from ...structs import UNLIMITED, QueueStatus, SchedulerConfig
@@ -11,6 +12,7 @@ from ..common import terminal, words
 
 _TITLES = {"gpu": "GPUs", "cpu": "CPU MHz", "memory": "Memory MB"}
 _WIDTH = 100
+_MORE = "name one, or --all shows them"
 _DEEPEST_INDENT = 10
 
 
@@ -48,7 +50,10 @@ def _show_tree(statuses: Sequence[QueueStatus], config: SchedulerConfig, limit: 
             note = "" if name in governed else ", not governed"
             terminal.heading(f"{_TITLES[name]} ({capacity:,} in the pool{note})")
             columns = _columns(statuses, name, name in governed, config.usage is not None)
-            terminal.table(statuses, columns, limit, more="name one, or --all shows them")
+            terminal.table(statuses, columns, limit, more=_MORE)
+    for model, first in statuses[0].gpu_models.items():
+        terminal.heading(f"{model} GPUs ({first.capacity:,} in the pool)")
+        terminal.table(statuses, _model_columns(statuses, model), limit, more=_MORE)
     if held := next((each.reservation for each in statuses if each.reservation), None):
         terminal.heading("Reservation")
         terminal.say(f"Job {words.scoped(*held.job_key)} holds {reserved(held)}.")
@@ -59,20 +64,34 @@ def _show_tree(statuses: Sequence[QueueStatus], config: SchedulerConfig, limit: 
 def _columns(
     statuses: Sequence[QueueStatus], resource: str, governed: bool, usage: bool
 ) -> terminal.Columns[QueueStatus]:
-    top = statuses[0].depth
     ranked = len({each.queue.priority for each in statuses}) > 1
 
     def figure(field: str, shown: bool = True) -> Callable[[QueueStatus], object]:
         return lambda each: _amount(getattr(each.resources[resource], field)) if shown else None
 
     return {
-        "Queue": lambda each: "  " * min(each.depth - top, _DEEPEST_INDENT) + each.queue.name,
+        "Queue": partial(_indented, statuses[0]),
         "Priority": lambda each: each.queue.priority if ranked else None,
         **{field.title(): figure(field, governed) for field in ("quota", "limit", "weight")},
         **{field.title(): figure(field) for field in ("demand", "share", "held")},
         "Non-preemptible": figure("non_preemptible"),
         "Usage": lambda each: f"{each.resources[resource].usage:.0%}" if usage else None,
     }
+
+
+def _model_columns(statuses: Sequence[QueueStatus], model: str) -> terminal.Columns[QueueStatus]:
+    def figure(field: str) -> Callable[[QueueStatus], object]:
+        return lambda each: _amount(getattr(each.gpu_models[model], field))
+
+    return {
+        "Queue": partial(_indented, statuses[0]),
+        **{field.title(): figure(field) for field in ("quota", "limit", "held")},
+        "Non-preemptible": figure("non_preemptible"),
+    }
+
+
+def _indented(top: QueueStatus, status: QueueStatus) -> str:
+    return "  " * min(status.depth - top.depth, _DEEPEST_INDENT) + status.queue.name
 
 
 def _amount(number: int) -> str:

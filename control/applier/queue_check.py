@@ -91,7 +91,7 @@ class QueueCheck:
         held = self._tx.find_setting(Reservation, pool)
         if not (held or queues.has_limits) and all(a.job.evictable for a in (*placed, *changed)):
             return ""  # no bound could be passed, by this plan or because of it
-        net = net_charges([*placed, *changed], before)
+        net = queues.net([*placed, *changed], before)
         if refusal := queues.refusal(net):
             return str(refusal)
         if placed and held:

@@ -1,5 +1,6 @@
 """The operations on queues, topologies and the scheduler's configuration."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -12,20 +13,21 @@ from ...scheduler.queues.backlog import DEMAND, PendingJob, PoolBacklog
 from ...scheduler.queues.order import ServiceOrder
 from ...scheduler.queues.pending import PendingQueue
 from ...scheduler.queues.pool import PoolState
-from ...scheduler.queues.usage import Account, QueueUsage, capacity_of
+from ...scheduler.queues.usage import Account, ModelAccount, QueueUsage, capacity_of, cards_of
 from ...state.snapshot import Snapshot
 from ...state.tables import settings
 from ...state.tables.alloc_reads import JobKey
-from ...state.tables.holdings import drop_holding, holdings
+from ...state.tables.holdings import drop_holding, holdings, recount_models
 from ...state.transaction import Transaction
 from ...structs import Queue, QueueStatus, ResourceStatus, Waiting, limits
 from ...structs.errors import Conflict, Fault, brief, warn
 from ...structs.faults import Faults, suggest
 from ...structs.frozen import amended
 from ...structs.job import Job
-from ...structs.queues import RESOURCES, UNLIMITED, QueueTree, WaitingJob, lineage
+from ...structs.limits import WHOLE_DEVICE
+from ...structs.queues import RESOURCES, UNLIMITED, ModelStatus, QueueTree, WaitingJob, lineage
 from ...structs.resources import NO_CHARGE, UNITS
-from ...structs.settings import ALL_POOLS, NodePool, SchedulerConfig
+from ...structs.settings import ALL_POOLS, NodePool, SchedulerConfig, is_for_gpus
 from ...structs.topology import Domain, Topology
 from ...structs.validation.queues import check_queue, check_topology
 from ...structs.validation.settings import validate_config
@@ -47,9 +49,11 @@ class QueueOperations(CoreOperations):
         require_type(topologies := list(topologies), Sequence[Topology], "the list of topologies")
         with self._writing("register") as (tx, _):
             _check_change(tx, queues, topologies)
+            before = tx.queue_tree()
             for value in (*queues, *topologies):
                 _save_if_changed(tx, value)
-            return list(_warnings(tx, {each.name for each in queues}))
+            _follow_models(tx, before)
+            return [*_warnings(tx, {each.name for each in queues}), *_model_warnings(tx, queues)]
 
     def delete_queue(self, name: str) -> None:
         """Delete a queue that has no children and no live job, and is not the default."""
@@ -61,8 +65,10 @@ class QueueOperations(CoreOperations):
                 raise Conflict(f"{label} has {users}", "queue", name)
             if name == tx.scheduler_config().default_queue:
                 raise Conflict(f"{label} is the scheduler's default_queue", "queue", name)
+            before = tx.queue_tree()
             settings.delete_setting(tx, queue)
             drop_holding(tx, name)
+            _follow_models(tx, before)
 
     def delete_topology(self, name: str) -> None:
         """Delete a topology that no live job uses."""
@@ -156,6 +162,12 @@ def _save_if_changed(tx: Transaction, value: Queue | Topology) -> None:
         settings.save_setting(tx, value)  # pyright: ignore[reportArgumentType]
 
 
+def _follow_models(tx: Transaction, before: QueueTree) -> None:
+    """What is held of a GPU model is counted only while some queue governs that."""
+    if (models := tx.queue_tree().models) != before.models:
+        recount_models(tx, tx.live_rows(None), models)
+
+
 def _check_place(at: Faults, view: Snapshot, queue: Queue, queues: Mapping[str, Queue]) -> None:
     if queue.parent and queue.parent not in queues:
         hint = suggest(queue.parent, queues)
@@ -214,6 +226,30 @@ def _warnings(view: Snapshot, applied: set[str]) -> Iterator[str]:
                 )
 
 
+def _model_warnings(view: Snapshot, applied: Sequence[Queue]) -> Iterator[str]:
+    tree, groups = view.queue_tree(), view.fleet.cards.groups.values
+    known = sorted({each.name for each in groups if is_for_gpus(each.key)})
+    for pool, model in sorted({(tree.pools[q.name], m) for q in applied for m in q.gpu_models}):
+        if model not in known:
+            listed = brief(", ".join(f'"{each}"' for each in known)) or "none"
+            yield f'no node has a GPU of the model "{brief(model)}"; they have {listed}'
+            continue
+        queues, has = QueueUsage(view, pool), cards_of(view, pool, model)
+        asked = sum(queues.of_model(each.name, model).guaranteed for each in queues.tops)
+        if has < (asked := asked / WHOLE_DEVICE) < math.inf:
+            yield (
+                f'the {model} quotas in node pool "{pool}" add up to {asked:,.0f}, '
+                f"but it has {has:,}, so they cannot all hold"
+            )
+    for queue in applied:
+        asked = sum(max(each.quota, 0) for each in queue.gpu_models.values())
+        if queue.gpu and 0 <= queue.gpu.quota < asked:
+            yield (
+                f'the quotas of queue "{queue.name}" for single models add up to {asked:,}, but '
+                f"its gpu quota, which counts those cards too, is {queue.gpu.quota:,}"
+            )
+
+
 def _check_default(view: Snapshot, config: SchedulerConfig) -> None:
     """Refuse a default queue that takes no jobs, and warn of the live jobs that stay outside it."""
     if not (name := config.default_queue):
@@ -234,6 +270,7 @@ def _of_pool(pool: PoolState, pending: PendingQueue, name: str | None) -> list[Q
     queues.divide(backlog.demand(pool.context))
     wanted = [a for a in queues.accounts.values() if name in (None, *(p.name for p in a.path))]
     figures = [_resources(account, queues) for account in wanted]
+    cards = {model: cards_of(pool.view, queues.pool_name, model) for model in queues.models}
     told = {want.entry: _told(want.entry, pool) for want in backlog.units.items}
     jobs: defaultdict[str, list[WaitingJob]] = defaultdict(list)
     for position, entry in enumerate(_in_order(queues, backlog), 1):
@@ -253,6 +290,9 @@ def _of_pool(pool: PoolState, pending: PendingQueue, name: str | None) -> list[Q
             node_pool=queues.pool_name,
             depth=len(account.above),
             resources=resources,
+            gpu_models={
+                m: _of_model(queues.of_model(account.name, m), n) for m, n in cards.items()
+            },
             jobs=jobs[account.name],
             reservation=held if held and held.queue == account.name else None,
         )
@@ -296,13 +336,24 @@ def _resources(account: Account, queues: QueueUsage) -> dict[str, ResourceStatus
     }
 
 
+def _of_model(account: ModelAccount, capacity: int) -> ModelStatus:
+    quota = account.guaranteed
+    return ModelStatus(
+        quota=UNLIMITED if quota == math.inf else int(quota) // WHOLE_DEVICE,
+        limit=account.queue.allotments[2].limit,
+        held=account.held.whole[2],
+        non_preemptible=account.non_preemptible.whole[2],
+        capacity=capacity,
+    )
+
+
 def _told(entry: PendingJob, pool: PoolState) -> Waiting | None:
     """The reason on record, with the figures of the present."""
     if (waiting := entry.evaluation.waiting) is None:
         return None
     if waiting.until and waiting.until <= pool.now:
         waiting = amended(waiting, until=None)
-    if account := pool.queues.accounts.get(waiting.queue):
+    if account := pool.queues.account_of(waiting):
         return amended(waiting, **account.figures(waiting.reason, waiting.resource))
     return waiting
 

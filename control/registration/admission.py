@@ -98,6 +98,8 @@ def _limits_passed(view: Snapshot, job: Job) -> Iterator[str]:
         for resource, terms in zip(RESOURCES, queue.allotments, strict=True):
             if terms.limit != UNLIMITED and (resource != "gpu" or asks_for_gpus):
                 yield resource
+        if asks_for_gpus and any(each.limit != UNLIMITED for each in queue.gpu_models.values()):
+            yield "gpu"
 
 
 def _warn_of_memory_max(at: Faults, view: Snapshot, job: Job) -> None:

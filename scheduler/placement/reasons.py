@@ -72,7 +72,8 @@ def gist(waiting: Waiting | None) -> Hashable:
     """Strip a reason of its figures, which change with every placement and are worth no write."""
     if waiting is None:
         return None
-    return waiting.reason, waiting.queue, waiting.resource, waiting.detail, bool(waiting.until)
+    bound = waiting.queue, waiting.resource, waiting.model
+    return waiting.reason, *bound, waiting.detail, bool(waiting.until)
 
 
 def changes_nothing(stored: Evaluation, plan: Plan) -> bool:

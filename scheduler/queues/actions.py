@@ -107,8 +107,9 @@ class Actions:
         """What the queues' totals rule out, which spares reconciling the job."""
         if unit.shape.replaces:
             return None
-        request = self._pool.request(unit.entry.job, unit.entry.backoff, self._backlog.charge(unit))
-        return self._pool.refusal(request, action)
+        requests = self._pool.requests_of(unit, self._backlog.charge(unit), action)
+        refusals = [self._pool.refusal(each, action) for each in requests]
+        return refusals[0] if all(refusals) else None
 
     def reasons(self) -> Iterator[tuple[PendingJob, Waiting]]:
         """Once every action has run in vain, yield the reasons that differ from the record.

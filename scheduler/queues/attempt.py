@@ -14,7 +14,8 @@ from ..feasibility.counts import charges_on
 from ..placement.placer import Part, Placer, ask_of
 from ..placement.reasons import NO_CAPACITY
 from ..placement.trial import Spot
-from .pool import Action, PoolState, QuotaRequest
+from .gpu_models import models_at, with_less
+from .pool import Action, ModelChoice, PoolState, QuotaRequest
 from .reservations import Access, access
 from .usage import combined
 from .victims.consolidation import Consolidation
@@ -38,7 +39,7 @@ def plain_failure(action: Action) -> Waiting:
 def seek(
     pool: PoolState,
     action: Action,
-    request_for: Callable[[Charge], QuotaRequest],
+    request_for: Callable[..., QuotaRequest],
     placer: Placer,
     parts: Sequence[Part],
     among: Mask | None,
@@ -46,7 +47,8 @@ def seek(
     """Find places that a unit can afford, and leave the plan as it was.
 
     Cores and shared cards cost more on some nodes. The dearer claim is judged in turn, and if it
-    is refused, cheaper nodes are tried.
+    is refused, cheaper nodes are tried. So are other nodes, if these would take its queue past
+    a bound on their model of GPU.
     """
     ask = least = ask_of(parts)
     dear, first = None, None
@@ -55,14 +57,28 @@ def seek(
         found = (dear and pool.refusal(request, action)) or attempt.take(action)
         if isinstance(found, Found):
             charges = (spot.fit.resources.charge for spot in found.spots)
-            if ask.covers(actual := reduce(Charge.plus, charges)):
+            if not ask.covers(actual := reduce(Charge.plus, charges)):
+                ask, dear = Charge(*map(max, ask, actual)), found
+            elif pool.queues.models and (passed := _passed_bound(pool, request_for, actual, found)):
+                among, first = with_less(found.spots, passed, among), first or passed
+                ask, dear = least, None
+            else:
                 return found, attempt
-            ask, dear = Charge(*map(max, ask, actual)), found
         elif dear:
             ask, among, first = least, _cheaper(dear.spots, among), first or found
             dear = None
         else:
             return first or found
+
+
+def _passed_bound(
+    pool: PoolState, request_for: Callable[..., QuotaRequest], actual: Charge, found: Found
+) -> Waiting | None:
+    """Judge places by the models that they have turned out to have."""
+    request = request_for(actual, models=ModelChoice(models_at(found.spots)))
+    victims = [row for each in found.victims for row in each.rows]
+    others = pool.queues.net([spot.sketch() for spot in found.moves], victims)
+    return pool.queues.refusal(combined(request.net, others))
 
 
 def _cheaper(spots: Sequence[Spot], among: Mask | None) -> Mask:

@@ -22,7 +22,8 @@ from ..placement.rendezvous import GangMembers
 from ..placement.trial import Spot
 from ..placement.units import JobUnits
 from .attempt import Attempt, seek
-from .pool import Action, PoolState, QuotaRequest
+from .gpu_models import model_ask_of, with_model
+from .pool import Action, ModelChoice, PoolState, QuotaRequest
 from .starving import reserve
 from .usage import QueueQuotas
 from .victims.search import Found
@@ -47,10 +48,9 @@ class QueuedJob:
 
     def request(self, pool: PoolState, want: str) -> QuotaRequest:
         """Work out what a unit asks of the queues."""
-        units = self.units
-        return pool.request(
-            units.job, self._backoff, ask_of(units.parts(want)), units.leaving(want)
-        )
+        units, parts = self.units, self.units.parts(want)
+        models = ModelChoice(model_ask_of(parts, pool.queues.models).sure)
+        return pool.request(units.job, self._backoff, ask_of(parts), units.leaving(want), models)
 
     def serve(
         self, pool: PoolState, want: str, action: Action, spared: Container[JobKey] = ()
@@ -77,15 +77,21 @@ class QueuedJob:
                 if pool.queues.leaf((version := parts[0].stack.ask.job).queue)
                 else units.job
             )
-            request_for = partial(pool.request, job, self._backoff, leaving=leaving)
-            if refusal := pool.refusal(request_for(ask_of(parts)), action):
-                refusals.append(refusal)
-                continue
-            with self.builder.setting_aside(leaving):
-                outcome = seek(pool, action, request_for, units.placer, parts, among)
-            if not isinstance(outcome, Waiting):
-                return outcome
-            refusals += filter(None, (outcome, action is Action.ALLOCATE and by_topology(parts)))
+            for models in pool.choices(job, model_ask_of(parts, pool.queues.models), action):
+                request_for = partial(
+                    pool.request, job, self._backoff, leaving=leaving, models=models
+                )
+                if refusal := pool.refusal(request_for(ask_of(parts)), action):
+                    refusals += [] if models.only else [refusal]
+                    continue
+                nodes = with_model(parts, models.only, among) if models.only else among
+                with self.builder.setting_aside(leaving):
+                    outcome = seek(pool, action, request_for, units.placer, parts, nodes)
+                if not isinstance(outcome, Waiting):
+                    return outcome
+                if not (models.only and outcome.is_bound):  # it did not ask for that model
+                    refusals.append(outcome)
+                refusals += filter(None, [action is Action.ALLOCATE and by_topology(parts)])
         return most_telling(refusals)
 
     def _accept(self, pool: PoolState, want: str, found: Found, attempt: Attempt) -> Served:

@@ -95,6 +95,8 @@ class UnitOutlook:
 
     def _bound_by_victims(self, action: Action, positions: Ints) -> None:
         """Units of one queue, priority and standing may take much the same victims."""
+        if action is Action.RECLAIM:
+            positions = positions[~self.sieve.is_owed[positions]]  # these have further victims
         values, is_over = self._values, self.sieve.passes(Reason.OVER_QUOTA).any(axis=0)
         terms = values[b.QUEUE] * 128 + values[b.PRIORITY]
         flags = is_over, self.sieve.is_over_share, values[b.CHARGE][2] > 0

@@ -1,28 +1,29 @@
 """One node pool during one cycle: its queues, its free room, and what a unit may try."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import datetime, timedelta
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ...state.columns.fleet import CHARGED, Ints, Mask
 from ...state.columns.table import NodeTable
-from ...state.tables.holdings import net_charges
 from ...state.tables.queued import Backoff
 from ...state.tables.rows import AllocRow
 from ...structs import Allocation, Job, Waiting
+from ...structs.frozen import EMPTY
 from ...structs.queues import Reservation
-from ...structs.resources import NO_CHARGE, Charge
+from ...structs.resources import Charge
 from ...structs.waiting import Reason
 from ..interface import Context
 from ..placement.reasons import NO_CAPACITY
-from .backlog import PendingJob
+from .backlog import PendingJob, PendingUnit
 from .columns import room_beside
-from .usage import Account, NetCharges, QueueUsage, nodes_of
+from .gpu_models import ModelAsk
+from .usage import Account, NetCharges, QueueUsage, combined, nodes_of
 from .victims.candidates import VictimCandidate, VictimCandidates
 
 
@@ -37,6 +38,15 @@ class Action(IntEnum):
     PREEMPT = 4
 
 
+class ModelChoice(NamedTuple):
+    """The GPU models for which one attempt takes a unit to ask."""
+
+    cards: Mapping[str, int] = EMPTY
+    """Millicores by model."""
+    only: str = ""
+    """The model to which the attempt keeps, if it keeps to one."""
+
+
 class QuotaRequest(NamedTuple):
     """What a unit asks of the queues. What it replaces is taken off each amount."""
 
@@ -47,8 +57,10 @@ class QuotaRequest(NamedTuple):
     """Of its own queue."""
     room: Charge
     net: NetCharges
+    models: ModelChoice
 
 
+_AS_IT_COMES = (ModelChoice(),)
 _BUSY_FOR = timedelta(minutes=10)
 _BARRED = "it was evicted after it had evicted others, and may not evict again before "
 _RESTING = (
@@ -127,18 +139,49 @@ class PoolState:
     def look_again(self, time: datetime) -> None:
         self.again_at = min(time, self.again_at or time)
 
+    def choices(self, job: Job, ask: ModelAsk, action: Action) -> Sequence[ModelChoice]:
+        """List the attempts to make: with any model, and then with each that alters its rights.
+
+        It may reclaim a model that its queue is owed, and preempt to stay under a model's limit.
+        """
+        if not ask.possible:
+            return _AS_IT_COMES
+        models: Sequence[str] = ()
+        if action is Action.RECLAIM:
+            models = self.owed(job.queue, ask)
+        elif action is Action.PREEMPT:
+            models = [m for m in ask.possible if self.queues.of_model(job.queue, m).is_limited]
+            models = [m for m in models if ask.sure.get(m) != ask.possible[m]]
+        others = (ModelChoice({**ask.sure, m: ask.possible[m]}, m) for m in models)
+        return [ModelChoice(ask.sure), *others]
+
+    def owed(self, queue: str, ask: ModelAsk) -> list[str]:
+        """List the models that a unit could use, and that its queue may take back for it."""
+        borrowers = partial(self.queues.borrowers, self.queues.accounts[queue])
+        return [model for model, n in ask.possible.items() if any(borrowers(model, n))]
+
+    def requests_of(self, unit: PendingUnit, ask: Charge, action: Action) -> list[QuotaRequest]:
+        """List what a waiting unit that replaces nothing would ask, in each of its attempts."""
+        job, backoff = unit.entry.job, unit.entry.backoff
+        choices = self.choices(job, unit.shape.models, action)
+        return [self.request(job, backoff, ask, models=each) for each in choices]
+
     def request(
-        self, job: Job, backoff: Backoff, ask: Charge, leaving: Sequence[AllocRow] = ()
+        self,
+        job: Job,
+        backoff: Backoff,
+        ask: Charge,
+        leaving: Sequence[AllocRow] = (),
+        models: ModelChoice = _AS_IT_COMES[0],
     ) -> QuotaRequest:
-        leaf, key = self.queues.accounts[job.queue], (job.queue, not job.evictable)
+        leaf, net = self.queues.accounts[job.queue], self.queues.net_of(job, ask, models.cards)
         if not leaving:
-            return QuotaRequest(job, leaf, backoff, ask, ask, {key: ask})
-        net, own, room = net_charges((), leaving), ask, ask
-        net[key] = net.get(key, NO_CHARGE).plus(ask)
+            return QuotaRequest(job, leaf, backoff, ask, ask, net, models)
+        net, own, room = combined(self.queues.net((), leaving), net), ask, ask
         for row in leaving:
             room = room.plus(charge := row.charge, -1)
             own = own.plus(charge, -(row.job.queue == job.queue))
-        return QuotaRequest(job, leaf, backoff, own, room, net)
+        return QuotaRequest(job, leaf, backoff, own, room, net, models)
 
     def accept(
         self,
@@ -151,7 +194,7 @@ class PoolState:
         self.accepted += 1
         self.reaches.clear()
         self.homes = None
-        self.queues.shift_all(net_charges(placed, removed))
+        self.queues.shift_all(self.queues.net(placed, removed))
         for each in victims:
             if (name := each.job.queue) not in self.victims_wait:
                 over = self.queues.accounts[name].passing(Reason.OVER_SHARE, each.charge)
@@ -202,11 +245,15 @@ class PoolState:
         return self._barred(request) if self.can_move else NO_CAPACITY
 
     def may_not_reclaim(self, request: QuotaRequest) -> Waiting | None:
-        """Say whether there is nothing to reclaim, or the unit would pass its queue's share."""
+        """Say whether there is nothing to reclaim, or the unit would pass its queue's share.
+
+        To take back a model that it is owed, it may pass its share of all GPUs.
+        """
         held, own = self.queues.held, request.leaf.held
         if not any(held[at] > own[at] for at in request.ask.asked):
             return NO_CAPACITY
-        return request.leaf.passing(Reason.OVER_SHARE, request.leaf.governed(request.ask))
+        ask = request.ask._replace(gpu=0) if request.models.only else request.ask
+        return request.leaf.passing(Reason.OVER_SHARE, request.leaf.governed(ask))
 
     def _may_not_preempt(self, request: QuotaRequest, gate: Waiting | None) -> Waiting | None:
         """A limit is judged later, with the victims gone."""

@@ -14,7 +14,7 @@ from ...structs.queues import Reservation
 from . import backlog as b
 from .backlog import PendingJob, PendingUnit, PoolBacklog
 from .job import QueuedJob
-from .pool import PoolState
+from .pool import Action, PoolState
 from .sieve import QuotaSieve
 from .usage import Account
 
@@ -49,7 +49,7 @@ class Reserving:
                 return False
             request = queued.request(pool, unit.group)
         else:
-            request = pool.request(entry.job, entry.backoff, self._backlog.charge(unit))
+            request = pool.requests_of(unit, self._backlog.charge(unit), Action.ALLOCATE)[0]
         return all(map(le, request.ask, leaf.share)) and not pool.queues.refusal(request.net)
 
     def _qualifying(self, held: Reservation) -> list[PendingUnit]:

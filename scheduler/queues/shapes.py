@@ -31,6 +31,7 @@ from ..reconcile.rollout import has_canaries
 from ..resources.ask import depends_on_others, fit_key
 from ..state import State
 from .columns import as_words
+from .gpu_models import NO_MODELS, model_ask_of
 
 Members = Sequence[tuple[int, int]]
 """For each part of a unit, the place of its group in the job, and how many it has of it."""
@@ -93,6 +94,8 @@ class UnitShape:
         """Those that pass the fixed checks, a bit for each."""
         self.added: Sequence[Sequence[int]] = ()
         """By part, what a member needs beyond its cpu, memory and disk."""
+        self.models = NO_MODELS
+        """What a unit would take of the GPU models that its pool's queues govern."""
         self._fitting: list[Sequence[int]] = []
         self._too_large: list[Sequence[int]] = []
         """The largest needs that are known to fit on the empty pool, and the least that do not."""
@@ -117,6 +120,8 @@ class UnitShape:
             if wait.only_on is not None or wait.rules == NOWHERE:
                 self.words = as_words(stacks[0].builder.fleet.mask(wait.only_on or ()))
         self.added = [_added(each) for each in stacks]
+        governed = stacks[0].builder.snapshot.queue_tree().models.get(job.node_pool, ())
+        self.models = model_ask_of(parts, governed)
         self._fitting, self._too_large = [], []
         self._rules = [compile_rules(pack_rules(node_rules(each.ask))) for each in stacks]
         is_anchored = has_topology(job) and job.status == "running"

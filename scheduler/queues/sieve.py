@@ -11,8 +11,12 @@ import numpy as np
 
 from ...state.columns.fleet import Ints, Mask
 from ...state.times import from_column, to_column
+from ...structs import Job
+from ...structs.resources import NO_CHARGE
 from ...structs.waiting import Reason
+from ..placement.reasons import gist
 from . import backlog as b
+from .gpu_models import ModelAsk
 from .pool import Action, PoolState
 from .usage import Account
 
@@ -54,6 +58,33 @@ class QuotaSieve:
     @cached_property
     def gate(self) -> Ints:
         """A number for the limit or quota that stops it, or else 0."""
+        if not self._pool.queues.models:
+            return self._plain_gate
+        return self._plain_gate + (self._by_models(self._model_gate) << 16)
+
+    def _by_models(self, judge: Callable[[Job, ModelAsk], int]) -> Ints:
+        """Judge each unit that could take a governed model. Most are like many others."""
+        found, known = np.zeros(len(self._queue), np.int64), {}
+        for unit in self._backlog.units.items if self._pool.queues.models else ():
+            if (ask := unit.shape.models).possible:
+                job = unit.entry.job
+                if (key := (job.queue, job.evictable, ask)) not in known:
+                    known[key] = judge(job, ask)
+                found[unit.at] = known[key]
+        return found
+
+    def _model_gate(self, job: Job, ask: ModelAsk) -> int:
+        queues = self._pool.queues
+        passed = queues.refusal(queues.net_of(job, NO_CHARGE, ask.sure))
+        return 1 + hash(gist(passed)) % 2**31 if passed else 0
+
+    @cached_property
+    def is_owed(self) -> Mask:
+        """Whether its queue may take back, from some other, a GPU model that it could use."""
+        return self._by_models(lambda job, ask: len(self._pool.owed(job.queue, ask))) > 0
+
+    @cached_property
+    def _plain_gate(self) -> Ints:
         if not self._pool.queues.has_limits:
             return 2 * self._over_quota
         limit = self._first_passed(Reason.OVER_LIMIT)
@@ -118,7 +149,7 @@ class QuotaSieve:
         if action is Action.RESERVED:
             return self._backlog.units_of(pool.holder)
         if action is Action.RECLAIM:
-            return (self._rivalry == 1) & (self.gate == 0) & (self._rest == 0)
+            return ((self._rivalry == 1) | self.is_owed) & (self.gate == 0) & (self._rest == 0)
         if action is Action.PREEMPT:
             has_victims = self.by_queue(lambda a: [a.held != a.non_preemptible])[0]
             outranks = self._values[b.PRIORITY] > pool.lowest_priority
@@ -135,7 +166,7 @@ class QuotaSieve:
 
     def summary(self, actions: Sequence[Action]) -> Ints:
         """Give each unit a number that changes whenever the totals give it another reason."""
-        summary = self._rivalry + 8 * self._rest
+        summary = self._rivalry + 8 * self._rest + 32 * self.is_owed
         for action in actions if self._bar.any() else ():
             summary = 3 * summary + self._bar * (action > Action.ALLOCATE and self._may_try(action))
         return np.where(self.gate, -self.gate, summary)

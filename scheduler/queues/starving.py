@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from itertools import chain
 
@@ -10,13 +11,16 @@ import numpy as np
 from ...state.columns.fleet import NO_LIMIT, Mask
 from ...state.tables.rows import AllocRow
 from ...structs.queues import Reservation
+from ...structs.resources import NO_CHARGE
 from ..feasibility.counts import uncharged
 from ..placement.placer import Part, Placer
+from .gpu_models import models_at, with_less
 from .pool import PoolState, QuotaRequest
 from .reservations import backfill_of
+from .usage import combined
 from .victims.candidates import ENDS, VictimCandidate
 from .victims.consolidation import node_by_node
-from .victims.search import OutOfSteps, Search, VictimSource
+from .victims.search import Found, OutOfSteps, Search, VictimSource
 
 _SHORTLIST = 16
 """Choosing among nodes reads all their work, so it starts with this many."""
@@ -77,6 +81,28 @@ def _shortlists(pool: PoolState, parts: Sequence[Part], ready: Mask) -> Iterator
     yield ready
 
 
+def _search(
+    pool: PoolState,
+    request: QuotaRequest,
+    placer: Placer,
+    parts: Sequence[Part],
+    waits: _Waits,
+    among: Mask,
+) -> Found | None:
+    """Find places to wait for, at which the unit may then start."""
+    queues = pool.queues
+    with suppress(OutOfSteps):
+        while found := Search(placer, parts, waits, pool.config.search_budget).run(among):
+            cards = models_at(found.spots) if queues.models else {}
+            # It may wait for its own queue's work, but not for more of a model than it may hold.
+            freed = queues.net((), [row for each in found.victims for row in each.rows if cards])
+            net = combined(freed, queues.net_of(request.job, NO_CHARGE, cards))
+            if not (passed := queues.refusal(net)):
+                return found
+            among = with_less(found.spots, passed, among)
+    return None
+
+
 def reserve(
     pool: PoolState,
     request: QuotaRequest,
@@ -92,11 +118,7 @@ def reserve(
     for among in chain(own, _shortlists(pool, parts, ready)):
         rows = pool.view.holders([fleet.nodes[row].id for row in np.flatnonzero(among)])
         waits = _Waits(pool, request, rows)
-        try:
-            found = Search(placer, parts, waits, pool.config.search_budget).run(among)
-        except OutOfSteps:
-            continue
-        if found:
+        if found := _search(pool, request, placer, parts, waits, among):
             chosen = sorted({spot.fit.row for spot in found.spots})
             return Reservation(
                 node_pool=job.node_pool,

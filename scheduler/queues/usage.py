@@ -1,25 +1,27 @@
 """One pool's queues: what each holds, may hold and is due. Amounts are those of a `Charge`."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from fractions import Fraction
+from itertools import product
 from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...state.columns.fleet import CHARGED, Fleet, Mask, per_fleet
-from ...state.tables.holdings import net_charges
+from ...state.tables.holdings import model_charges, model_key, net_charges
 from ...state.tables.rows import AllocRow
-from ...structs import UNLIMITED, Job, Queue, Waiting
-from ...structs.frozen import amended
+from ...structs import UNLIMITED, Allocation, Allotment, Job, Queue, Waiting
+from ...structs.frozen import EMPTY, amended
 from ...structs.queues import RESOURCES
 from ...structs.resources import NO_CHARGE, UNITS, Charge
 from ...structs.waiting import Reason
 from ..feasibility.stack import Stack
 from ..plan.builder import PlanBuilder
 from ..state import State
+from .gpu_models import model_ask
 
 
 class Bid(NamedTuple):
@@ -101,6 +103,7 @@ class Account:
     share: Bounds = NO_CHARGE
     entitlement: Bounds = NO_CHARGE
     use: Sequence[float] = NO_CHARGE
+    model = ""
 
     def __init__(self, queue: Queue, parent: "Account | None") -> None:
         self.queue, self.name = queue, queue.name
@@ -139,7 +142,7 @@ class Account:
             if more[at] > 0 and held[at] + more[at] > bounds[at]:
                 figures = self.figures(reason, RESOURCES[at])
                 ask = more.whole[at]
-                return Waiting(reason=reason, queue=self.name, ask=ask, **figures)
+                return Waiting(reason=reason, queue=self.name, model=self.model, ask=ask, **figures)
         return None
 
     def headroom(self, reason: Reason) -> Bounds:
@@ -160,6 +163,30 @@ class Account:
         return {"resource": resource, "held": held.whole[at], "bound": bound}
 
 
+class ModelAccount(Account):
+    """What one queue holds and may hold of one GPU model, as if that were all its GPUs."""
+
+    def __init__(self, queue: Queue, model: str, parent: "ModelAccount | None") -> None:
+        terms = queue.gpu_models.get(model)
+        gpu = terms and Allotment(quota=terms.quota, limit=terms.limit)
+        super().__init__(Queue(name=queue.name, gpu=gpu), parent)
+        self.model, self.has_terms = model, terms is not None
+        self._keeps_all = not terms and queue.gpu is not None and queue.gpu.quota == UNLIMITED
+        self.below: list[ModelAccount] = []
+        if parent:
+            parent.below.append(self)
+
+    @property
+    def guaranteed(self) -> float:
+        """Its quota, or if it has no terms for the model, the sum of its children's."""
+        return self.quota[2] if self.has_terms else sum(each.guaranteed for each in self.below)
+
+    @property
+    def borrowed(self) -> float:
+        """What it holds beyond that. A queue with an unlimited quota of GPUs borrows none."""
+        return 0 if self._keeps_all else self.held.gpu - self.guaranteed
+
+
 class QueueUsage:
     """The accounts of one pool's queues. They follow the plans of one cycle or commit."""
 
@@ -173,7 +200,14 @@ class QueueUsage:
             parent = self.accounts.get(tree.queues[name].parent)
             account = self.accounts[name] = Account(tree.queues[name], parent)
             (parent.children if parent else self.tops).append(account)
-        self.has_limits = any(each.is_limited for each in self.accounts.values())
+        self.models: Sequence[str] = tree.models.get(pool_name, ())
+        """The GPU models that any of the queues governs."""
+        self._by_model: dict[str, ModelAccount] = {}
+        for model, each in product(self.models, self.accounts.values()):
+            above = self._by_model.get(model_key(each.queue.parent, model))
+            self._by_model[model_key(each.name, model)] = ModelAccount(each.queue, model, above)
+        self._every = self.accounts | self._by_model if self.models else self.accounts
+        self.has_limits = any(each.is_limited for each in self._every.values())
         for name, own in view.holdings().items():
             self.shift(name, own.held, own.non_preemptible)
 
@@ -186,8 +220,44 @@ class QueueUsage:
         account = self.accounts.get(name)
         return None if account is None or account.children else account
 
+    def rivals(self, account: Account) -> list[Account]:
+        """List a queue's siblings that hold anything preemptible."""
+        siblings = account.above[0].children if account.above else self.tops
+        return [e for e in siblings if e is not account and e.held != e.non_preemptible]
+
+    def of_model(self, queue: str, model: str) -> ModelAccount:
+        return self._by_model[model_key(queue, model)]
+
+    def account_of(self, waiting: Waiting) -> Account | None:
+        """Return the account whose bound a reason names, if it names one that still exists."""
+        name = model_key(waiting.queue, waiting.model) if waiting.model else waiting.queue
+        return self._every.get(name)
+
+    def borrowers(self, leaf: Account, model: str, millicores: int) -> Iterator[Account]:
+        """Yield the rivals from which a leaf may take back so much of a model.
+
+        Each holds more of it than is guaranteed, and its sibling on the leaf's side would not.
+        """
+        for side in leaf.path:
+            if (own := self.of_model(side.name, model)).held.gpu + millicores <= own.guaranteed:
+                for rival in self.rivals(side):
+                    theirs = self.of_model(rival.name, model)
+                    if theirs.borrowed > 0 and theirs.held != theirs.non_preemptible:
+                        yield rival
+
+    def net(
+        self, added: Iterable[Allocation | AllocRow], removed: Iterable[AllocRow] = ()
+    ) -> dict[tuple[str, bool], Charge]:
+        """Work out what some allocations do to the accounts."""
+        return net_charges(added, removed, {self.pool_name: self.models} if self.models else EMPTY)
+
+    def net_of(self, job: Job, charge: Charge, cards: Mapping[str, int]) -> NetCharges:
+        """Work out what a charge for a job does to them, with so many millicores by model."""
+        key = job.queue, not job.evictable
+        return {key: charge, **model_charges(key, cards, self.models)} if cards else {key: charge}
+
     def shift(self, name: str, held: Charge, non_preemptible: Charge) -> None:
-        for account in self.accounts[name].path if name in self.accounts else ():
+        for account in self._every[name].path if name in self._every else ():
             account.held = account.held.plus(held)
             if non_preemptible is not NO_CHARGE:
                 account.non_preemptible = account.non_preemptible.plus(non_preemptible)
@@ -202,7 +272,7 @@ class QueueUsage:
         held: dict[Account, Charge] = {}
         non_preemptible: dict[Account, Charge] = {}
         for (name, is_non_preemptible), charge in net.items():
-            leaf = self.accounts.get(name)
+            leaf = self._every.get(name)
             for account in leaf.path if leaf and (is_non_preemptible or leaf.is_limited) else ():
                 for sums in (held, non_preemptible)[: 1 + is_non_preemptible]:
                     sums[account] = sums[account].plus(charge) if account in sums else charge
@@ -276,6 +346,13 @@ def capacity_of(view: State, pool_name: str) -> list[int]:
     return [amount // unit for amount, unit in pairs]
 
 
+def cards_of(view: State, pool_name: str, model: str) -> int:
+    """Count the healthy cards of one GPU model on a pool's ready nodes."""
+    fleet, cards = view.fleet, view.fleet.cards
+    own = fleet.gpus & cards.healthy & cards.groups.where(lambda group: group.name == model)
+    return int(cards.by_node(own) @ nodes_of(fleet, pool_name)[1])
+
+
 class QueueQuotas:
     """Judges one plan's updates in place and repairs. Each admitted one counts against the next."""
 
@@ -293,7 +370,7 @@ class QueueQuotas:
             job.evictable,
         ):
             return True
-        return self._admits(job, net_charges([amended(row.full, job=job)], [row]))
+        return self._admits(job, self._queues_of(job).net([amended(row.full, job=job)], [row]))
 
     def admits_repair(self, stack: Stack) -> bool:
         """Say whether an earlier version's queue can afford one more, once the job has left it.
@@ -303,13 +380,18 @@ class QueueQuotas:
         version = stack.ask.job
         if not version.queue or (self._job and self._job.queue):
             return True
-        self.net = self.net or net_charges((), self._builder.released.values())
-        return self._admits(version, {(version.queue, not version.evictable): stack.charge})
+        queues = self._queues_of(version)
+        self.net = self.net or queues.net((), self._builder.released.values())
+        cards = model_ask([(stack, 1)], queues.models).possible
+        return self._admits(version, queues.net_of(version, stack.charge, cards))
 
-    def _admits(self, job: Job, more: NetCharges) -> bool:
+    def _queues_of(self, job: Job) -> QueueUsage:
         if (pool := job.node_pool) not in self._pools:
             self._pools[pool] = QueueUsage(self._builder.snapshot, pool)
-        if self._pools[pool].refusal(net := combined(self.net, more)):
+        return self._pools[pool]
+
+    def _admits(self, job: Job, more: NetCharges) -> bool:
+        if self._queues_of(job).refusal(net := combined(self.net, more)):
             return False
         self.net = net
         return True

@@ -19,6 +19,7 @@ from .ledger import writes as ledger
 from .queued import RUNNING_JOBS, note_jobs, note_outside_event
 from .residents import note_residents
 from .rows import INTERRUPTED, AllocRow, pack_usage
+from .settings import queue_tree
 from .summaries import summary_fields
 from .timers import cancel_timers, set_timers
 from .volumes import claim_volumes
@@ -71,7 +72,7 @@ def save_allocs(
         _save_claims(tx, allocs, before)
     if queued := {(*job.key, job.queue) for job in jobs if job.queue}:
         note_jobs(tx, RUNNING_JOBS, sorted(queued))
-        shift_holdings(tx, net_charges(allocs, replaced))
+        shift_holdings(tx, net_charges(allocs, replaced, queue_tree(tx).models))
     if any(job.max_runtime for job in jobs):
         _keep_deadlines(tx, allocs, olds)
     if replaced:

@@ -1,6 +1,6 @@
 """What each leaf queue's live allocations hold now, and what they have held, span by span."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -8,7 +8,8 @@ import sqlalchemy as sa
 
 from ...structs import Allocation
 from ...structs.codec.packing import pack_plain, unpack_plain
-from ...structs.resources import NO_CHARGE, Charge
+from ...structs.frozen import EMPTY
+from ...structs.resources import NO_CHARGE, Charge, gpus_by_model
 from ..db import schema as s
 from ..db.link import matching
 from ..times import from_column
@@ -55,21 +56,43 @@ _BY_QUEUE = RowCache(_read)
 
 
 def holdings(view: View) -> Mapping[str, Holding]:
-    """Return what each leaf queue holds."""
+    """Return what each leaf queue holds, and under a `model_key`, what it holds of a GPU model."""
     return _BY_QUEUE.get(view, None)
 
 
+def model_key(queue: str, model: str) -> str:
+    """Name a queue's account for one GPU model. A queue's name holds no slash."""
+    return f"{queue}/{model}"
+
+
 def net_charges(
-    added: Iterable[Allocation | AllocRow], removed: Iterable[AllocRow] = ()
+    added: Iterable[Allocation | AllocRow],
+    removed: Iterable[AllocRow] = (),
+    models: Mapping[str, Collection[str]] = EMPTY,
 ) -> dict[tuple[str, bool], Charge]:
-    """Add up live allocations' charges by queue, and by whether they are non-preemptible."""
+    """Add up live allocations' charges by queue, and by whether they are non-preemptible.
+
+    `models` has by pool the GPU models that are charged under their `model_key` too.
+    """
     net: dict[tuple[str, bool], Charge] = {}
     for allocs, sign in ((added, 1), (removed, -1)):
         for each in allocs:
             if (job := each.job).queue and not each.terminal:
                 key = job.queue, not job.evictable
                 net[key] = net.get(key, NO_CHARGE).plus(each.charge, sign)
+                if models and each.charge.gpu and (governed := models.get(job.node_pool)):
+                    cards = gpus_by_model(each.resources.footprint)
+                    for own, charge in model_charges(key, cards, governed).items():
+                        net[own] = net.get(own, NO_CHARGE).plus(charge, sign)
     return net
+
+
+def model_charges(
+    key: tuple[str, bool], cards: Mapping[str, int], governed: Collection[str]
+) -> dict[tuple[str, bool], Charge]:
+    """Give what goes with a key of `net_charges`, for so many millicores of each model."""
+    own = (model for model in cards if model in governed)
+    return {(model_key(key[0], model), key[1]): Charge(gpu=cards[model]) for model in own}
 
 
 def shift_holdings(tx: WritableView, net: Mapping[tuple[str, bool], Charge]) -> None:
@@ -95,7 +118,20 @@ def take_use(tx: WritableView) -> dict[str, tuple[float, ...]]:
 
 def drop_holding(tx: WritableView, queue: str) -> None:
     """Forget a queue that is deleted."""
-    tx.link.run(_DELETE, queue=queue)
+    _drop(tx, [key for key in holdings(tx) if key.partition("/")[0] == queue])
+
+
+def recount_models(
+    tx: WritableView, live: Iterable[AllocRow], models: Mapping[str, Collection[str]]
+) -> None:
+    """Count afresh what the queues hold of single GPU models, now that they govern other ones."""
+    _drop(tx, [key for key in holdings(tx) if "/" in key])
+    shift_holdings(tx, {k: n for k, n in net_charges(live, (), models).items() if "/" in k[0]})
+
+
+def _drop(tx: WritableView, keys: Iterable[str]) -> None:
+    for key in keys:
+        tx.link.run(_DELETE, queue=key)
     _BY_QUEUE.entries(tx).clear()
 
 

@@ -57,6 +57,7 @@ def queue_status_json(status: QueueStatus) -> Json:
         "NodePool": status.node_pool,
         "Depth": status.depth,
         **{_KEYS[name]: write(each) for name, each in status.resources.items()},
+        **({"GPUModels": write(status.gpu_models)} if status.gpu_models else {}),
         "Jobs": [_waiting_job(each) for each in status.jobs] or None,
         "Reservation": status.reservation and reservation_json(status.reservation),
     }

@@ -15,7 +15,12 @@ def check_queue(at: Faults, queue: Queue) -> None:
     check_bounds(at, queue)
     at.refuse(queue.parent and queue.node_pool, "node_pool", "is only for a queue with no parent")
     at.refuse(queue.node_pool == ALL_POOLS, "node_pool", f'must be one pool, not "{ALL_POOLS}"')
-    for name, terms in zip(RESOURCES, queue.allotments, strict=True):
+    models = {f'gpu_models["{brief(name)}"]': own for name, own in queue.gpu_models.items()}
+    for name in queue.gpu_models:
+        at.name("gpu_models", name)
+    if len(models) > limits.GPU_MODELS:
+        at.add("gpu_models", f"must be at most {limits.GPU_MODELS}, got {len(models):,}")
+    for name, terms in (*zip(RESOURCES, queue.allotments, strict=True), *models.items()):
         if 0 <= terms.limit < terms.quota:
             most = f"must be at most the limit ({terms.limit:,})"
             at.add(f"{name}.quota", f"{most}, got {terms.quota:,}")

@@ -15,7 +15,7 @@ from ....state.tables.alloc_reads import JobKey
 from ....state.tables.rows import BACKFILL, RESIZED, AllocRow
 from ....state.times import to_column
 from ....structs.limits import WHOLE_DEVICE
-from ....structs.resources import Charge
+from ....structs.resources import Charge, gpus_by_model
 from ....structs.settings import is_for_gpus
 from ...reconcile.gangs import ruling_version, split_gang
 from ...resources.ask import shape_of
@@ -61,6 +61,11 @@ class VictimCandidate:
         """The shape of its first allocation's group."""
         group = self.job.group(self.rows[0].group)
         return shape_of(self.job, group) if group else ""
+
+    @cached_property
+    def models(self) -> Counter[str]:
+        """The millicores that it holds of each GPU model."""
+        return sum((gpus_by_model(row.footprint) for row in self.rows), Counter[str]())
 
     @property
     def started(self) -> datetime:

@@ -13,7 +13,6 @@ import numpy as np
 from ....state.columns.fleet import Mask
 from ....state.columns.table import NodeTable
 from ....state.tables.alloc_reads import JobKey
-from ....state.tables.holdings import net_charges
 from ....structs.limits import WHOLE_DEVICE
 from ....structs.neighbours import has_job_rules, neighbour_of
 from ....structs.resources import NO_CHARGE, Charge
@@ -248,10 +247,10 @@ class Consolidation(PoolVictims):
         return moves if self._keeps_limits(found, moves) else ()
 
     def _keeps_limits(self, found: Found, moves: Sequence[Spot]) -> bool:
-        """Cores and shared cards can cost more on the new node."""
+        """Cores and shared cards can cost more on the new node, and its GPUs may be others."""
         rows = [row for each in found.victims for row in each.rows]
-        net = net_charges([spot.sketch() for spot in moves], rows)
-        grown = {name for (name, _), charge in net.items() if max(charge) > 0}
+        net = self.pool.queues.net([spot.sketch() for spot in moves], rows)
+        grown = {name.partition("/")[0] for (name, _), charge in net.items() if max(charge) > 0}
         if grown and self.pool.queues.refusal(combined(net, self.request.net)):
             self._stuck.update(
                 self._kind(each) for each in found.victims if each.job.queue in grown

@@ -42,15 +42,16 @@ class Loss(NamedTuple):
     by_leaf: Mapping[str, tuple[Charge, Charge]] = EMPTY
     """The sum, and the largest unit."""
     allocs: int = 0
+    victims: tuple[VictimCandidate, ...] = ()
 
     def plus(self, candidates: Iterable[VictimCandidate]) -> "Loss":
         by_leaf, allocs = dict(self.by_leaf), self.allocs
-        for each in candidates:
+        for each in (added := tuple(candidates)):
             lost, largest = by_leaf.get(each.job.queue, (NO_CHARGE, NO_CHARGE))
             largest = each.charge if each.charge.size > largest.size else largest
             by_leaf[each.job.queue] = lost.plus(each.charge), largest
             allocs += len(each.rows)
-        return Loss(by_leaf, allocs)
+        return Loss(by_leaf, allocs, self.victims + added)
 
     def by_account(self, queues: QueueUsage) -> dict[Account, Charge]:
         """The sum for each leaf, and for each of their ancestors."""

@@ -8,8 +8,11 @@ from itertools import takewhile
 import numpy as np
 
 from ....state.columns.fleet import NO_LIMIT, Ints, Mask
+from ....state.tables.holdings import model_key
 from ....state.times import from_column, to_column
+from ....structs.queues import RESOURCES
 from ....structs.resources import NO_CHARGE, Charge
+from ....structs.waiting import Reason
 from ...placement.placer import Part
 from ..order import rank
 from ..pool import PoolState, QuotaRequest
@@ -24,6 +27,7 @@ _NONE, _TICK, _LAST = (
     timedelta(microseconds=1),
     to_column(datetime(9999, 1, 1, tzinfo=UTC)),
 )
+_GPU = RESOURCES.index("gpu")
 
 
 class PoolVictims(VictimSource):
@@ -153,9 +157,12 @@ class Preemption(PoolVictims):
         )
 
     def suffices(self, loss: Loss) -> bool:
-        name = self.request.leaf.name
-        lost = NO_CHARGE.plus(loss.by_leaf.get(name, (NO_CHARGE,))[0], -1)
-        return self.pool.queues.refusal(combined(self.request.net, {(name, False): lost})) is None
+        queues, name = self.pool.queues, self.request.leaf.name
+        lost = {(name, False): NO_CHARGE.plus(loss.by_leaf.get(name, (NO_CHARGE,))[0], -1)}
+        for model in self.request.models.cards:
+            cards = sum([each.models[model] for each in loss.victims if each.job.queue == name])
+            lost[model_key(name, model), False] = Charge(gpu=-cards)
+        return queues.refusal(combined(self.request.net, lost)) is None
 
 
 class Reclaim(PoolVictims):
@@ -171,21 +178,27 @@ class Reclaim(PoolVictims):
         """What each rival may not be taken below, if it is above that."""
         self._sides: dict[Account, Account] = {}
         """For each such rival, its sibling on the claimant's side."""
-        for own in request.leaf.path:
-            siblings = own.above[0].children if own.above else self._queues.tops
-            rivals = [
-                each for each in siblings if each is not own and each.held != each.non_preemptible
-            ]
+        leaf, self._model = request.leaf, request.models.only
+        is_over_share = self._model and leaf.passing(Reason.OVER_SHARE, leaf.governed(request.ask))
+        for own in () if is_over_share else leaf.path:
+            rivals = self._queues.rivals(own)
             within = rivals and own.within_quota(request.ask, self._asked)
             for rival in rivals:
                 floor = rival.quota if within else [*map(max, rival.quota, rival.entitlement)]
                 if any(rival.held[at] > floor[at] for at in self._asked):
                     self._floors[rival], self._sides[rival] = floor, own
-        self._rivals = {leaf: rival for rival in self._floors for leaf in _leaves(rival)}
+        self._borrowers: Sequence[Account] = ()
+        """The rivals that must give back the model to which the attempt keeps."""
+        if self._model:
+            cards = request.models.cards[self._model]
+            self._borrowers = [*self._queues.borrowers(leaf, self._model, cards)]
+        givers = (*self._floors, *self._borrowers)
+        self._rivals = {leaf: rival for rival in givers for leaf in _leaves(rival)}
         """By leaf."""
 
     def most(self) -> Charge:
-        return super().most().plus(_sum(map(self._most_of, self._floors)))
+        borrowed = _sum(each.held for each in self._borrowers)
+        return super().most().plus(_sum(map(self._most_of, self._floors))).plus(borrowed)
 
     def givers(self) -> Mapping[str, timedelta | None]:
         pairs = self._rivals.items()
@@ -236,14 +249,40 @@ class Reclaim(PoolVictims):
                 return False
             largest[rival] = max(charge, largest.get(rival, charge), key=lambda each: each.size)
         for rival, last in largest.items():
-            after, floor = rival.held.plus(lost[rival], -1), self._floors[rival]
-            if all(after[at] + last[at] <= floor[at] for at in self._asked):
-                return False
-            own = self._sides[rival]
-            own_after = own.held.plus(self.request.ask).plus(lost.get(own, NO_CHARGE), -1)
-            if any(self._overtakes(own, own_after, rival, after, at) for at in self._governed):
+            if not (self._may_lose(rival, loss, lost, last) or self._gives_back(rival, loss)):
                 return False
         return True
+
+    def _may_lose(
+        self, rival: Account, loss: Loss, lost: Mapping[Account, Charge], last: Charge
+    ) -> bool:
+        """Whether it is above its floor. If that is only in GPUs, it keeps its quotas of models."""
+        if (floor := self._floors.get(rival)) is None:
+            return False
+        after = rival.held.plus(lost[rival], -1)
+        over = [at for at in self._asked if after[at] + last[at] > floor[at]]
+        models = self._queues.models if over == [_GPU] else ()
+        if not over or any(self._is_guaranteed(rival, model, loss) for model in models):
+            return False
+        own = self._sides[rival]
+        own_after = own.held.plus(self.request.ask).plus(lost.get(own, NO_CHARGE), -1)
+        return not any(self._overtakes(own, own_after, rival, after, at) for at in self._governed)
+
+    def _cards(self, rival: Account, model: str, loss: Loss) -> list[int]:
+        """What each of a rival's victims holds of a model."""
+        own = (v for v in loss.victims if rival in self._queues.accounts[v.job.queue].path)
+        return [each.models[model] for each in own]
+
+    def _is_guaranteed(self, rival: Account, model: str, loss: Loss) -> bool:
+        """Whether it would be within its quota of a model before its largest holder goes."""
+        cards, account = self._cards(rival, model, loss), self._queues.of_model(rival.name, model)
+        return any(cards) and account.held.gpu - sum(cards) + max(cards) <= account.guaranteed
+
+    def _gives_back(self, rival: Account, loss: Loss) -> bool:
+        """Whether it loses only holders of the model that it has borrowed."""
+        if rival not in self._borrowers or not all(self._cards(rival, self._model, loss)):
+            return False
+        return not self._is_guaranteed(rival, self._model, loss)
 
     def _overtakes(
         self, own: Account, own_held: Charge, rival: Account, rival_held: Charge, at: int
