@@ -21,7 +21,9 @@ from steppe.cli import main
 from steppe.control import ManualClock
 from steppe.structs.clock import SystemClock
 
-GUIDES = sorted(Path(__file__).resolve().parents[1].glob("docs/guides/*.md"))
+FOLDER = Path(__file__).resolve().parents[1] / "docs/guides"
+NEEDS_MACHINES = FOLDER / "three-machines.md"
+GUIDES = sorted({*FOLDER.glob("*.md")} - {NEEDS_MACHINES})
 BLOCK = re.compile(r"(?:`([\w.]+)`:\n\n)?^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 VARYING = re.compile(r"\b[0-9a-f]{8}\b|(?<= in )[\d.]+s$", re.MULTILINE)
@@ -89,6 +91,15 @@ def followed(guide):
 def test_a_guide_shows_what_its_commands_print(guide):
     assert "\n$ " in (text := guide.read_text("utf-8"))
     assert followed(guide) == text
+
+
+def test_the_guide_that_needs_machines_uses_only_options_that_exist(capsys):
+    blocks = "".join(each[3] for each in BLOCK.finditer(NEEDS_MACHINES.read_text("utf-8")))
+    lines = re.findall(r"(?m)(?:^|-- |=/opt/steppe/bin/)steppe (.*)", blocks.replace("\\\n", ""))
+    assert len(lines) > 10
+    for line in lines:
+        words = shlex.split(re.split(" > | -- ", line)[0])
+        assert main([*words, "--help"]) == 0, capsys.readouterr().err
 
 
 if __name__ == "__main__":
