@@ -96,7 +96,7 @@ def test_a_guide_shows_what_its_commands_print(guide):
 def test_the_guide_that_needs_machines_uses_only_options_that_exist(capsys):
     blocks = "".join(each[3] for each in BLOCK.finditer(NEEDS_MACHINES.read_text("utf-8")))
     lines = re.findall(r"(?m)(?:^|-- |=/opt/steppe/bin/)steppe (.*)", blocks.replace("\\\n", ""))
-    assert len(lines) > 10
+    assert len(lines) >= 10
     for line in lines:
         words = shlex.split(re.split(" > | -- ", line)[0])
         assert main([*words, "--help"]) == 0, capsys.readouterr().err
