@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import attrs
@@ -22,11 +22,16 @@ class WorkloadJob:
     queue: str
     job: Job
     submit: int
-    duration: int
+    durations: Mapping[str, Sequence[int]]
+    """By group: one for each allocation, or one for them all."""
     count: int
     running: int = 0
     complete: int = 0
     wait: int | None = None
+
+    def duration_of(self, alloc: Allocation) -> int:
+        own = self.durations[alloc.group]
+        return own[alloc.index] if len(own) > 1 else own[0]
 
 
 class _Live(NamedTuple):
@@ -52,21 +57,23 @@ class WorkloadExecutor:
         for alloc in sorted(allocs, key=lambda each: not each.terminal):
             is_known = alloc.id in self._live
             if not (alloc.terminal or is_known):
-                self._begin(alloc.id, alloc.job, alloc.charge)
+                self._begin(alloc)
             elif alloc.terminal and (is_known or alloc.create_index > since):
                 self.evictions += alloc.desired_status is DesiredStatus.EVICT
                 self.lost += alloc.client_status is ClientStatus.LOST
                 if is_known:
                     self._end(alloc.id)
 
-    def _begin(self, alloc_id: str, job: Job, charge: Charge) -> None:
+    def _begin(self, alloc: Allocation) -> None:
+        job = alloc.job
         run = self._runs.get(job.id) if job.namespace == NAMESPACE else None
-        live = self._live[alloc_id] = _Live(run, run.queue if run else job.queue, charge)
+        live = self._live[alloc.id] = _Live(run, run.queue if run else job.queue, alloc.charge)
         meter = self._meter
         meter.book(live.charge, live.queue, 1)
         if run:
             run.running += 1
-            heapq.heappush(self._ends, (meter.now + run.duration, next(self._order), alloc_id))
+            end = meter.now + run.duration_of(alloc)
+            heapq.heappush(self._ends, (end, next(self._order), alloc.id))
             if run.wait is None and run.running + run.complete >= run.count:
                 run.wait = meter.now - run.submit
                 meter.wait(-1)

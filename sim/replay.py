@@ -56,7 +56,7 @@ def simulate(
 def _typical_tasks(workload: Sequence[Arrival]) -> list[TypicalTask]:
     """List the commonest shapes of the tasks that ask for GPUs, which fragments are judged by."""
     counts = Counter[TypicalTask]()
-    for each in (each for each in workload if each.gpus):
+    for each in (group for own in workload for group in own.groups if group.gpus):
         task = TypicalTask(device=setting.gpu_request(each), cpu=each.cpu, memory=each.memory)
         counts[task] += each.count
     return [attrs.evolve(task, weight=count) for task, count in counts.most_common(_MOST_SHAPES)]
@@ -69,11 +69,16 @@ def _runs(arrivals: Sequence[Arrival], jobs: Sequence[Job], compress: float) -> 
             job.queue or each.queue,
             job,
             round(each.submit // _MICROSECOND / compress),
-            each.duration // _MICROSECOND,
-            each.count,
+            {g.name: _durations(own) for g, own in zip(job.groups, each.groups, strict=True)},
+            sum(group.count for group in job.groups),
         )
         for each, job in zip(arrivals, jobs, strict=True)
     ]
+
+
+def _durations(group: Arrival) -> list[int]:
+    spans = group.durations or [group.duration]
+    return [min(each, group.time_limit or each) // _MICROSECOND for each in spans]
 
 
 def _soonest(*times: int | None) -> int | None:
@@ -93,7 +98,8 @@ class _Replay:
     ) -> None:
         self._cluster, self._variant, self._clock, self._seed = cluster, variant, clock, seed
         self._start, self._runs, self._to_come = clock.now(), runs, deque(runs)
-        ideal_end = max((run.submit + run.duration for run in runs), default=0)
+        ends = (run.submit + max(own) for run in runs for own in run.durations.values())
+        ideal_end = max(ends, default=0)
         self._meter = Meter(ideal_end)
         self._executor = WorkloadExecutor(runs, self._meter)
         self._failures = _failures(variant, seed, ideal_end, len(cluster.nodes()))

@@ -51,13 +51,19 @@ def check(workload: Sequence[Arrival], variant: Variant, seed: int) -> None:
     for here, arrival in at.each("", workload):
         if len(at.found) < _MOST_FAULTS:
             _check_arrival(here, arrival)
+            for there, group in here.each("other_groups", arrival.other_groups):
+                _check_arrival(there, group)
     at.raise_any("the workload")
 
 
 def _check_arrival(at: Faults, arrival: Arrival) -> None:
     at_least(at, "submit", arrival.submit)
-    at_least(at, "duration", arrival.duration)
-    at.refuse(arrival.duration > LONGEST, "duration", f"must be at most {LONGEST.days:,} days")
+    spans = arrival.duration, *arrival.durations
+    at_least(at, "duration", min(spans))
+    at.refuse(max(spans) > LONGEST, "duration", f"must be at most {LONGEST.days:,} days")
+    if arrival.durations:
+        at.refuse(len(spans) - 1 != arrival.count, "durations", "needs one for each allocation")
+        at.refuse(arrival.divisible, "durations", "cannot be given for a job that is divisible")
     at.between("count", arrival.count, 1, limits.ALLOCS_IN_JOB)
     at.refuse(not 0 <= arrival.cores <= MOST_CORES, "cores", f"must be from 0 to {MOST_CORES:,}")
     at.between("cpu", arrival.cpu, 0)
@@ -119,18 +125,28 @@ def prepare(cluster: Cluster, workload: Sequence[Arrival]) -> Prepared:
     _check_queues(tree, workload)
     nodes, startable = cluster.nodes(), templates(cluster.capacity.config())
     sizing, driver = Sizing(nodes, startable), _commonest_driver([*nodes, *startable])
+    pools = {node.pool for node in (*nodes, *startable)}
     alike: dict[Hashable, tuple[Arrival, Job]] = {}
     arrivals, jobs = [], []
     for number, arrival in enumerate(workload):
         if (kind := _kind(arrival)) not in alike:
             queue = (arrival.queue or default) if tree.pools else ""
-            fitted = sizing.fit(arrival, pool := tree.pools.get(queue, ALL_POOLS))
+            own_pool = arrival.node_pool if arrival.node_pool in pools else ALL_POOLS
+            pool = tree.pools.get(queue, own_pool)
+            fitted, *others = (sizing.fit(each, pool) for each in arrival.groups)
+            fitted = attrs.evolve(fitted, other_groups=others) if others else fitted
             alike[kind] = fitted, _job(fitted, driver, queue, pool)
         fitted, job = alike[kind]
-        own = {"name": arrival.name, "submit": arrival.submit, "duration": arrival.duration}
-        arrivals.append(attrs.evolve(fitted, **own))
+        arrivals.append(_with_times(fitted, arrival))
         jobs.append(amended(job, id=(name := f"job-{number:07}"), name=name))
     return Prepared(arrivals, jobs, [*sizing.warnings])
+
+
+def _with_times(fitted: Arrival, own: Arrival) -> Arrival:
+    """Give the fitted form of some arrival the name and the times of another of its kind."""
+    times = {"submit": own.submit, "duration": own.duration, "durations": own.durations}
+    others = [*map(_with_times, fitted.other_groups, own.other_groups)]
+    return attrs.evolve(fitted, name=own.name, other_groups=others, **times)
 
 
 def _check_queues(tree: QueueTree, workload: Sequence[Arrival]) -> None:
@@ -145,7 +161,9 @@ def _check_queues(tree: QueueTree, workload: Sequence[Arrival]) -> None:
 
 def _kind(each: Arrival) -> Hashable:
     asks = each.count, each.cores, each.cpu, each.memory, each.gpus, each.millicores, each.models
-    return asks, each.exact_models, each.divisible, each.queue, each.priority, each.gang
+    terms = each.queue, each.node_pool, each.priority, each.gang, each.preemptible
+    terms += each.time_limit, each.max_concurrent
+    return asks, each.exact_models, each.divisible, terms, *map(_kind, each.other_groups)
 
 
 def _commonest_driver(nodes: Sequence[Node]) -> str:
@@ -160,12 +178,22 @@ def gpu_request(arrival: Arrival) -> DeviceRequest:
     return DeviceRequest("gpu", arrival.gpus, [rule] if arrival.models else [], millicores=part)
 
 
-def _job(arrival: Arrival, driver: str, queue: str, pool: str) -> Job:
+def _group(number: int, arrival: Arrival, driver: str) -> TaskGroup:
     devices = [gpu_request(arrival)] if arrival.gpus else []
     cores, cpu = (round(arrival.cores), 0) if arrival.cores else (0, arrival.cpu)
     resources = Resources(cores=cores, cpu=cpu, memory=arrival.memory, devices=devices)
     task = Task(name="task", driver=driver, resources=resources)
-    group = TaskGroup(name="main", count=arrival.count, tasks=[task], disk=EphemeralDisk(size=10))
+    return TaskGroup(
+        name=f"group-{number}" if number else "main",
+        count=arrival.count,
+        tasks=[task],
+        disk=EphemeralDisk(size=10),
+        max_run_duration=arrival.time_limit,
+        max_concurrent=arrival.max_concurrent,
+    )
+
+
+def _job(arrival: Arrival, driver: str, queue: str, pool: str) -> Job:
     # Until it is stored it bears the row's name, so that a fault names the row.
     job = Job(
         id=re.sub(r"[^\w.-]", "_", arrival.name[:50]) or "_",
@@ -175,7 +203,8 @@ def _job(arrival: Arrival, driver: str, queue: str, pool: str) -> Job:
         node_pool=pool,
         queue=queue,
         gang=Gang() if arrival.gang else None,
-        groups=[group],
+        preemptible=None if arrival.preemptible else False,
+        groups=[_group(number, each, driver) for number, each in enumerate(arrival.groups)],
     )
     return prepare_job(job)
 

@@ -52,6 +52,26 @@ class Arrival:
     """Whether all its allocations must start together."""
     divisible: bool = False
     """Whether it becomes a gang of smaller allocations, if no node could hold one of its own."""
+    durations: Sequence[timedelta] = tuple_field()
+    """If its allocations differ, how long each runs, by index, in place of `duration`."""
+    time_limit: timedelta | None = None
+    """Each allocation's, which backfill goes by. One that would run longer ends then."""
+    max_concurrent: int | None = None
+    """The most of its allocations that run at once."""
+    preemptible: bool = True
+    """Whether it can be evicted."""
+    node_pool: str = ""
+    """Where it runs if it has no queue, and the cluster has nodes there. Otherwise, anywhere."""
+    other_groups: Sequence["Arrival"] = tuple_field()
+    """More allocations of the same job. Only their counts, amounts, durations and limits count."""
+
+    @property
+    def groups(self) -> Sequence["Arrival"]:
+        """Itself, and then its other groups."""
+        return self, *self.other_groups
+
+
+attrs.resolve_types(Arrival)
 
 
 @attrs.frozen(kw_only=True)

@@ -19,7 +19,7 @@ from ...structs.nomad.api_queues import reservation_json
 from ..alloc import verbs as alloc
 from ..common import lookup, options, store, terminal
 from ..common.terminal import Output
-from . import views
+from . import past, views
 
 
 @click.command()
@@ -31,7 +31,7 @@ from . import views
 def status(
     cluster: control.Reader, job: str | None, status: str | None, namespace: str, out: Output
 ) -> None:
-    """List the jobs, or show one with its allocations."""
+    """List the jobs, or show one with its allocations, or what is kept of a collected one."""
     if job is not None and status:
         raise click.UsageError("--status narrows the list; leave out JOB.")
     if job is None:
@@ -42,6 +42,8 @@ def status(
             jobs.sort(key=lambda each: each.job.key)
         show = partial(views.show_table, more=more, total=sum(listed.by_status.values()))
         out.show_list(jobs, listing_json, show, lookup.nothing(cluster, "jobs", namespace))
+    elif collected := past.find(cluster, job, namespace):
+        out.show(collected, past.as_json, past.show)
     else:
         found = cluster.lookup_job(job, namespace=namespace)
         out.show(found, partial(_status_json, cluster), partial(views.show_detail, cluster))

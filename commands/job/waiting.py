@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import timedelta
-from functools import partial
 from math import inf
 from time import monotonic, sleep
 
@@ -16,9 +15,10 @@ from ... import control
 from ...control.values import JobKey
 from ...structs import NotFound, Outcome, StoreError, TimedOut
 from ..common import options, remote, store, terminal, words
+from . import past
 
 _TURN_ON_FILE, _TURN_ON_SERVER, _RETRY_SECONDS = 0.25, 900.0, 0.5
-"""On a file, whoever waits must fire the timers. A server collects a job hours after its end."""
+"""On a file, whoever waits must fire the timers."""
 
 
 @click.command()
@@ -38,7 +38,10 @@ def _keys(cluster: control.Cluster, typed: Iterable[str], namespace: str) -> lis
         with suppress(TimedOut):
             cluster.wait(typed, namespace=namespace, timeout=0)
         return [(namespace, each) for each in typed]
-    return [cluster.lookup_job(each, namespace=namespace).key for each in typed]
+    return [
+        (past.find(cluster, each, namespace) or cluster.lookup_job(each, namespace=namespace)).key
+        for each in typed
+    ]
 
 
 def wait_for(
@@ -62,18 +65,12 @@ def wait_for(
 def _outcomes(
     cluster: control.Cluster, namespace: str, ids: list[str], deadline: float
 ) -> dict[str, Outcome]:
-    ask, known = partial(cluster.wait, namespace=namespace), dict[str, Outcome]()
-    is_served, is_away, noted_at = remote.address() is not None, False, monotonic()
+    is_served, is_away = remote.address() is not None, False
     while True:
         try:
             store.catch_up(cluster)
-            if monotonic() - noted_at >= _TURN_ON_SERVER:
-                noted_at = monotonic()
-                for each in (each for each in ids if each not in known):
-                    with suppress(TimedOut):
-                        known |= ask([each], timeout=0)
             turn = min(_TURN_ON_SERVER if is_served else _TURN_ON_FILE, deadline - monotonic())
-            return known | ask([each for each in ids if each not in known], timeout=max(turn, 0))
+            return cluster.wait(ids, namespace=namespace, timeout=max(turn, 0))
         except (TimedOut, StoreError) as error:
             if monotonic() >= deadline or not (is_served or isinstance(error, TimedOut)):
                 raise

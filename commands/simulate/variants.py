@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from datetime import datetime
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -15,7 +16,7 @@ from ...control.store_files import temporary_copy
 from ...jobspec import load_capacity, load_nodes, load_queues
 from ...sim import Variant, setting
 from ...structs import Arrival, NotFound, SimulationResult, SteppeError, StoreError
-from ..common import inputs, remote, store
+from ..common import inputs, remote, store, terminal, words
 from .views import showing_progress
 
 MOST_VARIANTS = 12
@@ -104,3 +105,23 @@ def starting_cluster(from_store: bool, seed: int) -> Iterator[Cluster]:
             raise StoreError(f"{error}; name one with `steppe --db PATH simulate`") from None
         clock = ManualClock(written) if written else ManualClock()
         yield exits.enter_context(Cluster.open(location, clock=clock, seed=seed))
+
+
+@contextmanager
+def own_history(
+    since: datetime | None, until: datetime | None, variants: Sequence[Variant], *, nodes: bool
+) -> Iterator[tuple[Cluster, list[Arrival]]]:
+    """Give the cluster without its work, and the workload that its ledger has for a period."""
+    with store.opened(warn=False) as cluster:
+        if not (workload := sim.load_history(cluster, since=since, until=until)):
+            raise SteppeError("there is nothing to replay: no work ran in that period")
+        copy = sim.idle_copy(cluster, nodes=nodes)
+    with copy:
+        queues = copy.queues()
+        leaves = {each.name for each in queues} - {each.parent for each in queues}
+        leaves |= {queue.name for each in variants for queue in each.queues}
+        if leaves and (gone := {each.queue for each in workload} - leaves - {""}):
+            names = words.some(sorted(gone))
+            terminal.warn(f"the work of queues that take no jobs now runs in no queue: {names}")
+            workload = [attrs.evolve(e, queue="") if e.queue in gone else e for e in workload]
+        yield copy, workload

@@ -5,15 +5,15 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from datetime import timedelta
+from contextlib import ExitStack, contextmanager
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, TypeVar
 
 import click
 
 from ...structs import Algorithm, SimulationResult
-from ..common import inputs, store, terminal
+from ..common import inputs, options, store, terminal
 from . import views
 
 T = TypeVar("T")
@@ -73,7 +73,10 @@ _ALGORITHMS = click.Choice([each.value for each in Algorithm], case_sensitive=Fa
 
 
 @click.command("simulate")
-@_files("--workload", "The jobs: CSV, JSON Lines, sacct -P or SWF.", required=True, callback=_once)
+@_files("--workload", "The jobs: CSV, JSON Lines, sacct -P or SWF.", callback=_once)
+@click.option("--from-history", is_flag=True, help="Replay the cluster's own ledger instead.")
+@options.since
+@options.until
 @_option(
     "--column",
     "Read a column as that field, such as user=queue. With no FIELD, drop it. Repeat it.",
@@ -101,7 +104,10 @@ _ALGORITHMS = click.Choice([each.value for each in Algorithm], case_sensitive=Fa
 @_files("--report", "Also write an HTML page with plots.", callback=_once)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with figures over time.")
 def command(
-    workload: str,
+    workload: str | None,
+    from_history: bool,
+    since: datetime | None,
+    until: datetime | None,
     column: dict[str, str],
     from_store: bool,
     boot_delay: timedelta | None,
@@ -117,6 +123,9 @@ def command(
     The cluster is made of --nodes, --capacity, a copy of the store, or any of them together.
     No store is changed or created. Repeated options are run in every combination, 12 at most.
 
+    --from-history replays what the cluster itself ran, on its own queues. It takes its nodes too,
+    unless you give --nodes or --capacity without --from-store.
+
     A workload has a row for each job. Only its duration is required, and cpu is in MHz.
 
     \b
@@ -125,31 +134,56 @@ def command(
       notebook,10m,8h,1,2000,4096,0.25,,research,50,no
     """
     from ...sim import Variant, load_workload
-    from .variants import run_all, starting_cluster, variants_of
+    from .variants import own_history, run_all, starting_cluster, variants_of
 
-    if not (from_store or compared["nodes"] or compared["capacity"]):
+    _check_source(workload, from_history, has_period=bool(since or until), has_columns=bool(column))
+    has_files = bool(compared["nodes"] or compared["capacity"])
+    if not (from_store := from_store or (from_history and not has_files)) and not has_files:
         raise click.UsageError("There is no cluster: give --nodes, --capacity or --from-store.")
     if boot_delay is not None and not (from_store or compared["capacity"]):
         raise click.UsageError("--boot-delay is for the nodes of arrays, so it needs --capacity.")
     if repair_time is not None and node_mttf is None:
         raise click.UsageError("--repair-time needs --node-mttf, as otherwise no node fails.")
     db_source = click.get_current_context().find_root().get_parameter_source("db")
-    if not from_store and db_source is click.core.ParameterSource.COMMANDLINE:
+    uses_store = from_store or from_history
+    if not uses_store and db_source is click.core.ParameterSource.COMMANDLINE:
         terminal.warn("--db has no effect without --from-store")
-    files = [workload, *compared["nodes"], *compared["queues"], *compared["capacity"]]
-    source, *_ = inputs.sources(files)
-    write_report = None if report is None else _reporter(report, files, from_store)
+    files = [
+        *filter(None, [workload]),
+        *compared["nodes"],
+        *compared["queues"],
+        *compared["capacity"],
+    ]
+    sources = inputs.sources(files)
+    write_report = None if report is None else _reporter(report, files, uses_store)
     times = {"boot_delay": boot_delay, "repair_time": repair_time}
     given: dict[str, Any] = {name: span for name, span in times.items() if span is not None}
     variants = variants_of(Variant(mean_time_to_failure=node_mttf, **given), compared)
-    with store.crashes_as_warnings(), _each_once(), starting_cluster(from_store, seed) as cluster:
-        results = run_all(cluster, load_workload(source, columns=column), variants, seed)
+    with store.crashes_as_warnings(), _each_once(), ExitStack() as exits:
+        if from_history:
+            history = own_history(since, until, variants, nodes=from_store)
+            cluster, arrivals = exits.enter_context(history)
+        else:
+            cluster = exits.enter_context(starting_cluster(from_store, seed))
+            arrivals = load_workload(sources[0], columns=column)
+        results = run_all(cluster, arrivals, variants, seed)
     if as_json:
         terminal.show_json(views.results_json(results))
     else:
         views.show(results)
     if write_report:
         write_report(results)
+
+
+def _check_source(
+    workload: str | None, from_history: bool, *, has_period: bool, has_columns: bool
+) -> None:
+    if bool(workload) == from_history:
+        raise click.UsageError("Give either --workload or --from-history.")
+    if workload and has_period:
+        raise click.UsageError("--since and --until are for --from-history.")
+    if from_history and has_columns:
+        raise click.UsageError("--column is for the file of --workload.")
 
 
 @contextmanager

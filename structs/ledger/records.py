@@ -69,6 +69,8 @@ class LedgerEntry:
     """Whether it could be evicted."""
     time_limit: timedelta | None = None
     """How long it was allowed to run."""
+    max_concurrent: int | None = None
+    """How many of its group could run at once."""
     any_model: bool = True
     """Whether it asked for GPUs without saying of which kind."""
 

@@ -5,8 +5,10 @@ from functools import partial
 from itertools import permutations
 
 import attrs
+import pytest
 
 from soak.history import PARENTS
+from soak.meter import Meter, ledger_totals
 from steppe.scheduler.reconcile.changes import UPDATING
 from steppe.structs.evaluation import Trigger, evaluation_for
 from support.caches import assert_caches_are_true, assert_table_is_true
@@ -102,7 +104,7 @@ class Observer:
     def __init__(self):
         self._index, self.allocs, self._live, self._queues, self._nodes = 0, {}, {}, {}, {}
         self._jobs, self._sticky, self._updates = {}, {}, set()
-        self.seen = Counter()
+        self._meter, self.seen = Meter(), Counter()
         """What has happened, to show that the histories reach it."""
 
     def follow(self, world):
@@ -111,9 +113,14 @@ class Observer:
             for event in commit.events:
                 by_kind[event.kind, event.deleted].append(event.value)
             self._note(world, commit, by_kind)
+            self._meter.note(commit)
             self._index = commit.index
         self._index = world.cluster.index
         _check_room([a for a in self.allocs.values() if a.client_status in _MAY_RUN], self._nodes)
+
+    def check_ledger(self, world):
+        summed, saw = ledger_totals(world.cluster), self._meter.totals(world.clock.now())
+        require(summed == pytest.approx(saw), "the ledger is not what was held", summed, saw)
 
     def _note(self, world, commit, by_kind):
         self._jobs |= {each.key: each for each in by_kind["job", False]}

@@ -46,6 +46,7 @@ def play(history, *, only_last=False):
                 if len(played) == len(history) or not (only_last or state == before):
                     invariants.check_store(world)
                     invariants.check_waiting(world)
+                    observer.check_ledger(world)
         except Exception as error:
             finding = error if isinstance(error, Finding) else _crash(error)
             finding.history = played

@@ -1,6 +1,8 @@
 """A store that any release wrote opens whole. A failure here is mended in the code, never in
 tests/stores/, whose records `zcat` shows."""
 
+import sqlite3
+from contextlib import closing
 from datetime import datetime, timedelta
 
 import pytest
@@ -42,6 +44,33 @@ def cluster(request, version, clock, tmp_path):
 def test_it_reads_as_it_did_and_passes_the_audit(cluster, recorded):
     assert list(differences(recorded["reads"], record(cluster))) == []
     assert cluster.check() == []
+
+
+def test_the_ledger_has_every_allocation_that_the_store_has(cluster):
+    assert_the_ledger_agrees(cluster)
+
+
+@pytest.mark.sqlite
+def test_the_migration_reads_each_kind_of_allocation_for_the_ledger(tmp_path):
+    with closing(sqlite3.connect(file := samples.unpacked(5, tmp_path))) as raw, raw:
+        raw.execute("UPDATE allocs SET phase = 2, client_status = 'complete' WHERE phase = 0")
+    with Cluster.open(file) as cluster:
+        assert_the_ledger_agrees(cluster)
+        assert any(each.end_time and each.gpus for each in cluster.ledger())
+
+
+def assert_the_ledger_agrees(cluster):
+    entries, allocs = {e.alloc_id: e for e in cluster.ledger()}, cluster.allocations(namespace="*")
+    assert any(each.terminal for each in allocs)
+    for alloc in allocs:
+        own, job = entries[alloc.id], alloc.job
+        assert (own.cpu, own.memory, sum(own.gpus.values())) == alloc.charge
+        assert (own.end_time is not None) == alloc.terminal
+        assert own.outcome == alloc.outcome or alloc.client_status == "lost"
+        terms = own.namespace, own.queue, own.priority, own.time_limit, own.preemptible, own.gang
+        wanted = job.namespace, job.queue, job.priority, alloc.time_limit, job.evictable
+        assert terms == (*wanted, job.gang is not None)
+        assert (own.submit_time, own.type) == (job.submit_time, job.type)
 
 
 def test_new_and_blocked_work_is_placed(cluster):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from ....structs import AllocatedResources, Allocation, Job
+from ....structs import AllocatedResources, Allocation, Job, TaskGroup
 from ....structs.codec.packing import pack_plain
 from ....structs.ledger import Interruption
 from ....structs.settings import is_for_gpus
@@ -77,6 +77,7 @@ class Details(NamedTuple):
     any_model: bool
     outcome: str = ""
     interruption: Interruption = ""
+    max_concurrent: int | None = None
 
 
 def note_allocs(
@@ -139,18 +140,19 @@ def rows_of(
     alloc: AllocRow, later_start: int | None, end: int, ending: tuple[str, Interruption] = ("", "")
 ) -> Iterator[LedgerRow]:
     """Yield an entry's rows, one for each model of GPU. The first has the cpu and the memory."""
-    job, resources = alloc.job, alloc.resources
+    job, resources, group = alloc.job, alloc.resources, alloc.job.group(alloc.group)
     start, is_first = (alloc.origin[2], 1) if later_start is None else (later_start, 0)
     end = max(start, end)  # the clock may have been set back
-    (cpu, memory, gpu), limit = resources.charge, job.max_runtime
+    (cpu, memory, gpu), limit = resources.charge, job.time_limit(alloc.group)
     models, cards = gpus_by_model(resources) if gpu else ([("", 0)], 0)
     details = Details(
         *(alloc.name, alloc.group, alloc.node_id, job.id, job.create_index, cards),
         to_column(job.submit_time) if job.submit_time else start,
         *(str(job.type), str(job.node_pool), job.priority, job.gang is not None, job.evictable),
         limit // _MICROSECOND if limit else None,
-        not gpu or _takes_any_model(job, alloc.group),
+        not (gpu and group and _names_a_model(group)),
         *ending,
+        group.max_concurrent if group else None,
     )
     body = pack_plain(details)
     for model, millicores in models:
@@ -170,10 +172,9 @@ def gpus_by_model(resources: AllocatedResources) -> tuple[list[tuple[str, int]],
     return held.most_common(), cards
 
 
-def _takes_any_model(job: Job, group_name: str) -> bool:
-    tasks = group.tasks if (group := job.group(group_name)) else ()
-    requests = (each for task in tasks for each in task.resources.devices)
-    return not any(each.constraints or each.name.count("/") > 1 for each in requests)
+def _names_a_model(group: TaskGroup) -> bool:
+    requests = (each for task in group.tasks for each in task.resources.devices)
+    return any(each.constraints or each.name.count("/") > 1 for each in requests)
 
 
 def expired_before(view: View, now: int, kept_for: timedelta) -> int | None:
