@@ -97,11 +97,16 @@ def _check(request: RunRequest) -> None:
 
 
 def _submit(cluster: Client | Cluster, job: Job, *, is_named: bool) -> Job:
-    """Store the job. It may take the name of one that has ended, but of no other."""
+    """Store the job. It may take the name of its user's own that has ended, but of no other."""
     if not is_named:
         return cluster.submit(job).job
     known = cluster.find_job(job.id, namespace=job.namespace)
-    if known and not known.outcome:
-        problem = "has not ended" if known.status != "dead" else "is no batch job"
+    if known and (problem := _why_it_stays(known, cluster.whoami().user)):
         raise Conflict(f'job "{job.id}" exists, and {problem}; choose another --name')
     return cluster.submit(job, check_index=known.job_modify_index if known else 0).job
+
+
+def _why_it_stays(known: Job, user: str) -> str:
+    if not known.outcome:
+        return "has not ended" if known.status != "dead" else "is no batch job"
+    return "" if known.user in ("", user) else f'belongs to "{known.user}"'

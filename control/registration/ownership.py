@@ -30,16 +30,26 @@ def _other_accounts(job: Job) -> Iterator[str]:
 
 
 def as_the_callers(view: Snapshot, job: Job) -> Job:
-    """Make a job that was just sent the caller's, unless they may not replace the stored one."""
-    actor = current_actor()
-    job, current = amended(job, user=actor.user), view.find_job(job.key)
-    require_owner(actor, job)
+    """Give a job that was just sent its user, unless the caller may not replace the stored one.
+
+    One that has a user keeps it, or an operator's edit would run that user's code as the operator.
+    What anyone could have sent has none.
+    """
+    actor, current = current_actor(), view.find_job(job.key)
     if current:
         require_owner(actor, current)
-        if current.user not in ("", job.user) and job.user and current.spec() != job.spec():
-            text = f'it was "{current.user}"\'s, and this version runs as "{job.user}"'
-            warn(f'job "{job.id}"', [Fault("", text)])
+    kept = current.user if current and not actor.is_anonymous else ""
+    require_owner(actor, job := amended(job, user=kept or actor.user))
+    if current and job.user != actor.user and current.spec() != job.spec():
+        text = f'it still runs as its user, "{job.user}"; to make it your own, purge it first'
+        warn(f'job "{job.id}"', [Fault("", text)])
     return job
+
+
+def may_fall_back(job: Job, earlier: Job) -> bool:
+    """Say whether a job may revert by itself, which its user can bring about."""
+    gains_accounts = any(_other_accounts(earlier)) and not any(_other_accounts(job))
+    return earlier.user in ("", job.user) and not gains_accounts
 
 
 def copied_spec(job: Job) -> Job:

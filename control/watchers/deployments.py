@@ -26,6 +26,7 @@ from ...structs.frozen import EMPTY, FrozenDict, amended
 from ..news import tell_of_failure
 from ..registration import job_events
 from ..registration.admission import admit, completed
+from ..registration.ownership import may_fall_back
 from ..values import DeploymentUpdate
 
 
@@ -316,8 +317,8 @@ def _rollback_target(tx: Transaction, job: Job) -> tuple[Job | None, str]:
     if stable is None:
         return None, "no stable job version to auto revert to"
     declined = f"not rolling back to stable job version {stable.version} as"
-    if stable.user not in ("", job.user):
-        return None, f"{declined} another user submitted it"
+    if not may_fall_back(job, stable):
+        return None, f"{declined} it runs as another account"
     if completed(tx, stable).spec() == job.spec():
         return None, f"{declined} current job has same specification"
     try:

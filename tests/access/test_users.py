@@ -16,6 +16,7 @@ from steppe.structs import (
     SchedulerConfig,
     UpdateStrategy,
 )
+from steppe.structs.access import ANONYMOUS
 from support.cluster import job, node
 from support.teams import SECRET, on_node, secret_job
 
@@ -38,25 +39,40 @@ def test_a_job_records_its_submitter_and_a_commit_its_actor(teams):
     assert actors == {"register": "bob", "plan": "", "node-status": f"agent:{agent}"}
 
 
-def test_a_job_stays_its_users_until_another_submits_it(teams, caplog):
+def test_a_job_stays_its_users_until_it_is_purged(teams, caplog):
     olga = teams["operator"]
     olga.stop_job("train", **AT)
     olga.start_job("train", **AT)
     olga.scale_job("train", "main", 0, **AT)
     olga.revert_job("train", 0, **AT)
+    olga.submit(teams.update)
+    assert 'still runs as its user, "ann"' in caplog.text
+    olga.stop_job("train", **AT)
+    teams.cluster.settle()
+    olga.place(attrs.evolve(teams.update, priority=60))
     assert {each.user for each in olga.job_versions("train", **AT)} == {"ann"}
+    teams["ann"].stop_job("train", purge=True, **AT)
     assert olga.submit(teams.update).job.user == "olga"
-    assert 'runs as "olga"' in caplog.text
     with pytest.raises(PermissionDenied, match='submitted by "olga"'):
         teams["ann"].stop_job("train", **AT)
 
 
-def test_a_change_of_user_replaces_what_runs(teams):
+def test_what_anyone_could_have_sent_has_no_user(cluster):
+    assert cluster.submit(job("web")).job.user
+    assert ActingCluster(cluster, ANONYMOUS).submit(job("web", 2)).job.user == ""
+
+
+def test_only_a_change_of_user_replaces_what_runs(teams):
+    olga, urgent = teams["operator"], job("web", priority=60, **AT)
     teams["ann"].submit(job("web", **AT))
     teams.cluster.settle()
-    for caller, counts in (("ann", (1, 0)), ("operator", (0, 1))):
-        change = teams[caller].plan(job("web", priority=60, **AT)).changes["main"]
-        assert (change.in_place, change.destructive) == counts
+    (first,) = olga.allocations("web", **AT)
+    change = olga.plan(urgent).changes["main"]
+    assert (change.in_place, change.destructive) == (1, 0)
+    olga.stop_job("web", purge=True, **AT)
+    olga.submit(urgent)
+    teams.cluster.settle()
+    assert olga.allocation(first.id).terminal
 
 
 def test_children_are_their_parents_users(teams):
@@ -84,17 +100,17 @@ def test_only_an_operators_job_names_another_account(teams):
         ann.dispatch("web", payload=b"id", **AT)
 
 
-def test_a_user_cannot_bring_back_anothers_version(teams):
+def test_a_user_cannot_bring_back_a_version_of_another_account(teams):
     ann, olga, update = teams["ann"], teams["operator"], UpdateStrategy(auto_revert=True)
-    ann.submit(job("web", update=update, **AT))
-    olga.submit(job("web", update=update, config={"v": 1}, **AT))
+    ann.submit(spec := job("web", update=update, **AT))
+    olga.submit(running_as("root", spec))
     olga.revert_job("web", 0, **AT)
     teams.cluster.settle()
-    with pytest.raises(PermissionDenied, match='"olga"'):
+    with pytest.raises(PermissionDenied, match='"root"'):
         ann.revert_job("web", 1, **AT)
     ann.set_version_stable("web", 1, **AT)
     failed = ann.fail_deployment(ann.latest_deployment("web", **AT).id)
-    assert (failed.reverted_to, ann.job("web", **AT).user) == (None, "ann")
+    assert (failed.reverted_to, ann.job("web", **AT).version) == (None, 2)
 
 
 @pytest.mark.parametrize("caller", ["eve", "eve in two"])

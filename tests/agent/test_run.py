@@ -16,7 +16,7 @@ from agent_kills import STEPPE
 from steppe.cli import main
 from steppe.client import Client
 from steppe.commands.common import server_file
-from support.agents import NODE, until
+from support.agents import NODE, job, task, until
 
 OWN_ENV = {name: value for name, value in os.environ.items() if not name.startswith("STEPPE_")}
 GPU = {"vendor": "acme", "type": "gpu", "name": "G1", "count": 2}
@@ -114,6 +114,16 @@ def test_a_gangs_output_is_told_apart_then_and_later(steppe):
 
 def test_a_name_runs_again_once_its_job_has_ended(steppe):
     assert [steppe("run", "--name", "twice", "echo", "hi")[1] for _ in "12"] == [b"hi\n"] * 2
+
+
+def test_it_takes_no_name_from_another_user(steppe, machine):
+    secret = machine.client.create_token(user="nobody", namespaces=["default"]).secret
+    with Client(machine.client.url, secret) as other:
+        other.submit(job(task("true"), id="theirs"))
+        other.stop_job("theirs")
+        other.wait(["theirs"], timeout=30)
+    status, _, err = steppe("run", "--name", "theirs", "true")
+    assert (status, b'belongs to "nobody"' in err) == (1, True)
 
 
 def test_it_follows_a_retry(steppe):
