@@ -28,7 +28,7 @@ def make_change(
     dry_run: bool,
 ) -> Changed:
     """Make each step through the caller's `door`. What follows from them is the cluster's doing."""
-    if door.actor.role is ActorRole.AGENT:
+    if door.whoami().role is ActorRole.AGENT:
         raise PermissionDenied("an agent's token does not allow a change with its scheduling")
     calls, changed = [_call(door, each) for each in steps], None
     with suppress(_TakenBack), cluster.tracking() as effects:

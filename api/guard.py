@@ -4,15 +4,18 @@ A browser lets any page send requests to loopback, and a page's owner can point 
 too. So a request from another origin is refused, and with no token so is an unknown host name.
 """
 
+import asyncio
 import hmac
 import ipaddress
 from base64 import b64decode
 from collections.abc import Collection, Mapping
+from datetime import datetime
 from functools import partial
 from hashlib import sha256
 from urllib.parse import urlsplit
 
 from ..control import ActingCluster
+from ..control.hosting import REVOCATION
 from ..structs.access import ANONYMOUS, SECRET_PREFIX, current_actor
 from ..structs.errors import PermissionDenied, brief
 from .replies import Reply, text_reply
@@ -26,6 +29,8 @@ _PAGE_PATHS = ("/", "/ui", "/ui/")
 """For people. A browser sends a password unasked once it has it, so it opens only these."""
 _NO_TOKEN = "give a token that the server knows, as X-Nomad-Token or as a Bearer token"
 _NO_PASSWORD = "Permission denied: give a token as the password, with any user name"
+_LONGEST_SLEEP = 600
+"""Seconds. The clock may be set meanwhile."""
 
 
 class Guard:
@@ -65,17 +70,28 @@ class Guard:
         return _denied(problem)
 
     async def _cluster_for(self, secret: bytes, *, afresh: bool) -> ActingCluster | None:
-        if self._token and hmac.compare_digest(secret, self._token.encode()):
-            return self._operator
+        """A stored token is judged by the store, even if the server was started with it."""
         if not secret.startswith(SECRET_PREFIX.encode()):
-            return None
+            is_own = self._token and hmac.compare_digest(secret, self._token.encode())
+            return self._operator if is_own else None
         if (digest := sha256(secret).digest()) not in self._by_digest or afresh:
             cluster = self._runtime.cluster
             actor = await self._runtime.read(
                 partial(cluster.authenticate, secret.decode("latin-1"))
             )
-            self._by_digest.setdefault(digest, ActingCluster(cluster, actor))
+            if digest not in self._by_digest:
+                self._by_digest[digest] = ActingCluster(cluster, actor)
+                if actor.expire_time:
+                    self._wake_waiters_at(actor.expire_time)
         return self._by_digest[digest]
+
+    def _wake_waiters_at(self, time: datetime) -> None:
+        """Have each request that waits look at its token then, as after a revocation."""
+        if (left := (time - self._runtime.cluster.now()).total_seconds()) > 0:
+            loop = asyncio.get_running_loop()
+            loop.call_later(min(left, _LONGEST_SLEEP), self._wake_waiters_at, time)
+        else:
+            self._runtime.waiters.announce([(REVOCATION, "")])
 
     def _anonymous_at(self, host: str) -> ActingCluster | Reply:
         if host == self._last_known or self._is_known(host):

@@ -5,6 +5,7 @@ import pwd
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from datetime import datetime
 from enum import StrEnum
 from functools import cache
 from typing import Literal, TypeAlias
@@ -49,6 +50,8 @@ class Actor:
     """An agent's node, once it has registered one."""
     token_id: str = ""
     """The stored token that it showed, if it showed one."""
+    expire_time: datetime | None = None
+    """When that stops working, if it ever does."""
 
     @property
     def is_operator(self) -> bool:

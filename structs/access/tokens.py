@@ -38,7 +38,7 @@ class AccessToken:
     def actor(self) -> Actor:
         """Whoever shows it."""
         own = {name: getattr(self, name) for name in ("role", "user", "namespaces", "node_id")}
-        return Actor(token_id=self.id, **own)
+        return Actor(token_id=self.id, expire_time=self.expire_time, **own)
 
     def has_expired(self, now: datetime) -> bool:
         """Say whether its time is up."""

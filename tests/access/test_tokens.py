@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import pwd
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import timedelta
 
@@ -11,7 +12,6 @@ import pytest
 
 from steppe.api import Server
 from steppe.client import Client
-from steppe.control import Cluster
 from steppe.structs import Actor, InvalidInput, NotFound, PermissionDenied
 from support import http
 from support.cluster import job
@@ -21,9 +21,8 @@ ACCOUNT = pwd.getpwuid(os.geteuid()).pw_name
 
 
 @pytest.fixture
-def other_process(cluster, clock):
-    with Cluster.open(cluster.store_name(), clock=clock) as opened:
-        yield opened
+def other_process(cluster, connect):
+    return connect()
 
 
 def status(api, secret, path="namespaces"):
@@ -105,6 +104,28 @@ def test_a_revocation_ends_what_waits(teams, api, other_process):
     other_process.revoke_token(teams.secrets["ann"])
     assert api.finish(query).status == 403
     assert set(api.finish(stream).text.split()) == {"{}"}
+
+
+def test_an_expiry_ends_what_waits(teams, api, clock):
+    secret = teams.cluster.create_token("operator", ttl=timedelta(seconds=1)).secret
+    query = api.begin("GET", "jobs", None, {"X-Nomad-Token": secret}, index=teams.cluster.index)
+    with Client(api.url, secret) as client, ThreadPoolExecutor(1) as pool:
+        wait = pool.submit(client.wait, ["queued"], namespace="vision", timeout=20)
+        until_waiting(api, teams, 2)
+        clock.advance(timedelta(seconds=1))
+        assert "expired" in str(wait.exception())
+        assert api.finish(query).status == 403
+        with pytest.raises(PermissionDenied, match="expired"):
+            client.change([])
+
+
+def test_a_stored_token_gains_nothing_by_being_the_servers_own(teams):
+    secret = teams.secrets["ann"]
+    with Server(port=0, token=secret).serving(teams.cluster) as at, Client(at.url, secret) as ann:
+        assert ann.whoami().role == "user"
+        teams.cluster.revoke_token(secret)
+        with pytest.raises(PermissionDenied, match="revoked"):
+            ann.nodes()
 
 
 def test_a_stream_tells_nothing_after_its_token_has_expired(teams, api, clock):
