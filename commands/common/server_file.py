@@ -1,11 +1,17 @@
-"""The file in which `server --agent` tells its own account its address and token."""
+"""The file in which `server --agent` tells its own account its address and token.
 
+The server keeps it locked. It outlasts that, so that the next server has the same token.
+"""
+
+import fcntl
 import json
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from ...structs.errors import SteppeError
 
@@ -34,8 +40,11 @@ def beside(location: str, suffix: str) -> Path:
     return Path(f"{os.path.realpath(path)}{suffix}")
 
 
-def read(location: str) -> ServerFile | None:
-    """Read a store's file, if it has one. Another account's is refused, as it could lead astray."""
+def read(location: str, *, if_running: bool = True) -> ServerFile | None:
+    """Read a store's file, as a rule only while its server lives: another may take its address.
+
+    Another account's file is refused, as it could lead astray.
+    """
     path = beside(location, ".server")
     try:
         status = path.lstat()
@@ -43,18 +52,31 @@ def read(location: str) -> ServerFile | None:
         return None
     if status.st_uid != os.geteuid():
         raise SteppeError(f"{path} is another account's; give --address and a token of your own")
+    with path.open("rb") as file:
+        if if_running and not _is_locked(file):
+            return None
+        try:
+            return ServerFile(**json.load(file))
+        except (ValueError, TypeError):
+            raise SteppeError(f"{path} is damaged; delete it and restart the server") from None
+
+
+def _is_locked(file: BinaryIO) -> bool:
     try:
-        return ServerFile(**json.loads(path.read_bytes()))
-    except (ValueError, TypeError):
-        raise SteppeError(f"{path} is damaged; delete it and restart the server") from None
+        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    return False
 
 
-def write(location: str, content: ServerFile) -> Path:
-    """Replace a store's file in one step, by one that only its owner can read."""
+@contextmanager
+def published(location: str, content: ServerFile) -> Iterator[Path]:
+    """Replace a store's file by one that only its owner can read, and that is locked in a block."""
     path = beside(location, ".server")
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=path.name, delete=False) as new:
+        fcntl.flock(new, fcntl.LOCK_EX)
         json.dump(content._asdict(), new)
         new.flush()
         os.fsync(new.fileno())
-    return Path(new.name).replace(path)
+        yield Path(new.name).replace(path)

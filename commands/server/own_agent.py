@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import secrets
 import socket
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import click
 
+from ...structs.access import SECRET_PREFIX
 from .. import agent as agent_command
 from ..common import server_file, store, terminal
 
@@ -37,16 +38,24 @@ def take_from(options: dict[str, Any], token: str | None) -> tuple[Start, str | 
         raise click.UsageError("--insecure cannot go with --agent, which always needs a token")
     location, certificate = store.location(), options["tls_cert"]
     make_agent = agent_command.take_from(options, server_file.beside(location, ".agent"))
-    if (secret := token) is None:
-        secret = last.token if (last := server_file.read(location)) else secrets.token_urlsafe(24)
+    secret = _own_token(location) if token is None or token.startswith(SECRET_PREFIX) else token
 
-    def start(cluster: Cluster, server: Server) -> AbstractContextManager[object]:
+    @contextmanager
+    def start(cluster: Cluster, server: Server) -> Iterator[None]:
         agent, cacert = make_agent(cluster), certificate and str(Path(certificate).resolve())
         content = server_file.ServerFile(_from_here(server.url), secret, cacert)
-        terminal.note(f"An operator's token is in {server_file.write(location, content)}")
-        return agent.running(server.stop)
+        with server_file.published(location, content) as path:
+            terminal.note(f"An operator's token is in {path}")
+            with agent.running(server.stop):
+                yield
 
     return start, secret
+
+
+def _own_token(location: str) -> str:
+    """Keep that of the last server, which a `steppe run` may still be using, or else make one."""
+    last = server_file.read(location, if_running=False)
+    return last.token if last else secrets.token_hex(24)
 
 
 def _from_here(url: str) -> str:

@@ -13,6 +13,7 @@ from steppe.api import Server
 from steppe.cli import main
 from steppe.client import Client
 from steppe.commands.common import server_file
+from steppe.control import Cluster
 from steppe.structs import EphemeralDisk
 from support.agents import NODE, Rig, job, task, until
 
@@ -46,6 +47,19 @@ def test_a_server_with_an_agent_makes_a_token_and_keeps_it_to_its_owner(folder):
             rig = Rig(client, folder)
             assert rig.output(rig.run(job(task("echo hi")))) == "hi\n"
         assert found.token not in server.stderr.readline() + server.stderr.readline()
+
+
+def test_work_goes_to_no_other_server_that_has_taken_the_address(cluster, folder, capsys):
+    Cluster.open(location := str(folder / "steppe.db")).close()
+    with Server(port=0).serving(cluster) as stranger:
+        with server_file.published(location, server_file.ServerFile(stranger.url, "secret")):
+            assert server_file.read(location)
+        assert main(["--db", location, "run", "--detach", "true"]) == 0
+    with Cluster.open(location) as own:
+        assert ([each.id for each in own.jobs()], cluster.jobs()) == (
+            capsys.readouterr().out.split(),
+            [],
+        )
 
 
 def test_a_task_that_fills_the_disk_says_so_and_others_go_on(idle, folder):
