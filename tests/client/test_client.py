@@ -53,6 +53,18 @@ def test_a_subscription_wakes_for_its_kinds_and_ends_with_its_client(client):
         client.nodes()
 
 
+def test_a_wait_outlasts_the_collection_of_one_of_its_jobs(client, cluster):
+    first, second = (client.submit(mock.batch_job()).job.id for _ in "12")
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(client.wait, [first, second], timeout=30)
+        client.stop_job(first)
+        client.settle()
+        client.collect_garbage()
+        assert cluster.find_job(first) is None
+        client.stop_job(second)
+        assert waiting.result() == {first: "cancelled", second: "cancelled"}
+
+
 def test_local_members_say_why_they_are_missing(client):
     with pytest.raises(AttributeError, match="no lock is held across a network"):
         client.batch()
