@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from itertools import count
 from time import monotonic
 
+from ..state.topics import Topic
 from ..structs.agents import LogAnswer, LogRequest
 
-Topic = tuple[str, str]
 Announce = Callable[[Collection[Topic]], None]
 _FORGOTTEN = 60
 """Seconds after which a request that no reader has repeated is dropped."""

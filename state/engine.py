@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from typing import Self
@@ -23,6 +23,7 @@ from .db.schema import Head
 from .loan import Lender
 from .snapshot import Snapshot
 from .tables.gaps import Gaps
+from .topics import CommitNews, news_at_hand
 from .transaction import JoinedTransaction, Transaction
 from .turns import Turns
 from .view import CachedRows, Columns, Specs
@@ -32,6 +33,8 @@ FEW_SPECS = 1024
 """A job is a dozen objects or more, and a full pass of Python's cycle collector visits each."""
 _ROWS_KEPT = 128, 2048
 """The least and the most that each cache keeps past a commit. The next transaction copies them."""
+Hear = Callable[[CommitNews | None], object]
+"""It gets None if anything may have changed. It runs on the thread that has committed."""
 
 
 class Engine:
@@ -54,7 +57,7 @@ class Engine:
         # Re-entrant, as the cycle collector may end a forgotten listener while it is held.
         self._publishing = threading.RLock()
         self.turns = Turns(self.database.identity)
-        self._listeners: frozenset[threading.Event] = frozenset()
+        self._listeners: frozenset[Hear] = frozenset()
         self.caches = Caches()
         self.gaps = Gaps(self.clock, self.database.beacon())
         self.closed = False
@@ -121,7 +124,8 @@ class Engine:
                     raise StoreError(f"the batch's writes were not stored: {cause}") from None
                 raise
         self._publish(tx.columns)
-        self.wake_listeners()
+        if self._listeners:
+            self.wake_listeners(news_at_hand(tx, before))
         for level, message, arguments in () if self.is_copy else tx.news:
             NEWS.log(level, message, *arguments)
 
@@ -164,17 +168,24 @@ class Engine:
     @contextmanager
     def listening(self, event: threading.Event | None = None) -> Iterator[threading.Event]:
         """Give an event that each commit sets, as does closing. Other processes must be polled."""
+        stirred = event or threading.Event()
+        with self.hearing(lambda _: stirred.set()):
+            yield stirred
+
+    @contextmanager
+    def hearing(self, hear: Hear) -> Iterator[None]:
+        """Have a function told of each commit of this process, and of closing."""
         with self._publishing:
-            self._listeners |= {event := event or threading.Event()}
+            self._listeners |= {hear}
         try:
-            yield event
+            yield
         finally:
             with self._publishing:
-                self._listeners -= {event}
+                self._listeners -= {hear}
 
-    def wake_listeners(self) -> None:
-        for event in self._listeners:
-            event.set()
+    def wake_listeners(self, news: CommitNews | None = None) -> None:
+        for hear in self._listeners:
+            hear(news)
 
     def _cached_at(self, head: Head) -> CachedRows:
         index, cached = self._cached

@@ -2,7 +2,8 @@
 
 from ...state.db.database import Servers
 from ...state.tables.tokens import REVOCATION
-from .front_ends import LoopInFront, Topic
+from ...state.topics import Topic
+from .front_ends import LoopInFront
 from .host import ClusterHost
 from .writer import Mergeable, Writer
 

@@ -6,10 +6,9 @@ from concurrent.futures import wait
 from threading import get_ident
 from typing import Protocol
 
+from ...state.topics import Topic
 from .writer import Writer
 
-Topic = tuple[str, str]
-"""A kind of the change log, with a key or with "" for any."""
 _POLL = 0.1
 _TURNS_TO_ARRIVE = 12
 """Of an event loop, which take a request from a new connection to the writer's queue."""

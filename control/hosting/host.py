@@ -10,7 +10,7 @@ import socket
 import threading
 from collections.abc import Callable, Collection, Generator, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from time import monotonic
 
@@ -19,9 +19,9 @@ import attrs
 from ...capacity import Provider
 from ...state.db.database import Database, Servers
 from ...state.log import entries
-from ...state.tables import listing
 from ...state.tables.timers import first_overdue_deadline
 from ...state.tables.tokens import has_had_tokens
+from ...state.topics import CommitNews, Topic, touched
 from ...structs import Commit, StoreError
 from ...structs.access import ANONYMOUS, acting
 from ..autoscaling.autoscaler import Autoscaler
@@ -68,6 +68,9 @@ class ClusterHost:
         self._owns_writer, self._relay = writer is None, relay
         self._engine, self._broker, self._front_end = autoscaler.engine, broker, front_end
         self._stopping, self._collect_at = threading.Event(), float("-inf")
+        self._has_commits, self._is_behind = threading.Event(), threading.Event()
+        """They wake the threads that schedule, and that read the log."""
+        self._telling = threading.Lock()
         self._capacity = None
         if provider is not None:
             self._capacity = CapacityLoop(autoscaler, provider, self._stopping)
@@ -82,7 +85,7 @@ class ClusterHost:
             self.index = snapshot.index
             """The latest that the front end has been told of."""
             self.has_had_tokens = has_had_tokens(snapshot)
-            """As of that index."""
+            """As of the last look at the log."""
             self._has_rules = broker.guard.may_schedule(snapshot)
         self.leadership = Leadership(
             self._engine.database, address, self._ask_for_grace, lambda: self._has_rules
@@ -92,8 +95,8 @@ class ClusterHost:
     def running(self) -> Iterator[None]:
         """Run the threads for the length of a block."""
         tasks = {
-            "schedule": lambda: self._repeat(self._schedule),
-            "watch": lambda: self._repeat(self._announce),
+            "schedule": lambda: self._repeat(self._schedule, self._has_commits),
+            "watch": lambda: self._repeat(self._announce, self._is_behind),
             "listen": lambda: self._repeat(self._answer_other_servers),
         }
         if self._owns_writer:
@@ -106,6 +109,7 @@ class ClusterHost:
         with (
             self._broker.listener.serving(self._front_end.flush),
             self._relay.announcing(self._front_end.announce),
+            self._engine.hearing(self._hear),
         ):
             for thread in threads:
                 thread.start()
@@ -138,7 +142,6 @@ class ClusterHost:
     def _stop(self) -> None:
         """End the threads. One that waits for a lock has promised nothing, and is left behind."""
         self._stopping.set()
-        self.awaited.set()
         if self._owns_writer:
             self.writer.stop()
         self._engine.wake_listeners()
@@ -146,10 +149,14 @@ class ClusterHost:
         for thread in [*self.threads, *(self._capacity.threads if self._capacity else ())]:
             thread.join(max(0, deadline - monotonic()))
 
-    def _repeat(self, step: Callable[[], None]) -> None:
-        """Take a step after each commit of this process, and at each poll. It outlasts failures."""
+    def _repeat(self, step: Callable[[], None], stirred: threading.Event | None = None) -> None:
+        """Take a step at each poll, and when `stirred`, or else after each commit of this process.
+
+        It outlasts failures.
+        """
         name = threading.current_thread().name
-        with self._engine.listening() as stirred, acting(ANONYMOUS):
+        waking = nullcontext(stirred) if stirred else self._engine.listening()
+        with waking as stirred, acting(ANONYMOUS):
             while not (self._stopping.is_set() or self._engine.closed):
                 if _try(step, name):
                     self.failing.pop(name, None)
@@ -180,11 +187,21 @@ class ClusterHost:
     def _may_go_on(self) -> bool:
         return self.leadership.is_ours and not self._stopping.is_set()
 
-    def _may_run_cycle(self, end_of_turn: float) -> bool:
-        if monotonic() >= end_of_turn:
-            return False
-        self.writer.precedence.before_cycle()
-        return self._may_go_on()
+    def _has_work(self) -> bool:
+        """Whether anything is due. If not, the commits so far need wake the scheduler no more."""
+        self._has_commits.clear()
+        if is_due := bool((due := self._broker.next_due()) and due <= self._engine.clock.now()):
+            self._has_commits.set()
+        return is_due
+
+    def _cycles(self, end_of_turn: float) -> Iterator[bool]:
+        """Say before each cycle whether it may run."""
+        while True:
+            self.writer.precedence.before_cycle()
+            yield self._may_go_on()
+            self.writer.precedence.after_cycle()
+            if monotonic() >= end_of_turn or not self._has_work():
+                return
 
     def _schedule(self) -> None:
         if not self._may_begin():
@@ -196,7 +213,7 @@ class ClusterHost:
                 self._front_end.flush()
             started = monotonic()
             self.counts.evaluations += self._broker.settle(
-                partial(self._may_run_cycle, started + _LONGEST_TURN),
+                partial(next, self._cycles(started + _LONGEST_TURN), False),
                 now,
                 before_plan=self.writer.precedence.before_plan,
             )
@@ -217,13 +234,27 @@ class ClusterHost:
             with self._engine.snapshot() as snapshot:
                 self._has_rules = self._broker.guard.may_schedule(snapshot)
 
+    def _hear(self, news: CommitNews | None) -> None:
+        """Pass on a commit of this process from its own thread, unless the log must be read."""
+        self._has_commits.set()
+        if news and news.since <= self.index:
+            self._tell(news.last_index, lambda: news.topics)
+        else:
+            self._is_behind.set()
+
     def _announce(self) -> None:
-        """Tell of what has changed. Whoever waits later reads the store first, and misses none."""
+        """Tell of what the log has that `_hear` has not passed on, such as others' commits."""
+        since = self.index
         with self._engine.snapshot() as snapshot:
-            if snapshot.index != self.index and self.awaited.is_set():
-                self._front_end.announce(listing.touched(snapshot, self.index))
-            self.index, self.has_had_tokens = snapshot.index, has_had_tokens(snapshot)
-        self.awaited.wait(_POLL)  # while nobody waits, commits need not wake this thread
+            self._tell(snapshot.index, partial(touched, snapshot, since))
+            self.has_had_tokens = has_had_tokens(snapshot)
+
+    def _tell(self, index: int, topics: Callable[[], Collection[Topic]]) -> None:
+        """Tell of the changes up to an index. Whoever waits later reads the store first."""
+        if index > self.index and self.awaited.is_set():
+            self._front_end.announce(topics())
+        with self._telling:
+            self.index = max(self.index, index)
 
 
 def _try(step: Callable[[], None], thread: str) -> bool:

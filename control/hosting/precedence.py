@@ -8,12 +8,18 @@ and more jobs share what a cycle and its commit cost. A lone job waits for nothi
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Event
-from time import monotonic
+from time import monotonic, sleep
 
 from ...scheduler.plan.overlay import MOST_JOBS
 
 _PATIENCE = 0.1
 """Seconds after which a cycle gives way no more."""
+_GATHERED, _LULL = 6, 0.005
+"""After a cycle that a write ran into, the next waits for so many commits, or for such a lull.
+
+A client that sends one job after another leaves the writer idle after each, and would otherwise
+get a cycle for each.
+"""
 
 
 class Precedence:
@@ -25,6 +31,13 @@ class Precedence:
         self.idle.set()
         self._resting.set()
         self._until, self._plans = 0.0, 0
+        self._commits, self._last_commit, self._gathers = 0, 0.0, False
+        """The writer's commits since the last cycle began, and when it was last at one."""
+
+    def note_idle(self) -> None:
+        """Mark that the writer has no writes left."""
+        self._last_commit = monotonic()
+        self.idle.set()
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -33,13 +46,26 @@ class Precedence:
         try:
             yield
         finally:
+            self._commits += 1
             self._resting.set()
 
     def before_cycle(self) -> None:
         """Wait until no write is left. After a full cycle scheduling is behind, and does not."""
         patience = 0 if self._plans >= MOST_JOBS else _PATIENCE
         self._until, self._plans = monotonic() + patience, 0
-        self.idle.wait(patience)
+        while self._gathers and (left := self._left_to_gather()) > 0:
+            sleep(left)
+        self.idle.wait(self._until - monotonic())
+        self._commits = 0
+
+    def after_cycle(self) -> None:
+        """Note whether writes are streaming in. Whoever waits for each cycle sends none in it."""
+        self._gathers = self._commits > 0 or not self.idle.is_set()
+
+    def _left_to_gather(self) -> float:
+        now = monotonic()
+        quiet_since = self._last_commit if self.idle.is_set() else now
+        return min(self._until, quiet_since + _LULL) - now if self._commits < _GATHERED else 0
 
     def before_plan(self) -> None:
         """Wait while the writer runs writes."""

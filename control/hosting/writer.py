@@ -88,9 +88,9 @@ class Writer:
                 self._commit([first])
                 self._began = None
             if self._queue.empty():
-                self.precedence.idle.set()
+                self.precedence.note_idle()
             del first  # its request may be large
-        self.precedence.idle.set()
+        self.precedence.note_idle()
 
     def _on_commit(self, writes: int) -> None:
         self.commits += 1

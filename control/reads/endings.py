@@ -7,9 +7,9 @@ from zlib import crc32
 from ...state.reads import Reads
 from ...state.snapshot import Snapshot
 from ...state.tables.alloc_states import job_rows_since
-from ...state.tables.listing import job_topic
 from ...state.tables.outcomes import JobStanding, job_standings
 from ...state.tables.queries import text
+from ...state.topics import job_topic
 from ...structs import Conflict, Outcome, TimedOut
 from ...structs.errors import brief
 from ...structs.faults import Faults

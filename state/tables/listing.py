@@ -14,8 +14,7 @@ from ...structs.codec.packing import unpack, unpack_plain
 from ...structs.frozen import FrozenDict
 from ..db import schema as s
 from ..db.link import Row, among, matching
-from ..log import changes
-from ..view import NODE_ALLOCATIONS, View
+from ..view import View
 from .alloc_reads import SELECT_ALLOCS, JobKey, alloc_rows, only_live, rows_by_id
 from .evals import IS_OPEN
 from .jobs import SELECT_JOBS, jobs_from, unpack_summary
@@ -238,24 +237,6 @@ def counts(
     """Count the rows that have each status."""
     query, the = narrowed(_by_status(table), table, namespace, **equal)
     return dict(view.link.rows(query, **the))
-
-
-def touched(view: View, since: int) -> set[tuple[str, str]]:
-    """Return the kinds changed after an index, each with "", and three of them by key too.
-
-    Those are `node_allocations` by node, and `job` and `job_summary` as `job_topic` has them.
-    """
-    topics = set[tuple[str, str]]()
-    for each in changes(view, since):
-        topics.add((each.kind, ""))
-        if each.kind in ("job", "job_summary"):
-            topics.update(job_topic(key, each.kind) for key in each.keys)
-    return topics | {(NODE_ALLOCATIONS, key) for key in view.logged_keys(NODE_ALLOCATIONS, since)}
-
-
-def job_topic(key: tuple[str, str], kind: str = "job") -> tuple[str, str]:
-    """Name one job's changes of a kind. A `job` changes with its version, status or outcome."""
-    return kind, "/".join(key)
 
 
 def summary_totals(view: View) -> Counter[str]:
