@@ -46,6 +46,7 @@ bench: .venv/has-steppe
 	$(BIN)/python bench/scale.py
 	$(BIN)/python bench/operations.py
 	$(BIN)/python bench/startup.py
+	$(BIN)/python bench/usage.py
 
 # Moves every pin to the newest release that pyproject.toml allows.
 pins: clean

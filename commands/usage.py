@@ -87,5 +87,5 @@ def _show(totals: Sequence[UsageTotal], by: Sequence[UsageKey]) -> None:
     for row, (*hours, started) in zip(rows, amounts, strict=True):
         row += [*(f"{each:,.2f}" for each in hours), f"{started:,}"]
     titles = [*map(str.title, by), "GPU hours", "CPU GHz hours", "Memory GB hours", "Started"]
-    # `table` hides a column `Namespace` that only ever says `default`, but this one was asked for.
-    terminal.table(rows, {f"{title} ": itemgetter(at) for at, title in enumerate(titles)})
+    columns = {title: itemgetter(at) for at, title in enumerate(titles)}
+    terminal.table(rows, columns, names_default=True)

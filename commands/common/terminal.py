@@ -105,15 +105,17 @@ def table(
     more: str = "--all shows them",
     total: int = 0,
     indent: str = "",
+    names_default: bool = False,
 ) -> None:
     """Print a row for each item, under the `title` if there are any. No line is wrapped.
 
-    An empty column is left out, and so is `Namespace` if all are in the default one.
+    An empty column is left out. Without `names_default`, so is a `Namespace` of only `default`.
     Past `limit`, a note counts the rest of these or of a `total`, and `more` says how to see them.
     """
     shown = items[:limit]
     cells = {name: [_cell(read(item)) for item in shown] for name, read in columns.items()}
-    if "Namespace" in columns and all(columns["Namespace"](each) == "default" for each in items):
+    namespace = None if names_default else columns.get("Namespace")
+    if namespace and all(namespace(each) == "default" for each in items):
         del cells["Namespace"]
     filled = [[name, *(c or "-" for c in column)] for name, column in cells.items() if any(column)]
     if not filled:
