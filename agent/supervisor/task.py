@@ -13,7 +13,7 @@ from .output import LOGS, LogWriter
 from .record import TaskAttempt, note, open_record
 
 _LOOK = 1.0
-"""Seconds between looks at its memory and the disk."""
+"""Seconds between looks at its memory."""
 _STRIKES = 3
 """How many looks in a row must find it above its memory."""
 _KILL_AGAIN = 0.05
@@ -36,11 +36,12 @@ class Supervised:
         self._is_over = False
         self._look_at, self._kill_at = time.monotonic() + _LOOK, math.inf
         self._offspring, self._strikes = processes.Offspring(), 0
+        self._disk = disk.DiskWatch(order.folder, order.disk, self._disk_used)
 
     @property
     def due(self) -> float:
         """The `monotonic` time at which it needs `keep_time`."""
-        return min(self._look_at, self._kill_at)
+        return min(self._look_at, self._disk.due, self._kill_at)
 
     def start(self) -> None:
         """Record it, and start it. If that cannot be done it is over, and says why."""
@@ -124,8 +125,9 @@ class Supervised:
                 self._is_over = True
         if now >= self._look_at:
             self._watch_memory()
-            self._watch_disk()
             self._look_at = time.monotonic() + _LOOK
+        if now >= self._disk.due and (used := self._disk.look()):
+            self._blame_for_disk(used)
 
     def _signal(self, number: int) -> int:
         own = processes.descendants([os.getpid()], processes.all_processes())
@@ -138,13 +140,10 @@ class Supervised:
         if self._strikes >= _STRIKES:
             self._kill(f"killed: it used {used // MB:,} MB of memory, and may use {limit:,} MB")
 
-    def _watch_disk(self) -> None:
-        order = self.order
-        with suppress(OSError):
-            if disk.is_nearly_full(order.folder) and (used := self._disk_used()) > order.disk:
-                amounts = f"it used {used:,} MB, and its ephemeral_disk is {order.disk:,} MB"
-                self._kill(f"killed as the disk was nearly full: {amounts}")
-                self._amend(filled_disk=True, final=True)
+    def _blame_for_disk(self, used: int) -> None:
+        amounts = f"it used {used:,} MB, and its ephemeral_disk is {self.order.disk:,} MB"
+        self._kill(f"killed as the disk was nearly full: {amounts}")
+        self._amend(filled_disk=True, final=True)
 
     def _disk_used(self) -> int:
         with launch.acting_as(self._account):
@@ -174,8 +173,8 @@ class Supervised:
         return is_noted
 
     def _judge(self, code: int) -> None:
-        if code and not self.attempt.message:
-            self._watch_disk()  # it may have run into the end of the disk between two looks
+        if code and not self.attempt.message and (used := self._disk.excess()):
+            self._blame_for_disk(used)  # it has run into the end of the disk between two looks
         how = f"exited with {code}" if code >= 0 else f"ended by signal {-code}"
         if self.attempt.filled_disk and code > 0:
             self._amend(message=self.attempt.message.replace("killed", how, 1))
