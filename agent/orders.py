@@ -135,7 +135,7 @@ def _account(alloc: Allocation, task: Task, node: Node) -> str:
             raise CannotStart(f'only an agent that is root can run a task as "{task.user}"')
         return ""
     if not user:
-        raise CannotStart("its job has no User to run as; submit it again, with a token")
+        raise CannotStart("its job has no User to run as; purge it, and submit it with a token")
     return task.user or user
 
 

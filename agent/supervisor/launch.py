@@ -118,9 +118,8 @@ def furnish(order: StartOrder) -> None:
 
 def spawn(order: StartOrder, env: dict[str, str], stdout: int, stderr: int) -> int:
     """Start the task in a session of its own. The C library does not copy this process for it."""
-    os.putenv("PATH", env["PATH"])
     try:
-        with _pinned(order.cores):
+        with _searching(env["PATH"]), _pinned(order.cores):
             return os.posix_spawnp(
                 order.argv[0],
                 order.argv,
@@ -132,6 +131,16 @@ def spawn(order: StartOrder, env: dict[str, str], stdout: int, stderr: int) -> i
     except OSError as error:
         code = 127 if error.errno == errno.ENOENT else 126
         raise CannotStart(f'cannot run "{order.argv[0]}": {error.strerror}', code) from None
+
+
+@contextmanager
+def _searching(path: str) -> Iterator[None]:
+    """Have a task's PATH in a block. It must be gone before this process is root again."""
+    os.putenv("PATH", path)
+    try:
+        yield
+    finally:
+        os.unsetenv("PATH")
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """What one task is given, and how it ends."""
 
 import os
+import subprocess
 import sys
 from datetime import timedelta
 
@@ -161,3 +162,14 @@ def test_work_is_complete_once_its_max_run_duration_is_up(rig):
     alloc = rig.run(job(task(FOR_EVER), max_run_duration=timedelta(seconds=0.2)))
     assert alloc.client_status == "complete"
     assert "max_run_duration" in alloc.task_states["main"].message
+
+
+def test_a_tasks_path_does_not_stay_with_its_supervisor():
+    script = """if True:
+        import os, types
+        from steppe.agent.supervisor.launch import spawn
+        order = types.SimpleNamespace(argv=["true"], cores=[])
+        os.waitpid(spawn(order, {"PATH": "/theirs:/bin"}, 1, 2), 0)
+        os.execv("/usr/bin/env", ["env"])
+    """
+    assert b"/theirs" not in subprocess.check_output([sys.executable, "-c", script])
