@@ -140,6 +140,8 @@ class Capacity:
 
     def simulate_boot(self, node_id: str, delay: timedelta | None) -> None:
         """Have a booting node register as a simulated one after a delay. None calls that off."""
+        (faults := Faults()).name("node_id", node_id)
+        faults.raise_any("the boot")
         with self._engine.operation() as tx:
             if delay is None:
                 cancel_timers(tx, boots.TIMER, [node_id])

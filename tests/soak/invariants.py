@@ -32,8 +32,9 @@ def require(holds, kind, *details):
 
 def settle(world):
     """It ends within a bound, and leaves nothing to do for either process."""
-    # One that has been open for longer may be the first to miss a silent node.
-    for each in (world.other, world.cluster) if world.silent else (world.cluster,):
+    # One that has been open for longer may be the first to miss a node that does not beat.
+    away = (n for n in world.cluster.nodes() if n.heartbeat_ttl and n.status != "ready")
+    for each in (world.other, world.cluster) if world.silent or any(away) else (world.cluster,):
         rounds = iter(range(MOST_ROUNDS, 0, -1))
         each._broker.settle(partial(next, rounds, 0))
         require(next(rounds, 0), "settle did not end")

@@ -174,6 +174,17 @@ def test_a_fault_that_is_put_back_is_found(monkeypatch, name, fault, kind):
     assert play(HISTORIES[name])[0].kind == kind
 
 
+def test_a_disconnected_node_may_be_missed_first_by_either_process():
+    history = [
+        [("node", {"name": "a", "real": True, "ttl": 60})],
+        [("mishap", {"pick": "a", "status": "disconnected"})],
+        [("wait", {"seconds": 40})],
+        [("reopen", {})],
+        [("wait", {})],
+    ]
+    assert play(history)[0] is None
+
+
 def test_a_finding_is_shrunk_to_what_it_needs(monkeypatch):
     monkeypatch.setattr(volumes, "evaluate_users", lambda *_: None)
     noise = [*nodes("b", cpu=2000), submit("web1", {"count": 2})]
