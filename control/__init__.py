@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .values import (
         CardAmounts,
         CardUsage,
+        ElementCounts,
         JobRequest,
         NodeAmounts,
         NodeUsage,
@@ -40,6 +41,7 @@ __all__ = [
     "CardUsage",
     "Clock",
     "Cluster",
+    "ElementCounts",
     "JobPlan",
     "JobRequest",
     "ManualClock",

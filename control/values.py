@@ -119,6 +119,22 @@ class JobListing:
 
 
 @attrs.frozen(kw_only=True)
+class ElementCounts:
+    """The elements of one group of a batch job, by how they stand. They add up to its count."""
+
+    waiting: int = 0
+    """Those that have yet to be placed, or will be placed again."""
+    running: int = 0
+    """Those that have a live allocation."""
+    succeeded: int = 0
+    failed: int = 0
+    """Those that have failed, and will not be placed again."""
+    cancelled: int = 0
+    failed_indexes: str = ""
+    """As ranges, such as `3-5,9`."""
+
+
+@attrs.frozen(kw_only=True)
 class GroupHealth:
     """The live allocations of one group, counted by what their executors have said of them."""
 

@@ -364,6 +364,10 @@ class Allocation:
     force_reschedule: bool = False
     overran: bool = False
     """Its job reached its `max_runtime`, so it ends as failed."""
+    timed_out: bool = False
+    """It reached its group's `max_run_duration`, so it has failed, and is not rescheduled."""
+    cancelled: bool = False
+    """A user ended its element, so it is not replaced."""
     backfill: bool = False
     """It started on a reserved node, and is evicted once that lets the reservation's job start."""
     adopted: bool = False
@@ -435,7 +439,8 @@ class Allocation:
     @property
     def outcome(self) -> Outcome | None:
         """How it has ended, once it is terminal. One that was stopped or evicted is `cancelled`."""
-        return outcome_of(self.desired_status, self.client_status, self.interrupted, self.overran)
+        too_slow = self.overran or self.timed_out
+        return outcome_of(self.desired_status, self.client_status, self.interrupted, too_slow)
 
     @property
     def out_of_contact_since(self) -> datetime | None:
@@ -449,14 +454,13 @@ allocation_from, metrics_from = sparse(Allocation), sparse(PlacementMetrics)
 resources_from, task_from = sparse(AllocatedResources), sparse(AllocatedTask)
 
 
-def outcome_of(desired: str, client: str, interrupted: bool, overran: bool) -> Outcome | None:
-    """Judge an allocation by its statuses, and its fields of these names."""
+def outcome_of(desired: str, client: str, interrupted: bool, too_slow: bool) -> Outcome | None:
+    """Judge an allocation by its statuses, and by whether it was stopped or ran out of time."""
     if desired == "run" and client not in ENDED:
         return None
-    if client == "complete" and not interrupted:
-        return Outcome.SUCCEEDED
-    has_failed = overran or client == "lost" or (client == "failed" and not interrupted)
-    return Outcome.FAILED if has_failed else Outcome.CANCELLED
+    if too_slow or client == "lost" or (client == "failed" and not interrupted):
+        return Outcome.FAILED
+    return Outcome.SUCCEEDED if client == "complete" and not interrupted else Outcome.CANCELLED
 
 
 def name_index(name: str) -> int:

@@ -470,6 +470,10 @@ class Job:
     """`pending`, `running` or `dead`."""
     outcome: Outcome | None = field(None, SERVER)
     """`succeeded`, `failed` or `cancelled`, for a batch or sysbatch job that is dead."""
+    held: bool = field(False, SERVER)
+    """Whether `hold_job` keeps its waiting elements from being placed."""
+    same_since: Mapping[str, int] = field(EMPTY, SERVER, internal=True, shown=False)
+    """For a batch job's groups, the earlier version since which all changes were in place."""
     stable: bool = field(False, SERVER)
     """Whether this version's deployment succeeded."""
     tag: VersionTag | None = field(None, SERVER, json="VersionTag")
@@ -514,6 +518,16 @@ class Job:
             if group.name == name:
                 return group
         return None
+
+    @property
+    def is_throttled(self) -> bool:
+        """Whether any of its groups has a `max_concurrent`."""
+        return any(group.max_concurrent for group in self.groups)
+
+    def inherits(self, version: "Job", group: str) -> bool:
+        """Whether a group's elements that have succeeded under a version count for this one."""
+        first = self.same_since.get(group, self.version)
+        return version.create_index == self.create_index and first <= version.version
 
     def time_limit(self, group: str) -> timedelta | None:
         """How long an allocation of a group may run, from when it is placed."""

@@ -15,7 +15,7 @@ if MYPY:
 
 
 class Reason(StrEnum):
-    """Why a job in a queue, a gang, or a job with a topology or a scheduler of its own waits."""
+    """Why a job waits. One that only lacks room has none, unless it is placed unit by unit."""
 
     OVER_LIMIT = "over_limit"
     NON_PREEMPTIBLE_OVER_QUOTA = "non_preemptible_over_quota"
@@ -31,6 +31,8 @@ class Reason(StrEnum):
     FILTERED = "filtered"
     SEARCH_BUDGET = "search_budget"
     SCHEDULER = "scheduler"
+    HELD = "held"
+    THROTTLED = "throttled"
 
 
 _UNITS = {"cpu": "MHz", "memory": "MB", "gpu": "GPUs"}
@@ -56,6 +58,8 @@ _WORDS = {
     Reason.FILTERED: "a rule leaves it no node ({detail})",
     Reason.SEARCH_BUDGET: "the search for victims gave up; raise the scheduler's search_budget",
     Reason.SCHEDULER: "{detail}",
+    Reason.HELD: "no more of it is placed until it is released",
+    Reason.THROTTLED: "{detail}",
 }
 
 
@@ -90,6 +94,11 @@ class Waiting:
     def is_bound(self) -> bool:
         """Whether a limit or a quota stops it, whatever the nodes have free."""
         return self.reason in (Reason.OVER_LIMIT, Reason.NON_PREEMPTIBLE_OVER_QUOTA)
+
+    @property
+    def is_withheld(self) -> bool:
+        """Whether the job itself asks for no room yet."""
+        return self.reason in (Reason.HELD, Reason.THROTTLED)
 
     def __str__(self) -> str:
         fields = {name: getattr(self, name) for name in ("queue", "held", "ask", "bound", "detail")}

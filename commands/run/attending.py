@@ -104,11 +104,13 @@ class _Attendant:
                 (*own.constraint_filtered, *own.dimension_exhausted) for own in each.failed.values()
             )
             reason = each.waiting.reason if each.waiting else tuple(rules)
+            if reason == "throttled":
+                continue  # as the user asked
             if reason not in self._reasons:
                 with suppress(StoreError, NotFound):
                     self._reasons.add(reason)
                     told = self._client.explain(self._job.id, namespace=self._job.namespace)
-                    if any(group.unplaced for group in told.groups):
+                    if told.waiting or any(group.unplaced for group in told.groups):
                         terminal.note(f"Job {words.scoped(*self._job.key)} waits:\n{told}")
 
     def _conclude(self, progress: JobProgress) -> int:
@@ -135,8 +137,10 @@ def _blame(alloc: Allocation) -> tuple[bool, float, int]:
 
 def _fate(alloc: Allocation) -> str:
     """Word how an allocation has ended."""
-    if alloc.overran:
-        return f"reached its time limit of {words.span(alloc.job.max_runtime)}"
+    if alloc.overran or alloc.timed_out:
+        return f"reached its time limit of {words.span(alloc.time_limit)}"
+    if alloc.cancelled and alloc.interrupted:
+        return "was cancelled"
     if alloc.client_status in ("lost", "unknown"):
         return f"was lost with node {alloc.node_name}"
     if alloc.desired_status == "evict":

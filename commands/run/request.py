@@ -26,6 +26,7 @@ class RunRequest(NamedTuple):
     disk: int
     gpus: Sequence[DeviceRequest]
     copies: int
+    max_concurrent: int | None
     gang: bool
     queue: str
     priority: int
@@ -39,9 +40,12 @@ class RunRequest(NamedTuple):
         mark = os.urandom(5).hex()
         program = re.sub(r"[^A-Za-z0-9_.]+", "-", Path(self.words[0]).name)[:32].strip("-.")
         retries = ReschedulePolicy(attempts=self.retries, interval=_EVER, delay=_RETRY_DELAY)
+        is_sweep = self.copies > 1 and not self.gang
         group = TaskGroup(
             name="main",
             count=self.copies,
+            max_concurrent=self.max_concurrent,
+            max_run_duration=self.time if is_sweep else None,
             tasks=[self._task()],
             disk=EphemeralDisk(size=self.disk),
             restart=RestartPolicy(attempts=0),
@@ -54,7 +58,7 @@ class RunRequest(NamedTuple):
             groups=[group],
             priority=self.priority,
             queue=self.queue,
-            max_runtime=self.time,
+            max_runtime=None if is_sweep else self.time,
             gang=Gang(restart="all") if self.gang else None,
             meta={} if self.name is None else {"run": mark},
         )

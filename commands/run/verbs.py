@@ -46,11 +46,12 @@ _POSITIVE, _NOT_NEGATIVE = click.IntRange(min=1), click.IntRange(min=0)
     "--gpus", default="0", callback=amounts.gpus, metavar="N", help="Cards, or 0.25 of one."
 )
 @click.option("--count", "copies", type=_POSITIVE, default=1, metavar="N", help="So many copies.")
+@click.option("--max-concurrent", type=_POSITIVE, metavar="N", help="Run no more at once.")
 @click.option("--gang", is_flag=True, help="Start and restart the copies together.")
 @click.option("--queue", default="", metavar="NAME", help="The queue to wait in.")
 @click.option("--priority", type=click.IntRange(1, 100), default=50, metavar="N", help="Else 50.")
 @click.option(
-    "--time", callback=amounts.time, metavar="SPAN", help="Fail after 1h30m, or 01:30:00."
+    "--time", callback=amounts.time, metavar="SPAN", help="Fail a copy after 1h30m, or 01:30:00."
 )
 @click.option(
     "--env",
@@ -92,6 +93,8 @@ def _check(request: RunRequest) -> None:
         raise click.UsageError("The COMMAND is empty.")
     if request.cpu and request.cores:
         raise click.UsageError("--cpu does not go with --cores.")
+    if request.gang and request.max_concurrent:
+        raise click.UsageError("--max-concurrent does not go with --gang, which runs all at once.")
     if (cpu := request.cpu) and cpu <= _MOST_CORES_MEANT:
         terminal.warn(f"--cpu {cpu} books {cpu} MHz; for whole cores, give --cores {cpu}")
 

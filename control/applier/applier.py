@@ -275,7 +275,7 @@ def _blocked(
     """A victim has just lost to a better claim, so where it can, it is blocked at once."""
     others = tx.open_evaluations(job.key)
     changing = any(each.job.job_modify_index != job.job_modify_index for each in lost)
-    if job.gang or job.run_once:
+    if job.gang or job.run_once or job.held or job.is_throttled:
         return [evaluation]
     if changing or any(e.status != "blocked" or not e.waiting for e in others):
         return [evaluation]

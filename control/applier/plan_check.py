@@ -136,10 +136,11 @@ class PlanCheck:
     def _has_moved_on(self, victim: Allocation) -> bool:
         """Its own job's plan may have raised its priority, or added to its history.
 
-        Or it has been resized, which its queue's share and the choice of victims rest on.
+        Or it has been resized, which its queue's share and the choice of victims rest on. Or it
+        has been marked to stop, perhaps for good, and so must not be moved.
         """
         stored = self.before[victim.id].full
-        facts = [(a.job.job_modify_index, a.history, a.charge) for a in (stored, victim)]
+        facts = [(a.job.job_modify_index, a.history, a.charge, a.migrate) for a in (stored, victim)]
         return facts[0] != facts[1]
 
     def _reject_dependents(self) -> bool:
@@ -219,7 +220,8 @@ class PlanCheck:
                 continue
             for_room = must_wait_for(part, releasing.get(part.node_id, {}))
             for alloc, waits in zip(part.placed, for_room, strict=True):
-                waits_for = tuple(dict.fromkeys([*waits, *self._waits.get(alloc.id, ())]))
+                awaited = [*alloc.waits_for, *waits, *self._waits.get(alloc.id, ())]
+                waits_for = tuple(dict.fromkeys(awaited))
                 yield amended(alloc, waits_for=waits_for) if waits_for else alloc
 
 

@@ -8,7 +8,7 @@ import attrs
 
 from ...scheduler.explain import schedule_and_explain
 from ...scheduler.reconcile.changes import is_outdated
-from ...scheduler.reconcile.roles import has_finished
+from ...scheduler.reconcile.roles import is_done
 from ...state.engine import Engine
 from ...state.snapshot import Snapshot
 from ...state.tables.alloc_reads import JobKey
@@ -197,8 +197,8 @@ def _is_at_count(job: Job, rows: Sequence[AllocRow]) -> bool:
     """Whether each group is whole. A halted deployment or a retry leaves it short unqueued."""
 
     def serves(row: AllocRow) -> bool:
-        return not row.terminal or (job.type.finishes and has_finished(row))
+        return is_done(row, job) if row.terminal else not is_outdated(row, job)
 
-    serving = {(row.group, row.name) for row in rows if serves(row) and not is_outdated(row, job)}
+    serving = {(row.group, row.name) for row in rows if serves(row)}
     counts = Counter(group for group, _ in serving)
     return all(counts[group.name] >= group.count for group in job.groups)

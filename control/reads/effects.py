@@ -7,7 +7,7 @@ from heapq import nsmallest
 
 from ...state.columns.fleet import Fleet
 from ...state.snapshot import Snapshot
-from ...state.tables.rows import AllocRow
+from ...state.tables.rows import OVERRAN, TIMED_OUT, AllocRow
 from ..values import AllocationChange, Effects, JobKey, NodeChange
 from .allocations import unreported
 
@@ -54,7 +54,8 @@ def _what_happened(row: AllocRow, *, new: bool) -> str:
         return "evicted"
     if new:
         return "placed"
-    why = " at max_runtime" if row.job.max_runtime and row.full.overran else ""
+    why = " at max_runtime" if row.flags & OVERRAN else ""
+    why = " at max_run_duration" if row.flags & TIMED_OUT else why
     if row.client_status in ("failed", "lost"):
         return row.client_status + why
     if row.desired_status == "stop":

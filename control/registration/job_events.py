@@ -94,6 +94,20 @@ def evaluate(tx: Transaction, job: Job, trigger: Trigger, new_id: NewId) -> Eval
     return save_evals(tx, [evaluation_for(job, new_id(), trigger)])[0]
 
 
+def look_again(
+    tx: Transaction, job: Job, new_id: NewId, trigger: Trigger = Trigger.JOB_REGISTER
+) -> Evaluation:
+    """Have a job evaluated again, where it stands in line. A plan that is under way is dropped.
+
+    Outside the queues, its place is that of its blocked evaluation.
+    """
+    tx.tallies[job.key].planned = True
+    blocked = [each for each in tx.open_evaluations(job.key) if each.status == "blocked"]
+    if job.queue or not blocked:
+        return evaluate(tx, job, trigger, new_id)
+    return save_evals(tx, [attrs.evolve(blocked[-1], wait_until=tx.now)])[0]
+
+
 def source_of(snapshot: Snapshot, job: Job) -> JobSource | None:
     """Return the file that a version was made from, if that is kept."""
     return snapshot.job_source(job.id, job.version, namespace=job.namespace)

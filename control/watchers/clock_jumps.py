@@ -63,7 +63,7 @@ def _restart_runtimes(tx: Transaction, timers: Sequence[Timer]) -> None:
     due = {
         each.key: min(each.due, tx.now + longest)
         for each in timers
-        if (row := rows.get(each.key)) and (longest := row.job.max_runtime)
+        if (row := rows.get(each.key)) and (longest := row.job.time_limit(row.group))
     }
     set_timers(tx, MAX_RUNTIME, due)
 

@@ -190,12 +190,13 @@ def _paced(tx: Transaction, job: Job, leaving: Sequence[AllocRow]) -> Iterator[A
         yield from islice(waiting, max(0, judged[group.name] - floor))
 
 
+def _ends_by_drain(job: Job) -> bool:
+    """Batch work is not run again, as in Nomad, unless its gang needs it or it has a queue."""
+    return job.type.finishes and not (job.gang or job.queue)
+
+
 def _mark(tx: Transaction, rows: Sequence[AllocRow], new_id: NewId) -> None:
-    # Batch work is not run again, unless its gang needs it.
-    marked = [
-        amended(row.full, migrate=True, drained=row.job.type.finishes and not row.job.gang)
-        for row in rows
-    ]
+    marked = [amended(row.full, migrate=True, drained=_ends_by_drain(row.job)) for row in rows]
     save_allocs(tx, marked, {row.id: row for row in rows})
     jobs = [tx.find_job(key) or job for key, job in {r.job.key: r.job for r in rows}.items()]
     save_evals(tx, [evaluation_for(job, new_id(), Trigger.NODE_DRAIN) for job in jobs])

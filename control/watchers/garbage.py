@@ -153,11 +153,12 @@ def _is_mid_deployment(tx: Transaction, job: Job) -> bool:
 
 def _is_needed(row: AllocRow, job: Job | None, unsettled: bool) -> bool:
     """Whether the job's next evaluation would decide otherwise without this ended allocation."""
-    if job is None or row.job.create_index != job.create_index or job.stop:
+    if job is None or row.job.create_index != job.create_index:
         return False
-    if (job.type.finishes or job.run_once) and not is_outdated(row, job):
+    state = row.group, row.client_status, row.flags
+    if (job.type.finishes or job.run_once) and garbage.decides_element(job, row.job, *state):
         return True
-    if row.flags & REPLACED:
+    if job.stop or row.flags & REPLACED:
         return False
     # A sysbatch job stays done with a node across versions that change nothing for its tasks.
     if job.type is JobType.SYSBATCH:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 import attrs
 
 from ...scheduler.interface import NewId
+from ...scheduler.reconcile.changes import TIMED_OUT
 from ...scheduler.reconcile.recovery import failure_time, next_retry
 from ...state.tables.alloc_reads import JobKey
 from ...state.tables.allocs import save_allocs
@@ -96,13 +97,25 @@ def _check(tx: Transaction, reports: Sequence[Report], before: dict[str, AllocRo
 def _reported(tx: Transaction, alloc: Allocation, report: Report) -> Allocation:
     if alloc.overran and report.status is ClientStatus.COMPLETE:
         report = attrs.evolve(report, status=ClientStatus.FAILED)
+    if _ended_at_its_limit(alloc, report):
+        alloc = amended(alloc, timed_out=True)
     return amended(
         alloc,
         client_status=report.status,
-        client_description="",
+        client_description=TIMED_OUT if alloc.timed_out else "",
         task_states=report.task_states or derive_states(alloc, report.status, tx.now),
         healthy=_verdict(tx, alloc, report),
     )
+
+
+def _ended_at_its_limit(alloc: Allocation, report: Report) -> bool:
+    """Whether the executor has enforced `max_run_duration` itself, before the cluster could."""
+    group = alloc.task_group if report.status is ClientStatus.COMPLETE else None
+    if not (group and group.max_run_duration) or alloc.terminal:
+        return False
+    starts = [each.started_at for each in report.task_states.values() if each.started_at]
+    ends = [each.finished_at for each in report.task_states.values() if each.finished_at]
+    return bool(starts and ends) and max(ends) - min(starts) >= group.max_run_duration
 
 
 def _verdict(tx: Transaction, alloc: Allocation, report: Report) -> bool | None:
@@ -121,10 +134,12 @@ def _trigger(tx: Transaction, job: Job, old: AllocRow, alloc: Allocation) -> Tri
         return None if alloc.client_status is ClientStatus.COMPLETE else Trigger.ALLOC_FAILURE
     group = job.group(alloc.group)
     has_just_failed = alloc.client_status is ClientStatus.FAILED and not old.terminal
-    if has_just_failed and group and not (job.type.on_every_node or _is_last(alloc, job)):
-        retry = next_retry(alloc, group.reschedule, failure_time(alloc, tx.now))
-        return Trigger.ALLOC_FAILURE if retry else None
-    return None
+    may_retry = has_just_failed and not (job.type.on_every_node or _is_last(alloc, job))
+    if may_retry and group and next_retry(alloc, group.reschedule, failure_time(alloc, tx.now)):
+        return Trigger.ALLOC_FAILURE
+    # Outside the queues, its end is an event that the job's blocked evaluation waits for.
+    frees_place = alloc.ended and job.queue and group and group.max_concurrent
+    return Trigger.QUEUED_ALLOCS if frees_place and tx.open_evaluations(job.key) else None
 
 
 def _is_last(alloc: Allocation, job: Job) -> bool:

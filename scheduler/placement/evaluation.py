@@ -11,10 +11,11 @@ from ...structs.evaluation import EvalStatus, Evaluation, Trigger
 from ...structs.frozen import EMPTY, FrozenDict, amended
 from ...structs.job import Job
 from ...structs.plan import GroupChanges, Plan
-from ...structs.waiting import Waiting
-from ...structs.waits import Wait
+from ...structs.waiting import Reason, Waiting
+from ...structs.waits import Wait, job_changed
 from ..feasibility.result import FilterResult
 from ..feasibility.stack import Stack
+from ..feasibility.wait_rules import NOWHERE
 from ..interface import Context
 from ..plan.builder import PlanBuilder
 from ..reconcile.allocs import JobAllocs
@@ -56,6 +57,8 @@ class EvalState:
         """By group, how many allocations are yet to be placed."""
         self.failed: dict[str, PlacementMetrics] = {}
         self.waits: list[Wait] = []
+        self.withheld: Waiting | None = None
+        """Why some that it lacks are not even `queued`."""
         self._queue = job.queue if job and not job.stop else ""
         self._stacks: dict[tuple[str, int], Stack] = {}
 
@@ -198,6 +201,9 @@ class EvalState:
         With `link`, the evaluation names that one. `waiting_on` is a node that it waits for.
         """
         evaluation, job, waits = self.context.evaluation, self.context.job, tuple(self.waits)
+        if self.withheld:
+            waiting = waiting if waits else self._dated(self.withheld)
+            waits += (Wait(rules=NOWHERE, keys=[job_changed(evaluation.job_key)]),)
         deployment_id, deployment = self.rollout.outcome()
         outcome = {
             "deployment_id": deployment_id,
@@ -223,6 +229,14 @@ class EvalState:
             all_at_once=all_at_once or bool(job and job.all_at_once),
             annotations=self._annotations() if evaluation.annotate else None,
         )
+
+    def _dated(self, withheld: Waiting) -> Waiting:
+        """A hold keeps the time since which the job has waited. A throttle is no wait for room."""
+        if withheld.reason is not Reason.HELD:
+            return withheld
+        others = self.builder.snapshot.open_evaluations(self.job.key)
+        known = (each.waiting.since for each in others if each.waiting)
+        return amended(withheld, since=next(filter(None, known), None))
 
     def _annotations(self) -> dict[str, GroupChanges]:
         counts = self.changes.counts

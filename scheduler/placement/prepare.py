@@ -26,6 +26,7 @@ from ..reconcile.recovery import DUE_WINDOW
 from ..reconcile.roles import OUTDATED
 from ..reconcile.updates import UpdateKinds
 from .evaluation import EvalState
+from .throttle import why_held, withhold
 from .topology import Scope
 
 _SHARING_WINDOW = timedelta(seconds=5)
@@ -74,8 +75,12 @@ def prepare(state: EvalState, quotas: Quotas) -> Work:
     read = state.begin(changes, admits=_admission(state, quotas) if changes.outdated else bool)
     is_update, updates = False, []
     replace: dict[str, Collection[AllocRow]] = {}
-    for name in state.queued:
+    for group in state.job.groups if state.queued else ():
+        name = group.name
         outdated = _with_settled(state, name, own := read.get(name, []))
+        if group.max_concurrent or why_held(state.job):
+            withhold(state, group, outdated)
+            continue
         is_update |= bool(outdated)
         if rollout.governs(name):
             outdated = _pace(state, quotas, name, outdated, [row for row in own if row.terminal])

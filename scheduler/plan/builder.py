@@ -25,7 +25,7 @@ from ...structs.volume import claims_of
 from ...structs.waiting import Waiting
 from ..interface import Context
 from ..reconcile.allocs import JobAllocs, read_allocs
-from ..reconcile.changes import OVERRAN, tallies
+from ..reconcile.changes import OVERRAN, TIMED_OUT, tallies
 from .claims import PlannedClaims
 from .residents import PlannedResidents
 
@@ -177,7 +177,8 @@ class PlanBuilder:
         alloc = self._updates.pop(stored.id, None) or stored.full
         fields: dict[str, Any] = {}
         if stored.desired_status == "run":
-            description = OVERRAN if alloc.overran else description
+            if alloc.timed_out or alloc.overran:
+                description = TIMED_OUT if alloc.timed_out else OVERRAN
             fields = {"desired_status": _STOP, "desired_description": description}
         if lost:
             fields["client_status"] = _LOST

@@ -123,6 +123,8 @@ class QueuedJob:
         assert spot.slot.previous is not None
         before, spot = spot.slot.previous.full, spot._replace(fit=spot.fit._replace(victims=()))
         more = {"reschedule_events": before.reschedule_events, "rendezvous": rendezvous}
+        if before.job.is_throttled:
+            more["waits_for"] = (before.id,)
         return self.units.state.place(spot, before.name, more)
 
     def reserve(self, pool: PoolState, want: str) -> Reservation | None:

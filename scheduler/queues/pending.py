@@ -14,6 +14,7 @@ from ...structs.neighbours import has_job_rules
 from ...structs.queues import Reservation
 from ..feasibility.barriers import RuleForm, forms_in_force
 from ..interface import Context
+from ..placement.throttle import why_held
 from ..reconcile.gangs import CORE
 from ..state import State
 from .backlog import PendingJob, PoolBacklog
@@ -117,6 +118,8 @@ class PendingQueue:
         if not due:
             return False
         evaluation = next((each for each in due if each.status == "pending"), due[-1])
+        if evaluation.status == "blocked" and evaluation.waiting and evaluation.waiting.is_withheld:
+            return False
         job = view.find_job(key)
         if not (job and row and is_served(view, job)) or job.type in context.foreign:
             self.outside[key] = evaluation
@@ -128,9 +131,11 @@ class PendingQueue:
         entry.job, entry.evaluation, entry.since = job, evaluation, since
         entry.backoff = Backoff.of(row.backoff)
         has_past = row.plan_index or job.version or row.live  # a purged namesake's may still run
+        has_past = has_past or why_held(job)
         if not has_past:
             needed = {group.name: group.minimum for group in job.groups} if job.gang else EMPTY
-            self.enlist(context, entry, {group.name: group.count for group in job.groups}, needed)
+            lacking = {g.name: min(g.count, g.max_concurrent or g.count) for g in job.groups}
+            self.enlist(context, entry, lacking, needed)
         elif blocked and waiting:
             self.enlist(context, entry, blocked.queued, waiting.needed)
         else:

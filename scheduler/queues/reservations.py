@@ -25,7 +25,7 @@ def access(reservation: Reservation, job: Job, within_quota: bool, now: datetime
     else:
         exempt = within_quota and not reservation.within_quota
     start = reservation.expected_start
-    if exempt or (start and job.max_runtime and now + job.max_runtime <= start):
+    if exempt or (start and (limit := job.longest_time_limit) and now + limit <= start):
         return Access.FREE
     return Access.BACKFILL if job.evictable else Access.NONE
 

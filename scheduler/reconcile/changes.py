@@ -26,6 +26,8 @@ MIGRATING = "alloc is being migrated"
 RESCHEDULED = "alloc was rescheduled because it failed"
 RECONNECTED = "alloc not needed due to disconnected client reconnect"
 OVERRAN = "alloc is stopped as its job reached its max_runtime"
+TIMED_OUT = "allocation exceeded max_run_duration"
+CANCELLED = "alloc is stopped as its element was cancelled"
 DISCONNECTED = "alloc is unknown since its node is disconnected"
 
 

@@ -6,8 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from ...state.tables.rows import REPLACED, AllocRow
 from ...structs import Job
 from ..state import State
-from .changes import is_outdated
-from .roles import has_finished
+from .roles import is_done
 
 CORE = ""
 """Where a group's name is expected: the members that a gang needs to reach its minimum."""
@@ -22,10 +21,8 @@ def required_live(job: Job, rows: Iterable[AllocRow]) -> Counter[str]:
     """Count by group the members that must run. A completed batch member counts as one."""
     required = Counter({group.name: group.minimum for group in job.groups})
     if job.type.finishes:
-        ended = (row for row in rows if row.terminal and not is_outdated(row, job))
-        required -= Counter(
-            group for group, _ in {(r.group, r.name) for r in ended if has_finished(r)}
-        )
+        done = {(row.group, row.name) for row in rows if row.terminal and is_done(row, job)}
+        required -= Counter(group for group, _ in done)
     return required
 
 
@@ -36,12 +33,8 @@ def restarts_whole(job: Job) -> bool:
 
 def members(job: Job, rows: Iterable[AllocRow], gone: Collection[str]) -> list[AllocRow]:
     """List the members that run or have finished, but for these IDs and those with a stand-in."""
-
-    def is_done(row: AllocRow) -> bool:
-        return job.type.finishes and has_finished(row) and not is_outdated(row, job)
-
     staying = (row for row in rows if row.id not in gone)
-    return [r for r in staying if (is_done(r) if r.terminal else not r.flags & REPLACED)]
+    return [r for r in staying if (is_done(r, job) if r.terminal else not r.flags & REPLACED)]
 
 
 def shortfall(job: Job, rows: Sequence[AllocRow], gone: Collection[str] = ()) -> Counter[str]:

@@ -15,11 +15,13 @@ import attrs
 from ...state.columns.fleet import Fleet
 from ...state.tables.rows import (
     CANARY,
+    CANCELLED,
     DRAINED,
     MIGRATE,
     OUT_OF_CONTACT,
     REPLACED,
     RESCHEDULE,
+    TIMED_OUT,
     AllocRow,
 )
 from ...structs.alloc import ClientStatus
@@ -46,6 +48,7 @@ from .roles import (
     ended_role,
     has_failed,
     has_finished,
+    is_done,
 )
 from .slot_table import SettledSlots
 from .updates import UpdateKinds
@@ -163,8 +166,9 @@ class _Group:
         self._goes_on = goes_on
         is_whole = job.group(group.name) is group  # and not only its canaries
         self._allocs, self.settled = allocs, allocs.settled((group.name, not is_whole))
-        self._end = group.count if is_whole and has_own_volumes(group) else math.inf
-        """No index from here on is kept in place of a lower one, which has other data."""
+        by_index = has_own_volumes(group) or (self.finishes and not job.gang)
+        self._end = group.count if is_whole and by_index else math.inf
+        """No index from here on is kept in place of a lower one, which has other data or work."""
         self.idle = self.spent = 0
         """How many hold a slot in which nothing runs, and how many of them for good."""
         self.returning: list[AllocRow] = []
@@ -175,6 +179,7 @@ class _Group:
         """Return the indexes that are taken, other than the settled ones."""
         allocs, settled = self._allocs, self.settled
         if self._end < len(settled.roles):
+            settled.forget(FINISHED, self.group.count)
             rows = [*rows, *allocs.unsettle(settled, settled.held(self.group.count))]
         self._give_fates(rows)
         if self.returning:
@@ -205,7 +210,7 @@ class _Group:
     def _ended(self, row: AllocRow) -> _Fate | None:
         if row.client_status is ClientStatus.LOST and self._may_still_run(row):
             return _Fate.STRANDED
-        if self.finishes and is_outdated(row, self.job):
+        if self.finishes and is_outdated(row, self.job) and not is_done(row, self.job):
             if not (row.job.job_modify_index in self._goes_on and has_finished(row)):
                 return None
             self.changes.notes.append((row, {"job": self.job}))
@@ -221,6 +226,9 @@ class _Group:
 
     def _live(self, row: AllocRow) -> _Fate | None:
         node = node_status(self.fleet, row)
+        if row.flags & (CANCELLED | TIMED_OUT) and is_done(row, self.job):
+            self.changes.stop(row, why.CANCELLED, lost=node is NodeStatus.DOWN)
+            return _Fate.FINISHED
         if row.flags & self._halting and not is_outdated(row, self.job):
             return self._halt(row, node)
         if row.client_status is ClientStatus.UNKNOWN:
@@ -243,8 +251,8 @@ class _Group:
         self.changes.stop(row, why.MIGRATING, lost=node is NodeStatus.DOWN)
         if row.flags & REPLACED:
             return None
-        is_done = row.flags & DRAINED and not row.flags & RESCHEDULE
-        return _Fate.FINISHED if is_done else _Fate.FAILED
+        for_good = row.flags & DRAINED and not row.flags & RESCHEDULE
+        return _Fate.FINISHED if for_good else _Fate.FAILED
 
     def _cut_off(self, row: AllocRow, node: NodeStatus) -> _Fate | None:
         may_wait = self.disconnect.lost_after and self.fleet.get(row.node_id)

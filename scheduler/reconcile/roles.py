@@ -11,13 +11,16 @@ from enum import IntEnum, auto
 from ...state.tables.alloc_states import Stored
 from ...state.tables.rows import (
     CANARY,
+    CANCELLED,
     DRAINED,
     INTERRUPTED,
     MIGRATE,
     OUT_OF_CONTACT,
     REPLACED,
     RESCHEDULE,
+    TIMED_OUT,
     AllocRow,
+    is_final,
 )
 from ...structs import Job
 from ...structs.alloc import ClientStatus, DesiredStatus, Phase
@@ -53,7 +56,8 @@ class Role(IntEnum):
 FREE, OWED, KEPT, OUTDATED, FINISHED, DELAYED, DUE, SPENT, IDLE, PAST, UNSETTLED = Role
 FAILURES = DELAYED, DUE, SPENT
 HOLDERS = KEPT, OUTDATED, FINISHED, *FAILURES
-_MARKS = MIGRATE | OUT_OF_CONTACT | DRAINED | RESCHEDULE
+_ENDED_FOR_GOOD = CANCELLED | TIMED_OUT
+_MARKS = MIGRATE | OUT_OF_CONTACT | DRAINED | RESCHEDULE | _ENDED_FOR_GOOD
 
 
 def has_failed(alloc: Stored) -> bool:
@@ -62,9 +66,19 @@ def has_failed(alloc: Stored) -> bool:
 
 
 def has_finished(alloc: Stored) -> bool:
-    """Say whether a batch allocation is done for good: complete, or ended by a drain."""
-    completed = alloc.client_status is ClientStatus.COMPLETE and not alloc.flags & INTERRUPTED
-    return completed or bool(alloc.flags & DRAINED)
+    """Say whether batch work is done for its version: complete, drained, cancelled or too slow."""
+    flags = alloc.flags
+    if flags & _ENDED_FOR_GOOD and not (flags & REPLACED or alloc.job.gang):
+        return True
+    completed = alloc.client_status is ClientStatus.COMPLETE and not flags & INTERRUPTED
+    return completed or bool(flags & DRAINED)
+
+
+def is_done(alloc: Stored, job: Job) -> bool:
+    """Say whether an allocation, of whichever version, leaves a job nothing to run in its slot."""
+    if not is_outdated(alloc, job):
+        return job.type.finishes and has_finished(alloc)
+    return job.inherits(alloc.job, alloc.group) and is_final(alloc.client_status, alloc.flags)
 
 
 def role_of(alloc: Stored, job: Job, kinds: UpdateKinds) -> Role:
@@ -96,7 +110,8 @@ def _may_need_a_step(alloc: Stored, job: Job) -> bool:
         group = job.group(alloc.group)
         if group and group.disconnect and group.disconnect.stop_on_client_after:
             return True
-    return bool(job.gang) and is_outdated(alloc, job) and has_finished(alloc)
+    may_carry_over = bool(job.gang) and is_outdated(alloc, job) and not is_done(alloc, job)
+    return may_carry_over and has_finished(alloc)
 
 
 def ended_role(alloc: Stored, job: Job, kinds: UpdateKinds) -> Role:
@@ -107,8 +122,10 @@ def ended_role(alloc: Stored, job: Job, kinds: UpdateKinds) -> Role:
     outdated = is_outdated(alloc, job)
     if job.type.on_every_node:
         return IDLE if alloc.flags & REPLACED else _role_on_its_node(alloc, job, kinds)
-    if job.type.finishes and (outdated or has_finished(alloc)):
-        return IDLE if outdated else FINISHED
+    if is_done(alloc, job):
+        return FINISHED
+    if job.type.finishes and outdated:
+        return IDLE
     if alloc.flags & REPLACED or alloc.job.create_index != job.create_index:
         return IDLE
     if job.run_once:
@@ -145,3 +162,13 @@ def failed_role(row: AllocRow, job: Job, now: datetime, alarms: Mapping[str, dat
         return DUE
     alarm = alarms.get(row.full.follow_up_eval_id)
     return DELAYED if alarm and alarm <= retry.due else UNSETTLED
+
+
+def runs_again(row: AllocRow, job: Job, now: datetime) -> bool:
+    """Say whether an element's last allocation, which has ended, will get a successor."""
+    role, group = ended_role(row, job, UpdateKinds(job)), job.group(row.group)
+    if role is not UNSETTLED:
+        return role not in (FINISHED, SPENT)
+    if not (group and group.reschedule and group.reschedule.enabled):
+        return False  # without decoding it
+    return next_retry(row.full, group.reschedule, failure_time(row.full, now)) is not None

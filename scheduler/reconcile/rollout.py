@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ...state.tables.alloc_states import Stored
 from ...state.tables.rows import CANARY, DEPLOYED, HEALTHY, REPLACED, UNHEALTHY, AllocRow
 from ...structs.alloc import ClientStatus
+from ...structs.codec.essence import is_destructive
 from ...structs.deployment import (
     Deployment,
     DeploymentStatus,
@@ -26,7 +27,6 @@ from ..state import State
 from .allocs import Census, JobAllocs
 from .changes import UNNEEDED, UPDATING, Odds, Slot, is_outdated, tallies
 from .roles import KEPT, OUTDATED
-from .updates import is_destructive
 
 _HALTED = (DeploymentStatus.PAUSED, DeploymentStatus.FAILED)
 

@@ -43,7 +43,7 @@ _Slot = tuple[SetKey, int]
 _Entry = tuple[AllocState, Role, _Slot, str]
 """An allocation's state, role and slot, and the ID of the node on which it holds room, if any."""
 _GONE = int(Phase.GONE)
-_ENTRY_BYTES, _STATE_BYTES, _MOST_BYTES = 400, 4096, 64 * MIB
+_ENTRY_BYTES, _STATE_BYTES, _MOST_BYTES = 400, 4096, 256 * MIB
 _MOST_SLOTS = 1 << 21
 """Only an embedder could name a higher index."""
 _LEAST_ROWS = 24
@@ -72,6 +72,12 @@ class SettledSlots:
         self.counts[self.roles[number]] -= 1
         self.counts[role] += 1
         self.roles[number], self.seqs[number] = role, seq
+
+    def forget(self, role: Role, start: int) -> None:
+        """Free the slots that have a role, from a number on."""
+        if count := self.roles.count(role, start):
+            self.counts[role] -= count
+            self.roles[start:] = self.roles[start:].replace(bytes([role]), bytes([FREE]))
 
     def numbers(self, role: Role, start: int = 0) -> Iterator[int]:
         """Yield the slots that have a role, in order. Those beyond `roles` are free too."""

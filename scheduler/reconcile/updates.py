@@ -1,15 +1,7 @@
 """Which changes to a job its running tasks would notice, and so need new allocations."""
 
 from ...structs import Job
-from ...structs.codec.essence import group_essence
-
-
-def is_destructive(old: Job, new: Job, group_name: str) -> bool:
-    """Say whether a group's allocations must be replaced to go from one version to the other."""
-    before, after = old.group(group_name), new.group(group_name)
-    if before is None or after is None or old.user not in ("", new.user or old.user):
-        return True
-    return group_essence(old, before) != group_essence(new, after)
+from ...structs.codec.essence import is_destructive
 
 
 class UpdateKinds:

@@ -73,7 +73,7 @@ def save_allocs(
     if queued := {(*job.key, job.queue) for job in jobs if job.queue}:
         note_jobs(tx, RUNNING_JOBS, sorted(queued))
         shift_holdings(tx, net_charges(allocs, replaced, queue_tree(tx).models))
-    if any(job.max_runtime for job in jobs):
+    if any(job.max_runtime or group.max_run_duration for job in jobs for group in job.groups):
         _keep_deadlines(tx, allocs, olds)
     if replaced:
         _note_easing(tx, allocs, olds)
@@ -100,14 +100,15 @@ def _note_easing(tx: WritableView, allocs: Sequence[Allocation], olds: _Olds) ->
 
 
 def _keep_deadlines(tx: WritableView, allocs: Sequence[Allocation], olds: _Olds) -> None:
-    """Time maximum runtimes. Only a new version resets one, as a clock jump may have moved it."""
+    """Time their limits. Only a new version resets one, as a clock jump may have moved it."""
     due, over = {}, []
     for alloc, old in zip(allocs, olds, strict=True):
-        if (longest := alloc.job.max_runtime) and not (alloc.terminal or alloc.overran):
+        is_over = alloc.terminal or alloc.overran or alloc.timed_out
+        if not is_over and (longest := alloc.time_limit):
             was = None if old is None or old.terminal else old.job.job_modify_index
             if was != alloc.job.job_modify_index:
                 due[alloc.id] = min(alloc.create_time or tx.now, tx.now) + longest
-        elif old and old.job.max_runtime:
+        elif old and old.job.time_limit(old.group):
             over.append(alloc.id)
     set_timers(tx, MAX_RUNTIME, due)
     cancel_timers(tx, MAX_RUNTIME, over)

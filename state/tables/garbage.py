@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ...structs import Deployment, Node
+from ...structs import Deployment, Job, Node
 from ...structs.codec.packing import pack
 from ..db import schema as s
 from ..db.link import among
@@ -17,9 +17,9 @@ from .alloc_reads import JobKey
 from .capacity import volume_nodes
 from .deployments import LATEST_DEPLOYMENTS
 from .evals import IS_OPEN, WRITTEN_EVALS
-from .jobs import JOB_ROWS
+from .jobs import JOB_ROWS, find_job
 from .queries import of_the_job, values
-from .rows import BASE_REF, SHARES_METRICS
+from .rows import BASE_REF, SHARES_METRICS, is_final
 
 _IS_ENDED = s.deployments.c.status.not_in(["running", "paused"])
 _HELD_NODES = sa.select(s.allocs.c.node_id).where(among(s.allocs.c.node_key), s.IS_HOLDING)
@@ -35,12 +35,19 @@ def _same_job(one: Any, other: Any) -> sa.ColumnElement[bool]:
     return (one.c.namespace == other.c.namespace) & (one.c.job_id == other.c.job_id)
 
 
-def _alloc_may_go() -> sa.ColumnElement[bool]:
-    """Select old allocations. Batch work stays for as long as its version is the present one."""
-    is_batch = sa.exists().where(s.evals.c.id == s.allocs.c.eval_id, s.evals.c.batch)
-    is_present = sa.exists().where(s.of_job(s.allocs), s.jobs.c.spec == s.allocs.c.spec)
-    aged = sa.case((is_batch, _older(s.allocs, "batch_before") & ~is_present), else_=sa.true())
-    return ~s.IS_BOOKED & _older(s.allocs) & aged
+_IS_BATCH_WORK = sa.exists().where(s.evals.c.id == s.allocs.c.eval_id, s.evals.c.batch)
+_ALLOC_IS_OLD = ~s.IS_BOOKED & _older(s.allocs)
+_OLD_BATCH_WORK = (
+    sa.select(*s.allocs.c["spec", "task_group", "client_status", "flags"])
+    .where(
+        _ALLOC_IS_OLD,
+        _older(s.allocs, "batch_before"),
+        ~sa.exists().where(s.of_job(s.allocs), s.jobs.c.spec == s.allocs.c.spec),
+        _IS_BATCH_WORK,
+    )
+    .distinct()
+)
+"""Its states. It stays for as long as its version is the present one."""
 
 
 def _deployment_may_go() -> sa.ColumnElement[bool]:
@@ -59,7 +66,7 @@ _EVAL_IS_OLD = ~IS_OPEN & sa.case(
     (s.evals.c.batch, _older(s.evals, "batch_before")), else_=_older(s.evals)
 )
 _WITH_OLD_PARTS = sa.union(
-    _owners(s.allocs, _alloc_may_go()),
+    _owners(s.allocs, _ALLOC_IS_OLD, ~_IS_BATCH_WORK),
     _owners(s.evals, _EVAL_IS_OLD, s.evals.c.id.not_in(_EVALS_IN_USE)),
     _owners(s.deployments, _deployment_may_go()),
     sa.select(*s.jobs.c["namespace", "id"]).where(
@@ -92,7 +99,20 @@ def jobs_with_old_parts(
     Each is then read under the write lock, so those that are old but at rest must not be listed.
     """
     times = _times(before=before, batch_before=batch_before, dead_before=dead_before)
-    return sorted(view.link.rows(_WITH_OLD_PARTS, **times))
+    keys = {*view.link.rows(_WITH_OLD_PARTS, **times)}
+    states = view.link.rows(_OLD_BATCH_WORK, **_times(before=before, batch_before=batch_before))
+    versions = view.specs({spec for spec, *_ in states})
+    for spec, *state in states:
+        if (key := versions[spec].key) not in keys:
+            job = find_job(view, key)
+            keys.update([] if job and decides_element(job, versions[spec], *state) else [key])
+    return sorted(keys)
+
+
+def decides_element(job: Job, version: Job, group: str, client_status: str, flags: int) -> bool:
+    """Whether a batch job, were it started, would run anything again without an allocation."""
+    is_present = version.job_modify_index == job.job_modify_index and not job.stop
+    return is_present or (job.inherits(version, group) and is_final(client_status, flags))
 
 
 def is_idle_since(view: View, key: JobKey, time: datetime) -> bool:

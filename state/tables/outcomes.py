@@ -3,24 +3,28 @@
 A job's allocations are read once, as it ends. Its row keeps the outcome, which outlives them.
 """
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from ...structs import Job
-from ...structs.alloc import outcome_of
+from ...structs.alloc import name_index, outcome_of
 from ...structs.job import Outcome
 from ..db import schema as s
 from ..db.link import among, matching
 from ..view import View, WritableView
-from .alloc_reads import ALLOC_IDS, JobKey, job_rows
+from .alloc_reads import ALLOC_IDS, SELECT_ALLOCS, JobKey, alloc_rows, job_rows
 from .jobs import JOB_ROWS, save_rows
-from .rows import INTERRUPTED, OVERRAN, REPLACED
+from .rows import CANCELLED, INTERRUPTED, OVERRAN, REPLACED, TIMED_OUT, AllocRow
 
 Element = tuple[str, str, str]
 """One place in a job: a group, an allocation's name and, in a sysbatch job, a node's ID."""
+ElementEnding = tuple[Outcome | None, int]
+"""An element's outcome, or None while it is live, and the row number of that allocation."""
 
 
 class _Attempt(NamedTuple):
@@ -39,38 +43,62 @@ class _Attempt(NamedTuple):
 _ATTEMPTS = sa.select(*s.allocs.c[_Attempt._fields]).where(
     matching(s.allocs, "namespace", "job_id")
 )
+_CANCELLED = SELECT_ALLOCS.where(
+    matching(s.allocs, "namespace", "job_id"), s.allocs.c.flags.bitwise_and(CANCELLED) != 0
+)
 _STANDING = sa.select(*s.jobs.c["id", "type", "status", "live", "outcome"]).where(
     matching(s.jobs, "namespace"), among(s.jobs.c.id)
 )
 
 
-def element_outcomes(view: View, job: Job) -> dict[Element, Outcome | None]:
+def element_endings(view: View, job: Job) -> dict[Element, ElementEnding]:
     """Say how the latest attempt at each element has ended. One that has succeeded stays so.
 
-    It is None for one that is live. Those that have never been placed are left out.
+    Those that have never been placed are left out.
     """
-    found: dict[Element, Outcome | None] = {}
-    per_node = job.type.on_every_node
-    for _, _, group, name, node_id, desired, client, flags in _attempts_that_count(view, job):
-        element = group, name, node_id if per_node else ""
-        if found.get(element) is not Outcome.SUCCEEDED:
-            marks = bool(flags & INTERRUPTED), bool(flags & OVERRAN)
-            found[element] = outcome_of(desired, client, *marks)
+    found: dict[Element, ElementEnding] = {}
+    per_node, final = job.type.on_every_node, set[Element]()
+    judged = cache(_judged)
+    for seq, _, group, name, node_id, desired, client, flags in _attempts_that_count(view, job):
+        if (element := (group, name, node_id if per_node else "")) not in final:
+            found[element] = (outcome := judged(desired, client, flags)), seq
+            if outcome is Outcome.SUCCEEDED:
+                final.add(element)
     return found
 
 
+def _judged(desired: str, client: str, flags: int) -> Outcome | None:
+    too_slow = bool(flags & (OVERRAN | TIMED_OUT))
+    return outcome_of(desired, client, bool(flags & INTERRUPTED), too_slow)
+
+
 def _attempts_that_count(view: View, job: Job) -> Iterator[_Attempt]:
-    """Oldest first. A sysbatch job is done with a node until a version stops what ran there."""
+    """Oldest first."""
     attempts = _attempts(view, job.key)
     versions = view.specs({each.spec for each in attempts})
-    for each in attempts:
-        version = versions[each.spec]
-        counts = version.job_modify_index == job.job_modify_index
-        if job.type.on_every_node:
-            stands = version.create_index == job.create_index and each.desired_status == "run"
-            counts = (counts or stands) and not each.flags & REPLACED
-        if counts:
-            yield each
+    if job.type.on_every_node:
+        return (each for each in attempts if _counts_on_node(job, versions[each.spec], each))
+
+    @cache
+    def end(spec: bytes, name: str) -> float:
+        """No index from here on counts. A gang's members need not have the lowest."""
+        if not ((group := job.group(name)) and job.inherits(versions[spec], name)):
+            return 0
+        return math.inf if job.gang else group.count
+
+    return (each for each in attempts if name_index(each.name) < end(each.spec, each.task_group))
+
+
+def _counts_on_node(job: Job, version: Job, attempt: _Attempt) -> bool:
+    """A sysbatch job is done with a node until a version stops what ran there."""
+    is_present = version.job_modify_index == job.job_modify_index
+    stands = version.create_index == job.create_index and attempt.desired_status == "run"
+    return (is_present or stands) and not attempt.flags & REPLACED
+
+
+def cancelled_rows(view: View, key: JobKey) -> list[AllocRow]:
+    """List a job's allocations whose elements a user has ended."""
+    return alloc_rows(view, view.link.rows(_CANCELLED, namespace=key[0], job_id=key[1]))
 
 
 def _attempts(view: View, key: JobKey) -> list[_Attempt]:
@@ -87,7 +115,7 @@ def _attempts(view: View, key: JobKey) -> list[_Attempt]:
 
 def job_outcome(view: View, job: Job) -> Outcome:
     """Judge a version that is not stopped, as if nothing more of it would run."""
-    ended = element_outcomes(view, job)
+    ended = {element: own for element, (own, _) in element_endings(view, job).items()}
     if job.type.on_every_node:
         ran_nowhere = not ended and any(group.count for group in job.groups)
         return Outcome.FAILED if ran_nowhere else _worst(ended.values())

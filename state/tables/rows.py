@@ -28,7 +28,7 @@ from ..times import from_column
 # What a reconciler needs to know without decoding the row.
 MIGRATE, OUT_OF_CONTACT, REPLACED, INTERRUPTED = 1, 2, 4, 8
 DEPLOYED, CANARY, HEALTHY, UNHEALTHY, DRAINED, RESCHEDULE = 16, 32, 64, 128, 256, 512
-BACKFILL, RESIZED, OVERRAN = 1024, 2048, 4096
+BACKFILL, RESIZED, OVERRAN, TIMED_OUT, CANCELLED = 1024, 2048, 4096, 8192, 16384
 _BOOKED = int(Phase.BOOKED)
 _VERDICTS = {None: 0, True: HEALTHY, False: UNHEALTHY}
 _DESIRED = {each.value: each for each in DesiredStatus}
@@ -109,7 +109,15 @@ def flags_of(alloc: Allocation) -> int:
         | (BACKFILL if alloc.backfill else 0)
         | (RESIZED if alloc.resized else 0)
         | (OVERRAN if alloc.overran else 0)
+        | (TIMED_OUT if alloc.timed_out else 0)
+        | (CANCELLED if alloc.cancelled else 0)
     )
+
+
+def is_final(client_status: str, flags: int) -> bool:
+    """Say whether no change in place runs an element again: it has succeeded, or was cancelled."""
+    has_succeeded = client_status == "complete" and not flags & (INTERRUPTED | TIMED_OUT)
+    return has_succeeded or flags & (CANCELLED | REPLACED) == CANCELLED
 
 
 @attrs.define(eq=False, repr=False, on_setattr=attrs.setters.NO_OP)

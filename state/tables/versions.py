@@ -1,16 +1,18 @@
 """A job's versions: storing a new one, marking and tagging them, and reading those kept."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 
 from ...structs import Job, JobSource
+from ...structs.codec.essence import is_destructive
 from ...structs.codec.packing import pack, pack_plain
 from ...structs.errors import NotFound, brief
 from ...structs.faults import suggest
-from ...structs.frozen import amended
-from ...structs.job import JobStatus, VersionTag
+from ...structs.frozen import EMPTY, FrozenDict, amended
+from ...structs.job import JobStatus, JobType, Outcome, VersionTag
 from ...structs.validation.typecheck import require_type
 from ..db import schema as s
 from ..db.link import among, matching
@@ -25,7 +27,7 @@ from .rows import base_of, pack_spec
 
 _VERSION = s.versions.c
 KEPT_VERSIONS = 6
-_LINEAGE = ("parent_id", "dispatched", "payload", "idempotency_token")
+_LINEAGE = ("parent_id", "dispatched", "payload", "idempotency_token", "held")
 _UNMARKED = {"status": JobStatus.PENDING, "outcome": None, "stable": False, "tag": None}
 _LIVE = sa.select(sa.func.count()).where(of_the_job(s.allocs), s.IS_BOOKED)
 _VERSIONS = (
@@ -116,8 +118,25 @@ def next_version(current: Job | None, job: Job, index: int, now: datetime) -> Jo
         create_index=current.create_index if current else index,
         modify_index=index,
         job_modify_index=index,
+        same_since=_same_since(current, job) if current else EMPTY,
         **{name: getattr(current, name) for name in _LINEAGE} if current else {},
     )
+
+
+def _same_since(current: Job, job: Job) -> Mapping[str, int]:
+    """Say, for each group whose tasks stay the same, since which version they have been."""
+    if job.type is not JobType.BATCH or (job.gang and not _has_succeeded_as(current, job)):
+        return EMPTY
+    same = (group.name for group in job.groups if not is_destructive(current, job, group.name))
+    since = FrozenDict({name: current.same_since.get(name, current.version) for name in same})
+    return EMPTY if job.gang and len(since) < len(job.groups) else since
+
+
+def _has_succeeded_as(current: Job, gang: Job) -> bool:
+    """A gang's members need each other, so it inherits the success of all of them or of none."""
+    counts = [{group.name: group.count for group in each.groups} for each in (current, gang)]
+    has_inherited = bool(current.gang and current.same_since)
+    return counts[0] == counts[1] and (current.outcome is Outcome.SUCCEEDED or has_inherited)
 
 
 def _fixed(job: Job) -> Job:
@@ -171,6 +190,16 @@ def save_job(tx: WritableView, job: Job, source: JobSource | None = None) -> Job
     if job.version >= KEPT_VERSIONS:
         _forget_old_versions(tx, key)
     return job
+
+
+def amend_job(tx: WritableView, job: Job, **fields: Any) -> Job:
+    """Change what the store has added to a job's present version, without making a new one."""
+    row, after = JOB_ROWS.get(tx, job.key), amended(job, **fields)
+    assert row is not None
+    _note_rewritten(tx, job.key)
+    note_changed(tx, after)
+    save_rows(tx, {job.key: row._replace(spec=_add_spec(tx, _fixed(after), row))})
+    return after
 
 
 def _new_row(tx: WritableView, job: Job, ref: bytes, outcome: str) -> JobRow:

@@ -105,7 +105,7 @@ class _UI(JsonObject):
     links: Sequence[_Link] = ()
 
 
-class _JobExtra(JsonObject, beside=Job, ignored=("JobSummary", "Reservation")):
+class _JobExtra(JsonObject, beside=Job, ignored=("JobSummary", "Elements", "Reservation")):
     consul_namespace: str | None = field(None, IN_PLACE, hcl=None)
     multiregion: _Multiregion | None = field(None, IN_PLACE)
     ui: _UI | None = field(None, IN_PLACE, json="UI")

@@ -12,6 +12,14 @@ from ..job import Job, Task, TaskGroup
 from .nomad_json import lookup
 
 
+def is_destructive(old: Job, new: Job, group_name: str) -> bool:
+    """Say whether a group's allocations must be replaced to go from one version to the other."""
+    before, after = old.group(group_name), new.group(group_name)
+    if before is None or after is None or old.user not in ("", new.user or old.user):
+        return True
+    return group_essence(old, before) != group_essence(new, after)
+
+
 def group_essence(job: Job, group: TaskGroup) -> list[Any]:
     """Give what the tasks of a running allocation would notice of their group."""
     tasks = {task.name: task_essence(job, group, task) for task in group.tasks}

@@ -59,6 +59,7 @@ def alloc_stub(alloc: Allocation) -> Json:
         **if_set(
             EvictionCause=alloc.eviction_cause, Backfill=alloc.backfill, Overran=alloc.overran
         ),
+        **if_set(TimedOut=alloc.timed_out, Cancelled=alloc.cancelled),
         **_stamps(alloc),
     }
 

@@ -26,7 +26,7 @@ def task_ending(task: Task) -> Ending | None:
 
 
 def group_ending(group: TaskGroup | None) -> Ending | None:
-    """The first of a failure, the leader's end, the last main task's, and `max_run_duration`."""
+    """The first of a failure, the leader's end, and the last main task's."""
     tasks = group.tasks if group else ()
     try:
         endings = [(task, task_ending(task)) for task in tasks]
@@ -36,6 +36,4 @@ def group_ending(group: TaskGroup | None) -> Ending | None:
     main = [end for task, end in endings if task.lifecycle is None]
     if main and all(main):
         found.append(max(end for end in main if end))
-    if group and tasks and (limit := group.max_run_duration):
-        found.append(Ending(limit, tasks[0].name, 0))
     return min(found, key=lambda end: (end.after, not end.exit_code), default=None)

@@ -113,7 +113,7 @@ def test_a_misspelling_of_it_is_named(trial, load):
 )
 def test_a_change_does_what_is_declared(trial, load, part, key, replaces, bears_on_fit):
     old, new = load(), load(**{part: GIVEN[part]})
-    assert trial("scheduler.reconcile.updates").is_destructive(old, new, "g") is replaces
+    assert trial("structs.codec.essence").is_destructive(old, new, "g") is replaces
     placement_key = trial("structs.fields.declaration").placement_key
     keys = {placement_key(each, each.groups[0]) for each in (old, new)}
     assert len(keys) == 1 + bears_on_fit

@@ -129,11 +129,11 @@ def _terms(job: Job) -> tuple[object, ...]:
 def _interruption(alloc: Allocation) -> Interruption:
     if alloc.client_status == "lost":
         return "lost"
-    if alloc.desired_status == "run" or alloc.overran:
+    if alloc.desired_status == "run" or alloc.overran or alloc.timed_out:
         return ""
     if alloc.desired_status == "evict":
         return "evicted"
-    return "moved" if alloc.migrate or alloc.drained else "stopped"
+    return "moved" if (alloc.migrate or alloc.drained) and not alloc.cancelled else "stopped"
 
 
 def rows_of(

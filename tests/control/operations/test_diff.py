@@ -5,8 +5,8 @@ from attrs import evolve
 
 from steppe import mock
 from steppe.control.diff import diff_jobs
-from steppe.scheduler.reconcile.updates import is_destructive
 from steppe.structs import Constraint, Network, Port, VolumeRequest
+from steppe.structs.codec.essence import is_destructive
 from steppe.structs.codec.nomad_json import write
 from steppe.structs.plan import GroupChanges
 

@@ -120,13 +120,14 @@ def test_a_stop_cancels_only_what_has_not_ended_and_collection_changes_nothing(
     cluster.collect_garbage(force=True)
     cluster.evaluate("work")
     cluster.settle()
-    assert (cluster.allocations("work"), outcome(cluster)) == ([], expected)
+    kept = [each.outcome for each in cluster.allocations("work")]
+    assert (kept, outcome(cluster)) == (["succeeded"] * reports.count("complete"), expected)
 
 
 def test_a_new_version_is_judged_afresh(cluster):
     run(cluster, batch())
     end(cluster, "complete", "complete")
-    run(cluster, batch(count=1))
+    run(cluster, batch(count=3))
     assert [each.outcome for each in cluster.job_versions("work")] == [None, None]
     end(cluster, "failed")
     assert outcome(cluster) == "failed"

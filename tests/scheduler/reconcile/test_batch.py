@@ -51,12 +51,17 @@ def test_finished_work_keeps_its_slot_even_once_it_is_stopped(harness, work):
     assert_at_rest(harness)
 
 
-@pytest.mark.parametrize(("change", "kept"), [(changed, False), (touched, True)])
-def test_a_new_version_runs_finished_work_again(harness, work, change, kept):
+def test_a_change_in_place_leaves_finished_work_alone(harness, work):
+    (updated,) = run(harness, touched(batch(2)))
+    assert (updated.id, updated.job.version) == (work[1].id, 1)
+    assert_at_rest(harness)
+
+
+def test_a_destructive_change_runs_finished_work_again(harness, work):
     done, unfinished = work
-    first, second = run(harness, change(batch(2)))
+    first, second = run(harness, changed(batch(2)))
     assert (first.name, first.job.version, second.job.version) == (done.name, 1, 1)
-    assert (second.id == unfinished.id) is kept
+    assert second.id != unfinished.id
     assert fate(harness, done) == ("run", "complete", "")
     assert_at_rest(harness)
 

@@ -4,7 +4,6 @@ import pytest
 from attrs import evolve
 
 from steppe import mock
-from steppe.scheduler.reconcile.updates import is_destructive
 from steppe.structs import (
     Affinity,
     Constraint,
@@ -21,6 +20,7 @@ from steppe.structs import (
     UpdateStrategy,
     VolumeRequest,
 )
+from steppe.structs.codec.essence import is_destructive
 from steppe.structs.plan import GroupChanges
 from support import cluster as plain
 from support.lifecycle import (
