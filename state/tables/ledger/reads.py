@@ -23,6 +23,7 @@ from ...times import from_column
 from ...view import View
 from ..alloc_reads import rows_where
 from ..queries import narrowed
+from ..queued import live_rows
 from ..rows import AllocRow
 from .writes import WEEK, Details, LedgerRow, later_starts, rows_of
 
@@ -35,19 +36,23 @@ _END = sa.case((_C.end_time < _UNTIL, _C.end_time), else_=_UNTIL)
 _AMOUNTS = _C.cpu, _C.memory, _C.gpu
 
 
-def _sums(factor: Any) -> list[Any]:
-    """Sum each amount times a factor, in floats, as the products overflow 64 bits."""
-    return [sa.func.sum(sa.cast(factor, sa.Double) * each) for each in _AMOUNTS]
-
-
-_OWNER = _C.queue, _C.username, _C.namespace, _C.model
+_OWNER = "queue", "username", "namespace", "model"
 """In the order of `USAGE_KEYS`."""
-_STARTED = sa.func.count().filter(_C.is_first == 1, _C.start_time >= _SINCE)
-_TOTALS = (
-    sa.select(*_OWNER, *_sums(_END - _START), _STARTED)
+_SUMS = [
+    # In floats, as the products overflow 64 bits.
+    *(sa.func.sum(sa.cast(_END - _START, sa.Double) * each).label(each.name) for each in _AMOUNTS),
+    sa.func.count().filter(_C.is_first == 1, _C.start_time >= _SINCE).label("started"),
+]
+_WEEKLY = (
+    sa.select(*_C[_OWNER], *_SUMS)
     .where(*_IN_PERIOD)
     .group_by(*_C["week", "queue", "namespace", "username", "model"])
+    .subquery()
 )
+"""Grouped in the order of the table's key, so only these sums are sorted, and not the rows."""
+_TOTALS = sa.select(
+    *_WEEKLY.c[_OWNER], *(sa.func.sum(_WEEKLY.c[each.name]) for each in _SUMS)
+).group_by(*_WEEKLY.c[_OWNER])
 _ROWS = sa.select(s.ledger).where(*_IN_PERIOD)
 _IN_QUEUES = sa.select(_C.start_time, _C.end_time, *_AMOUNTS).where(*_IN_PERIOD, among(_C.queue))
 
@@ -78,16 +83,12 @@ def _open_rows(view: View, allocs: Sequence[AllocRow], period: Period) -> Iterat
 
 def usage_totals(view: View, period: Period, by: Sequence[UsageKey]) -> list[UsageTotal]:
     """Add up what was held, for each combination of some keys. They are sorted by those."""
-    sums = defaultdict[Row, list[float]](lambda: [0.0] * 4)
+    places, sums = [*map(USAGE_KEYS.index, by)], defaultdict[Row, list[float]](lambda: [0.0] * 4)
     for row in chain(view.link.rows(_TOTALS, **period.parameters), _open_totals(view, period)):
-        own = sums[row[:4]]
-        for at in range(4):
-            own[at] += row[4 + at]
-    places, merged = [*map(USAGE_KEYS.index, by)], defaultdict[Row, Any](int)
-    for owner, own in sums.items():
-        merged[tuple([owner[at] for at in places])] += np.array(own)
-    totals = ((dict(zip(by, key, strict=True)), merged[key].tolist()) for key in sorted(merged))
-    return [_total(keys, *amounts) for keys, amounts in totals if any(amounts)]
+        key = tuple([row[at] for at in places])
+        sums[key] = [total + float(more) for total, more in zip(sums[key], row[4:], strict=True)]
+    used = sorted(key for key, amounts in sums.items() if any(amounts))
+    return [_total(dict(zip(by, key, strict=True)), *sums[key]) for key in used]
 
 
 def _open_totals(view: View, period: Period) -> Iterator[Row]:
@@ -112,11 +113,12 @@ def held_over_time(
     view: View, period: Period, queues: Collection[str], count: int
 ) -> list[HeldSpan]:
     """Work out what some queues held on average, in each of a period's equal spans."""
-    live = [each for each in rows_where(view, live=True) if each.job.queue in queues]
     rows = view.link.rows_among(_IN_QUEUES, queues, **period.parameters)
-    rows += [
-        (r.start_time, r.end_time, r.cpu, r.memory, r.gpu) for r in _open_rows(view, live, period)
-    ]
+    live = [each for each in live_rows(view, None) if each.job.queue in queues]
+    later = later_starts(view, [each.id for each in live])
+    for alloc in live:
+        start = later.get(alloc.id, alloc.origin[2])
+        rows.append((start, max(start, period.now), *alloc.charge))
     table = np.fromiter(chain.from_iterable(rows), np.int64, 5 * len(rows)).reshape(-1, 5)
     length = period.until - period.since
     edges = np.array([length * number // count for number in range(count + 1)])
