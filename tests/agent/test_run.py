@@ -117,13 +117,13 @@ def test_a_name_runs_again_once_its_job_has_ended(steppe):
 
 
 def test_it_takes_no_name_from_another_user(steppe, machine):
-    secret = machine.client.create_token(user="nobody", namespaces=["default"]).secret
+    secret = machine.client.create_token(user="ann", namespaces=["default"]).secret
     with Client(machine.client.url, secret) as other:
         other.submit(job(task("true"), id="theirs"))
         other.stop_job("theirs")
         other.wait(["theirs"], timeout=30)
     status, _, err = steppe("run", "--name", "theirs", "true")
-    assert (status, b'belongs to "nobody"' in err) == (1, True)
+    assert (status, b'belongs to "ann"' in err) == (1, True)
 
 
 def test_it_follows_a_retry(steppe):
