@@ -17,12 +17,14 @@ from ...structs.job import Job, Task, TaskGroup, TopologyRule, UnnamedPool
 from ...structs.queues import RESOURCES, UNLIMITED, QueueTree, lineage
 from ...structs.settings import ALL_POOLS, is_for_gpus
 from ...structs.validation.job import job_warnings
-from .ownership import as_the_callers
+from .ownership import with_its_user
+
+_USUAL_PRIORITY = Job().priority
 
 
 def received(view: Snapshot, job: Job) -> Job:
     """Complete a job that a user has just sent, and warn of what in it has no effect."""
-    job, at = completed(view, as_the_callers(view, job)), Faults()
+    job, at = completed(view, with_its_user(view, job)), Faults()
     _warn_of_memory_max(at, view, job)
     if job.type.on_every_node and (limited := {*_limits_passed(view, job)} - {"gpu"}):
         limit = f"the default queue's {' and '.join(sorted(limited))} limit"
@@ -35,6 +37,8 @@ def completed(view: Snapshot, job: Job) -> Job:
     """Give a prepared job its namespace's defaults, and the default queue if that suits it."""
     if namespace := view.find_setting(Namespace, job.namespace):
         job = with_namespace_defaults(namespace, _with_namespace_queue(view, namespace, job))
+        if (most := namespace.max_priority) and most < job.priority == _USUAL_PRIORITY:
+            job = amended(job, priority=most)
     if job.queue or not (name := view.scheduler_config().default_queue):
         return job
     suits = not job.type.on_every_node and view.queue_tree().pools.get(name) == job.node_pool
@@ -175,10 +179,10 @@ def _check_precedence(at: Faults, namespace: Namespace, job: Job) -> None:
         at.add("priority", f'is {job.priority}; namespace "{namespace.name}" allows at most {most}')
     if namespace.queues and job.queue not in namespace.queues:
         only = f'namespace "{namespace.name}" allows only the queues: {", ".join(namespace.queues)}'
-        if job.type.on_every_node:
-            at.add("type", f"a {job.type} job is in no queue, and {only}")
-        else:
+        if not job.type.on_every_node:
             at.add("queue", f'is "{brief(job.queue)}"; {only}')
+        elif not current_actor().is_operator:
+            at.add("type", f"a {job.type} job is in no queue, and so is for operators; {only}")
 
 
 def check_pool(at: Faults, namespace: Namespace, pool: str) -> None:

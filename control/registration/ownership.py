@@ -29,7 +29,7 @@ def _other_accounts(job: Job) -> Iterator[str]:
     return (t.user for group in job.groups for t in group.tasks if t.user not in ("", job.user))
 
 
-def as_the_callers(view: Snapshot, job: Job) -> Job:
+def with_its_user(view: Snapshot, job: Job) -> Job:
     """Give a job that was just sent its user, unless the caller may not replace the stored one.
 
     One that has a user keeps it, or an operator's edit would run that user's code as the operator.

@@ -16,7 +16,7 @@ from steppe.structs import (
     SchedulerConfig,
     UpdateStrategy,
 )
-from steppe.structs.access import ANONYMOUS
+from steppe.structs.access import ANONYMOUS, Actor
 from support.cluster import job, node
 from support.teams import SECRET, on_node, secret_job
 
@@ -183,8 +183,21 @@ def test_a_namespaces_first_queue_is_the_default(cluster, limited):
     limited()
     jobs = [cluster.submit(job("web", **fields)).job for fields in ({}, {"queue": "spot"})]
     assert [(each.queue, each.node_pool) for each in jobs] == [("own", "gpu"), ("spot", "gpu")]
+
+
+def test_only_an_operator_goes_around_a_namespaces_queues(cluster, limited):
+    limited()
+    ann = ActingCluster(cluster, Actor(role="user", user="ann", namespaces=["default"]))
     with pytest.raises(InvalidJob, match="a system job is in no queue"):
-        cluster.submit(job("everywhere", type="system"))
+        ann.submit(job("everywhere", type="system"))
+    assert cluster.submit(job("everywhere", type="system")).job.queue == ""
+
+
+@pytest.mark.parametrize(("most", "usual"), [(20, 20), (60, 50)])
+def test_a_lower_max_priority_is_the_default(cluster, most, usual):
+    cluster.apply_namespace(Namespace(name="default", max_priority=most))
+    jobs = [cluster.submit(job("web", **fields)).job for fields in ({}, {}, {"priority": 10})]
+    assert [(each.priority, each.version) for each in jobs] == [(usual, 0), (usual, 0), (10, 1)]
 
 
 @pytest.mark.parametrize(
