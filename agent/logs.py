@@ -1,5 +1,6 @@
 """Answering requests for a task's output, at once or when there is more."""
 
+import logging
 import os
 from contextlib import suppress
 from queue import SimpleQueue
@@ -10,6 +11,7 @@ from .folder import AgentFolder, home_of
 from .runner import Runner
 from .supervisor.output import LOGS, log_files
 
+log = logging.getLogger("steppe.agent")
 _PATIENCE = 60
 """Seconds for which a follower is remembered. One that is still there is asked for again."""
 _MOST_ANSWERS = 8
@@ -57,16 +59,24 @@ class LogReader:
                 self._followers.setdefault(request.alloc_id, {})[request] = until
                 if task.link and not self._runner.is_closed:
                     task.link.send("watch")
-        folder = self._folder.of(request.alloc_id)
-        if not (run or os.path.isdir(folder)):
+        if not (run or os.path.isdir(self._folder.of(request.alloc_id))):
             return LogAnswer(request, None)
-        name = f"{home_of(request.task)}.{'stderr' if request.stderr else 'stdout'}"
-        chunk = read_chunk(f"{folder}/{LOGS}/{name}", request, is_over)
-        if may_wait and not chunk.data:
+        chunk = self._read(request, is_over)
+        if may_wait and chunk and not chunk.data:
             return None
         with self._runner.lock:
             self._followers.get(request.alloc_id, {}).pop(request, None)
         return LogAnswer(request, chunk)
+
+    def _read(self, request: LogRequest, is_over: bool) -> LogChunk | None:
+        """Give None for files that are spoilt, which must not stop the agent."""
+        name = f"{home_of(request.task)}.{'stderr' if request.stderr else 'stdout'}"
+        stem = f"{self._folder.of(request.alloc_id)}/{LOGS}/{name}"
+        try:
+            return read_chunk(stem, request, is_over)
+        except OSError as error:
+            log.warning("%s cannot be read: %s", stem, error.strerror)
+            return None
 
 
 def read_chunk(stem: str, request: LogRequest, is_over: bool) -> LogChunk:

@@ -94,3 +94,11 @@ def test_only_the_node_that_was_asked_can_answer(rig):
     assert rig.is_quiet(alloc)
     rig.cluster.answer_logs("a", [answer])
     assert rig.output(alloc, follow=True) == "x"
+
+
+def test_output_that_cannot_be_read_does_not_stop_the_agent(rig, caplog):
+    alloc = rig.run(job(task("touch ../logs")))
+    with pytest.raises(NotFound):
+        rig.output(alloc)
+    assert "Not a directory" in caplog.text
+    assert rig.output(rig.run(job(task("echo hi"), id="next"))) == "hi\n"
