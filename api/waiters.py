@@ -50,6 +50,7 @@ class Waiters:
         self._by_topic: defaultdict[Topic, set[WaitingRequest]] = defaultdict(set)
         self._all: dict[WaitingRequest, None] = {}
         """Oldest first."""
+        self._overheard: dict[int, list[Collection[Topic]]] = {}
         self._most = sys.maxsize
         self._stopping = False
 
@@ -67,9 +68,12 @@ class Waiters:
 
     @contextmanager
     def waiting(
-        self, topics: Collection[Topic], departure: asyncio.Future[None]
+        self,
+        topics: Collection[Topic],
+        departure: asyncio.Future[None],
+        heard: Iterable[Collection[Topic]] = (),
     ) -> Iterator[WaitingRequest]:
-        """Enter it before reading the data, so that no change can fall between the two."""
+        """Enter it before reading the data, or give what was `heard` since, so as to miss none."""
         waiter = WaitingRequest()
         if self.is_full:
             waiter.shed()
@@ -80,6 +84,8 @@ class Waiters:
         self._awaited.set()
         for topic in topics:
             self._by_topic[topic].add(waiter)
+        if not all(map(topics.isdisjoint, heard)):
+            waiter.stir()
         if self._stopping:
             waiter.release()
         departure.add_done_callback(waiter.release)
@@ -88,14 +94,31 @@ class Waiters:
         finally:
             departure.remove_done_callback(waiter.release)
             del self._all[waiter]
-            if not self._all:
-                self._awaited.clear()
+            self._note_leaving()
             for topic in topics:
                 self._by_topic[topic].discard(waiter)
                 if not self._by_topic[topic]:
                     del self._by_topic[topic]
 
-    def announce(self, topics: Iterable[Topic]) -> None:
+    @contextmanager
+    def overhearing(self) -> Iterator[list[Collection[Topic]]]:
+        """Collect all that is announced in a block, for a look that has yet to name its topics."""
+        heard: list[Collection[Topic]] = []
+        self._overheard[id(heard)] = heard
+        self._awaited.set()
+        try:
+            yield heard
+        finally:
+            del self._overheard[id(heard)]
+            self._note_leaving()
+
+    def _note_leaving(self) -> None:
+        if not (self._all or self._overheard):
+            self._awaited.clear()
+
+    def announce(self, topics: Collection[Topic]) -> None:
+        for heard in self._overheard.values():
+            heard.append(topics)
         for topic in topics:
             for waiter in self._by_topic.get(topic, ()):
                 waiter.stir()

@@ -25,6 +25,12 @@ def next_due(
     return soonest and max(soonest, now)
 
 
+def is_anything_due(snapshot: Snapshot, now: datetime) -> bool:
+    """Whether `settle` may have work by `now`. Every timer counts, even a heartbeat's."""
+    times = (due(snapshot) for due in (next_eval_due, queues_due, next_timer_due))
+    return any(each and each <= now for each in times) or anyone_to_wake(snapshot)
+
+
 def next_timer(
     snapshot: Snapshot, now: datetime, next_look: NextLook | None = None
 ) -> datetime | None:

@@ -8,7 +8,7 @@ from threading import get_ident
 
 from ...scheduler.placement.reasons import gist
 from ...scheduler.queues.cycle import QueueOutcome, QueueTerms
-from ...state.due import next_due
+from ...state.due import is_anything_due, next_due
 from ...state.snapshot import Snapshot
 from ...state.tables import queued, waiting
 from ...state.tables.evals import save_evals
@@ -116,6 +116,8 @@ class Broker:
         self._horizon = 0
         """The index at which the queues began to be served, until they have nothing left to do."""
         self._refused: tuple[str, int] = "", 0
+        self.idle_index: int | None = None
+        """That of the last cycle's commit, if it has left nothing due. No cycle need follow it."""
 
     def settle(
         self,
@@ -143,10 +145,13 @@ class Broker:
         *,
         collect: bool,
     ) -> int:
-        progress, total = Progress(), 0
+        progress, total, idle_index, to_collect = Progress(), 0, None, False
         while keep_going():
+            if idle_index == self._engine.database.seen_index and not (collect and to_collect):
+                break
             with self._engine.turns.planning():
                 done, to_collect = self._step(due, progress, before_plan)
+                idle_index = self.idle_index
             if done is None and not (collect and to_collect):
                 break
             if done is None:
@@ -170,6 +175,7 @@ class Broker:
 
         Returns how many evaluations it ran, or None if nothing was due, and whether garbage is due.
         """
+        self.idle_index = None
         if locks := self._worker.needs_lock:
             before_plan = _at_once  # the writer that it would give way to waits for the lock
         with self._engine.transaction() if locks else nullcontext():
@@ -254,14 +260,21 @@ class Broker:
 
     def next_due(self) -> datetime | None:
         """Say when `settle` will next have something to do."""
-        now = self._engine.clock.now()
         with self._engine.snapshot() as snapshot:
-            schedules = not self.guard.missing(snapshot)
-            return next_due(snapshot, now, self.listener.next_look, schedules=schedules)
+            return self.next_due_in(snapshot)
+
+    def next_due_in(self, snapshot: Snapshot) -> datetime | None:
+        now, schedules = self._engine.clock.now(), not self.guard.missing(snapshot)
+        return next_due(snapshot, now, self.listener.next_look, schedules=schedules)
+
+    def _note_if_idle(self, tx: Transaction) -> None:
+        if not is_anything_due(tx, self._engine.clock.now()):
+            self.idle_index, self._queues_waited, self._horizon = tx.index, 0, 0
 
     def _commit(self, cycle: Cycle, now: datetime) -> int:
         """Apply a cycle's plans. Those after a refused one counted on its room, and are dropped."""
         plans, outcomes, tried = cycle.plans, [], 0
+        is_in_batch = self._engine.in_transaction
         try:
             with self._engine.attempt() as tx:
                 for batch in cycle.batches:
@@ -274,7 +287,10 @@ class Broker:
                 else:
                     waiting.mark_woken(tx, cycle.woken_to)
                 self.guard.remember(tx)
+                if not is_in_batch and all(each.evaluation for each in outcomes[-1:]):
+                    self._note_if_idle(tx)
         except Exception as error:
+            self.idle_index = None
             if not tried or isinstance(error, StoreError):
                 raise
             # The whole cycle is rolled back. Each plan that may be at fault is made again, alone.

@@ -48,7 +48,8 @@ class Gate:
         self, operation: Operation[..., Any], target: Callable[[Cluster], Any], given: Arguments
     ) -> Any:
         """Run an operation on the `target` of a cluster, in the state that it was checked in."""
-        if operation.effect is Effect.READS and not self._is_view:
+        looks_once = operation.effect is Effect.WAITS and given["timeout"] == 0
+        if (operation.effect is Effect.READS or looks_once) and not self._is_view:
             with self.reading() as gate:
                 return gate.call(operation, target, given)
         if operation.effect is Effect.WRITES:

@@ -187,36 +187,29 @@ class ClusterHost:
     def _may_go_on(self) -> bool:
         return self.leadership.is_ours and not self._stopping.is_set()
 
-    def _has_work(self) -> bool:
-        """Whether anything is due. If not, the commits so far need wake the scheduler no more."""
-        self._has_commits.clear()
-        if is_due := bool((due := self._broker.next_due()) and due <= self._engine.clock.now()):
-            self._has_commits.set()
-        return is_due
-
-    def _cycles(self, end_of_turn: float) -> Iterator[bool]:
-        """Say before each cycle whether it may run."""
-        while True:
-            self.writer.precedence.before_cycle()
-            yield self._may_go_on()
-            self.writer.precedence.after_cycle()
-            if monotonic() >= end_of_turn or not self._has_work():
-                return
+    def _may_run_cycle(self, end_of_turn: float) -> bool:
+        self.writer.precedence.after_cycle()
+        if monotonic() >= end_of_turn:
+            return False
+        self.writer.precedence.before_cycle()
+        return self._may_go_on()
 
     def _schedule(self) -> None:
         if not self._may_begin():
             return
-        if (due := self._broker.next_due()) and due <= (now := self._engine.clock.now()):
-            with self._engine.snapshot() as snapshot:
-                deadline = first_overdue_deadline(snapshot, now)
-            if deadline:  # a verdict that came in time must count, however long it has queued
-                self._front_end.flush()
+        with self._engine.snapshot() as snapshot:
+            due, now = self._broker.next_due_in(snapshot), self._engine.clock.now()
+            deadline = (is_due := due and due <= now) and first_overdue_deadline(snapshot, now)
+        if deadline:  # a verdict that came in time must count, however long it has queued
+            self._front_end.flush()
+        if is_due:
             started = monotonic()
             self.counts.evaluations += self._broker.settle(
-                partial(next, self._cycles(started + _LONGEST_TURN), False),
+                partial(self._may_run_cycle, started + _LONGEST_TURN),
                 now,
                 before_plan=self.writer.precedence.before_plan,
             )
+            self.writer.precedence.after_cycle()
             self.counts.seconds += monotonic() - started
         if monotonic() >= self._collect_at and self._may_go_on():
             self._collect_at = monotonic() + _GARBAGE_POLL
@@ -236,7 +229,8 @@ class ClusterHost:
 
     def _hear(self, news: CommitNews | None) -> None:
         """Pass on a commit of this process from its own thread, unless the log must be read."""
-        self._has_commits.set()
+        if not (news and news.last_index == self._broker.idle_index):
+            self._has_commits.set()
         if news and news.since <= self.index:
             self._tell(news.last_index, lambda: news.topics)
         else:

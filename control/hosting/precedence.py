@@ -14,6 +14,7 @@ from ...scheduler.plan.overlay import MOST_JOBS
 
 _PATIENCE = 0.1
 """Seconds after which a cycle gives way no more."""
+_GLANCE = 0.002
 _GATHERED, _LULL = 6, 0.005
 """After a cycle that a write ran into, the next waits for so many commits, or for such a lull.
 
@@ -30,7 +31,7 @@ class Precedence:
         """The writer keeps `idle` set while it has no writes."""
         self.idle.set()
         self._resting.set()
-        self._until, self._plans = 0.0, 0
+        self._until, self._plans, self._is_in_cycle = 0.0, 0, False
         self._commits, self._last_commit, self._gathers = 0, 0.0, False
         """The writer's commits since the last cycle began, and when it was last at one."""
 
@@ -54,13 +55,14 @@ class Precedence:
         patience = 0 if self._plans >= MOST_JOBS else _PATIENCE
         self._until, self._plans = monotonic() + patience, 0
         while self._gathers and (left := self._left_to_gather()) > 0:
-            sleep(left)
+            sleep(min(left, _GLANCE))
         self.idle.wait(self._until - monotonic())
-        self._commits = 0
+        self._commits, self._is_in_cycle = 0, True
 
     def after_cycle(self) -> None:
         """Note whether writes are streaming in. Whoever waits for each cycle sends none in it."""
-        self._gathers = self._commits > 0 or not self.idle.is_set()
+        if self._is_in_cycle:
+            self._gathers, self._is_in_cycle = self._commits > 0 or not self.idle.is_set(), False
 
     def _left_to_gather(self) -> float:
         now = monotonic()

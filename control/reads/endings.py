@@ -73,7 +73,7 @@ class JobWaits(Reads):
     def _wait_for(self, look: Callable[[Snapshot], R], timeout: float | None) -> R:
         def look_now() -> R:
             try:
-                with self._engine.snapshot() as snapshot:
+                with (self._snapshot if timeout == 0 else self._engine.snapshot)() as snapshot:
                     return look(snapshot)
             except TimedOut as waiting:
                 if timeout != 0 and self._engine.in_transaction:

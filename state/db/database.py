@@ -245,6 +245,11 @@ class Database:
             cause = f"it was replaced by another store or an earlier copy; {REOPEN}"
             raise self.refusal(cause, Replaced)
 
+    @property
+    def seen_index(self) -> int:
+        """The latest index that this process knows of."""
+        return self._seen[0]
+
     def _note_seen(self, head: schema.Head) -> None:
         if head["last_index"] >= self._seen[0]:
             self._seen = head["last_index"], head["last_time"]
