@@ -11,6 +11,7 @@ from ..devices import DiscoveryError, discover
 from ..structs import Conflict, Node, limits, nodes_from_entries
 from ..structs.agents import AGENT_ID, with_marks_kept
 from ..structs.faults import Faults
+from ..structs.maintenance.cards import registered_again, unmarked
 from ..structs.node import DeviceGroup
 from .folder import AgentFolder
 from .orders import is_root, own_account
@@ -47,7 +48,7 @@ class Machine:
 
     def describe(self, stored: Node | None) -> Node:
         """Scan the cards, and give the node as it should be registered."""
-        groups, trouble = self._cards(stored)
+        groups, trouble = self._cards(stored and unmarked(stored))
         if trouble and trouble != self._trouble:
             log.warning("its cards take no new work until they can be listed: %s", trouble)
         self._trouble = trouble
@@ -90,8 +91,7 @@ def _check(nodes: Sequence[Node]) -> None:
 
 def is_registered_as(stored: Node, wanted: Node) -> bool:
     """Whether registering a node would change nothing."""
-    kept = ("id", "status", "eligible", "drain", "last_drain", "create_index", "modify_index")
-    return stored == attrs.evolve(wanted, **{name: getattr(stored, name) for name in kept})
+    return stored == registered_again(stored, wanted)
 
 
 def _all_unhealthy(group: DeviceGroup, reason: str) -> DeviceGroup:

@@ -3,6 +3,7 @@
 In an argument, `{name}` and a function stand for what a `Turn` has.
 """
 
+from datetime import timedelta
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -42,6 +43,14 @@ class Case(NamedTuple):
 
 
 CASES: list[Case] = []
+
+
+def _with_cards(turn: Any) -> Any:
+    return next(each for each in turn.cluster.nodes() if each.devices)
+
+
+def _a_card(turn: Any) -> str:
+    return _with_cards(turn).devices[0].instances[0].id
 
 
 def case(
@@ -202,6 +211,13 @@ case("drain_node", "{node}", cli="node drain --enable {node}", http="PUT node/{n
      body={"DrainSpec": {}})
 case("cancel_drain", "{draining_node}", cli="node drain --disable {draining_node}",
      http="PUT node/{draining_node}/drain", body={"MarkEligible": True})
+case("match_nodes", ["*"])
+case("book_window", ["{node}"], duration=timedelta(hours=1),
+     cli="node drain --enable --for 1h {node}", http="PUT nodes/windows",
+     body={"Nodes": ["{node}"], "Duration": 3600 * 10**9})
+case("cancel_windows", ["{node}"], http="PUT nodes/windows/cancel", body={"Nodes": ["{node}"]})
+case("disable_device", lambda turn: _with_cards(turn).id, _a_card)
+case("enable_device", lambda turn: _with_cards(turn).id, _a_card)
 case("purge_node", "{spare_node}", cli="node purge {spare_node}",
      http="PUT node/{spare_node}/purge")
 

@@ -11,6 +11,7 @@ from ..scheduler.feasibility.neighbours import Neighbourhood
 from ..scheduler.feasibility.query import GroupQuery
 from ..scheduler.feasibility.stack import Stack
 from ..scheduler.feasibility.volumes import csi_volumes, host_volumes, plugin_column
+from ..scheduler.feasibility.windows import has_windows
 from ..scheduler.interface import Context, Verdict, passing
 from ..scheduler.plan.builder import PlanBuilder
 from ..scheduler.resources.ask import distinct_rules, fit_key
@@ -103,6 +104,7 @@ class Site:
         kind = fit_key(job, group)
         has_neighbours = self.view.has_binding_rules() or has_job_rules(job)
         is_special = closed or group.volumes or self._context.checks or has_neighbours
+        is_special = is_special or has_windows(self.fleet)
         if not is_special and (known := self._slots.get(kind)):
             return known
         stack = self._bare_stack(job, group)

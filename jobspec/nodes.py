@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..structs import Fault, InvalidInput, Node, limits, nodes_from_entries
+from ..structs.nomad.node_copies import copies_of, is_printed
 from .decoder import Decoder, Item, check_labels, note, repeated
 from .hcl.evaluator import Scope
 from .hcl.json_syntax import is_json, load_json
@@ -16,17 +17,32 @@ from .jobs import places_in, unwrap
 from .locations import Located, pointing_into
 from .reading import Document, File, read_body, read_source
 
-_MAX_SIZE = 16 * 2**20  # a list of every node in a cluster is longer than any job
+_MAX_SIZE = 128 * 2**20  # a list of every node in a cluster is longer than any job
 PLURALS = {"device": "devices", "host_volume": "host_volumes", "csi_plugin": "csi_plugins"}
+
+
+class NodeFile(NamedTuple):
+    """The nodes of a file, and whether they are copies of some cluster's."""
+
+    nodes: list[Node]
+    are_copies: bool
 
 
 def load_nodes(source: File) -> list[Node]:
     """Read a node file, JSON or HCL, from a path or a binary stream.
 
+    What `node status --json` prints, or Nomad's, gives simulated copies of those nodes.
     Raises ParseError, or InvalidInput with the place of every fault.
     """
+    return read_node_file(source).nodes
+
+
+def read_node_file(source: File) -> NodeFile:
+    """Read a node file as `load_nodes` does, and tell which kind it is."""
     with _entries(source) as entries:
-        return nodes_from_entries(entries)
+        if any(map(is_printed, entries[:1])):
+            return NodeFile(copies_of(entries), are_copies=True)
+        return NodeFile(nodes_from_entries(entries), are_copies=False)
 
 
 def load_entry(source: File) -> dict[str, Any]:
@@ -54,6 +70,8 @@ def _from_json(source: Source) -> tuple[list[Any], Callable[[], Any]]:
         stray = max(reversed(plain), key=lambda key: key.lower() != "nodes")
         at = Position(source, max(source.text.find(f'"{stray}"'), 0))
         raise at.error(f'{quote(stray)} would have no effect beside "Nodes"; remove or move it')
+    if is_printed(entries):
+        return [entries], lambda: [places_in(source, "nodes")]
     if not isinstance(entries, list):
         raise source.start.error('expected a list of nodes; write [{...}] or {"Nodes": [{...}]}')
     if not entries:

@@ -165,11 +165,12 @@ class _Analysis:
             stack.ask, NodeTable.unused(fleet), everywhere, measured=True
         ).verdicts
         lasting = [*location, *(v for v in filtered.filters if v.lasting), *self._empty]
-        passing_ones = [*(v for v in filtered.filters if not v.lasting), *self._room]
+        in_time = stack.closing.verdict
+        passing_ones = [v for v in filtered.filters if not (v.lasting or v is in_time)]
         self._reasons = [
             *(_Reason(Outlook.NEVER, each) for each in lasting),
-            _Reason(Outlook.UNAVAILABLE, ready),
-            *(_Reason(Outlook.FULL, each) for each in passing_ones),
+            *(_Reason(Outlook.UNAVAILABLE, each) for each in (ready, in_time) if each),
+            *(_Reason(Outlook.FULL, each) for each in (*passing_ones, *self._room)),
         ]
         self._distance = np.zeros(len(fleet))
         for outlook, verdict in self._reasons:

@@ -8,6 +8,7 @@ from .access import Actor
 from .alloc import Allocation
 from .errors import PermissionDenied
 from .frozen import EMPTY
+from .maintenance.cards import unmarked
 from .node import DeviceInstance, Node
 
 AGENT_ID = "unique.agent.id"
@@ -80,7 +81,8 @@ class NodeWork:
 
 
 def with_marks_kept(stored: Node | None, found: Node) -> Node:
-    """Give a node as an agent may register it: a card that an operator has disabled stays so."""
+    """Give a node as an agent may register it: a card that an operator calls faulty stays so."""
+    stored, found = stored and unmarked(stored), unmarked(found)
     disabled = {
         (group.key, card.id): card.reason
         for group in (stored.devices if stored else ())

@@ -33,6 +33,7 @@ FEATURES = (
     *("shutdown_delay", "stop_on_client_after", "task_user", "template", "vault", "volume_mount"),
 )
 """The parts of a job that an executor may lack. `blocks/features.py` finds them."""
+DISABLED = "disabled"
 _NOT_ALL = other_than(ALL_POOLS, f'"{ALL_POOLS}" is for jobs; no node may be in it')
 _ID_FROM_NAME = attrs.Factory(lambda node: derived_id(node.name), takes_self=True)
 
@@ -107,6 +108,48 @@ class DrainRecord:
     meta: Mapping[str, str] = map_field()
 
 
+@attrs.frozen(kw_only=True)
+class DrainWindow:
+    """A time for which a node is booked for maintenance."""
+
+    start: datetime
+    """When its drain begins. Until then it takes only work whose time limit ends before."""
+    end: datetime | None = None
+    """When it takes work again. With None it stays closed, as after any drain."""
+    deadline: timedelta | None = timedelta(0)
+    """How long after the start whatever is left is stopped. With None, it is waited for."""
+    ignore_system_jobs: bool = False
+    """Whether system jobs run on."""
+    meta: Mapping[str, str] = map_field()
+    """What is recorded with its drain, such as a `message`."""
+    begun: bool = False
+    """Whether it is under way."""
+    reopens: bool = False
+    """Whether it is under way, and no operator has closed the node apart from it."""
+
+    @property
+    def next_time(self) -> datetime:
+        """Its start, or once it has begun, its end."""
+        return self.end if self.begun and self.end else self.start
+
+    def overlaps(self, other: "DrainWindow") -> bool:
+        """Say whether either starts within the other."""
+        first, second = (self, other) if self.start <= other.start else (other, self)
+        return second.start == first.start or second.start < (first.end or first.start)
+
+
+@attrs.frozen(kw_only=True)
+class CardMark:
+    """An operator's order that a card be handed out no more."""
+
+    since: datetime
+    """When it was given."""
+    message: str = ""
+    """Why."""
+    fault: str | None = None
+    """If the node itself calls the card unhealthy too, its reason."""
+
+
 @IN_NODE_FILE
 @attrs.frozen(kw_only=True)
 class Reserved:
@@ -149,6 +192,11 @@ class DeviceInstance:
     """The paths that its holder gets read-only."""
     pci_address: str = field("", shown=False)
     """Such as `0000:3b:00.0`. Level Zero counts a task's cards in this order."""
+
+    @property
+    def disabled(self) -> bool:
+        """Whether it is not `healthy` because an operator has disabled it."""
+        return not self.healthy and self.reason.partition(":")[0] == DISABLED
 
 
 class CardPolicy(StrEnum):
@@ -287,6 +335,10 @@ class Node:
     drain: Drain | None = field(None, internal=True)
     """The order to empty it, while that lasts."""
     last_drain: DrainRecord | None = field(None, internal=True)
+    windows: Sequence[DrainWindow] = field((), internal=True)
+    """Its maintenance windows that have not ended, earliest first."""
+    disabled: Mapping[str, CardMark] = field(EMPTY, internal=True)
+    """The cards that an operator has disabled, by `vendor/type/ID`. They are not `healthy`."""
     create_index: int = field(0, internal=True)
     modify_index: int = field(0, internal=True)
 
@@ -294,6 +346,16 @@ class Node:
     def ready(self) -> bool:
         """Whether it takes new work."""
         return self.status is NodeStatus.READY and self.eligible and self.drain is None
+
+    @property
+    def window(self) -> DrainWindow | None:
+        """The maintenance window that is under way."""
+        return self.windows[0] if self.windows and self.windows[0].begun else None
+
+    @property
+    def closes_at(self) -> datetime | None:
+        """When its next maintenance window begins."""
+        return next((w.start for w in self.windows if not w.begun), None) if self.windows else None
 
     @cached_property
     def usable(self) -> tuple[int, int, int]:

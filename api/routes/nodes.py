@@ -1,6 +1,7 @@
 """Nodes, as operators see and steer them. Where a path takes an ID, a node's name will do."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, TypeVar
 
@@ -8,7 +9,8 @@ from ...control import Cluster
 from ...structs.fields import JsonObject, UnknownKeys, field, one_of
 from ...structs.frozen import EMPTY
 from ...structs.nomad.api_allocs import Json
-from ...structs.nomad.api_nodes import node_json
+from ...structs.nomad.api_nodes import node_json, node_stub
+from ...structs.syntax.dates import read_moment
 from ...structs.syntax.duration import from_nanoseconds
 from .. import lists
 from ..calls import Call, RequestBody, agree, found
@@ -40,6 +42,24 @@ class _Drain(NodeBody, unknown=UnknownKeys.REFUSED):
     drain_spec: _Terms | None = None
     mark_eligible: bool = False
     meta: dict[str, Any] = EMPTY
+
+
+class _Nodes(RequestBody, unknown=UnknownKeys.REFUSED):
+    nodes: Sequence[str] = field((), required=True)
+
+
+class _Window(_Nodes):
+    start: datetime | None = field(None, parse=read_moment)
+    duration: timedelta | None = None
+    drain_spec: _Terms | None = None
+    meta: dict[str, Any] = EMPTY
+
+
+class _Device(NodeBody, unknown=UnknownKeys.REFUSED):
+    card: str = field("", required=True)
+    disabled: bool = field(False, required=True)
+    message: str = ""
+    evict: bool = False
 
 
 def changing_node(
@@ -105,6 +125,35 @@ def drain(call: Call, cluster: Cluster, body: _Drain) -> Json:
         spare = spec.ignore_system_jobs
         change = partial(cluster.drain_node, deadline=span, ignore_system_jobs=spare)
     return changing_node(call, cluster, body, partial(change, meta=body.meta))[1]
+
+
+@routes.write("nodes/windows")
+def book_window(call: Call, cluster: Cluster, body: _Window) -> Json:
+    """Book a window on some nodes. With no `DrainSpec`, what is left at its start is stopped."""
+    spec = body.drain_spec or _Terms(deadline=-1)
+    nodes = cluster.book_window(
+        body.nodes,
+        start=body.start,
+        duration=body.duration,
+        deadline=from_nanoseconds(spec.deadline) if spec.deadline else None,
+        ignore_system_jobs=spec.ignore_system_jobs,
+        meta=body.meta,
+    )
+    return {"Nodes": [*map(node_stub, nodes)]}
+
+
+@routes.write("nodes/windows/cancel")
+def cancel_windows(call: Call, cluster: Cluster, body: _Nodes) -> Json:
+    """Call off the windows of some nodes."""
+    return {"Nodes": [*map(node_stub, cluster.cancel_windows(body.nodes))]}
+
+
+@routes.write("node/{id}/device")
+def device(call: Call, cluster: Cluster, body: _Device) -> Json:
+    """Disable a card, or enable it again."""
+    disable = partial(cluster.disable_device, message=body.message, evict=body.evict)
+    change = partial(disable if body.disabled else cluster.enable_device, card=body.card)
+    return changing_node(call, cluster, body, change)[1]
 
 
 @routes.write("node/{id}/evaluate")

@@ -1,5 +1,10 @@
 """Allocations, as text."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ... import control
 from ...control.values import AllocationOverview
 from ...devices.handover import handovers
 from ...structs import AllocatedPort, Allocation, Node, TaskState
@@ -49,6 +54,15 @@ def say_unreported(number: int) -> None:
         )
 
 
+def say_faulty_cards(cluster: control.Reader, allocs: Sequence[Allocation]) -> None:
+    """Tell which of some allocations hold a card that is disabled or unhealthy."""
+    holders = [each for each in allocs if not each.terminal and device_views.held(each)]
+    nodes = {key: cluster.find_node(key) for key in {each.node_id for each in holders}}
+    for alloc in holders:
+        for fault in device_views.faults(alloc, nodes[alloc.node_id]):
+            terminal.say(f"{fault} (held by {words.short(alloc.id)})", colour="yellow")
+
+
 def show_detail(alloc: Allocation, node: Node | None) -> None:
     """Print one allocation, with its tasks and devices."""
     events = alloc.reschedule_events
@@ -86,6 +100,8 @@ def show_detail(alloc: Allocation, node: Node | None) -> None:
     terminal.pairs(facts)
     _show_tasks(alloc)
     device_views.show_allocation(alloc, handovers(alloc, node))
+    for fault in device_views.faults(alloc, node):
+        terminal.say(f"\n{fault}", colour="yellow")
     is_due = alloc.client_status == "pending" or alloc.phase is Phase.RELEASING
     say_unreported(is_due and node is not None and not node.simulated)
 

@@ -195,6 +195,8 @@ def _node_news(change: NodeChange, told: Collection[str]) -> Iterator[str]:
         deadline = f"the deadline is {words.relative(ending)}" if ending else "there is no deadline"
         pace = ". It goes on as stopped work is reported ended, and its replacements healthy"
         yield f"is draining, with {left} left; {deadline}{'' if node.simulated else pace}"
+    elif last != change.before.last_drain and is_drained and node.window and node.window.reopens:
+        yield f"has finished draining, and opens again {words.relative(node.window.end)}"
     elif last != change.before.last_drain and is_drained:
         reopen = words.command("node", "eligibility", "--enable", node.name)
         yield f"has finished draining; {reopen} opens it again"

@@ -177,6 +177,7 @@ def _show_work(cluster: control.Reader, job: Job, limit: int | None) -> None:
     allocs = cluster.allocation_overview(limit, namespace=job.namespace, job_id=job.id)
     more = f"{words.job_command('allocs', *job.key)} can narrow them, and --all shows them"
     alloc_views.show_table(allocs, "Allocations", more)
+    alloc_views.say_faulty_cards(cluster, allocs.first)
     explain = words.job_command("explain", *job.key)
     if queued := sum(each.queued for each in summary.values()):
         why = next((each.waiting for each in reversed(waiting) if each.waiting), None)

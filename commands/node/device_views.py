@@ -1,12 +1,14 @@
 """Cards, as text: their use on a node, and what an allocation holds and is handed."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ...devices import Handover
 from ...structs import AllocatedDevice, Allocation, Node
 from ...structs.limits import WHOLE_DEVICE
-from ...structs.node import DeviceGroup
+from ...structs.maintenance.cards import card_id, cards_in, cards_of
+from ...structs.node import DeviceGroup, DeviceInstance
 from ...structs.nomad.api_nodes import CardUse, card_use, devices_booked
 from ...structs.resources import Footprint, Usage
 from ..common import terminal, words
@@ -27,10 +29,20 @@ def allocatable(group: DeviceGroup) -> int:
     return sum(each.healthy for each in group.instances)
 
 
+def _state(card: DeviceInstance) -> str:
+    return "healthy" if card.healthy else "disabled" if card.disabled else "unhealthy"
+
+
+def _health(card: DeviceInstance) -> str:
+    if card.healthy or not card.reason:
+        return _state(card)
+    return card.reason if card.disabled else f"unhealthy: {card.reason}"
+
+
 def summary(group: DeviceGroup, booked: Footprint) -> str:
     """Write `2.5/3 A100 (1 unhealthy)`."""
-    unhealthy = len(group.instances) - allocatable(group)
-    note = f" ({unhealthy} unhealthy)" if unhealthy else ""
+    out = Counter(_state(each) for each in group.instances if not each.healthy)
+    note = f" ({', '.join(f'{n} {state}' for state, n in out.items())})" if out else ""
     return f"{devices_booked(group, booked)}/{allocatable(group)} {group.name}{note}"
 
 
@@ -52,6 +64,8 @@ def show_node(node: Node, usage: Usage, limit: int | None) -> None:
     }
     terminal.table(node.devices, columns, title="Devices")
     _show_cards([*_present(node, usage), *_gone(node, usage)], limit)
+    for key in sorted(node.disabled.keys() - cards_of(node).keys()):
+        terminal.say(f'The disabled card "{card_id(key)}" is missing from the node.')
 
 
 def _present(node: Node, usage: Usage) -> list[_Card]:
@@ -59,7 +73,7 @@ def _present(node: Node, usage: Usage) -> list[_Card]:
         _Card(
             group.name,
             each.id,
-            "healthy" if each.healthy else ": ".join(filter(None, ["unhealthy", each.reason])),
+            _health(each),
             card_use(usage.booked, group.key, each.id, group),
             usage.releasing.amount(("device", group.key, each.id)),
             group,
@@ -123,6 +137,14 @@ def held(alloc: Allocation) -> str:
         return f"{len(device.ids)} x {part}{device.name}"
 
     return ", ".join(text(each) for task in alloc.resources.tasks.values() for each in task.devices)
+
+
+def faults(alloc: Allocation, node: Node | None) -> Iterator[str]:
+    """Tell of each card that a live allocation holds, and that is handed out no more."""
+    cards = cards_of(node) if node and not alloc.terminal else {}
+    for key in cards_in(alloc.resources.footprint):
+        if (card := cards.get(key)) and not card.healthy:
+            yield f'Card "{card.id}" on {alloc.node_name} is {_health(card)}'
 
 
 def show_allocation(alloc: Allocation, handovers: Mapping[str, Handover]) -> None:

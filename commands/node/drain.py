@@ -3,23 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
 from ... import control
 from ...control.values import DrainForecast, Fate, Prospect
 from ...structs import Node
+from ...structs.clock import SystemClock
+from ...structs.node import DrainWindow
 from ...structs.nomad.api_jobs import explanation_json
 from ...structs.syntax.duration import format_duration, to_nanoseconds
-from ..common import options, store, terminal, words
+from ..common import options, store, terminal, times, words
 from ..common.outcome import Done
 from ..common.terminal import Output
+from .views import window_text
 
 _USUAL, _FORCED = timedelta(hours=1), timedelta(seconds=-1)
 _NO_ROOM = 2
+
+
+class _Terms(NamedTuple):
+    deadline: timedelta | None
+    ignore_system_jobs: bool
+    meta: Mapping[str, str]
 
 
 def _deadline(context: click.Context, flag: click.Parameter, text: str | None) -> timedelta | None:
@@ -29,15 +38,38 @@ def _deadline(context: click.Context, flag: click.Parameter, text: str | None) -
     return span
 
 
+def _start(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
+    try:
+        is_now = text is None or text.strip().lower() == "now"
+        return None if is_now else times.parse_time(text or "", SystemClock().now())
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
 @click.command("drain")
 @click.argument("nodes", metavar="NODE...", nargs=-1, required=True)
 @click.option("--enable", is_flag=True, help="Start a drain, or change its terms.")
-@click.option("--disable", is_flag=True, help="Cancel it, and open the node again.")
+@click.option("--disable", is_flag=True, help="Cancel it and open the node, or call off a window.")
+@click.option(
+    "--at",
+    "start",
+    metavar="TIME",
+    callback=_start,
+    help='Book it for a time, such as "2027-03-06 08:00", "sat 8am UTC" or "in 2h". It is in this '
+    "machine's zone unless it names one.",
+)
+@click.option(
+    "--for",
+    "duration",
+    metavar="DURATION",
+    callback=options.duration,
+    help="Open the nodes again after this long.",
+)
 @click.option(
     "--deadline",
     metavar="DURATION",
     callback=_deadline,
-    help="Stop whatever is left after this long; 1h if not given.",
+    help="Stop whatever is left after this long; 1h if not given, and with --at, at once.",
 )
 @click.option("--no-deadline", is_flag=True, help="Wait for as long as it takes.")
 @click.option("--force", is_flag=True, help="Stop everything at once.")
@@ -51,47 +83,93 @@ def _deadline(context: click.Context, flag: click.Parameter, text: str | None) -
 @options.detach
 def command(
     nodes: Sequence[str],
+    start: datetime | None,
+    duration: timedelta | None,
     deadline: timedelta | None,
     message: str | None,
     meta: Mapping[str, str],
     **flags: bool,
 ) -> int:
-    """Move the work off nodes, and close them to more.
+    """Move the work off nodes, and close them to more. NODE may be a pattern, such as 'h100-*'.
 
     Services move a few at a time, batch work may finish until the deadline, and system jobs stop
-    last. With --dry-run, the exit status is 2 if something would find no room.
+    last. Until a drain that is booked with --at, the nodes take only work whose time limit ends
+    before it. With --dry-run, the exit status is 2 if something would find no room.
     """
-    _check({**flags, "deadline": deadline is not None})
+    window = {"at": start is not None, "for": duration is not None}
+    _check({**flags, **window, "deadline": deadline is not None})
     if message is not None:
         meta = {**meta, "cancel_message" if flags["disable"] else "message": message}
-    span = _FORCED if flags["force"] else None if flags["no_deadline"] else deadline or _USUAL
-    spare = flags["ignore_system"]
+    span = deadline or (_FORCED if flags["force"] or start else _USUAL)
+    terms = _Terms(None if flags["no_deadline"] else span, flags["ignore_system"], meta)
     if flags["dry_run"]:
         out = Output(flags["as_json"], terminal.limit(flags["show_all"]))
-        return _dry_run(nodes, span, spare, out)
-
-    def write(cluster: control.Cluster, node: Node) -> partial[Node]:
-        # The reason for ending a drain must leave that for starting it.
-        kept = {**node.last_drain.meta, **meta} if node.drain and node.last_drain else meta
-        if flags["disable"]:
-            reopen = not flags["keep_ineligible"]
-            return partial(cluster.cancel_drain, node.id, eligible=reopen, meta=kept)
-        terms = {"deadline": span, "ignore_system_jobs": spare, "meta": kept}
-        return partial(cluster.drain_node, node.id, **terms)
-
-    def act(cluster: control.Cluster) -> Iterator[Done]:
-        """Write to all the nodes before any work moves, so none is given what another sheds."""
-        named = _named(cluster, nodes)
-        written = store.together([write(cluster, each) for each in named])
-        for node, after in zip(named, written, strict=True):
-            doing = "goes on draining" if node.drain else "is set to drain"
-            text = f"{doing}, {terms_text(span, spare)}"
-            yield Done(
-                f'Node "{node.name}" {_cancelled(node, after) if flags["disable"] else text}'
-            )
-
+        return _dry_run(nodes, terms.deadline, terms.ignore_system_jobs, out)
+    if flags["disable"]:
+        act = partial(_cancel, nodes, meta, reopen=not flags["keep_ineligible"])
+    elif any(window.values()):
+        act = partial(_book, nodes, terms, start, duration)
+    else:
+        act = partial(_drain, nodes, terms)
     store.change(act, detach=flags["detach"])
     return 0
+
+
+def _drain(typed: Sequence[str], terms: _Terms, cluster: control.Cluster) -> Iterator[Done]:
+    """Write to all the nodes before any work moves, so none is given what another sheds."""
+    nodes, text = cluster.match_nodes(typed), terms_text(*terms[:2])
+    own = (terms._replace(meta=_with_earlier(node, terms.meta))._asdict() for node in nodes)
+    pairs = zip(nodes, own, strict=True)
+    store.together([partial(cluster.drain_node, node.id, **each) for node, each in pairs])
+    for node in nodes:
+        doing = "goes on draining" if node.drain else "is set to drain"
+        yield Done(f'Node "{node.name}" {doing}, {text}')
+
+
+def _with_earlier(node: Node, meta: Mapping[str, str]) -> Mapping[str, str]:
+    """The reason for ending a drain must leave that for starting it."""
+    return {**node.last_drain.meta, **meta} if node.drain and node.last_drain else meta
+
+
+def _book(
+    typed: Sequence[str],
+    terms: _Terms,
+    start: datetime | None,
+    duration: timedelta | None,
+    cluster: control.Cluster,
+) -> Iterator[Done]:
+    before = {each.id: each.windows for each in cluster.match_nodes(typed)}
+    nodes = cluster.book_window([*before], start=start, duration=duration, **terms._asdict())
+    start = start or cluster.now()
+    window = DrainWindow(start=start, end=start + duration if duration else None)
+    booked = f"{words.count(len(nodes), 'node')} for maintenance {window_text(window)}"
+    yield Done(f"Booked {booked}: {words.some(each.name for each in nodes)}")
+    yield Done(f"What runs there at the start is drained {terms_text(*terms[:2])}")
+    for old in dict.fromkeys(w for own in before.values() for w in own if w.overlaps(window)):
+        yield Done(f"It replaces the window {window_text(old)}")
+
+
+def _cancel(
+    typed: Sequence[str], meta: Mapping[str, str], cluster: control.Cluster, *, reopen: bool
+) -> Iterator[Done]:
+    """A node that has windows loses those, unless it is in a drain apart from them."""
+    nodes = cluster.match_nodes(typed)
+    booked = {n.id: n for n in nodes if n.window or (n.windows and not n.drain)}
+    ending = [n for n in nodes if n.id not in booked or (n.window and not reopen)]
+    writes: list[partial[Any]] = [
+        partial(cluster.cancel_drain, node.id, eligible=reopen, meta=_with_earlier(node, meta))
+        for node in ending
+    ]
+    results = store.together(writes + [partial(cluster.cancel_windows, [*booked])] * bool(booked))
+    for node, after in zip(ending, results, strict=False):
+        stays = "".join(f"; its window stays, {window_text(each)}" for each in after.windows[:1])
+        if node.id not in booked:
+            yield Done(f'Node "{node.name}" {_cancelled(node, after)}{stays}')
+    if booked:
+        names = words.some(each.name for each in booked.values())
+        closed = words.some(each.name for each in results[-1] if not each.eligible)
+        yield Done(f"Called off the maintenance of {words.count(len(booked), 'node')}: {names}")
+        yield from [Done(f"Still closed to new work: {closed}")] * bool(closed)
 
 
 def _check(given: Mapping[str, bool]) -> None:
@@ -103,17 +181,15 @@ def _check(given: Mapping[str, bool]) -> None:
         raise click.UsageError("Give either --enable or --disable.")
     if len(timing) > 1:
         raise click.UsageError(f"Give only one of {' and '.join(timing)}.")
-    if given["disable"] and (wrong := timing + among("ignore_system", "dry_run")):
+    if given["disable"] and (wrong := timing + among("ignore_system", "dry_run", "at", "for")):
         raise click.UsageError(f"{wrong[0]} goes with --enable.")
+    if given["dry_run"] and (wrong := among("at", "for")):
+        raise click.UsageError(f"--dry-run tells what a drain would do now; leave out {wrong[0]}.")
     if given["keep_ineligible"] and not given["disable"]:
         raise click.UsageError("--keep-ineligible goes with --disable.")
     for flag, name in (("--json", "as_json"), ("--all", "show_all")):
         if given[name] and not given["dry_run"]:
             raise click.UsageError(f"{flag} goes with --dry-run.")
-
-
-def _named(cluster: control.Reader, typed: Sequence[str]) -> list[Node]:
-    return list({node.id: node for node in (cluster.lookup_node(e) for e in typed)}.values())
 
 
 def _cancelled(node: Node, after: Node) -> str:
@@ -123,7 +199,7 @@ def _cancelled(node: Node, after: Node) -> str:
 
 def _dry_run(typed: Sequence[str], span: timedelta | None, spare: bool, out: Output) -> int:
     with store.opened(warn=False) as cluster, terminal.busy("Working"), store.crashes_as_warnings():
-        ids = [each.id for each in _named(cluster, typed)]
+        ids = [each.id for each in cluster.match_nodes(typed)]
         forecast = cluster.plan_drain(ids, deadline=span, ignore_system_jobs=spare)
     out.show(forecast, forecast_json, show_forecast)
     return _NO_ROOM if forecast.no_room else 0

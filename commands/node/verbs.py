@@ -9,22 +9,22 @@ from functools import partial
 import click
 
 from ... import control
-from ...structs import Node
+from ...structs import Conflict, Node
 from ...structs.names import NodeStatusName
 from ...structs.node import NodeStatus
 from ...structs.nomad.api_allocs import Json
-from ...structs.nomad.api_nodes import booked_json, node_json, node_stub
+from ...structs.nomad.api_nodes import booked_json, node_json
 from ...structs.nomad.api_queues import reservation_json
 from ...structs.settings import ALL_POOLS
 from ...structs.syntax.duration import format_duration
 from ..common import inputs, options, store, words
 from ..common.outcome import Done
 from ..common.terminal import Output
-from . import discover, drain, views
+from . import device, discover, drain, views
 from . import pool as node_pool
 
 
-@click.group("node", commands=[discover.command, drain.command, node_pool.command])
+@click.group("node", commands=[device.command, discover.command, drain.command, node_pool.command])
 def command() -> None:
     """A node is a machine that offers resources. NODE is its name, or the start of its ID."""
 
@@ -35,24 +35,38 @@ def command() -> None:
 def register(files: Sequence[str], detach: bool) -> None:
     """Add nodes from files, or update those that are known.
 
-    A FILE is JSON or HCL, and "-" is standard input. The smallest is:
+    A FILE is JSON or HCL, and "-" is standard input. What `steppe node status --json` or
+    `nomad node status -json ID` prints gives simulated copies. The smallest is:
 
     \b
       [{"name": "n-{i}", "count": 3, "simulated": true,
         "cpu": 4000, "memory": 8192, "disk": 100000}]
     """
-    from ...jobspec import load_nodes
+    from ...jobspec.nodes import read_node_file
 
-    nodes = [node for listed in inputs.load_all(files, load_nodes) for node in listed]
+    read = inputs.load_all(files, read_node_file)
+    nodes = [node for each in read for node in each.nodes]
+    copies = [node for each in read if each.are_copies for node in each.nodes]
 
     def act(cluster: control.Cluster) -> Iterator[Done]:
+        _spare_originals(cluster, copies)
         since, stored = cluster.index, cluster.register_nodes(nodes)
         kinds = Counter(words.change(each, since, "new") for each in stored)
         counts = ", ".join(f"{number:,} {kind}" for kind, number in kinds.items())
         names = words.some(each.name for each in stored)
-        yield Done(f"Registered {words.count(len(stored), 'node')} ({counts}): {names}")
+        note = ". The copies are simulated, and hold none of their originals' work" * bool(copies)
+        yield Done(f"Registered {words.count(len(stored), 'node')} ({counts}): {names}{note}")
 
     store.change(act, detach=detach, create=True)
+
+
+def _spare_originals(cluster: control.Reader, copies: Sequence[Node]) -> None:
+    """Refuse to put a copy in the place of a real node, whose work would then only seem to run."""
+    names = {name for each in copies for name in (each.id, each.name)}
+    for node in cluster.nodes() if copies else ():
+        if not (node.simulated or names.isdisjoint([node.id, node.name])):
+            advice = "register copies in a store of their own, with --db"
+            raise Conflict(f'node "{node.name}" is a real node here; {advice}', "node", node.id)
 
 
 @command.command()
@@ -85,7 +99,7 @@ def status(
         and datacenter in (None, each.datacenter)
         and within in (ALL_POOLS, each.pool)
     ]
-    out.show_list(nodes, node_stub, partial(views.show_table, cluster), "No nodes.")
+    out.show_list(nodes, node_json, partial(views.show_table, cluster), "No nodes.")
 
 
 def _status_json(cluster: control.Reader, node: Node) -> Json:
@@ -126,7 +140,10 @@ def eligibility(cluster: control.Cluster, node: str, enable: bool, disable: bool
     found = cluster.lookup_node(node)
     cluster.set_node_eligibility(found.id, enable)
     state = "eligible" if enable else "ineligible"
-    yield Done(f'Node "{found.name}" {_now(found.eligible == enable)} {state} for new work')
+    text = f'Node "{found.name}" {_now(found.eligible == enable)} {state} for new work'
+    if found.window:
+        text += ", which ends its window" if enable else ", and now stays so after its window"
+    yield Done(text)
 
 
 @command.command()

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import timedelta
 
 from ... import control
 from ...structs import Node
+from ...structs.node import DrainWindow
 from ...structs.nomad.api_nodes import devices_booked
 from ...structs.queues import Reservation
 from ...structs.resources import Footprint, Usage
@@ -32,6 +34,7 @@ def show_table(cluster: control.Reader, nodes: Sequence[Node], limit: int | None
         "Pool": lambda node: node.pool,
         "Class": lambda node: node.node_class,
         "Status": _status,
+        "Maintenance": _next_window,
         "Reserved for": lambda node: holders.get(node.id),
         "Simulated": lambda node: node.simulated,
         "Allocs": lambda node: booked[node.id].allocs,
@@ -70,7 +73,33 @@ def _totals(nodes: Sequence[tuple[Node, Footprint]]) -> str:
 
 def _status(node: Node) -> str:
     closed = "draining" if node.drain else "" if node.eligible else "ineligible"
+    closed = "in maintenance" if node.window and not node.drain else closed
     return f"{node.status}, {closed}" if closed else node.status
+
+
+def _next_window(node: Node) -> str:
+    if node.window:
+        return f"ends {words.relative(node.window.end)}"
+    return words.relative(node.closes_at)
+
+
+def window_text(window: DrainWindow) -> str:
+    """Say when a window is, and whether its node opens after it."""
+    if window.end is None:
+        return f"from {words.when(window.start)}, with no end"
+    length = format_duration(timedelta(seconds=round((window.end - window.start).total_seconds())))
+    if not window.begun:
+        return f"from {words.when(window.start)}, for {length}"
+    return f"until {words.when(window.end)}{'' if window.reopens else ', and closed after that'}"
+
+
+def _window_facts(node: Node) -> dict[str, object]:
+    return {
+        f"Maintenance {number}" if number > 1 else "Maintenance": "; ".join(
+            filter(None, (window_text(each), words.settings(each.meta)))
+        )
+        for number, each in enumerate(node.windows, 1)
+    }
 
 
 def _drain_facts(node: Node) -> dict[str, object]:
@@ -117,6 +146,7 @@ def _facts(node: Node, held: Reservation | None) -> dict[str, object]:
         "Class": node.node_class,
         "Status": node.status,
         "Eligibility": "eligible" if node.eligible else "ineligible",
+        **_window_facts(node),
         **_drain_facts(node),
         "Reserved for": held and _holder(held),
         "Simulated": node.simulated or "no; its allocations wait for an executor's reports",

@@ -1,10 +1,12 @@
 """The applier's check of one node's part of a plan."""
 
 from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
 from functools import cache
 
 import attrs
 
+from ...scheduler.feasibility.windows import runs_into_window
 from ...state.tables.allocs import shifted
 from ...state.tables.rows import AllocRow
 from ...structs import Allocation, Job, Node, Plan
@@ -64,6 +66,13 @@ def check_node(
         return f"{over[0].what} exhausted"
     part.crowded = [each.of for each in crowded]
     return ""
+
+
+def check_windows(part: NodePlan, node: Node, now: datetime) -> str:
+    """Say whether any new allocation could still be running when the node's next window begins."""
+    new = (each for each in part.placed if not each.adopted)
+    is_late = any(runs_into_window(node, each.job, each.group, now) for each in new)
+    return "node is booked for maintenance" if is_late else ""
 
 
 def _status_rejection(job: Job | None, part: NodePlan, node: Node | None) -> str:

@@ -12,7 +12,7 @@ from ...structs.frozen import amended
 from ...structs.resources import Footprint, Usage
 from ..simulated import Player
 from .neighbour_check import NeighbourCheck, note_written, residents_for
-from .node_check import NodePlan, check_node, must_wait_for
+from .node_check import NodePlan, check_node, check_windows, must_wait_for
 from .queue_check import QueueCheck
 from .volume_check import VolumeCheck
 
@@ -115,6 +115,8 @@ class PlanCheck:
         if is_playing(node):
             part.changed = [self._player.play(each) for each in part.changed]
             part.placed = [self._player.play(each) for each in part.placed]
+        if node and node.windows:
+            part.rejection = part.rejection or check_windows(part, node, self._tx.now)
         part.rejection = part.rejection or check_node(plan, part, node, usage, self.before)
         return part
 

@@ -24,6 +24,7 @@ from ..watchers import (
     overruns,
     reports,
     usage_history,
+    windows,
 )
 from ..watchers.listener import Listener
 from .worker import Worker
@@ -42,6 +43,7 @@ _HANDLERS: dict[str, tuple[str, Callable[[Transaction, Sequence[Timer], NewId], 
     boots.TIMER: ("register", boots.finish_boots),
     heartbeats.TIMER: ("node-status", node_events.expire),
     drains.TIMER: ("drain", drains.advance),
+    windows.TIMER: ("drain", node_events.pass_windows),
     deployment_rows.TIMER: ("deployment", deployments.check_deadlines),
     LAUNCH_TIMER: ("register", launches.launch_due),
     MAX_RUNTIME: ("deregister", overruns.stop_overrunning),

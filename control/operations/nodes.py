@@ -28,10 +28,11 @@ from ...structs.validation.notes import validate_note
 from ...structs.validation.typecheck import require_type
 from ..simulated import answers
 from ..values import DrainForecast, Fate, JobKey, Prospect
-from ..watchers import drains, node_events
+from ..watchers import drains, node_events, windows
 from ..watchers.reports import apply_reports
 from .core import CoreOperations
 from .jobs import JobOperations
+from .maintenance import MaintenanceOperations
 from .planning import end_grace_periods
 
 
@@ -103,7 +104,7 @@ def _useless_part(table: NodeTable, tasks: Sequence[TypicalTask]) -> float:
 _USUAL_DEADLINE = timedelta(hours=1)
 
 
-class DrainOperations(JobOperations):
+class DrainOperations(MaintenanceOperations, JobOperations):
     """Draining nodes."""
 
     def drain_node(
@@ -122,19 +123,24 @@ class DrainOperations(JobOperations):
             meta=(meta, Mapping[str, str]),
         )
         with self._writing("drain") as (tx, new_id):
-            draining = drains.start(tx, tx.node(node), deadline, ignore_system_jobs, meta)
+            # With a window's drain under way, this only changes its terms.
+            found = found if (found := tx.node(node)).drain else windows.kept_closed(found)
+            draining = drains.start(tx, found, deadline, ignore_system_jobs, meta)
             node_events.note_closed(tx, [draining], new_id)
             return draining
 
     def cancel_drain(
         self, node: str, *, eligible: bool = True, meta: Mapping[str, str] = EMPTY
     ) -> Node:
-        """End a node's drain, if it has one, and reopen it unless `eligible` is False."""
+        """End a node's drain, if it has one, and reopen it unless `eligible` is False.
+
+        Windows that have yet to begin stay booked.
+        """
         validate_note("the drain", eligible=(eligible, bool), meta=(meta, Mapping[str, str]))
         with self._writing("drain") as (tx, new_id):
             if (found := tx.node(node)).drain:
                 (found,) = save_nodes(tx, [drains.ended(tx, found, "canceled", meta)])
-            return node_events.set_eligibility(tx, found, True, new_id) if eligible else found
+            return node_events.set_eligibility(tx, found, eligible or found.eligible, new_id)
 
     def plan_drain(
         self,

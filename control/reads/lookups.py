@@ -1,19 +1,23 @@
 """From what a person typed, be it a name, an ID or the start of one, to the thing meant."""
 
+import re
 from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
 
 from ...state.tables import listing
 from ...state.tables.queries import Within
 from ...structs import Allocation, Deployment, Evaluation, HostVolume, Job, Node, NotFound
 from ...structs.access import current_actor
-from ...structs.errors import brief
+from ...structs.errors import Fault, InvalidInput, brief
 from ...structs.faults import suggest
+from ...structs.validation.typecheck import require_type
 from ..values import Volume
 from .jobs import JobReads
 from .nodes import NodeReads
 
 _LISTED = 10
 # Below this, a mistyped name such as "db" would too often be the start of something else's ID.
+_PATTERN = re.compile(r"[*?\[]")
 _LEAST_PREFIX = 4
 _TOO_SHORT = f"; of an ID, give at least {_LEAST_PREFIX} characters"
 
@@ -72,6 +76,25 @@ class Lookups(JobReads, NodeReads):
             raise _missing("node", typed, suggest(typed, (each.name for each in self.nodes())))
         _require_one("node", typed, [f"{each.id} ({each.name})" for each in matches])
         return matches[0]
+
+    def match_nodes(self, patterns: Sequence[str]) -> list[Node]:
+        """List the nodes that some names, IDs or patterns such as `h100-r4-*` mean, each once.
+
+        A pattern has `*`, `?` and `[1-4]` as a shell does. Raises NotFound if one matches nothing.
+        """
+        require_type(patterns, Sequence[str], "the list of nodes")
+        if not patterns:
+            raise InvalidInput("the list of nodes", [Fault("", "must name at least one")])
+        return [*{n.id: n for each in patterns for n in self._matching(each)}.values()]
+
+    def _matching(self, typed: str) -> list[Node]:
+        if not _PATTERN.search(typed):
+            return [self.lookup_node(typed)]
+        nodes = self.nodes()
+        found = [each for each in nodes if typed in (each.name, each.id)]
+        if not (found := found or [each for each in nodes if fnmatchcase(each.name, typed)]):
+            raise NotFound(f'no node\'s name matches "{brief(typed)}"', "node", typed)
+        return found
 
     def lookup_allocation(self, typed: str) -> Allocation:
         """Find an allocation by the start of its ID."""

@@ -14,18 +14,17 @@ from ...state.tables.timers import Timer
 from ...state.transaction import Transaction
 from ...structs import Conflict, Evaluation, Job, Node, Report
 from ...structs.evaluation import Trigger, evaluation_for
+from ...structs.maintenance.cards import marked, registered_again, unmarked
 from ...structs.node import NodeStatus, derived_id
 from ...structs.resources import Item, Overage, Usage, overages
 from .. import simulated
 from ..news import tell_of_nodes
-from . import drains, heartbeats
+from . import drains, heartbeats, windows
 from .reports import apply_reports
-
-_KEPT = ("id", "status", "eligible", "drain", "last_drain", "create_index", "modify_index")
 
 
 def register_nodes(tx: Transaction, nodes: Sequence[Node], new_id: NewId) -> list[Node]:
-    """Store nodes. One that is known keeps its allocations, status, eligibility and drain."""
+    """Store nodes. One that is known keeps its allocations, its status and what operators set."""
     by_id = {each.id: each for each in tx.find_nodes("id", [node.id for node in nodes])}
     by_name = {
         each.name: each
@@ -34,8 +33,10 @@ def register_nodes(tx: Transaction, nodes: Sequence[Node], new_id: NewId) -> lis
     result, changed = {}, []
     for node in nodes:
         known = by_id.get(node.id) or _namesake(node, by_name.get(node.name))
-        kept = {name: getattr(known, name) for name in _KEPT} if known else {"create_index": 0}
-        node = attrs.evolve(node, **kept) if known or node.create_index else node
+        if known:
+            node = registered_again(known, node)
+        elif node.create_index or node.disabled:
+            node = marked(attrs.evolve(unmarked(node), create_index=0), node.disabled)
         result[node.id] = node
         if node != known:
             changed.append(node)
@@ -154,7 +155,15 @@ def simulate_all(tx: Transaction, new_id: NewId) -> None:
 
 
 def set_eligibility(tx: Transaction, node: Node, eligible: bool, new_id: NewId) -> Node:
-    """Open or close a node to new work, and evaluate the jobs that this concerns."""
+    """Open or close a node to new work, and evaluate the jobs that this concerns.
+
+    Opening it ends the window that is under way, and closing it outlasts that.
+    """
+    if node.window and eligible and not node.drain:
+        opened = attrs.evolve(windows.without(tx, node, node.window), eligible=True)
+        return save_windows(tx, [opened], new_id)[0]
+    if node.window and node.window.reopens and not eligible:
+        return save_nodes(tx, [windows.kept_closed(node)])[0]
     if node.eligible == eligible:
         return node
     if node.drain:
@@ -166,6 +175,18 @@ def set_eligibility(tx: Transaction, node: Node, eligible: bool, new_id: NewId) 
         return save(tx, changed, new_id)[0]
     note_closed(tx, [node], new_id)
     return save_nodes(tx, changed)[0]
+
+
+def pass_windows(tx: Transaction, timers: Sequence[Timer], new_id: NewId) -> None:
+    """Close the nodes whose windows begin, and open those whose windows end."""
+    nodes = tx.find_nodes("id", [timer.key for timer in timers])
+    save_windows(tx, [windows.advanced(tx, each) for each in nodes], new_id)
+
+
+def save_windows(tx: Transaction, nodes: Sequence[Node], new_id: NewId) -> list[Node]:
+    """Store nodes whose windows have changed, or gone."""
+    windows.watch(tx, [each for each in nodes if not each.windows])
+    return save(tx, nodes, new_id)
 
 
 def note_closed(tx: Transaction, nodes: Sequence[Node], new_id: NewId) -> None:
@@ -185,6 +206,7 @@ def purge(tx: Transaction, node: Node, new_id: NewId) -> None:
     """Delete a node with its timers, and evaluate the jobs that were on it."""
     delete_nodes(tx, [node])
     drains.watch(tx, [attrs.evolve(node, drain=None)])
+    windows.watch(tx, [attrs.evolve(node, windows=())])
     heartbeats.restart(tx, [attrs.evolve(node, status=NodeStatus.DOWN)])
     _evaluate(tx, [node], tx.versions_on([node.id]), new_id)
 
@@ -208,6 +230,7 @@ def save(
         _evaluate(tx, stored, held, new_id)
         apply_reports(tx, simulated.catch_up(tx, stored), new_id)
     drains.watch(tx, [node for node in stored if node.drain])
+    windows.watch(tx, [node for node in stored if node.windows])
     return stored
 
 

@@ -16,6 +16,7 @@ from ...structs.blocks.features import features_of
 from ...structs.caches import cached
 from ...structs.frozen import EMPTY, FrozenDict
 from ...structs.settings import ALL_POOLS
+from ...structs.syntax.dates import format_moment
 from ...structs.syntax.operators import DISTINCT
 from ...structs.syntax.targets import is_target, reader
 from ..interface import Verdict, having, listed, passing
@@ -61,6 +62,8 @@ def readiness(fleet: Fleet) -> Verdict:
     def found(row: int) -> str:
         node = nodes[row]
         usable = "draining" if node.drain else "eligible" if node.eligible else "ineligible"
+        if node.window and node.window.end:
+            usable = f"in maintenance until {format_moment(node.window.end)}"
         return f"status {node.status}, {usable}"
 
     return Verdict("node status", fleet.ready, "a ready, eligible node", found, lasting=False)

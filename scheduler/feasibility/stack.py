@@ -23,6 +23,7 @@ from .counts import charges_on, count_copies
 from .neighbours import Neighbourhood
 from .query import GroupQuery, Hooks, vetted
 from .volumes import csi_volumes, host_volumes
+from .windows import closing, has_windows, reopening
 
 GroupCheck = Callable[[GroupQuery], Iterable[Verdict]]
 
@@ -61,6 +62,9 @@ class Stack:
         if devices:
             sieve = screening.passed.through([*devices, *screening.networks])
         self.sieve = sieve.through(self.own) if self.own else sieve
+        self.closing = closing(builder.fleet, job, group.name, builder.context.now)
+        if in_time := self.closing.verdict:
+            self.fixed, self.sieve = [*self.fixed, in_time], self.sieve.through([in_time])
         self.allowed = self.sieve.rows
         """The candidates that pass every fixed check."""
         may_vary = group.volumes or self.ask.distinct
@@ -71,6 +75,18 @@ class Stack:
         self.varies = self.is_tied or self.neighbourhood is not None
         self.may_preempt = builder.config.preempts(job.type) and not job.queue
         """By Nomad's rules. A queue has its own."""
+
+    def without_windows(self) -> "Stack":
+        """Give the stack as if no node had a maintenance window. It is this one, if that is so."""
+        if not has_windows(fleet := self.builder.fleet):
+            return self
+        others = (each for each in self.fixed if each is not self.closing.verdict)
+        allowed = passing(fleet.ready | reopening(fleet), (*self.candidacy[:-1], *others))
+        if np.array_equal(allowed, self.allowed):
+            return self
+        other = Stack(self.builder, self.ask.job, self.ask.group)
+        other.allowed = allowed
+        return other
 
     @property
     def looks_elsewhere(self) -> bool:

@@ -193,6 +193,8 @@ def _volumes_shape(stack: Stack) -> str:
 def _shape(stack: Stack, barriers: Sequence[Barrier]) -> str:
     """The group's shape, and for one that may preempt, what decides on its victims."""
     job, shape = stack.ask.job, shape_of(stack.ask.job, stack.ask.group)
+    if latest := stack.closing.latest:  # one with a shorter time limit may fit where it does not
+        shape += f" past {latest}"
     if barriers:
         digest = blake2b(repr((shape, barriers)).encode(), digest_size=12)
         shape = CLOSED_BY_NEIGHBOURS + digest.hexdigest()

@@ -123,7 +123,8 @@ class Actions:
             if (hindered := self._outlook.of(action) == HINDERED).any():
                 is_hindered += (hindered & sieve.lets_through(action)) << action
         is_hindered *= sieve.gate == 0
-        summary = 128 * sieve.summary(self.needed) + 4 * is_hindered + 2 * values[b.COULD_FIT] + 1
+        summary = 2 * sieve.summary(self.needed) + values[b.INTRICATE]
+        summary = 128 * summary + 4 * is_hindered + 2 * values[b.COULD_FIT] + 1
         is_due = (summary != values[b.TOLD]) | (values[b.REPLACES] > 0)
         for at in np.flatnonzero(is_due & self._admitted).tolist():
             yield from self._tell(backlog.units.items[at], int(summary[at]))

@@ -241,7 +241,9 @@ class PoolBacklog:
         """Forget what some capacity events may have made untrue."""
         self.eased.update(events.eased)
         self.units.widen(_width(context.snapshot.fleet))
-        if outdated := self.shapes.outdate(context.snapshot, events):
+        if (expires := self.shapes.expires) and expires <= context.now:
+            self.reserved_on = None
+        if outdated := self.shapes.outdate(context.snapshot, events, context.now):
             values = self.units.values
             positions = np.flatnonzero(np.isin(values[SHAPE], outdated))
             values[IS_MEASURED, positions] = _OUTDATED * (values[IS_MEASURED, positions] != 0)

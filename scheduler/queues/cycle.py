@@ -152,6 +152,8 @@ class _QueueCycle:
         self.at, outcome, overlay, name = None, self.outcome, self._overlay, pool.queues.pool_name
         backlog = pending.backlog(self._snapshot, name)
         pool.queues.divide(backlog.demand(self._context))
+        if expires := backlog.shapes.expires:
+            pool.look_again(expires)
         if (held := pool.reservation) and (entry := pending.entries.get(held.job_key)):
             pool.holder = entry if entry.job.node_pool == name else None
         reserving = Reserving(pool, backlog, self._job_of)

@@ -1,6 +1,7 @@
 """The shape of a waiting unit: all that decides its fit and its rights, but for its size."""
 
 from collections.abc import Callable, Collection, Hashable, Sequence
+from datetime import datetime
 from functools import reduce
 from itertools import count
 from operator import ge, le
@@ -103,6 +104,8 @@ class UnitShape:
         """By part, tests that a node must pass to be of use."""
         self.keys: set[str] = set()
         """The capacity events that outdate it."""
+        self.expires: datetime | None = None
+        """When its units would run into one more maintenance window, which outdates it too."""
         self.is_fickle = False
         """Whether a change on one node, or in its claims, can open another unannounced."""
         self.is_intricate = False
@@ -129,7 +132,10 @@ class UnitShape:
         self.keys.update(key for each in self._barriers for key in each.events())
         self.keys.update([job_changed(job.key)] * is_anchored)
         self.is_fickle = any(not each.rules for each in waits)
-        is_ruled = bool(waits or self._barriers)
+        self.expires = min(filter(None, (each.closing.grows_at for each in stacks)), default=None)
+        is_ruled = bool(waits or self._barriers) or any(
+            s.without_windows() is not s for s in stacks
+        )
         self.is_intricate = self.replaces or is_ruled or bool(has_topology(job) and stacks[1:])
         self.is_measured = True
 
@@ -168,6 +174,12 @@ class UnitShapes:
         self._idle = _idle_shapes()
         self._numbers, self._fleet = count(), fleet
         self._by_event: dict[str, set[UnitShape]] = {}
+        self._expiring: dict[UnitShape, datetime] = {}
+
+    @property
+    def expires(self) -> datetime | None:
+        """When time alone next outdates a shape."""
+        return min(self._expiring.values(), default=None)
 
     def take(self, job: Job, members: Members, *, alone: bool) -> UnitShape:
         """Return the shape of a new unit. If that is `alone`, no other gets the same."""
@@ -190,7 +202,7 @@ class UnitShapes:
             del self._in_use[shape.key]
             self._unlist(shape)
             shape.refusals.clear()
-            if shape.keys:  # an idle one hears of no event
+            if shape.keys or shape.expires:  # an idle one hears of no event
                 shape.keys, shape.is_measured = set(), False
             if isinstance(shape.key, tuple) and not self._idle.get(shape.key):
                 self._idle.add(shape.key, shape, size_of(shape.key) + len(self._fleet))
@@ -199,21 +211,25 @@ class UnitShapes:
         """Have a shape learn from one unit's parts, and note which events outdate that."""
         self._unlist(shape)
         shape.measure(parts)
+        if shape.expires:
+            self._expiring[shape] = shape.expires
         for key in shape.keys:
             self._by_event.setdefault(key, set()).add(shape)
 
     def _unlist(self, shape: UnitShape) -> None:
+        self._expiring.pop(shape, None)
         for key in shape.keys:
             self._by_event[key].remove(shape)
             if not self._by_event[key]:
                 del self._by_event[key]
 
-    def outdate(self, view: State, events: CapacityEvents) -> list[int]:
+    def outdate(self, view: State, events: CapacityEvents, now: datetime) -> list[int]:
         """Have those measured again that some events concern, and return their numbers."""
         before, fleet, is_all = self._fleet, view.fleet, EVERYTHING in events.keys
         outdated = [
             shape for key in called(self._by_event, events.keys) for shape in self._by_event[key]
         ]
+        outdated += [shape for shape, time in self._expiring.items() if time <= now]
         if fleet is not before or is_all:
             self._fleet, self._idle = fleet, _idle_shapes()
             rows = {key: fleet.rows[key] for key in events.changed if key in fleet.rows}

@@ -13,6 +13,7 @@ from ...state.tables.rows import AllocRow
 from ...structs.queues import Reservation
 from ...structs.resources import NO_CHARGE
 from ..feasibility.counts import uncharged
+from ..feasibility.windows import closing
 from ..placement.placer import Part, Placer
 from .gpu_models import models_at, with_less
 from .pool import PoolState, QuotaRequest
@@ -29,7 +30,7 @@ _SHORTLIST = 16
 def _will_end(row: AllocRow) -> bool:
     """Or may be evicted. A service outside any queue is never reclaimed, so it stays."""
     job = row.job
-    return job.type.finishes or bool(job.max_runtime) or bool(job.queue and job.evictable)
+    return job.type.finishes or bool(job.time_limit(row.group) or (job.queue and job.evictable))
 
 
 class _Waits(VictimSource):
@@ -52,9 +53,9 @@ class _Waits(VictimSource):
         return [each for each in candidates if each.rows[0].id not in self._backfill]
 
     def end_of(self, candidates: Sequence[VictimCandidate]) -> datetime | None:
-        """None unless each has a `max_runtime`."""
+        """None unless each has a time limit."""
         awaited = self._awaited(candidates)
-        ends = [each.started + each.job.max_runtime for each in awaited if each.job.max_runtime]
+        ends = [end for each in awaited if (end := each.ends)]
         return max(ends) if ends and len(ends) == len(awaited) else None
 
     def _work(self, candidates: Sequence[VictimCandidate]) -> tuple[object, ...]:
@@ -81,6 +82,16 @@ def _shortlists(pool: PoolState, parts: Sequence[Part], ready: Mask) -> Iterator
     yield ready
 
 
+def _too_late(found: Found, start: datetime | None) -> Mask | None:
+    """If the unit, once it could start, would run into a window there, mark all such nodes."""
+    for stack, _, _, fit, _ in found.spots:
+        ask, fleet = stack.ask, stack.builder.fleet
+        in_time = start and closing(fleet, ask.job, ask.group.name, start).verdict
+        if in_time and not in_time.fits[fit.row]:
+            return ~in_time.fits
+    return None
+
+
 def _search(
     pool: PoolState,
     request: QuotaRequest,
@@ -93,6 +104,9 @@ def _search(
     queues = pool.queues
     with suppress(OutOfSteps):
         while found := Search(placer, parts, waits, pool.config.search_budget).run(among):
+            if (late := _too_late(found, waits.end_of(found.victims))) is not None:
+                among = among & ~late
+                continue
             cards = models_at(found.spots) if queues.models else {}
             # It may wait for its own queue's work, but not for more of a model than it may hold.
             freed = queues.net((), [row for each in found.victims for row in each.rows if cards])

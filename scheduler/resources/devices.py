@@ -1,6 +1,6 @@
 """Picking devices, or parts of them, on one node."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import islice
@@ -336,9 +336,10 @@ def inventory(node: Node, *requests: DeviceRequest) -> str:
             notes.append("that is no amount of bytes, such as 16 GiB")
         if used := [f"{n:,} MiB of {card}" for card, n in group.used_memory.items() if n]:
             notes.append(f"something else uses {listed(used)}")
-        notes += [f"{len(group.instances) - healthy} more unhealthy"] * (
-            healthy < len(group.instances)
-        )
+        out = Counter(each.disabled for each in group.instances if not each.healthy)
+        notes += [
+            f"{n} more {'disabled' if by_hand else 'unhealthy'}" for by_hand, n in out.items()
+        ]
         return f"{healthy} x {group.key}" + (f" ({'; '.join(notes)})" if notes else "")
 
     return listed(map(entry, node.devices)) if node.devices else "no devices"

@@ -33,6 +33,7 @@ def node_stub(node: Node) -> Json:
         "Drivers": write(node.drivers),
         "HostVolumes": volumes or None,
         "Simulated": node.simulated,
+        **({"Windows": write(node.windows)} if node.windows else {}),
         "CreateIndex": node.create_index,
         "ModifyIndex": node.modify_index,
     }
@@ -41,6 +42,10 @@ def node_stub(node: Node) -> Json:
 def node_json(node: Node) -> Json:
     """Write a whole node."""
     kept, plugins = node.reserved, node.csi_plugins
+    modes = [{"Mode": each} for each in node.network_modes if each != "host"]
+    controllers = {
+        n: {"PluginID": n, "Healthy": p.healthy} for n, p in plugins.items() if p.controller
+    }
     return node_stub(node) | {
         "Attributes": dict(node.attributes),
         "Meta": dict(node.meta),
@@ -49,11 +54,12 @@ def node_json(node: Node) -> Json:
         "HeartbeatTTL": write(node.heartbeat_ttl),
         **({} if node.features is None else {"Features": list(node.features)}),
         **({"Users": list(node.users)} if node.users else {}),
+        **({"DisabledCards": write(node.disabled)} if node.disabled else {}),
         "NodeMaxAllocs": node.max_allocs,
         "NodeResources": {
             **_amounts(node.cpu, node.memory, node.disk),
             "Cpu": {"CpuShares": node.cpu, "TotalCpuCores": node.cores},
-            "Networks": [_network(each) for each in node.networks] or None,
+            "Networks": [*map(_network, node.networks), *modes] or None,
             "NodeNetworks": [_named_network(each) for each in node.networks] or None,
             "MinDynamicPort": node.min_dynamic_port,
             "MaxDynamicPort": node.max_dynamic_port,
@@ -68,6 +74,7 @@ def node_json(node: Node) -> Json:
             "Networks": {"ReservedHostPorts": kept.ports},
         },
         "CSINodePlugins": {name: _plugin(name, node, p) for name, p in plugins.items()} or None,
+        "CSIControllerPlugins": controllers or None,
     }
 
 

@@ -19,3 +19,17 @@ def parse_bound(text: str, zone: tzinfo | None, *, is_end: bool = False) -> date
     except (ValueError, OverflowError):
         forms = "a day such as 2026-03-31, or a time such as 2026-03-31T09:00+01:00"
         raise ValueError(f'"{brief(text)}" is not a date; write {forms}') from None
+
+
+def format_moment(moment: datetime) -> str:
+    """Write a time for a message that may be read in any zone."""
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def read_moment(plain: object) -> datetime:
+    """Read a time of the API's, as in RFC 3339, or raise ValueError. It must name its zone."""
+    with suppress(ValueError, OverflowError):
+        if isinstance(plain, str) and (moment := datetime.fromisoformat(plain)).tzinfo:
+            return moment.astimezone(UTC)
+    wanted = 'a time with a zone, such as "2027-03-06T08:00:00Z"'
+    raise ValueError(f'must be {wanted}, got "{brief(str(plain))}"')

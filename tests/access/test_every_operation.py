@@ -83,6 +83,8 @@ def values_for(teams, namespace):
         "node_id": node.id,
         "node_ids": [node.id],
         "eligible": True,
+        "patterns": ["*"],
+        "card": "g0",
         "status": "ready",
         "volume": teams.volume,
         "volume_id": "data",
@@ -100,7 +102,7 @@ def values_for(teams, namespace):
         "lookup_node.typed": "b",
         "lookup_volume.typed": "data",
         "namespace.name": namespace,
-        "plan_drain.nodes": ["b"],
+        **{f"{name}.nodes": ["b"] for name in ("plan_drain", "book_window", "cancel_windows")},
         "queue.name": "shared",
         "usage_over_time.queue": "shared",
     }

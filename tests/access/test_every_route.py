@@ -45,6 +45,7 @@ WHO_MAY = {
     AGENTS[:1]: "DELETE volume/host/{id}",  # likewise
     (): """PUT namespace, PUT namespace/{id}, DELETE namespace/{id}, PUT node/pools,
         PUT node/pool/{id}, DELETE node/pool/{id}, PUT node/{id}/eligibility, PUT node/{id}/drain,
+        PUT nodes/windows, PUT nodes/windows/cancel, PUT node/{id}/device,
         PUT node/{id}/evaluate, PUT node/{id}/purge, PUT queues, PUT queue/{id}, DELETE queue/{id},
         PUT topology/{id}, DELETE topology/{id}, GET capacity, PUT capacity, GET capacity/plan,
         DELETE capacity/array/{id}, DELETE capacity/region/{id}, PUT capacity/node/{id}/keep-alive,
@@ -98,6 +99,8 @@ def body_for(teams, template):
         "deployment/allocation-health/{id}": {"HealthyAllocationIDs": [teams.alloc.id]},
         "allocations/status": {"Allocs": [{"ID": teams.alloc.id, "ClientStatus": "running"}]},
         "nodes": {"Nodes": [entry]},
+        **{key: {"Nodes": ["b"]} for key in ["nodes/windows", "nodes/windows/cancel"]},
+        "node/{id}/device": {"Card": "g0", "Disabled": True},
         "node/{id}/status": {"Status": "ready"},
         "node/{id}/eligibility": {"Eligibility": "ineligible"},
         "capacity": {"Cluster": {"MaxCount": 1}},

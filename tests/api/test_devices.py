@@ -37,3 +37,20 @@ def test_metrics_count_cards_on_nodes_that_are_up(api):
     assert found == [3, 1, 0.25]
     card = api.get("node/a")["NodeResources"]["Devices"][0]["Instances"][1]
     assert (card["Healthy"], card["HealthDescription"]) == (False, "hot")
+
+
+def test_a_card_is_disabled_and_enabled(api):
+    api.nodes("a", devices=[ARC])
+    for disabled, said in [(True, (False, "disabled: fan")), (False, (True, ""))]:
+        api.put("node/a/device", {"Card": "card1", "Disabled": disabled, "Message": "fan"})
+        card = api.get("node/a")["NodeResources"]["Devices"][0]["Instances"][1]
+        assert (card["Healthy"], card["HealthDescription"]) == said
+
+
+def test_a_window_is_booked_and_called_off(api):
+    api.nodes("a1", "a2", "b")
+    window = {"Start": "2026-01-02T09:00:00+01:00", "Duration": 3600 * 10**9}
+    booked = api.put("nodes/windows", {"Nodes": ["a*"]} | window)["Nodes"]
+    assert [each["Windows"][0]["End"] for each in booked] == ["2026-01-02T09:00:00Z"] * 2
+    api.put("nodes/windows/cancel", {"Nodes": ["a1"]})
+    assert [each["Name"] for each in api.get("nodes") if "Windows" in each] == ["a2"]

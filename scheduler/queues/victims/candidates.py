@@ -3,7 +3,7 @@
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cached_property
 from operator import attrgetter
 
@@ -23,7 +23,7 @@ from ...state import State
 from ..columns import AMOUNTS, ItemColumns
 
 _ORDER = attrgetter("order")
-_MOST_STALE, _MICROSECOND = 20_000, timedelta(microseconds=1)
+_MOST_STALE = 20_000
 NODE, QUEUE, PRIORITY, STARTED, ENDS, IS_BACKFILL = range(6)
 """The columns of the running allocations. A gang's extras, which nothing protects, started at 0."""
 FREES, NEEDS = slice(6, 6 + AMOUNTS), slice(6 + AMOUNTS, 6 + 2 * AMOUNTS)
@@ -70,6 +70,12 @@ class VictimCandidate:
     @property
     def started(self) -> datetime:
         return self._latest.create_time
+
+    @property
+    def ends(self) -> datetime | None:
+        """When it has surely ended, if each of its allocations has a time limit."""
+        limits = [own for row in self.rows if (own := row.job.time_limit(row.group))]
+        return self.started + max(limits) if len(limits) == len(self.rows) else None
 
 
 def candidates_of(view: State, rows: Sequence[AllocRow]) -> list[VictimCandidate]:
@@ -184,7 +190,7 @@ class VictimCandidates:
         if any(row.flags & BACKFILL for row in candidate.rows):
             self.backfill[candidate] = None
         job, started = candidate.job, to_column(candidate.started)
-        ends = started + job.max_runtime // _MICROSECOND if job.max_runtime else NO_LIMIT
+        ends = to_column(end) if (end := candidate.ends) else NO_LIMIT
         terms = self.queues.setdefault(job.queue, len(self.queues)), job.priority
         terms += 0 if candidate.extra else started, min(ends, NO_LIMIT), candidate in self.backfill
         for piece, row in zip(candidate.pieces, candidate.rows, strict=True):

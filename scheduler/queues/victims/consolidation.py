@@ -20,6 +20,7 @@ from ....structs.waiting import Reason, Waiting
 from ...feasibility.barriers import is_followed
 from ...feasibility.counts import uncharged
 from ...feasibility.stack import Stack
+from ...feasibility.windows import has_windows
 from ...placement.placer import Part, Placer, largest_first
 from ...placement.trial import Spot
 from ...reconcile.changes import Slot, is_outdated
@@ -97,7 +98,7 @@ class Consolidation(PoolVictims):
         self.exempt, self._by_node = {}, pool.candidates().by_node
         self._stuck: set[Hashable] = set()
         """The kinds of unit for which no new home was found."""
-        self._kind = partial(_kind, pool.view.has_binding_rules())
+        self._kind = partial(_kind, pool.view.has_binding_rules(), has_windows(pool.view.fleet))
         self._bounds: dict[str, tuple[Waiting | None, list[Account]]] = {}
         self.over_quota: Waiting | None = None
         """The claimant's bound, once that has kept some work from moving."""
@@ -281,13 +282,18 @@ class Consolidation(PoolVictims):
         return not (deployment and deployment.active)
 
 
-def _kind(by_meta: bool, candidate: VictimCandidate) -> Hashable:
+def _kind(by_meta: bool, by_time: bool, candidate: VictimCandidate) -> Hashable:
     """Units of one kind would find the same homes. Those depend on the node that they leave."""
     job, first = candidate.job, candidate.rows[0]
     is_tied = has_topology(job) or any(depends_on_others(job, group) for group in job.groups)
     if candidate.rows[1:] or is_tied or has_job_rules(job):
         return candidate
-    return candidate.shape, first.node_id, by_meta and job.meta
+    return (
+        candidate.shape,
+        first.node_id,
+        by_meta and job.meta,
+        by_time and job.time_limit(first.group),
+    )
 
 
 def _parts(placer: Placer, candidate: VictimCandidate) -> list[Part]:

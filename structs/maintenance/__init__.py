@@ -1,0 +1,1 @@
+"""What operators take out of service by hand."""
