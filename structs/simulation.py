@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from typing import Any
 
 import attrs
 
@@ -91,6 +92,12 @@ class Waits:
     worst: timedelta | None = None
     """The longest wait."""
 
+    @property
+    def rank(self) -> tuple[Any, ...] | None:
+        """What waits are compared by: the jobs that never started, and then the times in turn."""
+        times = self.median, self.p95, self.worst
+        return (self.jobs - self.started, *times) if self.started else None
+
 
 @attrs.frozen(kw_only=True)
 class Sample:
@@ -151,3 +158,30 @@ class SimulationResult:
     """Of the nodes that have a price, booting included. None if none had one."""
     timeline: Sequence[Sample] = tuple_field()
     """At most 256."""
+
+
+def best_of(figures: Sequence[Any], *, highest: bool = False) -> list[bool]:
+    """Mark the best of some variants' figures. None is best if all are alike or one is unknown."""
+    if None in figures or len(set(figures)) < 2:
+        return [False] * len(figures)
+    best = (max if highest else min)(figures)
+    return [each == best for each in figures]
+
+
+def overridden(results: Sequence[SimulationResult]) -> str:
+    """Say so if `binpack` and `spread` gave the same results because queues packed the GPU work."""
+
+    def is_alike(first: SimulationResult, second: SimulationResult) -> bool:
+        return first == attrs.evolve(second, variant=first.variant, algorithm=first.algorithm)
+
+    def queues_gpus(result: SimulationResult) -> bool:
+        return any(k and n for each in result.timeline for k, n in each.gpus_by_queue.items())
+
+    packed = [each for each in results if each.algorithm == "binpack" and queues_gpus(each)]
+    spread = [each for each in results if each.algorithm == "spread"]
+    if any(is_alike(first, second) for first in packed for second in spread):
+        return (
+            "The choice of binpack or spread made no difference: a job in a queue that asks for"
+            " GPUs is packed by them under either. Only fragmentation places it otherwise."
+        )
+    return ""

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
-from textwrap import indent
+from textwrap import fill, indent
 from time import monotonic
 from typing import Any
 
 from ...structs import SimulationResult, Waits
 from ...structs.codec.nomad_json import write
 from ...structs.errors import brief, printable
+from ...structs.simulation import overridden
 from ..common import terminal, words
 
 Results = Sequence[SimulationResult]
@@ -31,6 +32,8 @@ def show(results: Results) -> None:
         if any("" in each.waits_by_queue for each in results):
             rows["no queue"] = partial(_queue_waits, "")
         _side_by_side("Wait: median / 95th / worst", rows, results)
+    if remark := overridden(results):
+        terminal.say(f"\n{fill(remark, 100)}")
     for each in results:
         _unfinished(each, named=len(results) > 1)
 

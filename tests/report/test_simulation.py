@@ -44,6 +44,30 @@ def test_the_table_has_a_column_for_each_variant():
     assert page.one("#stuck").text.endswith("two 3 of 10 jobs giant never fits And 2 more.")
 
 
+def test_every_variant_is_shown_and_the_best_figure_is_marked():
+    results = [result(f"v{n}", timeline=(), evictions=abs(n - 7), height=n / 20) for n in range(12)]
+    tables = parse(simulation_page(results)).one("#variants").all("table")
+    assert [name for each in tables for name in each.rows[""]] == [f"v{n}" for n in range(12)]
+    marked = [(mark.parent.parent.one("th").text, mark.text) for mark in tables[1].all("mark")]
+    best_use = [("GPU, mean (peak)", "27.5% (55.0%)"), ("CPU, mean (peak)", "13.8% (27.5%)")]
+    assert (marked, tables[0].all("mark")) == ([*best_use, ("Evictions", "0")], [])
+
+
+@pytest.mark.parametrize(
+    ("queues", "other", "is_said"),
+    [
+        pytest.param(["a"], {"algorithm": "spread"}, True, id="queued GPU work"),
+        pytest.param([""], {"algorithm": "spread"}, False, id="no queue"),
+        pytest.param(["a"], {"algorithm": "spread", "lost": 1}, False, id="they differ"),
+        pytest.param(["a"], {"algorithm": "fragmentation"}, False, id="not overridden"),
+    ],
+)
+def test_it_says_when_queues_overrode_the_algorithm(queues, other, is_said, monkeypatch):
+    monkeypatch.setattr("steppe.report.simulation.charts", lambda _: [])
+    results = [result("one", queues=queues), result("two", queues=queues, **other)]
+    assert ("made no difference" in parse(simulation_page(results)).text) == is_said
+
+
 def test_variants_share_a_time_axis_unless_their_lengths_are_far_apart():
     found = charts(result("months", 2000), result("minutes", 0.2, height=0.1), result("less", 900))
     long, short = found["Waiting jobs"]
