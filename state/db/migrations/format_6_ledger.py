@@ -6,27 +6,30 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import msgpack
-import sqlalchemy as sa
 
 from ..link import Link, Row
 
 _WEEK, _EPOCH = 7 * 86_400_000_000, datetime(1970, 1, 1, tzinfo=UTC)
-_COLUMNS = """spec id name task_group node_id desired_status client_status create_time modify_time
-    resources body"""
+_COLUMNS = """spec, id, name, task_group, node_id, desired_status, client_status, create_time,
+    modify_time, resources, body"""
 Plain = dict[str, Any]
 
 
 def ledger_rows(link: Link, version: Callable[[bytes], Plain]) -> Iterator[list[Row]]:
-    """Yield the ledger's rows, in pieces. Format 5 kept only an allocation's last terms."""
-    allocs = sa.table("allocs", *map(sa.column, (*_COLUMNS.split(), "phase", "seq"))).c
-    ended = sa.select(*allocs[*_COLUMNS.split()]).where(allocs.phase > 0).order_by(allocs.seq)
-    last = -1
-    while rows := link.rows(ended.add_columns(allocs.seq).where(allocs.seq > last).limit(5000)):
-        last = rows[-1][-1]
-        yield [each for row in rows for each in _rows_of(version(row[0]), row[1:-1])]
+    """Yield each allocation's rows, from the first state in which it was not live.
+
+    The change log's copies count too, so those that were collected in the last day are there.
+    """
+    seen = set[str]()
+    for table in ("past_allocs", "allocs"):
+        query = f"SELECT {_COLUMNS} FROM {table} WHERE phase > 0 ORDER BY modify_index"
+        for spec, *row in link.sql(query):
+            if row[0] not in seen:
+                seen.add(row[0])
+                yield [*_rows_of(version(spec), row)]
 
 
-def _rows_of(job: Plain, row: Row) -> Iterator[Row]:
+def _rows_of(job: Plain, row: Sequence[Any]) -> Iterator[Row]:
     alloc_id, name, group, node_id, desired, client, start, end, resources, body = row
     tasks, end = [*msgpack.unpackb(resources).get("tasks", {}).values()], max(start, end)
     gpus = [each for task in tasks for each in task.get("devices", ()) if each["type"] == "gpu"]

@@ -117,7 +117,7 @@ def held_over_time(
     live = [each for each in live_rows(view, None) if each.job.queue in queues]
     later = later_starts(view, [each.id for each in live])
     for alloc in live:
-        start = later.get(alloc.id, alloc.origin[2])
+        start: int = later.get(alloc.id) or alloc.origin[2]
         rows.append((start, max(start, period.now), *alloc.charge))
     table = np.fromiter(chain.from_iterable(rows), np.int64, 5 * len(rows)).reshape(-1, 5)
     length = period.until - period.since
