@@ -39,6 +39,24 @@ _NOUNS = {
 _INTERRUPTED = 130
 _ANYWHERE = ("--address", "--token-file")
 """Global options that may also follow the command, as they do for `agent`."""
+_VERBS_OF_JOB = ("logs", "status", "stop", "wait")
+_WHICH_TOKEN = (
+    "A command takes its token from --token-file, else STEPPE_TOKEN_FILE, else STEPPE_TOKEN.\n"
+    "An operator makes one with `steppe token create`."
+)
+_FROM_SLURM = {
+    "--count N": ("-n", "--ntasks", "-a", "--array"),
+    "--count N --gang": ("-N", "--nodes"),
+    "--cores N": ("-c", "--cpus-per-task"),
+    "--gpus N": ("-G", "--gres", "--gpus-per-node", "--gpus-per-task"),
+    "--memory MB": ("--mem",),
+    "--queue NAME": ("-p", "--partition", "-A", "--account", "--qos"),
+    "--time SPAN": ("-t",),
+    "--name ID": ("-J", "--job-name"),
+    "--env NAME": ("--export",),
+    "--chdir DIR": ("-D",),
+}
+"""Options of `steppe run`, each with those of Slurm's that it stands for."""
 
 
 class _Root(click.Group):
@@ -133,6 +151,10 @@ def _advice(error: click.UsageError, words: Sequence[str]) -> str:
     if isinstance(error, click.NoSuchOption):
         if error.option_name == "--db":
             return "\nPut it before the command: steppe --db PATH ..."
+        if error.ctx and error.ctx.command_path == "steppe run":
+            for own, slurms in _FROM_SLURM.items():
+                if error.option_name in slurms:
+                    return f"\nFor Slurm's {error.option_name}, write {own}."
         typed = (word for word in words if word.startswith(error.option_name))
         flags = [f for p in error.ctx.command.params for f in p.opts] if error.ctx else []
         if word := next((w for w in typed if f"-{w.partition('=')[0]}" in flags), None):
@@ -142,13 +164,19 @@ def _advice(error: click.UsageError, words: Sequence[str]) -> str:
     verbs = error.ctx.command.commands if isinstance(error.ctx.command, click.Group) else {}
     if "list" in words and "status" in verbs and "list" not in verbs:
         return f"\n`{error.ctx.command_path} status` gives the list."
+    if "stop" in verbs and {"cancel", "kill"} & {*words} - {*verbs}:
+        return f"\n`{error.ctx.command_path} stop` does that."
+    if "job" in verbs and (verb := next((w for w in words if w in _VERBS_OF_JOB), None)):
+        return f"\nA noun comes first, as in `steppe job {verb}`."
     return f"\nTry `{error.ctx.command_path} --help`."
 
 
 def _message(error: Exception) -> str | None:
     """Word an error for the user. A fault in Steppe itself gives None, and so a traceback."""
-    from .structs.errors import SteppeError
+    from .structs.errors import SteppeError, TokenRefused
 
+    if isinstance(error, TokenRefused):
+        return f"{error}\n{_WHICH_TOKEN}"
     if isinstance(error, SteppeError):
         return str(error)
     if isinstance(error, UnicodeEncodeError):

@@ -14,6 +14,7 @@ from functools import partial
 from hashlib import sha256
 from urllib.parse import urlsplit
 
+from ..client.messages import MEDIA_TYPE
 from ..control import ActingCluster
 from ..control.hosting import REVOCATION
 from ..structs.access import ANONYMOUS, SECRET_PREFIX, current_actor
@@ -27,7 +28,8 @@ _OPEN_PATHS = ("/v1/agent/health", "/v1/status/leader")
 """Load balancers ask these, and they tell nothing of the cluster."""
 _PAGE_PATHS = ("/", "/ui", "/ui/")
 """For people. A browser sends a password unasked once it has it, so it opens only these."""
-_NO_TOKEN = "give a token that the server knows, as X-Nomad-Token or as a Bearer token"
+_NO_TOKEN, _UNKNOWN_TOKEN = "a token is needed, and none was given", "the token is not known"
+_WHICH_HEADERS = "; give one as X-Nomad-Token or as a Bearer token"
 _NO_PASSWORD = "Permission denied: give a token as the password, with any user name"
 _LONGEST_SLEEP = 600
 """Seconds. The clock may be set meanwhile."""
@@ -54,8 +56,10 @@ class Guard:
         is_page = path in _PAGE_PATHS and method in ("GET", "HEAD")
         if _is_cross_site(headers, host) and not (is_page and _follows_a_link(headers)):
             return _denied("the request comes from a page of another origin")
-        problem = _NO_TOKEN
-        for secret in _secrets(headers, is_page):
+        is_client = headers.get("content-type") == MEDIA_TYPE
+        problem = _NO_TOKEN if is_client else _NO_TOKEN + _WHICH_HEADERS
+        for secret in filter(None, _secrets(headers, is_page)):
+            problem = _UNKNOWN_TOKEN
             try:
                 if cluster := await self._cluster_for(secret, afresh=is_page):
                     return cluster

@@ -169,6 +169,8 @@ def _tls_context(cert: StrPath, key: StrPath | None, client_ca: StrPath | None) 
             context.verify_mode = ssl.CERT_REQUIRED
     except OSError as error:
         advice = "they must be PEM, and the key must be the certificate's and not encrypted"
+        if not key:
+            advice += ". No key was given, so the certificate's file must hold it"
         raise SteppeError(f"cannot use the TLS files ({error}); {advice}") from None
     return context
 

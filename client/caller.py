@@ -11,10 +11,10 @@ from ..structs.errors import (
     Fault,
     InDoubt,
     InvalidInput,
-    PermissionDenied,
     SteppeError,
     StoreError,
     TimedOut,
+    TokenRefused,
     printable,
     warn,
 )
@@ -126,7 +126,7 @@ class OperationCaller:
         text = printable(text.replace(self._token, "***") if self._token else text)[:400]
         if messages.VERSION in answer.headers:
             if answer.status in (401, 403):
-                return PermissionDenied(f"{text} (says {self._server})")
+                return TokenRefused(f"{text} (says {self._server})")
             versions = _versions(answer) if answer.status < 500 else ""
             return StoreError(f"{self._server} says: {text}{versions}")
         if "x-nomad-knownleader" in answer.headers:

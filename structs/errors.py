@@ -62,6 +62,10 @@ class PermissionDenied(SteppeError):
         super().__init__(f"Permission denied: {message.removeprefix('Permission denied: ')}")
 
 
+class TokenRefused(PermissionDenied):
+    """A server did not let a client in at all, whatever it had asked for."""
+
+
 class TimedOut(SteppeError, TimeoutError):
     """What a call waited for has not happened within its `timeout`."""
 

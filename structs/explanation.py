@@ -119,7 +119,7 @@ class GroupExplanation:
     def __str__(self) -> str:
         lines = [self._heading(), *(f"  {each}" for each in self.notes)]
         if not self.nodes:
-            lines.append("  there are no nodes; register some, or start them from an array")
+            lines.append("  there are no nodes; start an agent, register some, or use an array")
         if self.node:
             lines += _node_lines("node", self.node, self.node.findings)
         elif self.unplaced or self._runs_nowhere:

@@ -130,7 +130,21 @@ def spawn(order: StartOrder, env: dict[str, str], stdout: int, stderr: int) -> i
             )
     except OSError as error:
         code = 127 if error.errno == errno.ENOENT else 126
-        raise CannotStart(f'cannot run "{order.argv[0]}": {error.strerror}', code) from None
+        why = "; ".join(filter(None, [error.strerror, _likely_cause(order.argv[0], error)]))
+        raise CannotStart(f'cannot run "{order.argv[0]}": {why}', code) from None
+
+
+def _likely_cause(program: str, error: OSError) -> str:
+    """Name the usual mistake behind an error, if there is one."""
+    if error.errno == errno.ENOEXEC:
+        return "a script needs a first line such as #!/bin/sh"
+    if error.errno != errno.ENOENT:
+        return ""
+    if not os.path.isfile(program):
+        return "no shell splits it into words, unless you run sh -c" if " " in program else ""
+    if "/" in program:
+        return "it is there, but the interpreter that it names is not"
+    return f"it is not in the PATH, so write ./{program}"
 
 
 @contextmanager

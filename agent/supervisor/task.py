@@ -175,7 +175,9 @@ class Supervised:
     def _judge(self, code: int) -> None:
         if code and not self.attempt.message and (used := self._disk.excess()):
             self._blame_for_disk(used)  # it has run into the end of the disk between two looks
-        how = f"exited with {code}" if code >= 0 else f"ended by signal {-code}"
+        how = f"exited with {code}"
+        if code < 0:
+            how = f"ended by signal {-code} ({signal.strsignal(-code)})"
         if self.attempt.filled_disk and code > 0:
             self._amend(message=self.attempt.message.replace("killed", how, 1))
         words = [self.attempt.message or how, *{each.trouble for each in self._logs} - {""}]

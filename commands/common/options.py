@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import re
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -52,8 +53,10 @@ assigning = partial(click.option, metavar="NAME=VALUE", multiple=True, callback=
 
 
 def duration(_: click.Context, __: click.Parameter, text: str | None) -> timedelta | None:
-    """Read a duration such as `1h30m`, as a callback."""
+    """Read a duration such as `1h30m` or `30d`, as a callback."""
     try:
+        if days := re.fullmatch("([0-9]{1,5})d([0-9].*)?", text or ""):
+            return timedelta(days=int(days[1])) + parse_duration(days[2] or "0")
         return None if text is None else parse_duration(text)
     except ValueError as error:
         raise click.BadParameter(str(error)) from None

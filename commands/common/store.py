@@ -74,7 +74,9 @@ def server() -> Client:
     if found := server_file.read(location()):
         return remote.connect(found.address, found.token, cacert=found.cacert)
     advice = "start one with `steppe server --agent`, or name one with --address or STEPPE_ADDR"
-    raise StoreError(f"this needs a server, and none is running on the store; {advice}")
+    raise StoreError(
+        f"this needs a server, and none with an agent is running on the store; {advice}"
+    )
 
 
 def awaited_server() -> Client:
@@ -232,8 +234,9 @@ def _open(opener: Callable[[str], T], create: bool = False) -> T:
     except StoreError as error:
         if create or not _is_missing():
             raise
-        advice = "start one with `steppe node register FILE`, or name another with --db"
-        raise StoreError(f"{error}; {advice}") from None
+        advice = "start one with `steppe server --agent` or `steppe node register FILE`"
+        others = "Name another with --db, or a server with --address or STEPPE_ADDR."
+        raise StoreError(f"{error}; {advice}.\n{others}") from None
 
 
 class _Warnings(logging.Handler):

@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ... import control
-from ...control.values import JobKey
+from ...control.values import JobKey, maybe
+from ...structs import Allocation
 from ...structs.deployment import Deployment, DeploymentStatus, GroupProgress, promotes_itself
+from ..alloc import fate
 from ..alloc import views as alloc_views
 from ..common import terminal, words
 
-_IDS_TO_PASTE = 4
+_IDS_TO_PASTE, _FAILURES_TO_READ = 4, 100
 
 
 def show_table(deployments: Sequence[Deployment], limit: int | None) -> None:
@@ -105,8 +107,10 @@ def next_steps(cluster: control.Reader, deployment: Deployment) -> list[str]:
     if deployment.status is DeploymentStatus.PAUSED:
         return [f"{_command('resume', deployment)} lets it go on."]
     if deployment.status is DeploymentStatus.RUNNING:
-        return list(_waits(cluster, deployment))
-    return _way_back(cluster, deployment) if deployment.status is DeploymentStatus.FAILED else []
+        return [*_waits(cluster, deployment), *_failure(cluster, deployment)]
+    if deployment.status is DeploymentStatus.FAILED:
+        return [*_failure(cluster, deployment), *_way_back(cluster, deployment)]
+    return []
 
 
 def state(
@@ -125,10 +129,7 @@ def queued(cluster: control.Reader, key: JobKey) -> int:
 def _waits(cluster: control.Reader, deployment: Deployment) -> Iterator[str]:
     health = cluster.deployment_health(deployment.id)
     if undecided := [key for each in health.values() for key in each.undecided]:
-        ids = map(words.short, undecided) if len(undecided) <= _IDS_TO_PASTE else ["ID..."]
-        which = words.count(len(undecided), "allocation")
-        report = words.command("alloc", "report", *ids, "--healthy")
-        yield f"It waits for an executor to report the health of {which}: {report}."
+        yield _health_wait(cluster, undecided)
     canaries = Counter({name: each.healthy_canaries for name, each in health.items()})
     yield from _promotion_wait(deployment, canaries)
     if unhealthy := sum(each.unhealthy for each in health.values()):
@@ -139,6 +140,32 @@ def _waits(cluster: control.Reader, deployment: Deployment) -> Iterator[str]:
     if waiting := queued(cluster, deployment.job_key):
         explain = words.job_command("explain", *deployment.job_key)
         yield f"{words.count(waiting, 'allocation')} cannot be placed; {explain} says why."
+
+
+def _health_wait(cluster: control.Reader, undecided: Sequence[str]) -> str:
+    which = words.count(len(undecided), "allocation")
+    sample = (maybe(cluster.allocation, each) for each in undecided[:_IDS_TO_PASTE])
+    if all(_is_judged_by_agent(cluster, each) for each in sample if each):
+        return f"It waits for {which} to have run for the min_healthy_time."
+    ids = map(words.short, undecided) if len(undecided) <= _IDS_TO_PASTE else ["ID..."]
+    report = words.command("alloc", "report", *ids, "--healthy")
+    return f"It waits for an executor to report the health of {which}: {report}."
+
+
+def _is_judged_by_agent(cluster: control.Reader, alloc: Allocation) -> bool:
+    update = alloc.task_group and alloc.task_group.update
+    return fate.has_agent(cluster, alloc) and not (update and update.health_check == "manual")
+
+
+def _failure(cluster: control.Reader, deployment: Deployment) -> list[str]:
+    if not any(each.unhealthy for each in deployment.groups.values()):
+        return []
+    failed = cluster.allocation_overview(
+        _FAILURES_TO_READ, namespace=deployment.namespace, job_id=deployment.job_id, status="failed"
+    )
+    return fate.first_failure(
+        cluster, (a for a in failed.first if a.deployment_id == deployment.id)
+    )
 
 
 def _promotion_wait(deployment: Deployment, healthy: Counter[str]) -> Iterator[str]:

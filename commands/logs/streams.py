@@ -1,7 +1,7 @@
 """Copying tasks' output from a server to this process's own."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from queue import Queue
 from time import sleep
@@ -79,8 +79,9 @@ class TaskOutput(NamedTuple):
 class OutputStreams:
     """Follows several streams at once. Its threads end with the process."""
 
-    def __init__(self, client: Client) -> None:
-        self._client, self._threads = client, 0
+    def __init__(self, client: Client, *, if_unread: Callable[[], object] = lambda: None) -> None:
+        """`if_unread` is called once, if whoever reads this process's output leaves."""
+        self._client, self._threads, self._if_unread = client, 0, if_unread
         self._waiting = Queue[tuple[TaskOutput, bool]]()
         self._writing = threading.Lock()
         self.troubles: set[str] = set()
@@ -113,7 +114,8 @@ class OutputStreams:
     def _copy(self, output: TaskOutput, to_stderr: bool) -> None:
         for data in filter(None, output.labelled(output.to_its_end(self._client))):
             with self._writing:
-                if not terminal.relay(data, err=to_stderr):
+                if not (terminal.relay(data, err=to_stderr) or self.reader_left.is_set()):
                     self.reader_left.set()
+                    self._if_unread()
             if self.reader_left.is_set() and not to_stderr:
                 return

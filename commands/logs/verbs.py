@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
@@ -13,6 +13,7 @@ from ..common import options, store, terminal, words
 
 if TYPE_CHECKING:
     from ...client import Client
+    from ...control import Reader
     from .streams import TaskOutput
 
 
@@ -118,23 +119,34 @@ def _outputs(
 
 def _print(client: Client, outputs: Sequence[TaskOutput]) -> int:
     """Print one after another. One that cannot be had does not hide the others."""
-    troubles = set[str]()
+    troubles, is_empty = set[str](), True
     for each in outputs:
         try:
-            if not all(map(terminal.relay, each.labelled(each.so_far(client)))):
-                break
+            for data in filter(None, each.labelled(each.so_far(client))):
+                is_empty = False
+                if not terminal.relay(data):
+                    return int(bool(troubles))
         except SteppeError as error:
             if str(error) not in troubles:
                 terminal.error(str(error))
             troubles.add(str(error))
+    if is_empty and outputs and not troubles:
+        _point_to_stderr(client, outputs[0])
     return int(bool(troubles))
+
+
+def _point_to_stderr(client: Client, empty: TaskOutput) -> None:
+    if not empty.stderr and any(empty._replace(stderr=True).so_far(client)):
+        terminal.note("There is nothing on standard output; --stderr prints the standard error.")
 
 
 def _follow(client: Client, job: Job, task: str | None, stderr: bool, tail: int | None) -> int:
     """Follow the present allocations and all that come after, until the job is dead."""
+    from ..job.waiting import say_if_blocked
     from .progress import follow_job
     from .streams import OutputStreams
 
+    say_if_blocked(cast("Reader", client), job.key)
     streams, seen = OutputStreams(client), 0
     for progress in follow_job(client, job, until=streams.reader_left.is_set):
         new = [each for each in progress.allocations if each.create_index > seen]

@@ -36,6 +36,8 @@ def gpus(_: click.Context, __: click.Parameter, text: str) -> list[DeviceRequest
 def time(context: click.Context, option: click.Parameter, text: str | None) -> timedelta | None:
     """Read a duration such as `1h30m`, or as Slurm writes it, `[DAYS-]HH:MM:SS`."""
     clock = r"(?:([0-9]{1,4})-)?([0-9]{1,5}):([0-5][0-9]):([0-5][0-9])"
+    if re.fullmatch("[1-9][0-9]*|[0-9]+[:-][0-9]+", text or ""):
+        raise click.BadParameter(f'"{text}" has no unit; write 90m, 2d, or 01:30:00 in full')
     if not (match := re.fullmatch(clock, text or "")):
         return options.duration(context, option, text)
     days, hours, minutes, seconds = map(int, match.groups("0"))
@@ -45,6 +47,7 @@ def time(context: click.Context, option: click.Parameter, text: str | None) -> t
 def environment(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, str]:
     """Read `NAME=VALUE`, or `NAME` for the value that it has here. PATH comes along by itself."""
     env = {"PATH": path} if (path := os.environ.get("PATH")) else {}
+    env["PYTHONUNBUFFERED"] = "1"  # or Python prints into a pipe late, and never if it is stopped
     for name, is_assigned, value in (each.partition("=") for each in given):
         if not name:
             raise click.BadParameter("write NAME=VALUE, or NAME to pass on your own")

@@ -72,7 +72,12 @@ class CallCheck:
 
     def _refusal(self) -> PermissionDenied:
         whose = "an agent's" if self.actor.role is ActorRole.AGENT else "a user's"
-        return PermissionDenied(f"{whose} token does not allow `{self.name}`")
+        needed = "an operator's"
+        if self.actor.role is ActorRole.USER and self.may & _FOR_AGENTS:
+            needed = "an agent's or an operator's"
+        elif self.actor.role is ActorRole.AGENT and self.may & _FOR_USERS:
+            needed = "a user's or an operator's"
+        return PermissionDenied(f"{whose} token does not allow `{self.name}`; that takes {needed}")
 
 
 def _narrowed(call: CallCheck, namespace: str) -> str:

@@ -16,6 +16,7 @@ from agent_kills import STEPPE
 from steppe.cli import main
 from steppe.client import Client
 from steppe.commands.common import server_file
+from steppe.structs.policies import UpdateStrategy
 from support.agents import NODE, job, task, until
 
 OWN_ENV = {name: value for name, value in os.environ.items() if not name.startswith("STEPPE_")}
@@ -110,6 +111,37 @@ def test_a_gangs_output_is_told_apart_then_and_later(steppe):
     assert steppe("job", "logs", "pair")[1].splitlines() == lines
     assert sorted(steppe("job", "logs", "-f", "--tail", "1", "pair")[1].splitlines()) == lines[1::2]
     assert steppe("job", "logs", "--stderr", "pair") == (0, b"", b"")
+
+
+def test_a_wait_says_why_the_latest_run_failed(steppe, machine):
+    for code in (3, 4):
+        steppe("run", "--name", "bad", "sh", "-c", f"echo oops >&2; exit {code}")
+    status, out, _ = steppe("job", "wait", "bad")
+    _, why, advice = out.decode().splitlines()
+    assert (status, why.endswith(": exited with 4.")) == (1, True)
+    assert steppe(*advice.split("`")[1].split()[1:]) == (0, b"oops\n", b"")
+    assert b"--stderr" in steppe("job", "logs", "bad")[2]
+
+
+def test_a_deployment_says_why_it_fails_and_asks_for_no_report(steppe, machine):
+    missing = task("", config={"command": "no-such"})
+    for name, work in {"sound": task("sleep 60"), "broken": missing}.items():
+        machine.client.submit(job(work, id=name, type="service", update=UpdateStrategy()))
+    until(lambda: b'cannot run "no-such"' in steppe("deployment", "status", "broken")[1])
+    until(lambda: b"min_healthy_time" in steppe("deployment", "status", "sound")[1])
+    assert steppe("job", "stop", "sound", "broken")[0] == 0
+    until(lambda: all(each.ended for each in machine.client.allocations("sound")))
+
+
+def test_what_python_has_printed_is_not_lost(steppe):
+    assert steppe("run", sys.executable, "-c", "import os; print(1); os._exit(0)")[1] == b"1\n"
+
+
+@pytest.mark.parametrize(("token", "problem"), [("", b"none was given"), ("x", b"not known")])
+def test_a_refused_token_names_the_variable(steppe, machine, monkeypatch, token, problem):
+    monkeypatch.setenv("STEPPE_TOKEN", token)
+    _, _, err = steppe("--address", machine.client.url, "job", "status")
+    assert (problem in err, b"STEPPE_TOKEN" in err, b"X-Nomad" in err) == (True, True, False)
 
 
 def test_a_name_runs_again_once_its_job_has_ended(steppe):

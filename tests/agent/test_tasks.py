@@ -61,9 +61,14 @@ def test_it_works_in_its_work_dir(rig):
     assert rig.output(alloc) == f"{rig.home(alloc)}\n"
 
 
-def test_what_cannot_start_says_why_and_is_not_restarted(rig):
+def test_what_cannot_start_says_why_and_is_not_restarted(rig, folder):
+    (script := folder / "go.sh").write_text("echo hi\n")
+    script.chmod(0o755)
     cases = [
         ({"command": "no-such"}, 127, 'cannot run "no-such": No such file or directory'),
+        ({"command": "echo hi"}, 127, "sh -c"),
+        ({"command": "go.sh", "work_dir": str(folder)}, 127, "write ./go.sh"),
+        ({"command": str(script)}, 126, "#!/bin/sh"),
         ({"command": "/etc/passwd"}, 126, "Permission denied"),
         ({"command": "pwd", "work_dir": "/missing"}, 126, 'cannot work in "/missing"'),
         ({"command": "echo", "args": ["\0"]}, 126, "null byte"),

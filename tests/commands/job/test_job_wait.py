@@ -17,7 +17,8 @@ def test_with_no_server_the_wait_itself_fires_the_timers(steppe, code, status, w
     steppe.nodes("a")
     files = brief_job(steppe, "good"), brief_job(steppe, "other", code)
     out = steppe.ok("job", "run", "--wait", *files, status=status)
-    assert out.endswith(f'Job "good" succeeded.\nJob "other" {word}.\n')
+    why = "  other.main[0] failed on a: exit code 3.\n" * status
+    assert out.endswith(f'Job "good" succeeded.\nJob "other" {word}.\n{why}')
     assert steppe.json("job", "status", "other")["Outcome"] == word
 
 
@@ -30,6 +31,12 @@ def test_only_the_success_of_all_gives_0(steppe):
     steppe.ok("job", "stop", "halted")
     assert steppe.ok("job", "wait", "goo") == 'Job "good" succeeded.\n'
     assert '"halted" was cancelled' in steppe.ok("job", "wait", "good", "halted", status=1)
+
+
+def test_it_says_that_a_job_waits_to_be_placed(steppe):
+    steppe.nodes("a")
+    steppe.run("huge", job=BATCH, memory=100_000, status=2)
+    assert "`steppe job explain huge`" in steppe.refused("job", "wait", "huge", "--timeout", "0d")
 
 
 def test_what_never_ends_is_refused(steppe):
