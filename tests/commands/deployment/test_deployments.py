@@ -226,7 +226,8 @@ def test_wait_succeeds_once_room_appears(steppe, meanwhile):
 def test_wait_with_no_deployment_keeps_the_usual_status(steppe, meanwhile, memory, status):
     steppe.nodes("a")
     meanwhile()
-    result = steppe("job", "run", "--wait", steppe.job_file(job='type = "batch"', memory=memory))
+    file = steppe.job_file(job="update { max_parallel = 0 }", memory=memory)
+    result = steppe("job", "run", "--wait", file)
     assert (result.status, "no deployment to wait for" in result.err) == (status, True)
 
 
