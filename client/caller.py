@@ -44,8 +44,10 @@ class OperationCaller:
         """Return an operation's result, or raise its error."""
         if effect is Effect.WAITS:
             return self._wait(name, given, named)
-        send = self._read if effect is Effect.READS else self._write
-        return self._result(send(name, wire.encode([[*given], named])))
+        body = wire.encode([[*given], named])
+        if effect is Effect.READS:
+            return self._result(self._read(name, body))
+        return self._result(self._write(name, body), is_write=True)
 
     def _wait(self, name: str, given: Sequence[Any], named: dict[str, Any]) -> Any:
         """Wait in turns, so that a server that has vanished is noticed."""
@@ -103,7 +105,7 @@ class OperationCaller:
             return f"{error}; it may want a certificate, which STEPPE_CLIENT_CERT names"
         return f"{error}; if it serves TLS, its address starts with https://"
 
-    def _result(self, answer: HttpAnswer) -> Any:
+    def _result(self, answer: HttpAnswer, *, is_write: bool = False) -> Any:
         self._has_heard = True
         if not _is_of_operation(answer):
             raise self._refusal(answer)
@@ -112,8 +114,8 @@ class OperationCaller:
             error = messages.to_error(reply["error"]) if "error" in reply else None
             notices, result = reply.get("warnings", ()), None if error else reply["result"]
         except (ValueError, KeyError, TypeError, AttributeError) as fault:
-            cause = f"the reply of {self._server} cannot be read ({fault})"
-            raise StoreError(f"{cause}{_versions(answer)}") from None
+            cause = f"the reply of {self._server} cannot be read ({fault}){_versions(answer)}"
+            raise (InDoubt(f"{cause}. {_IN_DOUBT}") if is_write else StoreError(cause)) from None
         for subject, fault in notices:
             warn(subject, [fault])
         if error:

@@ -136,6 +136,11 @@ def test_what_answers_is_named(answer, message):
         Client(url, token=SECRET).jobs()
 
 
+def test_a_write_whose_reply_cannot_be_read_is_in_doubt():
+    with listening(lambda _: reply(200, b"\xc1", PACKED)) as url, pytest.raises(InDoubt):
+        Client(url).dispatch("each")
+
+
 def test_a_server_of_another_version_is_understood_if_it_can_be():
     with listening(lambda _: reply(200, msgpack.packb({"result": 7, "more": 1}), PACKED)) as url:
         assert Client(url).index == 7
