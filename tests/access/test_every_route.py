@@ -56,6 +56,7 @@ WHO_MAY = {
 ROUTES = {each.strip(): {*who, "operator"} for who, v in WHO_MAY.items() for each in v.split(",")}
 
 
+@pytest.mark.sqlite  # on PostgreSQL, a Runtime that never runs would keep its lease
 def test_every_route_is_listed(cluster):
     runtime, served = Runtime(cluster, "127.0.0.1:4646", None), set()
     for path in App(runtime, Guard(runtime, None, ()))._router:
