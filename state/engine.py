@@ -165,6 +165,10 @@ class Engine:
         copy_store(self.database, other.database)
         other._columns, other._specs, other.is_copy = columns, self._specs, True
 
+    def lend_decoded(self, other: Self, copied: Snapshot) -> None:
+        """Make a store that was filled from a snapshot of this one a throwaway copy, as above."""
+        other._columns, other._specs, other.is_copy = copied.columns, self._specs, True
+
     @contextmanager
     def listening(self, event: threading.Event | None = None) -> Iterator[threading.Event]:
         """Give an event that each commit sets, as does closing. Other processes must be polled."""

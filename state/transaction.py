@@ -14,7 +14,7 @@ from .db import schema as s
 from .db.changes import Changes, add_changes
 from .db.link import NOTHING_STORED
 from .snapshot import Snapshot
-from .tables.summaries import refresh_jobs
+from .tables.gates.keeping import finish_jobs
 from .times import to_column
 from .view import LATEST_KEYS, Columns, Tally, WritableView
 
@@ -65,7 +65,7 @@ class Transaction(WritableView, Snapshot):
             self.tallies.clear()
 
     def _finish(self, log: Changes, cause: str) -> None:
-        refresh_jobs(self)
+        finish_jobs(self)
         self.jobs_written += len(self.tallies)
         if "job" in log:  # whoever waits for a summary waits for its job too
             summaries = log.pop("job_summary", EMPTY)

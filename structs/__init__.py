@@ -54,6 +54,7 @@ if TYPE_CHECKING:
     from .history import JobSource
     from .job import (
         Affinity,
+        After,
         Constraint,
         DeviceRequest,
         EphemeralDisk,
@@ -111,7 +112,7 @@ if TYPE_CHECKING:
     from .validation.job import validate_job
     from .validation.node_entries import nodes_from_entries
     from .volume import Capability, CSIVolume, HostVolume
-    from .waiting import Waiting
+    from .waiting import ExpectedStart, JobGate, Waiting
 
 __all__ = [
     "NEVER",
@@ -120,6 +121,7 @@ __all__ = [
     "Actor",
     "ActorRole",
     "Affinity",
+    "After",
     "Algorithm",
     "AllocatedDevice",
     "AllocatedPort",
@@ -149,6 +151,7 @@ __all__ = [
     "Evaluation",
     "Event",
     "EventKind",
+    "ExpectedStart",
     "Explanation",
     "Family",
     "Fault",
@@ -162,6 +165,7 @@ __all__ = [
     "InvalidInput",
     "InvalidJob",
     "Job",
+    "JobGate",
     "JobSource",
     "JobTypeName",
     "LedgerEntry",

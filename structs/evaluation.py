@@ -55,6 +55,7 @@ class Trigger(StrEnum):
     SCHEDULED = "scheduled"
     GANG_GRACE = "gang-grace"
     MAX_RUNTIME = "max-runtime"
+    DEPENDENCY = "dependency"
 
 
 _INHERITED = ("namespace", "job_id", "type", "priority", "queue")
@@ -111,6 +112,13 @@ class Evaluation:
     @property
     def terminal(self) -> bool:
         return self.status not in ("pending", "blocked")  # a member is slow to look up
+
+    @property
+    def is_parked(self) -> bool:
+        """Whether it only says which other jobs its job waits for. No scheduler is given it."""
+        return self.status == "blocked" and bool(
+            self.waiting and self.waiting.reason == "dependency"
+        )
 
     def follow_up(self, eval_id: str, trigger: Trigger, description: str = "") -> "Evaluation":
         """A new evaluation of the same job, caused by this one."""

@@ -323,6 +323,22 @@ class Proximity:
         return meta + within + (f" (weight {self.weight})" if self.weight else "")
 
 
+AWAITED_OUTCOMES = "succeeded", "failed", "any"
+
+
+@attrs.frozen
+class After:
+    """A batch job of the same namespace that must have ended before this one starts."""
+
+    job: str = field("", name_without(" "), label=True)
+    """Its ID."""
+    outcome: str = field("succeeded", one_of(*AWAITED_OUTCOMES), kw_only=True)
+    """How it must have ended: `succeeded`, `failed`, or in `any` way."""
+
+    def __str__(self) -> str:
+        return self.job if self.outcome == "succeeded" else f"{self.job} ({self.outcome})"
+
+
 @attrs.frozen(kw_only=True, slots=False)
 class TaskGroup:
     """Tasks that run together on one node. Each of its `count` copies is an allocation."""
@@ -447,6 +463,8 @@ class Job:
     """How long each allocation may run before it is stopped as failed."""
     run_once: bool = field(False, IN_PLACE, ANY_NODE)
     """Whether an allocation that ends, however it does, is not replaced until a new version."""
+    after: Sequence[After] = field((), IN_PLACE, ANY_NODE, most=limits.CAUSES_OF_JOB, json="After")
+    """The jobs that must have ended before it starts."""
     gang: Gang | None = field(None, IN_PLACE, ANY_NODE)
     """If set, its groups' minimums are placed and evicted together."""
     topology: TopologyRule | None = field(None, IN_PLACE)

@@ -28,13 +28,13 @@ OutlookName: TypeAlias = Literal["fits", "full", "unavailable", "never"]
 ReasonName: TypeAlias = Literal[
     "over_limit", "non_preemptible_over_quota", "over_share", "over_quota", "no_capacity",
     "no_victims", "min_runtime", "topology", "reserved", "backoff", "never_fits", "filtered",
-    "search_budget", "scheduler", "held", "throttled",
+    "search_budget", "scheduler", "dependency", "held", "throttled",
 ]  # fmt: skip
 TriggerName: TypeAlias = Literal[
     "job-register", "job-deregister", "job-scaling", "node-update", "node-drain", "alloc-stop",
     "alloc-failure", "alloc-reschedule", "reconnect", "max-disconnect-timeout", "queued-allocs",
     "max-plan-attempts", "failed-follow-up", "deployment-watcher", "rolling-update", "preemption",
-    "periodic-job", "scheduled", "gang-grace", "max-runtime",
+    "periodic-job", "scheduled", "gang-grace", "max-runtime", "dependency",
 ]  # fmt: skip
 
 # These are stored as plain text.

@@ -80,6 +80,10 @@ class Queue:
     """How long its work runs before it may be preempted or moved."""
     reserve_after: timedelta | None = field(None, NOT_NEGATIVE, endless="never")
     """How long a job waits in it before nodes may be reserved for that job."""
+    default_max_runtime: timedelta | None = field(None, A_SECOND_OR_MORE)
+    """The `max_runtime` of a batch job that comes with no time limit."""
+    greatest_max_runtime: timedelta | None = field(None, A_SECOND_OR_MORE)
+    """The longest time limit that a job may have, here or in any queue below."""
     create_index: int = field(0, SERVER)
     """The index of the write that first stored it. The store sets it."""
     modify_index: int = field(0, SERVER)
@@ -185,6 +189,10 @@ class WaitingJob:
     """How many it lacks."""
     waiting: Waiting | None
     """None until it has been tried."""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.namespace, self.job_id
 
 
 @attrs.frozen(kw_only=True)

@@ -1,13 +1,14 @@
 """Why a gang, or a job in a queue, is not placed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum
 
 import attrs
 
 from . import names
-from .frozen import map_field
+from .frozen import map_field, tuple_field
+from .job import Outcome
 from .names import MYPY
 
 if MYPY:
@@ -31,6 +32,7 @@ class Reason(StrEnum):
     FILTERED = "filtered"
     SEARCH_BUDGET = "search_budget"
     SCHEDULER = "scheduler"
+    DEPENDENCY = "dependency"
     HELD = "held"
     THROTTLED = "throttled"
 
@@ -58,6 +60,7 @@ _WORDS = {
     Reason.FILTERED: "a rule leaves it no node ({detail})",
     Reason.SEARCH_BUDGET: "the search for victims gave up; raise the scheduler's search_budget",
     Reason.SCHEDULER: "{detail}",
+    Reason.DEPENDENCY: "{detail}",
     Reason.HELD: "no more of it is placed until it is released",
     Reason.THROTTLED: "{detail}",
 }
@@ -108,3 +111,87 @@ class Waiting:
             words = self.detail
         until = f" (until {self.until:%Y-%m-%d %H:%M:%S %Z})" if self.until else ""
         return f"{self.reason}: {words}{until}"
+
+
+@attrs.frozen(kw_only=True)
+class Cause:
+    """A job that another is `after`."""
+
+    job: str
+    """Its ID."""
+    wanted: str
+    """`succeeded`, `failed` or `any`."""
+    outcome: Outcome | None = None
+    """How it has ended, if it has."""
+
+    @property
+    def awaited(self) -> str:
+        """What it has to do, as a verb."""
+        return {"succeeded": "succeeds", "failed": "fails"}.get(self.wanted, "ends")
+
+    def __str__(self) -> str:
+        if self.outcome is None:
+            return f'job "{self.job}" {self.awaited}'
+        happened = "was cancelled" if self.outcome is Outcome.CANCELLED else self.outcome
+        return f'job "{self.job}" {happened}' + " and did not fail" * (self.wanted == "failed")
+
+
+@attrs.frozen(kw_only=True)
+class JobGate:
+    """What a job's dependencies allow. `str()` gives the words."""
+
+    state: str = "open"
+    """`open`; `shut` while it waits for them; or `barred` once one of them has cancelled it."""
+    causes: Sequence[Cause] = tuple_field()
+    """The first few that keep it shut or barred."""
+    more: bool = False
+    """Whether others do too."""
+
+    @property
+    def is_open(self) -> bool:
+        return self.state == "open"
+
+    @property
+    def waiting(self) -> Waiting:
+        """The same, as a reason why the job is not placed."""
+        cancelled = "it is cancelled, as " * (self.state == "barred")
+        return Waiting(reason=Reason.DEPENDENCY, detail=f"{cancelled}{self}")
+
+    def __str__(self) -> str:
+        *others, last = [*map(str, self.causes), *["more"] * self.more] or ["it waits for no job"]
+        listed = f"{', '.join(others)} and {last}" if others else last
+        return f"it waits until {listed}" if self.state == "shut" else listed
+
+
+OPEN_GATE = JobGate()
+
+
+@attrs.frozen(kw_only=True)
+class ExpectedStart:
+    """When a waiting job should next have something placed, or why that cannot be said.
+
+    It supposes that all work takes its whole time limit and succeeds, and that nothing new arrives.
+    """
+
+    namespace: str
+    job_id: str
+    at: datetime | None = None
+    """The time, if there is one. Otherwise `str()` says why not."""
+    behind: Sequence[tuple[str, str]] = tuple_field()
+    """The namespaces and IDs of up to three jobs that are in its way and have no time limit."""
+    reason: str = ""
+    """Why it would not start, if that is no other job's doing."""
+    gave_up: bool = False
+    """Whether the time for working it out ran out."""
+
+    def __str__(self) -> str:
+        if self.at:
+            return f"{self.at:%Y-%m-%d %H:%M:%S %Z}"
+        if self.gave_up:
+            return "unknown: working it out took too long"
+        names = [f'"{job}"' + f" of {n}" * (n != self.namespace) for n, job in self.behind]
+        if names[1:]:
+            return f"unknown: behind jobs {', '.join(names)}, which have no time limit"
+        if names:
+            return f"unknown: behind job {names[0]}, which has no time limit"
+        return f"not expected: {self.reason}"

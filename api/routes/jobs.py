@@ -18,6 +18,7 @@ from ...structs.fields import field
 from ...structs.nomad import api_jobs
 from ...structs.nomad.api_allocs import Json
 from ...structs.nomad.api_jobs import deployment_json, explanation_json, summary_json
+from ...structs.nomad.api_queues import start_json
 from ...structs.nomad.sent_back import uses_own_fields
 from ...structs.syntax.cron import next_launch
 from .. import lists
@@ -191,6 +192,13 @@ def explain(call: Call, cluster: Cluster) -> Json:
     """Say why a job's work can or cannot be placed now."""
     node = call.text("node") or None
     return explanation_json(cluster.explain(call.id, namespace=call.namespace, node=node))
+
+
+@routes.work("job/{id:path}/expected-start", ["GET"])
+def expected_start(call: Call, cluster: Cluster) -> Json:
+    """Say when a waiting job should start."""
+    key = found(_named(call, cluster), "job").key
+    return start_json(cluster.expected_starts([key]).get(key))
 
 
 @routes.work("job/{id:path}/plan")

@@ -20,17 +20,23 @@ _STANDING = ("queue", "reservation", "job", "evaluation", "allocation", "node", 
 """All that a queue's status is worked out from."""
 
 
-@routes.listing("queues", *_STANDING)
+@routes.listing("queues", *_STANDING, query=["estimate"])
 def queues(call: Call, cluster: Cluster) -> list[Json]:
-    """List the queues, each with its status."""
+    """List the queues, each with its status. With `estimate`, that has the expected starts."""
     statuses = cluster.queue_status()
-    return page(call, in_order(call, statuses, lambda each: each.queue.name), queue_status_json)
+    waiting = (job.key for each in statuses for job in each.jobs)
+    starts = cluster.expected_starts(waiting) if call.flag("estimate") else {}
+    listed = in_order(call, statuses, lambda each: each.queue.name)
+    return page(call, listed, lambda each: queue_status_json(each, starts))
 
 
-@routes.read("queue/{id}", *_STANDING)
+@routes.read("queue/{id}", *_STANDING, query=["estimate"])
 def queue(call: Call, cluster: Cluster) -> Json:
-    """Read a queue, with its status."""
-    return queue_status_json(found(maybe(cluster.queue_status, call.id), "queue")[0])
+    """Read a queue, with its status. That has the expected starts, unless `estimate` is false."""
+    status = found(maybe(cluster.queue_status, call.id), "queue")[0]
+    waiting = (job.key for job in status.jobs)
+    starts = cluster.expected_starts(waiting) if call.flag("estimate", True) else {}
+    return queue_status_json(status, starts)
 
 
 @routes.listing("topologies", "topology")

@@ -15,6 +15,7 @@ from ...structs.evaluation import EvalStatus
 from ...structs.explanation import Explanation, Outlook
 from ...structs.job import JobType
 from ...structs.node import NodeStatus
+from ...structs.waiting import OPEN_GATE, JobGate
 from ..alloc import views as alloc_views
 from ..deployment import views as deployment_views
 from ..node import device_views
@@ -66,7 +67,9 @@ def tell(
     for text, evaluation, _ in done:
         terminal.say(text + (f" (evaluation {words.short(evaluation.id)})." if evaluation else "."))
         if evaluation and (last := asked.pop(key := evaluation.job_key, None)):
-            if why := _why_unplaced(cluster, last):
+            gate = _gate(cluster, key)
+            why = _why_unplaced(cluster, last) if gate.is_open else gate.waiting.detail
+            if why and gate.state != "shut":
                 unplaced.add(key)
             _show_job(cluster, key, effects.allocations.get(key, ()), why)
             tell_of_deployments(key, "  ")
@@ -104,6 +107,11 @@ def falls_short(cluster: control.Reader, job: Job, explanation: Explanation) -> 
             if each.desired_status == "run" and each.client_status in ("complete", "failed"):
                 nowhere.discard(each.group)
     return job.type.on_every_node and bool(nowhere)
+
+
+def _gate(cluster: control.Reader, key: JobKey) -> JobGate:
+    job = cluster.find_job(key[1], namespace=key[0])
+    return cluster.gate(job.id, namespace=job.namespace) if job and job.after else OPEN_GATE
 
 
 def _why_unplaced(cluster: control.Cluster, asked: Evaluation) -> str:

@@ -12,7 +12,7 @@ import click
 
 from ... import control
 from ...control.api_json import plan_reply
-from ...control.values import JobKey
+from ...control.values import JobKey, JobRequest
 from ...structs import Conflict, InvalidInput, Job, JobSource, SteppeError
 from ...structs.codec.nomad_json import lookup as lookup_key
 from ...structs.codec.sqlite_files import is_part_of_database
@@ -82,6 +82,7 @@ def run(
     """Submit jobs, and show where their work went or why it did not.
 
     A FILE is HCL or JSON, and "-" is standard input. Either all the jobs are stored or none is.
+    One may be `after` another, in any order.
     The exit status is 2 if they were stored but something could not be placed. With --wait it
     is 0 if every deployment and batch job succeeds, and 1 if one fails or is cancelled.
     """
@@ -124,9 +125,8 @@ def _submit(
         for job in {each.namespace: each for each in reversed(jobs)}.values():
             lookup.check_namespace(cluster, job)
         known = [cluster.find_job(job.id, namespace=job.namespace) for job in jobs]
-        submit = partial(cluster.submit, check_index=check_index)
-        writes = [partial(submit, job, source=sources[job.key]) for job in jobs]
-        for before, submission in zip(known, store.together(writes), strict=True):
+        requests = [JobRequest(j, check_index=check_index, source=sources[j.key]) for j in jobs]
+        for before, submission in zip(known, cluster.submit_all(requests), strict=True):
             stored[submission.job.key] = submission.job
             same = before and before.version == submission.job.version
             yield changes.submitted(submission, "unchanged at" if same else "registered as")

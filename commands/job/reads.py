@@ -15,11 +15,11 @@ from ...structs.history import ScalingEvent
 from ...structs.job import JobStatus
 from ...structs.nomad.api_allocs import Json
 from ...structs.nomad.api_jobs import explanation_json, summary_json
-from ...structs.nomad.api_queues import reservation_json
+from ...structs.nomad.api_queues import reservation_json, start_json
 from ..alloc import verbs as alloc
 from ..common import lookup, options, store, terminal
 from ..common.terminal import Output
-from . import past, views
+from . import past, starts, views
 
 
 @click.command()
@@ -52,6 +52,10 @@ def status(
 def _status_json(cluster: control.Reader, job: Job) -> Json:
     own = cluster.job_listing(job.id, namespace=job.namespace)
     plain = write(job) | {"JobSummary": summary_json(job, own.summary, own.children)}
+    plain |= start_json(starts.expected_start(job))
+    if job.after:
+        gate = cluster.gate(job.id, namespace=job.namespace)
+        plain["Gate"] = write(gate) | {"Message": str(gate)}
     held = views.reservation_of(cluster, job)
     return plain | ({"Reservation": reservation_json(held)} if held else {})
 

@@ -22,6 +22,7 @@ from ..common import terminal, words
 from ..deployment import views as deployment_views
 from ..eval import views as eval_views
 from ..queue import views as queue_views
+from . import starts
 
 
 def coming_launch(job: Job) -> datetime | None:
@@ -74,7 +75,7 @@ def show_detail(cluster: control.Reader, job: Job, limit: int | None) -> None:
     """Print one job, with its work or its children."""
     held = reservation_of(cluster, job)
     more = {"Reservation": held and queue_views.reserved(held), "Ended": _overrun(cluster, job)}
-    terminal.pairs(_facts(job) | more)
+    terminal.pairs(_facts(job) | more | starts.facts(cluster, job))
     if job.is_parent:
         _show_children(cluster, job, limit)
     else:
@@ -96,6 +97,7 @@ def _facts(job: Job) -> dict[str, object]:
         "Node pool": job.node_pool,
         **{each.name.replace("_", " ").capitalize(): _own(job, each) for each in own_fields(Job)},
         "Preemptible": job.evictable if job.queue else job.preemptible,
+        "After": words.some(map(str, job.after)),
         "Gang": _gang(job),
         "Topology": _topology(job.topology),
         "Near": "; ".join(map(str, job.near)),

@@ -61,21 +61,25 @@ def command() -> None:
 
 @command.command()
 @click.argument("name", required=False)
+@click.option("--no-estimates", is_flag=True, help="Do not work out when jobs should start.")
 @options.output
-def status(name: str | None, out: Output) -> None:
-    """Show each queue's share and use, and who waits, in order and why.
+def status(name: str | None, no_estimates: bool, out: Output) -> None:
+    """Show each queue's share and use, and who waits: in order, why, and until when.
 
     With NAME, only that queue and those under it.
     """
     with store.opened() as cluster, cluster.reading() as view:
         config, statuses = view.scheduler_config(), view.queue_status(name)
+        shown = views.shown_jobs(statuses, None if out.as_json else out.limit)
+        starts = view.expected_starts(shown) if shown and not no_estimates else {}
+    as_json = partial(queue_status_json, starts=starts)
     if name:
-        show = partial(views.show_detail, config)
-        out.show(statuses, lambda _: queue_status_json(statuses[0]), show)
+        show = partial(views.show_detail, config, starts)
+        out.show(statuses, lambda _: as_json(statuses[0]), show)
     else:
         listed = sorted(statuses, key=lambda each: each.queue.name) if out.as_json else statuses
         nothing = "No queues; `steppe queue apply FILE` adds some."
-        out.show_list(listed, queue_status_json, partial(views.show_pools, config), nothing)
+        out.show_list(listed, as_json, partial(views.show_pools, config, starts), nothing)
 
 
 @command.command()

@@ -2,11 +2,12 @@
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import groupby
 
-from ...structs import UNLIMITED, QueueStatus, SchedulerConfig
+from ...structs import UNLIMITED, ExpectedStart, QueueStatus, SchedulerConfig
+from ...structs.nomad.api_queues import Starts
 from ...structs.queues import Reservation, WaitingJob
 from ..common import terminal, words
 
@@ -16,15 +17,29 @@ _MORE = "name one, or --all shows them"
 _DEEPEST_INDENT = 10
 
 
-def show_pools(config: SchedulerConfig, statuses: Sequence[QueueStatus], limit: int | None) -> None:
+def shown_jobs(statuses: Sequence[QueueStatus], limit: int | None) -> list[tuple[str, str]]:
+    """List the waiting jobs that get a row: the first of each node pool."""
+    pools = (own for _, own in groupby(statuses, lambda each: each.node_pool))
+    return [job.key for own in pools for job, _ in _in_turn(own)[:limit]]
+
+
+def _in_turn(statuses: Iterable[QueueStatus]) -> list[tuple[WaitingJob, str]]:
+    waiting = [(job, each.queue.name) for each in statuses for job in each.jobs]
+    return sorted(waiting, key=lambda each: each[0].position)
+
+
+def show_pools(
+    config: SchedulerConfig, starts: Starts, statuses: Sequence[QueueStatus], limit: int | None
+) -> None:
     """Print the queues of each node pool."""
-    for number, (pool, own) in enumerate(groupby(statuses, lambda each: each.node_pool)):
+    for number, (pool, some) in enumerate(groupby(statuses, lambda each: each.node_pool)):
         terminal.say("\n" * bool(number) + f'Node pool "{pool}"', bold=True)
-        _show_tree(list(own), config, limit)
+        _show_tree(own := list(some), config, limit)
+        _show_waiting(_in_turn(own), starts, limit)
 
 
 def show_detail(
-    config: SchedulerConfig, statuses: Sequence[QueueStatus], limit: int | None
+    config: SchedulerConfig, starts: Starts, statuses: Sequence[QueueStatus], limit: int | None
 ) -> None:
     """Print the first queue in full, and the others, which descend from it."""
     queue = statuses[0].queue
@@ -38,9 +53,12 @@ def show_detail(
         "Reclaim min runtime": words.span(queue.reclaim_min_runtime),
         "Preempt min runtime": words.span(queue.preempt_min_runtime),
         "Reserve after": words.span(queue.reserve_after),
+        "Default max runtime": words.span(queue.default_max_runtime),
+        "Greatest max runtime": words.span(queue.greatest_max_runtime),
     }
     terminal.pairs(facts)
     _show_tree(statuses, config, limit)
+    _show_waiting(_in_turn(statuses), starts, limit)
 
 
 def _show_tree(statuses: Sequence[QueueStatus], config: SchedulerConfig, limit: int | None) -> None:
@@ -57,8 +75,6 @@ def _show_tree(statuses: Sequence[QueueStatus], config: SchedulerConfig, limit: 
     if held := next((each.reservation for each in statuses if each.reservation), None):
         terminal.heading("Reservation")
         terminal.say(f"Job {words.scoped(*held.job_key)} holds {reserved(held)}.")
-    waiting = [(job, each.queue.name) for each in statuses for job in each.jobs]
-    _show_waiting(sorted(waiting, key=lambda each: each[0].position), limit)
 
 
 def _columns(
@@ -105,7 +121,9 @@ def reserved(held: Reservation) -> str:
     return words.count(len(held.node_ids), "node") + when
 
 
-def _show_waiting(rows: Sequence[tuple[WaitingJob, str]], limit: int | None) -> None:
+def _show_waiting(
+    rows: Sequence[tuple[WaitingJob, str]], starts: Starts, limit: int | None
+) -> None:
     """Print the jobs that wait, each given with its queue."""
     if not rows:
         terminal.say("\nNo job waits.")
@@ -119,20 +137,27 @@ def _show_waiting(rows: Sequence[tuple[WaitingJob, str]], limit: int | None) -> 
         "Unplaced": lambda row: row[0].allocations,
         "Since": lambda row: row[0].waiting and words.relative(row[0].waiting.since),
         "Reason": lambda row: row[0].waiting.reason if row[0].waiting else "not tried yet",
+        "Expected start": lambda row: _start(starts.get(row[0].key)),
     }
     terminal.heading(f"Waiting, in order of service ({words.count(len(rows), 'job')})")
     terminal.table(rows, columns, limit)
-    _show_reasons([job for job, _ in rows[:limit]])
+    shown = [job for job, _ in rows[:limit]]
+    _show_reasons("Why", ((job.job_id, job.waiting) for job in shown if job.waiting))
+    unknown = (own for job in shown if (own := starts.get(job.key)) and not own.at)
+    _show_reasons("Expected start", ((each.job_id, each) for each in unknown))
 
 
-def _show_reasons(jobs: Sequence[WaitingJob]) -> None:
+def _start(start: ExpectedStart | None) -> str | None:
+    return start and (words.relative(start.at) or "see below")
+
+
+def _show_reasons(title: str, reasons: Iterable[tuple[str, object]]) -> None:
     """Print each reason once, as hundreds may share it and it is too long for a column."""
     names: defaultdict[str, list[str]] = defaultdict(list)
-    for job in jobs:
-        if job.waiting:
-            names[str(job.waiting)].append(job.job_id)
+    for job_id, reason in reasons:
+        names[str(reason)].append(job_id)
     if names:
-        terminal.heading("Why")
+        terminal.heading(title)
     for why, own in names.items():
         terminal.say(words.some(own))
         terminal.say(textwrap.indent(textwrap.fill(why, _WIDTH - 2, break_on_hyphens=False), "  "))

@@ -106,6 +106,9 @@ class _Attendant:
             reason = each.waiting.reason if each.waiting else tuple(rules)
             if reason == "throttled":
                 continue  # as the user asked
+            if each.is_parked and each.waiting and reason not in self._reasons:
+                self._reasons.add(reason)
+                terminal.note(f"Job {words.scoped(*self._job.key)}: {each.waiting.detail}.")
             if reason not in self._reasons:
                 with suppress(StoreError, NotFound):
                     self._reasons.add(reason)
@@ -119,7 +122,9 @@ class _Attendant:
             return 0
         harmed = [each for each in self._latest.values() if each.outcome is not Outcome.SUCCEEDED]
         if not (first := min(harmed, key=_blame, default=None)):
-            terminal.note(f"Job {words.scoped(*job.key)} was {job.outcome or 'replaced'}.")
+            gate = self._client.gate(job.id, namespace=job.namespace)
+            why = "" if gate.is_open else f", as {gate}"
+            terminal.note(f"Job {words.scoped(*job.key)} was {job.outcome or 'replaced'}{why}.")
             return 1
         state = first.task_states.get("main")
         code = state.exit_code if state and state.exit_code and 0 < state.exit_code < 256 else 1

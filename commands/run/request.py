@@ -7,7 +7,17 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...structs.job import DeviceRequest, EphemeralDisk, Gang, Job, Resources, Task, TaskGroup
+from ...structs.job import (
+    AWAITED_OUTCOMES,
+    After,
+    DeviceRequest,
+    EphemeralDisk,
+    Gang,
+    Job,
+    Resources,
+    Task,
+    TaskGroup,
+)
 from ...structs.policies import ReschedulePolicy, RestartPolicy
 
 USUAL_CPU, USUAL_MEMORY, USUAL_DISK = 500, 1024, 1024
@@ -34,6 +44,7 @@ class RunRequest(NamedTuple):
     env: Mapping[str, str]
     chdir: Path | None
     retries: int
+    after: Sequence[str]
 
     def job(self) -> Job:
         """Make the job. It differs from any before it, so that one of the same name runs again."""
@@ -58,6 +69,7 @@ class RunRequest(NamedTuple):
             groups=[group],
             priority=self.priority,
             queue=self.queue,
+            after=[*map(_dependency, self.after)],
             max_runtime=None if is_sweep else self.time,
             gang=Gang(restart="all") if self.gang else None,
             meta={} if self.name is None else {"run": mark},
@@ -82,3 +94,9 @@ class RunRequest(NamedTuple):
             return {"work_dir": str(Path.cwd()), "work_dir_optional": True}
         except FileNotFoundError:
             return {}
+
+
+def _dependency(typed: str) -> After:
+    """Read `JOB` or `JOB:OUTCOME`. A job's ID may hold a colon itself."""
+    job, _, outcome = typed.rpartition(":")
+    return After(job, outcome=outcome) if job and outcome in AWAITED_OUTCOMES else After(typed)

@@ -69,6 +69,12 @@ _POSITIVE, _NOT_NEGATIVE = click.IntRange(min=1), click.IntRange(min=0)
 @click.option(
     "--retries", type=_NOT_NEGATIVE, default=0, metavar="N", help="Run a failure again, so often."
 )
+@click.option(
+    "--after",
+    multiple=True,
+    metavar="JOB[:OUTCOME]",
+    help="Start once that job has succeeded, or with :failed or :any, so ended; may be repeated.",
+)
 @click.option("--detach", is_flag=True, help="Print only the job's ID, and do not wait.")
 def command(detach: bool, **given: Any) -> int:
     """Run a command as a batch job, show its output, and exit with its code.

@@ -179,7 +179,9 @@ class Worker:
         for tries in count():
             with self.engine.snapshot() as snapshot:
                 evaluation = snapshot.find_evaluation(eval_id)
-                if evaluation is None or evaluation.terminal or self.lacks_rules(snapshot):
+                if evaluation is None or evaluation.terminal or evaluation.is_parked:
+                    return
+                if self.lacks_rules(snapshot):
                     return
                 context = self.context(snapshot, evaluation, self.engine.clock.now())
                 chosen = scheduler or self.scheduler_for(context)

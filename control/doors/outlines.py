@@ -28,13 +28,14 @@ from ...structs import (
 from ...structs.access import Actor, ActorRole
 from ...structs.events import KINDS
 from ...structs.queues import WaitingJob
-from ...structs.waiting import Reason
+from ...structs.waiting import ExpectedStart, Reason
 from ..values import Page
 
 T = TypeVar("T")
-_WORK = Job, Allocation, Evaluation, Deployment, CSIVolume, HostVolume, WaitingJob
-_STORED = (*KINDS.values(), WaitingJob)
+_WORK = Job, Allocation, Evaluation, Deployment, CSIVolume, HostVolume, WaitingJob, ExpectedStart
+_STORED = (*KINDS.values(), WaitingJob, ExpectedStart)
 _PLAIN = str, int, float, bytes, type(None)
+_WITHHELD = "only its namespace's users see why"
 _STAMPS = "create_index modify_index"
 _MAY_HOLD_PASSWORDS = ("mountoptions", "secrets")
 
@@ -166,5 +167,10 @@ def _(job: WaitingJob) -> WaitingJob:
     """A reason's detail may quote the job's rules, unless it is the name of a job or a level."""
     waiting = job.waiting
     if waiting and waiting.detail and waiting.reason not in (Reason.RESERVED, Reason.TOPOLOGY):
-        waiting = attrs.evolve(waiting, detail="only its namespace's users see why")
+        waiting = attrs.evolve(waiting, detail=_WITHHELD)
     return _only(job, "namespace job_id priority position allocations", waiting=waiting)
+
+
+@outline.register
+def _(start: ExpectedStart) -> ExpectedStart:
+    return _only(start, "namespace job_id at behind gave_up", reason=start.reason and _WITHHELD)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from ...scheduler.placement.adoption import plan_adoption, sighting
 from ...state.tables.allocs import save_allocs
 from ...state.tables.evals import save_evals
+from ...state.tables.gates.links import stored_gate
 from ...structs import Allocation, Conflict, Evaluation, Job, Report, Resources
 from ...structs.alloc import ClientStatus
 from ...structs.evaluation import Trigger, evaluation_for
@@ -68,6 +69,8 @@ class AllocationOperations(CoreOperations):
                 raise seen.refusal(job, "it differs from the stored job; submit it first")
             with self._writing("adopt") as (_, new_id):
                 evaluation = job_events.register(tx, job, new_id).evaluation
+            if not (gate := stored_gate(tx, job.key)).is_open:
+                raise seen.refusal(job, str(gate))
             assert evaluation is not None
             context = worker.context(tx, evaluation, now := self.now())
             states = running_states(seen.group, now)

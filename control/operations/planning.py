@@ -13,6 +13,7 @@ from ...state.engine import Engine
 from ...state.snapshot import Snapshot
 from ...state.tables.alloc_reads import JobKey
 from ...state.tables.evals import save_evals
+from ...state.tables.gates.linking import gate_of
 from ...state.tables.jobs import look_for
 from ...state.tables.rows import AllocRow
 from ...state.tables.versions import next_version
@@ -22,6 +23,7 @@ from ...structs.errors import Conflict, collecting_warnings
 from ...structs.evaluation import EvalStatus, Evaluation, Trigger, evaluation_for
 from ...structs.ids import Ids
 from ...structs.plan import Plan
+from ...structs.waiting import JobGate
 from ..broker.cycle import plan_in_turn
 from ..broker.worker import Worker
 from ..plans import JobPlan, Placement
@@ -39,7 +41,18 @@ def dry_run(
     context = worker.context(snapshot, evaluation, worker.engine.clock.now())
     context = attrs.evolve(context, job=job, new_id=new_id)
     plan, explanation = schedule_and_explain(worker.scheduler_for(context), context, node_id)
+    if not (gate := gate_of(snapshot, job)).is_open:
+        return Plan(evaluation=evaluation, job=job), _held_back(explanation, gate)
     return Plan(evaluation=evaluation, job=job) if job.is_parent else plan, explanation
+
+
+def _held_back(explanation: Explanation, gate: JobGate) -> Explanation:
+    """Say that a job is not placed because of its gate, and keep what the nodes would say."""
+    groups = [
+        attrs.evolve(each, placeable=0, unplaced=each.placeable + each.unplaced, best=())
+        for each in explanation.groups
+    ]
+    return attrs.evolve(explanation, groups=groups, waiting=gate.waiting, victims=())
 
 
 def plan_job(worker: Worker, snapshot: Snapshot, job: Job) -> JobPlan:
@@ -166,6 +179,8 @@ def _outcome(worker: Worker, tx: Transaction, evaluation: Evaluation) -> Placeme
     done = tx.evaluation(evaluation.id)
     job = tx.job(evaluation.job_id, namespace=evaluation.namespace)
     if done.status is not EvalStatus.COMPLETE or done.failed or any(done.queued.values()):
+        raise _FallsShort
+    if not gate_of(tx, job).is_open:
         raise _FallsShort
     rows = tx.job_rows(job.key)
     if done.deployment_id and any(is_outdated(row, job) and not row.terminal for row in rows):

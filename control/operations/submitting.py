@@ -18,6 +18,7 @@ from ...structs.validation.typecheck import require_type
 from ..plans import JobPlan, Placement
 from ..registration import job_events, sent_back
 from ..registration.admission import admit, check_rules, received
+from ..registration.dependencies import causes_first
 from ..registration.job_events import Admitted
 from ..values import JobRequest, Submission
 from .core import CoreOperations
@@ -68,7 +69,10 @@ class SubmitOperations(CoreOperations):
         return self.submit_all([request])[0]
 
     def submit_all(self, jobs: Iterable[Job | JobRequest]) -> list[Submission]:
-        """Register all of these jobs, in order, or none. It is quicker than a `submit` for each."""
+        """Register all of these jobs, in order, or none. It is quicker than a `submit` for each.
+
+        A job may be `after` any of the others, wherever that stands in the list.
+        """
         requests = [each if isinstance(each, JobRequest) else JobRequest(each) for each in jobs]
         # Others may write meanwhile, unless a job takes something over from the stored one.
         with self._engine.transaction() if any(map(_preserves, requests)) else nullcontext():
@@ -80,7 +84,9 @@ class SubmitOperations(CoreOperations):
         _require_distinct(jobs)
         with self._engine.transaction() as tx:
             admitted = [*_admitted(tx, jobs, requests)]
-            return [done for some in _sharing(admitted) for done in self._register(some)]
+            ordered = [admitted[at] for at in causes_first(tx, jobs)]
+            done = {e.job.key: e for some in _sharing(ordered) for e in self._register(some)}
+            return [done[job.key] for job in jobs]
 
     def _prepared(self, request: JobRequest) -> Job:
         job = request.job
@@ -204,10 +210,11 @@ def _admitted(
     tx: Transaction, jobs: Sequence[Job], requests: Sequence[JobRequest]
 ) -> Iterator[Admitted]:
     """Complete and admit each job. All refusals so come before the first write."""
+    beside = {job.key: job for job in jobs}
     for at, (job, request) in enumerate(zip(jobs, requests, strict=True)):
         if at % _IN_OPERATION == 0:
             look_for(tx, [each.key for each in jobs[at : at + _IN_OPERATION]])
-        current = admit(tx, completed := received(tx, job))
+        current = admit(tx, completed := received(tx, job), beside)
         job_events.require_index(job, current, request.check_index)
         yield Admitted(completed, current, request.source)
 

@@ -7,9 +7,10 @@ from ...state.db import schema
 from ...state.reads import Reads
 from ...state.snapshot import Snapshot
 from ...state.tables import listing
+from ...state.tables.gates.linking import gate_of
 from ...state.tables.rows import CANARY, DEPLOYED, HEALTHY, UNHEALTHY, AllocRow
 from ...state.tables.versions import get_version
-from ...structs import Deployment, Job
+from ...structs import Deployment, Job, JobGate
 from ...structs.alloc import ClientStatus
 from ...structs.faults import Faults
 from ..values import GroupHealth, JobListing, JobOverview, maybe
@@ -28,6 +29,11 @@ class JobReads(Reads):
             job = snapshot.job(job_id, namespace=namespace)
             summary = snapshot.job_summary(job_id, namespace=namespace)
             return JobListing(job=job, summary=summary, children=snapshot.children(job))
+
+    def gate(self, job_id: str, *, namespace: str = "default") -> JobGate:
+        """Say whether the jobs that a job is `after` hold it back, or have cancelled it."""
+        with self._snapshot() as snapshot:
+            return gate_of(snapshot, snapshot.job(job_id, namespace=namespace))
 
     def job_overview(
         self, limit: int | None = None, *, namespace: str = "default", status: str | None = None

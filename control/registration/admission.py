@@ -7,17 +7,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...state.snapshot import Snapshot
+from ...state.tables.alloc_reads import JobKey
 from ...structs import AllowList, Namespace, NamespaceCapabilities, NodePool, Topology
 from ...structs.access import current_actor
 from ...structs.codec.nomad_json import lookup, objects
 from ...structs.errors import InvalidJob, brief, warn
 from ...structs.faults import Faults, suggest
-from ...structs.frozen import amended, freeze, thaw
+from ...structs.frozen import EMPTY, amended, freeze, thaw
 from ...structs.job import Job, Task, TaskGroup, TopologyRule, UnnamedPool
 from ...structs.queues import RESOURCES, UNLIMITED, QueueTree, lineage
 from ...structs.settings import ALL_POOLS, is_for_gpus
 from ...structs.validation.job import job_warnings
+from .dependencies import causes_first, check_dependencies
 from .ownership import with_its_user
+from .time_limits import check_time_limit, with_time_limit
 
 _USUAL_PRIORITY = Job().priority
 
@@ -34,15 +37,15 @@ def received(view: Snapshot, job: Job) -> Job:
 
 
 def completed(view: Snapshot, job: Job) -> Job:
-    """Give a prepared job its namespace's defaults, and the default queue if that suits it."""
+    """Give a prepared job the default queue if that suits it, and the other defaults that apply."""
     if namespace := view.find_setting(Namespace, job.namespace):
         job = with_namespace_defaults(namespace, _with_namespace_queue(view, namespace, job))
         if (most := namespace.max_priority) and most < job.priority == _USUAL_PRIORITY:
             job = amended(job, priority=most)
-    if job.queue or not (name := view.scheduler_config().default_queue):
-        return job
-    suits = not job.type.on_every_node and view.queue_tree().pools.get(name) == job.node_pool
-    return amended(job, queue=name) if suits else job
+    if not job.queue and (name := view.scheduler_config().default_queue):
+        suits = not job.type.on_every_node and view.queue_tree().pools.get(name) == job.node_pool
+        job = amended(job, queue=name) if suits else job
+    return with_time_limit(view, job) if job.queue else job
 
 
 def _with_namespace_queue(view: Snapshot, namespace: Namespace, job: Job) -> Job:
@@ -54,8 +57,11 @@ def _with_namespace_queue(view: Snapshot, namespace: Namespace, job: Job) -> Job
     return amended(job, queue=queue, node_pool=pool or job.node_pool)
 
 
-def admit(view: Snapshot, job: Job) -> Job | None:
-    """Refuse a completed job that this cluster cannot take. Return its present version."""
+def admit(view: Snapshot, job: Job, beside: Mapping[JobKey, Job] = EMPTY) -> Job | None:
+    """Refuse a completed job that this cluster cannot take. Return its present version.
+
+    `beside` has all that are submitted together, for which the caller has looked for a cycle.
+    """
     faults, current = Faults(), view.find_job(job.key)
     if view.find_setting(Namespace, job.namespace) is None:
         hint = suggest(job.namespace, filter(current_actor().works_in, view.named(Namespace)))
@@ -65,6 +71,9 @@ def admit(view: Snapshot, job: Job) -> Job | None:
         faults.add("node_pool", f'there is no node pool "{job.node_pool}"{hint}')
     check_rules(faults, view, job)
     check_job(faults, view, job)
+    if job.after:
+        check_dependencies(faults, view, job, beside)
+        causes_first(view, () if beside else [job])
     if current and current.type is not job.type:
         faults.add("type", f"cannot change from {current.type} to {job.type}; purge the job first")
     for field in ("periodic", "parameterized") if current else ():
@@ -118,6 +127,7 @@ def check_job(at: Faults, view: Snapshot, job: Job) -> None:
     """Add a fault for a queue or a topology that a job cannot use."""
     if job.queue:
         check_leaf(at, "queue", tree := view.queue_tree(), job.queue)
+        check_time_limit(at, view, job)
         if (pool := tree.pools.get(job.queue, job.node_pool)) != job.node_pool:
             at.add("queue", f'"{job.queue}" is of node pool "{pool}", not "{job.node_pool}"')
     for path, rule in rules_of(job):

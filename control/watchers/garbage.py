@@ -14,6 +14,7 @@ from ...state.tables import garbage
 from ...state.tables.alloc_reads import JobKey
 from ...state.tables.allocs import delete_allocs, save_allocs
 from ...state.tables.garbage import log_excess
+from ...state.tables.gates.links import barred_by, may_be_revived
 from ...state.tables.jobs import delete_job
 from ...state.tables.ledger.past_jobs import save_past_job
 from ...state.tables.ledger.writes import drop_expired, expired_before
@@ -90,7 +91,7 @@ def _collect_jobs(engine: Engine, keys: Sequence[JobKey], ages: _Ages) -> Counte
     try:
         with engine.attempt(), engine.operation("gc") as tx:
             tx.read_ahead(keys)
-            return sum((Counter(_collect_job(tx, key, ages)) for key in keys), Counter[str]())
+            return _collect_with_barred(tx, keys, ages)
     except StoreError:
         raise
     except Exception as error:
@@ -98,6 +99,18 @@ def _collect_jobs(engine: Engine, keys: Sequence[JobKey], ages: _Ages) -> Counte
             return sum((_collect_jobs(engine, [key], ages) for key in keys), Counter[str]())
         log.error('collecting the garbage of job "%s" raised', keys[0][1], exc_info=error)
         return Counter()
+
+
+def _collect_with_barred(tx: Transaction, keys: Sequence[JobKey], ages: _Ages) -> Counter[str]:
+    """A job that another has cancelled is kept as long as that one, and may then go with it."""
+    counts = Counter[str]()
+    while keys:
+        barred: dict[JobKey, None] = {}
+        for key in keys:
+            counts += (own := Counter(_collect_job(tx, key, ages)))
+            barred |= dict.fromkeys(barred_by(tx, key) if own["jobs"] else ())
+        keys = [*barred]
+    return counts
 
 
 def _collect_job(tx: Transaction, key: JobKey, ages: _Ages) -> dict[str, int]:
@@ -130,6 +143,7 @@ def _job_can_go(tx: Transaction, job: Job, rows: Sequence[AllocRow], ages: _Ages
         and garbage.is_idle_since(tx, job.key, tx.now - ages.job)
         and not has_tag(tx, job)
         and not _supersedes(tx, job)
+        and not (job.after and not job.stop and may_be_revived(tx, job.key))
     )
 
 

@@ -227,6 +227,18 @@ versions = _table(
 sources = _table(
     "sources", "namespace job_id version", namespace=str, job_id=str, version=int, body=bytes
 )
+# See `tables/gates/`.
+dependencies = _table(
+    "dependencies",
+    "namespace cause_id job_id",
+    "job_id namespace standing cause_id",
+    namespace=str,
+    cause_id=str,
+    job_id=str,
+    wanted=str,
+    outcome=str,
+    standing=int,
+)
 scalings = _table("scalings", "seq", "job_id namespace", namespace=str, job_id=str, body=bytes)
 deployments = _table(
     "deployments",

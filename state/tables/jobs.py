@@ -19,6 +19,7 @@ from .alloc_reads import ALLOC_IDS, JobKey
 from .demand import shift_demand
 from .deployments import cancel_deployment
 from .evals import OPEN_EVALS, read_open_ahead
+from .gates.links import GATES
 from .queries import found, narrowed, of_the_job, rows_of_jobs, text, values
 from .queued import PENDING_JOBS, note_jobs, note_outside_event
 from .rows import base_of
@@ -244,10 +245,12 @@ def save_rows(tx: WritableView, rows: Mapping[JobKey, JobRow]) -> None:
 
 
 def note_changed(tx: WritableView, job: Job, before: Job | None = None) -> None:
-    """Have the queues look at a job that is written or deleted, if it is or was in one."""
+    """Have its queue and its gate, if it has or had any, look at a written or deleted job."""
     note_outside_event(tx)
     if job.queue or (before and before.queue):
         note_jobs(tx, PENDING_JOBS, [job.key])
+    if job.after or (before and before.after):
+        tx.log(GATES, {job.key: None})
 
 
 def save_scaling(tx: WritableView, key: JobKey, event: ScalingEvent) -> None:

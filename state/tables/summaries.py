@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import sqlalchemy as sa
 
-from ...structs import Job
+from ...structs import Job, Outcome
 from ...structs.codec.packing import pack_plain, unpack_plain
 from ..db import schema as s
 from ..db.link import matching
@@ -13,6 +13,7 @@ from ..view import Counts, Tally, View, WritableView
 from .alloc_reads import JobKey
 from .demand import demand_of, shift_demand
 from .evals import OPEN_EVALS
+from .gates.links import LinkState, standing_of
 from .jobs import JOB_ROWS, JobRow, read_rows, save_rows
 from .outcomes import job_outcome
 from .rows import INTERRUPTED
@@ -29,6 +30,8 @@ def summary_fields(client_status: str, flags: int) -> tuple[str, ...]:
 
 def job_status(view: View, job: Job, live: int, evaluated: bool) -> str:
     """Work out a job's status from its live allocations, and whether it is known as evaluated."""
+    if job.after and not job.stop and (standing := standing_of(view, job.key)) < LinkState.MET:
+        return "dead" if standing == LinkState.LOST else "pending"
     if job.type == "system" or job.is_parent:
         return "dead" if job.stop else "running"
     if live:
@@ -40,9 +43,13 @@ def job_status(view: View, job: Job, live: int, evaluated: bool) -> str:
     return "dead" if ended else "pending"
 
 
-def refresh_jobs(tx: WritableView) -> None:
-    """Update the row of each job that the operation touched, and the demand for GPUs."""
+def refresh_jobs(tx: WritableView) -> list[JobKey]:
+    """Update the row of each job that the operation touched, and the demand for GPUs.
+
+    Returns those that may have another outcome now, or none any longer.
+    """
     changed: dict[JobKey, JobRow] = {}
+    judged: list[JobKey] = []
     demand: list[tuple[bytes, bytes]] = []
     read_rows(tx, tx.tallies)
     for key, tally in tx.tallies.items():
@@ -50,9 +57,12 @@ def refresh_jobs(tx: WritableView) -> None:
             changed[key] = after
             if after.demand != row.demand:
                 demand.append((row.demand, after.demand))
+        if row and (tally.rewritten or "dead" in (row.status, changed.get(key, row).status)):
+            judged.append(key)
     save_rows(tx, changed)
     if demand:
         shift_demand(tx, Counter(demand))
+    return judged
 
 
 def _refreshed(tx: WritableView, key: JobKey, row: JobRow, tally: Tally) -> JobRow:
@@ -81,6 +91,8 @@ def _refreshed(tx: WritableView, key: JobKey, row: JobRow, tally: Tally) -> JobR
 
 def _outcome(view: View, job: Job, row: JobRow, status: str) -> str:
     """Judge a batch job as it ends. The verdict stands until something runs again."""
+    if job.after and not job.stop and (standing := standing_of(view, job.key)) < LinkState.MET:
+        return Outcome.CANCELLED.value if standing == LinkState.LOST else ""
     if job.stop or status == "pending" or (status == row.status == "dead" and row.outcome):
         return row.outcome
     return job_outcome(view, job).value if status == "dead" else ""

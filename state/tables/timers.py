@@ -17,6 +17,7 @@ from .alloc_reads import JobKey
 
 _SET = s.upsert(s.timers), ("kind", "key", "due_at")
 _CANCEL = sa.delete(s.timers).where(matching(s.timers, "kind"), among(s.timers.c.key))
+_DROP_KINDS = sa.delete(s.timers).where(among(s.timers.c.kind))
 _DUE = (
     sa.select(s.timers)
     .where(s.timers.c.due_at <= sa.bindparam("the_now"))
@@ -56,6 +57,11 @@ def cancel_timers(tx: WritableView, kind: str, keys: Collection[str]) -> None:
     """Delete timers of one kind."""
     if keys:
         tx.link.rows_among(_CANCEL, keys, kind=kind)
+
+
+def drop_timers(tx: WritableView, kinds: Collection[str]) -> None:
+    """Delete every timer of these kinds."""
+    tx.link.rows_among(_DROP_KINDS, kinds)
 
 
 def take_timers(tx: WritableView, kind: str, keys: Collection[str], now: datetime) -> list[Timer]:

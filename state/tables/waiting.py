@@ -100,7 +100,8 @@ def save_waits(tx: WritableView, evaluations: Sequence[Evaluation], old: Collect
     blocked = {
         each.id: each
         for each in evaluations
-        if each.status is EvalStatus.BLOCKED and (each.waits or not each.wait_until)
+        if each.status is EvalStatus.BLOCKED
+        and (each.waits or not (each.wait_until or each.is_parked))
     }
     if over := [eval_id for eval_id in old if eval_id not in blocked]:
         tx.log(_WAIT, dict.fromkeys(over))

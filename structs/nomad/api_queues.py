@@ -3,7 +3,7 @@
 What Steppe works out is under `Status`, which reading ignores, so a reply can be sent back.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ..codec.nomad_json import lookup, rfc3339, write
@@ -11,12 +11,15 @@ from ..codec.reader import salvage
 from ..errors import brief
 from ..faults import Faults
 from ..fields import JsonObject, UnknownKeys, declared
+from ..frozen import EMPTY
 from ..queues import Queue, QueueStatus, Reservation, WaitingJob
 from ..topology import Domain, Topology
 from ..validation.queues import check_queue, check_topology
+from ..waiting import ExpectedStart
 from .api_allocs import Json, waiting_json
 
 Entry = Queue | Topology
+Starts = Mapping[tuple[str, str], ExpectedStart]
 _KEYS = {each.name: each.json for each in declared(Queue)}
 
 
@@ -51,21 +54,31 @@ def read_entry(plain: Any, kind: type[Entry], faults: Faults, path: str = "") ->
     return entry
 
 
-def queue_status_json(status: QueueStatus) -> Json:
-    """Write a queue, with its status."""
+def queue_status_json(status: QueueStatus, starts: Starts = EMPTY) -> Json:
+    """Write a queue, with its status and any expected starts of its jobs."""
     standing = {
         "NodePool": status.node_pool,
         "Depth": status.depth,
         **{_KEYS[name]: write(each) for name, each in status.resources.items()},
         **({"GPUModels": write(status.gpu_models)} if status.gpu_models else {}),
-        "Jobs": [_waiting_job(each) for each in status.jobs] or None,
+        "Jobs": [_waiting_job(each, starts) for each in status.jobs] or None,
         "Reservation": status.reservation and reservation_json(status.reservation),
     }
     return write(status.queue) | {"Status": standing}
 
 
-def _waiting_job(job: WaitingJob) -> Json:
-    return write(job) | {"Waiting": waiting_json(job.waiting)}
+def _waiting_job(job: WaitingJob, starts: Starts) -> Json:
+    start = start_json(starts[job.key]) if job.key in starts else {}
+    return write(job) | {"Waiting": waiting_json(job.waiting)} | start
+
+
+def start_json(start: ExpectedStart | None) -> Json:
+    """Write when a job should start. For one that does not wait, both keys are null."""
+    why = None
+    if start and not start.at:
+        behind = [{"Namespace": namespace, "JobID": job_id} for namespace, job_id in start.behind]
+        why = {"Message": str(start), "Behind": behind or None, "GaveUp": start.gave_up}
+    return {"ExpectedStart": rfc3339(start and start.at), "NoExpectedStart": why}
 
 
 def reservation_json(reservation: Reservation) -> Json:

@@ -80,6 +80,9 @@ def _check_job(at: Faults, job: Job) -> None:
         check_proximities(at, job.near, job.apart)
     if job.periodic or job.parameterized:
         policies.check_launch(at, job)
+    if job.after:
+        at.distinct("after", (each.job for each in job.after), "job")
+        at.refuse(any(e.job == job.id for e in job.after), "after", "names the job itself")
     check_queue_terms(at, job)
     at.refuse(not job.groups, "groups", "a job needs at least one group")
     for here, group in at.each("groups", job.groups):

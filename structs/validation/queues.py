@@ -15,6 +15,9 @@ def check_queue(at: Faults, queue: Queue) -> None:
     check_bounds(at, queue)
     at.refuse(queue.parent and queue.node_pool, "node_pool", "is only for a queue with no parent")
     at.refuse(queue.node_pool == ALL_POOLS, "node_pool", f'must be one pool, not "{ALL_POOLS}"')
+    default, most = queue.default_max_runtime, queue.greatest_max_runtime
+    too_long = "must be at most greatest_max_runtime"
+    at.refuse(default and most and default > most, "default_max_runtime", too_long)
     models = {f'gpu_models["{brief(name)}"]': own for name, own in queue.gpu_models.items()}
     for name in queue.gpu_models:
         at.name("gpu_models", name)

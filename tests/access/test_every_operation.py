@@ -71,6 +71,7 @@ def values_for(teams, namespace):
         "job": teams.update,
         "jobs": [teams.update],
         "job_ids": ["train"],
+        "keys": [(namespace, "train")],
         "group": "main",
         "task": "app",
         "count": 2,

@@ -1,7 +1,7 @@
 """Every name gets the prefix `steppe_`, some the field's words, and sticky claims their indexes.
 
 An operation has one row in the log, a job's row has its present version and its outcome, and
-some indexes go. The ledger is new.
+some indexes go. The ledger and dependencies are new.
 """
 
 from collections import Counter, defaultdict
@@ -57,6 +57,7 @@ def upgrade(op: Operations, link: Link) -> None:
     _judge_jobs(link)
     _count_interrupted(link)
     _start_ledger(op, link)
+    _start_dependencies(op)
     for index in ("ix_past_allocs_replaced_index", "allocs_by_namespace"):
         op.drop_index(index)
     _create(op, "usage", "node_id", numbered=True, node_id=str, body=bytes)
@@ -216,6 +217,13 @@ def _start_ledger(op: Operations, link: Link) -> None:
     columns = {"namespace": str, "id": str, "end_time": int, "body": bytes}
     _create(op, "past_jobs", "namespace id", numbered=True, **columns)
     op.create_index("steppe_past_jobs_by_end_time", "steppe_past_jobs", ["end_time"])
+
+
+def _start_dependencies(op: Operations) -> None:
+    names = dict.fromkeys(("namespace", "cause_id", "job_id", "wanted", "outcome"), str)
+    _create(op, "dependencies", "namespace cause_id job_id", numbered=True, **names, standing=int)
+    by_job = ["job_id", "namespace", "standing", "cause_id"]
+    op.create_index("steppe_dependencies_by_job_id", "steppe_dependencies", by_job)
 
 
 def _judge_jobs(link: Link) -> None:

@@ -1,0 +1,128 @@
+"""The real scheduler, run forward on a copy in which nothing new arrives."""
+
+from collections.abc import Callable, Collection, Sequence
+from datetime import datetime, timedelta
+
+from ...state.due import next_due
+from ...state.engine import Engine
+from ...state.tables import timers
+from ...state.tables.alloc_reads import JobKey
+from ...state.tables.allocs import MAX_RUNTIME
+from ...state.tables.own_rules import require_rules
+from ...state.tables.rows import AllocRow
+from ...state.transaction import Transaction
+from ...structs import Report
+from ...structs.alloc import ClientStatus, Phase
+from ...structs.clock import ManualClock
+from ...structs.node import NodeStatus
+from .. import simulated
+from ..broker.broker import Broker
+from ..broker.worker import Worker
+from ..watchers import reports, usage_history
+
+_NEVER_FIRED = timers.HEARTBEAT, timers.LAUNCH_TIMER, simulated.TIMER
+"""No node falls silent, no job is launched, and no work ends before its limit."""
+_COARSENESS = 100
+"""The history of fair shares is renewed about this often while the time ahead doubles."""
+
+
+class ForwardRun:
+    """Takes a copy from one event to the next, as far as it is asked to, and plays its executors.
+
+    Batch work succeeds just as its time is up, stopped work ends at once, and services are healthy.
+    """
+
+    def __init__(self, real: Worker, now: datetime) -> None:
+        self.began, self._clock = now, ManualClock(now)
+        self.engine = Engine(":memory:", self._clock, create=True)
+        self.worker = Worker(self.engine, real.seed, real.rules)
+        self._broker = Broker(self.worker)
+        self._broker.listener.looks = False
+        self._seen = 0
+        """The index up to which it has looked at the allocations."""
+        self.starts: dict[JobKey, datetime] = {}
+        """When each job first had something placed."""
+        self.first_event: datetime | None = None
+        self.is_over = False
+
+    def begin(self) -> None:
+        """Take over the copy, once that is filled."""
+        with self.engine.operation("rules") as tx:
+            if self._broker.guard.missing(tx):
+                require_rules(tx, ())
+            timers.drop_timers(tx, _NEVER_FIRED)
+        with self.engine.transaction() as tx:
+            self._seen = tx.index
+            self._answer(tx, tx.holders([*tx.fleet.rows]))
+
+    def run_for(self, jobs: Collection[JobKey], keep_going: Callable[[], bool]) -> None:
+        """Go on until these jobs have all started, or nothing more will happen."""
+        left = [*jobs]
+        with self.engine.transaction() as tx:
+            while not self.is_over and keep_going():
+                while left and left[-1] in self.starts:
+                    left.pop()
+                if not left:
+                    break
+                self._step(tx, keep_going)
+
+    def _step(self, tx: Transaction, keep_going: Callable[[], bool]) -> None:
+        """Do what is due. If that calls for no answer, go to the next event."""
+        self._end_at_limits(tx)
+        self._broker.settle(keep_going, collect=False)
+        since, self._seen = self._seen, tx.index
+        rows = [*tx.rows_by_id({*tx.logged_keys("allocation", since)}).values()]
+        self._note_starts(rows, since)
+        if self._answer(tx, rows) or not keep_going():
+            return
+        now = self._clock.now()
+        if (due := self._next_event(tx, now)) is None:
+            self.is_over = True
+            return
+        self.first_event = self.first_event or due
+        self._clock.advance(due - now)
+
+    def _next_event(self, tx: Transaction, now: datetime) -> datetime | None:
+        timers.drop_timers(tx, _NEVER_FIRED)
+        if tx.scheduler_config().usage is None:
+            return next_due(tx, now)
+        # That timer is for ever set again, so it counts only before some other event.
+        (tick,) = timers.take_timers(tx, usage_history.TIMER, [""], now + timedelta(days=365_000))
+        due, at = next_due(tx, now), max(tick.due, now + (now - self.began) / _COARSENESS)
+        at = min(at, max(due or at, tick.due))
+        timers.set_timers(tx, usage_history.TIMER, {"": at})
+        return due and min(due, at)
+
+    def _note_starts(self, rows: Sequence[AllocRow], since: int) -> None:
+        evicted = (row.full for row in rows if row.desired_status == "evict")
+        moved = {each.next_allocation for each in evicted if each.eviction_cause == "consolidation"}
+        for row in rows:
+            if row.create_index > since and row.id not in moved:
+                self.starts.setdefault(row.job.key, row.create_time)
+
+    def _end_at_limits(self, tx: Transaction) -> None:
+        due = timers.due_timers(tx, self._clock.now(), heartbeats=False)
+        rows = tx.rows_by_id([each.key for each in due if each.kind == MAX_RUNTIME]).values()
+        ending = (row for row in rows if row.job.type.finishes and _is_heard(tx, row))
+        self._report([Report(row.id, ClientStatus.COMPLETE) for row in ending])
+
+    def _answer(self, tx: Transaction, rows: Sequence[AllocRow]) -> bool:
+        """Report on those for which something waits. Return whether that has changed anything."""
+        index, awaited = tx.index, (row for row in rows if _is_awaited(row) and _is_heard(tx, row))
+        self._report(simulated.answers(awaited))
+        return tx.index != index
+
+    def _report(self, news: Sequence[Report]) -> None:
+        if news:
+            with self.engine.operation("report") as tx:
+                reports.apply_reports(tx, news, self.worker.ids(tx.index))
+
+
+def _is_awaited(row: AllocRow) -> bool:
+    """Whether its room is awaited, or maybe its health. Nothing waits for batch work to run."""
+    return row.phase == Phase.RELEASING or not (row.terminal or row.job.type.finishes)
+
+
+def _is_heard(tx: Transaction, row: AllocRow) -> bool:
+    node = tx.fleet.get(row.node_id)
+    return node is not None and node.status not in (NodeStatus.DOWN, NodeStatus.DISCONNECTED)
