@@ -7,13 +7,14 @@ import ssl
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from http.client import HTTPConnection, HTTPException, HTTPMessage, HTTPSConnection
 from time import monotonic
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 from weakref import WeakSet
 
 from ..structs.errors import StoreError, brief, printable
+from . import exchange
+from .exchange import HttpAnswer, NotHttp
 
 StrPath = str | os.PathLike[str]
 _TO_CONNECT = 10
@@ -30,6 +31,12 @@ class ServerAddress(NamedTuple):
     port: int
     prefix: str
     url: str
+
+    @property
+    def authority(self) -> str:
+        """Its host and port, as a request names them."""
+        host = f"[{self.host.partition('%')[0]}]" if ":" in self.host else self.host
+        return host if self.port == (443 if self.is_secure else 80) else f"{host}:{self.port}"
 
     @classmethod
     def of(cls, url: str) -> "ServerAddress":
@@ -70,14 +77,6 @@ def tls_context(
     return context
 
 
-class HttpAnswer(NamedTuple):
-    """An HTTP response, read to its end."""
-
-    status: int
-    headers: HTTPMessage
-    body: bytes
-
-
 class Unanswered(StoreError):
     """A request was sent, and no reply came."""
 
@@ -87,10 +86,11 @@ class Connections:
 
     def __init__(self, address: ServerAddress, tls: ssl.SSLContext | None) -> None:
         self.address, self._tls = address, tls
+        self._host = {"host": address.authority}
         self.is_closed = False
         self._guard, self._process = threading.Lock(), os.getpid()
-        self._idle: list[tuple[HTTPConnection, float]] = []
-        self._busy: set[HTTPConnection] = set()
+        self._idle: list[tuple[socket.socket, float]] = []
+        self._busy: set[socket.socket] = set()
         self._others: WeakSet[Connections] = WeakSet()
 
     def another(self) -> "Connections":
@@ -104,15 +104,13 @@ class Connections:
         """Send a request once. Any error but `Unanswered` means that the server did not get it."""
         link, is_sound = self._take(), False
         try:
-            link.sock.settimeout(within)
-            # A server that refuses a large body says why before it has read all of it.
-            with suppress(ConnectionError, ssl.SSLEOFError):
-                link.request("POST", self.address.prefix + path, body, headers)
-            with link.getresponse() as response:
-                answer = HttpAnswer(response.status, response.headers, response.read())
-            is_sound = answer.status < 413
+            link.settimeout(within)
+            answer = exchange.post(
+                link, self.address.prefix + path, {**self._host, **headers}, body
+            )
+            is_sound = answer.keeps_alive and answer.status < 413
             return answer
-        except (OSError, HTTPException) as error:
+        except (OSError, NotHttp) as error:
             raise Unanswered(self._lost(error, within)) from error
         finally:
             self._give_back(link, is_sound)
@@ -124,8 +122,8 @@ class Connections:
             while self._idle:
                 self._idle.pop()[0].close()
             for link in self._busy:
-                with suppress(OSError, TypeError):  # under TLS, which its reader still uses
-                    socket.socket.shutdown(link.sock, socket.SHUT_RDWR)
+                with suppress(OSError):  # under TLS, which its reader still uses
+                    socket.socket.shutdown(link, socket.SHUT_RDWR)
             for other in self._others:
                 other.close()
 
@@ -133,7 +131,7 @@ class Connections:
         for link, _ in self._idle:
             link.close()
 
-    def _take(self) -> HTTPConnection:
+    def _take(self) -> socket.socket:
         link = self._reusable() or self._connect()
         with self._guard:
             if not self.is_closed:
@@ -142,7 +140,7 @@ class Connections:
         link.close()
         raise self._closed()
 
-    def _reusable(self) -> HTTPConnection | None:
+    def _reusable(self) -> socket.socket | None:
         """Take an idle one, unless the server has closed it or a parent process shares it."""
         with self._guard:
             if self.is_closed:
@@ -155,26 +153,22 @@ class Connections:
                 link.close()
         return None
 
-    def _give_back(self, link: HTTPConnection, is_sound: bool) -> None:
+    def _give_back(self, link: socket.socket, is_sound: bool) -> None:
         with self._guard:
             self._busy.discard(link)
-            if is_sound and link.sock and not self.is_closed and len(self._idle) < _MOST_IDLE:
+            if is_sound and not self.is_closed and len(self._idle) < _MOST_IDLE:
                 self._idle.append((link, monotonic()))
             else:
                 link.close()
 
-    def _connect(self) -> HTTPConnection:
+    def _connect(self) -> socket.socket:
         _, host, port, _, url = self.address
-        if self._tls:
-            link = HTTPSConnection(host, port, timeout=_TO_CONNECT, context=self._tls)
-        else:
-            link = HTTPConnection(host, port, timeout=_TO_CONNECT)
         try:
-            link.connect()
+            link = socket.create_connection((host, port), _TO_CONNECT)
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return self._tls.wrap_socket(link, server_hostname=host) if self._tls else link
         except OSError as error:
-            link.close()
             raise StoreError(f"cannot reach the server at {url}: {_unreached(error)}") from None
-        return link
 
     def _closed(self) -> StoreError:
         return StoreError(f"the client of {self.address.url} is closed")
@@ -190,10 +184,10 @@ class Connections:
         return f"{server} closed the connection without an answer"
 
 
-def _has_ended(link: HTTPConnection) -> bool:
+def _has_ended(link: socket.socket) -> bool:
     """An idle connection has nothing to read but its end."""
     poll = select.poll()
-    poll.register(link.sock, select.POLLIN)
+    poll.register(link, select.POLLIN)
     return bool(poll.poll(0))
 
 

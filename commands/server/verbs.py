@@ -19,7 +19,7 @@ from . import provider as server_provider
 if TYPE_CHECKING:
     from ...api import Server
 
-_EXTRA = ("uvicorn", "uvloop", "httptools", "orjson", "prometheus_client")
+_EXTRA = ("uvicorn", "uvloop", "orjson", "prometheus_client")
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
