@@ -7,6 +7,7 @@ from time import monotonic
 from typing import Any
 
 from ..control.doors.operation import Effect, deadline_after
+from ..structs.agents import LOG_TIMEOUT
 from ..structs.errors import (
     Fault,
     InDoubt,
@@ -21,6 +22,8 @@ from ..structs.errors import (
 from . import messages, wire
 from .connections import Connections, HttpAnswer, Unanswered
 
+USUAL_TIMEOUTS = {"read_log": LOG_TIMEOUT}
+"""Of the operations that wait, those that by default do not do so for ever."""
 _IN_DOUBT = "The change may or may not have been made, so it was not sent again"
 
 
@@ -51,7 +54,7 @@ class OperationCaller:
 
     def _wait(self, name: str, given: Sequence[Any], named: dict[str, Any]) -> Any:
         """Wait in turns, so that a server that has vanished is noticed."""
-        deadline = deadline_after(named.get("timeout"))
+        deadline = deadline_after(named.get("timeout", USUAL_TIMEOUTS.get(name)))
         given, named = wire.decode(wire.encode([[*given], named]))  # an iterator is read only once
         while True:
             turn = min(max(deadline - monotonic(), 0), messages.LONGEST_WAIT)

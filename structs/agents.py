@@ -14,6 +14,8 @@ from .node import DeviceInstance, Node
 AGENT_ID = "unique.agent.id"
 """The attribute of a node that names its agent's folder."""
 CHUNK_BYTES = 512 * 1024
+LOG_TIMEOUT = 10
+"""Seconds for which a reader of output waits for the agent, unless it says otherwise."""
 _BY_AGENT = "agent: "
 """It starts the reason for each fault of a card that an agent has found, and so may take back."""
 

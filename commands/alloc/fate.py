@@ -17,8 +17,10 @@ _MOST_READ = 1000
 
 def fate(alloc: Allocation) -> str:
     """Word how an allocation has ended, to follow its name."""
-    if alloc.overran:
+    if alloc.overran or alloc.timed_out:
         return f"reached its time limit of {words.span(alloc.time_limit)}"
+    if alloc.cancelled and alloc.interrupted:
+        return "was cancelled"
     if alloc.client_status in ("lost", "unknown"):
         return f"was lost with node {alloc.node_name}"
     if alloc.desired_status == "evict":

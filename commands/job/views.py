@@ -18,6 +18,7 @@ from ...structs.job import GroupSummary, Job, JobStatus, TopologyRule
 from ...structs.queues import Reservation
 from ...structs.syntax.cron import next_launch
 from ..alloc import views as alloc_views
+from ..alloc.fate import job_failure
 from ..common import terminal, words
 from ..deployment import views as deployment_views
 from ..eval import views as eval_views
@@ -49,9 +50,11 @@ def template_note(job: Job) -> str:
 
 def show_table(jobs: Sequence[JobListing], limit: int | None, more: str, total: int = 0) -> None:
     """Print a row for each job. Dead ones come last, so that they are the first to be cut."""
+    is_shared = len({each.job.user for each in jobs}) > 1
     columns: terminal.Columns[JobListing] = {
         "ID": lambda each: each.job.id,
         "Namespace": lambda each: each.job.namespace,
+        "User": lambda each: each.job.user if is_shared else "",
         "Type": lambda each: _type(each.job),
         "Priority": lambda each: each.job.priority,
         "Queue": lambda each: each.job.queue,
@@ -80,6 +83,8 @@ def show_detail(cluster: control.Reader, job: Job, limit: int | None) -> None:
         _show_children(cluster, job, limit)
     else:
         _show_work(cluster, job, limit)
+    if job.outcome == "failed" and (failure := job_failure(cluster, job.key)):
+        terminal.say("\n".join(["", *failure]))
 
 
 def _facts(job: Job) -> dict[str, object]:

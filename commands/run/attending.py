@@ -3,52 +3,68 @@
 import signal
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from math import inf
+from time import monotonic
 
 from ...client import Client
 from ...control.values import JobProgress
 from ...structs import Allocation, Evaluation, Job, NotFound, Outcome, StoreError
+from ..alloc.fate import blame, fate
 from ..common import terminal, words
 from ..logs.progress import follow_job
 from ..logs.streams import OutputStreams, TaskOutput
 
 _INTERRUPTED = 130
+_ECHO_SECONDS = 0.5
+"""A signal so soon after another is the same one: `timeout` sends it twice."""
 
 
 def attend(client: Client, job: Job, submit: Callable[[], Job]) -> int:
     """Submit a job and follow it to its end. Return the exit status. An interrupt stops the job."""
     attendant = None
-    try:
-        with _terminating_as_interrupt():
+    with _signals_as_interrupts():
+        try:
             attendant = _Attendant(client, submit())
             return attendant.follow()
-    except KeyboardInterrupt:
-        if _stop(client, job) and attendant:
-            attendant.follow()
-        return _INTERRUPTED
+        except KeyboardInterrupt:
+            if _stop(client, job) and attendant:
+                attendant.follow()
+            return _INTERRUPTED
 
 
 @contextmanager
-def _terminating_as_interrupt() -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():
+def _signals_as_interrupts() -> Iterator[None]:
+    """Take SIGTERM for Ctrl-C. A SIGINT that is ignored, as in the background, stays so."""
+    latest = -inf
+
+    def interrupt(*_: object) -> None:
+        nonlocal latest
+        if monotonic() - latest > _ECHO_SECONDS:
+            latest = monotonic()
+            raise KeyboardInterrupt
+
+    with ExitStack() as restoring:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) is not signal.SIG_IGN:
+                    restoring.callback(signal.signal, number, signal.signal(number, interrupt))
         yield
-        return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 def _stop(client: Client, job: Job) -> bool:
     """Stop the job if it was stored, and is not another's of the same name."""
+    stop = words.job_command("stop", *job.key)
     try:
         stored = client.find_job(job.id, namespace=job.namespace)
         if stored is None or stored.meta != job.meta:
             return False
         client.stop_job(job.id, namespace=job.namespace)
+    except KeyboardInterrupt:
+        terminal.warn(f"the job may go on; {stop} stops it")
+        raise
     except StoreError as error:
-        terminal.error(f"{error}\nThe job goes on; {words.job_command('stop', *job.key)} stops it.")
+        terminal.error(f"{error}\nThe job goes on; {stop} stops it.")
         return False
     terminal.note(f"Stopping job {words.scoped(*job.key)}. Ctrl-C again does not wait for that.")
     return True
@@ -59,7 +75,8 @@ class _Attendant:
 
     def __init__(self, client: Client, job: Job) -> None:
         self._client, self._job, self._since = client, job, job.job_modify_index
-        self._streams, self._is_several = OutputStreams(client), job.groups[0].count > 1
+        self._streams = OutputStreams(client, if_unread=self._say_it_goes_on)
+        self._is_several = job.groups[0].count > 1
         self._latest: dict[int, Allocation] = {}
         """By index."""
         self._seen: set[str] = set()
@@ -84,7 +101,7 @@ class _Attendant:
         if alloc.id not in self._seen:
             if earlier:
                 again = f"{self._name(alloc)} runs again, on {alloc.node_name}"
-                terminal.note(f"{again}. Before, it {_fate(earlier)}.")
+                terminal.note(f"{again}. Before, it {fate(earlier)}.")
                 self._reasons.clear()
             label = str(alloc.index) if self._is_several else ""
             for stderr in (False, True):
@@ -93,6 +110,10 @@ class _Attendant:
         if earlier is None or earlier.create_index <= alloc.create_index:
             self._latest[alloc.index] = alloc
         (self._unended.discard if alloc.ended else self._unended.add)(alloc.id)
+
+    def _say_it_goes_on(self) -> None:
+        job = words.scoped(*self._job.key)
+        terminal.note(f"The output's reader has left. Job {job} goes on; Ctrl-C stops it.")
 
     def _name(self, alloc: Allocation) -> str:
         return f"Copy {alloc.index}" if self._is_several else "The command"
@@ -121,7 +142,7 @@ class _Attendant:
         if (job := progress.job).outcome is Outcome.SUCCEEDED:
             return 0
         harmed = [each for each in self._latest.values() if each.outcome is not Outcome.SUCCEEDED]
-        if not (first := min(harmed, key=_blame, default=None)):
+        if not (first := min(harmed, key=blame, default=None)):
             gate = self._client.gate(job.id, namespace=job.namespace)
             why = "" if gate.is_open else f", as {gate}"
             terminal.note(f"Job {words.scoped(*job.key)} was {job.outcome or 'replaced'}{why}.")
@@ -130,30 +151,5 @@ class _Attendant:
         code = state.exit_code if state and state.exit_code and 0 < state.exit_code < 256 else 1
         if self._is_several or first.interrupted or code == 1 or code >= 126:
             others = f" {len(harmed) - 1:,} more did not succeed." if harmed[1:] else ""
-            terminal.note(f"{self._name(first)} {_fate(first)}.{others}")
+            terminal.note(f"{self._name(first)} {fate(first)}.{others}")
         return code
-
-
-def _blame(alloc: Allocation) -> tuple[bool, float, int]:
-    """Order by who is to blame: those that failed by themselves, and of those the earliest."""
-    ends = [each.finished_at.timestamp() for each in alloc.task_states.values() if each.finished_at]
-    return alloc.outcome is not Outcome.FAILED, max(ends, default=0), alloc.index
-
-
-def _fate(alloc: Allocation) -> str:
-    """Word how an allocation has ended."""
-    if alloc.overran or alloc.timed_out:
-        return f"reached its time limit of {words.span(alloc.time_limit)}"
-    if alloc.cancelled and alloc.interrupted:
-        return "was cancelled"
-    if alloc.client_status in ("lost", "unknown"):
-        return f"was lost with node {alloc.node_name}"
-    if alloc.desired_status == "evict":
-        return f"was evicted by {alloc.eviction_cause or 'other work'}"
-    if alloc.drained or alloc.migrate:
-        return f"was told to leave node {alloc.node_name}"
-    if alloc.interrupted:
-        return "was stopped" + " with its gang" * ("gang" in alloc.desired_description)
-    state = alloc.task_states.get("main")
-    detail = state and (state.message or (state.exit_code and f"exit code {state.exit_code}"))
-    return f"failed on {alloc.node_name}" + (f": {detail.rstrip('.')}" if detail else "")

@@ -40,7 +40,8 @@ job "example" {
     task "server" {
       driver = "docker"
 
-      # Steppe runs no tasks: it keeps these settings for the node's executor.
+      # These settings are for the node's executor. Steppe's own agent runs only
+      # the driver "raw_exec", whose settings are `command` and `args`.
       # On a simulated node, `run_for = "30s"` here makes the task end.
       config {
         image = "example/web:1"

@@ -11,6 +11,7 @@ from ...structs import Allocation, Conflict, Node, NotFound, TimedOut
 from ...structs.access import current_actor
 from ...structs.agents import (
     AGENT_ID,
+    LOG_TIMEOUT,
     Assignment,
     LogAnswer,
     LogChunk,
@@ -94,7 +95,7 @@ class AgentOperations(CoreOperations):
         from_end: bool = False,
         tail: int | None = None,
         follow: bool = False,
-        timeout: float | None = 10,
+        timeout: float | None = LOG_TIMEOUT,
     ) -> LogChunk:
         """Fetch a piece of a task's output from its agent, which must be working for this process.
 
@@ -117,7 +118,7 @@ class AgentOperations(CoreOperations):
                 alloc = snapshot.allocation(alloc_id)
                 _require_reachable(alloc, task, node := snapshot.node(alloc.node_id))
             if (answer := self._relay.ask(node.id, request)) is None:
-                silence = f'the agent of node "{node.name}" has sent no output'
+                silence = f'the agent of node "{node.name}" has sent no output; is it running?'
                 raise TimedOut(silence, [answers_on(alloc.id)])
             return answer.chunk or _no_output(alloc, node)
 

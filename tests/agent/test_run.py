@@ -120,6 +120,7 @@ def test_a_wait_says_why_the_latest_run_failed(steppe, machine):
     _, why, advice = out.decode().splitlines()
     assert (status, why.endswith(": exited with 4.")) == (1, True)
     assert steppe(*advice.split("`")[1].split()[1:]) == (0, b"oops\n", b"")
+    assert why.strip().encode() in steppe("job", "status", "bad")[1]
     assert b"--stderr" in steppe("job", "logs", "bad")[2]
 
 
@@ -158,6 +159,14 @@ def test_it_takes_no_name_from_another_user(steppe, machine):
     assert (status, b'belongs to "ann"' in err) == (1, True)
 
 
+def test_a_list_of_several_users_jobs_names_them(steppe, machine):
+    secret = machine.client.create_token(user="daemon", namespaces=["default"]).secret
+    with Client(machine.client.url, secret) as other:
+        other.submit(job(task("true"), id="listed"))
+    steppe("run", "true")
+    assert b" daemon " in steppe("job", "status", "--all")[1]
+
+
 def test_it_follows_a_retry(steppe):
     status, out, err = steppe("run", "--retries", "1", "sh", "-c", "echo try; ! mkdir once 2>&-")
     assert (status, out) == (0, b"try\ntry\n")
@@ -172,6 +181,27 @@ def test_it_says_why_it_waits_and_ctrl_c_stops_the_job(steppe, machine):
         waiting.send_signal(signal.SIGTERM)
         assert waiting.wait(30) == 130
     assert machine.client.job("huge").outcome == "cancelled"
+
+
+def test_a_signal_that_comes_twice_still_stops_the_job(machine):
+    with machine.running("--name", "timed", "--gpus", "8", "true") as waiting:
+        assert b"waits" in waiting.stderr.readline()
+        machine.server.send_signal(signal.SIGSTOP)  # so that both come before the stop is stored
+        try:
+            for each in (signal.SIGINT, signal.SIGTERM):
+                waiting.send_signal(each)
+        finally:
+            machine.server.send_signal(signal.SIGCONT)
+        assert waiting.wait(30) == 130
+    assert machine.client.job("timed").outcome == "cancelled"
+
+
+def test_it_says_that_the_job_outlasts_its_reader(machine):
+    with machine.running("sh", "-c", "for i in $(seq 600); do echo; sleep .1; done") as running:
+        running.stdout.close()
+        assert b"goes on" in running.stderr.readline()
+        running.terminate()
+        assert running.wait(30) == 130
 
 
 def test_nomads_route_gives_frames_or_plain_text(steppe, machine):

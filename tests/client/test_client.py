@@ -1,11 +1,15 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from inspect import signature
 
 import attrs
 import pytest
 
 from steppe import mock
+from steppe.client.caller import USUAL_TIMEOUTS
+from steppe.control.doors.catalog import ClusterCatalog
+from steppe.control.doors.operation import Effect, operations_of
 from steppe.structs import Conflict, InvalidJob, NotFound, Report, StoreError, TimedOut
 
 
@@ -20,6 +24,13 @@ def test_it_gives_the_values_that_the_cluster_does(client, cluster):
     assert client.nodes() == cluster.nodes()
     assert client.index == cluster.index
     assert client.capacity.config() == cluster.capacity.config()
+
+
+def test_it_waits_by_default_as_long_as_the_cluster_does():
+    known = operations_of(ClusterCatalog)
+    waits = {n: each for n, each in known.items() if each.effect is Effect.WAITS}
+    usual = {n: signature(each.function).parameters["timeout"].default for n, each in waits.items()}
+    assert {name: each for name, each in usual.items() if each is not None} == USUAL_TIMEOUTS
 
 
 def test_errors_keep_their_fields(client, cluster):
