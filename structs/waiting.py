@@ -27,6 +27,7 @@ class Reason(StrEnum):
     MIN_RUNTIME = "min_runtime"
     TOPOLOGY = "topology"
     RESERVED = "reserved"
+    MAINTENANCE = "maintenance"
     BACKOFF = "backoff"
     NEVER_FITS = "never_fits"
     FILTERED = "filtered"
@@ -55,6 +56,8 @@ _WORDS = {
     Reason.MIN_RUNTIME: "the work that it could evict is within its minimum runtime",
     Reason.TOPOLOGY: "no single {detail} has room for it",
     Reason.RESERVED: 'the room that fits it is reserved for job "{detail}"',
+    Reason.MAINTENANCE: "the nodes that could take it are in maintenance, "
+    "or it has no time limit that ends before their window",
     Reason.BACKOFF: "{detail}",
     Reason.NEVER_FITS: "it would not fit even if the pool's ready and eligible nodes were empty",
     Reason.FILTERED: "a rule leaves it no node ({detail})",

@@ -6,7 +6,7 @@ from ...state.columns.table import NodeTable
 from ...structs import Evaluation, Plan, Waiting
 from ...structs.waiting import Reason
 from ..feasibility.stack import Stack
-from .placer import Part, Placer, is_plain
+from .placer import Part, Placer, could_ever_fit, is_plain
 from .trial import Trial
 
 NEVER_FITS = Waiting(reason=Reason.NEVER_FITS)
@@ -15,6 +15,7 @@ NO_CAPACITY = Waiting(reason=Reason.NO_CAPACITY)
 _TELLING_FIRST = (
     *(Reason.NEVER_FITS, Reason.OVER_LIMIT, Reason.NON_PREEMPTIBLE_OVER_QUOTA, Reason.FILTERED),
     *(Reason.SEARCH_BUDGET, Reason.RESERVED, Reason.MIN_RUNTIME, Reason.BACKOFF),
+    Reason.MAINTENANCE,
     *(Reason.TOPOLOGY, Reason.OVER_SHARE, Reason.OVER_QUOTA, Reason.NO_VICTIMS),
     *(Reason.NO_CAPACITY, Reason.SCHEDULER),
 )
@@ -35,6 +36,19 @@ def never_fits(parts: Sequence[Part]) -> Waiting:
         detail = f"no single {found.detail} could hold it, even if its ready nodes were empty"
         return Waiting(reason=Reason.NEVER_FITS, detail=detail)
     return NEVER_FITS
+
+
+def by_maintenance(parts: Sequence[Part]) -> Waiting | None:
+    """Whether only windows keep a unit from the room that is free, or from ever fitting."""
+    opened = [part._replace(stack=part.stack.without_windows()) for part in parts]
+    if all(new.stack is old.stack for new, old in zip(opened, parts, strict=True)):
+        return None
+    fits = _has_room if could_ever_fit(parts) else could_ever_fit
+    return Waiting(reason=Reason.MAINTENANCE) if fits(opened) and not fits(parts) else None
+
+
+def _has_room(parts: Sequence[Part]) -> bool:
+    return all(part.stack.copies().sum() >= len(part.slots) for part in parts)
 
 
 def by_filter(parts: Sequence[Part]) -> Waiting | None:

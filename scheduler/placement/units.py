@@ -30,6 +30,7 @@ from .reasons import (
     NEVER_FITS,
     NO_CAPACITY,
     by_filter,
+    by_maintenance,
     by_rival_claims,
     by_topology,
     most_telling,
@@ -197,9 +198,10 @@ class JobUnits:
         """Name the cause of a unit's wait, given the refusal of each attempt to place it."""
         if not self.has_want(want):
             return most_telling(refusals or [NEVER_FITS])
+        closed = by_maintenance(self.parts(want))
         if not self.could_ever_fit(want):
-            return never_fits(self.parts(want))
-        found = []
+            return closed or never_fits(self.parts(want))
+        found, refusals = [], [*refusals, closed] if closed else refusals
         for _ in self.alternatives(want):
             with self.builder.setting_aside(self.leaving(want)):
                 found.append(by_filter(parts := self.parts(want)) or by_rival_claims(parts))

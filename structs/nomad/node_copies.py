@@ -150,7 +150,8 @@ class _Segments(_Part):
 
 
 class _PluginNode(_Part):
-    max_volumes: int = 0
+    max_volumes: float = 0
+    """Nomad writes no limit as the largest whole number, which tools such as jq round up."""
     accessible_topology: _Segments = _Segments()
 
 
@@ -289,7 +290,7 @@ def _plugin(plugin: _Plugin, controller: _Plugin | None) -> NodePlugin:
     most = plugin.node_info.max_volumes
     return NodePlugin(
         healthy=plugin.healthy,
-        max_volumes=most if most < 2**62 else 0,  # Nomad writes no limit as the largest number
+        max_volumes=int(most) if most < 2**62 else 0,
         topology=plugin.node_info.accessible_topology.segments,
         requires_controller=plugin.requires_controller_plugin,
         controller=controller is not None and controller.healthy,
