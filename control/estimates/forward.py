@@ -1,14 +1,15 @@
 """The real scheduler, run forward on a copy in which nothing new arrives."""
 
 from collections.abc import Callable, Collection, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
-from ...state.due import next_due
 from ...state.engine import Engine
 from ...state.tables import timers
 from ...state.tables.alloc_reads import JobKey
 from ...state.tables.allocs import MAX_RUNTIME
+from ...state.tables.evals import next_eval_due
 from ...state.tables.own_rules import require_rules
+from ...state.tables.queued import queues_due
 from ...state.tables.rows import AllocRow
 from ...state.transaction import Transaction
 from ...structs import Report
@@ -22,8 +23,8 @@ from ..watchers import reports, usage_history
 
 _NEVER_FIRED = timers.HEARTBEAT, timers.LAUNCH_TIMER, simulated.TIMER
 """No node falls silent, no job is launched, and no work ends before its limit."""
-_COARSENESS = 100
-"""The history of fair shares is renewed about this often while the time ahead doubles."""
+_EXACT_LOOKS, _PATIENCE = 32, timedelta(days=400)
+_EVER = datetime(9000, 1, 1, tzinfo=UTC)
 
 
 class ForwardRun:
@@ -40,6 +41,8 @@ class ForwardRun:
         self._broker.listener.looks = False
         self._seen = 0
         """The index up to which it has looked at the allocations."""
+        self._last_work, self._idle_looks = now, 0
+        """When an allocation last changed, and how many events there have been since."""
         self.starts: dict[JobKey, datetime] = {}
         """When each job first had something placed."""
         self.first_event: datetime | None = None
@@ -73,9 +76,11 @@ class ForwardRun:
         since, self._seen = self._seen, tx.index
         rows = [*tx.rows_by_id({*tx.logged_keys("allocation", since)}).values()]
         self._note_starts(rows, since)
+        now = self._clock.now()
+        if rows:
+            self._last_work, self._idle_looks = now, 0
         if self._answer(tx, rows) or not keep_going():
             return
-        now = self._clock.now()
         if (due := self._next_event(tx, now)) is None:
             self.is_over = True
             return
@@ -83,15 +88,23 @@ class ForwardRun:
         self._clock.advance(due - now)
 
     def _next_event(self, tx: Transaction, now: datetime) -> datetime | None:
+        """Find when something may next happen.
+
+        The queues, and their history of shares, ask to be looked at again without end. The longer
+        that has led to nothing, the less often they are, and at last no more.
+        """
         timers.drop_timers(tx, _NEVER_FIRED)
-        if tx.scheduler_config().usage is None:
-            return next_due(tx, now)
-        # That timer is for ever set again, so it counts only before some other event.
-        (tick,) = timers.take_timers(tx, usage_history.TIMER, [""], now + timedelta(days=365_000))
-        due, at = next_due(tx, now), max(tick.due, now + (now - self.began) / _COARSENESS)
-        at = min(at, max(due or at, tick.due))
-        timers.set_timers(tx, usage_history.TIMER, {"": at})
-        return due and min(due, at)
+        has_ticks = tx.scheduler_config().usage is not None
+        ticks = timers.take_timers(tx, usage_history.TIMER, [""] * has_ticks, _EVER)
+        certain = _soonest(timers.next_timer_due(tx), next_eval_due(tx))
+        look = _soonest(queues_due(tx), *(each.due for each in ticks))
+        timers.set_timers(tx, usage_history.TIMER, {each.key: each.due for each in ticks})
+        self._idle_looks += 1
+        if look and self._idle_looks > _EXACT_LOOKS:
+            idle_for = now - self._last_work
+            look = max(look, now + idle_for / 4) if idle_for < _PATIENCE else None
+        due = _soonest(certain, look)
+        return due and max(due, now)
 
     def _note_starts(self, rows: Sequence[AllocRow], since: int) -> None:
         evicted = (row.full for row in rows if row.desired_status == "evict")
@@ -116,6 +129,10 @@ class ForwardRun:
         if news:
             with self.engine.operation("report") as tx:
                 reports.apply_reports(tx, news, self.worker.ids(tx.index))
+
+
+def _soonest(*times: datetime | None) -> datetime | None:
+    return min(filter(None, times), default=None)
 
 
 def _is_awaited(row: AllocRow) -> bool:
