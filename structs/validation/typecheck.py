@@ -125,7 +125,7 @@ def _text(value: Any, _: object, wanted: str = "a string") -> _Found:
     is_text = isinstance(value, str)
     if is_text and (value.isascii() or value.encode(errors="ignore").decode() == value):
         return ()
-    return _wrong(wanted, value)
+    return _wrong(f"{wanted} of valid Unicode" if is_text else wanted, value)
 
 
 def _whole(value: Any, _: object) -> _Found:

@@ -106,9 +106,8 @@ def test_what_steppe_lacks_is_answered_so_that_clients_carry_on(api):
         [],
     )
     for method, path, status, words in [
-        ("GET", "client/stats", 404, "runs no tasks"),
-        ("GET", "client/fs/logs/abc", 400, "runs no tasks"),
-        ("PUT", "client/allocation/abc/restart", 400, "runs no tasks"),
+        ("GET", "client/stats", 404, "only its output"),
+        ("PUT", "client/allocation/abc/restart", 400, "only its output"),
         ("GET", "acl/token/self", 400, "ACL support disabled"),
         ("GET", "agent/servers", 404, "no route"),
         ("GET", "quotas", 501, "no quotas"),

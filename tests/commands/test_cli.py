@@ -110,7 +110,7 @@ def test_a_foreign_file_is_left_alone(steppe, name, words):
 
 def test_text_that_is_not_utf8_is_refused(steppe):
     steppe.nodes("a")
-    assert "not UTF-8" in steppe.refused("job", "status", "\udcff")
+    assert re.search("not UTF-8|valid Unicode", steppe.refused("job", "status", "\udcff"))
 
 
 def test_a_full_disk_changes_nothing(steppe):
