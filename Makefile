@@ -42,6 +42,7 @@ bench: .venv/has-steppe
 	$(BIN)/python bench/embedding.py
 	$(BIN)/python bench/neighbours.py
 	$(BIN)/python bench/queues.py
+	$(BIN)/python bench/sweeps.py
 	$(BIN)/python bench/capacity_pass.py
 	$(BIN)/python bench/scale.py
 	$(BIN)/python bench/operations.py

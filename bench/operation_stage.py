@@ -175,6 +175,29 @@ class Turn:
         return self.name
 
     @cached_property
+    def sweep(self) -> str:
+        """A batch job of which one element runs, and the others wait for it."""
+        plain = varied_job(self.name, self.dice, 50, "batch", picky=False)
+        self.stage.run(plain | {"TaskGroups": [plain["TaskGroups"][0] | {"MaxConcurrent": 1}]})
+        return self.name
+
+    @cached_property
+    def element(self) -> str:
+        return self.cluster.allocations(self.sweep)[0].id
+
+    @cached_property
+    def cancelled_sweep(self) -> str:
+        self.cluster.cancel_allocation(self.element)
+        self.stage.run()
+        return self.name
+
+    @cached_property
+    def held_sweep(self) -> str:
+        self.cluster.hold_job(self.sweep)
+        self.stage.run()
+        return self.name
+
+    @cached_property
     def stopped_job(self) -> str:
         self.cluster.stop_job(self.job)
         self.cluster.settle()

@@ -131,6 +131,14 @@ case("stop_job", "{job}", cli="job stop {job}", http="DELETE job/{job}")
 case("stop_job", "{job}", purge=True, cli="job stop --purge {job}",
      http="DELETE job/{job}?purge=true", note="purging")
 case("start_job", "{stopped_job}", cli="job start {stopped_job}")
+case("job_elements", "{sweep}", cli="job status {sweep}", http="GET job/{sweep}/elements")
+case("hold_job", "{sweep}", cli="job hold {sweep}", http="PUT job/{sweep}/hold")
+case("release_job", "{held_sweep}", cli="job release {held_sweep}",
+     http="PUT job/{held_sweep}/release")
+case("retry_job", "{cancelled_sweep}", cli="job retry {cancelled_sweep}",
+     http="PUT job/{cancelled_sweep}/retry")
+case("cancel_allocation", "{element}", cli="alloc cancel {element}",
+     http="PUT allocation/{element}/cancel")
 case("dispatch", "parent", idempotency_token="{name}",
      cli="job dispatch --idempotency-token {name} parent",
      http="PUT job/parent/dispatch?idempotency_token={name}")

@@ -127,9 +127,11 @@ class ElementCounts:
     running: int = 0
     """Those that have a live allocation."""
     succeeded: int = 0
+    """Those that have completed without being stopped."""
     failed: int = 0
     """Those that have failed, and will not be placed again."""
     cancelled: int = 0
+    """Those that were ended for good, or had not ended when the job was stopped."""
     failed_indexes: str = ""
     """As ranges, such as `3-5,9`."""
 

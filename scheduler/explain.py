@@ -40,7 +40,7 @@ from .ranking.ranking import Ranking
 from .reconcile.allocs import Census
 from .reconcile.changes import Slot, is_outdated
 from .reconcile.recovery import failure_time, next_retry
-from .reconcile.roles import FAILURES, has_failed
+from .reconcile.roles import FAILURES, has_failed, is_done
 from .reconcile.rollout import is_given_up, standings
 
 _BEST = 5
@@ -305,7 +305,7 @@ def ended_notes(
         if (over := over - ended["complete"] * job.type.finishes) and not job.stop:
             yield f"{over:,} ended, and will not be replaced, as the job has run_once"
         return
-    failed = [row for row in rows if counts(row) and has_failed(row)]
+    failed = [row for row in rows if counts(row) and has_failed(row) and not is_done(row, job)]
     # Only an operator's stop leaves a stopped one holding its slot.
     halted = [row for row in rows if counts(row) and row.desired_status != "run"]
     retried = [row for row in failed if not is_given_up(row, deployment)]
@@ -327,8 +327,8 @@ def _retry_notes(
 
 
 def _still_counts(row: Stored, job: Job) -> bool:
-    """A new version of a batch job runs afresh; so does a job that was purged."""
-    rerun = job.type == "batch" and is_outdated(row, job)
+    """A new version of a batch job runs afresh what is not done; so does a job that was purged."""
+    rerun = job.type == "batch" and is_outdated(row, job) and not is_done(row, job)
     superseded = rerun or row.job.create_index != job.create_index
     halted = bool(row.flags & RESCHEDULE and row.flags & INTERRUPTED)
     holds_slot = row.desired_status == "run" or halted

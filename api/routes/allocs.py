@@ -34,6 +34,12 @@ def stop(call: Call, cluster: Cluster) -> Json:
     return evaluation_reply(cluster.stop_allocation(call.id, reschedule=call.flag("reschedule")))
 
 
+@routes.write("allocation/{id}/cancel")
+def cancel(call: Call, cluster: Cluster) -> Json:
+    """End one element of a batch job, and place nothing in its stead."""
+    return evaluation_reply(cluster.cancel_allocation(call.id))
+
+
 @routes.listing("evaluations", "evaluation", query=["job", "status"])
 def evaluations(call: Call, cluster: Cluster) -> list[Json]:
     """List the evaluations."""

@@ -173,6 +173,24 @@ def evaluate(call: Call, cluster: Cluster, body: _Evaluate) -> Json:
     return _reply(job, cluster.evaluate(job.id, namespace=job.namespace, force_reschedule=force))
 
 
+@routes.write("job/{id:path}/retry")
+def retry(call: Call, cluster: Cluster) -> Json:
+    """Run again a batch job's elements that failed or were cancelled."""
+    return _submitted(cluster.retry_job(call.id, namespace=call.namespace))
+
+
+@routes.write("job/{id:path}/hold")
+def hold(call: Call, cluster: Cluster) -> Json:
+    """Place no more of a batch job until it is released."""
+    return _submitted(cluster.hold_job(call.id, namespace=call.namespace))
+
+
+@routes.write("job/{id:path}/release")
+def release(call: Call, cluster: Cluster) -> Json:
+    """Let a held job's waiting elements be placed."""
+    return _submitted(cluster.release_job(call.id, namespace=call.namespace))
+
+
 @routes.write("job/{id:path}/revert")
 def revert(call: Call, cluster: Cluster, body: _Revert) -> Json:
     """Run an earlier version again."""

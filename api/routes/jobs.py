@@ -82,6 +82,12 @@ def summary(call: Call, cluster: Cluster) -> Json:
     return summary_json(own.job, own.summary, own.children) | {"ModifyIndex": call.index}
 
 
+@routes.read("job/{id:path}/elements", "job", "job_summary")
+def elements(call: Call, cluster: Cluster) -> Json:
+    """Count a batch job's elements by group and outcome, and give the failed ones' indexes."""
+    return write(cluster.job_elements(call.id, namespace=call.namespace))
+
+
 @routes.read("job/{id:path}/versions", "job", query=["diffs", "diff_tag", "diff_version"])
 def versions(call: Call, cluster: Cluster) -> Json:
     """List a job's versions, and what differs between them."""

@@ -89,6 +89,18 @@ def stop(cluster: control.Cluster, alloc_id: str, reschedule: bool) -> Iterator[
 
 
 @command.command()
+@click.argument("alloc_id", metavar="ID")
+@store.changing
+def cancel(cluster: control.Cluster, alloc_id: str) -> Iterator[Done]:
+    """End one element of a batch job, and place nothing in its stead.
+
+    The job's other elements go on. `steppe job retry` runs it again.
+    """
+    alloc = cluster.lookup_allocation(alloc_id)
+    yield Done(f"{_label(alloc)} is cancelled", cluster.cancel_allocation(alloc.id))
+
+
+@command.command()
 @click.argument("alloc_ids", metavar="ID...", nargs=-1, required=True)
 @click.option(
     "--status",

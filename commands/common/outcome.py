@@ -163,7 +163,10 @@ def _to_come(cluster: control.Reader, key: JobKey, *, is_explained: bool = False
     if cluster.find_job(key[1], namespace=key[0]):
         if not is_explained and (waiting := deployment_views.queued(cluster, key)):
             yield f"{waiting:,} waiting, which {words.job_command('explain', *key)} explains"
-        delays = (each.wait_until for each in cluster.open_evaluations(key[1], namespace=key[0]))
+        evaluations = cluster.open_evaluations(key[1], namespace=key[0])
+        reasons = (each.waiting for each in evaluations if each.waiting)
+        yield from (f"the rest is {each}" for each in reasons if each.is_withheld)
+        delays = (each.wait_until for each in evaluations)
         if later := min(filter(None, delays), default=None):
             yield f"it is evaluated again {words.relative(later)}"
 

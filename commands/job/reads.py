@@ -19,7 +19,7 @@ from ...structs.nomad.api_queues import reservation_json, start_json
 from ..alloc import verbs as alloc
 from ..common import lookup, options, store, terminal
 from ..common.terminal import Output
-from . import past, starts, views
+from . import elements, past, starts, views
 
 
 @click.command()
@@ -56,6 +56,8 @@ def _status_json(cluster: control.Reader, job: Job) -> Json:
     if job.after:
         gate = cluster.gate(job.id, namespace=job.namespace)
         plain["Gate"] = write(gate) | {"Message": str(gate)}
+    if counts := elements.counts_of(cluster, job):
+        plain["Elements"] = write(counts)
     held = views.reservation_of(cluster, job)
     return plain | ({"Reservation": reservation_json(held)} if held else {})
 

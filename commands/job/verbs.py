@@ -3,7 +3,7 @@
 import click
 
 from ..logs.verbs import job_logs
-from . import changes, files, reads, versions, waiting
+from . import changes, elements, files, reads, versions, waiting
 
 command = click.Group(
     "job",
@@ -12,6 +12,7 @@ command = click.Group(
         *(files.run, files.plan, files.validate, files.init, waiting.wait, job_logs),
         *(reads.status, reads.allocs, reads.inspect, reads.explain, reads.scaling_events),
         *(changes.stop, changes.start, changes.scale, changes.dispatch, changes.periodic),
+        *(elements.retry, elements.hold, elements.release),
         *(versions.history, versions.revert, versions.tag, versions.deployments, versions.promote),
     ],
 )

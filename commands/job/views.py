@@ -23,7 +23,7 @@ from ..common import terminal, words
 from ..deployment import views as deployment_views
 from ..eval import views as eval_views
 from ..queue import views as queue_views
-from . import starts
+from . import elements, starts
 
 
 def coming_launch(job: Job) -> datetime | None:
@@ -130,8 +130,8 @@ def _own(job: Job, field: DeclaredField) -> object:
 
 
 def _overrun(cluster: control.Reader, job: Job) -> str:
-    """Say that a job reached its max_runtime, if it did. Only an evaluation records that."""
-    if not (job.stop and job.max_runtime):
+    """Say that a job was stopped at its time limit, if so. Only an evaluation records that."""
+    if not (job.stop and (job.max_runtime or job.gang)):
         return ""
     failed = cluster.evaluations(job.id, namespace=job.namespace, status="failed")
     own = (each for each in failed if each.create_index >= job.job_modify_index)
@@ -177,6 +177,7 @@ def _show_deployment(cluster: control.Reader, job: Job) -> None:
 def _show_work(cluster: control.Reader, job: Job, limit: int | None) -> None:
     summary = cluster.job_summary(job.id, namespace=job.namespace)
     _show_summary(job, summary)
+    elements.show(cluster, job, limit)
     _show_deployment(cluster, job)
     if waiting := cluster.open_evaluations(job.id, namespace=job.namespace):
         terminal.heading("Open evaluations")
@@ -190,6 +191,8 @@ def _show_work(cluster: control.Reader, job: Job, limit: int | None) -> None:
         why = next((each.waiting for each in reversed(waiting) if each.waiting), None)
         said = f"{explain} says more.\n  {why}" if why else f"{explain} says why."
         terminal.say(f"\n{words.count(queued, 'allocation')} not placed; {said}")
+    elif withheld := [e.waiting for e in waiting if e.waiting and e.waiting.is_withheld]:
+        terminal.say(f"\nWhat has not been placed waits.\n  {withheld[-1]}")
     elif job.type.on_every_node and not (job.stop or waiting or allocs.total):
         terminal.say(f"\nIt is placed nowhere; {explain} says why.")
 
@@ -225,6 +228,9 @@ def show_scaling(events: Sequence[ScalingEvent], limit: int | None) -> None:
 def _show_summary(job: Job, summary: Mapping[str, GroupSummary]) -> None:
     counts = {group.name: group.count for group in job.groups}
     columns: dict[str, Callable[..., object]] = {"Name": str, "Count": counts.get}
+    columns["At once"] = {group.name: group.max_concurrent for group in job.groups}.get
+    limits = {group.name: group.max_run_duration for group in job.groups}
+    columns["Time limit"] = lambda name: words.span(limit) if (limit := limits.get(name)) else None
     columns["Min"] = {group.name: group.min_count for group in job.groups}.get
     for field in attrs.fields_dict(GroupSummary):
         columns[field.title()] = lambda name, field=field: getattr(summary[name], field)
@@ -241,4 +247,4 @@ def _type(job: Job) -> str:
 
 
 def _status(job: Job) -> str:
-    return job.status + (" (stopped)" if job.stop else "")
+    return job.status + (" (stopped)" if job.stop else " (held)" if job.held else "")

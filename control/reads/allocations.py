@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from ...state.reads import Reads
 from ...state.snapshot import Snapshot
 from ...state.tables import listing
+from ...state.tables.alloc_reads import first_job_rows
 from ...state.tables.rows import AllocRow
 from ...structs import Evaluation
 from ...structs.agents import AGENT_ID
@@ -30,16 +31,18 @@ class AllocationReads(Reads):
         status: str | None = None,
     ) -> AllocationOverview:
         """Count the allocations of a deployment, or else those that match, and give the first."""
+        others, total = {"node_id": node_id, "eval_id": eval_id, "client_status": status}, 0
+        is_whole_job = namespace != "*" and {*others.values()} == {None}
         with self._snapshot() as snapshot:
-            if deployment_id is None:
-                rows = snapshot.rows_where(
-                    namespace, job_id=job_id, node_id=node_id, eval_id=eval_id, client_status=status
-                )
-            else:
+            if deployment_id is not None:
                 rows = members_of(snapshot, deployment_id)
+            elif job_id and limit and is_whole_job:
+                rows, total = first_job_rows(snapshot, (namespace, job_id), limit)
+            else:
+                rows = snapshot.rows_where(namespace, live=False, job_id=job_id, **others)
             rows.sort(key=lambda row: (row.phase, row.job.key, row.group, row.index, -row.seq))
             first, waiting = [row.full for row in rows[:limit]], unreported(snapshot, rows)
-            return AllocationOverview(first=first, total=len(rows), unreported=waiting)
+            return AllocationOverview(first=first, total=total or len(rows), unreported=waiting)
 
     def last_allocation_change(
         self, *, namespace: str = "*", job_id: str | None = None, node_id: str | None = None

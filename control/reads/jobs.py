@@ -13,7 +13,8 @@ from ...state.tables.versions import get_version
 from ...structs import Deployment, Job, JobGate
 from ...structs.alloc import ClientStatus
 from ...structs.faults import Faults
-from ..values import GroupHealth, JobListing, JobOverview, maybe
+from ..values import ElementCounts, GroupHealth, JobListing, JobOverview, maybe
+from .elements import count_elements, require_elements
 
 
 class JobReads(Reads):
@@ -64,6 +65,12 @@ class JobReads(Reads):
         """Count a job's live allocations, by group. A group that has none is left out."""
         with self._snapshot() as snapshot:
             return _health(snapshot.job_rows((namespace, job_id)))
+
+    def job_elements(self, job_id: str, *, namespace: str = "default") -> dict[str, ElementCounts]:
+        """Count a batch job's elements by group and outcome, and give the failed ones' indexes."""
+        with self._snapshot() as snapshot:
+            job = require_elements(snapshot.job(job_id, namespace=namespace), "counted")
+            return count_elements(snapshot, job, self._engine.clock.now())
 
     def deployment_health(self, deployment_id: str) -> dict[str, GroupHealth]:
         """Count the live allocations of a deployment, as `job_health` does those of a job."""

@@ -21,6 +21,13 @@ JobKey = tuple[str, str]
 SELECT_ALLOCS = sa.select(*ALLOC_COLUMNS)
 _METRICS = sa.select(s.metrics.c.ref, s.metrics.c.body).where(among(s.metrics.c.ref))
 _OF_JOB = SELECT_ALLOCS.where(matching(s.allocs, "namespace", "job_id"))
+_HOLDING_OF_JOB = _OF_JOB.where(s.IS_HOLDING)
+_GONE_OF_JOB = sa.select(s.allocs.c.seq).where(matching(s.allocs, "namespace", "job_id"), s.IS_GONE)
+_COUNT_GONE = _GONE_OF_JOB.with_only_columns(sa.func.count())
+_BY_INDEX = s.allocs.c.task_group, sa.func.length(s.allocs.c.name), s.allocs.c.name
+_FIRST_GONE = _GONE_OF_JOB.order_by(*_BY_INDEX, s.allocs.c.seq.desc()).limit(
+    sa.bindparam("the_limit")
+)
 _BY_ID = SELECT_ALLOCS.where(among(s.allocs.c.id))
 _BY_SEQ = SELECT_ALLOCS.where(among(s.allocs.c.seq))
 _ON_NODES = among(s.allocs.c.node_key)
@@ -97,6 +104,16 @@ def rows_where(
     """List those whose columns have these values. None matches anything."""
     query, the = (only_live if live else narrowed)(SELECT_ALLOCS, s.allocs, namespace, **columns)
     return alloc_rows(view, view.link.rows(query, **the))
+
+
+def first_job_rows(view: View, key: JobKey, limit: int) -> tuple[list[AllocRow], int]:
+    """List a job's allocations that hold room, and the first others by index. Count them all."""
+    of_job = {"namespace": text(key[0]), "job_id": text(key[1])}
+    holding = alloc_rows(view, view.link.rows(_HOLDING_OF_JOB, **of_job))
+    lacking = min(limit - len(holding), 2**62)
+    seqs = view.link.column(_FIRST_GONE, limit=lacking, **of_job) if lacking > 0 else ()
+    total = len(holding) + view.link.value(_COUNT_GONE, **of_job)
+    return [*holding, *rows_by_seq(view, seqs)], total
 
 
 def only_live(

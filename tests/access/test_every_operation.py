@@ -33,6 +33,7 @@ CHANGES_BY_OTHERS = {
         *("set_version_stable", "start_job", "stop_job", "tag_version", "untag_version"),
         *("fail_deployment", "pause_deployment", "promote_deployment", "resume_deployment"),
         *("set_deployment_health", "resize", "stop_allocation"),
+        *("cancel_allocation", "hold_job", "release_job", "retry_job"),
     },
     May.NODE_AGENT: {"check_in", "register_nodes", "report", "set_node_status"},
 }
