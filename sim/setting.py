@@ -74,7 +74,7 @@ def _check_arrival(at: Faults, arrival: Arrival) -> None:
 
 def copy_of(cluster: Cluster, variant: Variant, seed: int, clock: ManualClock) -> Cluster:
     """Fork a cluster with all its nodes simulated, and apply a variant to the copy."""
-    copy = cluster.fork(simulate=True, clock=clock, seed=seed)
+    copy = cluster.fork(simulate=True, clock=clock, seed=seed, ledger=False)
     try:
         _vary(copy, variant)
         _check_boot_delay(copy, variant.boot_delay)

@@ -159,10 +159,10 @@ class Engine:
     def in_transaction(self) -> bool:
         return self.turns.own is not None
 
-    def copy_to(self, other: Self) -> None:
+    def copy_to(self, other: Self, *, ledger: bool = True) -> None:
         """Fill a new store with what is committed. It need not decode again what this one has."""
         columns = self._columns  # taken first, they cannot be newer than the copy
-        copy_store(self.database, other.database)
+        copy_store(self.database, other.database, ledger=ledger)
         other._columns, other._specs, other.is_copy = columns, self._specs, True
 
     def lend_decoded(self, other: Self, copied: Snapshot) -> None:

@@ -68,16 +68,22 @@ class CoreOperations(Reader):
             yield partial(effects_since, after.index, before, after)
 
     def fork(
-        self, *, simulate: bool = False, clock: Clock | None = None, seed: int | None = None
+        self,
+        *,
+        simulate: bool = False,
+        clock: Clock | None = None,
+        seed: int | None = None,
+        ledger: bool = True,
     ) -> Self:
         """Make a throwaway copy of what is committed, with the same checks, scorers and schedulers.
 
         Its time stands still unless it is given a clock. With `simulate`, every node in it is a
-        simulated one, so that drains and deployments run through with no executor.
+        simulated one, so that drains and deployments run through with no executor. Without `ledger`
+        it may lack the entries that have ended, and is then quicker to make.
         """
         engine = Engine(":memory:", clock or ManualClock(self.now()), create=True)
         try:
-            self._engine.copy_to(engine)
+            self._engine.copy_to(engine, ledger=ledger)
             worker = Worker(engine, self._worker.seed if seed is None else seed, self._worker.rules)
             with engine.operation("rules") as tx:
                 if self._guard.missing(tx):

@@ -156,7 +156,7 @@ class DrainOperations(MaintenanceOperations, JobOperations):
         """
         require_type(nodes, Sequence[str], "the list of nodes")
         found = [*map(self.node, nodes)]
-        trial: Self = self.fork()
+        trial: Self = self.fork(ledger=False)
         with trial:
             # What is pending is done first, so that it is not put down to the drain.
             trial.settle()

@@ -17,7 +17,7 @@ from ...state.tables.garbage import log_excess
 from ...state.tables.gates.links import barred_by, may_be_revived
 from ...state.tables.jobs import delete_job
 from ...state.tables.ledger.past_jobs import save_past_job
-from ...state.tables.ledger.writes import drop_expired, expired_before
+from ...state.tables.ledger.writes import drop_expired, expiries
 from ...state.tables.nodes import delete_nodes
 from ...state.tables.rows import CANARY, REPLACED, AllocRow
 from ...state.tables.versions import has_tag
@@ -76,12 +76,12 @@ def collect(engine: Engine, *, force: bool) -> Collected:
         counts["nodes"] = len(nodes)
     with engine.snapshot() as snapshot:
         excess = log_excess(snapshot, now - EVERY)
-        kept_for = snapshot.scheduler_config().ledger_retention
-        expired = expired_before(snapshot, to_column(now), kept_for)
+        cutoffs = expiries(snapshot, to_column(now), snapshot.scheduler_config().ledger_retention)
     with engine.transaction() as tx:
         garbage.trim_log(tx, now - LOG_AGE, excess)
-        if expired is not None:
-            drop_expired(tx, expired)
+    for before in cutoffs:
+        with engine.transaction() as tx:
+            drop_expired(tx, before)
     engine.caches.drop_unused()
     return Collected(**counts)
 

@@ -21,16 +21,19 @@ from .sqlite import SQLite
 _PIECE = 2000
 
 
-def copy_store(source: Database, target: Database) -> None:
-    """Copy a store into a new one that nobody else has open. A host's tables are left out."""
+def copy_store(source: Database, target: Database, *, ledger: bool = True) -> None:
+    """Copy a store into a new one that nobody else has open. A host's tables are left out.
+
+    Without `ledger`, so is that, unless whole pages can be copied, which is quicker still.
+    """
     if isinstance(source, SQLite) and isinstance(target, SQLite) and not source.is_shared:
         source.copy_pages_to(target)
     else:
         with source.transaction(write=False) as (reading, _):
-            _fill(target, reading)
+            _fill(target, reading, ledger=ledger)
 
 
-def _fill(target: Database, reading: Link) -> None:
+def _fill(target: Database, reading: Link, *, ledger: bool = True) -> None:
     with target.transaction(write=True) as (writing, head):
         if head["last_index"] != EMPTY_INDEX:
             raise Conflict(
@@ -39,6 +42,8 @@ def _fill(target: Database, reading: Link) -> None:
             )
         writing.run(sa.delete(schema.head))
         for table in schema.metadata.tables.values():
+            if table is schema.ledger and not ledger:
+                continue
             insert, names = sa.insert(table), tuple(table.c.keys())
             for rows in reading.pieces(sa.select(table), _PIECE):
                 writing.write_tuples(insert, names, rows)

@@ -142,6 +142,26 @@ def test_it_outlives_a_purge_collection_and_a_reused_id(cluster, clock, tmp_path
             assert (hours(each, "user"), hours(each)) == ({"ann": 4, "bob": 4}, {"a": 4, "b": 4})
 
 
+def test_a_fork_has_the_ledger_unless_it_is_told_that_it_need_not(host, clock):
+    with Cluster.open(host, clock=clock) as shared:
+        add_nodes(shared, 8)
+        run(shared, task("done", ""))
+        clock.advance(HOUR)
+        finish(shared, "done")
+        with shared.fork() as whole, shared.fork(ledger=False) as light:
+            assert (hours(whole), hours(light), light.check()) == ({"": 1}, {}, [])
+
+
+def test_a_shorter_retention_drops_all_the_old_weeks_and_no_more(cluster, clock):
+    for number in range(6):
+        run(cluster, task(f"j{number}", "a"))
+        clock.advance(10 * DAY)
+        finish(cluster, f"j{number}")
+    configure(cluster, ledger_retention=15 * DAY)
+    cluster.collect_garbage()
+    assert [each.job_id for each in cluster.ledger()] == ["j4", "j5"]
+
+
 def test_another_process_sees_when_an_entry_began(connect, clock):
     one, other = connect(), connect()
     add_nodes(one, 0)

@@ -37,6 +37,7 @@ _IS_OLD = {
     s.past_jobs: s.past_jobs.c.end_time < _BEFORE,
 }
 _ANY_OLD = [sa.select(sa.exists().where(each)) for each in _IS_OLD.values()]
+_OLDEST_WEEK = sa.select(sa.func.min(s.ledger.c.week))
 _DROP_OLD = [sa.delete(table).where(each) for table, each in _IS_OLD.items()]
 
 
@@ -177,11 +178,16 @@ def _names_a_model(group: TaskGroup) -> bool:
     return any(each.constraints or each.name.count("/") > 1 for each in requests)
 
 
-def expired_before(view: View, now: int, kept_for: timedelta) -> int | None:
-    """Return the midnight before which records are too old, or None if there are none such."""
+def expiries(view: View, now: int, kept_for: timedelta) -> list[int]:
+    """List the times for `drop_expired`, a week apart so that no commit is long. Mostly none.
+
+    The last is a midnight, so there is something to drop only once a day.
+    """
     before = (now - kept_for // _MICROSECOND) // DAY * DAY
-    any_old = (view.link.value(each, before=before, week=before // WEEK) for each in _ANY_OLD)
-    return before if any(any_old) else None
+    if not any(view.link.value(each, before=before, week=before // WEEK) for each in _ANY_OLD):
+        return []
+    oldest = view.link.value(_OLDEST_WEEK)
+    return [*range(before if oldest is None else (oldest + 1) * WEEK, before, WEEK), before]
 
 
 def drop_expired(tx: WritableView, before: int) -> None:
