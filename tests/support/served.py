@@ -77,4 +77,5 @@ class _Application:
         given = HTTPMessage()
         for name, value in start["headers"]:
             given[name.decode()] = value.decode()
-        return HttpAnswer(start["status"], given, b"".join(each["body"] for each in pieces))
+        content = b"".join(each["body"] for each in pieces)
+        return HttpAnswer(start["status"], given, content, keeps_alive=True)
