@@ -40,10 +40,7 @@ _INTERRUPTED = 130
 _ANYWHERE = ("--address", "--token-file")
 """Global options that may also follow the command, as they do for `agent`."""
 _VERBS_OF_JOB = ("logs", "status", "stop", "wait")
-_WHICH_TOKEN = (
-    "A command takes its token from --token-file, else STEPPE_TOKEN_FILE, else STEPPE_TOKEN.\n"
-    "An operator makes one with `steppe token create`."
-)
+_WHICH_TOKEN = "a command takes it from --token-file, else STEPPE_TOKEN_FILE, else STEPPE_TOKEN"
 _FROM_SLURM = {
     "--count N": ("-n", "--ntasks", "-a", "--array"),
     "--count N --gang": ("-N", "--nodes"),
@@ -176,7 +173,7 @@ def _message(error: Exception) -> str | None:
     from .structs.errors import SteppeError, TokenRefused
 
     if isinstance(error, TokenRefused):
-        return f"{error}\n{_WHICH_TOKEN}"
+        return f"{error}; {_WHICH_TOKEN}"
     if isinstance(error, SteppeError):
         return str(error)
     if isinstance(error, UnicodeEncodeError):
