@@ -243,7 +243,7 @@ class Agent:
     def _report(self, reports: Sequence[Report]) -> None:
         while reports:
             try:
-                self._cluster.report(reports)
+                self._cluster.report(reports, refill=True)
                 return
             except NotFound as error:
                 if (rest := [each for each in reports if each.alloc_id != error.key]) == reports:

@@ -103,7 +103,8 @@ class SimulatedAgent(threading.Thread):
         self.known = {key: each for key, each in self.known.items() if key not in work.gone}
         self.known |= {each.alloc.id: each.revision for each in work.changed}
         if work.changed:
-            self.client.report([Report(each.alloc.id, "complete") for each in work.changed])
+            ends = [Report(each.alloc.id, "complete") for each in work.changed]
+            self.client.report(ends, refill=True)
 
 
 def many(client: Client, server: int, count: int, seconds: float) -> None:

@@ -10,7 +10,7 @@ import socket
 import statistics
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
@@ -19,9 +19,9 @@ from agent_kills import TOKEN, until
 from agents import steppe
 
 from steppe.client import Client
-from steppe.structs import Job, Resources, Task, TaskGroup
+from steppe.structs import After, Job, Resources, Task, TaskGroup
 
-SLOTS, TURNS = 8, 20
+SLOTS, CHAIN, TURNS = 8, 50, 20
 
 
 class Workloads:
@@ -36,14 +36,20 @@ class Workloads:
     def singles(self, tasks: int) -> list[str]:
         return [*map(self._submit, range(tasks))]
 
-    def _submit(self, number: int | str, tasks: int = 1) -> str:
+    def chain(self, tasks: int) -> list[str]:
+        ids = [self._submit(0)]
+        for number in range(1, tasks):
+            ids.append(self._submit(number, after=[After(job=ids[-1])]))
+        return ids
+
+    def _submit(self, number: int | str, tasks: int = 1, after: Sequence[After] = ()) -> str:
         config = {"command": "sh", "args": ["-c", f"true && echo {number} >> {self.receipts}"]}
         task = Task(
             name="t", driver="raw_exec", config=config, resources=Resources(cpu=10, memory=64)
         )
         groups = [TaskGroup(name="g", count=tasks, tasks=[task])]
-        self.client.submit(job := Job(id=f"j{next(self._numbers)}", type="batch", groups=groups))
-        return job.id
+        job = Job(id=f"j{next(self._numbers)}", type="batch", groups=groups, after=after)
+        return self.client.submit(job).job.id
 
     def time(self, workload: str, tasks: int) -> float:
         self.receipts.write_text("")
@@ -74,7 +80,7 @@ def site(*, remote: bool) -> Iterator[Workloads]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=["array", "singles", "latency"])
+    parser.add_argument("workloads", nargs="*", default=["array", "singles", "chain", "latency"])
     parser.add_argument("--tasks", type=int, default=5000, help="in array and singles")
     parser.add_argument("--remote", action="store_true", help="use `steppe agent`, over HTTP")
     options = parser.parse_args()
@@ -84,7 +90,8 @@ def main() -> None:
                 times = [workloads.time("array", 1) for _ in range(TURNS)]
                 print(f"latency: {statistics.median(times) * 1000:.1f} ms")
             else:
-                print(f"{name}: {workloads.time(name, options.tasks):.2f} s")
+                tasks = CHAIN if name == "chain" else options.tasks
+                print(f"{name}: {workloads.time(name, tasks):.2f} s")
 
 
 if __name__ == "__main__":

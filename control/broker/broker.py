@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime, timedelta
 from threading import get_ident
 
@@ -116,8 +116,10 @@ class Broker:
         self._horizon = 0
         """The index at which the queues began to be served, until they have nothing left to do."""
         self._refused: tuple[str, int] = "", 0
+        self.refilling: Callable[[], AbstractContextManager[object]] = nullcontext
+        """A host's block around reports, which may add their cycle to their commit."""
         self.idle_index: int | None = None
-        """That of the last cycle's commit, if it has left nothing due. No cycle need follow it."""
+        """That of a recent commit which has left nothing due. No cycle need follow it."""
 
     def settle(
         self,
@@ -267,9 +269,11 @@ class Broker:
         now, schedules = self._engine.clock.now(), not self.guard.missing(snapshot)
         return next_due(snapshot, now, self.listener.next_look, schedules=schedules)
 
-    def _note_if_idle(self, tx: Transaction) -> None:
-        if not is_anything_due(tx, self._engine.clock.now()):
+    def note_if_idle(self, tx: Transaction) -> bool:
+        """Say whether a transaction leaves nothing due. Its commit then wakes no scheduler."""
+        if is_idle := not is_anything_due(tx, self._engine.clock.now()):
             self.idle_index, self._queues_waited, self._horizon = tx.index, 0, 0
+        return is_idle
 
     def _commit(self, cycle: Cycle, now: datetime) -> int:
         """Apply a cycle's plans. Those after a refused one counted on its room, and are dropped."""
@@ -288,7 +292,7 @@ class Broker:
                     waiting.mark_woken(tx, cycle.woken_to)
                 self.guard.remember(tx)
                 if not is_in_batch and all(each.evaluation for each in outcomes[-1:]):
-                    self._note_if_idle(tx)
+                    self.note_if_idle(tx)
         except Exception as error:
             self.idle_index = None
             if not tried or isinstance(error, StoreError):

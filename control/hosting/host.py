@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Collection, Generator, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
+from datetime import datetime
 from functools import partial
 from time import monotonic
 
@@ -18,6 +19,7 @@ import attrs
 
 from ...capacity import Provider
 from ...state.db.database import Database, Servers
+from ...state.due import is_anything_due
 from ...state.log import entries
 from ...state.tables.timers import first_overdue_deadline
 from ...state.tables.tokens import has_had_tokens
@@ -115,9 +117,11 @@ class ClusterHost:
                 thread.start()
             self.threads = threads
             self._broker.awaited_threads.append(self._front_end.thread)
+            self._broker.refilling = self._refilling
             try:
                 yield
             finally:
+                self._broker.refilling = nullcontext
                 self._broker.awaited_threads.remove(self._front_end.thread)
                 self._stop()
 
@@ -214,6 +218,32 @@ class ClusterHost:
         if monotonic() >= self._collect_at and self._may_go_on():
             self._collect_at = monotonic() + _GARBAGE_POLL
             self._broker.collect_if_due()
+
+    @contextmanager
+    def _refilling(self) -> Iterator[None]:
+        """Follow a block's writes with one cycle in their transaction, unless other work was due.
+
+        That might be large, and would hold up every write.
+        """
+        with self._engine.transaction() as tx:
+            now = self._engine.clock.now()
+            is_idle = self._has_rules and self._may_go_on() and not is_anything_due(tx, now)
+            yield
+            if is_idle and not self._broker.note_if_idle(tx):
+                self._add_cycle(now)
+                self._broker.note_if_idle(tx)
+
+    def _add_cycle(self, now: datetime) -> None:
+        """Run a cycle in the open transaction. One that fails is left to the scheduling thread."""
+        started, once = monotonic(), partial(next, iter([True]), False)
+        try:
+            with self._engine.attempt():
+                self.counts.evaluations += self._broker.settle(once, now, collect=False)
+        except StoreError:
+            raise
+        except Exception as error:
+            log.info("a cycle in a report's commit was rolled back", exc_info=error)
+        self.counts.seconds += monotonic() - started
 
     def _scale(self) -> None:
         if self._capacity and self._has_rules and self._may_begin():

@@ -1,6 +1,7 @@
 """The operations on allocations: an executor's reports, facts from outside, and a stop."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 
 from ...scheduler.placement.adoption import plan_adoption, sighting
 from ...state.tables.allocs import save_allocs
@@ -24,10 +25,17 @@ from .resizing import resize
 class AllocationOperations(CoreOperations):
     """Reporting on allocations, and adopting, resizing and stopping them."""
 
-    def report(self, updates: Iterable[Report]) -> list[Evaluation]:
-        """Take an executor's word on its allocations, and return the evaluations that follow."""
+    def report(self, updates: Iterable[Report], *, refill: bool = False) -> list[Evaluation]:
+        """Take an executor's word on its allocations, and return the evaluations that follow.
+
+        With `refill`, a cluster that schedules by itself and has nothing else to do places the
+        work that waited for these reports in their own commit. That starts sooner.
+        """
         require_type(listed := list(updates), Sequence[Report], "the report")
-        with self._writing("report") as (tx, new_id):
+        with (
+            self._broker.refilling() if refill else nullcontext(),
+            self._writing("report") as (tx, new_id),
+        ):
             return node_events.hear_reports(tx, listed, new_id)
 
     def stop_allocation(self, alloc_id: str, *, reschedule: bool = False) -> Evaluation:

@@ -80,7 +80,7 @@ def _starts(fleet: Fleet) -> Ints:
 
 @per_fleet
 def _distinct_starts(fleet: Fleet) -> list[int]:
-    return np.unique((starts := _starts(fleet))[starts < NO_LIMIT]).tolist()
+    return sorted({*(starts := _starts(fleet))[starts < NO_LIMIT].tolist()})
 
 
 @per_fleet

@@ -1,5 +1,6 @@
 """What goes on at once in a server."""
 
+import asyncio
 from concurrent.futures import Future
 from datetime import timedelta
 from threading import Event, Semaphore, Thread
@@ -8,7 +9,9 @@ import pytest
 
 from steppe.api.calls import Call, HttpError
 from steppe.api.lists import page
+from steppe.api.waiters import Waiters
 from steppe.control import Cluster
+from steppe.control.hosting.precedence import _GATHERED, Precedence
 from steppe.control.hosting.writer import Writer
 from steppe.control.watchers import heartbeats
 from steppe.scheduler.plan.overlay import MOST_JOBS
@@ -264,6 +267,39 @@ def test_a_cycle_waits_for_the_writes_unless_scheduling_is_behind(
     writer.run()
     scheduler.join()
     assert found == [seen]
+
+
+@pytest.mark.parametrize(("ran_into", "awaited"), [(0, 0), (1, _GATHERED - 1)])
+def test_only_a_cycle_that_a_write_ran_into_has_the_next_gather_more(
+    monkeypatch, ran_into, awaited
+):
+    def write(_=None):
+        with precedence.writing():
+            writes.append(None)
+        precedence.note_idle()
+
+    monkeypatch.setattr("steppe.control.hosting.precedence.sleep", write)
+    monkeypatch.setattr("steppe.control.hosting.precedence.monotonic", lambda: 1.0)
+    precedence, writes = Precedence(), []
+    precedence.before_cycle()
+    for _ in range(ran_into):
+        write()
+    precedence.after_cycle()
+    precedence.before_cycle()
+    assert len(writes) - ran_into == awaited
+
+
+@pytest.mark.parametrize("key", ["mine", "another's"])
+def test_a_change_during_the_first_look_of_a_wait_is_not_missed(key):
+    async def is_stirred():
+        with waiters.overhearing() as heard:
+            assert awaited.is_set()
+            waiters.announce({("job", key)})
+            with waiters.waiting([("job", "mine")], asyncio.Future(), heard) as waiter:
+                return await waiter.wait(0)
+
+    waiters = Waiters(awaited := Event())
+    assert (asyncio.run(is_stirred()), awaited.is_set()) == (key == "mine", False)
 
 
 def test_nothing_is_acknowledged_unless_it_commits(cluster, monkeypatch):

@@ -1,15 +1,19 @@
 """Scheduling in the background, and the store's memory of an embedder's rules."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from functools import partial
+from threading import Event
 
 import pytest
 
 from steppe.cli import main
 from steppe.control import Cluster
-from steppe.structs import Conflict
-from support.cluster import job, node, placed, run
+from steppe.control.reads.waiting import wait_until
+from steppe.state.topics import job_topic
+from steppe.structs import Conflict, Report, TimedOut
+from support.cluster import job, live, node, placed, run
 
 
 def not_a(query):
@@ -48,6 +52,73 @@ def test_a_server_that_lacks_the_rules_leaves_the_work_to_one_that_has_them(tmp_
             plain.submit(job("x"))
             eventually(lambda: plain.allocations())
             assert placed(plain, "x") == {"b": 1}
+
+
+@pytest.fixture
+def full(cluster):
+    """The end of an element of an array, whose other element waits for its room."""
+    cluster.register_nodes([node("a")])
+    run(cluster, job("array", 2, cpu=3000, type="batch"))
+    return [Report(each.id, "complete") for each in live(cluster, "array")]
+
+
+@pytest.mark.parametrize(
+    ("refill", "others", "started"), [(True, [], 1), (False, [], 0), (True, [job("other")], 0)]
+)
+def test_a_report_refills_its_room_in_its_own_commit_unless_other_work_is_due(
+    cluster, full, refill, others, started
+):
+    with cluster.scheduling():
+        with cluster.batch():
+            cluster.submit_all(others)
+            cluster.report(full, refill=refill)
+            assert len(live(cluster, "array")) == started
+        eventually(lambda: live(cluster, "array"))
+
+
+def test_a_cluster_that_no_longer_schedules_refills_nothing(cluster, full):
+    with cluster.scheduling():
+        pass
+    cluster.report(full, refill=True)
+    assert live(cluster, "array") == []
+
+
+def test_a_refill_that_fails_halfway_costs_only_itself(cluster, full, monkeypatch):
+    def fail_afterwards(*arguments):
+        commit(*arguments)
+        raise ZeroDivisionError
+
+    commit = cluster._broker._commit
+    with cluster.scheduling():
+        with cluster.batch(), monkeypatch.context() as patch:
+            patch.setattr(cluster._broker, "_commit", fail_afterwards)
+            cluster.report(full, refill=True)
+            assert [each.client_status for each in cluster.allocations("array")] == ["complete"]
+        eventually(lambda: live(cluster, "array"))
+
+
+def test_a_wait_looks_again_only_after_the_change_that_it_names(cluster, monkeypatch):
+    def look():
+        looks.append([each.id for each in cluster.jobs()])
+        if "wanted" not in looks[-1]:
+            raise TimedOut("not yet", [job_topic(("default", "wanted"))])
+
+    def note_wait(event, seconds):
+        asleep.append(seconds)
+        return Event.wait(event, seconds)
+
+    looks, asleep = [], []
+    monkeypatch.setattr("steppe.control.reads.waiting.POLL", 20)
+    monkeypatch.setattr(
+        "steppe.control.reads.waiting.Event", type("E", (Event,), {"wait": note_wait})
+    )
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(wait_until, cluster._engine, look, 60)
+        eventually(lambda: asleep)
+        for name in (*"abcdefgh", "wanted"):
+            cluster.submit(job(name))
+        waiting.result(10)
+    assert [*map(len, looks)] == [0, 9]
 
 
 @pytest.fixture
