@@ -36,6 +36,10 @@ class Author:
             self.features.add("neighbours")
         if seed % 4 == 0:
             self.features.add("facts")
+        if seed % 7 in (0, 6):
+            self.features.add("maintenance")
+        if seed % 5 in (1, 2):
+            self.features.update(["models", "queues", "cards"])
 
     def has(self, feature, chance=1.0):
         return feature in self.features and self.dice.random() < chance
@@ -75,6 +79,7 @@ class Author:
             "launches": (self.launch, 2),
             "races": (self.race, 2),
             "facts": (self.fact, 8),
+            "maintenance": (self.maintain, 4),
         }
         yield from (maker for feature, maker in optional.items() if self.has(feature))
 
@@ -86,7 +91,9 @@ class Author:
             fields |= self.some(attachments=[0, 0, 1, 2], unhealthy=[*[None] * 7, True])
         if self.has("executors", 0.7):
             fields |= self.some(real=[True], ttl=[None, 60])
-        return "node", {"name": name or self.pick(*NODES), **fields}
+        fields = {"name": name or self.pick(*NODES), **fields}
+        is_newer = "models" in self.features and fields["name"] in NODES[::2]
+        return "node", fields | ({"model": "H100"} if is_newer else {})
 
     def queue(self, name=None):
         fields = self.some(
@@ -98,6 +105,8 @@ class Author:
             shield=[None, None, 120],
             reserve_after=[None, 60, 60],
         )
+        if self.has("models", 0.6):
+            fields["h100"] = self.some(quota=[None, 2, 4, 4], limit=[None, None, 4, 5])
         return "queue", {"name": name or self.pick(*PARENTS), **fields}
 
     def volume(self):
@@ -153,6 +162,8 @@ class Author:
         if self.has("queues", 0.8):
             fields |= self.some(queue=LEAVES, preemptible=[None, True, True, False])
             fields |= self.some(max_runtime=[*[None] * 5, 600])
+        if self.has("maintenance", 0.6):
+            fields["max_runtime"] = self.pick(30, 100, 600, 5000)
         if self.has("gangs", 0.4):
             fields["grace"] = self.pick(0, 60, "all")
             if self.has("topology", 0.5):
@@ -170,6 +181,8 @@ class Author:
             group["topology"] = "rack"
         if self.has("cards", 0.3 if is_spread else 0.7):
             group["cards"] = self.pick(*CARDS)
+            if self.has("models", 0.5):
+                group["cards"] = group["cards"] | {"model": self.pick("H100", "H100", "A100")}
         if self.has("rules", 0.4):
             apart = () if is_spread else ("hosts", "racks")
             group["rule"] = self.pick("port", "ports", "cores", "zone", "licence", *apart)
@@ -227,6 +240,19 @@ class Author:
             return "open", self.any()
         return self.pick(
             ("close", self.any()), ("drain", self.any() | self.some(deadline=[0, 100]))
+        )
+
+    def maintain(self):
+        terms = self.some(
+            nodes=["[ab]", "[c-f]", "*", *NODES],
+            after=[0, 50, 150, 1000, 1000, 30_000],
+            seconds=[None, 40, 500, 500, 5000],
+            deadline=[None, None, 100],
+        )
+        card = self.any() | {"card": f"g{self.dice.randrange(2)}"}
+        marks = ("disable", card | self.some(evict=[None, True])), ("enable", card)
+        return self.pick(
+            *[("book", terms)] * 3, ("call_off", self.any()), *marks * self.has("cards")
         )
 
     def mishap(self):

@@ -51,6 +51,22 @@ def check_store(world):
         assert_table_is_true(snapshot.table)
 
 
+def check_maintenance(world):
+    """A node is closed and, past the deadline, empty in its window. A disabled card stays so."""
+    now = world.clock.now()
+    for node in world.cluster.nodes():
+        for each in (own for own in node.windows if own.start <= now):
+            require(each.end and now < each.end, "a window has outlasted its end", node.name)
+            require(not node.ready, "a node is open in its window", node.name)
+            left = [a for a in world.cluster.node_allocations(node.id) if not a.terminal]
+            stay = [a.name for a in left if not (a.adopted or a.client_status == "unknown")]
+            is_due = each.start + each.deadline <= now and not node.drain
+            require(not (is_due and stay), "work runs on in a window", *stay)
+        for card in (each for group in node.devices for each in group.instances):
+            is_marked = (node.create_index, node.id, card.id) in world.disabled
+            require(card.disabled == is_marked, "a card's mark is wrong", node.name, card.id)
+
+
 def check_waiting(world):
     """A fresh evaluation of any job would change nothing, and gives the reason on record."""
     worker, now = world.other._worker, world.clock.now()
@@ -146,6 +162,9 @@ class Observer:
             require(node.id in world.silent, "a node that beats went down", node.name)
             self.seen["silent node"] += 1
         self.seen["started node"] += not before and "capacity.array" in node.meta
+        if before and before.window and not node.window and before.window.reopens:
+            require(node.eligible, "a node stays closed after its window", node.name)
+            self.seen["reopened"] += 1
         self._nodes[node.id] = node
 
     def _forget_sticky(self, by_kind):
@@ -227,9 +246,16 @@ class Observer:
                 require(held <= most or not grew, f"a queue passed its {bound}", name, resource)
 
     def _bound(self, name, resource, field):
-        allotment = getattr(self._queues[name], resource)
+        queue = self._queues[name]
+        allotment = queue.gpu_models.get("H100") if resource == "H100" else getattr(queue, resource)
         amount = getattr(allotment, field) if allotment else -1
-        return float("inf") if amount < 0 else amount * (1000 if resource == "gpu" else 1)
+        return float("inf") if amount < 0 else amount * (1 if resource == "cpu" else 1000)
+
+    def _owed(self, name):
+        """The H100s that are guaranteed to a queue."""
+        if self._queues[name].gpu_models:
+            return self._bound(name, "H100", "quota")
+        return sum(self._owed(child) for child, parent in PARENTS.items() if parent == name)
 
     def _check_new(self, alloc):
         node, group = self._nodes[alloc.node_id], alloc.task_group
@@ -244,6 +270,11 @@ class Observer:
             sharing = (each for each, at in self._sticky.items() if at == home and each != owner)
             is_own = home == node.id and all(each[:2] != owner[:2] for each in sharing)
             require(is_own, "a sticky volume changed hands", alloc.name)
+        if node.windows and not (alloc.adopted or alloc.job.type == "system"):
+            limit = min(filter(None, (alloc.job.max_runtime, group.max_run_duration)), default=None)
+            ends = limit and alloc.create_time + limit <= node.windows[0].start
+            require(ends, "work was placed that runs into a window", alloc.name)
+            self.seen["before a window"] += 1
         previous = self.allocs.get(alloc.previous_allocation)
         marks = {"gang": alloc.job.gang, "canary": alloc.canary, "backfill": alloc.backfill}
         marks |= {"update": previous and previous.desired_description == UPDATING}
@@ -300,7 +331,11 @@ class Observer:
         if cause == "reclaim":
             rival = [name for name in _path(victim.job.queue) if name not in _path(own)][-1]
             over = any(held[rival, r] > self._bound(rival, r, "quota") for r in ("cpu", "gpu"))
-            require(over, "work within its quota was reclaimed", victim.name)
+            borrowed = _h100s(victim) and held[rival, "H100"] > self._owed(rival)
+            taker = [name for name in _path(own) if name not in _path(victim.job.queue)][-1]
+            is_owed = (borrowed or victim.job.gang) and self._owed(taker)
+            require(over or is_owed, "work within its quota was reclaimed", victim.name)
+            self.seen["model reclaimed"] += not over
         elif cause == "preemption":
             # A gang goes whole, with any member that has yet to take its job's lower priority.
             latest = self._jobs[victim.job.key] if victim.job.gang else victim.job
@@ -328,7 +363,13 @@ def _held(allocs, non_preemptible=False):
         for name in _path(each.job.queue):
             held[name, "cpu"] += each.charge.cpu
             held[name, "gpu"] += each.charge.gpu
+            held[name, "H100"] += _h100s(each)
     return held
+
+
+def _h100s(alloc):
+    devices = alloc.resources.tasks["app"].devices
+    return sum(len(each.ids) * each.millicores for each in devices if each.name == "H100")
 
 
 def _check_gang(member, allocs):

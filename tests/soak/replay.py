@@ -47,6 +47,7 @@ def play(history, *, only_last=False):
                     invariants.check_store(world)
                     invariants.check_waiting(world)
                     observer.check_ledger(world)
+                    invariants.check_maintenance(world)
         except Exception as error:
             finding = error if isinstance(error, Finding) else _crash(error)
             finding.history = played

@@ -191,3 +191,24 @@ def test_a_finding_is_shrunk_to_what_it_needs(monkeypatch):
     first, last = HISTORIES["a system job and its volume"]
     finding, _ = play([noise, first, [("stop", {"pick": 0})], last, noise])
     assert shrink(finding).history == [first, last]
+
+
+def test_a_history_with_a_window_a_disabled_card_and_a_models_quota():
+    shares = {"resource": "gpu", "quota": 8}
+    on_h100s = {"count": 4, "cpu": 300, "cards": {"model": "H100"}}
+    history = [
+        [*nodes("a", cards=4, model="H100"), *nodes("b", cards=4)],
+        [
+            ("queue", {"name": "y", "h100": {"quota": 2}} | shares),
+            ("queue", {"name": "z"} | shares),
+        ],
+        [submit("etl1", on_h100s, queue="z")],
+        [("book", {"nodes": "[ab]", "after": 1000, "seconds": 500})],
+        [submit("etl2", on_h100s, queue="y", max_runtime=600), submit("web1", queue="y")],
+        [("disable", {"pick": "a", "card": "g0", "evict": True})],
+        nodes("a", cards=4, model="H100", cpu=8000),
+        *[[("wait", {})]] * 8,
+    ]
+    finding, seen = play(history)
+    assert finding is None
+    assert all(seen[each] for each in ("before a window", "reopened", "model reclaimed"))

@@ -12,6 +12,7 @@ from steppe.structs import (
     Gang,
     Job,
     Level,
+    ModelAllotment,
     Network,
     NodeArray,
     Parameterized,
@@ -77,10 +78,11 @@ def node(name, cards=0, sick=False, shares=None, attachments=None, unhealthy=Fal
     zone = {"zone": f"z{at // 4}"}
     plugin = {"max_volumes": attachments, "topology": zone, "healthy": not unhealthy}
     is_real, ttl = more.pop("real", False), more.pop("ttl", None)
+    model = more.pop("model", "A100")
     return plain.node(
         name,
         meta=zone | {"rack": f"r{at // 2}"},
-        devices=_cards(cards, ids=ids, unhealthy=ids[:sick], shares=shares),
+        devices=_cards(cards, name=model, ids=ids, unhealthy=ids[:sick], shares=shares),
         csi_plugins={} if attachments is None else {"ebs": plugin},
         named={"cad": 3},
         min_dynamic_port=20000,
@@ -100,6 +102,7 @@ def queue(name, resource="cpu", quota=0, limit=None, weight=1, **more):
         reclaim_min_runtime=span(more.get("shield")),
         preempt_min_runtime=span(more.get("shield")),
         reserve_after=span(more.get("reserve_after")),
+        gpu_models={"H100": ModelAllotment(**more["h100"])} if "h100" in more else {},
         **{resource: allotment},
     )
 
@@ -169,11 +172,15 @@ def _group(name, kind, count=1, least=None, volume=None, topology=None, **more):
 def _task(cpu=500, cards=None, rule=None, image=0, run_for=None, exit_code=0, **_):
     resources = Resources(
         **{"cores": 1} if rule == "cores" else {"cpu": cpu},
-        devices=[DeviceRequest("gpu", **cards)] if cards else [],
+        devices=[_request(**cards)] if cards else [],
         named={"cad": 2} if rule == "licence" else {},
     )
     ending = {} if run_for is None else {"run_for": f"{run_for}s", "exit_code": exit_code}
     return Task(name="app", driver="exec", config={"image": image} | ending, resources=resources)
+
+
+def _request(model=None, **size):
+    return DeviceRequest(f"nvidia/gpu/{model}" if model else "gpu", **size)
 
 
 def _disconnect(rule):

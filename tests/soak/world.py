@@ -49,6 +49,8 @@ class World:
         """Those whose status the latest action has set."""
         self.resized = set()
         """The IDs of the allocations that it has resized."""
+        self.disabled = set()
+        """The cards that are disabled, each with its node's `create_index` and ID."""
         self.picked = None
         """The label of what an action last picked."""
         self._plans = []
@@ -149,6 +151,25 @@ class World:
         self.cluster.cancel_drain(
             self._one((n for n in self.cluster.nodes() if not n.eligible), pick).id
         )
+
+    def book(self, nodes, after, seconds=None, deadline=0):
+        start = self.clock.now() + span(after)
+        self.cluster.book_window(
+            [nodes], start=start, duration=span(seconds), deadline=span(deadline)
+        )
+
+    def call_off(self, pick):
+        booked = (each for each in self.cluster.nodes() if each.windows)
+        self.cluster.cancel_windows([self._one(booked, pick).id])
+
+    def disable(self, pick, card, evict=False):
+        node = self.cluster.disable_device(self._node(pick), card, evict=evict)
+        self.disabled.add((node.create_index, node.id, card))
+
+    def enable(self, pick, card):
+        node = self._one((each for each in self.cluster.nodes() if each.disabled), pick)
+        self.cluster.enable_device(node.id, card)
+        self.disabled.discard((node.create_index, node.id, card))
 
     def mishap(self, pick, status):
         nodes = self.cluster.nodes()

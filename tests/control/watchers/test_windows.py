@@ -6,7 +6,7 @@ import attrs
 import pytest
 
 from steppe.structs import CapacityConfig, Gang, InvalidInput, NodeArray, NotFound, Shape
-from support.cluster import commit, job, live, node, placed, propose
+from support.cluster import commit, job, live, node, propose
 from support.queues import add_nodes, counts, queue, task, waiting
 
 HOUR = timedelta(hours=1)
@@ -250,13 +250,17 @@ def test_the_forecast_starts_a_node_for_what_would_not_end_in_time(cluster, hour
     assert len(cluster.capacity.plan().start) == started
 
 
-def test_a_copy_that_is_run_forward_counts_it(cluster, clock):
-    add_nodes(cluster, 1, 1)
-    book(cluster, "n1")
-    run(cluster, task("work", "", count=2))
-    with cluster.fork(clock=clock) as copy:
-        wait(copy, clock, 6)
-        assert placed(copy, "work") == {"n1": 1, "n2": 1}
+def test_an_expected_start_counts_it(cluster, clock, team):
+    add_nodes(cluster, 1)
+    start = clock.now()
+    run(cluster, limited("first", 1.5, team))
+    book(cluster)
+    run(cluster, limited("long", 1, team), limited("short", 0.25, team))
+    keys = [("default", "long"), ("default", "short")]
+    expected = cluster.expected_starts(keys, timeout=30)
+    assert [expected[key].at - start for key in keys] == [6 * HOUR, 1.5 * HOUR]
+    wait(cluster, clock, 6)
+    assert live(cluster, "long")[0].create_time == expected[keys[0]].at
 
 
 @pytest.mark.parametrize(
