@@ -7,7 +7,7 @@ import re
 import signal
 import socket
 from base64 import b64encode
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from posixpath import normpath
@@ -16,19 +16,13 @@ from typing import Any
 from ..devices import hand_over
 from ..structs import AllocatedTask, Allocation, Node, Task, TaskGroup
 from ..structs.agents import Assignment
+from ..structs.blocks.task import RAW_EXEC_CONFIG
 from ..structs.errors import brief
 from ..structs.syntax import targets
 from .folder import home_of
 from .supervisor.launch import SHARED, CannotStart, StartOrder
 
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_CONFIG = {
-    "command": str,
-    "args": Sequence,
-    "work_dir": str,
-    "work_dir_optional": bool,
-    "interpolate": bool,
-}
 _SIOCGIFADDR = 0x8915
 """Linux's request for an interface's address."""
 _REFERENCE = re.compile(r"\$\{([^}]+)\}")
@@ -109,10 +103,13 @@ def kill_signal(task: Task) -> int:
 
 def _checked(config: Mapping[str, Any]) -> Mapping[str, Any]:
     for key, value in config.items():
-        if key not in _CONFIG:
-            raise CannotStart(f'its config has "{brief(key)}"; it may have {", ".join(_CONFIG)}')
-        if not isinstance(value, _CONFIG[key]) or (key == "args" and isinstance(value, str)):
-            wanted = {str: "text", bool: "true or false"}.get(_CONFIG[key], "a list")
+        if key not in RAW_EXEC_CONFIG:
+            known = ", ".join(RAW_EXEC_CONFIG)
+            raise CannotStart(f'its config has "{brief(key)}"; it may have {known}')
+        if not isinstance(value, RAW_EXEC_CONFIG[key]) or (
+            key == "args" and isinstance(value, str)
+        ):
+            wanted = {str: "text", bool: "true or false"}.get(RAW_EXEC_CONFIG[key], "a list")
             raise CannotStart(f'"{key}" in its config must be {wanted}')
     if not config.get("command"):
         raise CannotStart('its config needs a "command"')

@@ -8,7 +8,7 @@ from decimal import Decimal
 
 import click
 
-from ...structs.job import DeviceRequest
+from ...structs.job import Constraint, DeviceRequest
 from ...structs.limits import WHOLE_DEVICE
 from ..common import options
 
@@ -24,13 +24,18 @@ def megabytes(_: click.Context, __: click.Parameter, text: str) -> int:
 
 
 def gpus(_: click.Context, __: click.Parameter, text: str) -> list[DeviceRequest]:
-    """Read a number of whole cards, or a part of one."""
-    if re.fullmatch(_NUMBER, text):
-        if (amount := Decimal(text)) % 1 == 0:
-            return [DeviceRequest("gpu", int(amount))] if amount else []
+    """Read a number of whole cards or a part of one, after any `MODEL:`."""
+    model, _colon, number = text.rpartition(":")
+    word = f"(?i)(^|[^a-z0-9]){re.escape(model)}($|[^a-z0-9])"
+    rules = [Constraint("${device.model}", "regexp", word)] if model else []
+    if re.fullmatch(_NUMBER, number):
+        if (amount := Decimal(number)) % 1 == 0:
+            return [DeviceRequest("gpu", int(amount), rules)] if amount else []
         if amount < 1 and amount * WHOLE_DEVICE % 1 == 0:
-            return [DeviceRequest("gpu", millicores=int(amount * WHOLE_DEVICE))]
-    raise click.BadParameter(f'write a whole number, or 0.001 to 0.999 of one card, not "{text}"')
+            return [DeviceRequest("gpu", 1, rules, millicores=int(amount * WHOLE_DEVICE))]
+    raise click.BadParameter(
+        f'write a whole number, 0.001 to 0.999 of one card, or H100:2 for a model, not "{text}"'
+    )
 
 
 def time(context: click.Context, option: click.Parameter, text: str | None) -> timedelta | None:

@@ -43,7 +43,7 @@ _POSITIVE, _NOT_NEGATIVE = click.IntRange(min=1), click.IntRange(min=0)
     help=f"The most that its own folder may hold. Else {USUAL_DISK}.",
 )
 @click.option(
-    "--gpus", default="0", callback=amounts.gpus, metavar="N", help="Cards, or 0.25 of one."
+    "--gpus", default="0", callback=amounts.gpus, metavar="[MODEL:]N", help="Cards, or 0.25 of one."
 )
 @click.option("--count", "copies", type=_POSITIVE, default=1, metavar="N", help="So many copies.")
 @click.option("--max-concurrent", type=_POSITIVE, metavar="N", help="Run no more at once.")

@@ -11,6 +11,15 @@ from ..policies import NO_TIME, NOT_NEGATIVE
 
 _CHANGE_MODE = one_of("restart", "signal", "noop")
 
+RAW_EXEC_CONFIG = {
+    "command": str,
+    "args": Sequence,
+    "work_dir": str,
+    "work_dir_optional": bool,
+    "interpolate": bool,
+}
+"""The keys of a task's `config` that the agent reads. Another executor may read more."""
+
 
 class ActionBlock(JsonObject):
     """A command that an operator may run in the task."""

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 
 from .. import limits
 from ..blocks.job import ResourcesExtra
+from ..blocks.task import RAW_EXEC_CONFIG
 from ..codec.nomad_json import lookup
 from ..codec.packing import pack
 from ..codec.reader import salvage
 from ..errors import Fault, InvalidJob, brief
-from ..faults import Faults
+from ..faults import Faults, suggest
 from ..frozen import amended
 from ..job import SET_BY_STORE, Job, JobType, Network, Resources, Task, TaskGroup, VolumeRequest
 from ..policies import NO_TIME, UpdateStrategy
@@ -245,6 +246,9 @@ def _warn_of_group(at: Faults, job: Job, group: TaskGroup) -> None:
         here.refuse(network.mbits, "mbits", "has no effect: only a task's network books bandwidth")
     for here, task in at.each("tasks", group.tasks):
         _warn_of_rules(here, job, task)
+        for key in task.config if task.driver == "raw_exec" else ():
+            if key not in RAW_EXEC_CONFIG and (hint := suggest(key, RAW_EXEC_CONFIG)):
+                here.add("config", f'the agent would fail the task for "{brief(key)}"{hint}')
         extra = task.resources.extra
         if extra and lookup(extra, "NUMA", "Affinity") not in (None, "", "none"):
             here.add("resources.numa", "has no effect on which node and cores the task gets")
