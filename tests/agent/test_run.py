@@ -145,6 +145,14 @@ def test_a_refused_token_names_the_variable(steppe, machine, monkeypatch, token,
     assert (problem in err, b"STEPPE_TOKEN" in err, b"X-Nomad" in err) == (True, True, False)
 
 
+def test_a_slow_copy_of_a_throttled_sweep_stops_no_other(steppe, machine):
+    script = "[ $NOMAD_ALLOC_INDEX = 1 ] && echo done || sleep 600"
+    options = ["--count", "2", "--max-concurrent", "1", "--time", "2s"]
+    status, _, err = steppe("run", "--name", "slow", *options, "sh", "-c", script)
+    assert [each.index for each in machine.client.allocations("slow")] == [0, 1]
+    assert (status != 0, b"Copy 0 reached its time limit of 2s" in err) == (True, True)
+
+
 def test_a_name_runs_again_once_its_job_has_ended(steppe):
     assert [steppe("run", "--name", "twice", "echo", "hi")[1] for _ in "12"] == [b"hi\n"] * 2
 

@@ -42,6 +42,15 @@ def reserved(cluster, advance):
     return cluster
 
 
+def test_a_held_job_gives_up_its_reservation_and_gets_it_back_on_release(reserved):
+    reserved.hold_job("big")
+    reserved.settle()
+    assert reserved.reservations() == []
+    reserved.release_job("big")
+    reserved.settle()
+    assert [each.job_id for each in reserved.reservations()] == ["big"]
+
+
 def test_a_reservation_names_its_nodes_and_its_start(reserved, clock):
     (held,) = reserved.reservations()
     assert (held.job_id, held.node_ids) == ("big", (reserved.node("n1").id,))
@@ -57,6 +66,8 @@ def test_a_reservation_names_its_nodes_and_its_start(reserved, clock):
         (task("j", "a", preemptible=False, max_runtime=HOUR), "reserved"),
         (task("j", "b", preemptible=False), "reserved"),
         (task("j", "a", preemptible=False, max_runtime=HOUR / 2), "stays"),
+        (task("j", "a", preemptible=False, group={"max_run_duration": HOUR}), "reserved"),
+        (task("j", "a", preemptible=False, group={"max_run_duration": HOUR / 2}), "stays"),
         (task("j", "a", preemptible=False, priority=60), "stays"),
         (task("j", "a"), "guest"),
     ],
