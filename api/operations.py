@@ -32,7 +32,9 @@ from .runtime import Runtime
 from .signatures import OPERATIONS, Signature, signature_of
 
 _CHANGE = Signature(messages.CHANGE, make_change, given=2)
-_SLOW_READS = frozenset({"plan", "explain", "gpu_fragmentation", "capacity.plan"})
+_SLOW_READS = frozenset(
+    {"plan", "explain", "expected_starts", "gpu_fragmentation", "capacity.plan"}
+)
 """They run a scheduler, and must not take the threads that other reads need."""
 _MOST_KEPT = 65_536, 32 * MIB
 _LONGEST_CALL_ID = 64

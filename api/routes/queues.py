@@ -32,10 +32,12 @@ def queues(call: Call, cluster: Cluster) -> list[Json]:
 
 @routes.read("queue/{id}", *_STANDING, query=["estimate"])
 def queue(call: Call, cluster: Cluster) -> Json:
-    """Read a queue, with its status. That has the expected starts, unless `estimate` is false."""
+    """Read a queue, with its status. A blocking query must ask for the expected starts."""
     status = found(maybe(cluster.queue_status, call.id), "queue")[0]
     waiting = (job.key for job in status.jobs)
-    starts = cluster.expected_starts(waiting) if call.flag("estimate", True) else {}
+    starts = (
+        cluster.expected_starts(waiting) if call.flag("estimate", not call.text("index")) else {}
+    )
     return queue_status_json(status, starts)
 
 

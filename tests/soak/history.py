@@ -36,6 +36,8 @@ class Author:
             self.features.add("neighbours")
         if seed % 4 == 0:
             self.features.add("facts")
+        if seed % 5 == 1:
+            self.features.add("dependencies")
         if seed % 7 in (0, 6):
             self.features.add("maintenance")
         if seed % 5 in (1, 2):
@@ -79,6 +81,7 @@ class Author:
             "launches": (self.launch, 2),
             "races": (self.race, 2),
             "facts": (self.fact, 8),
+            "dependencies": (self.dependency, 9),
             "maintenance": (self.maintain, 4),
         }
         yield from (maker for feature, maker in optional.items() if self.has(feature))
@@ -143,6 +146,18 @@ class Author:
             job["run_once"] = True
         groups = [self.group(kind, "grace" in job) for _ in range(self.pick(1, 1, 1, 2, 2, 3))]
         return "submit", job | {"groups": groups}
+
+    def dependency(self):
+        causes = {
+            str(self.dice.randrange(60)): self.pick("succeeded", "succeeded", "failed", "any")
+        }
+        causes |= self.some(**{str(self.dice.randrange(60)): [None, "succeeded", "any"]})
+        return self.pick(
+            *[("submit_after", self.submit()[1] | {"causes": causes})] * 4,
+            ("put_after", self.any() | {"causes": self.pick(causes, causes, {})}),
+            ("run_again", self.any()),
+            ("estimate", {}),
+        )
 
     def neighbours(self):
         if "neighbours" not in self.features:

@@ -7,9 +7,11 @@ from itertools import permutations
 import attrs
 import pytest
 
+from soak.gates import Gates
 from soak.history import PARENTS
 from soak.meter import Meter, ledger_totals
 from steppe.scheduler.reconcile.changes import UPDATING
+from steppe.state.tables.gates.linking import gate_of
 from steppe.structs.evaluation import Trigger, evaluation_for
 from support.caches import assert_caches_are_true, assert_table_is_true
 
@@ -73,7 +75,11 @@ def check_waiting(world):
     with worker.engine.snapshot() as snapshot:
         for job in snapshot.jobs(namespace="*"):
             waiting = snapshot.open_evaluations(job.key)
-            if job.is_parent or _is_excused(job, waiting, now):
+            if (
+                job.is_parent
+                or _is_excused(job, waiting, now)
+                or not gate_of(snapshot, job).is_open
+            ):
                 continue
             evaluation = evaluation_for(job, "fresh", Trigger.JOB_REGISTER)
             plan = worker.propose(worker.context(snapshot, evaluation, now))
@@ -123,16 +129,20 @@ class Observer:
         self._jobs, self._sticky, self._updates = {}, {}, set()
         self._meter, self.seen = Meter(), Counter()
         """What has happened, to show that the histories reach it."""
+        self._gates = Gates(require, self.seen)
 
     def follow(self, world):
         for commit in world.cluster.commits(self._index, limit=100_000):
             by_kind = defaultdict(list)
             for event in commit.events:
                 by_kind[event.kind, event.deleted].append(event.value)
+            new = [each for each in by_kind["allocation", False] if each.id not in self.allocs]
+            self._gates.note(by_kind["job", False], by_kind["job", True], new)
             self._note(world, commit, by_kind)
             self._meter.note(commit)
             self._index = commit.index
         self._index = world.cluster.index
+        self._gates.check(world.cluster)
         _check_room([a for a in self.allocs.values() if a.client_status in _MAY_RUN], self._nodes)
 
     def check_ledger(self, world):
@@ -460,6 +470,7 @@ def check_whole(cluster):
     for job in cluster.jobs(namespace="*", type="service"):
         of_job = {"job_id": job.id, "namespace": job.namespace}
         held_up = any(not each.terminal for each in cluster.evaluations(**of_job))
+        held_up = held_up or not cluster.gate(**of_job).is_open
         own = [
             d for d in cluster.deployments(**of_job) if d.job_modify_index == job.job_modify_index
         ]

@@ -14,6 +14,7 @@ from soak.values import span
 from steppe import mock
 from steppe.control import Cluster, ManualClock, SimulatedProvider
 from steppe.structs import (
+    After,
     Allocation,
     Capability,
     Conflict,
@@ -203,6 +204,28 @@ class World:
         if image:
             job = mock.with_task(job, config={**job.groups[0].tasks[0].config, "image": image})
         self.cluster.submit(attrs.evolve(job, priority=priority or job.priority))
+
+    def _after(self, namespace, causes):
+        jobs = [each for each in self.cluster.jobs(namespace=namespace) if each.type.finishes]
+        wanted = {jobs[int(at) % len(jobs)].id: own for at, own in causes.items() if jobs}
+        return [After(name, outcome=own) for name, own in wanted.items()]
+
+    def submit_after(self, causes, **fields):
+        job = values.job(**fields)
+        self.cluster.submit(attrs.evolve(job, after=self._after(job.namespace, causes)))
+
+    def put_after(self, pick, causes):
+        job = self._job(pick)
+        self.cluster.submit(attrs.evolve(job, after=self._after(job.namespace, causes)))
+
+    def run_again(self, pick):
+        job = self._job(pick, lambda job: job.outcome in ("failed", "cancelled"))
+        self.cluster.retry_job(job.id, namespace=job.namespace)
+
+    def estimate(self):
+        keys = [each.key for each in self.cluster.jobs(namespace="*")]
+        starts = self.cluster.expected_starts(keys, timeout=30).values()
+        invariants.require(not any(each.gave_up for each in starts), "an estimate did not end")
 
     def relabel(self, pick, toggle=False, **meta):
         """Give a job other meta, and with `toggle`, make it exclusive or no longer so."""
