@@ -14,7 +14,7 @@ from ..client import messages
 from ..control import ActingCluster, Cluster
 from ..control.hosting import Mergeable
 from ..structs.caches import MIB, Newest
-from ..structs.errors import SteppeError, StoreError, brief
+from ..structs.errors import StoreError, brief
 from ..structs.nomad.api_events import EventFilter
 from ..structs.syntax.duration import parse_duration
 from . import stream
@@ -32,6 +32,7 @@ from .calls import (
 )
 from .guard import Guard, Headers
 from .operations import OperationRoute
+from .pages import Pages
 from .replies import TEXT, Reply, Send, error_reply, json_reply, log, text_reply
 from .router import Path, Router
 from .routes import ROUTES
@@ -50,7 +51,7 @@ class App:
 
     def __init__(self, runtime: Runtime, guard: Guard) -> None:
         self._runtime, self._guard = runtime, guard
-        self._bodies, self._drawing = Bodies(runtime.spools), asyncio.Lock()
+        self._bodies = Bodies(runtime.spools)
         self._written: Written = Newest(*_MOST_WRITTEN)
         self._router = router = Router[Endpoint]()
         for path, endpoint in {
@@ -59,8 +60,7 @@ class App:
             "/v1/client/fs/logs/{id}": lambda call: TaskLog(runtime, call).reply(),
             "/v1/metrics": self._metrics,
             "/metrics": partial(self._metrics, as_text=True),
-            "/ui": self._page,
-            "/ui/": self._page,
+            **dict(Pages(runtime).endpoints()),
             "/": self._lead_to_page,
         }.items():
             router.add(path, ["GET"], endpoint)
@@ -99,7 +99,7 @@ class App:
             self._written,
             host.leadership.servers,
         )
-        call.given_headers = headers
+        call.given_headers, call.raw_path = headers, scope["raw_path"].decode("latin-1")
         if found is None:
             reply = text_reply(f"Steppe has no route {brief(path)}", 404)
         elif method not in found.methods:
@@ -206,13 +206,6 @@ class App:
             return Reply(await self._runtime.read(metrics.text), CONTENT_TYPE_LATEST)
         return json_reply(await self._runtime.read(metrics.json), call.flag("pretty"))
 
-    async def _page(self, call: Call) -> Reply:
-        # Reloads must not take all the threads that plans and explanations need.
-        async with self._drawing:
-            if call.abandoned:
-                raise HttpError("the request was given up")
-            return await self._runtime.work(partial(_page_reply, call.cluster))
-
     async def _lead_to_page(self, _: Call) -> Reply:
         """Redirect by a relative address, as a proxy may add a prefix."""
         return Reply(b"", TEXT, 307, {"Location": "ui"})
@@ -238,19 +231,6 @@ def _reply(route: Route, call: Call) -> Reply:
         call.key = route.key(call, view) if route.key else ""
         call.at(view.last_change(route.kinds))
         return json_reply(route.handler(call, view), call.flag("pretty"))
-
-
-def _page_reply(cluster: Cluster) -> Reply:
-    try:
-        from ..report.cluster import cluster_page, cluster_policy
-    except SteppeError as error:
-        raise HttpError(str(error), 501) from None
-    headers = {
-        "Content-Security-Policy": f"{cluster_policy()}; frame-ancestors 'none'",
-        "Cross-Origin-Opener-Policy": "same-origin",
-        "Cache-Control": "no-store",
-    }
-    return Reply(cluster_page(cluster).encode(), "text/html; charset=utf-8", headers=headers)
 
 
 def _wait(call: Call) -> float:

@@ -26,8 +26,6 @@ Headers = Mapping[str, str]
 """By their names in lower case."""
 _OPEN_PATHS = ("/v1/agent/health", "/v1/status/leader")
 """Load balancers ask these, and they tell nothing of the cluster."""
-_PAGE_PATHS = ("/", "/ui", "/ui/")
-"""For people. A browser sends a password unasked once it has it, so it opens only these."""
 _NO_TOKEN, _UNKNOWN_TOKEN = "a token is needed, and none was given", "the token is not known"
 _WHICH_HEADERS = "; give one as X-Nomad-Token or as a Bearer token"
 _NO_PASSWORD = "Permission denied: give a token as the password, with any user name"
@@ -53,7 +51,7 @@ class Guard:
     async def admit(self, method: str, path: str, headers: Headers) -> ActingCluster | Reply:
         """Give the cluster as the request's caller may use it, or else the refusal."""
         host = headers.get("host", "")
-        is_page = path in _PAGE_PATHS and method in ("GET", "HEAD")
+        is_page = _is_for_people(path) and method in ("GET", "HEAD")
         if _is_cross_site(headers, host) and not (is_page and _follows_a_link(headers)):
             return _denied("the request comes from a page of another origin")
         is_client = headers.get("content-type") == MEDIA_TYPE
@@ -111,6 +109,11 @@ class Guard:
             return not host or name.rstrip(".") in self._hosts or bool(ipaddress.ip_address(name))
         except ValueError:
             return False
+
+
+def _is_for_people(path: str) -> bool:
+    """A browser sends a password unasked once it has it, so that opens only the pages."""
+    return path in ("/", "/ui") or path.startswith("/ui/")
 
 
 def _denied(problem: str) -> Reply:

@@ -220,3 +220,9 @@ def templates(config: CapacityConfig) -> Sequence[Node]:
         nodes_from_entries([node_entry(*each, f"{each[0].name}-new", f"template-{n}")])[0]
         for n, each in enumerate(_declared(config))
     ]
+
+
+def templates_by_bucket(config: CapacityConfig) -> dict[BucketKey, Node]:
+    """Give the same nodes by their buckets' keys."""
+    keys = ((array.name, shape.name, group) for array, shape, group in _declared(config))
+    return dict(zip(keys, templates(config), strict=True))

@@ -1,9 +1,9 @@
 """What the operations of a `Cluster` take and return, beside the values in `structs`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 import attrs
 
@@ -16,9 +16,11 @@ from ..structs import (
     JobSource,
     Node,
     NotFound,
+    Outcome,
+    Waiting,
 )
 from ..structs.history import Children
-from ..structs.job import GroupSummary
+from ..structs.job import GroupSummary, JobStatus, JobType
 from ..structs.volume import Claim, CSIPlugin, CSIVolume, HostVolume
 
 P = ParamSpec("P")
@@ -134,6 +136,53 @@ class ElementCounts:
     """Those that were ended for good, or had not ended when the job was stopped."""
     failed_indexes: str = ""
     """As ranges, such as `3-5,9`."""
+
+
+def lacking(job: Job, summary: Mapping[str, GroupSummary]) -> int:
+    """Count the allocations that a job is short of.
+
+    Those are the queued ones, and what a service misses though nothing is being placed, as after
+    its deployment has failed.
+    """
+    queued = sum([each.queued for each in summary.values()])
+    if job.type != "service" or job.stop or job.is_parent or job.run_once:
+        return queued
+    own = ((group.count, summary.get(group.name, GroupSummary())) for group in job.groups)
+    return max(queued, sum([max(0, n - e.starting - e.running - e.unknown) for n, e in own]))
+
+
+class JobBrief(NamedTuple):
+    """A job in a few fields. The first twelve are the job's own."""
+
+    namespace: str
+    id: str
+    name: str = ""
+    type: JobType = JobType.BATCH
+    user: str = ""
+    queue: str = ""
+    priority: int = 50
+    status: JobStatus = JobStatus.PENDING
+    outcome: Outcome | None = None
+    stop: bool = False
+    is_parent: bool = False
+    submit_time: datetime | None = None
+    placed: int = 0
+    """How many of its allocations have yet to end."""
+    lacking: int = 0
+    """How many it is short of."""
+    waiting: Waiting | None = None
+    """The reason on record, if it has a blocked evaluation."""
+    obstacles: Sequence[str] = ()
+    """What nodes were short of when it was last tried, or else the rules that refused them."""
+    since: datetime | None = None
+    """When it began to wait. To have a part placed does not change that."""
+    is_due: bool = False
+    """Whether the scheduler has yet to look at a change to it."""
+
+    @property
+    def key(self) -> JobKey:
+        """Its namespace and its ID."""
+        return self.namespace, self.id
 
 
 @attrs.frozen(kw_only=True)
@@ -257,6 +306,24 @@ class NodeUsage:
     """What is neither booked nor releasing."""
     cards: Sequence[CardUsage]
     """One for each of its devices, in their order."""
+
+
+class NodeLoad(NamedTuple):
+    """A node, with what is booked on it and what it has, in MHz, MB and millicores."""
+
+    node: Node
+    cpu: int
+    memory: int
+    gpu: int
+    """Only healthy GPUs count, here and in its capacity."""
+    cpu_capacity: int
+    memory_capacity: int
+    gpu_capacity: int
+    allocations: int
+    unhealthy: int
+    """How many of its cards are."""
+    cards: Sequence[int]
+    """What is booked of each of its devices, in their order."""
 
 
 @attrs.frozen(kw_only=True)

@@ -1,47 +1,57 @@
-"""The page of a store."""
+"""The whole cluster on one page: the front page of a server, and the file of `steppe report`."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .. import control
 from ..structs import BucketStatus, CapacityStatus, ManagedNode
 from ..structs.capacity import NodeState
-from . import node_map as drawing
+from . import cells
+from .drafts import Draft, Visit, frame
+from .job_lines import backlog, job_lines, waiting_keys, with_deployment, with_explanation
+from .links import Links
 from .node_map import NodeMap
-from .render import policy_for, render
+from .nodes import node_lines
+from .queues import waits
 from .shares import divisions
-from .waiting import backlog
 
-_SHEET = "cluster.css"
+_SERVED_JOBS, _EXPLAINED_JOBS = 6, 20
 
 
 def cluster_page(cluster: control.Cluster) -> str:
-    """Make one HTML page of the nodes, the queues and what waits, as they were at one index."""
-    due, now = cluster.next_due(), cluster.now()
+    """Make one HTML page of the jobs, the queues and the nodes, as they were at one index."""
     with cluster.reading() as view:
-        index, nodes, queues = view.index, NodeMap(view), view.queue_status()
-        waiting, capacity = backlog(view, queues), view.capacity.status()
-    return render(
-        "cluster.html",
-        _SHEET,
-        cluster_policy(),
-        now=now,
-        index=index,
-        overdue=due is not None and due <= now,
-        map=nodes,
-        drawing=drawing,
-        divisions=list(divisions(queues)),
-        backlog=waiting,
-        arrays=arrays(capacity),
-    )
+        values = _gathered(view, None, _EXPLAINED_JOBS)
+        first = [with_explanation(each, view) for each in values["backlog"].first]
+    values["backlog"] = values["backlog"]._replace(first=first)
+    values["nodes"] = node_lines(values["map"].bookings, values["map"].layout)
+    starts = cluster.expected_starts(waiting_keys(first)) if first else {}
+    return Draft("cluster.html", values).html(starts)
 
 
-def cluster_policy() -> str:
-    """Return the page's Content-Security-Policy."""
-    return policy_for(_SHEET)
+def front_page(visit: Visit) -> Draft:
+    """Show the whole cluster, with the first of its waiting and of its running jobs."""
+    values = _gathered(visit.cluster, visit.links, _SERVED_JOBS)
+    first = [with_deployment(each, visit.cluster) for each in values["backlog"].first]
+    values["backlog"] = values["backlog"]._replace(first=first)
+    return Draft("cluster.html", values | {"most_running": _SERVED_JOBS}, waiting_keys(first))
+
+
+def _gathered(view: control.Cluster, links: Links | None, most_waiting: int) -> dict[str, Any]:
+    queues = view.queue_status()
+    lines = job_lines(view, queues)
+    return frame(view, links) | {
+        "map": NodeMap(view),
+        "cells": cells,
+        "divisions": [*divisions(queues)],
+        "waits": waits(queues),
+        "backlog": backlog(lines, most_waiting),
+        "running": [each for each in lines if "running" in each.states],
+        "arrays": arrays(view.capacity.status()),
+    }
 
 
 MOST_ROWS = 40

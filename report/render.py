@@ -4,36 +4,48 @@ from base64 import b64encode
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
+from operator import contains
 from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
-from ..structs.errors import brief, printable
+from ..structs.errors import printable
 from . import words
 
-
-def render(template: str, sheet: str, policy: str, **values: Any) -> str:
-    """Fill in a template, with a style sheet and a Content-Security-Policy."""
-    page = _environment().get_template(template)
-    return page.render(style=Markup(_style(sheet)), policy=policy, **values)
+_ELLIPSIS = "\N{HORIZONTAL ELLIPSIS}"
 
 
-def policy_for(sheet: str | None) -> str:
-    """Make a policy that allows no script and no request; with a sheet, no other style."""
-    digest = sheet and b64encode(sha256(_style(sheet).encode()).digest()).decode()
-    style = f"'sha256-{digest}'" if digest else "'unsafe-inline'"
+def render(template: str, sheet: str, policy: str, script: str | None = None, **values: Any) -> str:
+    """Fill in a template, with a style sheet, a Content-Security-Policy and perhaps a script."""
+    page, code = _environment().get_template(template), script and Markup(_source(script))
+    return page.render(style=Markup(_style(sheet)), policy=policy, script=code, **values)
+
+
+def policy_for(sheet: str | None, script: str | None = None) -> str:
+    """Make a policy that allows no script and no request; with a sheet, no other style.
+
+    With a script, it allows that one, and requests and forms to the page's own server.
+    """
+    style = _digest(_style(sheet)) if sheet else "'unsafe-inline'"
+    active = "form-action 'none'"
+    if script:
+        active = f"script-src {_digest(_source(script))}; connect-src 'self'; form-action 'self'"
     # The one image is an empty icon, which keeps a browser from asking for one.
-    return (
-        f"default-src 'none'; style-src {style}; img-src data:; base-uri 'none'; form-action 'none'"
-    )
+    return f"default-src 'none'; style-src {style}; img-src data:; base-uri 'none'; {active}"
 
 
-def name(text: str) -> str:
-    """Put a user's name for something on one line, and bound its length."""
-    return brief(printable(text))
+def _digest(text: str) -> str:
+    return f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"
 
 
+def name(text: str, most: int = 80) -> str:
+    """Put a user's name for something on one line. A long one loses its middle, not its end."""
+    text = text if text.isprintable() else printable(text)
+    return text if len(text) <= most else text[: most // 2 - 1] + _ELLIPSIS + text[-(most // 2) :]
+
+
+@cache
 def _source(file: str) -> str:
     return files("steppe.report").joinpath("templates", file).read_text("utf-8")
 
@@ -54,7 +66,9 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     shown = (words.amount, words.count, words.moment, words.money, words.number, words.percent)
-    environment.filters |= {each.__name__: each for each in (*shown, words.span, words.unit, name)}
+    more = (words.asks, words.minute, words.needs, words.remarks, words.span, words.unit, name)
+    environment.filters |= {each.__name__: each for each in (*shown, *more)}
+    environment.tests["contains"] = contains
     return environment
 
 

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from .. import control
+from ..control.values import NodeLoad
 from ..structs import Node
 from ..structs.limits import WHOLE_DEVICE
 from ..structs.node import DeviceGroup, DeviceInstance, NodeStatus
-from ..structs.resources import Footprint
-from ..structs.settings import GPU
 from . import words
 
-STATES = ("down", "disconnected", "draining", "ineligible", "initializing", "reserved", "ready")
+STATES = (
+    *("down", "disconnected", "draining", "maintenance", "ineligible", "initializing"),
+    *("reserved", "ready"),
+)
 """The most troubling first."""
+OPEN = STATES[-2:]
+"""Those in which a node takes work."""
 
 
 class Use(NamedTuple):
@@ -43,37 +47,40 @@ class CardBooking(NamedTuple):
 class Bookings:
     """What each of a cluster's nodes holds. A node is given by its row, or position, in `nodes`."""
 
-    def __init__(self, cluster: control.Reader, reserved: Collection[str]) -> None:
-        self.nodes = nodes = cluster.nodes()
-        usage = cluster.usage_by_node([each.id for each in nodes])
-        self.booked = [usage[each.id].booked for each in nodes]
-        self.states = [_state(node, node.id in reserved) for node in nodes]
-        self.cards = [*map(_cards, nodes, self.booked)]
-        self.unhealthy = [sum(not each.instance.healthy for each in own) for own in self.cards]
+    def __init__(self, cluster: control.Reader) -> None:
+        self.holders = {n: each.job_id for each in cluster.reservations() for n in each.node_ids}
+        """By node ID, the job that it is reserved for."""
+        self.loads = cluster.node_loads()
+        self.nodes = [each.node for each in self.loads]
+        self.states = [state_of(node, node.id in self.holders) for node in self.nodes]
 
-    def use(self, rows: Sequence[int]) -> dict[str, Use]:
-        """Add up some nodes. Unhealthy GPUs count neither as booked nor as capacity."""
-        nodes, booked = [self.nodes[row] for row in rows], [self.booked[row] for row in rows]
-        cards = (each for row in rows for each in self.cards[row] if each.instance.healthy)
-        gpus = [each.part for each in cards if each.group.type == GPU]
-        return {
-            "cpu": Use("cpu", sum(b.cpu for b in booked), sum(n.usable[0] for n in nodes)),
-            "memory": Use("memory", sum(b.memory for b in booked), sum(n.usable[1] for n in nodes)),
-            "gpu": Use("gpu", round(sum(gpus), 3), len(gpus)),
-        }
+    def open_use(self, rows: Sequence[int]) -> dict[str, Use]:
+        """Add up those of some nodes that take work. The others' room is free for nobody."""
+        return use_of([self.loads[row] for row in rows if self.states[row] in OPEN])
 
 
-def _cards(node: Node, booked: Footprint) -> list[CardBooking]:
-    return [
-        CardBooking(group, each, booked.amount(("device", group.key, each.id)) / WHOLE_DEVICE)
-        for group in node.devices
-        for each in group.instances
-    ]
+def use_of(loads: Sequence[NodeLoad]) -> dict[str, Use]:
+    """Add up some nodes. Unhealthy GPUs count neither as booked nor as capacity."""
+    cpu, memory, gpus, *has = map(sum, zip((0,) * 6, *[each[1:7] for each in loads], strict=True))
+    return {
+        "gpu": Use("gpu", gpus / WHOLE_DEVICE, has[2] // WHOLE_DEVICE),
+        "cpu": Use("cpu", cpu, has[0]),
+        "memory": Use("memory", memory, has[1]),
+    }
 
 
-def _state(node: Node, reserved: bool) -> str:
+def card_bookings(load: NodeLoad) -> list[CardBooking]:
+    """List a node's cards."""
+    cards = ((group, each) for group in load.node.devices for each in group.instances)
+    return [CardBooking(*card, n / WHOLE_DEVICE) for card, n in zip(cards, load.cards, strict=True)]
+
+
+def state_of(node: Node, is_reserved: bool) -> str:
+    """Give a node one of `STATES`."""
+    if node.ready:
+        return "reserved" if is_reserved else "ready"
+    if node.window:
+        return "maintenance"
     if node.status is not NodeStatus.READY:
         return str(node.status)
-    if node.ready:
-        return "reserved" if reserved else "ready"
     return "draining" if node.drain else "ineligible"

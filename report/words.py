@@ -2,8 +2,13 @@
 
 from datetime import UTC, datetime, timedelta
 
+from ..structs import Allocation, DeviceRequest, TaskGroup
+from ..structs.limits import WHOLE_DEVICE
+from ..structs.resources import Charge
+
 NOTHING = "\N{EN DASH}"
 RESOURCES = {"gpu": "GPU", "cpu": "CPU", "memory": "Memory"}
+UNIT_SIZES = {"gpu": 1, "cpu": 1000, "memory": 1024}
 _TIME_UNITS = {"d": 86400, "h": 3600, "min": 60, "s": 1}
 
 
@@ -32,12 +37,12 @@ def money(value: float | None) -> str:
     return NOTHING if value is None else f"{value:,.2f}"
 
 
-def span(length: timedelta | None) -> str:
+def span(length: timedelta | None, places: int = 2) -> str:
     """Write a duration in its two largest units: `3 h 20 min`."""
     if length is None:
         return NOTHING
     if (seconds := max(length.total_seconds(), 0)) < 10:
-        return f"{number(seconds)} s"
+        return f"{number(seconds, places)} s"
     rest, parts = round(seconds), []
     for unit, size in _TIME_UNITS.items():
         whole, rest = divmod(rest, size)
@@ -51,11 +56,49 @@ def moment(time: datetime) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
+def minute(time: datetime) -> str:
+    """Write a time that is within some months of now: `Jan 5 09:12`."""
+    time = time.astimezone(UTC)
+    return f"{time:%b} {time.day} {time:%H:%M}"
+
+
+def needs(charge: Charge) -> str:
+    """Write what an allocation holds: `2 GPUs, 4 GHz, 16 GiB`."""
+    cpu, memory, millicores = charge
+    gpus = f"{amount(millicores / WHOLE_DEVICE, 'gpu')} GPU{'s' * (millicores > WHOLE_DEVICE)}, "
+    return f"{gpus * bool(millicores)}{amount(cpu, 'cpu')} GHz, {amount(memory, 'memory')} GiB"
+
+
+def asks(group: TaskGroup) -> str:
+    """Write what each allocation of a group asks for: `2 GPUs, 4 GHz, 16 GiB`."""
+    own = [each.resources for each in group.tasks]
+    cpu, cores = sum(each.cpu for each in own if not each.cores), sum(each.cores for each in own)
+    parts = [_devices(request) for each in own for request in each.devices]
+    parts += [count(cores, "core")] * bool(cores) + [f"{amount(cpu, 'cpu')} GHz"] * bool(cpu)
+    return ", ".join([*parts, f"{amount(sum(each.memory for each in own), 'memory')} GiB"])
+
+
+def _devices(request: DeviceRequest) -> str:
+    part = f" ({request.millicores / 10:g}% of each)" if request.millicores else ""
+    return f"{request.count:,} \N{MULTIPLICATION SIGN} {request.name}{part}"
+
+
+def remarks(alloc: Allocation) -> str:
+    """Say what is known of why an allocation has ended, or is to."""
+    failed = [
+        f"{name}: {state.message or f'exit code {state.exit_code}'}"
+        for name, state in alloc.task_states.items()
+        if state.failed and (state.message or state.exit_code)
+    ]
+    known = [*(failed or [alloc.client_description] * alloc.ended), alloc.desired_description]
+    return "; ".join(filter(None, known)) if alloc.outcome != "succeeded" else ""
+
+
 def amount(value: float, resource: str) -> str:
     """Write GPUs, MHz or MB in the unit that `unit` names."""
     if resource == "gpu":
         return number(value, 3)
-    value /= {"cpu": 1000, "memory": 1024}[resource]
+    value /= UNIT_SIZES[resource]
     return number(value, 0 if value >= 100 else 2)
 
 

@@ -96,6 +96,8 @@ class Evaluation:
     waits: Sequence[Wait] = tuple_field()
     waiting: Waiting | None = None
     """For a gang, a job with a topology or a job in a queue: why it is not all placed."""
+    waiting_since: datetime | None = None
+    """Of a blocked one: when its job began to wait, under this evaluation or an earlier one."""
     crashes: int = 0
     """How often a scheduler has raised an exception on it."""
 
@@ -119,6 +121,12 @@ class Evaluation:
         return self.status == "blocked" and bool(
             self.waiting and self.waiting.reason == "dependency"
         )
+
+    @property
+    def began(self) -> datetime | None:
+        """Since when its job has waited for it. For one that is put off, that may be to come."""
+        is_put_off = self.status == "pending" and self.wait_until
+        return self.waiting_since or (self.wait_until if is_put_off else self.create_time)
 
     def follow_up(self, eval_id: str, trigger: Trigger, description: str = "") -> "Evaluation":
         """A new evaluation of the same job, caused by this one."""

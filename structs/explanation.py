@@ -212,7 +212,7 @@ def _group_words(group: GroupExplanation, waiting: Waiting | None) -> str:
     """Describe a group. Its outlook is one allocation's, and knows no gang or queue."""
     hopeless = waiting and (waiting.is_bound or waiting.reason is Reason.NEVER_FITS)
     misleads = group.outlook is Outlook.FITS or (group.outlook is Outlook.FULL and hopeless)
-    if not (waiting and misleads):
+    if not (waiting and (misleads or waiting.reason is Reason.BOOTING)):
         return str(group)
     now = f"{group.placeable:,} more would be placed now, " if group.placeable else ""
     heading = f'group "{group.group}": {group.live:,} placed, {now}{group.unplaced:,} waiting'

@@ -156,6 +156,8 @@ class ResourceStatus:
     """The part of that which cannot be evicted."""
     capacity: int
     """What all the queues of the pool divide."""
+    unqueued: int = 0
+    """What jobs with no queue hold of the pool's ready nodes, which have that and the capacity."""
     usage: float = 0.0
     """With time-based fair share, the part of the capacity that it has held of late."""
 
@@ -189,6 +191,8 @@ class WaitingJob:
     """How many it lacks."""
     waiting: Waiting | None
     """None until it has been tried."""
+    since: datetime | None = None
+    """When it began to wait. To have a part placed does not change that."""
 
     @property
     def key(self) -> tuple[str, str]:

@@ -30,6 +30,7 @@ class Reason(StrEnum):
     MAINTENANCE = "maintenance"
     BACKOFF = "backoff"
     NEVER_FITS = "never_fits"
+    BOOTING = "booting"
     FILTERED = "filtered"
     SEARCH_BUDGET = "search_budget"
     SCHEDULER = "scheduler"
@@ -60,6 +61,7 @@ _WORDS = {
     "or it has no time limit that ends before their window",
     Reason.BACKOFF: "{detail}",
     Reason.NEVER_FITS: "it would not fit even if the pool's ready and eligible nodes were empty",
+    Reason.BOOTING: "{detail} starting",
     Reason.FILTERED: "a rule leaves it no node ({detail})",
     Reason.SEARCH_BUDGET: "the search for victims gave up; raise the scheduler's search_budget",
     Reason.SCHEDULER: "{detail}",
@@ -92,7 +94,7 @@ class Waiting:
     until: datetime | None = None
     """When a minimum runtime or a back-off ends."""
     since: datetime | None = None
-    """When the job began to wait, or last had something placed."""
+    """When the job began to wait, or last had something placed. Reservations go by this."""
     needed: Mapping[str, int] = map_field()
     """By group, the members of a gang that must be placed together."""
 
@@ -186,10 +188,14 @@ class ExpectedStart:
     """Why it would not start, if that is no other job's doing."""
     gave_up: bool = False
     """Whether the time for working it out ran out."""
+    awaits_boot: bool = False
+    """Whether it waits for nodes that are starting, and so for a time that nobody has told."""
 
     def __str__(self) -> str:
         if self.at:
             return f"{self.at:%Y-%m-%d %H:%M:%S %Z}"
+        if self.awaits_boot:
+            return "unknown: once the nodes that are starting are ready"
         if self.gave_up:
             return "unknown: working it out took too long"
         names = [f'"{job}"' + f" of {n}" * (n != self.namespace) for n, job in self.behind]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ... import control
-from ...structs import ExpectedStart, Job
+from ...structs import ExpectedStart, Job, Waiting
 from ...structs.waiting import OPEN_GATE
 from ..common import store, words
 
@@ -14,6 +14,15 @@ def expected_start(job: Job) -> ExpectedStart | None:
         return None
     with store.opened() as cluster:
         return cluster.expected_starts([job.key]).get(job.key)
+
+
+def reason(job: Job, recorded: Waiting) -> Waiting:
+    """Check a recorded `never_fits` against the nodes that are starting."""
+    if recorded.reason != "never_fits":
+        return recorded
+    with store.opened() as cluster:
+        briefs = cluster.job_briefs(namespace=job.namespace, job_id=job.id)
+    return next((each.waiting for each in briefs if each.waiting), recorded)
 
 
 def facts(cluster: control.Reader, job: Job) -> dict[str, object]:

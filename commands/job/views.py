@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 import attrs
 
 from ... import control
-from ...control.values import JobListing, Paging
+from ...control.values import JobListing, Paging, lacking
 from ...structs.blocks.job import own_fields
 from ...structs.clock import SystemClock
 from ...structs.evaluation import Trigger
@@ -60,7 +60,7 @@ def show_table(jobs: Sequence[JobListing], limit: int | None, more: str, total: 
         "Queue": lambda each: each.job.queue,
         "Status": lambda each: _status(each.job),
         "Outcome": lambda each: each.job.outcome,
-        "Queued": lambda each: sum(group.queued for group in each.summary.values()),
+        "Queued": lambda each: lacking(each.job, each.summary),
         "Starting": lambda each: sum(group.starting for group in each.summary.values()),
         "Running": lambda each: sum(group.running for group in each.summary.values()),
         "Submitted": lambda each: words.relative(each.job.submit_time),
@@ -187,8 +187,9 @@ def _show_work(cluster: control.Reader, job: Job, limit: int | None) -> None:
     alloc_views.show_table(allocs, "Allocations", more)
     alloc_views.say_faulty_cards(cluster, allocs.first)
     explain = words.job_command("explain", *job.key)
-    if queued := sum(each.queued for each in summary.values()):
+    if queued := lacking(job, summary):
         why = next((each.waiting for each in reversed(waiting) if each.waiting), None)
+        why = why and starts.reason(job, why)
         said = f"{explain} says more.\n  {why}" if why else f"{explain} says why."
         terminal.say(f"\n{words.count(queued, 'allocation')} not placed; {said}")
     elif withheld := [e.waiting for e in waiting if e.waiting and e.waiting.is_withheld]:

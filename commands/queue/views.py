@@ -64,8 +64,10 @@ def show_detail(
 def _show_tree(statuses: Sequence[QueueStatus], config: SchedulerConfig, limit: int | None) -> None:
     governed = [name for name in _TITLES if any(getattr(s.queue, name) for s in statuses)]
     for name in dict.fromkeys([*governed, *_TITLES]):
-        if (capacity := statuses[0].resources[name].capacity) or name in governed:
-            note = "" if name in governed else ", not governed"
+        first = statuses[0].resources[name]
+        if (capacity := first.capacity + first.unqueued) or name in governed:
+            note = f", {first.unqueued:,} held by jobs with no queue" * bool(first.unqueued)
+            note += "" if name in governed else ", not governed"
             terminal.heading(f"{_TITLES[name]} ({capacity:,} in the pool{note})")
             columns = _columns(statuses, name, name in governed, config.usage is not None)
             terminal.table(statuses, columns, limit, more=_MORE)
@@ -135,7 +137,7 @@ def _show_waiting(
         "Queue": lambda row: row[1],
         "Priority": lambda row: row[0].priority,
         "Unplaced": lambda row: row[0].allocations,
-        "Since": lambda row: row[0].waiting and words.relative(row[0].waiting.since),
+        "Since": lambda row: words.relative(row[0].since),
         "Reason": lambda row: row[0].waiting.reason if row[0].waiting else "not tried yet",
         "Expected start": lambda row: _start(starts.get(row[0].key)),
     }

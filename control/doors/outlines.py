@@ -29,14 +29,16 @@ from ...structs.access import Actor, ActorRole
 from ...structs.events import KINDS
 from ...structs.queues import WaitingJob
 from ...structs.waiting import ExpectedStart, Reason
-from ..values import Page
+from ..values import JobBrief, NodeLoad, Page
 
 T = TypeVar("T")
 _WORK = Job, Allocation, Evaluation, Deployment, CSIVolume, HostVolume, WaitingJob, ExpectedStart
 _STORED = (*KINDS.values(), WaitingJob, ExpectedStart)
-_PLAIN = str, int, float, bytes, type(None)
+_PLAIN = str, int, float, bytes, type(None), JobBrief, NodeLoad
+"""They have no work inside them to look for."""
 _WITHHELD = "only its namespace's users see why"
 _STAMPS = "create_index modify_index"
+_OPEN_DETAILS = Reason.RESERVED, Reason.TOPOLOGY, Reason.BOOTING
 _MAY_HOLD_PASSWORDS = ("mountoptions", "secrets")
 
 
@@ -166,11 +168,13 @@ def _(namespace: Namespace) -> Namespace:
 def _(job: WaitingJob) -> WaitingJob:
     """A reason's detail may quote the job's rules, unless it is the name of a job or a level."""
     waiting = job.waiting
-    if waiting and waiting.detail and waiting.reason not in (Reason.RESERVED, Reason.TOPOLOGY):
+    if waiting and waiting.detail and waiting.reason not in _OPEN_DETAILS:
         waiting = attrs.evolve(waiting, detail=_WITHHELD)
-    return _only(job, "namespace job_id priority position allocations", waiting=waiting)
+    return _only(job, "namespace job_id priority position allocations since", waiting=waiting)
 
 
 @outline.register
 def _(start: ExpectedStart) -> ExpectedStart:
-    return _only(start, "namespace job_id at behind gave_up", reason=start.reason and _WITHHELD)
+    return _only(
+        start, "namespace job_id at behind gave_up awaits_boot", reason=start.reason and _WITHHELD
+    )

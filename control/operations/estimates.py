@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from ...capacity.booting import BootingNodes
 from ...structs import ExpectedStart
 from ...structs.faults import Faults
 from ...structs.validation.typecheck import require_type
@@ -42,4 +43,6 @@ class EstimateOperations(CoreOperations):
         faults.raise_any("the request for expected starts")
         with self._snapshot() as snapshot:
             self._guard.warn_of_forecast(snapshot)
-            return self._estimator.expected_starts(snapshot, [*map(tuple, listed)], timeout)
+            starts = self._estimator.expected_starts(snapshot, [*map(tuple, listed)], timeout)
+            booting = BootingNodes(self._worker.bare_context(snapshot, self.now()))
+            return {key: booting.expected(each) for key, each in starts.items()}

@@ -4,16 +4,25 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from datetime import datetime
 
 import attrs
 import numpy as np
 
+from ...capacity.booting import BootingNodes
 from ...scheduler.placement.topology import tiers_of
 from ...scheduler.queues.backlog import DEMAND, PendingJob, PoolBacklog
 from ...scheduler.queues.order import ServiceOrder
 from ...scheduler.queues.pending import PendingQueue
 from ...scheduler.queues.pool import PoolState
-from ...scheduler.queues.usage import Account, ModelAccount, QueueUsage, capacity_of, cards_of
+from ...scheduler.queues.usage import (
+    Account,
+    ModelAccount,
+    QueueUsage,
+    capacity_of,
+    cards_of,
+    nodes_of,
+)
 from ...state.snapshot import Snapshot
 from ...state.tables import settings
 from ...state.tables.alloc_reads import JobKey
@@ -269,9 +278,12 @@ def _of_pool(pool: PoolState, pending: PendingQueue, name: str | None) -> list[Q
     backlog = pending.backlog(pool.view, queues.pool_name)
     queues.divide(backlog.demand(pool.context))
     wanted = [a for a in queues.accounts.values() if name in (None, *(p.name for p in a.path))]
-    figures = [_resources(account, queues) for account in wanted]
+    fleet = pool.view.fleet
+    whole = (fleet.chargeable @ nodes_of(fleet, queues.pool_name)[1]).tolist()
+    figures = [_resources(account, queues, whole) for account in wanted]
     cards = {model: cards_of(pool.view, queues.pool_name, model) for model in queues.models}
-    told = {want.entry: _told(want.entry, pool) for want in backlog.units.items}
+    booting = BootingNodes(pool.context)
+    told = {want.entry: _told(want.entry, pool, booting) for want in backlog.units.items}
     jobs: defaultdict[str, list[WaitingJob]] = defaultdict(list)
     for position, entry in enumerate(_in_order(queues, backlog), 1):
         job = entry.job
@@ -282,6 +294,7 @@ def _of_pool(pool: PoolState, pending: PendingQueue, name: str | None) -> list[Q
             position=position,
             allocations=sum(sum(want.lacking) for want in entry.wants),
             waiting=told[entry],
+            since=_since(entry, pool),
         )
         jobs[job.queue].append(waiting)
     return [
@@ -318,7 +331,10 @@ def _loads(pool: PoolState, pending: PendingQueue) -> Iterator[QueueLoad]:
         )
 
 
-def _resources(account: Account, queues: QueueUsage) -> dict[str, ResourceStatus]:
+def _resources(
+    account: Account, queues: QueueUsage, whole: Sequence[int]
+) -> dict[str, ResourceStatus]:
+    """Give a queue's figures. `whole` is what the pool's ready nodes have."""
     allotments = zip(RESOURCES, account.queue.allotments, strict=True)
     return {
         resource: ResourceStatus(
@@ -330,6 +346,7 @@ def _resources(account: Account, queues: QueueUsage) -> dict[str, ResourceStatus
             held=account.held.whole[at],
             non_preemptible=account.non_preemptible.whole[at],
             capacity=queues.capacity[at] // UNITS[at],
+            unqueued=whole[at] // UNITS[at] - queues.capacity[at] // UNITS[at],
             usage=float(account.use[at]),
         )
         for at, (resource, terms) in enumerate(allotments)
@@ -347,7 +364,14 @@ def _of_model(account: ModelAccount, capacity: int) -> ModelStatus:
     )
 
 
-def _told(entry: PendingJob, pool: PoolState) -> Waiting | None:
+def _since(entry: PendingJob, pool: PoolState) -> datetime | None:
+    """Say when a job began to wait. Its blocked evaluation knows, even while a newer one is due."""
+    own = entry.evaluation
+    opened = [own] if own.waiting_since else pool.view.open_evaluations(entry.job.key)
+    return min(filter(None, (each.began for each in opened)), default=None)
+
+
+def _told(entry: PendingJob, pool: PoolState, booting: BootingNodes) -> Waiting | None:
     """The reason on record, with the figures of the present."""
     if (waiting := entry.evaluation.waiting) is None:
         return None
@@ -355,7 +379,7 @@ def _told(entry: PendingJob, pool: PoolState) -> Waiting | None:
         waiting = amended(waiting, until=None)
     if account := pool.queues.account_of(waiting):
         return amended(waiting, **account.figures(waiting.reason, waiting.resource))
-    return waiting
+    return booting.corrected(entry.job.key, waiting)
 
 
 def _in_order(queues: QueueUsage, backlog: PoolBacklog) -> list[PendingJob]:

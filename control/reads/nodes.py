@@ -2,6 +2,9 @@
 
 from collections.abc import Collection
 
+import numpy as np
+
+from ...state.columns.fleet import ALLOCS, CHARGED
 from ...state.reads import Reads
 from ...structs import HostVolume, Node
 from ...structs.limits import WHOLE_DEVICE
@@ -9,7 +12,7 @@ from ...structs.node import DeviceGroup, DeviceInstance
 from ...structs.nomad.api_nodes import card_use
 from ...structs.resources import HOLDERS, UNUSED, Footprint, Usage, free_on
 from ...structs.volume import CSIPlugin
-from ..values import CardAmounts, CardUsage, NodeAmounts, NodeUsage, Volume, VolumeStatus
+from ..values import CardAmounts, CardUsage, NodeAmounts, NodeLoad, NodeUsage, Volume, VolumeStatus
 
 
 class NodeReads(Reads):
@@ -26,6 +29,21 @@ class NodeReads(Reads):
         """Return what is booked and what is releasing on each of these nodes."""
         with self._snapshot() as snapshot:
             return dict.fromkeys(node_ids, UNUSED) | snapshot.usage_of(node_ids)
+
+    def node_loads(self, node_ids: Collection[str] | None = None) -> list[NodeLoad]:
+        """Give the sums of what is booked on every node, or on those of these that exist."""
+        with self._snapshot() as snapshot:
+            booked, fleet = snapshot.table.booked, snapshot.table.fleet
+        among = fleet.everywhere if node_ids is None else fleet.mask(node_ids)
+        cards, rows = fleet.cards, np.flatnonzero(among)
+        amounts = booked.amounts[CHARGED], fleet.chargeable, booked.amounts[ALLOCS]
+        sums = np.vstack([*amounts, cards.by_node(~cards.healthy)]).T[rows].tolist()
+        millicores = tuple(booked.cards.millicores.tolist())
+        edges = [*cards.first.tolist(), len(millicores)]
+        return [
+            NodeLoad._make((fleet.nodes[row], *own, millicores[edges[row] : edges[row + 1]]))
+            for row, own in zip(rows.tolist(), sums, strict=True)
+        ]
 
     def node_usage(self, node: str) -> NodeUsage:
         """Return a node's capacity, and what is booked and free of it and of each of its cards."""

@@ -156,7 +156,7 @@ def save_evals(tx: WritableView, evaluations: Iterable[Evaluation]) -> list[Eval
     index, now = tx.index, tx.now
     stored = [
         amended(
-            each,
+            _dated(tx, each) if each.status is EvalStatus.BLOCKED else each,
             create_index=each.create_index or index,
             create_time=each.create_time or now,
             modify_index=index,
@@ -179,6 +179,14 @@ def save_evals(tx: WritableView, evaluations: Iterable[Evaluation]) -> list[Eval
         tx.tallies[each.job_key].evaluated = True
         _update_open(tx, each)
     return stored
+
+
+def _dated(tx: WritableView, blocked: Evaluation) -> Evaluation:
+    """Let a blocked evaluation take over the wait of the open ones that it follows."""
+    if blocked.waiting_since:
+        return blocked
+    earlier = (each.began for each in (blocked, *OPEN_EVALS.get(tx, blocked.job_key)))
+    return amended(blocked, waiting_since=min([*filter(None, earlier), tx.now]))
 
 
 def _may_have_waited(tx: WritableView, evaluation: Evaluation) -> bool:

@@ -2,7 +2,6 @@
 
 from base64 import b64encode
 
-from steppe.report import cluster_page
 from support.http import job
 from support.results import parse
 
@@ -14,27 +13,26 @@ def password(text, user="anyone"):
 
 
 def statuses(api, headers):
-    """Of the page's two paths. A refusal must show nothing of the cluster."""
-    replies = [api.send("GET", path, headers=headers) for path in ("/ui", "/ui/")]
-    assert all(("<h1>" in each.text) == (each.status == 200) for each in replies)
+    """Of some pages. A refusal must show nothing of the cluster."""
+    replies = [api.send("GET", path, headers=headers) for path in ("/ui", "/ui/", "/ui/jobs")]
+    assert all(("<h1" in each.text) == (each.status == 200) for each in replies)
     return {each.status for each in replies}
 
 
-def test_it_is_the_page_of_the_store_as_it_is_now(api, cluster):
+def test_it_is_the_page_of_the_store_as_it_is_now(api):
     assert "There are no nodes" in api.send("GET", "/ui").text
     api.nodes("<script>")
     api.run("giant", cpu=9000)
-    reply = api.send("GET", "/ui")
-    assert (reply.status, reply.text) == (200, cluster_page(cluster))
-    page = parse(reply.text)
+    page = parse(api.send("GET", "/ui").text, served=True)
     assert page.one("figcaption").text == "<script>"
-    assert "could never fit" in page.one("#waiting").rows["giant"][-1]
+    assert page.one("#waiting").records["giant"]["Why it waits"].startswith("never fits")
 
 
 def test_a_browser_may_not_run_frame_or_keep_it(api):
     headers = api.send("GET", "/ui").headers
     rules = set(headers["Content-Security-Policy"].split("; "))
-    assert rules >= {"default-src 'none'", "frame-ancestors 'none'"}
+    assert rules >= {"default-src 'none'", "frame-ancestors 'none'", "connect-src 'self'"}
+    assert "unsafe" not in headers["Content-Security-Policy"]
     assert headers["Content-Type"] == "text/html; charset=utf-8"
     assert (headers["Cache-Control"], headers["X-Content-Type-Options"]) == ("no-store", "nosniff")
 
@@ -42,7 +40,7 @@ def test_a_browser_may_not_run_frame_or_keep_it(api):
 def test_the_root_leads_there_and_nothing_else_does(api):
     reply = api.send("GET", "/")
     assert (reply.status, reply.headers["Location"]) == (307, "ui")
-    assert (api.send("POST", "/ui").status, api.send("GET", "/ui/jobs").status) == (405, 404)
+    assert (api.send("POST", "/ui").status, api.send("GET", "/ui/other").status) == (405, 404)
 
 
 def test_another_site_may_link_to_it_but_not_read_it(api):
@@ -81,5 +79,6 @@ def test_with_a_token_a_browser_is_asked_for_it_as_the_password(serve):
 def test_the_password_opens_only_the_page(serve):
     api, headers = serve(token="secret"), password("secret")
     api.refused("POST", "jobs", {"Job": job("web")}, headers, status=403)
-    for path in ("jobs", "/metrics", "/ui/../v1/jobs"):
+    for path in ("jobs", "/metrics", "/uix"):
         assert api.send("GET", path, headers=headers).status == 403
+    assert api.send("GET", "/ui/../v1/jobs", headers=headers).status == 404

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from collections import Counter
 from datetime import timedelta
 
 import pytest
@@ -12,6 +13,7 @@ from support.queues import FABRIC, add_nodes, gpu_node, queue, task
 from support.results import parse
 
 DASH, INFINITY, TIMES = "\N{EN DASH}", "\N{INFINITY}", "\N{MULTIPLICATION SIGN}"
+WHY = "Why it waits"
 
 
 def page_of(cluster):
@@ -29,7 +31,8 @@ def cells(page):
 
 def looks(cell):
     """By style, how many bars have it."""
-    return {each.attributes["class"]: each.attributes["d"].count("M") for each in cell.all("path")}
+    paths = [each.attributes for each in cell.all("path")]
+    return Counter(each["class"] for each in paths for _ in range(each["d"].count("M")))
 
 
 def outline(page):
@@ -44,7 +47,11 @@ def legend(page):
 
 def test_an_empty_store_says_so(cluster):
     page = page_of(cluster)
-    assert [each.attributes["id"] for each in page.all("section")] == ["nodes", "waiting"]
+    assert [each.attributes["id"] for each in page.all("section")] == [
+        "waiting",
+        "nodes",
+        "running",
+    ]
     assert totals(page)["CPU booked"] == f"{DASH} none on ready nodes"
     assert "There are no nodes" in page.text
     assert "No job waits" in page.text
@@ -66,7 +73,12 @@ def test_a_cell_shows_each_cards_use(cluster):
         "memory": 1,
     }
     assert totals(page)["GPUs booked"] == "41.7% 1.25 of 3 GPUs on ready nodes"
-    assert page.one("#troubles").rows["n1"][1:] == ["ready", "2", "A100-3 (too hot)"]
+    assert page.one("#troubles").rows["n1"] == [
+        "ready",
+        f"dc1 / 4 {TIMES} A100",
+        "2",
+        "A100-3 (too hot)",
+    ]
 
 
 def test_other_devices_are_drawn_but_are_no_gpus(cluster):
@@ -92,7 +104,7 @@ def test_nodes_that_take_no_work_are_marked_listed_and_not_counted(cluster):
     cluster.set_node_status("c", "down")
     cluster.settle()
     page = page_of(cluster)
-    states = {name: row[1] for name, row in page.one("#troubles").one("tbody").rows.items()}
+    states = {name: row["State"] for name, row in page.one("#troubles").records.items()}
     assert [*states.items()] == [("c", "down"), ("b", "draining"), ("a", "ineligible")]
     assert legend(page)[1:] == [*states.values()]
     assert [name for name, cell in cells(page).items() if "mark" in looks(cell)] == [*"abc"]
@@ -142,6 +154,7 @@ def test_nodes_are_grouped(cluster, metas, topologies, expected):
 
 def test_in_a_very_large_cluster_only_nodes_in_one_state_share_a_cell(cluster, monkeypatch):
     monkeypatch.setattr("steppe.report.node_map.MOST_CELLS", 2)
+    monkeypatch.setattr("steppe.report.node_map.MOST_SHARED_CELLS", 2)
     add_nodes(cluster, *[8] * 6)
     cluster.set_node_status("n2", "down")
     page = page_of(cluster)
@@ -164,9 +177,10 @@ def test_queues_are_shown_against_their_shares(cluster):
             "Quota",
             "Limit",
             "Weight",
+            "Waiting jobs",
         ],
-        "a": ["", "8", "2", "8", "2", INFINITY, "1"],
-        "b": ["", "0", "6", "6", "6", "7", "1"],
+        "a": ["", "8", "2", "8", "2", INFINITY, "1", ""],
+        "b": ["", "0", "6", "6", "6", "7", "1", "1"],
     }
     bars = section.one("tbody").all("tr")[0].all("rect")
     widths = {each.attributes["class"]: each.attributes["width"] for each in bars}
@@ -190,12 +204,11 @@ def test_what_waits_is_explained_by_the_group_that_lacks_room(cluster, clock):
     run(cluster, job("giant", cpu=9000, priority=80, type="batch"))
     clock.advance(timedelta(minutes=3))
     page = page_of(cluster)
-    rows = page.one("#waiting").rows
-    assert [*rows] == ["Job", "giant", "two"]
-    assert rows["Job"] == ["Priority", "Waited", "Why"]
-    assert rows["giant"][:2] == ["80", "3 min"]
-    assert "could never fit (cpu): wants 9,000 MHz" in rows["giant"][2]
-    assert rows["two"][2].startswith('group "lacks": 3 placed, 1 cannot be placed (full now)')
+    giant, two = (rows := page.one("#waiting").records).values()
+    assert ([*rows], giant["Priority"], giant["Waited"]) == (["giant", "two"], "80", "3 min")
+    assert "could never fit (cpu): wants 9,000 MHz" in giant[WHY]
+    assert two[WHY].startswith("no capacity: no free room fits it (cpu) What the")
+    assert 'found group "lacks": 3 placed, 1 cannot be placed (full now)' in two[WHY]
     assert totals(page)["Waiting jobs"] == "2 never fits: 1, no capacity: 1"
 
 
@@ -205,9 +218,9 @@ def test_a_long_queue_hides_no_other(cluster):
     cluster.submit_all([*(task(f"j{n}", "long") for n in range(30)), task("last", "short")])
     cluster.settle()
     section = page_of(cluster).one("#waiting")
-    rows = section.one("tbody").rows
-    assert (len(rows), rows["last"][0]) == (20, "short")
-    assert rows["last"][-1].startswith('over limit: queue "short" holds 0 GPUs')
+    rows = section.records
+    assert (len(rows), rows["last"]["Queue"]) == (20, "short")
+    assert rows["last"][WHY].startswith('over limit: queue "short" holds 0 GPUs')
     assert "And 11 more jobs" in section.text
 
 
@@ -216,7 +229,7 @@ def test_drawing_does_no_scheduling_and_says_when_some_is_due(cluster):
     cluster.apply_queues([queue("a")])
     cluster.submit(task("new", "a"))
     before, page = cluster.index, page_of(cluster)
-    assert page.one("#waiting").rows["new"][-1] == "the scheduler has yet to look at it"
+    assert page.one("#waiting").records["new"][WHY].endswith("scheduler has yet to look at it")
     assert ("was due and not yet done" in page.text, cluster.index) == (True, before)
     cluster.settle()
     assert "was due" not in page_of(cluster).text
@@ -234,10 +247,22 @@ def test_node_arrays_show_their_room_and_what_boots():
     assert (rows["htc-2"][:3], "htc-1" in rows) == (["F4", "booting", "1 min 30 s"], False)
 
 
-def test_control_characters_are_spelled_out_and_long_names_are_cut(cluster):
-    cluster.register_nodes([node("n" * 200, meta={"rack": "a\N{RIGHT-TO-LEFT OVERRIDE}b"})])
+def test_control_characters_are_spelled_out_and_long_names_lose_their_middle(cluster):
+    rack = {"rack": "a\N{RIGHT-TO-LEFT OVERRIDE}b"}
+    cluster.register_nodes([node("n" * 200 + end, meta=rack) for end in "12"])
     page = page_of(cluster)
-    assert (outline(page), [*cells(page)]) == (["dc1", r"a\u202eb"], ["n" * 77 + "..."])
+    assert outline(page) == ["dc1", r"a\u202eb"]
+    assert [*cells(page)] == [f"{'n' * 39}\N{HORIZONTAL ELLIPSIS}{'n' * 39}{end}" for end in "12"]
+    assert [each.text[-2:] for each in page.all("figcaption")] == ["n1", "n2"]
+
+
+def test_the_file_names_every_running_job_and_every_node(cluster, monkeypatch):
+    monkeypatch.setattr("steppe.report.node_map.MOST_CELLS", 2)
+    add_nodes(cluster, *[8] * 70)
+    run(cluster, *(task(f"j{n}", "") for n in range(60)))
+    page = page_of(cluster)
+    assert {*page.one("#running").records} == {f"j{n}" for n in range(60)}
+    assert [*page.one("#every-node").records] == [f"n{n}" for n in range(1, 71)]
 
 
 def test_the_page_needs_no_plotting_library(tmp_path):

@@ -84,6 +84,17 @@ class Element:
         cells = ([c.text for c in row.content if not isinstance(c, str)] for row in self.all("tr"))
         return {first: rest for first, *rest in cells}
 
+    @property
+    def records(self):
+        """The rows of its one table by their names, each with its cells by their headings."""
+        (headings,) = self.one("thead").rows.values()
+        rows = self.one("tbody").rows.items()
+        return {name: dict(zip(headings, cells, strict=True)) for name, cells in rows}
+
+    @property
+    def facts(self):
+        return {each.text: each.parent.one("dd").text for each in self.all("dt")}
+
 
 class _Reader(HTMLParser):
     def __init__(self):
@@ -92,7 +103,7 @@ class _Reader(HTMLParser):
 
     def handle_starttag(self, tag, attrs):
         self.open.content.append(element := Element(tag, attrs, self.open))
-        if tag not in ("meta", "link"):
+        if tag not in ("meta", "link", "input"):
             self.open = element
 
     def handle_endtag(self, tag):
@@ -103,15 +114,20 @@ class _Reader(HTMLParser):
         self.open.content.append(data)
 
 
-def parse(page):
-    """It must be well nested, and have nothing that runs or that is fetched."""
+def parse(page, *, served=False):
+    """It must be well nested, and have nothing that runs or that is fetched.
+
+    One that is served has its one script, and relative links.
+    """
     reader = _Reader()
     reader.feed(page)
     document = reader.open
     assert document.tag == "document"
+    assert len(document.all("script")) == served
+    starts = ("#", "data:", *("?", "./", "../", "ui/") * served)
     for each in document.all():
-        assert each.tag not in ("script", "img", "iframe", "object")
+        assert each.tag not in ("img", "iframe", "object")
         for name, value in each.attributes.items():
             assert not name.startswith("on")
-            assert not name.endswith(("href", "src")) or value.startswith(("#", "data:"))
+            assert not name.endswith(("href", "src")) or value.startswith(starts)
     return document
