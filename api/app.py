@@ -99,7 +99,7 @@ class App:
             self._written,
             host.leadership.servers,
         )
-        call.given_headers, call.raw_path = headers, scope["raw_path"].decode("latin-1")
+        call.given_headers, call.raw_path = headers, scope.get("raw_path", b"")
         if found is None:
             reply = text_reply(f"Steppe has no route {brief(path)}", 404)
         elif method not in found.methods:

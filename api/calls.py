@@ -94,7 +94,7 @@ class Call:
         self.key = ""
         """What its route's `key` gives, if it has one."""
         self.content = b""
-        self.raw_path = ""
+        self.raw_path = b""
         """The path as it was sent, with its escapes."""
         self.given_headers: Mapping[str, str] = {}
         """The request's, by their names in lower case."""

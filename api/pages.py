@@ -132,7 +132,7 @@ class Pages:
 def _draft(drafter: Drafter, call: Call) -> tuple[Draft, int]:
     """Read a page from one view of the store, and give it with its status."""
     query = {name: call.text(name) for name in _CHOICES if call.text(name)}
-    links, name = Links.seen_from(call.raw_path, query), call.names.get("id", "")
+    links, name = Links.seen_from(call.raw_path.decode("latin-1"), query), call.names.get("id", "")
     drafter = drafter if name else _LISTS.get(drafter, drafter)
     with call.cluster.reading() as view:
         try:
