@@ -4,6 +4,7 @@ python bench/estimates.py
 python bench/estimates.py --jobs 3000 --graph 1000
 """
 
+import gc
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -17,7 +18,16 @@ import click
 from varied import gpus, plain_job, varied_job, varied_nodes
 
 from steppe.control import Cluster, ManualClock
-from steppe.structs import After, Allotment, Job, Queue, Report, job_from_api, nodes_from_entries
+from steppe.structs import (
+    After,
+    Allotment,
+    Job,
+    Queue,
+    Report,
+    SchedulerConfig,
+    job_from_api,
+    nodes_from_entries,
+)
 
 
 @contextmanager
@@ -44,8 +54,9 @@ def limited_job(number: int, dice: Random, queues: list[str]) -> Job:
     return attrs.evolve(job_from_api(job), max_runtime=limit, queue=dice.choice(queues or [""]))
 
 
-def estimates(jobs: int, nodes: int, queues: list[str]) -> None:
+def estimates(jobs: int, nodes: int, queues: list[str], moves: int = 0) -> None:
     with new_cluster(nodes) as cluster:
+        cluster.set_scheduler_config(SchedulerConfig(max_moves=moves))
         dice, waiting, made = Random(2), list[tuple[str, str]](), 0
         quota = Allotment(quota=8 * nodes // max(len(queues), 1))
         cluster.apply_queues([Queue(name=each, gpu=quota) for each in queues])
@@ -55,13 +66,13 @@ def estimates(jobs: int, nodes: int, queues: list[str]) -> None:
             made += more
             waiting = [each.key for each in cluster.jobs() if each.status == "pending"]
 
-        def estimate() -> None:
-            if not all(each.at for each in cluster.expected_starts(waiting, timeout=30).values()):
+        def estimate(keys: list[tuple[str, str]]) -> None:
+            if not all(each.at for each in cluster.expected_starts(keys, timeout=30).values()):
                 raise click.ClickException("a job has no expected start")
 
-        where = f"in {len(queues)} queues" if queues else "in no queue"
-        timed(f"{jobs:,} waiting jobs {where}, behind {made - jobs:,} that run", estimate)
-        timed("the same again", estimate)
+        where = f"in {len(queues)} queues, with max_moves {moves}" if queues else "in no queue"
+        timed(f"{jobs:,} waiting jobs {where}", lambda: estimate(waiting))
+        timed("the same again", lambda: estimate(waiting))
 
 
 def after(name: str, *causes: str) -> Job:
@@ -95,8 +106,10 @@ def graphs(size: int) -> None:
 @click.option("--nodes", type=click.IntRange(min=10), default=40, show_default=True)
 @click.option("--graph", type=click.IntRange(0, 10_000), default=10_000, show_default=True)
 def main(jobs: int, nodes: int, graph: int) -> None:
+    gc.set_threshold(100_000)  # as the command does
     estimates(jobs, nodes, [])
-    estimates(jobs, nodes, ["a", "b", "c", "d"])
+    for moves in (0, SchedulerConfig().max_moves):
+        estimates(jobs, nodes, ["a", "b", "c", "d"], moves)
     if graph:
         graphs(graph)
 

@@ -53,7 +53,6 @@ class ForwardRun:
         with self.engine.operation("rules") as tx:
             if self._broker.guard.missing(tx):
                 require_rules(tx, ())
-            timers.drop_timers(tx, _NEVER_FIRED)
         with self.engine.transaction() as tx:
             self._seen = tx.index
             self._answer(tx, tx.holders([*tx.fleet.rows]))
@@ -71,8 +70,13 @@ class ForwardRun:
 
     def _step(self, tx: Transaction, keep_going: Callable[[], bool]) -> None:
         """Do what is due. If that calls for no answer, go to the next event."""
+
+        def before_cycle() -> bool:
+            timers.drop_timers(tx, _NEVER_FIRED)
+            return keep_going()
+
         self._end_at_limits(tx)
-        self._broker.settle(keep_going, collect=False)
+        self._broker.settle(before_cycle, collect=False)
         since, self._seen = self._seen, tx.index
         rows = [*tx.rows_by_id({*tx.logged_keys("allocation", since)}).values()]
         self._note_starts(rows, since)
@@ -93,7 +97,6 @@ class ForwardRun:
         The queues, and their history of shares, ask to be looked at again without end. The longer
         that has led to nothing, the less often they are, and at last no more.
         """
-        timers.drop_timers(tx, _NEVER_FIRED)
         has_ticks = tx.scheduler_config().usage is not None
         ticks = timers.take_timers(tx, usage_history.TIMER, [""] * has_ticks, _EVER)
         certain = _soonest(timers.next_timer_due(tx), next_eval_due(tx))

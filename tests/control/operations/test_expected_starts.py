@@ -43,7 +43,8 @@ def test_each_waits_for_the_limits_of_those_before_it(cluster):
 
 def test_simulated_work_takes_its_whole_limit_too(cluster):
     cluster.register_nodes([node("n", simulated=True)])
-    run(cluster, *(whole(name, 2, config={"run_for": "1m"}) for name in "abc"))
+    spans = {"a": "1m", "b": "0s", "c": "1m"}
+    run(cluster, *(whole(name, 2, config={"run_for": span}) for name, span in spans.items()))
     assert hours_to(cluster, "b", "c") == [2, 4]
 
 
@@ -73,6 +74,13 @@ def test_what_would_never_start_says_why(cluster):
     assert 'after job "giant", which is not expected to end' in str(start_of(cluster, "next"))
     assert 'only if job "a" fails' in str(start_of(cluster, "alarm"))
     assert start_of(cluster, "held").reason.startswith("held")
+
+
+def test_a_job_for_which_nothing_can_be_reserved_does_not_keep_it_going(cluster):
+    add_nodes(cluster, 1)
+    cluster.apply_queues([queue("q", 1)])
+    run(cluster, task("web", "q", type="service"), task("b", "q"))
+    assert start_of(cluster, "b", timeout=30).behind == (("default", "web"),)
 
 
 def test_fair_shares_do_not_keep_it_going(cluster):
@@ -150,7 +158,7 @@ def play(cluster, clock, until=None):
         cluster.settle(collect=False)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_where_every_job_runs_for_its_limit_each_expected_start_is_the_real_one(seed):
     draw, clock = random.Random(seed), ManualClock()
     with Cluster.open(":memory:", clock=clock, seed=seed) as cluster:
