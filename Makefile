@@ -48,6 +48,7 @@ bench: .venv/has-steppe
 	$(BIN)/python bench/operations.py
 	$(BIN)/python bench/startup.py
 	$(BIN)/python bench/usage.py
+	$(BIN)/python bench/pages.py
 
 # Moves every pin to the newest release that pyproject.toml allows.
 pins: clean

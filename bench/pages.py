@@ -6,13 +6,14 @@ from pathlib import Path
 from random import Random
 from statistics import median
 from tempfile import TemporaryDirectory
-from time import perf_counter
+from time import perf_counter, sleep
 from urllib.request import Request, urlopen
 
 import attrs
+from remote import serving
 from varied import gpus, varied_job, varied_nodes
 
-from steppe.api import Server
+from steppe.client import Client
 from steppe.control import Cluster
 from steppe.structs import Allotment, Job, Queue, job_from_api, nodes_from_entries
 
@@ -54,19 +55,19 @@ def seconds(url: str, token: str) -> float:
     return perf_counter() - started
 
 
-def measure(cluster: Cluster) -> None:
+def measure(url: str, token: str) -> None:
     """A job is submitted before each request, so that no page meets the store that the last did."""
-    waiting = cluster.queue_status("team7")[0].jobs[-1].job_id
-    token = cluster.create_token(user="ann", namespaces=["default"]).secret
     dice = Random(2)
-    print(f"{cluster.totals().jobs}\n{'page':<34}{'first':>8}{'median':>8}{'worst':>8}")
-    with Server(port=0).serving(cluster) as server:
+    with Client(url, token) as client:
+        waiting = client.queue_status("team7")[0].jobs[-1].job_id
+        print(f"{dict(client.totals().jobs)}\n{'page':<34}{'first':>8}{'median':>8}{'worst':>8}")
         for path in PATHS:
             times = []
             for _ in range(TIMES):
-                cluster.submit(job(cluster.index + 10**6, dice))
-                cluster.settle()
-                times.append(seconds(f"{server.url}/{path.format(waiting=waiting)}", token))
+                client.submit(job(client.index + 10**6, dice))
+                while client.is_overdue():
+                    sleep(0.02)
+                times.append(seconds(f"{url}/{path.format(waiting=waiting)}", token))
             print(f"{path:<34}{times[0]:8.2f}{median(times):8.2f}{max(times):8.2f}", flush=True)
 
 
@@ -75,7 +76,11 @@ if __name__ == "__main__":
     parser.add_argument("--size", type=int, default=10_000, help="how many nodes, and jobs")
     parser.add_argument("--db", type=Path, help="a store to fill once, and to use again")
     options = parser.parse_args()
-    with TemporaryDirectory() as folder, Cluster.open(options.db or f"{folder}/db") as opened:
-        if not opened.index or not opened.queues():
-            fill(opened, options.size)
-        measure(opened)
+    with TemporaryDirectory() as folder:
+        store = options.db or Path(folder, "steppe.db")
+        with Cluster.open(store) as opened:
+            if not opened.queues():
+                fill(opened, options.size)
+            secret = opened.create_token(user="ann", namespaces=["default"]).secret
+        with serving(store=store.resolve()) as address:
+            measure(address, secret)

@@ -19,10 +19,10 @@ CALLS, THREADS, ALLOCATIONS = 1000, 16, 5000
 
 
 @contextmanager
-def serving(*options: str) -> Iterator[str]:
-    """Run a server on an empty store, and give its address."""
+def serving(*options: str, store: Path | str = "steppe.db") -> Iterator[str]:
+    """Run a server on a store, by default an empty one, and give its address."""
     with TemporaryDirectory() as folder:
-        words = [STEPPE, "--db", "steppe.db", "server", "--bind", "127.0.0.1:0", *options]
+        words = [STEPPE, "--db", store, "server", "--bind", "127.0.0.1:0", *options]
         with subprocess.Popen(words, cwd=folder, stderr=subprocess.PIPE, text=True) as server:
             try:
                 assert server.stderr is not None

@@ -14,7 +14,7 @@ from .common import store, terminal
     type=click.Path(dir_okay=False, readable=False, allow_dash=True),
 )
 def command(file: str) -> None:
-    """Write one HTML page of the nodes, the queues and what waits.
+    """Write one HTML page of the jobs, the queues and the nodes.
 
     FILE is steppe-report.html unless it is given, and - is standard output. It replaces only an
     earlier report. The page needs no network, and the store is only read.

@@ -9,8 +9,8 @@ from pathlib import Path
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
-from steppe.control import Cluster, ManualClock
-from steppe.report import cluster_page
+from steppe.api import Server
+from steppe.control import ActingCluster, Cluster, ManualClock
 from steppe.structs import (
     Allotment,
     DeviceRequest,
@@ -24,6 +24,7 @@ from steppe.structs import (
     TaskGroup,
     Topology,
 )
+from steppe.structs.access import Actor
 from steppe.structs.node import DeviceGroup, DeviceInstance, Driver
 
 QUEUES = [
@@ -56,7 +57,12 @@ def job(name: str, queue: str, count: int, gpus: float, *, gang: bool = False) -
     resources = Resources(cpu=cpu, memory=memory, devices=[ask])
     task = Task(name="main", driver="exec", config={"run_for": "24h"}, resources=resources)
     groups = [TaskGroup(name="worker", count=count, tasks=[task])]
-    return Job(id=name, type="batch", queue=queue, groups=groups, gang=Gang() if gang else None)
+    terms = {"gang": Gang() if gang else None, "max_runtime": timedelta(hours=random.randint(2, 9))}
+    return Job(id=name, type="batch", queue=queue, groups=groups, **terms)
+
+
+def submit(cluster: Cluster, user: str, *jobs: Job) -> None:
+    ActingCluster(cluster, Actor(role="user", user=user, namespaces=["default"])).submit_all(jobs)
 
 
 def fill(cluster: Cluster, clock: ManualClock) -> None:
@@ -69,25 +75,29 @@ def fill(cluster: Cluster, clock: ManualClock) -> None:
         *(job(f"notebook-{n}", "notebooks", 3, random.choice([0.25, 0.5])) for n in range(36)),
     ]
     random.shuffle(jobs)
-    cluster.submit_all(jobs)
+    submit(cluster, "ada", *jobs)
     cluster.settle()
     for each in jobs[::7]:
         cluster.stop_job(each.id)
     cluster.set_node_status("gpu-021", "down")
     cluster.set_node_eligibility("gpu-140", False)
-    cluster.submit(job("pretrain", "language", 40, 8, gang=True))
-    cluster.submit(job("course", "notebooks", 48, 1, gang=True))
+    submit(cluster, "ada", job("pretrain", "language", 64, 8, gang=True))
+    submit(cluster, "ben", job("course", "notebooks", 48, 1, gang=True))
     cluster.settle()
     clock.advance(timedelta(minutes=12))
     cluster.settle()
 
 
-def photograph(html: str) -> Image.Image:
+def photograph(url: str) -> Image.Image:
+    """Take the page as far as the end of its map."""
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1060, "height": 600}, offline=True)
-        page.set_content(html)
-        return Image.open(io.BytesIO(page.screenshot(full_page=True)))
+        flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+        page = browser.new_page(viewport={"width": 1100, "height": 600})
+        page.goto(url)
+        height = page.evaluate("document.getElementById('running').offsetTop") - 8
+        clip = {"x": 0, "y": 0, "width": 1100, "height": height}
+        return Image.open(io.BytesIO(page.screenshot(full_page=True, clip=clip)))
 
 
 if __name__ == "__main__":
@@ -95,6 +105,7 @@ if __name__ == "__main__":
     clock = ManualClock(datetime(2026, 1, 5, 9, tzinfo=UTC))
     with Cluster.open(":memory:", clock=clock, seed=1) as cluster:
         fill(cluster, clock)
-        picture = photograph(cluster_page(cluster)).convert("RGB")
+        with Server(port=0).serving(cluster) as server:
+            picture = photograph(f"{server.url}/ui?patience=10").convert("RGB")
     few_colours = picture.quantize(128, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE)
     few_colours.save(Path(__file__).with_name("cluster.png"), optimize=True)

@@ -1,7 +1,8 @@
 """Every job in a few fields: what a list that is searched and sorted needs of each."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from ...capacity.booting import BootingNodes
@@ -9,15 +10,20 @@ from ...state.db import schema
 from ...state.snapshot import Snapshot
 from ...state.tables import directory, listing
 from ...state.tables.jobs import unpack_summary
-from ...structs import Job, Outcome, Waiting
+from ...structs import GroupSummary, Job, Outcome, Waiting
 from ...structs.job import JobStatus
 from ...structs.waiting import Reason
+from ..broker.worker import Worker
 from ..values import JobBrief, JobKey, lacking
 from .core import CoreOperations
 
 
 class BriefOperations(CoreOperations):
     """The read of many jobs at once."""
+
+    def __init__(self, worker: Worker, *, watch_heartbeats: bool = True) -> None:
+        super().__init__(worker, watch_heartbeats=watch_heartbeats)
+        self._briefs = _Briefs()
 
     def job_briefs(
         self, *, namespace: str = "default", job_id: str | None = None
@@ -26,8 +32,8 @@ class BriefOperations(CoreOperations):
 
         It takes far less than `jobs`, as it decodes no task, and remembers what has not changed.
         """
-        with self._snapshot() as snapshot, snapshot.caches.lend(_Briefs, snapshot.index) as known:
-            briefs = known.read(snapshot, namespace, job_id)
+        with self._snapshot() as snapshot:
+            briefs = self._briefs.read(snapshot, namespace, job_id)
             booting = BootingNodes(self._worker.bare_context(snapshot, self.now()))
             for at, each in enumerate(briefs):
                 if each.waiting and each.waiting.reason is Reason.NEVER_FITS:
@@ -36,7 +42,10 @@ class BriefOperations(CoreOperations):
 
 
 class _Briefs:
-    """Each job's last brief, with a hash of the rows that it was made of."""
+    """Each job's last brief, with a hash of the rows that it was made of.
+
+    So any thread may use it, at any index.
+    """
 
     def __init__(self) -> None:
         self._by_job: dict[JobKey, tuple[int, JobBrief]] = {}
@@ -54,16 +63,22 @@ class _Briefs:
             else:
                 changed.append((key, mark, row[2:]))
         jobs = directory.slim_jobs(snapshot, {row[0] for *_, row in changed})
-        for key, mark, (ref, *state) in changed:
-            briefs.append(brief := _brief(jobs[ref], *state, bodies=bodies[key]))
+        summary = cache(unpack_summary)  # most jobs have one of a few
+        for key, mark, (ref, status, outcome, packed) in changed:
+            briefs.append(brief := _brief(jobs[ref], status, outcome, summary(packed), bodies[key]))
             self._by_job[key] = mark, brief
         if changed and len(self._by_job) > 2 * sum(listing.counts(snapshot, schema.jobs).values()):
             self._by_job.clear()  # most have been collected
         return sorted(briefs, key=lambda each: each[:2])
 
 
-def _brief(job: Job, status: str, outcome: str, packed: bytes, bodies: Sequence[bytes]) -> JobBrief:
-    summary = unpack_summary(packed)
+def _brief(
+    job: Job,
+    status: str,
+    outcome: str,
+    summary: Mapping[str, GroupSummary],
+    bodies: Sequence[bytes],
+) -> JobBrief:
     return JobBrief(
         namespace=job.namespace,
         id=job.id,
