@@ -36,6 +36,8 @@ class Author:
             self.features.add("neighbours")
         if seed % 4 == 0:
             self.features.add("facts")
+        if seed % 11 in (0, 2, 4):
+            self.features.add("sweeps")
         if seed % 5 == 1:
             self.features.add("dependencies")
         if seed % 7 in (0, 6):
@@ -81,6 +83,7 @@ class Author:
             "launches": (self.launch, 2),
             "races": (self.race, 2),
             "facts": (self.fact, 8),
+            "sweeps": (self.sweep, 10),
             "dependencies": (self.dependency, 9),
             "maintenance": (self.maintain, 4),
         }
@@ -190,6 +193,10 @@ class Author:
         group = self.some(cpu=[None, 300, 1000, 1500, 2500], image=[None, None, 1])
         if not is_spread:
             group |= self.some(count=[None, 2, 2, 3, 5], retries=[None, None, None, 1])
+        if kind in ("batch", "sysbatch") and self.has("sweeps", 0.3):
+            group["max_run_duration"] = self.pick(30, 300)
+        if kind == "batch" and not in_gang and self.has("sweeps", 0.7):
+            group |= self.some(count=[3, 5, 30], max_concurrent=[1, 2, 3])
         if in_gang:
             group |= self.some(least=[None, None, 1])
         if in_gang and self.has("topology", 0.2):
@@ -291,6 +298,9 @@ class Author:
             *[("resize", self.any() | {"cpu": self.pick(100, 400, 1200, 2600)})] * 2,
             *[used] * (3 * self.has("cards")),
         )
+
+    def sweep(self):
+        return self.pick("hold", "release", "release", "retry", "cancel"), self.any()
 
     def race(self):
         return self.pick(("plan_early", self.any()), ("commit_late", {}))

@@ -10,6 +10,7 @@ import pytest
 from soak.gates import Gates
 from soak.history import PARENTS
 from soak.meter import Meter, ledger_totals
+from soak.sweeps import Elements
 from steppe.scheduler.reconcile.changes import UPDATING
 from steppe.state.tables.gates.linking import gate_of
 from steppe.structs.evaluation import Trigger, evaluation_for
@@ -116,6 +117,8 @@ def _check_block(world, job, blocked, plan):
         groups = world.cluster.explain(job.id, namespace=job.namespace).groups
         lacks = any(each.unplaced and each.outlook in ("fits", "full") for each in groups)
     require(blocked or not lacks, f"a {job.type} job lacks something and does not wait", job.id)
+    if plan.evaluation.waiting and plan.evaluation.waiting.is_withheld:
+        require(blocked, "a job withholds something and does not wait", job.id)
     if job.queue and blocked and plan.evaluation.waiting:
         told, found = blocked[0].waiting, plan.evaluation.waiting
         require(told and told.reason == found.reason, "the reason is stale", job.id, told, found)
@@ -129,6 +132,7 @@ class Observer:
         self._jobs, self._sticky, self._updates = {}, {}, set()
         self._meter, self.seen = Meter(), Counter()
         """What has happened, to show that the histories reach it."""
+        self._elements = Elements(self.seen)
         self._gates = Gates(require, self.seen)
 
     def follow(self, world):
@@ -151,6 +155,8 @@ class Observer:
 
     def _note(self, world, commit, by_kind):
         self._jobs |= {each.key: each for each in by_kind["job", False]}
+        for each in by_kind["job", False]:
+            self._elements.note_job(each)
         self._queues |= {each.name: each for each in by_kind["queue", False]}
         for each in by_kind["evaluation", False]:
             failed = each.status == "failed" and each.triggered_by != "max-runtime"
@@ -201,6 +207,8 @@ class Observer:
         for each in new:
             self._check_new(each)
             self._check_once(each)
+        for kind, name in self._elements.faults(written, new, self.allocs):
+            raise Finding(kind, name)
         self._check_used_memory(new)
         self._check_pace(new, before)
         for each in (*new, *victims):
@@ -400,7 +408,7 @@ def _check_gang(member, allocs):
 def _check_rendezvous(member, live):
     """With `restart = "all"`, a member is placed with all the others, and each has its rank."""
     job, own = member.job, member.rendezvous
-    if job.gang and job.gang.restart == "all" and not member.terminal:
+    if job.gang and job.gang.restart == "all" and not (member.terminal or member.adopted):
         mates = [each for each in live if each.job.key == job.key and not each.next_allocation]
         together = all(each.create_index == member.create_index for each in mates)
         require(together, "part of a gang restarted", member.name)

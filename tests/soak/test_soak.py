@@ -14,12 +14,13 @@ REACHED = {
     *("update", "drained", "lost", "silent node", "started node", "collected", "solo", "pg"),
     *("preemption", "reclaim", "consolidation", "reservation"),
     *("exclusive", "apart", "near", "adopted", "resized", "run once", "beside used memory"),
+    *("throttled", "held", "cancelled", "timed out"),
 }
 
 
 def test_a_few_histories_reach_every_feature_with_no_finding():
     seen = Counter()
-    for seed in (5, 19, 23, 74, 3, 8):
+    for seed in (5, 19, 23, 74, 3, 8, 13):
         words, happened = report(seed)
         assert words is None, words
         seen += happened

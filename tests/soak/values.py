@@ -162,6 +162,8 @@ def _group(name, kind, count=1, least=None, volume=None, topology=None, **more):
         name=name,
         count=1 if volume == "solo" else count,
         min_count=least,
+        max_concurrent=more.get("max_concurrent"),
+        max_run_duration=span(more.get("max_run_duration")),
         tasks=[_task(**more)],
         topology=TOPOLOGIES[topology],
         disconnect=_disconnect(more.get("disconnect")),

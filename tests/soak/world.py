@@ -246,6 +246,23 @@ class World:
         start = self.cluster.force_launch if job.periodic else self.cluster.dispatch
         start(job.id, namespace=job.namespace)
 
+    def hold(self, pick):
+        job = self._job(pick, lambda job: job.type == "batch" and job.status != "dead")
+        self.cluster.hold_job(job.id, namespace=job.namespace)
+
+    def release(self, pick):
+        job = self._job(pick, lambda job: job.held)
+        self.cluster.release_job(job.id, namespace=job.namespace)
+
+    def retry(self, pick):
+        job = self._job(pick, lambda job: job.type == "batch")
+        self.cluster.retry_job(job.id, namespace=job.namespace)
+
+    def cancel(self, pick):
+        allocs = self.cluster.allocations(namespace="*")
+        open_ = (a for a in allocs if a.job.type == "batch" and a.outcome != "succeeded")
+        self.cluster.cancel_allocation(self._one(open_, pick).id)
+
     # Facts from outside
 
     def adopt(self, node, card, **fields):
