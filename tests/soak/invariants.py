@@ -179,7 +179,8 @@ class Observer:
             self.seen["silent node"] += 1
         self.seen["started node"] += not before and "capacity.array" in node.meta
         if before and before.window and not node.window and before.window.reopens:
-            require(node.eligible, "a node stays closed after its window", node.name)
+            is_followed = node.drain and node.drain.started_at == commit.time  # by one with no end
+            require(node.eligible or is_followed, "a node stays closed after its window", node.name)
             self.seen["reopened"] += 1
         self._nodes[node.id] = node
 
