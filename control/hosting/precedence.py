@@ -8,14 +8,13 @@ and more jobs share what a cycle and its commit cost. A lone job waits for nothi
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Event
-from time import monotonic, sleep
+from time import monotonic
 
 from ...scheduler.plan.overlay import MOST_JOBS
 
 _PATIENCE = 0.1
 """Seconds after which a cycle gives way no more."""
-_GLANCE = 0.002
-_GATHERED, _LULL = 6, 0.005
+_GATHERED, _LULL = 7, 0.005
 """After a cycle that a write ran into, the next waits for so many commits, or for such a lull.
 
 A client that sends one job after another leaves the writer idle after each, and would otherwise
@@ -32,13 +31,18 @@ class Precedence:
         self.idle.set()
         self._resting.set()
         self._until, self._plans, self._is_in_cycle = 0.0, 0, False
-        self._commits, self._last_commit, self._gathers = 0, 0.0, False
+        self._commits, self._last_commit = 0, 0.0
         """The writer's commits since the last cycle began, and when it was last at one."""
+        self._gathered = Event()
+        """Clear while the next cycle is to wait for more of them."""
+        self._gathered.set()
 
     def note_idle(self) -> None:
         """Mark that the writer has no writes left."""
         self._last_commit = monotonic()
         self.idle.set()
+        if self._commits >= _GATHERED:
+            self._gathered.set()
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -54,15 +58,17 @@ class Precedence:
         """Wait until no write is left. After a full cycle scheduling is behind, and does not."""
         patience = 0 if self._plans >= MOST_JOBS else _PATIENCE
         self._until, self._plans = monotonic() + patience, 0
-        while self._gathers and (left := self._left_to_gather()) > 0:
-            sleep(min(left, _GLANCE))
+        while not self._gathered.is_set() and (left := self._left_to_gather()) > 0:
+            self._gathered.wait(left)
+        self._gathered.set()
         self.idle.wait(self._until - monotonic())
         self._commits, self._is_in_cycle = 0, True
 
     def after_cycle(self) -> None:
         """Note whether writes are streaming in. Whoever waits for each cycle sends none in it."""
-        if self._is_in_cycle:
-            self._gathers, self._is_in_cycle = self._commits > 0 or not self.idle.is_set(), False
+        if self._is_in_cycle and (self._commits or not self.idle.is_set()):
+            self._gathered.clear()
+        self._is_in_cycle = False
 
     def _left_to_gather(self) -> float:
         now = monotonic()

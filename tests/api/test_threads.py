@@ -278,9 +278,9 @@ def test_only_a_cycle_that_a_write_ran_into_has_the_next_gather_more(
             writes.append(None)
         precedence.note_idle()
 
-    monkeypatch.setattr("steppe.control.hosting.precedence.sleep", write)
     monkeypatch.setattr("steppe.control.hosting.precedence.monotonic", lambda: 1.0)
     precedence, writes = Precedence(), []
+    monkeypatch.setattr(precedence._gathered, "wait", write)
     precedence.before_cycle()
     for _ in range(ran_into):
         write()
