@@ -21,7 +21,7 @@ def api(api):
 def test_a_queue_tells_what_it_holds_and_who_waits(api):
     api.run("train", 3, Type="batch", Queue="vision")
     lab, vision = api.get("queues")
-    assert vision == api.get("queue/vision")
+    assert vision == api.get("queue/vision", estimate="false")
     assert (lab["ReserveAfter"], lab["CPU"], lab["Status"]["CPU"]["Held"]) == (-1, None, 200)
     assert vision["CPU"] == {"Quota": 0, "Limit": 250, "Weight": 1}
     (waiter,) = vision["Status"]["Jobs"]
@@ -30,6 +30,18 @@ def test_a_queue_tells_what_it_holds_and_who_waits(api):
     assert waiter["Waiting"].items() >= why.items()
     assert api.get("job/train/explain")["Waiting"].items() >= why.items()
     assert column(api.get("queues", filter='Parent == "lab"'), "Name") == ["vision"]
+
+
+def test_a_queue_and_a_job_tell_when_it_should_start(api):
+    api.run("first", 2, Type="batch", Queue="vision", MaxRuntime=3600 * 10**9)
+    api.run("second", 2, Type="batch", Queue="vision")
+    api.run("third", 1, Type="batch", After=[{"Job": "second"}])
+    (second,) = api.get("queue/vision")["Status"]["Jobs"]
+    assert second["ExpectedStart"] == "2026-01-01T01:00:00Z"
+    assert api.get("queues", estimate="true")[1]["Status"]["Jobs"] == [second]
+    assert api.get("job/first/expected-start") == {"ExpectedStart": None, "NoExpectedStart": None}
+    behind = api.get("job/third/expected-start")["NoExpectedStart"]["Behind"]
+    assert column(behind, "JobID") == ["second"]
 
 
 def test_what_a_get_gave_can_be_sent_back(api):

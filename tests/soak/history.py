@@ -84,7 +84,7 @@ class Author:
             "races": (self.race, 2),
             "facts": (self.fact, 8),
             "sweeps": (self.sweep, 10),
-            "dependencies": (self.dependency, 9),
+            "dependencies": (self.dependency, 14),
             "maintenance": (self.maintain, 4),
         }
         yield from (maker for feature, maker in optional.items() if self.has(feature))
@@ -158,7 +158,8 @@ class Author:
         return self.pick(
             *[("submit_after", self.submit()[1] | {"causes": causes})] * 4,
             ("put_after", self.any() | {"causes": self.pick(causes, causes, {})}),
-            ("run_again", self.any()),
+            *[("end_cause", self.any() | {"how": self.pick("complete", "complete", "failed")})] * 3,
+            *[("retry_cause", self.any())] * 2,
             ("estimate", {}),
         )
 

@@ -14,13 +14,13 @@ REACHED = {
     *("update", "drained", "lost", "silent node", "started node", "collected", "solo", "pg"),
     *("preemption", "reclaim", "consolidation", "reservation"),
     *("exclusive", "apart", "near", "adopted", "resized", "run once", "beside used memory"),
-    *("throttled", "held", "cancelled", "timed out"),
+    *("throttled", "held", "cancelled", "timed out", "shut"),
 }
 
 
 def test_a_few_histories_reach_every_feature_with_no_finding():
     seen = Counter()
-    for seed in (5, 19, 23, 74, 3, 8, 13):
+    for seed in (5, 19, 23, 74, 3, 8, 13, 1):
         words, happened = report(seed)
         assert words is None, words
         seen += happened
@@ -33,6 +33,21 @@ def submit(name, *groups, **fields):
 
 def nodes(*names, **fields):
     return [("node", {"name": name, **fields}) for name in names]
+
+
+def test_a_chain_is_cancelled_revived_and_run_in_order():
+    def after(name, cause):
+        return "submit_after", {"name": name, "groups": [{}], "causes": {cause: "succeeded"}}
+
+    history = [
+        [*nodes("a", real=True), submit("etl1", run_once=True)],
+        [after("etl2", "0"), after("etl3", "1"), ("estimate", {})],
+        [("end_cause", {"pick": "etl1", "how": "failed"})],
+        [("retry_cause", {"pick": "etl1"})],
+        *([("end_cause", {"pick": each, "how": "complete"})] for each in ("etl1", "etl2")),
+    ]
+    finding, seen = play(history)
+    assert (finding, seen["revived"], seen["after"]) == (None, 2, 2)
 
 
 QUEUES = [("queue", {"name": "y", "quota": 8, "reserve_after": 60}), ("queue", {"name": "z"})]

@@ -218,8 +218,22 @@ class World:
         job = self._job(pick)
         self.cluster.submit(attrs.evolve(job, after=self._after(job.namespace, causes)))
 
-    def run_again(self, pick):
-        job = self._job(pick, lambda job: job.outcome in ("failed", "cancelled"))
+    def _cause(self, pick, state):
+        """A job that keeps another's gate in a state."""
+        jobs = (each for each in self.cluster.jobs(namespace="*") if each.after)
+        gates = ((job, self.cluster.gate(job.id, namespace=job.namespace)) for job in jobs)
+        keys = {(j.namespace, c.job) for j, own in gates if own.state == state for c in own.causes}
+        return self._job(pick, lambda job: job.key in keys)
+
+    def end_cause(self, pick, how):
+        job = self._cause(pick, "shut")
+        if own := [each for each in self._reachable() if each.job.key == job.key]:
+            self.cluster.report(Report(each.id, how) for each in own)
+        else:
+            self.cluster.stop_job(job.id, namespace=job.namespace)
+
+    def retry_cause(self, pick):
+        job = self._cause(pick, "barred")
         self.cluster.retry_job(job.id, namespace=job.namespace)
 
     def estimate(self):
