@@ -28,6 +28,11 @@ class NodeLine(NamedTuple):
         return hardware(self.load.node)
 
     @property
+    def where(self) -> str:
+        """Its place, without the hardware that stands for a rack where there are none."""
+        return self.place.heading if self.place.box == self.hardware else str(self.place)
+
+    @property
     def states(self) -> tuple[str, ...]:
         load, states = self.load, (self.state,)
         if load.unhealthy or load.node.windows:

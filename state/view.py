@@ -157,12 +157,16 @@ class View:
 
     def specs(self, refs: Collection[bytes]) -> dict[bytes, Job]:
         """Return job versions by reference."""
-        found = {ref: job for ref in refs if (job := self._specs.get(ref))}
+        found = self.decoded_specs(refs)
         if len(found) < len(refs):
             for ref, body in self.link.rows_among(SPEC_BODIES, set(refs) - found.keys()):
                 base = self.spec(base_of(ref)) if base_of(ref) != ref else None
                 found[ref] = self.remember_spec(ref, unpack_spec(body, base), len(body))
         return found
+
+    def decoded_specs(self, refs: Collection[bytes]) -> dict[bytes, Job]:
+        """Return those of some job versions that this process has at hand."""
+        return {ref: job for ref in refs if (job := self._specs.get(ref))}
 
     def spec(self, ref: bytes) -> Job:
         return self._specs.get(ref) or self.specs([ref])[ref]

@@ -113,7 +113,9 @@ def shown_paths():
         whole = whole if each.startswith("…") else each
         paths.add("/v1/" + each.replace("…", whole))
     paths = {each for each in paths if " " not in each}
-    written = re.findall(r"`(?:[A-Z]+ )?(/(?:v1/[^`?]+|ui|metrics|))[`?]", "".join(DOCS.values()))
+    written = re.findall(
+        r"`(?:[A-Z]+ )?(/(?:v1/[^`?]+|ui(?:/[\w/:]+)?|metrics|))[`?]", "".join(DOCS.values())
+    )
     return {re.sub(r":\w+", ":id", each) for each in paths.union(written)}
 
 

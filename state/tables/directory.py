@@ -35,7 +35,8 @@ def open_bodies(view: View, namespace: str, job_id: str | None) -> list[Row]:
 
 def slim_jobs(view: View, refs: Collection[bytes]) -> dict[bytes, Job]:
     """Return job versions that may have only their names, their terms and their groups' counts."""
-    found = view.specs([ref for ref in refs if base_of(ref) != ref])  # these share their tasks
+    found = view.decoded_specs(refs)
+    found |= view.specs([ref for ref in refs if base_of(ref) != ref])  # these share their tasks
     for ref, body in view.link.rows_among(SPEC_BODIES, [ref for ref in refs if ref not in found]):
         plain = unpack_plain(body)
         groups = [_only(each, {"name", "count"}) for each in plain.get("groups", ())]

@@ -80,6 +80,16 @@ def test_it_is_not_kept(large, clock, monkeypatch):
     assert kept < ROUNDS * 3 // 4
 
 
+def test_a_reader_that_meets_the_scheduler_keeps_a_spare_cache():
+    caches, seen = Caches(), []
+    for index in (1, 2):
+        with caches.lend(Exception, index) as first, caches.lend(Exception, index) as second:
+            seen.append({first, second})
+    assert (len(seen[0]), seen[1]) == (2, seen[0])
+    with caches.lend(Exception, 1) as earlier:
+        assert earlier not in seen[0]
+
+
 def test_a_cache_leaves_the_shelf_once_it_goes_unused():
     caches, seen = Caches(), []
     for idle_collections in (1, 2, 0):
